@@ -1,0 +1,39 @@
+PYTHON ?= python3
+BIN := .venv/bin
+# Node and npm come from the runtime that `make setup` installs.
+WITH_NODE = PATH="$$($(BIN)/piewfctl runtime path):$$PATH"
+
+.PHONY: setup demo test lint bench lock
+
+setup: .venv/installed
+	@$(BIN)/piewfctl runtime install
+
+demo: setup
+	@$(BIN)/piewfctl demo
+
+test: setup
+	$(BIN)/pytest -q -n auto
+
+bench: setup
+	@$(BIN)/python -m tests.bench
+
+lint: setup .ci/node_modules
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+	$(WITH_NODE) .ci/node_modules/.bin/tsc --project .ci
+	$(WITH_NODE) .ci/node_modules/.bin/biome ci --error-on-warnings
+
+lock:
+	uv pip compile pyproject.toml --all-extras --universal --python-version 3.11 \
+		--no-header --no-annotate --quiet --output-file requirements.lock
+
+.venv/installed: pyproject.toml requirements.lock
+	$(PYTHON) -m venv .venv
+	$(BIN)/pip install --quiet --constraint requirements.lock --editable '.[runtime,dev]'
+	@touch $@
+
+.ci/node_modules: .ci/package-lock.json | setup
+	cd .ci && PATH="$$(../$(BIN)/piewfctl runtime path):$$PATH" npm ci --ignore-scripts --no-audit --no-fund
+	@touch $@
