@@ -1,0 +1,1 @@
+"""What carries out one operation. An operation knows nothing of the program that asked for it."""

@@ -1,0 +1,1 @@
+"""Agents: real Pi sessions in long-lived hosts."""

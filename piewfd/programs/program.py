@@ -1,0 +1,108 @@
+"""The seam between the engine and whatever decides a run's next operation.
+
+A program is a deterministic machine. It is handed one outcome at a time, and answers with what it now wants.
+The same outcomes in the same order give the same answers, which is all that replay needs.
+"""
+
+from typing import Protocol
+
+from piewf_protocol.base import Json, Message
+from piewf_protocol.errors import Failure
+from piewf_protocol.scope import OperationKind, Scope
+
+
+class Said(Message, frozen=True, tag_field="type"):
+    """One thing that a program says."""
+
+
+class Call(Said, frozen=True, tag="call"):
+    """A request for an operation, as the user wrote it. The operation judges `options`."""
+
+    number: int
+    """Counts a program's calls from 1."""
+    scope: Scope
+    kind: OperationKind
+    subject: str
+    """The prompt, the command or the name."""
+    options: dict[str, Json]
+
+
+class Entered(Said, frozen=True, tag="entered"):
+    scope: Scope
+
+
+class Left(Said, frozen=True, tag="left"):
+    scope: Scope
+    failed: bool
+
+
+class Phase(Said, frozen=True, tag="phase"):
+    name: str
+
+
+class Log(Said, frozen=True, tag="log"):
+    message: str
+
+
+class Returned(Said, frozen=True, tag="returned"):
+    """A last word, said only once every call has had its outcome."""
+
+    value: Json
+
+
+class Threw(Said, frozen=True, tag="threw"):
+    """A last word. Calls may still be open."""
+
+    failure: Failure
+    failed_at: str | None = None
+    """The path of the operation whose failure this is, if it is one's."""
+
+
+Saying = Call | Entered | Left | Phase | Log | Returned | Threw
+Step = list[Saying]
+"""All that a program says, in order, until it can only wait."""
+
+
+class Value(Message, frozen=True):
+    json: bytes
+    """UTF-8 JSON, as it is stored, so that a live run and its replay see the same bytes."""
+
+
+class Fault(Message, frozen=True):
+    failure: Failure
+    path: str
+
+
+Outcome = Value | Fault
+
+
+class ProgramLost(Exception):
+    """The program's machinery died through no fault of the program. Open it again and replay."""
+
+
+class Program(Protocol):
+    async def start(self) -> Step: ...
+
+    async def hand(self, call: int, outcome: Outcome) -> Step: ...
+
+
+class LiteralCall(Message, frozen=True):
+    """What the source alone tells of a call, so that a mistake in it is found before anything is paid for."""
+
+    kind: OperationKind
+    line: int
+    options: dict[str, Json]
+    """The options whose values are literal, and that nothing computed can override."""
+    complete: bool
+    """Whether those are all the options that the call has."""
+
+
+class Outline(Message, frozen=True):
+    """What is known of a program before it runs."""
+
+    kinds: frozenset[OperationKind]
+    """Every kind of operation that it may ask for."""
+    calls: list[LiteralCall]
+    phases: list[str]
+    problems: list[Failure]
+    """Reasons to refuse it, each with its line."""

@@ -1,0 +1,1 @@
+"""The socket, the method handlers, start-up and shutdown."""

@@ -1,0 +1,1 @@
+"""The user's workflow settings: strict files, model aliases and selectors."""

@@ -1,0 +1,1 @@
+"""Processes, sockets and files: plumbing that knows nothing of workflows."""

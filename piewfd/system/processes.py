@@ -1,0 +1,75 @@
+"""Child processes, and ending them together with all that they started."""
+
+import os
+import signal
+from collections.abc import AsyncIterator, Callable, Mapping, Sequence
+from contextlib import asynccontextmanager, suppress
+from pathlib import Path
+from subprocess import DEVNULL, PIPE
+
+import anyio
+import psutil
+from anyio.abc import Process
+
+MARK = "PIEWF_OPERATION"
+"""Names the operation that a process works for. It is inherited where a process group is not."""
+
+GRACE_SECONDS = 1.0
+
+
+@asynccontextmanager
+async def child(
+    command: Sequence[str],
+    *,
+    cwd: Path | str,
+    env: Mapping[str, str],
+    stdin: int = DEVNULL,
+    stderr: int | None = PIPE,
+) -> AsyncIterator[Process]:
+    """A process in a group of its own. Unless the block ends normally with it finished, the group is ended."""
+    process = await anyio.open_process(
+        command, stdin=stdin, stdout=PIPE, stderr=stderr, cwd=cwd, env=env, start_new_session=True
+    )
+    finished = False
+    try:
+        yield process
+        finished = process.returncode is not None
+    finally:
+        with anyio.CancelScope(shield=True):
+            if not finished:
+                await _end_group(process)
+            await process.aclose()
+
+
+async def _end_group(process: Process) -> None:
+    _signal_group(process, signal.SIGTERM)
+    with anyio.move_on_after(GRACE_SECONDS):
+        await process.wait()
+    _signal_group(process, signal.SIGKILL)
+
+
+def _signal_group(process: Process, number: signal.Signals) -> None:
+    with suppress(ProcessLookupError, PermissionError):
+        os.killpg(process.pid, number)
+
+
+async def sweep(doomed: Callable[[str], bool]) -> None:
+    """Kill every process whose mark is doomed, until none is left: one may fork while it is being found."""
+    with (
+        anyio.CancelScope(shield=True),
+        anyio.move_on_after(10),
+    ):  # one that is stuck in the kernel never dies
+        while await anyio.to_thread.run_sync(_kill_marked, doomed):  # noqa: ASYNC110 - there is nothing to wait on
+            await anyio.sleep(0.01)
+
+
+def _kill_marked(doomed: Callable[[str], bool]) -> bool:
+    found = False
+    for pid in psutil.pids():
+        with suppress(psutil.Error):
+            process = psutil.Process(pid)
+            mark = process.environ().get(MARK)
+            if mark and doomed(mark) and pid != os.getpid():
+                process.kill()
+                found = True
+    return found

@@ -1,0 +1,1 @@
+"""Pure folds of a run's events."""

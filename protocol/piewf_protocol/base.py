@@ -1,0 +1,15 @@
+"""The conventions that every message shares."""
+
+from typing import Any, TypeAlias
+
+import msgspec
+
+Json: TypeAlias = Any
+"""A user's own JSON value, whose shape is none of our business."""
+
+VALUE_LIMIT = 10 * 1024 * 1024
+"""The most bytes of JSON that may enter or leave a workflow as one value."""
+
+
+class Message(msgspec.Struct, frozen=True, rename="camel", omit_defaults=True):
+    """Immutable, camelCase on the wire, and silent about fields that hold their default."""

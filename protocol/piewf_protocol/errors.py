@@ -1,0 +1,65 @@
+"""Stable error codes. A message names the cause and, where there is one, the next step."""
+
+from enum import StrEnum
+
+from piewf_protocol.base import Message
+
+
+class Code(StrEnum):
+    """Clients and scripts match on these, so none is ever renamed or removed."""
+
+    AGENT_FAILED = "AGENT_FAILED"
+    AGENT_TIMEOUT = "AGENT_TIMEOUT"
+    CANCELLED = "CANCELLED"
+    CONFIG_ERROR = "CONFIG_ERROR"
+    DAEMON_UNAVAILABLE = "DAEMON_UNAVAILABLE"
+    INTERNAL_ERROR = "INTERNAL_ERROR"
+    INVALID_METADATA = "INVALID_METADATA"
+    INVALID_REQUEST = "INVALID_REQUEST"
+    INVALID_SCHEMA = "INVALID_SCHEMA"
+    INVALID_SETTINGS = "INVALID_SETTINGS"
+    INVALID_SYNTAX = "INVALID_SYNTAX"
+    PI_UNAVAILABLE = "PI_UNAVAILABLE"
+    RESULT_INVALID = "RESULT_INVALID"
+    RESUME_INCOMPATIBLE = "RESUME_INCOMPATIBLE"
+    RPC_LIMIT_EXCEEDED = "RPC_LIMIT_EXCEEDED"
+    RUN_DAMAGED = "RUN_DAMAGED"
+    RUN_NOT_FOUND = "RUN_NOT_FOUND"
+    SCRIPT_ERROR = "SCRIPT_ERROR"
+    SHELL_FAILED = "SHELL_FAILED"
+    STORAGE_FAILED = "STORAGE_FAILED"
+    UNKNOWN_METHOD = "UNKNOWN_METHOD"
+    UNKNOWN_MODEL = "UNKNOWN_MODEL"
+    UNKNOWN_TOOL = "UNKNOWN_TOOL"
+    VERSION_MISMATCH = "VERSION_MISMATCH"
+    WORKER_UNRESPONSIVE = "WORKER_UNRESPONSIVE"
+    WORKTREE_FAILED = "WORKTREE_FAILED"
+
+
+class Failure(Message, frozen=True):
+    """An error as data: in an event, an outcome or a status."""
+
+    code: str
+    """A `Code`. It is typed as text so that an older reader accepts a newer code."""
+    message: str
+    line: int | None = None
+    """The line of the user's script, when one is to blame."""
+
+    def __str__(self) -> str:
+        return f"{self.code}: {self.message}" + (f" (line {self.line})" if self.line else "")
+
+
+class WorkflowError(Exception):
+    """An error that a user can act on. Any other exception is a fault of ours."""
+
+    def __init__(self, code: str, message: str, line: int | None = None) -> None:
+        self.failure = Failure(str(code), message, line)
+        super().__init__(str(self.failure))
+
+    @classmethod
+    def of(cls, failure: Failure) -> "WorkflowError":
+        return cls(failure.code, failure.message, failure.line)
+
+    @property
+    def code(self) -> str:
+        return self.failure.code

@@ -1,0 +1,194 @@
+"""What the daemon and an agent host say to each other. `host/wire.ts` in the daemon mirrors this file.
+
+Each line is an envelope: the number of an exchange, and one order or report that belongs to it.
+An exchange opens with `Discover`, `Survey` or `Converse`, and the host closes it with its answer or `Failed`.
+"""
+
+from typing import Literal
+
+from piewf_protocol.base import Json, Message
+from piewf_protocol.errors import Failure
+from piewf_protocol.usage import Accounting
+
+RESULT_TOOL = "workflow_result"
+
+ContextScope = Literal["global", "project", "cwd"]
+
+
+class HostMessage(Message, frozen=True, tag_field="type", omit_defaults=False):
+    pass
+
+
+class Project(Message, frozen=True):
+    """A launch folder, and the extensions that may run there. Their providers serve all its agents."""
+
+    cwd: str
+    trusted: bool
+    extensions: list[str]
+
+
+class Skill(Message, frozen=True):
+    name: str
+    path: str
+
+
+# Orders
+
+
+class Discover(HostMessage, frozen=True, tag="discover"):
+    """List a folder's extensions without running any. With `trusted` unset, Pi's own decision applies."""
+
+    cwd: str
+    trusted: bool | None
+
+
+class Survey(HostMessage, frozen=True, tag="survey"):
+    """Load a project afresh, and say what its agents can use."""
+
+    project: Project
+
+
+class Converse(HostMessage, frozen=True, tag="converse"):
+    """Work on a task until there is a result. If `session_file` already holds the task, go on from there."""
+
+    project: Project
+    cwd: str
+    """Where the agent works: the project's folder, or its counterpart in a worktree."""
+    env: dict[str, str]
+    """The whole environment of the agent's commands."""
+    session_file: str
+    prompt: str
+    notes: list[str]
+    """Control text. It follows the task as messages of its own, so that the task stays exactly as written."""
+    model: str
+    """`provider/id`."""
+    thinking: str
+    tools: list[str]
+    extensions: list[str]
+    skills: list[Skill]
+    context_files: list[ContextScope]
+    output_schema: dict[str, Json] | None
+
+
+class Proceed(HostMessage, frozen=True, tag="proceed"):
+    """The answer to a `Gate`."""
+
+
+class Verdict(HostMessage, frozen=True, tag="verdict"):
+    """The answer to a `Proposed`: what is wrong with the value, or None to accept it."""
+
+    objection: str | None
+
+
+class Steer(HostMessage, frozen=True, tag="steer"):
+    """Text for the model to read before its next turn."""
+
+    text: str
+
+
+class Abort(HostMessage, frozen=True, tag="abort"):
+    """End the conversation now, leaving a session that a later `Converse` can continue."""
+
+
+# Reports
+
+
+class Discovered(HostMessage, frozen=True, tag="discovered"):
+    trusted: bool
+    extensions: list[str]
+    """Real paths, and `builtin:NAME`."""
+
+
+class Surveyed(HostMessage, frozen=True, tag="surveyed"):
+    models: list[str]
+    """`provider/id` of each model that has credentials."""
+    default_model: str | None
+    """`provider/id:thinking`: what Pi itself would start with here."""
+    tools: list[str]
+    """The tools that Pi would turn on."""
+    optional_tools: list[str]
+    """Pi's other built-in tools, which an agent gets only by naming them."""
+    skills: list[Skill]
+    problems: list[str]
+    """One line for each extension or configuration file that failed to load."""
+
+
+class Opened(HostMessage, frozen=True, tag="opened"):
+    session_id: str
+    thinking: str
+    """The level in force, which Pi may have clamped."""
+    spent: Accounting
+    """Here and below: all that the session has cost so far, earlier conversations included."""
+
+
+class SystemPrompt(HostMessage, frozen=True, tag="systemPrompt"):
+    """The system prompt as the model gets it. Sent again only if it changes."""
+
+    text: str
+
+
+class Replied(HostMessage, frozen=True, tag="replied"):
+    """The model has finished a reply."""
+
+    text: str
+    spent: Accounting
+
+
+class Gate(HostMessage, frozen=True, tag="gate"):
+    """More work is about to begin, and waits for `Proceed`. A result is never held up."""
+
+    before: Literal["tools", "turn"]
+
+
+class ToolStarted(HostMessage, frozen=True, tag="toolStarted"):
+    call: str
+    name: str
+
+
+class ToolEnded(HostMessage, frozen=True, tag="toolEnded"):
+    call: str
+    failed: bool
+
+
+class Proposed(HostMessage, frozen=True, tag="proposed"):
+    """A result for `output_schema`, which waits for a `Verdict`."""
+
+    value: Json
+
+
+class Answered(HostMessage, frozen=True, tag="answered"):
+    value: Json
+    spent: Accounting
+
+
+class Failed(HostMessage, frozen=True, tag="failed"):
+    """Closes any exchange. After `Abort` the code is CANCELLED."""
+
+    failure: Failure
+    spent: Accounting | None = None
+
+
+Order = Discover | Survey | Converse | Proceed | Verdict | Steer | Abort
+Report = (
+    Discovered
+    | Surveyed
+    | Opened
+    | SystemPrompt
+    | Replied
+    | Gate
+    | ToolStarted
+    | ToolEnded
+    | Proposed
+    | Answered
+    | Failed
+)
+
+
+class OrderEnvelope(Message, frozen=True):
+    exchange: int
+    order: Order
+
+
+class ReportEnvelope(Message, frozen=True):
+    exchange: int
+    report: Report

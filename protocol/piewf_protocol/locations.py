@@ -1,0 +1,58 @@
+"""Where things are, as a function of an environment, so that the daemon and its clients agree."""
+
+import hashlib
+import os
+from collections.abc import Mapping
+from pathlib import Path
+
+PI_VERSION = "1.10.0"
+"""The Pi that `piewfctl runtime install` pins, and the oldest that can host agents."""
+
+_SOCKET_FOLDER_LIMIT = 60  # a socket's whole path must fit in about 100 bytes
+
+Environment = Mapping[str, str]
+
+
+def user_home(env: Environment) -> Path:
+    return Path(env.get("HOME") or Path.home())
+
+
+def expand_home(path: str, env: Environment) -> Path:
+    """Like `Path.expanduser`, but for the owner of `env` rather than for this process."""
+    return user_home(env) / path[2:] if path == "~" or path.startswith("~/") else Path(path)
+
+
+def store_home(env: Environment) -> Path:
+    """`PIEWF_HOME`: the runs, their index, and the daemon's lock and log."""
+    return expand_home(env.get("PIEWF_HOME") or "~/.pi/workflows", env).resolve()
+
+
+def lock_file(env: Environment) -> Path:
+    """Held by the one daemon of this store. It names the socket, for clients with another environment."""
+    return store_home(env) / "daemon.lock"
+
+
+def daemon_log(env: Environment) -> Path:
+    return store_home(env) / "daemon.log"
+
+
+def runtime_folder(env: Environment) -> Path:
+    """Private, distinct for each store, and gone after a reboot: the place for sockets and secrets."""
+    runtime = env.get("XDG_RUNTIME_DIR", "")
+    usable = len(os.fsencode(runtime)) <= _SOCKET_FOLDER_LIMIT and os.access(runtime, os.W_OK)
+    base = Path(runtime, "piewf") if usable else Path(f"/tmp/piewf-{os.getuid()}")
+    return base / hashlib.sha256(bytes(store_home(env))).hexdigest()[:12]
+
+
+def socket_path(env: Environment) -> Path:
+    chosen = env.get("PIEWF_SOCKET")
+    return expand_home(chosen, env).absolute() if chosen else runtime_folder(env) / "daemon.sock"
+
+
+def pi_agent_folder(env: Environment) -> Path:
+    return expand_home(env.get("PI_CODING_AGENT_DIR") or "~/.pi/agent", env)
+
+
+def pi_runtime(env: Environment) -> Path:
+    """Where `piewfctl runtime install` puts Pi. Its `bin` holds `pi`, `node` and `npm`."""
+    return expand_home(env.get("XDG_DATA_HOME") or "~/.local/share", env) / "piewf" / f"pi-{PI_VERSION}"

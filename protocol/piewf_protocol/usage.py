@@ -1,0 +1,42 @@
+"""What model work has cost."""
+
+from piewf_protocol.base import Message
+
+
+class Accounting(Message, frozen=True, omit_defaults=False):
+    """Tokens by kind, and their price in US dollars, as Pi reports them."""
+
+    input: int = 0
+    output: int = 0
+    cache_read: int = 0
+    cache_write: int = 0
+    cost: float = 0.0
+
+    @property
+    def tokens(self) -> int:
+        """Cache traffic is left out, as it is from budgets."""
+        return self.input + self.output
+
+    def __add__(self, other: "Accounting") -> "Accounting":
+        return self._combine(other, 1)
+
+    def __sub__(self, other: "Accounting") -> "Accounting":
+        return self._combine(other, -1)
+
+    def _combine(self, other: "Accounting", sign: int) -> "Accounting":
+        return Accounting(
+            self.input + sign * other.input,
+            self.output + sign * other.output,
+            self.cache_read + sign * other.cache_read,
+            self.cache_write + sign * other.cache_write,
+            round(self.cost + sign * other.cost, 12),  # keeps binary noise out of sums
+        )
+
+
+class Usage(Message, frozen=True, omit_defaults=False):
+    """A run's totals, in the dimensions that a budget limits."""
+
+    tokens: int = 0
+    cost_usd: float = 0.0
+    duration_ms: int = 0
+    agent_launches: int = 0
