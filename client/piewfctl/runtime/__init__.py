@@ -1,0 +1,1 @@
+"""A pinned Pi, and a Node to run it, for a machine that lacks them."""

@@ -1,0 +1,97 @@
+"""Installs the runtime. `bin/pi` is written last, so a runtime that has it is whole."""
+
+import fcntl
+import importlib.util
+import os
+import re
+import shlex
+import shutil
+import subprocess
+import sys
+from collections.abc import Callable, Sequence
+from pathlib import Path
+
+from piewf_protocol.errors import Code, WorkflowError
+from piewf_protocol.locations import PI_VERSION, Environment, pi_runtime
+
+PI_PACKAGE = "@earendil-works/pi-coding-agent"
+OLDEST_NODE = (22, 19)
+
+
+def installed(env: Environment) -> Path | None:
+    """The folder that holds `pi` and `node`. The user's own Node may have gone since it was linked there."""
+    folder = pi_runtime(env) / "bin"
+    return folder if (folder / "pi").exists() and (folder / "node").exists() else None
+
+
+def install(env: Environment, tell: Callable[[str], None]) -> Path:
+    root = pi_runtime(env)
+    root.mkdir(parents=True, exist_ok=True)
+    with (root / "install.lock").open("w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        return installed(env) or _install_afresh(root, env, tell)
+
+
+def _install_afresh(root: Path, env: Environment, tell: Callable[[str], None]) -> Path:
+    folder = root / "bin"
+    shutil.rmtree(folder, ignore_errors=True)
+    tools = _users_node(env)
+    if tools is None:
+        tell("No Node {}.{} or newer with npm is on PATH; fetching conda-forge's.".format(*OLDEST_NODE))
+        tools = _conda_node(root / "node", env)
+    folder.mkdir()
+    for name, target in tools.items():
+        (folder / name).symlink_to(target)
+
+    tell(f"Installing Pi {PI_VERSION} in {root}")
+    quiet = ["--ignore-scripts", "--no-audit", "--no-fund", "--loglevel=error"]
+    _run(
+        "install Pi",
+        [folder / "npm", "install", "--prefix", root, "--save-exact", *quiet, f"{PI_PACKAGE}@{PI_VERSION}"],
+        {**env, "PATH": f"{folder}{os.pathsep}{env.get('PATH', os.defpath)}"},
+    )
+    # Pi's own launcher takes whichever Node is first on PATH, which may be the one that is too old.
+    command = shlex.join([str(folder / "node"), str(root / "node_modules" / ".bin" / "pi")])
+    draft = folder / "pi.new"
+    draft.write_text(f'#!/bin/sh\nexec {command} "$@"\n')
+    draft.chmod(0o755)
+    draft.rename(folder / "pi")
+    return folder
+
+
+def _users_node(env: Environment) -> dict[str, Path] | None:
+    node, npm = (shutil.which(name, path=env.get("PATH")) for name in ("node", "npm"))
+    if not node or not npm:
+        return None
+    # A version manager's shim picks a Node by folder; ask for the one behind it.
+    asked = subprocess.run(
+        [node, "--print", "[process.version, process.execPath].join()"],
+        capture_output=True,
+        text=True,
+        env=env,
+    )
+    found = re.fullmatch(r"v(\d+)\.(\d+)[^,]*,(.+)\n", asked.stdout)
+    if not found or (int(found[1]), int(found[2])) < OLDEST_NODE:
+        return None
+    return {"node": Path(found[3]), "npm": Path(npm).absolute()}
+
+
+def _conda_node(prefix: Path, env: Environment) -> dict[str, Path]:
+    if importlib.util.find_spec("rattler") is None:
+        raise WorkflowError(
+            Code.PI_UNAVAILABLE,
+            "Pi needs Node {}.{} or newer. Install one, or let piewfctl fetch it: ".format(*OLDEST_NODE)
+            + "`pip install 'py-rattler>=0.30'` (the `runtime` extra), then `piewfctl runtime install`.",
+        )
+    _run("fetch Node", [sys.executable, "-m", "piewfctl.runtime.conda_node", prefix], env)
+    return {name: prefix / "bin" / name for name in ("node", "npm")}
+
+
+def _run(purpose: str, command: Sequence[str | Path], env: Environment) -> None:
+    done = subprocess.run(command, env=env, stdin=subprocess.DEVNULL, capture_output=True, errors="replace")
+    if done.returncode:
+        raise WorkflowError(
+            Code.PI_UNAVAILABLE,
+            f"Could not {purpose}. Check the network, then run `piewfctl runtime install` again.\n"
+            + "\n".join(done.stderr.splitlines()[-8:]),
+        )
