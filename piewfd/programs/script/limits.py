@@ -1,0 +1,32 @@
+"""What a script may use. Time is CPU time, so a stopped process or a sleeping laptop harms no run."""
+
+from piewf_protocol.base import Message
+from piewf_protocol.errors import Code, Failure
+
+
+class Limits(Message, frozen=True):
+    cpu_seconds: float = 5.0
+    """From being handed an outcome until it can only wait."""
+    grace_seconds: float = 2.0
+    """How much longer its worker lives when the script is stuck where it cannot be interrupted."""
+    reading_seconds: float = 60.0
+    """To check and rewrite its source."""
+    heap_bytes: int = 128 * 1024 * 1024
+    stack_bytes: int = 4 * 1024 * 1024
+    workers: int = 4
+    idle_seconds: float = 60.0
+    """How long a worker without work is kept, unless it is the last."""
+
+    def out_of_time(self) -> Failure:
+        return Failure(
+            Code.WORKER_UNRESPONSIVE,
+            f"The script computed for over {self.cpu_seconds:g} s without waiting for an operation. "
+            "Look for an endless loop, or move heavy work into shell().",
+        )
+
+    def out_of_memory(self) -> Failure:
+        return Failure(
+            Code.SCRIPT_ERROR,
+            f"The script ran out of memory ({self.heap_bytes / 2**20:g} MB). "
+            "Look for something that grows without end, or keep large data in files.",
+        )

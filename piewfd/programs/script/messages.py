@@ -1,0 +1,52 @@
+"""What the daemon and a worker say to each other, one JSON text per line.
+
+A worker serves requests one at a time and in order, so a reply needs no number: it answers the oldest request.
+"""
+
+from typing import Generic, TypeVar
+
+from piewf_protocol.base import Message
+from piewfd.programs.program import Fault
+
+Body = TypeVar("Body")
+
+
+class Asked(Message, frozen=True, tag=True):
+    pass
+
+
+class Sketch(Asked, frozen=True):
+    """Answered with an `Outline`."""
+
+    source: str
+
+
+class Start(Asked, frozen=True):
+    """Answered with a `Step`, as `Hand` is."""
+
+    program: int
+    source: str
+    args: str
+
+
+class Hand(Asked, frozen=True):
+    program: int
+    call: int
+    outcome: str | Fault
+    """A value is its JSON text."""
+
+
+class Close(Asked, frozen=True):
+    """Not answered."""
+
+    program: int
+
+
+Request = Sketch | Start | Hand | Close
+
+
+class Reply(Message, Generic[Body], frozen=True, array_like=True):
+    """A long step comes in several parts, so that decoding one never holds up the daemon."""
+
+    body: Body
+    last: bool

@@ -1,0 +1,130 @@
+"""What a script's source tells before it runs. Only literals are judged; the rest is checked when it is called."""
+
+from collections.abc import Callable, Iterator
+from typing import NamedTuple
+
+from tree_sitter import Node
+
+from piewf_protocol.errors import Code, Failure
+from piewf_protocol.scope import OperationKind
+from piewfd.programs.program import LiteralCall, Outline
+from piewfd.programs.script.literals import COMPUTED, literal, members
+from piewfd.programs.script.names import free_mentions
+from piewfd.programs.script.rewrite import HOOKS
+from piewfd.programs.script.tree import FUNCTIONS, Script, Site, operands
+
+_RESERVED_PREFIXES = (HOOKS.encode(), b"__pi_extensible_workflows_")
+_NEVER_TEXT = FUNCTIONS | {"array", "object"}
+
+Rule = Callable[[Script, Node], str | None]
+"""Says what an argument must be, if it surely is not."""
+
+
+def _anything(script: Script, node: Node) -> None:
+    return None
+
+
+def _text(script: Script, node: Node) -> str | None:
+    wrong = node.type in _NEVER_TEXT or _is_not_a_name(literal(script, node))
+    return "a string that is not blank" if wrong else None
+
+
+def _record(script: Script, node: Node) -> str | None:
+    value = literal(script, node)
+    wrong = node.type in _NEVER_TEXT - {"object"} or not (value is COMPUTED or isinstance(value, dict))
+    return "an object" if wrong else None
+
+
+def _callback(script: Script, node: Node) -> str | None:
+    return "a function" if node.type in ("array", "object") or literal(script, node) is not COMPUTED else None
+
+
+def _question(script: Script, node: Node) -> str | None:
+    if node.type != "object":
+        return _record(script, node)
+    known, complete = members(script, node)
+    return "an object with a name" if _is_not_a_name(known.get("name", None if complete else COMPUTED)) else None
+
+
+def _is_not_a_name(value: object) -> bool:
+    return value is not COMPUTED and not (isinstance(value, str) and value.strip())
+
+
+class _Primitive(NamedTuple):
+    kinds: tuple[OperationKind, ...]
+    parameters: dict[str, Rule]
+    """An optional one's name ends in `?`."""
+
+
+_PRIMITIVES = {
+    "agent": _Primitive(("agent",), {"prompt": _anything, "options?": _record}),
+    "shell": _Primitive(("shell",), {"command": _text, "options?": _record}),
+    "withWorktree": _Primitive(("worktree", "commit"), {"name": _text, "callback": _callback}),
+    "checkpoint": _Primitive(("checkpoint",), {"question": _question}),
+    "ask": _Primitive(("ask",), {"question": _question}),
+    "parallel": _Primitive((), {"name": _text, "tasks": _record}),
+    "pipeline": _Primitive((), {"name": _text, "items": _record, "stages": _record}),
+}
+
+
+def outline(script: Script) -> Outline:
+    kinds: set[OperationKind] = set()
+    calls: list[LiteralCall] = []
+    phases: dict[str, None] = {}
+    problems = list(_reserved_names(script))
+    for name, site in free_mentions(script, {*_PRIMITIVES, "phase", "conversation"}):
+        line = site.node.start_point.row + 1
+        if name in _PRIMITIVES:
+            kinds.update(_PRIMITIVES[name].kinds)
+        arguments = _arguments(site)
+        if arguments is None:
+            continue
+        if name == "phase":
+            if arguments and isinstance(phase := literal(script, arguments[0]), str):
+                phases[phase] = None
+        elif mistake := next(_mistakes(script, name, arguments), None):
+            problems.append(Failure(Code.INVALID_METADATA, mistake, line))
+        elif name in ("agent", "shell"):
+            calls.append(_literal_call(script, _PRIMITIVES[name].kinds[0], line, arguments))
+    return Outline(frozenset(kinds), calls, list(phases), sorted(problems, key=lambda problem: problem.line or 0))
+
+
+def _arguments(site: Site) -> list[Node] | None:
+    """Those of the call, if `site` is called directly."""
+    listed = site.parent.node.child_by_field_name("arguments") if site.parent and site.field == "function" else None
+    return operands(listed) if listed and listed.type == "arguments" else None
+
+
+def _mistakes(script: Script, name: str, arguments: list[Node]) -> Iterator[str]:
+    if name == "conversation":
+        yield "There is no conversation(). Pass one agent's result into the next one's prompt."
+        return
+    if _has_spread(arguments):
+        return
+    parameters = _PRIMITIVES[name].parameters
+    usage = f"{name}({', '.join(parameters)})"
+    if not sum(not parameter.endswith("?") for parameter in parameters) <= len(arguments) <= len(parameters):
+        yield f"{usage} cannot be called with {len(arguments)} argument{'s' * (len(arguments) != 1)}."
+    for (parameter, rule), argument in zip(parameters.items(), arguments, strict=False):
+        if wanted := rule(script, argument):
+            yield f"In {usage}, {parameter.removesuffix('?')} must be {wanted}."
+
+
+def _literal_call(script: Script, kind: OperationKind, line: int, arguments: list[Node]) -> LiteralCall:
+    if _has_spread(arguments) or (len(arguments) > 1 and arguments[1].type != "object"):
+        return LiteralCall(kind, line, {}, complete=False)
+    known, complete = members(script, arguments[1]) if len(arguments) > 1 else ({}, True)
+    options = {key: value for key, value in known.items() if value is not COMPUTED}
+    return LiteralCall(kind, line, options, complete and len(options) == len(known))
+
+
+def _has_spread(arguments: list[Node]) -> bool:
+    return any(argument.type == "spread_element" for argument in arguments)
+
+
+def _reserved_names(script: Script) -> Iterator[Failure]:
+    for site in script.sites:
+        is_name = site.type == "identifier" or site.type.startswith("shorthand_")
+        if is_name and script.code.startswith(_RESERVED_PREFIXES, site.node.start_byte):
+            message = f"The name {script.text(site.node)} is reserved. Choose another."
+            yield Failure(Code.INVALID_METADATA, message, site.node.start_point.row + 1)

@@ -1,0 +1,55 @@
+// The built-ins that the runtime relies on, taken before the script can replace or patch them.
+
+export const { create, defineProperties, defineProperty, entries, freeze, fromEntries } = Object;
+export const { getOwnPropertyDescriptor, getPrototypeOf, hasOwn, keys, setPrototypeOf } = Object;
+export const { parse, stringify } = JSON;
+export const { apply } = Reflect;
+export const { isArray } = Array;
+export const { isFinite: isFiniteNumber } = Number;
+export const objectPrototype = Object.prototype;
+
+/** @type {(method: Function) => (self: any, ...rest: any[]) => any} */
+export const uncurry = (method) => Function.prototype.call.bind(method);
+
+/** @type {<T>(list: T[], item: T) => number} */
+export const push = uncurry(Array.prototype.push);
+/** @type {<T, U>(list: T[], change: (item: T) => U) => U[]} */
+export const map = uncurry(Array.prototype.map);
+/** @type {(list: unknown[], item: unknown) => boolean} */
+export const includes = uncurry(Array.prototype.includes);
+/** @type {(list: string[], separator: string) => string} */
+export const join = uncurry(Array.prototype.join);
+/** @type {(text: string) => string} */
+export const trim = uncurry(String.prototype.trim);
+/** @type {(text: string, start: number, end?: number) => string} */
+export const slice = uncurry(String.prototype.slice);
+/** @type {(text: string, index: number) => number} */
+export const charCodeAt = uncurry(String.prototype.charCodeAt);
+/** @type {(pattern: RegExp, text: string) => RegExpExecArray | null} */
+export const exec = uncurry(RegExp.prototype.exec);
+
+/**
+ * Gives a collection its own copy of its methods.
+ * @template {object} T
+ * @param {T} collection
+ * @returns {T}
+ */
+export const guarded = (collection) =>
+  defineProperties(collection, Object.getOwnPropertyDescriptors(getPrototypeOf(collection)));
+
+/** @type {(value: unknown) => value is object} */
+export const isObject = (value) => (typeof value === "object" && value !== null) || typeof value === "function";
+
+/**
+ * @param {unknown} value
+ * @returns {value is Record<string, any>}
+ */
+export const isPlain = (value) => isObject(value) && (getPrototypeOf(value) ?? objectPrototype) === objectPrototype;
+
+/**
+ * Sets a property as the language's own are set: replaceable, but hidden from `for … in`.
+ * @type {(owner: object, key: PropertyKey, value: unknown) => void}
+ */
+export const install = (owner, key, value) => {
+  defineProperty(owner, key, { value, writable: true, configurable: true, enumerable: false });
+};

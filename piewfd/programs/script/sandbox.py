@@ -1,0 +1,125 @@
+"""One script in a QuickJS context of its own.
+
+Nothing but JSON text crosses the boundary, and the script never calls out: what it says waits in an outbox until
+every job has run. One CPU budget covers all of that. Each step is returned as one or more batches of sayings.
+"""
+
+import re
+import time
+from collections.abc import Callable
+from graphlib import TopologicalSorter
+from pathlib import Path
+from typing import Any
+
+import msgspec
+import orjson
+import quickjs  # type: ignore[import-untyped]
+
+from piewf_protocol.base import VALUE_LIMIT
+from piewf_protocol.errors import Code, Failure
+from piewfd.programs.program import Fault, Threw
+from piewfd.programs.script.absent import ADVICE
+from piewfd.programs.script.limits import Limits
+from piewfd.programs.script.rewrite import HOOKS
+
+Batch = msgspec.Raw | list[Threw]
+
+_PINNED = "Error, Promise, ReferenceError, String, Symbol"
+"""Globals that the runtime keeps, even if the script assigns to them."""
+_IMPORT = re.compile(r'^import [^;]* from "\./([\w.-]+)";$', re.MULTILINE)
+_EXPORT = re.compile(r"^export ", re.MULTILINE)
+# `JSON.stringify` escapes a surrogate only when it is alone. An escaped backslash is matched to be stepped over.
+_LONE_SURROGATE = re.compile(r"\\\\|\\u(d[89a-f]..)")
+
+
+def _link(folder: Path) -> str:
+    """The runtime's modules as one expression, since the engine cannot import. They share their top-level names."""
+    modules = {path.name: path.read_text("utf-8") for path in sorted(folder.glob("*.js"))}
+    order = TopologicalSorter({name: _IMPORT.findall(text) for name, text in modules.items()}).static_order()
+    body = "".join(_EXPORT.sub("", _IMPORT.sub("", modules[name])) for name in order)
+    return f'(({_PINNED}) => {{"use strict";{body}return entry;}})({_PINNED})'
+
+
+_RUNTIME = _link(Path(__file__).with_name("runtime"))
+
+
+class Sandbox:
+    def __init__(self, code: str, limits: Limits) -> None:
+        self._code = code
+        self._limits = limits
+        self._deadline = 0.0
+        self._lines = code.count("\n") + 1
+        self._context = quickjs.Context()
+        self._context.set_max_stack_size(limits.stack_bytes)
+        # Stack traces name no files, so the runtime is told from the script by lying below its last line.
+        entry = self._context.eval("\n" * (self._lines + 1) + _RUNTIME)
+        self._start, self._resolve, self._reject, self._conclude, self._take = map(
+            entry, ("start", "resolve", "reject", "conclude", "take")
+        )
+
+    def start(self, args: str) -> list[Batch]:
+        settings = {
+            "advice": ADVICE,
+            "codes": list(Code),
+            "hooksName": HOOKS,
+            "lines": self._lines,
+            "outOfMemory": self._limits.out_of_memory().message,
+            "valueLimit": VALUE_LIMIT,
+        }
+        return self._step(self._start, orjson.dumps(settings).decode(), self._code, args)
+
+    def hand(self, call: int, outcome: str | Fault) -> list[Batch]:
+        if isinstance(outcome, Fault):
+            return self._step(self._reject, call, msgspec.json.encode(outcome).decode())
+        return self._step(self._resolve, call, outcome)
+
+    def _step(self, begin: Callable[..., None], *arguments: object) -> list[Batch]:
+        self._deadline = time.process_time() + self._limits.cpu_seconds
+        try:
+            self._context.set_memory_limit(self._limits.heap_bytes)
+            self._run(begin, *arguments)
+            while self._run(self._context.execute_pending_job):
+                pass
+            # A script that has filled its heap must still be able to say so.
+            self._context.set_memory_limit(2 * self._limits.heap_bytes)
+            self._run(self._conclude)
+            return self._empty_outbox()
+        except (TimeoutError, MemoryError, quickjs.JSException) as error:
+            return [[Threw(self._explain(error))]]
+
+    def _run(self, action: Callable[..., Any], *arguments: object) -> Any:
+        remaining = self._deadline - time.process_time()
+        if remaining <= 0:
+            raise TimeoutError
+        self._context.set_time_limit(remaining)  # the engine's own clock starts anew with each call
+        return action(*arguments)
+
+    def _empty_outbox(self) -> list[Batch]:
+        batches: list[Batch] = []
+        room = 2 * self._limits.heap_bytes  # sayings can share one string inside the heap, but not outside it
+        while text := self._run(self._take):
+            room -= len(text)
+            if room < 0:
+                raise MemoryError
+            batches.append(_portable(text))
+        return batches or [[]]
+
+    def _explain(self, error: Exception) -> Failure:
+        """Only what the script cannot catch comes this far."""
+        said = str(error).partition("\n")[0]
+        if isinstance(error, TimeoutError) or "interrupted" in said:
+            return self._limits.out_of_time()
+        if (
+            isinstance(error, MemoryError)
+            or "out of memory" in said
+            or said in ("null", "(Failed obtaining QuickJS error string. Concurrency issue?)")
+        ):
+            return self._limits.out_of_memory()
+        return Failure(Code.SCRIPT_ERROR, f"The script could not go on: {said}")
+
+
+def _portable(text: str) -> msgspec.Raw:
+    """The same JSON without what strict readers refuse: lone surrogates, and integers wider than 64 bits."""
+    if "\\ud" in text:
+        text = _LONE_SURROGATE.sub(lambda found: "\ufffd" if found[1] else found[0], text)
+    return msgspec.Raw(orjson.dumps(orjson.loads(text)))

@@ -1,0 +1,112 @@
+"""A script's syntax tree as a flat list, in which each node knows what encloses it.
+
+Nothing here recurses or asks tree-sitter for a parent, which costs it a search, so time is linear at any depth.
+Offsets are bytes.
+"""
+
+from dataclasses import dataclass
+
+import tree_sitter_javascript
+from tree_sitter import Language, Node, Parser
+
+from piewf_protocol.errors import Code, WorkflowError
+
+FUNCTIONS = frozenset(
+    {
+        "arrow_function",
+        "function_declaration",
+        "function_expression",
+        "generator_function",
+        "generator_function_declaration",
+        "method_definition",
+    }
+)
+_parser = Parser(Language(tree_sitter_javascript.language()))
+
+
+@dataclass(slots=True, eq=False)
+class Site:
+    """A named node and its place."""
+
+    node: Node
+    type: str
+    field: str | None
+    """What it is to its parent."""
+    parent: "Site | None"
+    function: "Site | None"
+    """The innermost function around it. The script's own is None."""
+
+
+@dataclass(frozen=True, eq=False)
+class Script:
+    code: bytes
+    sites: list[Site]
+    """In source order, parents first. An `await` is a `unary_expression`."""
+
+    @classmethod
+    def of(cls, code: bytes) -> "Script":
+        # tree-sitter takes the `await` of `await (f)()` for a name, but reads `void ` as the operator that it is.
+        masked = bytearray(code)
+        while True:
+            root = parse(bytes(masked))
+            sites = walk(root)
+            awaits = [site.node.start_byte for site in sites if _is_await(site, code)]
+            if not awaits:
+                break
+            for start in awaits:
+                masked[start : start + 5] = b"void "
+        if root.has_error:
+            raise WorkflowError(
+                Code.INVALID_SYNTAX,
+                "This is valid JavaScript, but too unusual to follow. Write it more plainly, with semicolons.",
+                _first_error(root).start_point.row + 1,
+            )
+        return cls(code, sites)
+
+    def text(self, node: Node) -> str:
+        return self.code[node.start_byte : node.end_byte].decode()
+
+
+def parse(code: bytes) -> Node:
+    return _parser.parse(code).root_node
+
+
+def walk(root: Node) -> list[Site]:
+    sites = [parent := Site(root, root.type, None, None, None)]
+    cursor = root.walk()
+    if not cursor.goto_first_child():
+        return sites
+    while node := cursor.node:
+        if node.is_named:
+            function = parent if parent.type in FUNCTIONS else parent.function
+            sites.append(site := Site(node, node.type, cursor.field_name, parent, function))
+            if cursor.goto_first_child():
+                parent = site
+                continue
+        while not cursor.goto_next_sibling():
+            if parent.parent is None:
+                return sites
+            cursor.goto_parent()
+            parent = parent.parent
+    return sites
+
+
+def operands(node: Node) -> list[Node]:
+    """Its children, less punctuation and comments."""
+    return [child for child in node.named_children if not child.is_extra]
+
+
+def token(node: Node, kind: str) -> Node | None:
+    return next((child for child in node.children if child.type == kind), None)
+
+
+def _is_await(site: Site, code: bytes) -> bool:
+    if site.type == "identifier":
+        return code[site.node.start_byte : site.node.end_byte] == b"await"
+    return site.type == "await_expression"
+
+
+def _first_error(node: Node) -> Node:
+    while not node.is_error and (inner := next((child for child in node.children if child.has_error), None)):
+        node = inner
+    return node

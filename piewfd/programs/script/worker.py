@@ -1,0 +1,99 @@
+"""A worker process: many sandboxes, one request at a time, until stdin closes.
+
+Some built-ins cannot be interrupted, so every request runs under a CPU timer whose signal kills the process. The
+daemon tells from that signal who is to blame, and an orphaned worker cannot spin for long.
+"""
+
+import os
+import signal
+import sys
+import threading
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from typing import assert_never
+
+import msgspec
+
+from piewf_protocol.errors import WorkflowError
+from piewf_protocol.framing import frame
+from piewfd.programs.program import Outline, Threw
+from piewfd.programs.script.limits import Limits
+from piewfd.programs.script.messages import Close, Hand, Reply, Request, Sketch, Start
+from piewfd.programs.script.outline import outline
+from piewfd.programs.script.rewrite import rewrite
+from piewfd.programs.script.sandbox import Sandbox
+from piewfd.programs.script.source import read
+
+_STACK_MARGIN = 8 * 1024 * 1024
+
+
+class Worker:
+    def __init__(self, limits: Limits) -> None:
+        self._limits = limits
+        self._sandboxes: dict[int, Sandbox] = {}
+
+    def serve(self) -> None:
+        decode = msgspec.json.Decoder(Request).decode
+        for line in sys.stdin.buffer:
+            if not line.endswith(b"\n"):
+                return  # the daemon died while it wrote
+            parts = self._answer(decode(line))
+            _die_after(0)
+            for count, part in enumerate(parts, 1):
+                _write(frame(Reply(part, last=count == len(parts))))
+
+    def _answer(self, request: Request) -> list[object]:
+        match request:
+            case Sketch(source):
+                return [self._outline(source)]
+            case Start():
+                return self._start(request)
+            case Hand(program, call, outcome):
+                _die_after(self._limits.cpu_seconds + self._limits.grace_seconds)
+                return [*self._sandboxes[program].hand(call, outcome)]
+            case Close(program):
+                self._sandboxes.pop(program, None)
+                return []
+            case _:
+                assert_never(request)
+
+    def _outline(self, source: str) -> Outline:
+        _die_after(self._limits.reading_seconds)
+        try:
+            return outline(read(source, self._limits))
+        except WorkflowError as refusal:
+            return Outline(frozenset(), [], [], [refusal.failure])
+
+    def _start(self, request: Start) -> list[object]:
+        _die_after(self._limits.reading_seconds)
+        try:
+            code = rewrite(read(request.source, self._limits))
+        except WorkflowError as refusal:
+            return [[Threw(refusal.failure)]]
+        _die_after(self._limits.cpu_seconds + self._limits.grace_seconds)
+        sandbox = self._sandboxes[request.program] = Sandbox(code, self._limits)
+        return [*sandbox.start(request.args)]
+
+
+def _die_after(cpu_seconds: float) -> None:
+    """Zero means never."""
+    signal.setitimer(signal.ITIMER_PROF, cpu_seconds)
+
+
+def _write(data: bytes) -> None:
+    unwritten = memoryview(data)
+    while unwritten:
+        unwritten = unwritten[os.write(sys.stdout.fileno(), unwritten) :]
+
+
+def main() -> None:
+    limits = msgspec.json.decode(sys.argv[1], type=Limits)
+    signal.signal(signal.SIGPROF, signal.SIG_DFL)
+    # The main thread's stack is whatever `ulimit` says, and overflowing it would be a crash instead of an error.
+    threading.stack_size(limits.stack_bytes + _STACK_MARGIN)
+    with ThreadPoolExecutor(1) as thread, suppress(BrokenPipeError):
+        thread.submit(Worker(limits).serve).result()
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,114 @@
+"""Scripts as programs, run by a few worker processes.
+
+A script's source is never parsed or run in the daemon. A program stays on the worker that opened it, and a worker
+is ended only when it has had no work for a while and is not the last.
+"""
+
+import itertools
+import math
+from collections.abc import AsyncIterator, Iterator
+from contextlib import asynccontextmanager, contextmanager, suppress
+from dataclasses import dataclass, field
+
+import anyio
+import msgspec
+from anyio.abc import TaskGroup
+from anyio.lowlevel import checkpoint
+
+from piewf_protocol.errors import Code, WorkflowError
+from piewfd.programs.program import Outcome, Outline, Program, ProgramLost, Step, Threw, Value
+from piewfd.programs.script.limits import Limits
+from piewfd.programs.script.link import Link, WorkerBroke
+from piewfd.programs.script.messages import Close, Hand, Sketch, Start
+
+__all__ = ["Limits", "ScriptWorkers"]
+
+_OUTLINE_ATTEMPTS = 3
+_decode_step = msgspec.json.Decoder(Step).decode
+_decode_outline = msgspec.json.Decoder(Outline).decode
+
+
+@dataclass(eq=False)
+class _Worker:
+    link: Link
+    load: int = 0
+    life: anyio.CancelScope = field(default_factory=anyio.CancelScope)
+
+    async def run(self) -> None:
+        with self.life:
+            await self.link.run()
+
+
+class ScriptWorkers:
+    def __init__(self, tasks: TaskGroup, limits: Limits = Limits()) -> None:  # noqa: B008 - it is frozen
+        self._tasks = tasks
+        self._limits = limits
+        self._workers: list[_Worker] = []
+        self._numbers = itertools.count(1)
+
+    async def outline(self, source: str) -> Outline:
+        """What can be told of a script without running it."""
+        for _ in range(_OUTLINE_ATTEMPTS):
+            with self._borrow() as link, suppress(ProgramLost):
+                try:
+                    (body,) = await link.ask(Sketch(source))
+                except WorkerBroke as broke:
+                    return Outline(frozenset(), [], [], [broke.failure])
+                return _decode_outline(body)
+        raise WorkflowError(Code.INTERNAL_ERROR, "Script workers keep being killed. Is the machine out of memory?")
+
+    @asynccontextmanager
+    async def open(self, source: str, args: bytes) -> AsyncIterator[Program]:
+        number = next(self._numbers)
+        with self._borrow() as link:
+            try:
+                yield _Script(link, Start(number, source, args.decode()))
+            finally:
+                link.tell(Close(number))
+
+    @contextmanager
+    def _borrow(self) -> Iterator[Link]:
+        worker = self._least_loaded()
+        worker.load += 1
+        worker.life.deadline = math.inf
+        try:
+            yield worker.link
+        finally:
+            worker.load -= 1
+            if worker.load == 0 and any(other.life.deadline == math.inf for other in self._living() if other != worker):
+                worker.life.deadline = anyio.current_time() + self._limits.idle_seconds
+
+    def _least_loaded(self) -> _Worker:
+        self._workers = self._living()
+        if len(self._workers) < self._limits.workers and all(worker.load for worker in self._workers):
+            worker = _Worker(Link(self._limits))
+            self._tasks.start_soon(worker.run, name="script worker")
+            self._workers.append(worker)
+        return min(self._workers, key=lambda worker: worker.load)
+
+    def _living(self) -> list[_Worker]:
+        return [worker for worker in self._workers if worker.link.alive and not worker.life.cancel_called]
+
+
+@dataclass(frozen=True)
+class _Script:
+    link: Link
+    opening: Start
+
+    async def start(self) -> Step:
+        return await self._step(self.opening)
+
+    async def hand(self, call: int, outcome: Outcome) -> Step:
+        sent = outcome.json.decode() if isinstance(outcome, Value) else outcome
+        return await self._step(Hand(self.opening.program, call, sent))
+
+    async def _step(self, request: Start | Hand) -> Step:
+        try:
+            first, *rest = await self.link.ask(request)
+        except WorkerBroke as broke:
+            return [Threw(broke.failure)]
+        step = _decode_step(first)
+        for part in rest:
+            await checkpoint()
+            step += _decode_step(part)
+        return step
