@@ -1,0 +1,326 @@
+"""A model that does as its task says: an OpenAI-compatible server on loopback, for the demo, tests and benchmarks.
+
+The task is a conversation's first user message, so notes, reminders and steering never change it. A reply depends on
+the task and on how many replies precede it. Lines of the task that start with `@` are directives.
+
+One turn each:
+    @tool NAME JSON      call a tool
+    @result JSON         call workflow_result with these arguments
+    @say TEXT            answer in prose
+For the turn before:
+    @also NAME JSON      make this call too
+For the turn that follows, or else for the default answer:
+    @hold NAME           wait for `release(NAME)`
+    @cut                 stop halfway, at the output limit
+    @drop                lose the connection halfway, the first time
+    @overflow            refuse, because the context is too long
+For the whole task:
+    @fail STATUS TIMES   answer its first TIMES requests with that HTTP status
+    @usage IN OUT        the tokens that each turn reports (100 and 10 by default)
+
+When the turns are used up, the default answer is the last tool result, or else "echo:" and the task less directives.
+"""
+
+import itertools
+import json
+import socket
+import threading
+from collections import Counter
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass, field
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from pathlib import Path
+from typing import Any, NamedTuple, Self
+
+RESULT_TOOL = "workflow_result"
+CONTEXT_WINDOW = 10_000_000
+OUTPUT_LIMIT = 8192
+
+Object = dict[str, Any]
+
+
+@dataclass(frozen=True)
+class Request:
+    body: Object
+    headers: dict[str, str]
+    """With names in lower case."""
+
+    @property
+    def model(self) -> str:
+        return str(self.body["model"])
+
+    @property
+    def messages(self) -> list[Object]:
+        return list(self.body["messages"])
+
+    @property
+    def tools(self) -> list[str]:
+        return [tool["function"]["name"] for tool in self.body.get("tools") or []]
+
+    @property
+    def system(self) -> str:
+        return "\n".join(self.texts("system", "developer"))
+
+    @property
+    def task(self) -> str:
+        return self.texts("user")[0]
+
+    @property
+    def turn(self) -> int:
+        """Counted from 0."""
+        return len(self.texts("assistant"))
+
+    def texts(self, *roles: str) -> list[str]:
+        """The text of each message that has one of these roles."""
+        contents = (message.get("content") or "" for message in self.messages if message["role"] in roles)
+        return [
+            content if isinstance(content, str) else "".join(part.get("text", "") for part in content)
+            for content in contents
+        ]
+
+
+class Call(NamedTuple):
+    tool: str
+    arguments: str
+
+
+@dataclass
+class Turn:
+    text: str = ""
+    calls: list[Call] = field(default_factory=list)
+    hold: str | None = None
+    mishap: str | None = None
+
+
+@dataclass
+class Script:
+    turns: list[Turn] = field(default_factory=list)
+    default: Turn = field(default_factory=Turn)
+    failure_status: int = 500
+    failures: int = 0
+    tokens_in: int = 100
+    tokens_out: int = 10
+
+    @classmethod
+    def parse(cls, text: str) -> Self:
+        script = cls()
+        for line in text.split("\n"):
+            if line.startswith("@"):
+                script._obey(*line[1:].split(" ", 1))
+        return script
+
+    def _obey(self, directive: str, rest: str = "") -> None:
+        upcoming = self.default
+        match directive, rest.split(" ", 1):
+            case "tool", [tool, arguments]:
+                upcoming.calls.append(Call(tool, arguments))
+            case "result", _:
+                upcoming.calls.append(Call(RESULT_TOOL, rest))
+            case "say", _:
+                upcoming.text = rest
+            case "also", [tool, arguments] if self.turns:
+                self.turns[-1].calls.append(Call(tool, arguments))
+            case "hold", _:
+                upcoming.hold = rest
+            case "cut" | "drop" | "overflow", _:
+                upcoming.mishap = directive
+            case "fail", [status, times]:
+                self.failure_status, self.failures = int(status), int(times)
+            case "usage", [tokens_in, tokens_out]:
+                self.tokens_in, self.tokens_out = int(tokens_in), int(tokens_out)
+            case _:
+                raise ValueError(f"cannot follow `@{directive} {rest}`")
+        if directive in ("tool", "result", "say"):
+            self.turns.append(upcoming)
+            self.default = Turn()
+
+    def turn_for(self, request: Request) -> Turn:
+        if request.turn < len(self.turns):
+            return self.turns[request.turn]
+        prose = "\n".join(line for line in request.task.split("\n") if not line.startswith("@"))
+        answer = [f"echo:{prose}", *request.texts("tool")][-1]
+        if RESULT_TOOL not in request.tools:
+            return Turn(answer, [], self.default.hold, self.default.mishap)
+        return Turn("", [Call(RESULT_TOOL, json.dumps({"result": answer}))], self.default.hold, self.default.mishap)
+
+
+class Response(NamedTuple):
+    status: int
+    body: str
+    whole: bool = True
+
+
+_call_numbers = itertools.count(1)
+
+
+def _refusal(status: int, message: str) -> Response:
+    return Response(status, json.dumps({"error": {"message": message}}))
+
+
+def _stream(model: str, script: Script, turn: Turn, mishap: str | None) -> Response:
+    def said(text: str) -> str:
+        return text[: len(text) // 2] if mishap else text
+
+    def event(choice: Object, **rest: object) -> str:
+        chunk = {"id": "scripted", "object": "chat.completion.chunk", "model": model, **rest}
+        return f"data: {json.dumps({**chunk, 'choices': [{'index': 0, **choice}]})}\n\n"
+
+    calls = [
+        {
+            "index": index,
+            "id": f"call_{next(_call_numbers)}",
+            "type": "function",
+            "function": {"name": call.tool, "arguments": said(call.arguments)},
+        }
+        for index, call in enumerate(turn.calls)
+    ]
+    content = event({"delta": {"role": "assistant", "content": said(turn.text), "tool_calls": calls}})
+    if mishap == "drop":
+        return Response(200, content, whole=False)
+    reason = "length" if mishap == "cut" else "tool_calls" if calls else "stop"
+    usage = {"prompt_tokens": script.tokens_in, "completion_tokens": script.tokens_out}
+    if mishap == "cut":
+        usage["completion_tokens"] = OUTPUT_LIMIT
+    return Response(200, content + event({"delta": {}, "finish_reason": reason}, usage=usage) + "data: [DONE]\n\n")
+
+
+@dataclass
+class _Record:
+    """All that `reset` forgets. A request that is still in flight keeps the record that it began with."""
+
+    requests: list[Request] = field(default_factory=list)
+    in_flight: int = 0
+    peak: int = 0
+    asked: Counter[str] = field(default_factory=Counter)
+    dropped: set[tuple[str, int]] = field(default_factory=set)
+    released: set[str] = field(default_factory=set)
+
+
+class ScriptedModel:
+    """Serves while it is entered. `direct` gives the directives for a task, so that the task can be plain prose."""
+
+    def __init__(self, direct: Callable[[str], str] = lambda task: task) -> None:
+        self._direct = direct
+        self._record = _Record()
+        self._changed = threading.Condition()
+
+    def __enter__(self) -> Self:
+        self._server = _Server(self._respond)
+        threading.Thread(target=self._server.serve_forever, args=[0.05], daemon=True).start()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._server.shutdown()
+        self._server.server_close()
+        with self._changed:  # lets go of held requests, but leaves them to be looked at
+            self._record = _Record(self._record.requests, peak=self._record.peak)
+            self._changed.notify_all()
+
+    @property
+    def url(self) -> str:
+        return f"http://127.0.0.1:{self._server.server_port}/v1"
+
+    @property
+    def requests(self) -> list[Request]:
+        """In order of arrival, held and refused ones included."""
+        return list(self._record.requests)
+
+    @property
+    def peak(self) -> int:
+        """The most requests that were in flight at once."""
+        return self._record.peak
+
+    def configure(self, agent_folder: Path) -> None:
+        """Make `scripted/echo` the default of the Pi whose settings are in this folder, beside `scripted/other`."""
+        traits = {
+            "reasoning": True,
+            "contextWindow": CONTEXT_WINDOW,
+            "maxTokens": OUTPUT_LIMIT,
+            "cost": {"input": 1, "output": 2, "cacheRead": 0, "cacheWrite": 0},
+        }
+        provider = {
+            "baseUrl": self.url,
+            "api": "openai-completions",
+            "apiKey": "unused",
+            "models": [{"id": name, **traits} for name in ("echo", "other")],
+        }
+        settings = {
+            "defaultProvider": "scripted",
+            "defaultModel": "echo",
+            "defaultThinkingLevel": "off",
+            "retry": {"enabled": False},
+        }
+        agent_folder.mkdir(parents=True, exist_ok=True)
+        (agent_folder / "models.json").write_text(json.dumps({"providers": {"scripted": provider}}, indent=2))
+        (agent_folder / "settings.json").write_text(json.dumps(settings, indent=2))
+
+    def release(self, name: str) -> None:
+        """Let every `@hold NAME` through, from now until `reset`."""
+        with self._changed:
+            self._record.released.add(name)
+            self._changed.notify_all()
+
+    def reset(self) -> None:
+        """Forget all requests and releases, and let go of the requests that are held."""
+        with self._changed:
+            self._record = _Record()
+            self._changed.notify_all()
+
+    def _respond(self, request: Request) -> Response:
+        try:
+            script = Script.parse(self._direct(request.task))
+        except ValueError as error:
+            return _refusal(400, f"The scripted model was misdirected: {error}")
+        turn = script.turn_for(request)
+        with self._changed:
+            record = self._record
+            record.requests.append(request)
+            record.asked[request.task] += 1
+            record.peak = max(record.peak, record.in_flight + 1)
+            if record.asked[request.task] <= script.failures:
+                return _refusal(script.failure_status, f"scripted failure {script.failure_status}")
+            record.in_flight += 1
+            self._changed.wait_for(lambda: not turn.hold or turn.hold in record.released or record is not self._record)
+            record.in_flight -= 1
+            mishap = None if (request.task, request.turn) in record.dropped else turn.mishap
+            if mishap == "drop":
+                record.dropped.add((request.task, request.turn))
+        if mishap == "overflow":
+            return _refusal(400, f"This model's maximum context length is {CONTEXT_WINDOW} tokens.")
+        return _stream(request.model, script, turn, mishap)
+
+
+class _Server(ThreadingHTTPServer):
+    request_queue_size = socket.SOMAXCONN
+
+    def __init__(self, respond: Callable[[Request], Response]) -> None:
+        super().__init__(("127.0.0.1", 0), _Handler)
+        self.respond = respond
+
+
+class _Handler(BaseHTTPRequestHandler):
+    server: _Server
+    protocol_version = "HTTP/1.1"
+    disable_nagle_algorithm = True
+
+    def handle(self) -> None:
+        with suppress(ConnectionError):  # an agent that is stopped hangs up
+            super().handle()
+
+    def do_POST(self) -> None:
+        length = int(self.headers["Content-Length"])
+        if len(data := self.rfile.read(length)) < length:
+            raise ConnectionAbortedError
+        headers = {name.lower(): value for name, value in self.headers.items()}
+        response = self.server.respond(Request(json.loads(data), headers))
+        body = response.body.encode()
+        self.send_response(response.status)
+        self.send_header("Content-Type", "text/event-stream" if response.status == 200 else "application/json")
+        self.send_header("Content-Length", str(len(body) if response.whole else 2 * len(body)))
+        self.end_headers()
+        self.wfile.write(body)
+        self.close_connection |= not response.whole
+
+    def log_message(self, format: str, *args: object) -> None:
+        """Says nothing: `ScriptedModel.requests` is the log."""
