@@ -1,6 +1,7 @@
-"""What the daemon and an agent host say to each other. `host/wire.ts` in the daemon mirrors this file.
+"""What the daemon and an agent host say to each other.
 
-Each line is an envelope: the number of an exchange, and one order or report that belongs to it.
+`piewfd/operations/agent/host/extension/wire.ts` mirrors this file. The host's first line is a `Greeting`.
+Each other line is an envelope: the number of an exchange, and one order or report that belongs to it.
 An exchange opens with `Discover`, `Survey` or `Converse`, and the host closes it with its answer or `Failed`.
 """
 
@@ -17,6 +18,14 @@ ContextScope = Literal["global", "project", "cwd"]
 
 class HostMessage(Message, frozen=True, tag_field="type", omit_defaults=False):
     pass
+
+
+class Greeting(Message, frozen=True):
+    """The versions that the host turned out to run on."""
+
+    pi: str
+    node: str | None
+    """None in a Pi that is one binary."""
 
 
 class Project(Message, frozen=True):
@@ -87,7 +96,7 @@ class Steer(HostMessage, frozen=True, tag="steer"):
 
 
 class Abort(HostMessage, frozen=True, tag="abort"):
-    """End the conversation now, leaving a session that a later `Converse` can continue."""
+    """End the exchange now. A conversation leaves a session that a later `Converse` can continue."""
 
 
 # Reports
@@ -151,7 +160,7 @@ class ToolEnded(HostMessage, frozen=True, tag="toolEnded"):
 
 
 class Proposed(HostMessage, frozen=True, tag="proposed"):
-    """A result for `output_schema`, which waits for a `Verdict`."""
+    """A result for `output_schema`, which waits for a `Verdict`. If it is refused, Pi's coercion of it may follow."""
 
     value: Json
 

@@ -1,0 +1,31 @@
+"""What a host keeps of its launcher's environment, and what must be kept out of its last words."""
+
+import re
+
+from piewf_protocol.locations import Environment
+from piewfd.system.processes import MARK
+
+_PER_SHELL = re.compile(
+    rf"""
+    {MARK} | _ | PWD | OLDPWD | SHLVL | PS[0-4] | COLUMNS | LINES | STARSHIP_SESSION_KEY | ATUIN_(SESSION|HISTORY_ID)
+    | TTY | GPG_TTY | TERM | TERM_\w+ | COLORTERM | COLORFGBG | WINDOWID | WINDOW | STY | TMUX | TMUX_PANE
+    | (ALACRITTY|GHOSTTY|GNOME_TERMINAL|ITERM|KITTY|KONSOLE|VTE|WEZTERM|WT|ZELLIJ)(_\w+)?
+    | SSH_(TTY|CLIENT|CONNECTION) | XDG_(SESSION_ID|VTNR) | INVOCATION_ID | JOURNAL_STREAM | SYSTEMD_EXEC_PID
+    | PI_(SESSION_ID|SESSION_FILE|PROVIDER|MODEL|REASONING_LEVEL)
+    """,
+    re.VERBOSE,
+)
+_SECRET = re.compile("KEY|TOKEN|SECRET|PASS|CREDENTIAL|AUTH|PROXY", re.IGNORECASE)
+_SHORTEST_SECRET = 8
+
+
+def shared_by_shells(env: Environment) -> dict[str, str]:
+    """Without the variables that differ from one terminal to the next, so that all of them can use one host."""
+    return {name: value for name, value in env.items() if not _PER_SHELL.fullmatch(name)}
+
+
+def redact(text: str, env: Environment) -> str:
+    for name, value in sorted(env.items(), key=lambda variable: -len(variable[1])):
+        if len(value) >= _SHORTEST_SECRET and _SECRET.search(name):
+            text = text.replace(value, f"${name}")
+    return text

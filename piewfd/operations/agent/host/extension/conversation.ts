@@ -1,0 +1,197 @@
+/**
+ * One agent's work on its task, from the first request or from where its session file stops.
+ *
+ * Every request passes `#admit`, whoever caused it: the model's calls, a reminder, Pi's retries or an extension. So
+ * none but the first is made without the daemon's leave, and none at all once there is a result or a failure.
+ * The outcome comes from this conversation's own events, because Pi takes failed replies out of `session.messages`.
+ */
+
+import type { AgentEvent, AgentTool } from "@earendil-works/pi-agent-core";
+import { type AssistantMessage, contentText } from "@earendil-works/pi-ai";
+import type { AgentSession, ExtensionAPI } from "@earendil-works/pi-coding-agent";
+import { type Exchange, Failure } from "./exchange.ts";
+import { answeringFor } from "./faults.ts";
+import { Referee } from "./referee.ts";
+import { close } from "./resources.ts";
+import { createSession, spentBy } from "./session.ts";
+import * as transcript from "./transcript.ts";
+import { type Answered, type Converse, type Failed, RESULT_TOOL } from "./wire.ts";
+import { CONTINUE, CUT_OFF, NOT_RUN } from "./wording.ts";
+
+const ANY_ARGUMENTS = { type: "object" };
+
+export function converse(order: Converse, exchange: Exchange): Promise<Answered | Failed> {
+  return answeringFor(
+    order.extensions,
+    (fault) => exchange.halt(new Failure("AGENT_FAILED", fault)),
+    () => new Conversation(order, exchange).run(),
+  );
+}
+
+class Conversation {
+  readonly #order: Converse;
+  readonly #exchange: Exchange;
+  readonly #referee: Referee;
+  readonly #runningCalls = new Set<string>();
+  #session!: AgentSession;
+  #admitted = true;
+  #lastReply: AssistantMessage | undefined;
+  #systemPrompt: string | undefined;
+
+  constructor(order: Converse, exchange: Exchange) {
+    this.#order = order;
+    this.#exchange = exchange;
+    this.#referee = new Referee(order.outputSchema, exchange, (accepted) =>
+      transcript.recordResult(this.#session.sessionManager, accepted),
+    );
+  }
+
+  get #over(): boolean {
+    return this.#referee.accepted !== undefined || this.#exchange.failure !== undefined;
+  }
+
+  async run(): Promise<Answered | Failed> {
+    const exchange = this.#exchange;
+    const session = await createSession(this.#order, exchange, this.#referee.tool, (pi) => this.#extend(pi));
+    this.#session = session;
+    this.#takeControl();
+    void exchange.halted.then(() => session.abort());
+    try {
+      await exchange.patiently(this.#work());
+    } catch (error) {
+      exchange.halt(Failure.of(error, "AGENT_FAILED"));
+    }
+    await close(session);
+    const { accepted } = this.#referee;
+    // A result that was accepted is paid for, so it outranks whatever went wrong after it.
+    if (accepted) return { type: "answered", value: accepted.value, spent: spentBy(session) };
+    return (await exchange.halted).report(spentBy(session));
+  }
+
+  async #work(): Promise<void> {
+    const session = this.#session;
+    const past = session.sessionManager.getBranch();
+    const { sessionId, thinkingLevel } = session;
+    this.#exchange.report({ type: "opened", sessionId, thinking: thinkingLevel, spent: spentBy(session) });
+
+    this.#referee.accepted = transcript.acceptedResult(past);
+    const submission = transcript.lastSubmission(past);
+    if (submission && !this.#over) await this.#referee.judge(submission.arguments);
+    await session.bindExtensions({ mode: "print" });
+    if (this.#over) return;
+
+    this.#exchange.steering.unshift(...this.#order.notes.filter((text) => !transcript.holdsNote(past, text)));
+    if (transcript.holdsTask(past)) await this.#tell(CONTINUE);
+    else await session.prompt(this.#order.prompt, { expandPromptTemplates: false });
+    await session.waitForIdle();
+    while (!this.#over) await this.#tell(this.#referee.reminderAfter(this.#finishedReply()));
+  }
+
+  async #tell(text: string): Promise<void> {
+    this.#lastReply = undefined;
+    await this.#session.sendCustomMessage(transcript.note(text), { triggerTurn: true });
+    await this.#session.waitForIdle();
+  }
+
+  /** The reply that ended a run. Pi reports a provider's error there, and not by throwing. */
+  #finishedReply(): AssistantMessage {
+    const reply = this.#lastReply;
+    if (reply && transcript.isFinished(reply)) return reply;
+    if (reply?.stopReason === "error") throw new Failure("AGENT_FAILED", `${this.#order.model}: ${reply.errorMessage}`);
+    throw new Failure("AGENT_FAILED", "An extension stopped the agent. Leave it out with the `extensions` option.");
+  }
+
+  /** Whether the next request may be made. Compaction and the request that it makes room for share one gate. */
+  async #admit(): Promise<boolean> {
+    if (!this.#admitted && !this.#over) await this.#exchange.ask({ type: "gate", before: "turn" });
+    this.#admitted = true;
+    return !this.#over;
+  }
+
+  /** Runs after the user's extensions. */
+  #extend(pi: ExtensionAPI): void {
+    pi.on("session_before_compact", async () => ((await this.#admit()) ? undefined : { cancel: true }));
+    pi.on("before_agent_start", () => {
+      const active = pi.getActiveTools();
+      if (!active.includes(RESULT_TOOL)) pi.setActiveTools([...active, RESULT_TOOL]);
+    });
+  }
+
+  #takeControl(): void {
+    const session = this.#session;
+    const { agent } = session;
+    const { prepareRequest, finishTurn } = agent;
+
+    agent.subscribe((event) => this.#observe(event));
+
+    agent.prepareRequest = async (request, signal) => {
+      if (!(await this.#admit())) {
+        // Also catches an abort that Pi dropped because it came before the run had begun.
+        void session.abort();
+        throw new Error("The agent's work is over.");
+      }
+      this.#admitted = false;
+      this.#beforeRequest();
+      const prepared = await prepareRequest?.(request, signal);
+      const context = prepared?.context ?? request.context;
+      return { ...prepared, context: { ...context, tools: context.tools?.map(leaveResultUnchecked) } };
+    };
+
+    agent.finishTurn = async (turn, signal) => {
+      const decision = await finishTurn?.(turn, signal);
+      if (transcript.isFinished(turn.message)) this.#referee.noteTurn(turn.message, turn.toolResults);
+      if (!this.#over) return decision ?? undefined;
+      session.clearQueue(); // or a queued message would start another run
+      return { action: "end" };
+    };
+  }
+
+  /** Steering bypasses Pi's queue, which has been read by now. Pi builds the request from the transcript. */
+  #beforeRequest(): void {
+    const session = this.#session;
+    const steering = this.#exchange.steering.splice(0);
+    for (const text of steering) transcript.recordNote(session.sessionManager, text);
+    if (steering.length > 0) session.refreshContext();
+
+    const text = session.systemPrompt;
+    if (text !== this.#systemPrompt) this.#exchange.report({ type: "systemPrompt", text });
+    this.#systemPrompt = text;
+  }
+
+  /** Pi waits for this, and has saved a message by the time that it tells of its end. */
+  async #observe(event: AgentEvent): Promise<void> {
+    const exchange = this.#exchange;
+    if (event.type === "message_end" && event.message.role === "assistant") {
+      this.#lastReply = event.message;
+      if (transcript.isFinished(event.message)) await this.#onReply(event.message);
+    } else if (event.type === "tool_execution_start" && event.toolName !== RESULT_TOOL) {
+      if (exchange.failure || this.#lastReply?.stopReason === "length") return;
+      this.#runningCalls.add(event.toolCallId);
+      exchange.report({ type: "toolStarted", call: event.toolCallId, name: event.toolName });
+    } else if (event.type === "tool_execution_end" && event.toolName !== RESULT_TOOL) {
+      if (exchange.failure && event.isError) {
+        // Pi's "aborted" would leave whoever continues the session guessing whether the call had begun.
+        const ran = event.durationMs !== undefined;
+        const output = ran ? event.result.content : [];
+        event.result.content = [...output, { type: "text", text: ran ? CUT_OFF : NOT_RUN }];
+      }
+      if (this.#runningCalls.delete(event.toolCallId)) {
+        exchange.report({ type: "toolEnded", call: event.toolCallId, failed: event.isError });
+      }
+    }
+  }
+
+  async #onReply(reply: AssistantMessage): Promise<void> {
+    this.#referee.noteReply(reply);
+    this.#exchange.report({ type: "replied", text: contentText(reply.content), spent: spentBy(this.#session) });
+    if (reply.stopReason !== "length" && transcript.callsOf(reply).some(({ name }) => name !== RESULT_TOOL)) {
+      await this.#exchange.ask({ type: "gate", before: "tools" });
+      if (this.#exchange.failure) void this.#session.abort();
+    }
+  }
+}
+
+/** Pi checks and coerces arguments by a request's tools, while the model is shown those of the transcript. */
+function leaveResultUnchecked(tool: AgentTool): AgentTool {
+  return tool.name === RESULT_TOOL ? { ...tool, parameters: ANY_ARGUMENTS } : tool;
+}

@@ -1,0 +1,34 @@
+/** An error that an extension lets escape belongs to the work that set it off, and never ends the host. */
+
+import { AsyncLocalStorage } from "node:async_hooks";
+import { dirname } from "node:path";
+import { messageOf } from "./exchange.ts";
+
+type Blame = { extensions: string[]; onFault: (description: string) => void };
+
+const blame = new AsyncLocalStorage<Blame>();
+
+export function containFaults(): void {
+  process.on("uncaughtException", report);
+  process.on("unhandledRejection", report);
+}
+
+/** Does `work`, and tells `onFault` of any error that escapes from it or from what it leaves running. */
+export function answeringFor<T>(extensions: string[], onFault: Blame["onFault"], work: () => T): T {
+  return blame.run({ extensions, onFault }, work);
+}
+
+function report(error: unknown): void {
+  const { extensions = [], onFault = console.error } = blame.getStore() ?? {};
+  onFault(`${culprit(error, extensions)} left an error uncaught: ${messageOf(error)}`);
+}
+
+function culprit(error: unknown, extensions: string[]): string {
+  const stack = error instanceof Error ? (error.stack ?? "") : "";
+  const files = extensions.filter((path) => !path.startsWith("builtin:"));
+  const named = files.filter((path) => stack.includes(path));
+  const beside = files.filter((path) => stack.includes(`${dirname(path)}/`));
+  const suspects = [named, beside, files].find((paths) => paths.length > 0);
+  if (!suspects) return "Pi";
+  return suspects.length === 1 ? `The extension ${suspects[0]}` : `One of the extensions ${suspects.join(", ")}`;
+}

@@ -1,0 +1,76 @@
+/**
+ * Turns the Pi that loads it into an agent host. That Pi's own session stays idle; each agent gets one of its own.
+ *
+ * Every exchange is closed exactly once, and the host lives no longer than its connection to the daemon.
+ */
+
+import { connect } from "node:net";
+import { type ExtensionAPI, VERSION } from "@earendil-works/pi-coding-agent";
+import { converse } from "./conversation.ts";
+import { discover } from "./discover.ts";
+import { Exchange, Failure } from "./exchange.ts";
+import { containFaults } from "./faults.ts";
+import { survey } from "./project.ts";
+import { type Closing, frame, type Opening, type OrderEnvelope, type Report, splitter } from "./wire.ts";
+
+export default function host(pi: ExtensionAPI): void {
+  const address = process.env.PIEWF_HOST_SOCKET;
+  if (!address) throw new Error("This extension is for piewfd to load.");
+  delete process.env.PIEWF_HOST_SOCKET;
+
+  const open = new Map<number, { exchange: Exchange; closed: Promise<void> }>();
+
+  /** Ends the agents' commands, and leaves sessions that say what was cut off. */
+  async function abortAll(): Promise<void> {
+    for (const { exchange } of open.values()) exchange.receive({ type: "abort" });
+    await Promise.all([...open.values()].map(({ closed }) => closed));
+  }
+
+  pi.on("session_start", () => {
+    containFaults();
+    const socket = connect(address).setEncoding("utf8");
+    socket.write(frame({ pi: VERSION, node: process.versions.bun ? null : process.versions.node }));
+
+    function dispatch({ exchange: number, order }: OrderEnvelope): void {
+      if (order.type === "discover" || order.type === "survey" || order.type === "converse") {
+        const send = (report: Report) => void (socket.writable && socket.write(frame({ exchange: number, report })));
+        const exchange = new Exchange(send);
+        const closed = perform(order, exchange).then((closing) => {
+          open.delete(number);
+          exchange.close(closing);
+        });
+        open.set(number, { exchange, closed });
+      } else {
+        open.get(number)?.exchange.receive(order);
+      }
+    }
+
+    socket.on(
+      "data",
+      splitter((line) => dispatch(JSON.parse(line))),
+    );
+    socket.on("error", (error) => console.error(`Lost the daemon: ${error.message}`));
+    socket.on("close", () => abortAll().finally(() => process.exit()));
+
+    pi.on("session_shutdown", () => {
+      // Hang up first: to the daemon this is a lost host, and not agents that it cancelled.
+      socket.end();
+      return abortAll();
+    });
+  });
+}
+
+async function perform(order: Opening, exchange: Exchange): Promise<Closing> {
+  try {
+    switch (order.type) {
+      case "discover":
+        return await exchange.patiently(discover(order));
+      case "survey":
+        return await exchange.patiently(survey(order.project));
+      case "converse":
+        return await converse(order, exchange);
+    }
+  } catch (error) {
+    return Failure.of(error, order.type === "converse" ? "AGENT_FAILED" : "CONFIG_ERROR").report();
+  }
+}

@@ -1,0 +1,141 @@
+/**
+ * Decides what counts as an agent's result, and when to stop waiting for one.
+ *
+ * The daemon alone judges a value against the user's schema. It sees the value as the model sent it, and Pi's coercion
+ * of it ("5" to 5) only after refusing that, so coercion can rescue a result but never change a valid one.
+ */
+
+import { isDeepStrictEqual } from "node:util";
+import {
+  type AssistantMessage,
+  contentText,
+  type ToolCall,
+  type ToolResultMessage,
+  validateToolArguments,
+} from "@earendil-works/pi-ai";
+import type { ToolDefinition } from "@earendil-works/pi-coding-agent";
+import { type Exchange, Failure, messageOf } from "./exchange.ts";
+import { goesBare, wrap } from "./schema.ts";
+import { type Accepted, callsOf } from "./transcript.ts";
+import { RESULT_TOOL, type Schema, VALUE_LIMIT } from "./wire.ts";
+import { ACCEPTED, ALREADY_ACCEPTED, NOT_RUN, PREMATURE, REMINDERS, RESULT_DESCRIPTION, TOO_LONG } from "./wording.ts";
+
+const INVALID_LIMIT = 5;
+/** Far more than any real result has, and far less than would exhaust the daemon's stack. */
+const DEPTH_LIMIT = 200;
+const OUTPUT_LIMIT_HIT = "The reply was cut off by the model's output limit.";
+/** One object for all agents, because Pi compiles a validator for each that it meets. */
+const TEXT_PARAMETERS = wrap({ type: "string", description: "The complete result." });
+
+type Arguments = ToolCall["arguments"];
+
+export class Referee {
+  readonly tool: ToolDefinition;
+  accepted: Accepted | undefined;
+
+  readonly #schema: Schema | null;
+  readonly #exchange: Exchange;
+  readonly #onAccepted: (accepted: Accepted) => void;
+  #invalid = 0;
+  #reminders = 0;
+  #crowdedReplies = 0;
+  #premature = false;
+
+  constructor(schema: Schema | null, exchange: Exchange, onAccepted: (accepted: Accepted) => void) {
+    this.#schema = schema;
+    this.#exchange = exchange;
+    this.#onAccepted = onAccepted;
+    this.tool = {
+      name: RESULT_TOOL,
+      label: "Result",
+      description: RESULT_DESCRIPTION,
+      parameters: !schema ? TEXT_PARAMETERS : goesBare(schema) ? schema : wrap(schema),
+      exposure: "model-only", // or a codemode script could call it, and the run would go on
+      executionMode: "sequential",
+      execute: async (_call, sent) => {
+        const objection = this.#premature ? PREMATURE : await this.judge(sent as Arguments);
+        if (objection !== undefined) throw new Error(objection);
+        return { content: [{ type: "text", text: ACCEPTED }], details: {}, terminate: true };
+      },
+    };
+  }
+
+  /** A result that comes with other calls is a guess at what they will return. Once, the model is told to look. */
+  noteReply(reply: AssistantMessage): void {
+    const isResult = callsOf(reply).map(({ name }) => name === RESULT_TOOL);
+    const crowded = reply.stopReason !== "length" && isResult.includes(true) && isResult.includes(false);
+    this.#premature = crowded && ++this.#crowdedReplies === 1;
+  }
+
+  /** Pi would let a model get it wrong for ever. */
+  noteTurn(reply: AssistantMessage, results: ToolResultMessage[]): void {
+    if (this.accepted || this.#premature) return;
+    const refusals = results.filter(({ toolName }) => toolName === RESULT_TOOL);
+    const objections =
+      reply.stopReason === "length" ? [OUTPUT_LIMIT_HIT] : refusals.map(({ content }) => contentText(content));
+    this.#invalid += objections.length;
+    if (this.#invalid >= INVALID_LIMIT) {
+      const message = `The agent gave no valid result in ${INVALID_LIMIT} tries. The last: ${objections.at(-1)}`;
+      this.#exchange.halt(new Failure("RESULT_INVALID", message));
+    }
+  }
+
+  /** What to tell a model that has stopped without a result. */
+  reminderAfter(reply: AssistantMessage): string {
+    const reminder = reply.stopReason === "length" ? TOO_LONG : REMINDERS[this.#reminders++];
+    if (reminder) return reminder;
+    const said = contentText(reply.content).trim().slice(0, 300);
+    const message = `The agent never called ${RESULT_TOOL}, though it was reminded twice.`;
+    throw new Failure("RESULT_INVALID", said ? `${message} It said: ${said}` : message);
+  }
+
+  /** Accepts a call's arguments, or says what is wrong with them. */
+  async judge(sent: Arguments): Promise<string | undefined> {
+    if (this.accepted) return ALREADY_ACCEPTED;
+    if (nestsDeeperThan(DEPTH_LIMIT, sent)) return `The result nests more than ${DEPTH_LIMIT} levels deep.`;
+    if (!this.#schema) {
+      const coerced = this.#coerce(sent);
+      return typeof coerced === "string" ? coerced : this.#consider(coerced.result);
+    }
+    const objection = await this.#consider(this.#unwrap(sent));
+    if (objection === undefined || this.#exchange.failure) return objection;
+    const coerced = this.#coerce(sent);
+    if (typeof coerced === "string" || isDeepStrictEqual(coerced, sent)) return objection;
+    return this.#consider(this.#unwrap(coerced));
+  }
+
+  /** A model may leave out the wrapper around an object, and that does no harm. */
+  #unwrap(sent: Arguments): unknown {
+    return this.#schema && !goesBare(this.#schema) && Object.hasOwn(sent, "result") ? sent.result : sent;
+  }
+
+  /** The arguments as Pi would pass them to a tool, or its complaint, less its copy of the arguments. */
+  #coerce(sent: Arguments): Arguments | string {
+    try {
+      return validateToolArguments(this.tool, { type: "toolCall", id: "", name: RESULT_TOOL, arguments: sent });
+    } catch (error) {
+      return messageOf(error).replace(/\n\nReceived arguments:.*/s, "");
+    }
+  }
+
+  async #consider(value: unknown): Promise<string | undefined> {
+    if (Buffer.byteLength(JSON.stringify(value)) > VALUE_LIMIT) {
+      const message = "The agent's result is over 10 MiB. Have it write a file, and return the path.";
+      this.#exchange.halt(new Failure("RPC_LIMIT_EXCEEDED", message));
+      return message;
+    }
+    if (this.#schema) {
+      const verdict = await this.#exchange.ask({ type: "proposed", value });
+      if (verdict?.type !== "verdict") return NOT_RUN;
+      if (verdict.objection !== null) return verdict.objection;
+    }
+    this.accepted = { value };
+    this.#onAccepted(this.accepted);
+    return undefined;
+  }
+}
+
+function nestsDeeperThan(levels: number, value: unknown): boolean {
+  if (typeof value !== "object" || value === null) return false;
+  return levels === 0 || Object.values(value).some((child) => nestsDeeperThan(levels - 1, child));
+}

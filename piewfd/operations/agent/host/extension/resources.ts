@@ -1,0 +1,113 @@
+/**
+ * Loading extensions, skills and context for one session, and letting go of them.
+ *
+ * A loader is never shared: disposing of a session makes its loader's extensions stale for every user.
+ */
+
+import { existsSync } from "node:fs";
+import { homedir } from "node:os";
+import { dirname, join, resolve } from "node:path";
+import {
+  type AgentSession,
+  CONFIG_DIR_NAME,
+  createCodemodeExtension,
+  createMcpExtension,
+  createToolSearchExtension,
+  DefaultResourceLoader,
+  type ExtensionFactory,
+  getAgentDir,
+  SettingsManager,
+} from "@earendil-works/pi-coding-agent";
+import { GRACE_MS } from "./exchange.ts";
+import type { ContextScope, Converse, Project } from "./wire.ts";
+
+type LoaderOptions = ConstructorParameters<typeof DefaultResourceLoader>[0];
+
+/** The SDK has Pi's built-in extensions only if it is given them. */
+export const BUILTINS = {
+  codemode: createCodemodeExtension,
+  "tool-search": createToolSearchExtension,
+  mcp: createMcpExtension,
+};
+
+/** Options under which exactly these extensions run. Filtering a loader's findings would come after they had. */
+export function only(extensions: string[], ...inline: ExtensionFactory[]): Partial<LoaderOptions> {
+  const builtins = Object.entries(BUILTINS).map(([name, create]) => ({
+    name,
+    factory: create(),
+    builtin: true as const,
+    replaceable: true,
+  }));
+  return {
+    noExtensions: true,
+    additionalExtensionPaths: extensions,
+    extensionFactories: [...builtins, ...inline],
+    noPromptTemplates: true,
+    noThemes: true,
+  };
+}
+
+export async function loadForAgent(
+  order: Converse,
+  settingsManager: SettingsManager,
+  inline: ExtensionFactory,
+): Promise<DefaultResourceLoader> {
+  const skillPaths = order.skills.map(({ path }) => path);
+  const loader = new DefaultResourceLoader({
+    ...only(order.extensions, inline),
+    cwd: order.cwd,
+    agentDir: getAgentDir(),
+    settingsManager,
+    systemPrompt: basePromptFile(order.project),
+    noSkills: true,
+    additionalSkillPaths: skillPaths,
+    // Extensions can add skills of their own later.
+    skillsOverride: (found) => ({
+      ...found,
+      skills: found.skills.filter((skill) => skillPaths.includes(skill.filePath)),
+    }),
+    agentsFilesOverride: ({ agentsFiles }) => ({
+      agentsFiles: agentsFiles.filter(({ path }) => order.contextFiles.includes(scopeOf(path, order.cwd))),
+    }),
+  });
+  await loader.reload();
+  return loader;
+}
+
+/** A file that replaces Pi's system prompt for agents alone. */
+function basePromptFile({ cwd, trusted }: Project): string | undefined {
+  return [...(trusted ? [join(cwd, CONFIG_DIR_NAME)] : []), join(homedir(), CONFIG_DIR_NAME), getAgentDir()]
+    .map((folder) => join(folder, "pi-extensible-workflows", "SYSTEM.md"))
+    .find(existsSync);
+}
+
+function scopeOf(contextFile: string, cwd: string): ContextScope {
+  const folder = dirname(contextFile);
+  return folder === resolve(getAgentDir()) ? "global" : folder === resolve(cwd) ? "cwd" : "project";
+}
+
+/** Pi keeps the modules of extensions for the whole process, and drops them only when some loader loads again. */
+export async function forgetExtensionModules(cwd: string): Promise<void> {
+  const empty = new DefaultResourceLoader({
+    ...only([]),
+    cwd,
+    agentDir: getAgentDir(),
+    settingsManager: SettingsManager.inMemory({}, { projectTrusted: false }),
+    noSkills: true,
+    noContextFiles: true,
+  });
+  await empty.reload();
+  await empty.reload();
+}
+
+/** Afterwards the session neither writes nor spends, even if an extension never finished shutting down. */
+export async function close(session: AgentSession): Promise<void> {
+  const overdue = Promise.withResolvers<void>();
+  const timer = setTimeout(overdue.resolve, GRACE_MS);
+  try {
+    await Promise.race([session.extensionRunner.emit({ type: "session_shutdown", reason: "quit" }), overdue.promise]);
+  } finally {
+    clearTimeout(timer);
+    session.dispose();
+  }
+}

@@ -1,0 +1,89 @@
+"""Finding a launcher's Pi, and saying what is wrong with one that cannot host agents."""
+
+import os
+import re
+import shutil
+from pathlib import Path
+from subprocess import DEVNULL
+
+import anyio
+
+from piewf_protocol.errors import Code, WorkflowError
+from piewf_protocol.locations import PI_VERSION, Environment, expand_home, pi_runtime
+from piewfd.system.processes import child
+
+NODE_VERSION = "22.19.0"
+"""The oldest that Pi runs on."""
+
+VERSION_SECONDS = 10.0
+
+_USE_OURS = 'run `piewfctl runtime install` and `export PIEWF_PI="$(piewfctl runtime path)/pi"`'
+
+
+def find_pi(env: Environment, cwd: str) -> Path:
+    if chosen := env.get("PIEWF_PI"):
+        if found := _which(str(Path(cwd, expand_home(chosen, env))) if "/" in chosen else chosen, env, cwd):
+            return found
+        raise WorkflowError(
+            Code.PI_UNAVAILABLE,
+            f"PIEWF_PI is {chosen}, which is not a program. Point it at a `pi`, or {_USE_OURS}.",
+        )
+    if found := _which("pi", env, cwd) or _which(str(pi_runtime(env) / "bin" / "pi"), env, cwd):
+        return found
+    raise WorkflowError(
+        Code.PI_UNAVAILABLE,
+        f"Agents need Pi {PI_VERSION} or newer, and there is no `pi` on PATH. "
+        "Run `piewfctl runtime install`, or point PIEWF_PI at one.",
+    )
+
+
+def _which(command: str, env: Environment, cwd: str) -> Path | None:
+    """Relative entries of PATH mean the launcher's folder, not the daemon's."""
+    folders = (str(Path(cwd, folder)) for folder in env.get("PATH", os.defpath).split(os.pathsep))
+    found = shutil.which(command, path=os.pathsep.join(folders))
+    return Path(found) if found else None
+
+
+def require_versions(pi: Path, version: str | None, node_version: str | None) -> None:
+    """Refuse what is known to be too old."""
+    if version and _numbers(version) < _numbers(PI_VERSION):
+        raise WorkflowError(
+            Code.PI_UNAVAILABLE,
+            f"{pi} is Pi {version}, and agents need {PI_VERSION} or newer. Update it, or {_USE_OURS}.",
+        )
+    if node_version and _numbers(node_version) < _numbers(NODE_VERSION):
+        raise WorkflowError(
+            Code.PI_UNAVAILABLE,
+            f"{pi} runs on Node {node_version}, and needs {NODE_VERSION} or newer. Update Node, or {_USE_OURS}.",
+        )
+
+
+def _numbers(version: str) -> list[int]:
+    return [int(number) for number in re.findall(r"\d+", version)[:3]]
+
+
+async def diagnose(pi: Path, env: Environment, cwd: str, symptom: str) -> WorkflowError:
+    """Why Pi did not start. Asking for versions costs a process each, so it is left until something has gone wrong."""
+    version = await _version_of(pi, env, cwd)
+    node = None if version else _which("node", env, cwd)
+    try:
+        require_versions(pi, version, await _version_of(node, env, cwd) if node else None)
+    except WorkflowError as too_old:
+        return too_old
+    return WorkflowError(
+        Code.PI_UNAVAILABLE,
+        f"{pi} could not host agents. See whether it starts by hand, or {_USE_OURS}. It {symptom}",
+    )
+
+
+async def _version_of(program: Path, env: Environment, cwd: str) -> str | None:
+    output = b""
+    try:
+        with anyio.fail_after(VERSION_SECONDS):
+            async with child([str(program), "--version"], cwd=cwd, env=env, stderr=DEVNULL) as process:
+                assert process.stdout
+                output = await anext(process.stdout, b"")
+    except OSError:  # a timeout is one too
+        return None
+    found = re.search(r"\d+\.\d+\.\d+", output.decode(errors="replace"))
+    return found[0] if found else None
