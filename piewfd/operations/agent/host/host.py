@@ -104,6 +104,7 @@ class Host:
         self._numbers = itertools.count(1)
         self._exchanges: dict[int, Conversation] = {}
         self._outbox, self._unsent = anyio.create_memory_object_stream[bytes](math.inf)
+        self._connected = anyio.CancelScope()
         self._killed_for: str | None = None
         self._loss: str | None = None
 
@@ -186,14 +187,17 @@ class Host:
         self.usable = False
         self._killed_for = reason
         self._process.kill()
+        self._connected.cancel()
 
     async def _send_orders(self) -> None:
+        """Orders of one tick go in one write, so an abort that is right behind its order prevents the request."""
         with suppress(*PEER_GONE):
-            async for line in self._unsent:
-                await self._channel.send(line)
+            async for first in self._unsent:
+                rest = [self._unsent.receive_nowait() for _ in range(self._unsent.statistics().current_buffer_used)]
+                await self._channel.send(b"".join([first, *rest]))
 
     async def _receive_reports(self) -> None:
-        with suppress(*PEER_GONE):
+        with self._connected, suppress(*PEER_GONE):
             while envelope := _read(await self._channel.receive()):
                 if exchange := self._exchanges.get(envelope.exchange):
                     exchange._deliver(envelope.report)

@@ -124,7 +124,7 @@ class HostPool:
             refusal = refusals.exceptions[0]
             assert isinstance(refusal, WorkflowError)
             berth.failure = refusal.failure
-        except* OSError as errors:
+        except* (OSError, ValueError) as errors:  # no place for its socket, or an environment that no process can have
             berth.failure = Failure(
-                Code.PI_UNAVAILABLE, f"Could not start an agent host in {self._folder}: {errors.exceptions[0]}"
+                Code.PI_UNAVAILABLE, f"Could not start {pi} as an agent host: {errors.exceptions[0]}"
             )

@@ -48,7 +48,7 @@ class PiProcess:
 
     async def drain(self) -> None:
         """Keep its pipes from filling, until they close."""
-        assert self._process.stdout and self._process.stderr
+        assert self._process.stderr
         async with anyio.create_task_group() as tasks:
             tasks.start_soon(self._drop_stdout)
             async for chunk in self._process.stderr:

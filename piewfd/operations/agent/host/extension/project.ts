@@ -7,8 +7,10 @@ import {
   SessionManager,
 } from "@earendil-works/pi-coding-agent";
 import { answeringFor } from "./faults.ts";
+import { connectServers } from "./mcp.ts";
 import { Models, nameOf, startingModel } from "./models.ts";
-import { close, forgetExtensionModules, only } from "./resources.ts";
+import { forgetModules } from "./modules.ts";
+import { close, only } from "./resources.ts";
 import { SavedSettings } from "./settings.ts";
 import { toolsOnOffer } from "./tools.ts";
 import type { Project, Surveyed } from "./wire.ts";
@@ -40,7 +42,7 @@ export function loaded(project: Project): Promise<LoadedProject> {
 
 /** Extensions may register tools, skills and providers as late as a session's start, so this starts one. */
 async function load({ cwd, trusted, extensions }: Project, faults: Set<string>): Promise<LoadedProject> {
-  await forgetExtensionModules(cwd);
+  await forgetModules(extensions, cwd);
   const settings = new SavedSettings(cwd, trusted);
   const models = new Models(await ModelRuntime.create({ refreshOnCreate: false }));
   const services = await createAgentSessionServices({
@@ -58,6 +60,7 @@ async function load({ cwd, trusted, extensions }: Project, faults: Set<string>):
       mode: "print",
       onError: ({ extensionPath, error }) => faults.add(`${extensionPath}: ${error}`),
     });
+    const unconnected = await connectServers(session, extensionsResult);
     const available = await models.runtime.getAvailable();
     const { choice, problem } = await startingModel(session, available);
     const problems = [
@@ -65,6 +68,7 @@ async function load({ cwd, trusted, extensions }: Project, faults: Set<string>):
       ...extensionsResult.errors.map(({ path, error }) => `${path}: ${error}`),
       ...services.diagnostics.map(({ message }) => message),
       ...faults,
+      ...unconnected,
       ...(problem ? [problem] : []),
     ];
     const surveyed: Surveyed = {

@@ -16,7 +16,7 @@ import {
   DefaultResourceLoader,
   type ExtensionFactory,
   getAgentDir,
-  SettingsManager,
+  type SettingsManager,
 } from "@earendil-works/pi-coding-agent";
 import { GRACE_MS } from "./exchange.ts";
 import type { ContextScope, Converse, Project } from "./wire.ts";
@@ -84,20 +84,6 @@ function basePromptFile({ cwd, trusted }: Project): string | undefined {
 function scopeOf(contextFile: string, cwd: string): ContextScope {
   const folder = dirname(contextFile);
   return folder === resolve(getAgentDir()) ? "global" : folder === resolve(cwd) ? "cwd" : "project";
-}
-
-/** Pi keeps the modules of extensions for the whole process, and drops them only when some loader loads again. */
-export async function forgetExtensionModules(cwd: string): Promise<void> {
-  const empty = new DefaultResourceLoader({
-    ...only([]),
-    cwd,
-    agentDir: getAgentDir(),
-    settingsManager: SettingsManager.inMemory({}, { projectTrusted: false }),
-    noSkills: true,
-    noContextFiles: true,
-  });
-  await empty.reload();
-  await empty.reload();
 }
 
 /** Afterwards the session neither writes nor spends, even if an extension never finished shutting down. */

@@ -8,6 +8,7 @@ import {
   type ToolDefinition,
 } from "@earendil-works/pi-coding-agent";
 import type { Exchange } from "./exchange.ts";
+import { NO_OTHER_MCP_TOOLS } from "./mcp.ts";
 import { availableModel } from "./models.ts";
 import { loaded } from "./project.ts";
 import { loadForAgent } from "./resources.ts";
@@ -37,7 +38,7 @@ export async function createSession(
     settingsManager,
     resourceLoader,
     sessionManager: openTranscript(order.sessionFile, order.cwd),
-    tools: [...order.tools.filter((name) => !isWorkflowTool(name)), resultTool.name],
+    tools: [...order.tools.filter((name) => !isWorkflowTool(name)), resultTool.name, NO_OTHER_MCP_TOOLS],
     customTools: hasOwnBash ? [resultTool] : [resultTool, bashFor(order, settingsManager)],
   });
   // Allowing a tool by name also shows it to the model, even one that asked not to be shown.

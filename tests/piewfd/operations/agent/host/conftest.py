@@ -1,4 +1,4 @@
-"""A real Pi in a scratch home, with the scripted model. A module's tests share one host, and each starts with clean folders."""
+"""A real Pi in a scratch home, with the scripted model. A module's tests share a host, but nothing in its folders."""
 
 import itertools
 import json
@@ -46,8 +46,8 @@ class Outcome:
 class Lab:
     """Plays the daemon's part."""
 
-    def __init__(self, root, runtime, model, pool):
-        self.root, self.model, self.pool = root, model, pool
+    def __init__(self, root, runtime, model, tasks):
+        self.root, self.model, self.tasks, self.pool = root, model, tasks, HostPool(tasks, root)
         self.home, self.cwd, self.sessions = root / "home", root / "project", root / "sessions"
         self.agent_folder = self.home / ".pi" / "agent"
         self.env = {"HOME": str(self.home), "PATH": f"{runtime}:/usr/bin:/bin", "PI_OFFLINE": "1"}
@@ -148,7 +148,7 @@ async def shared_lab(runtime):
     with tempfile.TemporaryDirectory(prefix="hosts-") as folder, ScriptedModel() as model:
         root = Path(folder).resolve()  # noqa: ASYNC240
         async with anyio.create_task_group() as tasks:
-            yield Lab(root, runtime, model, HostPool(tasks, root))
+            yield Lab(root, runtime, model, tasks)
             tasks.cancel_scope.cancel()
 
 
