@@ -2,6 +2,7 @@
 
 import hashlib
 import os
+import re
 from collections.abc import Mapping
 from pathlib import Path
 
@@ -9,6 +10,7 @@ PI_VERSION = "1.10.0"
 """The Pi that `piewfctl runtime install` pins, and the oldest that can host agents."""
 
 _SOCKET_FOLDER_LIMIT = 60  # a socket's whole path must fit in about 100 bytes
+_UNFIT = re.compile("[\0\ud800-\udfff]")
 
 Environment = Mapping[str, str]
 
@@ -56,3 +58,8 @@ def pi_agent_folder(env: Environment) -> Path:
 def pi_runtime(env: Environment) -> Path:
     """Where `piewfctl runtime install` puts Pi. Its `bin` holds `pi`, `node` and `npm`."""
     return expand_home(env.get("XDG_DATA_HOME") or "~/.local/share", env) / "piewf" / f"pi-{PI_VERSION}"
+
+
+def passable(env: Environment) -> dict[str, str]:
+    """The variables that both JSON and `exec` can carry: a stray byte in one must not cost a launch."""
+    return {name: value for name, value in env.items() if name and "=" not in name and not _UNFIT.search(name + value)}

@@ -1,0 +1,45 @@
+"""The lock that keeps a store to one daemon. The kernel releases it however the daemon ends."""
+
+import fcntl
+import os
+from pathlib import Path
+from typing import BinaryIO
+
+import msgspec
+
+from piewf_protocol.base import Message
+
+
+class Holder(Message, frozen=True):
+    """The lock file's content."""
+
+    pid: int
+    socket: str
+
+
+def open_lock(path: Path) -> BinaryIO:
+    return open(os.open(path, os.O_RDWR | os.O_CREAT, 0o600), "r+b", buffering=0)
+
+
+def try_lock(file: BinaryIO, mode: int = fcntl.LOCK_EX) -> bool:
+    try:
+        fcntl.flock(file, mode | fcntl.LOCK_NB)
+    except BlockingIOError:
+        return False
+    return True
+
+
+def named_in(path: Path) -> Holder | None:
+    """The last daemon to have held the lock, which may be gone."""
+    try:
+        return msgspec.json.decode(path.read_bytes(), type=Holder)
+    except (OSError, msgspec.DecodeError):
+        return None
+
+
+def is_held(path: Path) -> bool:
+    try:
+        with path.open("rb") as file:
+            return not try_lock(file, fcntl.LOCK_SH)
+    except FileNotFoundError:
+        return False

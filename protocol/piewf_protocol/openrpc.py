@@ -1,0 +1,38 @@
+"""The OpenRPC document, made from the message types so that it cannot drift from them."""
+
+import inspect
+
+import msgspec
+
+from piewf_protocol import __version__
+from piewf_protocol.base import Json
+from piewf_protocol.events import Event
+from piewf_protocol.methods import METHODS, result_type
+
+
+def document() -> dict[str, Json]:
+    kinds = list(METHODS.values())
+    (event, *schemas), components = msgspec.json.schema_components(
+        [Event, *map(result_type, kinds), *kinds], ref_template="#/components/schemas/{name}"
+    )
+    methods = []
+    for kind, result in zip(kinds, schemas, strict=False):
+        parameters = components.pop(kind.__name__)
+        methods.append(
+            {
+                "name": kind.method,
+                "description": inspect.getdoc(kind),
+                "paramStructure": "by-name",
+                "params": [
+                    {"name": name, "required": name in parameters["required"], "schema": schema}
+                    for name, schema in parameters["properties"].items()
+                ],
+                "result": {"name": "result", "schema": result},
+            }
+        )
+    return {
+        "openrpc": "1.3.2",
+        "info": {"title": "piewfd", "version": __version__},
+        "methods": methods,
+        "components": {"schemas": {**components, "Event": event}},
+    }
