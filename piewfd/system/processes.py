@@ -4,12 +4,13 @@ import os
 import signal
 from collections.abc import AsyncIterator, Callable, Mapping, Sequence
 from contextlib import asynccontextmanager, suppress
+from dataclasses import dataclass, field
 from pathlib import Path
 from subprocess import DEVNULL, PIPE
 
 import anyio
 import psutil
-from anyio.abc import Process
+from anyio.abc import ByteReceiveStream, Process
 
 MARK = "PIEWF_OPERATION"
 """Names the operation that a process works for. It is inherited where a process group is not."""
@@ -39,6 +40,38 @@ async def child(
             if not finished:
                 await _end_group(process)
             await process.aclose()
+
+
+@dataclass
+class Output:
+    """What a command has printed so far. It outlives a capture that is cancelled."""
+
+    stdout: bytearray = field(default_factory=bytearray)
+    stderr: bytearray = field(default_factory=bytearray)
+    overflowed: bool = False
+
+
+async def capture(
+    command: Sequence[str], output: Output, *, cwd: Path | str, env: Mapping[str, str], limit: int
+) -> int | None:
+    """Run a command to its end, or until it has printed `limit` bytes. None if a signal ended it."""
+
+    async def drain(stream: ByteReceiveStream, buffer: bytearray) -> None:
+        async for chunk in stream:
+            buffer += chunk
+            if len(output.stdout) + len(output.stderr) > limit:
+                output.overflowed = True
+                readers.cancel_scope.cancel()
+
+    async with child(command, cwd=cwd, env=env) as process:
+        assert process.stdout and process.stderr
+        async with anyio.create_task_group() as readers:
+            readers.start_soon(drain, process.stderr, output.stderr)
+            await drain(process.stdout, output.stdout)
+        if output.overflowed:
+            return None
+        code = await process.wait()
+        return code if code >= 0 else None
 
 
 async def _end_group(process: Process) -> None:

@@ -1,0 +1,30 @@
+"""Launchers' environments. They hold secrets, so they live in the runtime folder and only while a run is active."""
+
+from collections.abc import Mapping
+from pathlib import Path
+
+import anyio
+import msgspec
+
+from piewfd.system.files import make_folder, replace_file
+
+
+class Environments:
+    def __init__(self, folder: Path) -> None:
+        self._folder = folder
+
+    async def keep(self, run_id: str, env: Mapping[str, str]) -> None:
+        def write() -> None:
+            make_folder(self._folder)
+            replace_file(self._folder / run_id, msgspec.json.encode(env))
+
+        await anyio.to_thread.run_sync(write)
+
+    async def recall(self, run_id: str) -> dict[str, str] | None:
+        try:
+            return msgspec.json.decode(await anyio.Path(self._folder, run_id).read_bytes(), type=dict[str, str])
+        except (FileNotFoundError, msgspec.DecodeError):
+            return None
+
+    async def forget(self, run_id: str) -> None:
+        await anyio.Path(self._folder, run_id).unlink(missing_ok=True)

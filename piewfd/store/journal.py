@@ -1,0 +1,140 @@
+"""Writes a run's log.
+
+`append` only queues, so that deciding and recording are one step that no other task can come between.
+Whoever is about to act on an event, or tell anyone of it, first awaits `durable`.
+All that is queued meanwhile goes to disk under one `fdatasync`.
+"""
+
+import os
+import shutil
+from collections.abc import AsyncIterator, Callable, Mapping
+from contextlib import asynccontextmanager
+from pathlib import Path
+
+import anyio
+import msgspec
+import structlog
+
+from piewf_protocol.events import Event, Payload, RunCreated
+from piewfd.store import blobs, records
+from piewfd.store.layout import LOG
+from piewfd.system.changes import Changes
+from piewfd.system.clock import now
+from piewfd.system.files import make_folder, replace_file, sync_folder
+from piewfd.system.linux import sync_data
+
+_RETRY_SECONDS = 0.5
+
+log = structlog.get_logger()
+
+
+def create(directory: Path, first: RunCreated, new_blobs: Mapping[str, bytes]) -> int:
+    """Make a run directory appear whole or not at all, and return the size of its log. Blocks."""
+    draft = directory.with_name(f".{directory.name}")
+    record = records.encode(first)
+    try:
+        make_folder(draft)
+        blobs.write(draft, new_blobs)
+        replace_file(draft / LOG, record, durable=True)
+        sync_folder(draft)
+        draft.rename(directory)
+    except OSError:
+        shutil.rmtree(draft, ignore_errors=True)
+        raise
+    sync_folder(directory.parent)
+    return len(record)
+
+
+class Journal:
+    """The one writer of a log that holds `seq` events in `size` bytes."""
+
+    def __init__(self, directory: Path, seq: int, size: int) -> None:
+        self.directory = directory
+        self.observers: list[Callable[[Event], None]] = []
+        """They see each event as it is queued. The first is the run's fold."""
+        self.stored_size = size
+        self.trouble: str | None = None
+        """Why the disk refuses what is queued. Nothing is dropped: the write is tried until it works."""
+        self.progress = Changes()
+        """Announced when `stored_size` or `trouble` changes."""
+        self._seq = self._stored_seq = seq
+        self._lines: list[bytes] = []
+        self._blobs: dict[str, bytes] = {}
+        self._queued = Changes()
+
+    def append(self, event: Event) -> None:
+        event = msgspec.structs.replace(event, seq=self._seq + 1, at=now())
+        line = records.encode(event)
+        for observer in self.observers:
+            observer(event)
+        self._seq += 1
+        self._lines.append(line)
+        self._queued.announce()
+
+    def pack(self, value: object, *, repeats: bool = False) -> Payload:
+        """A value for an event that is about to be appended. One that often `repeats` is worth a blob sooner."""
+        return blobs.pack(msgspec.json.encode(value), self._blobs, 256 if repeats else blobs.INLINE_LIMIT)
+
+    async def unpack(self, payload: Payload) -> bytes:
+        if payload.blob is None:
+            return msgspec.json.encode(payload.value)
+        return self._blobs.get(payload.blob) or await anyio.to_thread.run_sync(blobs.read, self.directory, payload)
+
+    async def durable(self) -> None:
+        seq = self._seq
+        await self.progress.until(lambda: self._stored_seq >= seq)
+
+    async def durable_or_stuck(self) -> bool:
+        """Like `durable`, but give False rather than wait for a disk in trouble."""
+        seq = self._seq
+        await self.progress.until(lambda: self._stored_seq >= seq or self.trouble)
+        return self._stored_seq >= seq
+
+    @asynccontextmanager
+    async def writing(self) -> AsyncIterator[None]:
+        """Keep the log written during the block. Even a cancelled block's events are stored, if the disk allows."""
+        writer = anyio.CancelScope(shield=True)
+        async with anyio.create_task_group() as tasks:
+            tasks.start_soon(self._keep_writing, writer)
+            try:
+                yield
+                await self.durable()
+            finally:
+                with anyio.CancelScope(shield=True):
+                    await self.durable_or_stuck()
+                writer.cancel()
+
+    async def _keep_writing(self, scope: anyio.CancelScope) -> None:
+        with scope:
+            while True:
+                await self._queued.until(lambda: self._lines)
+                await self._write_queued()
+
+    async def _write_queued(self) -> None:
+        count, data, new_blobs = len(self._lines), b"".join(self._lines), dict(self._blobs)
+        try:
+            await anyio.to_thread.run_sync(self._write, data, new_blobs)
+        except OSError as error:
+            if not self.trouble:
+                log.error("cannot write a run's log", directory=str(self.directory), cause=error.strerror)
+            self.trouble = error.strerror
+            self.progress.announce()
+            await anyio.sleep(_RETRY_SECONDS)
+            return
+        del self._lines[:count]
+        for name in new_blobs:
+            del self._blobs[name]
+        self._stored_seq += count
+        self.stored_size += len(data)
+        self.trouble = None
+        self.progress.announce()
+
+    def _write(self, data: bytes, new_blobs: Mapping[str, bytes]) -> None:
+        blobs.write(self.directory, new_blobs)
+        # Opened for each group, so that an idle run holds no descriptor.
+        with (self.directory / LOG).open("r+b") as file:
+            if file.seek(0, os.SEEK_END) != self.stored_size:  # a torn record, or the start of a failed write
+                file.truncate(file.seek(self.stored_size))
+            file.write(data)
+            file.flush()
+            sync_data(file.fileno())

@@ -1,0 +1,26 @@
+"""Where a run's files are."""
+
+import hashlib
+import re
+from collections.abc import Iterator
+from pathlib import Path
+
+LOG = "events.jsonl"
+BLOBS = "blobs"
+TRANSCRIPTS = "transcripts"
+WORKTREES = "worktrees"
+RESULT = "result.json"
+
+
+def run_directory(home: Path, cwd: str, session_id: str | None, run_id: str) -> Path:
+    project = f"{_safe(Path(cwd).name or 'root')}-{hashlib.sha256(cwd.encode()).hexdigest()[:12]}"
+    return home / "projects" / project / "sessions" / _safe(session_id or "cli") / "runs" / run_id
+
+
+def run_directories(home: Path) -> Iterator[Path]:
+    """A name that starts with a dot is that of a run that was never acknowledged."""
+    return (log.parent for log in home.glob(f"projects/*/sessions/*/runs/[!.]*/{LOG}"))
+
+
+def _safe(name: str) -> str:
+    return re.sub(r"[^A-Za-z0-9._-]|^\.(?=\.?$)", "_", name)[:200]

@@ -1,0 +1,78 @@
+"""The format of `events.jsonl`: one event a line, whose last member is a CRC-32 of the bytes before it.
+
+A last line with no newline was torn by a crash. It was never acknowledged, so it is passed over.
+Any other line that does not check out is damage.
+"""
+
+import zlib
+from collections.abc import Iterator
+from pathlib import Path
+
+import msgspec
+
+from piewf_protocol.errors import Code, WorkflowError
+from piewf_protocol.events import FORMAT, Event
+
+_encode = msgspec.json.Encoder().encode
+_decode = msgspec.json.Decoder(Event).decode
+
+
+class _Header(msgspec.Struct):
+    format: int
+
+
+def encode(event: Event) -> bytes:
+    body = _encode(event)[:-1]
+    return body + _ending(body)
+
+
+def _ending(body: bytes) -> bytes:
+    return b',"crc":"%08x"}\n' % zlib.crc32(body)
+
+
+_ENDING = len(_ending(b""))
+
+
+class Reader:
+    """A position in a log, which each read moves on. Reading blocks."""
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self.offset = 0
+        self.seq = 0
+
+    def read(self, until: int | None = None) -> Iterator[tuple[Event, bytes]]:
+        """Each event with its own JSON, up to the byte offset `until`."""
+        try:
+            with self.path.open("rb") as file:
+                file.seek(self.offset)
+                while (until is None or self.offset < until) and (line := file.readline()).endswith(b"\n"):
+                    event = self._check(line)
+                    self.offset += len(line)
+                    self.seq += 1
+                    yield event, line[:-_ENDING] + b"}"
+        except OSError as error:
+            raise self.damage(self.seq + 1, error.strerror or "it cannot be read") from None
+        if self.seq == 0:
+            raise self.damage(1, "the first record is missing")
+
+    def _check(self, line: bytes) -> Event:
+        number = self.seq + 1
+        if line[-_ENDING:] != _ending(line[:-_ENDING]):
+            raise self.damage(number, "its checksum is wrong")
+        try:
+            if number == 1 and msgspec.json.decode(line, type=_Header).format > FORMAT:
+                raise self.damage(number, "a newer piewfd wrote it, so upgrade this one")
+            event: Event = _decode(line)
+        except msgspec.DecodeError as error:
+            raise self.damage(number, f"this piewfd does not know the record ({error})") from None
+        if event.seq != number:
+            raise self.damage(number, f"it holds event {event.seq}")
+        return event
+
+    def damage(self, line: int, cause: str) -> WorkflowError:
+        return WorkflowError(
+            Code.RUN_DAMAGED,
+            f"{self.path}, line {line}: {cause}. The run is set aside with its files untouched; "
+            "restore the file from a backup, or launch the workflow anew.",
+        )

@@ -1,0 +1,48 @@
+"""Private files, written whole. Everything here blocks, so it runs on a thread."""
+
+import os
+from pathlib import Path
+
+from piewf_protocol.errors import Code, WorkflowError
+
+
+def private(path: str | Path, flags: int) -> int:
+    """An `opener` for files that only their owner can read. The umask is left alone: commands inherit it."""
+    return os.open(path, flags, 0o600)
+
+
+def make_folder(folder: Path) -> None:
+    """Like `mkdir -p`, but each new level is private and is on disk on return."""
+    if not folder.is_dir():
+        make_folder(folder.parent)
+        folder.mkdir(mode=0o700, exist_ok=True)
+        sync_folder(folder.parent)
+
+
+def claim_folder(folder: Path) -> None:
+    """Make a private folder in a place where someone else could have made it first."""
+    make_folder(folder)
+    found = folder.lstat()
+    if found.st_uid != os.getuid() or found.st_mode & 0o077:
+        raise WorkflowError(
+            Code.CONFIG_ERROR, f"{folder} must be a folder that only you can use. Remove it, or `chmod 700` it."
+        )
+
+
+def replace_file(path: Path, content: bytes, *, durable: bool = False) -> None:
+    """A reader sees the old content or the new, never a part."""
+    draft = path.with_name(f"{path.name}.tmp")
+    with open(draft, "wb", opener=private) as file:
+        file.write(content)
+        if durable:
+            file.flush()
+            os.fsync(file.fileno())
+    draft.replace(path)
+
+
+def sync_folder(folder: Path) -> None:
+    descriptor = os.open(folder, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)

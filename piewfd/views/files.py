@@ -1,0 +1,54 @@
+"""The readable files of a run directory. Each can be deleted: nothing reads them back."""
+
+import hashlib
+from collections.abc import Callable
+
+import msgspec
+import orjson
+
+from piewf_protocol.events import Payload
+from piewfd.store.layout import RESULT
+from piewfd.views.state import State
+
+Unpack = Callable[[Payload], bytes]
+
+
+def at_launch(run: State, unpack: Unpack) -> dict[str, bytes]:
+    created = run.created
+    script: str = orjson.loads(unpack(created.source))
+    snapshot = {
+        "runId": created.run_id,
+        "metadata": {"name": created.name, "description": created.description},
+        "cwd": created.cwd,
+        "launchMode": created.launch_mode,
+        "script": script,
+        "args": msgspec.Raw(unpack(created.args)),
+        "settings": created.settings,
+        "modelAliases": created.settings.model_aliases,
+        "model": created.model,
+        "projectTrusted": created.trusted,
+        "phases": created.phases,
+    }
+    return {"workflow.js": script.encode(), "snapshot.json": _pretty(msgspec.json.encode(snapshot))}
+
+
+def at_rest(run: State, unpack: Unpack) -> dict[str, bytes]:
+    files = {}
+    if run.value is not None:
+        files[RESULT] = _pretty(unpack(run.value))
+    if run.system_prompts:
+        files["system-prompts.json"] = _system_prompts(run, unpack)
+    return files
+
+
+def _system_prompts(run: State, unpack: Unpack) -> bytes:
+    entries = []
+    for each in run.system_prompts:
+        text: str = orjson.loads(unpack(each.text))
+        origin = {"sessionId": each.session_id, "attempt": each.attempt, "turn": each.turn}
+        entries.append(origin | {"sha256": hashlib.sha256(text.encode()).hexdigest(), "prompt": text})
+    return _pretty(orjson.dumps({"version": 1, "entries": entries}))
+
+
+def _pretty(json: bytes) -> bytes:
+    return msgspec.json.format(json) + b"\n"
