@@ -1,0 +1,102 @@
+"""Reads the settings files. They are read at each launch, so an edit needs no restart. Everything here blocks."""
+
+import json
+from difflib import get_close_matches
+from pathlib import Path
+from typing import Annotated, Literal, NoReturn
+
+import msgspec
+from msgspec import UNSET, Meta, UnsetType
+
+from piewf_protocol.base import Json, Message
+from piewf_protocol.errors import Code, WorkflowError
+from piewf_protocol.locations import Environment, pi_agent_folder
+from piewf_protocol.settings import Settings
+from piewfd.settings import models, selectors
+
+MAX_CONCURRENCY = 16
+
+_FILE = Path("pi-extensible-workflows", "settings.json")
+_SELECTORS = ("tools", "skills", "extensions")
+
+
+class _ProjectFile(Message, frozen=True):
+    concurrency: Annotated[int, Meta(ge=1, le=MAX_CONCURRENCY)] | UnsetType = UNSET
+    model_aliases: dict[str, str] | UnsetType = UNSET
+    tools: list[str] | UnsetType = UNSET
+    skills: list[str] | UnsetType = UNSET
+    extensions: list[str] | UnsetType = UNSET
+    extension_settings: dict[str, Json] | UnsetType = UNSET
+    retention: dict[Literal["olderThanDays", "maxTerminalRuns"], Annotated[int, Meta(ge=1)]] | UnsetType = UNSET
+
+
+class _GlobalFile(_ProjectFile, frozen=True):
+    background_widget: bool = True
+    codemode_tools: Literal["all", "read-only", "none"] = "all"
+
+
+def global_file(env: Environment) -> Path:
+    return pi_agent_folder(env) / _FILE
+
+
+def project_file(cwd: str) -> Path:
+    return Path(cwd, ".pi", _FILE)
+
+
+def load(cwd: str, env: Environment, *, trusted: bool) -> Settings:
+    """The project's selectors follow the global ones. Any other setting of the project's replaces the global."""
+    layers: list[tuple[Path, type[_ProjectFile]]] = [(Path(cwd, global_file(env)), _GlobalFile)]
+    if trusted:
+        layers.append((project_file(cwd), _ProjectFile))
+    merged: dict[str, Json] = {}
+    sources = {}
+    for path, schema in layers:
+        for key, value in _read(path, schema).items():
+            if key == "extensions":
+                value = [selectors.from_settings(selector, path.parent, env) for selector in value]
+            merged[key] = merged.get(key, []) + value if key in _SELECTORS else value
+            sources[key] = str(path)
+    return msgspec.convert({**merged, "sources": sources}, Settings)
+
+
+def _read(path: Path, schema: type[_ProjectFile]) -> dict[str, Json]:
+    def refuse(code: Code, fault: str) -> NoReturn:
+        raise WorkflowError(code, f"{path}: {fault}. Fix the file; the next launch reads it again.") from None
+
+    try:
+        content = json.loads(path.read_bytes())
+        msgspec.json.encode(content)  # refuses half of a surrogate pair, which no event could hold
+    except (FileNotFoundError, NotADirectoryError):
+        return {}
+    except OSError as error:
+        refuse(Code.CONFIG_ERROR, f"cannot be read ({error.strerror})")
+    except UnicodeError:
+        refuse(Code.CONFIG_ERROR, "not valid UTF-8")
+    except (ValueError, RecursionError) as error:
+        refuse(Code.CONFIG_ERROR, f"not JSON, which allows no comments or trailing commas ({error})")
+
+    if not isinstance(content, dict):
+        refuse(Code.INVALID_SETTINGS, "settings must be one JSON object")
+    for key in content:
+        if key not in schema.__struct_encode_fields__:
+            refuse(Code.INVALID_SETTINGS, _unknown(key, schema))
+    try:
+        msgspec.convert(content, schema)
+    except msgspec.ValidationError as error:
+        refuse(Code.CONFIG_ERROR if "$.modelAliases" in str(error) else Code.INVALID_SETTINGS, str(error))
+    if fault := models.fault_in(content.get("modelAliases", {})):
+        refuse(Code.CONFIG_ERROR, fault)
+    for key in _SELECTORS:
+        for fault in filter(None, map(selectors.fault_in, content.get(key, []))):
+            refuse(Code.INVALID_SETTINGS, f"in {key!r}, {fault}")
+    return content
+
+
+def _unknown(key: str, schema: type[_ProjectFile]) -> str:
+    known = schema.__struct_encode_fields__
+    if key in _GlobalFile.__struct_encode_fields__:
+        return f"{key!r} belongs in the global settings file, not a project's"
+    if key == "disabledAgentResources":
+        return f"{key!r} has given way to selectors: write \"!name\" in 'tools', 'skills' or 'extensions'"
+    near = get_close_matches(key, known, n=1)
+    return f"unknown key {key!r} (" + (f"did you mean {near[0]!r}?)" if near else f"the keys are {', '.join(known)})")

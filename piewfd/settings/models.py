@@ -1,0 +1,83 @@
+"""Model references: `provider/id:thinking`, an alias, or a bare ID. Resolution never falls back on another model."""
+
+import re
+from collections.abc import Collection, Mapping
+from difflib import get_close_matches
+from typing import NamedTuple
+
+from piewf_protocol.errors import Code, WorkflowError
+from piewf_protocol.settings import Settings
+
+LEVELS = ("off", "minimal", "low", "medium", "high", "xhigh", "max")
+
+_ALIAS_NAME = re.compile(r"[A-Za-z][A-Za-z0-9_-]*")
+_NO_MODEL = "Start `pi` and use /login, set a provider's API key, or declare a provider in Pi's models.json."
+
+
+class Model(NamedTuple):
+    name: str
+    thinking: str | None
+
+
+def parse(reference: str) -> Model:
+    """An ID may hold colons of its own, as `ollama/qwen3:8b` does."""
+    name, colon, level = reference.rpartition(":")
+    return Model(name, level) if colon and level in LEVELS else Model(reference, None)
+
+
+def follow(reference: str, aliases: Mapping[str, str]) -> Model:
+    """Follow aliases to their end, or to where they loop. The outermost thinking level wins."""
+    name, thinking = parse(reference)
+    seen = set()
+    while name in aliases and name not in seen:
+        seen.add(name)
+        name, inner = parse(aliases[name])
+        thinking = thinking or inner
+    return Model(name, thinking)
+
+
+def fault_in(aliases: Mapping[str, str]) -> str | None:
+    for alias in aliases:
+        if not _ALIAS_NAME.fullmatch(alias):
+            return f"the alias name {alias!r} must be a letter followed by letters, digits, `_` or `-`"
+        target = follow(alias, aliases).name
+        if target in aliases:
+            return f"the alias {alias!r} leads round in a circle through {target!r}"
+        if not re.fullmatch(r"[^/\s]+/\S+", target):
+            return f"the alias {alias!r} leads to {target!r}, which is neither an alias nor provider/model:thinking"
+    return None
+
+
+def resolve(
+    reference: str | None, settings: Settings, default: str | None, available: Collection[str]
+) -> tuple[str, str]:
+    """The `provider/id` and the thinking level for an agent whose `model` option is `reference`."""
+    wanted = reference or default
+    if wanted is None:
+        raise WorkflowError(Code.UNKNOWN_MODEL, f"Pi has no model to use. {_NO_MODEL}")
+    name, thinking = follow(wanted, settings.model_aliases)
+    if reference and "/" in reference and thinking is None and (name in available or ":" not in name):
+        raise WorkflowError(
+            Code.INVALID_METADATA,
+            f"The model {reference!r} needs a thinking level, as in {reference + ':medium'!r}. "
+            f"The levels are {', '.join(LEVELS)}.",
+        )
+    matches = [model for model in available if name == (model if "/" in name else model.partition("/")[2])]
+    if len(matches) > 1:
+        raise WorkflowError(Code.UNKNOWN_MODEL, f"The model {name!r} is ambiguous: write {' or '.join(matches)}.")
+    if not matches:
+        raise WorkflowError(Code.UNKNOWN_MODEL, _unavailable(wanted, name, settings, available))
+    return matches[0], thinking or parse(default or "").thinking or "off"
+
+
+def _unavailable(wanted: str, name: str, settings: Settings, available: Collection[str]) -> str:
+    subject = f"The model {name!r}"
+    if (alias := parse(wanted).name) in settings.model_aliases:
+        subject += f", which the alias {alias!r} in {settings.sources['modelAliases']} names,"
+    if not available:
+        return f"{subject} is not available: Pi has no model at all. {_NO_MODEL}"
+    if name.rpartition(":")[0] in available:
+        return f"{subject} has an unknown thinking level. The levels are {', '.join(LEVELS)}."
+    near = get_close_matches(name, [*available, *settings.model_aliases], n=1)
+    hint = f" Did you mean {near[0]!r}?" if near else ""
+    return f"{subject} is not available.{hint} `pi --list-models` shows those that have credentials."
