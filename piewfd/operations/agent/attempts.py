@@ -1,0 +1,100 @@
+"""`agent(prompt, options)`: up to `retries` + 1 attempts, each a Pi session of its own.
+
+What to do next is read from the run's state, so the same code serves a new agent and one that a crash cut off.
+"""
+
+import anyio
+import msgspec
+
+from piewf_protocol import events
+from piewf_protocol.base import Json
+from piewf_protocol.errors import Code, WorkflowError
+from piewf_protocol.host import Converse, Project
+from piewfd.operations.agent.conversation import converse
+from piewfd.operations.agent.host.host import HostLost
+from piewfd.operations.agent.options import AgentOptions, likely_typos
+from piewfd.operations.agent.outfit import Equipment, Outfitter
+from piewfd.operations.agent.secrets import conceal
+from piewfd.operations.job import Job
+from piewfd.store.layout import TRANSCRIPTS
+from piewfd.system.files import make_folder
+
+_WORTH_RETRYING = (Code.AGENT_FAILED, Code.AGENT_TIMEOUT, Code.RESULT_INVALID)
+_CRASHES_TO_ISOLATE = 2
+_CRASHES_TO_FAIL = 4
+
+
+async def run_agent(job: Job, options: AgentOptions, outfitter: Outfitter) -> Json:
+    for typo in likely_typos(job.options):
+        job.site.warn(typo)
+    if job.operation.prepared is None:
+        await _prepare(job, options, outfitter)
+    project = await outfitter.project()
+    while True:
+        try:
+            return await _attempt(job, options, project, outfitter)
+        except WorkflowError as error:
+            failure = conceal(error.failure, job.site.env)
+            if error.code not in _WORTH_RETRYING or len(job.operation.attempts) > options.retries:
+                raise WorkflowError.of(failure) from None
+            job.site.journal.append(events.AgentRetrying(path=job.path, error=failure))
+
+
+async def _prepare(job: Job, options: AgentOptions, outfitter: Outfitter) -> None:
+    model, thinking = await outfitter.model(options)
+    equipment = job.site.journal.pack(await outfitter.equipment(options), repeats=True)
+    job.site.journal.append(events.AgentPrepared(path=job.path, model=model, thinking=thinking, equipment=equipment))
+
+
+async def _attempt(job: Job, options: AgentOptions, project: Project, outfitter: Outfitter) -> Json:
+    """One session, carried over to a new host if its own dies."""
+    for crashes in range(_CRASHES_TO_FAIL):
+        order = await _start(job, options, project)
+        # A host of its own tells the agent that crashes hosts from those that only shared one with it.
+        env = job.site.env if crashes < _CRASHES_TO_ISOLATE else {**job.site.env, "PIEWF_HOST_FOR": job.mark}
+        try:
+            async with outfitter.catalog.hosts.lease(env, project.cwd) as host:
+                return await converse(job, host, order, options.timeout_ms)
+        except HostLost as lost:
+            cause = str(lost)
+            await job.end_processes()
+    raise WorkflowError(
+        Code.AGENT_FAILED,
+        f"Pi crashed {_CRASHES_TO_FAIL} times under this agent. If an extension is to blame, "
+        f"turn it off with an `extensions` selector. The last time: {cause}",
+    )
+
+
+async def _start(job: Job, options: AgentOptions, project: Project) -> Converse:
+    """Log where the session is kept before it exists, so that no session is ever lost track of."""
+    journal, agent, prepared = job.site.journal, job.operation, job.operation.prepared
+    assert prepared
+    errors = [attempt.error for attempt in agent.attempts if attempt.error]
+    number = len(errors) + 1
+    transcript = f"{TRANSCRIPTS}/{agent.number}-{number}.jsonl"
+    journal.append(events.AgentStarted(path=job.path, attempt=number, transcript=transcript))
+    await journal.durable()
+    await anyio.to_thread.run_sync(make_folder, journal.directory / TRANSCRIPTS)
+    equipment = msgspec.json.decode(await journal.unpack(prepared.equipment), type=Equipment)
+    return Converse(
+        project=project,
+        cwd=job.cwd,
+        env=job.environment(),
+        session_file=str(journal.directory / transcript),
+        prompt=job.subject,
+        notes=[_retry_note(number, str(errors[-1]))] if errors else [],
+        model=prepared.model,
+        thinking=prepared.thinking,
+        tools=equipment.tools,
+        extensions=equipment.extensions,
+        skills=equipment.skills,
+        context_files=equipment.context_files,
+        output_schema=options.schema,
+    )
+
+
+def _retry_note(number: int, error: str) -> str:
+    return (
+        f"This is attempt {number} at the task. Files are as the last attempt left them. "
+        f"It ended with: {' '.join(error.split())[:2000]}"
+    )

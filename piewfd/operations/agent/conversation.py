@@ -1,0 +1,60 @@
+"""Follows one conversation in a host: logs what happens in it, and answers the host's questions."""
+
+import anyio
+
+from piewf_protocol import events, host
+from piewf_protocol.base import Json
+from piewf_protocol.errors import Code, WorkflowError
+from piewf_protocol.usage import Accounting
+from piewfd.operations.agent.host.host import Conversation, Host
+from piewfd.operations.agent.schema import objection
+from piewfd.operations.job import Job
+from piewfd.operations.options import seconds
+
+
+async def converse(job: Job, pi: Host, order: host.Converse, timeout_ms: int | None) -> Json:
+    conversation = None
+    try:
+        with anyio.move_on_after(seconds(timeout_ms)):
+            async with pi.converse(order) as conversation:
+                return await _follow(job, conversation, order.output_schema)
+    finally:
+        if conversation and conversation.closing:  # an agent that is cut off has still cost something
+            _record_spending(job, conversation.closing.spent)
+    await job.end_processes()
+    raise WorkflowError(
+        Code.AGENT_TIMEOUT, f"The agent had no result after {timeout_ms} ms. Raise its `timeoutMs`, or ask for less."
+    )
+
+
+async def _follow(job: Job, conversation: Conversation, schema: Json) -> Json:
+    journal, path = job.site.journal, job.path
+    while True:
+        match report := await conversation.receive():
+            case host.Opened():
+                journal.append(events.AgentOpened(path=path, session_id=report.session_id, thinking=report.thinking))
+                _record_spending(job, report.spent)
+            case host.SystemPrompt():
+                journal.append(events.AgentPrompted(path=path, system_prompt=journal.pack(report.text, repeats=True)))
+            case host.Replied():
+                journal.append(events.AgentReplied(path=path, text=journal.pack(report.text)))
+                _record_spending(job, report.spent)
+            case host.Gate():
+                conversation.send(host.Proceed())
+            case host.ToolStarted():
+                journal.append(events.ToolStarted(path=path, call=report.call, name=report.name))
+            case host.ToolEnded():
+                journal.append(events.ToolEnded(path=path, call=report.call, failed=report.failed))
+            case host.Proposed():
+                conversation.send(host.Verdict(await anyio.to_thread.run_sync(objection, schema, report.value)))
+            case host.Answered():
+                return report.value
+            case host.Failed():
+                raise WorkflowError.of(report.failure)
+
+
+def _record_spending(job: Job, total: Accounting | None) -> None:
+    """The host reports a session's total, so whatever a crash kept from the log is made up for here."""
+    logged = job.operation.attempts[-1].spent
+    if total is not None and (total.tokens > logged.tokens or total.cost > logged.cost + 1e-9):
+        job.site.journal.append(events.AgentSpent(path=job.path, spent=total - logged))

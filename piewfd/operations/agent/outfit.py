@@ -1,0 +1,81 @@
+"""Turns an agent's options, the settings and the catalog into the model and capabilities that it gets."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from difflib import get_close_matches
+
+import anyio
+
+from piewf_protocol.base import Message
+from piewf_protocol.errors import Code, WorkflowError
+from piewf_protocol.host import RESULT_TOOL, ContextScope, Project, Skill, Surveyed
+from piewf_protocol.settings import Settings
+from piewfd.operations.agent.catalog import Catalog
+from piewfd.operations.agent.options import AgentOptions
+from piewfd.settings import models, selectors
+
+
+class Equipment(Message, frozen=True):
+    tools: list[str]
+    extensions: list[str]
+    skills: list[Skill]
+    context_files: list[ContextScope]
+
+
+@dataclass(frozen=True)
+class Outfitter:
+    catalog: Catalog
+    settings: Settings
+    default_model: str | None
+    """The launcher's. Without one, Pi's own applies."""
+    warn: Callable[[str], None]
+
+    async def project(self) -> Project:
+        """The extensions that the settings leave on. Their models serve every agent, whatever it selects."""
+        return await self.catalog.project(await self._extensions([]))
+
+    async def survey(self) -> Surveyed:
+        return await self._survey(await self._extensions([]))
+
+    async def holds_back_extensions(self) -> bool:
+        return await self._extensions([]) != (await self.catalog.discover()).extensions
+
+    async def model(self, options: AgentOptions) -> tuple[str, str]:
+        survey = await self.survey()
+        return models.resolve(options.model, self.settings, self.default_model or survey.default_model, survey.models)
+
+    async def equipment(self, options: AgentOptions) -> Equipment:
+        extensions = await self._extensions(options.extensions)
+        survey = await self._survey(extensions)
+        skills = selectors.select((skill.name for skill in survey.skills), self.settings.skills + options.skills)
+        return Equipment(
+            tools=self._tools(options, survey),
+            extensions=extensions,
+            skills=[skill for skill in survey.skills if skill.name in skills],
+            context_files=["global", "project", "cwd"] if options.context_files is None else options.context_files,
+        )
+
+    async def _extensions(self, written: list[str]) -> list[str]:
+        if written:
+            cwd = self.catalog.cwd
+            written = await anyio.to_thread.run_sync(lambda: [selectors.from_call(each, cwd) for each in written])
+        return selectors.select((await self.catalog.discover()).extensions, self.settings.extensions + written)
+
+    async def _survey(self, extensions: list[str]) -> Surveyed:
+        survey = await self.catalog.survey(extensions)
+        for problem in survey.problems:
+            self.warn(problem)
+        return survey
+
+    def _tools(self, options: AgentOptions, survey: Surveyed) -> list[str]:
+        known = [*survey.tools, *survey.optional_tools]
+        for name in options.tools:
+            if name not in (*known, RESULT_TOOL) and not name.startswith("!") and not selectors.is_pattern(name):
+                near = get_close_matches(name.lower(), known, n=1)
+                hint = f"Did you mean {near[0]!r}?" if near else f"Its tools are {', '.join(sorted(known))}."
+                raise WorkflowError(Code.UNKNOWN_TOOL, f"Pi has no tool {name!r} for this agent. {hint}")
+        for name in options.exclude_tools:
+            if name not in known:
+                self.warn(f"`excludeTools` names {name!r}, which is not one of Pi's tools.")
+        chosen = selectors.select(survey.tools, self.settings.tools + options.tools, survey.optional_tools)
+        return [name for name in chosen if name not in options.exclude_tools]

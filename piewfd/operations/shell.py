@@ -1,0 +1,91 @@
+"""`shell(command, options)`. A nonzero exit is a result; only a command that could not finish is a failure."""
+
+import errno
+from typing import Literal
+
+import anyio
+
+from piewf_protocol.base import VALUE_LIMIT, Json, Message
+from piewf_protocol.errors import Code, WorkflowError
+from piewf_protocol.events import ShellCut, ShellExited, ShellStarted
+from piewfd.operations.job import Job
+from piewfd.operations.options import Milliseconds, Text, misuse, read_options, seconds
+from piewfd.system.processes import Output, capture
+
+_KEPT = 8 * 1024  # from each end of a stream that was cut
+
+
+class ShellOptions(Message, frozen=True, forbid_unknown_fields=True):
+    timeout_ms: Milliseconds | None = None
+    env: dict[str, str] = {}
+    label: Text | None = None
+    phase: Text | None = None
+
+
+def shell_options(options: dict[str, Json]) -> ShellOptions:
+    read = read_options("shell", options, ShellOptions)
+    for name, value in read.env.items():
+        if not name or "=" in name or "\0" in name + value:
+            raise misuse("shell", f"the variable {name!r} in `env` needs a name without `=`, and can hold no NUL")
+    return read
+
+
+async def run_shell(job: Job, options: ShellOptions) -> Json:
+    if "\0" in job.subject:
+        raise WorkflowError(Code.SHELL_FAILED, "A command cannot hold a NUL character.")
+    journal = job.site.journal
+    journal.append(ShellStarted(path=job.path, cwd=job.cwd, again=job.operation.starts > 0))
+    await journal.durable()
+
+    output = Output()
+    with anyio.move_on_after(seconds(options.timeout_ms)) as deadline:
+        exit_code = await _spawn(job, options, output)
+    if deadline.cancelled_caught:
+        await _cut(job, "timeout", output)
+        raise WorkflowError(
+            Code.SHELL_FAILED,
+            f"`{job.operation.request.title}` timed out after {options.timeout_ms} ms. "
+            f"Raise its `timeoutMs`, or make it quicker.{_last_words(output)}",
+        )
+    if output.overflowed:
+        await _cut(job, "output", output)
+        raise WorkflowError(
+            Code.RPC_LIMIT_EXCEEDED,
+            f"`{job.operation.request.title}` printed over 10 MB and was stopped. "
+            f"Send its output to a file, or through `tail`.{_last_words(output)}",
+        )
+    journal.append(ShellExited(path=job.path, exit_code=exit_code))
+    return {"exitCode": exit_code, "stdout": _text(output.stdout), "stderr": _text(output.stderr)}
+
+
+async def _spawn(job: Job, options: ShellOptions, output: Output) -> int | None:
+    try:
+        command = ["/bin/sh", "-c", "--", job.subject]
+        return await capture(command, output, cwd=job.cwd, env=job.environment(options.env), limit=VALUE_LIMIT)
+    except OSError as error:
+        advice = " Pass long text in a file." if error.errno == errno.E2BIG else ""
+        raise WorkflowError(
+            Code.SHELL_FAILED, f"The command could not start in {job.cwd}: {error.strerror}.{advice}"
+        ) from None
+
+
+async def _cut(job: Job, reason: Literal["timeout", "output"], output: Output) -> None:
+    await job.end_processes()
+    so_far = job.site.journal.pack({"stdout": _ends(output.stdout), "stderr": _ends(output.stderr)})
+    job.site.journal.append(ShellCut(path=job.path, reason=reason, output=so_far))
+
+
+def _text(printed: bytearray) -> str:
+    return printed.decode(errors="replace")
+
+
+def _ends(printed: bytearray) -> str:
+    left_out = len(printed) - 2 * _KEPT
+    if left_out <= 0:
+        return _text(printed)
+    return f"{_text(printed[:_KEPT])}\n[{left_out} bytes left out]\n{_text(printed[-_KEPT:])}"
+
+
+def _last_words(output: Output) -> str:
+    lines = _text((output.stderr or output.stdout)[-200:]).strip().splitlines()
+    return f" Its last line was: {lines[-1]}" if lines else ""

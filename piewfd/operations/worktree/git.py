@@ -1,0 +1,75 @@
+"""Runs git for the daemon's own purposes: no hooks, no signing, no prompts, and no background upkeep."""
+
+import hashlib
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+
+from piewf_protocol.base import VALUE_LIMIT
+from piewf_protocol.errors import Code, WorkflowError
+from piewf_protocol.events import Checkout
+from piewfd.system.processes import Output, capture
+
+_CONFIG = ("core.hooksPath=/dev/null", "commit.gpgSign=false", "gc.auto=0", "maintenance.auto=false")
+_IDENTITY = {
+    f"GIT_{role}_{part}": value
+    for role in ("AUTHOR", "COMMITTER")
+    for part, value in (("NAME", "piewf"), ("EMAIL", "piewf@localhost"))
+}
+# A launcher inside a git hook has these set, and they would aim our commands at its own checkout.
+_REDIRECTS = ("GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE", "GIT_COMMON_DIR", "GIT_PREFIX")
+
+
+@dataclass(frozen=True)
+class Git:
+    cwd: str
+    env: Mapping[str, str] = field(repr=False)
+    index: str | None = None
+    """A stand-in for the checkout's own index."""
+
+    def at(self, cwd: str) -> "Git":
+        return replace(self, cwd=cwd)
+
+    async def __call__(self, *arguments: str) -> str:
+        """What the command printed, less its last newline."""
+        code, output = await self._run(arguments)
+        if code != 0:
+            said = "too much output" if output.overflowed else output.stderr.decode(errors="replace").strip()
+            raise WorkflowError(Code.WORKTREE_FAILED, f"`git {arguments[0]}` failed in {self.cwd}: {said}")
+        return output.stdout.decode(errors="replace").removesuffix("\n")
+
+    async def maybe(self, *arguments: str) -> str | None:
+        """For a question that git may answer with "no"."""
+        try:
+            return await self(*arguments)
+        except WorkflowError:
+            return None
+
+    async def checkout(self) -> Checkout | None:
+        """None outside a repository, or before its first commit."""
+        answer = await self.maybe("rev-parse", "--show-toplevel", "HEAD", "--abbrev-ref", "HEAD")
+        if answer is None:
+            return None
+        root, commit, branch = answer.rsplit("\n", 2)
+        return Checkout(root, commit, None if branch == "HEAD" else branch)
+
+    async def _run(self, arguments: tuple[str, ...]) -> tuple[int | None, Output]:
+        env = {name: value for name, value in self.env.items() if name not in _REDIRECTS}
+        env |= _IDENTITY | {"GIT_OPTIONAL_LOCKS": "0", "GIT_TERMINAL_PROMPT": "0", "LC_ALL": "C"}
+        if self.index:
+            env["GIT_INDEX_FILE"] = self.index
+        command = ["git", *(word for setting in _CONFIG for word in ("-c", setting)), *arguments]
+        output = Output()
+        try:
+            return await capture(command, output, cwd=self.cwd, env=env, limit=VALUE_LIMIT), output
+        except OSError as error:
+            advice = "Install git, or put it on PATH." if error.filename == "git" else "Put the folder back."
+            raise WorkflowError(
+                Code.WORKTREE_FAILED, f"git could not start: {error.filename}: {error.strerror}. {advice}"
+            ) from None
+
+
+def slug(name: str) -> str:
+    """A name that is safe as a folder and as the end of a ref, and that no other name maps to."""
+    safe = re.sub(r"[^A-Za-z0-9_]+", "-", name).strip("-")[:60]
+    return name if safe == name else f"{safe or 'worktree'}.{hashlib.sha256(name.encode()).hexdigest()[:8]}"
