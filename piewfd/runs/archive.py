@@ -1,0 +1,135 @@
+"""The runs on disk: making one, finding and reading one, and keeping its views and its index row in step."""
+
+from collections.abc import Callable, Iterator, Mapping
+from functools import partial
+from pathlib import Path
+
+import anyio
+import msgspec
+import structlog
+
+from piewf_protocol.errors import Code, Failure, WorkflowError
+from piewf_protocol.events import RunCreated
+from piewf_protocol.results import Summary
+from piewf_protocol.usage import Usage
+from piewfd.store import blobs, journal, layout
+from piewfd.store.index import Entry, Index
+from piewfd.store.records import Reader
+from piewfd.system.clock import now
+from piewfd.system.files import replace_file
+from piewfd.views import files
+from piewfd.views.state import State
+from piewfd.views.status import summary
+
+log = structlog.get_logger()
+
+
+class Record:
+    """A run's state, and the journal that keeps it in step with the log."""
+
+    def __init__(self, directory: Path, state: State, size: int) -> None:
+        self.directory = directory
+        self.state = state
+        self.journal = journal.Journal(directory, state.seq, size)
+        self.journal.observers.append(state.apply)
+
+
+class Archive:
+    def __init__(self, home: Path) -> None:
+        self._home = home
+        self.index = Index(home / "index.sqlite", self._scan)
+
+    async def create(self, created: RunCreated, new_blobs: Mapping[str, bytes]) -> Record:
+        created = msgspec.structs.replace(created, seq=1, at=now())
+        state = State.of(created)
+        directory = layout.run_directory(self._home, created.cwd, created.session_id, created.run_id)
+        # The row comes first: one without a run is noticed and dropped, but a run without one would be lost.
+        await self.index.put(_entry(state, directory))
+        try:
+            size = await anyio.to_thread.run_sync(journal.create, directory, created, new_blobs)
+        except OSError:
+            await self.index.remove(created.run_id)
+            raise
+        record = Record(directory, state, size)
+        await self._write_views(record, files.at_launch)
+        return record
+
+    async def find(self, prefix: str) -> Summary:
+        found = await self.index.starting_with(prefix, limit=4) if prefix else []
+        if len(found) == 1:
+            return found[0].summary
+        if not found:
+            raise WorkflowError(Code.RUN_NOT_FOUND, f"No run has the ID {prefix!r}. `piewfctl list --all` shows them.")
+        some = ", ".join(entry.summary.run_id[:13] for entry in found)
+        raise WorkflowError(Code.RUN_NOT_FOUND, f"Several runs start with {prefix!r} ({some}). Give more of the ID.")
+
+    async def read(self, run: Summary) -> Record:
+        """A damaged run is set aside in the index; one whose folder is gone is dropped from it."""
+        directory = Path(run.run_directory)
+        try:
+            return await anyio.to_thread.run_sync(read_record, directory)
+        except WorkflowError as error:
+            if not await anyio.Path(directory).exists():
+                await self.index.remove(run.run_id)
+                raise WorkflowError(Code.RUN_NOT_FOUND, f"The run's folder, {directory}, is gone.") from None
+            await self.index.put(Entry(msgspec.structs.replace(run, state="failed", error=error.failure)))
+            raise
+
+    async def note(self, record: Record) -> None:
+        await self.index.put(_entry(record.state, record.directory))
+
+    async def shelve(self, record: Record) -> None:
+        """For a run that has come to rest. The row goes last, so that after a crash this is done again."""
+        if await self._write_views(record, files.at_rest):
+            try:
+                await self.note(record)
+            except OSError as error:
+                log.warning("cannot update the index", cause=error.strerror)
+
+    async def restore_views(self, record: Record) -> None:
+        await self._write_views(record, files.at_launch)
+
+    async def _write_views(self, record: Record, view: Callable[[State, files.Unpack], dict[str, bytes]]) -> bool:
+        """A view that cannot be written costs the run nothing."""
+
+        def write() -> None:
+            for name, content in view(record.state, partial(blobs.read, record.directory)).items():
+                replace_file(record.directory / name, content)
+
+        try:
+            await anyio.to_thread.run_sync(write)
+        except (OSError, WorkflowError) as error:
+            log.warning("cannot write a run's views", run=record.state.run_id, cause=str(error))
+            return False
+        return True
+
+    def _scan(self) -> Iterator[Entry]:
+        for directory in layout.run_directories(self._home):
+            try:
+                yield _entry(read_record(directory).state, directory)
+            except WorkflowError as error:
+                yield _damaged_entry(directory, error.failure)
+
+
+def read_record(directory: Path, until: int | None = None) -> Record:
+    """Fold a run's log. Blocks."""
+    reader = Reader(directory / layout.LOG)
+    history = (event for event, _ in reader.read(until))
+    if not isinstance(created := next(history), RunCreated):
+        raise reader.damage(1, "it does not create the run")
+    state = State.of(created)
+    try:
+        for event in history:
+            state.apply(event)
+    except (LookupError, ValueError):
+        raise reader.damage(reader.seq, "it does not follow from the events before it") from None
+    return Record(directory, state, reader.offset)
+
+
+def _entry(state: State, directory: Path) -> Entry:
+    return Entry(summary(state, directory), state.created.idempotency_key)
+
+
+def _damaged_entry(directory: Path, damage: Failure) -> Entry:
+    at = int(directory.stat().st_mtime * 1000)
+    return Entry(Summary(directory.name, "(damaged)", "failed", "/", str(directory), at, at, Usage(), error=damage))
