@@ -1,0 +1,40 @@
+"""`piewfd` runs the daemon in the foreground. `piewfctl` starts it in the background when it is needed."""
+
+import argparse
+import os
+import resource
+import sys
+
+import anyio
+
+from piewf_protocol import __version__
+from piewf_protocol.errors import Code, WorkflowError
+from piewfd.server import logs
+from piewfd.server.daemon import run_daemon
+from piewfd.server.instance import sole_instance
+
+_DESCRIPTORS = 16_384  # each command in flight holds two, and the usual soft limit is 1,024
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(
+        prog="piewfd",
+        description="Run the workflow daemon in the foreground. Any piewfctl command starts one if none is running.",
+        epilog="PIEWF_HOME chooses the store (default ~/.pi/workflows), and PIEWF_SOCKET the socket.",
+    )
+    parser.add_argument("--version", action="version", version=f"piewfd {__version__}")
+    parser.parse_args()
+    logs.configure()
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, min(hard, _DESCRIPTORS)), hard))
+    try:
+        with sole_instance(os.environ) as listening:
+            anyio.run(run_daemon, listening, os.environ)
+    except WorkflowError as error:
+        sys.exit(str(error))
+    except OSError as error:
+        sys.exit(f"{Code.STORAGE_FAILED}: Cannot use {error.filename}: {error.strerror}.")
+
+
+if __name__ == "__main__":
+    main()

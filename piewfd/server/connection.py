@@ -1,0 +1,132 @@
+"""JSON-RPC 2.0 on one connection. Requests run side by side, and nothing that a client sends harms the daemon."""
+
+import os
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
+from difflib import get_close_matches
+
+import anyio
+import msgspec
+import structlog
+from anyio.abc import SocketAttribute, SocketStream
+
+from piewf_protocol import jsonrpc
+from piewf_protocol.base import Json
+from piewf_protocol.errors import Code, Failure, WorkflowError
+from piewf_protocol.framing import FRAME_LIMIT, Oversized, frame
+from piewf_protocol.jsonrpc import Error, Request, Response
+from piewf_protocol.methods import METHODS, Method
+from piewfd.server.peer import Peer
+from piewfd.system.channel import PEER_GONE, Channel
+from piewfd.system.linux import peer_credentials, peer_has_closed
+
+Handler = Callable[[Method[Json], Peer], Awaitable[object]]
+
+_OPEN_REQUESTS = 1024  # past these a connection is read no further, which bounds what it can make us hold
+_NO_PARAMS = (msgspec.Raw(b"[]"), msgspec.Raw(b"null"))
+
+log = structlog.get_logger()
+
+
+async def serve(stream: SocketStream, handler: Handler) -> None:
+    async with stream:
+        socket = stream.extra(SocketAttribute.raw_socket)
+        caller = peer_credentials(socket)
+        if caller.uid != os.getuid():
+            log.warning("refused another user's connection", uid=caller.uid)
+            return
+        await _Connection(Channel(stream, stream), caller.pid, handler).serve(lambda: peer_has_closed(socket))
+
+
+class _Connection:
+    def __init__(self, channel: Channel, pid: int, handler: Handler) -> None:
+        self._channel = channel
+        self._peer = Peer(channel, pid)
+        self._handler = handler
+        self._room = anyio.Semaphore(_OPEN_REQUESTS, fast_acquire=True)
+
+    async def serve(self, has_closed: Callable[[], bool]) -> None:
+        async with anyio.create_task_group() as requests:
+            with suppress(*PEER_GONE):
+                while True:
+                    line = await self._channel.receive()
+                    await self._room.acquire()
+                    requests.start_soon(self._reply_to, line)
+            # A client such as `socat` stops sending and still reads. Nothing signals its final close.
+            while self._room.value < _OPEN_REQUESTS and not has_closed():  # noqa: ASYNC110
+                await anyio.sleep(0.1)
+            self._peer.leave()
+
+    async def _reply_to(self, line: bytes | Oversized) -> None:
+        try:
+            if reply := await self._answer_line(line):
+                with suppress(*PEER_GONE):
+                    await self._channel.send(frame(reply))
+        finally:
+            self._room.release()
+
+    async def _answer_line(self, line: bytes | Oversized) -> Response | list[Response] | None:
+        if isinstance(line, Oversized):
+            message = f"A request is limited to {FRAME_LIMIT >> 20} MB. Pass large data as a file's path."
+            return _refusal(None, jsonrpc.INVALID_REQUEST, message, Code.RPC_LIMIT_EXCEEDED)
+        try:
+            whole = msgspec.json.decode(line, type=msgspec.Raw)
+        except (ValueError, RecursionError) as error:
+            return _refusal(None, jsonrpc.PARSE_ERROR, f"Send one JSON text on each line ({error}).")
+        if not line.lstrip().startswith(b"["):
+            return await self._answer(whole)
+        calls = msgspec.json.decode(whole, type=list[msgspec.Raw])
+        if not 0 < len(calls) <= _OPEN_REQUESTS:
+            return _refusal(None, jsonrpc.INVALID_REQUEST, f"A batch holds 1 to {_OPEN_REQUESTS} requests.")
+        return await self._answer_batch(calls)
+
+    async def _answer_batch(self, calls: list[msgspec.Raw]) -> list[Response]:
+        responses: list[Response | None] = [None] * len(calls)
+
+        async def answer(index: int) -> None:
+            responses[index] = await self._answer(calls[index])
+
+        async with anyio.create_task_group() as batch:
+            for index in range(len(calls)):
+                batch.start_soon(answer, index)
+        return [response for response in responses if response]
+
+    async def _answer(self, call: msgspec.Raw) -> Response | None:
+        try:
+            request = msgspec.json.decode(call, type=Request)
+        except ValueError as error:
+            shape = '{"jsonrpc": "2.0", "id": 1, "method": "…", "params": {…}}'
+            return _refusal(None, jsonrpc.INVALID_REQUEST, f"A request looks like {shape}. {error}.")
+        response = await self._carry_out(None if request.id is msgspec.UNSET else request.id, request)
+        return None if request.id is msgspec.UNSET else response
+
+    async def _carry_out(self, id: jsonrpc.Id, request: Request) -> Response | None:
+        if (kind := METHODS.get(request.method)) is None:
+            near = get_close_matches(request.method[:100], METHODS, n=1)
+            hint = f"Did you mean {near[0]!r}?" if near else "`rpc.discover` lists the methods."
+            message = f"There is no method {request.method[:100]!r}. {hint}"
+            return _refusal(id, jsonrpc.METHOD_NOT_FOUND, message, Code.UNKNOWN_METHOD)
+        try:
+            params = msgspec.json.decode(b"{}" if request.params in _NO_PARAMS else request.params, type=kind)
+        except (ValueError, RecursionError) as error:
+            message = f"Bad parameters for {request.method}: {error}. `rpc.discover` describes them."
+            return _refusal(id, jsonrpc.INVALID_PARAMS, message)
+        try:
+            return Response("2.0", id, result=await self._handler(params, self._peer))
+        except PEER_GONE:
+            return None
+        except WorkflowError as error:
+            failure = error.failure
+        except OSError as error:
+            advice = "Free some space or fix its permissions, and try again."
+            failure = Failure(
+                Code.STORAGE_FAILED, f"Cannot use {error.filename or 'the store'}: {error.strerror}. {advice}"
+            )
+        except Exception:
+            log.exception("a request hit a fault in the daemon", method=request.method)
+            failure = Failure(Code.INTERNAL_ERROR, "piewfd has a fault; its log has the details to report.")
+        return Response("2.0", id, error=Error.of(failure))
+
+
+def _refusal(id: jsonrpc.Id, number: int, message: str, code: Code = Code.INVALID_REQUEST) -> Response:
+    return Response("2.0", id, error=Error.of(Failure(code, message), number))

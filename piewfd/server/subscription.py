@@ -1,0 +1,53 @@
+"""Sends a run's events to a client. It reads the log on disk, so a slow client costs a run nothing."""
+
+from functools import partial
+from pathlib import Path
+
+import anyio
+import msgspec
+
+from piewf_protocol.errors import WorkflowError
+from piewf_protocol.methods import Subscribe
+from piewf_protocol.results import Delivered, EventNotice, Summary
+from piewfd.runs.run import Run
+from piewfd.runs.supervisor import Supervisor
+from piewfd.server.peer import Peer
+from piewfd.store.layout import LOG
+from piewfd.store.records import Reader
+
+_BATCH_BYTES = 256 * 1024
+_GATHER_SECONDS = 0.02  # a busy run is read in batches, rather than once for each write
+
+
+async def deliver(request: Subscribe, found: Summary, peer: Peer, supervisor: Supervisor) -> Delivered:
+    reader = Reader(Path(found.run_directory, LOG))
+    while True:
+        run = supervisor.live.get(found.run_id)
+        before, stored_size = reader.offset, run.journal.stored_size if run else None
+        lines, damage = await anyio.to_thread.run_sync(_read, reader, request.after, stored_size)
+        await peer.notify("event", (EventNotice(found.run_id, msgspec.Raw(line)) for line in lines))
+        if damage:
+            raise damage
+        if reader.offset - before >= _BATCH_BYTES:
+            continue
+        if run is None or not request.follow:
+            return Delivered(found.run_id, reader.seq)
+        with anyio.move_on_after(_GATHER_SECONDS):
+            await run.rested.wait()
+        await run.journal.progress.until(partial(_has_news, run, reader))
+
+
+def _has_news(run: Run, reader: Reader) -> bool:
+    return run.journal.stored_size > reader.offset or run.rested.is_set()
+
+
+def _read(reader: Reader, after: int, stored_size: int | None) -> tuple[list[bytes], WorkflowError | None]:
+    """The events before any damage are still worth sending."""
+    lines, enough = [], reader.offset + _BATCH_BYTES
+    try:
+        for event, line in reader.read(until=min(enough, stored_size or enough)):
+            if event.seq > after:
+                lines.append(line)
+    except WorkflowError as damage:
+        return lines, damage
+    return lines, None
