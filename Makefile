@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
-# Node and npm come from the runtime that `make setup` installs.
-WITH_NODE = PATH="$$($(BIN)/piewfctl runtime path):$$PATH"
+# Pi, Node and npm come from the runtime that `make setup` installs.
+WITH_RUNTIME = PATH="$$($(BIN)/piewfctl runtime path):$$PATH"
 
 .PHONY: setup demo test lint bench lock
 
@@ -9,7 +9,7 @@ setup: .venv/installed
 	@$(BIN)/piewfctl runtime install
 
 demo: setup
-	@$(BIN)/piewfctl demo
+	@$(WITH_RUNTIME) $(BIN)/piewfctl demo
 
 test: setup
 	$(BIN)/pytest -q -n auto
@@ -22,8 +22,8 @@ lint: setup .ci/node_modules
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
-	$(WITH_NODE) .ci/node_modules/.bin/tsc --project .ci
-	$(WITH_NODE) .ci/node_modules/.bin/biome ci --error-on-warnings
+	$(WITH_RUNTIME) .ci/node_modules/.bin/tsc --project .ci
+	$(WITH_RUNTIME) .ci/node_modules/.bin/biome ci --error-on-warnings
 
 lock:
 	uv pip compile pyproject.toml --all-extras --universal --python-version 3.11 \

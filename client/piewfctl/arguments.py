@@ -1,0 +1,132 @@
+"""The command line's grammar. A command names its function, whose module is imported only if it is chosen."""
+
+import argparse
+from argparse import ArgumentParser, BooleanOptionalAction
+
+from piewf_protocol import __version__
+
+_EPILOG = """\
+RUN is a run's ID, or any prefix of it that no other run has.
+A command starts the daemon if none is running. Exit status: 0 for success,
+1 for a failure (stderr then has a line that starts with its code), 2 for bad usage.
+
+environment:
+  PIEWF_HOME     where runs are kept (default ~/.pi/workflows)
+  PIEWF_SOCKET   the daemon's socket (default under $XDG_RUNTIME_DIR/piewf)
+  PIEWF_PI       the Pi to run agents in (default `pi` on PATH, else the installed runtime)
+"""
+
+_RUN_EXAMPLES = """\
+The value goes to stdout as one line of JSON, and progress to stderr. Ctrl-C stops the run;
+closing the terminal does not, and `piewfctl wait RUN` picks it up again.
+
+examples:
+  piewfctl run review.js
+  piewfctl run fix.js --input '{"issue": 81}' --concurrency 4
+  piewfctl wait "$(piewfctl run fix.js --input @issue.json --background)"
+"""
+
+
+class _Commands:
+    def __init__(self, parser: ArgumentParser) -> None:
+        self._choices = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
+
+    def add(self, name: str, function: str | None, summary: str, epilog: str | None = None) -> ArgumentParser:
+        parser: ArgumentParser = self._choices.add_parser(
+            name,
+            help=summary,
+            description=f"{summary[0].upper()}{summary[1:]}.",
+            epilog=epilog,
+            formatter_class=argparse.RawDescriptionHelpFormatter,
+            allow_abbrev=False,  # or a later flag could change what a script's abbreviation means
+        )
+        parser.set_defaults(command=function, parser=parser)
+        return parser
+
+    def add_for_run(self, name: str, function: str, summary: str, epilog: str | None = None) -> ArgumentParser:
+        parser = self.add(name, function, summary, epilog)
+        parser.add_argument("run", metavar="RUN", help="a run's ID, or the start of it")
+        return parser
+
+
+def build_parser() -> ArgumentParser:
+    parser = ArgumentParser(
+        description="Run multi-agent Pi workflows through the piewfd daemon.",
+        epilog=_EPILOG,
+        formatter_class=argparse.RawDescriptionHelpFormatter,
+        allow_abbrev=False,
+    )
+    parser.add_argument("--version", action="version", version=f"piewfctl {__version__}")
+    commands = _Commands(parser)
+    _add_launching(commands)
+    _add_looking(commands)
+    _add_controlling(commands)
+    _add_upkeep(commands)
+    return parser
+
+
+def _add_launching(commands: _Commands) -> None:
+    run = commands.add("run", "launch:run", "run a workflow and print its value", _RUN_EXAMPLES)
+    _script(run)
+    run.add_argument("--input", metavar="JSON|@FILE", help="the script's `args`")
+    run.add_argument("--name", help="the run's name (default: the file's)")
+    run.add_argument(
+        "--concurrency", metavar="N", type=int, help="agents at once, 1 to 16 (default: the setting, or 8)"
+    )
+    run.add_argument("--background", action="store_true", help="print the run's ID and return")
+    _trust(run)
+
+    check = commands.add("check", "launch:check", "find a workflow's mistakes without running it")
+    _script(check)
+    _trust(check)
+    _json(check)
+
+    commands.add_for_run("wait", "launch:wait", "follow a run and print its value", "Ctrl-C leaves the run going.")
+
+
+def _add_looking(commands: _Commands) -> None:
+    _json(commands.add_for_run("status", "look:status", "show a run's state, agents and cost"))
+
+    listing = commands.add("list", "look:list_runs", "list the recent runs launched in or below this folder")
+    listing.add_argument("--all", action="store_true", help="every run of every folder")
+    _json(listing)
+
+    events = commands.add_for_run("events", "look:events", "print a run's events as JSON lines")
+    events.add_argument("--follow", "-f", action="store_true", help="go on until the run is at rest")
+    events.add_argument("--after", metavar="SEQ", type=int, default=0, help="skip the events up to this one")
+
+
+def _add_controlling(commands: _Commands) -> None:
+    commands.add_for_run("stop", "control:stop", "end a run and all its processes")
+
+
+def _add_upkeep(commands: _Commands) -> None:
+    daemon = _Commands(commands.add("daemon", None, "start, stop or describe the daemon"))
+    daemon.add("start", "upkeep:start_daemon", "start the daemon, unless it is running")
+    daemon.add("stop", "upkeep:stop_daemon", "stop the daemon; its runs go on when it next starts")
+    status = daemon.add("status", "upkeep:daemon_status", "show the daemon's pid, socket and version")
+    status.add_argument("--no-start", action="store_true", help="fail rather than start a daemon")
+    _json(status)
+
+    runtime = _Commands(commands.add("runtime", None, "manage a private Pi, for a machine that has none"))
+    runtime.add("install", "upkeep:install_runtime", "install the pinned Pi, and a Node for it if need be")
+    runtime.add("path", "upkeep:runtime_path", "print the folder that holds its `pi` and `node`")
+
+    demo = commands.add("demo", "demo:demo", "watch agents fix three bugs in a scratch repository")
+    demo.add_argument("--model", metavar="PROVIDER/MODEL:THINKING", help="a real model, in place of the scripted one")
+    demo.add_argument("--keep", action="store_true", help="keep the scratch repository and the run")
+
+
+def _script(parser: ArgumentParser) -> None:
+    script = parser.add_mutually_exclusive_group(required=True)
+    script.add_argument("file", metavar="FILE", nargs="?", help="a JavaScript workflow")
+    script.add_argument("--script", metavar="FILE", help="the same as FILE")
+
+
+def _trust(parser: ArgumentParser) -> None:
+    text = "use, or ignore, the project's own settings and extensions (default: as Pi has decided)"
+    parser.add_argument("--approve", action=BooleanOptionalAction, help=text)
+
+
+def _json(parser: ArgumentParser) -> None:
+    parser.add_argument("--json", action="store_true", help="print JSON")

@@ -1,0 +1,71 @@
+"""`status`, `list` and `events`."""
+
+import sys
+import time
+from argparse import Namespace
+from pathlib import Path
+
+from piewf_protocol.methods import GetStatus, List
+from piewf_protocol.results import AgentStatus, Status
+from piewfctl.client import Client
+from piewfctl.text import dollars, duration, print_json, print_table, spending, tell, totals
+
+_RECENT_RUNS = 50
+_MOST_AGENTS = 30
+
+
+def status(options: Namespace) -> None:
+    with Client() as client:
+        run = client.call(GetStatus(run_id=options.run))
+    if options.json:
+        return print_json(run)
+    print_table(_facts(run))
+    if run.agents:
+        print()
+        shown = sorted(run.agents, key=lambda agent: agent.state in ("completed", "queued", "cancelled"))[:_MOST_AGENTS]
+        print_table([("AGENT", "STATE", "LABEL", "SPENT", "PATH"), *map(_agent_row, shown)])
+        if hidden := len(run.agents) - len(shown):
+            print(f"and {hidden:,} more; --json shows them all")
+    return None
+
+
+def _facts(run: Status) -> list[tuple[str, str]]:
+    facts = [("Run", f"{run.workflow_name} ({run.run_id})"), ("State", run.state)]
+    facts += [("Waiting", obstacle.message) for obstacle in run.waiting_on]
+    optional = [("Error", run.error), ("Failed at", run.failed_at), ("Phase", run.phase)]
+    facts += [(name, str(value)) for name, value in optional if value]
+    facts += [("Used", totals(run.usage)), ("Folder", run.cwd), ("Files", run.run_directory)]
+    facts += [("Branch", each.branch + ("" if each.changed else " (no changes)")) for each in run.worktrees]
+    return facts + [("Warning", warning) for warning in run.warnings]
+
+
+def _agent_row(agent: AgentStatus) -> tuple[str, ...]:
+    detail = agent.error.code if agent.error else agent.activity
+    state = f"{agent.state} ({detail})" if detail else agent.state
+    spent = spending(agent.accounting.tokens, agent.accounting.cost)
+    return agent.id.rpartition(":")[2], state, agent.label or "", spent, agent.path
+
+
+def list_runs(options: Namespace) -> None:
+    with Client() as client:
+        runs = client.call(List() if options.all else List(cwd=str(Path.cwd()), limit=_RECENT_RUNS))
+    if options.json:
+        print_json(runs)
+    elif not runs:
+        tell("There are no runs." if options.all else "No run was launched in this folder. Try --all.")
+    else:
+        rows = [("RUN", "NAME", "STATE", "STARTED", "TOOK", "COST", "FOLDER")]
+        for run in runs:
+            started = time.strftime("%Y-%m-%d %H:%M", time.localtime(run.created_at / 1000))
+            took, cost = duration(run.usage.duration_ms), dollars(run.usage.cost_usd)
+            rows.append((run.run_id[:8], run.workflow_name, run.state, started, took, cost, run.cwd))
+        print_table([row if options.all else row[:-1] for row in rows])
+    if not options.all and len(runs) >= _RECENT_RUNS:
+        tell("Older runs are left out. --all lists every run.")
+
+
+def events(options: Namespace) -> None:
+    with Client() as client:
+        for line in client.events(options.run, after=options.after, follow=options.follow):
+            sys.stdout.buffer.write(line + b"\n")
+            sys.stdout.buffer.flush()

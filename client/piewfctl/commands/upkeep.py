@@ -1,0 +1,50 @@
+"""`daemon` and `runtime`."""
+
+import os
+import time
+from argparse import Namespace
+
+from piewf_protocol.errors import Code, WorkflowError
+from piewf_protocol.locations import daemon_log
+from piewf_protocol.methods import Hello
+from piewfctl import daemon
+from piewfctl.client import Client
+from piewfctl.runtime.install import install, installed
+from piewfctl.text import duration, print_json, print_table, tell
+
+
+def start_daemon(_: Namespace) -> None:
+    with Client() as client:
+        print(f"piewfd is running as pid {client.call(Hello()).pid}.")
+
+
+def stop_daemon(_: Namespace) -> None:
+    print("piewfd has stopped." if daemon.stop(os.environ) else "piewfd was not running.")
+
+
+def daemon_status(options: Namespace) -> None:
+    with Client(autostart=not options.no_start) as client:
+        info = client.call(Hello())
+    if options.json:
+        return print_json(info)
+    return print_table(
+        [
+            ("Version", info.version),
+            ("Pid", str(info.pid)),
+            ("Up for", duration(time.time() * 1000 - info.started_at)),
+            ("Active runs", str(info.active_runs)),
+            ("Socket", info.socket),
+            ("Store", info.home),
+            ("Log", str(daemon_log(os.environ))),
+        ]
+    )
+
+
+def install_runtime(_: Namespace) -> None:
+    tell(f"Pi is ready in {install(os.environ, tell)}")
+
+
+def runtime_path(_: Namespace) -> None:
+    if (folder := installed(os.environ)) is None:
+        raise WorkflowError(Code.PI_UNAVAILABLE, "The runtime is not installed. Run `piewfctl runtime install`.")
+    print(folder)

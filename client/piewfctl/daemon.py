@@ -1,0 +1,108 @@
+"""Finding, starting and stopping the daemon of a store."""
+
+import fcntl
+import os
+import signal
+import socket
+import sys
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
+
+from piewf_protocol import locations, lock
+from piewf_protocol.errors import Code, WorkflowError
+from piewf_protocol.locations import Environment
+
+_PATIENCE_SECONDS = 60
+_POLL_SECONDS = 0.01
+_LOG_LIMIT = 10 * 1024 * 1024
+# The daemon outlives whoever starts it and serves everyone else, so it gets none of the starter's secrets.
+_INHERITED = ("HOME", "PATH", "LANG", "LC_ALL", "TMPDIR", "XDG_RUNTIME_DIR", "PYTHONPATH", "LD_LIBRARY_PATH")
+
+
+def dial(env: Environment) -> socket.socket | None:
+    """The lock file names the socket of a daemon that was started with another environment."""
+    holder = lock.named_in(locations.lock_file(env))
+    for path in [*([holder.socket] if holder else []), str(locations.socket_path(env))]:
+        connection = socket.socket(socket.AF_UNIX)
+        with suppress(OSError):
+            if Path(path).stat().st_uid == os.getuid():  # our environment must not reach someone else's socket
+                connection.connect(path)
+                return connection
+        connection.close()
+    return None
+
+
+def dial_or_start(env: Environment) -> socket.socket:
+    if connection := dial(env):
+        return connection
+    home = locations.store_home(env)
+    try:
+        home.mkdir(mode=0o700, parents=True, exist_ok=True)
+        with lock.open_lock(home / "start.lock") as turn:
+            fcntl.flock(turn, fcntl.LOCK_EX)  # of clients that race, one starts the daemon and the rest find it
+            return _start(env)
+    except OSError as error:
+        message = f"Cannot start the daemon: {error.filename or home}: {error.strerror}. Check PIEWF_HOME."
+        raise WorkflowError(Code.DAEMON_UNAVAILABLE, message) from None
+
+
+def _start(env: Environment) -> socket.socket:
+    deadline, log = time.monotonic() + _PATIENCE_SECONDS, locations.daemon_log(env)
+    exited = None
+    while (connection := dial(env)) is None:
+        if time.monotonic() > deadline:
+            message = f"A daemon holds the lock but does not answer. See {log}, or run `piewfctl daemon stop`."
+            raise WorkflowError(Code.DAEMON_UNAVAILABLE, message)
+        if not lock.is_held(locations.lock_file(env)):  # else one is on its way up or down
+            if exited is None:
+                exited = _spawn(env, log)
+            elif exited():
+                last = log.read_text(errors="replace").strip().rpartition("\n")[2]
+                raise WorkflowError(Code.DAEMON_UNAVAILABLE, f"The daemon could not start (see {log}). {last}")
+        time.sleep(_POLL_SECONDS)
+    return connection
+
+
+def _spawn(env: Environment, log: Path) -> Callable[[], bool]:
+    """Gives a test of whether the daemon has exited."""
+    import subprocess
+    import threading
+
+    if log.exists() and log.stat().st_size > _LOG_LIMIT:
+        log.replace(log.with_suffix(".log.old"))
+    own_env = {name: env[name] for name in _INHERITED if name in env}
+    own_env |= {"PIEWF_HOME": str(locations.store_home(env)), "PIEWF_SOCKET": str(locations.socket_path(env))}
+    with open(os.open(log, os.O_WRONLY | os.O_APPEND | os.O_CREAT, 0o600), "ab") as output:
+        process = subprocess.Popen(
+            [sys.executable, "-m", "piewfd"],
+            stdin=subprocess.DEVNULL,
+            stdout=output,
+            stderr=output,
+            cwd="/",
+            env=own_env,
+            start_new_session=True,
+        )
+    threading.Thread(target=process.wait, daemon=True).start()  # a client that lives long must leave no zombie
+    return lambda: process.returncode is not None
+
+
+def stop(env: Environment) -> bool:
+    """Return when the daemon is gone; False if none ran. It works on one of any version, and on one that hangs."""
+    import psutil
+
+    lock_file = locations.lock_file(env)
+    if not lock.is_held(lock_file) or (holder := lock.named_in(lock_file)) is None:
+        return False
+    with suppress(psutil.NoSuchProcess):
+        daemon = psutil.Process(holder.pid)
+        daemon.send_signal(signal.SIGTERM)
+        deadline = time.monotonic() + _PATIENCE_SECONDS
+        while daemon.is_running() and daemon.status() != psutil.STATUS_ZOMBIE:
+            if time.monotonic() > deadline:
+                daemon.kill()  # safe: runs survive it
+            time.sleep(_POLL_SECONDS)
+        with suppress(psutil.TimeoutExpired):
+            daemon.wait(timeout=0.2)  # for its parent to reap it
+    return True

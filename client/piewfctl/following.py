@@ -1,0 +1,77 @@
+"""Staying with a run until it is at rest."""
+
+import signal
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from piewf_protocol.base import Json
+from piewf_protocol.errors import WorkflowError
+from piewf_protocol.methods import GetStatus, Method, Stop, Wait
+from piewf_protocol.results import RunResult
+from piewfctl.client import Client
+from piewfctl.progress.display import show
+from piewfctl.text import tell, totals
+
+
+def attend(client: Client, start: Method[RunResult]) -> RunResult:
+    """Start a run and follow it. Ctrl-C stops it."""
+    run_id = None
+    try:
+        with _interrupt_deferred():
+            run_id = client.call(start).run_id
+            tell(f"Run ID: {run_id}")
+        return _follow(client, run_id, since=0)
+    except KeyboardInterrupt:
+        if run_id is None:
+            raise
+        tell("Stopping the run.")
+        client.call(Stop(run_id=run_id))
+        return client.call(Wait(run_id=run_id))
+
+
+def watch(client: Client, run: str) -> RunResult:
+    """Follow a run from now on. Ctrl-C leaves it going."""
+    status = client.call(GetStatus(run_id=run))
+    tell(f"Run ID: {status.run_id}")
+    try:
+        return _follow(client, status.run_id, since=status.last_seq)
+    except KeyboardInterrupt:
+        tell(f"The run goes on. `piewfctl stop {status.run_id[:8]}` ends it.")
+        raise
+
+
+def _follow(client: Client, run_id: str, since: int) -> RunResult:
+    show(client.events(run_id, follow=True), since)
+    return client.call(Wait(run_id=run_id))
+
+
+def conclude(result: RunResult) -> Json:
+    """Sum a run up, and give its value or raise its error."""
+    for worktree in result.worktrees:
+        if worktree.changed:
+            tell(f"Changes are on the branch {worktree.branch}")
+    if result.usage:
+        place = f" at {result.failed_at}" if result.failed_at else ""
+        tell(f"{result.state.replace('_', ' ').capitalize()}{place} after {totals(result.usage)}")
+    if result.error:
+        raise WorkflowError.of(result.error)
+    return result.value
+
+
+@contextmanager
+def _interrupt_deferred() -> Iterator[None]:
+    """A run can be stopped only once its ID is known, so the first Ctrl-C waits for that. A second does not."""
+    pressed = False
+
+    def remember(*_: object) -> None:
+        nonlocal pressed
+        pressed = True
+        signal.signal(signal.SIGINT, signal.default_int_handler)
+
+    signal.signal(signal.SIGINT, remember)
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGINT, signal.default_int_handler)
+    if pressed:
+        raise KeyboardInterrupt

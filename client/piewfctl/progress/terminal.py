@@ -1,0 +1,62 @@
+"""Progress on a terminal: finished work scrolls up, and running work stays below it."""
+
+import time
+from collections.abc import Iterable
+
+from rich.console import Console, Group, RenderableType
+from rich.live import Live
+from rich.text import Text
+
+from piewfctl.progress.narration import Narration, News, Tone
+from piewfctl.text import duration, printable, spending
+
+_MARKS: dict[Tone, tuple[str, str]] = {
+    "good": ("✓", "green"),
+    "bad": ("✗", "red"),
+    "warning": ("!", "yellow"),
+    "heading": ("▸", "bold cyan"),
+    "plain": ("·", "dim"),
+}
+_SPINNER = "⠋⠙⠹⠸⠼⠴⠦⠧⠇⠏"
+_MOST_ROWS = 16
+
+
+def draw(news: Iterable[News], narration: Narration) -> None:
+    console = Console(stderr=True, highlight=False)
+    with Live(
+        console=console,
+        get_renderable=lambda: _now(narration, console.height),
+        refresh_per_second=10,
+        transient=True,
+        redirect_stdout=False,
+    ):
+        for item in news:
+            if item.tone != "start":
+                console.print(_line(item))
+
+
+def _line(news: News) -> Text:
+    mark, style = _MARKS[news.tone]
+    text = printable(news.text, keep="\n").replace("\n", "\n  ")
+    line = Text.assemble((f"{mark} ", style), (text, style if news.tone == "heading" else ""))
+    return line.append(f"  {printable(news.detail)}", "dim") if news.detail else line
+
+
+def _now(narration: Narration, height: int) -> RenderableType:
+    """Runs on rich's thread, hence the copy."""
+    now, running = time.time(), list(narration.running.values())
+    spinner = _SPINNER[int(now * 10) % len(_SPINNER)]
+    rows = [
+        Text.assemble(
+            (f"{spinner} ", "cyan"),
+            printable(task.name),
+            (f"  {duration(max(0, now * 1000 - task.started_at))}  {printable(task.detail)}", "dim"),
+        )
+        for task in running[: max(1, min(_MOST_ROWS, height - 3))]
+    ]
+    counts = f"{len(running)} running, {len(narration.queued)} queued, {narration.finished} finished"
+    cost = f", {spending(narration.spent.tokens, narration.spent.cost)}" if narration.spent.tokens else ""
+    rows.append(Text(counts + cost, "dim"))
+    for row in rows:
+        row.no_wrap, row.overflow = True, "ellipsis"
+    return Group(*rows)
