@@ -4,7 +4,7 @@ import os
 import re
 import shutil
 from pathlib import Path
-from subprocess import DEVNULL
+from subprocess import STDOUT
 
 import anyio
 
@@ -77,13 +77,15 @@ async def diagnose(pi: Path, env: Environment, cwd: str, symptom: str) -> Workfl
 
 
 async def _version_of(program: Path, env: Environment, cwd: str) -> str | None:
-    output = b""
+    """Older releases of Pi answer on stderr. Only a line of its own counts, because a crash names Node's version."""
     try:
         with anyio.fail_after(VERSION_SECONDS):
-            async with child([str(program), "--version"], cwd=cwd, env=env, stderr=DEVNULL) as process:
+            async with child([str(program), "--version"], cwd=cwd, env=env, stderr=STDOUT) as process:
                 assert process.stdout
-                output = await anext(process.stdout, b"")
+                output = b""
+                async for chunk in process.stdout:
+                    output = (output + chunk)[-4096:]
     except OSError:  # a timeout is one too
         return None
-    found = re.search(r"\d+\.\d+\.\d+", output.decode(errors="replace"))
-    return found[0] if found else None
+    found = re.search(r"^v?(\d+\.\d+\.\d+)\S*$", output.decode(errors="replace"), re.MULTILINE)
+    return found[1] if found else None

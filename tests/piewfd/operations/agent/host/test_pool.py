@@ -257,7 +257,12 @@ async def test_a_missing_pi_is_refused(bare_lab):
     ("pi", "node", "words"),
     [
         ('[ "$1" = --version ] && echo 1.9.3', "echo v24.0.0", "is Pi 1.9.3, and agents need 1.10.0"),
-        ("echo SyntaxError >&2; exit 1", "echo v18.20.4", "runs on Node 18.20.4, and needs 22.19.0"),
+        ('[ "$1" = --version ] && echo 0.75.5 >&2', "echo v24.0.0", "is Pi 0.75.5"),
+        (
+            "echo SyntaxError >&2; echo Node.js v18.20.4 >&2; exit 1",
+            "echo v18.20.4",
+            "runs on Node 18.20.4, and needs 22.19.0",
+        ),
         ("echo out of order >&2; exit 3", "echo v24.0.0", "exited with status 3, after saying:\nout of order"),
     ],
 )
