@@ -12,7 +12,8 @@ class Limits(Message, frozen=True):
     reading_seconds: float = 60.0
     """To check and rewrite its source."""
     heap_bytes: int = 128 * 1024 * 1024
-    stack_bytes: int = 4 * 1024 * 1024
+    stack_bytes: int = 16 * 1024 * 1024
+    """Room for about 10,000 nested calls, as in Node, or 3,000 of async functions."""
     workers: int = 4
     idle_seconds: float = 60.0
     """How long a worker without work is kept, unless it is the last."""

@@ -21,13 +21,6 @@ from piewfd.programs.script.tree import FUNCTIONS, Script, Site, operands, token
 HOOKS = "__piewf"
 
 _ABSENT_ROOTS = {name.partition(".")[0] for name in ADVICE}
-_STATEMENTS = {
-    "expression_statement",
-    "lexical_declaration",
-    "return_statement",
-    "throw_statement",
-    "variable_declaration",
-}
 
 
 class _Wrap(NamedTuple):
@@ -42,8 +35,7 @@ class _Wrap(NamedTuple):
 def rewrite(script: Script) -> str:
     generators = {site for site in script.sites if site.type in FUNCTIONS and _is_async_generator(site.node)}
     wraps = [wrap for site in script.sites for wrap in _wraps(script, site, site.function in generators)]
-    wraps += _absent_globals(script)
-    return _apply(script.code, [*_semicolons(script, wraps), *wraps])
+    return _apply(script.code, [*wraps, *_absent_globals(script)])
 
 
 def _wraps(script: Script, site: Site, in_async_generator: bool) -> Iterator[_Wrap]:
@@ -116,14 +108,6 @@ def _absent_globals(script: Script) -> Iterator[_Wrap]:
             continue
         if not token(used.parent.node, "optional_chain"):
             yield _Wrap(*site.node.byte_range, f"{HOOKS}.absent.")
-
-
-def _semicolons(script: Script, wraps: list[_Wrap]) -> Iterator[_Wrap]:
-    """A statement that now ends in `)` must not run on into the next line, as it did not before."""
-    ends = {wrap.end for wrap in wraps if wrap.after}
-    for site in script.sites:
-        if site.type in _STATEMENTS and site.node.end_byte in ends:
-            yield _Wrap(*site.node.byte_range, after=";")
 
 
 def _apply(code: bytes, wraps: list[_Wrap]) -> str:

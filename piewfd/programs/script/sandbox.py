@@ -24,6 +24,7 @@ from piewfd.programs.script.rewrite import HOOKS
 
 Batch = msgspec.Raw | list[Threw]
 
+_NEARLY_FULL = 0.9
 _PINNED = "Error, Promise, ReferenceError, String, Symbol"
 """Globals that the runtime keeps, even if the script assigns to them."""
 _IMPORT = re.compile(r'^import [^;]* from "\./([\w.-]+)";$', re.MULTILINE)
@@ -53,8 +54,8 @@ class Sandbox:
         self._context.set_max_stack_size(limits.stack_bytes)
         # Stack traces name no files, so the runtime is told from the script by lying below its last line.
         entry = self._context.eval("\n" * (self._lines + 1) + _RUNTIME)
-        self._start, self._resolve, self._reject, self._conclude, self._take = map(
-            entry, ("start", "resolve", "reject", "conclude", "take")
+        self._start, self._resolve, self._reject, self._probe, self._conclude, self._take = map(
+            entry, ("start", "resolve", "reject", "probe", "conclude", "take")
         )
 
     def start(self, args: str) -> list[Batch]:
@@ -77,15 +78,18 @@ class Sandbox:
         self._deadline = time.process_time() + self._limits.cpu_seconds
         try:
             self._context.set_memory_limit(self._limits.heap_bytes)
-            self._run(begin, *arguments)
-            while self._run(self._context.execute_pending_job):
-                pass
-            # A script that has filled its heap must still be able to say so.
-            self._context.set_memory_limit(2 * self._limits.heap_bytes)
+            self._drain(begin, *arguments)
+            self._drain(self._probe)
+            self._context.set_memory_limit(2 * self._limits.heap_bytes)  # rendering is not the script's expense
             self._run(self._conclude)
             return self._empty_outbox()
         except (TimeoutError, MemoryError, quickjs.JSException) as error:
             return [[Threw(self._explain(error))]]
+
+    def _drain(self, action: Callable[..., None], *arguments: object) -> None:
+        self._run(action, *arguments)
+        while self._run(self._context.execute_pending_job):
+            pass
 
     def _run(self, action: Callable[..., Any], *arguments: object) -> Any:
         remaining = self._deadline - time.process_time()
@@ -93,6 +97,9 @@ class Sandbox:
             raise TimeoutError
         self._context.set_time_limit(remaining)  # the engine's own clock starts anew with each call
         return action(*arguments)
+
+    def _heap_is_full(self) -> bool:
+        return bool(self._context.memory()["malloc_size"] > _NEARLY_FULL * self._limits.heap_bytes)
 
     def _empty_outbox(self) -> list[Batch]:
         batches: list[Batch] = []
@@ -109,11 +116,7 @@ class Sandbox:
         said = str(error).partition("\n")[0]
         if isinstance(error, TimeoutError) or "interrupted" in said:
             return self._limits.out_of_time()
-        if (
-            isinstance(error, MemoryError)
-            or "out of memory" in said
-            or said in ("null", "(Failed obtaining QuickJS error string. Concurrency issue?)")
-        ):
+        if isinstance(error, MemoryError) or "out of memory" in said or self._heap_is_full():
             return self._limits.out_of_memory()
         return Failure(Code.SCRIPT_ERROR, f"The script could not go on: {said}")
 

@@ -56,19 +56,20 @@ class Script:
             for start in awaits:
                 masked[start : start + 5] = b"void "
         if root.has_error:
-            raise WorkflowError(
-                Code.INVALID_SYNTAX,
-                "This is valid JavaScript, but too unusual to follow. Write it more plainly, with semicolons.",
-                _first_error(root).start_point.row + 1,
-            )
+            raise too_unusual(_first_error(root).start_point.row + 1)
         return cls(code, sites)
 
     def text(self, node: Node) -> str:
         return self.code[node.start_byte : node.end_byte].decode()
 
 
+def too_unusual(line: int | None) -> WorkflowError:
+    message = "This is valid JavaScript, but too unusual to follow. Write it more plainly, with semicolons."
+    return WorkflowError(Code.INVALID_SYNTAX, message, line)
+
+
 def parse(code: bytes) -> Node:
-    return _parser.parse(code).root_node
+    return _parser.parse(code.replace(b"\0", b" ")).root_node  # it takes a NUL in a string for an error
 
 
 def walk(root: Node) -> list[Site]:

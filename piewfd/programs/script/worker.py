@@ -22,7 +22,7 @@ from piewfd.programs.script.messages import Close, Hand, Reply, Request, Sketch,
 from piewfd.programs.script.outline import outline
 from piewfd.programs.script.rewrite import rewrite
 from piewfd.programs.script.sandbox import Sandbox
-from piewfd.programs.script.source import read
+from piewfd.programs.script.source import check_rewritten, read
 
 _STACK_MARGIN = 8 * 1024 * 1024
 
@@ -60,7 +60,9 @@ class Worker:
     def _outline(self, source: str) -> Outline:
         _die_after(self._limits.reading_seconds)
         try:
-            return outline(read(source, self._limits))
+            script = read(source, self._limits)
+            check_rewritten(rewrite(script), self._limits)
+            return outline(script)
         except WorkflowError as refusal:
             return Outline(frozenset(), [], [], [refusal.failure])
 
@@ -68,6 +70,7 @@ class Worker:
         _die_after(self._limits.reading_seconds)
         try:
             code = rewrite(read(request.source, self._limits))
+            check_rewritten(code, self._limits)
         except WorkflowError as refusal:
             return [[Threw(refusal.failure)]]
         _die_after(self._limits.cpu_seconds + self._limits.grace_seconds)

@@ -70,7 +70,7 @@ function describe(reason) {
 /** The innermost line of a stack trace that is the script's own. @param {unknown} stack */
 function scriptLine(stack) {
   if (typeof stack !== "string") return undefined;
-  const positions = /<input>:(\d+)/g;
+  const positions = /\(<input>:(\d+)/g; // a place in the text given to `JSON.parse` has no bracket
   for (let found = exec(positions, stack); found; found = exec(positions, stack)) {
     const line = +(found[1] ?? 0);
     if (line <= settings.lines) return line;

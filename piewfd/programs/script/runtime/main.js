@@ -1,17 +1,19 @@
-// The worker's way in. After `start`, `resolve` or `reject` it runs every job, calls `conclude`, and then `take`s.
+// The worker's way in. A step is `start`, `resolve` or `reject`; `probe`; `conclude`; and `take` until nothing is left.
 //
 // The runtime's modules are joined into one function, so their top-level names must differ.
 
-import { failureOf, thrown } from "./errors.js";
+import { coded, failureOf, thrown } from "./errors.js";
 import { absent, prepareGlobals } from "./globals.js";
-import { freeze, parse, setPrototypeOf, stringify } from "./intrinsics.js";
+import { freeze, parse, repeat, setPrototypeOf, stringify } from "./intrinsics.js";
 import { resultJson } from "./json.js";
 import { isWaiting, rejectCall, resolveCall, say, take } from "./outbox.js";
 import { primitives } from "./primitives.js";
-import { firstUnhandled, followPromises, iterate, keep, watch } from "./promises.js";
+import { firstUnhandled, followPromises, ifJobsWereDropped, iterate, keep, watch } from "./promises.js";
 import { settings } from "./settings.js";
 
 /** @import {Failure} from "./errors.js" */
+
+const KILOBYTE = " ".repeat(1024);
 
 // biome-ignore lint/security/noGlobalEval: this is how the script is compiled, before `eval` is taken from it
 const compile = globalThis.eval;
@@ -36,12 +38,21 @@ async function follow(body) {
   // Made beforehand, because there may be no memory left afterwards.
   const ending = { state: /** @type {"returned" | "threw"} */ ("returned"), outcome: /** @type {unknown} */ (null) };
   try {
-    ending.outcome = await body();
+    ending.outcome = await watch(body());
   } catch (error) {
     ending.state = "threw";
     ending.outcome = error;
   }
   script = ending;
+}
+
+/** With its heap full, the engine drops jobs in silence. This finds out, whether or not there is room again. */
+function probe() {
+  repeat(KILOBYTE, 32); // throws if there is none
+  if (script.state !== "running" || isWaiting()) return;
+  ifJobsWereDropped(() => {
+    script = { state: "threw", outcome: coded("SCRIPT_ERROR", settings.outOfMemory) };
+  });
 }
 
 /** Says the script's last word, if the time for it has come. */
@@ -57,7 +68,9 @@ function lastWord() {
   const lost = firstUnhandled();
   if (!lost.done) return threw(failureOf(lost.value));
   if (script.state !== "returned") {
-    const message = "The script waits for a promise that can never settle: no operation is left to wake it.";
+    const message =
+      "The script waits for a promise that can never settle: no operation is left to wake it. " +
+      "Look for a `new Promise` that is not resolved on every path, or for a loop that fills its memory.";
     return threw({ code: "SCRIPT_ERROR", message });
   }
   try {
@@ -71,5 +84,5 @@ function lastWord() {
 const threw = ({ failedAt, ...failure }) =>
   stringify(setPrototypeOf({ type: "threw", failure: setPrototypeOf(failure, null), failedAt }, null));
 
-/** @param {"start" | "resolve" | "reject" | "conclude" | "take"} name */
-export const entry = (name) => ({ start, resolve: resolveCall, reject: rejectCall, conclude, take })[name];
+/** @param {"start" | "resolve" | "reject" | "probe" | "conclude" | "take"} name */
+export const entry = (name) => ({ start, resolve: resolveCall, reject: rejectCall, probe, conclude, take })[name];

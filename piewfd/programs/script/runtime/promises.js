@@ -14,6 +14,8 @@ let scopeNow = "";
 let peeking = false;
 /** @type {WeakSet<object>} */
 const handled = guarded(new WeakSet());
+/** @type {Set<object>} */
+const unsettled = guarded(new Set());
 /** Oldest first. @type {Map<object, unknown>} */
 const unhandled = guarded(new Map());
 
@@ -75,12 +77,25 @@ export const keep = (value) => quietly(nativeResolve, Promise, aboutToAdopt(valu
 /** Remembers a promise's rejection until somebody handles it. @type {<T>(promise: T) => T} */
 export const watch = (promise) => {
   if (promise instanceof Promise && getPrototypeOf(promise) === Promise.prototype) {
-    quietly(nativeThen, promise, undefined, (/** @type {unknown} */ reason) => {
+    const settle = () => unsettled.delete(promise);
+    unsettled.add(promise);
+    quietly(nativeThen, promise, settle, (/** @type {unknown} */ reason) => {
+      settle();
       if (!handled.has(promise)) unhandled.set(promise, reason);
     });
   }
   return promise;
 };
+
+/**
+ * Calls back, in a job, if a watched promise has settled without its reactions being run.
+ * @param {() => void} callback
+ */
+export function ifJobsWereDropped(callback) {
+  unsettled.forEach((promise) => {
+    quietly(nativeThen, promise, callback, callback);
+  });
+}
 
 const nextValue = uncurry(unhandled.values().next);
 
@@ -106,6 +121,20 @@ export function iterate(iterable) {
     }),
   };
 }
+
+/**
+ * The engine's own `Array.fromAsync` awaits bare values, and would lose the scope.
+ * @type {(items: any, change?: Function, self?: unknown) => Promise<unknown[]>}
+ */
+const fromAsync = async (items, change, self) => {
+  const iterable = (items[Symbol.asyncIterator] ?? items[Symbol.iterator]) ? items : Array.from(items);
+  /** @type {unknown[]} */
+  const list = [];
+  for await (const item of iterate(iterable)) {
+    list.push(change ? await keep(apply(change, self, [item, list.length])) : item);
+  }
+  return list;
+};
 
 /** @type {(callback: unknown, scope: Scope) => unknown} */
 const bound = (callback, scope) => {
@@ -150,7 +179,7 @@ export function followPromises() {
   /** @type {Parameters<typeof intercept>[2]} */
   const watched = (native, self, given) => watch(apply(native, self, given));
   for (const name of ["all", "allSettled", "any", "race", "reject", "try"]) intercept(Promise, name, watched);
-  intercept(Array, "fromAsync", watched);
+  intercept(Array, "fromAsync", (_, self, given) => watched(fromAsync, self, given));
   intercept(Promise, "withResolvers", (native, self) => {
     const resolvers = apply(native, self, []);
     watch(resolvers.promise);
