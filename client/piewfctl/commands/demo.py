@@ -1,0 +1,71 @@
+"""`demo`. It has a store, a daemon and a repository of its own, and leaves the user's alone."""
+
+import os
+import shlex
+import shutil
+import sys
+import tempfile
+from argparse import Namespace
+from contextlib import ExitStack
+from pathlib import Path
+from subprocess import run
+
+from piewf_protocol.locations import runtime_folder
+from piewf_protocol.methods import Launch
+from piewfctl import daemon
+from piewfctl.client import Client
+from piewfctl.demo import screenplay
+from piewfctl.demo.model import ScriptedModel
+from piewfctl.following import attend, conclude
+from piewfctl.text import printable, tell
+
+_DEMO = Path(screenplay.__file__).parent
+
+
+def demo(options: Namespace) -> int:
+    with ExitStack() as cleanup:
+        scratch = Path(tempfile.mkdtemp(prefix="piewf-demo-"))
+        if not options.keep:
+            cleanup.callback(shutil.rmtree, scratch, ignore_errors=True)
+        env = {name: value for name, value in os.environ.items() if not name.startswith(("GIT_", "PIEWF_SOCKET"))}
+        env["PIEWF_HOME"] = str(scratch / "store")
+        if options.model:
+            tell(f"Agents run in the real Pi, on {options.model}. Its provider will charge for them.\n")
+        else:
+            tell("Agents run in the real Pi, but on a bundled, scripted model: its answers and prices are made up.")
+            tell("To use a real model: piewfctl demo --model provider/model:thinking\n")
+            cleanup.enter_context(ScriptedModel(screenplay.direct)).configure(scratch / "pi")
+            env |= {"PI_CODING_AGENT_DIR": str(scratch / "pi"), "PI_OFFLINE": "1"}
+            env |= dict.fromkeys(("NO_PROXY", "no_proxy"), "127.0.0.1")
+        cleanup.callback(shutil.rmtree, runtime_folder(env), ignore_errors=True)
+        cleanup.callback(daemon.stop, env)
+        passed = _perform(scratch / "project", env, options.model or "scripted/echo:off")
+    if options.keep:
+        print(f"\nTo look around: cd {shlex.quote(str(scratch))}/project; PIEWF_HOME=../store piewfctl list")
+    return 0 if passed else 1
+
+
+def _perform(project: Path, env: dict[str, str], model: str) -> bool:
+    def git(*arguments: str) -> str:
+        command = ["git", "-c", "user.name=piewf", "-c", "user.email=piewf@localhost", *arguments]
+        own = {**env, "GIT_CONFIG_GLOBAL": os.devnull}
+        return run(command, cwd=project, env=own, check=True, capture_output=True, text=True).stdout
+
+    shutil.copytree(_DEMO / "project", project, ignore=shutil.ignore_patterns("__pycache__"))
+    git("init", "--initial-branch=main")
+    git("add", "--all")
+    git("commit", "-m", "Add three functions, each with a bug")
+
+    args = {"files": git("ls-files").split(), "python": sys.executable, "model": model}
+    with Client(env) as client:
+        script, context = str(_DEMO / "workflow.js"), client.context(project)
+        launch = Launch(name="demo", script_path=script, args=args, foreground=True, wait=False, context=context)
+        value = conclude(attend(client, launch))
+
+    for fix in value["fixes"].values():
+        print(f"\n{fix['branch']}: the tests {'pass' if fix['passed'] else 'still fail'}")
+        for line in git("diff", "--unified=0", "main", fix["branch"]).splitlines():
+            if line.startswith(("+", "-")) and not line.startswith(("+++", "---")):
+                print(f"  {printable(line)}")
+    print(f"\n{printable(value['summary'], keep=os.linesep)}")
+    return all(fix["passed"] for fix in value["fixes"].values())
