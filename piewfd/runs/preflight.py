@@ -10,12 +10,12 @@ from piewf_protocol.settings import Settings
 from piewfd.operations.agent.catalog import Catalog
 from piewfd.operations.agent.options import agent_options, likely_typos
 from piewfd.operations.agent.outfit import Outfitter
-from piewfd.operations.agent.secrets import conceal
 from piewfd.operations.shell import shell_options
 from piewfd.programs.program import LiteralCall, Outline
 from piewfd.runs.launcher import Launcher
 from piewfd.runs.services import Services
 from piewfd.settings import files
+from piewfd.system.secrets import conceal
 
 
 @dataclass

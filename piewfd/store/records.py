@@ -18,7 +18,7 @@ _decode = msgspec.json.Decoder(Event).decode
 
 
 class _Header(msgspec.Struct):
-    format: int
+    format: int = FORMAT
 
 
 def encode(event: Event) -> bytes:

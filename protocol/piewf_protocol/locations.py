@@ -6,8 +6,7 @@ import re
 from collections.abc import Mapping
 from pathlib import Path
 
-PI_VERSION = "1.10.0"
-"""The Pi that `piewfctl runtime install` pins, and the oldest that can host agents."""
+from piewf_protocol.versions import PI_VERSION
 
 _SOCKET_FOLDER_LIMIT = 60  # a socket's whole path must fit in about 100 bytes
 _UNFIT = re.compile("[\0\ud800-\udfff]")

@@ -23,6 +23,7 @@ When the turns are used up, the default answer is the last tool result, or else 
 
 import itertools
 import json
+import re
 import socket
 import threading
 from collections import Counter
@@ -36,6 +37,8 @@ from typing import Any, NamedTuple, Self
 RESULT_TOOL = "workflow_result"
 CONTEXT_WINDOW = 10_000_000
 OUTPUT_LIMIT = 8192
+
+_DIRECTIVE = re.compile("@[a-z]")  # not the `@@` of a diff
 
 Object = dict[str, Any]
 
@@ -106,7 +109,7 @@ class Script:
     def parse(cls, text: str) -> Self:
         script = cls()
         for line in text.split("\n"):
-            if line.startswith("@"):
+            if _DIRECTIVE.match(line):
                 script._obey(*line[1:].split(" ", 1))
         return script
 
@@ -138,7 +141,7 @@ class Script:
     def turn_for(self, request: Request) -> Turn:
         if request.turn < len(self.turns):
             return self.turns[request.turn]
-        prose = "\n".join(line for line in request.task.split("\n") if not line.startswith("@"))
+        prose = "\n".join(line for line in request.task.split("\n") if not _DIRECTIVE.match(line))
         answer = [f"echo:{prose}", *request.texts("tool")][-1]
         if RESULT_TOOL not in request.tools:
             return Turn(answer, [], self.default.hold, self.default.mishap)

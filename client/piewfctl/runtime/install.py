@@ -3,7 +3,6 @@
 import fcntl
 import importlib.util
 import os
-import re
 import shlex
 import shutil
 import subprocess
@@ -12,10 +11,10 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from piewf_protocol.errors import Code, WorkflowError
-from piewf_protocol.locations import PI_VERSION, Environment, pi_runtime
+from piewf_protocol.locations import Environment, pi_runtime
+from piewf_protocol.versions import NODE_VERSION, PI_VERSION, is_older
 
 PI_PACKAGE = "@earendil-works/pi-coding-agent"
-OLDEST_NODE = (22, 19)
 
 
 def installed(env: Environment) -> Path | None:
@@ -37,7 +36,7 @@ def _install_afresh(root: Path, env: Environment, tell: Callable[[str], None]) -
     shutil.rmtree(folder, ignore_errors=True)
     tools = _users_node(env)
     if tools is None:
-        tell("No Node {}.{} or newer with npm is on PATH; fetching conda-forge's.".format(*OLDEST_NODE))
+        tell(f"No Node {NODE_VERSION} or newer with npm is on PATH; fetching conda-forge's.")
         tools = _conda_node(root / "node", env)
     folder.mkdir()
     for name, target in tools.items():
@@ -70,18 +69,18 @@ def _users_node(env: Environment) -> dict[str, Path] | None:
         text=True,
         env=env,
     )
-    found = re.fullmatch(r"v(\d+)\.(\d+)[^,]*,(.+)\n", asked.stdout)
-    if not found or (int(found[1]), int(found[2])) < OLDEST_NODE:
+    version, _, path = asked.stdout.strip().partition(",")
+    if is_older(version, NODE_VERSION):
         return None
-    return {"node": Path(found[3]), "npm": Path(npm).absolute()}
+    return {"node": Path(path), "npm": Path(npm).absolute()}
 
 
 def _conda_node(prefix: Path, env: Environment) -> dict[str, Path]:
     if importlib.util.find_spec("rattler") is None:
         raise WorkflowError(
             Code.PI_UNAVAILABLE,
-            "Pi needs Node {}.{} or newer. Install one, or let piewfctl fetch it: ".format(*OLDEST_NODE)
-            + "`pip install 'py-rattler>=0.30'` (the `runtime` extra), then `piewfctl runtime install`.",
+            f"Pi needs Node {NODE_VERSION} or newer. Install one, or let piewfctl fetch it: "
+            "`pip install 'py-rattler>=0.30'` (the `runtime` extra), then `piewfctl runtime install`.",
         )
     _run("fetch Node", [sys.executable, "-m", "piewfctl.runtime.conda_node", prefix], env)
     return {name: prefix / "bin" / name for name in ("node", "npm")}

@@ -14,10 +14,10 @@ from piewfd.operations.agent.conversation import converse
 from piewfd.operations.agent.host.host import HostLost
 from piewfd.operations.agent.options import AgentOptions, likely_typos
 from piewfd.operations.agent.outfit import Equipment, Outfitter
-from piewfd.operations.agent.secrets import conceal
 from piewfd.operations.job import Job
 from piewfd.store.layout import TRANSCRIPTS
 from piewfd.system.files import make_folder
+from piewfd.system.secrets import conceal
 
 _WORTH_RETRYING = (Code.AGENT_FAILED, Code.AGENT_TIMEOUT, Code.RESULT_INVALID)
 _CRASHES_TO_ISOLATE = 2
@@ -57,11 +57,10 @@ async def _attempt(job: Job, options: AgentOptions, project: Project, outfitter:
                 return await converse(job, host, order, options.timeout_ms)
         except HostLost as lost:
             cause = str(lost)
-            await job.end_processes()
     raise WorkflowError(
         Code.AGENT_FAILED,
         f"Pi crashed {_CRASHES_TO_FAIL} times under this agent. If an extension is to blame, "
-        f"turn it off with an `extensions` selector. The last time: {cause}",
+        f"turn it off with an `extensions` selector. {cause}",
     )
 
 

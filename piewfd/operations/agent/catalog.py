@@ -13,7 +13,6 @@ from piewfd.operations.agent.host.pool import HostPool
 Answer = TypeVar("Answer")
 
 _TRIES = 3
-_PATIENCE_SECONDS = 120
 
 
 class Catalog:
@@ -45,15 +44,12 @@ class Catalog:
     async def _ask(self, question: Callable[[Host], Awaitable[Answer]]) -> Answer:
         for _ in range(_TRIES):
             try:
-                with anyio.move_on_after(_PATIENCE_SECONDS):
-                    async with self.hosts.lease(self._env, self.cwd) as host:
-                        return await question(host)
-                cause = f"no answer in {_PATIENCE_SECONDS} s"
-                break
+                async with self.hosts.lease(self._env, self.cwd) as host:
+                    return await question(host)
             except HostLost as lost:
                 cause = str(lost)
         raise WorkflowError(
             Code.AGENT_FAILED,
-            f"Pi could not load this project's extensions: {cause}. "
-            "Turn the faulty one off with an `extensions` selector in the workflow settings.",
+            f"Pi could not load this project's extensions. "
+            f"Turn the faulty one off with an `extensions` selector in the workflow settings. {cause}",
         )

@@ -21,6 +21,8 @@ async def converse(job: Job, pi: Host, order: host.Converse, timeout_ms: int | N
     finally:
         if conversation and conversation.closing:  # an agent that is cut off has still cost something
             _record_spending(job, conversation.closing.spent)
+    if conversation and isinstance(conversation.closing, host.Answered):
+        return conversation.closing.value  # it came while the agent was being aborted
     await job.end_processes()
     raise WorkflowError(
         Code.AGENT_TIMEOUT, f"The agent had no result after {timeout_ms} ms. Raise its `timeoutMs`, or ask for less."

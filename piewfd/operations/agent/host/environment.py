@@ -1,4 +1,4 @@
-"""What a host keeps of its launcher's environment, and what must be kept out of its last words."""
+"""What a host keeps of its launcher's environment."""
 
 import re
 
@@ -15,17 +15,8 @@ _PER_SHELL = re.compile(
     """,
     re.VERBOSE,
 )
-_SECRET = re.compile("KEY|TOKEN|SECRET|PASS|CREDENTIAL|AUTH|PROXY", re.IGNORECASE)
-_SHORTEST_SECRET = 8
 
 
 def shared_by_shells(env: Environment) -> dict[str, str]:
     """Without the variables that differ from one terminal to the next, so that all of them can use one host."""
     return {name: value for name, value in env.items() if not _PER_SHELL.fullmatch(name)}
-
-
-def redact(text: str, env: Environment) -> str:
-    for name, value in sorted(env.items(), key=lambda variable: -len(variable[1])):
-        if len(value) >= _SHORTEST_SECRET and _SECRET.search(name):
-            text = text.replace(value, f"${name}")
-    return text

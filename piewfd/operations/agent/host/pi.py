@@ -9,11 +9,9 @@ from subprocess import STDOUT
 import anyio
 
 from piewf_protocol.errors import Code, WorkflowError
-from piewf_protocol.locations import PI_VERSION, Environment, expand_home, pi_runtime
+from piewf_protocol.locations import Environment, expand_home, pi_runtime
+from piewf_protocol.versions import NODE_VERSION, PI_VERSION, is_older
 from piewfd.system.processes import child
-
-NODE_VERSION = "22.19.0"
-"""The oldest that Pi runs on."""
 
 VERSION_SECONDS = 10.0
 
@@ -46,20 +44,16 @@ def _which(command: str, env: Environment, cwd: str) -> Path | None:
 
 def require_versions(pi: Path, version: str | None, node_version: str | None) -> None:
     """Refuse what is known to be too old."""
-    if version and _numbers(version) < _numbers(PI_VERSION):
+    if version and is_older(version, PI_VERSION):
         raise WorkflowError(
             Code.PI_UNAVAILABLE,
             f"{pi} is Pi {version}, and agents need {PI_VERSION} or newer. Update it, or {_USE_OURS}.",
         )
-    if node_version and _numbers(node_version) < _numbers(NODE_VERSION):
+    if node_version and is_older(node_version, NODE_VERSION):
         raise WorkflowError(
             Code.PI_UNAVAILABLE,
             f"{pi} runs on Node {node_version}, and needs {NODE_VERSION} or newer. Update Node, or {_USE_OURS}.",
         )
-
-
-def _numbers(version: str) -> list[int]:
-    return [int(number) for number in re.findall(r"\d+", version)[:3]]
 
 
 async def diagnose(pi: Path, env: Environment, cwd: str, symptom: str) -> WorkflowError:

@@ -18,10 +18,10 @@ from anyio.abc import Process, SocketListener
 
 from piewf_protocol.host import Greeting
 from piewf_protocol.locations import Environment
-from piewfd.operations.agent.host.environment import redact
 from piewfd.operations.agent.host.pi import diagnose, require_versions
 from piewfd.system.channel import PEER_GONE, Channel
 from piewfd.system.processes import GRACE_SECONDS, child
+from piewfd.system.secrets import redact
 
 START_SECONDS = 60.0
 SOCKET_VARIABLE = "PIEWF_HOST_SOCKET"
