@@ -1,0 +1,76 @@
+"""The demo, the examples and the manual's scripts, run as they are written."""
+
+import json
+import re
+
+import pytest
+
+from tests.support.world import REPOSITORY
+
+EXAMPLES = REPOSITORY / "examples"
+PAGES = [REPOSITORY / "README.md", *sorted((REPOSITORY / "docs").glob("*.md"))]
+
+
+def example(world, name, arguments):
+    return json.loads(world.output("run", EXAMPLES / name, "--input", json.dumps(arguments)))
+
+
+def test_the_demo_fixes_three_bugs_and_says_that_its_model_is_scripted(world):
+    done = world.ctl("demo")
+
+    assert done.returncode == 0, done.stderr
+    assert "scripted model" in done.stderr and "5 agents" in done.stderr
+    assert done.stdout.count("the tests pass") == 3 and "+    ordered = sorted(numbers)" in done.stdout
+    assert not world.store.exists()
+
+
+def test_the_demo_on_the_users_own_model_reports_tests_that_still_fail(world):
+    done = world.ctl("demo", "--model", "scripted/other:low")
+
+    assert done.returncode == 1 and done.stdout.count("the tests still fail") == 3
+    assert {request.model for request in world.model.requests} == {"other"}
+
+
+def test_checks(world):
+    assert example(world, "checks.js", {"good": "true", "bad": "echo oops; false"}) == {
+        "good": {"passed": True},
+        "bad": {"passed": False, "output": "oops\n"},
+    }
+
+
+def test_review(world):
+    world.write("README.md", "A changed project.\n")
+
+    assert example(world, "review.js", {"base": "HEAD"}).count("+A changed project.") == 3
+    assert len(world.model.requests) == 4
+
+
+def test_fix_until_green(world):
+    write = '@tool write {"path": "fixed", "content": "x"}'
+    outcome = example(world, "fix-until-green.js", {"test": f"test -e fixed || {{ echo '{write}'; false; }}"})
+
+    assert (outcome["passed"], outcome["rounds"]) == (True, 1)
+    assert world.git("show", f"{outcome['branch']}:fixed") == "x"
+
+
+def test_triage(world):
+    reports = {
+        "crash": '@result {"kind": "bug", "reason": "it crashes"}',
+        "wish": '@result {"kind": "feature", "reason": "it is new"}',
+    }
+    triaged = example(world, "triage.js", reports)
+
+    assert triaged["wish"] == {"kind": "feature", "reason": "it is new"}
+    assert "it crashes" in triaged["crash"]["plan"]
+
+
+def test_every_example_has_a_test_here():
+    assert {f"test_{path.stem.replace('-', '_')}" for path in EXAMPLES.glob("*.js")} <= globals().keys()
+
+
+@pytest.mark.parametrize("page", [page for page in PAGES if "```js\n" in page.read_text()], ids=lambda page: page.name)
+def test_the_manuals_scripts_run(world, page):
+    world.write("Makefile", "test:\n\ttrue\n")
+    for script in re.findall(r"^```js\n(.*?)^```", page.read_text(), re.DOTALL | re.MULTILINE):
+        done = world.ctl("run", world.write("page.js", script))
+        assert done.returncode == 0, script + done.stderr

@@ -1,0 +1,35 @@
+from piewf_protocol.scope import Frame
+from piewfd.programs.program import Call
+from piewfd.runs.identity import Identities, title
+
+
+def call(subject="Fix it", scope=(), **options):
+    return Call(1, scope, "agent", subject, options)
+
+
+def path(call):
+    return Identities().of(call).path
+
+
+def test_stored_identities_keep_their_spelling():
+    scope = (Frame("parallel", "review"), Frame("branch", "a/b"), Frame("worktree", "fix"))
+    identities = Identities()
+
+    assert [identities.of(call(scope=scope, model="fast")).path for _ in range(2)] == [
+        "review/a%2Fb/@fix/agent:b120c3b3",
+        "review/a%2Fb/@fix/agent:b120c3b3#2",
+    ]
+
+
+def test_only_what_is_asked_for_counts():
+    plain = path(call(model="m", tools=["read"]))
+
+    assert plain == path(call(tools=["read"], model="m", label="x", phase="p", timeoutMs=9, retries=2))
+    assert plain != path(call(model="n", tools=["read"]))
+    assert plain != path(call("Fix that", model="m", tools=["read"]))
+
+
+def test_a_title_is_one_short_printable_line():
+    assert title(call("\n  Fix \x1b[1mit\nnow")) == "Fix  [1mit"
+    assert title(call("x" * 100)) == "x" * 59 + "…"
+    assert title(call(label=5)) == "Fix it"

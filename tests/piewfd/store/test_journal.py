@@ -1,0 +1,96 @@
+import anyio
+import pytest
+
+from piewf_protocol.errors import WorkflowError
+from piewf_protocol.events import Logged
+from piewfd.store import blobs
+from piewfd.store import journal as journal_module
+from piewfd.store.journal import Journal
+from piewfd.store.records import Reader, encode
+
+LINES = [encode(Logged(seq=seq, message=f"é {seq}")) for seq in (1, 2, 3)]
+
+
+@pytest.fixture
+def log(tmp_path):
+    path = tmp_path / "events.jsonl"
+    path.write_bytes(LINES[0])
+    return path
+
+
+@pytest.fixture
+def journal(log):
+    return Journal(log.parent, 1, len(LINES[0]))
+
+
+def messages(log):
+    return [event.message for event, _ in Reader(log).read()]
+
+
+def test_a_log_cut_at_any_byte_gives_its_whole_records(log):
+    content = b"".join(LINES)
+    for size in range(len(LINES[0]), len(content) + 1):
+        log.write_bytes(content[:size])
+        assert len(messages(log)) == content[:size].count(b"\n")
+
+
+def test_any_changed_byte_is_damage_that_names_its_line(log):
+    for position in range(len(LINES[1])):
+        changed = bytearray(LINES[1])
+        changed[position] ^= 1
+        log.write_bytes(LINES[0] + changed + LINES[2])
+        with pytest.raises(WorkflowError, match=r"RUN_DAMAGED: .*events.jsonl, line 2:"):
+            messages(log)
+
+
+@pytest.mark.parametrize(("content", "cause"), [(LINES[0] + LINES[2], "holds event 3"), (b"", "is missing")])
+def test_a_missing_record_is_damage(log, content, cause):
+    log.write_bytes(content)
+    with pytest.raises(WorkflowError, match=cause):
+        messages(log)
+
+
+async def test_a_torn_tail_is_written_over(log, journal):
+    log.write_bytes(LINES[0] + b'{"torn' * 100)
+    async with journal.writing():
+        journal.append(Logged(message="next"))
+
+    assert messages(log) == ["é 1", "next"] and log.read_bytes().endswith(b"\n")
+
+
+async def test_events_that_are_queued_together_share_one_sync(log, journal, monkeypatch):
+    syncs = []
+    monkeypatch.setattr(journal_module, "sync_data", syncs.append)
+
+    async def record(number):
+        journal.append(Logged(message=str(number)))
+        await journal.durable()
+        assert str(number) in messages(log)
+
+    async with journal.writing(), anyio.create_task_group() as tasks:
+        for number in range(100):
+            tasks.start_soon(record, number)
+
+    assert 1 <= len(syncs) <= 2
+
+
+async def test_a_cancelled_block_loses_nothing(log, journal):
+    with anyio.CancelScope() as scope:
+        async with journal.writing():
+            journal.append(Logged(message="paid for"))
+            scope.cancel()
+            await anyio.sleep_forever()
+
+    assert messages(log)[-1] == "paid for"
+
+
+async def test_a_large_value_is_readable_before_and_after_it_is_stored_and_is_checked(log, journal):
+    async with journal.writing():
+        payload = journal.pack("x" * 5000)
+        journal.append(Logged(message="has a blob"))
+        before = await journal.unpack(payload)
+
+    assert before == await journal.unpack(payload) == b'"%s"' % (b"x" * 5000)
+    (log.parent / "blobs" / payload.blob).write_text('"other"')
+    with pytest.raises(WorkflowError, match="RUN_DAMAGED"):
+        blobs.read(log.parent, payload)

@@ -1,0 +1,254 @@
+"""A scratch machine for trying the product from outside. Only the model is scripted."""
+
+import json
+import os
+import shutil
+import signal
+import socket
+import subprocess
+import sys
+import tempfile
+import time
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+import psutil
+import pytest
+
+from piewf_protocol import locations, lock
+from piewf_protocol.errors import WorkflowError
+from piewf_protocol.methods import GetStatus, Hello, Launch, Wait
+from piewfctl import daemon
+from piewfctl.client import Client
+from piewfctl.demo.model import ScriptedModel
+
+PIEWFCTL = Path(sys.executable).with_name("piewfctl")
+REPOSITORY = Path(__file__).parents[2]
+PATIENCE_SECONDS = 60
+
+
+def until(condition):
+    deadline = time.monotonic() + PATIENCE_SECONDS
+    while not (found := condition()):
+        assert time.monotonic() < deadline, "waited in vain"
+        time.sleep(0.01)
+    return found
+
+
+def alive(pid):
+    try:
+        return psutil.Process(pid).status() != psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return False
+
+
+def refusal(action, *arguments, **keywords):
+    with pytest.raises(WorkflowError) as caught:
+        action(*arguments, **keywords)
+    return caught.value.failure
+
+
+class Gate:
+    """A shell command that waits until the test lets it through."""
+
+    def __init__(self, folder, name):
+        self._arrivals, self._opened = folder / f"{name}.arrivals", folder / f"{name}.open"
+        self.command = f"echo $$ >> {self._arrivals}; until [ -e {self._opened} ]; do sleep 0.02; done"
+
+    @property
+    def arrivals(self):
+        return [int(pid) for pid in self._arrivals.read_text().split()] if self._arrivals.exists() else []
+
+    def reached(self, times=1):
+        """Gives the pid of that arrival."""
+        until(lambda: len(self.arrivals) >= times)
+        return self.arrivals[times - 1]
+
+    def open(self):
+        self._opened.touch()
+
+
+class World:
+    def __init__(self, root, runtime, model):
+        self.root, self.model = root, model
+        self.project, self.store, self.agent_folder = root / "project", root / "store", root / "home" / ".pi" / "agent"
+        self.env = {
+            "HOME": str(root / "home"),
+            "PATH": f"{runtime}:/usr/local/bin:/usr/bin:/bin",
+            "LANG": "C.UTF-8",
+            "XDG_RUNTIME_DIR": str(root / "run"),
+            "PIEWF_HOME": str(self.store),
+            "PI_OFFLINE": "1",
+        }
+        self.client = Client(self.env)
+        self._spawned = []
+        (root / "run").mkdir(mode=0o700)
+        model.configure(self.agent_folder)
+        self.write("README.md", "A project.\n")
+        self.git("init", "--initial-branch=main")
+        self.commit("Begin")
+
+    # Files
+
+    def write(self, path, content):
+        path = self.project / path
+        path.parent.mkdir(parents=True, exist_ok=True)
+        if not isinstance(content, str | bytes):
+            content = json.dumps(content)
+        path.write_bytes(content.encode() if isinstance(content, str) else content)
+        return path
+
+    def lines(self, path):
+        path = self.project / path
+        return path.read_text().splitlines() if path.exists() else []
+
+    def settings(self, content):
+        return self.write(self.agent_folder / "pi-extensible-workflows" / "settings.json", content)
+
+    def project_settings(self, content):
+        return self.write(".pi/pi-extensible-workflows/settings.json", content)
+
+    def git(self, *arguments, cwd=None):
+        command = ["git", "-c", "user.name=Test", "-c", "user.email=test@localhost", *arguments]
+        done = subprocess.run(command, cwd=cwd or self.project, env=self.env, capture_output=True, text=True)
+        assert done.returncode == 0, done.stderr
+        return done.stdout.strip()
+
+    def commit(self, subject):
+        self.git("add", "--all")
+        self.git("commit", "-m", subject)
+
+    def gate(self, name="gate"):
+        return Gate(self.root, name)
+
+    # Through the Python client
+
+    def call(self, request):
+        return self.client.call(request)
+
+    def context(self, **changes):
+        return self.client.context(changes.pop("cwd", self.project), **changes)
+
+    def launch(self, script, **parameters):
+        return self.call(Launch(**{"name": "test", "script": script, "context": self.context(), **parameters})).run_id
+
+    def wait(self, run):
+        return self.call(Wait(run_id=run))
+
+    def result(self, run):
+        result = self.wait(run)
+        assert result.state == "completed", result.error
+        return result.value
+
+    def value(self, script, **parameters):
+        return self.result(self.launch(script, **parameters))
+
+    def failure(self, script, **parameters):
+        result = self.wait(self.launch(script, **parameters))
+        assert result.state == "failed", result
+        return result.error
+
+    def status(self, run):
+        return self.call(GetStatus(run_id=run))
+
+    def reaches(self, run, state):
+        return until(lambda: (status := self.status(run)).state == state and status)
+
+    def directory(self, run):
+        return Path(self.status(run).run_directory)
+
+    def events(self, run, *types):
+        every = map(json.loads, self.client.events(run))
+        return [event for event in every if not types or event["type"] in types]
+
+    @property
+    def tasks(self):
+        """The first line of the task of each model request so far."""
+        return [request.task.partition("\n")[0] for request in self.model.requests]
+
+    def asked(self, requests):
+        until(lambda: len(self.model.requests) >= requests)
+
+    # Through the command line
+
+    def spawn(self, *arguments, program=PIEWFCTL, **options):
+        pipes = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
+        options = {"cwd": self.project, "env": self.env, "text": True, **pipes, **options}
+        self._spawned.append(subprocess.Popen([program, *map(str, arguments)], **options))
+        return self._spawned[-1]
+
+    def ctl(self, *arguments, **options):
+        return self.finish(self.spawn(*arguments, **options))
+
+    def finish(self, process):
+        stdout, stderr = process.communicate(timeout=PATIENCE_SECONDS)
+        return subprocess.CompletedProcess(process.args, process.returncode, stdout, stderr)
+
+    def output(self, *arguments, **options):
+        done = self.ctl(*arguments, **options)
+        assert done.returncode == 0, done.stderr
+        return done.stdout.strip()
+
+    # The daemon
+
+    @property
+    def daemon(self):
+        return psutil.Process(self.call(Hello()).pid)
+
+    def connect(self):
+        connection = socket.socket(socket.AF_UNIX)
+        connection.settimeout(PATIENCE_SECONDS)
+        connection.connect(self.call(Hello()).socket)
+        return connection
+
+    def hosts(self):
+        return self._children(lambda command: "piewfd.programs" not in command and command.startswith("pi"))
+
+    def workers(self):
+        return self._children(lambda command: "piewfd.programs" in command)
+
+    def _children(self, wanted):
+        found = []
+        for child in self.daemon.children():
+            with suppress(psutil.Error):
+                if wanted(" ".join(child.cmdline())):
+                    found.append(child)
+        return found
+
+    def crash(self):
+        os.kill(self.daemon.pid, signal.SIGKILL)
+        until(lambda: not lock.is_held(locations.lock_file(self.env)))
+
+    def stop_daemon(self):
+        daemon.stop(self.env)
+
+    def close(self):
+        for process in self._spawned:
+            process.kill()
+            process.communicate()
+        self.client.close()
+        self.stop_daemon()
+        for process in psutil.process_iter():  # what a test left running on purpose
+            with suppress(psutil.Error):
+                if process.environ().get("HOME") == self.env["HOME"]:
+                    process.kill()
+
+    @property
+    def faults(self):
+        log = locations.daemon_log(self.env)
+        return [line for line in log.read_text().splitlines() if "Traceback" in line] if log.exists() else []
+
+
+@contextmanager
+def scratch_world(runtime):
+    root = Path(tempfile.mkdtemp(prefix="piewf-")).resolve()  # pytest's own folders are too deep for a socket
+    try:
+        with ScriptedModel() as model:
+            world = World(root, runtime, model)
+            try:
+                yield world
+            finally:
+                world.close()
+            assert not world.faults
+    finally:
+        shutil.rmtree(root, ignore_errors=True)
