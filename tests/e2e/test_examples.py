@@ -2,6 +2,7 @@
 
 import json
 import re
+import sys
 
 import pytest
 
@@ -74,3 +75,9 @@ def test_the_manuals_scripts_run(world, page):
     for script in re.findall(r"^```js\n(.*?)^```", page.read_text(), re.DOTALL | re.MULTILINE):
         done = world.ctl("run", world.write("page.js", script))
         assert done.returncode == 0, script + done.stderr
+
+
+def test_the_manuals_python_runs(world):
+    [program] = re.findall(r"^```python\n(.*?)^```", (REPOSITORY / "docs/protocol.md").read_text(), re.S | re.M)
+
+    assert world.output("-c", program, program=sys.executable).splitlines()[-1] == "42"
