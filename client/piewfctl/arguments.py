@@ -26,6 +26,18 @@ examples:
   piewfctl wait "$(piewfctl run fix.js --input @issue.json --background)"
 """
 
+_BUDGET = """'{"costUsd": {"soft": 5, "hard": 6}}'"""
+
+_RETRY = """\
+What follows an edited or forced operation runs anew too, and a worktree is rolled back
+to before it. PATH is an operation's path, the start of one up to a `/`, or a label.
+
+examples:
+  piewfctl retry 3f2a
+  piewfctl retry 3f2a --script fix.js --plan
+  piewfctl retry 3f2a --rerun review/api
+"""
+
 
 class _Commands:
     def __init__(self, parser: ArgumentParser) -> None:
@@ -73,8 +85,20 @@ def _add_launching(commands: _Commands) -> None:
     run.add_argument(
         "--concurrency", metavar="N", type=int, help="agents at once, 1 to 16 (default: the setting, or 8)"
     )
-    run.add_argument("--background", action="store_true", help="print the run's ID and return")
-    _trust(run)
+    run.add_argument("--budget", metavar="JSON", help=f"limits, such as {_BUDGET}")
+    run.add_argument("--parent", metavar="RUN", help="an ended run whose worktrees this one goes on in")
+    _going(run)
+
+    retry = commands.add_for_run("retry", "recover:retry", "run an ended run again, reusing what it completed", _RETRY)
+    retry.add_argument("--script", metavar="FILE", help="an edited script")
+    retry.add_argument("--rerun", metavar="PATH", action="append", default=[], help="run this anew; may be repeated")
+    retry.add_argument("--plan", action="store_true", help="show what would be reused, and run nothing")
+    retry.add_argument("--json", action="store_true", help="print the plan as JSON")
+    _expecting(retry)
+
+    resume = commands.add_for_run("resume", "recover:resume", "go on with a paused, interrupted or exhausted run")
+    resume.add_argument("--budget", metavar="JSON", help="limits to change; null removes one. A raise needs approval")
+    _expecting(resume)
 
     check = commands.add("check", "launch:check", "find a workflow's mistakes without running it")
     _script(check)
@@ -97,7 +121,27 @@ def _add_looking(commands: _Commands) -> None:
 
 
 def _add_controlling(commands: _Commands) -> None:
+    respond = commands.add_for_run("respond", "control:respond", "answer a checkpoint, a question or a budget proposal")
+    subject = respond.add_mutually_exclusive_group(required=True)
+    subject.add_argument("--name", help="of the checkpoint or question")
+    subject.add_argument("--proposal", metavar="ID", help="of the budget proposal")
+    answer = respond.add_mutually_exclusive_group(required=True)
+    answer.add_argument("--approve", dest="approved", action="store_const", const=True)
+    answer.add_argument("--reject", dest="approved", action="store_const", const=False)
+    answer.add_argument("--text", help="the answer to a question")
+
+    commands.add_for_run("pause", "control:pause", "let the work in flight finish, and start no more")
     commands.add_for_run("stop", "control:stop", "end a run and all its processes")
+
+    agent = "its number in `piewfctl status`, its label or its path"
+    steer = commands.add_for_run("steer", "control:steer", "give an agent text to read before its next turn")
+    steer.add_argument("agent", metavar="AGENT", help=agent)
+    steer.add_argument("text", metavar="TEXT")
+    restart = commands.add_for_run("restart", "control:restart", "make a hung agent go on from its last finished turn")
+    restart.add_argument("agent", metavar="AGENT", help=agent)
+
+    delete = commands.add_for_run("delete", "control:delete", "delete an ended run, with its worktrees and branches")
+    delete.add_argument("--force", action="store_true", help="even if it holds work that exists nowhere else")
 
 
 def _add_upkeep(commands: _Commands) -> None:
@@ -112,6 +156,12 @@ def _add_upkeep(commands: _Commands) -> None:
     runtime.add("install", "upkeep:install_runtime", "install the pinned Pi, and a Node for it if need be")
     runtime.add("path", "upkeep:runtime_path", "print the folder that holds its `pi` and `node`")
 
+    doctor = _Commands(commands.add("doctor", None, "look after the store"))
+    cleanup = doctor.add("cleanup", "control:cleanup", "delete this folder's old runs; a dry run without --yes")
+    cleanup.add_argument("--older-than-days", metavar="DAYS", type=int, default=90, help="default: 90")
+    cleanup.add_argument("--yes", action="store_true", help="delete them")
+    _json(cleanup)
+
     demo = commands.add("demo", "demo:demo", "watch agents fix three bugs in a scratch repository")
     demo.add_argument("--model", metavar="PROVIDER/MODEL:THINKING", help="a real model, in place of the scripted one")
     demo.add_argument("--keep", action="store_true", help="keep the scratch repository and the run")
@@ -119,8 +169,19 @@ def _add_upkeep(commands: _Commands) -> None:
 
 def _script(parser: ArgumentParser) -> None:
     script = parser.add_mutually_exclusive_group(required=True)
-    script.add_argument("file", metavar="FILE", nargs="?", help="a JavaScript workflow")
+    script.add_argument("file", metavar="FILE", nargs="?", help="a JavaScript workflow, or - for stdin")
     script.add_argument("--script", metavar="FILE", help="the same as FILE")
+
+
+def _going(parser: ArgumentParser) -> None:
+    parser.add_argument("--background", action="store_true", help="print the run's ID and return")
+    parser.add_argument("--auto-approve", action="store_true", help="approve every checkpoint, and a raised budget")
+    _trust(parser)
+
+
+def _expecting(parser: ArgumentParser) -> None:
+    parser.add_argument("--expected-state", metavar="STATE", help="do nothing unless the run is in this state")
+    _going(parser)
 
 
 def _trust(parser: ArgumentParser) -> None:

@@ -1,26 +1,36 @@
 """`piewfctl`: parses the command line, runs one command, and turns its errors into an exit status."""
 
 import os
+import signal
 import sys
 from importlib import import_module
+from typing import NoReturn
 
 from piewf_protocol.errors import Code, WorkflowError
 from piewfctl.arguments import build_parser
-from piewfctl.text import printable
+from piewfctl.text import tell
 
 
 def main() -> None:
-    options = build_parser().parse_args()
-    module, function = options.command.split(":")
     try:
-        sys.exit(getattr(import_module(f"piewfctl.commands.{module}"), function)(options))
+        options = build_parser().parse_args()
+        module, function = options.command.split(":")
+        status = getattr(import_module(f"piewfctl.commands.{module}"), function)(options)
+        sys.stdout.flush()
+        sys.exit(status)
     except WorkflowError as error:
-        sys.exit(printable(str(error), keep="\n"))
+        _fail(str(error))
     except UnicodeEncodeError:
-        sys.exit(f"{Code.INVALID_REQUEST}: An argument, or the current folder's path, is not valid UTF-8. Rename it.")
+        _fail(f"{Code.INVALID_REQUEST}: An argument, or the current folder's path, is not valid UTF-8. Rename it.")
     except KeyboardInterrupt:
-        sys.exit(130)
+        sys.exit(128 + signal.SIGINT)
     except BrokenPipeError:  # the reader, such as `head`, has all that it wants
-        os._exit(0)
+        os._exit(128 + signal.SIGPIPE)
     except OSError as error:
-        sys.exit(printable(f"{Code.INVALID_REQUEST}: {error.filename or 'The current folder'}: {error.strerror}."))
+        place = error.filename or ("The current folder" if isinstance(error, FileNotFoundError) else "The output")
+        _fail(f"{Code.INVALID_REQUEST}: {place}: {error.strerror}.")
+
+
+def _fail(message: str) -> NoReturn:
+    tell(message)
+    os._exit(1)  # an ordinary exit would try a broken stdout again

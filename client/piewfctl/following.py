@@ -3,24 +3,41 @@
 import signal
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import partial
 
 from piewf_protocol.base import Json
 from piewf_protocol.errors import WorkflowError
-from piewf_protocol.methods import GetStatus, Method, Stop, Wait
+from piewf_protocol.methods import GetStatus, Start, Stop, Wait
 from piewf_protocol.results import RunResult
+from piewfctl import asking
 from piewfctl.client import Client
 from piewfctl.progress.display import show
-from piewfctl.text import tell, totals
+from piewfctl.text import print_json, tell, totals
 
 
-def attend(client: Client, start: Method[RunResult]) -> RunResult:
+def set_going(client: Client, start: Start) -> None:
+    """Print the run's value when it has one or, for a run in the background, its ID."""
+    if start.foreground:
+        print_json(conclude(attend(client, start)))
+    else:
+        started = client.call(start)
+        if started.proposal_id:
+            tell(asking.proposal(client, started.run_id).message)
+        print(started.run_id)
+
+
+def attend(client: Client, start: Start) -> RunResult:
     """Start a run and follow it. Ctrl-C stops it."""
     run_id = None
     try:
         with _interrupt_deferred():
-            run_id = client.call(start).run_id
-            tell(f"Run ID: {run_id}")
-        return _follow(client, run_id, since=0)
+            started = client.call(start)
+            run_id = None if started.proposal_id else started.run_id
+            tell(f"Run ID: {started.run_id}")
+        if started.proposal_id:
+            asking.about_proposal(client, started.run_id)
+            run_id = started.run_id
+        return _follow(client, started.run_id, started.since)
     except KeyboardInterrupt:
         if run_id is None:
             raise
@@ -41,7 +58,8 @@ def watch(client: Client, run: str) -> RunResult:
 
 
 def _follow(client: Client, run_id: str, since: int) -> RunResult:
-    show(client.events(run_id, follow=True), since)
+    ask = partial(asking.about_question, client, run_id) if asking.is_possible() else None
+    show(client.events(run_id, follow=True), since, ask)
     return client.call(Wait(run_id=run_id))
 
 
@@ -53,6 +71,8 @@ def conclude(result: RunResult) -> Json:
     if result.usage:
         place = f" at {result.failed_at}" if result.failed_at else ""
         tell(f"{result.state.replace('_', ' ').capitalize()}{place} after {totals(result.usage)}")
+    if result.error and result.diagnostics and "piewfctl retry" not in result.error.message:
+        tell(f"To go on without repeating what is done: {result.diagnostics.retry.action}")
     if result.error:
         raise WorkflowError.of(result.error)
     return result.value

@@ -1,7 +1,9 @@
 """Words and numbers for a terminal."""
 
+import os
 import sys
 from collections.abc import Sequence
+from contextlib import suppress
 
 import msgspec
 
@@ -23,7 +25,8 @@ def _is_control(character: str) -> bool:
 
 def tell(message: str) -> None:
     """For the person. Stdout is for the answer."""
-    print(printable(message, keep="\n"), file=sys.stderr, flush=True)
+    with suppress(BrokenPipeError):  # the exit status must still be the run's
+        os.write(sys.stderr.fileno(), f"{printable(message, keep=os.linesep)}\n".encode(errors="replace"))
 
 
 def print_json(value: object) -> None:

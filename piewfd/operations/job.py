@@ -1,15 +1,32 @@
 """What an operation is given to work with."""
 
-from collections.abc import Mapping
-from contextlib import AbstractAsyncContextManager
+import math
+from collections.abc import Iterator, Mapping
+from contextlib import AbstractAsyncContextManager, contextmanager
 from dataclasses import dataclass, field
 from typing import Protocol
 
+import anyio
+
 from piewf_protocol.base import Json
+from piewf_protocol.budget import Dimension
 from piewf_protocol.events import RunWarned
+from piewfd.operations.marks import mark_of
+from piewfd.operations.worktree.git import without_redirects
 from piewfd.store.journal import Journal
 from piewfd.system.processes import MARK, sweep
-from piewfd.views.state import Operation, State
+from piewfd.system.secrets import redact
+from piewfd.views.operation import Operation
+from piewfd.views.state import State
+
+_LAST_SECONDS = 5
+
+
+class OverBudget(Exception):
+    """No outcome: the program never sees it, and the operation stays pending."""
+
+    def __init__(self, dimensions: list[Dimension]) -> None:
+        self.dimensions = dimensions
 
 
 class Admission(Protocol):
@@ -18,8 +35,14 @@ class Admission(Protocol):
     def slot(self, operation: Operation) -> AbstractAsyncContextManager[None]:
         """Wait for the operation's turn, and hold it for the block. Turns come in the order of asking."""
 
+    def allow_model_work(self, *, launch: bool) -> list[str]:
+        """Raise `OverBudget`, or give the notes that an agent should have read by now."""
 
-@dataclass(frozen=True)
+    async def budget_changed(self, operation: Operation) -> None:
+        """Wait until an agent that the budget stopped may try again."""
+
+
+@dataclass
 class Site:
     """What all the operations of one run share."""
 
@@ -27,11 +50,43 @@ class Site:
     journal: Journal
     admission: Admission
     env: Mapping[str, str] = field(repr=False)
-    """The launcher's."""
+    """The launcher's, or the last resumer's."""
+    _restartable: dict[str, anyio.CancelScope] = field(default_factory=dict)
+    _shields: set[anyio.CancelScope] = field(default_factory=set)
+    _deadline: float = math.inf
 
     def warn(self, message: str) -> None:
-        if message not in self.state.warnings:
+        if (message := redact(message, self.env)) not in self.state.warnings:
             self.journal.append(RunWarned(message=message))
+
+    @contextmanager
+    def restartable(self, path: str) -> Iterator[None]:
+        """A block that `restart` cuts short."""
+        with anyio.CancelScope() as self._restartable[path]:
+            try:
+                yield
+            finally:
+                del self._restartable[path]
+
+    def restart(self, path: str) -> None:
+        if scope := self._restartable.get(path):
+            scope.cancel()
+
+    @contextmanager
+    def seen_through(self) -> Iterator[None]:
+        """A block that a stop or a shutdown lets finish, unless it hangs."""
+        with anyio.CancelScope(shield=True, deadline=self._deadline) as shield:
+            self._shields.add(shield)
+            try:
+                yield
+            finally:
+                self._shields.remove(shield)
+
+    def hurry(self) -> None:
+        """The run's work is being cancelled."""
+        self._deadline = anyio.current_time() + _LAST_SECONDS
+        for shield in self._shields:
+            shield.deadline = self._deadline
 
 
 @dataclass(frozen=True)
@@ -48,29 +103,16 @@ class Job:
     @property
     def cwd(self) -> str:
         state, worktree = self.site.state, self.operation.worktree
-        return state.created.cwd if worktree is None else state.worktrees[worktree].created.cwd
+        return state.created.cwd if worktree is None else state.worktrees[worktree].cwd
 
     @property
     def mark(self) -> str:
         return mark_of(self.site.state, self.operation)
 
     def environment(self, overrides: Mapping[str, str] = {}) -> dict[str, str]:
-        return {**self.site.env, "PWD": self.cwd, **overrides, MARK: self.mark}
+        inherited = without_redirects(self.site.env) if self.operation.worktree else self.site.env
+        return {**inherited, "PWD": self.cwd, **overrides, MARK: self.mark}
 
     async def end_processes(self) -> None:
         """Also those that left their process group."""
         await sweep(self.mark.__eq__)
-
-
-def mark_of(run: State, operation: Operation) -> str:
-    return f"{run.run_id}/{operation.request.kind}-{operation.number}"
-
-
-async def end_unfinished_processes(run: State) -> None:
-    """What a finished operation left running, such as a server for later ones to test, is spared."""
-    if marks := {mark_of(run, operation) for operation in run.unsettled.values() if operation.starts}:
-        await sweep(marks.__contains__)
-
-
-async def end_all_processes(run: State) -> None:
-    await sweep(lambda mark: mark.startswith(f"{run.run_id}/"))

@@ -2,56 +2,64 @@
 
 from collections.abc import Awaitable, Callable
 from functools import partial
-from typing import assert_never
 
-import anyio
-
-from piewf_protocol.base import VALUE_LIMIT, Json
-from piewf_protocol.errors import Code, WorkflowError
-from piewf_protocol.events import OperationCompleted, OperationFailed
+from piewf_protocol.base import Json
+from piewf_protocol.errors import WorkflowError
+from piewf_protocol.events import AgentPaused, OperationCompleted, OperationFailed
 from piewfd.operations.agent.attempts import run_agent
-from piewfd.operations.agent.options import agent_options
+from piewfd.operations.agent.options import AgentOptions, agent_options
 from piewfd.operations.agent.outfit import Outfitter
-from piewfd.operations.job import Job
+from piewfd.operations.job import Job, OverBudget
+from piewfd.operations.question import pose
 from piewfd.operations.shell import run_shell, shell_options
 from piewfd.operations.worktree.worktrees import Worktrees
+from piewfd.system.secrets import conceal
 
 Work = Callable[[], Awaitable[Json]]
 
 
 class Performer:
     def __init__(self, outfitter: Outfitter, worktrees: Worktrees) -> None:
-        self._outfitter = outfitter
+        self.outfitter = outfitter
         self._worktrees = worktrees
 
     async def perform(self, job: Job) -> None:
-        """If this is cancelled, the operation stays pending: being cut off is no outcome."""
+        """A question stays pending until it is answered. So does anything that is cut off: that is no outcome."""
         journal = job.site.journal
         try:
-            work = self._plan(job)
-            async with job.site.admission.slot(job.operation):
-                value = journal.pack(await self._committing(job, work))
-            if (value.size or 0) > VALUE_LIMIT:
-                raise WorkflowError(Code.RPC_LIMIT_EXCEEDED, "The result is over 10 MB as JSON. Keep it in a file.")
-            journal.append(OperationCompleted(path=job.path, value=value))
+            if job.operation.request.kind in ("checkpoint", "ask"):
+                return pose(job)
+            value = await self._when_admitted(job, self._plan(job))
+            journal.append(OperationCompleted(path=job.path, value=journal.pack(value)))
         except WorkflowError as error:
-            journal.append(OperationFailed(path=job.path, error=error.failure))
+            journal.append(OperationFailed(path=job.path, error=conceal(error.failure, job.site.env)))
 
     def _plan(self, job: Job) -> Work:
         """Judges the options first, so that a mistake waits in no queue."""
         match kind := job.operation.request.kind:
             case "agent":
-                return partial(run_agent, job, agent_options(job.options), self._outfitter)
+                return partial(self._agent, job, agent_options(job.options))
             case "shell":
                 return partial(run_shell, job, shell_options(job.options))
             case "worktree":
                 return partial(self._worktrees.open, job)
             case "commit":
                 return partial(self._worktrees.commit, job)
-            case "checkpoint" | "ask":
-                raise WorkflowError(Code.INVALID_METADATA, f"This version of piewfd cannot run {kind}().")
             case _:
-                assert_never(kind)
+                raise AssertionError(kind)
+
+    async def _agent(self, job: Job, options: AgentOptions) -> Json:
+        return await run_agent(job, options, self.outfitter)  # read late, since a resume replaces it
+
+    async def _when_admitted(self, job: Job, work: Work) -> Json:
+        admission = job.site.admission
+        while True:
+            try:
+                async with admission.slot(job.operation):
+                    return await self._committing(job, work)
+            except OverBudget as over:
+                job.site.journal.append(AgentPaused(path=job.path, dimensions=over.dimensions))
+                await admission.budget_changed(job.operation)
 
     async def _committing(self, job: Job, work: Work) -> Json:
         try:
@@ -65,7 +73,7 @@ class Performer:
     async def _commit(self, job: Job) -> None:
         """Neither a stop nor git may cost a result that is paid for. The end of the scope commits again."""
         if job.operation.starts:
-            with anyio.CancelScope(shield=True):
+            with job.site.seen_through():
                 try:
                     await self._worktrees.commit(job)
                 except WorkflowError as error:

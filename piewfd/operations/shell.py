@@ -1,9 +1,11 @@
 """`shell(command, options)`. A nonzero exit is a result; only a command that could not finish is a failure."""
 
 import errno
+import signal
 from typing import Literal
 
 import anyio
+import msgspec
 
 from piewf_protocol.base import VALUE_LIMIT, Json, Message
 from piewf_protocol.errors import Code, WorkflowError
@@ -13,6 +15,8 @@ from piewfd.operations.options import Milliseconds, Text, misuse, read_options, 
 from piewfd.system.processes import Output, capture
 
 _KEPT = 8 * 1024  # from each end of a stream that was cut
+_SIGNALLED = (None, *(128 + number for number in (signal.SIGHUP, signal.SIGINT, signal.SIGKILL, signal.SIGTERM)))
+_SHUTDOWN_SECONDS = 0.5
 
 
 class ShellOptions(Message, frozen=True, forbid_unknown_fields=True):
@@ -31,37 +35,56 @@ def shell_options(options: dict[str, Json]) -> ShellOptions:
 
 
 async def run_shell(job: Job, options: ShellOptions) -> Json:
-    if "\0" in job.subject:
+    journal, exited = job.site.journal, job.operation.exited
+    if exited and exited.result:
+        return msgspec.Raw(await journal.unpack(exited.result))
+    result = await run_command(job, job.subject, options)
+    early = journal.pack(result) if job.operation.worktree else None
+    journal.append(ShellExited(path=job.path, exit_code=result["exitCode"], result=early))
+    return result
+
+
+async def run_command(job: Job, command: str, options: ShellOptions) -> dict[str, Json]:
+    if "\0" in command:
         raise WorkflowError(Code.SHELL_FAILED, "A command cannot hold a NUL character.")
     journal = job.site.journal
     journal.append(ShellStarted(path=job.path, cwd=job.cwd, again=job.operation.starts > 0))
     await journal.durable()
 
     output = Output()
-    with anyio.move_on_after(seconds(options.timeout_ms)) as deadline:
-        exit_code = await _spawn(job, options, output)
+    try:
+        with anyio.move_on_after(seconds(options.timeout_ms)) as deadline:
+            exit_code = await _spawn(job, command, options, output)
+    except anyio.get_cancelled_exc_class():
+        _record_cut(job, "cancelled", output)
+        raise
     if deadline.cancelled_caught:
-        await _cut(job, "timeout", output)
+        _record_cut(job, "timeout", output)
+        await job.end_processes()
         raise WorkflowError(
             Code.SHELL_FAILED,
             f"`{job.operation.request.title}` timed out after {options.timeout_ms} ms. "
             f"Raise its `timeoutMs`, or make it quicker.{_last_words(output)}",
         )
-    if output.overflowed:
-        await _cut(job, "output", output)
+    result = {"exitCode": exit_code, "stdout": _text(output.stdout), "stderr": _text(output.stderr)}
+    if output.overflowed or len(msgspec.json.encode(result)) > VALUE_LIMIT:
+        _record_cut(job, "output", output)
+        await job.end_processes()
         raise WorkflowError(
             Code.RPC_LIMIT_EXCEEDED,
-            f"`{job.operation.request.title}` printed over 10 MB and was stopped. "
+            f"`{job.operation.request.title}` printed over 10 MB, as JSON counts it. "
             f"Send its output to a file, or through `tail`.{_last_words(output)}",
         )
-    journal.append(ShellExited(path=job.path, exit_code=exit_code))
-    return {"exitCode": exit_code, "stdout": _text(output.stdout), "stderr": _text(output.stderr)}
+    if exit_code in _SIGNALLED:
+        # At a logout or a reboot everything is signalled at once. Our own signal gets time to cancel this.
+        await anyio.sleep(_SHUTDOWN_SECONDS)
+    return result
 
 
-async def _spawn(job: Job, options: ShellOptions, output: Output) -> int | None:
+async def _spawn(job: Job, command: str, options: ShellOptions, output: Output) -> int | None:
     try:
-        command = ["/bin/sh", "-c", "--", job.subject]
-        return await capture(command, output, cwd=job.cwd, env=job.environment(options.env), limit=VALUE_LIMIT)
+        shell = ["/bin/sh", "-c", "--", command]
+        return await capture(shell, output, cwd=job.cwd, env=job.environment(options.env), limit=VALUE_LIMIT)
     except OSError as error:
         advice = " Pass long text in a file." if error.errno == errno.E2BIG else ""
         raise WorkflowError(
@@ -69,8 +92,7 @@ async def _spawn(job: Job, options: ShellOptions, output: Output) -> int | None:
         ) from None
 
 
-async def _cut(job: Job, reason: Literal["timeout", "output"], output: Output) -> None:
-    await job.end_processes()
+def _record_cut(job: Job, reason: Literal["timeout", "output", "cancelled"], output: Output) -> None:
     so_far = job.site.journal.pack({"stdout": _ends(output.stdout), "stderr": _ends(output.stderr)})
     job.site.journal.append(ShellCut(path=job.path, reason=reason, output=so_far))
 

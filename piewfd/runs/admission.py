@@ -1,20 +1,95 @@
-"""When a run's operations may go ahead."""
+"""When a run's operations may go ahead, and the moves of state that follow from what they do.
 
-from contextlib import AbstractAsyncContextManager
+Four things hold an operation back: a question that was asked before it, a pause, a ceiling, and the budget.
+"""
 
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+
+from piewf_protocol import events
+from piewf_protocol.events import Event
+from piewf_protocol.scope import branches_of
+from piewfd.operations.job import OverBudget
+from piewfd.runs import budget
 from piewfd.runs.scheduler import Lane
 from piewfd.runs.services import RUN_COMMANDS, Services
-from piewfd.views.state import Operation, State
+from piewfd.store.journal import Journal
+from piewfd.system.changes import Changes
+from piewfd.system.clock import now
+from piewfd.views.operation import Operation
+from piewfd.views.state import State
 
 
 class RunAdmission:
-    def __init__(self, state: State, services: Services) -> None:
+    def __init__(self, state: State, journal: Journal, services: Services) -> None:
         group = state.created.session_id or state.run_id
-        self._services = services
-        self._agents = Lane(state.created.settings.concurrency, group)
-        self._commands = Lane(RUN_COMMANDS, group)
+        self._state = state
+        self._journal = journal
+        self._agents = Lane(services.agents, group)
+        self._commands = Lane(services.commands, group)
+        self._answers = Changes()
+        self._budgets = Changes()
+        self._open_questions = len(state.questions)
+        self._adjust_lanes()
 
-    def slot(self, operation: Operation) -> AbstractAsyncContextManager[None]:
-        if operation.request.kind == "agent":
-            return self._services.agents.slot(self._agents)
-        return self._services.commands.slot(self._commands)
+    @property
+    def paused(self) -> bool:
+        return self._state.state in ("pausing", "paused")
+
+    @asynccontextmanager
+    async def slot(self, operation: Operation) -> AsyncIterator[None]:
+        await self._answers.until(lambda: not self._held_by_question(operation))
+        async with (self._agents if operation.request.kind == "agent" else self._commands).slot():
+            yield
+
+    def allow_model_work(self, *, launch: bool) -> list[str]:
+        if not (limits := self._state.budget.limits):
+            return []
+        if dimensions := budget.blocking(limits, self._state.usage(now()), launch=launch):
+            raise OverBudget(dimensions)
+        self._note_soft_limits()
+        return [budget.WRAP_UP] if "soft" in self._state.budget.crossings else []
+
+    async def budget_changed(self, operation: Operation) -> None:
+        await self._budgets.until(lambda: operation.state != "paused")
+
+    def observe(self, event: Event) -> None:
+        state = self._state
+        if isinstance(event, events.RunMoved | events.RunResumed):
+            self._adjust_lanes()
+        if isinstance(event, events.BudgetChanged | events.RunResumed):
+            self._budgets.announce()
+        if isinstance(event, events.AgentSpent):
+            self._note_soft_limits()
+        if len(state.questions) != self._open_questions:
+            self._open_questions = len(state.questions)
+            self._answers.announce()
+
+        if state.state == "running" and state.questions:
+            self._journal.append(events.RunMoved(state="awaiting_input"))
+        elif state.state == "awaiting_input" and not state.questions:
+            self._journal.append(events.RunMoved(state="running"))
+        elif state.state == "pausing" and not self._agents.active and not self._commands.active:
+            self._journal.append(events.RunMoved(state="paused"))
+
+    def _adjust_lanes(self) -> None:
+        self._agents.allow(0 if self.paused else self._state.footing.settings.concurrency)
+        self._commands.allow(0 if self.paused else RUN_COMMANDS)
+
+    def _held_by_question(self, operation: Operation) -> bool:
+        """A branch that a person has just answered goes on, though another's question is still open."""
+        state, request = self._state, operation.request
+        if not state.questions:
+            return False
+        released = max(state.answered.get(branch, 0) for branch in branches_of(request.scope))
+        return any(
+            question.seq > released and state.operations[question.path].request.seq < request.seq
+            for question in state.questions.values()
+        )
+
+    def _note_soft_limits(self) -> None:
+        state = self._state
+        if state.budget.limits and "soft" not in state.budget.crossings:
+            usage = state.usage(now())
+            if dimensions := budget.reached(state.budget.limits, "soft", usage):
+                self._journal.append(events.BudgetCrossed(crossing="soft", dimensions=dimensions, usage=usage))

@@ -9,7 +9,7 @@ import msgspec
 import structlog
 
 from piewf_protocol.errors import Code, Failure, WorkflowError
-from piewf_protocol.events import RunCreated
+from piewf_protocol.events import Event, RunCreated
 from piewf_protocol.results import Summary
 from piewf_protocol.usage import Usage
 from piewfd.store import blobs, journal, layout
@@ -30,8 +30,7 @@ class Record:
     def __init__(self, directory: Path, state: State, size: int) -> None:
         self.directory = directory
         self.state = state
-        self.journal = journal.Journal(directory, state.seq, size)
-        self.journal.observers.append(state.apply)
+        self.journal = journal.Journal(directory, state.seq, size, state.apply)
 
 
 class Archive:
@@ -54,17 +53,18 @@ class Archive:
         await self._write_views(record, files.at_launch)
         return record
 
-    async def find(self, prefix: str) -> Summary:
+    async def find(self, prefix: str) -> Entry:
         found = await self.index.starting_with(prefix, limit=4) if prefix else []
         if len(found) == 1:
-            return found[0].summary
+            return found[0]
         if not found:
             raise WorkflowError(Code.RUN_NOT_FOUND, f"No run has the ID {prefix!r}. `piewfctl list --all` shows them.")
         some = ", ".join(entry.summary.run_id[:13] for entry in found)
         raise WorkflowError(Code.RUN_NOT_FOUND, f"Several runs start with {prefix!r} ({some}). Give more of the ID.")
 
-    async def read(self, run: Summary) -> Record:
+    async def read(self, found: Entry) -> Record:
         """A damaged run is set aside in the index; one whose folder is gone is dropped from it."""
+        run = found.summary
         directory = Path(run.run_directory)
         try:
             return await anyio.to_thread.run_sync(read_record, directory)
@@ -72,11 +72,25 @@ class Archive:
             if not await anyio.Path(directory).exists():
                 await self.index.remove(run.run_id)
                 raise WorkflowError(Code.RUN_NOT_FOUND, f"The run's folder, {directory}, is gone.") from None
-            await self.index.put(Entry(msgspec.structs.replace(run, state="failed", error=error.failure)))
+            if error.code == Code.RUN_DAMAGED:
+                aside = msgspec.structs.replace(run, state="failed", error=error.failure)
+                await self.index.put(msgspec.structs.replace(found, summary=aside))
             raise
 
-    async def note(self, record: Record) -> None:
-        await self.index.put(_entry(record.state, record.directory))
+    async def note(self, record: Record, *, active: bool = False) -> None:
+        """A run that is about to be woken is noted as `active` first, so that a crash cannot hide it."""
+        entry = _entry(record.state, record.directory)
+        if active:
+            entry = msgspec.structs.replace(entry, summary=msgspec.structs.replace(entry.summary, state="running"))
+        await self.index.put(entry)
+
+    async def withdraw(self, run: Summary) -> Path:
+        """Take a run out of the store in one step, and give the folder that is left to remove."""
+        directory = Path(run.run_directory)
+        doomed = directory.with_name(f".{directory.name}")
+        await anyio.Path(directory).rename(doomed)
+        await self.index.remove(run.run_id)
+        return doomed
 
     async def shelve(self, record: Record) -> None:
         """For a run that has come to rest. The row goes last, so that after a crash this is done again."""
@@ -111,6 +125,11 @@ class Archive:
                 yield _damaged_entry(directory, error.failure)
 
 
+def read_events(directory: Path) -> list[Event]:
+    """Blocks."""
+    return [event for event, _ in Reader(directory / layout.LOG).read()]
+
+
 def read_record(directory: Path, until: int | None = None) -> Record:
     """Fold a run's log. Blocks."""
     reader = Reader(directory / layout.LOG)
@@ -127,7 +146,10 @@ def read_record(directory: Path, until: int | None = None) -> Record:
 
 
 def _entry(state: State, directory: Path) -> Entry:
-    return Entry(summary(state, directory), state.created.idempotency_key)
+    created = state.created
+    ancestors = created.ancestry.runs if created.ancestry else []
+    needs = {*ancestors, *filter(None, [created.parent_run_id]), *(worktree.owner for worktree in created.borrowed)}
+    return Entry(summary(state, directory), created.idempotency_key, sorted(needs), ancestors)
 
 
 def _damaged_entry(directory: Path, damage: Failure) -> Entry:

@@ -8,14 +8,20 @@ import msgspec
 from piewf_protocol import __version__
 from piewf_protocol.base import VALUE_LIMIT
 from piewf_protocol.errors import Code, WorkflowError
-from piewf_protocol.events import FORMAT, RunCreated
+from piewf_protocol.events import FORMAT, Choices, RunCreated
 from piewf_protocol.methods import Launch
+from piewf_protocol.states import ENDED
 from piewfd.operations.worktree.git import Git
-from piewfd.runs.launcher import Launcher, read_source
-from piewfd.runs.preflight import Findings, preflight
+from piewfd.programs.program import Outline
+from piewfd.runs.budget import patched
+from piewfd.runs.caller import Caller
+from piewfd.runs.footing import Ground, survey_ground
+from piewfd.runs.preflight import mistakes, refusal
 from piewfd.runs.services import Services
+from piewfd.runs.source import read_source
 from piewfd.settings.files import MAX_CONCURRENCY
 from piewfd.store.blobs import pack
+from piewfd.views.state import State
 
 _NAME_LIMIT = 200
 
@@ -24,23 +30,24 @@ _NAME_LIMIT = 200
 class Draft:
     created: RunCreated
     blobs: dict[str, bytes]
-    findings: Findings
+    ground: Ground
 
 
-async def draft(request: Launch, launcher: Launcher, services: Services) -> Draft:
-    name, args = request.name.strip(), msgspec.json.encode(request.args)
+async def draft_launch(request: Launch, caller: Caller, lender: State | None, services: Services) -> Draft:
+    name, args, budget = request.name.strip(), msgspec.json.encode(request.args), patched({}, request.budget)
     if not 0 < len(name) <= _NAME_LIMIT:
         raise WorkflowError(Code.INVALID_METADATA, f"A workflow needs a name of 1 to {_NAME_LIMIT} characters.")
     if request.concurrency is not None and not 1 <= request.concurrency <= MAX_CONCURRENCY:
         raise WorkflowError(Code.INVALID_METADATA, f"The concurrency must be from 1 to {MAX_CONCURRENCY}.")
     if len(args) > VALUE_LIMIT:
         raise WorkflowError(Code.RPC_LIMIT_EXCEEDED, "The arguments are over 10 MB. Pass a file's path instead.")
-    source = await read_source(request.script, request.script_path, launcher.cwd)
-    findings = await preflight(source.text, launcher, services)
-    if findings.errors:
-        raise WorkflowError.of(findings.errors[0])
+    if lender:
+        _check_lender(lender, caller)
+    source = await read_source(request.script, request.script_path, caller.cwd)
+    choices = Choices(request.concurrency, caller.trusted, caller.model)
+    outline, ground = await clear_for_launch(source.text, caller, choices, services)
 
-    settings, blobs = findings.settings, dict[str, bytes]()
+    blobs: dict[str, bytes] = {}
     created = RunCreated(
         format=FORMAT,
         version=__version__,
@@ -51,14 +58,36 @@ async def draft(request: Launch, launcher: Launcher, services: Services) -> Draf
         source=pack(msgspec.json.encode(source.text), blobs),
         source_path=source.path,
         args=pack(args, blobs),
-        phases=findings.outline.phases,
-        cwd=launcher.cwd,
-        checkout=await Git(launcher.cwd, launcher.env).checkout(),
-        session_id=launcher.session_id,
-        trusted=findings.trusted,
-        model=findings.model,
-        settings=msgspec.structs.replace(settings, concurrency=request.concurrency or settings.concurrency),
-        launch_mode="foreground" if request.foreground else "background",
+        phases=outline.phases,
+        has_agents="agent" in outline.kinds,
+        cwd=caller.cwd,
+        checkout=await Git(caller.cwd, caller.env).checkout(),
+        session_id=caller.session_id,
+        footing=ground.for_start(request),
+        budget=budget,
+        parent_run_id=lender.run_id if lender else None,
+        borrowed=list(lender.worktrees.values()) if lender else [],
         idempotency_key=request.idempotency_key,
     )
-    return Draft(created, blobs, findings)
+    return Draft(created, blobs, ground)
+
+
+async def clear_for_launch(source: str, caller: Caller, choices: Choices, services: Services) -> tuple[Outline, Ground]:
+    """Raises the first mistake that preflight finds."""
+    outline = await services.workers.outline(source)
+    if outline.problems:
+        raise WorkflowError.of(outline.problems[0])
+    ground = await survey_ground(caller, choices, services, has_agents="agent" in outline.kinds)
+    if found := await mistakes(outline, ground):
+        raise refusal(found[0], ground)
+    return outline, ground
+
+
+def _check_lender(lender: State, caller: Caller) -> None:
+    if lender.state not in ENDED:
+        fault = f"is {lender.state}. Wait for it to end, or stop it"
+    elif lender.created.cwd != caller.cwd:
+        fault = f"was launched in {lender.created.cwd}. Launch this one there too"
+    else:
+        return
+    raise WorkflowError(Code.WORKTREE_FAILED, f"The run {lender.short_id} cannot lend its worktrees: it {fault}.")

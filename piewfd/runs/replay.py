@@ -1,32 +1,60 @@
-"""Keeps a program and its log in step. No I/O.
+"""Keeps a program and its log in step. It does no I/O of its own.
 
 A program always starts from the top. What it says is checked against the log for as far as the log goes, and
 appended from there on; outcomes are handed to it in the log's order. So a live run is a replay that has caught up.
 """
 
 from collections import deque
+from collections.abc import Callable
 from typing import Protocol, assert_never
+
+import msgspec
+from anyio.lowlevel import checkpoint
 
 from piewf_protocol import events
 from piewf_protocol.errors import Code, WorkflowError
 from piewf_protocol.events import Event, Payload
-from piewfd.programs.program import Call, Entered, Left, Log, Phase, Returned, Step, Threw
-from piewfd.runs.identity import Identities, storable_request, text_option, title
-from piewfd.views.state import Operation, State
+from piewfd.programs.program import Call, Entered, Fault, Left, Log, Phase, Program, Returned, Step, Threw, Value
+from piewfd.runs.identity import Identities
+from piewfd.runs.requests import requested
+from piewfd.runs.retry.lineage import Lineage
+from piewfd.views.operation import Operation
+from piewfd.views.state import State
+
+BREATH = 200
+"""How many items of a long step are dealt with before other runs get a turn."""
+
+Work = list[tuple[Call, Operation]]
 
 
 class Recorder(Protocol):
-    """Folds what is appended into the state."""
+    """Folds what is appended into the run's state, and into its lineage if it has one."""
 
     def append(self, event: Event) -> None: ...
 
     def pack(self, value: object) -> Payload: ...
 
+    async def unpack(self, payload: Payload) -> bytes: ...
+
+
+class Stage(Protocol):
+    """What a program is played on: a live run, or the plan of a retry."""
+
+    async def value_from(self, run_id: str, payload: Payload) -> bytes:
+        """Read a value of an earlier run's."""
+
+    async def carry_out(self, work: Work, has_outcome: Callable[[], bool]) -> bool:
+        """Set new calls going, and wait for any outcome. False if none will come."""
+
+    async def leave_to_go_on(self) -> None:
+        """Wait out a pause."""
+
 
 class Replay:
-    def __init__(self, state: State, recorder: Recorder) -> None:
+    def __init__(self, state: State, recorder: Recorder, lineage: Lineage | None) -> None:
         self._state = state
         self._recorder = recorder
+        self._lineage = lineage
         self._identities = Identities()
         self._expected = deque(state.operations.values())
         self._remarks = 0
@@ -34,16 +62,59 @@ class Replay:
         self._open: dict[str, Call] = {}
         self._unclaimed: list[str] = []
 
-    def hear(self, step: Step) -> Returned | Threw | None:
-        """Take in what the program said, and give its last word if that was among it."""
-        for saying in step:
+    async def play(self, program: Program, stage: Stage) -> Returned | Threw | None:
+        """Gives the program's last word, or None if it waits for outcomes that will not come."""
+        step = await program.start()
+        while (last_word := await self._hear(step)) is None:
+            if not self._has_outcome() and not await self._reuse(stage):  # noqa: SIM102 - the order is the point
+                if not await stage.carry_out(self._claim_work(), self._has_outcome):
+                    return None
+            await stage.leave_to_go_on()
+            step = await self._hand_over(program)
+        return last_word
+
+    def _has_outcome(self) -> bool:
+        return self._handed < len(self._state.settled)
+
+    async def _reuse(self, stage: Stage) -> bool:
+        """What is already paid for is handed over first, in the order that it had then."""
+        if self._lineage is None or (prior := self._lineage.next_reusable()) is None:
+            return False
+        operation = prior.operation
+        assert operation.value
+        value = self._recorder.pack(msgspec.Raw(await stage.value_from(prior.run_id, operation.value)))
+        if warning := self._lineage.doubt(prior):
+            self._recorder.append(events.RunWarned(message=warning))
+        source, exit_code = operation.reused_from or prior.run_id, operation.exit_code
+        self._recorder.append(
+            events.OperationReused(path=operation.path, source=source, value=value, exit_code=exit_code)
+        )
+        return True
+
+    def _claim_work(self) -> Work:
+        """The calls that have no outcome, each given once, in the order in which they were made."""
+        paths, self._unclaimed = self._unclaimed, []
+        return [(self._open[path], self._state.unsettled[path]) for path in paths if path in self._state.unsettled]
+
+    async def _hand_over(self, program: Program) -> Step:
+        operation = self._state.settled[self._handed]
+        if (call := self._open.pop(operation.path, None)) is None:
+            raise _diverged(f"no longer asks for {operation.path}")
+        self._handed += 1
+        if operation.error:
+            return await program.hand(call.number, Fault(operation.error, operation.path))
+        assert operation.value
+        return await program.hand(call.number, Value(await self._recorder.unpack(operation.value)))
+
+    async def _hear(self, step: Step) -> Returned | Threw | None:
+        for count, saying in enumerate(step, 1):
             match saying:
                 case Call():
                     self._hear_call(saying)
-                case Entered(scope):
-                    self._hear_remark(events.ScopeEntered(scope=scope))
-                case Left(scope, failed):
-                    self._hear_remark(events.ScopeLeft(scope=scope, failed=failed))
+                case Entered():
+                    self._hear_remark(events.ScopeEntered(scope=saying.scope))
+                case Left():
+                    self._hear_remark(events.ScopeLeft(scope=saying.scope, failed=saying.failed))
                 case Phase(name):
                     self._hear_remark(events.PhaseEntered(name=name))
                 case Log(message):
@@ -54,24 +125,9 @@ class Replay:
                     return saying
                 case _:
                     assert_never(saying)
+            if count % BREATH == 0:
+                await checkpoint()
         return None
-
-    @property
-    def caught_up(self) -> bool:
-        return self._handed == len(self._state.settled)
-
-    def next_outcome(self) -> tuple[Call, Operation]:
-        """The call to answer next, and the operation that holds its outcome. Only while not `caught_up`."""
-        operation = self._state.settled[self._handed]
-        if operation.path not in self._open:
-            raise _diverged(f"no longer asks for {operation.path}")
-        self._handed += 1
-        return self._open.pop(operation.path), operation
-
-    def claim_work(self) -> list[tuple[Call, Operation]]:
-        """The calls that have no outcome, each given once, in the order in which they were made."""
-        paths, self._unclaimed = self._unclaimed, []
-        return [(self._open[path], self._state.unsettled[path]) for path in paths if path in self._state.unsettled]
 
     def _hear_remark(self, event: Event) -> None:
         self._remarks += 1
@@ -79,30 +135,22 @@ class Replay:
             self._recorder.append(event)
 
     def _hear_call(self, call: Call) -> None:
-        path, digest = self._identities.of(call)
+        identity = self._identities.of(call)
         if self._expected:
             logged = self._expected.popleft().request
-            if (logged.path, logged.digest) != (path, digest):
-                raise _diverged(f"asks for {path} where it asked for {logged.path}")
+            if (logged.path, logged.digest) != identity:
+                raise _diverged(f"asks for {identity.path} where it asked for {logged.path}")
         else:
-            self._recorder.append(self._request(call, path, digest))
-        self._open[path] = call
-        self._unclaimed.append(path)
-
-    def _request(self, call: Call, path: str, digest: str) -> events.OperationRequested:
-        return events.OperationRequested(
-            path=path,
-            kind=call.kind,
-            scope=call.scope,
-            digest=digest,
-            title=title(call),
-            label=text_option(call, "label"),
-            phase=text_option(call, "phase") or self._state.phase,
-            request=self._recorder.pack(storable_request(call)),
-        )
+            request = requested(call, identity, self._state.phase, self._recorder.pack)
+            if self._lineage:
+                request = msgspec.structs.replace(request, cause=self._lineage.cause_to_run(request))
+            self._recorder.append(request)
+        self._open[identity.path] = call
+        self._unclaimed.append(identity.path)
 
 
 def _diverged(how: str) -> WorkflowError:
     return WorkflowError(
-        Code.RESUME_INCOMPATIBLE, f"The workflow has left the course in its log: it {how}. Launch it anew."
+        Code.RESUME_INCOMPATIBLE,
+        f"The workflow has left the course in its log: it {how}. `piewfctl retry` reuses all that still fits.",
     )

@@ -1,27 +1,35 @@
 """One live run: it plays its program, and owns a task for each operation. To stop it is to cancel a scope."""
 
-from collections.abc import Mapping
+from collections.abc import Callable
 
 import anyio
 import orjson
 import structlog
-from anyio.abc import TaskGroup
+from anyio.lowlevel import checkpoint
 
 from piewf_protocol import events
-from piewf_protocol.errors import Code, Failure, WorkflowError
-from piewf_protocol.events import Event
+from piewf_protocol.errors import INTERNAL_FAULT, Code, Failure, WorkflowError
+from piewf_protocol.events import Event, Payload
 from piewfd.operations.agent.catalog import Catalog
 from piewfd.operations.agent.outfit import Outfitter
-from piewfd.operations.job import Job, Site, end_all_processes, end_unfinished_processes
+from piewfd.operations.job import Job, Site
+from piewfd.operations.marks import end_all_processes, end_unfinished_processes
 from piewfd.operations.performer import Performer
 from piewfd.operations.worktree.worktrees import Worktrees
-from piewfd.programs.program import Fault, Outcome, Program, ProgramLost, Returned, Threw, Value
+from piewfd.programs.program import ProgramLost, Returned, Threw
+from piewfd.runs import budget
 from piewfd.runs.admission import RunAdmission
 from piewfd.runs.archive import Record
-from piewfd.runs.replay import Replay
+from piewfd.runs.replay import BREATH, Replay, Work
+from piewfd.runs.retry.heritage import Heritage
+from piewfd.runs.retry.lineage import Lineage
 from piewfd.runs.services import Services
+from piewfd.store.layout import TRANSCRIPTS
 from piewfd.system.changes import Changes
-from piewfd.views.state import Operation
+from piewfd.system.clock import now
+from piewfd.system.files import make_folder
+from piewfd.views.operation import Operation, Outcome
+from piewfd.views.postmortem import with_rerun_advice
 
 _LOSSES_TO_FAIL = 5
 
@@ -29,96 +37,143 @@ log = structlog.get_logger()
 
 
 class Run:
-    def __init__(self, record: Record, env: Mapping[str, str], services: Services, catalog: Catalog | None) -> None:
-        """`catalog` is the launch's, if it is still to hand."""
+    def __init__(
+        self, record: Record, catalog: Catalog, heritage: Heritage, lineage: Lineage | None, services: Services
+    ) -> None:
         self.record = record
-        self.state = record.state
-        self.journal = record.journal
-        self.journal.observers.append(self._observe)
         self.rested = anyio.Event()
         """Set by the supervisor once the run's views are written too."""
+        self._state = record.state
+        self._journal = record.journal
         self._services = services
-        self._site = Site(self.state, self.journal, RunAdmission(self.state, services), env)
-        created = self.state.created
-        catalog = catalog or Catalog(services.hosts, created.cwd, env, created.trusted)
-        self._performer = Performer(
-            Outfitter(catalog, created.settings, created.model, self._site.warn),
-            Worktrees(self._site, services.git_locks),
-        )
+        self._admission = RunAdmission(self._state, self._journal, services)
+        self._site = Site(self._state, self._journal, self._admission, catalog.env)
+        self._worktrees = Worktrees(self._site, services.git_locks)
+        self._performer = Performer(self._outfitter(catalog), self._worktrees)
+        self._heritage = heritage
+        self._lineage = lineage
+        self._is_recovery = bool(self._state.operations)
         self._stop = anyio.CancelScope()
         self._in_hand: set[str] = set()
-        self._settling = Changes()
+        self._news = Changes()
+        self._journal.observer = self._observe
+
+    def hand_over_to(self, catalog: Catalog) -> None:
+        """After a resume, what starts from now on uses the resumer's environment and Pi, and the new settings."""
+        self._site.env = catalog.env
+        self._performer.outfitter = self._outfitter(catalog)
 
     def stop(self) -> None:
         self._stop.cancel()
 
     async def drive(self) -> None:
         """Return when the run is at rest, and that is on disk. If this is cancelled, the run stays to be recovered."""
-        async with self.journal.writing():
-            ending: Event = events.RunMoved(state="stopped")
+        async with self._journal.writing():
+            ending: list[Event] = []
             with self._stop:
-                ending = await self._work()
-            if self._stop.cancelled_caught:
-                await end_all_processes(self.state)
-            self.journal.append(ending)
+                if not self._state.stopping:
+                    ending = await self._work()
+            if self._state.stopping and not any(isinstance(event, events.RunCompleted) for event in ending):
+                await end_all_processes(self._state)
+                ending = [events.RunMoved(state="stopped")]
+            self._journal.observer = None
+            for event in ending:
+                self._journal.append(event)
+            await self._journal.durable()
+
+    def _outfitter(self, catalog: Catalog) -> Outfitter:
+        return Outfitter(catalog, self._state.footing.settings, self._state.footing.model, self._site.warn)
 
     def _observe(self, event: Event) -> None:
-        if isinstance(event, events.OperationCompleted | events.OperationFailed):
-            self._settling.announce()
+        if self._lineage:
+            self._lineage.apply(event)
+        if isinstance(event, events.AgentRestarted):
+            self._site.restart(event.path)
+        if isinstance(event, Outcome | events.AgentPaused | events.RunResumed):
+            self._news.announce()
+        self._admission.observe(event)
 
-    async def _work(self) -> Event:
-        await end_unfinished_processes(self.state)  # an earlier daemon's
+    async def _work(self) -> list[Event]:
+        """Gives the events that end this part of the run."""
         try:
-            async with anyio.create_task_group() as operations:
-                last_word = await self._play_to_the_end(operations)
-                operations.cancel_scope.cancel()
+            async with anyio.create_task_group() as self._operations:
+                try:
+                    last_word = await self._play()
+                finally:
+                    self._site.hurry()
+                self._operations.cancel_scope.cancel()
         except Exception:
-            log.exception("a run hit a fault in the daemon", run=self.state.run_id)
-            last_word = Threw(Failure(Code.INTERNAL_ERROR, "piewfd has a fault; its log has the details to report."))
+            log.exception("a run hit a fault in the daemon", run=self._state.run_id)
+            last_word = Threw(INTERNAL_FAULT)
         finally:
-            await end_unfinished_processes(self.state)
-        match last_word:
-            case Returned(value):
-                return events.RunCompleted(value=self.journal.pack(value))
-            case Threw(failure, failed_at):
-                return events.RunFailed(error=failure, failed_at=failed_at)
+            await end_unfinished_processes(self._state)
+        return self._ending(last_word)
 
-    async def _play_to_the_end(self, operations: TaskGroup) -> Returned | Threw:
+    def _ending(self, last_word: Returned | Threw | None) -> list[Event]:
+        state, usage = self._state, self._state.usage(now())
+        match last_word:
+            case Threw(failure, failed_at):
+                return [events.RunFailed(error=with_rerun_advice(state, failure), failed_at=failed_at)]
+            case Returned(value):
+                over = budget.overrun(state.budget.limits, usage)
+                overrun = [events.BudgetCrossed(crossing="overrun", dimensions=over, usage=usage)] if over else []
+                return [*overrun, events.RunCompleted(value=self._journal.pack(value))]
+            case None:
+                stoppers = sorted({name for names in state.budget.stopped.values() for name in names})
+                exhausted = events.BudgetCrossed(crossing="exhausted", dimensions=stoppers, usage=usage)
+                return [exhausted, events.RunMoved(state="budget_exhausted")]
+
+    async def _play(self) -> Returned | Threw | None:
+        try:
+            if self._is_recovery:
+                await end_unfinished_processes(self._state)
+                await self._worktrees.unlock()
+                await anyio.to_thread.run_sync(make_folder, self.record.directory / TRANSCRIPTS)
+            return await self._play_through_losses()
+        except WorkflowError as error:
+            return Threw(error.failure)
+
+    async def _play_through_losses(self) -> Returned | Threw | None:
         """Operations carry on while a lost program is opened again and replayed."""
-        created, losses, progress = self.state.created, 0, 0
+        created, losses, progress = self._state.created, 0, 0
         while losses < _LOSSES_TO_FAIL:
             try:
-                source = orjson.loads(await self.journal.unpack(created.source))
-                async with self._services.workers.open(source, await self.journal.unpack(created.args)) as program:
-                    return await self._play(program, operations)
-            except WorkflowError as error:
-                return Threw(error.failure)
+                source = orjson.loads(await self._journal.unpack(created.source))
+                async with self._services.workers.open(source, await self._journal.unpack(created.args)) as program:
+                    return await Replay(self._state, self._journal, self._lineage).play(program, self)
             except ProgramLost:
-                losses = losses + 1 if len(self.state.operations) == progress else 1
-                progress = len(self.state.operations)
+                losses = losses + 1 if len(self._state.operations) == progress else 1
+                progress = len(self._state.operations)
         message = f"The process that runs the script died {losses} times at the same point. Is memory short?"
         return Threw(Failure(Code.WORKER_UNRESPONSIVE, message))
 
-    async def _play(self, program: Program, operations: TaskGroup) -> Returned | Threw:
-        replay = Replay(self.state, self.journal)
-        step = await program.start()
-        while (last_word := replay.hear(step)) is None:
-            if replay.caught_up:
-                self._start_work(replay, operations)
-                await self._settling.until(lambda: not replay.caught_up)
-            call, operation = replay.next_outcome()
-            self._in_hand.discard(operation.path)
-            step = await program.hand(call.number, await self._outcome(operation))
-        return last_word
+    # As a replay's stage
 
-    def _start_work(self, replay: Replay, operations: TaskGroup) -> None:
-        for call, operation in replay.claim_work():
-            if operation.path not in self._in_hand:
-                self._in_hand.add(operation.path)
-                operations.start_soon(self._performer.perform, Job(self._site, operation, call.subject, call.options))
+    async def value_from(self, run_id: str, payload: Payload) -> bytes:
+        return await self._heritage.value_from(run_id, payload)
 
-    async def _outcome(self, operation: Operation) -> Outcome:
-        if operation.error:
-            return Fault(operation.error, operation.path)
-        assert operation.value
-        return Value(await self.journal.unpack(operation.value))
+    async def leave_to_go_on(self) -> None:
+        await self._news.until(lambda: not self._admission.paused)
+
+    async def carry_out(self, work: Work, has_outcome: Callable[[], bool]) -> bool:
+        work = [(call, operation) for call, operation in work if operation.path not in self._in_hand]
+        for _, operation in work:
+            await self._make_way_for(operation)
+        for count, (call, operation) in enumerate(work, 1):
+            self._in_hand.add(operation.path)
+            self._operations.start_soon(self._performer.perform, Job(self._site, operation, call.subject, call.options))
+            if count % BREATH == 0:
+                await checkpoint()
+        await self._news.until(lambda: has_outcome() or self._out_of_budget())
+        return has_outcome()
+
+    def _out_of_budget(self) -> bool:
+        return self._state.state == "running" and len(self._state.budget.stopped) == len(self._state.unsettled)
+
+    async def _make_way_for(self, operation: Operation) -> None:
+        if self._lineage is None:
+            return
+        if operation.worktree and not operation.starts and (rollback := self._lineage.rollback_before(operation)):
+            await self._worktrees.roll_back(operation.worktree, rollback.commit, rollback.discarded, rollback.changes)
+        if prior := self._lineage.to_continue(operation.request):
+            await self._heritage.carry_over(prior, operation, self._journal)

@@ -15,55 +15,61 @@ class Scheduler:
         self._waiting: dict[Lane, None] = {}
         """Lanes with a queue, the one that was served longest ago first."""
 
-    def _admit(self) -> None:
+    def review(self, changed: "Lane") -> None:
+        """Take note of a change in a lane, and hand out whatever slots can be."""
+        if changed.queue:
+            self._waiting.setdefault(changed)
+        else:
+            self._waiting.pop(changed, None)
         while self._free and (lane := self._neediest()):
-            self._count(lane, +1)
+            self.count(lane, +1)
             lane.queue.popitem(last=False)[0].set()
             del self._waiting[lane]
             if lane.queue:
                 self._waiting[lane] = None
 
-    def _neediest(self) -> "Lane | None":
-        """Fewest slots first, so that a run of slow agents cannot soak up the slots of a run of quick ones."""
-        ready = (lane for lane in self._waiting if lane.ready and self._in_group[lane.group] < self._group_capacity)
-        return min(ready, key=lambda lane: lane.active, default=None)
-
-    def _count(self, lane: "Lane", change: int) -> None:
+    def count(self, lane: "Lane", change: int) -> None:
         self._free -= change
         lane.active += change
         self._in_group[lane.group] += change
         if not self._in_group[lane.group]:
             del self._in_group[lane.group]
 
-    @asynccontextmanager
-    async def slot(self, lane: "Lane") -> AsyncIterator[None]:
-        turn = anyio.Event()
-        lane.queue[turn] = None
-        self._waiting.setdefault(lane)
-        self._admit()
-        try:
-            if not turn.is_set():
-                await turn.wait()
-            yield
-        finally:
-            if turn.is_set():
-                self._count(lane, -1)
-                self._admit()
-            else:
-                del lane.queue[turn]
-                if not lane.queue:
-                    del self._waiting[lane]
+    def _neediest(self) -> "Lane | None":
+        """Fewest slots first, so that a run of slow agents cannot soak up the slots of a run of quick ones."""
+        ready = (
+            lane
+            for lane in self._waiting
+            if lane.active < lane.limit and self._in_group[lane.group] < self._group_capacity
+        )
+        return min(ready, key=lambda lane: lane.active, default=None)
 
 
 class Lane:
     """One run's queue. Lanes in one `group` share a ceiling of their own."""
 
-    def __init__(self, limit: int, group: str) -> None:
-        self.limit = limit
+    def __init__(self, scheduler: Scheduler, group: str, limit: int = 0) -> None:
+        self._scheduler = scheduler
         self.group = group
+        self.limit = limit
         self.active = 0
         self.queue: OrderedDict[anyio.Event, None] = OrderedDict()
 
-    @property
-    def ready(self) -> bool:
-        return self.active < self.limit
+    def allow(self, limit: int) -> None:
+        self.limit = limit
+        self._scheduler.review(self)
+
+    @asynccontextmanager
+    async def slot(self) -> AsyncIterator[None]:
+        turn = anyio.Event()
+        self.queue[turn] = None
+        self._scheduler.review(self)
+        try:
+            await turn.wait()  # yields even for a free slot, so that nobody overtakes one who was woken just before
+            yield
+        finally:
+            if turn.is_set():
+                self._scheduler.count(self, -1)
+            else:
+                del self.queue[turn]
+            self._scheduler.review(self)

@@ -1,28 +1,30 @@
 """Owns every live run. A run is either live here or at rest on disk, and has one writer either way."""
 
-from collections.abc import Mapping
-from contextlib import suppress
+from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
+from contextlib import asynccontextmanager, suppress
 
+import anyio
 import structlog
 from anyio.abc import TaskGroup
 
 from piewf_protocol import events
-from piewf_protocol.errors import WorkflowError
+from piewf_protocol.errors import Code, WorkflowError
 from piewf_protocol.events import Event
-from piewf_protocol.methods import Launch
-from piewf_protocol.results import Summary
 from piewf_protocol.states import AT_REST, ENDED
 from piewfd.operations.agent.catalog import Catalog
-from piewfd.operations.job import end_all_processes, end_unfinished_processes
-from piewfd.runs.archive import Archive, Record
-from piewfd.runs.launch import draft
-from piewfd.runs.launcher import Launcher
+from piewfd.operations.marks import end_processes_of, end_unfinished_processes
+from piewfd.runs.archive import Archive, Record, read_events
+from piewfd.runs.launch import Draft
+from piewfd.runs.retry.heritage import Heritage
 from piewfd.runs.run import Run
 from piewfd.runs.services import Services
 from piewfd.store.environments import Environments
+from piewfd.store.index import Entry
 from piewfd.system.locks import Locks
 
 log = structlog.get_logger()
+
+Aftercare = Callable[[Record, Mapping[str, str]], Awaitable[None]]
 
 
 class Supervisor:
@@ -30,111 +32,153 @@ class Supervisor:
         self.archive = archive
         self.services = services
         self.live: dict[str, Run] = {}
+        self.locks = Locks()
+        self.aftercare: list[Aftercare] = []
+        """Called for each run that comes to rest, once its waiters have been told."""
         self._tasks = tasks
         self._environments = environments
-        self._locks = Locks()
 
     async def recover(self) -> None:
         """Take up every run that an earlier daemon left active."""
-        for entry in await self.archive.index.active():
+        active = await self.archive.index.active()
+        await self._environments.forget_all_but({entry.summary.run_id for entry in active})
+        if active:
+            await self.services.hosts.end_leftovers()
+        for entry in active:
             try:
-                record = await self.archive.read(entry.summary)
-                await self.archive.restore_views(record)
-                await self._take_up(record)
+                await self.archive.restore_views(await self._open(entry))
             except (WorkflowError, OSError) as error:
                 log.error("cannot recover a run", run=entry.summary.run_id, cause=str(error))
 
-    async def launch(self, request: Launch, launcher: Launcher) -> str:
-        """Return the run's ID once the run is on disk."""
-        if (key := request.idempotency_key) is None:
-            return await self._launch(request, launcher)
-        async with self._locks.on(f"key {key}"):
-            earlier = await self.archive.index.with_key(key)
-            return earlier[0].summary.run_id if earlier else await self._launch(request, launcher)
-
-    async def _launch(self, request: Launch, launcher: Launcher) -> str:
-        new = await draft(request, launcher, self.services)
-        run_id = new.created.run_id
-        async with self._locks.on(run_id):
-            await self._environments.keep(run_id, launcher.env)
-            try:
-                record = await self.archive.create(new.created, new.blobs)
-            except OSError:
-                await self._environments.forget(run_id)
-                raise
-            opening: list[Event] = [events.RunWarned(message=warning) for warning in new.findings.warnings]
-            self._start(record, launcher.env, [*opening, events.RunMoved(state="running")], new.findings.catalog)
-        log.info("run launched", run=run_id, name=new.created.name)
-        return run_id
-
-    async def open(self, prefix: str) -> Run | Record:
-        """The live run, or the record of one at rest."""
+    async def open(self, prefix: str) -> Record:
+        """For reading. A live run's record goes on changing."""
         if run := self.live.get(prefix):
-            return run
+            return run.record
         found = await self.archive.find(prefix)
-        async with self._locks.on(found.run_id):
-            return await self._open(found)
-
-    async def _open(self, found: Summary) -> Run | Record:
-        if run := self.live.get(found.run_id):
-            return run
-        record = await self.archive.read(found)
-        # The log is the truth. The index can differ if a log was repaired or lost its tail.
-        return record if record.state.state == found.state in AT_REST else await self._take_up(record)
-
-    async def stop(self, run_id: str) -> Record:
-        found = await self.archive.find(run_id)
-        async with self._locks.on(run_id):
-            if isinstance(opened := await self._open(found), Run):
-                opened.stop()
-                await opened.rested.wait()
-                opened = opened.record
-            if opened.state.state not in ENDED:
-                await end_all_processes(opened.state)
-                await self._amend(opened, events.RunMoved(state="stopped"))
-            return opened
-
-    async def _take_up(self, record: Record) -> Run | Record:
-        state = record.state
-        if state.state in AT_REST:
-            await self._shelve(record)
+        if run := self.live.get(found.summary.run_id):
+            return run.record
+        async with self.hold(found.summary.run_id) as record:
             return record
+
+    @asynccontextmanager
+    async def hold(self, prefix: str) -> AsyncIterator[Record]:
+        """For changing. A run at rest stays so during the block, unless the block wakes it."""
+        run_id = prefix if prefix in self.live else (await self.archive.find(prefix)).summary.run_id
+        async with self.locks.on(run_id):
+            run = self.live.get(run_id)
+            yield run.record if run else await self._open(await self.archive.find(run_id))
+
+    async def rest(self, record: Record) -> None:
+        """Wait until the run is at rest, with its views written."""
+        if (run := self.live.get(record.state.run_id)) and run.record is record:
+            await run.rested.wait()
+
+    async def amend(self, record: Record, *additions: Event) -> None:
+        """Add to a held run's log, and return when that is on disk."""
+        if record.state.state in AT_REST:
+            await self.rest(record)
+        is_live = record.state.run_id in self.live
+        for event in additions:
+            record.journal.append(event)
+        if is_live:
+            return await record.journal.acknowledge()
+        async with record.journal.writing():
+            await record.journal.durable_or_stuck()
+        await record.journal.acknowledge()
+        return await self._shelve(record)
+
+    async def create(self, draft: Draft) -> Record:
+        """Return once the new run is on disk, and going."""
+        created, catalog = draft.created, draft.ground.catalog
+        async with self.locks.on(created.run_id):
+            await self._environments.keep(created.run_id, catalog.env)
+            try:
+                record = await self.archive.create(created, draft.blobs)
+            except OSError:
+                await self._environments.forget(created.run_id)
+                raise
+            warnings = [events.RunWarned(message=warning) for warning in draft.ground.warnings]
+            await self._start(record, catalog, [*warnings, events.RunMoved(state="running")])
+        log.info("run launched", run=created.run_id, name=created.name, parent=created.parent_run_id)
+        return record
+
+    async def wake(self, record: Record, catalog: Catalog, opening: list[Event]) -> None:
+        """Set a held run going again, in a new environment."""
+        run_id = record.state.run_id
+        if record.state.state in AT_REST:
+            await self.rest(record)
+        await self._environments.keep(run_id, catalog.env)
+        if record.state.state in ENDED:  # it was in its last step
+            await self._environments.forget(run_id)
+        elif run := self.live.get(run_id):
+            _open_with(run, opening, catalog)
+        else:
+            await self.archive.note(record, active=True)
+            await self._start(record, catalog, opening)
+        await record.journal.acknowledge()
+
+    async def _open(self, found: Entry) -> Record:
+        """The log is the truth: the index lags after a crash, and is wrong about a log that was mended or torn."""
+        try:
+            record = await self.archive.read(found)
+        except WorkflowError as error:
+            if error.code == Code.RUN_DAMAGED and found.summary.state not in AT_REST:
+                await end_processes_of([found.summary.run_id])
+            raise
+        if record.state.state not in AT_REST:
+            await self._take_up(record)
+        elif record.state.state != found.summary.state or found.summary.error != record.state.error:
+            await self._shelve(record)
+        return record
+
+    async def _take_up(self, record: Record) -> None:
+        state = record.state
         opening: list[Event] = [events.RunRecovered()]
-        if (env := await self._environments.recall(state.run_id)) is None:
+        env = await self._environments.recall(state.run_id)
+        if env is None and not state.stopping:
             await end_unfinished_processes(state)
             reason = "its launcher's environment is gone, as after a reboot"
-            await self._amend(record, *opening, events.RunMoved(state="interrupted", reason=reason))
-            return record
+            return await self.amend(record, *opening, events.RunMoved(state="interrupted", reason=reason))
         if state.state == "queued":
             opening.append(events.RunMoved(state="running"))
         log.info("run recovered", run=state.run_id)
-        return self._start(record, env, opening)
+        catalog = Catalog(self.services.hosts, state.created.cwd, env or {}, state.footing.trusted)
+        return await self._start(record, catalog, opening)
 
-    def _start(
-        self, record: Record, env: Mapping[str, str], opening: list[Event], catalog: Catalog | None = None
-    ) -> Run:
-        run = self.live[record.state.run_id] = Run(record, env, self.services, catalog)
-        for event in opening:
-            run.journal.append(event)
-        self._tasks.start_soon(self._drive, run)
-        return run
+    async def _start(self, record: Record, catalog: Catalog, opening: list[Event]) -> None:
+        heritage, lineage = Heritage(), None
+        if ancestry := record.state.created.ancestry:
+            heritage = await Heritage.of(ancestry.runs, self.archive)
+            lineage = await heritage.lineage(await anyio.to_thread.run_sync(read_events, record.directory))
+            heritage.history.clear()
+        run = self.live[record.state.run_id] = Run(record, catalog, heritage, lineage, self.services)
+        _open_with(run, opening, catalog)
+        self._tasks.start_soon(self._drive, run, catalog.env)
 
-    async def _drive(self, run: Run) -> None:
-        await run.drive()
-        await self._shelve(run.record)
-        del self.live[run.state.run_id]
-        run.rested.set()
-        run.journal.progress.announce()
-        log.info("run at rest", run=run.state.run_id, state=run.state.state)
-
-    async def _amend(self, record: Record, *additions: Event) -> None:
-        """Add to the log of a run that is not live."""
-        async with record.journal.writing():
-            for event in additions:
-                record.journal.append(event)
-        await self._shelve(record)
+    async def _drive(self, run: Run, env: Mapping[str, str]) -> None:
+        """Nothing that befalls one run may reach the task group of them all."""
+        state = run.record.state
+        try:
+            try:
+                await run.drive()
+                await self._shelve(run.record)
+            finally:
+                del self.live[state.run_id]
+                run.rested.set()
+                run.record.journal.progress.announce()
+            log.info("run at rest", run=state.run_id, state=state.state)
+            for care in self.aftercare:
+                await care(run.record, env)
+        except Exception:
+            log.exception("a run hit a fault in the daemon", run=state.run_id)
 
     async def _shelve(self, record: Record) -> None:
         with suppress(OSError):
             await self._environments.forget(record.state.run_id)
         await self.archive.shelve(record)
+
+
+def _open_with(run: Run, opening: list[Event], catalog: Catalog) -> None:
+    for event in opening:
+        run.record.journal.append(event)
+    run.hand_over_to(catalog)

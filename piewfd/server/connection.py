@@ -12,7 +12,7 @@ from anyio.abc import SocketAttribute, SocketStream
 
 from piewf_protocol import jsonrpc
 from piewf_protocol.base import Json
-from piewf_protocol.errors import Code, Failure, WorkflowError
+from piewf_protocol.errors import INTERNAL_FAULT, Code, Failure, WorkflowError
 from piewf_protocol.framing import FRAME_LIMIT, Oversized, frame
 from piewf_protocol.jsonrpc import Error, Request, Response
 from piewf_protocol.methods import METHODS, Method
@@ -52,6 +52,9 @@ class _Connection:
                     line = await self._channel.receive()
                     await self._room.acquire()
                     requests.start_soon(self._reply_to, line)
+            if last := self._channel.unterminated():
+                await self._room.acquire()
+                requests.start_soon(self._reply_to, last)
             # A client such as `socat` stops sending and still reads. Nothing signals its final close.
             while self._room.value < _OPEN_REQUESTS and not has_closed():  # noqa: ASYNC110
                 await anyio.sleep(0.1)
@@ -59,11 +62,19 @@ class _Connection:
 
     async def _reply_to(self, line: bytes | Oversized) -> None:
         try:
-            if reply := await self._answer_line(line):
+            if reply := await self._framed_answer(line):
                 with suppress(*PEER_GONE):
-                    await self._channel.send(frame(reply))
+                    await self._channel.send(reply)
         finally:
             self._room.release()
+
+    async def _framed_answer(self, line: bytes | Oversized) -> bytes | None:
+        try:
+            answer = await self._answer_line(line)
+            return frame(answer) if answer else None
+        except Exception:
+            log.exception("a request hit a fault in the daemon")
+            return frame(Response("2.0", None, error=Error.of(INTERNAL_FAULT)))
 
     async def _answer_line(self, line: bytes | Oversized) -> Response | list[Response] | None:
         if isinstance(line, Oversized):
@@ -94,7 +105,7 @@ class _Connection:
     async def _answer(self, call: msgspec.Raw) -> Response | None:
         try:
             request = msgspec.json.decode(call, type=Request)
-        except ValueError as error:
+        except (ValueError, RecursionError) as error:
             shape = '{"jsonrpc": "2.0", "id": 1, "method": "…", "params": {…}}'
             return _refusal(None, jsonrpc.INVALID_REQUEST, f"A request looks like {shape}. {error}.")
         response = await self._carry_out(None if request.id is msgspec.UNSET else request.id, request)
@@ -113,7 +124,7 @@ class _Connection:
             return _refusal(id, jsonrpc.INVALID_PARAMS, message)
         try:
             return Response("2.0", id, result=await self._handler(params, self._peer))
-        except PEER_GONE:
+        except (anyio.BrokenResourceError, anyio.ClosedResourceError):  # the client has gone
             return None
         except WorkflowError as error:
             failure = error.failure
@@ -124,7 +135,7 @@ class _Connection:
             )
         except Exception:
             log.exception("a request hit a fault in the daemon", method=request.method)
-            failure = Failure(Code.INTERNAL_ERROR, "piewfd has a fault; its log has the details to report.")
+            failure = INTERNAL_FAULT
         return Response("2.0", id, error=Error.of(failure))
 
 

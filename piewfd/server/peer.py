@@ -11,7 +11,7 @@ from piewf_protocol.errors import Code, WorkflowError
 from piewf_protocol.framing import frame
 from piewf_protocol.locations import passable
 from piewf_protocol.methods import Context
-from piewfd.runs.launcher import Launcher
+from piewfd.runs.caller import Caller
 from piewfd.system.channel import Channel
 
 
@@ -47,10 +47,10 @@ class Peer:
         for wait in self._waits:
             wait.cancel()
 
-    async def launcher(self, context: Context) -> Launcher:
-        return await anyio.to_thread.run_sync(self._launcher, context)
+    async def caller(self, context: Context) -> Caller:
+        return await anyio.to_thread.run_sync(self._caller, context)
 
-    def _launcher(self, context: Context) -> Launcher:
+    def _caller(self, context: Context) -> Caller:
         try:
             cwd = psutil.Process(self._pid).cwd() if context.cwd is None else context.cwd
             env = psutil.Process(self._pid).environ() if context.env is None else context.env
@@ -60,4 +60,6 @@ class Peer:
             ) from None
         if not os.path.isabs(cwd) or not os.path.isdir(cwd):  # noqa: PTH112, PTH117 - these take any text
             raise WorkflowError(Code.INVALID_REQUEST, f"The launch folder {cwd!r} must be absolute, and exist.")
-        return Launcher(os.path.realpath(cwd), passable(env), context.session_id, context.trusted, context.model)
+        if not passable({"PWD": (cwd := os.path.realpath(cwd))}):
+            raise WorkflowError(Code.INVALID_REQUEST, f"The launch folder {cwd!a} is not valid UTF-8. Rename it.")
+        return Caller(cwd, passable(env), context.session_id, context.trusted, context.model)

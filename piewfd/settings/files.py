@@ -11,7 +11,7 @@ from msgspec import UNSET, Meta, UnsetType
 from piewf_protocol.base import Json, Message
 from piewf_protocol.errors import Code, WorkflowError
 from piewf_protocol.locations import Environment, pi_agent_folder
-from piewf_protocol.settings import Settings
+from piewf_protocol.settings import Retention, Settings
 from piewfd.settings import models, selectors
 
 MAX_CONCURRENCY = 16
@@ -27,12 +27,32 @@ class _ProjectFile(Message, frozen=True):
     skills: list[str] | UnsetType = UNSET
     extensions: list[str] | UnsetType = UNSET
     extension_settings: dict[str, Json] | UnsetType = UNSET
-    retention: dict[Literal["olderThanDays", "maxTerminalRuns"], Annotated[int, Meta(ge=1)]] | UnsetType = UNSET
+    worktree_setup: Annotated[str, Meta(pattern=r"^[^\x00]*$")] | UnsetType | None = UNSET
+    retention: Retention | UnsetType = UNSET
 
 
 class _GlobalFile(_ProjectFile, frozen=True):
     background_widget: bool = True
     codemode_tools: Literal["all", "read-only", "none"] = "all"
+
+
+class _Herdr(Message, frozen=True):
+    enable_fully_inspectable_mode: bool = False
+
+
+class _Trajectory(Message, frozen=True):
+    port: Annotated[int, Meta(ge=1, le=65535)] = 7432
+
+
+class _Namespaces(Message, frozen=True):
+    herdr: _Herdr = _Herdr()
+    trajectory: _Trajectory = _Trajectory()
+
+
+class _BuiltInSettings(Message, frozen=True):
+    """The rest of `extensionSettings` is its extensions' to judge."""
+
+    extension_settings: _Namespaces = _Namespaces()
 
 
 def global_file(env: Environment) -> Path:
@@ -64,7 +84,7 @@ def _read(path: Path, schema: type[_ProjectFile]) -> dict[str, Json]:
         raise WorkflowError(code, f"{path}: {fault}. Fix the file; the next launch reads it again.") from None
 
     try:
-        content = json.loads(path.read_bytes())
+        content = json.loads(path.read_bytes(), parse_float=_number)
         msgspec.json.encode(content)  # refuses half of a surrogate pair, which no event could hold
     except (FileNotFoundError, NotADirectoryError):
         return {}
@@ -82,6 +102,7 @@ def _read(path: Path, schema: type[_ProjectFile]) -> dict[str, Json]:
             refuse(Code.INVALID_SETTINGS, _unknown(key, schema))
     try:
         msgspec.convert(content, schema)
+        msgspec.convert(content, _BuiltInSettings)
     except msgspec.ValidationError as error:
         refuse(Code.CONFIG_ERROR if "$.modelAliases" in str(error) else Code.INVALID_SETTINGS, str(error))
     if fault := models.fault_in(content.get("modelAliases", {})):
@@ -90,6 +111,11 @@ def _read(path: Path, schema: type[_ProjectFile]) -> dict[str, Json]:
         for fault in filter(None, map(selectors.fault_in, content.get(key, []))):
             refuse(Code.INVALID_SETTINGS, f"in {key!r}, {fault}")
     return content
+
+
+def _number(text: str) -> int | float:
+    """As in JavaScript, 4.0 is 4."""
+    return int(number) if (number := float(text)).is_integer() and abs(number) < 2**53 else number
 
 
 def _unknown(key: str, schema: type[_ProjectFile]) -> str:

@@ -4,6 +4,7 @@ import hashlib
 from collections.abc import Mapping
 from pathlib import Path
 
+import anyio
 import msgspec
 
 from piewf_protocol.errors import Code, WorkflowError
@@ -31,6 +32,10 @@ def write(directory: Path, blobs: Mapping[str, bytes]) -> None:
         for name in new:
             replace_file(folder / name, blobs[name], durable=True)
         sync_folder(folder)
+
+
+async def fetch(directory: Path, payload: Payload) -> bytes:
+    return await anyio.to_thread.run_sync(read, directory, payload) if payload.blob else read(directory, payload)
 
 
 def read(directory: Path, payload: Payload) -> bytes:

@@ -1,6 +1,6 @@
 """Launchers' environments. They hold secrets, so they live in the runtime folder and only while a run is active."""
 
-from collections.abc import Mapping
+from collections.abc import Container, Mapping
 from pathlib import Path
 
 import anyio
@@ -25,6 +25,11 @@ class Environments:
             return msgspec.json.decode(await anyio.Path(self._folder, run_id).read_bytes(), type=dict[str, str])
         except (FileNotFoundError, msgspec.DecodeError):
             return None
+
+    async def forget_all_but(self, run_ids: Container[str]) -> None:
+        async for path in anyio.Path(self._folder).glob("*"):
+            if path.name not in run_ids:
+                await path.unlink(missing_ok=True)
 
     async def forget(self, run_id: str) -> None:
         await anyio.Path(self._folder, run_id).unlink(missing_ok=True)

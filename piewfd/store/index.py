@@ -21,13 +21,15 @@ from piewfd.system.files import private
 _VERSION = 1
 _SCHEMA = """
     CREATE TABLE runs (
-        id TEXT PRIMARY KEY, cwd TEXT, created_at INTEGER, active INTEGER, ended INTEGER, key TEXT, entry BLOB
+        id TEXT PRIMARY KEY, cwd TEXT, created_at INTEGER, active INTEGER, ended INTEGER, key TEXT, needs TEXT,
+        entry BLOB
     );
     CREATE INDEX by_activity ON runs (active) WHERE active;
     CREATE INDEX by_age ON runs (ended, created_at);
+    CREATE INDEX by_need ON runs (needs) WHERE needs IS NOT NULL;
     CREATE INDEX by_key ON runs (key) WHERE key IS NOT NULL;
 """
-_PUT = "INSERT OR REPLACE INTO runs VALUES (?, ?, ?, ?, ?, ?, ?)"
+_PUT = "INSERT OR REPLACE INTO runs VALUES (?, ?, ?, ?, ?, ?, ?, ?)"
 
 log = structlog.get_logger()
 
@@ -35,6 +37,10 @@ log = structlog.get_logger()
 class Entry(Message, frozen=True):
     summary: Summary
     idempotency_key: str | None = None
+    needs: list[str] = []
+    """The runs whose results or worktrees this one uses."""
+    ancestors: list[str] = []
+    """Those of them that it is a retry of, oldest first."""
 
 
 _decode = msgspec.json.Decoder(Entry).decode
@@ -59,6 +65,9 @@ class Index:
 
     async def with_key(self, idempotency_key: str) -> list[Entry]:
         return await self._select("key = ?", idempotency_key)
+
+    async def needing(self, run_id: str) -> list[Entry]:
+        return await self._select("needs IS NOT NULL AND instr(needs, ?)", run_id)
 
     async def active(self) -> list[Entry]:
         return await self._select("active")
@@ -123,4 +132,5 @@ class Index:
 def _row(entry: Entry) -> tuple[object, ...]:
     run = entry.summary
     active, ended = run.state not in AT_REST, run.state in ENDED
-    return run.run_id, run.cwd, run.created_at, active, ended, entry.idempotency_key, msgspec.json.encode(entry)
+    key, needs = entry.idempotency_key, " ".join(entry.needs) or None
+    return run.run_id, run.cwd, run.created_at, active, ended, key, needs, msgspec.json.encode(entry)

@@ -15,9 +15,10 @@ import anyio
 import msgspec
 import structlog
 
+from piewf_protocol.errors import Code, WorkflowError
 from piewf_protocol.events import Event, Payload, RunCreated
 from piewfd.store import blobs, records
-from piewfd.store.layout import LOG
+from piewfd.store.layout import LOG, TRANSCRIPTS
 from piewfd.system.changes import Changes
 from piewfd.system.clock import now
 from piewfd.system.files import make_folder, replace_file, sync_folder
@@ -34,6 +35,7 @@ def create(directory: Path, first: RunCreated, new_blobs: Mapping[str, bytes]) -
     record = records.encode(first)
     try:
         make_folder(draft)
+        (draft / TRANSCRIPTS).mkdir(mode=0o700)
         blobs.write(draft, new_blobs)
         replace_file(draft / LOG, record, durable=True)
         sync_folder(draft)
@@ -48,10 +50,12 @@ def create(directory: Path, first: RunCreated, new_blobs: Mapping[str, bytes]) -
 class Journal:
     """The one writer of a log that holds `seq` events in `size` bytes."""
 
-    def __init__(self, directory: Path, seq: int, size: int) -> None:
+    def __init__(self, directory: Path, seq: int, size: int, fold: Callable[[Event], None]) -> None:
+        """`fold` sees each event before it is queued, and may refuse it by raising."""
         self.directory = directory
-        self.observers: list[Callable[[Event], None]] = []
-        """They see each event as it is queued. The first is the run's fold."""
+        self.observer: Callable[[Event], None] | None = None
+        """Sees each event once it is queued, and may append more."""
+        self._fold = fold
         self.stored_size = size
         self.trouble: str | None = None
         """Why the disk refuses what is queued. Nothing is dropped: the write is tried until it works."""
@@ -65,20 +69,19 @@ class Journal:
     def append(self, event: Event) -> None:
         event = msgspec.structs.replace(event, seq=self._seq + 1, at=now())
         line = records.encode(event)
-        for observer in self.observers:
-            observer(event)
+        self._fold(event)
         self._seq += 1
         self._lines.append(line)
         self._queued.announce()
+        if self.observer:
+            self.observer(event)
 
     def pack(self, value: object, *, repeats: bool = False) -> Payload:
         """A value for an event that is about to be appended. One that often `repeats` is worth a blob sooner."""
         return blobs.pack(msgspec.json.encode(value), self._blobs, 256 if repeats else blobs.INLINE_LIMIT)
 
     async def unpack(self, payload: Payload) -> bytes:
-        if payload.blob is None:
-            return msgspec.json.encode(payload.value)
-        return self._blobs.get(payload.blob) or await anyio.to_thread.run_sync(blobs.read, self.directory, payload)
+        return self._blobs.get(payload.blob or "") or await blobs.fetch(self.directory, payload)
 
     async def durable(self) -> None:
         seq = self._seq
@@ -90,15 +93,22 @@ class Journal:
         await self.progress.until(lambda: self._stored_seq >= seq or self.trouble)
         return self._stored_seq >= seq
 
+    async def acknowledge(self) -> None:
+        """For a client that must be told either that its request is on disk, or why not."""
+        if not await self.durable_or_stuck():
+            raise WorkflowError(
+                Code.STORAGE_FAILED,
+                f"Cannot write to {self.directory}: {self.trouble}. Free some space, and then see `piewfctl status`.",
+            )
+
     @asynccontextmanager
     async def writing(self) -> AsyncIterator[None]:
-        """Keep the log written during the block. Even a cancelled block's events are stored, if the disk allows."""
+        """Keep the log written during the block. However it ends, its events are stored if the disk allows."""
         writer = anyio.CancelScope(shield=True)
         async with anyio.create_task_group() as tasks:
             tasks.start_soon(self._keep_writing, writer)
             try:
                 yield
-                await self.durable()
             finally:
                 with anyio.CancelScope(shield=True):
                     await self.durable_or_stuck()

@@ -17,6 +17,10 @@ def run_directory(home: Path, cwd: str, session_id: str | None, run_id: str) -> 
     return home / "projects" / project / "sessions" / _safe(session_id or "cli") / "runs" / run_id
 
 
+def transcript(agent: int, attempt: int) -> str:
+    return f"{TRANSCRIPTS}/{agent}-{attempt}.jsonl"
+
+
 def run_directories(home: Path) -> Iterator[Path]:
     """A name that starts with a dot is that of a run that was never acknowledged."""
     return (log.parent for log in home.glob(f"projects/*/sessions/*/runs/[!.]*/{LOG}"))

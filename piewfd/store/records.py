@@ -52,7 +52,8 @@ class Reader:
                     self.seq += 1
                     yield event, line[:-_ENDING] + b"}"
         except OSError as error:
-            raise self.damage(self.seq + 1, error.strerror or "it cannot be read") from None
+            message = f"Cannot read {self.path}: {error.strerror}. Restore it, or fix its permissions."
+            raise WorkflowError(Code.STORAGE_FAILED, message) from None
         if self.seq == 0:
             raise self.damage(1, "the first record is missing")
 

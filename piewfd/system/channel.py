@@ -25,6 +25,10 @@ class Channel:
             self._frames.extend(self._splitter.feed(await self._incoming.receive(256 * 1024)))
         return self._frames.popleft()
 
+    def unterminated(self) -> bytes | None:
+        """Once the other side has finished: its last line, if it left off the newline."""
+        return next((line for line in self._splitter.feed(b"\n") if isinstance(line, bytes)), None)
+
     async def send(self, frames: bytes) -> None:
         """A send that is cancelled may leave half a line, so cancel one only to abandon the channel."""
         async with self._sending:

@@ -87,22 +87,31 @@ def _signal_group(process: Process, number: signal.Signals) -> None:
 
 
 async def sweep(doomed: Callable[[str], bool]) -> None:
-    """Kill every process whose mark is doomed, until none is left: one may fork while it is being found."""
+    """End every process whose mark is doomed, until none is left: one may fork while it is being found."""
+    kill_at, asked = anyio.current_time() + GRACE_SECONDS, set[int]()
     with (
         anyio.CancelScope(shield=True),
         anyio.move_on_after(10),
     ):  # one that is stuck in the kernel never dies
-        while await anyio.to_thread.run_sync(_kill_marked, doomed):  # noqa: ASYNC110 - there is nothing to wait on
+        sessions = set[int]()
+        while found := await anyio.to_thread.run_sync(_find_marked, doomed, sessions):
+            overdue = anyio.current_time() > kill_at
+            for pid in found if overdue else found - asked:
+                with suppress(ProcessLookupError, PermissionError):
+                    os.kill(pid, signal.SIGKILL if overdue else signal.SIGTERM)
+            asked |= found
             await anyio.sleep(0.01)
 
 
-def _kill_marked(doomed: Callable[[str], bool]) -> bool:
-    found = False
+def _find_marked(doomed: Callable[[str], bool], sessions: set[int]) -> set[int]:
+    """Also those that have dropped their environment but share a session with one. Adds to `sessions`."""
+    session_of = {}
     for pid in psutil.pids():
-        with suppress(psutil.Error):
+        with suppress(psutil.Error, ProcessLookupError):
             process = psutil.Process(pid)
-            mark = process.environ().get(MARK)
-            if mark and doomed(mark) and pid != os.getpid():
-                process.kill()
-                found = True
-    return found
+            if process.uids().real == os.getuid() and process.status() != psutil.STATUS_ZOMBIE:
+                session_of[pid] = os.getsid(pid)
+                if (mark := process.environ().get(MARK)) and doomed(mark):
+                    sessions.add(session_of[pid])
+    sessions.discard(os.getsid(0))
+    return {pid for pid, session in session_of.items() if session in sessions}

@@ -14,19 +14,20 @@ Unpack = Callable[[Payload], bytes]
 
 
 def at_launch(run: State, unpack: Unpack) -> dict[str, bytes]:
-    created = run.created
+    created, footing = run.created, run.created.footing
     script: str = orjson.loads(unpack(created.source))
     snapshot = {
         "runId": created.run_id,
         "metadata": {"name": created.name, "description": created.description},
         "cwd": created.cwd,
-        "launchMode": created.launch_mode,
+        "launchMode": footing.launch_mode,
         "script": script,
         "args": msgspec.Raw(unpack(created.args)),
-        "settings": created.settings,
-        "modelAliases": created.settings.model_aliases,
-        "model": created.model,
-        "projectTrusted": created.trusted,
+        "settings": footing.settings,
+        "budget": created.budget,
+        "modelAliases": footing.settings.model_aliases,
+        "model": footing.model,
+        "projectTrusted": footing.trusted,
         "phases": created.phases,
     }
     return {"workflow.js": script.encode(), "snapshot.json": _pretty(msgspec.json.encode(snapshot))}

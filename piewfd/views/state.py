@@ -1,63 +1,22 @@
 """A run's state, as a fold of its events. Live runs, recovery and every view share it. No I/O and no clock.
 
 The fold updates in place, because a copy for each event would make it quadratic.
+It raises ValueError or LookupError for an event that cannot follow from those before it.
 """
 
 from typing import assert_never
 
 import msgspec
+from msgspec.structs import replace
 
 from piewf_protocol import events
+from piewf_protocol.budget import Budget, Dimension
 from piewf_protocol.errors import Failure
-from piewf_protocol.events import Event, Payload
-from piewf_protocol.scope import worktree_of
-from piewf_protocol.states import ENDED, OperationState, RunState
+from piewf_protocol.events import Event, Footing, Payload, Worktree
+from piewf_protocol.scope import Scope, branches_of
+from piewf_protocol.states import ENDED, RUN_MOVES, OperationState, RunState
 from piewf_protocol.usage import Accounting, Usage
-
-
-class Attempt(msgspec.Struct):
-    """One Pi session of an agent."""
-
-    transcript: str
-    session_id: str | None = None
-    spent: Accounting = Accounting()
-    turns: int = 0
-    error: Failure | None = None
-
-
-class Operation(msgspec.Struct):
-    request: events.OperationRequested
-    number: int
-    """Counts the run's operations of this kind from 1."""
-    last_event_at: int
-    state: OperationState = "queued"
-    starts: int = 0
-    value: Payload | None = None
-    error: Failure | None = None
-    prepared: events.AgentPrepared | None = None
-    attempts: list[Attempt] = []
-    tools_running: dict[str, str] = {}
-
-    @property
-    def path(self) -> str:
-        return self.request.path
-
-    @property
-    def worktree(self) -> str | None:
-        return worktree_of(self.request.scope)
-
-    @property
-    def settled(self) -> bool:
-        return self.state in ("completed", "failed")
-
-    @property
-    def spent(self) -> Accounting:
-        return sum((attempt.spent for attempt in self.attempts), Accounting())
-
-
-class Worktree(msgspec.Struct):
-    created: events.WorktreeCreated
-    tip: str
+from piewfd.views.operation import Operation
 
 
 class SystemPrompt(msgspec.Struct, frozen=True):
@@ -67,33 +26,59 @@ class SystemPrompt(msgspec.Struct, frozen=True):
     text: Payload
 
 
+class BudgetState(msgspec.Struct):
+    """One version of the budget."""
+
+    limits: Budget
+    version: int
+    crossings: dict[str, list[Dimension]] = {}
+    proposal: events.BudgetProposed | None = None
+    stopped: dict[str, list[Dimension]] = {}
+    """The agents that it has stopped, by path."""
+
+
 class State(msgspec.Struct):
     created: events.RunCreated
+    footing: Footing
+    budget: BudgetState
+    worktrees: dict[str, Worktree]
     seq: int
     updated_at: int
     state: RunState = "queued"
     reason: str | None = None
+    stopping: bool = False
     phase: str | None = None
     value: Payload | None = None
     error: Failure | None = None
     failed_at: str | None = None
+    warnings: dict[str, None] = {}
+
     remarks: int = 0
     """How many things the program has said that are not calls."""
+    failed_scopes: set[Scope] = set()
     operations: dict[str, Operation] = {}
     unsettled: dict[str, Operation] = {}
     settled: list[Operation] = []
     """In the order in which the program is handed their outcomes."""
+    running: set[str] = set()
     counts: dict[str, int] = {}
-    worktrees: dict[str, Worktree] = {}
+
+    questions: dict[str, events.QuestionAsked] = {}
+    """Those that wait for an answer, by name, oldest first."""
+    question_names: set[str] = set()
+    answered: dict[Scope, int] = {}
+    """For each branch, the `seq` of the last answer that a person gave it."""
+
     system_prompts: list[SystemPrompt] = []
-    warnings: dict[str, None] = {}
     spent: Accounting = Accounting()
     active_ms: int = 0
     launches: int = 0
 
     @classmethod
     def of(cls, created: events.RunCreated) -> "State":
-        return cls(created, created.seq, created.at)
+        budget = BudgetState(created.budget, created.ancestry.budget_version if created.ancestry else 1)
+        worktrees = {worktree.name: worktree for worktree in created.borrowed}
+        return cls(created, created.footing, budget, worktrees, created.seq, created.at)
 
     @property
     def run_id(self) -> str:
@@ -104,102 +89,132 @@ class State(msgspec.Struct):
         return self.run_id[:8]
 
     def usage(self, now: int | None = None) -> Usage:
-        """As of `now` for a live run, else as of the last event."""
-        active_ms = self.active_ms + self._active_since_update(now or self.updated_at)
-        return Usage(self.spent.tokens, self.spent.cost, active_ms, self.launches)
+        """With what a retry carries over. As of `now` for a live run, else as of the last event."""
+        carried = self.created.ancestry.usage if self.created.ancestry else Usage()
+        return Usage(
+            carried.tokens + self.spent.tokens,
+            round(carried.cost_usd + self.spent.cost, 12),
+            carried.duration_ms + self.active_ms + self._active_until(now or self.updated_at),
+            carried.agent_launches + self.launches,
+        )
 
-    def _active_since_update(self, now: int) -> int:
-        return max(0, now - self.updated_at) if self.state in ("running", "pausing") else 0
+    def _active_until(self, now: int) -> int:
+        active = self.state in ("running", "pausing") or (self.state == "awaiting_input" and self.running)
+        return max(0, now - self.updated_at) if active else 0
 
     def apply(self, event: Event) -> None:
-        if not isinstance(event, events.RunRecovered):  # the time before that one was spent offline
-            self.active_ms += self._active_since_update(event.at)
-        self.seq, self.updated_at = event.seq, event.at
+        # The time before a recovery was spent offline.
+        active_ms = 0 if isinstance(event, events.RunRecovered) else self._active_until(event.at)
         match event:
+            case events.OperationRequested():
+                self._request(event)
+            case events.OperationEvent():
+                self._advance(self.unsettled[event.path], event)
+            case events.ScopeEntered() | events.Logged():
+                self.remarks += 1
+            case events.ScopeLeft():
+                self.remarks += 1
+                if event.failed:
+                    self.failed_scopes.add(event.scope)
+            case events.PhaseEntered():
+                self.remarks += 1
+                self.phase = event.name
             case events.RunCreated():
                 raise ValueError("a run is created once")
             case events.RunMoved():
                 self._move(event.state, event.reason)
             case events.RunRecovered():
                 self._halt_operations("queued")
+            case events.RunStopping():
+                self.stopping = True
+            case events.RunResumed():
+                self._move("running")
+                self.footing = event.footing
+                self._requeue_stopped_agents()
             case events.RunCompleted():
-                self.value = event.value
                 self._move("completed")
+                self.value = event.value
             case events.RunFailed():
-                self.error, self.failed_at = event.error, event.failed_at
                 self._move("failed")
+                self.error, self.failed_at = event.error, event.failed_at
             case events.RunWarned():
                 self.warnings[event.message] = None
-            case events.ScopeEntered() | events.ScopeLeft() | events.Logged():
-                self.remarks += 1
-            case events.PhaseEntered():
-                self.remarks += 1
-                self.phase = event.name
-            case events.OperationRequested():
-                number = self.counts[event.kind] = self.counts.get(event.kind, 0) + 1
-                self.operations[event.path] = self.unsettled[event.path] = Operation(event, number, event.at)
+            case events.BudgetCrossed():
+                self.budget.crossings[event.crossing] = event.dimensions
+            case events.BudgetProposed():
+                self.budget.proposal = event
+            case events.BudgetRejected():
+                self.budget.proposal = None
+            case events.BudgetChanged():
+                self._requeue_stopped_agents()
+                self.budget = BudgetState(event.budget, self.budget.version + 1)
             case events.WorktreeCreated():
-                self.worktrees[event.name] = Worktree(event, event.base)
-            case events.OperationEvent():
-                self._advance(self.unsettled[event.path], event)
+                self.worktrees[event.worktree.name] = event.worktree
+            case events.WorktreeSetUp():
+                self.worktrees[event.name] = replace(self.worktrees[event.name], ready=True)
+            case events.WorktreeRolledBack():
+                self.worktrees[event.name] = replace(self.worktrees[event.name], tip=event.commit)
             case _:
                 assert_never(event)
+        self.seq, self.updated_at = event.seq, event.at
+        self.active_ms += active_ms
 
     def _move(self, state: RunState, reason: str | None = None) -> None:
+        if state not in RUN_MOVES[self.state]:
+            raise ValueError(f"a run cannot go from {self.state} to {state}")
         self.state, self.reason = state, reason
         if state in ENDED:
             self._halt_operations("cancelled")
+            self.questions.clear()
+            self.budget.proposal = None
 
     def _halt_operations(self, state: OperationState) -> None:
         for operation in self.unsettled.values():
-            operation.state = state
-            operation.tools_running.clear()
+            operation.move(state)
+        self.running.clear()
+        self.budget.stopped.clear()
+
+    def _requeue_stopped_agents(self) -> None:
+        for path in self.budget.stopped:
+            self.unsettled[path].move("queued")
+        self.budget.stopped.clear()
+
+    def _request(self, event: events.OperationRequested) -> None:
+        number = self.counts[event.kind] = self.counts.get(event.kind, 0) + 1
+        operation = self.operations[event.path] = self.unsettled[event.path] = Operation(event, number, event.at)
+        if event.kind in ("checkpoint", "ask"):
+            operation.name = self._name_question(event.label or "")
+
+    def _name_question(self, wanted: str) -> str:
+        name, key = wanted, f"question {wanted}"
+        while name in self.question_names:
+            self.counts[key] = self.counts.get(key, 1) + 1
+            name = f"{wanted}#{self.counts[key]}"
+        self.question_names.add(name)
+        return name
 
     def _advance(self, operation: Operation, event: events.OperationEvent) -> None:
-        operation.last_event_at = event.at
+        attempts = len(operation.attempts)
+        operation.apply(event)
+        (self.running.add if operation.state == "running" else self.running.discard)(event.path)
         match event:
-            case events.OperationCompleted():
-                operation.value = event.value
-                self._settle(operation, "completed")
-            case events.OperationFailed():
-                operation.error = event.error
-                self._settle(operation, "failed")
-            case events.ShellStarted():
-                operation.state = "running"
-                operation.starts += 1
-            case events.AgentPrepared():
-                operation.prepared = event
+            case events.OperationCompleted() | events.OperationReused() | events.OperationFailed():
+                self.settled.append(self.unsettled.pop(event.path))
+                if operation.name in self.questions:
+                    del self.questions[operation.name]
+                    self.answered[branches_of(operation.request.scope)[-1]] = event.seq
             case events.AgentStarted():
-                operation.state = "running"
-                operation.starts += 1
-                if event.attempt > len(operation.attempts):
-                    operation.attempts.append(Attempt(event.transcript))
-                    self.launches += 1
-            case events.AgentOpened():
-                operation.attempts[-1].session_id = event.session_id
+                self.launches += len(operation.attempts) - attempts
             case events.AgentPrompted():
                 attempt = operation.attempts[-1]
-                prompt = SystemPrompt(
-                    attempt.session_id, len(operation.attempts), attempt.turns + 1, event.system_prompt
+                self.system_prompts.append(
+                    SystemPrompt(attempt.session_id, attempts, attempt.turns + 1, event.system_prompt)
                 )
-                self.system_prompts.append(prompt)
-            case events.AgentReplied():
-                operation.attempts[-1].turns += 1
             case events.AgentSpent():
-                operation.attempts[-1].spent += event.spent
                 self.spent += event.spent
-            case events.ToolStarted():
-                operation.tools_running[event.call] = event.name
-            case events.ToolEnded():
-                operation.tools_running.pop(event.call, None)
-            case events.AgentRetrying():
-                operation.state = "retrying"
-                operation.attempts[-1].error = event.error
-                operation.tools_running.clear()
+            case events.AgentPaused():
+                self.budget.stopped[event.path] = event.dimensions
+            case events.QuestionAsked():
+                self.questions[event.name] = event
             case events.WorktreeCommitted():
-                self.worktrees[event.name].tip = event.commit
-
-    def _settle(self, operation: Operation, state: OperationState) -> None:
-        operation.state = state
-        operation.tools_running.clear()
-        self.settled.append(self.unsettled.pop(operation.path))
+                self.worktrees[event.name] = replace(self.worktrees[event.name], tip=event.commit)

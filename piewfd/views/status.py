@@ -5,9 +5,14 @@ from pathlib import Path
 import msgspec
 
 from piewf_protocol.errors import Code, Failure
-from piewf_protocol.results import AgentStatus, Obstacle, RunResult, Status, Summary, WorktreeSummary
+from piewf_protocol.results import AgentStatus, RunResult, Status, Summary, WorktreeSummary
 from piewfd.store.layout import RESULT
-from piewfd.views.state import Operation, State
+from piewfd.views.obstacles import obstacles
+from piewfd.views.operation import Operation
+from piewfd.views.postmortem import postmortem
+from piewfd.views.state import State
+
+STALLED_MS = 10 * 60 * 1000
 
 
 def status(run: State, directory: Path, now: int | None = None) -> Status:
@@ -20,11 +25,16 @@ def status(run: State, directory: Path, now: int | None = None) -> Status:
         created_at=run.created.at,
         last_seq=run.seq,
         usage=run.usage(now),
-        agents=[_agent(run, each, directory) for each in run.operations.values() if each.request.kind == "agent"],
+        agents=[
+            agent_status(run, each, directory, now) for each in run.operations.values() if each.request.kind == "agent"
+        ],
+        parent_run_id=run.created.parent_run_id,
+        budget=run.budget.limits or None,
+        budget_version=run.budget.version if run.budget.limits else None,
         phase=run.phase,
         error=run.error,
         failed_at=run.failed_at,
-        waiting_on=_obstacles(run),
+        waiting_on=list(obstacles(run)),
         worktrees=_worktrees(run),
         warnings=list(run.warnings),
     )
@@ -41,6 +51,7 @@ def summary(run: State, directory: Path, now: int | None = None) -> Summary:
         updated_at=run.updated_at,
         usage=run.usage(now),
         session_id=run.created.session_id,
+        parent_run_id=run.created.parent_run_id,
         error=run.error,
     )
 
@@ -50,10 +61,12 @@ def result(run: State, directory: Path, value: bytes | None) -> RunResult:
     return RunResult(
         run_id=run.run_id,
         state=run.state,
+        parent_run_id=run.created.parent_run_id,
         value=msgspec.UNSET if value is None else msgspec.Raw(value),
         result_path=None if value is None else str(directory / RESULT),
         error=_why_no_value(run),
         failed_at=run.failed_at,
+        diagnostics=postmortem(run, run.error, directory) if run.error else None,
         usage=run.usage(),
         worktrees=_worktrees(run),
     )
@@ -62,27 +75,23 @@ def result(run: State, directory: Path, value: bytes | None) -> RunResult:
 def _why_no_value(run: State) -> Failure | None:
     match run.state:
         case "stopped":
-            return Failure(Code.CANCELLED, "The run was stopped.")
+            return Failure(Code.CANCELLED, f"The run was stopped. To go on from there: piewfctl retry {run.short_id}")
         case "interrupted":
-            return Failure(Code.CANCELLED, _obstacles(run)[0].message)
+            return Failure(Code.CANCELLED, next(obstacles(run)).message)
+        case "budget_exhausted":
+            return Failure(Code.BUDGET_EXHAUSTED, next(obstacles(run)).message)
         case _:
             return run.error
 
 
-def _obstacles(run: State) -> list[Obstacle]:
-    if run.state == "interrupted":
-        return [Obstacle("environment", f"The run was interrupted: {run.reason}.")]
-    return []
-
-
 def _worktrees(run: State) -> list[WorktreeSummary]:
     return [
-        WorktreeSummary(name, each.created.root, each.created.branch, changed=each.tip != each.created.base)
+        WorktreeSummary(name, each.root, each.branch, changed=each.tip != each.base)
         for name, each in run.worktrees.items()
     ]
 
 
-def _agent(run: State, agent: Operation, directory: Path) -> AgentStatus:
+def agent_status(run: State, agent: Operation, directory: Path, now: int | None) -> AgentStatus:
     prepared = agent.prepared
     return AgentStatus(
         id=f"{run.run_id}:{agent.number}",
@@ -90,10 +99,13 @@ def _agent(run: State, agent: Operation, directory: Path) -> AgentStatus:
         state=agent.state,
         accounting=agent.spent,
         last_event_at=agent.last_event_at,
+        title=agent.request.title,
         label=agent.request.label or (prepared.model.partition("/")[2] if prepared else None),
         model=f"{prepared.model}:{prepared.thinking}" if prepared else None,
         attempt=len(agent.attempts) or None,
         activity=", ".join(agent.tools_running.values()) or None,
+        stalled=agent.state == "running" and (now or 0) - agent.last_event_at > STALLED_MS,
+        reused_from=agent.reused_from,
         transcript=f"{directory}/{agent.attempts[-1].transcript}" if agent.attempts else None,
         error=agent.error,
     )

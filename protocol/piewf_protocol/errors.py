@@ -10,6 +10,7 @@ class Code(StrEnum):
 
     AGENT_FAILED = "AGENT_FAILED"
     AGENT_TIMEOUT = "AGENT_TIMEOUT"
+    BUDGET_EXHAUSTED = "BUDGET_EXHAUSTED"
     CANCELLED = "CANCELLED"
     CONFIG_ERROR = "CONFIG_ERROR"
     DAEMON_UNAVAILABLE = "DAEMON_UNAVAILABLE"
@@ -18,6 +19,7 @@ class Code(StrEnum):
     INVALID_REQUEST = "INVALID_REQUEST"
     INVALID_SCHEMA = "INVALID_SCHEMA"
     INVALID_SETTINGS = "INVALID_SETTINGS"
+    INVALID_STATE = "INVALID_STATE"
     INVALID_SYNTAX = "INVALID_SYNTAX"
     PI_UNAVAILABLE = "PI_UNAVAILABLE"
     RESULT_INVALID = "RESULT_INVALID"
@@ -28,6 +30,7 @@ class Code(StrEnum):
     SCRIPT_ERROR = "SCRIPT_ERROR"
     SHELL_FAILED = "SHELL_FAILED"
     STORAGE_FAILED = "STORAGE_FAILED"
+    UNKNOWN_AGENT_TYPE = "UNKNOWN_AGENT_TYPE"
     UNKNOWN_METHOD = "UNKNOWN_METHOD"
     UNKNOWN_MODEL = "UNKNOWN_MODEL"
     UNKNOWN_TOOL = "UNKNOWN_TOOL"
@@ -46,7 +49,11 @@ class Failure(Message, frozen=True):
     """The line of the user's script, when one is to blame."""
 
     def __str__(self) -> str:
-        return f"{self.code}: {self.message}" + (f" (line {self.line})" if self.line else "")
+        first, newline, rest = self.message.partition("\n")
+        return f"{self.code}: {first}{f' (line {self.line})' if self.line else ''}{newline}{rest}"
+
+
+INTERNAL_FAULT = Failure(Code.INTERNAL_ERROR, "piewfd has a fault. Its log, daemon.log, has the details to report.")
 
 
 class WorkflowError(Exception):

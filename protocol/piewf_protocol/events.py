@@ -3,13 +3,16 @@
 from typing import Literal
 
 from piewf_protocol.base import Json, Message
+from piewf_protocol.budget import Budget, Dimension
 from piewf_protocol.errors import Failure
 from piewf_protocol.scope import OperationKind, Scope
 from piewf_protocol.settings import Settings
 from piewf_protocol.states import RunState
-from piewf_protocol.usage import Accounting
+from piewf_protocol.usage import Accounting, Usage
 
 FORMAT = 1
+
+Cause = Literal["new", "forced", "stale", "skipping", "rolled_back", "failed", "unfinished"]
 
 
 class Payload(Message, frozen=True):
@@ -35,6 +38,55 @@ class Checkout(Message, frozen=True):
     branch: str | None
 
 
+class Choices(Message, frozen=True):
+    """What a launcher chose outright, rather than leave to the settings or to Pi. Retries and resumes keep it."""
+
+    concurrency: int | None = None
+    trusted: bool | None = None
+    model: str | None = None
+
+
+class Footing(Message, frozen=True):
+    """What a run works under, from a launch or a resume until the next resume."""
+
+    settings: Settings
+    choices: Choices = Choices()
+    trusted: bool | None = None
+    """None if nothing in the run depends on it."""
+    model: str | None = None
+    """The default for agents, as `provider/id:thinking`."""
+    launch_mode: Literal["foreground", "background"] = "background"
+    auto_approve: bool = False
+
+
+class Worktree(Message, frozen=True):
+    name: str
+    owner: str
+    """The run that made it, and whose deletion removes it."""
+    root: str
+    cwd: str
+    """The launch folder's counterpart."""
+    branch: str
+    base: str
+    tip: str
+    snapshot: bool = False
+    """Whether `base` was made for it, from uncommitted work."""
+    ready: bool = True
+    """False until its set-up command has succeeded."""
+
+
+class Ancestry(Message, frozen=True):
+    """What makes a run a retry."""
+
+    runs: list[str]
+    """All earlier runs of the lineage, oldest first."""
+    edition: int
+    """How many retries of the lineage, this one included, changed the script or forced an operation."""
+    forced: list[str]
+    usage: Usage
+    budget_version: int
+
+
 # The run
 
 
@@ -51,15 +103,15 @@ class RunCreated(BaseEvent, frozen=True, kw_only=True, tag="run.created"):
     source_path: str | None = None
     args: Payload
     phases: list[str] = []
+    has_agents: bool
     cwd: str
     checkout: Checkout | None = None
     session_id: str | None = None
-    trusted: bool | None = None
-    """None if nothing in the run depends on it."""
-    model: str | None = None
-    """The launcher's default, as `provider/id:thinking`."""
-    settings: Settings
-    launch_mode: Literal["foreground", "background"]
+    footing: Footing
+    budget: Budget = {}
+    parent_run_id: str | None = None
+    borrowed: list[Worktree] = []
+    ancestry: Ancestry | None = None
     idempotency_key: str | None = None
 
 
@@ -70,6 +122,14 @@ class RunMoved(BaseEvent, frozen=True, kw_only=True, tag="run.moved"):
 
 class RunRecovered(BaseEvent, frozen=True, kw_only=True, tag="run.recovered"):
     """A new daemon has taken the run up. Whatever was running is not any more."""
+
+
+class RunStopping(BaseEvent, frozen=True, kw_only=True, tag="run.stopping"):
+    """Logged before the run's processes are ended, so that a crash meanwhile does not bring the run back."""
+
+
+class RunResumed(BaseEvent, frozen=True, kw_only=True, tag="run.resumed"):
+    footing: Footing
 
 
 class RunCompleted(BaseEvent, frozen=True, kw_only=True, tag="run.completed"):
@@ -83,6 +143,35 @@ class RunFailed(BaseEvent, frozen=True, kw_only=True, tag="run.failed"):
 
 class RunWarned(BaseEvent, frozen=True, kw_only=True, tag="run.warned"):
     message: str
+
+
+# The budget
+
+
+class BudgetCrossed(BaseEvent, frozen=True, kw_only=True, tag="budget.crossed"):
+    """A soft limit is reached; or a hard one stops the run; or the run is complete, though past a hard one."""
+
+    crossing: Literal["soft", "exhausted", "overrun"]
+    dimensions: list[Dimension]
+    usage: Usage
+
+
+class BudgetProposed(BaseEvent, frozen=True, kw_only=True, tag="budget.proposed"):
+    """Replaces any earlier proposal."""
+
+    proposal_id: str
+    budget: Budget
+
+
+class BudgetRejected(BaseEvent, frozen=True, kw_only=True, tag="budget.rejected"):
+    proposal_id: str
+
+
+class BudgetChanged(BaseEvent, frozen=True, kw_only=True, tag="budget.changed"):
+    """Begins the budget's next version."""
+
+    budget: Budget
+    proposal_id: str | None = None
 
 
 # What the program says
@@ -120,6 +209,8 @@ class OperationRequested(OperationEvent, frozen=True, kw_only=True, tag="operati
     phase: str | None = None
     request: Payload
     """`{subject, options}` as written, less the values of `env`."""
+    cause: Cause | None = None
+    """In a retry: why it is not reused."""
 
 
 # Outcomes. Their order in the log is the order in which the program is handed them.
@@ -127,6 +218,13 @@ class OperationRequested(OperationEvent, frozen=True, kw_only=True, tag="operati
 
 class OperationCompleted(OperationEvent, frozen=True, kw_only=True, tag="operation.completed"):
     value: Payload
+
+
+class OperationReused(OperationEvent, frozen=True, kw_only=True, tag="operation.reused"):
+    source: str
+    """The run that paid for it."""
+    value: Payload
+    exit_code: int | None = 0
 
 
 class OperationFailed(OperationEvent, frozen=True, kw_only=True, tag="operation.failed"):
@@ -144,10 +242,12 @@ class ShellStarted(OperationEvent, frozen=True, kw_only=True, tag="shell.started
 
 class ShellExited(OperationEvent, frozen=True, kw_only=True, tag="shell.exited"):
     exit_code: int | None
+    result: Payload | None = None
+    """Given if a commit comes before the outcome, so that a crash in between does not repeat the command."""
 
 
 class ShellCut(OperationEvent, frozen=True, kw_only=True, tag="shell.cut"):
-    reason: Literal["timeout", "output"]
+    reason: Literal["timeout", "output", "cancelled"]
     output: Payload
     """`{stdout, stderr}` so far."""
 
@@ -162,6 +262,14 @@ class AgentPrepared(OperationEvent, frozen=True, kw_only=True, tag="agent.prepar
     thinking: str
     equipment: Payload
     """`{tools, extensions, skills, contextFiles}`."""
+
+
+class AgentCarried(OperationEvent, frozen=True, kw_only=True, tag="agent.carried"):
+    """Its first attempt goes on from a copy of a session that an earlier run began, and paid `spent` for."""
+
+    source: str
+    transcript: str
+    spent: Accounting
 
 
 class AgentStarted(OperationEvent, frozen=True, kw_only=True, tag="agent.started"):
@@ -204,16 +312,49 @@ class AgentRetrying(OperationEvent, frozen=True, kw_only=True, tag="agent.retryi
     error: Failure
 
 
+class AgentPaused(OperationEvent, frozen=True, kw_only=True, tag="agent.paused"):
+    """The budget has stopped it. It goes on in the same session if the budget is raised."""
+
+    dimensions: list[Dimension]
+
+
+class AgentSteered(OperationEvent, frozen=True, kw_only=True, tag="agent.steered"):
+    text: str
+
+
+class AgentRestarted(OperationEvent, frozen=True, kw_only=True, tag="agent.restarted"):
+    """A person has cut off its request or tool call. The same attempt goes on."""
+
+
+# Checkpoints and questions. An answer is the operation's outcome.
+
+
+class QuestionAsked(OperationEvent, frozen=True, kw_only=True, tag="question.asked"):
+    name: str
+    """What it is answered by: the script's name for it, then `name#2` and so on."""
+    prompt: str
+    context: Json = None
+    choices: list[str] = []
+
+
 # Worktrees
 
 
 class WorktreeCreated(BaseEvent, frozen=True, kw_only=True, tag="worktree.created"):
+    worktree: Worktree
+
+
+class WorktreeSetUp(BaseEvent, frozen=True, kw_only=True, tag="worktree.set_up"):
     name: str
-    root: str
-    cwd: str
-    """The launch folder's counterpart."""
-    branch: str
-    base: str
+
+
+class WorktreeRolledBack(BaseEvent, frozen=True, kw_only=True, tag="worktree.rolled_back"):
+    name: str
+    commit: str
+    backup: str
+    """The ref that holds the worktree as it was."""
+    discarded: list[str]
+    """The operations whose work is gone from the branch. If they are asked for, they run anew."""
 
 
 class WorktreeCommitted(OperationEvent, frozen=True, kw_only=True, tag="worktree.committed"):
@@ -223,27 +364,35 @@ class WorktreeCommitted(OperationEvent, frozen=True, kw_only=True, tag="worktree
     previous: str
     commit: str
     changes: Payload
-    """`{files, patch}`. A patch over the value limit is null."""
+    """`{files, patch}`. A patch over the value limit is null; one that is not UTF-8 is `patchBase64`."""
 
 
 Event = (
     RunCreated
     | RunMoved
     | RunRecovered
+    | RunStopping
+    | RunResumed
     | RunCompleted
     | RunFailed
     | RunWarned
+    | BudgetCrossed
+    | BudgetProposed
+    | BudgetRejected
+    | BudgetChanged
     | ScopeEntered
     | ScopeLeft
     | PhaseEntered
     | Logged
     | OperationRequested
     | OperationCompleted
+    | OperationReused
     | OperationFailed
     | ShellStarted
     | ShellExited
     | ShellCut
     | AgentPrepared
+    | AgentCarried
     | AgentStarted
     | AgentOpened
     | AgentPrompted
@@ -252,6 +401,12 @@ Event = (
     | ToolStarted
     | ToolEnded
     | AgentRetrying
+    | AgentPaused
+    | AgentSteered
+    | AgentRestarted
+    | QuestionAsked
     | WorktreeCreated
+    | WorktreeSetUp
+    | WorktreeRolledBack
     | WorktreeCommitted
 )

@@ -5,7 +5,19 @@ from typing import Annotated, ClassVar, Generic, TypeVar
 from msgspec import Meta
 
 from piewf_protocol.base import Json, Message
-from piewf_protocol.results import Checked, DaemonInfo, Delivered, RunResult, Status, Stopped, Summary
+from piewf_protocol.results import (
+    AgentStatus,
+    Checked,
+    DaemonInfo,
+    Deletion,
+    Delivered,
+    Plan,
+    Responded,
+    RunResult,
+    Status,
+    Stopped,
+    Summary,
+)
 
 Result = TypeVar("Result")
 RunId = Annotated[str, Meta(description="A run's ID, or a prefix that only one run has.")]
@@ -22,7 +34,7 @@ class Context(Message, frozen=True, forbid_unknown_fields=True):
     cwd: str | None = None
     env: dict[str, str] | None = None
     session_id: Name | None = None
-    """The Pi session, if the caller is one."""
+    """The Pi session, if the caller is one. It can then act only on that session's runs."""
     trusted: bool | None = None
     """Whether the project's own settings and extensions may be used. Unset, Pi decides."""
     model: str | None = None
@@ -46,7 +58,19 @@ class Discover(Method[dict[str, Json]], frozen=True, kw_only=True):
     method = "rpc.discover"
 
 
-class Launch(Method[RunResult], frozen=True, kw_only=True):
+class Start(Method[RunResult], frozen=True, kw_only=True):
+    """What the methods that set a run going have in common."""
+
+    foreground: bool | None = None
+    """By default a launch is in the background, and a retry or a resume is as the run was before."""
+    wait: bool | None = None
+    """Whether to answer only once the run is at rest. By default, a run in the foreground does."""
+    auto_approve: bool = False
+    """Approve every checkpoint and a raised budget, and take the first choice of every question that has some."""
+    context: Context = Context()
+
+
+class Launch(Start, frozen=True, kw_only=True):
     """Start a run of `script` or `scriptPath`. A launch that is refused creates no run."""
 
     method = "workflow"
@@ -56,11 +80,101 @@ class Launch(Method[RunResult], frozen=True, kw_only=True):
     script_path: str | None = None
     args: Json = None
     concurrency: int | None = None
-    foreground: bool = False
-    wait: bool | None = None
-    """Whether to answer only once the run is at rest. By default, a foreground launch does."""
+    budget: Json = None
+    parent_run_id: RunId | None = None
+    """An ended run of the same folder, whose worktrees this one uses where their names match."""
     idempotency_key: Name | None = None
     """A second launch with the same key returns the first one's run."""
+
+
+class Retry(Start, frozen=True, kw_only=True):
+    """Start a linked run that reuses what an ended one completed, with another script if one is given."""
+
+    method = "retry"
+    run_id: RunId
+    expected_state: str | None = None
+    script: str | None = None
+    script_path: str | None = None
+    rerun: list[str] = []
+    """Operations to run anew: each by its path, its scope's path or its label."""
+    idempotency_key: Name | None = None
+
+
+class PlanRetry(Method[Plan], frozen=True, kw_only=True):
+    """Say what that retry would reuse and what it would run, and do nothing."""
+
+    method = "plan"
+    run_id: RunId
+    script: str | None = None
+    script_path: str | None = None
+    rerun: list[str] = []
+    context: Context = Context()
+
+
+class Resume(Start, frozen=True, kw_only=True):
+    """Go on with a run that is paused, interrupted or out of budget. A `budget` that raises a limit is a proposal."""
+
+    method = "resume"
+    run_id: RunId
+    expected_state: str | None = None
+    budget: Json = None
+    """A patch: what it leaves out stays, and null removes a limit."""
+
+
+class Respond(Method[Responded], frozen=True, kw_only=True):
+    """Answer a budget proposal or a checkpoint with `approved`, or a question with `text`."""
+
+    method = "respond"
+    run_id: RunId
+    proposal_id: str | None = None
+    name: str | None = None
+    approved: bool | None = None
+    text: str | None = None
+    context: Context = Context()
+
+
+class Pause(Method[RunResult], frozen=True, kw_only=True):
+    """Let a run's operations in flight finish, and start no more until it is resumed."""
+
+    method = "pause"
+    run_id: RunId
+    context: Context = Context()
+
+
+class Steer(Method[AgentStatus], frozen=True, kw_only=True):
+    """Give an agent text to read before its next turn. `agent` is its number, ID, path or label."""
+
+    method = "steer"
+    run_id: RunId
+    agent: str
+    text: Annotated[str, Meta(min_length=1, max_length=65536)]
+    context: Context = Context()
+
+
+class Restart(Method[AgentStatus], frozen=True, kw_only=True):
+    """Cut off what a hung agent is doing, and have it go on from its last finished turn."""
+
+    method = "restart"
+    run_id: RunId
+    agent: str
+    context: Context = Context()
+
+
+class Delete(Method[Deletion], frozen=True, kw_only=True):
+    """Delete an ended run with its worktrees and branches. `force` also drops work that exists nowhere else."""
+
+    method = "delete"
+    run_id: RunId
+    force: bool = False
+    context: Context = Context()
+
+
+class Cleanup(Method[list[Deletion]], frozen=True, kw_only=True):
+    """Delete the old, ended runs of the caller's folder, sparing those that `delete` would refuse."""
+
+    method = "cleanup"
+    older_than_days: Annotated[int, Meta(ge=0, le=10**6)] = 90
+    dry_run: bool = True
     context: Context = Context()
 
 
@@ -96,7 +210,7 @@ class Wait(Method[RunResult], frozen=True, kw_only=True):
 
 
 class Stop(Method[Stopped], frozen=True, kw_only=True):
-    """End a run and all its processes, and answer when they are gone. A Pi session can stop only its own runs."""
+    """End a run and all its processes, and answer when they are gone."""
 
     method = "stop"
     run_id: RunId
@@ -115,9 +229,10 @@ class Subscribe(Method[Delivered], frozen=True, kw_only=True):
     follow: bool = True
 
 
-METHODS: dict[str, type[Method[Json]]] = {kind.method: kind for kind in Method.__subclasses__()}
+_KINDS: list[type[Method[Json]]] = [*Start.__subclasses__(), *Method.__subclasses__()]
+METHODS = {kind.method: kind for kind in _KINDS if kind is not Start}
 
 
 def result_type(kind: type[Method[Result]]) -> type[Result]:
-    declared: type[Result] = vars(kind)["__orig_bases__"][0].__args__[0]
+    declared: type[Result] = kind.__orig_bases__[0].__args__[0]  # type: ignore[attr-defined]
     return declared

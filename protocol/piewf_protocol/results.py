@@ -5,7 +5,9 @@ from typing import Literal
 from msgspec import UNSET, Raw
 
 from piewf_protocol.base import Json, Message
+from piewf_protocol.budget import Budget
 from piewf_protocol.errors import Failure
+from piewf_protocol.scope import OperationKind
 from piewf_protocol.states import OperationState, RunState
 from piewf_protocol.usage import Accounting, Usage
 
@@ -27,16 +29,58 @@ class WorktreeSummary(Message, frozen=True):
     changed: bool
 
 
-class RunResult(Message, frozen=True):
-    """A run that has just been started, or one that has come to rest."""
+class AgentReference(Message, frozen=True):
+    id: str
+    structural_path: list[str]
+    label: str | None = None
+    attempt: int | None = None
+    transcript: str | None = None
+
+
+class RetryAdvice(Message, frozen=True):
+    source_run_id: str
+    action: str
+    completed_paths: list[str]
+    incomplete_paths: list[str]
+    named_worktrees: list[str]
+    warning: str
+
+
+class Artifacts(Message, frozen=True):
+    run_directory: str
+    journal_path: str
+
+
+class Postmortem(Message, frozen=True):
+    """Why a run failed and what a retry would keep, short enough for a model's context. Lists hold 16 at most."""
 
     run_id: str
+    workflow_name: str
     state: RunState
+    failed_at: str | None
+    error: Failure
+    completed_sibling_agents: list[AgentReference]
+    completed_sibling_paths: list[str]
+    retry: RetryAdvice
+    artifacts: Artifacts
+    failed_agent: AgentReference | None = None
+
+
+class RunResult(Message, frozen=True):
+    """A run that has just been set going or paused, or one that has come to rest."""
+
+    run_id: str
+    state: RunState | Literal["awaiting_approval"]
+    parent_run_id: str | None = None
+    proposal_id: str | None = None
+    since: int = 0
+    """For a resume: the `seq` of the last event before it."""
     value: Json = UNSET
     result_path: str | None = None
     error: Failure | None = None
     """Why there is no value, for any run at rest that has none."""
     failed_at: str | None = None
+    diagnostics: Postmortem | None = None
     usage: Usage | None = None
     worktrees: list[WorktreeSummary] = []
 
@@ -47,10 +91,16 @@ class AgentStatus(Message, frozen=True):
     state: OperationState
     accounting: Accounting
     last_event_at: int
+    title: str
+    """The label as written, else the start of the prompt."""
     label: str | None = None
+    """The label as written, else the model's name."""
     model: str | None = None
     attempt: int | None = None
     activity: str | None = None
+    stalled: bool = False
+    """Running, but silent for ten minutes. It is never ended for that."""
+    reused_from: str | None = None
     transcript: str | None = None
     error: Failure | None = None
 
@@ -58,8 +108,16 @@ class AgentStatus(Message, frozen=True):
 class Obstacle(Message, frozen=True):
     """One thing that a run waits on."""
 
-    kind: Literal["environment", "storage"]
+    kind: str
+    """`checkpoint`, `ask`, `proposal`, `budget`, `pause`, `environment` or `storage`."""
     message: str
+    """With the command that clears it."""
+    name: str | None = None
+    prompt: str | None = None
+    context: Json = None
+    choices: list[str] = []
+    proposal_id: str | None = None
+    proposed: Budget | None = None
 
 
 class Status(Message, frozen=True):
@@ -72,6 +130,9 @@ class Status(Message, frozen=True):
     last_seq: int
     usage: Usage
     agents: list[AgentStatus]
+    parent_run_id: str | None = None
+    budget: Budget | None = None
+    budget_version: int | None = None
     phase: str | None = None
     error: Failure | None = None
     failed_at: str | None = None
@@ -90,6 +151,7 @@ class Summary(Message, frozen=True):
     updated_at: int
     usage: Usage
     session_id: str | None = None
+    parent_run_id: str | None = None
     error: Failure | None = None
 
 
@@ -98,6 +160,40 @@ class Stopped(Message, frozen=True):
     state: RunState | Literal["unknown"]
     stopped: bool
     reason: Literal["unknown_run", "already_terminal"] | None = None
+
+
+class Responded(Message, frozen=True):
+    accepted: bool
+    state: RunState | Literal["checkpoint_answered", "not_pending"]
+    approved: bool | None
+    reason: Literal["checkpoint", "approved", "rejected", "proposal_not_pending"]
+
+
+class Deletion(Message, frozen=True):
+    run_id: str
+    workflow_name: str
+    deleted: bool
+    """In a dry run, whether it would be."""
+    reason: str | None = None
+    """Why it is kept."""
+
+
+class Planned(Message, frozen=True):
+    path: str
+    kind: OperationKind
+    title: str
+    reason: str
+    last_time: Usage | None
+    """What it cost, or the operation that it replaces did."""
+
+
+class Plan(Message, frozen=True):
+    reused: list[Planned]
+    rerun: list[Planned]
+    """Where each branch of the plan stops, since what follows depends on a new result."""
+    unreached: list[Planned]
+    """Completed before, and beyond those stops or no longer asked for."""
+    notes: list[str]
 
 
 class Delivered(Message, frozen=True):

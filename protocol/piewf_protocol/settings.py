@@ -1,6 +1,17 @@
 """The workflow settings that a run was launched with."""
 
+from typing import Annotated
+
+from msgspec import Meta
+
 from piewf_protocol.base import Json, Message
+
+
+class Retention(Message, frozen=True, forbid_unknown_fields=True):
+    """An ended run is deleted once it breaks either limit."""
+
+    older_than_days: Annotated[int, Meta(ge=1)] | None = None
+    max_terminal_runs: Annotated[int, Meta(ge=1)] | None = None
 
 
 class Settings(Message, frozen=True, omit_defaults=False):
@@ -12,5 +23,7 @@ class Settings(Message, frozen=True, omit_defaults=False):
     skills: list[str] = []
     extensions: list[str] = []
     extension_settings: dict[str, Json] = {}
+    worktree_setup: str | None = None
+    retention: Retention = Retention()
     sources: dict[str, str] = {}
     """For each setting that a file gave, the last file to give it."""

@@ -1,4 +1,4 @@
-"""The states of runs and of their operations."""
+"""The states of runs and of their operations, and the legal moves between them. The fold allows no others."""
 
 from typing import Literal
 
@@ -24,3 +24,29 @@ ENDED: frozenset[RunState] = frozenset({"completed", "failed", "stopped"})
 
 AT_REST: frozenset[RunState] = ENDED | {"budget_exhausted", "interrupted"}
 """The daemon holds nothing of such a run in memory, and `wait` returns."""
+
+# A script may be in its last step when it is paused, so it can come to rest from the pausing states too.
+RUN_MOVES: dict[RunState, set[RunState]] = {
+    "queued": {"running", "interrupted", "stopped"},
+    "running": {"pausing", "awaiting_input", "budget_exhausted", "interrupted", *ENDED},
+    "pausing": {"paused", "running", "budget_exhausted", "interrupted", *ENDED},
+    "paused": {"running", "budget_exhausted", "interrupted", *ENDED},
+    "awaiting_input": {"running", "pausing", "interrupted", "failed", "stopped"},
+    "budget_exhausted": {"running", "stopped"},
+    "interrupted": {"running", "stopped"},
+    "completed": set(),
+    "failed": set(),
+    "stopped": set(),
+}
+
+# An operation that is cut off goes back to `queued`. One is `paused` while the budget stops it.
+OPERATION_MOVES: dict[OperationState, set[OperationState]] = {
+    "queued": {"running", "paused", "completed", "failed", "cancelled"},
+    "running": {"queued", "waiting_for_child", "paused", "retrying", "completed", "failed", "cancelled"},
+    "waiting_for_child": {"queued", "running", "failed", "cancelled"},
+    "paused": {"queued", "cancelled"},
+    "retrying": {"queued", "running", "paused", "failed", "cancelled"},
+    "completed": set(),
+    "failed": set(),
+    "cancelled": set(),
+}

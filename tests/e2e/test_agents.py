@@ -1,13 +1,10 @@
 """`agent()`, through the daemon and the real Pi."""
 
 import json
-import shutil
 from pathlib import Path
 
 from piewf_protocol.methods import Context, Stop
 from tests.support.world import refusal
-
-EXTENSIONS = Path(__file__).parent / "extensions"
 
 
 def offered(world, options):
@@ -117,7 +114,7 @@ def test_skills_and_context_files_can_be_selected(world):
 
 
 def test_an_extension_that_a_selector_turns_off_never_runs(world):
-    shutil.copy(EXTENSIONS / "stamp.ts", world.write(world.agent_folder / "extensions" / "stamp.ts", ""))
+    world.install("stamp.ts")
     world.settings({"extensions": ["!../extensions/stamp.ts"]})
     assert "stamp" not in offered(world, "{}")
     assert not (world.root / "home" / "stamp.ran").exists()
@@ -126,7 +123,7 @@ def test_an_extension_that_a_selector_turns_off_never_runs(world):
 
 
 def test_a_projects_extensions_and_settings_apply_only_if_it_is_trusted(world):
-    shutil.copy(EXTENSIONS / "stamp.ts", world.write(".pi/extensions/stamp.ts", ""))
+    world.install("stamp.ts", world.project / ".pi")
     world.project_settings({"tools": ["!bash"]})
     script = world.write("flow.js", "await agent('hi')")
 
@@ -142,7 +139,7 @@ def test_a_projects_extensions_and_settings_apply_only_if_it_is_trusted(world):
 
 
 def test_a_model_that_an_extension_provides_works(world):
-    shutil.copy(EXTENSIONS / "provider.ts", world.write(world.agent_folder / "extensions" / "provider.ts", ""))
+    world.install("provider.ts")
     world.env["HOUSE_URL"] = world.model.url
 
     assert world.value("return agent('hi', {model: 'house/special:off', extensions: ['!*']})") == "echo:hi"
@@ -198,3 +195,18 @@ def test_a_pi_session_has_sixteen_agents_at_most_and_owns_its_runs(world):
     assert world.call(Stop(run_id=runs[0], context=session("two"))).reason == "unknown_run"
     world.model.release("all")
     assert [world.wait(run).state for run in runs] == ["completed", "completed"]
+
+
+def test_a_secret_that_an_extension_quotes_is_not_logged(world):
+    world.install("leaky.ts")
+    world.env["MY_API_KEY"] = "a-very-secret-value"
+    run = world.ended("await agent('hi')")
+
+    assert any("bad key $MY_API_KEY" in warning for warning in world.status(run).warnings)
+    assert "a-very-secret-value" not in (world.directory(run) / "events.jsonl").read_text()
+
+
+def test_a_refusal_carries_the_warning_that_explains_it(world):
+    world.write(world.agent_folder / "models.json", "{,")
+
+    assert "models.json" in refusal(world.launch, "await agent('hi')").message.partition("\nNote: ")[2]

@@ -1,15 +1,12 @@
 """piewfctl, as a person or a shell script uses it."""
 
 import json
-import os
-import pty
 import re
 import signal
-from contextlib import suppress
 
 import pytest
 
-from tests.support.world import alive
+from tests.support.world import Terminal, alive
 
 
 def run_id(stderr):
@@ -50,6 +47,7 @@ def test_bad_input_is_named_and_creates_no_run(world):
         ([world.write("latin.js", b"return '\xe9'")], "INVALID_SYNTAX", "Save it as UTF-8"),
         ([world.write("broken.js", "\n\nlet = ;")], "INVALID_SYNTAX", "(line 3)"),
         ([script, "--input", "{who: 1}"], "INVALID_METADATA", "--input is not JSON"),
+        ([script, "--input", "1e999"], "INVALID_METADATA", "no 1e999"),
         ([script, "--input", "NaN"], "INVALID_METADATA", "no NaN"),
         ([script, "--input", "@missing.json"], "INVALID_REQUEST", "missing.json: No such file"),
         ([script, "--concurrency", "17"], "INVALID_METADATA", "1 to 16"),
@@ -70,7 +68,7 @@ def test_files_as_windows_saves_them_give_the_clean_result(world):
 
 def test_a_script_can_come_from_a_pipe(world):
     with world.write("flow.js", "return 3").open() as source:
-        assert world.output("run", "/dev/stdin", stdin=source) == "3"
+        assert world.output("run", "-", stdin=source) == "3"
 
 
 def test_a_background_run_is_found_by_prefix_and_waited_for(world, gate):
@@ -157,17 +155,17 @@ def test_check_reports_every_mistake_with_its_line_and_runs_nothing(world):
 
 def test_a_terminal_shows_running_work_and_none_of_a_scripts_escape_codes(world, gate):
     script = f"log('\\x1b]0;title\\x07[red]'); await shell(`{gate.command}`, {{label: 'the \\x1b[5m gate'}})"
-    screen, terminal = pty.openpty()
-    client = world.spawn("run", world.write("flow.js", script), stderr=terminal, env={**world.env, "TERM": "xterm"})
-    os.close(terminal)
-    shown = b""
-    with suppress(OSError):  # a terminal's way of saying that it is closed
-        while True:
-            shown += os.read(screen, 4096)
-            if b"1 running, 0 queued" in shown:
-                gate.open()
-    os.close(screen)
+    terminal = Terminal(world, "run", world.write("flow.js", script))
+    terminal.expect("1 running, 0 queued")
+    gate.open()
+    terminal.expect("✓")
 
-    assert world.finish(client).stdout == "null\n"
-    assert "✓".encode() in shown and b"[red]" in shown
-    assert b"\x1b]0;" not in shown and b"\x1b[5m" not in shown
+    assert world.finish(terminal.process).stdout == "null\n"
+    assert "[red]" in terminal.shown and "\x1b]0;" not in terminal.shown and "\x1b[5m" not in terminal.shown
+
+
+def test_the_exit_status_is_the_runs_though_nobody_reads_the_progress(world):
+    client = world.spawn("run", world.write("bad.js", "log('x'); throw new Error('no good')"))
+    client.stderr.close()
+
+    assert client.wait() == 1

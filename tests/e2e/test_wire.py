@@ -47,6 +47,7 @@ def test_bad_requests_get_their_standard_numbers_and_the_connection_lives_on(wir
         (b"{not json\n", -32700, "INVALID_REQUEST"),
         (b"\xff\xfe\n", -32700, "INVALID_REQUEST"),
         (b"[" * 100_000 + b"\n", -32700, "INVALID_REQUEST"),
+        (b'{"jsonrpc":"2.0","method":"list","params":' + b"[" * 5000 + b"]" * 5000 + b"}\n", -32700, "INVALID_REQUEST"),
         (b"[]\n", -32600, "INVALID_REQUEST"),
         (b"7\n", -32600, "INVALID_REQUEST"),
         ({"id": 1, "method": "list"}, -32600, "INVALID_REQUEST"),
@@ -62,6 +63,22 @@ def test_bad_requests_get_their_standard_numbers_and_the_connection_lives_on(wir
         assert (error["code"], error["data"]["code"]) == (number, code), sent
 
     assert wire.ask(request("list", id="last")) == {"jsonrpc": "2.0", "id": "last", "result": []}
+
+
+def test_no_depth_of_nesting_brings_the_daemon_down(world, wire):
+    daemon = world.daemon.pid
+    for depth in range(960, 1000):
+        nested = b"[" * depth + b"]" * depth
+        assert "error" in wire.ask(b'{"jsonrpc":"2.0","id":1,"method":"status","params":{"runId":%s}}\n' % nested)
+
+    assert world.daemon.pid == daemon
+
+
+def test_a_last_request_needs_no_newline(wire):
+    wire.send(json.dumps(request("list")).encode())
+    wire.connection.shutdown(socket.SHUT_WR)
+
+    assert wire.read()["result"] == []
 
 
 def test_an_oversized_frame_is_refused_and_the_next_one_served(wire):

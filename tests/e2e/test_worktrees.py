@@ -1,8 +1,12 @@
 """`withWorktree()`, on real git."""
 
+import base64
 import json
 import shutil
 from pathlib import Path
+
+from piewf_protocol.methods import Stop
+from tests.support.world import alive, refusal
 
 
 def test_each_operation_that_changes_files_is_a_commit_that_names_it(world):
@@ -111,3 +115,85 @@ def test_the_command_line_names_the_branches_that_changed(world):
     assert [line.split()[-1] for line in done.stderr.splitlines() if line.startswith("Changes")] == [
         json.loads(done.stdout)["branch"]
     ]
+
+
+def test_a_launcher_inside_a_git_hook_does_not_aim_a_worktrees_commands_at_its_own_checkout(world):
+    world.env |= {"GIT_DIR": str(world.project / ".git"), "GIT_INDEX_FILE": str(world.project / ".git" / "index")}
+    script = "return withWorktree('w', () => shell('echo x > x; git add x; git branch --show-current'))"
+
+    assert world.value(script)["stdout"].startswith("piewf/")
+    assert world.git("status", "--porcelain") == ""
+
+
+def test_a_worktree_that_has_lost_its_git_file_never_commits_to_a_repository_around_the_store(world):
+    world.git("init", cwd=world.root)
+
+    assert world.failure("await withWorktree('w', () => shell('rm .git'))").code == "WORKTREE_FAILED"
+    assert world.git("rev-list", "--all", cwd=world.root) == ""
+
+
+def test_conflicts_that_nobody_resolved_and_edits_off_the_branch_are_pointed_out(world):
+    git = "git -c user.name=t -c user.email=t@localhost"
+    run = world.ended(f"""
+        const a = await withWorktree("a", async ({{ branch }}) => (await shell("echo a > README.md"), branch));
+        await withWorktree("b", async () => (await shell("echo b > README.md"), shell("{git} merge " + a)));
+        await withWorktree("a", () => shell("git checkout --detach main; echo c > c"));""")
+
+    conflicts, astray = world.status(run).warnings
+    assert conflicts.endswith("nobody resolved, in: README.md")
+    assert world.git("show", f"{astray.split()[-1].rstrip('.')}:c") == "c"
+
+
+def test_a_diff_that_is_not_utf8_is_logged_whole(world):
+    run = world.ended("await withWorktree('w', () => shell(`printf 'caf\\\\\\\\351\\\\\\\\n' > latin`))")
+
+    [committed] = world.events(run, "worktree.committed")
+    assert base64.b64decode(committed["changes"]["value"]["patchBase64"]).endswith(b"+caf\xe9\n")
+
+
+def test_a_git_that_hangs_holds_up_no_stop(world, gate):
+    world.git("config", "filter.slow.clean", f"sh -c '{gate.command}'")
+    run = world.launch("await withWorktree('w', () => shell('echo \"x filter=slow\" > .gitattributes; echo x > x'))")
+    filter_process = gate.reached()
+
+    assert world.call(Stop(run_id=run)).stopped and not alive(filter_process)
+
+
+def test_two_runs_make_sixteen_worktrees_at_once_with_no_stray_branch(world):
+    world.write("dirty.txt", "so that each needs a snapshot too")
+    script = (
+        "return Promise.all([...'abcdefgh'].map((n) => withWorktree(n, async (t) => (await shell(`touch ${n}`), t))))"
+    )
+    runs = [world.launch(script) for _ in range(2)]
+    branches = [tree["branch"] for run in runs for tree in world.result(run)]
+
+    assert sorted(world.git("branch", "--format=%(refname:short)").split()) == sorted(["main", *branches])
+    assert not any(world.status(run).warnings for run in runs)
+
+
+def test_a_later_run_borrows_the_worktrees_whose_names_match(world, gate):
+    first = world.ended("await withWorktree('shared', () => shell('echo one > notes'))")
+    second = world.ended("return 'uses none'", parent_run_id=first)
+    script = """return [
+        await withWorktree("shared", async ({ branch }) => [branch, (await shell("cat notes")).stdout]),
+        await withWorktree("own", ({ branch }) => branch)]"""
+    third = world.launch(script, parent_run_id=second)
+    assert world.result(third) == [[f"piewf/{first[:8]}/shared", "one\n"], f"piewf/{third[:8]}/own"]
+
+    busy = world.launch(f"await shell(`{gate.command}`)")
+    for lender in (busy, "no-such-run"):
+        assert refusal(world.launch, "return 1", parent_run_id=lender).code == "WORKTREE_FAILED"
+    world.git("worktree", "remove", world.status(first).worktrees[0].path)
+    assert "git worktree add" in world.failure(script, parent_run_id=first).message
+
+
+def test_the_setup_command_runs_once_in_each_new_worktree_and_again_if_it_failed(world):
+    world.write(".gitignore", "modules\n")
+    world.settings({"worktreeSetup": 'echo set-up >> "$PIEWF_PROJECT/../count"; cp "$PIEWF_PROJECT/modules" .'})
+    run = world.ended("await withWorktree('w', () => 0); return withWorktree('w', () => shell('cat modules'))")
+    failure = world.wait(run).error
+    assert failure.code == "WORKTREE_FAILED" and "worktreeSetup" in failure.message and "modules" in failure.message
+
+    world.write("modules", "installed")
+    assert world.result(world.retry(run))["stdout"] == "installed"
+    assert world.lines("../count") == ["set-up", "set-up"]

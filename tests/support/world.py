@@ -2,6 +2,8 @@
 
 import json
 import os
+import pty
+import select
 import shutil
 import signal
 import socket
@@ -17,7 +19,7 @@ import pytest
 
 from piewf_protocol import locations, lock
 from piewf_protocol.errors import WorkflowError
-from piewf_protocol.methods import GetStatus, Hello, Launch, Wait
+from piewf_protocol.methods import GetStatus, Hello, Launch, PlanRetry, Respond, Resume, Retry, Wait
 from piewfctl import daemon
 from piewfctl.client import Client
 from piewfctl.demo.model import ScriptedModel
@@ -46,6 +48,30 @@ def refusal(action, *arguments, **keywords):
     with pytest.raises(WorkflowError) as caught:
         action(*arguments, **keywords)
     return caught.value.failure
+
+
+def bash(command):
+    """A directive for the scripted model."""
+    return f"@tool bash {json.dumps({'command': command})}"
+
+
+class Terminal:
+    """A pseudo-terminal for a command's stdin and stderr."""
+
+    def __init__(self, world, *arguments):
+        self._screen, device = pty.openpty()
+        self.process = world.spawn(*arguments, stdin=device, stderr=device, env={**world.env, "TERM": "xterm"})
+        self.shown, self._seen = "", 0
+        os.close(device)
+
+    def expect(self, text):
+        while (found := self.shown.find(text, self._seen)) < 0:
+            assert select.select([self._screen], [], [], PATIENCE_SECONDS)[0], self.shown
+            self.shown += os.read(self._screen, 65536).decode(errors="replace")
+        self._seen = found + len(text)
+
+    def type(self, line):
+        os.write(self._screen, f"{line}\n".encode())
 
 
 class Gate:
@@ -118,6 +144,10 @@ class World:
         self.git("add", "--all")
         self.git("commit", "-m", subject)
 
+    def install(self, extension, folder=None):
+        source = REPOSITORY / "tests" / "e2e" / "extensions" / extension
+        return self.write((folder or self.agent_folder) / "extensions" / extension, source.read_text())
+
     def gate(self, name="gate"):
         return Gate(self.root, name)
 
@@ -131,6 +161,23 @@ class World:
 
     def launch(self, script, **parameters):
         return self.call(Launch(**{"name": "test", "script": script, "context": self.context(), **parameters})).run_id
+
+    def retry(self, run, **parameters):
+        return self.call(Retry(run_id=run, context=self.context(), **parameters)).run_id
+
+    def plan(self, run, **parameters):
+        return self.call(PlanRetry(run_id=run, context=self.context(), **parameters))
+
+    def resume(self, run, **parameters):
+        return self.call(Resume(run_id=run, context=self.context(), **parameters))
+
+    def respond(self, run, **parameters):
+        return self.call(Respond(run_id=run, context=self.context(), **parameters))
+
+    def ended(self, script, **parameters):
+        run = self.launch(script, **parameters)
+        self.wait(run)
+        return run
 
     def wait(self, run):
         return self.call(Wait(run_id=run))
@@ -225,7 +272,7 @@ class World:
     def close(self):
         for process in self._spawned:
             process.kill()
-            process.communicate()
+            process.wait()
         self.client.close()
         self.stop_daemon()
         for process in psutil.process_iter():  # what a test left running on purpose

@@ -1,9 +1,32 @@
-"""Commands that act on a run."""
+"""Commands that act on a run, or on one of its agents."""
 
 from argparse import Namespace
 
-from piewf_protocol.methods import GetStatus, Stop
+from piewf_protocol.errors import Code, WorkflowError
+from piewf_protocol.methods import Cleanup, Delete, GetStatus, Pause, Respond, Restart, Steer, Stop
 from piewfctl.client import Client
+from piewfctl.text import count, print_json, print_table, printable
+
+
+def respond(options: Namespace) -> None:
+    with Client() as client:
+        subject = {"name": options.name, "proposal_id": options.proposal}
+        request = Respond(
+            run_id=options.run, **subject, approved=options.approved, text=options.text, context=client.context()
+        )
+        if not client.call(request).accepted:
+            run = client.call(GetStatus(run_id=options.run))
+            waiting = "".join(f"\n{obstacle.message}" for obstacle in run.waiting_on)
+            asked = options.proposal or options.name
+            raise WorkflowError(Code.INVALID_STATE, f"The run is {run.state}, and does not wait on {asked!r}.{waiting}")
+    print({True: "Approved.", False: "Rejected.", None: "Answered."}[options.approved])
+
+
+def pause(options: Namespace) -> None:
+    with Client() as client:
+        run = client.call(Pause(run_id=options.run))
+    now = "The run is paused." if run.state == "paused" else "The run pauses when its work in flight has finished."
+    print(f"{now} To go on: piewfctl resume {run.run_id[:8]}")
 
 
 def stop(options: Namespace) -> None:
@@ -12,3 +35,39 @@ def stop(options: Namespace) -> None:
         if outcome.reason == "unknown_run":
             client.call(GetStatus(run_id=options.run))  # raises, and says whether no run or several have that ID
     print(f"Stopped {outcome.run_id}." if outcome.stopped else f"{outcome.run_id} had already {outcome.state}.")
+
+
+def steer(options: Namespace) -> None:
+    with Client() as client:
+        agent = client.call(Steer(run_id=options.run, agent=options.agent, text=options.text))
+    print(printable(f"{agent.title!r} reads that before its next turn, if it has one."))
+
+
+def restart(options: Namespace) -> None:
+    with Client() as client:
+        agent = client.call(Restart(run_id=options.run, agent=options.agent))
+    print(printable(f"{agent.title!r} goes on from its last finished turn."))
+
+
+def delete(options: Namespace) -> None:
+    with Client() as client:
+        print(
+            f"Deleted {client.call(Delete(run_id=options.run, force=options.force, context=client.context())).run_id}."
+        )
+
+
+def cleanup(options: Namespace) -> None:
+    with Client() as client:
+        days = options.older_than_days
+        runs = client.call(Cleanup(older_than_days=days, dry_run=not options.yes, context=client.context()))
+    if options.json:
+        return print_json(runs)
+    verb, deleted = "deleted" if options.yes else "would delete", sum(run.deleted for run in runs)
+    print_table(
+        [(verb if run.deleted else "kept", run.run_id[:8], run.workflow_name, run.reason or "") for run in runs]
+    )
+    if not runs:
+        return print(f"No run of this folder ended over {count(days, 'day')} ago.")
+    return print(
+        f"{verb.capitalize()} {count(deleted, 'run')}.{' Add --yes to do it.' * (deleted and not options.yes)}"
+    )

@@ -1,16 +1,12 @@
 """`run`, `check` and `wait`."""
 
-import json
-import os
 from argparse import Namespace
 from pathlib import Path
-from typing import NoReturn
 
-from piewf_protocol.base import Json
-from piewf_protocol.errors import Code, WorkflowError
 from piewf_protocol.methods import Check, Launch
 from piewfctl.client import Client
-from piewfctl.following import attend, conclude, watch
+from piewfctl.following import conclude, set_going, watch
+from piewfctl.parameters import read_json, script_parameters, start_parameters
 from piewfctl.text import print_json, printable
 
 
@@ -22,14 +18,11 @@ def run(options: Namespace) -> None:
             **script_parameters(file),
             args=read_json("--input", options.input),
             concurrency=options.concurrency,
-            foreground=not options.background,
-            wait=False,
-            context=client.context(trusted=options.approve),
+            budget=read_json("--budget", options.budget),
+            parent_run_id=options.parent,
+            **start_parameters(options, client),
         )
-        if options.background:
-            print(client.call(request).run_id)
-        else:
-            print_json(conclude(attend(client, request)))
+        set_going(client, request)
 
 
 def wait(options: Namespace) -> None:
@@ -51,28 +44,3 @@ def check(options: Namespace) -> int:
         if report.valid:
             print(printable(f"{file} is valid."))
     return 0 if report.valid else 1
-
-
-def script_parameters(file: str) -> dict[str, Json]:
-    """The daemon reads a file itself. A pipe, such as /dev/stdin, is open only to us."""
-    if not file.startswith(("/dev/", "/proc/")):
-        return {"script_path": file}
-    return {"script": Path(file).read_text(encoding="utf-8", errors="surrogateescape")}
-
-
-def read_json(flag: str, given: str | None) -> Json:
-    def refuse(constant: str) -> NoReturn:
-        raise ValueError(f"JSON has no {constant}")
-
-    if given is None:
-        return None
-    from_file = given.startswith("@")
-    try:
-        return json.loads(
-            Path(given[1:]).expanduser().read_bytes() if from_file else os.fsencode(given), parse_constant=refuse
-        )
-    except (ValueError, RecursionError) as error:
-        advice = "" if from_file else f""" Write it as {flag} '{{"key": "value"}}', or give a file as {flag} @FILE."""
-        raise WorkflowError(
-            Code.INVALID_METADATA, f"{given if from_file else flag} is not JSON: {error}.{advice}"
-        ) from None

@@ -5,6 +5,7 @@ import time
 from argparse import Namespace
 from pathlib import Path
 
+from piewf_protocol.budget import Threshold
 from piewf_protocol.methods import GetStatus, List
 from piewf_protocol.results import AgentStatus, Status
 from piewfctl.client import Client
@@ -31,19 +32,32 @@ def status(options: Namespace) -> None:
 
 def _facts(run: Status) -> list[tuple[str, str]]:
     facts = [("Run", f"{run.workflow_name} ({run.run_id})"), ("State", run.state)]
-    facts += [("Waiting", obstacle.message) for obstacle in run.waiting_on]
-    optional = [("Error", run.error), ("Failed at", run.failed_at), ("Phase", run.phase)]
+    for obstacle in run.waiting_on:
+        facts += [("Waiting", obstacle.message), *([("", obstacle.prompt[:200])] if obstacle.prompt else [])]
+    optional = [("Error", run.error), ("Failed at", run.failed_at), ("Phase", run.phase), ("Parent", run.parent_run_id)]
     facts += [(name, str(value)) for name, value in optional if value]
-    facts += [("Used", totals(run.usage)), ("Folder", run.cwd), ("Files", run.run_directory)]
+    facts += [("Used", totals(run.usage))]
+    facts += [("Budget", f"{name}: {_limits(limits)}") for name, limits in (run.budget or {}).items()]
+    facts += [("Folder", run.cwd), ("Files", run.run_directory)]
     facts += [("Branch", each.branch + ("" if each.changed else " (no changes)")) for each in run.worktrees]
     return facts + [("Warning", warning) for warning in run.warnings]
 
 
+def _limits(limits: dict[Threshold, int | float]) -> str:
+    return ", ".join(f"{threshold} {amount:,}" for threshold, amount in limits.items())
+
+
 def _agent_row(agent: AgentStatus) -> tuple[str, ...]:
-    detail = agent.error.code if agent.error else agent.activity
+    details = (
+        agent.error and agent.error.code,
+        agent.reused_from and "reused",
+        agent.stalled and "stalled",
+        agent.activity,
+    )
+    detail = ", ".join(each for each in details if isinstance(each, str))
     state = f"{agent.state} ({detail})" if detail else agent.state
     spent = spending(agent.accounting.tokens, agent.accounting.cost)
-    return agent.id.rpartition(":")[2], state, agent.label or "", spent, agent.path
+    return agent.id.rpartition(":")[2], state, agent.title, spent, agent.path
 
 
 def list_runs(options: Namespace) -> None:

@@ -2,12 +2,12 @@
 
 import os
 import sys
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 
 import msgspec
 
-from piewf_protocol.events import Event
+from piewf_protocol.events import Event, OperationEvent
 from piewfctl.progress.narration import Narration, News, Tone
 from piewfctl.text import printable, tell
 
@@ -18,20 +18,40 @@ _WORDS: dict[Tone, str] = {
     "warning": "warning",
     "heading": "phase",
     "plain": "note",
+    "reused": "reused",
+    "waiting": "waiting",
 }
 
 
-def show(stream: Iterable[bytes], since: int) -> None:
-    """Events up to `since` count toward the picture, but are no news."""
+def show(stream: Iterable[bytes], since: int, ask: Callable[[str], None] | None) -> None:
+    """Events up to `since` count toward the picture, but are no news. `ask` puts a question to the person."""
     narration = Narration()
-    news = (item for event in _known(stream) if (item := narration.take(event)) and event.seq > since)
+    news = _news(stream, since, narration)
     if sys.stderr.isatty() and os.environ.get("TERM") != "dumb":
         from piewfctl.progress.terminal import draw  # rich is slow to import
 
-        draw(news, narration)
+        draw(news, narration, ask)
     else:
         for item in news:
-            tell(_plain(item))
+            if ask and item.question:
+                ask(item.question)
+            else:
+                tell(_plain(item))
+
+
+def _news(stream: Iterable[bytes], since: int, narration: Narration) -> Iterator[News]:
+    """A question from before `since` is still news if it is still open."""
+    open_questions: dict[str, News] = {}
+    for event in _known(stream):
+        item = narration.take(event)
+        if event.seq > since:
+            yield from filter(None, [item])
+        elif isinstance(event, OperationEvent):
+            open_questions.pop(event.path, None)
+            if item and item.question:
+                open_questions[event.path] = item
+        if event.seq == since:
+            yield from open_questions.values()
 
 
 def _known(stream: Iterable[bytes]) -> Iterator[Event]:

@@ -1,5 +1,6 @@
 """Folds events into lines of news, and into a picture of what is going on now. No I/O."""
 
+import shlex
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
@@ -8,13 +9,15 @@ from piewf_protocol.events import Event
 from piewf_protocol.usage import Accounting
 from piewfctl.text import duration, spending
 
-Tone = Literal["start", "good", "bad", "warning", "heading", "plain"]
+Tone = Literal["start", "good", "bad", "warning", "heading", "plain", "reused", "waiting"]
 
 
 class News(NamedTuple):
     tone: Tone
     text: str
     detail: str = ""
+    question: str | None = None
+    """The name of a checkpoint or question that the news is of."""
 
 
 @dataclass
@@ -31,6 +34,8 @@ class Narration:
         self.queued: dict[str, Task] = {}
         self.running: dict[str, Task] = {}
         self.finished = 0
+        self._run = ""
+        self._kinds: dict[str, str] = {}
         self.spent = Accounting()
 
     def take(self, event: Event) -> News | None:
@@ -39,6 +44,14 @@ class Narration:
                 place = "/".join(frame.name for frame in event.scope if frame.kind != "worktree")
                 title = f"$ {event.title}" if event.kind == "shell" else event.title
                 self.queued[event.path] = Task(f"{place}: {title}" if place else title)
+            case events.RunCreated():
+                self._run = event.run_id[:8]
+            case events.OperationRequested(kind="checkpoint" | "ask"):
+                self._kinds[event.path] = event.kind
+            case events.QuestionAsked():
+                how = "--approve" if self._kinds.pop(event.path) == "checkpoint" else "--text TEXT"
+                command = f"piewfctl respond {self._run} --name {shlex.quote(event.name)} {how}"
+                return News("waiting", f"{event.name}: {event.prompt}", command, event.name)
             case events.OperationEvent() if task := self.running.get(event.path) or self.queued.get(event.path):
                 return self._advance(task, event)
             case events.PhaseEntered():
@@ -48,7 +61,15 @@ class Narration:
             case events.RunWarned():
                 return News("warning", event.message)
             case events.WorktreeCreated():
-                return News("plain", f"worktree {event.name}", event.branch)
+                return News("plain", f"worktree {event.worktree.name}", event.worktree.branch)
+            case events.WorktreeRolledBack():
+                return News("warning", f"worktree {event.name} is rolled back", f"what it held is in {event.backup}")
+            case events.BudgetCrossed(crossing="soft"):
+                return News("warning", f"The soft limit on {', '.join(event.dimensions)} is reached: agents wrap up.")
+            case events.BudgetCrossed(crossing="overrun"):
+                return News("warning", f"The last replies overran the hard limit on {', '.join(event.dimensions)}.")
+            case events.RunMoved(state="paused"):
+                return News("waiting", "The run is paused.", f"piewfctl resume {self._run}")
             case events.RunRecovered():
                 self.queued |= self.running
                 self.running.clear()
@@ -74,6 +95,10 @@ class Narration:
                 task.exit_code = event.exit_code
             case events.AgentRetrying():
                 return News("warning", f"{task.name}: trying again", str(event.error))
+            case events.AgentPaused():
+                self.queued[event.path] = self.running.pop(event.path, task)
+            case events.OperationReused():
+                return News("reused", task.name, self._finish(task, event))
             case events.OperationCompleted():
                 return News("good" if task.exit_code == 0 else "bad", task.name, self._finish(task, event))
             case events.OperationFailed():

@@ -1,7 +1,7 @@
 """Progress on a terminal: finished work scrolls up, and running work stays below it."""
 
 import time
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 
 from rich.console import Console, Group, RenderableType
 from rich.live import Live
@@ -16,41 +16,54 @@ _MARKS: dict[Tone, tuple[str, str]] = {
     "warning": ("!", "yellow"),
     "heading": ("▸", "bold cyan"),
     "plain": ("·", "dim"),
+    "reused": ("↺", "blue"),
+    "waiting": ("?", "bold yellow"),
 }
 _SPINNER = "⠋⠙⠹⠸⠼⠴⠦⠧⠇⠏"
 _MOST_ROWS = 16
 
 
-def draw(news: Iterable[News], narration: Narration) -> None:
+def draw(news: Iterable[News], narration: Narration, ask: Callable[[str], None] | None) -> None:
     console = Console(stderr=True, highlight=False)
     with Live(
         console=console,
-        get_renderable=lambda: _now(narration, console.height),
+        get_renderable=lambda: _now(narration, console.width, console.height),
         refresh_per_second=10,
         transient=True,
         redirect_stdout=False,
-    ):
+    ) as live:
         for item in news:
-            if item.tone != "start":
-                console.print(_line(item))
+            if ask and item.question:
+                live.stop()
+                ask(item.question)
+                live.start(refresh=True)
+            elif item.tone != "start":
+                console.print(_line(item, console.width))
 
 
-def _line(news: News) -> Text:
+def _line(news: News, width: int) -> Text:
     mark, style = _MARKS[news.tone]
     text = printable(news.text, keep="\n").replace("\n", "\n  ")
     line = Text.assemble((f"{mark} ", style), (text, style if news.tone == "heading" else ""))
-    return line.append(f"  {printable(news.detail)}", "dim") if news.detail else line
+    return _with_detail(line, news.detail, width if news.tone in ("good", "bad") else None)
 
 
-def _now(narration: Narration, height: int) -> RenderableType:
+def _with_detail(line: Text, detail: str, width: int | None) -> Text:
+    """To fit a width, the name gives way: the detail is what changes."""
+    if width:
+        line.truncate(max(width // 2, width - len(detail) - 2), overflow="ellipsis")
+    return line.append(f"  {printable(detail)}", "dim") if detail else line
+
+
+def _now(narration: Narration, width: int, height: int) -> RenderableType:
     """Runs on rich's thread, hence the copy."""
     now, running = time.time(), list(narration.running.values())
     spinner = _SPINNER[int(now * 10) % len(_SPINNER)]
     rows = [
-        Text.assemble(
-            (f"{spinner} ", "cyan"),
-            printable(task.name),
-            (f"  {duration(max(0, now * 1000 - task.started_at))}  {printable(task.detail)}", "dim"),
+        _with_detail(
+            Text.assemble((f"{spinner} ", "cyan"), printable(task.name)),
+            f"{duration(max(0, now * 1000 - task.started_at))}  {task.detail}",
+            width,
         )
         for task in running[: max(1, min(_MOST_ROWS, height - 3))]
     ]

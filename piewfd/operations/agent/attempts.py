@@ -3,6 +3,8 @@
 What to do next is read from the run's state, so the same code serves a new agent and one that a crash cut off.
 """
 
+import re
+
 import anyio
 import msgspec
 
@@ -12,21 +14,22 @@ from piewf_protocol.errors import Code, WorkflowError
 from piewf_protocol.host import Converse, Project
 from piewfd.operations.agent.conversation import converse
 from piewfd.operations.agent.host.host import HostLost
-from piewfd.operations.agent.options import AgentOptions, likely_typos
+from piewfd.operations.agent.options import AgentOptions, likely_mistakes
 from piewfd.operations.agent.outfit import Equipment, Outfitter
 from piewfd.operations.job import Job
-from piewfd.store.layout import TRANSCRIPTS
-from piewfd.system.files import make_folder
+from piewfd.store import layout
 from piewfd.system.secrets import conceal
 
 _WORTH_RETRYING = (Code.AGENT_FAILED, Code.AGENT_TIMEOUT, Code.RESULT_INVALID)
 _CRASHES_TO_ISOLATE = 2
 _CRASHES_TO_FAIL = 4
+_DISK_FULL = re.compile(r"\b(ENOSPC|EDQUOT): [a-z ]+, (write|open)\b")  # as Node words it
+_DISK_SECONDS = 5
 
 
 async def run_agent(job: Job, options: AgentOptions, outfitter: Outfitter) -> Json:
-    for typo in likely_typos(job.options):
-        job.site.warn(typo)
+    for warning in likely_mistakes(job.options):
+        job.site.warn(warning)
     if job.operation.prepared is None:
         await _prepare(job, options, outfitter)
     project = await outfitter.project()
@@ -34,10 +37,9 @@ async def run_agent(job: Job, options: AgentOptions, outfitter: Outfitter) -> Js
         try:
             return await _attempt(job, options, project, outfitter)
         except WorkflowError as error:
-            failure = conceal(error.failure, job.site.env)
             if error.code not in _WORTH_RETRYING or len(job.operation.attempts) > options.retries:
-                raise WorkflowError.of(failure) from None
-            job.site.journal.append(events.AgentRetrying(path=job.path, error=failure))
+                raise
+            job.site.journal.append(events.AgentRetrying(path=job.path, error=conceal(error.failure, job.site.env)))
 
 
 async def _prepare(job: Job, options: AgentOptions, outfitter: Outfitter) -> None:
@@ -47,16 +49,25 @@ async def _prepare(job: Job, options: AgentOptions, outfitter: Outfitter) -> Non
 
 
 async def _attempt(job: Job, options: AgentOptions, project: Project, outfitter: Outfitter) -> Json:
-    """One session, carried over to a new host if its own dies."""
-    for crashes in range(_CRASHES_TO_FAIL):
+    """One session, which goes on after its host dies, the disk fills up or a person restarts it."""
+    crashes = 0
+    while crashes < _CRASHES_TO_FAIL:
         order = await _start(job, options, project)
         # A host of its own tells the agent that crashes hosts from those that only shared one with it.
         env = job.site.env if crashes < _CRASHES_TO_ISOLATE else {**job.site.env, "PIEWF_HOST_FOR": job.mark}
         try:
             async with outfitter.catalog.hosts.lease(env, project.cwd) as host:
-                return await converse(job, host, order, options.timeout_ms)
-        except HostLost as lost:
-            cause = str(lost)
+                with job.site.restartable(job.path):
+                    return await converse(job, host, order, options.timeout_ms)
+            await job.end_processes()
+        except (HostLost, WorkflowError) as error:
+            if _DISK_FULL.search(cause := str(error)):
+                job.site.warn("An agent cannot write its transcript, and waits for space on the disk.")
+                await anyio.sleep(_DISK_SECONDS)
+            elif isinstance(error, HostLost):
+                crashes += 1
+            else:
+                raise
     raise WorkflowError(
         Code.AGENT_FAILED,
         f"Pi crashed {_CRASHES_TO_FAIL} times under this agent. If an extension is to blame, "
@@ -70,10 +81,11 @@ async def _start(job: Job, options: AgentOptions, project: Project) -> Converse:
     assert prepared
     errors = [attempt.error for attempt in agent.attempts if attempt.error]
     number = len(errors) + 1
-    transcript = f"{TRANSCRIPTS}/{agent.number}-{number}.jsonl"
+    notes = [_retry_note(number, str(errors[-1]))] if errors else []
+    notes += job.site.admission.allow_model_work(launch=number > len(agent.attempts)) + agent.steering
+    transcript = layout.transcript(agent.number, number)
     journal.append(events.AgentStarted(path=job.path, attempt=number, transcript=transcript))
     await journal.durable()
-    await anyio.to_thread.run_sync(make_folder, journal.directory / TRANSCRIPTS)
     equipment = msgspec.json.decode(await journal.unpack(prepared.equipment), type=Equipment)
     return Converse(
         project=project,
@@ -81,7 +93,7 @@ async def _start(job: Job, options: AgentOptions, project: Project) -> Converse:
         env=job.environment(),
         session_file=str(journal.directory / transcript),
         prompt=job.subject,
-        notes=[_retry_note(number, str(errors[-1]))] if errors else [],
+        notes=notes,
         model=prepared.model,
         thinking=prepared.thinking,
         tools=equipment.tools,

@@ -19,7 +19,7 @@ class Catalog:
     def __init__(self, hosts: HostPool, cwd: str, env: Mapping[str, str], trusted: bool | None) -> None:
         self.hosts = hosts
         self.cwd = cwd
-        self._env = env
+        self.env = env
         self._trusted = trusted
         self._discovered: Discovered | None = None
         self._surveys: dict[tuple[str, ...], Surveyed] = {}
@@ -44,7 +44,7 @@ class Catalog:
     async def _ask(self, question: Callable[[Host], Awaitable[Answer]]) -> Answer:
         for _ in range(_TRIES):
             try:
-                async with self.hosts.lease(self._env, self.cwd) as host:
+                async with self.hosts.lease(self.env, self.cwd) as host:
                     return await question(host)
             except HostLost as lost:
                 cause = str(lost)

@@ -1,5 +1,7 @@
 """Follows one conversation in a host: logs what happens in it, and answers the host's questions."""
 
+from collections import Counter
+
 import anyio
 
 from piewf_protocol import events, host
@@ -17,7 +19,7 @@ async def converse(job: Job, pi: Host, order: host.Converse, timeout_ms: int | N
     try:
         with anyio.move_on_after(seconds(timeout_ms)):
             async with pi.converse(order) as conversation:
-                return await _follow(job, conversation, order.output_schema)
+                return await _follow(job, conversation, order)
     finally:
         if conversation and conversation.closing:  # an agent that is cut off has still cost something
             _record_spending(job, conversation.closing.spent)
@@ -29,8 +31,8 @@ async def converse(job: Job, pi: Host, order: host.Converse, timeout_ms: int | N
     )
 
 
-async def _follow(job: Job, conversation: Conversation, schema: Json) -> Json:
-    journal, path = job.site.journal, job.path
+async def _follow(job: Job, conversation: Conversation, order: host.Converse) -> Json:
+    journal, path, told = job.site.journal, job.path, Counter(order.notes)
     while True:
         match report := await conversation.receive():
             case host.Opened():
@@ -42,13 +44,19 @@ async def _follow(job: Job, conversation: Conversation, schema: Json) -> Json:
                 journal.append(events.AgentReplied(path=path, text=journal.pack(report.text)))
                 _record_spending(job, report.spent)
             case host.Gate():
+                await journal.durable()  # nothing more is spent while the log cannot be written
+                notes = Counter(job.site.admission.allow_model_work(launch=False) + job.operation.steering)
+                for text in (notes - told).elements():
+                    conversation.send(host.Steer(text))
+                told |= notes
                 conversation.send(host.Proceed())
             case host.ToolStarted():
                 journal.append(events.ToolStarted(path=path, call=report.call, name=report.name))
             case host.ToolEnded():
                 journal.append(events.ToolEnded(path=path, call=report.call, failed=report.failed))
             case host.Proposed():
-                conversation.send(host.Verdict(await anyio.to_thread.run_sync(objection, schema, report.value)))
+                fault = await anyio.to_thread.run_sync(objection, order.output_schema, report.value)
+                conversation.send(host.Verdict(fault))
             case host.Answered():
                 return report.value
             case host.Failed():

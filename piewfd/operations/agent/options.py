@@ -49,8 +49,9 @@ def agent_options(options: dict[str, Json]) -> AgentOptions:
     return read
 
 
-def likely_typos(options: dict[str, Json]) -> Iterator[str]:
+def likely_mistakes(options: dict[str, Json]) -> Iterator[str]:
     known = AgentOptions.__struct_encode_fields__
     for name in options:
-        if name not in known and (near := get_close_matches(name, known, n=1, cutoff=0.65)):
+        near = ["outputSchema"] if name == "schema" else get_close_matches(name, known, n=1, cutoff=0.65)
+        if near and name not in known:
             yield f"agent() has no option `{name}`; did you mean `{near[0]}`?"

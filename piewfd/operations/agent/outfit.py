@@ -55,6 +55,14 @@ class Outfitter:
             context_files=["global", "project", "cwd"] if options.context_files is None else options.context_files,
         )
 
+    async def lost(self, equipment: Equipment) -> list[str]:
+        """The extensions and tools of an earlier day's equipment that are not to be had any more."""
+        discovered = (await self.catalog.discover()).extensions
+        if gone := [name for name in equipment.extensions if name not in discovered]:
+            return gone
+        survey = await self._survey(equipment.extensions)
+        return [name for name in equipment.tools if name not in (*survey.tools, *survey.optional_tools)]
+
     async def _extensions(self, written: list[str]) -> list[str]:
         if written:
             cwd = self.catalog.cwd
@@ -78,4 +86,11 @@ class Outfitter:
             if name not in known:
                 self.warn(f"`excludeTools` names {name!r}, which is not one of Pi's tools.")
         chosen = selectors.select(survey.tools, self.settings.tools + options.tools, survey.optional_tools)
+        only_names = options.tools and not any(
+            each.startswith("!") or selectors.is_pattern(each) for each in options.tools
+        )
+        if only_names and chosen == selectors.select(survey.tools, self.settings.tools, survey.optional_tools):
+            self.warn(
+                'A `tools` list that only names tools restricts nothing. To allow only those, begin it with "!*".'
+            )
         return [name for name in chosen if name not in options.exclude_tools]

@@ -1,9 +1,8 @@
 """Runs git for the daemon's own purposes: no hooks, no signing, no prompts, and no background upkeep."""
 
-import hashlib
-import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
+from pathlib import Path
 
 from piewf_protocol.base import VALUE_LIMIT
 from piewf_protocol.errors import Code, WorkflowError
@@ -16,8 +15,12 @@ _IDENTITY = {
     for role in ("AUTHOR", "COMMITTER")
     for part, value in (("NAME", "piewf"), ("EMAIL", "piewf@localhost"))
 }
-# A launcher inside a git hook has these set, and they would aim our commands at its own checkout.
+# A launcher inside a git hook has these set, and they would aim a worktree's commands at its own checkout.
 _REDIRECTS = ("GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE", "GIT_COMMON_DIR", "GIT_PREFIX")
+
+
+def without_redirects(env: Mapping[str, str]) -> dict[str, str]:
+    return {name: value for name, value in env.items() if name not in _REDIRECTS}
 
 
 @dataclass(frozen=True)
@@ -27,16 +30,22 @@ class Git:
     index: str | None = None
     """A stand-in for the checkout's own index."""
 
-    def at(self, cwd: str) -> "Git":
-        return replace(self, cwd=cwd)
+    def in_worktree(self, root: str) -> "Git":
+        """If an agent has removed its `.git`, git must fail, and not find some repository around the store."""
+        return replace(self, cwd=root, env={**self.env, "GIT_CEILING_DIRECTORIES": str(Path(root).parent)})
 
     async def __call__(self, *arguments: str) -> str:
         """What the command printed, less its last newline."""
+        return (await self.bytes(*arguments)).decode(errors="replace").removesuffix("\n")
+
+    async def bytes(self, *arguments: str) -> bytearray:
         code, output = await self._run(arguments)
         if code != 0:
             said = "too much output" if output.overflowed else output.stderr.decode(errors="replace").strip()
-            raise WorkflowError(Code.WORKTREE_FAILED, f"`git {arguments[0]}` failed in {self.cwd}: {said}")
-        return output.stdout.decode(errors="replace").removesuffix("\n")
+            raise WorkflowError(
+                Code.WORKTREE_FAILED, f"`git {arguments[0]}` failed in {self.cwd}. Mend that, and retry the run. {said}"
+            )
+        return output.stdout
 
     async def maybe(self, *arguments: str) -> str | None:
         """For a question that git may answer with "no"."""
@@ -54,7 +63,7 @@ class Git:
         return Checkout(root, commit, None if branch == "HEAD" else branch)
 
     async def _run(self, arguments: tuple[str, ...]) -> tuple[int | None, Output]:
-        env = {name: value for name, value in self.env.items() if name not in _REDIRECTS}
+        env = without_redirects(self.env)
         env |= _IDENTITY | {"GIT_OPTIONAL_LOCKS": "0", "GIT_TERMINAL_PROMPT": "0", "LC_ALL": "C"}
         if self.index:
             env["GIT_INDEX_FILE"] = self.index
@@ -67,9 +76,3 @@ class Git:
             raise WorkflowError(
                 Code.WORKTREE_FAILED, f"git could not start: {error.filename}: {error.strerror}. {advice}"
             ) from None
-
-
-def slug(name: str) -> str:
-    """A name that is safe as a folder and as the end of a ref, and that no other name maps to."""
-    safe = re.sub(r"[^A-Za-z0-9_]+", "-", name).strip("-")[:60]
-    return name if safe == name else f"{safe or 'worktree'}.{hashlib.sha256(name.encode()).hexdigest()[:8]}"

@@ -1,22 +1,26 @@
 """A run's worktrees. Files follow the log: each operation's edits are committed before its outcome is logged."""
 
+import shlex
 import shutil
 from pathlib import Path
 
 import anyio
+from anyio.lowlevel import checkpoint
 
 from piewf_protocol.base import Json
 from piewf_protocol.errors import Code, WorkflowError
-from piewf_protocol.events import WorktreeCommitted, WorktreeCreated
+from piewf_protocol.events import Worktree, WorktreeCommitted, WorktreeCreated, WorktreeRolledBack, WorktreeSetUp
 from piewfd.operations.job import Job, Site
-from piewfd.operations.worktree.git import Git, slug
+from piewfd.operations.marks import git_mark_of
+from piewfd.operations.shell import ShellOptions, run_command
+from piewfd.operations.worktree.commits import commit_edits
+from piewfd.operations.worktree.git import Git
+from piewfd.operations.worktree.names import backup_refs, branch_prefix, slug
 from piewfd.operations.worktree.snapshot import snapshot
 from piewfd.store.layout import WORKTREES
 from piewfd.system.files import make_folder
 from piewfd.system.locks import Locks
-from piewfd.views.state import Worktree
-
-_COMMIT_TRIES = 3
+from piewfd.system.processes import MARK
 
 
 class Worktrees:
@@ -24,7 +28,10 @@ class Worktrees:
         """`locks` is shared by all runs, as repositories are."""
         self._site = site
         self._locks = locks
-        self._git = Git(site.state.created.cwd, site.env)
+
+    @property
+    def _git(self) -> Git:
+        return Git(self._site.state.created.cwd, {**self._site.env, MARK: git_mark_of(self._site.state)})
 
     async def open(self, job: Job) -> Json:
         state, name = self._site.state, job.subject
@@ -32,13 +39,67 @@ class Worktrees:
         async with self._locks.on(str(root)):
             if name not in state.worktrees:
                 await self._site.journal.durable()
-                with anyio.CancelScope(shield=True):  # a branch that is made is logged, so that none goes astray
+                with self._site.seen_through():  # a branch that is made is logged, so that none goes astray
                     self._site.journal.append(await self._create(name, root))
-        created = state.worktrees[name].created
-        return {"path": created.root, "branch": created.branch}
+                await checkpoint()
+            worktree = state.worktrees[name]
+            await require_present(worktree)
+            if not worktree.ready:
+                await self._set_up(job)
+        return {"path": worktree.root, "branch": worktree.branch}
+
+    async def _set_up(self, job: Job) -> None:
+        state = self._site.state
+        if command := state.footing.settings.worktree_setup:
+            result = await run_command(job, command, ShellOptions(env={"PIEWF_PROJECT": state.created.cwd}))
+            if result["exitCode"] != 0:
+                said = "\n".join((result["stderr"] or result["stdout"])[-2000:].splitlines()[-10:])
+                raise WorkflowError(
+                    Code.WORKTREE_FAILED,
+                    f"The `worktreeSetup` command in {state.footing.settings.sources['worktreeSetup']} exited with "
+                    f"{result['exitCode']}. Fix it, and retry the run.\n{said}".rstrip(),
+                )
+        self._site.journal.append(WorktreeSetUp(name=job.subject))
+
+    async def roll_back(self, name: str, commit: str, discarded: list[str], kept: list[WorktreeCommitted]) -> None:
+        """Reset to `commit`, and then put back the later changes that the run has already counted on."""
+        worktree = self._site.state.worktrees[name]
+        git = self._git.in_worktree(worktree.root)
+        await self._site.journal.durable()
+        with self._site.seen_through():
+            async with self._locks.on(worktree.root):
+                before = await snapshot(git, "Keep the edits that a retry rolls back")
+                backup = f"{backup_refs(worktree.owner)}/{Path(worktree.root).name}/{before[:12]}"
+                await git("update-ref", backup, before)
+                await git("checkout", "--quiet", "--force", "-B", worktree.branch, commit)
+                await git("clean", "--quiet", "--force", "-d")
+                for change in kept:
+                    if await git.maybe("cherry-pick", f"{change.previous}..{change.commit}") is None:
+                        await git.maybe("cherry-pick", "--abort")
+                        self._site.warn(
+                            f"The edits of {change.path} depend on discarded ones, and are only in {backup}."
+                        )
+                tip = await git("rev-parse", "HEAD")
+            self._site.journal.append(WorktreeRolledBack(name=name, commit=tip, backup=backup, discarded=discarded))
+
+    async def unlock(self) -> None:
+        """Remove the lock files of a git that was killed with the daemon. Call it before any operation starts."""
+        state = self._site.state
+        for name in {operation.worktree for operation in state.unsettled.values() if operation.worktree}:
+            worktree = state.worktrees.get(name)
+            files = (
+                ["index", "HEAD", f"refs/heads/{worktree.branch}"] if worktree else [f"refs/heads/{self._branch(name)}"]
+            )
+            git = self._git.in_worktree(worktree.root) if worktree else self._git
+            asked = (word for file in files for word in ("--git-path", f"{file}.lock"))
+            for path in (await git.maybe("rev-parse", "--path-format=absolute", *asked) or "").splitlines():
+                await anyio.Path(path).unlink(missing_ok=True)
+
+    def _branch(self, name: str) -> str:
+        return f"{branch_prefix(self._site.state.run_id)}/{slug(name)}"
 
     async def _create(self, name: str, root: Path) -> WorktreeCreated:
-        git, branch = self._git, f"piewf/{self._site.state.short_id}/{root.name}"
+        git, branch, state = self._git, self._branch(name), self._site.state
         repository, prefix = await self._locate()
         base = await snapshot(git, "Snapshot the uncommitted work of the launch folder")
         await anyio.to_thread.run_sync(_clear, root)
@@ -46,14 +107,26 @@ class Worktrees:
             # Git can trip over another half-registered worktree, but the slow part, the files, needs no lock.
             async with self._locks.on(repository):
                 await git("worktree", "add", "--force", "--force", "--no-checkout", "-B", branch, str(root), base)
-            await git.at(str(root))("reset", "--hard", "--quiet", "--no-recurse-submodules")
+            await git.in_worktree(str(root))("reset", "--hard", "--quiet", "--no-recurse-submodules")
         except WorkflowError:
             async with self._locks.on(repository):
                 await git.maybe("worktree", "remove", "--force", "--force", str(root))
                 await git.maybe("branch", "--delete", "--force", branch)
             raise
         await anyio.Path(root, prefix).mkdir(parents=True, exist_ok=True)  # git keeps no empty folder
-        return WorktreeCreated(name=name, root=str(root), cwd=str(root / prefix), branch=branch, base=base)
+        return WorktreeCreated(
+            worktree=Worktree(
+                name=name,
+                owner=state.run_id,
+                root=str(root),
+                cwd=str(root / prefix),
+                branch=branch,
+                base=base,
+                tip=base,
+                snapshot=base != await git.maybe("rev-parse", "HEAD"),
+                ready=not state.footing.settings.worktree_setup,
+            )
+        )
 
     async def _locate(self) -> tuple[str, str]:
         """The repository's shared folder, and the launch folder's place in its checkout."""
@@ -72,62 +145,16 @@ class Worktrees:
 
     async def commit(self, job: Job) -> None:
         """Put the edits in the job's worktree, if it has one, on the branch."""
-        if job.operation.worktree is None:
-            return
-        worktree = self._site.state.worktrees[job.operation.worktree]
-        async with self._locks.on(worktree.created.root):
-            for tries_left in reversed(range(_COMMIT_TRIES)):
-                try:
-                    await self._commit(job, worktree)
-                    return
-                except WorkflowError:
-                    if not tries_left:
-                        raise
-                    await anyio.sleep(0.2)  # a neighbour's own git command may hold the index
+        if (name := job.operation.worktree) is not None:
+            root = self._site.state.worktrees[name].root
+            async with self._locks.on(root):
+                await commit_edits(self._git.in_worktree(root), job, self._site.state.worktrees[name])
 
-    async def _commit(self, job: Job, worktree: Worktree) -> None:
-        git, request = self._git.at(worktree.created.root), job.operation.request
-        report = await git(
-            "status", "--porcelain=v2", "--branch", "--untracked-files=normal", "--ignore-submodules=dirty"
-        )
-        lines = report.splitlines()
-        headers = dict(line[2:].split(" ", 1) for line in lines if line.startswith("# "))
-        head, branch = headers["branch.oid"], headers["branch.head"]
-        # A commit would wreck a merge or a rebase that the next operation is meant to finish.
-        unfinished = branch == "(detached)" or any(line.startswith("u ") for line in lines)
-        if unfinished and request.kind != "commit":
-            return
-        if len(lines) > len(headers):
-            subject = f"{request.kind}: {request.title}" if request.kind != "commit" else "Keep the remaining edits"
-            await git("add", "--all")
-            await git("commit", "--quiet", "--allow-empty", "-m", subject, "-m", self._trailers(job))
-            head = await git("rev-parse", "HEAD")
-        if branch != worktree.created.branch:
-            await self._catch_up(git, worktree, head, branch)
-        if head != worktree.tip:
-            await self._record(git, job, worktree, head)
 
-    def _trailers(self, job: Job) -> str:
-        return f"Workflow-Run: {self._site.state.run_id}\nWorkflow-Operation: {job.path[-1000:]}"
-
-    async def _catch_up(self, git: Git, worktree: Worktree, head: str, branch: str) -> None:
-        """An agent has switched branches. Ours follows, unless that would drop commits from it."""
-        ours = worktree.created.branch
-        if await git.maybe("merge-base", "--is-ancestor", f"refs/heads/{ours}", head) is None:
-            self._site.warn(f"The worktree {worktree.created.name!r} left {ours}, so its edits are on {branch}.")
-        else:
-            await git("update-ref", f"refs/heads/{ours}", head)
-
-    async def _record(self, git: Git, job: Job, worktree: Worktree, head: str) -> None:
-        difference = ("diff-tree", "-r", worktree.tip, head)
-        files = (await git(*difference, "--name-only", "-z")).split("\0")[:-1]
-        patch = await git.maybe(*difference, "--patch", "--binary")
-        changes = self._site.journal.pack({"files": files, "patch": patch and patch + "\n"})
-        self._site.journal.append(
-            WorktreeCommitted(
-                path=job.path, name=worktree.created.name, previous=worktree.tip, commit=head, changes=changes
-            )
-        )
+async def require_present(worktree: Worktree) -> None:
+    if not await anyio.Path(worktree.root, ".git").exists():
+        restore = shlex.join(["git", "worktree", "add", "--force", worktree.root, worktree.branch])
+        raise WorkflowError(Code.WORKTREE_FAILED, f"The worktree {worktree.name!r} is gone. To restore it: {restore}")
 
 
 def _clear(root: Path) -> None:

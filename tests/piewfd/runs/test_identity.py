@@ -1,6 +1,7 @@
 from piewf_protocol.scope import Frame
 from piewfd.programs.program import Call
-from piewfd.runs.identity import Identities, title
+from piewfd.runs.identity import Identities
+from piewfd.runs.requests import title
 
 
 def call(subject="Fix it", scope=(), **options):
@@ -16,9 +17,10 @@ def test_stored_identities_keep_their_spelling():
     identities = Identities()
 
     assert [identities.of(call(scope=scope, model="fast")).path for _ in range(2)] == [
-        "review/a%2Fb/@fix/agent:b120c3b3",
-        "review/a%2Fb/@fix/agent:b120c3b3#2",
+        "review/a%2Fb/@fix/agent:b120c3b3a2",
+        "review/a%2Fb/@fix/agent:b120c3b3a2:2",
     ]
+    assert path(call("é", [Frame("branch", "é ü")], n=[0.1, 1e21, 1e-7, 3])) == "é%20ü/agent:168feca238"
 
 
 def test_only_what_is_asked_for_counts():
@@ -30,6 +32,5 @@ def test_only_what_is_asked_for_counts():
 
 
 def test_a_title_is_one_short_printable_line():
-    assert title(call("\n  Fix \x1b[1mit\nnow")) == "Fix  [1mit"
-    assert title(call("x" * 100)) == "x" * 59 + "…"
-    assert title(call(label=5)) == "Fix it"
+    assert title("\n  Fix \x1b[1mit\nnow") == "Fix  [1mit"
+    assert title("x" * 100) == "x" * 59 + "…"

@@ -10,15 +10,15 @@ class Crowd:
     def __init__(self, tasks):
         self._tasks, self._scopes, self.admitted = tasks, {}, []
 
-    async def join(self, scheduler, lane, names):
+    async def join(self, lane, names):
         for name in names.split():
             self._scopes[name] = anyio.CancelScope()
-            self._tasks.start_soon(self._stay, scheduler, lane, name)
+            self._tasks.start_soon(self._stay, lane, name)
         await anyio.wait_all_tasks_blocked()
 
-    async def _stay(self, scheduler, lane, name):
+    async def _stay(self, lane, name):
         with self._scopes[name]:
-            async with scheduler.slot(lane):
+            async with lane.slot():
                 self.admitted.append(name)
                 await anyio.sleep_forever()
 
@@ -36,7 +36,7 @@ async def crowd():
 
 
 async def test_a_run_is_served_in_call_order_and_a_cancelled_call_gives_up_its_place(crowd):
-    await crowd.join(Scheduler(9, 9), Lane(2, "s"), "a b c d e")
+    await crowd.join(Lane(Scheduler(9, 9), "s", 2), "a b c d e")
     assert crowd.admitted == ["a", "b"]
 
     await crowd.leave("c b a")
@@ -45,8 +45,8 @@ async def test_a_run_is_served_in_call_order_and_a_cancelled_call_gives_up_its_p
 
 async def test_a_late_run_gets_its_share_ahead_of_an_early_runs_backlog(crowd):
     scheduler = Scheduler(4, 4)
-    await crowd.join(scheduler, Lane(9, "s"), "a1 a2 a3 a4 a5 a6")
-    await crowd.join(scheduler, Lane(9, "s"), "b1 b2 b3")
+    await crowd.join(Lane(scheduler, "s", 9), "a1 a2 a3 a4 a5 a6")
+    await crowd.join(Lane(scheduler, "s", 9), "b1 b2 b3")
 
     await crowd.leave("a1 a2 a3 b1")
     assert crowd.admitted[4:] == ["b1", "b2", "a5", "b3"]
@@ -55,7 +55,7 @@ async def test_a_late_run_gets_its_share_ahead_of_an_early_runs_backlog(crowd):
 async def test_runs_take_turns_at_a_single_slot(crowd):
     scheduler = Scheduler(1, 1)
     for run in "abc":
-        await crowd.join(scheduler, Lane(9, run), f"{run}1 {run}2 {run}3")
+        await crowd.join(Lane(scheduler, run, 9), f"{run}1 {run}2 {run}3")
 
     for _ in range(6):
         await crowd.leave(crowd.admitted[-1])
@@ -64,8 +64,8 @@ async def test_runs_take_turns_at_a_single_slot(crowd):
 
 async def test_a_full_session_holds_up_no_other(crowd):
     scheduler = Scheduler(9, 2)
-    await crowd.join(scheduler, Lane(9, "one"), "a1 a2")
-    await crowd.join(scheduler, Lane(9, "one"), "b1")
-    await crowd.join(scheduler, Lane(9, "two"), "c1")
+    await crowd.join(Lane(scheduler, "one", 9), "a1 a2")
+    await crowd.join(Lane(scheduler, "one", 9), "b1")
+    await crowd.join(Lane(scheduler, "two", 9), "c1")
 
     assert crowd.admitted == ["a1", "a2", "c1"]

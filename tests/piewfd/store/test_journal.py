@@ -20,7 +20,7 @@ def log(tmp_path):
 
 @pytest.fixture
 def journal(log):
-    return Journal(log.parent, 1, len(LINES[0]))
+    return Journal(log.parent, 1, len(LINES[0]), lambda event: None)
 
 
 def messages(log):

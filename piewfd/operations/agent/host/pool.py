@@ -16,7 +16,8 @@ from piewf_protocol.errors import Code, Failure, WorkflowError
 from piewfd.operations.agent.host.environment import shared_by_shells
 from piewfd.operations.agent.host.host import ABORT_SECONDS, Host, HostLost
 from piewfd.operations.agent.host.pi import find_pi
-from piewfd.operations.agent.host.process import started
+from piewfd.operations.agent.host.process import host_mark, started
+from piewfd.system.processes import sweep
 
 IDLE_HOSTS = 3
 """Each holds 120 MB or more."""
@@ -61,6 +62,10 @@ class HostPool:
         self._folder = folder
         self._idle_seconds = idle_seconds
         self._berths: dict[Hashable, _Berth] = {}
+
+    async def end_leftovers(self) -> None:
+        """A killed daemon's host may be stuck, or slow to go, and must not write to a session that goes on here."""
+        await sweep(host_mark(self._folder).__eq__)
 
     @asynccontextmanager
     async def lease(self, env: Mapping[str, str], cwd: str) -> AsyncIterator[Host]:

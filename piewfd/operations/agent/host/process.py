@@ -20,7 +20,7 @@ from piewf_protocol.host import Greeting
 from piewf_protocol.locations import Environment
 from piewfd.operations.agent.host.pi import diagnose, require_versions
 from piewfd.system.channel import PEER_GONE, Channel
-from piewfd.system.processes import GRACE_SECONDS, child
+from piewfd.system.processes import GRACE_SECONDS, MARK, child
 from piewfd.system.secrets import redact
 
 START_SECONDS = 60.0
@@ -33,6 +33,11 @@ _ARGUMENTS = [
 ]
 _STDERR_BYTES = 8192
 _STDERR_LINES = 8
+
+
+def host_mark(folder: Path) -> str:
+    """Marks the hosts of one store, and what their extensions start. Agents' commands have marks of their own."""
+    return f"hosts/{folder.name}"
 
 
 class PiProcess:
@@ -87,7 +92,7 @@ async def started(pi: Path, env: Environment, cwd: str, folder: Path) -> AsyncIt
     async with AsyncExitStack() as stack:
         stack.callback(address.unlink, missing_ok=True)
         listener = await stack.enter_async_context(await anyio.create_unix_listener(address, mode=0o600))
-        own_env = {**env, "PWD": cwd, SOCKET_VARIABLE: str(address)}
+        own_env = {**env, "PWD": cwd, SOCKET_VARIABLE: str(address), MARK: host_mark(folder)}
         try:
             spawned = await stack.enter_async_context(child([str(pi), *_ARGUMENTS], cwd=cwd, env=own_env, stdin=PIPE))
         except OSError as error:

@@ -1,7 +1,6 @@
-"""Who launches a run, and what it hands over."""
+"""The script that a request names or holds."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from pathlib import Path
 
 import anyio
@@ -9,15 +8,6 @@ import anyio
 from piewf_protocol.errors import Code, WorkflowError
 
 SCRIPT_LIMIT = 4 * 1024 * 1024
-
-
-@dataclass(frozen=True)
-class Launcher:
-    cwd: str
-    env: Mapping[str, str] = field(repr=False)
-    session_id: str | None = None
-    trusted: bool | None = None
-    model: str | None = None
 
 
 @dataclass(frozen=True)

@@ -19,11 +19,17 @@ _BATCH_BYTES = 256 * 1024
 _GATHER_SECONDS = 0.02  # a busy run is read in batches, rather than once for each write
 
 
-async def deliver(request: Subscribe, found: Summary, peer: Peer, supervisor: Supervisor) -> Delivered:
+async def subscribe(request: Subscribe, peer: Peer, supervisor: Supervisor) -> Delivered:
+    found = await supervisor.archive.find(request.run_id)
+    with peer.patience():
+        return await _deliver(request, found.summary, peer, supervisor)
+
+
+async def _deliver(request: Subscribe, found: Summary, peer: Peer, supervisor: Supervisor) -> Delivered:
     reader = Reader(Path(found.run_directory, LOG))
     while True:
         run = supervisor.live.get(found.run_id)
-        before, stored_size = reader.offset, run.journal.stored_size if run else None
+        before, stored_size = reader.offset, run.record.journal.stored_size if run else None
         lines, damage = await anyio.to_thread.run_sync(_read, reader, request.after, stored_size)
         await peer.notify("event", (EventNotice(found.run_id, msgspec.Raw(line)) for line in lines))
         if damage:
@@ -34,11 +40,11 @@ async def deliver(request: Subscribe, found: Summary, peer: Peer, supervisor: Su
             return Delivered(found.run_id, reader.seq)
         with anyio.move_on_after(_GATHER_SECONDS):
             await run.rested.wait()
-        await run.journal.progress.until(partial(_has_news, run, reader))
+        await run.record.journal.progress.until(partial(_has_news, run, reader))
 
 
 def _has_news(run: Run, reader: Reader) -> bool:
-    return run.journal.stored_size > reader.offset or run.rested.is_set()
+    return run.record.journal.stored_size > reader.offset or run.rested.is_set()
 
 
 def _read(reader: Reader, after: int, stored_size: int | None) -> tuple[list[bytes], WorkflowError | None]:

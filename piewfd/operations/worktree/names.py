@@ -1,0 +1,19 @@
+"""The names of a run's branches and refs."""
+
+import hashlib
+import re
+
+
+def branch_prefix(run_id: str) -> str:
+    return f"piewf/{run_id[:8]}"
+
+
+def backup_refs(run_id: str) -> str:
+    """Where work that is rolled back in the run's worktrees is kept."""
+    return f"refs/piewf/backup/{run_id[:8]}"
+
+
+def slug(name: str) -> str:
+    """A name that is safe as a folder and as the end of a ref, and that no other name maps to."""
+    safe = re.sub(r"[^A-Za-z0-9_]+", "-", name).strip("-")[:60]
+    return name if safe == name else f"{safe or 'worktree'}.{hashlib.sha256(name.encode()).hexdigest()[:8]}"

@@ -1,0 +1,112 @@
+"""Deleting runs. Neither a run that another needs, nor work that exists nowhere else, goes by accident."""
+
+import shutil
+from collections.abc import Mapping
+
+import anyio
+import structlog
+
+from piewf_protocol.errors import Code, WorkflowError
+from piewf_protocol.results import Deletion, Summary
+from piewf_protocol.settings import Retention
+from piewf_protocol.states import ENDED
+from piewfd.operations.worktree import removal
+from piewfd.operations.worktree.git import Git
+from piewfd.runs.archive import Record
+from piewfd.runs.supervisor import Supervisor
+from piewfd.store.index import Entry
+from piewfd.system.clock import now
+
+_DAY_MS = 24 * 60 * 60 * 1000
+
+log = structlog.get_logger()
+
+
+class Deleter:
+    def __init__(
+        self, supervisor: Supervisor, env: Mapping[str, str], *, force: bool = False, dry_run: bool = False
+    ) -> None:
+        self._supervisor = supervisor
+        self._archive = supervisor.archive
+        self._env = env
+        self._force = force
+        self._dry_run = dry_run
+        self._gone: set[str] = set()
+
+    async def delete(self, found: Entry) -> None:
+        run = found.summary
+        async with self._supervisor.locks.on(family_lock(run.cwd)):
+            try:
+                async with self._supervisor.hold(run.run_id) as record:
+                    await self._delete(record, run)
+            except WorkflowError as error:
+                if error.code != Code.RUN_DAMAGED:
+                    raise
+                if not self._force:
+                    advice = f"To delete it as it is: piewfctl delete {run.run_id[:8]} --force"
+                    raise WorkflowError(error.code, f"{error.failure.message} {advice}") from None
+                await self._refuse_if_needed(run)
+                await self._remove(run, [])
+        self._gone.add(run.run_id)
+
+    async def prune(self, cwd: str, retention: Retention) -> list[Deletion]:
+        """Newest first, so that a retry goes before the run that it needs."""
+        ended = [entry for entry in await self._archive.index.newest(cwd, None) if entry.summary.state in ENDED]
+        ended = [entry for entry in ended if entry.summary.cwd == cwd]
+        by_end = sorted((entry.summary for entry in ended), key=lambda run: -run.updated_at)
+        doomed = {run.run_id for run in by_end[retention.max_terminal_runs or len(by_end) :]}
+        if retention.older_than_days is not None:
+            doomed |= {run.run_id for run in by_end if run.updated_at <= now() - retention.older_than_days * _DAY_MS}
+        return [await self._try_to_delete(entry) for entry in ended if entry.summary.run_id in doomed]
+
+    async def _try_to_delete(self, found: Entry) -> Deletion:
+        run = found.summary
+        try:
+            await self.delete(found)
+        except WorkflowError as error:
+            return Deletion(run.run_id, run.workflow_name, deleted=False, reason=error.failure.message)
+        return Deletion(run.run_id, run.workflow_name, deleted=True)
+
+    async def _delete(self, record: Record, run: Summary) -> None:
+        state = record.state
+        if state.state not in ENDED:
+            raise WorkflowError(
+                Code.INVALID_STATE, f"The run is {state.state}. End it first: piewfctl stop {state.short_id}"
+            )
+        await self._supervisor.rest(record)
+        await self._refuse_if_needed(run)
+        own = [worktree for worktree in state.worktrees.values() if worktree.owner == state.run_id]
+        if own and not self._force and (work := await removal.only_copy(self._git(run), run.run_id, own)):
+            raise WorkflowError(
+                Code.WORKTREE_FAILED,
+                f"The run holds work that exists nowhere else: {work}. "
+                f"Merge it, or drop it with: piewfctl delete {state.short_id} --force",
+            )
+        await self._remove(run, [worktree.root for worktree in own])
+
+    async def _refuse_if_needed(self, run: Summary) -> None:
+        dependents = [entry.summary.run_id for entry in await self._archive.index.needing(run.run_id)]
+        if remaining := [run_id[:8] for run_id in dependents if run_id not in self._gone]:
+            raise WorkflowError(
+                Code.INVALID_STATE,
+                f"The run's results or worktrees are used by {', '.join(remaining)}. Delete that first.",
+            )
+
+    async def _remove(self, run: Summary, worktrees: list[str]) -> None:
+        if not self._dry_run:
+            await removal.remove(self._git(run), run.run_id, worktrees, self._supervisor.services.git_locks)
+            await anyio.to_thread.run_sync(shutil.rmtree, await self._archive.withdraw(run), True)
+            log.info("run deleted", run=run.run_id)
+
+    def _git(self, run: Summary) -> Git:
+        return Git(run.cwd, self._env)
+
+
+def family_lock(cwd: str) -> str:
+    """Held while one run comes to depend on another, and while one is deleted. Such runs share a launch folder."""
+    return f"runs of {cwd}"
+
+
+async def apply_retention(supervisor: Supervisor, record: Record, env: Mapping[str, str]) -> None:
+    if (retention := record.state.footing.settings.retention) != Retention():
+        await Deleter(supervisor, env).prune(record.state.created.cwd, retention)

@@ -1,0 +1,95 @@
+"""What a run will work under: the project's trust, the settings and the default model, as they are now."""
+
+from dataclasses import dataclass, field
+from functools import partial
+
+import anyio
+import msgspec
+
+from piewf_protocol.errors import Code, WorkflowError
+from piewf_protocol.events import Choices, Footing
+from piewf_protocol.methods import Start
+from piewfd.operations.agent.catalog import Catalog
+from piewfd.operations.agent.outfit import Equipment, Outfitter
+from piewfd.runs.caller import Caller
+from piewfd.runs.services import Services
+from piewfd.settings import files
+from piewfd.system.secrets import redact
+
+
+@dataclass
+class Ground:
+    """A footing with what was learnt on the way to it, and the environment, which is never stored with it."""
+
+    footing: Footing
+    catalog: Catalog
+    warnings: dict[str, int | None] = field(default_factory=dict)
+    """Each with its line, if it has one."""
+
+    def warn(self, message: str, line: int | None = None) -> None:
+        self.warnings.setdefault(redact(message, self.catalog.env), line)
+
+    @property
+    def outfitter(self) -> Outfitter:
+        return Outfitter(self.catalog, self.footing.settings, self.footing.model, self.warn)
+
+    def for_start(self, request: Start, earlier: Footing | None = None) -> Footing:
+        was_foreground = earlier is not None and earlier.launch_mode == "foreground"
+        foreground = was_foreground if request.foreground is None else request.foreground
+        mode = "foreground" if foreground else "background"
+        return msgspec.structs.replace(self.footing, launch_mode=mode, auto_approve=request.auto_approve)
+
+    async def require(self, equipment: bytes, path: str) -> None:
+        """An agent that was prepared earlier keeps its tools and extensions, so they must still be there."""
+        if lost := await self.outfitter.lost(msgspec.json.decode(equipment, type=Equipment)):
+            raise WorkflowError(
+                Code.RESUME_INCOMPATIBLE,
+                f"The agent {path} had {', '.join(lost)}, which Pi no longer offers. "
+                "Restore that, or retry the run with --rerun for this agent.",
+            )
+
+
+async def survey_ground(caller: Caller, choices: Choices, services: Services, *, has_agents: bool) -> Ground:
+    catalog = Catalog(services.hosts, caller.cwd, caller.env, choices.trusted)
+    project_file = files.project_file(caller.cwd)
+    has_settings = await anyio.Path(project_file).exists()
+    trusted = choices.trusted
+    # Pi decides, and is asked only if it matters: a workflow of shell commands must run without it.
+    if trusted is None and (has_agents or has_settings):
+        try:
+            trusted = (await catalog.discover()).trusted
+        except WorkflowError as error:
+            if has_agents or error.code != Code.PI_UNAVAILABLE:
+                raise
+            trusted = False
+
+    settings = await anyio.to_thread.run_sync(partial(files.load, caller.cwd, caller.env, trusted=bool(trusted)))
+    settings = msgspec.structs.replace(settings, concurrency=choices.concurrency or settings.concurrency)
+    ground = Ground(Footing(settings, choices, trusted, choices.model), catalog)
+    if has_settings and not trusted and choices.trusted is None:
+        ground.warn(f"{project_file} is ignored, since Pi does not trust the project. `--approve` trusts it.")
+    if has_agents:
+        survey = await ground.outfitter.survey()
+        ground.footing = msgspec.structs.replace(ground.footing, model=choices.model or survey.default_model)
+    return ground
+
+
+def renewed_choices(earlier: Footing, caller: Caller) -> Choices:
+    was = earlier.choices
+    return Choices(
+        was.concurrency, was.trusted if caller.trusted is None else caller.trusted, caller.model or was.model
+    )
+
+
+def compare(earlier: Footing, ground: Ground) -> None:
+    """For a retry or a resume."""
+    if earlier.trusted and ground.footing.trusted is False:
+        raise WorkflowError(
+            Code.RESUME_INCOMPATIBLE,
+            "The run was launched in a trusted project, which is not trusted now. `--approve` trusts it.",
+        )
+    if earlier.settings.model_aliases != ground.footing.settings.model_aliases:
+        ground.warn(
+            "The model aliases have changed. An agent that had already started keeps its model, "
+            "unless a retry names it with --rerun."
+        )

@@ -1,0 +1,80 @@
+"""Reads a retry's earlier runs from disk, and carries their unfinished agents over."""
+
+import shutil
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import anyio
+import msgspec
+
+from piewf_protocol import events
+from piewf_protocol.errors import Code, WorkflowError
+from piewf_protocol.events import Event, Payload
+from piewfd.runs.archive import Archive, read_events
+from piewfd.runs.retry.lineage import Lineage, Prior
+from piewfd.store import blobs, layout
+from piewfd.store.journal import Journal
+from piewfd.views.operation import Operation
+
+
+@dataclass
+class Heritage:
+    directories: dict[str, Path] = field(default_factory=dict)
+    history: list[Event] = field(default_factory=list)
+    unreadable: list[str] = field(default_factory=list)
+
+    @classmethod
+    async def of(cls, run_ids: Iterable[str], archive: Archive) -> "Heritage":
+        """A damaged run is passed over: each log holds all that its run reused, so the later ones lose nothing."""
+        heritage = cls()
+        for run_id in run_ids:
+            try:
+                directory = Path((await archive.find(run_id)).summary.run_directory)
+                heritage.history += await anyio.to_thread.run_sync(read_events, directory)
+                heritage.directories[run_id] = directory
+            except WorkflowError as error:
+                if error.code not in (Code.RUN_DAMAGED, Code.RUN_NOT_FOUND):
+                    raise
+                heritage.unreadable.append(f"Nothing is reused from the earlier run {run_id[:8]}. {error}")
+        return heritage
+
+    async def lineage(self, own: Iterable[Event]) -> Lineage:
+        """As it stands after the present run's `own` events."""
+
+        def fold() -> Lineage:
+            lineage = Lineage()
+            for event in (*self.history, *own):
+                lineage.apply(event)
+            return lineage
+
+        return await anyio.to_thread.run_sync(fold)
+
+    async def value_from(self, run_id: str, payload: Payload) -> bytes:
+        return await blobs.fetch(self.directories[run_id], payload)
+
+    async def carry_over(self, prior: Prior, agent: Operation, journal: Journal) -> None:
+        """An agent keeps the model and tools that it had and, if that is worth anything, its session."""
+        if agent.prepared or (prepared := prior.operation.prepared) is None:
+            return
+        equipment = msgspec.Raw(await self.value_from(prior.run_id, prepared.equipment))
+        if _worth_continuing(prior.operation):
+            attempt, transcript = prior.operation.attempts[-1], layout.transcript(agent.number, 1)
+            source = self.directories[prior.run_id] / attempt.transcript
+            if await anyio.Path(source).exists():
+                await anyio.to_thread.run_sync(shutil.copy, source, journal.directory / transcript)
+                spent = attempt.spent
+                journal.append(
+                    events.AgentCarried(path=agent.path, source=prior.run_id, transcript=transcript, spent=spent)
+                )
+        journal.append(msgspec.structs.replace(prepared, equipment=journal.pack(equipment, repeats=True)))
+
+
+def _worth_continuing(agent: Operation) -> bool:
+    """A model that could not give a valid result is better off with a fresh start."""
+    if not agent.attempts or agent.attempts[-1].error:
+        return False
+    if agent.error is None:
+        return True
+    attempt = agent.attempts[-1]
+    return agent.error.code in (Code.AGENT_FAILED, Code.AGENT_TIMEOUT) and bool(attempt.turns or attempt.spent.tokens)

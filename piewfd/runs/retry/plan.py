@@ -1,0 +1,78 @@
+"""Puts a rehearsal into words. No I/O."""
+
+from collections import deque
+from collections.abc import Iterator
+
+from piewf_protocol.events import Cause
+from piewf_protocol.results import Plan, Planned
+from piewf_protocol.usage import Usage
+from piewfd.programs.program import Returned, Threw
+from piewfd.runs.retry.lineage import Prior
+from piewfd.runs.retry.rehearsal import Rehearsal
+from piewfd.views.operation import Operation
+
+_REASONS: dict[Cause | None, str] = {
+    "new": "it is new",
+    "forced": "it is named by --rerun",
+    "stale": "it follows work that runs anew",
+    "skipping": "work that came before it is no longer asked for",
+    "rolled_back": "its worktree is rolled back to before it",
+    "failed": "it failed",
+    "unfinished": "it did not finish",
+    None: "its worktree is rolled back to before it",
+}
+
+
+def describe(rehearsal: Rehearsal, named: set[str]) -> Plan:
+    """`named` are the operations that the person forced, as against those that a rollback drags along."""
+    earlier, asked = rehearsal.lineage.earlier, rehearsal.state.operations
+    work = [operation for operation in asked.values() if not operation.is_bookkeeping]
+    unasked = {
+        path: prior for path, prior in earlier.items() if path not in asked and not prior.operation.is_bookkeeping
+    }
+    replaceable: dict[object, deque[Prior]] = {}
+    for prior in unasked.values():
+        replaceable.setdefault(_place(prior.operation), deque()).append(prior)
+
+    rerun = []
+    for operation in (each for each in work if not each.reused_from):
+        cause = operation.request.cause
+        last, reason = (
+            earlier.get(operation.path),
+            _REASONS[cause if cause != "forced" or operation.path in named else None],
+        )
+        if cause == "new" and (candidates := replaceable.get(_place(operation))):
+            last = unasked.pop(candidates.popleft().operation.path)
+            reason = f"it has changed, and replaces {last.operation.path}"
+        rerun.append(_planned(operation, reason, last))
+    beyond = "it lies beyond a new result, or is no longer asked for" if rerun else "it is no longer asked for"
+    return Plan(
+        reused=[_planned(each, "it is unchanged", earlier[each.path]) for each in work if each.reused_from],
+        rerun=rerun,
+        unreached=[_planned(prior.operation, beyond, prior) for prior in unasked.values() if prior.operation.value],
+        notes=list(_notes(rehearsal)),
+    )
+
+
+def _place(operation: Operation) -> object:
+    return operation.request.scope, operation.request.kind
+
+
+def _planned(operation: Operation, reason: str, last: Prior | None) -> Planned:
+    usage: Usage | None = None
+    if last:
+        usage = last.usage if last.operation.outcome else last.operation.usage
+    return Planned(operation.path, operation.request.kind, operation.request.title, reason, usage)
+
+
+def _notes(rehearsal: Rehearsal) -> Iterator[str]:
+    match rehearsal.last_word:
+        case Returned():
+            yield "The script completes with nothing run anew."
+        case Threw(failure):
+            yield f"The script fails with nothing run anew: {failure}"
+        case None:
+            yield "Each branch of the plan stops at an operation that runs anew: what follows depends on its result."
+    for name, rollback in rehearsal.rollbacks.items():
+        yield f"The worktree {name!r} is reset to {rollback.commit[:12]}. What it holds now is kept under a backup ref."
+    yield "The launch folder is never reset: what earlier operations did there stays."

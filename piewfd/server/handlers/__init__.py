@@ -1,0 +1,65 @@
+"""The methods. Each handler checks its request, calls the engine, and answers."""
+
+import os
+from collections.abc import Awaitable, Callable
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from piewf_protocol import PROTOCOL, __version__, methods, openrpc
+from piewf_protocol.base import Json
+from piewf_protocol.errors import Code, WorkflowError
+from piewf_protocol.results import DaemonInfo
+from piewfd.runs.deletion import apply_retention
+from piewfd.runs.supervisor import Supervisor
+from piewfd.server.handlers import controlling, looking, resuming, starting, subscription
+from piewfd.server.peer import Peer
+from piewfd.system.clock import now
+
+_HANDLERS: dict[type, Callable[[Any, Peer, Supervisor], Awaitable[object]]] = {
+    methods.Launch: starting.launch,
+    methods.Check: starting.check,
+    methods.Retry: starting.retry,
+    methods.PlanRetry: starting.plan,
+    methods.Resume: resuming.resume,
+    methods.Respond: resuming.respond,
+    methods.GetStatus: looking.status,
+    methods.List: looking.list_runs,
+    methods.Wait: looking.wait,
+    methods.Subscribe: subscription.subscribe,
+    methods.Pause: controlling.pause,
+    methods.Stop: controlling.stop,
+    methods.Steer: controlling.steer,
+    methods.Restart: controlling.restart,
+    methods.Delete: controlling.delete,
+    methods.Cleanup: controlling.cleanup,
+}
+
+
+class Handlers:
+    def __init__(self, supervisor: Supervisor, home: Path, socket: Path) -> None:
+        self._supervisor = supervisor
+        self._home = home
+        self._socket = socket
+        self._started_at = now()
+        supervisor.aftercare.append(partial(apply_retention, supervisor))
+
+    async def handle(self, request: methods.Method[Json], peer: Peer) -> object:
+        match request:
+            case methods.Hello():
+                return self._hello(request)
+            case methods.Discover():
+                return openrpc.document()
+            case _:
+                return await _HANDLERS[type(request)](request, peer, self._supervisor)
+
+    def _hello(self, request: methods.Hello) -> DaemonInfo:
+        if request.protocol not in (None, PROTOCOL):
+            raise WorkflowError(
+                Code.VERSION_MISMATCH,
+                f"The daemon is piewfd {__version__} and speaks protocol {PROTOCOL}; this client "
+                f"({request.version or 'of unknown version'}) speaks {request.protocol}. Upgrade the older one, "
+                "then run `piewfctl daemon stop`. The next command starts the new daemon, and runs carry on.",
+            )
+        places = str(self._socket), str(self._home)
+        return DaemonInfo(__version__, PROTOCOL, os.getpid(), *places, self._started_at, len(self._supervisor.live))

@@ -1,0 +1,105 @@
+"""The methods that act on a run, or on one of its agents."""
+
+from piewf_protocol import events
+from piewf_protocol.errors import Code, WorkflowError
+from piewf_protocol.methods import Cleanup, Delete, Pause, Restart, Steer, Stop
+from piewf_protocol.results import AgentStatus, Deletion, RunResult, Stopped
+from piewf_protocol.settings import Retention
+from piewf_protocol.states import AT_REST, ENDED, RUN_MOVES
+from piewfd.operations.marks import end_all_processes
+from piewfd.runs.archive import Record
+from piewfd.runs.deletion import Deleter
+from piewfd.runs.supervisor import Supervisor
+from piewfd.server.handlers.guards import require_owner, wrong_state
+from piewfd.server.peer import Peer
+from piewfd.system.clock import now
+from piewfd.views.operation import Operation
+from piewfd.views.state import State
+from piewfd.views.status import agent_status
+
+
+async def pause(request: Pause, peer: Peer, supervisor: Supervisor) -> RunResult:
+    async with supervisor.hold(request.run_id) as run:
+        require_owner(run.state, request.context)
+        if "pausing" in RUN_MOVES[run.state.state]:
+            await supervisor.amend(run, events.RunMoved(state="pausing"))
+        elif run.state.state not in ("pausing", "paused"):
+            raise wrong_state(run.state, Code.INVALID_STATE, ", so there is nothing to pause")
+        answer = RunResult(run.state.run_id, run.state.state)
+        await run.journal.acknowledge()
+        return answer
+
+
+async def stop(request: Stop, peer: Peer, supervisor: Supervisor) -> Stopped:
+    try:
+        async with supervisor.hold(request.run_id) as run:
+            require_owner(run.state, request.context)
+            if was_active := run.state.state not in ENDED:
+                await _stop(run, supervisor)
+    except WorkflowError as error:
+        if error.code != Code.RUN_NOT_FOUND:
+            raise
+        return Stopped(request.run_id, "unknown", stopped=False, reason="unknown_run")
+    await supervisor.rest(run)
+    if was_active and run.state.state == "stopped":
+        return Stopped(run.state.run_id, "stopped", stopped=True)
+    return Stopped(run.state.run_id, run.state.state, stopped=False, reason="already_terminal")
+
+
+async def _stop(run: Record, supervisor: Supervisor) -> None:
+    if run.state.state not in AT_REST and (live := supervisor.live.get(run.state.run_id)):
+        try:
+            await supervisor.amend(run, events.RunStopping())
+        finally:  # a full disk is no reason to keep spending
+            live.stop()
+    await supervisor.rest(run)
+    if run.state.state not in ENDED:
+        await end_all_processes(run.state)
+        await supervisor.amend(run, events.RunMoved(state="stopped"))
+
+
+async def steer(request: Steer, peer: Peer, supervisor: Supervisor) -> AgentStatus:
+    async with supervisor.hold(request.run_id) as run:
+        require_owner(run.state, request.context)
+        agent = _agent(run.state, request.agent)
+        if agent.outcome or agent.state == "cancelled":
+            raise WorkflowError(Code.AGENT_FAILED, f"The agent is {agent.state}, so it will read nothing more.")
+        await supervisor.amend(run, events.AgentSteered(path=agent.path, text=request.text))
+        return agent_status(run.state, agent, run.directory, now())
+
+
+async def restart(request: Restart, peer: Peer, supervisor: Supervisor) -> AgentStatus:
+    async with supervisor.hold(request.run_id) as run:
+        require_owner(run.state, request.context)
+        agent = _agent(run.state, request.agent)
+        if agent.state != "running":
+            raise WorkflowError(Code.AGENT_FAILED, f"The agent is {agent.state}. Only a running one can be restarted.")
+        await supervisor.amend(run, events.AgentRestarted(path=agent.path))
+        return agent_status(run.state, agent, run.directory, now())
+
+
+def _agent(run: State, wanted: str) -> Operation:
+    agents = [operation for operation in run.operations.values() if operation.request.kind == "agent"]
+    found = [each for each in agents if wanted in (str(each.number), f"{run.run_id}:{each.number}", each.path)]
+    labelled = [each for each in agents if each.request.label == wanted]
+    found = found or [each for each in labelled if not each.outcome] or labelled[-1:]
+    if len(found) != 1:
+        fault = "Several agents have the label" if found else "The run has no agent"
+        raise WorkflowError(
+            Code.UNKNOWN_AGENT_TYPE, f"{fault} {wanted!r}. `piewfctl status {run.short_id}` shows their numbers."
+        )
+    return found[0]
+
+
+async def delete(request: Delete, peer: Peer, supervisor: Supervisor) -> Deletion:
+    caller, found = await peer.caller(request.context), await supervisor.archive.find(request.run_id)
+    if caller.session_id:
+        require_owner((await supervisor.open(request.run_id)).state, request.context)
+    await Deleter(supervisor, caller.env, force=request.force).delete(found)
+    return Deletion(found.summary.run_id, found.summary.workflow_name, deleted=True)
+
+
+async def cleanup(request: Cleanup, peer: Peer, supervisor: Supervisor) -> list[Deletion]:
+    caller = await peer.caller(request.context)
+    deleter = Deleter(supervisor, caller.env, dry_run=request.dry_run)
+    return await deleter.prune(caller.cwd, Retention(older_than_days=request.older_than_days))

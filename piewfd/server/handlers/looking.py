@@ -1,0 +1,68 @@
+"""`status`, `list` and `wait`. A run's state is ahead of its log, so an answer waits until the log has caught up."""
+
+import anyio
+import msgspec
+
+from piewf_protocol.errors import INTERNAL_FAULT, WorkflowError
+from piewf_protocol.methods import GetStatus, List, Start, Wait
+from piewf_protocol.results import Obstacle, RunResult, Status, Summary
+from piewf_protocol.states import AT_REST
+from piewfd.runs.archive import Record, read_record
+from piewfd.runs.supervisor import Supervisor
+from piewfd.server.peer import Peer
+from piewfd.system.clock import now
+from piewfd.views import status as views
+
+
+async def status(request: GetStatus, peer: Peer, supervisor: Supervisor) -> Status:
+    run = await supervisor.open(request.run_id)
+    answer = views.status(run.state, run.directory, now())
+    if await run.journal.durable_or_stuck():
+        if answer.state in AT_REST:
+            await supervisor.rest(run)  # whoever reads "completed" will look for result.json next
+        return answer
+    message = f"The run's log cannot be written: {run.journal.trouble}. It goes on by itself once it can be."
+    answer = views.status((await _as_stored(run)).state, run.directory)
+    return msgspec.structs.replace(answer, waiting_on=[Obstacle("storage", message)])
+
+
+async def list_runs(request: List, peer: Peer, supervisor: Supervisor) -> list[Summary]:
+    entries = await supervisor.archive.index.newest(request.cwd, request.limit)
+    return [await _fresh(entry.summary, supervisor) for entry in entries]
+
+
+async def _fresh(indexed: Summary, supervisor: Supervisor) -> Summary:
+    if indexed.state in AT_REST:
+        return indexed
+    try:
+        run = await supervisor.open(indexed.run_id)
+        summary = views.summary(run.state, run.directory, now())
+        if await run.journal.durable_or_stuck():
+            return summary
+        return views.summary((await _as_stored(run)).state, run.directory)
+    except WorkflowError as error:  # one run's trouble must not hide the others
+        return msgspec.structs.replace(indexed, error=error.failure)
+
+
+async def _as_stored(run: Record) -> Record:
+    return await anyio.to_thread.run_sync(read_record, run.directory, run.journal.stored_size)
+
+
+async def wait(request: Wait, peer: Peer, supervisor: Supervisor) -> RunResult:
+    return await _result(await supervisor.open(request.run_id), peer, supervisor)
+
+
+async def started(request: Start, run: Record, peer: Peer, supervisor: Supervisor) -> RunResult:
+    """The answer to a request that has set a run going."""
+    if run.state.footing.launch_mode == "foreground" if request.wait is None else request.wait:
+        return await _result(run, peer, supervisor)
+    return RunResult(run.state.run_id, "running", parent_run_id=run.state.created.parent_run_id)
+
+
+async def _result(run: Record, peer: Peer, supervisor: Supervisor) -> RunResult:
+    with peer.patience():
+        await supervisor.rest(run)
+    if run.state.state not in AT_REST:
+        raise WorkflowError.of(INTERNAL_FAULT)
+    value = await run.journal.unpack(run.state.value) if run.state.value else None
+    return views.result(run.state, run.directory, value)

@@ -1,0 +1,126 @@
+"""The methods that make a run, `workflow` and `retry`, and their twins that only look ahead, `check` and `plan`."""
+
+from collections.abc import Awaitable, Callable
+from functools import partial
+
+import msgspec
+
+from piewf_protocol.errors import Code, Failure, WorkflowError
+from piewf_protocol.events import Choices
+from piewf_protocol.methods import Check, Launch, PlanRetry, Retry
+from piewf_protocol.results import Checked, Diagnostic, Plan, RunResult
+from piewf_protocol.states import ENDED
+from piewfd.runs.archive import Record
+from piewfd.runs.caller import Caller
+from piewfd.runs.deletion import family_lock
+from piewfd.runs.footing import survey_ground
+from piewfd.runs.launch import draft_launch
+from piewfd.runs.preflight import mistakes
+from piewfd.runs.retry.draft import Family, RetryDraft, draft_retry
+from piewfd.runs.retry.plan import describe
+from piewfd.runs.source import read_source
+from piewfd.runs.supervisor import Supervisor
+from piewfd.server.handlers.guards import require_expected, require_owner, wrong_state
+from piewfd.server.handlers.looking import started
+from piewfd.server.peer import Peer
+
+
+async def launch(request: Launch, peer: Peer, supervisor: Supervisor) -> RunResult:
+    create = partial(_launch, request, await peer.caller(request.context), supervisor)
+    return await started(request, await _once(request.idempotency_key, create, supervisor), peer, supervisor)
+
+
+async def retry(request: Retry, peer: Peer, supervisor: Supervisor) -> RunResult:
+    create = partial(_retry, request, await peer.caller(request.context), supervisor)
+    return await started(request, await _once(request.idempotency_key, create, supervisor), peer, supervisor)
+
+
+async def check(request: Check, peer: Peer, supervisor: Supervisor) -> Checked:
+    caller, services = await peer.caller(request.context), supervisor.services
+    errors: list[Failure] = []
+    warnings: dict[str, int | None] = {}
+    try:
+        source = await read_source(request.script, request.script_path, caller.cwd)
+        outline = await services.workers.outline(source.text)
+        errors = outline.problems
+        choices = Choices(trusted=caller.trusted, model=caller.model)
+        ground = await survey_ground(caller, choices, services, has_agents="agent" in outline.kinds)
+        errors, warnings = await mistakes(outline, ground), ground.warnings
+    except WorkflowError as error:
+        errors = [*errors, error.failure]
+    diagnostics = [Diagnostic(error.code, "error", error.message, error.line) for error in errors]
+    diagnostics += [Diagnostic("WARNING", "warning", text, line) for text, line in warnings.items()]
+    return Checked(not errors, sorted(diagnostics, key=lambda each: each.line or 0))
+
+
+async def plan(request: PlanRetry, peer: Peer, supervisor: Supervisor) -> Plan:
+    as_retry = Retry(**msgspec.structs.asdict(request))
+    draft = await _draft_retry(as_retry, await peer.caller(request.context), supervisor)
+    described = describe(draft.rehearsal, draft.named)
+    return msgspec.structs.replace(described, notes=[*draft.ground.warnings, *described.notes])
+
+
+async def _once(key: str | None, create: Callable[[], Awaitable[Record]], supervisor: Supervisor) -> Record:
+    if key is None:
+        return await create()
+    async with supervisor.locks.on(f"key {key}"):
+        earlier = await supervisor.archive.index.with_key(key)
+        return await supervisor.open(earlier[0].summary.run_id) if earlier else await create()
+
+
+async def _launch(request: Launch, caller: Caller, supervisor: Supervisor) -> Record:
+    if request.parent_run_id is None:
+        return await supervisor.create(await draft_launch(request, caller, None, supervisor.services))
+    async with supervisor.locks.on(family_lock(caller.cwd)):
+        lender = await _open_as(Code.WORKTREE_FAILED, request.parent_run_id, request, supervisor)
+        return await supervisor.create(await draft_launch(request, caller, lender.state, supervisor.services))
+
+
+async def _retry(request: Retry, caller: Caller, supervisor: Supervisor) -> Record:
+    source = await _open_as(Code.RESUME_INCOMPATIBLE, request.run_id, request, supervisor)
+    async with supervisor.locks.on(family_lock(source.state.created.cwd)):
+        return await supervisor.create(await _draft_retry(request, caller, supervisor))
+
+
+async def _draft_retry(request: Retry, caller: Caller, supervisor: Supervisor) -> RetryDraft:
+    source = await _open_as(Code.RESUME_INCOMPATIBLE, request.run_id, request, supervisor)
+    require_expected(source.state, request.expected_state)
+    # A person may retry any ended run. A model in a Pi session may only retry a failure.
+    if source.state.state not in ({"failed"} if caller.session_id else ENDED):
+        raise wrong_state(source.state, Code.RESUME_INCOMPATIBLE, ", so it cannot be retried from here")
+    family = await _family_of(source, supervisor)
+    if family.latest.state.state not in ENDED:
+        latest = family.latest.state
+        raise WorkflowError(
+            Code.RESUME_INCOMPATIBLE,
+            f"The run already has a retry, {latest.short_id}, which is {latest.state}. "
+            f"Go on with that one, or end it: piewfctl stop {latest.short_id}",
+        )
+    return await draft_retry(request, family, caller, supervisor.archive, supervisor.services)
+
+
+async def _family_of(source: Record, supervisor: Supervisor) -> Family:
+    await supervisor.rest(source)
+    run_id, ancestry = source.state.run_id, source.state.created.ancestry
+    later = [entry for entry in await supervisor.archive.index.needing(run_id) if run_id in entry.ancestors]
+    for entry in sorted(later, key=lambda entry: -len(entry.ancestors)):
+        try:
+            latest = await supervisor.open(entry.summary.run_id)
+        except WorkflowError as error:
+            if error.code not in (Code.RUN_DAMAGED, Code.RUN_NOT_FOUND):
+                raise
+        else:
+            if latest.state.state in ENDED:
+                await supervisor.rest(latest)
+            return Family(source, latest, [*entry.ancestors, latest.state.run_id])
+    return Family(source, source, [*(ancestry.runs if ancestry else []), run_id])
+
+
+async def _open_as(code: Code, run_id: str, request: Launch | Retry, supervisor: Supervisor) -> Record:
+    """A run that cannot be found is reported under `code`."""
+    try:
+        run = await supervisor.open(run_id)
+        require_owner(run.state, request.context)
+    except WorkflowError as error:
+        raise WorkflowError(code, error.failure.message) if error.code == Code.RUN_NOT_FOUND else error from None
+    return run

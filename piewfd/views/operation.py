@@ -1,0 +1,131 @@
+"""One operation's part of a run's state."""
+
+import msgspec
+
+from piewf_protocol import events
+from piewf_protocol.errors import Failure
+from piewf_protocol.events import Payload
+from piewf_protocol.scope import worktree_of
+from piewf_protocol.states import OPERATION_MOVES, OperationState
+from piewf_protocol.usage import Accounting, Usage
+
+Outcome = events.OperationCompleted | events.OperationReused | events.OperationFailed
+
+
+class Attempt(msgspec.Struct):
+    """One Pi session of an agent."""
+
+    transcript: str
+    session_id: str | None = None
+    spent: Accounting = Accounting()
+    turns: int = 0
+    error: Failure | None = None
+
+
+class Operation(msgspec.Struct):
+    request: events.OperationRequested
+    number: int
+    """Counts the run's operations of this kind from 1."""
+    last_event_at: int
+    state: OperationState = "queued"
+    starts: int = 0
+    started_at: int | None = None
+    outcome: Outcome | None = None
+    exited: events.ShellExited | None = None
+    committed: events.WorktreeCommitted | None = None
+    prepared: events.AgentPrepared | None = None
+    attempts: list[Attempt] = []
+    tools_running: dict[str, str] = {}
+    steering: list[str] = []
+    name: str | None = None
+    """What a question is answered by."""
+
+    @property
+    def path(self) -> str:
+        return self.request.path
+
+    @property
+    def worktree(self) -> str | None:
+        return worktree_of(self.request.scope)
+
+    @property
+    def is_bookkeeping(self) -> bool:
+        """Opening or closing a worktree, which people don't think of as work."""
+        return self.request.kind in ("worktree", "commit")
+
+    @property
+    def value(self) -> Payload | None:
+        return None if self.outcome is None or isinstance(self.outcome, events.OperationFailed) else self.outcome.value
+
+    @property
+    def error(self) -> Failure | None:
+        return self.outcome.error if isinstance(self.outcome, events.OperationFailed) else None
+
+    @property
+    def reused_from(self) -> str | None:
+        return self.outcome.source if isinstance(self.outcome, events.OperationReused) else None
+
+    @property
+    def exit_code(self) -> int | None:
+        """0 for anything but a command that exited otherwise."""
+        ending = self.outcome if isinstance(self.outcome, events.OperationReused) else self.exited
+        return ending.exit_code if ending else 0
+
+    @property
+    def spent(self) -> Accounting:
+        return sum((attempt.spent for attempt in self.attempts), Accounting())
+
+    @property
+    def usage(self) -> Usage:
+        spent, duration = self.spent, self.last_event_at - (self.started_at or self.last_event_at)
+        return Usage(spent.tokens, spent.cost, duration, len(self.attempts))
+
+    def move(self, state: OperationState) -> None:
+        if state != self.state and state not in OPERATION_MOVES[self.state]:
+            raise ValueError(f"{self.path} cannot go from {self.state} to {state}")
+        self.state = state
+        self.tools_running.clear()
+
+    def apply(self, event: events.OperationEvent) -> None:
+        match event:
+            case events.OperationCompleted() | events.OperationReused() | events.OperationFailed():
+                self.move("failed" if isinstance(event, events.OperationFailed) else "completed")
+                self.outcome = event
+            case events.ShellStarted():
+                self._start(event)
+            case events.ShellExited():
+                self.exited = event
+            case events.AgentPrepared():
+                self.prepared = event
+            case events.AgentCarried():
+                self.attempts.append(Attempt(event.transcript, spent=event.spent))
+            case events.AgentStarted():
+                self._start(event)
+                if event.attempt > len(self.attempts):
+                    self.attempts.append(Attempt(event.transcript))
+            case events.AgentOpened():
+                self.attempts[-1].session_id = event.session_id
+            case events.AgentReplied():
+                self.attempts[-1].turns += 1
+            case events.AgentSpent():
+                self.attempts[-1].spent += event.spent
+            case events.ToolStarted():
+                self.tools_running[event.call] = event.name
+            case events.ToolEnded():
+                self.tools_running.pop(event.call, None)
+            case events.AgentRetrying():
+                self.move("retrying")
+                self.attempts[-1].error = event.error
+            case events.AgentPaused():
+                self.move("paused")
+            case events.AgentSteered():
+                self.steering.append(event.text)
+                return  # no sign of life from the agent
+            case events.WorktreeCommitted():
+                self.committed = event
+        self.last_event_at = event.at
+
+    def _start(self, event: events.OperationEvent) -> None:
+        self.move("running")
+        self.starts += 1
+        self.started_at = self.started_at or event.at

@@ -1,0 +1,91 @@
+"""What to tell of a failed run, so that the next step is plain."""
+
+import shlex
+from pathlib import Path
+
+import msgspec
+
+from piewf_protocol.errors import Code, Failure
+from piewf_protocol.results import AgentReference, Artifacts, Postmortem, RetryAdvice
+from piewfd.store.layout import LOG
+from piewfd.views.operation import Operation
+from piewfd.views.state import State
+
+_LIST_LIMIT = 16
+_SIZE_LIMIT = 3584
+_WARNING = "Completed operations are not repeated. What an unfinished one did outside the run may happen again."
+
+
+def postmortem(run: State, error: Failure, directory: Path) -> Postmortem:
+    for most in (_LIST_LIMIT, 8, 4, 1, 0):
+        report = _postmortem(run, msgspec.structs.replace(error, message=error.message[:500]), directory, most)
+        if len(msgspec.json.encode(report)) <= _SIZE_LIMIT:
+            break
+    return report
+
+
+def _postmortem(run: State, error: Failure, directory: Path, most: int) -> Postmortem:
+    work = [operation for operation in run.operations.values() if not operation.is_bookkeeping]
+    completed = [operation for operation in work if operation.value]
+    failed = run.operations.get(run.failed_at or "")
+    siblings = [each for each in completed if failed and _fan_out(each) == _fan_out(failed)]
+    return Postmortem(
+        run_id=run.run_id,
+        workflow_name=run.created.name,
+        state=run.state,
+        failed_at=run.failed_at,
+        error=error,
+        failed_agent=_reference(run, failed, directory) if failed and failed.request.kind == "agent" else None,
+        completed_sibling_agents=[_reference(run, each) for each in siblings if each.request.kind == "agent"][:most],
+        completed_sibling_paths=[each.path for each in siblings[:most]],
+        retry=RetryAdvice(
+            source_run_id=run.run_id,
+            action=f"piewfctl retry {run.short_id}",
+            completed_paths=[each.path for each in completed[:most]],
+            incomplete_paths=[each.path for each in work if not each.value][:most],
+            named_worktrees=list(run.worktrees)[:most],
+            warning=_WARNING,
+        ),
+        artifacts=Artifacts(str(directory), str(directory / LOG)),
+    )
+
+
+def _fan_out(operation: Operation) -> object:
+    """The innermost `parallel` or `pipeline` around it."""
+    scope = operation.request.scope
+    return scope[: max((depth for depth, frame in enumerate(scope) if frame.kind == "branch"), default=0)]
+
+
+def _reference(run: State, agent: Operation, directory: Path | None = None) -> AgentReference:
+    return AgentReference(
+        id=f"{run.run_id}:{agent.number}",
+        structural_path=[frame.name for frame in agent.request.scope if frame.kind != "worktree"],
+        label=agent.request.label,
+        attempt=len(agent.attempts) or None,
+        transcript=f"{directory}/{agent.attempts[-1].transcript}" if directory and agent.attempts else None,
+    )
+
+
+def with_rerun_advice(run: State, error: Failure) -> Failure:
+    """A nonzero exit is a result, so a plain retry would reuse it and fail in the same way."""
+    gates = _failed_gates(run)[:_LIST_LIMIT] if error.code == Code.SCRIPT_ERROR else []
+    if not gates:
+        return error
+    titles = " and ".join(f"`{gate.request.title}`" for gate in gates)
+    flags = " ".join(f"--rerun {shlex.quote(gate.path)}" for gate in gates)
+    advice = f"A plain retry would reuse the nonzero exit of {titles}. To run it again: piewfctl retry {run.short_id}"
+    return msgspec.structs.replace(error, message=f"{error.message}\n{advice} {flags}")
+
+
+def _failed_gates(run: State) -> list[Operation]:
+    """Commands that exited nonzero with no work asked for after them: in the whole run, or in a scope that failed."""
+    work = [operation for operation in run.operations.values() if not operation.is_bookkeeping]
+    last_request = {operation.request.scope: operation.request.seq for operation in work}
+    return [
+        each
+        for each in work
+        if each.outcome
+        and each.exit_code != 0
+        and each.outcome.seq
+        > (last_request[each.request.scope] if each.request.scope in run.failed_scopes else work[-1].request.seq)
+    ]

@@ -1,0 +1,4 @@
+// Fails to load, and quotes a credential as it does.
+export default function () {
+  throw new Error(`bad key ${process.env.MY_API_KEY}`);
+}

@@ -1,0 +1,100 @@
+"""Torn files, corrupt files and a disk that takes no more."""
+
+import resource
+
+from piewf_protocol.methods import Delete, List
+from tests.support.world import alive, bash, refusal, until
+
+
+def log_of(world, run):
+    return world.directory(run) / "events.jsonl"
+
+
+def limit_file_size(world, size):
+    """The nearest to a full disk that needs no privileges: the daemon's writes past this size fail."""
+    world.daemon.rlimit(resource.RLIMIT_FSIZE, (size, resource.RLIM_INFINITY))
+
+
+def test_a_torn_last_record_is_dropped_and_the_run_goes_on(world, gate):
+    run = world.launch(f"await shell('echo once >> steps'); await shell(`{gate.command}`); return 'whole'")
+    gate.reached()
+    log = log_of(world, run)
+    world.crash()
+    log.write_bytes(log.read_bytes()[:-20])
+    gate.open()
+
+    assert (world.result(run), world.lines("steps")) == ("whole", ["once"])
+    assert world.ctl("events", run).returncode == 0
+
+
+def test_a_corrupt_log_sets_only_its_own_run_aside_and_a_mended_one_goes_on(world, gate):
+    spared = world.gate("spared")
+    damaged, healthy = (world.launch(f"await shell(`{each.command}`); return 1") for each in (gate, spared))
+    command, log = gate.reached(), log_of(world, damaged)
+    world.crash()
+    whole = log.read_bytes()
+    log.write_bytes(corrupt := whole.replace(b'"running"', b'"rUnning"'))
+    spared.open()
+
+    assert world.result(healthy) == 1
+    for arguments in (["status", damaged], ["wait", damaged], ["events", damaged], ["retry", damaged]):
+        done = world.ctl(*arguments)
+        assert done.returncode == 1 and f"RUN_DAMAGED: {log}, line 2: " in done.stderr
+    assert [run.error and run.error.code for run in world.call(List())] == [None, "RUN_DAMAGED"]
+    assert log.read_bytes() == corrupt and not alive(command)
+
+    log.write_bytes(whole)
+    gate.open()
+    assert world.result(damaged) == 1
+
+
+def test_an_emptied_log_is_listed_when_the_index_is_rebuilt_and_is_deleted_only_by_force(world):
+    damaged, healthy = world.ended("return 1"), world.ended("return 2")
+    log = log_of(world, damaged)
+    world.stop_daemon()
+    log.write_bytes(b"")
+    (world.store / "index.sqlite").unlink()
+
+    assert {run.run_id for run in world.call(List())} == {damaged, healthy}
+    assert "--force" in refusal(world.call, Delete(run_id=damaged, context=world.context())).message
+    world.output("delete", damaged, "--force")
+    assert not log.parent.exists()
+
+
+def test_an_active_run_is_recovered_though_the_index_is_lost(world, gate):
+    world.launch(f"await shell(`{gate.command}`)")
+    gate.reached()
+    world.crash()
+    for file in world.store.glob("index.sqlite*"):
+        file.unlink()
+    world.output("daemon", "start")
+
+    assert gate.reached(2)
+
+
+def test_a_damaged_ancestor_costs_a_later_retry_nothing(world):
+    first = world.ended("await agent('paid'); throw new Error('x')")
+    world.wait(second := world.retry(first))
+    log_of(world, first).write_text("ruined\n")
+
+    assert world.result(world.retry(second, script="return agent('paid')")) == "echo:paid"
+    assert world.tasks == ["paid"]
+
+
+def test_on_a_full_disk_nothing_is_acknowledged_or_spent_and_the_run_goes_on_afterwards(world, gate):
+    run = world.launch("return agent(args)", args="\n".join([bash(gate.command), bash("echo second >> calls")]))
+    gate.reached()
+    before, log = world.status(run), log_of(world, run)
+    limit_file_size(world, log.stat().st_size + 10)
+    gate.open()
+
+    stuck = until(lambda: (status := world.status(run)).waiting_on and status)
+    assert (stuck.waiting_on[0].kind, stuck.state, stuck.last_seq) == ("storage", "running", before.last_seq)
+    assert refusal(world.launch, "return 'x' //" + "x" * 100_000).code == "STORAGE_FAILED"
+    assert world.ctl("steer", run, "1", "hello").stderr.startswith("STORAGE_FAILED: ")
+    assert [(each.run_id, each.state) for each in world.call(List())] == [(run, "running")]
+    assert len(world.model.requests) == 1
+
+    limit_file_size(world, resource.RLIM_INFINITY)
+    world.result(run)
+    assert world.lines("calls") == ["second"] and world.ctl("events", run).returncode == 0

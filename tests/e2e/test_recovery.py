@@ -1,0 +1,208 @@
+"""A run outlives the daemon, its agent host and its script worker, with nobody asking."""
+
+import json
+import os
+import random
+import shutil
+import signal
+from pathlib import Path
+
+import pytest
+
+from piewf_protocol.locations import runtime_folder
+from tests.support.world import alive, bash, until
+
+RACES = """
+    const order = [], everyone = [];
+    const racer = (task) => everyone[everyone.push(agent(task)) - 1];
+    const items = Object.fromEntries([..."abcdef"].map((item) => [item, item]));
+    const pairs = await pipeline("work", items, {
+      race: (item) => Promise.race([racer(`left ${item}`), racer(`right ${item}`)]),
+      note: async (winner) => {
+        order.push(winner);
+        return [winner, await agent(`place ${order.length} goes to ${winner}`)];
+      },
+    });
+    await Promise.all(everyone);
+    if ((await shell("test -e go")).exitCode) throw new Error(JSON.stringify({ order, pairs }));
+    return { order, pairs };"""
+
+
+@pytest.mark.parametrize("how", ["crash", "stop_daemon"])
+def test_a_command_that_is_cut_off_runs_again_and_the_script_never_sees_it_killed(world, gate, how):
+    run = world.launch(f"""
+        await shell("echo built >> steps");
+        return (await shell(`echo testing >> steps; {gate.command}`)).exitCode;""")
+    first = gate.reached()
+
+    getattr(world, how)()
+    world.output("daemon", "start")
+    gate.reached(2)
+    assert not alive(first)
+    gate.open()
+
+    assert world.result(run) == 0
+    assert world.lines("steps") == ["built", "testing", "testing"]
+    assert [event.get("again", False) for event in world.events(run, "shell.started")] == [False, False, True]
+
+
+def test_a_command_that_is_signalled_just_before_the_daemon_is_not_logged_as_finished(world, gate):
+    run = world.launch(f"return (await shell(`{gate.command}`)).exitCode")
+    command, daemon = gate.reached(), world.daemon
+    os.kill(command, signal.SIGTERM)
+    until(lambda: not alive(command))
+    daemon.terminate()
+    until(lambda: not alive(daemon.pid))
+    gate.open()
+
+    assert world.result(run) == 0
+
+
+@pytest.mark.parametrize("victim", ["daemon", "host"])
+def test_an_agent_killed_in_its_second_tool_call_does_not_repeat_its_first(world, gate, victim):
+    task = "\n".join(["Work.", bash("echo first >> calls"), bash(gate.command), '@result {"result": "done"}'])
+    run = world.launch("return agent(args)", args=task)
+    command = gate.reached()
+
+    world.crash() if victim == "daemon" else world.hosts()[0].kill()
+
+    assert world.result(run) == "done"
+    assert world.lines("calls") == ["first"] and not alive(command)
+    assert [request.turn for request in world.model.requests] == [0, 1, 2]
+    assert "its effects are unknown" in world.model.requests[-1].texts("tool")[-1]
+    usage = world.status(run).usage
+    assert (usage.agent_launches, usage.tokens) == (1, 330)
+
+
+def test_a_frozen_host_is_killed_before_its_agent_goes_on(world):
+    run = world.launch("return agent('Slow.\\n@hold reply')")
+    world.asked(1)
+    [host] = world.hosts()
+    host.suspend()
+    world.crash()
+    world.output("daemon", "start")
+    world.asked(2)
+
+    assert not alive(host.pid)
+    world.model.release("reply")
+    assert world.result(run) == "echo:Slow."
+
+
+@pytest.mark.parametrize("call", ['agent(`@tool write {"path": "x", "content": "x"}`)', "shell('echo x >> x')"])
+def test_a_result_is_not_paid_for_again_if_the_crash_comes_while_it_is_committed(world, gate, call):
+    world.write(".gitattributes", "x filter=slow\n")
+    world.commit("Make committing slow")
+    world.git("config", "filter.slow.clean", f"sh -c '{gate.command}; cat'")
+    run = world.launch(f"return withWorktree('w', async ({{ branch }}) => (await {call}, branch))")
+    gate.reached()
+    requests = len(world.model.requests)
+    world.status(run)
+    git = [child for child in world.daemon.children() if child.name() == "git"]
+    world.crash()
+    git[0].kill()  # as systemd would, which leaves index.lock behind
+    gate.open()
+
+    assert world.git("show", f"{world.result(run)}:x") == "x"
+    assert len(world.model.requests) == requests
+
+
+def test_a_killed_script_worker_costs_its_runs_nothing(world, gate):
+    run = world.launch(f"log('once'); await shell('echo 1 >> steps'); await shell(`{gate.command}`); return 'whole'")
+    gate.reached()
+    for worker in world.workers():
+        worker.kill()
+    gate.open()
+
+    assert world.result(run) == "whole"
+    assert (world.lines("steps"), len(gate.arrivals), len(world.events(run, "program.logged"))) == (["1"], 1, 1)
+
+
+def test_an_agent_that_keeps_crashing_its_host_fails_with_the_reason_and_spares_its_neighbour(world):
+    world.install("fatal.ts")
+    run = world.launch("""
+        const neighbour = agent("Innocent.\\n@hold reply");
+        const error = await agent("fatal").catch((error) => error);
+        log("failed");
+        return [error.code, error.message, await neighbour];""")
+    until(lambda: world.events(run, "program.logged"))
+    world.model.release("reply")
+
+    code, message, neighbour = world.result(run)
+    assert (code, neighbour) == ("AGENT_FAILED", "echo:Innocent.")
+    assert "crashed 4 times" in message and "status 7" in message
+
+
+def test_queued_agents_keep_their_order_and_a_waiting_client_rides_out_the_crash(world):
+    script = world.write("flow.js", "return Promise.all(['a\\n@hold a', 'b', 'c'].map((task) => agent(task)))")
+    client = world.spawn("run", script, "--concurrency", "1")
+    world.asked(1)
+    world.crash()
+    world.asked(2)
+    world.model.release("a")
+
+    assert json.loads(world.finish(client).stdout) == ["echo:a", "echo:b", "echo:c"]
+    assert world.tasks == ["a", "a", "b", "c"]
+
+
+def test_a_server_that_a_finished_command_started_survives_a_recovery(world, gate):
+    world.launch(f"await shell('sleep 600 >/dev/null 2>&1 & echo $! > server'); await shell(`{gate.command}`)")
+    gate.reached()
+    world.crash()
+    world.output("daemon", "start")
+    gate.reached(2)
+
+    assert alive(int(world.lines("server")[0]))
+
+
+def test_after_a_reboot_a_run_waits_for_a_resume_and_takes_that_clients_environment(world, gate):
+    world.env["KEY"] = "old"
+    run = world.launch(f"await shell('echo $KEY >> keys'); await shell(`{gate.command}; echo $KEY >> keys`)")
+    gate.reached()
+    world.crash()
+    shutil.rmtree(runtime_folder(world.env))
+
+    done = world.ctl("wait", run)
+    assert done.returncode == 1 and f"piewfctl resume {run[:8]}" in done.stderr
+    assert world.status(run).state == "interrupted"
+    gate.open()
+    world.output("resume", run, env={**world.env, "KEY": "new"})
+    assert world.lines("keys") == ["old", "new"]
+
+
+def test_a_stop_that_a_crash_interrupts_is_finished_by_the_next_daemon(world, gate):
+    run = world.launch(f"await shell(`trap '' TERM; {gate.command}`)")
+    stubborn, log = gate.reached(), world.directory(run) / "events.jsonl"
+    stopper = world.spawn("stop", run)
+    until(lambda: "run.stopping" in log.read_text())
+    stopper.kill()
+    world.crash()
+
+    assert world.wait(run).state == "stopped"
+    assert len(gate.arrivals) == 1 and not alive(stubborn)
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_races_pair_the_same_way_through_kills_and_a_retry_and_no_finished_agent_is_asked_again(world, seed):
+    dice, asked_when_finished = random.Random(seed), {}
+    run = world.launch(RACES, concurrency=3)
+    log = Path(world.status(run).run_directory, "events.jsonl")
+    for point in sorted(dice.sample(range(5, 140), 3)):
+        until(lambda point=point: log.read_bytes().count(b"\n") >= point)
+        world.crash()
+        events = [json.loads(line) for line in log.read_text().split("\n")[:-1]]
+        titles = {event["path"]: event["title"] for event in events if "title" in event}
+        for event in events:
+            if event["type"] == "operation.completed":
+                asked_when_finished.setdefault(titles[event["path"]], world.tasks.count(titles[event["path"]]))
+        world.output("daemon", "start")
+
+    first = json.loads(world.wait(run).error.message.partition("\n")[0])
+    for item, (winner, answer) in first["pairs"].items():
+        assert winner.endswith(item) and answer == f"echo:place {first['order'].index(winner) + 1} goes to {winner}"
+    assert asked_when_finished == {task: world.tasks.count(task) for task in asked_when_finished}
+
+    requests = len(world.model.requests)
+    world.write("go", "")
+    gate = world.events(run, "shell.started")[0]["path"]
+    assert world.result(world.retry(run, rerun=[gate])) == first
+    assert len(world.model.requests) == requests
