@@ -265,8 +265,14 @@ def test_a_rollback_reruns_a_siblings_later_work_in_the_same_worktree(world):
 
 def test_a_rollback_that_the_plan_could_not_foresee_keeps_what_was_already_reused(world):
     script = f"""await parallel("p", {{
-        x: async () => withWorktree("w", ((name) => () => name.endsWith("1") ? {write("x1")} : {write("x2")})(await agent("pick 1"))),
-        y: async () => {{ await agent("wait"); await agent("wait more"); await agent("and more"); await withWorktree("w", () => {write("y")}); }},
+        x: async () => {{
+          const pick = await agent("pick 1");
+          await withWorktree("w", () => (pick.endsWith("1") ? {write("x1")} : {write("x2")}));
+        }},
+        y: async () => {{
+          await shell("until git cat-file -e $(git for-each-ref --format='%(refname)' '*/*/*/*/w'):x1; do :; done");
+          await withWorktree("w", () => {write("y")});
+        }},
     }});"""
     run = world.ended(script, concurrency=1)
 

@@ -145,7 +145,7 @@ def test_conflicts_that_nobody_resolved_and_edits_off_the_branch_are_pointed_out
 
 
 def test_a_diff_that_is_not_utf8_is_logged_whole(world):
-    run = world.ended("await withWorktree('w', () => shell(`printf 'caf\\\\\\\\351\\\\\\\\n' > latin`))")
+    run = world.ended("await withWorktree('w', () => shell(args))", args=r"printf 'caf\351\n' > latin")
 
     [committed] = world.events(run, "worktree.committed")
     assert base64.b64decode(committed["changes"]["value"]["patchBase64"]).endswith(b"+caf\xe9\n")
