@@ -12,6 +12,7 @@ from piewf_protocol.errors import Code, WorkflowError
 from piewfd.server import logs
 from piewfd.server.daemon import run_daemon
 from piewfd.server.instance import sole_instance
+from piewfd.system.systemd import Notifier, take_listener
 
 _DESCRIPTORS = 16_384  # each command in flight holds two, and the usual soft limit is 1,024
 
@@ -28,8 +29,8 @@ def main() -> None:
     soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
     resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, min(hard, _DESCRIPTORS)), hard))
     try:
-        with sole_instance(os.environ) as listening:
-            anyio.run(run_daemon, listening, os.environ)
+        with sole_instance(os.environ, take_listener(os.environ)) as instance:
+            anyio.run(run_daemon, instance, Notifier.take(os.environ))
     except WorkflowError as error:
         sys.exit(str(error))
     except OSError as error:

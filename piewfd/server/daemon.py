@@ -1,39 +1,44 @@
 """The daemon's life. Shutting down is cancelling: runs stay as they are on disk, for the next daemon to take up."""
 
 import signal
-import socket
 
 import anyio
 import structlog
 from anyio.abc import SocketListener
 
-from piewf_protocol import __version__, locations
-from piewf_protocol.locations import Environment
+from piewf_protocol import __version__
 from piewfd.runs.archive import Archive
 from piewfd.runs.services import Services
 from piewfd.runs.supervisor import Supervisor
 from piewfd.server import connection
 from piewfd.server.handlers import Handlers
+from piewfd.server.instance import Instance
 from piewfd.store.environments import Environments
+from piewfd.system.systemd import Notifier
 
 log = structlog.get_logger()
 
 
-async def run_daemon(listening: socket.socket, env: Environment) -> None:
-    home, runtime, address = locations.store_home(env), locations.runtime_folder(env), locations.socket_path(env)
+async def run_daemon(instance: Instance, notifier: Notifier) -> None:
+    home, runtime, address = instance.home, instance.runtime, instance.address
     archive = Archive(home)
     # The groups end from the inside out. Clients go first, so that none takes a shutdown for the end of its run;
     # hosts and workers go last, so that runs can leave them in good order.
     with anyio.open_signal_receiver(signal.SIGTERM, signal.SIGINT) as signals:
         async with anyio.create_task_group() as machinery:
+            machinery.start_soon(notifier.feed_watchdog)
             async with anyio.create_task_group() as runs:
-                supervisor = Supervisor(runs, archive, Environments(runtime / "env"), Services(machinery, runtime))
+                supervisor = Supervisor(
+                    runs, archive, Environments(instance.environments), Services(machinery, runtime)
+                )
                 await supervisor.recover()
                 async with anyio.create_task_group() as clients:
                     handler = Handlers(supervisor, home, address).handle
-                    clients.start_soon(_accept, await SocketListener.from_socket(listening), handler)
+                    clients.start_soon(_accept, await SocketListener.from_socket(instance.listener), handler)
+                    notifier.ready()
                     log.info("ready", version=__version__, socket=str(address))
                     received = await anext(signals)
+                    notifier.stopping()
                     log.info("shutting down", signal=received.name, runs=len(supervisor.live))
                     clients.cancel_scope.cancel()
                 runs.cancel_scope.cancel()
@@ -47,6 +52,6 @@ async def _accept(listener: SocketListener, handler: connection.Handler) -> None
         while True:
             try:
                 connections.start_soon(connection.serve, await listener.accept(), handler)
-            except OSError as error:  # out of descriptors: those who wait in the backlog are served as others leave
-                log.error("cannot accept a connection", cause=error.strerror)
+            except anyio.BrokenResourceError as error:  # out of descriptors: the backlog is served as others leave
+                log.error("cannot accept a connection", cause=str(error.__cause__))
                 await anyio.sleep(1)
