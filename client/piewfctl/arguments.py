@@ -148,6 +148,7 @@ def _add_upkeep(commands: _Commands) -> None:
     daemon = _Commands(commands.add("daemon", None, "start, stop or describe the daemon"))
     daemon.add("start", "upkeep:start_daemon", "start the daemon, unless it is running")
     daemon.add("stop", "upkeep:stop_daemon", "stop the daemon; its runs go on when it next starts")
+    daemon.add("install", "upkeep:install_daemon", "run the daemon as a systemd user service, or upgrade that service")
     status = daemon.add("status", "upkeep:daemon_status", "show the daemon's pid, socket and version")
     status.add_argument("--no-start", action="store_true", help="fail rather than start a daemon")
     _json(status)

@@ -1,7 +1,11 @@
-"""Finding, starting and stopping the daemon of a store."""
+"""Finding, starting and stopping the daemon of a store.
+
+Under systemd the socket outlives the daemon, and connecting to it starts one. Only the lock says whether one runs.
+"""
 
 import fcntl
 import os
+import select
 import signal
 import socket
 import sys
@@ -12,7 +16,12 @@ from pathlib import Path
 
 from piewf_protocol import locations, lock
 from piewf_protocol.errors import Code, WorkflowError
+from piewf_protocol.framing import frame
 from piewf_protocol.locations import Environment
+from piewf_protocol.methods import Hello
+from piewfctl.systemd import units
+
+JOURNAL = "journalctl --user -u piewfd"
 
 _PATIENCE_SECONDS = 60
 _POLL_SECONDS = 0.01
@@ -22,6 +31,29 @@ _INHERITED = ("HOME", "PATH", "LANG", "LC_ALL", "TMPDIR", "XDG_RUNTIME_DIR", "PY
 
 
 def dial(env: Environment) -> socket.socket | None:
+    """Connect to the daemon only if it is running."""
+    return _connect(env) if lock.is_held(locations.lock_file(env)) else None
+
+
+def dial_or_start(env: Environment) -> socket.socket:
+    connection = _connect(env) or _start_in_turn(env)
+    if units.installed_for(env):
+        try:
+            _await_service(connection, locations.lock_file(env))
+        except BaseException:
+            connection.close()
+            raise
+    return connection
+
+
+def is_managed(env: Environment) -> bool:
+    """Whether it falls to systemd to start this store's daemon."""
+    from piewfctl.systemd import manager
+
+    return units.installed_for(env) and manager.is_reachable(env)
+
+
+def _connect(env: Environment) -> socket.socket | None:
     """The lock file names the socket of a daemon that was started with another environment."""
     holder = lock.named_in(locations.lock_file(env))
     for path in [*([holder.socket] if holder else []), str(locations.socket_path(env))]:
@@ -34,9 +66,22 @@ def dial(env: Environment) -> socket.socket | None:
     return None
 
 
-def dial_or_start(env: Environment) -> socket.socket:
-    if connection := dial(env):
-        return connection
+def _await_service(connection: socket.socket, lock_file: Path) -> None:
+    """systemd keeps a client waiting for ever on a daemon that cannot start. One that is only slow keeps its lock."""
+    connection.sendall(frame({"jsonrpc": "2.0", "id": 0, "method": Hello.method}))
+    answer = select.poll()
+    answer.register(connection, select.POLLIN)
+    earlier = None
+    while not answer.poll(_PATIENCE_SECONDS / 2 * 1000):
+        holder = lock.named_in(lock_file)
+        if not lock.is_held(lock_file) or earlier not in (None, holder):
+            raise WorkflowError(Code.DAEMON_UNAVAILABLE, f"systemd cannot start the daemon. See `{JOURNAL}`.")
+        earlier = holder
+    with connection.makefile("rb") as lines:
+        lines.readline()
+
+
+def _start_in_turn(env: Environment) -> socket.socket:
     home = locations.store_home(env)
     try:
         home.mkdir(mode=0o700, parents=True, exist_ok=True)
@@ -49,9 +94,11 @@ def dial_or_start(env: Environment) -> socket.socket:
 
 
 def _start(env: Environment) -> socket.socket:
+    if is_managed(env):
+        return _start_service(env)
     deadline, log = time.monotonic() + _PATIENCE_SECONDS, locations.daemon_log(env)
     exited = None
-    while (connection := dial(env)) is None:
+    while (connection := _connect(env)) is None:
         if time.monotonic() > deadline:
             message = f"A daemon holds the lock but does not answer. See {log}, or run `piewfctl daemon stop`."
             raise WorkflowError(Code.DAEMON_UNAVAILABLE, message)
@@ -63,6 +110,17 @@ def _start(env: Environment) -> socket.socket:
                 raise WorkflowError(Code.DAEMON_UNAVAILABLE, f"The daemon could not start (see {log}). {last}")
         time.sleep(_POLL_SECONDS)
     return connection
+
+
+def _start_service(env: Environment) -> socket.socket:
+    """The units have been stopped. A daemon of our own would have nobody to restart it."""
+    from piewfctl.systemd import manager
+
+    manager.systemctl(env, "start", units.SERVICE)
+    if connection := _connect(env):
+        return connection
+    message = f"systemd runs the daemon, but its socket is gone. Run `systemctl --user restart {units.SOCKET}`."
+    raise WorkflowError(Code.DAEMON_UNAVAILABLE, message)
 
 
 def _spawn(env: Environment, log: Path) -> Callable[[], bool]:
@@ -89,7 +147,10 @@ def _spawn(env: Environment, log: Path) -> Callable[[], bool]:
 
 
 def stop(env: Environment) -> bool:
-    """Return when the daemon is gone; False if none ran. It works on one of any version, and on one that hangs."""
+    """Return when the daemon is gone; False if none ran. It works on one of any version, and on one that hangs.
+
+    systemd takes the exit for a clean one, and starts the next daemon only for the next client.
+    """
     import psutil
 
     lock_file = locations.lock_file(env)

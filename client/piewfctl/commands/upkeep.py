@@ -10,6 +10,7 @@ from piewf_protocol.methods import Hello
 from piewfctl import daemon
 from piewfctl.client import Client
 from piewfctl.runtime.install import install, installed
+from piewfctl.systemd.install import install_units
 from piewfctl.text import duration, print_json, print_table, tell
 
 
@@ -20,6 +21,10 @@ def start_daemon(_: Namespace) -> None:
 
 def stop_daemon(_: Namespace) -> None:
     print("piewfd has stopped." if daemon.stop(os.environ) else "piewfd was not running.")
+
+
+def install_daemon(_: Namespace) -> None:
+    install_units(os.environ, tell)
 
 
 def daemon_status(options: Namespace) -> None:
@@ -35,7 +40,7 @@ def daemon_status(options: Namespace) -> None:
             ("Active runs", str(info.active_runs)),
             ("Socket", info.socket),
             ("Store", info.home),
-            ("Log", str(daemon_log(os.environ))),
+            ("Log", daemon.JOURNAL if daemon.is_managed(os.environ) else str(daemon_log(os.environ))),
         ]
     )
 

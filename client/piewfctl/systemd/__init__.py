@@ -1,0 +1,1 @@
+"""Running the daemon as a systemd user service."""

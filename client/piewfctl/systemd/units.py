@@ -1,0 +1,75 @@
+"""The unit files: what they say for one user's store, and where they go."""
+
+import os
+import re
+from pathlib import Path
+
+from piewf_protocol import locations
+from piewf_protocol.errors import Code, WorkflowError
+from piewf_protocol.locations import Environment
+
+SOCKET, SERVICE = "piewfd.socket", "piewfd.service"
+WANTED_BY = {SOCKET: "sockets.target", SERVICE: "default.target"}
+
+_INTERPRETER_NEEDS = ("PYTHONPATH", "LD_LIBRARY_PATH")
+_SOCKET_PATH_LIMIT = 107
+
+
+def folder(env: Environment) -> Path:
+    return locations.expand_home(env.get("XDG_CONFIG_HOME") or "~/.config", env) / "systemd" / "user"
+
+
+def installed_for(env: Environment) -> bool:
+    """A user has one pair of units, which may serve another store than this one."""
+    try:
+        service = (folder(env) / SERVICE).read_text(encoding="utf-8", errors="replace")
+    except OSError:
+        return False
+    return _quoted(f"PIEWF_HOME={locations.store_home(env)}") in service
+
+
+def render(env: Environment, python: str) -> dict[str, str]:
+    """Each unit's text, by its name."""
+    variables = {"PIEWF_HOME": str(locations.store_home(env))}
+    variables |= {name: env[name] for name in _INTERPRETER_NEEDS if env.get(name)}
+    assignments = " ".join(_quoted(f"{name}={value}") for name, value in variables.items())
+    return {
+        SOCKET: _filled(SOCKET, ListenStream=_address(env)),
+        SERVICE: _filled(SERVICE, ExecStart=_command(python), Environment=assignments),
+    }
+
+
+def _filled(unit: str, **settings: str) -> str:
+    lines = []
+    for line in Path(__file__).with_name(unit).read_text(encoding="utf-8").splitlines():
+        key = line.partition("=")[0]
+        lines.append(f"{key}={settings[key]}" if key in settings else line)
+        if not lines[-1].isprintable():
+            raise _unfit(lines[-1], "it has a character that cannot be printed", "Use a plainer path.")
+    return "\n".join(lines) + "\n"
+
+
+def _address(env: Environment) -> str:
+    """`ListenStream=` takes the rest of its line as it stands, and knows no quoting."""
+    path = locations.socket_path(env)
+    if not env.get("PIEWF_SOCKET"):  # the manager has a runtime directory even if this shell has none
+        return f"%t/{Path('piewf', *path.parts[-2:])}"
+    if len(os.fsencode(path)) > _SOCKET_PATH_LIMIT or path.name.endswith((" ", "\\")):
+        cause = f"a socket's path has at most {_SOCKET_PATH_LIMIT} bytes, and ends in no space or backslash"
+        raise _unfit(str(path), cause, "Change PIEWF_SOCKET, or unset it.")
+    return str(path).replace("%", "%%")
+
+
+def _command(python: str) -> str:
+    if re.search(r"""["'\\]""", python):
+        raise _unfit(python, "a program's path can have no quote or backslash", "Install piewfd in another folder.")
+    return f"{_quoted(f':{python}')} -m piewfd"  # the colon turns off the expansion of `$`
+
+
+def _quoted(word: str) -> str:
+    escaped = word.replace("\\", "\\\\").replace('"', '\\"').replace("%", "%%")
+    return f'"{escaped}"'
+
+
+def _unfit(text: str, cause: str, advice: str) -> WorkflowError:
+    return WorkflowError(Code.CONFIG_ERROR, f"A systemd unit cannot hold {text!r}: {cause}. {advice}")
