@@ -160,7 +160,7 @@ class ToolEnded(HostMessage, frozen=True, tag="toolEnded"):
 
 
 class Proposed(HostMessage, frozen=True, tag="proposed"):
-    """A result for `output_schema`, which waits for a `Verdict`. If it is refused, Pi's coercion of it may follow."""
+    """A result for `output_schema`, which waits for a `Verdict`. If it is refused, a lossless coercion may follow."""
 
     value: Json
 

@@ -2,7 +2,7 @@
  * Decides what counts as an agent's result, and when to stop waiting for one.
  *
  * The daemon alone judges a value against the user's schema. It sees the value as the model sent it, and Pi's coercion
- * of it ("5" to 5) only after refusing that, so coercion can rescue a result but never change a valid one.
+ * of it ("5" to 5) only after refusing that, so faithful coercion can rescue a result but never change a valid one.
  */
 
 import { isDeepStrictEqual } from "node:util";
@@ -14,11 +14,21 @@ import {
   validateToolArguments,
 } from "@earendil-works/pi-ai";
 import type { ToolDefinition } from "@earendil-works/pi-coding-agent";
-import { type Exchange, Failure, messageOf } from "./exchange.ts";
+import { isFaithful } from "./coercion.ts";
+import { type Exchange, Failure } from "./exchange.ts";
 import { goesBare, wrap } from "./schema.ts";
 import { type Accepted, callsOf } from "./transcript.ts";
 import { RESULT_TOOL, type Schema, VALUE_LIMIT } from "./wire.ts";
-import { ACCEPTED, ALREADY_ACCEPTED, NOT_RUN, PREMATURE, REMINDERS, RESULT_DESCRIPTION, TOO_LONG } from "./wording.ts";
+import {
+  ACCEPTED,
+  ALREADY_ACCEPTED,
+  NOT_RUN,
+  NOT_TEXT,
+  PREMATURE,
+  REMINDERS,
+  RESULT_DESCRIPTION,
+  TOO_LONG,
+} from "./wording.ts";
 
 const INVALID_LIMIT = 5;
 /** Far more than any real result has, and far less than would exhaust the daemon's stack. */
@@ -95,12 +105,12 @@ export class Referee {
     if (nestsDeeperThan(DEPTH_LIMIT, sent)) return `The result nests more than ${DEPTH_LIMIT} levels deep.`;
     if (!this.#schema) {
       const coerced = this.#coerce(sent);
-      return typeof coerced === "string" ? coerced : this.#consider(coerced.result);
+      return coerced ? this.#consider(coerced.result) : NOT_TEXT;
     }
     const objection = await this.#consider(this.#unwrap(sent));
     if (objection === undefined || this.#exchange.failure) return objection;
     const coerced = this.#coerce(sent);
-    if (typeof coerced === "string" || isDeepStrictEqual(coerced, sent)) return objection;
+    if (!coerced || isDeepStrictEqual(coerced, sent)) return objection;
     return this.#consider(this.#unwrap(coerced));
   }
 
@@ -109,12 +119,18 @@ export class Referee {
     return this.#schema && !goesBare(this.#schema) && Object.hasOwn(sent, "result") ? sent.result : sent;
   }
 
-  /** The arguments as Pi would pass them to a tool, or its complaint, less its copy of the arguments. */
-  #coerce(sent: Arguments): Arguments | string {
+  /** The arguments as Pi would pass them to a tool, unless it would refuse them or change their meaning. */
+  #coerce(sent: Arguments): Arguments | undefined {
     try {
-      return validateToolArguments(this.tool, { type: "toolCall", id: "", name: RESULT_TOOL, arguments: sent });
-    } catch (error) {
-      return messageOf(error).replace(/\n\nReceived arguments:.*/s, "");
+      const coerced = validateToolArguments(this.tool, {
+        type: "toolCall",
+        id: "",
+        name: RESULT_TOOL,
+        arguments: sent,
+      });
+      return isFaithful(coerced, sent) ? coerced : undefined;
+    } catch {
+      return undefined;
     }
   }
 

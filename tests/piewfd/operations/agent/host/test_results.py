@@ -74,6 +74,43 @@ async def test_coercion_rescues_a_loosely_typed_value(lab):
     assert len(lab.model.requests) == 2
 
 
+STRINGS = {"type": "array", "items": {"type": "string"}}
+
+
+@pytest.mark.parametrize(
+    ("schema", "sent", "value"),
+    [
+        ({"type": "number"}, "-3.5", -3.5),
+        ({"type": "boolean"}, "true", True),
+        ({"type": "string"}, False, "false"),
+        (STRINGS, "a.py", ["a.py"]),
+        (STRINGS, [7, "8"], ["7", "8"]),
+        ({"properties": {"note": {"type": "string"}}, "type": ["object"]}, {"note": None}, {}),
+    ],
+)
+async def test_coercion_that_loses_nothing_costs_no_turn(lab, schema, sent, value):
+    outcome = await lab.ask(f"@result {json.dumps({'result': sent})}", output_schema=schema)
+
+    assert (repr(outcome.value), len(lab.model.requests)) == (repr(value), 1)
+
+
+@pytest.mark.parametrize(
+    ("schema", "wrong", "right"),
+    [
+        *(({"type": "integer"}, wrong, 42) for wrong in (None, "", True, 3.7, "3.7", "9007199254740993")),
+        *(({"type": "boolean"}, wrong, True) for wrong in (None, 0, "0")),
+        *((STRINGS, wrong, ["a"]) for wrong in (None, "", '["a", "b"]', [None])),
+        *((schema, wrong, "text") for schema in (None, {"type": "string"}) for wrong in (None, 3.10, 2**64)),
+        ({"type": ["integer", "null"]}, "", 42),
+        ({"type": "array", "items": COUNT}, [{"n": "1"}, {"n": None}], []),
+    ],
+)
+async def test_coercion_never_makes_a_value_up(lab, schema, wrong, right):
+    task = "\n".join(f"@result {json.dumps({'result': value})}" for value in (wrong, right))
+
+    assert (await lab.ask(task, output_schema=schema)).value == right
+
+
 @pytest.mark.parametrize("root", ["", "https://example.com/tree"])
 async def test_a_wrapped_schema_keeps_its_references(lab, root):
     leaf = {"type": "object", "properties": {"const": {"$ref": "#"}, "tag": {"const": {"$ref": "#"}}}}
