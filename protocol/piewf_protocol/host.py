@@ -178,19 +178,8 @@ class Failed(HostMessage, frozen=True, tag="failed"):
 
 
 Order = Discover | Survey | Converse | Proceed | Verdict | Steer | Abort
-Report = (
-    Discovered
-    | Surveyed
-    | Opened
-    | SystemPrompt
-    | Replied
-    | Gate
-    | ToolStarted
-    | ToolEnded
-    | Proposed
-    | Answered
-    | Failed
-)
+Closing = Discovered | Surveyed | Answered | Failed
+Report = Closing | Opened | SystemPrompt | Replied | Gate | ToolStarted | ToolEnded | Proposed
 
 
 class OrderEnvelope(Message, frozen=True):

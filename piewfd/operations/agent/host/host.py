@@ -6,8 +6,7 @@ so once a conversation's block is left, nothing writes its session file.
 
 import itertools
 import math
-from collections import deque
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
 from functools import partial
 from typing import TypeVar
@@ -35,9 +34,12 @@ from piewf_protocol.host import (
     Surveyed,
     Verdict,
 )
+from piewfd.operations.agent.host.exchange import Exchange, HostLost
 from piewfd.operations.agent.host.process import PiProcess
 from piewfd.system.channel import PEER_GONE, Channel
 from piewfd.system.processes import MARK, sweep
+
+__all__ = ["ABORT_SECONDS", "Conversation", "Host", "HostLost"]
 
 ABORT_SECONDS = 8.0
 """A host gives up on a session by itself in half of this, so one that takes longer has a stuck event loop."""
@@ -50,50 +52,26 @@ _decode = msgspec.json.Decoder(ReportEnvelope).decode
 Answer = TypeVar("Answer", Discovered, Surveyed)
 
 
-class HostLost(Exception):
-    """The host's process is gone. The next lease starts another, where a session can be continued."""
-
-
 class Conversation:
-    """One exchange. Only one task may receive."""
+    """An agent's exchange, as the one task that follows it sees it."""
 
-    def __init__(self, post: Callable[[Order], None]) -> None:
-        self.closing: Answered | Failed | None = None
-        self._post = post
-        self._reports: deque[Report] = deque()
-        self._loss: str | None = None
-        self._news = anyio.Event()
-        self._over = anyio.Event()
+    def __init__(self, exchange: Exchange) -> None:
+        self._exchange = exchange
+
+    @property
+    def closing(self) -> Answered | Failed | None:
+        """How the host ended it, whether or not that has been received."""
+        closing = self._exchange.closing
+        assert not isinstance(closing, Discovered | Surveyed)
+        return closing
 
     async def receive(self) -> Report:
         """The next report. Those that a host sent before it was lost still come first."""
-        while not self._reports:
-            if self._loss:
-                raise HostLost(self._loss)
-            if self.closing:
-                return self.closing
-            self._news = anyio.Event()
-            await self._news.wait()
-        return self._reports.popleft()
+        return await self._exchange.receive()
 
     def send(self, order: Proceed | Verdict | Steer) -> None:
-        """Does nothing once the exchange is over: `receive` tells how it ended."""
-        if not self._over.is_set():
-            self._post(order)
-
-    def _deliver(self, report: Report) -> None:
-        self._reports.append(report)
-        self._news.set()
-        if isinstance(report, Answered | Failed):
-            self.closing = report
-        if isinstance(report, Answered | Failed | Discovered | Surveyed):
-            self._over.set()
-
-    def _lose(self, how: str) -> None:
-        if not self._over.is_set():
-            self._loss = how
-            self._news.set()
-            self._over.set()
+        """Does nothing once the conversation is over: `receive` tells how it ended."""
+        self._exchange.send(order)
 
 
 class Host:
@@ -102,7 +80,7 @@ class Host:
         self._process = process
         self._channel = channel
         self._numbers = itertools.count(1)
-        self._exchanges: dict[int, Conversation] = {}
+        self._exchanges: dict[int, Exchange] = {}
         self._outbox, self._unsent = anyio.create_memory_object_stream[bytes](math.inf)
         self._connected = anyio.CancelScope()
         self._killed_for: str | None = None
@@ -116,12 +94,12 @@ class Host:
 
     @asynccontextmanager
     async def converse(self, order: Converse) -> AsyncIterator[Conversation]:
-        conversation = None
+        exchange = None
         try:
-            async with self._exchange(order) as conversation:
-                yield conversation
+            async with self._exchange(order) as exchange:
+                yield Conversation(exchange)
         finally:
-            if conversation and not conversation.closing and MARK in order.env:
+            if exchange and not exchange.closing and MARK in order.env:
                 # Each command has a process group of its own, and outlives a host that was killed.
                 await sweep(lambda mark: mark == order.env[MARK])
 
@@ -142,7 +120,7 @@ class Host:
                 self._process.kill()
             self._loss = f"The Pi that hosts agents {fate}"
             for exchange in self._exchanges.values():
-                exchange._lose(self._loss)
+                exchange.lose(self._loss)
             self._outbox.close()
             self._unsent.close()
 
@@ -161,23 +139,23 @@ class Host:
         )
 
     @asynccontextmanager
-    async def _exchange(self, order: Discover | Survey | Converse) -> AsyncIterator[Conversation]:
+    async def _exchange(self, order: Discover | Survey | Converse) -> AsyncIterator[Exchange]:
         if self._loss:
             raise HostLost(self._loss)
         number = next(self._numbers)
         self._post(number, order)
-        exchange = self._exchanges[number] = Conversation(partial(self._post, number))
+        exchange = self._exchanges[number] = Exchange(partial(self._post, number))
         try:
             yield exchange
         finally:
-            if not exchange._over.is_set():
-                self._post(number, Abort())
+            if not exchange.over.is_set():
+                exchange.send(Abort())
                 with anyio.move_on_after(ABORT_SECONDS, shield=True):
-                    await exchange._over.wait()
-            if not exchange._over.is_set():
+                    await exchange.over.wait()
+            if not exchange.over.is_set():
                 self._kill("stopped responding, and was killed. An extension may be stuck in a loop.")
                 with anyio.CancelScope(shield=True):
-                    await exchange._over.wait()
+                    await exchange.over.wait()
             del self._exchanges[number]
 
     def _post(self, number: int, order: Order) -> None:
@@ -200,7 +178,7 @@ class Host:
         with self._connected, suppress(*PEER_GONE):
             while envelope := _read(await self._channel.receive()):
                 if exchange := self._exchanges.get(envelope.exchange):
-                    exchange._deliver(envelope.report)
+                    exchange.deliver(envelope.report)
             self._kill("sent a report that could not be read, and was killed.")
 
 
