@@ -5,9 +5,10 @@ once it is not. The scope is shielded, so that agents that are cancelled along w
 """
 
 import math
-from collections.abc import AsyncIterator, Hashable, Mapping
+from collections.abc import AsyncIterator, Mapping
 from contextlib import asynccontextmanager
 from pathlib import Path
+from typing import NamedTuple
 
 import anyio
 from anyio.abc import TaskGroup
@@ -17,10 +18,33 @@ from piewfd.operations.agent.host.environment import shared_by_shells
 from piewfd.operations.agent.host.host import ABORT_SECONDS, Host, HostLost
 from piewfd.operations.agent.host.pi import find_pi
 from piewfd.operations.agent.host.process import host_mark, started
+from piewfd.system.files import claim_folder
 from piewfd.system.processes import sweep
 
 IDLE_HOSTS = 3
 """Each holds 120 MB or more."""
+
+
+class _Need(NamedTuple):
+    """Leases with equal needs share a host."""
+
+    pi: Path
+    cwd: str
+    env: frozenset[tuple[str, str]]
+    inodes: tuple[int, int]
+    """A Pi that was reinstalled, or a folder that was made anew, has its old name but needs a new host."""
+
+
+def _need_of(env: Mapping[str, str], cwd: str) -> _Need:
+    """Blocks, for as long as the slowest file system on PATH takes."""
+    shared = shared_by_shells(env)
+    pi = find_pi(shared, cwd)
+    try:
+        return _Need(pi, cwd, frozenset(shared.items()), (pi.stat().st_ino, Path(cwd).stat().st_ino))
+    except OSError as error:
+        raise WorkflowError(
+            Code.CONFIG_ERROR, f"Agents cannot work in {cwd}: {error.strerror}. Restore it, or launch elsewhere."
+        ) from error
 
 
 class _Berth:
@@ -61,7 +85,7 @@ class HostPool:
         self._tasks = tasks
         self._folder = folder
         self._idle_seconds = idle_seconds
-        self._berths: dict[Hashable, _Berth] = {}
+        self._berths: dict[_Need, _Berth] = {}
 
     async def end_leftovers(self) -> None:
         """A killed daemon's host may be stuck, or slow to go, and must not write to a session that goes on here."""
@@ -69,7 +93,7 @@ class HostPool:
 
     @asynccontextmanager
     async def lease(self, env: Mapping[str, str], cwd: str) -> AsyncIterator[Host]:
-        berth = self._berth_for(shared_by_shells(env), cwd)
+        berth = self._berth_for(await anyio.to_thread.run_sync(_need_of, env, cwd, abandon_on_cancel=True))
         berth.leases += 1
         berth.life.deadline = math.inf
         try:
@@ -79,20 +103,13 @@ class HostPool:
             if not berth.leases:
                 self._rest(berth)
 
-    def _berth_for(self, env: dict[str, str], cwd: str) -> _Berth:
-        pi = find_pi(env, cwd)
-        try:
-            # A Pi that was reinstalled, or a folder that was made anew, has its old name but needs a new host.
-            key = (pi, pi.stat().st_ino, cwd, Path(cwd).stat().st_ino, frozenset(env.items()))
-        except OSError as error:
-            raise WorkflowError(
-                Code.CONFIG_ERROR, f"Agents cannot work in {cwd}: {error.strerror}. Restore it, or launch elsewhere."
-            ) from error
-        berth = self._berths.get(key)
+    def _berth_for(self, need: _Need) -> _Berth:
+        """Never waits, so leases that come at once share one start."""
+        berth = self._berths.get(need)
         if not berth or not berth.usable:
             berth = _Berth()
-            self._tasks.start_soon(self._keep, key, berth, pi, env, cwd, name="agent host")
-            self._berths[key] = berth
+            self._tasks.start_soon(self._keep, need, berth, name="agent host")
+            self._berths[need] = berth
         return berth
 
     def _rest(self, berth: _Berth) -> None:
@@ -101,7 +118,7 @@ class HostPool:
         for surplus in sorted(idle, key=lambda other: other.life.deadline)[:-IDLE_HOSTS]:
             surplus.retire()
 
-    async def _keep(self, key: Hashable, berth: _Berth, pi: Path, env: dict[str, str], cwd: str) -> None:
+    async def _keep(self, need: _Need, berth: _Berth) -> None:
         async def retire_on_cancellation() -> None:
             try:
                 await anyio.sleep_forever()
@@ -112,16 +129,17 @@ class HostPool:
             async with anyio.create_task_group() as watch:
                 watch.start_soon(retire_on_cancellation)
                 with berth.life:
-                    await self._run(berth, pi, env, cwd)
+                    await self._run(need, berth)
                 watch.cancel_scope.cancel()
         finally:
             berth.settled.set()
-            if self._berths.get(key) is berth:
-                del self._berths[key]
+            if self._berths.get(need) is berth:
+                del self._berths[need]
 
-    async def _run(self, berth: _Berth, pi: Path, env: dict[str, str], cwd: str) -> None:
+    async def _run(self, need: _Need, berth: _Berth) -> None:
         try:
-            async with started(pi, env, cwd, self._folder) as (process, channel):
+            await anyio.to_thread.run_sync(claim_folder, self._folder)  # a logout removes it
+            async with started(need.pi, dict(need.env), need.cwd, self._folder) as (process, channel):
                 berth.host = Host(process, channel)
                 berth.settled.set()
                 await berth.host.serve()
@@ -131,5 +149,5 @@ class HostPool:
             berth.failure = refusal.failure
         except* (OSError, ValueError) as errors:  # no place for its socket, or an environment that no process can have
             berth.failure = Failure(
-                Code.PI_UNAVAILABLE, f"Could not start {pi} as an agent host: {errors.exceptions[0]}"
+                Code.PI_UNAVAILABLE, f"Could not start {need.pi} as an agent host: {errors.exceptions[0]}"
             )

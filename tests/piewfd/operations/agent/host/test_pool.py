@@ -2,6 +2,7 @@
 
 import json
 import sys
+import threading
 from contextlib import asynccontextmanager, suppress
 from pathlib import Path
 
@@ -78,6 +79,31 @@ async def test_leases_from_many_terminals_share_one_start_and_leave_it_unmarked(
     assert len(hosts) == 1
     assert "PIEWF_OPERATION" not in psutil.Process(int(host_pid)).environ()
     assert not list(lab.root.glob("*.sock"))
+
+
+async def test_a_slow_search_for_pi_holds_up_nothing_else(lab, monkeypatch):
+    searching, may_finish = threading.Event(), threading.Event()
+
+    def find_slowly(env, cwd):
+        searching.set()
+        assert may_finish.wait(30)
+        return find_pi(env, cwd)
+
+    monkeypatch.setattr(pool_module, "find_pi", find_slowly)
+    async with anyio.create_task_group() as tasks:
+        tasks.start_soon(lab.discover)
+        await lab.until(searching.is_set)
+        may_finish.set()
+
+
+async def test_a_socket_folder_that_has_vanished_is_made_again(bare_lab):
+    folder = bare_lab.home / "run" / "piewf"
+    async with anyio.create_task_group() as tasks:
+        async with HostPool(tasks, folder).lease(bare_lab.env, str(bare_lab.cwd)) as host:
+            assert host.usable
+        tasks.cancel_scope.cancel()
+
+    assert folder.stat().st_mode & 0o777 == 0o700
 
 
 async def test_agents_work_side_by_side(lab):
