@@ -109,6 +109,7 @@ class Discovered(HostMessage, frozen=True, tag="discovered"):
 
 
 class Surveyed(HostMessage, frozen=True, tag="surveyed"):
+    pi_version: str
     models: list[str]
     """`provider/id` of each model that has credentials."""
     default_model: str | None
@@ -152,6 +153,8 @@ class Gate(HostMessage, frozen=True, tag="gate"):
 class ToolStarted(HostMessage, frozen=True, tag="toolStarted"):
     call: str
     name: str
+    file: str | None = None
+    """The absolute path that Pi's own `write` or `edit` is about to change. Other arguments may hold secrets."""
 
 
 class ToolEnded(HostMessage, frozen=True, tag="toolEnded"):

@@ -11,6 +11,8 @@ class Accounting(Message, frozen=True, omit_defaults=False):
     cache_read: int = 0
     cache_write: int = 0
     cost: float = 0.0
+    reasoning: int = 0
+    """The part of `output` that was thinking, if the provider tells."""
 
     @property
     def tokens(self) -> int:
@@ -30,6 +32,7 @@ class Accounting(Message, frozen=True, omit_defaults=False):
             self.cache_read + sign * other.cache_read,
             self.cache_write + sign * other.cache_write,
             round(self.cost + sign * other.cost, 12),  # keeps binary noise out of sums
+            self.reasoning + sign * other.reasoning,
         )
 
 

@@ -8,12 +8,13 @@
 
 import type { AgentEvent, AgentTool } from "@earendil-works/pi-agent-core";
 import { type AssistantMessage, contentText } from "@earendil-works/pi-ai";
-import type { AgentSession, ExtensionAPI } from "@earendil-works/pi-coding-agent";
+import type { AgentSession, AgentSessionEvent, ExtensionAPI } from "@earendil-works/pi-coding-agent";
 import { type Exchange, Failure } from "./exchange.ts";
 import { answeringFor } from "./faults.ts";
 import { Referee } from "./referee.ts";
 import { close } from "./resources.ts";
 import { createSession, spentBy } from "./session.ts";
+import { fileChangedBy } from "./tools.ts";
 import * as transcript from "./transcript.ts";
 import { type Answered, type Converse, type Failed, RESULT_TOOL } from "./wire.ts";
 import { CONTINUE, CUT_OFF, NOT_RUN } from "./wording.ts";
@@ -123,6 +124,7 @@ class Conversation {
     const { prepareRequest, finishTurn } = agent;
 
     agent.subscribe((event) => this.#observe(event));
+    session.subscribe((event) => this.#observeNested(event));
 
     agent.prepareRequest = async (request, signal) => {
       if (!(await this.#admit())) {
@@ -166,8 +168,11 @@ class Conversation {
       if (transcript.isFinished(event.message)) await this.#onReply(event.message);
     } else if (event.type === "tool_execution_start" && event.toolName !== RESULT_TOOL) {
       if (exchange.failure || this.#lastReply?.stopReason === "length") return;
-      this.#runningCalls.add(event.toolCallId);
-      exchange.report({ type: "toolStarted", call: event.toolCallId, name: event.toolName });
+      this.#onCallStart(
+        event.toolCallId,
+        event.toolName,
+        fileChangedBy(this.#session, event.toolName, event.args?.path),
+      );
     } else if (event.type === "tool_execution_end" && event.toolName !== RESULT_TOOL) {
       if (exchange.failure && event.isError) {
         // Pi's "aborted" would leave whoever continues the session guessing whether the call had begun.
@@ -175,10 +180,27 @@ class Conversation {
         const output = ran ? event.result.content : [];
         event.result.content = [...output, { type: "text", text: ran ? CUT_OFF : NOT_RUN }];
       }
-      if (this.#runningCalls.delete(event.toolCallId)) {
-        exchange.report({ type: "toolEnded", call: event.toolCallId, failed: event.isError });
-      }
+      this.#onCallEnd(event.toolCallId, event.isError);
     }
+  }
+
+  /** Of the calls that a tool such as codemode makes, only those that change a file are worth telling. */
+  #observeNested(event: AgentSessionEvent): void {
+    if (event.type === "tool_execution_start" && event.parentToolCallId) {
+      const file = fileChangedBy(this.#session, event.toolName, event.args?.path);
+      if (file) this.#onCallStart(event.toolCallId, event.toolName, file);
+    } else if (event.type === "tool_execution_end" && event.parentToolCallId) {
+      this.#onCallEnd(event.toolCallId, event.isError);
+    }
+  }
+
+  #onCallStart(call: string, name: string, file: string | undefined): void {
+    this.#runningCalls.add(call);
+    this.#exchange.report({ type: "toolStarted", call, name, file });
+  }
+
+  #onCallEnd(call: string, failed: boolean): void {
+    if (this.#runningCalls.delete(call)) this.#exchange.report({ type: "toolEnded", call, failed });
   }
 
   async #onReply(reply: AssistantMessage): Promise<void> {

@@ -5,6 +5,7 @@ import {
   createAgentSessionServices,
   ModelRuntime,
   SessionManager,
+  VERSION,
 } from "@earendil-works/pi-coding-agent";
 import { answeringFor } from "./faults.ts";
 import { connectServers } from "./mcp.ts";
@@ -73,6 +74,7 @@ async function load({ cwd, trusted, extensions }: Project, faults: Set<string>):
     ];
     const surveyed: Surveyed = {
       type: "surveyed",
+      piVersion: VERSION,
       models: available.map(nameOf),
       defaultModel: choice ?? null,
       ...toolsOnOffer(session),

@@ -5,6 +5,7 @@ import {
   type AgentSession,
   createAgentSession,
   type ExtensionFactory,
+  type SessionEntry,
   type ToolDefinition,
 } from "@earendil-works/pi-coding-agent";
 import type { Exchange } from "./exchange.ts";
@@ -61,5 +62,13 @@ export function spentBy(session: AgentSession): Accounting {
     cacheRead: Math.round(cacheRead) || 0,
     cacheWrite: Math.round(cacheWrite) || 0,
     cost: Number(cost.toFixed(12)) || 0,
+    reasoning: Math.round(reasoningIn(session.sessionManager.getEntries())) || 0,
   };
+}
+
+/** Pi's totals leave these tokens out. */
+function reasoningIn(entries: SessionEntry[]): number {
+  return entries
+    .map((entry) => (entry.type === "message" ? entry.message : entry))
+    .reduce((sum, spender) => sum + (("usage" in spender && spender.usage?.reasoning) || 0), 0);
 }

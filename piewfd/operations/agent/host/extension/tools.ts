@@ -1,6 +1,7 @@
 /** The tools that agents work with, as opposed to the one that they answer with. */
 
-import { delimiter, join } from "node:path";
+import { homedir } from "node:os";
+import { delimiter, join, resolve } from "node:path";
 import {
   type AgentSession,
   createBashToolDefinition,
@@ -41,6 +42,15 @@ export function toolsOnOffer(session: AgentSession): Pick<Surveyed, "tools" | "o
     tools: known.filter(isOn).map(({ name }) => name),
     optionalTools: known.filter((tool) => !isOn(tool)).map(({ name }) => name),
   };
+}
+
+/** The file that a call is about to change, if the tool is Pi's own: an extension's may mean anything by `path`. */
+export function fileChangedBy(session: AgentSession, name: string, path: unknown): string | undefined {
+  if ((name !== "write" && name !== "edit") || typeof path !== "string") return undefined;
+  if (session.getAllTools().find((tool) => tool.name === name)?.sourceInfo.source !== "builtin") return undefined;
+  // Pi does not export its reading of a path.
+  const expanded = path.replace(/^@/, "").replace(/^~(?=\/|$)/, homedir);
+  return resolve(session.sessionManager.getCwd(), expanded);
 }
 
 /** Pi's bash, with the agent's environment in the place of the host's. */

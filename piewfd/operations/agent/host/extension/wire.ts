@@ -8,7 +8,14 @@ export type ContextScope = "global" | "project" | "cwd";
 export type Greeting = { pi: string; node: string | null };
 export type Project = { cwd: string; trusted: boolean; extensions: string[] };
 export type Skill = { name: string; path: string };
-export type Accounting = { input: number; output: number; cacheRead: number; cacheWrite: number; cost: number };
+export type Accounting = {
+  input: number;
+  output: number;
+  cacheRead: number;
+  cacheWrite: number;
+  cost: number;
+  reasoning: number;
+};
 export type Code =
   "AGENT_FAILED" | "CANCELLED" | "CONFIG_ERROR" | "RESULT_INVALID" | "RPC_LIMIT_EXCEEDED" | "UNKNOWN_MODEL";
 
@@ -38,6 +45,7 @@ export type Abort = { type: "abort" };
 export type Discovered = { type: "discovered"; trusted: boolean; extensions: string[] };
 export type Surveyed = {
   type: "surveyed";
+  piVersion: string;
   models: string[];
   defaultModel: string | null;
   tools: string[];
@@ -49,7 +57,7 @@ export type Opened = { type: "opened"; sessionId: string; thinking: string; spen
 export type SystemPrompt = { type: "systemPrompt"; text: string };
 export type Replied = { type: "replied"; text: string; spent: Accounting };
 export type Gate = { type: "gate"; before: "tools" | "turn" };
-export type ToolStarted = { type: "toolStarted"; call: string; name: string };
+export type ToolStarted = { type: "toolStarted"; call: string; name: string; file?: string };
 export type ToolEnded = { type: "toolEnded"; call: string; failed: boolean };
 export type Proposed = { type: "proposed"; value: unknown };
 export type Answered = { type: "answered"; value: unknown; spent: Accounting };

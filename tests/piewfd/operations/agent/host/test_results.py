@@ -5,6 +5,7 @@ import pytest
 
 from piewf_protocol.host import Gate, Opened, Proposed, Replied, SystemPrompt, ToolEnded, ToolStarted
 from piewf_protocol.usage import Accounting
+from piewf_protocol.versions import PI_VERSION
 
 COUNT = {"type": "object", "properties": {"n": {"type": "integer"}}, "required": ["n"], "additionalProperties": False}
 
@@ -38,6 +39,54 @@ async def test_tools_and_turns_are_reported_in_order(lab):
     failed = {end.call: end.failed for end in outcome.all(ToolEnded)}
     assert [failed[start.call] for start in outcome.all(ToolStarted)] == [True, False]
     assert [reply.spent.input for reply in outcome.all(Replied)] == [100, 200]
+
+
+async def test_only_a_call_that_changes_a_file_names_it(lab):
+    calls = [
+        ("write", {"path": "src/../a.txt", "content": "one"}),
+        ("edit", {"path": "@a.txt", "edits": [{"oldText": "one", "newText": "two"}]}),
+        ("write", {"path": "~/b.txt", "content": "three"}),
+        ("read", {"path": "a.txt"}),
+        ("write", {"path": ["c.txt"]}),
+    ]
+
+    outcome = await lab.ask("\n".join(f"@tool {name} {json.dumps(arguments)}" for name, arguments in calls))
+
+    here, at_home = lab.cwd / "a.txt", lab.home / "b.txt"
+    assert [start.file for start in outcome.all(ToolStarted)] == [str(here), str(here), str(at_home), None, None]
+    assert (here.read_text(), at_home.read_text()) == ("two", "three")
+
+
+async def test_a_file_that_codemode_changes_is_named_too(lab):
+    code = "await tools.write({ path: 'a.txt', content: 'one' }); await tools.read({ path: 'a.txt' })"
+
+    outcome = await lab.ask(f"@tool codemode {json.dumps({'code': code})}", tools=["codemode", "read", "write"])
+
+    outer, inner = outcome.all(ToolStarted)
+    assert (outer.file, inner.name, inner.file) == (None, "write", str(lab.cwd / "a.txt"))
+    assert outcome.all(ToolEnded) == [ToolEnded(inner.call, False), ToolEnded(outer.call, False)]
+
+
+async def test_an_extensions_write_is_not_taken_for_pis(lab):
+    lab.install("ponderer.ts")
+    await lab.survey()
+
+    outcome = await lab.ask('@tool write {"path": "a.txt"}')
+
+    assert (outcome.value, outcome.all(ToolStarted)[0].file) == ("considered", None)
+
+
+async def test_reasoning_is_counted_as_a_part_of_the_output(lab):
+    lab.install("ponderer.ts")
+    await lab.survey()
+
+    first, second = (reply.spent for reply in (await lab.ask("@say Let me think.")).all(Replied))
+
+    assert (second.reasoning, (second - first).reasoning, second.tokens) == (8, 4, 220)
+
+
+async def test_a_survey_tells_pis_version(lab):
+    assert lab.surveyed.pi_version == PI_VERSION
 
 
 async def test_an_objection_goes_back_to_the_model(lab):
