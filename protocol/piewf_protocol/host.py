@@ -174,7 +174,10 @@ class Answered(HostMessage, frozen=True, tag="answered"):
 
 
 class Failed(HostMessage, frozen=True, tag="failed"):
-    """Closes any exchange. After `Abort` the code is CANCELLED."""
+    """Closes any exchange. After `Abort` the code is CANCELLED.
+
+    It is STORAGE_FAILED, with Node's own words, if the session file cannot be written. That session can be continued.
+    """
 
     failure: Failure
     spent: Accounting | None = None

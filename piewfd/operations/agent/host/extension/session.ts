@@ -38,7 +38,7 @@ export async function createSession(
     thinkingLevel: order.thinking as ModelThinkingLevel,
     settingsManager,
     resourceLoader,
-    sessionManager: openTranscript(order.sessionFile, order.cwd),
+    sessionManager: openTranscript(order.sessionFile, order.cwd, exchange),
     tools: [...order.tools.filter((name) => !isWorkflowTool(name)), resultTool.name, NO_OTHER_MCP_TOOLS],
     customTools: hasOwnBash ? [resultTool] : [resultTool, bashFor(order, settingsManager)],
   });

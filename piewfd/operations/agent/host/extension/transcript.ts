@@ -4,6 +4,7 @@ import { closeSync, fchmodSync, ftruncateSync, openSync, readFileSync } from "no
 import { dirname } from "node:path";
 import type { AssistantMessage, ToolCall } from "@earendil-works/pi-ai";
 import { type SessionEntry, SessionManager } from "@earendil-works/pi-coding-agent";
+import { type Exchange, Failure, messageOf } from "./exchange.ts";
 import { RESULT_TOOL } from "./wire.ts";
 import { CUT_OFF, NOT_RUN } from "./wording.ts";
 
@@ -12,17 +13,15 @@ const RESULT = "piewf.result";
 
 export type Accepted = { value: unknown };
 
-/** Opens or creates the file, and gives every call that a crash left open the result that providers insist on. */
-export function openTranscript(file: string, cwd: string): SessionManager {
-  const descriptor = openSync(file, "a+", 0o600);
-  try {
-    fchmodSync(descriptor, 0o600);
-    // Pi skips a torn line, unless it is the first.
-    if (!readFileSync(descriptor).includes("\n")) ftruncateSync(descriptor);
-  } finally {
-    closeSync(descriptor);
-  }
-  const transcript = SessionManager.open(file, dirname(file), cwd);
+/**
+ * Opens or creates the file, and gives every call that a crash left open the result that providers insist on.
+ * The exchange halts if a write fails, whoever made it: work that is not saved would be paid for twice.
+ */
+export function openTranscript(file: string, cwd: string, exchange: Exchange): SessionManager {
+  const write = haltingOnFailure(exchange);
+  const transcript = write(() => open(file, cwd));
+  const persist = transcript._persist.bind(transcript);
+  transcript._persist = (entry) => write(() => persist(entry));
   for (const call of openCalls(transcript.getBranch())) {
     transcript.appendMessage({
       role: "toolResult",
@@ -34,6 +33,34 @@ export function openTranscript(file: string, cwd: string): SessionManager {
     });
   }
   return transcript;
+}
+
+function open(file: string, cwd: string): SessionManager {
+  const descriptor = openSync(file, "a+", 0o600);
+  try {
+    fchmodSync(descriptor, 0o600);
+    // Pi skips a torn line, unless it is the first. On a full disk, cutting off any other would make just enough room
+    // to ask again for a reply that cannot be saved.
+    if (!readFileSync(descriptor).includes("\n")) ftruncateSync(descriptor);
+  } finally {
+    closeSync(descriptor);
+  }
+  return SessionManager.open(file, dirname(file), cwd);
+}
+
+/** No write follows one that failed: it would be joined to half a line, or hide a gap. */
+function haltingOnFailure(exchange: Exchange): <T>(write: () => T) => T {
+  let failure: Failure | undefined;
+  return (write) => {
+    if (failure) throw failure;
+    try {
+      return write();
+    } catch (error) {
+      failure = new Failure("STORAGE_FAILED", `The agent's transcript could not be saved: ${messageOf(error)}`);
+      exchange.halt(failure);
+      throw failure;
+    }
+  };
 }
 
 /** Text for the model that is not the task. */

@@ -17,7 +17,13 @@ export type Accounting = {
   reasoning: number;
 };
 export type Code =
-  "AGENT_FAILED" | "CANCELLED" | "CONFIG_ERROR" | "RESULT_INVALID" | "RPC_LIMIT_EXCEEDED" | "UNKNOWN_MODEL";
+  | "AGENT_FAILED"
+  | "CANCELLED"
+  | "CONFIG_ERROR"
+  | "RESULT_INVALID"
+  | "RPC_LIMIT_EXCEEDED"
+  | "STORAGE_FAILED"
+  | "UNKNOWN_MODEL";
 
 export type Discover = { type: "discover"; cwd: string; trusted: boolean | null };
 export type Survey = { type: "survey"; project: Project };
