@@ -23,13 +23,38 @@ def validator(schema: Json) -> jsonschema_rs.Validator:
 @lru_cache(maxsize=128)
 def _compile(schema: bytes) -> jsonschema_rs.Validator:
     try:
-        # Offline, or a `$ref` could make the daemon read any file or address on a script's behalf.
-        return jsonschema_rs.validator_for(orjson.loads(schema), offline=True)
+        return _in_its_draft(orjson.loads(schema))
     except (ValueError, jsonschema_rs.ReferencingError) as error:
-        fault = _located(error) if isinstance(error, jsonschema_rs.ValidationError) else str(error)
+        fault = _located(error) + _advice(error) if isinstance(error, jsonschema_rs.ValidationError) else str(error)
         raise WorkflowError(
             Code.INVALID_SCHEMA, f"`outputSchema` is not a valid, self-contained JSON Schema: {fault}"
         ) from None
+
+
+def _in_its_draft(schema: dict[str, Json]) -> jsonschema_rs.Validator:
+    """Offline, or a `$ref` could make the daemon read any file or address on a script's behalf."""
+    try:
+        return jsonschema_rs.validator_for(schema, offline=True)
+    except jsonschema_rs.ValidationError as error:
+        if "$schema" in schema or not _is_old_tuple(error):
+            raise
+    # The last draft with such tuples. Draft 7 would also enforce formats, and ignore whatever stands beside a `$ref`.
+    return jsonschema_rs.Draft201909Validator(schema, offline=True)
+
+
+def _is_old_tuple(error: jsonschema_rs.ValidationError) -> bool:
+    return error.instance_path[-1:] == ["items"] and isinstance(error.instance, list)
+
+
+def _advice(error: jsonschema_rs.ValidationError) -> str:
+    if _is_old_tuple(error):
+        return ". In this draft, list a tuple's items under `prefixItems`."
+    if isinstance(error.kind, jsonschema_rs.ValidationErrorKind.Format) and error.kind.format == "regex":
+        return (
+            r". Patterns are stricter than in JavaScript: put a plain hyphen last in its class, as in [\w.-], "
+            r"write [\s\S] for [^], and escape a plain brace or bracket."
+        )
+    return ""
 
 
 def objection(schema: Json, value: Json) -> str | None:
