@@ -25,15 +25,21 @@ class Call(Said, frozen=True, tag="call"):
     subject: str
     """The prompt, the command or the name."""
     options: dict[str, Json]
+    frame: int = 0
+    """The innermost frame that it is made in, or 0 at the top."""
 
 
 class Entered(Said, frozen=True, tag="entered"):
     scope: Scope
+    frame: int = 0
+    """Counts a program's frames from 1. Scopes cannot tell them apart: two that are open at once may be equal."""
+    parent: int = 0
 
 
 class Left(Said, frozen=True, tag="left"):
     scope: Scope
     failed: bool
+    frame: int = 0
 
 
 class Phase(Said, frozen=True, tag="phase"):

@@ -48,11 +48,11 @@ export const isWaiting = () => openCalls.size > 0;
 export const request = (origin, kind, subject, options) => {
   fittingText(subject, `The text of this ${kind} call`);
   const rest = fitting(stringify(plainData(options, "options", { exact: false })), `The ${kind} call's options object`);
-  const scope = currentScope();
+  const { json, frame } = currentScope();
   const number = ++callsMade;
   say(
     () =>
-      `{"type":"call","number":${number},"scope":[${scope}],"kind":"${kind}",` +
+      `{"type":"call","number":${number},"scope":[${json}],"frame":${frame},"kind":"${kind}",` +
       `"subject":${stringify(subject)},"options":${rest}}`,
   );
   return new Promise((resolve, reject) => openCalls.set(number, { resolve, reject, origin }));

@@ -26,6 +26,8 @@ import { prompt } from "./prompt.js";
 
 const LOG_BYTES = 4096;
 
+let framesEntered = 0;
+
 /** @type {(value: unknown, what: string) => string} */
 const text = (value, what) => {
   if (typeof value === "string" && trim(value)) return value;
@@ -55,15 +57,16 @@ const keyedCallbacks = (value, what) =>
 /** @type {(kind: string, name: string, body: () => unknown) => Promise<any>} */
 const inFrame = async (kind, name, body) => {
   const outer = currentScope();
-  const scope = fitting(`${outer}${outer && ","}["${kind}",${stringify(name)}]`, "The scope's name");
+  const json = fitting(`${outer.json}${outer.json && ","}["${kind}",${stringify(name)}]`, "The scope's name");
+  const frame = ++framesEntered;
   let failed = true;
-  say(() => `{"type":"entered","scope":[${scope}]}`);
+  say(() => `{"type":"entered","scope":[${json}],"frame":${frame},"parent":${outer.frame}}`);
   try {
-    const value = await keep(within(scope, body));
+    const value = await keep(within({ json, frame }, body));
     failed = false;
     return value;
   } finally {
-    say(() => `{"type":"left","scope":[${scope}],"failed":${failed}}`);
+    say(() => `{"type":"left","scope":[${json}],"frame":${frame},"failed":${failed}}`);
   }
 };
 

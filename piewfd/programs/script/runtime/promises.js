@@ -6,10 +6,14 @@
 
 import { apply, defineProperty, getPrototypeOf, guarded, install, isObject, uncurry } from "./intrinsics.js";
 
-/** @typedef {string} Scope The JSON of its frames, outermost first, without the list's brackets. */
+/**
+ * @typedef {object} Scope
+ * @property {string} json Its frames, outermost first, without the list's brackets.
+ * @property {number} frame The number of the innermost, or 0 if there is none.
+ */
 
 /** @type {Scope} */
-let scopeNow = "";
+let scopeNow = { json: "", frame: 0 };
 /** Whether the runtime itself is reading a promise's `constructor`, with no intent to wait. */
 let peeking = false;
 /** @type {WeakSet<object>} */

@@ -52,6 +52,18 @@ async def test_parallel_enters_and_leaves_every_frame_before_the_script_goes_on(
     assert list(played.value.items()) == [("a", "A"), ("b", 2)]
 
 
+async def test_frames_with_equal_scopes_are_told_apart_by_number(play):
+    played = await play("""
+        const fan = (task) => parallel("p", { a: task });
+        await Promise.all([fan(async () => { await shell("slow"); await shell("slower") }), fan(() => shell("fast"))]);
+        await shell("top");
+    """)
+    entered = [(saying.frame, saying.parent) for saying in played.said if isinstance(saying, Entered)]
+    assert entered == [(1, 0), (2, 1), (3, 0), (4, 3)]
+    assert {call.subject: call.frame for call in played.calls} == {"slow": 2, "fast": 4, "slower": 2, "top": 0}
+    assert [saying.frame for saying in played.said if isinstance(saying, Left)] == [4, 3, 2, 1]
+
+
 async def test_parallel_waits_for_all_and_throws_the_first_failure_in_key_order(play):
     played = await play("""
         class Late extends Error {}
@@ -240,5 +252,5 @@ async def test_patched_built_ins_leave_the_primitives_working(play):
         await ask({ name: "!", prompt: "p" });
     """)
     assert played.failure.message == "the ask failed"
-    assert Call(2, played.calls[0].scope, "agent", "[\n  1\n]", {"tools": ["read"]}) in played.said
+    assert Call(2, played.calls[0].scope, "agent", "[\n  1\n]", {"tools": ["read"]}, frame=4) in played.said
     assert Log("[\n  1\n]") in played.said
