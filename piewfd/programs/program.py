@@ -101,6 +101,8 @@ class LiteralCall(Message, frozen=True):
     """The options whose values are literal, and that nothing computed can override."""
     complete: bool
     """Whether those are all the options that the call has."""
+    tools: list[str] = []
+    """The literal selectors in a `tools` list that is partly computed, and so is not among `options`."""
 
 
 class Outline(Message, frozen=True):
@@ -112,3 +114,5 @@ class Outline(Message, frozen=True):
     phases: list[str]
     problems: list[Failure]
     """Reasons to refuse it, each with its line."""
+    warnings: list[Failure] = []
+    """What will fail if it is reached. They are no reason to refuse it, because it may count on catching them."""

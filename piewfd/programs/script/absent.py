@@ -1,5 +1,10 @@
 """The globals that a script lacks, because they would let it reach outside or differ on replay."""
 
+from collections.abc import Iterator
+
+from piewfd.programs.script.names import free_mentions
+from piewfd.programs.script.tree import Script, Site
+
 _CLOCK = 'Pass the time in args, or take it from shell("date").'
 _TIMER = 'To wait, use await shell("sleep 1").'
 _NETWORK = "Reach the network through shell() or agent()."
@@ -35,3 +40,16 @@ ADVICE = {
     "setTimeout": _TIMER,
 }
 """What to use instead of each."""
+
+_ROOTS = {name.partition(".")[0] for name in ADVICE}
+
+
+def absent_mentions(script: Script) -> Iterator[tuple[str, Site]]:
+    """Each key of `ADVICE` that the script names, and the expression that does."""
+    for name, site in free_mentions(script, _ROOTS):
+        if name in ADVICE:
+            yield name, site
+        elif site.parent and site.parent.type == "member_expression":
+            path = script.text(site.parent.node)
+            if path in ADVICE:
+                yield path, site.parent

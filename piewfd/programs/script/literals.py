@@ -43,7 +43,13 @@ def literal(script: Script, node: Node, depth: int = 0) -> Json:
 
 def members(script: Script, node: Node, depth: int = 0) -> tuple[dict[str, Json], bool]:
     """The members that an object is sure to have, some `COMPUTED`, and whether it can have no others."""
-    known: dict[str, Json] = {}
+    nodes, complete = member_nodes(script, node)
+    return {key: literal(script, value, depth + 1) for key, value in nodes.items()}, complete
+
+
+def member_nodes(script: Script, node: Node) -> tuple[dict[str, Node], bool]:
+    """Like `members`, but gives each one's expression. A method or a shorthand is its own."""
+    known: dict[str, Node] = {}
     complete = True
     for member in operands(node):
         key = _key(script, member)
@@ -51,9 +57,12 @@ def members(script: Script, node: Node, depth: int = 0) -> tuple[dict[str, Json]
             known.clear()
             complete = False
         else:
-            value = member.child_by_field_name("value")
-            known[key] = literal(script, value, depth + 1) if value else COMPUTED
+            known[key] = member.child_by_field_name("value") or member
     return known, complete
+
+
+def is_never_callable(script: Script, node: Node) -> bool:
+    return node.type in ("array", "object", "template_string") or literal(script, node) is not COMPUTED
 
 
 def _key(script: Script, member: Node) -> str | None:

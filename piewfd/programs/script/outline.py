@@ -1,6 +1,6 @@
 """What a script's source tells before it runs. Only literals are judged; the rest is checked when it is called."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import NamedTuple
 
 from tree_sitter import Node
@@ -8,10 +8,12 @@ from tree_sitter import Node
 from piewf_protocol.errors import Code, Failure
 from piewf_protocol.scope import OperationKind
 from piewfd.programs.program import LiteralCall, Outline
-from piewfd.programs.script.literals import COMPUTED, literal, members
+from piewfd.programs.script.hazards import hazards
+from piewfd.programs.script.imports import dynamic_imports
+from piewfd.programs.script.literals import COMPUTED, is_never_callable, literal, member_nodes, members
 from piewfd.programs.script.names import free_mentions
 from piewfd.programs.script.rewrite import HOOKS
-from piewfd.programs.script.tree import FUNCTIONS, Script, Site, operands
+from piewfd.programs.script.tree import FUNCTIONS, Script, arguments_of, has_spread, operands
 
 _RESERVED_PREFIXES = (HOOKS.encode(), b"__pi_extensible_workflows_")
 _NEVER_TEXT = FUNCTIONS | {"array", "object"}
@@ -36,7 +38,7 @@ def _record(script: Script, node: Node) -> str | None:
 
 
 def _callback(script: Script, node: Node) -> str | None:
-    return "a function" if node.type in ("array", "object") or literal(script, node) is not COMPUTED else None
+    return "a function" if is_never_callable(script, node) else None
 
 
 def _question(script: Script, node: Node) -> str | None:
@@ -72,34 +74,30 @@ def outline(script: Script) -> Outline:
     calls: list[LiteralCall] = []
     phases: dict[str, None] = {}
     problems = list(_reserved_names(script))
+    warnings = list(hazards(script))
+    for failure, may_be_caught in dynamic_imports(script):
+        (warnings if may_be_caught else problems).append(failure)
     for name, site in free_mentions(script, {*_PRIMITIVES, "phase", "conversation"}):
-        line = site.node.start_point.row + 1
         if name in _PRIMITIVES:
             kinds.update(_PRIMITIVES[name].kinds)
-        arguments = _arguments(site)
+        arguments = arguments_of(site)
         if arguments is None:
             continue
         if name == "phase":
             if arguments and isinstance(phase := literal(script, arguments[0]), str):
                 phases[phase] = None
         elif mistake := next(_mistakes(script, name, arguments), None):
-            problems.append(Failure(Code.INVALID_METADATA, mistake, line))
+            problems.append(Failure(Code.INVALID_METADATA, mistake, site.line))
         elif name in ("agent", "shell"):
-            calls.append(_literal_call(script, _PRIMITIVES[name].kinds[0], line, arguments))
-    return Outline(frozenset(kinds), calls, list(phases), sorted(problems, key=lambda problem: problem.line or 0))
-
-
-def _arguments(site: Site) -> list[Node] | None:
-    """Those of the call, if `site` is called directly."""
-    listed = site.parent.node.child_by_field_name("arguments") if site.parent and site.field == "function" else None
-    return operands(listed) if listed and listed.type == "arguments" else None
+            calls.append(_literal_call(script, _PRIMITIVES[name].kinds[0], site.line, arguments))
+    return Outline(frozenset(kinds), calls, list(phases), _by_line(problems), _by_line(warnings))
 
 
 def _mistakes(script: Script, name: str, arguments: list[Node]) -> Iterator[str]:
     if name == "conversation":
         yield "There is no conversation(). Pass one agent's result into the next one's prompt."
         return
-    if _has_spread(arguments):
+    if has_spread(arguments):
         return
     parameters = _PRIMITIVES[name].parameters
     usage = f"{name}({', '.join(parameters)})"
@@ -111,15 +109,21 @@ def _mistakes(script: Script, name: str, arguments: list[Node]) -> Iterator[str]
 
 
 def _literal_call(script: Script, kind: OperationKind, line: int, arguments: list[Node]) -> LiteralCall:
-    if _has_spread(arguments) or (len(arguments) > 1 and arguments[1].type != "object"):
+    if has_spread(arguments) or (len(arguments) > 1 and arguments[1].type != "object"):
         return LiteralCall(kind, line, {}, complete=False)
-    known, complete = members(script, arguments[1]) if len(arguments) > 1 else ({}, True)
-    options = {key: value for key, value in known.items() if value is not COMPUTED}
-    return LiteralCall(kind, line, options, complete and len(options) == len(known))
+    nodes, complete = member_nodes(script, arguments[1]) if len(arguments) > 1 else ({}, True)
+    options = {key: value for key, node in nodes.items() if (value := literal(script, node)) is not COMPUTED}
+    tools = _literal_selectors(script, nodes.get("tools")) if kind == "agent" and "tools" not in options else []
+    return LiteralCall(kind, line, options, complete and len(options) == len(nodes), tools)
 
 
-def _has_spread(arguments: list[Node]) -> bool:
-    return any(argument.type == "spread_element" for argument in arguments)
+def _literal_selectors(script: Script, tools: Node | None) -> list[str]:
+    items = operands(tools) if tools and tools.type == "array" else []
+    return [selector for item in items if isinstance(selector := literal(script, item), str)]
+
+
+def _by_line(failures: Iterable[Failure]) -> list[Failure]:
+    return sorted(dict.fromkeys(failures), key=lambda failure: failure.line or 0)
 
 
 def _reserved_names(script: Script) -> Iterator[Failure]:
@@ -127,4 +131,4 @@ def _reserved_names(script: Script) -> Iterator[Failure]:
         is_name = site.type == "identifier" or site.type.startswith("shorthand_")
         if is_name and script.code.startswith(_RESERVED_PREFIXES, site.node.start_byte):
             message = f"The name {script.text(site.node)} is reserved. Choose another."
-            yield Failure(Code.INVALID_METADATA, message, site.node.start_point.row + 1)
+            yield Failure(Code.INVALID_METADATA, message, site.line)

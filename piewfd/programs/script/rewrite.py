@@ -14,13 +14,10 @@ from typing import NamedTuple
 
 from tree_sitter import Node
 
-from piewfd.programs.script.absent import ADVICE
-from piewfd.programs.script.names import free_mentions
+from piewfd.programs.script.absent import absent_mentions
 from piewfd.programs.script.tree import FUNCTIONS, Script, Site, operands, token
 
 HOOKS = "__piewf"
-
-_ABSENT_ROOTS = {name.partition(".")[0] for name in ADVICE}
 
 
 class _Wrap(NamedTuple):
@@ -100,13 +97,9 @@ def _inner_block(site: Site) -> Site | None:
 
 def _absent_globals(script: Script) -> Iterator[_Wrap]:
     """Only uses that would fail anyway are redirected, so `typeof Date` and `console?.log` tell the truth."""
-    for name, site in free_mentions(script, _ABSENT_ROOTS):
-        used = site if name in ADVICE else site.parent
-        if used is None or used.parent is None or used.field not in ("object", "function", "constructor"):
-            continue
-        if name not in ADVICE and (used.type != "member_expression" or script.text(used.node) not in ADVICE):
-            continue
-        if not token(used.parent.node, "optional_chain"):
+    for _, site in absent_mentions(script):
+        is_used = site.field in ("object", "function", "constructor")
+        if is_used and site.parent and not token(site.parent.node, "optional_chain"):
             yield _Wrap(*site.node.byte_range, f"{HOOKS}.absent.")
 
 

@@ -36,6 +36,10 @@ class Site:
     function: "Site | None"
     """The innermost function around it. The script's own is None."""
 
+    @property
+    def line(self) -> int:
+        return self.node.start_point.row + 1
+
 
 @dataclass(frozen=True, eq=False)
 class Script:
@@ -95,6 +99,16 @@ def walk(root: Node) -> list[Site]:
 def operands(node: Node) -> list[Node]:
     """Its children, less punctuation and comments."""
     return [child for child in node.named_children if not child.is_extra]
+
+
+def arguments_of(site: Site) -> list[Node] | None:
+    """Those of the call, if `site` is called directly."""
+    listed = site.parent.node.child_by_field_name("arguments") if site.parent and site.field == "function" else None
+    return operands(listed) if listed and listed.type == "arguments" else None
+
+
+def has_spread(arguments: list[Node]) -> bool:
+    return any(argument.type == "spread_element" for argument in arguments)
 
 
 def token(node: Node, kind: str) -> Node | None:

@@ -100,6 +100,78 @@ async def test_literal_misuse_is_a_problem_at_its_line(workers, misuse):
     assert (problem.code, problem.line) == ("INVALID_METADATA", 2)
 
 
+@pytest.mark.parametrize(
+    "hazard",
+    [
+        "parallel('p', { a() {}, 'é': 1 })",
+        "parallel('p', { ...{}, a: `${args}` })",
+        "pipeline('p', { a: 1 }, { first: [args] })",
+        "pipeline('p', { a: 1 }, { /* none */ })",
+        "prompt('{a} {{b}} {é} {a}', {})",
+        "prompt(`{a}`, { a: 1, args })",
+        "prompt('{{a}}', { ...{}, a: 1 })",
+        "prompt('{a}')",
+        "console.log(1)",
+        "[1].map(console.log)",
+        "new Date",
+        "Math.floor(Math.random())",
+    ],
+)
+async def test_an_error_that_could_be_caught_is_a_warning_in_the_same_words(workers, hazard):
+    source = f"\nawait {hazard}"
+    outline = await workers.outline(source)
+    failure = (await workers.play(source)).failure
+    assert outline.problems == []
+    assert outline.warnings == [Failure(failure.code, failure.message.removeprefix("ReferenceError: "), 2)]
+
+
+@pytest.mark.parametrize(
+    "source",
+    [
+        "parallel('p', { a() {}, b: args.f, args }); parallel('p', { a: 1, ...args })",
+        "pipeline('p', { a: 1 }, { ...args })",
+        "prompt('{a} {b}', { ...args, b: 1 }); prompt(args, { a: 1 }); prompt('{a}', args); prompt(...args)",
+        "const prompt = (text) => text, console = { log }; console.log(prompt('{a}'))",
+        "return [typeof Date, typeof (fetch), typeof Math.random, Math.max(1), args.process, { Date: 1 }]",
+        "Math.random = () => 4; Math.random()",
+    ],
+)
+async def test_what_may_well_work_earns_no_warning(workers, source):
+    outline = await workers.outline(source)
+    assert (outline.problems, outline.warnings) == ([], [])
+
+
+@pytest.mark.parametrize(
+    ("source", "refused"),
+    [
+        ("await import('fs')", True),
+        ("const load = () => import(args); await load()", True),
+        ("try { log('x') } catch { await import('fs') }", True),
+        ("try { if (args) await import('fs') } catch {}", False),
+        ("await import('fs').catch(() => null)", False),
+        ("const load = async () => await import('fs'); try { await load() } catch {}", False),
+    ],
+)
+async def test_an_import_is_refused_unless_its_failure_may_be_caught(workers, source, refused):
+    outline = await workers.outline(f"\n{source}")
+    (found,) = outline.problems + outline.warnings
+    assert (found.code, found.line, bool(outline.problems)) == ("INVALID_SYNTAX", 2, refused)
+
+
+@pytest.mark.parametrize(
+    ("options", "tools"),
+    [
+        ("{ tools: ['!*', args, `nope`, ...args, 1] }", ["!*", "nope"]),
+        ("{ tools: ['read'] }", []),
+        ("{ tools: [args, 'nope'], ...args }", []),
+        ("{ tools: args }", []),
+    ],
+)
+async def test_the_literal_part_of_a_list_of_tools_is_told(workers, options, tools):
+    (call,) = (await workers.outline(f"agent('x', {options})")).calls
+    assert call.tools == tools
+
+
 async def test_what_is_computed_is_not_judged(workers):
     outline = await workers.outline("""
         shell(...args); withWorktree(args.name, args.f); parallel(args.name, args.tasks);
