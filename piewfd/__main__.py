@@ -3,6 +3,7 @@
 import argparse
 import os
 import resource
+import signal
 import sys
 
 import anyio
@@ -26,6 +27,9 @@ def main() -> None:
     parser.add_argument("--version", action="version", version=f"piewfd {__version__}")
     parser.parse_args()
     logs.configure()
+    for number in (signal.SIGHUP, signal.SIGQUIT):
+        if signal.getsignal(number) == signal.SIG_IGN:  # as under nohup. Commands would inherit that, but not a handler
+            signal.signal(number, lambda *_: None)
     soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
     resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, min(hard, _DESCRIPTORS)), hard))
     try:

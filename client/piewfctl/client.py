@@ -86,7 +86,9 @@ class Client:
             finally:
                 if connection:
                     connection.close()
-        raise WorkflowError(Code.DAEMON_UNAVAILABLE, "The daemon keeps hanging up. See daemon.log in PIEWF_HOME.")
+        raise WorkflowError(
+            Code.DAEMON_UNAVAILABLE, "The daemon keeps hanging up. See its journal, or daemon.log in PIEWF_HOME."
+        )
 
     def _connect(self) -> "_Connection":
         dialled = daemon.dial_or_start(self._env) if self._autostart else daemon.dial(self._env)

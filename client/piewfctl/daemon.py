@@ -14,15 +14,19 @@ from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 
+import msgspec
+
 from piewf_protocol import locations, lock
 from piewf_protocol.errors import Code, WorkflowError
 from piewf_protocol.framing import frame
+from piewf_protocol.jsonrpc import Incoming
 from piewf_protocol.locations import Environment
 from piewf_protocol.methods import Hello
 from piewfctl.systemd import units
 
 JOURNAL = "journalctl --user -u piewfd"
 
+_HELLO = frame({"jsonrpc": "2.0", "id": 0, "method": Hello.method})
 _PATIENCE_SECONDS = 60
 _POLL_SECONDS = 0.01
 _LOG_LIMIT = 10 * 1024 * 1024
@@ -68,7 +72,7 @@ def _connect(env: Environment) -> socket.socket | None:
 
 def _await_service(connection: socket.socket, lock_file: Path) -> None:
     """systemd keeps a client waiting for ever on a daemon that cannot start. One that is only slow keeps its lock."""
-    connection.sendall(frame({"jsonrpc": "2.0", "id": 0, "method": Hello.method}))
+    connection.sendall(_HELLO)
     answer = select.poll()
     answer.register(connection, select.POLLIN)
     earlier = None
@@ -102,14 +106,20 @@ def _start(env: Environment) -> socket.socket:
         if time.monotonic() > deadline:
             message = f"A daemon holds the lock but does not answer. See {log}, or run `piewfctl daemon stop`."
             raise WorkflowError(Code.DAEMON_UNAVAILABLE, message)
-        if not lock.is_held(locations.lock_file(env)):  # else one is on its way up or down
-            if exited is None:
-                exited = _spawn(env, log)
-            elif exited():
-                last = log.read_text(errors="replace").strip().rpartition("\n")[2]
-                raise WorkflowError(Code.DAEMON_UNAVAILABLE, f"The daemon could not start (see {log}). {last}")
+        if holder := _holder(env):  # it is on its way up or down, or has lost its socket
+            with suppress(OSError):
+                os.kill(holder.pid, lock.LISTEN_AGAIN)
+        elif exited is None:
+            exited = _spawn(env, log)
+        elif exited():
+            last = log.read_text(errors="replace").strip().rpartition("\n")[2]
+            raise WorkflowError(Code.DAEMON_UNAVAILABLE, f"The daemon could not start (see {log}). {last}")
         time.sleep(_POLL_SECONDS)
     return connection
+
+
+def _holder(env: Environment) -> lock.Holder | None:
+    return lock.named_in(locations.lock_file(env)) if lock.is_held(locations.lock_file(env)) else None
 
 
 def _start_service(env: Environment) -> socket.socket:
@@ -146,6 +156,15 @@ def _spawn(env: Environment, log: Path) -> Callable[[], bool]:
     return lambda: process.returncode is not None
 
 
+def _holder_of_a_deleted_lock(env: Environment) -> lock.Holder | None:
+    """A daemon outlives `rm -r $PIEWF_HOME`, and then only its socket knows of it."""
+    if locations.lock_file(env).exists() or units.installed_for(env) or (connection := _connect(env)) is None:
+        return None
+    with connection, connection.makefile("rb") as lines:
+        connection.sendall(_HELLO)
+        return msgspec.json.decode(msgspec.json.decode(lines.readline(), type=Incoming).result, type=lock.Holder)
+
+
 def stop(env: Environment) -> bool:
     """Return when the daemon is gone; False if none ran. It works on one of any version, and on one that hangs.
 
@@ -153,8 +172,7 @@ def stop(env: Environment) -> bool:
     """
     import psutil
 
-    lock_file = locations.lock_file(env)
-    if not lock.is_held(lock_file) or (holder := lock.named_in(lock_file)) is None:
+    if (holder := _holder(env) or _holder_of_a_deleted_lock(env)) is None:
         return False
     with suppress(psutil.NoSuchProcess):
         daemon = psutil.Process(holder.pid)

@@ -70,7 +70,8 @@ async def survey_ground(caller: Caller, choices: Choices, services: Services, *,
         ground.warn(f"{project_file} is ignored, since Pi does not trust the project. `--approve` trusts it.")
     if has_agents:
         survey = await ground.outfitter.survey()
-        ground.footing = msgspec.structs.replace(ground.footing, model=choices.model or survey.default_model)
+        model = choices.model or survey.default_model
+        ground.footing = msgspec.structs.replace(ground.footing, model=model, pi_version=survey.pi_version)
     return ground
 
 

@@ -10,6 +10,8 @@ from piewfd.runs.footing import Ground
 async def mistakes(outline: Outline, ground: Ground) -> list[Failure]:
     """In the order of their lines. Lesser ones become the ground's warnings."""
     found = list(outline.problems)
+    for warning in outline.warnings:
+        ground.warn(warning.message, warning.line)
     for call in outline.calls:
         try:
             await _examine(call, ground)
@@ -31,6 +33,8 @@ async def _examine(call: LiteralCall, ground: Ground) -> None:
         options, outfitter = agent_options(call.options), ground.outfitter
         for warning in likely_mistakes(call.options):
             ground.warn(warning, call.line)
+        if call.tools:  # the literal members of a list that is partly computed; the rest may well be "!*"
+            options = agent_options({**call.options, "tools": ["!*", *call.tools]})
         if options.model or call.complete:
             await outfitter.model(options)
         # A computed option could turn on an extension that the settings turn off, and its tools with it.

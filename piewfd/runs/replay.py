@@ -112,9 +112,9 @@ class Replay:
                 case Call():
                     self._hear_call(saying)
                 case Entered():
-                    self._hear_remark(events.ScopeEntered(scope=saying.scope))
+                    self._hear_remark(events.ScopeEntered(scope=saying.scope, frame=saying.frame, parent=saying.parent))
                 case Left():
-                    self._hear_remark(events.ScopeLeft(scope=saying.scope, failed=saying.failed))
+                    self._hear_remark(events.ScopeLeft(scope=saying.scope, frame=saying.frame, failed=saying.failed))
                 case Phase(name):
                     self._hear_remark(events.PhaseEntered(name=name))
                 case Log(message):

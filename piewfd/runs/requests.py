@@ -21,6 +21,7 @@ def requested(
         path=identity.path,
         kind=call.kind,
         scope=call.scope,
+        frame=call.frame,
         digest=identity.digest,
         title=title(label or call.subject),
         label=label,

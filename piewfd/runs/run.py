@@ -1,6 +1,6 @@
 """One live run: it plays its program, and owns a task for each operation. To stop it is to cancel a scope."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 
 import anyio
 import orjson
@@ -57,6 +57,10 @@ class Run:
         self._in_hand: set[str] = set()
         self._news = Changes()
         self._journal.observer = self._observe
+
+    @property
+    def env(self) -> Mapping[str, str]:
+        return self._site.env
 
     def hand_over_to(self, catalog: Catalog) -> None:
         """After a resume, what starts from now on uses the resumer's environment and Pi, and the new settings."""

@@ -50,6 +50,11 @@ class Supervisor:
             except (WorkflowError, OSError) as error:
                 log.error("cannot recover a run", run=entry.summary.run_id, cause=str(error))
 
+    async def keep_environments(self) -> None:
+        """Write the live runs' again, after their folder was removed."""
+        for run_id, run in list(self.live.items()):
+            await self._environments.keep(run_id, run.env)
+
     async def open(self, prefix: str) -> Record:
         """For reading. A live run's record goes on changing."""
         if run := self.live.get(prefix):
@@ -153,9 +158,9 @@ class Supervisor:
             heritage.history.clear()
         run = self.live[record.state.run_id] = Run(record, catalog, heritage, lineage, self.services)
         _open_with(run, opening, catalog)
-        self._tasks.start_soon(self._drive, run, catalog.env)
+        self._tasks.start_soon(self._drive, run)
 
-    async def _drive(self, run: Run, env: Mapping[str, str]) -> None:
+    async def _drive(self, run: Run) -> None:
         """Nothing that befalls one run may reach the task group of them all."""
         state = run.record.state
         try:
@@ -168,7 +173,7 @@ class Supervisor:
                 run.record.journal.progress.announce()
             log.info("run at rest", run=state.run_id, state=state.state)
             for care in self.aftercare:
-                await care(run.record, env)
+                await care(run.record, run.env)
         except Exception:
             log.exception("a run hit a fault in the daemon", run=state.run_id)
 

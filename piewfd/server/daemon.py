@@ -7,12 +7,14 @@ import structlog
 from anyio.abc import SocketListener
 
 from piewf_protocol import __version__
+from piewf_protocol.errors import WorkflowError
+from piewf_protocol.lock import LISTEN_AGAIN
 from piewfd.runs.archive import Archive
 from piewfd.runs.services import Services
 from piewfd.runs.supervisor import Supervisor
 from piewfd.server import connection
 from piewfd.server.handlers import Handlers
-from piewfd.server.instance import Instance
+from piewfd.server.instance import Instance, claim_runtime, listening
 from piewfd.store.environments import Environments
 from piewfd.system.systemd import Notifier
 
@@ -24,7 +26,7 @@ async def run_daemon(instance: Instance, notifier: Notifier) -> None:
     archive = Archive(home)
     # The groups end from the inside out. Clients go first, so that none takes a shutdown for the end of its run;
     # hosts and workers go last, so that runs can leave them in good order.
-    with anyio.open_signal_receiver(signal.SIGTERM, signal.SIGINT) as signals:
+    with anyio.open_signal_receiver(signal.SIGTERM, signal.SIGINT, LISTEN_AGAIN) as signals:
         async with anyio.create_task_group() as machinery:
             machinery.start_soon(notifier.feed_watchdog)
             async with anyio.create_task_group() as runs:
@@ -37,7 +39,8 @@ async def run_daemon(instance: Instance, notifier: Notifier) -> None:
                     clients.start_soon(_accept, await SocketListener.from_socket(instance.listener), handler)
                     notifier.ready()
                     log.info("ready", version=__version__, socket=str(address))
-                    received = await anext(signals)
+                    while (received := await anext(signals)) == LISTEN_AGAIN:
+                        clients.start_soon(_listen_again, instance, supervisor, handler)
                     notifier.stopping()
                     log.info("shutting down", signal=received.name, runs=len(supervisor.live))
                     clients.cancel_scope.cancel()
@@ -45,6 +48,20 @@ async def run_daemon(instance: Instance, notifier: Notifier) -> None:
             machinery.cancel_scope.cancel()
     archive.index.close()
     log.info("stopped")
+
+
+async def _listen_again(instance: Instance, supervisor: Supervisor, handler: connection.Handler) -> None:
+    """A logout, or a cleaner of temporary files, has taken the runtime folder from under a daemon that lives on."""
+    if await anyio.Path(instance.address).exists():
+        return
+    try:
+        claim_runtime(instance.runtime)
+        await supervisor.keep_environments()
+        with listening(instance.address) as listener:
+            log.warning("the socket was gone, and is made again")
+            await _accept(await SocketListener.from_socket(listener), handler)
+    except (OSError, WorkflowError) as error:
+        log.error("cannot listen again", cause=str(error))
 
 
 async def _accept(listener: SocketListener, handler: connection.Handler) -> None:

@@ -59,13 +59,18 @@ def sole_instance(env: Environment, inherited: socket.socket | None) -> Iterator
                 f"A daemon{f' (pid {holder.pid})' if holder else ''} already serves {home}. "
                 "`piewfctl daemon stop` ends it.",
             )
-        claim_folder(runtime.parent)
-        claim_folder(runtime)
+        claim_runtime(runtime)
+        if (earlier := lock.named_in(lock_path)) and earlier.runtime:
+            _adopt_environments(Path(earlier.runtime), runtime)
         # Written over the old content, which needs no new block on a full disk.
-        lock_file.truncate(lock_file.write(msgspec.json.encode(lock.Holder(os.getpid(), str(address)))))
-        _adopt_environments(locations.runtime_folder({**env, "XDG_RUNTIME_DIR": ""}), runtime)
-        with nullcontext(inherited) if inherited else _listening(address) as listener:
+        lock_file.truncate(lock_file.write(msgspec.json.encode(lock.Holder(os.getpid(), str(address), str(runtime)))))
+        with nullcontext(inherited) if inherited else listening(address) as listener:
             yield Instance(home, runtime, address, listener)
+
+
+def claim_runtime(runtime: Path) -> None:
+    claim_folder(runtime.parent)
+    claim_folder(runtime)
 
 
 def _acquire(lock_file: BinaryIO, seconds: float) -> bool:
@@ -93,13 +98,12 @@ def _holder_of(path: Path) -> psutil.Process | None:
     return process if any(file.path == str(path) for file in process.open_files()) else None
 
 
-def _adopt_environments(fallback: Path, runtime: Path) -> None:
-    """A daemon that was started outside any login, as by cron, left its runs' environments in the fallback folder."""
-    if fallback == runtime:
+def _adopt_environments(earlier: Path, runtime: Path) -> None:
+    if earlier == runtime:
         return
     try:
-        if left := list((fallback / _ENVIRONMENTS).glob("*")):
-            claim_folder(fallback.parent)
+        if left := list((earlier / _ENVIRONMENTS).glob("*")):
+            claim_folder(earlier.parent)
             make_folder(runtime / _ENVIRONMENTS)
         for file in left:
             shutil.move(file, runtime / _ENVIRONMENTS / file.name)
@@ -108,7 +112,7 @@ def _adopt_environments(fallback: Path, runtime: Path) -> None:
 
 
 @contextmanager
-def _listening(path: Path) -> Iterator[socket.socket]:
+def listening(path: Path) -> Iterator[socket.socket]:
     make_folder(path.parent)
     if path.is_socket():
         _remove_dead_socket(path)

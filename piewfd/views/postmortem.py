@@ -80,12 +80,11 @@ def with_rerun_advice(run: State, error: Failure) -> Failure:
 def _failed_gates(run: State) -> list[Operation]:
     """Commands that exited nonzero with no work asked for after them: in the whole run, or in a scope that failed."""
     work = [operation for operation in run.operations.values() if not operation.is_bookkeeping]
-    last_request = {operation.request.scope: operation.request.seq for operation in work}
-    return [
-        each
-        for each in work
-        if each.outcome
-        and each.exit_code != 0
-        and each.outcome.seq
-        > (last_request[each.request.scope] if each.request.scope in run.failed_scopes else work[-1].request.seq)
-    ]
+    last_in_frame = {operation.request.frame: operation for operation in work}
+
+    def is_last(gate: Operation) -> bool:
+        frame = gate.request.frame
+        latest = last_in_frame[frame] if frame in run.failed_frames else work[-1]
+        return gate.outcome is not None and gate.outcome.seq > latest.request.seq
+
+    return [operation for operation in work if operation.exit_code != 0 and is_last(operation)]

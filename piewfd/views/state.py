@@ -55,7 +55,7 @@ class State(msgspec.Struct):
 
     remarks: int = 0
     """How many things the program has said that are not calls."""
-    failed_scopes: set[Scope] = set()
+    failed_frames: set[int] = set()
     operations: dict[str, Operation] = {}
     unsettled: dict[str, Operation] = {}
     settled: list[Operation] = []
@@ -115,7 +115,7 @@ class State(msgspec.Struct):
             case events.ScopeLeft():
                 self.remarks += 1
                 if event.failed:
-                    self.failed_scopes.add(event.scope)
+                    self.failed_frames.add(event.frame)
             case events.PhaseEntered():
                 self.remarks += 1
                 self.phase = event.name

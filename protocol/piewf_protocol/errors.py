@@ -53,7 +53,9 @@ class Failure(Message, frozen=True):
         return f"{self.code}: {first}{f' (line {self.line})' if self.line else ''}{newline}{rest}"
 
 
-INTERNAL_FAULT = Failure(Code.INTERNAL_ERROR, "piewfd has a fault. Its log, daemon.log, has the details to report.")
+INTERNAL_FAULT = Failure(
+    Code.INTERNAL_ERROR, "piewfd has a fault. Its log, which `piewfctl daemon status` names, has more."
+)
 
 
 class WorkflowError(Exception):

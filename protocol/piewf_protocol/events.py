@@ -55,6 +55,7 @@ class Footing(Message, frozen=True):
     """None if nothing in the run depends on it."""
     model: str | None = None
     """The default for agents, as `provider/id:thinking`."""
+    pi_version: str | None = None
     launch_mode: Literal["foreground", "background"] = "background"
     auto_approve: bool = False
 
@@ -179,10 +180,14 @@ class BudgetChanged(BaseEvent, frozen=True, kw_only=True, tag="budget.changed"):
 
 class ScopeEntered(BaseEvent, frozen=True, kw_only=True, tag="scope.entered"):
     scope: Scope
+    frame: int
+    """Counts the run's scopes from 1, which tells apart two that have one path. The top is 0."""
+    parent: int = 0
 
 
 class ScopeLeft(BaseEvent, frozen=True, kw_only=True, tag="scope.left"):
     scope: Scope
+    frame: int
     failed: bool = False
 
 
@@ -202,6 +207,7 @@ class OperationEvent(BaseEvent, frozen=True, kw_only=True):
 class OperationRequested(OperationEvent, frozen=True, kw_only=True, tag="operation.requested"):
     kind: OperationKind
     scope: Scope = ()
+    frame: int = 0
     digest: str
     title: str
     """One short line for people: the label, else the start of the subject."""
@@ -301,6 +307,8 @@ class AgentSpent(OperationEvent, frozen=True, kw_only=True, tag="agent.spent"):
 class ToolStarted(OperationEvent, frozen=True, kw_only=True, tag="agent.tool_started"):
     call: str
     name: str
+    file: str | None = None
+    """What Pi's own `write` or `edit` is about to change."""
 
 
 class ToolEnded(OperationEvent, frozen=True, kw_only=True, tag="agent.tool_ended"):

@@ -2,6 +2,7 @@
 
 import fcntl
 import os
+import signal
 from pathlib import Path
 from typing import BinaryIO
 
@@ -9,12 +10,17 @@ import msgspec
 
 from piewf_protocol.base import Message
 
+LISTEN_AGAIN = signal.SIGURG
+"""Tells the holder that its socket file is gone. Any other process that gets this signal ignores it."""
+
 
 class Holder(Message, frozen=True):
     """The lock file's content."""
 
     pid: int
     socket: str
+    runtime: str | None = None
+    """Its runtime folder. The next daemon may have another, if cron starts it."""
 
 
 def open_lock(path: Path) -> BinaryIO:

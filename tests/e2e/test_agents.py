@@ -75,6 +75,7 @@ def test_a_bad_literal_costs_nothing_wherever_it_is(world):
         ("{model: 'scripted/nothing:low'}", "UNKNOWN_MODEL"),
         ("{model: 'scripted/echo'}", "INVALID_METADATA"),
         ("{tools: ['teleport'], label: args}", "UNKNOWN_TOOL"),
+        ("{tools: [args, 'teleport']}", "UNKNOWN_TOOL"),
         ("{outputSchema: {required: ['x']}}", "INVALID_SCHEMA"),
         ("{thinking: 'high'}", "INVALID_METADATA"),
         ("{excludeTools: ['b*']}", "INVALID_METADATA"),

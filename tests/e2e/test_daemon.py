@@ -1,6 +1,7 @@
 """Starting, finding and stopping the daemon, and what it keeps private."""
 
 import json
+import shutil
 import stat
 from pathlib import Path
 
@@ -81,3 +82,38 @@ def test_the_launchers_environment_reaches_its_commands_and_agents_and_is_stored
     assert "MY_TOKEN" not in world.daemon.environ()
     stored = b"".join(path.read_bytes() for path in world.root.rglob("*") if path.is_file())
     assert not any(secret.encode() in stored for secret in (first, second, "override-secret"))
+
+
+def test_runs_are_recovered_by_a_daemon_that_has_another_runtime_folder(world, gate):
+    run = world.launch(f"await shell(`{gate.command}`); return 1")
+    gate.reached()
+    world.crash()
+    (elsewhere := world.root / "run2").mkdir()
+    gate.open()
+
+    assert world.output("wait", run, env={**world.env, "XDG_RUNTIME_DIR": str(elsewhere)}) == "1"
+
+
+def test_a_daemon_whose_runtime_folder_is_removed_makes_it_again(world, gate):
+    run = world.launch(f"await shell(`{gate.command}`); return agent('hi')")
+    first = world.daemon.pid
+    shutil.rmtree(world.root / "run" / "piewf")
+
+    assert json.loads(world.output("daemon", "status", "--json"))["pid"] == first
+    world.crash()
+    gate.open()
+    assert world.result(run) == "echo:hi"
+
+
+def test_a_daemon_whose_store_is_removed_can_be_stopped(world):
+    first = world.daemon.pid
+    shutil.rmtree(world.store)
+
+    world.output("daemon", "stop")
+    assert not alive(first)
+
+
+def test_commands_do_not_inherit_the_signals_that_the_daemons_starter_ignored(world):
+    world.output(PIEWFCTL, "daemon", "start", program="nohup")
+
+    assert world.value("return (await shell('kill -HUP $$')).exitCode") is None

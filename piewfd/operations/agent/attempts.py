@@ -3,8 +3,6 @@
 What to do next is read from the run's state, so the same code serves a new agent and one that a crash cut off.
 """
 
-import re
-
 import anyio
 import msgspec
 
@@ -23,7 +21,6 @@ from piewfd.system.secrets import conceal
 _WORTH_RETRYING = (Code.AGENT_FAILED, Code.AGENT_TIMEOUT, Code.RESULT_INVALID)
 _CRASHES_TO_ISOLATE = 2
 _CRASHES_TO_FAIL = 4
-_DISK_FULL = re.compile(r"\b(ENOSPC|EDQUOT): [a-z ]+, (write|open)\b")  # as Node words it
 _DISK_SECONDS = 5
 
 
@@ -60,14 +57,13 @@ async def _attempt(job: Job, options: AgentOptions, project: Project, outfitter:
                 with job.site.restartable(job.path):
                     return await converse(job, host, order, options.timeout_ms)
             await job.end_processes()
-        except (HostLost, WorkflowError) as error:
-            if _DISK_FULL.search(cause := str(error)):
-                job.site.warn("An agent cannot write its transcript, and waits for space on the disk.")
-                await anyio.sleep(_DISK_SECONDS)
-            elif isinstance(error, HostLost):
-                crashes += 1
-            else:
+        except HostLost as lost:
+            crashes, cause = crashes + 1, str(lost)
+        except WorkflowError as error:
+            if error.code != Code.STORAGE_FAILED:
                 raise
+            job.site.warn(f"{error.failure.message}. The agent goes on once it can be.")
+            await anyio.sleep(_DISK_SECONDS)
     raise WorkflowError(
         Code.AGENT_FAILED,
         f"Pi crashed {_CRASHES_TO_FAIL} times under this agent. If an extension is to blame, "

@@ -51,7 +51,7 @@ async def _follow(job: Job, conversation: Conversation, order: host.Converse) ->
                 told |= notes
                 conversation.send(host.Proceed())
             case host.ToolStarted():
-                journal.append(events.ToolStarted(path=path, call=report.call, name=report.name))
+                journal.append(events.ToolStarted(path=path, call=report.call, name=report.name, file=report.file))
             case host.ToolEnded():
                 journal.append(events.ToolEnded(path=path, call=report.call, failed=report.failed))
             case host.Proposed():

@@ -3,25 +3,26 @@
 from collections.abc import Callable
 from typing import Generic, TypeVar
 
-from piewf_protocol.scope import Scope
-
 Fact = TypeVar("Fact")
 
 
 class Flow(Generic[Fact]):
+    """Scopes are known by the numbers of their frames."""
+
     def __init__(self, nothing: Fact, join: Callable[[Fact, Fact], Fact]) -> None:
-        self._nothing = nothing
         self._join = join
-        self._known: dict[Scope, Fact] = {}
+        self._known = {0: nothing}
+        self._parents: dict[int, int] = {}
 
-    def at(self, scope: Scope) -> Fact:
-        return self._known.get(scope, self._nothing)
+    def at(self, frame: int) -> Fact:
+        return self._known[frame]
 
-    def add(self, scope: Scope, fact: Fact) -> None:
-        self._known[scope] = self._join(self.at(scope), fact)
+    def add(self, frame: int, fact: Fact) -> None:
+        self._known[frame] = self._join(self._known[frame], fact)
 
-    def enter(self, scope: Scope) -> None:
-        self.add(scope, self.at(scope[:-1]))
+    def enter(self, frame: int, parent: int) -> None:
+        self._parents[frame] = parent
+        self._known[frame] = self._known[parent]
 
-    def leave(self, scope: Scope) -> None:
-        self.add(scope[:-1], self.at(scope))
+    def leave(self, frame: int) -> None:
+        self.add(self._parents[frame], self._known[frame])

@@ -90,10 +90,10 @@ class Lineage:
         match event:
             case events.ScopeEntered():
                 for flow in (now.stale, now.redone, now.pasts):
-                    flow.enter(event.scope)
+                    flow.enter(event.frame, event.parent)
             case events.ScopeLeft():
                 for flow in (now.stale, now.redone, now.pasts):
-                    flow.leave(event.scope)
+                    flow.leave(event.frame)
             case events.OperationRequested():
                 self._note_request(event)
             case events.OperationCompleted() | events.OperationReused() | events.OperationFailed():
@@ -111,7 +111,7 @@ class Lineage:
             return "new"
         if prior.void:
             return prior.void
-        if prior.edition < now.stale.at(request.scope):
+        if prior.edition < now.stale.at(request.frame):
             return "stale"
         if prior.edition < now.edition and self._gaps.within(prior.past):
             return "skipping"
@@ -131,7 +131,7 @@ class Lineage:
 
     def doubt(self, prior: Prior) -> str | None:
         request = prior.operation.request
-        if request.kind != "shell" or not self._now.redone.at(request.scope):
+        if request.kind != "shell" or not self._now.redone.at(request.frame):
             return None
         return (
             f"The result of `{request.title}` is reused, but an operation before it had failed and has now run anew, "
@@ -196,19 +196,19 @@ class Lineage:
         now, before = self._now, self.earlier.get(request.path)
         stales = now.edition if request.cause in _CHANGES else min(before.stales if before else 0, now.edition)
         operation = now.state.operations[request.path]
-        now.priors[request.path] = Prior(operation, now.state.run_id, now.edition, now.pasts.at(request.scope), stales)
+        now.priors[request.path] = Prior(operation, now.state.run_id, now.edition, now.pasts.at(request.frame), stales)
         if request.cause is None and before and before.operation.value:
             heapq.heappush(now.reusable, (before.order, request.path))
 
     def _note_outcome(self, prior: Prior, seq: int) -> None:
         now, operation = self._now, prior.operation
-        scope, before = operation.request.scope, self.earlier.get(operation.path)
+        frame, before = operation.request.frame, self.earlier.get(operation.path)
         prior.order = (-now.number, seq)
         prior.usage = before.usage if operation.reused_from and before else operation.usage
-        now.stale.add(scope, prior.stales)
-        now.redone.add(scope, operation.request.cause == "failed")
+        now.stale.add(frame, prior.stales)
+        now.redone.add(frame, operation.request.cause == "failed")
         if operation.value:
-            now.pasts.add(scope, operation.path)
+            now.pasts.add(frame, operation.path)
             if operation.worktree and not operation.reused_from and operation.request.kind != "worktree":
                 layer = _Layer(operation.path, now.edition, operation.committed)
                 self._layers.setdefault(operation.worktree, []).append(layer)

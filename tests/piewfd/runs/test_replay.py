@@ -1,6 +1,7 @@
 """Replay equals live: for generated scripts, any order of completion, and a crash after every prefix of the log."""
 
 import itertools
+import random
 from collections import Counter
 
 import msgspec
@@ -99,9 +100,9 @@ class Paper:
         return True
 
 
-def by_chance(dice, failure_rate):
+def by_chance(seed, failure_rate):
     """Each result is unique, so that one that is paired with the wrong call shows."""
-    numbers = itertools.count()
+    dice, numbers = random.Random(seed), itertools.count()
 
     def choose(in_flight):
         for path in dice.sample(in_flight, dice.randint(1, len(in_flight))):
@@ -136,9 +137,9 @@ def retry_of(edition=0):
 
 
 @settings(max_examples=40)
-@given(SCRIPTS, st.randoms(use_true_random=False))
-async def test_a_recovery_from_any_prefix_ends_as_the_live_run_did_and_repeats_nothing(source, dice):
-    live = await Paper([created()], by_chance(dice, failure_rate=0.15)).play(source)
+@given(SCRIPTS, st.integers())
+async def test_a_recovery_from_any_prefix_ends_as_the_live_run_did_and_repeats_nothing(source, seed):
+    live = await Paper([created()], by_chance(seed, failure_rate=0.15)).play(source)
 
     for prefix in prefixes(live.log):
         recovered = await Paper(prefix, as_in(live, prefix)).play(source)
@@ -149,10 +150,10 @@ async def test_a_recovery_from_any_prefix_ends_as_the_live_run_did_and_repeats_n
 
 
 @settings(max_examples=25)
-@given(SCRIPTS, st.randoms(use_true_random=False), st.integers(0, 1))
-async def test_a_retry_from_any_prefix_pairs_results_as_before_and_repeats_nothing(source, dice, edition):
+@given(SCRIPTS, st.integers(), st.integers(0, 1))
+async def test_a_retry_from_any_prefix_pairs_results_as_before_and_repeats_nothing(source, seed, edition):
     """An edition with no real edit in it stands for a change to a comment."""
-    live = await Paper([created()], by_chance(dice, failure_rate=0)).play(source)
+    live = await Paper([created()], by_chance(seed, failure_rate=0)).play(source)
 
     for prefix in prefixes(live.log):
         retried = await Paper(retry_of(edition), as_in(live, prefix), earlier=prefix).play(source)

@@ -63,7 +63,7 @@ async def refusal(lab, **variables):
     return str(refused.value)
 
 
-async def test_leases_from_many_terminals_share_one_start_and_leave_it_unmarked(bare_lab):
+async def test_leases_from_many_terminals_share_one_start_and_leave_no_operations_mark_on_it(bare_lab):
     lab, hosts = bare_lab, set()
 
     async def lease_from(terminal):
@@ -77,7 +77,7 @@ async def test_leases_from_many_terminals_share_one_start_and_leave_it_unmarked(
     host_pid = (await lab.ask('@tool bash {"command": "echo $PPID"}')).value
 
     assert len(hosts) == 1
-    assert "PIEWF_OPERATION" not in psutil.Process(int(host_pid)).environ()
+    assert psutil.Process(int(host_pid)).environ()["PIEWF_OPERATION"] == f"hosts/{lab.root.name}"
     assert not list(lab.root.glob("*.sock"))
 
 
