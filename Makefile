@@ -3,7 +3,7 @@ BIN := .venv/bin
 # Pi, Node and npm come from the runtime that `make setup` installs.
 WITH_RUNTIME = PATH="$$($(BIN)/piewfctl runtime path):$$PATH"
 
-.PHONY: setup demo test lint bench lock
+.PHONY: setup demo test lint bench soak lock
 
 setup: .venv/installed
 	@$(BIN)/piewfctl runtime install
@@ -16,6 +16,9 @@ test: setup
 
 bench: setup
 	@$(BIN)/python -m tests.bench
+
+soak: setup
+	@$(BIN)/python -m tests.soak
 
 lint: setup .ci/node_modules
 	$(BIN)/ruff check .
