@@ -73,7 +73,7 @@ def test_every_example_has_a_test_here():
 def test_the_manuals_scripts_run(world, page):
     world.write("Makefile", "test:\n\ttrue\n")
     for script in re.findall(r"^```js\n(.*?)^```", page.read_text(), re.DOTALL | re.MULTILINE):
-        done = world.ctl("run", world.write("page.js", script))
+        done = world.ctl("run", world.write("page.js", script), "--auto-approve")
         assert done.returncode == 0, script + done.stderr
 
 
