@@ -14,6 +14,7 @@ from piewfctl.client import Client
 from piewfctl.text import tell
 
 _POLL_SECONDS = 0.5
+_PASTE_SECONDS = 0.05
 _VERDICTS = {"y": True, "yes": True, "n": False, "no": False}
 
 
@@ -46,7 +47,9 @@ def about_proposal(client: Client, run_id: str) -> None:
             if approved:
                 return
             raise WorkflowError(Code.BUDGET_EXHAUSTED, "The raise was rejected, and the run stays as it was.")
-    raise WorkflowError(Code.BUDGET_EXHAUSTED, f"{waiting.message}\nOr add --auto-approve to this command.")
+    raise WorkflowError(
+        Code.BUDGET_EXHAUSTED, f"{waiting.message}\nOr add --auto-approve, which approves later checkpoints too."
+    )
 
 
 def about_question(client: Client, run_id: str, name: str) -> None:
@@ -94,4 +97,8 @@ def _line(prompt: str, still_open: Callable[[], object]) -> str | None:
         if not still_open():
             return None
     line = os.read(terminal, 65536)
+    # The rest of a paste is part of the answer, and must not be left for the shell to run.
+    while select.select([terminal], [], [], _PASTE_SECONDS)[0] and (more := os.read(terminal, 65536)):
+        line += more
+    termios.tcflush(terminal, termios.TCIFLUSH)
     return line.decode(errors="replace").strip() if line else None

@@ -50,6 +50,8 @@ def watch(client: Client, run: str) -> RunResult:
     """Follow a run from now on. Ctrl-C leaves it going."""
     status = client.call(GetStatus(run_id=run))
     tell(f"Run ID: {status.run_id}")
+    if status.state == "paused":
+        tell(status.waiting_on[0].message)
     try:
         return _follow(client, status.run_id, since=status.last_seq)
     except KeyboardInterrupt:

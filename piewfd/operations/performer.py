@@ -1,10 +1,13 @@
 """Takes an operation from its request to its logged outcome. A new kind of operation is one more case here."""
 
+import errno
 from collections.abc import Awaitable, Callable
 from functools import partial
 
+import anyio
+
 from piewf_protocol.base import Json
-from piewf_protocol.errors import WorkflowError
+from piewf_protocol.errors import Code, WorkflowError
 from piewf_protocol.events import AgentPaused, OperationCompleted, OperationFailed
 from piewfd.operations.agent.attempts import run_agent
 from piewfd.operations.agent.options import AgentOptions, agent_options
@@ -14,6 +17,8 @@ from piewfd.operations.question import pose
 from piewfd.operations.shell import run_shell, shell_options
 from piewfd.operations.worktree.worktrees import Worktrees
 from piewfd.system.secrets import conceal
+
+_DISK_SECONDS = 2
 
 Work = Callable[[], Awaitable[Json]]
 
@@ -44,7 +49,7 @@ class Performer:
             case "worktree":
                 return partial(self._worktrees.open, job)
             case "commit":
-                return partial(self._worktrees.commit, job)
+                return partial(self._worktrees.commit_after, job)
             case _:
                 raise AssertionError(kind)
 
@@ -60,21 +65,40 @@ class Performer:
             except OverBudget as over:
                 job.site.journal.append(AgentPaused(path=job.path, dimensions=over.dimensions))
                 await admission.budget_changed(job.operation)
+            except (WorkflowError, OSError) as error:
+                if not _is_full_disk(error):
+                    raise
+                job.site.warn("The disk has been full. Operations that need space wait for it.")
+                await anyio.sleep(_DISK_SECONDS)
 
     async def _committing(self, job: Job, work: Work) -> Json:
+        await self._commit(job, self._worktrees.commit_before)
         try:
             value = await work()
         except WorkflowError:
-            await self._commit(job)
+            await self._commit_work(job)
             raise
-        await self._commit(job)
+        await self._commit_work(job)
         return value
 
-    async def _commit(self, job: Job) -> None:
-        """Neither a stop nor git may cost a result that is paid for. The end of the scope commits again."""
+    async def _commit_work(self, job: Job) -> None:
         if job.operation.starts:
-            with job.site.seen_through():
-                try:
-                    await self._worktrees.commit(job)
-                except WorkflowError as error:
-                    job.site.warn(f"The edits of {job.path} are not committed yet: {error.failure.message}")
+            with job.site.seen_through():  # a stop must not cost a result that is paid for
+                await self._commit(job, self._worktrees.commit_after)
+
+    async def _commit(self, job: Job, commit: Callable[[Job], Awaitable[None]]) -> None:
+        """Nor may git. The end of the worktree's scope commits again, and fails if it cannot."""
+        try:
+            await commit(job)
+        except WorkflowError as error:
+            if _is_full_disk(error):
+                raise
+            job.site.warn(
+                f"Edits in the worktree {job.operation.worktree!r} are not committed yet: {error.failure.message}"
+            )
+
+
+def _is_full_disk(error: WorkflowError | OSError) -> bool:
+    if isinstance(error, OSError):
+        return error.errno in (errno.ENOSPC, errno.EDQUOT)
+    return error.code == Code.STORAGE_FAILED

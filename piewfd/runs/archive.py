@@ -1,6 +1,8 @@
 """The runs on disk: making one, finding and reading one, and keeping its views and its index row in step."""
 
+import shutil
 from collections.abc import Callable, Iterator, Mapping
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
 
@@ -14,7 +16,7 @@ from piewf_protocol.results import Summary
 from piewf_protocol.usage import Usage
 from piewfd.store import blobs, journal, layout
 from piewfd.store.index import Entry, Index
-from piewfd.store.records import Reader
+from piewfd.store.logfile import Reader
 from piewfd.system.clock import now
 from piewfd.system.files import replace_file
 from piewfd.views import files
@@ -31,6 +33,9 @@ class Record:
         self.directory = directory
         self.state = state
         self.journal = journal.Journal(directory, state.seq, size, state.apply)
+
+    async def script(self) -> str:
+        return msgspec.json.decode(await self.journal.unpack(self.state.created.source), type=str)
 
 
 class Archive:
@@ -84,13 +89,13 @@ class Archive:
             entry = msgspec.structs.replace(entry, summary=msgspec.structs.replace(entry.summary, state="running"))
         await self.index.put(entry)
 
-    async def withdraw(self, run: Summary) -> Path:
-        """Take a run out of the store in one step, and give the folder that is left to remove."""
+    async def remove(self, run: Summary) -> None:
+        """The run goes in one step. The row goes last, since on a full disk it cannot go sooner."""
         directory = Path(run.run_directory)
-        doomed = directory.with_name(f".{directory.name}")
-        await anyio.Path(directory).rename(doomed)
-        await self.index.remove(run.run_id)
-        return doomed
+        doomed = await anyio.Path(directory).rename(directory.with_name(f".{directory.name}"))
+        await anyio.to_thread.run_sync(partial(shutil.rmtree, doomed, ignore_errors=True))
+        with suppress(OSError):  # a row without a run is dropped when it is next used
+            await self.index.remove(run.run_id)
 
     async def shelve(self, record: Record) -> None:
         """For a run that has come to rest. The row goes last, so that after a crash this is done again."""
@@ -149,7 +154,7 @@ def _entry(state: State, directory: Path) -> Entry:
     created = state.created
     ancestors = created.ancestry.runs if created.ancestry else []
     needs = {*ancestors, *filter(None, [created.parent_run_id]), *(worktree.owner for worktree in created.borrowed)}
-    return Entry(summary(state, directory), created.idempotency_key, sorted(needs), ancestors)
+    return Entry(summary(state, directory), created.idempotency_key, sorted(needs), ancestors[0] if ancestors else None)
 
 
 def _damaged_entry(directory: Path, damage: Failure) -> Entry:

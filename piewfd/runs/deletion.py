@@ -1,9 +1,8 @@
 """Deleting runs. Neither a run that another needs, nor work that exists nowhere else, goes by accident."""
 
-import shutil
+import math
 from collections.abc import Mapping
 
-import anyio
 import structlog
 
 from piewf_protocol.errors import Code, WorkflowError
@@ -13,6 +12,7 @@ from piewf_protocol.states import ENDED
 from piewfd.operations.worktree import removal
 from piewfd.operations.worktree.git import Git
 from piewfd.runs.archive import Record
+from piewfd.runs.retry.family import family_lock
 from piewfd.runs.supervisor import Supervisor
 from piewfd.store.index import Entry
 from piewfd.system.clock import now
@@ -46,10 +46,10 @@ class Deleter:
                     advice = f"To delete it as it is: piewfctl delete {run.run_id[:8]} --force"
                     raise WorkflowError(error.code, f"{error.failure.message} {advice}") from None
                 await self._refuse_if_needed(run)
-                await self._remove(run, [])
+                await self._remove(run, Git(run.cwd, self._env), [])
         self._gone.add(run.run_id)
 
-    async def prune(self, cwd: str, retention: Retention) -> list[Deletion]:
+    async def prune(self, cwd: str, retention: Retention, ended_by: float = math.inf) -> list[Deletion]:
         """Newest first, so that a retry goes before the run that it needs."""
         ended = [entry for entry in await self._archive.index.newest(cwd, None) if entry.summary.state in ENDED]
         ended = [entry for entry in ended if entry.summary.cwd == cwd]
@@ -57,7 +57,8 @@ class Deleter:
         doomed = {run.run_id for run in by_end[retention.max_terminal_runs or len(by_end) :]}
         if retention.older_than_days is not None:
             doomed |= {run.run_id for run in by_end if run.updated_at <= now() - retention.older_than_days * _DAY_MS}
-        return [await self._try_to_delete(entry) for entry in ended if entry.summary.run_id in doomed]
+        due = (entry for entry in ended if entry.summary.run_id in doomed and entry.summary.updated_at <= ended_by)
+        return [await self._try_to_delete(entry) for entry in due]
 
     async def _try_to_delete(self, found: Entry) -> Deletion:
         run = found.summary
@@ -75,14 +76,16 @@ class Deleter:
             )
         await self._supervisor.rest(record)
         await self._refuse_if_needed(run)
+        checkout = state.created.checkout  # the launch folder itself may have been renamed since
+        git = Git(checkout.root if checkout else run.cwd, self._env)
         own = [worktree for worktree in state.worktrees.values() if worktree.owner == state.run_id]
-        if own and not self._force and (work := await removal.only_copy(self._git(run), run.run_id, own)):
+        if own and not self._force and (work := await removal.only_copy(git, run.run_id, own)):
             raise WorkflowError(
                 Code.WORKTREE_FAILED,
                 f"The run holds work that exists nowhere else: {work}. "
-                f"Merge it, or drop it with: piewfctl delete {state.short_id} --force",
+                f"Keep what you want of it, or drop it with: piewfctl delete {state.short_id} --force",
             )
-        await self._remove(run, [worktree.root for worktree in own])
+        await self._remove(run, git, [worktree.root for worktree in own])
 
     async def _refuse_if_needed(self, run: Summary) -> None:
         dependents = [entry.summary.run_id for entry in await self._archive.index.needing(run.run_id)]
@@ -92,21 +95,14 @@ class Deleter:
                 f"The run's results or worktrees are used by {', '.join(remaining)}. Delete that first.",
             )
 
-    async def _remove(self, run: Summary, worktrees: list[str]) -> None:
+    async def _remove(self, run: Summary, git: Git, worktrees: list[str]) -> None:
         if not self._dry_run:
-            await removal.remove(self._git(run), run.run_id, worktrees, self._supervisor.services.git_locks)
-            await anyio.to_thread.run_sync(shutil.rmtree, await self._archive.withdraw(run), True)
+            await removal.remove(git, run.run_id, worktrees, self._supervisor.services.git_locks)
+            await self._archive.remove(run)
             log.info("run deleted", run=run.run_id)
-
-    def _git(self, run: Summary) -> Git:
-        return Git(run.cwd, self._env)
-
-
-def family_lock(cwd: str) -> str:
-    """Held while one run comes to depend on another, and while one is deleted. Such runs share a launch folder."""
-    return f"runs of {cwd}"
 
 
 async def apply_retention(supervisor: Supervisor, record: Record, env: Mapping[str, str]) -> None:
+    """Runs that ended while this one went on are spared, since their clients may not have their values yet."""
     if (retention := record.state.footing.settings.retention) != Retention():
-        await Deleter(supervisor, env).prune(record.state.created.cwd, retention)
+        await Deleter(supervisor, env).prune(record.state.created.cwd, retention, ended_by=record.state.created.at)

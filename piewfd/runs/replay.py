@@ -83,7 +83,7 @@ class Replay:
         operation = prior.operation
         assert operation.value
         value = self._recorder.pack(msgspec.Raw(await stage.value_from(prior.run_id, operation.value)))
-        if warning := self._lineage.doubt(prior):
+        if warning := self._lineage.doubt(operation.path):
             self._recorder.append(events.RunWarned(message=warning))
         source, exit_code = operation.reused_from or prior.run_id, operation.exit_code
         self._recorder.append(

@@ -3,7 +3,6 @@
 from collections.abc import Callable, Mapping
 
 import anyio
-import orjson
 import structlog
 from anyio.lowlevel import checkpoint
 
@@ -28,7 +27,7 @@ from piewfd.store.layout import TRANSCRIPTS
 from piewfd.system.changes import Changes
 from piewfd.system.clock import now
 from piewfd.system.files import make_folder
-from piewfd.views.operation import Operation, Outcome
+from piewfd.views.operation import Outcome
 from piewfd.views.postmortem import with_rerun_advice
 
 _LOSSES_TO_FAIL = 5
@@ -133,7 +132,10 @@ class Run:
                 await end_unfinished_processes(self._state)
                 await self._worktrees.unlock()
                 await anyio.to_thread.run_sync(make_folder, self.record.directory / TRANSCRIPTS)
-            return await self._play_through_losses()
+            last_word = await self._play_through_losses()
+            if isinstance(last_word, Returned):
+                await self._roll_back(list(self._state.rollbacks))
+            return last_word
         except WorkflowError as error:
             return Threw(error.failure)
 
@@ -142,7 +144,7 @@ class Run:
         created, losses, progress = self._state.created, 0, 0
         while losses < _LOSSES_TO_FAIL:
             try:
-                source = orjson.loads(await self._journal.unpack(created.source))
+                source = await self.record.script()
                 async with self._services.workers.open(source, await self._journal.unpack(created.args)) as program:
                     return await Replay(self._state, self._journal, self._lineage).play(program, self)
             except ProgramLost:
@@ -161,8 +163,7 @@ class Run:
 
     async def carry_out(self, work: Work, has_outcome: Callable[[], bool]) -> bool:
         work = [(call, operation) for call, operation in work if operation.path not in self._in_hand]
-        for _, operation in work:
-            await self._make_way_for(operation)
+        await self._make_way_for(work)
         for count, (call, operation) in enumerate(work, 1):
             self._in_hand.add(operation.path)
             self._operations.start_soon(self._performer.perform, Job(self._site, operation, call.subject, call.options))
@@ -174,10 +175,14 @@ class Run:
     def _out_of_budget(self) -> bool:
         return self._state.state == "running" and len(self._state.budget.stopped) == len(self._state.unsettled)
 
-    async def _make_way_for(self, operation: Operation) -> None:
-        if self._lineage is None:
-            return
-        if operation.worktree and not operation.starts and (rollback := self._lineage.rollback_before(operation)):
-            await self._worktrees.roll_back(operation.worktree, rollback.commit, rollback.discarded, rollback.changes)
-        if prior := self._lineage.to_continue(operation.request):
-            await self._heritage.carry_over(prior, operation, self._journal)
+    async def _make_way_for(self, work: Work) -> None:
+        """Rollbacks wait until they are needed, so that an edit with a slip in it destroys nothing."""
+        places = {operation.worktree for _, operation in work if not operation.is_bookkeeping}
+        await self._roll_back([name for name in self._state.rollbacks if places & {name, None}])
+        for _, operation in work:
+            if self._lineage and (prior := self._lineage.to_continue(operation.request)):
+                await self._heritage.carry_over(prior, operation, self._journal)
+
+    async def _roll_back(self, worktrees: list[str]) -> None:
+        for name in worktrees:
+            await self._worktrees.roll_back(self._state.rollbacks[name])

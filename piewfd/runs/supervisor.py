@@ -12,7 +12,7 @@ from piewf_protocol.errors import Code, WorkflowError
 from piewf_protocol.events import Event
 from piewf_protocol.states import AT_REST, ENDED
 from piewfd.operations.agent.catalog import Catalog
-from piewfd.operations.marks import end_processes_of, end_unfinished_processes
+from piewfd.operations.marks import end_all_processes, end_processes_of, end_unfinished_processes
 from piewfd.runs.archive import Archive, Record, read_events
 from piewfd.runs.launch import Draft
 from piewfd.runs.retry.heritage import Heritage
@@ -92,6 +92,14 @@ class Supervisor:
         await record.journal.acknowledge()
         return await self._shelve(record)
 
+    async def once(self, key: str | None, create: Callable[[], Awaitable[Record]]) -> Record:
+        """The run that has this idempotency key, which is created only if there is none."""
+        if key is None:
+            return await create()
+        async with self.locks.on(f"key {key}"):
+            earlier = await self.archive.index.with_key(key)
+            return await self.open(earlier[0].summary.run_id) if earlier else await create()
+
     async def create(self, draft: Draft) -> Record:
         """Return once the new run is on disk, and going."""
         created, catalog = draft.created, draft.ground.catalog
@@ -110,17 +118,31 @@ class Supervisor:
     async def wake(self, record: Record, catalog: Catalog, opening: list[Event]) -> None:
         """Set a held run going again, in a new environment."""
         run_id = record.state.run_id
-        if record.state.state in AT_REST:
-            await self.rest(record)
         await self._environments.keep(run_id, catalog.env)
+        if record.state.state not in AT_REST:
+            _open_with(self.live[run_id], opening, catalog)
+            return await record.journal.acknowledge()
+        await self.rest(record)
         if record.state.state in ENDED:  # it was in its last step
             await self._environments.forget(run_id)
-        elif run := self.live.get(run_id):
-            _open_with(run, opening, catalog)
         else:
+            await self._environments.keep(run_id, catalog.env)  # coming to rest may have removed it
             await self.archive.note(record, active=True)
             await self._start(record, catalog, opening)
-        await record.journal.acknowledge()
+        return await record.journal.acknowledge()
+
+    async def stop(self, record: Record) -> None:
+        """End a held run that has not ended, unless it completes first."""
+        if record.state.state not in AT_REST:
+            run = self.live[record.state.run_id]
+            try:
+                await self.amend(record, events.RunStopping())
+            finally:  # a full disk is no reason to keep spending
+                run.stop()
+        await self.rest(record)
+        if record.state.state not in ENDED:
+            await end_all_processes(record.state)
+            await self.amend(record, events.RunMoved(state="stopped"))
 
     async def _open(self, found: Entry) -> Record:
         """The log is the truth: the index lags after a crash, and is wrong about a log that was mended or torn."""

@@ -39,8 +39,8 @@ class Entry(Message, frozen=True):
     idempotency_key: str | None = None
     needs: list[str] = []
     """The runs whose results or worktrees this one uses."""
-    ancestors: list[str] = []
-    """Those of them that it is a retry of, oldest first."""
+    retry_of: str | None = None
+    """The first run of its family."""
 
 
 _decode = msgspec.json.Decoder(Entry).decode

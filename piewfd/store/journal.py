@@ -9,6 +9,7 @@ import os
 import shutil
 from collections.abc import AsyncIterator, Callable, Mapping
 from contextlib import asynccontextmanager
+from functools import partial
 from pathlib import Path
 
 import anyio
@@ -17,7 +18,7 @@ import structlog
 
 from piewf_protocol.errors import Code, WorkflowError
 from piewf_protocol.events import Event, Payload, RunCreated
-from piewfd.store import blobs, records
+from piewfd.store import blobs, logfile
 from piewfd.store.layout import LOG, TRANSCRIPTS
 from piewfd.system.changes import Changes
 from piewfd.system.clock import now
@@ -32,7 +33,7 @@ log = structlog.get_logger()
 def create(directory: Path, first: RunCreated, new_blobs: Mapping[str, bytes]) -> int:
     """Make a run directory appear whole or not at all, and return the size of its log. Blocks."""
     draft = directory.with_name(f".{directory.name}")
-    record = records.encode(first)
+    record = logfile.encode(first)
     try:
         make_folder(draft)
         (draft / TRANSCRIPTS).mkdir(mode=0o700)
@@ -68,7 +69,7 @@ class Journal:
 
     def append(self, event: Event) -> None:
         event = msgspec.structs.replace(event, seq=self._seq + 1, at=now())
-        line = records.encode(event)
+        line = logfile.encode(event)
         self._fold(event)
         self._seq += 1
         self._lines.append(line)
@@ -82,6 +83,16 @@ class Journal:
 
     async def unpack(self, payload: Payload) -> bytes:
         return self._blobs.get(payload.blob or "") or await blobs.fetch(self.directory, payload)
+
+    async def keep_file(self, name: str, content: bytes) -> None:
+        """Store a file that an event is about to name. As for events, a full disk is waited out."""
+        while True:
+            try:
+                await anyio.to_thread.run_sync(partial(replace_file, self.directory / name, content, durable=True))
+                self.trouble = None
+                return
+            except OSError as error:
+                await self._wait_out(error)
 
     async def durable(self) -> None:
         seq = self._seq
@@ -125,11 +136,7 @@ class Journal:
         try:
             await anyio.to_thread.run_sync(self._write, data, new_blobs)
         except OSError as error:
-            if not self.trouble:
-                log.error("cannot write a run's log", directory=str(self.directory), cause=error.strerror)
-            self.trouble = error.strerror
-            self.progress.announce()
-            await anyio.sleep(_RETRY_SECONDS)
+            await self._wait_out(error)
             return
         del self._lines[:count]
         for name in new_blobs:
@@ -138,6 +145,13 @@ class Journal:
         self.stored_size += len(data)
         self.trouble = None
         self.progress.announce()
+
+    async def _wait_out(self, error: OSError) -> None:
+        if not self.trouble:
+            log.error("cannot write a run's files", directory=str(self.directory), cause=error.strerror)
+        self.trouble = error.strerror
+        self.progress.announce()
+        await anyio.sleep(_RETRY_SECONDS)
 
     def _write(self, data: bytes, new_blobs: Mapping[str, bytes]) -> None:
         blobs.write(self.directory, new_blobs)

@@ -32,7 +32,6 @@ class Operation(msgspec.Struct):
     started_at: int | None = None
     outcome: Outcome | None = None
     exited: events.ShellExited | None = None
-    committed: events.WorktreeCommitted | None = None
     prepared: events.AgentPrepared | None = None
     attempts: list[Attempt] = []
     tools_running: dict[str, str] = {}
@@ -80,6 +79,9 @@ class Operation(msgspec.Struct):
         spent, duration = self.spent, self.last_event_at - (self.started_at or self.last_event_at)
         return Usage(spent.tokens, spent.cost, duration, len(self.attempts))
 
+    def is_called(self, name: str) -> bool:
+        return name in (self.request.label, self.request.title)
+
     def move(self, state: OperationState) -> None:
         if state != self.state and state not in OPERATION_MOVES[self.state]:
             raise ValueError(f"{self.path} cannot go from {self.state} to {state}")
@@ -121,8 +123,6 @@ class Operation(msgspec.Struct):
             case events.AgentSteered():
                 self.steering.append(event.text)
                 return  # no sign of life from the agent
-            case events.WorktreeCommitted():
-                self.committed = event
         self.last_event_at = event.at
 
     def _start(self, event: events.OperationEvent) -> None:

@@ -67,19 +67,27 @@ def _reference(run: State, agent: Operation, directory: Path | None = None) -> A
 
 
 def with_rerun_advice(run: State, error: Failure) -> Failure:
-    """A nonzero exit is a result, so a plain retry would reuse it and fail in the same way."""
-    gates = _failed_gates(run)[:_LIST_LIMIT] if error.code == Code.SCRIPT_ERROR else []
-    if not gates:
+    """A nonzero exit or a rejection is a result, so a plain retry would reuse it and fail in the same way."""
+    if error.code != Code.SCRIPT_ERROR:
         return error
-    titles = " and ".join(f"`{gate.request.title}`" for gate in gates)
-    flags = " ".join(f"--rerun {shlex.quote(gate.path)}" for gate in gates)
-    advice = f"A plain retry would reuse the nonzero exit of {titles}. To run it again: piewfctl retry {run.short_id}"
-    return msgspec.structs.replace(error, message=f"{error.message}\n{advice} {flags}")
-
-
-def _failed_gates(run: State) -> list[Operation]:
-    """Commands that exited nonzero with no work asked for after them: in the whole run, or in a scope that failed."""
     work = [operation for operation in run.operations.values() if not operation.is_bookkeeping]
+    only_reused = bool(work) and all(operation.reused_from for operation in work)
+    gates = _last_gates(run, work) or ([each for each in work if _said_no(each)][-1:] if only_reused else [])
+    if gates := gates[:_LIST_LIMIT]:
+        titles = " and ".join(f"`{gate.request.title}`" for gate in gates)
+        flags = " ".join(f"--rerun {shlex.quote(gate.path)}" for gate in gates)
+        advice = (
+            f"A plain retry would reuse the answer of {titles}. To ask again: piewfctl retry {run.short_id} {flags}"
+        )
+    elif only_reused:
+        advice = f"Nothing ran anew. Give --script or --rerun; to see the paths: piewfctl retry {run.short_id} --plan"
+    else:
+        return error
+    return msgspec.structs.replace(error, message=f"{error.message}\n{advice}")
+
+
+def _last_gates(run: State, work: list[Operation]) -> list[Operation]:
+    """Those that said no with no work asked for after them: in the whole run, or in a scope that failed."""
     last_in_frame = {operation.request.frame: operation for operation in work}
 
     def is_last(gate: Operation) -> bool:
@@ -87,4 +95,10 @@ def _failed_gates(run: State) -> list[Operation]:
         latest = last_in_frame[frame] if frame in run.failed_frames else work[-1]
         return gate.outcome is not None and gate.outcome.seq > latest.request.seq
 
-    return [operation for operation in work if operation.exit_code != 0 and is_last(operation)]
+    return [operation for operation in work if _said_no(operation) and is_last(operation)]
+
+
+def _said_no(operation: Operation) -> bool:
+    if operation.request.kind == "checkpoint" and operation.value:
+        return msgspec.json.encode(operation.value.value) == b'"rejected"'
+    return operation.exit_code != 0

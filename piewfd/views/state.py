@@ -12,7 +12,7 @@ from msgspec.structs import replace
 from piewf_protocol import events
 from piewf_protocol.budget import Budget, Dimension
 from piewf_protocol.errors import Failure
-from piewf_protocol.events import Event, Footing, Payload, Worktree
+from piewf_protocol.events import Event, Footing, Payload, Rollback, Worktree
 from piewf_protocol.scope import Scope, branches_of
 from piewf_protocol.states import ENDED, RUN_MOVES, OperationState, RunState
 from piewf_protocol.usage import Accounting, Usage
@@ -42,6 +42,8 @@ class State(msgspec.Struct):
     footing: Footing
     budget: BudgetState
     worktrees: dict[str, Worktree]
+    rollbacks: dict[str, Rollback]
+    """Those that are still to be carried out."""
     seq: int
     updated_at: int
     state: RunState = "queued"
@@ -78,7 +80,8 @@ class State(msgspec.Struct):
     def of(cls, created: events.RunCreated) -> "State":
         budget = BudgetState(created.budget, created.ancestry.budget_version if created.ancestry else 1)
         worktrees = {worktree.name: worktree for worktree in created.borrowed}
-        return cls(created, created.footing, budget, worktrees, created.seq, created.at)
+        rollbacks = {each.worktree: each for each in (created.ancestry.rollbacks if created.ancestry else [])}
+        return cls(created, created.footing, budget, worktrees, rollbacks, created.seq, created.at)
 
     @property
     def run_id(self) -> str:
@@ -152,8 +155,11 @@ class State(msgspec.Struct):
                 self.worktrees[event.worktree.name] = event.worktree
             case events.WorktreeSetUp():
                 self.worktrees[event.name] = replace(self.worktrees[event.name], ready=True)
+            case events.WorktreeCommitted():
+                self.worktrees[event.name] = replace(self.worktrees[event.name], tip=event.commit)
             case events.WorktreeRolledBack():
                 self.worktrees[event.name] = replace(self.worktrees[event.name], tip=event.commit)
+                del self.rollbacks[event.name]
             case _:
                 assert_never(event)
         self.seq, self.updated_at = event.seq, event.at
@@ -216,5 +222,3 @@ class State(msgspec.Struct):
                 self.budget.stopped[event.path] = event.dimensions
             case events.QuestionAsked():
                 self.questions[event.name] = event
-            case events.WorktreeCommitted():
-                self.worktrees[event.name] = replace(self.worktrees[event.name], tip=event.commit)

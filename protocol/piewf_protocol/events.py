@@ -12,7 +12,7 @@ from piewf_protocol.usage import Accounting, Usage
 
 FORMAT = 1
 
-Cause = Literal["new", "forced", "stale", "skipping", "rolled_back", "failed", "unfinished"]
+Cause = Literal["new", "forced", "stale", "after_removed", "rolled_back", "failed", "unfinished"]
 
 
 class Payload(Message, frozen=True):
@@ -76,16 +76,25 @@ class Worktree(Message, frozen=True):
     """False until its set-up command has succeeded."""
 
 
+class Rollback(Message, frozen=True):
+    worktree: str
+    commit: str
+    discarded: list[str]
+    """The operations whose work goes. If they are asked for, they run anew."""
+
+
 class Ancestry(Message, frozen=True):
     """What makes a run a retry."""
 
     runs: list[str]
-    """All earlier runs of the lineage, oldest first."""
+    """The earlier runs that it builds on, oldest first."""
     edition: int
-    """How many retries of the lineage, this one included, changed the script or forced an operation."""
-    forced: list[str]
+    """How many of those, and this one, changed the script or forced an operation."""
     usage: Usage
     budget_version: int
+    forced: list[str] = []
+    rollbacks: list[Rollback] = []
+    """Each is carried out before the run first does anything that could see that worktree."""
 
 
 # The run
@@ -362,13 +371,12 @@ class WorktreeRolledBack(BaseEvent, frozen=True, kw_only=True, tag="worktree.rol
     backup: str
     """The ref that holds the worktree as it was."""
     discarded: list[str]
-    """The operations whose work is gone from the branch. If they are asked for, they run anew."""
 
 
-class WorktreeCommitted(OperationEvent, frozen=True, kw_only=True, tag="worktree.committed"):
-    """The operation has moved its worktree's branch."""
-
+class WorktreeCommitted(BaseEvent, frozen=True, kw_only=True, tag="worktree.committed"):
     name: str
+    path: str | None
+    """The operation that it follows. None for edits that were made between operations."""
     previous: str
     commit: str
     changes: Payload

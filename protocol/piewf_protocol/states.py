@@ -25,6 +25,8 @@ ENDED: frozenset[RunState] = frozenset({"completed", "failed", "stopped"})
 AT_REST: frozenset[RunState] = ENDED | {"budget_exhausted", "interrupted"}
 """The daemon holds nothing of such a run in memory, and `wait` returns."""
 
+RESUMABLE: frozenset[RunState] = frozenset({"pausing", "paused", "budget_exhausted", "interrupted"})
+
 # A script may be in its last step when it is paused, so it can come to rest from the pausing states too.
 RUN_MOVES: dict[RunState, set[RunState]] = {
     "queued": {"running", "interrupted", "stopped"},

@@ -1,6 +1,7 @@
 """`delete`, `doctor cleanup` and the `retention` setting."""
 
 import json
+import shutil
 
 from piewf_protocol.methods import Delete, List
 from tests.support.world import refusal, until
@@ -76,3 +77,25 @@ def test_retention_keeps_the_newest_runs_and_those_with_unmerged_work(world):
     runs = [world.ended("return 1") for _ in range(4)]
 
     assert until(lambda: listed(world) == [runs[3], runs[2], unmerged])
+
+
+def test_retention_spares_runs_that_end_together(world, gate):
+    world.settings({"retention": {"maxTerminalRuns": 1}})
+    script = world.write("flow.js", f"await shell(`{gate.command}`); return 1")
+    clients = [world.spawn("run", script) for _ in range(4)]
+    gate.reached(4)
+    gate.open()
+
+    assert [world.finish(client).stdout for client in clients] == ["1\n"] * 4
+
+
+def test_uncommitted_work_is_protected_though_the_launch_folder_or_the_repository_is_gone(world):
+    folder = world.write("sub/x", "").parent
+    run = world.launch("return withWorktree('w', (tree) => tree.path)", context=world.context(cwd=folder))
+    world.write(f"{world.result(run)}/precious", "")
+
+    folder.rename(folder.with_name("moved"))
+    assert "uncommitted edits" in refusal(delete, world, run).message
+    shutil.rmtree(world.project / ".git")
+    assert "git cannot tell" in refusal(delete, world, run).message
+    assert delete(world, run, force=True).deleted

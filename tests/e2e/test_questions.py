@@ -91,6 +91,15 @@ def test_a_foreground_run_asks_on_the_terminal_and_gives_way_to_an_answer_from_e
     assert "Ship it?" in terminal.shown and '"commit": "abc"' in terminal.shown
 
 
+def test_a_paste_of_several_lines_is_one_answer(world):
+    terminal = Terminal(world, "run", world.write("flow.js", "return ask({name: 'n', prompt: 'Well?'})"))
+    terminal.expect("> ")
+    terminal.type("line one\nline two")
+    terminal.expect("Completed")
+
+    assert json.loads(world.finish(terminal.process).stdout) == "line one\nline two"
+
+
 def test_in_a_pipe_wait_says_how_to_answer_an_open_question(world):
     run = world.launch(f"return {SHIP}")
     world.reaches(run, "awaiting_input")

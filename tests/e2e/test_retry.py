@@ -16,22 +16,6 @@ BRANCHES = """
     return agent("after");"""
 
 
-def write(name):
-    return f"agent(`write {name}\\n@tool write {json.dumps({'path': name, 'content': name})}`)"
-
-
-def files(world, ref):
-    return world.git("ls-tree", "--name-only", ref).split()[1:]  # less the README
-
-
-def rerun_tasks(world, run, **edits):
-    """Gives the retry, and the agents that it paid for."""
-    before = len(world.model.requests)
-    child = world.retry(run, **edits)
-    world.wait(child)
-    return child, list(dict.fromkeys(world.tasks[before:]))
-
-
 def test_of_102_agents_a_retry_asks_only_the_two_that_failed(world):
     run = world.ended("""
         const task = (n) => () => agent(`Item ${n}` + (n % 50 === 17 ? "\\n@fail 400 1" : ""));
@@ -61,7 +45,7 @@ def test_a_failure_says_what_failed_and_what_a_retry_would_keep(world):
 def test_an_edit_reruns_that_agent_what_follows_in_its_branch_and_what_follows_the_join(world):
     run = world.ended(BRANCHES)
 
-    _, tasks = rerun_tasks(world, run, script=BRANCHES.replace("left two", "left 2"))
+    _, tasks = world.retried(run, script=BRANCHES.replace("left two", "left 2"))
 
     assert tasks == ["left 2", "left three", "after"]
 
@@ -72,42 +56,42 @@ def test_edits_that_ask_for_nothing_new_cost_nothing(world):
         '"left one"', '"left " + "one", {label: "L", retries: 3}'
     )
 
-    assert rerun_tasks(world, run, script=edited)[1] == []
+    assert world.retried(run, script=edited)[1] == []
 
 
 def test_removing_or_adding_a_step_reruns_what_follows_it(world):
     without = BRANCHES.replace('await agent("right one");', "")
     run = world.ended(BRANCHES)
 
-    child, tasks = rerun_tasks(world, run, script=without)
+    child, tasks = world.retried(run, script=without)
     assert tasks == ["right two", "after"]
-    assert rerun_tasks(world, child, script=BRANCHES)[1] == ["right two", "after"]
+    assert world.retried(child, script=BRANCHES)[1] == ["right two", "after"]
 
 
 def test_rerun_takes_a_path_a_scope_or_a_label(world):
     run = world.ended(BRANCHES.replace('"after"', '"after", {label: "Last"}'))
     left_two = next(agent.path for agent in world.status(run).agents if agent.title == "left two")
 
-    assert rerun_tasks(world, run, rerun=[left_two])[1] == ["left two", "left three", "after"]
-    assert rerun_tasks(world, run, rerun=["sides/right"])[1] == ["right one", "right two", "after"]
-    assert rerun_tasks(world, run, rerun=["Last"])[1] == ["after"]
+    assert world.retried(run, rerun=[left_two])[1] == ["left two", "left three", "after"]
+    assert world.retried(run, rerun=["sides/right"])[1] == ["right one", "right two", "after"]
+    assert world.retried(run, rerun=["Last"])[1] == ["after"]
     assert f"Did you mean {left_two}?" in refusal(world.retry, run, rerun=[left_two[:-1]]).message
 
 
 def test_a_retry_of_an_unfinished_edit_still_knows_what_is_stale(world):
     run = world.ended(BRANCHES)
-    failed, tasks = rerun_tasks(world, run, script=BRANCHES.replace("left two", "left 2\\n@fail 400 1"))
+    failed, tasks = world.retried(run, script=BRANCHES.replace("left two", "left 2\\n@fail 400 1"))
     assert tasks == ["left 2"]
 
-    assert rerun_tasks(world, failed)[1] == ["left 2", "left three", "after"]
+    assert world.retried(failed)[1] == ["left 2", "left three", "after"]
 
 
 def test_a_retry_of_a_retry_and_a_second_retry_of_the_first_run_pay_nothing_twice(world):
     run = world.ended("await agent('one'); await agent('two\\n@fail 400 1'); await agent('three\\n@fail 400 1')")
-    child, _ = rerun_tasks(world, run)
+    child, _ = world.retried(run)
 
-    assert rerun_tasks(world, child)[1] == ["three"]
-    assert rerun_tasks(world, run)[1] == []
+    assert world.retried(child)[1] == ["three"]
+    assert world.retried(run)[1] == []
 
 
 def test_the_plan_is_free_and_says_why_and_what_it_cost(world):
@@ -142,7 +126,7 @@ def test_a_failure_after_a_nonzero_exit_offers_the_exact_rerun(world):
 
 def test_a_command_that_is_reused_after_a_failure_is_made_good_draws_a_warning(world):
     run = world.ended("await agent('fix\\n@fail 400 1').catch(() => {}); await shell('true'); throw new Error('end')")
-    child, _ = rerun_tasks(world, run)
+    child, _ = world.retried(run)
 
     [warning] = world.status(child).warnings
     assert "may be out of date" in warning and "--rerun shell:" in warning
@@ -170,8 +154,8 @@ def test_an_agent_keeps_its_model_through_a_retry_unless_it_is_forced(world):
     run = world.ended("await agent('x\\n@fail 400 9', {model: 'worker', label: 'W'})")
     world.settings({"modelAliases": {"worker": "scripted/other:off"}})
 
-    child, _ = rerun_tasks(world, run)
-    rerun_tasks(world, child, rerun=["W"])
+    child, _ = world.retried(run)
+    world.retried(child, rerun=["W"])
 
     assert [request.model for request in world.model.requests] == ["echo", "echo", "other"]
     assert "aliases have changed" in world.status(child).warnings[0]
@@ -216,66 +200,34 @@ def test_a_retry_is_refused_for_the_wrong_state_a_busy_lineage_or_lost_trust_or_
     assert "is stopped" in refused(child, context=session)
 
 
-def test_an_edit_in_a_worktree_takes_the_old_files_off_the_branch_and_keeps_them_under_a_backup_ref(world):
-    script = f"""return withWorktree("w", async (tree) => {{
-        await {write("a")}; await {write("b")}; await {write("c")}; return tree; }});"""
-    run = world.launch(script)
-    tree = world.result(run)
-    world.write(f"{tree['path']}/by-hand", "not committed")
-    edited = script.replace(write("b"), write("b2"))
-    assert any("The worktree 'w' is reset" in note for note in world.plan(run, script=edited).notes)
-    assert files(world, tree["branch"]) == ["a", "b", "c"]
+def test_retrying_the_first_run_again_builds_on_whichever_run_has_more_to_reuse(world):
+    run, left = world.ended(BRANCHES), BRANCHES.replace("left two", "left 2")
+    world.retried(run, script=left)
 
-    child, tasks = rerun_tasks(world, run, script=edited)
-
-    assert (world.result(child), tasks) == (tree, ["write b2", "write c"])
-    assert files(world, tree["branch"]) == ["a", "b2", "c"]
-    backup = world.git("for-each-ref", "--format=%(refname)", "refs/piewf/backup")
-    assert files(world, backup) == ["a", "b", "by-hand", "c"]
+    assert world.retried(run, script=left.replace('"after"', '"last"'))[1] == ["last"]
+    last, tasks = world.retried(run, script=BRANCHES.replace("right two", "right 2"))
+    assert tasks == ["right 2", "after"]
+    assert world.status(last).usage.agent_launches == len(world.tasks)
 
 
-def test_removing_a_worktrees_last_step_takes_its_files_off_the_branch(world):
-    script = f"return withWorktree('w', async (tree) => {{ await {write('a')}; await {write('b')}; return tree; }})"
-    child, tasks = rerun_tasks(world, world.ended(script), script=script.replace(f"await {write('b')};", ""))
+def test_raising_a_timeout_repeats_nothing_even_in_a_chain_beside_it(world):
+    script = """await Promise.all([
+        agent("slow\\n@fail 400 1", { timeoutMs: 600000 }).catch(() => {})
+          .then(() => agent("a2")).then(() => shell("touch a2")),
+        shell("until [ -e a2 ]; do sleep 0.02; done").then(() => agent("b2")),
+    ]);"""
 
-    assert (tasks, files(world, world.result(child)["branch"])) == ([], ["a"])
-
-
-def test_a_persons_fix_in_a_worktree_stays_when_nothing_that_changed_files_is_discarded(world):
-    run = world.ended(f"""return withWorktree("w", async (tree) => {{
-        await {write("a")};
-        if ((await shell("test -e fix", {{ label: "gate" }})).exitCode) throw new Error("red");
-        return tree; }});""")
-    world.write(f"{world.status(run).worktrees[0].path}/fix", "")
-
-    child, tasks = rerun_tasks(world, run, rerun=["gate"])
-
-    assert (tasks, files(world, world.result(child)["branch"])) == ([], ["a", "fix"])
+    assert world.retried(world.ended(script), script=script.replace("600000", "900000"))[1] == ["slow"]
 
 
-def test_a_rollback_reruns_a_siblings_later_work_in_the_same_worktree(world):
-    script = f"""return withWorktree("w", async (tree) => {{
-        await parallel("p", {{ x: () => {write("x")}, y: () => {write("y")} }}); return tree; }});"""
-    run = world.ended(script, concurrency=1)
+def test_a_retry_that_could_only_fail_again_says_what_to_rerun(world):
+    run = world.launch(
+        "const no = await checkpoint({name: 'go', prompt: 'Go?', context: 0}); await shell('true'); throw no"
+    )
+    world.reaches(run, "awaiting_input")
+    world.respond(run, name="go", approved=False)
+    world.wait(run)
 
-    child, tasks = rerun_tasks(world, run, script=script.replace(write("x"), write("x2")))
+    again = world.ctl("retry", run).stderr
 
-    assert (tasks, files(world, world.result(child)["branch"])) == (["write x2", "write y"], ["x2", "y"])
-
-
-def test_a_rollback_that_the_plan_could_not_foresee_keeps_what_was_already_reused(world):
-    script = f"""await parallel("p", {{
-        x: async () => {{
-          const pick = await agent("pick 1");
-          await withWorktree("w", () => (pick.endsWith("1") ? {write("x1")} : {write("x2")}));
-        }},
-        y: async () => {{
-          await shell("until git cat-file -e $(git for-each-ref --format='%(refname)' '*/*/*/*/w'):x1; do :; done");
-          await withWorktree("w", () => {write("y")});
-        }},
-    }});"""
-    run = world.ended(script, concurrency=1)
-
-    child, tasks = rerun_tasks(world, run, script=script.replace("pick 1", "pick 2"))
-
-    assert (tasks, files(world, world.status(child).worktrees[0].branch)) == (["pick 2", "write x2"], ["x2", "y"])
+    assert "reused  go: rejected" in again and "--rerun checkpoint:" in again

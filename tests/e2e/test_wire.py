@@ -47,7 +47,11 @@ def test_bad_requests_get_their_standard_numbers_and_the_connection_lives_on(wir
         (b"{not json\n", -32700, "INVALID_REQUEST"),
         (b"\xff\xfe\n", -32700, "INVALID_REQUEST"),
         (b"[" * 100_000 + b"\n", -32700, "INVALID_REQUEST"),
-        (b'{"jsonrpc":"2.0","method":"list","params":' + b"[" * 5000 + b"]" * 5000 + b"}\n", -32700, "INVALID_REQUEST"),
+        (
+            b'{"jsonrpc":"2.0","method":"list","params":' + b"[" * 10**6 + b"]" * 10**6 + b"}\n",
+            -32700,
+            "INVALID_REQUEST",
+        ),
         (b"[]\n", -32600, "INVALID_REQUEST"),
         (b"7\n", -32600, "INVALID_REQUEST"),
         ({"id": 1, "method": "list"}, -32600, "INVALID_REQUEST"),

@@ -59,6 +59,7 @@ class Soak:
                 stored += [(tasks[0].partition("\n")[0], turn) for turn in range(turns)]
         begun = self.begun()  # read second, so that it holds every start of what is stored
         for work in filter(None, stored):
+            assert begun[work], f"{work} is stored, but was not seen to begin"
             self.runs_when_stored.setdefault(work, begun[work])
 
     def top_up(self):

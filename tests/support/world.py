@@ -165,6 +165,12 @@ class World:
     def retry(self, run, **parameters):
         return self.call(Retry(run_id=run, context=self.context(), **parameters)).run_id
 
+    def retried(self, run, **parameters):
+        """Gives the retry once it is at rest, and the agents that it paid for."""
+        before = len(self.model.requests)
+        self.wait(child := self.retry(run, **parameters))
+        return child, list(dict.fromkeys(self.tasks[before:]))
+
     def plan(self, run, **parameters):
         return self.call(PlanRetry(run_id=run, context=self.context(), **parameters))
 

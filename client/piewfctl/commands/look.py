@@ -5,6 +5,8 @@ import time
 from argparse import Namespace
 from pathlib import Path
 
+import msgspec
+
 from piewf_protocol.budget import Threshold
 from piewf_protocol.methods import GetStatus, List
 from piewf_protocol.results import AgentStatus, Status
@@ -33,7 +35,9 @@ def status(options: Namespace) -> None:
 def _facts(run: Status) -> list[tuple[str, str]]:
     facts = [("Run", f"{run.workflow_name} ({run.run_id})"), ("State", run.state)]
     for obstacle in run.waiting_on:
-        facts += [("Waiting", obstacle.message), *([("", obstacle.prompt[:200])] if obstacle.prompt else [])]
+        context = None if obstacle.context is None else msgspec.json.encode(obstacle.context).decode()
+        details = [*(obstacle.prompt or "").splitlines(), context, " | ".join(obstacle.choices)]
+        facts += [("Waiting", obstacle.message), *(("", line) for line in details if line)]
     optional = [("Error", run.error), ("Failed at", run.failed_at), ("Phase", run.phase), ("Parent", run.parent_run_id)]
     facts += [(name, str(value)) for name, value in optional if value]
     facts += [("Used", totals(run.usage))]

@@ -35,7 +35,7 @@ class Narration:
         self.running: dict[str, Task] = {}
         self.finished = 0
         self._run = ""
-        self._kinds: dict[str, str] = {}
+        self._questions: dict[str, events.OperationRequested] = {}
         self.spent = Accounting()
 
     def take(self, event: Event) -> News | None:
@@ -47,11 +47,16 @@ class Narration:
             case events.RunCreated():
                 self._run = event.run_id[:8]
             case events.OperationRequested(kind="checkpoint" | "ask"):
-                self._kinds[event.path] = event.kind
+                self._questions[event.path] = event
             case events.QuestionAsked():
-                how = "--approve" if self._kinds.pop(event.path) == "checkpoint" else "--text TEXT"
+                how = "--approve" if self._questions[event.path].kind == "checkpoint" else "--text TEXT"
                 command = f"piewfctl respond {self._run} --name {shlex.quote(event.name)} {how}"
                 return News("waiting", f"{event.name}: {event.prompt}", command, event.name)
+            case events.OperationCompleted() | events.OperationReused() if event.path in self._questions:
+                tone: Tone = "reused" if isinstance(event, events.OperationReused) else "plain"
+                return News(
+                    tone, f"{self._questions.pop(event.path).title}: {str(event.value.value or 'answered')[:80]}"
+                )
             case events.OperationEvent() if task := self.running.get(event.path) or self.queued.get(event.path):
                 return self._advance(task, event)
             case events.PhaseEntered():

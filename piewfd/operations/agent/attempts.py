@@ -21,7 +21,7 @@ from piewfd.system.secrets import conceal
 _WORTH_RETRYING = (Code.AGENT_FAILED, Code.AGENT_TIMEOUT, Code.RESULT_INVALID)
 _CRASHES_TO_ISOLATE = 2
 _CRASHES_TO_FAIL = 4
-_DISK_SECONDS = 5
+_HEALTHY_SECONDS = 120  # a crash after so long is no sign of a loop
 
 
 async def run_agent(job: Job, options: AgentOptions, outfitter: Outfitter) -> Json:
@@ -46,10 +46,10 @@ async def _prepare(job: Job, options: AgentOptions, outfitter: Outfitter) -> Non
 
 
 async def _attempt(job: Job, options: AgentOptions, project: Project, outfitter: Outfitter) -> Json:
-    """One session, which goes on after its host dies, the disk fills up or a person restarts it."""
+    """One session, which goes on after its host dies or a person restarts it."""
     crashes = 0
     while crashes < _CRASHES_TO_FAIL:
-        order = await _start(job, options, project)
+        order, began = await _start(job, options, project), anyio.current_time()
         # A host of its own tells the agent that crashes hosts from those that only shared one with it.
         env = job.site.env if crashes < _CRASHES_TO_ISOLATE else {**job.site.env, "PIEWF_HOST_FOR": job.mark}
         try:
@@ -58,12 +58,7 @@ async def _attempt(job: Job, options: AgentOptions, project: Project, outfitter:
                     return await converse(job, host, order, options.timeout_ms)
             await job.end_processes()
         except HostLost as lost:
-            crashes, cause = crashes + 1, str(lost)
-        except WorkflowError as error:
-            if error.code != Code.STORAGE_FAILED:
-                raise
-            job.site.warn(f"{error.failure.message}. The agent goes on once it can be.")
-            await anyio.sleep(_DISK_SECONDS)
+            crashes, cause = 1 if anyio.current_time() - began > _HEALTHY_SECONDS else crashes + 1, str(lost)
     raise WorkflowError(
         Code.AGENT_FAILED,
         f"Pi crashed {_CRASHES_TO_FAIL} times under this agent. If an extension is to blame, "

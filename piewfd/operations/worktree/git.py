@@ -1,5 +1,7 @@
 """Runs git for the daemon's own purposes: no hooks, no signing, no prompts, and no background upkeep."""
 
+import errno
+import os
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -42,8 +44,11 @@ class Git:
         code, output = await self._run(arguments)
         if code != 0:
             said = "too much output" if output.overflowed else output.stderr.decode(errors="replace").strip()
+            if os.strerror(errno.ENOSPC) in said:
+                raise WorkflowError(Code.STORAGE_FAILED, f"git has no space left in {self.cwd}")
             raise WorkflowError(
-                Code.WORKTREE_FAILED, f"`git {arguments[0]}` failed in {self.cwd}. Mend that, and retry the run. {said}"
+                Code.WORKTREE_FAILED,
+                f"`git {arguments[0]}` failed in {self.cwd}. Mend that, and retry the run.\n{said}",
             )
         return output.stdout
 

@@ -14,8 +14,7 @@ async def only_copy(git: Git, run_id: str, worktrees: list[Worktree]) -> str | N
     try:
         return await _only_copy(git, run_id, worktrees)
     except WorkflowError as error:
-        changed = any(worktree.tip != worktree.base for worktree in worktrees)
-        return f"git cannot tell whether its changes are merged ({error.failure.message})" if changed else None
+        return f"its worktrees may, and git cannot tell ({error.failure.message})"
 
 
 async def _only_copy(git: Git, run_id: str, worktrees: list[Worktree]) -> str | None:
@@ -31,6 +30,8 @@ async def _only_copy(git: Git, run_id: str, worktrees: list[Worktree]) -> str | 
     elsewhere = [*(f"--exclude={namespace}/*" for namespace in ours), "--all"]
     for name, tip in tips.items():
         if unique := set((await git("rev-list", "--single-worktree", tip, "--not", *elsewhere)).split()) - snapshots:
+            if name.startswith(backup_refs(run_id)):
+                return f"{name} has what a retry rolled back"
             return f"{name} has {len(unique)} commit{'s' * (len(unique) > 1)} that no other branch has"
     return None
 

@@ -9,13 +9,20 @@ from anyio.lowlevel import checkpoint
 
 from piewf_protocol.base import Json
 from piewf_protocol.errors import Code, WorkflowError
-from piewf_protocol.events import Worktree, WorktreeCommitted, WorktreeCreated, WorktreeRolledBack, WorktreeSetUp
+from piewf_protocol.events import (
+    OperationRequested,
+    Rollback,
+    Worktree,
+    WorktreeCreated,
+    WorktreeSetUp,
+)
 from piewfd.operations.job import Job, Site
 from piewfd.operations.marks import git_mark_of
 from piewfd.operations.shell import ShellOptions, run_command
 from piewfd.operations.worktree.commits import commit_edits
 from piewfd.operations.worktree.git import Git
-from piewfd.operations.worktree.names import backup_refs, branch_prefix, slug
+from piewfd.operations.worktree.names import branch_prefix, slug
+from piewfd.operations.worktree.rollback import roll_back
 from piewfd.operations.worktree.snapshot import snapshot
 from piewfd.store.layout import WORKTREES
 from piewfd.system.files import make_folder
@@ -61,26 +68,13 @@ class Worktrees:
                 )
         self._site.journal.append(WorktreeSetUp(name=job.subject))
 
-    async def roll_back(self, name: str, commit: str, discarded: list[str], kept: list[WorktreeCommitted]) -> None:
-        """Reset to `commit`, and then put back the later changes that the run has already counted on."""
-        worktree = self._site.state.worktrees[name]
-        git = self._git.in_worktree(worktree.root)
+    async def roll_back(self, rollback: Rollback) -> None:
+        worktree = self._site.state.worktrees[rollback.worktree]
         await self._site.journal.durable()
         with self._site.seen_through():
             async with self._locks.on(worktree.root):
-                before = await snapshot(git, "Keep the edits that a retry rolls back")
-                backup = f"{backup_refs(worktree.owner)}/{Path(worktree.root).name}/{before[:12]}"
-                await git("update-ref", backup, before)
-                await git("checkout", "--quiet", "--force", "-B", worktree.branch, commit)
-                await git("clean", "--quiet", "--force", "-d")
-                for change in kept:
-                    if await git.maybe("cherry-pick", f"{change.previous}..{change.commit}") is None:
-                        await git.maybe("cherry-pick", "--abort")
-                        self._site.warn(
-                            f"The edits of {change.path} depend on discarded ones, and are only in {backup}."
-                        )
-                tip = await git("rev-parse", "HEAD")
-            self._site.journal.append(WorktreeRolledBack(name=name, commit=tip, backup=backup, discarded=discarded))
+                self._site.journal.append(await roll_back(self._git.in_worktree(worktree.root), worktree, rollback))
+        await checkpoint()
 
     async def unlock(self) -> None:
         """Remove the lock files of a git that was killed with the daemon. Call it before any operation starts."""
@@ -143,18 +137,32 @@ class Worktrees:
         repository, _, prefix = answer.partition("\n")
         return repository, prefix
 
-    async def commit(self, job: Job) -> None:
-        """Put the edits in the job's worktree, if it has one, on the branch."""
-        if (name := job.operation.worktree) is not None:
-            root = self._site.state.worktrees[name].root
-            async with self._locks.on(root):
-                await commit_edits(self._git.in_worktree(root), job, self._site.state.worktrees[name])
+    async def commit_before(self, job: Job) -> None:
+        """Edits that no operation made, such as a person's fixes, must not pass for the next one's."""
+        state, name = self._site.state, job.operation.worktree
+        if name is None or job.operation.is_bookkeeping or job.operation.starts:
+            return
+        if not any(state.operations[path].worktree == name for path in state.running):
+            await self._commit(name, None)
+
+    async def commit_after(self, job: Job) -> None:
+        if job.operation.worktree is not None:
+            await self._commit(job.operation.worktree, job.operation.request)
+
+    async def _commit(self, name: str, author: OperationRequested | None) -> None:
+        root = self._site.state.worktrees[name].root
+        async with self._locks.on(root):
+            await commit_edits(self._git.in_worktree(root), self._site, self._site.state.worktrees[name], author)
 
 
 async def require_present(worktree: Worktree) -> None:
     if not await anyio.Path(worktree.root, ".git").exists():
         restore = shlex.join(["git", "worktree", "add", "--force", worktree.root, worktree.branch])
-        raise WorkflowError(Code.WORKTREE_FAILED, f"The worktree {worktree.name!r} is gone. To restore it: {restore}")
+        raise WorkflowError(
+            Code.WORKTREE_FAILED,
+            f"The worktree {worktree.name!r} is gone. To restore it: {restore}\n"
+            f"If its branch is gone too, first: git branch {worktree.branch} {worktree.tip[:12]}",
+        )
 
 
 def _clear(root: Path) -> None:

@@ -1,6 +1,5 @@
 """Reads a retry's earlier runs from disk, and carries their unfinished agents over."""
 
-import shutil
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -26,7 +25,7 @@ class Heritage:
 
     @classmethod
     async def of(cls, run_ids: Iterable[str], archive: Archive) -> "Heritage":
-        """A damaged run is passed over: each log holds all that its run reused, so the later ones lose nothing."""
+        """A damaged run is passed over: each log holds all that its run reused, so no result is lost with it."""
         heritage = cls()
         for run_id in run_ids:
             try:
@@ -36,7 +35,9 @@ class Heritage:
             except WorkflowError as error:
                 if error.code not in (Code.RUN_DAMAGED, Code.RUN_NOT_FOUND):
                     raise
-                heritage.unreadable.append(f"Nothing is reused from the earlier run {run_id[:8]}. {error}")
+                heritage.unreadable.append(
+                    f"The earlier run {run_id[:8]} is left out, so its edits cannot be rolled back. {error}"
+                )
         return heritage
 
     async def lineage(self, own: Iterable[Event]) -> Lineage:
@@ -58,11 +59,11 @@ class Heritage:
         if agent.prepared or (prepared := prior.operation.prepared) is None:
             return
         equipment = msgspec.Raw(await self.value_from(prior.run_id, prepared.equipment))
-        if _worth_continuing(prior.operation):
+        if is_worth_continuing(prior.operation):
             attempt, transcript = prior.operation.attempts[-1], layout.transcript(agent.number, 1)
             source = self.directories[prior.run_id] / attempt.transcript
             if await anyio.Path(source).exists():
-                await anyio.to_thread.run_sync(shutil.copy, source, journal.directory / transcript)
+                await journal.keep_file(transcript, await anyio.Path(source).read_bytes())
                 spent = attempt.spent
                 journal.append(
                     events.AgentCarried(path=agent.path, source=prior.run_id, transcript=transcript, spent=spent)
@@ -70,7 +71,7 @@ class Heritage:
         journal.append(msgspec.structs.replace(prepared, equipment=journal.pack(equipment, repeats=True)))
 
 
-def _worth_continuing(agent: Operation) -> bool:
+def is_worth_continuing(agent: Operation) -> bool:
     """A model that could not give a valid result is better off with a fresh start."""
     if not agent.attempts or agent.attempts[-1].error:
         return False

@@ -1,10 +1,11 @@
-"""The completed operations that came before a request, in its own line of work.
+"""The outcomes that came before a request, in its own line of work.
 
 Pasts share their structure, so a run's take space in line with its length, and all are searched in that much time.
 """
 
-from collections.abc import Container
+from collections.abc import Callable
 from dataclasses import dataclass
+from enum import Enum, auto
 
 
 @dataclass(frozen=True, eq=False, slots=True)
@@ -21,23 +22,43 @@ def join(earlier: Past, later: Past) -> Past:
     return _Both(earlier, later) if earlier and later else earlier or later
 
 
-class Gaps:
-    """Tells whether a past holds an operation that has not been `asked` for. An answer, once given, stands."""
+class Finding(Enum):
+    WHOLE = auto()
+    GAP = auto()
+    """A completed operation has not been asked for again."""
+    WAITING = auto()
+    """A failed one is being tried again, and what followed it may yet be asked for."""
 
-    def __init__(self, asked: Container[str]) -> None:
-        self._asked = asked
-        self._known: dict[_Both, bool] = {}
 
-    def within(self, past: Past) -> bool:
-        stack = [past] if isinstance(past, _Both) else []
+class Search:
+    """Gives the first finding in a past that is not `WHOLE`."""
+
+    def __init__(self, judge: Callable[[str], Finding]) -> None:
+        self._judge = judge
+        self._known: dict[_Both, Finding] = {}
+        self._provisional: list[_Both] = []
+
+    def within(self, past: Past) -> Finding:
+        stack = [past] if isinstance(past, _Both) and past not in self._known else []
         while stack:  # a past is as deep as its run is long
             both = stack[-1]
-            parts = (both.earlier, both.later)
-            if unknown := [part for part in parts if isinstance(part, _Both) and part not in self._known]:
+            if unknown := [
+                part for part in (both.earlier, both.later) if isinstance(part, _Both) and part not in self._known
+            ]:
                 stack += unknown
-            else:
-                self._known[stack.pop()] = any(map(self._has_gap, parts))
-        return self._has_gap(past)
+                continue
+            first = self._finding(both.earlier)
+            self._known[stack.pop()] = self._finding(both.later) if first is Finding.WHOLE else first
+            if self._known[both] is not Finding.WHOLE:
+                self._provisional.append(both)
+        return self._finding(past)
 
-    def _has_gap(self, past: Past) -> bool:
-        return self._known[past] if isinstance(past, _Both) else past is not None and past not in self._asked
+    def look_again(self) -> None:
+        """After an operation that was waited for has had its outcome."""
+        while self._provisional:
+            self._known.pop(self._provisional.pop(), None)
+
+    def _finding(self, past: Past) -> Finding:
+        if past is None:
+            return Finding.WHOLE
+        return self._known[past] if isinstance(past, _Both) else self._judge(past)

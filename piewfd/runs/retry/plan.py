@@ -7,6 +7,7 @@ from piewf_protocol.events import Cause
 from piewf_protocol.results import Plan, Planned
 from piewf_protocol.usage import Usage
 from piewfd.programs.program import Returned, Threw
+from piewfd.runs.retry.heritage import is_worth_continuing
 from piewfd.runs.retry.lineage import Prior
 from piewfd.runs.retry.rehearsal import Rehearsal
 from piewfd.views.operation import Operation
@@ -14,17 +15,15 @@ from piewfd.views.operation import Operation
 _REASONS: dict[Cause | None, str] = {
     "new": "it is new",
     "forced": "it is named by --rerun",
-    "stale": "it follows work that runs anew",
-    "skipping": "work that came before it is no longer asked for",
+    "stale": "it follows work that is new, changed or forced",
+    "after_removed": "work that came before it is no longer asked for",
     "rolled_back": "its worktree is rolled back to before it",
     "failed": "it failed",
     "unfinished": "it did not finish",
-    None: "its worktree is rolled back to before it",
 }
 
 
-def describe(rehearsal: Rehearsal, named: set[str]) -> Plan:
-    """`named` are the operations that the person forced, as against those that a rollback drags along."""
+def describe(rehearsal: Rehearsal) -> Plan:
     earlier, asked = rehearsal.lineage.earlier, rehearsal.state.operations
     work = [operation for operation in asked.values() if not operation.is_bookkeeping]
     unasked = {
@@ -37,10 +36,9 @@ def describe(rehearsal: Rehearsal, named: set[str]) -> Plan:
     rerun = []
     for operation in (each for each in work if not each.reused_from):
         cause = operation.request.cause
-        last, reason = (
-            earlier.get(operation.path),
-            _REASONS[cause if cause != "forced" or operation.path in named else None],
-        )
+        last, reason = earlier.get(operation.path), _REASONS[cause]
+        if last and rehearsal.lineage.to_continue(operation.request) and is_worth_continuing(last.operation):
+            reason += ", and goes on from its last finished turn"
         if cause == "new" and (candidates := replaceable.get(_place(operation))):
             last = unasked.pop(candidates.popleft().operation.path)
             reason = f"it has changed, and replaces {last.operation.path}"
@@ -73,6 +71,9 @@ def _notes(rehearsal: Rehearsal) -> Iterator[str]:
             yield f"The script fails with nothing run anew: {failure}"
         case None:
             yield "Each branch of the plan stops at an operation that runs anew: what follows depends on its result."
-    for name, rollback in rehearsal.rollbacks.items():
-        yield f"The worktree {name!r} is reset to {rollback.commit[:12]}. What it holds now is kept under a backup ref."
+    for name, rollback in rehearsal.state.rollbacks.items():
+        yield (
+            f"The worktree {name!r} is reset to {rollback.commit[:12]}. "
+            "What it holds now, your own edits included, is kept under a backup ref."
+        )
     yield "The launch folder is never reset: what earlier operations did there stays."

@@ -1,31 +1,40 @@
 """Plays a retry in memory, for as far as it can go without running anything."""
 
+import heapq
 from collections.abc import Callable
+from contextlib import suppress
 
 import msgspec
 
 from piewf_protocol import events
+from piewf_protocol.errors import Code, WorkflowError
 from piewf_protocol.events import Event, Payload, RunCreated
-from piewfd.programs.program import Program, Returned, Threw
+from piewfd.programs.program import ProgramLost, Returned, Threw
+from piewfd.programs.script.workers import ScriptWorkers
 from piewfd.runs.replay import Replay, Work
 from piewfd.runs.retry.heritage import Heritage
-from piewfd.runs.retry.lineage import Lineage, Rollback
+from piewfd.runs.retry.lineage import Lineage
 from piewfd.views.operation import Operation
 from piewfd.views.state import State
+
+_TRIES = 3
 
 
 class Rehearsal:
     """Stands in for both the journal and the live run."""
 
-    def __init__(self, created: RunCreated, lineage: Lineage, heritage: Heritage) -> None:
+    def __init__(self, created: RunCreated, lineage: Lineage, heritage: Heritage, failing_again: bool) -> None:
         self.state = State.of(created)
         self.lineage = lineage
-        self.rollbacks: dict[str, Rollback] = {}
         self.last_word: Returned | Threw | None = None
+        self.heritage = heritage
         self.value_from = heritage.value_from
+        self._failing_again = failing_again
+        self._failures: list[tuple[tuple[int, int], str]] = []
 
-    async def play(self, program: Program) -> None:
-        self.last_word = await Replay(self.state, self, self.lineage).play(program, self)
+    @property
+    def reused(self) -> set[str]:
+        return {path for path, operation in self.state.operations.items() if operation.request.cause is None}
 
     def append(self, event: Event) -> None:
         event = msgspec.structs.replace(event, seq=self.state.seq + 1)
@@ -43,14 +52,15 @@ class Rehearsal:
 
     async def carry_out(self, work: Work, has_outcome: Callable[[], bool]) -> bool:
         for _, operation in work:
-            if operation.worktree and (rollback := self.lineage.rollback_before(operation)):
-                name, discarded = operation.worktree, rollback.discarded
-                self.rollbacks[name] = rollback
-                self.append(
-                    events.WorktreeRolledBack(name=name, commit=rollback.commit, backup="", discarded=discarded)
-                )
             if operation.is_bookkeeping:
                 self.append(events.OperationCompleted(path=operation.path, value=Payload(self._foreseen(operation))))
+            elif self._failing_again and operation.request.cause == "failed":
+                heapq.heappush(self._failures, (self.lineage.earlier[operation.path].order, operation.path))
+        if self._failures and not has_outcome():
+            _, path = heapq.heappop(self._failures)
+            failure = self.lineage.earlier[path].operation.outcome
+            assert failure
+            self.append(failure)
         return has_outcome()
 
     def _foreseen(self, operation: Operation) -> object:
@@ -59,3 +69,24 @@ class Rehearsal:
             return None
         worktree = self.state.worktrees.get(operation.worktree or "")
         return {"path": worktree.root, "branch": worktree.branch} if worktree else {"path": "(new)", "branch": "(new)"}
+
+
+async def rehearse(
+    script: str,
+    args: bytes,
+    heritage: Heritage,
+    workers: ScriptWorkers,
+    created: RunCreated,
+    *,
+    failing_again: bool = False,
+) -> Rehearsal:
+    """With `failing_again`, what failed does so again, which shows what lies beyond a failure that was caught."""
+    for _ in range(_TRIES):
+        rehearsal = Rehearsal(created, await heritage.lineage([created]), heritage, failing_again)
+        with suppress(ProgramLost):
+            async with workers.open(script, args) as program:
+                rehearsal.last_word = await Replay(rehearsal.state, rehearsal, rehearsal.lineage).play(
+                    program, rehearsal
+                )
+            return rehearsal
+    raise WorkflowError(Code.WORKER_UNRESPONSIVE, "Script workers keep dying. Is memory short?")

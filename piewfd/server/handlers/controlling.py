@@ -5,9 +5,7 @@ from piewf_protocol.errors import Code, WorkflowError
 from piewf_protocol.methods import Cleanup, Delete, Pause, Restart, Steer, Stop
 from piewf_protocol.results import AgentStatus, Deletion, RunResult, Stopped
 from piewf_protocol.settings import Retention
-from piewf_protocol.states import AT_REST, ENDED, RUN_MOVES
-from piewfd.operations.marks import end_all_processes
-from piewfd.runs.archive import Record
+from piewf_protocol.states import ENDED, RUN_MOVES
 from piewfd.runs.deletion import Deleter
 from piewfd.runs.supervisor import Supervisor
 from piewfd.server.handlers.guards import require_owner, wrong_state
@@ -35,7 +33,7 @@ async def stop(request: Stop, peer: Peer, supervisor: Supervisor) -> Stopped:
         async with supervisor.hold(request.run_id) as run:
             require_owner(run.state, request.context)
             if was_active := run.state.state not in ENDED:
-                await _stop(run, supervisor)
+                await supervisor.stop(run)
     except WorkflowError as error:
         if error.code != Code.RUN_NOT_FOUND:
             raise
@@ -44,18 +42,6 @@ async def stop(request: Stop, peer: Peer, supervisor: Supervisor) -> Stopped:
     if was_active and run.state.state == "stopped":
         return Stopped(run.state.run_id, "stopped", stopped=True)
     return Stopped(run.state.run_id, run.state.state, stopped=False, reason="already_terminal")
-
-
-async def _stop(run: Record, supervisor: Supervisor) -> None:
-    if run.state.state not in AT_REST and (live := supervisor.live.get(run.state.run_id)):
-        try:
-            await supervisor.amend(run, events.RunStopping())
-        finally:  # a full disk is no reason to keep spending
-            live.stop()
-    await supervisor.rest(run)
-    if run.state.state not in ENDED:
-        await end_all_processes(run.state)
-        await supervisor.amend(run, events.RunMoved(state="stopped"))
 
 
 async def steer(request: Steer, peer: Peer, supervisor: Supervisor) -> AgentStatus:
@@ -81,7 +67,7 @@ async def restart(request: Restart, peer: Peer, supervisor: Supervisor) -> Agent
 def _agent(run: State, wanted: str) -> Operation:
     agents = [operation for operation in run.operations.values() if operation.request.kind == "agent"]
     found = [each for each in agents if wanted in (str(each.number), f"{run.run_id}:{each.number}", each.path)]
-    labelled = [each for each in agents if each.request.label == wanted]
+    labelled = [each for each in agents if each.is_called(wanted)]
     found = found or [each for each in labelled if not each.outcome] or labelled[-1:]
     if len(found) != 1:
         fault = "Several agents have the label" if found else "The run has no agent"

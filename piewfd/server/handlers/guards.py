@@ -1,9 +1,23 @@
 """Checks that several methods share."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+
 from piewf_protocol.errors import Code, WorkflowError
 from piewf_protocol.methods import Context
-from piewf_protocol.states import ENDED
+from piewf_protocol.states import ENDED, RESUMABLE
 from piewfd.views.state import State
+
+
+@contextmanager
+def not_found_as(code: Code) -> Iterator[None]:
+    """For the methods whose contract reports an unknown run under a code of their own."""
+    try:
+        yield
+    except WorkflowError as error:
+        if error.code != Code.RUN_NOT_FOUND:
+            raise
+        raise WorkflowError(code, error.failure.message) from None
 
 
 def require_owner(run: State, context: Context) -> None:
@@ -23,8 +37,9 @@ def wrong_state(run: State, code: Code, so: str) -> WorkflowError:
     """Says what can be done with a run in this state instead."""
     if run.state in ENDED:
         advice = "To run it again, reusing what it completed: piewfctl retry"
-    elif run.state in ("budget_exhausted", "interrupted", "paused", "pausing"):
+    elif run.state in RESUMABLE:
         advice = "To go on with it: piewfctl resume"
     else:
         advice = "To follow it: piewfctl wait"
-    return WorkflowError(code, f"The run is {run.state}{so}. {advice} {run.short_id}")
+    flags = " --budget JSON" if run.state == "budget_exhausted" else ""
+    return WorkflowError(code, f"The run is {run.state}{so}. {advice} {run.short_id}{flags}")

@@ -1,6 +1,5 @@
 """The methods that make a run, `workflow` and `retry`, and their twins that only look ahead, `check` and `plan`."""
 
-from collections.abc import Awaitable, Callable
 from functools import partial
 
 import msgspec
@@ -12,27 +11,28 @@ from piewf_protocol.results import Checked, Diagnostic, Plan, RunResult
 from piewf_protocol.states import ENDED
 from piewfd.runs.archive import Record
 from piewfd.runs.caller import Caller
-from piewfd.runs.deletion import family_lock
 from piewfd.runs.footing import survey_ground
-from piewfd.runs.launch import draft_launch
+from piewfd.runs.launch import Draft, draft_launch
 from piewfd.runs.preflight import mistakes
-from piewfd.runs.retry.draft import Family, RetryDraft, draft_retry
+from piewfd.runs.retry.draft import draft_retry
+from piewfd.runs.retry.family import family_lock, family_of
 from piewfd.runs.retry.plan import describe
+from piewfd.runs.retry.rehearsal import Rehearsal
 from piewfd.runs.source import read_source
 from piewfd.runs.supervisor import Supervisor
-from piewfd.server.handlers.guards import require_expected, require_owner, wrong_state
+from piewfd.server.handlers.guards import not_found_as, require_expected, require_owner, wrong_state
 from piewfd.server.handlers.looking import started
 from piewfd.server.peer import Peer
 
 
 async def launch(request: Launch, peer: Peer, supervisor: Supervisor) -> RunResult:
     create = partial(_launch, request, await peer.caller(request.context), supervisor)
-    return await started(request, await _once(request.idempotency_key, create, supervisor), peer, supervisor)
+    return await started(request, await supervisor.once(request.idempotency_key, create), peer, supervisor)
 
 
 async def retry(request: Retry, peer: Peer, supervisor: Supervisor) -> RunResult:
     create = partial(_retry, request, await peer.caller(request.context), supervisor)
-    return await started(request, await _once(request.idempotency_key, create, supervisor), peer, supervisor)
+    return await started(request, await supervisor.once(request.idempotency_key, create), peer, supervisor)
 
 
 async def check(request: Check, peer: Peer, supervisor: Supervisor) -> Checked:
@@ -55,17 +55,9 @@ async def check(request: Check, peer: Peer, supervisor: Supervisor) -> Checked:
 
 async def plan(request: PlanRetry, peer: Peer, supervisor: Supervisor) -> Plan:
     as_retry = Retry(**msgspec.structs.asdict(request))
-    draft = await _draft_retry(as_retry, await peer.caller(request.context), supervisor)
-    described = describe(draft.rehearsal, draft.named)
+    draft, rehearsal = await _draft_retry(as_retry, await peer.caller(request.context), supervisor)
+    described = describe(rehearsal)
     return msgspec.structs.replace(described, notes=[*draft.ground.warnings, *described.notes])
-
-
-async def _once(key: str | None, create: Callable[[], Awaitable[Record]], supervisor: Supervisor) -> Record:
-    if key is None:
-        return await create()
-    async with supervisor.locks.on(f"key {key}"):
-        earlier = await supervisor.archive.index.with_key(key)
-        return await supervisor.open(earlier[0].summary.run_id) if earlier else await create()
 
 
 async def _launch(request: Launch, caller: Caller, supervisor: Supervisor) -> Record:
@@ -79,48 +71,23 @@ async def _launch(request: Launch, caller: Caller, supervisor: Supervisor) -> Re
 async def _retry(request: Retry, caller: Caller, supervisor: Supervisor) -> Record:
     source = await _open_as(Code.RESUME_INCOMPATIBLE, request.run_id, request, supervisor)
     async with supervisor.locks.on(family_lock(source.state.created.cwd)):
-        return await supervisor.create(await _draft_retry(request, caller, supervisor))
+        draft, _ = await _draft_retry(request, caller, supervisor)
+        return await supervisor.create(draft)
 
 
-async def _draft_retry(request: Retry, caller: Caller, supervisor: Supervisor) -> RetryDraft:
+async def _draft_retry(request: Retry, caller: Caller, supervisor: Supervisor) -> tuple[Draft, Rehearsal]:
     source = await _open_as(Code.RESUME_INCOMPATIBLE, request.run_id, request, supervisor)
     require_expected(source.state, request.expected_state)
     # A person may retry any ended run. A model in a Pi session may only retry a failure.
     if source.state.state not in ({"failed"} if caller.session_id else ENDED):
         raise wrong_state(source.state, Code.RESUME_INCOMPATIBLE, ", so it cannot be retried from here")
-    family = await _family_of(source, supervisor)
-    if family.latest.state.state not in ENDED:
-        latest = family.latest.state
-        raise WorkflowError(
-            Code.RESUME_INCOMPATIBLE,
-            f"The run already has a retry, {latest.short_id}, which is {latest.state}. "
-            f"Go on with that one, or end it: piewfctl stop {latest.short_id}",
-        )
-    return await draft_retry(request, family, caller, supervisor.archive, supervisor.services)
-
-
-async def _family_of(source: Record, supervisor: Supervisor) -> Family:
-    await supervisor.rest(source)
-    run_id, ancestry = source.state.run_id, source.state.created.ancestry
-    later = [entry for entry in await supervisor.archive.index.needing(run_id) if run_id in entry.ancestors]
-    for entry in sorted(later, key=lambda entry: -len(entry.ancestors)):
-        try:
-            latest = await supervisor.open(entry.summary.run_id)
-        except WorkflowError as error:
-            if error.code not in (Code.RUN_DAMAGED, Code.RUN_NOT_FOUND):
-                raise
-        else:
-            if latest.state.state in ENDED:
-                await supervisor.rest(latest)
-            return Family(source, latest, [*entry.ancestors, latest.state.run_id])
-    return Family(source, source, [*(ancestry.runs if ancestry else []), run_id])
+    return await draft_retry(
+        request, await family_of(source, supervisor), caller, supervisor.archive, supervisor.services
+    )
 
 
 async def _open_as(code: Code, run_id: str, request: Launch | Retry, supervisor: Supervisor) -> Record:
-    """A run that cannot be found is reported under `code`."""
-    try:
+    with not_found_as(code):
         run = await supervisor.open(run_id)
         require_owner(run.state, request.context)
-    except WorkflowError as error:
-        raise WorkflowError(code, error.failure.message) if error.code == Code.RUN_NOT_FOUND else error from None
     return run

@@ -13,7 +13,7 @@ from piewfd.runs.run import Run
 from piewfd.runs.supervisor import Supervisor
 from piewfd.server.peer import Peer
 from piewfd.store.layout import LOG
-from piewfd.store.records import Reader
+from piewfd.store.logfile import Reader
 
 _BATCH_BYTES = 256 * 1024
 _GATHER_SECONDS = 0.02  # a busy run is read in batches, rather than once for each write

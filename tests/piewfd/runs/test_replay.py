@@ -1,28 +1,17 @@
 """Replay equals live: for generated scripts, any order of completion, and a crash after every prefix of the log."""
 
-import itertools
-import random
 from collections import Counter
 
-import msgspec
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from piewf_protocol import events
-from piewf_protocol.errors import Failure, WorkflowError
+from piewf_protocol.errors import WorkflowError
 from piewf_protocol.events import Payload
 from piewf_protocol.usage import Usage
-from piewfd.programs.program import Step, Value
-from piewfd.programs.script.limits import Limits
-from piewfd.programs.script.rewrite import rewrite
-from piewfd.programs.script.sandbox import Sandbox
-from piewfd.programs.script.source import read
-from piewfd.runs.replay import Replay
-from piewfd.runs.retry.lineage import Lineage
-from piewfd.store import records
-from piewfd.views.state import State
 from tests.support.events import created
+from tests.support.paper import Paper, by_chance
 
 
 def combined(parts):
@@ -41,77 +30,6 @@ CALLS = st.sampled_from(["agent('same')", "shell('same')", "agent(`after ${seen.
 SCRIPTS = combined(st.recursive(CALLS, combined, max_leaves=4)).map(
     lambda body: f"const seen = []; return [await {body}.catch((error) => error.code), seen];"
 )
-
-
-class Script:
-    """The real sandbox, in this process."""
-
-    def __init__(self, source):
-        self._sandbox = Sandbox(rewrite(read(source, Limits())), Limits())
-
-    async def start(self):
-        return self._step(self._sandbox.start("null"))
-
-    async def hand(self, call, outcome):
-        return self._step(self._sandbox.hand(call, outcome.json.decode() if isinstance(outcome, Value) else outcome))
-
-    def _step(self, batches):
-        return [each for batch in batches for each in msgspec.json.decode(msgspec.json.encode(batch), type=Step)]
-
-
-class Paper:
-    """A run whose log is a list. `choose` gives the outcomes that come next, from the operations in flight."""
-
-    def __init__(self, log, choose, earlier=()):
-        self.log, self.performed, self._choose = list(log), [], choose
-        self.state, self._lineage = State.of(log[0]), Lineage() if earlier else None
-        for event in log[1:]:
-            self.state.apply(event)
-        for event in [*earlier, *log] if earlier else []:
-            self._lineage.apply(event)
-
-    async def play(self, source):
-        self.last_word = await Replay(self.state, self, self._lineage).play(Script(source), self)
-        return self
-
-    def append(self, event):
-        line = records.encode(msgspec.structs.replace(event, seq=len(self.log) + 1))
-        self.log.append(msgspec.json.decode(line, type=events.Event))
-        self.state.apply(self.log[-1])
-        if self._lineage:
-            self._lineage.apply(self.log[-1])
-
-    def pack(self, value):
-        return Payload(value)
-
-    async def unpack(self, payload):
-        return msgspec.json.encode(payload.value)
-
-    async def value_from(self, run_id, payload):
-        return await self.unpack(payload)
-
-    async def leave_to_go_on(self):
-        pass
-
-    async def carry_out(self, work, has_outcome):
-        self.performed += [operation.path for _, operation in work]
-        for outcome in self._choose(list(self.state.unsettled)):
-            self.append(outcome)
-        return True
-
-
-def by_chance(seed, failure_rate):
-    """Each result is unique, so that one that is paired with the wrong call shows."""
-    dice, numbers = random.Random(seed), itertools.count()
-
-    def choose(in_flight):
-        for path in dice.sample(in_flight, dice.randint(1, len(in_flight))):
-            if dice.random() < failure_rate:
-                yield events.OperationFailed(path=path, error=Failure("AGENT_FAILED", "by chance"))
-            else:
-                yield events.OperationCompleted(path=path, value=Payload(next(numbers)))
-
-    return choose
 
 
 def as_in(live, prefix):
@@ -133,7 +51,7 @@ def settled(prefix):
 
 
 def retry_of(edition=0):
-    return [created(run_id="retry", ancestry=events.Ancestry(["run"], edition, [], Usage(), 1))]
+    return [created(run_id="retry", ancestry=events.Ancestry(["run"], edition, Usage(), 1))]
 
 
 @settings(max_examples=40)
@@ -160,6 +78,20 @@ async def test_a_retry_from_any_prefix_pairs_results_as_before_and_repeats_nothi
 
         assert retried.last_word == live.last_word
         assert not settled(prefix) & set(retried.performed)
+
+
+@settings(max_examples=60)
+@given(SCRIPTS, st.integers(), st.integers(0, 1))
+async def test_a_retry_after_failures_repeats_nothing_that_completed_unless_the_script_takes_a_new_turn(
+    source, seed, edition
+):
+    live = await Paper([created()], by_chance(seed, failure_rate=0.3)).play(source)
+    completed = {path for path, operation in live.state.operations.items() if operation.value}
+
+    retried = await Paper(retry_of(edition), by_chance(seed, failure_rate=0), earlier=live.log).play(source)
+
+    is_new_turn = edition and retried.state.operations.keys() != live.state.operations.keys()
+    assert is_new_turn or not completed & set(retried.performed)
 
 
 @pytest.mark.parametrize(

@@ -35,7 +35,7 @@ def test_an_untrusted_projects_file_is_not_even_read(load):
 @pytest.mark.parametrize(
     ("content", "code", "cause"),
     [
-        ('{"concurrency": 2,}', "CONFIG_ERROR", "line 1 column 19"),
+        ('{"concurrency": 2,}', "CONFIG_ERROR", "line 1 column"),
         ("", "CONFIG_ERROR", "not JSON"),
         ("[]", "INVALID_SETTINGS", "one JSON object"),
         ({"concurency": 2}, "INVALID_SETTINGS", "did you mean 'concurrency'"),

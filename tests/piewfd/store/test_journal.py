@@ -6,7 +6,7 @@ from piewf_protocol.events import Logged
 from piewfd.store import blobs
 from piewfd.store import journal as journal_module
 from piewfd.store.journal import Journal
-from piewfd.store.records import Reader, encode
+from piewfd.store.logfile import Reader, encode
 
 LINES = [encode(Logged(seq=seq, message=f"é {seq}")) for seq in (1, 2, 3)]
 

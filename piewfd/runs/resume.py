@@ -1,0 +1,75 @@
+"""Letting a held run go on, under a changed budget if need be."""
+
+import uuid
+from dataclasses import replace
+
+from piewf_protocol import events
+from piewf_protocol.budget import Budget
+from piewf_protocol.errors import Code, WorkflowError
+from piewf_protocol.events import Event
+from piewf_protocol.methods import Resume, Start
+from piewf_protocol.states import AT_REST, RESUMABLE
+from piewfd.operations.question import auto_approve
+from piewfd.operations.worktree.worktrees import require_present
+from piewfd.runs import budget
+from piewfd.runs.archive import Record
+from piewfd.runs.caller import Caller
+from piewfd.runs.footing import compare, renewed_choices, survey_ground
+from piewfd.runs.supervisor import Supervisor
+from piewfd.views.obstacles import used
+from piewfd.views.state import State
+
+
+async def resume(request: Resume, run: Record, caller: Caller, supervisor: Supervisor) -> str | None:
+    """Gives the ID of a proposal, if the run must wait for one."""
+    state = run.state
+    limits = budget.patched(state.budget.limits, request.budget)
+    _require_room(state, limits)
+    if budget.loosens(state.budget.limits, limits) and not request.auto_approve:
+        proposal_id = str(uuid.uuid4())
+        await supervisor.amend(run, events.BudgetProposed(proposal_id=proposal_id, budget=limits))
+        return proposal_id
+    change = [events.BudgetChanged(budget=limits)] if limits != state.budget.limits else []
+    if state.state in RESUMABLE:
+        await _go_on(request, run, caller, supervisor, *change)
+    else:
+        await supervisor.amend(run, *change)
+    return None
+
+
+async def approve(proposal: events.BudgetProposed, run: Record, caller: Caller, supervisor: Supervisor) -> None:
+    """A run that a person has paused stays so."""
+    change = events.BudgetChanged(budget=proposal.budget, proposal_id=proposal.proposal_id)
+    if run.state.state in AT_REST:
+        await _go_on(Start(auto_approve=run.state.footing.auto_approve), run, caller, supervisor, change)
+    else:
+        await supervisor.amend(run, change)
+
+
+def _require_room(state: State, limits: Budget) -> None:
+    if state.state != "budget_exhausted":
+        return
+    usage, stoppers = state.usage(), state.budget.crossings.get("exhausted", [])
+    if still := budget.blocking(limits, usage, launch="agentLaunches" in stoppers):
+        needs = " and ".join(f"{name}.hard above {used(usage, name):,}" for name in still)
+        raise WorkflowError(
+            Code.RESUME_INCOMPATIBLE, f"The budget is still used up. With --budget, set {needs}, or null."
+        )
+
+
+async def _go_on(request: Start, run: Record, caller: Caller, supervisor: Supervisor, *changes: Event) -> None:
+    state = run.state
+    there, choices = replace(caller, cwd=state.created.cwd), renewed_choices(state.footing, caller)
+    ground = await survey_ground(there, choices, supervisor.services, has_agents=state.created.has_agents)
+    compare(state.footing, ground)
+    for operation in list(state.unsettled.values()):
+        if operation.prepared:
+            await ground.require(await run.journal.unpack(operation.prepared.equipment), operation.path)
+        if worktree := state.worktrees.get(operation.worktree or ""):
+            await require_present(worktree)
+
+    warnings = [events.RunWarned(message=warning) for warning in ground.warnings if warning not in state.warnings]
+    resumed = events.RunResumed(footing=ground.for_start(request, state.footing))
+    await supervisor.wake(run, ground.catalog, [*changes, *warnings, resumed])
+    for name in list(state.questions):
+        auto_approve(state, run.journal, name)

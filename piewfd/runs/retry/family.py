@@ -1,0 +1,52 @@
+"""A run and all its retries. Only one of them is live at a time."""
+
+from dataclasses import dataclass
+
+from piewf_protocol.errors import Code, WorkflowError
+from piewf_protocol.states import ENDED
+from piewfd.runs.archive import Record
+from piewfd.runs.supervisor import Supervisor
+
+
+@dataclass(frozen=True)
+class Family:
+    source: Record
+    """The run that is retried."""
+    latest: Record
+
+
+def family_lock(cwd: str) -> str:
+    """Held while one run comes to depend on another, and while one is deleted. Such runs share a launch folder."""
+    return f"runs of {cwd}"
+
+
+def line_to(run: Record) -> list[str]:
+    """The runs that this one builds on, oldest first, and then itself."""
+    ancestry = run.state.created.ancestry
+    return [*(ancestry.runs if ancestry else []), run.state.run_id]
+
+
+async def family_of(source: Record, supervisor: Supervisor) -> Family:
+    latest = await _latest(source, supervisor)
+    if (state := latest.state).state not in ENDED:
+        raise WorkflowError(
+            Code.RESUME_INCOMPATIBLE,
+            f"The run already has a retry, {state.short_id}, which is {state.state}. "
+            f"Go on with that one, or end it: piewfctl stop {state.short_id}",
+        )
+    await supervisor.rest(latest)
+    return Family(source, latest)
+
+
+async def _latest(source: Record, supervisor: Supervisor) -> Record:
+    first = line_to(source)[0]
+    retries = [entry.summary for entry in await supervisor.archive.index.needing(first) if entry.retry_of == first]
+    for retry in sorted(retries, key=lambda run: (run.state in ENDED, -run.created_at)):
+        if retry.run_id == source.state.run_id:
+            break
+        try:
+            return await supervisor.open(retry.run_id)
+        except WorkflowError as error:
+            if error.code not in (Code.RUN_DAMAGED, Code.RUN_NOT_FOUND):
+                raise
+    return source

@@ -1,0 +1,89 @@
+"""Works out what a retry would inherit from one earlier run's line: what is reused, and what is rolled back."""
+
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass
+from difflib import get_close_matches
+from functools import partial
+
+import anyio
+from msgspec.structs import replace
+
+from piewf_protocol.errors import Code, WorkflowError
+from piewf_protocol.events import Ancestry, Rollback, RunCreated
+from piewfd.operations.worktree.git import Git
+from piewfd.operations.worktree.rollback import is_rolled_back
+from piewfd.operations.worktree.worktrees import require_present
+from piewfd.programs.script.workers import ScriptWorkers
+from piewfd.runs.archive import Archive, Record
+from piewfd.runs.retry.family import line_to
+from piewfd.runs.retry.heritage import Heritage
+from piewfd.runs.retry.lineage import Prior
+from piewfd.runs.retry.rehearsal import Rehearsal, rehearse
+from piewfd.runs.retry.strata import Strata
+
+
+@dataclass(frozen=True)
+class Heir:
+    """A retry, as far as it does not depend on the run that it builds on."""
+
+    created: RunCreated
+    script: str
+    args: bytes
+    rerun: list[str]
+    git: Git
+
+
+async def inherit(heir: Heir, base: Record, archive: Archive, workers: ScriptWorkers) -> Rehearsal:
+    """The rehearsal's first event is the retry's."""
+    assert heir.created.ancestry
+    heritage, earlier = await Heritage.of(line_to(base), archive), base.state.created.ancestry
+    is_edit = bool(heir.rerun) or heir.script != await base.script()
+    ancestry = replace(
+        heir.created.ancestry,
+        runs=line_to(base),
+        edition=(earlier.edition if earlier else 0) + is_edit,
+        forced=_named(heir.rerun, (await heritage.lineage([heir.created])).earlier) if heir.rerun else [],
+    )
+    restorations = {}
+    for worktree in base.state.worktrees.values():
+        await require_present(worktree)
+        if await is_rolled_back(heir.git, worktree):
+            restorations[worktree.name] = Rollback(worktree.name, worktree.tip, [])
+
+    def first_event(rollbacks: dict[str, Rollback]) -> RunCreated:
+        planned = replace(ancestry, rollbacks=list((restorations | rollbacks).values()))
+        return replace(heir.created, borrowed=list(base.state.worktrees.values()), ancestry=planned)
+
+    play = partial(rehearse, heir.script, heir.args, heritage, workers)
+    rollbacks = {}
+    if ancestry.edition and base.state.worktrees:
+        strata = await anyio.to_thread.run_sync(Strata, heritage.history)
+        rollbacks = await _rollbacks(strata, ancestry, lambda tried: play(first_event(tried), failing_again=True))
+    return await play(first_event(rollbacks))
+
+
+async def _rollbacks(
+    strata: Strata, ancestry: Ancestry, play: Callable[[dict[str, Rollback]], Awaitable[Rehearsal]]
+) -> dict[str, Rollback]:
+    """A rollback drags later work in its worktree along, which can make work in another worktree stale in turn."""
+    reused = (await play({})).reused
+    while rollbacks := strata.rollbacks(ancestry.edition, reused):
+        if reused <= (still_reused := (await play(rollbacks)).reused):
+            break
+        reused &= still_reused
+    return rollbacks
+
+
+def _named(wanted: list[str], earlier: dict[str, Prior]) -> list[str]:
+    named: set[str] = set()
+    for text in wanted:
+        within = text.rstrip("/") + "/"
+        found = {text} & earlier.keys() or {
+            path for path, prior in earlier.items() if path.startswith(within) or prior.operation.is_called(text)
+        }
+        if not found:
+            near = get_close_matches(text, earlier, n=1)
+            hint = f"Did you mean {near[0]}?" if near else "`piewfctl retry RUN --plan` lists their paths."
+            raise WorkflowError(Code.INVALID_METADATA, f"--rerun {text} names none of the run's operations. {hint}")
+        named |= found
+    return sorted(named)
