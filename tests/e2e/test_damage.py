@@ -98,3 +98,18 @@ def test_on_a_full_disk_nothing_is_acknowledged_or_spent_and_the_run_goes_on_aft
     limit_file_size(world, resource.RLIM_INFINITY)
     world.result(run)
     assert world.lines("calls") == ["second"] and world.ctl("events", run).returncode == 0
+
+
+def test_a_checkout_that_meets_a_full_disk_waits_for_space(world):
+    world.write("big", "x" * 500_000)
+    world.commit("Add a big file")
+    git = world.write(
+        "../bin/git", "#!/bin/sh\n[ -e ~/roomy ] || { trap '' XFSZ; ulimit -f 200; }\nexec /usr/bin/git \"$@\"\n"
+    )
+    git.chmod(0o755)
+    world.env["PATH"] = f"{git.parent}:{world.env['PATH']}"
+    run = world.launch("return withWorktree('w', async () => (await shell('wc -c < big')).stdout)")
+
+    assert "wait for it" in until(lambda: world.status(run).warnings)[0]
+    world.write("../home/roomy", "")
+    assert world.result(run) == "500000\n"

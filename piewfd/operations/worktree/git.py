@@ -1,7 +1,5 @@
 """Runs git for the daemon's own purposes: no hooks, no signing, no prompts, and no background upkeep."""
 
-import errno
-import os
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -19,6 +17,7 @@ _IDENTITY = {
 }
 # A launcher inside a git hook has these set, and they would aim a worktree's commands at its own checkout.
 _REDIRECTS = ("GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE", "GIT_COMMON_DIR", "GIT_PREFIX")
+_FULL_DISK = ("No space left on device", "Disk quota exceeded", "error: unable to write file")
 
 
 def without_redirects(env: Mapping[str, str]) -> dict[str, str]:
@@ -44,7 +43,7 @@ class Git:
         code, output = await self._run(arguments)
         if code != 0:
             said = "too much output" if output.overflowed else output.stderr.decode(errors="replace").strip()
-            if os.strerror(errno.ENOSPC) in said:
+            if any(words in said for words in _FULL_DISK):
                 raise WorkflowError(Code.STORAGE_FAILED, f"git has no space left in {self.cwd}")
             raise WorkflowError(
                 Code.WORKTREE_FAILED,
