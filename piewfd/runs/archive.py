@@ -75,7 +75,7 @@ class Archive:
             return await anyio.to_thread.run_sync(read_record, directory)
         except WorkflowError as error:
             if not await anyio.Path(directory).exists():
-                await self.index.remove(run.run_id)
+                await self._forget(run)
                 raise WorkflowError(Code.RUN_NOT_FOUND, f"The run's folder, {directory}, is gone.") from None
             if error.code == Code.RUN_DAMAGED:
                 aside = msgspec.structs.replace(run, state="failed", error=error.failure)
@@ -90,10 +90,14 @@ class Archive:
         await self.index.put(entry)
 
     async def remove(self, run: Summary) -> None:
-        """The run goes in one step. The row goes last, since on a full disk it cannot go sooner."""
-        directory = Path(run.run_directory)
-        doomed = await anyio.Path(directory).rename(directory.with_name(f".{directory.name}"))
-        await anyio.to_thread.run_sync(partial(shutil.rmtree, doomed, ignore_errors=True))
+        """The run goes in one step, by being hidden."""
+        await anyio.Path(run.run_directory).rename(layout.hidden(Path(run.run_directory)))
+        await self._forget(run)
+
+    async def _forget(self, run: Summary) -> None:
+        """The row goes last, since on a full disk it cannot go sooner."""
+        remains = layout.hidden(Path(run.run_directory))
+        await anyio.to_thread.run_sync(partial(shutil.rmtree, remains, ignore_errors=True))
         with suppress(OSError):  # a row without a run is dropped when it is next used
             await self.index.remove(run.run_id)
 

@@ -68,6 +68,7 @@ class Run:
 
     def stop(self) -> None:
         self._stop.cancel()
+        self._site.hurry()
 
     async def drive(self) -> None:
         """Return when the run is at rest, and that is on disk. If this is cancelled, the run stays to be recovered."""

@@ -19,7 +19,7 @@ import structlog
 from piewf_protocol.errors import Code, WorkflowError
 from piewf_protocol.events import Event, Payload, RunCreated
 from piewfd.store import blobs, logfile
-from piewfd.store.layout import LOG, TRANSCRIPTS
+from piewfd.store.layout import LOG, TRANSCRIPTS, hidden
 from piewfd.system.changes import Changes
 from piewfd.system.clock import now
 from piewfd.system.files import make_folder, replace_file, sync_folder
@@ -32,7 +32,7 @@ log = structlog.get_logger()
 
 def create(directory: Path, first: RunCreated, new_blobs: Mapping[str, bytes]) -> int:
     """Make a run directory appear whole or not at all, and return the size of its log. Blocks."""
-    draft = directory.with_name(f".{directory.name}")
+    draft = hidden(directory)
     record = logfile.encode(first)
     try:
         make_folder(draft)

@@ -21,8 +21,12 @@ def transcript(agent: int, attempt: int) -> str:
     return f"{TRANSCRIPTS}/{agent}-{attempt}.jsonl"
 
 
+def hidden(directory: Path) -> Path:
+    """Where a run's directory is while it is being made or deleted."""
+    return directory.with_name(f".{directory.name}")
+
+
 def run_directories(home: Path) -> Iterator[Path]:
-    """A name that starts with a dot is that of a run that was never acknowledged."""
     return (log.parent for log in home.glob(f"projects/*/sessions/*/runs/[!.]*/{LOG}"))
 
 

@@ -95,6 +95,7 @@ class Operation(msgspec.Struct):
                 self.outcome = event
             case events.ShellStarted():
                 self._start(event)
+                self.exited = None
             case events.ShellExited():
                 self.exited = event
             case events.AgentPrepared():

@@ -1,7 +1,8 @@
 """`make soak`: kill -9 the daemon, its agent hosts and its script workers at random, while runs are going.
 
 A run is lost if it does not complete with the value that its own log implies. An operation is repeated if it runs
-again after its outcome was stored, and so is an agent's turn that was in its transcript. Both counts must be 0.
+again after its outcome was stored, and so is an agent's turn that was in its transcript. Both counts must be 0,
+and no process may outlive the last daemon.
 """
 
 import argparse
@@ -128,13 +129,15 @@ def main():
     with scratch_world(installed(os.environ)) as world, (world.root / "begun").open("w+") as commands:
         soak = Soak(world, random.Random(options.seed), commands)
         repeated = soak.run(options.kills)
-        for fault in [*soak.lost, *repeated]:
+        world.stop_daemon()
+        leftovers = world.processes()
+        for fault in [*soak.lost, *repeated, *leftovers]:
             print(fault)
         kills = ", ".join(f"{count} of the {victim}" for victim, count in sorted(soak.kills.items()))
         print(f"\n{soak.kills.total()} kills: {kills}")
         print(f"{soak.finished} runs, of {len(soak.runs_when_stored)} commands and turns")
-        print(f"runs lost: {len(soak.lost)}\noperations repeated: {len(repeated)}")
-    sys.exit(bool(soak.lost or repeated))
+        print(f"runs lost: {len(soak.lost)}\noperations repeated: {len(repeated)}\nprocesses left: {len(leftovers)}")
+    sys.exit(bool(soak.lost or repeated or leftovers))
 
 
 if __name__ == "__main__":

@@ -281,10 +281,14 @@ class World:
             process.wait()
         self.client.close()
         self.stop_daemon()
-        for process in psutil.process_iter():  # what a test left running on purpose
+        for process in self.processes():  # what a test left running on purpose
             with suppress(psutil.Error):
-                if process.environ().get("HOME") == self.env["HOME"]:
-                    process.kill()
+                process.kill()
+
+    def processes(self):
+        """All that were started in this world, and still live."""
+        every = psutil.process_iter(["environ"])
+        return [process for process in every if (process.info["environ"] or {}).get("HOME") == self.env["HOME"]]
 
     @property
     def faults(self):
