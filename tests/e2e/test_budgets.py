@@ -25,7 +25,7 @@ def test_an_agent_that_the_budget_stops_goes_on_after_the_raise(world):
 
     assert world.output("resume", run, "--budget", offer, "--auto-approve") == '"done"'
     assert [request.turn for request in world.model.requests] == [0, 1, 2]
-    assert "was not run" in world.model.requests[-1].texts("tool")[-1]
+    assert world.lines("calls") == ["1", "2"]
     status = world.status(run)
     assert (status.usage.agent_launches, status.usage.tokens, status.budget_version) == (1, 330, 2)
 

@@ -6,12 +6,13 @@
  * The outcome comes from this conversation's own events, because Pi takes failed replies out of `session.messages`.
  */
 
-import type { AgentEvent, AgentTool } from "@earendil-works/pi-agent-core";
+import type { AgentContext, AgentEvent } from "@earendil-works/pi-agent-core";
 import { type AssistantMessage, contentText } from "@earendil-works/pi-ai";
 import type { AgentSession, AgentSessionEvent, ExtensionAPI } from "@earendil-works/pi-coding-agent";
 import { type Exchange, Failure } from "./exchange.ts";
 import { answeringFor } from "./faults.ts";
 import { Referee } from "./referee.ts";
+import { replay } from "./replay.ts";
 import { close } from "./resources.ts";
 import { createSession, spentBy } from "./session.ts";
 import { fileChangedBy } from "./tools.ts";
@@ -36,6 +37,8 @@ class Conversation {
   readonly #runningCalls = new Set<string>();
   #session!: AgentSession;
   #admitted = true;
+  /** Whether the next reply is a saved one, which takes no request. */
+  #replaying = false;
   #lastReply: AssistantMessage | undefined;
   #systemPrompt: string | undefined;
 
@@ -78,6 +81,9 @@ class Conversation {
     this.#referee.accepted = transcript.acceptedResult(past);
     const submission = transcript.lastSubmission(past);
     if (submission && !this.#over) await this.#referee.judge(submission.arguments);
+    const stopped = transcript.stoppedReply(past);
+    if (stopped) replay(session, stopped);
+    this.#replaying = stopped !== undefined;
     await session.bindExtensions({ mode: "print" });
     if (this.#over) return;
 
@@ -111,7 +117,10 @@ class Conversation {
 
   /** Runs after the user's extensions. */
   #extend(pi: ExtensionAPI): void {
-    pi.on("session_before_compact", async () => ((await this.#admit()) ? undefined : { cancel: true }));
+    // A replay would set the summary aside.
+    pi.on("session_before_compact", async () =>
+      !this.#replaying && (await this.#admit()) ? undefined : { cancel: true },
+    );
     pi.on("before_agent_start", () => {
       const active = pi.getActiveTools();
       if (!active.includes(RESULT_TOOL)) pi.setActiveTools([...active, RESULT_TOOL]);
@@ -127,16 +136,18 @@ class Conversation {
     session.subscribe((event) => this.#observeNested(event));
 
     agent.prepareRequest = async (request, signal) => {
+      // Asked before the transcript is rewound, so that even a kill at this gate leaves the calls known not to have run.
+      if (this.#replaying) await this.#exchange.ask({ type: "gate", before: "tools" });
       if (!(await this.#admit())) {
         // Also catches an abort that Pi dropped because it came before the run had begun.
         void session.abort();
         throw new Error("The agent's work is over.");
       }
       this.#admitted = false;
+      if (this.#replaying) return { context: withResultUnchecked(request.context) };
       this.#beforeRequest();
       const prepared = await prepareRequest?.(request, signal);
-      const context = prepared?.context ?? request.context;
-      return { ...prepared, context: { ...context, tools: context.tools?.map(leaveResultUnchecked) } };
+      return { ...prepared, context: withResultUnchecked(prepared?.context ?? request.context) };
     };
 
     agent.finishTurn = async (turn, signal) => {
@@ -205,8 +216,12 @@ class Conversation {
 
   async #onReply(reply: AssistantMessage): Promise<void> {
     this.#referee.noteReply(reply);
+    if (this.#replaying) {
+      this.#replaying = false;
+      return;
+    }
     this.#exchange.report({ type: "replied", text: contentText(reply.content), spent: spentBy(this.#session) });
-    if (reply.stopReason !== "length" && transcript.callsOf(reply).some(({ name }) => name !== RESULT_TOOL)) {
+    if (transcript.asksForWork(reply)) {
       await this.#exchange.ask({ type: "gate", before: "tools" });
       if (this.#exchange.failure) void this.#session.abort();
     }
@@ -214,6 +229,9 @@ class Conversation {
 }
 
 /** Pi checks and coerces arguments by a request's tools, while the model is shown those of the transcript. */
-function leaveResultUnchecked(tool: AgentTool): AgentTool {
-  return tool.name === RESULT_TOOL ? { ...tool, parameters: ANY_ARGUMENTS } : tool;
+function withResultUnchecked(context: AgentContext): AgentContext {
+  const tools = context.tools?.map((tool) =>
+    tool.name === RESULT_TOOL ? { ...tool, parameters: ANY_ARGUMENTS } : tool,
+  );
+  return { ...context, tools };
 }

@@ -2,7 +2,7 @@
 
 import { closeSync, fchmodSync, ftruncateSync, openSync, readFileSync } from "node:fs";
 import { dirname } from "node:path";
-import type { AssistantMessage, ToolCall } from "@earendil-works/pi-ai";
+import { type AssistantMessage, contentText, type ToolCall, type ToolResultMessage } from "@earendil-works/pi-ai";
 import { type SessionEntry, SessionManager } from "@earendil-works/pi-coding-agent";
 import { type Exchange, Failure, messageOf } from "./exchange.ts";
 import { RESULT_TOOL } from "./wire.ts";
@@ -10,8 +10,10 @@ import { CUT_OFF, NOT_RUN } from "./wording.ts";
 
 const NOTE = "piewf.note";
 const RESULT = "piewf.result";
+const REWOUND = "piewf.rewound";
 
 export type Accepted = { value: unknown };
+export type SavedReply = { id: string; message: AssistantMessage };
 
 /**
  * Opens or creates the file, and gives every call that a crash left open the result that providers insist on.
@@ -76,6 +78,12 @@ export function recordResult(transcript: SessionManager, accepted: Accepted): vo
   transcript.appendCustomEntry(RESULT, accepted);
 }
 
+/** Sets aside all that followed a reply. Pi reopens a file at its last line, so only a new entry makes that last. */
+export function rewindTo(transcript: SessionManager, reply: SavedReply): void {
+  transcript.branch(reply.id);
+  transcript.appendCustomEntry(REWOUND);
+}
+
 export function holdsTask(entries: SessionEntry[]): boolean {
   return entries.some((entry) => entry.type === "message" && entry.message.role === "user");
 }
@@ -93,9 +101,22 @@ export function acceptedResult(entries: SessionEntry[]): Accepted | undefined {
 
 /** A result that was the whole of the last reply. It is paid for, and may never have been judged. */
 export function lastSubmission(entries: SessionEntry[]): ToolCall | undefined {
-  const reply = lastReply(entries);
+  const reply = lastReply(entries)?.message;
   const [call, ...others] = reply && reply.stopReason !== "length" ? callsOf(reply) : [];
   return call?.name === RESULT_TOOL && others.length === 0 ? call : undefined;
+}
+
+/** The last reply, if it asked for work and all of that is known not to have begun. */
+export function stoppedReply(entries: SessionEntry[]): SavedReply | undefined {
+  const reply = lastReply(entries);
+  if (!reply || !asksForWork(reply.message)) return undefined;
+  const results = resultsAfter(reply, entries).filter(({ toolName }) => toolName !== RESULT_TOOL);
+  return results.every(saysNotRun) ? reply : undefined;
+}
+
+/** Pi runs no call of a reply that hit the output limit. */
+export function asksForWork(reply: AssistantMessage): boolean {
+  return reply.stopReason !== "length" && callsOf(reply).some(({ name }) => name !== RESULT_TOOL);
 }
 
 export function callsOf(reply: AssistantMessage): ToolCall[] {
@@ -111,16 +132,27 @@ function messagesOf(entries: SessionEntry[]) {
   return entries.flatMap((entry) => (entry.type === "message" ? [entry.message] : []));
 }
 
-function lastReply(entries: SessionEntry[]): AssistantMessage | undefined {
-  return messagesOf(entries)
-    .filter((message) => message.role === "assistant")
-    .findLast(isFinished);
+function lastReply(entries: SessionEntry[]): SavedReply | undefined {
+  return entries
+    .flatMap((entry) =>
+      entry.type === "message" && entry.message.role === "assistant" ? [{ id: entry.id, message: entry.message }] : [],
+    )
+    .findLast(({ message }) => isFinished(message));
+}
+
+function resultsAfter(reply: SavedReply, entries: SessionEntry[]): ToolResultMessage[] {
+  const messages = messagesOf(entries);
+  return messages.slice(messages.indexOf(reply.message)).filter((message) => message.role === "toolResult");
+}
+
+/** A call that ran has a duration, whatever its output says. */
+function saysNotRun(result: ToolResultMessage): boolean {
+  return result.durationMs === undefined && contentText(result.content) === NOT_RUN;
 }
 
 function openCalls(entries: SessionEntry[]): ToolCall[] {
   const reply = lastReply(entries);
   if (!reply) return [];
-  const messages = messagesOf(entries);
-  const results = messages.slice(messages.indexOf(reply)).filter((message) => message.role === "toolResult");
-  return callsOf(reply).filter(({ id }) => !results.some(({ toolCallId }) => toolCallId === id));
+  const results = resultsAfter(reply, entries);
+  return callsOf(reply.message).filter(({ id }) => !results.some(({ toolCallId }) => toolCallId === id));
 }

@@ -27,6 +27,7 @@ export const TOO_LONG = `Your reply was cut off by the output limit. Be briefer,
 
 export const CONTINUE = "Your work was interrupted. Continue the task from here, without repeating finished steps.";
 
+/** Saved sessions are read for these very words, to find the calls that can still be run. */
 export const NOT_RUN =
   "This call was not run: the work was interrupted before it began. Repeat it if it is still needed.";
 

@@ -127,19 +127,6 @@ async def test_a_cancelled_request_is_made_again_and_finished_calls_are_not(lab)
     assert lab.model.requests[-1].texts("user").count("Be quick.") == 1
 
 
-async def test_calls_that_were_stopped_at_the_gate_are_said_not_to_have_run(lab):
-    order = lab.order(bash("touch made"))
-    async with lab.converse(order) as conversation:
-        await lab.follow(conversation, until=lambda report: report == Gate("tools"))
-    assert conversation.closing.spent.input == 100
-
-    outcome = await lab.run(order)
-
-    assert "was not run" in outcome.value
-    assert not (lab.cwd / "made").exists()
-    assert [request.turn for request in lab.model.requests] == [0, 1]
-
-
 @pytest.mark.parametrize("task", [bash("true"), "@say Nearly there."])
 async def test_an_abort_at_the_turn_gate_keeps_the_reply(lab, task):
     order = lab.order(task)

@@ -4,7 +4,7 @@ import type { ExtensionAPI } from "@earendil-works/pi-coding-agent";
 
 export default function (pi: ExtensionAPI) {
   pi.on("message_end", ({ message }) => {
-    if (message.role === "assistant") message.usage.reasoning = 4;
+    if (message.role === "assistant" && message.usage.output > 0) message.usage.reasoning = 4;
   });
   pi.registerTool({
     name: "write",
