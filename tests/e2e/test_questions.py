@@ -1,6 +1,7 @@
 """`checkpoint()` and `ask()`."""
 
 import json
+import re
 
 from tests.support.world import Terminal, refusal, until
 
@@ -51,6 +52,7 @@ def test_ask_returns_the_persons_text_and_holds_them_to_its_choices(world):
     assert "answer it with text" in refusal(world.respond, run, name="plan", approved=True).message
     world.output("respond", run, "--name", "plan", "--text", "Do it\nwell")
     until(lambda: waiting(world, run) == ["colour"])
+    assert re.search(r"^Waiting .*--text TEXT\n +Which\?\n +red \| blue$", world.output("status", run), re.MULTILINE)
     assert "'red', 'blue'" in refusal(world.respond, run, name="colour", text="green").message
     world.respond(run, name="colour", text="blue")
 

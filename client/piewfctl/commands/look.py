@@ -22,7 +22,7 @@ def status(options: Namespace) -> None:
         run = client.call(GetStatus(run_id=options.run))
     if options.json:
         return print_json(run)
-    print_table(_facts(run))
+    print_table([("" if at else name, line) for name, text in _facts(run) for at, line in enumerate(text.splitlines())])
     if run.agents:
         print()
         shown = sorted(run.agents, key=lambda agent: agent.state in ("completed", "queued", "cancelled"))[:_MOST_AGENTS]
@@ -36,8 +36,8 @@ def _facts(run: Status) -> list[tuple[str, str]]:
     facts = [("Run", f"{run.workflow_name} ({run.run_id})"), ("State", run.state)]
     for obstacle in run.waiting_on:
         context = None if obstacle.context is None else msgspec.json.encode(obstacle.context).decode()
-        details = [*(obstacle.prompt or "").splitlines(), context, " | ".join(obstacle.choices)]
-        facts += [("Waiting", obstacle.message), *(("", line) for line in details if line)]
+        details = [obstacle.message, obstacle.prompt, context, " | ".join(obstacle.choices)]
+        facts.append(("Waiting", "\n".join(filter(None, details))))
     optional = [("Error", run.error), ("Failed at", run.failed_at), ("Phase", run.phase), ("Parent", run.parent_run_id)]
     facts += [(name, str(value)) for name, value in optional if value]
     facts += [("Used", totals(run.usage))]
