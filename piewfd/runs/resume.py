@@ -13,8 +13,8 @@ from piewfd.operations.question import auto_approve
 from piewfd.operations.worktree.worktrees import require_present
 from piewfd.runs import budget
 from piewfd.runs.archive import Record
-from piewfd.runs.caller import Caller
-from piewfd.runs.footing import compare, renewed_choices, survey_ground
+from piewfd.runs.launch.caller import Caller
+from piewfd.runs.launch.footing import compare, renewed_choices, survey_ground
 from piewfd.runs.supervisor import Supervisor
 from piewfd.views.obstacles import used
 from piewfd.views.state import State

@@ -19,7 +19,7 @@ from piewfd.programs.program import ProgramLost, Returned, Threw
 from piewfd.runs import budget
 from piewfd.runs.admission import RunAdmission
 from piewfd.runs.archive import Record
-from piewfd.runs.replay import BREATH, Replay, Work
+from piewfd.runs.play.replay import BREATH, Replay, Work
 from piewfd.runs.retry.heritage import Heritage
 from piewfd.runs.retry.lineage import Lineage
 from piewfd.runs.services import Services

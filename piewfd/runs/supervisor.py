@@ -14,7 +14,7 @@ from piewf_protocol.states import AT_REST, ENDED
 from piewfd.operations.agent.catalog import Catalog
 from piewfd.operations.marks import end_all_processes, end_processes_of, end_unfinished_processes
 from piewfd.runs.archive import Archive, Record, read_events
-from piewfd.runs.launch import Draft
+from piewfd.runs.launch.draft import Draft
 from piewfd.runs.retry.heritage import Heritage
 from piewfd.runs.run import Run
 from piewfd.runs.services import Services

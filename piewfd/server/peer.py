@@ -11,7 +11,7 @@ from piewf_protocol.errors import Code, WorkflowError
 from piewf_protocol.framing import frame
 from piewf_protocol.locations import passable
 from piewf_protocol.methods import Context
-from piewfd.runs.caller import Caller
+from piewfd.runs.launch.caller import Caller
 from piewfd.system.channel import Channel
 
 

@@ -13,7 +13,7 @@ from piewfd.programs.script.limits import Limits
 from piewfd.programs.script.rewrite import rewrite
 from piewfd.programs.script.sandbox import Sandbox
 from piewfd.programs.script.source import read
-from piewfd.runs.replay import Replay
+from piewfd.runs.play.replay import Replay
 from piewfd.runs.retry.lineage import Lineage
 from piewfd.store import logfile
 from piewfd.views.state import State

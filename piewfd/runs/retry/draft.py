@@ -12,14 +12,14 @@ from piewf_protocol.events import FORMAT, Ancestry, RunCreated
 from piewf_protocol.methods import Retry
 from piewfd.operations.worktree.git import Git
 from piewfd.runs.archive import Archive, Record
-from piewfd.runs.caller import Caller
-from piewfd.runs.footing import Ground, compare, renewed_choices, survey_ground
-from piewfd.runs.launch import Draft, clear_for_launch
+from piewfd.runs.launch.caller import Caller
+from piewfd.runs.launch.draft import Draft, clear_for_launch
+from piewfd.runs.launch.footing import Ground, compare, renewed_choices, survey_ground
+from piewfd.runs.launch.source import read_source
 from piewfd.runs.retry.family import Family
 from piewfd.runs.retry.inheritance import Heir, inherit
 from piewfd.runs.retry.rehearsal import Rehearsal
 from piewfd.runs.services import Services
-from piewfd.runs.source import read_source
 from piewfd.store.blobs import pack
 
 

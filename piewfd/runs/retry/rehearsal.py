@@ -11,7 +11,7 @@ from piewf_protocol.errors import Code, WorkflowError
 from piewf_protocol.events import Event, Payload, RunCreated
 from piewfd.programs.program import ProgramLost, Returned, Threw
 from piewfd.programs.script.workers import ScriptWorkers
-from piewfd.runs.replay import Replay, Work
+from piewfd.runs.play.replay import Replay, Work
 from piewfd.runs.retry.heritage import Heritage
 from piewfd.runs.retry.lineage import Lineage
 from piewfd.views.operation import Operation

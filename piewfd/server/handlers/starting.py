@@ -10,15 +10,15 @@ from piewf_protocol.methods import Check, Launch, PlanRetry, Retry
 from piewf_protocol.results import Checked, Diagnostic, Plan, RunResult
 from piewf_protocol.states import ENDED
 from piewfd.runs.archive import Record
-from piewfd.runs.caller import Caller
-from piewfd.runs.footing import survey_ground
-from piewfd.runs.launch import Draft, draft_launch
-from piewfd.runs.preflight import mistakes
+from piewfd.runs.launch.caller import Caller
+from piewfd.runs.launch.draft import Draft, draft_launch
+from piewfd.runs.launch.footing import survey_ground
+from piewfd.runs.launch.preflight import mistakes
+from piewfd.runs.launch.source import read_source
 from piewfd.runs.retry.draft import draft_retry
 from piewfd.runs.retry.family import family_lock, family_of
 from piewfd.runs.retry.plan import describe
 from piewfd.runs.retry.rehearsal import Rehearsal
-from piewfd.runs.source import read_source
 from piewfd.runs.supervisor import Supervisor
 from piewfd.server.handlers.guards import not_found_as, require_expected, require_owner, wrong_state
 from piewfd.server.handlers.looking import started

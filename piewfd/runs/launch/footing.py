@@ -11,7 +11,7 @@ from piewf_protocol.events import Choices, Footing
 from piewf_protocol.methods import Start
 from piewfd.operations.agent.catalog import Catalog
 from piewfd.operations.agent.outfit import Equipment, Outfitter
-from piewfd.runs.caller import Caller
+from piewfd.runs.launch.caller import Caller
 from piewfd.runs.services import Services
 from piewfd.settings import files
 from piewfd.system.secrets import redact

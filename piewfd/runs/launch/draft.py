@@ -14,11 +14,11 @@ from piewf_protocol.states import ENDED
 from piewfd.operations.worktree.git import Git
 from piewfd.programs.program import Outline
 from piewfd.runs.budget import patched
-from piewfd.runs.caller import Caller
-from piewfd.runs.footing import Ground, survey_ground
-from piewfd.runs.preflight import mistakes, refusal
+from piewfd.runs.launch.caller import Caller
+from piewfd.runs.launch.footing import Ground, survey_ground
+from piewfd.runs.launch.preflight import mistakes, refusal
+from piewfd.runs.launch.source import read_source
 from piewfd.runs.services import Services
-from piewfd.runs.source import read_source
 from piewfd.settings.files import MAX_CONCURRENCY
 from piewfd.store.blobs import pack
 from piewfd.views.state import State

@@ -1,7 +1,7 @@
 from piewf_protocol.scope import Frame
 from piewfd.programs.program import Call
-from piewfd.runs.identity import Identities
-from piewfd.runs.requests import title
+from piewfd.runs.play.identity import Identities
+from piewfd.runs.play.requests import title
 
 
 def call(subject="Fix it", scope=(), **options):

@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 from piewf_protocol.events import OperationRequested, Payload
 from piewfd.programs.program import Call
-from piewfd.runs.identity import Identity
+from piewfd.runs.play.identity import Identity
 
 _TITLE_LENGTH = 60
 _LABEL_LENGTH = 200

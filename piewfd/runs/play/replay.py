@@ -15,8 +15,8 @@ from piewf_protocol import events
 from piewf_protocol.errors import Code, WorkflowError
 from piewf_protocol.events import Event, Payload
 from piewfd.programs.program import Call, Entered, Fault, Left, Log, Phase, Program, Returned, Step, Threw, Value
-from piewfd.runs.identity import Identities
-from piewfd.runs.requests import requested
+from piewfd.runs.play.identity import Identities
+from piewfd.runs.play.requests import requested
 from piewfd.runs.retry.lineage import Lineage
 from piewfd.views.operation import Operation
 from piewfd.views.state import State

@@ -4,7 +4,7 @@ from piewf_protocol.errors import Failure, WorkflowError
 from piewfd.operations.agent.options import agent_options, likely_mistakes
 from piewfd.operations.shell import shell_options
 from piewfd.programs.program import LiteralCall, Outline
-from piewfd.runs.footing import Ground
+from piewfd.runs.launch.footing import Ground
 
 
 async def mistakes(outline: Outline, ground: Ground) -> list[Failure]:

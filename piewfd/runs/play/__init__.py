@@ -1,0 +1,1 @@
+"""Playing a program against its log."""
