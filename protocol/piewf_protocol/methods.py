@@ -129,7 +129,7 @@ class Respond(Method[Responded], frozen=True, kw_only=True):
     proposal_id: str | None = None
     name: str | None = None
     approved: bool | None = None
-    text: str | None = None
+    text: Annotated[str, Meta(max_length=2**20)] | None = None
     context: Context = Context()
 
 

@@ -110,6 +110,15 @@ def test_the_plan_is_free_and_says_why_and_what_it_cost(world):
     assert len(world.model.requests) == requests and len(world.call(List())) == 1
 
 
+def test_the_plan_says_when_the_script_would_only_fail(world):
+    run = world.ended("await Promise.all([shell('true'), shell(':')])")
+
+    plan = world.plan(run, script="await Promise.race([shell('true'), shell(':')]); throw new Error('oops')")
+
+    assert (len(plan.reused), plan.rerun) == (2, [])
+    assert plan.notes[0] == "The script fails with nothing run anew: SCRIPT_ERROR: oops (line 1)"
+
+
 def test_a_failure_after_a_nonzero_exit_offers_the_exact_rerun(world):
     script = """await parallel("checks", {
         "unit tests": async () => { await agent("fix"); if ((await shell("test -e ok")).exitCode) throw Error("red"); },

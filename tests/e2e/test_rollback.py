@@ -3,7 +3,7 @@
 import json
 
 from piewf_protocol.methods import Delete, Stop
-from tests.support.world import bash
+from tests.support.world import bash, until
 
 
 def write(name):
@@ -147,3 +147,34 @@ def test_a_retry_gets_back_the_files_that_another_run_rolled_back(world):
     for source, expected in [(borrower, ["borrowed", "old"]), (run, ["borrowed", "old"])]:
         child, tasks = world.retried(source)
         assert (tasks, on_branch(world, child)) == ([], expected)
+
+
+def test_a_fallback_that_a_plain_retry_passed_over_is_no_reason_for_a_later_rollback(world):
+    script = f"""await withWorktree("w", async () => {{
+          await agent("cheap\\n@fail 400 1").catch(() => {write("fallback")});
+          await {write("big")};
+        }});
+        await agent("summary");"""
+    child, tasks = world.retried(world.ended(script))
+    assert tasks == ["cheap"]
+
+    edited, tasks = world.retried(child, script=script.replace("summary", "report"))
+
+    assert (tasks, on_branch(world, edited)) == (["report"], ["big", "fallback"])
+
+
+def test_a_reader_that_happened_to_commit_a_writers_files_has_no_share_in_them(world, gate):
+    script = f"""await withWorktree("w", () => parallel("p", {{
+        writer: () => shell(`touch written; {gate.command}`),
+        reader: () => agent('Read.\\n@hold reply\\n@tool read {{"path": "README.md"}}'),
+    }}));"""
+    run = world.launch(script)
+    gate.reached()
+    world.model.release("reply")
+    until(lambda: world.events(run, "worktree.committed"))
+    gate.open()
+    world.result(run)
+
+    child, tasks = world.retried(run, script=script.replace("Read.", "Read again."))
+
+    assert (tasks, len(gate.arrivals), on_branch(world, child)) == (["Read again."], 1, ["written"])

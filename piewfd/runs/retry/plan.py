@@ -12,7 +12,7 @@ from piewfd.runs.retry.lineage import Prior
 from piewfd.runs.retry.rehearsal import Rehearsal
 from piewfd.views.operation import Operation
 
-_REASONS: dict[Cause | None, str] = {
+_REASONS: dict[Cause, str] = {
     "new": "it is new",
     "forced": "it is named by --rerun",
     "stale": "it follows work that is new, changed or forced",
@@ -34,8 +34,9 @@ def describe(rehearsal: Rehearsal) -> Plan:
         replaceable.setdefault(_place(prior.operation), deque()).append(prior)
 
     rerun = []
-    for operation in (each for each in work if not each.reused_from):
-        cause = operation.request.cause
+    for operation in work:
+        if (cause := operation.request.cause) is None:
+            continue
         last, reason = earlier.get(operation.path), _REASONS[cause]
         if last and rehearsal.lineage.to_continue(operation.request) and is_worth_continuing(last.operation):
             reason += ", and goes on from its last finished turn"
@@ -45,7 +46,7 @@ def describe(rehearsal: Rehearsal) -> Plan:
         rerun.append(_planned(operation, reason, last))
     beyond = "it lies beyond a new result, or is no longer asked for" if rerun else "it is no longer asked for"
     return Plan(
-        reused=[_planned(each, "it is unchanged", earlier[each.path]) for each in work if each.reused_from],
+        reused=[_planned(each, "it is unchanged", earlier[each.path]) for each in work if not each.request.cause],
         rerun=rerun,
         unreached=[_planned(prior.operation, beyond, prior) for prior in unasked.values() if prior.operation.value],
         notes=list(_notes(rehearsal)),
