@@ -206,3 +206,19 @@ def test_races_pair_the_same_way_through_kills_and_a_retry_and_no_finished_agent
     gate = world.events(run, "shell.started")[0]["path"]
     assert world.result(world.retry(run, rerun=[gate])) == first
     assert len(world.model.requests) == requests
+
+
+@pytest.mark.parametrize("signal_for_git", [signal.SIGTERM, signal.SIGKILL])
+def test_a_worktree_that_a_crash_left_half_made_is_made_again(world, gate, signal_for_git):
+    world.write(".gitattributes", "README.md filter=slow\n")
+    world.commit("Make checking out slow")
+    world.git("config", "filter.slow.smudge", f"sh -c '{gate.command}; cat'")
+    run = world.launch("return withWorktree('w', async () => (await shell('cat README.md')).stdout)")
+    gate.reached()
+    [git] = [child for child in world.daemon.children() if child.name() == "git"]
+    world.crash()
+    git.send_signal(signal_for_git)
+    gate.open()
+
+    assert world.result(run) == "A project.\n"
+    assert len(world.git("worktree", "list").splitlines()) == 2

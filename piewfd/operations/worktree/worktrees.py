@@ -96,17 +96,10 @@ class Worktrees:
         git, branch, state = self._git, self._branch(name), self._site.state
         repository, prefix = await self._locate()
         base = await snapshot(git, "Snapshot the uncommitted work of the launch folder")
-        await anyio.to_thread.run_sync(_clear, root)
         try:
-            # Git can trip over another half-registered worktree, but the slow part, the files, needs no lock.
-            async with self._locks.on(repository):
-                await git("worktree", "add", "--force", "--force", "--no-checkout", "-B", branch, str(root), base)
-            await git.in_worktree(str(root))("reset", "--hard", "--quiet", "--no-recurse-submodules")
-        except WorkflowError:
-            async with self._locks.on(repository):
-                await git.maybe("worktree", "remove", "--force", "--force", str(root))
-                await git.maybe("branch", "--delete", "--force", branch)
-            raise
+            await self._check_out(repository, root, branch, base)
+        except WorkflowError:  # what a crash left half made is in the way the first time, and gone the second
+            await self._check_out(repository, root, branch, base)
         await anyio.Path(root, prefix).mkdir(parents=True, exist_ok=True)  # git keeps no empty folder
         return WorktreeCreated(
             worktree=Worktree(
@@ -121,6 +114,21 @@ class Worktrees:
                 ready=not state.footing.settings.worktree_setup,
             )
         )
+
+    async def _check_out(self, repository: str, root: Path, branch: str, base: str) -> None:
+        """If it fails, it leaves neither a worktree nor a branch of that name."""
+        git = self._git
+        await anyio.to_thread.run_sync(_clear, root)
+        try:
+            # Git can trip over another half-registered worktree, but the slow part, the files, needs no lock.
+            async with self._locks.on(repository):
+                await git("worktree", "add", "--no-checkout", "-b", branch, str(root), base)
+            await git.in_worktree(str(root))("reset", "--hard", "--quiet", "--no-recurse-submodules")
+        except WorkflowError:
+            async with self._locks.on(repository):
+                await git.maybe("worktree", "remove", "--force", "--force", str(root))
+                await git.maybe("branch", "--delete", "--force", branch)
+            raise
 
     async def _locate(self) -> tuple[str, str]:
         """The repository's shared folder, and the launch folder's place in its checkout."""
