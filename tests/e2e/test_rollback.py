@@ -178,3 +178,22 @@ def test_a_reader_that_happened_to_commit_a_writers_files_has_no_share_in_them(w
     child, tasks = world.retried(run, script=script.replace("Read.", "Read again."))
 
     assert (tasks, len(gate.arrivals), on_branch(world, child)) == (["Read again."], 1, ["written"])
+
+
+def test_a_rollback_that_a_crash_cuts_off_is_finished_and_keeps_its_backup(world, gate):
+    world.write(".gitattributes", "README.md filter=slow\n")
+    world.commit("Let checking out be slow")
+    block = "await withWorktree('w', () => shell('echo discarded > README.md'));"
+    run = world.ended(block + "await shell('true')")
+    world.git("config", "filter.slow.smudge", f"sh -c '{gate.command}; cat'")
+    child = world.retry(run, script="await shell('true')")
+    gate.reached()
+    [git] = [each for each in world.daemon.children() if each.name() == "git"]
+    world.crash()
+    git.kill()
+    gate.open()
+
+    world.result(child)
+    assert world.git("show", f"piewf/{run[:8]}/w:README.md") == "A project."
+    backups = world.git("for-each-ref", "--format=%(refname)", "refs/piewf/backup").split()
+    assert "echo discarded" in world.git("log", "--format=%s", *backups)

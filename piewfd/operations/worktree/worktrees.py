@@ -79,7 +79,8 @@ class Worktrees:
     async def unlock(self) -> None:
         """Remove the lock files of a git that was killed with the daemon. Call it before any operation starts."""
         state = self._site.state
-        for name in {operation.worktree for operation in state.unsettled.values() if operation.worktree}:
+        in_use = {operation.worktree for operation in state.unsettled.values() if operation.worktree}
+        for name in in_use | state.rollbacks.keys():
             worktree = state.worktrees.get(name)
             files = (
                 ["index", "HEAD", f"refs/heads/{worktree.branch}"] if worktree else [f"refs/heads/{self._branch(name)}"]
