@@ -3,7 +3,7 @@ BIN := .venv/bin
 # Pi, Node and npm come from the runtime that `make setup` installs.
 WITH_RUNTIME = PATH="$$($(BIN)/piewfctl runtime path):$$PATH"
 
-.PHONY: setup demo test lint bench soak lock
+.PHONY: setup demo test lint bench soak lock types
 
 setup: .venv/installed
 	@$(BIN)/piewfctl runtime install
@@ -27,6 +27,9 @@ lint: setup .ci/node_modules
 	$(BIN)/lint-imports
 	$(WITH_RUNTIME) .ci/node_modules/.bin/tsc --project .ci
 	$(WITH_RUNTIME) .ci/node_modules/.bin/biome ci --error-on-warnings
+
+types: setup
+	$(BIN)/python -m piewf_protocol.typescript > client/pi/src/protocol.ts
 
 lock:
 	uv pip compile pyproject.toml --all-extras --universal --python-version 3.11 \

@@ -55,6 +55,10 @@ class State(msgspec.Struct):
     failed_at: str | None = None
     warnings: dict[str, None] = {}
 
+    acknowledged: set[int] = set()
+    """The `seq` of each piece of news that the run's session has."""
+    mentioned: set[int] = set()
+
     remarks: int = 0
     """How many things the program has said that are not calls."""
     failed_frames: set[int] = set()
@@ -142,6 +146,12 @@ class State(msgspec.Struct):
                 self.error, self.failed_at = event.error, event.failed_at
             case events.RunWarned():
                 self.warnings[event.message] = None
+            case events.RunDetached():
+                self.footing = replace(self.footing, launch_mode="background")
+            case events.RunAcknowledged():
+                (self.mentioned if event.mentioned else self.acknowledged).add(event.news)
+                self.seq = event.seq
+                return  # the run itself is as old as it was
             case events.BudgetCrossed():
                 self.budget.crossings[event.crossing] = event.dimensions
             case events.BudgetProposed():

@@ -6,7 +6,7 @@ from piewf_protocol.base import Json, Message
 from piewf_protocol.budget import Budget, Dimension
 from piewf_protocol.errors import Failure
 from piewf_protocol.scope import OperationKind, Scope
-from piewf_protocol.settings import Settings
+from piewf_protocol.settings import SessionTools, Settings
 from piewf_protocol.states import RunState
 from piewf_protocol.usage import Accounting, Usage
 
@@ -44,6 +44,7 @@ class Choices(Message, frozen=True):
     concurrency: int | None = None
     trusted: bool | None = None
     model: str | None = None
+    tools: SessionTools | None = None
 
 
 class Footing(Message, frozen=True):
@@ -123,6 +124,7 @@ class RunCreated(BaseEvent, frozen=True, kw_only=True, tag="run.created"):
     borrowed: list[Worktree] = []
     ancestry: Ancestry | None = None
     idempotency_key: str | None = None
+    subagent: bool = False
 
 
 class RunMoved(BaseEvent, frozen=True, kw_only=True, tag="run.moved"):
@@ -153,6 +155,18 @@ class RunFailed(BaseEvent, frozen=True, kw_only=True, tag="run.failed"):
 
 class RunWarned(BaseEvent, frozen=True, kw_only=True, tag="run.warned"):
     message: str
+
+
+class RunDetached(BaseEvent, frozen=True, kw_only=True, tag="run.detached"):
+    """It is in the background from now on."""
+
+
+class RunAcknowledged(BaseEvent, frozen=True, kw_only=True, tag="run.acknowledged"):
+    """Its session has the news of that event. The one event that may follow a run's end."""
+
+    news: int
+    mentioned: bool = False
+    """Only another session has told the person of it, so its own is still to hear."""
 
 
 # The budget
@@ -223,7 +237,7 @@ class OperationRequested(OperationEvent, frozen=True, kw_only=True, tag="operati
     label: str | None = None
     phase: str | None = None
     request: Payload
-    """`{subject, options}` as written, less the values of `env`."""
+    """`{subject, options}` as written, less the values of `env` and a tool's arguments."""
     cause: Cause | None = None
     """In a retry: why it is not reused."""
 
@@ -259,12 +273,20 @@ class ShellExited(OperationEvent, frozen=True, kw_only=True, tag="shell.exited")
     exit_code: int | None
     result: Payload | None = None
     """Given if a commit comes before the outcome, so that a crash in between does not repeat the command."""
+    last_line: str | None = None
 
 
 class ShellCut(OperationEvent, frozen=True, kw_only=True, tag="shell.cut"):
     reason: Literal["timeout", "output", "cancelled"]
     output: Payload
     """`{stdout, stderr}` so far."""
+
+
+# Tools of the launching Pi. Their arguments are never logged.
+
+
+class ToolCalled(OperationEvent, frozen=True, kw_only=True, tag="tool.called"):
+    pass
 
 
 # Agents
@@ -392,6 +414,8 @@ Event = (
     | RunCompleted
     | RunFailed
     | RunWarned
+    | RunDetached
+    | RunAcknowledged
     | BudgetCrossed
     | BudgetProposed
     | BudgetRejected
@@ -407,6 +431,7 @@ Event = (
     | ShellStarted
     | ShellExited
     | ShellCut
+    | ToolCalled
     | AgentPrepared
     | AgentCarried
     | AgentStarted

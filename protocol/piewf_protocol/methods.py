@@ -5,6 +5,7 @@ from typing import Annotated, ClassVar, Generic, TypeVar
 from msgspec import Meta
 
 from piewf_protocol.base import Json, Message
+from piewf_protocol.catalog import Aliases, Catalog
 from piewf_protocol.results import (
     AgentStatus,
     Checked,
@@ -17,7 +18,10 @@ from piewf_protocol.results import (
     Status,
     Stopped,
     Summary,
+    Taken,
 )
+from piewf_protocol.settings import SessionTools
+from piewf_protocol.tree import Artifact, ArtifactKind, Tree
 
 Result = TypeVar("Result")
 RunId = Annotated[str, Meta(description="A run's ID, or a prefix that only one run has.")]
@@ -39,6 +43,7 @@ class Context(Message, frozen=True, forbid_unknown_fields=True):
     """Whether the project's own settings and extensions may be used. Unset, Pi decides."""
     model: str | None = None
     """The default for agents, as `provider/id:thinking`. Unset, Pi's own."""
+    tools: SessionTools | None = None
 
     def __repr__(self) -> str:
         return f"Context(cwd={self.cwd!r}, ...)"  # the environment holds secrets
@@ -188,10 +193,28 @@ class Check(Method[Checked], frozen=True, kw_only=True):
 
 
 class GetStatus(Method[Status], frozen=True, kw_only=True):
-    """Summarise one run and its agents."""
+    """Summarise one run and its agents. A Pi session sees its own runs, and those of its folder."""
 
     method = "status"
     run_id: RunId
+    context: Context = Context()
+
+
+class GetTree(Method[Tree], frozen=True, kw_only=True):
+    """Give a run's phases, scopes and operations; with `limit`, only so many of the busiest and newest operations."""
+
+    method = "tree"
+    run_id: RunId
+    limit: Annotated[int, Meta(ge=0)] | None = None
+
+
+class GetArtifact(Method[Artifact], frozen=True, kw_only=True):
+    """Give a text to read: one of the operation at `path`, or else the run's own script or result."""
+
+    method = "artifact"
+    run_id: RunId
+    kind: ArtifactKind
+    path: str | None = None
 
 
 class List(Method[list[Summary]], frozen=True, kw_only=True):
@@ -200,6 +223,8 @@ class List(Method[list[Summary]], frozen=True, kw_only=True):
     method = "list"
     cwd: str | None = None
     limit: Annotated[int, Meta(ge=1, le=2**31)] | None = None
+    session_id: Name | None = None
+    """Only that Pi session's."""
 
 
 class Wait(Method[RunResult], frozen=True, kw_only=True):
@@ -227,6 +252,77 @@ class Subscribe(Method[Delivered], frozen=True, kw_only=True):
     run_id: RunId
     after: Annotated[int, Meta(ge=0)] = 0
     follow: bool = True
+
+
+class GetCatalog(Method[Catalog], frozen=True, kw_only=True):
+    """List the registered functions and model aliases that the caller's workflows can use, and their settings."""
+
+    method = "catalog"
+    context: Context = Context()
+
+
+class EditAliases(Method[Aliases], frozen=True, kw_only=True):
+    """Give the model aliases that are in force, after making any `changes` to their file. Null removes one."""
+
+    method = "aliases"
+    changes: dict[str, str | None] = {}
+    context: Context = Context()
+
+
+class RunSubagent(Start, frozen=True, kw_only=True):
+    """Start a run of one agent. It is refused if the session has as many going as the `concurrency` setting allows."""
+
+    method = "subagent.run"
+    prompt: str
+    options: dict[str, Json] = {}
+    """As for `agent()`."""
+    worktree: str | None = None
+    idempotency_key: Name | None = None
+
+
+class RetrySubagent(Start, frozen=True, kw_only=True):
+    """Give the task of a failed or stopped subagent to a new one."""
+
+    method = "subagent.retry"
+    run_id: RunId
+    idempotency_key: Name | None = None
+
+
+class Attend(Method[None], frozen=True, kw_only=True):
+    """Send the `session.*` notifications of a Pi session's runs, for as long as the connection lasts.
+
+    If a session is open twice, its news and tool calls go to the connection that came first.
+    """
+
+    method = "session.attend"
+    session_id: Name
+    cwd: str
+
+
+class Acknowledge(Method[Taken], frozen=True, kw_only=True):
+    """Say that the news of event `seq` is saved in its session; or, without one, that a run's end was mentioned."""
+
+    method = "session.acknowledge"
+    run_id: RunId
+    seq: int | None = None
+
+
+class Detach(Method[Taken], frozen=True, kw_only=True):
+    """Move a run to the background, for its retries and resumes too."""
+
+    method = "session.detach"
+    run_id: RunId
+    context: Context = Context()
+
+
+class AnswerTool(Method[Taken], frozen=True, kw_only=True):
+    """Give the value of a `session.callTool`, or its `error`. Once it is taken, it is on disk."""
+
+    method = "session.answerTool"
+    run_id: RunId
+    path: str
+    value: Json = None
+    error: str | None = None
 
 
 _KINDS: list[type[Method[Json]]] = [*Start.__subclasses__(), *Method.__subclasses__()]

@@ -8,12 +8,13 @@ from piewf_protocol import __version__
 from piewf_protocol.base import Json
 from piewf_protocol.events import Event
 from piewf_protocol.methods import METHODS, result_type
+from piewf_protocol.session import NOTICES
 
 
 def document() -> dict[str, Json]:
     kinds = list(METHODS.values())
     (event, *schemas), components = msgspec.json.schema_components(
-        [Event, *map(result_type, kinds), *kinds], ref_template="#/components/schemas/{name}"
+        [Event, *map(result_type, kinds), *kinds, *NOTICES.values()], ref_template="#/components/schemas/{name}"
     )
     methods = []
     for kind, result in zip(kinds, schemas, strict=False):

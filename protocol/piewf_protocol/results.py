@@ -77,6 +77,7 @@ class RunResult(Message, frozen=True):
     """For a resume: the `seq` of the last event before it."""
     value: Json = UNSET
     result_path: str | None = None
+    result_bytes: int | None = None
     error: Failure | None = None
     """Why there is no value, for any run at rest that has none."""
     failed_at: str | None = None
@@ -120,6 +121,13 @@ class Obstacle(Message, frozen=True):
     proposed: Budget | None = None
 
 
+class Delivery(Message, frozen=True):
+    """How a Pi session gets a run's result."""
+
+    mode: Literal["foreground", "background"]
+    state: Literal["attached", "pending", "delivered"]
+
+
 class Status(Message, frozen=True):
     run_id: str
     workflow_name: str
@@ -139,6 +147,7 @@ class Status(Message, frozen=True):
     waiting_on: list[Obstacle] = []
     worktrees: list[WorktreeSummary] = []
     warnings: list[str] = []
+    delivery: Delivery | None = None
 
 
 class Summary(Message, frozen=True):
@@ -153,6 +162,8 @@ class Summary(Message, frozen=True):
     session_id: str | None = None
     parent_run_id: str | None = None
     error: Failure | None = None
+    subagent: bool = False
+    """Whether it is one agent, started by `subagent.run`."""
 
 
 class Stopped(Message, frozen=True):
@@ -194,6 +205,11 @@ class Plan(Message, frozen=True):
     unreached: list[Planned]
     """Completed before, and beyond those stops or no longer asked for."""
     notes: list[str]
+
+
+class Taken(Message, frozen=True):
+    taken: bool
+    """False if nothing was waiting for it."""
 
 
 class Delivered(Message, frozen=True):

@@ -6,7 +6,7 @@ from urllib.parse import quote
 
 from piewf_protocol.base import Message
 
-OperationKind = Literal["agent", "shell", "worktree", "commit", "checkpoint", "ask"]
+OperationKind = Literal["agent", "shell", "worktree", "commit", "checkpoint", "ask", "tool"]
 
 _ESCAPED = re.compile(r"[/@%\x00-\x20\x7f-\x9f]")
 

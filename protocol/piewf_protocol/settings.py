@@ -14,6 +14,17 @@ class Retention(Message, frozen=True, forbid_unknown_fields=True):
     max_terminal_runs: Annotated[int, Meta(ge=1)] | None = None
 
 
+class SessionTools(Message, frozen=True, forbid_unknown_fields=True):
+    """The tools of a launching Pi, which bound what its runs may use."""
+
+    active: list[str]
+    """Those that its model can use now. Agents get these by default."""
+    known: list[str]
+    """All that it has. An agent may name one that Pi leaves off by default, such as `grep`."""
+    callable: list[str]
+    """Those that a script may call through it."""
+
+
 class Settings(Message, frozen=True, omit_defaults=False):
     """Defaults, the global file, a trusted project's file and the launch's own options, merged in that order."""
 

@@ -20,7 +20,7 @@ OperationState = Literal[
 ]
 
 ENDED: frozenset[RunState] = frozenset({"completed", "failed", "stopped"})
-"""Nothing more is ever added to such a run."""
+"""Nothing more happens in such a run. Its log may still note that its session has heard of it."""
 
 AT_REST: frozenset[RunState] = ENDED | {"budget_exhausted", "interrupted"}
 """The daemon holds nothing of such a run in memory, and `wait` returns."""

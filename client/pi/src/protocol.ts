@@ -1,0 +1,630 @@
+// Made from the `piewf_protocol` package by `make types`. Edit that, not this.
+
+export const PROTOCOL = 1;
+export const VERSION = "0.1.0";
+export const INLINE_LIMIT = 51200;
+
+/** The parameters and the result of each method. */
+export interface Methods {
+  "workflow": [Launch, RunResult];
+  "retry": [Retry, RunResult];
+  "resume": [Resume, RunResult];
+  "subagent.run": [RunSubagent, RunResult];
+  "subagent.retry": [RetrySubagent, RunResult];
+  "hello": [Hello, DaemonInfo];
+  "rpc.discover": [Discover, Record<string, unknown>];
+  "plan": [PlanRetry, Plan];
+  "respond": [Respond, Responded];
+  "pause": [Pause, RunResult];
+  "steer": [Steer, AgentStatus];
+  "restart": [Restart, AgentStatus];
+  "delete": [Delete, Deletion];
+  "cleanup": [Cleanup, Deletion[]];
+  "check": [Check, Checked];
+  "status": [GetStatus, Status];
+  "tree": [GetTree, Tree];
+  "artifact": [GetArtifact, Artifact];
+  "list": [List, Summary[]];
+  "wait": [Wait, RunResult];
+  "stop": [Stop, Stopped];
+  "subscribe": [Subscribe, Delivered];
+  "catalog": [GetCatalog, Catalog];
+  "aliases": [EditAliases, Aliases];
+  "session.attend": [Attend, null];
+  "session.acknowledge": [Acknowledge, Taken];
+  "session.detach": [Detach, Taken];
+  "session.answerTool": [AnswerTool, Taken];
+}
+
+export interface Notices {
+  "session.welcome": Welcome;
+  "session.progress": Progress;
+  "session.deleted": Deleted;
+  "session.news": News;
+  "session.lifecycle": Lifecycle;
+  "session.callTool": CallTool;
+  "session.cancelTool": CancelTool;
+}
+
+/** Tokens by kind, and their price in US dollars, as Pi reports them. */
+export interface Accounting {
+  input: number;
+  output: number;
+  cacheRead: number;
+  cacheWrite: number;
+  cost: number;
+  reasoning: number;
+}
+
+/** Say that the news of event `seq` is saved in its session; or, without one, that a run's end was mentioned. */
+export interface Acknowledge {
+  runId: string;
+  seq?: number;
+}
+
+export interface AgentReference {
+  id: string;
+  structuralPath: string[];
+  label?: string;
+  attempt?: number;
+  transcript?: string;
+}
+
+export interface AgentStatus {
+  id: string;
+  path: string;
+  state: "cancelled" | "completed" | "failed" | "paused" | "queued" | "retrying" | "running" | "waiting_for_child";
+  accounting: Accounting;
+  lastEventAt: number;
+  title: string;
+  label?: string;
+  model?: string;
+  attempt?: number;
+  activity?: string;
+  stalled?: boolean;
+  reusedFrom?: string;
+  transcript?: string;
+  error?: Failure;
+}
+
+export interface AliasEntry {
+  name: string;
+  kind: "dynamic" | "static";
+  provenance: string;
+}
+
+export interface Aliases {
+  path: string;
+  aliases: Record<string, string>;
+}
+
+/** Give the value of a `session.callTool`, or its `error`. Once it is taken, it is on disk. */
+export interface AnswerTool {
+  runId: string;
+  path: string;
+  value?: unknown;
+  error?: string;
+}
+
+export interface Artifact {
+  text: string;
+  format: "js" | "json" | "md" | "txt";
+}
+
+export interface Artifacts {
+  runDirectory: string;
+  journalPath: string;
+}
+
+/** Send the `session.*` notifications of a Pi session's runs, for as long as the connection lasts. */
+export interface Attend {
+  sessionId: string;
+  cwd: string;
+}
+
+/** A script calls a tool of the session. After a restart the same call may come again, and must not run again. */
+export interface CallTool {
+  runId: string;
+  path: string;
+  name: string;
+  args: Record<string, unknown>;
+}
+
+export interface CancelTool {
+  runId: string;
+  path: string;
+}
+
+/** Both lists are sorted by name. No alias's target is told. */
+export interface Catalog {
+  functions: FunctionEntry[];
+  modelAliasEntries: AliasEntry[];
+  settings: Record<string, unknown>;
+}
+
+/** Find what would refuse a launch, and run nothing. */
+export interface Check {
+  script?: string;
+  scriptPath?: string;
+  context?: Context;
+}
+
+export interface Checked {
+  valid: boolean;
+  diagnostics: Diagnostic[];
+}
+
+/** Delete the old, ended runs of the caller's folder, sparing those that `delete` would refuse. */
+export interface Cleanup {
+  olderThanDays?: number;
+  dryRun?: boolean;
+  context?: Context;
+}
+
+/** Who is asking. A missing `cwd` or `env` is read from the calling process, never taken from the daemon. */
+export interface Context {
+  cwd?: string;
+  env?: Record<string, string>;
+  sessionId?: string;
+  trusted?: boolean;
+  model?: string;
+  tools?: SessionTools;
+}
+
+export interface DaemonInfo {
+  version: string;
+  protocol: number;
+  pid: number;
+  socket: string;
+  home: string;
+  startedAt: number;
+  activeRuns: number;
+}
+
+/** Delete an ended run with its worktrees and branches. `force` also drops work that exists nowhere else. */
+export interface Delete {
+  runId: string;
+  force?: boolean;
+  context?: Context;
+}
+
+export interface Deleted {
+  runId: string;
+}
+
+export interface Deletion {
+  runId: string;
+  workflowName: string;
+  deleted: boolean;
+  reason?: string;
+}
+
+/** The end of a subscription. */
+export interface Delivered {
+  runId: string;
+  lastSeq: number;
+}
+
+/** How a Pi session gets a run's result. */
+export interface Delivery {
+  mode: "background" | "foreground";
+  state: "attached" | "delivered" | "pending";
+}
+
+/** Move a run to the background, for its retries and resumes too. */
+export interface Detach {
+  runId: string;
+  context?: Context;
+}
+
+export interface Diagnostic {
+  rule: string;
+  severity: "error" | "warning";
+  message: string;
+  line: number | null;
+}
+
+/** Return the OpenRPC document of these methods. */
+export interface Discover {
+}
+
+/** Give the model aliases that are in force, after making any `changes` to their file. Null removes one. */
+export interface EditAliases {
+  changes?: Record<string, string | null>;
+  context?: Context;
+}
+
+/** An error as data: in an event, an outcome or a status. */
+export interface Failure {
+  code: string;
+  message: string;
+  line?: number;
+}
+
+export interface FunctionEntry {
+  name: string;
+  version: string;
+  headline: string;
+  description: string;
+  input: Record<string, unknown>;
+  output: Record<string, unknown>;
+}
+
+/** Give a text to read: one of the operation at `path`, or else the run's own script or result. */
+export interface GetArtifact {
+  runId: string;
+  kind: "prompt" | "result" | "script" | "systemPrompt" | "transcript";
+  path?: string;
+}
+
+/** List the registered functions and model aliases that the caller's workflows can use, and their settings. */
+export interface GetCatalog {
+  context?: Context;
+}
+
+/** Summarise one run and its agents. A Pi session sees its own runs, and those of its folder. */
+export interface GetStatus {
+  runId: string;
+  context?: Context;
+}
+
+/** Give a run's phases, scopes and operations; with `limit`, only so many of the busiest and newest operations. */
+export interface GetTree {
+  runId: string;
+  limit?: number;
+}
+
+/** Describe the daemon. Optional; given a `protocol`, it fails if the two sides cannot work together. */
+export interface Hello {
+  protocol?: number;
+  version?: string;
+}
+
+/** Start a run of `script` or `scriptPath`. A launch that is refused creates no run. */
+export interface Launch {
+  foreground?: boolean;
+  wait?: boolean;
+  autoApprove?: boolean;
+  context?: Context;
+  name: string;
+  description?: string;
+  script?: string;
+  scriptPath?: string;
+  args?: unknown;
+  concurrency?: number;
+  budget?: unknown;
+  parentRunId?: string;
+  idempotencyKey?: string;
+}
+
+/** An event for other extensions. It holds no prompt, result or source. */
+export interface Lifecycle {
+  name: string;
+  payload: Record<string, unknown>;
+}
+
+/** List runs, newest first: those launched in or below `cwd`, else all. `limit` hides only ended ones. */
+export interface List {
+  cwd?: string;
+  limit?: number;
+  sessionId?: string;
+}
+
+/** Something that the session must hear once. It is sent on each connection until it is acknowledged. */
+export interface News {
+  run: Summary;
+  seq: number;
+  foreground: boolean;
+  result?: RunResult;
+  question?: Obstacle;
+}
+
+export interface Node {
+  id: string;
+  kind: "agent" | "ask" | "checkpoint" | "phase" | "scope" | "shell" | "tool";
+  title: string;
+  state: "cancelled" | "completed" | "failed" | "paused" | "queued" | "retrying" | "running" | "waiting_for_child";
+  trail?: string[];
+  startedAt?: number;
+  endedAt?: number;
+  accounting?: Accounting;
+  children?: Node[];
+  hidden?: number;
+  tally?: Partial<Record<"cancelled" | "completed" | "failed" | "paused" | "queued" | "retrying" | "running" | "waiting_for_child", number>>;
+  worktree?: string;
+  reused?: boolean;
+  error?: Failure;
+  agentId?: string;
+  model?: string;
+  attempt?: number;
+  toolCalls?: ToolCall[];
+  lastEventAt?: number;
+  stalled?: boolean;
+  command?: string;
+  lastLine?: string;
+  exitCode?: number;
+  artifacts?: ("prompt" | "result" | "script" | "systemPrompt" | "transcript")[];
+}
+
+/** One thing that a run waits on. */
+export interface Obstacle {
+  kind: string;
+  message: string;
+  name?: string;
+  prompt?: string;
+  context?: unknown;
+  choices?: string[];
+  proposalId?: string;
+  proposed?: Partial<Record<"agentLaunches" | "costUsd" | "durationMs" | "tokens", Partial<Record<"hard" | "soft", number>>>>;
+}
+
+/** Let a run's operations in flight finish, and start no more until it is resumed. */
+export interface Pause {
+  runId: string;
+  context?: Context;
+}
+
+export interface Plan {
+  reused: Planned[];
+  rerun: Planned[];
+  unreached: Planned[];
+  notes: string[];
+}
+
+/** Say what that retry would reuse and what it would run, and do nothing. */
+export interface PlanRetry {
+  runId: string;
+  script?: string;
+  scriptPath?: string;
+  rerun?: string[];
+  context?: Context;
+}
+
+export interface Planned {
+  path: string;
+  kind: "agent" | "ask" | "checkpoint" | "commit" | "shell" | "tool" | "worktree";
+  title: string;
+  reason: string;
+  lastTime: Usage | null;
+}
+
+/** Why a run failed and what a retry would keep, short enough for a model's context. Lists hold 16 at most. */
+export interface Postmortem {
+  runId: string;
+  workflowName: string;
+  state: "awaiting_input" | "budget_exhausted" | "completed" | "failed" | "interrupted" | "paused" | "pausing" | "queued" | "running" | "stopped";
+  failedAt: string | null;
+  error: Failure;
+  completedSiblingAgents: AgentReference[];
+  completedSiblingPaths: string[];
+  retry: RetryAdvice;
+  artifacts: Artifacts;
+  failedAgent?: AgentReference;
+}
+
+/** A run of the session has changed. The tree is cut down to what is busiest and newest. */
+export interface Progress {
+  tree: Tree;
+}
+
+/** Answer a budget proposal or a checkpoint with `approved`, or a question with `text`. */
+export interface Respond {
+  runId: string;
+  proposalId?: string;
+  name?: string;
+  approved?: boolean;
+  text?: string;
+  context?: Context;
+}
+
+export interface Responded {
+  accepted: boolean;
+  state: "awaiting_input" | "budget_exhausted" | "completed" | "failed" | "interrupted" | "paused" | "pausing" | "queued" | "running" | "stopped" | "checkpoint_answered" | "not_pending";
+  approved: boolean | null;
+  reason: "approved" | "checkpoint" | "proposal_not_pending" | "rejected";
+}
+
+/** Cut off what a hung agent is doing, and have it go on from its last finished turn. */
+export interface Restart {
+  runId: string;
+  agent: string;
+  context?: Context;
+}
+
+/** Go on with a run that is paused, interrupted or out of budget. A `budget` that raises a limit is a proposal. */
+export interface Resume {
+  foreground?: boolean;
+  wait?: boolean;
+  autoApprove?: boolean;
+  context?: Context;
+  runId: string;
+  expectedState?: string;
+  budget?: unknown;
+}
+
+/** Start a linked run that reuses what an ended one completed, with another script if one is given. */
+export interface Retry {
+  foreground?: boolean;
+  wait?: boolean;
+  autoApprove?: boolean;
+  context?: Context;
+  runId: string;
+  expectedState?: string;
+  script?: string;
+  scriptPath?: string;
+  rerun?: string[];
+  idempotencyKey?: string;
+}
+
+export interface RetryAdvice {
+  sourceRunId: string;
+  action: string;
+  completedPaths: string[];
+  incompletePaths: string[];
+  namedWorktrees: string[];
+  warning: string;
+}
+
+/** Give the task of a failed or stopped subagent to a new one. */
+export interface RetrySubagent {
+  foreground?: boolean;
+  wait?: boolean;
+  autoApprove?: boolean;
+  context?: Context;
+  runId: string;
+  idempotencyKey?: string;
+}
+
+/** A run that has just been set going or paused, or one that has come to rest. */
+export interface RunResult {
+  runId: string;
+  state: "awaiting_input" | "budget_exhausted" | "completed" | "failed" | "interrupted" | "paused" | "pausing" | "queued" | "running" | "stopped" | "awaiting_approval";
+  parentRunId?: string;
+  proposalId?: string;
+  since?: number;
+  value?: unknown;
+  resultPath?: string;
+  resultBytes?: number;
+  error?: Failure;
+  failedAt?: string;
+  diagnostics?: Postmortem;
+  usage?: Usage;
+  worktrees?: WorktreeSummary[];
+}
+
+/** Start a run of one agent. It is refused if the session has as many going as the `concurrency` setting allows. */
+export interface RunSubagent {
+  foreground?: boolean;
+  wait?: boolean;
+  autoApprove?: boolean;
+  context?: Context;
+  prompt: string;
+  options?: Record<string, unknown>;
+  worktree?: string;
+  idempotencyKey?: string;
+}
+
+/** The tools of a launching Pi, which bound what its runs may use. */
+export interface SessionTools {
+  active: string[];
+  known: string[];
+  callable: string[];
+}
+
+export interface Status {
+  runId: string;
+  workflowName: string;
+  state: "awaiting_input" | "budget_exhausted" | "completed" | "failed" | "interrupted" | "paused" | "pausing" | "queued" | "running" | "stopped";
+  cwd: string;
+  runDirectory: string;
+  createdAt: number;
+  lastSeq: number;
+  usage: Usage;
+  agents: AgentStatus[];
+  parentRunId?: string;
+  budget?: Partial<Record<"agentLaunches" | "costUsd" | "durationMs" | "tokens", Partial<Record<"hard" | "soft", number>>>>;
+  budgetVersion?: number;
+  phase?: string;
+  error?: Failure;
+  failedAt?: string;
+  waitingOn?: Obstacle[];
+  worktrees?: WorktreeSummary[];
+  warnings?: string[];
+  delivery?: Delivery;
+}
+
+/** Give an agent text to read before its next turn. `agent` is its number, ID, path or label. */
+export interface Steer {
+  runId: string;
+  agent: string;
+  text: string;
+  context?: Context;
+}
+
+/** End a run and all its processes, and answer when they are gone. */
+export interface Stop {
+  runId: string;
+  context?: Context;
+}
+
+export interface Stopped {
+  runId: string;
+  state: "awaiting_input" | "budget_exhausted" | "completed" | "failed" | "interrupted" | "paused" | "pausing" | "queued" | "running" | "stopped" | "unknown";
+  stopped: boolean;
+  reason?: "already_terminal" | "unknown_run";
+}
+
+/** Send each event whose `seq` is above `after` as an `event` notification, then answer. */
+export interface Subscribe {
+  runId: string;
+  after?: number;
+  follow?: boolean;
+}
+
+export interface Summary {
+  runId: string;
+  workflowName: string;
+  state: "awaiting_input" | "budget_exhausted" | "completed" | "failed" | "interrupted" | "paused" | "pausing" | "queued" | "running" | "stopped";
+  cwd: string;
+  runDirectory: string;
+  createdAt: number;
+  updatedAt: number;
+  usage: Usage;
+  sessionId?: string;
+  parentRunId?: string;
+  error?: Failure;
+  subagent?: boolean;
+}
+
+export interface Taken {
+  taken: boolean;
+}
+
+export interface ToolCall {
+  id: string;
+  name: string;
+}
+
+export interface Tree {
+  run: Summary;
+  at: number;
+  foreground: boolean;
+  accounting: Accounting;
+  tally: Partial<Record<"cancelled" | "completed" | "failed" | "paused" | "queued" | "retrying" | "running" | "waiting_for_child", number>>;
+  nodes: Node[];
+  hidden?: number;
+  description?: string;
+  budget?: Partial<Record<"agentLaunches" | "costUsd" | "durationMs" | "tokens", Partial<Record<"hard" | "soft", number>>>>;
+  budgetVersion?: number;
+  crossings?: Record<string, ("agentLaunches" | "costUsd" | "durationMs" | "tokens")[]>;
+  waitingOn?: Obstacle[];
+  worktrees?: WorktreeSummary[];
+  warnings?: string[];
+  logs?: string[];
+}
+
+/** A run's totals, in the dimensions that a budget limits. */
+export interface Usage {
+  tokens: number;
+  costUsd: number;
+  durationMs: number;
+  agentLaunches: number;
+}
+
+/** Answer when the run is at rest. */
+export interface Wait {
+  runId: string;
+}
+
+/** Always first. */
+export interface Welcome {
+  interrupted: string[];
+  elsewhere: Summary[];
+}
+
+export interface WorktreeSummary {
+  name: string;
+  path: string;
+  branch: string;
+  changed: boolean;
+}

@@ -1,0 +1,34 @@
+"""What a workflow launched from a folder can call on."""
+
+from typing import Literal
+
+from piewf_protocol.base import Json, Message
+
+
+class AliasEntry(Message, frozen=True):
+    name: str
+    kind: Literal["static", "dynamic"]
+    provenance: str
+
+
+class FunctionEntry(Message, frozen=True):
+    name: str
+    version: str
+    headline: str
+    description: str
+    input: dict[str, Json]
+    output: dict[str, Json]
+
+
+class Catalog(Message, frozen=True):
+    """Both lists are sorted by name. No alias's target is told."""
+
+    functions: list[FunctionEntry]
+    model_alias_entries: list[AliasEntry]
+    settings: dict[str, Json]
+
+
+class Aliases(Message, frozen=True):
+    path: str
+    """The settings file whose aliases are in force, or would be."""
+    aliases: dict[str, str]

@@ -1,0 +1,82 @@
+"""Prints the methods and notices as TypeScript, which `make types` saves in the Pi package."""
+
+import inspect
+import json
+from collections.abc import Iterator
+
+from msgspec import inspect as types
+
+from piewf_protocol import PROTOCOL, __version__
+from piewf_protocol.methods import METHODS, result_type
+from piewf_protocol.session import INLINE_LIMIT, NOTICES
+
+_HEADER = "// Made from the `piewf_protocol` package by `make types`. Edit that, not this."
+_CONSTANTS = {"PROTOCOL": PROTOCOL, "VERSION": __version__, "INLINE_LIMIT": INLINE_LIMIT}
+_SCALARS: dict[type[types.Type], str] = {
+    types.AnyType: "unknown",
+    types.RawType: "unknown",
+    types.NoneType: "null",
+    types.BoolType: "boolean",
+    types.IntType: "number",
+    types.FloatType: "number",
+    types.StrType: "string",
+}
+
+
+def module() -> str:
+    structs: dict[str, types.StructType] = {}
+
+    def name(kind: object) -> str:
+        return _expression(types.type_info(kind), structs)
+
+    methods = [f'  "{key}": [{name(kind)}, {name(result_type(kind))}];' for key, kind in METHODS.items()]
+    notices = [f'  "{key}": {name(kind)};' for key, kind in NOTICES.items()]
+    blocks = [
+        [_HEADER],
+        [f"export const {key} = {json.dumps(value)};" for key, value in _CONSTANTS.items()],
+        ["/** The parameters and the result of each method. */", "export interface Methods {", *methods, "}"],
+        ["export interface Notices {", *notices, "}"],
+        *(list(_interface(structs[key], structs)) for key in sorted(structs)),
+    ]
+    return "\n\n".join("\n".join(lines) for lines in blocks)
+
+
+def _interface(struct: types.StructType, structs: dict[str, types.StructType]) -> Iterator[str]:
+    if summary := inspect.cleandoc(struct.cls.__doc__ or "").partition("\n")[0]:
+        yield f"/** {summary} */"
+    yield f"export interface {struct.cls.__name__} {{"
+    omits = struct.cls.__struct_config__.omit_defaults
+    for field in struct.fields:
+        kind = field.type
+        if field.default is None and omits and isinstance(kind, types.UnionType):  # None is sent as absence
+            kind = types.UnionType(tuple(each for each in kind.types if not isinstance(each, types.NoneType)))
+        yield f"  {field.encode_name}{'?' * (omits and not field.required)}: {_expression(kind, structs)};"
+    yield "}"
+
+
+def _expression(kind: types.Type, structs: dict[str, types.StructType]) -> str:
+    """Adds the structs that it reaches to `structs`."""
+    match kind:
+        case types.Metadata():
+            return _expression(kind.type, structs)
+        case types.LiteralType():
+            return " | ".join(map(json.dumps, kind.values))
+        case types.UnionType():
+            return " | ".join(dict.fromkeys(_expression(each, structs) for each in kind.types))
+        case types.ListType():
+            item = _expression(kind.item_type, structs)
+            return f"({item})[]" if "|" in item else f"{item}[]"
+        case types.DictType():
+            record = f"Record<{_expression(kind.key_type, structs)}, {_expression(kind.value_type, structs)}>"
+            return f"Partial<{record}>" if isinstance(kind.key_type, types.LiteralType) else record
+        case types.StructType():
+            if (name := kind.cls.__name__) not in structs:
+                structs[name] = kind
+                for field in kind.fields:
+                    _expression(field.type, structs)
+            return name
+    return _SCALARS[type(kind)]
+
+
+if __name__ == "__main__":
+    print(module())
