@@ -1,19 +1,16 @@
 /** Which extensions Pi would load in a folder. None of them runs. */
 
-import { existsSync, readFileSync, realpathSync } from "node:fs";
-import { dirname, join } from "node:path";
+import { existsSync, realpathSync } from "node:fs";
 import {
   DefaultPackageManager,
   getAgentDir,
   hasTrustRequiringProjectResources,
   ProjectTrustStore,
 } from "@earendil-works/pi-coding-agent";
+import { belongsToAnEngine } from "./engines.ts";
 import { BUILTINS } from "./resources.ts";
 import { SavedSettings } from "./settings.ts";
 import type { Discover, Discovered } from "./wire.ts";
-
-/** It would start a workflow engine of its own inside every agent. */
-const WORKFLOW_ENGINE = "pi-extensible-workflows";
 
 export async function discover({ cwd, trusted: decided }: Discover): Promise<Discovered> {
   const trusted = decided ?? trustedUnasked(cwd);
@@ -41,16 +38,5 @@ function trustedUnasked(cwd: string): boolean {
 
 function usersExtension(path: string): string[] {
   const real = existsSync(path) ? realpathSync(path) : path;
-  return packageName(real) === WORKFLOW_ENGINE ? [] : [real];
-}
-
-/** The name in the nearest manifest that has one. */
-function packageName(path: string): string | undefined {
-  try {
-    const { name } = JSON.parse(readFileSync(join(path, "package.json"), "utf8"));
-    if (name) return name;
-  } catch {
-    // Most folders have none.
-  }
-  return dirname(path) === path ? undefined : packageName(dirname(path));
+  return belongsToAnEngine(real) ? [] : [real];
 }

@@ -7,6 +7,7 @@ import {
   SessionManager,
   VERSION,
 } from "@earendil-works/pi-coding-agent";
+import { belongsToAnEngine } from "./engines.ts";
 import { answeringFor } from "./faults.ts";
 import { connectServers } from "./mcp.ts";
 import { Models, nameOf, startingModel } from "./models.ts";
@@ -78,7 +79,10 @@ async function load({ cwd, trusted, extensions }: Project, faults: Set<string>):
       models: available.map(nameOf),
       defaultModel: choice ?? null,
       ...toolsOnOffer(session),
-      skills: services.resourceLoader.getSkills().skills.map(({ name, filePath }) => ({ name, path: filePath })),
+      skills: services.resourceLoader
+        .getSkills()
+        .skills.filter(({ filePath }) => !belongsToAnEngine(filePath))
+        .map(({ name, filePath }) => ({ name, path: filePath })),
       problems: problems.map((text) => text.replace(/\s+/g, " ").trim()),
     };
     return { settings, models, surveyed };
