@@ -153,6 +153,12 @@ def _add_upkeep(commands: _Commands) -> None:
     status.add_argument("--no-start", action="store_true", help="fail rather than start a daemon")
     _json(status)
 
+    pi = _Commands(commands.add("pi", None, "add the workflow tools to your Pi, or remove them"))
+    pi.add(
+        "install", "upkeep:install_in_pi", "add the extension, its skill and its prompts, in place of any other copy"
+    )
+    pi.add("uninstall", "upkeep:uninstall_from_pi", "remove them; runs and the daemon are left alone")
+
     runtime = _Commands(commands.add("runtime", None, "manage a private Pi, for a machine that has none"))
     runtime.add("install", "upkeep:install_runtime", "install the pinned Pi, and a Node for it if need be")
     runtime.add("path", "upkeep:runtime_path", "print the folder that holds its `pi` and `node`")

@@ -1,4 +1,4 @@
-"""`daemon` and `runtime`."""
+"""`daemon`, `pi` and `runtime`."""
 
 import os
 import time
@@ -9,6 +9,7 @@ from piewf_protocol.locations import daemon_log
 from piewf_protocol.methods import Hello
 from piewfctl import daemon
 from piewfctl.client import Client
+from piewfctl.pi.install import install_shim, uninstall_shim
 from piewfctl.runtime.install import install, installed
 from piewfctl.systemd.install import install_units
 from piewfctl.text import duration, print_json, print_table, tell
@@ -43,6 +44,14 @@ def daemon_status(options: Namespace) -> None:
             ("Log", daemon.JOURNAL if daemon.is_managed(os.environ) else str(daemon_log(os.environ))),
         ]
     )
+
+
+def install_in_pi(_: Namespace) -> None:
+    install_shim(os.environ, tell)
+
+
+def uninstall_from_pi(_: Namespace) -> None:
+    uninstall_shim(os.environ, tell)
 
 
 def install_runtime(_: Namespace) -> None:

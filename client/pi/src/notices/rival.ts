@@ -35,7 +35,7 @@ export function warnOfRival(pi: ExtensionAPI): void {
 
 function configured(): Package[] {
   const [cwd, agentDir] = [process.cwd(), getAgentDir()];
-  // An extension is not told this early whether the project is trusted, so none of its settings may take effect.
+  // The project may be untrusted, and listing packages can run `npmCommand`: of its settings, take only the list.
   const { packages } = SettingsManager.create(cwd, agentDir, { projectTrusted: true }).getProjectSettings();
   const settingsManager = SettingsManager.create(cwd, agentDir, { projectTrusted: false });
   const texts = {
