@@ -1,0 +1,99 @@
+/** A run in a few lines: what the widget, a tool call and a receipt all show. */
+
+import type { Node, Obstacle, Tree } from "../protocol.ts";
+import { budgetRows, count, whole } from "./figures.ts";
+import { flatten, isAmiss, isGroup, nodeLine, type Row, runLine } from "./rows.ts";
+import { byAttention, hasEnded, isAtWork, type Look, total, usageAt } from "./states.ts";
+import { clip, oneLine } from "./text.ts";
+
+/** Any wider, and the eye loses its row on the way to the figures. */
+export const WIDEST = 120;
+
+/** At most `height` lines, however large the run. */
+export function card(tree: Tree, look: Look, columns: number, height: number): string[] {
+  const width = Math.min(columns, WIDEST);
+  const { paint } = look;
+  const { run } = tree;
+  const command = run.subagent ? "/subagents" : "/workflow";
+  const agent = run.subagent && flatten(tree.nodes).find((row) => row.node.kind === "agent");
+  const head = agent ? nodeLine({ ...agent, guide: "" }, look, width) : runLine(tree, look, width);
+  const notes = [
+    ...(tree.waitingOn ?? []).map((obstacle) => {
+      const words = clip(obstacleText(obstacle), width - command.length - 4);
+      return `${paint.fg("warning", words)}  ${paint.fg("dim", command)}`;
+    }),
+    ...(run.error && run.state === "failed"
+      ? [paint.fg("error", oneLine(`${run.error.code}: ${run.error.message}`))]
+      : []),
+    ...budgetRows(tree, usageAt(tree, look.now), paint),
+  ].slice(0, Math.floor(height / 2));
+  const body = agent ? [] : outline(tree, look, width, height - 1 - notes.length);
+  return [head, ...body, ...notes.map((note) => clip(`  ${note}`, width))];
+}
+
+/** Several runs in at most `height` lines. Those that need a person come first. */
+export function cards(trees: Tree[], look: Look, width: number, height: number): string[] {
+  const shown = trees
+    .toSorted((a, b) => byAttention(a.run, b.run))
+    .slice(0, trees.length > height ? height - 1 : height);
+  const rest = trees.length - shown.length;
+  const foot = rest ? [clip(look.paint.fg("dim", `… ${count(rest, "more run")}`), width)] : [];
+  const lines: string[] = [];
+  for (const [index, tree] of shown.entries()) {
+    const later = shown.slice(index + 1);
+    const subagents = later.filter((each) => each.run.subagent).length; // which need a line each
+    const room = height - foot.length - lines.length - subagents;
+    lines.push(...card(tree, look, width, Math.ceil(room / (later.length - subagents + 1))));
+  }
+  return [...lines, ...foot];
+}
+
+/** The daemon's own words name `piewfctl` commands, which a person in Pi has no need of. */
+export function obstacleText({ kind, name, prompt, message }: Obstacle): string {
+  const words: Record<string, string> = {
+    proposal: "A larger budget waits for your approval",
+    budget: "The budget is used up. Raise it to go on",
+    pause: "Paused until you resume it",
+    environment: "Interrupted. Resume it to go on",
+  };
+  return oneLine(prompt === undefined ? (words[kind] ?? message) : `${name}: ${prompt}`);
+}
+
+function outline(tree: Tree, look: Look, width: number, height: number): string[] {
+  if (height < 1) return [];
+  const all = flatten(tree.nodes);
+  if (all.length <= height && !tree.hidden && !all.some((row) => row.node.hidden)) {
+    return all.map((row) => nodeLine(row, look, width));
+  }
+  const rows = flatten(pruned(tree.nodes, mostTelling(all, height - 1)));
+  const lines = rows.map((row) => nodeLine(row, look, width));
+  const left = total(tree.tally) - rows.filter((row) => !isGroup(row.node)).length;
+  return rows.length && left > 0 ? [...lines, look.paint.fg("dim", `  … ${whole(left)} more`)] : lines;
+}
+
+/** A row comes with all that it is inside of, or not at all. */
+function mostTelling(rows: Row[], room: number): Set<Node> {
+  const kept = new Set<Node>();
+  const ranked = rows.toSorted((a, b) => rank(a.node) - rank(b.node) || (b.node.endedAt ?? 0) - (a.node.endedAt ?? 0));
+  for (const row of ranked) {
+    const missing: Node[] = [];
+    for (let each: Row | undefined = row; each && !kept.has(each.node); each = each.parent) missing.push(each.node);
+    if (kept.size + missing.length <= room) for (const node of missing) kept.add(node);
+  }
+  return kept;
+}
+
+function rank(node: Node): number {
+  if (node.kind === "scope") return 6;
+  if (node.kind === "phase") return 3;
+  if (node.stalled) return 0;
+  if (isAtWork(node.state)) return 1;
+  if (isAmiss(node)) return 2;
+  return hasEnded(node.state) ? 4 : 5;
+}
+
+function pruned(nodes: Node[], kept: Set<Node>): Node[] {
+  return nodes
+    .filter((node) => kept.has(node))
+    .map((node) => ({ ...node, children: pruned(node.children ?? [], kept) }));
+}

@@ -1,0 +1,94 @@
+/** What stays in Pi's conversation: the tool calls that start or await a run, follow-ups and receipts. */
+
+import type { EntryRenderer, KeybindingHints, MessageRenderer, ToolDefinition } from "@earendil-works/pi-coding-agent";
+import { Box, type Component } from "@earendil-works/pi-tui";
+import type { Summary, Tree } from "../protocol.ts";
+import { card } from "./card.ts";
+import { mark, word } from "./states.ts";
+import { clip, joined, oneLine, type Paint, wrapped } from "./text.ts";
+
+const FOLDED = { card: 12, text: 6 };
+const EXPANDED = { card: 200, text: 2000 };
+
+type Renderers = Required<Pick<ToolDefinition, "renderCall" | "renderResult">>;
+type Fold = KeybindingHints & { expanded: boolean };
+
+export const renderers: Renderers = {
+  renderCall(args, theme) {
+    // The arguments are a model's, and may be half written.
+    const given = (key: string) => {
+      const value = (args as Record<string, unknown> | undefined)?.[key];
+      return typeof value === "string" ? oneLine(value) : "";
+    };
+    const tool = given("prompt") || given("id") ? "subagent" : "workflow";
+    const subject = given("name") || given("label") || (given("runId") || given("id")).slice(0, 8);
+    const about = given("description") || given("scriptPath") || given("prompt");
+    const line = [
+      theme.fg("toolTitle", theme.bold(tool)),
+      subject && theme.fg("accent", subject),
+      theme.fg("muted", about),
+    ];
+    return still((width) => [clip(joined(line, " "), width)]);
+  },
+
+  renderResult({ content, details }, { isPartial }, paint, context) {
+    const tree = (details as { tree?: Tree } | undefined)?.tree;
+    const { card: height } = context.expanded ? EXPANDED : FOLDED;
+    if (tree && isPartial) {
+      // Pi's own spinner keeps the screen moving while a tool runs, so this needs no timer.
+      return { render: (width) => card(tree, { paint, now: Date.now(), live: true }, width, height), invalidate() {} };
+    }
+    return still((width) => [
+      ...(tree ? [...card(tree, { paint, now: tree.at, live: false }, width, height), ""] : []),
+      ...excerpt(textOf(content), paint, width, context),
+    ]);
+  },
+};
+
+export const renderMessage: MessageRenderer<{ run?: Summary }> = ({ content, details }, options, paint) => {
+  const run = details?.run;
+  const label = paint.fg("customMessageLabel", paint.bold(run?.subagent ? "subagent" : "workflow"));
+  const about = run && `${mark(run.state, { paint, now: 0, live: false })} ${oneLine(run.workflowName)}`;
+  const head = joined([label, about, run && word(run.state, paint)], "  ");
+  const box = new Box(options.outputPad, 1, (text) => paint.bg("customMessageBg", text));
+  box.addChild(still((width) => [clip(head, width), ...excerpt(textOf(content), paint, width, options)]));
+  return box;
+};
+
+export const renderReceipt: EntryRenderer<Tree> = ({ data: tree }, { expanded }, paint) => {
+  const { card: height } = expanded ? EXPANDED : FOLDED;
+  return (
+    tree &&
+    still((width) => card(tree, { paint, now: tree.at, live: false }, width - 2, height).map((line) => ` ${line}`))
+  );
+};
+
+function textOf(content: string | { type: string; text?: string }[]): string {
+  return typeof content === "string" ? content : content.map((part) => part.text ?? "").join("\n");
+}
+
+function excerpt(text: string, paint: Paint, width: number, fold: Fold): string[] {
+  const { text: height } = fold.expanded ? EXPANDED : FOLDED;
+  const start = text.slice(0, (height + 1) * width);
+  const lines = wrapped(start, width);
+  const shown = lines.slice(0, height).map((line) => paint.fg("toolOutput", line));
+  if (lines.length <= height && start === text) return shown;
+  return [
+    ...shown,
+    clip(joined([paint.fg("dim", "…"), !fold.expanded && fold.keyHint("app.tools.expand", "to expand")], " "), width),
+  ];
+}
+
+/** Pi asks for every line of the conversation at each frame, so what cannot change is drawn once for a width. */
+function still(draw: (width: number) => string[]): Component {
+  let drawn: { width: number; lines: string[] } | undefined;
+  return {
+    render(width) {
+      if (drawn?.width !== width) drawn = { width, lines: draw(width) };
+      return drawn.lines;
+    },
+    invalidate() {
+      drawn = undefined;
+    },
+  };
+}

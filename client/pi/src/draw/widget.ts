@@ -1,0 +1,89 @@
+/** The session's background runs, above the editor. It keeps the last picture of each, until the run ends. */
+
+import type { TUI } from "@earendil-works/pi-tui";
+import type { Tree } from "../protocol.ts";
+import type { Session } from "../session.ts";
+import { cards } from "./card.ts";
+import { FRAME_MS, hasEnded, isMoving } from "./states.ts";
+import { UNPAINTED } from "./text.ts";
+
+const KEY = "workflow";
+const TALLEST = 14;
+const RPC = { width: 100, height: 10 };
+
+export class Widget {
+  readonly #session: Session;
+  readonly #pictures = new Map<string, Tree>();
+  #tui: TUI | undefined;
+  #timer: NodeJS.Timeout | undefined;
+  #sent = "";
+  #covered = false;
+
+  constructor(session: Session) {
+    this.#session = session;
+    // A new daemon sends what still goes on, and knows nothing of what this one was told.
+    session.on("session.welcome", () => this.#change(() => this.#pictures.clear()));
+    session.on("session.deleted", ({ runId }) => this.#change(() => this.#pictures.delete(runId)));
+    session.on("session.progress", ({ tree }) => {
+      const { runId, state } = tree.run;
+      this.#change(() => (hasEnded(state) ? this.#pictures.delete(runId) : this.#pictures.set(runId, tree)));
+    });
+    session.signal.addEventListener("abort", () => clearTimeout(this.#timer));
+  }
+
+  /** Leaves its room to a screen that shows the same. */
+  async behind(screen: () => Promise<void>): Promise<void> {
+    this.#change(() => (this.#covered = true));
+    try {
+      await screen();
+    } finally {
+      this.#change(() => (this.#covered = false));
+    }
+  }
+
+  get #shown(): Tree[] {
+    return this.#covered ? [] : [...this.#pictures.values()].filter(({ run }) => !this.#session.isAwaited(run.runId));
+  }
+
+  #change(change: () => unknown): void {
+    change();
+    if (this.#session.signal.aborted) return;
+    if (this.#session.ctx.mode === "tui") this.#draw();
+    else this.#send();
+  }
+
+  #draw(): void {
+    const { ui } = this.#session.ctx;
+    const shown = this.#shown;
+    clearTimeout(this.#timer);
+    if (shown.some(isMoving)) this.#timer = setTimeout(() => this.#draw(), FRAME_MS).unref();
+    if (!shown.length) {
+      if (this.#tui) ui.setWidget(KEY, undefined);
+    } else if (this.#tui) {
+      this.#tui.requestRender();
+    } else {
+      ui.setWidget(KEY, (tui, paint) => {
+        this.#tui = tui;
+        return {
+          render: (width) => {
+            const height = Math.min(Math.max(Math.floor(tui.terminal.rows * 0.4), 3), TALLEST);
+            return cards(this.#shown, { paint, now: Date.now(), live: true }, width - 2, height).map(
+              (line) => ` ${line}`,
+            );
+          },
+          invalidate: () => {},
+          dispose: () => {
+            this.#tui = undefined;
+          },
+        };
+      });
+    }
+  }
+
+  #send(): void {
+    const lines = cards(this.#shown, { paint: UNPAINTED, now: Date.now(), live: false }, RPC.width, RPC.height);
+    if (lines.join("\n") === this.#sent) return;
+    this.#sent = lines.join("\n");
+    this.#session.ctx.ui.setWidget(KEY, lines.length ? lines : undefined);
+  }
+}

@@ -1,0 +1,74 @@
+/** The editor of model aliases. The daemon judges each change, and writes it to the settings file. */
+
+import { fuzzyFilter } from "@earendil-works/pi-tui";
+import type { Session } from "../session.ts";
+import { choose, confirm, enter, required } from "./prompts.ts";
+import { reason } from "./screen.ts";
+
+const ADD = Symbol("add");
+
+export async function editAliases(session: Session): Promise<void> {
+  const save = (changes: Record<string, string | null>) =>
+    session.call("aliases", { changes, context: session.context() });
+  let { path, aliases } = await save({});
+
+  async function askTarget(name: string) {
+    const models = session.ctx.modelRegistry.getAvailable().map((model) => `${model.provider}/${model.id}`);
+    const targets = [...models, ...Object.keys(aliases).filter((other) => other !== name)];
+    return enter(session, {
+      title: `Model aliases › ${name}`,
+      text: "A model as provider/model:thinking, or another alias.",
+      value: Object.hasOwn(aliases, name) ? aliases[name] : "",
+      suggest: (text) =>
+        targets.includes(text.replace(/:\w*$/, "")) ? [] : fuzzyFilter(targets, text, (each) => each),
+      accept: (text) => save({ [name]: required(text) }),
+    });
+  }
+
+  async function add() {
+    const name = await enter(session, {
+      title: "Model aliases › a new alias",
+      text: "Its name.",
+      accept(name) {
+        if (!/^[A-Za-z][\w-]*$/.test(name)) throw new Error("A name is a letter, then letters, digits, _ or -.");
+        return name;
+      },
+    });
+    return name === undefined ? undefined : askTarget(name);
+  }
+
+  async function change(name: string) {
+    const remove = async () =>
+      (await confirm(session, `Delete ${name}?`, "Scripts that name it will be refused.", "Delete"))
+        ? save({ [name]: null })
+        : undefined;
+    const options: [string, () => ReturnType<typeof askTarget>][] = [
+      ["Change its target…", () => askTarget(name)],
+      ["Delete…", remove],
+    ];
+    return (
+      await choose(session, { title: `Model aliases › ${name}`, text: `${name} → ${aliases[name]}`, options })
+    )?.();
+  }
+
+  for (let trouble: string | undefined; ; ) {
+    const longest = Math.max(...Object.keys(aliases).map((name) => name.length));
+    const options = Object.entries(aliases).map(([name, target]): [string, string | typeof ADD] => [
+      `${name.padEnd(longest)}  →  ${target}`,
+      name,
+    ]);
+    const text = trouble ?? `Launches and resumes read these from ${path}`;
+    const picked = await choose<string | typeof ADD>(session, {
+      title: "Model aliases",
+      text,
+      options: [...options, ["Add an alias…", ADD]],
+    });
+    if (picked === undefined) return;
+    try {
+      ({ path, aliases } = (await (picked === ADD ? add() : change(picked))) ?? { path, aliases });
+      trouble = undefined;
+    } catch (error) {
+      trouble = reason(error);
+    }
+  }
+}

@@ -1,0 +1,66 @@
+/** The editor of a run's limits. */
+
+import { DIMENSIONS, type Dimension, LIMITS, limitText } from "../draw/figures.ts";
+import type { Tree } from "../protocol.ts";
+import type { Session } from "../session.ts";
+import { choose, enter } from "./prompts.ts";
+import { reason } from "./screen.ts";
+
+type Limit = (typeof LIMITS)[number];
+type Patch = Partial<Record<Dimension, Partial<Record<Limit["threshold"], number | null>>>>;
+
+const UNITS: Record<Dimension, { example: string; scales: Record<string, number> }> = {
+  tokens: { example: "120000, 500k or 2M", scales: { "": 1, k: 1e3, m: 1e6 } },
+  costUsd: { example: "5 or 0.50", scales: { "": 1 } },
+  durationMs: { example: "90s, 20m or 1.5h", scales: { s: 1e3, m: 6e4, h: 36e5 } },
+  agentLaunches: { example: "40", scales: { "": 1 } },
+};
+
+/** Gives what `apply` gave. If that throws, the person is told why and keeps the changes. */
+export async function editBudget<T>(session: Session, tree: Tree, apply: (patch: Patch) => Promise<T>) {
+  const patch: Patch = {};
+  let trouble: string | undefined;
+  const label = ({ dimension, threshold }: Limit) => {
+    const { name, exact } = DIMENSIONS[dimension];
+    const [before, after] = [tree.budget, patch].map((limits) => limits?.[dimension]?.[threshold]);
+    const limits = limitText(dimension, before) + (after === undefined ? "" : ` → ${limitText(dimension, after)}`);
+    return `${`${name}, ${threshold}`.padEnd(14)}${limits.padEnd(26)}  ${exact(tree.run.usage[dimension])} used`;
+  };
+  const stopper = LIMITS.find(
+    (each) => each.threshold === "hard" && tree.crossings?.exhausted?.includes(each.dimension),
+  );
+
+  for (let selected = stopper && label(stopper); ; ) {
+    const options = LIMITS.map((limit): [string, Limit | "apply"] => [label(limit), limit]);
+    if (Object.keys(patch).length) options.push(["Apply", "apply"]);
+    const text = trouble ?? "Agents are asked to wrap up at a soft limit, and are stopped at a hard one.";
+    const picked = await choose(session, { title: `${tree.run.workflowName} › budget`, text, options, selected });
+    if (picked === undefined) return undefined;
+    if (picked === "apply") {
+      try {
+        return await apply(patch);
+      } catch (error) {
+        trouble = reason(error);
+        continue;
+      }
+    }
+    const { dimension, threshold } = picked;
+    const limit = await enter(session, {
+      title: `The ${threshold} limit on ${DIMENSIONS[dimension].name}`,
+      text: `Such as ${UNITS[dimension].example}. Leave it empty for no limit.`,
+      accept: (text) => parseLimit(dimension, text),
+    });
+    if (limit !== undefined) patch[dimension] = { ...patch[dimension], [threshold]: limit };
+    selected = limit === undefined ? label(picked) : "Apply";
+  }
+}
+
+function parseLimit(dimension: Dimension, text: string): number | null {
+  if (!text) return null;
+  const { example, scales } = UNITS[dimension];
+  const [, digits, unit = ""] = /^\$?((?:\d{1,3}(?:,\d{3})+|\d*)(?:\.\d+)?) ?([a-z]?)$/.exec(text.toLowerCase()) ?? [];
+  const scale = scales[unit];
+  if (!digits || !scale) throw new Error(`Write an amount such as ${example}.`);
+  const amount = Number(digits.replaceAll(",", "")) * scale;
+  return dimension === "costUsd" ? amount : Math.round(amount);
+}

@@ -1,0 +1,91 @@
+/** All that is known of the selected row. */
+
+import type { ThemeColor } from "@earendil-works/pi-coding-agent";
+import { obstacleText } from "../draw/card.ts";
+import { budgetRows, dollars, duration, whole } from "../draw/figures.ts";
+import { elapsed, isOpenQuestion, nodeMark } from "../draw/rows.ts";
+import { hasEnded, type Look, mark, tallyText, usageAt, word } from "../draw/states.ts";
+import { clip, joined, oneLine, UNPAINTED, wrapped } from "../draw/text.ts";
+import type { Accounting, Failure, Node, Tree } from "../protocol.ts";
+import { worktreeOf } from "./actions.ts";
+
+type Fact = [name: string, value: string | false | undefined, colour?: ThemeColor];
+
+const NAMES = 10;
+/** An error or a log line may be megabytes long. */
+const LONGEST_FACT = 4000;
+
+export function headline(tree: Tree, node: Node | undefined, look: Look, width: number): string {
+  const { paint } = look;
+  const state = node && isOpenQuestion(node) ? "awaiting_input" : (node ?? tree.run).state;
+  const title = paint.bold(clip(oneLine(node?.title ?? tree.run.workflowName), width - 28));
+  const kind = paint.fg("dim", node?.kind ?? (tree.run.subagent ? "subagent" : "workflow"));
+  return `${node ? nodeMark(node, look) : mark(state, look)} ${title}  ${kind}  ${word(state, paint)}`;
+}
+
+export function details(tree: Tree, node: Node | undefined, look: Look, width: number): string[] {
+  const { paint } = look;
+  const facts = (node ? nodeFacts(node, tree, look) : runFacts(tree, look)).flatMap(([name, value, colour]) =>
+    (value ? wrapped(value.slice(0, LONGEST_FACT), width - NAMES) : []).map(
+      (line, index) => paint.fg("muted", (index ? "" : name).padEnd(NAMES)) + (colour ? paint.fg(colour, line) : line),
+    ),
+  );
+  const gauges = node ? [] : budgetRows(tree, usageAt(tree, look.now), paint);
+  const version = paint.fg("muted", `Budget, version ${tree.budgetVersion ?? 1}`);
+  return [...facts, ...(gauges.length ? ["", version, ...gauges] : [])];
+}
+
+function runFacts(tree: Tree, look: Look): Fact[] {
+  const { run } = tree;
+  return [
+    ["About", tree.description],
+    ...(tree.waitingOn ?? []).map((obstacle): Fact => ["Waits on", obstacleText(obstacle), "warning"]),
+    ["Error", failure(run.error), "error"],
+    ["Work", tallyText(tree.tally, UNPAINTED)],
+    ["Agents", `${whole(run.usage.agentLaunches)} launched`],
+    ["Time", duration(usageAt(tree, look.now).durationMs)],
+    ...spending(tree.accounting),
+    ["Mode", tree.foreground ? "foreground" : "background"],
+    ["ID", run.runId],
+    ["Parent", run.parentRunId],
+    ...(tree.worktrees ?? []).map(({ branch, changed }): Fact => ["Branch", branch + (changed ? "" : " (unchanged)")]),
+    ...(tree.warnings ?? []).map((warning): Fact => ["Warning", warning, "warning"]),
+    ["Log", tree.logs?.join("\n")],
+  ];
+}
+
+function nodeFacts(node: Node, tree: Tree, look: Look): Fact[] {
+  const worktree = worktreeOf(node, tree);
+  const silence = node.lastEventAt !== undefined && !hasEnded(node.state) && duration(look.now - node.lastEventAt);
+  return [
+    ["Error", failure(node.error), "error"],
+    ["Command", node.command],
+    ["Last line", node.lastLine],
+    ["Exit code", node.exitCode?.toString(), node.exitCode ? "warning" : undefined],
+    ["Work", tallyText(node.tally ?? {}, UNPAINTED)],
+    ["Model", node.model],
+    ["Calling", node.toolCalls?.map((call) => call.name).join(", "), "accent"],
+    ["Heard", silence && `${silence} ago`, node.stalled ? "warning" : undefined],
+    ["Attempt", (node.attempt ?? 1) > 1 && String(node.attempt)],
+    ["Time", node.reused ? "reused from an earlier run" : elapsed(node, look.now)],
+    ...spending(node.accounting),
+    ["Scope", node.trail?.join(" › ")],
+    ["Branch", worktree?.branch],
+    ["Worktree", worktree?.path],
+    ["ID", node.agentId],
+  ];
+}
+
+function failure(error: Failure | undefined): string | undefined {
+  return error && joined([error.code + (error.line ? ` at line ${error.line}` : ""), error.message], ": ");
+}
+
+function spending(accounting: Accounting | undefined): Fact[] {
+  if (!accounting?.input && !accounting?.output) return [];
+  const { input, output, reasoning, cacheRead, cacheWrite, cost } = accounting;
+  return [
+    ["Tokens", joined([`${whole(input)} in`, `${whole(output)} out`, reasoning > 0 && `${whole(reasoning)} thinking`])],
+    ["Cache", cacheRead + cacheWrite > 0 && `${whole(cacheRead)} read · ${whole(cacheWrite)} written`],
+    ["Cost", dollars(cost)],
+  ];
+}

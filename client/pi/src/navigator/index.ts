@@ -1,0 +1,27 @@
+/** `/workflow` and `/subagents`. */
+
+import type { ExtensionAPI } from "@earendil-works/pi-coding-agent";
+import type { Command } from "../draw/index.ts";
+import { plain, UNPAINTED } from "../draw/text.ts";
+import type { Session } from "../session.ts";
+import { listRuns, NOTHING_YET, picker, summaryLine } from "./picker.ts";
+import { reason } from "./screen.ts";
+
+export async function navigate(pi: ExtensionAPI, session: Session, command: Command, args: string): Promise<void> {
+  const { ui, hasUI, mode } = session.ctx;
+  const tell = (text: string, type: "info" | "warning" | "error") =>
+    hasUI ? ui.notify(plain(text), type) : console.error(plain(text));
+  try {
+    if (args.trim()) tell(`/${command} takes no arguments. Enter /${command} alone, and choose from there.`, "warning");
+    else if (mode === "tui") await picker(pi, session, command);
+    else tell(await listing(session, command), "info");
+  } catch (error) {
+    if (!session.signal.aborted) tell(reason(error), "error");
+  }
+}
+
+async function listing(session: Session, command: Command): Promise<string> {
+  const runs = await listRuns(session, command);
+  const look = { paint: UNPAINTED, now: Date.now(), live: false };
+  return runs.map((run) => summaryLine(run, look.now, look, 100).trimEnd()).join("\n") || NOTHING_YET[command];
+}
