@@ -75,6 +75,8 @@ class RunResult(Message, frozen=True):
     proposal_id: str | None = None
     since: int = 0
     """For a resume: the `seq` of the last event before it."""
+    seq: int = 0
+    """For a run at rest: the `seq` of the event that brought it there, which names that news."""
     value: Json = UNSET
     result_path: str | None = None
     result_bytes: int | None = None

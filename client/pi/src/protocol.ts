@@ -482,6 +482,7 @@ export interface RunResult {
   parentRunId?: string;
   proposalId?: string;
   since?: number;
+  seq?: number;
   value?: unknown;
   resultPath?: string;
   resultBytes?: number;
