@@ -17,6 +17,7 @@ For the turn that follows, or else for the default answer:
 For the whole task:
     @fail STATUS TIMES   answer its first TIMES requests with that HTTP status
     @usage IN OUT        the tokens that each turn reports (100 and 10 by default)
+    @anew                in a later user message: it is the task from here on, as when a person asks for the next thing
 
 When the turns are used up, the default answer is the last tool result, or else "echo:" and the task less directives.
 """
@@ -67,20 +68,27 @@ class Request:
 
     @property
     def task(self) -> str:
-        return self.texts("user")[0]
+        return self._since_task.texts("user")[0]
 
     @property
     def turn(self) -> int:
         """Counted from 0."""
-        return len(self.texts("assistant"))
+        return len(self._since_task.texts("assistant"))
+
+    @property
+    def _since_task(self) -> "Request":
+        messages = self.messages
+        anew = (n for n, each in enumerate(messages) if each["role"] == "user" and "@anew" in _text(each).split("\n"))
+        return Request({"messages": messages[max(anew, default=0) :]}, self.headers)
 
     def texts(self, *roles: str) -> list[str]:
         """The text of each message that has one of these roles."""
-        contents = (message.get("content") or "" for message in self.messages if message["role"] in roles)
-        return [
-            content if isinstance(content, str) else "".join(part.get("text", "") for part in content)
-            for content in contents
-        ]
+        return [_text(message) for message in self.messages if message["role"] in roles]
+
+
+def _text(message: Object) -> str:
+    content = message.get("content") or ""
+    return content if isinstance(content, str) else "".join(part.get("text", "") for part in content)
 
 
 class Call(NamedTuple):
@@ -132,6 +140,8 @@ class Script:
                 self.failure_status, self.failures = int(status), int(times)
             case "usage", [tokens_in, tokens_out]:
                 self.tokens_in, self.tokens_out = int(tokens_in), int(tokens_out)
+            case "anew", _:
+                pass
             case _:
                 raise ValueError(f"cannot follow `@{directive} {rest}`")
         if directive in ("tool", "result", "say"):
