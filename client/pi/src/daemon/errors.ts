@@ -1,0 +1,27 @@
+import type { Failure } from "../protocol.ts";
+
+/** An error that a user can act on. */
+export class WorkflowError extends Error {
+  readonly failure: Failure;
+
+  constructor(failure: Failure) {
+    super(describe(failure));
+    this.failure = failure;
+  }
+
+  get code(): string {
+    return this.failure.code;
+  }
+}
+
+export function describe({ code, message, line }: Failure): string {
+  return `${code}: ${line ? message.replace(/$/m, ` (line ${line})`) : message}`;
+}
+
+export function unavailable(message: string): WorkflowError {
+  return new WorkflowError({ code: "DAEMON_UNAVAILABLE", message });
+}
+
+export function messageOf(error: unknown): string {
+  return error instanceof Error ? error.message : String(error);
+}

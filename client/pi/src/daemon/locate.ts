@@ -1,0 +1,63 @@
+/** Finding the daemon of this store, and having `piewfctl` start one. */
+
+import { execFile } from "node:child_process";
+import { once } from "node:events";
+import { readFile, stat } from "node:fs/promises";
+import { createConnection, type Socket } from "node:net";
+import { homedir } from "node:os";
+import { join, resolve } from "node:path";
+import { promisify } from "node:util";
+import { getAgentDir } from "@earendil-works/pi-coding-agent";
+import { messageOf, unavailable } from "./errors.ts";
+
+export function storeHome(): string {
+  return resolve((process.env.PIEWF_HOME || "~/.pi/workflows").replace(/^~(?=\/|$)/, homedir));
+}
+
+/** Connects only to a daemon that is running. */
+export async function dial(): Promise<Socket | undefined> {
+  try {
+    const { pid, socket } = JSON.parse(await readFile(join(storeHome(), "daemon.lock"), "utf8"));
+    process.kill(pid, 0); // under systemd the socket outlives the daemon, and connecting would start one
+    return await connect(socket);
+  } catch {
+    return undefined;
+  }
+}
+
+export async function start(signal: AbortSignal): Promise<Socket> {
+  const [program = "", ...rest] = await piewfctl();
+  try {
+    // Not from the project, since `python -m` would import from there.
+    const options = { signal, cwd: "/", env: { ...process.env, PIEWF_HOME: storeHome() } };
+    const { stdout } = await promisify(execFile)(program, [...rest, "daemon", "status", "--json"], options);
+    return await connect(JSON.parse(stdout).socket);
+  } catch (error) {
+    const { code, syscall, stderr } = error as NodeJS.ErrnoException & { stderr?: string };
+    if (code === "ENOENT" && syscall?.startsWith("spawn")) {
+      throw unavailable(
+        `The workflow daemon is not running, and there is no ${program} to start it with. ` +
+          "Install piewfd, run `piewfctl pi install`, and try again.",
+      );
+    }
+    const cause = stderr?.trim().split("\n").at(-1)?.replace("DAEMON_UNAVAILABLE: ", "") || messageOf(error);
+    throw unavailable(`${cause}\nRun \`piewfctl daemon start\` in a terminal, fix what it reports, and try again.`);
+  }
+}
+
+/** The command that installed this package, which need not be on Pi's PATH. */
+async function piewfctl(): Promise<string[]> {
+  try {
+    return [...JSON.parse(await readFile(join(getAgentDir(), "piewf", "install.json"), "utf8")).command];
+  } catch {
+    return ["piewfctl"];
+  }
+}
+
+async function connect(path: string): Promise<Socket> {
+  // Our environment must not reach someone else's socket.
+  if ((await stat(path)).uid !== process.getuid?.()) throw new Error(`${path} is another user's socket.`);
+  const socket = createConnection(path);
+  await once(socket, "connect");
+  return socket;
+}

@@ -1,0 +1,111 @@
+/** The tool calls that wait for their runs. */
+
+import { setTimeout as sleep } from "node:timers/promises";
+import type { News, RunResult, Tree } from "../protocol.ts";
+import type { Session } from "../session.ts";
+import { unless } from "../signals.ts";
+import type { Inbox } from "./inbox.ts";
+
+/** Pi aborts its tool calls in the same way for Esc as for quitting, and says that it quits only afterwards. */
+const QUITTING_MS = 1000;
+
+export type Ending =
+  { kind: "rested"; result: RunResult } | { kind: "asked"; news: News } | { kind: "detached" } | { kind: "aborted" };
+
+export class Foreground {
+  readonly #session: Session;
+  readonly #inbox: Inbox;
+  readonly #awaited = new Map<string, (ending: Ending) => void>();
+  readonly #known = new Set<string>();
+  /** Runs that were first heard of while a call was starting one. Their progress comes before that call's answer. */
+  readonly #presumed = new Set<string>();
+  #calls = 0;
+  #settled = Promise.withResolvers<void>();
+
+  constructor(session: Session, inbox: Inbox) {
+    this.#session = session;
+    this.#inbox = inbox;
+    session.on("session.progress", ({ tree: { run, foreground } }) => {
+      if (!foreground) this.#release(run.runId);
+      else if (this.#calls > 0 && !this.#known.has(run.runId)) this.#presumed.add(run.runId);
+      this.#known.add(run.runId);
+    });
+  }
+
+  isAwaited(runId: string): boolean {
+    return this.#awaited.has(runId) || this.#presumed.has(runId);
+  }
+
+  /** For the whole of a tool call that may start a run. */
+  async during<T>(call: () => Promise<T>): Promise<T> {
+    this.#calls++;
+    try {
+      return await call();
+    } finally {
+      if (--this.#calls === 0) this.#presumed.clear();
+    }
+  }
+
+  async moveToBackground(runId: string): Promise<void> {
+    await this.#detach(runId);
+    this.#release(runId);
+  }
+
+  /** Pi has finished responding. */
+  settled(): void {
+    this.#settled.resolve();
+    this.#settled = Promise.withResolvers();
+  }
+
+  async wait(runId: string, signal: AbortSignal, onTree: (tree: Tree) => void): Promise<Ending> {
+    const { promise, resolve: end, reject } = Promise.withResolvers<Ending>();
+    const over = new AbortController();
+    this.#awaited.set(runId, end);
+    const stopListening = this.#session.on("session.progress", ({ tree }) => {
+      if (tree.run.runId === runId) onTree(tree);
+    });
+    this.#rest(runId, over.signal).then((result) => end({ kind: "rested", result }), reject);
+    void this.#inbox.claimQuestion(runId, over.signal).then((news) => end({ kind: "asked", news }));
+    try {
+      const ending = await unless(signal, promise);
+      if (ending.kind === "asked") await this.#detach(runId);
+      return ending;
+    } catch (error) {
+      if (!signal.aborted) throw error;
+      this.#stopUnlessQuitting(runId).catch(() => {}); // the session closed first
+      return { kind: "aborted" };
+    } finally {
+      over.abort();
+      stopListening();
+      this.#release(runId);
+    }
+  }
+
+  /** A daemon that has lost the run's environment asks for it again in its welcome. */
+  async #rest(runId: string, signal: AbortSignal): Promise<RunResult> {
+    const result = await this.#session.call("wait", { runId }, signal);
+    if (result.state !== "interrupted") return result;
+    const resume = { runId, expectedState: result.state, wait: false, context: this.#session.context() };
+    await this.#session.call("resume", resume, signal).catch(() => {}); // the welcome's came first, or it is refused
+    return this.#session.call("wait", { runId }, signal);
+  }
+
+  #release(runId: string): void {
+    this.#awaited.get(runId)?.({ kind: "detached" });
+    this.#awaited.delete(runId);
+    this.#presumed.delete(runId);
+  }
+
+  async #detach(runId: string): Promise<void> {
+    await this.#session.call("session.detach", { runId, context: this.#session.context() });
+  }
+
+  async #stopUnlessQuitting(runId: string): Promise<void> {
+    const session = this.#session;
+    if (session.ctx.signal?.aborted) {
+      await this.#settled.promise;
+      await sleep(QUITTING_MS, undefined, { signal: session.signal, ref: false });
+    }
+    await session.call("stop", { runId, context: session.context() });
+  }
+}

@@ -1,0 +1,66 @@
+/** How a tool call that set a workflow going answers. */
+
+import {
+  advised,
+  asking,
+  changes,
+  descriptor,
+  inlineOrDescriptor,
+  retryCall,
+  roomIn,
+  withTools,
+} from "../delivery/wording.ts";
+import type { RunResult } from "../protocol.ts";
+import { type Answer, answer, type Details, type Invocation } from "./define.ts";
+import { ABORTED, follow } from "./following.ts";
+
+/** `facts` are what the answer says beside the run's state. Without any it is a launch's, which leads with the value. */
+export async function outcomeOf(runId: string, invocation: Invocation, facts?: object): Promise<Answer> {
+  const { ending, tree, details } = await follow(runId, invocation);
+  const running = { runId, ...facts, state: "running" };
+  switch (ending.kind) {
+    case "background":
+      return answer(running, details);
+    case "detached":
+      return answer({ ...running, detached: true }, details);
+    case "asked": {
+      const { question } = ending.news;
+      const waitingOn = question ? [{ ...question, message: asking(tree.run, question) }] : [];
+      const told = answer({ ...running, detached: true }, details);
+      const content = [...told.content, ...waitingOn.map(({ message }) => said(message))];
+      return { ...answer({ ...running, detached: true, waitingOn }, details), content };
+    }
+    case "aborted":
+      return {
+        ...answer({ ...running, error: { code: "CANCELLED", message: ABORTED }, state: "stopped" }, details),
+        isError: true,
+      };
+    case "rested":
+      return ending.result.state === "completed"
+        ? success(ending.result, roomIn(invocation.ctx), details, facts)
+        : { ...answer({ ...facts, ...diagnostics(ending.result) }, details), isError: true };
+  }
+}
+
+function success(result: RunResult, room: number, details: Details, facts?: object): Answer {
+  const { runId, state, value } = result;
+  const { inlined, text } = inlineOrDescriptor(result, room, (json) => json);
+  const whole = { runId, ...facts, state, value };
+  const told = inlined ? whole : { ...facts, ...descriptor(result) };
+  const items = facts ? [JSON.stringify(told)] : [text, `Run ID: ${runId}`];
+  return {
+    content: [...items, ...changes(result)].map(said),
+    details: inlined ? { ...details, value } : details,
+    structuredContent: whole as Answer["structuredContent"],
+  };
+}
+
+function diagnostics({ runId, state, error, diagnostics }: RunResult): object {
+  if (!diagnostics || state !== "failed") return { runId, state, error: error && advised(error) };
+  const retry = { ...diagnostics.retry, action: retryCall(runId), warning: withTools(diagnostics.retry.warning) };
+  return { ...diagnostics, error: advised(diagnostics.error), retry };
+}
+
+function said(text: string) {
+  return { type: "text" as const, text };
+}
