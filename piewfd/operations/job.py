@@ -14,7 +14,7 @@ from piewf_protocol.events import RunWarned
 from piewfd.operations.marks import mark_of
 from piewfd.operations.worktree.git import without_redirects
 from piewfd.store.journal import Journal
-from piewfd.system.processes import MARK, sweep
+from piewfd.system.processes import MARK, Output, sweep
 from piewfd.system.secrets import redact
 from piewfd.views.operation import Operation
 from piewfd.views.state import State
@@ -51,6 +51,8 @@ class Site:
     admission: Admission
     env: Mapping[str, str] = field(repr=False)
     """The launcher's, or the last resumer's."""
+    outputs: dict[str, Output] = field(default_factory=dict)
+    """Of the commands that are running. People can watch these, but they reach the log only when they are whole."""
     _restartable: dict[str, anyio.CancelScope] = field(default_factory=dict)
     _shields: set[anyio.CancelScope] = field(default_factory=set)
     _deadline: float = math.inf

@@ -14,7 +14,9 @@ from piewfd.operations.agent.options import AgentOptions, agent_options
 from piewfd.operations.agent.outfit import Outfitter
 from piewfd.operations.job import Job, OverBudget
 from piewfd.operations.question import pose
+from piewfd.operations.sessions import Sessions
 from piewfd.operations.shell import run_shell, shell_options
+from piewfd.operations.tool import run_tool, tool_call
 from piewfd.operations.worktree.worktrees import Worktrees
 from piewfd.system.secrets import conceal
 
@@ -24,9 +26,10 @@ Work = Callable[[], Awaitable[Json]]
 
 
 class Performer:
-    def __init__(self, outfitter: Outfitter, worktrees: Worktrees) -> None:
+    def __init__(self, outfitter: Outfitter, worktrees: Worktrees, sessions: Sessions) -> None:
         self.outfitter = outfitter
         self._worktrees = worktrees
+        self._sessions = sessions
 
     async def perform(self, job: Job) -> None:
         """A question stays pending until it is answered. So does anything that is cut off: that is no outcome."""
@@ -46,6 +49,8 @@ class Performer:
                 return partial(self._agent, job, agent_options(job.options))
             case "shell":
                 return partial(run_shell, job, shell_options(job.options))
+            case "tool":
+                return partial(run_tool, job, tool_call(job), self._sessions)
             case "worktree":
                 return partial(self._worktrees.open, job)
             case "commit":

@@ -38,20 +38,23 @@ async def run_shell(job: Job, options: ShellOptions) -> Json:
     journal, exited = job.site.journal, job.operation.exited
     if exited and exited.result:
         return msgspec.Raw(await journal.unpack(exited.result))
-    result = await run_command(job, job.subject, options)
+    output = job.site.outputs[job.path] = Output()
+    try:
+        result = await run_command(job, job.subject, options, output)
+    finally:
+        del job.site.outputs[job.path]
     early = journal.pack(result) if job.operation.worktree else None
-    journal.append(ShellExited(path=job.path, exit_code=result["exitCode"], result=early))
+    journal.append(ShellExited(path=job.path, exit_code=result["exitCode"], result=early, last_line=output.last_line))
     return result
 
 
-async def run_command(job: Job, command: str, options: ShellOptions) -> dict[str, Json]:
+async def run_command(job: Job, command: str, options: ShellOptions, output: Output) -> dict[str, Json]:
     if "\0" in command:
         raise WorkflowError(Code.SHELL_FAILED, "A command cannot hold a NUL character.")
     journal = job.site.journal
     journal.append(ShellStarted(path=job.path, cwd=job.cwd, again=job.operation.starts > 0))
     await journal.durable()
 
-    output = Output()
     try:
         with anyio.move_on_after(seconds(options.timeout_ms)) as deadline:
             exit_code = await _spawn(job, command, options, output)

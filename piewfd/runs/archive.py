@@ -19,7 +19,7 @@ from piewfd.store.index import Entry, Index
 from piewfd.store.logfile import Reader
 from piewfd.system.clock import now
 from piewfd.system.files import replace_file
-from piewfd.views import files
+from piewfd.views import files, news
 from piewfd.views.state import State
 from piewfd.views.status import summary
 
@@ -158,7 +158,14 @@ def _entry(state: State, directory: Path) -> Entry:
     created = state.created
     ancestors = created.ancestry.runs if created.ancestry else []
     needs = {*ancestors, *filter(None, [created.parent_run_id]), *(worktree.owner for worktree in created.borrowed)}
-    return Entry(summary(state, directory), created.idempotency_key, sorted(needs), ancestors[0] if ancestors else None)
+    return Entry(
+        summary(state, directory),
+        created.idempotency_key,
+        sorted(needs),
+        retry_of=ancestors[0] if ancestors else None,
+        unheard=bool(news.unheard(state)),
+        unmentioned=news.is_unmentioned(state),
+    )
 
 
 def _damaged_entry(directory: Path, damage: Failure) -> Entry:

@@ -1,7 +1,7 @@
 """Deleting runs. Neither a run that another needs, nor work that exists nowhere else, goes by accident."""
 
-import math
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from pathlib import Path
 
 import structlog
 
@@ -13,7 +13,7 @@ from piewfd.operations.worktree import removal
 from piewfd.operations.worktree.git import Git
 from piewfd.runs.archive import Record
 from piewfd.runs.retry.family import family_lock
-from piewfd.runs.supervisor import Supervisor
+from piewfd.runs.supervisor import Change, Supervisor
 from piewfd.store.index import Entry
 from piewfd.system.clock import now
 
@@ -49,7 +49,9 @@ class Deleter:
                 await self._remove(run, Git(run.cwd, self._env), [])
         self._gone.add(run.run_id)
 
-    async def prune(self, cwd: str, retention: Retention, ended_by: float = math.inf) -> list[Deletion]:
+    async def prune(
+        self, cwd: str, retention: Retention, spare: Callable[[Entry], bool] = lambda _: False
+    ) -> list[Deletion]:
         """Newest first, so that a retry goes before the run that it needs."""
         ended = [entry for entry in await self._archive.index.newest(cwd, None) if entry.summary.state in ENDED]
         ended = [entry for entry in ended if entry.summary.cwd == cwd]
@@ -57,7 +59,7 @@ class Deleter:
         doomed = {run.run_id for run in by_end[retention.max_terminal_runs or len(by_end) :]}
         if retention.older_than_days is not None:
             doomed |= {run.run_id for run in by_end if run.updated_at <= now() - retention.older_than_days * _DAY_MS}
-        due = (entry for entry in ended if entry.summary.run_id in doomed and entry.summary.updated_at <= ended_by)
+        due = (entry for entry in ended if entry.summary.run_id in doomed and not spare(entry))
         return [await self._try_to_delete(entry) for entry in due]
 
     async def _try_to_delete(self, found: Entry) -> Deletion:
@@ -99,10 +101,16 @@ class Deleter:
         if not self._dry_run:
             await removal.remove(git, run.run_id, worktrees, self._supervisor.services.git_locks)
             await self._archive.remove(run)
+            self._supervisor.announce(run.session_id, Change(run.run_id, Path(run.run_directory), 0, deleted=True))
             log.info("run deleted", run=run.run_id)
 
 
 async def apply_retention(supervisor: Supervisor, record: Record, env: Mapping[str, str]) -> None:
-    """Runs that ended while this one went on are spared, since their clients may not have their values yet."""
+    created = record.state.created
+
+    def may_be_awaited(run: Entry) -> bool:
+        """By its session, or by a client, if it ended while this one went on."""
+        return run.unheard or run.summary.updated_at > created.at
+
     if (retention := record.state.footing.settings.retention) != Retention():
-        await Deleter(supervisor, env).prune(record.state.created.cwd, retention, ended_by=record.state.created.at)
+        await Deleter(supervisor, env).prune(created.cwd, retention, spare=may_be_awaited)

@@ -14,7 +14,7 @@ from piewfd.operations.worktree.worktrees import require_present
 from piewfd.runs import budget
 from piewfd.runs.archive import Record
 from piewfd.runs.launch.caller import Caller
-from piewfd.runs.launch.footing import compare, renewed_choices, survey_ground
+from piewfd.runs.launch.footing import compare, survey_ground
 from piewfd.runs.supervisor import Supervisor
 from piewfd.views.obstacles import used
 from piewfd.views.state import State
@@ -59,7 +59,7 @@ def _require_room(state: State, limits: Budget) -> None:
 
 async def _go_on(request: Start, run: Record, caller: Caller, supervisor: Supervisor, *changes: Event) -> None:
     state = run.state
-    there, choices = replace(caller, cwd=state.created.cwd), renewed_choices(state.footing, caller)
+    there, choices = replace(caller, cwd=state.created.cwd), caller.choices(state.footing.choices)
     ground = await survey_ground(there, choices, supervisor.services, has_agents=state.created.has_agents)
     compare(state.footing, ground)
     for operation in list(state.unsettled.values()):

@@ -27,6 +27,7 @@ from piewfd.store.layout import TRANSCRIPTS
 from piewfd.system.changes import Changes
 from piewfd.system.clock import now
 from piewfd.system.files import make_folder
+from piewfd.system.processes import Output
 from piewfd.views.operation import Outcome
 from piewfd.views.postmortem import with_rerun_advice
 
@@ -48,7 +49,7 @@ class Run:
         self._admission = RunAdmission(self._state, self._journal, services)
         self._site = Site(self._state, self._journal, self._admission, catalog.env)
         self._worktrees = Worktrees(self._site, services.git_locks)
-        self._performer = Performer(self._outfitter(catalog), self._worktrees)
+        self._performer = Performer(self._outfitter(catalog), self._worktrees, services.sessions)
         self._heritage = heritage
         self._lineage = lineage
         self._is_recovery = bool(self._state.operations)
@@ -60,6 +61,13 @@ class Run:
     @property
     def env(self) -> Mapping[str, str]:
         return self._site.env
+
+    @property
+    def outputs(self) -> Mapping[str, Output]:
+        return self._site.outputs
+
+    def last_lines(self) -> dict[str, str]:
+        return {path: line for path, output in self.outputs.items() if (line := output.last_line)}
 
     def hand_over_to(self, catalog: Catalog) -> None:
         """After a resume, what starts from now on uses the resumer's environment and Pi, and the new settings."""
@@ -86,7 +94,7 @@ class Run:
             await self._journal.durable()
 
     def _outfitter(self, catalog: Catalog) -> Outfitter:
-        return Outfitter(catalog, self._state.footing.settings, self._state.footing.model, self._site.warn)
+        return Outfitter(catalog, self._state.footing, self._site.warn)
 
     def _observe(self, event: Event) -> None:
         if self._lineage:

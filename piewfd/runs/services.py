@@ -5,6 +5,7 @@ from pathlib import Path
 from anyio.abc import TaskGroup
 
 from piewfd.operations.agent.host.pool import HostPool
+from piewfd.operations.sessions import Sessions
 from piewfd.programs.script.workers import ScriptWorkers
 from piewfd.runs.scheduler import Scheduler
 from piewfd.system.locks import Locks
@@ -21,4 +22,5 @@ class Services:
         self.hosts = HostPool(tasks, runtime_folder)
         self.agents = Scheduler(MACHINE_AGENTS, SESSION_AGENTS)
         self.commands = Scheduler(MACHINE_COMMANDS, MACHINE_COMMANDS)
+        self.sessions = Sessions()
         self.git_locks = Locks()

@@ -1,7 +1,9 @@
 """Owns every live run. A run is either live here or at rest on disk, and has one writer either way."""
 
-from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
-from contextlib import asynccontextmanager, suppress
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Mapping
+from contextlib import asynccontextmanager, contextmanager, suppress
+from pathlib import Path
+from typing import NamedTuple
 
 import anyio
 import structlog
@@ -27,6 +29,16 @@ log = structlog.get_logger()
 Aftercare = Callable[[Record, Mapping[str, str]], Awaitable[None]]
 
 
+class Change(NamedTuple):
+    """A run has been set going, or has changed while at rest."""
+
+    run_id: str
+    directory: Path
+    since: int
+    """The `seq` of its last event before that."""
+    deleted: bool = False
+
+
 class Supervisor:
     def __init__(self, tasks: TaskGroup, archive: Archive, environments: Environments, services: Services) -> None:
         self.archive = archive
@@ -37,6 +49,21 @@ class Supervisor:
         """Called for each run that comes to rest, once its waiters have been told."""
         self._tasks = tasks
         self._environments = environments
+        self._watchers: dict[Callable[[Change], None], str] = {}
+
+    @contextmanager
+    def watched(self, session_id: str, watcher: Callable[[Change], None]) -> Iterator[None]:
+        """Tell the watcher of that session's runs, during the block."""
+        self._watchers[watcher] = session_id
+        try:
+            yield
+        finally:
+            del self._watchers[watcher]
+
+    def announce(self, session_id: str | None, change: Change) -> None:
+        for watcher, watched in self._watchers.items():
+            if watched == session_id:
+                watcher(change)
 
     async def recover(self) -> None:
         """Take up every run that an earlier daemon left active."""
@@ -82,7 +109,8 @@ class Supervisor:
         """Add to a held run's log, and return when that is on disk."""
         if record.state.state in AT_REST:
             await self.rest(record)
-        is_live = record.state.run_id in self.live
+        state = record.state
+        is_live, change = state.run_id in self.live, Change(state.run_id, record.directory, state.seq)
         for event in additions:
             record.journal.append(event)
         if is_live:
@@ -90,7 +118,10 @@ class Supervisor:
         async with record.journal.writing():
             await record.journal.durable_or_stuck()
         await record.journal.acknowledge()
-        return await self._shelve(record)
+        await self._shelve(record)
+        if not all(isinstance(event, events.RunAcknowledged) for event in additions):
+            self.announce(state.created.session_id, change)
+        return None
 
     async def once(self, key: str | None, create: Callable[[], Awaitable[Record]]) -> Record:
         """The run that has this idempotency key, which is created only if there is none."""
@@ -179,6 +210,8 @@ class Supervisor:
             lineage = await heritage.lineage(await anyio.to_thread.run_sync(read_events, record.directory))
             heritage.history.clear()
         run = self.live[record.state.run_id] = Run(record, catalog, heritage, lineage, self.services)
+        since = 0 if record.state.state == "queued" else record.state.seq
+        self.announce(record.state.created.session_id, Change(record.state.run_id, record.directory, since))
         _open_with(run, opening, catalog)
         self._tasks.start_soon(self._drive, run)
 

@@ -7,6 +7,7 @@ So start-up need read only the logs of active rows.
 import os
 import sqlite3
 from collections.abc import Callable, Iterable
+from functools import partial
 from pathlib import Path
 
 import anyio
@@ -18,18 +19,20 @@ from piewf_protocol.results import Summary
 from piewf_protocol.states import AT_REST, ENDED
 from piewfd.system.files import private
 
-_VERSION = 1
+_VERSION = 2
 _SCHEMA = """
     CREATE TABLE runs (
         id TEXT PRIMARY KEY, cwd TEXT, created_at INTEGER, active INTEGER, ended INTEGER, key TEXT, needs TEXT,
-        entry BLOB
+        session TEXT, unheard INTEGER, unmentioned INTEGER, entry BLOB
     );
     CREATE INDEX by_activity ON runs (active) WHERE active;
     CREATE INDEX by_age ON runs (ended, created_at);
     CREATE INDEX by_need ON runs (needs) WHERE needs IS NOT NULL;
     CREATE INDEX by_key ON runs (key) WHERE key IS NOT NULL;
+    CREATE INDEX by_session ON runs (session) WHERE session IS NOT NULL;
+    CREATE INDEX by_attention ON runs (cwd) WHERE NOT ended OR unmentioned;
 """
-_PUT = "INSERT OR REPLACE INTO runs VALUES (?, ?, ?, ?, ?, ?, ?, ?)"
+_PUT = "INSERT OR REPLACE INTO runs VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)"
 
 log = structlog.get_logger()
 
@@ -41,6 +44,9 @@ class Entry(Message, frozen=True):
     """The runs whose results or worktrees this one uses."""
     retry_of: str | None = None
     """The first run of its family."""
+    unheard: bool = False
+    """It has news that its session has not acknowledged."""
+    unmentioned: bool = False
 
 
 _decode = msgspec.json.Decoder(Entry).decode
@@ -72,11 +78,18 @@ class Index:
     async def active(self) -> list[Entry]:
         return await self._select("active")
 
-    async def newest(self, folder: str | None, limit: int | None) -> list[Entry]:
+    async def open_in_session(self, session_id: str) -> list[Entry]:
+        return await self._select("session = ? AND (NOT ended OR unheard) ORDER BY created_at", session_id)
+
+    async def open_in_folder(self, folder: str) -> list[Entry]:
+        return await self._select("cwd = ? AND (NOT ended OR unmentioned) ORDER BY created_at", folder)
+
+    async def newest(self, folder: str | None, limit: int | None, session_id: str | None = None) -> list[Entry]:
         """Runs launched in or below `folder`: all that have not ended, and the newest `limit` that have."""
-        query = "ended = ?1 AND instr(cwd || '/', ?2) = 1 ORDER BY created_at DESC LIMIT ?3"
-        below = (folder or "").rstrip("/") + "/"
-        found = await self._select(query, False, below, -1) + await self._select(query, True, below, limit or -1)
+        of_session = "session = ?1" if session_id else "?1 IS NULL"
+        query = f"{of_session} AND instr(cwd || '/', ?2) = 1 AND ended = ?3 ORDER BY created_at DESC LIMIT ?4"
+        select = partial(self._select, query, session_id, (folder or "").rstrip("/") + "/")
+        found = await select(False, -1) + await select(True, limit or -1)
         return sorted(found, key=lambda entry: -entry.summary.created_at)
 
     def close(self) -> None:
@@ -133,4 +146,5 @@ def _row(entry: Entry) -> tuple[object, ...]:
     run = entry.summary
     active, ended = run.state not in AT_REST, run.state in ENDED
     key, needs = entry.idempotency_key, " ".join(entry.needs) or None
-    return run.run_id, run.cwd, run.created_at, active, ended, key, needs, msgspec.json.encode(entry)
+    news = run.session_id, entry.unheard, entry.unmentioned
+    return run.run_id, run.cwd, run.created_at, active, ended, key, needs, *news, msgspec.json.encode(entry)

@@ -17,6 +17,9 @@ MARK = "PIEWF_OPERATION"
 
 GRACE_SECONDS = 1.0
 
+_TAIL_BYTES = 2048
+_LINE_LENGTH = 200
+
 
 @asynccontextmanager
 async def child(
@@ -49,6 +52,13 @@ class Output:
     stdout: bytearray = field(default_factory=bytearray)
     stderr: bytearray = field(default_factory=bytearray)
     overflowed: bool = False
+    tail: bytes = b""
+    """The end of both streams, in the order of arrival."""
+
+    @property
+    def last_line(self) -> str | None:
+        lines = self.tail.decode(errors="replace").strip().splitlines()  # a progress bar's `\r` ends a line too
+        return lines[-1].strip()[:_LINE_LENGTH] if lines else None
 
 
 async def capture(
@@ -59,6 +69,7 @@ async def capture(
     async def drain(stream: ByteReceiveStream, buffer: bytearray) -> None:
         async for chunk in stream:
             buffer += chunk
+            output.tail = (output.tail + chunk)[-_TAIL_BYTES:]
             if len(output.stdout) + len(output.stderr) > limit:
                 output.overflowed = True
                 readers.cancel_scope.cancel()

@@ -30,13 +30,13 @@ def at_launch(run: State, unpack: Unpack) -> dict[str, bytes]:
         "projectTrusted": footing.trusted,
         "phases": created.phases,
     }
-    return {"workflow.js": script.encode(), "snapshot.json": _pretty(msgspec.json.encode(snapshot))}
+    return {"workflow.js": script.encode(), "snapshot.json": pretty(msgspec.json.encode(snapshot))}
 
 
 def at_rest(run: State, unpack: Unpack) -> dict[str, bytes]:
     files = {}
     if run.value is not None:
-        files[RESULT] = _pretty(unpack(run.value))
+        files[RESULT] = pretty(unpack(run.value))
     if run.system_prompts:
         files["system-prompts.json"] = _system_prompts(run, unpack)
     return files
@@ -48,8 +48,8 @@ def _system_prompts(run: State, unpack: Unpack) -> bytes:
         text: str = orjson.loads(unpack(each.text))
         origin = {"sessionId": each.session_id, "attempt": each.attempt, "turn": each.turn}
         entries.append(origin | {"sha256": hashlib.sha256(text.encode()).hexdigest(), "prompt": text})
-    return _pretty(orjson.dumps({"version": 1, "entries": entries}))
+    return pretty(orjson.dumps({"version": 1, "entries": entries}))
 
 
-def _pretty(json: bytes) -> bytes:
+def pretty(json: bytes) -> bytes:
     return msgspec.json.format(json) + b"\n"

@@ -26,7 +26,7 @@ def obstacles(run: State) -> Iterator[Obstacle]:
     if run.state == "paused":
         yield Obstacle("pause", f"The run is paused. To go on: {resume}")
     for question in run.questions.values():
-        yield _question(run, question)
+        yield question_obstacle(run, question)
 
 
 def used(usage: Usage, dimension: Dimension) -> int | float:
@@ -48,7 +48,7 @@ def _exhaustion(run: State, resume: str) -> str:
     return f"The budget is used up ({facts}). Nothing is lost; to go on: {resume} --budget '{_compact(doubled)}'"
 
 
-def _question(run: State, question: QuestionAsked) -> Obstacle:
+def question_obstacle(run: State, question: QuestionAsked) -> Obstacle:
     kind = run.operations[question.path].request.kind
     answer = "--approve (or --reject)" if kind == "checkpoint" else "--text TEXT"
     command = f"piewfctl respond {run.short_id} --name {shlex.quote(question.name)} {answer}"

@@ -32,7 +32,10 @@ class Operation(msgspec.Struct):
     started_at: int | None = None
     outcome: Outcome | None = None
     exited: events.ShellExited | None = None
+    cut: Payload | None = None
+    """What a command had printed when it was cut off."""
     prepared: events.AgentPrepared | None = None
+    system_prompt: Payload | None = None
     attempts: list[Attempt] = []
     tools_running: dict[str, str] = {}
     steering: list[str] = []
@@ -46,6 +49,19 @@ class Operation(msgspec.Struct):
     @property
     def worktree(self) -> str | None:
         return worktree_of(self.request.scope)
+
+    @property
+    def structural_path(self) -> list[str]:
+        return [frame.name for frame in self.request.scope if frame.kind != "worktree"]
+
+    @property
+    def model(self) -> str | None:
+        return f"{self.prepared.model}:{self.prepared.thinking}" if self.prepared else None
+
+    @property
+    def display_label(self) -> str | None:
+        """Unlike the title, it never quotes the prompt."""
+        return self.request.label or (self.prepared.model.partition("/")[2] if self.prepared else None)
 
     @property
     def is_bookkeeping(self) -> bool:
@@ -98,6 +114,12 @@ class Operation(msgspec.Struct):
                 self.exited = None
             case events.ShellExited():
                 self.exited = event
+            case events.ShellCut():
+                self.cut = event.output
+            case events.ToolCalled():
+                self._start(event)
+            case events.AgentPrompted():
+                self.system_prompt = event.system_prompt
             case events.AgentPrepared():
                 self.prepared = event
             case events.AgentCarried():

@@ -59,7 +59,7 @@ def _fan_out(operation: Operation) -> object:
 def _reference(run: State, agent: Operation, directory: Path | None = None) -> AgentReference:
     return AgentReference(
         id=f"{run.run_id}:{agent.number}",
-        structural_path=[frame.name for frame in agent.request.scope if frame.kind != "worktree"],
+        structural_path=agent.structural_path,
         label=agent.request.label,
         attempt=len(agent.attempts) or None,
         transcript=f"{directory}/{agent.attempts[-1].transcript}" if directory and agent.attempts else None,

@@ -4,6 +4,7 @@ The fold updates in place, because a copy for each event would make it quadratic
 It raises ValueError or LookupError for an event that cannot follow from those before it.
 """
 
+from collections import Counter, deque
 from typing import assert_never
 
 import msgspec
@@ -17,6 +18,8 @@ from piewf_protocol.scope import Scope, branches_of
 from piewf_protocol.states import ENDED, RUN_MOVES, OperationState, RunState
 from piewf_protocol.usage import Accounting, Usage
 from piewfd.views.operation import Operation
+
+_LOGS_KEPT = 20
 
 
 class SystemPrompt(msgspec.Struct, frozen=True):
@@ -48,8 +51,12 @@ class State(msgspec.Struct):
     updated_at: int
     state: RunState = "queued"
     reason: str | None = None
+    moved_seq: int = 0
+    """Of the event that gave it that state."""
     stopping: bool = False
     phase: str | None = None
+    phases: dict[str, int] = {}
+    """The `seq` at which each was first entered."""
     value: Payload | None = None
     error: Failure | None = None
     failed_at: str | None = None
@@ -61,6 +68,8 @@ class State(msgspec.Struct):
 
     remarks: int = 0
     """How many things the program has said that are not calls."""
+    last_logs: deque[str] = msgspec.field(default_factory=lambda: deque(maxlen=_LOGS_KEPT))
+    open_scopes: Counter[Scope] = msgspec.field(default_factory=Counter)
     failed_frames: set[int] = set()
     operations: dict[str, Operation] = {}
     unsettled: dict[str, Operation] = {}
@@ -112,20 +121,27 @@ class State(msgspec.Struct):
     def apply(self, event: Event) -> None:
         # The time before a recovery was spent offline.
         active_ms = 0 if isinstance(event, events.RunRecovered) else self._active_until(event.at)
+        was = self.state
         match event:
             case events.OperationRequested():
                 self._request(event)
             case events.OperationEvent():
                 self._advance(self.unsettled[event.path], event)
-            case events.ScopeEntered() | events.Logged():
+            case events.Logged():
                 self.remarks += 1
+                self.last_logs.append(event.message)
+            case events.ScopeEntered():
+                self.remarks += 1
+                self.open_scopes[event.scope] += 1
             case events.ScopeLeft():
                 self.remarks += 1
+                self.open_scopes[event.scope] -= 1
                 if event.failed:
                     self.failed_frames.add(event.frame)
             case events.PhaseEntered():
                 self.remarks += 1
                 self.phase = event.name
+                self.phases.setdefault(event.name, event.seq)
             case events.RunCreated():
                 raise ValueError("a run is created once")
             case events.RunMoved():
@@ -174,6 +190,8 @@ class State(msgspec.Struct):
                 assert_never(event)
         self.seq, self.updated_at = event.seq, event.at
         self.active_ms += active_ms
+        if self.state != was:
+            self.moved_seq = event.seq
 
     def _move(self, state: RunState, reason: str | None = None) -> None:
         if state not in RUN_MOVES[self.state]:

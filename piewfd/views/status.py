@@ -7,6 +7,8 @@ import msgspec
 from piewf_protocol.errors import Code, Failure
 from piewf_protocol.results import AgentStatus, RunResult, Status, Summary, WorktreeSummary
 from piewfd.store.layout import RESULT
+from piewfd.views.files import pretty
+from piewfd.views.news import delivery
 from piewfd.views.obstacles import obstacles
 from piewfd.views.operation import Operation
 from piewfd.views.postmortem import postmortem
@@ -15,7 +17,7 @@ from piewfd.views.state import State
 STALLED_MS = 10 * 60 * 1000
 
 
-def status(run: State, directory: Path, now: int | None = None) -> Status:
+def status(run: State, directory: Path, now: int | None = None, *, attended: bool = False) -> Status:
     return Status(
         run_id=run.run_id,
         workflow_name=run.created.name,
@@ -35,8 +37,9 @@ def status(run: State, directory: Path, now: int | None = None) -> Status:
         error=run.error,
         failed_at=run.failed_at,
         waiting_on=list(obstacles(run)),
-        worktrees=_worktrees(run),
+        worktrees=worktrees(run),
         warnings=list(run.warnings),
+        delivery=delivery(run, attended=attended),
     )
 
 
@@ -53,6 +56,7 @@ def summary(run: State, directory: Path, now: int | None = None) -> Summary:
         session_id=run.created.session_id,
         parent_run_id=run.created.parent_run_id,
         error=run.error,
+        subagent=run.created.subagent,
     )
 
 
@@ -64,11 +68,12 @@ def result(run: State, directory: Path, value: bytes | None) -> RunResult:
         parent_run_id=run.created.parent_run_id,
         value=msgspec.UNSET if value is None else msgspec.Raw(value),
         result_path=None if value is None else str(directory / RESULT),
+        result_bytes=None if value is None else len(pretty(value)),
         error=_why_no_value(run),
         failed_at=run.failed_at,
         diagnostics=postmortem(run, run.error, directory) if run.error else None,
         usage=run.usage(),
-        worktrees=_worktrees(run),
+        worktrees=worktrees(run),
     )
 
 
@@ -84,15 +89,18 @@ def _why_no_value(run: State) -> Failure | None:
             return run.error
 
 
-def _worktrees(run: State) -> list[WorktreeSummary]:
+def worktrees(run: State) -> list[WorktreeSummary]:
     return [
         WorktreeSummary(name, each.root, each.branch, changed=each.tip != each.base)
         for name, each in run.worktrees.items()
     ]
 
 
+def is_stalled(agent: Operation, now: int) -> bool:
+    return agent.state == "running" and now - agent.last_event_at > STALLED_MS
+
+
 def agent_status(run: State, agent: Operation, directory: Path, now: int | None) -> AgentStatus:
-    prepared = agent.prepared
     return AgentStatus(
         id=f"{run.run_id}:{agent.number}",
         path=agent.path,
@@ -100,11 +108,11 @@ def agent_status(run: State, agent: Operation, directory: Path, now: int | None)
         accounting=agent.spent,
         last_event_at=agent.last_event_at,
         title=agent.request.title,
-        label=agent.request.label or (prepared.model.partition("/")[2] if prepared else None),
-        model=f"{prepared.model}:{prepared.thinking}" if prepared else None,
+        label=agent.display_label,
+        model=agent.model,
         attempt=len(agent.attempts) or None,
         activity=", ".join(agent.tools_running.values()) or None,
-        stalled=agent.state == "running" and (now or 0) - agent.last_event_at > STALLED_MS,
+        stalled=is_stalled(agent, now or 0),
         reused_from=agent.reused_from,
         transcript=f"{directory}/{agent.attempts[-1].transcript}" if agent.attempts else None,
         error=agent.error,

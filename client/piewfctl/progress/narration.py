@@ -40,9 +40,9 @@ class Narration:
 
     def take(self, event: Event) -> News | None:
         match event:
-            case events.OperationRequested(kind="agent" | "shell"):
+            case events.OperationRequested(kind="agent" | "shell" | "tool"):
                 place = "/".join(frame.name for frame in event.scope if frame.kind != "worktree")
-                title = f"$ {event.title}" if event.kind == "shell" else event.title
+                title = {"shell": "$ ", "tool": "tools."}.get(event.kind, "") + event.title
                 self.queued[event.path] = Task(f"{place}: {title}" if place else title)
             case events.RunCreated():
                 self._run = event.run_id[:8]
@@ -83,7 +83,7 @@ class Narration:
 
     def _advance(self, task: Task, event: events.OperationEvent) -> News | None:
         match event:
-            case events.ShellStarted() | events.AgentStarted() if event.path in self.queued:
+            case events.ShellStarted() | events.AgentStarted() | events.ToolCalled() if event.path in self.queued:
                 self.running[event.path] = self.queued.pop(event.path)
                 task.started_at = event.at
                 return News("start", task.name, task.detail)

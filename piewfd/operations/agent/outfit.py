@@ -5,11 +5,13 @@ from dataclasses import dataclass
 from difflib import get_close_matches
 
 import anyio
+import msgspec
 
 from piewf_protocol.base import Message
 from piewf_protocol.errors import Code, WorkflowError
+from piewf_protocol.events import Footing
 from piewf_protocol.host import RESULT_TOOL, ContextScope, Project, Skill, Surveyed
-from piewf_protocol.settings import Settings
+from piewf_protocol.settings import SessionTools, Settings
 from piewfd.operations.agent.catalog import Catalog
 from piewfd.operations.agent.options import AgentOptions
 from piewfd.settings import models, selectors
@@ -25,10 +27,12 @@ class Equipment(Message, frozen=True):
 @dataclass(frozen=True)
 class Outfitter:
     catalog: Catalog
-    settings: Settings
-    default_model: str | None
-    """The launcher's. Without one, Pi's own applies."""
+    footing: Footing
     warn: Callable[[str], None]
+
+    @property
+    def settings(self) -> Settings:
+        return self.footing.settings
 
     async def project(self) -> Project:
         """The extensions that the settings leave on. Their models serve every agent, whatever it selects."""
@@ -42,7 +46,7 @@ class Outfitter:
 
     async def model(self, options: AgentOptions) -> tuple[str, str]:
         survey = await self.survey()
-        return models.resolve(options.model, self.settings, self.default_model or survey.default_model, survey.models)
+        return models.resolve(options.model, self.settings, self.footing.model or survey.default_model, survey.models)
 
     async def equipment(self, options: AgentOptions) -> Equipment:
         extensions = await self._extensions(options.extensions)
@@ -73,7 +77,7 @@ class Outfitter:
         survey = await self.catalog.survey(extensions)
         for problem in survey.problems:
             self.warn(problem)
-        return survey
+        return _within(self.footing.choices.tools, survey)
 
     def _tools(self, options: AgentOptions, survey: Surveyed) -> list[str]:
         known = [*survey.tools, *survey.optional_tools]
@@ -81,7 +85,8 @@ class Outfitter:
             if name not in (*known, RESULT_TOOL) and not name.startswith("!") and not selectors.is_pattern(name):
                 near = get_close_matches(name.lower(), known, n=1)
                 hint = f"Did you mean {near[0]!r}?" if near else f"Its tools are {', '.join(sorted(known))}."
-                raise WorkflowError(Code.UNKNOWN_TOOL, f"Pi has no tool {name!r} for this agent. {hint}")
+                pi = "The launching Pi" if self.footing.choices.tools else "Pi"
+                raise WorkflowError(Code.UNKNOWN_TOOL, f"{pi} has no tool {name!r} for this agent. {hint}")
         for name in options.exclude_tools:
             if name not in known:
                 self.warn(f"`excludeTools` names {name!r}, which is not one of Pi's tools.")
@@ -94,3 +99,14 @@ class Outfitter:
                 'A `tools` list that only names tools restricts nothing. To allow only those, begin it with "!*".'
             )
         return [name for name in chosen if name not in options.exclude_tools]
+
+
+def _within(ceiling: SessionTools | None, survey: Surveyed) -> Surveyed:
+    """A tool that is on by default, and that the launching Pi has turned off, is barred like one that it lacks."""
+    if ceiling is None:
+        return survey
+    return msgspec.structs.replace(
+        survey,
+        tools=[name for name in (*survey.tools, *survey.optional_tools) if name in ceiling.active],
+        optional_tools=[name for name in survey.optional_tools if name in ceiling.known and name not in ceiling.active],
+    )

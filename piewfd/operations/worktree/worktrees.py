@@ -27,7 +27,7 @@ from piewfd.operations.worktree.snapshot import snapshot
 from piewfd.store.layout import WORKTREES
 from piewfd.system.files import make_folder
 from piewfd.system.locks import Locks
-from piewfd.system.processes import MARK
+from piewfd.system.processes import MARK, Output
 
 
 class Worktrees:
@@ -58,7 +58,7 @@ class Worktrees:
     async def _set_up(self, job: Job) -> None:
         state = self._site.state
         if command := state.footing.settings.worktree_setup:
-            result = await run_command(job, command, ShellOptions(env={"PIEWF_PROJECT": state.created.cwd}))
+            result = await run_command(job, command, ShellOptions(env={"PIEWF_PROJECT": state.created.cwd}), Output())
             if result["exitCode"] != 0:
                 said = "\n".join((result["stderr"] or result["stdout"])[-2000:].splitlines()[-10:])
                 raise WorkflowError(

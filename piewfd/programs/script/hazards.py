@@ -13,7 +13,7 @@ from piewf_protocol.errors import Code, Failure
 from piewfd.programs.script.absent import ADVICE, absent_mentions
 from piewfd.programs.script.literals import is_never_callable, literal, member_nodes
 from piewfd.programs.script.names import free_mentions
-from piewfd.programs.script.tree import Script, Site, arguments_of, has_spread, token
+from piewfd.programs.script.tree import Script, Site, arguments_of, has_spread, is_assigned, token
 
 _MARKS = re.compile(r"\{\{|\}\}|\{([A-Za-z_$][\w$]*)\}", re.ASCII)
 """As in `runtime/prompt.js`."""
@@ -62,14 +62,10 @@ def _mismatches(script: Script, template: str, values: Node) -> Iterator[str]:
 
 def _absent_globals(script: Script) -> Iterator[Failure]:
     mentions = list(absent_mentions(script))
-    supplied = {name for name, site in mentions if _is_assigned(site)}
+    supplied = {name for name, site in mentions if is_assigned(site)}
     for name, site in mentions:
         if name not in supplied and not _is_under_typeof(site):
             yield Failure(Code.SCRIPT_ERROR, f"{name} is not available in a workflow script. {ADVICE[name]}", site.line)
-
-
-def _is_assigned(site: Site) -> bool:
-    return site.field == "left" and site.parent is not None and site.parent.type.endswith("assignment_expression")
 
 
 def _is_under_typeof(site: Site) -> bool:

@@ -13,7 +13,7 @@ from piewfd.programs.script.imports import dynamic_imports
 from piewfd.programs.script.literals import COMPUTED, is_never_callable, literal, member_nodes, members
 from piewfd.programs.script.names import free_mentions
 from piewfd.programs.script.rewrite import HOOKS
-from piewfd.programs.script.tree import FUNCTIONS, Script, arguments_of, has_spread, operands
+from piewfd.programs.script.tree import FUNCTIONS, Script, arguments_of, has_spread, is_assigned, operands
 
 _RESERVED_PREFIXES = (HOOKS.encode(), b"__pi_extensible_workflows_")
 _NEVER_TEXT = FUNCTIONS | {"array", "object"}
@@ -90,7 +90,21 @@ def outline(script: Script) -> Outline:
             problems.append(Failure(Code.INVALID_METADATA, mistake, site.line))
         elif name in ("agent", "shell"):
             calls.append(_literal_call(script, _PRIMITIVES[name].kinds[0], site.line, arguments))
+    if tools := list(_tools_named(script)):
+        kinds.add("tool")
+        calls += tools
     return Outline(frozenset(kinds), calls, list(phases), _by_line(problems), _by_line(warnings))
+
+
+def _tools_named(script: Script) -> Iterator[LiteralCall]:
+    mentions = [site for _, site in free_mentions(script, {"tools"})]
+    if any(map(is_assigned, mentions)):  # it has become the script's own variable
+        return
+    for site in mentions:
+        if site.parent and site.field == "object":
+            member, index = map(site.parent.node.child_by_field_name, ("property", "index"))
+            if isinstance(name := script.text(member) if member else index and literal(script, index), str):
+                yield LiteralCall("tool", site.line, {"name": name}, complete=True)
 
 
 def _mistakes(script: Script, name: str, arguments: list[Node]) -> Iterator[str]:

@@ -107,6 +107,10 @@ def arguments_of(site: Site) -> list[Node] | None:
     return operands(listed) if listed and listed.type == "arguments" else None
 
 
+def is_assigned(site: Site) -> bool:
+    return site.field == "left" and site.parent is not None and site.parent.type.endswith("assignment_expression")
+
+
 def has_spread(arguments: list[Node]) -> bool:
     return any(argument.type == "spread_element" for argument in arguments)
 

@@ -1,6 +1,9 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
+from piewf_protocol.events import Choices
+from piewf_protocol.settings import SessionTools
+
 
 @dataclass(frozen=True)
 class Caller:
@@ -11,3 +14,9 @@ class Caller:
     session_id: str | None = None
     trusted: bool | None = None
     model: str | None = None
+    tools: SessionTools | None = None
+
+    def choices(self, earlier: Choices = Choices()) -> Choices:  # noqa: B008 - it is immutable
+        """What this caller leaves open stays as it was chosen before."""
+        trusted = earlier.trusted if self.trusted is None else self.trusted
+        return Choices(earlier.concurrency, trusted, self.model or earlier.model, self.tools or earlier.tools)

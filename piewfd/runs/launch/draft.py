@@ -44,7 +44,7 @@ async def draft_launch(request: Launch, caller: Caller, lender: State | None, se
     if lender:
         _check_lender(lender, caller)
     source = await read_source(request.script, request.script_path, caller.cwd)
-    choices = Choices(request.concurrency, caller.trusted, caller.model)
+    choices = caller.choices(Choices(request.concurrency))
     outline, ground = await clear_for_launch(source.text, caller, choices, services)
 
     blobs: dict[str, bytes] = {}

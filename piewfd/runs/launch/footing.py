@@ -31,7 +31,7 @@ class Ground:
 
     @property
     def outfitter(self) -> Outfitter:
-        return Outfitter(self.catalog, self.footing.settings, self.footing.model, self.warn)
+        return Outfitter(self.catalog, self.footing, self.warn)
 
     def for_start(self, request: Start, earlier: Footing | None = None) -> Footing:
         was_foreground = earlier is not None and earlier.launch_mode == "foreground"
@@ -73,13 +73,6 @@ async def survey_ground(caller: Caller, choices: Choices, services: Services, *,
         model = choices.model or survey.default_model
         ground.footing = msgspec.structs.replace(ground.footing, model=model, pi_version=survey.pi_version)
     return ground
-
-
-def renewed_choices(earlier: Footing, caller: Caller) -> Choices:
-    was = earlier.choices
-    return Choices(
-        was.concurrency, was.trusted if caller.trusted is None else caller.trusted, caller.model or was.model
-    )
 
 
 def compare(earlier: Footing, ground: Ground) -> None:

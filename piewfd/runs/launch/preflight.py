@@ -3,6 +3,7 @@
 from piewf_protocol.errors import Failure, WorkflowError
 from piewfd.operations.agent.options import agent_options, likely_mistakes
 from piewfd.operations.shell import shell_options
+from piewfd.operations.tool import tool_named
 from piewfd.programs.program import LiteralCall, Outline
 from piewfd.runs.launch.footing import Ground
 
@@ -14,7 +15,7 @@ async def mistakes(outline: Outline, ground: Ground) -> list[Failure]:
         ground.warn(warning.message, warning.line)
     for call in outline.calls:
         try:
-            await _examine(call, ground)
+            await examine(call, ground)
         except WorkflowError as error:
             found.append(Failure(error.code, error.failure.message, call.line))
     return sorted(found, key=lambda failure: failure.line or 0)
@@ -26,9 +27,11 @@ def refusal(mistake: Failure, ground: Ground) -> WorkflowError:
     return WorkflowError(mistake.code, "\n".join([mistake.message, *context]), mistake.line)
 
 
-async def _examine(call: LiteralCall, ground: Ground) -> None:
+async def examine(call: LiteralCall, ground: Ground) -> None:
     if call.kind == "shell":
         shell_options(call.options)
+    elif call.kind == "tool":
+        tool_named(call.options["name"], ground.footing.choices.tools)
     elif call.kind == "agent":
         options, outfitter = agent_options(call.options), ground.outfitter
         for warning in likely_mistakes(call.options):

@@ -13,7 +13,7 @@ _LABEL_LENGTH = 200
 def requested(
     call: Call, identity: Identity, phase: str | None, pack: Callable[[object], Payload]
 ) -> OperationRequested:
-    options = call.options
+    options = {} if call.kind == "tool" else call.options
     if isinstance(env := options.get("env"), dict):  # the log is shown to people, and the values may be secrets
         options = {**options, "env": list(env)}
     label = _text(call.subject if call.kind in ("checkpoint", "ask") else options.get("label"))

@@ -14,7 +14,7 @@ from piewfd.operations.worktree.git import Git
 from piewfd.runs.archive import Archive, Record
 from piewfd.runs.launch.caller import Caller
 from piewfd.runs.launch.draft import Draft, clear_for_launch
-from piewfd.runs.launch.footing import Ground, compare, renewed_choices, survey_ground
+from piewfd.runs.launch.footing import Ground, compare, survey_ground
 from piewfd.runs.launch.source import read_source
 from piewfd.runs.retry.family import Family
 from piewfd.runs.retry.inheritance import Heir, inherit
@@ -54,7 +54,7 @@ async def draft_retry(
 async def _revise(request: Retry, source: Record, caller: Caller, services: Services) -> tuple[str, RunCreated, Ground]:
     """The retry's script, the source's first event with the facts of that script, and what it will work under."""
     created, earlier = source.state.created, source.state.footing
-    there, choices = dataclasses.replace(caller, cwd=created.cwd), renewed_choices(earlier, caller)
+    there, choices = dataclasses.replace(caller, cwd=created.cwd), caller.choices(earlier.choices)
     if request.script is None and request.script_path is None:
         # What completed need not be possible any more, so its calls are not judged again.
         script = await source.script()

@@ -95,7 +95,7 @@ class Lineage:
     def doubt(self, path: str) -> str | None:
         request = self._now.state.operations[path].request
         if (
-            request.kind != "shell"
+            request.kind not in ("shell", "tool")
             or not self._now.redone.at(request.frame)
             or len(self._now.state.warnings) > _WARNINGS
         ):

@@ -12,7 +12,17 @@ from piewf_protocol.errors import Code, WorkflowError
 from piewf_protocol.results import DaemonInfo
 from piewfd.runs.deletion import apply_retention
 from piewfd.runs.supervisor import Supervisor
-from piewfd.server.handlers import controlling, looking, resuming, starting, subscription
+from piewfd.server.handlers import (
+    artifacts,
+    attending,
+    cataloguing,
+    controlling,
+    looking,
+    resuming,
+    starting,
+    subagents,
+    subscription,
+)
 from piewfd.server.peer import Peer
 from piewfd.system.clock import now
 
@@ -24,6 +34,8 @@ _HANDLERS: dict[type, Callable[[Any, Peer, Supervisor], Awaitable[object]]] = {
     methods.Resume: resuming.resume,
     methods.Respond: resuming.respond,
     methods.GetStatus: looking.status,
+    methods.GetTree: looking.get_tree,
+    methods.GetArtifact: artifacts.artifact,
     methods.List: looking.list_runs,
     methods.Wait: looking.wait,
     methods.Subscribe: subscription.subscribe,
@@ -33,6 +45,14 @@ _HANDLERS: dict[type, Callable[[Any, Peer, Supervisor], Awaitable[object]]] = {
     methods.Restart: controlling.restart,
     methods.Delete: controlling.delete,
     methods.Cleanup: controlling.cleanup,
+    methods.GetCatalog: cataloguing.catalog,
+    methods.EditAliases: cataloguing.edit_aliases,
+    methods.RunSubagent: subagents.run,
+    methods.RetrySubagent: subagents.retry,
+    methods.Attend: attending.attend,
+    methods.Acknowledge: attending.acknowledge,
+    methods.Detach: attending.detach,
+    methods.AnswerTool: attending.answer_tool,
 }
 
 

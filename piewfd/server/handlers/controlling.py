@@ -5,7 +5,7 @@ from piewf_protocol.errors import Code, WorkflowError
 from piewf_protocol.methods import Cleanup, Delete, Pause, Restart, Steer, Stop
 from piewf_protocol.results import AgentStatus, Deletion, RunResult, Stopped
 from piewf_protocol.settings import Retention
-from piewf_protocol.states import ENDED, RUN_MOVES
+from piewf_protocol.states import AT_REST, ENDED, RUN_MOVES
 from piewfd.runs.deletion import Deleter
 from piewfd.runs.supervisor import Supervisor
 from piewfd.server.handlers.guards import require_owner, wrong_state
@@ -45,6 +45,9 @@ async def stop(request: Stop, peer: Peer, supervisor: Supervisor) -> Stopped:
 
 
 async def steer(request: Steer, peer: Peer, supervisor: Supervisor) -> AgentStatus:
+    if (run := await supervisor.open(request.run_id)).state.created.subagent:
+        with peer.patience():  # a person sees the subagent before its script has asked for its agent
+            await run.journal.progress.until(lambda: "agent" in run.state.counts or run.state.state in AT_REST)
     async with supervisor.hold(request.run_id) as run:
         require_owner(run.state, request.context)
         agent = _agent(run.state, request.agent)

@@ -1,22 +1,28 @@
-"""`status`, `list` and `wait`. A run's state is ahead of its log, so an answer waits until the log has caught up."""
+"""The methods that only look. A run's state is ahead of its log, so an answer waits for the log to catch up."""
 
 import anyio
 import msgspec
 
 from piewf_protocol.errors import INTERNAL_FAULT, WorkflowError
-from piewf_protocol.methods import GetStatus, List, Start, Wait
+from piewf_protocol.methods import GetStatus, GetTree, List, Start, Wait
 from piewf_protocol.results import Obstacle, RunResult, Status, Summary
 from piewf_protocol.states import AT_REST
+from piewf_protocol.tree import Tree
 from piewfd.runs.archive import Record, read_record
 from piewfd.runs.supervisor import Supervisor
+from piewfd.server.handlers.guards import require_owner
 from piewfd.server.peer import Peer
 from piewfd.system.clock import now
 from piewfd.views import status as views
+from piewfd.views.tree import tree
 
 
 async def status(request: GetStatus, peer: Peer, supervisor: Supervisor) -> Status:
     run = await supervisor.open(request.run_id)
-    answer = views.status(run.state, run.directory, now())
+    if request.context.session_id and (await peer.caller(request.context)).cwd != run.state.created.cwd:
+        require_owner(run.state, request.context)
+    attended = supervisor.services.sessions.line_to(run.state.created.session_id) is not None
+    answer = views.status(run.state, run.directory, now(), attended=attended)
     if await run.journal.durable_or_stuck():
         if answer.state in AT_REST:
             await supervisor.rest(run)  # whoever reads "completed" will look for result.json next
@@ -26,12 +32,21 @@ async def status(request: GetStatus, peer: Peer, supervisor: Supervisor) -> Stat
     return msgspec.structs.replace(answer, waiting_on=[Obstacle("storage", message)])
 
 
+async def get_tree(request: GetTree, peer: Peer, supervisor: Supervisor) -> Tree:
+    run = await supervisor.open(request.run_id)
+    live = supervisor.live.get(run.state.run_id)
+    answer = tree(run.state, run.directory, now(), live.last_lines() if live else {}, request.limit)
+    if await run.journal.durable_or_stuck():
+        return answer
+    return tree((await _as_stored(run)).state, run.directory, now(), {}, request.limit)
+
+
 async def list_runs(request: List, peer: Peer, supervisor: Supervisor) -> list[Summary]:
-    entries = await supervisor.archive.index.newest(request.cwd, request.limit)
-    return [await _fresh(entry.summary, supervisor) for entry in entries]
+    entries = await supervisor.archive.index.newest(request.cwd, request.limit, request.session_id)
+    return [await fresh(entry.summary, supervisor) for entry in entries]
 
 
-async def _fresh(indexed: Summary, supervisor: Supervisor) -> Summary:
+async def fresh(indexed: Summary, supervisor: Supervisor) -> Summary:
     if indexed.state in AT_REST:
         return indexed
     try:

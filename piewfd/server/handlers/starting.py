@@ -5,7 +5,6 @@ from functools import partial
 import msgspec
 
 from piewf_protocol.errors import Code, Failure, WorkflowError
-from piewf_protocol.events import Choices
 from piewf_protocol.methods import Check, Launch, PlanRetry, Retry
 from piewf_protocol.results import Checked, Diagnostic, Plan, RunResult
 from piewf_protocol.states import ENDED
@@ -43,8 +42,7 @@ async def check(request: Check, peer: Peer, supervisor: Supervisor) -> Checked:
         source = await read_source(request.script, request.script_path, caller.cwd)
         outline = await services.workers.outline(source.text)
         errors = outline.problems
-        choices = Choices(trusted=caller.trusted, model=caller.model)
-        ground = await survey_ground(caller, choices, services, has_agents="agent" in outline.kinds)
+        ground = await survey_ground(caller, caller.choices(), services, has_agents="agent" in outline.kinds)
         errors, warnings = await mistakes(outline, ground), ground.warnings
     except WorkflowError as error:
         errors = [*errors, error.failure]

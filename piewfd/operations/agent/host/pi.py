@@ -15,6 +15,8 @@ from piewfd.system.processes import child
 
 VERSION_SECONDS = 10.0
 
+_LAUNCHER = "PIEWF_LAUNCHER_PI"
+_LAUNCHERS_NODE = "PIEWF_LAUNCHER_NODE"
 _USE_OURS = 'run `piewfctl runtime install` and `export PIEWF_PI="$(piewfctl runtime path)/pi"`'
 
 
@@ -26,6 +28,8 @@ def find_pi(env: Environment, cwd: str) -> Path:
             Code.PI_UNAVAILABLE,
             f"PIEWF_PI is {chosen}, which is not a program. Point it at a `pi`, or {_USE_OURS}.",
         )
+    if (launcher := env.get(_LAUNCHER)) and Path(launcher).is_file():  # an update may have moved it
+        return Path(launcher)
     if found := _which("pi", env, cwd) or _which(str(pi_runtime(env) / "bin" / "pi"), env, cwd):
         return found
     raise WorkflowError(
@@ -33,6 +37,12 @@ def find_pi(env: Environment, cwd: str) -> Path:
         f"Agents need Pi {PI_VERSION} or newer, and there is no `pi` on PATH. "
         "Run `piewfctl runtime install`, or point PIEWF_PI at one.",
     )
+
+
+def command_for(pi: Path, env: Environment) -> list[str]:
+    """A launching Pi's script needs that Pi's Node, which need not be on PATH."""
+    node = env.get(_LAUNCHERS_NODE) if str(pi) == env.get(_LAUNCHER) else None
+    return [node, str(pi)] if node else [str(pi)]
 
 
 def _which(command: str, env: Environment, cwd: str) -> Path | None:
@@ -74,7 +84,7 @@ async def _version_of(program: Path, env: Environment, cwd: str) -> str | None:
     """Older releases of Pi answer on stderr. Only a line of its own counts, because a crash names Node's version."""
     try:
         with anyio.fail_after(VERSION_SECONDS):
-            async with child([str(program), "--version"], cwd=cwd, env=env, stderr=STDOUT) as process:
+            async with child([*command_for(program, env), "--version"], cwd=cwd, env=env, stderr=STDOUT) as process:
                 assert process.stdout
                 output = b""
                 async for chunk in process.stdout:

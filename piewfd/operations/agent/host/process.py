@@ -18,7 +18,7 @@ from anyio.abc import Process, SocketListener
 
 from piewf_protocol.host import Greeting
 from piewf_protocol.locations import Environment
-from piewfd.operations.agent.host.pi import diagnose, require_versions
+from piewfd.operations.agent.host.pi import command_for, diagnose, require_versions
 from piewfd.system.channel import PEER_GONE, Channel
 from piewfd.system.processes import GRACE_SECONDS, MARK, child
 from piewfd.system.secrets import redact
@@ -94,7 +94,8 @@ async def started(pi: Path, env: Environment, cwd: str, folder: Path) -> AsyncIt
         listener = await stack.enter_async_context(await anyio.create_unix_listener(address, mode=0o600))
         own_env = {**env, "PWD": cwd, SOCKET_VARIABLE: str(address), MARK: host_mark(folder)}
         try:
-            spawned = await stack.enter_async_context(child([str(pi), *_ARGUMENTS], cwd=cwd, env=own_env, stdin=PIPE))
+            command = [*command_for(pi, env), *_ARGUMENTS]
+            spawned = await stack.enter_async_context(child(command, cwd=cwd, env=own_env, stdin=PIPE))
         except OSError as error:
             raise await diagnose(pi, env, cwd, f"could not be run: {error.strerror}.") from error
         process = PiProcess(spawned, env)

@@ -197,6 +197,22 @@ const operation = (name, begin) => {
   };
 };
 
+const refuseToList = () => {
+  throw misuse("The names in `tools` cannot be probed, since a run may be resumed by another Pi. Just call one.");
+};
+
+const tools = new Proxy(freeze({}), {
+  get: (_, name) =>
+    typeof name === "symbol" || name === "then" || name === "toJSON"
+      ? undefined
+      : operation(`tools.${name}`, (origin, args = {}) =>
+          request(origin, "tool", name, { args: record(args, `tools.${name}()'s argument`) }),
+        ),
+  has: refuseToList,
+  ownKeys: refuseToList,
+  getOwnPropertyDescriptor: refuseToList,
+});
+
 export const primitives = {
   agent: operation("agent", withOptions("agent", "prompt")),
   shell: operation("shell", withOptions("shell", "command")),
@@ -208,4 +224,5 @@ export const primitives = {
   phase,
   log,
   prompt,
+  tools,
 };

@@ -1,0 +1,1 @@
+"""Standalone subagents: runs of one agent."""

@@ -1,0 +1,55 @@
+"""From a task to the first event of the run that gives it to an agent."""
+
+import dataclasses
+from pathlib import Path
+
+import msgspec
+
+from piewf_protocol.base import Json, Message
+from piewf_protocol.errors import Code, WorkflowError
+from piewf_protocol.methods import Launch, RetrySubagent, RunSubagent
+from piewf_protocol.states import AT_REST
+from piewfd.operations.agent.options import agent_options
+from piewfd.programs.program import LiteralCall
+from piewfd.runs.launch.caller import Caller
+from piewfd.runs.launch.draft import Draft, draft_launch
+from piewfd.runs.launch.preflight import examine
+from piewfd.runs.play.requests import title
+from piewfd.runs.supervisor import Supervisor
+
+_SCRIPT = Path(__file__).with_name("workflow.js").read_text("utf-8")
+
+
+class Task(Message, frozen=True):
+    """The script's arguments."""
+
+    prompt: str
+    options: dict[str, Json]
+    worktree: str | None = None
+
+
+async def draft_subagent(
+    task: Task, request: RunSubagent | RetrySubagent, caller: Caller, supervisor: Supervisor
+) -> Draft:
+    if not task.prompt.strip() or (task.worktree is not None and not task.worktree.strip()):
+        raise WorkflowError(Code.INVALID_METADATA, "Neither a subagent's prompt nor its worktree's name can be blank.")
+    launch = Launch(
+        name=title(agent_options(task.options).label or task.prompt) or "subagent",
+        script=_SCRIPT,
+        args=task,
+        foreground=request.foreground,
+        idempotency_key=request.idempotency_key,
+    )
+    draft = await draft_launch(launch, caller, None, supervisor.services)
+    await examine(LiteralCall("agent", 0, task.options, complete=True), draft.ground)
+    _require_room(draft.created.footing.settings.concurrency, caller, supervisor)
+    return dataclasses.replace(draft, created=msgspec.structs.replace(draft.created, subagent=True))
+
+
+def _require_room(limit: int, caller: Caller, supervisor: Supervisor) -> None:
+    going = [run.record.state for run in supervisor.live.values() if run.record.state.state not in AT_REST]
+    if sum(run.created.subagent and run.created.session_id == caller.session_id for run in going) >= limit:
+        raise WorkflowError(
+            Code.AGENT_FAILED,
+            f"The `concurrency` setting allows {limit} subagents at once. Wait for one, stop one, or use a workflow.",
+        )

@@ -1,0 +1,2 @@
+const work = () => agent(args.prompt, args.options);
+return args.worktree === undefined ? work() : withWorktree(args.worktree, work);

@@ -1,0 +1,68 @@
+"""`artifact`: the texts of a run that people want to read."""
+
+import anyio
+import msgspec
+
+from piewf_protocol.errors import Code, WorkflowError
+from piewf_protocol.events import Payload
+from piewf_protocol.methods import GetArtifact
+from piewf_protocol.tree import Artifact, ArtifactKind
+from piewfd.runs.archive import Record
+from piewfd.runs.supervisor import Supervisor
+from piewfd.server.peer import Peer
+from piewfd.views.operation import Operation
+from piewfd.views.transcript import as_markdown
+from piewfd.views.tree import artifacts_of
+
+
+async def artifact(request: GetArtifact, peer: Peer, supervisor: Supervisor) -> Artifact:
+    run, kind = await supervisor.open(request.run_id), request.kind
+    if request.path is None:
+        if kind == "script":
+            return Artifact(await run.script(), "js")
+        if kind == "result" and run.state.value:
+            return await _value(run, run.state.value)
+    elif (operation := run.state.operations.get(request.path)) and kind in artifacts_of(operation):
+        if operation.reused_from and kind in ("systemPrompt", "transcript"):
+            paid_for = msgspec.structs.replace(request, run_id=operation.reused_from)
+            return await artifact(paid_for, peer, supervisor)
+        if operation.request.kind == "shell":
+            return await _output(run, operation, supervisor)
+        return await _of_agent(run, operation, kind)
+    subject = request.path or f"The run {run.state.short_id}"
+    raise WorkflowError(Code.INVALID_STATE, f"{subject} has no {kind} to show. `tree` lists what each operation has.")
+
+
+async def _of_agent(run: Record, agent: Operation, kind: ArtifactKind) -> Artifact:
+    if kind == "prompt":
+        return Artifact(msgspec.json.decode(await run.journal.unpack(agent.request.request))["subject"], "md")
+    if kind == "transcript":
+        file = anyio.Path(run.directory, agent.attempts[-1].transcript)
+        saved = await file.read_bytes() if await file.exists() else b""  # it is named before it is made
+        return Artifact(_encodable(await anyio.to_thread.run_sync(as_markdown, saved)), "md")
+    payload = agent.system_prompt if kind == "systemPrompt" else agent.value
+    assert payload
+    return await _value(run, payload)
+
+
+async def _value(run: Record, payload: Payload) -> Artifact:
+    json = await run.journal.unpack(payload)
+    if json.startswith(b'"'):
+        return Artifact(msgspec.json.decode(json), "md")
+    return Artifact(msgspec.json.format(json).decode(), "json")
+
+
+async def _output(run: Record, shell: Operation, supervisor: Supervisor) -> Artifact:
+    live = supervisor.live.get(run.state.run_id)
+    if output := live and live.outputs.get(shell.path):
+        streams = [bytes(each).decode(errors="replace") for each in (output.stdout, output.stderr)]
+    else:
+        payload = shell.value or shell.cut
+        printed = msgspec.json.decode(await run.journal.unpack(payload)) if payload else {}
+        streams = [printed.get("stdout", ""), printed.get("stderr", "")]
+    return Artifact("\n".join(filter(None, streams)), "txt")
+
+
+def _encodable(text: str) -> str:
+    """JavaScript can write half of a surrogate pair."""
+    return text.encode(errors="replace").decode()

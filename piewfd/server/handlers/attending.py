@@ -1,0 +1,66 @@
+"""The `session.*` methods, which a Pi uses to hear of its runs and to serve them."""
+
+from functools import partial
+from os.path import realpath
+
+import anyio
+
+from piewf_protocol import events
+from piewf_protocol.methods import Acknowledge, AnswerTool, Attend, Detach
+from piewf_protocol.results import Taken
+from piewf_protocol.session import Welcome
+from piewf_protocol.states import AT_REST, ENDED
+from piewfd.runs.supervisor import Supervisor
+from piewfd.server.handlers.guards import require_owner
+from piewfd.server.handlers.looking import fresh
+from piewfd.server.peer import Peer
+from piewfd.server.session.attendant import Attendant
+from piewfd.system.channel import PEER_GONE
+from piewfd.views import news
+
+_WORTH_MENTIONING = ENDED | {"awaiting_input", "paused", "budget_exhausted", "interrupted"}
+
+
+async def attend(request: Attend, peer: Peer, supervisor: Supervisor) -> None:
+    with peer.patience():
+        try:
+            await Attendant(request.session_id, peer, supervisor).attend(partial(_welcome, request, supervisor))
+        except* PEER_GONE:
+            pass
+
+
+async def _welcome(request: Attend, supervisor: Supervisor) -> Welcome:
+    index, cwd = supervisor.archive.index, await anyio.to_thread.run_sync(realpath, request.cwd)
+    own = [entry.summary for entry in await index.open_in_session(request.session_id)]
+    others = [await fresh(entry.summary, supervisor) for entry in await index.open_in_folder(cwd)]
+    return Welcome(
+        interrupted=[run.run_id for run in own if run.state == "interrupted"],
+        elsewhere=[run for run in others if run.session_id != request.session_id and run.state in _WORTH_MENTIONING],
+    )
+
+
+async def acknowledge(request: Acknowledge, peer: Peer, supervisor: Supervisor) -> Taken:
+    async with supervisor.hold(request.run_id) as run:
+        state, mentioned = run.state, request.seq is None
+        if taken := news.is_unmentioned(state) if mentioned else request.seq in news.unheard(state):
+            await supervisor.amend(
+                run, events.RunAcknowledged(news=request.seq or state.moved_seq, mentioned=mentioned)
+            )
+    return Taken(taken)
+
+
+async def detach(request: Detach, peer: Peer, supervisor: Supervisor) -> Taken:
+    async with supervisor.hold(request.run_id) as run:
+        require_owner(run.state, request.context)
+        if taken := run.state.state not in ENDED and run.state.footing.launch_mode == "foreground":
+            await supervisor.amend(run, events.RunDetached())
+    return Taken(taken)
+
+
+async def answer_tool(request: AnswerTool, peer: Peer, supervisor: Supervisor) -> Taken:
+    if (run := supervisor.live.get(request.run_id)) is None or not supervisor.services.sessions.answer(request):
+        return Taken(False)
+    state, journal = run.record.state, run.record.journal
+    await journal.progress.until(lambda: request.path not in state.unsettled or state.state in AT_REST)
+    await journal.durable()
+    return Taken(True)

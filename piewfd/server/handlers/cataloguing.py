@@ -1,0 +1,45 @@
+"""`catalog` and `aliases`: what a launch from the caller's folder would work under."""
+
+from pathlib import Path
+
+import anyio
+import msgspec
+
+from piewf_protocol.catalog import AliasEntry, Aliases, Catalog
+from piewf_protocol.methods import EditAliases, GetCatalog
+from piewfd.runs.launch.caller import Caller
+from piewfd.runs.launch.footing import Ground, survey_ground
+from piewfd.runs.supervisor import Supervisor
+from piewfd.server.peer import Peer
+from piewfd.settings import aliases, files
+
+
+async def catalog(request: GetCatalog, peer: Peer, supervisor: Supervisor) -> Catalog:
+    caller = await peer.caller(request.context)
+    footing = (await _ground(caller, supervisor)).footing
+    settings, project_file = footing.settings, str(files.project_file(caller.cwd))
+    provenance = (
+        "trusted project settings" if settings.sources.get("modelAliases") == project_file else "global settings"
+    )
+    told = {key: value for key, value in msgspec.to_builtins(settings).items() if key != "modelAliases"}
+    paths = {"globalSettingsPath": str(files.global_file(caller.env)), "projectSettingsPath": project_file}
+    return Catalog(
+        functions=[],
+        model_alias_entries=[AliasEntry(name, "static", provenance) for name in sorted(settings.model_aliases)],
+        settings={**told, **paths, "projectTrusted": bool(footing.trusted)},
+    )
+
+
+async def edit_aliases(request: EditAliases, peer: Peer, supervisor: Supervisor) -> Aliases:
+    caller = await peer.caller(request.context)
+    async with supervisor.locks.on("settings files"):
+        settings = (await _ground(caller, supervisor)).footing.settings
+        path = Path(caller.cwd, settings.sources.get("modelAliases") or files.global_file(caller.env))
+        current = settings.model_aliases
+        if request.changes:
+            current = await anyio.to_thread.run_sync(aliases.edit, path, current, request.changes)
+    return Aliases(str(path), current)
+
+
+async def _ground(caller: Caller, supervisor: Supervisor) -> Ground:
+    return await survey_ground(caller, caller.choices(), supervisor.services, has_agents=False)

@@ -1,0 +1,46 @@
+"""`subagent.run` and `subagent.retry`. Every other method treats a subagent as the run that it is."""
+
+from functools import partial
+
+import msgspec
+
+from piewf_protocol.errors import Code, WorkflowError
+from piewf_protocol.methods import RetrySubagent, RunSubagent
+from piewf_protocol.results import RunResult
+from piewfd.runs.archive import Record
+from piewfd.runs.launch.caller import Caller
+from piewfd.runs.subagent.draft import Task, draft_subagent
+from piewfd.runs.supervisor import Supervisor
+from piewfd.server.handlers.guards import require_owner
+from piewfd.server.handlers.looking import started
+from piewfd.server.peer import Peer
+
+
+async def run(request: RunSubagent, peer: Peer, supervisor: Supervisor) -> RunResult:
+    return await _start(Task(request.prompt, request.options, request.worktree), request, peer, supervisor)
+
+
+async def retry(request: RetrySubagent, peer: Peer, supervisor: Supervisor) -> RunResult:
+    source = await supervisor.open(request.run_id)
+    state = source.state
+    require_owner(state, request.context)
+    if not state.created.subagent:
+        raise WorkflowError(Code.RUN_NOT_FOUND, f"{state.short_id} is a workflow, not a subagent. Retry it as one.")
+    if state.state not in ("failed", "stopped"):
+        raise WorkflowError(
+            Code.AGENT_FAILED, f"The subagent is {state.state}. Only a failed or stopped one is retried."
+        )
+    if request.foreground is None:
+        request = msgspec.structs.replace(request, foreground=state.footing.launch_mode == "foreground")
+    task = msgspec.json.decode(await source.journal.unpack(state.created.args), type=Task)
+    return await _start(task, request, peer, supervisor)
+
+
+async def _start(task: Task, request: RunSubagent | RetrySubagent, peer: Peer, supervisor: Supervisor) -> RunResult:
+    create = partial(_create, task, request, await peer.caller(request.context), supervisor)
+    return await started(request, await supervisor.once(request.idempotency_key, create), peer, supervisor)
+
+
+async def _create(task: Task, request: RunSubagent | RetrySubagent, caller: Caller, supervisor: Supervisor) -> Record:
+    async with supervisor.locks.on(f"subagents of {caller.session_id}"):  # so that they are counted one by one
+        return await supervisor.create(await draft_subagent(task, request, caller, supervisor))

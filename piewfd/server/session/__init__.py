@@ -1,0 +1,1 @@
+"""Keeps a Pi session told of its runs."""

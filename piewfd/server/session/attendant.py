@@ -1,0 +1,146 @@
+"""One connection of one Pi session. A task follows each of its runs that is going, and ends when the run rests."""
+
+import math
+import sys
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
+from functools import partial
+from pathlib import Path
+
+import anyio
+import msgspec
+from anyio.abc import TaskGroup
+
+from piewf_protocol.errors import WorkflowError
+from piewf_protocol.results import RunResult
+from piewf_protocol.session import INLINE_LIMIT, Deleted, News, Notice, Progress, Welcome
+from piewf_protocol.states import AT_REST
+from piewfd.runs.run import Run
+from piewfd.runs.supervisor import Change, Supervisor
+from piewfd.server.peer import Peer
+from piewfd.server.session.shadow import Shadow
+from piewfd.store import blobs
+from piewfd.system.clock import now
+from piewfd.views import news, status
+from piewfd.views.obstacles import question_obstacle
+from piewfd.views.tree import tree
+
+_GLANCE = 40
+_FRAME_SECONDS = 0.1
+_IDLE_SHARE = 10  # a picture of a huge run takes a while, and is then drawn less often
+_OUTPUT_SECONDS = 0.3
+_QUIET_SECONDS = 60  # an agent stalls without an event
+
+
+class Attendant:
+    def __init__(self, session_id: str, peer: Peer, supervisor: Supervisor) -> None:
+        self._session_id = session_id
+        self._peer = peer
+        self._supervisor = supervisor
+        self._sessions = supervisor.services.sessions
+        self._inbox, self._arrivals = anyio.create_memory_object_stream[Notice | Change](math.inf)
+        self._line = self._post
+        self._again: dict[str, bool] = {}
+        """For each run that is being followed, whether it has changed since it was last looked at."""
+        self._seen: dict[str, int] = {}
+        self._told: set[tuple[str, int]] = set()
+
+    async def attend(self, welcome: Callable[[], Awaitable[Welcome]]) -> None:
+        """Until it is cancelled."""
+        with (
+            self._inbox,
+            self._arrivals,
+            self._sessions.connected(self._session_id, self._line),
+            self._supervisor.watched(self._session_id, self._post),
+        ):
+            await self._tell(await welcome())
+            async with anyio.create_task_group() as tasks:
+                tasks.start_soon(self._look_over_runs)
+                async for arrival in self._arrivals:
+                    await (self._take(arrival, tasks) if isinstance(arrival, Change) else self._tell(arrival))
+
+    def _post(self, arrival: Notice | Change) -> None:
+        with suppress(anyio.ClosedResourceError):
+            self._inbox.send_nowait(arrival)
+
+    async def _look_over_runs(self) -> None:
+        """And again if another connection had the session's news, and has gone."""
+        if self._sessions.line_to(self._session_id) is not self._line:
+            await self._post_open_runs()
+            await self._sessions.until_first(self._session_id, self._line)
+        await self._post_open_runs()
+
+    async def _post_open_runs(self) -> None:
+        for entry in await self._supervisor.archive.index.open_in_session(self._session_id):
+            run_id = entry.summary.run_id
+            since = run.record.state.seq if (run := self._supervisor.live.get(run_id)) else sys.maxsize
+            self._post(Change(run_id, Path(entry.summary.run_directory), since))
+
+    async def _take(self, change: Change, tasks: TaskGroup) -> None:
+        if change.deleted:
+            return await self._tell(Deleted(change.run_id))
+        if change.run_id not in self._again:
+            tasks.start_soon(self._follow, change)
+        self._again[change.run_id] = True
+        return None
+
+    async def _follow(self, change: Change) -> None:
+        run_id = change.run_id
+        shadow = Shadow(change.directory, max(change.since, self._seen.get(run_id, 0)))
+        try:
+            with suppress(WorkflowError):  # it is damaged or deleted, which `status` will say
+                while self._again[run_id] or run_id in self._supervisor.live:
+                    self._again[run_id] = False
+                    await self._report(shadow, self._supervisor.live.get(run_id))
+                    self._seen[run_id] = shadow.state.seq
+        finally:
+            del self._again[run_id]
+
+    async def _report(self, shadow: Shadow, run: Run | None) -> None:
+        """Say what is new, and wait for more."""
+        if run and run.record.state.state in AT_REST:
+            await run.rested.wait()  # whoever hears of the end will look for result.json
+            run = None
+        began, last_lines = anyio.current_time(), run.last_lines() if run else {}
+        stored_size = run.record.journal.stored_size if run else None
+        await self._tell(*await anyio.to_thread.run_sync(shadow.catch_up, stored_size))
+        glance = partial(tree, shadow.state, shadow.directory, now(), last_lines, _GLANCE)
+        await self._tell(Progress(await anyio.to_thread.run_sync(glance)))
+        if self._sessions.line_to(self._session_id) is self._line:
+            await self._tell(*await anyio.to_thread.run_sync(self._untold, shadow))
+        if run:
+            with anyio.move_on_after(max(_FRAME_SECONDS, _IDLE_SHARE * (anyio.current_time() - began))):
+                await run.rested.wait()
+            await self._until_changed(run, shadow, last_lines)
+            self._again[shadow.state.run_id] = True
+
+    async def _until_changed(self, run: Run, shadow: Shadow, last_lines: dict[str, str]) -> None:
+        def has_news() -> bool:
+            return run.record.journal.stored_size > shadow.offset or run.rested.is_set()
+
+        with anyio.move_on_after(_QUIET_SECONDS if run.record.state.running else math.inf):
+            while not has_news() and run.last_lines() == last_lines:
+                with anyio.move_on_after(_OUTPUT_SECONDS if run.record.state.running else math.inf):
+                    await run.record.journal.progress.until(has_news)
+
+    def _untold(self, shadow: Shadow) -> list[News]:
+        """Blocks."""
+        run, directory = shadow.state, shadow.directory
+        fresh = {seq for seq in news.unheard(run) if (run.run_id, seq) not in self._told}
+        self._told.update((run.run_id, seq) for seq in fresh)
+        of_run = partial(News, status.summary(run, directory), foreground=run.footing.launch_mode == "foreground")
+        if (outcome := news.outcome_news(run)) in fresh:
+            return [of_run(outcome, result=_brief_result(shadow))]
+        asked = [question for question in run.questions.values() if question.seq in fresh]
+        return [of_run(question.seq, question=question_obstacle(run, question)) for question in asked]
+
+    async def _tell(self, *notices: Notice) -> None:
+        for notice in notices:
+            await self._peer.notify(notice.method, [notice])
+
+
+def _brief_result(shadow: Shadow) -> RunResult:
+    """Blocks."""
+    value = blobs.read(shadow.directory, shadow.state.value) if shadow.state.value else None
+    result = status.result(shadow.state, shadow.directory, value)
+    return msgspec.structs.replace(result, value=msgspec.UNSET) if (result.result_bytes or 0) > INLINE_LIMIT else result

@@ -1,0 +1,103 @@
+"""A run's events as other Pi extensions hear them. No prompt, result or error's own words is among them."""
+
+from collections.abc import Iterator
+from pathlib import Path
+
+from piewf_protocol import events
+from piewf_protocol.base import Json
+from piewf_protocol.events import Event
+from piewf_protocol.session import Lifecycle
+from piewf_protocol.states import OperationState, RunState
+from piewfd.store.layout import RESULT
+from piewfd.views.operation import Operation
+from piewfd.views.state import State
+
+_Happening = tuple[str, dict[str, Json]]
+
+_CROSSINGS = {"soft": "soft_crossed", "exhausted": "hard_exhausted", "overrun": "hard_overrun"}
+_MOVES_AGENTS = (
+    events.RunMoved | events.RunRecovered | events.RunResumed | events.RunCompleted | events.RunFailed
+) | events.BudgetChanged
+
+
+def started(run: State, directory: Path) -> Lifecycle:
+    return _notice(run, directory, run.created.at, "run-started", {})
+
+
+def apply_aloud(run: State, event: Event, directory: Path) -> list[Lifecycle]:
+    """Fold the event into the state, and say what has changed."""
+    state, phase, limits, proposal = run.state, run.phase, run.budget.limits, run.budget.proposal
+    before: dict[str, OperationState | None] = {}
+    if isinstance(event, events.OperationEvent):
+        before = {event.path: found.state if (found := run.operations.get(event.path)) else None}
+    elif isinstance(event, _MOVES_AGENTS):
+        before = {path: operation.state for path, operation in run.unsettled.items()}
+    run.apply(event)
+
+    happenings = [each for path, was in before.items() for each in _of_operation(run, run.operations[path], was, event)]
+    if run.phase != phase:
+        happenings.append(("phase-changed", {"previousPhase": phase, "phase": run.phase}))
+    if budget := _of_budget(event, limits, proposal):
+        facts = {"budgetVersion": run.budget.version, "usage": run.usage(), "limits": run.budget.limits, "at": event.at}
+        happenings.append(("budget-event", {"dimensions": [], **facts, **budget}))
+    if isinstance(event, events.WorktreeCreated):
+        made = event.worktree
+        place = {"owner": _owner(made.name), "branch": made.branch, "path": made.root, "base": made.base}
+        happenings.append(("worktree-created", place))
+    if run.state != state:
+        happenings += _of_move(run, state, directory)
+    return [_notice(run, directory, event.at, *happening) for happening in happenings]
+
+
+def _notice(run: State, directory: Path, at: int, name: str, facts: dict[str, Json]) -> Lifecycle:
+    created = run.created
+    base = {"runId": run.run_id, "sessionId": created.session_id, "workflowName": created.name, "cwd": created.cwd}
+    payload = {**base, "runDirectory": str(directory), "timestamp": at, **facts}
+    return Lifecycle(f"workflow:{name}", {key: value for key, value in payload.items() if value is not None})
+
+
+def _of_move(run: State, was: RunState, directory: Path) -> Iterator[_Happening]:
+    code = run.error.code if run.error else None
+    yield "run-state-changed", {"previousState": was, "state": run.state, "reason": run.reason, "errorCode": code}
+    if run.state == "running" and was in ("paused", "interrupted", "budget_exhausted"):
+        yield "run-resumed", {}
+    elif run.state == "completed":
+        yield "run-completed", {"resultPath": str(directory / RESULT)}
+    elif run.state == "failed":
+        yield "run-failed", {"error": {"code": code, "message": "The workflow failed."}}
+
+
+def _of_operation(run: State, operation: Operation, was: OperationState | None, event: Event) -> Iterator[_Happening]:
+    if operation.request.kind == "agent" and operation.state != was:
+        agent = {
+            "agentId": f"{run.run_id}:{operation.number}",
+            "displayLabel": operation.display_label or "agent",
+            "structuralPath": operation.structural_path,
+            "worktreeOwner": operation.worktree and _owner(operation.worktree),
+        }
+        move = {"previousState": was, "state": operation.state, "attempt": len(operation.attempts)}
+        yield "agent-state-changed", agent | move
+    elif operation.request.kind == "checkpoint" and isinstance(event, events.QuestionAsked):
+        yield "checkpoint-state-changed", {"name": operation.name, "state": "awaiting"}
+    elif operation.request.kind == "checkpoint" and isinstance(event, events.OperationCompleted):
+        yield "checkpoint-state-changed", {"name": operation.name, "state": event.value.value}
+
+
+def _of_budget(event: Event, was: object, proposal: events.BudgetProposed | None) -> dict[str, Json] | None:
+    match event:
+        case events.BudgetCrossed():
+            return {"type": _CROSSINGS[event.crossing], "dimensions": event.dimensions, "usage": event.usage}
+        case events.BudgetProposed():
+            verdict, proposed = "requested", event.budget
+        case events.BudgetChanged():
+            verdict, proposed = "approved", event.budget
+        case events.BudgetRejected() if proposal:
+            verdict, proposed = "rejected", proposal.budget
+        case _:
+            return None
+    change = {"proposalId": event.proposal_id, "previous": was, "proposed": proposed}
+    return {"type": f"adjustment_{verdict}", **change}
+
+
+def _owner(worktree: str) -> str:
+    return f"worktree/named/{worktree}"

@@ -1,0 +1,212 @@
+"""Groups a run's operations by phase and by scope."""
+
+import heapq
+from collections import Counter
+from collections.abc import Container, Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Literal
+
+import msgspec
+from msgspec.structs import replace
+
+from piewf_protocol.errors import Failure
+from piewf_protocol.scope import Scope, scope_path
+from piewf_protocol.states import ENDED, OperationState
+from piewf_protocol.tree import ArtifactKind, Node, ToolCall, Tree
+from piewf_protocol.usage import Accounting
+from piewfd.views.obstacles import obstacles
+from piewfd.views.operation import Operation
+from piewfd.views.state import State
+from piewfd.views.status import is_stalled, summary, worktrees
+
+_DEPTH_LIMIT = 12  # a recursive script can nest far deeper than anyone can read
+_COMMAND_LENGTH = 500
+_FINISHED: set[OperationState] = {"completed", "failed", "cancelled"}
+_URGENCY: dict[OperationState, int] = {"running": 3, "retrying": 3, "waiting_for_child": 3, "paused": 3, "failed": 2}
+
+
+@dataclass
+class _Group:
+    id: str
+    kind: Literal["phase", "scope"]
+    title: str
+    is_open: bool
+    """The script is still in it, so more may come."""
+    members: dict[str, "_Group | Operation"] = field(default_factory=dict)
+    below: list[Operation] = field(default_factory=list)
+
+
+def tree(run: State, directory: Path, now: int, last_lines: Mapping[str, str], limit: int | None = None) -> Tree:
+    """`last_lines` are those of the commands that are running."""
+    root = _grouped(run)
+    shown = root.below if limit is None else heapq.nlargest(limit, root.below, key=_interest)
+    whole = _Painter(run, now, last_lines, {operation.path for operation in shown}).group(root)
+    return Tree(
+        run=summary(run, directory, now),
+        at=now,
+        foreground=run.footing.launch_mode == "foreground",
+        accounting=run.spent,
+        tally=whole.tally,
+        nodes=whole.children,
+        hidden=whole.hidden,
+        description=run.created.description,
+        budget=run.budget.limits or None,
+        budget_version=run.budget.version if run.budget.limits else None,
+        crossings=dict(run.budget.crossings),
+        waiting_on=list(obstacles(run)),
+        worktrees=worktrees(run),
+        warnings=list(run.warnings),
+        logs=list(run.last_logs),
+    )
+
+
+def _interest(operation: Operation) -> tuple[int, int]:
+    """What is going on, then what went wrong, then what has just finished, and last what is next in the queue."""
+    state = _state_of(operation)
+    if state == "queued":
+        return 0, -operation.request.seq
+    return _URGENCY.get(state, 1), (operation.outcome or operation.request).seq
+
+
+def _state_of(operation: Operation) -> OperationState:
+    return "paused" if operation.name and operation.state == "queued" else operation.state
+
+
+def _grouped(run: State) -> _Group:
+    root = _Group("", "scope", "", is_open=False)
+
+    def enter(outer: _Group, id: str, kind: Literal["phase", "scope"], title: str, *, is_open: bool) -> _Group:
+        found = outer.members.get(id) or outer.members.setdefault(id, _Group(id, kind, title, is_open))
+        assert isinstance(found, _Group)
+        return found
+
+    def phase(name: str) -> _Group:
+        return enter(root, f"phase {name}", "phase", name, is_open=name == run.phase)
+
+    entries = [(seq, name) for name, seq in reversed(run.phases.items())]
+    for operation in run.operations.values():
+        request = operation.request
+        while entries and entries[-1][0] < request.seq:
+            phase(entries.pop()[1])
+        if not operation.is_bookkeeping:
+            groups = [root] if request.phase is None else [root, phase(request.phase)]
+            for scope in _nesting(request.scope):
+                id, is_open = f"{groups[-1].id} / {scope_path(scope[-1:])}", run.open_scopes[scope] > 0
+                groups.append(
+                    enter(groups[-1], id, "scope", scope[-1].name, is_open=is_open and request.phase == run.phase)
+                )
+            groups[-1].members[operation.path] = operation
+            for group in groups:
+                group.below.append(operation)
+    for name in [*run.phases, *([] if run.state in ENDED else run.created.phases)]:
+        phase(name)
+    return root
+
+
+def _nesting(scope: Scope) -> list[Scope]:
+    return [scope[:end] for end, frame in enumerate(scope[:_DEPTH_LIMIT], 1) if frame.kind != "worktree"]
+
+
+@dataclass(frozen=True)
+class _Painter:
+    run: State
+    now: int
+    last_lines: Mapping[str, str]
+    shown: Container[str]
+
+    def group(self, group: _Group) -> Node:
+        tally, below = Counter(map(_state_of, group.below)), group.below
+        state = self._group_state(group, tally)
+        return Node(
+            id=group.id,
+            kind=group.kind,
+            title=group.title,
+            state=state,
+            started_at=min((each.started_at for each in below if each.started_at), default=None),
+            ended_at=max((each.last_event_at for each in below), default=None) if state in _FINISHED else None,
+            accounting=sum((attempt.spent for each in below for attempt in each.attempts), Accounting()),
+            children=[node for member in group.members.values() if (node := self._member(member))],
+            hidden=sum(each.path not in self.shown for each in below),
+            tally=dict(tally),
+        )
+
+    def _member(self, member: _Group | Operation) -> Node | None:
+        if isinstance(member, Operation):
+            return self._operation(member) if member.path in self.shown else None
+        if member.kind == "phase":
+            return self.group(member)
+        if not any(each.path in self.shown for each in member.below):
+            return None
+        if len(member.members) > 1:
+            return self.group(member)
+        only = self._member(*member.members.values())
+        return only and replace(only, trail=[member.title, *only.trail])
+
+    def _group_state(self, group: _Group, tally: Counter[OperationState]) -> OperationState:
+        run = self.run.state
+        if run not in ENDED:
+            if group.is_open or tally.keys() - _FINISHED:
+                return "paused" if run in ("paused", "budget_exhausted", "interrupted") else "running"
+            if not tally and group.title not in self.run.phases:
+                return "queued"
+        if tally["failed"] or (group.is_open and run == "failed"):
+            return "failed"
+        return "cancelled" if tally["cancelled"] or (group.is_open and run == "stopped") else "completed"
+
+    def _operation(self, operation: Operation) -> Node:
+        request, error = operation.request, operation.error
+        assert request.kind != "worktree" and request.kind != "commit"
+        node = Node(
+            id=operation.path,
+            kind=request.kind,
+            title=operation.name or request.title,
+            state=_state_of(operation),
+            started_at=operation.started_at,
+            ended_at=operation.last_event_at if operation.state in _FINISHED else None,
+            worktree=operation.worktree,
+            reused=operation.reused_from is not None,
+            error=Failure(error.code, "") if error and request.kind == "tool" else error,
+            artifacts=artifacts_of(operation),
+        )
+        if request.kind == "agent":
+            return replace(
+                node,
+                accounting=operation.spent,
+                agent_id=f"{self.run.run_id}:{operation.number}",
+                model=operation.model,
+                attempt=len(operation.attempts) or None,
+                tool_calls=[ToolCall(*call) for call in operation.tools_running.items()],
+                last_event_at=operation.last_event_at,
+                stalled=is_stalled(operation, self.now),
+            )
+        if request.kind == "shell":
+            exited = operation.exited
+            return replace(
+                node,
+                command=_command(operation),
+                last_line=exited.last_line if exited else self.last_lines.get(operation.path),
+                exit_code=operation.exit_code if operation.value else None,
+            )
+        return node
+
+
+def _command(shell: Operation) -> str:
+    request = shell.request
+    written = msgspec.json.decode(msgspec.json.encode(request.request.value))  # a live run holds it as raw JSON
+    return str(written["subject"])[:_COMMAND_LENGTH] if written else request.title
+
+
+def artifacts_of(operation: Operation) -> list[ArtifactKind]:
+    """A tool's arguments and result are private."""
+    has: dict[ArtifactKind, object] = {}
+    if operation.request.kind == "agent":
+        has = {
+            "prompt": True,
+            "systemPrompt": operation.system_prompt or operation.reused_from,
+            "result": operation.value,
+            "transcript": operation.attempts or operation.reused_from,
+        }
+    elif operation.request.kind == "shell":
+        has = {"result": operation.value or operation.cut or operation.state == "running"}
+    return [kind for kind, present in has.items() if present]
