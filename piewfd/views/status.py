@@ -66,6 +66,7 @@ def result(run: State, directory: Path, value: bytes | None) -> RunResult:
         run_id=run.run_id,
         state=run.state,
         parent_run_id=run.created.parent_run_id,
+        seq=run.moved_seq,
         value=msgspec.UNSET if value is None else msgspec.Raw(value),
         result_path=None if value is None else str(directory / RESULT),
         result_bytes=None if value is None else len(pretty(value)),

@@ -22,6 +22,8 @@ class Welcome(Notice, frozen=True):
     """The session's runs that wait for `resume` to give them an environment."""
     elsewhere: list[Summary]
     """Other runs of the folder that wait for a person, or that ended and have not been mentioned to anyone."""
+    owed: list[str] = []
+    """The session's ended runs whose news is yet to be acknowledged, for a Pi that must wait for it before it exits."""
 
 
 class Progress(Notice, frozen=True):

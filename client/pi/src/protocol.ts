@@ -621,6 +621,7 @@ export interface Wait {
 export interface Welcome {
   interrupted: string[];
   elsewhere: Summary[];
+  owed?: string[];
 }
 
 export interface WorktreeSummary {

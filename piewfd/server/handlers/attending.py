@@ -36,6 +36,7 @@ async def _welcome(request: Attend, supervisor: Supervisor) -> Welcome:
     return Welcome(
         interrupted=[run.run_id for run in own if run.state == "interrupted"],
         elsewhere=[run for run in others if run.session_id != request.session_id and run.state in _WORTH_MENTIONING],
+        owed=[run.run_id for run in own if run.state in ENDED],
     )
 
 
