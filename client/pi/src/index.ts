@@ -32,7 +32,10 @@ export default function piewf(pi: ExtensionAPI): void {
 
   pi.on("before_agent_start", async (_, ctx) => {
     // A reopened session that is prompted once and exits has only this chance to hear its news in time.
-    if (!ctx.hasUI && ctx.sessionManager.getEntries().some(({ type }) => type === "message")) await attended;
+    if (!ctx.hasUI && ctx.sessionManager.getEntries().some(({ type }) => type === "message")) {
+      await attended;
+      await session?.inbox.caughtUp();
+    }
     session?.inbox.deliver({ mayStartTurn: false });
   });
   pi.on("message_start", () => session?.inbox.acknowledge());

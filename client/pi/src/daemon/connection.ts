@@ -13,7 +13,9 @@ export class Connection {
   readonly closed: Promise<void>;
   readonly #socket: Socket;
   readonly #unanswered = new Map<number, PromiseWithResolvers<unknown>>();
+  readonly #welcomed = Promise.withResolvers<null>();
   #lastId = 0;
+  #awaited = 0;
 
   constructor(socket: Socket, onNotice: (method: string, params: unknown) => void) {
     this.#socket = socket.setEncoding("utf8").unref();
@@ -22,6 +24,7 @@ export class Connection {
       "data",
       splitter((line) => {
         const message: Incoming = JSON.parse(line);
+        if (message.method === "session.welcome") this.#welcomed.resolve(null);
         if (message.method) onNotice(message.method, message.params);
         else this.#settle(message);
       }),
@@ -38,18 +41,31 @@ export class Connection {
     return this.#socket.writable;
   }
 
-  /** Only an unanswered request keeps the process alive. */
+  /** Keeps the process alive until it is answered. */
   async request<M extends keyof Methods>(method: M, params: Methods[M][0]): Promise<Methods[M][1]> {
-    if (!this.isOpen) throw new HungUp();
-    const [id, answer] = [++this.#lastId, Promise.withResolvers<unknown>()];
-    this.#socket.ref().write(frame({ jsonrpc: "2.0", id, method, params }));
-    this.#unanswered.set(id, answer);
-    return answer.promise as Promise<Methods[M][1]>;
+    if (this.#awaited++ === 0) this.#socket.ref();
+    try {
+      const answer = this.#send(method, params);
+      // Attending lasts as long as the connection, so the welcome stands in for its answer.
+      return (await (method === "session.attend"
+        ? Promise.race([answer, this.#welcomed.promise])
+        : answer)) as Methods[M][1];
+    } finally {
+      if (--this.#awaited === 0) this.#socket.unref();
+    }
   }
 
   /** What has been written is still sent. */
   close(): void {
     this.#socket.unref().destroySoon();
+  }
+
+  async #send(method: string, params: object): Promise<unknown> {
+    if (!this.isOpen) throw new HungUp();
+    const [id, answer] = [++this.#lastId, Promise.withResolvers<unknown>()];
+    this.#socket.write(frame({ jsonrpc: "2.0", id, method, params }));
+    this.#unanswered.set(id, answer);
+    return answer.promise;
   }
 
   #settle({ id, result, error }: Incoming): void {
@@ -60,7 +76,6 @@ export class Connection {
       if (error) answer?.reject(new WorkflowError(error.data));
       else answer?.resolve(result);
     }
-    if (this.#unanswered.size === 0) this.#socket.unref();
   }
 }
 

@@ -16,7 +16,8 @@ export class Foreground {
   readonly #session: Session;
   readonly #inbox: Inbox;
   readonly #awaited = new Map<string, (ending: Ending) => void>();
-  readonly #known = new Set<string>();
+  /** Whether each run was in the foreground when last heard of. */
+  readonly #modes = new Map<string, boolean>();
   /** Runs that were first heard of while a call was starting one. Their progress comes before that call's answer. */
   readonly #presumed = new Set<string>();
   #calls = 0;
@@ -26,9 +27,10 @@ export class Foreground {
     this.#session = session;
     this.#inbox = inbox;
     session.on("session.progress", ({ tree: { run, foreground } }) => {
-      if (!foreground) this.#release(run.runId);
-      else if (this.#calls > 0 && !this.#known.has(run.runId)) this.#presumed.add(run.runId);
-      this.#known.add(run.runId);
+      const was = this.#modes.get(run.runId);
+      this.#modes.set(run.runId, foreground);
+      if (was && !foreground) this.#release(run.runId);
+      if (was === undefined && foreground && this.#calls > 0) this.#presumed.add(run.runId);
     });
   }
 

@@ -15,6 +15,8 @@ import { roomIn, tell } from "./wording.ts";
 const MESSAGE = "workflow";
 const MARK = "workflow-heard";
 const POLL_MS = 200;
+/** What is owed never comes if the session is open elsewhere too. */
+const CATCH_UP_MS = 5000;
 /** Pi drops the prompt on its command line if a turn has begun before it gets to it. */
 const START_UP_MS = 1000;
 
@@ -33,6 +35,8 @@ export class Inbox {
   readonly #sent = new Map<string, { runId: string; seq: number; inToolResult: boolean }>();
   readonly #saved = new Set<string>();
   readonly #claims = new Map<string, (question: News) => void>();
+  #owed = new Set<string>();
+  readonly #paid = Promise.withResolvers<void>();
   #entriesRead = 0;
   #poll: NodeJS.Timeout | undefined;
 
@@ -40,10 +44,24 @@ export class Inbox {
     this.#pi = pi;
     this.#session = session;
     this.questions = new Questions(session);
-    session.on("session.news", (news) => void this.#receive(news));
+    session.on("session.welcome", ({ owed }) => {
+      this.#owed = new Set(owed);
+    });
+    session.on("session.news", (news) => {
+      void this.#receive(news);
+      if (this.#owed.delete(news.run.runId) && this.#owed.size === 0) this.#paid.resolve();
+    });
     session.on("session.progress", ({ tree }) => this.#drop(tree.run.runId, (news) => isOvertaken(news, tree)));
     session.on("session.deleted", ({ runId }) => this.#drop(runId, () => true));
     session.signal.addEventListener("abort", () => clearTimeout(this.#poll));
+  }
+
+  /** Waits for the news that the welcome announced. */
+  async caughtUp(): Promise<void> {
+    if (this.#owed.size === 0) return;
+    const patience = setTimeout(this.#paid.resolve, CATCH_UP_MS);
+    await this.#paid.promise;
+    clearTimeout(patience);
   }
 
   /** For a tool call that awaits the run: its first question that is left to the model. */

@@ -3,7 +3,7 @@
 import type { Obstacle, Summary } from "../protocol.ts";
 import type { Session } from "../session.ts";
 
-type Asked = { runId: string; settled: AbortController; isLeft: Promise<boolean> };
+type Asked = { run: Summary; settled: AbortController; isLeft: Promise<boolean> };
 
 export class Questions {
   readonly #session: Session;
@@ -14,8 +14,11 @@ export class Questions {
     this.#session = session;
     session.on("session.progress", ({ tree: { run, waitingOn = [] } }) => {
       const pending = new Set(waitingOn.map((obstacle) => keyOf(run, obstacle)));
-      for (const [key, { runId, settled }] of this.#asked)
-        if (runId === run.runId && !pending.has(key)) settled.abort();
+      for (const [key, asked] of this.#asked) {
+        // A picture may be older than the answer that told of a proposal.
+        if (asked.run.runId === run.runId && run.updatedAt > asked.run.updatedAt && !pending.has(key))
+          asked.settled.abort();
+      }
     });
   }
 
@@ -33,7 +36,7 @@ export class Questions {
       .then((answered) => !answered && !settled.signal.aborted)
       .finally(() => this.#asked.delete(key));
     this.#line = isLeft;
-    this.#asked.set(key, { runId: run.runId, settled, isLeft });
+    this.#asked.set(key, { run, settled, isLeft });
     return isLeft;
   }
 
