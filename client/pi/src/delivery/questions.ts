@@ -1,5 +1,6 @@
 /** Puts checkpoints, questions and budget proposals before the person, one at a time. */
 
+import { oneLine } from "../draw/text.ts";
 import type { Obstacle, Summary } from "../protocol.ts";
 import type { Session } from "../session.ts";
 
@@ -44,7 +45,7 @@ export class Questions {
     try {
       const { answerObstacle } = await import("../navigator/dialogs.ts");
       if (signal.aborted) return false;
-      const label = `${run.workflowName}: ${obstacle.name ?? "budget"}`;
+      const label = oneLine(`${run.workflowName}: ${obstacle.name ?? "budget"}`);
       return await this.#session.blocked(label, () => answerObstacle(this.#session, run, obstacle, signal));
     } catch {
       return false; // the model is told instead

@@ -1,12 +1,19 @@
 /** What a session does on being greeted: it revives its interrupted runs, and mentions the project's other ones. */
 
 import { messageOf } from "../daemon/errors.ts";
-import { plain } from "../draw/text.ts";
+import { oneLine, plain } from "../draw/text.ts";
 import type { Summary } from "../protocol.ts";
 import type { Session } from "../session.ts";
 import { hasEnded } from "../states.ts";
 
 const MENTIONS = 5;
+const WORDS: Partial<Record<Summary["state"], string>> = {
+  awaiting_input: "waits for an answer",
+  budget_exhausted: "is out of budget",
+  interrupted: "was interrupted",
+  paused: "is paused",
+  stopped: "was stopped",
+};
 
 export function welcome(session: Session): void {
   session.on("session.welcome", ({ interrupted }) => {
@@ -30,9 +37,8 @@ async function revive(session: Session, runId: string): Promise<void> {
 function mention(session: Session, runs: Summary[]): void {
   const shown = runs.toSorted((a, b) => Number(hasEnded(a.state)) - Number(hasEnded(b.state))).slice(0, MENTIONS);
   const lines = shown.map(({ runId, workflowName, state }) => {
-    const how = state === "awaiting_input" ? "waits for an answer" : hasEnded(state) ? state : `is ${state}`;
-    const command = state === "completed" ? "wait" : "status";
-    return `  ${plain(workflowName)} ${how.replace("budget_exhausted", "out of budget")}: piewfctl ${command} ${runId.slice(0, 8)}`;
+    const command = `piewfctl ${state === "completed" ? "wait" : "status"} ${runId.slice(0, 8)}`;
+    return `  ${oneLine(workflowName)} ${WORDS[state] ?? state}: ${command}`;
   });
   if (runs.length > shown.length) lines.push(`  and ${runs.length - shown.length} more: piewfctl list`);
   session.ctx.ui.notify(["Workflow runs from other sessions of this project:", ...lines].join("\n"), "info");

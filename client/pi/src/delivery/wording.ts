@@ -62,7 +62,7 @@ export function changes({ worktrees = [] }: RunResult): string[] {
   return worktrees.flatMap(({ changed, branch, path }) => (changed ? [`Changes are on ${branch}, in ${path}`] : []));
 }
 
-export function asking(run: Summary, question: Obstacle): string {
+function asking(run: Summary, question: Obstacle): string {
   const { kind, name, prompt, context, choices = [] } = question;
   return [
     `Workflow ${run.workflowName} (${run.runId}) waits at the ${kind === "ask" ? "question" : kind} "${name}": ${prompt}`,

@@ -1,5 +1,6 @@
 /** What the tools have in common: how one is declared and registered, and how it answers. */
 
+import { setImmediate as nextTick } from "node:timers/promises";
 import type {
   AgentToolResult,
   ExtensionAPI,
@@ -12,6 +13,7 @@ import { advised } from "../delivery/wording.ts";
 import type { LiveSession } from "../live-session.ts";
 import type { Summary, Tree } from "../protocol.ts";
 import type { Settings } from "../settings.ts";
+import { unless } from "../signals.ts";
 
 export type Details = { runId?: string; value?: unknown; run?: Summary; tree?: Tree; news?: string };
 export type Answer = AgentToolResult<Details>;
@@ -21,6 +23,8 @@ export interface Invocation {
   ctx: ExtensionToolContext;
   signal: AbortSignal;
   onTree(tree: Tree): void;
+  /** Overrides the run's own mode. */
+  foreground?: boolean;
 }
 
 export interface Tool<Parameters extends TProperties = TProperties> {
@@ -60,15 +64,15 @@ export function register(
       parameters: Type.Object(parameters, { additionalProperties: false }),
       outputSchema: output,
       exposure: isForCodemode ? "direct" : "model-only",
-      async execute(_id, params, signal, onUpdate, ctx) {
+      async execute(_id, params, given, onUpdate, ctx) {
         const session = current();
+        const signal = given ?? session.signal;
         const onTree = (tree: Tree) =>
           onUpdate?.({ content: [{ type: "text", text: progress(tree) }], details: { tree } });
-        const call = () => run(params, { session, ctx, signal: signal ?? session.signal, onTree });
+        const call = () => run(params, { session, ctx, signal, onTree });
         try {
-          if (kind !== "starts") return await call();
-          session.scriptTools.lend(ctx);
-          return await session.foreground.during(call);
+          if (kind === "starts") session.scriptTools.lend(ctx);
+          return await promptly(signal, kind === "starts" ? session.foreground.during(call) : call());
         } catch (error) {
           throw error instanceof WorkflowError ? new WorkflowError(advised(error.failure)) : error;
         }
@@ -77,9 +81,21 @@ export function register(
   }
 }
 
+/** Neither Esc nor quitting waits for a slow daemon. A call that has its own words for an abort has a tick to say them. */
+async function promptly(signal: AbortSignal, call: Promise<Answer>): Promise<Answer> {
+  try {
+    return await unless(signal, call);
+  } catch (error) {
+    if (!signal.aborted) throw error;
+    const late = await Promise.race([call.catch(() => {}), nextTick()]);
+    if (late) return late;
+    const message = "The call was aborted before the daemon answered, and may yet take effect.";
+    throw new WorkflowError({ code: "CANCELLED", message });
+  }
+}
+
 /** For a client that does not draw the tree. */
 function progress({ run, tally }: Tree): string {
-  return [`${run.runId} ${run.state}`, ...Object.entries(tally).map(([state, count]) => `${count} ${state}`)].join(
-    ", ",
-  );
+  const counts = Object.entries(tally).map(([state, count]) => `${count} ${state}`);
+  return [`${run.runId} ${run.state}`, ...counts].join(", ");
 }

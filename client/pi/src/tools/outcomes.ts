@@ -2,12 +2,12 @@
 
 import {
   advised,
-  asking,
   changes,
   descriptor,
   inlineOrDescriptor,
   retryCall,
   roomIn,
+  tell,
   withTools,
 } from "../delivery/wording.ts";
 import type { RunResult } from "../protocol.ts";
@@ -16,7 +16,7 @@ import { ABORTED, follow } from "./following.ts";
 
 /** `facts` are what the answer says beside the run's state. Without any it is a launch's, which leads with the value. */
 export async function outcomeOf(runId: string, invocation: Invocation, facts?: object): Promise<Answer> {
-  const { ending, tree, details } = await follow(runId, invocation);
+  const { ending, details } = await follow(runId, invocation);
   const running = { runId, ...facts, state: "running" };
   switch (ending.kind) {
     case "background":
@@ -24,11 +24,10 @@ export async function outcomeOf(runId: string, invocation: Invocation, facts?: o
     case "detached":
       return answer({ ...running, detached: true }, details);
     case "asked": {
-      const { question } = ending.news;
-      const waitingOn = question ? [{ ...question, message: asking(tree.run, question) }] : [];
-      const told = answer({ ...running, detached: true }, details);
-      const content = [...told.content, ...waitingOn.map(({ message }) => said(message))];
-      return { ...answer({ ...running, detached: true, waitingOn }, details), content };
+      const detached = { ...running, detached: true };
+      const message = tell(ending.news, 0);
+      const whole = answer({ ...detached, waitingOn: [{ ...ending.news.question, message }] }, details);
+      return { ...whole, content: [JSON.stringify(detached), message].map(said) };
     }
     case "aborted":
       return {

@@ -91,7 +91,8 @@ const resume = tool({
   async run(params, invocation) {
     const { session } = invocation;
     const { runId, proposalId } = await session.call("resume", { ...params, wait: false, context: session.context() });
-    return proposalId ? propose(runId, proposalId, invocation) : outcomeOf(runId, invocation, {});
+    if (!proposalId) return outcomeOf(runId, invocation, {});
+    return propose(runId, proposalId, { ...invocation, foreground: params.foreground }); // a proposal keeps no mode
   },
 });
 
