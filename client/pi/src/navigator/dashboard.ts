@@ -194,8 +194,12 @@ class Dashboard implements Screen {
       ? []
       : (tree.waitingOn ?? []).slice(0, 2).map((each) => look.paint.fg("warning", `  ${obstacleText(each)}`));
     const rows = this.#rows.view(Math.max(height - waits.length, 1), (row, selected) =>
-      pointed(selected, this.#frame.theme, width, (room) =>
-        row === ROOT ? runLine(tree, look, room) : nodeLine(row, look, room),
+      pointed(
+        selected,
+        this.#frame.theme,
+        width,
+        (room) => (row === ROOT ? runLine(tree, look, room) : nodeLine(row, look, room)),
+        this.#focus === "tree",
       ),
     );
     return [...rows, ...waits];

@@ -158,8 +158,15 @@ function rule(title: string, theme: Theme, width: number): string {
   return clip(head + theme.fg("border", "─".repeat(Math.max(width - visibleWidth(head), 0))), width);
 }
 
-/** A row of a list. `draw` is given the width that the pointer leaves. */
-export function pointed(selected: boolean, theme: Theme, width: number, draw: (width: number) => string): string {
+/** A row of a list. `draw` is given the width that the pointer leaves. Only the list that has the keys has a pointer. */
+export function pointed(
+  selected: boolean,
+  theme: Theme,
+  width: number,
+  draw: (width: number) => string,
+  focused = true,
+): string {
   const line = draw(width - 2);
-  return selected ? theme.bg("selectedBg", `${theme.fg("accent", "→")} ${pad(line, width - 2)}`) : `  ${line}`;
+  const pointer = focused ? theme.fg("accent", "→") : " ";
+  return selected ? theme.bg("selectedBg", `${pointer} ${pad(line, width - 2)}`) : `  ${line}`;
 }
