@@ -87,7 +87,7 @@ function rank(node: Node): number {
   if (node.kind === "scope") return 6;
   if (node.kind === "phase") return 3;
   if (node.stalled) return 0;
-  if (isAtWork(node.state)) return 1;
+  if (isAtWork(node.state) || node.state === "paused") return 1;
   if (isAmiss(node)) return 2;
   return hasEnded(node.state) ? 4 : 5;
 }

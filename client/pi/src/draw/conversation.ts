@@ -4,7 +4,7 @@ import type { EntryRenderer, KeybindingHints, MessageRenderer, ToolDefinition } 
 import { Box, type Component } from "@earendil-works/pi-tui";
 import type { Summary, Tree } from "../protocol.ts";
 import { card } from "./card.ts";
-import { mark, word } from "./states.ts";
+import { hasEnded, mark, word } from "./states.ts";
 import { clip, joined, oneLine, type Paint, wrapped } from "./text.ts";
 
 const FOLDED = { card: 12, text: 6 };
@@ -37,6 +37,12 @@ export const renderers: Renderers = {
     if (tree && isPartial) {
       // Pi's own spinner keeps the screen moving while a tool runs, so this needs no timer.
       return { render: (width) => card(tree, { paint, now: Date.now(), live: true }, width, height), invalidate() {} };
+    }
+    if (tree && !hasEnded(tree.run.state) && !tree.foreground) {
+      // The widget has it from here on, and a picture would soon be stale.
+      const { runId, subagent } = tree.run;
+      const line = `In the background as ${runId.slice(0, 8)}. ${subagent ? "/subagents" : "/workflow"} controls it.`;
+      return still((width) => [clip(paint.fg("muted", line), width)]);
     }
     return still((width) => [
       ...(tree ? [...card(tree, { paint, now: tree.at, live: false }, width, height), ""] : []),

@@ -71,7 +71,7 @@ export function budgetRows(tree: Tree, usage: Usage, paint: Paint): string[] {
     const facts = joined([
       `${Math.round(share * 100)}%`,
       `${exact(usage[dimension])} of ${exact(limit)}${hard === undefined ? " (soft)" : ""}`,
-      hard !== undefined && soft !== undefined && `soft ${exact(soft)}`,
+      hard !== undefined && soft !== undefined && !crossing && `soft ${exact(soft)}`,
     ]);
     return `${paint.fg("muted", name.padEnd(6))} ${gauge} ${joined([paint.fg("muted", facts), words && paint.fg(colour, words)], "  ")}`;
   });

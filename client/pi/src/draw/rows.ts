@@ -34,7 +34,7 @@ export function isGroup(node: Node): boolean {
 }
 
 export function isOpenQuestion(node: Node): boolean {
-  return (node.kind === "checkpoint" || node.kind === "ask") && isAtWork(node.state);
+  return (node.kind === "checkpoint" || node.kind === "ask") && !hasEnded(node.state);
 }
 
 /** A command that exits with an error has completed all the same, but a tick would mislead. */
@@ -96,7 +96,8 @@ function progress(tally: Node["tally"], { paint }: Look): string {
 
 function heading(node: Node, { paint }: Look): string {
   const title = oneLine(node.title);
-  const trail = paint.fg("muted", (node.trail ?? []).map((scope) => `${oneLine(scope)} › `).join(""));
+  const scopes = (node.trail ?? []).filter((scope) => scope !== node.title);
+  const trail = paint.fg("muted", scopes.map((scope) => `${oneLine(scope)} › `).join(""));
   if (node.command !== undefined) {
     const command = oneLine(node.command);
     const labelled = !command.startsWith(title.replace(/(…|\.\.\.)$/, ""));

@@ -3,6 +3,7 @@
 import { randomUUID } from "node:crypto";
 import { copyToClipboard, type ExtensionAPI } from "@earendil-works/pi-coding-agent";
 import type { TUI } from "@earendil-works/pi-tui";
+import { messageOf } from "../daemon/errors.ts";
 import { isOpenQuestion } from "../draw/rows.ts";
 import { hasEnded } from "../draw/states.ts";
 import type { GetArtifact, Node, Tree } from "../protocol.ts";
@@ -11,7 +12,7 @@ import { openInEditor, readInPlace } from "./artifacts.ts";
 import { editBudget } from "./budget.ts";
 import { isAnswerable, putToPerson } from "./dialogs.ts";
 import { confirm, enter, required } from "./prompts.ts";
-import { type Outcome, reason } from "./screen.ts";
+import type { Outcome } from "./screen.ts";
 
 export interface Subject {
   pi: ExtensionAPI;
@@ -217,7 +218,7 @@ function copy(name: string, text: string | undefined): Action | false {
     try {
       await copyToClipboard(text);
     } catch (error) {
-      throw new Error(`${reason(error)}\n${text}`); // so that it can be selected instead
+      throw new Error(`${messageOf(error)}\n${text}`); // so that it can be selected instead
     }
     return `Copied ${text}`;
   };

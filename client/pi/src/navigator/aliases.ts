@@ -1,9 +1,9 @@
 /** The editor of model aliases. The daemon judges each change, and writes it to the settings file. */
 
 import { fuzzyFilter } from "@earendil-works/pi-tui";
+import { messageOf } from "../daemon/errors.ts";
 import type { Session } from "../session.ts";
 import { choose, confirm, enter, required } from "./prompts.ts";
-import { reason } from "./screen.ts";
 
 const ADD = Symbol("add");
 
@@ -68,7 +68,7 @@ export async function editAliases(session: Session): Promise<void> {
       ({ path, aliases } = (await (picked === ADD ? add() : change(picked))) ?? { path, aliases });
       trouble = undefined;
     } catch (error) {
-      trouble = reason(error);
+      trouble = messageOf(error);
     }
   }
 }

@@ -7,11 +7,12 @@ import { tmpdir } from "node:os";
 import { join } from "node:path";
 import type { ExtensionAPI } from "@earendil-works/pi-coding-agent";
 import type { TUI } from "@earendil-works/pi-tui";
-import { joined, oneLine, plain, wrapped } from "../draw/text.ts";
-import type { GetArtifact } from "../protocol.ts";
+import { messageOf } from "../daemon/errors.ts";
+import { joined, oneLine, type Paint, plain, wrapped } from "../draw/text.ts";
+import type { Artifact, GetArtifact } from "../protocol.ts";
 import type { Session } from "../session.ts";
 import { keepFresh } from "./refresh.ts";
-import { reason, show } from "./screen.ts";
+import { show } from "./screen.ts";
 import { Window } from "./scrolling.ts";
 
 /** Wrapping more than this at each refresh would be felt. */
@@ -36,7 +37,7 @@ export async function openInEditor({ pi, session, tui }: Place, request: GetArti
     try {
       await once(spawn(program, [...args, file], { stdio: "inherit", signal: session.signal }), "close");
     } catch (error) {
-      throw new Error(`The editor did not start (${reason(error)}). Set Pi's externalEditor, $VISUAL or $EDITOR.`);
+      throw new Error(`The editor did not start (${messageOf(error)}). Set Pi's externalEditor, $VISUAL or $EDITOR.`);
     } finally {
       tui.start();
       tui.requestRender(true);
@@ -65,19 +66,10 @@ export async function readInPlace(place: Place, request: GetArtifact, title: str
     return {
       title: () => joined([theme.bold(oneLine(title)), window.place && theme.fg("dim", window.place)], "  "),
       body(_, width, height) {
-        const { text, format } = artifact;
-        if (laidOut?.text !== text || laidOut.width !== width) {
-          const cut = text.length > MOST_IN_PLACE ? "… The editor has what came before.\n" : "";
-          laidOut = {
-            text,
-            width,
-            lines: wrapped(cut + text.slice(-MOST_IN_PLACE).trimEnd() || "Nothing yet.", width),
-          };
+        if (laidOut?.text !== artifact.text || laidOut.width !== width) {
+          laidOut = { text: artifact.text, width, lines: layOut(artifact, theme, width) };
         }
-        const isHeading = (line: string) => format === "md" && /^#+ /.test(line);
-        return window
-          .view(laidOut.lines, height)
-          .map((line) => (isHeading(line) ? theme.fg("mdHeading", theme.bold(line)) : line));
+        return window.view(laidOut.lines, height);
       },
       hints: () => [
         ["↑↓", "scroll"],
@@ -92,4 +84,28 @@ export async function readInPlace(place: Place, request: GetArtifact, title: str
       },
     };
   });
+}
+
+/** Not Pi's Markdown component, which would turn the links that an agent wrote into escape codes. */
+function layOut({ text, format }: Artifact, paint: Paint, width: number): string[] {
+  const cut = text.length - MOST_IN_PLACE;
+  const lines = cut > 0 ? [paint.fg("dim", "… The editor has what came before.")] : [];
+  const add = (words: string, style = (line: string) => line, room = width) => {
+    for (const line of wrapped(words, room)) lines.push(style(line));
+  };
+  let fence: string | undefined;
+  let end = 0;
+  for (const line of (text.trimEnd() || "Nothing yet.").split("\n")) {
+    end += line.length + 1;
+    const ticks = format === "md" ? /^`{3,}/.exec(line)?.[0] : undefined;
+    if (ticks && (!fence || line === fence)) fence = fence ? undefined : ticks;
+    else if (end <= cut) continue;
+    else if (format !== "md") add(line.slice(-MOST_IN_PLACE));
+    else if (fence)
+      add(line.slice(-MOST_IN_PLACE), (code) => paint.fg("dim", "│ ") + paint.fg("toolOutput", code), width - 2);
+    else if (line.startsWith("## ")) add(line.slice(3), (heading) => paint.fg("mdHeading", paint.bold(heading)));
+    else if (/^\*\*[^*]+\*\*$/.test(line)) add(line.slice(2, -2), (lead) => paint.fg("accent", lead));
+    else add(line.slice(-MOST_IN_PLACE));
+  }
+  return lines;
 }

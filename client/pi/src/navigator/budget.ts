@@ -1,10 +1,10 @@
 /** The editor of a run's limits. */
 
+import { messageOf } from "../daemon/errors.ts";
 import { DIMENSIONS, type Dimension, LIMITS, limitText } from "../draw/figures.ts";
 import type { Tree } from "../protocol.ts";
 import type { Session } from "../session.ts";
 import { choose, enter } from "./prompts.ts";
-import { reason } from "./screen.ts";
 
 type Limit = (typeof LIMITS)[number];
 type Patch = Partial<Record<Dimension, Partial<Record<Limit["threshold"], number | null>>>>;
@@ -40,7 +40,7 @@ export async function editBudget<T>(session: Session, tree: Tree, apply: (patch:
       try {
         return await apply(patch);
       } catch (error) {
-        trouble = reason(error);
+        trouble = messageOf(error);
         continue;
       }
     }

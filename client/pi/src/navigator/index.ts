@@ -1,11 +1,11 @@
 /** `/workflow` and `/subagents`. */
 
 import type { ExtensionAPI } from "@earendil-works/pi-coding-agent";
+import { messageOf } from "../daemon/errors.ts";
 import type { Command } from "../draw/index.ts";
 import { plain, UNPAINTED } from "../draw/text.ts";
 import type { Session } from "../session.ts";
 import { listRuns, NOTHING_YET, picker, summaryLine } from "./picker.ts";
-import { reason } from "./screen.ts";
 
 export async function navigate(pi: ExtensionAPI, session: Session, command: Command, args: string): Promise<void> {
   const { ui, hasUI, mode } = session.ctx;
@@ -16,7 +16,7 @@ export async function navigate(pi: ExtensionAPI, session: Session, command: Comm
     else if (mode === "tui") await picker(pi, session, command);
     else tell(await listing(session, command), "info");
   } catch (error) {
-    if (!session.signal.aborted) tell(reason(error), "error");
+    if (!session.signal.aborted) tell(messageOf(error), "error");
   }
 }
 

@@ -1,6 +1,7 @@
 /** The first screen: the session's runs, those that need a person first. */
 
 import type { ExtensionAPI } from "@earendil-works/pi-coding-agent";
+import { messageOf } from "../daemon/errors.ts";
 import { WIDEST } from "../draw/card.ts";
 import { count, dollars, duration } from "../draw/figures.ts";
 import type { Command } from "../draw/index.ts";
@@ -13,7 +14,7 @@ import { editAliases } from "./aliases.ts";
 import { dashboard } from "./dashboard.ts";
 import { choose, confirm } from "./prompts.ts";
 import { keepFresh } from "./refresh.ts";
-import { pointed, reason, show } from "./screen.ts";
+import { pointed, show } from "./screen.ts";
 import { Cursor } from "./scrolling.ts";
 
 export const NOTHING_YET = {
@@ -108,7 +109,7 @@ async function deleteMany(session: Session, ended: Summary[]): Promise<string | 
   for (const { runId, workflowName } of doomed.toSorted((a, b) => b.createdAt - a.createdAt)) {
     await session
       .call("delete", { runId, context: session.context() })
-      .catch((error) => kept.push(`${oneLine(workflowName)} (${runId.slice(0, 8)}): ${reason(error)}`));
+      .catch((error) => kept.push(`${oneLine(workflowName)} (${runId.slice(0, 8)}): ${messageOf(error)}`));
   }
   const deleted = `Deleted ${count(doomed.length - kept.length, "run")}`;
   if (!kept.length) return `${deleted}.`;

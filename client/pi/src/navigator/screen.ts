@@ -2,6 +2,7 @@
 
 import type { KeybindingsManager, Theme } from "@earendil-works/pi-coding-agent";
 import { type KeyId, matchesKey, type TUI, visibleWidth } from "@earendil-works/pi-tui";
+import { messageOf } from "../daemon/errors.ts";
 import { FRAME_MS, type Look } from "../draw/states.ts";
 import { clip, pad, wrapped } from "../draw/text.ts";
 import type { Session } from "../session.ts";
@@ -65,10 +66,6 @@ export interface Options {
   blocked?: { kind: "question" | "permission"; message: string };
 }
 
-export function reason(error: unknown): string {
-  return error instanceof Error ? error.message : String(error);
-}
-
 export function show<T = void>(session: Session, make: (frame: Frame<T>) => Screen, options: Options = {}) {
   const closing = new AbortController();
   const dismissal = AbortSignal.any([session.signal, ...(options.signal ? [options.signal] : [])]);
@@ -88,7 +85,7 @@ export function show<T = void>(session: Session, make: (frame: Frame<T>) => Scre
           done(result);
         },
         complain(error) {
-          note = { text: reason(error), colour: "error" };
+          note = { text: messageOf(error), colour: "error" };
           tui.requestRender();
         },
         attempt(work) {
