@@ -5,7 +5,7 @@ import type { Tree } from "../protocol.ts";
 import type { Session } from "../session.ts";
 import { renderers, renderMessage, renderReceipt } from "./conversation.ts";
 import { hasEnded } from "./states.ts";
-import { Widget } from "./widget.ts";
+import { showWidget } from "./widget.ts";
 
 const RECEIPT = "workflow-receipt";
 
@@ -17,24 +17,21 @@ const COMMANDS = {
 export type Command = keyof typeof COMMANDS;
 
 export function registerDrawing(pi: ExtensionAPI, session: () => Session, settings: { backgroundWidget: boolean }) {
-  let widget: Widget | undefined;
-
   pi.registerMessageRenderer("workflow", renderMessage);
   pi.registerEntryRenderer(RECEIPT, renderReceipt);
   for (const [command, description] of Object.entries(COMMANDS)) {
     pi.registerCommand(command, {
       description,
-      async handler(args, ctx) {
+      async handler(args) {
         const { navigate } = await import("../navigator/index.ts");
-        const open = () => navigate(pi, session(), command as Command, args);
-        await (widget && ctx.mode === "tui" ? widget.behind(open) : open());
+        await navigate(pi, session(), command as Command, args);
       },
     });
   }
 
   function start(session: Session): void {
     if (!settings.backgroundWidget || !session.ctx.hasUI) return;
-    widget = new Widget(session);
+    showWidget(session);
     session.on("session.progress", ({ tree }) => {
       const { runId, state } = tree.run;
       if (!hasEnded(state) || tree.foreground || session.isAwaited(runId)) return;

@@ -44,6 +44,7 @@ export function isAmiss(node: Node): boolean {
 
 export function nodeMark(node: Node, look: Look): string {
   if (isOpenQuestion(node)) return mark("awaiting_input", look);
+  if (isGroup(node) && node.tally?.paused && !node.tally.running) return mark(node.state, { ...look, live: false });
   if (node.stalled) return look.paint.fg("warning", "!");
   return node.exitCode ? look.paint.fg("warning", "✗") : mark(node.state, look);
 }

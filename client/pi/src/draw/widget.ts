@@ -11,13 +11,24 @@ const KEY = "workflow";
 const TALLEST = 14;
 const RPC = { width: 100, height: 10 };
 
-export class Widget {
+const widgets = new WeakMap<Session, Widget>();
+
+export function showWidget(session: Session): void {
+  widgets.set(session, new Widget(session));
+}
+
+/** Leaves the widget's room to a screen, until `closed`. */
+export function coverWidget(session: Session, closed: AbortSignal): void {
+  widgets.get(session)?.cover(closed);
+}
+
+class Widget {
   readonly #session: Session;
   readonly #pictures = new Map<string, Tree>();
   #tui: TUI | undefined;
   #timer: NodeJS.Timeout | undefined;
   #sent = "";
-  #covered = false;
+  #covers = 0;
 
   constructor(session: Session) {
     this.#session = session;
@@ -31,18 +42,14 @@ export class Widget {
     session.signal.addEventListener("abort", () => clearTimeout(this.#timer));
   }
 
-  /** Leaves its room to a screen that shows the same. */
-  async behind(screen: () => Promise<void>): Promise<void> {
-    this.#change(() => (this.#covered = true));
-    try {
-      await screen();
-    } finally {
-      this.#change(() => (this.#covered = false));
-    }
+  cover(closed: AbortSignal): void {
+    this.#change(() => this.#covers++);
+    // Not at once: Pi may be clearing its UI, or the next screen may be about to open.
+    closed.addEventListener("abort", () => setImmediate(() => this.#change(() => this.#covers--)));
   }
 
   get #shown(): Tree[] {
-    return this.#covered ? [] : [...this.#pictures.values()].filter(({ run }) => !this.#session.isAwaited(run.runId));
+    return this.#covers ? [] : [...this.#pictures.values()].filter(({ run }) => !this.#session.isAwaited(run.runId));
   }
 
   #change(change: () => unknown): void {

@@ -69,7 +69,7 @@ function nodeFacts(node: Node, tree: Tree, look: Look): Fact[] {
     ["Attempt", (node.attempt ?? 1) > 1 && String(node.attempt)],
     ["Time", node.reused ? "reused from an earlier run" : elapsed(node, look.now)],
     ...spending(node.accounting),
-    ["Scope", node.trail?.join(" › ")],
+    ["Scope", node.trail?.filter((scope) => scope !== node.title).join(" › ")],
     ["Branch", worktree?.branch],
     ["Worktree", worktree?.path],
     ["ID", node.agentId],

@@ -5,6 +5,7 @@ import { type KeyId, matchesKey, type TUI, visibleWidth } from "@earendil-works/
 import { messageOf } from "../daemon/errors.ts";
 import { FRAME_MS, type Look } from "../draw/states.ts";
 import { clip, pad, wrapped } from "../draw/text.ts";
+import { coverWidget } from "../draw/widget.ts";
 import type { Session } from "../session.ts";
 
 /** Pi's footer, and the gap above the editor. */
@@ -99,6 +100,7 @@ export function show<T = void>(session: Session, make: (frame: Frame<T>) => Scre
         },
       };
       const screen = make(frame);
+      coverWidget(session, closing.signal);
       dismissal.addEventListener("abort", () => frame.close(), { signal: closing.signal });
 
       return {
