@@ -1,0 +1,290 @@
+"""The widget and the navigator, in the real Pi under tmux."""
+
+import json
+import re
+
+from piewf_protocol.methods import List
+from tests.support.pi import tool
+from tests.support.tmux import PiScreen
+from tests.support.world import bash, until
+
+RELEASE = """
+    phase("Survey");
+    await agent("Map it.\\n@usage 12000 900", { label: "map" });
+    await shell("echo 3 problems; exit 1", { label: "lint" });
+    phase("Review");
+    await parallel("checks", {
+      api: () => withWorktree("api", () => agent(args.task, { label: "api", model: "scripted/other:high" })),
+      tests: () => shell(args.command),
+    });
+    phase("Ship");
+    return await agent("Announce it.\\n@hold announcement", { label: "announce" });
+"""
+
+
+def has_row(screen, pattern):
+    return screen.until(lambda text: re.search(pattern, text, re.MULTILINE))
+
+
+def recording_editor(world):
+    """Notes each file that it is given: its mode, its path and its text."""
+    editor = world.write(world.root / "editor", '#!/bin/sh\n{ stat -c "%a %n" "$1"; cat "$1"; } > new; mv new opened\n')
+    editor.chmod(0o700)
+    return str(editor)
+
+
+def opened(world):
+    head, *text = until(lambda: world.lines("opened"))
+    (world.project / "opened").unlink()
+    mode, path = head.split()
+    assert mode == "400"
+    until(lambda: not (world.root / path).exists())
+    return path.rpartition("/")[2], "\n".join(text)
+
+
+def test_a_run_is_watched_read_and_controlled_at_80_and_160_columns(world, gate):
+    with PiScreen(world, rows=36, EDITOR=recording_editor(world)) as screen:
+        args = {"task": f"Review the API.\n{bash(gate.command)}", "command": f"echo 12 passed; {gate.command}"}
+        run = screen.launch("release", RELEASE, args=args, budget={"tokens": {"hard": 40_000}})
+
+        has_row(screen, r"✓ map +echo 12\.9k tok \$0\.0138 +\d+s$")
+        has_row(screen, r"✗ lint \$ echo 3 problems; exit 1  exit 1 › 3 problems")
+        has_row(screen, r"api  bash +other:high +110 tok")
+        has_row(screen, r"tests › \$ echo 12 passed;.* › 12 passed")
+        text = screen.shows("release  running  2/4", "✓ Survey", "○ Ship", "13,010 of 40,000")
+        assert "✓ Review" not in text and "cost " not in text
+
+        screen.open("/workflow", "release")
+        screen.pick("api  bash")
+        screen.shows("Calling   bash", f"piewf/{run[:8]}/api", without=["Survey", "Steer…"])
+        screen.press("Enter")
+        screen.pick("Read the transcript")
+        screen.shows("api › transcript", "Review the API.", "Calls bash:")
+        screen.back("Steer…")
+        screen.pick("Open the prompt")
+        assert opened(world) == ("prompt.md", args["task"])
+        screen.pick("Copy the branch")
+        until(lambda: screen.clipboard == f"piewf/{run[:8]}/api")
+        screen.pick("Steer…")
+        screen.shows("before its next turn")
+        screen.enter("Mind the errors.")
+        screen.shows("Sent.")
+        screen.pick("Restart…")
+        screen.confirm("Restart api?")
+        screen.shows("Restarted.")
+        until(lambda: any("Mind the errors." in "".join(each.texts("user")) for each in world.model.requests))
+        screen.press("h")
+
+        screen.resize(160, 36)
+        has_row(screen, r"Survey.* │ ")
+        screen.shows("Model     scripted/other:high")
+        screen.pick("Survey")
+        screen.shows("Survey  2/2  ▸", without=["✓ map"])
+        screen.pick("tests ›")
+        screen.shows("Last line 12 passed", "enter actions")
+        screen.press("Enter")
+        screen.pick("Read the output")
+        has_row(screen, r"^ 12 passed$")
+        screen.back("Copy the command")
+        screen.back("←→ fold")
+
+        screen.pick("release  running")
+        screen.pick("Open the script")
+        assert opened(world) == ("script.js", RELEASE.rstrip("\n"))
+        screen.pick("Pause")
+        screen.pick("Cancel the pause")
+        screen.pick("Pause")
+        world.reaches(run, "pausing")
+        gate.open()
+        screen.shows(without=["Cancel the pause"])
+        screen.pick("Resume")
+        world.reaches(run, "running")
+        screen.shows("✓ Review", "announce")
+        screen.pick("Stop…")
+        screen.shows("Stop release?")
+        screen.press("Enter")
+        screen.shows("Stop…")
+        assert world.status(run).state == "running"
+
+        world.model.release("announcement")
+        screen.pick("Open the result")
+        assert opened(world) == ("result.json", json.dumps("echo:Announce it."))
+        screen.shows("enter do it")
+        screen.back("←→ fold")
+        screen.leave()
+        screen.shows("✓ release  completed  5/5")
+
+
+def test_dialogs_are_not_answered_by_accident(world):
+    with PiScreen(world, rows=24) as screen:
+        script = """return [
+            await checkpoint({ name: "ship", prompt: "Ship it?", context: { commit: "abc123" } }),
+            await ask({ name: "colour", prompt: "Which colour?", choices: ["red", "blue"] }),
+            await ask({ name: "why", prompt: "And why?" }),
+        ];"""
+        run = screen.launch("release", script)
+        screen.type("half a thought")
+        screen.shows("checkpoint ship", "Ship it?", '"commit": "abc123"', "decide later")
+        screen.type("yes, jk a\r\r")
+        screen.back("half a thought", "ship: Ship it?  /workflow", without=["Approve"])
+        assert [each.name for each in world.status(run).waiting_on] == ["ship"]
+
+        screen.press("C-u")
+        screen.open("/workflow", "release")
+        screen.press("Enter")
+        screen.pick("Answer ship…")
+        screen.pick("Reject")
+
+        screen.shows("Which colour?", "decide later")
+        screen.press("Down")
+        screen.pick("blue")
+        screen.shows("And why?", "decide later")
+        screen.type("not meant for this\r")
+        screen.press("Down", "Enter")
+        screen.shows("enter confirm", without=["Write an answer"])
+        screen.enter("It is calm.")
+        assert world.result(run) == ["rejected", "blue", "It is calm."]
+
+
+def test_a_budget_is_raised_by_a_proposal_and_in_the_navigator(world):
+    with PiScreen(world) as screen:
+        script = "for (const each of [1, 2, 3]) await agent(`Task ${each}`); return 'done';"
+        run = screen.launch("thrifty", script, budget={"agentLaunches": {"hard": 1}})
+        screen.shows("out of budget", "The budget is used up", "100% · 1 of 1  used up")
+
+        screen.say(tool("workflow_resume", runId=run, budget={"agentLaunches": {"hard": 2}}), "@say Raised.")
+        has_row(screen, r"agents, hard +1 → 2 +1 used")
+        screen.shows("decide later")
+        screen.press("Down")
+        screen.pick("Approve")
+        screen.shows("2 of 2  used up")
+
+        screen.open("/workflow", "thrifty")
+        screen.press("a")
+        screen.pick("Resume with another budget…")
+        screen.shows("→ agents, hard")
+        screen.press("Enter")
+        screen.shows("Leave it empty")
+        screen.enter("plenty")
+        screen.shows("Write an amount such as 40.")
+        screen.press("C-u", "5", "Enter")
+        screen.shows("2 → 5")
+        screen.pick("Apply")
+        screen.shows("The budget is changed.")
+        assert world.result(run) == "done"
+        assert world.status(run).budget == {"agentLaunches": {"hard": 5}}
+
+
+def test_2000_agents_and_30_runs_stay_within_the_screen(world, gate):
+    with PiScreen(world, rows=24) as screen:
+        script = """await Promise.all(Array.from({ length: 2000 }, (_, n) =>
+            agent(`Task ${n}\\n@hold all`, { label: `agent ${n}.` })));"""
+        screen.launch("huge", script, concurrency=2)
+        screen.shows("huge  running  0/2,000", "agent 0.", "agent 6.", "… 1,993 more", without=["agent 7."])
+
+        screen.open("/workflow", "huge")
+        screen.press("G")
+        screen.shows("→ └ ○ agent 1999.", "2001/2001")
+        screen.press("PageUp")
+        screen.shows("→ ├ ○ agent 1984.")
+        screen.press("n")
+        has_row(screen, r"→ ├ . agent 0\.")
+        screen.leave()
+
+        for number in range(29):
+            screen.launch(f"small {number}", f"await shell({json.dumps(f'sleep 600 # {number}')})")
+        assert screen.shows("small 28", "… 22 more runs").count("  running  ") == 8
+
+
+def test_a_foreground_run_is_drawn_in_its_call_until_it_is_moved(world, gate):
+    with PiScreen(world, rows=40) as screen:
+        world.write("build.js", f'await shell({json.dumps(gate.command)}, {{ label: "compile" }}); return "built";')
+        screen.say(tool("workflow", name="build", scriptPath="build.js", foreground=True), "@say Moved on.")
+        assert screen.shows("workflow build build.js", "compile $").count("build  running") == 1
+
+        screen.open("/workflow", "build  ")
+        screen.press("Enter")
+        screen.pick("Move to the background")
+        screen.shows("will come as a follow-up")
+        screen.back("←→ fold")
+        screen.leave()
+        assert screen.shows("In the background as", "compile $").count("build  running") == 1
+        gate.open()
+        screen.shows("✓ build  completed  1/1", without=["build  running"])
+
+        screen.say(tool("workflow", name="again", scriptPath="build.js", foreground=True), "@say Finished.")
+        has_row(screen, r"^ Finished\.$")
+        assert screen.text.count("again  completed") == 1, screen.text  # the call's own card, and no receipt
+
+
+def test_subagents_retries_and_deletion(world):
+    with PiScreen(world) as screen:
+        screen.say(tool("subagents_run", prompt="Look around.\n@hold look", label="scout"), "@say Sent off.")
+        has_row(screen, r"^ . scout +echo +\d+s$")
+        screen.open("/subagents", "scout  ")
+        screen.press("a")
+        screen.pick("Stop…")
+        screen.confirm("Stop scout?")
+        screen.pick("Retry")
+        screen.shows("←→ fold")
+        world.model.release("look")
+        screen.shows("→ ✓ scout")
+        screen.back("completed", "stopped", "esc close")
+        screen.back(without=["esc close"])
+
+        failed = screen.launch("flaky", 'if ((await shell("test -e fixed")).exitCode) throw new Error("not fixed");')
+        world.wait(screen.launch("fine", "return 1"))
+        world.wait(failed)
+        screen.open("/workflow", "✗ flaky   ")
+        screen.press("Enter")
+        screen.shows("SCRIPT_ERROR at line 1", "not fixed")
+        screen.pick("Retry")
+        screen.shows("←→ fold", "reused", "→ ✗ flaky")
+        [retry] = [each.run_id for each in world.call(List()) if each.parent_run_id == failed]
+        screen.back("esc close")
+        screen.pick(f"{failed[:8]}  ")
+        screen.shows("←→ fold")
+        screen.press("Enter")
+        screen.pick("Delete…")
+        screen.confirm("Delete flaky?")
+        screen.shows(f"used by {retry[:8]}")
+        screen.back("←→ fold")
+        screen.back("esc close")
+
+        guard = world.launch("return 2", parent_run_id=retry)
+        screen.pick("Delete ended runs…")
+        screen.pick("All 3")
+        screen.confirm("Delete 3 runs?")
+        screen.shows("Deleted 1 run, and kept 2", f"used by {guard[:8]}")
+        left = [each.workflow_name for each in world.call(List(session_id=screen.SESSION))]
+        assert left == ["flaky", "flaky", "scout", "scout"]
+
+
+def test_aliases_are_added_changed_and_deleted(world):
+    settings = world.settings({"concurrency": 3})
+    with PiScreen(world) as screen:
+        screen.enter("/workflow resume")
+        screen.shows("/workflow takes no arguments")
+        screen.enter("/workflow")
+        screen.shows("No workflow has run")
+        screen.pick("Model aliases…")
+        screen.pick("Add an alias…")
+        screen.shows("Its name.")
+        screen.enter("cheap")
+        screen.shows("another alias")
+        screen.enter("cheap")
+        screen.shows("CONFIG_ERROR")
+        screen.press("C-u", "o", "t", "h", "Tab")
+        screen.enter(":low")
+        screen.pick("cheap  →  scripted/other:low")
+        assert json.loads(settings.read_text()) == {"concurrency": 3, "modelAliases": {"cheap": "scripted/other:low"}}
+
+        screen.pick("Change its target…")
+        screen.shows("> scripted/other:low")
+        screen.press("C-u")
+        screen.enter("scripted/echo:high")
+        screen.pick("cheap  →  scripted/echo:high")
+        screen.pick("Delete…")
+        screen.confirm("Delete cheap?")
+        screen.shows("Add an alias…", without=["cheap"])
+        assert not json.loads(settings.read_text()).get("modelAliases")
