@@ -7,12 +7,31 @@ import venv
 import zipfile
 from pathlib import Path
 
+from tests.support.pi import print_mode, tool
 from tests.support.world import REPOSITORY
 
 
-def test_the_wheel_holds_three_packages_and_runs_an_agent_away_from_the_checkout(world):
-    world.output("-m", "hatchling", "build", "-t", "wheel", "-d", world.root, program=sys.executable, cwd=REPOSITORY)
-    [wheel] = world.root.glob("*.whl")
+def build(world, target, source):
+    folder = world.root / f"{target} of {source.name}"
+    world.output("-m", "hatchling", "build", "-t", target, "-d", folder, program=sys.executable, cwd=source)
+    [built] = folder.iterdir()
+    return built
+
+
+def test_a_wheel_made_from_the_sdist_lacks_nothing(world):
+    sdist = build(world, "sdist", REPOSITORY)
+    world.output("-xf", sdist, program="tar")
+    direct, indirect = (
+        zipfile.ZipFile(build(world, "wheel", source))
+        for source in (REPOSITORY, world.project / sdist.name.removesuffix(".tar.gz"))
+    )
+
+    assert sorted(indirect.namelist()) == sorted(direct.namelist())
+    assert indirect.read("piewfctl/pi/package/CHANGELOG.md") == (REPOSITORY / "CHANGELOG.md").read_bytes()
+
+
+def test_the_wheel_holds_three_packages_and_serves_the_cli_and_pi_away_from_the_checkout(world):
+    wheel = build(world, "wheel", REPOSITORY)
     tops = {name.partition("/")[0] for name in zipfile.ZipFile(wheel).namelist()}
     assert {top for top in tops if not top.endswith(".dist-info")} == {"piewfd", "piewfctl", "piewf_protocol"}
 
@@ -28,3 +47,15 @@ def test_the_wheel_holds_three_packages_and_runs_an_agent_away_from_the_checkout
     assert json.loads(answer) == "echo:hi"
     assert Path(world.daemon.cmdline()[0]).parent == python.parent
     assert world.output("-c", "import piewfd; print(piewfd.__path__[0])", program=python) == str(packages / "piewfd")
+
+    # The wheel's shim takes the place of the checkout's, and starts the wheel's daemon.
+    world.stop_daemon()
+    world.output("pi", "install")
+    world.output("pi", "install", program=home / "bin" / "piewf")
+    [source] = json.loads((world.agent_folder / "settings.json").read_text())["packages"]
+    assert (world.agent_folder / source).resolve() == packages / "piewfctl" / "pi" / "package"
+
+    launch = tool("workflow", name="sum", script="return 1200 + 34", foreground=True)
+    assert print_mode(world, launch).startswith("1234")
+    assert "piewf-workflows" in world.model.requests[-1].system
+    assert Path(world.daemon.cmdline()[0]).parent == python.parent
