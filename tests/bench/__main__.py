@@ -1,4 +1,4 @@
-"""`make bench`: each kind of work at two sizes, beside its floor, measured in one run.
+"""`make bench`: each kind of work at two sizes, beside its floor, measured in one run; then Pi's start-up.
 
 The model is scripted and runs on the same machine. Durability is on.
 """
@@ -10,6 +10,7 @@ from pathlib import Path
 
 from piewfctl.runtime.install import installed
 from piewfctl.text import print_table
+from tests.bench import startup
 from tests.support.world import scratch_world
 
 WIDTH = 8
@@ -65,6 +66,8 @@ def main():
         growth = [f"x {more / less:.1f}" for less, more in zip(small, large, strict=True)]
         rows.append(("  ten times the work", *growth[:2], "", *growth[2:]))
     print_table(rows)
+    print()
+    startup.report(runtime)
 
 
 if __name__ == "__main__":
