@@ -29,7 +29,8 @@ lint: setup .ci/node_modules
 	$(WITH_RUNTIME) .ci/node_modules/.bin/biome ci --error-on-warnings
 
 types: setup
-	$(BIN)/python -m piewf_protocol.typescript > client/pi/src/protocol.ts
+	$(BIN)/python -m piewf_protocol.typescript shim > client/pi/src/protocol.ts
+	$(BIN)/python -m piewf_protocol.typescript host > piewfd/operations/agent/host/extension/messages.ts
 
 lock:
 	uv pip compile pyproject.toml --all-extras --universal --python-version 3.11 \

@@ -1,5 +1,7 @@
 """Each process is marked with the operation that it works for, so that a stop or a recovery ends only its own."""
 
+from collections.abc import Iterable
+
 from piewfd.system.processes import sweep
 from piewfd.views.operation import Operation
 from piewfd.views.state import State
@@ -16,8 +18,16 @@ def git_mark_of(run: State) -> str:
 async def end_unfinished_processes(run: State) -> None:
     """What a finished command left running, such as a server for later ones to test, is spared."""
     if run.unsettled:
-        cut_off = (operation for operation in run.unsettled.values() if operation.starts and not operation.exited)
-        await sweep({git_mark_of(run), *(mark_of(run, operation) for operation in cut_off)}.__contains__)
+        await sweep({git_mark_of(run), *_cut_off(run, run.unsettled.values())}.__contains__)
+
+
+async def end_processes_cut_off(run: State, unfinished: Iterable[Operation]) -> None:
+    if marks := _cut_off(run, unfinished):
+        await sweep(marks.__contains__)
+
+
+def _cut_off(run: State, unfinished: Iterable[Operation]) -> set[str]:
+    return {mark_of(run, operation) for operation in unfinished if operation.starts and not operation.exited}
 
 
 async def end_all_processes(run: State) -> None:

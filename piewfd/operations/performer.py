@@ -23,21 +23,30 @@ from piewfd.system.secrets import conceal
 _DISK_SECONDS = 2
 
 Work = Callable[[], Awaitable[Json]]
+RunFunction = Callable[[Job, Outfitter], Awaitable[Json]]
+"""A function is a program too, so playing one is for the layer above."""
 
 
 class Performer:
-    def __init__(self, outfitter: Outfitter, worktrees: Worktrees, sessions: Sessions) -> None:
+    def __init__(
+        self, outfitter: Outfitter, worktrees: Worktrees, sessions: Sessions, run_function: RunFunction
+    ) -> None:
         self.outfitter = outfitter
         self._worktrees = worktrees
         self._sessions = sessions
+        self._run_function = run_function
 
     async def perform(self, job: Job) -> None:
         """A question stays pending until it is answered. So does anything that is cut off: that is no outcome."""
         journal = job.site.journal
         try:
-            if job.operation.request.kind in ("checkpoint", "ask"):
-                return pose(job)
-            value = await self._when_admitted(job, self._plan(job))
+            match job.operation.request.kind:
+                case "checkpoint" | "ask":
+                    return pose(job)
+                case "function":
+                    value = await self._function(job)
+                case _:
+                    value = await self._when_admitted(job, self._plan(job))
             journal.append(OperationCompleted(path=job.path, value=journal.pack(value)))
         except WorkflowError as error:
             journal.append(OperationFailed(path=job.path, error=conceal(error.failure, job.site.env)))
@@ -60,6 +69,12 @@ class Performer:
 
     async def _agent(self, job: Job, options: AgentOptions) -> Json:
         return await run_agent(job, options, self.outfitter)  # read late, since a resume replaces it
+
+    async def _function(self, job: Job) -> Json:
+        """It waits its turn, but holds no slot: its children need those."""
+        async with job.site.admission.slot(job.operation):
+            pass
+        return await self._run_function(job, self.outfitter)
 
     async def _when_admitted(self, job: Job, work: Work) -> Json:
         admission = job.site.admission

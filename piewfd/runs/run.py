@@ -1,14 +1,17 @@
 """One live run: it plays its program, and owns a task for each operation. To stop it is to cancel a scope."""
 
 from collections.abc import Callable, Mapping
+from contextlib import AsyncExitStack, suppress
 
 import anyio
+import msgspec
 import structlog
-from anyio.lowlevel import checkpoint
 
 from piewf_protocol import events
+from piewf_protocol.base import Json
 from piewf_protocol.errors import INTERNAL_FAULT, Code, Failure, WorkflowError
 from piewf_protocol.events import Event, Payload
+from piewf_protocol.host import RunFacts
 from piewfd.operations.agent.catalog import Catalog
 from piewfd.operations.agent.outfit import Outfitter
 from piewfd.operations.job import Job, Site
@@ -19,7 +22,9 @@ from piewfd.programs.program import ProgramLost, Returned, Threw
 from piewfd.runs import budget
 from piewfd.runs.admission import RunAdmission
 from piewfd.runs.archive import Record
-from piewfd.runs.play.replay import BREATH, Replay, Work
+from piewfd.runs.dispatcher import Dispatcher
+from piewfd.runs.play.function import run_function
+from piewfd.runs.play.replay import Replay, Work
 from piewfd.runs.retry.heritage import Heritage
 from piewfd.runs.retry.lineage import Lineage
 from piewfd.runs.services import Services
@@ -49,12 +54,14 @@ class Run:
         self._admission = RunAdmission(self._state, self._journal, services)
         self._site = Site(self._state, self._journal, self._admission, catalog.env)
         self._worktrees = Worktrees(self._site, services.git_locks)
-        self._performer = Performer(self._outfitter(catalog), self._worktrees, services.sessions)
+        self._performer = Performer(self._outfitter(catalog), self._worktrees, services.sessions, self._run_function)
+        self._dispatcher = Dispatcher(self._site, self._performer.perform, self._worktrees, heritage, lineage)
         self._heritage = heritage
         self._lineage = lineage
         self._is_recovery = bool(self._state.operations)
         self._stop = anyio.CancelScope()
-        self._in_hand: set[str] = set()
+        self._kept = AsyncExitStack()
+        self._facts: RunFacts | None = None
         self._news = Changes()
         self._journal.observer = self._observe
 
@@ -73,6 +80,7 @@ class Run:
         """After a resume, what starts from now on uses the resumer's environment and Pi, and the new settings."""
         self._site.env = catalog.env
         self._performer.outfitter = self._outfitter(catalog)
+        self._keep_extensions()
 
     def stop(self) -> None:
         self._stop.cancel()
@@ -96,6 +104,15 @@ class Run:
     def _outfitter(self, catalog: Catalog) -> Outfitter:
         return Outfitter(catalog, self._state.footing, self._site.warn)
 
+    def _keep_extensions(self) -> bool:
+        """Only if there is anything to keep, since it holds a host for as long as the run lives."""
+        if is_due := self._facts and (self._state.footing.extended or self._state.created.functions):
+            self._performer.outfitter.catalog.keep(self._facts, self._kept)
+        return bool(is_due)
+
+    async def _run_function(self, job: Job, outfitter: Outfitter) -> Json:
+        return await run_function(job, outfitter, self._dispatcher)
+
     def _observe(self, event: Event) -> None:
         if self._lineage:
             self._lineage.apply(event)
@@ -103,17 +120,18 @@ class Run:
             self._site.restart(event.path)
         if isinstance(event, Outcome | events.AgentPaused | events.RunResumed):
             self._news.announce()
+        self._dispatcher.observe(event)
         self._admission.observe(event)
 
     async def _work(self) -> list[Event]:
         """Gives the events that end this part of the run."""
         try:
-            async with anyio.create_task_group() as self._operations:
+            async with self._kept, anyio.create_task_group() as self._dispatcher.tasks:
                 try:
                     last_word = await self._play()
                 finally:
                     self._site.hurry()
-                self._operations.cancel_scope.cancel()
+                self._dispatcher.tasks.cancel_scope.cancel()
         except Exception:
             log.exception("a run hit a fault in the daemon", run=self._state.run_id)
             last_word = Threw(INTERNAL_FAULT)
@@ -141,12 +159,21 @@ class Run:
                 await end_unfinished_processes(self._state)
                 await self._worktrees.unlock()
                 await anyio.to_thread.run_sync(make_folder, self.record.directory / TRANSCRIPTS)
+            await self._introduce()
             last_word = await self._play_through_losses()
             if isinstance(last_word, Returned):
-                await self._roll_back(list(self._state.rollbacks))
+                await self._dispatcher.roll_back(list(self._state.rollbacks))
             return last_word
         except WorkflowError as error:
             return Threw(error.failure)
+
+    async def _introduce(self) -> None:
+        created = self._state.created
+        args = msgspec.Raw(await self._journal.unpack(created.args))
+        self._facts = RunFacts(created.run_id, created.session_id or "", created.name, created.description, args)
+        if self._keep_extensions():
+            with suppress(WorkflowError):  # whatever needs Pi will report it
+                await self._performer.outfitter.project()
 
     async def _play_through_losses(self) -> Returned | Threw | None:
         """Operations carry on while a lost program is opened again and replayed."""
@@ -154,7 +181,8 @@ class Run:
         while losses < _LOSSES_TO_FAIL:
             try:
                 source = await self.record.script()
-                async with self._services.workers.open(source, await self._journal.unpack(created.args)) as program:
+                args = await self._journal.unpack(created.args)
+                async with self._services.workers.open(source, args, created.functions) as program:
                     return await Replay(self._state, self._journal, self._lineage).play(program, self)
             except ProgramLost:
                 losses = losses + 1 if len(self._state.operations) == progress else 1
@@ -171,27 +199,10 @@ class Run:
         await self._news.until(lambda: not self._admission.paused)
 
     async def carry_out(self, work: Work, has_outcome: Callable[[], bool]) -> bool:
-        work = [(call, operation) for call, operation in work if operation.path not in self._in_hand]
-        await self._make_way_for(work)
-        for count, (call, operation) in enumerate(work, 1):
-            self._in_hand.add(operation.path)
-            self._operations.start_soon(self._performer.perform, Job(self._site, operation, call.subject, call.options))
-            if count % BREATH == 0:
-                await checkpoint()
+        await self._dispatcher.start(work)
         await self._news.until(lambda: has_outcome() or self._out_of_budget())
         return has_outcome()
 
     def _out_of_budget(self) -> bool:
-        return self._state.state == "running" and len(self._state.budget.stopped) == len(self._state.unsettled)
-
-    async def _make_way_for(self, work: Work) -> None:
-        """Rollbacks wait until they are needed, so that an edit with a slip in it destroys nothing."""
-        places = {operation.worktree for _, operation in work if not operation.is_bookkeeping}
-        await self._roll_back([name for name in self._state.rollbacks if places & {name, None}])
-        for _, operation in work:
-            if self._lineage and (prior := self._lineage.to_continue(operation.request)):
-                await self._heritage.carry_over(prior, operation, self._journal)
-
-    async def _roll_back(self, worktrees: list[str]) -> None:
-        for name in worktrees:
-            await self._worktrees.roll_back(self._state.rollbacks[name])
+        state = self._state
+        return state.state == "running" and len(state.budget.stopped) + len(state.waiting) == len(state.unsettled)

@@ -1,5 +1,7 @@
 """One operation's part of a run's state."""
 
+from collections.abc import Iterator
+
 import msgspec
 
 from piewf_protocol import events
@@ -41,6 +43,14 @@ class Operation(msgspec.Struct):
     steering: list[str] = []
     name: str | None = None
     """What a question is answered by."""
+
+    children: list["Operation"] = []
+    """The operations that it has asked for."""
+    settled_children: list["Operation"] = []
+    """Those that have an outcome, in the order in which it came."""
+    open_children: int = 0
+    remarks: int = 0
+    """How many things a function has said that are not calls."""
 
     @property
     def path(self) -> str:
@@ -95,6 +105,17 @@ class Operation(msgspec.Struct):
         spent, duration = self.spent, self.last_event_at - (self.started_at or self.last_event_at)
         return Usage(spent.tokens, spent.cost, duration, len(self.attempts))
 
+    @property
+    def only_waits(self) -> bool:
+        """Whether it does nothing until one of its children has."""
+        is_function = self.request.kind == "function"
+        return self.open_children > 0 and self.state == ("running" if is_function else "waiting_for_child")
+
+    def descendants(self) -> Iterator["Operation"]:
+        for child in self.children:
+            yield child
+            yield from child.descendants()
+
     def is_called(self, name: str) -> bool:
         return name in (self.request.label, self.request.title)
 
@@ -116,7 +137,9 @@ class Operation(msgspec.Struct):
                 self.exited = event
             case events.ShellCut():
                 self.cut = event.output
-            case events.ToolCalled():
+            case events.OperationCancelled():
+                self.move("cancelled")
+            case events.ToolCalled() | events.FunctionStarted():
                 self._start(event)
             case events.AgentPrompted():
                 self.system_prompt = event.system_prompt

@@ -88,10 +88,10 @@ def with_rerun_advice(run: State, error: Failure) -> Failure:
 
 def _last_gates(run: State, work: list[Operation]) -> list[Operation]:
     """Those that said no with no work asked for after them: in the whole run, or in a scope that failed."""
-    last_in_frame = {operation.request.frame: operation for operation in work}
+    last_in_frame = {operation.request.place: operation for operation in work}
 
     def is_last(gate: Operation) -> bool:
-        frame = gate.request.frame
+        frame = gate.request.place
         latest = last_in_frame[frame] if frame in run.failed_frames else work[-1]
         return gate.outcome is not None and gate.outcome.seq > latest.request.seq
 

@@ -14,10 +14,10 @@ from piewf_protocol import events
 from piewf_protocol.budget import Budget, Dimension
 from piewf_protocol.errors import Failure
 from piewf_protocol.events import Event, Footing, Payload, Rollback, Worktree
-from piewf_protocol.scope import Scope, branches_of
+from piewf_protocol.scope import Place, Scope, branches_of
 from piewf_protocol.states import ENDED, RUN_MOVES, OperationState, RunState
 from piewf_protocol.usage import Accounting, Usage
-from piewfd.views.operation import Operation
+from piewfd.views.operation import Operation, Outcome
 
 _LOGS_KEPT = 20
 
@@ -70,12 +70,14 @@ class State(msgspec.Struct):
     """How many things the program has said that are not calls."""
     last_logs: deque[str] = msgspec.field(default_factory=lambda: deque(maxlen=_LOGS_KEPT))
     open_scopes: Counter[Scope] = msgspec.field(default_factory=Counter)
-    failed_frames: set[int] = set()
+    failed_frames: set[Place] = set()
     operations: dict[str, Operation] = {}
     unsettled: dict[str, Operation] = {}
     settled: list[Operation] = []
-    """In the order in which the program is handed their outcomes."""
+    """The program's own, in the order in which it is handed their outcomes."""
     running: set[str] = set()
+    waiting: set[str] = set()
+    """Those that only wait for their children, and so do not count as running."""
     counts: dict[str, int] = {}
 
     questions: dict[str, events.QuestionAsked] = {}
@@ -114,6 +116,14 @@ class State(msgspec.Struct):
             carried.agent_launches + self.launches,
         )
 
+    def ancestors(self, operation: Operation) -> list[Operation]:
+        """Its parent first."""
+        line = []
+        while operation.request.parent:
+            operation = self.operations[operation.request.parent]
+            line.append(operation)
+        return line
+
     def _active_until(self, now: int) -> int:
         active = self.state in ("running", "pausing") or (self.state == "awaiting_input" and self.running)
         return max(0, now - self.updated_at) if active else 0
@@ -127,21 +137,8 @@ class State(msgspec.Struct):
                 self._request(event)
             case events.OperationEvent():
                 self._advance(self.unsettled[event.path], event)
-            case events.Logged():
-                self.remarks += 1
-                self.last_logs.append(event.message)
-            case events.ScopeEntered():
-                self.remarks += 1
-                self.open_scopes[event.scope] += 1
-            case events.ScopeLeft():
-                self.remarks += 1
-                self.open_scopes[event.scope] -= 1
-                if event.failed:
-                    self.failed_frames.add(event.frame)
-            case events.PhaseEntered():
-                self.remarks += 1
-                self.phase = event.name
-                self.phases.setdefault(event.name, event.seq)
+            case events.Remark():
+                self._hear(event)
             case events.RunCreated():
                 raise ValueError("a run is created once")
             case events.RunMoved():
@@ -193,6 +190,22 @@ class State(msgspec.Struct):
         if self.state != was:
             self.moved_seq = event.seq
 
+    def _hear(self, event: events.Remark) -> None:
+        speaker = self.operations[event.speaker] if event.speaker else self
+        speaker.remarks += 1
+        match event:
+            case events.Logged():
+                self.last_logs.append(event.message)
+            case events.ScopeEntered():
+                self.open_scopes[event.scope] += 1
+            case events.ScopeLeft():
+                self.open_scopes[event.scope] -= 1
+                if event.failed:
+                    self.failed_frames.add((event.speaker, event.frame))
+            case events.PhaseEntered():
+                self.phase = event.name
+                self.phases.setdefault(event.name, event.seq)
+
     def _move(self, state: RunState, reason: str | None = None) -> None:
         if state not in RUN_MOVES[self.state]:
             raise ValueError(f"a run cannot go from {self.state} to {state}")
@@ -206,6 +219,7 @@ class State(msgspec.Struct):
         for operation in self.unsettled.values():
             operation.move(state)
         self.running.clear()
+        self.waiting.clear()
         self.budget.stopped.clear()
 
     def _requeue_stopped_agents(self) -> None:
@@ -218,6 +232,28 @@ class State(msgspec.Struct):
         operation = self.operations[event.path] = self.unsettled[event.path] = Operation(event, number, event.at)
         if event.kind in ("checkpoint", "ask"):
             operation.name = self._name_question(event.label or "")
+        if event.parent:
+            parent = self.unsettled[event.parent]
+            parent.children.append(operation)
+            parent.open_children += 1
+            self._classify(parent)
+
+    def _classify(self, operation: Operation) -> None:
+        path, waits = operation.path, operation.only_waits
+        (self.waiting.add if waits else self.waiting.discard)(path)
+        (self.running.add if operation.state == "running" and not waits else self.running.discard)(path)
+
+    def _settle(self, operation: Operation, seq: int) -> None:
+        del self.unsettled[operation.path]
+        self.budget.stopped.pop(operation.path, None)
+        parent = self.operations.get(operation.request.parent or "")
+        if operation.outcome:
+            (parent.settled_children if parent else self.settled).append(operation)
+        if parent:
+            parent.open_children -= 1
+            self._classify(parent)
+        if self.questions.pop(operation.name or "", None) and operation.outcome:
+            self.answered[branches_of(operation.request.scope)[-1]] = seq
 
     def _name_question(self, wanted: str) -> str:
         name, key = wanted, f"question {wanted}"
@@ -230,13 +266,10 @@ class State(msgspec.Struct):
     def _advance(self, operation: Operation, event: events.OperationEvent) -> None:
         attempts = len(operation.attempts)
         operation.apply(event)
-        (self.running.add if operation.state == "running" else self.running.discard)(event.path)
+        self._classify(operation)
         match event:
-            case events.OperationCompleted() | events.OperationReused() | events.OperationFailed():
-                self.settled.append(self.unsettled.pop(event.path))
-                if operation.name in self.questions:
-                    del self.questions[operation.name]
-                    self.answered[branches_of(operation.request.scope)[-1]] = event.seq
+            case _ if isinstance(event, Outcome | events.OperationCancelled):
+                self._settle(operation, event.seq)
             case events.AgentStarted():
                 self.launches += len(operation.attempts) - attempts
             case events.AgentPrompted():

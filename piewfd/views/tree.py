@@ -35,6 +35,8 @@ class _Group:
     """The script is still in it, so more may come."""
     members: dict[str, "_Group | Operation"] = field(default_factory=dict)
     below: list[Operation] = field(default_factory=list)
+    parent: Operation | None = None
+    """The operation whose children these are, if it is one's."""
 
 
 def tree(run: State, directory: Path, now: int, last_lines: Mapping[str, str], limit: int | None = None) -> Tree:
@@ -84,14 +86,19 @@ def _grouped(run: State) -> _Group:
     def phase(name: str) -> _Group:
         return enter(root, f"phase {name}", "phase", name, is_open=name == run.phase)
 
+    around: dict[str, list[_Group]] = {}
     entries = [(seq, name) for name, seq in reversed(run.phases.items())]
     for operation in run.operations.values():
         request = operation.request
         while entries and entries[-1][0] < request.seq:
             phase(entries.pop()[1])
         if not operation.is_bookkeeping:
-            groups = [root] if request.phase is None else [root, phase(request.phase)]
-            for scope in _nesting(request.scope):
+            outer = run.operations[request.parent].request.scope if request.parent else ()
+            if request.parent:
+                groups = [*around[request.parent], _adopt(around[request.parent][-1], run.operations[request.parent])]
+            else:
+                groups = [root] if request.phase is None else [root, phase(request.phase)]
+            for scope in _nesting(request.scope, len(outer)):
                 id, is_open = f"{groups[-1].id} / {scope_path(scope[-1:])}", run.open_scopes[scope] > 0
                 groups.append(
                     enter(groups[-1], id, "scope", scope[-1].name, is_open=is_open and request.phase == run.phase)
@@ -99,13 +106,23 @@ def _grouped(run: State) -> _Group:
             groups[-1].members[operation.path] = operation
             for group in groups:
                 group.below.append(operation)
+            if operation.children:
+                around[operation.path] = groups
     for name in [*run.phases, *([] if run.state in ENDED else run.created.phases)]:
         phase(name)
     return root
 
 
-def _nesting(scope: Scope) -> list[Scope]:
-    return [scope[:end] for end, frame in enumerate(scope[:_DEPTH_LIMIT], 1) if frame.kind != "worktree"]
+def _adopt(outer: _Group, parent: Operation) -> _Group:
+    """The group of an operation's children, which takes its place."""
+    if not isinstance(group := outer.members[parent.path], _Group):
+        group = outer.members[parent.path] = _Group(parent.path, "scope", "", is_open=False, parent=parent)
+    return group
+
+
+def _nesting(scope: Scope, start: int) -> list[Scope]:
+    frames = enumerate(scope[start:_DEPTH_LIMIT], start + 1)
+    return [scope[:end] for end, frame in frames if frame.kind != "worktree"]
 
 
 @dataclass(frozen=True)
@@ -136,12 +153,21 @@ class _Painter:
             return self._operation(member) if member.path in self.shown else None
         if member.kind == "phase":
             return self.group(member)
+        if member.parent:
+            return self._family(member.parent, member)
         if not any(each.path in self.shown for each in member.below):
             return None
         if len(member.members) > 1:
             return self.group(member)
         only = self._member(*member.members.values())
         return only and replace(only, trail=[member.title, *only.trail])
+
+    def _family(self, parent: Operation, children: _Group) -> Node | None:
+        if not any(each.path in self.shown for each in (parent, *children.below)):
+            return None
+        own, inner = self._operation(parent), self.group(children)
+        accounting = own.accounting or inner.accounting
+        return replace(own, children=inner.children, hidden=inner.hidden, tally=inner.tally, accounting=accounting)
 
     def _group_state(self, group: _Group, tally: Counter[OperationState]) -> OperationState:
         run = self.run.state
@@ -207,6 +233,8 @@ def artifacts_of(operation: Operation) -> list[ArtifactKind]:
             "result": operation.value,
             "transcript": operation.attempts or operation.reused_from,
         }
+    elif operation.request.kind == "function":
+        has = {"result": operation.value}
     elif operation.request.kind == "shell":
         has = {"result": operation.value or operation.cut or operation.state == "running"}
     return [kind for kind, present in has.items() if present]

@@ -18,6 +18,8 @@ class FunctionEntry(Message, frozen=True):
     description: str
     input: dict[str, Json]
     output: dict[str, Json]
+    file: str
+    """The extension that registers it."""
 
 
 class Catalog(Message, frozen=True):

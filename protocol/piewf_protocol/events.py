@@ -5,14 +5,14 @@ from typing import Literal
 from piewf_protocol.base import Json, Message
 from piewf_protocol.budget import Budget, Dimension
 from piewf_protocol.errors import Failure
-from piewf_protocol.scope import OperationKind, Scope
+from piewf_protocol.scope import OperationKind, Place, Scope
 from piewf_protocol.settings import SessionTools, Settings
 from piewf_protocol.states import RunState
 from piewf_protocol.usage import Accounting, Usage
 
 FORMAT = 1
 
-Cause = Literal["new", "forced", "stale", "after_removed", "rolled_back", "failed", "unfinished"]
+Cause = Literal["new", "forced", "stale", "after_removed", "rolled_back", "failed", "unfinished", "reopened"]
 
 
 class Payload(Message, frozen=True):
@@ -59,6 +59,8 @@ class Footing(Message, frozen=True):
     pi_version: str | None = None
     launch_mode: Literal["foreground", "background"] = "background"
     auto_approve: bool = False
+    extended: bool = False
+    """Whether the user's extensions have registered anything, which a host must then keep as it is."""
 
 
 class Worktree(Message, frozen=True):
@@ -115,6 +117,8 @@ class RunCreated(BaseEvent, frozen=True, kw_only=True, tag="run.created"):
     args: Payload
     phases: list[str] = []
     has_agents: bool
+    functions: list[str] = []
+    """The registered functions that the script names."""
     cwd: str
     checkout: Checkout | None = None
     session_id: str | None = None
@@ -201,24 +205,29 @@ class BudgetChanged(BaseEvent, frozen=True, kw_only=True, tag="budget.changed"):
 # What the program says
 
 
-class ScopeEntered(BaseEvent, frozen=True, kw_only=True, tag="scope.entered"):
+class Remark(BaseEvent, frozen=True, kw_only=True):
+    speaker: str | None = None
+    """The path of the function that says it, which counts its frames by itself. None for the run's own program."""
+
+
+class ScopeEntered(Remark, frozen=True, kw_only=True, tag="scope.entered"):
     scope: Scope
     frame: int
     """Counts the run's scopes from 1, which tells apart two that have one path. The top is 0."""
     parent: int = 0
 
 
-class ScopeLeft(BaseEvent, frozen=True, kw_only=True, tag="scope.left"):
+class ScopeLeft(Remark, frozen=True, kw_only=True, tag="scope.left"):
     scope: Scope
     frame: int
     failed: bool = False
 
 
-class PhaseEntered(BaseEvent, frozen=True, kw_only=True, tag="phase.entered"):
+class PhaseEntered(Remark, frozen=True, kw_only=True, tag="phase.entered"):
     name: str
 
 
-class Logged(BaseEvent, frozen=True, kw_only=True, tag="program.logged"):
+class Logged(Remark, frozen=True, kw_only=True, tag="program.logged"):
     message: str
 
 
@@ -240,6 +249,20 @@ class OperationRequested(OperationEvent, frozen=True, kw_only=True, tag="operati
     """`{subject, options}` as written, less the values of `env` and a tool's arguments."""
     cause: Cause | None = None
     """In a retry: why it is not reused."""
+    parent: str | None = None
+    """The path of the function or the agent that asks for it. `frame` is then one of that parent's."""
+
+    @property
+    def place(self) -> Place:
+        return self.parent, self.frame
+
+
+class OperationCancelled(OperationEvent, frozen=True, kw_only=True, tag="operation.cancelled"):
+    """Its parent is over, so it will have no outcome."""
+
+
+class FunctionStarted(OperationEvent, frozen=True, kw_only=True, tag="function.started"):
+    """Its body begins, from the top."""
 
 
 # Outcomes. Their order in the log is the order in which the program is handed them.
@@ -425,6 +448,8 @@ Event = (
     | PhaseEntered
     | Logged
     | OperationRequested
+    | OperationCancelled
+    | FunctionStarted
     | OperationCompleted
     | OperationReused
     | OperationFailed

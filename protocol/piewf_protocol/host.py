@@ -1,13 +1,14 @@
 """What the daemon and an agent host say to each other.
 
-`piewfd/operations/agent/host/extension/wire.ts` mirrors this file. The host's first line is a `Greeting`.
+`make types` turns this into the host's `messages.ts`. The host's first line is a `Greeting`.
 Each other line is an envelope: the number of an exchange, and one order or report that belongs to it.
-An exchange opens with `Discover`, `Survey` or `Converse`, and the host closes it with its answer or `Failed`.
+An exchange begins with an `Opening`, and the host closes it with its answer or `Failed`.
 """
 
 from typing import Literal
 
 from piewf_protocol.base import Json, Message
+from piewf_protocol.catalog import FunctionEntry
 from piewf_protocol.errors import Failure
 from piewf_protocol.usage import Accounting
 
@@ -16,7 +17,7 @@ RESULT_TOOL = "workflow_result"
 ContextScope = Literal["global", "project", "cwd"]
 
 
-class HostMessage(Message, frozen=True, tag_field="type", omit_defaults=False):
+class HostMessage(Message, frozen=True, tag_field="type"):
     pass
 
 
@@ -34,6 +35,24 @@ class Project(Message, frozen=True):
     cwd: str
     trusted: bool
     extensions: list[str]
+    keeper: str | None = None
+    """Names the `Keep` that holds it, if one does."""
+
+
+class RunFacts(Message, frozen=True):
+    run_id: str
+    session_id: str
+    name: str
+    description: str | None
+    args: Json
+
+
+class Registered(Message, frozen=True):
+    """What a project's extensions have registered."""
+
+    custom: bool
+    """Whether any of it is the user's own, and so can change."""
+    functions: list[FunctionEntry]
 
 
 class Skill(Message, frozen=True):
@@ -55,6 +74,31 @@ class Survey(HostMessage, frozen=True, tag="survey"):
     """Load a project afresh, and say what its agents can use."""
 
     project: Project
+
+
+class Keep(HostMessage, frozen=True, tag="keep"):
+    """Until this is aborted, serve orders for `project` from its last survey, whatever later surveys find."""
+
+    project: Project
+    run: RunFacts
+
+
+class Invoke(HostMessage, frozen=True, tag="invoke"):
+    """Run a registered function's body from the top. Its project must be kept."""
+
+    project: Project
+    name: str
+    input: dict[str, Json]
+    settings: dict[str, Json]
+
+
+class Hand(HostMessage, frozen=True, tag="hand"):
+    """The outcome of one of a body's calls."""
+
+    call: int
+    value: Json
+    failure: Failure | None
+    path: str
 
 
 class Converse(HostMessage, frozen=True, tag="converse"):
@@ -121,6 +165,21 @@ class Surveyed(HostMessage, frozen=True, tag="surveyed"):
     skills: list[Skill]
     problems: list[str]
     """One line for each extension or configuration file that failed to load."""
+    registered: Registered
+
+
+class Stepped(HostMessage, frozen=True, tag="stepped"):
+    """What a function's body has said, as a program would."""
+
+    sayings: list[Json]
+    handed: int
+    """How many outcomes it has had; or -1, if more of this step follows."""
+
+
+class Done(HostMessage, frozen=True, tag="done"):
+    """Closes an exchange that has no answer of its own."""
+
+    value: Json
 
 
 class Opened(HostMessage, frozen=True, tag="opened"):
@@ -183,9 +242,10 @@ class Failed(HostMessage, frozen=True, tag="failed"):
     spent: Accounting | None = None
 
 
-Order = Discover | Survey | Converse | Proceed | Verdict | Steer | Abort
-Closing = Discovered | Surveyed | Answered | Failed
-Report = Closing | Opened | SystemPrompt | Replied | Gate | ToolStarted | ToolEnded | Proposed
+Opening = Discover | Survey | Keep | Invoke | Converse
+Order = Opening | Hand | Proceed | Verdict | Steer | Abort
+Closing = Discovered | Surveyed | Done | Answered | Failed
+Report = Closing | Stepped | Opened | SystemPrompt | Replied | Gate | ToolStarted | ToolEnded | Proposed
 
 
 class OrderEnvelope(Message, frozen=True):

@@ -13,6 +13,9 @@ _UNFIT = re.compile("[\0\ud800-\udfff]")
 
 Environment = Mapping[str, str]
 
+NODE_MODULES = Path(__file__).with_name("modules")
+"""Holds what extensions import as `pi-extensible-workflows`."""
+
 
 def user_home(env: Environment) -> Path:
     return Path(env.get("HOME") or Path.home())

@@ -1,12 +1,13 @@
 """Where in a workflow something happens."""
 
 import re
+from collections.abc import Container
 from typing import Literal
 from urllib.parse import quote
 
 from piewf_protocol.base import Message
 
-OperationKind = Literal["agent", "shell", "worktree", "commit", "checkpoint", "ask", "tool"]
+OperationKind = Literal["agent", "shell", "worktree", "commit", "checkpoint", "ask", "tool", "function"]
 
 _ESCAPED = re.compile(r"[/@%\x00-\x20\x7f-\x9f]")
 
@@ -21,6 +22,9 @@ class Frame(Message, frozen=True, array_like=True):
 Scope = tuple[Frame, ...]
 """Outermost first. The top of a workflow is the empty scope."""
 
+Place = tuple[str | None, int]
+"""A frame's number, after the path of the operation that counts it; or after None, for the run's own program."""
+
 
 def scope_path(scope: Scope) -> str:
     """`review/api/@fix-81`. A name's own `/`, `@`, `%`, spaces and control characters are percent-encoded."""
@@ -28,6 +32,11 @@ def scope_path(scope: Scope) -> str:
         "@" * (frame.kind == "worktree") + _ESCAPED.sub(lambda found: quote(found[0], safe=""), frame.name)
         for frame in scope
     )
+
+
+def lies_within(path: str, parents: Container[str]) -> bool:
+    """Whether an operation descends from one of those: a child's path goes on from its parent's."""
+    return any(path[:end] in parents for end, character in enumerate(path) if character == "/")
 
 
 def branches_of(scope: Scope) -> list[Scope]:

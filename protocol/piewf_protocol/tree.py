@@ -22,7 +22,7 @@ class ToolCall(Message, frozen=True):
 class Node(Message, frozen=True):
     id: str
     """Stays the same while the run grows. For an operation, its path."""
-    kind: Literal["phase", "scope", "agent", "shell", "tool", "checkpoint", "ask"]
+    kind: Literal["phase", "scope", "function", "agent", "shell", "tool", "checkpoint", "ask"]
     title: str
     state: OperationState
     """A group is `running` while anything in it is unfinished. A phase that is only planned is `queued`."""
@@ -32,6 +32,7 @@ class Node(Message, frozen=True):
     ended_at: int | None = None
     accounting: Accounting | None = None
     children: list["Node"] = []
+    """Those of a function or an agent are the operations that it asked for."""
     hidden: int = 0
     """How many operations below it a `limit` has left out."""
     tally: Tally = {}

@@ -1,17 +1,18 @@
-"""Prints the methods and notices as TypeScript, which `make types` saves in the Pi package."""
+"""The messages as TypeScript. `make types` saves them beside the code that speaks them, and a test compares."""
 
 import inspect
 import json
+import sys
 from collections.abc import Iterator
 
 from msgspec import inspect as types
 
-from piewf_protocol import PROTOCOL, __version__
+from piewf_protocol import PROTOCOL, __version__, host
+from piewf_protocol.base import VALUE_LIMIT
 from piewf_protocol.methods import METHODS, result_type
 from piewf_protocol.session import INLINE_LIMIT, NOTICES
 
 _HEADER = "// Made from the `piewf_protocol` package by `make types`. Edit that, not this."
-_CONSTANTS = {"PROTOCOL": PROTOCOL, "VERSION": __version__, "INLINE_LIMIT": INLINE_LIMIT}
 _SCALARS: dict[type[types.Type], str] = {
     types.AnyType: "unknown",
     types.RawType: "unknown",
@@ -23,7 +24,7 @@ _SCALARS: dict[type[types.Type], str] = {
 }
 
 
-def module() -> str:
+def for_shim() -> str:
     structs: dict[str, types.StructType] = {}
 
     def name(kind: object) -> str:
@@ -31,11 +32,30 @@ def module() -> str:
 
     methods = [f'  "{key}": [{name(kind)}, {name(result_type(kind))}];' for key, kind in METHODS.items()]
     notices = [f'  "{key}": {name(kind)};' for key, kind in NOTICES.items()]
-    blocks = [
-        [_HEADER],
-        [f"export const {key} = {json.dumps(value)};" for key, value in _CONSTANTS.items()],
+    return _module(
+        {"PROTOCOL": PROTOCOL, "VERSION": __version__, "INLINE_LIMIT": INLINE_LIMIT},
+        structs,
         ["/** The parameters and the result of each method. */", "export interface Methods {", *methods, "}"],
         ["export interface Notices {", *notices, "}"],
+    )
+
+
+def for_host() -> str:
+    structs: dict[str, types.StructType] = {}
+    for kind in (host.Greeting, host.OrderEnvelope, host.ReportEnvelope):
+        _expression(types.type_info(kind), structs)
+    aliases = [
+        f"export type {name} = {_expression(types.type_info(getattr(host, name)), structs)};"
+        for name in ("Opening", "Order", "Closing", "Report", "ContextScope")
+    ]
+    return _module({"RESULT_TOOL": host.RESULT_TOOL, "VALUE_LIMIT": VALUE_LIMIT}, structs, aliases)
+
+
+def _module(constants: dict[str, object], structs: dict[str, types.StructType], *tables: list[str]) -> str:
+    blocks = [
+        [_HEADER],
+        [f"export const {key} = {json.dumps(value)};" for key, value in constants.items()],
+        *tables,
         *(list(_interface(structs[key], structs)) for key in sorted(structs)),
     ]
     return "\n\n".join("\n".join(lines) for lines in blocks)
@@ -45,6 +65,8 @@ def _interface(struct: types.StructType, structs: dict[str, types.StructType]) -
     if summary := inspect.cleandoc(struct.cls.__doc__ or "").partition("\n")[0]:
         yield f"/** {summary} */"
     yield f"export interface {struct.cls.__name__} {{"
+    if struct.tag_field:
+        yield f"  {struct.tag_field}: {json.dumps(struct.tag)};"
     omits = struct.cls.__struct_config__.omit_defaults
     for field in struct.fields:
         kind = field.type
@@ -79,4 +101,4 @@ def _expression(kind: types.Type, structs: dict[str, types.StructType]) -> str:
 
 
 if __name__ == "__main__":
-    print(module())
+    print({"shim": for_shim, "host": for_host}[sys.argv[1]]())

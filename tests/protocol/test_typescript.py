@@ -1,8 +1,15 @@
+import pytest
+
 from piewf_protocol import typescript
 from tests.support.world import REPOSITORY
 
 
-def test_the_pi_packages_types_are_those_of_the_protocol():
-    saved = (REPOSITORY / "client" / "pi" / "src" / "protocol.ts").read_text()
-
-    assert saved == typescript.module() + "\n", "The protocol has changed: run `make types`."
+@pytest.mark.parametrize(
+    ("path", "make"),
+    [
+        ("client/pi/src/protocol.ts", typescript.for_shim),
+        ("piewfd/operations/agent/host/extension/messages.ts", typescript.for_host),
+    ],
+)
+def test_the_saved_types_are_those_of_the_protocol(path, make):
+    assert (REPOSITORY / path).read_text() == make() + "\n", "The protocol has changed: run `make types`."

@@ -146,7 +146,10 @@ class World:
 
     def install(self, extension, folder=None):
         source = REPOSITORY / "tests" / "e2e" / "extensions" / extension
-        return self.write((folder or self.agent_folder) / "extensions" / extension, source.read_text())
+        return self.write((folder or self.agent_folder) / "extensions" / source.name, source.read_text())
+
+    def install_example(self, extension, folder=None):
+        return self.install(REPOSITORY / "examples" / "extensions" / extension, folder)
 
     def gate(self, name="gate"):
         return Gate(self.root, name)

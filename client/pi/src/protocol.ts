@@ -248,6 +248,7 @@ export interface FunctionEntry {
   description: string;
   input: Record<string, unknown>;
   output: Record<string, unknown>;
+  file: string;
 }
 
 /** Give a text to read: one of the operation at `path`, or else the run's own script or result. */
@@ -321,7 +322,7 @@ export interface News {
 
 export interface Node {
   id: string;
-  kind: "agent" | "ask" | "checkpoint" | "phase" | "scope" | "shell" | "tool";
+  kind: "agent" | "ask" | "checkpoint" | "function" | "phase" | "scope" | "shell" | "tool";
   title: string;
   state: "cancelled" | "completed" | "failed" | "paused" | "queued" | "retrying" | "running" | "waiting_for_child";
   trail?: string[];
@@ -382,7 +383,7 @@ export interface PlanRetry {
 
 export interface Planned {
   path: string;
-  kind: "agent" | "ask" | "checkpoint" | "commit" | "shell" | "tool" | "worktree";
+  kind: "agent" | "ask" | "checkpoint" | "commit" | "function" | "shell" | "tool" | "worktree";
   title: string;
   reason: string;
   lastTime: Usage | null;

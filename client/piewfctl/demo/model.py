@@ -214,7 +214,7 @@ class ScriptedModel:
     """Serves while it is entered. `direct` gives the directives for a task, so that the task can be plain prose."""
 
     def __init__(self, direct: Callable[[str], str] = lambda task: task) -> None:
-        self._direct = direct
+        self.direct = direct
         self._record = _Record()
         self._changed = threading.Condition()
 
@@ -282,7 +282,7 @@ class ScriptedModel:
 
     def _respond(self, request: Request) -> Response:
         try:
-            script = Script.parse(self._direct(request.task))
+            script = Script.parse(self.direct(request.task))
         except ValueError as error:
             return _refusal(400, f"The scripted model was misdirected: {error}")
         turn = script.turn_for(request)

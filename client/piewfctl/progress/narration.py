@@ -40,9 +40,10 @@ class Narration:
 
     def take(self, event: Event) -> News | None:
         match event:
-            case events.OperationRequested(kind="agent" | "shell" | "tool"):
+            case events.OperationRequested(kind="agent" | "shell" | "tool" | "function"):
                 place = "/".join(frame.name for frame in event.scope if frame.kind != "worktree")
                 title = {"shell": "$ ", "tool": "tools."}.get(event.kind, "") + event.title
+                title += "()" * (event.kind == "function")
                 self.queued[event.path] = Task(f"{place}: {title}" if place else title)
             case events.RunCreated():
                 self._run = event.run_id[:8]
@@ -83,7 +84,9 @@ class Narration:
 
     def _advance(self, task: Task, event: events.OperationEvent) -> News | None:
         match event:
-            case events.ShellStarted() | events.AgentStarted() | events.ToolCalled() if event.path in self.queued:
+            case events.ShellStarted() | events.AgentStarted() | events.ToolCalled() | events.FunctionStarted() if (
+                event.path in self.queued
+            ):
                 self.running[event.path] = self.queued.pop(event.path)
                 task.started_at = event.at
                 return News("start", task.name, task.detail)
@@ -106,6 +109,8 @@ class Narration:
                 return News("reused", task.name, self._finish(task, event))
             case events.OperationCompleted():
                 return News("good" if task.exit_code == 0 else "bad", task.name, self._finish(task, event))
+            case events.OperationCancelled():
+                return News("plain", task.name, f"{self._finish(task, event)}, cancelled".lstrip(", "))
             case events.OperationFailed():
                 return News("bad", task.name, f"{self._finish(task, event)}, {event.error.code}".lstrip(", "))
         return None

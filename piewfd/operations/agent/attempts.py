@@ -53,7 +53,7 @@ async def _attempt(job: Job, options: AgentOptions, project: Project, outfitter:
         # A host of its own tells the agent that crashes hosts from those that only shared one with it.
         env = job.site.env if crashes < _CRASHES_TO_ISOLATE else {**job.site.env, "PIEWF_HOST_FOR": job.mark}
         try:
-            async with outfitter.catalog.hosts.lease(env, project.cwd) as host:
+            async with outfitter.catalog.host(env) as host:
                 with job.site.restartable(job.path):
                     return await converse(job, host, order, options.timeout_ms)
             await job.end_processes()

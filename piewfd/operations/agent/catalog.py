@@ -1,51 +1,85 @@
 """What the launcher's Pi offers in the launch folder. It is asked once, and only if an answer is needed."""
 
-from collections.abc import Awaitable, Callable, Mapping
+import uuid
+from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
+from contextlib import AsyncExitStack, asynccontextmanager
 from typing import TypeVar
 
 import anyio
+from anyio.lowlevel import checkpoint
 
 from piewf_protocol.errors import Code, WorkflowError
-from piewf_protocol.host import Discovered, Project, Surveyed
-from piewfd.operations.agent.host.host import Host, HostLost
+from piewf_protocol.host import Discover, Discovered, Keep, Opening, Project, RunFacts, Survey, Surveyed
+from piewfd.operations.agent.host.host import Answer, Host, HostLost
 from piewfd.operations.agent.host.pool import HostPool
 
-Answer = TypeVar("Answer")
+Result = TypeVar("Result")
 
 _TRIES = 3
 
 
 class Catalog:
     def __init__(self, hosts: HostPool, cwd: str, env: Mapping[str, str], trusted: bool | None) -> None:
-        self.hosts = hosts
         self.cwd = cwd
         self.env = env
+        self._hosts = hosts
         self._trusted = trusted
         self._discovered: Discovered | None = None
         self._surveys: dict[tuple[str, ...], Surveyed] = {}
         self._asking = anyio.Lock(fast_acquire=True)
+        self._kept_for: tuple[RunFacts, AsyncExitStack] | None = None
+        self._kept: Project | None = None
+        self._keepers: set[Host] = set()
 
     async def discover(self) -> Discovered:
         async with self._asking:
             if self._discovered is None:
-                self._discovered = await self._ask(lambda host: host.discover(self.cwd, self._trusted))
+                self._discovered = await self.ask(Discover(self.cwd, self._trusted), Discovered)
             return self._discovered
 
+    def keep(self, run: RunFacts, until: AsyncExitStack) -> None:
+        """Have hosts serve the run from one reading of its extensions, however they change before the stack closes."""
+        self._kept_for = run, until
+
     async def project(self, extensions: list[str]) -> Project:
-        return Project(self.cwd, (await self.discover()).trusted, extensions)
+        """The one that serves the run, which must always be given the same extensions."""
+        if self._kept_for and not self._kept:
+            trusted = (await self.discover()).trusted
+            self._kept = self._kept or Project(self.cwd, trusted, extensions, uuid.uuid4().hex)
+            await self._try(lambda _: checkpoint())
+        return await self._project(extensions)
 
     async def survey(self, extensions: list[str]) -> Surveyed:
-        project, key = await self.project(extensions), tuple(extensions)
+        project, key = await self._project(extensions), tuple(extensions)
         async with self._asking:
             if key not in self._surveys:
-                self._surveys[key] = await self._ask(lambda host: host.survey(project))
+                self._surveys[key] = await self.ask(Survey(project), Surveyed)
             return self._surveys[key]
 
-    async def _ask(self, question: Callable[[Host], Awaitable[Answer]]) -> Answer:
+    @asynccontextmanager
+    async def host(self, env: Mapping[str, str] | None = None) -> AsyncIterator[Host]:
+        async with self._hosts.lease(env or self.env, self.cwd) as host:
+            if self._kept and self._kept_for and host not in self._keepers:
+                run, until = self._kept_for
+                self._keepers.add(host)
+                await until.enter_async_context(host.exchange(Keep(self._kept, run)))
+                await until.enter_async_context(self._hosts.lease(env or self.env, self.cwd))
+            yield host
+
+    async def ask(self, order: Opening, kind: type[Answer]) -> Answer:
+        """For an order that does no harm if it is carried out twice."""
+        return await self._try(lambda host: host.ask(order, kind))
+
+    async def _project(self, extensions: list[str]) -> Project:
+        if self._kept and self._kept.extensions == extensions:
+            return self._kept
+        return Project(self.cwd, (await self.discover()).trusted, extensions)
+
+    async def _try(self, errand: Callable[[Host], Awaitable[Result]]) -> Result:
         for _ in range(_TRIES):
             try:
-                async with self.hosts.lease(self.env, self.cwd) as host:
-                    return await question(host)
+                async with self.host() as host:
+                    return await errand(host)
             except HostLost as lost:
                 cause = str(lost)
         raise WorkflowError(

@@ -8,6 +8,7 @@ import anyio
 import msgspec
 
 from piewf_protocol.base import Message
+from piewf_protocol.catalog import FunctionEntry
 from piewf_protocol.errors import Code, WorkflowError
 from piewf_protocol.events import Footing
 from piewf_protocol.host import RESULT_TOOL, ContextScope, Project, Skill, Surveyed
@@ -43,6 +44,13 @@ class Outfitter:
 
     async def holds_back_extensions(self) -> bool:
         return await self._extensions([]) != (await self.catalog.discover()).extensions
+
+    async def function(self, name: str) -> FunctionEntry:
+        functions = {each.name: each for each in (await self.survey()).registered.functions}
+        if name not in functions:
+            message = f"No extension registers the function {name}. `piewfctl catalog` lists those that are registered."
+            raise WorkflowError(Code.MISSING_WORKFLOW, message)
+        return functions[name]
 
     async def model(self, options: AgentOptions) -> tuple[str, str]:
         survey = await self.survey()

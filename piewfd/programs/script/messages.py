@@ -27,6 +27,7 @@ class Start(Asked, frozen=True):
     program: int
     source: str
     args: str
+    functions: list[str]
 
 
 class Hand(Asked, frozen=True):

@@ -27,7 +27,7 @@ class _Scope:
         self.names: set[str] = set()
 
 
-def free_mentions(script: Script, wanted: Container[str]) -> Iterator[tuple[str, Site]]:
+def free_mentions(script: Script, wanted: Container[str] | None = None) -> Iterator[tuple[str, Site]]:
     """In source order. A declaration counts in all of its scope, before it too."""
     root, *sites = script.sites
     scopes = [_Scope(root, None)]
@@ -43,7 +43,8 @@ def free_mentions(script: Script, wanted: Container[str]) -> Iterator[tuple[str,
             scopes.append(inside[site])
         home = declares[parent] if (parent.type, site.field) in _PATTERN_PARTS else _home(site, parent, inside)
         if site.type in _NAMES:
-            if (name := script.text(site.node)) not in wanted:
+            name = script.text(site.node)
+            if wanted is not None and name not in wanted:
                 continue
             if home:
                 home.names.add(name)

@@ -13,6 +13,7 @@ from piewfd.programs.script.imports import dynamic_imports
 from piewfd.programs.script.literals import COMPUTED, is_never_callable, literal, member_nodes, members
 from piewfd.programs.script.names import free_mentions
 from piewfd.programs.script.rewrite import HOOKS
+from piewfd.programs.script.strangers import strangers
 from piewfd.programs.script.tree import FUNCTIONS, Script, arguments_of, has_spread, is_assigned, operands
 
 _RESERVED_PREFIXES = (HOOKS.encode(), b"__pi_extensible_workflows_")
@@ -93,7 +94,8 @@ def outline(script: Script) -> Outline:
     if tools := list(_tools_named(script)):
         kinds.add("tool")
         calls += tools
-    return Outline(frozenset(kinds), calls, list(phases), _by_line(problems), _by_line(warnings))
+    unknown = strangers(script, {*_PRIMITIVES, "args", "log", "phase", "prompt", "tools"})
+    return Outline(frozenset(kinds), calls, list(phases), _by_line(problems), _by_line(warnings), unknown)
 
 
 def _tools_named(script: Script) -> Iterator[LiteralCall]:

@@ -6,7 +6,7 @@ every job has run. One CPU budget covers all of that. Each step is returned as o
 
 import re
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from graphlib import TopologicalSorter
 from pathlib import Path
 from typing import Any
@@ -58,10 +58,11 @@ class Sandbox:
             entry, ("start", "resolve", "reject", "probe", "conclude", "take")
         )
 
-    def start(self, args: str) -> list[Batch]:
+    def start(self, args: str, functions: Sequence[str] = ()) -> list[Batch]:
         settings = {
             "advice": ADVICE,
             "codes": list(Code),
+            "functions": functions,
             "hooksName": HOOKS,
             "lines": self._lines,
             "outOfMemory": self._limits.out_of_memory().message,

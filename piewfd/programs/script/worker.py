@@ -75,7 +75,7 @@ class Worker:
             return [[Threw(refusal.failure)]]
         _die_after(self._limits.cpu_seconds + self._limits.grace_seconds)
         sandbox = self._sandboxes[request.program] = Sandbox(code, self._limits)
-        return [*sandbox.start(request.args)]
+        return [*sandbox.start(request.args, request.functions)]
 
 
 def _die_after(cpu_seconds: float) -> None:

@@ -6,7 +6,7 @@ is ended only when it has had no work for a while and is not the last.
 
 import itertools
 import math
-from collections.abc import AsyncIterator, Iterator
+from collections.abc import AsyncIterator, Iterator, Sequence
 from contextlib import asynccontextmanager, contextmanager, suppress
 from dataclasses import dataclass, field
 
@@ -58,11 +58,11 @@ class ScriptWorkers:
         raise WorkflowError(Code.INTERNAL_ERROR, "Script workers keep being killed. Is the machine out of memory?")
 
     @asynccontextmanager
-    async def open(self, source: str, args: bytes) -> AsyncIterator[Program]:
+    async def open(self, source: str, args: bytes, functions: Sequence[str] = ()) -> AsyncIterator[Program]:
         number = next(self._numbers)
         with self._borrow() as link:
             try:
-                yield _Script(link, Start(number, source, args.decode()))
+                yield _Script(link, Start(number, source, args.decode(), list(functions)))
             finally:
                 link.tell(Close(number))
 

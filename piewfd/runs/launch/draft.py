@@ -15,7 +15,7 @@ from piewfd.operations.worktree.git import Git
 from piewfd.programs.program import Outline
 from piewfd.runs.budget import patched
 from piewfd.runs.launch.caller import Caller
-from piewfd.runs.launch.footing import Ground, survey_ground
+from piewfd.runs.launch.footing import Ground, ground_for
 from piewfd.runs.launch.preflight import mistakes, refusal
 from piewfd.runs.launch.source import read_source
 from piewfd.runs.services import Services
@@ -59,7 +59,8 @@ async def draft_launch(request: Launch, caller: Caller, lender: State | None, se
         source_path=source.path,
         args=pack(args, blobs),
         phases=outline.phases,
-        has_agents="agent" in outline.kinds,
+        has_agents=ground.has_agents,
+        functions=ground.functions,
         cwd=caller.cwd,
         checkout=await Git(caller.cwd, caller.env).checkout(),
         session_id=caller.session_id,
@@ -77,7 +78,7 @@ async def clear_for_launch(source: str, caller: Caller, choices: Choices, servic
     outline = await services.workers.outline(source)
     if outline.problems:
         raise WorkflowError.of(outline.problems[0])
-    ground = await survey_ground(caller, choices, services, has_agents="agent" in outline.kinds)
+    ground = await ground_for(outline, caller, choices, services)
     if found := await mistakes(outline, ground):
         raise refusal(found[0], ground)
     return outline, ground

@@ -11,6 +11,7 @@ from piewf_protocol.events import Choices, Footing
 from piewf_protocol.methods import Start
 from piewfd.operations.agent.catalog import Catalog
 from piewfd.operations.agent.outfit import Equipment, Outfitter
+from piewfd.programs.program import Outline
 from piewfd.runs.launch.caller import Caller
 from piewfd.runs.services import Services
 from piewfd.settings import files
@@ -25,6 +26,9 @@ class Ground:
     catalog: Catalog
     warnings: dict[str, int | None] = field(default_factory=dict)
     """Each with its line, if it has one."""
+    has_agents: bool = False
+    functions: list[str] = field(default_factory=list)
+    """The registered ones that the program names. They count as having agents."""
 
     def warn(self, message: str, line: int | None = None) -> None:
         self.warnings.setdefault(redact(message, self.catalog.env), line)
@@ -65,13 +69,33 @@ async def survey_ground(caller: Caller, choices: Choices, services: Services, *,
 
     settings = await anyio.to_thread.run_sync(partial(files.load, caller.cwd, caller.env, trusted=bool(trusted)))
     settings = msgspec.structs.replace(settings, concurrency=choices.concurrency or settings.concurrency)
-    ground = Ground(Footing(settings, choices, trusted, choices.model), catalog)
+    ground = Ground(Footing(settings, choices, trusted, choices.model), catalog, has_agents=has_agents)
     if has_settings and not trusted and choices.trusted is None:
         ground.warn(f"{project_file} is ignored, since Pi does not trust the project. `--approve` trusts it.")
     if has_agents:
         survey = await ground.outfitter.survey()
         model = choices.model or survey.default_model
-        ground.footing = msgspec.structs.replace(ground.footing, model=model, pi_version=survey.pi_version)
+        ground.footing = msgspec.structs.replace(
+            ground.footing, model=model, pi_version=survey.pi_version, extended=survey.registered.custom
+        )
+    return ground
+
+
+async def ground_for(outline: Outline, caller: Caller, choices: Choices, services: Services) -> Ground:
+    """Only Pi can tell whether a name that the script does not define is a function's."""
+    has_agents = "agent" in outline.kinds
+    try:
+        ground = await survey_ground(caller, choices, services, has_agents=has_agents or bool(outline.strangers))
+    except WorkflowError as error:
+        if has_agents or error.code != Code.PI_UNAVAILABLE:
+            raise
+        ground = await survey_ground(caller, choices, services, has_agents=False)
+    registered = (await ground.outfitter.survey()).registered.functions if ground.has_agents else []
+    ground.functions = [each.name for each in registered if each.name in outline.strangers]
+    ground.has_agents = has_agents or bool(ground.functions)
+    for name, line in outline.strangers.items():
+        if line and name not in ground.functions:
+            ground.warn(f"{name} is not defined, and no extension registers a function of that name.", line)
     return ground
 
 

@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 import orjson
 
+from piewf_protocol.events import OperationRequested
 from piewf_protocol.scope import scope_path
 from piewfd.programs.program import Call
 
@@ -24,13 +25,17 @@ class Identity(NamedTuple):
 class Identities:
     """Names a program's calls, which it must be shown in order."""
 
-    def __init__(self) -> None:
+    def __init__(self, parent: OperationRequested | None = None) -> None:
+        """A child's path goes on from its parent's."""
+        self._prefix, self._depth = (parent.path, len(parent.scope)) if parent else ("", 0)
         self._equals: Counter[str] = Counter()
 
     def of(self, call: Call) -> Identity:
         asked = {name: value for name, value in call.options.items() if name not in _INCIDENTAL}
         digest = hashlib.sha256(orjson.dumps([call.subject, asked], option=orjson.OPT_SORT_KEYS)).hexdigest()
-        path = f"{scope_path(call.scope)}/{call.kind}:{digest[:10]}".lstrip("/")
+        path = "/".join(
+            filter(None, [self._prefix, scope_path(call.scope[self._depth :]), f"{call.kind}:{digest[:10]}"])
+        )
         self._equals[path] += 1
         number = self._equals[path]
         return Identity(path if number == 1 else f"{path}:{number}", digest)

@@ -5,7 +5,7 @@ appended from there on; outcomes are handed to it in the log's order. So a live 
 """
 
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from typing import Protocol, assert_never
 
 import msgspec
@@ -15,9 +15,9 @@ from piewf_protocol import events
 from piewf_protocol.errors import Code, WorkflowError
 from piewf_protocol.events import Event, Payload
 from piewfd.programs.program import Call, Entered, Fault, Left, Log, Phase, Program, Returned, Step, Threw, Value
-from piewfd.runs.play.identity import Identities
-from piewfd.runs.play.requests import requested
-from piewfd.runs.retry.lineage import Lineage
+from piewfd.runs.play.identity import Identities, Identity
+from piewfd.runs.play.requests import remark, requested
+from piewfd.runs.retry.lineage import Lineage, Prior
 from piewfd.views.operation import Operation
 from piewfd.views.state import State
 
@@ -56,7 +56,7 @@ class Replay:
         self._recorder = recorder
         self._lineage = lineage
         self._identities = Identities()
-        self._expected = deque(state.operations.values())
+        self._expected = deque(each for each in state.operations.values() if each.request.parent is None)
         self._remarks = 0
         self._handed = 0
         self._open: dict[str, Call] = {}
@@ -80,15 +80,7 @@ class Replay:
         """What is already paid for is handed over first, in the order that it had then."""
         if self._lineage is None or (prior := self._lineage.next_reusable()) is None:
             return False
-        operation = prior.operation
-        assert operation.value
-        value = self._recorder.pack(msgspec.Raw(await stage.value_from(prior.run_id, operation.value)))
-        if warning := self._lineage.doubt(operation.path):
-            self._recorder.append(events.RunWarned(message=warning))
-        source, exit_code = operation.reused_from or prior.run_id, operation.exit_code
-        self._recorder.append(
-            events.OperationReused(path=operation.path, source=source, value=value, exit_code=exit_code)
-        )
+        await log_reuse(prior, stage.value_from, self._recorder, self._lineage)
         return True
 
     def _claim_work(self) -> Work:
@@ -111,14 +103,8 @@ class Replay:
             match saying:
                 case Call():
                     self._hear_call(saying)
-                case Entered():
-                    self._hear_remark(events.ScopeEntered(scope=saying.scope, frame=saying.frame, parent=saying.parent))
-                case Left():
-                    self._hear_remark(events.ScopeLeft(scope=saying.scope, frame=saying.frame, failed=saying.failed))
-                case Phase(name):
-                    self._hear_remark(events.PhaseEntered(name=name))
-                case Log(message):
-                    self._hear_remark(events.Logged(message=message))
+                case Entered() | Left() | Phase() | Log():
+                    self._hear_remark(remark(saying, None))
                 case Returned() if self._expected:
                     raise _diverged(f"no longer asks for {self._expected[0].path}")
                 case Returned() | Threw():
@@ -141,12 +127,28 @@ class Replay:
             if (logged.path, logged.digest) != identity:
                 raise _diverged(f"asks for {identity.path} where it asked for {logged.path}")
         else:
-            request = requested(call, identity, self._state.phase, self._recorder.pack)
-            if self._lineage:
-                request = msgspec.structs.replace(request, cause=self._lineage.cause_to_run(request))
-            self._recorder.append(request)
+            log_request(call, identity, self._state, self._recorder, self._lineage)
         self._open[identity.path] = call
         self._unclaimed.append(identity.path)
+
+
+def log_request(
+    call: Call, identity: Identity, state: State, recorder: Recorder, lineage: Lineage | None, parent: str | None = None
+) -> None:
+    request = requested(call, identity, parent, state.phase, recorder.pack)
+    recorder.append(msgspec.structs.replace(request, cause=lineage.cause_to_run(request)) if lineage else request)
+
+
+async def log_reuse(
+    prior: Prior, value_from: Callable[[str, Payload], Awaitable[bytes]], recorder: Recorder, lineage: Lineage
+) -> None:
+    operation = prior.operation
+    assert operation.value
+    value = recorder.pack(msgspec.Raw(await value_from(prior.run_id, operation.value)))
+    if warning := lineage.doubt(operation.path):
+        recorder.append(events.RunWarned(message=warning))
+    source, exit_code = operation.reused_from or prior.run_id, operation.exit_code
+    recorder.append(events.OperationReused(path=operation.path, source=source, value=value, exit_code=exit_code))
 
 
 def _diverged(how: str) -> WorkflowError:

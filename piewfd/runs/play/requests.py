@@ -1,9 +1,10 @@
-"""How a call is written in the log. Its operation has yet to judge it, so an option may hold anything."""
+"""How what a program says is written in the log."""
 
 from collections.abc import Callable
 
-from piewf_protocol.events import OperationRequested, Payload
-from piewfd.programs.program import Call
+from piewf_protocol import events
+from piewf_protocol.events import Event, OperationRequested, Payload
+from piewfd.programs.program import Call, Entered, Left, Log, Phase
 from piewfd.runs.play.identity import Identity
 
 _TITLE_LENGTH = 60
@@ -11,8 +12,9 @@ _LABEL_LENGTH = 200
 
 
 def requested(
-    call: Call, identity: Identity, phase: str | None, pack: Callable[[object], Payload]
+    call: Call, identity: Identity, parent: str | None, phase: str | None, pack: Callable[[object], Payload]
 ) -> OperationRequested:
+    """Its operation has yet to judge the call, so an option may hold anything."""
     options = {} if call.kind == "tool" else call.options
     if isinstance(env := options.get("env"), dict):  # the log is shown to people, and the values may be secrets
         options = {**options, "env": list(env)}
@@ -27,7 +29,20 @@ def requested(
         label=label,
         phase=_text(options.get("phase")) or phase,
         request=pack({"subject": call.subject, "options": options}),
+        parent=parent,
     )
+
+
+def remark(saying: Entered | Left | Phase | Log, speaker: str | None) -> Event:
+    match saying:
+        case Entered():
+            return events.ScopeEntered(speaker=speaker, scope=saying.scope, frame=saying.frame, parent=saying.parent)
+        case Left():
+            return events.ScopeLeft(speaker=speaker, scope=saying.scope, frame=saying.frame, failed=saying.failed)
+        case Phase(name):
+            return events.PhaseEntered(speaker=speaker, name=name)
+        case Log(message):
+            return events.Logged(speaker=speaker, message=message)
 
 
 def _text(value: object) -> str | None:

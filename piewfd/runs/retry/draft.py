@@ -62,7 +62,13 @@ async def _revise(request: Retry, source: Record, caller: Caller, services: Serv
     else:
         edit = await read_source(request.script, request.script_path, caller.cwd)
         script, (outline, ground) = edit.text, await clear_for_launch(edit.text, there, choices, services)
-        created = replace(created, source_path=edit.path, phases=outline.phases, has_agents="agent" in outline.kinds)
+        created = replace(
+            created,
+            source_path=edit.path,
+            phases=outline.phases,
+            has_agents=ground.has_agents,
+            functions=ground.functions,
+        )
     compare(earlier, ground)
     return script, created, ground
 
@@ -82,7 +88,7 @@ async def _best_inheritance(heir: Heir, family: Family, archive: Archive, servic
 
 
 def _worth(rehearsal: Rehearsal) -> int:
-    return sum(not rehearsal.state.operations[path].is_bookkeeping for path in rehearsal.reused)
+    return sum(not rehearsal.lineage.earlier[path].operation.is_bookkeeping for path in rehearsal.reused)
 
 
 async def _require_equipment(rehearsal: Rehearsal, ground: Ground) -> None:

@@ -3,26 +3,26 @@
 from collections.abc import Callable
 from typing import Generic, TypeVar
 
+from piewf_protocol.scope import Place
+
 Fact = TypeVar("Fact")
 
 
 class Flow(Generic[Fact]):
-    """Scopes are known by the numbers of their frames."""
-
     def __init__(self, nothing: Fact, join: Callable[[Fact, Fact], Fact]) -> None:
         self._join = join
-        self._known = {0: nothing}
-        self._parents: dict[int, int] = {}
+        self._known: dict[Place, Fact] = {(None, 0): nothing}
+        self._outer: dict[Place, Place] = {}
 
-    def at(self, frame: int) -> Fact:
-        return self._known[frame]
+    def at(self, place: Place) -> Fact:
+        return self._known[place]
 
-    def add(self, frame: int, fact: Fact) -> None:
-        self._known[frame] = self._join(self._known[frame], fact)
+    def add(self, place: Place, fact: Fact) -> None:
+        self._known[place] = self._join(self._known[place], fact)
 
-    def enter(self, frame: int, parent: int) -> None:
-        self._parents[frame] = parent
-        self._known[frame] = self._known[parent]
+    def enter(self, place: Place, outer: Place) -> None:
+        self._outer[place] = outer
+        self._known[place] = self._known[outer]
 
-    def leave(self, frame: int) -> None:
-        self.add(self._parents[frame], self._known[frame])
+    def leave(self, place: Place) -> None:
+        self.add(self._outer[place], self._known[place])

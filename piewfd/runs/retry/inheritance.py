@@ -10,6 +10,7 @@ from msgspec.structs import replace
 
 from piewf_protocol.errors import Code, WorkflowError
 from piewf_protocol.events import Ancestry, Rollback, RunCreated
+from piewf_protocol.scope import lies_within
 from piewfd.operations.worktree.git import Git
 from piewfd.operations.worktree.rollback import is_rolled_back
 from piewfd.operations.worktree.worktrees import require_present
@@ -86,4 +87,4 @@ def _named(wanted: list[str], earlier: dict[str, Prior]) -> list[str]:
             hint = f"Did you mean {near[0]}?" if near else "`piewfctl retry RUN --plan` lists their paths."
             raise WorkflowError(Code.INVALID_METADATA, f"--rerun {text} names none of the run's operations. {hint}")
         named |= found
-    return sorted(named)
+    return sorted(named | {path for path in earlier if lies_within(path, named)})

@@ -3,6 +3,8 @@
 A retry that edits the script or forces an operation begins a new *edition*. An operation that is new, changed or
 forced makes its scope stale for that edition, and a stale scope reuses nothing from an earlier one. Counting editions,
 rather than keeping a flag, lets a retry of a retry finish what the first one began.
+
+Operations nest. A parent that is reused stands for its children, and a child that must run again reopens its parent.
 """
 
 import heapq
@@ -12,6 +14,7 @@ from dataclasses import dataclass, field
 
 from piewf_protocol import events
 from piewf_protocol.events import Cause, Event, OperationRequested
+from piewf_protocol.scope import lies_within
 from piewf_protocol.usage import Usage
 from piewfd.runs.retry import past
 from piewfd.runs.retry.flow import Flow
@@ -19,7 +22,10 @@ from piewfd.runs.retry.past import Finding, Past, Search
 from piewfd.views.operation import Operation
 from piewfd.views.state import State
 
+_PARENTS = ("function", "agent")
 _UNCHANGED: frozenset[Cause | None] = frozenset({None, "failed", "unfinished"})
+_REPLAYED: frozenset[Cause] = frozenset({"failed", "unfinished", "reopened", "rolled_back"})
+"""A parent that runs again for one of these causes may reuse its children."""
 _WARNINGS = 16  # rerunning the first doubtful result reruns those after it too
 
 
@@ -34,7 +40,8 @@ class Prior:
     stales: int
     """The edition for which its outcome makes a scope stale."""
     order: tuple[int, int] = (0, 0)
-    """Of its outcome. A later run's come first, since an earlier run's leftovers lay beyond them."""
+    """Of its outcome. A later run's come first, since an earlier run's leftovers lay beyond them. A child's is simply
+    the order in which it was first had, since children are reused as soon as they are asked for."""
     usage: Usage = field(default_factory=Usage)
     void: Cause | None = None
     """Why it cannot be reused or continued, whatever the scope."""
@@ -49,7 +56,8 @@ class _Generation:
     state: State
     number: int
     edition: int
-    discards: set[str]
+    discards: dict[str, Cause]
+    """What its rollbacks will take away, and the parents of that."""
     priors: dict[str, Prior] = field(default_factory=dict)
     stale: Flow[int] = field(default_factory=lambda: Flow(0, max))
     redone: Flow[bool] = field(default_factory=lambda: Flow(False, operator.or_))
@@ -73,17 +81,41 @@ class Lineage:
         prior, now = self.earlier.get(request.path), self._now
         if prior is None or prior.operation.request.digest != request.digest:
             return "new"
-        if prior.void:
+        if prior.void and prior.void != "reopened":
             return prior.void
-        if prior.edition < now.stale.at(request.frame):
+        if prior.edition < now.stale.at(request.place):
             return "stale"
         if prior.edition < now.edition and self._search.within(prior.past) is Finding.GAP:
             return "after_removed"
-        if request.path in now.discards:
-            return "rolled_back"
-        if prior.operation.value is None:
-            return "failed" if prior.operation.error else "unfinished"
-        return None
+        return self._own_cause(prior)
+
+    def forecast(self) -> dict[str, Cause | None]:
+        """For the earlier children of what has been asked for, since a rehearsal cannot run a parent to find out.
+
+        It leaves out those that lie beyond a new result.
+        """
+        now, causes = self._now, dict[str, Cause | None]()
+        changes = Search(lambda path: Finding.GAP if self.earlier[path].void or path in now.discards else Finding.WHOLE)
+        for path, prior in self.earlier.items():
+            ancestors = self.ancestors(path)
+            if not ancestors or (outermost := now.state.operations.get(ancestors[-1])) is None:
+                continue
+            if outermost.request.cause is None:
+                causes |= {path: None} if prior.operation.value else {}
+            elif outermost.request.cause in _REPLAYED and changes.within(prior.past) is Finding.WHOLE:
+                causes[path] = self._own_cause(prior)
+        return causes
+
+    def ancestors(self, path: str) -> list[str]:
+        """Of an earlier operation, its parent first."""
+        line = []
+        while prior := self.earlier.get(path):
+            if path := prior.operation.request.parent or "":
+                line.append(path)
+        return line
+
+    def order_of(self, path: str) -> tuple[int, int]:
+        return self._now.priors[path].order
 
     def next_reusable(self) -> Prior | None:
         """Of the calls that wait to be handed a reused outcome, the one whose outcome came first."""
@@ -96,7 +128,7 @@ class Lineage:
         request = self._now.state.operations[path].request
         if (
             request.kind not in ("shell", "tool")
-            or not self._now.redone.at(request.frame)
+            or not self._now.redone.at(request.place)
             or len(self._now.state.warnings) > _WARNINGS
         ):
             return None
@@ -108,6 +140,13 @@ class Lineage:
     def to_continue(self, request: OperationRequested) -> Prior | None:
         """The earlier try at an operation that runs again only because it did not complete."""
         return self.earlier.get(request.path) if request.cause in ("failed", "unfinished") else None
+
+    def _own_cause(self, prior: Prior) -> Cause | None:
+        if cause := prior.void or self._now.discards.get(prior.operation.path):
+            return cause
+        if prior.operation.value is None:
+            return "failed" if prior.operation.error else "unfinished"
+        return None
 
     def _judge(self, path: str) -> Finding:
         if (operation := self._now.state.operations.get(path)) is None:
@@ -125,10 +164,10 @@ class Lineage:
         match event:
             case events.ScopeEntered():
                 for flow in (now.stale, now.redone, now.pasts):
-                    flow.enter(event.frame, event.parent)
+                    flow.enter((event.speaker, event.frame), (event.speaker, event.parent))
             case events.ScopeLeft():
                 for flow in (now.stale, now.redone, now.pasts):
-                    flow.leave(event.frame)
+                    flow.leave((event.speaker, event.frame))
             case events.OperationRequested():
                 self._note_request(event)
             case events.OperationCompleted() | events.OperationReused() | events.OperationFailed():
@@ -141,21 +180,30 @@ class Lineage:
             self._close(self._now)
         self._runs += 1
         state, ancestry = State.of(created), created.ancestry
-        discards = {path for rollback in state.rollbacks.values() for path in rollback.discarded}
+        discards = self._with_parents(
+            [path for each in state.rollbacks.values() for path in each.discarded], "rolled_back"
+        )
         self._now = _Generation(state, self._runs, ancestry.edition if ancestry else 0, discards)
         self._search = Search(self._judge)
         self._make_void(ancestry.forced if ancestry else [], "forced")
 
     def _make_void(self, paths: list[str], cause: Cause) -> None:
-        for prior in filter(None, map(self.earlier.get, paths)):
-            prior.void = prior.void or cause
+        for path, why in self._with_parents(paths, cause).items():
+            if (prior := self.earlier.get(path)) and prior.void in (None, "reopened"):
+                prior.void = why
+
+    def _with_parents(self, paths: list[str], cause: Cause) -> dict[str, Cause]:
+        parents: dict[str, Cause] = {parent: "reopened" for path in paths for parent in self.ancestors(path)}
+        return parents | dict.fromkeys(paths, cause)
 
     def _close(self, ended: _Generation) -> None:
         work = (operation for operation in ended.state.operations.values() if not operation.is_bookkeeping)
         went_past = any(operation.request.cause == "after_removed" for operation in work)
         if went_past or ended.state.state == "completed":
+            reused = {path for path, prior in ended.priors.items() if prior.operation.reused_from}
             for path in self.earlier.keys() - ended.priors.keys():
-                self.earlier[path].missed = ended.edition
+                if not lies_within(path, reused):
+                    self.earlier[path].missed = ended.edition
         for path, prior in ended.priors.items():
             # One that was cut off before it had anything of its own leaves the earlier one standing.
             operation = prior.operation
@@ -170,17 +218,26 @@ class Lineage:
         stales = before.stales if before and request.cause in _UNCHANGED and not is_back else now.edition
         if (operation := now.state.operations[request.path]).is_bookkeeping:
             stales = 0
-        now.priors[request.path] = Prior(operation, now.state.run_id, now.edition, now.pasts.at(request.frame), stales)
-        if request.cause is None and before and before.operation.value:
+        now.priors[request.path] = Prior(operation, now.state.run_id, now.edition, now.pasts.at(request.place), stales)
+        if request.kind in _PARENTS:
+            for flow in (now.stale, now.redone, now.pasts):
+                flow.enter((request.path, 0), request.place)
+        if request.cause is None and request.parent is None and before and before.operation.value:
             heapq.heappush(now.reusable, (before.order, request.path))
 
     def _note_outcome(self, prior: Prior, seq: int) -> None:
         now, operation = self._now, prior.operation
-        frame, before = operation.request.frame, self.earlier.get(operation.path)
-        prior.order = (-now.number, seq)
+        place, before = operation.request.place, self.earlier.get(operation.path)
+        if operation.request.parent is None:
+            prior.order = (-now.number, seq)
+        else:
+            prior.order = before.order if operation.reused_from and before else (now.number, seq)
+        if operation.request.kind in _PARENTS:  # its children are in no past outside it, or reusing it would leave gaps
+            now.stale.leave((operation.path, 0))
+            now.redone.leave((operation.path, 0))
         prior.usage = before.usage if operation.reused_from and before else operation.usage
-        now.stale.add(frame, prior.stales)
-        now.pasts.add(frame, operation.path)
+        now.stale.add(place, prior.stales)
+        now.pasts.add(place, operation.path)
         if operation.request.cause == "failed":
-            now.redone.add(frame, True)
+            now.redone.add(place, True)
             self._search.look_again()

@@ -20,6 +20,7 @@ _REASONS: dict[Cause, str] = {
     "rolled_back": "its worktree is rolled back to before it",
     "failed": "it failed",
     "unfinished": "it did not finish",
+    "reopened": "an operation inside it runs anew",
 }
 
 
@@ -29,6 +30,7 @@ def describe(rehearsal: Rehearsal) -> Plan:
     unasked = {
         path: prior for path, prior in earlier.items() if path not in asked and not prior.operation.is_bookkeeping
     }
+    inner = [(unasked.pop(path), cause) for path, cause in rehearsal.lineage.forecast().items() if path in unasked]
     replaceable: dict[object, deque[Prior]] = {}
     for prior in unasked.values():
         replaceable.setdefault(_place(prior.operation), deque()).append(prior)
@@ -44,9 +46,12 @@ def describe(rehearsal: Rehearsal) -> Plan:
             last = unasked.pop(candidates.popleft().operation.path)
             reason = f"it has changed, and replaces {last.operation.path}"
         rerun.append(_planned(operation, reason, last))
+    rerun += [_planned(prior.operation, _REASONS[cause], prior) for prior, cause in inner if cause]
+    reused = [earlier[each.path] for each in work if not each.request.cause]
+    reused += [prior for prior, cause in inner if not cause]
     beyond = "it lies beyond a new result, or is no longer asked for" if rerun else "it is no longer asked for"
     return Plan(
-        reused=[_planned(each, "it is unchanged", earlier[each.path]) for each in work if not each.request.cause],
+        reused=[_planned(prior.operation, "it is unchanged", prior) for prior in reused],
         rerun=rerun,
         unreached=[_planned(prior.operation, beyond, prior) for prior in unasked.values() if prior.operation.value],
         notes=list(_notes(rehearsal)),

@@ -34,7 +34,8 @@ class Rehearsal:
 
     @property
     def reused(self) -> set[str]:
-        return {path for path, operation in self.state.operations.items() if operation.request.cause is None}
+        causes = {path: operation.request.cause for path, operation in self.state.operations.items()}
+        return {path for path, cause in (causes | self.lineage.forecast()).items() if cause is None}
 
     def append(self, event: Event) -> None:
         event = msgspec.structs.replace(event, seq=self.state.seq + 1)
@@ -84,7 +85,7 @@ async def rehearse(
     for _ in range(_TRIES):
         rehearsal = Rehearsal(created, await heritage.lineage([created]), heritage, failing_again)
         with suppress(ProgramLost):
-            async with workers.open(script, args) as program:
+            async with workers.open(script, args, created.functions) as program:
                 rehearsal.last_word = await Replay(rehearsal.state, rehearsal, rehearsal.lineage).play(
                     program, rehearsal
                 )

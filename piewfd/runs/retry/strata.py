@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from piewf_protocol import events
 from piewf_protocol.events import Event, Rollback
-from piewf_protocol.scope import worktree_of
+from piewf_protocol.scope import lies_within, worktree_of
 
 _READ_ONLY_TOOLS = frozenset({"read", "grep", "find", "ls"})
 
@@ -78,6 +78,8 @@ class Strata:
                 self._advance(self._requests[event.path], event)
 
     def _advance(self, request: events.OperationRequested, event: events.OperationEvent) -> None:
+        if isinstance(event, events.OperationReused):
+            self._reused.add(event.path)
         self._made_good |= isinstance(event, events.OperationCompleted) and request.cause == "failed"
         if (worktree := worktree_of(request.scope)) is None or request.kind == "worktree":
             return
@@ -87,7 +89,7 @@ class Strata:
                 pile.writing.add(event.path)
             case events.ToolStarted() if event.name not in _READ_ONLY_TOOLS:
                 pile.writing.add(event.path)
-            case events.OperationFailed():
+            case events.OperationFailed() | events.OperationCancelled():
                 pile.writing.discard(event.path)
             case events.OperationCompleted():
                 pile.writing.discard(event.path)
@@ -101,6 +103,7 @@ class Strata:
         self._edition = ancestry.edition if ancestry else 0
         self._planned = {path for rollback in (ancestry.rollbacks if ancestry else []) for path in rollback.discarded}
         self._requests: dict[str, events.OperationRequested] = {}
+        self._reused: set[str] = set()
         self._made_good = False
 
     def _end_run(self) -> None:
@@ -108,4 +111,5 @@ class Strata:
         if self._made_good:
             for pile in self._piles.values():
                 for path in pile.completed.keys() - self._requests.keys() - self._planned:
-                    del pile.completed[path]
+                    if not lies_within(path, self._reused):
+                        del pile.completed[path]

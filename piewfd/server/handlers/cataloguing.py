@@ -16,7 +16,8 @@ from piewfd.settings import aliases, files
 
 async def catalog(request: GetCatalog, peer: Peer, supervisor: Supervisor) -> Catalog:
     caller = await peer.caller(request.context)
-    footing = (await _ground(caller, supervisor)).footing
+    ground = await survey_ground(caller, caller.choices(), supervisor.services, has_agents=True)
+    footing, registered = ground.footing, (await ground.outfitter.survey()).registered
     settings, project_file = footing.settings, str(files.project_file(caller.cwd))
     provenance = (
         "trusted project settings" if settings.sources.get("modelAliases") == project_file else "global settings"
@@ -24,7 +25,7 @@ async def catalog(request: GetCatalog, peer: Peer, supervisor: Supervisor) -> Ca
     told = {key: value for key, value in msgspec.to_builtins(settings).items() if key != "modelAliases"}
     paths = {"globalSettingsPath": str(files.global_file(caller.env)), "projectSettingsPath": project_file}
     return Catalog(
-        functions=[],
+        functions=registered.functions,
         model_alias_entries=[AliasEntry(name, "static", provenance) for name in sorted(settings.model_aliases)],
         settings={**told, **paths, "projectTrusted": bool(footing.trusted)},
     )

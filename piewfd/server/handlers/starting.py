@@ -11,7 +11,7 @@ from piewf_protocol.states import ENDED
 from piewfd.runs.archive import Record
 from piewfd.runs.launch.caller import Caller
 from piewfd.runs.launch.draft import Draft, draft_launch
-from piewfd.runs.launch.footing import survey_ground
+from piewfd.runs.launch.footing import ground_for
 from piewfd.runs.launch.preflight import mistakes
 from piewfd.runs.launch.source import read_source
 from piewfd.runs.retry.draft import draft_retry
@@ -42,7 +42,7 @@ async def check(request: Check, peer: Peer, supervisor: Supervisor) -> Checked:
         source = await read_source(request.script, request.script_path, caller.cwd)
         outline = await services.workers.outline(source.text)
         errors = outline.problems
-        ground = await survey_ground(caller, caller.choices(), services, has_agents="agent" in outline.kinds)
+        ground = await ground_for(outline, caller, caller.choices(), services)
         errors, warnings = await mistakes(outline, ground), ground.warnings
     except WorkflowError as error:
         errors = [*errors, error.failure]

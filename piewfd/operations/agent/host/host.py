@@ -19,20 +19,19 @@ from piewf_protocol.framing import Oversized, frame
 from piewf_protocol.host import (
     Abort,
     Answered,
+    Closing,
     Converse,
     Discover,
     Discovered,
     Failed,
+    Opening,
     Order,
     OrderEnvelope,
-    Proceed,
     Project,
     Report,
     ReportEnvelope,
-    Steer,
     Survey,
     Surveyed,
-    Verdict,
 )
 from piewfd.operations.agent.host.exchange import Exchange, HostLost
 from piewfd.operations.agent.host.process import PiProcess
@@ -49,7 +48,7 @@ LOAD_SECONDS = 300.0
 
 _decode = msgspec.json.Decoder(ReportEnvelope).decode
 
-Answer = TypeVar("Answer", Discovered, Surveyed)
+Answer = TypeVar("Answer", bound=Closing)
 
 
 class Conversation:
@@ -62,14 +61,14 @@ class Conversation:
     def closing(self) -> Answered | Failed | None:
         """How the host ended it, whether or not that has been received."""
         closing = self._exchange.closing
-        assert not isinstance(closing, Discovered | Surveyed)
+        assert closing is None or isinstance(closing, Answered | Failed)
         return closing
 
     async def receive(self) -> Report:
         """The next report. Those that a host sent before it was lost still come first."""
         return await self._exchange.receive()
 
-    def send(self, order: Proceed | Verdict | Steer) -> None:
+    def send(self, order: Order) -> None:
         """Does nothing once the conversation is over: `receive` tells how it ended."""
         self._exchange.send(order)
 
@@ -87,16 +86,16 @@ class Host:
         self._loss: str | None = None
 
     async def discover(self, cwd: str, trusted: bool | None) -> Discovered:
-        return await self._ask(Discover(cwd, trusted), Discovered)
+        return await self.ask(Discover(cwd, trusted), Discovered)
 
     async def survey(self, project: Project) -> Surveyed:
-        return await self._ask(Survey(project), Surveyed)
+        return await self.ask(Survey(project), Surveyed)
 
     @asynccontextmanager
     async def converse(self, order: Converse) -> AsyncIterator[Conversation]:
         exchange = None
         try:
-            async with self._exchange(order) as exchange:
+            async with self.exchange(order) as exchange:
                 yield Conversation(exchange)
         finally:
             if exchange and not exchange.closing and MARK in order.env:
@@ -124,8 +123,9 @@ class Host:
             self._outbox.close()
             self._unsent.close()
 
-    async def _ask(self, order: Discover | Survey, kind: type[Answer]) -> Answer:
-        async with self._exchange(order) as exchange:
+    async def ask(self, order: Opening, kind: type[Answer]) -> Answer:
+        """For an order that has one answer, and nothing before it."""
+        async with self.exchange(order) as exchange:
             with anyio.move_on_after(LOAD_SECONDS):
                 report = await exchange.receive()
                 if isinstance(report, Failed):
@@ -139,7 +139,7 @@ class Host:
         )
 
     @asynccontextmanager
-    async def _exchange(self, order: Discover | Survey | Converse) -> AsyncIterator[Exchange]:
+    async def exchange(self, order: Opening) -> AsyncIterator[Exchange]:
         if self._loss:
             raise HostLost(self._loss)
         number = next(self._numbers)

@@ -17,7 +17,7 @@ import msgspec
 from anyio.abc import Process, SocketListener
 
 from piewf_protocol.host import Greeting
-from piewf_protocol.locations import Environment
+from piewf_protocol.locations import NODE_MODULES, Environment
 from piewfd.operations.agent.host.pi import command_for, diagnose, require_versions
 from piewfd.system.channel import PEER_GONE, Channel
 from piewfd.system.processes import GRACE_SECONDS, MARK, child
@@ -93,6 +93,7 @@ async def started(pi: Path, env: Environment, cwd: str, folder: Path) -> AsyncIt
         stack.callback(address.unlink, missing_ok=True)
         listener = await stack.enter_async_context(await anyio.create_unix_listener(address, mode=0o600))
         own_env = {**env, "PWD": cwd, SOCKET_VARIABLE: str(address), MARK: host_mark(folder)}
+        own_env["NODE_PATH"] = os.pathsep.join(filter(None, [str(NODE_MODULES), env.get("NODE_PATH")]))
         try:
             command = [*command_for(pi, env), *_ARGUMENTS]
             spawned = await stack.enter_async_context(child(command, cwd=cwd, env=own_env, stdin=PIPE))

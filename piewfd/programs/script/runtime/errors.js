@@ -18,12 +18,22 @@ export const thrown = (value, line) => {
   return value;
 };
 
+/** @type {WeakSet<object>} */
+const codedErrors = guarded(new WeakSet());
+
 /** @type {(code: string, message: string) => Error & {code: string, failedAt?: string}} */
 export const coded = (code, message) => {
   const error = /** @type {Error & {code: string}} */ (new Error(message));
   error.code = code;
+  codedErrors.add(error);
   return error;
 };
+
+/**
+ * @param {unknown} error
+ * @returns {error is Error & {code: string}}
+ */
+export const isCoded = (error) => isObject(error) && codedErrors.has(error);
 
 /** @param {string} message */
 export const misuse = (message) => coded("INVALID_METADATA", message);

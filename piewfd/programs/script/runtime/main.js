@@ -6,9 +6,18 @@ import { coded, failureOf, thrown } from "./errors.js";
 import { absent, prepareGlobals } from "./globals.js";
 import { freeze, parse, repeat, setPrototypeOf, stringify } from "./intrinsics.js";
 import { resultJson } from "./json.js";
-import { isWaiting, rejectCall, resolveCall, say, take } from "./outbox.js";
-import { primitives } from "./primitives.js";
-import { firstUnhandled, followPromises, ifJobsWereDropped, iterate, keep, watch } from "./promises.js";
+import { makeOutbox } from "./outbox.js";
+import { makePrimitives } from "./primitives.js";
+import {
+  currentScope,
+  firstUnhandled,
+  followPromises,
+  ifJobsWereDropped,
+  iterate,
+  keep,
+  watch,
+  within,
+} from "./promises.js";
 import { settings } from "./settings.js";
 
 /** @import {Failure} from "./errors.js" */
@@ -17,6 +26,9 @@ const KILOBYTE = " ".repeat(1024);
 
 // biome-ignore lint/security/noGlobalEval: this is how the script is compiled, before `eval` is taken from it
 const compile = globalThis.eval;
+
+const ownOutbox = makeOutbox(currentScope);
+const { isWaiting, rejectCall, resolveCall, say, take } = ownOutbox;
 
 /** @type {{state: "running" | "over"} | {state: "returned" | "threw", outcome: unknown}} */
 let script = { state: "running" };
@@ -27,7 +39,9 @@ const start = (settingsJson, code, argsJson) => {
   prepareGlobals();
   followPromises();
   const hooks = freeze({ absent, iterate, keep, thrown, watch });
-  const names = { ...primitives, args: parse(argsJson), [settings.hooksName]: hooks };
+  const { primitives, registered } = makePrimitives(ownOutbox, { currentScope, keep, watch, within });
+  const functions = Object.fromEntries(settings.functions.map((name) => [name, registered(name)]));
+  const names = { ...functions, ...primitives, args: parse(argsJson), [settings.hooksName]: hooks };
   // They are an outer function's parameters, so that the script may declare the same names.
   const body = compile(`(({${Object.keys(names)}}) => async function () {${code}\n})`)(names);
   follow(body);

@@ -1,80 +1,93 @@
-// What the script has said and the worker has not yet taken, and the calls that wait for an outcome.
+// What a program has said and nobody has taken yet, and the calls that wait for an outcome.
 //
 // A saying is rendered only when it is taken, so that a prompt is not held twice. It was checked when it was said.
 
 import { coded } from "./errors.js";
 import { guarded, join, parse, push, stringify } from "./intrinsics.js";
 import { fitting, fittingText, plainData } from "./json.js";
-import { currentScope } from "./promises.js";
 
+/** @import {Scope} from "./promises.js" */
+/** @typedef {ReturnType<typeof makeOutbox>} Outbox */
 /** @typedef {string | undefined} Origin The stack trace of the script's own call. */
 /** @typedef {{resolve: (value: any) => void, reject: (error: Error) => void, origin: Origin}} OpenCall */
 
 const BATCH_LENGTH = 1024 * 1024;
 
-/** @type {((() => string) | undefined)[]} */
-const outbox = [];
-let taken = 0;
-/** @type {Map<number, OpenCall>} */
-const openCalls = guarded(new Map());
-let callsMade = 0;
-
-/** @param {() => string} render Gives the saying's JSON. */
-export function say(render) {
-  push(outbox, render);
-}
-
-/** The next sayings as a JSON list, or "" when none is left. */
-export function take() {
-  /** @type {string[]} */
-  const batch = [];
-  for (let length = 0; taken < outbox.length && length < BATCH_LENGTH; taken += 1) {
-    const json = outbox[taken]?.() ?? "";
-    outbox[taken] = undefined;
-    length += json.length;
-    push(batch, json);
-  }
-  if (batch.length > 0) return join(["[", join(batch, ","), "]"], ""); // `+` may give a rope, which cannot cross
-  outbox.length = taken = 0;
-  return "";
-}
-
-export const isWaiting = () => openCalls.size > 0;
-
 /**
- * Asks for an operation in the current scope.
- * @type {(origin: Origin, kind: string, subject: string, options: object) => Promise<any>}
+ * @param {() => Scope} currentScope
+ * @param {() => void} [onSaid]
  */
-export const request = (origin, kind, subject, options) => {
-  fittingText(subject, `The text of this ${kind} call`);
-  const rest = fitting(stringify(plainData(options, "options", { exact: false })), `The ${kind} call's options object`);
-  const { json, frame } = currentScope();
-  const number = ++callsMade;
-  say(
-    () =>
-      `{"type":"call","number":${number},"scope":[${json}],"frame":${frame},"kind":"${kind}",` +
-      `"subject":${stringify(subject)},"options":${rest}}`,
-  );
-  return new Promise((resolve, reject) => openCalls.set(number, { resolve, reject, origin }));
-};
+export function makeOutbox(currentScope, onSaid = () => {}) {
+  /** @type {((() => string) | undefined)[]} */
+  const outbox = [];
+  let taken = 0;
+  /** @type {Map<number, OpenCall>} */
+  const openCalls = guarded(new Map());
+  let callsMade = 0;
 
-/** @param {number} number */
-function closeCall(number) {
-  const call = openCalls.get(number);
-  if (!call) throw coded("INTERNAL_ERROR", `Call ${number} is not open.`);
-  openCalls.delete(number);
-  return call;
+  /** @param {() => string} render Gives the saying's JSON. */
+  function say(render) {
+    push(outbox, render);
+    onSaid();
+  }
+
+  /** The next sayings as a JSON list, or "" when none is left. */
+  function take() {
+    /** @type {string[]} */
+    const batch = [];
+    for (let length = 0; taken < outbox.length && length < BATCH_LENGTH; taken += 1) {
+      const json = outbox[taken]?.() ?? "";
+      outbox[taken] = undefined;
+      length += json.length;
+      push(batch, json);
+    }
+    if (batch.length > 0) return join(["[", join(batch, ","), "]"], ""); // `+` may give a rope, which cannot cross
+    outbox.length = taken = 0;
+    return "";
+  }
+
+  const isWaiting = () => openCalls.size > 0;
+
+  /**
+   * Asks for an operation in the current scope.
+   * @type {(origin: Origin, kind: string, subject: string, options: object) => Promise<any>}
+   */
+  const request = (origin, kind, subject, options) => {
+    fittingText(subject, `The text of this ${kind} call`);
+    const rest = fitting(
+      stringify(plainData(options, "options", { exact: false })),
+      `The ${kind} call's options object`,
+    );
+    const { json, frame } = currentScope();
+    const number = ++callsMade;
+    say(
+      () =>
+        `{"type":"call","number":${number},"scope":[${json}],"frame":${frame},"kind":"${kind}",` +
+        `"subject":${stringify(subject)},"options":${rest}}`,
+    );
+    return new Promise((resolve, reject) => openCalls.set(number, { resolve, reject, origin }));
+  };
+
+  /** @param {number} number */
+  function closeCall(number) {
+    const call = openCalls.get(number);
+    if (!call) throw coded("INTERNAL_ERROR", `Call ${number} is not open.`);
+    openCalls.delete(number);
+    return call;
+  }
+
+  /** @type {(number: number, json: string) => void} */
+  const resolveCall = (number, json) => closeCall(number).resolve(parse(json));
+
+  /** @type {(number: number, json: string) => void} */
+  const rejectCall = (number, json) => {
+    const { reject, origin } = closeCall(number);
+    const { failure, path } = parse(json);
+    const error = coded(failure.code, failure.message);
+    error.failedAt = path;
+    error.stack = origin;
+    reject(error);
+  };
+
+  return { say, take, isWaiting, request, resolveCall, rejectCall };
 }
-
-/** @type {(number: number, json: string) => void} */
-export const resolveCall = (number, json) => closeCall(number).resolve(parse(json));
-
-/** @type {(number: number, json: string) => void} */
-export const rejectCall = (number, json) => {
-  const { reject, origin } = closeCall(number);
-  const { failure, path } = parse(json);
-  const error = coded(failure.code, failure.message);
-  error.failedAt = path;
-  error.stack = origin;
-  reject(error);
-};

@@ -5,6 +5,8 @@ export const settings = {
   advice: {},
   /** The error codes that a script's own error may keep. @type {string[]} */
   codes: [],
+  /** The registered functions that the script names. @type {string[]} */
+  functions: [],
   /** The name by which the rewritten script calls its hooks. */
   hooksName: "",
   /** How many lines the script has. Any later line in a stack trace is the runtime's. */

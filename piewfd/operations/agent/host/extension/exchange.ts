@@ -1,18 +1,7 @@
 /** The host's end of one exchange. The first reason to halt is the one that counts, and no wait outlasts it for long. */
 
-import type {
-  Abort,
-  Accounting,
-  Closing,
-  Code,
-  Failed,
-  Gate,
-  Proceed,
-  Proposed,
-  Report,
-  Steer,
-  Verdict,
-} from "./wire.ts";
+import { WorkflowError } from "pi-extensible-workflows";
+import type { Accounting, Closing, Failed, Gate, Order, Proceed, Proposed, Report, Verdict } from "./wire.ts";
 
 /** How long an extension may hold up work that has to end. The daemon allows for twice this, and more. */
 export const GRACE_MS = 2000;
@@ -20,15 +9,17 @@ export const GRACE_MS = 2000;
 const MESSAGE_LIMIT = 4000;
 
 export class Failure extends Error {
-  readonly code: Code;
+  readonly code: string;
 
-  constructor(code: Code, message: string) {
+  constructor(code: string, message: string) {
     super(message);
     this.code = code;
   }
 
-  static of(error: unknown, code: Code): Failure {
-    return error instanceof Failure ? error : new Failure(code, messageOf(error));
+  /** `code` is for an error that has none of ours. */
+  static of(error: unknown, code: string): Failure {
+    if (error instanceof Failure) return error;
+    return new Failure(error instanceof WorkflowError ? error.code : code, messageOf(error));
   }
 
   report(spent?: Accounting): Failed {
@@ -48,6 +39,8 @@ export class Exchange {
 
   #send: ((report: Report) => void) | undefined;
   #answer: ((answer?: Proceed | Verdict) => void) | undefined;
+  readonly #listeners = new Map<Order["type"], (order: never) => void>();
+  readonly #abort = new AbortController();
   readonly #halted = Promise.withResolvers<Failure>();
   readonly #overdue = this.#halted.promise.then(
     (failure) => new Promise<Failure>((resolve) => setTimeout(resolve, GRACE_MS, failure)),
@@ -61,10 +54,20 @@ export class Exchange {
     return this.#halted.promise;
   }
 
-  receive(order: Proceed | Verdict | Steer | Abort): void {
+  /** For users' code. It is aborted when the exchange halts. */
+  get signal(): AbortSignal {
+    return this.#abort.signal;
+  }
+
+  listen<Type extends Order["type"]>(type: Type, listener: (order: Extract<Order, { type: Type }>) => void): void {
+    this.#listeners.set(type, listener);
+  }
+
+  receive(order: Order): void {
     if (order.type === "steer") this.steering.push(order.text);
     else if (order.type === "abort") this.halt(new Failure("CANCELLED", "The agent was stopped."));
-    else this.#answer?.(order);
+    else if (order.type === "proceed" || order.type === "verdict") this.#answer?.(order);
+    else this.#listeners.get(order.type)?.(order as never);
   }
 
   report(report: Report): void {
@@ -84,6 +87,7 @@ export class Exchange {
     this.failure ??= failure;
     this.#halted.resolve(this.failure);
     this.#answer?.();
+    this.#abort.abort(this.failure);
   }
 
   /** Waits for work that runs users' code, which need not heed a halt, and so may have to be left behind. */

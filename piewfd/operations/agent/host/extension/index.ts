@@ -8,10 +8,22 @@ import { connect } from "node:net";
 import { type ExtensionAPI, VERSION } from "@earendil-works/pi-coding-agent";
 import { converse } from "./conversation.ts";
 import { discover } from "./discover.ts";
+import { survey } from "./editions.ts";
 import { Exchange, Failure } from "./exchange.ts";
 import { containFaults } from "./faults.ts";
-import { survey } from "./project.ts";
-import { type Closing, frame, type Opening, type OrderEnvelope, type Report, splitter } from "./wire.ts";
+import { invoke } from "./registry/invocation.ts";
+import { keep } from "./runs.ts";
+import { type Closing, frame, type Opening, type Order, type OrderEnvelope, type Report, splitter } from "./wire.ts";
+
+type Work<Opened> = (order: Opened, exchange: Exchange) => Promise<Closing>;
+
+const WORK: { [Type in Opening["type"]]: Work<Extract<Opening, { type: Type }>> } = {
+  discover: (order, exchange) => exchange.patiently(discover(order)),
+  survey: (order, exchange) => exchange.patiently(survey(order.project)),
+  keep,
+  invoke,
+  converse,
+};
 
 export default function host(pi: ExtensionAPI): void {
   const address = process.env.PIEWF_HOST_SOCKET;
@@ -32,7 +44,7 @@ export default function host(pi: ExtensionAPI): void {
     socket.write(frame({ pi: VERSION, node: process.versions.bun ? null : process.versions.node }));
 
     function dispatch({ exchange: number, order }: OrderEnvelope): void {
-      if (order.type === "discover" || order.type === "survey" || order.type === "converse") {
+      if (isOpening(order)) {
         const send = (report: Report) => void (socket.writable && socket.write(frame({ exchange: number, report })));
         const exchange = new Exchange(send);
         const closed = perform(order, exchange).then((closing) => {
@@ -60,16 +72,13 @@ export default function host(pi: ExtensionAPI): void {
   });
 }
 
+function isOpening(order: Order): order is Opening {
+  return order.type in WORK;
+}
+
 async function perform(order: Opening, exchange: Exchange): Promise<Closing> {
   try {
-    switch (order.type) {
-      case "discover":
-        return await exchange.patiently(discover(order));
-      case "survey":
-        return await exchange.patiently(survey(order.project));
-      case "converse":
-        return await converse(order, exchange);
-    }
+    return await (WORK[order.type] as Work<Opening>)(order, exchange);
   } catch (error) {
     return Failure.of(error, order.type === "converse" ? "AGENT_FAILED" : "CONFIG_ERROR").report();
   }

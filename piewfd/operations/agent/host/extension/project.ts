@@ -1,4 +1,4 @@
-/** What the agents of a project share. A survey reads it afresh; agents that are at work keep what they began with. */
+/** Loads what the agents of a project share: settings, models, and all that its extensions register. */
 
 import {
   createAgentSessionFromServices,
@@ -7,43 +7,39 @@ import {
   SessionManager,
   VERSION,
 } from "@earendil-works/pi-coding-agent";
+import { registerBundled } from "./bundled/index.ts";
 import { belongsToAnEngine } from "./engines.ts";
 import { answeringFor } from "./faults.ts";
 import { connectServers } from "./mcp.ts";
 import { Models, nameOf, startingModel } from "./models.ts";
 import { forgetModules } from "./modules.ts";
+import { registeringIn } from "./registry/registrar.ts";
+import { Registry } from "./registry/registry.ts";
 import { close, only } from "./resources.ts";
 import { SavedSettings } from "./settings.ts";
 import { toolsOnOffer } from "./tools.ts";
 import type { Project, Surveyed } from "./wire.ts";
 
-export type LoadedProject = { settings: SavedSettings; models: Models; surveyed: Surveyed };
+export type LoadedProject = {
+  settings: SavedSettings;
+  models: Models;
+  registry: Registry;
+  surveyed: Surveyed;
+  dispose(): Promise<void>;
+};
 
-const projects = new Map<string, Promise<LoadedProject>>();
-
-export async function survey(project: Project): Promise<Surveyed> {
-  projects.delete(JSON.stringify(project));
-  return (await loaded(project)).surveyed;
-}
-
-export function loaded(project: Project): Promise<LoadedProject> {
-  const key = JSON.stringify(project);
-  let loading = projects.get(key);
-  if (!loading) {
-    const faults = new Set<string>();
-    loading = answeringFor(
-      project.extensions,
-      (fault) => faults.add(fault),
-      () => load(project, faults),
-    );
-    loading.catch(() => projects.delete(key));
-    projects.set(key, loading);
-  }
-  return loading;
+export function load(project: Project): Promise<LoadedProject> {
+  const [registry, faults] = [new Registry(), new Set<string>()];
+  const work = () => registeringIn(registry, project.extensions, () => read(project, registry, faults));
+  return answeringFor(project.extensions, (fault) => faults.add(fault), work);
 }
 
 /** Extensions may register tools, skills and providers as late as a session's start, so this starts one. */
-async function load({ cwd, trusted, extensions }: Project, faults: Set<string>): Promise<LoadedProject> {
+async function read(
+  { cwd, trusted, extensions }: Project,
+  registry: Registry,
+  faults: Set<string>,
+): Promise<LoadedProject> {
   await forgetModules(extensions, cwd);
   const settings = new SavedSettings(cwd, trusted);
   const models = new Models(await ModelRuntime.create({ refreshOnCreate: false }));
@@ -58,6 +54,8 @@ async function load({ cwd, trusted, extensions }: Project, faults: Set<string>):
     sessionManager: SessionManager.inMemory(cwd),
   });
   try {
+    registerBundled(registry);
+    registry.freeze(extensionsResult.errors.map(({ path }) => path));
     await session.bindExtensions({
       mode: "print",
       onError: ({ extensionPath, error }) => faults.add(`${extensionPath}: ${error}`),
@@ -84,9 +82,14 @@ async function load({ cwd, trusted, extensions }: Project, faults: Set<string>):
         .skills.filter(({ filePath }) => !belongsToAnEngine(filePath))
         .map(({ name, filePath }) => ({ name, path: filePath })),
       problems: problems.map((text) => text.replace(/\s+/g, " ").trim()),
+      registered: registry.describe(),
     };
-    return { settings, models, surveyed };
-  } finally {
+    // Registered code may use the `pi` that its factory was given, which works only while the session is open.
+    const staysOpen = surveyed.registered.custom;
+    if (!staysOpen) await close(session);
+    return { settings, models, registry, surveyed, dispose: async () => (staysOpen ? close(session) : undefined) };
+  } catch (error) {
     await close(session);
+    throw error;
   }
 }

@@ -8,10 +8,10 @@ import {
   type SessionEntry,
   type ToolDefinition,
 } from "@earendil-works/pi-coding-agent";
+import { loaded } from "./editions.ts";
 import type { Exchange } from "./exchange.ts";
 import { NO_OTHER_MCP_TOOLS } from "./mcp.ts";
 import { availableModel } from "./models.ts";
-import { loaded } from "./project.ts";
 import { loadForAgent } from "./resources.ts";
 import { bashFor, isIndirect, isWorkflowTool } from "./tools.ts";
 import { openTranscript } from "./transcript.ts";

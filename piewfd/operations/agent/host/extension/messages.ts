@@ -1,0 +1,247 @@
+// Made from the `piewf_protocol` package by `make types`. Edit that, not this.
+
+export const RESULT_TOOL = "workflow_result";
+export const VALUE_LIMIT = 10485760;
+
+export type Opening = Discover | Survey | Keep | Invoke | Converse;
+export type Order = Discover | Survey | Keep | Invoke | Converse | Hand | Proceed | Verdict | Steer | Abort;
+export type Closing = Discovered | Surveyed | Done | Answered | Failed;
+export type Report = Discovered | Surveyed | Done | Answered | Failed | Stepped | Opened | SystemPrompt | Replied | Gate | ToolStarted | ToolEnded | Proposed;
+export type ContextScope = "cwd" | "global" | "project";
+
+/** End the exchange now. A conversation leaves a session that a later `Converse` can continue. */
+export interface Abort {
+  type: "abort";
+}
+
+/** Tokens by kind, and their price in US dollars, as Pi reports them. */
+export interface Accounting {
+  input: number;
+  output: number;
+  cacheRead: number;
+  cacheWrite: number;
+  cost: number;
+  reasoning: number;
+}
+
+export interface Answered {
+  type: "answered";
+  value: unknown;
+  spent: Accounting;
+}
+
+/** Work on a task until there is a result. If `session_file` already holds the task, go on from there. */
+export interface Converse {
+  type: "converse";
+  project: Project;
+  cwd: string;
+  env: Record<string, string>;
+  sessionFile: string;
+  prompt: string;
+  notes: string[];
+  model: string;
+  thinking: string;
+  tools: string[];
+  extensions: string[];
+  skills: Skill[];
+  contextFiles: ("cwd" | "global" | "project")[];
+  outputSchema: Record<string, unknown> | null;
+}
+
+/** List a folder's extensions without running any. With `trusted` unset, Pi's own decision applies. */
+export interface Discover {
+  type: "discover";
+  cwd: string;
+  trusted: boolean | null;
+}
+
+export interface Discovered {
+  type: "discovered";
+  trusted: boolean;
+  extensions: string[];
+}
+
+/** Closes an exchange that has no answer of its own. */
+export interface Done {
+  type: "done";
+  value: unknown;
+}
+
+/** Closes any exchange. After `Abort` the code is CANCELLED. */
+export interface Failed {
+  type: "failed";
+  failure: Failure;
+  spent?: Accounting;
+}
+
+/** An error as data: in an event, an outcome or a status. */
+export interface Failure {
+  code: string;
+  message: string;
+  line?: number;
+}
+
+export interface FunctionEntry {
+  name: string;
+  version: string;
+  headline: string;
+  description: string;
+  input: Record<string, unknown>;
+  output: Record<string, unknown>;
+  file: string;
+}
+
+/** More work is about to begin, and waits for `Proceed`. A result is never held up. */
+export interface Gate {
+  type: "gate";
+  before: "tools" | "turn";
+}
+
+/** The versions that the host turned out to run on. */
+export interface Greeting {
+  pi: string;
+  node: string | null;
+}
+
+/** The outcome of one of a body's calls. */
+export interface Hand {
+  type: "hand";
+  call: number;
+  value: unknown;
+  failure: Failure | null;
+  path: string;
+}
+
+/** Run a registered function's body from the top. Its project must be kept. */
+export interface Invoke {
+  type: "invoke";
+  project: Project;
+  name: string;
+  input: Record<string, unknown>;
+  settings: Record<string, unknown>;
+}
+
+/** Until this is aborted, serve orders for `project` from its last survey, whatever later surveys find. */
+export interface Keep {
+  type: "keep";
+  project: Project;
+  run: RunFacts;
+}
+
+export interface Opened {
+  type: "opened";
+  sessionId: string;
+  thinking: string;
+  spent: Accounting;
+}
+
+export interface OrderEnvelope {
+  exchange: number;
+  order: Discover | Survey | Keep | Invoke | Converse | Hand | Proceed | Verdict | Steer | Abort;
+}
+
+/** The answer to a `Gate`. */
+export interface Proceed {
+  type: "proceed";
+}
+
+/** A launch folder, and the extensions that may run there. Their providers serve all its agents. */
+export interface Project {
+  cwd: string;
+  trusted: boolean;
+  extensions: string[];
+  keeper?: string;
+}
+
+/** A result for `output_schema`, which waits for a `Verdict`. If it is refused, a lossless coercion may follow. */
+export interface Proposed {
+  type: "proposed";
+  value: unknown;
+}
+
+/** What a project's extensions have registered. */
+export interface Registered {
+  custom: boolean;
+  functions: FunctionEntry[];
+}
+
+/** The model has finished a reply. */
+export interface Replied {
+  type: "replied";
+  text: string;
+  spent: Accounting;
+}
+
+export interface ReportEnvelope {
+  exchange: number;
+  report: Discovered | Surveyed | Done | Answered | Failed | Stepped | Opened | SystemPrompt | Replied | Gate | ToolStarted | ToolEnded | Proposed;
+}
+
+export interface RunFacts {
+  runId: string;
+  sessionId: string;
+  name: string;
+  description: string | null;
+  args: unknown;
+}
+
+export interface Skill {
+  name: string;
+  path: string;
+}
+
+/** Text for the model to read before its next turn. */
+export interface Steer {
+  type: "steer";
+  text: string;
+}
+
+/** What a function's body has said, as a program would. */
+export interface Stepped {
+  type: "stepped";
+  sayings: unknown[];
+  handed: number;
+}
+
+/** Load a project afresh, and say what its agents can use. */
+export interface Survey {
+  type: "survey";
+  project: Project;
+}
+
+export interface Surveyed {
+  type: "surveyed";
+  piVersion: string;
+  models: string[];
+  defaultModel: string | null;
+  tools: string[];
+  optionalTools: string[];
+  skills: Skill[];
+  problems: string[];
+  registered: Registered;
+}
+
+/** The system prompt as the model gets it. Sent again only if it changes. */
+export interface SystemPrompt {
+  type: "systemPrompt";
+  text: string;
+}
+
+export interface ToolEnded {
+  type: "toolEnded";
+  call: string;
+  failed: boolean;
+}
+
+export interface ToolStarted {
+  type: "toolStarted";
+  call: string;
+  name: string;
+  file?: string;
+}
+
+/** The answer to a `Proposed`: what is wrong with the value, or None to accept it. */
+export interface Verdict {
+  type: "verdict";
+  objection: string | null;
+}

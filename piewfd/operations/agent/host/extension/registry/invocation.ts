@@ -1,0 +1,31 @@
+/** Runs a registered function's body as a program: its calls go to the daemon, and their outcomes come back. */
+
+import { WorkflowError } from "pi-extensible-workflows";
+import { Body } from "../../../../../programs/function/body.ts";
+import { loaded } from "../editions.ts";
+import { type Exchange, Failure, messageOf } from "../exchange.ts";
+import { answeringFor } from "../faults.ts";
+import { runContext } from "../runs.ts";
+import { type Done, type Invoke, VALUE_LIMIT } from "../wire.ts";
+import { registeringIn } from "./registrar.ts";
+
+export async function invoke(order: Invoke, exchange: Exchange): Promise<Done> {
+  const { registry } = await exchange.patiently(loaded(order.project));
+  const found = registry.find("functions", order.name);
+  if (!found) throw new Failure("MISSING_WORKFLOW", `No extension registers the function ${order.name} any more.`);
+
+  const body = new Body(VALUE_LIMIT, (sayings, handed) => exchange.report({ type: "stepped", sayings, handed }));
+  exchange.listen("hand", (hand) => body.hand(hand));
+  const run = runContext(order.project, exchange);
+  const work = () => body.run(found.member, order.input, { run, settings: order.settings });
+  const onFault = (fault: string) => exchange.halt(new Failure("SCRIPT_ERROR", fault));
+  try {
+    const value = registeringIn(registry, [], () => answeringFor([found.file], onFault, work));
+    return { type: "done", value: await Promise.race([value, exchange.halted.then((halt) => Promise.reject(halt))]) };
+  } catch (error) {
+    if (error instanceof Failure) throw error;
+    if (error instanceof WorkflowError || Body.isOurs(error))
+      throw new Failure(error.code, error.message.replace(`${error.code}: `, ""));
+    throw new Failure("SCRIPT_ERROR", `The function ${order.name}, of ${found.file}, threw: ${messageOf(error)}`);
+  }
+}

@@ -1,0 +1,77 @@
+/** What a project's extensions have registered. It is filled while they load, and frozen once they have. */
+
+import { WorkflowError, type WorkflowExtension } from "pi-extensible-workflows";
+import type { Registered } from "../wire.ts";
+import { KINDS, type Kind, requireShape } from "./shapes.ts";
+
+const DEFAULT_PRIORITY = 10;
+/** What a script has already, or is kept from. The language's own globals are looked up. */
+const RESERVED = new Set(
+  `agent args ask checkpoint log parallel phase pipeline prompt shell tools withWorktree workflow
+  exports extensions module require workflow_catalog XMLHttpRequest`.split(/\s+/),
+);
+
+/** `file` is the extension's entry, or `builtin:NAME`. */
+export type Registration = { extension: WorkflowExtension; file: string };
+export type Entry<K extends Kind> = Registration & { name: string; member: NonNullable<WorkflowExtension[K]>[string] };
+
+export class Registry {
+  registrations: Registration[] = [];
+  #frozen = false;
+
+  add(extension: WorkflowExtension, file: string): void {
+    if (this.#frozen) {
+      throw new WorkflowError("REGISTRY_FROZEN", "Register in the extension's factory, before the session starts.");
+    }
+    requireShape(extension);
+    for (const kind of KINDS) {
+      for (const name of Object.keys(extension[kind] ?? {})) this.#requireFree(kind, name);
+    }
+    this.registrations.push({ extension, file });
+  }
+
+  /** An extension that registered and then failed to load counts for nothing. */
+  freeze(failed: string[]): void {
+    this.registrations = this.registrations.filter(({ file }) => !failed.includes(file));
+    this.#frozen = true;
+  }
+
+  /** By priority where they have one, and then by name. */
+  all<K extends Kind>(kind: K): Entry<K>[] {
+    const entries = this.registrations.flatMap((registration) =>
+      Object.entries(registration.extension[kind] ?? {}).map(([name, member]) => ({ ...registration, name, member })),
+    );
+    const priority = ({ member }: Entry<K>) => Reflect.get(Object(member), "priority") ?? DEFAULT_PRIORITY;
+    return (entries as Entry<K>[]).sort((a, b) => priority(a) - priority(b) || (a.name < b.name ? -1 : 1));
+  }
+
+  find<K extends Kind>(kind: K, name: string): Entry<K> | undefined {
+    return this.all(kind).find((entry) => entry.name === name);
+  }
+
+  describe(): Registered {
+    return {
+      custom: this.registrations.some(({ file }) => !file.startsWith("builtin:")),
+      functions: this.all("functions").map(({ name, member, extension, file }) => ({
+        name,
+        version: extension.version,
+        headline: extension.headline,
+        description: member.description,
+        input: { ...member.input },
+        output: { ...member.output },
+        file,
+      })),
+    };
+  }
+
+  #requireFree(kind: Kind, name: string): void {
+    const earlier = this.find(kind, name);
+    if (earlier) {
+      const code = kind === "functions" ? "GLOBAL_COLLISION" : "DUPLICATE_NAME";
+      throw new WorkflowError(code, `${kind}.${name} is already registered by ${earlier.file}. Rename one of them.`);
+    }
+    if (kind === "functions" && (RESERVED.has(name) || Object.hasOwn(globalThis, name))) {
+      throw new WorkflowError("GLOBAL_COLLISION", `Scripts already have a use for the name ${name}. Choose another.`);
+    }
+  }
+}

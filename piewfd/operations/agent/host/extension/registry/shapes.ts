@@ -1,0 +1,90 @@
+/** Judges a registration by itself, before it is compared with any other. */
+
+import { WorkflowError, type WorkflowExtension } from "pi-extensible-workflows";
+import { isObject } from "../schema.ts";
+
+type Test = [wanted: string, passes: (value: unknown) => boolean];
+/** An optional field's name ends in `?`. */
+type Shape = Record<string, Test>;
+
+const text: Test = ["text that is not blank", (value) => typeof value === "string" && value.trim() !== ""];
+const callable: Test = ["a function", (value) => typeof value === "function"];
+const object: Test = ["an object", isObject];
+const number: Test = ["a finite number", Number.isFinite];
+const version: Test = ["a version such as 1.0.0", (value) => /^\d+\.\d+\.\d+(-[\w.-]+)?(\+[\w.-]+)?$/.test(`${value}`)];
+const names: Test = [
+  "a list of distinct names",
+  (value) => Array.isArray(value) && value.every(text[1]) && new Set(value).size === value.length,
+];
+const folders: Test = [
+  "a list of paths or URLs",
+  (value) => Array.isArray(value) && value.every((each) => each instanceof URL || text[1](each)),
+];
+
+/** Each kind of named thing, what its names look like, and its fields. */
+export const NAMED = {
+  functions: [/^[A-Za-z_$][\w$]*$/, { description: text, input: object, output: object, run: callable }],
+  modelAliases: [/^[A-Za-z][\w-]*$/, { resolve: callable }],
+  agentPreparationHooks: [/\S/, { "priority?": number, "optionsSchema?": object, prepare: callable }],
+  agentSetupHooks: [/\S/, { "priority?": number, setup: callable }],
+  agentAttemptActions: [
+    /\S/,
+    { label: text, visible: callable, run: callable, "visibleStandalone?": callable, "runStandalone?": callable },
+  ],
+} satisfies Record<string, [RegExp, Shape]>;
+
+export type Kind = keyof typeof NAMED;
+export const KINDS = Object.keys(NAMED) as Kind[];
+
+const EXTENSION: Shape = {
+  version,
+  headline: text,
+  "description?": ["text", (value) => typeof value === "string"],
+  "source?": text,
+  "dependencies?": names,
+  "validateSettings?": callable,
+  "roleDirectories?": folders,
+  ...Object.fromEntries(KINDS.map((kind) => [`${kind}?`, object])),
+};
+
+export function requireShape(extension: WorkflowExtension): void {
+  requireFields(extension, EXTENSION, "The registration");
+  for (const kind of KINDS) {
+    const [pattern, shape] = NAMED[kind];
+    for (const [name, member] of Object.entries(extension[kind] ?? {})) {
+      if (!pattern.test(name)) throw invalid(`${JSON.stringify(name)} in ${kind} is no name that matches ${pattern}.`);
+      requireFields(member, shape, `${kind}.${name}`);
+    }
+  }
+  for (const [name, { input, output }] of Object.entries(extension.functions ?? {})) {
+    if (Reflect.get(input, "type") !== "object" || !hasShapeKeyword(output)) {
+      const fault = `functions.${name} needs an input schema of type "object", and an output schema with a type.`;
+      throw new WorkflowError("INVALID_SCHEMA", fault);
+    }
+  }
+  const offersNamed = KINDS.some((kind) => Object.keys(extension[kind] ?? {}).length > 0);
+  if (!offersNamed && !extension.validateSettings && !extension.roleDirectories?.length) {
+    throw invalid(`The registration offers nothing. Give it validateSettings, or one of ${KINDS.join(", ")}.`);
+  }
+}
+
+function hasShapeKeyword(schema: object): boolean {
+  return ["type", "$ref", "anyOf", "oneOf", "allOf", "const", "enum"].some((keyword) => keyword in schema);
+}
+
+function requireFields(value: unknown, shape: Shape, what: string): void {
+  if (!isObject(value)) throw invalid(`${what} must be an object.`);
+  const known = Object.keys(shape).map((key) => key.replace("?", ""));
+  const unknown = Object.keys(value).find((key) => !known.includes(key));
+  if (unknown) throw invalid(`${what} has the unknown key "${unknown}". Its keys are ${known.join(", ")}.`);
+  for (const [key, [wanted, passes]] of Object.entries(shape)) {
+    const name = key.replace("?", "");
+    if (value[name] === undefined ? name === key : !passes(value[name])) {
+      throw invalid(`${what} needs its ${name} to be ${wanted}.`);
+    }
+  }
+}
+
+function invalid(message: string): WorkflowError {
+  return new WorkflowError("INVALID_METADATA", message);
+}

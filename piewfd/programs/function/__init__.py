@@ -1,0 +1,1 @@
+"""Registered functions as programs. They run in an agent host."""

@@ -1,0 +1,132 @@
+"""Owns a task for each of a run's operations, those that other operations ask for included."""
+
+from collections.abc import Awaitable, Callable
+
+import anyio
+from anyio.abc import TaskGroup
+from anyio.lowlevel import checkpoint
+
+from piewf_protocol import events
+from piewf_protocol.events import Event
+from piewfd.operations.job import Job, Site
+from piewfd.operations.marks import end_processes_cut_off
+from piewfd.operations.worktree.worktrees import Worktrees
+from piewfd.programs.program import Call
+from piewfd.runs.play.identity import Identities
+from piewfd.runs.play.replay import BREATH, Work, log_request, log_reuse
+from piewfd.runs.retry.heritage import Heritage
+from piewfd.runs.retry.lineage import Lineage
+from piewfd.system.changes import Changes
+from piewfd.views.operation import Operation, Outcome
+
+Perform = Callable[[Job], Awaitable[None]]
+
+
+class _Task:
+    def __init__(self) -> None:
+        self.scope = anyio.CancelScope()
+        self.over = anyio.Event()
+
+
+class Dispatcher:
+    tasks: TaskGroup
+    """Set for as long as the run works."""
+
+    def __init__(
+        self, site: Site, perform: Perform, worktrees: Worktrees, heritage: Heritage, lineage: Lineage | None
+    ) -> None:
+        self._site = site
+        self._state, self._journal = site.state, site.journal
+        self._perform = perform
+        self._worktrees = worktrees
+        self._heritage = heritage
+        self._lineage = lineage
+        self._in_hand: dict[str, _Task] = {}
+        self._families: dict[str, Changes] = {}
+        self._rolling_back = anyio.Lock(fast_acquire=True)
+
+    async def start(self, work: Work) -> None:
+        """Those that are going already are left alone."""
+        work = [(call, operation) for call, operation in work if operation.path not in self._in_hand]
+        await self._make_way_for(work)
+        for count, (call, operation) in enumerate(work, 1):
+            task = self._in_hand[operation.path] = _Task()
+            self.tasks.start_soon(self._see_to, Job(self._site, operation, call.subject, call.options), task)
+            if count % BREATH == 0:
+                await checkpoint()
+
+    async def roll_back(self, worktrees: list[str]) -> None:
+        async with self._rolling_back:
+            for name in worktrees:
+                if rollback := self._state.rollbacks.get(name):
+                    await self._worktrees.roll_back(rollback)
+
+    async def _make_way_for(self, work: Work) -> None:
+        """Rollbacks wait until they are needed, so that an edit with a slip in it destroys nothing."""
+        places = {operation.worktree for _, operation in work if not operation.is_bookkeeping}
+        if due := [name for name in self._state.rollbacks if places & {name, None}]:
+            await self.roll_back(due)
+        for _, operation in work:
+            if self._lineage and (prior := self._lineage.to_continue(operation.request)):
+                await self._heritage.carry_over(prior, operation, self._journal)
+
+    async def _see_to(self, job: Job, task: _Task) -> None:
+        try:
+            with task.scope:
+                await self._perform(job)
+        finally:
+            task.over.set()
+            self._families.pop(job.path, None)
+            if job.operation.outcome:
+                self._in_hand.pop(job.path, None)
+
+    # For an operation that asks for others
+
+    async def nest(self, parent: Operation, call: Call, identities: Identities) -> Operation:
+        """The child for a call: as the log has it, or reused, or set going. `call.scope` is the whole scope."""
+        identity = identities.of(call)
+        while (logged := self._state.operations.get(identity.path)) and logged.state == "cancelled":
+            identity = identities.of(call)
+        if identity.path not in self._state.operations:
+            log_request(call, identity, self._state, self._journal, self._lineage, parent.path)
+        child = self._state.operations[identity.path]
+        if child.path in self._state.unsettled:
+            if self._lineage and child.request.cause is None:
+                prior = self._lineage.earlier[child.path]
+                await log_reuse(prior, self._heritage.value_from, self._journal, self._lineage)
+            else:
+                await self.start([(call, child)])
+        return child
+
+    def rank(self, child: Operation) -> tuple[int, int]:
+        """Puts outcomes in the order in which they first came, be that in an earlier run."""
+        assert child.outcome
+        return self._lineage.order_of(child.path) if self._lineage else (0, child.outcome.seq)
+
+    def family_news(self, parent: Operation) -> Changes:
+        """Announced whenever a child of that operation has its outcome, or is stopped by the budget."""
+        return self._families.setdefault(parent.path, Changes())
+
+    def observe(self, event: Event) -> None:
+        if isinstance(event, Outcome | events.AgentPaused):
+            parent = self._state.operations[event.path].request.parent
+            if parent in self._families:
+                self._families[parent].announce()
+
+    async def cancel_children(self, parent: Operation) -> None:
+        """End all that is unfinished below it. A retry goes on with those, as with any that were cut off."""
+        doomed = [each for each in parent.descendants() if each.path in self._state.unsettled]
+        going = [task for each in doomed if (task := self._in_hand.pop(each.path, None))]
+        for task in going:
+            task.scope.cancel()
+        for task in going:
+            await task.over.wait()
+        # One of them may have asked for more, or had its outcome, as it was being cancelled.
+        if any(each.path in self._in_hand for each in parent.descendants() if not each.outcome):
+            return await self.cancel_children(parent)
+        left = [each for each in parent.descendants() if each.path in self._state.unsettled]
+        await end_processes_cut_off(self._state, left)
+        for each in left:
+            if each.path in self._state.unsettled:  # a person may just have answered it
+                self._journal.append(events.OperationCancelled(path=each.path))
+        return None

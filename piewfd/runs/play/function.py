@@ -1,0 +1,163 @@
+"""Plays a registered function against the log.
+
+Its body is not sandboxed, so it need not take the same course twice. Each request is looked up by its identity: one
+that the log has is answered from there, and any other runs anew.
+"""
+
+import heapq
+from typing import assert_never
+
+import anyio
+import msgspec
+from msgspec.structs import replace
+
+from piewf_protocol import host
+from piewf_protocol.base import VALUE_LIMIT, Json
+from piewf_protocol.catalog import FunctionEntry
+from piewf_protocol.errors import Code, WorkflowError
+from piewf_protocol.events import FunctionStarted
+from piewfd.operations.agent.host.exchange import Exchange, HostLost
+from piewfd.operations.agent.outfit import Outfitter
+from piewfd.operations.agent.schema import objection
+from piewfd.operations.job import Job
+from piewfd.programs.program import Call, Entered, Left, Log, Phase, Returned, Step, Threw
+from piewfd.runs.dispatcher import Dispatcher
+from piewfd.runs.play.identity import Identities
+from piewfd.runs.play.requests import remark
+from piewfd.views.operation import Operation
+
+_LOSSES_TO_FAIL = 4
+_DEPTH_LIMIT = 32
+
+
+async def run_function(job: Job, outfitter: Outfitter, dispatcher: Dispatcher) -> Json:
+    definition = await outfitter.function(job.subject)
+    if len(job.site.state.ancestors(job.operation)) > _DEPTH_LIMIT:
+        message = f"{job.subject} is called from {_DEPTH_LIMIT} functions deep. Look for a recursion that never ends."
+        raise WorkflowError(Code.SCRIPT_ERROR, message)
+    await _require_fit(definition, "input", job.options["input"])
+    try:
+        value = await _through_losses(job, outfitter, dispatcher)
+    except WorkflowError:
+        await dispatcher.cancel_children(job.operation)
+        raise
+    await dispatcher.cancel_children(job.operation)  # what an earlier course of the body asked for
+    if len(msgspec.json.encode(value)) > VALUE_LIMIT:
+        raise WorkflowError(
+            Code.RPC_LIMIT_EXCEEDED, f"The result of {job.subject} is over 10 MB. Return a file's path."
+        )
+    await _require_fit(definition, "output", value)
+    return value
+
+
+async def _require_fit(definition: FunctionEntry, side: str, value: Json) -> None:
+    subject = f"The {side} of {definition.name}, of {definition.file},"
+    try:
+        fault = await anyio.to_thread.run_sync(objection, getattr(definition, side), value)
+    except WorkflowError as error:
+        raise WorkflowError(error.code, error.failure.message.replace("`outputSchema`", subject, 1)) from None
+    if fault:
+        raise WorkflowError(Code.RESULT_INVALID, f"{subject} does not fit its schema: {fault}")
+
+
+async def _through_losses(job: Job, outfitter: Outfitter, dispatcher: Dispatcher) -> Json:
+    """Its children carry on while the body is started again."""
+    settings, losses = outfitter.settings.extension_settings, 0
+    order = host.Invoke(await outfitter.project(), job.subject, job.options["input"], settings)
+    while losses < _LOSSES_TO_FAIL:
+        job.site.journal.append(FunctionStarted(path=job.path))
+        await job.site.journal.durable()
+        progress = len(job.operation.children)
+        try:
+            async with outfitter.catalog.host() as pi, pi.exchange(order) as exchange:
+                return await _Invocation(job, exchange, dispatcher).play()
+        except HostLost as lost:
+            losses, cause = losses + 1 if len(job.operation.children) == progress else 1, str(lost)
+    raise WorkflowError(Code.WORKER_UNRESPONSIVE, f"Pi crashed {losses} times under {job.subject}. {cause}")
+
+
+class _Invocation:
+    def __init__(self, job: Job, exchange: Exchange, dispatcher: Dispatcher) -> None:
+        self._job = job
+        self._function = job.operation
+        self._exchange = exchange
+        self._dispatcher = dispatcher
+        self._news = dispatcher.family_news(job.operation)
+        self._identities = Identities(job.operation.request)
+        self._logged = {child.path for child in job.operation.children if child.state != "cancelled"}
+        self._remarks = 0
+        self._open: dict[str, int] = {}
+        self._ready: list[tuple[tuple[int, int], int, str]] = []
+        self._noticed = len(job.operation.settled_children)
+        self._handed = 0
+        self._is_waiting = False
+        """Whether the body has said all that followed from the last outcome."""
+
+    async def play(self) -> Json:
+        try:
+            async with anyio.create_task_group() as tasks:
+                tasks.start_soon(self._hand_over_outcomes)
+                while isinstance(report := await self._exchange.receive(), host.Stepped):
+                    await self._hear(report)
+                tasks.cancel_scope.cancel()
+        except* (HostLost, WorkflowError) as errors:
+            raise errors.exceptions[0] from None
+        if isinstance(report, host.Failed):
+            raise WorkflowError.of(report.failure)
+        assert isinstance(report, host.Done)
+        if self._logged:
+            self._job.site.warn(
+                f"The function {self._job.subject} took another course when it was replayed, and no longer asked for "
+                f"{min(self._logged)}. Whatever it asked for instead ran anew."
+            )
+        return report.value
+
+    async def _hear(self, step: host.Stepped) -> None:
+        self._is_waiting = False
+        outer = self._function.request.scope
+        for saying in msgspec.convert(step.sayings, Step):
+            match saying:
+                case Call():
+                    await self._hear_call(replace(saying, scope=outer + saying.scope))
+                case Entered() | Left():
+                    self._hear_remark(replace(saying, scope=outer + saying.scope))
+                case Phase() | Log():
+                    self._hear_remark(saying)
+                case Returned() | Threw():
+                    raise AssertionError("a body's last word closes its exchange")
+                case _:
+                    assert_never(saying)
+        self._is_waiting = step.handed == self._handed
+        self._news.announce()
+
+    async def _hear_call(self, call: Call) -> None:
+        child = await self._dispatcher.nest(self._function, call, self._identities)
+        self._logged.discard(child.path)
+        self._open[child.path] = call.number
+        self._notice(child)
+
+    def _hear_remark(self, saying: Entered | Left | Phase | Log) -> None:
+        self._remarks += 1
+        if self._remarks > self._function.remarks:
+            self._job.site.journal.append(remark(saying, self._function.path))
+
+    def _notice(self, child: Operation) -> None:
+        if child.outcome and child.path in self._open:
+            heapq.heappush(self._ready, (self._dispatcher.rank(child), self._open.pop(child.path), child.path))
+
+    def _can_hand_over(self) -> bool:
+        settled = self._function.settled_children
+        for child in settled[self._noticed :]:
+            self._notice(child)
+        self._noticed = len(settled)
+        return self._is_waiting and bool(self._ready)
+
+    async def _hand_over_outcomes(self) -> None:
+        """One at a time, and in the order of the log, so that a race comes out as it did before."""
+        while True:
+            await self._news.until(self._can_hand_over)
+            _, number, path = heapq.heappop(self._ready)
+            child, self._is_waiting = self._job.site.state.operations[path], False
+            self._handed += 1
+            value = msgspec.Raw(await self._job.site.journal.unpack(child.value)) if child.value else None
+            self._exchange.send(host.Hand(number, value, child.error, path))

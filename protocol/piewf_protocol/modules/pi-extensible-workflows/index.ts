@@ -1,0 +1,44 @@
+/**
+ * What an extension gets from `import … from "pi-extensible-workflows"`.
+ *
+ * Each importer may get a copy of this module, so it holds no state. The registry is an agent host's; in any other
+ * Pi, registering does nothing.
+ */
+
+import type { WorkflowExtension, WorkflowFunction } from "./registration.ts";
+
+export type * from "./agents.ts";
+export * from "./events.ts";
+export type * from "./functions.ts";
+export type * from "./registration.ts";
+
+export const REGISTRAR = Symbol.for("piewf.registrar");
+const BRAND = Symbol.for("piewf.WorkflowError");
+
+export function registerWorkflowExtension(extension: WorkflowExtension): void {
+  Reflect.get(globalThis, REGISTRAR)?.(extension);
+}
+
+export function defineWorkflowFunction<Definition extends WorkflowFunction>(definition: Definition): Definition {
+  return definition;
+}
+
+/** Thrown from a function or a hook, it keeps its code. */
+export class WorkflowError extends Error {
+  override readonly name = "WorkflowError";
+  readonly code: string;
+
+  constructor(code: string, message: string) {
+    super(message);
+    this.code = code;
+    Object.defineProperty(this, BRAND, { value: true });
+  }
+}
+
+/** So that `instanceof` holds between copies of this module. A subclass keeps the ordinary test. */
+Object.defineProperty(WorkflowError, Symbol.hasInstance, {
+  value(this: object, value: unknown): boolean {
+    if (this !== WorkflowError) return Function.prototype[Symbol.hasInstance].call(this, value);
+    return value instanceof Error && BRAND in value;
+  },
+});

@@ -1,0 +1,231 @@
+"""Registered functions, in the real Pi."""
+
+import json
+
+import pytest
+
+from piewf_protocol.methods import Check, GetCatalog, GetTree
+from tests.support.world import alive, bash, until
+
+
+@pytest.fixture
+def extension(world):
+    return world.install("functions.ts")
+
+
+def steps(*steps):
+    return f"steps({json.dumps({'steps': steps})})"
+
+
+def registering(registration):
+    return (
+        'import { registerWorkflowExtension } from "pi-extensible-workflows";\n'
+        f"export default () => registerWorkflowExtension({{ version: '1.0.0', headline: 'x', {registration} }});"
+    )
+
+
+def function(name):
+    schemas = "input: { type: 'object' }, output: { type: 'integer' }"
+    return f"functions: {{ {name}: {{ description: 'x', {schemas}, run: () => 1 }} }}"
+
+
+def test_the_example_fixes_a_check_and_shows_its_work_beneath_it(world):
+    world.install_example("function.ts")
+    world.write("check", f"test -e fixed || {{ echo '{bash('touch fixed')}'; exit 1; }}")
+
+    run = world.ended('return fixUntilGreen({ check: "sh check" });', concurrency=1)
+
+    assert world.result(run) == {"green": True, "fixes": 1}
+    (node,) = world.call(GetTree(run_id=run)).nodes
+    assert (node.kind, node.title, node.state) == ("function", "fixUntilGreen", "completed")
+    assert [child.kind for child in node.children] == ["shell", "agent", "shell"]
+    assert node.accounting.tokens == world.status(run).usage.tokens > 0
+    catalog = world.call(GetCatalog(context=world.context()))
+    assert [each.name for each in catalog.functions] == ["fixUntilGreen", "reviewLoop"]
+
+
+def test_a_function_has_its_whole_context(world, extension):
+    world.settings({"extensionSettings": {"mine": {"level": 2}}})
+    run = world.launch("return everything({ nested: {} });", args={"n": 1}, description="All of it")
+    world.reaches(run, "awaiting_input")
+    world.respond(run, name="ship", approved=True)
+
+    facts = {"cwd": str(world.project), "sessionId": "", "runId": run, "args": {"n": 1}, "signal": False}
+    assert world.result(run) == {
+        "frozen": True,
+        "run": {**facts, "workflow": {"name": "test", "description": "All of it"}},
+        "settings": {"mine": {"level": 2}},
+        "both": {"a": "echo:a", "b": "first"},
+        "piped": {"x": "echo:x!"},
+        "branch": f"piewf/{run[:8]}/inner\n",
+        "approved": True,
+    }
+    assert world.status(run).phase == "inside"
+    assert world.value('return execute({ command: "echo through pi" });') == "through pi\n"
+
+
+@pytest.mark.parametrize("victim", ["daemon", "host"])
+def test_a_crash_repeats_nothing_inside_a_function_and_a_race_keeps_its_winner(world, extension, victim):
+    run = world.launch('return race({ tasks: ["slow\\n@hold slow", "quick"], next: "next\\n@hold next" });')
+    until(lambda: "next" in world.tasks)
+    world.model.release("slow")
+    until(lambda: len(world.events(run, "operation.completed")) == 2)
+
+    world.crash() if victim == "daemon" else world.hosts()[0].kill()
+    world.model.release("next")
+
+    assert world.result(run) == ["echo:quick", "echo:next"]
+    assert world.tasks.count("slow") == world.tasks.count("quick") == 1
+    assert len(world.events(run, "function.started")) == 2
+    assert not world.status(run).warnings
+
+
+def test_a_function_that_takes_another_course_runs_it_anew_with_a_warning(world, extension):
+    gate, flag = world.gate(), world.root / "flag"
+    run = world.launch(f"return fickle({json.dumps({'flag': str(flag), 'gate': gate.command})});")
+    gate.reached()
+    flag.touch()
+    world.crash()
+    gate.open()
+
+    assert world.result(run) == "echo:second course"
+    assert "took another course" in world.status(run).warnings[0]
+
+
+def test_a_retry_goes_on_inside_a_function_and_then_reuses_it_whole(world, extension):
+    script = (
+        f"const got = await {steps('one', 'two' + chr(10) + '@fail 400 1', 'three')}; await agent('after'); return got;"
+    )
+    failed = world.ended(script)
+    assert world.status(failed).error.code == "AGENT_FAILED"
+    plan = world.plan(failed)
+    assert ([each.title for each in plan.reused], [each.title for each in plan.rerun]) == (["one"], ["steps", "two"])
+
+    second, paid = world.retried(failed)
+    assert (world.result(second), paid) == (["echo:one", "echo:two", "echo:three"], ["two", "three", "after"])
+
+    third, paid = world.retried(second, script=script.replace("after", "later"))
+    assert paid == ["later"]
+    assert not world.events(third, "function.started")
+
+    plan = world.plan(third, rerun=["two"])
+    assert [each.title for each in plan.reused] == ["one"]
+    assert [each.reason for each in plan.rerun] == ["an operation inside it runs anew", "it is named by --rerun"]
+    fourth, paid = world.retried(third, rerun=["two"])
+    assert paid == ["two", "three", "later"]
+    assert world.retried(fourth, rerun=["steps"])[1] == ["one", "two", "three", "later"]
+
+
+def test_a_worktree_rolls_back_with_a_functions_work_and_only_then(world, extension):
+    inside = steps("$echo a >> log", "$echo b >> log", "$echo c >> log")
+    script = f'return withWorktree("w", async () => {{ await {inside}; return (await shell("cat log")).stdout; }});'
+    first = world.ended(script)
+
+    edited, _ = world.retried(first, script=script.replace("cat log", "cat ./log"))
+    assert world.result(edited) == "a\nb\nc\n"
+    assert not world.events(edited, "worktree.rolled_back")
+
+    forced, _ = world.retried(edited, rerun=["echo b >> log"])
+    assert world.result(forced) == "a\nb\nc\n"
+    assert len(world.events(forced, "shell.started")) == 3
+
+
+def test_a_budget_stops_a_function_and_a_raise_lets_it_go_on(world, extension):
+    run = world.ended(f"return {steps('one', 'two')};", budget={"agentLaunches": {"hard": 1}})
+    assert world.status(run).state == "budget_exhausted"
+
+    world.resume(run, budget={"agentLaunches": {"hard": 2}}, auto_approve=True)
+
+    assert world.result(run) == ["echo:one", "echo:two"]
+    assert world.tasks == ["one", "two"]
+
+
+def test_a_function_that_fails_takes_its_unfinished_work_with_it(world, extension):
+    left, last, after = world.gate("left"), world.gate("last"), world.gate("after")
+    given = json.dumps({"command": left.command, "after": last.command})
+    run = world.launch(
+        f"try {{ await abandon({given}); }} catch (e) {{ await shell({after.command!r}); return e.message; }}"
+    )
+    pid = left.reached()
+    last.open()
+    after.reached()
+
+    assert not alive(pid)
+    after.open()
+    assert world.result(run) == f"The function abandon, of {extension}, threw: gave up"
+
+
+def test_each_fault_has_its_code(world, extension):
+    world.install_example("function.ts")
+
+    def failure(call):
+        return str(world.failure(f"return {call};"))
+
+    assert failure("fixUntilGreen({})").startswith("RESULT_INVALID: The input of fixUntilGreen, of /")
+    assert failure("liar({})").startswith(f"RESULT_INVALID: The output of liar, of {extension}, does not fit")
+    assert failure("edition()").startswith("INVALID_METADATA: edition() takes exactly one object")
+    assert failure("refuse({})").startswith("CONFIG_ERROR: No ticket system")
+    assert failure("call({ name: 'nobody' })").startswith(
+        "MISSING_WORKFLOW: No extension registers the function nobody"
+    )
+    assert failure("late({})").startswith("REGISTRY_FROZEN: Register in the extension's factory")
+    assert "recursion that never ends" in failure("forever({})")
+
+
+def test_an_extension_that_cannot_register_is_named_and_the_others_work(world, extension):
+    faults = {
+        "twin.ts": (function("edition"), f"GLOBAL_COLLISION: functions.edition is already registered by {extension}"),
+        "reserved.ts": (function("shell"), "GLOBAL_COLLISION: Scripts already have a use"),
+        "typo.js": ("function: {}", 'INVALID_METADATA: The registration has the unknown key "function"'),
+        "x1.ts": ("agentSetupHooks: { same: { setup() {} } }", None),
+        "x2.ts": ("agentSetupHooks: { same: { setup() {} } }", "DUPLICATE_NAME: agentSetupHooks.same"),
+    }
+    for name, (registration, _) in faults.items():
+        world.write(world.agent_folder / "extensions" / name, registering(registration))
+
+    run = world.ended("return edition({});")
+
+    assert world.result(run) == "first"
+    for name, (_, words) in faults.items():
+        told = [each for each in world.status(run).warnings if each.startswith(f"{extension.parent}/{name[:3]}")]
+        assert [words in each for each in told] == ([True] if words else [])
+
+
+def test_an_edit_reaches_new_runs_and_leaves_a_running_one_as_it_was(world, extension):
+    gate = world.gate()
+    running = world.launch(f"await shell({gate.command!r}); return edition({{}});")
+    gate.reached()
+
+    extension.write_text(extension.read_text().replace('"first"', '"second"'))
+
+    assert world.value("return edition({});") == "second"
+    gate.open()
+    assert world.result(running) == "first"
+
+
+def test_an_untrusted_projects_functions_are_not_there(world):
+    world.write(".pi/extensions/local.ts", registering(function("local")))
+
+    def check(trusted):
+        request = Check(script="\nreturn local({});", context=world.context(trusted=trusted))
+        return [(each.line, each.message) for each in world.call(request).diagnostics]
+
+    assert check(False) == [(2, "local is not defined, and no extension registers a function of that name.")]
+    assert check(True) == []
+    assert world.failure("return local({});", context=world.context(trusted=False)).code == "SCRIPT_ERROR"
+    assert world.value("return local({});", context=world.context(trusted=True)) == 1
+
+
+def test_review_loop_stops_at_a_pass_or_when_its_rounds_run_out(world):
+    def direct(task):
+        verdict = {"pass": "The last review" in task, "findings": [] if "The last review" in task else ["No test"]}
+        return f"@result {json.dumps(verdict)}" if task.startswith("Review") else '@result {"result": "Done"}'
+
+    world.model.direct = direct
+
+    passed = {"pass": True, "iterations": 2, "devResult": "Done", "review": {"pass": True, "findings": []}}
+    assert world.value('return reviewLoop({ task: "Add it" });') == passed
+    developer, reviewer = world.model.requests[2:]
+    assert developer.task == "Add it\n\nThe last review found:\n- No test"
+    assert sorted(reviewer.tools) == ["find", "grep", "ls", "read", "workflow_result"]
+    assert world.value('return (await reviewLoop({ task: "Add it", maxIterations: 1 })).pass;') is False
