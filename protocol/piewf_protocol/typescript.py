@@ -11,6 +11,7 @@ from piewf_protocol import PROTOCOL, __version__, host
 from piewf_protocol.base import VALUE_LIMIT
 from piewf_protocol.methods import METHODS, result_type
 from piewf_protocol.session import INLINE_LIMIT, NOTICES
+from piewf_protocol.states import AT_REST, ENDED
 
 _HEADER = "// Made from the `piewf_protocol` package by `make types`. Edit that, not this."
 _SCALARS: dict[type[types.Type], str] = {
@@ -33,7 +34,13 @@ def for_shim() -> str:
     methods = [f'  "{key}": [{name(kind)}, {name(result_type(kind))}];' for key, kind in METHODS.items()]
     notices = [f'  "{key}": {name(kind)};' for key, kind in NOTICES.items()]
     return _module(
-        {"PROTOCOL": PROTOCOL, "VERSION": __version__, "INLINE_LIMIT": INLINE_LIMIT},
+        {
+            "PROTOCOL": PROTOCOL,
+            "VERSION": __version__,
+            "INLINE_LIMIT": INLINE_LIMIT,
+            "ENDED": sorted(ENDED),
+            "AT_REST": sorted(AT_REST),
+        },
         structs,
         ["/** The parameters and the result of each method. */", "export interface Methods {", *methods, "}"],
         ["export interface Notices {", *notices, "}"],

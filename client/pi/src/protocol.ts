@@ -3,6 +3,8 @@
 export const PROTOCOL = 1;
 export const VERSION = "0.1.0";
 export const INLINE_LIMIT = 51200;
+export const ENDED = ["completed", "failed", "stopped"];
+export const AT_REST = ["budget_exhausted", "completed", "failed", "interrupted", "stopped"];
 
 /** The parameters and the result of each method. */
 export interface Methods {

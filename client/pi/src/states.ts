@@ -1,12 +1,13 @@
-import type { RunResult } from "./protocol.ts";
+import { AT_REST, ENDED, type Node, type RunResult, type Summary } from "./protocol.ts";
 
-type State = RunResult["state"];
+/** Of a run, or of one of its operations. */
+export type State = Summary["state"] | Node["state"];
 
-export function hasEnded(state: State): boolean {
-  return state === "completed" || state === "failed" || state === "stopped";
+export function hasEnded(state: State | RunResult["state"]): boolean {
+  return ENDED.includes(state) || state === "cancelled";
 }
 
 /** Nothing happens in such a run unless someone resumes it. */
-export function isAtRest(state: State): boolean {
-  return hasEnded(state) || state === "budget_exhausted" || state === "interrupted";
+export function isAtRest(state: Summary["state"]): boolean {
+  return AT_REST.includes(state);
 }

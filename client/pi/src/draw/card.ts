@@ -1,9 +1,10 @@
 /** A run in a few lines: what the widget, a tool call and a receipt all show. */
 
 import type { Node, Obstacle, Tree } from "../protocol.ts";
+import { hasEnded } from "../states.ts";
 import { budgetRows, count, whole } from "./figures.ts";
+import { byAttention, isAtWork, type Look, total, usageAt } from "./look.ts";
 import { flatten, isAmiss, isGroup, nodeLine, type Row, runLine } from "./rows.ts";
-import { byAttention, hasEnded, isAtWork, type Look, total, usageAt } from "./states.ts";
 import { clip, oneLine } from "./text.ts";
 
 /** Any wider, and the eye loses its row on the way to the figures. */

@@ -3,8 +3,9 @@
 import type { EntryRenderer, KeybindingHints, MessageRenderer, ToolDefinition } from "@earendil-works/pi-coding-agent";
 import { Box, type Component } from "@earendil-works/pi-tui";
 import type { Summary, Tree } from "../protocol.ts";
+import { hasEnded } from "../states.ts";
 import { card } from "./card.ts";
-import { hasEnded, mark, word } from "./states.ts";
+import { mark, word } from "./look.ts";
 import { clip, joined, oneLine, type Paint, wrapped } from "./text.ts";
 
 const FOLDED = { card: 12, text: 6 };

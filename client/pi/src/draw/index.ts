@@ -3,8 +3,8 @@
 import type { ExtensionAPI } from "@earendil-works/pi-coding-agent";
 import type { Tree } from "../protocol.ts";
 import type { Session } from "../session.ts";
+import { hasEnded } from "../states.ts";
 import { renderers, renderMessage, renderReceipt } from "./conversation.ts";
-import { hasEnded } from "./states.ts";
 import { showWidget } from "./widget.ts";
 
 const RECEIPT = "workflow-receipt";

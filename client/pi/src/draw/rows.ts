@@ -2,8 +2,9 @@
 
 import { visibleWidth } from "@earendil-works/pi-tui";
 import type { Node, Tree } from "../protocol.ts";
+import { hasEnded } from "../states.ts";
 import { compact, dollars, duration, whole } from "./figures.ts";
-import { hasEnded, isAtWork, type Look, mark, total, usageAt, word } from "./states.ts";
+import { isAtWork, type Look, mark, total, usageAt, word } from "./look.ts";
 import { clip, joined, oneLine, spread } from "./text.ts";
 
 export interface Row {

@@ -3,8 +3,9 @@
 import type { TUI } from "@earendil-works/pi-tui";
 import type { Tree } from "../protocol.ts";
 import type { Session } from "../session.ts";
+import { hasEnded } from "../states.ts";
 import { cards } from "./card.ts";
-import { FRAME_MS, hasEnded, isMoving } from "./states.ts";
+import { FRAME_MS, isMoving } from "./look.ts";
 import { UNPAINTED } from "./text.ts";
 
 const KEY = "workflow";

@@ -5,9 +5,9 @@ import { copyToClipboard, type ExtensionAPI } from "@earendil-works/pi-coding-ag
 import type { TUI } from "@earendil-works/pi-tui";
 import { messageOf } from "../daemon/errors.ts";
 import { isOpenQuestion } from "../draw/rows.ts";
-import { hasEnded } from "../draw/states.ts";
 import type { GetArtifact, Node, Tree } from "../protocol.ts";
 import type { Session } from "../session.ts";
+import { hasEnded } from "../states.ts";
 import { openInEditor, readInPlace } from "./artifacts.ts";
 import { editBudget } from "./budget.ts";
 import { isAnswerable, putToPerson } from "./dialogs.ts";

@@ -2,8 +2,8 @@
 
 import type { ExtensionAPI } from "@earendil-works/pi-coding-agent";
 import { obstacleText } from "../draw/card.ts";
+import { isAtWork, isMoving, type Look } from "../draw/look.ts";
 import { flatten, isAmiss, isGroup, nodeLine, type Row, runLine } from "../draw/rows.ts";
-import { isAtWork, isMoving, type Look } from "../draw/states.ts";
 import { clip, joined, oneLine, pad } from "../draw/text.ts";
 import type { Node, Tree } from "../protocol.ts";
 import type { Session } from "../session.ts";

@@ -3,10 +3,11 @@
 import type { ThemeColor } from "@earendil-works/pi-coding-agent";
 import { obstacleText } from "../draw/card.ts";
 import { budgetRows, dollars, duration, whole } from "../draw/figures.ts";
+import { type Look, mark, tallyText, usageAt, word } from "../draw/look.ts";
 import { elapsed, isOpenQuestion, nodeMark } from "../draw/rows.ts";
-import { hasEnded, type Look, mark, tallyText, usageAt, word } from "../draw/states.ts";
 import { clip, joined, oneLine, UNPAINTED, wrapped } from "../draw/text.ts";
 import type { Accounting, Failure, Node, Tree } from "../protocol.ts";
+import { hasEnded } from "../states.ts";
 import { worktreeOf } from "./actions.ts";
 
 type Fact = [name: string, value: string | false | undefined, colour?: ThemeColor];

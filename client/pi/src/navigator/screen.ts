@@ -3,7 +3,7 @@
 import type { KeybindingsManager, Theme } from "@earendil-works/pi-coding-agent";
 import { type KeyId, matchesKey, type TUI, visibleWidth } from "@earendil-works/pi-tui";
 import { messageOf } from "../daemon/errors.ts";
-import { FRAME_MS, type Look } from "../draw/states.ts";
+import { FRAME_MS, type Look } from "../draw/look.ts";
 import { clip, pad, wrapped } from "../draw/text.ts";
 import { coverWidget } from "../draw/widget.ts";
 import type { Session } from "../session.ts";

@@ -2,6 +2,7 @@
 
 import type { ThemeColor } from "@earendil-works/pi-coding-agent";
 import type { Node, Summary, Tree, Usage } from "../protocol.ts";
+import { hasEnded, type State } from "../states.ts";
 import { whole } from "./figures.ts";
 import { joined, type Paint } from "./text.ts";
 
@@ -14,8 +15,6 @@ export interface Look {
 
 export const FRAME_MS = 125;
 const SPINNER = "⠋⠙⠹⠸⠼⠴⠦⠧⠇⠏";
-
-type State = Summary["state"] | Node["state"];
 
 /** In order of attention. A state with no glyph is at work. */
 const STATES: Record<State, { word: string; colour: ThemeColor; glyph?: string }> = {
@@ -34,10 +33,6 @@ const STATES: Record<State, { word: string; colour: ThemeColor; glyph?: string }
   completed: { word: "completed", colour: "success", glyph: "✓" },
 };
 const ATTENTION = Object.keys(STATES) as State[];
-
-export function hasEnded(state: State): boolean {
-  return ATTENTION.indexOf(state) >= ATTENTION.indexOf("failed");
-}
 
 export function isAtWork(state: State): boolean {
   return !STATES[state].glyph;
