@@ -22,11 +22,14 @@ class Sessions:
         self._answers: dict[tuple[str, str], AnswerTool | None] = {}
         self._changes = Changes()
         self._all_back_by = anyio.current_time() + _RESTART_SECONDS
+        self._back: set[str] = set()
 
     @contextmanager
     def connected(self, session_id: str, line: Line) -> Iterator[None]:
         lines = self._lines.setdefault(session_id, [])
         lines.append(line)
+        if anyio.current_time() < self._all_back_by:
+            self._back.add(session_id)
         self._changes.announce()
         try:
             yield
@@ -62,7 +65,8 @@ class Sessions:
         return is_awaited
 
     async def _reach(self, session_id: str) -> Line | None:
-        with anyio.CancelScope(deadline=max(self._all_back_by, anyio.current_time() + _RECONNECT_SECONDS)):
+        soon = anyio.current_time() + _RECONNECT_SECONDS
+        with anyio.CancelScope(deadline=soon if session_id in self._back else max(self._all_back_by, soon)):
             await self._changes.until(lambda: self.line_to(session_id))
         return self.line_to(session_id)
 
