@@ -12,7 +12,9 @@ export interface Settings {
 export function readSettings(): Settings {
   try {
     const path = join(getAgentDir(), "pi-extensible-workflows", "settings.json");
-    const { backgroundWidget, codemodeTools = "all" } = JSON.parse(readFileSync(path, "utf8"));
+    const bytes = readFileSync(path);
+    const text = new TextDecoder(bytes[0] === 0xff ? "utf-16le" : "utf-8").decode(bytes); // less its BOM
+    const { backgroundWidget, codemodeTools = "all" } = JSON.parse(text);
     return { backgroundWidget: backgroundWidget !== false, codemodeTools };
   } catch {
     return { backgroundWidget: true, codemodeTools: "all" };

@@ -19,7 +19,8 @@ def receipts(pi):
 def test_lines_dialogs_listings_and_one_receipt_for_each_run(world, gate, open_pi):
     pi = open_pi()
     script = """return [
-        await checkpoint({ name: "ship", prompt: "Ship\\x1b[31m it?" }), await ask({ name: "why", prompt: "Why?" })
+        await checkpoint({ name: "ship", prompt: "Ship\\x1b[31m it?", context: {} }),
+        await ask({ name: "why", prompt: "Why?" }),
     ];"""
     asking = pi.launch(script, name="asking")
     dialog = pi.dialog()
@@ -53,7 +54,7 @@ def test_lines_dialogs_listings_and_one_receipt_for_each_run(world, gate, open_p
 
 
 def test_the_setting_turns_off_the_widget_and_the_receipts(world, open_pi):
-    world.settings({"backgroundWidget": False})
+    world.settings('\ufeff{"backgroundWidget": false}\r\n')  # as some editors save it
     pi = open_pi()
     pi.follow_up(pi.launch('await shell("true")'))
     assert (widgets(pi), receipts(pi)) == ([], [])

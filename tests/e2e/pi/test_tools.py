@@ -167,8 +167,8 @@ def test_codemode_gets_whole_values_and_only_the_tools_that_the_setting_allows(w
     until(lambda: world.status(run.run_id).delivery.state == "delivered")
     assert pi.follow_ups == []
 
-    for setting, callable_ in (("read-only", READERS), ("none", set())):
-        world.settings({"codemodeTools": setting})
+    for setting, callable_, encoding in (("read-only", READERS, "utf-8"), ("none", set(), "utf-16")):
+        world.settings(json.dumps({"codemodeTools": setting}).encode(encoding))
         pi.command("prompt", message="/again")
         assert {name for name, each in declared().items() if each["exposure"] == "direct"} == callable_
         assert pi.result("codemode", code=code)["isError"]
