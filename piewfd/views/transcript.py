@@ -45,12 +45,24 @@ def _part(part: Json) -> str:
         case {"type": "thinking", "thinking": str(thinking)}:
             return "\n".join(f"> {line}" for line in thinking.strip().splitlines())
         case {"type": "toolCall", "name": name, "arguments": arguments}:
-            return f"**Calls {name}:**\n\n{_fenced(json.dumps(arguments, indent=2, ensure_ascii=False), 'json')}"
+            return f"**Calls {name}:**\n\n{_fenced(_outlined(arguments).lstrip())}"
     return ""
 
 
-def _fenced(text: str, language: str = "") -> str:
+def _outlined(value: Json, indent: str = "\n") -> str:
+    """Not JSON, in which a file or a script is one line of escapes."""
+    match value:
+        case dict() if value:
+            return "".join(f"{indent}{key}:{_outlined(each, f'{indent}  ')}" for key, each in value.items())
+        case list() if value:
+            return "".join(f"{indent}-{_outlined(each, f'{indent}  ')}" for each in value)
+        case str() if "\n" in value:
+            return "".join(indent + line for line in value.rstrip().split("\n"))
+    return f" {value if value and isinstance(value, str) else json.dumps(value)}"
+
+
+def _fenced(text: str) -> str:
     fence = "```"
     while fence in text:
         fence *= 2
-    return f"{fence}{language}\n{text.rstrip()}\n{fence}"
+    return f"{fence}\n{text.rstrip()}\n{fence}"

@@ -10,7 +10,9 @@ from typing import Literal
 import msgspec
 from msgspec.structs import replace
 
+from piewf_protocol.base import Json
 from piewf_protocol.errors import Failure
+from piewf_protocol.events import Payload
 from piewf_protocol.scope import Scope, scope_path
 from piewf_protocol.states import ENDED, OperationState
 from piewf_protocol.tree import ArtifactKind, Node, ToolCall, Tree
@@ -214,13 +216,19 @@ class _Painter:
                 last_line=exited.last_line if exited else self.last_lines.get(operation.path),
                 exit_code=operation.exit_code if operation.value else None,
             )
+        if request.kind in ("checkpoint", "ask") and operation.value and (answer := _inline(operation.value)):
+            return replace(node, last_line=answer[:_COMMAND_LENGTH])
         return node
 
 
 def _command(shell: Operation) -> str:
-    request = shell.request
-    written = msgspec.json.decode(msgspec.json.encode(request.request.value))  # a live run holds it as raw JSON
-    return str(written["subject"])[:_COMMAND_LENGTH] if written else request.title
+    written = _inline(shell.request.request)
+    return str(written["subject"])[:_COMMAND_LENGTH] if written else shell.request.title
+
+
+def _inline(payload: Payload) -> Json:
+    """None if it is in a blob."""
+    return msgspec.json.decode(msgspec.json.encode(payload.value))  # a live run holds it as raw JSON
 
 
 def artifacts_of(operation: Operation) -> list[ArtifactKind]:

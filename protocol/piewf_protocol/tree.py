@@ -50,7 +50,7 @@ class Node(Message, frozen=True):
     stalled: bool = False
     command: str | None = None
     last_line: str | None = None
-    """Of a command's output so far."""
+    """Of a command's output so far; or the answer to a checkpoint or a question."""
     exit_code: int | None = None
     artifacts: list[ArtifactKind] = []
     """What `artifact` can give for it."""

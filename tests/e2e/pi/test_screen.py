@@ -59,7 +59,7 @@ def test_a_run_is_watched_read_and_controlled_at_80_and_160_columns(world, gate)
         screen.shows("Calling   bash", f"piewf/{run[:8]}/api", without=["Survey", "Steer…"])
         screen.press("Enter")
         screen.pick("Read the transcript")
-        screen.shows("api › transcript", "Review the API.", "Calls bash:")
+        screen.shows("api › transcript", "Review the API.", "Calls bash:", "│ command: echo $$")
         screen.back("Steer…")
         screen.pick("Open the prompt")
         assert opened(world) == ("prompt.md", args["task"])
@@ -76,7 +76,7 @@ def test_a_run_is_watched_read_and_controlled_at_80_and_160_columns(world, gate)
         screen.press("h")
 
         screen.resize(160, 36)
-        has_row(screen, r"Survey.* │ ")
+        has_row(screen, r"Survey.* │$")
         screen.shows("Model     scripted/other:high")
         screen.pick("Survey")
         screen.shows("Survey  2/2  ▸", without=["✓ map"])
@@ -108,7 +108,7 @@ def test_a_run_is_watched_read_and_controlled_at_80_and_160_columns(world, gate)
 
         world.model.release("announcement")
         screen.pick("Open the result")
-        assert opened(world) == ("result.json", json.dumps("echo:Announce it."))
+        assert opened(world) == ("result.md", "echo:Announce it.")
         screen.shows("enter do it")
         screen.back("←→ fold")
         screen.leave()
@@ -144,6 +144,7 @@ def test_dialogs_are_not_answered_by_accident(world):
         screen.shows("enter confirm", without=["Write an answer"])
         screen.enter("It is calm.")
         assert world.result(run) == ["rejected", "blue", "It is calm."]
+        screen.back("ship  › rejected", "colour  › blue")
 
 
 def test_a_budget_is_raised_by_a_proposal_and_in_the_navigator(world):
@@ -215,20 +216,28 @@ def test_a_foreground_run_is_drawn_in_its_call_until_it_is_moved(world, gate):
         screen.say(tool("workflow", name="again", scriptPath="build.js", foreground=True), "@say Finished.")
         has_row(screen, r"^ Finished\.$")
         assert screen.text.count("again  completed") == 1, screen.text  # the call's own card, and no receipt
+        has_row(screen, r"^ built$")
+
+        screen.say(tool("workflow", name="bad", script="throw new Error('Not today')", foreground=True), "@say Oh.")
+        screen.shows("✗ bad  failed", "SCRIPT_ERROR: Not today (line 1)", without=['{"runId"'])
+        screen.press("C-o")
+        screen.shows('"workflowName":"bad"')
 
 
 def test_subagents_retries_and_deletion(world):
     with PiScreen(world) as screen:
         screen.say(tool("subagents_run", prompt="Look around.\n@hold look", label="scout"), "@say Sent off.")
         has_row(screen, r"^ . scout +echo +\d+s$")
-        screen.open("/subagents", "scout  ")
-        screen.press("a")
+        screen.open("/subagents")
+        screen.shows("enter open")
+        screen.pick("running")
+        screen.shows("scout  agent  running", "Model     scripted/echo")
         screen.pick("Stop…")
         screen.confirm("Stop scout?")
         screen.pick("Retry")
-        screen.shows("←→ fold")
+        screen.shows("scout  agent  running")
         world.model.release("look")
-        screen.shows("→ ✓ scout")
+        screen.shows("✓ scout  agent  completed", "Open the result")
         screen.back("completed", "stopped", "esc close")
         screen.back(without=["esc close"])
 
@@ -288,3 +297,21 @@ def test_aliases_are_added_changed_and_deleted(world):
         screen.confirm("Delete cheap?")
         screen.shows("Add an alias…", without=["cheap"])
         assert not json.loads(settings.read_text()).get("modelAliases")
+
+
+def test_the_widget_outlasts_reload_and_new_and_the_result_finds_its_session(world, gate):
+    with PiScreen(world) as screen:
+        run = screen.launch("patient", f'await shell({json.dumps(gate.command)}, {{ label: "wait" }}); return "late";')
+        screen.shows("patient  running")
+        screen.enter("/reload")
+        screen.shows("Reloaded", "patient  running")
+        screen.enter("/new")
+        screen.shows("New session", without=["patient"])
+        gate.open()
+        world.wait(run)
+
+        screen.enter("/resume")
+        screen.shows("Resume Session", "Please.")
+        screen.press("Enter")
+        screen.shows("✓ patient  completed  1/1", '"late"')
+        assert len(gate.arrivals) == 1

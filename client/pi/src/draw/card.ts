@@ -1,14 +1,16 @@
 /** A run in a few lines: what the widget, a tool call and a receipt all show. */
 
-import type { Node, Obstacle, Tree } from "../protocol.ts";
+import { describe } from "../daemon/errors.ts";
+import type { Node, Obstacle, Summary, Tree } from "../protocol.ts";
 import { hasEnded } from "../states.ts";
 import { budgetRows, count, whole } from "./figures.ts";
 import { byAttention, isAtWork, type Look, total, usageAt } from "./look.ts";
 import { flatten, isAmiss, isGroup, nodeLine, type Row, runLine } from "./rows.ts";
-import { clip, oneLine } from "./text.ts";
+import { clip, oneLine, wrapped } from "./text.ts";
 
 /** Any wider, and the eye loses its row on the way to the figures. */
 export const WIDEST = 120;
+const CAUSE_HEIGHT = 3;
 
 /** At most `height` lines, however large the run. */
 export function card(tree: Tree, look: Look, columns: number, height: number): string[] {
@@ -23,9 +25,10 @@ export function card(tree: Tree, look: Look, columns: number, height: number): s
       const words = clip(obstacleText(obstacle), width - command.length - 4);
       return `${paint.fg("warning", words)}  ${paint.fg("dim", command)}`;
     }),
-    ...(run.error && run.state === "failed"
-      ? [paint.fg("error", oneLine(`${run.error.code}: ${run.error.message}`))]
-      : []),
+    ...wrapped(cause(run), width - 2)
+      .filter(Boolean)
+      .slice(0, CAUSE_HEIGHT)
+      .map((line) => paint.fg("error", line)),
     ...budgetRows(tree, usageAt(tree, look.now), paint),
   ].slice(0, Math.floor(height / 2));
   const body = agent ? [] : outline(tree, look, width, height - 1 - notes.length);
@@ -47,6 +50,11 @@ export function cards(trees: Tree[], look: Look, width: number, height: number):
     lines.push(...card(tree, look, width, Math.ceil(room / (later.length - subagents + 1))));
   }
   return [...lines, ...foot];
+}
+
+/** Why a run failed, if it did. What follows an error's first line is detail and advice, which the navigator has. */
+export function cause({ state, error }: Summary): string {
+  return state === "failed" && error ? oneLine(describe(error).trim().split("\n", 1).join()) : "";
 }
 
 /** The daemon's own words name `piewfctl` commands, which a person in Pi has no need of. */

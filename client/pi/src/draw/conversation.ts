@@ -3,8 +3,8 @@
 import type { EntryRenderer, KeybindingHints, MessageRenderer, ToolDefinition } from "@earendil-works/pi-coding-agent";
 import { Box, type Component } from "@earendil-works/pi-tui";
 import type { Summary, Tree } from "../protocol.ts";
-import { hasEnded } from "../states.ts";
-import { card } from "./card.ts";
+import { hasEnded, isAtRest } from "../states.ts";
+import { card, cause } from "./card.ts";
 import { mark, word } from "./look.ts";
 import { clip, joined, oneLine, type Paint, wrapped } from "./text.ts";
 
@@ -14,14 +14,13 @@ const EXPANDED = { card: 200, text: 2000 };
 type Renderers = Required<Pick<ToolDefinition, "renderCall" | "renderResult">>;
 type Fold = KeybindingHints & { expanded: boolean };
 
-export const renderers: Renderers = {
+export const renderers = (tool: string): Renderers => ({
   renderCall(args, theme) {
     // The arguments are a model's, and may be half written.
     const given = (key: string) => {
       const value = (args as Record<string, unknown> | undefined)?.[key];
       return typeof value === "string" ? oneLine(value) : "";
     };
-    const tool = given("prompt") || given("id") ? "subagent" : "workflow";
     const subject = given("name") || given("label") || (given("runId") || given("id")).slice(0, 8);
     const about = given("description") || given("scriptPath") || given("prompt");
     const line = [
@@ -33,7 +32,7 @@ export const renderers: Renderers = {
   },
 
   renderResult({ content, details }, { isPartial }, paint, context) {
-    const tree = (details as { tree?: Tree } | undefined)?.tree;
+    const { tree, value } = (details ?? {}) as { tree?: Tree; value?: unknown };
     const { card: height } = context.expanded ? EXPANDED : FOLDED;
     if (tree && isPartial) {
       // Pi's own spinner keeps the screen moving while a tool runs, so this needs no timer.
@@ -45,12 +44,16 @@ export const renderers: Renderers = {
       const line = `In the background as ${runId.slice(0, 8)}. ${subagent ? "/subagents" : "/workflow"} controls it.`;
       return still((width) => [clip(paint.fg("muted", line), width)]);
     }
+    if (!tree) return still((width) => excerpt(textOf(content), paint, width, context));
+    // The card says how a run ended. Only the expanded view adds the JSON that says so to the model.
+    const isPictured = isAtRest(tree.run.state) && (tree.run.state !== "completed" || value !== undefined);
+    const text = isPictured && !context.expanded ? prose(value) : textOf(content);
     return still((width) => [
-      ...(tree ? [...card(tree, { paint, now: tree.at, live: false }, width, height), ""] : []),
-      ...excerpt(textOf(content), paint, width, context),
+      ...card(tree, { paint, now: tree.at, live: false }, width, height),
+      ...(text ? ["", ...excerpt(text, paint, width, context)] : []),
     ]);
   },
-};
+});
 
 export const renderMessage: MessageRenderer<{ run?: Summary }> = ({ content, details }, options, paint) => {
   const run = details?.run;
@@ -58,7 +61,8 @@ export const renderMessage: MessageRenderer<{ run?: Summary }> = ({ content, det
   const about = run && `${mark(run.state, { paint, now: 0, live: false })} ${oneLine(run.workflowName)}`;
   const head = joined([label, about, run && word(run.state, paint)], "  ");
   const box = new Box(options.outputPad, 1, (text) => paint.bg("customMessageBg", text));
-  box.addChild(still((width) => [clip(head, width), ...excerpt(textOf(content), paint, width, options)]));
+  const text = (run && !options.expanded && cause(run)) || textOf(content);
+  box.addChild(still((width) => [clip(head, width), ...excerpt(text, paint, width, options)]));
   return box;
 };
 
@@ -72,6 +76,10 @@ export const renderReceipt: EntryRenderer<Tree> = ({ data: tree }, { expanded },
 
 function textOf(content: string | { type: string; text?: string }[]): string {
   return typeof content === "string" ? content : content.map((part) => part.text ?? "").join("\n");
+}
+
+function prose(value: unknown): string {
+  return typeof value === "string" ? value : value == null ? "" : JSON.stringify(value);
 }
 
 function excerpt(text: string, paint: Paint, width: number, fold: Fold): string[] {

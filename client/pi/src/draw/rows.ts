@@ -93,7 +93,7 @@ function shortModel(model: string): string {
 function progress(tally: Node["tally"], { paint }: Look): string {
   const all = total(tally);
   const failed = tally?.failed && paint.fg("error", `${whole(tally.failed)} failed`);
-  return all ? joined([paint.fg("muted", `${whole(tally?.completed ?? 0)}/${whole(all)}`), failed || ""], " ") : "";
+  return all ? joined([paint.fg("muted", `${whole(tally?.completed ?? 0)}/${whole(all)}`), failed || ""], "  ") : "";
 }
 
 function heading(node: Node, { paint }: Look): string {
@@ -107,6 +107,7 @@ function heading(node: Node, { paint }: Look): string {
       trail + (labelled ? `${title} ${paint.fg("muted", `$ ${command}`)}` : `${paint.fg("muted", "$")} ${command}`)
     );
   }
+  if (node.kind === "tool") return trail + paint.fg("muted", "tools.") + title;
   if (node.state === "queued") return trail + paint.fg("dim", title);
   return trail + (node.kind === "phase" ? paint.bold(title) : title);
 }

@@ -71,6 +71,7 @@ class Dashboard implements Screen {
 
   body(look: Look, width: number, most: number): string[] {
     const height = Math.min(most, Math.max(this.#rows.items.length + 3, LEAST_HEIGHT));
+    if (this.#isLone) return this.#sidePane(look, width, most);
     this.#wide = width >= WIDE;
     if (!this.#wide) {
       const lines = this.#focus === "tree" ? this.#treePane(look, width, height) : this.#sidePane(look, width, most);
@@ -92,7 +93,7 @@ class Dashboard implements Screen {
       return [
         ["↑↓", "choose"],
         ["enter", "do it"],
-        ["esc", "tree"],
+        ["esc", this.#isLone ? "back" : "tree"],
       ];
     if (this.#focus === "details") return [["↑↓", "scroll"], enter !== "details" && ["enter", enter], ["esc", "tree"]];
     return [
@@ -106,12 +107,19 @@ class Dashboard implements Screen {
   }
 
   press(key: Key | undefined): void {
-    if (this.#focus !== "tree" && (key === "cancel" || key === "left" || key === "details")) this.#turnTo("tree");
+    if (this.#isLone && (key === "cancel" || key === "left")) this.#frame.close();
+    else if (this.#isLone) this.#pressInActions(key);
+    else if (this.#focus !== "tree" && (key === "cancel" || key === "left" || key === "details")) this.#turnTo("tree");
     else if (this.#focus === "actions") this.#pressInActions(key);
     else if (key === "actions") this.#turnTo("actions");
     else if (key === "confirm") this.#enter();
     else if (this.#focus === "details") this.#details.move(key);
     else this.#pressInTree(key);
+  }
+
+  /** A subagent is one row, and that needs no tree to be chosen from. */
+  get #isLone(): boolean {
+    return Boolean(this.#tree.run.subagent) && this.#rows.items.length === 1;
   }
 
   get #row(): Row | undefined {
@@ -126,7 +134,8 @@ class Dashboard implements Screen {
   #layOut(): void {
     const rows = flatten(this.#tree.nodes, (node) => this.#folded.has(node.id));
     const agent = this.#tree.run.subagent && rows.find((row) => row.node.kind === "agent");
-    this.#rows.items = agent ? [{ ...agent, guide: "" }] : [ROOT, ...rows];
+    this.#rows.items = agent && !agent.node.children?.length ? [agent] : [ROOT, ...rows];
+    if (this.#isLone) this.#focus = "actions";
     if (this.#focus === "actions") this.#actions.items = this.#offered();
   }
 

@@ -32,7 +32,7 @@ export function details(tree: Tree, node: Node | undefined, look: Look, width: n
     ),
   );
   const gauges = node ? [] : budgetRows(tree, usageAt(tree, look.now), paint);
-  const version = paint.fg("muted", `Budget, version ${tree.budgetVersion ?? 1}`);
+  const version = paint.fg("muted", (tree.budgetVersion ?? 1) > 1 ? `Budget, version ${tree.budgetVersion}` : "Budget");
   return [...facts, ...(gauges.length ? ["", version, ...gauges] : [])];
 }
 
@@ -61,12 +61,12 @@ function nodeFacts(node: Node, tree: Tree, look: Look): Fact[] {
   return [
     ["Error", failure(node.error), "error"],
     ["Command", node.command],
-    ["Last line", node.lastLine],
+    [node.kind === "shell" ? "Last line" : "Answer", node.lastLine],
     ["Exit code", node.exitCode?.toString(), node.exitCode ? "warning" : undefined],
     ["Work", tallyText(node.tally ?? {}, UNPAINTED)],
     ["Model", node.model],
     ["Calling", node.toolCalls?.map((call) => call.name).join(", "), "accent"],
-    ["Heard", silence && `${silence} ago`, node.stalled ? "warning" : undefined],
+    ["Activity", silence && `${silence} ago`, node.stalled ? "warning" : undefined],
     ["Attempt", (node.attempt ?? 1) > 1 && String(node.attempt)],
     ["Time", node.reused ? "reused from an earlier run" : elapsed(node, look.now)],
     ...spending(node.accounting),

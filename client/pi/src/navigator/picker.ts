@@ -1,7 +1,7 @@
 /** The first screen: the session's runs, those that need a person first. */
 
 import type { ExtensionAPI } from "@earendil-works/pi-coding-agent";
-import { messageOf } from "../daemon/errors.ts";
+import { messageOf, WorkflowError } from "../daemon/errors.ts";
 import { WIDEST } from "../draw/card.ts";
 import { count, dollars, duration } from "../draw/figures.ts";
 import type { Command } from "../draw/index.ts";
@@ -108,9 +108,10 @@ async function deleteMany(session: Session, ended: Summary[]): Promise<string | 
   const kept: string[] = [];
   // Newest first, so that a retry goes before the run that it needs.
   for (const { runId, workflowName } of doomed.toSorted((a, b) => b.createdAt - a.createdAt)) {
-    await session
-      .call("delete", { runId, context: session.context() })
-      .catch((error) => kept.push(`${oneLine(workflowName)} (${runId.slice(0, 8)}): ${messageOf(error)}`));
+    await session.call("delete", { runId, context: session.context() }).catch((error) => {
+      const reason = error instanceof WorkflowError ? error.failure.message : messageOf(error);
+      kept.push(`${oneLine(workflowName)} (${runId.slice(0, 8)})\n${reason}`);
+    });
   }
   const deleted = `Deleted ${count(doomed.length - kept.length, "run")}`;
   if (!kept.length) return `${deleted}.`;

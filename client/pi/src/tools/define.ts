@@ -53,13 +53,13 @@ export function register(
   tools: Tool[],
   current: () => LiveSession,
   { codemodeTools }: Settings,
-  renderers: ToolRenderers,
+  renderers: (tool: string) => ToolRenderers,
 ): void {
   for (const { kind, parameters, output, run, ...words } of tools) {
     const isForCodemode = codemodeTools === "all" || (codemodeTools === "read-only" && kind === "reads");
     pi.registerTool({
       ...words,
-      ...(kind === "starts" && renderers),
+      ...(kind === "starts" && renderers(words.name)),
       ...(kind === "reads" && { annotations: { readOnlyHint: true } }),
       parameters: Type.Object(parameters, { additionalProperties: false }),
       outputSchema: output,

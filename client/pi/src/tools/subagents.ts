@@ -159,7 +159,8 @@ function withResult(status: object, result: RunResult, { ctx }: Invocation, deta
     return answer({ ...status, state: stateOf(state), error: state === "stopped" ? undefined : error }, details);
   }
   const whole = answer({ ...status, state, value }, details);
-  if (inlineOrDescriptor(result, roomIn(ctx), (json) => json).inlined) return whole;
+  if (inlineOrDescriptor(result, roomIn(ctx), (json) => json).inlined)
+    return { ...whole, details: { ...details, value } };
   const { runId, ...where } = descriptor(result);
   return { ...whole, content: answer({ ...status, ...where }).content };
 }
