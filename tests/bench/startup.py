@@ -20,35 +20,33 @@ from piewfctl.text import print_table
 from tests.support.world import scratch_world
 
 ROUNDS = 40
-BARE, EMPTY = "no extension", "an empty extension"
-IDLE, SERVED = "the shim, no daemon running", "the shim, a daemon running"
+SETTLING_SECONDS = 0.6  # the shim loads the rest of itself and connects within this
+BARE, EMPTY, SHIM = "no extension", "an empty extension", "the shim"
 
 
 def start_pi(world):
-    """Seconds of wall time and of Pi's CPU time, until it answers a request. Every extension has started by then."""
+    """Seconds of wall time until Pi answers a request, and of its CPU time until a little later."""
     began = time.perf_counter()
     pi = world.spawn("--mode", "rpc", program="pi", stdin=subprocess.PIPE)
     print(json.dumps({"type": "get_state"}), file=pi.stdin, flush=True)
     answer = next(message for message in map(json.loads, pi.stdout) if message["type"] == "response")
-    wall, cpu = time.perf_counter() - began, psutil.Process(pi.pid).cpu_times()
+    wall = time.perf_counter() - began
+    time.sleep(SETTLING_SECONDS)
+    cpu = psutil.Process(pi.pid).cpu_times()
     assert answer["success"] and world.finish(pi).returncode == 0
     return wall, cpu.user + cpu.system
 
 
 def measure(runtime, rounds):
     with ExitStack() as stack:
-        worlds = {kind: stack.enter_context(scratch_world(runtime)) for kind in (BARE, EMPTY, IDLE, SERVED)}
+        worlds = {kind: stack.enter_context(scratch_world(runtime)) for kind in (BARE, EMPTY, SHIM)}
         worlds[EMPTY].output("install", Path(__file__).with_name("empty.ts"), program="pi")
-        for kind in (IDLE, SERVED):
-            worlds[kind].output("pi", "install")
-            worlds[kind].output("daemon", "start")
+        worlds[SHIM].output("pi", "install")
+        worlds[SHIM].output("daemon", "start")
         times = {kind: [] for kind in worlds}
         for _ in range(1 + rounds):
             for kind in random.sample(list(worlds), len(worlds)):
                 times[kind].append(start_pi(worlds[kind]))
-                if kind == IDLE:  # the daemon that it began to start must not slow the next Pi
-                    worlds[IDLE].output("daemon", "start")
-                    worlds[IDLE].stop_daemon()
         return {kind: samples[1:] for kind, samples in times.items()}  # the first round fills Pi's caches
 
 
@@ -61,7 +59,7 @@ def compared(samples, baseline):
 
 def report(runtime, rounds=ROUNDS):
     times = {kind: list(zip(*samples, strict=True)) for kind, samples in measure(runtime, rounds).items()}
-    rows = [(f"Pi's start-up, {rounds} rounds", "Wall", "More", "CPU", "More")]
+    rows = [(f"Pi's start-up, {rounds} rounds", "Until ready", "More", "CPU, settled", "More")]
     bare_wall, bare_cpu = times[BARE]
     rows += [(kind, *compared(wall, bare_wall), *compared(cpu, bare_cpu)) for kind, (wall, cpu) in times.items()]
     print_table(rows)

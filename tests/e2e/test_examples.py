@@ -6,6 +6,7 @@ import sys
 
 import pytest
 
+from tests.support.pi import install_shim, print_mode, tool
 from tests.support.world import REPOSITORY
 
 EXAMPLES = REPOSITORY / "examples"
@@ -73,8 +74,13 @@ def test_every_example_has_a_test_here():
 def test_the_manuals_scripts_run(world, page):
     world.write("Makefile", "test:\n\ttrue\n")
     for script in re.findall(r"^```js\n(.*?)^```", page.read_text(), re.DOTALL | re.MULTILINE):
-        done = world.ctl("run", world.write("page.js", script), "--auto-approve")
-        assert done.returncode == 0, script + done.stderr
+        file = world.write("page.js", script)
+        if "await tools." in script:  # which needs a Pi
+            install_shim(world)
+            assert "Run ID: " in print_mode(world, tool("workflow", name="page", scriptPath=file.name, foreground=True))
+        else:
+            done = world.ctl("run", file, "--auto-approve")
+            assert done.returncode == 0, script + done.stderr
 
 
 def test_the_manuals_python_runs(world):

@@ -27,6 +27,7 @@ export class LiveSession implements Session {
 
   readonly #pi: ExtensionAPI;
   readonly #link: Link;
+  readonly #attended: Promise<void>;
   readonly #closing = new AbortController();
   readonly #listeners = new Map<string, Set<Listener>>();
   readonly #going = new Set<string>();
@@ -55,10 +56,13 @@ export class LiveSession implements Session {
       if (isAtRest(run.state)) this.#going.delete(run.runId);
       else this.#going.add(run.runId);
     });
+    this.#attended = this.#link.attend();
   }
 
-  attend(): Promise<void> {
-    return this.#link.attend();
+  /** Waits for the news that was owed to the session as it opened. */
+  async caughtUp(): Promise<void> {
+    await this.#attended;
+    await this.inbox.caughtUp();
   }
 
   close(): void {

@@ -11,49 +11,47 @@ import { clip, joined, oneLine, type Paint, wrapped } from "./text.ts";
 const FOLDED = { card: 12, text: 6 };
 const EXPANDED = { card: 200, text: 2000 };
 
-type Renderers = Required<Pick<ToolDefinition, "renderCall" | "renderResult">>;
+type ResultRenderer = NonNullable<ToolDefinition["renderResult"]>;
 type Fold = KeybindingHints & { expanded: boolean };
 
-export const renderers = (tool: string): Renderers => ({
-  renderCall(args, theme) {
-    // The arguments are a model's, and may be half written.
-    const given = (key: string) => {
-      const value = (args as Record<string, unknown> | undefined)?.[key];
-      return typeof value === "string" ? oneLine(value) : "";
-    };
-    const subject = given("name") || given("label") || (given("runId") || given("id")).slice(0, 8);
-    const about = given("description") || given("scriptPath") || given("prompt");
-    const line = [
-      theme.fg("toolTitle", theme.bold(tool)),
-      subject && theme.fg("accent", subject),
-      theme.fg("muted", about),
-    ];
-    return still((width) => [clip(joined(line, " "), width)]);
-  },
+export function renderCall(tool: string, args: unknown, theme: Paint): Component {
+  // The arguments are a model's, and may be half written.
+  const given = (key: string) => {
+    const value = (args as Record<string, unknown> | undefined)?.[key];
+    return typeof value === "string" ? oneLine(value) : "";
+  };
+  const subject = given("name") || given("label") || (given("runId") || given("id")).slice(0, 8);
+  const about = given("description") || given("scriptPath") || given("prompt");
+  const line = [
+    theme.fg("toolTitle", theme.bold(tool)),
+    subject && theme.fg("accent", subject),
+    theme.fg("muted", about),
+  ];
+  return still((width) => [clip(joined(line, " "), width)]);
+}
 
-  renderResult({ content, details }, { isPartial }, paint, context) {
-    const { tree, value } = (details ?? {}) as { tree?: Tree; value?: unknown };
-    const { card: height } = context.expanded ? EXPANDED : FOLDED;
-    if (tree && isPartial) {
-      // Pi's own spinner keeps the screen moving while a tool runs, so this needs no timer.
-      return { render: (width) => card(tree, { paint, now: Date.now(), live: true }, width, height), invalidate() {} };
-    }
-    if (tree && !hasEnded(tree.run.state) && !tree.foreground) {
-      // The widget has it from here on, and a picture would soon be stale.
-      const { runId, subagent } = tree.run;
-      const line = `In the background as ${runId.slice(0, 8)}. ${subagent ? "/subagents" : "/workflow"} controls it.`;
-      return still((width) => [clip(paint.fg("muted", line), width)]);
-    }
-    if (!tree) return still((width) => excerpt(textOf(content), paint, width, context));
-    // The card says how a run ended. Only the expanded view adds the JSON that says so to the model.
-    const isPictured = isAtRest(tree.run.state) && (tree.run.state !== "completed" || value !== undefined);
-    const text = isPictured && !context.expanded ? prose(value) : textOf(content);
-    return still((width) => [
-      ...card(tree, { paint, now: tree.at, live: false }, width, height),
-      ...(text ? ["", ...excerpt(text, paint, width, context)] : []),
-    ]);
-  },
-});
+export const renderResult: ResultRenderer = ({ content, details }, { isPartial }, paint, context) => {
+  const { tree, value } = (details ?? {}) as { tree?: Tree; value?: unknown };
+  const { card: height } = context.expanded ? EXPANDED : FOLDED;
+  if (tree && isPartial) {
+    // Pi's own spinner keeps the screen moving while a tool runs, so this needs no timer.
+    return { render: (width) => card(tree, { paint, now: Date.now(), live: true }, width, height), invalidate() {} };
+  }
+  if (tree && !hasEnded(tree.run.state) && !tree.foreground) {
+    // The widget has it from here on, and a picture would soon be stale.
+    const { runId, subagent } = tree.run;
+    const line = `In the background as ${runId.slice(0, 8)}. ${subagent ? "/subagents" : "/workflow"} controls it.`;
+    return still((width) => [clip(paint.fg("muted", line), width)]);
+  }
+  if (!tree) return still((width) => excerpt(textOf(content), paint, width, context));
+  // The card says how a run ended. Only the expanded view adds the JSON that says so to the model.
+  const isPictured = isAtRest(tree.run.state) && (tree.run.state !== "completed" || value !== undefined);
+  const text = isPictured && !context.expanded ? prose(value) : textOf(content);
+  return still((width) => [
+    ...card(tree, { paint, now: tree.at, live: false }, width, height),
+    ...(text ? ["", ...excerpt(text, paint, width, context)] : []),
+  ]);
+};
 
 export const renderMessage: MessageRenderer<{ run?: Summary }> = ({ content, details }, options, paint) => {
   const run = details?.run;

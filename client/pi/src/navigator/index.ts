@@ -2,8 +2,8 @@
 
 import type { ExtensionAPI } from "@earendil-works/pi-coding-agent";
 import { messageOf } from "../daemon/errors.ts";
-import type { Command } from "../draw/index.ts";
 import { plain, UNPAINTED } from "../draw/text.ts";
+import type { Command } from "../index.ts";
 import type { Session } from "../session.ts";
 import { listRuns, NOTHING_YET, picker, summaryLine } from "./picker.ts";
 

@@ -2,7 +2,7 @@
 
 import { WorkflowError } from "../daemon/errors.ts";
 import type { Ending } from "../delivery/foreground.ts";
-import type { Details, Invocation } from "./define.ts";
+import type { Details, Invocation } from "./calling.ts";
 
 /** How many operations the tree in a tool's result may hold, since it is saved in the session. */
 const TREE_LIMIT = 40;

@@ -11,7 +11,7 @@ import {
   withTools,
 } from "../delivery/wording.ts";
 import type { RunResult } from "../protocol.ts";
-import { type Answer, answer, type Details, type Invocation } from "./define.ts";
+import { type Answer, answer, type Details, type Invocation } from "./calling.ts";
 import { ABORTED, follow } from "./following.ts";
 
 /** `facts` are what the answer says beside the run's state. Without any it is a launch's, which leads with the value. */

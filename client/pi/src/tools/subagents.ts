@@ -1,113 +1,49 @@
 /** The five subagent tools. A subagent is a run of one agent, so it is as durable as any other. */
 
-import { Type } from "typebox";
 import { WorkflowError } from "../daemon/errors.ts";
 import { descriptor, inlineOrDescriptor, roomIn } from "../delivery/wording.ts";
 import type { RunResult, Summary, Tree } from "../protocol.ts";
 import { hasEnded } from "../states.ts";
-import { type Answer, answer, type Details, type Invocation, type Tool, tool } from "./define.ts";
+import { type Answer, answer, type Details, type Handlers, type Invocation } from "./calling.ts";
 import { ABORTED, follow } from "./following.ts";
-import { maybeText, oneOf, outcome, record, text, texts } from "./schemas.ts";
 
-const id = text("The subagent's ID.");
-const subagent = outcome({ id: text() });
-
-const run = tool({
-  name: "subagents_run",
-  label: "Subagent",
-  kind: "starts",
-  description:
-    "Give one task to a new agent, which sees only the prompt. In the background, a message says when it has " +
-    "finished, so do not poll. For several steps use the workflow tool.",
-  promptSnippet: "Hand one task to a separate agent",
-  parameters: {
-    prompt: text(),
-    mode: Type.Optional(oneOf(["background", "foreground"], "By default, background.")),
-    worktree: maybeText("The name of a git worktree to make for it."),
-    label: maybeText(),
-    role: maybeText(),
-    model: maybeText("An alias, or provider/model:thinking."),
-    tools: Type.Optional(texts('Selectors, such as ["!*", "read"].')),
-    excludeTools: Type.Optional(texts()),
-    skills: Type.Optional(texts()),
-    extensions: Type.Optional(texts()),
-    contextFiles: Type.Optional(Type.Array(oneOf(["global", "project", "cwd"]))),
-    outputSchema: Type.Optional(record("A JSON Schema for its result.")),
-    retries: Type.Optional(Type.Integer({ minimum: 0, maximum: 255 })),
-    timeoutMs: Type.Optional(Type.Integer({ minimum: 1 })),
-    options: Type.Optional(record("Further agent options, for extensions.")),
-  },
-  output: subagent,
-  async run({ prompt, mode, worktree, options, ...named }, invocation) {
+export const SUBAGENT_TOOLS: Handlers<`subagents_${string}`> = {
+  async subagents_run({ prompt, mode, worktree, options, ...named }, invocation) {
     const { session } = invocation;
     const task = { prompt, worktree, options: { ...options, ...named }, foreground: mode === "foreground" };
     const { runId } = await session.call("subagent.run", { ...task, wait: false, context: session.context() });
     return outcomeOf(runId, invocation);
   },
-});
 
-const inspect = tool({
-  name: "subagents_inspect",
-  label: "Inspect subagents",
-  kind: "reads",
-  description: "Give a subagent's progress and result, or without an ID list this session's subagents.",
-  parameters: { id: Type.Optional(id), scope: Type.Optional(oneOf(["session", "all"], "Whose subagents to list.")) },
-  output: Type.Union([subagent, Type.Array(subagent)]),
-  async run({ id, scope }, invocation) {
+  async subagents_inspect({ id, scope }, invocation) {
     const { session, signal } = invocation;
     if (id !== undefined) return report(await find(id, invocation), invocation);
     const runs = await session.call("list", scope === "all" ? {} : { sessionId: session.id }, signal);
     const subagents = runs.filter((each) => each.subagent).toSorted((a, b) => a.createdAt - b.createdAt);
     return answer(subagents.map(summary));
   },
-});
 
-const steer = tool({
-  name: "subagents_steer",
-  label: "Steer subagent",
-  kind: "acts",
-  description: "Give a running subagent a message to read before its next turn.",
-  parameters: { id, message: text() },
-  output: Type.Object({ id: text(), accepted: Type.Boolean() }),
-  async run({ id, message }, invocation) {
+  async subagents_steer({ id, message }, invocation) {
     const { session } = invocation;
     const { runId } = (await find(id, invocation)).run;
     await session.call("steer", { runId, agent: "1", text: message, context: session.context() });
     return answer({ id: runId, accepted: true });
   },
-});
 
-const stop = tool({
-  name: "subagents_stop",
-  label: "Stop subagent",
-  kind: "acts",
-  description: "Stop a subagent, and give its status.",
-  parameters: { id },
-  output: subagent,
-  async run({ id }, invocation) {
+  async subagents_stop({ id }, invocation) {
     const { session, signal } = invocation;
     const { runId } = (await find(id, invocation)).run;
     const { reason } = await session.call("stop", { runId, context: session.context() }, signal);
     if (reason === "unknown_run") throw notFound(id);
     return report(await find(runId, invocation), invocation);
   },
-});
 
-const retry = tool({
-  name: "subagents_retry",
-  label: "Retry subagent",
-  kind: "starts",
-  description: "Give the task of a failed or stopped subagent to a new one.",
-  parameters: { id },
-  output: subagent,
-  async run({ id }, invocation) {
+  async subagents_retry({ id }, invocation) {
     const { session } = invocation;
     const { runId } = await session.call("subagent.retry", { runId: id, wait: false, context: session.context() });
     return outcomeOf(runId, invocation);
   },
-});
-
-export const SUBAGENT_TOOLS: Tool[] = [run, inspect, steer, stop, retry];
+};
 
 async function outcomeOf(id: string, invocation: Invocation): Promise<Answer> {
   const { ending, details } = await follow(id, invocation);

@@ -1,0 +1,214 @@
+/** What Pi and its model are told of each tool. Results are open, since they may gain fields. */
+
+import { type TProperties, type TSchema, Type } from "typebox";
+
+const text = (description?: string) => Type.String(description ? { description } : {});
+const maybeText = (description?: string) => Type.Optional(text(description));
+const texts = (description?: string) => Type.Array(Type.String(), description ? { description } : {});
+const record = (description?: string) =>
+  Type.Unsafe<Record<string, unknown>>({ type: "object", ...(description && { description }) });
+const oneOf = <const Values extends string[]>(values: Values, description?: string) =>
+  Type.Unsafe<Values[number]>({ type: "string", enum: values, ...(description && { description }) });
+
+const failure = Type.Object({ code: text(), message: text() });
+
+function outcome(properties: TProperties) {
+  return Type.Object({
+    state: text(),
+    value: Type.Optional(Type.Unknown()),
+    error: Type.Optional(failure),
+    ...properties,
+  });
+}
+
+const runId = text("The run's ID.");
+const expectedState = maybeText("The state that workflow_status gave. The call is refused if it has changed.");
+const asBefore = Type.Optional(
+  Type.Boolean({ description: "Wait for the result. By default, as the run did before." }),
+);
+
+const runOutcome = outcome({
+  runId: text(),
+  parentRunId: maybeText(),
+  proposalId: maybeText(),
+  detached: Type.Optional(Type.Boolean()),
+  waitingOn: Type.Optional(Type.Array(record())),
+});
+
+const id = text("The subagent's ID.");
+const subagent = outcome({ id: text() });
+
+interface Declaration {
+  label: string;
+  /** A tool that `starts` a run is drawn as that run, and lends the run its right to call Pi's tools. */
+  kind: "reads" | "acts" | "starts";
+  description: string;
+  promptSnippet?: string;
+  parameters: TProperties;
+  output: TSchema;
+}
+
+export const TOOLS = {
+  workflow: {
+    label: "Workflow",
+    kind: "starts",
+    description:
+      "Run a JavaScript workflow that orchestrates agents and shell commands. Read the piewf-workflows skill before " +
+      "writing one. It runs in the background and outlives Pi: its result arrives as a message, so do not poll.",
+    promptSnippet: "Run a durable multi-agent workflow script",
+    parameters: {
+      name: text("A short name for the run."),
+      description: maybeText(),
+      script: maybeText("The body of an async function. Give this or scriptPath."),
+      scriptPath: maybeText("A file that holds the script."),
+      args: Type.Optional(Type.Unknown({ description: "Any JSON, which the script reads as `args`." })),
+      foreground: Type.Optional(Type.Boolean({ description: "Wait for the result." })),
+      concurrency: Type.Optional(Type.Integer({ minimum: 1, maximum: 16, description: "Agents at once." })),
+      budget: Type.Optional(record("{soft?, hard?} for any of tokens, costUsd, durationMs and agentLaunches.")),
+      parentRunId: maybeText("An ended run whose named worktrees this one uses."),
+    },
+    output: runOutcome,
+  },
+
+  workflow_status: {
+    label: "Workflow status",
+    kind: "reads",
+    description: "Summarise a workflow run of this project: its state, its agents, and what it waits on.",
+    parameters: { runId },
+    output: Type.Object({
+      runId: text(),
+      workflowName: text(),
+      state: text(),
+      error: Type.Optional(failure),
+      agents: Type.Array(Type.Object({ id: text(), path: text(), state: text(), label: maybeText() })),
+      waitingOn: Type.Optional(Type.Array(record())),
+    }),
+  },
+
+  workflow_resume: {
+    label: "Resume workflow",
+    kind: "starts",
+    description:
+      "Go on with a run that is out of budget, paused or interrupted. Raising a limit needs the user's approval.",
+    parameters: {
+      runId,
+      expectedState,
+      budget: Type.Optional(record("Limits to change, such as {tokens: {hard: 120000}}. Null removes one.")),
+      foreground: asBefore,
+    },
+    output: runOutcome,
+  },
+
+  workflow_retry: {
+    label: "Retry workflow",
+    kind: "starts",
+    description:
+      "Retry a failed run, with an edited script if need be. What it completed is reused, not paid for again.",
+    parameters: {
+      runId,
+      expectedState,
+      script: maybeText("A corrected script."),
+      scriptPath: maybeText("A file that holds one."),
+      rerun: Type.Optional(texts("Completed operations to run anew, each by its path or label.")),
+      foreground: asBefore,
+    },
+    output: runOutcome,
+  },
+
+  workflow_respond: {
+    label: "Answer workflow",
+    kind: "starts",
+    description: "Give the user's answer to a run's checkpoint, question or budget proposal.",
+    parameters: {
+      runId,
+      name: maybeText("The checkpoint or question."),
+      proposalId: maybeText("Or else the budget proposal."),
+      approved: Type.Optional(Type.Boolean({ description: "For a checkpoint or a proposal." })),
+      text: maybeText("For a question."),
+    },
+    output: outcome({ accepted: Type.Boolean(), approved: Type.Union([Type.Boolean(), Type.Null()]), reason: text() }),
+  },
+
+  workflow_stop: {
+    label: "Stop workflow",
+    kind: "acts",
+    description: "Stop a workflow run of this session, with all its agents and commands.",
+    parameters: { runId },
+    output: Type.Object({ runId: text(), state: text(), stopped: Type.Boolean(), reason: maybeText() }),
+  },
+
+  workflow_catalog: {
+    label: "Workflow catalog",
+    kind: "reads",
+    description: "List the registered functions and model aliases that workflows can use, or describe one by name.",
+    parameters: { name: maybeText() },
+    output: Type.Object({
+      functions: Type.Optional(Type.Array(Type.Object({ name: text(), description: text(), input: record() }))),
+      modelAliasEntries: Type.Optional(Type.Array(Type.Object({ name: text(), kind: text(), provenance: text() }))),
+      settings: Type.Optional(record()),
+      name: maybeText(),
+      error: Type.Optional(failure),
+    }),
+  },
+
+  subagents_run: {
+    label: "Subagent",
+    kind: "starts",
+    description:
+      "Give one task to a new agent, which sees only the prompt. In the background, a message says when it has " +
+      "finished, so do not poll. For several steps use the workflow tool.",
+    promptSnippet: "Hand one task to a separate agent",
+    parameters: {
+      prompt: text(),
+      mode: Type.Optional(oneOf(["background", "foreground"], "By default, background.")),
+      worktree: maybeText("The name of a git worktree to make for it."),
+      label: maybeText(),
+      role: maybeText(),
+      model: maybeText("An alias, or provider/model:thinking."),
+      tools: Type.Optional(texts('Selectors, such as ["!*", "read"].')),
+      excludeTools: Type.Optional(texts()),
+      skills: Type.Optional(texts()),
+      extensions: Type.Optional(texts()),
+      contextFiles: Type.Optional(Type.Array(oneOf(["global", "project", "cwd"]))),
+      outputSchema: Type.Optional(record("A JSON Schema for its result.")),
+      retries: Type.Optional(Type.Integer({ minimum: 0, maximum: 255 })),
+      timeoutMs: Type.Optional(Type.Integer({ minimum: 1 })),
+      options: Type.Optional(record("Further agent options, for extensions.")),
+    },
+    output: subagent,
+  },
+
+  subagents_inspect: {
+    label: "Inspect subagents",
+    kind: "reads",
+    description: "Give a subagent's progress and result, or without an ID list this session's subagents.",
+    parameters: { id: Type.Optional(id), scope: Type.Optional(oneOf(["session", "all"], "Whose subagents to list.")) },
+    output: Type.Union([subagent, Type.Array(subagent)]),
+  },
+
+  subagents_steer: {
+    label: "Steer subagent",
+    kind: "acts",
+    description: "Give a running subagent a message to read before its next turn.",
+    parameters: { id, message: text() },
+    output: Type.Object({ id: text(), accepted: Type.Boolean() }),
+  },
+
+  subagents_stop: {
+    label: "Stop subagent",
+    kind: "acts",
+    description: "Stop a subagent, and give its status.",
+    parameters: { id },
+    output: subagent,
+  },
+
+  subagents_retry: {
+    label: "Retry subagent",
+    kind: "starts",
+    description: "Give the task of a failed or stopped subagent to a new one.",
+    parameters: { id },
+    output: subagent,
+  },
+} satisfies Record<string, Declaration>;
+
+export type ToolName = keyof typeof TOOLS;
