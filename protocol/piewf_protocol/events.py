@@ -321,7 +321,10 @@ class AgentPrepared(OperationEvent, frozen=True, kw_only=True, tag="agent.prepar
     model: str
     thinking: str
     equipment: Payload
-    """`{tools, extensions, skills, contextFiles}`."""
+    """`{tools, extensions, skills, contextFiles, excludedTools?, systemPrompt?, systemPromptAppend?, settings?}`."""
+    label: str | None = None
+    """One that a preparation hook gave."""
+    role: str | None = None
 
 
 class AgentCarried(OperationEvent, frozen=True, kw_only=True, tag="agent.carried"):

@@ -121,6 +121,11 @@ class Converse(HostMessage, frozen=True, tag="converse"):
     skills: list[Skill]
     context_files: list[ContextScope]
     output_schema: dict[str, Json] | None
+    system_prompt: str | None = None
+    """In place of Pi's, and of any SYSTEM.md."""
+    system_prompt_append: str = ""
+    settings: dict[str, Json] = {}
+    """The effective `extensionSettings`."""
 
 
 class Proceed(HostMessage, frozen=True, tag="proceed"):

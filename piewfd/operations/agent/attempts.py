@@ -12,7 +12,7 @@ from piewf_protocol.errors import Code, WorkflowError
 from piewf_protocol.host import Converse, Project
 from piewfd.operations.agent.conversation import converse
 from piewfd.operations.agent.host.host import HostLost
-from piewfd.operations.agent.options import AgentOptions, likely_mistakes
+from piewfd.operations.agent.options import AgentOptions
 from piewfd.operations.agent.outfit import Equipment, Outfitter
 from piewfd.operations.job import Job
 from piewfd.store import layout
@@ -25,10 +25,8 @@ _HEALTHY_SECONDS = 120  # a crash after so long is no sign of a loop
 
 
 async def run_agent(job: Job, options: AgentOptions, outfitter: Outfitter) -> Json:
-    for warning in likely_mistakes(job.options):
-        job.site.warn(warning)
     if job.operation.prepared is None:
-        await _prepare(job, options, outfitter)
+        await _prepare(job, outfitter)
     project = await outfitter.project()
     while True:
         try:
@@ -39,10 +37,18 @@ async def run_agent(job: Job, options: AgentOptions, outfitter: Outfitter) -> Js
             job.site.journal.append(events.AgentRetrying(path=job.path, error=conceal(error.failure, job.site.env)))
 
 
-async def _prepare(job: Job, options: AgentOptions, outfitter: Outfitter) -> None:
-    model, thinking = await outfitter.model(options)
-    equipment = job.site.journal.pack(await outfitter.equipment(options), repeats=True)
-    job.site.journal.append(events.AgentPrepared(path=job.path, model=model, thinking=thinking, equipment=equipment))
+async def _prepare(job: Job, outfitter: Outfitter) -> None:
+    journal, outfit = job.site.journal, await outfitter.outfit(job.options)
+    journal.append(
+        events.AgentPrepared(
+            path=job.path,
+            model=outfit.model,
+            thinking=outfit.thinking,
+            equipment=journal.pack(outfit.equipment, repeats=True),
+            label=outfit.label,
+            role=outfit.role,
+        )
+    )
 
 
 async def _attempt(job: Job, options: AgentOptions, project: Project, outfitter: Outfitter) -> Json:
@@ -92,6 +98,9 @@ async def _start(job: Job, options: AgentOptions, project: Project) -> Converse:
         skills=equipment.skills,
         context_files=equipment.context_files,
         output_schema=options.schema,
+        system_prompt=equipment.system_prompt,
+        system_prompt_append=equipment.system_prompt_append,
+        settings=equipment.settings,
     )
 
 

@@ -3,18 +3,19 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 from difflib import get_close_matches
+from typing import Literal
 
 import anyio
 import msgspec
 
-from piewf_protocol.base import Message
+from piewf_protocol.base import Json, Message
 from piewf_protocol.catalog import FunctionEntry
 from piewf_protocol.errors import Code, WorkflowError
 from piewf_protocol.events import Footing
 from piewf_protocol.host import RESULT_TOOL, ContextScope, Project, Skill, Surveyed
 from piewf_protocol.settings import SessionTools, Settings
 from piewfd.operations.agent.catalog import Catalog
-from piewfd.operations.agent.options import AgentOptions
+from piewfd.operations.agent.options import AgentOptions, agent_options, likely_mistakes
 from piewfd.settings import models, selectors
 
 
@@ -23,6 +24,23 @@ class Equipment(Message, frozen=True):
     extensions: list[str]
     skills: list[Skill]
     context_files: list[ContextScope]
+    excluded_tools: list[str] = []
+    """Its own and its ancestors'. Nothing may give it one of these."""
+    system_prompt: str | None = None
+    """In place of Pi's."""
+    system_prompt_append: str = ""
+    settings: dict[str, Json] = {}
+    """The effective `extensionSettings`."""
+
+
+@dataclass(frozen=True)
+class Outfit:
+    model: str
+    thinking: str
+    equipment: Equipment
+    label: str | None = None
+    """One that a hook gave, for want of the call's own."""
+    role: str | None = None
 
 
 @dataclass(frozen=True)
@@ -56,15 +74,37 @@ class Outfitter:
         survey = await self.survey()
         return models.resolve(options.model, self.settings, self.footing.model or survey.default_model, survey.models)
 
-    async def equipment(self, options: AgentOptions) -> Equipment:
+    async def outfit(
+        self,
+        written: dict[str, Json],
+        *,
+        within: Outfit | None = None,
+        mode: Literal["execution", "inspection"] = "execution",
+    ) -> Outfit:
+        """`within` is the outfit of a parent, which bounds its child's."""
+        options = agent_options(written)
+        for warning in likely_mistakes(written):
+            self.warn(warning)
+        model = (within.model, within.thinking) if within and not options.model else await self.model(options)
+        return Outfit(*model, await self.equipment(options, within.equipment if within else None))
+
+    async def equipment(self, options: AgentOptions, parent: Equipment | None = None) -> Equipment:
         extensions = await self._extensions(options.extensions)
+        if parent:
+            extensions = [name for name in extensions if name in parent.extensions]
         survey = await self._survey(extensions)
+        if parent:
+            tools = [name for name in (*survey.tools, *survey.optional_tools) if name in parent.tools]
+            held = [skill for skill in survey.skills if skill in parent.skills]
+            survey = msgspec.structs.replace(survey, tools=tools, optional_tools=[], skills=held)
         skills = selectors.select((skill.name for skill in survey.skills), self.settings.skills + options.skills)
         return Equipment(
             tools=self._tools(options, survey),
             extensions=extensions,
             skills=[skill for skill in survey.skills if skill.name in skills],
             context_files=["global", "project", "cwd"] if options.context_files is None else options.context_files,
+            excluded_tools=sorted({*options.exclude_tools, *(parent.excluded_tools if parent else [])}),
+            settings=self.settings.extension_settings,
         )
 
     async def lost(self, equipment: Equipment) -> list[str]:

@@ -46,6 +46,9 @@ export interface Converse {
   skills: Skill[];
   contextFiles: ("cwd" | "global" | "project")[];
   outputSchema: Record<string, unknown> | null;
+  systemPrompt?: string;
+  systemPromptAppend?: string;
+  settings?: Record<string, unknown>;
 }
 
 /** List a folder's extensions without running any. With `trusted` unset, Pi's own decision applies. */
