@@ -70,15 +70,13 @@ def _of_move(run: State, was: RunState, directory: Path) -> Iterator[_Happening]
 def _of_operation(run: State, operation: Operation, was: OperationState | None, event: Event) -> Iterator[_Happening]:
     if operation.request.kind == "agent" and operation.state != was:
         above = run.ancestors(operation)
+        functions = [each.caption for each in reversed(above) if each.request.kind == "function"]
         agent = {
             "agentId": f"{run.run_id}:{operation.number}",
             "displayLabel": operation.display_label or "agent",
             "structuralPath": operation.structural_path,
             "parentId": next((f"{run.run_id}:{each.number}" for each in above if each.request.kind == "agent"), None),
-            "parentBreadcrumb": " > ".join(
-                each.request.title for each in above[::-1] if each.request.kind == "function"
-            )
-            or None,
+            "parentBreadcrumb": " > ".join(functions) or None,
             "worktreeOwner": operation.worktree and _owner(operation.worktree),
         }
         move = {"previousState": was, "state": operation.state, "attempt": len(operation.attempts)}

@@ -51,6 +51,8 @@ class Operation(msgspec.Struct):
     open_children: int = 0
     remarks: int = 0
     """How many things a function has said that are not calls."""
+    occurrence: int = 1
+    """Counts the calls of one function from one scope."""
 
     @property
     def path(self) -> str:
@@ -72,6 +74,11 @@ class Operation(msgspec.Struct):
     def display_label(self) -> str | None:
         """Unlike the title, it never quotes the prompt."""
         return self.request.label or (self.prepared.model.partition("/")[2] if self.prepared else None)
+
+    @property
+    def caption(self) -> str:
+        """Its title, told apart from those of its like."""
+        return self.name or self.request.title + (f" #{self.occurrence}" if self.occurrence > 1 else "")
 
     @property
     def is_bookkeeping(self) -> bool:

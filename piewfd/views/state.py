@@ -232,6 +232,9 @@ class State(msgspec.Struct):
         operation = self.operations[event.path] = self.unsettled[event.path] = Operation(event, number, event.at)
         if event.kind in ("checkpoint", "ask"):
             operation.name = self._name_question(event.label or "")
+        elif event.kind == "function":
+            key = f"{event.path.rpartition('function:')[0]} {event.title}"
+            operation.occurrence = self.counts[key] = self.counts.get(key, 0) + 1
         if event.parent:
             parent = self.unsettled[event.parent]
             parent.children.append(operation)

@@ -188,7 +188,7 @@ class _Painter:
         node = Node(
             id=operation.path,
             kind=request.kind,
-            title=operation.name or request.title,
+            title=operation.caption,
             state=_state_of(operation),
             started_at=operation.started_at,
             ended_at=operation.last_event_at if operation.state in _FINISHED else None,

@@ -315,3 +315,16 @@ def test_the_widget_outlasts_reload_and_new_and_the_result_finds_its_session(wor
         screen.press("Enter")
         screen.shows("✓ patient  completed  1/1", '"late"')
         assert len(gate.arrivals) == 1
+
+
+def test_a_function_holds_its_work_and_repeated_calls_are_numbered(world, gate):
+    with PiScreen(world) as screen:
+        world.install_example("function.ts")
+        script = 'await fixUntilGreen({ check: "true" }); await fixUntilGreen({ check: args });'
+        screen.launch("twice", script, args=gate.command)
+
+        has_row(screen, r"├ ✓ fixUntilGreen  1/1 .*\n.*│ └ ✓ \$ true")
+        has_row(screen, r"└ . fixUntilGreen #2  0/1 .*\n.*  └ . \$ echo")
+        screen.open("/workflow", "twice")
+        screen.press("n")
+        screen.until(lambda text: re.search(r"→ .*\$ echo", text))

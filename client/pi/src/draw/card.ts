@@ -5,7 +5,7 @@ import type { Node, Obstacle, Summary, Tree } from "../protocol.ts";
 import { hasEnded } from "../states.ts";
 import { budgetRows, count, whole } from "./figures.ts";
 import { byAttention, isAtWork, type Look, total, usageAt } from "./look.ts";
-import { flatten, isAmiss, isGroup, nodeLine, type Row, runLine } from "./rows.ts";
+import { flatten, isAmiss, isGroup, isHolder, nodeLine, type Row, runLine } from "./rows.ts";
 import { clip, oneLine, wrapped } from "./text.ts";
 
 /** Any wider, and the eye loses its row on the way to the figures. */
@@ -93,8 +93,8 @@ function mostTelling(rows: Row[], room: number): Set<Node> {
 }
 
 function rank(node: Node): number {
-  if (node.kind === "scope") return 6;
   if (node.kind === "phase") return 3;
+  if (isHolder(node)) return 6;
   if (node.stalled) return 0;
   if (isAtWork(node.state) || node.state === "paused") return 1;
   if (isAmiss(node)) return 2;

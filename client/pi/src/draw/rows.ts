@@ -34,6 +34,11 @@ export function isGroup(node: Node): boolean {
   return node.kind === "phase" || node.kind === "scope";
 }
 
+/** Whether it is only as busy as what it holds. */
+export function isHolder(node: Node): boolean {
+  return isGroup(node) || (node.kind === "function" && Boolean(node.children?.length));
+}
+
 export function isOpenQuestion(node: Node): boolean {
   return (node.kind === "checkpoint" || node.kind === "ask") && !hasEnded(node.state);
 }
@@ -45,7 +50,7 @@ export function isAmiss(node: Node): boolean {
 
 export function nodeMark(node: Node, look: Look): string {
   if (isOpenQuestion(node)) return mark("awaiting_input", look);
-  if (isGroup(node) && node.tally?.paused && !node.tally.running) return mark(node.state, { ...look, live: false });
+  if (isHolder(node) && node.tally?.paused && !node.tally.running) return mark(node.state, { ...look, live: false });
   if (node.stalled) return look.paint.fg("warning", "!");
   return node.exitCode ? look.paint.fg("warning", "✗") : mark(node.state, look);
 }
@@ -109,12 +114,12 @@ function heading(node: Node, { paint }: Look): string {
   }
   if (node.kind === "tool") return trail + paint.fg("muted", "tools.") + title;
   if (node.state === "queued") return trail + paint.fg("dim", title);
-  return trail + (node.kind === "phase" ? paint.bold(title) : title);
+  return trail + (node.kind === "phase" || node.kind === "function" ? paint.bold(title) : title);
 }
 
 function activity(node: Node, look: Look): string {
   const { paint } = look;
-  if (isGroup(node)) return progress(node.tally, look);
+  if (isHolder(node) && !node.error) return progress(node.tally, look);
   if (node.error)
     return paint.fg(node.state === "failed" ? "error" : "muted", oneLine(node.error.message || node.error.code));
   const unfinished = !hasEnded(node.state);

@@ -3,7 +3,7 @@
 import type { ExtensionAPI } from "@earendil-works/pi-coding-agent";
 import { obstacleText } from "../draw/card.ts";
 import { isAtWork, isMoving, type Look } from "../draw/look.ts";
-import { flatten, isAmiss, isGroup, nodeLine, type Row, runLine } from "../draw/rows.ts";
+import { flatten, isAmiss, isHolder, nodeLine, type Row, runLine } from "../draw/rows.ts";
 import { clip, joined, oneLine, pad } from "../draw/text.ts";
 import type { Node, Tree } from "../protocol.ts";
 import type { Session } from "../session.ts";
@@ -151,7 +151,7 @@ class Dashboard implements Screen {
     const row = this.#row;
     if (!row) return "actions";
     if (!this.#wide && this.#focus === "tree") return "details";
-    if (isGroup(row.node) && row.node.children?.length) return row.folded ? "unfold" : "fold";
+    if (isHolder(row.node) && row.node.children?.length) return row.folded ? "unfold" : "fold";
     return row.node.kind === "agent" || (this.#focus === "details" && this.#offered().length) ? "actions" : "details";
   }
 
@@ -173,7 +173,7 @@ class Dashboard implements Screen {
     const row = this.#row;
     if (key === "cancel") this.#frame.close();
     else if (key === "details") this.#turnTo("details");
-    else if (key === "next") this.#selectNext((node) => !isGroup(node) && (isAtWork(node.state) || isAmiss(node)));
+    else if (key === "next") this.#selectNext((node) => !isHolder(node) && (isAtWork(node.state) || isAmiss(node)));
     else if (key === "right") this.#fold(false);
     else if (key === "left" && row?.node.children?.length && !row.folded) this.#fold(true);
     else if (key === "left") this.#rows.select(row?.parent?.node.id ?? "");
