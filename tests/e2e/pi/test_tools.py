@@ -46,7 +46,7 @@ def test_without_a_daemon_pi_starts_and_a_call_says_what_to_do(world, open_pi):
     assert re.match(r"DAEMON_UNAVAILABLE: .*PIEWF_HOME.*\n.*`piewfctl daemon start`", pi.refusal("workflow_catalog"))
 
     world.store.unlink()
-    assert pi.call("workflow_catalog")["functions"] == []
+    assert [each["name"] for each in pi.call("workflow_catalog")["functions"]] == ["reviewLoop"]
 
 
 def test_a_model_fails_looks_retries_with_an_edit_and_stops(world, gate, open_pi):
