@@ -8,6 +8,7 @@ from typing import Protocol
 
 from piewf_protocol.base import Json, Message
 from piewf_protocol.errors import Failure
+from piewf_protocol.events import Turn
 from piewf_protocol.scope import OperationKind, Scope
 
 
@@ -27,6 +28,8 @@ class Call(Said, frozen=True, tag="call"):
     options: dict[str, Json]
     frame: int = 0
     """The innermost frame that it is made in, or 0 at the top."""
+    turn: Turn | None = None
+    """If it is sent to a handle. The program need not say what it `follows`."""
 
 
 class Entered(Said, frozen=True, tag="entered"):

@@ -69,6 +69,7 @@ class Dispatcher:
         for _, operation in work:
             if self._lineage and (prior := self._lineage.to_continue(operation.request)):
                 await self._heritage.carry_over(prior, operation, self._journal)
+            await self._heritage.bring_conversation(operation, self._journal)
 
     async def _see_to(self, job: Job, task: _Task) -> None:
         try:

@@ -20,6 +20,7 @@ class Attempt(msgspec.Struct):
     transcript: str
     session_id: str | None = None
     spent: Accounting = Accounting()
+    section: str | None = None
     turns: int = 0
     error: Failure | None = None
 
@@ -43,6 +44,9 @@ class Operation(msgspec.Struct):
     steering: list[str] = []
     name: str | None = None
     """What a question is answered by."""
+    after: events.Bookmark | None = None
+    """Where a handle's turn takes up its conversation."""
+    bookmark: events.Bookmark | None = None
 
     children: list["Operation"] = []
     """The operations that it has asked for."""
@@ -124,7 +128,8 @@ class Operation(msgspec.Struct):
             yield from child.descendants()
 
     def is_called(self, name: str) -> bool:
-        return name in (self.request.label, self.request.title)
+        request = self.request
+        return name in (request.label, request.title, request.turn and request.turn.handle)
 
     def move(self, state: OperationState) -> None:
         if state != self.state and state not in OPERATION_MOVES[self.state]:
@@ -153,11 +158,11 @@ class Operation(msgspec.Struct):
             case events.AgentPrepared():
                 self.prepared = event
             case events.AgentCarried():
-                self.attempts.append(Attempt(event.transcript, spent=event.spent))
+                self.attempts.append(Attempt(event.transcript, spent=event.spent, section=event.section))
             case events.AgentStarted():
                 self._start(event)
                 if event.attempt > len(self.attempts):
-                    self.attempts.append(Attempt(event.transcript))
+                    self.attempts.append(Attempt(event.transcript, section=event.section))
             case events.AgentOpened():
                 self.attempts[-1].session_id = event.session_id
             case events.AgentReplied():
@@ -168,6 +173,8 @@ class Operation(msgspec.Struct):
                 self.tools_running[event.call] = event.name
             case events.ToolEnded():
                 self.tools_running.pop(event.call, None)
+            case events.AgentBookmarked():
+                self.bookmark = event.bookmark
             case events.AgentRetrying():
                 self.move("retrying")
                 self.attempts[-1].error = event.error

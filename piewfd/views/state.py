@@ -79,6 +79,8 @@ class State(msgspec.Struct):
     waiting: set[str] = set()
     """Those that only wait for their children, and so do not count as running."""
     counts: dict[str, int] = {}
+    transcript_writers: dict[str, str] = {}
+    """For each session file that a handle's turns share, the last turn to start in it."""
 
     questions: dict[str, events.QuestionAsked] = {}
     """Those that wait for an answer, by name, oldest first."""
@@ -123,6 +125,19 @@ class State(msgspec.Struct):
             operation = self.operations[operation.request.parent]
             line.append(operation)
         return line
+
+    def parent_agent(self, request: events.OperationRequested) -> Operation | None:
+        parent = self.operations.get(request.parent or "")
+        return parent if parent and parent.request.kind == "agent" else None
+
+    def turn_before(self, request: events.OperationRequested) -> Operation | None:
+        return self.operations[request.turn.follows] if request.turn and request.turn.follows else None
+
+    def bookmark_before(self, request: events.OperationRequested) -> events.Bookmark | None:
+        """A turn that failed is no part of the conversation."""
+        if (before := self.turn_before(request)) is None:
+            return None
+        return before.bookmark if before.value else before.after
 
     def _active_until(self, now: int) -> int:
         active = self.state in ("running", "pausing") or (self.state == "awaiting_input" and self.running)
@@ -230,6 +245,7 @@ class State(msgspec.Struct):
     def _request(self, event: events.OperationRequested) -> None:
         number = self.counts[event.kind] = self.counts.get(event.kind, 0) + 1
         operation = self.operations[event.path] = self.unsettled[event.path] = Operation(event, number, event.at)
+        operation.after = self.bookmark_before(event)
         if event.kind in ("checkpoint", "ask"):
             operation.name = self._name_question(event.label or "")
         elif event.kind == "function":
@@ -275,6 +291,8 @@ class State(msgspec.Struct):
                 self._settle(operation, event.seq)
             case events.AgentStarted():
                 self.launches += len(operation.attempts) - attempts
+                if operation.request.turn:
+                    self.transcript_writers[event.transcript] = event.path
             case events.AgentPrompted():
                 attempt = operation.attempts[-1]
                 self.system_prompts.append(

@@ -102,6 +102,7 @@ def is_stalled(agent: Operation, now: int) -> bool:
 
 
 def agent_status(run: State, agent: Operation, directory: Path, now: int | None) -> AgentStatus:
+    turn, parent = agent.request.turn, run.parent_agent(agent.request)
     return AgentStatus(
         id=f"{run.run_id}:{agent.number}",
         path=agent.path,
@@ -117,4 +118,7 @@ def agent_status(run: State, agent: Operation, directory: Path, now: int | None)
         reused_from=agent.reused_from,
         transcript=f"{directory}/{agent.attempts[-1].transcript}" if agent.attempts else None,
         error=agent.error,
+        handle=turn.handle if turn else None,
+        turn=turn.number if turn else None,
+        parent_id=f"{run.run_id}:{parent.number}" if parent else None,
     )

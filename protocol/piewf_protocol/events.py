@@ -100,6 +100,23 @@ class Ancestry(Message, frozen=True):
     """Each is carried out before the run first does anything that could see that worktree."""
 
 
+class Turn(Message, frozen=True):
+    """An agent operation's place in a handle's conversation."""
+
+    handle: str
+    number: int
+    follows: str | None = None
+    """The path of the turn before it, however that ended."""
+
+
+class Bookmark(Message, frozen=True):
+    """Where a turn left its conversation: the last entry that it wrote in a session file."""
+
+    run_id: str
+    transcript: str
+    entry: str
+
+
 # The run
 
 
@@ -251,6 +268,7 @@ class OperationRequested(OperationEvent, frozen=True, kw_only=True, tag="operati
     """In a retry: why it is not reused."""
     parent: str | None = None
     """The path of the function or the agent that asks for it. `frame` is then one of that parent's."""
+    turn: Turn | None = None
 
     @property
     def place(self) -> Place:
@@ -333,6 +351,7 @@ class AgentCarried(OperationEvent, frozen=True, kw_only=True, tag="agent.carried
     source: str
     transcript: str
     spent: Accounting
+    section: str | None = None
 
 
 class AgentStarted(OperationEvent, frozen=True, kw_only=True, tag="agent.started"):
@@ -341,6 +360,8 @@ class AgentStarted(OperationEvent, frozen=True, kw_only=True, tag="agent.started
     attempt: int
     transcript: str
     """Pi's session file, relative to the run directory."""
+    section: str | None = None
+    """Names the attempt's part of that file, if it shares it with a handle's earlier turns."""
 
 
 class AgentOpened(OperationEvent, frozen=True, kw_only=True, tag="agent.opened"):
@@ -371,6 +392,12 @@ class ToolStarted(OperationEvent, frozen=True, kw_only=True, tag="agent.tool_sta
 class ToolEnded(OperationEvent, frozen=True, kw_only=True, tag="agent.tool_ended"):
     call: str
     failed: bool = False
+
+
+class AgentBookmarked(OperationEvent, frozen=True, kw_only=True, tag="agent.bookmarked"):
+    """A handle's turn has its result. The next one branches from exactly here."""
+
+    bookmark: Bookmark
 
 
 class AgentRetrying(OperationEvent, frozen=True, kw_only=True, tag="agent.retrying"):
@@ -469,6 +496,7 @@ Event = (
     | AgentSpent
     | ToolStarted
     | ToolEnded
+    | AgentBookmarked
     | AgentRetrying
     | AgentPaused
     | AgentSteered

@@ -60,6 +60,14 @@ class Skill(Message, frozen=True):
     path: str
 
 
+class Sequel(Message, frozen=True):
+    """What makes a task a later turn of a handle. Only the entries of its `section` count as its work and its cost."""
+
+    section: str
+    after: str
+    """The entry that a new section branches from."""
+
+
 # Orders
 
 
@@ -121,6 +129,7 @@ class Converse(HostMessage, frozen=True, tag="converse"):
     skills: list[Skill]
     context_files: list[ContextScope]
     output_schema: dict[str, Json] | None
+    sequel: Sequel | None = None
     system_prompt: str | None = None
     """In place of Pi's, and of any SYSTEM.md."""
     system_prompt_append: str = ""

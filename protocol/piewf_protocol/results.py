@@ -106,6 +106,10 @@ class AgentStatus(Message, frozen=True):
     reused_from: str | None = None
     transcript: str | None = None
     error: Failure | None = None
+    handle: str | None = None
+    turn: int | None = None
+    parent_id: str | None = None
+    """Of the agent that started it."""
 
 
 class Obstacle(Message, frozen=True):

@@ -87,6 +87,9 @@ export interface AgentStatus {
   reusedFrom?: string;
   transcript?: string;
   error?: Failure;
+  handle?: string;
+  turn?: number;
+  parentId?: string;
 }
 
 export interface AliasEntry {

@@ -10,6 +10,7 @@ from piewf_protocol import events
 from piewf_protocol.base import Json
 from piewf_protocol.errors import Code, WorkflowError
 from piewf_protocol.host import Converse, Project
+from piewfd.operations.agent import turns
 from piewfd.operations.agent.conversation import converse
 from piewfd.operations.agent.host.host import HostLost
 from piewfd.operations.agent.options import AgentOptions
@@ -26,15 +27,21 @@ _HEALTHY_SECONDS = 120  # a crash after so long is no sign of a loop
 
 async def run_agent(job: Job, options: AgentOptions, outfitter: Outfitter) -> Json:
     if job.operation.prepared is None:
+        await turns.inherit_outfit(job, outfitter)
+    if job.operation.prepared is None:
         await _prepare(job, outfitter)
     project = await outfitter.project()
     while True:
         try:
-            return await _attempt(job, options, project, outfitter)
+            value = await _attempt(job, options, project, outfitter)
+            break
         except WorkflowError as error:
             if error.code not in _WORTH_RETRYING or len(job.operation.attempts) > options.retries:
                 raise
             job.site.journal.append(events.AgentRetrying(path=job.path, error=conceal(error.failure, job.site.env)))
+    if job.operation.request.turn:
+        await turns.mark_end(job)
+    return value
 
 
 async def _prepare(job: Job, outfitter: Outfitter) -> None:
@@ -80,8 +87,11 @@ async def _start(job: Job, options: AgentOptions, project: Project) -> Converse:
     number = len(errors) + 1
     notes = [_retry_note(number, str(errors[-1]))] if errors else []
     notes += job.site.admission.allow_model_work(launch=number > len(agent.attempts)) + agent.steering
-    transcript = layout.transcript(agent.number, number)
-    journal.append(events.AgentStarted(path=job.path, attempt=number, transcript=transcript))
+    transcript, sequel = layout.transcript(agent.number, number), None
+    if agent.after:
+        transcript, sequel = await turns.transcript_to_extend(job, agent.after), turns.sequel(job, agent.after, number)
+    section = sequel.section if sequel else None
+    journal.append(events.AgentStarted(path=job.path, attempt=number, transcript=transcript, section=section))
     await journal.durable()
     equipment = msgspec.json.decode(await journal.unpack(prepared.equipment), type=Equipment)
     return Converse(
@@ -98,6 +108,7 @@ async def _start(job: Job, options: AgentOptions, project: Project) -> Converse:
         skills=equipment.skills,
         context_files=equipment.context_files,
         output_schema=options.schema,
+        sequel=sequel,
         system_prompt=equipment.system_prompt,
         system_prompt_append=equipment.system_prompt_append,
         settings=equipment.settings,

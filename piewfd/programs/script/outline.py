@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterable, Iterator
 from typing import NamedTuple
 
+from msgspec.structs import replace
 from tree_sitter import Node
 
 from piewf_protocol.errors import Code, Failure
@@ -14,7 +15,7 @@ from piewfd.programs.script.literals import COMPUTED, is_never_callable, literal
 from piewfd.programs.script.names import free_mentions
 from piewfd.programs.script.rewrite import HOOKS
 from piewfd.programs.script.strangers import strangers
-from piewfd.programs.script.tree import FUNCTIONS, Script, arguments_of, has_spread, is_assigned, operands
+from piewfd.programs.script.tree import FUNCTIONS, Script, Site, arguments_of, has_spread, is_assigned, operands
 
 _RESERVED_PREFIXES = (HOOKS.encode(), b"__pi_extensible_workflows_")
 _NEVER_TEXT = FUNCTIONS | {"array", "object"}
@@ -42,7 +43,7 @@ def _callback(script: Script, node: Node) -> str | None:
     return "a function" if is_never_callable(script, node) else None
 
 
-def _question(script: Script, node: Node) -> str | None:
+def _named(script: Script, node: Node) -> str | None:
     if node.type != "object":
         return _record(script, node)
     known, complete = members(script, node)
@@ -63,8 +64,8 @@ _PRIMITIVES = {
     "agent": _Primitive(("agent",), {"prompt": _anything, "options?": _record}),
     "shell": _Primitive(("shell",), {"command": _text, "options?": _record}),
     "withWorktree": _Primitive(("worktree", "commit"), {"name": _text, "callback": _callback}),
-    "checkpoint": _Primitive(("checkpoint",), {"question": _question}),
-    "ask": _Primitive(("ask",), {"question": _question}),
+    "checkpoint": _Primitive(("checkpoint",), {"question": _named}),
+    "ask": _Primitive(("ask",), {"question": _named}),
     "parallel": _Primitive((), {"name": _text, "tasks": _record}),
     "pipeline": _Primitive((), {"name": _text, "items": _record, "stages": _record}),
 }
@@ -81,6 +82,9 @@ def outline(script: Script) -> Outline:
     for name, site in free_mentions(script, {*_PRIMITIVES, "phase", "conversation"}):
         if name in _PRIMITIVES:
             kinds.update(_PRIMITIVES[name].kinds)
+        if name == "agent" and (creation := _handle_created(script, site)) is not None:
+            problems += _handle_mistakes(script, site.line, creation)
+            calls.append(_literal_handle(script, site, creation))
         arguments = arguments_of(site)
         if arguments is None:
             continue
@@ -131,6 +135,22 @@ def _literal_call(script: Script, kind: OperationKind, line: int, arguments: lis
     options = {key: value for key, node in nodes.items() if (value := literal(script, node)) is not COMPUTED}
     tools = _literal_selectors(script, nodes.get("tools")) if kind == "agent" and "tools" not in options else []
     return LiteralCall(kind, line, options, complete and len(options) == len(nodes), tools)
+
+
+def _handle_created(script: Script, agent: Site) -> list[Node] | None:
+    """The arguments, if this mention of `agent` begins a call of `agent.create`."""
+    member = agent.parent.node.child_by_field_name("property") if agent.parent and agent.field == "object" else None
+    return arguments_of(agent.parent) if agent.parent and member and script.text(member) == "create" else None
+
+
+def _handle_mistakes(script: Script, line: int, arguments: list[Node]) -> Iterator[Failure]:
+    if not has_spread(arguments) and (len(arguments) != 1 or _named(script, arguments[0])):
+        yield Failure(Code.INVALID_METADATA, "agent.create() takes one object, with a name.", line)
+
+
+def _literal_handle(script: Script, agent: Site, arguments: list[Node]) -> LiteralCall:
+    call = _literal_call(script, "agent", agent.line, [agent.node, *arguments])
+    return replace(call, options={key: value for key, value in call.options.items() if key != "name"})
 
 
 def _literal_selectors(script: Script, tools: Node | None) -> list[str]:

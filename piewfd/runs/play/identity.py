@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import orjson
 
-from piewf_protocol.events import OperationRequested
+from piewf_protocol.events import OperationRequested, Turn
 from piewf_protocol.scope import scope_path
 from piewfd.programs.program import Call
 
@@ -20,6 +20,7 @@ _INCIDENTAL = frozenset({"label", "phase", "timeoutMs", "retries", "fallbacks", 
 class Identity(NamedTuple):
     path: str
     digest: str
+    turn: Turn | None = None
 
 
 class Identities:
@@ -29,13 +30,24 @@ class Identities:
         """A child's path goes on from its parent's."""
         self._prefix, self._depth = (parent.path, len(parent.scope)) if parent else ("", 0)
         self._equals: Counter[str] = Counter()
+        self._turns: dict[tuple[str, int], str] = {}
 
     def of(self, call: Call) -> Identity:
         asked = {name: value for name, value in call.options.items() if name not in _INCIDENTAL}
-        digest = hashlib.sha256(orjson.dumps([call.subject, asked], option=orjson.OPT_SORT_KEYS)).hexdigest()
+        turn = call.turn and self._placed(call.turn)
+        conversation = [turn.handle, turn.follows] if turn else []  # so a changed turn changes all that follow it
+        digest = hashlib.sha256(
+            orjson.dumps([call.subject, asked, *conversation], option=orjson.OPT_SORT_KEYS)
+        ).hexdigest()
         path = "/".join(
             filter(None, [self._prefix, scope_path(call.scope[self._depth :]), f"{call.kind}:{digest[:10]}"])
         )
         self._equals[path] += 1
         number = self._equals[path]
-        return Identity(path if number == 1 else f"{path}:{number}", digest)
+        identity = Identity(path if number == 1 else f"{path}:{number}", digest, turn)
+        if turn:
+            self._turns[turn.handle, turn.number] = identity.path
+        return identity
+
+    def _placed(self, turn: Turn) -> Turn:
+        return Turn(turn.handle, turn.number, self._turns.get((turn.handle, turn.number - 1)))

@@ -32,7 +32,7 @@ class Recorder(Protocol):
 
     def append(self, event: Event) -> None: ...
 
-    def pack(self, value: object) -> Payload: ...
+    def pack(self, value: object, *, repeats: bool = False) -> Payload: ...
 
     async def unpack(self, payload: Payload) -> bytes: ...
 
@@ -124,7 +124,7 @@ class Replay:
         identity = self._identities.of(call)
         if self._expected:
             logged = self._expected.popleft().request
-            if (logged.path, logged.digest) != identity:
+            if (logged.path, logged.digest) != (identity.path, identity.digest):
                 raise _diverged(f"asks for {identity.path} where it asked for {logged.path}")
         else:
             log_request(call, identity, self._state, self._recorder, self._lineage)
@@ -145,6 +145,11 @@ async def log_reuse(
     operation = prior.operation
     assert operation.value
     value = recorder.pack(msgspec.Raw(await value_from(prior.run_id, operation.value)))
+    if operation.request.turn and (prepared := operation.prepared):  # the next turn needs these
+        equipment = recorder.pack(msgspec.Raw(await value_from(prior.run_id, prepared.equipment)), repeats=True)
+        recorder.append(msgspec.structs.replace(prepared, equipment=equipment))
+    if operation.bookmark:
+        recorder.append(events.AgentBookmarked(path=operation.path, bookmark=operation.bookmark))
     if warning := lineage.doubt(operation.path):
         recorder.append(events.RunWarned(message=warning))
     source, exit_code = operation.reused_from or prior.run_id, operation.exit_code

@@ -19,17 +19,19 @@ def requested(
     if isinstance(env := options.get("env"), dict):  # the log is shown to people, and the values may be secrets
         options = {**options, "env": list(env)}
     label = _text(call.subject if call.kind in ("checkpoint", "ask") else options.get("label"))
+    turn = identity.turn
     return OperationRequested(
         path=identity.path,
         kind=call.kind,
         scope=call.scope,
         frame=call.frame,
         digest=identity.digest,
-        title=title(label or call.subject),
+        title=f"{title(label or turn.handle)} #{turn.number}" if turn else title(label or call.subject),
         label=label,
         phase=_text(options.get("phase")) or phase,
         request=pack({"subject": call.subject, "options": options}),
         parent=parent,
+        turn=turn,
     )
 
 

@@ -61,14 +61,28 @@ class Heritage:
         equipment = msgspec.Raw(await self.value_from(prior.run_id, prepared.equipment))
         if is_worth_continuing(prior.operation):
             attempt, transcript = prior.operation.attempts[-1], layout.transcript(agent.number, 1)
-            source = self.directories[prior.run_id] / attempt.transcript
-            if await anyio.Path(source).exists():
-                await journal.keep_file(transcript, await anyio.Path(source).read_bytes())
-                spent = attempt.spent
+            if await self._copy(prior.run_id, attempt.transcript, journal, transcript):
                 journal.append(
-                    events.AgentCarried(path=agent.path, source=prior.run_id, transcript=transcript, spent=spent)
+                    events.AgentCarried(
+                        path=agent.path,
+                        source=prior.run_id,
+                        transcript=transcript,
+                        spent=attempt.spent,
+                        section=attempt.section,
+                    )
                 )
         journal.append(msgspec.structs.replace(prepared, equipment=journal.pack(equipment, repeats=True)))
+
+    async def bring_conversation(self, turn: Operation, journal: Journal) -> None:
+        """A handle's first turn to run in a retry goes on in a copy: an ended run's files never change."""
+        if (after := turn.after) and after.run_id in self.directories and not turn.attempts:
+            await self._copy(after.run_id, after.transcript, journal, layout.transcript(turn.number, 1))
+
+    async def _copy(self, run_id: str, transcript: str, journal: Journal, name: str) -> bool:
+        source = anyio.Path(self.directories[run_id], transcript)
+        if exists := await source.exists():
+            await journal.keep_file(name, await source.read_bytes())
+        return exists
 
 
 def is_worth_continuing(agent: Operation) -> bool:

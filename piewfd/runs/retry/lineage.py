@@ -83,7 +83,7 @@ class Lineage:
             return "new"
         if prior.void and prior.void != "reopened":
             return prior.void
-        if prior.edition < now.stale.at(request.place):
+        if prior.edition < now.stale.at(request.place) or prior.operation.after != now.state.bookmark_before(request):
             return "stale"
         if prior.edition < now.edition and self._search.within(prior.past) is Finding.GAP:
             return "after_removed"

@@ -42,7 +42,7 @@ class Rehearsal:
         self.state.apply(event)
         self.lineage.apply(event)
 
-    def pack(self, value: object) -> Payload:
+    def pack(self, value: object, *, repeats: bool = False) -> Payload:
         return Payload(value)
 
     async def unpack(self, payload: Payload) -> bytes:

@@ -9,6 +9,7 @@ import { fitting, fittingText, plainData } from "./json.js";
 /** @import {Scope} from "./promises.js" */
 /** @typedef {ReturnType<typeof makeOutbox>} Outbox */
 /** @typedef {string | undefined} Origin The stack trace of the script's own call. */
+/** @typedef {{handle: string, number: number}} Turn */
 /** @typedef {{resolve: (value: any) => void, reject: (error: Error) => void, origin: Origin}} OpenCall */
 
 const BATCH_LENGTH = 1024 * 1024;
@@ -50,9 +51,9 @@ export function makeOutbox(currentScope, onSaid = () => {}) {
 
   /**
    * Asks for an operation in the current scope.
-   * @type {(origin: Origin, kind: string, subject: string, options: object) => Promise<any>}
+   * @type {(origin: Origin, kind: string, subject: string, options: object, turn?: Turn) => Promise<any>}
    */
-  const request = (origin, kind, subject, options) => {
+  const request = (origin, kind, subject, options, turn) => {
     fittingText(subject, `The text of this ${kind} call`);
     const rest = fitting(
       stringify(plainData(options, "options", { exact: false })),
@@ -60,10 +61,11 @@ export function makeOutbox(currentScope, onSaid = () => {}) {
     );
     const { json, frame } = currentScope();
     const number = ++callsMade;
+    const place = turn ? `,"turn":{"handle":${stringify(turn.handle)},"number":${turn.number}}` : "";
     say(
       () =>
         `{"type":"call","number":${number},"scope":[${json}],"frame":${frame},"kind":"${kind}",` +
-        `"subject":${stringify(subject)},"options":${rest}}`,
+        `"subject":${stringify(subject)},"options":${rest}${place}}`,
     );
     return new Promise((resolve, reject) => openCalls.set(number, { resolve, reject, origin }));
   };

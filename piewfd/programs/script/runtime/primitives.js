@@ -5,6 +5,7 @@
 
 import { callback, keyed, keyedCallbacks, record, text } from "./checks.js";
 import { misuse } from "./errors.js";
+import { makeHandles } from "./handles.js";
 import { defineProperties, freeze, fromEntries, includes, join, keys, map, stringify, trim } from "./intrinsics.js";
 import { cut, fitting, fittingText } from "./json.js";
 import { prompt } from "./prompt.js";
@@ -182,7 +183,9 @@ export function makePrimitives({ request, say }, { currentScope, keep, watch, wi
   });
 
   const primitives = {
-    agent: operation("agent", withOptions("agent", "prompt")),
+    agent: defineProperties(operation("agent", withOptions("agent", "prompt")), {
+      create: { value: makeHandles(request, { currentScope, within }, operation) },
+    }),
     shell: operation("shell", withOptions("shell", "command")),
     checkpoint: operation("checkpoint", question("checkpoint", ["prompt", "context"], [])),
     ask: operation("ask", question("ask", ["prompt"], ["choices"])),

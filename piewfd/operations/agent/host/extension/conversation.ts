@@ -14,6 +14,7 @@ import { answeringFor } from "./faults.ts";
 import { Referee } from "./referee.ts";
 import { replay } from "./replay.ts";
 import { close } from "./resources.ts";
+import { ownBranch } from "./sections.ts";
 import { createSession, spentBy } from "./session.ts";
 import { fileChangedBy } from "./tools.ts";
 import * as transcript from "./transcript.ts";
@@ -74,7 +75,7 @@ class Conversation {
 
   async #work(): Promise<void> {
     const session = this.#session;
-    const past = session.sessionManager.getBranch();
+    const past = ownBranch(session.sessionManager);
     const { sessionId, thinkingLevel } = session;
     this.#exchange.report({ type: "opened", sessionId, thinking: thinkingLevel, spent: spentBy(session) });
 

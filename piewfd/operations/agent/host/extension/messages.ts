@@ -46,6 +46,7 @@ export interface Converse {
   skills: Skill[];
   contextFiles: ("cwd" | "global" | "project")[];
   outputSchema: Record<string, unknown> | null;
+  sequel?: Sequel;
   systemPrompt?: string;
   systemPromptAppend?: string;
   settings?: Record<string, unknown>;
@@ -186,6 +187,12 @@ export interface RunFacts {
   name: string;
   description: string | null;
   args: unknown;
+}
+
+/** What makes a task a later turn of a handle. Only the entries of its `section` count as its work and its cost. */
+export interface Sequel {
+  section: string;
+  after: string;
 }
 
 export interface Skill {

@@ -1,11 +1,10 @@
 /** One agent's Pi session, with exactly the model, tools, extensions, skills and context that were ordered. */
 
-import type { ModelThinkingLevel } from "@earendil-works/pi-ai";
+import type { ModelThinkingLevel, Usage } from "@earendil-works/pi-ai";
 import {
   type AgentSession,
   createAgentSession,
   type ExtensionFactory,
-  type SessionEntry,
   type ToolDefinition,
 } from "@earendil-works/pi-coding-agent";
 import { loaded } from "./editions.ts";
@@ -13,6 +12,7 @@ import type { Exchange } from "./exchange.ts";
 import { NO_OTHER_MCP_TOOLS } from "./mcp.ts";
 import { availableModel } from "./models.ts";
 import { loadForAgent } from "./resources.ts";
+import { ownEntries } from "./sections.ts";
 import { bashFor, isIndirect, isWorkflowTool } from "./tools.ts";
 import { openTranscript } from "./transcript.ts";
 import type { Accounting, Converse } from "./wire.ts";
@@ -38,7 +38,7 @@ export async function createSession(
     thinkingLevel: order.thinking as ModelThinkingLevel,
     settingsManager,
     resourceLoader,
-    sessionManager: openTranscript(order.sessionFile, order.cwd, exchange),
+    sessionManager: openTranscript(order, exchange),
     tools: [...order.tools.filter((name) => !isWorkflowTool(name)), resultTool.name, NO_OTHER_MCP_TOOLS],
     customTools: hasOwnBash ? [resultTool] : [resultTool, bashFor(order, settingsManager)],
   });
@@ -52,23 +52,19 @@ export async function createSession(
   return session;
 }
 
+/** As Pi totals a session, but with reasoning tokens, and without a handle's other turns. */
 export function spentBy(session: AgentSession): Accounting {
-  const { tokens, cost } = session.getSessionStats();
-  const { input, output, cacheRead, cacheWrite } = tokens;
+  const usages = ownEntries(session.sessionManager)
+    .map((entry) => (entry.type === "message" ? entry.message : entry))
+    .flatMap((spender) => ("usage" in spender && spender.usage ? [spender.usage] : []));
+  const total = (of: (usage: Usage) => number | undefined) => usages.reduce((sum, each) => sum + (of(each) || 0), 0);
   return {
     // An extension's provider may estimate, and the daemon counts whole tokens.
-    input: Math.round(input) || 0,
-    output: Math.round(output) || 0,
-    cacheRead: Math.round(cacheRead) || 0,
-    cacheWrite: Math.round(cacheWrite) || 0,
-    cost: Number(cost.toFixed(12)) || 0,
-    reasoning: Math.round(reasoningIn(session.sessionManager.getEntries())) || 0,
+    input: Math.round(total(({ input }) => input)),
+    output: Math.round(total(({ output }) => output)),
+    cacheRead: Math.round(total(({ cacheRead }) => cacheRead)),
+    cacheWrite: Math.round(total(({ cacheWrite }) => cacheWrite)),
+    cost: Number(total(({ cost }) => cost.total).toFixed(12)),
+    reasoning: Math.round(total(({ reasoning }) => reasoning)),
   };
-}
-
-/** Pi's totals leave these tokens out. */
-function reasoningIn(entries: SessionEntry[]): number {
-  return entries
-    .map((entry) => (entry.type === "message" ? entry.message : entry))
-    .reduce((sum, spender) => sum + (("usage" in spender && spender.usage?.reasoning) || 0), 0);
 }

@@ -5,8 +5,9 @@ import { dirname } from "node:path";
 import { type AssistantMessage, contentText, type ToolCall, type ToolResultMessage } from "@earendil-works/pi-ai";
 import { type SessionEntry, SessionManager } from "@earendil-works/pi-coding-agent";
 import { type Exchange, Failure, messageOf } from "./exchange.ts";
-import { RESULT_TOOL } from "./wire.ts";
-import { CUT_OFF, NOT_RUN } from "./wording.ts";
+import { enterSection, ownBranch } from "./sections.ts";
+import { type Converse, RESULT_TOOL } from "./wire.ts";
+import { ACCEPTED, CUT_OFF, NOT_RUN } from "./wording.ts";
 
 const NOTE = "piewf.note";
 const RESULT = "piewf.result";
@@ -19,18 +20,21 @@ export type SavedReply = { id: string; message: AssistantMessage };
  * Opens or creates the file, and gives every call that a crash left open the result that providers insist on.
  * The exchange halts if a write fails, whoever made it: work that is not saved would be paid for twice.
  */
-export function openTranscript(file: string, cwd: string, exchange: Exchange): SessionManager {
+export function openTranscript({ sessionFile, cwd, sequel }: Converse, exchange: Exchange): SessionManager {
   const write = haltingOnFailure(exchange);
-  const transcript = write(() => open(file, cwd));
+  const transcript = write(() => open(sessionFile, cwd));
   const persist = transcript._persist.bind(transcript);
   transcript._persist = (entry) => write(() => persist(entry));
-  for (const call of openCalls(transcript.getBranch())) {
+  if (sequel) enterSection(transcript, sequel);
+  const past = ownBranch(transcript);
+  for (const call of openCalls(past)) {
+    const wasAccepted = call.name === RESULT_TOOL && acceptedResult(past) !== undefined; // a later turn will read it
     transcript.appendMessage({
       role: "toolResult",
       toolCallId: call.id,
       toolName: call.name,
-      content: [{ type: "text", text: call.name === RESULT_TOOL ? NOT_RUN : CUT_OFF }],
-      isError: true,
+      content: [{ type: "text", text: wasAccepted ? ACCEPTED : call.name === RESULT_TOOL ? NOT_RUN : CUT_OFF }],
+      isError: !wasAccepted,
       timestamp: Date.now(),
     });
   }

@@ -1,0 +1,78 @@
+"""A handle's turns. They share one session file, in which each attempt is a branch from the last turn's end."""
+
+import os
+from contextlib import suppress
+from pathlib import Path
+
+import anyio
+import msgspec
+
+from piewf_protocol import events
+from piewf_protocol.errors import Code, WorkflowError
+from piewf_protocol.host import Sequel
+from piewfd.operations.agent.outfit import Equipment, Outfitter
+from piewfd.operations.job import Job
+from piewfd.store import layout
+
+
+class _Entry(msgspec.Struct):
+    id: str
+
+
+async def inherit_outfit(job: Job, outfitter: Outfitter) -> None:
+    """A turn has what the one before it had, which may have been on another day and under another trust."""
+    before, journal = job.site.state.turn_before(job.operation.request), job.site.journal
+    if before and (prepared := before.prepared):
+        equipment = msgspec.json.decode(await journal.unpack(prepared.equipment), type=Equipment)
+        if lost := await outfitter.lost(equipment):
+            raise _cannot_go_on(job, f"began with {', '.join(lost)}, which it cannot have now")
+        journal.append(msgspec.structs.replace(prepared, path=job.path))
+
+
+async def transcript_to_extend(job: Job, after: events.Bookmark) -> str:
+    """The file that holds the conversation, for an attempt that is logged before anything else is awaited."""
+    state, journal, turn = job.site.state, job.site.journal, job.operation
+    if turn.attempts:
+        return turn.attempts[-1].transcript
+    own = layout.transcript(turn.number, 1)
+    holder = after.transcript if after.run_id == state.run_id else own  # a retry has made the copy
+    file = anyio.Path(journal.directory, holder)
+    if not await file.exists():
+        raise _cannot_go_on(job, f"has lost its transcript in the run {after.run_id[:8]}")
+    if state.transcript_writers.get(holder) not in state.unsettled:
+        return holder
+    await journal.keep_file(own, await file.read_bytes())  # a function has taken another course, and forked it
+    return own
+
+
+def sequel(job: Job, after: events.Bookmark, attempt: int) -> Sequel:
+    """An attempt that goes on keeps its section, even one that an earlier run named."""
+    turn = job.operation
+    begun = turn.attempts[-1].section if attempt <= len(turn.attempts) else None
+    return Sequel(begun or f"{job.site.state.run_id}:{turn.number}-{attempt}", after.entry)
+
+
+async def mark_end(job: Job) -> None:
+    transcript = job.operation.attempts[-1].transcript
+    with job.site.seen_through():  # a stop must not cost a result that is paid for
+        if entry := await anyio.to_thread.run_sync(_last_entry, job.site.journal.directory / transcript):
+            bookmark = events.Bookmark(job.site.state.run_id, transcript, entry)
+            job.site.journal.append(events.AgentBookmarked(path=job.path, bookmark=bookmark))
+
+
+def _last_entry(transcript: Path) -> str | None:
+    """It is on disk before the log names it."""
+    with suppress(FileNotFoundError), transcript.open("rb") as file:
+        os.fsync(file.fileno())
+        for line in reversed(file.readlines()):
+            with suppress(msgspec.DecodeError):  # Pi skips a torn line too
+                return msgspec.json.decode(line, type=_Entry).id
+    return None
+
+
+def _cannot_go_on(job: Job, fault: str) -> WorkflowError:
+    assert job.operation.request.turn
+    name = job.operation.request.turn.handle
+    return WorkflowError(
+        Code.RESUME_INCOMPATIBLE, f"The handle {name!r} {fault}. To begin it anew, retry with --rerun and its name."
+    )
