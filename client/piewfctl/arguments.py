@@ -1,7 +1,8 @@
 """The command line's grammar. A command names its function, whose module is imported only if it is chosen."""
 
 import argparse
-from argparse import ArgumentParser, BooleanOptionalAction
+import re
+from argparse import Action, ArgumentParser, BooleanOptionalAction, Namespace
 
 from piewf_protocol import __version__
 
@@ -20,11 +21,17 @@ _RUN_EXAMPLES = """\
 The value goes to stdout as one line of JSON, and progress to stderr. Ctrl-C stops the run;
 closing the terminal does not, and `piewfctl wait RUN` picks it up again.
 
+A bare word is the NAME of a registered function, whose arguments `piewfctl run NAME --help` lists.
+If no function has that name, it is a file. ./NAME is always the file.
+
 examples:
   piewfctl run review.js
   piewfctl run fix.js --input '{"issue": 81}' --concurrency 4
   piewfctl wait "$(piewfctl run fix.js --input @issue.json --background)"
+  piewfctl run reviewLoop "Fix the flaky test" --max-iterations 3
 """
+
+_FUNCTION_NAME = re.compile(r"[A-Za-z_$][\w$]*", re.ASCII)
 
 _BUDGET = """'{"costUsd": {"soft": 5, "hard": 6}}'"""
 
@@ -55,13 +62,39 @@ class _Commands:
         parser.set_defaults(command=function, parser=parser)
         return parser
 
+    def __getitem__(self, name: str) -> ArgumentParser:
+        parser: ArgumentParser = self._choices.choices[name]
+        return parser
+
     def add_for_run(self, name: str, function: str, summary: str, epilog: str | None = None) -> ArgumentParser:
         parser = self.add(name, function, summary, epilog)
         parser.add_argument("run", metavar="RUN", help="a run's ID, or the start of it")
         return parser
 
 
-def build_parser() -> ArgumentParser:
+def parse(words: list[str]) -> Namespace:
+    """What follows a function's name has a grammar that only its schema knows, and is left in `words`."""
+    parser, commands = _build()
+    end = _end_of_name(words, commands["run"])
+    return parser.parse_args(words[:end], Namespace(words=None if end is None else words[end:]))
+
+
+def launcher_options(run: ArgumentParser) -> list[Action]:
+    """Those of `run` that may follow a function's name."""
+    return [each for each in run._actions if each.option_strings and each.dest not in ("script", "alias")]
+
+
+def _end_of_name(words: list[str], run: ArgumentParser) -> int | None:
+    if words[:1] != ["run"]:
+        return None
+    valued = {option for action in run._actions if action.nargs is None for option in action.option_strings}
+    for index, word in enumerate(words[1:], 1):
+        if not word.startswith("-") and words[index - 1] not in valued:
+            return index + 1 if _FUNCTION_NAME.fullmatch(word) else None
+    return None
+
+
+def _build() -> tuple[ArgumentParser, _Commands]:
     parser = ArgumentParser(
         description="Run multi-agent Pi workflows through the piewfd daemon.",
         epilog=_EPILOG,
@@ -73,21 +106,23 @@ def build_parser() -> ArgumentParser:
     _add_launching(commands)
     _add_looking(commands)
     _add_controlling(commands)
+    _add_functions(commands)
     _add_upkeep(commands)
-    return parser
+    return parser, commands
 
 
 def _add_launching(commands: _Commands) -> None:
-    run = commands.add("run", "launch:run", "run a workflow and print its value", _RUN_EXAMPLES)
-    _script(run)
-    run.add_argument("--input", metavar="JSON|@FILE", help="the script's `args`")
-    run.add_argument("--name", help="the run's name (default: the file's)")
+    run = commands.add("run", "launch:run", "run a workflow or a function, and print its value", _RUN_EXAMPLES)
+    _script(run, "FILE|NAME", "a JavaScript workflow, - for stdin, or a registered function")
+    run.add_argument("--input", metavar="JSON|@FILE", help="the script's `args`, or the function's input")
+    run.add_argument("--name", metavar="NAME", help="the run's name (default: the file's or the function's)")
     run.add_argument(
         "--concurrency", metavar="N", type=int, help="agents at once, 1 to 16 (default: the setting, or 8)"
     )
     run.add_argument("--budget", metavar="JSON", help=f"limits, such as {_BUDGET}")
     run.add_argument("--parent", metavar="RUN", help="an ended run whose worktrees this one goes on in")
     _going(run)
+    run.add_argument("--as", dest="alias", metavar="COMMAND", help="for a launcher of NAME: its name in --help")
 
     retry = commands.add_for_run("retry", "recover:retry", "run an ended run again, reusing what it completed", _RETRY)
     retry.add_argument("--script", metavar="FILE", help="an edited script")
@@ -101,7 +136,7 @@ def _add_launching(commands: _Commands) -> None:
     _expecting(resume)
 
     check = commands.add("check", "launch:check", "find a workflow's mistakes without running it")
-    _script(check)
+    _script(check, "FILE", "a JavaScript workflow, or - for stdin")
     _trust(check)
     _json(check)
 
@@ -118,6 +153,16 @@ def _add_looking(commands: _Commands) -> None:
     events = commands.add_for_run("events", "look:events", "print a run's events as JSON lines")
     events.add_argument("--follow", "-f", action="store_true", help="go on until the run is at rest")
     events.add_argument("--after", metavar="SEQ", type=int, default=0, help="skip the events up to this one")
+
+    inspect = commands.add("inspect", "inspect:inspect", "show this folder's runs and agents, by Pi session")
+    inspect.add_argument("session", metavar="SESSION", nargs="?", help="a session's ID, the start of it, or `cli`")
+    form = inspect.add_mutually_exclusive_group()
+    form.add_argument("--json", action="store_true", help="print JSON")
+    form.add_argument("--summary", action="store_true", help="print a line for each run")
+    inspect.add_argument("--failed", action="store_true", help="only the runs that failed, a line for each")
+
+    transcript = commands.add("transcript", "inspect:transcript", "print an agent's conversation as Markdown")
+    transcript.add_argument("file", metavar="FILE", help="a Pi session file; `piewfctl inspect` names each agent's")
 
 
 def _add_controlling(commands: _Commands) -> None:
@@ -142,6 +187,16 @@ def _add_controlling(commands: _Commands) -> None:
 
     delete = commands.add_for_run("delete", "control:delete", "delete an ended run, with its worktrees and branches")
     delete.add_argument("--force", action="store_true", help="even if it holds work that exists nowhere else")
+
+
+def _add_functions(commands: _Commands) -> None:
+    catalog = commands.add("catalog", "catalog:catalog", "list the registered functions, model aliases and roles")
+    catalog.add_argument("function", metavar="NAME", nargs="?", help="a function to describe")
+    _trust(catalog)
+    _json(catalog)
+
+    export = commands.add("export", "catalog:export", "make a registered function a command of its own")
+    _packaging(export, "PATH", "~/.local/bin/COMMAND")
 
 
 def _add_upkeep(commands: _Commands) -> None:
@@ -174,10 +229,18 @@ def _add_upkeep(commands: _Commands) -> None:
     demo.add_argument("--keep", action="store_true", help="keep the scratch repository and the run")
 
 
-def _script(parser: ArgumentParser) -> None:
+def _script(parser: ArgumentParser, term: str, text: str) -> None:
     script = parser.add_mutually_exclusive_group(required=True)
-    script.add_argument("file", metavar="FILE", nargs="?", help="a JavaScript workflow, or - for stdin")
+    script.add_argument("file", metavar=term, nargs="?", help=text)
     script.add_argument("--script", metavar="FILE", help="the same as FILE")
+
+
+def _packaging(parser: ArgumentParser, place: str, default: str) -> None:
+    parser.add_argument("function", metavar="NAME", help="a registered function")
+    parser.add_argument("--name", metavar="COMMAND", help="the command's name (default: NAME in kebab-case)")
+    parser.add_argument("--output", metavar=place, help=f"where to write it (default: {default})")
+    parser.add_argument("--force", action="store_true", help="replace what is there")
+    _trust(parser)
 
 
 def _going(parser: ArgumentParser) -> None:

@@ -7,13 +7,13 @@ from importlib import import_module
 from typing import NoReturn
 
 from piewf_protocol.errors import Code, WorkflowError
-from piewfctl.arguments import build_parser
+from piewfctl.arguments import parse
 from piewfctl.text import tell
 
 
 def main() -> None:
     try:
-        options = build_parser().parse_args()
+        options = parse(sys.argv[1:])
         module, function = options.command.split(":")
         status = getattr(import_module(f"piewfctl.commands.{module}"), function)(options)
         sys.stdout.flush()

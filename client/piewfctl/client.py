@@ -34,6 +34,8 @@ class Client:
     def __init__(self, env: Environment | None = None, *, autostart: bool = True) -> None:
         self._env = os.environ if env is None else env
         self._autostart = autostart
+        self.extensions: list[str] = []
+        """For each `context`."""
         self._connection: _Connection | None = None
 
     def __enter__(self) -> Self:
@@ -48,7 +50,8 @@ class Client:
             self._connection = None
 
     def context(self, cwd: Path | None = None, *, trusted: bool | None = None, model: str | None = None) -> Context:
-        return Context(cwd=str(cwd or Path.cwd()), env=passable(self._env), trusted=trusted, model=model)
+        cwd, env = cwd or Path.cwd(), passable(self._env)
+        return Context(cwd=str(cwd), env=env, trusted=trusted, model=model, extensions=self.extensions)
 
     def call(self, request: Method[Result]) -> Result:
         """Raises `WorkflowError` for an error response."""

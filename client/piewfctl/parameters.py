@@ -21,6 +21,15 @@ def start_parameters(options: Namespace, client: Client) -> dict[str, Json]:
     }
 
 
+def launch_parameters(options: Namespace, client: Client) -> dict[str, Json]:
+    return {
+        "concurrency": options.concurrency,
+        "budget": read_json("--budget", options.budget),
+        "parent_run_id": options.parent,
+        **start_parameters(options, client),
+    }
+
+
 def script_parameters(file: str | None) -> dict[str, Json]:
     """The daemon reads a file itself. A pipe is open only to us."""
     if file is not None and (file == "-" or file.startswith(("/dev/std", "/dev/fd/", "/proc/"))):

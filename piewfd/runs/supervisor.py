@@ -200,7 +200,8 @@ class Supervisor:
         if state.state == "queued":
             opening.append(events.RunMoved(state="running"))
         log.info("run recovered", run=state.run_id)
-        catalog = Catalog(self.services.hosts, state.created.cwd, env or {}, state.footing.trusted)
+        trusted, brought = state.footing.trusted, state.footing.choices.extensions
+        catalog = Catalog(self.services.hosts, state.created.cwd, env or {}, trusted, brought)
         return await self._start(record, catalog, opening)
 
     async def _start(self, record: Record, catalog: Catalog, opening: list[Event]) -> None:

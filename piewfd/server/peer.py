@@ -62,4 +62,5 @@ class Peer:
             raise WorkflowError(Code.INVALID_REQUEST, f"The launch folder {cwd!r} must be absolute, and exist.")
         if not passable({"PWD": (cwd := os.path.realpath(cwd))}):
             raise WorkflowError(Code.INVALID_REQUEST, f"The launch folder {cwd!a} is not valid UTF-8. Rename it.")
-        return Caller(cwd, passable(env), context.session_id, context.trusted, context.model, context.tools)
+        chosen = context.trusted, context.model, context.tools, context.extensions
+        return Caller(cwd, passable(env), context.session_id, *chosen)

@@ -20,6 +20,9 @@ class FunctionEntry(Message, frozen=True):
     output: dict[str, Json]
     file: str
     """The extension that registers it."""
+    source: str | None = None
+    """The URL of the module that a bundle starts from, if the extension gives one."""
+    dependencies: list[str] = []
 
 
 class Catalog(Message, frozen=True):
@@ -28,6 +31,8 @@ class Catalog(Message, frozen=True):
     functions: list[FunctionEntry]
     model_alias_entries: list[AliasEntry]
     settings: dict[str, Json]
+    warnings: list[str] = []
+    """Why something may be missing, such as an extension that failed to load."""
 
 
 class Aliases(Message, frozen=True):

@@ -45,6 +45,7 @@ class Choices(Message, frozen=True):
     trusted: bool | None = None
     model: str | None = None
     tools: SessionTools | None = None
+    extensions: list[str] = []
 
 
 class Footing(Message, frozen=True):

@@ -76,6 +76,8 @@ class Discover(HostMessage, frozen=True, tag="discover"):
 
     cwd: str
     trusted: bool | None
+    brought: list[str] = []
+    """Paths to put first, and `!PATH` for each that is to be left out."""
 
 
 class Survey(HostMessage, frozen=True, tag="survey"):
@@ -164,6 +166,10 @@ class Discovered(HostMessage, frozen=True, tag="discovered"):
     trusted: bool
     extensions: list[str]
     """Real paths, and `builtin:NAME`."""
+    trust_required: bool = False
+    """Whether the folder has any of the files that Pi loads only if it is trusted."""
+    trust_source: str = ""
+    """What decided `trusted`, in words."""
 
 
 class Surveyed(HostMessage, frozen=True, tag="surveyed"):

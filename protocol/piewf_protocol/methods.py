@@ -44,6 +44,8 @@ class Context(Message, frozen=True, forbid_unknown_fields=True):
     model: str | None = None
     """The default for agents, as `provider/id:thinking`. Unset, Pi's own."""
     tools: SessionTools | None = None
+    extensions: list[str] = []
+    """The real paths of Pi extensions to load beside those that Pi finds. `!PATH` leaves one of those out."""
 
     def __repr__(self) -> str:
         return f"Context(cwd={self.cwd!r}, ...)"  # the environment holds secrets
@@ -215,6 +217,13 @@ class GetArtifact(Method[Artifact], frozen=True, kw_only=True):
     run_id: RunId
     kind: ArtifactKind
     path: str | None = None
+
+
+class GetTranscript(Method[Artifact], frozen=True, kw_only=True):
+    """Give the conversation in a Pi session file, as Markdown. `file` is an absolute path."""
+
+    method = "transcript"
+    file: str
 
 
 class List(Method[list[Summary]], frozen=True, kw_only=True):

@@ -26,6 +26,7 @@ export interface Methods {
   "status": [GetStatus, Status];
   "tree": [GetTree, Tree];
   "artifact": [GetArtifact, Artifact];
+  "transcript": [GetTranscript, Artifact];
   "list": [List, Summary[]];
   "wait": [Wait, RunResult];
   "stop": [Stop, Stopped];
@@ -145,6 +146,7 @@ export interface Catalog {
   functions: FunctionEntry[];
   modelAliasEntries: AliasEntry[];
   settings: Record<string, unknown>;
+  warnings?: string[];
 }
 
 /** Find what would refuse a launch, and run nothing. */
@@ -174,6 +176,7 @@ export interface Context {
   trusted?: boolean;
   model?: string;
   tools?: SessionTools;
+  extensions?: string[];
 }
 
 export interface DaemonInfo {
@@ -254,6 +257,8 @@ export interface FunctionEntry {
   input: Record<string, unknown>;
   output: Record<string, unknown>;
   file: string;
+  source?: string;
+  dependencies?: string[];
 }
 
 /** Give a text to read: one of the operation at `path`, or else the run's own script or result. */
@@ -272,6 +277,11 @@ export interface GetCatalog {
 export interface GetStatus {
   runId: string;
   context?: Context;
+}
+
+/** Give the conversation in a Pi session file, as Markdown. `file` is an absolute path. */
+export interface GetTranscript {
+  file: string;
 }
 
 /** Give a run's phases, scopes and operations; with `limit`, only so many of the busiest and newest operations. */

@@ -6,23 +6,30 @@ from pathlib import Path
 from piewf_protocol.methods import Check, Launch
 from piewfctl.client import Client
 from piewfctl.following import conclude, set_going, watch
-from piewfctl.parameters import read_json, script_parameters, start_parameters
+from piewfctl.parameters import launch_parameters, read_json, script_parameters
 from piewfctl.text import print_json, printable
 
 
 def run(options: Namespace) -> None:
-    file = options.file or options.script or ""
     with Client() as client:
-        request = Launch(
-            name=Path(file).stem or "workflow" if options.name is None else options.name,
-            **script_parameters(file),
-            args=read_json("--input", options.input),
-            concurrency=options.concurrency,
-            budget=read_json("--budget", options.budget),
-            parent_run_id=options.parent,
-            **start_parameters(options, client),
-        )
-        set_going(client, request)
+        if options.words is None:
+            return _run_script(client, options)
+        from piewfctl.functions.calling import function_or_file, run_function
+
+        if function := function_or_file(client, options):
+            return run_function(client, function, options)
+        return _run_script(client, options.parser.parse_args([options.file, *options.words], options))
+
+
+def _run_script(client: Client, options: Namespace) -> None:
+    file = options.file or options.script or ""
+    request = Launch(
+        name=Path(file).stem or "workflow" if options.name is None else options.name,
+        **script_parameters(file),
+        args=read_json("--input", options.input),
+        **launch_parameters(options, client),
+    )
+    set_going(client, request)
 
 
 def wait(options: Namespace) -> None:

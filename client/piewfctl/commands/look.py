@@ -1,7 +1,6 @@
 """`status`, `list` and `events`."""
 
 import sys
-import time
 from argparse import Namespace
 from pathlib import Path
 
@@ -11,7 +10,7 @@ from piewf_protocol.budget import Threshold
 from piewf_protocol.methods import GetStatus, List
 from piewf_protocol.results import AgentStatus, Status
 from piewfctl.client import Client
-from piewfctl.text import dollars, duration, print_json, print_table, spending, tell, totals
+from piewfctl.text import dollars, duration, local_time, print_json, print_table, spending, tell, totals
 
 _RECENT_RUNS = 50
 _MOST_AGENTS = 30
@@ -74,7 +73,7 @@ def list_runs(options: Namespace) -> None:
     else:
         rows = [("RUN", "NAME", "STATE", "STARTED", "TOOK", "COST", "FOLDER")]
         for run in runs:
-            started = time.strftime("%Y-%m-%d %H:%M", time.localtime(run.created_at / 1000))
+            started = local_time(run.created_at)
             took, cost = duration(run.usage.duration_ms), dollars(run.usage.cost_usd)
             rows.append((run.run_id[:8], run.workflow_name, run.state, started, took, cost, run.cwd))
         print_table([row if options.all else row[:-1] for row in rows])

@@ -1,7 +1,7 @@
 """What the launcher's Pi offers in the launch folder. It is asked once, and only if an answer is needed."""
 
 import uuid
-from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
+from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager
 from typing import TypeVar
 
@@ -19,11 +19,15 @@ _TRIES = 3
 
 
 class Catalog:
-    def __init__(self, hosts: HostPool, cwd: str, env: Mapping[str, str], trusted: bool | None) -> None:
+    def __init__(
+        self, hosts: HostPool, cwd: str, env: Mapping[str, str], trusted: bool | None, brought: Sequence[str] = ()
+    ) -> None:
+        """`brought` is a caller's own `extensions`."""
         self.cwd = cwd
         self.env = env
         self._hosts = hosts
         self._trusted = trusted
+        self._brought = list(brought)
         self._discovered: Discovered | None = None
         self._surveys: dict[tuple[str, ...], Surveyed] = {}
         self._asking = anyio.Lock(fast_acquire=True)
@@ -34,7 +38,7 @@ class Catalog:
     async def discover(self) -> Discovered:
         async with self._asking:
             if self._discovered is None:
-                self._discovered = await self.ask(Discover(self.cwd, self._trusted), Discovered)
+                self._discovered = await self.ask(Discover(self.cwd, self._trusted, self._brought), Discovered)
             return self._discovered
 
     def keep(self, run: RunFacts, until: AsyncExitStack) -> None:

@@ -15,8 +15,10 @@ class Caller:
     trusted: bool | None = None
     model: str | None = None
     tools: SessionTools | None = None
+    extensions: list[str] = field(default_factory=list)
 
     def choices(self, earlier: Choices = Choices()) -> Choices:  # noqa: B008 - it is immutable
         """What this caller leaves open stays as it was chosen before."""
         trusted = earlier.trusted if self.trusted is None else self.trusted
-        return Choices(earlier.concurrency, trusted, self.model or earlier.model, self.tools or earlier.tools)
+        model, tools = self.model or earlier.model, self.tools or earlier.tools
+        return Choices(earlier.concurrency, trusted, model, tools, self.extensions or earlier.extensions)

@@ -54,7 +54,7 @@ class Ground:
 
 
 async def survey_ground(caller: Caller, choices: Choices, services: Services, *, has_agents: bool) -> Ground:
-    catalog = Catalog(services.hosts, caller.cwd, caller.env, choices.trusted)
+    catalog = Catalog(services.hosts, caller.cwd, caller.env, choices.trusted, choices.extensions)
     project_file = files.project_file(caller.cwd)
     has_settings = await anyio.Path(project_file).exists()
     trusted = choices.trusted
@@ -69,6 +69,8 @@ async def survey_ground(caller: Caller, choices: Choices, services: Services, *,
 
     settings = await anyio.to_thread.run_sync(partial(files.load, caller.cwd, caller.env, trusted=bool(trusted)))
     settings = msgspec.structs.replace(settings, concurrency=choices.concurrency or settings.concurrency)
+    if brought := [path for path in choices.extensions if not path.startswith("!")]:  # whatever the files select
+        settings = msgspec.structs.replace(settings, extensions=[*settings.extensions, *brought])
     ground = Ground(Footing(settings, choices, trusted, choices.model), catalog, has_agents=has_agents)
     if has_settings and not trusted and choices.trusted is None:
         ground.warn(f"{project_file} is ignored, since Pi does not trust the project. `--approve` trusts it.")

@@ -36,6 +36,7 @@ _HANDLERS: dict[type, Callable[[Any, Peer, Supervisor], Awaitable[object]]] = {
     methods.GetStatus: looking.status,
     methods.GetTree: looking.get_tree,
     methods.GetArtifact: artifacts.artifact,
+    methods.GetTranscript: artifacts.transcript,
     methods.List: looking.list_runs,
     methods.Wait: looking.wait,
     methods.Subscribe: subscription.subscribe,

@@ -1,11 +1,11 @@
-"""`artifact`: the texts of a run that people want to read."""
+"""`artifact` and `transcript`: the texts of a run that people want to read."""
 
 import anyio
 import msgspec
 
 from piewf_protocol.errors import Code, WorkflowError
 from piewf_protocol.events import Payload
-from piewf_protocol.methods import GetArtifact
+from piewf_protocol.methods import GetArtifact, GetTranscript
 from piewf_protocol.tree import Artifact, ArtifactKind
 from piewfd.runs.archive import Record
 from piewfd.runs.supervisor import Supervisor
@@ -31,6 +31,20 @@ async def artifact(request: GetArtifact, peer: Peer, supervisor: Supervisor) -> 
         return await _of_agent(run, operation, kind)
     subject = request.path or f"The run {run.state.short_id}"
     raise WorkflowError(Code.INVALID_STATE, f"{subject} has no {kind} to show. `tree` lists what each operation has.")
+
+
+async def transcript(request: GetTranscript, peer: Peer, supervisor: Supervisor) -> Artifact:
+    file = anyio.Path(request.file)
+    try:
+        # A pipe or a device could keep us waiting for ever.
+        saved = await file.read_bytes() if file.is_absolute() and await file.is_file() else None
+    except OSError as error:
+        raise WorkflowError(Code.INVALID_REQUEST, f"Cannot read {file}: {error.strerror}.") from None
+    text = "" if saved is None else await anyio.to_thread.run_sync(as_markdown, saved)
+    if not text.strip():
+        fault = "is not a file" if saved is None else "holds no conversation of Pi's"
+        raise WorkflowError(Code.INVALID_REQUEST, f"{file} {fault}. `piewfctl inspect` names each agent's transcript.")
+    return Artifact(_encodable(text), "md")
 
 
 async def _of_agent(run: Record, agent: Operation, kind: ArtifactKind) -> Artifact:

@@ -6,6 +6,7 @@ import anyio
 import msgspec
 
 from piewf_protocol.catalog import AliasEntry, Aliases, Catalog
+from piewf_protocol.host import Discovered
 from piewf_protocol.methods import EditAliases, GetCatalog
 from piewfd.runs.launch.caller import Caller
 from piewfd.runs.launch.footing import Ground, survey_ground
@@ -28,7 +29,13 @@ async def catalog(request: GetCatalog, peer: Peer, supervisor: Supervisor) -> Ca
         functions=registered.functions,
         model_alias_entries=[AliasEntry(name, "static", provenance) for name in sorted(settings.model_aliases)],
         settings={**told, **paths, "projectTrusted": bool(footing.trusted)},
+        warnings=[*ground.warnings, *_distrust(await ground.catalog.discover())],
     )
+
+
+def _distrust(found: Discovered) -> list[str]:
+    ignored = found.trust_required and not found.trusted
+    return ["The project is not trusted, so its extensions are left out. `--approve` trusts it."] * ignored
 
 
 async def edit_aliases(request: EditAliases, peer: Peer, supervisor: Supervisor) -> Aliases:

@@ -12,8 +12,9 @@ import { BUILTINS } from "./resources.ts";
 import { SavedSettings } from "./settings.ts";
 import type { Discover, Discovered } from "./wire.ts";
 
-export async function discover({ cwd, trusted: decided }: Discover): Promise<Discovered> {
-  const trusted = decided ?? trustedUnasked(cwd);
+export async function discover({ cwd, trusted: decided, brought = [] }: Discover): Promise<Discovered> {
+  const trustRequired = hasTrustRequiringProjectResources(cwd);
+  const [trusted, trustSource] = decided === null ? trustedUnasked(cwd, trustRequired) : [decided, "the caller chose"];
   const { extensions } = await new DefaultPackageManager({
     cwd,
     agentDir: getAgentDir(),
@@ -23,17 +24,17 @@ export async function discover({ cwd, trusted: decided }: Discover): Promise<Dis
   const paths = extensions
     .filter(({ enabled }) => enabled)
     .flatMap(({ path }) => (path.startsWith("builtin:") ? [path] : usersExtension(path)));
-  return { type: "discovered", trusted, extensions: [...new Set(paths)] };
+  const wanted = [...brought, ...paths].filter((path) => !path.startsWith("!") && !brought.includes(`!${path}`));
+  return { type: "discovered", trusted, extensions: [...new Set(wanted)], trustRequired, trustSource };
 }
 
 /** What a Pi with no one to ask decides. */
-function trustedUnasked(cwd: string): boolean {
+function trustedUnasked(cwd: string, required: boolean): [trusted: boolean, source: string] {
   const saved = new ProjectTrustStore(getAgentDir()).get(cwd);
-  if (saved !== null) return saved;
-  return (
-    !hasTrustRequiringProjectResources(cwd) ||
-    new SavedSettings(cwd, false).copy().getDefaultProjectTrust() === "always"
-  );
+  if (saved !== null) return [saved, "Pi has a saved decision"];
+  if (!required) return [true, "nothing here makes Pi ask"];
+  const policy = new SavedSettings(cwd, false).copy().getDefaultProjectTrust();
+  return [policy === "always", `Pi's defaultProjectTrust is "${policy}"`];
 }
 
 function usersExtension(path: string): string[] {

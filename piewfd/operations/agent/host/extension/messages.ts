@@ -57,12 +57,15 @@ export interface Discover {
   type: "discover";
   cwd: string;
   trusted: boolean | null;
+  brought?: string[];
 }
 
 export interface Discovered {
   type: "discovered";
   trusted: boolean;
   extensions: string[];
+  trustRequired?: boolean;
+  trustSource?: string;
 }
 
 /** Closes an exchange that has no answer of its own. */
@@ -93,6 +96,8 @@ export interface FunctionEntry {
   input: Record<string, unknown>;
   output: Record<string, unknown>;
   file: string;
+  source?: string;
+  dependencies?: string[];
 }
 
 /** More work is about to begin, and waits for `Proceed`. A result is never held up. */

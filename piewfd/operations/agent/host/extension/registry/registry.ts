@@ -60,6 +60,8 @@ export class Registry {
         input: { ...member.input },
         output: { ...member.output },
         file,
+        source: extension.source,
+        dependencies: [...(extension.dependencies ?? [])],
       })),
     };
   }

@@ -1,0 +1,76 @@
+"""`catalog` and `export`."""
+
+import os
+import shlex
+import shutil
+import sys
+from argparse import Namespace
+from pathlib import Path
+
+import msgspec
+
+from piewf_protocol.catalog import Catalog, FunctionEntry
+from piewf_protocol.errors import Code, WorkflowError
+from piewf_protocol.methods import GetCatalog
+from piewfctl.client import Client
+from piewfctl.functions.calling import function_named
+from piewfctl.functions.flags import Signature
+from piewfctl.functions.help import usage
+from piewfctl.functions.launcher import command_name, require_vacant
+from piewfctl.text import first_line, print_json, print_table, printable, tell
+
+
+def catalog(options: Namespace) -> None:
+    found = _catalog(options)
+    if options.function is not None:
+        return (print_json if options.json else _print_function)(function_named(options.function, found))
+    if options.json:
+        return print_json(found)
+    print("Functions")
+    print_table([(each.name, first_line(each.description)) for each in found.functions], indent="  ")
+    if found.model_alias_entries:
+        print("\nModel aliases")
+        print_table([(each.name, each.kind, each.provenance) for each in found.model_alias_entries], indent="  ")
+    print("\n`piewfctl catalog NAME` describes a function, and `piewfctl run NAME` runs it.", flush=True)
+    for warning in found.warnings:
+        tell(f"Warning: {warning}")
+    return None
+
+
+def _print_function(function: FunctionEntry) -> None:
+    print(printable(f"{function.name}: {function.description}\n", keep="\n"))
+    command = usage(f"piewfctl run {function.name}", Signature(function.input)).removeprefix("usage: ")
+    print_table([("Extension", f"{function.headline} {function.version}"), ("File", function.file), ("Run", command)])
+    for heading, schema in ("Input", function.input), ("Output", function.output):
+        print(printable(f"\n{heading}\n{msgspec.json.format(msgspec.json.encode(schema)).decode()}", keep="\n"))
+
+
+def export(options: Namespace) -> None:
+    function = function_named(options.function, _catalog(options))
+    output = None if options.output is None else Path(options.output).expanduser().absolute()
+    command = command_name(function.name, options.name)
+    path = output or Path.home() / ".local" / "bin" / command
+    if path.is_dir():
+        raise WorkflowError(Code.INVALID_REQUEST, f"{path} is a folder. Give --output the path of a file.")
+    require_vacant(path, force=options.force)
+
+    # Without -P, Python would import from whatever folder the command is run in.
+    words = shlex.join([sys.executable, "-P", "-m", "piewfctl", "run", f"--as={path.name}", function.name])
+    path.parent.mkdir(parents=True, exist_ok=True)
+    draft = path.with_name(f".{path.name}.{os.getpid()}")
+    draft.write_bytes(os.fsencode(f'#!/bin/sh\n# Made by `piewfctl export`.\nexec {words} "$@"\n'))
+    draft.chmod(0o755)
+    draft.replace(path)  # a link is replaced, and what it leads to is left alone
+
+    print(printable(f"Exported {function.name} as {path}"), flush=True)
+    if (first := shutil.which(path.name)) is None:
+        tell(f"Warning: {path.parent} is not on PATH. Add it there, or call the command by its path.")
+    elif not path.samefile(first):
+        tell(f"Warning: on PATH, {path.name} is {first}. Choose another --name, or call the command by its path.")
+    if Path(function.file).is_relative_to(Path.cwd() / ".pi") and Path.cwd() != Path.home():
+        tell("The function is this project's own, so the command works only here. `piewfctl bundle` frees it of that.")
+
+
+def _catalog(options: Namespace) -> Catalog:
+    with Client() as client:
+        return client.call(GetCatalog(context=client.context(trusted=options.approve)))

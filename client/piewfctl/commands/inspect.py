@@ -1,0 +1,141 @@
+"""`inspect` and `transcript`: this folder's runs by Pi session, and what one agent said and did."""
+
+from argparse import Namespace
+from collections.abc import Iterator
+from datetime import UTC, datetime
+from pathlib import Path
+
+from piewf_protocol.base import Json
+from piewf_protocol.errors import Code, WorkflowError
+from piewf_protocol.methods import GetStatus, GetTranscript, GetTree, List
+from piewf_protocol.results import Status, Summary
+from piewf_protocol.states import ENDED
+from piewf_protocol.tree import Node
+from piewfctl.client import Client
+from piewfctl.text import first_line, local_time, print_json, print_table, printable, spending, tell, totals
+
+_NO_SESSION = "cli"
+"""Stands for the session of a run that no Pi launched, as it does in the store."""
+
+Sessions = dict[str, list[Summary]]
+
+
+def inspect(options: Namespace) -> None:
+    cwd = str(Path.cwd())
+    with Client() as client:
+        sessions = _by_session([run for run in client.call(List(cwd=cwd)) if run.cwd == cwd], options.session)
+        if options.failed:
+            sessions = {name: [run for run in runs if run.state == "failed"] for name, runs in sessions.items()}
+        if options.json:
+            header = {"schemaVersion": 1, "cwd": cwd}
+            each = [
+                header | {"sessionId": name, "runs": [_as_json(client, run) for run in runs]}
+                for name, runs in sessions.items()
+                if runs or options.session
+            ]
+            print_json(each[0] if options.session else header | {"sessions": each})
+        elif not any(sessions.values()):
+            tell("No run has failed here." if options.failed else "No run was launched in this folder.")
+        elif options.summary or options.failed:
+            _print_summary(sessions)
+        else:
+            _print_in_full(client, sessions)
+
+
+def _by_session(runs: list[Summary], wanted: str | None) -> Sessions:
+    sessions: Sessions = {}
+    for run in runs:
+        sessions.setdefault(run.session_id or _NO_SESSION, []).append(run)
+    if not wanted:
+        return sessions
+    names = [wanted] if wanted in sessions else [name for name in sessions if name.startswith(wanted)]
+    if len(names) != 1:
+        fault = "More than one session" if names else "No session"
+        message = f"{fault} with runs in this folder has an ID that starts with {wanted!r}."
+        raise WorkflowError(Code.RUN_NOT_FOUND, f"{message} `piewfctl inspect --summary` lists them.")
+    return {names[0]: sessions[names[0]]}
+
+
+def _print_summary(sessions: Sessions) -> None:
+    rows = [
+        (name, run.run_id[:8], run.workflow_name, run.state, local_time(run.created_at), _outcome(run))
+        for name, runs in sessions.items()
+        for run in runs
+    ]
+    print_table([("SESSION", "RUN", "NAME", "STATE", "STARTED", "OUTCOME"), *rows])
+
+
+def _outcome(run: Summary) -> str:
+    return first_line(str(run.error)) if run.error else totals(run.usage)
+
+
+def _print_in_full(client: Client, sessions: Sessions) -> None:
+    for name, runs in sessions.items():
+        print("Launched outside Pi" if name == _NO_SESSION else printable(f"Session {name}"))
+        for run in runs:
+            facts = f"{run.state}, {totals(run.usage)}, started {local_time(run.created_at)}"
+            print(printable(f"  {run.run_id[:8]}  {run.workflow_name}: {facts}"))
+            if run.error:
+                print(printable(f"    {first_line(str(run.error))}"))
+            status = _status(client, run)
+            for agent in status.agents if status else []:
+                spent = spending(agent.accounting.tokens, agent.accounting.cost)
+                print(printable(f"    {agent.title}: {agent.state}, {spent}"))
+                if agent.transcript:
+                    print(printable(f"      {agent.transcript}"))
+        print()
+    print("`piewfctl transcript FILE` prints an agent's conversation.")
+
+
+def _status(client: Client, run: Summary) -> Status | None:
+    """None for a run that is damaged or has just been deleted, which must not hide the others."""
+    try:
+        return client.call(GetStatus(run_id=run.run_id))
+    except WorkflowError as error:
+        if error.code in (Code.RUN_DAMAGED, Code.RUN_NOT_FOUND):
+            return None
+        raise
+
+
+def _as_json(client: Client, run: Summary) -> dict[str, Json]:
+    """The shape is that of pi-extensible-workflows, for the scripts that read it."""
+    status = _status(client, run)
+    work = list(_operations(client.call(GetTree(run_id=run.run_id)).nodes)) if status else []
+    told = {
+        "schemaVersion": 1,
+        "runId": run.run_id,
+        "sessionId": run.session_id or _NO_SESSION,
+        "workflowName": run.workflow_name,
+        "state": run.state,
+        "createdAt": _iso(run.created_at),
+        "updatedAt": _iso(run.updated_at),
+        "terminalAt": _iso(run.updated_at) if run.state in ENDED else None,
+        "usage": run.usage,
+        "agents": [
+            {"id": each.id, "name": each.title, "label": each.label, "state": each.state, "attempts": each.attempt or 0}
+            for each in (status.agents if status else [])
+        ],
+        "error": run.error,
+        "failedAt": status and status.failed_at,
+        "replayablePaths": [each.id for each in work if each.state == "completed"],
+        "incompletePaths": [each.id for each in work if each.state != "completed"],
+        "artifacts": {"runDirectory": run.run_directory},
+    }
+    return {key: value for key, value in told.items() if value is not None}
+
+
+def _operations(nodes: list[Node]) -> Iterator[Node]:
+    for node in nodes:
+        if node.kind not in ("phase", "scope"):
+            yield node
+        yield from _operations(node.children)
+
+
+def _iso(milliseconds: int) -> str:
+    return datetime.fromtimestamp(milliseconds / 1000, UTC).isoformat(timespec="milliseconds").replace("+00:00", "Z")
+
+
+def transcript(options: Namespace) -> None:
+    with Client() as client:
+        text = client.call(GetTranscript(file=str(Path(options.file).absolute()))).text
+    print(printable(text.replace("\r\n", "\n"), keep="\n\t"), end="")

@@ -1,0 +1,101 @@
+"""Running a registered function. The run is that of a one-line script, so it is as durable as any other."""
+
+import sys
+from argparse import Namespace
+from difflib import get_close_matches
+from pathlib import Path
+
+from piewf_protocol.base import Json
+from piewf_protocol.catalog import Catalog, FunctionEntry
+from piewf_protocol.errors import Code, WorkflowError
+from piewf_protocol.methods import GetCatalog, Launch
+from piewfctl.arguments import launcher_options
+from piewfctl.client import Client
+from piewfctl.following import set_going
+from piewfctl.functions.flags import Signature, UsageError
+from piewfctl.functions.help import function_help, usage
+from piewfctl.functions.words import before_dashes, sort_words, trust_in
+from piewfctl.parameters import launch_parameters, read_json
+from piewfctl.text import tell
+
+
+def function_named(name: str, catalog: Catalog) -> FunctionEntry:
+    functions = {each.name: each for each in catalog.functions}
+    if name in functions:
+        return functions[name]
+    near = get_close_matches(name, functions, n=1)
+    hint = f"Did you mean {near[0]}?" if near else "`piewfctl catalog` lists those that are registered."
+    notes = [f"Note: {warning}" for warning in catalog.warnings]
+    raise WorkflowError(Code.MISSING_WORKFLOW, "\n".join([f"No extension registers a function {name}. {hint}", *notes]))
+
+
+def function_or_file(client: Client, options: Namespace) -> FunctionEntry | None:
+    """None for a file. A function comes first, or a file that a checkout happens to hold could take its place."""
+    name = options.file
+    is_file = options.alias is None and Path(name).is_file()
+    try:
+        context = client.context(trusted=trust_in(options.words, options.approve))
+        function = function_named(name, client.call(GetCatalog(context=context)))
+    except WorkflowError as error:
+        if is_file and error.code in (Code.MISSING_WORKFLOW, Code.PI_UNAVAILABLE):
+            return None
+        raise
+    if is_file:
+        tell(f"{name} is a registered function. For the file of that name, write ./{name}")
+    return function
+
+
+def run_function(client: Client, function: FunctionEntry, options: Namespace) -> None:
+    if wants_help(options):
+        print_help(function, options)
+    else:
+        call(client, function, read_input(function, options), options)
+
+
+def wants_help(options: Namespace) -> bool:
+    return not {"-h", "--help"}.isdisjoint(before_dashes(options.words))
+
+
+def print_help(function: FunctionEntry, options: Namespace) -> None:
+    rows = {}
+    for action in launcher_options(options.parser):
+        term = " ".join([", ".join(action.option_strings), *([str(action.metavar)] if action.metavar else [])])
+        rows[action.option_strings[0]] = term, str(action.help)
+    rows["--input"] = rows["--input"][0], "the whole input as one JSON object, in place of the arguments"
+    rows["--"] = "--", "what follows is the function's alone"
+    print(function_help(_command(function, options), function, rows))
+
+
+def read_input(function: FunctionEntry, options: Namespace) -> dict[str, Json]:
+    """The launcher's options that are among the function's words are added to `options`."""
+    signature, actions = Signature(function.input), launcher_options(options.parser)
+    launchers = {option: action.nargs is None for action in actions for option in action.option_strings}
+    try:
+        found = sort_words(options.words, signature, launchers)
+        options.parser.parse_args([options.file, *found.launchers], options)
+        if options.input is None:
+            return signature.complete(found.values)
+        if found.values:
+            raise UsageError("--input is the whole input, so it goes with no other argument")
+        if not isinstance(given := read_json("--input", options.input), dict):
+            raise UsageError("--input must be a JSON object")
+        return signature.complete(given)
+    except UsageError as error:
+        command = _command(function, options)
+        tell(f"{usage(command, signature)}\n{command}: error: {error}")
+        sys.exit(2)
+
+
+def call(client: Client, function: FunctionEntry, given: dict[str, Json], options: Namespace) -> None:
+    request = Launch(
+        name=function.name if options.name is None else options.name,
+        description=function.description,
+        script=f"return {function.name}(args);\n",
+        args=given,
+        **launch_parameters(options, client),
+    )
+    set_going(client, request)
+
+
+def _command(function: FunctionEntry, options: Namespace) -> str:
+    return options.alias or f"piewfctl run {function.name}"

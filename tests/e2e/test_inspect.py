@@ -1,0 +1,45 @@
+"""`inspect` and `transcript`."""
+
+import json
+from datetime import datetime
+
+import msgspec
+
+
+def test_inspect_groups_this_folders_runs_by_session_and_leads_to_their_transcripts(world):
+    in_pi = msgspec.structs.replace(world.context(), session_id="session-one")
+    good = world.ended("return agent('say \\x1b[31mred', {label: 'Painter \\x1b[2J'})", context=in_pi)
+    bad = world.ended("await shell('true'); await shell('sleep 9', {timeoutMs: 1})")
+    world.ended("return 1", context=world.context(cwd=world.write("below/x", "").parent))
+
+    every = json.loads(world.output("inspect", "--json"))
+    assert [(each["sessionId"], len(each["runs"])) for each in every["sessions"]] == [("cli", 1), ("session-one", 1)]
+    [failed] = every["sessions"][0]["runs"]
+    assert (failed["runId"], failed["error"]["code"]) == (bad, "SHELL_FAILED")
+    assert (len(failed["replayablePaths"]), failed["incompletePaths"]) == (1, [failed["failedAt"]])
+    assert datetime.fromisoformat(failed["createdAt"]) <= datetime.fromisoformat(failed["terminalAt"])
+    assert json.loads(world.output("inspect", "session-", "--json")) == every["sessions"][1]
+    assert [row.split()[1] for row in world.output("inspect", "--summary").splitlines()] == ["RUN", bad[:8], good[:8]]
+    assert [row.split()[1] for row in world.output("inspect", "--failed").splitlines()] == ["RUN", bad[:8]]
+    assert world.ctl("inspect", "other").stderr.startswith("RUN_NOT_FOUND")
+
+    shown = world.output("inspect")
+    [file] = [line.strip() for line in shown.splitlines() if line.endswith(".jsonl")]
+    said = world.output("transcript", file)
+    assert said.startswith("## Task\n\nsay \ufffd[31mred") and "## Agent" in said
+    assert "\x1b" not in shown + said
+
+
+def test_a_damaged_run_hides_no_other(world):
+    damaged, sound = world.ended("return 1"), world.ended("return 2")
+    log = world.directory(damaged) / "events.jsonl"
+    world.stop_daemon()
+    log.write_bytes(log.read_bytes().replace(b"run.created", b"run.crated", 1))
+
+    assert {run["runId"] for run in json.loads(world.output("inspect", "cli", "--json"))["runs"]} == {damaged, sound}
+
+
+def test_transcript_says_when_a_file_is_not_one(world):
+    for file, fault in [("README.md", "holds no conversation"), ("missing", "is not a file"), (".", "is not a file")]:
+        done = world.ctl("transcript", file)
+        assert done.returncode == 1 and done.stderr.startswith("INVALID_REQUEST") and fault in done.stderr
