@@ -65,18 +65,21 @@ def project_file(cwd: str) -> Path:
 
 def load(cwd: str, env: Environment, *, trusted: bool) -> Settings:
     """The project's selectors follow the global ones. Any other setting of the project's replaces the global."""
-    layers: list[tuple[Path, type[_ProjectFile]]] = [(Path(cwd, global_file(env)), _GlobalFile)]
+    files: list[tuple[str, Path, type[_ProjectFile]]] = [("global", Path(cwd, global_file(env)), _GlobalFile)]
     if trusted:
-        layers.append((project_file(cwd), _ProjectFile))
+        files.append(("project", project_file(cwd), _ProjectFile))
     merged: dict[str, Json] = {}
-    sources = {}
-    for path, schema in layers:
-        for key, value in _read(path, schema).items():
-            if key == "extensions":
-                value = [selectors.from_settings(selector, path.parent, env) for selector in value]
+    sources, layers = {}, []
+    for source, path, schema in files:
+        content = _read(path, schema)
+        if "extensions" in content:
+            content["extensions"] = [selectors.from_settings(each, path.parent, env) for each in content["extensions"]]
+        for key, value in content.items():
             merged[key] = merged.get(key, []) + value if key in _SELECTORS else value
             sources[key] = str(path)
-    return msgspec.convert({**merged, "sources": sources}, Settings)
+        if content:
+            layers.append({**content, "source": source, "path": str(path)})
+    return msgspec.convert({**merged, "sources": sources, "layers": layers}, Settings)
 
 
 def _read(path: Path, schema: type[_ProjectFile]) -> dict[str, Json]:

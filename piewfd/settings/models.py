@@ -49,13 +49,20 @@ def fault_in(aliases: Mapping[str, str]) -> str | None:
 
 
 def resolve(
-    reference: str | None, settings: Settings, default: str | None, available: Collection[str]
+    reference: str | None,
+    settings: Settings,
+    default: str | None,
+    available: Collection[str],
+    dynamic: Mapping[str, str] | None = None,
 ) -> tuple[str, str]:
     """The `provider/id` and the thinking level for an agent whose `model` option is `reference`."""
     wanted = reference or default
     if wanted is None:
         raise WorkflowError(Code.UNKNOWN_MODEL, f"Pi has no model to use. {_NO_MODEL}")
-    name, thinking = follow(wanted, settings.model_aliases)
+    aliases = {**(dynamic or {}), **settings.model_aliases}
+    name, thinking = follow(wanted, aliases)
+    if name in aliases:
+        raise WorkflowError(Code.UNKNOWN_MODEL, f"The alias {wanted!r} leads round in a circle through {name!r}.")
     if reference and "/" in reference and thinking is None and (name in available or ":" not in name):
         raise WorkflowError(
             Code.INVALID_METADATA,

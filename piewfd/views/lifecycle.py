@@ -74,6 +74,7 @@ def _of_operation(run: State, operation: Operation, was: OperationState | None, 
         agent = {
             "agentId": f"{run.run_id}:{operation.number}",
             "displayLabel": operation.display_label or "agent",
+            "role": operation.role,
             "structuralPath": operation.structural_path,
             "parentId": next((f"{run.run_id}:{each.number}" for each in above if each.request.kind == "agent"), None),
             "parentBreadcrumb": " > ".join(functions) or None,

@@ -75,14 +75,24 @@ class Operation(msgspec.Struct):
         return f"{self.prepared.model}:{self.prepared.thinking}" if self.prepared else None
 
     @property
+    def role(self) -> str | None:
+        return self.prepared.role if self.prepared else None
+
+    @property
+    def label(self) -> str | None:
+        """The call's, or else a preparation hook's."""
+        return self.request.label or (self.prepared.label if self.prepared else None)
+
+    @property
     def display_label(self) -> str | None:
         """Unlike the title, it never quotes the prompt."""
-        return self.request.label or (self.prepared.model.partition("/")[2] if self.prepared else None)
+        return self.label or (self.prepared.model.partition("/")[2] if self.prepared else None)
 
     @property
     def caption(self) -> str:
         """Its title, told apart from those of its like."""
-        return self.name or self.request.title + (f" #{self.occurrence}" if self.occurrence > 1 else "")
+        title = self.label if self.label and self.label not in (self.request.label, self.role) else self.request.title
+        return self.name or title + (f" #{self.occurrence}" if self.occurrence > 1 else "")
 
     @property
     def is_bookkeeping(self) -> bool:
@@ -129,7 +139,7 @@ class Operation(msgspec.Struct):
 
     def is_called(self, name: str) -> bool:
         request = self.request
-        return name in (request.label, request.title, request.turn and request.turn.handle)
+        return name in (self.label, request.title, request.turn and request.turn.handle)
 
     def move(self, state: OperationState) -> None:
         if state != self.state and state not in OPERATION_MOVES[self.state]:

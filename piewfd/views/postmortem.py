@@ -60,7 +60,8 @@ def _reference(run: State, agent: Operation, directory: Path | None = None) -> A
     return AgentReference(
         id=f"{run.run_id}:{agent.number}",
         structural_path=agent.structural_path,
-        label=agent.request.label,
+        label=agent.label,
+        role=agent.role,
         attempt=len(agent.attempts) or None,
         transcript=f"{directory}/{agent.attempts[-1].transcript}" if directory and agent.attempts else None,
     )

@@ -111,6 +111,7 @@ def agent_status(run: State, agent: Operation, directory: Path, now: int | None)
         last_event_at=agent.last_event_at,
         title=agent.request.title,
         label=agent.display_label,
+        role=agent.role,
         model=agent.model,
         attempt=len(agent.attempts) or None,
         activity=", ".join(agent.tools_running.values()) or None,

@@ -203,6 +203,7 @@ class _Painter:
                 accounting=operation.spent,
                 agent_id=f"{self.run.run_id}:{operation.number}",
                 model=operation.model,
+                role=operation.role,
                 attempt=len(operation.attempts) or None,
                 tool_calls=[ToolCall(*call) for call in operation.tools_running.items()],
                 last_event_at=operation.last_event_at,

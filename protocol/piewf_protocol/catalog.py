@@ -9,6 +9,15 @@ class AliasEntry(Message, frozen=True):
     name: str
     kind: Literal["static", "dynamic"]
     provenance: str
+    """For a dynamic one, the extension's file."""
+    version: str | None = None
+    headline: str | None = None
+
+
+class RoleEntry(Message, frozen=True):
+    name: str
+    file: str
+    description: str | None = None
 
 
 class FunctionEntry(Message, frozen=True):
@@ -26,13 +35,14 @@ class FunctionEntry(Message, frozen=True):
 
 
 class Catalog(Message, frozen=True):
-    """Both lists are sorted by name. No alias's target is told."""
+    """The lists are sorted by name. No alias's target is told."""
 
     functions: list[FunctionEntry]
     model_alias_entries: list[AliasEntry]
     settings: dict[str, Json]
     warnings: list[str] = []
     """Why something may be missing, such as an extension that failed to load."""
+    roles: list[RoleEntry] = []
 
 
 class Aliases(Message, frozen=True):

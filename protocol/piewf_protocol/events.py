@@ -62,6 +62,8 @@ class Footing(Message, frozen=True):
     auto_approve: bool = False
     extended: bool = False
     """Whether the user's extensions have registered anything, which a host must then keep as it is."""
+    dynamic_aliases: dict[str, str] = {}
+    """What extensions' aliases resolved to, less those that the settings define too."""
 
 
 class Worktree(Message, frozen=True):

@@ -8,8 +8,9 @@ An exchange begins with an `Opening`, and the host closes it with its answer or 
 from typing import Literal
 
 from piewf_protocol.base import Json, Message
-from piewf_protocol.catalog import FunctionEntry
+from piewf_protocol.catalog import AliasEntry, FunctionEntry, RoleEntry
 from piewf_protocol.errors import Failure
+from piewf_protocol.settings import Layer
 from piewf_protocol.usage import Accounting
 
 RESULT_TOOL = "workflow_result"
@@ -47,12 +48,29 @@ class RunFacts(Message, frozen=True):
     args: Json
 
 
+class Preparer(Message, frozen=True):
+    """A preparation hook."""
+
+    name: str
+    file: str
+    options_schema: dict[str, Json] = {}
+    opt_in: bool = False
+    """Whether it is only for calls that give an option which it declares."""
+
+
 class Registered(Message, frozen=True):
     """What a project's extensions have registered."""
 
     custom: bool
     """Whether any of it is the user's own, and so can change."""
     functions: list[FunctionEntry]
+    aliases: list[AliasEntry] = []
+    validates_settings: bool = False
+    preparers: list[Preparer] = []
+    """In the order in which they run."""
+    roles: list[RoleEntry] = []
+    failed: list[str] = []
+    """The extensions that did not load, and so may have had more to register."""
 
 
 class Skill(Message, frozen=True):
@@ -66,6 +84,28 @@ class Sequel(Message, frozen=True):
     section: str
     after: str
     """The entry that a new section branches from."""
+
+
+class Configuration(Message, frozen=True):
+    """What preparation hooks work on. The three lists are selectors."""
+
+    tools: list[str]
+    skills: list[str]
+    extensions: list[str]
+    system_prompt_append: str
+    settings: dict[str, Json]
+    label: str | None = None
+    model: str | None = None
+    context_files: list[ContextScope] | None = None
+    system_prompt: str | None = None
+
+
+class Capabilities(Message, frozen=True):
+    """The names that an agent's selectors choose from."""
+
+    tools: list[str]
+    skills: list[str]
+    extensions: list[str]
 
 
 # Orders
@@ -91,6 +131,35 @@ class Keep(HostMessage, frozen=True, tag="keep"):
 
     project: Project
     run: RunFacts
+
+
+class Consult(HostMessage, frozen=True, tag="consult"):
+    """Have the validators judge the settings, and resolve these dynamic aliases. The value maps each to its target."""
+
+    project: Project
+    layers: list[Layer]
+    settings: dict[str, Json]
+    aliases: list[str]
+    model: str | None
+
+
+class Prepare(HostMessage, frozen=True, tag="prepare"):
+    """Run these preparation hooks, in this order. The value is the `Configuration` that they leave."""
+
+    project: Project
+    hooks: list[str]
+    custom: bool
+    """As the run's survey found it. If it is false, the run sees nothing that the user has added since."""
+    configuration: Configuration
+    options: dict[str, Json]
+    cwd: str
+    model: str | None
+    """The default, as `provider/id:thinking`."""
+    aliases: dict[str, str]
+    dynamic_aliases: dict[str, str]
+    layers: list[Layer]
+    capabilities: Capabilities
+    mode: Literal["execution", "inspection"]
 
 
 class Invoke(HostMessage, frozen=True, tag="invoke"):
@@ -170,6 +239,8 @@ class Discovered(HostMessage, frozen=True, tag="discovered"):
     """Whether the folder has any of the files that Pi loads only if it is trusted."""
     trust_source: str = ""
     """What decided `trusted`, in words."""
+    registrants: list[str] = []
+    """Those of them that are written for workflows."""
 
 
 class Surveyed(HostMessage, frozen=True, tag="surveyed"):
@@ -262,7 +333,7 @@ class Failed(HostMessage, frozen=True, tag="failed"):
     spent: Accounting | None = None
 
 
-Opening = Discover | Survey | Keep | Invoke | Converse
+Opening = Discover | Survey | Keep | Consult | Prepare | Invoke | Converse
 Order = Opening | Hand | Proceed | Verdict | Steer | Abort
 Closing = Discovered | Surveyed | Done | Answered | Failed
 Report = Closing | Stepped | Opened | SystemPrompt | Replied | Gate | ToolStarted | ToolEnded | Proposed

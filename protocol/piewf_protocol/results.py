@@ -35,6 +35,7 @@ class AgentReference(Message, frozen=True):
     label: str | None = None
     attempt: int | None = None
     transcript: str | None = None
+    role: str | None = None
 
 
 class RetryAdvice(Message, frozen=True):
@@ -97,7 +98,8 @@ class AgentStatus(Message, frozen=True):
     title: str
     """The label as written, else the start of the prompt."""
     label: str | None = None
-    """The label as written, else the model's name."""
+    """The label as written, else a preparation hook's, else the model's name."""
+    role: str | None = None
     model: str | None = None
     attempt: int | None = None
     activity: str | None = None

@@ -1,6 +1,6 @@
 """The workflow settings that a run was launched with."""
 
-from typing import Annotated
+from typing import Annotated, Literal
 
 from msgspec import Meta
 
@@ -25,6 +25,17 @@ class SessionTools(Message, frozen=True, forbid_unknown_fields=True):
     """Those that a script may call through it."""
 
 
+class Layer(Message, frozen=True):
+    """What one file gave, of the settings that extensions are shown file by file."""
+
+    source: Literal["global", "project"]
+    path: str
+    tools: list[str] = []
+    skills: list[str] = []
+    extensions: list[str] = []
+    extension_settings: dict[str, Json] | None = None
+
+
 class Settings(Message, frozen=True, omit_defaults=False):
     """Defaults, the global file, a trusted project's file and the launch's own options, merged in that order."""
 
@@ -38,3 +49,4 @@ class Settings(Message, frozen=True, omit_defaults=False):
     retention: Retention = Retention()
     sources: dict[str, str] = {}
     """For each setting that a file gave, the last file to give it."""
+    layers: list[Layer] = []

@@ -43,6 +43,7 @@ class Node(Message, frozen=True):
     """For a tool, only the code."""
     agent_id: str | None = None
     model: str | None = None
+    role: str | None = None
     attempt: int | None = None
     tool_calls: list[ToolCall] = []
     """Those that an agent has in flight."""

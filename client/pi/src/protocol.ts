@@ -71,6 +71,7 @@ export interface AgentReference {
   label?: string;
   attempt?: number;
   transcript?: string;
+  role?: string;
 }
 
 export interface AgentStatus {
@@ -81,6 +82,7 @@ export interface AgentStatus {
   lastEventAt: number;
   title: string;
   label?: string;
+  role?: string;
   model?: string;
   attempt?: number;
   activity?: string;
@@ -97,6 +99,8 @@ export interface AliasEntry {
   name: string;
   kind: "dynamic" | "static";
   provenance: string;
+  version?: string;
+  headline?: string;
 }
 
 export interface Aliases {
@@ -141,12 +145,13 @@ export interface CancelTool {
   path: string;
 }
 
-/** Both lists are sorted by name. No alias's target is told. */
+/** The lists are sorted by name. No alias's target is told. */
 export interface Catalog {
   functions: FunctionEntry[];
   modelAliasEntries: AliasEntry[];
   settings: Record<string, unknown>;
   warnings?: string[];
+  roles?: RoleEntry[];
 }
 
 /** Find what would refuse a launch, and run nothing. */
@@ -352,6 +357,7 @@ export interface Node {
   error?: Failure;
   agentId?: string;
   model?: string;
+  role?: string;
   attempt?: number;
   toolCalls?: ToolCall[];
   lastEventAt?: number;
@@ -489,6 +495,12 @@ export interface RetrySubagent {
   context?: Context;
   runId: string;
   idempotencyKey?: string;
+}
+
+export interface RoleEntry {
+  name: string;
+  file: string;
+  description?: string;
 }
 
 /** A run that has just been set going or paused, or one that has come to rest. */

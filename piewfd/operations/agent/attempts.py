@@ -45,7 +45,7 @@ async def run_agent(job: Job, options: AgentOptions, outfitter: Outfitter) -> Js
 
 
 async def _prepare(job: Job, outfitter: Outfitter) -> None:
-    journal, outfit = job.site.journal, await outfitter.outfit(job.options)
+    journal, outfit = job.site.journal, await outfitter.outfit(job.options, cwd=job.cwd)
     journal.append(
         events.AgentPrepared(
             path=job.path,

@@ -1,6 +1,6 @@
 """The options of `agent()`, as far as they can be judged without Pi."""
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from difflib import get_close_matches
 from typing import Annotated
 
@@ -49,8 +49,9 @@ def agent_options(options: dict[str, Json]) -> AgentOptions:
     return read
 
 
-def likely_mistakes(options: dict[str, Json]) -> Iterator[str]:
-    known = AgentOptions.__struct_encode_fields__
+def likely_mistakes(options: dict[str, Json], declared: Collection[str]) -> Iterator[str]:
+    """`declared` are the options that preparation hooks own."""
+    known = [*AgentOptions.__struct_encode_fields__, *declared]
     for name in options:
         near = ["outputSchema"] if name == "schema" else get_close_matches(name, known, n=1, cutoff=0.65)
         if near and name not in known:

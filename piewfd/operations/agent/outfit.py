@@ -1,36 +1,32 @@
-"""Turns an agent's options, the settings and the catalog into the model and capabilities that it gets."""
+"""Turns an agent's options, the settings and the catalog into the model and capabilities that it gets.
+
+The settings and the call make a configuration, which preparation hooks may rewrite at will. Only then is it resolved,
+against what the launching session and a parent have, so no hook can widen either.
+"""
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from difflib import get_close_matches
+from pathlib import Path
 from typing import Literal
 
 import anyio
 import msgspec
 
-from piewf_protocol.base import Json, Message
+from piewf_protocol.base import Json
 from piewf_protocol.catalog import FunctionEntry
 from piewf_protocol.errors import Code, WorkflowError
 from piewf_protocol.events import Footing
-from piewf_protocol.host import RESULT_TOOL, ContextScope, Project, Skill, Surveyed
-from piewf_protocol.settings import SessionTools, Settings
+from piewf_protocol.host import Capabilities, Configuration, Done, Prepare, Preparer, Project, Surveyed
+from piewf_protocol.settings import Settings
+from piewfd.operations.agent import preparers
 from piewfd.operations.agent.catalog import Catalog
+from piewfd.operations.agent.equipment import Equipment, Toolbox, under_parent, under_session
 from piewfd.operations.agent.options import AgentOptions, agent_options, likely_mistakes
 from piewfd.settings import models, selectors
 
+__all__ = ["Equipment", "Outfit", "Outfitter"]
 
-class Equipment(Message, frozen=True):
-    tools: list[str]
-    extensions: list[str]
-    skills: list[Skill]
-    context_files: list[ContextScope]
-    excluded_tools: list[str] = []
-    """Its own and its ancestors'. Nothing may give it one of these."""
-    system_prompt: str | None = None
-    """In place of Pi's."""
-    system_prompt_append: str = ""
-    settings: dict[str, Json] = {}
-    """The effective `extensionSettings`."""
+Mode = Literal["execution", "inspection"]
 
 
 @dataclass(frozen=True)
@@ -54,14 +50,15 @@ class Outfitter:
         return self.footing.settings
 
     async def project(self) -> Project:
-        """The extensions that the settings leave on. Their models serve every agent, whatever it selects."""
-        return await self.catalog.project(await self._extensions([]))
+        """Its models and registrations serve every agent, whatever that selects."""
+        return await self.catalog.project(await self._project_extensions())
 
     async def survey(self) -> Surveyed:
-        return await self._survey(await self._extensions([]))
+        return await self._survey(await self._project_extensions())
 
     async def holds_back_extensions(self) -> bool:
-        return await self._extensions([]) != (await self.catalog.discover()).extensions
+        discovered = (await self.catalog.discover()).extensions
+        return selectors.select(discovered, self.settings.extensions) != discovered
 
     async def function(self, name: str) -> FunctionEntry:
         functions = {each.name: each for each in (await self.survey()).registered.functions}
@@ -70,41 +67,108 @@ class Outfitter:
             raise WorkflowError(Code.MISSING_WORKFLOW, message)
         return functions[name]
 
-    async def model(self, options: AgentOptions) -> tuple[str, str]:
-        survey = await self.survey()
-        return models.resolve(options.model, self.settings, self.footing.model or survey.default_model, survey.models)
-
     async def outfit(
         self,
         written: dict[str, Json],
         *,
         within: Outfit | None = None,
-        mode: Literal["execution", "inspection"] = "execution",
+        mode: Mode = "execution",
+        cwd: str | None = None,
     ) -> Outfit:
-        """`within` is the outfit of a parent, which bounds its child's."""
-        options = agent_options(written)
-        for warning in likely_mistakes(written):
+        """`within` is the outfit of a parent, which bounds its child's. `cwd` is where the agent will work."""
+        options, registered = agent_options(written), (await self.survey()).registered
+        preparers.require_owners(registered, written)
+        for warning in likely_mistakes(written, preparers.declared(registered.preparers)):
             self.warn(warning)
-        model = (within.model, within.thinking) if within and not options.model else await self.model(options)
-        return Outfit(*model, await self.equipment(options, within.equipment if within else None))
+        hooks = preparers.due(registered, written)
+        for hook in hooks:
+            preparers.require_fit(hook, written)
+        configuration = await self.configure(written, options, hooks, within=within, mode=mode, cwd=cwd)
+        role = written.get("role") if any(hook.name == "roles" for hook in hooks) else None
+        return Outfit(
+            *await self.model(options, configuration, within),
+            await self.equipment(options, configuration, within.equipment if within else None),
+            label=None if options.label else configuration.label,
+            role=role if isinstance(role, str) else None,
+        )
 
-    async def equipment(self, options: AgentOptions, parent: Equipment | None = None) -> Equipment:
-        extensions = await self._extensions(options.extensions)
-        if parent:
-            extensions = [name for name in extensions if name in parent.extensions]
-        survey = await self._survey(extensions)
-        if parent:
-            tools = [name for name in (*survey.tools, *survey.optional_tools) if name in parent.tools]
-            held = [skill for skill in survey.skills if skill in parent.skills]
-            survey = msgspec.structs.replace(survey, tools=tools, optional_tools=[], skills=held)
-        skills = selectors.select((skill.name for skill in survey.skills), self.settings.skills + options.skills)
+    async def configure(
+        self,
+        written: dict[str, Json],
+        options: AgentOptions,
+        hooks: list[Preparer],
+        *,
+        within: Outfit | None = None,
+        mode: Mode = "inspection",
+        cwd: str | None = None,
+    ) -> Configuration:
+        settings, parent = self.settings, within.equipment if within else None
+        configuration = Configuration(
+            tools=settings.tools + options.tools,
+            skills=settings.skills + options.skills,
+            extensions=settings.extensions + await self._anchored(options.extensions),
+            system_prompt_append="",
+            settings=parent.settings if parent else settings.extension_settings,
+            label=options.label,
+            model=options.model,
+            context_files=options.context_files,
+        )
+        if not hooks:
+            return configuration
+        offer = under_parent(await self.survey(), parent)
+        order = Prepare(
+            project=await self.project(),
+            hooks=[hook.name for hook in hooks],
+            custom=offer.registered.custom,
+            configuration=configuration,
+            options=written,
+            cwd=cwd or self.catalog.cwd,
+            model=await self._default_model(within),
+            aliases=settings.model_aliases,
+            dynamic_aliases=self.footing.dynamic_aliases,
+            layers=settings.layers,
+            capabilities=Capabilities(
+                tools=[*offer.tools, *offer.optional_tools],
+                skills=[skill.name for skill in offer.skills],
+                extensions=parent.extensions if parent else (await self.catalog.discover()).extensions,
+            ),
+            mode=mode,
+        )
+        prepared = msgspec.convert((await self.catalog.ask(order, Done)).value, Configuration)
+        return await anyio.to_thread.run_sync(self._vetted, prepared, configuration, hooks)
+
+    async def model(
+        self, options: AgentOptions, configuration: Configuration, within: Outfit | None = None
+    ) -> tuple[str, str]:
+        survey, default, wanted = await self.survey(), await self._default_model(within), configuration.model
+        if wanted and wanted != options.model and wanted in survey.models:  # only a call must name a thinking level
+            wanted += f":{models.parse(default or '').thinking or 'off'}"
+        unset = {f"{role.name}-model": default for role in survey.registered.roles if default}
+        return models.resolve(wanted, self.settings, default, survey.models, unset | self.footing.dynamic_aliases)
+
+    async def equipment(
+        self, options: AgentOptions, configuration: Configuration, parent: Equipment | None = None
+    ) -> Equipment:
+        candidates = parent.extensions if parent else (await self.catalog.discover()).extensions
+        extensions = selectors.select(candidates, configuration.extensions)
+        offer = under_parent(await self._survey(extensions), parent)
+        owner = "Its parent" if parent else "The launching Pi" if self.footing.choices.tools else "Pi"
+        toolbox = Toolbox(offer, owner)
+        toolbox.require(options.tools)
+        for doubt in toolbox.doubts(options, self.settings.tools, configuration.tools):
+            self.warn(doubt)
+        excluded = sorted({*options.exclude_tools, *(parent.excluded_tools if parent else [])})
+        skills = selectors.select((skill.name for skill in offer.skills), configuration.skills)
+        scopes = configuration.context_files
         return Equipment(
-            tools=self._tools(options, survey),
+            tools=[name for name in toolbox.select(configuration.tools) if name not in excluded],
             extensions=extensions,
-            skills=[skill for skill in survey.skills if skill.name in skills],
-            context_files=["global", "project", "cwd"] if options.context_files is None else options.context_files,
-            excluded_tools=sorted({*options.exclude_tools, *(parent.excluded_tools if parent else [])}),
-            settings=self.settings.extension_settings,
+            skills=[skill for skill in offer.skills if skill.name in skills],
+            context_files=["global", "project", "cwd"] if scopes is None else scopes,
+            excluded_tools=excluded,
+            system_prompt=configuration.system_prompt,
+            system_prompt_append=configuration.system_prompt_append,
+            settings=configuration.settings,
         )
 
     async def lost(self, equipment: Equipment) -> list[str]:
@@ -115,46 +179,36 @@ class Outfitter:
         survey = await self._survey(equipment.extensions)
         return [name for name in equipment.tools if name not in (*survey.tools, *survey.optional_tools)]
 
-    async def _extensions(self, written: list[str]) -> list[str]:
-        if written:
-            cwd = self.catalog.cwd
-            written = await anyio.to_thread.run_sync(lambda: [selectors.from_call(each, cwd) for each in written])
-        return selectors.select((await self.catalog.discover()).extensions, self.settings.extensions + written)
+    async def _default_model(self, within: Outfit | None) -> str | None:
+        if within:
+            return f"{within.model}:{within.thinking}"
+        return self.footing.model or (await self.survey()).default_model
+
+    async def _project_extensions(self) -> list[str]:
+        """Selectors choose what agents' sessions load. They take away no function, and lift no hook's policy."""
+        found = await self.catalog.discover()
+        selected = selectors.select(found.extensions, self.settings.extensions)
+        return [name for name in found.extensions if name in selected or name in found.registrants]
+
+    async def _anchored(self, written: list[str]) -> list[str]:
+        if not written:
+            return []
+        return await anyio.to_thread.run_sync(lambda: [selectors.from_call(each, self.catalog.cwd) for each in written])
+
+    def _vetted(self, prepared: Configuration, before: Configuration, hooks: list[Preparer]) -> Configuration:
+        """The selectors that hooks have added are read as if they were in a settings file. Blocks."""
+        for fault in filter(None, map(selectors.fault_in, [*prepared.tools, *prepared.skills, *prepared.extensions])):
+            files = ", ".join(dict.fromkeys(hook.file for hook in hooks))
+            raise WorkflowError(Code.INVALID_METADATA, f"After the preparation hooks of {files}, {fault}.")
+        folder, env = Path(self.catalog.cwd), self.catalog.env
+        extensions = [
+            each if each in before.extensions else selectors.from_settings(each, folder, env)
+            for each in prepared.extensions
+        ]
+        return msgspec.structs.replace(prepared, extensions=extensions)
 
     async def _survey(self, extensions: list[str]) -> Surveyed:
-        survey = await self.catalog.survey(extensions)
+        survey = preparers.without_bundled(await self.catalog.survey(extensions), self.settings.extensions)
         for problem in survey.problems:
             self.warn(problem)
-        return _within(self.footing.choices.tools, survey)
-
-    def _tools(self, options: AgentOptions, survey: Surveyed) -> list[str]:
-        known = [*survey.tools, *survey.optional_tools]
-        for name in options.tools:
-            if name not in (*known, RESULT_TOOL) and not name.startswith("!") and not selectors.is_pattern(name):
-                near = get_close_matches(name.lower(), known, n=1)
-                hint = f"Did you mean {near[0]!r}?" if near else f"Its tools are {', '.join(sorted(known))}."
-                pi = "The launching Pi" if self.footing.choices.tools else "Pi"
-                raise WorkflowError(Code.UNKNOWN_TOOL, f"{pi} has no tool {name!r} for this agent. {hint}")
-        for name in options.exclude_tools:
-            if name not in known:
-                self.warn(f"`excludeTools` names {name!r}, which is not one of Pi's tools.")
-        chosen = selectors.select(survey.tools, self.settings.tools + options.tools, survey.optional_tools)
-        only_names = options.tools and not any(
-            each.startswith("!") or selectors.is_pattern(each) for each in options.tools
-        )
-        if only_names and chosen == selectors.select(survey.tools, self.settings.tools, survey.optional_tools):
-            self.warn(
-                'A `tools` list that only names tools restricts nothing. To allow only those, begin it with "!*".'
-            )
-        return [name for name in chosen if name not in options.exclude_tools]
-
-
-def _within(ceiling: SessionTools | None, survey: Surveyed) -> Surveyed:
-    """A tool that is on by default, and that the launching Pi has turned off, is barred like one that it lacks."""
-    if ceiling is None:
-        return survey
-    return msgspec.structs.replace(
-        survey,
-        tools=[name for name in (*survey.tools, *survey.optional_tools) if name in ceiling.active],
-        optional_tools=[name for name in survey.optional_tools if name in ceiling.known and name not in ceiling.active],
-    )
+        return under_session(survey, self.footing.choices.tools)

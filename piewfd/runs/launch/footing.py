@@ -8,13 +8,14 @@ import msgspec
 
 from piewf_protocol.errors import Code, WorkflowError
 from piewf_protocol.events import Choices, Footing
+from piewf_protocol.host import Consult, Done
 from piewf_protocol.methods import Start
 from piewfd.operations.agent.catalog import Catalog
 from piewfd.operations.agent.outfit import Equipment, Outfitter
 from piewfd.programs.program import Outline
 from piewfd.runs.launch.caller import Caller
 from piewfd.runs.services import Services
-from piewfd.settings import files
+from piewfd.settings import files, models
 from piewfd.system.secrets import redact
 
 
@@ -54,6 +55,14 @@ class Ground:
 
 
 async def survey_ground(caller: Caller, choices: Choices, services: Services, *, has_agents: bool) -> Ground:
+    ground = await read_ground(caller, choices, services, has_agents=has_agents)
+    if has_agents:
+        ground.footing = msgspec.structs.replace(ground.footing, dynamic_aliases=await _consult(ground.outfitter))
+    return ground
+
+
+async def read_ground(caller: Caller, choices: Choices, services: Services, *, has_agents: bool) -> Ground:
+    """Short of running any validator or resolver."""
     catalog = Catalog(services.hosts, caller.cwd, caller.env, choices.trusted, choices.extensions)
     project_file = files.project_file(caller.cwd)
     has_settings = await anyio.Path(project_file).exists()
@@ -83,6 +92,23 @@ async def survey_ground(caller: Caller, choices: Choices, services: Services, *,
     return ground
 
 
+async def _consult(outfitter: Outfitter) -> dict[str, str]:
+    """Has extensions judge the settings, and gives their aliases. Each must lead to a model, even if it is unused."""
+    settings, default, survey = outfitter.settings, outfitter.footing.model, await outfitter.survey()
+    due = {each.name: each.provenance for each in survey.registered.aliases if each.name not in settings.model_aliases}
+    if not due and not survey.registered.validates_settings:
+        return {}
+    order = Consult(await outfitter.project(), settings.layers, settings.extension_settings, list(due), default)
+    aliases: dict[str, str] = (await outfitter.catalog.ask(order, Done)).value
+    for name, file in due.items():
+        try:
+            models.resolve(name, settings, default, survey.models, aliases)
+        except WorkflowError as error:
+            message = f"The alias {name!r}, of {file}, gave {aliases[name]!r}. {error.failure.message}"
+            raise WorkflowError(error.code, message) from None
+    return aliases
+
+
 async def ground_for(outline: Outline, caller: Caller, choices: Choices, services: Services) -> Ground:
     """Only Pi can tell whether a name that the script does not define is a function's."""
     has_agents = "agent" in outline.kinds
@@ -108,7 +134,8 @@ def compare(earlier: Footing, ground: Ground) -> None:
             Code.RESUME_INCOMPATIBLE,
             "The run was launched in a trusted project, which is not trusted now. `--approve` trusts it.",
         )
-    if earlier.settings.model_aliases != ground.footing.settings.model_aliases:
+    was, now = (each.dynamic_aliases | each.settings.model_aliases for each in (earlier, ground.footing))
+    if was != now:
         ground.warn(
             "The model aliases have changed. An agent that had already started keeps its model, "
             "unless a retry names it with --rerun."

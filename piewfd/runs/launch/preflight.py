@@ -1,6 +1,7 @@
 """All that can be found wrong with a workflow before anything is paid for. `check` reports it; a launch obeys it."""
 
 from piewf_protocol.errors import Failure, WorkflowError
+from piewfd.operations.agent import preparers
 from piewfd.operations.agent.options import agent_options, likely_mistakes
 from piewfd.operations.shell import shell_options
 from piewfd.operations.tool import tool_named
@@ -33,13 +34,25 @@ async def examine(call: LiteralCall, ground: Ground) -> None:
     elif call.kind == "tool":
         tool_named(call.options["name"], ground.footing.choices.tools)
     elif call.kind == "agent":
-        options, outfitter = agent_options(call.options), ground.outfitter
-        for warning in likely_mistakes(call.options):
-            ground.warn(warning, call.line)
-        if call.tools:  # the literal members of a list that is partly computed; the rest may well be "!*"
-            options = agent_options({**call.options, "tools": ["!*", *call.tools]})
-        if options.model or call.complete:
-            await outfitter.model(options)
-        # A computed option could turn on an extension that the settings turn off, and its tools with it.
-        if call.complete or "extensions" in call.options or not await outfitter.holds_back_extensions():
-            await outfitter.equipment(options)
+        await _examine_agent(call, ground)
+
+
+async def _examine_agent(call: LiteralCall, ground: Ground) -> None:
+    """The user's hooks may have effects, so only bundled ones run here. What the others could change is not judged."""
+    options, outfitter = agent_options(call.options), ground.outfitter
+    registered = (await outfitter.survey()).registered
+    preparers.require_owners(registered, call.options)
+    for warning in likely_mistakes(call.options, preparers.declared(registered.preparers)):
+        ground.warn(warning, call.line)
+    if call.tools:  # the literal members of a list that is partly computed; the rest may well be "!*"
+        options = agent_options({**call.options, "tools": ["!*", *call.tools]})
+    hooks = preparers.due(registered, call.options)
+    bundled = [hook for hook in hooks if preparers.is_bundled(hook)]
+    for hook in hooks if call.complete else bundled:
+        preparers.require_fit(hook, call.options)
+    configuration, is_final = await outfitter.configure(call.options, options, bundled), hooks == bundled
+    if "/" in (options.model or "") or (is_final and (options.model or call.complete)):
+        await outfitter.model(options, configuration)
+    # A hook or a computed option could turn on an extension that the settings turn off, and its tools with it.
+    if (is_final and (call.complete or "extensions" in call.options)) or not await outfitter.holds_back_extensions():
+        await outfitter.equipment(options, configuration)

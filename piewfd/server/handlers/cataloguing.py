@@ -9,7 +9,7 @@ from piewf_protocol.catalog import AliasEntry, Aliases, Catalog
 from piewf_protocol.host import Discovered
 from piewf_protocol.methods import EditAliases, GetCatalog
 from piewfd.runs.launch.caller import Caller
-from piewfd.runs.launch.footing import Ground, survey_ground
+from piewfd.runs.launch.footing import Ground, read_ground
 from piewfd.runs.supervisor import Supervisor
 from piewfd.server.peer import Peer
 from piewfd.settings import aliases, files
@@ -17,17 +17,20 @@ from piewfd.settings import aliases, files
 
 async def catalog(request: GetCatalog, peer: Peer, supervisor: Supervisor) -> Catalog:
     caller = await peer.caller(request.context)
-    ground = await survey_ground(caller, caller.choices(), supervisor.services, has_agents=True)
+    ground = await read_ground(caller, caller.choices(), supervisor.services, has_agents=True)
     footing, registered = ground.footing, (await ground.outfitter.survey()).registered
     settings, project_file = footing.settings, str(files.project_file(caller.cwd))
     provenance = (
         "trusted project settings" if settings.sources.get("modelAliases") == project_file else "global settings"
     )
-    told = {key: value for key, value in msgspec.to_builtins(settings).items() if key != "modelAliases"}
+    told = {key: value for key, value in msgspec.to_builtins(settings).items() if key not in ("modelAliases", "layers")}
     paths = {"globalSettingsPath": str(files.global_file(caller.env)), "projectSettingsPath": project_file}
+    entries = {each.name: each for each in registered.aliases}
+    entries |= {name: AliasEntry(name, "static", provenance) for name in settings.model_aliases}
     return Catalog(
         functions=registered.functions,
-        model_alias_entries=[AliasEntry(name, "static", provenance) for name in sorted(settings.model_aliases)],
+        model_alias_entries=[entries[name] for name in sorted(entries)],
+        roles=registered.roles,
         settings={**told, **paths, "projectTrusted": bool(footing.trusted)},
         warnings=[*ground.warnings, *_distrust(await ground.catalog.discover())],
     )
@@ -50,4 +53,4 @@ async def edit_aliases(request: EditAliases, peer: Peer, supervisor: Supervisor)
 
 
 async def _ground(caller: Caller, supervisor: Supervisor) -> Ground:
-    return await survey_ground(caller, caller.choices(), supervisor.services, has_agents=False)
+    return await read_ground(caller, caller.choices(), supervisor.services, has_agents=False)

@@ -64,6 +64,7 @@ function nodeFacts(node: Node, tree: Tree, look: Look): Fact[] {
     [node.kind === "shell" ? "Last line" : "Answer", node.lastLine],
     ["Exit code", node.exitCode?.toString(), node.exitCode ? "warning" : undefined],
     ["Work", tallyText(node.tally ?? {}, UNPAINTED)],
+    ["Role", node.role],
     ["Model", node.model],
     ["Calling", node.toolCalls?.map((call) => call.name).join(", "), "accent"],
     ["Activity", silence && `${silence} ago`, node.stalled ? "warning" : undefined],

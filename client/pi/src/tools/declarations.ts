@@ -140,11 +140,13 @@ export const TOOLS = {
   workflow_catalog: {
     label: "Workflow catalog",
     kind: "reads",
-    description: "List the registered functions and model aliases that workflows can use, or describe one by name.",
+    description:
+      "List the registered functions, roles and model aliases that workflows can use, or describe one by name.",
     parameters: { name: maybeText() },
     output: Type.Object({
       functions: Type.Optional(Type.Array(Type.Object({ name: text(), description: text(), input: record() }))),
       modelAliasEntries: Type.Optional(Type.Array(Type.Object({ name: text(), kind: text(), provenance: text() }))),
+      roles: Type.Optional(Type.Array(Type.Object({ name: text(), description: maybeText() }))),
       settings: Type.Optional(record()),
       name: maybeText(),
       error: Type.Optional(failure),
@@ -163,7 +165,7 @@ export const TOOLS = {
       mode: Type.Optional(oneOf(["background", "foreground"], "By default, background.")),
       worktree: maybeText("The name of a git worktree to make for it."),
       label: maybeText(),
-      role: maybeText(),
+      role: maybeText("Such as developer, reviewer, scout, oracle or researcher. workflow_catalog describes them."),
       model: maybeText("An alias, or provider/model:thinking."),
       tools: Type.Optional(texts('Selectors, such as ["!*", "read"].')),
       excludeTools: Type.Optional(texts()),

@@ -50,17 +50,19 @@ export const WORKFLOW_TOOLS: Handlers<`workflow${string}`> = {
   },
 
   async workflow_catalog({ name }, { session, signal }) {
-    const { functions, modelAliasEntries, settings } = await session.call(
-      "catalog",
-      { context: session.context() },
-      signal,
-    );
+    const {
+      functions,
+      modelAliasEntries,
+      settings,
+      roles = [],
+    } = await session.call("catalog", { context: session.context() }, signal);
     if (name === undefined) {
       const brief = functions.map(({ name, description, input }) => ({ name, description, input }));
-      return answer({ functions: brief, modelAliasEntries, settings });
+      const described = roles.map(({ name, description }) => ({ name, description }));
+      return answer({ functions: brief, modelAliasEntries, roles: described, settings });
     }
-    const message = "No function or alias has that name. Call workflow_catalog({}) to list them.";
-    const found = [...functions, ...modelAliasEntries].find((entry) => entry.name === name);
+    const message = "No function, alias or role has that name. Call workflow_catalog({}) to list them.";
+    const found = [...functions, ...modelAliasEntries, ...roles].find((entry) => entry.name === name);
     return answer(found ?? { error: { code: "NOT_FOUND", name, message } });
   },
 };

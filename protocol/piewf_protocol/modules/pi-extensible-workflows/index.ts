@@ -10,10 +10,12 @@ import type { WorkflowExtension, WorkflowFunction } from "./registration.ts";
 export type * from "./agents.ts";
 export * from "./events.ts";
 export type * from "./functions.ts";
+export type * from "./preparation.ts";
 export type * from "./registration.ts";
 
 export const REGISTRAR = Symbol.for("piewf.registrar");
-const BRAND = Symbol.for("piewf.WorkflowError");
+/** The real package's too, so that an error from a copy of that keeps its code. */
+const BRAND = Symbol.for("pi-extensible-workflows.workflow-error");
 
 export function registerWorkflowExtension(extension: WorkflowExtension): void {
   Reflect.get(globalThis, REGISTRAR)?.(extension);

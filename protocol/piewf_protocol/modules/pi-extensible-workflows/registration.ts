@@ -2,22 +2,18 @@
 
 import type { AgentAttemptAction, AgentSetupHook } from "./agents.ts";
 import type { JsonSchema, JsonValue, WorkflowFunctionContext } from "./functions.ts";
+import type {
+  AgentPreparationHook,
+  WorkflowExtensionSettings,
+  WorkflowExtensionSettingsValidatorContext,
+  WorkflowModelAlias,
+} from "./preparation.ts";
 
 export interface WorkflowFunction {
   description: string;
   input: JsonSchema;
   output: JsonSchema;
   run(input: Readonly<Record<string, JsonValue>>, context: Readonly<WorkflowFunctionContext>): unknown;
-}
-
-export interface WorkflowModelAlias {
-  resolve(context: never): string | Promise<string>;
-}
-
-export interface AgentPreparationHook {
-  priority?: number;
-  optionsSchema?: JsonSchema;
-  prepare(configuration: never, context: never): void | Promise<void>;
 }
 
 export interface WorkflowExtension {
@@ -30,7 +26,11 @@ export interface WorkflowExtension {
   dependencies?: readonly string[];
   functions?: Record<string, WorkflowFunction>;
   modelAliases?: Record<string, WorkflowModelAlias>;
-  validateSettings?(settings: Readonly<Record<string, JsonValue>>, context: never): void;
+  /** Throws to refuse them. */
+  validateSettings?(
+    settings: WorkflowExtensionSettings,
+    context: Readonly<WorkflowExtensionSettingsValidatorContext>,
+  ): void;
   agentPreparationHooks?: Record<string, AgentPreparationHook>;
   agentSetupHooks?: Record<string, AgentSetupHook>;
   agentAttemptActions?: Record<string, AgentAttemptAction>;

@@ -7,7 +7,7 @@ import {
   hasTrustRequiringProjectResources,
   ProjectTrustStore,
 } from "@earendil-works/pi-coding-agent";
-import { belongsToAnEngine } from "./engines.ts";
+import { belongsToAnEngine, extendsWorkflows } from "./engines.ts";
 import { BUILTINS } from "./resources.ts";
 import { SavedSettings } from "./settings.ts";
 import type { Discover, Discovered } from "./wire.ts";
@@ -25,7 +25,9 @@ export async function discover({ cwd, trusted: decided, brought = [] }: Discover
     .filter(({ enabled }) => enabled)
     .flatMap(({ path }) => (path.startsWith("builtin:") ? [path] : usersExtension(path)));
   const wanted = [...brought, ...paths].filter((path) => !path.startsWith("!") && !brought.includes(`!${path}`));
-  return { type: "discovered", trusted, extensions: [...new Set(wanted)], trustRequired, trustSource };
+  const distinct = [...new Set(wanted)];
+  const registrants = distinct.filter(extendsWorkflows);
+  return { type: "discovered", trusted, extensions: distinct, registrants, trustRequired, trustSource };
 }
 
 /** What a Pi with no one to ask decides. */

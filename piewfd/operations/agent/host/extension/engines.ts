@@ -3,19 +3,35 @@
 import { readFileSync } from "node:fs";
 import { dirname, join } from "node:path";
 
-const ENGINES = ["piewf", "pi-extensible-workflows"];
+const API = "pi-extensible-workflows";
+const ENGINES = ["piewf", API];
 
 export function belongsToAnEngine(path: string): boolean {
-  return ENGINES.includes(packageName(path) ?? "");
+  return ENGINES.includes(manifestOf(path)?.name ?? "");
 }
 
-/** The name in the nearest manifest that has one. */
-function packageName(path: string): string | undefined {
+/** Whether an extension's file names the workflow API, or its package depends on that. It is not run to find out. */
+export function extendsWorkflows(path: string): boolean {
+  if (path.startsWith("builtin:")) return false;
+  const { dependencies, peerDependencies } = manifestOf(path) ?? {};
+  return API in { ...dependencies, ...peerDependencies } || new RegExp(`["']${API}(/registry)?["']`).test(textOf(path));
+}
+
+/** The nearest one that has a name. */
+function manifestOf(path: string): { name: string; dependencies?: object; peerDependencies?: object } | undefined {
   try {
-    const { name } = JSON.parse(readFileSync(join(path, "package.json"), "utf8"));
-    if (name) return name;
+    const manifest = JSON.parse(readFileSync(join(path, "package.json"), "utf8"));
+    if (manifest.name) return manifest;
   } catch {
     // Most folders have none.
   }
-  return dirname(path) === path ? undefined : packageName(dirname(path));
+  return dirname(path) === path ? undefined : manifestOf(dirname(path));
+}
+
+function textOf(path: string): string {
+  try {
+    return readFileSync(path, "utf8");
+  } catch {
+    return ""; // loading it will tell why
+  }
 }

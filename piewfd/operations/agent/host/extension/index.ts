@@ -11,6 +11,8 @@ import { discover } from "./discover.ts";
 import { survey } from "./editions.ts";
 import { Exchange, Failure } from "./exchange.ts";
 import { containFaults } from "./faults.ts";
+import { consult } from "./preparation/consult.ts";
+import { prepare } from "./preparation/prepare.ts";
 import { invoke } from "./registry/invocation.ts";
 import { keep } from "./runs.ts";
 import { type Closing, frame, type Opening, type Order, type OrderEnvelope, type Report, splitter } from "./wire.ts";
@@ -21,6 +23,8 @@ const WORK: { [Type in Opening["type"]]: Work<Extract<Opening, { type: Type }>> 
   discover: (order, exchange) => exchange.patiently(discover(order)),
   survey: (order, exchange) => exchange.patiently(survey(order.project)),
   keep,
+  consult,
+  prepare,
   invoke,
   converse,
 };

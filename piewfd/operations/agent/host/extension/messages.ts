@@ -3,8 +3,8 @@
 export const RESULT_TOOL = "workflow_result";
 export const VALUE_LIMIT = 10485760;
 
-export type Opening = Discover | Survey | Keep | Invoke | Converse;
-export type Order = Discover | Survey | Keep | Invoke | Converse | Hand | Proceed | Verdict | Steer | Abort;
+export type Opening = Discover | Survey | Keep | Consult | Prepare | Invoke | Converse;
+export type Order = Discover | Survey | Keep | Consult | Prepare | Invoke | Converse | Hand | Proceed | Verdict | Steer | Abort;
 export type Closing = Discovered | Surveyed | Done | Answered | Failed;
 export type Report = Discovered | Surveyed | Done | Answered | Failed | Stepped | Opened | SystemPrompt | Replied | Gate | ToolStarted | ToolEnded | Proposed;
 export type ContextScope = "cwd" | "global" | "project";
@@ -24,10 +24,48 @@ export interface Accounting {
   reasoning: number;
 }
 
+export interface AliasEntry {
+  name: string;
+  kind: "dynamic" | "static";
+  provenance: string;
+  version?: string;
+  headline?: string;
+}
+
 export interface Answered {
   type: "answered";
   value: unknown;
   spent: Accounting;
+}
+
+/** The names that an agent's selectors choose from. */
+export interface Capabilities {
+  tools: string[];
+  skills: string[];
+  extensions: string[];
+}
+
+/** What preparation hooks work on. The three lists are selectors. */
+export interface Configuration {
+  tools: string[];
+  skills: string[];
+  extensions: string[];
+  systemPromptAppend: string;
+  settings: Record<string, unknown>;
+  label?: string;
+  model?: string;
+  contextFiles?: ("cwd" | "global" | "project")[];
+  systemPrompt?: string;
+}
+
+/** Have the validators judge the settings, and resolve these dynamic aliases. The value maps each to its target. */
+export interface Consult {
+  type: "consult";
+  project: Project;
+  layers: Layer[];
+  settings: Record<string, unknown>;
+  aliases: string[];
+  model: string | null;
 }
 
 /** Work on a task until there is a result. If `session_file` already holds the task, go on from there. */
@@ -66,6 +104,7 @@ export interface Discovered {
   extensions: string[];
   trustRequired?: boolean;
   trustSource?: string;
+  registrants?: string[];
 }
 
 /** Closes an exchange that has no answer of its own. */
@@ -137,6 +176,16 @@ export interface Keep {
   run: RunFacts;
 }
 
+/** What one file gave, of the settings that extensions are shown file by file. */
+export interface Layer {
+  source: "global" | "project";
+  path: string;
+  tools?: string[];
+  skills?: string[];
+  extensions?: string[];
+  extensionSettings?: Record<string, unknown>;
+}
+
 export interface Opened {
   type: "opened";
   sessionId: string;
@@ -146,7 +195,32 @@ export interface Opened {
 
 export interface OrderEnvelope {
   exchange: number;
-  order: Discover | Survey | Keep | Invoke | Converse | Hand | Proceed | Verdict | Steer | Abort;
+  order: Discover | Survey | Keep | Consult | Prepare | Invoke | Converse | Hand | Proceed | Verdict | Steer | Abort;
+}
+
+/** Run these preparation hooks, in this order. The value is the `Configuration` that they leave. */
+export interface Prepare {
+  type: "prepare";
+  project: Project;
+  hooks: string[];
+  custom: boolean;
+  configuration: Configuration;
+  options: Record<string, unknown>;
+  cwd: string;
+  model: string | null;
+  aliases: Record<string, string>;
+  dynamicAliases: Record<string, string>;
+  layers: Layer[];
+  capabilities: Capabilities;
+  mode: "execution" | "inspection";
+}
+
+/** A preparation hook. */
+export interface Preparer {
+  name: string;
+  file: string;
+  optionsSchema?: Record<string, unknown>;
+  optIn?: boolean;
 }
 
 /** The answer to a `Gate`. */
@@ -172,6 +246,11 @@ export interface Proposed {
 export interface Registered {
   custom: boolean;
   functions: FunctionEntry[];
+  aliases?: AliasEntry[];
+  validatesSettings?: boolean;
+  preparers?: Preparer[];
+  roles?: RoleEntry[];
+  failed?: string[];
 }
 
 /** The model has finished a reply. */
@@ -184,6 +263,12 @@ export interface Replied {
 export interface ReportEnvelope {
   exchange: number;
   report: Discovered | Surveyed | Done | Answered | Failed | Stepped | Opened | SystemPrompt | Replied | Gate | ToolStarted | ToolEnded | Proposed;
+}
+
+export interface RoleEntry {
+  name: string;
+  file: string;
+  description?: string;
 }
 
 export interface RunFacts {

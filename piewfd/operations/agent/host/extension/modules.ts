@@ -2,9 +2,11 @@
 
 import { statSync } from "node:fs";
 import * as nodeModule from "node:module";
-import { fileURLToPath } from "node:url";
+import { fileURLToPath, pathToFileURL } from "node:url";
 import { DefaultResourceLoader, getAgentDir, SettingsManager } from "@earendil-works/pi-coding-agent";
 import { only } from "./resources.ts";
+
+const API = /^pi-extensible-workflows(\/registry)?$/;
 
 /** When each extension file, and each file that one imports through Node, was last changed. */
 const stamps = new Map<string, number | undefined>();
@@ -35,8 +37,8 @@ function outdateNodesModules(extensions: string[]): void {
 }
 
 const resolve: nodeModule.ResolveHookSync = (specifier, context, next) => {
-  const found = next(specifier, context);
   const isImport = [...context.conditions].includes("import");
+  const found = next(isImport && API.test(specifier) ? standIn(specifier) : specifier, context);
   if (!isImport || !found.url.startsWith("file:") || !(isWatched(found.url) || isWatched(context.parentURL))) {
     return found;
   }
@@ -47,6 +49,11 @@ const resolve: nodeModule.ResolveHookSync = (specifier, context, next) => {
   url.searchParams.set("edition", String(edition));
   return { ...found, url: url.href };
 };
+
+/** Node's `import`, unlike its `require`, does not look in NODE_PATH. */
+function standIn(specifier: string): string {
+  return pathToFileURL(nodeModule.createRequire(import.meta.url).resolve(specifier)).href;
+}
 
 function isWatched(url: string | undefined): boolean {
   return url?.startsWith("file:") === true && stamps.has(fileURLToPath(url));

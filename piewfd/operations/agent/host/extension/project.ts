@@ -7,7 +7,7 @@ import {
   SessionManager,
   VERSION,
 } from "@earendil-works/pi-coding-agent";
-import { registerBundled } from "./bundled/index.ts";
+import { ROLES, registerBundled } from "./bundled/index.ts";
 import { belongsToAnEngine } from "./engines.ts";
 import { answeringFor } from "./faults.ts";
 import { connectServers } from "./mcp.ts";
@@ -35,11 +35,8 @@ export function load(project: Project): Promise<LoadedProject> {
 }
 
 /** Extensions may register tools, skills and providers as late as a session's start, so this starts one. */
-async function read(
-  { cwd, trusted, extensions }: Project,
-  registry: Registry,
-  faults: Set<string>,
-): Promise<LoadedProject> {
+async function read(project: Project, registry: Registry, faults: Set<string>): Promise<LoadedProject> {
+  const { cwd, trusted, extensions } = project;
   await forgetModules(extensions, cwd);
   const settings = new SavedSettings(cwd, trusted);
   const models = new Models(await ModelRuntime.create({ refreshOnCreate: false }));
@@ -54,8 +51,11 @@ async function read(
     sessionManager: SessionManager.inMemory(cwd),
   });
   try {
-    registerBundled(registry);
-    registry.freeze(extensionsResult.errors.map(({ path }) => path));
+    // Pi also counts it an error if two extensions that did load have a tool of the same name.
+    const hasLoaded = (file: string) => extensionsResult.extensions.some(({ path }) => path === file);
+    registry.drop(extensionsResult.errors.map(({ path }) => path).filter((path) => !hasLoaded(path)));
+    const library = await registerBundled(registry, project);
+    registry.frozen = true;
     await session.bindExtensions({
       mode: "print",
       onError: ({ extensionPath, error }) => faults.add(`${extensionPath}: ${error}`),
@@ -67,10 +67,15 @@ async function read(
       ...settings.problems,
       ...extensionsResult.errors.map(({ path, error }) => `${path}: ${error}`),
       ...services.diagnostics.map(({ message }) => message),
+      ...[library?.rolesFault, library?.sharedFault].flatMap((fault) => (fault ? `${ROLES}: ${fault.message}` : [])),
       ...faults,
       ...unconnected,
       ...(problem ? [problem] : []),
     ];
+    const registered = registry.describe();
+    const roles = [...(library?.roles.values() ?? [])]
+      .map(({ name, file, description }) => ({ name, file, description }))
+      .sort((a, b) => (a.name < b.name ? -1 : 1));
     const surveyed: Surveyed = {
       type: "surveyed",
       piVersion: VERSION,
@@ -82,10 +87,10 @@ async function read(
         .skills.filter(({ filePath }) => !belongsToAnEngine(filePath))
         .map(({ name, filePath }) => ({ name, path: filePath })),
       problems: problems.map((text) => text.replace(/\s+/g, " ").trim()),
-      registered: registry.describe(),
+      registered: { ...registered, roles, custom: registered.custom || library?.custom === true },
     };
     // Registered code may use the `pi` that its factory was given, which works only while the session is open.
-    const staysOpen = surveyed.registered.custom;
+    const staysOpen = registered.custom;
     if (!staysOpen) await close(session);
     return { settings, models, registry, surveyed, dispose: async () => (staysOpen ? close(session) : undefined) };
   } catch (error) {

@@ -59,6 +59,9 @@ export async function loadForAgent(
     agentDir: getAgentDir(),
     settingsManager,
     systemPrompt: basePromptFile(order.project),
+    // The options that take text would read it as a path, if a file had that name.
+    systemPromptOverride: (base) => order.systemPrompt ?? base,
+    appendSystemPromptOverride: (base) => (order.systemPromptAppend ? [...base, order.systemPromptAppend] : base),
     noSkills: true,
     additionalSkillPaths: skillPaths,
     // Extensions can add skills of their own later.

@@ -38,6 +38,9 @@ export async function createSession(
     thinkingLevel: order.thinking as ModelThinkingLevel,
     settingsManager,
     resourceLoader,
+    sessionStartEvent: Object.assign({ type: "session_start", reason: "startup" } as const, {
+      settings: order.settings ?? {},
+    }),
     sessionManager: openTranscript(order, exchange),
     tools: [...order.tools.filter((name) => !isWorkflowTool(name)), resultTool.name, NO_OTHER_MCP_TOOLS],
     customTools: hasOwnBash ? [resultTool] : [resultTool, bashFor(order, settingsManager)],

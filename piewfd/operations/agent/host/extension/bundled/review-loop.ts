@@ -27,7 +27,6 @@ const run: WorkflowFunction["run"] = async ({ task, maxIterations = ROUNDS }, { 
     const review: Review = await agent(request.join("\n\n"), {
       role: "reviewer",
       label: "reviewer",
-      tools: ["!*", "read", "grep", "find", "ls"],
       outputSchema: REVIEW,
     });
     if (review.pass || iterations >= maxIterations) return { pass: review.pass, iterations, devResult, review };

@@ -7,12 +7,23 @@
 import { AsyncLocalStorage } from "node:async_hooks";
 import { dirname } from "node:path";
 import { REGISTRAR, WorkflowError, type WorkflowExtension } from "pi-extensible-workflows";
+import { REGISTRY, type WorkflowRegistryApi } from "pi-extensible-workflows/registry";
 import type { Registry } from "./registry.ts";
 
 const filling = new AsyncLocalStorage<{ registry: Registry; extensions: string[] }>();
 
+const api: WorkflowRegistryApi = {
+  get frozen() {
+    return filling.getStore()?.registry.frozen ?? true;
+  },
+  register,
+  agentPreparationHooks: () => filling.getStore()?.registry.all("agentPreparationHooks") ?? [],
+};
+
 export function registeringIn<T>(registry: Registry, extensions: string[], work: () => T): T {
   Reflect.set(globalThis, REGISTRAR, register);
+  // The real package replaces a registry that no host is using.
+  Reflect.set(globalThis, REGISTRY, { api, activeHosts: 1 });
   return filling.run({ registry, extensions }, work);
 }
 

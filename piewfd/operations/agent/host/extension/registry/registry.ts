@@ -17,10 +17,11 @@ export type Entry<K extends Kind> = Registration & { name: string; member: NonNu
 
 export class Registry {
   registrations: Registration[] = [];
-  #frozen = false;
+  frozen = false;
+  #failed: string[] = [];
 
   add(extension: WorkflowExtension, file: string): void {
-    if (this.#frozen) {
+    if (this.frozen) {
       throw new WorkflowError("REGISTRY_FROZEN", "Register in the extension's factory, before the session starts.");
     }
     requireShape(extension);
@@ -31,9 +32,9 @@ export class Registry {
   }
 
   /** An extension that registered and then failed to load counts for nothing. */
-  freeze(failed: string[]): void {
+  drop(failed: string[]): void {
     this.registrations = this.registrations.filter(({ file }) => !failed.includes(file));
-    this.#frozen = true;
+    this.#failed = failed;
   }
 
   /** By priority where they have one, and then by name. */
@@ -47,6 +48,13 @@ export class Registry {
 
   find<K extends Kind>(kind: K, name: string): Entry<K> | undefined {
     return this.all(kind).find((entry) => entry.name === name);
+  }
+
+  /** For what an earlier survey found. To go on without it could lift a restriction. */
+  require<K extends Kind>(kind: K, name: string): Entry<K> {
+    const entry = this.find(kind, name);
+    if (entry) return entry;
+    throw new WorkflowError("CONFIG_ERROR", `No extension registers ${kind}.${name} any more. Retry the run.`);
   }
 
   describe(): Registered {
@@ -63,6 +71,21 @@ export class Registry {
         source: extension.source,
         dependencies: [...(extension.dependencies ?? [])],
       })),
+      aliases: this.all("modelAliases").map(({ name, extension: { version, headline }, file }) => ({
+        name,
+        kind: "dynamic",
+        provenance: file,
+        version,
+        headline,
+      })),
+      validatesSettings: this.registrations.some(({ extension }) => extension.validateSettings),
+      preparers: this.all("agentPreparationHooks").map(({ name, file, member: { optionsSchema, optIn } }) => ({
+        name,
+        file,
+        optionsSchema: { ...optionsSchema },
+        optIn,
+      })),
+      failed: this.#failed,
     };
   }
 

@@ -1,6 +1,6 @@
-/** Judges a registration by itself, before it is compared with any other. */
+/** Judges a registration by itself, before it is compared with any other, and what its hooks hand back. */
 
-import { WorkflowError, type WorkflowExtension } from "pi-extensible-workflows";
+import { type AgentPreparation, WorkflowError, type WorkflowExtension } from "pi-extensible-workflows";
 import { isObject } from "../schema.ts";
 
 type Test = [wanted: string, passes: (value: unknown) => boolean];
@@ -8,6 +8,8 @@ type Test = [wanted: string, passes: (value: unknown) => boolean];
 type Shape = Record<string, Test>;
 
 const text: Test = ["text that is not blank", (value) => typeof value === "string" && value.trim() !== ""];
+const anyText: Test = ["text", (value) => typeof value === "string"];
+const flag: Test = ["true or false", (value) => typeof value === "boolean"];
 const callable: Test = ["a function", (value) => typeof value === "function"];
 const object: Test = ["an object", isObject];
 const number: Test = ["a finite number", Number.isFinite];
@@ -25,7 +27,7 @@ const folders: Test = [
 export const NAMED = {
   functions: [/^[A-Za-z_$][\w$]*$/, { description: text, input: object, output: object, run: callable }],
   modelAliases: [/^[A-Za-z][\w-]*$/, { resolve: callable }],
-  agentPreparationHooks: [/\S/, { "priority?": number, "optionsSchema?": object, prepare: callable }],
+  agentPreparationHooks: [/\S/, { "priority?": number, "optionsSchema?": object, "optIn?": flag, prepare: callable }],
   agentSetupHooks: [/\S/, { "priority?": number, setup: callable }],
   agentAttemptActions: [
     /\S/,
@@ -39,13 +41,33 @@ export const KINDS = Object.keys(NAMED) as Kind[];
 const EXTENSION: Shape = {
   version,
   headline: text,
-  "description?": ["text", (value) => typeof value === "string"],
+  "description?": anyText,
   "source?": text,
   "dependencies?": names,
   "validateSettings?": callable,
   "roleDirectories?": folders,
   ...Object.fromEntries(KINDS.map((kind) => [`${kind}?`, object])),
 };
+
+const selectors: Test = ["a list of selectors", (value) => Array.isArray(value) && value.every(text[1])];
+const PREPARATION: Shape = {
+  "label?": text,
+  "model?": text,
+  tools: selectors,
+  skills: selectors,
+  extensions: selectors,
+  "contextFiles?": [
+    "a list of global, project and cwd",
+    (value) => Array.isArray(value) && value.every((each) => ["global", "project", "cwd"].includes(each)),
+  ],
+  "systemPrompt?": anyText,
+  systemPromptAppend: anyText,
+  settings: object,
+};
+
+export function requirePreparation(configuration: AgentPreparation): void {
+  requireFields(configuration, PREPARATION, "The configuration");
+}
 
 export function requireShape(extension: WorkflowExtension): void {
   requireFields(extension, EXTENSION, "The registration");
@@ -59,6 +81,15 @@ export function requireShape(extension: WorkflowExtension): void {
   for (const [name, { input, output }] of Object.entries(extension.functions ?? {})) {
     if (Reflect.get(input, "type") !== "object" || !hasShapeKeyword(output)) {
       const fault = `functions.${name} needs an input schema of type "object", and an output schema with a type.`;
+      throw new WorkflowError("INVALID_SCHEMA", fault);
+    }
+  }
+  for (const [name, { optionsSchema }] of Object.entries(extension.agentPreparationHooks ?? {})) {
+    if (
+      optionsSchema &&
+      !(hasShapeKeyword(optionsSchema) && isObject(Reflect.get(optionsSchema, "properties") ?? {}))
+    ) {
+      const fault = `agentPreparationHooks.${name} needs an optionsSchema with a type, and an object for properties.`;
       throw new WorkflowError("INVALID_SCHEMA", fault);
     }
   }

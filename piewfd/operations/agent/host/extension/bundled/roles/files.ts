@@ -1,0 +1,134 @@
+/** Reads one role file, or one file of the settings that roles share. */
+
+import { readFile, realpath } from "node:fs/promises";
+import { basename, dirname, join } from "node:path";
+import { parseFrontmatter } from "@earendil-works/pi-coding-agent";
+import {
+  type AgentResourceSelectors,
+  type ContextFileScope,
+  WorkflowError,
+  type WorkflowExtensionSettings,
+} from "pi-extensible-workflows";
+
+export type Policy = AgentResourceSelectors & { extensionSettings?: WorkflowExtensionSettings };
+export type Shared = Policy & { modelAliases?: Record<string, string> };
+export type Role = Policy & {
+  name: string;
+  file: string;
+  body: string;
+  description?: string;
+  model?: string;
+  contextFiles?: ContextFileScope[];
+  overrideSystemPrompt?: boolean;
+};
+
+type Fields = Record<string, [wanted: string, passes: (value: unknown) => boolean]>;
+
+export const LEVEL = /:(off|minimal|low|medium|high|xhigh|max)$/;
+
+const isText = (value: unknown): value is string => typeof value === "string" && value.trim() !== "";
+const isMap = (value: unknown): value is object => typeof value === "object" && value !== null && !Array.isArray(value);
+const listOf = (passes: (each: unknown) => boolean) => (value: unknown) => Array.isArray(value) && value.every(passes);
+
+const selectors: Fields[string] = ['a list of selectors, such as ["!*", read]', listOf((s) => isText(s) && s !== "!")];
+const flag: Fields[string] = ["true or false", (value) => typeof value === "boolean"];
+const POLICY: Fields = {
+  tools: selectors,
+  skills: selectors,
+  extensions: selectors,
+  extensionSettings: ["a map", isMap],
+};
+const SHARED: Fields = {
+  ...POLICY,
+  modelAliases: ["a map of names to models", (value) => isMap(value) && Object.values(value).every(isText)],
+};
+const ROLE: Fields = {
+  ...POLICY,
+  description: ["one line of up to 1,024 characters", (value) => isText(value) && /^.{1,1024}$/u.test(value.trim())],
+  model: [
+    "an alias, or provider/model:thinking",
+    (value) => isText(value) && (!value.includes("/") || LEVEL.test(value)),
+  ],
+  contextFiles: ["a list of global, project and cwd", listOf((each) => /^(global|project|cwd)$/.test(`${each}`))],
+  overrideSystemPrompt: flag,
+  override_system_prompt: flag,
+  is_system_prompt: flag,
+};
+const RETIRED = new Map([
+  ["thinking", "the thinking level is part of `model`, as in provider/model:high"],
+  ["disabledAgentResources", 'disabledAgentResources has given way to selectors, such as "!name" in `skills`'],
+]);
+
+export async function readRole(file: string): Promise<Role> {
+  try {
+    const text = (await textOf(file)).trimStart();
+    const { frontmatter, body } = parseFrontmatter(text);
+    if (text.startsWith("---") && !/[\r\n]---/.test(text)) throw new Error("its front matter has no closing ---");
+    if (!isMap(frontmatter)) throw new Error("its front matter must be keys with values");
+    for (const key of Object.keys(frontmatter)) refuseMisleading(key);
+    const { override_system_prompt, is_system_prompt, description, ...fields } = await read(frontmatter, ROLE, file);
+    return {
+      overrideSystemPrompt: override_system_prompt ?? is_system_prompt,
+      ...fields,
+      description: description?.trim(),
+      name: basename(file, ".md"),
+      file,
+      body: body.trim(),
+    };
+  } catch (error) {
+    throw new WorkflowError("INVALID_METADATA", `The role file ${file} cannot be used: ${(error as Error).message}`);
+  }
+}
+
+export async function readShared(file: string): Promise<Shared | undefined> {
+  let code = "CONFIG_ERROR";
+  try {
+    const content: unknown = JSON.parse(await textOf(file));
+    code = "INVALID_SETTINGS";
+    if (!isMap(content)) throw new Error("it must be one JSON object");
+    const unknown = Object.keys(content).find((key) => !Object.hasOwn(SHARED, key));
+    if (unknown) throw new Error(`it has the unknown key "${unknown}". Its keys are ${Object.keys(SHARED).join(", ")}`);
+    return await read(content, SHARED, file);
+  } catch (error) {
+    if (isAbsent(error)) return undefined;
+    throw new WorkflowError(code, `The roles' settings in ${file} cannot be used: ${(error as Error).message}`);
+  }
+}
+
+export function isAbsent(error: unknown): boolean {
+  return ["ENOENT", "ENOTDIR"].includes(Object(error).code);
+}
+
+async function textOf(file: string): Promise<string> {
+  const text = new TextDecoder("utf-8", { fatal: true }).decode(await readFile(file));
+  if (text.includes("\0")) throw new Error("it is not UTF-8");
+  return text;
+}
+
+/** Other keys are left to other programs, but passing over `tool:` would lift a restriction in silence. */
+function refuseMisleading(key: string): void {
+  if (RETIRED.has(key)) throw new Error(RETIRED.get(key));
+  const stem = (name: string) => name.toLowerCase().replace(/[_-]|s$/g, "");
+  const meant = Object.hasOwn(ROLE, key) ? undefined : Object.keys(ROLE).find((name) => stem(name) === stem(key));
+  if (meant) throw new Error(`write \`${key}\` as \`${meant}\``);
+}
+
+async function read(content: object, fields: Fields, file: string) {
+  const given = Object.entries(content).filter(([key]) => Object.hasOwn(fields, key));
+  for (const [key, [wanted, passes]] of Object.entries(fields)) {
+    if (key in content && !passes(Reflect.get(content, key))) throw new Error(`\`${key}\` must be ${wanted}`);
+  }
+  const values = Object.fromEntries(given);
+  if (values.extensions) {
+    const folder = await realpath(dirname(file));
+    values.extensions = values.extensions.map((selector: string) => anchored(selector, folder));
+  }
+  return values;
+}
+
+/** A relative path starts at the file's folder, whose own brackets and braces are no pattern. */
+function anchored(selector: string, folder: string): string {
+  const pattern = selector.replace(/^!/, "");
+  if (/^(\*\*?$|\*\*\/|builtin:|file:|~|\/)/.test(pattern)) return selector;
+  return (pattern === selector ? "" : "!") + join(folder.replace(/[\\*?[\]{}()]/g, "\\$&"), pattern);
+}

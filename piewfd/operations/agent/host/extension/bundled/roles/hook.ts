@@ -1,0 +1,100 @@
+/** The preparation hook `roles`: a role is a named set of defaults, which rank between the settings and the call. */
+
+import {
+  type AgentPreparation,
+  type AgentPreparationContext,
+  WorkflowError,
+  type WorkflowExtension,
+} from "pi-extensible-workflows";
+import { LEVEL, type Role } from "./files.ts";
+import type { Library } from "./library.ts";
+
+const OPTIONS = {
+  type: "object",
+  properties: {
+    role: { type: "string", minLength: 1 },
+    systemPrompt: { type: "string" },
+    systemPromptAppend: { type: "string" },
+    extensionSettings: { type: "object" },
+  },
+};
+
+export function rolesExtension(library: Library): WorkflowExtension {
+  return {
+    version: "1.0.0",
+    headline: "Roles",
+    agentPreparationHooks: {
+      roles: {
+        optionsSchema: OPTIONS,
+        // Shared settings apply to agents without a role too.
+        optIn: library.shared.length === 0 && !library.sharedFault,
+        prepare: (configuration, context) => prepare(configuration, context, library),
+      },
+    },
+  };
+}
+
+function prepare(configuration: AgentPreparation, context: AgentPreparationContext, library: Library): void {
+  if (library.sharedFault) throw library.sharedFault;
+  const { options, defaults } = context;
+  const { shared } = library;
+  const role = options.role === undefined ? undefined : find(options.role, library);
+
+  for (const kind of ["tools", "skills", "extensions"] as const) {
+    const { global, project } = defaults.selectorSources;
+    const ofSettings = [...(global[kind] ?? []), ...(project[kind] ?? [])];
+    const rest = [...configuration[kind]];
+    // An earlier hook may have replaced them.
+    const before = ofSettings.every((selector, at) => rest[at] === selector) ? rest.splice(0, ofSettings.length) : [];
+    configuration[kind] = [...shared.flatMap((each) => each[kind] ?? []), ...before, ...(role?.[kind] ?? []), ...rest];
+  }
+  configuration.settings = {
+    ...shared.findLast((each) => each.extensionSettings)?.extensionSettings,
+    ...configuration.settings,
+    ...role?.extensionSettings,
+    ...options.extensionSettings,
+  };
+  const model = options.model ? configuration.model : (role?.model ?? configuration.model);
+  configuration.model = model && pastSharedAliases(model, library, defaults);
+  configuration.contextFiles ??= role?.contextFiles;
+  configuration.label ??= role?.name;
+  instruct(configuration, options, role);
+}
+
+function find(name: string, { roles, rolesFault }: Library): Role {
+  if (rolesFault) throw rolesFault;
+  const role = roles.get(name);
+  if (role) return role;
+  const known = [...roles.keys()].sort().join(", ");
+  throw new WorkflowError("INVALID_METADATA", `Unknown agent role: ${name}. The roles are ${known}.`);
+}
+
+function instruct(configuration: AgentPreparation, options: AgentPreparationContext["options"], role?: Role): void {
+  const overrides = role?.overrideSystemPrompt;
+  if (overrides && options.systemPrompt !== undefined) {
+    const message = `${role.file} replaces the system prompt, so a call cannot. Use \`systemPromptAppend\`.`;
+    throw new WorkflowError("INVALID_METADATA", message);
+  }
+  configuration.systemPrompt = overrides ? role.body : (options.systemPrompt ?? configuration.systemPrompt);
+  const parts = [!overrides && role?.body, configuration.systemPromptAppend, options.systemPromptAppend];
+  configuration.systemPromptAppend = parts.filter(Boolean).join("\n\n");
+}
+
+/** Shared aliases rank above extensions' and below the settings'. The core follows those two kinds itself. */
+function pastSharedAliases(reference: string, { shared }: Library, defaults: AgentPreparationContext["defaults"]) {
+  const aliases = new Map(Object.entries(shared.findLast((each) => each.modelAliases)?.modelAliases ?? {}));
+  for (const name of Object.keys(defaults.modelAliases)) {
+    if (!defaults.dynamicModelAliasNames.includes(name)) aliases.delete(name);
+  }
+  let [name, level] = ["", ""];
+  const seen = new Set<string>();
+  for (let next: string | undefined = reference; next !== undefined; next = aliases.get(name)) {
+    name = next.replace(LEVEL, "");
+    level ||= next.slice(name.length);
+    if (seen.has(name)) {
+      throw new WorkflowError("CONFIG_ERROR", `In pi-ext-roles/settings.json, the alias ${name} leads back to itself.`);
+    }
+    seen.add(name);
+  }
+  return name + level;
+}

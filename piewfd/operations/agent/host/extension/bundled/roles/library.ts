@@ -1,0 +1,89 @@
+/** All the roles of one project, read at once: from this package, extensions, the user and the project, in that order. */
+
+import { readdir } from "node:fs/promises";
+import { dirname, join, resolve } from "node:path";
+import { fileURLToPath } from "node:url";
+import { CONFIG_DIR_NAME } from "@earendil-works/pi-coding-agent";
+import { WorkflowError } from "pi-extensible-workflows";
+import { isAbsent, type Role, readRole, readShared, type Shared } from "./files.ts";
+
+const FOLDER = "pi-ext-roles";
+const OLD_FOLDER = "pi-extensible-workflows";
+
+export type Library = {
+  roles: Map<string, Role>;
+  /** Why no role can be used. With only some of them, a name could fall through to a role that allows more. */
+  rolesFault?: WorkflowError;
+  /** The global file's, and then the project's. */
+  shared: Shared[];
+  sharedFault?: WorkflowError;
+  /** Whether the user has added anything. */
+  custom: boolean;
+};
+
+type Packaged = { folder: string | URL; owner: string };
+/** `project` is absent if it is not trusted. */
+type Places = { packaged: Packaged[]; agentDir: string; project?: string };
+
+let bundled: Promise<Library> | undefined;
+
+export function bundledLibrary(): Promise<Library> {
+  bundled ??= rolesIn(fileURLToPath(new URL("defaults", import.meta.url))).then((roles = []) => ({
+    roles: new Map(roles.map((role) => [role.name, role])),
+    shared: [],
+    custom: false,
+  }));
+  return bundled;
+}
+
+export async function readLibrary({ packaged, agentDir, project }: Places): Promise<Library> {
+  const homes = [agentDir, ...(project ? [join(project, CONFIG_DIR_NAME)] : [])];
+  const library: Library = { roles: new Map((await bundledLibrary()).roles), shared: [], custom: false };
+  try {
+    const added = await packagedRoles(packaged);
+    for (const folder of homes.flatMap((home) => [join(home, OLD_FOLDER, "roles"), join(home, FOLDER, "roles")])) {
+      added.push(...((await rolesIn(folder)) ?? []));
+    }
+    for (const role of added) library.roles.set(role.name, role);
+    library.custom = added.length > 0;
+  } catch (error) {
+    library.rolesFault = error as WorkflowError;
+    library.roles.clear();
+  }
+  try {
+    const files = await Promise.all(homes.map((home) => readShared(join(home, FOLDER, "settings.json"))));
+    library.shared = files.filter((each) => each !== undefined);
+  } catch (error) {
+    library.sharedFault = error as WorkflowError;
+  }
+  library.custom ||= Boolean(library.shared.length > 0 || library.rolesFault || library.sharedFault);
+  return library;
+}
+
+async function packagedRoles(packaged: Packaged[]): Promise<Role[]> {
+  const found = new Map<string, Role>();
+  for (const { folder, owner } of packaged) {
+    const path = `${folder}`.startsWith("file:") ? fileURLToPath(folder) : resolve(dirname(owner), `${folder}`);
+    const roles = await rolesIn(path);
+    if (!roles) throw invalid(`${owner} has ${path} in its roleDirectories, and there is no such folder.`);
+    for (const role of roles) {
+      const twin = found.get(role.name)?.file ?? role.file;
+      if (twin !== role.file) throw invalid(`Both ${twin} and ${role.file} define the role ${role.name}. Rename one.`);
+      found.set(role.name, role);
+    }
+  }
+  return [...found.values()];
+}
+
+/** Editors and macOS leave dot files beside the real ones. */
+async function rolesIn(folder: string): Promise<Role[] | undefined> {
+  const names = await readdir(folder).catch((error) => {
+    if (!isAbsent(error)) throw invalid(`The roles in ${folder} cannot be read: ${error.message}`);
+  });
+  const files = names?.filter((name) => name.endsWith(".md") && !name.startsWith("."));
+  return files && Promise.all(files.sort().map((name) => readRole(join(folder, name))));
+}
+
+function invalid(message: string): WorkflowError {
+  return new WorkflowError("INVALID_METADATA", message);
+}
