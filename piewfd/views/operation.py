@@ -9,6 +9,7 @@ from piewf_protocol.errors import Failure
 from piewf_protocol.events import Payload
 from piewf_protocol.scope import worktree_of
 from piewf_protocol.states import OPERATION_MOVES, OperationState
+from piewf_protocol.transport import SessionReference
 from piewf_protocol.usage import Accounting, Usage
 
 Outcome = events.OperationCompleted | events.OperationReused | events.OperationFailed
@@ -18,11 +19,16 @@ class Attempt(msgspec.Struct):
     """One Pi session of an agent."""
 
     transcript: str
-    session_id: str | None = None
+    set_up: events.AgentSetUp | None = None
+    session: SessionReference | None = None
     spent: Accounting = Accounting()
     section: str | None = None
     turns: int = 0
     error: Failure | None = None
+
+    @property
+    def session_id(self) -> str | None:
+        return self.session.session_id if self.session else None
 
 
 class Operation(msgspec.Struct):
@@ -72,7 +78,8 @@ class Operation(msgspec.Struct):
 
     @property
     def model(self) -> str | None:
-        return f"{self.prepared.model}:{self.prepared.thinking}" if self.prepared else None
+        chosen = (self.attempts[-1].set_up if self.attempts else None) or self.prepared
+        return f"{chosen.model}:{chosen.thinking}" if chosen else None
 
     @property
     def role(self) -> str | None:
@@ -173,8 +180,10 @@ class Operation(msgspec.Struct):
                 self._start(event)
                 if event.attempt > len(self.attempts):
                     self.attempts.append(Attempt(event.transcript, section=event.section))
+            case events.AgentSetUp():
+                self.attempts[-1].set_up = event
             case events.AgentOpened():
-                self.attempts[-1].session_id = event.session_id
+                self.attempts[-1].session = SessionReference(event.transport, event.session_id, event.locator)
             case events.AgentReplied():
                 self.attempts[-1].turns += 1
             case events.AgentSpent():

@@ -8,6 +8,7 @@ from piewf_protocol.errors import Failure
 from piewf_protocol.scope import OperationKind, Place, Scope
 from piewf_protocol.settings import SessionTools, Settings
 from piewf_protocol.states import RunState
+from piewf_protocol.transport import LOCAL
 from piewf_protocol.usage import Accounting, Usage
 
 FORMAT = 1
@@ -367,9 +368,23 @@ class AgentStarted(OperationEvent, frozen=True, kw_only=True, tag="agent.started
     """Names the attempt's part of that file, if it shares it with a handle's earlier turns."""
 
 
+class AgentSetUp(OperationEvent, frozen=True, kw_only=True, tag="agent.set_up"):
+    """What the setup hooks made of this attempt. There is none unless the run has hooks or attempt actions."""
+
+    hooks: list[str]
+    transport: str
+    model: str
+    thinking: str
+    tools: list[str]
+    cwd: str
+
+
 class AgentOpened(OperationEvent, frozen=True, kw_only=True, tag="agent.opened"):
     session_id: str
     thinking: str
+    transport: str = LOCAL
+    locator: Json = None
+    """The transport's own way to find the session."""
 
 
 class AgentPrompted(OperationEvent, frozen=True, kw_only=True, tag="agent.prompted"):
@@ -493,6 +508,7 @@ Event = (
     | AgentPrepared
     | AgentCarried
     | AgentStarted
+    | AgentSetUp
     | AgentOpened
     | AgentPrompted
     | AgentReplied

@@ -11,6 +11,7 @@ from piewf_protocol.base import Json, Message
 from piewf_protocol.catalog import AliasEntry, FunctionEntry, RoleEntry
 from piewf_protocol.errors import Failure
 from piewf_protocol.settings import Layer
+from piewf_protocol.transport import LOCAL, SessionReference
 from piewf_protocol.usage import Accounting
 
 RESULT_TOOL = "workflow_result"
@@ -71,6 +72,8 @@ class Registered(Message, frozen=True):
     roles: list[RoleEntry] = []
     failed: list[str] = []
     """The extensions that did not load, and so may have had more to register."""
+    setup_hooks: list[str] = []
+    attempt_actions: list[str] = []
 
 
 class Skill(Message, frozen=True):
@@ -106,6 +109,30 @@ class Capabilities(Message, frozen=True):
     tools: list[str]
     skills: list[str]
     extensions: list[str]
+
+
+class AgentIdentity(Message, frozen=True):
+    structural_path: list[str]
+    call_site: str
+    occurrence: int
+    parent_breadcrumb: str | None = None
+    worktree_owner: str | None = None
+
+
+class AgentCall(Message, frozen=True):
+    """What setup hooks and transports are told of an agent, and what they are held to."""
+
+    path: str
+    label: str
+    options: dict[str, Json]
+    identity: AgentIdentity
+    attempt: int
+    excluded_tools: list[str]
+    aliases: dict[str, str]
+    """Each followed to its end."""
+    spent: Accounting | None = None
+    """What the log has of this attempt. Another transport's session may count from nothing again."""
+    interrupted: SessionReference | None = None
 
 
 # Orders
@@ -206,6 +233,14 @@ class Converse(HostMessage, frozen=True, tag="converse"):
     system_prompt_append: str = ""
     settings: dict[str, Json] = {}
     """The effective `extensionSettings`."""
+    call: AgentCall | None = None
+    """If there is one, the project's setup hooks run, and `SetUp` follows them. The project must be kept."""
+
+
+class Inspect(HostMessage, frozen=True, tag="inspect"):
+    """Run the setup hooks for inspection, and say what the agent would have. No model is asked, and no file written."""
+
+    converse: Converse
 
 
 class Proceed(HostMessage, frozen=True, tag="proceed"):
@@ -273,12 +308,46 @@ class Done(HostMessage, frozen=True, tag="done"):
     value: Json
 
 
+class Inspected(HostMessage, frozen=True, tag="inspected"):
+    system_prompt: str
+    tools: list[str]
+    """Those that the model is shown, less the one that it answers with."""
+    prompt: str
+    model: str
+    thinking: str
+    cwd: str
+    extensions: list[str]
+    skills: list[Skill]
+    hooks: list[str]
+    """In the order in which they ran."""
+    transport: str
+
+
+class SetUp(HostMessage, frozen=True, tag="setUp"):
+    """The hooks have run, and the agent's time begins."""
+
+    hooks: list[str]
+    transport: str
+    model: str
+    thinking: str
+    tools: list[str]
+    cwd: str
+
+
 class Opened(HostMessage, frozen=True, tag="opened"):
     session_id: str
     thinking: str
     """The level in force, which Pi may have clamped."""
     spent: Accounting
     """Here and below: all that the session has cost so far, earlier conversations included."""
+    transport: str = LOCAL
+    locator: Json = None
+
+
+class Metered(HostMessage, frozen=True, tag="metered"):
+    """Another transport's session may spend between its replies."""
+
+    spent: Accounting
 
 
 class SystemPrompt(HostMessage, frozen=True, tag="systemPrompt"):
@@ -331,12 +400,16 @@ class Failed(HostMessage, frozen=True, tag="failed"):
 
     failure: Failure
     spent: Accounting | None = None
+    hook: str | None = None
+    """The setup hook that is to blame."""
 
 
-Opening = Discover | Survey | Keep | Consult | Prepare | Invoke | Converse
+Opening = Discover | Survey | Keep | Consult | Prepare | Invoke | Converse | Inspect
 Order = Opening | Hand | Proceed | Verdict | Steer | Abort
-Closing = Discovered | Surveyed | Done | Answered | Failed
-Report = Closing | Stepped | Opened | SystemPrompt | Replied | Gate | ToolStarted | ToolEnded | Proposed
+Closing = Discovered | Surveyed | Done | Inspected | Answered | Failed
+Report = (
+    Closing | Stepped | SetUp | Opened | Metered | SystemPrompt | Replied | Gate | ToolStarted | ToolEnded | Proposed
+)
 
 
 class OrderEnvelope(Message, frozen=True):

@@ -11,7 +11,9 @@ from piewf_protocol.base import Json
 from piewf_protocol.errors import Code, WorkflowError
 from piewf_protocol.host import Converse, Project
 from piewfd.operations.agent import turns
+from piewfd.operations.agent.call import call_of
 from piewfd.operations.agent.conversation import converse
+from piewfd.operations.agent.host.exchange import HookFailed
 from piewfd.operations.agent.host.host import HostLost
 from piewfd.operations.agent.options import AgentOptions
 from piewfd.operations.agent.outfit import Equipment, Outfitter
@@ -35,6 +37,8 @@ async def run_agent(job: Job, options: AgentOptions, outfitter: Outfitter) -> Js
         try:
             value = await _attempt(job, options, project, outfitter)
             break
+        except HookFailed:
+            raise
         except WorkflowError as error:
             if error.code not in _WORTH_RETRYING or len(job.operation.attempts) > options.retries:
                 raise
@@ -62,7 +66,7 @@ async def _attempt(job: Job, options: AgentOptions, project: Project, outfitter:
     """One session, which goes on after its host dies or a person restarts it."""
     crashes = 0
     while crashes < _CRASHES_TO_FAIL:
-        order, began = await _start(job, options, project), anyio.current_time()
+        order, began = await _start(job, options, project, outfitter), anyio.current_time()
         # A host of its own tells the agent that crashes hosts from those that only shared one with it.
         env = job.site.env if crashes < _CRASHES_TO_ISOLATE else {**job.site.env, "PIEWF_HOST_FOR": job.mark}
         try:
@@ -79,7 +83,7 @@ async def _attempt(job: Job, options: AgentOptions, project: Project, outfitter:
     )
 
 
-async def _start(job: Job, options: AgentOptions, project: Project) -> Converse:
+async def _start(job: Job, options: AgentOptions, project: Project, outfitter: Outfitter) -> Converse:
     """Log where the session is kept before it exists, so that no session is ever lost track of."""
     journal, agent, prepared = job.site.journal, job.operation, job.operation.prepared
     assert prepared
@@ -112,6 +116,7 @@ async def _start(job: Job, options: AgentOptions, project: Project) -> Converse:
         system_prompt=equipment.system_prompt,
         system_prompt_append=equipment.system_prompt_append,
         settings=equipment.settings,
+        call=await call_of(job, project, equipment, outfitter),
     )
 
 

@@ -3,11 +3,13 @@
 from collections import Counter
 
 import anyio
+import msgspec
 
 from piewf_protocol import events, host
 from piewf_protocol.base import Json
 from piewf_protocol.errors import Code, WorkflowError
 from piewf_protocol.usage import Accounting
+from piewfd.operations.agent.host.exchange import error_of
 from piewfd.operations.agent.host.host import Conversation, Host
 from piewfd.operations.agent.schema import objection
 from piewfd.operations.job import Job
@@ -17,8 +19,10 @@ from piewfd.operations.options import seconds
 async def converse(job: Job, pi: Host, order: host.Converse, timeout_ms: int | None) -> Json:
     conversation = None
     try:
-        with anyio.move_on_after(seconds(timeout_ms)):
-            async with pi.converse(order) as conversation:
+        async with pi.converse(order) as conversation:
+            if order.call:
+                await _set_up(job, conversation)
+            with anyio.move_on_after(seconds(timeout_ms)):
                 return await _follow(job, conversation, order)
     finally:
         if conversation and conversation.closing:  # an agent that is cut off has still cost something
@@ -31,12 +35,31 @@ async def converse(job: Job, pi: Host, order: host.Converse, timeout_ms: int | N
     )
 
 
+async def _set_up(job: Job, conversation: Conversation) -> None:
+    """Waits for the setup hooks, whose time is not the agent's."""
+    report = await conversation.receive()
+    if isinstance(report, host.Failed):
+        raise error_of(report)
+    assert isinstance(report, host.SetUp)
+    job.site.journal.append(events.AgentSetUp(path=job.path, **msgspec.structs.asdict(report)))
+
+
 async def _follow(job: Job, conversation: Conversation, order: host.Converse) -> Json:
     journal, path, told = job.site.journal, job.path, Counter(order.notes)
     while True:
         match report := await conversation.receive():
             case host.Opened():
-                journal.append(events.AgentOpened(path=path, session_id=report.session_id, thinking=report.thinking))
+                journal.append(
+                    events.AgentOpened(
+                        path=path,
+                        session_id=report.session_id,
+                        thinking=report.thinking,
+                        transport=report.transport,
+                        locator=report.locator,
+                    )
+                )
+                _record_spending(job, report.spent)
+            case host.Metered():
                 _record_spending(job, report.spent)
             case host.SystemPrompt():
                 journal.append(events.AgentPrompted(path=path, system_prompt=journal.pack(report.text, repeats=True)))
@@ -60,7 +83,7 @@ async def _follow(job: Job, conversation: Conversation, order: host.Converse) ->
             case host.Answered():
                 return report.value
             case host.Failed():
-                raise WorkflowError.of(report.failure)
+                raise error_of(report)
 
 
 def _record_spending(job: Job, total: Accounting | None) -> None:

@@ -5,11 +5,20 @@ from collections.abc import Callable
 
 import anyio
 
-from piewf_protocol.host import Closing, Order, Report
+from piewf_protocol.errors import WorkflowError
+from piewf_protocol.host import Closing, Failed, Order, Report
 
 
 class HostLost(Exception):
     """The host's process is gone. The next lease starts another, where a session can be continued."""
+
+
+class HookFailed(WorkflowError):
+    """A setup hook threw, or overreached. Another attempt would meet the same hook."""
+
+
+def error_of(report: Failed) -> WorkflowError:
+    return (HookFailed if report.hook else WorkflowError).of(report.failure)
 
 
 class Exchange:

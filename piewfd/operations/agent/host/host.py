@@ -33,7 +33,7 @@ from piewf_protocol.host import (
     Survey,
     Surveyed,
 )
-from piewfd.operations.agent.host.exchange import Exchange, HostLost
+from piewfd.operations.agent.host.exchange import Exchange, HostLost, error_of
 from piewfd.operations.agent.host.process import PiProcess
 from piewfd.system.channel import PEER_GONE, Channel
 from piewfd.system.processes import MARK, sweep
@@ -129,7 +129,7 @@ class Host:
             with anyio.move_on_after(LOAD_SECONDS):
                 report = await exchange.receive()
                 if isinstance(report, Failed):
-                    raise WorkflowError.of(report.failure)
+                    raise error_of(report)
                 assert isinstance(report, kind)
                 return report
         raise WorkflowError(

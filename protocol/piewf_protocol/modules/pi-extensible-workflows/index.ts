@@ -12,6 +12,7 @@ export * from "./events.ts";
 export type * from "./functions.ts";
 export type * from "./preparation.ts";
 export type * from "./registration.ts";
+export * from "./transport.ts";
 
 export const REGISTRAR = Symbol.for("piewf.registrar");
 /** The real package's too, so that an error from a copy of that keeps its code. */

@@ -15,10 +15,10 @@ import { Referee } from "./referee.ts";
 import { replay } from "./replay.ts";
 import { close } from "./resources.ts";
 import { ownBranch } from "./sections.ts";
-import { createSession, spentBy } from "./session.ts";
+import { type Additions, createSession, spentBy } from "./session.ts";
 import { fileChangedBy } from "./tools.ts";
 import * as transcript from "./transcript.ts";
-import { type Answered, type Converse, type Failed, RESULT_TOOL } from "./wire.ts";
+import { type Accounting, type Answered, type Converse, type Failed, RESULT_TOOL } from "./wire.ts";
 import { CONTINUE, CUT_OFF, NOT_RUN } from "./wording.ts";
 
 const ANY_ARGUMENTS = { type: "object" };
@@ -31,10 +31,11 @@ export function converse(order: Converse, exchange: Exchange): Promise<Answered 
   );
 }
 
-class Conversation {
+export class Conversation {
   readonly #order: Converse;
   readonly #exchange: Exchange;
   readonly #referee: Referee;
+  readonly #additions: Additions;
   readonly #runningCalls = new Set<string>();
   #session!: AgentSession;
   #admitted = true;
@@ -43,42 +44,76 @@ class Conversation {
   #lastReply: AssistantMessage | undefined;
   #systemPrompt: string | undefined;
 
-  constructor(order: Converse, exchange: Exchange) {
+  constructor(order: Converse, exchange: Exchange, additions: Additions & { referee?: Referee } = {}) {
     this.#order = order;
     this.#exchange = exchange;
-    this.#referee = new Referee(order.outputSchema, exchange, (accepted) =>
-      transcript.recordResult(this.#session.sessionManager, accepted),
-    );
+    this.#additions = additions;
+    this.#referee =
+      additions.referee ?? new Referee(order.outputSchema, exchange, (accepted) => this.recordResult(accepted));
+  }
+
+  get spent(): Accounting {
+    return spentBy(this.#session);
+  }
+
+  get lastReply(): AssistantMessage | undefined {
+    return this.#lastReply;
   }
 
   get #over(): boolean {
     return this.#referee.accepted !== undefined || this.#exchange.failure !== undefined;
   }
 
+  /** The whole of it. Behind a transport, `setup/` takes the same steps one by one. */
   async run(): Promise<Answered | Failed> {
     const exchange = this.#exchange;
-    const session = await createSession(this.#order, exchange, this.#referee.tool, (pi) => this.#extend(pi));
-    this.#session = session;
-    this.#takeControl();
-    void exchange.halted.then(() => session.abort());
+    const { sessionId, thinkingLevel } = await this.open();
+    exchange.report({ type: "opened", sessionId, thinking: thinkingLevel, spent: this.spent });
     try {
       await exchange.patiently(this.#work());
     } catch (error) {
       exchange.halt(Failure.of(error, "AGENT_FAILED"));
     }
-    await close(session);
+    await this.close();
+    return this.outcome();
+  }
+
+  async open(): Promise<AgentSession> {
+    const [exchange, { tool }] = [this.#exchange, this.#referee];
+    const session = await createSession(this.#order, exchange, tool, (pi) => this.#extend(pi), this.#additions);
+    this.#session = session;
+    this.#takeControl();
+    void exchange.halted.then(() => session.abort());
+    return session;
+  }
+
+  close(): Promise<void> {
+    return close(this.#session);
+  }
+
+  recordResult(accepted: transcript.Accepted): void {
+    transcript.recordResult(this.#session.sessionManager, accepted);
+  }
+
+  async outcome(): Promise<Answered | Failed> {
     const { accepted } = this.#referee;
     // A result that was accepted is paid for, so it outranks whatever went wrong after it.
-    if (accepted) return { type: "answered", value: accepted.value, spent: spentBy(session) };
-    return (await exchange.halted).report(spentBy(session));
+    if (accepted) return { type: "answered", value: accepted.value, spent: this.spent };
+    return (await this.#exchange.halted).report(this.spent);
   }
 
   async #work(): Promise<void> {
+    await this.begin(this.#order.prompt, this.#order.notes);
+    while (!this.#over) {
+      const { stopReason, content } = this.#finishedReply();
+      await this.tell(this.#referee.reminderAfter(stopReason, contentText(content)));
+    }
+  }
+
+  /** Works until the model stops. */
+  async begin(prompt: string, notes: string[]): Promise<void> {
     const session = this.#session;
     const past = ownBranch(session.sessionManager);
-    const { sessionId, thinkingLevel } = session;
-    this.#exchange.report({ type: "opened", sessionId, thinking: thinkingLevel, spent: spentBy(session) });
-
     this.#referee.accepted = transcript.acceptedResult(past);
     const submission = transcript.lastSubmission(past);
     if (submission && !this.#over) await this.#referee.judge(submission.arguments);
@@ -88,14 +123,14 @@ class Conversation {
     await session.bindExtensions({ mode: "print" });
     if (this.#over) return;
 
-    this.#exchange.steering.unshift(...this.#order.notes.filter((text) => !transcript.holdsNote(past, text)));
-    if (transcript.holdsTask(past)) await this.#tell(CONTINUE);
-    else await session.prompt(this.#order.prompt, { expandPromptTemplates: false });
+    this.#exchange.steering.unshift(...notes.filter((text) => !transcript.holdsNote(past, text)));
+    if (transcript.holdsTask(past)) await this.tell(CONTINUE);
+    else await session.prompt(prompt, { expandPromptTemplates: false });
     await session.waitForIdle();
-    while (!this.#over) await this.#tell(this.#referee.reminderAfter(this.#finishedReply()));
   }
 
-  async #tell(text: string): Promise<void> {
+  async tell(text: string): Promise<void> {
+    if (this.#over) return;
     this.#lastReply = undefined;
     await this.#session.sendCustomMessage(transcript.note(text), { triggerTurn: true });
     await this.#session.waitForIdle();

@@ -38,7 +38,8 @@ export class Exchange {
   failure: Failure | undefined;
 
   #send: ((report: Report) => void) | undefined;
-  #answer: ((answer?: Proceed | Verdict) => void) | undefined;
+  /** The daemon answers in the order of asking. */
+  readonly #unanswered: ((answer?: Proceed | Verdict) => void)[] = [];
   readonly #listeners = new Map<Order["type"], (order: never) => void>();
   readonly #abort = new AbortController();
   readonly #halted = Promise.withResolvers<Failure>();
@@ -66,7 +67,7 @@ export class Exchange {
   receive(order: Order): void {
     if (order.type === "steer") this.steering.push(order.text);
     else if (order.type === "abort") this.halt(new Failure("CANCELLED", "The agent was stopped."));
-    else if (order.type === "proceed" || order.type === "verdict") this.#answer?.(order);
+    else if (order.type === "proceed" || order.type === "verdict") this.#unanswered.shift()?.(order);
     else this.#listeners.get(order.type)?.(order as never);
   }
 
@@ -78,15 +79,13 @@ export class Exchange {
   ask(question: Gate | Proposed): Promise<Proceed | Verdict | undefined> {
     if (this.failure) return Promise.resolve(undefined);
     this.report(question);
-    return new Promise((resolve) => {
-      this.#answer = resolve;
-    });
+    return new Promise((resolve) => this.#unanswered.push(resolve));
   }
 
   halt(failure: Failure): void {
     this.failure ??= failure;
     this.#halted.resolve(this.failure);
-    this.#answer?.();
+    for (const answer of this.#unanswered.splice(0)) answer();
     this.#abort.abort(this.failure);
   }
 

@@ -15,6 +15,8 @@ import { consult } from "./preparation/consult.ts";
 import { prepare } from "./preparation/prepare.ts";
 import { invoke } from "./registry/invocation.ts";
 import { keep } from "./runs.ts";
+import { attempt } from "./setup/attempt.ts";
+import { inspect } from "./setup/inspection.ts";
 import { type Closing, frame, type Opening, type Order, type OrderEnvelope, type Report, splitter } from "./wire.ts";
 
 type Work<Opened> = (order: Opened, exchange: Exchange) => Promise<Closing>;
@@ -26,7 +28,8 @@ const WORK: { [Type in Opening["type"]]: Work<Extract<Opening, { type: Type }>> 
   consult,
   prepare,
   invoke,
-  converse,
+  converse: (order, exchange) => (order.call ? attempt(order, order.call, exchange) : converse(order, exchange)),
+  inspect,
 };
 
 export default function host(pi: ExtensionAPI): void {

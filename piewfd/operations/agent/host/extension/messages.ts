@@ -3,10 +3,10 @@
 export const RESULT_TOOL = "workflow_result";
 export const VALUE_LIMIT = 10485760;
 
-export type Opening = Discover | Survey | Keep | Consult | Prepare | Invoke | Converse;
-export type Order = Discover | Survey | Keep | Consult | Prepare | Invoke | Converse | Hand | Proceed | Verdict | Steer | Abort;
-export type Closing = Discovered | Surveyed | Done | Answered | Failed;
-export type Report = Discovered | Surveyed | Done | Answered | Failed | Stepped | Opened | SystemPrompt | Replied | Gate | ToolStarted | ToolEnded | Proposed;
+export type Opening = Discover | Survey | Keep | Consult | Prepare | Invoke | Converse | Inspect;
+export type Order = Discover | Survey | Keep | Consult | Prepare | Invoke | Converse | Inspect | Hand | Proceed | Verdict | Steer | Abort;
+export type Closing = Discovered | Surveyed | Done | Inspected | Answered | Failed;
+export type Report = Discovered | Surveyed | Done | Inspected | Answered | Failed | Stepped | SetUp | Opened | Metered | SystemPrompt | Replied | Gate | ToolStarted | ToolEnded | Proposed;
 export type ContextScope = "cwd" | "global" | "project";
 
 /** End the exchange now. A conversation leaves a session that a later `Converse` can continue. */
@@ -22,6 +22,27 @@ export interface Accounting {
   cacheWrite: number;
   cost: number;
   reasoning: number;
+}
+
+/** What setup hooks and transports are told of an agent, and what they are held to. */
+export interface AgentCall {
+  path: string;
+  label: string;
+  options: Record<string, unknown>;
+  identity: AgentIdentity;
+  attempt: number;
+  excludedTools: string[];
+  aliases: Record<string, string>;
+  spent?: Accounting;
+  interrupted?: SessionReference;
+}
+
+export interface AgentIdentity {
+  structuralPath: string[];
+  callSite: string;
+  occurrence: number;
+  parentBreadcrumb?: string;
+  worktreeOwner?: string;
 }
 
 export interface AliasEntry {
@@ -88,6 +109,7 @@ export interface Converse {
   systemPrompt?: string;
   systemPromptAppend?: string;
   settings?: Record<string, unknown>;
+  call?: AgentCall;
 }
 
 /** List a folder's extensions without running any. With `trusted` unset, Pi's own decision applies. */
@@ -118,6 +140,7 @@ export interface Failed {
   type: "failed";
   failure: Failure;
   spent?: Accounting;
+  hook?: string;
 }
 
 /** An error as data: in an event, an outcome or a status. */
@@ -160,6 +183,26 @@ export interface Hand {
   path: string;
 }
 
+/** Run the setup hooks for inspection, and say what the agent would have. No model is asked, and no file written. */
+export interface Inspect {
+  type: "inspect";
+  converse: Converse;
+}
+
+export interface Inspected {
+  type: "inspected";
+  systemPrompt: string;
+  tools: string[];
+  prompt: string;
+  model: string;
+  thinking: string;
+  cwd: string;
+  extensions: string[];
+  skills: Skill[];
+  hooks: string[];
+  transport: string;
+}
+
 /** Run a registered function's body from the top. Its project must be kept. */
 export interface Invoke {
   type: "invoke";
@@ -186,16 +229,24 @@ export interface Layer {
   extensionSettings?: Record<string, unknown>;
 }
 
+/** Another transport's session may spend between its replies. */
+export interface Metered {
+  type: "metered";
+  spent: Accounting;
+}
+
 export interface Opened {
   type: "opened";
   sessionId: string;
   thinking: string;
   spent: Accounting;
+  transport?: string;
+  locator?: unknown;
 }
 
 export interface OrderEnvelope {
   exchange: number;
-  order: Discover | Survey | Keep | Consult | Prepare | Invoke | Converse | Hand | Proceed | Verdict | Steer | Abort;
+  order: Discover | Survey | Keep | Consult | Prepare | Invoke | Converse | Inspect | Hand | Proceed | Verdict | Steer | Abort;
 }
 
 /** Run these preparation hooks, in this order. The value is the `Configuration` that they leave. */
@@ -251,6 +302,8 @@ export interface Registered {
   preparers?: Preparer[];
   roles?: RoleEntry[];
   failed?: string[];
+  setupHooks?: string[];
+  attemptActions?: string[];
 }
 
 /** The model has finished a reply. */
@@ -262,7 +315,7 @@ export interface Replied {
 
 export interface ReportEnvelope {
   exchange: number;
-  report: Discovered | Surveyed | Done | Answered | Failed | Stepped | Opened | SystemPrompt | Replied | Gate | ToolStarted | ToolEnded | Proposed;
+  report: Discovered | Surveyed | Done | Inspected | Answered | Failed | Stepped | SetUp | Opened | Metered | SystemPrompt | Replied | Gate | ToolStarted | ToolEnded | Proposed;
 }
 
 export interface RoleEntry {
@@ -283,6 +336,23 @@ export interface RunFacts {
 export interface Sequel {
   section: string;
   after: string;
+}
+
+export interface SessionReference {
+  transport: string;
+  sessionId: string;
+  locator?: unknown;
+}
+
+/** The hooks have run, and the agent's time begins. */
+export interface SetUp {
+  type: "setUp";
+  hooks: string[];
+  transport: string;
+  model: string;
+  thinking: string;
+  tools: string[];
+  cwd: string;
 }
 
 export interface Skill {

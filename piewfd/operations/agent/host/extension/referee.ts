@@ -81,8 +81,15 @@ export class Referee {
   noteTurn(reply: AssistantMessage, results: ToolResultMessage[]): void {
     if (this.accepted || this.#premature) return;
     const refusals = results.filter(({ toolName }) => toolName === RESULT_TOOL);
-    const objections =
-      reply.stopReason === "length" ? [OUTPUT_LIMIT_HIT] : refusals.map(({ content }) => contentText(content));
+    if (reply.stopReason === "length") this.noteCutOff();
+    else this.noteObjections(refusals.map(({ content }) => contentText(content)));
+  }
+
+  noteCutOff(): void {
+    this.noteObjections([OUTPUT_LIMIT_HIT]);
+  }
+
+  noteObjections(objections: string[]): void {
     this.#invalid += objections.length;
     if (this.#invalid >= INVALID_LIMIT) {
       const message = `The agent gave no valid result in ${INVALID_LIMIT} tries. The last: ${objections.at(-1)}`;
@@ -91,10 +98,10 @@ export class Referee {
   }
 
   /** What to tell a model that has stopped without a result. */
-  reminderAfter(reply: AssistantMessage): string {
-    const reminder = reply.stopReason === "length" ? TOO_LONG : REMINDERS[this.#reminders++];
+  reminderAfter(stopReason: string | undefined, text: string): string {
+    const reminder = stopReason === "length" ? TOO_LONG : REMINDERS[this.#reminders++];
     if (reminder) return reminder;
-    const said = contentText(reply.content).trim().slice(0, 300);
+    const said = text.trim().slice(0, 300);
     const message = `The agent never called ${RESULT_TOOL}, though it was reminded twice.`;
     throw new Failure("RESULT_INVALID", said ? `${message} It said: ${said}` : message);
   }

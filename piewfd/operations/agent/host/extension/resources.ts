@@ -14,8 +14,8 @@ import {
   createMcpExtension,
   createToolSearchExtension,
   DefaultResourceLoader,
-  type ExtensionFactory,
   getAgentDir,
+  type InlineExtension,
   type SettingsManager,
 } from "@earendil-works/pi-coding-agent";
 import { GRACE_MS } from "./exchange.ts";
@@ -31,7 +31,7 @@ export const BUILTINS = {
 };
 
 /** Options under which exactly these extensions run. Filtering a loader's findings would come after they had. */
-export function only(extensions: string[], ...inline: ExtensionFactory[]): Partial<LoaderOptions> {
+export function only(extensions: string[], ...inline: InlineExtension[]): Partial<LoaderOptions> {
   const builtins = Object.entries(BUILTINS).map(([name, create]) => ({
     name,
     factory: create(),
@@ -50,11 +50,11 @@ export function only(extensions: string[], ...inline: ExtensionFactory[]): Parti
 export async function loadForAgent(
   order: Converse,
   settingsManager: SettingsManager,
-  inline: ExtensionFactory,
+  ...inline: InlineExtension[]
 ): Promise<DefaultResourceLoader> {
   const skillPaths = order.skills.map(({ path }) => path);
   const loader = new DefaultResourceLoader({
-    ...only(order.extensions, inline),
+    ...only(order.extensions, ...inline),
     cwd: order.cwd,
     agentDir: getAgentDir(),
     settingsManager,

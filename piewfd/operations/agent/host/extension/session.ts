@@ -5,6 +5,8 @@ import {
   type AgentSession,
   createAgentSession,
   type ExtensionFactory,
+  type InlineExtension,
+  type SessionManager,
   type ToolDefinition,
 } from "@earendil-works/pi-coding-agent";
 import { loaded } from "./editions.ts";
@@ -17,20 +19,32 @@ import { bashFor, isIndirect, isWorkflowTool } from "./tools.ts";
 import { openTranscript } from "./transcript.ts";
 import type { Accounting, Converse } from "./wire.ts";
 
+/** What an order cannot carry. */
+export interface Additions {
+  customTools?: readonly ToolDefinition[];
+  extensionFactories?: readonly InlineExtension[];
+  /** In place of the plain one. */
+  resultTool?: ToolDefinition;
+  /** In place of the order's file. */
+  transcript?: SessionManager;
+}
+
 /** The session is not started yet, and the caller must close it. */
 export async function createSession(
   order: Converse,
   exchange: Exchange,
-  resultTool: ToolDefinition,
+  plainResultTool: ToolDefinition,
   inline: ExtensionFactory,
+  { customTools = [], extensionFactories = [], resultTool = plainResultTool, transcript }: Additions = {},
 ): Promise<AgentSession> {
   const project = await exchange.patiently(loaded(order.project));
   const modelRuntime = await exchange.patiently(project.models.forSession());
   const model = await exchange.patiently(availableModel(modelRuntime, order.model));
   // The order names what it needs of the packages, which Pi would otherwise look through for every agent.
   const settingsManager = project.settings.copy({ packages: [] });
-  const resourceLoader = await exchange.patiently(loadForAgent(order, settingsManager, inline));
+  const resourceLoader = await exchange.patiently(loadForAgent(order, settingsManager, ...extensionFactories, inline));
   const hasOwnBash = resourceLoader.getExtensions().extensions.some(({ tools }) => tools.has("bash"));
+  const brought = [...customTools, resultTool];
   const { session } = await createAgentSession({
     cwd: order.cwd,
     modelRuntime,
@@ -41,9 +55,13 @@ export async function createSession(
     sessionStartEvent: Object.assign({ type: "session_start", reason: "startup" } as const, {
       settings: order.settings ?? {},
     }),
-    sessionManager: openTranscript(order, exchange),
-    tools: [...order.tools.filter((name) => !isWorkflowTool(name)), resultTool.name, NO_OTHER_MCP_TOOLS],
-    customTools: hasOwnBash ? [resultTool] : [resultTool, bashFor(order, settingsManager)],
+    sessionManager: transcript ?? openTranscript(order, exchange),
+    tools: [
+      ...order.tools.filter((name) => !isWorkflowTool(name)),
+      ...brought.map(({ name }) => name),
+      NO_OTHER_MCP_TOOLS,
+    ],
+    customTools: hasOwnBash ? brought : [bashFor(order, settingsManager), ...brought],
   });
   // Allowing a tool by name also shows it to the model, even one that asked not to be shown.
   const indirect = session.getAllTools().filter(isIndirect);

@@ -33,3 +33,7 @@ export const NOT_RUN =
 
 export const CUT_OFF =
   "This call was cut off by an interruption, so its effects are unknown. Check what it did before you repeat it.";
+
+/** For the session of another transport, which may know nothing of the one before it. */
+export const STARTED_OVER =
+  "Earlier work on this task was interrupted, and files are as it left them. Check what is done before you repeat it.";

@@ -60,6 +60,8 @@ export class Registry {
   describe(): Registered {
     return {
       custom: this.registrations.some(({ file }) => !file.startsWith("builtin:")),
+      setupHooks: this.all("agentSetupHooks").map(({ name }) => name),
+      attemptActions: this.all("agentAttemptActions").map(({ name }) => name),
       functions: this.all("functions").map(({ name, member, extension, file }) => ({
         name,
         version: extension.version,

@@ -1,0 +1,56 @@
+"""What setup hooks and transports are told of an `agent()` call."""
+
+import re
+from collections.abc import Mapping
+
+from piewf_protocol.base import Json
+from piewf_protocol.host import AgentCall, AgentIdentity, Project
+from piewfd.operations.agent.outfit import Equipment, Outfitter
+from piewfd.operations.job import Job
+from piewfd.settings import models
+from piewfd.views.operation import Operation
+from piewfd.views.state import State
+
+_NUMBERED = re.compile(r"(.*agent:\w+):(\d+)")
+
+
+async def call_of(job: Job, project: Project, equipment: Equipment, outfitter: Outfitter) -> AgentCall | None:
+    """None unless an extension has a use for it, and the agent then takes the plain way through the host."""
+    if not project.keeper:
+        return None
+    registered = (await outfitter.survey()).registered
+    if not registered.setup_hooks and not registered.attempt_actions:
+        return None
+    run, agent = job.site.state, job.operation
+    attempt = agent.attempts[-1]
+    return AgentCall(
+        path=agent.path,
+        label=f"{run.created.name}:{agent.display_label}:attempt-{len(agent.attempts)}",
+        options=job.options,
+        identity=identity_of(agent, run),
+        attempt=len(agent.attempts),
+        excluded_tools=equipment.excluded_tools,
+        aliases=_followed(outfitter.settings.model_aliases),
+        spent=attempt.spent,
+        interrupted=attempt.session,
+    )
+
+
+def call_to_inspect(options: dict[str, Json], equipment: Equipment, outfitter: Outfitter) -> AgentCall:
+    aliases, name = _followed(outfitter.settings.model_aliases), "inspection"
+    return AgentCall(name, name, options, AgentIdentity([], name, 1), 1, equipment.excluded_tools, aliases)
+
+
+def identity_of(agent: Operation, run: State) -> AgentIdentity:
+    numbered, parent = _NUMBERED.fullmatch(agent.path), run.operations.get(agent.request.parent or "")
+    return AgentIdentity(
+        structural_path=agent.structural_path,
+        call_site=numbered[1] if numbered else agent.path,
+        occurrence=int(numbered[2]) if numbered else 1,
+        parent_breadcrumb=parent.caption if parent else None,
+        worktree_owner=agent.worktree,
+    )
+
+
+def _followed(aliases: Mapping[str, str]) -> dict[str, str]:
+    return {alias: ":".join(filter(None, models.follow(alias, aliases))) for alias in aliases}

@@ -1,0 +1,34 @@
+/** The selectors that setup hooks add. They are read as `piewfd/settings/selectors.py` reads all others. */
+
+import { homedir } from "node:os";
+import { matchesGlob, resolve } from "node:path";
+
+const ANYWHERE = /^(\*$|\*\*$|\*\*\/|builtin:)/;
+
+/** All start on, and the last selector that matches decides. */
+export function select(candidates: readonly string[], selectors: readonly string[]): string[] {
+  return candidates.filter((name) => {
+    const last = selectors.findLast((selector) => matches(name, selector.replace(/^!/, "")));
+    return !last?.startsWith("!");
+  });
+}
+
+export function isName(selector: string): boolean {
+  return !/^!|[*?[{(]/.test(selector);
+}
+
+/** A selector of extensions may be relative. */
+export function anchored(selector: string, cwd: string): string {
+  const pattern = selector.replace(/^!/, "");
+  if (ANYWHERE.test(pattern)) return selector;
+  return (pattern === selector ? "" : "!") + resolve(cwd, pattern.replace(/^~(?=\/|$)/, homedir));
+}
+
+function matches(name: string, pattern: string): boolean {
+  return pattern === "*" || pattern === name || matchesGlob(undotted(name), undotted(pattern));
+}
+
+/** Node's wildcards pass over hidden folders, and extensions live in `.pi`. */
+function undotted(text: string): string {
+  return text.replaceAll(".", "\u2024");
+}

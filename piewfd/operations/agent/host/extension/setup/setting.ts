@@ -1,0 +1,36 @@
+/** What an attempt's hooks and its transport have around them. */
+
+import type { AgentInspectionMode, AgentTransport, WorkflowRunContext } from "pi-extensible-workflows";
+import { LOCAL_TRANSPORT } from "pi-extensible-workflows";
+import { loaded } from "../editions.ts";
+import type { Exchange } from "../exchange.ts";
+import type { AgentCall, Converse } from "../wire.ts";
+import { Ceiling } from "./ceiling.ts";
+import type { Setting } from "./hooks.ts";
+import { deeplyFrozen } from "./prepared.ts";
+
+export async function settingOf(
+  order: Converse,
+  call: AgentCall,
+  exchange: Exchange,
+  { run, mode, local }: { run: WorkflowRunContext; mode: AgentInspectionMode; local?: AgentTransport },
+): Promise<Setting> {
+  const project = await exchange.patiently(loaded(order.project));
+  const context = Object.freeze({
+    run,
+    mode,
+    identity: deeplyFrozen(call.identity),
+    attempt: call.attempt,
+    interrupted: deeplyFrozen(call.interrupted),
+    signal: exchange.signal,
+    env: Object.freeze({ ...order.env }),
+    [LOCAL_TRANSPORT]: local,
+  });
+  return {
+    project,
+    call,
+    context,
+    exchange,
+    ceiling: new Ceiling(order.project, project.surveyed, call.excludedTools),
+  };
+}
