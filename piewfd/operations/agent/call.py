@@ -1,7 +1,6 @@
 """What setup hooks and transports are told of an `agent()` call."""
 
 import re
-from collections.abc import Mapping
 
 from piewf_protocol.base import Json
 from piewf_protocol.host import AgentCall, AgentIdentity, Project
@@ -30,14 +29,14 @@ async def call_of(job: Job, project: Project, equipment: Equipment, outfitter: O
         identity=identity_of(agent, run),
         attempt=len(agent.attempts),
         excluded_tools=equipment.excluded_tools,
-        aliases=_followed(outfitter.settings.model_aliases),
+        aliases=_aliases(outfitter),
         spent=attempt.spent,
         interrupted=attempt.session,
     )
 
 
 def call_to_inspect(options: dict[str, Json], equipment: Equipment, outfitter: Outfitter) -> AgentCall:
-    aliases, name = _followed(outfitter.settings.model_aliases), "inspection"
+    aliases, name = _aliases(outfitter), "inspection"
     return AgentCall(name, name, options, AgentIdentity([], name, 1), 1, equipment.excluded_tools, aliases)
 
 
@@ -52,5 +51,6 @@ def identity_of(agent: Operation, run: State) -> AgentIdentity:
     )
 
 
-def _followed(aliases: Mapping[str, str]) -> dict[str, str]:
+def _aliases(outfitter: Outfitter) -> dict[str, str]:
+    aliases = outfitter.footing.dynamic_aliases | outfitter.settings.model_aliases
     return {alias: ":".join(filter(None, models.follow(alias, aliases))) for alias in aliases}

@@ -1,9 +1,8 @@
 /** What aliases, settings validators and preparation hooks are given to work with. */
 
+import type { ContextFileScope, ModelSpec } from "./agents.ts";
 import type { AgentOptions, JsonSchema, JsonValue } from "./functions.ts";
 
-export type ModelSpec = { provider: string; model: string; thinking?: string };
-export type ContextFileScope = "global" | "project" | "cwd";
 /** Each extension keeps to a key of its own. */
 export type WorkflowExtensionSettings = Readonly<Record<string, JsonValue>>;
 export type AgentResourceSelectors = { [Kind in "tools" | "skills" | "extensions"]?: readonly string[] };

@@ -19,7 +19,7 @@ export function surroundings(project: Project, { models, surveyed }: LoadedProje
 
 export function modelSpec(reference: string | null): ModelSpec {
   const [, provider = "", model = "", thinking] = /^([^/]*)\/(.*):(\w+)$/.exec(reference ?? "") ?? [];
-  return Object.freeze({ provider, model, thinking });
+  return Object.freeze({ provider, model, thinking } as ModelSpec);
 }
 
 export function frozen<T>(value: T): T {

@@ -19,7 +19,7 @@ const REFERENCE_LIMIT = 16_384;
 
 export function attempt(order: Converse, call: AgentCall, exchange: Exchange): Promise<Answered | Failed> {
   return answeringFor(
-    order.project.extensions,
+    [...new Set([...order.project.extensions, ...order.extensions])],
     (fault) => exchange.halt(new Failure("AGENT_FAILED", fault)),
     () => new Attempt(order, call, exchange).run(),
   );

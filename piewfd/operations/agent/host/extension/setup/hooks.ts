@@ -16,7 +16,7 @@ import type { LoadedProject } from "../project.ts";
 import { registeringIn } from "../registry/registrar.ts";
 import type { AgentCall, Failed } from "../wire.ts";
 import type { Ceiling } from "./ceiling.ts";
-import { editable, frozen, LEVELS, modelSpec } from "./prepared.ts";
+import { editable, LEVELS, modelSpec, sealed } from "./prepared.ts";
 import { select } from "./selectors.ts";
 
 export interface Setting {
@@ -50,7 +50,7 @@ class HookFailure extends Failure {
 
 export async function runHooks(baseline: PreparedAgentSession, setting: Setting): Promise<Setup> {
   const { project, context, exchange } = setting;
-  let setup: Setup = { hooks: [], prepared: frozen(baseline), transport: localAgentTransport };
+  let setup: Setup = { hooks: [], prepared: sealed(baseline), transport: localAgentTransport };
   for (const { name, member, file } of project.registry.all("agentSetupHooks")) {
     const subject = `setup hook ${name}, of ${file},`;
     const agent = offer(setup);
@@ -79,7 +79,7 @@ async function judged(agent: AgentSetup, limit: PreparedAgentSession, setting: S
   try {
     const wanted = withOptionsApplied(agent, setting);
     requireSound(wanted, agent.transport, setting.project.surveyed.models, limit.model);
-    return frozen(setting.ceiling.admit(wanted, limit));
+    return sealed(setting.ceiling.admit(wanted, limit));
   } catch (error) {
     if (error instanceof Failure) throw error;
     throw new Failure("INVALID_METADATA", `left the agent in a shape that cannot be used (${error}).`);

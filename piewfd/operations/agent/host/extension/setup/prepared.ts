@@ -2,6 +2,7 @@
 
 import { getAgentDir, type ToolDefinition } from "@earendil-works/pi-coding-agent";
 import type { ModelSpec, PreparedAgentSession, SessionInput, ThinkingLevel } from "pi-extensible-workflows";
+import { frozen } from "../preparation/context.ts";
 import type { AgentCall, Converse } from "../wire.ts";
 import { policyOf } from "./ceiling.ts";
 
@@ -65,17 +66,12 @@ export function editable({ initialPrompt: _, ...prepared }: PreparedAgentSession
 }
 
 /** Tools and factories are their authors' own objects, so only their lists are frozen. */
-export function frozen(prepared: PreparedAgentSession): PreparedAgentSession {
+export function sealed(prepared: PreparedAgentSession): PreparedAgentSession {
   const { resultTool, customTools = [], extensionFactories = [], ...data } = prepared;
   return Object.freeze({
-    ...deeplyFrozen(structuredClone(data)),
+    ...frozen(structuredClone(data)),
     resultTool,
     customTools: Object.freeze([...customTools]),
     extensionFactories: Object.freeze([...extensionFactories]),
   });
-}
-
-export function deeplyFrozen<T>(value: T): T {
-  if (typeof value === "object" && value !== null) Object.values(Object.freeze(value)).forEach(deeplyFrozen);
-  return value;
 }

@@ -4,10 +4,10 @@ import type { AgentInspectionMode, AgentTransport, WorkflowRunContext } from "pi
 import { LOCAL_TRANSPORT } from "pi-extensible-workflows";
 import { loaded } from "../editions.ts";
 import type { Exchange } from "../exchange.ts";
+import { frozen } from "../preparation/context.ts";
 import type { AgentCall, Converse } from "../wire.ts";
 import { Ceiling } from "./ceiling.ts";
 import type { Setting } from "./hooks.ts";
-import { deeplyFrozen } from "./prepared.ts";
 
 export async function settingOf(
   order: Converse,
@@ -19,9 +19,9 @@ export async function settingOf(
   const context = Object.freeze({
     run,
     mode,
-    identity: deeplyFrozen(call.identity),
+    identity: frozen(call.identity),
     attempt: call.attempt,
-    interrupted: deeplyFrozen(call.interrupted),
+    interrupted: frozen(call.interrupted),
     signal: exchange.signal,
     env: Object.freeze({ ...order.env }),
     [LOCAL_TRANSPORT]: local,
