@@ -10,7 +10,8 @@ from piewf_protocol.base import Json
 from piewf_protocol.errors import Code, WorkflowError
 from piewf_protocol.events import AgentPaused, OperationCompleted, OperationFailed
 from piewfd.operations.agent.attempts import run_agent
-from piewfd.operations.agent.options import AgentOptions, agent_options
+from piewfd.operations.agent.family import Family
+from piewfd.operations.agent.options import agent_options
 from piewfd.operations.agent.outfit import Outfitter
 from piewfd.operations.job import Job, OverBudget
 from piewfd.operations.question import pose
@@ -29,12 +30,18 @@ RunFunction = Callable[[Job, Outfitter], Awaitable[Json]]
 
 class Performer:
     def __init__(
-        self, outfitter: Outfitter, worktrees: Worktrees, sessions: Sessions, run_function: RunFunction
+        self,
+        outfitter: Outfitter,
+        worktrees: Worktrees,
+        sessions: Sessions,
+        run_function: RunFunction,
+        family_of: Callable[[Job], Family],
     ) -> None:
         self.outfitter = outfitter
         self._worktrees = worktrees
         self._sessions = sessions
         self._run_function = run_function
+        self._family_of = family_of
 
     async def perform(self, job: Job) -> None:
         """A question stays pending until it is answered. So does anything that is cut off: that is no outcome."""
@@ -45,6 +52,8 @@ class Performer:
                     return pose(job)
                 case "function":
                     value = await self._function(job)
+                case "agent":
+                    value = await self._agent(job)
                 case _:
                     value = await self._when_admitted(job, self._plan(job))
             journal.append(OperationCompleted(path=job.path, value=journal.pack(value)))
@@ -54,8 +63,6 @@ class Performer:
     def _plan(self, job: Job) -> Work:
         """Judges the options first, so that a mistake waits in no queue."""
         match kind := job.operation.request.kind:
-            case "agent":
-                return partial(self._agent, job, agent_options(job.options))
             case "shell":
                 return partial(run_shell, job, shell_options(job.options))
             case "tool":
@@ -67,8 +74,21 @@ class Performer:
             case _:
                 raise AssertionError(kind)
 
-    async def _agent(self, job: Job, options: AgentOptions) -> Json:
-        return await run_agent(job, options, self.outfitter)  # read late, since a resume replaces it
+    async def _agent(self, job: Job) -> Json:
+        options, family = agent_options(job.options), self._family_of(job)
+
+        async def work() -> Json:
+            try:
+                value = await run_agent(job, options, self.outfitter, family)  # read late, since a resume replaces it
+            except WorkflowError as error:
+                if not _is_full_disk(error):
+                    await family.disband()
+                raise
+            await family.disband()
+            return value
+
+        await family.gather()
+        return await self._when_admitted(job, work)
 
     async def _function(self, job: Job) -> Json:
         """It waits its turn, but holds no slot: its children need those."""

@@ -11,7 +11,7 @@ from piewf_protocol.events import Event
 from piewf_protocol.scope import branches_of
 from piewfd.operations.job import OverBudget
 from piewfd.runs import budget
-from piewfd.runs.scheduler import Lane
+from piewfd.runs.scheduler import Lane, Slot
 from piewfd.runs.services import RUN_COMMANDS, Services
 from piewfd.store.journal import Journal
 from piewfd.system.changes import Changes
@@ -27,6 +27,7 @@ class RunAdmission:
         self._journal = journal
         self._agents = Lane(services.agents, group)
         self._commands = Lane(services.commands, group)
+        self._slots: dict[str, Slot] = {}
         self._answers = Changes()
         self._budgets = Changes()
         self._open_questions = len(state.questions)
@@ -39,8 +40,20 @@ class RunAdmission:
     @asynccontextmanager
     async def slot(self, operation: Operation) -> AsyncIterator[None]:
         await self._answers.until(lambda: not self._held_by_question(operation))
-        async with (self._agents if operation.request.kind == "agent" else self._commands).slot():
-            yield
+        async with (self._agents if operation.request.kind == "agent" else self._commands).slot() as slot:
+            self._slots[operation.path] = slot
+            try:
+                yield
+            finally:
+                del self._slots[operation.path]
+
+    def step_aside(self, operation: Operation) -> None:
+        """Let another have its slot. To do so twice frees no more."""
+        self._slots[operation.path].give_up()
+
+    async def come_back(self, operation: Operation) -> None:
+        """At the back of the queue, if it has stepped aside."""
+        await self._slots[operation.path].take()
 
     def allow_model_work(self, *, launch: bool) -> list[str]:
         if not (limits := self._state.budget.limits):

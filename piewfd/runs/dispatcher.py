@@ -3,6 +3,7 @@
 from collections.abc import Awaitable, Callable
 
 import anyio
+import msgspec
 from anyio.abc import TaskGroup
 from anyio.lowlevel import checkpoint
 
@@ -12,7 +13,7 @@ from piewfd.operations.job import Job, Site
 from piewfd.operations.marks import end_processes_cut_off
 from piewfd.operations.worktree.worktrees import Worktrees
 from piewfd.programs.program import Call
-from piewfd.runs.play.identity import Identities
+from piewfd.runs.play.identity import Identities, Identity
 from piewfd.runs.play.replay import BREATH, Work, log_request, log_reuse
 from piewfd.runs.retry.heritage import Heritage
 from piewfd.runs.retry.lineage import Lineage
@@ -83,11 +84,34 @@ class Dispatcher:
 
     # For an operation that asks for others
 
-    async def nest(self, parent: Operation, call: Call, identities: Identities) -> Operation:
+    async def nest(
+        self, parent: Operation, call: Call, identities: Identities, is_taken: Callable[[str], bool] = lambda _: False
+    ) -> Operation:
         """The child for a call: as the log has it, or reused, or set going. `call.scope` is the whole scope."""
         identity = identities.of(call)
-        while (logged := self._state.operations.get(identity.path)) and logged.state == "cancelled":
+        while is_taken(identity.path) or (
+            (logged := self._state.operations.get(identity.path)) and logged.state == "cancelled"
+        ):
             identity = identities.of(call)
+        return await self._provide(parent, call, identity)
+
+    async def find_child(self, parent: Operation, path: str) -> Operation | None:
+        """Like `nest`, for a call that the parent has made before, in this run or an earlier one."""
+        child = self._state.operations.get(path)
+        prior = self._lineage.earlier.get(path) if self._lineage else None
+        if child and child.request.parent == parent.path:
+            if path in self._in_hand or path not in self._state.unsettled:
+                return child
+            request, written = child.request, await self._journal.unpack(child.request.request)
+        elif prior and prior.operation.request.parent == parent.path:
+            request = prior.operation.request
+            written = await self._heritage.value_from(prior.run_id, request.request)
+        else:
+            return None
+        call = Call(0, request.scope, request.kind, **msgspec.json.decode(written))
+        return await self._provide(parent, call, Identity(path, request.digest))
+
+    async def _provide(self, parent: Operation, call: Call, identity: Identity) -> Operation:
         if identity.path not in self._state.operations:
             log_request(call, identity, self._state, self._journal, self._lineage, parent.path)
         child = self._state.operations[identity.path]

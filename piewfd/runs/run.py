@@ -23,6 +23,7 @@ from piewfd.runs import budget
 from piewfd.runs.admission import RunAdmission
 from piewfd.runs.archive import Record
 from piewfd.runs.dispatcher import Dispatcher
+from piewfd.runs.play.children import Children
 from piewfd.runs.play.function import run_function
 from piewfd.runs.play.replay import Replay, Work
 from piewfd.runs.retry.heritage import Heritage
@@ -54,7 +55,9 @@ class Run:
         self._admission = RunAdmission(self._state, self._journal, services)
         self._site = Site(self._state, self._journal, self._admission, catalog.env)
         self._worktrees = Worktrees(self._site, services.git_locks)
-        self._performer = Performer(self._outfitter(catalog), self._worktrees, services.sessions, self._run_function)
+        self._performer = Performer(
+            self._outfitter(catalog), self._worktrees, services.sessions, self._run_function, self._children_of
+        )
         self._dispatcher = Dispatcher(self._site, self._performer.perform, self._worktrees, heritage, lineage)
         self._heritage = heritage
         self._lineage = lineage
@@ -113,12 +116,15 @@ class Run:
     async def _run_function(self, job: Job, outfitter: Outfitter) -> Json:
         return await run_function(job, outfitter, self._dispatcher)
 
+    def _children_of(self, job: Job) -> Children:
+        return Children(job, self._dispatcher, self._admission)
+
     def _observe(self, event: Event) -> None:
         if self._lineage:
             self._lineage.apply(event)
         if isinstance(event, events.AgentRestarted):
             self._site.restart(event.path)
-        if isinstance(event, Outcome | events.AgentPaused | events.RunResumed):
+        if isinstance(event, Outcome | events.AgentPaused | events.AgentWaiting | events.RunResumed):
             self._news.announce()
         self._dispatcher.observe(event)
         self._admission.observe(event)

@@ -60,16 +60,36 @@ class Lane:
         self._scheduler.review(self)
 
     @asynccontextmanager
-    async def slot(self) -> AsyncIterator[None]:
-        turn = anyio.Event()
-        self.queue[turn] = None
-        self._scheduler.review(self)
+    async def slot(self) -> AsyncIterator["Slot"]:
+        slot = Slot(self._scheduler, self)
         try:
-            await turn.wait()  # yields even for a free slot, so that nobody overtakes one who was woken just before
-            yield
+            await slot.take()
+            yield slot
         finally:
-            if turn.is_set():
-                self._scheduler.count(self, -1)
-            else:
-                del self.queue[turn]
-            self._scheduler.review(self)
+            slot.give_up()
+
+
+class Slot:
+    """It can be given up and queued for again, any number of times."""
+
+    def __init__(self, scheduler: Scheduler, lane: Lane) -> None:
+        self._scheduler = scheduler
+        self._lane = lane
+        self._turn: anyio.Event | None = None
+
+    async def take(self) -> None:
+        if self._turn is None:
+            self._turn = anyio.Event()
+            self._lane.queue[self._turn] = None
+            self._scheduler.review(self._lane)
+        await self._turn.wait()  # yields even for a free slot, so that nobody overtakes one who was woken just before
+
+    def give_up(self) -> None:
+        turn, self._turn = self._turn, None
+        if turn is None:
+            return
+        if turn.is_set():
+            self._scheduler.count(self._lane, -1)
+        else:
+            del self._lane.queue[turn]
+        self._scheduler.review(self._lane)

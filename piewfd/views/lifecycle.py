@@ -30,6 +30,8 @@ def apply_aloud(run: State, event: Event, directory: Path) -> list[Lifecycle]:
     before: dict[str, OperationState | None] = {}
     if isinstance(event, events.OperationEvent):
         before = {event.path: found.state if (found := run.operations.get(event.path)) else None}
+        if found and (parent := run.parent_agent(found.request)):  # a child's end may end its wait
+            before[parent.path] = parent.state
     elif isinstance(event, _MOVES_AGENTS):
         before = {path: operation.state for path, operation in run.unsettled.items()}
     run.apply(event)

@@ -59,6 +59,8 @@ class Operation(msgspec.Struct):
     settled_children: list["Operation"] = []
     """Those that have an outcome, in the order in which it came."""
     open_children: int = 0
+    awaited: set[str] = set()
+    """The children that an agent is waiting for."""
     remarks: int = 0
     """How many things a function has said that are not calls."""
     occurrence: int = 1
@@ -153,6 +155,14 @@ class Operation(msgspec.Struct):
             raise ValueError(f"{self.path} cannot go from {self.state} to {state}")
         self.state = state
         self.tools_running.clear()
+        if state != "waiting_for_child":
+            self.awaited.clear()
+
+    def note_end_of(self, child: "Operation") -> None:
+        self.open_children -= 1
+        self.awaited.discard(child.path)
+        if self.state == "waiting_for_child" and not self.awaited:
+            self.move("queued")
 
     def apply(self, event: events.OperationEvent) -> None:
         match event:
@@ -192,6 +202,11 @@ class Operation(msgspec.Struct):
                 self.tools_running[event.call] = event.name
             case events.ToolEnded():
                 self.tools_running.pop(event.call, None)
+            case events.AgentWaiting():
+                self.move("waiting_for_child")
+                self.awaited.add(event.child)
+            case events.AgentContinued():
+                self.move("running")
             case events.AgentBookmarked():
                 self.bookmark = event.bookmark
             case events.AgentRetrying():

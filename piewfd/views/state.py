@@ -269,7 +269,7 @@ class State(msgspec.Struct):
         if operation.outcome:
             (parent.settled_children if parent else self.settled).append(operation)
         if parent:
-            parent.open_children -= 1
+            parent.note_end_of(operation)
             self._classify(parent)
         if self.questions.pop(operation.name or "", None) and operation.outcome:
             self.answered[branches_of(operation.request.scope)[-1]] = seq

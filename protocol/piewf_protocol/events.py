@@ -377,6 +377,8 @@ class AgentSetUp(OperationEvent, frozen=True, kw_only=True, tag="agent.set_up"):
     thinking: str
     tools: list[str]
     cwd: str
+    removed_skills: list[str] = []
+    removed_extensions: list[str] = []
 
 
 class AgentOpened(OperationEvent, frozen=True, kw_only=True, tag="agent.opened"):
@@ -410,6 +412,16 @@ class ToolStarted(OperationEvent, frozen=True, kw_only=True, tag="agent.tool_sta
 class ToolEnded(OperationEvent, frozen=True, kw_only=True, tag="agent.tool_ended"):
     call: str
     failed: bool = False
+
+
+class AgentWaiting(OperationEvent, frozen=True, kw_only=True, tag="agent.waiting"):
+    """It has given up its slot. It is queued again once every child that it waits for has ended."""
+
+    child: str
+
+
+class AgentContinued(OperationEvent, frozen=True, kw_only=True, tag="agent.continued"):
+    """It has a slot again, after a wait."""
 
 
 class AgentBookmarked(OperationEvent, frozen=True, kw_only=True, tag="agent.bookmarked"):
@@ -515,6 +527,8 @@ Event = (
     | AgentSpent
     | ToolStarted
     | ToolEnded
+    | AgentWaiting
+    | AgentContinued
     | AgentBookmarked
     | AgentRetrying
     | AgentPaused

@@ -15,6 +15,8 @@ from piewf_protocol.transport import LOCAL, SessionReference
 from piewf_protocol.usage import Accounting
 
 RESULT_TOOL = "workflow_result"
+SPAWN_TOOL = "agent"
+CHILD_TOOLS = (SPAWN_TOOL, "get_subagent_result", "steer_subagent")
 
 ContextScope = Literal["global", "project", "cwd"]
 
@@ -199,7 +201,7 @@ class Invoke(HostMessage, frozen=True, tag="invoke"):
 
 
 class Hand(HostMessage, frozen=True, tag="hand"):
-    """The outcome of one of a body's calls."""
+    """The outcome of one of a body's calls, or the answer to a `ChildRequest`."""
 
     call: int
     value: Json
@@ -228,6 +230,8 @@ class Converse(HostMessage, frozen=True, tag="converse"):
     context_files: list[ContextScope]
     output_schema: dict[str, Json] | None
     sequel: Sequel | None = None
+    child_tools: list[str] = []
+    """Those of the tools for child agents that the host is to supply."""
     system_prompt: str | None = None
     """In place of Pi's, and of any SYSTEM.md."""
     system_prompt_append: str = ""
@@ -332,6 +336,8 @@ class SetUp(HostMessage, frozen=True, tag="setUp"):
     thinking: str
     tools: list[str]
     cwd: str
+    removed_skills: list[str] = []
+    removed_extensions: list[str] = []
 
 
 class Opened(HostMessage, frozen=True, tag="opened"):
@@ -387,6 +393,33 @@ class Proposed(HostMessage, frozen=True, tag="proposed"):
     value: Json
 
 
+class Rejoined(HostMessage, frozen=True, tag="rejoined"):
+    """The IDs of the children that the session has been told of, and of those that it knows to have failed."""
+
+    children: list[str]
+    given_up: list[str]
+
+
+class ChildRequest(HostMessage, frozen=True):
+    """A call of one of the tools for child agents, which waits for a `Hand`."""
+
+    call: int
+
+
+class StartChild(ChildRequest, frozen=True, tag="startChild"):
+    prompt: str
+    options: dict[str, Json]
+
+
+class AwaitChild(ChildRequest, frozen=True, tag="awaitChild"):
+    id: str
+
+
+class SteerChild(ChildRequest, frozen=True, tag="steerChild"):
+    id: str
+    message: str
+
+
 class Answered(HostMessage, frozen=True, tag="answered"):
     value: Json
     spent: Accounting
@@ -407,9 +440,10 @@ class Failed(HostMessage, frozen=True, tag="failed"):
 Opening = Discover | Survey | Keep | Consult | Prepare | Invoke | Converse | Inspect
 Order = Opening | Hand | Proceed | Verdict | Steer | Abort
 Closing = Discovered | Surveyed | Done | Inspected | Answered | Failed
+OfChildren = Rejoined | StartChild | AwaitChild | SteerChild
 Report = (
     Closing | Stepped | SetUp | Opened | Metered | SystemPrompt | Replied | Gate | ToolStarted | ToolEnded | Proposed
-)
+) | OfChildren
 
 
 class OrderEnvelope(Message, frozen=True):

@@ -41,11 +41,12 @@ RUN_MOVES: dict[RunState, set[RunState]] = {
     "stopped": set(),
 }
 
-# An operation that is cut off goes back to `queued`. One is `paused` while the budget stops it.
+# An operation that is cut off goes back to `queued`, and so does a parent whose wait is over.
+# One is `paused` while the budget stops it.
 OPERATION_MOVES: dict[OperationState, set[OperationState]] = {
-    "queued": {"running", "paused", "completed", "failed", "cancelled"},
+    "queued": {"running", "waiting_for_child", "paused", "retrying", "completed", "failed", "cancelled"},
     "running": {"queued", "waiting_for_child", "paused", "retrying", "completed", "failed", "cancelled"},
-    "waiting_for_child": {"queued", "running", "failed", "cancelled"},
+    "waiting_for_child": {"queued", "running", "paused", "failed", "cancelled"},
     "paused": {"queued", "cancelled"},
     "retrying": {"queued", "running", "paused", "failed", "cancelled"},
     "completed": set(),

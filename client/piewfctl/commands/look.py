@@ -2,6 +2,8 @@
 
 import sys
 from argparse import Namespace
+from collections.abc import Iterator
+from itertools import starmap
 from pathlib import Path
 
 import msgspec
@@ -24,8 +26,8 @@ def status(options: Namespace) -> None:
     print_table([("" if at else name, line) for name, text in _facts(run) for at, line in enumerate(text.splitlines())])
     if run.agents:
         print()
-        shown = sorted(run.agents, key=lambda agent: agent.state in ("completed", "queued", "cancelled"))[:_MOST_AGENTS]
-        print_table([("AGENT", "STATE", "LABEL", "SPENT", "PATH"), *map(_agent_row, shown)])
+        shown = _by_family(run.agents)[:_MOST_AGENTS]
+        print_table([("AGENT", "STATE", "LABEL", "SPENT", "PATH"), *starmap(_agent_row, shown)])
         if hidden := len(run.agents) - len(shown):
             print(f"and {hidden:,} more; --json shows them all")
     return None
@@ -50,7 +52,21 @@ def _limits(limits: dict[Threshold, int | float]) -> str:
     return ", ".join(f"{threshold} {amount:,}" for threshold, amount in limits.items())
 
 
-def _agent_row(agent: AgentStatus) -> tuple[str, ...]:
+def _by_family(agents: list[AgentStatus]) -> list[tuple[AgentStatus, int]]:
+    """Each with its depth, and followed by its children. Those that need attention come first."""
+    children: dict[str | None, list[AgentStatus]] = {}
+    for agent in sorted(agents, key=lambda agent: agent.state in ("completed", "queued", "cancelled")):
+        children.setdefault(agent.parent_id, []).append(agent)
+
+    def below(parent_id: str | None, depth: int) -> Iterator[tuple[AgentStatus, int]]:
+        for agent in children.get(parent_id, []):
+            yield agent, depth
+            yield from below(agent.id, depth + 1)
+
+    return list(below(None, 0))
+
+
+def _agent_row(agent: AgentStatus, depth: int) -> tuple[str, ...]:
     details = (
         agent.error and agent.error.code,
         agent.reused_from and "reused",
@@ -60,7 +76,8 @@ def _agent_row(agent: AgentStatus) -> tuple[str, ...]:
     detail = ", ".join(each for each in details if isinstance(each, str))
     state = f"{agent.state} ({detail})" if detail else agent.state
     spent = spending(agent.accounting.tokens, agent.accounting.cost)
-    return agent.id.rpartition(":")[2], state, agent.title, spent, agent.path
+    title = f"{'  ' * (depth - 1)}└ {agent.title}" if depth else agent.title
+    return agent.id.rpartition(":")[2], state, title, spent, agent.path
 
 
 def list_runs(options: Namespace) -> None:

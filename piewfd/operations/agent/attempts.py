@@ -3,6 +3,8 @@
 What to do next is read from the run's state, so the same code serves a new agent and one that a crash cut off.
 """
 
+import dataclasses
+
 import anyio
 import msgspec
 
@@ -13,13 +15,16 @@ from piewf_protocol.host import Converse, Project
 from piewfd.operations.agent import turns
 from piewfd.operations.agent.call import call_of
 from piewfd.operations.agent.conversation import converse
+from piewfd.operations.agent.family import Family, child_tools, is_within, left_by
 from piewfd.operations.agent.host.exchange import HookFailed
 from piewfd.operations.agent.host.host import HostLost
 from piewfd.operations.agent.options import AgentOptions
-from piewfd.operations.agent.outfit import Equipment, Outfitter
+from piewfd.operations.agent.outfit import Equipment, Outfit, Outfitter
 from piewfd.operations.job import Job
 from piewfd.store import layout
+from piewfd.store.journal import Journal
 from piewfd.system.secrets import conceal
+from piewfd.views.operation import Operation
 
 _WORTH_RETRYING = (Code.AGENT_FAILED, Code.AGENT_TIMEOUT, Code.RESULT_INVALID)
 _CRASHES_TO_ISOLATE = 2
@@ -27,21 +32,21 @@ _CRASHES_TO_FAIL = 4
 _HEALTHY_SECONDS = 120  # a crash after so long is no sign of a loop
 
 
-async def run_agent(job: Job, options: AgentOptions, outfitter: Outfitter) -> Json:
+async def run_agent(job: Job, options: AgentOptions, outfitter: Outfitter, family: Family) -> Json:
     if job.operation.prepared is None:
         await turns.inherit_outfit(job, outfitter)
-    if job.operation.prepared is None:
-        await _prepare(job, outfitter)
+    await _prepare(job, outfitter)
     project = await outfitter.project()
     while True:
         try:
-            value = await _attempt(job, options, project, outfitter)
+            value = await _attempt(job, options, project, outfitter, family)
             break
         except HookFailed:
             raise
         except WorkflowError as error:
             if error.code not in _WORTH_RETRYING or len(job.operation.attempts) > options.retries:
                 raise
+            await family.disband()
             job.site.journal.append(events.AgentRetrying(path=job.path, error=conceal(error.failure, job.site.env)))
     if job.operation.request.turn:
         await turns.mark_end(job)
@@ -49,7 +54,14 @@ async def run_agent(job: Job, options: AgentOptions, outfitter: Outfitter) -> Js
 
 
 async def _prepare(job: Job, outfitter: Outfitter) -> None:
-    journal, outfit = job.site.journal, await outfitter.outfit(job.options, cwd=job.cwd)
+    journal, parent = job.site.journal, job.site.state.parent_agent(job.operation.request)
+    within = await _ceiling_from(parent, journal) if parent else None
+    # A child that a retry carries over may find that its parent has less than it had.
+    if (prepared := job.operation.prepared) and (
+        within is None or is_within((await _outfit_of(prepared, journal)).equipment, within.equipment)
+    ):
+        return
+    outfit = await outfitter.outfit(job.options, within=within, cwd=job.cwd)
     journal.append(
         events.AgentPrepared(
             path=job.path,
@@ -62,17 +74,30 @@ async def _prepare(job: Job, outfitter: Outfitter) -> None:
     )
 
 
-async def _attempt(job: Job, options: AgentOptions, project: Project, outfitter: Outfitter) -> Json:
+async def _ceiling_from(parent: Operation, journal: Journal) -> Outfit:
+    assert parent.prepared
+    outfit = await _outfit_of(parent.prepared, journal)
+    setup = next((attempt.set_up for attempt in reversed(parent.attempts) if attempt.set_up), None)
+    return dataclasses.replace(outfit, equipment=left_by(setup, outfit.equipment)) if setup else outfit
+
+
+async def _outfit_of(prepared: events.AgentPrepared, journal: Journal) -> Outfit:
+    equipment = msgspec.json.decode(await journal.unpack(prepared.equipment), type=Equipment)
+    return Outfit(prepared.model, prepared.thinking, equipment, prepared.label, prepared.role)
+
+
+async def _attempt(job: Job, options: AgentOptions, project: Project, outfitter: Outfitter, family: Family) -> Json:
     """One session, which goes on after its host dies or a person restarts it."""
     crashes = 0
     while crashes < _CRASHES_TO_FAIL:
+        await family.come_back()
         order, began = await _start(job, options, project, outfitter), anyio.current_time()
         # A host of its own tells the agent that crashes hosts from those that only shared one with it.
         env = job.site.env if crashes < _CRASHES_TO_ISOLATE else {**job.site.env, "PIEWF_HOST_FOR": job.mark}
         try:
             async with outfitter.catalog.host(env) as host:
                 with job.site.restartable(job.path):
-                    return await converse(job, host, order, options.timeout_ms)
+                    return await converse(job, host, order, options.timeout_ms, family)
             await job.end_processes()
         except HostLost as lost:
             crashes, cause = 1 if anyio.current_time() - began > _HEALTHY_SECONDS else crashes + 1, str(lost)
@@ -97,7 +122,7 @@ async def _start(job: Job, options: AgentOptions, project: Project, outfitter: O
     section = sequel.section if sequel else None
     journal.append(events.AgentStarted(path=job.path, attempt=number, transcript=transcript, section=section))
     await journal.durable()
-    equipment = msgspec.json.decode(await journal.unpack(prepared.equipment), type=Equipment)
+    equipment = (await _outfit_of(prepared, journal)).equipment
     return Converse(
         project=project,
         cwd=job.cwd,
@@ -113,6 +138,7 @@ async def _start(job: Job, options: AgentOptions, project: Project, outfitter: O
         context_files=equipment.context_files,
         output_schema=options.schema,
         sequel=sequel,
+        child_tools=child_tools(equipment),
         system_prompt=equipment.system_prompt,
         system_prompt_append=equipment.system_prompt_append,
         settings=equipment.settings,

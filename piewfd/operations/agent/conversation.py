@@ -9,6 +9,7 @@ from piewf_protocol import events, host
 from piewf_protocol.base import Json
 from piewf_protocol.errors import Code, WorkflowError
 from piewf_protocol.usage import Accounting
+from piewfd.operations.agent.family import Family
 from piewfd.operations.agent.host.exchange import error_of
 from piewfd.operations.agent.host.host import Conversation, Host
 from piewfd.operations.agent.schema import objection
@@ -16,14 +17,14 @@ from piewfd.operations.job import Job
 from piewfd.operations.options import seconds
 
 
-async def converse(job: Job, pi: Host, order: host.Converse, timeout_ms: int | None) -> Json:
+async def converse(job: Job, pi: Host, order: host.Converse, timeout_ms: int | None, family: Family) -> Json:
     conversation = None
     try:
-        async with pi.converse(order) as conversation:
+        async with pi.converse(order) as conversation, family.attending(conversation) as attended:
             if order.call:
                 await _set_up(job, conversation)
             with anyio.move_on_after(seconds(timeout_ms)):
-                return await _follow(job, conversation, order)
+                return await _follow(job, attended, order)
     finally:
         if conversation and conversation.closing:  # an agent that is cut off has still cost something
             _record_spending(job, conversation.closing.spent)

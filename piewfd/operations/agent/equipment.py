@@ -8,7 +8,7 @@ import msgspec
 
 from piewf_protocol.base import Json, Message
 from piewf_protocol.errors import Code, WorkflowError
-from piewf_protocol.host import RESULT_TOOL, ContextScope, Skill, Surveyed
+from piewf_protocol.host import CHILD_TOOLS, RESULT_TOOL, SPAWN_TOOL, ContextScope, Skill, Surveyed
 from piewf_protocol.settings import SessionTools
 from piewfd.operations.agent.options import AgentOptions
 from piewfd.settings import selectors
@@ -37,6 +37,13 @@ def under_session(survey: Surveyed, ceiling: SessionTools | None) -> Surveyed:
         tools=[name for name in (*survey.tools, *survey.optional_tools) if name in ceiling.active],
         optional_tools=[name for name in survey.optional_tools if name in ceiling.known and name not in ceiling.active],
     )
+
+
+def with_children(survey: Surveyed) -> Surveyed:
+    """The tool that starts children is ours and not Pi's. Like `grep`, it is turned on only by its name."""
+    if SPAWN_TOOL in (*survey.tools, *survey.optional_tools):
+        return survey
+    return msgspec.structs.replace(survey, optional_tools=[*survey.optional_tools, SPAWN_TOOL])
 
 
 def under_parent(survey: Surveyed, parent: Equipment | None) -> Surveyed:
@@ -73,7 +80,7 @@ class Toolbox:
         for name in self._lacking([each for each in prepared if each not in settings]):
             yield f"A role or a preparation hook asks for the tool {name!r}. {self.owner} has none to give."
         for name in options.exclude_tools:
-            if name not in self.names:
+            if name not in (*self.names, *CHILD_TOOLS):
                 yield f"`excludeTools` names {name!r}, which is not one of Pi's tools."
         if options.tools and all(map(_is_name, options.tools)) and self.select(prepared) == self.select(settings):
             yield 'A `tools` list that only names tools restricts nothing. To allow only those, begin it with "!*".'

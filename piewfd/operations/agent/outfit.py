@@ -20,7 +20,7 @@ from piewf_protocol.host import Capabilities, Configuration, Done, Prepare, Prep
 from piewf_protocol.settings import Settings
 from piewfd.operations.agent import preparers
 from piewfd.operations.agent.catalog import Catalog
-from piewfd.operations.agent.equipment import Equipment, Toolbox, under_parent, under_session
+from piewfd.operations.agent.equipment import Equipment, Toolbox, under_parent, under_session, with_children
 from piewfd.operations.agent.options import AgentOptions, agent_options, likely_mistakes
 from piewfd.settings import models, selectors
 
@@ -211,4 +211,4 @@ class Outfitter:
         survey = preparers.without_bundled(await self.catalog.survey(extensions), self.settings.extensions)
         for problem in survey.problems:
             self.warn(problem)
-        return under_session(survey, self.footing.choices.tools)
+        return with_children(under_session(survey, self.footing.choices.tools))

@@ -152,7 +152,8 @@ class Worktrees:
         if name is None or job.operation.is_bookkeeping or job.operation.starts:
             return
         if not any(state.operations[path].worktree == name for path in state.running):
-            await self._commit(name, None)
+            parent = state.parent_agent(job.operation.request)  # it waits, and so does not count as running
+            await self._commit(name, parent.request if parent else None)
 
     async def commit_after(self, job: Job) -> None:
         if job.operation.worktree is not None:

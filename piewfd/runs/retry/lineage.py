@@ -218,7 +218,10 @@ class Lineage:
         stales = before.stales if before and request.cause in _UNCHANGED and not is_back else now.edition
         if (operation := now.state.operations[request.path]).is_bookkeeping:
             stales = 0
-        now.priors[request.path] = Prior(operation, now.state.run_id, now.edition, now.pasts.at(request.place), stales)
+        # An agent that goes on does not ask again for all its children, which must not pass for their removal.
+        parent = now.state.parent_agent(request)
+        preceding = now.priors[parent.path].past if parent else now.pasts.at(request.place)
+        now.priors[request.path] = Prior(operation, now.state.run_id, now.edition, preceding, stales)
         if request.kind in _PARENTS:
             for flow in (now.stale, now.redone, now.pasts):
                 flow.enter((request.path, 0), request.place)

@@ -55,22 +55,22 @@ class Conversation:
     """An agent's exchange, as the one task that follows it sees it."""
 
     def __init__(self, exchange: Exchange) -> None:
-        self._exchange = exchange
+        self.exchange = exchange
 
     @property
     def closing(self) -> Answered | Failed | None:
         """How the host ended it, whether or not that has been received."""
-        closing = self._exchange.closing
+        closing = self.exchange.closing
         assert closing is None or isinstance(closing, Answered | Failed)
         return closing
 
     async def receive(self) -> Report:
         """The next report. Those that a host sent before it was lost still come first."""
-        return await self._exchange.receive()
+        return await self.exchange.receive()
 
     def send(self, order: Order) -> None:
         """Does nothing once the conversation is over: `receive` tells how it ended."""
-        self._exchange.send(order)
+        self.exchange.send(order)
 
 
 class Host:

@@ -58,6 +58,8 @@ export interface SessionInput {
   systemPromptAppend?: string;
   extensionFactories?: InlineExtension[];
   additionalSkillPaths?: readonly string[];
+  /** On a handle's later turns, the Pi session file that holds the earlier ones. It is only for reading. */
+  sessionPath?: string;
   contextFiles?: readonly ContextFileScope[];
   resourcePolicy?: AgentResourcePolicy;
   options?: AgentOptions;

@@ -9,6 +9,7 @@
 import type { AgentContext, AgentEvent } from "@earendil-works/pi-agent-core";
 import { type AssistantMessage, contentText } from "@earendil-works/pi-ai";
 import type { AgentSession, AgentSessionEvent, ExtensionAPI } from "@earendil-works/pi-coding-agent";
+import { Children } from "./children.ts";
 import { type Exchange, Failure } from "./exchange.ts";
 import { answeringFor } from "./faults.ts";
 import { Referee } from "./referee.ts";
@@ -36,6 +37,7 @@ export class Conversation {
   readonly #exchange: Exchange;
   readonly #referee: Referee;
   readonly #additions: Additions;
+  readonly #children: Children;
   readonly #runningCalls = new Set<string>();
   #session!: AgentSession;
   #admitted = true;
@@ -44,10 +46,15 @@ export class Conversation {
   #lastReply: AssistantMessage | undefined;
   #systemPrompt: string | undefined;
 
-  constructor(order: Converse, exchange: Exchange, additions: Additions & { referee?: Referee } = {}) {
+  constructor(
+    order: Converse,
+    exchange: Exchange,
+    additions: Additions & { referee?: Referee; children?: Children } = {},
+  ) {
     this.#order = order;
     this.#exchange = exchange;
-    this.#additions = additions;
+    this.#children = additions.children ?? new Children(order, exchange);
+    this.#additions = { customTools: this.#children.tools, ...additions };
     this.#referee =
       additions.referee ?? new Referee(order.outputSchema, exchange, (accepted) => this.recordResult(accepted));
   }
@@ -117,12 +124,13 @@ export class Conversation {
     this.#referee.accepted = transcript.acceptedResult(past);
     const submission = transcript.lastSubmission(past);
     if (submission && !this.#over) await this.#referee.judge(submission.arguments);
-    const stopped = transcript.stoppedReply(past);
+    const stopped = transcript.stoppedReply(past, this.#order.childTools);
     if (stopped) replay(session, stopped);
     this.#replaying = stopped !== undefined;
     await session.bindExtensions({ mode: "print" });
     if (this.#over) return;
 
+    this.#children.rejoin(past, stopped);
     this.#exchange.steering.unshift(...notes.filter((text) => !transcript.holdsNote(past, text)));
     if (transcript.holdsTask(past)) await this.tell(CONTINUE);
     else await session.prompt(prompt, { expandPromptTemplates: false });

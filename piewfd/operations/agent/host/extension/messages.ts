@@ -6,7 +6,7 @@ export const VALUE_LIMIT = 10485760;
 export type Opening = Discover | Survey | Keep | Consult | Prepare | Invoke | Converse | Inspect;
 export type Order = Discover | Survey | Keep | Consult | Prepare | Invoke | Converse | Inspect | Hand | Proceed | Verdict | Steer | Abort;
 export type Closing = Discovered | Surveyed | Done | Inspected | Answered | Failed;
-export type Report = Discovered | Surveyed | Done | Inspected | Answered | Failed | Stepped | SetUp | Opened | Metered | SystemPrompt | Replied | Gate | ToolStarted | ToolEnded | Proposed;
+export type Report = Discovered | Surveyed | Done | Inspected | Answered | Failed | Stepped | SetUp | Opened | Metered | SystemPrompt | Replied | Gate | ToolStarted | ToolEnded | Proposed | Rejoined | StartChild | AwaitChild | SteerChild;
 export type ContextScope = "cwd" | "global" | "project";
 
 /** End the exchange now. A conversation leaves a session that a later `Converse` can continue. */
@@ -59,6 +59,12 @@ export interface Answered {
   spent: Accounting;
 }
 
+export interface AwaitChild {
+  type: "awaitChild";
+  call: number;
+  id: string;
+}
+
 /** The names that an agent's selectors choose from. */
 export interface Capabilities {
   tools: string[];
@@ -106,6 +112,7 @@ export interface Converse {
   contextFiles: ("cwd" | "global" | "project")[];
   outputSchema: Record<string, unknown> | null;
   sequel?: Sequel;
+  childTools?: string[];
   systemPrompt?: string;
   systemPromptAppend?: string;
   settings?: Record<string, unknown>;
@@ -174,7 +181,7 @@ export interface Greeting {
   node: string | null;
 }
 
-/** The outcome of one of a body's calls. */
+/** The outcome of one of a body's calls, or the answer to a `ChildRequest`. */
 export interface Hand {
   type: "hand";
   call: number;
@@ -306,6 +313,13 @@ export interface Registered {
   attemptActions?: string[];
 }
 
+/** The IDs of the children that the session has been told of, and of those that it knows to have failed. */
+export interface Rejoined {
+  type: "rejoined";
+  children: string[];
+  givenUp: string[];
+}
+
 /** The model has finished a reply. */
 export interface Replied {
   type: "replied";
@@ -315,7 +329,7 @@ export interface Replied {
 
 export interface ReportEnvelope {
   exchange: number;
-  report: Discovered | Surveyed | Done | Inspected | Answered | Failed | Stepped | SetUp | Opened | Metered | SystemPrompt | Replied | Gate | ToolStarted | ToolEnded | Proposed;
+  report: Discovered | Surveyed | Done | Inspected | Answered | Failed | Stepped | SetUp | Opened | Metered | SystemPrompt | Replied | Gate | ToolStarted | ToolEnded | Proposed | Rejoined | StartChild | AwaitChild | SteerChild;
 }
 
 export interface RoleEntry {
@@ -353,6 +367,8 @@ export interface SetUp {
   thinking: string;
   tools: string[];
   cwd: string;
+  removedSkills?: string[];
+  removedExtensions?: string[];
 }
 
 export interface Skill {
@@ -360,10 +376,24 @@ export interface Skill {
   path: string;
 }
 
+export interface StartChild {
+  type: "startChild";
+  call: number;
+  prompt: string;
+  options: Record<string, unknown>;
+}
+
 /** Text for the model to read before its next turn. */
 export interface Steer {
   type: "steer";
   text: string;
+}
+
+export interface SteerChild {
+  type: "steerChild";
+  call: number;
+  id: string;
+  message: string;
 }
 
 /** What a function's body has said, as a program would. */

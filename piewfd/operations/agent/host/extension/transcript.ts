@@ -110,12 +110,13 @@ export function lastSubmission(entries: SessionEntry[]): ToolCall | undefined {
   return call?.name === RESULT_TOOL && others.length === 0 ? call : undefined;
 }
 
-/** The last reply, if it asked for work and all of that is known not to have begun. */
-export function stoppedReply(entries: SessionEntry[]): SavedReply | undefined {
+/** The last reply, if its work was interrupted, and all of that is known not to have begun or is `repeatable`. */
+export function stoppedReply(entries: SessionEntry[], repeatable: string[] = []): SavedReply | undefined {
   const reply = lastReply(entries);
   if (!reply || !asksForWork(reply.message)) return undefined;
   const results = resultsAfter(reply, entries).filter(({ toolName }) => toolName !== RESULT_TOOL);
-  return results.every(saysNotRun) ? reply : undefined;
+  const isSafe = (result: ToolResultMessage) => saysNotRun(result) || repeatable.includes(result.toolName);
+  return results.every(isSafe) && results.some(wasInterrupted) ? reply : undefined;
 }
 
 /** Pi runs no call of a reply that hit the output limit. */
@@ -152,6 +153,10 @@ function resultsAfter(reply: SavedReply, entries: SessionEntry[]): ToolResultMes
 /** A call that ran has a duration, whatever its output says. */
 function saysNotRun(result: ToolResultMessage): boolean {
   return result.durationMs === undefined && contentText(result.content) === NOT_RUN;
+}
+
+function wasInterrupted(result: ToolResultMessage): boolean {
+  return saysNotRun(result) || (result.isError && contentText(result.content).endsWith(CUT_OFF));
 }
 
 function openCalls(entries: SessionEntry[]): ToolCall[] {

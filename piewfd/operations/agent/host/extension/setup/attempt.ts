@@ -2,6 +2,7 @@
 
 import { setTimeout as sleep } from "node:timers/promises";
 import type { AgentTransport, PreparedAgentSession, WorkflowAgentSession } from "pi-extensible-workflows";
+import { Children } from "../children.ts";
 import { Conversation } from "../conversation.ts";
 import { type Exchange, Failure, GRACE_MS } from "../exchange.ts";
 import { answeringFor } from "../faults.ts";
@@ -30,6 +31,7 @@ class Attempt {
   readonly #call: AgentCall;
   readonly #exchange: Exchange;
   readonly #driver: Driver;
+  readonly #children: Children;
   #setting!: Setting;
   #setup: Setup | undefined;
   #session: WorkflowAgentSession | undefined;
@@ -40,6 +42,7 @@ class Attempt {
   constructor(order: Converse, call: AgentCall, exchange: Exchange) {
     [this.#order, this.#call, this.#exchange] = [order, call, exchange];
     this.#driver = new Driver(order, call, exchange);
+    this.#children = new Children(order, exchange);
   }
 
   async run(): Promise<Answered | Failed> {
@@ -47,13 +50,17 @@ class Attempt {
     const local: AgentTransport = { id: "local", createSession: (wanted) => this.#openLocal(wanted) };
     const run = runContext(order.project, exchange);
     this.#setting = await settingOf(order, call, exchange, { run, mode: "execution", local });
-    const setup = await runHooks(preparedOf(order, call, this.#driver.resultTool), this.#setting);
+    const setup = await runHooks(preparedOf(order, call, this.#driver.resultTool, this.#children.tools), this.#setting);
     this.#setup = setup;
 
-    const { model, thinking, cwd } = orderOf(setup.prepared, order);
+    const { model, thinking, cwd, skills, extensions } = orderOf(setup.prepared, order);
     const { hooks, transport } = setup;
     const tools = toolNames(setup.prepared);
-    exchange.report({ type: "setUp", hooks, transport: transport.id, model, thinking, tools, cwd });
+    const removed = {
+      removedSkills: order.skills.filter((skill) => !skills.includes(skill)).map(({ name }) => name),
+      removedExtensions: order.extensions.filter((path) => !extensions.includes(path)),
+    };
+    exchange.report({ type: "setUp", hooks, transport: transport.id, model, thinking, tools, cwd, ...removed });
     try {
       await exchange.patiently(this.#work(setup));
     } catch (error) {
@@ -82,7 +89,11 @@ class Attempt {
     requireWithin(setup.prepared, { tools: toolNames(wanted) });
     const prepared = this.#setting.ceiling.admit(wanted, setup.prepared);
     const order = orderOf(prepared, this.#order);
-    const conversation = new Conversation(order, exchange, { ...prepared, referee: this.#driver.referee });
+    const conversation = new Conversation(order, exchange, {
+      ...prepared,
+      referee: this.#driver.referee,
+      children: this.#children,
+    });
     this.#hasLocal = true;
     const local = new Local(conversation, await conversation.open(), order, exchange);
     if (this.#ended) await local.session.dispose();

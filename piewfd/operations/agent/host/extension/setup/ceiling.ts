@@ -2,6 +2,7 @@
 
 import type { ToolDefinition } from "@earendil-works/pi-coding-agent";
 import type { PreparedAgentSession } from "pi-extensible-workflows";
+import { lostWithAgent } from "../children.ts";
 import { Failure } from "../exchange.ts";
 import { isWorkflowTool } from "../tools.ts";
 import { RESULT_TOOL, type Surveyed } from "../wire.ts";
@@ -61,7 +62,8 @@ export class Ceiling {
       ...policyOf(projectTrusted, { skills, extensions, tools: allowed }),
       selectedTools: tools,
     };
-    return { ...wanted, tools, customTools, resourcePolicy };
+    const lost = lostWithAgent(limit.tools, tools);
+    return { ...wanted, tools, customTools: customTools.filter(({ name }) => !lost.includes(name)), resourcePolicy };
   }
 
   /** One may stand in for a tool that the agent has, but not for one that it was denied. */

@@ -1,6 +1,7 @@
 /** Takes an agent as far as its first request, and makes none. Nothing is saved, and no other transport is opened. */
 
 import { SessionManager } from "@earendil-works/pi-coding-agent";
+import { Children } from "../children.ts";
 import { type Exchange, Failure } from "../exchange.ts";
 import { answeringFor } from "../faults.ts";
 import { Referee } from "../referee.ts";
@@ -31,7 +32,10 @@ async function rehearse(given: Converse, call: AgentCall, exchange: Exchange): P
   const run = { cwd, sessionId: "", runId: "", workflow: { name: "inspection" }, args: null, signal: exchange.signal };
   const setting = await settingOf(given, call, exchange, { run, mode: "inspection" });
   const { tool } = new Referee(given.outputSchema, exchange, () => {});
-  const { hooks, prepared, transport } = await runHooks(preparedOf(given, call, tool), setting);
+  const { hooks, prepared, transport } = await runHooks(
+    preparedOf(given, call, tool, new Children(given, exchange).tools),
+    setting,
+  );
 
   const [order, prompt] = [orderOf(prepared, given), prepared.initialPrompt ?? ""];
   const transcript = SessionManager.inMemory(order.cwd);

@@ -8,7 +8,12 @@ import { policyOf } from "./ceiling.ts";
 
 export const LEVELS = ["off", "minimal", "low", "medium", "high", "xhigh", "max"];
 
-export function preparedOf(order: Converse, call: AgentCall, resultTool: ToolDefinition): PreparedAgentSession {
+export function preparedOf(
+  order: Converse,
+  call: AgentCall,
+  resultTool: ToolDefinition,
+  customTools: ToolDefinition[],
+): PreparedAgentSession {
   const { tools, extensions } = order;
   return {
     cwd: order.cwd,
@@ -18,6 +23,8 @@ export function preparedOf(order: Converse, call: AgentCall, resultTool: ToolDef
     initialPrompt: order.prompt,
     agentDir: getAgentDir(),
     resultTool,
+    customTools,
+    sessionPath: order.sequel ? order.sessionFile : undefined,
     systemPrompt: order.systemPrompt,
     systemPromptAppend: order.systemPromptAppend ?? "",
     contextFiles: order.contextFiles,

@@ -1,0 +1,158 @@
+/** The tools with which an agent starts children and hears from them. The daemon runs the children. */
+
+import { defineTool, type SessionEntry, type ToolDefinition } from "@earendil-works/pi-coding-agent";
+import { Type } from "typebox";
+import type { Exchange } from "./exchange.ts";
+import type { SavedReply } from "./transcript.ts";
+import type { AwaitChild, Converse, Hand, StartChild, SteerChild } from "./wire.ts";
+import { AWAIT_DESCRIPTION, START_DESCRIPTION, STEER_DESCRIPTION, STEERED } from "./wording.ts";
+
+type Request = Omit<StartChild, "call"> | Omit<AwaitChild, "call"> | Omit<SteerChild, "call">;
+type Told = { id: string; ok?: boolean };
+
+const START = "agent";
+const AWAIT = "get_subagent_result";
+const STEER = "steer_subagent";
+
+const ID = Type.String({ description: "As `agent` gave it." });
+const selectors = (of: string) =>
+  Type.Optional(Type.Array(Type.String(), { description: `Narrows your own ${of}, as in ["!*", "name"].` }));
+
+const START_PARAMETERS = Type.Object(
+  {
+    prompt: Type.String({ description: "The whole task: the child sees nothing of your conversation." }),
+    label: Type.String({ description: "A short name that people see." }),
+    model: Type.Optional(Type.String({ description: "An alias, or provider/model:thinking. By default, your own." })),
+    tools: selectors("tools"),
+    skills: selectors("skills"),
+    extensions: selectors("extensions"),
+    excludeTools: Type.Optional(Type.Array(Type.String(), { description: "Exact names." })),
+    outputSchema: Type.Optional(Type.Object({}, { additionalProperties: true, description: "For its result." })),
+    retries: Type.Optional(Type.Integer({ minimum: 0 })),
+    timeoutMs: Type.Optional(Type.Union([Type.Integer({ minimum: 1 }), Type.Null()])),
+  },
+  { additionalProperties: true },
+);
+
+const OUTCOME = Type.Object({
+  id: Type.String(),
+  ok: Type.Boolean(),
+  value: Type.Optional(Type.Unknown()),
+  error: Type.Optional(Type.Object({ code: Type.String(), message: Type.String() })),
+});
+
+export class Children {
+  readonly tools: ToolDefinition[];
+
+  readonly #exchange: Exchange;
+  readonly #open = new Map<number, (hand: Hand) => void>();
+  readonly #collected = new Set<string>();
+  #calls = 0;
+
+  constructor({ childTools: names = [] }: Converse, exchange: Exchange) {
+    this.#exchange = exchange;
+    this.tools = names.length > 0 ? this.#define().filter(({ name }) => names.includes(name)) : [];
+    exchange.listen("hand", (hand) => this.#open.get(hand.call)?.(hand));
+  }
+
+  /** Picks up the children that a saved session knows of. The calls of a reply that is replayed count as not made. */
+  rejoin(past: SessionEntry[], replayed: SavedReply | undefined): void {
+    if (this.tools.length === 0) return;
+    const kept = replayed
+      ? past.slice(
+          0,
+          past.findIndex(({ id }) => id === replayed.id),
+        )
+      : past;
+    const collected = toldBy(AWAIT, kept);
+    for (const { id } of collected) this.#collected.add(id);
+    this.#exchange.report({
+      type: "rejoined",
+      children: toldBy(START, kept).map(({ id }) => id),
+      givenUp: collected.filter(({ ok }) => !ok).map(({ id }) => id),
+    });
+  }
+
+  #define(): ToolDefinition[] {
+    return [
+      defineTool({
+        name: START,
+        label: "Start a child",
+        description: START_DESCRIPTION,
+        parameters: START_PARAMETERS,
+        outputSchema: Type.Object({ id: Type.String() }),
+        execute: async (_call, { prompt, ...options }, signal) =>
+          resultOf(await this.#ask({ type: "startChild", prompt, options }, signal)),
+      }),
+      defineTool({
+        name: AWAIT,
+        label: "Wait for a child",
+        description: AWAIT_DESCRIPTION,
+        parameters: Type.Object({ id: ID }),
+        outputSchema: OUTCOME,
+        execute: async (_call, { id }, signal) => resultOf(await this.#collect(id, signal)),
+      }),
+      defineTool({
+        name: STEER,
+        label: "Steer a child",
+        description: STEER_DESCRIPTION,
+        parameters: Type.Object({ id: ID, message: Type.String({ pattern: "\\S" }) }),
+        execute: async (_call, { id, message }, signal) => {
+          await this.#ask({ type: "steerChild", id, message }, signal);
+          return { content: [{ type: "text", text: STEERED }], details: {} };
+        },
+      }),
+    ];
+  }
+
+  async #collect(id: string, signal: AbortSignal | undefined): Promise<Told> {
+    if (this.#collected.has(id)) throw new Error(`AGENT_RESULT_COLLECTED: You have already had the result of ${id}.`);
+    this.#collected.add(id);
+    try {
+      return await this.#ask({ type: "awaitChild", id }, signal);
+    } catch (error) {
+      this.#collected.delete(id);
+      throw error;
+    }
+  }
+
+  async #ask(request: Request, signal: AbortSignal | undefined): Promise<Told> {
+    const stop = AbortSignal.any(signal ? [signal, this.#exchange.signal] : [this.#exchange.signal]);
+    stop.throwIfAborted();
+    const call = ++this.#calls;
+    const answer = Promise.withResolvers<Hand>();
+    const giveUp = () => answer.reject(stop.reason);
+    stop.addEventListener("abort", giveUp);
+    this.#open.set(call, answer.resolve);
+    this.#exchange.report({ ...request, call });
+    try {
+      const { value, failure } = await answer.promise;
+      if (failure) throw new Error(`${failure.code}: ${failure.message}`);
+      return value as Told;
+    } finally {
+      stop.removeEventListener("abort", giveUp);
+      this.#open.delete(call);
+    }
+  }
+}
+
+/** Whoever takes `agent` out of a list of tools means all three. */
+export function lostWithAgent(before: readonly string[], after: readonly string[]): string[] {
+  return before.includes(START) && !after.includes(START) ? [START, AWAIT, STEER] : [];
+}
+
+function resultOf(told: Told) {
+  const text = JSON.stringify(told);
+  return {
+    content: [{ type: "text" as const, text }],
+    details: { id: told.id, ok: told.ok },
+    structuredContent: JSON.parse(text),
+  };
+}
+
+function toldBy(tool: string, entries: SessionEntry[]): Told[] {
+  return entries
+    .flatMap((entry) => (entry.type === "message" && entry.message.role === "toolResult" ? [entry.message] : []))
+    .flatMap(({ toolName, isError, details }) => (toolName === tool && !isError ? [details as Told | undefined] : []))
+    .filter((told): told is Told => typeof told?.id === "string");
+}

@@ -1,0 +1,298 @@
+"""Agents that start agents."""
+
+import json
+from collections import Counter
+
+import pytest
+
+from piewf_protocol.methods import GetTree, Stop
+from piewfd.programs.program import Call
+from piewfd.runs.archive import read_events
+from piewfd.runs.play.identity import Identities
+from piewfd.views.lifecycle import apply_aloud
+from piewfd.views.state import State
+from tests.support.world import alive, bash, until
+
+PARENT = 'return agent(args.task, { label: "parent", tools: ["agent"], ...args.options })'
+CHILD_TOOLS = {"agent", "get_subagent_result", "steer_subagent"}
+
+
+class Child:
+    """Directives for a parent's model, which has to be told in advance what ID it will be given."""
+
+    def __init__(self, name, *directives, **options):
+        prompt = "\n".join([name, *directives])
+        self.id = Identities().of(Call(1, (), "agent", prompt, options)).path
+        self.start = f"@tool agent {json.dumps({'prompt': prompt, 'label': name, **options})}"
+        self.get = get(self.id)
+
+    def steer(self, message):
+        return f"@tool steer_subagent {json.dumps({'id': self.id, 'message': message})}"
+
+    def gave(self, value):
+        return {"id": self.id, "ok": True, "value": value}
+
+
+def get(child_id):
+    return f"@tool get_subagent_result {json.dumps({'id': child_id})}"
+
+
+def also(directive):
+    return directive.replace("@tool", "@also", 1)
+
+
+def launch(world, *directives, options=None, script=PARENT, **parameters):
+    return world.launch(script, args={"task": "\n".join(["parent", *directives]), "options": options}, **parameters)
+
+
+def requests_of(world, name):
+    return [request for request in world.model.requests if request.task.partition("\n")[0] == name]
+
+
+def told(world, name="parent"):
+    """What that agent's tool calls have returned."""
+    return [json.loads(text) if text[0] == "{" else text for text in requests_of(world, name)[-1].texts("tool")]
+
+
+def states(world, run):
+    return {agent.title: agent.state for agent in world.status(run).agents}
+
+
+def lifecycle(world, run):
+    directory = world.directory(run)
+    created, *rest = read_events(directory)
+    state = State.of(created)
+    return [notice.payload for event in rest for notice in apply_aloud(state, event, directory)]
+
+
+def test_a_family_of_three_generations_works_in_one_slot(world):
+    leaf = Child("leaf")
+    middle = Child("middle", leaf.start, leaf.get)
+    counter = Child("counter", '@result {"n": 2}', outputSchema={"type": "object"})
+    steps = [middle.start, also(counter.start), counter.steer("Count well."), middle.get, also(counter.get), middle.get]
+    run = launch(world, *steps, counter.steer("Too late."), concurrency=1)
+    world.result(run)
+
+    first, second, _, from_middle, from_counter, again, late = told(world)
+    assert [first, second, from_counter] == [{"id": middle.id}, {"id": counter.id}, counter.gave({"n": 2})]
+    assert json.loads(from_middle["value"]) == leaf.gave("echo:leaf")
+    assert again.startswith("AGENT_RESULT_COLLECTED") and late.startswith("AGENT_FAILED")
+    assert requests_of(world, "counter")[0].texts("user")[1:] == ["Count well."]
+    assert world.model.peak == 1
+    assert list(dict.fromkeys(world.tasks)) == ["parent", "middle", "counter", "leaf"]
+
+    status = world.status(run)
+    titles = {agent.id: agent.title for agent in status.agents}
+    assert {agent.title: titles.get(agent.parent_id) for agent in status.agents} == {
+        "parent": None,
+        "middle": "parent",
+        "counter": "parent",
+        "leaf": "middle",
+    }
+    assert (status.usage.tokens, status.usage.agent_launches) == (110 * len(world.tasks), 4)
+    [top] = world.call(GetTree(run_id=run)).nodes
+    assert [(node.title, [each.title for each in node.children]) for node in top.children] == [
+        ("middle", ["leaf"]),
+        ("counter", []),
+    ]
+    moves = [each for each in lifecycle(world, run) if "agentId" in each]
+    assert {each["displayLabel"]: titles.get(each.get("parentId")) for each in moves}["leaf"] == "middle"
+    story = [each["state"] for each in moves if each["displayLabel"] == "parent"]
+    assert story == ["queued", "running", "waiting_for_child", "queued", "running", "completed"]
+    rows = world.output("status", run).partition("AGENT")[2].splitlines()[1:]
+    column = rows[0].index("parent")
+    assert [row[column:][:12].rstrip("0123456789 ") for row in rows] == ["parent", "└ middle", "  └ leaf", "└ counter"]
+
+
+def test_only_an_agent_that_names_the_tool_has_children(world):
+    options = [{}, {"tools": ["*"]}, {"tools": ["agent"]}, {"tools": ["agent"], "excludeTools": ["steer_subagent"]}]
+    run = world.ended("for (const options of args) await agent('x', options)", args=options)
+
+    offered = [CHILD_TOOLS.intersection(request.tools) for request in world.model.requests]
+    assert offered == [set(), set(), CHILD_TOOLS, {"agent", "get_subagent_result"}]
+    assert world.status(run).warnings == []
+
+
+def test_children_are_charged_to_the_budget_and_go_on_when_it_is_raised(world):
+    one, two = Child("one"), Child("two")
+    steps = [one.start, also(two.start), one.get, two.get]
+    run = launch(world, *steps, concurrency=1, budget={"agentLaunches": {"hard": 2}})
+
+    assert world.wait(run).state == "budget_exhausted"
+    assert states(world, run) == {"parent": "waiting_for_child", "one": "completed", "two": "paused"}
+
+    world.output(
+        "resume", run, "--budget", '{"agentLaunches": null, "tokens": {"hard": 550}}', "--auto-approve", "--background"
+    )
+    assert world.wait(run).state == "budget_exhausted"
+    assert states(world, run) == {"parent": "paused", "one": "completed", "two": "completed"}
+
+    world.output("resume", run, "--budget", '{"tokens": null}', "--auto-approve")
+    assert told(world)[2:] == [one.gave("echo:one"), two.gave("echo:two")]
+    assert Counter(world.tasks) == {"parent": 4, "one": 1, "two": 1}
+
+
+@pytest.mark.parametrize("mishap", ["daemon", "host", "stop"])
+def test_a_parent_that_goes_on_finds_its_children_and_pays_for_nothing_twice(world, mishap):
+    gate = world.gate()
+    early, quick, slow = Child("early"), Child("quick"), Child("slow", bash(gate.command), '@result {"result": "done"}')
+    steps = [early.start, early.get, quick.start, also(slow.start), slow.steer("Be brief."), also(slow.get), quick.get]
+    run = launch(world, *steps, concurrency=1)
+    gate.reached()
+    assert states(world, run) == {
+        "parent": "waiting_for_child",
+        "early": "completed",
+        "quick": "completed",
+        "slow": "running",
+    }
+
+    if mishap == "daemon":
+        world.crash()
+    elif mishap == "host":
+        world.hosts()[0].kill()
+    else:
+        world.call(Stop(run_id=run))
+        run = world.retry(run, script=f"// edited\n{PARENT}")
+    world.result(run)
+
+    assert told(world)[-2:] == [slow.gave("done"), quick.gave("echo:quick")]
+    assert Counter(world.tasks) == {"parent": 6, "early": 1, "quick": 1, "slow": 2}
+    assert requests_of(world, "slow")[-1].texts("user").count("Be brief.") == 1
+    assert len(gate.arrivals) == 1 and set(states(world, run).values()) == {"completed"}
+    assert world.status(run).usage.tokens == 1100
+
+
+def test_a_child_whose_id_a_crash_kept_from_its_parent_is_not_started_twice(world):
+    gate, child = world.gate(), Child("child")
+    run = launch(
+        world, child.start, also(bash(gate.command)), child.start, child.get, child.start, get(f"{child.id}:2")
+    )
+    gate.reached()
+    until(lambda: states(world, run).get("child") == "completed")
+    world.hosts()[0].kill()
+    world.result(run)
+
+    starts = [each["id"] for each in told(world) if isinstance(each, dict) and "ok" not in each]
+    assert starts == [child.id, f"{child.id}:2"] and world.tasks.count("child") == 2
+
+
+def test_a_parent_that_ends_or_tries_again_cancels_its_descendants(world):
+    gate, pause = world.gate("leaf"), world.gate("parent")
+    leaf = Child("leaf", bash(gate.command))
+    middle = Child("middle", leaf.start, leaf.get)
+    steps = [middle.start, bash(pause.command), "@hold end", "@say a", "@say b", "@say c"]
+    run = launch(world, *steps, options={"retries": 1})
+    first = gate.reached()
+    pause.open()
+    until(lambda: len(requests_of(world, "parent")) == 3)
+    world.model.release("end")
+
+    assert world.wait(run).error.code == "RESULT_INVALID"
+    agents = world.status(run).agents
+    assert [agent.title for agent in agents].count("middle") == 2
+    assert {agent.state for agent in agents[1:]} == {"cancelled"} and not alive(first)
+    kinds = [event["type"] for event in world.events(run, "operation.cancelled", "agent.retrying")]
+    assert kinds[:3] == ["operation.cancelled", "operation.cancelled", "agent.retrying"]
+
+
+def test_a_parent_that_times_out_while_it_waits_has_another_attempt(world):
+    child = Child("child", "@hold never")
+    run = launch(world, child.start, child.get, options={"retries": 1, "timeoutMs": 4000}, concurrency=1)
+
+    assert json.loads(world.result(run))["error"]["code"] == "CANCELLED"
+    assert told(world)[0] == {"id": f"{child.id}:2"}
+    assert [agent.state for agent in world.status(run).agents] == ["completed", "cancelled", "cancelled"]
+
+
+def test_rerunning_a_child_reopens_its_parent_and_spares_the_child_before_it(world):
+    one, two = Child("one"), Child("two")
+    run = launch(world, one.start, one.get, two.start, two.get)
+    world.result(run)
+
+    assert world.retried(run)[1] == []
+    assert world.retried(run, rerun=["two"])[1] == ["parent", "two"]
+
+
+def test_children_share_their_parents_worktree_and_each_has_its_own_commit(world):
+    child = Child("child", bash("cat first > second"))
+    script = f'return withWorktree("w", async ({{ branch }}) => {{ await (() => {{ {PARENT} }})(); return branch }})'
+    branch = world.result(launch(world, bash("echo 1 > first"), child.start, child.get, script=script, concurrency=1))
+
+    assert world.git("show", f"{branch}:second") == "1"
+    newest, before = world.git("log", "-2", "--format=%s", branch).splitlines()
+    assert "child" in newest and "parent" in before
+
+
+def install_skills(world):
+    for name in ("kept", "hidden"):
+        skill = f"---\nname: {name}\ndescription: The {name} skill.\n---\n"
+        world.write(world.agent_folder / "skills" / name / "SKILL.md", skill)
+
+
+def test_a_child_cannot_have_what_its_parent_lacks(world):
+    extension = world.install("stamp.ts")
+    install_skills(world)
+    limits = {
+        "tools": ["!*", "agent", "read", "write", "stamp*"],
+        "excludeTools": ["write", "steer_subagent"],
+        "skills": ["!hidden"],
+        "extensions": [f"!{extension}"],
+    }
+    greedy = {"tools": ["*"], "skills": ["*", "hidden"], "extensions": ["*", str(extension)], "excludeTools": []}
+    leaf = Child("leaf", **greedy)
+    children = [
+        Child("greedy", leaf.start, leaf.get, **greedy),
+        *(Child(name, tools=[name]) for name in ("bash", "grep", "write", "steer_subagent")),
+    ]
+    world.result(launch(world, *(step for each in children for step in (each.start, each.get)), options=limits))
+
+    assert [each["error"]["code"] for each in told(world)[3::2]] == ["UNKNOWN_TOOL"] * 4
+    assert set(world.tasks) == {"parent", "greedy", "leaf"}
+    for request in world.model.requests:
+        assert set(request.tools) == {"read", "agent", "get_subagent_result", "workflow_result"}
+        assert "The kept skill" in request.system and "The hidden skill" not in request.system
+
+
+def test_nor_what_a_setup_hook_took_from_its_parent(world):
+    world.install("confine.ts")
+    extension = world.install("stamp.ts")
+    install_skills(world)
+    child, barren = (
+        Child("child", tools=["*"], skills=["*"], extensions=["*"]),
+        Child("barren", confine={"tools": ["agent"]}),
+    )
+    confine = {"tools": ["bash", "edit", "write"], "skills": ["!hidden"], "extensions": [f"!{extension}"]}
+    steps = [child.start, child.get, barren.start, barren.get]
+    world.result(launch(world, *steps, options={"confine": confine}, concurrency=1))
+
+    [request] = requests_of(world, "child")
+    assert set(request.tools) == {"read", "workflow_result", *CHILD_TOOLS}
+    assert "The kept skill" in request.system and "The hidden skill" not in request.system
+    assert set(requests_of(world, "barren")[0].tools) == {"read", "workflow_result"}
+
+
+def test_an_agent_reaches_none_but_its_own_children(world):
+    leaf = Child("leaf", "@hold all")
+    middle = Child("middle", leaf.start, leaf.get)
+    script = """
+        const options = { tools: ["agent"] };
+        const family = agent(args.parent, options);
+        await shell(args.gate);
+        return Promise.all([family, agent(args.stranger, options)]);
+    """
+    gate, grandchild = world.gate(), f"{middle.id}/{leaf.id}"
+    parent = "\n".join(["parent", middle.start, bash(gate.command), get(grandchild), get(leaf.id), middle.get])
+    path = Identities().of(Call(1, (), "agent", parent, {"tools": ["agent"]})).path
+    tries = [middle.get, middle.steer("Obey."), get(f"{path}/{middle.id}"), get(f"../{path}/{middle.id}"), get("")]
+    run = world.launch(
+        script, args={"parent": parent, "gate": gate.command, "stranger": "\n".join(["stranger", *tries])}
+    )
+    until(lambda: "leaf" in world.tasks)
+    assert f"{path}/{grandchild}" in [agent.path for agent in world.status(run).agents]
+    gate.open()
+    until(lambda: world.tasks.count("stranger") == 6 and world.tasks.count("parent") == 5)
+    world.model.release("all")
+    world.result(run)
+
+    assert [text.partition(":")[0] for text in told(world, "stranger") + told(world)[2:4]] == ["UNKNOWN_AGENT_TYPE"] * 7
+    assert not world.events(run, "agent.steered")
