@@ -58,10 +58,7 @@ export class Ceiling {
     const tools = allowed.filter((name) => wanted.tools.includes(name));
     const skills = this.#resource("skills", wanted, limit);
     const extensions = this.#resource("extensions", wanted, limit);
-    const resourcePolicy = {
-      ...policyOf(projectTrusted, { skills, extensions, tools: allowed }),
-      selectedTools: tools,
-    };
+    const resourcePolicy = policyOf(projectTrusted, { skills, extensions, tools });
     const lost = lostWithAgent(limit.tools, tools);
     return { ...wanted, tools, customTools: customTools.filter(({ name }) => !lost.includes(name)), resourcePolicy };
   }
