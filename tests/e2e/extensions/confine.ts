@@ -9,10 +9,11 @@ export default function () {
     agentSetupHooks: {
       confine: {
         setup({ options: { confine }, sessionInput }) {
-          if (!confine) return;
+          if (!confine || !sessionInput.resourcePolicy) return;
+          const { effective } = sessionInput.resourcePolicy;
           sessionInput.tools = sessionInput.tools.filter((name) => !confine.tools?.includes(name));
-          sessionInput.resourcePolicy?.effective.skills.push(...(confine.skills ?? []));
-          sessionInput.resourcePolicy?.effective.extensions.push(...(confine.extensions ?? []));
+          effective.skills = [...effective.skills, ...(confine.skills ?? [])];
+          effective.extensions = [...effective.extensions, ...(confine.extensions ?? [])];
         },
       },
     },
