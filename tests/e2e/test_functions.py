@@ -5,6 +5,7 @@ import json
 import pytest
 
 from piewf_protocol.methods import Check, GetCatalog, GetTree
+from tests.support.extensions import function, registering
 from tests.support.world import alive, bash, until
 
 
@@ -15,18 +16,6 @@ def extension(world):
 
 def steps(*steps):
     return f"steps({json.dumps({'steps': steps})})"
-
-
-def registering(registration):
-    return (
-        'import { registerWorkflowExtension } from "pi-extensible-workflows";\n'
-        f"export default () => registerWorkflowExtension({{ version: '1.0.0', headline: 'x', {registration} }});"
-    )
-
-
-def function(name):
-    schemas = "input: { type: 'object' }, output: { type: 'integer' }"
-    return f"functions: {{ {name}: {{ description: 'x', {schemas}, run: () => 1 }} }}"
 
 
 def test_the_example_fixes_a_check_and_shows_its_work_beneath_it(world):

@@ -43,7 +43,9 @@ def test_the_wheel_holds_three_packages_and_serves_the_cli_and_pi_away_from_the_
     [packages] = home.glob("lib/*/site-packages")
     (packages / "borrowed.pth").write_text(sysconfig.get_path("purelib"))
 
-    answer = world.output("run", world.write("flow.js", "return agent('hi')"), program=home / "bin" / "piewf")
+    answer = world.output(
+        "run", world.write("flow.js", "return agent('hi', { role: 'scout' })"), program=home / "bin" / "piewf"
+    )
     assert json.loads(answer) == "echo:hi"
     assert Path(world.daemon.cmdline()[0]).parent == python.parent
     assert world.output("-c", "import piewfd; print(piewfd.__path__[0])", program=python) == str(packages / "piewfd")

@@ -10,6 +10,7 @@ import msgspec
 
 from piewf_protocol.errors import Code, WorkflowError
 from piewf_protocol.locations import Environment, pi_agent_folder
+from piewfctl.pi.module import link_module, unlink_module
 from piewfctl.pi.packages import configured
 from piewfctl.pi.program import Pi
 
@@ -34,6 +35,7 @@ def install_shim(env: Environment, tell: Callable[[str], None]) -> None:
         tell(f"Removed the copy in {copy}.")
     _write_record(env)
     pi.install(SHIM)
+    link_module(env, tell)
     tell(f"Installed piewf in {pi_agent_folder(env)}. Start `{pi.name}`, or /reload one that is running.")
     if removals := list(_rival_removals(pi, env)):
         advice = f"{_RIVAL} is installed too. Pi cannot start with both it and piewf. Remove it with:"
@@ -45,6 +47,8 @@ def uninstall_shim(env: Environment, tell: Callable[[str], None]) -> None:
     for copy in copies:
         Pi(env).remove(copy)
     _record_path(env).unlink(missing_ok=True)
+    if copies:
+        unlink_module(env)
     folder = pi_agent_folder(env)
     tell(f"Removed piewf from {folder}. Its runs are kept." if copies else f"piewf was not installed in {folder}.")
 

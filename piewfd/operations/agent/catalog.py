@@ -89,5 +89,5 @@ class Catalog:
         raise WorkflowError(
             Code.AGENT_FAILED,
             f"Pi could not load this project's extensions. "
-            f"Turn the faulty one off with an `extensions` selector in the workflow settings. {cause}",
+            f"Turn the faulty one off in `pi config`, or with an `extensions` selector in the settings. {cause}",
         )

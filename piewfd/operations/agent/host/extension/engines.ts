@@ -6,19 +6,22 @@ import { dirname, join } from "node:path";
 const API = "pi-extensible-workflows";
 const ENGINES = ["piewf", API];
 
+type Manifest = { name: string; pi?: object; dependencies?: object; peerDependencies?: object };
+
 export function belongsToAnEngine(path: string): boolean {
   return ENGINES.includes(manifestOf(path)?.name ?? "");
 }
 
-/** Whether an extension's file names the workflow API, or its package depends on that. It is not run to find out. */
+/** Whether an extension's file names the workflow API, or its Pi package depends on that. It is not run to find out. */
 export function extendsWorkflows(path: string): boolean {
   if (path.startsWith("builtin:")) return false;
-  const { dependencies, peerDependencies } = manifestOf(path) ?? {};
-  return API in { ...dependencies, ...peerDependencies } || new RegExp(`["']${API}(/registry)?["']`).test(textOf(path));
+  const { pi, dependencies, peerDependencies } = manifestOf(path) ?? {};
+  if (pi && API in { ...dependencies, ...peerDependencies }) return true;
+  return new RegExp(`["']${API}(/registry)?["']`).test(textOf(path));
 }
 
 /** The nearest one that has a name. */
-function manifestOf(path: string): { name: string; dependencies?: object; peerDependencies?: object } | undefined {
+function manifestOf(path: string): Manifest | undefined {
   try {
     const manifest = JSON.parse(readFileSync(join(path, "package.json"), "utf8"));
     if (manifest.name) return manifest;
