@@ -28,6 +28,7 @@ def catalog(world, **context):
 def test_the_bundled_roles_have_their_tools_and_follow_their_aliases(world):
     world.settings({"modelAliases": {"reviewer-model": "scripted/other:high"}})
     names = list(catalog(world))
+    assert catalog(world)["scout"].description in world.output("catalog")
 
     run = world.ended("for (const role of args) await agent(role, { role });", args=names)
 

@@ -31,6 +31,9 @@ def catalog(options: Namespace) -> None:
     if found.model_alias_entries:
         print("\nModel aliases")
         print_table([(each.name, each.kind, each.provenance) for each in found.model_alias_entries], indent="  ")
+    if found.roles:
+        print("\nRoles")
+        print_table([(each.name, each.description or "") for each in found.roles], indent="  ")
     print("\n`piewfctl catalog NAME` describes a function, and `piewfctl run NAME` runs it.", flush=True)
     for warning in found.warnings:
         tell(f"Warning: {warning}")

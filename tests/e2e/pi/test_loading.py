@@ -11,20 +11,22 @@ def test_after_an_install_every_kind_of_extension_loads_in_pi_and_registers_with
     for name in ("ts", "js", "mjs"):
         register(world, f"{name}.{name}", function(name))
     world.write(".pi/extensions/local.ts", registering(function("local")))
+    typed = function("typed").replace("{ type: 'integer' }", "Type.Integer()")
+    world.write(world.agent_folder / "extensions/typed.mjs", f'import {{ Type }} from "typebox";\n{registering(typed)}')
     optional = world.install("optional.mjs")
     package = world.agent_folder / "extensions" / "package"
     copy = package / "node_modules" / "pi-extensible-workflows"
     world.write(package / "index.ts", registering(function("copied")))
     world.write(copy / "package.json", {"name": copy.name, "type": "module", "main": "index.js"})
     world.write(copy / "index.js", (REPOSITORY / "tests/e2e/extensions/own-copy.mjs").read_text())
-    settings, plain = world.agent_folder / "settings.json", [str(optional), str(optional.with_name("mjs.mjs"))]
+    settings, plain = world.agent_folder / "settings.json", [str(each) for each in optional.parent.glob("*.mjs")]
     world.write(settings, {**json.loads(settings.read_text()), "extensions": plain})  # Pi finds no .mjs by itself
 
     world.output("pi", "install")
 
-    script = "return Promise.all([ts({}), js({}), mjs({}), local({}), optional({}), copied({})]);"
+    script = "return Promise.all([ts({}), js({}), mjs({}), local({}), optional({}), copied({}), typed({})]);"
     launch = tool("workflow", name="all", script=script, foreground=True)
-    assert print_mode(world, launch, flags=["--approve"]).startswith("[1,1,1,1,1,1]")
+    assert print_mode(world, launch, flags=["--approve"]).startswith("[1,1,1,1,1,1,1]")
 
     world.output("pi", "uninstall")
     assert not (world.root / "home" / ".node_modules").exists()
