@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from piewf_protocol.methods import GetCatalog, GetTree
 from piewf_protocol.settings import SessionTools
 from tests.support.extensions import register, request_of, tools_of
-from tests.support.world import refusal
+from tests.support.world import refusal, until
 
 
 @pytest.fixture
@@ -177,3 +177,18 @@ def test_an_option_that_nobody_owns_is_an_error_once_an_extension_has_failed_to_
     assert f"DUPLICATE_NAME: agentPreparationHooks.yak is already registered by {hooks}" in failure.message
     computed, owned = failures(world, {"advisor": True}, {"retry": 1, "role": "scout", "label": "x"})
     assert computed.startswith("INVALID_METADATA: No loaded extension declares") and owned == "echo:hi"
+
+
+def test_nor_what_a_parent_may_do_and_a_child_starts_from_its_parents_settings(world, hooks):
+    register(world, "setup.ts", "agentSetupHooks: { idle: { setup() {} } }")
+    child = {"prompt": "child", "label": "child", "role": "oracle", "set": {"tools": ["*", "bash", "write", "!agent"]}}
+    waiting = f"parent\n@tool agent {json.dumps(child)}\n@hold parent"
+    parent = {"tools": ["!*", "read", "agent"], "model": "scripted/other:low", "extensionSettings": {"mine": 1}}
+
+    world.launch("return agent(...args);", args=[waiting, parent])
+
+    [request] = until(lambda: [each for each in world.model.requests if each.task == "child"])
+    assert (request.model, tools_of(request)) == ("other", ["read"]) and "a second opinion" in request.system
+    context = seen(world)[-1]
+    assert (context["capabilities"]["tools"], context["defaults"]["settings"]) == (["read", "agent"], {"mine": 1})
+    world.model.release("parent")
