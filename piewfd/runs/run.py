@@ -73,6 +73,10 @@ class Run:
         return self._site.env
 
     @property
+    def outfitter(self) -> Outfitter:
+        return self._performer.outfitter
+
+    @property
     def outputs(self) -> Mapping[str, Output]:
         return self._site.outputs
 

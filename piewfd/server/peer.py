@@ -3,6 +3,7 @@
 import os
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from dataclasses import dataclass, field
 
 import anyio
 import psutil
@@ -11,12 +12,20 @@ from piewf_protocol.errors import Code, WorkflowError
 from piewf_protocol.framing import frame
 from piewf_protocol.locations import passable
 from piewf_protocol.methods import Context
+from piewfd.operations.agent.host.exchange import Exchange
 from piewfd.runs.launch.caller import Caller
 from piewfd.system.channel import Channel
 
 
+@dataclass
+class RunningAction:
+    scope: anyio.CancelScope = field(default_factory=anyio.CancelScope)
+    exchange: Exchange | None = None
+
+
 class Peer:
     def __init__(self, channel: Channel, pid: int) -> None:
+        self.actions: dict[str, RunningAction] = {}
         self._channel = channel
         self._pid = pid
         self._gone = False

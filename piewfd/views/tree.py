@@ -49,6 +49,7 @@ def tree(run: State, directory: Path, now: int, last_lines: Mapping[str, str], l
     return Tree(
         run=summary(run, directory, now),
         at=now,
+        extended=run.footing.extended,
         foreground=run.footing.launch_mode == "foreground",
         accounting=run.spent,
         tally=whole.tally,

@@ -7,6 +7,7 @@ An exchange begins with an `Opening`, and the host closes it with its answer or 
 
 from typing import Literal
 
+from piewf_protocol.actions import Dialog, OfferedActions
 from piewf_protocol.base import Json, Message
 from piewf_protocol.catalog import AliasEntry, FunctionEntry, RoleEntry
 from piewf_protocol.errors import Failure
@@ -137,6 +138,17 @@ class AgentCall(Message, frozen=True):
     interrupted: SessionReference | None = None
 
 
+class AttemptRecords(Message, frozen=True):
+    """What an attempt action is shown, in the shapes of the module's `agents.ts`."""
+
+    run_id: str
+    path: str
+    agent: dict[str, Json]
+    attempt: dict[str, Json]
+    run: dict[str, Json] | None = None
+    """None for a subagent."""
+
+
 # Orders
 
 
@@ -247,6 +259,28 @@ class Inspect(HostMessage, frozen=True, tag="inspect"):
     converse: Converse
 
 
+class Offer(HostMessage, frozen=True, tag="offer"):
+    """List the attempt actions that are visible for an agent."""
+
+    project: Project
+    records: AttemptRecords
+
+
+class Act(HostMessage, frozen=True, tag="act"):
+    """Run one of those."""
+
+    project: Project
+    records: AttemptRecords
+    name: str
+
+
+class Answer(HostMessage, frozen=True, tag="answer"):
+    """What a person said to an `Asked`, or None if they dismissed it."""
+
+    dialog: int
+    value: bool | str | None
+
+
 class Proceed(HostMessage, frozen=True, tag="proceed"):
     """The answer to a `Gate`."""
 
@@ -325,6 +359,14 @@ class Inspected(HostMessage, frozen=True, tag="inspected"):
     hooks: list[str]
     """In the order in which they ran."""
     transport: str
+
+
+class Offered(HostMessage, frozen=True, tag="offered"):
+    offered: OfferedActions
+
+
+class Asked(HostMessage, frozen=True, tag="asked"):
+    dialog: Dialog
 
 
 class SetUp(HostMessage, frozen=True, tag="setUp"):
@@ -437,13 +479,12 @@ class Failed(HostMessage, frozen=True, tag="failed"):
     """The setup hook that is to blame."""
 
 
-Opening = Discover | Survey | Keep | Consult | Prepare | Invoke | Converse | Inspect
-Order = Opening | Hand | Proceed | Verdict | Steer | Abort
-Closing = Discovered | Surveyed | Done | Inspected | Answered | Failed
+Opening = Discover | Survey | Keep | Consult | Prepare | Invoke | Converse | Inspect | Offer | Act
+Order = Opening | Hand | Answer | Proceed | Verdict | Steer | Abort
+Closing = Discovered | Surveyed | Done | Inspected | Offered | Answered | Failed
+OfSession = SetUp | Opened | Metered | SystemPrompt | Replied | Gate | ToolStarted | ToolEnded | Proposed
 OfChildren = Rejoined | StartChild | AwaitChild | SteerChild
-Report = (
-    Closing | Stepped | SetUp | Opened | Metered | SystemPrompt | Replied | Gate | ToolStarted | ToolEnded | Proposed
-) | OfChildren
+Report = Closing | Stepped | Asked | OfSession | OfChildren
 
 
 class OrderEnvelope(Message, frozen=True):

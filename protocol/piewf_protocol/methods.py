@@ -4,6 +4,7 @@ from typing import Annotated, ClassVar, Generic, TypeVar
 
 from msgspec import Meta
 
+from piewf_protocol.actions import OfferedActions
 from piewf_protocol.base import Json, Message
 from piewf_protocol.catalog import Aliases, Catalog
 from piewf_protocol.results import (
@@ -295,6 +296,42 @@ class RetrySubagent(Start, frozen=True, kw_only=True):
     method = "subagent.retry"
     run_id: RunId
     idempotency_key: Name | None = None
+
+
+class ListActions(Method[OfferedActions], frozen=True, kw_only=True):
+    """List the actions that extensions offer for the latest attempt of an agent, which is named as for `steer`."""
+
+    method = "action.list"
+    run_id: RunId
+    agent: str
+    context: Context = Context()
+
+
+class RunAction(Method[None], frozen=True, kw_only=True):
+    """Run one of those, and answer when it is over. Its `action.dialog` notifications carry the caller's own `key`."""
+
+    method = "action.run"
+    run_id: RunId
+    agent: str
+    action: str
+    key: Name
+    context: Context = Context()
+
+
+class AnswerDialog(Method[Taken], frozen=True, kw_only=True):
+    """Answer an `action.dialog`, by its number and on the same connection. Without a `value`, dismiss it."""
+
+    method = "action.answer"
+    key: Name
+    dialog: int
+    value: bool | str | None = None
+
+
+class CancelAction(Method[Taken], frozen=True, kw_only=True):
+    """Abort an action that this connection is running, as closing the connection would."""
+
+    method = "action.cancel"
+    key: Name
 
 
 class Attend(Method[None], frozen=True, kw_only=True):

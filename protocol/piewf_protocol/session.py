@@ -2,6 +2,7 @@
 
 from typing import ClassVar
 
+from piewf_protocol.actions import Dialog
 from piewf_protocol.base import Json, Message
 from piewf_protocol.results import Obstacle, RunResult, Summary
 from piewf_protocol.tree import Tree
@@ -74,6 +75,14 @@ class CancelTool(Notice, frozen=True):
     method = "session.cancelTool"
     run_id: str
     path: str
+
+
+class ShowDialog(Notice, frozen=True):
+    """An attempt action calls its `ui`. This goes to the connection that runs the action, whether it attends or not."""
+
+    method = "action.dialog"
+    key: str
+    dialog: Dialog
 
 
 NOTICES = {kind.method: kind for kind in Notice.__subclasses__()}

@@ -76,6 +76,8 @@ class Tree(Message, frozen=True):
     warnings: list[str] = []
     logs: list[str] = []
     """The script's last few."""
+    extended: bool = False
+    """Whether it began with registered extensions, without which its agents have no `action.list`."""
 
 
 class Artifact(Message, frozen=True):

@@ -33,6 +33,10 @@ export interface Methods {
   "subscribe": [Subscribe, Delivered];
   "catalog": [GetCatalog, Catalog];
   "aliases": [EditAliases, Aliases];
+  "action.list": [ListActions, OfferedActions];
+  "action.run": [RunAction, null];
+  "action.answer": [AnswerDialog, Taken];
+  "action.cancel": [CancelAction, Taken];
   "session.attend": [Attend, null];
   "session.acknowledge": [Acknowledge, Taken];
   "session.detach": [Detach, Taken];
@@ -47,6 +51,7 @@ export interface Notices {
   "session.lifecycle": Lifecycle;
   "session.callTool": CallTool;
   "session.cancelTool": CancelTool;
+  "action.dialog": ShowDialog;
 }
 
 /** Tokens by kind, and their price in US dollars, as Pi reports them. */
@@ -108,6 +113,13 @@ export interface Aliases {
   aliases: Record<string, string>;
 }
 
+/** Answer an `action.dialog`, by its number and on the same connection. Without a `value`, dismiss it. */
+export interface AnswerDialog {
+  key: string;
+  dialog: number;
+  value?: boolean | string;
+}
+
 /** Give the value of a `session.callTool`, or its `error`. Once it is taken, it is on disk. */
 export interface AnswerTool {
   runId: string;
@@ -138,6 +150,11 @@ export interface CallTool {
   path: string;
   name: string;
   args: Record<string, unknown>;
+}
+
+/** Abort an action that this connection is running, as closing the connection would. */
+export interface CancelAction {
+  key: string;
 }
 
 export interface CancelTool {
@@ -237,6 +254,16 @@ export interface Diagnostic {
   line: number | null;
 }
 
+/** One call of an action's `ui`. All but `notify` wait for an answer. Its text is an extension's, so clean it. */
+export interface Dialog {
+  number: number;
+  kind: "confirm" | "input" | "notify" | "select";
+  title: string;
+  text?: string;
+  options?: string[];
+  level?: "error" | "info" | "warning";
+}
+
 /** Return the OpenRPC document of these methods. */
 export interface Discover {
 }
@@ -331,6 +358,13 @@ export interface List {
   sessionId?: string;
 }
 
+/** List the actions that extensions offer for the latest attempt of an agent, which is named as for `steer`. */
+export interface ListActions {
+  runId: string;
+  agent: string;
+  context?: Context;
+}
+
 /** Something that the session must hear once. It is sent on each connection until it is acknowledged. */
 export interface News {
   run: Summary;
@@ -378,6 +412,16 @@ export interface Obstacle {
   choices?: string[];
   proposalId?: string;
   proposed?: Partial<Record<"agentLaunches" | "costUsd" | "durationMs" | "tokens", Partial<Record<"hard" | "soft", number>>>>;
+}
+
+export interface OfferedAction {
+  name: string;
+  label: string;
+}
+
+export interface OfferedActions {
+  actions?: OfferedAction[];
+  problems?: string[];
 }
 
 /** Let a run's operations in flight finish, and start no more until it is resumed. */
@@ -503,6 +547,15 @@ export interface RoleEntry {
   description?: string;
 }
 
+/** Run one of those, and answer when it is over. Its `action.dialog` notifications carry the caller's own `key`. */
+export interface RunAction {
+  runId: string;
+  agent: string;
+  action: string;
+  key: string;
+  context?: Context;
+}
+
 /** A run that has just been set going or paused, or one that has come to rest. */
 export interface RunResult {
   runId: string;
@@ -538,6 +591,12 @@ export interface SessionTools {
   active: string[];
   known: string[];
   callable: string[];
+}
+
+/** An attempt action calls its `ui`. This goes to the connection that runs the action, whether it attends or not. */
+export interface ShowDialog {
+  key: string;
+  dialog: Dialog;
 }
 
 export interface Status {
@@ -630,6 +689,7 @@ export interface Tree {
   worktrees?: WorktreeSummary[];
   warnings?: string[];
   logs?: string[];
+  extended?: boolean;
 }
 
 /** A run's totals, in the dimensions that a budget limits. */

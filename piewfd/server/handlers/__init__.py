@@ -13,6 +13,7 @@ from piewf_protocol.results import DaemonInfo
 from piewfd.runs.deletion import apply_retention
 from piewfd.runs.supervisor import Supervisor
 from piewfd.server.handlers import (
+    actions,
     artifacts,
     attending,
     cataloguing,
@@ -50,6 +51,10 @@ _HANDLERS: dict[type, Callable[[Any, Peer, Supervisor], Awaitable[object]]] = {
     methods.EditAliases: cataloguing.edit_aliases,
     methods.RunSubagent: subagents.run,
     methods.RetrySubagent: subagents.retry,
+    methods.ListActions: actions.list_actions,
+    methods.RunAction: actions.run_action,
+    methods.AnswerDialog: actions.answer,
+    methods.CancelAction: actions.cancel,
     methods.Attend: attending.attend,
     methods.Acknowledge: attending.acknowledge,
     methods.Detach: attending.detach,

@@ -8,11 +8,9 @@ from piewf_protocol.settings import Retention
 from piewf_protocol.states import AT_REST, ENDED, RUN_MOVES
 from piewfd.runs.deletion import Deleter
 from piewfd.runs.supervisor import Supervisor
-from piewfd.server.handlers.guards import require_owner, wrong_state
+from piewfd.server.handlers.guards import agent_called, require_owner, wrong_state
 from piewfd.server.peer import Peer
 from piewfd.system.clock import now
-from piewfd.views.operation import Operation
-from piewfd.views.state import State
 from piewfd.views.status import agent_status
 
 
@@ -50,7 +48,7 @@ async def steer(request: Steer, peer: Peer, supervisor: Supervisor) -> AgentStat
             await run.journal.progress.until(lambda: "agent" in run.state.counts or run.state.state in AT_REST)
     async with supervisor.hold(request.run_id) as run:
         require_owner(run.state, request.context)
-        agent = _agent(run.state, request.agent)
+        agent = agent_called(run.state, request.agent)
         if agent.outcome or agent.state == "cancelled":
             raise WorkflowError(Code.AGENT_FAILED, f"The agent is {agent.state}, so it will read nothing more.")
         await supervisor.amend(run, events.AgentSteered(path=agent.path, text=request.text))
@@ -60,24 +58,11 @@ async def steer(request: Steer, peer: Peer, supervisor: Supervisor) -> AgentStat
 async def restart(request: Restart, peer: Peer, supervisor: Supervisor) -> AgentStatus:
     async with supervisor.hold(request.run_id) as run:
         require_owner(run.state, request.context)
-        agent = _agent(run.state, request.agent)
+        agent = agent_called(run.state, request.agent)
         if agent.state != "running":
             raise WorkflowError(Code.AGENT_FAILED, f"The agent is {agent.state}. Only a running one can be restarted.")
         await supervisor.amend(run, events.AgentRestarted(path=agent.path))
         return agent_status(run.state, agent, run.directory, now())
-
-
-def _agent(run: State, wanted: str) -> Operation:
-    agents = [operation for operation in run.operations.values() if operation.request.kind == "agent"]
-    found = [each for each in agents if wanted in (str(each.number), f"{run.run_id}:{each.number}", each.path)]
-    labelled = [each for each in agents if each.is_called(wanted)]
-    found = found or [each for each in labelled if not each.outcome] or labelled[-1:]
-    if len(found) != 1:
-        fault = "Several agents have the label" if found else "The run has no agent"
-        raise WorkflowError(
-            Code.UNKNOWN_AGENT_TYPE, f"{fault} {wanted!r}. `piewfctl status {run.short_id}` shows their numbers."
-        )
-    return found[0]
 
 
 async def delete(request: Delete, peer: Peer, supervisor: Supervisor) -> Deletion:

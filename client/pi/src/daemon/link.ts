@@ -12,7 +12,7 @@ import { dial, start, storeHome } from "./locate.ts";
 /** An idempotency key makes these safe to ask twice. */
 const KEYED = new Set<keyof Methods>(["workflow", "retry", "subagent.run", "subagent.retry"]);
 /** These would act twice, or misreport what the first asking did. */
-const ONCE_ONLY = new Set<keyof Methods>(["resume", "respond", "steer", "restart", "delete", "cleanup"]);
+const ONCE_ONLY = new Set<keyof Methods>(["resume", "respond", "steer", "restart", "delete", "cleanup", "action.run"]);
 
 const HANGUPS = 20;
 const HEALTHY_MS = 5000; // a connection that lasted this long is no sign of a crash loop

@@ -26,6 +26,8 @@ export interface Subject {
 export interface Action {
   /** Need not be safe. */
   label: string;
+  /** Tells it from another of the same label. */
+  key?: string;
   run(): Promise<Outcome>;
 }
 

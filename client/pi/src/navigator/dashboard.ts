@@ -10,6 +10,7 @@ import type { Session } from "../session.ts";
 import { type Action, actionsFor } from "./actions.ts";
 import { details, headline } from "./details.ts";
 import { keepFresh } from "./refresh.ts";
+import { RegisteredActions } from "./registered.ts";
 import { type Frame, type Hint, type Key, pointed, type Screen, show } from "./screen.ts";
 import { Cursor, Window } from "./scrolling.ts";
 
@@ -19,6 +20,8 @@ const LEAST_HEIGHT = 16;
 
 /** The run's own row, above its tree. */
 const ROOT = "root";
+
+const keyOf = (action: Action) => action.key ?? action.label;
 
 /** Gives the run to turn to next, if any. */
 export async function dashboard(pi: ExtensionAPI, session: Session, runId: string): Promise<string | undefined> {
@@ -32,14 +35,16 @@ class Dashboard implements Screen {
   readonly #frame: Frame<string>;
   readonly #rows = new Cursor<Row | typeof ROOT>((row) => (row === ROOT ? "" : row.node.id));
   readonly #folded = new Set<string>();
+  readonly #registered: RegisteredActions;
   #tree: Tree;
   #focus: "tree" | "details" | "actions" = "tree";
   #details = new Window();
-  #actions = new Cursor<Action>((action) => action.label);
+  #actions = new Cursor<Action>(keyOf);
   #wide = false;
 
   constructor(pi: ExtensionAPI, session: Session, frame: Frame<string>, tree: Tree) {
     [this.#pi, this.#session, this.#frame, this.#tree] = [pi, session, frame, tree];
+    this.#registered = new RegisteredActions(session, frame);
     const { runId } = tree.run;
     this.#layOut();
     frame.signal.addEventListener(
@@ -50,10 +55,7 @@ class Dashboard implements Screen {
       session,
       frame,
       (changed) => changed === runId,
-      async () => {
-        this.#tree = await session.call("tree", { runId });
-        this.#layOut();
-      },
+      () => this.#refresh(),
     );
   }
 
@@ -128,7 +130,22 @@ class Dashboard implements Screen {
 
   #offered(): Action[] {
     const { tui, close } = this.#frame;
-    return actionsFor({ pi: this.#pi, session: this.#session, tui, tree: this.#tree, goTo: close }, this.#row?.node);
+    const subject = { pi: this.#pi, session: this.#session, tui, tree: this.#tree, goTo: close };
+    return [...actionsFor(subject, this.#row?.node), ...this.#registered.of(this.#row?.node)];
+  }
+
+  async #refresh(): Promise<void> {
+    this.#tree = await this.#session.call("tree", { runId: this.#tree.run.runId });
+    this.#layOut();
+    await this.#loadRegistered();
+  }
+
+  /** They may take a Pi's start to learn, so the others do not wait for them. */
+  async #loadRegistered(): Promise<void> {
+    if (this.#focus !== "actions" || this.#frame.signal.aborted) return;
+    await this.#registered.load(this.#tree, this.#row?.node).catch(this.#frame.complain);
+    this.#layOut();
+    this.#frame.tui.requestRender();
   }
 
   #layOut(): void {
@@ -143,8 +160,9 @@ class Dashboard implements Screen {
     const actions = focus === "actions" ? this.#offered() : [];
     this.#focus = focus === "actions" && !actions.length ? "details" : focus;
     this.#details = new Window();
-    this.#actions = new Cursor((action) => action.label);
+    this.#actions = new Cursor(keyOf);
     this.#actions.items = actions;
+    void this.#loadRegistered();
   }
 
   #onEnter(): "actions" | "details" | "fold" | "unfold" {
@@ -183,7 +201,7 @@ class Dashboard implements Screen {
   #pressInActions(key: Key | undefined): void {
     const action = this.#actions.item;
     if (key !== "confirm" || !action) this.#actions.move(key);
-    else this.#frame.attempt(() => action.run().finally(() => this.#layOut()));
+    else this.#frame.attempt(() => action.run().finally(() => (action.key ? this.#refresh() : this.#layOut())));
   }
 
   /** Looks inside what is folded too, and goes round. */

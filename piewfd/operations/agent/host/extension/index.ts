@@ -6,6 +6,7 @@
 
 import { connect } from "node:net";
 import { type ExtensionAPI, VERSION } from "@earendil-works/pi-coding-agent";
+import { act, offer } from "./actions/actions.ts";
 import { converse } from "./conversation.ts";
 import { discover } from "./discover.ts";
 import { survey } from "./editions.ts";
@@ -30,6 +31,8 @@ const WORK: { [Type in Opening["type"]]: Work<Extract<Opening, { type: Type }>> 
   invoke,
   converse: (order, exchange) => (order.call ? attempt(order, order.call, exchange) : converse(order, exchange)),
   inspect,
+  offer,
+  act,
 };
 
 export default function host(pi: ExtensionAPI): void {

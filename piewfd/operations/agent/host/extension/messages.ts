@@ -3,10 +3,10 @@
 export const RESULT_TOOL = "workflow_result";
 export const VALUE_LIMIT = 10485760;
 
-export type Opening = Discover | Survey | Keep | Consult | Prepare | Invoke | Converse | Inspect;
-export type Order = Discover | Survey | Keep | Consult | Prepare | Invoke | Converse | Inspect | Hand | Proceed | Verdict | Steer | Abort;
-export type Closing = Discovered | Surveyed | Done | Inspected | Answered | Failed;
-export type Report = Discovered | Surveyed | Done | Inspected | Answered | Failed | Stepped | SetUp | Opened | Metered | SystemPrompt | Replied | Gate | ToolStarted | ToolEnded | Proposed | Rejoined | StartChild | AwaitChild | SteerChild;
+export type Opening = Discover | Survey | Keep | Consult | Prepare | Invoke | Converse | Inspect | Offer | Act;
+export type Order = Discover | Survey | Keep | Consult | Prepare | Invoke | Converse | Inspect | Offer | Act | Hand | Answer | Proceed | Verdict | Steer | Abort;
+export type Closing = Discovered | Surveyed | Done | Inspected | Offered | Answered | Failed;
+export type Report = Discovered | Surveyed | Done | Inspected | Offered | Answered | Failed | Stepped | Asked | SetUp | Opened | Metered | SystemPrompt | Replied | Gate | ToolStarted | ToolEnded | Proposed | Rejoined | StartChild | AwaitChild | SteerChild;
 export type ContextScope = "cwd" | "global" | "project";
 
 /** End the exchange now. A conversation leaves a session that a later `Converse` can continue. */
@@ -22,6 +22,14 @@ export interface Accounting {
   cacheWrite: number;
   cost: number;
   reasoning: number;
+}
+
+/** Run one of those. */
+export interface Act {
+  type: "act";
+  project: Project;
+  records: AttemptRecords;
+  name: string;
 }
 
 /** What setup hooks and transports are told of an agent, and what they are held to. */
@@ -53,10 +61,31 @@ export interface AliasEntry {
   headline?: string;
 }
 
+/** What a person said to an `Asked`, or None if they dismissed it. */
+export interface Answer {
+  type: "answer";
+  dialog: number;
+  value: boolean | string | null;
+}
+
 export interface Answered {
   type: "answered";
   value: unknown;
   spent: Accounting;
+}
+
+export interface Asked {
+  type: "asked";
+  dialog: Dialog;
+}
+
+/** What an attempt action is shown, in the shapes of the module's `agents.ts`. */
+export interface AttemptRecords {
+  runId: string;
+  path: string;
+  agent: Record<string, unknown>;
+  attempt: Record<string, unknown>;
+  run?: Record<string, unknown>;
 }
 
 export interface AwaitChild {
@@ -117,6 +146,16 @@ export interface Converse {
   systemPromptAppend?: string;
   settings?: Record<string, unknown>;
   call?: AgentCall;
+}
+
+/** One call of an action's `ui`. All but `notify` wait for an answer. Its text is an extension's, so clean it. */
+export interface Dialog {
+  number: number;
+  kind: "confirm" | "input" | "notify" | "select";
+  title: string;
+  text?: string;
+  options?: string[];
+  level?: "error" | "info" | "warning";
 }
 
 /** List a folder's extensions without running any. With `trusted` unset, Pi's own decision applies. */
@@ -242,6 +281,28 @@ export interface Metered {
   spent: Accounting;
 }
 
+/** List the attempt actions that are visible for an agent. */
+export interface Offer {
+  type: "offer";
+  project: Project;
+  records: AttemptRecords;
+}
+
+export interface Offered {
+  type: "offered";
+  offered: OfferedActions;
+}
+
+export interface OfferedAction {
+  name: string;
+  label: string;
+}
+
+export interface OfferedActions {
+  actions?: OfferedAction[];
+  problems?: string[];
+}
+
 export interface Opened {
   type: "opened";
   sessionId: string;
@@ -253,7 +314,7 @@ export interface Opened {
 
 export interface OrderEnvelope {
   exchange: number;
-  order: Discover | Survey | Keep | Consult | Prepare | Invoke | Converse | Inspect | Hand | Proceed | Verdict | Steer | Abort;
+  order: Discover | Survey | Keep | Consult | Prepare | Invoke | Converse | Inspect | Offer | Act | Hand | Answer | Proceed | Verdict | Steer | Abort;
 }
 
 /** Run these preparation hooks, in this order. The value is the `Configuration` that they leave. */
@@ -329,7 +390,7 @@ export interface Replied {
 
 export interface ReportEnvelope {
   exchange: number;
-  report: Discovered | Surveyed | Done | Inspected | Answered | Failed | Stepped | SetUp | Opened | Metered | SystemPrompt | Replied | Gate | ToolStarted | ToolEnded | Proposed | Rejoined | StartChild | AwaitChild | SteerChild;
+  report: Discovered | Surveyed | Done | Inspected | Offered | Answered | Failed | Stepped | Asked | SetUp | Opened | Metered | SystemPrompt | Replied | Gate | ToolStarted | ToolEnded | Proposed | Rejoined | StartChild | AwaitChild | SteerChild;
 }
 
 export interface RoleEntry {

@@ -2,6 +2,7 @@
 
 import { setTimeout as sleep } from "node:timers/promises";
 import type { AgentTransport, PreparedAgentSession, WorkflowAgentSession } from "pi-extensible-workflows";
+import { offerLive } from "../actions/live.ts";
 import { Children } from "../children.ts";
 import { Conversation } from "../conversation.ts";
 import { type Exchange, Failure, GRACE_MS } from "../exchange.ts";
@@ -11,7 +12,6 @@ import type { AgentCall, Answered, Converse, Failed } from "../wire.ts";
 import { Breach, requireWithin, toolNames } from "./ceiling.ts";
 import { Driver } from "./driver.ts";
 import { runHooks, type Setting, type Setup } from "./hooks.ts";
-import { offerLive } from "./live.ts";
 import { Local } from "./local.ts";
 import { orderOf, preparedOf } from "./prepared.ts";
 import { settingOf } from "./setting.ts";

@@ -55,7 +55,9 @@ export class Ceiling {
         throw outside(name);
       }
     }
-    const tools = allowed.filter((name) => wanted.tools.includes(name));
+    // A hook may give back, by name, a tool that an earlier one took away.
+    const deselected = wanted.resourcePolicy.selectedTools?.filter((name) => !allowed.includes(name));
+    const tools = limit.tools.filter((name) => wanted.tools.includes(name) && !deselected?.includes(name));
     const skills = this.#resource("skills", wanted, limit);
     const extensions = this.#resource("extensions", wanted, limit);
     const resourcePolicy = policyOf(projectTrusted, { skills, extensions, tools });

@@ -1,0 +1,105 @@
+"""A run, an agent and its attempts in the shapes that attempt actions are written for."""
+
+from collections.abc import Mapping
+from pathlib import Path
+
+import msgspec
+
+from piewf_protocol.base import Json
+from piewf_protocol.states import ENDED
+from piewf_protocol.transport import LOCAL
+from piewfd.views.operation import Attempt, Operation
+from piewfd.views.state import State
+
+Record = dict[str, Json]
+
+
+class Recorder(msgspec.Struct, frozen=True):
+    run: State
+    directory: Path
+    tools: Mapping[str, list[str]]
+    """Those that each agent was prepared with, by its path."""
+
+    def of_run(self) -> Record:
+        run, created = self.run, self.run.created
+        agents = [each for each in run.operations.values() if each.path in self.tools]
+        return _without_blanks(
+            id=run.run_id,
+            workflowName=created.name,
+            cwd=created.cwd,
+            sessionId=created.session_id or "",
+            state=run.state,
+            error=run.error,
+            agents=[self.of_agent(agent) for agent in agents],
+            agentSessions=[self._session(each) for agent in agents for each in agent.attempts if each.session],
+        )
+
+    def of_subagent(self, agent: Operation) -> Record:
+        run = self.run
+        is_cut_off = agent.state == "cancelled" or run.state in ENDED
+        return _without_blanks(
+            id=f"{run.run_id}:{agent.number}" if agent.request.parent else run.run_id,
+            name=agent.display_label,
+            label=agent.request.label,
+            state=agent.state if agent.outcome else "stopped" if is_cut_off else "running",
+            structuralPath=agent.structural_path,
+        )
+
+    def of_agent(self, agent: Operation) -> Record:
+        run, parent = self.run, self.run.parent_agent(agent.request)
+        asker = run.operations.get(agent.request.parent or "")
+        setup = self._setup(agent, agent.attempts[-1] if agent.attempts else None)
+        return _without_blanks(
+            id=f"{run.run_id}:{agent.number}",
+            name=agent.display_label,
+            label=agent.request.label,
+            path=agent.path,
+            state=agent.state,
+            parentId=parent and f"{run.run_id}:{parent.number}",
+            structuralPath=agent.structural_path,
+            parentBreadcrumb=asker and asker.caption,
+            worktreeOwner=agent.worktree,
+            role=agent.role,
+            model=setup["model"],
+            tools=setup["tools"],
+            attempts=len(agent.attempts),
+            startedAt=agent.started_at,
+            durationMs=agent.usage.duration_ms,
+            lastEventAt=agent.last_event_at,
+            accounting=agent.spent,
+        )
+
+    def of_attempts(self, agent: Operation) -> list[Record]:
+        return [
+            _without_blanks(
+                attempt=number,
+                transport=attempt.set_up.transport if attempt.set_up else LOCAL,
+                session=self._session(attempt),
+                setup=self._setup(agent, attempt),
+                error=attempt.error or (agent.error if number == len(agent.attempts) else None),
+                accounting=attempt.spent,
+            )
+            for number, attempt in enumerate(agent.attempts, 1)
+        ]
+
+    def _session(self, attempt: Attempt) -> Json:
+        if attempt.session and attempt.session.transport == LOCAL:
+            locator = {"sessionFile": str(self.directory / attempt.transcript)}
+            return msgspec.structs.replace(attempt.session, locator=attempt.session.locator or locator)
+        return attempt.session
+
+    def _setup(self, agent: Operation, attempt: Attempt | None) -> Record:
+        hooked = attempt.set_up if attempt else None
+        chosen, worktree = hooked or agent.prepared, self.run.worktrees.get(agent.worktree or "")
+        assert chosen
+        provider, _, model = chosen.model.partition("/")
+        return {
+            "hookNames": hooked.hooks if hooked else [],
+            "model": {"provider": provider, "model": model, "thinking": chosen.thinking},
+            "tools": hooked.tools if hooked else self.tools[agent.path],
+            "cwd": (hooked or worktree or self.run.created).cwd,
+        }
+
+
+def _without_blanks(**fields: Json) -> Record:
+    return {name: value for name, value in fields.items() if value is not None}
