@@ -185,6 +185,11 @@ def _add_controlling(commands: _Commands) -> None:
     restart = commands.add_for_run("restart", "control:restart", "make a hung agent go on from its last finished turn")
     restart.add_argument("agent", metavar="AGENT", help=agent)
 
+    attach = commands.add_for_run("attach", "attach:attach", "take an agent over in Pi, or look at a finished one")
+    attach.add_argument("agent", metavar="AGENT", nargs="?", default="", help=f"{agent}, or the start of a label")
+    attach.add_argument("--pane", action="store_true", help="do it in a new pane of tmux or Herdr")
+    attach.add_argument("--linger", action="store_true", help="after a failure, wait for Enter")
+
     delete = commands.add_for_run("delete", "control:delete", "delete an ended run, with its worktrees and branches")
     delete.add_argument("--force", action="store_true", help="even if it holds work that exists nowhere else")
 

@@ -71,6 +71,13 @@ class Client:
                 after += 1
                 yield bytes(msgspec.json.decode(message.params, type=EventNotice).event)
 
+    def converse(self, request: Callable[[], Method[Result]], hear: Callable[[Incoming], None]) -> Result:
+        """Like `call`, for a method that sends notifications before its answer."""
+        for message in self._exchange(request):
+            if message.method:
+                hear(message)
+        return msgspec.json.decode(message.result, type=result_type(type(request())))
+
     def _exchange(self, request: Callable[[], Method[Result]]) -> Iterator[Incoming]:
         """Notifications, and then the response. A request is made afresh for each connection."""
         hangups = 0

@@ -11,6 +11,7 @@ import anyio
 from piewf_protocol.base import Json
 from piewf_protocol.budget import Dimension
 from piewf_protocol.events import RunWarned
+from piewfd.operations.agent.terminal.visits import Visits
 from piewfd.operations.marks import mark_of
 from piewfd.operations.worktree.git import without_redirects
 from piewfd.store.journal import Journal
@@ -53,6 +54,7 @@ class Site:
     """The launcher's, or the last resumer's."""
     outputs: dict[str, Output] = field(default_factory=dict)
     """Of the commands that are running. People can watch these, but they reach the log only when they are whole."""
+    visits: Visits = field(default_factory=Visits)
     _restartable: dict[str, anyio.CancelScope] = field(default_factory=dict)
     _shields: set[anyio.CancelScope] = field(default_factory=set)
     _deadline: float = math.inf

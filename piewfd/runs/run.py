@@ -14,6 +14,7 @@ from piewf_protocol.events import Event, Payload
 from piewf_protocol.host import RunFacts
 from piewfd.operations.agent.catalog import Catalog
 from piewfd.operations.agent.outfit import Outfitter
+from piewfd.operations.agent.terminal.visits import Visits
 from piewfd.operations.job import Job, Site
 from piewfd.operations.marks import end_all_processes, end_unfinished_processes
 from piewfd.operations.performer import Performer
@@ -79,6 +80,10 @@ class Run:
     @property
     def outputs(self) -> Mapping[str, Output]:
         return self._site.outputs
+
+    @property
+    def visits(self) -> Visits:
+        return self._site.visits
 
     def last_lines(self) -> dict[str, str]:
         return {path: line for path, output in self.outputs.items() if (line := output.last_line)}

@@ -18,6 +18,7 @@ RUN_COMMANDS = 128
 
 class Services:
     def __init__(self, tasks: TaskGroup, runtime_folder: Path) -> None:
+        self.runtime_folder = runtime_folder
         self.workers = ScriptWorkers(tasks)
         self.hosts = HostPool(tasks, runtime_folder)
         self.agents = Scheduler(MACHINE_AGENTS, SESSION_AGENTS)

@@ -5,6 +5,7 @@ import signal
 from collections.abc import AsyncIterator, Callable, Mapping, Sequence
 from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 from subprocess import DEVNULL, PIPE
 
@@ -98,20 +99,34 @@ def _signal_group(process: Process, number: signal.Signals) -> None:
 
 
 async def sweep(doomed: Callable[[str], bool]) -> None:
-    """End every process whose mark is doomed, until none is left: one may fork while it is being found."""
+    """End every process whose mark is doomed."""
+    await _end_all(partial(_find_marked, doomed, set()))
+
+
+async def end_carriers(variable: str, value: str) -> None:
+    """End the processes that were started with this variable, and no others: they may share a person's terminal."""
+    await _end_all(partial(_find_carriers, variable, value))
+
+
+async def _end_all(find: Callable[[], set[int]]) -> None:
+    """Until none is left: one may fork while it is being found."""
     kill_at, asked = anyio.current_time() + GRACE_SECONDS, set[int]()
     with (
         anyio.CancelScope(shield=True),
         anyio.move_on_after(10),
     ):  # one that is stuck in the kernel never dies
-        sessions = set[int]()
-        while found := await anyio.to_thread.run_sync(_find_marked, doomed, sessions):
+        while found := await anyio.to_thread.run_sync(find):
             overdue = anyio.current_time() > kill_at
             for pid in found if overdue else found - asked:
                 with suppress(ProcessLookupError, PermissionError):
                     os.kill(pid, signal.SIGKILL if overdue else signal.SIGTERM)
             asked |= found
             await anyio.sleep(0.01)
+
+
+def _find_carriers(variable: str, value: str) -> set[int]:
+    every = psutil.process_iter(["environ"])
+    return {process.pid for process in every if (process.info["environ"] or {}).get(variable) == value}
 
 
 def _find_marked(doomed: Callable[[str], bool], sessions: set[int]) -> set[int]:

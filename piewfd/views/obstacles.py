@@ -27,6 +27,9 @@ def obstacles(run: State) -> Iterator[Obstacle]:
         yield Obstacle("pause", f"The run is paused. To go on: {resume}")
     for question in run.questions.values():
         yield question_obstacle(run, question)
+    held = [agent for path in run.running if (agent := run.operations[path]).attached == "held"]
+    for number in sorted(agent.number for agent in held):
+        yield Obstacle("hold", f"A person holds agent {number} in a terminal. It goes on when they quit that Pi.")
 
 
 def used(usage: Usage, dimension: Dimension) -> int | float:

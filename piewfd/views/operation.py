@@ -9,6 +9,7 @@ from piewf_protocol.errors import Failure
 from piewf_protocol.events import Payload
 from piewf_protocol.scope import worktree_of
 from piewf_protocol.states import OPERATION_MOVES, OperationState
+from piewf_protocol.terminal import Attachment
 from piewf_protocol.transport import SessionReference
 from piewf_protocol.usage import Accounting, Usage
 
@@ -48,6 +49,8 @@ class Operation(msgspec.Struct):
     attempts: list[Attempt] = []
     tools_running: dict[str, str] = {}
     steering: list[str] = []
+    attachment: Attachment | None = None
+    """It outlasts a daemon, so that the next one waits for the terminal."""
     name: str | None = None
     """What a question is answered by."""
     after: events.Bookmark | None = None
@@ -141,6 +144,11 @@ class Operation(msgspec.Struct):
         is_function = self.request.kind == "function"
         return self.open_children > 0 and self.state == ("running" if is_function else "waiting_for_child")
 
+    @property
+    def attached(self) -> Attachment | None:
+        """As people see it: an agent that is not going is in no terminal."""
+        return self.attachment if self.state in ("running", "waiting_for_child") else None
+
     def descendants(self) -> Iterator["Operation"]:
         for child in self.children:
             yield child
@@ -214,6 +222,11 @@ class Operation(msgspec.Struct):
                 self.attempts[-1].error = event.error
             case events.AgentPaused():
                 self.move("paused")
+            case events.AgentAttached():
+                self.attachment = "held" if event.held else "working"
+            case events.AgentReleased():
+                self.attachment = None
+                self.tools_running.clear()
             case events.AgentSteered():
                 self.steering.append(event.text)
                 return  # no sign of life from the agent

@@ -98,7 +98,7 @@ def worktrees(run: State) -> list[WorktreeSummary]:
 
 
 def is_stalled(agent: Operation, now: int) -> bool:
-    return agent.state == "running" and now - agent.last_event_at > STALLED_MS
+    return agent.state == "running" and agent.attachment != "held" and now - agent.last_event_at > STALLED_MS
 
 
 def agent_status(run: State, agent: Operation, directory: Path, now: int | None) -> AgentStatus:
@@ -119,6 +119,7 @@ def agent_status(run: State, agent: Operation, directory: Path, now: int | None)
         reused_from=agent.reused_from,
         transcript=f"{directory}/{agent.attempts[-1].transcript}" if agent.attempts else None,
         error=agent.error,
+        attached=agent.attached,
         handle=turn.handle if turn else None,
         turn=turn.number if turn else None,
         parent_id=f"{run.run_id}:{parent.number}" if parent else None,

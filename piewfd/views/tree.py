@@ -209,6 +209,7 @@ class _Painter:
                 tool_calls=[ToolCall(*call) for call in operation.tools_running.items()],
                 last_event_at=operation.last_event_at,
                 stalled=is_stalled(operation, self.now),
+                attached=operation.attached,
             )
         if request.kind == "shell":
             exited = operation.exited

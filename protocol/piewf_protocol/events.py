@@ -8,6 +8,7 @@ from piewf_protocol.errors import Failure
 from piewf_protocol.scope import OperationKind, Place, Scope
 from piewf_protocol.settings import SessionTools, Settings
 from piewf_protocol.states import RunState
+from piewf_protocol.terminal import Release
 from piewf_protocol.transport import LOCAL
 from piewf_protocol.usage import Accounting, Usage
 
@@ -448,6 +449,19 @@ class AgentRestarted(OperationEvent, frozen=True, kw_only=True, tag="agent.resta
     """A person has cut off its request or tool call. The same attempt goes on."""
 
 
+class AgentAttached(OperationEvent, frozen=True, kw_only=True, tag="agent.attached"):
+    """Its session is open in a terminal's Pi, and in no other, until it is released."""
+
+    held: bool
+    """Whether it waits for a person there, rather than work by itself."""
+
+
+class AgentReleased(OperationEvent, frozen=True, kw_only=True, tag="agent.released"):
+    """The run has taken its session back."""
+
+    reason: Release
+
+
 # Checkpoints and questions. An answer is the operation's outcome.
 
 
@@ -534,6 +548,8 @@ Event = (
     | AgentPaused
     | AgentSteered
     | AgentRestarted
+    | AgentAttached
+    | AgentReleased
     | QuestionAsked
     | WorktreeCreated
     | WorktreeSetUp

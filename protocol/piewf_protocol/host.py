@@ -149,6 +149,14 @@ class AttemptRecords(Message, frozen=True):
     """None for a subagent."""
 
 
+class Display(Message, frozen=True):
+    """How a host that runs in a terminal is to show its one agent."""
+
+    title: str
+    held: bool
+    """Whether the agent waits for a person, rather than work by itself."""
+
+
 # Orders
 
 
@@ -249,6 +257,7 @@ class Converse(HostMessage, frozen=True, tag="converse"):
     system_prompt_append: str = ""
     settings: dict[str, Json] = {}
     """The effective `extensionSettings`."""
+    display: Display | None = None
     call: AgentCall | None = None
     """If there is one, the project's setup hooks run, and `SetUp` follows them. The project must be kept."""
 
@@ -417,6 +426,10 @@ class Gate(HostMessage, frozen=True, tag="gate"):
     before: Literal["tools", "turn"]
 
 
+class Held(HostMessage, frozen=True, tag="held"):
+    """A person has interrupted an agent that worked by itself in a terminal, and it now waits for them."""
+
+
 class ToolStarted(HostMessage, frozen=True, tag="toolStarted"):
     call: str
     name: str
@@ -482,7 +495,7 @@ class Failed(HostMessage, frozen=True, tag="failed"):
 Opening = Discover | Survey | Keep | Consult | Prepare | Invoke | Converse | Inspect | Offer | Act
 Order = Opening | Hand | Answer | Proceed | Verdict | Steer | Abort
 Closing = Discovered | Surveyed | Done | Inspected | Offered | Answered | Failed
-OfSession = SetUp | Opened | Metered | SystemPrompt | Replied | Gate | ToolStarted | ToolEnded | Proposed
+OfSession = SetUp | Opened | Metered | SystemPrompt | Replied | Gate | Held | ToolStarted | ToolEnded | Proposed
 OfChildren = Rejoined | StartChild | AwaitChild | SteerChild
 Report = Closing | Stepped | Asked | OfSession | OfChildren
 

@@ -22,6 +22,7 @@ from piewf_protocol.results import (
     Taken,
 )
 from piewf_protocol.settings import SessionTools
+from piewf_protocol.terminal import Attached, Pane
 from piewf_protocol.tree import Artifact, ArtifactKind, Tree
 
 Result = TypeVar("Result")
@@ -165,6 +166,29 @@ class Restart(Method[AgentStatus], frozen=True, kw_only=True):
     method = "restart"
     run_id: RunId
     agent: str
+    context: Context = Context()
+
+
+class Attach(Method[Attached], frozen=True, kw_only=True):
+    """Move an agent to the caller's terminal at its next turn boundary, and answer when the run has it back.
+
+    An `attach.open` notification gives the Pi to run there. Hanging up gives the agent back too.
+    An agent that is not going is answered with a `copy` to look at.
+    """
+
+    method = "attach"
+    run_id: RunId
+    agent: str = ""
+    """It may be left out if there is only one, or only one that is unfinished."""
+    context: Context = Context()
+
+
+class AttachInPane(Method[Pane], frozen=True, kw_only=True):
+    """Run `piewfctl attach` in a new pane of the tmux or Herdr that the caller is in."""
+
+    method = "attach.pane"
+    run_id: RunId
+    agent: str = ""
     context: Context = Context()
 
 

@@ -9,6 +9,7 @@ from piewf_protocol.budget import Budget
 from piewf_protocol.errors import Failure
 from piewf_protocol.scope import OperationKind
 from piewf_protocol.states import OperationState, RunState
+from piewf_protocol.terminal import Attachment
 from piewf_protocol.usage import Accounting, Usage
 
 
@@ -108,6 +109,7 @@ class AgentStatus(Message, frozen=True):
     reused_from: str | None = None
     transcript: str | None = None
     error: Failure | None = None
+    attached: Attachment | None = None
     handle: str | None = None
     turn: int | None = None
     parent_id: str | None = None
@@ -118,7 +120,7 @@ class Obstacle(Message, frozen=True):
     """One thing that a run waits on."""
 
     kind: str
-    """`checkpoint`, `ask`, `proposal`, `budget`, `pause`, `environment` or `storage`."""
+    """`checkpoint`, `ask`, `proposal`, `budget`, `pause`, `environment`, `storage` or `hold`."""
     message: str
     """With the command that clears it."""
     name: str | None = None

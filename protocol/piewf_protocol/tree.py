@@ -7,6 +7,7 @@ from piewf_protocol.budget import Budget, Dimension
 from piewf_protocol.errors import Failure
 from piewf_protocol.results import Obstacle, Summary, WorktreeSummary
 from piewf_protocol.states import OperationState
+from piewf_protocol.terminal import Attachment
 from piewf_protocol.usage import Accounting
 
 Tally = dict[OperationState, int]
@@ -49,6 +50,7 @@ class Node(Message, frozen=True):
     """Those that an agent has in flight."""
     last_event_at: int | None = None
     stalled: bool = False
+    attached: Attachment | None = None
     command: str | None = None
     last_line: str | None = None
     """Of a command's output so far; or the answer to a checkpoint or a question."""

@@ -9,7 +9,7 @@ import msgspec
 
 from piewf_protocol.methods import Hello
 from tests.support.pi import install_shim, prompt
-from tests.support.world import PATIENCE_SECONDS
+from tests.support.world import PATIENCE_SECONDS, PIEWFCTL
 
 _POINTER = re.compile(r"(?:^|│) → (.*)", re.MULTILINE)
 
@@ -126,6 +126,23 @@ class PiScreen(Screen):
         """Closes the navigator from a dashboard's tree."""
         self.back("esc close")
         self.back(without=["esc close"])
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *_):
+        self.close()
+
+
+class Shell(Screen):
+    """A prompt that has `piewfctl` on its PATH, and shows how each command ended."""
+
+    def __init__(self, world, **options):
+        path = f"{PIEWFCTL.parent}:{world.env['PATH']}"
+        super().__init__(world, ["bash", "--norc"], **{"columns": 100, **options}, PATH=path)
+
+    def run(self, command):
+        self.type(f'clear; {command}; echo "exit $?"\r')
 
     def __enter__(self):
         return self

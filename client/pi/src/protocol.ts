@@ -20,6 +20,8 @@ export interface Methods {
   "pause": [Pause, RunResult];
   "steer": [Steer, AgentStatus];
   "restart": [Restart, AgentStatus];
+  "attach": [Attach, Attached];
+  "attach.pane": [AttachInPane, Pane];
   "delete": [Delete, Deletion];
   "cleanup": [Cleanup, Deletion[]];
   "check": [Check, Checked];
@@ -95,6 +97,7 @@ export interface AgentStatus {
   reusedFrom?: string;
   transcript?: string;
   error?: Failure;
+  attached?: "held" | "working";
   handle?: string;
   turn?: number;
   parentId?: string;
@@ -136,6 +139,29 @@ export interface Artifact {
 export interface Artifacts {
   runDirectory: string;
   journalPath: string;
+}
+
+/** Move an agent to the caller's terminal at its next turn boundary, and answer when the run has it back. */
+export interface Attach {
+  runId: string;
+  agent?: string;
+  context?: Context;
+}
+
+/** Run `piewfctl attach` in a new pane of the tmux or Herdr that the caller is in. */
+export interface AttachInPane {
+  runId: string;
+  agent?: string;
+  context?: Context;
+}
+
+/** With neither `released` nor `copy`, the agent was cancelled while it was in the terminal. */
+export interface Attached {
+  agent: string;
+  title: string;
+  released?: "answered" | "budget" | "failed" | "left" | "lost";
+  error?: Failure;
+  copy?: Copy;
 }
 
 /** Send the `session.*` notifications of a Pi session's runs, for as long as the connection lasts. */
@@ -199,6 +225,13 @@ export interface Context {
   model?: string;
   tools?: SessionTools;
   extensions?: string[];
+}
+
+/** For an agent that is not going. Run `pi` with `--session` on a copy of `transcript`, never on the file itself. */
+export interface Copy {
+  pi: Open;
+  transcript: string;
+  systemPrompt?: string;
 }
 
 export interface DaemonInfo {
@@ -396,6 +429,7 @@ export interface Node {
   toolCalls?: ToolCall[];
   lastEventAt?: number;
   stalled?: boolean;
+  attached?: "held" | "working";
   command?: string;
   lastLine?: string;
   exitCode?: number;
@@ -422,6 +456,18 @@ export interface OfferedAction {
 export interface OfferedActions {
   actions?: OfferedAction[];
   problems?: string[];
+}
+
+/** A Pi to run in the terminal. If the agent is restarted, that Pi exits and another follows. */
+export interface Open {
+  command: string[];
+  cwd: string;
+  env: Record<string, string>;
+}
+
+export interface Pane {
+  multiplexer: "herdr" | "tmux";
+  id: string;
 }
 
 /** Let a run's operations in flight finish, and start no more until it is resumed. */

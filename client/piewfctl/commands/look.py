@@ -71,6 +71,7 @@ def _agent_row(agent: AgentStatus, depth: int) -> tuple[str, ...]:
         agent.error and agent.error.code,
         agent.reused_from and "reused",
         agent.stalled and "stalled",
+        agent.attached and {"held": "held", "working": "in a pane"}[agent.attached],
         agent.activity,
     )
     detail = ", ".join(each for each in details if isinstance(each, str))

@@ -103,6 +103,12 @@ class Narration:
                 task.exit_code = event.exit_code
             case events.AgentRetrying():
                 return News("warning", f"{task.name}: trying again", str(event.error))
+            case events.AgentAttached(held=True):
+                task.detail = "held"
+                return News("waiting", f"{task.name}: held in a terminal")
+            case events.AgentReleased() if event.reason in ("left", "lost"):
+                task.detail = "thinking"
+                return News("plain", f"{task.name}: taken back from its terminal")
             case events.AgentPaused():
                 self.queued[event.path] = self.running.pop(event.path, task)
             case events.OperationReused():

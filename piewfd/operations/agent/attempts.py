@@ -88,16 +88,20 @@ async def _outfit_of(prepared: events.AgentPrepared, journal: Journal) -> Outfit
 
 async def _attempt(job: Job, options: AgentOptions, project: Project, outfitter: Outfitter, family: Family) -> Json:
     """One session, which goes on after its host dies or a person restarts it."""
+
+    async def start() -> Converse:
+        await family.come_back()
+        return await _start(job, options, project, outfitter)
+
     crashes = 0
     while crashes < _CRASHES_TO_FAIL:
-        await family.come_back()
-        order, began = await _start(job, options, project, outfitter), anyio.current_time()
+        order, began = await start(), anyio.current_time()
         # A host of its own tells the agent that crashes hosts from those that only shared one with it.
         env = job.site.env if crashes < _CRASHES_TO_ISOLATE else {**job.site.env, "PIEWF_HOST_FOR": job.mark}
         try:
             async with outfitter.catalog.host(env) as host:
                 with job.site.restartable(job.path):
-                    return await converse(job, host, order, options.timeout_ms, family)
+                    return await converse(job, host, order, start, options.timeout_ms, family)
             await job.end_processes()
         except HostLost as lost:
             crashes, cause = 1 if anyio.current_time() - began > _HEALTHY_SECONDS else crashes + 1, str(lost)

@@ -1,6 +1,7 @@
 """Follows one conversation in a host: logs what happens in it, and answers the host's questions."""
 
 from collections import Counter
+from contextlib import suppress
 
 import anyio
 import msgspec
@@ -9,25 +10,37 @@ from piewf_protocol import events, host
 from piewf_protocol.base import Json
 from piewf_protocol.errors import Code, WorkflowError
 from piewf_protocol.usage import Accounting
+from piewfd.operations.agent.clock import Clock, OutOfTime
 from piewfd.operations.agent.family import Family
 from piewfd.operations.agent.host.exchange import error_of
 from piewfd.operations.agent.host.host import Conversation, Host
 from piewfd.operations.agent.schema import objection
+from piewfd.operations.agent.terminal.handover import Handover, Start, Wanted
 from piewfd.operations.job import Job
 from piewfd.operations.options import seconds
 
 
-async def converse(job: Job, pi: Host, order: host.Converse, timeout_ms: int | None, family: Family) -> Json:
-    conversation = None
-    try:
-        async with pi.converse(order) as conversation, family.attending(conversation) as attended:
-            if order.call:
-                await _set_up(job, conversation)
-            with anyio.move_on_after(seconds(timeout_ms)):
-                return await _follow(job, attended, order)
-    finally:
-        if conversation and conversation.closing:  # an agent that is cut off has still cost something
-            _record_spending(job, conversation.closing.spent)
+async def converse(
+    job: Job, pi: Host, order: host.Converse, start: Start, timeout_ms: int | None, family: Family
+) -> Json:
+    """`start` gives a new order each time that the session moves to a terminal, or back."""
+    clock, conversation = Clock(seconds(timeout_ms)), None
+
+    async def talk(pi: Host, order: host.Converse) -> Json:
+        nonlocal conversation
+        conversation = None
+        try:
+            async with pi.converse(order) as conversation, family.attending(conversation) as attended:
+                if order.call:
+                    await _set_up(job, conversation)
+                with clock.running(unless=job.operation.attachment == "held"):
+                    return await _follow(job, attended, order, clock)
+        finally:
+            if conversation and conversation.closing:  # an agent that is cut off has still cost something
+                _record_spending(job, conversation.closing.spent)
+
+    with suppress(OutOfTime):
+        return await Handover(job, pi, talk).converse(order, start)
     if conversation and isinstance(conversation.closing, host.Answered):
         return conversation.closing.value  # it came while the agent was being aborted
     await job.end_processes()
@@ -45,7 +58,7 @@ async def _set_up(job: Job, conversation: Conversation) -> None:
     job.site.journal.append(events.AgentSetUp(path=job.path, **msgspec.structs.asdict(report)))
 
 
-async def _follow(job: Job, conversation: Conversation, order: host.Converse) -> Json:
+async def _follow(job: Job, conversation: Conversation, order: host.Converse, clock: Clock) -> Json:
     journal, path, told = job.site.journal, job.path, Counter(order.notes)
     while True:
         match report := await conversation.receive():
@@ -70,10 +83,15 @@ async def _follow(job: Job, conversation: Conversation, order: host.Converse) ->
             case host.Gate():
                 await journal.durable()  # nothing more is spent while the log cannot be written
                 notes = Counter(job.site.admission.allow_model_work(launch=False) + job.operation.steering)
+                if report.before == "turn" and not order.display and job.site.visits.to(path):
+                    raise Wanted
                 for text in (notes - told).elements():
                     conversation.send(host.Steer(text))
                 told |= notes
                 conversation.send(host.Proceed())
+            case host.Held():
+                clock.stop()
+                journal.append(events.AgentAttached(path=path, held=True))
             case host.ToolStarted():
                 journal.append(events.ToolStarted(path=path, call=report.call, name=report.name, file=report.file))
             case host.ToolEnded():

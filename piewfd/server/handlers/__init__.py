@@ -15,6 +15,7 @@ from piewfd.runs.supervisor import Supervisor
 from piewfd.server.handlers import (
     actions,
     artifacts,
+    attaching,
     attending,
     cataloguing,
     controlling,
@@ -45,6 +46,8 @@ _HANDLERS: dict[type, Callable[[Any, Peer, Supervisor], Awaitable[object]]] = {
     methods.Stop: controlling.stop,
     methods.Steer: controlling.steer,
     methods.Restart: controlling.restart,
+    methods.Attach: attaching.attach,
+    methods.AttachInPane: attaching.attach_in_pane,
     methods.Delete: controlling.delete,
     methods.Cleanup: controlling.cleanup,
     methods.GetCatalog: cataloguing.catalog,

@@ -16,7 +16,8 @@ from piewfd.operations.agent.outfit import Equipment, Outfitter
 from piewfd.runs.archive import Record
 from piewfd.runs.launch.footing import read_ground
 from piewfd.runs.supervisor import Supervisor
-from piewfd.server.handlers.guards import agent_called, require_owner
+from piewfd.server.handlers.guards import require_owner
+from piewfd.server.handlers.naming import agent_named
 from piewfd.server.peer import Peer, RunningAction
 from piewfd.views.operation import Operation
 from piewfd.views.records import Recorder
@@ -76,7 +77,7 @@ async def _target(request: ListActions | RunAction, peer: Peer, supervisor: Supe
     """None if there can be no actions, which takes no Pi to tell of a run without extensions."""
     asked = await supervisor.open(request.run_id)
     require_owner(asked.state, request.context)
-    agent = agent_called(asked.state, request.agent)
+    agent = agent_named(asked.state, request.agent)
     run = await supervisor.open(agent.reused_from) if agent.reused_from else asked  # the one that has the attempts
     agent = run.state.operations.get(agent.path, agent)
     if not asked.state.footing.extended or not agent.attempts or not agent.prepared:

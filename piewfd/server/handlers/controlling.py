@@ -8,7 +8,8 @@ from piewf_protocol.settings import Retention
 from piewf_protocol.states import AT_REST, ENDED, RUN_MOVES
 from piewfd.runs.deletion import Deleter
 from piewfd.runs.supervisor import Supervisor
-from piewfd.server.handlers.guards import agent_called, require_owner, wrong_state
+from piewfd.server.handlers.guards import require_owner, wrong_state
+from piewfd.server.handlers.naming import agent_named
 from piewfd.server.peer import Peer
 from piewfd.system.clock import now
 from piewfd.views.status import agent_status
@@ -48,7 +49,7 @@ async def steer(request: Steer, peer: Peer, supervisor: Supervisor) -> AgentStat
             await run.journal.progress.until(lambda: "agent" in run.state.counts or run.state.state in AT_REST)
     async with supervisor.hold(request.run_id) as run:
         require_owner(run.state, request.context)
-        agent = agent_called(run.state, request.agent)
+        agent = agent_named(run.state, request.agent)
         if agent.outcome or agent.state == "cancelled":
             raise WorkflowError(Code.AGENT_FAILED, f"The agent is {agent.state}, so it will read nothing more.")
         await supervisor.amend(run, events.AgentSteered(path=agent.path, text=request.text))
@@ -58,7 +59,7 @@ async def steer(request: Steer, peer: Peer, supervisor: Supervisor) -> AgentStat
 async def restart(request: Restart, peer: Peer, supervisor: Supervisor) -> AgentStatus:
     async with supervisor.hold(request.run_id) as run:
         require_owner(run.state, request.context)
-        agent = agent_called(run.state, request.agent)
+        agent = agent_named(run.state, request.agent)
         if agent.state != "running":
             raise WorkflowError(Code.AGENT_FAILED, f"The agent is {agent.state}. Only a running one can be restarted.")
         await supervisor.amend(run, events.AgentRestarted(path=agent.path))

@@ -6,7 +6,6 @@ from contextlib import contextmanager
 from piewf_protocol.errors import Code, WorkflowError
 from piewf_protocol.methods import Context
 from piewf_protocol.states import ENDED, RESUMABLE
-from piewfd.views.operation import Operation
 from piewfd.views.state import State
 
 
@@ -27,19 +26,6 @@ def require_owner(run: State, context: Context) -> None:
         raise WorkflowError(
             Code.RUN_NOT_FOUND, f"The run {run.short_id} is another session's. `piewfctl` can reach it."
         )
-
-
-def agent_called(run: State, wanted: str) -> Operation:
-    agents = [operation for operation in run.operations.values() if operation.request.kind == "agent"]
-    found = [each for each in agents if wanted in (str(each.number), f"{run.run_id}:{each.number}", each.path)]
-    labelled = [each for each in agents if each.is_called(wanted)]
-    found = found or [each for each in labelled if not each.outcome] or labelled[-1:]
-    if len(found) != 1:
-        fault = "Several agents have the label" if found else "The run has no agent"
-        raise WorkflowError(
-            Code.UNKNOWN_AGENT_TYPE, f"{fault} {wanted!r}. `piewfctl status {run.short_id}` shows their numbers."
-        )
-    return found[0]
 
 
 def require_expected(run: State, expected: str | None) -> None:

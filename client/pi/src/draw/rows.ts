@@ -128,6 +128,7 @@ function activity(node: Node, look: Look): string {
     [
       node.stalled && paint.fg("warning", `silent for ${duration(look.now - (node.lastEventAt ?? look.now))}`),
       unfinished && (node.attempt ?? 1) > 1 && paint.fg("warning", `attempt ${node.attempt}`),
+      node.attached && paint.fg("warning", node.attached === "held" ? "held" : "in a pane"),
       tools && paint.fg("accent", tools),
       Boolean(node.exitCode) && paint.fg("warning", `exit ${node.exitCode}`),
       node.lastLine && paint.fg("dim", `› ${oneLine(node.lastLine)}`),

@@ -9,6 +9,7 @@ import type { GetArtifact, Node, Tree } from "../protocol.ts";
 import type { Session } from "../session.ts";
 import { hasEnded } from "../states.ts";
 import { openInEditor, readInPlace } from "./artifacts.ts";
+import { attach } from "./attach.ts";
 import { editBudget } from "./budget.ts";
 import { isAnswerable, putToPerson } from "./dialogs.ts";
 import { confirm, enter, required } from "./prompts.ts";
@@ -33,7 +34,7 @@ export interface Action {
 
 /** Gives the actions that apply now, if any. */
 type Offer<S> = (subject: S) => Action | Action[] | false | undefined;
-type Operation = Subject & { node: Node };
+export type Operation = Subject & { node: Node };
 
 /** The actions of the run, or of one of its nodes. A subagent is its one agent, so it has both kinds. */
 export function actionsFor(subject: Subject, node: Node | undefined): Action[] {
@@ -64,6 +65,7 @@ const OPERATION: Offer<Operation>[] = [
   (subject) => (subject.node.artifacts ?? []).map((kind) => operationText(subject, kind)),
   steer,
   restart,
+  attach,
   ({ node }) => copy("the agent's ID", node.agentId),
   ({ node }) => copy("the command", node.command),
   ({ node, tree }) => copy("the branch", worktreeOf(node, tree)?.branch),

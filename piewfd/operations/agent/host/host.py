@@ -9,7 +9,7 @@ import math
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
 from functools import partial
-from typing import TypeVar
+from typing import Protocol, TypeVar
 
 import anyio
 import msgspec
@@ -24,6 +24,7 @@ from piewf_protocol.host import (
     Discover,
     Discovered,
     Failed,
+    Keep,
     Opening,
     Order,
     OrderEnvelope,
@@ -34,7 +35,6 @@ from piewf_protocol.host import (
     Surveyed,
 )
 from piewfd.operations.agent.host.exchange import Exchange, HostLost, error_of
-from piewfd.operations.agent.host.process import PiProcess
 from piewfd.system.channel import PEER_GONE, Channel
 from piewfd.system.processes import MARK, sweep
 
@@ -49,6 +49,13 @@ LOAD_SECONDS = 300.0
 _decode = msgspec.json.Decoder(ReportEnvelope).decode
 
 Answer = TypeVar("Answer", bound=Closing)
+
+
+class Process(Protocol):
+    def kill(self) -> None: ...
+
+    async def obituary(self) -> str:
+        """How a process that has hung up ended. It is dead when this returns."""
 
 
 class Conversation:
@@ -74,8 +81,10 @@ class Conversation:
 
 
 class Host:
-    def __init__(self, process: PiProcess, channel: Channel) -> None:
+    def __init__(self, process: Process, channel: Channel) -> None:
         self.usable = True
+        self.keeping: dict[str | None, Keep] = {}
+        """The open `Keep` orders, by keeper."""
         self._process = process
         self._channel = channel
         self._numbers = itertools.count(1)
@@ -145,9 +154,13 @@ class Host:
         number = next(self._numbers)
         self._post(number, order)
         exchange = self._exchanges[number] = Exchange(partial(self._post, number))
+        if isinstance(order, Keep):
+            self.keeping[order.project.keeper] = order
         try:
             yield exchange
         finally:
+            if isinstance(order, Keep):
+                self.keeping.pop(order.project.keeper, None)
             if not exchange.over.is_set():
                 exchange.send(Abort())
                 with anyio.move_on_after(ABORT_SECONDS, shield=True):

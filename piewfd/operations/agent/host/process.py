@@ -26,8 +26,8 @@ from piewfd.system.secrets import redact
 START_SECONDS = 60.0
 SOCKET_VARIABLE = "PIEWF_HOST_SOCKET"
 
-_ARGUMENTS = [
-    *("--mode", "rpc", "--no-session", "--no-approve"),
+ARGUMENTS = [
+    *("--no-session", "--no-approve"),
     *("--no-extensions", "--no-skills", "--no-prompt-templates", "--no-themes", "--no-context-files"),
     *("--extension", str(Path(__file__).parent / "extension" / "index.ts")),
 ]
@@ -38,6 +38,11 @@ _STDERR_LINES = 8
 def host_mark(folder: Path) -> str:
     """Marks the hosts of one store, and what their extensions start. Agents' commands have marks of their own."""
     return f"hosts/{folder.name}"
+
+
+def with_our_modules(env: Environment) -> dict[str, str]:
+    """So that extensions can import `pi-extensible-workflows`."""
+    return {**env, "NODE_PATH": os.pathsep.join(filter(None, [str(NODE_MODULES), env.get("NODE_PATH")]))}
 
 
 class PiProcess:
@@ -92,10 +97,9 @@ async def started(pi: Path, env: Environment, cwd: str, folder: Path) -> AsyncIt
     async with AsyncExitStack() as stack:
         stack.callback(address.unlink, missing_ok=True)
         listener = await stack.enter_async_context(await anyio.create_unix_listener(address, mode=0o600))
-        own_env = {**env, "PWD": cwd, SOCKET_VARIABLE: str(address), MARK: host_mark(folder)}
-        own_env["NODE_PATH"] = os.pathsep.join(filter(None, [str(NODE_MODULES), env.get("NODE_PATH")]))
+        own_env = {**with_our_modules(env), "PWD": cwd, SOCKET_VARIABLE: str(address), MARK: host_mark(folder)}
         try:
-            command = [*command_for(pi, env), *_ARGUMENTS]
+            command = [*command_for(pi, env), "--mode", "rpc", *ARGUMENTS]
             spawned = await stack.enter_async_context(child(command, cwd=cwd, env=own_env, stdin=PIPE))
         except OSError as error:
             raise await diagnose(pi, env, cwd, f"could not be run: {error.strerror}.") from error

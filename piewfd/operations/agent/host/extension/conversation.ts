@@ -17,6 +17,7 @@ import { replay } from "./replay.ts";
 import { close } from "./resources.ts";
 import { ownBranch } from "./sections.ts";
 import { type Additions, createSession, spentBy } from "./session.ts";
+import { Terminal } from "./terminal.ts";
 import { fileChangedBy } from "./tools.ts";
 import * as transcript from "./transcript.ts";
 import { type Accounting, type Answered, type Converse, type Failed, RESULT_TOOL } from "./wire.ts";
@@ -38,6 +39,7 @@ export class Conversation {
   readonly #referee: Referee;
   readonly #additions: Additions;
   readonly #children: Children;
+  readonly #terminal: Terminal | undefined;
   readonly #runningCalls = new Set<string>();
   #session!: AgentSession;
   #admitted = true;
@@ -53,6 +55,7 @@ export class Conversation {
   ) {
     this.#order = order;
     this.#exchange = exchange;
+    this.#terminal = order.display && new Terminal(order.display, exchange);
     this.#children = additions.children ?? new Children(order, exchange);
     this.#additions = { customTools: this.#children.tools, ...additions };
     this.#referee =
@@ -95,6 +98,7 @@ export class Conversation {
   }
 
   close(): Promise<void> {
+    this.#terminal?.close();
     return close(this.#session);
   }
 
@@ -124,24 +128,35 @@ export class Conversation {
     this.#referee.accepted = transcript.acceptedResult(past);
     const submission = transcript.lastSubmission(past);
     if (submission && !this.#over) await this.#referee.judge(submission.arguments);
-    const stopped = transcript.stoppedReply(past, this.#order.childTools);
+    const held = this.#terminal?.held;
+    const stopped = held ? undefined : transcript.stoppedReply(past, this.#order.childTools);
     if (stopped) replay(session, stopped);
     this.#replaying = stopped !== undefined;
-    await session.bindExtensions({ mode: "print" });
+    if (held && !transcript.holdsTask(past)) transcript.recordTask(session, prompt);
+    await (this.#terminal?.open(session) ?? session.bindExtensions({ mode: "print" }));
     if (this.#over) return;
 
     this.#children.rejoin(past, stopped);
     this.#exchange.steering.unshift(...notes.filter((text) => !transcript.holdsNote(past, text)));
+    if (held) return this.#settle();
     if (transcript.holdsTask(past)) await this.tell(CONTINUE);
     else await session.prompt(prompt, { expandPromptTemplates: false });
-    await session.waitForIdle();
+    await this.#settle();
   }
 
   async tell(text: string): Promise<void> {
     if (this.#over) return;
     this.#lastReply = undefined;
     await this.#session.sendCustomMessage(transcript.note(text), { triggerTurn: true });
+    await this.#settle();
+  }
+
+  /** Waits for the model to stop; and if a person has the agent, for the end. */
+  async #settle(): Promise<void> {
     await this.#session.waitForIdle();
+    if (this.#over || !this.#terminal?.isWanted) return;
+    this.#admitted = false; // they may take their time
+    await this.#terminal.hold(this.#session, () => this.#over);
   }
 
   /** The reply that ended a run. Pi reports a provider's error there, and not by throwing. */
@@ -161,6 +176,7 @@ export class Conversation {
 
   /** Runs after the user's extensions. */
   #extend(pi: ExtensionAPI): void {
+    this.#terminal?.extend(pi);
     // A replay would set the summary aside.
     pi.on("session_before_compact", async () =>
       !this.#replaying && (await this.#admit()) ? undefined : { cancel: true },
@@ -185,7 +201,7 @@ export class Conversation {
       if (!(await this.#admit())) {
         // Also catches an abort that Pi dropped because it came before the run had begun.
         void session.abort();
-        throw new Error("The agent's work is over.");
+        throw new Error("The run halted the agent here.");
       }
       this.#admitted = false;
       if (this.#replaying) return { context: withResultUnchecked(request.context) };

@@ -35,10 +35,12 @@ const WORK: { [Type in Opening["type"]]: Work<Extract<Opening, { type: Type }>> 
   act,
 };
 
-export default function host(pi: ExtensionAPI): void {
+export default async function host(pi: ExtensionAPI): Promise<void> {
   const address = process.env.PIEWF_HOST_SOCKET;
   if (!address) throw new Error("This extension is for piewfd to load.");
+  const isInTerminal = process.env.PIEWF_TERMINAL_FOR !== undefined;
   delete process.env.PIEWF_HOST_SOCKET;
+  delete process.env.PIEWF_TERMINAL_FOR;
 
   const open = new Map<number, { exchange: Exchange; closed: Promise<void> }>();
 
@@ -48,7 +50,9 @@ export default function host(pi: ExtensionAPI): void {
     await Promise.all([...open.values()].map(({ closed }) => closed));
   }
 
-  pi.on("session_start", () => {
+  const leave = () => abortAll().finally(() => process.exit());
+
+  function serve(address: string): void {
     containFaults();
     const socket = connect(address).setEncoding("utf8");
     socket.write(frame({ pi: VERSION, node: process.versions.bun ? null : process.versions.node }));
@@ -72,14 +76,19 @@ export default function host(pi: ExtensionAPI): void {
       splitter((line) => dispatch(JSON.parse(line))),
     );
     socket.on("error", (error) => console.error(`Lost the daemon: ${error.message}`));
-    socket.on("close", () => abortAll().finally(() => process.exit()));
+    socket.on("close", leave);
 
     pi.on("session_shutdown", () => {
       // Hang up first: to the daemon this is a lost host, and not agents that it cancelled.
       socket.end();
       return abortAll();
     });
-  });
+  }
+
+  if (!isInTerminal) return void pi.on("session_start", () => serve(address));
+  serve(address);
+  process.on("SIGTERM", leave);
+  await new Promise(() => {}); // this Pi never gets to its own interface, since the agent's has the terminal
 }
 
 function isOpening(order: Order): order is Opening {

@@ -6,7 +6,7 @@ export const VALUE_LIMIT = 10485760;
 export type Opening = Discover | Survey | Keep | Consult | Prepare | Invoke | Converse | Inspect | Offer | Act;
 export type Order = Discover | Survey | Keep | Consult | Prepare | Invoke | Converse | Inspect | Offer | Act | Hand | Answer | Proceed | Verdict | Steer | Abort;
 export type Closing = Discovered | Surveyed | Done | Inspected | Offered | Answered | Failed;
-export type Report = Discovered | Surveyed | Done | Inspected | Offered | Answered | Failed | Stepped | Asked | SetUp | Opened | Metered | SystemPrompt | Replied | Gate | ToolStarted | ToolEnded | Proposed | Rejoined | StartChild | AwaitChild | SteerChild;
+export type Report = Discovered | Surveyed | Done | Inspected | Offered | Answered | Failed | Stepped | Asked | SetUp | Opened | Metered | SystemPrompt | Replied | Gate | Held | ToolStarted | ToolEnded | Proposed | Rejoined | StartChild | AwaitChild | SteerChild;
 export type ContextScope = "cwd" | "global" | "project";
 
 /** End the exchange now. A conversation leaves a session that a later `Converse` can continue. */
@@ -145,6 +145,7 @@ export interface Converse {
   systemPrompt?: string;
   systemPromptAppend?: string;
   settings?: Record<string, unknown>;
+  display?: Display;
   call?: AgentCall;
 }
 
@@ -173,6 +174,12 @@ export interface Discovered {
   trustRequired?: boolean;
   trustSource?: string;
   registrants?: string[];
+}
+
+/** How a host that runs in a terminal is to show its one agent. */
+export interface Display {
+  title: string;
+  held: boolean;
 }
 
 /** Closes an exchange that has no answer of its own. */
@@ -227,6 +234,11 @@ export interface Hand {
   value: unknown;
   failure: Failure | null;
   path: string;
+}
+
+/** A person has interrupted an agent that worked by itself in a terminal, and it now waits for them. */
+export interface Held {
+  type: "held";
 }
 
 /** Run the setup hooks for inspection, and say what the agent would have. No model is asked, and no file written. */
@@ -390,7 +402,7 @@ export interface Replied {
 
 export interface ReportEnvelope {
   exchange: number;
-  report: Discovered | Surveyed | Done | Inspected | Offered | Answered | Failed | Stepped | Asked | SetUp | Opened | Metered | SystemPrompt | Replied | Gate | ToolStarted | ToolEnded | Proposed | Rejoined | StartChild | AwaitChild | SteerChild;
+  report: Discovered | Surveyed | Done | Inspected | Offered | Answered | Failed | Stepped | Asked | SetUp | Opened | Metered | SystemPrompt | Replied | Gate | Held | ToolStarted | ToolEnded | Proposed | Rejoined | StartChild | AwaitChild | SteerChild;
 }
 
 export interface RoleEntry {

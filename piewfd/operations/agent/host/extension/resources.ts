@@ -62,6 +62,7 @@ export async function loadForAgent(
     // The options that take text would read it as a path, if a file had that name.
     systemPromptOverride: (base) => order.systemPrompt ?? base,
     appendSystemPromptOverride: (base) => (order.systemPromptAppend ? [...base, order.systemPromptAppend] : base),
+    noThemes: !order.display,
     noSkills: true,
     additionalSkillPaths: skillPaths,
     // Extensions can add skills of their own later.

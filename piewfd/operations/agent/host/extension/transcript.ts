@@ -3,7 +3,7 @@
 import { closeSync, fchmodSync, ftruncateSync, openSync, readFileSync } from "node:fs";
 import { dirname } from "node:path";
 import { type AssistantMessage, contentText, type ToolCall, type ToolResultMessage } from "@earendil-works/pi-ai";
-import { type SessionEntry, SessionManager } from "@earendil-works/pi-coding-agent";
+import { type AgentSession, type SessionEntry, SessionManager } from "@earendil-works/pi-coding-agent";
 import { type Exchange, Failure, messageOf } from "./exchange.ts";
 import { enterSection, ownBranch } from "./sections.ts";
 import { type Converse, RESULT_TOOL } from "./wire.ts";
@@ -72,6 +72,12 @@ function haltingOnFailure(exchange: Exchange): <T>(write: () => T) => T {
 /** Text for the model that is not the task. */
 export function note(text: string) {
   return { customType: NOTE, content: text, display: true };
+}
+
+/** Without a request, for a person who has the agent before it has begun. */
+export function recordTask(session: AgentSession, text: string): void {
+  session.sessionManager.appendMessage({ role: "user", content: [{ type: "text", text }], timestamp: Date.now() });
+  session.refreshContext();
 }
 
 export function recordNote(transcript: SessionManager, text: string): void {

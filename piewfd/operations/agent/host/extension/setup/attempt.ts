@@ -55,6 +55,12 @@ class Attempt {
 
     const { model, thinking, cwd, skills, extensions } = orderOf(setup.prepared, order);
     const { hooks, transport } = setup;
+    if (order.display && transport.id !== "local") {
+      throw new Failure(
+        "INVALID_STATE",
+        `The agent runs on the transport ${transport.id}, which no terminal can show.`,
+      );
+    }
     const tools = toolNames(setup.prepared);
     const removed = {
       removedSkills: order.skills.filter((skill) => !skills.includes(skill)).map(({ name }) => name),

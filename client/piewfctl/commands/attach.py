@@ -1,0 +1,106 @@
+"""`attach`: runs in this terminal the Pi that the daemon names."""
+
+import os
+import shutil
+import signal
+import subprocess
+import sys
+import tempfile
+import termios
+from argparse import Namespace
+from contextlib import suppress
+from pathlib import Path
+
+import msgspec
+
+from piewf_protocol.errors import Code, WorkflowError
+from piewf_protocol.jsonrpc import Incoming
+from piewf_protocol.methods import Attach, AttachInPane
+from piewf_protocol.terminal import Attached, Copy, Open, Waiting
+from piewfctl.client import Client
+from piewfctl.text import tell
+
+# Ends synchronised output, key modes, the alternate screen, and mouse, focus and paste reports. Shows the cursor.
+_RESET = "\x1b[?2026l\x1b[<u\x1b[>4;0m\x1b[?1049l\x1b[?1000;1002;1003;1004;1006;2004l\x1b[?7;25h\x1b[0m"
+
+
+def attach(options: Namespace) -> int:
+    try:
+        with Client() as client:
+            if options.pane:
+                print(client.call(AttachInPane(run_id=options.run, agent=options.agent, context=client.context())).id)
+            else:
+                _attach_here(client, Attach(run_id=options.run, agent=options.agent, context=client.context()))
+    except WorkflowError as error:
+        if not options.linger:
+            raise
+        tell(f"{error}\nPress Enter to close.")
+        sys.stdin.readline()
+        return 1
+    return 0
+
+
+def _attach_here(client: Client, request: Attach) -> None:
+    if not (sys.stdin.isatty() and sys.stdout.isatty()):
+        raise WorkflowError(Code.INVALID_REQUEST, "Pi needs a terminal. Run this in one, or add --pane.")
+
+    def hear(notice: Incoming) -> None:
+        nonlocal request
+        if notice.method == Waiting.method:
+            waiting = msgspec.json.decode(notice.params, type=Waiting)
+            request = msgspec.structs.replace(request, agent=waiting.agent)  # a name may mean another after a restart
+            tell(
+                f"Waiting for {waiting.title!r} to {'start' if waiting.queued else 'finish its turn'}. Ctrl-C gives up."
+            )
+        elif notice.method == Open.method:
+            _run(msgspec.json.decode(notice.params, type=Open), "The run takes the agent back.")
+
+    outcome = client.converse(lambda: request, hear)
+    if outcome.copy:
+        _inspect(outcome.copy)
+    else:
+        tell(_farewell(outcome))
+
+
+def _farewell(outcome: Attached) -> str:
+    name, run = repr(outcome.title), outcome.agent[:8]
+    if outcome.error:
+        raise WorkflowError(outcome.error.code, f"{outcome.error.message}\nThe run has taken {name} back.")
+    match outcome.released:
+        case "answered":
+            return f"The run has the result of {name}."
+        case "budget":
+            raise WorkflowError(Code.BUDGET_EXHAUSTED, f"The budget has stopped {name}. See: piewfctl status {run}")
+        case None:
+            return f"{name} has ended, and what was said here is in its transcript. See: piewfctl status {run}"
+        case _:
+            return f"The run has taken {name} back."
+
+
+def _inspect(copy: Copy) -> None:
+    with tempfile.TemporaryDirectory(prefix="piewf-copy-") as folder:
+        session, prompt = Path(folder, "session.jsonl"), Path(folder, "SYSTEM.md")
+        shutil.copyfile(copy.transcript, session)
+        flags = ["--session", str(session), "--session-dir", folder]
+        if copy.system_prompt:
+            prompt.write_text(copy.system_prompt, encoding="utf-8")
+            flags += ["--system-prompt", str(prompt)]
+        _run(msgspec.structs.replace(copy.pi, command=[*copy.pi.command, *flags]), "The run is as it was.")
+
+
+def _run(pi: Open, consequence: str) -> None:
+    modes = termios.tcgetattr(sys.stdin)
+    # These are Pi's to act on. Unlike ignoring them, a handler is not inherited.
+    handlers = {number: signal.signal(number, lambda *_: None) for number in (signal.SIGINT, signal.SIGHUP)}
+    try:
+        status = subprocess.call(pi.command, cwd=pi.cwd, env=pi.env)
+    finally:
+        for number, handler in handlers.items():
+            signal.signal(number, handler)
+    if status < 0:  # it had no chance to put the terminal right
+        with suppress(OSError, termios.error):
+            termios.tcsetattr(sys.stdin, termios.TCSAFLUSH, modes)
+            os.write(sys.stdout.fileno(), _RESET.encode())
+    if status:
+        fate = f"was killed by signal {-status}" if status < 0 else f"exited with status {status}"
+        raise WorkflowError(Code.PI_UNAVAILABLE, f"Pi {fate}. {consequence}")

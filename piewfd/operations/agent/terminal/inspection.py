@@ -1,0 +1,53 @@
+"""The Pi in which a person looks at a copy of an agent's session. It can read files, and change none."""
+
+from pathlib import Path
+
+import anyio
+import msgspec
+
+from piewf_protocol.locations import Environment
+from piewf_protocol.terminal import Copy, Open
+from piewfd.operations.agent.family import left_by
+from piewfd.operations.agent.host.pi import command_for, find_pi
+from piewfd.operations.agent.host.process import with_our_modules
+from piewfd.operations.agent.outfit import Equipment
+from piewfd.store.journal import Journal
+from piewfd.views.operation import Operation
+from piewfd.views.state import State
+
+_READING_TOOLS = ("read", "grep", "find", "ls")
+_NO_MCP_TOOLS = "mcp__"  # Pi lets all of those past a list that has no such name
+_EXTENSION = Path(__file__).with_name("inspection.ts")
+
+
+def title_of(run: State, agent: Operation) -> str:
+    return f"{agent.request.title} (agent {agent.number} of {run.short_id})"
+
+
+async def copy_of(run: State, journal: Journal, agent: Operation, env: Environment) -> Copy | None:
+    """None if the agent has no session."""
+    if not agent.prepared or not agent.attempts:
+        return None
+    if not await anyio.Path(transcript := journal.directory / agent.attempts[-1].transcript).exists():
+        return None
+    equipment = msgspec.json.decode(await journal.unpack(agent.prepared.equipment), type=Equipment)
+    if set_up := agent.attempts[-1].set_up:
+        equipment = left_by(set_up, equipment)
+    prompt = msgspec.json.decode(await journal.unpack(agent.system_prompt)) if agent.system_prompt else None
+    pi = await anyio.to_thread.run_sync(_pi, run, agent, equipment, env)
+    return Copy(pi, str(transcript), prompt)
+
+
+def _pi(run: State, agent: Operation, equipment: Equipment, env: Environment) -> Open:
+    """Skills and context files are in the system prompt, and the model is in the session."""
+    worktree = run.worktrees.get(agent.worktree or "")
+    cwd = worktree.cwd if worktree and Path(worktree.cwd).is_dir() else run.created.cwd
+    extensions = [each for each in equipment.extensions if each.startswith("builtin:") or Path(each).exists()]
+    command = [
+        *command_for(find_pi(env, cwd), env),
+        "--approve" if run.footing.trusted else "--no-approve",
+        *("--no-extensions", "--no-mcp", "--no-skills", "--no-context-files"),
+        *("--tools", ",".join([*(name for name in equipment.tools if name in _READING_TOOLS), _NO_MCP_TOOLS])),
+        *(word for each in [*extensions, str(_EXTENSION)] for word in ("--extension", each)),
+    ]
+    return Open(command, cwd, {**with_our_modules(env), "PWD": cwd, "PIEWF_COPY_OF": title_of(run, agent)})

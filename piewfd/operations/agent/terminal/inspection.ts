@@ -1,0 +1,17 @@
+/** Tells a person that this Pi has only a copy of an agent's session. */
+
+import { rmSync } from "node:fs";
+import type { ExtensionAPI } from "@earendil-works/pi-coding-agent";
+import { showBanner, stayInSession } from "../host/extension/banner.ts";
+
+export default function inspection(pi: ExtensionAPI): void {
+  stayInSession(pi);
+  pi.on("session_start", (_, { ui }) =>
+    showBanner(ui, `A copy of ${process.env.PIEWF_COPY_OF}`, "Nothing here reaches the run. /quit discards it."),
+  );
+  pi.on("session_shutdown", ({ reason }, { sessionManager }) => {
+    const copy = sessionManager.getSessionFile();
+    // Now, or Pi would say how to resume it.
+    if (reason === "quit" && copy) rmSync(copy, { force: true });
+  });
+}

@@ -1,0 +1,132 @@
+"""Every call to tmux and Herdr. A new pane runs `piewfctl attach`, which names the agent by number alone."""
+
+import os
+import re
+import shlex
+import sys
+from typing import Literal
+
+import anyio
+import msgspec
+
+from piewf_protocol.base import Json
+from piewf_protocol.errors import Code, WorkflowError
+from piewf_protocol.locations import Environment, store_home
+from piewf_protocol.settings import Settings
+from piewf_protocol.terminal import Pane
+from piewfd.system.processes import Output, capture
+from piewfd.views.operation import Operation
+from piewfd.views.state import State
+
+_ANSWER_SECONDS = 10
+_ANSWER_BYTES = 1024 * 1024
+_WIDE_COLUMNS = 160
+_FINDS_PI = ("PIEWF_PI", "PIEWF_LAUNCHER_PI", "PIEWF_LAUNCHER_NODE", "PI_CODING_AGENT_DIR", "PI_OFFLINE")
+"""A pane has its server's environment and these. Anyone can read a command line, so none may be a secret."""
+
+
+def multiplexer_of(env: Environment) -> Literal["tmux", "herdr"] | None:
+    if env.get("HERDR_ENV") == "1" and env.get("HERDR_PANE_ID") and env.get("HERDR_SOCKET_PATH"):
+        return "herdr"
+    return "tmux" if env.get("TMUX") and env.get("TMUX_PANE") else None
+
+
+def is_for_every_agent(settings: Settings, env: Environment) -> bool:
+    herdr = settings.extension_settings.get("herdr") or {}
+    return bool(herdr.get("enableFullyInspectableMode") and multiplexer_of(env))
+
+
+async def open_beside(env: Environment, run: State, agent: Operation) -> Pane:
+    """Splits the caller's pane, and moves the person there."""
+    command = [*_attach(run, agent), "--linger"]
+    match multiplexer_of(env):
+        case "tmux":
+            here = ("-t", env["TMUX_PANE"])
+            width = await _tmux(env, "display-message", "-p", *here, "#{pane_width}")
+            way = "-h" if int(width or 0) >= _WIDE_COLUMNS else "-v"
+            return await _tmux_pane(env, ["split-window", way, *here], command)
+        case "herdr":
+            here = ("--pane", env["HERDR_PANE_ID"])
+            way = "right" if _width_in(await _herdr(env, "pane", "layout", *here), here[1]) >= _WIDE_COLUMNS else "down"
+            return await _herdr_pane(env, ["pane", "split", here[1], "--direction", way, "--focus"], command)
+        case None:
+            raise WorkflowError(
+                Code.INVALID_REQUEST,
+                f"A new pane needs tmux or Herdr. In another terminal: piewfctl attach {run.short_id} {agent.number}",
+            )
+
+
+async def open_apart(env: Environment, run: State, agent: Operation) -> Pane:
+    """In a window or a workspace of its own, and without moving the person."""
+    # tmux would run a `#(…)` in a name, and both would take a leading `-` for a flag.
+    words = re.sub(r"[^\w.,:/ -]+", " ", agent.request.title).split()
+    name, command = f"{agent.number} {' '.join(words)}"[:40].strip(), _attach(run, agent)
+    if multiplexer_of(env) == "herdr":
+        return await _herdr_pane(
+            env, ["workspace", "create", "--cwd", run.created.cwd, "--label", name, "--no-focus"], command
+        )
+    session = await _tmux(env, "display-message", "-p", "-t", env["TMUX_PANE"], "#{session_id}")
+    return await _tmux_pane(env, ["new-window", "-d", "-t", f"{session}:", "-n", name], command)
+
+
+def _attach(run: State, agent: Operation) -> list[str]:
+    return [sys.executable, "-P", "-m", "piewfctl", "attach", run.run_id, str(agent.number)]
+
+
+def _variables(flag: str, env: Environment) -> list[str]:
+    passed = {"PIEWF_HOME": str(store_home(os.environ)), **{name: env[name] for name in _FINDS_PI if name in env}}
+    return [word for name, value in passed.items() for word in (flag, f"{name}={value}")]
+
+
+async def _tmux_pane(env: Environment, creation: list[str], command: list[str]) -> Pane:
+    """A command of several words is run without a shell."""
+    return Pane("tmux", await _tmux(env, *creation, "-P", "-F", "#{pane_id}", *_variables("-e", env), "--", *command))
+
+
+async def _tmux(env: Environment, *arguments: str) -> str:
+    escaped = [re.sub(r";\Z", r"\\;", each) for each in arguments]  # or it would end the command
+    return (await _call(env, "tmux", *escaped)).decode(errors="replace").strip()
+
+
+async def _herdr_pane(env: Environment, creation: list[str], command: list[str]) -> Pane:
+    """The command is typed into the pane's shell, and replaces it, so that the pane closes with it."""
+    match await _herdr(env, *creation, *_variables("--env", env)):
+        case {"pane": {"pane_id": str(pane)}} | {"root_pane": {"pane_id": str(pane)}}:
+            await _call(env, "herdr", "pane", "run", pane, f"exec {shlex.join(command)}")
+            return Pane("herdr", pane)
+    raise _no_pane("herdr", "Its answer names no pane")
+
+
+async def _herdr(env: Environment, *arguments: str) -> Json:
+    try:
+        return msgspec.json.decode(await _call(env, "herdr", *arguments), type=dict).get("result")
+    except msgspec.DecodeError:
+        raise _no_pane("herdr", "Its answer is not the JSON that was expected") from None
+
+
+def _width_in(answer: Json, pane: str) -> int:
+    match answer:
+        case {"layout": {"panes": list(panes)}}:
+            for each in panes:
+                match each:
+                    case {"pane_id": found, "rect": {"width": int(width)}} if found == pane:
+                        return width
+    return 0
+
+
+async def _call(env: Environment, *command: str) -> bytes:
+    output = Output()
+    try:
+        with anyio.fail_after(_ANSWER_SECONDS):
+            status = await capture(command, output, cwd="/", env=env, limit=_ANSWER_BYTES)
+    except OSError as error:  # a timeout is one too
+        raise _no_pane(command[0], error.strerror or "It did not answer") from None
+    if status != 0:
+        raise _no_pane(command[0], f"It said: {output.last_line or 'nothing'}")
+    return bytes(output.stdout)
+
+
+def _no_pane(program: str, cause: str) -> WorkflowError:
+    return WorkflowError(
+        Code.CONFIG_ERROR, f"`{program}` opened no pane. {cause}. `piewfctl attach` works in any terminal."
+    )

@@ -1,0 +1,40 @@
+"""Finds the agent that a person means."""
+
+from piewf_protocol.errors import Code, WorkflowError
+from piewfd.views.operation import Operation
+from piewfd.views.state import State
+
+_MOST_LISTED = 20
+
+
+def agent_named(run: State, wanted: str) -> Operation:
+    """By number, ID or path; else by label; else by the start of one. Of several, the one that is unfinished."""
+    agents = [operation for operation in run.operations.values() if operation.request.kind == "agent"]
+    run_id, _, number = wanted.rpartition(":")
+    found = [
+        each for each in agents if (str(each.number) == number and run.run_id.startswith(run_id)) or each.path == wanted
+    ]
+    if not found and (labelled := [each for each in agents if each.is_called(wanted)]):
+        found = _unfinished(labelled) or labelled[-1:]
+    if not found and not wanted.isdecimal():
+        begun = [each for each in agents if each.request.title.casefold().startswith(wanted.casefold())]
+        found = _unfinished(begun) or begun
+    if len(found) == 1:
+        return found[0]
+    if not agents:
+        raise WorkflowError(Code.UNKNOWN_AGENT_TYPE, f"The run has no agent. See: piewfctl status {run.short_id}")
+    several = f"Several agents have the label {wanted!r}, or one that begins so" if wanted else "Say which agent"
+    fault = several if found else f"The run has no agent {wanted!r}"
+    raise WorkflowError(Code.UNKNOWN_AGENT_TYPE, f"{fault}. Give a number:\n{_listed(run, found or agents)}")
+
+
+def _unfinished(agents: list[Operation]) -> list[Operation]:
+    return [each for each in agents if not each.outcome]
+
+
+def _listed(run: State, agents: list[Operation]) -> str:
+    shown = sorted(agents, key=lambda each: each.state in ("completed", "queued", "cancelled"))[:_MOST_LISTED]
+    lines = [f"{each.number:>4}  {each.state:<9}  {each.request.title}" for each in shown]
+    if hidden := len(agents) - len(shown):
+        lines.append(f"and {hidden:,} more: piewfctl status {run.short_id}")
+    return "\n".join(lines)
