@@ -1,12 +1,10 @@
 /** A transport. `agent(task, { ownProcess: true })` works in a Pi process of its own, with Pi's built-in tools only. */
 
 import { randomUUID } from "node:crypto";
+import { setTimeout as sleep } from "node:timers/promises";
 import type { AssistantMessage } from "@earendil-works/pi-ai";
 import { RpcClient } from "@earendil-works/pi-coding-agent";
 import { type AgentTransport, registerWorkflowExtension, type WorkflowAgentMessage } from "pi-extensible-workflows";
-
-/** The longest wait that a timer allows. The run has a `timeoutMs` of its own. */
-const NO_LIMIT = 2 ** 31 - 1;
 
 const ownProcess: AgentTransport = {
   id: "process",
@@ -24,7 +22,9 @@ const ownProcess: AgentTransport = {
       ],
     });
     const replies: AssistantMessage[] = [];
+    let atWork = false;
     pi.onEvent((event) => {
+      if (event.type === "agent_settled") atWork = false;
       if (event.type === "message_end" && event.message.role === "assistant") replies.push(event.message);
     });
     await pi.start();
@@ -47,7 +47,9 @@ const ownProcess: AgentTransport = {
       getLastAssistant: () => replies.at(-1),
       subscribe: (listener) => pi.onEvent(listener),
       async prompt(text) {
-        await pi.promptAndWait(text, undefined, NO_LIMIT);
+        atWork = true;
+        await pi.prompt(text);
+        while (atWork) await Promise.all([pi.getState(), sleep(200)]); // asking fails if the process has died
         const reply = replies.at(-1);
         return { assistant: reply && asCall(reply) };
       },

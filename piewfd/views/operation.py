@@ -10,7 +10,7 @@ from piewf_protocol.events import Payload
 from piewf_protocol.scope import worktree_of
 from piewf_protocol.states import OPERATION_MOVES, OperationState
 from piewf_protocol.terminal import Attachment
-from piewf_protocol.transport import SessionReference
+from piewf_protocol.transport import LOCAL, SessionReference
 from piewf_protocol.usage import Accounting, Usage
 
 Outcome = events.OperationCompleted | events.OperationReused | events.OperationFailed
@@ -26,6 +26,10 @@ class Attempt(msgspec.Struct):
     section: str | None = None
     turns: int = 0
     error: Failure | None = None
+
+    @property
+    def transport(self) -> str:
+        return self.set_up.transport if self.set_up else LOCAL
 
     @property
     def session_id(self) -> str | None:

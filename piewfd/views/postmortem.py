@@ -57,13 +57,16 @@ def _fan_out(operation: Operation) -> object:
 
 
 def _reference(run: State, agent: Operation, directory: Path | None = None) -> AgentReference:
+    last = agent.attempts[-1] if directory and agent.attempts else None
     return AgentReference(
         id=f"{run.run_id}:{agent.number}",
         structural_path=agent.structural_path,
         label=agent.label,
         role=agent.role,
         attempt=len(agent.attempts) or None,
-        transcript=f"{directory}/{agent.attempts[-1].transcript}" if directory and agent.attempts else None,
+        transcript=f"{directory}/{last.transcript}" if last else None,
+        transport=last.transport if last else None,
+        session=last.session if last else None,
     )
 
 

@@ -73,7 +73,7 @@ class Recorder(msgspec.Struct, frozen=True):
         return [
             _without_blanks(
                 attempt=number,
-                transport=attempt.set_up.transport if attempt.set_up else LOCAL,
+                transport=attempt.transport,
                 session=self._session(attempt),
                 setup=self._setup(agent, attempt),
                 error=attempt.error or (agent.error if number == len(agent.attempts) else None),

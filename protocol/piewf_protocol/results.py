@@ -10,6 +10,7 @@ from piewf_protocol.errors import Failure
 from piewf_protocol.scope import OperationKind
 from piewf_protocol.states import OperationState, RunState
 from piewf_protocol.terminal import Attachment
+from piewf_protocol.transport import SessionReference
 from piewf_protocol.usage import Accounting, Usage
 
 
@@ -37,6 +38,8 @@ class AgentReference(Message, frozen=True):
     attempt: int | None = None
     transcript: str | None = None
     role: str | None = None
+    transport: str | None = None
+    session: SessionReference | None = None
 
 
 class RetryAdvice(Message, frozen=True):

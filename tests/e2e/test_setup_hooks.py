@@ -79,8 +79,8 @@ def test_a_hook_that_throws_fails_the_agent_at_once_and_is_named(world, hooks):
 
 
 def test_a_hook_is_off_the_agents_clock_and_hears_of_a_stop(world, hooks):
-    assert world.value('return agent("Quick.", { deeds: ["dawdle"], timeoutMs: 4000 })') == "echo:Quick."
-    assert world.failure('return agent("@hold never", { timeoutMs: 300 })').code == "AGENT_TIMEOUT"
+    slow = world.ended('return agent("@hold never", { deeds: ["dawdle"], timeoutMs: 100 })')
+    assert world.events(slow, "agent.set_up") and world.wait(slow).error.code == "AGENT_TIMEOUT"
 
     run = world.launch('return agent("Never.", { deeds: ["wait"], sign: true })')
     until(lambda: len(diary(world)) == 2)

@@ -5,6 +5,7 @@ import json
 import pytest
 
 from piewf_protocol.methods import GetArtifact, Steer, Stop
+from piewf_protocol.transport import SessionReference
 from tests.support.world import alive, bash, until
 
 ONE = "return agent(args.task, args.options)"
@@ -109,6 +110,7 @@ def test_a_foreign_session_is_timed_out_stopped_and_retried(world, transports):
     broken = world.wait(start(world, via="remote", breaks=True, retries=1))
     blame = f"The transport remote, from the setup hook route, of {transports}, failed: The line is down."
     assert (broken.error.code, broken.error.message, broken.usage.tokens) == ("AGENT_FAILED", blame, 100)
+    assert broken.diagnostics.failed_agent.session == SessionReference("remote", "far-1", {"room": 7})
     assert diary(world, "opened")[-2:] == [1, 2] and "This is attempt 2" in diary(world, "steer")[0]
 
 
@@ -129,6 +131,27 @@ def test_a_foreign_session_starts_over_after_a_budget_or_a_crash_and_its_cost_ad
     assert [text.startswith("Earlier work on this task was interrupted") for text in diary(world, "steer")] == [
         True
     ] * 2
+
+
+def test_a_foreign_result_is_not_paid_for_again_after_a_crash(world, transports):
+    run = start(world, via="remote", lingers=True, answers=[{"result": "Done."}])
+    until(lambda: diary(world, "disposing"))
+    world.crash()
+
+    assert world.result(run) == "Done." and diary(world, "prompt") == ["Work."]
+    assert world.status(run).usage.tokens == 50
+
+
+def test_a_foreign_session_can_be_a_handles_turn_and_have_children(world, transports):
+    script = """
+        const far = { via: "remote", answers: [{ result: "Done." }] };
+        const friend = agent.create({ name: "friend", ...far });
+        const turns = [await friend.send("One."), await friend.send("Two.")];
+        return [...turns, await agent("Delegate.", { ...far, delegates: true, tools: ["agent"] })];
+    """
+    assert world.value(script, concurrency=1) == ["Done."] * 3
+    assert diary(world, "prompt") == ["One.", "Two.", "Delegate."] and not diary(world, "steer")
+    assert json.loads(diary(world, "child")[0][0]["text"])["value"] == "echo:Help." and world.tasks == ["Help."]
 
 
 def test_no_transport_widens_an_agent(world, transports):

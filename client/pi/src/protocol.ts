@@ -79,6 +79,8 @@ export interface AgentReference {
   attempt?: number;
   transcript?: string;
   role?: string;
+  transport?: string;
+  session?: SessionReference;
 }
 
 export interface AgentStatus {
@@ -630,6 +632,12 @@ export interface RunSubagent {
   options?: Record<string, unknown>;
   worktree?: string;
   idempotencyKey?: string;
+}
+
+export interface SessionReference {
+  transport: string;
+  sessionId: string;
+  locator?: unknown;
 }
 
 /** The tools of a launching Pi, which bound what its runs may use. */

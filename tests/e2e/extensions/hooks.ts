@@ -45,7 +45,7 @@ const DEEDS: Record<string, Deed> = {
     while (!existsSync(join(context.run.cwd, "go")) && !context.signal.aborted) await sleep(20);
     write(context, { aborted: context.signal.aborted });
   },
-  dawdle: ({ options }) => sleep(options.timeoutMs + 200),
+  dawdle: ({ options }) => sleep(5 * options.timeoutMs),
   bring: ({ sessionInput }) => sessionInput.customTools?.push(tool("kept"), tool("dropped")),
   rechoose: ({ options }) => Object.assign(options, { model: "cheap", tools: ["!*", "read"] }),
   move: ({ sessionInput }) => Object.assign(sessionInput, { cwd: "inner", systemPrompt: "Be brief." }),

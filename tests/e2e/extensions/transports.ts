@@ -37,10 +37,10 @@ const wrapped: AgentTransport = {
 
 /**
  * No Pi at all, and no events. A prompt costs 50 tokens, waits for the file `waitFor`, and submits each of `answers`.
- * `claims` changes what the session says of itself.
+ * `claims` changes what the session says of itself. With `lingers`, an attempt's first session is never disposed of.
  */
 function remoteSession(prepared: PreparedAgentSession, context: AgentTransportContext): WorkflowAgentSession {
-  const { waitFor, answers = [], claims = {}, breaks } = prepared.options ?? {};
+  const { waitFor, answers = [], claims = {}, breaks, lingers } = prepared.options ?? {};
   let [input, aborted] = [0, false];
   write(context, { opened: context.attempt, interrupted: context.interrupted });
   return {
@@ -56,6 +56,14 @@ function remoteSession(prepared: PreparedAgentSession, context: AgentTransportCo
       if (breaks) throw new Error("The line is down.");
       while (waitFor && !aborted && !existsSync(join(prepared.cwd, waitFor))) await sleep(20);
       if (aborted) return { assistant: { role: "assistant", stopReason: "aborted" } };
+      if (prepared.options?.delegates) {
+        const use = (name: string, sent: object) =>
+          prepared.customTools
+            ?.find((tool) => tool.name === name)
+            ?.execute(name, sent, undefined, undefined, {} as never);
+        const started = await use("agent", { prompt: "Help.", label: "helper" });
+        write(context, { child: (await use("get_subagent_result", started?.details as object))?.content });
+      }
       for (const [index, answer] of answers.entries()) {
         const submission = prepared.resultTool?.execute(`${input}-${index}`, answer, undefined, undefined, {} as never);
         await submission?.catch((error) => write(context, { refused: error.message }));
@@ -68,7 +76,9 @@ function remoteSession(prepared: PreparedAgentSession, context: AgentTransportCo
       write(context, { aborted });
     },
     async dispose() {
+      write(context, { disposing: true });
       await sleep(50);
+      while (lingers && !context.interrupted) await sleep(20);
       write(context, { disposed: true });
     },
   };

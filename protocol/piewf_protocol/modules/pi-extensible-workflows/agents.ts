@@ -95,6 +95,10 @@ export interface PreparedAgentSession extends Omit<SessionInput, "tools" | "cust
   customTools?: readonly ToolDefinition[];
   extensionFactories?: readonly InlineExtension[];
   initialPrompt?: string;
+  /** These three are never given. */
+  piRuntime?: { executable: string; entrypoint?: string };
+  piRuntimeError?: string;
+  systemPromptPath?: string;
 }
 
 export interface AgentTransportContext {
@@ -107,10 +111,15 @@ export interface AgentTransportContext {
   readonly env: Readonly<Record<string, string>>;
   /** The session that this attempt had before a crash, a restart or a budget cut it off. */
   readonly interrupted?: WorkflowAgentSessionReference;
+  /** These two are never given. */
+  readonly tuiIndex?: number;
+  readonly tuiLabel?: string;
 }
 
 export interface WorkflowAgentSession {
   readonly reference: WorkflowAgentSessionReference;
+  /** Ignored: notes always come through `steer`. */
+  readonly turnControlDelivered?: boolean;
   getState(): Readonly<WorkflowAgentSessionState>;
   /** All that it has cost so far. */
   getSessionStats(): WorkflowAgentSessionStats;

@@ -8,7 +8,7 @@ import { Conversation } from "../conversation.ts";
 import { type Exchange, Failure, GRACE_MS } from "../exchange.ts";
 import { answeringFor } from "../faults.ts";
 import { runContext } from "../runs.ts";
-import type { AgentCall, Answered, Converse, Failed } from "../wire.ts";
+import { type AgentCall, type Answered, type Converse, type Failed, RESULT_TOOL } from "../wire.ts";
 import { Breach, requireWithin, toolNames } from "./ceiling.ts";
 import { Driver } from "./driver.ts";
 import { runHooks, type Setting, type Setup } from "./hooks.ts";
@@ -16,7 +16,7 @@ import { Local } from "./local.ts";
 import { orderOf, preparedOf } from "./prepared.ts";
 import { settingOf } from "./setting.ts";
 
-const REFERENCE_LIMIT = 16_384;
+const REFERENCE_LIMIT = 1024;
 
 export function attempt(order: Converse, call: AgentCall, exchange: Exchange): Promise<Answered | Failed> {
   return answeringFor(
@@ -61,7 +61,7 @@ class Attempt {
         `The agent runs on the transport ${transport.id}, which no terminal can show.`,
       );
     }
-    const tools = toolNames(setup.prepared);
+    const tools = toolNames(setup.prepared).filter((name) => name !== RESULT_TOOL);
     const removed = {
       removedSkills: order.skills.filter((skill) => !skills.includes(skill)).map(({ name }) => name),
       removedExtensions: order.extensions.filter((path) => !extensions.includes(path)),
