@@ -5,36 +5,18 @@ from collections import Counter
 
 import pytest
 
-from piewf_protocol.methods import GetTree, Stop
+from piewf_protocol.methods import GetTree, Pause, Stop
 from piewfd.programs.program import Call
 from piewfd.runs.archive import read_events
 from piewfd.runs.play.identity import Identities
 from piewfd.views.lifecycle import apply_aloud
 from piewfd.views.state import State
+from tests.support.children import Child, get
+from tests.support.pi import install_shim, print_mode, tool
 from tests.support.world import alive, bash, until
 
 PARENT = 'return agent(args.task, { label: "parent", tools: ["agent"], ...args.options })'
 CHILD_TOOLS = {"agent", "get_subagent_result", "steer_subagent"}
-
-
-class Child:
-    """Directives for a parent's model, which has to be told in advance what ID it will be given."""
-
-    def __init__(self, name, *directives, **options):
-        prompt = "\n".join([name, *directives])
-        self.id = Identities().of(Call(1, (), "agent", prompt, options)).path
-        self.start = f"@tool agent {json.dumps({'prompt': prompt, 'label': name, **options})}"
-        self.get = get(self.id)
-
-    def steer(self, message):
-        return f"@tool steer_subagent {json.dumps({'id': self.id, 'message': message})}"
-
-    def gave(self, value):
-        return {"id": self.id, "ok": True, "value": value}
-
-
-def get(child_id):
-    return f"@tool get_subagent_result {json.dumps({'id': child_id})}"
 
 
 def also(directive):
@@ -204,6 +186,67 @@ def test_a_parent_that_times_out_while_it_waits_has_another_attempt(world):
     assert [agent.state for agent in world.status(run).agents] == ["completed", "cancelled", "cancelled"]
 
 
+def test_a_retry_gives_a_failed_child_another_try_unless_its_parent_has_already_heard(world):
+    heard, unheard = Child("heard", "@fail 400 1"), Child("unheard", "@fail 400 1")
+    steps = [heard.start, also(unheard.start), heard.get, "@drop", bash("true"), unheard.get]
+    run = launch(world, *steps, concurrency=1)
+    assert world.wait(run).error.code == "AGENT_FAILED"
+    assert states(world, run) == {"parent": "failed", "heard": "failed", "unheard": "failed"}
+
+    _, paid = world.retried(run)
+
+    assert sorted(paid) == ["parent", "unheard"]
+    assert told(world)[2]["error"]["code"] == "AGENT_FAILED" and told(world)[-1] == unheard.gave("echo:unheard")
+
+
+def test_a_pause_holds_a_parent_whose_child_has_just_ended(world):
+    child = Child("child", "@hold child")
+    run = launch(world, child.start, child.get, concurrency=1)
+    until(lambda: "child" in world.tasks)
+    world.call(Pause(run_id=run))
+    world.model.release("child")
+    world.reaches(run, "paused")
+    assert states(world, run) == {"parent": "queued", "child": "completed"}
+
+    world.resume(run)
+
+    assert json.loads(world.result(run)) == child.gave("echo:child")
+
+
+def test_each_turn_of_a_handle_has_its_own_children(world):
+    child = Child("child")
+    script = """
+        const lead = agent.create({ name: "lead", tools: ["agent"] });
+        return [await lead.send(args[0]), await lead.send(args[1]), await lead.send(args[0])];
+    """
+    turns = ["\n".join(["lead", "@anew", *steps]) for steps in ([child.start, child.get], [child.get])]
+    first, second, third = world.value(script, args=turns, concurrency=1)
+
+    assert json.loads(first) == json.loads(third) == child.gave("echo:child")
+    assert second.startswith("UNKNOWN_AGENT_TYPE") and world.tasks.count("child") == 2
+
+
+def test_codemode_gets_objects_and_may_wait_for_several_at_once(world):
+    code = """
+        const started = await Promise.all(["a", "b", "c"].map((prompt) => tools.agent({ prompt, label: prompt })));
+        const ended = await Promise.all(started.map(({ id }) => tools.get_subagent_result({ id })));
+        return ended.map(({ value }) => value).join();
+    """
+    run = launch(world, tool("codemode", code=code), options={"tools": ["agent", "codemode"]}, concurrency=1)
+
+    assert "echo:a,echo:b,echo:c" in world.result(run) and world.model.peak == 1
+
+
+def test_a_run_that_pi_launched_has_children_with_no_more_than_that_pi(world):
+    install_shim(world)
+    child = Child("child", tools=["*"])
+    arguments = {"task": "\n".join(["parent", child.start, child.get]), "options": {}}
+    launching = tool("workflow", name="family", script=PARENT, args=arguments, foreground=True)
+
+    assert "echo:child" in print_mode(world, launching, flags=["--exclude-tools", "bash"])
+    assert set(requests_of(world, "child")[0].tools) == {"read", "edit", "write", "workflow_result", *CHILD_TOOLS}
+
+
 def test_rerunning_a_child_reopens_its_parent_and_spares_the_child_before_it(world):
     one, two = Child("one"), Child("two")
     run = launch(world, one.start, one.get, two.start, two.get)
@@ -269,6 +312,31 @@ def test_nor_what_a_setup_hook_took_from_its_parent(world):
     assert set(request.tools) == {"read", "workflow_result", *CHILD_TOOLS}
     assert "The kept skill" in request.system and "The hidden skill" not in request.system
     assert set(requests_of(world, "barren")[0].tools) == {"read", "workflow_result"}
+
+
+def test_nor_what_it_had_before_its_parent_began_afresh_with_less(world):
+    gate = world.gate()
+    first, child = Child("first"), Child("child", bash(gate.command))
+    run = launch(world, child.start, also(first.start), first.get, child.get)
+    gate.reached()
+    until(lambda: states(world, run)["first"] == "completed")
+    world.call(Stop(run_id=run))
+    world.settings({"tools": ["!bash"]})
+
+    world.result(world.retry(run, rerun=["first"]))
+
+    assert ["bash" in request.tools for request in requests_of(world, "child")] == [True, False]
+
+
+def test_delegation_that_never_ends_is_cut_off(world):
+    heir = Child("heir")
+    world.model.direct = lambda _: f'{heir.start}\n{heir.get}\n@result {{"result": "done"}}'
+    run = launch(world, concurrency=1)
+
+    world.wait(run)
+
+    assert len(world.status(run).agents) == 33
+    assert any("nested 32 deep" in text for request in world.model.requests for text in request.texts("tool"))
 
 
 def test_an_agent_reaches_none_but_its_own_children(world):

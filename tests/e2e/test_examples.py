@@ -6,6 +6,7 @@ import sys
 
 import pytest
 
+from tests.support.children import Child
 from tests.support.pi import install_shim, print_mode, tool
 from tests.support.world import REPOSITORY
 
@@ -64,6 +65,30 @@ def test_triage(world):
 
     assert triaged["wish"] == {"kind": "feature", "reason": "it is new"}
     assert "it crashes" in triaged["crash"]["plan"]
+
+
+def test_revise(world):
+    parts = {
+        "Describe it.": '@result {"result": "First."}\n@result {"result": "Second."}',
+        "A writer was": '@result {"objections": ["Too short."]}\n@result {"objections": []}',
+    }
+    world.model.direct = lambda task: parts[task[:12]]
+
+    assert example(world, "revise.js", {"task": "Describe it."}) == {
+        "draft": "Second.",
+        "revisions": 1,
+        "objections": [],
+    }
+    assert world.model.requests[2].texts("user") == ["Describe it.", "Revise your draft:\n- Too short."]
+
+
+def test_investigate(world):
+    part = Child("Look at the server.", tools=["!agent"])
+    answer = example(world, "investigate.js", {"question": f"Where?\n{part.start}\n{part.get}"})
+
+    assert json.loads(answer) == part.gave("echo:Look at the server.")
+    [request] = [each for each in world.model.requests if each.task == "Look at the server."]
+    assert set(request.tools) == {"read", "grep", "find", "ls", "workflow_result"}
 
 
 def test_every_example_has_a_test_here():

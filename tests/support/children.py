@@ -1,0 +1,26 @@
+"""Scripting the model of an agent that has children."""
+
+import json
+
+from piewfd.programs.program import Call
+from piewfd.runs.play.identity import Identities
+
+
+class Child:
+    """Directives for a parent's model, which has to be told in advance what ID it will be given."""
+
+    def __init__(self, name, *directives, **options):
+        prompt = "\n".join([name, *directives])
+        self.id = Identities().of(Call(1, (), "agent", prompt, options)).path
+        self.start = f"@tool agent {json.dumps({'prompt': prompt, 'label': name, **options})}"
+        self.get = get(self.id)
+
+    def steer(self, message):
+        return f"@tool steer_subagent {json.dumps({'id': self.id, 'message': message})}"
+
+    def gave(self, value):
+        return {"id": self.id, "ok": True, "value": value}
+
+
+def get(child_id):
+    return f"@tool get_subagent_result {json.dumps({'id': child_id})}"
