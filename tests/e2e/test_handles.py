@@ -177,6 +177,23 @@ def test_each_call_of_a_function_has_handles_of_its_own_which_outlive_a_crash(wo
     assert list(map(heard, world.model.requests)) == [["a1"], ["a1", "a2"], ["b1"], ["b1", "b2"]]
 
 
+def test_a_function_that_takes_another_course_forks_its_conversation(world):
+    world.install("interview.ts")
+    call = {"first": turn("one"), "between": "true", "second": turn("two", "@hold never")}
+    run = world.launch("return interview(args)", args=call)
+    world.asked(2)
+    world.write("instead", turn("other"))
+    world.crash()
+
+    assert world.result(run) == ["echo:one", "echo:other"]
+    assert heard(world.model.requests[-1]) == ["one", "other"]
+    first, _, forked = world.status(run).agents
+    assert first.transcript != forked.transcript
+
+    _, paid = world.retried(run, rerun=[forked.path])
+    assert paid == ["other"] and heard(world.model.requests[-1]) == ["one", "other"]
+
+
 def test_misuse_is_refused_with_the_way_out(world):
     script = """
         const handle = agent.create({ name: "one" });

@@ -1,5 +1,6 @@
-/** A function that holds a conversation, with a command between its turns. */
+/** A function that holds a conversation, with a command between its turns. A file can change its mind. */
 
+import { existsSync, readFileSync } from "node:fs";
 import { registerWorkflowExtension } from "pi-extensible-workflows";
 
 export default function () {
@@ -11,11 +12,12 @@ export default function () {
         description: "Asks two questions of one agent.",
         input: { type: "object" },
         output: { type: "array" },
-        async run({ first, between, second }, { agent, shell }) {
+        async run({ first, between, second }, { agent, shell, run }) {
           const guest = agent.create({ name: "guest" });
           const answer = await guest.send(first);
           await shell(between);
-          return [answer, await guest.send(second)];
+          const file = `${run.cwd}/instead`;
+          return [answer, await guest.send(existsSync(file) ? readFileSync(file, "utf8") : second)];
         },
       },
     },
