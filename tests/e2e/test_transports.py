@@ -99,12 +99,12 @@ def test_a_foreign_session_is_steered_counted_and_judged(world, transports):
 
 
 def test_a_foreign_session_is_timed_out_stopped_and_retried(world, transports):
-    late = world.wait(start(world, via="remote", waitFor="never", timeoutMs=500))
-    assert (late.error.code, late.usage.tokens) == ("AGENT_TIMEOUT", 50)
-
     run = start(world, via="remote", waitFor="never")
-    until(lambda: len(diary(world, "prompt")) == 2)
+    until(lambda: diary(world, "prompt"))
     world.call(Stop(run_id=run))
+    assert world.status(run).usage.tokens == 50
+
+    assert world.wait(start(world, via="remote", waitFor="never", timeoutMs=500)).error.code == "AGENT_TIMEOUT"
     assert diary(world, "aborted") == diary(world, "disposed") == [True, True]
 
     broken = world.wait(start(world, via="remote", breaks=True, retries=1))
@@ -135,7 +135,7 @@ def test_a_foreign_session_starts_over_after_a_budget_or_a_crash_and_its_cost_ad
 
 def test_a_foreign_result_is_not_paid_for_again_after_a_crash(world, transports):
     run = start(world, via="remote", lingers=True, answers=[{"result": "Done."}])
-    until(lambda: diary(world, "disposing"))
+    until(lambda: diary(world, "disposing") and world.status(run).usage.tokens == 50)
     world.crash()
 
     assert world.result(run) == "Done." and diary(world, "prompt") == ["Work."]

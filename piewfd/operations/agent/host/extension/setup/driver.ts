@@ -82,6 +82,7 @@ export class Driver {
     if (this.#over) return;
     this.#watch();
     for (const text of notes) await session.steer(text);
+    if (!this.local) await this.#gate("tools"); // so that its reference is on disk before it spends
 
     let reply = await this.#prompt(prepared.initialPrompt ?? "");
     while (!this.#over) {
