@@ -31,6 +31,14 @@ examples:
   piewfctl run reviewLoop "Fix the flaky test" --max-iterations 3
 """
 
+_DOCTOR = """\
+No model is asked. The exit status is 1 if there is an error; a warning leaves it 0.
+
+examples:
+  piewfctl doctor
+  piewfctl doctor --agent-options '{"role": "reviewer"}' --prompt "Review the last commit"
+"""
+
 _FUNCTION_NAME = re.compile(r"[A-Za-z_$][\w$]*", re.ASCII)
 
 _BUDGET = """'{"costUsd": {"soft": 5, "hard": 6}}'"""
@@ -47,8 +55,8 @@ examples:
 
 
 class _Commands:
-    def __init__(self, parser: ArgumentParser) -> None:
-        self._choices = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
+    def __init__(self, parser: ArgumentParser, *, required: bool = True) -> None:
+        self._choices = parser.add_subparsers(title="commands", metavar="COMMAND", required=required)
 
     def add(self, name: str, function: str | None, summary: str, epilog: str | None = None) -> ArgumentParser:
         parser: ArgumentParser = self._choices.add_parser(
@@ -223,7 +231,12 @@ def _add_upkeep(commands: _Commands) -> None:
     runtime.add("install", "upkeep:install_runtime", "install the pinned Pi, and a Node for it if need be")
     runtime.add("path", "upkeep:runtime_path", "print the folder that holds its `pi` and `node`")
 
-    doctor = _Commands(commands.add("doctor", None, "look after the store"))
+    examine = commands.add("doctor", "doctor:doctor", "check the machine, the settings and the extensions", _DOCTOR)
+    examine.add_argument("--agent-options", metavar="JSON|@FILE", help="also show what such an agent would get")
+    examine.add_argument("--prompt", metavar="TEXT", help="that agent's task")
+    _trust(examine)
+    _json(examine)
+    doctor = _Commands(examine, required=False)
     cleanup = doctor.add("cleanup", "control:cleanup", "delete this folder's old runs; a dry run without --yes")
     cleanup.add_argument("--older-than-days", metavar="DAYS", type=int, default=90, help="default: 90")
     cleanup.add_argument("--yes", action="store_true", help="delete them")

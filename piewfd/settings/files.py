@@ -10,13 +10,12 @@ from msgspec import UNSET, Meta, UnsetType
 
 from piewf_protocol.base import Json, Message
 from piewf_protocol.errors import Code, WorkflowError
-from piewf_protocol.locations import Environment, pi_agent_folder
+from piewf_protocol.locations import SETTINGS_FILE, Environment, pi_agent_folder
 from piewf_protocol.settings import Retention, Settings
 from piewfd.settings import models, selectors
 
 MAX_CONCURRENCY = 16
 
-_FILE = Path("pi-extensible-workflows", "settings.json")
 _SELECTORS = ("tools", "skills", "extensions")
 
 
@@ -56,11 +55,11 @@ class _BuiltInSettings(Message, frozen=True):
 
 
 def global_file(env: Environment) -> Path:
-    return pi_agent_folder(env) / _FILE
+    return pi_agent_folder(env) / SETTINGS_FILE
 
 
 def project_file(cwd: str) -> Path:
-    return Path(cwd, ".pi", _FILE)
+    return Path(cwd, ".pi", SETTINGS_FILE)
 
 
 def load(cwd: str, env: Environment, *, trusted: bool) -> Settings:

@@ -16,6 +16,9 @@ Environment = Mapping[str, str]
 NODE_MODULES = Path(__file__).with_name("modules")
 """Holds what extensions import as `pi-extensible-workflows`."""
 
+SETTINGS_FILE = Path("pi-extensible-workflows", "settings.json")
+"""The workflow settings, within Pi's agent folder or a project's `.pi`."""
+
 
 def user_home(env: Environment) -> Path:
     return Path(env.get("HOME") or Path.home())

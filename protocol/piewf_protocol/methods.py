@@ -7,6 +7,7 @@ from msgspec import Meta
 from piewf_protocol.actions import OfferedActions
 from piewf_protocol.base import Json, Message
 from piewf_protocol.catalog import Aliases, Catalog
+from piewf_protocol.doctor import Report
 from piewf_protocol.results import (
     AgentStatus,
     Checked,
@@ -292,6 +293,17 @@ class GetCatalog(Method[Catalog], frozen=True, kw_only=True):
     """List the registered functions and model aliases that the caller's workflows can use, and their settings."""
 
     method = "catalog"
+    context: Context = Context()
+
+
+class Doctor(Method[Report], frozen=True, kw_only=True):
+    """Report what a launch from the caller's folder would find, and what is wrong. No model is asked."""
+
+    method = "doctor"
+    agent_options: dict[str, Json] | None = None
+    """Also prepare an agent with these options, and say what it would get."""
+    prompt: str | None = None
+    """That agent's task."""
     context: Context = Context()
 
 

@@ -34,6 +34,7 @@ export interface Methods {
   "stop": [Stop, Stopped];
   "subscribe": [Subscribe, Delivered];
   "catalog": [GetCatalog, Catalog];
+  "doctor": [Doctor, Report];
   "aliases": [EditAliases, Aliases];
   "action.list": [ListActions, OfferedActions];
   "action.run": [RunAction, null];
@@ -72,6 +73,28 @@ export interface Acknowledge {
   seq?: number;
 }
 
+/** An agent as it would be when its first request is about to be sent. */
+export interface AgentInspection {
+  model: AgentModel;
+  tools: string[];
+  resources: AgentResources;
+  systemPrompt: AgentPrompt;
+  setup: AgentSetup;
+  settings: Record<string, unknown>;
+}
+
+export interface AgentModel {
+  provider: string;
+  model: string;
+  thinking: string;
+}
+
+export interface AgentPrompt {
+  probe: string;
+  expandedProbe: string;
+  text: string;
+}
+
 export interface AgentReference {
   id: string;
   structuralPath: string[];
@@ -81,6 +104,19 @@ export interface AgentReference {
   role?: string;
   transport?: string;
   session?: SessionReference;
+}
+
+export interface AgentResources {
+  skills: string[];
+  extensions: string[];
+  tools: string[];
+  contextFiles: string[];
+  selectorSources: Record<string, Selectors>;
+}
+
+export interface AgentSetup {
+  hooks: string[];
+  diagnostics: Finding[];
 }
 
 export interface AgentStatus {
@@ -211,6 +247,13 @@ export interface Checked {
   diagnostics: Diagnostic[];
 }
 
+/** One part of the machine. */
+export interface Checkup {
+  name: "daemon" | "disk" | "git" | "node" | "pi";
+  status: "error" | "ok" | "warning";
+  detail: string;
+}
+
 /** Delete the old, ended runs of the caller's folder, sparing those that `delete` would refuse. */
 export interface Cleanup {
   olderThanDays?: number;
@@ -303,6 +346,13 @@ export interface Dialog {
 export interface Discover {
 }
 
+/** Report what a launch from the caller's folder would find, and what is wrong. No model is asked. */
+export interface Doctor {
+  agentOptions?: Record<string, unknown>;
+  prompt?: string;
+  context?: Context;
+}
+
 /** Give the model aliases that are in force, after making any `changes` to their file. Null removes one. */
 export interface EditAliases {
   changes?: Record<string, string | null>;
@@ -316,6 +366,14 @@ export interface Failure {
   line?: number;
 }
 
+export interface Finding {
+  severity: "error" | "warning";
+  code: string;
+  message: string;
+  source?: string;
+  hint?: string;
+}
+
 export interface FunctionEntry {
   name: string;
   version: string;
@@ -326,6 +384,12 @@ export interface FunctionEntry {
   file: string;
   source?: string;
   dependencies?: string[];
+}
+
+export interface FunctionHealth {
+  name: string;
+  description: string;
+  valid: boolean;
 }
 
 /** Give a text to read: one of the operation at `path`, or else the run's own script or result. */
@@ -378,6 +442,16 @@ export interface Launch {
   budget?: unknown;
   parentRunId?: string;
   idempotencyKey?: string;
+}
+
+/** What one file gave, of the settings that extensions are shown file by file. */
+export interface Layer {
+  source: "global" | "project";
+  path: string;
+  tools?: string[];
+  skills?: string[];
+  extensions?: string[];
+  extensionSettings?: Record<string, unknown>;
 }
 
 /** An event for other extensions. It holds no prompt, result or source. */
@@ -521,6 +595,41 @@ export interface Progress {
   tree: Tree;
 }
 
+/** What could not be learnt is empty, and a diagnostic says why. */
+export interface Report {
+  cwd: string;
+  agentDir: string;
+  settingsPath: string;
+  resourcePolicy: ResourcePolicy;
+  settings: Settings;
+  settingsSources: Record<string, string>;
+  trust: Trust;
+  defaultModel: string | null;
+  activeTools: string[];
+  piExtensions: string[];
+  piSkills: string[];
+  functions: FunctionHealth[];
+  modelAliases: AliasEntry[];
+  agentInspection: AgentInspection;
+  checks: Checkup[];
+  diagnostics: Finding[];
+}
+
+/** The selectors in the settings, and what they make of all that Pi offers. */
+export interface ResourcePolicy {
+  globalSettingsPath: string;
+  projectSettingsPath: string;
+  projectTrusted: boolean;
+  effective: Selectors;
+  selectorSources: Record<string, Selectors>;
+  selectedSkills: string[];
+  selectedExtensions: string[];
+  selectedTools: string[];
+  unmatchedSkills: string[];
+  unmatchedExtensions: string[];
+  unmatchedTools: string[];
+}
+
 /** Answer a budget proposal or a checkpoint with `approved`, or a question with `text`. */
 export interface Respond {
   runId: string;
@@ -554,6 +663,12 @@ export interface Resume {
   runId: string;
   expectedState?: string;
   budget?: unknown;
+}
+
+/** An ended run is deleted once it breaks either limit. */
+export interface Retention {
+  olderThanDays?: number;
+  maxTerminalRuns?: number;
 }
 
 /** Start a linked run that reuses what an ended one completed, with another script if one is given. */
@@ -593,6 +708,7 @@ export interface RoleEntry {
   name: string;
   file: string;
   description?: string;
+  extension?: string;
 }
 
 /** Run one of those, and answer when it is over. Its `action.dialog` notifications carry the caller's own `key`. */
@@ -634,6 +750,12 @@ export interface RunSubagent {
   idempotencyKey?: string;
 }
 
+export interface Selectors {
+  skills: string[];
+  extensions: string[];
+  tools: string[];
+}
+
 export interface SessionReference {
   transport: string;
   sessionId: string;
@@ -645,6 +767,20 @@ export interface SessionTools {
   active: string[];
   known: string[];
   callable: string[];
+}
+
+/** Defaults, the global file, a trusted project's file and the launch's own options, merged in that order. */
+export interface Settings {
+  concurrency: number;
+  modelAliases: Record<string, string>;
+  tools: string[];
+  skills: string[];
+  extensions: string[];
+  extensionSettings: Record<string, unknown>;
+  worktreeSetup: string | null;
+  retention: Retention;
+  sources: Record<string, string>;
+  layers: Layer[];
 }
 
 /** An attempt action calls its `ui`. This goes to the connection that runs the action, whether it attends or not. */
@@ -744,6 +880,12 @@ export interface Tree {
   warnings?: string[];
   logs?: string[];
   extended?: boolean;
+}
+
+export interface Trust {
+  required: boolean;
+  trusted: boolean;
+  source: string;
 }
 
 /** A run's totals, in the dimensions that a budget limits. */

@@ -26,6 +26,10 @@ class Pi:
         self._path = found
 
     @property
+    def path(self) -> str:
+        return self._path
+
+    @property
     def name(self) -> str:
         """What the person would type."""
         return "pi" if self._path == self._which("pi") else self._path

@@ -6,10 +6,12 @@ from functools import partial
 import anyio
 import msgspec
 
+from piewf_protocol.catalog import AliasEntry
 from piewf_protocol.errors import Code, WorkflowError
 from piewf_protocol.events import Choices, Footing
 from piewf_protocol.host import Consult, Done
 from piewf_protocol.methods import Start
+from piewf_protocol.settings import Settings
 from piewfd.operations.agent.catalog import Catalog
 from piewfd.operations.agent.outfit import Equipment, Outfitter
 from piewfd.programs.program import Outline
@@ -57,7 +59,7 @@ class Ground:
 async def survey_ground(caller: Caller, choices: Choices, services: Services, *, has_agents: bool) -> Ground:
     ground = await read_ground(caller, choices, services, has_agents=has_agents)
     if has_agents:
-        ground.footing = msgspec.structs.replace(ground.footing, dynamic_aliases=await _consult(ground.outfitter))
+        ground.footing = msgspec.structs.replace(ground.footing, dynamic_aliases=await consult(ground.outfitter))
     return ground
 
 
@@ -92,7 +94,7 @@ async def read_ground(caller: Caller, choices: Choices, services: Services, *, h
     return ground
 
 
-async def _consult(outfitter: Outfitter) -> dict[str, str]:
+async def consult(outfitter: Outfitter) -> dict[str, str]:
     """Has extensions judge the settings, and gives their aliases. Each must lead to a model, even if it is unused."""
     settings, default, survey = outfitter.settings, outfitter.footing.model, await outfitter.survey()
     due = {each.name: each.provenance for each in survey.registered.aliases if each.name not in settings.model_aliases}
@@ -107,6 +109,15 @@ async def _consult(outfitter: Outfitter) -> dict[str, str]:
             message = f"The alias {name!r}, of {file}, gave {aliases[name]!r}. {error.failure.message}"
             raise WorkflowError(error.code, message) from None
     return aliases
+
+
+def alias_entries(settings: Settings, dynamic: list[AliasEntry], cwd: str) -> list[AliasEntry]:
+    """An alias in the settings hides an extension's of the same name."""
+    is_projects = settings.sources.get("modelAliases") == str(files.project_file(cwd))
+    provenance = "trusted project settings" if is_projects else "global settings"
+    entries = {each.name: each for each in dynamic}
+    entries |= {name: AliasEntry(name, "static", provenance) for name in settings.model_aliases}
+    return [entries[name] for name in sorted(entries)]
 
 
 async def ground_for(outline: Outline, caller: Caller, choices: Choices, services: Services) -> Ground:

@@ -51,6 +51,7 @@ _HANDLERS: dict[type, Callable[[Any, Peer, Supervisor], Awaitable[object]]] = {
     methods.Delete: controlling.delete,
     methods.Cleanup: controlling.cleanup,
     methods.GetCatalog: cataloguing.catalog,
+    methods.Doctor: cataloguing.doctor,
     methods.EditAliases: cataloguing.edit_aliases,
     methods.RunSubagent: subagents.run,
     methods.RetrySubagent: subagents.retry,

@@ -1,15 +1,17 @@
-"""`catalog` and `aliases`: what a launch from the caller's folder would work under."""
+"""`catalog`, `doctor` and `aliases`: what a launch from the caller's folder would work under."""
 
 from pathlib import Path
 
 import anyio
 import msgspec
 
-from piewf_protocol.catalog import AliasEntry, Aliases, Catalog
+from piewf_protocol.catalog import Aliases, Catalog
+from piewf_protocol.doctor import Report
 from piewf_protocol.host import Discovered
-from piewf_protocol.methods import EditAliases, GetCatalog
+from piewf_protocol.methods import Doctor, EditAliases, GetCatalog
+from piewfd.runs.doctor.examination import Examination
 from piewfd.runs.launch.caller import Caller
-from piewfd.runs.launch.footing import Ground, read_ground
+from piewfd.runs.launch.footing import Ground, alias_entries, read_ground
 from piewfd.runs.supervisor import Supervisor
 from piewfd.server.peer import Peer
 from piewfd.settings import aliases, files
@@ -20,16 +22,11 @@ async def catalog(request: GetCatalog, peer: Peer, supervisor: Supervisor) -> Ca
     ground = await read_ground(caller, caller.choices(), supervisor.services, has_agents=True)
     footing, registered = ground.footing, (await ground.outfitter.survey()).registered
     settings, project_file = footing.settings, str(files.project_file(caller.cwd))
-    provenance = (
-        "trusted project settings" if settings.sources.get("modelAliases") == project_file else "global settings"
-    )
     told = {key: value for key, value in msgspec.to_builtins(settings).items() if key not in ("modelAliases", "layers")}
     paths = {"globalSettingsPath": str(files.global_file(caller.env)), "projectSettingsPath": project_file}
-    entries = {each.name: each for each in registered.aliases}
-    entries |= {name: AliasEntry(name, "static", provenance) for name in settings.model_aliases}
     return Catalog(
         functions=registered.functions,
-        model_alias_entries=[entries[name] for name in sorted(entries)],
+        model_alias_entries=alias_entries(settings, registered.aliases, caller.cwd),
         roles=registered.roles,
         settings={**told, **paths, "projectTrusted": bool(footing.trusted)},
         warnings=[*ground.warnings, *_distrust(await ground.catalog.discover())],
@@ -39,6 +36,10 @@ async def catalog(request: GetCatalog, peer: Peer, supervisor: Supervisor) -> Ca
 def _distrust(found: Discovered) -> list[str]:
     ignored = found.trust_required and not found.trusted
     return ["The project is not trusted, so its extensions are left out. `--approve` trusts it."] * ignored
+
+
+async def doctor(request: Doctor, peer: Peer, supervisor: Supervisor) -> Report:
+    return await Examination(await peer.caller(request.context), supervisor.services).report(request)
 
 
 async def edit_aliases(request: EditAliases, peer: Peer, supervisor: Supervisor) -> Aliases:

@@ -1,0 +1,165 @@
+"""Checks the daemon, Pi, Node, git and the disk. Any of them may be missing, broken or hung."""
+
+import os
+import re
+import shutil
+import socket
+import subprocess
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal
+
+from piewf_protocol import __version__, locations
+from piewf_protocol.doctor import Checkup, Finding, Severity
+from piewf_protocol.errors import Code, WorkflowError
+from piewf_protocol.locations import Environment
+from piewf_protocol.methods import Hello
+from piewf_protocol.versions import NODE_VERSION, PI_VERSION, is_older
+from piewfctl.client import Client
+from piewfctl.pi.program import Pi
+from piewfctl.text import count, first_line
+
+PATIENCE_SECONDS = 15
+
+_MEGABYTE = 1000**2
+_TOO_LITTLE, _LITTLE = 50 * _MEGABYTE, 1000 * _MEGABYTE
+_RESTART = "Run `piewfctl daemon stop`. The next command starts a new daemon, and runs carry on."
+_USE_OURS = 'or run `piewfctl runtime install` and `export PIEWF_PI="$(piewfctl runtime path)/pi"`'
+
+
+@dataclass(frozen=True)
+class Verdict:
+    name: Literal["daemon", "pi", "node", "git", "disk"]
+    detail: str
+    finding: Finding | None = None
+
+    @property
+    def checkup(self) -> Checkup:
+        return Checkup(self.name, self.finding.severity if self.finding else "ok", self.detail)
+
+
+class _MuteError(Exception):
+    """A program did not tell its version."""
+
+
+def check_daemon(env: Environment) -> Verdict:
+    """Starts it, as any command would."""
+    socket.setdefaulttimeout(PATIENCE_SECONDS)
+    try:
+        with Client(env) as client:
+            info = client.call(Hello())
+    except TimeoutError:
+        message = f"The daemon has not answered in {PATIENCE_SECONDS} seconds."
+        return Verdict("daemon", "does not answer", Finding("error", Code.DAEMON_UNAVAILABLE, message, hint=_RESTART))
+    except WorkflowError as error:
+        return Verdict("daemon", "cannot be used", Finding("error", error.code, error.failure.message))
+    except OSError as error:
+        message = f"The daemon cannot be reached: {error}."
+        finding = Finding("error", Code.DAEMON_UNAVAILABLE, message, hint="Check PIEWF_HOME and PIEWF_SOCKET.")
+        return Verdict("daemon", "cannot be reached", finding)
+    finally:
+        socket.setdefaulttimeout(None)
+    detail = f"{info.version}, pid {info.pid}, {count(info.active_runs, 'active run')}"
+    if info.version == __version__:
+        return Verdict("daemon", detail)
+    message = f"The daemon is piewfd {info.version}, and this command is {__version__}."
+    return Verdict("daemon", detail, Finding("warning", Code.VERSION_MISMATCH, message, hint=_RESTART))
+
+
+def check_pi_and_node(env: Environment) -> tuple[Verdict, Verdict]:
+    try:
+        path = Pi(env).path
+    except WorkflowError as error:
+        pi, beside = Verdict("pi", "not found", Finding("error", error.code, error.failure.message)), None
+    else:
+        pi = _check_pi(path, env)
+        is_ours = Path(path).parent == locations.pi_runtime(env) / "bin"
+        beside = str(Path(path).with_name("node")) if is_ours else None
+    # A Pi that works may be one binary, or have a Node of its own.
+    return pi, _check_node(beside or _which("node", env), env, needed=pi.finding is not None)
+
+
+def _check_pi(path: str, env: Environment) -> Verdict:
+    try:
+        version = _version_of(path, env)
+    except _MuteError as fault:
+        finding = Finding("error", Code.PI_UNAVAILABLE, str(fault), path, f"Reinstall it, {_USE_OURS}.")
+        return Verdict("pi", f"does not start, {path}", finding)
+    message = f"Pi is {version}, and agents need {PI_VERSION} or newer."
+    finding = Finding("error", Code.PI_UNAVAILABLE, message, path, f"Update it, {_USE_OURS}.")
+    return Verdict("pi", f"{version}, {path}", finding if is_older(version, PI_VERSION) else None)
+
+
+def _check_node(path: str | None, env: Environment, *, needed: bool) -> Verdict:
+    def fault(detail: str, message: str) -> Verdict:
+        severity: Severity = "error" if needed else "warning"
+        hint = f"Install Node {NODE_VERSION} or newer, {_USE_OURS}."
+        return Verdict("node", detail, Finding(severity, "NODE_UNAVAILABLE", message, path, hint))
+
+    if path is None:
+        return fault("not found", "There is no `node` on PATH.") if needed else Verdict("node", "Pi needs none on PATH")
+    try:
+        version = _version_of(path, env)
+    except _MuteError as mute:
+        return fault(f"does not start, {path}", str(mute))
+    if is_older(version, NODE_VERSION):
+        return fault(f"{version}, {path}", f"Node is {version}, and Pi needs {NODE_VERSION} or newer.")
+    return Verdict("node", f"{version}, {path}")
+
+
+def check_git(env: Environment) -> Verdict:
+    def fault(detail: str, message: str) -> Verdict:
+        hint = "Install git. Only `withWorktree` needs it."
+        return Verdict("git", detail, Finding("warning", "GIT_UNAVAILABLE", message, path, hint))
+
+    if (path := _which("git", env)) is None:
+        return fault("not found", "There is no `git` on PATH.")
+    try:
+        return Verdict("git", f"{_version_of(path, env)}, {path}")
+    except _MuteError as mute:
+        return fault(f"does not start, {path}", str(mute))
+
+
+def check_disk(env: Environment) -> Verdict:
+    store = locations.store_home(env)
+    nearest = next(folder for folder in (store, *store.parents) if os.path.exists(folder))  # noqa: PTH110 - never raises
+    if not nearest.is_dir() or not os.access(nearest, os.W_OK | os.X_OK):
+        message, hint = f"{nearest} is not a folder that you can write to.", "Mend that, or set PIEWF_HOME."
+        return Verdict("disk", f"cannot write to {store}", Finding("error", Code.STORAGE_FAILED, message, hint=hint))
+    return judge_space(shutil.disk_usage(nearest).free, store)
+
+
+def judge_space(free: int, store: Path) -> Verdict:
+    amount = f"{free / _LITTLE:,.1f} GB" if free >= _LITTLE else f"{free // _MEGABYTE} MB"
+    message = f"Only {amount} is free. When the disk is full, runs wait until there is room."
+    hint = "Free some space. `piewfctl doctor cleanup` lists this folder's old runs."
+    finding = Finding("error" if free < _TOO_LITTLE else "warning", "DISK_SPACE_LOW", message, str(store), hint)
+    return Verdict("disk", f"{amount} free for {store}", finding if free < _LITTLE else None)
+
+
+def _which(command: str, env: Environment) -> str | None:
+    return shutil.which(command, path=env.get("PATH", os.defpath))
+
+
+def _version_of(program: str, env: Environment) -> str:
+    command = f"`{Path(program).name} --version`"
+    try:
+        done = subprocess.run(
+            [program, "--version"],
+            env=env,
+            stdin=subprocess.DEVNULL,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.STDOUT,
+            errors="replace",
+            timeout=PATIENCE_SECONDS,
+        )
+    except subprocess.TimeoutExpired:
+        raise _MuteError(f"{command} has not answered in {PATIENCE_SECONDS} seconds.") from None
+    except OSError as error:
+        raise _MuteError(f"{command} cannot be run: {error.strerror}.") from None
+    found = re.search(r"^(?:v|git version )?(\d+\.\d+\.\d+)", done.stdout, re.MULTILINE)
+    if done.returncode or not found:
+        said = re.search(r"^\w*Error\b.*", done.stdout, re.MULTILINE)  # Node prints the faulty line first
+        words = said[0] if said else first_line(done.stdout)
+        raise _MuteError(f"{command} exited with status {done.returncode}. It said: {words[:300] or 'nothing'}")
+    return found[1]

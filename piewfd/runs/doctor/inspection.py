@@ -1,0 +1,81 @@
+"""Prepares an agent and sets it up, hooks and all, and stops short of its first request."""
+
+import os
+
+from piewf_protocol.base import Json
+from piewf_protocol.doctor import (
+    AgentInspection,
+    AgentModel,
+    AgentPrompt,
+    AgentResources,
+    AgentSetup,
+    Finding,
+    ResourcePolicy,
+    Selectors,
+)
+from piewf_protocol.errors import WorkflowError
+from piewf_protocol.host import Converse, Inspect, Inspected
+from piewfd.operations.agent.call import call_to_inspect
+from piewfd.operations.agent.family import child_tools
+from piewfd.operations.agent.host.exchange import HookFailed
+from piewfd.operations.agent.options import agent_options
+from piewfd.operations.agent.outfit import Outfit, Outfitter
+from piewfd.runs.launch.footing import Ground
+
+_PROBE = "Describe your task."
+
+
+async def inspect_agent(
+    written: dict[str, Json], prompt: str | None, ground: Ground, policy: ResourcePolicy
+) -> tuple[AgentInspection | None, list[Finding]]:
+    outfitter, known, probe = ground.outfitter, set(ground.warnings), prompt or _PROBE
+    try:
+        outfit = await outfitter.outfit(written, mode="inspection")
+        seen = await ground.catalog.ask(Inspect(await _order(written, probe, outfit, outfitter)), Inspected)
+    except WorkflowError as error:
+        code = "AGENT_SETUP_HOOK" if isinstance(error, HookFailed) else "AGENT_INSPECTION"
+        return None, [Finding("error", code, str(error))]
+
+    findings = [Finding("warning", "AGENT_INSPECTION", each) for each in ground.warnings if each not in known]
+    options, (provider, _, model) = agent_options(written), seen.model.partition("/")
+    resources = AgentResources(
+        skills=[skill.name for skill in seen.skills],
+        extensions=seen.extensions,
+        tools=seen.tools,
+        context_files=list(outfit.equipment.context_files),
+        selector_sources=policy.selector_sources
+        | {"call": Selectors(options.skills, options.extensions, options.tools)},
+    )
+    inspection = AgentInspection(
+        model=AgentModel(provider, model, seen.thinking),
+        tools=seen.tools,
+        resources=resources,
+        system_prompt=AgentPrompt(probe, seen.prompt, seen.system_prompt),
+        setup=AgentSetup(seen.hooks, findings),
+        settings=outfit.equipment.settings,
+    )
+    return inspection, findings
+
+
+async def _order(written: dict[str, Json], prompt: str, outfit: Outfit, outfitter: Outfitter) -> Converse:
+    equipment = outfit.equipment
+    return Converse(
+        project=await outfitter.project(),
+        cwd=outfitter.catalog.cwd,
+        env=dict(outfitter.catalog.env),
+        session_file=os.devnull,
+        prompt=prompt,
+        notes=[],
+        model=outfit.model,
+        thinking=outfit.thinking,
+        tools=equipment.tools,
+        extensions=equipment.extensions,
+        skills=equipment.skills,
+        context_files=equipment.context_files,
+        output_schema=agent_options(written).schema,
+        child_tools=child_tools(equipment),
+        system_prompt=equipment.system_prompt,
+        system_prompt_append=equipment.system_prompt_append,
+        settings=equipment.settings,
+        call=call_to_inspect(written, equipment, outfitter),
+    )
