@@ -11,7 +11,7 @@ setup: .venv/installed
 demo: setup
 	@$(WITH_RUNTIME) $(BIN)/piewfctl demo
 
-test: setup
+test: setup .ci/node_modules
 	$(BIN)/pytest -q -n auto
 
 bench: setup

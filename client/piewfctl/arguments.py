@@ -39,6 +39,18 @@ examples:
   piewfctl doctor --agent-options '{"role": "reviewer"}' --prompt "Review the last commit"
 """
 
+_BUNDLED = {
+    "--role": ("role", "NAME", "carry this role"),
+    "--alias": ("alias", "NAME", "require this model alias, and carry its target as a default"),
+    "--tool": ("tool", "NAME", "require this tool of Pi's"),
+    "--command": ("commands", "NAME", "require this program on PATH"),
+    "--environment": ("environment", "NAME", "require this variable; its value is not carried"),
+    "--extension": ("extension", "FILE", "carry and load another Pi extension"),
+    "--skill": ("skill", "PATH", "carry a skill, for the agents"),
+    "--resource": ("resource", "PATH", "carry a file or a folder, in payload/resources"),
+    "--dependency": ("dependency", "FOLDER", "carry a package, in payload/node_modules"),
+}
+
 _FUNCTION_NAME = re.compile(r"[A-Za-z_$][\w$]*", re.ASCII)
 
 _BUDGET = """'{"costUsd": {"soft": 5, "hard": 6}}'"""
@@ -93,6 +105,8 @@ def launcher_options(run: ArgumentParser) -> list[Action]:
 
 
 def _end_of_name(words: list[str], run: ArgumentParser) -> int | None:
+    if words[:1] == ["run-bundle"]:
+        return 2
     if words[:1] != ["run"]:
         return None
     valued = {option for action in run._actions if action.nargs is None for option in action.option_strings}
@@ -210,6 +224,17 @@ def _add_functions(commands: _Commands) -> None:
 
     export = commands.add("export", "catalog:export", "make a registered function a command of its own")
     _packaging(export, "PATH", "~/.local/bin/COMMAND")
+    export.add_argument("--bundle", dest="command", action="store_const", const="bundle:bundle", help="as `bundle`")
+    export.set_defaults(command="catalog:export", **{name: [] for name, *_ in _BUNDLED.values()})
+
+    bundle = commands.add("bundle", "bundle:bundle", "pack a registered function to run on another machine")
+    _packaging(bundle, "FOLDER", "~/.local/share/pi-extensible-workflows/bundles/COMMAND")
+    contents = bundle.add_argument_group("each of these may be repeated")
+    for flag, (name, term, text) in _BUNDLED.items():
+        contents.add_argument(flag, dest=name, metavar=term, action="append", default=[], help=text)
+
+    bundled = commands.add("run-bundle", "bundle:run_bundle", "do what a bundle's launcher does")
+    bundled.add_argument("folder", metavar="FOLDER", help="the bundle; then `setup`, or its function's arguments")
 
 
 def _add_upkeep(commands: _Commands) -> None:

@@ -18,6 +18,8 @@ class RoleEntry(Message, frozen=True):
     name: str
     file: str
     description: str | None = None
+    extension: str | None = None
+    """The file of the extension that brings it, if one does."""
 
 
 class FunctionEntry(Message, frozen=True):

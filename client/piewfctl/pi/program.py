@@ -34,9 +34,12 @@ class Pi:
         """What the person would type."""
         return "pi" if self._path == self._which("pi") else self._path
 
+    def version(self) -> str:
+        return self._run("--version").rpartition("\n")[2]
+
     def require_version(self) -> None:
         """An older Pi would fail to load the shim, and then refuse to start at all."""
-        if is_older(version := self._run("--version").rpartition("\n")[2], PI_VERSION):
+        if is_older(version := self.version(), PI_VERSION):
             message = f"{self._path} is Pi {version}, and piewf needs {PI_VERSION} or newer. Update it, and try again."
             raise WorkflowError(Code.PI_UNAVAILABLE, message)
 

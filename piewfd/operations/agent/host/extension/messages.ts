@@ -409,6 +409,7 @@ export interface RoleEntry {
   name: string;
   file: string;
   description?: string;
+  extension?: string;
 }
 
 export interface RunFacts {

@@ -74,7 +74,7 @@ async function read(project: Project, registry: Registry, faults: Set<string>): 
     ];
     const registered = registry.describe();
     const roles = [...(library?.roles.values() ?? [])]
-      .map(({ name, file, description }) => ({ name, file, description }))
+      .map(({ name, file, description, extension }) => ({ name, file, description, extension }))
       .sort((a, b) => (a.name < b.name ? -1 : 1));
     const surveyed: Surveyed = {
       type: "surveyed",

@@ -15,6 +15,8 @@ export type Shared = Policy & { modelAliases?: Record<string, string> };
 export type Role = Policy & {
   name: string;
   file: string;
+  /** The file of the extension that brings it. */
+  extension?: string;
   body: string;
   description?: string;
   model?: string;

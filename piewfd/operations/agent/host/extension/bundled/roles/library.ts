@@ -69,7 +69,7 @@ async function packagedRoles(packaged: Packaged[]): Promise<Role[]> {
     for (const role of roles) {
       const twin = found.get(role.name)?.file ?? role.file;
       if (twin !== role.file) throw invalid(`Both ${twin} and ${role.file} define the role ${role.name}. Rename one.`);
-      found.set(role.name, role);
+      found.set(role.name, { ...role, extension: owner });
     }
   }
   return [...found.values()];

@@ -1,0 +1,88 @@
+"""Turns an extension and all that it imports into one module."""
+
+import json
+import os
+import re
+import shutil
+import subprocess
+import tempfile
+from collections.abc import Iterator
+from pathlib import Path
+
+from piewf_protocol.base import Json
+from piewf_protocol.errors import Code, WorkflowError
+from piewf_protocol.locations import pi_runtime
+
+_API, _API_IN_PAYLOAD = "pi-extensible-workflows", "./piewf-api.ts"
+_PIS_OWN = ("@earendil-works/*", "@mariozechner/pi-*")
+_PIS_LOANS = ("typebox", "@sinclair/typebox")
+"""Pi gives these to any extension. One that is declared is inlined all the same."""
+
+
+class Esbuild:
+    def __init__(self, source: Path) -> None:
+        """Takes the extension's own esbuild, the current project's, or the one on PATH."""
+        self._source = source
+        places = [folder / "node_modules" for start in (source, Path.cwd() / "_") for folder in start.parents]
+        path = os.environ.get("PATH", os.defpath)
+        found = shutil.which("esbuild", path=os.pathsep.join([*(str(each / ".bin") for each in places), path]))
+        if found is None:
+            message = "Making a bundle needs esbuild. Run `npm install --save-dev esbuild` here, or put it on PATH."
+            raise WorkflowError(Code.CONFIG_ERROR, message)
+        self._program = Path(found).absolute()
+        self._env = {
+            **os.environ,
+            "PATH": f"{path}{os.pathsep}{pi_runtime(os.environ) / 'bin'}",  # npm's esbuild may be a script for Node
+            "NODE_PATH": str(Path.cwd() / "node_modules"),
+        }
+
+    def version(self) -> str:
+        return self._run("--version").strip()
+
+    def build(self, output: Path, dependencies: list[str]) -> None:
+        external = [_API_IN_PAYLOAD, *_PIS_OWN, *(name for name in _PIS_LOANS if name not in dependencies)]
+        with tempfile.NamedTemporaryFile() as account:
+            self._run(
+                str(self._source),
+                *("--bundle", "--format=esm", "--platform=node", f"--outfile={output}", f"--metafile={account.name}"),
+                *("--log-level=error", "--color=false", "--log-override:unsupported-dynamic-import=error"),
+                f"--banner:js={Path(__file__).with_name('banner.mjs').read_text('utf-8')}",
+                *(f"--alias:{name}={_API_IN_PAYLOAD}" for name in (_API, f"{_API}/registry")),
+                *(f"--external:{name}" for name in external),
+            )
+            imported = set(_packages_imported(json.loads(Path(account.name).read_bytes())))
+        if undeclared := sorted(imported - set(dependencies)):
+            raise WorkflowError(
+                Code.INVALID_METADATA,
+                f"{self._source} imports {', '.join(undeclared)}. "
+                "Name each package that is to be in the bundle in the registration's `dependencies`.",
+            )
+
+    def _run(self, *arguments: str) -> str:
+        """In the extension's folder, so that the paths in the module's comments say nothing of this machine."""
+        done = subprocess.run(
+            [self._program, *arguments],
+            cwd=self._source.parent,
+            env=self._env,
+            stdin=subprocess.DEVNULL,
+            capture_output=True,
+            errors="replace",
+        )
+        if done.returncode:
+            said = re.split(r"^\d+ errors?$", done.stderr, flags=re.MULTILINE)[0].strip()  # then comes Node's stack
+            raise WorkflowError(Code.INVALID_SYNTAX, f"esbuild cannot bundle {self._source}:\n{said}")
+        return done.stdout
+
+
+def _packages_imported(metafile: Json) -> Iterator[str]:
+    """By the extension's own files. What a package needs in its turn comes along undeclared."""
+    inputs = metafile["inputs"]
+    for file, details in inputs.items():
+        for each in [] if _is_a_packages(file) else details["imports"]:
+            name = re.match(r"(@[^/]+/)?\w[^/]*", each.get("original", ""))
+            if name and not each.get("external") and _is_a_packages(each["path"]):
+                yield name[0]
+
+
+def _is_a_packages(path: str) -> bool:
+    return "node_modules" in Path(path).parts

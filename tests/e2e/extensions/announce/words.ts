@@ -1,0 +1,1 @@
+export const headline: string = "A town crier";
