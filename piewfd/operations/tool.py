@@ -12,6 +12,7 @@ from piewf_protocol.session import CallTool
 from piewf_protocol.settings import SessionTools
 from piewfd.operations.job import Job
 from piewfd.operations.sessions import Sessions
+from piewfd.views.failures import TOOL_SAID
 
 _NOT_IN_IDENTIFIERS = re.compile(r"^[0-9]|[^A-Za-z0-9_$]")
 _MESSAGE_LENGTH = 16 * 1024
@@ -50,11 +51,11 @@ async def run_tool(job: Job, call: CallTool, sessions: Sessions) -> Json:
     await job.site.journal.durable()
     answer = await sessions.call(job.site.state.created.session_id or "", call)
     if answer is None:
-        fault = "the Pi that launched this run is gone. Reopen its session, and go on from here with workflow_retry."
+        fault = "The Pi that launched this run is gone. Reopen its session, and go on from here with workflow_retry."
     elif answer.error is not None:
-        fault = answer.error[:_MESSAGE_LENGTH]
+        raise WorkflowError(Code.TOOL_FAILED, f"tools.{job.subject}{TOOL_SAID}{answer.error[:_MESSAGE_LENGTH]}")
     elif len(msgspec.json.encode(answer.value)) > VALUE_LIMIT:
-        fault = "its result is over 10 MB. Ask it for less."
+        fault = "Its result is over 10 MB. Ask it for less."
     else:
         return answer.value
-    raise WorkflowError(Code.TOOL_FAILED, f"tools.{job.subject} failed: {fault}")
+    raise WorkflowError(Code.TOOL_FAILED, f"tools.{job.subject} failed. {fault}")

@@ -53,7 +53,7 @@ def _require_room(state: State, limits: Budget) -> None:
     if still := budget.blocking(limits, usage, launch="agentLaunches" in stoppers):
         needs = " and ".join(f"{name}.hard above {used(usage, name):,}" for name in still)
         raise WorkflowError(
-            Code.RESUME_INCOMPATIBLE, f"The budget is still used up. With --budget, set {needs}, or null."
+            Code.RESUME_INCOMPATIBLE, f"The budget is still used up. Resume with one that sets {needs}, or null."
         )
 
 

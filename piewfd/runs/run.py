@@ -35,6 +35,7 @@ from piewfd.system.changes import Changes
 from piewfd.system.clock import now
 from piewfd.system.files import make_folder
 from piewfd.system.processes import Output
+from piewfd.views.failures import discreet
 from piewfd.views.operation import Outcome
 from piewfd.views.postmortem import with_rerun_advice
 
@@ -158,7 +159,7 @@ class Run:
         state, usage = self._state, self._state.usage(now())
         match last_word:
             case Threw(failure, failed_at):
-                return [events.RunFailed(error=with_rerun_advice(state, failure), failed_at=failed_at)]
+                return [events.RunFailed(error=with_rerun_advice(state, discreet(failure)), failed_at=failed_at)]
             case Returned(value):
                 over = budget.overrun(state.budget.limits, usage)
                 overrun = [events.BudgetCrossed(crossing="overrun", dimensions=over, usage=usage)] if over else []

@@ -143,7 +143,7 @@ class Supervisor:
                 raise
             warnings = [events.RunWarned(message=warning) for warning in draft.ground.warnings]
             await self._start(record, catalog, [*warnings, events.RunMoved(state="running")])
-        log.info("run launched", run=created.run_id, name=created.name, parent=created.parent_run_id)
+        log.info("run launched", run=created.run_id, parent=created.parent_run_id)
         return record
 
     async def wake(self, record: Record, catalog: Catalog, opening: list[Event]) -> None:

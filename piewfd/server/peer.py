@@ -13,6 +13,7 @@ from piewf_protocol.framing import frame
 from piewf_protocol.locations import passable
 from piewf_protocol.methods import Context
 from piewfd.operations.agent.host.exchange import Exchange
+from piewfd.operations.sessions import Line
 from piewfd.runs.launch.caller import Caller
 from piewfd.system.channel import Channel
 
@@ -26,6 +27,8 @@ class RunningAction:
 class Peer:
     def __init__(self, channel: Channel, pid: int) -> None:
         self.actions: dict[str, RunningAction] = {}
+        self.line: Line | None = None
+        """If it attends as a Pi session."""
         self._channel = channel
         self._pid = pid
         self._gone = False

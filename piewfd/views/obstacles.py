@@ -5,14 +5,15 @@ import shlex
 from collections.abc import Iterator
 
 from piewf_protocol.budget import Budget, Dimension
+from piewf_protocol.errors import NextStep
 from piewf_protocol.events import QuestionAsked
 from piewf_protocol.results import Obstacle
 from piewf_protocol.usage import Usage
 from piewfd.views.state import State
+from piewfd.views.steps import step
 
 
 def obstacles(run: State) -> Iterator[Obstacle]:
-    resume = f"piewfctl resume {run.short_id}"
     if proposal := run.budget.proposal:
         message = (
             f"A budget of {_compact(proposal.budget)} awaits approval: "
@@ -20,11 +21,11 @@ def obstacles(run: State) -> Iterator[Obstacle]:
         )
         yield Obstacle("proposal", message, proposal_id=proposal.proposal_id, proposed=proposal.budget)
     elif run.state == "budget_exhausted":
-        yield Obstacle("budget", _exhaustion(run, resume))
+        yield _until_resumed("budget", _exhaustion(run), run)
     if run.state == "interrupted":
-        yield Obstacle("environment", f"The run was interrupted: {run.reason}. To go on: {resume}")
+        yield _until_resumed("environment", f"The run was interrupted: {run.reason}. To go on", run)
     if run.state == "paused":
-        yield Obstacle("pause", f"The run is paused. To go on: {resume}")
+        yield _until_resumed("pause", "The run is paused. To go on", run)
     for question in run.questions.values():
         yield question_obstacle(run, question)
     held = [agent for path in run.running if (agent := run.operations[path]).attached == "held"]
@@ -41,14 +42,28 @@ def used(usage: Usage, dimension: Dimension) -> int | float:
     }[dimension]
 
 
-def _exhaustion(run: State, resume: str) -> str:
-    usage, limits = run.usage(), run.budget.limits
-    spent = {name: used(usage, name) for name in run.budget.crossings.get("exhausted", [])}
-    if not spent:  # a crash came between a raise and the resume that goes with it
-        return f"The budget has been raised. To go on: {resume}"
+def resuming(run: State) -> NextStep:
+    """With twice what is spent, of each limit that is used up."""
+    doubled: Budget = {name: {"hard": 2 * amount or 1} for name, amount in _spent(run).items()}
+    return step("resume", run, f"--budget '{_compact(doubled)}'", budget=doubled) if doubled else step("resume", run)
+
+
+def _until_resumed(kind: str, words: str, run: State) -> Obstacle:
+    resume = resuming(run)
+    return Obstacle(kind, f"{words}: {resume.command}", next_step=resume)
+
+
+def _spent(run: State) -> dict[Dimension, int | float]:
+    exhausted = run.budget.crossings.get("exhausted", []) if run.state == "budget_exhausted" else []
+    return {name: used(run.usage(), name) for name in exhausted}
+
+
+def _exhaustion(run: State) -> str:
+    if not (spent := _spent(run)):  # a crash came between a raise and the resume that goes with it
+        return "The budget has been raised. To go on"
+    limits = run.budget.limits
     facts = ", ".join(f"{name} is at {amount:,} of {limits[name]['hard']:,}" for name, amount in spent.items())
-    doubled: Budget = {name: {"hard": 2 * amount or 1} for name, amount in spent.items()}
-    return f"The budget is used up ({facts}). Nothing is lost; to go on: {resume} --budget '{_compact(doubled)}'"
+    return f"The budget is used up ({facts}). Nothing is lost; to go on"
 
 
 def question_obstacle(run: State, question: QuestionAsked) -> Obstacle:

@@ -10,6 +10,7 @@ from piewf_protocol.results import AgentReference, Artifacts, Postmortem, RetryA
 from piewfd.store.layout import LOG
 from piewfd.views.operation import Operation
 from piewfd.views.state import State
+from piewfd.views.steps import step
 
 _LIST_LIMIT = 16
 _SIZE_LIMIT = 3584
@@ -79,15 +80,13 @@ def with_rerun_advice(run: State, error: Failure) -> Failure:
     gates = _last_gates(run, work) or ([each for each in work if _said_no(each)][-1:] if only_reused else [])
     if gates := gates[:_LIST_LIMIT]:
         titles = " and ".join(f"`{gate.request.title}`" for gate in gates)
-        flags = " ".join(f"--rerun {shlex.quote(gate.path)}" for gate in gates)
-        advice = (
-            f"A plain retry would reuse the answer of {titles}. To ask again: piewfctl retry {run.short_id} {flags}"
-        )
-    elif only_reused:
-        advice = f"Nothing ran anew. Give --script or --rerun; to see the paths: piewfctl retry {run.short_id} --plan"
-    else:
-        return error
-    return msgspec.structs.replace(error, message=f"{error.message}\n{advice}")
+        paths = [gate.path for gate in gates]
+        retry = step("retry", run, *(f"--rerun {shlex.quote(path)}" for path in paths), rerun=paths)
+        return error.advising(f"\nA plain retry would reuse the answer of {titles}. To ask again: ", retry)
+    if only_reused:
+        words = "\nNothing ran anew. Edit the script, or name what to rerun; to see the paths: "
+        return error.advising(words, step("plan", run, "--plan"))
+    return error
 
 
 def _last_gates(run: State, work: list[Operation]) -> list[Operation]:

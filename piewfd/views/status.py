@@ -82,10 +82,12 @@ def _why_no_value(run: State) -> Failure | None:
     match run.state:
         case "stopped":
             return Failure(Code.CANCELLED, f"The run was stopped. To go on from there: piewfctl retry {run.short_id}")
-        case "interrupted":
-            return Failure(Code.CANCELLED, next(obstacles(run)).message)
-        case "budget_exhausted":
-            return Failure(Code.BUDGET_EXHAUSTED, next(obstacles(run)).message)
+        case "interrupted" | "budget_exhausted":
+            code, obstacle = (
+                Code.CANCELLED if run.state == "interrupted" else Code.BUDGET_EXHAUSTED,
+                next(obstacles(run)),
+            )
+            return Failure(code, obstacle.message, next_step=obstacle.next_step)
         case _:
             return run.error
 

@@ -17,6 +17,7 @@ from piewf_protocol.scope import Scope, scope_path
 from piewf_protocol.states import ENDED, OperationState
 from piewf_protocol.tree import ArtifactKind, Node, ToolCall, Tree
 from piewf_protocol.usage import Accounting
+from piewfd.views.failures import brief, discreet
 from piewfd.views.obstacles import obstacles
 from piewfd.views.operation import Operation
 from piewfd.views.state import State
@@ -45,9 +46,12 @@ def tree(run: State, directory: Path, now: int, last_lines: Mapping[str, str], l
     """`last_lines` are those of the commands that are running."""
     root = _grouped(run)
     shown = root.below if limit is None else heapq.nlargest(limit, root.below, key=_interest)
-    whole = _Painter(run, now, last_lines, {operation.path for operation in shown}).group(root)
+    if limit is not None:
+        _drop_far_phases(root, run, shown, limit)
+    whole = _Painter(run, now, last_lines, {operation.path for operation in shown}, limit is not None).group(root)
+    about = summary(run, directory, now)
     return Tree(
-        run=summary(run, directory, now),
+        run=about if limit is None else replace(about, error=brief(about.error)),
         at=now,
         extended=run.footing.extended,
         foreground=run.footing.launch_mode == "foreground",
@@ -62,8 +66,19 @@ def tree(run: State, directory: Path, now: int, last_lines: Mapping[str, str], l
         waiting_on=list(obstacles(run)),
         worktrees=worktrees(run),
         warnings=list(run.warnings),
-        logs=list(run.last_logs),
+        logs=list(run.last_logs) if limit is None else [],
     )
+
+
+def _drop_far_phases(root: _Group, run: State, shown: list[Operation], limit: int) -> None:
+    """Keeps those that hold a shown operation, and so many of those nearest to the current one."""
+    phases = [member for member in root.members.values() if isinstance(member, _Group) and member.kind == "phase"]
+    current = next((index for index, phase in enumerate(phases) if phase.title == run.phase), 0)
+    near = set(heapq.nsmallest(limit, range(len(phases)), key=lambda index: abs(index - current)))
+    paths = {operation.path for operation in shown}
+    for index, phase in enumerate(phases):
+        if index not in near and not any(each.path in paths for each in phase.below):
+            del root.members[phase.id]
 
 
 def _interest(operation: Operation) -> tuple[int, int]:
@@ -134,6 +149,7 @@ class _Painter:
     now: int
     last_lines: Mapping[str, str]
     shown: Container[str]
+    is_brief: bool
 
     def group(self, group: _Group) -> Node:
         tally, below = Counter(map(_state_of, group.below)), group.below
@@ -184,7 +200,8 @@ class _Painter:
         return "cancelled" if tally["cancelled"] or (group.is_open and run == "stopped") else "completed"
 
     def _operation(self, operation: Operation) -> Node:
-        request, error = operation.request, operation.error
+        request, error = operation.request, operation.error and discreet(operation.error)
+        error = brief(error) if self.is_brief else error
         assert request.kind != "worktree" and request.kind != "commit"
         node = Node(
             id=operation.path,
@@ -247,5 +264,5 @@ def artifacts_of(operation: Operation) -> list[ArtifactKind]:
     elif operation.request.kind == "function":
         has = {"result": operation.value}
     elif operation.request.kind == "shell":
-        has = {"result": operation.value or operation.cut or operation.state == "running"}
+        has = {"result": operation.value or operation.cut or operation.state == "running", "command": True}
     return [kind for kind, present in has.items() if present]

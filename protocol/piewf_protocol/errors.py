@@ -2,7 +2,7 @@
 
 from enum import StrEnum
 
-from piewf_protocol.base import Message
+from piewf_protocol.base import Json, Message
 
 
 class Code(StrEnum):
@@ -45,6 +45,15 @@ class Code(StrEnum):
     WORKTREE_FAILED = "WORKTREE_FAILED"
 
 
+class NextStep(Message, frozen=True):
+    """What a message advises, for a client that has other means than `piewfctl`."""
+
+    command: str
+    """The end of the message, which says it for a terminal."""
+    method: str
+    params: dict[str, Json]
+
+
 class Failure(Message, frozen=True):
     """An error as data: in an event, an outcome or a status."""
 
@@ -53,6 +62,10 @@ class Failure(Message, frozen=True):
     message: str
     line: int | None = None
     """The line of the user's script, when one is to blame."""
+    next_step: NextStep | None = None
+
+    def advising(self, words: str, step: NextStep) -> "Failure":
+        return Failure(self.code, f"{self.message}{words}{step.command}", self.line, step)
 
     def __str__(self) -> str:
         first, newline, rest = self.message.partition("\n")
@@ -73,7 +86,9 @@ class WorkflowError(Exception):
 
     @classmethod
     def of(cls, failure: Failure) -> "WorkflowError":
-        return cls(failure.code, failure.message, failure.line)
+        error = cls(failure.code, failure.message, failure.line)
+        error.failure = failure
+        return error
 
     @property
     def code(self) -> str:

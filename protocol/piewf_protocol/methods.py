@@ -229,7 +229,7 @@ class GetStatus(Method[Status], frozen=True, kw_only=True):
 
 
 class GetTree(Method[Tree], frozen=True, kw_only=True):
-    """Give a run's phases, scopes and operations; with `limit`, only so many of the busiest and newest operations."""
+    """Give a run's phases, scopes and operations; with `limit`, so many of the busiest and newest, in brief."""
 
     method = "tree"
     run_id: RunId
@@ -373,7 +373,8 @@ class CancelAction(Method[Taken], frozen=True, kw_only=True):
 class Attend(Method[None], frozen=True, kw_only=True):
     """Send the `session.*` notifications of a Pi session's runs, for as long as the connection lasts.
 
-    If a session is open twice, its news and tool calls go to the connection that came first.
+    If a session is open twice, a run's news and tool calls go to the connection that last launched, retried, resumed,
+    answered or awaited it, and else to the oldest.
     """
 
     method = "session.attend"
@@ -395,6 +396,13 @@ class Detach(Method[Taken], frozen=True, kw_only=True):
     method = "session.detach"
     run_id: RunId
     context: Context = Context()
+
+
+class Reload(Method[None], frozen=True, kw_only=True):
+    """Say that a session is about to hang up and attend again, so that its tool calls wait for it."""
+
+    method = "session.reload"
+    session_id: Name
 
 
 class AnswerTool(Method[Taken], frozen=True, kw_only=True):

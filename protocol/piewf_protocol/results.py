@@ -6,7 +6,7 @@ from msgspec import UNSET, Raw
 
 from piewf_protocol.base import Json, Message
 from piewf_protocol.budget import Budget
-from piewf_protocol.errors import Failure
+from piewf_protocol.errors import Failure, NextStep
 from piewf_protocol.scope import OperationKind
 from piewf_protocol.states import OperationState, RunState
 from piewf_protocol.terminal import Attachment
@@ -132,6 +132,8 @@ class Obstacle(Message, frozen=True):
     choices: list[str] = []
     proposal_id: str | None = None
     proposed: Budget | None = None
+    next_step: NextStep | None = None
+    """Where no answer is needed."""
 
 
 class Delivery(Message, frozen=True):

@@ -24,7 +24,7 @@ class Welcome(Notice, frozen=True):
     elsewhere: list[Summary]
     """Other runs of the folder that wait for a person, or that ended and have not been mentioned to anyone."""
     owed: list[str] = []
-    """The session's ended runs whose news is yet to be acknowledged, for a Pi that must wait for it before it exits."""
+    """The runs whose news follows on this connection, for a Pi that must wait for it before its only prompt."""
 
 
 class Progress(Notice, frozen=True):

@@ -12,7 +12,7 @@ from piewf_protocol.usage import Accounting
 
 Tally = dict[OperationState, int]
 
-ArtifactKind = Literal["script", "prompt", "systemPrompt", "result", "transcript"]
+ArtifactKind = Literal["script", "prompt", "systemPrompt", "result", "transcript", "command"]
 
 
 class ToolCall(Message, frozen=True):
@@ -52,6 +52,7 @@ class Node(Message, frozen=True):
     stalled: bool = False
     attached: Attachment | None = None
     command: str | None = None
+    """Its beginning. `artifact` has the whole."""
     last_line: str | None = None
     """Of a command's output so far; or the answer to a checkpoint or a question."""
     exit_code: int | None = None
@@ -77,7 +78,7 @@ class Tree(Message, frozen=True):
     worktrees: list[WorktreeSummary] = []
     warnings: list[str] = []
     logs: list[str] = []
-    """The script's last few."""
+    """The script's last few, unless there is a `limit`."""
     extended: bool = False
     """Whether it began with registered extensions, without which its agents have no `action.list`."""
 

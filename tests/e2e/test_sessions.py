@@ -3,6 +3,7 @@
 import json
 from pathlib import Path
 
+from piewf_protocol import locations
 from piewf_protocol.methods import (
     Acknowledge,
     AnswerTool,
@@ -12,7 +13,9 @@ from piewf_protocol.methods import (
     GetCatalog,
     GetStatus,
     GetTree,
+    Launch,
     List,
+    Respond,
     Retry,
     RetrySubagent,
     RunSubagent,
@@ -63,6 +66,54 @@ def test_a_session_that_is_open_twice_hears_news_in_one_place_at_a_time(world):
 
         first.__exit__()
         assert second.next("news", lambda it: it["run"]["runId"] == run)
+
+
+def test_of_a_session_that_is_open_twice_the_one_that_last_dealt_with_a_run_hears_from_it(world):
+    context = session_context(world, callable=["read"])
+    script = "await tools.read(); for (const name of ['one', 'two']) await ask({ name, prompt: 'Well?' })"
+    with Attendee(world) as first, Attendee(world) as second:
+        second.send(Launch(name="test", script=script, context=context))
+        run, path = map(second.next("callTool").get, ("runId", "path"))
+        world.call(AnswerTool(run_id=run, path=path))
+        assert second.next("news")["question"]["name"] == "one"
+
+        first.send(Respond(run_id=run, name="one", text="Yes.", context=context))
+        assert first.next("news")["question"]["name"] == "two"
+        assert first.all("callTool") == []
+        with Attendee(world) as third:
+            assert third.welcome.get("owed", []) == []
+
+        first.__exit__()
+        assert second.next("news")["question"]["name"] == "two"
+
+
+def test_the_welcome_announces_every_kind_of_news_and_a_run_resumed_at_once_is_heard(world):
+    context = session_context(world)
+    ended = world.ended("return 1", context=context)
+    asking = world.launch("await ask({ name: 'why', prompt: 'Why?' })", context=context)
+    world.reaches(asking, "awaiting_input")
+    spent = world.ended("await agent('a'); await agent('b')", context=context, budget={"agentLaunches": {"hard": 1}})
+
+    with Attendee(world) as pi:
+        world.resume(spent, budget={"agentLaunches": None}, auto_approve=True)
+        assert pi.welcome["owed"] == [ended, asking, spent]
+        pi.next("lifecycle", lambda it: it["name"] == "workflow:run-completed")
+
+
+def test_what_a_session_is_sent_of_a_run_stays_small(world):
+    script = """
+        for (let n = 0; n < 3000; n++) phase(`slice ${n}`), log("x".repeat(1000));
+        throw new Error("x".repeat(1e6));
+    """
+    with Attendee(world) as pi:
+        run = world.launch(script, context=session_context(world))
+        news = pi.next("news")
+
+    tree = pi.all("progress")[-1]["tree"]
+    assert [node["title"] for node in tree["nodes"]] == [f"slice {n}" for n in range(2960, 3000)]
+    assert len(json.dumps([tree, news["run"]])) < 12_000
+    whole = world.call(GetTree(run_id=run))
+    assert (len(whole.nodes), bool(whole.logs)) == (3000, True)
 
 
 def test_another_session_is_told_once_of_what_ended_and_always_of_what_waits(world):
@@ -224,6 +275,9 @@ def test_subagents_are_limited_steered_and_retried_as_new_conversations(world):
     listed = world.call(List(session_id="one"))
     assert [(run.workflow_name, run.subagent, run.parent_run_id) for run in listed] == [("sage", True, None)] * 2
     assert world.call(Delete(run_id=first)).deleted
+    world.wait(world.call(RunSubagent(prompt="The password is PRIVATE", context=context)).run_id)
+    logged = locations.daemon_log(world.env).read_text()
+    assert "run launched" in logged and "PRIVATE" not in logged
     assert refusal(world.call, RunSubagent(prompt="x", options={"model": "a/b:off"}, context=context)).code == (
         "UNKNOWN_MODEL"
     )

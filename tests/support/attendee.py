@@ -17,8 +17,7 @@ class Attendee:
         self._socket = world.connect()
         self._lines = self._socket.makefile("rb")
         self.heard = []
-        request = Attend(session_id=session, cwd=str(world.project))
-        self._socket.sendall(frame({"jsonrpc": "2.0", "id": 1, "method": request.method, "params": request}))
+        self.send(Attend(session_id=session, cwd=str(world.project)))
         self.welcome = self.next("welcome")
 
     def __enter__(self):
@@ -27,6 +26,10 @@ class Attendee:
     def __exit__(self, *_):
         self._lines.close()
         self._socket.close()
+
+    def send(self, request):
+        """Asks for no answer."""
+        self._socket.sendall(frame({"jsonrpc": "2.0", "method": request.method, "params": request}))
 
     def next(self, kind, wanted=lambda _: True):
         while True:

@@ -4,6 +4,7 @@ import json
 import subprocess
 import sys
 import threading
+from contextlib import contextmanager
 from pathlib import Path
 
 from tests.support.world import PATIENCE_SECONDS, REPOSITORY, until
@@ -48,6 +49,14 @@ def follow_ups(session_file):
     return [entry for entry in saved(session_file) if entry["type"] == "custom_message"]
 
 
+@contextmanager
+def held_up(world, event):
+    """Has `sluggish.ts` keep Pi at that event during the block. Gives a function that waits until it does."""
+    file = world.write(event, "")
+    yield lambda: until(file.read_text)
+    file.unlink()
+
+
 class Pi:
     """`events` has all that it has written. `extensions` are files of `tests/e2e/pi/extensions`."""
 
@@ -76,11 +85,19 @@ class Pi:
         return [each for each in self.events if each["type"] == kind and fields.items() <= each.items()]
 
     def command(self, kind, **fields):
+        return self.order(kind, **fields)()
+
+    def order(self, kind, **fields):
+        """Gives a function that waits for the command's answer."""
         self._commands += 1
-        self._send({"id": str(self._commands), "type": kind, **fields})
-        [response] = until(lambda: self.seen("response", id=str(self._commands)))
-        assert response["success"], response
-        return response.get("data")
+        self._send({"id": (number := str(self._commands)), "type": kind, **fields})
+
+        def answer():
+            [response] = until(lambda: self.seen("response", id=number))
+            assert response["success"], response
+            return response.get("data")
+
+        return answer
 
     def switch(self, kind, **fields):
         """For the commands that replace the session."""
@@ -137,7 +154,9 @@ class Pi:
     def follow_up(self, run, number=1):
         """The text of that message about the run, once it is saved and any turn that it started is over."""
         found = until(
-            lambda: [each for each in self.follow_ups if each["details"]["run"]["runId"] == run][number - 1 :]
+            lambda: [each for each in self.follow_ups if each["details"].get("run", {}).get("runId") == run][
+                number - 1 :
+            ]
         )
         self.idle()
         return text(found[0])

@@ -1,10 +1,11 @@
 /**
  * The Pi extension: it forwards tool calls to the piewfd daemon, and draws and delivers what comes back.
  *
- * Each import costs Pi's start-up about half a millisecond, so this file only declares. `shim.ts` has the rest.
+ * Each import costs Pi's start-up about half a millisecond, so this file only declares. The rest is loaded later.
  */
 
 import type { ExtensionAPI, ExtensionContext } from "@earendil-works/pi-coding-agent";
+import type { Component } from "@earendil-works/pi-tui";
 import { Type } from "typebox";
 import type { LiveSession } from "./live-session.ts";
 import { warnOfRival } from "./notices/rival.ts";
@@ -15,6 +16,9 @@ import { TOOLS, type ToolName } from "./tools/declarations.ts";
 /** By when Pi has drawn itself and takes input. */
 const STARTED_MS = 250;
 
+/** An entry that marks a session which has set a run going, be it from codemode. */
+const HAS_RUNS = "workflow-used";
+
 const COMMANDS = {
   workflow: "See and control this session's workflow runs",
   subagents: "See and control this session's subagents",
@@ -22,68 +26,102 @@ const COMMANDS = {
 
 export type Command = keyof typeof COMMANDS;
 
-type Shim = typeof import("./shim.ts");
-let loaded: Shim | undefined;
+/** How far Pi has come with a session. Some of that happens before there is a `LiveSession` to see it. */
+export interface Opening {
+  readonly ctx: ExtensionContext;
+  readonly isFirst: boolean;
+  /** Every extension has dealt with its start. */
+  isReady: boolean;
+  prompts: number;
+}
 
-function shim(): Shim {
-  loaded ??= require("./shim.ts") as Shim; // not `import()`, since a renderer cannot wait
-  return loaded;
+type Implementation = typeof import("./implementation.ts");
+let loading: Promise<Implementation> | undefined;
+let loaded: Implementation | undefined;
+
+function load(): Promise<Implementation> {
+  loading ??= import("./implementation.ts").then((implementation) => (loaded = implementation));
+  return loading;
 }
 
 export default function piewf(pi: ExtensionAPI): void {
   const settings = readSettings();
-  let started: ExtensionContext | undefined;
+  let opening: Opening | undefined;
   let session: LiveSession | undefined;
   let timer: NodeJS.Timeout | undefined;
 
-  function current(): LiveSession {
-    if (!started) throw new Error("Workflows need a session that has started.");
-    session ??= shim().open(pi, started, settings);
+  async function current(): Promise<LiveSession> {
+    const { open } = await load();
+    if (!opening) throw new Error("Workflows need a session that has started.");
+    session ??= open(pi, opening, settings);
     return session;
   }
 
-  function close(): void {
+  function close(isReload = false): void {
     clearTimeout(timer);
-    session?.inbox.acknowledge();
-    session?.close();
-    started = session = undefined;
+    session?.close(isReload);
+    opening = session = undefined;
   }
 
-  declare(pi, settings, current);
+  function redraw(): void {
+    // Only a tool's renderer can ask for a frame, but any change of status brings one.
+    if (opening?.ctx.mode === "tui") opening.ctx.ui.setStatus("workflow", undefined);
+  }
+
+  declare(pi, settings, current, redraw);
   warnOfRival(pi);
 
-  pi.on("session_start", ({ reason }, ctx) => {
+  pi.on("session_start", async ({ reason }, ctx) => {
     close();
-    started = ctx;
-    if (reason !== "startup") return void current();
-    // A timer's fault would take Pi down. The first call meets it again, and reports it.
-    timer = setTimeout(
-      () =>
-        Promise.resolve()
-          .then(current)
-          .catch(() => {}),
-      STARTED_MS,
-    ).unref();
+    opening = { ctx, isFirst: reason === "startup", isReady: false, prompts: 0 };
+    // The first call meets a fault again, and reports it.
+    if (opening.isFirst) timer = setTimeout(() => current().catch(() => {}), STARTED_MS).unref();
+    else await current();
+  });
+  pi.on("resources_discover", () => {
+    if (opening) opening.isReady = true;
   });
   pi.on("before_agent_start", async (_, ctx) => {
+    if (opening) opening.prompts++;
     // A reopened session that is prompted once and exits has only this chance to hear its news in time.
-    if (!ctx.hasUI && ctx.sessionManager.getEntries().some(({ type }) => type === "message")) {
-      await current().caughtUp();
-    }
+    if (!ctx.hasUI && hasRuns(ctx)) await (await current()).caughtUp();
     session?.inbox.deliver({ mayStartTurn: false });
   });
   pi.on("message_start", () => session?.inbox.acknowledge());
   pi.on("turn_end", () => session?.inbox.turnEnded());
   pi.on("agent_settled", ({ aborted }) => {
-    session?.foreground.settled();
-    session?.inbox.deliver({ mayStartTurn: !aborted });
+    session?.aborts.settled();
+    session?.inbox.offer({ mayStartTurn: !aborted });
   });
-  pi.on("session_shutdown", close);
+  pi.on("session_before_switch", () => session?.aborts.leaving());
+  pi.on("session_before_fork", () => session?.aborts.leaving());
+  pi.on("session_shutdown", ({ reason }) => close(reason === "reload"));
 }
 
-function declare(pi: ExtensionAPI, { codemodeTools }: Settings, current: () => LiveSession): void {
+function hasRuns(ctx: ExtensionContext): boolean {
+  return ctx.sessionManager.getEntries().some((entry) => entry.type === "custom" && entry.customType === HAS_RUNS);
+}
+
+function declare(pi: ExtensionAPI, settings: Settings, current: () => Promise<LiveSession>, redraw: () => void): void {
+  /** A renderer cannot wait, so a plain line stands in until there is one. */
+  function drawn(draw: (implementation: Implementation) => Component | undefined): Component {
+    let component = loaded && draw(loaded);
+    if (component) return component;
+    load()
+      .then(redraw)
+      .catch(() => {});
+    return {
+      render(width) {
+        component ??= loaded && draw(loaded);
+        return component?.render(width) ?? ["…"];
+      },
+      invalidate: () => component?.invalidate(),
+    };
+  }
+
   for (const name of Object.keys(TOOLS) as ToolName[]) {
     const { kind, parameters, output, ...words } = TOOLS[name];
+    const { codemodeTools } = settings;
     const isForCodemode = codemodeTools === "all" || (codemodeTools === "read-only" && kind === "reads");
     pi.registerTool({
       name,
@@ -91,17 +129,24 @@ function declare(pi: ExtensionAPI, { codemodeTools }: Settings, current: () => L
       parameters: Type.Object(parameters, { additionalProperties: false }),
       outputSchema: output,
       exposure: isForCodemode ? "direct" : "model-only",
-      execute: async (...call) => shim().execute(name, current(), call),
       ...(kind === "reads" && { annotations: { readOnlyHint: true } }),
-      ...(kind === "starts" && {
-        renderCall: (args, theme) => shim().renderCall(name, args, theme),
-        renderResult: (...given) => shim().renderResult(...given),
-      }),
+      async execute(...call) {
+        const session = await current();
+        if (kind === "starts" && !hasRuns(session.ctx)) pi.appendEntry(HAS_RUNS);
+        return (await load()).execute(name, session, call);
+      },
+      renderCall: (args, theme) => drawn(({ renderCall }) => renderCall(name, args, theme)),
+      renderResult: (...given) => drawn(({ renderResult }) => renderResult(...given)),
     });
   }
   for (const [command, description] of Object.entries(COMMANDS) as [Command, string][]) {
-    pi.registerCommand(command, { description, handler: (args) => shim().navigate(pi, current(), command, args) });
+    const handler = async (args: string) => (await load()).navigate(pi, await current(), command, args);
+    pi.registerCommand(command, { description, handler });
   }
-  pi.registerMessageRenderer<{ run?: Summary }>("workflow", (...given) => shim().renderMessage(...given));
-  pi.registerEntryRenderer<Tree>("workflow-receipt", (...given) => shim().renderReceipt(...given));
+  pi.registerMessageRenderer<{ run?: Summary }>("workflow", (...given) =>
+    drawn(({ renderMessage }) => renderMessage(...given)),
+  );
+  pi.registerEntryRenderer<Tree>("workflow-receipt", (...given) =>
+    drawn(({ renderReceipt }) => renderReceipt(...given)),
+  );
 }

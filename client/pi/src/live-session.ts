@@ -5,35 +5,45 @@ import type { ExtensionAPI, ExtensionContext } from "@earendil-works/pi-coding-a
 import { caller } from "./caller.ts";
 import { messageOf } from "./daemon/errors.ts";
 import { Link } from "./daemon/link.ts";
+import { Aborts } from "./delivery/aborts.ts";
 import { Foreground } from "./delivery/foreground.ts";
 import { Inbox } from "./delivery/inbox.ts";
+import { Questions } from "./delivery/questions.ts";
 import { welcome } from "./delivery/welcome.ts";
+import { plain } from "./draw/text.ts";
+import type { Opening } from "./index.ts";
 import type { Context, Methods, Notices } from "./protocol.ts";
 import { ScriptTools } from "./script-tools.ts";
 import type { Session } from "./session.ts";
 import { isAtRest } from "./states.ts";
 
 const BLOCKED = "workflow:blocked";
+/** Time enough to start a daemon. One that hangs must not hold up a prompt for ever. */
+const CATCH_UP_MS = 10_000;
 
-type Listener = (params: never) => void;
+type Listener = (params: never) => unknown;
 
 export class LiveSession implements Session {
   readonly id: string;
   readonly ctx: ExtensionContext;
   readonly signal: AbortSignal;
+  readonly questions: Questions;
   readonly inbox: Inbox;
+  readonly aborts: Aborts;
   readonly foreground: Foreground;
   readonly scriptTools: ScriptTools;
 
   readonly #pi: ExtensionAPI;
   readonly #link: Link;
-  readonly #attended: Promise<void>;
+  readonly #caughtUp: Promise<void>;
+  readonly #patience = Promise.withResolvers<void>();
   readonly #closing = new AbortController();
   readonly #listeners = new Map<string, Set<Listener>>();
   readonly #going = new Set<string>();
   #dialogs = 0;
 
-  constructor(pi: ExtensionAPI, ctx: ExtensionContext) {
+  constructor(pi: ExtensionAPI, opening: Opening) {
+    const { ctx } = opening;
     this.#pi = pi;
     this.id = ctx.sessionManager.getSessionId();
     this.ctx = ctx;
@@ -45,9 +55,11 @@ export class LiveSession implements Session {
       onNotice: (method, params) => this.#tell(method, params),
       needsDaemon: () => this.#going.size > 0,
     });
-    this.inbox = new Inbox(pi, this);
-    this.foreground = new Foreground(this, this.inbox);
-    this.scriptTools = new ScriptTools(this);
+    this.questions = new Questions(this);
+    this.inbox = new Inbox(pi, this, this.questions, opening);
+    this.aborts = new Aborts(this);
+    this.foreground = new Foreground(this, this.inbox, this.aborts);
+    this.scriptTools = new ScriptTools(this, this.inbox);
     welcome(this);
 
     this.on("session.lifecycle", ({ name, payload }) => pi.events.emit(name, payload));
@@ -56,17 +68,22 @@ export class LiveSession implements Session {
       if (isAtRest(run.state)) this.#going.delete(run.runId);
       else this.#going.add(run.runId);
     });
-    this.#attended = this.#link.attend();
+    this.onClose(() => this.#dialogs > 0 && pi.events.emit(BLOCKED, { active: false }));
+    this.#caughtUp = this.#link.attend().then(() => this.inbox.caughtUp());
   }
 
   /** Waits for the news that was owed to the session as it opened. */
   async caughtUp(): Promise<void> {
-    await this.#attended;
-    await this.inbox.caughtUp();
+    const timer = setTimeout(this.#patience.resolve, CATCH_UP_MS);
+    await Promise.race([this.#caughtUp, this.#patience.promise]);
+    clearTimeout(timer);
   }
 
-  close(): void {
-    if (this.#dialogs > 0) this.#pi.events.emit(BLOCKED, { active: false });
+  close(isReload = false): void {
+    if (this.signal.aborted) return;
+    if (!isStale(this.ctx)) this.inbox.acknowledge();
+    if (isReload && this.#going.size > 0) this.call("session.reload", { sessionId: this.id }).catch(() => {});
+    this.scriptTools.close(isReload);
     this.#closing.abort();
   }
 
@@ -78,10 +95,22 @@ export class LiveSession implements Session {
     return caller(this.#pi, this.ctx);
   }
 
-  on<N extends keyof Notices>(notice: N, listener: (params: Notices[N]) => void): () => void {
+  on<N extends keyof Notices>(notice: N, listener: (params: Notices[N]) => unknown): () => void {
     const listeners = this.#listeners.get(notice) ?? new Set();
     this.#listeners.set(notice, listeners.add(listener));
     return () => void listeners.delete(listener);
+  }
+
+  async guard(work: () => unknown): Promise<void> {
+    try {
+      if (this.#stillOpen()) await work();
+    } catch (error) {
+      if (this.#stillOpen()) this.ctx.ui.notify(plain(`Workflows: ${messageOf(error)}`), "error");
+    }
+  }
+
+  onClose(work: () => void): void {
+    this.signal.addEventListener("abort", () => isStale(this.ctx) || work());
   }
 
   isAwaited(runId: string): boolean {
@@ -101,14 +130,22 @@ export class LiveSession implements Session {
     }
   }
 
-  /** A listener's fault must not take Pi down, nor keep the notice from the others. */
   #tell(method: string, params: unknown): void {
-    for (const listener of [...(this.#listeners.get(method) ?? [])]) {
-      try {
-        if (!this.signal.aborted) listener(params as never);
-      } catch (error) {
-        this.ctx.ui.notify(`Workflows: ${messageOf(error)}`, "error");
-      }
-    }
+    for (const listener of [...(this.#listeners.get(method) ?? [])]) void this.guard(() => listener(params as never));
+  }
+
+  /** A program that embeds Pi may dispose of a session with no `session_shutdown`. This one then closes itself. */
+  #stillOpen(): boolean {
+    if (isStale(this.ctx)) this.close();
+    return !this.signal.aborted;
+  }
+}
+
+function isStale(ctx: ExtensionContext): boolean {
+  try {
+    ctx.isIdle();
+    return false;
+  } catch {
+    return true;
   }
 }

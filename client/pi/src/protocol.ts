@@ -43,6 +43,7 @@ export interface Methods {
   "session.attend": [Attend, null];
   "session.acknowledge": [Acknowledge, Taken];
   "session.detach": [Detach, Taken];
+  "session.reload": [Reload, null];
   "session.answerTool": [AnswerTool, Taken];
 }
 
@@ -364,6 +365,7 @@ export interface Failure {
   code: string;
   message: string;
   line?: number;
+  nextStep?: NextStep;
 }
 
 export interface Finding {
@@ -395,7 +397,7 @@ export interface FunctionHealth {
 /** Give a text to read: one of the operation at `path`, or else the run's own script or result. */
 export interface GetArtifact {
   runId: string;
-  kind: "prompt" | "result" | "script" | "systemPrompt" | "transcript";
+  kind: "command" | "prompt" | "result" | "script" | "systemPrompt" | "transcript";
   path?: string;
 }
 
@@ -415,7 +417,7 @@ export interface GetTranscript {
   file: string;
 }
 
-/** Give a run's phases, scopes and operations; with `limit`, only so many of the busiest and newest operations. */
+/** Give a run's phases, scopes and operations; with `limit`, so many of the busiest and newest, in brief. */
 export interface GetTree {
   runId: string;
   limit?: number;
@@ -483,6 +485,13 @@ export interface News {
   question?: Obstacle;
 }
 
+/** What a message advises, for a client that has other means than `piewfctl`. */
+export interface NextStep {
+  command: string;
+  method: string;
+  params: Record<string, unknown>;
+}
+
 export interface Node {
   id: string;
   kind: "agent" | "ask" | "checkpoint" | "function" | "phase" | "scope" | "shell" | "tool";
@@ -509,7 +518,7 @@ export interface Node {
   command?: string;
   lastLine?: string;
   exitCode?: number;
-  artifacts?: ("prompt" | "result" | "script" | "systemPrompt" | "transcript")[];
+  artifacts?: ("command" | "prompt" | "result" | "script" | "systemPrompt" | "transcript")[];
 }
 
 /** One thing that a run waits on. */
@@ -522,6 +531,7 @@ export interface Obstacle {
   choices?: string[];
   proposalId?: string;
   proposed?: Partial<Record<"agentLaunches" | "costUsd" | "durationMs" | "tokens", Partial<Record<"hard" | "soft", number>>>>;
+  nextStep?: NextStep;
 }
 
 export interface OfferedAction {
@@ -593,6 +603,11 @@ export interface Postmortem {
 /** A run of the session has changed. The tree is cut down to what is busiest and newest. */
 export interface Progress {
   tree: Tree;
+}
+
+/** Say that a session is about to hang up and attend again, so that its tool calls wait for it. */
+export interface Reload {
+  sessionId: string;
 }
 
 /** What could not be learnt is empty, and a diagnostic says why. */

@@ -14,7 +14,11 @@ export interface Session {
   /** Who is asking, as of now. */
   context(): Context;
   /** Gives a function that stops listening. After each reconnection the daemon begins again with its welcome. */
-  on<N extends keyof Notices>(notice: N, listener: (params: Notices[N]) => void): () => void;
+  on<N extends keyof Notices>(notice: N, listener: (params: Notices[N]) => unknown): () => void;
+  /** For work that no caller awaits, whose fault would take Pi down. It is skipped once the session is closed. */
+  guard(work: () => unknown): void;
+  /** For a last use of `ctx`. It is skipped if Pi has already dropped the session. */
+  onClose(work: () => void): void;
 
   /** Whether a tool call is waiting for the run, and so draws it. */
   isAwaited(runId: string): boolean;

@@ -2,10 +2,11 @@
 
 from dataclasses import dataclass
 
-from piewf_protocol.errors import Code, WorkflowError
+from piewf_protocol.errors import Code, Failure, WorkflowError
 from piewf_protocol.states import ENDED
 from piewfd.runs.archive import Record
 from piewfd.runs.supervisor import Supervisor
+from piewfd.views.steps import step
 
 
 @dataclass(frozen=True)
@@ -29,11 +30,9 @@ def line_to(run: Record) -> list[str]:
 async def family_of(source: Record, supervisor: Supervisor) -> Family:
     latest = await _latest(source, supervisor)
     if (state := latest.state).state not in ENDED:
-        raise WorkflowError(
-            Code.RESUME_INCOMPATIBLE,
-            f"The run already has a retry, {state.short_id}, which is {state.state}. "
-            f"Go on with that one, or end it: piewfctl stop {state.short_id}",
-        )
+        fact = f"The run already has a retry, {state.short_id}, which is {state.state}. "
+        refusal = Failure(Code.RESUME_INCOMPATIBLE.value, fact)
+        raise WorkflowError.of(refusal.advising("Go on with that one, or end it: ", step("stop", state)))
     await supervisor.rest(latest)
     return Family(source, latest)
 

@@ -62,6 +62,7 @@ _HANDLERS: dict[type, Callable[[Any, Peer, Supervisor], Awaitable[object]]] = {
     methods.Attend: attending.attend,
     methods.Acknowledge: attending.acknowledge,
     methods.Detach: attending.detach,
+    methods.Reload: attending.reload,
     methods.AnswerTool: attending.answer_tool,
 }
 

@@ -26,6 +26,8 @@ async def artifact(request: GetArtifact, peer: Peer, supervisor: Supervisor) -> 
         if operation.reused_from and kind in ("systemPrompt", "transcript"):
             paid_for = msgspec.structs.replace(request, run_id=operation.reused_from)
             return await artifact(paid_for, peer, supervisor)
+        if kind == "command":
+            return Artifact(await _subject(run, operation), "txt")
         if operation.request.kind == "shell":
             return await _output(run, operation, supervisor)
         return await _of_agent(run, operation, kind)
@@ -49,7 +51,7 @@ async def transcript(request: GetTranscript, peer: Peer, supervisor: Supervisor)
 
 async def _of_agent(run: Record, agent: Operation, kind: ArtifactKind) -> Artifact:
     if kind == "prompt":
-        return Artifact(msgspec.json.decode(await run.journal.unpack(agent.request.request))["subject"], "md")
+        return Artifact(await _subject(run, agent), "md")
     if kind == "transcript":
         file = anyio.Path(run.directory, agent.attempts[-1].transcript)
         saved = await file.read_bytes() if await file.exists() else b""  # it is named before it is made
@@ -57,6 +59,10 @@ async def _of_agent(run: Record, agent: Operation, kind: ArtifactKind) -> Artifa
     payload = agent.system_prompt if kind == "systemPrompt" else agent.value
     assert payload
     return await _value(run, payload)
+
+
+async def _subject(run: Record, operation: Operation) -> str:
+    return str(msgspec.json.decode(await run.journal.unpack(operation.request.request))["subject"])
 
 
 async def _value(run: Record, payload: Payload) -> Artifact:

@@ -6,7 +6,7 @@ from os.path import realpath
 import anyio
 
 from piewf_protocol import events
-from piewf_protocol.methods import Acknowledge, AnswerTool, Attend, Detach
+from piewf_protocol.methods import Acknowledge, AnswerTool, Attend, Detach, Reload
 from piewf_protocol.results import Taken
 from piewf_protocol.session import Welcome
 from piewf_protocol.states import AT_REST, ENDED
@@ -29,14 +29,14 @@ async def attend(request: Attend, peer: Peer, supervisor: Supervisor) -> None:
             pass
 
 
-async def _welcome(request: Attend, supervisor: Supervisor) -> Welcome:
+async def _welcome(request: Attend, supervisor: Supervisor, owed: list[str]) -> Welcome:
     index, cwd = supervisor.archive.index, await anyio.to_thread.run_sync(realpath, request.cwd)
     own = [entry.summary for entry in await index.open_in_session(request.session_id)]
     others = [await fresh(entry.summary, supervisor) for entry in await index.open_in_folder(cwd)]
     return Welcome(
         interrupted=[run.run_id for run in own if run.state == "interrupted"],
         elsewhere=[run for run in others if run.session_id != request.session_id and run.state in _WORTH_MENTIONING],
-        owed=[run.run_id for run in own if run.state in ENDED],
+        owed=owed,
     )
 
 
@@ -56,6 +56,10 @@ async def detach(request: Detach, peer: Peer, supervisor: Supervisor) -> Taken:
         if taken := run.state.state not in ENDED and run.state.footing.launch_mode == "foreground":
             await supervisor.amend(run, events.RunDetached())
     return Taken(taken)
+
+
+async def reload(request: Reload, peer: Peer, supervisor: Supervisor) -> None:
+    supervisor.services.sessions.expect(request.session_id)
 
 
 async def answer_tool(request: AnswerTool, peer: Peer, supervisor: Supervisor) -> Taken:

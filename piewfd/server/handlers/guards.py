@@ -3,10 +3,12 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from piewf_protocol.errors import Code, WorkflowError
+from piewf_protocol.errors import Code, Failure, WorkflowError
 from piewf_protocol.methods import Context
 from piewf_protocol.states import ENDED, RESUMABLE
+from piewfd.views.obstacles import resuming
 from piewfd.views.state import State
+from piewfd.views.steps import step
 
 
 @contextmanager
@@ -35,11 +37,11 @@ def require_expected(run: State, expected: str | None) -> None:
 
 def wrong_state(run: State, code: Code, so: str) -> WorkflowError:
     """Says what can be done with a run in this state instead."""
+    refusal = Failure(code.value, f"The run is {run.state}{so}. ")
     if run.state in ENDED:
-        advice = "To run it again, reusing what it completed: piewfctl retry"
-    elif run.state in RESUMABLE:
-        advice = "To go on with it: piewfctl resume"
-    else:
-        advice = "To follow it: piewfctl wait"
-    flags = " --budget JSON" if run.state == "budget_exhausted" else ""
-    return WorkflowError(code, f"The run is {run.state}{so}. {advice} {run.short_id}{flags}")
+        refusal = refusal.advising("To run it again, reusing what it completed: ", step("retry", run))
+        # Only a person may retry a run that did not fail.
+        return WorkflowError.of(refusal) if run.state == "failed" else WorkflowError(code, refusal.message)
+    if run.state in RESUMABLE:
+        return WorkflowError.of(refusal.advising("To go on with it: ", resuming(run)))
+    return WorkflowError.of(refusal.advising("To follow it: ", step("wait", run)))

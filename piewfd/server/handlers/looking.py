@@ -1,5 +1,7 @@
 """The methods that only look. A run's state is ahead of its log, so an answer waits for the log to catch up."""
 
+from functools import partial
+
 import anyio
 import msgspec
 
@@ -16,12 +18,14 @@ from piewfd.system.clock import now
 from piewfd.views import status as views
 from piewfd.views.tree import tree
 
+_SMALL_TREE = 200  # a larger one would hold up the event loop
+
 
 async def status(request: GetStatus, peer: Peer, supervisor: Supervisor) -> Status:
     run = await supervisor.open(request.run_id)
     if request.context.session_id and (await peer.caller(request.context)).cwd != run.state.created.cwd:
         require_owner(run.state, request.context)
-    attended = supervisor.services.sessions.line_to(run.state.created.session_id) is not None
+    attended = bool(supervisor.services.sessions.lines_to(run.state.created.session_id))
     answer = views.status(run.state, run.directory, now(), attended=attended)
     if await run.journal.durable_or_stuck():
         if answer.state in AT_REST:
@@ -35,10 +39,14 @@ async def status(request: GetStatus, peer: Peer, supervisor: Supervisor) -> Stat
 async def get_tree(request: GetTree, peer: Peer, supervisor: Supervisor) -> Tree:
     run = await supervisor.open(request.run_id)
     live = supervisor.live.get(run.state.run_id)
-    answer = tree(run.state, run.directory, now(), live.last_lines() if live else {}, request.limit)
-    if await run.journal.durable_or_stuck():
+    draw = partial(tree, directory=run.directory, now=now(), limit=request.limit)
+    last_lines = live.last_lines() if live else {}
+    is_small = len(run.state.operations) + len(run.state.phases) <= _SMALL_TREE
+    answer = draw(run.state, last_lines=last_lines) if is_small else None
+    if await run.journal.durable_or_stuck() and answer:
         return answer
-    return tree((await _as_stored(run)).state, run.directory, now(), {}, request.limit)
+    still = await _as_stored(run) if live else run  # a live run's state would change under a thread
+    return await anyio.to_thread.run_sync(partial(draw, still.state, last_lines=last_lines))
 
 
 async def list_runs(request: List, peer: Peer, supervisor: Supervisor) -> list[Summary]:
@@ -64,11 +72,14 @@ async def _as_stored(run: Record) -> Record:
 
 
 async def wait(request: Wait, peer: Peer, supervisor: Supervisor) -> RunResult:
-    return await _result(await supervisor.open(request.run_id), peer, supervisor)
+    run = await supervisor.open(request.run_id)
+    supervisor.services.sessions.claim(run.state, peer.line)  # a new daemon knows nothing of who launched it
+    return await _result(run, peer, supervisor)
 
 
 async def started(request: Start, run: Record, peer: Peer, supervisor: Supervisor) -> RunResult:
     """The answer to a request that has set a run going."""
+    supervisor.services.sessions.claim(run.state, peer.line)
     if run.state.footing.launch_mode == "foreground" if request.wait is None else request.wait:
         return await _result(run, peer, supervisor)
     return RunResult(run.state.run_id, "running", parent_run_id=run.state.created.parent_run_id)

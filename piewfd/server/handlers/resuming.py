@@ -25,6 +25,7 @@ async def resume(request: Resume, peer: Peer, supervisor: Supervisor) -> RunResu
             require_expected(state, request.expected_state)
             if state.state in ENDED or state.stopping or (state.state not in RESUMABLE and request.budget is None):
                 raise wrong_state(state, Code.RESUME_INCOMPATIBLE, ", so there is nothing to resume")
+            supervisor.services.sessions.claim(state, peer.line)
             if proposal_id := await resumption.resume(request, run, caller, supervisor):
                 return RunResult(state.run_id, "awaiting_approval", proposal_id=proposal_id, since=since)
     return msgspec.structs.replace(await started(request, run, peer, supervisor), since=since)
@@ -33,6 +34,7 @@ async def resume(request: Resume, peer: Peer, supervisor: Supervisor) -> RunResu
 async def respond(request: Respond, peer: Peer, supervisor: Supervisor) -> Responded:
     async with supervisor.hold(request.run_id) as run:
         require_owner(run.state, request.context)
+        supervisor.services.sessions.claim(run.state, peer.line)
         if request.proposal_id is not None:
             return await _decide(request, run, peer, supervisor)
         if request.name is None:

@@ -1,11 +1,10 @@
 """One connection of one Pi session. A task follows each of its runs that is going, and ends when the run rests."""
 
 import math
-import sys
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from functools import partial
-from pathlib import Path
+from itertools import groupby
 
 import anyio
 import msgspec
@@ -22,6 +21,7 @@ from piewfd.server.session.shadow import Shadow
 from piewfd.store import blobs
 from piewfd.system.clock import now
 from piewfd.views import news, status
+from piewfd.views.failures import brief
 from piewfd.views.obstacles import question_obstacle
 from piewfd.views.tree import tree
 
@@ -39,23 +39,23 @@ class Attendant:
         self._supervisor = supervisor
         self._sessions = supervisor.services.sessions
         self._inbox, self._arrivals = anyio.create_memory_object_stream[Notice | Change](math.inf)
-        self._line = self._post
+        self._line = peer.line = self._post
         self._again: dict[str, bool] = {}
         """For each run that is being followed, whether it has changed since it was last looked at."""
         self._seen: dict[str, int] = {}
         self._told: set[tuple[str, int]] = set()
 
-    async def attend(self, welcome: Callable[[], Awaitable[Welcome]]) -> None:
-        """Until it is cancelled."""
+    async def attend(self, welcome: Callable[[list[str]], Awaitable[Welcome]]) -> None:
+        """Until it is cancelled. `welcome` is given the runs whose news will follow."""
         with (
             self._inbox,
             self._arrivals,
             self._sessions.connected(self._session_id, self._line),
             self._supervisor.watched(self._session_id, self._post),
         ):
-            await self._tell(await welcome())
             async with anyio.create_task_group() as tasks:
-                tasks.start_soon(self._look_over_runs)
+                tasks.start_soon(self._inherit, tasks)
+                await self._tell(await welcome(await self._look_over_runs()))
                 async for arrival in self._arrivals:
                     await (self._take(arrival, tasks) if isinstance(arrival, Change) else self._tell(arrival))
 
@@ -63,18 +63,25 @@ class Attendant:
         with suppress(anyio.ClosedResourceError):
             self._inbox.send_nowait(arrival)
 
-    async def _look_over_runs(self) -> None:
-        """And again if another connection had the session's news, and has gone."""
-        if self._sessions.line_to(self._session_id) is not self._line:
-            await self._post_open_runs()
-            await self._sessions.until_first(self._session_id, self._line)
-        await self._post_open_runs()
+    def _hears_from(self, run_id: str) -> bool:
+        return self._sessions.line_to(self._session_id, run_id) is self._line
 
-    async def _post_open_runs(self) -> None:
+    async def _inherit(self, tasks: TaskGroup) -> None:
+        """Another connection of the session may leave with news that it never acknowledged."""
+        while True:
+            await self._sessions.until_one_leaves(self._session_id)
+            tasks.start_soon(self._look_over_runs)
+
+    async def _look_over_runs(self) -> list[str]:
+        """Has each open run followed from where it stands. Gives those that have news for this connection."""
+        owed = []
         for entry in await self._supervisor.archive.index.open_in_session(self._session_id):
-            run_id = entry.summary.run_id
-            since = run.record.state.seq if (run := self._supervisor.live.get(run_id)) else sys.maxsize
-            self._post(Change(run_id, Path(entry.summary.run_directory), since))
+            with suppress(WorkflowError):  # it is damaged or deleted
+                run = await self._supervisor.open(run_id := entry.summary.run_id)
+                self._post(Change(run_id, run.directory, run.state.seq))
+                if news.unheard(run.state) and self._hears_from(run_id):
+                    owed.append(run_id)
+        return owed
 
     async def _take(self, change: Change, tasks: TaskGroup) -> None:
         if change.deleted:
@@ -82,13 +89,15 @@ class Attendant:
         if change.run_id not in self._again:
             tasks.start_soon(self._follow, change)
         self._again[change.run_id] = True
+        if run := self._supervisor.live.get(change.run_id):
+            run.record.journal.progress.announce()  # its follower may be waiting for the log to grow
         return None
 
     async def _follow(self, change: Change) -> None:
         run_id = change.run_id
         shadow = Shadow(change.directory, max(change.since, self._seen.get(run_id, 0)))
         try:
-            with suppress(WorkflowError):  # it is damaged or deleted, which `status` will say
+            with suppress(WorkflowError, FileNotFoundError):  # it is damaged or deleted, which `status` will say
                 while self._again[run_id] or run_id in self._supervisor.live:
                     self._again[run_id] = False
                     await self._report(shadow, self._supervisor.live.get(run_id))
@@ -106,8 +115,10 @@ class Attendant:
         await self._tell(*await anyio.to_thread.run_sync(shadow.catch_up, stored_size))
         glance = partial(tree, shadow.state, shadow.directory, now(), last_lines, _GLANCE)
         await self._tell(Progress(await anyio.to_thread.run_sync(glance)))
-        if self._sessions.line_to(self._session_id) is self._line:
-            await self._tell(*await anyio.to_thread.run_sync(self._untold, shadow))
+        if self._hears_from(shadow.state.run_id):
+            untold = await anyio.to_thread.run_sync(self._untold, shadow)
+            unheard = news.unheard(run.record.state if run else shadow.state)  # an answer may be on its way to disk
+            await self._tell(*(each for each in untold if each.seq in unheard))
         if run:
             with anyio.move_on_after(max(_FRAME_SECONDS, _IDLE_SHARE * (anyio.current_time() - began))):
                 await run.rested.wait()
@@ -116,7 +127,8 @@ class Attendant:
 
     async def _until_changed(self, run: Run, shadow: Shadow, last_lines: dict[str, str]) -> None:
         def has_news() -> bool:
-            return run.record.journal.stored_size > shadow.offset or run.rested.is_set()
+            has_grown = run.record.journal.stored_size > shadow.offset
+            return has_grown or run.rested.is_set() or self._again[shadow.state.run_id]
 
         with anyio.move_on_after(_QUIET_SECONDS if run.record.state.running else math.inf):
             while not has_news() and run.last_lines() == last_lines:
@@ -128,15 +140,16 @@ class Attendant:
         run, directory = shadow.state, shadow.directory
         fresh = {seq for seq in news.unheard(run) if (run.run_id, seq) not in self._told}
         self._told.update((run.run_id, seq) for seq in fresh)
-        of_run = partial(News, status.summary(run, directory), foreground=run.footing.launch_mode == "foreground")
+        about = msgspec.structs.replace(status.summary(run, directory), error=brief(run.error))
+        of_run = partial(News, about, foreground=run.footing.launch_mode == "foreground")
         if (outcome := news.outcome_news(run)) in fresh:
             return [of_run(outcome, result=_brief_result(shadow))]
         asked = [question for question in run.questions.values() if question.seq in fresh]
         return [of_run(question.seq, question=question_obstacle(run, question)) for question in asked]
 
     async def _tell(self, *notices: Notice) -> None:
-        for notice in notices:
-            await self._peer.notify(notice.method, [notice])
+        for method, alike in groupby(notices, key=lambda notice: notice.method):
+            await self._peer.notify(method, alike)
 
 
 def _brief_result(shadow: Shadow) -> RunResult:

@@ -4,11 +4,13 @@ import json
 import re
 import shutil
 import signal
+from contextlib import closing
 from pathlib import Path
 
 from piewf_protocol import locations
 from piewf_protocol.methods import Detach, List, Stop
-from tests.support.pi import follow_ups, install_shim, print_mode, saved, text, tool
+from tests.support.pi import EXTENSIONS, follow_ups, held_up, install_shim, print_mode, saved, text, tool
+from tests.support.tmux import Screen
 from tests.support.world import until
 
 
@@ -24,10 +26,13 @@ def newest(world):
     return world.call(List())[0].run_id
 
 
-def all_heard(pi):
-    """News comes in order, so once a new run has been heard of, no older news is on its way."""
+def all_heard(world, pi):
+    """Once the daemon has nothing left to tell the session, no message is on its way."""
     pi.follow_up(pi.launch("return 'last'", name="last"))
-    return [text(each) for each in pi.follow_ups[:-1]]
+    for run in world.call(List(session_id=pi.id)):
+        delivered(world, run.run_id)
+    pi.idle()
+    return [text(each) for each in pi.follow_ups if each["details"]["run"]["workflowName"] != "last"]
 
 
 def test_a_result_waits_for_a_killed_pi_and_arrives_once(world, gate, open_pi):
@@ -46,7 +51,7 @@ def test_a_result_waits_for_a_killed_pi_and_arrives_once(world, gate, open_pi):
     delivered(world, run)
     pi.kill()
 
-    assert all_heard(open_pi("--session", pi.file)) == [message]
+    assert all_heard(world, open_pi("--session", pi.file)) == [message]
 
 
 def test_news_that_was_saved_but_never_acknowledged_is_not_told_again(world, gate, open_pi):
@@ -64,7 +69,7 @@ def test_news_that_was_saved_but_never_acknowledged_is_not_told_again(world, gat
     daemon.kill()
     assert world.status(run).delivery.state == "pending"
 
-    assert all_heard(open_pi("--session", pi.file)) == [message]
+    assert all_heard(world, open_pi("--session", pi.file)) == [message]
     delivered(world, run)
 
 
@@ -90,7 +95,7 @@ def test_news_that_waits_for_a_busy_model_survives_escape_and_a_kill(world, open
 
     ended_while_busy(pi, "killed")
     pi.kill()
-    heard = all_heard(open_pi("--session", pi.file))
+    heard = all_heard(world, open_pi("--session", pi.file))
     assert [message.rpartition(": ")[2] for message in heard] == ['"escaped"', '"killed"']
 
 
@@ -108,6 +113,52 @@ def test_print_mode_leaves_a_result_for_the_next_prompt_of_its_session(world, ga
         assert sum('"kept"' in said for said in world.model.requests[-1].texts("user") if "@tool" not in said) == 1
     assert len(follow_ups(flags[1])) == 1
     delivered(world, run)
+
+
+def test_print_mode_prints_its_own_answer_whatever_waits_and_outlasts_a_hung_daemon(world, gate):
+    install_shim(world)
+    flags = ("--session", world.root / "session.jsonl")
+    script = f"await shell({gate.command!r}); await checkpoint({{ name: 'ship', prompt: 'Ship' + ' it?', context: 1 }})"
+    run = json.loads(print_mode(world, tool("workflow", name="asks", script=script), flags=flags))["runId"]
+    gate.open()
+    world.reaches(run, "awaiting_input")
+
+    asked = len(world.model.requests)
+    assert print_mode(world, "@say An answer.", flags=flags) == "An answer."
+    [request] = world.model.requests[asked:]
+    assert any("Ship it?" in said for said in request.texts("user"))
+
+    daemon = world.daemon
+    daemon.suspend()
+    assert print_mode(world, "@say Still here.", flags=flags) == "Still here."
+    daemon.resume()
+
+
+def test_news_leaves_the_first_turn_to_a_prompt_on_the_command_line(world, gate, pi):
+    run = pi.launch(behind(gate, "owed"))
+    pi.kill()
+    gate.open()
+    world.wait(run)
+    asked = len(world.model.requests)
+
+    world.install(EXTENSIONS / "sluggish.ts")
+    with held_up(world, "input"):
+        screen = Screen(world, ["pi", "--session", pi.file, "My own prompt"], rows=60)
+        delivered(world, run)
+    with closing(screen):
+        world.asked(asked + 1)
+        assert world.model.requests[asked].texts("user")[-2:] == [text(pi.follow_ups[0]), "My own prompt"]
+        screen.shows("In the background as", "workflow  ✓ test")  # the first was drawn before its renderer had loaded
+
+
+def test_a_session_that_is_open_twice_serves_a_run_where_it_was_launched(world, open_pi):
+    first = open_pi()
+    first.call("workflow_catalog")
+    second = open_pi("--session", first.file)
+    done = second.call("workflow", name="mine", script="return tools.read({ path: 'README.md' })", foreground=True)
+    assert done["value"] == "A project.\n"
+    assert all_heard(world, first) == []
+    assert first.seen("tool_execution_start", toolName="read") == []
 
 
 def test_a_value_is_inlined_only_if_it_is_small_and_the_context_has_room(world, pi):
@@ -144,6 +195,9 @@ def test_a_failure_is_one_short_line_and_changed_worktrees_are_named(world, pi):
     for part in ("SCRIPT_ERROR: ", f'workflow_retry({{ runId: "{run}"', str(world.directory(run))):
         assert part in message
 
+    own_words = "Try `piewfctl retry 0123abcd --rerun x`"
+    assert own_words in pi.follow_up(pi.launch(f"throw new Error({own_words!r})"))
+
     run = pi.launch("await withWorktree('idle', () => 1); await withWorktree('busy', () => shell('touch new'))")
     [changes] = pi.follow_up(run).splitlines()[1:]
     busy = world.status(run).worktrees[1]
@@ -161,18 +215,18 @@ def test_reload_new_fork_and_resume_in_mid_run_are_harmless(world, open_pi):
     pi.switch("fork", entryId=pi.command("get_fork_messages")["messages"][-1]["entryId"])
     late.open()
     world.wait(second)
-    assert not any('"second"' in message for message in all_heard(pi))
+    assert not any('"second"' in message for message in all_heard(world, pi))
 
     def mentions():
         return [notice for notice in pi.notices if f"straggler completed: piewfctl wait {second[:8]}" in notice]
 
     for _ in range(2):
         pi.switch("new_session")
-        assert all_heard(pi) == []
+        assert all_heard(world, pi) == []
         assert len(mentions()) == 1
 
     pi.switch("switch_session", sessionPath=home)
-    assert [message.rpartition(": ")[2] for message in all_heard(pi)] == ['"first"', '"second"']
+    assert [message.rpartition(": ")[2] for message in all_heard(world, pi)] == ['"first"', '"second"']
     assert len(early.arrivals) == len(late.arrivals) == 1
 
 
@@ -203,22 +257,26 @@ def test_a_foreground_call_shows_progress_and_rides_out_a_killed_daemon(world, g
     assert answer["details"]["tree"]["run"]["state"] == "completed"
     assert not any(each.get("widgetLines") for each in pi.seen("extension_ui_request", method="setWidget"))
     assert world.tasks.count("Paid") == 1
-    assert all_heard(pi) == []
+    assert all_heard(world, pi) == []
 
 
-def test_escape_stops_a_foreground_run_but_moving_it_or_leaving_pi_does_not(world, gate, open_pi):
+def test_an_abort_pauses_a_foreground_run_but_moving_it_or_leaving_pi_does_not(world, gate, open_pi):
     def awaited(pi, value):
         result = pi.begin("workflow", name=value, script=behind(gate, value), foreground=True)
         until(lambda: any(each["args"]["name"] == value for each in pi.seen("tool_execution_update")))
         return newest(world), result
 
+    world.install(EXTENSIONS / "sluggish.ts")
     pi = open_pi()
     home = pi.file
-    escaped, result = awaited(pi, "escaped")
+    aborted, result = awaited(pi, "aborted")
     pi.command("abort")
-    assert result()["isError"]
+    for way_on in ("workflow_resume", "workflow_stop"):
+        assert f'{way_on}({{ runId: "{aborted}" }})' in result()["structuredContent"]["error"]["message"]
+    world.reaches(aborted, "pausing")
     asked = len(world.model.requests)
-    assert pi.follow_up(escaped).endswith("was stopped.")
+    world.call(Stop(run_id=aborted))
+    assert pi.follow_up(aborted).endswith("was stopped.")
     assert len(world.model.requests) == asked
 
     stopped, result = awaited(pi, "stopped")
@@ -230,15 +288,24 @@ def test_escape_stops_a_foreground_run_but_moving_it_or_leaving_pi_does_not(worl
     assert result()["structuredContent"] == {"runId": moved, "state": "running", "detached": True}
 
     left, _ = awaited(pi, "left")
-    pi.switch("new_session")
+    with held_up(world, "session_shutdown") as reached:
+        switched = pi.order("new_session")
+        reached()
+        # A slow quit cannot be told from an abort. By the time it has cost a run a pause, this one's would have come.
+        other = open_pi()
+        doubted, _ = awaited(other, "doubted")
+        other.process.stdin.close()
+        world.reaches(doubted, "pausing")
+        assert world.status(left).state == "running"
+    switched()
     pi.switch("switch_session", sessionPath=home)
     quitted, _ = awaited(pi, "quitted")
     pi.quit()
 
     gate.open()
     assert [world.result(run) for run in (moved, left, quitted)] == ["moved", "left", "quitted"]
-    heard = all_heard(open_pi("--session", home))
-    assert sorted(message.split()[1] for message in heard) == ["escaped", "left", "moved", "quitted"]
+    heard = all_heard(world, open_pi("--session", home))
+    assert sorted(message.split()[1] for message in heard) == ["aborted", "left", "moved", "quitted"]
 
 
 def test_a_question_goes_to_the_person_and_else_to_the_model(world, pi):

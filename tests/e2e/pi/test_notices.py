@@ -5,32 +5,36 @@ import shlex
 import shutil
 
 from piewf_protocol import __version__
-from tests.support.pi import EXTENSIONS, SHIM, Pi, install_shim, print_mode
+from tests.support.pi import EXTENSIONS, SHIM, Pi, install_shim, print_mode, tool
 from tests.support.world import REPOSITORY, until
 
 ADVICE = "pi-extensible-workflows is installed too. Pi cannot start with both it and piewf. Remove it with:"
-
-
-def notices_of_a_session(world):
-    pi = Pi(world)
-    pi.call("workflow_catalog")  # a whole turn, which is long after any notice
-    pi.quit()
-    return pi.notices
 
 
 def test_a_versions_changelog_is_shown_once_and_only_to_a_person(world):
     install_shim(world)
     marker = world.write(world.agent_folder / "piewf" / "announced-version", "0.0.9")
 
-    print_mode(world)
-    assert "New in piewf" not in print_mode(world, flags=["--mode", "json"])
+    call = tool("workflow_catalog")  # which loads all of the shim
+    print_mode(world, call)
+    assert "New in piewf" not in print_mode(world, call, flags=["--mode", "json"])
     assert marker.read_text() == "0.0.9"
 
-    [notice] = notices_of_a_session(world)
+    pi = Pi(world)
+    [notice] = until(lambda: pi.notices)
     heading, notes = notice.split("\n", 1)
     assert heading == f"New in piewf {__version__}"
     assert f"## {__version__}\n\n{notes}\n" in (REPOSITORY / "CHANGELOG.md").read_text()
-    assert notices_of_a_session(world) == []
+    until(lambda: marker.read_text() == __version__)
+
+    # A session that has read the marker is followed by one that is sure to give the notice.
+    pi.switch("new_session")
+    pi.call("workflow_catalog")
+    marker.unlink()
+    pi.switch("new_session")
+    until(marker.exists)
+    pi.quit()
+    assert pi.notices == [notice, notice]
 
 
 def test_only_this_versions_notes_are_shown_and_no_trouble_with_them_troubles_pi(world):

@@ -224,6 +224,27 @@ def test_a_foreground_run_is_drawn_in_its_call_until_it_is_moved(world, gate):
         screen.shows('"workflowName":"bad"')
 
 
+def test_escape_stops_a_foreground_run_whose_latest_phases_show_and_whose_long_command_is_copied_whole(world, gate):
+    command = f"{gate.command} # {'long ' * 1000}end"
+    world.write("slices.js", f"for (let n = 0; n < 100; n++) phase(`slice ${{n}}`); await shell({json.dumps(command)})")
+    with PiScreen(world, rows=40) as screen:
+        screen.say(tool("workflow", name="slices", scriptPath="slices.js", foreground=True))
+        gate.reached()
+        screen.shows("slice 98", "slice 99", "└ ")
+
+        screen.open("/workflow", "slices  ")
+        screen.press("G", "a")
+        screen.pick("Copy the command")
+        until(lambda: screen.clipboard == command)
+        screen.back("←→ fold")
+        screen.leave()
+        [run] = world.call(List())
+        assert run.state == "running"
+
+        screen.press("Escape")
+        assert world.wait(run.run_id).state == "stopped"
+
+
 def test_subagents_retries_and_deletion(world):
     with PiScreen(world) as screen:
         screen.say(tool("subagents_run", prompt="Look around.\n@hold look", label="scout"), "@say Sent off.")

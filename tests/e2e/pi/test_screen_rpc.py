@@ -35,7 +35,8 @@ def test_lines_dialogs_listings_and_one_receipt_for_each_run(world, gate, open_p
     pi.follow_up(asking)
     assert (receipts(pi), widgets(pi)[-1]) == ([asking], None)
 
-    slow = pi.launch(f"await shell({json.dumps(gate.command)})", name="slow")
+    slow = pi.launch(f"await shell({json.dumps(gate.command + ' # long' * 20)})", name="slow")
+    until(lambda: "…" in "".join(widgets(pi)[-1] or []))
     pi.command("prompt", message="/workflow")
     assert [line.split()[1:4] for line in pi.notices[-1].split("\n")] == [
         ["slow", "running", slow[:8]],
@@ -46,11 +47,26 @@ def test_lines_dialogs_listings_and_one_receipt_for_each_run(world, gate, open_p
 
     gate.open()
     world.wait(slow)
-    for _ in range(2):
-        pi = open_pi("--session", pi.file)
-        pi.follow_up(slow)
-        pi.quit()
+    pi = open_pi("--session", pi.file)
+    pi.follow_up(slow)
     assert receipts(pi) == [asking, slow]
+
+
+def test_a_reload_takes_the_widget_down_and_a_run_that_is_told_of_twice_has_one_receipt(world, gate, open_pi):
+    pi = open_pi(extensions=["toolbox.ts"])
+    run = pi.launch(f"await shell({json.dumps(gate.command)})")
+    until(lambda: any(widgets(pi)))
+    pi.command("prompt", message="/again")
+    assert None in widgets(pi)
+
+    pi.say("@hold busy", "@say Done.")  # so that the news stays unheard
+    gate.open()
+    until(lambda: receipts(pi))
+    pi.kill()
+    world.model.release("busy")
+    pi = open_pi("--session", pi.file)
+    pi.follow_up(run)
+    assert receipts(pi) == [run]
 
 
 def test_the_setting_turns_off_the_widget_and_the_receipts(world, open_pi):

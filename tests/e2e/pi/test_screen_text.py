@@ -4,6 +4,7 @@ import json
 
 import pytest
 
+from piewf_protocol.methods import List
 from tests.support.pi import tool
 from tests.support.tmux import PiScreen
 from tests.support.world import until
@@ -93,6 +94,8 @@ def test_escape_codes_never_reach_the_terminal_and_wide_text_fits(world, gate, m
             screen.until(lambda text, width=width: "─" * width in text.split("\n"))
         screen.resize(columns, 40)
         screen.press("C-o")
+        screen.say(tool("workflow_status", runId=world.call(List())[0].run_id), "@say Seen it.")
+        screen.shows("Seen it.", '"agents"')
         screen.enter("/workflow")
         screen.shows("Delete ended runs…")
 

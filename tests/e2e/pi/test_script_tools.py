@@ -2,6 +2,7 @@
 
 import json
 
+from tests.support.pi import EXTENSIONS, held_up, saved, text
 from tests.support.world import alive, until
 
 
@@ -19,7 +20,7 @@ def test_calls_go_through_pi_and_its_hooks_and_stay_private(world, open_pi):
           lines: await tools.two_lines(),
           exit: (await tools.bash({ command: "exit 3" })).exit_code,
           blocked: await failure(tools.write({ path: secret, content: "Overwritten." })),
-          invalid: await failure(tools.read({})),
+          invalid: await failure(tools.read({ file: secret })),
           flood: await failure(tools.flood()),
         };
     """)  # fmt: skip
@@ -33,6 +34,15 @@ def test_calls_go_through_pi_and_its_hooks_and_stay_private(world, open_pi):
     files = [file for file in world.directory(done["runId"]).rglob("*") if file.is_file()]
     assert [file.name for file in files if b"hush-hush" in file.read_bytes()] == []
     assert "events.jsonl" in [file.name for file in files]
+
+    world.write("missing.js", "await tools.read({ path: ['no', 'such'].join('-') })")
+    run = pi.call("workflow", name="missing", scriptPath="missing.js")["runId"]
+    assert "TOOL_FAILED: tools.read failed. " in pi.follow_up(run)
+    files = [file for file in world.store.rglob("*") if file.is_file()]
+    assert [file.name for file in files if b"no-such" in file.read_bytes()] == ["events.jsonl"]
+    ours = [entry for entry in saved(pi.file) if "customType" in entry]
+    assert {"workflow", "workflow-receipt"} <= {entry["customType"] for entry in ours}
+    assert "no-such" not in json.dumps([world.events(run, "run.failed"), ours])
 
 
 def test_a_daemon_restart_repeats_no_call_and_a_stop_aborts_one(world, pi):
@@ -64,31 +74,45 @@ def test_a_daemon_restart_repeats_no_call_and_a_stop_aborts_one(world, pi):
     until(lambda: not alive(command))
 
 
-def test_a_call_fails_when_pi_is_gone_or_reopened_and_a_retry_from_pi_goes_on(world, open_pi):
-    gone, reopened = world.gate("gone"), world.gate("reopened")
-
-    def script(gate):
-        return f"""
-            await tools.bash({{ command: "echo once >> calls" }});
-            await shell({json.dumps(gate.command)});
-            return await tools.read({{ path: "README.md" }});
-        """
-
+def test_a_call_fails_when_pi_is_gone_and_a_retry_from_pi_goes_on(world, gate, open_pi):
     pi = open_pi()
-    runs = [pi.launch(script(gone)), pi.launch(script(reopened))]
-    gone.reached()
-    reopened.reached()
+    run = pi.launch(f"""
+        await tools.bash({{ command: "echo once >> calls" }});
+        await shell({json.dumps(gate.command)});
+        return await tools.read({{ path: "README.md" }});
+    """)
+    gate.reached()
     pi.quit()
-    gone.open()
-    assert world.wait(runs[0]).error.code == "TOOL_FAILED"
+    gate.open()
+    assert world.wait(run).error.code == "TOOL_FAILED"
 
     pi = open_pi("--session", pi.file)
-    pi.follow_up(runs[0])
-    reopened.open()
-    for run in runs:
-        message = pi.follow_up(run)
-        assert "TOOL_FAILED: " in message
-        assert "workflow_retry" in world.wait(run).error.message
-    for run in runs:
-        assert pi.call("workflow_retry", runId=run, foreground=True)["value"] == "A project.\n"
-    assert world.lines("calls") == ["once", "once"]
+    assert "TOOL_FAILED: tools.read failed. The Pi that launched this run is gone." in pi.follow_up(run)
+    assert pi.call("workflow_retry", runId=run, foreground=True)["value"] == "A project.\n"
+    assert world.lines("calls") == ["once"]
+
+
+def test_a_slow_reload_spares_a_call_in_flight_and_the_next_waits_for_a_tool_call(world, gate, open_pi):
+    world.install(EXTENSIONS / "sluggish.ts")
+    pi, deserted = open_pi(extensions=["toolbox.ts"]), open_pi()
+    call = f"await tools.bash({{ command: {gate.command!r} }})"
+    run = pi.launch(f"{call}; return tools.read({{ path: 'README.md' }})")
+    doomed = deserted.launch(call)
+    gate.reached(times=2)
+
+    with held_up(world, "session_start") as reached:
+        reloaded = pi.order("prompt", message="/again")
+        reached()
+        deserted.quit()  # the reload takes longer than the daemon waits for a Pi that is gone
+        assert world.wait(doomed).error.code == "TOOL_FAILED"
+    reloaded()
+    gate.open()
+
+    [request] = until(lambda: pi.follow_ups)
+    assert "waits to call read" in text(request)
+    until(lambda: text(request) in world.model.requests[-1].texts("user"))
+    pi.idle()
+    assert f'workflow_status({{ runId: "{run}" }})' in text(request)
+    pi.call("workflow_status", runId=run)
+    assert pi.follow_up(run).endswith('"A project.\\n"')
+    assert len(gate.arrivals) == 2

@@ -42,7 +42,7 @@ def test_subagents_answer_in_the_foreground_fail_are_limited_stopped_and_retried
     pi = open_pi()
     schema = {"type": "object", "properties": {"n": {"type": "integer"}}, "required": ["n"]}
     typed = pi.call(
-        "subagents_run", prompt='Typed\n@result {"n": 7}', outputSchema=schema, role="any", mode="foreground"
+        "subagents_run", prompt='Typed\n@result {"n": 7}', outputSchema=schema, role="scout", mode="foreground"
     )
     assert typed == {"id": typed["id"], "state": "completed", "value": {"n": 7}}
     assert pi.result("subagents_retry", id=typed["id"])["isError"]

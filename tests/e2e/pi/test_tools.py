@@ -1,13 +1,18 @@
 """The workflow tools, as a model in the real Pi meets them."""
 
 import json
+import os
 import re
+import subprocess
 import sys
+from contextlib import suppress
 
-from piewf_protocol import locations, lock
-from piewf_protocol.methods import List
-from tests.support.pi import install_shim, print_mode, text, tool
-from tests.support.world import until
+import psutil
+
+from piewf_protocol import locations
+from piewf_protocol.methods import GetTree, List
+from tests.support.pi import EXTENSIONS, install_shim, print_mode, prompt, text, tool
+from tests.support.world import PATIENCE_SECONDS, until
 
 TOOLS = {"workflow", *(f"workflow_{name}" for name in ("status", "resume", "retry", "respond", "stop", "catalog"))}
 TOOLS |= {f"subagents_{name}" for name in ("run", "inspect", "steer", "stop", "retry")}
@@ -175,7 +180,7 @@ def test_codemode_gets_whole_values_and_only_the_tools_that_the_setting_allows(w
     assert pi.call("workflow_status", runId=run.run_id)["state"] == "completed"
 
 
-def test_escape_does_not_wait_for_a_daemon_that_hangs(world, gate, pi):
+def test_an_abort_does_not_wait_for_a_daemon_that_hangs(world, gate, pi):
     pi.call("workflow_catalog")
     daemon = world.daemon
     daemon.suspend()
@@ -185,7 +190,7 @@ def test_escape_does_not_wait_for_a_daemon_that_hangs(world, gate, pi):
     daemon.resume()
     assert text(result()).startswith("CANCELLED: ")
     [run] = until(lambda: world.call(List()))
-    assert pi.follow_up(run.run_id).endswith("was stopped.")
+    until(lambda: world.status(run.run_id).state in ("pausing", "paused"))
 
 
 def test_the_shim_revives_a_killed_daemon_for_its_runs_but_leaves_an_idle_one_stopped(world, gate, pi):
@@ -197,7 +202,55 @@ def test_the_shim_revives_a_killed_daemon_for_its_runs_but_leaves_an_idle_one_st
     assert '"late"' in pi.follow_up(run)
 
     until(lambda: world.status(run).delivery.state == "delivered")
+    record = world.agent_folder / "piewf" / "install.json"
+    command = json.loads(record.read_text())["command"]
+    world.write(record, {"command": ["sh", "-c", f'echo >> {world.project}/starts; exec "$@"', "sh", *command]})
     world.stop_daemon()
-    pi.call("bash", command="sleep 2")  # long enough for three attempts to reconnect, and a daemon's start
-    assert not lock.is_held(locations.lock_file(world.env))
+
+    # The shim looks for the daemon in its lock file. A pipe in its place tells when it has.
+    lock_file = locations.lock_file(world.env)
+    for _ in range(2):
+        lock_file.unlink(missing_ok=True)
+        os.mkfifo(lock_file)
+        pipe = until(lambda: opened_by_a_reader(lock_file))
+        lock_file.unlink()
+        os.close(pipe)
+    assert not (world.project / "starts").exists()
     assert pi.call("workflow_status", runId=run)["state"] == "completed"
+    assert len(world.lines("starts")) == 1
+
+
+def opened_by_a_reader(pipe):
+    with suppress(OSError):
+        return os.open(pipe, os.O_WRONLY | os.O_NONBLOCK)
+    return None
+
+
+def test_the_status_of_a_huge_run_is_a_tally_to_the_model_and_whole_to_a_script(world, pi):
+    run = pi.launch(
+        "await Promise.all(Array.from({ length: 300 }, (_, n) => agent(`${n}\\n@hold all`)))", concurrency=1
+    )
+    until(lambda: [agent.state for agent in world.status(run).agents] == ["running"] + ["queued"] * 299)
+
+    result = pi.result("workflow_status", runId=run)
+    told = json.loads(text(result))
+    assert (told["agentTally"], told["agents"][-1]) == ({"running": 1, "queued": 299}, "… 280 more")
+    assert len(text(result)) < 8000
+    assert len(result["structuredContent"]["agents"]) == 300
+    assert len(world.call(GetTree(run_id=run)).nodes) == 300
+
+
+def test_a_program_that_embeds_pi_has_the_tools_and_survives_disposing_of_its_session(world, runtime, gate):
+    install_shim(world)
+    sdk = runtime.parent / "node_modules/@earendil-works/pi-coding-agent/dist/index.js"
+    launch = tool("workflow", name="embedded", script=f"await shell({gate.command!r})")
+    program = world.spawn(EXTENSIONS / "embedder.ts", sdk, prompt(launch), program="node", stdin=subprocess.PIPE)
+    assert program.stdout.readline() == "disposed\n"
+
+    [run] = world.call(List())
+    gate.open()
+    world.wait(run.run_id)
+    until(lambda: not any(each.fd > 2 for each in psutil.Process(program.pid).net_connections("unix")))
+    assert program.communicate(timeout=PATIENCE_SECONDS) == ("", "")
+    assert program.returncode == 0
+    assert world.status(run.run_id).delivery.state == "pending"

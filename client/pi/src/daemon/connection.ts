@@ -46,10 +46,7 @@ export class Connection {
     if (this.#awaited++ === 0) this.#socket.ref();
     try {
       const answer = this.#send(method, params);
-      // Attending lasts as long as the connection, so the welcome stands in for its answer.
-      return (await (method === "session.attend"
-        ? Promise.race([answer, this.#welcomed.promise])
-        : answer)) as Methods[M][1];
+      return (await (method === "session.attend" ? this.#attending(answer) : answer)) as Methods[M][1];
     } finally {
       if (--this.#awaited === 0) this.#socket.unref();
     }
@@ -58,6 +55,11 @@ export class Connection {
   /** What has been written is still sent. */
   close(): void {
     this.#socket.unref().destroySoon();
+  }
+
+  /** Attending should last as long as the connection, so the welcome stands in for its answer, and its end ends that. */
+  #attending(answer: Promise<unknown>): Promise<unknown> {
+    return Promise.race([answer.finally(() => this.close()), this.#welcomed.promise]);
   }
 
   async #send(method: string, params: object): Promise<unknown> {

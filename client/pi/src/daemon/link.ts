@@ -106,9 +106,10 @@ export class Link {
     for (let pause = FIRST_PAUSE_MS; ; ) {
       await sleep(pause, undefined, { signal, ref: false });
       if (!this.#current) await this.#open(needsDaemon()).catch(() => {});
-      const wasOpen = this.#current?.closed;
-      await wasOpen;
-      pause = wasOpen ? FIRST_PAUSE_MS : Math.min(2 * pause, needsDaemon() ? LONGEST_PAUSE_MS : IDLE_PAUSE_MS);
+      const began = performance.now();
+      await this.#current?.closed;
+      const wasHealthy = performance.now() - began >= HEALTHY_MS;
+      pause = wasHealthy ? FIRST_PAUSE_MS : Math.min(2 * pause, needsDaemon() ? LONGEST_PAUSE_MS : IDLE_PAUSE_MS);
     }
   }
 }

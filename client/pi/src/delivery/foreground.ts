@@ -1,31 +1,32 @@
 /** The tool calls that wait for their runs. */
 
-import { setTimeout as sleep } from "node:timers/promises";
-import type { News, RunResult, Tree } from "../protocol.ts";
+import type { News, RunResult, Summary, Tree } from "../protocol.ts";
 import type { Session } from "../session.ts";
 import { unless } from "../signals.ts";
+import type { Aborts, Fate } from "./aborts.ts";
 import type { Inbox } from "./inbox.ts";
 
-/** Pi aborts its tool calls in the same way for Esc as for quitting, and says that it quits only afterwards. */
-const QUITTING_MS = 1000;
-
 export type Ending =
-  { kind: "rested"; result: RunResult } | { kind: "asked"; news: News } | { kind: "detached" } | { kind: "aborted" };
+  | { kind: "rested"; result: RunResult }
+  | { kind: "asked"; news: News }
+  | { kind: "detached" }
+  | { kind: "aborted"; fate: Fate };
 
 export class Foreground {
   readonly #session: Session;
   readonly #inbox: Inbox;
+  readonly #aborts: Aborts;
   readonly #awaited = new Map<string, (ending: Ending) => void>();
   /** Whether each run was in the foreground when last heard of. */
   readonly #modes = new Map<string, boolean>();
   /** Runs that were first heard of while a call was starting one. Their progress comes before that call's answer. */
   readonly #presumed = new Set<string>();
   #calls = 0;
-  #settled = Promise.withResolvers<void>();
 
-  constructor(session: Session, inbox: Inbox) {
+  constructor(session: Session, inbox: Inbox, aborts: Aborts) {
     this.#session = session;
     this.#inbox = inbox;
+    this.#aborts = aborts;
     session.on("session.progress", ({ tree: { run, foreground } }) => {
       const was = this.#modes.get(run.runId);
       this.#modes.set(run.runId, foreground);
@@ -39,11 +40,13 @@ export class Foreground {
   }
 
   /** For the whole of a tool call that may start a run. */
-  async during<T>(call: () => Promise<T>): Promise<T> {
+  async during<T>(signal: AbortSignal, call: () => Promise<T>): Promise<T> {
+    const stopWatching = this.#aborts.watch(signal);
     this.#calls++;
     try {
       return await call();
     } finally {
+      stopWatching();
       if (--this.#calls === 0) this.#presumed.clear();
     }
   }
@@ -53,13 +56,8 @@ export class Foreground {
     this.#release(runId);
   }
 
-  /** Pi has finished responding. */
-  settled(): void {
-    this.#settled.resolve();
-    this.#settled = Promise.withResolvers();
-  }
-
-  async wait(runId: string, signal: AbortSignal, onTree: (tree: Tree) => void): Promise<Ending> {
+  async wait(run: Summary, signal: AbortSignal, onTree: (tree: Tree) => void): Promise<Ending> {
+    const { runId } = run;
     const { promise, resolve: end, reject } = Promise.withResolvers<Ending>();
     const over = new AbortController();
     this.#awaited.set(runId, end);
@@ -74,8 +72,7 @@ export class Foreground {
       return ending;
     } catch (error) {
       if (!signal.aborted) throw error;
-      this.#stopUnlessQuitting(runId).catch(() => {}); // the session closed first
-      return { kind: "aborted" };
+      return { kind: "aborted", fate: this.#aborts.apply(signal, run) };
     } finally {
       over.abort();
       stopListening();
@@ -100,14 +97,5 @@ export class Foreground {
 
   async #detach(runId: string): Promise<void> {
     await this.#session.call("session.detach", { runId, context: this.#session.context() });
-  }
-
-  async #stopUnlessQuitting(runId: string): Promise<void> {
-    const session = this.#session;
-    if (session.ctx.signal?.aborted) {
-      await this.#settled.promise;
-      await sleep(QUITTING_MS, undefined, { signal: session.signal, ref: false });
-    }
-    await session.call("stop", { runId, context: session.context() });
   }
 }

@@ -6,49 +6,50 @@
  */
 
 import type { ExtensionAPI, SessionEntry } from "@earendil-works/pi-coding-agent";
+import type { Opening } from "../index.ts";
 import type { News, Tree } from "../protocol.ts";
 import type { Session } from "../session.ts";
 import { isAtRest } from "../states.ts";
-import { Questions } from "./questions.ts";
+import { hasPromptToSend } from "./command-line.ts";
+import type { Questions } from "./questions.ts";
 import { roomIn, tell } from "./wording.ts";
 
 const MESSAGE = "workflow";
 const MARK = "workflow-heard";
 const POLL_MS = 200;
-/** What is owed never comes if the session is open elsewhere too. */
-const CATCH_UP_MS = 5000;
-/** Pi drops the prompt on its command line if a turn has begun before it gets to it. */
-const START_UP_MS = 1000;
 
 export function newsId(runId: string, seq: number): string {
   return `${runId}:${seq}`;
 }
 
 export class Inbox {
-  readonly questions: Questions;
   readonly #pi: ExtensionAPI;
   readonly #session: Session;
-  readonly #opened = performance.now();
+  readonly #questions: Questions;
+  readonly #opening: Opening;
   /** For the model, and not yet given to Pi. */
   readonly #held = new Map<string, News>();
   /** Given to Pi, and not yet seen among its entries. */
   readonly #sent = new Map<string, { runId: string; seq: number; inToolResult: boolean }>();
   readonly #saved = new Set<string>();
   readonly #claims = new Map<string, (question: News) => void>();
+  /** What the shim itself has to ask of the model. */
+  #request: string | undefined;
   #owed = new Set<string>();
   readonly #paid = Promise.withResolvers<void>();
   #entriesRead = 0;
   #poll: NodeJS.Timeout | undefined;
 
-  constructor(pi: ExtensionAPI, session: Session) {
+  constructor(pi: ExtensionAPI, session: Session, questions: Questions, opening: Opening) {
     this.#pi = pi;
     this.#session = session;
-    this.questions = new Questions(session);
+    this.#questions = questions;
+    this.#opening = opening;
     session.on("session.welcome", ({ owed }) => {
       this.#owed = new Set(owed);
     });
-    session.on("session.news", (news) => {
-      void this.#receive(news);
+    session.on("session.news", async (news) => {
+      await this.#receive(news);
       if (this.#owed.delete(news.run.runId) && this.#owed.size === 0) this.#paid.resolve();
     });
     session.on("session.progress", ({ tree }) => this.#drop(tree.run.runId, (news) => isOvertaken(news, tree)));
@@ -58,10 +59,7 @@ export class Inbox {
 
   /** Waits for the news that the welcome announced. */
   async caughtUp(): Promise<void> {
-    if (this.#owed.size === 0) return;
-    const patience = setTimeout(this.#paid.resolve, CATCH_UP_MS);
-    await this.#paid.promise;
-    clearTimeout(patience);
+    if (this.#owed.size > 0) await this.#paid.promise;
   }
 
   /** For a tool call that awaits the run: its first question that is left to the model. */
@@ -87,11 +85,25 @@ export class Inbox {
     this.acknowledge();
   }
 
+  /** Replaces the last request, if that has yet to be delivered. */
+  request(words: string | undefined): void {
+    this.#request = words;
+    if (words) this.#pollIn(0);
+  }
+
+  /** Pi is idle. Without a UI it prints its last message, so news waits to precede the next prompt. */
+  offer({ mayStartTurn }: { mayStartTurn: boolean }): void {
+    if (!this.#session.ctx.hasUI || !this.#opening.isReady || !this.#isHolding) return;
+    this.deliver({ mayStartTurn: mayStartTurn && !hasPromptToSend(this.#pi, this.#opening) });
+  }
+
   /** Gives Pi all that is held. Only the last message starts a turn, so that the model reads them together. */
   deliver({ mayStartTurn }: { mayStartTurn: boolean }): void {
     const batch = [...this.#held];
     this.#held.clear();
-    const isUrgent = mayStartTurn && batch.some(([, { result }]) => result?.state !== "stopped");
+    const request = this.#request;
+    this.#request = undefined;
+    const isUrgent = mayStartTurn && !request && batch.some(([, { result }]) => result?.state !== "stopped");
     let room = batch.length > 0 ? roomIn(this.#session.ctx) : 0;
     for (const [index, [id, news]] of batch.entries()) {
       const content = tell(news, room);
@@ -101,6 +113,10 @@ export class Inbox {
         { customType: MESSAGE, content, display: true, details: { news: id, run: news.run } },
         { triggerTurn: isUrgent && index === batch.length - 1, deliverAs: "followUp" },
       );
+    }
+    if (request) {
+      const message = { customType: MESSAGE, content: request, display: true, details: {} };
+      this.#pi.sendMessage(message, { triggerTurn: mayStartTurn, deliverAs: "followUp" });
     }
     this.acknowledge();
   }
@@ -119,18 +135,25 @@ export class Inbox {
     if (this.#isSaved(id)) this.#sent.set(id, { runId, seq: news.seq, inToolResult: false });
     if (this.#sent.has(id)) return this.acknowledge();
     if (this.#held.has(id)) return;
-    if (news.question && !(await this.questions.isLeftToModel(news.run, news.question))) return;
+    if (news.question && !(await this.#questions.isLeftToModel(news.run, news.question))) return;
     if (this.#session.signal.aborted || this.#sent.has(id)) return;
     this.#held.set(id, news);
     if (news.question) this.#claims.get(runId)?.(news);
-    this.#poll ??= setTimeout(() => this.#deliverWhenIdle()).unref();
+    this.#pollIn(0);
   }
 
-  /** Pi has no event for each way of falling idle. Without a UI it is about to be prompted, or to exit. */
-  #deliverWhenIdle(): void {
-    const { ctx } = this.#session;
-    if (ctx.isIdle() && performance.now() - this.#opened > START_UP_MS) this.deliver({ mayStartTurn: ctx.hasUI });
-    this.#poll = this.#held.size > 0 ? setTimeout(() => this.#deliverWhenIdle(), POLL_MS).unref() : undefined;
+  get #isHolding(): boolean {
+    return this.#held.size > 0 || this.#request !== undefined;
+  }
+
+  /** Pi has no event for each way of falling idle. */
+  #pollIn(milliseconds: number): void {
+    const poll = () => {
+      this.#poll = undefined;
+      if (this.#session.ctx.isIdle()) this.offer({ mayStartTurn: true });
+      if (this.#isHolding && this.#session.ctx.hasUI) this.#pollIn(POLL_MS);
+    };
+    this.#poll ??= setTimeout(() => this.#session.guard(poll), milliseconds).unref();
   }
 
   #drop(runId: string, isStale: (news: News) => boolean): void {

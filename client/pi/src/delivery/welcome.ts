@@ -16,9 +16,7 @@ const WORDS: Partial<Record<Summary["state"], string>> = {
 };
 
 export function welcome(session: Session): void {
-  session.on("session.welcome", ({ interrupted }) => {
-    for (const runId of interrupted) void revive(session, runId);
-  });
+  session.on("session.welcome", ({ interrupted }) => Promise.all(interrupted.map((runId) => revive(session, runId))));
   const stop = session.on("session.welcome", ({ elsewhere }) => {
     stop();
     if (session.ctx.hasUI && elsewhere.length > 0) mention(session, elsewhere);

@@ -2,17 +2,20 @@
 
 import type { ExtensionContext } from "@earendil-works/pi-coding-agent";
 import { describe } from "../daemon/errors.ts";
-import { type Failure, INLINE_LIMIT, type News, type Obstacle, type RunResult, type Summary } from "../protocol.ts";
+import {
+  type CallTool,
+  type Failure,
+  INLINE_LIMIT,
+  type News,
+  type NextStep,
+  type Obstacle,
+  type RunResult,
+  type Summary,
+} from "../protocol.ts";
+import type { Fate } from "./aborts.ts";
 
 const BYTES_PER_TOKEN = 4;
 const FAILURE_LIMIT = 2048;
-
-const SHELL_WORD = String.raw`(?:'[^']*'|"'"|[\w@%+=:,./-])+`;
-const RERUN = new RegExp(` --rerun (${SHELL_WORD})`, "g");
-const COMMAND = new RegExp(
-  `\`?piewfctl (retry|resume|stop|wait|status) ([0-9a-f]{8})((?: --(?:rerun|budget) ${SHELL_WORD}| --plan)*)\`?`,
-  "g",
-);
 
 /** How many bytes the model's context can take and still leave room for a full reply. Unknown usage leaves none. */
 export function roomIn(ctx: ExtensionContext): number {
@@ -77,31 +80,38 @@ export function responding(runId: string, { kind, name, proposalId }: Obstacle):
   return call("workflow_respond", { runId, name, proposalId }).replace(/ }\)$/, `, ${answer} })`);
 }
 
+/** What an aborted call says of its run. */
+export function aborted({ runId, subagent }: Summary, fate: Fate): string {
+  const stop = subagent ? call("subagents_stop", { id: runId }) : call("workflow_stop", { runId });
+  if (fate === "stopped") return "The call was aborted, which stops the run.";
+  if (fate === "kept") return `The call was aborted. The run goes on, and a message will report it. ${stop} ends it.`;
+  return (
+    `The call was aborted, which pauses the run: ${call("workflow_resume", { runId })} goes on, and ${stop} ends it. ` +
+    "If Pi was closing instead, it may have gone on, and then a message will report it."
+  );
+}
+
+export function lending({ runId, name }: CallTool): string {
+  return (
+    `The workflow run ${runId.slice(0, 8)} waits to call ${name}. Pi was reloaded or reopened, and lends its tools ` +
+    `only to a tool call: ${call("workflow_status", { runId })} lets it go on.`
+  );
+}
+
 export function retryCall(runId: string): string {
   return call("workflow_retry", { runId, expectedState: "failed" });
 }
 
-export function advised(failure: Failure): Failure {
-  // Only a person may retry a run that did not fail.
-  if (/^The run (is completed|is stopped|was stopped)/.test(failure.message)) return failure;
-  return { ...failure, message: withTools(failure.message) };
+export function advised({ nextStep, ...failure }: Failure): Failure {
+  return { ...failure, message: withTool(failure.message, nextStep) };
 }
 
-export function withTools(advice: string): string {
-  return advice
-    .replace("With --budget,", "In `budget`,")
-    .replace("Give --script or --rerun", "Give `script` or `rerun`")
-    .replace(COMMAND, (_, command: string, runId: string, flags: string) => {
-      if (command === "wait" || command === "status" || flags === " --plan") return call("workflow_status", { runId });
-      const rerun = [...flags.matchAll(RERUN)].map(([, word = ""]) => unquoted(word));
-      const budget = flags.startsWith(" --budget ") ? unquoted(flags.slice(" --budget ".length)) : undefined;
-      const asked = call(`workflow_${command}`, { runId, rerun: rerun.length > 0 ? rerun : undefined });
-      return budget ? asked.replace(/ }\)$/, () => `, budget: ${budget === "JSON" ? "{…}" : budget} })`) : asked;
-    });
-}
-
-function unquoted(word: string): string {
-  return word.replace(/'([^']*)'|"(')"/g, "$1$2");
+/** A message that was cut short has lost its command, and still gets the call. */
+export function withTool(message: string, step: NextStep | undefined): string {
+  if (!step) return message;
+  const { command, method, params } = step;
+  const tool = method === "wait" || method === "plan" ? "workflow_status" : `workflow_${method}`;
+  return (message.endsWith(command) ? message.slice(0, -command.length) : `${message}… `) + call(tool, params);
 }
 
 function call(tool: string, args: Record<string, unknown>): string {

@@ -83,7 +83,11 @@ function outline(tree: Tree, look: Look, width: number, height: number): string[
 /** A row comes with all that it is inside of, or not at all. */
 function mostTelling(rows: Row[], room: number): Set<Node> {
   const kept = new Set<Node>();
-  const ranked = rows.toSorted((a, b) => rank(a.node) - rank(b.node) || (b.node.endedAt ?? 0) - (a.node.endedAt ?? 0));
+  const phases = rows.filter(({ node }) => node.kind === "phase");
+  const latest = phases.findLastIndex(({ node }) => node.state !== "queued");
+  const distances = new Map(phases.map((row, index) => [row, Math.abs(index - latest)]));
+  const age = (row: Row) => distances.get(row) ?? -(row.node.endedAt ?? 0);
+  const ranked = rows.toSorted((a, b) => rank(a.node) - rank(b.node) || age(a) - age(b));
   for (const row of ranked) {
     const missing: Node[] = [];
     for (let each: Row | undefined = row; each && !kept.has(each.node); each = each.parent) missing.push(each.node);

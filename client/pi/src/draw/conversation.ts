@@ -1,4 +1,4 @@
-/** What stays in Pi's conversation: the tool calls that start or await a run, follow-ups and receipts. */
+/** What stays in Pi's conversation: tool calls, follow-ups and receipts. */
 
 import type { EntryRenderer, KeybindingHints, MessageRenderer, ToolDefinition } from "@earendil-works/pi-coding-agent";
 import { Box, type Component } from "@earendil-works/pi-tui";

@@ -37,7 +37,7 @@ export function wrapped(text: string, width: number): string[] {
 
 export function clip(text: string, width: number): string {
   // Pi resets every style before an ellipsis, which would end the background of a card or a selected row.
-  return truncateToWidth(text, width, "…").replaceAll("\x1b[0m", "\x1b[22;39m");
+  return truncateToWidth(text, width, "…").replaceAll("\x1b[0m", text.includes("\x1b") ? "\x1b[22;39m" : "");
 }
 
 export function pad(text: string, width: number): string {

@@ -41,12 +41,14 @@ class Widget {
       this.#change(() => (hasEnded(state) ? this.#pictures.delete(runId) : this.#pictures.set(runId, tree)));
     });
     session.signal.addEventListener("abort", () => clearTimeout(this.#timer));
+    session.onClose(() => (this.#tui || this.#sent) && session.ctx.ui.setWidget(KEY, undefined));
   }
 
   cover(closed: AbortSignal): void {
     this.#change(() => this.#covers++);
     // Not at once: Pi may be clearing its UI, or the next screen may be about to open.
-    closed.addEventListener("abort", () => setImmediate(() => this.#change(() => this.#covers--)));
+    const uncover = () => this.#session.guard(() => this.#change(() => this.#covers--));
+    closed.addEventListener("abort", () => setImmediate(uncover));
   }
 
   get #shown(): Tree[] {
@@ -64,7 +66,8 @@ class Widget {
     const { ui } = this.#session.ctx;
     const shown = this.#shown;
     clearTimeout(this.#timer);
-    if (shown.some(isMoving)) this.#timer = setTimeout(() => this.#draw(), FRAME_MS).unref();
+    const again = () => this.#session.guard(() => this.#draw());
+    if (shown.some(isMoving)) this.#timer = setTimeout(again, FRAME_MS).unref();
     if (!shown.length) {
       if (this.#tui) ui.setWidget(KEY, undefined);
     } else if (this.#tui) {

@@ -67,7 +67,7 @@ const OPERATION: Offer<Operation>[] = [
   restart,
   attach,
   ({ node }) => copy("the agent's ID", node.agentId),
-  ({ node }) => copy("the command", node.command),
+  copyCommand,
   ({ node, tree }) => copy("the branch", worktreeOf(node, tree)?.branch),
   ({ node, tree }) => copy("the worktree's path", worktreeOf(node, tree)?.path),
 ];
@@ -216,9 +216,17 @@ function restart(subject: Operation): Action | false {
   return node.kind === "agent" && node.state === "running" && { label: "Restart…", run };
 }
 
-function copy(name: string, text: string | undefined): Action | false {
-  if (text === undefined) return false;
+/** A node has only the beginning of its command. */
+function copyCommand({ session, tree, node }: Operation): Action | false {
+  const whole = async () =>
+    (await session.call("artifact", { runId: tree.run.runId, kind: "command", path: node.id })).text;
+  return node.kind === "shell" && copy("the command", whole);
+}
+
+function copy(name: string, source: string | (() => Promise<string>) | undefined): Action | false {
+  if (source === undefined) return false;
   const run = async () => {
+    const text = typeof source === "string" ? source : await source();
     try {
       await copyToClipboard(text);
     } catch (error) {

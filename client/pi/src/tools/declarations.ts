@@ -40,7 +40,7 @@ const subagent = outcome({ id: text() });
 
 interface Declaration {
   label: string;
-  /** A tool that `starts` a run is drawn as that run, and lends the run its right to call Pi's tools. */
+  /** A tool that `starts` a run, or sets one going again, may wait for it. */
   kind: "reads" | "acts" | "starts";
   description: string;
   promptSnippet?: string;

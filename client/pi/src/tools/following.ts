@@ -2,15 +2,13 @@
 
 import { WorkflowError } from "../daemon/errors.ts";
 import type { Ending } from "../delivery/foreground.ts";
+import type { Summary } from "../protocol.ts";
 import type { Details, Invocation } from "./calling.ts";
 
 /** How many operations the tree in a tool's result may hold, since it is saved in the session. */
 const TREE_LIMIT = 40;
 
-export const ABORTED =
-  "The call was aborted, which stops the run. If Pi was closing instead, the run goes on and a message will report it.";
-
-export type Followed = { ending: Ending | { kind: "background" }; details: Details };
+export type Followed = { ending: Ending | { kind: "background" }; details: Details & { run: Summary } };
 
 export function follow(runId: string, invocation: Invocation): Promise<Followed> {
   invocation.session.scriptTools.lend(invocation.ctx, runId);
@@ -27,7 +25,7 @@ async function stayWith(runId: string, { session, signal, onTree, foreground }: 
   let ending: Followed["ending"] = { kind: "background" };
   if (foreground ?? tree.foreground) {
     onTree(tree);
-    ending = await session.foreground.wait(runId, signal, (latest) => {
+    ending = await session.foreground.wait(tree.run, signal, (latest) => {
       tree = latest;
       onTree(latest);
     });

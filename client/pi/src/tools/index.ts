@@ -23,8 +23,8 @@ export async function execute(
   const onTree = (tree: Tree) => onUpdate?.({ content: [{ type: "text", text: progress(tree) }], details: { tree } });
   const call = () => HANDLERS[name](params as never, { session, ctx, signal, onTree }); // Pi has validated them
   try {
-    if (starts) session.scriptTools.lend(ctx);
-    return await promptly(signal, starts ? session.foreground.during(call) : call());
+    session.scriptTools.lend(ctx);
+    return await promptly(signal, starts ? session.foreground.during(signal, call) : call());
   } catch (error) {
     throw error instanceof WorkflowError ? new WorkflowError(advised(error.failure)) : error;
   }

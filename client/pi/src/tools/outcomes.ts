@@ -1,6 +1,7 @@
 /** How a tool call that set a workflow going answers. */
 
 import {
+  aborted,
   advised,
   changes,
   descriptor,
@@ -8,14 +9,13 @@ import {
   retryCall,
   roomIn,
   tell,
-  withTools,
 } from "../delivery/wording.ts";
 import type { RunResult } from "../protocol.ts";
 import { type Answer, answer, type Details, type Invocation } from "./calling.ts";
-import { ABORTED, follow } from "./following.ts";
+import { follow } from "./following.ts";
 
 /** `facts` are what the answer says beside the run's state. Without any it is a launch's, which leads with the value. */
-export async function outcomeOf(runId: string, invocation: Invocation, facts?: object): Promise<Answer> {
+export async function workflowOutcome(runId: string, invocation: Invocation, facts?: object): Promise<Answer> {
   const { ending, details } = await follow(runId, invocation);
   const running = { runId, ...facts, state: "running" };
   switch (ending.kind) {
@@ -29,11 +29,11 @@ export async function outcomeOf(runId: string, invocation: Invocation, facts?: o
       const whole = answer({ ...detached, waitingOn: [{ ...ending.news.question, message }] }, details);
       return { ...whole, content: [JSON.stringify(detached), message].map(said) };
     }
-    case "aborted":
-      return {
-        ...answer({ ...running, error: { code: "CANCELLED", message: ABORTED }, state: "stopped" }, details),
-        isError: true,
-      };
+    case "aborted": {
+      const error = { code: "CANCELLED", message: aborted(details.run, ending.fate) };
+      const state = ending.fate === "kept" ? "running" : ending.fate;
+      return { ...answer({ ...running, state, error }, details), isError: true };
+    }
     case "rested":
       return ending.result.state === "completed"
         ? success(ending.result, roomIn(invocation.ctx), details, facts)
@@ -56,7 +56,7 @@ function success(result: RunResult, room: number, details: Details, facts?: obje
 
 function diagnostics({ runId, state, error, diagnostics }: RunResult): object {
   if (!diagnostics || state !== "failed") return { runId, state, error: error && advised(error) };
-  const retry = { ...diagnostics.retry, action: retryCall(runId), warning: withTools(diagnostics.retry.warning) };
+  const retry = { ...diagnostics.retry, action: retryCall(runId) };
   return { ...diagnostics, error: advised(diagnostics.error), retry };
 }
 

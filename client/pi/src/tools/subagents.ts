@@ -1,18 +1,19 @@
 /** The five subagent tools. A subagent is a run of one agent, so it is as durable as any other. */
 
 import { WorkflowError } from "../daemon/errors.ts";
-import { descriptor, inlineOrDescriptor, roomIn } from "../delivery/wording.ts";
+import { aborted, descriptor, inlineOrDescriptor, roomIn } from "../delivery/wording.ts";
 import type { RunResult, Summary, Tree } from "../protocol.ts";
 import { hasEnded } from "../states.ts";
+import { abridged } from "./abridging.ts";
 import { type Answer, answer, type Details, type Handlers, type Invocation } from "./calling.ts";
-import { ABORTED, follow } from "./following.ts";
+import { follow } from "./following.ts";
 
 export const SUBAGENT_TOOLS: Handlers<`subagents_${string}`> = {
   async subagents_run({ prompt, mode, worktree, options, ...named }, invocation) {
     const { session } = invocation;
     const task = { prompt, worktree, options: { ...options, ...named }, foreground: mode === "foreground" };
     const { runId } = await session.call("subagent.run", { ...task, wait: false, context: session.context() });
-    return outcomeOf(runId, invocation);
+    return subagentOutcome(runId, invocation);
   },
 
   async subagents_inspect({ id, scope }, invocation) {
@@ -20,7 +21,7 @@ export const SUBAGENT_TOOLS: Handlers<`subagents_${string}`> = {
     if (id !== undefined) return report(await find(id, invocation), invocation);
     const runs = await session.call("list", scope === "all" ? {} : { sessionId: session.id }, signal);
     const subagents = runs.filter((each) => each.subagent).toSorted((a, b) => a.createdAt - b.createdAt);
-    return answer(subagents.map(summary));
+    return abridged(subagents.map(summary), () => subagents.map(summary).toReversed());
   },
 
   async subagents_steer({ id, message }, invocation) {
@@ -41,15 +42,16 @@ export const SUBAGENT_TOOLS: Handlers<`subagents_${string}`> = {
   async subagents_retry({ id }, invocation) {
     const { session } = invocation;
     const { runId } = await session.call("subagent.retry", { runId: id, wait: false, context: session.context() });
-    return outcomeOf(runId, invocation);
+    return subagentOutcome(runId, invocation);
   },
 };
 
-async function outcomeOf(id: string, invocation: Invocation): Promise<Answer> {
+async function subagentOutcome(id: string, invocation: Invocation): Promise<Answer> {
   const { ending, details } = await follow(id, invocation);
   if (ending.kind === "rested") return withResult({ id }, ending.result, invocation, details);
   if (ending.kind !== "aborted") return answer({ id, state: "running" }, details);
-  return { ...answer({ id, state: "failed", error: { code: "CANCELLED", message: ABORTED } }, details), isError: true };
+  const error = { code: "CANCELLED", message: aborted(details.run, ending.fate) };
+  return { ...answer({ id, state: ending.fate === "stopped" ? "failed" : "running", error }, details), isError: true };
 }
 
 async function find(id: string, { session, signal }: Invocation): Promise<Tree> {
@@ -79,7 +81,7 @@ async function report({ run, nodes, accounting, worktrees: [worktree] = [] }: Tr
       lastEventAt: agent.lastEventAt,
     },
   };
-  if (run.state !== "completed") return answer(status);
+  if (run.state !== "completed") return abridged(status);
   return withResult(status, await invocation.session.call("wait", { runId: run.runId }, invocation.signal), invocation);
 }
 
@@ -92,7 +94,8 @@ function summary({ runId, workflowName, state, createdAt, updatedAt, error }: Su
 function withResult(status: object, result: RunResult, { ctx }: Invocation, details?: Details): Answer {
   const { state, value, error } = result;
   if (state !== "completed") {
-    return answer({ ...status, state: stateOf(state), error: state === "stopped" ? undefined : error }, details);
+    const ended = { ...status, state: stateOf(state), error: state === "stopped" ? undefined : error };
+    return { ...abridged(ended), details: details ?? {} };
   }
   const whole = answer({ ...status, state, value }, details);
   if (inlineOrDescriptor(result, roomIn(ctx), (json) => json).inlined)

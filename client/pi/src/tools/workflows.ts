@@ -1,40 +1,46 @@
 /** The seven workflow tools. */
 
-import { advised, responding, withTools } from "../delivery/wording.ts";
-import type { Obstacle } from "../protocol.ts";
+import { advised, responding, withTool } from "../delivery/wording.ts";
+import type { AgentStatus, Obstacle } from "../protocol.ts";
 import { hasEnded } from "../states.ts";
+import { abridged } from "./abridging.ts";
 import { type Answer, answer, type Handlers, type Invocation } from "./calling.ts";
-import { outcomeOf } from "./outcomes.ts";
+import { workflowOutcome } from "./outcomes.ts";
 
 export const WORKFLOW_TOOLS: Handlers<`workflow${string}`> = {
   async workflow(params, invocation) {
     const { session } = invocation;
     const started = await session.call("workflow", { ...params, wait: false, context: session.context() });
-    return outcomeOf(started.runId, invocation);
+    return workflowOutcome(started.runId, invocation);
   },
 
   async workflow_status(params, { session, signal }) {
     const found = await session.call("status", { ...params, context: session.context() }, signal);
     const { cwd, createdAt, lastSeq, error, agents, waitingOn, ...rest } = found;
-    return answer({
+    const status = {
       ...rest,
       error: error && advised(error),
-      waitingOn: waitingOn?.map((obstacle) => ({ ...obstacle, message: wayPast(found.runId, obstacle) })),
+      waitingOn: waitingOn?.map((each) => ({ ...each, message: wayPast(found.runId, each), nextStep: undefined })),
       agents: agents.map(({ transcript, title, ...agent }) => agent),
+    };
+    return abridged(status, () => {
+      const byState = Map.groupBy(status.agents, ({ state }) => state);
+      const agentTally = Object.fromEntries([...byState].map(([state, { length }]) => [state, length]));
+      return { ...status, agentTally, agents: status.agents.toSorted((a, b) => dullness(a.state) - dullness(b.state)) };
     });
   },
 
   async workflow_resume(params, invocation) {
     const { session } = invocation;
     const { runId, proposalId } = await session.call("resume", { ...params, wait: false, context: session.context() });
-    if (!proposalId) return outcomeOf(runId, invocation, {});
+    if (!proposalId) return workflowOutcome(runId, invocation, {});
     return propose(runId, proposalId, { ...invocation, foreground: params.foreground }); // a proposal keeps no mode
   },
 
   async workflow_retry(params, invocation) {
     const { session } = invocation;
     const { runId, parentRunId } = await session.call("retry", { ...params, wait: false, context: session.context() });
-    return outcomeOf(runId, invocation, { parentRunId });
+    return workflowOutcome(runId, invocation, { parentRunId });
   },
 
   async workflow_respond(params, invocation) {
@@ -42,7 +48,7 @@ export const WORKFLOW_TOOLS: Handlers<`workflow${string}`> = {
     const responded = await session.call("respond", { ...params, context: session.context() });
     if (responded.reason !== "approved") return answer(responded);
     const { run } = await session.call("tree", { runId: params.runId, limit: 0 });
-    return outcomeOf(run.runId, invocation, responded);
+    return workflowOutcome(run.runId, invocation, responded);
   },
 
   async workflow_stop(params, { session, signal }) {
@@ -72,12 +78,12 @@ async function propose(runId: string, proposalId: string, invocation: Invocation
   const { session, signal } = invocation;
   const before = await session.call("tree", { runId, limit: 0 });
   const proposal = before.waitingOn?.find((obstacle) => obstacle.proposalId === proposalId);
-  if (proposal && (await session.inbox.questions.isLeftToModel(before.run, proposal, signal))) {
+  if (proposal && (await session.questions.isLeftToModel(before.run, proposal, signal))) {
     return answer({ runId, state: "awaiting_approval", proposalId });
   }
   const { run, budgetVersion } = await session.call("tree", { runId, limit: 0 });
   if (budgetVersion !== before.budgetVersion)
-    return outcomeOf(runId, invocation, { approved: true, reason: "approved" });
+    return workflowOutcome(runId, invocation, { approved: true, reason: "approved" });
   return answer({
     runId,
     state: run.state,
@@ -86,7 +92,13 @@ async function propose(runId: string, proposalId: string, invocation: Invocation
   });
 }
 
+function dullness(state: AgentStatus["state"]): number {
+  if (state === "failed") return 0;
+  return hasEnded(state) || state === "queued" ? 2 : 1;
+}
+
 function wayPast(runId: string, obstacle: Obstacle): string {
-  if (obstacle.name === undefined && obstacle.proposalId === undefined) return withTools(obstacle.message);
+  if (obstacle.name === undefined && obstacle.proposalId === undefined)
+    return withTool(obstacle.message, obstacle.nextStep);
   return `It waits for the user's answer: ${responding(runId, obstacle)}`;
 }

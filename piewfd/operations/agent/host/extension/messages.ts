@@ -201,6 +201,7 @@ export interface Failure {
   code: string;
   message: string;
   line?: number;
+  nextStep?: NextStep;
 }
 
 export interface FunctionEntry {
@@ -291,6 +292,13 @@ export interface Layer {
 export interface Metered {
   type: "metered";
   spent: Accounting;
+}
+
+/** What a message advises, for a client that has other means than `piewfctl`. */
+export interface NextStep {
+  command: string;
+  method: string;
+  params: Record<string, unknown>;
 }
 
 /** List the attempt actions that are visible for an agent. */

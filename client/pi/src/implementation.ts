@@ -1,9 +1,9 @@
 /** All that `index.ts` leaves until it is needed. The navigator is left until it is first opened. */
 
-import type { ExtensionAPI, ExtensionContext } from "@earendil-works/pi-coding-agent";
+import type { ExtensionAPI } from "@earendil-works/pi-coding-agent";
 import { keepReceipts } from "./draw/receipts.ts";
 import { showWidget } from "./draw/widget.ts";
-import type { Command } from "./index.ts";
+import type { Command, Opening } from "./index.ts";
 import { LiveSession } from "./live-session.ts";
 import { announceRelease } from "./notices/changelog.ts";
 import type { Settings } from "./settings.ts";
@@ -11,8 +11,9 @@ import type { Settings } from "./settings.ts";
 export { renderCall, renderMessage, renderReceipt, renderResult } from "./draw/conversation.ts";
 export { execute } from "./tools/index.ts";
 
-export function open(pi: ExtensionAPI, ctx: ExtensionContext, settings: Settings): LiveSession {
-  const session = new LiveSession(pi, ctx);
+export function open(pi: ExtensionAPI, opening: Opening, settings: Settings): LiveSession {
+  const { ctx } = opening;
+  const session = new LiveSession(pi, opening);
   if (ctx.hasUI && settings.backgroundWidget) {
     showWidget(session);
     keepReceipts(pi, session);
