@@ -3,6 +3,7 @@
 import argparse
 import re
 from argparse import Action, ArgumentParser, BooleanOptionalAction, Namespace
+from functools import partial
 
 from piewf_protocol import __version__
 
@@ -38,18 +39,6 @@ examples:
   piewfctl doctor
   piewfctl doctor --agent-options '{"role": "reviewer"}' --prompt "Review the last commit"
 """
-
-_BUNDLED = {
-    "--role": ("role", "NAME", "carry this role"),
-    "--alias": ("alias", "NAME", "require this model alias, and carry its target as a default"),
-    "--tool": ("tool", "NAME", "require this tool of Pi's"),
-    "--command": ("commands", "NAME", "require this program on PATH"),
-    "--environment": ("environment", "NAME", "require this variable; its value is not carried"),
-    "--extension": ("extension", "FILE", "carry and load another Pi extension"),
-    "--skill": ("skill", "PATH", "carry a skill, for the agents"),
-    "--resource": ("resource", "PATH", "carry a file or a folder, in payload/resources"),
-    "--dependency": ("dependency", "FOLDER", "carry a package, in payload/node_modules"),
-}
 
 _FUNCTION_NAME = re.compile(r"[A-Za-z_$][\w$]*", re.ASCII)
 
@@ -95,6 +84,8 @@ class _Commands:
 def parse(words: list[str]) -> Namespace:
     """What follows a function's name has a grammar that only its schema knows, and is left in `words`."""
     parser, commands = _build()
+    if words[:1] == ["export"] and "--bundle" in words:
+        words = ["bundle", *(word for word in words[1:] if word != "--bundle")]
     end = _end_of_name(words, commands["run"])
     return parser.parse_args(words[:end], Namespace(words=None if end is None else words[end:]))
 
@@ -224,14 +215,20 @@ def _add_functions(commands: _Commands) -> None:
 
     export = commands.add("export", "catalog:export", "make a registered function a command of its own")
     _packaging(export, "PATH", "~/.local/bin/COMMAND")
-    export.add_argument("--bundle", dest="command", action="store_const", const="bundle:bundle", help="as `bundle`")
-    export.set_defaults(command="catalog:export", **{name: [] for name, *_ in _BUNDLED.values()})
+    export.add_argument("--bundle", action="store_true", help="do as `piewfctl bundle` does, with its options")
 
     bundle = commands.add("bundle", "bundle:bundle", "pack a registered function to run on another machine")
     _packaging(bundle, "FOLDER", "~/.local/share/pi-extensible-workflows/bundles/COMMAND")
-    contents = bundle.add_argument_group("each of these may be repeated")
-    for flag, (name, term, text) in _BUNDLED.items():
-        contents.add_argument(flag, dest=name, metavar=term, action="append", default=[], help=text)
+    repeated = partial(bundle.add_argument_group("each may be repeated").add_argument, action="append", default=[])
+    repeated("--role", metavar="NAME", help="carry this role")
+    repeated("--alias", metavar="NAME", help="require this model alias, and carry its target as a default")
+    repeated("--tool", metavar="NAME", help="require this tool of Pi's")
+    repeated("--command", metavar="NAME", dest="commands", help="require this program on PATH")
+    repeated("--environment", metavar="NAME", help="require this variable; its value is not carried")
+    repeated("--extension", metavar="FILE", help="carry and load another Pi extension")
+    repeated("--skill", metavar="PATH", help="carry a skill, for the agents")
+    repeated("--resource", metavar="PATH", help="carry a file or a folder, in payload/resources")
+    repeated("--dependency", metavar="FOLDER", help="carry a package, in payload/node_modules")
 
     bundled = commands.add("run-bundle", "bundle:run_bundle", "do what a bundle's launcher does")
     bundled.add_argument("folder", metavar="FOLDER", help="the bundle; then `setup`, or its function's arguments")

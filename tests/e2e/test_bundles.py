@@ -38,7 +38,10 @@ def edit(world, old, new):
 def test_a_bundle_is_set_up_run_and_retried_in_a_home_without_its_extension(maker, runtime):
     maker.write("bells/SKILL.md", "---\nname: bells\ndescription: Rings bells.\n---\nRing.")
     stamp = maker.install("stamp.ts", maker.project / "more")
-    carried = "--resource", "motto.txt", "--skill", "bells/SKILL.md", "--extension", stamp
+    stamp.write_text(f'import "@town/ink";\n{stamp.read_text()}')
+    maker.write("ink/package.json", {"name": "@town/ink"})
+    maker.write("ink/index.js", "")
+    carried = "--resource", "motto.txt", "--skill", "bells/SKILL.md", "--extension", stamp, "--dependency", "ink"
     maker.output("bundle", "announceNews", *carried, "--command", "git", "--environment", "TOWN", "--tool", "stamp")
     made = maker.root / "home/.local/share/pi-extensible-workflows/bundles/announce-news"
     manifest = json.loads((made / "manifest.json").read_text())
@@ -76,12 +79,13 @@ def test_a_bundle_is_set_up_run_and_retried_in_a_home_without_its_extension(make
 
 
 def test_a_bundle_runs_beside_its_own_extension_and_is_replaced_only_when_forced(maker):
-    maker.output("bundle", "announceNews", "--resource", "motto.txt", "--name", "cry", "--output", "out")
+    carried = "--resource", "motto.txt", "--extension", maker.install("stamp.ts")
+    maker.output("export", "announceNews", "--bundle", *carried, "--name", "cry", "--output", "out")
     command = maker.project / "out" / "cry"
     maker.output("setup", program=command)
     edit(maker, "shout(news)", "news")
     done = maker.ctl("--", "setup", program=command)
-    assert json.loads(done.stdout)["said"] == "echo:SETUP!" and "COLLISION" not in done.stderr
+    assert json.loads(done.stdout)["said"] == "echo:SETUP!" and "warning" not in done.stderr
 
     again = "bundle", "announceNews", "--resource", "motto.txt", "--name", "cry", "--output"
     assert "Add --force" in maker.ctl(*again, "out").stderr
@@ -91,7 +95,7 @@ def test_a_bundle_runs_beside_its_own_extension_and_is_replaced_only_when_forced
     assert json.loads(maker.output("calm", program=command))["said"] == "echo:calm"
 
 
-def test_setup_lists_all_that_the_machine_lacks(maker):
+def test_setup_lists_all_that_the_machine_lacks(maker, runtime):
     needs = "--command", "no-such-program", "--tool", "telescope", "--alias", "absent"
     maker.output("bundle", "announceNews", *needs, "--output", "out")
     command = maker.project / "out" / "announce-news"
@@ -99,7 +103,10 @@ def test_setup_lists_all_that_the_machine_lacks(maker):
 
     assert done.returncode == 1 and done.stderr.startswith("CONFIG_ERROR: announce-news lacks")
     assert all(name in done.stderr for name in needs[1::2]) and not (maker.project / "out/bundle-state.json").exists()
-    no_pi = {**maker.env, "PATH": f"{PIEWFCTL.parent}:/usr/bin:/bin"}
+    for name in "node", "npm":
+        (maker.project / name).symlink_to(runtime / name)
+    no_pi = {**maker.env, "PATH": f"{maker.project}:{PIEWFCTL.parent}:/usr/bin:/bin", "npm_config_offline": "true"}
+    assert "Could not install Pi" in maker.ctl("setup", "--yes", program=command, env=no_pi).stderr
     assert "setup --yes" in maker.ctl("setup", program=command, env=no_pi).stderr
     assert "needs piewfd" in maker.ctl("setup", program=command, env={**maker.env, "PATH": "/usr/bin:/bin"}).stderr
 
@@ -119,6 +126,6 @@ def test_what_cannot_be_bundled_is_named_and_nothing_is_written(maker):
     edit(maker, '["shout"]', "[]")
     assert "imports shout. Name each package" in refused("announceNews")
     edit(maker, "const said =", "await import(news); const said =")
-    assert "await import(news)" in refused("announceNews")
+    assert "await import(news)" in (said := refused("announceNews")) and "child_process" not in said
     (maker.project / "node_modules/.bin/esbuild").unlink()
     assert "needs esbuild" in refused("announceNews")

@@ -91,6 +91,17 @@ def test_each_fault_in_a_project_names_its_file_and_hides_no_other(world):
     assert "no thinking level" in found(examine(world))["MODEL_INVALID"]["message"]
 
 
+def test_extensions_judge_the_settings_and_resolve_their_aliases_as_at_a_launch(world):
+    file = str(world.install("fussy.ts"))
+    report = examine(world, "--agent-options", '{"model": "chosen"}')
+    assert [(each["name"], each["kind"]) for each in report["modelAliases"]] == [("chosen", "dynamic")]
+    assert report["agentInspection"]["model"]["model"] == "echo"
+
+    assert file in found(examine(world, CHOSEN="far/away:low"))["MODEL_INVALID"]["message"]
+    world.settings({"extensionSettings": {"fussy": {"a": 1}}})
+    assert "fussy takes no settings" in found(examine(world))["SETTINGS_INVALID"]["message"]
+
+
 def test_a_missing_or_broken_pi_node_or_git_is_named_and_the_settings_are_still_read(world):
     world.settings({"concurrency": 0})
     bare = examine(world, PATH="/nowhere")

@@ -69,7 +69,7 @@ class Esbuild:
             errors="replace",
         )
         if done.returncode:
-            said = re.split(r"^\d+ errors?$", done.stderr, flags=re.MULTILINE)[0].strip()  # then comes Node's stack
+            said = done.stderr.partition("\nnode:child_process")[0].strip()  # npm's wrapper adds a stack of its own
             raise WorkflowError(Code.INVALID_SYNTAX, f"esbuild cannot bundle {self._source}:\n{said}")
         return done.stdout
 

@@ -23,9 +23,16 @@ def load_bundle(
     faults = [each for each in catalog.warnings if each.startswith(blamed) and str(folder.resolve()) in each]
     function = next((each for each in catalog.functions if each.name == name and each.file in brought), None)
     if function and not faults:
+        client.extensions += [f"!{file}" for file in _originals(catalog.warnings, brought)]
         return function
     said = "".join(f"\n{fault}" for fault in faults) or f" Its module's default export does not register {name}."
     raise WorkflowError(Code.CONFIG_ERROR, f"The bundle does not load.{said}")
+
+
+def _originals(warnings: list[str], brought: list[str]) -> list[str]:
+    """Installed extensions that clash with a carried one of the same name, as on the machine that made the bundle."""
+    clashes = (warning.partition(": ") for warning in warnings)
+    return [file for file, _, said in clashes for own in brought if own in said and Path(own).name == Path(file).name]
 
 
 def require_met(client: Client, manifest: Manifest, *, trusted: bool | None) -> None:

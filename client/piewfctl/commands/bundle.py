@@ -54,7 +54,7 @@ def run_bundle(given: Namespace) -> None:
     described = FunctionEntry(workflow.name, "", "", workflow.description, workflow.input, workflow.output, "")
     if calling.wants_help(options):
         calling.print_help(described, options)
-        return print(printable(f"\n`{manifest.command} setup` must be run once on each machine."))
+        return print(f"\nRun `{printable(manifest.command)} setup` once on each machine.")
     if not (folder / STATE).exists():
         command = shlex.quote(str(folder / manifest.command))
         raise WorkflowError(Code.CONFIG_ERROR, f"The bundle has not been set up. Run: {command} setup")

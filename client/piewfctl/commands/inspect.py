@@ -74,13 +74,13 @@ def _print_in_full(client: Client, sessions: Sessions) -> None:
         print("Launched outside Pi" if name == _NO_SESSION else printable(f"Session {name}"))
         for run in runs:
             facts = f"{run.state}, {totals(run.usage)}, started {local_time(run.created_at)}"
-            print(printable(f"  {run.run_id[:8]}  {run.workflow_name}: {facts}"))
+            print(printable(f"  {run.run_id[:8]}  {run.workflow_name} ({facts})"))
             if run.error:
                 print(printable(f"    {first_line(str(run.error))}"))
             status = _status(client, run)
             for agent in status.agents if status else []:
                 spent = spending(agent.accounting.tokens, agent.accounting.cost)
-                print(printable(f"    {agent.title}: {agent.state}, {spent}"))
+                print(printable(f"    {agent.title} ({agent.state}, {spent})"))
                 if agent.transcript:
                     print(printable(f"      {agent.transcript}"))
         print()

@@ -73,11 +73,10 @@ def read_input(function: FunctionEntry, options: Namespace) -> dict[str, Json]:
     try:
         found = sort_words(options.words, signature, launchers)
         options.parser.parse_args([options.file, *found.launchers], options)
-        if options.input is None:
-            return signature.complete(found.values)
-        if found.values:
+        given = found.values if options.input is None else read_json("--input", options.input)
+        if options.input is not None and found.values:
             raise UsageError("--input is the whole input, so it goes with no other argument")
-        if not isinstance(given := read_json("--input", options.input), dict):
+        if not isinstance(given, dict):
             raise UsageError("--input must be a JSON object")
         return signature.complete(given)
     except UsageError as error:

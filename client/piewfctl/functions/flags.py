@@ -41,6 +41,7 @@ class Signature:
     """A property that is neither a scalar nor a list of scalars has no flag, and is left to `--input`."""
 
     def __init__(self, schema: dict[str, Json]) -> None:
+        self._schema = schema
         properties, required = schema.get("properties"), schema.get("required")
         self.properties: dict[str, dict[str, Json]] = {
             name: _object(each) for name, each in _object(properties).items()
@@ -56,14 +57,29 @@ class Signature:
         return next((flag for flag in self.flags.values() if flag.name == name), None)
 
     def complete(self, given: Mapping[str, Json]) -> dict[str, Json]:
-        """With the defaults filled in."""
+        """With the defaults filled in. Input that does not fit is refused here, before it can make a run."""
         values = dict(given)
         for name, schema in self.properties.items():
             if "default" in schema:
                 values.setdefault(name, schema["default"])
         if missing := [self._asked_as(name) for name in self.required if name not in values]:
             raise UsageError(f"the following arguments are required: {', '.join(missing)}")
+        if misfit := self._misfit(values):
+            raise UsageError(misfit)
         return values
+
+    def _misfit(self, values: dict[str, Json]) -> str | None:
+        import jsonschema_rs
+
+        try:
+            errors = jsonschema_rs.validator_for(self._schema, offline=True).iter_errors(values)
+        except (ValueError, jsonschema_rs.ReferencingError):
+            return None  # the daemon reads older drafts too, and says what is wrong with a schema
+        for error in errors:
+            place = "/".join(map(str, error.instance_path))
+            flag = self.flag_for(place.partition("/")[0])
+            return f"{flag.option if flag else place or 'the input'}: {error.message[:400]}"
+        return None
 
     def _asked_as(self, name: str) -> str:
         flag = self.flag_for(name)

@@ -13,7 +13,7 @@ export default function (): void {
           type: "object",
           properties: {
             topic: { ...text, description: "What it is \u001b[2Jabout" },
-            maxItems: { type: "integer", default: 3 },
+            maxItems: { type: "integer", minimum: 1, default: 3 },
             dryRun: { type: "boolean" },
             tag: { type: "array", items: text },
             name: { ...text, description: "Named like one of the launcher's flags" },
