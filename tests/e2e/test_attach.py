@@ -56,6 +56,8 @@ def test_a_person_works_in_the_agents_own_session_and_the_run_goes_on_from_there
     assert "running (held)" in world.output("status", run)
     shell.enter("/new")
     shell.shows("one agent's session")
+    shell.enter("/reload")
+    shell.shows("Reloaded", HELD)
     world.call(Steer(run_id=run, agent="1", text="Be kind."))
     shell.enter("Mend the file.")
     shell.shows("↑300")
@@ -233,3 +235,59 @@ def test_a_name_that_is_missing_or_ambiguous_gets_a_list(world):
         assert world.call(Attach(run_id=run, agent=name, context=world.context())).agent == f"{run}:2"
     assert "Pi needs a terminal" in world.ctl("attach", run, "fix").stderr
     assert f"In another terminal: piewfctl attach {run[:8]} 3" in world.ctl("attach", run, "fix", "--pane").stderr
+
+
+def test_a_held_agent_has_what_its_hooks_gave_it_and_its_children(world, gate, shell):
+    world.install_example("setup-hook.ts")
+    later = [
+        '@tool note {"fact": "It leaks."}',
+        '@tool agent {"prompt": "Help.", "label": "helper"}',
+        "@say Started.",
+        '@result {"result": "done"}',
+    ]
+    run = launch(world, gate, *later, options={"notebook": True, "tools": ["!*", "bash", "agent"]})
+    take_over(shell, gate, run)
+    shell.enter("Note it, and get help.")
+    until(lambda: [each.state for each in world.status(run).agents] == ["running", "completed"])
+    shell.shows("↑400")
+    shell.enter("Finish.")
+
+    assert (world.result(run), world.lines("NOTES.md")) == ("done", ["- It leaks."])
+    first, *rest = (each for each in world.model.requests if each.task.startswith("Fix it."))
+    assert [(each.tools, each.system) for each in rest] == [(first.tools, first.system)] * 4
+
+
+def test_a_later_turn_of_a_handle_remembers_what_a_person_said(world, gate, shell):
+    second = json.dumps("\n".join(["@anew", bash(gate.command), '@result {"result": "two"}']))
+    third = json.dumps('@anew\n@result {"result": "three"}')
+    run = world.launch(
+        "const fixer = agent.create({name: 'fixer'});"
+        f"return [await fixer.send('One.'), await fixer.send({second}), await fixer.send({third})]"
+    )
+    gate.reached()
+    shell.run(f"piewfctl attach {run}")
+    shell.shows("Waiting for")
+    gate.open()
+    shell.shows(HELD)
+    shell.enter("Remember the milk.")
+
+    assert world.result(run) == ["echo:One.", "two", "three"]
+    assert "Remember the milk." in world.model.requests[-1].texts("user")
+    assert world.status(run).usage.tokens == 4 * 110
+
+
+def test_an_agent_on_another_transport_is_refused_and_goes_on(world, gate, shell):
+    world.install_example("transport.ts")
+    task = json.dumps(f'{bash(gate.command)}\n@say {{"result": "done"}}')
+    both = f"[1, 2].map(() => agent({task}, {{ownProcess: true}}))"
+    run = world.launch(f"return Promise.all({both})", concurrency=1)
+    gate.reached()
+
+    running = refusal(world.call, Attach(run_id=run, agent="1", context=world.context()))
+    assert "the transport process" in running.message
+    shell.run(f"piewfctl attach {run} 2")
+    shell.shows("to start")
+    gate.open()
+
+    shell.shows("INVALID_STATE: The agent runs on the transport process", "exit 1")
+    assert (world.result(run), len(world.model.requests)) == (["done", "done"], 4)

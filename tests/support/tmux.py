@@ -43,6 +43,16 @@ class Screen:
     def clipboard(self):
         return self._tmux("show-buffer", check=False)
 
+    @property
+    def windows(self):
+        return self._tmux("list-windows", "-F", "#{window_name}").splitlines()
+
+    def go_to_window(self, number):
+        self._tmux("select-window", "-t", f":{number}")
+
+    def go_to_other_pane(self):
+        self._tmux("last-pane")
+
     def until(self, condition):
         """Gives the screen that met it."""
         deadline = time.monotonic() + PATIENCE_SECONDS

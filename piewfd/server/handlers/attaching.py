@@ -23,7 +23,7 @@ from piewfd.views.state import State
 async def attach(request: Attach, peer: Peer, supervisor: Supervisor) -> Attached:
     env = (await peer.caller(request.context)).env
     record, agent, run = await _find(request, supervisor)
-    id, title = f"{record.state.run_id}:{agent.number}", agent.request.title
+    id, title = f"{record.state.run_id}:{agent.number}", agent.caption
     if run and _is_going(record.state, agent):
         visit = Visit(env, supervisor.services.runtime_folder)
         with peer.patience(), run.visits.receive(agent.path, visit):

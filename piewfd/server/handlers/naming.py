@@ -17,7 +17,7 @@ def agent_named(run: State, wanted: str) -> Operation:
     if not found and (labelled := [each for each in agents if each.is_called(wanted)]):
         found = _unfinished(labelled) or labelled[-1:]
     if not found and not wanted.isdecimal():
-        begun = [each for each in agents if each.request.title.casefold().startswith(wanted.casefold())]
+        begun = [each for each in agents if each.caption.casefold().startswith(wanted.casefold())]
         found = _unfinished(begun) or begun
     if len(found) == 1:
         return found[0]
@@ -34,7 +34,7 @@ def _unfinished(agents: list[Operation]) -> list[Operation]:
 
 def _listed(run: State, agents: list[Operation]) -> str:
     shown = sorted(agents, key=lambda each: each.state in ("completed", "queued", "cancelled"))[:_MOST_LISTED]
-    lines = [f"{each.number:>4}  {each.state:<9}  {each.request.title}" for each in shown]
+    lines = [f"{each.number:>4}  {each.state:<9}  {each.caption}" for each in shown]
     if hidden := len(agents) - len(shown):
         lines.append(f"and {hidden:,} more: piewfctl status {run.short_id}")
     return "\n".join(lines)

@@ -65,6 +65,7 @@ function nodeFacts(node: Node, tree: Tree, look: Look): Fact[] {
     ["Exit code", node.exitCode?.toString(), node.exitCode ? "warning" : undefined],
     ["Work", tallyText(node.tally ?? {}, UNPAINTED)],
     ["Role", node.role],
+    ["Terminal", node.attached && (node.attached === "held" ? "held by a person" : "works in a pane"), "warning"],
     ["Model", node.model],
     ["Calling", node.toolCalls?.map((call) => call.name).join(", "), "accent"],
     ["Activity", silence && `${silence} ago`, node.stalled ? "warning" : undefined],

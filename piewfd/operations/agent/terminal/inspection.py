@@ -21,7 +21,7 @@ _EXTENSION = Path(__file__).with_name("inspection.ts")
 
 
 def title_of(run: State, agent: Operation) -> str:
-    return f"{agent.request.title} (agent {agent.number} of {run.short_id})"
+    return f"{agent.caption} (agent {agent.number} of {run.short_id})"
 
 
 async def copy_of(run: State, journal: Journal, agent: Operation, env: Environment) -> Copy | None:

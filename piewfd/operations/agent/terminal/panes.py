@@ -59,7 +59,7 @@ async def open_beside(env: Environment, run: State, agent: Operation) -> Pane:
 async def open_apart(env: Environment, run: State, agent: Operation) -> Pane:
     """In a window or a workspace of its own, and without moving the person."""
     # tmux would run a `#(…)` in a name, and both would take a leading `-` for a flag.
-    words = re.sub(r"[^\w.,:/ -]+", " ", agent.request.title).split()
+    words = re.sub(r"[^\w.,:/ -]+", " ", agent.caption).split()
     name, command = f"{agent.number} {' '.join(words)}"[:40].strip(), _attach(run, agent)
     if multiplexer_of(env) == "herdr":
         return await _herdr_pane(

@@ -10,7 +10,7 @@ export function showBanner(ui: ExtensionContext["ui"], heading: string, advice: 
 
 export function stayInSession(pi: ExtensionAPI): void {
   const refuse = (_: unknown, { ui }: ExtensionContext) => {
-    ui.notify("This Pi is for one agent's session. Use /tree to go back in it, or /quit to leave.", "warning");
+    ui.notify("This Pi is for one agent's session. Use /quit to leave it.", "warning");
     return { cancel: true };
   };
   pi.on("session_before_switch", refuse);

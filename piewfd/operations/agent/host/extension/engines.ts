@@ -4,7 +4,8 @@ import { readFileSync } from "node:fs";
 import { dirname, join } from "node:path";
 
 const API = "pi-extensible-workflows";
-const ENGINES = ["piewf", API];
+/** The last would open panes of its own, beside the daemon's. */
+const ENGINES = ["piewf", API, "@piewf/herdr"];
 
 type Manifest = { name: string; pi?: object; dependencies?: object; peerDependencies?: object };
 
