@@ -4,7 +4,7 @@ import json
 import re
 
 from piewf_protocol.methods import List
-from tests.support.pi import tool
+from tests.support.pi import EXTENSIONS, held_up, tool
 from tests.support.tmux import PiScreen
 from tests.support.world import bash, until
 
@@ -243,6 +243,19 @@ def test_escape_stops_a_foreground_run_whose_latest_phases_show_and_whose_long_c
 
         screen.press("Escape")
         assert world.wait(run.run_id).state == "stopped"
+
+
+def test_quitting_leaves_a_foreground_run_going_however_slow_other_extensions_are(world, gate):
+    world.install(EXTENSIONS / "sluggish.ts")
+    with PiScreen(world) as screen, held_up(world, "session_shutdown") as reached:
+        screen.say(tool("workflow", name="long", script=f"await shell({gate.command!r}); return 1", foreground=True))
+        screen.shows("long  running")
+        screen.press("C-d")
+        reached()
+        [session] = world.agent_folder.glob("sessions/*/*.jsonl")
+        assert "The run goes on" in session.read_text()
+        gate.open()
+        assert world.result(world.call(List())[0].run_id) == 1
 
 
 def test_subagents_retries_and_deletion(world):

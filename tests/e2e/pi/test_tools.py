@@ -3,6 +3,7 @@
 import json
 import os
 import re
+import socket
 import subprocess
 import sys
 from contextlib import suppress
@@ -10,7 +11,11 @@ from contextlib import suppress
 import psutil
 
 from piewf_protocol import locations
+from piewf_protocol.errors import INTERNAL_FAULT
+from piewf_protocol.framing import frame
+from piewf_protocol.jsonrpc import Error
 from piewf_protocol.methods import GetTree, List
+from piewf_protocol.session import Welcome
 from tests.support.pi import EXTENSIONS, install_shim, print_mode, prompt, text, tool
 from tests.support.world import PATIENCE_SECONDS, until
 
@@ -224,6 +229,28 @@ def opened_by_a_reader(pipe):
     with suppress(OSError):
         return os.open(pipe, os.O_WRONLY | os.O_NONBLOCK)
     return None
+
+
+def test_the_shim_connects_anew_if_attending_fails_after_the_welcome(world, open_pi):
+    """The real daemon cannot be made to fail at that point, so a socket stands in for it."""
+    address = str(world.root / "stand-in.sock")
+    world.write(
+        locations.lock_file(world.env), {"pid": world.spawn("infinity", program="sleep").pid, "socket": address}
+    )
+    with socket.socket(socket.AF_UNIX) as server:
+        server.bind(address)
+        server.listen()
+        server.settimeout(PATIENCE_SECONDS)
+        pi = open_pi()
+        for _ in range(2):
+            with server.accept()[0] as connection, connection.makefile("rb") as lines:
+                connection.settimeout(PATIENCE_SECONDS)
+                connection.sendall(frame({"id": json.loads(lines.readline())["id"], "result": {}}))
+                attend = json.loads(lines.readline())
+                connection.sendall(frame({"method": "session.welcome", "params": Welcome([], [])}))
+                connection.sendall(frame({"id": attend["id"], "error": Error.of(INTERNAL_FAULT)}))
+                assert (attend["method"], lines.readline()) == ("session.attend", b"")
+    pi.quit()
 
 
 def test_the_status_of_a_huge_run_is_a_tally_to_the_model_and_whole_to_a_script(world, pi):

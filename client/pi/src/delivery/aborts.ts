@@ -69,9 +69,10 @@ export class Aborts {
   }
 
   #judge(): Fate {
-    const isCallAlone = !this.#session.ctx.signal?.aborted; // as when a script in codemode gives it up
+    const { signal, mode } = this.#session.ctx;
+    const isCallAlone = !signal?.aborted; // as when a script in codemode gives it up
     if (this.#isEscaping || isCallAlone) return "stopped";
-    return this.#isLeaving ? "kept" : "paused";
+    return this.#isLeaving || mode === "tui" ? "kept" : "paused"; // in a terminal, a person who meant it pressed Esc
   }
 
   async #pauseUnlessQuitting(runId: string): Promise<void> {
