@@ -7,7 +7,7 @@ import msgspec
 from piewf_protocol import events
 from piewf_protocol.errors import Failure
 from piewf_protocol.events import Payload
-from piewf_protocol.scope import worktree_of
+from piewf_protocol.scope import BOOKKEEPING, worktree_of
 from piewf_protocol.states import OPERATION_MOVES, OperationState
 from piewf_protocol.terminal import Attachment
 from piewf_protocol.transport import LOCAL, SessionReference
@@ -112,8 +112,7 @@ class Operation(msgspec.Struct):
 
     @property
     def is_bookkeeping(self) -> bool:
-        """Opening or closing a worktree, which people don't think of as work."""
-        return self.request.kind in ("worktree", "commit")
+        return self.request.kind in BOOKKEEPING
 
     @property
     def value(self) -> Payload | None:
@@ -190,7 +189,7 @@ class Operation(msgspec.Struct):
                 self.cut = event.output
             case events.OperationCancelled():
                 self.move("cancelled")
-            case events.ToolCalled() | events.FunctionStarted():
+            case events.ToolCalled() | events.FunctionStarted() | events.WaitStarted():
                 self._start(event)
             case events.AgentPrompted():
                 self.system_prompt = event.system_prompt

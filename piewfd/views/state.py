@@ -198,6 +198,8 @@ class State(msgspec.Struct):
             case events.WorktreeRolledBack():
                 self.worktrees[event.name] = replace(self.worktrees[event.name], tip=event.commit)
                 del self.rollbacks[event.name]
+            case events.ArtifactsKept():
+                pass
             case _:
                 assert_never(event)
         self.seq, self.updated_at = event.seq, event.at

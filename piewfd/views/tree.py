@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Container, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Literal
+from typing import Literal, cast
 
 import msgspec
 from msgspec.structs import replace
@@ -15,7 +15,7 @@ from piewf_protocol.errors import Failure
 from piewf_protocol.events import Payload
 from piewf_protocol.scope import Scope, scope_path
 from piewf_protocol.states import ENDED, OperationState
-from piewf_protocol.tree import ArtifactKind, Node, ToolCall, Tree
+from piewf_protocol.tree import ArtifactKind, Node, NodeKind, ToolCall, Tree
 from piewf_protocol.usage import Accounting
 from piewfd.views.failures import brief, discreet
 from piewfd.views.obstacles import obstacles
@@ -202,10 +202,9 @@ class _Painter:
     def _operation(self, operation: Operation) -> Node:
         request, error = operation.request, operation.error and discreet(operation.error)
         error = brief(error) if self.is_brief else error
-        assert request.kind != "worktree" and request.kind != "commit"
         node = Node(
             id=operation.path,
-            kind=request.kind,
+            kind=cast(NodeKind, request.kind),  # bookkeeping has no node
             title=operation.caption,
             state=_state_of(operation),
             started_at=operation.started_at,

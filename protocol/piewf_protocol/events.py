@@ -5,8 +5,10 @@ from typing import Literal
 from piewf_protocol.base import Json, Message
 from piewf_protocol.budget import Budget, Dimension
 from piewf_protocol.errors import Failure
+from piewf_protocol.graph import Handler
 from piewf_protocol.scope import OperationKind, Place, Scope
 from piewf_protocol.settings import SessionTools, Settings
+from piewf_protocol.stages import EdgeReason, FailureClass, StageFailure, StageStatus
 from piewf_protocol.states import RunState
 from piewf_protocol.terminal import Release
 from piewf_protocol.transport import LOCAL
@@ -84,6 +86,17 @@ class Worktree(Message, frozen=True):
     """False until its set-up command has succeeded."""
 
 
+class Sandbox(Message, frozen=True):
+    """What confines a run's commands and agents."""
+
+    provider: Literal["local", "bubblewrap"] = "local"
+    network: bool = True
+    env: dict[str, str] = {}
+    """Added to the environment of commands. `{{ env.NAME }}` in a value stands for the launcher's variable."""
+    withholds_secrets: bool = False
+    """Whether commands go without the launcher's variables that look like credentials."""
+
+
 class Rollback(Message, frozen=True):
     worktree: str
     commit: str
@@ -133,7 +146,7 @@ class RunCreated(BaseEvent, frozen=True, kw_only=True, tag="run.created"):
     run_id: str
     name: str
     description: str | None = None
-    language: Literal["javascript"]
+    language: Literal["javascript", "dot"]
     source: Payload
     source_path: str | None = None
     args: Payload
@@ -151,6 +164,13 @@ class RunCreated(BaseEvent, frozen=True, kw_only=True, tag="run.created"):
     ancestry: Ancestry | None = None
     idempotency_key: str | None = None
     subagent: bool = False
+    blueprint: Payload | None = None
+    """For a graph, the `Blueprint` that is run. `source` is then the graph's file as written."""
+    origin: str | None = None
+    """The first run of its line of retries and forks, if that is another. A graph takes that for its own ID."""
+    sandbox: Sandbox = Sandbox()
+    dry_run: bool = False
+    retro: bool = False
 
 
 class RunMoved(BaseEvent, frozen=True, kw_only=True, tag="run.moved"):
@@ -253,6 +273,62 @@ class Logged(Remark, frozen=True, kw_only=True, tag="program.logged"):
     message: str
 
 
+class StageEvent(Remark, frozen=True, kw_only=True):
+    """The stage's own operations are those that are requested in exactly its scope while it lasts."""
+
+    scope: Scope
+    """It ends in the node's frame. Only a stage with no other node's frame in it changes the run's context."""
+
+
+class StageStarted(StageEvent, frozen=True, kw_only=True, tag="stage.started"):
+    visit: int
+    """Counts the stages of that node from 1, through restarts."""
+    label: str
+    handler: Handler
+    mode: Literal["agent", "prompt", "cli"] | None = None
+    """How it asks a model, if it does."""
+    provider: str | None = None
+    model: str | None = None
+    """These two are for the `cli` mode, whose operation is a command. An agent's are in `agent.prepared`."""
+    context: dict[str, Payload] = {}
+    """Here and below: only the keys that change."""
+
+
+class StageRetrying(StageEvent, frozen=True, kw_only=True, tag="stage.retrying"):
+    attempt: int
+    """The one that failed, from 1."""
+    message: str
+    failure_class: FailureClass
+
+
+class StageFinished(StageEvent, frozen=True, kw_only=True, tag="stage.finished"):
+    status: StageStatus
+    preferred_label: str | None = None
+    suggested_next_ids: list[str] = []
+    jump_to_node: str | None = None
+    notes: str | None = None
+    failure: StageFailure | None = None
+    repeats: int = 0
+    """The breaker's count of that failure's signature, if it counts it."""
+    updates: dict[str, Payload] = {}
+    """The outcome's own changes to the context: `response.NODE`, `command.output`, `parallel.results` and so on."""
+    context: dict[str, Payload] = {}
+    """Those that follow from them, such as `outcome`."""
+
+
+class EdgeSelected(StageEvent, frozen=True, kw_only=True, tag="edge.selected"):
+    """The stage is checkpointed: its files are committed, and the way on is chosen."""
+
+    target: str | None
+    """None if there is no way on."""
+    reason: EdgeReason | None = None
+    commit: str | None = None
+    restart: bool = False
+    """The loop restarts: the context, outcomes, completed nodes and retry counts are emptied."""
+    repeats: int = 0
+    """For a restart after a failure, the count of that signature among restarts."""
+
+
 class OperationEvent(BaseEvent, frozen=True, kw_only=True):
     path: str
     """The operation's identity: scope, kind, the start of its digest, and its number among equals."""
@@ -326,6 +402,14 @@ class ShellCut(OperationEvent, frozen=True, kw_only=True, tag="shell.cut"):
     reason: Literal["timeout", "output", "cancelled"]
     output: Payload
     """`{stdout, stderr}` so far."""
+
+
+# Waits
+
+
+class WaitStarted(OperationEvent, frozen=True, kw_only=True, tag="wait.started"):
+    until: int
+    """Milliseconds since the epoch. A restart does not move it."""
 
 
 # Tools of the launching Pi. Their arguments are never logged.
@@ -502,6 +586,13 @@ class WorktreeCommitted(BaseEvent, frozen=True, kw_only=True, tag="worktree.comm
     """`{files, patch}`. A patch over the value limit is null; one that is not UTF-8 is `patchBase64`."""
 
 
+class ArtifactsKept(BaseEvent, frozen=True, kw_only=True, tag="artifacts.kept"):
+    scope: Scope
+    """That of the stage which made or changed them."""
+    files: dict[str, Payload]
+    """Each file's content in base64, by its path in the workspace."""
+
+
 Event = (
     RunCreated
     | RunMoved
@@ -521,6 +612,10 @@ Event = (
     | ScopeLeft
     | PhaseEntered
     | Logged
+    | StageStarted
+    | StageRetrying
+    | StageFinished
+    | EdgeSelected
     | OperationRequested
     | OperationCancelled
     | FunctionStarted
@@ -530,6 +625,7 @@ Event = (
     | ShellStarted
     | ShellExited
     | ShellCut
+    | WaitStarted
     | ToolCalled
     | AgentPrepared
     | AgentCarried
@@ -555,4 +651,5 @@ Event = (
     | WorktreeSetUp
     | WorktreeRolledBack
     | WorktreeCommitted
+    | ArtifactsKept
 )

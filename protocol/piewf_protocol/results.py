@@ -247,8 +247,15 @@ class Diagnostic(Message, frozen=True):
     severity: Literal["error", "warning"]
     message: str
     line: int | None
+    file: str | None = None
+    """For a graph, which may be made of several."""
+    node_id: str | None = None
+    edge: tuple[str, str] | None = None
+    fix: str | None = None
 
 
 class Checked(Message, frozen=True):
     valid: bool
     diagnostics: list[Diagnostic]
+    nodes: int | None = None
+    edges: int | None = None

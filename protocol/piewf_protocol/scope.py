@@ -7,15 +7,23 @@ from urllib.parse import quote
 
 from piewf_protocol.base import Message
 
-OperationKind = Literal["agent", "shell", "worktree", "commit", "checkpoint", "ask", "tool", "function"]
+OperationKind = Literal[
+    "agent", "shell", "worktree", "commit", "checkpoint", "ask", "tool", "function", "wait", "random", "report"
+]
+
+BOOKKEEPING: frozenset[OperationKind] = frozenset({"worktree", "commit", "random", "report"})
+"""What people don't think of as work."""
 
 _ESCAPED = re.compile(r"[/@%\x00-\x20\x7f-\x9f]")
 
 
 class Frame(Message, frozen=True, array_like=True):
-    """One level of nesting. `parallel` and `pipeline` hold a `branch` for each key; a pipeline's hold stages."""
+    """One level of nesting. `parallel` and `pipeline` hold a `branch` for each key; a pipeline's hold stages.
 
-    kind: Literal["parallel", "pipeline", "branch", "stage", "worktree"]
+    In a graph, a `node` holds the operations of all its visits, and a `hook` those of one event.
+    """
+
+    kind: Literal["parallel", "pipeline", "branch", "stage", "worktree", "node", "hook"]
     name: str
 
 

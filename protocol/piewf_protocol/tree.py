@@ -12,6 +12,7 @@ from piewf_protocol.usage import Accounting
 
 Tally = dict[OperationState, int]
 
+NodeKind = Literal["phase", "scope", "function", "agent", "shell", "tool", "checkpoint", "ask", "wait"]
 ArtifactKind = Literal["script", "prompt", "systemPrompt", "result", "transcript", "command"]
 
 
@@ -23,7 +24,7 @@ class ToolCall(Message, frozen=True):
 class Node(Message, frozen=True):
     id: str
     """Stays the same while the run grows. For an operation, its path."""
-    kind: Literal["phase", "scope", "function", "agent", "shell", "tool", "checkpoint", "ask"]
+    kind: NodeKind
     title: str
     state: OperationState
     """A group is `running` while anything in it is unfinished. A phase that is only planned is `queued`."""

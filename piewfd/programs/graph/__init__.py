@@ -1,0 +1,1 @@
+"""Graphs as programs: `language/` reads one, and `machine/` walks it."""

@@ -1,0 +1,171 @@
+"""A graph workflow as it is run: parsed, with its files, imports, templates, stylesheet and configuration applied.
+
+It is stored with the run, so a field is never renamed or given a new meaning, nor is a default changed.
+"""
+
+from typing import Literal
+
+from piewf_protocol.base import Json, Message
+
+Handler = Literal[
+    "start",
+    "exit",
+    "agent",
+    "prompt",
+    "command",
+    "human",
+    "conditional",
+    "parallel",
+    "parallel.fan_in",
+    "wait",
+    "stack.manager_loop",
+]
+Fidelity = Literal["full", "truncate", "compact", "summary:low", "summary:medium", "summary:high"]
+RetryPolicy = Literal["none", "standard", "aggressive", "linear", "patient"]
+HookEvent = Literal[
+    "run_start",
+    "run_complete",
+    "run_failed",
+    "sandbox_ready",
+    "sandbox_cleanup",
+    "stage_start",
+    "stage_complete",
+    "stage_failed",
+    "stage_retrying",
+    "edge_selected",
+    "parallel_start",
+    "parallel_complete",
+    "checkpoint_saved",
+    "pre_tool_use",
+    "post_tool_use",
+    "post_tool_use_failure",
+]
+
+
+class GraphNode(Message, frozen=True):
+    id: str
+    handler: Handler
+    label: str
+    attributes: dict[str, Json] = {}
+    """All that it was given, understood or not. The fields below are what a run goes by."""
+    classes: list[str] = []
+    line: int | None = None
+    """Of its declaration; for an imported node, of the placeholder."""
+
+    timeout_ms: int | None = None
+    max_visits: int | None = None
+    max_retries: int | None = None
+    retry_policy: RetryPolicy | None = None
+    retry_target: str | None = None
+    fallback_retry_target: str | None = None
+    goal_gate: bool = False
+    auto_status: bool = False
+    allow_partial: bool = False
+    selection: Literal["deterministic", "random"] = "deterministic"
+
+    # For a model
+    prompt: str | None = None
+    model: str | None = None
+    provider: str | None = None
+    reasoning_effort: str | None = None
+    fidelity: Fidelity | None = None
+    thread_id: str | None = None
+    backend: Literal["api", "cli"] = "api"
+    project_memory: bool = True
+
+    # For one handler each
+    script: str = ""
+    language: Literal["shell", "python"] = "shell"
+    default_choice: str | None = None
+    duration_ms: int = 0
+    join_policy: Literal["wait_all", "first_success"] = "wait_all"
+    max_parallel: int = 4
+    child: "Graph | None" = None
+    poll_interval_ms: int = 45_000
+    max_cycles: int = 1000
+    stop_condition: str | None = None
+
+
+class GraphEdge(Message, frozen=True):
+    source: str
+    target: str
+    attributes: dict[str, Json] = {}
+    line: int | None = None
+    label: str | None = None
+    condition: str | None = None
+    weight: int = 0
+    fidelity: Fidelity | None = None
+    thread_id: str | None = None
+    loop_restart: bool = False
+    freeform: bool = False
+
+
+class Graph(Message, frozen=True):
+    name: str
+    nodes: dict[str, GraphNode]
+    edges: list[GraphEdge]
+    attributes: dict[str, Json] = {}
+    goal: str = ""
+    default_model: str | None = None
+    default_provider: str | None = None
+    default_max_retries: int = 0
+    default_fidelity: Fidelity = "compact"
+    default_thread: str | None = None
+    retry_target: str | None = None
+    fallback_retry_target: str | None = None
+    max_node_visits: int = 0
+    stall_timeout_ms: int = 1_800_000
+    loop_restart_signature_limit: int = 3
+
+
+class Command(Message, frozen=True):
+    """For bash. Here and in `Configuration.env`, `{{ env.NAME }}` is kept in that spelling, as it may be a secret."""
+
+    script: str
+    timeout_ms: int
+    env: dict[str, str] = {}
+
+
+class Hook(Message, frozen=True):
+    event: HookEvent
+    name: str
+    command: Command
+    blocking: bool
+    matcher: str | None = None
+    sandboxed: bool = True
+
+
+class Configuration(Message, frozen=True):
+    """What the layers of TOML come to."""
+
+    text: str | None = None
+    """The workflow's own file, as written."""
+    merged: dict[str, Json] = {}
+    """Every layer's tables, for people to read. The values of `env` and `headers` tables are left out."""
+    inputs: dict[str, Json] = {}
+    labels: dict[str, str] = {}
+    working_dir: str | None = None
+    model: str | None = None
+    provider: str | None = None
+    fallbacks: list[str] = []
+    permissions: Literal["read-only", "read-write", "full"] = "full"
+    prepare: list[Command] = []
+    hooks: list[Hook] = []
+    artifacts: list[str] = []
+    dry_run: bool = False
+    auto_approve: bool = False
+    retro: bool = False
+    sandbox: str | None = None
+    """The provider as it was asked for, which we may not have."""
+    network: bool = True
+    env: dict[str, str] = {}
+    worktree_mode: Literal["always", "clean", "dirty", "never"] = "always"
+    exclude_globs: list[str] = []
+    author_name: str | None = None
+    author_email: str | None = None
+
+
+class Blueprint(Message, frozen=True):
+    graph: Graph
+    configuration: Configuration = Configuration()
+    slug: str | None = None
