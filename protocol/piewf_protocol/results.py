@@ -250,7 +250,8 @@ class Diagnostic(Message, frozen=True):
     file: str | None = None
     """For a graph, which may be made of several."""
     node_id: str | None = None
-    edge: tuple[str, str] | None = None
+    edge: list[str] | None = None
+    """Its source and its target."""
     fix: str | None = None
 
 
