@@ -62,7 +62,7 @@ def about_question(client: Client, run_id: str, name: str) -> None:
     if question.context is not None:
         tell(json.dumps(question.context, indent=2, ensure_ascii=False))
     approved = _verdict(still_open) if question.kind == "checkpoint" else None
-    text = _text(question.choices, still_open) if question.kind == "ask" else None
+    text = _text(question, still_open) if question.kind == "ask" else None
     if approved is not None or text is not None:
         client.call(Respond(run_id=run_id, name=name, approved=approved, text=text))
     else:
@@ -76,15 +76,20 @@ def _verdict(still_open: Callable[[], object]) -> bool | None:
     return None
 
 
-def _text(choices: list[str], still_open: Callable[[], object]) -> str | None:
+def _text(question: Obstacle, still_open: Callable[[], object]) -> str | None:
+    choices = question.choices
     numbered = {str(number): choice for number, choice in enumerate(choices, 1)}
     for number, choice in numbered.items():
         tell(f"  {number}. {choice}")
+    if choices and question.freeform:
+        tell("  Or write an answer of your own.")
     while (line := _line("> ", still_open)) is not None:
-        if line in choices or (line and not choices):
+        if line in choices or line.lower() in question.shorthands:
             return line
         if line in numbered:
             return numbered[line]
+        if line and (question.freeform or not choices):
+            return line
     return None
 
 

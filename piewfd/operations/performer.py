@@ -9,6 +9,8 @@ import anyio
 from piewf_protocol.base import Json
 from piewf_protocol.errors import Code, WorkflowError
 from piewf_protocol.events import AgentPaused, OperationCompleted, OperationFailed
+from piewf_protocol.scope import is_of_graph
+from piewfd.operations import stages, waits
 from piewfd.operations.agent.attempts import run_agent
 from piewfd.operations.agent.family import Family
 from piewfd.operations.agent.options import agent_options
@@ -16,7 +18,8 @@ from piewfd.operations.agent.outfit import Outfitter
 from piewfd.operations.job import Job, OverBudget
 from piewfd.operations.question import pose
 from piewfd.operations.sessions import Sessions
-from piewfd.operations.shell import run_shell, shell_options
+from piewfd.operations.invocation import shell_options
+from piewfd.operations.shell import run_shell
 from piewfd.operations.tool import run_tool, tool_call
 from piewfd.operations.worktree.worktrees import Worktrees
 from piewfd.system.secrets import conceal
@@ -49,11 +52,13 @@ class Performer:
         try:
             match job.operation.request.kind:
                 case "checkpoint" | "ask":
-                    return pose(job)
+                    return await pose(job)
                 case "function":
                     value = await self._function(job)
                 case "agent":
                     value = await self._agent(job)
+                case "wait":
+                    value = await waits.wait(job)
                 case _:
                     value = await self._when_admitted(job, self._plan(job))
             journal.append(OperationCompleted(path=job.path, value=journal.pack(value)))
@@ -64,11 +69,17 @@ class Performer:
         """Judges the options first, so that a mistake waits in no queue."""
         match kind := job.operation.request.kind:
             case "shell":
-                return partial(run_shell, job, shell_options(job.options))
+                return partial(run_shell, job, shell_options(job.options, job.operation.request.scope))
             case "tool":
                 return partial(run_tool, job, tool_call(job), self._sessions)
             case "worktree":
                 return partial(self._worktrees.open, job)
+            case "random":
+                return waits.draw
+            case "report":
+                return partial(stages.find_reports, job)
+            case "commit" if is_of_graph(job.operation.request.scope):
+                return partial(stages.close_stage, job, self._worktrees)
             case "commit":
                 return partial(self._worktrees.commit_after, job)
             case _:

@@ -1,4 +1,4 @@
-"""`checkpoint()` and `ask()`. A question has no task: it is in the log, and its answer is appended as its outcome."""
+"""`checkpoint()`, `ask()` and human gates. A question is in the log, and its answer is appended as its outcome."""
 
 import msgspec
 
@@ -7,6 +7,7 @@ from piewf_protocol.errors import Code, WorkflowError
 from piewf_protocol.events import OperationCompleted, Payload, QuestionAsked
 from piewfd.operations.job import Job
 from piewfd.operations.options import Text, misuse, read_options
+from piewfd.operations.waits import sleep_until
 from piewfd.store.journal import Journal
 from piewfd.views.state import State
 
@@ -19,9 +20,12 @@ class _Question(Message, frozen=True):
     prompt: Text
     context: Json = None
     choices: list[Text] = []
+    shorthands: dict[str, str] = {}
+    freeform: bool = False
 
 
-def pose(job: Job) -> None:
+async def pose(job: Job) -> None:
+    """Only a gate that has a timeout needs its task any longer. When that passes, the answer is null."""
     kind, name, state = job.operation.request.kind, job.operation.name, job.site.state
     assert name is not None
     if job.operation.outcome:  # after a recovery, the answer can come before the script asks again
@@ -37,15 +41,19 @@ def pose(job: Job) -> None:
         asked = QuestionAsked(path=job.path, name=name, **msgspec.structs.asdict(question))
         job.site.journal.append(asked)
     auto_approve(state, job.site.journal, name)
+    if (timeout_ms := job.options.get("timeoutMs")) and name in state.questions:
+        await sleep_until(state.questions[name].at + timeout_ms)
+        if name in state.questions:
+            job.site.journal.append(OperationCompleted(path=job.path, value=Payload(None)))
 
 
 def auto_approve(state: State, journal: Journal, name: str) -> None:
-    """If the run is set to. A question without choices has no answer but a person's."""
+    """If the run is set to. A script's question without choices has no answer but a person's."""
     if state.footing.auto_approve and (question := state.questions.get(name)):
         if state.operations[question.path].request.kind == "checkpoint":
             journal.append(answer(state, question, approved=True))
-        elif question.choices:
-            journal.append(answer(state, question, text=question.choices[0]))
+        elif question.choices or question.freeform:
+            journal.append(answer(state, question, text=next(iter(question.choices), "auto-approved")))
 
 
 def answer(
@@ -60,6 +68,8 @@ def answer(
         text = "approved" if approved else "rejected"
     elif text is None or approved is not None:
         raise refuse("is a question: answer it with text")
-    elif question.choices and text not in question.choices:
-        raise refuse(f"takes one of these: {', '.join(map(repr, question.choices))}")
+    elif text not in question.choices:
+        text = question.shorthands.get(text.strip().lower(), text)
+        if question.choices and text not in question.choices and not question.freeform:
+            raise refuse(f"takes one of these: {', '.join(map(repr, question.choices))}")
     return OperationCompleted(path=question.path, value=Payload(text))

@@ -7,31 +7,17 @@ from typing import Literal
 import anyio
 import msgspec
 
-from piewf_protocol.base import VALUE_LIMIT, Json, Message
+from piewf_protocol.base import VALUE_LIMIT, Json
 from piewf_protocol.errors import Code, WorkflowError
 from piewf_protocol.events import ShellCut, ShellExited, ShellStarted
+from piewfd.operations.invocation import ShellOptions, invocation
 from piewfd.operations.job import Job
-from piewfd.operations.options import Milliseconds, Text, misuse, read_options, seconds
+from piewfd.operations.options import seconds
 from piewfd.system.processes import Output, capture
 
 _KEPT = 8 * 1024  # from each end of a stream that was cut
 _SIGNALLED = (None, *(128 + number for number in (signal.SIGHUP, signal.SIGINT, signal.SIGKILL, signal.SIGTERM)))
 _SHUTDOWN_SECONDS = 0.5
-
-
-class ShellOptions(Message, frozen=True, forbid_unknown_fields=True):
-    timeout_ms: Milliseconds | None = None
-    env: dict[str, str] = {}
-    label: Text | None = None
-    phase: Text | None = None
-
-
-def shell_options(options: dict[str, Json]) -> ShellOptions:
-    read = read_options("shell", options, ShellOptions)
-    for name, value in read.env.items():
-        if not name or "=" in name or "\0" in name + value:
-            raise misuse("shell", f"the variable {name!r} in `env` needs a name without `=`, and can hold no NUL")
-    return read
 
 
 async def run_shell(job: Job, options: ShellOptions) -> Json:
@@ -86,12 +72,13 @@ async def run_command(job: Job, command: str, options: ShellOptions, output: Out
 
 async def _spawn(job: Job, command: str, options: ShellOptions, output: Output) -> int | None:
     try:
-        shell = ["/bin/sh", "-c", "--", command]
-        return await capture(shell, output, cwd=job.cwd, env=job.environment(options.env), limit=VALUE_LIMIT)
+        async with invocation(job, command, options) as it:
+            return await capture(it.arguments, output, cwd=job.cwd, env=it.env, limit=VALUE_LIMIT, stdin=it.stdin)
     except OSError as error:
+        named = f" ({error.filename})" if error.filename and str(error.filename) != job.cwd else ""
         advice = " Pass long text in a file." if error.errno == errno.E2BIG else ""
         raise WorkflowError(
-            Code.SHELL_FAILED, f"The command could not start in {job.cwd}: {error.strerror}.{advice}"
+            Code.SHELL_FAILED, f"The command could not start in {job.cwd}: {error.strerror}{named}.{advice}"
         ) from None
 
 

@@ -8,7 +8,7 @@ from typing import Protocol
 
 from piewf_protocol.base import Json, Message
 from piewf_protocol.errors import Failure
-from piewf_protocol.events import Turn
+from piewf_protocol.events import EdgeSelected, StageFinished, StageRetrying, StageStarted, Turn
 from piewf_protocol.scope import OperationKind, Scope
 
 
@@ -53,6 +53,12 @@ class Log(Said, frozen=True, tag="log"):
     message: str
 
 
+class Noted(Said, frozen=True, tag="noted"):
+    """How a graph's walk is going. The event's payloads hold their values, however large."""
+
+    event: StageStarted | StageRetrying | StageFinished | EdgeSelected
+
+
 class Returned(Said, frozen=True, tag="returned"):
     """A last word, said only once every call has had its outcome."""
 
@@ -67,7 +73,7 @@ class Threw(Said, frozen=True, tag="threw"):
     """The path of the operation whose failure this is, if it is one's."""
 
 
-Saying = Call | Entered | Left | Phase | Log | Returned | Threw
+Saying = Call | Entered | Left | Phase | Log | Noted | Returned | Threw
 Step = list[Saying]
 """All that a program says, in order, until it can only wait."""
 

@@ -63,7 +63,7 @@ class Output:
 
 
 async def capture(
-    command: Sequence[str], output: Output, *, cwd: Path | str, env: Mapping[str, str], limit: int
+    command: Sequence[str], output: Output, *, cwd: Path | str, env: Mapping[str, str], limit: int, stdin: int = DEVNULL
 ) -> int | None:
     """Run a command to its end, or until it has printed `limit` bytes. None if a signal ended it."""
 
@@ -75,7 +75,7 @@ async def capture(
                 output.overflowed = True
                 readers.cancel_scope.cancel()
 
-    async with child(command, cwd=cwd, env=env) as process:
+    async with child(command, cwd=cwd, env=env, stdin=stdin) as process:
         assert process.stdout and process.stderr
         async with anyio.create_task_group() as readers:
             readers.start_soon(drain, process.stderr, output.stderr)

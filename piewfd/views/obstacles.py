@@ -4,6 +4,8 @@ import json
 import shlex
 from collections.abc import Iterator
 
+from msgspec.structs import replace
+
 from piewf_protocol.budget import Budget, Dimension
 from piewf_protocol.errors import NextStep
 from piewf_protocol.events import QuestionAsked
@@ -71,7 +73,8 @@ def question_obstacle(run: State, question: QuestionAsked) -> Obstacle:
     answer = "--approve (or --reject)" if kind == "checkpoint" else "--text TEXT"
     command = f"piewfctl respond {run.short_id} --name {shlex.quote(question.name)} {answer}"
     message = f"{question.name!r} waits for an answer: {command}"
-    return Obstacle(kind, message, question.name, question.prompt, question.context, question.choices)
+    asked = Obstacle(kind, message, question.name, question.prompt, question.context, question.choices)
+    return replace(asked, shorthands=question.shorthands, freeform=question.freeform)
 
 
 def _compact(budget: Budget) -> str:

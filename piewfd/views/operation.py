@@ -52,9 +52,14 @@ class Operation(msgspec.Struct):
     system_prompt: Payload | None = None
     attempts: list[Attempt] = []
     tools_running: dict[str, str] = {}
+    last_file: str | None = None
+    """The last that an agent wrote or edited."""
     steering: list[str] = []
     attachment: Attachment | None = None
     """It outlasts a daemon, so that the next one waits for the terminal."""
+    until: int | None = None
+    """When a wait is over."""
+    commits: int = 0
     name: str | None = None
     """What a question is answered by."""
     after: events.Bookmark | None = None
@@ -189,8 +194,11 @@ class Operation(msgspec.Struct):
                 self.cut = event.output
             case events.OperationCancelled():
                 self.move("cancelled")
-            case events.ToolCalled() | events.FunctionStarted() | events.WaitStarted():
+            case events.ToolCalled() | events.FunctionStarted():
                 self._start(event)
+            case events.WaitStarted():
+                self._start(event)
+                self.until = event.until
             case events.AgentPrompted():
                 self.system_prompt = event.system_prompt
             case events.AgentPrepared():
@@ -211,6 +219,7 @@ class Operation(msgspec.Struct):
                 self.attempts[-1].spent += event.spent
             case events.ToolStarted():
                 self.tools_running[event.call] = event.name
+                self.last_file = event.file or self.last_file
             case events.ToolEnded():
                 self.tools_running.pop(event.call, None)
             case events.AgentWaiting():

@@ -71,6 +71,8 @@ class State(msgspec.Struct):
     last_logs: deque[str] = msgspec.field(default_factory=lambda: deque(maxlen=_LOGS_KEPT))
     open_scopes: Counter[Scope] = msgspec.field(default_factory=Counter)
     failed_frames: set[Place] = set()
+    stage_starts: dict[Scope, int] = {}
+    """The `seq` at which each of a graph's nodes was last entered."""
     operations: dict[str, Operation] = {}
     unsettled: dict[str, Operation] = {}
     settled: list[Operation] = []
@@ -195,6 +197,8 @@ class State(msgspec.Struct):
                 self.worktrees[event.name] = replace(self.worktrees[event.name], ready=True)
             case events.WorktreeCommitted():
                 self.worktrees[event.name] = replace(self.worktrees[event.name], tip=event.commit)
+                if event.path:
+                    self.operations[event.path].commits += 1
             case events.WorktreeRolledBack():
                 self.worktrees[event.name] = replace(self.worktrees[event.name], tip=event.commit)
                 del self.rollbacks[event.name]
@@ -219,6 +223,8 @@ class State(msgspec.Struct):
                 self.open_scopes[event.scope] -= 1
                 if event.failed:
                     self.failed_frames.add((event.speaker, event.frame))
+            case events.StageStarted():
+                self.stage_starts[event.scope] = event.seq
             case events.PhaseEntered():
                 self.phase = event.name
                 self.phases.setdefault(event.name, event.seq)

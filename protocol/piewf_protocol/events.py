@@ -84,6 +84,10 @@ class Worktree(Message, frozen=True):
     """Whether `base` was made for it, from uncommitted work."""
     ready: bool = True
     """False until its set-up command has succeeded."""
+    excluded: list[str] = []
+    """Globs of what is never committed."""
+    author_name: str | None = None
+    author_email: str | None = None
 
 
 class Sandbox(Message, frozen=True):
@@ -555,6 +559,10 @@ class QuestionAsked(OperationEvent, frozen=True, kw_only=True, tag="question.ask
     prompt: str
     context: Json = None
     choices: list[str] = []
+    shorthands: dict[str, str] = {}
+    """Other ways to give a choice, in lower case."""
+    freeform: bool = False
+    """Whether it takes other text besides its choices."""
 
 
 # Worktrees

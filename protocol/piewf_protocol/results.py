@@ -134,6 +134,10 @@ class Obstacle(Message, frozen=True):
     proposed: Budget | None = None
     next_step: NextStep | None = None
     """Where no answer is needed."""
+    shorthands: dict[str, str] = {}
+    """Other ways to give a choice, in lower case."""
+    freeform: bool = False
+    """Whether it takes other text besides its choices."""
 
 
 class Delivery(Message, frozen=True):

@@ -11,6 +11,8 @@ OperationKind = Literal[
     "agent", "shell", "worktree", "commit", "checkpoint", "ask", "tool", "function", "wait", "random", "report"
 ]
 
+FrameKind = Literal["parallel", "pipeline", "branch", "stage", "worktree", "node", "hook"]
+
 BOOKKEEPING: frozenset[OperationKind] = frozenset({"worktree", "commit", "random", "report"})
 """What people don't think of as work."""
 
@@ -23,7 +25,7 @@ class Frame(Message, frozen=True, array_like=True):
     In a graph, a `node` holds the operations of all its visits, and a `hook` those of one event.
     """
 
-    kind: Literal["parallel", "pipeline", "branch", "stage", "worktree", "node", "hook"]
+    kind: FrameKind
     name: str
 
 
@@ -50,6 +52,10 @@ def lies_within(path: str, parents: Container[str]) -> bool:
 def branches_of(scope: Scope) -> list[Scope]:
     """The lines of work that `scope` is part of: the top, and then each enclosing branch."""
     return [(), *(scope[:end] for end, frame in enumerate(scope, 1) if frame.kind == "branch")]
+
+
+def is_of_graph(scope: Scope) -> bool:
+    return any(frame.kind in ("node", "hook") for frame in scope)
 
 
 def worktree_of(scope: Scope) -> str | None:

@@ -246,6 +246,8 @@ export interface Check {
 export interface Checked {
   valid: boolean;
   diagnostics: Diagnostic[];
+  nodes?: number;
+  edges?: number;
 }
 
 /** One part of the machine. */
@@ -331,6 +333,10 @@ export interface Diagnostic {
   severity: "error" | "warning";
   message: string;
   line: number | null;
+  file?: string;
+  nodeId?: string;
+  edge?: string[];
+  fix?: string;
 }
 
 /** One call of an action's `ui`. All but `notify` wait for an answer. Its text is an extension's, so clean it. */
@@ -494,7 +500,7 @@ export interface NextStep {
 
 export interface Node {
   id: string;
-  kind: "agent" | "ask" | "checkpoint" | "function" | "phase" | "scope" | "shell" | "tool";
+  kind: "agent" | "ask" | "checkpoint" | "function" | "phase" | "scope" | "shell" | "tool" | "wait";
   title: string;
   state: "cancelled" | "completed" | "failed" | "paused" | "queued" | "retrying" | "running" | "waiting_for_child";
   trail?: string[];
@@ -532,6 +538,8 @@ export interface Obstacle {
   proposalId?: string;
   proposed?: Partial<Record<"agentLaunches" | "costUsd" | "durationMs" | "tokens", Partial<Record<"hard" | "soft", number>>>>;
   nextStep?: NextStep;
+  shorthands?: Record<string, string>;
+  freeform?: boolean;
 }
 
 export interface OfferedAction {
@@ -580,7 +588,7 @@ export interface PlanRetry {
 
 export interface Planned {
   path: string;
-  kind: "agent" | "ask" | "checkpoint" | "commit" | "function" | "shell" | "tool" | "worktree";
+  kind: "agent" | "ask" | "checkpoint" | "commit" | "function" | "random" | "report" | "shell" | "tool" | "wait" | "worktree";
   title: string;
   reason: string;
   lastTime: Usage | null;

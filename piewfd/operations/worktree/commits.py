@@ -6,34 +6,46 @@ import anyio
 
 from piewf_protocol.errors import WorkflowError
 from piewf_protocol.events import OperationRequested, Worktree, WorktreeCommitted
+from piewf_protocol.scope import is_of_graph
 from piewfd.operations.job import Site
 from piewfd.operations.worktree.git import Git
 
 _TRIES = 3
 
 
-async def commit_edits(git: Git, site: Site, worktree: Worktree, author: OperationRequested | None) -> None:
+async def commit_edits(git: Git, site: Site, worktree: Worktree, author: OperationRequested | None, even_if_empty: bool) -> None:
     """With no `author`, the edits were made between operations, as by a person."""
     for _ in range(_TRIES - 1):
         try:
-            return await _commit(git, site, worktree, author)
+            return await _commit(git, site, worktree, author, even_if_empty)
         except WorkflowError:
             await anyio.sleep(0.2)  # a neighbour's own git command may hold the index
-    return await _commit(git, site, worktree, author)
+    return await _commit(git, site, worktree, author, even_if_empty)
 
 
-async def _commit(git: Git, site: Site, worktree: Worktree, author: OperationRequested | None) -> None:
-    report = await git("status", "--porcelain=v2", "--branch", "--untracked-files=normal", "--ignore-submodules=dirty")
-    lines = report.splitlines()
+async def adopt(git: Git, commit: str) -> None:
+    """Move on to that commit's files, keeping both histories."""
+    if await git.maybe("merge-base", "--is-ancestor", "HEAD", commit) is None:
+        parents = ("-p", "HEAD", "-p", commit)
+        commit = await git("commit-tree", f"{commit}^{{tree}}", *parents, "-m", "Take the files of another branch")
+    await git("reset", "--quiet", "--hard", commit)
+
+
+async def _commit(git: Git, site: Site, worktree: Worktree, author: OperationRequested | None, even_if_empty: bool) -> None:
+    paths = ("--", ":/", *(f":(top,exclude,glob){each}" for each in worktree.excluded))
+    untracked = "--untracked-files=" + ("all" if worktree.excluded else "normal")
+    lines = (await git("status", "--porcelain=v2", "--branch", untracked, "--ignore-submodules=dirty", *paths)).splitlines()
     headers = dict(line[2:].split(" ", 1) for line in lines if line.startswith("# "))
     head, branch = headers["branch.oid"], headers["branch.head"]
     conflicted = [line.split(" ", 10)[10] for line in lines if line.startswith("u ")]
-    if (conflicted or branch == "(detached)") and not (author and author.kind == "commit"):
+    is_last = author and author.kind == "commit" and not is_of_graph(author.scope)
+    if (conflicted or branch == "(detached)") and not is_last:
         return  # a commit would wreck a merge or a rebase that the next operation is meant to finish
     if conflicted and (marked := await git.maybe("grep", "--files-with-matches", "^<<<<<<< ", "--", *conflicted)):
         site.warn(f"{worktree.branch} ends on conflicts that nobody resolved, in: {', '.join(marked.splitlines())}")
-    if len(lines) > len(headers):
-        await git("add", "--all")
+    if (is_dirty := len(lines) > len(headers)) or (even_if_empty and head == worktree.tip):
+        if is_dirty:
+            await git("add", "--all", *paths)
         await git("commit", "--quiet", "--allow-empty", "-m", _message(site.state.run_id, author))
         head = await git("rev-parse", "HEAD")
     if branch != worktree.branch:
@@ -49,7 +61,10 @@ async def _commit(git: Git, site: Site, worktree: Worktree, author: OperationReq
 def _message(run_id: str, author: OperationRequested | None) -> str:
     if author is None:
         return f"Keep the edits made between operations\n\nWorkflow-Run: {run_id}"
-    subject = "Keep the remaining edits" if author.kind == "commit" else f"{author.kind}: {author.title}"
+    if is_of_graph(author.scope):
+        subject = f"{author.scope[-1].name}: {author.title}"
+    else:
+        subject = "Keep the remaining edits" if author.kind == "commit" else f"{author.kind}: {author.title}"
     return f"{subject}\n\nWorkflow-Run: {run_id}\nWorkflow-Operation: {author.path[-1000:]}"
 
 

@@ -10,11 +10,6 @@ from piewf_protocol.events import Checkout
 from piewfd.system.processes import Output, capture
 
 _CONFIG = ("core.hooksPath=/dev/null", "commit.gpgSign=false", "gc.auto=0", "maintenance.auto=false")
-_IDENTITY = {
-    f"GIT_{role}_{part}": value
-    for role in ("AUTHOR", "COMMITTER")
-    for part, value in (("NAME", "piewf"), ("EMAIL", "piewf@localhost"))
-}
 # A launcher inside a git hook has these set, and they would aim a worktree's commands at its own checkout.
 _REDIRECTS = ("GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE", "GIT_COMMON_DIR", "GIT_PREFIX")
 _FULL_DISK = ("No space left on device", "Disk quota exceeded", "error: unable to write file")
@@ -30,6 +25,11 @@ class Git:
     env: Mapping[str, str] = field(repr=False)
     index: str | None = None
     """A stand-in for the checkout's own index."""
+    name: str = "piewf"
+    email: str = "piewf@localhost"
+
+    def signed(self, name: str | None, email: str | None) -> "Git":
+        return replace(self, name=name or self.name, email=email or self.email)
 
     def in_worktree(self, root: str) -> "Git":
         """If an agent has removed its `.git`, git must fail, and not find some repository around the store."""
@@ -68,7 +68,9 @@ class Git:
 
     async def _run(self, arguments: tuple[str, ...]) -> tuple[int | None, Output]:
         env = without_redirects(self.env)
-        env |= _IDENTITY | {"GIT_OPTIONAL_LOCKS": "0", "GIT_TERMINAL_PROMPT": "0", "LC_ALL": "C"}
+        for role in ("AUTHOR", "COMMITTER"):
+            env |= {f"GIT_{role}_NAME": self.name, f"GIT_{role}_EMAIL": self.email}
+        env |= {"GIT_OPTIONAL_LOCKS": "0", "GIT_TERMINAL_PROMPT": "0", "LC_ALL": "C"}
         if self.index:
             env["GIT_INDEX_FILE"] = self.index
         command = ["git", *(word for setting in _CONFIG for word in ("-c", setting)), *arguments]

@@ -2,6 +2,8 @@
 
 import shlex
 import shutil
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
 from pathlib import Path
 
 import anyio
@@ -18,8 +20,9 @@ from piewf_protocol.events import (
 )
 from piewfd.operations.job import Job, Site
 from piewfd.operations.marks import git_mark_of
-from piewfd.operations.shell import ShellOptions, run_command
-from piewfd.operations.worktree.commits import commit_edits
+from piewfd.operations.invocation import ShellOptions
+from piewfd.operations.shell import run_command
+from piewfd.operations.worktree.commits import adopt, commit_edits
 from piewfd.operations.worktree.git import Git
 from piewfd.operations.worktree.names import branch_prefix, slug
 from piewfd.operations.worktree.rollback import roll_back
@@ -47,7 +50,7 @@ class Worktrees:
             if name not in state.worktrees:
                 await self._site.journal.durable()
                 with self._site.seen_through():  # a branch that is made is logged, so that none goes astray
-                    self._site.journal.append(await self._create(name, root))
+                    self._site.journal.append(await self._create(name, root, job.options))
                 await checkpoint()
             worktree = state.worktrees[name]
             await require_present(worktree)
@@ -93,10 +96,11 @@ class Worktrees:
     def _branch(self, name: str) -> str:
         return f"{branch_prefix(self._site.state.run_id)}/{slug(name)}"
 
-    async def _create(self, name: str, root: Path) -> WorktreeCreated:
+    async def _create(self, name: str, root: Path, options: dict[str, Json]) -> WorktreeCreated:
+        """Only a graph gives options."""
         git, branch, state = self._git, self._branch(name), self._site.state
         repository, prefix = await self._locate()
-        base = await snapshot(git, "Snapshot the uncommitted work of the launch folder")
+        base = options.get("base") or await snapshot(git, "Snapshot the uncommitted work of the launch folder")
         try:
             await self._check_out(repository, root, branch, base)
         except WorkflowError:  # what a crash left half made is in the way the first time, and gone the second
@@ -111,8 +115,11 @@ class Worktrees:
                 branch=branch,
                 base=base,
                 tip=base,
-                snapshot=base != await git.maybe("rev-parse", "HEAD"),
+                snapshot="base" not in options and base != await git.maybe("rev-parse", "HEAD"),
                 ready=not state.footing.settings.worktree_setup,
+                excluded=options.get("excluded", []),
+                author_name=options.get("authorName"),
+                author_email=options.get("authorEmail"),
             )
         )
 
@@ -159,10 +166,31 @@ class Worktrees:
         if job.operation.worktree is not None:
             await self._commit(job.operation.worktree, job.operation.request)
 
-    async def _commit(self, name: str, author: OperationRequested | None) -> None:
-        root = self._site.state.worktrees[name].root
-        async with self._locks.on(root):
-            await commit_edits(self._git.in_worktree(root), self._site, self._site.state.worktrees[name], author)
+    async def checkpoint(self, job: Job, *, even_if_empty: bool) -> str:
+        """Gives the commit that a graph's stage ends on."""
+        name = job.operation.worktree
+        assert name
+        await self._commit(name, job.operation.request, even_if_empty=even_if_empty and not job.operation.commits)
+        return self._site.state.worktrees[name].tip
+
+    async def take(self, job: Job, commit: str) -> None:
+        """Make the worktree's files those of another's commit."""
+        name = job.operation.worktree
+        assert name
+        await self._commit(name, None)
+        async with self._holding(name) as git:
+            await adopt(git, commit)
+        await self._commit(name, job.operation.request)
+
+    async def _commit(self, name: str, author: OperationRequested | None, *, even_if_empty: bool = False) -> None:
+        async with self._holding(name) as git:
+            await commit_edits(git, self._site, self._site.state.worktrees[name], author, even_if_empty)
+
+    @asynccontextmanager
+    async def _holding(self, name: str) -> AsyncIterator[Git]:
+        worktree = self._site.state.worktrees[name]
+        async with self._locks.on(worktree.root):
+            yield self._git.in_worktree(worktree.root).signed(worktree.author_name, worktree.author_email)
 
 
 async def require_present(worktree: Worktree) -> None:

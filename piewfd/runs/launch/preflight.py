@@ -3,7 +3,7 @@
 from piewf_protocol.errors import Failure, WorkflowError
 from piewfd.operations.agent import preparers
 from piewfd.operations.agent.options import agent_options, likely_mistakes
-from piewfd.operations.shell import shell_options
+from piewfd.operations.invocation import shell_options
 from piewfd.operations.tool import tool_named
 from piewfd.programs.program import LiteralCall, Outline
 from piewfd.runs.launch.footing import Ground

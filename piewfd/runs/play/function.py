@@ -20,7 +20,7 @@ from piewfd.operations.agent.host.exchange import Exchange, HostLost
 from piewfd.operations.agent.outfit import Outfitter
 from piewfd.operations.agent.schema import objection
 from piewfd.operations.job import Job
-from piewfd.programs.program import Call, Entered, Left, Log, Phase, Returned, Step, Threw
+from piewfd.programs.program import Call, Entered, Left, Log, Noted, Phase, Returned, Step, Threw
 from piewfd.runs.dispatcher import Dispatcher
 from piewfd.runs.play.identity import Identities
 from piewfd.runs.play.requests import remark
@@ -123,8 +123,8 @@ class _Invocation:
                     self._hear_remark(replace(saying, scope=outer + saying.scope))
                 case Phase() | Log():
                     self._hear_remark(saying)
-                case Returned() | Threw():
-                    raise AssertionError("a body's last word closes its exchange")
+                case Noted() | Returned() | Threw():
+                    raise AssertionError("a body is no graph, and its last word closes its exchange")
                 case _:
                     assert_never(saying)
         self._is_waiting = step.handed == self._handed

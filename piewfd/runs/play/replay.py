@@ -6,6 +6,7 @@ appended from there on; outcomes are handed to it in the log's order. So a live 
 
 from collections import deque
 from collections.abc import Awaitable, Callable
+from functools import partial
 from typing import Protocol, assert_never
 
 import msgspec
@@ -14,9 +15,9 @@ from anyio.lowlevel import checkpoint
 from piewf_protocol import events
 from piewf_protocol.errors import Code, WorkflowError
 from piewf_protocol.events import Event, Payload
-from piewfd.programs.program import Call, Entered, Fault, Left, Log, Phase, Program, Returned, Step, Threw, Value
+from piewfd.programs.program import Call, Entered, Fault, Left, Log, Noted, Phase, Program, Returned, Step, Threw, Value
 from piewfd.runs.play.identity import Identities, Identity
-from piewfd.runs.play.requests import remark, requested
+from piewfd.runs.play.requests import noted, remark, requested
 from piewfd.runs.retry.lineage import Lineage, Prior
 from piewfd.views.operation import Operation
 from piewfd.views.state import State
@@ -104,7 +105,9 @@ class Replay:
                 case Call():
                     self._hear_call(saying)
                 case Entered() | Left() | Phase() | Log():
-                    self._hear_remark(remark(saying, None))
+                    self._hear_remark(partial(remark, saying, None))
+                case Noted(event):
+                    self._hear_remark(partial(noted, event, self._recorder.pack))
                 case Returned() if self._expected:
                     raise _diverged(f"no longer asks for {self._expected[0].path}")
                 case Returned() | Threw():
@@ -115,10 +118,10 @@ class Replay:
                 await checkpoint()
         return None
 
-    def _hear_remark(self, event: Event) -> None:
+    def _hear_remark(self, event: Callable[[], Event]) -> None:
         self._remarks += 1
         if self._remarks > self._state.remarks:
-            self._recorder.append(event)
+            self._recorder.append(event())
 
     def _hear_call(self, call: Call) -> None:
         identity = self._identities.of(call)

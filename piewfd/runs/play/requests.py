@@ -2,6 +2,8 @@
 
 from collections.abc import Callable
 
+import msgspec
+
 from piewf_protocol import events
 from piewf_protocol.events import Event, OperationRequested, Payload
 from piewfd.programs.program import Call, Entered, Left, Log, Phase
@@ -45,6 +47,12 @@ def remark(saying: Entered | Left | Phase | Log, speaker: str | None) -> Event:
             return events.PhaseEntered(speaker=speaker, name=name)
         case Log(message):
             return events.Logged(speaker=speaker, message=message)
+
+
+def noted(event: Event, pack: Callable[[object], Payload]) -> Event:
+    tables = {name: getattr(event, name) for name in ("context", "updates") if hasattr(event, name)}
+    packed = {name: {key: pack(each.value) for key, each in table.items()} for name, table in tables.items()}
+    return msgspec.structs.replace(event, **packed)
 
 
 def _text(value: object) -> str | None:

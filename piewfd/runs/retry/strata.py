@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from piewf_protocol import events
 from piewf_protocol.events import Event, Rollback
-from piewf_protocol.scope import lies_within, worktree_of
+from piewf_protocol.scope import BOOKKEEPING, lies_within, worktree_of
 
 _READ_ONLY_TOOLS = frozenset({"read", "grep", "find", "ls"})
 
@@ -97,7 +97,7 @@ class Strata:
                 pile.completed[event.path] = self._edition
 
     def _is_work(self, path: str) -> bool:
-        return self._requests[path].kind not in ("worktree", "commit")
+        return self._requests[path].kind not in BOOKKEEPING
 
     def _begin(self, ancestry: events.Ancestry | None) -> None:
         self._edition = ancestry.edition if ancestry else 0

@@ -1,0 +1,86 @@
+"""From a shell operation's options to the process that is started."""
+
+import re
+from collections.abc import AsyncIterator, Mapping
+from contextlib import AsyncExitStack, asynccontextmanager
+from dataclasses import dataclass, field
+from subprocess import DEVNULL
+from typing import Literal
+
+import anyio
+
+from piewf_protocol.base import Json, Message
+from piewf_protocol.errors import Code, WorkflowError
+from piewf_protocol.scope import Scope, is_of_graph
+from piewfd.operations.job import Job
+from piewfd.operations.options import Milliseconds, Text, misuse, read_options
+
+_INTERPRETERS = {"sh": ["/bin/sh", "-c", "--"], "bash": ["bash", "-c", "--"], "python": ["python3", "-c"]}
+_VARIABLE = re.compile(r"\{\{ env\.(\w+) \}\}")
+_CREDENTIAL = ("_API_KEY", "_SECRET", "_TOKEN", "_PASSWORD", "_CREDENTIAL")
+
+
+class _ScriptOptions(Message, frozen=True, forbid_unknown_fields=True):
+    timeout_ms: Milliseconds | None = None
+    env: dict[str, str] = {}
+    label: Text | None = None
+    phase: Text | None = None
+
+
+class ShellOptions(_ScriptOptions, frozen=True):
+    """The rest are for graphs alone, since some would be a way round the sandbox."""
+
+    label: str | None = None
+    language: Literal["sh", "bash", "python"] = "sh"
+    input: str | None = None
+    input_variable: str | None = None
+    """One that names a file with the input in it."""
+    templated: bool = False
+    """Whether `{{ env.NAME }}` in the command and in `env` stands for the launcher's variable."""
+    credentials: list[str] = []
+    """Variables that it gets even if such are withheld."""
+    sandboxed: bool = True
+
+
+def shell_options(options: dict[str, Json], scope: Scope = ()) -> ShellOptions:
+    if not is_of_graph(scope):
+        read_options("shell", options, _ScriptOptions)
+    read = read_options("shell", options, ShellOptions)
+    for name, value in read.env.items():
+        if not name or "=" in name or "\0" in name + value:
+            raise misuse("shell", f"the variable {name!r} in `env` needs a name without `=`, and can hold no NUL")
+    return read
+
+
+@dataclass(frozen=True)
+class Invocation:
+    arguments: list[str] = field(repr=False)
+    env: dict[str, str] = field(repr=False)
+    stdin: int
+
+
+@asynccontextmanager
+async def invocation(job: Job, command: str, options: ShellOptions) -> AsyncIterator[Invocation]:
+    sandbox, launcher, own = job.site.state.created.sandbox, job.site.env, options.env
+    if options.templated:
+        command, own = _filled(command, launcher), {name: _filled(text, launcher) for name, text in own.items()}
+    own = {name: _filled(text, launcher) for name, text in sandbox.env.items()} | own
+    env, stdin = job.environment(own), DEVNULL
+    if sandbox.withholds_secrets and options.sandboxed:
+        allowed = {*own, *options.credentials}
+        env = {name: text for name, text in env.items() if name in allowed or not name.upper().endswith(_CREDENTIAL)}
+    async with AsyncExitStack() as stack:
+        if options.input is not None:
+            file = await stack.enter_async_context(anyio.NamedTemporaryFile(prefix="piewf-"))
+            await file.write(options.input.encode())
+            await file.seek(0)
+            stdin = file.wrapped.fileno()
+            env |= {options.input_variable: str(file.wrapped.name)} if options.input_variable else {}
+        yield Invocation([*_INTERPRETERS[options.language], command], env, stdin)
+
+
+def _filled(text: str, env: Mapping[str, str]) -> str:
+    if missing := [name for name in _VARIABLE.findall(text) if name not in env]:
+        message = f"The configuration uses env.{missing[0]}, which is not set. Export it, and retry the run."
+        raise WorkflowError(Code.CONFIG_ERROR, message)
+    return _VARIABLE.sub(lambda found: env[found[1]], text)

@@ -1,0 +1,76 @@
+"""Commands that the configuration runs at points of the walk. One that blocks has a say in what comes next."""
+
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Literal
+
+import msgspec
+
+from piewf_protocol.base import Json
+from piewf_protocol.graph import Hook, HookEvent
+from piewfd.programs.graph.language.conditions import search
+from piewfd.programs.graph.machine.loom import Loom, OperationFailed, Place
+from piewfd.programs.graph.machine.outcomes import GraphFailed
+
+_MATCHED = ("node_id", "handler_type", "edge_from", "edge_to")
+_REASON_LENGTH = 2000
+
+
+class Decision(msgspec.Struct, frozen=True):
+    decision: Literal["proceed", "skip", "block", "override"] = "proceed"
+    reason: str | None = None
+    edge_to: str | None = None
+
+
+@dataclass(frozen=True)
+class Hooks:
+    loom: Loom
+    hooks: list[Hook]
+    run_id: str
+    workflow: str
+
+    async def fire(self, event: HookEvent, place: Place, **facts: Json) -> Decision:
+        """Gives the first decision to skip or to override. One to block fails the walk."""
+        verdict = Decision()
+        for hook in self.hooks:
+            if hook.event == event and _matches(hook, facts):
+                decision = await self._run(hook, place.within("hook", event), facts)
+                if hook.blocking and decision.decision == "block":
+                    at = f" of {facts['node_id']}" if "node_id" in facts else ""
+                    reason = (decision.reason or "It gave no reason.")[-_REASON_LENGTH:]
+                    raise GraphFailed(f"The hook {hook.name!r} blocked the {event}{at}. {reason}")
+                if hook.blocking and verdict.decision == "proceed":
+                    verdict = decision
+        return verdict
+
+    async def _run(self, hook: Hook, place: Place, facts: dict[str, Json]) -> Decision:
+        known = {"event": hook.event, "run_id": self.run_id, "workflow_name": self.workflow, **facts}
+        names = {"EVENT": hook.event, "RUN_ID": self.run_id, "WORKFLOW": self.workflow, "NODE_ID": facts.get("node_id")}
+        try:
+            result = await self.loom.call(
+                place,
+                "shell",
+                hook.command.script,
+                label=hook.name,
+                language="bash",
+                timeoutMs=hook.command.timeout_ms,
+                env=hook.command.env | {f"FABRO_{name}": value for name, value in names.items() if value},
+                input=msgspec.json.encode({key: value for key, value in known.items() if value is not None}).decode(),
+                inputVariable="FABRO_HOOK_CONTEXT",
+                templated=True,
+                sandboxed=hook.sandboxed,
+            )
+        except OperationFailed as error:
+            return Decision("block", error.failure.message)
+        return _decision(result["exitCode"], result["stdout"], result["stderr"])
+
+
+def _matches(hook: Hook, facts: dict[str, Json]) -> bool:
+    return hook.matcher is None or any(search(hook.matcher, facts[key]) for key in _MATCHED if facts.get(key))
+
+
+def _decision(exit_code: int | None, stdout: str, stderr: str) -> Decision:
+    if exit_code in (0, 2) and '"decision"' in stdout:
+        with suppress(msgspec.DecodeError):
+            return msgspec.json.decode(stdout, type=Decision)
+    return Decision() if exit_code == 0 else Decision("block", stderr.strip() or f"It exited with {exit_code}.")

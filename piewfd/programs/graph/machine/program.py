@@ -1,0 +1,61 @@
+"""A graph's run from end to end: its workspace, the steps that prepare it, the walk, and the last word."""
+
+from functools import partial
+
+from piewf_protocol.base import Json
+from piewf_protocol.graph import Blueprint, Configuration
+from piewfd.programs.graph.machine.handlers.commands import complaint
+from piewfd.programs.graph.machine.handlers.parallel import worktree_options
+from piewfd.programs.graph.machine.hooks import Hooks
+from piewfd.programs.graph.machine.journey import Journey
+from piewfd.programs.graph.machine.loom import Loom, OperationFailed, Place
+from piewfd.programs.graph.machine.outcomes import GraphFailed
+from piewfd.programs.graph.machine.routes import Routes
+from piewfd.programs.graph.machine.walk import Walk, graph_context
+from piewfd.programs.program import Program, Returned, Threw
+
+WORKTREE = "run"
+
+
+def graph_program(blueprint: Blueprint, run_id: str, cwd: str, *, is_dry: bool) -> Program:
+    return Loom(partial(_main, blueprint, run_id, cwd, is_dry))
+
+
+async def _main(blueprint: Blueprint, run_id: str, cwd: str, is_dry: bool, loom: Loom) -> None:
+    graph, configuration = blueprint.graph, blueprint.configuration
+    hooks, place = Hooks(loom, configuration.hooks, run_id, graph.name), Place()
+    try:
+        if configuration.worktree_mode != "never":
+            inside = place.within("worktree", WORKTREE)
+            cwd = (await loom.call(inside, "worktree", WORKTREE, **worktree_options(configuration)))["path"]
+            place = inside
+        await hooks.fire("sandbox_ready", place)
+        await _prepare(loom, place, configuration)
+        await hooks.fire("run_start", place)
+
+        routes, seed = Routes(graph), graph_context(graph) | {"internal.run_id": run_id, "internal.work_dir": cwd}
+        walk = Walk(Journey(loom, configuration, hooks, run_id, is_dry), routes, place, seed, routes.start)
+        await walk.to_the_end()
+        await hooks.fire("run_complete", place)
+        await hooks.fire("sandbox_cleanup", place)
+        value: Json = {"status": "succeeded", "path": walk.path}
+        loom.say(Returned(value))
+    except (GraphFailed, OperationFailed) as error:
+        await _take_leave(hooks, place, error.failure.message)
+        loom.say(Threw(error.failure, error.path))
+
+
+async def _prepare(loom: Loom, place: Place, configuration: Configuration) -> None:
+    for step in configuration.prepare:
+        options = {"language": "bash", "timeoutMs": step.timeout_ms, "env": step.env, "templated": True}
+        result = await loom.call(place.within("hook", "prepare"), "shell", step.script, **options)
+        if result["exitCode"] != 0:
+            raise GraphFailed(f"The prepare step `{step.script.strip()[:200]}` failed.\n{complaint(result)}")
+
+
+async def _take_leave(hooks: Hooks, place: Place, reason: str) -> None:
+    try:
+        await hooks.fire("run_failed", place, failure_reason=reason)
+        await hooks.fire("sandbox_cleanup", place)
+    except GraphFailed:
+        pass  # the run's own failure says more
