@@ -92,7 +92,7 @@ def parse(words: list[str]) -> Namespace:
 
 def launcher_options(run: ArgumentParser) -> list[Action]:
     """Those of `run` that may follow a function's name."""
-    return [each for each in run._actions if each.option_strings and each.dest not in ("script", "alias")]
+    return [each for each in run._actions if each.option_strings and each.dest not in ("script", "alias", "goal")]
 
 
 def _end_of_name(words: list[str], run: ArgumentParser) -> int | None:
@@ -126,8 +126,9 @@ def _build() -> tuple[ArgumentParser, _Commands]:
 
 def _add_launching(commands: _Commands) -> None:
     run = commands.add("run", "launch:run", "run a workflow or a function, and print its value", _RUN_EXAMPLES)
-    _script(run, "FILE|NAME", "a JavaScript workflow, - for stdin, or a registered function")
-    run.add_argument("--input", metavar="JSON|@FILE", help="the script's `args`, or the function's input")
+    _script(run, "FILE|NAME", "a script, a graph or its workflow.toml, - for stdin, or a name")
+    run.add_argument("--input", metavar="JSON|@FILE", help="a script's `args`, a graph's inputs, or a function's input")
+    run.add_argument("--goal", metavar="TEXT", help="a graph's goal, in place of its own")
     run.add_argument("--name", metavar="NAME", help="the run's name (default: the file's or the function's)")
     run.add_argument(
         "--concurrency", metavar="N", type=int, help="agents at once, 1 to 16 (default: the setting, or 8)"
@@ -149,7 +150,9 @@ def _add_launching(commands: _Commands) -> None:
     _expecting(resume)
 
     check = commands.add("check", "launch:check", "find a workflow's mistakes without running it")
-    _script(check, "FILE", "a JavaScript workflow, or - for stdin")
+    _script(check, "FILE", "a script, a graph or its workflow.toml, or - for stdin")
+    check.add_argument("--input", metavar="JSON|@FILE", help="a graph's inputs")
+    check.add_argument("--goal", metavar="TEXT", help="a graph's goal, in place of its own")
     _trust(check)
     _json(check)
 

@@ -15,10 +15,10 @@ from piewfd.operations.agent.attempts import run_agent
 from piewfd.operations.agent.family import Family
 from piewfd.operations.agent.options import agent_options
 from piewfd.operations.agent.outfit import Outfitter
+from piewfd.operations.invocation import shell_options
 from piewfd.operations.job import Job, OverBudget
 from piewfd.operations.question import pose
 from piewfd.operations.sessions import Sessions
-from piewfd.operations.invocation import shell_options
 from piewfd.operations.shell import run_shell
 from piewfd.operations.tool import run_tool, tool_call
 from piewfd.operations.worktree.worktrees import Worktrees

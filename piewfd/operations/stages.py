@@ -47,7 +47,9 @@ async def close_stage(job: Job, worktrees: Worktrees) -> Json:
     elapsed = sum(each.usage.duration_ms for each in work)
     if job.operation.worktree is None:
         return {"elapsedMs": elapsed}
-    commit = await worktrees.checkpoint(job, even_if_empty=job.options["always"] and not any(each.commits for each in work))
+    commit = await worktrees.checkpoint(
+        job, even_if_empty=job.options["always"] and not any(each.commits for each in work)
+    )
     return {"commit": commit, "elapsedMs": elapsed}
 
 

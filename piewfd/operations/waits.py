@@ -20,8 +20,9 @@ async def wait(job: Job) -> int:
 
 
 async def sleep_until(moment: int) -> None:
-    while (left := moment - now()) > 0:
-        await anyio.sleep(min(left / 1000, 10))  # the event loop's clock stands still while a laptop sleeps
+    """In steps, because the event loop's clock stands still while a laptop sleeps."""
+    while (left := moment - now()) > 0:  # noqa: ASYNC110
+        await anyio.sleep(min(left / 1000, 10))
 
 
 async def draw() -> float:

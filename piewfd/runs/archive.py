@@ -14,6 +14,7 @@ from piewf_protocol.errors import Code, Failure, WorkflowError
 from piewf_protocol.events import Event, RunCreated
 from piewf_protocol.results import Summary
 from piewf_protocol.usage import Usage
+from piewfd.runs.play.material import Material
 from piewfd.store import blobs, journal, layout
 from piewfd.store.index import Entry, Index
 from piewfd.store.logfile import Reader
@@ -36,6 +37,9 @@ class Record:
 
     async def script(self) -> str:
         return msgspec.json.decode(await self.journal.unpack(self.state.created.source), type=str)
+
+    async def material(self) -> Material:
+        return await Material.of(self.state.created, self.journal)
 
 
 class Archive:

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from contextlib import AsyncExitStack, suppress
+from functools import partial
 
 import anyio
 import msgspec
@@ -26,15 +27,18 @@ from piewfd.runs.archive import Record
 from piewfd.runs.dispatcher import Dispatcher
 from piewfd.runs.play.children import Children
 from piewfd.runs.play.function import run_function
+from piewfd.runs.play.material import Material
 from piewfd.runs.play.replay import Replay, Work
 from piewfd.runs.retry.heritage import Heritage
 from piewfd.runs.retry.lineage import Lineage
 from piewfd.runs.services import Services
+from piewfd.runs.watchdog import stall
 from piewfd.store.layout import TRANSCRIPTS
 from piewfd.system.changes import Changes
 from piewfd.system.clock import now
 from piewfd.system.files import make_folder
 from piewfd.system.processes import Output
+from piewfd.system.race import first_of
 from piewfd.views.failures import discreet
 from piewfd.views.operation import Outcome
 from piewfd.views.postmortem import with_rerun_advice
@@ -176,7 +180,12 @@ class Run:
                 await self._worktrees.unlock()
                 await anyio.to_thread.run_sync(make_folder, self.record.directory / TRANSCRIPTS)
             await self._introduce()
-            last_word = await self._play_through_losses()
+            material = await self.record.material()
+            playing = partial(self._play_through_losses, material)
+            if material.blueprint and (stall_ms := material.blueprint.graph.stall_timeout_ms):
+                last_word = await first_of(playing, partial(stall, self._site, stall_ms))
+            else:
+                last_word = await playing()
             if isinstance(last_word, Returned):
                 await self._dispatcher.roll_back(list(self._state.rollbacks))
             return last_word
@@ -191,14 +200,12 @@ class Run:
             with suppress(WorkflowError):  # whatever needs Pi will report it
                 await self._performer.outfitter.project()
 
-    async def _play_through_losses(self) -> Returned | Threw | None:
+    async def _play_through_losses(self, material: Material) -> Returned | Threw | None:
         """Operations carry on while a lost program is opened again and replayed."""
         created, losses, progress = self._state.created, 0, 0
         while losses < _LOSSES_TO_FAIL:
             try:
-                source = await self.record.script()
-                args = await self._journal.unpack(created.args)
-                async with self._services.workers.open(source, args, created.functions) as program:
+                async with material.program(created, self._services.workers) as program:
                     return await Replay(self._state, self._journal, self._lineage).play(program, self)
             except ProgramLost:
                 losses = losses + 1 if len(self._state.operations) == progress else 1

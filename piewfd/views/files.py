@@ -30,7 +30,8 @@ def at_launch(run: State, unpack: Unpack) -> dict[str, bytes]:
         "projectTrusted": footing.trusted,
         "phases": created.phases,
     }
-    return {"workflow.js": script.encode(), "snapshot.json": pretty(msgspec.json.encode(snapshot))}
+    name = "workflow.fabro" if created.blueprint else "workflow.js"
+    return {name: script.encode(), "snapshot.json": pretty(msgspec.json.encode(snapshot))}
 
 
 def at_rest(run: State, unpack: Unpack) -> dict[str, bytes]:

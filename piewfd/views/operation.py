@@ -164,7 +164,8 @@ class Operation(msgspec.Struct):
 
     def is_called(self, name: str) -> bool:
         request = self.request
-        return name in (self.label, request.title, request.turn and request.turn.handle)
+        nodes = [frame.name for frame in request.scope if frame.kind == "node"]
+        return name in (self.label, request.title, request.turn and request.turn.handle, *nodes)
 
     def move(self, state: OperationState) -> None:
         if state != self.state and state not in OPERATION_MOVES[self.state]:

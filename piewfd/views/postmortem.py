@@ -73,7 +73,7 @@ def _reference(run: State, agent: Operation, directory: Path | None = None) -> A
 
 def with_rerun_advice(run: State, error: Failure) -> Failure:
     """A nonzero exit or a rejection is a result, so a plain retry would reuse it and fail in the same way."""
-    if error.code != Code.SCRIPT_ERROR:
+    if error.code not in (Code.SCRIPT_ERROR, Code.GRAPH_FAILED):
         return error
     work = [operation for operation in run.operations.values() if not operation.is_bookkeeping]
     only_reused = bool(work) and all(operation.reused_from for operation in work)

@@ -170,6 +170,8 @@ class RunCreated(BaseEvent, frozen=True, kw_only=True, tag="run.created"):
     subagent: bool = False
     blueprint: Payload | None = None
     """For a graph, the `Blueprint` that is run. `source` is then the graph's file as written."""
+    goal: str | None = None
+    """One that the launch gave a graph, in place of its own."""
     origin: str | None = None
     """The first run of its line of retries and forks, if that is another. A graph takes that for its own ID."""
     sandbox: Sandbox = Sandbox()

@@ -95,6 +95,12 @@ class Launch(Start, frozen=True, kw_only=True):
     """An ended run of the same folder, whose worktrees this one uses where their names match."""
     idempotency_key: Name | None = None
     """A second launch with the same key returns the first one's run."""
+    goal: str | None = None
+    """For a graph, in place of its own. Its `args` are its inputs."""
+    dry_run: bool = False
+    """Simulate every agent, command and question."""
+    retro: bool = False
+    """Have an agent look back on the run as it ends."""
 
 
 class Retry(Start, frozen=True, kw_only=True):
@@ -217,6 +223,8 @@ class Check(Method[Checked], frozen=True, kw_only=True):
     method = "check"
     script: str | None = None
     script_path: str | None = None
+    args: Json = None
+    goal: str | None = None
     context: Context = Context()
 
 

@@ -86,4 +86,4 @@ class Tree(Message, frozen=True):
 
 class Artifact(Message, frozen=True):
     text: str
-    format: Literal["js", "json", "md", "txt"]
+    format: Literal["js", "dot", "json", "md", "txt"]

@@ -1,5 +1,6 @@
 """`run`, `check` and `wait`."""
 
+import os
 from argparse import Namespace
 from pathlib import Path
 
@@ -24,12 +25,19 @@ def run(options: Namespace) -> None:
 def _run_script(client: Client, options: Namespace) -> None:
     file = options.file or options.script or ""
     request = Launch(
-        name=Path(file).stem or "workflow" if options.name is None else options.name,
+        name=_name_of(Path(file)) if options.name is None else options.name,
         **script_parameters(file),
         args=read_json("--input", options.input),
+        goal=options.goal,
         **launch_parameters(options, client),
     )
     set_going(client, request)
+
+
+def _name_of(file: Path) -> str:
+    """Every one of Fabro's workflows is a `workflow.toml` in a folder of its own."""
+    is_generic = file.name in ("workflow.toml", "workflow.fabro")
+    return (file.absolute().parent.name if is_generic else file.stem) or "workflow"
 
 
 def wait(options: Namespace) -> None:
@@ -40,14 +48,15 @@ def wait(options: Namespace) -> None:
 def check(options: Namespace) -> int:
     file = options.file or options.script or ""
     with Client() as client:
-        report = client.call(Check(**script_parameters(file), context=client.context(trusted=options.approve)))
+        args, context = read_json("--input", options.input), client.context(trusted=options.approve)
+        report = client.call(Check(**script_parameters(file), args=args, goal=options.goal, context=context))
     if options.json:
         print_json(report)
     else:
         for found in report.diagnostics:
-            place = f"{file}:{found.line}" if found.line else file
-            rule = f" [{found.rule}]" if found.severity == "error" else ""
-            print(printable(f"{place}: {found.severity}: {found.message}{rule}"))
+            place = (os.path.relpath(found.file) if found.file else file) + (f":{found.line}" if found.line else "")
+            rule, fix = f" [{found.rule}]" if found.rule != "WARNING" else "", f" {found.fix}" if found.fix else ""
+            print(printable(f"{place}: {found.severity}: {found.message}{fix}{rule}"))
         if report.valid:
             print(printable(f"{file} is valid."))
     return 0 if report.valid else 1

@@ -32,7 +32,7 @@ def function_named(name: str, catalog: Catalog) -> FunctionEntry:
 def function_or_file(client: Client, options: Namespace) -> FunctionEntry | None:
     """None for a file. A function comes first, or a file that a checkout happens to hold could take its place."""
     name = options.file
-    is_file = options.alias is None and Path(name).is_file()
+    is_file = options.alias is None and (Path(name).is_file() or Path(".fabro", "workflows", name).is_dir())
     try:
         context = client.context(trusted=trust_in(options.words, options.approve))
         function = function_named(name, client.call(GetCatalog(context=context)))

@@ -40,11 +40,11 @@ class Narration:
 
     def take(self, event: Event) -> News | None:
         match event:
-            case events.OperationRequested(kind="agent" | "shell" | "tool" | "function"):
+            case events.OperationRequested(kind="agent" | "shell" | "tool" | "function" | "wait"):
                 place = "/".join(frame.name for frame in event.scope if frame.kind != "worktree")
                 title = {"shell": "$ ", "tool": "tools."}.get(event.kind, "") + event.title
                 title += "()" * (event.kind == "function")
-                self.queued[event.path] = Task(f"{place}: {title}" if place else title)
+                self.queued[event.path] = Task(f"{place}: {title}" if place not in ("", event.title) else title)
             case events.RunCreated():
                 self._run = event.run_id[:8]
             case events.OperationRequested(kind="checkpoint" | "ask"):
@@ -60,6 +60,14 @@ class Narration:
                 )
             case events.OperationEvent() if task := self.running.get(event.path) or self.queued.get(event.path):
                 return self._advance(task, event)
+            case events.StageRetrying():
+                return News("warning", f"{event.scope[-1].name}: trying again", event.message.partition("\n")[0])
+            case events.StageFinished(status="failed" | "skipped" | "partially_succeeded"):
+                cause = event.failure.message.partition("\n")[0] if event.failure else event.notes or ""
+                return News("warning", f"{event.scope[-1].name} {event.status.replace('_', ' ')}", cause)
+            case events.EdgeSelected(target=str()) if event.reason not in ("unconditional", "jump") or event.restart:
+                why = "the loop restarts" if event.restart else f"by {str(event.reason).replace('_', ' ')}"
+                return News("plain", f"{event.scope[-1].name} → {event.target}", why)
             case events.PhaseEntered():
                 return News("heading", event.name)
             case events.Logged():
@@ -84,7 +92,7 @@ class Narration:
 
     def _advance(self, task: Task, event: events.OperationEvent) -> News | None:
         match event:
-            case events.ShellStarted() | events.AgentStarted() | events.ToolCalled() | events.FunctionStarted() if (
+            case events.ShellStarted() | events.AgentStarted() | events.ToolCalled() | events.FunctionStarted() | events.WaitStarted() if (
                 event.path in self.queued
             ):
                 self.running[event.path] = self.queued.pop(event.path)

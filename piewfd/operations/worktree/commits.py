@@ -13,7 +13,9 @@ from piewfd.operations.worktree.git import Git
 _TRIES = 3
 
 
-async def commit_edits(git: Git, site: Site, worktree: Worktree, author: OperationRequested | None, even_if_empty: bool) -> None:
+async def commit_edits(
+    git: Git, site: Site, worktree: Worktree, author: OperationRequested | None, even_if_empty: bool
+) -> None:
     """With no `author`, the edits were made between operations, as by a person."""
     for _ in range(_TRIES - 1):
         try:
@@ -31,10 +33,14 @@ async def adopt(git: Git, commit: str) -> None:
     await git("reset", "--quiet", "--hard", commit)
 
 
-async def _commit(git: Git, site: Site, worktree: Worktree, author: OperationRequested | None, even_if_empty: bool) -> None:
+async def _commit(
+    git: Git, site: Site, worktree: Worktree, author: OperationRequested | None, even_if_empty: bool
+) -> None:
     paths = ("--", ":/", *(f":(top,exclude,glob){each}" for each in worktree.excluded))
     untracked = "--untracked-files=" + ("all" if worktree.excluded else "normal")
-    lines = (await git("status", "--porcelain=v2", "--branch", untracked, "--ignore-submodules=dirty", *paths)).splitlines()
+    lines = (
+        await git("status", "--porcelain=v2", "--branch", untracked, "--ignore-submodules=dirty", *paths)
+    ).splitlines()
     headers = dict(line[2:].split(" ", 1) for line in lines if line.startswith("# "))
     head, branch = headers["branch.oid"], headers["branch.head"]
     conflicted = [line.split(" ", 10)[10] for line in lines if line.startswith("u ")]

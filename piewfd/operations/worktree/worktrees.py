@@ -18,9 +18,9 @@ from piewf_protocol.events import (
     WorktreeCreated,
     WorktreeSetUp,
 )
+from piewfd.operations.invocation import ShellOptions
 from piewfd.operations.job import Job, Site
 from piewfd.operations.marks import git_mark_of
-from piewfd.operations.invocation import ShellOptions
 from piewfd.operations.shell import run_command
 from piewfd.operations.worktree.commits import adopt, commit_edits
 from piewfd.operations.worktree.git import Git

@@ -4,26 +4,28 @@ import uuid
 from dataclasses import dataclass
 
 import msgspec
+from msgspec.structs import replace
 
 from piewf_protocol import __version__
 from piewf_protocol.base import VALUE_LIMIT
 from piewf_protocol.errors import Code, WorkflowError
-from piewf_protocol.events import FORMAT, Choices, RunCreated
+from piewf_protocol.events import FORMAT, Choices, Payload, RunCreated
+from piewf_protocol.graph import Configuration
 from piewf_protocol.methods import Launch
 from piewf_protocol.states import ENDED
 from piewfd.operations.worktree.git import Git
-from piewfd.programs.program import Outline
 from piewfd.runs.budget import patched
 from piewfd.runs.launch.caller import Caller
-from piewfd.runs.launch.footing import Ground, ground_for
-from piewfd.runs.launch.preflight import mistakes, refusal
-from piewfd.runs.launch.source import read_source
+from piewfd.runs.launch.footing import Ground
+from piewfd.runs.launch.sandbox import sandbox_for
+from piewfd.runs.launch.submission import Submission
+from piewfd.runs.launch.vetting import vet
 from piewfd.runs.services import Services
 from piewfd.settings.files import MAX_CONCURRENCY
-from piewfd.store.blobs import pack
 from piewfd.views.state import State
 
 _NAME_LIMIT = 200
+_GOAL_LENGTH = 500
 
 
 @dataclass(frozen=True)
@@ -43,45 +45,42 @@ async def draft_launch(request: Launch, caller: Caller, lender: State | None, se
         raise WorkflowError(Code.RPC_LIMIT_EXCEEDED, "The arguments are over 10 MB. Pass a file's path instead.")
     if lender:
         _check_lender(lender, caller)
-    source = await read_source(request.script, request.script_path, caller.cwd)
     choices = caller.choices(Choices(request.concurrency))
-    outline, ground = await clear_for_launch(source.text, caller, choices, services)
+    submission = Submission(
+        request.script, request.script_path, caller.cwd, caller, choices, request.args, request.goal, request.dry_run
+    )
+    cleared = (await vet(submission, services)).obeyed()
+    ground, configuration = cleared.ground, cleared.blueprint.configuration if cleared.blueprint else Configuration()
+    request = replace(request, auto_approve=request.auto_approve or configuration.auto_approve)
+    is_dry = request.dry_run or configuration.dry_run
 
-    blobs: dict[str, bytes] = {}
     created = RunCreated(
         format=FORMAT,
         version=__version__,
         run_id=str(uuid.uuid4()),
         name=name,
-        description=request.description,
+        description=request.description
+        or (cleared.blueprint.graph.goal[:_GOAL_LENGTH] if cleared.blueprint else None)
+        or None,
         language="javascript",
-        source=pack(msgspec.json.encode(source.text), blobs),
-        source_path=source.path,
-        args=pack(args, blobs),
-        phases=outline.phases,
-        has_agents=ground.has_agents,
-        functions=ground.functions,
-        cwd=caller.cwd,
-        checkout=await Git(caller.cwd, caller.env).checkout(),
+        source=Payload(),
+        args=Payload(),
+        has_agents=False,
+        cwd=ground.catalog.cwd,
+        checkout=await Git(ground.catalog.cwd, caller.env).checkout(),
         session_id=caller.session_id,
         footing=ground.for_start(request),
         budget=budget,
         parent_run_id=lender.run_id if lender else None,
         borrowed=list(lender.worktrees.values()) if lender else [],
         idempotency_key=request.idempotency_key,
+        goal=request.goal,
+        sandbox=sandbox_for(cleared.blueprint, is_dry=is_dry),
+        dry_run=is_dry,
+        retro=request.retro or configuration.retro,
     )
-    return Draft(created, blobs, ground)
-
-
-async def clear_for_launch(source: str, caller: Caller, choices: Choices, services: Services) -> tuple[Outline, Ground]:
-    """Raises the first mistake that preflight finds."""
-    outline = await services.workers.outline(source)
-    if outline.problems:
-        raise WorkflowError.of(outline.problems[0])
-    ground = await ground_for(outline, caller, choices, services)
-    if found := await mistakes(outline, ground):
-        raise refusal(found[0], ground)
-    return outline, ground
+    blobs: dict[str, bytes] = {}
+    return Draft(cleared.material(args).stored_in(cleared.facts_in(created), blobs), blobs, ground)
 
 
 def _check_lender(lender: State, caller: Caller) -> None:

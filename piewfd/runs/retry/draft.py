@@ -13,30 +13,29 @@ from piewf_protocol.methods import Retry
 from piewfd.operations.worktree.git import Git
 from piewfd.runs.archive import Archive, Record
 from piewfd.runs.launch.caller import Caller
-from piewfd.runs.launch.draft import Draft, clear_for_launch
+from piewfd.runs.launch.draft import Draft
 from piewfd.runs.launch.footing import Ground, compare, survey_ground
-from piewfd.runs.launch.source import read_source
+from piewfd.runs.launch.submission import Submission
+from piewfd.runs.launch.vetting import vet
+from piewfd.runs.play.material import Material
 from piewfd.runs.retry.family import Family
 from piewfd.runs.retry.inheritance import Heir, inherit
 from piewfd.runs.retry.rehearsal import Rehearsal
 from piewfd.runs.services import Services
-from piewfd.store.blobs import pack
 
 
 async def draft_retry(
     request: Retry, family: Family, caller: Caller, archive: Archive, services: Services
 ) -> tuple[Draft, Rehearsal]:
     source, latest = family.source.state, family.latest.state
-    script, revised, ground = await _revise(request, family.source, caller, services)
-    args, blobs = await family.source.journal.unpack(source.created.args), dict[str, bytes]()
-    git = Git(source.created.cwd, caller.env)
+    material, revised, ground = await _revise(request, family.source, caller, services)
+    git, blobs = Git(source.created.cwd, caller.env), dict[str, bytes]()
     created = replace(
-        revised,
+        material.stored_in(revised, blobs),
         format=FORMAT,
         version=__version__,
         run_id=str(uuid.uuid4()),
-        source=pack(msgspec.json.encode(script), blobs),
-        args=pack(args, blobs),
+        origin=source.created.origin or source.run_id,
         checkout=await git.checkout(),
         footing=ground.for_start(request, source.footing),
         budget=latest.budget.limits,
@@ -44,38 +43,36 @@ async def draft_retry(
         ancestry=Ancestry([], 0, latest.usage(), latest.budget.version),
         idempotency_key=request.idempotency_key,
     )
-    rehearsal = await _best_inheritance(Heir(created, script, args, request.rerun, git), family, archive, services)
+    rehearsal = await _best_inheritance(Heir(created, material, request.rerun, git), family, archive, services)
     for warning in rehearsal.heritage.unreadable:
         ground.warn(warning)
     await _require_equipment(rehearsal, ground)
     return Draft(rehearsal.state.created, blobs, ground), rehearsal
 
 
-async def _revise(request: Retry, source: Record, caller: Caller, services: Services) -> tuple[str, RunCreated, Ground]:
+async def _revise(
+    request: Retry, source: Record, caller: Caller, services: Services
+) -> tuple[Material, RunCreated, Ground]:
     """The retry's script, the source's first event with the facts of that script, and what it will work under."""
-    created, earlier = source.state.created, source.state.footing
+    created, earlier, material = source.state.created, source.state.footing, await source.material()
     there, choices = dataclasses.replace(caller, cwd=created.cwd), caller.choices(earlier.choices)
     if request.script is None and request.script_path is None:
         # What completed need not be possible any more, so its calls are not judged again.
-        script = await source.script()
         ground = await survey_ground(there, choices, services, has_agents=created.has_agents)
     else:
-        edit = await read_source(request.script, request.script_path, caller.cwd)
-        script, (outline, ground) = edit.text, await clear_for_launch(edit.text, there, choices, services)
-        created = replace(
-            created,
-            source_path=edit.path,
-            phases=outline.phases,
-            has_agents=ground.has_agents,
-            functions=ground.functions,
+        args, script, path = msgspec.json.decode(material.args), request.script, request.script_path
+        submission = Submission(
+            script, path, caller.cwd, there, choices, args, created.goal, created.dry_run, is_retry=True
         )
+        cleared = (await vet(submission, services)).obeyed()
+        material, created, ground = cleared.material(material.args), cleared.facts_in(created), cleared.ground
     compare(earlier, ground)
-    return script, created, ground
+    return material, created, ground
 
 
 async def _best_inheritance(heir: Heir, family: Family, archive: Archive, services: Services) -> Rehearsal:
     """People retry the first run again and again, meaning either "and then this" or "no, this instead"."""
-    is_edit = {base: heir.script != await base.script() for base in (family.latest, family.source)}
+    is_edit = {base: heir.material != await base.material() for base in (family.latest, family.source)}
     rehearsals, refusals = [], []
     for base in sorted(is_edit, key=is_edit.__getitem__):  # of two that are worth the same, the first is taken
         try:

@@ -16,6 +16,7 @@ from piewfd.operations.worktree.rollback import is_rolled_back
 from piewfd.operations.worktree.worktrees import require_present
 from piewfd.programs.script.workers import ScriptWorkers
 from piewfd.runs.archive import Archive, Record
+from piewfd.runs.play.material import Material
 from piewfd.runs.retry.family import line_to
 from piewfd.runs.retry.heritage import Heritage
 from piewfd.runs.retry.lineage import Prior
@@ -28,8 +29,7 @@ class Heir:
     """A retry, as far as it does not depend on the run that it builds on."""
 
     created: RunCreated
-    script: str
-    args: bytes
+    material: Material
     rerun: list[str]
     git: Git
 
@@ -38,7 +38,7 @@ async def inherit(heir: Heir, base: Record, archive: Archive, workers: ScriptWor
     """The rehearsal's first event is the retry's."""
     assert heir.created.ancestry
     heritage, earlier = await Heritage.of(line_to(base), archive), base.state.created.ancestry
-    is_edit = bool(heir.rerun) or heir.script != await base.script()
+    is_edit = bool(heir.rerun) or heir.material != await base.material()
     ancestry = replace(
         heir.created.ancestry,
         runs=line_to(base),
@@ -55,7 +55,7 @@ async def inherit(heir: Heir, base: Record, archive: Archive, workers: ScriptWor
         planned = replace(ancestry, rollbacks=list((restorations | rollbacks).values()))
         return replace(heir.created, borrowed=list(base.state.worktrees.values()), ancestry=planned)
 
-    play = partial(rehearse, heir.script, heir.args, heritage, workers)
+    play = partial(rehearse, heir.material, heritage, workers)
     rollbacks = {}
     if ancestry.edition and base.state.worktrees:
         strata = await anyio.to_thread.run_sync(Strata, heritage.history)

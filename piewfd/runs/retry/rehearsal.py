@@ -11,6 +11,7 @@ from piewf_protocol.errors import Code, WorkflowError
 from piewf_protocol.events import Event, Payload, RunCreated
 from piewfd.programs.program import ProgramLost, Returned, Threw
 from piewfd.programs.script.workers import ScriptWorkers
+from piewfd.runs.play.material import Material
 from piewfd.runs.play.replay import Replay, Work
 from piewfd.runs.retry.heritage import Heritage
 from piewfd.runs.retry.lineage import Lineage
@@ -18,6 +19,7 @@ from piewfd.views.operation import Operation
 from piewfd.views.state import State
 
 _TRIES = 3
+_FORESEEN: dict[str, object] = {"commit": {"commit": "(new)"}, "report": [], "random": 0}
 
 
 class Rehearsal:
@@ -65,16 +67,15 @@ class Rehearsal:
         return has_outcome()
 
     def _foreseen(self, operation: Operation) -> object:
-        """Opening and closing a worktree need not stop a plan."""
-        if operation.request.kind == "commit":
-            return None
+        """Bookkeeping need not stop a plan."""
+        if operation.request.kind != "worktree":
+            return _FORESEEN[operation.request.kind]
         worktree = self.state.worktrees.get(operation.worktree or "")
         return {"path": worktree.root, "branch": worktree.branch} if worktree else {"path": "(new)", "branch": "(new)"}
 
 
 async def rehearse(
-    script: str,
-    args: bytes,
+    material: Material,
     heritage: Heritage,
     workers: ScriptWorkers,
     created: RunCreated,
@@ -85,7 +86,7 @@ async def rehearse(
     for _ in range(_TRIES):
         rehearsal = Rehearsal(created, await heritage.lineage([created]), heritage, failing_again)
         with suppress(ProgramLost):
-            async with workers.open(script, args, created.functions) as program:
+            async with material.program(created, workers) as program:
                 rehearsal.last_word = await Replay(rehearsal.state, rehearsal, rehearsal.lineage).play(
                     program, rehearsal
                 )

@@ -19,7 +19,7 @@ async def artifact(request: GetArtifact, peer: Peer, supervisor: Supervisor) -> 
     run, kind = await supervisor.open(request.run_id), request.kind
     if request.path is None:
         if kind == "script":
-            return Artifact(await run.script(), "js")
+            return Artifact(await run.script(), "dot" if run.state.created.blueprint else "js")
         if kind == "result" and run.state.value:
             return await _value(run, run.state.value)
     elif (operation := run.state.operations.get(request.path)) and kind in artifacts_of(operation):

@@ -4,16 +4,15 @@ from functools import partial
 
 import msgspec
 
-from piewf_protocol.errors import Code, Failure, WorkflowError
+from piewf_protocol.errors import Code
 from piewf_protocol.methods import Check, Launch, PlanRetry, Retry
-from piewf_protocol.results import Checked, Diagnostic, Plan, RunResult
+from piewf_protocol.results import Checked, Plan, RunResult
 from piewf_protocol.states import ENDED
 from piewfd.runs.archive import Record
 from piewfd.runs.launch.caller import Caller
 from piewfd.runs.launch.draft import Draft, draft_launch
-from piewfd.runs.launch.footing import ground_for
-from piewfd.runs.launch.preflight import mistakes
-from piewfd.runs.launch.source import read_source
+from piewfd.runs.launch.submission import Submission
+from piewfd.runs.launch.vetting import vet
 from piewfd.runs.retry.draft import draft_retry
 from piewfd.runs.retry.family import family_lock, family_of
 from piewfd.runs.retry.plan import describe
@@ -35,20 +34,11 @@ async def retry(request: Retry, peer: Peer, supervisor: Supervisor) -> RunResult
 
 
 async def check(request: Check, peer: Peer, supervisor: Supervisor) -> Checked:
-    caller, services = await peer.caller(request.context), supervisor.services
-    errors: list[Failure] = []
-    warnings: dict[str, int | None] = {}
-    try:
-        source = await read_source(request.script, request.script_path, caller.cwd)
-        outline = await services.workers.outline(source.text)
-        errors = outline.problems
-        ground = await ground_for(outline, caller, caller.choices(), services)
-        errors, warnings = await mistakes(outline, ground), ground.warnings
-    except WorkflowError as error:
-        errors = [*errors, error.failure]
-    diagnostics = [Diagnostic(error.code, "error", error.message, error.line) for error in errors]
-    diagnostics += [Diagnostic("WARNING", "warning", text, line) for text, line in warnings.items()]
-    return Checked(not errors, sorted(diagnostics, key=lambda each: each.line or 0))
+    caller = await peer.caller(request.context)
+    submission = Submission(
+        request.script, request.script_path, caller.cwd, caller, caller.choices(), request.args, request.goal
+    )
+    return (await vet(submission, supervisor.services, thoroughly=True)).report
 
 
 async def plan(request: PlanRetry, peer: Peer, supervisor: Supervisor) -> Plan:

@@ -41,7 +41,9 @@ def preamble(fidelity: Fidelity, goal: str, run_id: str, history: History, conte
     if fidelity == "truncate":
         return f"{heading}\nRun ID: {run_id}".strip()
     detail = _DETAILS[fidelity]
-    stages = [line for node, outcome in list(history.values())[-detail.stages :] for line in _told(node, outcome, detail)]
+    stages = [
+        line for node, outcome in list(history.values())[-detail.stages :] for line in _told(node, outcome, detail)
+    ]
     values = [
         f"- {key}: {_text(value)[: detail.characters]}"
         for key, value in sorted(context.values.items())

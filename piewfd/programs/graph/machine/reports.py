@@ -48,6 +48,6 @@ def reported(node: str, report: dict[str, Json], updates: dict[str, Json]) -> Ou
         "updates": updates | read("context_updates", dict),
     }
     if (status := _STATUSES.get(word, "succeeded")) != "failed":
-        return Outcome(status, **facts)  # type: ignore[arg-type]
+        return Outcome(status, **facts)
     reason = read("failure_reason", str) or "The model reported a failure, and gave no reason."
     return failed(node, reason, "deterministic", is_retryable=word == "retry", wants_retry=word == "retry", **facts)

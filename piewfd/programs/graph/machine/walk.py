@@ -177,13 +177,17 @@ class Walk:
         way = await self.routes.choose(node, seen, self.context, lambda: loom.call(stage.place, "random", node.id))
         if way is None:
             if seen.failure:
-                message = f"{node.id} failed, and neither an edge nor a `retry_target` leads on.\n{seen.failure.message}"
+                message = (
+                    f"{node.id} failed, and neither an edge nor a `retry_target` leads on.\n{seen.failure.message}"
+                )
                 raise GraphFailed(message, node.line, seen.failed_at)
             return None
         way = await self._approved(stage, way)
         if way.edge and way.edge.loop_restart and own.failure:
             if own.failure.failure_class != "transient_infra":
-                message = f"{node.id} failed, and only a transient failure may restart the loop: {own.failure.signature}"
+                message = (
+                    f"{node.id} failed, and only a transient failure may restart the loop: {own.failure.signature}"
+                )
                 raise GraphFailed(f"{message}\n{own.failure.message}", way.edge.line, own.failed_at)
             self._restarts[own.failure.signature] += 1
             self._break_at(self._restarts[own.failure.signature], node, own)
@@ -214,7 +218,9 @@ class Walk:
     async def _checkpoint(self, stage: Stage, outcome: Outcome, way: Way | None) -> None:
         node, journey = stage.node, self.journey
         artifacts = journey.configuration.artifacts or None
-        saved = await stage.call("commit", node.id, status=outcome.status, artifacts=artifacts, always=node.handler != "start")
+        saved = await stage.call(
+            "commit", node.id, status=outcome.status, artifacts=artifacts, always=node.handler != "start"
+        )
         self.commit = saved.get("commit")
         self.allowance.used_ms += saved.get("elapsedMs", 0)
 

@@ -22,7 +22,11 @@ def casting(node: GraphNode) -> tuple[Mode | None, str | None, str | None]:
     """How the node asks a model, if it does; and for a command-line agent, its provider and model."""
     if node.handler == "agent":
         return ("cli", command_line.provider_of(node), node.model) if node.backend == "cli" else ("agent", None, None)
-    return "prompt" if node.handler == "prompt" or (node.handler == "parallel.fan_in" and node.prompt) else None, None, None
+    return (
+        "prompt" if node.handler == "prompt" or (node.handler == "parallel.fan_in" and node.prompt) else None,
+        None,
+        None,
+    )
 
 
 async def consult(stage: Stage) -> Outcome:

@@ -1,0 +1,86 @@
+"""Gives each of a graph's nodes its model, as Pi names it. Fabro's files name a model and a provider apart."""
+
+import re
+from collections.abc import Collection
+
+from msgspec.structs import replace
+
+from piewf_protocol.errors import WorkflowError
+from piewf_protocol.graph import Blueprint, Configuration, Graph, GraphNode
+from piewf_protocol.results import Diagnostic
+from piewfd.programs.graph.machine.handlers.models import casting
+from piewfd.runs.launch.footing import Ground
+from piewfd.settings import models
+
+_PROVIDERS = {"gemini": "google", "kimi": "moonshotai"}
+_DEFAULT_EFFORT = "high"
+
+
+def needs_pi(graph: Graph) -> bool:
+    nodes = graph.nodes.values()
+    return any(casting(node)[0] in ("agent", "prompt") or (node.child and needs_pi(node.child)) for node in nodes)
+
+
+async def cast(blueprint: Blueprint, ground: Ground | None) -> tuple[Blueprint, list[Diagnostic]]:
+    """Gives a warning for each model that Pi lacks. With no ground, the names stay as they are written."""
+    available = (await ground.outfitter.survey()).models if ground else []
+    unknown: dict[str | None, Diagnostic] = {}
+
+    def cast_node(node: GraphNode, graph: Graph) -> GraphNode:
+        if node.child:
+            return replace(node, child=cast_graph(node.child))
+        if (mode := casting(node)[0]) is None:
+            return node
+        node = _with_defaults(node, graph, blueprint.configuration)
+        if mode == "cli" or ground is None:
+            return node
+        footing = ground.footing
+        aliases = {*footing.settings.model_aliases, *footing.dynamic_aliases}
+        reference = _reference(node, aliases, footing.model, available)
+        try:
+            models.resolve(reference, footing.settings, footing.model, available, footing.dynamic_aliases)
+        except WorkflowError as error:
+            rule = "node_model_known" if "model" in node.attributes or not node.model else "stylesheet_model_known"
+            found = Diagnostic(rule, "warning", f"{node.id}: {error.failure.message}", node.line, node_id=node.id)
+            unknown.setdefault(node.model, found)
+        return replace(node, model=reference)
+
+    def cast_graph(graph: Graph) -> Graph:
+        return replace(graph, nodes={name: cast_node(node, graph) for name, node in graph.nodes.items()})
+
+    return replace(blueprint, graph=cast_graph(blueprint.graph)), list(unknown.values())
+
+
+def _with_defaults(node: GraphNode, graph: Graph, configuration: Configuration) -> GraphNode:
+    """A default provider goes only with a default model."""
+    if node.model:
+        return node
+    provider = node.provider or configuration.provider or graph.default_provider
+    return replace(node, model=configuration.model or graph.default_model, provider=provider)
+
+
+def _reference(node: GraphNode, aliases: Collection[str], default: str | None, available: list[str]) -> str | None:
+    if node.model is None:
+        return f"{models.parse(default).name}:{node.reasoning_effort}" if default and node.reasoning_effort else None
+    name, written = models.parse(node.model)
+    effort = written or node.reasoning_effort
+    if name in aliases:
+        return f"{name}:{effort}" if effort else name
+    return f"{_found(name, node.provider, available) or name}:{effort or _DEFAULT_EFFORT}"
+
+
+def _found(name: str, provider: str | None, available: list[str]) -> str | None:
+    """A family's name, such as `sonnet`, stands for its latest model. The named provider is preferred to others."""
+    if name in available:
+        return name
+    matches = [each for each in available if each.partition("/")[2] == name]
+    if not matches and not re.search(r"[\d/]", name):
+        family = [each for each in available if set(name.split("-")) <= set(re.split("[-/]", each)[1:])]
+        matches = sorted(family, key=_version, reverse=True)
+    wanted = _PROVIDERS.get(provider or "", provider)
+    return min(matches, key=lambda each: each.partition("/")[0] != wanted, default=None)
+
+
+def _version(model: str) -> tuple[list[int], int]:
+    """Dates are no part of it, and of equals the plainest name is the latest."""
+    return [int(number) for number in re.findall(r"\d+", model.partition("/")[2]) if len(number) < 3], -len(model)

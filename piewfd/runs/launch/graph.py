@@ -1,0 +1,131 @@
+"""Vets a graph: its own lint, and then what only the machine can tell, such as its models and its repository."""
+
+import dataclasses
+import os
+from functools import partial
+from pathlib import Path
+from typing import NamedTuple
+
+import anyio
+from msgspec.structs import replace
+
+from piewf_protocol.errors import Code, WorkflowError
+from piewf_protocol.graph import Blueprint
+from piewf_protocol.results import Checked, Diagnostic
+from piewfd.operations.agent.catalog import Catalog
+from piewfd.operations.worktree.git import Git
+from piewfd.programs.graph.language.load import Reading, is_graph, load, named
+from piewfd.runs.launch.caller import Caller
+from piewfd.runs.launch.casting import cast, needs_pi
+from piewfd.runs.launch.footing import Ground, survey_ground
+from piewfd.runs.launch.source import Source
+from piewfd.runs.launch.submission import Cleared, Submission, Verdict
+from piewfd.runs.services import Services
+
+_TOLD = 10
+
+
+class GraphFile(NamedTuple):
+    path: Path | None
+    text: str | None
+
+
+def graph_in(submission: Submission) -> GraphFile | None:
+    """Blocks."""
+    text, given = submission.script, submission.script_path
+    if given is None:
+        return GraphFile(None, text) if is_graph(None, text) else None
+    if text is not None or "\0" in given:
+        return None
+    path = Path(submission.found_in, given)
+    if not os.path.isfile(path) and (workflow := named(submission.found_in, given)):  # noqa: PTH113 - it never raises
+        return GraphFile(workflow, None)
+    return GraphFile(path, None) if is_graph(given, None) else None
+
+
+async def vet_graph(file: GraphFile, submission: Submission, services: Services) -> Verdict:
+    caller, inputs = submission.caller, {} if submission.args is None else submission.args
+    if not isinstance(inputs, dict):
+        raise WorkflowError(Code.INVALID_METADATA, 'A graph\'s inputs are an object, such as {"name": "value"}.')
+    given = {"cwd": caller.cwd, "env": caller.env, "inputs": inputs, "goal": submission.goal}
+    trusted = await _is_trusted(submission, services)
+    reading: Reading = await anyio.to_thread.run_sync(partial(load, **file._asdict(), **given, trusted=trusted))
+    report = Checked(reading.blueprint is not None, reading.diagnostics, reading.nodes, reading.edges)
+    if reading.blueprint is None:
+        return Verdict(report, _refusal(reading.diagnostics))
+
+    # The graph itself is valid, so `check` only warns of what would refuse it here and now.
+    try:
+        blueprint, ground, unknown = await _grounded(reading.blueprint, submission, services)
+    except WorkflowError as error:
+        return Verdict(_with(report, [Diagnostic(error.code, "warning", error.failure.message, None)]), error)
+    report = _with(report, [*unknown, *(Diagnostic("WARNING", "warning", *each) for each in ground.warnings.items())])
+    if unknown:
+        return Verdict(report, WorkflowError(Code.UNKNOWN_MODEL, unknown[0].message, unknown[0].line))
+    for each in reading.diagnostics:
+        ground.warn(_line(each))
+    return Verdict(report, Cleared(Source(reading.source, reading.source_path), ground, blueprint=blueprint))
+
+
+async def _is_trusted(submission: Submission, services: Services) -> bool:
+    """Pi is asked only if it matters."""
+    caller, trusted = submission.caller, submission.choices.trusted
+    if trusted is not None or not await anyio.Path(caller.cwd, ".fabro", "project.toml").exists():
+        return bool(trusted)
+    try:
+        return (await Catalog(services.hosts, caller.cwd, caller.env, None).discover()).trusted
+    except WorkflowError as error:
+        if error.code != Code.PI_UNAVAILABLE:
+            raise
+        return False
+
+
+async def _grounded(
+    blueprint: Blueprint, submission: Submission, services: Services
+) -> tuple[Blueprint, Ground, list[Diagnostic]]:
+    caller = await _in_working_dir(
+        submission.caller, None if submission.is_retry else blueprint.configuration.working_dir
+    )
+    is_dry = submission.is_dry or blueprint.configuration.dry_run
+    has_agents = needs_pi(blueprint.graph) and not is_dry
+    ground = await survey_ground(caller, submission.choices, services, has_agents=has_agents)
+    blueprint, unknown = await cast(blueprint, ground if has_agents else None)
+    if blueprint.configuration.fallbacks:
+        ground.warn("`run.model.fallbacks` is not used: a node keeps to its own model.")
+    mode = "always" if await _gets_worktree(blueprint, ground) else "never"
+    return replace(blueprint, configuration=replace(blueprint.configuration, worktree_mode=mode)), ground, unknown
+
+
+async def _in_working_dir(caller: Caller, folder: str | None) -> Caller:
+    if folder is None:
+        return caller
+    if not await (path := anyio.Path(caller.cwd, folder)).is_dir():
+        raise WorkflowError(
+            Code.CONFIG_ERROR, f"`run.working_dir` is {path}, which is no folder. Make it, or mend that."
+        )
+    return dataclasses.replace(caller, cwd=str(await path.resolve()))
+
+
+async def _gets_worktree(blueprint: Blueprint, ground: Ground) -> bool:
+    mode, git = blueprint.configuration.worktree_mode, Git(ground.catalog.cwd, ground.catalog.env)
+    if mode == "never":
+        return False
+    if (changes := await git.maybe("status", "--porcelain")) is None:
+        ground.warn(f"{git.cwd} is in no git repository, so the graph works in it directly, with no branch or diffs.")
+        return False
+    return mode in ("always", "dirty" if changes else "clean")
+
+
+def _with(report: Checked, more: list[Diagnostic]) -> Checked:
+    return replace(report, diagnostics=[*report.diagnostics, *more])
+
+
+def _refusal(diagnostics: list[Diagnostic]) -> WorkflowError:
+    errors = [_line(each) for each in diagnostics if each.severity == "error"]
+    rest = [f"And {len(errors) - _TOLD} more, which `piewfctl check` lists."] if len(errors) > _TOLD else []
+    return WorkflowError(Code.INVALID_GRAPH, "\n".join([*errors[:_TOLD], *rest]))
+
+
+def _line(found: Diagnostic) -> str:
+    place = ":".join(str(each) for each in (found.file and Path(found.file).name, found.line) if each)
+    return f"{place}{': ' if place else ''}{found.message} {found.fix or ''}".rstrip() + f" [{found.rule}]"

@@ -1,0 +1,58 @@
+"""What is put forward to be run, and the verdict on it. `check` reports a verdict, and a launch obeys it."""
+
+from dataclasses import dataclass, field
+
+from msgspec.structs import replace
+
+from piewf_protocol.base import Json
+from piewf_protocol.errors import WorkflowError
+from piewf_protocol.events import Choices, RunCreated
+from piewf_protocol.graph import Blueprint
+from piewf_protocol.results import Checked
+from piewfd.runs.launch.caller import Caller
+from piewfd.runs.launch.footing import Ground
+from piewfd.runs.launch.source import Source
+from piewfd.runs.play.material import Material
+
+
+@dataclass(frozen=True)
+class Submission:
+    script: str | None
+    script_path: str | None
+    found_in: str
+    """The folder that the path starts from. A retry's caller may be elsewhere than its run."""
+    caller: Caller
+    choices: Choices
+    args: Json = None
+    goal: str | None = None
+    is_dry: bool = False
+    is_retry: bool = False
+    """If so, the caller is already in the folder that the run works in."""
+
+
+@dataclass(frozen=True)
+class Cleared:
+    source: Source
+    ground: Ground
+    phases: list[str] = field(default_factory=list)
+    blueprint: Blueprint | None = None
+
+    def material(self, args: bytes) -> Material:
+        return Material(self.source.text, args, self.blueprint)
+
+    def facts_in(self, created: RunCreated) -> RunCreated:
+        path, ground = self.source.path, self.ground
+        return replace(
+            created, source_path=path, phases=self.phases, has_agents=ground.has_agents, functions=ground.functions
+        )
+
+
+@dataclass(frozen=True)
+class Verdict:
+    report: Checked
+    result: Cleared | WorkflowError
+
+    def obeyed(self) -> Cleared:
+        if isinstance(self.result, WorkflowError):
+            raise self.result
+        return self.result

@@ -1,0 +1,37 @@
+"""Tells a graph from a script, and vets a script."""
+
+import anyio
+
+from piewf_protocol.errors import Failure, WorkflowError
+from piewf_protocol.results import Checked, Diagnostic
+from piewfd.runs.launch.footing import ground_for
+from piewfd.runs.launch.graph import graph_in, vet_graph
+from piewfd.runs.launch.preflight import mistakes, refusal
+from piewfd.runs.launch.source import read_source
+from piewfd.runs.launch.submission import Cleared, Submission, Verdict
+from piewfd.runs.services import Services
+
+
+async def vet(submission: Submission, services: Services, *, thoroughly: bool = False) -> Verdict:
+    """Unless `thoroughly`, Pi is not asked about a script that has mistakes of its own."""
+    errors: list[Failure] = []
+    warnings: dict[str, int | None] = {}
+    try:
+        if graph := await anyio.to_thread.run_sync(graph_in, submission):
+            return await vet_graph(graph, submission, services)
+        source = await read_source(submission.script, submission.script_path, submission.found_in)
+        outline = await services.workers.outline(source.text)
+        if (errors := outline.problems) and not thoroughly:
+            return Verdict(_report(errors, warnings), WorkflowError.of(errors[0]))
+        ground = await ground_for(outline, submission.caller, submission.choices, services)
+        errors, warnings = await mistakes(outline, ground), ground.warnings
+    except WorkflowError as error:
+        return Verdict(_report([*errors, error.failure], warnings), error)
+    result = refusal(errors[0], ground) if errors else Cleared(source, ground, outline.phases)
+    return Verdict(_report(errors, warnings), result)
+
+
+def _report(errors: list[Failure], warnings: dict[str, int | None]) -> Checked:
+    diagnostics = [Diagnostic(error.code, "error", error.message, error.line) for error in errors]
+    diagnostics += [Diagnostic("WARNING", "warning", text, line) for text, line in warnings.items()]
+    return Checked(not errors, sorted(diagnostics, key=lambda each: each.line or 0))

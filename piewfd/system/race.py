@@ -1,0 +1,25 @@
+from collections.abc import Awaitable, Callable
+from typing import TypeVar
+
+import anyio
+
+from piewf_protocol.errors import WorkflowError
+
+Result = TypeVar("Result")
+
+
+async def first_of(*works: Callable[[], Awaitable[Result]]) -> Result:
+    """The result of the one that ends first. The others are cancelled."""
+    results: list[Result] = []
+
+    async def enter(work: Callable[[], Awaitable[Result]]) -> None:
+        results.append(await work())
+        tasks.cancel_scope.cancel()
+
+    try:
+        async with anyio.create_task_group() as tasks:
+            for work in works:
+                tasks.start_soon(enter, work)
+    except* WorkflowError as errors:
+        raise errors.exceptions[0] from None
+    return results[0]
