@@ -1,0 +1,1 @@
+"""`workflow.toml`, and the layers beneath it."""

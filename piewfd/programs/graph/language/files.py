@@ -1,0 +1,71 @@
+"""A graph's files, read as people save them."""
+
+import codecs
+import os
+import re
+from collections.abc import Iterator
+from pathlib import Path
+
+FILE_LIMIT = 4 * 1024 * 1024
+# UTF-32's mark begins with UTF-16's.
+_MARKS = {
+    codecs.BOM_UTF32_LE: "utf-32",
+    codecs.BOM_UTF32_BE: "utf-32",
+    codecs.BOM_UTF16_LE: "utf-16",
+    codecs.BOM_UTF16_BE: "utf-16",
+}
+
+
+class Unreadable(Exception):
+    def __init__(self, path: Path, cause: str, fix: str = "Correct the path.", line: int | None = None) -> None:
+        self.message, self.fix, self.line = f"Cannot read {path}: {cause}.", fix, line
+
+
+def read_text(path: Path) -> str:
+    try:
+        if path.exists() and not path.is_file():  # a pipe or a device could keep us waiting for ever
+            raise ValueError("it is not a regular file")
+        with path.open("rb") as file:
+            content = file.read(FILE_LIMIT + 1)
+    except OSError as error:
+        raise Unreadable(path, str(error.strerror)) from None
+    except ValueError as error:
+        raise Unreadable(path, str(error)) from None
+    if len(content) > FILE_LIMIT:
+        raise Unreadable(path, "it is over 4 MB", "Leave data in files that the nodes read as they run.")
+    encoding = next((name for mark, name in _MARKS.items() if content.startswith(mark)), "utf-8")
+    try:
+        text = content.decode(encoding)
+    except UnicodeDecodeError as error:
+        line = content.count(b"\n", 0, error.start) + 1
+        raise Unreadable(path, f"it is not {encoding.upper()}", "Save it as UTF-8.", line) from None
+    if "\0" in text:
+        raise Unreadable(path, "it holds NUL bytes", "Save it as UTF-8 text.", text.count("\n", 0, text.find("\0")) + 1)
+    return plain(text)
+
+
+def plain(text: str) -> str:
+    return re.sub(r"\r\n?", "\n", text.lstrip("\ufeff"))
+
+
+def locate(reference: str, folder: Path, home: str | None) -> Path:
+    if home and (reference == "~" or reference.startswith("~/")):
+        return Path(home, reference[2:])
+    return folder / reference
+
+
+def same_file(path: Path) -> str:
+    """What two names of one file have in common."""
+    return os.path.realpath(path)
+
+
+def project_folders(cwd: Path) -> Iterator[Path]:
+    """Where `.fabro/` is looked for: here and up to the repository's root, above which files may be a stranger's."""
+    ancestry = [cwd, *cwd.parents]
+    root = next((folder for folder in ancestry if os.path.lexists(folder / ".git")), cwd)
+    yield from ancestry[: ancestry.index(root) + 1]
+
+
+def is_there(path: Path) -> bool:
+    """Unlike `Path.exists`, this does not raise over a name that is too long or a folder that is closed to us."""
+    return os.path.lexists(path)

@@ -1,0 +1,70 @@
+"""One loading, in order: the layers of TOML, the goal, the graph."""
+
+from collections.abc import Mapping
+from pathlib import Path
+
+from piewf_protocol.base import Json
+from piewf_protocol.graph import Blueprint
+from piewfd.programs.graph.language.assembly import Assembler, Document
+from piewfd.programs.graph.language.configuration.layers import Layer, inherited_layers, read_layer
+from piewfd.programs.graph.language.configuration.resolution import Resolver
+from piewfd.programs.graph.language.files import Unreadable, plain, read_text, same_file
+from piewfd.programs.graph.language.findings import SIZE_LIMIT, Fault, Findings, Place, TooLarge
+from piewfd.programs.graph.language.templates import Templates
+
+
+class Loader:
+    def __init__(self, cwd: Path, env: Mapping[str, str]) -> None:
+        self.findings = Findings()
+        self.source = ""
+        self.source_path: Path | None = None
+        self._cwd = cwd
+        self._env = env
+
+    def load(
+        self, path: Path | None, text: str | None, inputs: dict[str, Json], goal: str | None, trusted: bool
+    ) -> Blueprint | None:
+        """The blueprint may be one that must not run: see `findings`."""
+        self.source_path = path
+        try:
+            self.source = _read(path, None) if path and text is None else plain(text or "")
+            own = read_layer(path, self.source, self.findings) if path and path.suffix.lower() == ".toml" else None
+            return self._load(own, inputs, goal, trusted)
+        except Fault as fault:
+            self.findings.record(fault)
+        except TooLarge as excess:
+            message = f"With its files, templates and imports, the graph comes to over {SIZE_LIMIT >> 20} MB."
+            self.findings.error("too_large", excess.place, message, "Leave data in files that nodes read as they run.")
+        return None
+
+    def _load(self, own: Layer | None, inputs: dict[str, Json], goal: str | None, trusted: bool) -> Blueprint:
+        home = self._env.get("HOME")
+        resolver = Resolver(inherited_layers(self._cwd, home, trusted, self.findings), own, self._env, self.findings)
+        configuration = resolver.configuration(self._cwd, inputs)
+        if own:
+            graph_path = resolver.graph_path(own)
+            self.source, self.source_path = _read(graph_path, own.place_of(("workflow", "graph"))), graph_path
+        path = self.source_path
+        if path:
+            document = Document(self.source, Place(str(path)), path.parent, (same_file(path),))
+        else:
+            document = Document(self.source, Place(None), self._cwd)
+        self.findings.spend(len(self.source), document.start)
+        with Templates(configuration.inputs, self.findings) as templates:
+            goal = resolver.goal(templates) if goal is None else goal
+            graph = Assembler(templates, home, self.findings).assemble(document, goal=goal)
+        return Blueprint(graph, configuration, _slug(own.path if own else path))
+
+
+def _read(path: Path, named_at: Place | None) -> str:
+    try:
+        return read_text(path)
+    except Unreadable as unreadable:
+        place = named_at or Place(str(path), unreadable.line)
+        raise Fault("file_unreadable", place, unreadable.message, unreadable.fix) from None
+
+
+def _slug(path: Path | None) -> str | None:
+    if path is None:
+        return None
+    return path.parent.name if path.stem == "workflow" else path.stem
