@@ -15,13 +15,15 @@ def test_a_graph_runs_on_a_branch_with_a_commit_for_each_node(world):
     graph = node("write", label="Write it", prompt=bash("echo one > notes")) + node("gate", shape="diamond")
     graph += command("check", "[[ $(cat notes) == one ]] && echo two >> notes")
     graph += command("count", "print(len(open('notes').readlines()))", language="python")
-    graph += 'start -> write -> check -> count -> gate\ngate -> exit [condition="command.output contains 2"]\ngate -> write'
+    graph += (
+        'start -> write -> check -> count -> gate\ngate -> exit [condition="command.output contains 2"]\ngate -> write'
+    )
     world.write(".fabro/workflows/notes/workflow.toml", "_version = 1")
     world.write(".fabro/workflows/notes/workflow.fabro", dot(graph))
 
     done = world.ctl("run", "notes", "--goal", "Keep notes")
 
-    assert json.loads(done.stdout) == {"status": "succeeded", "path": "start write check count gate exit".split()}
+    assert json.loads(done.stdout) == {"status": "succeeded", "path": ["start", "write", "check", "count", "gate", "exit"]}
     assert "gate → exit" in done.stderr
     (run,) = json.loads(world.output("list", "--json"))
     assert run["workflowName"] == "notes"
@@ -52,7 +54,9 @@ def test_a_fix_loop_that_meets_one_failure_three_times_stops_with_its_signature(
 def test_a_graph_that_is_killed_in_mid_node_goes_on_and_repeats_nothing(world, gate):
     graph = node("pick", selection="random", prompt="Pick") + command("slow", gate.command)
     graph += "".join(f"pick -> way{n} -> slow\n" + command(f"way{n}", f"echo {n} >> ways") for n in range(20))
-    graph += node("think", prompt=f"{bash('echo turn >> ways')}\n@hold think") + node("nap", shape="insulator", duration="1s")
+    graph += node("think", prompt=f"{bash('echo turn >> ways')}\n@hold think") + node(
+        "nap", shape="insulator", duration="1s"
+    )
     run = world.launch(dot(graph + "start -> pick\nslow -> think -> nap -> exit"))
     for moment in (gate.reached, lambda: len(world.model.requests) == 3, lambda: world.events(run, "wait.started")):
         until(moment)
@@ -132,7 +136,9 @@ def test_an_edit_reruns_its_node_and_what_follows_on_the_files_as_they_were(worl
 
 def test_a_thread_is_one_conversation_and_a_report_may_be_in_a_file(world):
     report = json.dumps({"preferred_next_label": "Onward"})
-    graph = "default_fidelity=full\ndefault_thread=main\n" + node("first", prompt=bash(f"echo '{report}' > status.json"))
+    graph = "default_fidelity=full\ndefault_thread=main\n" + node(
+        "first", prompt=bash(f"echo '{report}' > status.json")
+    )
     graph += node("second", prompt="@anew\nAgain") + 'start -> first -> exit\nfirst -> second [label="Onward"]\n'
     graph += 'second -> first [label="Onward", weight=-1]\nsecond -> exit'
 
@@ -142,7 +148,9 @@ def test_a_thread_is_one_conversation_and_a_report_may_be_in_a_file(world):
 
 def test_models_come_from_the_stylesheet_and_one_that_pi_lacks_refuses_the_launch(world):
     world.settings({"modelAliases": {"cheap": "scripted/echo:low"}})
-    sheet = "* { model: other } .quick { model: cheap } #last { model: echo; provider: scripted; reasoning_effort: medium }"
+    sheet = (
+        "* { model: other } .quick { model: cheap } #last { model: echo; provider: scripted; reasoning_effort: medium }"
+    )
     graph = dot(f'model_stylesheet="{sheet}"\nsecond [class=quick]\nstart -> first -> second -> last -> exit')
 
     run = world.ended(graph)
@@ -213,14 +221,18 @@ def test_hooks_hear_of_the_walk_and_can_skip_redirect_and_block(world):
     run = world.ended(None, **configured(world, graph, hooks))
 
     assert stages(world, run)[1:] == [("a", "succeeded"), ("b", "skipped"), ("c", "failed"), ("exit", "succeeded")]
-    blocked = configured(world, graph, hooks + hook("stage_start", "echo Not today >&2; exit 1", name="guard", matcher="command"))
+    blocked = configured(
+        world, graph, hooks + hook("stage_start", "echo Not today >&2; exit 1", name="guard", matcher="command")
+    )
     assert "The hook 'guard' blocked the stage_start of a. Not today" in world.failure(None, **blocked).message
     assert world.lines("heard") == ["stage_failed c 1", "run_complete 1", "run_failed 1"]
 
 
 def test_a_command_line_agent_gets_its_prompt_and_its_key_and_its_reply_is_read(world):
     reply = json.dumps({"type": "result", "result": json.dumps({"context_updates": {"from": "cli"}})})
-    stand_in = f"#!/bin/sh\n{{ cat; echo; echo $* $ANTHROPIC_API_KEY $OTHER_TOKEN; }} > seen\necho '{{}}'; echo '{reply}'"
+    stand_in = (
+        f"#!/bin/sh\n{{ cat; echo; echo $* $ANTHROPIC_API_KEY $OTHER_TOKEN; }} > seen\necho '{{}}'; echo '{reply}'"
+    )
     world.write(world.root / "bin" / "claude", stand_in).chmod(0o700)
     world.env |= {"PATH": f"{world.root}/bin:/usr/bin:/bin", "ANTHROPIC_API_KEY": "key", "OTHER_TOKEN": "other"}
     graph = node("work", backend="cli", model="claude-x", prompt="It's $(odd)")
@@ -244,7 +256,9 @@ def test_timeouts_managers_and_the_watchdog_end_what_hangs(world):
     for condition, status in (("done", "failed"), ("!done", "succeeded")):
         _, child = hanging(status)
         limits = {"manager__poll_interval": "100ms", "manager__max_cycles": 2, "manager__stop_condition": condition}
-        run = world.ended(dot(node("boss", shape="house", stack__child_dot_source=dot(child), **limits) + "start -> boss -> exit"))
+        run = world.ended(
+            dot(node("boss", shape="house", stack__child_dot_source=dot(child), **limits) + "start -> boss -> exit")
+        )
         assert stages(world, run)[-2] == ("boss", status)
 
     gate, graph = hanging("stalled")

@@ -8,7 +8,9 @@ def dot(body):
 
 
 def _attributes(**given):
-    return ", ".join(f"{name.replace('__', '.')}={json.dumps(value, ensure_ascii=False)}" for name, value in given.items())
+    return ", ".join(
+        f"{name.replace('__', '.')}={json.dumps(value, ensure_ascii=False)}" for name, value in given.items()
+    )
 
 
 def node(name, **attributes):

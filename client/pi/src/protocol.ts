@@ -172,7 +172,7 @@ export interface AnswerTool {
 
 export interface Artifact {
   text: string;
-  format: "js" | "json" | "md" | "txt";
+  format: "dot" | "js" | "json" | "md" | "txt";
 }
 
 export interface Artifacts {
@@ -240,6 +240,8 @@ export interface Catalog {
 export interface Check {
   script?: string;
   scriptPath?: string;
+  args?: unknown;
+  goal?: string;
   context?: Context;
 }
 
@@ -450,6 +452,9 @@ export interface Launch {
   budget?: unknown;
   parentRunId?: string;
   idempotencyKey?: string;
+  goal?: string;
+  dryRun?: boolean;
+  retro?: boolean;
 }
 
 /** What one file gave, of the settings that extensions are shown file by file. */

@@ -92,9 +92,13 @@ class Narration:
 
     def _advance(self, task: Task, event: events.OperationEvent) -> News | None:
         match event:
-            case events.ShellStarted() | events.AgentStarted() | events.ToolCalled() | events.FunctionStarted() | events.WaitStarted() if (
-                event.path in self.queued
-            ):
+            case (
+                events.ShellStarted()
+                | events.AgentStarted()
+                | events.ToolCalled()
+                | events.FunctionStarted()
+                | events.WaitStarted()
+            ) if event.path in self.queued:
                 self.running[event.path] = self.queued.pop(event.path)
                 task.started_at = event.at
                 return News("start", task.name, task.detail)

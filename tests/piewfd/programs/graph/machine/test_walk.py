@@ -117,12 +117,17 @@ async def test_a_diamond_lets_the_outcome_through_and_counts_its_own_visits(walk
 
 
 async def test_the_breaker_knows_a_failure_whatever_its_numbers_but_leaves_transient_ones(walk):
-    loop = 'start -> test\ntest -> exit [condition="outcome=succeeded"]\ntest -> fix -> test\n' + command("test", "exit 0")
+    loop = 'start -> test\ntest -> exit [condition="outcome=succeeded"]\ntest -> fix -> test\n' + command(
+        "test", "exit 0"
+    )
     alike = [exits(1, f"3{n} failed,  at {commit}") for n, commit in enumerate(["abc1234", "0badf00d", "decade0"])]
 
     walked = await walk(loop, test=[alike[0], exits(1, "another"), *alike[1:]])
 
-    assert "3 times in the same way: test|deterministic|exit code <n>. stdout: <n> failed,at <hex>" in walked.failure.message
+    assert (
+        "3 times in the same way: test|deterministic|exit code <n>. stdout: <n> failed,at <hex>"
+        in walked.failure.message
+    )
     assert [each.repeats for each in walked.finished("test")] == [1, 1, 2, 3]
     assert (await walk(loop, test=[exits(7, "connection refused")] * 5)).path.endswith("exit")
 
@@ -168,7 +173,10 @@ async def test_only_what_another_try_could_mend_is_retried(walk):
         return len(walked.of("wait")) + 1, walked.finished("work")[0].status
 
     assert await tries(command("work", "exit 3")) == (1, "failed")
-    assert await tries(command("work", "exit 0"), Failure("SHELL_FAILED", "`x` timed out after 5 ms")) == (2, "succeeded")
+    assert await tries(command("work", "exit 0"), Failure("SHELL_FAILED", "`x` timed out after 5 ms")) == (
+        2,
+        "succeeded",
+    )
     assert await tries(says("work"), Failure("AGENT_FAILED", "m: 401 Bad key; try again")) == (1, "failed")
     assert await tries(says("work", outcome="failed")) == (1, "failed")
     assert await tries(says("work", outcome="retry") + node("work", allow_partial=True)) == (2, "partially_succeeded")
@@ -185,7 +193,7 @@ async def test_an_unmet_goal_gate_sends_the_run_back_or_fails_it(walk):
 
 
 async def test_a_failure_with_no_edge_takes_its_retry_target_or_fails_the_run(walk):
-    graph = "start -> a\na -> exit [condition=\"outcome=succeeded\"]\na -> end_of_line\n" + command("a", "exit 0")
+    graph = 'start -> a\na -> exit [condition="outcome=succeeded"]\na -> end_of_line\n' + command("a", "exit 0")
     graph += command("end_of_line", "exit 2 no")
 
     assert "end_of_line failed, and neither" in (await walk(graph, a=[exits(1)])).failure.message
