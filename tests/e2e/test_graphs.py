@@ -23,11 +23,12 @@ def test_a_graph_runs_on_a_branch_with_a_commit_for_each_node(world):
 
     done = world.ctl("run", "notes", "--goal", "Keep notes")
 
-    assert json.loads(done.stdout) == {"status": "succeeded", "path": ["start", "write", "check", "count", "gate", "exit"]}
+    walked = ["start", "write", "check", "count", "gate", "exit"]
+    assert json.loads(done.stdout) == {"status": "succeeded", "path": walked}
     assert "gate → exit" in done.stderr
     (run,) = json.loads(world.output("list", "--json"))
     assert run["workflowName"] == "notes"
-    assert world.model.requests[0].task.startswith("Goal: Keep notes\n\n@tool")
+    assert world.model.requests[0].task.startswith("Goal: Keep notes\n\nDo this.")
     subjects = world.git("log", "--reverse", "--format=%s", f"main..piewf/{run['runId'][:8]}/run").splitlines()
     assert subjects[1:] == ["write: Write it", "check: check", "count: count", "gate: gate"]
     assert on_branch(world, run["runId"], "notes").split() == ["one", "two"]
@@ -75,7 +76,8 @@ def test_a_graph_that_is_killed_in_mid_node_goes_on_and_repeats_nothing(world, g
 def test_a_human_gate_takes_a_hotkey_or_free_text_and_gives_up_in_time(world):
     graph = node("draft", shape="tab", prompt="Hello") + node("ask", shape="hexagon", label="Ship it?")
     graph += node("late", shape="hexagon", timeout="50ms", human__default_choice="exit")
-    graph += 'start -> draft -> ask\nask -> late [label="[S] Ship"]\nask -> draft [freeform=true]\nlate -> draft\nlate -> exit'
+    graph += 'start -> draft -> ask\nask -> late [label="[S] Ship"]\nask -> draft [freeform=true]\n'
+    graph += "late -> draft\nlate -> exit"
     run = world.launch(dot(graph))
 
     (question,) = world.reaches(run, "awaiting_input").waiting_on

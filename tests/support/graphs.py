@@ -15,6 +15,8 @@ def _attributes(**given):
 
 def node(name, **attributes):
     """`manager__max_cycles` is written `manager.max_cycles`."""
+    if attributes.get("prompt", "").startswith("@"):  # a directive for the scripted model, and no file's name
+        attributes["prompt"] = f"Do this.\n{attributes['prompt']}"
     return f"{name} [{_attributes(**attributes)}]\n"
 
 

@@ -9,6 +9,7 @@ from typing import NamedTuple
 import anyio
 from msgspec.structs import replace
 
+from piewf_protocol.base import Json
 from piewf_protocol.errors import Code, WorkflowError
 from piewf_protocol.graph import Blueprint
 from piewf_protocol.results import Checked, Diagnostic
@@ -47,7 +48,7 @@ async def vet_graph(file: GraphFile, submission: Submission, services: Services)
     caller, inputs = submission.caller, {} if submission.args is None else submission.args
     if not isinstance(inputs, dict):
         raise WorkflowError(Code.INVALID_METADATA, 'A graph\'s inputs are an object, such as {"name": "value"}.')
-    given = {"cwd": caller.cwd, "env": caller.env, "inputs": inputs, "goal": submission.goal}
+    given: dict[str, Json] = {"cwd": caller.cwd, "env": caller.env, "inputs": inputs, "goal": submission.goal}
     trusted = await _is_trusted(submission, services)
     reading: Reading = await anyio.to_thread.run_sync(partial(load, **file._asdict(), **given, trusted=trusted))
     report = Checked(reading.blueprint is not None, reading.diagnostics, reading.nodes, reading.edges)
@@ -127,5 +128,6 @@ def _refusal(diagnostics: list[Diagnostic]) -> WorkflowError:
 
 
 def _line(found: Diagnostic) -> str:
-    place = ":".join(str(each) for each in (found.file and Path(found.file).name, found.line) if each)
+    name = Path(found.file).name if found.file else ""
+    place = (f"{name}:{found.line}" if name else f"Line {found.line}") if found.line else name
     return f"{place}{': ' if place else ''}{found.message} {found.fix or ''}".rstrip() + f" [{found.rule}]"

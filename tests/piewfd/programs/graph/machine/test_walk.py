@@ -108,7 +108,8 @@ async def test_a_random_choice_goes_by_weight_and_by_a_logged_draw(walk, luck, t
 
 
 async def test_a_diamond_lets_the_outcome_through_and_counts_its_own_visits(walk):
-    loop = 'start -> test -> gate\ngate -> exit [condition="outcome=succeeded"]\ngate -> fix -> test\ngate [shape=diamond]\n'
+    loop = 'start -> test -> gate\ngate -> exit [condition="outcome=succeeded"]\ngate -> fix -> test\n'
+    loop += "gate [shape=diamond]\n"
     walked = await walk(loop + command("test", "exit 0"), test=[exits(1, "a"), exits(1, "b")])
     assert walked.path == "test gate fix test gate fix test gate exit"
 
