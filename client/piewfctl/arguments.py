@@ -166,6 +166,12 @@ def _add_looking(commands: _Commands) -> None:
     listing.add_argument("--all", action="store_true", help="every run of every folder")
     _json(listing)
 
+    graph = commands.add("graph", "draw:graph", "draw a graph, or a run coloured by state, as SVG; needs Graphviz")
+    graph.add_argument("subject", metavar="FILE|RUN", help="a graph, its workflow.toml or its name; or a run's ID")
+    graph.add_argument("--output", "-o", metavar="FILE", help="default: stdout")
+    graph.add_argument("--input", metavar="JSON|@FILE", help="the inputs of the graph's templates")
+    _trust(graph)
+
     events = commands.add_for_run("events", "look:events", "print a run's events as JSON lines")
     events.add_argument("--follow", "-f", action="store_true", help="go on until the run is at rest")
     events.add_argument("--after", metavar="SEQ", type=int, default=0, help="skip the events up to this one")

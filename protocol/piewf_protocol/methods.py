@@ -14,6 +14,7 @@ from piewf_protocol.results import (
     DaemonInfo,
     Deletion,
     Delivered,
+    Drawing,
     Plan,
     Responded,
     RunResult,
@@ -242,6 +243,17 @@ class GetTree(Method[Tree], frozen=True, kw_only=True):
     method = "tree"
     run_id: RunId
     limit: Annotated[int, Meta(ge=0)] | None = None
+
+
+class Draw(Method[Drawing], frozen=True, kw_only=True):
+    """Give DOT text for Graphviz: of a run, coloured by state, or of the graph in `script` or `scriptPath`."""
+
+    method = "graph"
+    run_id: RunId | None = None
+    script: str | None = None
+    script_path: str | None = None
+    args: Json = None
+    context: Context = Context()
 
 
 class GetArtifact(Method[Artifact], frozen=True, kw_only=True):

@@ -259,6 +259,12 @@ class Diagnostic(Message, frozen=True):
     fix: str | None = None
 
 
+class Drawing(Message, frozen=True):
+    dot: str
+    diagnostics: list[Diagnostic] = []
+    """The errors of a graph that can be drawn but not run."""
+
+
 class Checked(Message, frozen=True):
     valid: bool
     diagnostics: list[Diagnostic]

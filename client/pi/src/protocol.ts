@@ -27,6 +27,7 @@ export interface Methods {
   "check": [Check, Checked];
   "status": [GetStatus, Status];
   "tree": [GetTree, Tree];
+  "graph": [Draw, Drawing];
   "artifact": [GetArtifact, Artifact];
   "transcript": [GetTranscript, Artifact];
   "list": [List, Summary[]];
@@ -360,6 +361,20 @@ export interface Doctor {
   agentOptions?: Record<string, unknown>;
   prompt?: string;
   context?: Context;
+}
+
+/** Give DOT text for Graphviz: of a run, coloured by state, or of the graph in `script` or `scriptPath`. */
+export interface Draw {
+  runId?: string;
+  script?: string;
+  scriptPath?: string;
+  args?: unknown;
+  context?: Context;
+}
+
+export interface Drawing {
+  dot: string;
+  diagnostics?: Diagnostic[];
 }
 
 /** Give the model aliases that are in force, after making any `changes` to their file. Null removes one. */

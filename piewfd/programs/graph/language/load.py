@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from piewf_protocol.base import Json
-from piewf_protocol.graph import Blueprint
+from piewf_protocol.graph import Blueprint, Graph
 from piewf_protocol.results import Diagnostic
 from piewfd.programs.graph.language.files import is_there, project_folders
 
@@ -30,6 +30,8 @@ class Reading:
     diagnostics: list[Diagnostic]
     nodes: int | None
     edges: int | None
+    graph: Graph | None = None
+    """As far as it could be read, errors or not. It is only for looking at."""
 
 
 def is_graph(path: str | None, text: str | None) -> bool:
@@ -66,4 +68,5 @@ def load(
         diagnostics=loader.findings.diagnostics,
         nodes=len(blueprint.graph.nodes) if blueprint else None,
         edges=len(blueprint.graph.edges) if blueprint else None,
+        graph=blueprint.graph if blueprint else None,
     )

@@ -1,0 +1,71 @@
+"""`graph`: a graph's file or a run, as DOT."""
+
+from pathlib import Path
+
+import anyio
+import msgspec
+
+from piewf_protocol.errors import Code, WorkflowError
+from piewf_protocol.graph import Blueprint
+from piewf_protocol.methods import Draw
+from piewf_protocol.results import Drawing
+from piewf_protocol.states import RunState
+from piewfd.programs.graph.language.load import is_graph, load, named
+from piewfd.runs.archive import Record
+from piewfd.runs.launch.caller import Caller
+from piewfd.runs.supervisor import Supervisor
+from piewfd.server.peer import Peer
+from piewfd.store.layout import LOG
+from piewfd.store.logfile import Reader
+from piewfd.system.clock import now
+from piewfd.views.drawing.dot import wrapped
+from piewfd.views.drawing.graph import draw_graph, draw_trail
+from piewfd.views.drawing.script import draw_tree
+from piewfd.views.drawing.trail import trail_of
+from piewfd.views.tree import tree
+
+_MOST_OPERATIONS = 200
+
+
+async def draw(request: Draw, peer: Peer, supervisor: Supervisor) -> Drawing:
+    if [request.run_id, request.script, request.script_path].count(None) != 2:
+        raise WorkflowError(Code.INVALID_METADATA, "Give one of `runId`, `script` and `scriptPath`.")
+    if request.run_id is not None:
+        return Drawing(await _of_run(await supervisor.open(request.run_id)))
+    return await anyio.to_thread.run_sync(_of_file, request, await peer.caller(request.context))
+
+
+async def _of_run(run: Record) -> str:
+    state = run.state
+    title = f"{wrapped(state.created.name, 80)} ({state.short_id}): {state.state.replace('_', ' ')}"
+    if state.created.blueprint is None:
+        return draw_tree(tree(state, run.directory, now(), {}, _MOST_OPERATIONS), title)
+    at_the_time = state.state
+    await run.journal.durable_or_stuck()
+    blueprint = await run.journal.unpack(state.created.blueprint)
+    return await anyio.to_thread.run_sync(_of_stages, run, blueprint, at_the_time, title)
+
+
+def _of_stages(run: Record, blueprint: bytes, state: RunState, title: str) -> str:
+    events = (event for event, _ in Reader(run.directory / LOG).read(run.journal.stored_size))
+    return draw_trail(trail_of(msgspec.json.decode(blueprint, type=Blueprint).graph, events, state), title)
+
+
+def _of_file(request: Draw, caller: Caller) -> Drawing:
+    given = request.script_path
+    path = None if given is None else named(caller.cwd, given) or Path(given)
+    if not is_graph(str(path or ""), request.script):
+        message = f"{given or 'The text'} is not a graph. A script has no shape until it runs: give the ID of its run."
+        raise WorkflowError(Code.INVALID_GRAPH, message)
+    if not isinstance(inputs := {} if request.args is None else request.args, dict):
+        raise WorkflowError(Code.INVALID_METADATA, 'A graph\'s inputs are a JSON object, such as {"name": "value"}.')
+    trusted = bool(caller.trusted)
+    reading = load(
+        path=path, text=request.script, cwd=caller.cwd, env=caller.env, inputs=inputs, goal=None, trusted=trusted
+    )
+    errors = [found for found in reading.diagnostics if found.severity == "error"]
+    if reading.graph is None:
+        first = errors[0]
+        where = f"{first.file}: " if first.file and first.file not in first.message else ""
+        raise WorkflowError(Code.INVALID_GRAPH, f"{where}{first.message}\n{first.fix}", first.line)
+    return Drawing(draw_graph(reading.graph), errors)

@@ -1,0 +1,1 @@
+"""Graphs and runs as DOT, for Graphviz to draw."""

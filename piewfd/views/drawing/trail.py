@@ -1,0 +1,88 @@
+"""Where a run has been in its graph, folded from the events of its stages."""
+
+from collections import Counter
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+
+from piewf_protocol.events import EdgeSelected, Event, StageEvent, StageFinished, StageRetrying, StageStarted
+from piewf_protocol.graph import Graph, GraphEdge
+from piewf_protocol.states import ENDED, RunState
+
+_BY_EDGE = ("condition", "preferred_label", "suggested_next", "unconditional")
+_UNDER_WAY = ("running", "waiting", "retrying")
+
+
+@dataclass
+class Trail:
+    graph: Graph
+    states: dict[str, str] = field(default_factory=dict)
+    """Of each node's latest stage."""
+    visits: Counter[str] = field(default_factory=Counter)
+    taken: Counter[int] = field(default_factory=Counter)
+    """By the edge's index."""
+    leaps: Counter[tuple[str, str, str]] = field(default_factory=Counter)
+    """Moves that followed no edge: from, to, and why."""
+    children: dict[str, "Trail"] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        self.children = {name: Trail(node.child) for name, node in self.graph.nodes.items() if node.child}
+        self._between: dict[tuple[str, str], list[int]] = {}
+        self._branches: dict[str, set[str]] = {}
+        for index, edge in enumerate(self.graph.edges):
+            self._between.setdefault((edge.source, edge.target), []).append(index)
+        self._labels: dict[str, str | None] = {}
+
+    def follow(self, event: StageEvent, names: list[str]) -> None:
+        """`names` are the nodes in the event's scope: a branch is inside its parallel node, a child inside its own."""
+        inside = next((index for index, name in enumerate(names[:-1]) if name in self.children), None)
+        if inside is not None:
+            self.children[names[inside]].follow(event, names[inside + 1 :])
+            return
+        name = names[-1]
+        match event:
+            case StageStarted():
+                self.states[name] = "waiting" if event.handler == "human" else "running"
+                self.visits[name] += 1
+                self._branches[name] = set()
+                if len(names) > 1:
+                    self._branches.setdefault(names[-2], set()).add(name)
+                    self._take(names[-2], name, "unconditional")
+            case StageRetrying():
+                self.states[name] = "retrying"
+            case StageFinished():
+                self.states[name], self._labels[name] = event.status, event.preferred_label
+            case EdgeSelected(target=str(target)):
+                joining = [branch for branch in self._branches.get(name, ()) if (branch, target) in self._between]
+                for branch in joining:
+                    self._take(branch, target, "unconditional")
+                if not joining:
+                    self._take(name, target, event.reason or "jump")
+
+    def halt(self, state: str) -> None:
+        self.states = {name: state if own in _UNDER_WAY else own for name, own in self.states.items()}
+        for child in self.children.values():
+            child.halt(state)
+
+    def _take(self, source: str, target: str, reason: str) -> None:
+        """The log names an edge by its ends. Of several between the same two, this picks by the reason."""
+
+        def fit(edge: GraphEdge) -> tuple[bool, bool, int]:
+            named = edge.label is not None and edge.label == self._labels.get(source)
+            return bool(edge.condition) == (reason == "condition"), named, edge.weight
+
+        if reason in _BY_EDGE and (indexes := self._between.get((source, target))):
+            self.taken[max(indexes, key=lambda index: fit(self.graph.edges[index]))] += 1
+        else:
+            self.leaps[source, target, reason] += 1
+
+
+def trail_of(graph: Graph, events: Iterable[Event], state: RunState) -> Trail:
+    trail = Trail(graph)
+    for event in events:
+        if isinstance(event, StageEvent):
+            trail.follow(event, [frame.name for frame in event.scope if frame.kind == "node"])
+    if state in ENDED:
+        trail.halt("failed" if state == "failed" else "cancelled")
+    elif state in ("paused", "budget_exhausted", "interrupted"):
+        trail.halt("paused")
+    return trail
