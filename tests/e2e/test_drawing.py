@@ -36,7 +36,7 @@ def test_what_cannot_be_drawn_is_explained(world):
     world.write("broken.fabro", "digraph G {\n a -- b }")
     world.write("fine.fabro", "digraph G { start -> exit }")
     assert "give the ID of its run" in world.ctl("graph", "flow.js").stderr
-    assert "Edges have a direction. (line 2)" in world.ctl("graph", "broken.fabro").stderr
+    assert "broken.fabro:2: Edges have a direction." in world.ctl("graph", "broken.fabro").stderr
     assert world.ctl("graph", "abc123").stderr.startswith("RUN_NOT_FOUND")
     done = world.ctl("graph", "fine.fabro", "-o", "fine.svg", env={**world.env, "PATH": str(world.project)})
     assert done.stderr.startswith("GRAPHVIZ_FAILED") and "apt install graphviz" in done.stderr
@@ -50,3 +50,48 @@ def test_a_scripts_run_is_drawn_as_its_operations(world):
     drawn = parts(world.output("graph", run))
     assert drawn["run_0"] == ("completed", ["echo one", "(completed)"])
     assert drawn["run_1"][0] == "running"
+
+
+def test_a_graphs_run_shows_where_it_has_been_and_where_it_is(world):
+    gate = world.gate()
+    world.write("child.fabro", 'digraph Child { start -> check -> exit; check [type=command, script="true"] }')
+    world.write("gate.sh", gate.command)
+    world.write(
+        "tour.fabro",
+        """digraph Tour { rankdir=LR
+            start; exit; node [shape=parallelogram, script="true"]
+            test [script="test -e fixed"]; fix [script="touch fixed"]; hold [script="bash gate.sh"]
+            fork [shape=component]; bad [script="false"]; join [shape=tripleoctagon]
+            inner [shape=house, stack.child_workflow="child.fabro"]
+
+            start -> test
+            test -> fork [condition="outcome=succeeded"]
+            test -> never [condition="outcome=skipped"]
+            test -> fix -> test
+            fork -> good -> join; fork -> bad -> join
+            join -> inner -> hold -> exit; never -> exit
+        }""",
+    )
+    run = world.launch(None, script_path="tour.fabro")
+    gate.reached()
+    svg = world.output("graph", run[:8])
+    drawn = parts(svg)
+    states = {name: drawn[name][0] for name in ("good", "bad", "fork", "inner/check", "hold", "never", "exit")}
+    assert list(states.values()) == [
+        "succeeded",
+        "failed",
+        "partially_succeeded",
+        "succeeded",
+        "running",
+        "node",
+        "node",
+    ]
+    assert drawn["test"] == ("succeeded", ["test", "(succeeded, visit 2)"])
+    untaken = {name for name, (kind, _) in drawn.items() if kind == "edge"}
+    assert untaken == {"test->never", "never->exit", "hold->exit", "inner->inner/start"}
+    assert "fork->join" not in drawn
+
+    gate.open()
+    world.wait(run)
+    drawn = parts(world.output("graph", run))
+    assert (drawn["hold"][0], drawn["hold->exit"][0], drawn["exit"][0]) == ("succeeded", "taken", "succeeded")

@@ -44,16 +44,20 @@ def graph_in(submission: Submission) -> GraphFile | None:
     return GraphFile(path, None) if is_graph(given, None) else None
 
 
-async def vet_graph(file: GraphFile, submission: Submission, services: Services) -> Verdict:
+async def read_graph(file: GraphFile, submission: Submission, services: Services) -> Reading:
     caller, inputs = submission.caller, {} if submission.args is None else submission.args
     if not isinstance(inputs, dict):
         raise WorkflowError(Code.INVALID_METADATA, 'A graph\'s inputs are an object, such as {"name": "value"}.')
     given: dict[str, Json] = {"cwd": caller.cwd, "env": caller.env, "inputs": inputs, "goal": submission.goal}
     trusted = await _is_trusted(submission, services)
-    reading: Reading = await anyio.to_thread.run_sync(partial(load, **file._asdict(), **given, trusted=trusted))
+    return await anyio.to_thread.run_sync(partial(load, **file._asdict(), **given, trusted=trusted))
+
+
+async def vet_graph(file: GraphFile, submission: Submission, services: Services) -> Verdict:
+    reading = await read_graph(file, submission, services)
     report = Checked(reading.blueprint is not None, reading.diagnostics, reading.nodes, reading.edges)
     if reading.blueprint is None:
-        return Verdict(report, _refusal(reading.diagnostics))
+        return Verdict(report, graph_refusal(reading.diagnostics))
 
     # The graph itself is valid, so `check` only warns of what would refuse it here and now.
     try:
@@ -121,7 +125,7 @@ def _with(report: Checked, more: list[Diagnostic]) -> Checked:
     return replace(report, diagnostics=[*report.diagnostics, *more])
 
 
-def _refusal(diagnostics: list[Diagnostic]) -> WorkflowError:
+def graph_refusal(diagnostics: list[Diagnostic]) -> WorkflowError:
     errors = [_line(each) for each in diagnostics if each.severity == "error"]
     rest = [f"And {len(errors) - _TOLD} more, which `piewfctl check` lists."] if len(errors) > _TOLD else []
     return WorkflowError(Code.INVALID_GRAPH, "\n".join([*errors[:_TOLD], *rest]))

@@ -1,6 +1,5 @@
 """`graph`: a graph's file or a run, as DOT."""
 
-from pathlib import Path
 
 import anyio
 import msgspec
@@ -10,9 +9,10 @@ from piewf_protocol.graph import Blueprint
 from piewf_protocol.methods import Draw
 from piewf_protocol.results import Drawing
 from piewf_protocol.states import RunState
-from piewfd.programs.graph.language.load import is_graph, load, named
 from piewfd.runs.archive import Record
-from piewfd.runs.launch.caller import Caller
+from piewfd.runs.launch.graph import graph_in, graph_refusal, read_graph
+from piewfd.runs.launch.submission import Submission
+from piewfd.runs.services import Services
 from piewfd.runs.supervisor import Supervisor
 from piewfd.server.peer import Peer
 from piewfd.store.layout import LOG
@@ -32,7 +32,9 @@ async def draw(request: Draw, peer: Peer, supervisor: Supervisor) -> Drawing:
         raise WorkflowError(Code.INVALID_METADATA, "Give one of `runId`, `script` and `scriptPath`.")
     if request.run_id is not None:
         return Drawing(await _of_run(await supervisor.open(request.run_id)))
-    return await anyio.to_thread.run_sync(_of_file, request, await peer.caller(request.context))
+    caller = await peer.caller(request.context)
+    submission = Submission(request.script, request.script_path, caller.cwd, caller, caller.choices(), request.args)
+    return await _of_file(submission, supervisor.services)
 
 
 async def _of_run(run: Record) -> str:
@@ -51,21 +53,14 @@ def _of_stages(run: Record, blueprint: bytes, state: RunState, title: str) -> st
     return draw_trail(trail_of(msgspec.json.decode(blueprint, type=Blueprint).graph, events, state), title)
 
 
-def _of_file(request: Draw, caller: Caller) -> Drawing:
-    given = request.script_path
-    path = None if given is None else named(caller.cwd, given) or Path(given)
-    if not is_graph(str(path or ""), request.script):
-        message = f"{given or 'The text'} is not a graph. A script has no shape until it runs: give the ID of its run."
+async def _of_file(submission: Submission, services: Services) -> Drawing:
+    file = await anyio.to_thread.run_sync(graph_in, submission)
+    if file is None:
+        subject = submission.script_path or "The text"
+        message = f"{subject} is not a graph. A script has no shape until it runs: give the ID of its run."
         raise WorkflowError(Code.INVALID_GRAPH, message)
-    if not isinstance(inputs := {} if request.args is None else request.args, dict):
-        raise WorkflowError(Code.INVALID_METADATA, 'A graph\'s inputs are a JSON object, such as {"name": "value"}.')
-    trusted = bool(caller.trusted)
-    reading = load(
-        path=path, text=request.script, cwd=caller.cwd, env=caller.env, inputs=inputs, goal=None, trusted=trusted
-    )
-    errors = [found for found in reading.diagnostics if found.severity == "error"]
+    reading = await read_graph(file, submission, services)
     if reading.graph is None:
-        first = errors[0]
-        where = f"{first.file}: " if first.file and first.file not in first.message else ""
-        raise WorkflowError(Code.INVALID_GRAPH, f"{where}{first.message}\n{first.fix}", first.line)
-    return Drawing(draw_graph(reading.graph), errors)
+        raise graph_refusal(reading.diagnostics)
+    errors = [found for found in reading.diagnostics if found.severity == "error"]
+    return Drawing(await anyio.to_thread.run_sync(draw_graph, reading.graph), errors)

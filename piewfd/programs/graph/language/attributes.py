@@ -64,7 +64,7 @@ _GRAPH = {
     "loop_restart_signature_limit": _POSITIVE,
 }
 _NODE = {
-    "timeout": _SOME_TIME,
+    "timeout": _TIME,
     "max_visits": _COUNT,
     "max_retries": _COUNT,
     "retry_policy": _word(get_args(RetryPolicy), "retry_policy_valid"),
@@ -124,8 +124,8 @@ def is_set(part: Part, flag: str) -> bool:
 def _node(node: Node, child: Graph | None, findings: Findings) -> GraphNode:
     handler, label = node.handler, node.text("label") or node.id
     fields = _fields(node, _NODE | _BY_HANDLER.get(handler, {}), findings)
-    if fields.get("max_visits") == 0:
-        del fields["max_visits"]  # no limit, as for the graph's
+    for limit in ("max_visits", "timeout_ms"):
+        fields[limit] = fields.get(limit) or None  # 0 is as if unset, as for the graph's own limits
     return GraphNode(
         id=node.id,
         handler=handler,

@@ -41,6 +41,11 @@ def test_statements_values_and_escapes(project):
     assert [(edge.source, edge.target, edge.weight) for edge in graph.edges] == [("start", "a", 2), ("a", "exit", 2)]
 
 
+def test_strings_and_comments_span_lines(project):
+    nodes = project.graph('a [type=command, script="make \\\nall", timeout=0] /* one\ntwo */\nb').nodes
+    assert (nodes["a"].script, nodes["a"].timeout_ms, nodes["b"].line) == ("make \\\nall", None, 5)
+
+
 def test_quoted_numbers_booleans_and_durations_count(project):
     graph = project.graph("""
         graph [stall_timeout="1200", max_node_visits="20"]
