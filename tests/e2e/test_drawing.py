@@ -95,3 +95,19 @@ def test_a_graphs_run_shows_where_it_has_been_and_where_it_is(world):
     world.wait(run)
     drawn = parts(world.output("graph", run))
     assert (drawn["hold"][0], drawn["hold->exit"][0], drawn["exit"][0]) == ("succeeded", "taken", "succeeded")
+
+
+def test_long_branches_and_a_leap_to_a_retry_target_are_drawn(world):
+    world.write(
+        "leap.fabro",
+        """digraph Leap { start; exit; node [shape=parallelogram, script="true"]
+            fork [shape=component]; join [shape=tripleoctagon]
+            check [script="false", retry_target=mend]
+            start -> fork; fork -> a -> a2 -> join; fork -> b -> join; join -> check; mend -> exit
+        }""",
+    )
+    run = world.launch(None, script_path="leap.fabro")
+    world.wait(run)
+    edges = {name: look for name, look in parts(world.output("graph", run)).items() if "->" in name}
+    assert edges.pop("check->mend") == ("taken", ["retry target"])
+    assert list(edges.values()) == [("taken", [])] * 8

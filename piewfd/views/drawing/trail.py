@@ -1,15 +1,25 @@
 """Where a run has been in its graph, folded from the events of its stages."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 
 from piewf_protocol.events import EdgeSelected, Event, StageEvent, StageFinished, StageRetrying, StageStarted
 from piewf_protocol.graph import Graph, GraphEdge
+from piewf_protocol.scope import Frame
 from piewf_protocol.states import ENDED, RunState
 
 _BY_EDGE = ("condition", "preferred_label", "suggested_next", "unconditional")
 _UNDER_WAY = ("running", "waiting", "retrying")
+
+
+@dataclass
+class _Fan:
+    """The branches of a parallel node's latest stage. The log has no edge into one, nor always out of it."""
+
+    begun: set[str] = field(default_factory=set)
+    loose: list[str] = field(default_factory=list)
+    """The nodes at which a branch ended without choosing an edge."""
 
 
 @dataclass
@@ -26,11 +36,11 @@ class Trail:
 
     def __post_init__(self) -> None:
         self.children = {name: Trail(node.child) for name, node in self.graph.nodes.items() if node.child}
+        self._labels: dict[str, str | None] = {}
+        self._fans: dict[str, _Fan] = defaultdict(_Fan)
         self._between: dict[tuple[str, str], list[int]] = {}
-        self._branches: dict[str, set[str]] = {}
         for index, edge in enumerate(self.graph.edges):
             self._between.setdefault((edge.source, edge.target), []).append(index)
-        self._labels: dict[str, str | None] = {}
 
     def follow(self, event: StageEvent, names: list[str]) -> None:
         """`names` are the nodes in the event's scope: a branch is inside its parallel node, a child inside its own."""
@@ -38,25 +48,27 @@ class Trail:
         if inside is not None:
             self.children[names[inside]].follow(event, names[inside + 1 :])
             return
-        name = names[-1]
+        name, fork = names[-1], names[-2] if len(names) > 1 else None
         match event:
             case StageStarted():
                 self.states[name] = "waiting" if event.handler == "human" else "running"
                 self.visits[name] += 1
-                self._branches[name] = set()
-                if len(names) > 1:
-                    self._branches.setdefault(names[-2], set()).add(name)
-                    self._take(names[-2], name, "unconditional")
+                self._fans.pop(name, None)
+                if fork and Frame("branch", name) in event.scope and name not in self._fans[fork].begun:
+                    self._fans[fork].begun.add(name)
+                    self._take(fork, name, "unconditional")
             case StageRetrying():
                 self.states[name] = "retrying"
             case StageFinished():
                 self.states[name], self._labels[name] = event.status, event.preferred_label
+            case EdgeSelected(target=None) if fork:
+                self._fans[fork].loose.append(name)
+            case EdgeSelected(target=str(target), reason="jump") if name in self._fans:
+                for branch in self._fans[name].loose:
+                    if (branch, target) in self._between:
+                        self._take(branch, target, "unconditional")
             case EdgeSelected(target=str(target)):
-                joining = [branch for branch in self._branches.get(name, ()) if (branch, target) in self._between]
-                for branch in joining:
-                    self._take(branch, target, "unconditional")
-                if not joining:
-                    self._take(name, target, event.reason or "jump")
+                self._take(name, target, event.reason or "jump")
 
     def halt(self, state: str) -> None:
         self.states = {name: state if own in _UNDER_WAY else own for name, own in self.states.items()}

@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 from dataclasses import dataclass
 from difflib import get_close_matches
+from functools import lru_cache
 from typing import Literal
 
 from piewf_protocol.results import Diagnostic
@@ -66,8 +67,7 @@ class Findings:
         """A sentence to put before a fix, if the word looks like a slip. The search is not free, so it stops early."""
         if sum(map(len, self._found.values())) > 20:
             return ""
-        near = get_close_matches(word[:100], known, n=1, cutoff=0.75)
-        return f"Did you mean `{near[0]}`? " if near else ""
+        return _suggestion(word[:100], tuple(known))
 
     def _add(self, severity: Literal["error", "warning"], rule: str, place: Place, message: str, fix: str) -> None:
         found = self._found[severity]
@@ -76,6 +76,12 @@ class Findings:
             found[place, message] = Diagnostic(
                 rule, severity, message, place.line, place.file, place.node_id, edge, fix
             )
+
+
+@lru_cache(maxsize=128)
+def _suggestion(word: str, known: tuple[str, ...]) -> str:
+    near = get_close_matches(word, known, n=1, cutoff=0.75)
+    return f"Did you mean `{near[0]}`? " if near else ""
 
 
 def quoted(text: str) -> str:

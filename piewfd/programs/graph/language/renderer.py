@@ -16,6 +16,15 @@ _FUEL = 1_000_000
 _LIMITS = {resource.RLIMIT_CORE: 0, resource.RLIMIT_CPU: 20, resource.RLIMIT_AS: 1 << 30}
 
 
+class _Inputs(dict[str, object]):
+    """Has no methods, or a missing input named `items` or `copy` would be taken for one."""
+
+    def __getattribute__(self, name: str) -> object:
+        if name.startswith("__"):
+            return super().__getattribute__(name)
+        raise AttributeError(name)
+
+
 def main() -> None:
     for kind, limit in _LIMITS.items():
         ceiling = resource.getrlimit(kind)[1]
@@ -30,10 +39,13 @@ def main() -> None:
     environment.remove_global("debug")
     for line in sys.stdin:
         template, variables = json.loads(line)
+        variables["inputs"] = _Inputs(variables["inputs"])
         try:
             answer: dict[str, object] = {"text": environment.render_str(template, **variables)}
         except minijinja.TemplateError as error:
             answer = {"kind": error.kind, "detail": error.detail, "line": error.line}
+        except TypeError:
+            answer = {"kind": "UndefinedError", "detail": "it prints a function", "line": None}
         print(json.dumps(answer), flush=True)
 
 
