@@ -1,6 +1,5 @@
 """`graph`: a graph's file or a run, as DOT."""
 
-
 import anyio
 import msgspec
 
