@@ -12,7 +12,7 @@ from piewf_protocol.results import RunResult
 from piewfctl import asking
 from piewfctl.client import Client
 from piewfctl.progress.display import show
-from piewfctl.text import print_json, tell, totals
+from piewfctl.text import print_json, simulated, tell, totals
 
 
 def set_going(client: Client, start: Start) -> None:
@@ -70,9 +70,11 @@ def conclude(result: RunResult) -> Json:
     for worktree in result.worktrees:
         if worktree.changed:
             tell(f"Changes are on the branch {worktree.branch}")
-    if result.usage:
-        place = f" at {result.failed_at}" if result.failed_at else ""
-        tell(f"{result.state.replace('_', ' ').capitalize()}{place} after {totals(result.usage)}")
+    ending = result.state.replace("_", " ").capitalize() + (f" at {result.failed_at}" if result.failed_at else "")
+    if result.dry_run:
+        tell(f"{ending}, as a dry run of {simulated(result.dry_run)}")
+    elif result.usage:
+        tell(f"{ending} after {totals(result.usage)}")
     if result.error and result.diagnostics and "piewfctl retry" not in result.error.message:
         tell(f"To go on without repeating what is done: {result.diagnostics.retry.action}")
     if result.error:

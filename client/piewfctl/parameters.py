@@ -26,6 +26,7 @@ def launch_parameters(options: Namespace, client: Client) -> dict[str, Json]:
         "concurrency": options.concurrency,
         "budget": read_json("--budget", options.budget),
         "parent_run_id": options.parent,
+        "dry_run": options.dry_run,
         **start_parameters(options, client),
     }
 

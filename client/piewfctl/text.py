@@ -8,6 +8,7 @@ from contextlib import suppress
 
 import msgspec
 
+from piewf_protocol.results import DryRun
 from piewf_protocol.usage import Usage
 
 
@@ -78,3 +79,9 @@ def totals(usage: Usage) -> str:
         return duration(usage.duration_ms)
     agents = count(usage.agent_launches, "agent")
     return f"{duration(usage.duration_ms)}, {agents}, {spending(usage.tokens, usage.cost_usd)}"
+
+
+def simulated(run: DryRun) -> str:
+    """The totals, and then a line for each model."""
+    kinds = [count(run.commands, "command"), count(run.questions, "question"), count(sum(run.agents.values()), "agent")]
+    return "\n".join([", ".join(kinds), *(f"{agents:>5,}  {printable(model)}" for model, agents in run.agents.items())])

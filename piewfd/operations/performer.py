@@ -15,6 +15,7 @@ from piewfd.operations.agent.attempts import run_agent
 from piewfd.operations.agent.family import Family
 from piewfd.operations.agent.options import agent_options
 from piewfd.operations.agent.outfit import Outfitter
+from piewfd.operations.dry.understudy import is_simulated, simulate
 from piewfd.operations.invocation import shell_options
 from piewfd.operations.job import Job, OverBudget
 from piewfd.operations.question import pose
@@ -53,6 +54,8 @@ class Performer:
             match job.operation.request.kind:
                 case "checkpoint" | "ask":
                     return await pose(job)
+                case _ if await is_simulated(job, self.outfitter):
+                    value = await simulate(job, self.outfitter)
                 case "function":
                     value = await self._function(job)
                 case "agent":

@@ -60,7 +60,8 @@ def _require_room(state: State, limits: Budget) -> None:
 async def _go_on(request: Start, run: Record, caller: Caller, supervisor: Supervisor, *changes: Event) -> None:
     state = run.state
     there, choices = replace(caller, cwd=state.created.cwd), caller.choices(state.footing.choices)
-    ground = await survey_ground(there, choices, supervisor.services, has_agents=state.created.has_agents)
+    has_agents, is_dry = state.created.has_agents, state.created.dry_run
+    ground = await survey_ground(there, choices, supervisor.services, has_agents=has_agents, is_dry=is_dry)
     compare(state.footing, ground)
     for operation in list(state.unsettled.values()):
         if operation.prepared:

@@ -1,11 +1,13 @@
 """What clients are told of a run."""
 
+from collections import Counter
 from pathlib import Path
 
 import msgspec
 
 from piewf_protocol.errors import Code, Failure
-from piewf_protocol.results import AgentStatus, RunResult, Status, Summary, WorktreeSummary
+from piewf_protocol.events import OperationCompleted
+from piewf_protocol.results import AgentStatus, DryRun, RunResult, Status, Summary, WorktreeSummary
 from piewfd.store.layout import RESULT
 from piewfd.views.files import pretty
 from piewfd.views.news import delivery
@@ -40,6 +42,7 @@ def status(run: State, directory: Path, now: int | None = None, *, attended: boo
         worktrees=worktrees(run),
         warnings=list(run.warnings),
         delivery=delivery(run, attended=attended),
+        dry_run=simulated(run),
     )
 
 
@@ -57,6 +60,7 @@ def summary(run: State, directory: Path, now: int | None = None) -> Summary:
         parent_run_id=run.created.parent_run_id,
         error=run.error,
         subagent=run.created.subagent,
+        simulated=run.created.dry_run,
     )
 
 
@@ -75,7 +79,20 @@ def result(run: State, directory: Path, value: bytes | None) -> RunResult:
         diagnostics=postmortem(run, run.error, directory) if run.error else None,
         usage=run.usage(),
         worktrees=worktrees(run),
+        dry_run=simulated(run),
     )
+
+
+def simulated(run: State) -> DryRun | None:
+    """What a retry reuses is not counted."""
+    if not run.created.dry_run:
+        return None
+    done = [each for each in run.operations.values() if isinstance(each.outcome, OperationCompleted)]
+    kinds, models = (
+        Counter(each.request.kind for each in done),
+        Counter(each.prepared.model for each in done if each.prepared),
+    )
+    return DryRun(dict(models.most_common()), kinds["shell"], kinds["checkpoint"] + kinds["ask"])
 
 
 def _why_no_value(run: State) -> Failure | None:

@@ -15,6 +15,8 @@ from piewf_protocol.settings import Layer
 from piewf_protocol.transport import LOCAL, SessionReference
 from piewf_protocol.usage import Accounting
 
+BUNDLED = "builtin:"
+"""How the `file` of what we register ourselves begins."""
 RESULT_TOOL = "workflow_result"
 SPAWN_TOOL = "agent"
 CHILD_TOOLS = (SPAWN_TOOL, "get_subagent_result", "steer_subagent")

@@ -71,6 +71,15 @@ class Postmortem(Message, frozen=True):
     failed_agent: AgentReference | None = None
 
 
+class DryRun(Message, frozen=True):
+    """What a dry run has simulated."""
+
+    agents: dict[str, int]
+    """By model, the busiest first."""
+    commands: int
+    questions: int
+
+
 class RunResult(Message, frozen=True):
     """A run that has just been set going or paused, or one that has come to rest."""
 
@@ -91,6 +100,7 @@ class RunResult(Message, frozen=True):
     diagnostics: Postmortem | None = None
     usage: Usage | None = None
     worktrees: list[WorktreeSummary] = []
+    dry_run: DryRun | None = None
 
 
 class AgentStatus(Message, frozen=True):
@@ -167,6 +177,7 @@ class Status(Message, frozen=True):
     worktrees: list[WorktreeSummary] = []
     warnings: list[str] = []
     delivery: Delivery | None = None
+    dry_run: DryRun | None = None
 
 
 class Summary(Message, frozen=True):
@@ -183,6 +194,8 @@ class Summary(Message, frozen=True):
     error: Failure | None = None
     subagent: bool = False
     """Whether it is one agent, started by `subagent.run`."""
+    simulated: bool = False
+    """Whether it is a dry run."""
 
 
 class Stopped(Message, frozen=True):

@@ -377,6 +377,13 @@ export interface Drawing {
   diagnostics?: Diagnostic[];
 }
 
+/** What a dry run has simulated. */
+export interface DryRun {
+  agents: Record<string, number>;
+  commands: number;
+  questions: number;
+}
+
 /** Give the model aliases that are in force, after making any `changes` to their file. Null removes one. */
 export interface EditAliases {
   changes?: Record<string, string | null>;
@@ -779,6 +786,7 @@ export interface RunResult {
   diagnostics?: Postmortem;
   usage?: Usage;
   worktrees?: WorktreeSummary[];
+  dryRun?: DryRun;
 }
 
 /** Start a run of one agent. It is refused if the session has as many going as the `concurrency` setting allows. */
@@ -852,6 +860,7 @@ export interface Status {
   worktrees?: WorktreeSummary[];
   warnings?: string[];
   delivery?: Delivery;
+  dryRun?: DryRun;
 }
 
 /** Give an agent text to read before its next turn. `agent` is its number, ID, path or label. */
@@ -895,6 +904,7 @@ export interface Summary {
   parentRunId?: string;
   error?: Failure;
   subagent?: boolean;
+  simulated?: boolean;
 }
 
 export interface Taken {

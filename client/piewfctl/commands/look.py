@@ -12,7 +12,7 @@ from piewf_protocol.budget import Threshold
 from piewf_protocol.methods import GetStatus, List
 from piewf_protocol.results import AgentStatus, Status
 from piewfctl.client import Client
-from piewfctl.text import dollars, duration, local_time, print_json, print_table, spending, tell, totals
+from piewfctl.text import dollars, duration, local_time, print_json, print_table, simulated, spending, tell, totals
 
 _RECENT_RUNS = 50
 _MOST_AGENTS = 30
@@ -41,7 +41,7 @@ def _facts(run: Status) -> list[tuple[str, str]]:
         facts.append(("Waiting", "\n".join(filter(None, details))))
     optional = [("Error", run.error), ("Failed at", run.failed_at), ("Phase", run.phase), ("Parent", run.parent_run_id)]
     facts += [(name, str(value)) for name, value in optional if value]
-    facts += [("Used", totals(run.usage))]
+    facts += [("Dry run", simulated(run.dry_run)) if run.dry_run else ("Used", totals(run.usage))]
     facts += [("Budget", f"{name}: {_limits(limits)}") for name, limits in (run.budget or {}).items()]
     facts += [("Folder", run.cwd), ("Files", run.run_directory)]
     facts += [("Branch", each.branch + ("" if each.changed else " (no changes)")) for each in run.worktrees]
@@ -92,7 +92,7 @@ def list_runs(options: Namespace) -> None:
         rows = [("RUN", "NAME", "STATE", "STARTED", "TOOK", "COST", "FOLDER")]
         for run in runs:
             started = local_time(run.created_at)
-            took, cost = duration(run.usage.duration_ms), dollars(run.usage.cost_usd)
+            took, cost = duration(run.usage.duration_ms), "dry run" if run.simulated else dollars(run.usage.cost_usd)
             rows.append((run.run_id[:8], run.workflow_name, run.state, started, took, cost, run.cwd))
         print_table([row if options.all else row[:-1] for row in rows])
     if not options.all and len(runs) >= _RECENT_RUNS:

@@ -6,17 +6,16 @@ import msgspec
 
 from piewf_protocol.base import Json
 from piewf_protocol.errors import Code, WorkflowError
-from piewf_protocol.host import Preparer, Registered, Surveyed
+from piewf_protocol.host import BUNDLED, Preparer, Registered, Surveyed
 from piewfd.operations.agent.options import AgentOptions
 from piewfd.operations.agent.schema import objection
 from piewfd.operations.options import misuse
 
-_BUNDLED = "builtin:"
 _ROLES = "builtin:roles"
 
 
 def is_bundled(hook: Preparer) -> bool:
-    return hook.file.startswith(_BUNDLED)
+    return hook.file.startswith(BUNDLED)
 
 
 def declared(hooks: Iterable[Preparer]) -> set[str]:
@@ -54,7 +53,7 @@ def require_owners(registered: Registered, written: dict[str, Json]) -> None:
 def without_bundled(survey: Surveyed, extension_selectors: list[str]) -> Surveyed:
     """Only its exact name turns a bundled extension off, so that `!*` lifts no role's restrictions."""
     choices = {each.removeprefix("!"): each.startswith("!") for each in extension_selectors}
-    off = tuple(name for name, is_off in choices.items() if is_off and name.startswith(_BUNDLED))
+    off = tuple(name for name, is_off in choices.items() if is_off and name.startswith(BUNDLED))
     if not off:
         return survey
     registered = msgspec.structs.replace(

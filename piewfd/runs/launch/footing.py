@@ -1,5 +1,7 @@
 """What a run will work under: the project's trust, the settings and the default model, as they are now."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import partial
 
@@ -20,6 +22,8 @@ from piewfd.runs.services import Services
 from piewfd.settings import files, models
 from piewfd.system.secrets import redact
 
+WOULD_REFUSE = "A real run would be refused. "
+
 
 @dataclass
 class Ground:
@@ -32,9 +36,20 @@ class Ground:
     has_agents: bool = False
     functions: list[str] = field(default_factory=list)
     """The registered ones that the program names. They count as having agents."""
+    is_dry: bool = False
 
     def warn(self, message: str, line: int | None = None) -> None:
         self.warnings.setdefault(redact(message, self.catalog.env), line)
+
+    @contextmanager
+    def excusing_models(self, line: int | None = None) -> Iterator[None]:
+        """A dry run needs no model, so the lack of one is only a warning."""
+        try:
+            yield
+        except WorkflowError as error:
+            if not self.is_dry or error.code != Code.UNKNOWN_MODEL:
+                raise
+            self.warn(f"{WOULD_REFUSE}{error.failure.message}", line)
 
     @property
     def outfitter(self) -> Outfitter:
@@ -56,10 +71,21 @@ class Ground:
             )
 
 
-async def survey_ground(caller: Caller, choices: Choices, services: Services, *, has_agents: bool) -> Ground:
-    ground = await read_ground(caller, choices, services, has_agents=has_agents)
-    if has_agents:
-        ground.footing = msgspec.structs.replace(ground.footing, dynamic_aliases=await consult(ground.outfitter))
+async def survey_ground(
+    caller: Caller, choices: Choices, services: Services, *, has_agents: bool, is_dry: bool = False
+) -> Ground:
+    """A dry run asks Pi if there is one, so that it finds the mistakes and the models that a real run would."""
+    try:
+        ground = await read_ground(caller, choices, services, has_agents=has_agents)
+    except WorkflowError as error:
+        if not is_dry or error.code != Code.PI_UNAVAILABLE:
+            raise
+        ground = await read_ground(caller, choices, services, has_agents=False)
+        ground.warn(f"{WOULD_REFUSE}{error.failure.message}")
+    ground.is_dry = is_dry
+    if ground.has_agents:
+        with ground.excusing_models():
+            ground.footing = msgspec.structs.replace(ground.footing, dynamic_aliases=await consult(ground.outfitter))
     return ground
 
 
@@ -120,18 +146,19 @@ def alias_entries(settings: Settings, dynamic: list[AliasEntry], cwd: str) -> li
     return [entries[name] for name in sorted(entries)]
 
 
-async def ground_for(outline: Outline, caller: Caller, choices: Choices, services: Services) -> Ground:
+async def ground_for(outline: Outline, caller: Caller, choices: Choices, services: Services, *, is_dry: bool) -> Ground:
     """Only Pi can tell whether a name that the script does not define is a function's."""
     has_agents = "agent" in outline.kinds
     try:
-        ground = await survey_ground(caller, choices, services, has_agents=has_agents or bool(outline.strangers))
+        needs_pi = has_agents or bool(outline.strangers)
+        ground = await survey_ground(caller, choices, services, has_agents=needs_pi, is_dry=is_dry)
     except WorkflowError as error:
         if has_agents or error.code != Code.PI_UNAVAILABLE:
             raise
         ground = await survey_ground(caller, choices, services, has_agents=False)
     registered = (await ground.outfitter.survey()).registered.functions if ground.has_agents else []
     ground.functions = [each.name for each in registered if each.name in outline.strangers]
-    ground.has_agents = has_agents or bool(ground.functions)
+    ground.has_agents &= has_agents or bool(ground.functions)
     for name, line in outline.strangers.items():
         if line and name not in ground.functions:
             ground.warn(f"{name} is not defined, and no extension registers a function of that name.", line)

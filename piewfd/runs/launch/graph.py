@@ -18,7 +18,7 @@ from piewfd.operations.worktree.git import Git
 from piewfd.programs.graph.language.load import Reading, is_graph, load, named
 from piewfd.runs.launch.caller import Caller
 from piewfd.runs.launch.casting import cast, needs_pi
-from piewfd.runs.launch.footing import Ground, survey_ground
+from piewfd.runs.launch.footing import WOULD_REFUSE, Ground, survey_ground
 from piewfd.runs.launch.source import Source
 from piewfd.runs.launch.submission import Cleared, Submission, Verdict
 from piewfd.runs.services import Services
@@ -65,8 +65,10 @@ async def vet_graph(file: GraphFile, submission: Submission, services: Services)
     except WorkflowError as error:
         return Verdict(_with(report, [Diagnostic(error.code, "warning", error.failure.message, None)]), error)
     report = _with(report, [*unknown, *(Diagnostic("WARNING", "warning", *each) for each in ground.warnings.items())])
-    if unknown:
+    if unknown and not ground.is_dry:
         return Verdict(report, WorkflowError(Code.UNKNOWN_MODEL, unknown[0].message, unknown[0].line))
+    for each in unknown:
+        ground.warn(f"{WOULD_REFUSE}{each.message}", each.line)
     for each in reading.diagnostics:
         ground.warn(_line(each))
     return Verdict(report, Cleared(Source(reading.source, reading.source_path), ground, blueprint=blueprint))
@@ -91,10 +93,12 @@ async def _grounded(
     caller = await _in_working_dir(
         submission.caller, None if submission.is_retry else blueprint.configuration.working_dir
     )
-    is_dry = submission.is_dry or blueprint.configuration.dry_run
-    has_agents = needs_pi(blueprint.graph) and not is_dry
-    ground = await survey_ground(caller, submission.choices, services, has_agents=has_agents)
-    blueprint, unknown = await cast(blueprint, ground if has_agents else None)
+    is_dry, has_agents = submission.is_dry or blueprint.configuration.dry_run, needs_pi(blueprint.graph)
+    if submission.is_retry and is_dry != submission.is_dry:
+        message = "A real run's retry is real. Take `dry_run` out of `run.execution.mode`, or launch a new run."
+        raise WorkflowError(Code.CONFIG_ERROR, message)
+    ground = await survey_ground(caller, submission.choices, services, has_agents=has_agents, is_dry=is_dry)
+    blueprint, unknown = await cast(blueprint, ground if ground.has_agents else None)
     if blueprint.configuration.fallbacks:
         ground.warn("`run.model.fallbacks` is not used: a node keeps to its own model.")
     mode = "always" if await _gets_worktree(blueprint, ground) else "never"
@@ -113,7 +117,7 @@ async def _in_working_dir(caller: Caller, folder: str | None) -> Caller:
 
 async def _gets_worktree(blueprint: Blueprint, ground: Ground) -> bool:
     mode, git = blueprint.configuration.worktree_mode, Git(ground.catalog.cwd, ground.catalog.env)
-    if mode == "never":
+    if mode == "never" or ground.is_dry:
         return False
     if (changes := await git.maybe("status", "--porcelain")) is None:
         ground.warn(f"{git.cwd} is in no git repository, so the graph works in it directly, with no branch or diffs.")

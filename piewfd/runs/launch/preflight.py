@@ -40,6 +40,8 @@ async def examine(call: LiteralCall, ground: Ground) -> None:
 async def _examine_agent(call: LiteralCall, ground: Ground) -> None:
     """The user's hooks may have effects, so only bundled ones run here. What the others could change is not judged."""
     options, outfitter = agent_options(call.options), ground.outfitter
+    if not ground.has_agents:  # a dry run with no Pi
+        return
     registered = (await outfitter.survey()).registered
     preparers.require_owners(registered, call.options)
     for warning in likely_mistakes(call.options, preparers.declared(registered.preparers)):
@@ -52,7 +54,8 @@ async def _examine_agent(call: LiteralCall, ground: Ground) -> None:
         preparers.require_fit(hook, call.options)
     configuration, is_final = await outfitter.configure(call.options, options, bundled), hooks == bundled
     if "/" in (options.model or "") or (is_final and (options.model or call.complete)):
-        await outfitter.model(options, configuration)
+        with ground.excusing_models(call.line):
+            await outfitter.model(options, configuration)
     # A hook or a computed option could turn on an extension that the settings turn off, and its tools with it.
     if (is_final and (call.complete or "extensions" in call.options)) or not await outfitter.holds_back_extensions():
         await outfitter.equipment(options, configuration)

@@ -23,7 +23,7 @@ async def vet(submission: Submission, services: Services, *, thoroughly: bool = 
         outline = await services.workers.outline(source.text)
         if (errors := outline.problems) and not thoroughly:
             return Verdict(_report(errors, warnings), WorkflowError.of(errors[0]))
-        ground = await ground_for(outline, submission.caller, submission.choices, services)
+        ground = await ground_for(outline, submission.caller, submission.choices, services, is_dry=submission.is_dry)
         errors, warnings = await mistakes(outline, ground), ground.warnings
     except WorkflowError as error:
         return Verdict(_report([*errors, error.failure], warnings), error)

@@ -58,7 +58,7 @@ async def _revise(
     there, choices = dataclasses.replace(caller, cwd=created.cwd), caller.choices(earlier.choices)
     if request.script is None and request.script_path is None:
         # What completed need not be possible any more, so its calls are not judged again.
-        ground = await survey_ground(there, choices, services, has_agents=created.has_agents)
+        ground = await survey_ground(there, choices, services, has_agents=created.has_agents, is_dry=created.dry_run)
     else:
         args, script, path = msgspec.json.decode(material.args), request.script, request.script_path
         submission = Submission(

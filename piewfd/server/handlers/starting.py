@@ -24,6 +24,8 @@ from piewfd.server.peer import Peer
 
 
 async def launch(request: Launch, peer: Peer, supervisor: Supervisor) -> RunResult:
+    if request.dry_run and request.idempotency_key:  # or the real launch that follows would be given this run
+        request = msgspec.structs.replace(request, idempotency_key=f"dry run of {request.idempotency_key}")
     create = partial(_launch, request, await peer.caller(request.context), supervisor)
     return await started(request, await supervisor.once(request.idempotency_key, create), peer, supervisor)
 

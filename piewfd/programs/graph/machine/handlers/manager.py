@@ -36,6 +36,8 @@ async def supervise(stage: Stage) -> Outcome:
     if allowance.is_spent and (child.next or fault):
         message = f"The child graph ran out of time, after {allowance.limit_ms:.0f} ms. Raise `manager.max_cycles`."
         return failed(node.id, message, "deterministic", updates=updates)
+    if fault and walk.journey.is_dry:  # a child that never hears of a failure may well never end
+        return Outcome(updates=updates, notes=fault.failure.message)
     if fault:
         return failed(node.id, fault.failure.message, updates=updates, failed_at=fault.path)
     return Outcome(updates=updates)

@@ -32,7 +32,9 @@ def casting(node: GraphNode) -> tuple[Mode | None, str | None, str | None]:
 async def consult(stage: Stage) -> Outcome:
     node, (mode, _, _) = stage.node, casting(stage.node)
     prompt = "\n\n".join(filter(None, [stage.preamble, node.prompt or node.label]))
-    if mode == "cli":
+    if mode == "cli" and stage.walk.journey.is_dry:  # so that it is counted among the agents
+        reply = await stage.call("agent", prompt, model=node.model or command_line.provider_of(node))
+    elif mode == "cli":
         result = await command_line.run(stage, prompt)
         if result["exitCode"] != 0:
             return failed(node.id, complaint(result), is_retryable=True)

@@ -1,0 +1,1 @@
+"""What stands in for operations in a dry run."""
