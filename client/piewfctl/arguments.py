@@ -177,6 +177,10 @@ def _add_looking(commands: _Commands) -> None:
     events.add_argument("--follow", "-f", action="store_true", help="go on until the run is at rest")
     events.add_argument("--after", metavar="SEQ", type=int, default=0, help="skip the events up to this one")
 
+    dump = commands.add_for_run("dump", "dump:dump", "write a run's prompts, output, diffs and checkpoints as files")
+    dump.add_argument("--output", "-o", metavar="DIR", required=True, help="a new or empty folder")
+    dump.add_argument("--at", metavar="SEQ", type=int, help="the run as it was after this event")
+
     inspect = commands.add("inspect", "inspect:inspect", "show this folder's runs and agents, by Pi session")
     inspect.add_argument("session", metavar="SESSION", nargs="?", help="a session's ID, the start of it, or `cli`")
     form = inspect.add_mutually_exclusive_group()

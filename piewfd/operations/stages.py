@@ -75,7 +75,7 @@ async def _keep_artifacts(job: Job, patterns: list[str], since: int) -> None:
         job.site.warn(f"Not all the artifacts of {job.subject} are kept: a stage may have 100, of up to 10 MB each.")
     if kept:
         files = {name: job.site.journal.pack(base64.b64encode(content).decode()) for name, content in kept.items()}
-        job.site.journal.append(ArtifactsKept(scope=job.operation.request.scope, files=files))
+        job.site.journal.append(ArtifactsKept(scope=job.operation.request.scope, files=files, path=job.path))
 
 
 def _is_fresh(path: Path, since: int) -> bool:

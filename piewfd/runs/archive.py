@@ -48,9 +48,9 @@ class Archive:
         self.index = Index(home / "index.sqlite", self._scan)
 
     async def create(self, created: RunCreated, new_blobs: Mapping[str, bytes]) -> Record:
-        created = msgspec.structs.replace(created, seq=1, at=now())
-        state = State.of(created)
         directory = layout.run_directory(self._home, created.cwd, created.session_id, created.run_id)
+        created = msgspec.structs.replace(created, seq=1, at=now(), directory=str(directory))
+        state = State.of(created)
         # The row comes first: one without a run is noticed and dropped, but a run without one would be lost.
         await self.index.put(_entry(state, directory))
         try:

@@ -118,7 +118,8 @@ class Dispatcher:
         if child.path in self._state.unsettled:
             if self._lineage and child.request.cause is None:
                 prior = self._lineage.earlier[child.path]
-                await log_reuse(prior, self._heritage.value_from, self._journal, self._lineage)
+                footprint = await self._heritage.footprint_of(prior, self._journal)
+                await log_reuse(prior, footprint, self._heritage.value_from, self._journal, self._lineage)
             else:
                 await self.start([(call, child)])
         return child

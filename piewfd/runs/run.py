@@ -11,7 +11,7 @@ import structlog
 from piewf_protocol import events
 from piewf_protocol.base import Json
 from piewf_protocol.errors import INTERNAL_FAULT, Code, Failure, WorkflowError
-from piewf_protocol.events import Event, Payload
+from piewf_protocol.events import Event, Footprint, Payload
 from piewf_protocol.host import RunFacts
 from piewfd.operations.agent.catalog import Catalog
 from piewfd.operations.agent.outfit import Outfitter
@@ -30,7 +30,7 @@ from piewfd.runs.play.function import run_function
 from piewfd.runs.play.material import Material
 from piewfd.runs.play.replay import Replay, Work
 from piewfd.runs.retry.heritage import Heritage
-from piewfd.runs.retry.lineage import Lineage
+from piewfd.runs.retry.lineage import Lineage, Prior
 from piewfd.runs.services import Services
 from piewfd.runs.watchdog import stall
 from piewfd.store.layout import TRANSCRIPTS
@@ -217,6 +217,9 @@ class Run:
 
     async def value_from(self, run_id: str, payload: Payload) -> bytes:
         return await self._heritage.value_from(run_id, payload)
+
+    async def footprint_of(self, prior: Prior) -> Footprint:
+        return await self._heritage.footprint_of(prior, self._journal)
 
     async def leave_to_go_on(self) -> None:
         await self._news.until(lambda: not self._admission.paused)

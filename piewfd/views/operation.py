@@ -6,7 +6,7 @@ import msgspec
 
 from piewf_protocol import events
 from piewf_protocol.errors import Failure
-from piewf_protocol.events import Payload
+from piewf_protocol.events import Footprint, Payload
 from piewf_protocol.scope import BOOKKEEPING, worktree_of
 from piewf_protocol.states import OPERATION_MOVES, OperationState
 from piewf_protocol.terminal import Attachment
@@ -48,18 +48,25 @@ class Operation(msgspec.Struct):
     exited: events.ShellExited | None = None
     cut: Payload | None = None
     """What a command had printed when it was cut off."""
+    timed_out: bool = False
+    ran_ms: int = 0
     prepared: events.AgentPrepared | None = None
     system_prompt: Payload | None = None
     attempts: list[Attempt] = []
     tools_running: dict[str, str] = {}
     last_file: str | None = None
     """The last that an agent wrote or edited."""
+    writing: dict[str, str] = {}
+    """The files that it is about to change, by tool call."""
+    written: set[str] = set()
     steering: list[str] = []
     attachment: Attachment | None = None
     """It outlasts a daemon, so that the next one waits for the terminal."""
     until: int | None = None
     """When a wait is over."""
     commits: int = 0
+    changes: list[Payload] = []
+    artifacts: dict[str, Payload] = {}
     name: str | None = None
     """What a question is answered by."""
     after: events.Bookmark | None = None
@@ -138,6 +145,13 @@ class Operation(msgspec.Struct):
         return ending.exit_code if ending else 0
 
     @property
+    def footprint(self) -> Footprint:
+        if isinstance(self.outcome, events.OperationReused):
+            return self.outcome.footprint
+        model = self.model and self.model.rpartition(":")[0]
+        return Footprint(model, self.ran_ms, sorted(self.written), self.changes, self.artifacts)
+
+    @property
     def spent(self) -> Accounting:
         return sum((attempt.spent for attempt in self.attempts), Accounting())
 
@@ -188,11 +202,12 @@ class Operation(msgspec.Struct):
                 self.outcome = event
             case events.ShellStarted():
                 self._start(event)
-                self.exited = None
+                self.exited, self.timed_out = None, False
             case events.ShellExited():
-                self.exited = event
+                self.exited, self.ran_ms = event, event.at - self.last_event_at
             case events.ShellCut():
-                self.cut = event.output
+                self.cut, self.ran_ms = event.output, event.at - self.last_event_at
+                self.timed_out = event.reason == "timeout"
             case events.OperationCancelled():
                 self.move("cancelled")
             case events.ToolCalled() | events.FunctionStarted():
@@ -221,8 +236,11 @@ class Operation(msgspec.Struct):
             case events.ToolStarted():
                 self.tools_running[event.call] = event.name
                 self.last_file = event.file or self.last_file
+                self.writing |= {event.call: event.file} if event.file else {}
             case events.ToolEnded():
                 self.tools_running.pop(event.call, None)
+                if (file := self.writing.pop(event.call, None)) and not event.failed:
+                    self.written.add(file)
             case events.AgentWaiting():
                 self.move("waiting_for_child")
                 self.awaited.add(event.child)

@@ -199,11 +199,13 @@ class State(msgspec.Struct):
                 self.worktrees[event.name] = replace(self.worktrees[event.name], tip=event.commit)
                 if event.path:
                     self.operations[event.path].commits += 1
+                    self.operations[event.path].changes.append(event.changes)
             case events.WorktreeRolledBack():
                 self.worktrees[event.name] = replace(self.worktrees[event.name], tip=event.commit)
                 del self.rollbacks[event.name]
             case events.ArtifactsKept():
-                pass
+                if event.path:
+                    self.operations[event.path].artifacts |= event.files
             case _:
                 assert_never(event)
         self.seq, self.updated_at = event.seq, event.at

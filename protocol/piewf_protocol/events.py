@@ -139,6 +139,20 @@ class Bookmark(Message, frozen=True):
     entry: str
 
 
+class Footprint(Message, frozen=True):
+    """What an operation has left besides its value."""
+
+    model: str | None = None
+    """As `provider/id`."""
+    ran_ms: int = 0
+    """For a command, how long its process lived."""
+    written: list[str] = []
+    """The files that Pi's own `write` and `edit` changed."""
+    changes: list[Payload] = []
+    """Those of each `worktree.committed`."""
+    artifacts: dict[str, Payload] = {}
+
+
 # The run
 
 
@@ -177,6 +191,8 @@ class RunCreated(BaseEvent, frozen=True, kw_only=True, tag="run.created"):
     sandbox: Sandbox = Sandbox()
     dry_run: bool = False
     retro: bool = False
+    directory: str | None = None
+    """Where it was first stored."""
 
 
 class RunMoved(BaseEvent, frozen=True, kw_only=True, tag="run.moved"):
@@ -382,6 +398,8 @@ class OperationReused(OperationEvent, frozen=True, kw_only=True, tag="operation.
     """The run that paid for it."""
     value: Payload
     exit_code: int | None = 0
+    footprint: Footprint = Footprint()
+    """With those of its children, which the retry does not ask for."""
 
 
 class OperationFailed(OperationEvent, frozen=True, kw_only=True, tag="operation.failed"):
@@ -601,6 +619,8 @@ class ArtifactsKept(BaseEvent, frozen=True, kw_only=True, tag="artifacts.kept"):
     """That of the stage which made or changed them."""
     files: dict[str, Payload]
     """Each file's content in base64, by its path in the workspace."""
+    path: str | None = None
+    """The operation that kept them."""
 
 
 Event = (

@@ -15,6 +15,7 @@ from piewf_protocol.results import (
     Deletion,
     Delivered,
     Drawing,
+    Dumped,
     Plan,
     Responded,
     RunResult,
@@ -254,6 +255,16 @@ class Draw(Method[Drawing], frozen=True, kw_only=True):
     script_path: str | None = None
     args: Json = None
     context: Context = Context()
+
+
+class Dump(Method[Dumped], frozen=True, kw_only=True):
+    """Write a run's directory, from its log alone, into `output`: the absolute path of a new or empty folder."""
+
+    method = "dump"
+    run_id: RunId
+    output: str
+    at: int | None = None
+    """The `seq` of the last event to go by."""
 
 
 class GetArtifact(Method[Artifact], frozen=True, kw_only=True):

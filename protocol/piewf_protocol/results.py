@@ -278,6 +278,14 @@ class Drawing(Message, frozen=True):
     """The errors of a graph that can be drawn but not run."""
 
 
+class Dumped(Message, frozen=True):
+    run_id: str
+    output: str
+    seq: int
+    """Of the last event that it goes by."""
+    files: int
+
+
 class Checked(Message, frozen=True):
     valid: bool
     diagnostics: list[Diagnostic]

@@ -11,7 +11,7 @@ OperationKind = Literal[
     "agent", "shell", "worktree", "commit", "checkpoint", "ask", "tool", "function", "wait", "random", "report"
 ]
 
-FrameKind = Literal["parallel", "pipeline", "branch", "stage", "worktree", "node", "hook"]
+FrameKind = Literal["parallel", "pipeline", "branch", "stage", "worktree", "node", "hook", "retro"]
 
 BOOKKEEPING: frozenset[OperationKind] = frozenset({"worktree", "commit", "random", "report"})
 """What people don't think of as work."""
@@ -31,6 +31,9 @@ class Frame(Message, frozen=True, array_like=True):
 
 Scope = tuple[Frame, ...]
 """Outermost first. The top of a workflow is the empty scope."""
+
+RETRO: Scope = (Frame("retro", "retro"),)
+"""That of the agent which looks back on a run. It is no part of the program."""
 
 Place = tuple[str | None, int]
 """A frame's number, after the path of the operation that counts it; or after None, for the run's own program."""
@@ -56,6 +59,10 @@ def branches_of(scope: Scope) -> list[Scope]:
 
 def is_of_graph(scope: Scope) -> bool:
     return any(frame.kind in ("node", "hook") for frame in scope)
+
+
+def is_retro(scope: Scope) -> bool:
+    return scope == RETRO
 
 
 def worktree_of(scope: Scope) -> str | None:

@@ -7,6 +7,7 @@ import pytest
 
 from piewf_protocol.events import FORMAT
 from piewf_protocol.methods import List
+from tests.support.dumps import Dump
 from tests.support.world import REPOSITORY
 
 STORES = sorted(path.parent for path in (REPOSITORY / "tests" / "stores").glob("*/expected.json"))
@@ -49,3 +50,9 @@ def test_its_runs_go_on_and_pay_for_nothing_twice(world, expected):
     world.env["FIXED"] = "yes"
     assert world.result(world.retry(failed, rerun=["gate"])) == {"good": {"result": "echo:good"}}
     assert [(request.task.split("\n")[0], request.turn) for request in world.model.requests] == [("two turns", 1)]
+
+
+def test_every_run_can_be_dumped(world, expected):
+    for run, facts in expected.items():
+        dump = Dump(world, run)
+        assert dump.json("run.json")["workflow_slug"] == facts["workflowName"] and dump.within("nodes")

@@ -66,6 +66,9 @@ class Paper:
     async def value_from(self, run_id, payload):
         return await self.unpack(payload)
 
+    async def footprint_of(self, prior):
+        return events.Footprint()
+
     async def leave_to_go_on(self):
         pass
 

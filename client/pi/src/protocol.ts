@@ -28,6 +28,7 @@ export interface Methods {
   "status": [GetStatus, Status];
   "tree": [GetTree, Tree];
   "graph": [Draw, Drawing];
+  "dump": [Dump, Dumped];
   "artifact": [GetArtifact, Artifact];
   "transcript": [GetTranscript, Artifact];
   "list": [List, Summary[]];
@@ -382,6 +383,20 @@ export interface DryRun {
   agents: Record<string, number>;
   commands: number;
   questions: number;
+}
+
+/** Write a run's directory, from its log alone, into `output`: the absolute path of a new or empty folder. */
+export interface Dump {
+  runId: string;
+  output: string;
+  at?: number;
+}
+
+export interface Dumped {
+  runId: string;
+  output: string;
+  seq: number;
+  files: number;
 }
 
 /** Give the model aliases that are in force, after making any `changes` to their file. Null removes one. */

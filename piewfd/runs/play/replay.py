@@ -14,7 +14,7 @@ from anyio.lowlevel import checkpoint
 
 from piewf_protocol import events
 from piewf_protocol.errors import Code, WorkflowError
-from piewf_protocol.events import Event, Payload
+from piewf_protocol.events import Event, Footprint, Payload
 from piewfd.programs.program import Call, Entered, Fault, Left, Log, Noted, Phase, Program, Returned, Step, Threw, Value
 from piewfd.runs.play.identity import Identities, Identity
 from piewfd.runs.play.requests import noted, remark, requested
@@ -43,6 +43,9 @@ class Stage(Protocol):
 
     async def value_from(self, run_id: str, payload: Payload) -> bytes:
         """Read a value of an earlier run's."""
+
+    async def footprint_of(self, prior: Prior) -> Footprint:
+        """Fit to be logged in this run."""
 
     async def carry_out(self, work: Work, has_outcome: Callable[[], bool]) -> bool:
         """Set new calls going, and wait for any outcome. False if none will come."""
@@ -81,7 +84,7 @@ class Replay:
         """What is already paid for is handed over first, in the order that it had then."""
         if self._lineage is None or (prior := self._lineage.next_reusable()) is None:
             return False
-        await log_reuse(prior, stage.value_from, self._recorder, self._lineage)
+        await log_reuse(prior, await stage.footprint_of(prior), stage.value_from, self._recorder, self._lineage)
         return True
 
     def _claim_work(self) -> Work:
@@ -143,7 +146,11 @@ def log_request(
 
 
 async def log_reuse(
-    prior: Prior, value_from: Callable[[str, Payload], Awaitable[bytes]], recorder: Recorder, lineage: Lineage
+    prior: Prior,
+    footprint: Footprint,
+    value_from: Callable[[str, Payload], Awaitable[bytes]],
+    recorder: Recorder,
+    lineage: Lineage,
 ) -> None:
     operation = prior.operation
     assert operation.value
@@ -156,7 +163,11 @@ async def log_reuse(
     if warning := lineage.doubt(operation.path):
         recorder.append(events.RunWarned(message=warning))
     source, exit_code = operation.reused_from or prior.run_id, operation.exit_code
-    recorder.append(events.OperationReused(path=operation.path, source=source, value=value, exit_code=exit_code))
+    recorder.append(
+        events.OperationReused(
+            path=operation.path, source=source, value=value, exit_code=exit_code, footprint=footprint
+        )
+    )
 
 
 def _diverged(how: str) -> WorkflowError:

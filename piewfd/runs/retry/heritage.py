@@ -9,7 +9,7 @@ import msgspec
 
 from piewf_protocol import events
 from piewf_protocol.errors import Code, WorkflowError
-from piewf_protocol.events import Event, Payload
+from piewf_protocol.events import Event, Footprint, Payload
 from piewfd.runs.archive import Archive, read_events
 from piewfd.runs.retry.lineage import Lineage, Prior
 from piewfd.store import blobs, layout
@@ -53,6 +53,21 @@ class Heritage:
 
     async def value_from(self, run_id: str, payload: Payload) -> bytes:
         return await blobs.fetch(self.directories[run_id], payload)
+
+    async def footprint_of(self, prior: Prior, journal: Journal) -> Footprint:
+        """Copied, so that the retry's log and blobs tell all of what it reuses."""
+
+        async def copied(payload: Payload) -> Payload:
+            return journal.pack(msgspec.Raw(await self.value_from(prior.run_id, payload)))
+
+        family = sorted([*prior.operation.descendants(), prior.operation], key=lambda each: each.last_event_at)
+        prints = [each.footprint for each in family]
+        return msgspec.structs.replace(
+            prior.operation.footprint,
+            written=sorted({name for each in prints for name in each.written}),
+            changes=[await copied(change) for each in prints for change in each.changes],
+            artifacts={name: await copied(content) for each in prints for name, content in each.artifacts.items()},
+        )
 
     async def carry_over(self, prior: Prior, agent: Operation, journal: Journal) -> None:
         """An agent keeps the model and tools that it had and, if that is worth anything, its session."""

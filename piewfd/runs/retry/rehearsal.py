@@ -8,13 +8,13 @@ import msgspec
 
 from piewf_protocol import events
 from piewf_protocol.errors import Code, WorkflowError
-from piewf_protocol.events import Event, Payload, RunCreated
+from piewf_protocol.events import Event, Footprint, Payload, RunCreated
 from piewfd.programs.program import ProgramLost, Returned, Threw
 from piewfd.programs.script.workers import ScriptWorkers
 from piewfd.runs.play.material import Material
 from piewfd.runs.play.replay import Replay, Work
 from piewfd.runs.retry.heritage import Heritage
-from piewfd.runs.retry.lineage import Lineage
+from piewfd.runs.retry.lineage import Lineage, Prior
 from piewfd.views.operation import Operation
 from piewfd.views.state import State
 
@@ -49,6 +49,9 @@ class Rehearsal:
 
     async def unpack(self, payload: Payload) -> bytes:
         return msgspec.json.encode(payload.value)
+
+    async def footprint_of(self, prior: Prior) -> Footprint:
+        return Footprint()  # no plan depends on it, and it may be large
 
     async def leave_to_go_on(self) -> None:
         pass

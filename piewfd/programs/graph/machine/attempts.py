@@ -8,9 +8,10 @@ from piewf_protocol.events import StageRetrying
 from piewf_protocol.graph import RetryPolicy
 from piewfd.programs.graph.machine.handlers import HANDLERS
 from piewfd.programs.graph.machine.loom import OperationFailed
-from piewfd.programs.graph.machine.outcomes import Outcome, class_of_provider_error, failed
+from piewfd.programs.graph.machine.outcomes import Outcome, failed
 from piewfd.programs.graph.machine.stage import Stage
 from piewfd.programs.program import Noted
+from piewfd.views.signatures import class_of_provider_error
 
 _LONGEST_DELAY_MS = 60_000
 
