@@ -136,6 +136,13 @@ def _add_launching(commands: _Commands) -> None:
     run.add_argument("--budget", metavar="JSON", help=f"limits, such as {_BUDGET}")
     run.add_argument("--parent", metavar="RUN", help="an ended run whose worktrees this one goes on in")
     run.add_argument("--dry-run", action="store_true", help="simulate agents, commands and questions, and count them")
+    run.add_argument(
+        "--sandbox",
+        metavar="KIND",
+        choices=("local", "bubblewrap"),
+        help="bubblewrap confines commands and agents to the workspace; local, the default, does not",
+    )
+    run.add_argument("--network", action=BooleanOptionalAction, help="whether they have the network, in bubblewrap")
     _going(run)
     run.add_argument("--as", dest="alias", metavar="COMMAND", help="for a launcher of NAME: its name in --help")
 

@@ -27,6 +27,8 @@ def launch_parameters(options: Namespace, client: Client) -> dict[str, Json]:
         "budget": read_json("--budget", options.budget),
         "parent_run_id": options.parent,
         "dry_run": options.dry_run,
+        "sandbox": options.sandbox,
+        "network": options.network,
         **start_parameters(options, client),
     }
 

@@ -1,9 +1,10 @@
 """From a shell operation's options to the process that is started."""
 
 import re
-from collections.abc import AsyncIterator, Mapping
+from collections.abc import AsyncIterator, Collection, Mapping
 from contextlib import AsyncExitStack, asynccontextmanager
 from dataclasses import dataclass, field
+from pathlib import Path
 from subprocess import DEVNULL
 from typing import Literal
 
@@ -61,22 +62,35 @@ class Invocation:
 
 @asynccontextmanager
 async def invocation(job: Job, command: str, options: ShellOptions) -> AsyncIterator[Invocation]:
-    sandbox, launcher, own = job.site.state.created.sandbox, job.site.env, options.env
+    launcher, own = job.site.env, options.env
     if options.templated:
         command, own = _filled(command, launcher), {name: _filled(text, launcher) for name, text in own.items()}
-    own = {name: _filled(text, launcher) for name, text in sandbox.env.items()} | own
-    env, stdin = job.environment(own), DEVNULL
-    if sandbox.withholds_secrets and options.sandboxed:
-        allowed = {*own, *options.credentials}
-        env = {name: text for name, text in env.items() if name in allowed or not name.upper().endswith(_CREDENTIAL)}
+    env, stdin = environment(job, own, options.credentials if options.sandboxed else launcher), DEVNULL
+    walls = await job.site.confinement.of_work(job.worktree) if options.sandboxed else None
     async with AsyncExitStack() as stack:
         if options.input is not None:
             file = await stack.enter_async_context(anyio.NamedTemporaryFile(prefix="piewf-"))
             await file.write(options.input.encode())
             await file.seek(0)
             stdin = file.wrapped.fileno()
-            env |= {options.input_variable: str(file.wrapped.name)} if options.input_variable else {}
-        yield Invocation([*_INTERPRETERS[options.language], command], env, stdin)
+            if options.input_variable:
+                env[options.input_variable] = name = str(file.wrapped.name)
+                walls = walls and walls.granting("read", Path(name))
+        arguments = [*_INTERPRETERS[options.language], command]
+        if walls:
+            arguments, env = walls.around(arguments, job.cwd, env)
+        yield Invocation(arguments, env, stdin)
+
+
+def environment(job: Job, own: Mapping[str, str] = {}, credentials: Collection[str] = ()) -> dict[str, str]:
+    """Of a command, or of all an agent's. It gets those `credentials` even if such are withheld."""
+    sandbox = job.site.state.created.sandbox
+    given = {**{name: _filled(text, job.site.env) for name, text in sandbox.env.items()}, **own}
+
+    def is_withheld(name: str) -> bool:
+        return sandbox.withholds_secrets and name.upper().endswith(_CREDENTIAL) and name not in credentials
+
+    return {name: text for name, text in job.environment(given).items() if name in given or not is_withheld(name)}
 
 
 def _filled(text: str, env: Mapping[str, str]) -> str:

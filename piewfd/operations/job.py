@@ -10,8 +10,10 @@ import anyio
 
 from piewf_protocol.base import Json
 from piewf_protocol.budget import Dimension
-from piewf_protocol.events import RunWarned
+from piewf_protocol.events import RunWarned, Worktree
+from piewf_protocol.host import ToolUse
 from piewfd.operations.agent.terminal.visits import Visits
+from piewfd.operations.confinement import Confinement, Premises
 from piewfd.operations.marks import mark_of
 from piewfd.operations.worktree.git import without_redirects
 from piewfd.store.journal import Journal
@@ -43,6 +45,12 @@ class Admission(Protocol):
         """Wait until an agent that the budget stopped may try again."""
 
 
+class ToolHooks(Protocol):
+    """The program's say in its agents' tool calls."""
+
+    async def objection(self, job: "Job", use: ToolUse) -> str | None: ...
+
+
 @dataclass
 class Site:
     """What all the operations of one run share."""
@@ -52,12 +60,18 @@ class Site:
     admission: Admission
     env: Mapping[str, str] = field(repr=False)
     """The launcher's, or the last resumer's."""
+    premises: Premises
+    tool_hooks: ToolHooks | None = None
     outputs: dict[str, Output] = field(default_factory=dict)
     """Of the commands that are running. People can watch these, but they reach the log only when they are whole."""
     visits: Visits = field(default_factory=Visits)
     _restartable: dict[str, anyio.CancelScope] = field(default_factory=dict)
     _shields: set[anyio.CancelScope] = field(default_factory=set)
     _deadline: float = math.inf
+
+    @property
+    def confinement(self) -> Confinement:
+        return Confinement(self.state.created, self.env, self.premises)
 
     def warn(self, message: str) -> None:
         if (message := redact(message, self.env)) not in self.state.warnings:
@@ -105,9 +119,12 @@ class Job:
         return self.operation.path
 
     @property
+    def worktree(self) -> Worktree | None:
+        return None if self.operation.worktree is None else self.site.state.worktrees[self.operation.worktree]
+
+    @property
     def cwd(self) -> str:
-        state, worktree = self.site.state, self.operation.worktree
-        return state.created.cwd if worktree is None else state.worktrees[worktree].cwd
+        return (self.worktree or self.site.state.created).cwd
 
     @property
     def mark(self) -> str:

@@ -35,8 +35,6 @@ async def run_shell(job: Job, options: ShellOptions) -> Json:
 
 
 async def run_command(job: Job, command: str, options: ShellOptions, output: Output) -> dict[str, Json]:
-    if "\0" in command:
-        raise WorkflowError(Code.SHELL_FAILED, "A command cannot hold a NUL character.")
     journal = job.site.journal
     journal.append(ShellStarted(path=job.path, cwd=job.cwd, again=job.operation.starts > 0))
     await journal.durable()
@@ -55,7 +53,7 @@ async def run_command(job: Job, command: str, options: ShellOptions, output: Out
             f"`{job.operation.request.title}` timed out after {options.timeout_ms} ms. "
             f"Raise its `timeoutMs`, or make it quicker.{_last_words(output)}",
         )
-    result = {"exitCode": exit_code, "stdout": _text(output.stdout), "stderr": _text(output.stderr)}
+    result = _result(exit_code, output)
     if output.overflowed or len(msgspec.json.encode(result)) > VALUE_LIMIT:
         _record_cut(job, "output", output)
         await job.end_processes()
@@ -70,7 +68,21 @@ async def run_command(job: Job, command: str, options: ShellOptions, output: Out
     return result
 
 
+async def run_aside(job: Job, command: str, options: ShellOptions) -> dict[str, Json]:
+    """A command that serves another kind of operation, and so is not logged."""
+    output = Output()
+    with anyio.move_on_after(seconds(options.timeout_ms)):
+        return _result(await _spawn(job, command, options, output), output)
+    raise WorkflowError(Code.SHELL_FAILED, f"It timed out after {options.timeout_ms} ms.")
+
+
+def _result(exit_code: int | None, output: Output) -> dict[str, Json]:
+    return {"exitCode": exit_code, "stdout": _text(output.stdout), "stderr": _text(output.stderr)}
+
+
 async def _spawn(job: Job, command: str, options: ShellOptions, output: Output) -> int | None:
+    if "\0" in command:
+        raise WorkflowError(Code.SHELL_FAILED, "A command cannot hold a NUL character.")
     try:
         async with invocation(job, command, options) as it:
             return await capture(it.arguments, output, cwd=job.cwd, env=it.env, limit=VALUE_LIMIT, stdin=it.stdin)

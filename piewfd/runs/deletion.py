@@ -9,6 +9,7 @@ from piewf_protocol.errors import Code, WorkflowError
 from piewf_protocol.results import Deletion, Summary
 from piewf_protocol.settings import Retention
 from piewf_protocol.states import ENDED
+from piewfd.operations.confinement import Confinement
 from piewfd.operations.worktree import removal
 from piewfd.operations.worktree.git import Git
 from piewfd.runs.archive import Record
@@ -81,7 +82,8 @@ class Deleter:
         checkout = state.created.checkout  # the launch folder itself may have been renamed since
         git = Git(checkout.root if checkout else run.cwd, self._env)
         own = [worktree for worktree in state.worktrees.values() if worktree.owner == state.run_id]
-        if own and not self._force and (work := await removal.only_copy(git, run.run_id, own)):
+        confinement = Confinement(state.created, self._env, self._supervisor.services.premises)
+        if own and not self._force and (work := await removal.only_copy(git, run.run_id, own, confinement)):
             raise WorkflowError(
                 Code.WORKTREE_FAILED,
                 f"The run holds work that exists nowhere else: {work}. "

@@ -9,6 +9,7 @@ from piewf_protocol.errors import Code, WorkflowError
 from piewf_protocol.events import Event
 from piewf_protocol.methods import Resume, Start
 from piewf_protocol.states import AT_REST, RESUMABLE
+from piewfd.operations.confinement import Confinement
 from piewfd.operations.question import auto_approve
 from piewfd.operations.worktree.worktrees import require_present
 from piewfd.runs import budget
@@ -63,6 +64,7 @@ async def _go_on(request: Start, run: Record, caller: Caller, supervisor: Superv
     has_agents, is_dry = state.created.has_agents, state.created.dry_run
     ground = await survey_ground(there, choices, supervisor.services, has_agents=has_agents, is_dry=is_dry)
     compare(state.footing, ground)
+    await Confinement(state.created, caller.env, supervisor.services.premises).require()
     for operation in list(state.unsettled.values()):
         if operation.prepared:
             await ground.require(await run.journal.unpack(operation.prepared.equipment), operation.path)

@@ -29,6 +29,7 @@ from piewfd.runs.play.children import Children
 from piewfd.runs.play.function import run_function
 from piewfd.runs.play.material import Material
 from piewfd.runs.play.replay import Replay, Work
+from piewfd.runs.play.tool_hooks import GraphToolHooks
 from piewfd.runs.retry.heritage import Heritage
 from piewfd.runs.retry.lineage import Lineage, Prior
 from piewfd.runs.services import Services
@@ -59,7 +60,7 @@ class Run:
         self._journal = record.journal
         self._services = services
         self._admission = RunAdmission(self._state, self._journal, services)
-        self._site = Site(self._state, self._journal, self._admission, catalog.env)
+        self._site = Site(self._state, self._journal, self._admission, catalog.env, services.premises)
         self._worktrees = Worktrees(self._site, services.git_locks)
         self._performer = Performer(
             self._outfitter(catalog), self._worktrees, services.sessions, self._run_function, self._children_of
@@ -181,6 +182,7 @@ class Run:
                 await anyio.to_thread.run_sync(make_folder, self.record.directory / TRANSCRIPTS)
             await self._introduce()
             material = await self.record.material()
+            self._site.tool_hooks = GraphToolHooks.of(material.blueprint, self._state.created)
             playing = partial(self._play_through_losses, material)
             if material.blueprint and (stall_ms := material.blueprint.graph.stall_timeout_ms):
                 last_word = await first_of(playing, partial(stall, self._site, stall_ms))

@@ -1,10 +1,9 @@
 """What all runs share."""
 
-from pathlib import Path
-
 from anyio.abc import TaskGroup
 
 from piewfd.operations.agent.host.pool import HostPool
+from piewfd.operations.confinement import Premises
 from piewfd.operations.sessions import Sessions
 from piewfd.programs.script.workers import ScriptWorkers
 from piewfd.runs.scheduler import Scheduler
@@ -17,10 +16,10 @@ RUN_COMMANDS = 128
 
 
 class Services:
-    def __init__(self, tasks: TaskGroup, runtime_folder: Path) -> None:
-        self.runtime_folder = runtime_folder
+    def __init__(self, tasks: TaskGroup, premises: Premises) -> None:
+        self.premises = premises
         self.workers = ScriptWorkers(tasks)
-        self.hosts = HostPool(tasks, runtime_folder)
+        self.hosts = HostPool(tasks, premises.runtime)
         self.agents = Scheduler(MACHINE_AGENTS, SESSION_AGENTS)
         self.commands = Scheduler(MACHINE_COMMANDS, MACHINE_COMMANDS)
         self.sessions = Sessions()

@@ -9,6 +9,7 @@ from anyio.abc import SocketListener
 from piewf_protocol import __version__
 from piewf_protocol.errors import WorkflowError
 from piewf_protocol.lock import LISTEN_AGAIN
+from piewfd.operations.confinement import Premises
 from piewfd.runs.archive import Archive
 from piewfd.runs.services import Services
 from piewfd.runs.supervisor import Supervisor
@@ -30,9 +31,8 @@ async def run_daemon(instance: Instance, notifier: Notifier) -> None:
         async with anyio.create_task_group() as machinery:
             machinery.start_soon(notifier.feed_watchdog)
             async with anyio.create_task_group() as runs:
-                supervisor = Supervisor(
-                    runs, archive, Environments(instance.environments), Services(machinery, runtime)
-                )
+                services = Services(machinery, Premises(home, runtime, address))
+                supervisor = Supervisor(runs, archive, Environments(instance.environments), services)
                 await supervisor.recover()
                 async with anyio.create_task_group() as clients:
                     handler = Handlers(supervisor, home, address).handle

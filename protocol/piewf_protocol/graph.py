@@ -40,6 +40,7 @@ HookEvent = Literal[
     "post_tool_use",
     "post_tool_use_failure",
 ]
+TOOL_EVENTS = ("pre_tool_use", "post_tool_use", "post_tool_use_failure")
 
 
 class GraphNode(Message, frozen=True):

@@ -159,6 +159,15 @@ class Display(Message, frozen=True):
     """Whether the agent waits for a person, rather than work by itself."""
 
 
+class Confined(Message, frozen=True):
+    """The sandbox of an agent's `bash`, `write` and `edit`."""
+
+    command: list[str]
+    """`bwrap` with its options, for `--chdir`, `--` and a command to follow."""
+    workspace: str
+    network: bool
+
+
 # Orders
 
 
@@ -262,6 +271,9 @@ class Converse(HostMessage, frozen=True, tag="converse"):
     display: Display | None = None
     call: AgentCall | None = None
     """If there is one, the project's setup hooks run, and `SetUp` follows them. The project must be kept."""
+    confined: Confined | None = None
+    has_tool_hooks: bool = False
+    """If so, each call and each result of a tool is reported as a `ToolUse`."""
 
 
 class Inspect(HostMessage, frozen=True, tag="inspect"):
@@ -297,7 +309,7 @@ class Proceed(HostMessage, frozen=True, tag="proceed"):
 
 
 class Verdict(HostMessage, frozen=True, tag="verdict"):
-    """The answer to a `Proposed`: what is wrong with the value, or None to accept it."""
+    """The answer to a `Proposed` or a `ToolUse`: what is wrong with it, or None to accept it."""
 
     objection: str | None
 
@@ -444,6 +456,16 @@ class ToolEnded(HostMessage, frozen=True, tag="toolEnded"):
     failed: bool
 
 
+class ToolUse(HostMessage, frozen=True, tag="toolUse"):
+    """Waits for a `Verdict`. An objection refuses a call, and is added to a result."""
+
+    event: Literal["pre_tool_use", "post_tool_use", "post_tool_use_failure"]
+    call: str
+    name: str
+    input: dict[str, Json]
+    output: str | None = None
+
+
 class Proposed(HostMessage, frozen=True, tag="proposed"):
     """A result for `output_schema`, which waits for a `Verdict`. If it is refused, a lossless coercion may follow."""
 
@@ -499,7 +521,7 @@ Order = Opening | Hand | Answer | Proceed | Verdict | Steer | Abort
 Closing = Discovered | Surveyed | Done | Inspected | Offered | Answered | Failed
 OfSession = SetUp | Opened | Metered | SystemPrompt | Replied | Gate | Held | ToolStarted | ToolEnded | Proposed
 OfChildren = Rejoined | StartChild | AwaitChild | SteerChild
-Report = Closing | Stepped | Asked | OfSession | OfChildren
+Report = Closing | Stepped | Asked | OfSession | ToolUse | OfChildren
 
 
 class OrderEnvelope(Message, frozen=True):

@@ -1,6 +1,6 @@
 """The methods. Each is one struct: its fields are the parameters, and its type argument is the result."""
 
-from typing import Annotated, ClassVar, Generic, TypeVar
+from typing import Annotated, ClassVar, Generic, Literal, TypeVar
 
 from msgspec import Meta
 
@@ -103,6 +103,10 @@ class Launch(Start, frozen=True, kw_only=True):
     """Simulate every agent, command and question."""
     retro: bool = False
     """Have an agent look back on the run as it ends."""
+    sandbox: Literal["local", "bubblewrap"] | None = None
+    """What confines its commands and agents. By default a graph's `run.sandbox.provider`, or else `local`."""
+    network: bool | None = None
+    """Whether they have the network, which only `bubblewrap` can take away."""
 
 
 class Retry(Start, frozen=True, kw_only=True):

@@ -3,7 +3,7 @@
 import json
 
 from piewf_protocol.methods import Check, GetTree, Pause
-from tests.support.graphs import command, configured, dot, node, on_branch, reporting, stages
+from tests.support.graphs import command, configured, dot, hook, node, on_branch, reporting, stages
 from tests.support.world import alive, bash, refusal, until
 
 
@@ -205,11 +205,6 @@ def test_the_configuration_prepares_keeps_artifacts_and_stores_no_secret(world):
 
     broken = configured(world, "start -> exit", '[[run.prepare.steps]]\ncommand = ["ls", "no such file"]')
     assert "The prepare step `ls 'no such file'` failed" in world.failure(None, **broken).message
-
-
-def hook(event, script, **more):
-    lines = [f"{name} = {json.dumps(value)}" for name, value in {"event": event, "script": script, **more}.items()]
-    return "\n".join(["[[run.hooks]]", *lines, ""])
 
 
 def test_hooks_hear_of_the_walk_and_can_skip_redirect_and_block(world):

@@ -35,6 +35,11 @@ def configured(world, body, configuration, folder="flow"):
     return {"script_path": str(world.write(f"{folder}/workflow.toml", f"_version = 1\n{configuration}"))}
 
 
+def hook(event, script, **more):
+    lines = [f"{name} = {json.dumps(value)}" for name, value in {"event": event, "script": script, **more}.items()]
+    return "\n".join(["[[run.hooks]]", *lines, ""])
+
+
 def stages(world, run):
     """Each stage's node and status, in the order in which they ended."""
     return [(event["scope"][-1][1], event["status"]) for event in world.events(run, "stage.finished")]

@@ -492,6 +492,8 @@ export interface Launch {
   goal?: string;
   dryRun?: boolean;
   retro?: boolean;
+  sandbox?: "bubblewrap" | "local";
+  network?: boolean;
 }
 
 /** What one file gave, of the settings that extensions are shown file by file. */

@@ -11,7 +11,7 @@ import msgspec
 from piewf_protocol import events
 from piewf_protocol.base import Json
 from piewf_protocol.errors import Code, WorkflowError
-from piewf_protocol.host import Converse, Project
+from piewf_protocol.host import Confined, Converse, Project
 from piewfd.operations.agent import turns
 from piewfd.operations.agent.call import call_of
 from piewfd.operations.agent.conversation import converse
@@ -20,6 +20,7 @@ from piewfd.operations.agent.host.exchange import HookFailed
 from piewfd.operations.agent.host.host import HostLost
 from piewfd.operations.agent.options import AgentOptions
 from piewfd.operations.agent.outfit import Equipment, Outfit, Outfitter
+from piewfd.operations.invocation import environment
 from piewfd.operations.job import Job
 from piewfd.store import layout
 from piewfd.store.journal import Journal
@@ -130,7 +131,7 @@ async def _start(job: Job, options: AgentOptions, project: Project, outfitter: O
     return Converse(
         project=project,
         cwd=job.cwd,
-        env=job.environment(),
+        env=environment(job),
         session_file=str(journal.directory / transcript),
         prompt=job.subject,
         notes=notes,
@@ -147,7 +148,17 @@ async def _start(job: Job, options: AgentOptions, project: Project, outfitter: O
         system_prompt_append=equipment.system_prompt_append,
         settings=equipment.settings,
         call=await call_of(job, project, equipment, outfitter),
+        confined=await _confined(job),
+        has_tool_hooks=job.site.tool_hooks is not None,
     )
+
+
+async def _confined(job: Job) -> Confined | None:
+    confinement = job.site.confinement
+    if (walls := await confinement.of_work(job.worktree)) is None:
+        return None
+    workspace = await anyio.to_thread.run_sync(confinement.workspace, job.worktree)
+    return Confined(walls.options(), str(workspace), walls.network)
 
 
 def _retry_note(number: int, error: str) -> str:

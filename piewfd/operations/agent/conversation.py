@@ -9,6 +9,7 @@ import msgspec
 from piewf_protocol import events, host
 from piewf_protocol.base import Json
 from piewf_protocol.errors import Code, WorkflowError
+from piewf_protocol.transport import LOCAL
 from piewf_protocol.usage import Accounting
 from piewfd.operations.agent.clock import Clock, OutOfTime
 from piewfd.operations.agent.family import Family
@@ -32,7 +33,7 @@ async def converse(
         try:
             async with pi.converse(order) as conversation, family.attending(conversation) as attended:
                 if order.call:
-                    await _set_up(job, conversation)
+                    await _set_up(job, conversation, order)
                 with clock.running(unless=job.operation.attachment == "held"):
                     return await _follow(job, attended, order, clock)
         finally:
@@ -49,13 +50,15 @@ async def converse(
     )
 
 
-async def _set_up(job: Job, conversation: Conversation) -> None:
+async def _set_up(job: Job, conversation: Conversation, order: host.Converse) -> None:
     """Waits for the setup hooks, whose time is not the agent's."""
     report = await conversation.receive()
     if isinstance(report, host.Failed):
         raise error_of(report)
     assert isinstance(report, host.SetUp)
     job.site.journal.append(events.AgentSetUp(path=job.path, **msgspec.structs.asdict(report)))
+    if report.transport != LOCAL and (order.confined or order.has_tool_hooks):
+        job.site.warn(f"What the transport {report.transport} runs by itself is outside the sandbox and tool hooks.")
 
 
 async def _follow(job: Job, conversation: Conversation, order: host.Converse, clock: Clock) -> Json:
@@ -96,6 +99,9 @@ async def _follow(job: Job, conversation: Conversation, order: host.Converse, cl
                 journal.append(events.ToolStarted(path=path, call=report.call, name=report.name, file=report.file))
             case host.ToolEnded():
                 journal.append(events.ToolEnded(path=path, call=report.call, failed=report.failed))
+            case host.ToolUse():
+                assert job.site.tool_hooks
+                conversation.send(host.Verdict(await job.site.tool_hooks.objection(job, report)))
             case host.Proposed():
                 fault = await anyio.to_thread.run_sync(objection, order.output_schema, report.value)
                 conversation.send(host.Verdict(fault))

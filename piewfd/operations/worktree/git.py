@@ -7,6 +7,7 @@ from pathlib import Path
 from piewf_protocol.base import VALUE_LIMIT
 from piewf_protocol.errors import Code, WorkflowError
 from piewf_protocol.events import Checkout
+from piewfd.system.bubblewrap import Walls
 from piewfd.system.processes import Output, capture
 
 _CONFIG = ("core.hooksPath=/dev/null", "commit.gpgSign=false", "gc.auto=0", "maintenance.auto=false")
@@ -27,6 +28,10 @@ class Git:
     """A stand-in for the checkout's own index."""
     name: str = "piewf"
     email: str = "piewf@localhost"
+    walls: Walls | None = None
+
+    def within(self, walls: Walls | None) -> "Git":
+        return replace(self, walls=walls)
 
     def signed(self, name: str | None, email: str | None) -> "Git":
         return replace(self, name=name or self.name, email=email or self.email)
@@ -74,6 +79,9 @@ class Git:
         if self.index:
             env["GIT_INDEX_FILE"] = self.index
         command = ["git", *(word for setting in _CONFIG for word in ("-c", setting)), *arguments]
+        if self.walls:
+            walls = self.walls.granting("write", Path(self.index).parent) if self.index else self.walls
+            command, env = walls.around(command, self.cwd, env)
         output = Output()
         try:
             return await capture(command, output, cwd=self.cwd, env=env, limit=VALUE_LIMIT), output

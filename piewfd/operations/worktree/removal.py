@@ -4,27 +4,29 @@ import anyio
 
 from piewf_protocol.errors import WorkflowError
 from piewf_protocol.events import Worktree
+from piewfd.operations.confinement import Confinement
 from piewfd.operations.worktree.git import Git
 from piewfd.operations.worktree.names import backup_refs, branch_prefix
 from piewfd.system.locks import Locks
 
 
-async def only_copy(git: Git, run_id: str, worktrees: list[Worktree]) -> str | None:
+async def only_copy(git: Git, run_id: str, worktrees: list[Worktree], confinement: Confinement) -> str | None:
     """Describes work that removing these would lose for good, if there is any."""
     try:
-        return await _only_copy(git, run_id, worktrees)
+        return await _only_copy(git, run_id, worktrees, confinement)
     except WorkflowError as error:
         return f"its worktrees may, and git cannot tell ({error.failure.message})"
 
 
-async def _only_copy(git: Git, run_id: str, worktrees: list[Worktree]) -> str | None:
+async def _only_copy(git: Git, run_id: str, worktrees: list[Worktree], confinement: Confinement) -> str | None:
     ours = _namespaces(run_id)
     tips = {ref.removeprefix("refs/heads/"): ref for ref in await _refs(git, run_id)}
     for worktree in worktrees:
         if await anyio.Path(worktree.root, ".git").exists():
-            if await git.in_worktree(worktree.root)("status", "--porcelain", "--untracked-files=normal"):
+            there = git.in_worktree(worktree.root).within(await confinement.of_git(worktree.root, worktree.branch))
+            if await there("status", "--porcelain", "--untracked-files=normal"):
                 return f"{worktree.root} has uncommitted edits"
-            tips[worktree.root] = await git.in_worktree(worktree.root)("rev-parse", "HEAD")
+            tips[worktree.root] = await there("rev-parse", "HEAD")
     # A snapshot is only a copy of what was in the user's own checkout.
     snapshots = {worktree.base for worktree in worktrees if worktree.snapshot}
     elsewhere = [*(f"--exclude={namespace}/*" for namespace in ours), "--all"]

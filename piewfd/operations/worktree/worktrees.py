@@ -43,6 +43,9 @@ class Worktrees:
     def _git(self) -> Git:
         return Git(self._site.state.created.cwd, {**self._site.env, MARK: git_mark_of(self._site.state)})
 
+    async def _git_in(self, root: str, branch: str) -> Git:
+        return self._git.in_worktree(root).within(await self._site.confinement.of_git(root, branch))
+
     async def open(self, job: Job) -> Json:
         state, name = self._site.state, job.subject
         root = self._site.journal.directory / WORKTREES / slug(name)
@@ -76,7 +79,8 @@ class Worktrees:
         await self._site.journal.durable()
         with self._site.seen_through():
             async with self._locks.on(worktree.root):
-                self._site.journal.append(await roll_back(self._git.in_worktree(worktree.root), worktree, rollback))
+                git = await self._git_in(worktree.root, worktree.branch)
+                self._site.journal.append(await roll_back(git, worktree, rollback))
         await checkpoint()
 
     async def unlock(self) -> None:
@@ -100,7 +104,7 @@ class Worktrees:
         """Only a graph gives options."""
         git, branch, state = self._git, self._branch(name), self._site.state
         repository, prefix = await self._locate()
-        base = options.get("base") or await snapshot(git, "Snapshot the uncommitted work of the launch folder")
+        base = options.get("base") or await self._snapshot(repository, prefix)
         try:
             await self._check_out(repository, root, branch, base)
         except WorkflowError:  # what a crash left half made is in the way the first time, and gone the second
@@ -123,6 +127,17 @@ class Worktrees:
             )
         )
 
+    async def _snapshot(self, repository: str, prefix: str) -> str:
+        created, walls = self._site.state.created, await self._site.confinement.of_snapshot(repository)
+        # A repository that has appeared in the launch folder could have any folder for its objects.
+        if walls and not (created.checkout and Path(created.checkout.root, prefix) == Path(created.cwd)):
+            raise WorkflowError(
+                Code.WORKTREE_FAILED,
+                "In the sandbox, a worktree can only be of a repository that had a commit when the run was launched. "
+                "Commit something, and launch it again.",
+            )
+        return await snapshot(self._git.within(walls), "Snapshot the uncommitted work of the launch folder")
+
     async def _check_out(self, repository: str, root: Path, branch: str, base: str) -> None:
         """If it fails, it leaves neither a worktree nor a branch of that name."""
         git = self._git
@@ -131,7 +146,7 @@ class Worktrees:
             # Git can trip over another half-registered worktree, but the slow part, the files, needs no lock.
             async with self._locks.on(repository):
                 await git("worktree", "add", "--no-checkout", "-b", branch, str(root), base)
-            await git.in_worktree(str(root))("reset", "--hard", "--quiet", "--no-recurse-submodules")
+            await (await self._git_in(str(root), branch))("reset", "--hard", "--quiet", "--no-recurse-submodules")
         except WorkflowError:
             async with self._locks.on(repository):
                 await git.maybe("worktree", "remove", "--force", "--force", str(root))
@@ -190,7 +205,8 @@ class Worktrees:
     async def _holding(self, name: str) -> AsyncIterator[Git]:
         worktree = self._site.state.worktrees[name]
         async with self._locks.on(worktree.root):
-            yield self._git.in_worktree(worktree.root).signed(worktree.author_name, worktree.author_email)
+            git = await self._git_in(worktree.root, worktree.branch)
+            yield git.signed(worktree.author_name, worktree.author_email)
 
 
 async def require_present(worktree: Worktree) -> None:

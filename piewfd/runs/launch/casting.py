@@ -1,7 +1,7 @@
 """Gives each of a graph's nodes its model, as Pi names it. Fabro's files name a model and a provider apart."""
 
 import re
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
 
 from msgspec.structs import replace
 
@@ -19,6 +19,14 @@ _DEFAULT_EFFORT = "high"
 def needs_pi(graph: Graph) -> bool:
     nodes = graph.nodes.values()
     return any(casting(node)[0] in ("agent", "prompt") or (node.child and needs_pi(node.child)) for node in nodes)
+
+
+def command_line_nodes(graph: Graph) -> Iterator[str]:
+    for node in graph.nodes.values():
+        if node.child:
+            yield from command_line_nodes(node.child)
+        elif casting(node)[0] == "cli":
+            yield node.id
 
 
 async def cast(blueprint: Blueprint, ground: Ground | None) -> tuple[Blueprint, list[Diagnostic]]:

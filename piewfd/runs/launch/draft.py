@@ -13,6 +13,7 @@ from piewf_protocol.events import FORMAT, Choices, Payload, RunCreated
 from piewf_protocol.graph import Configuration
 from piewf_protocol.methods import Launch
 from piewf_protocol.states import ENDED
+from piewfd.operations.confinement import Confinement
 from piewfd.operations.worktree.git import Git
 from piewfd.runs.budget import patched
 from piewfd.runs.launch.caller import Caller
@@ -75,10 +76,11 @@ async def draft_launch(request: Launch, caller: Caller, lender: State | None, se
         borrowed=list(lender.worktrees.values()) if lender else [],
         idempotency_key=request.idempotency_key,
         goal=request.goal,
-        sandbox=sandbox_for(cleared.blueprint, is_dry=is_dry),
+        sandbox=sandbox_for(request, cleared.blueprint, is_dry=is_dry),
         dry_run=is_dry,
         retro=request.retro or configuration.retro,
     )
+    await Confinement(created, caller.env, services.premises).require()
     blobs: dict[str, bytes] = {}
     return Draft(cleared.material(args).stored_in(cleared.facts_in(created), blobs), blobs, ground)
 

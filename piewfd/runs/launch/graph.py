@@ -11,13 +11,13 @@ from msgspec.structs import replace
 
 from piewf_protocol.base import Json
 from piewf_protocol.errors import Code, WorkflowError
-from piewf_protocol.graph import Blueprint
+from piewf_protocol.graph import TOOL_EVENTS, Blueprint
 from piewf_protocol.results import Checked, Diagnostic
 from piewfd.operations.agent.catalog import Catalog
 from piewfd.operations.worktree.git import Git
 from piewfd.programs.graph.language.load import Reading, is_graph, load, named
 from piewfd.runs.launch.caller import Caller
-from piewfd.runs.launch.casting import cast, needs_pi
+from piewfd.runs.launch.casting import cast, command_line_nodes, needs_pi
 from piewfd.runs.launch.footing import WOULD_REFUSE, Ground, survey_ground
 from piewfd.runs.launch.source import Source
 from piewfd.runs.launch.submission import Cleared, Submission, Verdict
@@ -101,6 +101,9 @@ async def _grounded(
     blueprint, unknown = await cast(blueprint, ground if ground.has_agents else None)
     if blueprint.configuration.fallbacks:
         ground.warn("`run.model.fallbacks` is not used: a node keeps to its own model.")
+    if any(hook.event in TOOL_EVENTS for hook in blueprint.configuration.hooks):
+        for name in command_line_nodes(blueprint.graph):
+            ground.warn(f"No hook sees or can refuse the tool calls of {name}, which has `backend=cli`.")
     mode = "always" if await _gets_worktree(blueprint, ground) else "never"
     return replace(blueprint, configuration=replace(blueprint.configuration, worktree_mode=mode)), ground, unknown
 

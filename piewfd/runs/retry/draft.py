@@ -10,11 +10,13 @@ from piewf_protocol import __version__
 from piewf_protocol.errors import WorkflowError
 from piewf_protocol.events import FORMAT, Ancestry, RunCreated
 from piewf_protocol.methods import Retry
+from piewfd.operations.confinement import Confinement
 from piewfd.operations.worktree.git import Git
 from piewfd.runs.archive import Archive, Record
 from piewfd.runs.launch.caller import Caller
 from piewfd.runs.launch.draft import Draft
 from piewfd.runs.launch.footing import Ground, compare, survey_ground
+from piewfd.runs.launch.sandbox import is_looser
 from piewfd.runs.launch.submission import Submission
 from piewfd.runs.launch.vetting import vet
 from piewfd.runs.play.material import Material
@@ -66,7 +68,10 @@ async def _revise(
         )
         cleared = (await vet(submission, services)).obeyed()
         material, created, ground = cleared.material(material.args), cleared.facts_in(created), cleared.ground
+        if is_looser(created.sandbox, cleared.blueprint) and not created.dry_run:
+            ground.warn("A retry keeps its run's sandbox, which is looser than `run.sandbox`. A new run would obey it.")
     compare(earlier, ground)
+    await Confinement(created, caller.env, services.premises).require()
     return material, created, ground
 
 

@@ -25,7 +25,7 @@ async def attach(request: Attach, peer: Peer, supervisor: Supervisor) -> Attache
     record, agent, run = await _find(request, supervisor)
     id, title = f"{record.state.run_id}:{agent.number}", agent.caption
     if run and _is_going(record.state, agent):
-        visit = Visit(env, supervisor.services.runtime_folder)
+        visit = Visit(env, supervisor.services.premises.runtime)
         with peer.patience(), run.visits.receive(agent.path, visit):
             await peer.notify(Waiting.method, [Waiting(id, title, queued=agent.state == "queued")])
             await _attend(visit, record, agent, peer)

@@ -12,7 +12,15 @@ from piewfd.programs.graph.language.conditions import search
 from piewfd.programs.graph.machine.loom import Loom, OperationFailed, Place
 from piewfd.programs.graph.machine.outcomes import GraphFailed
 
-_MATCHED = ("node_id", "handler_type", "edge_from", "edge_to")
+_MATCHED = ("node_id", "handler_type", "edge_from", "edge_to", "tool_name")
+_FABRO_TOOLS = {
+    "bash": "shell",
+    "read": "read_file",
+    "write": "write_file",
+    "edit": "edit_file",
+    "find": "glob",
+    "ls": "list_dir",
+}
 _REASON_LENGTH = 2000
 
 
@@ -20,6 +28,10 @@ class Decision(msgspec.Struct, frozen=True):
     decision: Literal["proceed", "skip", "block", "override"] = "proceed"
     reason: str | None = None
     edge_to: str | None = None
+
+    @property
+    def grounds(self) -> str:
+        return (self.reason or "It gave no reason.")[-_REASON_LENGTH:]
 
 
 @dataclass(frozen=True)
@@ -33,43 +45,46 @@ class Hooks:
         """Gives the first decision to skip or to override. One to block fails the walk."""
         verdict = Decision()
         for hook in self.hooks:
-            if hook.event == event and _matches(hook, facts):
+            if is_due(hook, event, facts):
                 decision = await self._run(hook, place.within("hook", event), facts)
                 if hook.blocking and decision.decision == "block":
                     at = f" of {facts['node_id']}" if "node_id" in facts else ""
-                    reason = (decision.reason or "It gave no reason.")[-_REASON_LENGTH:]
-                    raise GraphFailed(f"The hook {hook.name!r} blocked the {event}{at}. {reason}")
+                    raise GraphFailed(f"The hook {hook.name!r} blocked the {event}{at}. {decision.grounds}")
                 if hook.blocking and verdict.decision == "proceed":
                     verdict = decision
         return verdict
 
     async def _run(self, hook: Hook, place: Place, facts: dict[str, Json]) -> Decision:
-        known = {"event": hook.event, "run_id": self.run_id, "workflow_name": self.workflow, **facts}
-        names = {"EVENT": hook.event, "RUN_ID": self.run_id, "WORKFLOW": self.workflow, "NODE_ID": facts.get("node_id")}
+        options = options_for(hook, self.run_id, self.workflow, facts)
         try:
-            result = await self.loom.call(
-                place,
-                "shell",
-                hook.command.script,
-                label=hook.name,
-                language="bash",
-                timeoutMs=hook.command.timeout_ms,
-                env=hook.command.env | {f"FABRO_{name}": value for name, value in names.items() if value},
-                input=msgspec.json.encode({key: value for key, value in known.items() if value is not None}).decode(),
-                inputVariable="FABRO_HOOK_CONTEXT",
-                templated=True,
-                sandboxed=hook.sandboxed,
-            )
+            return decision_in(await self.loom.call(place, "shell", hook.command.script, **options))
         except OperationFailed as error:
             return Decision("block", error.failure.message)
-        return _decision(result["exitCode"], result["stdout"], result["stderr"])
 
 
-def _matches(hook: Hook, facts: dict[str, Json]) -> bool:
-    return hook.matcher is None or any(search(hook.matcher, facts[key]) for key in _MATCHED if facts.get(key))
+def is_due(hook: Hook, event: HookEvent, facts: dict[str, Json]) -> bool:
+    names = [*(facts.get(key) for key in _MATCHED), _FABRO_TOOLS.get(facts.get("tool_name", ""))]
+    return hook.event == event and (hook.matcher is None or any(search(hook.matcher, name) for name in names if name))
 
 
-def _decision(exit_code: int | None, stdout: str, stderr: str) -> Decision:
+def options_for(hook: Hook, run_id: str, workflow: str, facts: dict[str, Json]) -> dict[str, Json]:
+    """Those of the shell operation that runs it."""
+    known = {"event": hook.event, "run_id": run_id, "workflow_name": workflow, **facts}
+    names = {"EVENT": hook.event, "RUN_ID": run_id, "WORKFLOW": workflow, "NODE_ID": facts.get("node_id")}
+    return {
+        "label": hook.name,
+        "language": "bash",
+        "timeoutMs": hook.command.timeout_ms,
+        "env": hook.command.env | {f"FABRO_{name}": value for name, value in names.items() if value},
+        "input": msgspec.json.encode({key: value for key, value in known.items() if value is not None}).decode(),
+        "inputVariable": "FABRO_HOOK_CONTEXT",
+        "templated": True,
+        "sandboxed": hook.sandboxed,
+    }
+
+
+def decision_in(result: dict[str, Json]) -> Decision:
+    exit_code, stdout, stderr = result["exitCode"], result["stdout"], result["stderr"]
     if exit_code in (0, 2) and '"decision"' in stdout:
         with suppress(msgspec.DecodeError):
             return msgspec.json.decode(stdout, type=Decision)

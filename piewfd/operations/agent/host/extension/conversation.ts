@@ -18,7 +18,8 @@ import { close } from "./resources.ts";
 import { ownBranch } from "./sections.ts";
 import { type Additions, createSession, spentBy } from "./session.ts";
 import { Terminal } from "./terminal.ts";
-import { fileChangedBy } from "./tools.ts";
+import { submitToHooks } from "./tool-hooks.ts";
+import { fileChangedBy, userBashFor } from "./tools.ts";
 import * as transcript from "./transcript.ts";
 import { type Accounting, type Answered, type Converse, type Failed, RESULT_TOOL } from "./wire.ts";
 import { CONTINUE, CUT_OFF, NOT_RUN } from "./wording.ts";
@@ -177,6 +178,10 @@ export class Conversation {
   /** Runs after the user's extensions. */
   #extend(pi: ExtensionAPI): void {
     this.#terminal?.extend(pi);
+    if (this.#order.hasToolHooks) submitToHooks(pi, this.#exchange);
+    const { confined } = this.#order;
+    if (confined)
+      pi.on("user_bash", () => ({ operations: userBashFor(this.#order, confined, this.#session.settingsManager) }));
     // A replay would set the summary aside.
     pi.on("session_before_compact", async () =>
       !this.#replaying && (await this.#admit()) ? undefined : { cancel: true },

@@ -1,7 +1,7 @@
 /** The host's end of one exchange. The first reason to halt is the one that counts, and no wait outlasts it for long. */
 
 import { WorkflowError } from "pi-extensible-workflows";
-import type { Accounting, Closing, Failed, Gate, Order, Proceed, Proposed, Report, Verdict } from "./wire.ts";
+import type { Accounting, Closing, Failed, Gate, Order, Proceed, Proposed, Report, ToolUse, Verdict } from "./wire.ts";
 
 /** How long an extension may hold up work that has to end. The daemon allows for twice this, and more. */
 export const GRACE_MS = 2000;
@@ -76,7 +76,7 @@ export class Exchange {
   }
 
   /** The daemon's answer, or nothing if the exchange halts first. */
-  ask(question: Gate | Proposed): Promise<Proceed | Verdict | undefined> {
+  ask(question: Gate | Proposed | ToolUse): Promise<Proceed | Verdict | undefined> {
     if (this.failure) return Promise.resolve(undefined);
     this.report(question);
     return new Promise((resolve) => this.#unanswered.push(resolve));

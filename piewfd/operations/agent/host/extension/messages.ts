@@ -6,7 +6,7 @@ export const VALUE_LIMIT = 10485760;
 export type Opening = Discover | Survey | Keep | Consult | Prepare | Invoke | Converse | Inspect | Offer | Act;
 export type Order = Discover | Survey | Keep | Consult | Prepare | Invoke | Converse | Inspect | Offer | Act | Hand | Answer | Proceed | Verdict | Steer | Abort;
 export type Closing = Discovered | Surveyed | Done | Inspected | Offered | Answered | Failed;
-export type Report = Discovered | Surveyed | Done | Inspected | Offered | Answered | Failed | Stepped | Asked | SetUp | Opened | Metered | SystemPrompt | Replied | Gate | Held | ToolStarted | ToolEnded | Proposed | Rejoined | StartChild | AwaitChild | SteerChild;
+export type Report = Discovered | Surveyed | Done | Inspected | Offered | Answered | Failed | Stepped | Asked | SetUp | Opened | Metered | SystemPrompt | Replied | Gate | Held | ToolStarted | ToolEnded | Proposed | ToolUse | Rejoined | StartChild | AwaitChild | SteerChild;
 export type ContextScope = "cwd" | "global" | "project";
 
 /** End the exchange now. A conversation leaves a session that a later `Converse` can continue. */
@@ -114,6 +114,13 @@ export interface Configuration {
   systemPrompt?: string;
 }
 
+/** The sandbox of an agent's `bash`, `write` and `edit`. */
+export interface Confined {
+  command: string[];
+  workspace: string;
+  network: boolean;
+}
+
 /** Have the validators judge the settings, and resolve these dynamic aliases. The value maps each to its target. */
 export interface Consult {
   type: "consult";
@@ -147,6 +154,8 @@ export interface Converse {
   settings?: Record<string, unknown>;
   display?: Display;
   call?: AgentCall;
+  confined?: Confined;
+  hasToolHooks?: boolean;
 }
 
 /** One call of an action's `ui`. All but `notify` wait for an answer. Its text is an extension's, so clean it. */
@@ -410,7 +419,7 @@ export interface Replied {
 
 export interface ReportEnvelope {
   exchange: number;
-  report: Discovered | Surveyed | Done | Inspected | Offered | Answered | Failed | Stepped | Asked | SetUp | Opened | Metered | SystemPrompt | Replied | Gate | Held | ToolStarted | ToolEnded | Proposed | Rejoined | StartChild | AwaitChild | SteerChild;
+  report: Discovered | Surveyed | Done | Inspected | Offered | Answered | Failed | Stepped | Asked | SetUp | Opened | Metered | SystemPrompt | Replied | Gate | Held | ToolStarted | ToolEnded | Proposed | ToolUse | Rejoined | StartChild | AwaitChild | SteerChild;
 }
 
 export interface RoleEntry {
@@ -522,7 +531,17 @@ export interface ToolStarted {
   file?: string;
 }
 
-/** The answer to a `Proposed`: what is wrong with the value, or None to accept it. */
+/** Waits for a `Verdict`. An objection refuses a call, and is added to a result. */
+export interface ToolUse {
+  type: "toolUse";
+  event: "post_tool_use" | "post_tool_use_failure" | "pre_tool_use";
+  call: string;
+  name: string;
+  input: Record<string, unknown>;
+  output?: string;
+}
+
+/** The answer to a `Proposed` or a `ToolUse`: what is wrong with it, or None to accept it. */
 export interface Verdict {
   type: "verdict";
   objection: string | null;

@@ -15,7 +15,7 @@ import { NO_OTHER_MCP_TOOLS } from "./mcp.ts";
 import { availableModel } from "./models.ts";
 import { loadForAgent } from "./resources.ts";
 import { ownEntries } from "./sections.ts";
-import { bashFor, isIndirect, isWorkflowTool } from "./tools.ts";
+import { bashFor, confinedTools, isIndirect, isWorkflowTool } from "./tools.ts";
 import { openTranscript } from "./transcript.ts";
 import type { Accounting, Converse } from "./wire.ts";
 
@@ -45,6 +45,10 @@ export async function createSession(
   const resourceLoader = await exchange.patiently(loadForAgent(order, settingsManager, ...extensionFactories, inline));
   const hasOwnBash = resourceLoader.getExtensions().extensions.some(({ tools }) => tools.has("bash"));
   const brought = [...customTools, resultTool];
+  // Of two tools with one name, the later counts.
+  const supplied = order.confined
+    ? [...brought, ...confinedTools(order, order.confined, settingsManager)]
+    : [...(hasOwnBash ? [] : [bashFor(order, settingsManager)]), ...brought];
   const { session } = await createAgentSession({
     cwd: order.cwd,
     modelRuntime,
@@ -57,11 +61,11 @@ export async function createSession(
     }),
     sessionManager: transcript ?? openTranscript(order, exchange),
     tools: [
-      ...order.tools.filter((name) => !isWorkflowTool(name)),
+      ...order.tools.filter((name) => !isWorkflowTool(name) && !(order.confined && name === "powershell")),
       ...brought.map(({ name }) => name),
       NO_OTHER_MCP_TOOLS,
     ],
-    customTools: hasOwnBash ? brought : [bashFor(order, settingsManager), ...brought],
+    customTools: supplied,
   });
   // Allowing a tool by name also shows it to the model, even one that asked not to be shown.
   const indirect = session.getAllTools().filter(isIndirect);

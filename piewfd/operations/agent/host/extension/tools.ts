@@ -4,6 +4,7 @@ import { homedir } from "node:os";
 import { delimiter, join, resolve } from "node:path";
 import {
   type AgentSession,
+  type BashOperations,
   createBashToolDefinition,
   defineTool,
   getAgentDir,
@@ -11,7 +12,8 @@ import {
   type ToolDefinition,
   type ToolInfo,
 } from "@earendil-works/pi-coding-agent";
-import type { Converse, Surveyed } from "./wire.ts";
+import { adviceOn, confinedShell, confinedWriters } from "./confinement.ts";
+import type { Confined, Converse, Surveyed } from "./wire.ts";
 
 /** What Pi tells every command about itself. */
 const PI_VARIABLES = [
@@ -23,6 +25,9 @@ const PI_VARIABLES = [
   "PI_MODEL",
   "PI_REASONING_LEVEL",
 ];
+
+/** Pi's own `write` and `edit`, as a sandbox has them. */
+const standIns = new WeakSet<object>();
 
 /** An agent with one of these could start work that its run neither owns nor pays for. */
 export function isWorkflowTool(name: string): boolean {
@@ -47,25 +52,44 @@ export function toolsOnOffer(session: AgentSession): Pick<Surveyed, "tools" | "o
 /** The file that a call is about to change, if the tool is Pi's own: an extension's may mean anything by `path`. */
 export function fileChangedBy(session: AgentSession, name: string, path: unknown): string | undefined {
   if ((name !== "write" && name !== "edit") || typeof path !== "string") return undefined;
-  if (session.getAllTools().find((tool) => tool.name === name)?.sourceInfo.source !== "builtin") return undefined;
+  const isBuiltIn = session.getAllTools().find((tool) => tool.name === name)?.sourceInfo.source === "builtin";
+  if (!isBuiltIn && !standIns.has(session.getToolDefinition(name) ?? {})) return undefined;
   // Pi does not export its reading of a path.
   const expanded = path.replace(/^@/, "").replace(/^~(?=\/|$)/, homedir);
   return resolve(session.sessionManager.getCwd(), expanded);
 }
 
 /** Pi's bash, with the agent's environment in the place of the host's. */
-export function bashFor(order: Converse, settings: SettingsManager): ToolDefinition {
+export function bashFor(order: Converse, settings: SettingsManager, operations?: BashOperations): ToolDefinition {
+  return defineTool(
+    createBashToolDefinition(order.cwd, {
+      operations,
+      shellPath: settings.getShellPath(),
+      commandPrefix: settings.getShellCommandPrefix(),
+      spawnHook: (spawn) => ({ ...spawn, env: environmentOf(order, spawn.env) }),
+    }),
+  );
+}
+
+/** They take the place of Pi's own, and of any that an extension has under the same names. */
+export function confinedTools(order: Converse, confined: Confined, settings: SettingsManager): ToolDefinition[] {
+  const bash = bashFor(order, settings, confinedShell(confined, settings.getShellPath()));
+  const writers = confinedWriters(order, confined);
+  for (const tool of writers) standIns.add(tool);
+  return [{ ...bash, description: `${bash.description} ${adviceOn(confined)}` }, ...writers];
+}
+
+/** For the `!` commands of a person who has attached. */
+export function userBashFor(order: Converse, confined: Confined, settings: SettingsManager): BashOperations {
+  const { exec } = confinedShell(confined, settings.getShellPath());
+  return {
+    exec: (command, cwd, options) => exec(command, cwd, { ...options, env: environmentOf(order, process.env) }),
+  };
+}
+
+function environmentOf(order: Converse, pis: NodeJS.ProcessEnv): NodeJS.ProcessEnv {
   const bin = join(getAgentDir(), "bin");
   const path = order.env.PATH?.split(delimiter) ?? [];
   const PATH = (path.includes(bin) ? path : [bin, ...path]).join(delimiter);
-  return defineTool(
-    createBashToolDefinition(order.cwd, {
-      shellPath: settings.getShellPath(),
-      commandPrefix: settings.getShellCommandPrefix(),
-      spawnHook: (spawn) => ({
-        ...spawn,
-        env: { ...order.env, ...Object.fromEntries(PI_VARIABLES.map((name) => [name, spawn.env[name]])), PATH },
-      }),
-    }),
-  );
+  return { ...order.env, ...Object.fromEntries(PI_VARIABLES.map((name) => [name, pis[name]])), PATH };
 }

@@ -1,0 +1,158 @@
+"""What a run under bubblewrap may see and write.
+
+Nothing that it can write is run outside the sandbox on its behalf. So git's configuration and Pi's are read-only; and
+since git also obeys any repository that it meets among the files, our own git reads those from inside the walls too.
+"""
+
+import os
+import shutil
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import anyio
+
+from piewf_protocol import locations
+from piewf_protocol.errors import Code, WorkflowError
+from piewf_protocol.events import RunCreated, Worktree
+from piewfd.system.bubblewrap import Walls
+from piewfd.system.processes import Output, capture
+
+_PRIVATE = ("/tmp", "/var/tmp", "/run")  # where other programs keep their sockets
+_CONTENT = ("objects", "lfs")
+_POINTERS = ("commondir", "gitdir", "config.worktree")
+_COMPLAINT_BYTES = 4096
+
+
+@dataclass(frozen=True)
+class Premises:
+    """The daemon's own places."""
+
+    store: Path
+    runtime: Path
+    socket: Path
+
+
+@dataclass(frozen=True)
+class Confinement:
+    """Each of its walls is None for a run that has none."""
+
+    created: RunCreated
+    env: Mapping[str, str] = field(repr=False)
+    premises: Premises
+
+    async def require(self) -> None:
+        if (walls := await self._built(lambda: self._sealed(self._bare()))) is None:
+            return
+        (command, env), output = walls.around(["/bin/sh", "-c", ":"], "/", self.env), Output()
+        try:
+            if await capture(command, output, cwd="/", env=env, limit=_COMPLAINT_BYTES) == 0:
+                return
+            complaint = output.last_line or "it gave no reason"
+        except OSError as error:
+            complaint = str(error.strerror)
+        raise WorkflowError(
+            Code.SANDBOX_UNAVAILABLE,
+            f"{walls.program} cannot make a sandbox here ({complaint}). It needs user namespaces: allow them in the "
+            "kernel's settings, AppArmor or the container, or launch with `--sandbox local`, which confines nothing.",
+        )
+
+    def workspace(self, worktree: Worktree | None) -> Path:
+        """Blocks."""
+        return _real(worktree.root if worktree else self.created.cwd)
+
+    async def of_work(self, worktree: Worktree | None) -> Walls | None:
+        """For commands and agents."""
+
+        def build() -> Walls:
+            root, pi = self.workspace(worktree), Path(worktree.cwd if worktree else self.created.cwd, ".pi")
+            walls = self._in_worktree(root, worktree.branch) if worktree else self._bare().granting("write", root)
+            if self.created.has_agents and not os.path.lexists(pi):
+                pi.mkdir(exist_ok=True)  # only what exists can be made read-only
+            obeyed = _existing(root / ".git", pi, locations.pi_agent_folder(self.env), *self._search_path())
+            return self._sealed(walls.guarding("read", *(each for each in obeyed if each != root)))
+
+        return await self._built(build)
+
+    async def of_git(self, root: str, branch: str) -> Walls | None:
+        """For our own git in a worktree."""
+        return await self._built(lambda: self._sealed(self._in_worktree(_real(root), branch, "refs/piewf")))
+
+    async def of_snapshot(self, repository: str) -> Walls | None:
+        """For our own git in the launch folder, where it only adds objects."""
+
+        def build() -> Walls:
+            shared = _real(repository)
+            walls = self._bare().granting("read", shared).granting("write", *(shared / name for name in _CONTENT))
+            return self._sealed(walls)
+
+        return await self._built(build)
+
+    async def _built(self, build: Callable[[], Walls]) -> Walls | None:
+        if self.created.sandbox.provider == "local":
+            return None
+        try:
+            return await anyio.to_thread.run_sync(build)
+        except OSError as error:
+            message = f"The sandbox cannot be made: {error.filename}: {error.strerror}. Mend that, and retry the run."
+            raise WorkflowError(Code.SANDBOX_UNAVAILABLE, message) from None
+
+    def _bare(self) -> Walls:
+        """Nothing is writable yet. What the run needs is shown even if it lies in a private folder."""
+        created, private = self.created, _existing(*_PRIVATE, self.env.get("XDG_RUNTIME_DIR"))
+        walls = Walls(self._program(), created.sandbox.network, dict.fromkeys(private, "scratch"))
+        checkout, home = created.checkout.root if created.checkout else None, locations.user_home(self.env)
+        needed = _existing(home, self.premises.store, checkout, created.cwd, "/etc/resolv.conf")
+        for path in [*needed, *self._search_path()]:
+            if walls.access_to(path) == "scratch" and path not in private:
+                walls = walls.granting("read", path)
+        return walls
+
+    def _sealed(self, walls: Walls) -> Walls:
+        """Whoever reaches the daemon can start a command that is not confined."""
+        walls = walls.guarding("read", _real(self.premises.store))
+        for path in _existing(self.premises.runtime.parent, self.premises.socket):
+            if walls.access_to(path) != "scratch":
+                walls = walls.guarding("read", path).granting("scratch" if path.is_dir() else "blank", path)
+        return walls
+
+    def _in_worktree(self, root: Path, branch: str, *more_refs: str) -> Walls:
+        """Git can add objects, and move the worktree's own state and the run's branches."""
+        own = _real(root / os.fsdecode((root / ".git").read_bytes()).removeprefix("gitdir: ").removesuffix("\n"))
+        shared, branches = own.parent.parent, f"refs/heads/{branch.rpartition('/')[0]}"
+        refs, reflogs = [shared / each for each in (branches, *more_refs)], shared / "logs" / branches
+        for folder in (*refs, reflogs):
+            folder.mkdir(parents=True, exist_ok=True)
+        for file in (shared / "packed-refs", own / "config.worktree"):
+            if not file.exists():
+                file.touch()
+        # A rebase takes a lock in the shared folder, so that is a scratch one with the real entries put into it.
+        return (
+            self._bare()
+            .granting("scratch", shared, reflogs)
+            .granting("read", *(entry for entry in shared.iterdir() if entry.suffix != ".lock"))
+            .granting("write", root, own, *refs, *(shared / name for name in (*_CONTENT, "reftable")))
+            .guarding("read", root / ".git", *(own / name for name in _POINTERS))
+        )
+
+    def _search_path(self) -> list[Path]:
+        return [Path(os.path.normpath(each)) for each in os.get_exec_path(self.env) if each.startswith("/")]
+
+    def _program(self) -> str:
+        """Never one that the run could have written."""
+        folders = [str(each) for each in self._search_path() if not _real(each).is_relative_to(self.workspace(None))]
+        if found := shutil.which("bwrap", path=os.pathsep.join(folders)):
+            return found
+        raise WorkflowError(
+            Code.SANDBOX_UNAVAILABLE,
+            "The bubblewrap sandbox needs `bwrap`, which is not on PATH. Install it (`sudo apt install bubblewrap`), "
+            "or launch with `--sandbox local`, which confines nothing.",
+        )
+
+
+def _real(path: Path | str) -> Path:
+    return Path(os.path.realpath(path))
+
+
+def _existing(*paths: Path | str | None) -> list[Path]:
+    return [_real(path) for path in paths if path and os.path.exists(path)]  # noqa: PTH110 - it never raises
