@@ -119,19 +119,15 @@ class Confinement:
     def _in_worktree(self, root: Path, branch: str, *more_refs: str) -> Walls:
         """Git can add objects, and move the worktree's own state and the run's branches."""
         own = _real(root / os.fsdecode((root / ".git").read_bytes()).removeprefix("gitdir: ").removesuffix("\n"))
-        shared, branches = own.parent.parent, f"refs/heads/{branch.rpartition('/')[0]}"
-        refs, reflogs = [shared / each for each in (branches, *more_refs)], shared / "logs" / branches
-        for folder in (*refs, reflogs):
-            folder.mkdir(parents=True, exist_ok=True)
-        for file in (shared / "packed-refs", own / "config.worktree"):
-            if not file.exists():
-                file.touch()
+        shared = own.parent.parent
+        _ensure_file(own / "config.worktree")
+        refs, reflogs = _places_of_refs(shared, f"refs/heads/{branch.rpartition('/')[0]}", *more_refs)
         # A rebase takes a lock in the shared folder, so that is a scratch one with the real entries put into it.
         return (
             self._bare()
-            .granting("scratch", shared, reflogs)
+            .granting("scratch", shared, *reflogs)
             .granting("read", *(entry for entry in shared.iterdir() if entry.suffix != ".lock"))
-            .granting("write", root, own, *refs, *(shared / name for name in (*_CONTENT, "reftable")))
+            .granting("write", root, own, *refs, *(shared / name for name in _CONTENT))
             .guarding("read", root / ".git", *(own / name for name in _POINTERS))
         )
 
@@ -148,6 +144,22 @@ class Confinement:
             "The bubblewrap sandbox needs `bwrap`, which is not on PATH. Install it (`sudo apt install bubblewrap`), "
             "or launch with `--sandbox local`, which confines nothing.",
         )
+
+
+def _places_of_refs(shared: Path, branches: str, *others: str) -> tuple[list[Path], list[Path]]:
+    """The folders that hold those refs, and their logs. They are made, since only what exists can be mounted."""
+    if (shared / "reftable").is_dir():
+        return [shared / "reftable"], []
+    refs, reflogs = [shared / each for each in (branches, *others)], [shared / "logs" / branches]
+    for folder in (*refs, *reflogs):
+        folder.mkdir(parents=True, exist_ok=True)
+    _ensure_file(shared / "packed-refs")  # or `git gc` would move the run's branches to a scratch one
+    return refs, reflogs
+
+
+def _ensure_file(path: Path) -> None:
+    if not path.exists():  # git goes by the time of one that does
+        path.touch()
 
 
 def _real(path: Path | str) -> Path:

@@ -189,6 +189,14 @@ def test_an_extensions_own_bash_gives_way_to_the_confined_one(world, outside):
     assert READ_ONLY in world.value(script, **CONFINED)
 
 
+def test_a_run_warns_of_a_transport_that_it_cannot_confine(world):
+    world.install_example("transport.ts")
+
+    run = world.ended(f"return await {agent('@say Done.', ownProcess=True)}", **CONFINED)
+
+    assert "transport process runs by itself is outside the sandbox" in world.events(run, "run.warned")[0]["message"]
+
+
 def test_an_agent_stays_confined_in_a_persons_terminal(world, outside):
     spoil = f"echo spoilt > {outside}"
     task = [bash("touch begun; until [ -e go ]; do sleep 0.02; done"), bash(spoil), "@say Tried."]
