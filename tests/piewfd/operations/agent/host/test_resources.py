@@ -267,6 +267,31 @@ async def test_a_survey_sees_edits_to_extensions(lab):
     assert (outcome.value, outcome.all(SystemPrompt)[0].text) == ("ahoy", "second edition")
 
 
+@pytest.mark.parametrize("place", ["pack", "node_modules/pack"])
+async def test_a_survey_sees_edits_to_each_kind_of_file_that_typescript_imports(lab, place):
+    folder = lab.agent_folder / place
+    entry = lab.install("importer.ts", folder)
+    lab.set(extensions=[entry])
+    lab.write(folder / "outer.mjs", 'export { default } from "./inner.mjs";')
+    lab.write(folder / "outer.cjs", 'module.exports = require("./inner.json");')
+    forms = {
+        "words.json": '["{}"]',
+        "inner.json": '["{}"]',
+        "lib.mjs": 'export default ["{}"];',
+        "inner.mjs": 'export default ["{}"];',
+        "lib.cjs": 'module.exports = ["{}"];',
+        "lib.js": 'module.exports = ["{}"];',
+    }
+    for name, form in forms.items():
+        lab.write(folder / name, form.format("old"))
+    await lab.survey()
+
+    for edited, (name, form) in enumerate(forms.items(), 1):
+        lab.write(folder / name, form.format("new"))
+        await lab.survey()
+        assert (await system_prompt(lab)).split() == ["new"] * edited + ["old"] * (len(forms) - edited), name
+
+
 async def test_what_fails_to_load_is_a_line_each(lab):
     lab.install("broken.ts")
     for name in ("settings.json", "models.json"):
