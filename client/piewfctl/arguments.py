@@ -143,6 +143,7 @@ def _add_launching(commands: _Commands) -> None:
         help="bubblewrap confines commands and agents to the workspace; local, the default, does not",
     )
     run.add_argument("--network", action=BooleanOptionalAction, help="whether they have the network, in bubblewrap")
+    run.add_argument("--retro", action="store_true", help="have an agent look back on the run as it ends")
     _going(run)
     run.add_argument("--as", dest="alias", metavar="COMMAND", help="for a launcher of NAME: its name in --help")
 

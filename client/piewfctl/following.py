@@ -70,6 +70,8 @@ def conclude(result: RunResult) -> Json:
     for worktree in result.worktrees:
         if worktree.changed:
             tell(f"Changes are on the branch {worktree.branch}")
+    if result.retro_path:
+        tell(f"The retro is in {result.retro_path}")
     ending = result.state.replace("_", " ").capitalize() + (f" at {result.failed_at}" if result.failed_at else "")
     if result.dry_run:
         tell(f"{ending}, as a dry run of {simulated(result.dry_run)}")

@@ -29,6 +29,7 @@ def launch_parameters(options: Namespace, client: Client) -> dict[str, Json]:
         "dry_run": options.dry_run,
         "sandbox": options.sandbox,
         "network": options.network,
+        "retro": options.retro,
         **start_parameters(options, client),
     }
 

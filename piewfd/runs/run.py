@@ -21,15 +21,16 @@ from piewfd.operations.marks import end_all_processes, end_unfinished_processes
 from piewfd.operations.performer import Performer
 from piewfd.operations.worktree.worktrees import Worktrees
 from piewfd.programs.program import ProgramLost, Returned, Threw
-from piewfd.runs import budget
 from piewfd.runs.admission import RunAdmission
 from piewfd.runs.archive import Record
 from piewfd.runs.dispatcher import Dispatcher
+from piewfd.runs.ending import conclusion_of, ending
 from piewfd.runs.play.children import Children
 from piewfd.runs.play.function import run_function
 from piewfd.runs.play.material import Material
 from piewfd.runs.play.replay import Replay, Work
 from piewfd.runs.play.tool_hooks import GraphToolHooks
+from piewfd.runs.retro.looking_back import look_back
 from piewfd.runs.retry.heritage import Heritage
 from piewfd.runs.retry.lineage import Lineage, Prior
 from piewfd.runs.services import Services
@@ -40,9 +41,7 @@ from piewfd.system.clock import now
 from piewfd.system.files import make_folder
 from piewfd.system.processes import Output
 from piewfd.system.race import first_of
-from piewfd.views.failures import discreet
 from piewfd.views.operation import Outcome
-from piewfd.views.postmortem import with_rerun_advice
 
 _LOSSES_TO_FAIL = 5
 
@@ -107,15 +106,17 @@ class Run:
     async def drive(self) -> None:
         """Return when the run is at rest, and that is on disk. If this is cancelled, the run stays to be recovered."""
         async with self._journal.writing():
-            ending: list[Event] = []
+            last: list[Event] = []
             with self._stop:
                 if not self._state.stopping:
-                    ending = await self._work()
-            if self._state.stopping and not any(isinstance(event, events.RunCompleted) for event in ending):
+                    last = await self._work()
+            if self._state.conclusion:  # only its retro can have failed, or been stopped
+                last = ending(self._state.conclusion, self._state, now())
+            elif self._state.stopping and not any(isinstance(event, events.RunCompleted) for event in last):
                 await end_all_processes(self._state)
-                ending = [events.RunMoved(state="stopped")]
+                last = [events.RunMoved(state="stopped")]
             self._journal.observer = None
-            for event in ending:
+            for event in last:
                 self._journal.append(event)
             await self._journal.durable()
 
@@ -124,7 +125,9 @@ class Run:
 
     def _keep_extensions(self) -> bool:
         """Only if there is anything to keep, since it holds a host for as long as the run lives."""
-        if is_due := self._facts and (self._state.footing.extended or self._state.created.functions):
+        state = self._state
+        is_unknown = state.conclusion and not state.created.has_agents  # its retro is the first to need Pi
+        if is_due := self._facts and (state.footing.extended or state.created.functions or is_unknown):
             self._performer.outfitter.catalog.keep(self._facts, self._kept)
         return bool(is_due)
 
@@ -146,41 +149,44 @@ class Run:
 
     async def _work(self) -> list[Event]:
         """Gives the events that end this part of the run."""
+        state = self._state
         try:
-            async with self._kept, anyio.create_task_group() as self._dispatcher.tasks:
-                try:
-                    last_word = await self._play()
-                finally:
-                    self._site.hurry()
-                self._dispatcher.tasks.cancel_scope.cancel()
+            async with self._kept:
+                conclusion = state.conclusion or await self._conclude()
+                if conclusion and state.created.retro:
+                    await self._look_back(conclusion)
         except Exception:
-            log.exception("a run hit a fault in the daemon", run=self._state.run_id)
-            last_word = Threw(INTERNAL_FAULT)
+            log.exception("a run hit a fault in the daemon", run=state.run_id)
+            conclusion = events.RunConcluded(error=INTERNAL_FAULT)
         finally:
-            await end_unfinished_processes(self._state)
-        return self._ending(last_word)
+            await end_unfinished_processes(state)
+        return ending(conclusion, state, now())
 
-    def _ending(self, last_word: Returned | Threw | None) -> list[Event]:
-        state, usage = self._state, self._state.usage(now())
-        match last_word:
-            case Threw(failure, failed_at):
-                return [events.RunFailed(error=with_rerun_advice(state, discreet(failure)), failed_at=failed_at)]
-            case Returned(value):
-                over = budget.overrun(state.budget.limits, usage)
-                overrun = [events.BudgetCrossed(crossing="overrun", dimensions=over, usage=usage)] if over else []
-                return [*overrun, events.RunCompleted(value=self._journal.pack(value))]
-            case None:
-                stoppers = sorted({name for names in state.budget.stopped.values() for name in names})
-                exhausted = events.BudgetCrossed(crossing="exhausted", dimensions=stoppers, usage=usage)
-                return [exhausted, events.RunMoved(state="budget_exhausted")]
+    async def _conclude(self) -> events.RunConcluded | None:
+        async with anyio.create_task_group() as self._dispatcher.tasks:
+            try:
+                last_word = await self._play()
+            finally:
+                self._site.hurry()
+            self._dispatcher.tasks.cancel_scope.cancel()
+        return conclusion_of(last_word, self._state, self._journal.pack) if last_word else None
+
+    async def _look_back(self, conclusion: events.RunConcluded) -> None:
+        """The conclusion is logged first, so that the program is never played again, and nothing can change it."""
+        try:
+            if self._state.conclusion:
+                await self._make_ready()
+            else:
+                await end_unfinished_processes(self._state)
+                self._journal.append(conclusion)
+                self._keep_extensions()
+            await look_back(self._site, self._performer.perform, self._news)
+        except WorkflowError as error:
+            self._site.warn(f"There is no retro. {error}")
 
     async def _play(self) -> Returned | Threw | None:
         try:
-            if self._is_recovery:
-                await end_unfinished_processes(self._state)
-                await self._worktrees.unlock()
-                await anyio.to_thread.run_sync(make_folder, self.record.directory / TRANSCRIPTS)
-            await self._introduce()
+            await self._make_ready()
             material = await self.record.material()
             self._site.tool_hooks = GraphToolHooks.of(material.blueprint, self._state.created)
             playing = partial(self._play_through_losses, material)
@@ -193,6 +199,13 @@ class Run:
             return last_word
         except WorkflowError as error:
             return Threw(error.failure)
+
+    async def _make_ready(self) -> None:
+        if self._is_recovery:
+            await end_unfinished_processes(self._state)
+            await self._worktrees.unlock()
+            await anyio.to_thread.run_sync(make_folder, self.record.directory / TRANSCRIPTS)
+        await self._introduce()
 
     async def _introduce(self) -> None:
         created = self._state.created

@@ -16,6 +16,7 @@ from piewf_protocol.states import AT_REST, ENDED
 from piewfd.operations.agent.catalog import Catalog
 from piewfd.operations.marks import end_all_processes, end_processes_of, end_unfinished_processes
 from piewfd.runs.archive import Archive, Record, read_events
+from piewfd.runs.ending import ending
 from piewfd.runs.launch.draft import Draft
 from piewfd.runs.retry.heritage import Heritage
 from piewfd.runs.run import Run
@@ -195,6 +196,8 @@ class Supervisor:
         env = await self._environments.recall(state.run_id)
         if env is None and not state.stopping:
             await end_unfinished_processes(state)
+            if state.conclusion:  # a retro is no reason to hold back a result
+                return await self.amend(record, *opening, *ending(state.conclusion, state))
             reason = "its launcher's environment is gone, as after a reboot"
             return await self.amend(record, *opening, events.RunMoved(state="interrupted", reason=reason))
         if state.state == "queued":

@@ -10,6 +10,7 @@ BLOBS = "blobs"
 TRANSCRIPTS = "transcripts"
 WORKTREES = "worktrees"
 RESULT = "result.json"
+RETRO = "retro.md"
 
 
 def run_directory(home: Path, cwd: str, session_id: str | None, run_id: str) -> Path:

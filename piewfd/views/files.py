@@ -7,7 +7,8 @@ import msgspec
 import orjson
 
 from piewf_protocol.events import Payload
-from piewfd.store.layout import RESULT
+from piewfd.store.layout import RESULT, RETRO
+from piewfd.views.narrative import as_markdown
 from piewfd.views.state import State
 
 Unpack = Callable[[Payload], bytes]
@@ -38,6 +39,8 @@ def at_rest(run: State, unpack: Unpack) -> dict[str, bytes]:
     files = {}
     if run.value is not None:
         files[RESULT] = pretty(unpack(run.value))
+    if run.retro and run.retro.value:
+        files[RETRO] = as_markdown(run, orjson.loads(unpack(run.retro.value))).encode()
     if run.system_prompts:
         files["system-prompts.json"] = _system_prompts(run, unpack)
     return files

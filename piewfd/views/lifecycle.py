@@ -15,9 +15,9 @@ from piewfd.views.state import State
 _Happening = tuple[str, dict[str, Json]]
 
 _CROSSINGS = {"soft": "soft_crossed", "exhausted": "hard_exhausted", "overrun": "hard_overrun"}
-_MOVES_AGENTS = (
-    events.RunMoved | events.RunRecovered | events.RunResumed | events.RunCompleted | events.RunFailed
-) | events.BudgetChanged
+_MOVES_AGENTS = (events.RunMoved | events.RunRecovered | events.RunResumed | events.RunCompleted | events.RunFailed) | (
+    events.RunConcluded | events.BudgetChanged
+)
 
 
 def started(run: State, directory: Path) -> Lifecycle:

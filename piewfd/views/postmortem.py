@@ -26,7 +26,7 @@ def postmortem(run: State, error: Failure, directory: Path) -> Postmortem:
 
 
 def _postmortem(run: State, error: Failure, directory: Path, most: int) -> Postmortem:
-    work = [operation for operation in run.operations.values() if not operation.is_bookkeeping]
+    work = [each for each in run.operations.values() if not each.is_bookkeeping and each is not run.retro]
     completed = [operation for operation in work if operation.value]
     failed = run.operations.get(run.failed_at or "")
     siblings = [each for each in completed if failed and _fan_out(each) == _fan_out(failed)]

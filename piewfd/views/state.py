@@ -14,7 +14,7 @@ from piewf_protocol import events
 from piewf_protocol.budget import Budget, Dimension
 from piewf_protocol.errors import Failure
 from piewf_protocol.events import Event, Footing, Payload, Rollback, Worktree
-from piewf_protocol.scope import Place, Scope, branches_of
+from piewf_protocol.scope import Place, Scope, branches_of, is_retro
 from piewf_protocol.states import ENDED, RUN_MOVES, OperationState, RunState
 from piewf_protocol.usage import Accounting, Usage
 from piewfd.views.operation import Operation, Outcome
@@ -61,6 +61,8 @@ class State(msgspec.Struct):
     error: Failure | None = None
     failed_at: str | None = None
     warnings: dict[str, None] = {}
+    conclusion: events.RunConcluded | None = None
+    retro: Operation | None = None
 
     acknowledged: set[int] = set()
     """The `seq` of each piece of news that the run's session has."""
@@ -168,6 +170,11 @@ class State(msgspec.Struct):
                 self._move("running")
                 self.footing = event.footing
                 self._requeue_stopped_agents()
+            case events.RunConcluded():
+                self.conclusion = event
+                self._halt_operations("cancelled")
+                self.unsettled.clear()
+                self.questions.clear()
             case events.RunCompleted():
                 self._move("completed")
                 self.value = event.value
@@ -256,6 +263,8 @@ class State(msgspec.Struct):
         number = self.counts[event.kind] = self.counts.get(event.kind, 0) + 1
         operation = self.operations[event.path] = self.unsettled[event.path] = Operation(event, number, event.at)
         operation.after = self.bookmark_before(event)
+        if is_retro(event.scope):
+            self.retro = operation
         if event.kind in ("checkpoint", "ask"):
             operation.name = self._name_question(event.label or "")
         elif event.kind == "function":

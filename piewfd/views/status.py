@@ -8,7 +8,8 @@ import msgspec
 from piewf_protocol.errors import Code, Failure
 from piewf_protocol.events import OperationCompleted
 from piewf_protocol.results import AgentStatus, DryRun, RunResult, Status, Summary, WorktreeSummary
-from piewfd.store.layout import RESULT
+from piewf_protocol.states import ENDED
+from piewfd.store.layout import RESULT, RETRO
 from piewfd.views.files import pretty
 from piewfd.views.news import delivery
 from piewfd.views.obstacles import obstacles
@@ -42,6 +43,7 @@ def status(run: State, directory: Path, now: int | None = None, *, attended: boo
         worktrees=worktrees(run),
         warnings=list(run.warnings),
         delivery=delivery(run, attended=attended),
+        retro_path=_retro_path(run, directory),
         dry_run=simulated(run),
     )
 
@@ -78,6 +80,7 @@ def result(run: State, directory: Path, value: bytes | None) -> RunResult:
         failed_at=run.failed_at,
         diagnostics=postmortem(run, run.error, directory) if run.error else None,
         usage=run.usage(),
+        retro_path=_retro_path(run, directory),
         worktrees=worktrees(run),
         dry_run=simulated(run),
     )
@@ -93,6 +96,10 @@ def simulated(run: State) -> DryRun | None:
         Counter(each.prepared.model for each in done if each.prepared),
     )
     return DryRun(dict(models.most_common()), kinds["shell"], kinds["checkpoint"] + kinds["ask"])
+
+
+def _retro_path(run: State, directory: Path) -> str | None:
+    return str(directory / RETRO) if run.state in ENDED and run.retro and run.retro.value else None
 
 
 def _why_no_value(run: State) -> Failure | None:

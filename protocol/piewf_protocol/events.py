@@ -212,6 +212,14 @@ class RunResumed(BaseEvent, frozen=True, kw_only=True, tag="run.resumed"):
     footing: Footing
 
 
+class RunConcluded(BaseEvent, frozen=True, kw_only=True, tag="run.concluded"):
+    """The program's last word, in a run that has a retro. Whatever befalls that, the run ends in this way."""
+
+    value: Payload | None = None
+    error: Failure | None = None
+    failed_at: str | None = None
+
+
 class RunCompleted(BaseEvent, frozen=True, kw_only=True, tag="run.completed"):
     value: Payload
 
@@ -629,6 +637,7 @@ Event = (
     | RunRecovered
     | RunStopping
     | RunResumed
+    | RunConcluded
     | RunCompleted
     | RunFailed
     | RunWarned

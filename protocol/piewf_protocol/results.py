@@ -101,6 +101,8 @@ class RunResult(Message, frozen=True):
     usage: Usage | None = None
     worktrees: list[WorktreeSummary] = []
     dry_run: DryRun | None = None
+    retro_path: str | None = None
+    """The narrative of its retro, as Markdown."""
 
 
 class AgentStatus(Message, frozen=True):
@@ -178,6 +180,7 @@ class Status(Message, frozen=True):
     warnings: list[str] = []
     delivery: Delivery | None = None
     dry_run: DryRun | None = None
+    retro_path: str | None = None
 
 
 class Summary(Message, frozen=True):

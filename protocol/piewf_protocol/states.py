@@ -47,7 +47,7 @@ OPERATION_MOVES: dict[OperationState, set[OperationState]] = {
     "queued": {"running", "waiting_for_child", "paused", "retrying", "completed", "failed", "cancelled"},
     "running": {"queued", "waiting_for_child", "paused", "retrying", "completed", "failed", "cancelled"},
     "waiting_for_child": {"queued", "running", "paused", "failed", "cancelled"},
-    "paused": {"queued", "cancelled"},
+    "paused": {"queued", "failed", "cancelled"},
     "retrying": {"queued", "running", "paused", "failed", "cancelled"},
     "completed": set(),
     "failed": set(),

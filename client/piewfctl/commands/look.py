@@ -44,6 +44,7 @@ def _facts(run: Status) -> list[tuple[str, str]]:
     facts += [("Dry run", simulated(run.dry_run)) if run.dry_run else ("Used", totals(run.usage))]
     facts += [("Budget", f"{name}: {_limits(limits)}") for name, limits in (run.budget or {}).items()]
     facts += [("Folder", run.cwd), ("Files", run.run_directory)]
+    facts += [("Retro", run.retro_path)] if run.retro_path else []
     facts += [("Branch", each.branch + ("" if each.changed else " (no changes)")) for each in run.worktrees]
     return facts + [("Warning", warning) for warning in run.warnings]
 

@@ -84,6 +84,9 @@ class Narration:
                 return News("warning", f"The last replies overran the hard limit on {', '.join(event.dimensions)}.")
             case events.RunMoved(state="paused"):
                 return News("waiting", "The run is paused.", f"piewfctl resume {self._run}")
+            case events.RunConcluded():
+                self.queued.clear()
+                self.running.clear()
             case events.RunRecovered():
                 self.queued |= self.running
                 self.running.clear()

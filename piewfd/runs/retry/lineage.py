@@ -197,6 +197,8 @@ class Lineage:
         return parents | dict.fromkeys(paths, cause)
 
     def _close(self, ended: _Generation) -> None:
+        if ended.state.retro:  # it was of that run alone
+            del ended.priors[ended.state.retro.path]
         work = (operation for operation in ended.state.operations.values() if not operation.is_bookkeeping)
         went_past = any(operation.request.cause == "after_removed" for operation in work)
         if went_past or ended.state.state == "completed":

@@ -8,6 +8,7 @@ from piewfd.views.directory import run
 from piewfd.views.directory.course import Course
 from piewfd.views.directory.graph import GraphCourse
 from piewfd.views.directory.nodes import files_of_visit
+from piewfd.views.directory.retro import files_of_retro
 from piewfd.views.directory.script import ScriptCourse
 from piewfd.views.directory.values import File, Values, json_file
 from piewfd.views.files import Unpack
@@ -30,8 +31,16 @@ def files_of(history: Iterator[Event], unpack: Unpack) -> Iterator[File]:
     for visit in course.visits:
         yield from files_of_visit(visit, values)
     yield from values.referred_to()
+    yield from files_of_retro(course)
     if state.state in ENDED:
         yield run.conclusion(course, course.started_at or state.created.at)
+
+
+def course_of(history: Iterator[Event], unpack: Unpack) -> Course:
+    course = _begun(next(history), unpack)
+    for event in history:
+        course.take(event)
+    return course
 
 
 def _begun(created: Event, unpack: Unpack) -> Course:

@@ -160,3 +160,47 @@ class BranchResult(Struct):
     id: str
     status: Status
     head_sha: str | None
+
+
+class RetroStage(Struct):
+    stage_id: str
+    stage_label: str
+    status: Status
+    duration_ms: int
+    retries: int
+    billing_usd_micros: int | None
+    notes: str | None
+    failure_reason: str | None
+    files_touched: list[str]
+
+
+class RetroStats(Struct):
+    total_duration_ms: int
+    total_billing_usd_micros: int
+    total_retries: int
+    files_touched: list[str]
+    stages_completed: int
+    stages_failed: int
+
+
+class Retro(Struct):
+    run_id: str
+    workflow_name: str
+    goal: str
+    timestamp: str
+    stages: list[RetroStage]
+    stats: RetroStats
+
+    # The agent's
+    smoothness: str | None = None
+    intent: str | None = None
+    outcome: str | None = None
+    learnings: list[dict[str, str]] = []
+    friction_points: list[dict[str, str]] = []
+    open_items: list[dict[str, str]] = []
+
+
+class RetroStatus(Struct):
+    outcome: Literal["success", "failure"]
+    failure_reason: str | None
+    timestamp: str

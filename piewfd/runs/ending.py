@@ -1,0 +1,32 @@
+"""From a program's last word to the events that end its run. No I/O."""
+
+from collections.abc import Callable
+
+from piewf_protocol import events
+from piewf_protocol.events import Event, Payload, RunConcluded
+from piewfd.programs.program import Returned, Threw
+from piewfd.runs import budget
+from piewfd.views.failures import discreet
+from piewfd.views.postmortem import with_rerun_advice
+from piewfd.views.state import State
+
+
+def conclusion_of(last_word: Returned | Threw, state: State, pack: Callable[[object], Payload]) -> RunConcluded:
+    if isinstance(last_word, Returned):
+        return RunConcluded(value=pack(last_word.value))
+    return RunConcluded(error=with_rerun_advice(state, discreet(last_word.failure)), failed_at=last_word.failed_at)
+
+
+def ending(conclusion: RunConcluded | None, state: State, now: int | None = None) -> list[Event]:
+    """With no conclusion, it is the budget that has stopped the run."""
+    usage = state.usage(now)
+    if conclusion is None:
+        stoppers = sorted({name for names in state.budget.stopped.values() for name in names})
+        exhausted = events.BudgetCrossed(crossing="exhausted", dimensions=stoppers, usage=usage)
+        return [exhausted, events.RunMoved(state="budget_exhausted")]
+    if conclusion.error:
+        return [events.RunFailed(error=conclusion.error, failed_at=conclusion.failed_at)]
+    assert conclusion.value
+    over = budget.overrun(state.budget.limits, usage)
+    overrun = [events.BudgetCrossed(crossing="overrun", dimensions=over, usage=usage)] if over else []
+    return [*overrun, events.RunCompleted(value=conclusion.value)]

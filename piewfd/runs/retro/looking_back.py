@@ -1,0 +1,47 @@
+"""Sees the retro's agent to an outcome. It is an operation like any other, except that it never waits for a budget."""
+
+from functools import partial
+
+import anyio
+import msgspec
+
+from piewf_protocol.errors import Code, Failure
+from piewf_protocol.events import OperationFailed
+from piewfd.operations.job import Job, Site
+from piewfd.programs.program import Call
+from piewfd.runs.dispatcher import Perform
+from piewfd.runs.play.identity import Identities
+from piewfd.runs.play.requests import requested
+from piewfd.runs.retro.task import call_for
+from piewfd.store import blobs
+from piewfd.store.journal import Journal
+from piewfd.store.layout import LOG
+from piewfd.store.logfile import Reader
+from piewfd.system.changes import Changes
+from piewfd.system.race import first_of
+from piewfd.views.directory.fold import course_of
+
+_NO_BUDGET = Failure(Code.BUDGET_EXHAUSTED, "The run's budget is used up.")
+
+
+async def look_back(site: Site, perform: Perform, news: Changes) -> None:
+    """It goes past the dispatcher, which would carry out a retry's waiting rollbacks first."""
+    state, journal = site.state, site.journal
+    if state.retro is None:
+        await journal.durable()
+        call = await anyio.to_thread.run_sync(_call, journal)
+        journal.append(requested(call, Identities().of(call), None, None, journal.pack))
+    agent = state.retro
+    assert agent
+    if agent.outcome is None:
+        job = Job(site, agent, **msgspec.json.decode(await journal.unpack(agent.request.request)))
+        await first_of(partial(perform, job), partial(news.until, lambda: agent.state == "paused"))
+    if agent.outcome is None:
+        journal.append(OperationFailed(path=agent.path, error=_NO_BUDGET))
+    if agent.error:
+        site.warn(f"The retro has its figures, but no narrative. {agent.error}")
+
+
+def _call(journal: Journal) -> Call:
+    history = (event for event, _ in Reader(journal.directory / LOG).read(journal.stored_size))
+    return call_for(course_of(history, partial(blobs.read, journal.directory)))

@@ -1,0 +1,67 @@
+"""The retro: figures from the run's course, and the narrative that an agent made of them."""
+
+from collections.abc import Iterator
+
+from msgspec.structs import replace
+
+from piewf_protocol.states import ENDED
+from piewfd.views.directory import shapes
+from piewfd.views.directory.course import Course
+from piewfd.views.directory.nodes import of_agent
+from piewfd.views.directory.run import blueprint_of
+from piewfd.views.directory.values import File, json_file
+from piewfd.views.directory.visit import Visit
+
+
+def figures_of(course: Course) -> shapes.Retro:
+    """As of the program's last word, so the retro's own time and cost are no part of them."""
+    run, stages = course.run, [_stage(visit, course) for visit in course.stages]
+    assert run.conclusion and course.started_at
+    spent = run.spent - run.retro.spent if run.retro else run.spent
+    blueprint = blueprint_of(run.created, course.values)
+    stats = shapes.RetroStats(
+        total_duration_ms=run.conclusion.at - course.started_at,
+        total_billing_usd_micros=_micros(spent.cost),
+        total_retries=sum(visit.retries for visit in course.visits),
+        files_touched=sorted({name for each in stages for name in each.files_touched}),
+        stages_completed=sum(each.status in ("success", "partial_success") for each in stages),
+        stages_failed=sum(each.status == "fail" for each in stages),
+    )
+    goal = blueprint.graph.goal if blueprint else run.created.description
+    return shapes.Retro(run.run_id, run.created.name, goal or "", shapes.timestamp(run.conclusion.at), stages, stats)
+
+
+def _stage(visit: Visit, course: Course) -> shapes.RetroStage:
+    assert visit.ending
+    return shapes.RetroStage(
+        stage_id=visit.node,
+        stage_label=visit.label,
+        status=shapes.STATUSES[visit.ending.status],
+        duration_ms=visit.duration_ms,
+        retries=visit.retries,
+        billing_usd_micros=_micros(spent.cost) if (spent := visit.spent) else None,
+        notes=visit.notes,
+        failure_reason=visit.failure_reason,
+        files_touched=visit.files_touched(course.values, course.run.created.cwd),
+    )
+
+
+def _micros(dollars: float) -> int:
+    return round(dollars * 1e6)
+
+
+def files_of_retro(course: Course) -> Iterator[File]:
+    run, agent = course.run, course.run.retro
+    if agent:
+        visit = Visit("retro", "retro", "retro", agent.request.at, main=agent)
+        yield from (File(f"retro/{name}", content) for name, content in of_agent(visit, agent, course.values))
+    if agent and agent.outcome:
+        at, fault = agent.outcome.at, agent.error.message if agent.error else None
+    elif run.conclusion and run.state in ENDED:
+        at, fault = run.updated_at, "It was cut short."
+    else:
+        return
+    narrative = course.values.json(agent.value) if agent and agent.value else {}
+    status = shapes.RetroStatus("success" if narrative else "failure", fault, shapes.timestamp(at))
+    yield json_file("retro/status.json", status)
+    yield json_file("retro.json", replace(figures_of(course), timestamp=status.timestamp, **narrative))
