@@ -173,6 +173,7 @@ class Run:
 
     async def _look_back(self, conclusion: events.RunConcluded) -> None:
         """The conclusion is logged first, so that the program is never played again, and nothing can change it."""
+        self._site.tool_hooks = None  # they are the program's
         try:
             if self._state.conclusion:
                 await self._make_ready()

@@ -2,11 +2,12 @@
 
 import base64
 import json
+import re
 import shutil
 import subprocess
 
 from piewf_protocol.methods import Stop
-from tests.support.dumps import Dump
+from tests.support.dumps import Dump, documented
 from tests.support.graphs import command, configured, dot, node, reporting
 from tests.support.world import bash
 
@@ -42,10 +43,15 @@ return await checkpoint({{ name: "ship", prompt: "Ship?", context: null }});
 """
 
 
-def leave_only_the_log(world, *runs):
-    folders = [world.directory(run) for run in runs]
+def stand_in_for_claude(world, script):
+    world.write(world.root / "bin" / "claude", f"#!/bin/sh\n{script}").chmod(0o700)
+    world.env["PATH"] = f"{world.root}/bin:{world.env['PATH']}"
+
+
+def leave_only_the_log(world, run):
+    folder = world.directory(run)
     world.stop_daemon()
-    for path in (path for folder in folders for path in folder.iterdir()):
+    for path in list(folder.iterdir()):
         if path.name not in ("events.jsonl", "blobs"):
             shutil.rmtree(path) if path.is_dir() else path.unlink()
     for index in world.store.glob("index.sqlite*"):
@@ -192,8 +198,7 @@ def test_a_reused_function_has_the_diffs_of_the_calls_inside_it(world):
 
 def test_retries_restarts_child_graphs_and_command_line_agents(world):
     reply = json.dumps({"type": "result", "result": "Done."})
-    world.write(world.root / "bin" / "claude", f"#!/bin/sh\necho warned >&2; echo '{reply}'").chmod(0o700)
-    world.env["PATH"] = f"{world.root}/bin:/usr/bin:/bin"
+    stand_in_for_claude(world, f"echo warned >&2; echo '{reply}'")
     child = dot(node("work", backend="cli", model="claude-x", prompt="Go", fidelity="full") + "start -> work -> exit")
     graph = node("boss", shape="house", stack__child_dot_source=child)
     graph += command(
@@ -289,3 +294,25 @@ def test_a_dump_mixes_with_nothing_and_leaves_nothing_if_it_fails(world):
     shutil.rmtree(world.directory(run) / "blobs")
     assert world.ctl("dump", run, "-o", "half").stderr.startswith("RUN_DAMAGED: ")
     assert not list((world.project / "half").iterdir())
+
+
+def test_the_keys_are_those_that_the_manual_lists(world):
+    stand_in_for_claude(world, "echo Done.")
+    graph = GRAPH + "\n" + node("cli", backend="cli", prompt="Go") + command("loud", "seq 30000")
+    graph = graph.replace("judge -> exit", "judge -> cli -> loud -> exit")
+    narrative = {
+        "smoothness": "smooth",
+        "intent": "",
+        "outcome": "",
+        "learnings": [],
+        "friction_points": [],
+        "open_items": [],
+    }
+    launch = configured(world, graph, CONFIGURATION)
+
+    paths = {*Dump(world, world.ended(None, **launch))}
+    paths |= {*Dump(world, world.ended("return 1", retro=True, description=f"@result {json.dumps(narrative)}"))}
+
+    patterns = {key: re.sub(r"\\\{.+?\\\}", ".+", re.escape(key)) for key in documented("Key")}
+    keys = {next((key for key, pattern in patterns.items() if re.fullmatch(pattern, path)), path) for path in paths}
+    assert keys == patterns.keys()

@@ -1,8 +1,11 @@
 """Dumping a run, and reading the files."""
 
 import json
+import re
 import tempfile
 from pathlib import Path
+
+from tests.support.world import REPOSITORY
 
 
 class Dump(dict):
@@ -27,3 +30,14 @@ class Dump(dict):
     @property
     def checkpoints(self):
         return [self.json(f"checkpoints/{name}") for name in self.within("checkpoints")]
+
+
+def documented(heading):
+    """The rows of `docs/events.md`'s tables whose first column has that heading, by their first cell."""
+    rows, is_wanted = {}, False
+    for line in (REPOSITORY / "docs" / "events.md").read_text().splitlines():
+        first, *others = [cell.strip() for cell in line.strip("|").split("|")]
+        if is_wanted and others and first != "---":
+            rows[first.replace("`", "")] = [re.findall(r"`(.+?)`", cell) for cell in others]
+        is_wanted = bool(others) and (is_wanted or first == heading)
+    return rows

@@ -804,6 +804,7 @@ export interface RunResult {
   usage?: Usage;
   worktrees?: WorktreeSummary[];
   dryRun?: DryRun;
+  retroPath?: string;
 }
 
 /** Start a run of one agent. It is refused if the session has as many going as the `concurrency` setting allows. */
@@ -878,6 +879,7 @@ export interface Status {
   warnings?: string[];
   delivery?: Delivery;
   dryRun?: DryRun;
+  retroPath?: string;
 }
 
 /** Give an agent text to read before its next turn. `agent` is its number, ID, path or label. */
