@@ -54,6 +54,26 @@ examples:
   piewfctl retry 3f2a --rerun review/api
 """
 
+_FORK = """\
+The fork goes on after NODE: that and all before it are reused, and the rest runs anew, in copies
+of the worktrees as they were then. NODE is a graph's node, or a script's operation or scope, by its
+path or its label. It means the last visit, and NODE@2 the second. SEQ is the last event to keep.
+
+examples:
+  piewfctl fork 3f2a --at plan
+  piewfctl fork 3f2a --at test@2 --script edited.fabro
+  piewfctl fork 3f2a --at 120 --background
+"""
+
+_DIFF = """\
+NODE is named as for `piewfctl fork`; @NAME is a script's worktree.
+
+examples:
+  piewfctl diff 3f2a --stat
+  piewfctl diff 3f2a fix@2
+  piewfctl diff 3f2a | git apply
+"""
+
 
 class _Commands:
     def __init__(self, parser: ArgumentParser, *, required: bool = True) -> None:
@@ -154,6 +174,11 @@ def _add_launching(commands: _Commands) -> None:
     retry.add_argument("--json", action="store_true", help="print the plan as JSON")
     _expecting(retry)
 
+    fork = commands.add_for_run("fork", "recover:fork", "start a new run from a point in another", _FORK)
+    fork.add_argument("--at", metavar="NODE|SEQ", required=True, help="the last node, operation or event to keep")
+    fork.add_argument("--script", metavar="FILE", help="an edited script or graph")
+    _going(fork)
+
     resume = commands.add_for_run("resume", "recover:resume", "go on with a paused, interrupted or exhausted run")
     resume.add_argument("--budget", metavar="JSON", help="limits to change; null removes one. A raise needs approval")
     _expecting(resume)
@@ -180,6 +205,10 @@ def _add_looking(commands: _Commands) -> None:
     graph.add_argument("--output", "-o", metavar="FILE", help="default: stdout")
     graph.add_argument("--input", metavar="JSON|@FILE", help="the inputs of the graph's templates")
     _trust(graph)
+
+    diff = commands.add_for_run("diff", "diff:diff", "show what a run changed in its worktrees", _DIFF)
+    diff.add_argument("node", metavar="NODE", nargs="?", help="only what this node, operation or scope changed")
+    diff.add_argument("--stat", action="store_true", help="count the lines of each file instead")
 
     events = commands.add_for_run("events", "look:events", "print a run's events as JSON lines")
     events.add_argument("--follow", "-f", action="store_true", help="go on until the run is at rest")

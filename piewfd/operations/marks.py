@@ -33,7 +33,7 @@ def _cut_off(run: State, unfinished: Iterable[Operation]) -> set[str]:
 async def end_all_processes(run: State) -> None:
     """With those of the runs that it is a retry of, since it reuses the commands that started them."""
     ancestry = run.created.ancestry
-    await end_processes_of([run.run_id, *(ancestry.runs if ancestry else [])])
+    await end_processes_of([run.run_id, *(ancestry.family if ancestry else [])])
 
 
 async def end_processes_of(run_ids: list[str]) -> None:

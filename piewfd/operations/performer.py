@@ -127,6 +127,7 @@ class Performer:
 
     async def _committing(self, job: Job, work: Work) -> Json:
         await self._commit(job, self._worktrees.commit_before)
+        await self._worktrees.furnish_copy(job)
         try:
             value = await work()
         except WorkflowError:

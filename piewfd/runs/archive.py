@@ -4,6 +4,7 @@ import shutil
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
 from functools import partial
+from itertools import islice
 from pathlib import Path
 
 import anyio
@@ -38,6 +39,12 @@ class Record:
     async def script(self) -> str:
         return msgspec.json.decode(await self.journal.unpack(self.state.created.source), type=str)
 
+    async def events(self) -> list[Event]:
+        """All that `state` is a fold of at this moment."""
+        seq = self.state.seq
+        await self.journal.acknowledge()
+        return await anyio.to_thread.run_sync(read_events, self.directory, seq)
+
     async def material(self) -> Material:
         return await Material.of(self.state.created, self.journal)
 
@@ -47,8 +54,11 @@ class Archive:
         self._home = home
         self.index = Index(home / "index.sqlite", self._scan)
 
+    def directory_for(self, created: RunCreated) -> Path:
+        return layout.run_directory(self._home, created.cwd, created.session_id, created.run_id)
+
     async def create(self, created: RunCreated, new_blobs: Mapping[str, bytes]) -> Record:
-        directory = layout.run_directory(self._home, created.cwd, created.session_id, created.run_id)
+        directory = self.directory_for(created)
         created = msgspec.structs.replace(created, seq=1, at=now(), directory=str(directory))
         state = State.of(created)
         # The row comes first: one without a run is noticed and dropped, but a run without one would be lost.
@@ -138,9 +148,9 @@ class Archive:
                 yield _damaged_entry(directory, error.failure)
 
 
-def read_events(directory: Path) -> list[Event]:
+def read_events(directory: Path, last_seq: int | None = None) -> list[Event]:
     """Blocks."""
-    return [event for event, _ in Reader(directory / layout.LOG).read()]
+    return [event for event, _ in islice(Reader(directory / layout.LOG).read(), last_seq)]
 
 
 def read_record(directory: Path, until: int | None = None) -> Record:
@@ -160,13 +170,14 @@ def read_record(directory: Path, until: int | None = None) -> Record:
 
 def _entry(state: State, directory: Path) -> Entry:
     created = state.created
-    ancestors = created.ancestry.runs if created.ancestry else []
+    ancestors, family = (created.ancestry.runs, created.ancestry.family) if created.ancestry else ([], [])
     needs = {*ancestors, *filter(None, [created.parent_run_id]), *(worktree.owner for worktree in created.borrowed)}
+    needs.discard(created.run_id)
     return Entry(
         summary(state, directory),
         created.idempotency_key,
         sorted(needs),
-        retry_of=ancestors[0] if ancestors else None,
+        retry_of=family[0] if family else None,
         unheard=bool(news.unheard(state)),
         unmentioned=news.is_unmentioned(state),
     )

@@ -14,6 +14,7 @@ from piewfd.operations.marks import end_processes_cut_off
 from piewfd.operations.worktree.worktrees import Worktrees
 from piewfd.programs.program import Call
 from piewfd.runs.play.identity import Identities, Identity
+from piewfd.runs.play.relocation import Relocation
 from piewfd.runs.play.replay import BREATH, Work, log_request, log_reuse
 from piewfd.runs.retry.heritage import Heritage
 from piewfd.runs.retry.lineage import Lineage
@@ -42,6 +43,8 @@ class Dispatcher:
         self._worktrees = worktrees
         self._heritage = heritage
         self._lineage = lineage
+        self.onward = Relocation.onward(site.state.created.borrowed)
+        self._back = Relocation.back(site.state.created.borrowed)
         self._in_hand: dict[str, _Task] = {}
         self._families: dict[str, Changes] = {}
         self._rolling_back = anyio.Lock(fast_acquire=True)
@@ -88,11 +91,12 @@ class Dispatcher:
         self, parent: Operation, call: Call, identities: Identities, is_taken: Callable[[str], bool] = lambda _: False
     ) -> Operation:
         """The child for a call: as the log has it, or reused, or set going. `call.scope` is the whole scope."""
-        identity = identities.of(call)
+        as_at_first = self._back.of_call(call)
+        identity = identities.of(as_at_first)
         while is_taken(identity.path) or (
             (logged := self._state.operations.get(identity.path)) and logged.state == "cancelled"
         ):
-            identity = identities.of(call)
+            identity = identities.of(as_at_first)
         return await self._provide(parent, call, identity)
 
     async def find_child(self, parent: Operation, path: str) -> Operation | None:
@@ -112,6 +116,7 @@ class Dispatcher:
         return await self._provide(parent, call, Identity(path, request.digest))
 
     async def _provide(self, parent: Operation, call: Call, identity: Identity) -> Operation:
+        call = self.onward.of_call(call)
         if identity.path not in self._state.operations:
             log_request(call, identity, self._state, self._journal, self._lineage, parent.path)
         child = self._state.operations[identity.path]

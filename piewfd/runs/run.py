@@ -206,6 +206,7 @@ class Run:
             await end_unfinished_processes(self._state)
             await self._worktrees.unlock()
             await anyio.to_thread.run_sync(make_folder, self.record.directory / TRANSCRIPTS)
+        await self._worktrees.make_copies()
         await self._introduce()
 
     async def _introduce(self) -> None:

@@ -209,8 +209,8 @@ class Supervisor:
 
     async def _start(self, record: Record, catalog: Catalog, opening: list[Event]) -> None:
         heritage, lineage = Heritage(), None
-        if ancestry := record.state.created.ancestry:
-            heritage = await Heritage.of(ancestry.runs, self.archive)
+        if record.state.created.ancestry:
+            heritage = await Heritage.behind(record, self.archive)
             lineage = await heritage.lineage(await anyio.to_thread.run_sync(read_events, record.directory))
             heritage.history.clear()
         run = self.live[record.state.run_id] = Run(record, catalog, heritage, lineage, self.services)

@@ -5,7 +5,7 @@ from typing import Literal
 from piewf_protocol.base import Json, Message
 from piewf_protocol.budget import Budget, Dimension
 from piewf_protocol.errors import Failure
-from piewf_protocol.graph import Handler
+from piewf_protocol.graph import Command, Handler
 from piewf_protocol.scope import OperationKind, Place, Scope
 from piewf_protocol.settings import SessionTools, Settings
 from piewf_protocol.stages import EdgeReason, FailureClass, StageFailure, StageStatus
@@ -16,7 +16,7 @@ from piewf_protocol.usage import Accounting, Usage
 
 FORMAT = 1
 
-Cause = Literal["new", "forced", "stale", "after_removed", "rolled_back", "failed", "unfinished", "reopened"]
+Cause = Literal["new", "forced", "stale", "after_removed", "rolled_back", "failed", "unfinished", "reopened", "cut"]
 
 
 class Payload(Message, frozen=True):
@@ -70,6 +70,13 @@ class Footing(Message, frozen=True):
     """What extensions' aliases resolved to, less those that the settings define too."""
 
 
+class Address(Message, frozen=True):
+    """Where a worktree is to be found."""
+
+    root: str
+    branch: str
+
+
 class Worktree(Message, frozen=True):
     name: str
     owner: str
@@ -88,6 +95,12 @@ class Worktree(Message, frozen=True):
     """Globs of what is never committed."""
     author_name: str | None = None
     author_email: str | None = None
+    formerly: list[Address] = []
+    """For a fork's, those that it is a copy of, oldest first."""
+    checked_out: bool = True
+    """False for a copy that is planned, until `worktree.created`."""
+    preparation: list[Command] = []
+    """A graph's prepare steps, which a copy repeats for the sake of the files that git ignores."""
 
 
 class Sandbox(Message, frozen=True):
@@ -108,8 +121,17 @@ class Rollback(Message, frozen=True):
     """The operations whose work goes. If they are asked for, they run anew."""
 
 
+class Cut(Message, frozen=True):
+    """Where a fork leaves a run. Events after `seq` are no part of its history."""
+
+    run_id: str
+    seq: int
+    after: str | None = None
+    """The stage or the operation that ends there, if the cut was asked for by its name."""
+
+
 class Ancestry(Message, frozen=True):
-    """What makes a run a retry."""
+    """What makes a run a retry or a fork."""
 
     runs: list[str]
     """The earlier runs that it builds on, oldest first."""
@@ -120,6 +142,18 @@ class Ancestry(Message, frozen=True):
     forced: list[str] = []
     rollbacks: list[Rollback] = []
     """Each is carried out before the run first does anything that could see that worktree."""
+    cuts: list[Cut] = []
+    """One for each of `runs` that the line was forked from, oldest first."""
+
+    @property
+    def fork(self) -> Cut | None:
+        """The run's own cut, if it is a fork."""
+        return self.cuts[-1] if self.cuts and not self.family else None
+
+    @property
+    def family(self) -> list[str]:
+        """Those of `runs` that it is a retry of, and so shares its worktrees and processes with."""
+        return self.runs[self.runs.index(self.cuts[-1].run_id) + 1 :] if self.cuts else self.runs
 
 
 class Turn(Message, frozen=True):
@@ -179,6 +213,7 @@ class RunCreated(BaseEvent, frozen=True, kw_only=True, tag="run.created"):
     budget: Budget = {}
     parent_run_id: str | None = None
     borrowed: list[Worktree] = []
+    """The worktrees that it begins with. A fork's are copies, which it owns."""
     ancestry: Ancestry | None = None
     idempotency_key: str | None = None
     subagent: bool = False
@@ -376,7 +411,7 @@ class OperationRequested(OperationEvent, frozen=True, kw_only=True, tag="operati
     request: Payload
     """`{subject, options}` as written, less the values of `env` and a tool's arguments."""
     cause: Cause | None = None
-    """In a retry: why it is not reused."""
+    """In a retry or a fork: why it is not reused."""
     parent: str | None = None
     """The path of the function or the agent that asks for it. `frame` is then one of that parent's."""
     turn: Turn | None = None

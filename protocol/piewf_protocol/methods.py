@@ -14,6 +14,7 @@ from piewf_protocol.results import (
     DaemonInfo,
     Deletion,
     Delivered,
+    Diff,
     Drawing,
     Dumped,
     Plan,
@@ -119,6 +120,18 @@ class Retry(Start, frozen=True, kw_only=True):
     script_path: str | None = None
     rerun: list[str] = []
     """Operations to run anew: each by its path, its scope's path or its label."""
+    idempotency_key: Name | None = None
+
+
+class Fork(Start, frozen=True, kw_only=True):
+    """Start a run that goes on from a point in another, in copies of its worktrees as they were then."""
+
+    method = "fork"
+    run_id: RunId
+    at: int | str
+    """The last event to keep; or the node, operation or scope to go on after, with `@N` for the Nth of that name."""
+    script: str | None = None
+    script_path: str | None = None
     idempotency_key: Name | None = None
 
 
@@ -269,6 +282,17 @@ class Dump(Method[Dumped], frozen=True, kw_only=True):
     output: str
     at: int | None = None
     """The `seq` of the last event to go by."""
+
+
+class GetDiff(Method[Diff], frozen=True, kw_only=True):
+    """Give what a run, with those that it builds on, has committed; or only what `node` has, named as for `fork`."""
+
+    method = "diff"
+    run_id: RunId
+    node: str | None = None
+    stat: bool = False
+    """Leave the patches out."""
+    context: Context = Context()
 
 
 class GetArtifact(Method[Artifact], frozen=True, kw_only=True):

@@ -289,6 +289,29 @@ class Dumped(Message, frozen=True):
     files: int
 
 
+class FileChange(Message, frozen=True):
+    path: str
+    added: int
+    removed: int
+    binary: bool = False
+
+
+class WorktreeDiff(Message, frozen=True):
+    name: str
+    branch: str
+    base: str
+    tip: str
+    files: list[FileChange]
+    patch_base64: str | None = None
+    """For `git apply`. It need not be UTF-8."""
+
+
+class Diff(Message, frozen=True):
+    worktrees: list[WorktreeDiff]
+    """Those that have changed."""
+    notes: list[str] = []
+
+
 class Checked(Message, frozen=True):
     valid: bool
     diagnostics: list[Diagnostic]

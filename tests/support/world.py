@@ -19,7 +19,7 @@ import pytest
 
 from piewf_protocol import locations, lock
 from piewf_protocol.errors import WorkflowError
-from piewf_protocol.methods import GetStatus, Hello, Launch, PlanRetry, Respond, Resume, Retry, Wait
+from piewf_protocol.methods import Fork, GetStatus, Hello, Launch, PlanRetry, Respond, Resume, Retry, Wait
 from piewfctl import daemon
 from piewfctl.client import Client
 from piewfctl.demo.model import ScriptedModel
@@ -173,6 +173,9 @@ class World:
         before = len(self.model.requests)
         self.wait(child := self.retry(run, **parameters))
         return child, list(dict.fromkeys(self.tasks[before:]))
+
+    def fork(self, run, at, **parameters):
+        return self.call(Fork(run_id=run, at=at, context=self.context(), **parameters)).run_id
 
     def plan(self, run, **parameters):
         return self.call(PlanRetry(run_id=run, context=self.context(), **parameters))

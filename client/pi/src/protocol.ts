@@ -10,6 +10,7 @@ export const AT_REST = ["budget_exhausted", "completed", "failed", "interrupted"
 export interface Methods {
   "workflow": [Launch, RunResult];
   "retry": [Retry, RunResult];
+  "fork": [Fork, RunResult];
   "resume": [Resume, RunResult];
   "subagent.run": [RunSubagent, RunResult];
   "subagent.retry": [RetrySubagent, RunResult];
@@ -29,6 +30,7 @@ export interface Methods {
   "tree": [GetTree, Tree];
   "graph": [Draw, Drawing];
   "dump": [Dump, Dumped];
+  "diff": [GetDiff, Diff];
   "artifact": [GetArtifact, Artifact];
   "transcript": [GetTranscript, Artifact];
   "list": [List, Summary[]];
@@ -353,6 +355,11 @@ export interface Dialog {
   level?: "error" | "info" | "warning";
 }
 
+export interface Diff {
+  worktrees: WorktreeDiff[];
+  notes?: string[];
+}
+
 /** Return the OpenRPC document of these methods. */
 export interface Discover {
 }
@@ -413,12 +420,32 @@ export interface Failure {
   nextStep?: NextStep;
 }
 
+export interface FileChange {
+  path: string;
+  added: number;
+  removed: number;
+  binary?: boolean;
+}
+
 export interface Finding {
   severity: "error" | "warning";
   code: string;
   message: string;
   source?: string;
   hint?: string;
+}
+
+/** Start a run that goes on from a point in another, in copies of its worktrees as they were then. */
+export interface Fork {
+  foreground?: boolean;
+  wait?: boolean;
+  autoApprove?: boolean;
+  context?: Context;
+  runId: string;
+  at: number | string;
+  script?: string;
+  scriptPath?: string;
+  idempotencyKey?: string;
 }
 
 export interface FunctionEntry {
@@ -448,6 +475,14 @@ export interface GetArtifact {
 
 /** List the registered functions and model aliases that the caller's workflows can use, and their settings. */
 export interface GetCatalog {
+  context?: Context;
+}
+
+/** Give what a run, with those that it builds on, has committed; or only what `node` has, named as for `fork`. */
+export interface GetDiff {
+  runId: string;
+  node?: string;
+  stat?: boolean;
   context?: Context;
 }
 
@@ -978,6 +1013,15 @@ export interface Welcome {
   interrupted: string[];
   elsewhere: Summary[];
   owed?: string[];
+}
+
+export interface WorktreeDiff {
+  name: string;
+  branch: string;
+  base: string;
+  tip: string;
+  files: FileChange[];
+  patchBase64?: string;
 }
 
 export interface WorktreeSummary {

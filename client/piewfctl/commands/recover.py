@@ -1,13 +1,13 @@
-"""`retry` and `resume`."""
+"""`retry`, `fork` and `resume`."""
 
 from argparse import Namespace
 
-from piewf_protocol.methods import PlanRetry, Resume, Retry
+from piewf_protocol.methods import Fork, GetStatus, PlanRetry, Resume, Retry
 from piewf_protocol.results import Plan, Planned
 from piewfctl.client import Client
 from piewfctl.following import set_going
 from piewfctl.parameters import read_json, script_parameters, start_parameters
-from piewfctl.text import dollars, duration, print_json, print_table, printable, spending
+from piewfctl.text import dollars, duration, print_json, print_table, printable, spending, tell
 
 
 def retry(options: Namespace) -> None:
@@ -20,6 +20,18 @@ def retry(options: Namespace) -> None:
             set_going(
                 client, Retry(**edits, expected_state=options.expected_state, **start_parameters(options, client))
             )
+
+
+def fork(options: Namespace) -> None:
+    with Client() as client:
+        edit = script_parameters(options.script)
+        request = Fork(run_id=options.run, at=options.at, **edit, **start_parameters(options, client))
+        if request.foreground:
+            return set_going(client, request)
+        print(run_id := client.call(request).run_id, flush=True)
+        for warning in client.call(GetStatus(run_id=run_id)).warnings:  # no progress will show them
+            tell(warning)
+        return None
 
 
 def resume(options: Namespace) -> None:

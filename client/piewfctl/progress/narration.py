@@ -47,6 +47,9 @@ class Narration:
                 self.queued[event.path] = Task(f"{place}: {title}" if place not in ("", event.title) else title)
             case events.RunCreated():
                 self._run = event.run_id[:8]
+                if cut := event.ancestry and event.ancestry.fork:
+                    point = f"{cut.after} (event {cut.seq})" if cut.after else f"event {cut.seq}"
+                    return News("plain", f"A fork of {cut.run_id[:8]}, which goes on after {point}")
             case events.OperationRequested(kind="checkpoint" | "ask"):
                 self._questions[event.path] = event
             case events.QuestionAsked():

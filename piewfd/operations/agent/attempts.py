@@ -123,6 +123,7 @@ async def _start(job: Job, options: AgentOptions, project: Project, outfitter: O
     notes += job.site.admission.allow_model_work(launch=number > len(agent.attempts)) + agent.steering
     transcript, sequel = layout.transcript(agent.number, number), None
     if agent.after:
+        notes = turns.notes_of_moves(job, agent.after) + notes
         transcript, sequel = await turns.transcript_to_extend(job, agent.after), turns.sequel(job, agent.after, number)
     section = sequel.section if sequel else None
     journal.append(events.AgentStarted(path=job.path, attempt=number, transcript=transcript, section=section))

@@ -52,6 +52,19 @@ def sequel(job: Job, after: events.Bookmark, attempt: int) -> Sequel:
     return Sequel(begun or f"{job.site.state.run_id}:{turn.number}-{attempt}", after.entry)
 
 
+def notes_of_moves(job: Job, after: events.Bookmark) -> list[str]:
+    """A conversation from before a fork remembers the paths of its source's worktrees."""
+    state = job.site.state
+    if state.created.ancestry is None or after.run_id in (state.run_id, *state.created.ancestry.family):
+        return []
+    moves = [
+        f"Use {each.root} (branch {each.branch}) in place of {' or '.join(old.root for old in each.formerly)}."
+        for each in state.worktrees.values()
+        if each.formerly and job.operation.worktree in (each.name, None)
+    ]
+    return [" ".join(["The work has moved to a copy, and the old one must be left alone.", *moves])] if moves else []
+
+
 async def mark_end(job: Job) -> None:
     transcript = job.operation.attempts[-1].transcript
     with job.site.seen_through():  # a stop must not cost a result that is paid for

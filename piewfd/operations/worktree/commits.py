@@ -88,7 +88,7 @@ async def _changes(git: Git, previous: str, commit: str) -> dict[str, object]:
     difference = ("diff-tree", "-r", previous, commit)
     files = (await git(*difference, "--name-only", "-z")).split("\0")[:-1]
     try:
-        patch = await git.bytes(*difference, "--patch", "--binary")
+        patch = await git.bytes(*difference, "--patch", "--binary", "--full-index")
         return {"files": files, "patch": patch.decode()}
     except UnicodeDecodeError:
         return {"files": files, "patchBase64": base64.b64encode(patch).decode()}

@@ -28,6 +28,8 @@ class Git:
     """A stand-in for the checkout's own index."""
     name: str = "piewf"
     email: str = "piewf@localhost"
+    limit: int = VALUE_LIMIT
+    """Of what one command may print."""
     walls: Walls | None = None
 
     def within(self, walls: Walls | None) -> "Git":
@@ -84,7 +86,7 @@ class Git:
             command, env = walls.around(command, self.cwd, env)
         output = Output()
         try:
-            return await capture(command, output, cwd=self.cwd, env=env, limit=VALUE_LIMIT), output
+            return await capture(command, output, cwd=self.cwd, env=env, limit=self.limit), output
         except OSError as error:
             advice = "Install git, or put it on PATH." if error.filename == "git" else "Put the folder back."
             raise WorkflowError(

@@ -8,6 +8,7 @@ from pathlib import Path
 
 import anyio
 from anyio.lowlevel import checkpoint
+from msgspec.structs import replace
 
 from piewf_protocol.base import Json
 from piewf_protocol.errors import Code, WorkflowError
@@ -23,6 +24,7 @@ from piewfd.operations.job import Job, Site
 from piewfd.operations.marks import git_mark_of
 from piewfd.operations.shell import run_command
 from piewfd.operations.worktree.commits import adopt, commit_edits
+from piewfd.operations.worktree.copies import furnish
 from piewfd.operations.worktree.git import Git
 from piewfd.operations.worktree.names import branch_prefix, slug
 from piewfd.operations.worktree.rollback import roll_back
@@ -30,7 +32,7 @@ from piewfd.operations.worktree.snapshot import snapshot
 from piewfd.store.layout import WORKTREES
 from piewfd.system.files import make_folder
 from piewfd.system.locks import Locks
-from piewfd.system.processes import MARK, Output
+from piewfd.system.processes import MARK, Output, sweep
 
 
 class Worktrees:
@@ -74,6 +76,27 @@ class Worktrees:
                 )
         self._site.journal.append(WorktreeSetUp(name=job.subject))
 
+    async def make_copies(self) -> None:
+        """A fork's first deed. It comes before any outcome is handed over, so that their order is as it was."""
+        if not (copies := [each for each in self._site.state.worktrees.values() if not each.checked_out]):
+            return
+        await sweep(git_mark_of(self._site.state).__eq__)  # a git that outlived a killed daemon may be at it still
+        repository, _ = await self._locate()
+        for copy in copies:
+            await self._remove_locks(self._git, [f"refs/heads/{copy.branch}"])
+            with self._site.seen_through():
+                await self._check_out(repository, Path(copy.root), copy.branch, copy.tip, copy.cwd)
+                self._site.journal.append(WorktreeCreated(worktree=replace(copy, checked_out=True)))
+            await checkpoint()
+
+    async def furnish_copy(self, job: Job) -> None:
+        """Only once there is work for it, since most of a late fork's copies are done with."""
+        worktrees, name = self._site.state.worktrees, job.operation.worktree
+        if name and not job.operation.is_bookkeeping and worktrees[name].formerly and not worktrees[name].ready:
+            async with self._holding(name) as git:
+                if not worktrees[name].ready:
+                    await furnish(git, job, worktrees[name])
+
     async def roll_back(self, rollback: Rollback) -> None:
         worktree = self._site.state.worktrees[rollback.worktree]
         await self._site.journal.durable()
@@ -92,10 +115,12 @@ class Worktrees:
             files = (
                 ["index", "HEAD", f"refs/heads/{worktree.branch}"] if worktree else [f"refs/heads/{self._branch(name)}"]
             )
-            git = self._git.in_worktree(worktree.root) if worktree else self._git
-            asked = (word for file in files for word in ("--git-path", f"{file}.lock"))
-            for path in (await git.maybe("rev-parse", "--path-format=absolute", *asked) or "").splitlines():
-                await anyio.Path(path).unlink(missing_ok=True)
+            await self._remove_locks(self._git.in_worktree(worktree.root) if worktree else self._git, files)
+
+    async def _remove_locks(self, git: Git, files: list[str]) -> None:
+        asked = (word for file in files for word in ("--git-path", f"{file}.lock"))
+        for path in (await git.maybe("rev-parse", "--path-format=absolute", *asked) or "").splitlines():
+            await anyio.Path(path).unlink(missing_ok=True)
 
     def _branch(self, name: str) -> str:
         return f"{branch_prefix(self._site.state.run_id)}/{slug(name)}"
@@ -105,11 +130,7 @@ class Worktrees:
         git, branch, state = self._git, self._branch(name), self._site.state
         repository, prefix = await self._locate()
         base = options.get("base") or await self._snapshot(repository, prefix)
-        try:
-            await self._check_out(repository, root, branch, base)
-        except WorkflowError:  # what a crash left half made is in the way the first time, and gone the second
-            await self._check_out(repository, root, branch, base)
-        await anyio.Path(root, prefix).mkdir(parents=True, exist_ok=True)  # git keeps no empty folder
+        await self._check_out(repository, root, branch, base, str(root / prefix))
         return WorktreeCreated(
             worktree=Worktree(
                 name=name,
@@ -138,7 +159,14 @@ class Worktrees:
             )
         return await snapshot(self._git.within(walls), "Snapshot the uncommitted work of the launch folder")
 
-    async def _check_out(self, repository: str, root: Path, branch: str, base: str) -> None:
+    async def _check_out(self, repository: str, root: Path, branch: str, commit: str, cwd: str) -> None:
+        try:
+            await self._add(repository, root, branch, commit)
+        except WorkflowError:  # what a crash left half made is in the way the first time, and gone the second
+            await self._add(repository, root, branch, commit)
+        await anyio.Path(cwd).mkdir(parents=True, exist_ok=True)  # git keeps no empty folder
+
+    async def _add(self, repository: str, root: Path, branch: str, base: str) -> None:
         """If it fails, it leaves neither a worktree nor a branch of that name."""
         git = self._git
         await anyio.to_thread.run_sync(_clear, root)

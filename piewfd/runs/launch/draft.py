@@ -73,7 +73,9 @@ async def draft_launch(request: Launch, caller: Caller, lender: State | None, se
         footing=ground.for_start(request),
         budget=budget,
         parent_run_id=lender.run_id if lender else None,
-        borrowed=list(lender.worktrees.values()) if lender else [],
+        borrowed=[replace(each, formerly=[]) for each in lender.worktrees.values() if each.checked_out]
+        if lender
+        else [],
         idempotency_key=request.idempotency_key,
         goal=request.goal,
         sandbox=sandbox_for(request, cleared.blueprint, is_dry=is_dry),

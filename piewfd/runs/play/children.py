@@ -137,7 +137,8 @@ class _Attended(Conversation):
     async def _await(self, request: host.AwaitChild, child: Operation) -> None:
         await self._dispatcher.family_news(self._parent).until(lambda: child.path not in self._state.unsettled)
         if child.value:
-            outcome = {"ok": True, "value": msgspec.Raw(await self._journal.unpack(child.value))}
+            value = msgspec.Raw(await self._journal.unpack(child.value))
+            outcome = {"ok": True, "value": self._dispatcher.onward.of_value(value)}
         else:
             outcome = {"ok": False, "error": child.error or _CANCELLED}
         await self._answer(request, {"id": request.id, **outcome})

@@ -160,4 +160,4 @@ class _Invocation:
             child, self._is_waiting = self._job.site.state.operations[path], False
             self._handed += 1
             value = msgspec.Raw(await self._job.site.journal.unpack(child.value)) if child.value else None
-            self._exchange.send(host.Hand(number, value, child.error, path))
+            self._exchange.send(host.Hand(number, self._dispatcher.onward.of_value(value), child.error, path))

@@ -17,6 +17,7 @@ from piewf_protocol.errors import Code, WorkflowError
 from piewf_protocol.events import Event, Footprint, Payload
 from piewfd.programs.program import Call, Entered, Fault, Left, Log, Noted, Phase, Program, Returned, Step, Threw, Value
 from piewfd.runs.play.identity import Identities, Identity
+from piewfd.runs.play.relocation import Relocation
 from piewfd.runs.play.requests import noted, remark, requested
 from piewfd.runs.retry.lineage import Lineage, Prior
 from piewfd.views.operation import Operation
@@ -60,6 +61,7 @@ class Replay:
         self._recorder = recorder
         self._lineage = lineage
         self._identities = Identities()
+        self._relocation = Relocation.onward(state.created.borrowed)
         self._expected = deque(each for each in state.operations.values() if each.request.parent is None)
         self._remarks = 0
         self._handed = 0
@@ -107,19 +109,26 @@ class Replay:
             match saying:
                 case Call():
                     self._hear_call(saying)
-                case Entered() | Left() | Phase() | Log():
+                case Log():
+                    self._hear_remark(partial(remark, self._relocation.of_fields(saying, "message"), None))
+                case Entered() | Left() | Phase():
                     self._hear_remark(partial(remark, saying, None))
                 case Noted(event):
-                    self._hear_remark(partial(noted, event, self._recorder.pack))
+                    self._hear_remark(partial(noted, event, self._pack_relocated))
                 case Returned() if self._expected:
                     raise _diverged(f"no longer asks for {self._expected[0].path}")
-                case Returned() | Threw():
-                    return saying
+                case Returned(value):
+                    return Returned(self._relocation.of_value(value))
+                case Threw(failure, failed_at):
+                    return Threw(self._relocation.of_fields(failure, "message"), failed_at)
                 case _:
                     assert_never(saying)
             if count % BREATH == 0:
                 await checkpoint()
         return None
+
+    def _pack_relocated(self, value: object) -> Payload:
+        return self._recorder.pack(self._relocation.of_value(value))
 
     def _hear_remark(self, event: Callable[[], Event]) -> None:
         self._remarks += 1
@@ -127,7 +136,7 @@ class Replay:
             self._recorder.append(event())
 
     def _hear_call(self, call: Call) -> None:
-        identity = self._identities.of(call)
+        identity, call = self._identities.of(call), self._relocation.of_call(call)
         if self._expected:
             logged = self._expected.popleft().request
             if (logged.path, logged.digest) != (identity.path, identity.digest):
@@ -153,11 +162,14 @@ async def log_reuse(
     lineage: Lineage,
 ) -> None:
     operation = prior.operation
-    assert operation.value
-    value = recorder.pack(msgspec.Raw(await value_from(prior.run_id, operation.value)))
+    value = operation.value and recorder.pack(msgspec.Raw(await value_from(prior.run_id, operation.value)))
     if operation.request.turn and (prepared := operation.prepared):  # the next turn needs these
         equipment = recorder.pack(msgspec.Raw(await value_from(prior.run_id, prepared.equipment)), repeats=True)
         recorder.append(msgspec.structs.replace(prepared, equipment=equipment))
+    if value is None:  # only a fork takes a failure as it was
+        assert operation.error
+        recorder.append(events.OperationFailed(path=operation.path, error=operation.error))
+        return
     if operation.bookmark:
         recorder.append(events.AgentBookmarked(path=operation.path, bookmark=operation.bookmark))
     if warning := lineage.doubt(operation.path):

@@ -1,1 +1,1 @@
-"""Retries: what a lineage of runs has already paid for, and what of that still holds."""
+"""Retries and forks: what a lineage of runs has already paid for, and what of that still holds."""

@@ -9,7 +9,8 @@ from msgspec.structs import replace
 from piewf_protocol import __version__
 from piewf_protocol.errors import WorkflowError
 from piewf_protocol.events import FORMAT, Ancestry, RunCreated
-from piewf_protocol.methods import Retry
+from piewf_protocol.methods import Fork, Retry
+from piewf_protocol.usage import Usage
 from piewfd.operations.confinement import Confinement
 from piewfd.operations.worktree.git import Git
 from piewfd.runs.archive import Archive, Record
@@ -29,33 +30,47 @@ from piewfd.runs.services import Services
 async def draft_retry(
     request: Retry, family: Family, caller: Caller, archive: Archive, services: Services
 ) -> tuple[Draft, Rehearsal]:
-    source, latest = family.source.state, family.latest.state
-    material, revised, ground = await _revise(request, family.source, caller, services)
-    git, blobs = Git(source.created.cwd, caller.env), dict[str, bytes]()
+    latest = family.latest.state
+    heir, draft = await draft_heir(request, family.source, caller, services)
+    carried = Ancestry([], 0, latest.usage(), latest.budget.version)
+    created = replace(heir.created, budget=latest.budget.limits, ancestry=carried)
+    heir = dataclasses.replace(heir, created=created, rerun=request.rerun)
+    rehearsal = await _best_inheritance(heir, family, archive, services)
+    return await finished(draft, rehearsal), rehearsal
+
+
+async def draft_heir(request: Retry | Fork, source: Record, caller: Caller, services: Services) -> tuple[Heir, Draft]:
+    """A run like `source`, which has inherited nothing yet."""
+    state = source.state
+    material, revised, ground = await _revise(request, source, caller, services)
+    git, blobs = Git(state.created.cwd, caller.env), dict[str, bytes]()
     created = replace(
         material.stored_in(revised, blobs),
         format=FORMAT,
         version=__version__,
         run_id=str(uuid.uuid4()),
-        origin=source.created.origin or source.run_id,
+        origin=state.created.origin or state.run_id,
         checkout=await git.checkout(),
-        footing=ground.for_start(request, source.footing),
-        budget=latest.budget.limits,
-        parent_run_id=source.run_id,
-        ancestry=Ancestry([], 0, latest.usage(), latest.budget.version),
+        footing=ground.for_start(request, state.footing),
+        budget=state.budget.limits,
+        parent_run_id=state.run_id,
+        ancestry=Ancestry([], 0, Usage(), 1),
         idempotency_key=request.idempotency_key,
     )
-    rehearsal = await _best_inheritance(Heir(created, material, request.rerun, git), family, archive, services)
+    return Heir(created, material, [], git), Draft(created, blobs, ground)
+
+
+async def finished(draft: Draft, rehearsal: Rehearsal) -> Draft:
     for warning in rehearsal.heritage.unreadable:
-        ground.warn(warning)
-    await _require_equipment(rehearsal, ground)
-    return Draft(rehearsal.state.created, blobs, ground), rehearsal
+        draft.ground.warn(warning)
+    await _require_equipment(rehearsal, draft.ground)
+    return dataclasses.replace(draft, created=rehearsal.state.created)
 
 
 async def _revise(
-    request: Retry, source: Record, caller: Caller, services: Services
+    request: Retry | Fork, source: Record, caller: Caller, services: Services
 ) -> tuple[Material, RunCreated, Ground]:
-    """The retry's script, the source's first event with the facts of that script, and what it will work under."""
+    """The heir's script, the source's first event with the facts of that script, and what it will work under."""
     created, earlier, material = source.state.created, source.state.footing, await source.material()
     there, choices = dataclasses.replace(caller, cwd=created.cwd), caller.choices(earlier.choices)
     if request.script is None and request.script_path is None:
@@ -69,7 +84,10 @@ async def _revise(
         cleared = (await vet(submission, services)).obeyed()
         material, created, ground = cleared.material(material.args), cleared.facts_in(created), cleared.ground
         if is_looser(created.sandbox, cleared.blueprint) and not created.dry_run:
-            ground.warn("A retry keeps its run's sandbox, which is looser than `run.sandbox`. A new run would obey it.")
+            ground.warn(
+                f"A {request.method} keeps its run's sandbox, which is looser than `run.sandbox`. "
+                "A new run would obey it."
+            )
     compare(earlier, ground)
     await Confinement(created, caller.env, services.premises).require()
     return material, created, ground

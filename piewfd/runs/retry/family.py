@@ -1,8 +1,9 @@
-"""A run and all its retries. Only one of them is live at a time."""
+"""A run and all its retries. Only one of them is live at a time. A fork founds a family of its own."""
 
 from dataclasses import dataclass
 
 from piewf_protocol.errors import Code, Failure, WorkflowError
+from piewf_protocol.events import Cut
 from piewf_protocol.states import ENDED
 from piewfd.runs.archive import Record
 from piewfd.runs.supervisor import Supervisor
@@ -27,6 +28,11 @@ def line_to(run: Record) -> list[str]:
     return [*(ancestry.runs if ancestry else []), run.state.run_id]
 
 
+def cuts_in(run: Record) -> list[Cut]:
+    ancestry = run.state.created.ancestry
+    return ancestry.cuts if ancestry else []
+
+
 async def family_of(source: Record, supervisor: Supervisor) -> Family:
     latest = await _latest(source, supervisor)
     if (state := latest.state).state not in ENDED:
@@ -38,7 +44,8 @@ async def family_of(source: Record, supervisor: Supervisor) -> Family:
 
 
 async def _latest(source: Record, supervisor: Supervisor) -> Record:
-    first = line_to(source)[0]
+    ancestry = source.state.created.ancestry
+    first = ancestry.family[0] if ancestry and ancestry.family else source.state.run_id
     retries = [entry.summary for entry in await supervisor.archive.index.needing(first) if entry.retry_of == first]
     for retry in sorted(retries, key=lambda run: (run.state in ENDED, -run.created_at)):
         if retry.run_id == source.state.run_id:

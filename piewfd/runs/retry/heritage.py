@@ -9,8 +9,8 @@ import msgspec
 
 from piewf_protocol import events
 from piewf_protocol.errors import Code, WorkflowError
-from piewf_protocol.events import Event, Footprint, Payload
-from piewfd.runs.archive import Archive, read_events
+from piewf_protocol.events import Cut, Event, Footprint, Payload
+from piewfd.runs.archive import Archive, Record, read_events
 from piewfd.runs.retry.lineage import Lineage, Prior
 from piewfd.store import blobs, layout
 from piewfd.store.journal import Journal
@@ -24,13 +24,13 @@ class Heritage:
     unreadable: list[str] = field(default_factory=list)
 
     @classmethod
-    async def of(cls, run_ids: Iterable[str], archive: Archive) -> "Heritage":
+    async def of(cls, run_ids: Iterable[str], cuts: Iterable[Cut], archive: Archive) -> "Heritage":
         """A damaged run is passed over: each log holds all that its run reused, so no result is lost with it."""
-        heritage = cls()
+        heritage, ends = cls(), {cut.run_id: cut.seq for cut in cuts}
         for run_id in run_ids:
             try:
                 directory = Path((await archive.find(run_id)).summary.run_directory)
-                heritage.history += await anyio.to_thread.run_sync(read_events, directory)
+                heritage.history += await anyio.to_thread.run_sync(read_events, directory, ends.get(run_id))
                 heritage.directories[run_id] = directory
             except WorkflowError as error:
                 if error.code not in (Code.RUN_DAMAGED, Code.RUN_NOT_FOUND):
@@ -39,6 +39,11 @@ class Heritage:
                     f"The earlier run {run_id[:8]} is left out, so its edits cannot be rolled back. {error}"
                 )
         return heritage
+
+    @classmethod
+    async def behind(cls, run: Record, archive: Archive) -> "Heritage":
+        ancestry = run.state.created.ancestry
+        return await cls.of(ancestry.runs, ancestry.cuts, archive) if ancestry else cls()
 
     async def lineage(self, own: Iterable[Event]) -> Lineage:
         """As it stands after the present run's `own` events."""

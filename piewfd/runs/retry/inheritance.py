@@ -1,7 +1,7 @@
 """Works out what a retry would inherit from one earlier run's line: what is reused, and what is rolled back."""
 
 from collections.abc import Awaitable, Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from difflib import get_close_matches
 from functools import partial
 
@@ -9,15 +9,16 @@ import anyio
 from msgspec.structs import replace
 
 from piewf_protocol.errors import Code, WorkflowError
-from piewf_protocol.events import Ancestry, Rollback, RunCreated
+from piewf_protocol.events import Ancestry, Cut, Rollback, RunCreated, Worktree
 from piewf_protocol.scope import lies_within
+from piewfd.operations.worktree.copies import rehomed
 from piewfd.operations.worktree.git import Git
 from piewfd.operations.worktree.rollback import is_rolled_back
 from piewfd.operations.worktree.worktrees import require_present
 from piewfd.programs.script.workers import ScriptWorkers
 from piewfd.runs.archive import Archive, Record
 from piewfd.runs.play.material import Material
-from piewfd.runs.retry.family import line_to
+from piewfd.runs.retry.family import cuts_in, line_to
 from piewfd.runs.retry.heritage import Heritage
 from piewfd.runs.retry.lineage import Prior
 from piewfd.runs.retry.rehearsal import Rehearsal, rehearse
@@ -26,41 +27,57 @@ from piewfd.runs.retry.strata import Strata
 
 @dataclass(frozen=True)
 class Heir:
-    """A retry, as far as it does not depend on the run that it builds on."""
+    """A retry or a fork, as far as it does not depend on the run that it builds on."""
 
     created: RunCreated
     material: Material
     rerun: list[str]
     git: Git
+    cut: Cut | None = None
+    copies: list[Worktree] = field(default_factory=list)
+    """For a fork: its source's worktrees as they were at the cut."""
 
 
 async def inherit(heir: Heir, base: Record, archive: Archive, workers: ScriptWorkers) -> Rehearsal:
-    """The rehearsal's first event is the retry's."""
+    """The rehearsal's first event is the retry's, or the fork's."""
     assert heir.created.ancestry
-    heritage, earlier = await Heritage.of(line_to(base), archive), base.state.created.ancestry
+    cuts, earlier = [*cuts_in(base), *filter(None, [heir.cut])], base.state.created.ancestry
+    heritage = await Heritage.of(line_to(base), cuts, archive)
     is_edit = bool(heir.rerun) or heir.material != await base.material()
     ancestry = replace(
         heir.created.ancestry,
         runs=line_to(base),
         edition=(earlier.edition if earlier else 0) + is_edit,
         forced=_named(heir.rerun, (await heritage.lineage([heir.created])).earlier) if heir.rerun else [],
+        cuts=cuts,
     )
-    restorations = {}
-    for worktree in base.state.worktrees.values():
-        await require_present(worktree)
-        if await is_rolled_back(heir.git, worktree):
-            restorations[worktree.name] = Rollback(worktree.name, worktree.tip, [])
+    found = heir.copies if heir.cut else list(base.state.worktrees.values())
+    directory = archive.directory_for(heir.created)
+    # A fork that ended before it had made a copy leaves that to its retry.
+    worktrees = [each if each.checked_out else rehomed(each, heir.created.run_id, directory) for each in found]
+    restorations = await _restorations(heir.git, worktrees)
 
     def first_event(rollbacks: dict[str, Rollback]) -> RunCreated:
         planned = replace(ancestry, rollbacks=list((restorations | rollbacks).values()))
-        return replace(heir.created, borrowed=list(base.state.worktrees.values()), ancestry=planned)
+        return replace(heir.created, borrowed=worktrees, ancestry=planned)
 
     play = partial(rehearse, heir.material, heritage, workers)
     rollbacks = {}
-    if ancestry.edition and base.state.worktrees:
-        strata = await anyio.to_thread.run_sync(Strata, heritage.history)
+    if worktrees and (is_edit if heir.cut else ancestry.edition):
+        history = [*heritage.history, first_event({})] if heir.cut else heritage.history
+        strata = await anyio.to_thread.run_sync(Strata, history)
         rollbacks = await _rollbacks(strata, ancestry, lambda tried: play(first_event(tried), failing_again=True))
     return await play(first_event(rollbacks))
+
+
+async def _restorations(git: Git, worktrees: list[Worktree]) -> dict[str, Rollback]:
+    restorations = {}
+    for worktree in worktrees:
+        if worktree.checked_out:
+            await require_present(worktree)
+            if await is_rolled_back(git, worktree):
+                restorations[worktree.name] = Rollback(worktree.name, worktree.tip, [])
+    return restorations
 
 
 async def _rollbacks(

@@ -5,6 +5,8 @@ forced makes its scope stale for that edition, and a stale scope reuses nothing 
 rather than keeping a flag, lets a retry of a retry finish what the first one began.
 
 Operations nest. A parent that is reused stands for its children, and a child that must run again reopens its parent.
+
+A fork is a retry of a log that is cut short. It reuses every outcome in that log, failures too, and nothing else.
 """
 
 import heapq
@@ -20,11 +22,12 @@ from piewfd.runs.retry import past
 from piewfd.runs.retry.flow import Flow
 from piewfd.runs.retry.past import Finding, Past, Search
 from piewfd.views.operation import Operation
+from piewfd.views.points import Settled
 from piewfd.views.state import State
 
 _PARENTS = ("function", "agent")
 _UNCHANGED: frozenset[Cause | None] = frozenset({None, "failed", "unfinished"})
-_REPLAYED: frozenset[Cause] = frozenset({"failed", "unfinished", "reopened", "rolled_back"})
+_REPLAYED: frozenset[Cause] = frozenset({"failed", "unfinished", "reopened", "rolled_back", "cut"})
 """A parent that runs again for one of these causes may reuse its children."""
 _WARNINGS = 16  # rerunning the first doubtful result reruns those after it too
 
@@ -58,6 +61,7 @@ class _Generation:
     edition: int
     discards: dict[str, Cause]
     """What its rollbacks will take away, and the parents of that."""
+    is_fork: bool
     priors: dict[str, Prior] = field(default_factory=dict)
     stale: Flow[int] = field(default_factory=lambda: Flow(0, max))
     redone: Flow[bool] = field(default_factory=lambda: Flow(False, operator.or_))
@@ -144,7 +148,7 @@ class Lineage:
     def _own_cause(self, prior: Prior) -> Cause | None:
         if cause := prior.void or self._now.discards.get(prior.operation.path):
             return cause
-        if prior.operation.value is None:
+        if prior.operation.value is None and not (self._now.is_fork and prior.operation.error):
             return "failed" if prior.operation.error else "unfinished"
         return None
 
@@ -176,16 +180,28 @@ class Lineage:
                 self._make_void(event.discarded, "rolled_back")
 
     def _begin(self, created: events.RunCreated) -> None:
+        state, ancestry = State.of(created), created.ancestry
+        cut = ancestry.fork if ancestry else None
         if self._runs:
             self._close(self._now)
+            if cut:
+                self._cut_off(self._now.state, cut)
         self._runs += 1
-        state, ancestry = State.of(created), created.ancestry
         discards = self._with_parents(
             [path for each in state.rollbacks.values() for path in each.discarded], "rolled_back"
         )
-        self._now = _Generation(state, self._runs, ancestry.edition if ancestry else 0, discards)
+        self._now = _Generation(
+            state, self._runs, ancestry.edition if ancestry else 0, discards, is_fork=cut is not None
+        )
         self._search = Search(self._judge)
         self._make_void(ancestry.forced if ancestry else [], "forced")
+
+    def _cut_off(self, last: State, cut: events.Cut) -> None:
+        """If the source is itself a retry, what it had yet to reuse goes too. All goes if its log is unreadable."""
+        kept = Settled(last) if last.run_id == cut.run_id else ()
+        for path, prior in self.earlier.items():
+            if path not in kept or not prior.operation.outcome:
+                prior.void = "cut"
 
     def _make_void(self, paths: list[str], cause: Cause) -> None:
         for path, why in self._with_parents(paths, cause).items():
@@ -227,7 +243,7 @@ class Lineage:
         if request.kind in _PARENTS:
             for flow in (now.stale, now.redone, now.pasts):
                 flow.enter((request.path, 0), request.place)
-        if request.cause is None and request.parent is None and before and before.operation.value:
+        if request.cause is None and request.parent is None and before and before.operation.outcome:
             heapq.heappush(now.reusable, (before.order, request.path))
 
     def _note_outcome(self, prior: Prior, seq: int) -> None:

@@ -21,6 +21,7 @@ _REASONS: dict[Cause, str] = {
     "failed": "it failed",
     "unfinished": "it did not finish",
     "reopened": "an operation inside it runs anew",
+    "cut": "it had not ended where the run was forked",
 }
 
 
@@ -28,7 +29,9 @@ def describe(rehearsal: Rehearsal) -> Plan:
     earlier, asked = rehearsal.lineage.earlier, rehearsal.state.operations
     work = [operation for operation in asked.values() if not operation.is_bookkeeping]
     unasked = {
-        path: prior for path, prior in earlier.items() if path not in asked and not prior.operation.is_bookkeeping
+        path: prior
+        for path, prior in earlier.items()
+        if path not in asked and not prior.operation.is_bookkeeping and prior.void != "cut"
     }
     inner = [(unasked.pop(path), cause) for path, cause in rehearsal.lineage.forecast().items() if path in unasked]
     replaceable: dict[object, deque[Prior]] = {}

@@ -62,6 +62,8 @@ class Strata:
             case events.RunCreated():
                 self._end_run()
                 self._begin(event.ancestry)
+                if event.ancestry and event.ancestry.fork:
+                    self._copy(event.borrowed)
             case events.OperationRequested():
                 self._requests[event.path] = event
             case events.WorktreeCommitted():
@@ -95,6 +97,14 @@ class Strata:
                 pile.writing.discard(event.path)
                 pile.layers.append(_Layer(frozenset({event.path})))
                 pile.completed[event.path] = self._edition
+
+    def _copy(self, copies: list[events.Worktree]) -> None:
+        """A fork's worktrees hold nothing that came after their tips, and nobody is writing in them."""
+        for copy in copies:
+            pile = self._piles[copy.name]
+            later = (at for at, layer in enumerate(pile.layers) if layer.commit and layer.commit.previous == copy.tip)
+            del pile.layers[next(later, len(pile.layers)) :]
+            pile.writing.clear()
 
     def _is_work(self, path: str) -> bool:
         return self._requests[path].kind not in BOOKKEEPING

@@ -1,11 +1,11 @@
-"""The methods that make a run, `workflow` and `retry`, and their twins that only look ahead, `check` and `plan`."""
+"""The methods that make a run, `workflow`, `retry` and `fork`, and those that only look ahead, `check` and `plan`."""
 
 from functools import partial
 
 import msgspec
 
 from piewf_protocol.errors import Code
-from piewf_protocol.methods import Check, Launch, PlanRetry, Retry
+from piewf_protocol.methods import Check, Fork, Launch, PlanRetry, Retry
 from piewf_protocol.results import Checked, Plan, RunResult
 from piewf_protocol.states import ENDED
 from piewfd.runs.archive import Record
@@ -15,6 +15,7 @@ from piewfd.runs.launch.submission import Submission
 from piewfd.runs.launch.vetting import vet
 from piewfd.runs.retry.draft import draft_retry
 from piewfd.runs.retry.family import family_lock, family_of
+from piewfd.runs.retry.fork import draft_fork
 from piewfd.runs.retry.plan import describe
 from piewfd.runs.retry.rehearsal import Rehearsal
 from piewfd.runs.supervisor import Supervisor
@@ -32,6 +33,11 @@ async def launch(request: Launch, peer: Peer, supervisor: Supervisor) -> RunResu
 
 async def retry(request: Retry, peer: Peer, supervisor: Supervisor) -> RunResult:
     create = partial(_retry, request, await peer.caller(request.context), supervisor)
+    return await started(request, await supervisor.once(request.idempotency_key, create), peer, supervisor)
+
+
+async def fork(request: Fork, peer: Peer, supervisor: Supervisor) -> RunResult:
+    create = partial(_fork, request, await peer.caller(request.context), supervisor)
     return await started(request, await supervisor.once(request.idempotency_key, create), peer, supervisor)
 
 
@@ -62,6 +68,15 @@ async def _retry(request: Retry, caller: Caller, supervisor: Supervisor) -> Reco
     source = await _open_as(Code.RESUME_INCOMPATIBLE, request.run_id, request, supervisor)
     async with supervisor.locks.on(family_lock(source.state.created.cwd)):
         draft, _ = await _draft_retry(request, caller, supervisor)
+        return await supervisor.create(draft)
+
+
+async def _fork(request: Fork, caller: Caller, supervisor: Supervisor) -> Record:
+    found = await supervisor.archive.find(request.run_id)
+    async with supervisor.locks.on(family_lock(found.summary.cwd)):
+        source = await supervisor.open(found.summary.run_id)
+        require_owner(source.state, request.context)
+        draft = await draft_fork(request, source, caller, supervisor.archive, supervisor.services)
         return await supervisor.create(draft)
 
 

@@ -1,0 +1,96 @@
+"""From a point in a run to the first event of its fork: a retry of the log so far, with worktrees of its own."""
+
+import dataclasses
+import re
+
+import anyio
+from msgspec.structs import replace
+
+from piewf_protocol import events
+from piewf_protocol.errors import Code, WorkflowError
+from piewf_protocol.events import Cut, Event, Worktree
+from piewf_protocol.graph import Blueprint
+from piewf_protocol.methods import Fork
+from piewfd.operations.worktree.git import Git
+from piewfd.programs.graph.machine.program import WORKTREE
+from piewfd.runs.archive import Archive, Record
+from piewfd.runs.launch.caller import Caller
+from piewfd.runs.launch.draft import Draft
+from piewfd.runs.retry.draft import draft_heir, finished
+from piewfd.runs.retry.heritage import Heritage
+from piewfd.runs.retry.inheritance import inherit
+from piewfd.runs.services import Services
+from piewfd.views.changes.ledger import accounts_of
+from piewfd.views.points import Settled, choices, find, points_in
+from piewfd.views.state import State
+
+_NUMBER = re.compile("-?[0-9]{1,18}")
+
+
+async def draft_fork(request: Fork, source: Record, caller: Caller, archive: Archive, services: Services) -> Draft:
+    before, log = (await Heritage.behind(source, archive)).history, await source.events()
+    cut = await anyio.to_thread.run_sync(_cut_at, str(request.at), source.state.run_id, log)
+    then = await anyio.to_thread.run_sync(_folded, log[: cut.seq])
+    heir, draft = await draft_heir(request, source, caller, services)
+    copies = await anyio.to_thread.run_sync(_copies, then, [*before, *log[: cut.seq]], heir.material.blueprint)
+    for copy in copies:
+        await _require_commit(heir.git, copy)
+    if _goes_on_in_launch_folder(source.state, then):
+        draft.ground.warn(
+            f"The launch folder is never reset: what {then.short_id} did in {then.created.cwd} after this point stays, "
+            "and the fork works in the same place."
+        )
+    heir = dataclasses.replace(heir, cut=cut, copies=copies)
+    return await finished(draft, await inherit(heir, source, archive, services.workers))
+
+
+def _cut_at(at: str, run_id: str, log: list[Event]) -> Cut:
+    points, numbers = points_in(log), f"an event's number, from 1 to {len(log)}"
+    if not _NUMBER.fullmatch(at):
+        point = find(points, at, ended=True, otherwise=numbers)
+        if point.fan_out:  # its siblings' progress at that moment was only chance
+            point = find(points, point.fan_out.title, ended=True, otherwise=numbers)
+        assert point.end
+        return Cut(run_id, point.end, point.title)
+    if not 1 <= int(at) <= len(log):
+        advice = choices([point for point in points if point.end], numbers)
+        raise WorkflowError(Code.INVALID_METADATA, f"The run has no event {at}. {advice}")
+    return Cut(run_id, int(at))
+
+
+def _folded(log: list[Event]) -> State:
+    assert isinstance(log[0], events.RunCreated)
+    state = State.of(log[0])
+    for event in log[1:]:
+        state.apply(event)
+    return state
+
+
+def _copies(then: State, history: list[Event], blueprint: Blueprint | None) -> list[Worktree]:
+    """A retry's worktrees hold work that it has yet to reuse, so their tips at the time are not to be trusted."""
+    accounts, settled = accounts_of(history), Settled(then)
+    steps = {WORKTREE: blueprint.configuration.prepare} if blueprint and then.stage_starts else {}
+    return [
+        replace(
+            each, tip=accounts[name].tip_after(settled), checked_out=False, ready=False, preparation=steps.get(name, [])
+        )
+        for name, each in then.worktrees.items()
+    ]
+
+
+async def _require_commit(git: Git, copy: Worktree) -> None:
+    if await git.maybe("cat-file", "-e", f"{copy.tip}^{{commit}}") is None:
+        raise WorkflowError(
+            Code.WORKTREE_FAILED,
+            f"The worktree {copy.name!r} was at {copy.tip[:12]}, and git does not find that commit from {git.cwd}. "
+            f"Restore the repository, or its branch {copy.branch}.",
+        )
+
+
+def _goes_on_in_launch_folder(source: State, then: State) -> bool:
+    settled = Settled(then)
+    return not source.created.dry_run and any(
+        each.worktree is None and each.request.kind in ("agent", "shell", "tool") and path not in settled
+        for path, each in source.operations.items()
+        if each is not source.retro
+    )

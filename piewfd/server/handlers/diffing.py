@@ -1,0 +1,12 @@
+"""`diff`: what a run has changed."""
+
+from piewf_protocol.methods import GetDiff
+from piewf_protocol.results import Diff
+from piewfd.runs.diff import diff_of
+from piewfd.runs.supervisor import Supervisor
+from piewfd.server.peer import Peer
+
+
+async def diff(request: GetDiff, peer: Peer, supervisor: Supervisor) -> Diff:
+    caller, run = await peer.caller(request.context), await supervisor.open(request.run_id)
+    return await diff_of(run, request.node, caller.env, supervisor.archive, stat=request.stat)

@@ -1,0 +1,1 @@
+"""What runs did to their worktrees, from their logs alone."""

@@ -1,0 +1,138 @@
+"""The points in a run that a person can name: a graph's stages, and a script's operations and scopes."""
+
+import re
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from difflib import get_close_matches
+from itertools import pairwise
+
+from piewf_protocol import events
+from piewf_protocol.errors import Code, WorkflowError
+from piewf_protocol.events import Event
+from piewf_protocol.scope import BOOKKEEPING, Scope, is_retro, lies_within, scope_path, worktree_of
+from piewfd.views.operation import Outcome
+from piewfd.views.state import State
+
+_NUMBERED = re.compile(r"(.*)@([0-9]{1,9})", re.DOTALL)
+_LISTED = 20
+
+
+class Settled:
+    """The paths of the operations that have had their outcome. One that was reused stands for its children."""
+
+    def __init__(self, state: State) -> None:
+        self._own = {path for path, operation in state.operations.items() if operation.outcome}
+        self._reused = {path for path, operation in state.operations.items() if operation.reused_from}
+
+    def __contains__(self, path: object) -> bool:
+        return path in self._own or lies_within(str(path), self._reused)
+
+
+@dataclass
+class Point:
+    title: str
+    """Names it, and no other."""
+    names: set[str]
+    """Others may share these."""
+    paths: list[str] = field(default_factory=list)
+    """Of its operations."""
+    end: int | None = None
+    """The `seq` of the event that ends it."""
+    label: str | None = None
+    is_listed: bool = True
+    worktree: str | None = None
+    """A stage's. Its branches have others."""
+    fan_out: "Point | None" = None
+    """For a stage in a branch, that of the outermost parallel node."""
+
+
+def points_in(log: list[Event]) -> list[Point]:
+    """In the order in which they began."""
+    is_graph = isinstance(log[0], events.RunCreated) and log[0].language == "dot"
+    return _stages(log) if is_graph else _operations(log)
+
+
+def find(points: list[Point], wanted: str, *, ended: bool, otherwise: str = "") -> Point:
+    """The last of that name, or the Nth for `NAME@N`. A bare `@N` counts them all."""
+    fit = [point for point in points if point.end or not ended]
+    name, number = wanted, None
+    if not _called(wanted, points) and (numbered := _NUMBERED.fullmatch(wanted)):
+        name, number = numbered[1], int(numbered[2])
+    called = _called(name, points) if name or not number else [point for point in fit if point.is_listed]
+    chosen = called if number is None else called[number - 1 : number]
+    if found := [point for point in chosen if point.end or not ended]:
+        return found[-1]
+    if chosen:
+        fault = f"The run has not come to the end of {chosen[-1].title}."
+    else:
+        names = {each for point in fit for each in (point.title, *point.names)}
+        near = [] if called else get_close_matches(name[:200], names, n=1)
+        fault = f"The run has no {wanted[:200]!r}." + "".join(f" Did you mean {each}?" for each in near)
+    raise WorkflowError(
+        Code.INVALID_METADATA, f"{fault} {choices(called if called and not chosen else fit, otherwise)}"
+    )
+
+
+def choices(points: list[Point], otherwise: str) -> str:
+    lines = [f"  {each.title}  {each.label or ''}".rstrip() for each in points if each.is_listed]
+    if len(lines) > _LISTED:
+        lines[_LISTED // 2 : -_LISTED // 2] = [f"  … and {len(lines) - _LISTED} more"]
+    if not lines:
+        return f"Give {otherwise}." if otherwise else "It has nothing to name yet."
+    return "\n".join([f"Give {otherwise}, or one of these:" if otherwise else "Give one of these:", *lines])
+
+
+def _called(name: str, points: list[Point]) -> list[Point]:
+    return [each for each in points if each.title == name] or [each for each in points if name in each.names]
+
+
+def _stages(log: Iterable[Event]) -> list[Point]:
+    points, current = list[Point](), dict[Scope, Point]()
+    for event in log:
+        match event:
+            case events.StageStarted(scope=scope) if event.handler != "exit":
+                name, kinds = _node_name(scope), [frame.kind for frame in scope]
+                point = current[scope] = Point(f"{name}@{event.visit}", {name}, worktree=worktree_of(scope))
+                if "parallel" in kinds:
+                    point.fan_out = current[scope[: kinds.index("parallel")]]
+                points.append(point)
+            case events.OperationRequested():
+                for scope in _prefixes(event.scope):
+                    if scope in current:
+                        current[scope].paths.append(event.path)
+            case events.EdgeSelected():
+                current.pop(event.scope).end = event.seq
+    return points
+
+
+def _node_name(scope: Scope) -> str:
+    """A node of a child graph goes by its managers: `manager/node`."""
+    managers = [outer for outer, inner in pairwise(scope) if outer.kind == inner.kind == "node"]
+    return "/".join(frame.name for frame in (*managers, scope[-1]))
+
+
+def _operations(log: Iterable[Event]) -> list[Point]:
+    points, ends = dict[str, Point](), dict[str, int]()
+    for event in log:
+        if isinstance(event, events.OperationRequested) and not is_retro(event.scope):
+            for title in (*map(scope_path, _prefixes(event.scope)), *_own_worktree(event.scope)):
+                points.setdefault(title, Point(title, {title}, is_listed=False)).paths.append(event.path)
+            if event.kind not in BOOKKEEPING:
+                names = {event.title, *filter(None, [event.label, event.turn.handle if event.turn else None])}
+                points[event.path] = Point(event.path, names, [event.path], label=event.title)
+        elif isinstance(event, Outcome | events.OperationCancelled):
+            ends[event.path] = event.seq
+    for point in points.values():
+        if all(path in ends for path in point.paths):
+            point.end = max(ends[path] for path in point.paths)
+    return list(points.values())
+
+
+def _own_worktree(scope: Scope) -> list[str]:
+    """`@fix` names a worktree, however deep it is opened."""
+    name = worktree_of(scope)
+    return [f"@{name}"] if name else []
+
+
+def _prefixes(scope: Scope) -> list[Scope]:
+    return [scope[:end] for end in range(1, len(scope) + 1)]
