@@ -181,6 +181,8 @@ class State(msgspec.Struct):
             case events.RunFailed():
                 self._move("failed")
                 self.error, self.failed_at = event.error, event.failed_at
+                if self.created.subagent:  # its script is ours, so a line of it would tell nobody anything
+                    self.error = msgspec.structs.replace(event.error, line=None)
             case events.RunWarned():
                 self.warnings[event.message] = None
             case events.RunDetached():

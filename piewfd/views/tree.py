@@ -25,6 +25,7 @@ from piewfd.views.status import is_stalled, summary, worktrees
 
 _DEPTH_LIMIT = 12  # a recursive script can nest far deeper than anyone can read
 _COMMAND_LENGTH = 500
+_LOG_LENGTH = 200
 _FINISHED: set[OperationState] = {"completed", "failed", "cancelled"}
 _URGENCY: dict[OperationState, int] = {"running": 3, "retrying": 3, "waiting_for_child": 3, "paused": 3, "failed": 2}
 
@@ -66,7 +67,7 @@ def tree(run: State, directory: Path, now: int, last_lines: Mapping[str, str], l
         waiting_on=list(obstacles(run)),
         worktrees=worktrees(run),
         warnings=list(run.warnings),
-        logs=list(run.last_logs) if limit is None else [],
+        logs=list(run.last_logs) if limit is None else [log[:_LOG_LENGTH] for log in list(run.last_logs)[-2:]],
     )
 
 
@@ -212,6 +213,7 @@ class _Painter:
             worktree=operation.worktree,
             reused=operation.reused_from is not None,
             error=Failure(error.code, "") if error and request.kind == "tool" else error,
+            until=operation.until,
             artifacts=artifacts_of(operation),
         )
         if request.kind == "agent":

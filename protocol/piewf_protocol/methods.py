@@ -121,6 +121,8 @@ class Retry(Start, frozen=True, kw_only=True):
     rerun: list[str] = []
     """Operations to run anew: each by its path, its scope's path or its label."""
     idempotency_key: Name | None = None
+    by_person: bool = False
+    """A session's model may retry only a failure. Its person may retry any ended run, as a caller without one may."""
 
 
 class Fork(Start, frozen=True, kw_only=True):

@@ -206,6 +206,8 @@ class Stopped(Message, frozen=True):
     state: RunState | Literal["unknown"]
     stopped: bool
     reason: Literal["unknown_run", "already_terminal"] | None = None
+    message: str | None = None
+    """Why the run is unknown to this caller."""
 
 
 class Responded(Message, frozen=True):

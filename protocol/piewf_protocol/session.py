@@ -22,7 +22,7 @@ class Welcome(Notice, frozen=True):
     interrupted: list[str]
     """The session's runs that wait for `resume` to give them an environment."""
     elsewhere: list[Summary]
-    """Other runs of the folder that wait for a person, or that ended and have not been mentioned to anyone."""
+    """Other runs of the folder that have not ended, or that ended and have not been mentioned to anyone."""
     owed: list[str] = []
     """The runs whose news follows on this connection, for a Pi that must wait for it before its only prompt."""
 

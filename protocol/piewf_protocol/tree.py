@@ -57,6 +57,8 @@ class Node(Message, frozen=True):
     last_line: str | None = None
     """Of a command's output so far; or the answer to a checkpoint or a question."""
     exit_code: int | None = None
+    until: int | None = None
+    """When a wait is over."""
     artifacts: list[ArtifactKind] = []
     """What `artifact` can give for it."""
 
@@ -79,7 +81,7 @@ class Tree(Message, frozen=True):
     worktrees: list[WorktreeSummary] = []
     warnings: list[str] = []
     logs: list[str] = []
-    """The script's last few, unless there is a `limit`."""
+    """The script's last few. With a `limit`, the beginnings of the last two."""
     extended: bool = False
     """Whether it began with registered extensions, without which its agents have no `action.list`."""
 

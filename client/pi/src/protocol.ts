@@ -603,6 +603,7 @@ export interface Node {
   command?: string;
   lastLine?: string;
   exitCode?: number;
+  until?: number;
   artifacts?: ("command" | "prompt" | "result" | "script" | "systemPrompt" | "transcript")[];
 }
 
@@ -785,6 +786,7 @@ export interface Retry {
   scriptPath?: string;
   rerun?: string[];
   idempotencyKey?: string;
+  byPerson?: boolean;
 }
 
 export interface RetryAdvice {
@@ -936,6 +938,7 @@ export interface Stopped {
   state: "awaiting_input" | "budget_exhausted" | "completed" | "failed" | "interrupted" | "paused" | "pausing" | "queued" | "running" | "stopped" | "unknown";
   stopped: boolean;
   reason?: "already_terminal" | "unknown_run";
+  message?: string;
 }
 
 /** Send each event whose `seq` is above `after` as an `event` notification, then answer. */

@@ -1,5 +1,6 @@
 """How what a program says is written in the log."""
 
+import re
 from collections.abc import Callable
 
 import msgspec
@@ -11,6 +12,10 @@ from piewfd.runs.play.identity import Identity
 
 _TITLE_LENGTH = 60
 _LABEL_LENGTH = 200
+_ESCAPE_CODE = re.compile(
+    r"(?:\x1b[\]PX^_]|[\x90\x98\x9d-\x9f])[^\x00-\x1f\x7f-\x9f]*(?:\x07|\x1b\\|\x9c)"  # a control string
+    r"|(?:\x1b\[|\x9b)[0-?]*[ -/]*[@-~]|\x1b[()][0-~]"
+)
 
 
 def requested(
@@ -60,6 +65,6 @@ def _text(value: object) -> str | None:
 
 
 def title(text: str) -> str:
-    first_line = text[:1000].strip().partition("\n")[0].strip()
+    first_line = _ESCAPE_CODE.sub("", text[:1000]).strip().partition("\n")[0].strip()
     line = "".join(character if character.isprintable() else " " for character in first_line)
     return line if len(line) <= _TITLE_LENGTH else f"{line[: _TITLE_LENGTH - 1]}…"

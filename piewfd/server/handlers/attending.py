@@ -18,8 +18,6 @@ from piewfd.server.session.attendant import Attendant
 from piewfd.system.channel import PEER_GONE
 from piewfd.views import news
 
-_WORTH_MENTIONING = ENDED | {"awaiting_input", "paused", "budget_exhausted", "interrupted"}
-
 
 async def attend(request: Attend, peer: Peer, supervisor: Supervisor) -> None:
     with peer.patience():
@@ -35,7 +33,7 @@ async def _welcome(request: Attend, supervisor: Supervisor, owed: list[str]) -> 
     others = [await fresh(entry.summary, supervisor) for entry in await index.open_in_folder(cwd)]
     return Welcome(
         interrupted=[run.run_id for run in own if run.state == "interrupted"],
-        elsewhere=[run for run in others if run.session_id != request.session_id and run.state in _WORTH_MENTIONING],
+        elsewhere=[run for run in others if run.session_id != request.session_id],
         owed=owed,
     )
 

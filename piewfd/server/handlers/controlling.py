@@ -30,13 +30,13 @@ async def pause(request: Pause, peer: Peer, supervisor: Supervisor) -> RunResult
 async def stop(request: Stop, peer: Peer, supervisor: Supervisor) -> Stopped:
     try:
         async with supervisor.hold(request.run_id) as run:
-            require_owner(run.state, request.context)
+            require_owner(run.state, request.context, "stop")
             if was_active := run.state.state not in ENDED:
                 await supervisor.stop(run)
     except WorkflowError as error:
         if error.code != Code.RUN_NOT_FOUND:
             raise
-        return Stopped(request.run_id, "unknown", stopped=False, reason="unknown_run")
+        return Stopped(request.run_id, "unknown", stopped=False, reason="unknown_run", message=error.failure.message)
     await supervisor.rest(run)
     if was_active and run.state.state == "stopped":
         return Stopped(run.state.run_id, "stopped", stopped=True)

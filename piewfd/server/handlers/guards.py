@@ -22,12 +22,13 @@ def not_found_as(code: Code) -> Iterator[None]:
         raise WorkflowError(code, error.failure.message) from None
 
 
-def require_owner(run: State, context: Context) -> None:
+def require_owner(run: State, context: Context, command: str = "status") -> None:
     """A Pi session acts only on its own runs. A caller with no session is the user, who may act on all."""
     if context.session_id not in (None, run.created.session_id):
-        raise WorkflowError(
-            Code.RUN_NOT_FOUND, f"The run {run.short_id} is another session's. `piewfctl` can reach it."
-        )
+        whose = "is another session's. Go back to that with /resume, or use"
+        whose = whose if run.created.session_id else "was launched outside Pi. Use"
+        message = f"The run {run.short_id} {whose} a terminal: piewfctl {command} {run.short_id}"
+        raise WorkflowError(Code.RUN_NOT_FOUND, message)
 
 
 def require_expected(run: State, expected: str | None) -> None:

@@ -83,8 +83,7 @@ async def _fork(request: Fork, caller: Caller, supervisor: Supervisor) -> Record
 async def _draft_retry(request: Retry, caller: Caller, supervisor: Supervisor) -> tuple[Draft, Rehearsal]:
     source = await _open_as(Code.RESUME_INCOMPATIBLE, request.run_id, request, supervisor)
     require_expected(source.state, request.expected_state)
-    # A person may retry any ended run. A model in a Pi session may only retry a failure.
-    if source.state.state not in ({"failed"} if caller.session_id else ENDED):
+    if source.state.state not in (ENDED if request.by_person or not caller.session_id else {"failed"}):
         raise wrong_state(source.state, Code.RESUME_INCOMPATIBLE, ", so it cannot be retried from here")
     return await draft_retry(
         request, await family_of(source, supervisor), caller, supervisor.archive, supervisor.services
