@@ -104,7 +104,10 @@ def _start(env: Environment) -> socket.socket:
     exited = None
     while (connection := _connect(env)) is None:
         if time.monotonic() > deadline:
-            message = f"A daemon holds the lock but does not answer. See {log}, or run `piewfctl daemon stop`."
+            message = (
+                f"A daemon holds the lock but does not answer. See {log}, or run `piewfctl daemon stop`. "
+                "The next command starts a new daemon, and runs carry on."
+            )
             raise WorkflowError(Code.DAEMON_UNAVAILABLE, message)
         if holder := _holder(env):  # it is on its way up or down, or has lost its socket
             with suppress(OSError):

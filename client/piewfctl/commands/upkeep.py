@@ -21,7 +21,10 @@ def start_daemon(_: Namespace) -> None:
 
 
 def stop_daemon(_: Namespace) -> None:
-    print("piewfd has stopped." if daemon.stop(os.environ) else "piewfd was not running.")
+    if not daemon.stop(os.environ):
+        return print("piewfd was not running.")
+    print("piewfd has stopped.")
+    return tell("The next command starts it again, as does a Pi that has runs going. Runs then carry on.")
 
 
 def install_daemon(_: Namespace) -> None:
