@@ -143,7 +143,7 @@ function declare(pi: ExtensionAPI, settings: Settings, current: () => Promise<Li
     const handler = async (args: string) => (await load()).navigate(pi, await current(), command, args);
     pi.registerCommand(command, { description, handler });
   }
-  pi.registerMessageRenderer<{ run?: Summary }>("workflow", (...given) =>
+  pi.registerMessageRenderer<{ run?: Summary; prose?: string }>("workflow", (...given) =>
     drawn(({ renderMessage }) => renderMessage(...given)),
   );
   pi.registerEntryRenderer<Tree>("workflow-receipt", (...given) =>

@@ -12,9 +12,9 @@ import { Questions } from "./delivery/questions.ts";
 import { welcome } from "./delivery/welcome.ts";
 import { plain } from "./draw/text.ts";
 import type { Opening } from "./index.ts";
-import type { Context, Methods, Notices } from "./protocol.ts";
+import type { Context, Methods } from "./protocol.ts";
 import { ScriptTools } from "./script-tools.ts";
-import type { Session } from "./session.ts";
+import type { Session, Tidings } from "./session.ts";
 import { isAtRest } from "./states.ts";
 
 const BLOCKED = "workflow:blocked";
@@ -32,6 +32,7 @@ export class LiveSession implements Session {
   readonly aborts: Aborts;
   readonly foreground: Foreground;
   readonly scriptTools: ScriptTools;
+  lostAt: number | undefined;
 
   readonly #pi: ExtensionAPI;
   readonly #link: Link;
@@ -53,6 +54,10 @@ export class LiveSession implements Session {
       attend: { sessionId: this.id, cwd: ctx.cwd },
       signal: this.signal,
       onNotice: (method, params) => this.#tell(method, params),
+      onLost: () => {
+        this.lostAt ??= Date.now();
+        this.#tell("lost", null);
+      },
       needsDaemon: () => this.#going.size > 0,
     });
     this.questions = new Questions(this);
@@ -63,7 +68,10 @@ export class LiveSession implements Session {
     welcome(this);
 
     this.on("session.lifecycle", ({ name, payload }) => pi.events.emit(name, payload));
-    this.on("session.welcome", () => this.#going.clear());
+    this.on("session.welcome", () => {
+      this.lostAt = undefined;
+      this.#going.clear();
+    });
     this.on("session.progress", ({ tree: { run } }) => {
       if (isAtRest(run.state)) this.#going.delete(run.runId);
       else this.#going.add(run.runId);
@@ -95,7 +103,7 @@ export class LiveSession implements Session {
     return caller(this.#pi, this.ctx);
   }
 
-  on<N extends keyof Notices>(notice: N, listener: (params: Notices[N]) => unknown): () => void {
+  on<N extends keyof Tidings>(notice: N, listener: (params: Tidings[N]) => unknown): () => void {
     const listeners = this.#listeners.get(notice) ?? new Set();
     this.#listeners.set(notice, listeners.add(listener));
     return () => void listeners.delete(listener);
@@ -115,6 +123,10 @@ export class LiveSession implements Session {
 
   isAwaited(runId: string): boolean {
     return this.foreground.isAwaited(runId);
+  }
+
+  isAbandoned(runId: string): boolean {
+    return this.foreground.isAbandoned(runId);
   }
 
   moveToBackground(runId: string): Promise<void> {

@@ -3,7 +3,7 @@
 import json
 import re
 
-from piewf_protocol.methods import List
+from piewf_protocol.methods import List, Stop
 from tests.support.pi import EXTENSIONS, held_up, tool
 from tests.support.tmux import PiScreen
 from tests.support.world import bash, until
@@ -142,9 +142,25 @@ def test_dialogs_are_not_answered_by_accident(world):
         screen.type("not meant for this\r")
         screen.press("Down", "Enter")
         screen.shows("enter confirm", without=["Write an answer"])
-        screen.enter("It is calm.")
-        assert world.result(run) == ["rejected", "blue", "It is calm."]
+        screen.type("\x1b[200~It is calm.\r\rAnd deep.\x1b[201~\n")
+        screen.enter("Like the sea.")
+        assert world.result(run) == ["rejected", "blue", "It is calm.\n\nAnd deep.\nLike the sea."]
         screen.back("ship  › rejected", "colour  › blue")
+
+
+def test_a_dialog_waits_until_pis_own_selector_is_closed(world, gate):
+    with PiScreen(world) as screen:
+        script = f"await shell({gate.command!r}); return checkpoint({{ name: 'ship', prompt: 'Ship?', context: {{}} }})"
+        screen.launch("release", script)
+        screen.enter("/model")
+        screen.shows("other [scripted]")
+        gate.open()
+        screen.shows("ship: Ship?  /workflow")
+        # By the time a command's clock has come this far, the dialog's pause is long over.
+        screen.launch("clock", "await shell('sleep 600')")
+        has_row(screen, r"sleep 600 +([3-9]|\d\d)s$")
+        screen.shows("other [scripted]", without=["Approve"])
+        screen.back("checkpoint ship", "Approve")
 
 
 def test_a_budget_is_raised_by_a_proposal_and_in_the_navigator(world):
@@ -158,16 +174,24 @@ def test_a_budget_is_raised_by_a_proposal_and_in_the_navigator(world):
         screen.shows("decide later")
         screen.press("Down")
         screen.pick("Approve")
-        screen.shows("2 of 2  used up")
+        screen.shows("2 of 2  used up", "A larger budget was approved: agents 2.", without=['"state"'])
 
         screen.open("/workflow", "thrifty")
         screen.press("a")
         screen.pick("Resume with another budget…")
         screen.shows("→ agents, hard")
+        for _ in range(3):  # Enter alone changes nothing
+            screen.press("Enter")
+            screen.shows("For no limit, write none.", "> 2")
+            screen.press("Enter")
+            screen.shows("→ agents, hard", without=["Apply"])
         screen.press("Enter")
-        screen.shows("Leave it empty")
-        screen.enter("plenty")
-        screen.shows("Write an amount such as 40.")
+        screen.shows("> 2")
+        screen.press("C-u", "Enter")
+        screen.shows("Write an amount such as 40, or none.")
+        screen.enter("none")
+        screen.pick("2 → no limit")
+        screen.shows("For no limit")
         screen.press("C-u", "5", "Enter")
         screen.shows("2 → 5")
         screen.pick("Apply")
@@ -243,6 +267,7 @@ def test_escape_stops_a_foreground_run_whose_latest_phases_show_and_whose_long_c
 
         screen.press("Escape")
         assert world.wait(run.run_id).state == "stopped"
+        screen.shows(f"Aborted, which stops {run.run_id[:8]}.", "■ slices  stopped  0/1", without=["slices  running"])
 
 
 def test_quitting_leaves_a_foreground_run_going_however_slow_other_extensions_are(world, gate):
@@ -254,6 +279,7 @@ def test_quitting_leaves_a_foreground_run_going_however_slow_other_extensions_ar
         reached()
         [session] = world.agent_folder.glob("sessions/*/*.jsonl")
         assert "The run goes on" in session.read_text()
+        assert "Aborted. That did not stop" in session.read_text()
         gate.open()
         assert world.result(world.call(List())[0].run_id) == 1
 
@@ -303,6 +329,45 @@ def test_subagents_retries_and_deletion(world):
         assert left == ["flaky", "flaky", "scout", "scout"]
 
 
+def test_a_stopped_run_that_calls_pis_tools_is_retried_in_the_navigator(world, gate):
+    script = f"await agent('Paid'); await shell({gate.command!r}); return tools.read({{ path: 'README.md' }});"
+    world.write("reader.js", script)
+    with PiScreen(world, rows=40) as screen:
+        screen.say(tool("workflow", name="reader", scriptPath="reader.js", foreground=True), "@say Noted.")
+        gate.reached()
+        screen.back("■ reader  stopped")
+
+        def retry(times):
+            screen.open("/workflow", "reader    ")
+            screen.press("Enter")
+            screen.pick("Retry")
+            gate.reached(times)
+            screen.shows("←→ fold", "reused")
+            screen.leave()
+            return world.call(List())[0].run_id
+
+        world.call(Stop(run_id=retry(times=2)))
+        screen.enter("/reload")  # Pi forgets the tool call that lent its tools
+        screen.shows("Reloaded")
+        run = retry(times=3)
+        gate.open()
+        screen.shows("waits to call read", "lets it go on")
+        screen.say(tool("workflow_status", runId=run), "@say Looked.")
+        assert world.result(run) == "A project.\n"
+
+        gate = world.gate("again")
+        world.write("reader.js", f"await shell({gate.command!r}); return tools.read({{ path: 'README.md' }});")
+        screen.say(tool("workflow", name="second", scriptPath="reader.js", foreground=True), "@say Noted.")
+        gate.reached()
+        screen.back("■ second  stopped")
+        gate.open()
+        screen.open("/workflow", "second    ")
+        screen.press("Enter")
+        screen.pick("Retry")
+        screen.shows("→ ✓ second  completed  2/2")
+        assert world.tasks.count("Paid") == 1
+
+
 def test_aliases_are_added_changed_and_deleted(world):
     settings = world.settings({"concurrency": 3})
     with PiScreen(world) as screen:
@@ -325,6 +390,16 @@ def test_aliases_are_added_changed_and_deleted(world):
         screen.pick("Change its target…")
         screen.shows("> scripted/other:low")
         screen.press("C-u")
+        screen.enter("scripted/ecko:high")
+        screen.shows("Pi has no model scripted/ecko:high", "→ Cancel")
+        screen.press("Enter")
+        screen.shows("Not saved.", "> scripted/ecko:high")
+        screen.press("Enter")
+        screen.confirm("Pi has no model")
+        screen.pick("cheap  →  scripted/ecko:high")
+        screen.pick("Change its target…")
+        screen.shows("> scripted/ecko:high")
+        screen.press("C-u")
         screen.enter("scripted/echo:high")
         screen.pick("cheap  →  scripted/echo:high")
         screen.pick("Delete…")
@@ -340,14 +415,14 @@ def test_the_widget_outlasts_reload_and_new_and_the_result_finds_its_session(wor
         screen.enter("/reload")
         screen.shows("Reloaded", "patient  running")
         screen.enter("/new")
-        screen.shows("New session", without=["patient"])
+        screen.shows(f"patient is still running: piewfctl status {run[:8]}", "/resume", without=["patient  running"])
         gate.open()
         world.wait(run)
 
         screen.enter("/resume")
         screen.shows("Resume Session", "Please.")
         screen.press("Enter")
-        screen.shows("✓ patient  completed  1/1", '"late"')
+        screen.shows("✓ patient  completed  1/1", "\n late\n")
         assert len(gate.arrivals) == 1
 
 

@@ -96,6 +96,9 @@ def test_escape_codes_never_reach_the_terminal_and_wide_text_fits(world, gate, m
         screen.press("C-o")
         screen.say(tool("workflow_status", runId=world.call(List())[0].run_id), "@say Seen it.")
         screen.shows("Seen it.", '"agents"')
+        prose = "return `**prose**${args.codes} &#27;[7779m [link](x:${args.codes})\\n\\n    ${args.wide}`"
+        screen.say(tool("workflow", name="prose", script=prose, args=args, foreground=True), "@say Read it.")
+        screen.shows("\n Read it.", "prose  completed")
         screen.enter("/workflow")
         screen.shows("Delete ended runs…")
 

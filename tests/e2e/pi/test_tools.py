@@ -95,10 +95,53 @@ def test_a_model_fails_looks_retries_with_an_edit_and_stops(world, gate, open_pi
     assert world.tasks.count("Plan") == 1
 
     slow, strangers = pi.launch(f"await shell({gate.command!r})"), world.launch(f"await shell({gate.command!r})")
-    assert pi.call("workflow_stop", runId=strangers)["reason"] == "unknown_run"
+    refused = pi.call("workflow_stop", runId=strangers)
+    assert refused["reason"] == "unknown_run" and refused["message"].endswith(f"piewfctl stop {strangers[:8]}")
     assert pi.call("workflow_stop", runId=slow) == {"runId": slow, "state": "stopped", "stopped": True}
     assert pi.call("workflow_stop", runId=slow)["reason"] == "already_terminal"
     assert [text(each) for each in pi.follow_ups] == [f"Workflow test ({slow}) was stopped."]
+
+
+def test_arguments_are_read_as_models_write_them(world, pi):
+    def value(**arguments):
+        return pi.call("workflow", name="loose", foreground=True, **arguments)["value"]
+
+    world.write(world.root / "home" / "home.js", "return 'home'")
+    world.write("near.js", "return 'near'")
+    assert value(script="return args", args="", scriptPath="", parentRunId="", description="") == ""
+    assert [value(script="", scriptPath=path) for path in ("~/home.js", "@~/home.js", "@near.js")] == [
+        "home",
+        "home",
+        "near",
+    ]
+    assert value(script="```js\nreturn `\n\\`\\`\\``;\n```\n") == "\n```"
+    failed = json.loads(pi.refusal("workflow", name="bad", script="```\nthrow new Error('No')\n```", foreground=True))
+    assert failed["error"]["line"] == 2
+    retried = pi.call("workflow_retry", runId=failed["runId"], expectedState="", script="```javascript\nreturn 2\n```")
+    assert retried["value"] == 2
+
+
+def test_a_model_hears_of_its_mistakes_and_can_tell_agents_apart(world, pi):
+    script = "await agent('Count the files.', { modle: 'scripted/other' })"
+    advice = "agent() has no option `modle`; did you mean `model`?"
+    assert f"Warning: {advice}" in text(pi.result("workflow", name="typo", script=script, foreground=True))
+    assert advice in text(pi.result("subagents_run", prompt="Look.", options={"modle": "x"}, mode="foreground"))
+    started = pi.call("workflow", name="typo", script=script)
+    assert started["warnings"] == [advice]
+    pi.follow_up(started["runId"])
+    assert [each["label"] for each in pi.call("workflow_status", runId=started["runId"])["agents"]] == [
+        "Count the files."
+    ]
+
+    run = pi.launch("return checkpoint({ name: 'ship', prompt: 'Ship it?', context: {} })")
+    pi.reply(pi.dialog(), cancelled=True)
+    pi.follow_up(run)
+    missed = pi.call("workflow_respond", runId=run, name="release", proposalId="", approved=True)
+    assert not missed["accepted"] and 'name: "ship", approved: true or false' in missed["message"]
+
+    pi.switch("new_session")
+    assert "Go back to that with /resume" in pi.call("workflow_stop", runId=run)["message"]
+    assert "Go back to that with /resume" in pi.refusal("workflow_respond", runId=run, name="ship", approved=True)
 
 
 def test_a_larger_budget_is_put_before_the_person(world, pi):

@@ -24,6 +24,7 @@ export interface Attendee {
   readonly attend: Attend;
   readonly signal: AbortSignal;
   onNotice(method: string, params: unknown): void;
+  onLost(): void;
   /** Whether a daemon that has gone should be started again. Otherwise a person may have stopped it on purpose. */
   needsDaemon(): boolean;
 }
@@ -86,7 +87,7 @@ export class Link {
   }
 
   async #greet(mayStart: boolean): Promise<void> {
-    const { attend, signal, onNotice } = this.#attendee;
+    const { attend, signal, onNotice, onLost } = this.#attendee;
     const socket = (await dial()) ?? (mayStart ? await start(signal) : undefined);
     if (!socket) return;
     const connection = new Connection(socket, onNotice);
@@ -94,6 +95,7 @@ export class Link {
       await unless(signal, connection.request("hello", { protocol: PROTOCOL, version: VERSION }));
       await unless(signal, connection.request("session.attend", attend));
       this.#connection = connection;
+      void connection.closed.then(() => this.#current || onLost());
     } catch (error) {
       connection.close();
       throw error;

@@ -21,6 +21,7 @@ export class Foreground {
   readonly #modes = new Map<string, boolean>();
   /** Runs that were first heard of while a call was starting one. Their progress comes before that call's answer. */
   readonly #presumed = new Set<string>();
+  readonly #abandoned = new Set<string>();
   #calls = 0;
 
   constructor(session: Session, inbox: Inbox, aborts: Aborts) {
@@ -37,6 +38,10 @@ export class Foreground {
 
   isAwaited(runId: string): boolean {
     return this.#awaited.has(runId) || this.#presumed.has(runId);
+  }
+
+  isAbandoned(runId: string): boolean {
+    return this.#abandoned.has(runId);
   }
 
   /** For the whole of a tool call that may start a run. */
@@ -61,6 +66,7 @@ export class Foreground {
     const { promise, resolve: end, reject } = Promise.withResolvers<Ending>();
     const over = new AbortController();
     this.#awaited.set(runId, end);
+    this.#abandoned.delete(runId);
     const stopListening = this.#session.on("session.progress", ({ tree }) => {
       if (tree.run.runId === runId) onTree(tree);
     });
@@ -71,6 +77,7 @@ export class Foreground {
       if (ending.kind === "asked") await this.#detach(runId);
       return ending;
     } catch (error) {
+      this.#abandoned.add(runId);
       if (!signal.aborted) throw error;
       return { kind: "aborted", fate: this.#aborts.apply(signal, run) };
     } finally {

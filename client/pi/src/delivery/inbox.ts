@@ -109,8 +109,9 @@ export class Inbox {
       const content = tell(news, room);
       room -= Buffer.byteLength(content);
       this.#sent.set(id, { runId: news.run.runId, seq: news.seq, inToolResult: false });
+      const prose = typeof news.result?.value === "string" ? news.result.value : undefined;
       this.#pi.sendMessage(
-        { customType: MESSAGE, content, display: true, details: { news: id, run: news.run } },
+        { customType: MESSAGE, content, display: true, details: { news: id, run: news.run, prose } },
         { triggerTurn: isUrgent && index === batch.length - 1, deliverAs: "followUp" },
       );
     }

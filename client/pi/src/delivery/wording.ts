@@ -65,12 +65,16 @@ export function changes({ worktrees = [] }: RunResult): string[] {
   return worktrees.flatMap(({ changed, branch, path }) => (changed ? [`Changes are on ${branch}, in ${path}`] : []));
 }
 
+export function warned(warnings: string[] = []): string[] {
+  return warnings.map((warning) => `Warning: ${warning}`);
+}
+
 function asking(run: Summary, question: Obstacle): string {
-  const { kind, name, prompt, context, choices = [] } = question;
+  const { kind, name, prompt, context, choices = [], freeform } = question;
   return [
     `Workflow ${run.workflowName} (${run.runId}) waits at the ${kind === "ask" ? "question" : kind} "${name}": ${prompt}`,
     ...(context == null ? [] : [`Context: ${JSON.stringify(context)}`]),
-    ...(choices.length > 0 ? [`Choices: ${JSON.stringify(choices)}`] : []),
+    ...(choices.length > 0 ? [`Choices: ${JSON.stringify(choices)}${freeform ? ", or any other text" : ""}`] : []),
     `Ask the user unless they have said what to answer, then call ${responding(run.runId, question)}.`,
   ].join("\n");
 }

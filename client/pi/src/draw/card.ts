@@ -1,7 +1,7 @@
 /** A run in a few lines: what the widget, a tool call and a receipt all show. */
 
 import { describe } from "../daemon/errors.ts";
-import type { Node, Obstacle, Summary, Tree } from "../protocol.ts";
+import type { Failure, Node, Obstacle, Summary, Tree } from "../protocol.ts";
 import { hasEnded } from "../states.ts";
 import { budgetRows, count, whole } from "./figures.ts";
 import { byAttention, isAtWork, type Look, total, usageAt } from "./look.ts";
@@ -13,7 +13,8 @@ export const WIDEST = 120;
 const CAUSE_HEIGHT = 3;
 
 /** At most `height` lines, however large the run. */
-export function card(tree: Tree, look: Look, columns: number, height: number): string[] {
+export function card(given: Tree, look: Look, columns: number, height: number, { saysWhy = true } = {}): string[] {
+  const tree = { ...given, nodes: withoutCause(given.nodes, given.run.error) };
   const width = Math.min(columns, WIDEST);
   const { paint } = look;
   const { run } = tree;
@@ -25,11 +26,12 @@ export function card(tree: Tree, look: Look, columns: number, height: number): s
       const words = clip(obstacleText(obstacle), width - command.length - 4);
       return `${paint.fg("warning", words)}  ${paint.fg("dim", command)}`;
     }),
-    ...wrapped(cause(run), width - 2)
+    ...wrapped(saysWhy ? cause(run) : "", width - 2)
       .filter(Boolean)
       .slice(0, CAUSE_HEIGHT)
       .map((line) => paint.fg("error", line)),
     ...budgetRows(tree, usageAt(tree, look.now), paint),
+    ...(tree.logs ?? []).map((log) => paint.fg("muted", oneLine(log))),
   ].slice(0, Math.floor(height / 2));
   const body = agent ? [] : outline(tree, look, width, height - 1 - notes.length);
   return [head, ...body, ...notes.map((note) => clip(`  ${note}`, width))];
@@ -53,8 +55,20 @@ export function cards(trees: Tree[], look: Look, width: number, height: number):
 }
 
 /** Why a run failed, if it did. What follows an error's first line is detail and advice, which the navigator has. */
-export function cause({ state, error }: Summary): string {
+export function cause({ state, error }: Pick<Summary, "state" | "error">): string {
   return state === "failed" && error ? oneLine(describe(error).trim().split("\n", 1).join()) : "";
+}
+
+/** The error that ended the run is told once, so the row that it came from keeps only its mark. */
+function withoutCause(nodes: Node[], error: Failure | undefined): Node[] {
+  if (!error) return nodes;
+  const isCause = ({ code, message }: Failure) =>
+    code === error.code && error.message.includes(message.split("\n", 1).join());
+  return nodes.map((node) => ({
+    ...node,
+    error: node.error && isCause(node.error) ? undefined : node.error,
+    children: node.children && withoutCause(node.children, error),
+  }));
 }
 
 /** The daemon's own words name `piewfctl` commands, which a person in Pi has no need of. */
@@ -65,7 +79,8 @@ export function obstacleText({ kind, name, prompt, message }: Obstacle): string 
     pause: "Paused until you resume it",
     environment: "Interrupted. Resume it to go on",
   };
-  return oneLine(prompt === undefined ? (words[kind] ?? message) : `${name}: ${prompt}`);
+  // A graph's gate follows its question with the last reply.
+  return oneLine(prompt === undefined ? (words[kind] ?? message) : `${name}: ${prompt.trim().split("\n\n", 1)}`);
 }
 
 function outline(tree: Tree, look: Look, width: number, height: number): string[] {

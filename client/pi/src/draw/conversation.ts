@@ -1,12 +1,18 @@
 /** What stays in Pi's conversation: tool calls, follow-ups and receipts. */
 
-import type { EntryRenderer, KeybindingHints, MessageRenderer, ToolDefinition } from "@earendil-works/pi-coding-agent";
-import { Box, type Component } from "@earendil-works/pi-tui";
+import {
+  type EntryRenderer,
+  getMarkdownTheme,
+  type KeybindingHints,
+  type MessageRenderer,
+  type ToolDefinition,
+} from "@earendil-works/pi-coding-agent";
+import { Box, type Component, Markdown } from "@earendil-works/pi-tui";
 import type { Summary, Tree } from "../protocol.ts";
-import { hasEnded, isAtRest } from "../states.ts";
+import type { Details } from "../tools/calling.ts";
 import { card, cause } from "./card.ts";
 import { mark, word } from "./look.ts";
-import { clip, joined, oneLine, type Paint, wrapped } from "./text.ts";
+import { clip, joined, oneLine, type Paint, plain, wrapped } from "./text.ts";
 
 const FOLDED = { card: 12, text: 6 };
 const EXPANDED = { card: 200, text: 2000 };
@@ -21,7 +27,7 @@ export function renderCall(tool: string, args: unknown, theme: Paint): Component
     return typeof value === "string" ? oneLine(value) : "";
   };
   const subject = given("name") || given("label") || (given("runId") || given("id")).slice(0, 8);
-  const about = given("description") || given("scriptPath") || given("prompt");
+  const about = given("description") || given("goal") || given("scriptPath") || given("prompt");
   const line = [
     theme.fg("toolTitle", theme.bold(tool)),
     subject && theme.fg("accent", subject),
@@ -31,60 +37,77 @@ export function renderCall(tool: string, args: unknown, theme: Paint): Component
 }
 
 export const renderResult: ResultRenderer = ({ content, details }, { isPartial }, paint, context) => {
-  const { tree, value } = (details ?? {}) as { tree?: Tree; value?: unknown };
+  const { tree, value, gist } = (details ?? {}) as Details;
   const { card: height } = context.expanded ? EXPANDED : FOLDED;
   if (tree && isPartial) {
     // Pi's own spinner keeps the screen moving while a tool runs, so this needs no timer.
     return { render: (width) => card(tree, { paint, now: Date.now(), live: true }, width, height), invalidate() {} };
   }
-  if (tree && !hasEnded(tree.run.state) && !tree.foreground) {
-    // The widget has it from here on, and a picture would soon be stale.
-    const { runId, subagent } = tree.run;
-    const line = `In the background as ${runId.slice(0, 8)}. ${subagent ? "/subagents" : "/workflow"} controls it.`;
-    return still((width) => [clip(paint.fg("muted", line), width)]);
-  }
-  if (!tree) return still((width) => excerpt(textOf(content), paint, width, context));
-  // The card says how a run ended. Only the expanded view adds the JSON that says so to the model.
-  const isPictured = isAtRest(tree.run.state) && (tree.run.state !== "completed" || value !== undefined);
-  const text = isPictured && !context.expanded ? prose(value) : textOf(content);
-  return still((width) => [
-    ...card(tree, { paint, now: tree.at, live: false }, width, height),
-    ...(text ? ["", ...excerpt(text, paint, width, context)] : []),
-  ]);
+  // Only the expanded view adds the JSON that the model reads, unless that is all there is to show.
+  const isTooLarge = tree?.run.state === "completed" && value === undefined;
+  const told = context.expanded || isTooLarge || !(tree || gist) ? textOf(content) : "";
+  const data = told || value == null || typeof value === "string" ? "" : JSON.stringify(value);
+  return still((width) =>
+    paragraphs([
+      tree ? card(tree, { paint, now: tree.at, live: false }, width, height) : [],
+      excerpt(gist ?? "", paint, width, context),
+      typeof value === "string" ? excerpt(value, paint, width, context, markdown) : [],
+      excerpt(told || data, paint, width, context),
+    ]),
+  );
 };
 
-export const renderMessage: MessageRenderer<{ run?: Summary }> = ({ content, details }, options, paint) => {
+export const renderMessage: MessageRenderer<{ run?: Summary; prose?: string }> = (
+  { content, details },
+  options,
+  paint,
+) => {
   const run = details?.run;
   const label = paint.fg("customMessageLabel", paint.bold(run?.subagent ? "subagent" : "workflow"));
   const about = run && `${mark(run.state, { paint, now: 0, live: false })} ${oneLine(run.workflowName)}`;
   const head = joined([label, about, run && word(run.state, paint)], "  ");
   const box = new Box(options.outputPad, 1, (text) => paint.bg("customMessageBg", text));
-  const text = (run && !options.expanded && cause(run)) || textOf(content);
-  box.addChild(still((width) => [clip(head, width), ...excerpt(text, paint, width, options)]));
+  const prose = details?.prose ?? "";
+  const text = options.expanded || !run ? textOf(content) : prose ? "" : cause(run) || textOf(content);
+  box.addChild(
+    still((width) => [
+      clip(head, width),
+      ...paragraphs([excerpt(prose, paint, width, options, markdown), excerpt(text, paint, width, options)]),
+    ]),
+  );
   return box;
 };
 
 export const renderReceipt: EntryRenderer<Tree> = ({ data: tree }, { expanded }, paint) => {
   const { card: height } = expanded ? EXPANDED : FOLDED;
-  return (
-    tree &&
-    still((width) => card(tree, { paint, now: tree.at, live: false }, width - 2, height).map((line) => ` ${line}`))
-  );
+  if (!tree) return undefined;
+  const look = { paint, now: tree.at, live: false };
+  // The message that follows says why it failed.
+  return still((width) => card(tree, look, width - 2, height, { saysWhy: expanded }).map((line) => ` ${line}`));
 };
 
 function textOf(content: string | { type: string; text?: string }[]): string {
   return typeof content === "string" ? content : content.map((part) => part.text ?? "").join("\n");
 }
 
-function prose(value: unknown): string {
-  return typeof value === "string" ? value : value == null ? "" : JSON.stringify(value);
+function paragraphs(blocks: string[][]): string[] {
+  return blocks.filter((lines) => lines.length > 0).flatMap((lines, index) => (index ? ["", ...lines] : lines));
 }
 
-function excerpt(text: string, paint: Paint, width: number, fold: Fold): string[] {
+function verbatim(text: string, width: number, paint: Paint): string[] {
+  return wrapped(text, width).map((line) => paint.fg("toolOutput", line));
+}
+
+function markdown(text: string, width: number): string[] {
+  return new Markdown(plain(text), 0, 0, getMarkdownTheme()).render(width).map((line) => clip(line, width));
+}
+
+function excerpt(text: string, paint: Paint, width: number, fold: Fold, draw = verbatim): string[] {
+  if (!text) return [];
   const { text: height } = fold.expanded ? EXPANDED : FOLDED;
   const start = text.slice(0, (height + 1) * width);
-  const lines = wrapped(start, width);
-  const shown = lines.slice(0, height).map((line) => paint.fg("toolOutput", line));
+  const lines = draw(start, width, paint);
+  const shown = lines.slice(0, height);
   if (lines.length <= height && start === text) return shown;
   return [
     ...shown,

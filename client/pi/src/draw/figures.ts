@@ -11,7 +11,7 @@ export function whole(amount: number): string {
 }
 
 export function count(amount: number, noun: string): string {
-  return `${whole(amount)} ${noun}${amount === 1 ? "" : "s"}`;
+  return `${whole(amount)} ${noun}${amount === 1 ? "" : noun.endsWith("s") ? "es" : "s"}`;
 }
 
 export function compact(amount: number): string {
@@ -50,6 +50,19 @@ export const LIMITS = (Object.keys(DIMENSIONS) as Dimension[]).flatMap((dimensio
 
 export function limitText(dimension: Dimension, limit: number | null | undefined): string {
   return typeof limit === "number" ? DIMENSIONS[dimension].exact(limit) : "no limit";
+}
+
+export function budgetText(budget: Budget = {}): string {
+  const limits = LIMITS.map(({ dimension, threshold }) => {
+    const { name, exact } = DIMENSIONS[dimension];
+    const limit = budget[dimension]?.[threshold];
+    return limit !== undefined && `${name} ${exact(limit)}${threshold === "soft" ? " (soft)" : ""}`;
+  });
+  return joined(limits, ", ") || "no limit";
+}
+
+export function spent({ tokens, costUsd, durationMs }: Usage): string {
+  return joined([tokens > 0 && `${compact(tokens)} tok`, tokens > 0 && dollars(costUsd), duration(durationMs)]);
 }
 
 const GAUGE = 12;

@@ -2,6 +2,7 @@
 
 import type { ThemeColor } from "@earendil-works/pi-coding-agent";
 import type { Node, Summary, Tree, Usage } from "../protocol.ts";
+import type { Session } from "../session.ts";
 import { hasEnded, type State } from "../states.ts";
 import { whole } from "./figures.ts";
 import { joined, type Paint } from "./text.ts";
@@ -12,6 +13,13 @@ export interface Look {
   now: number;
   live: boolean;
 }
+
+/** With no daemon, clocks and spinners stand still. */
+export function liveLook({ lostAt }: Session, paint: Paint): Look {
+  return { paint, now: lostAt ?? Date.now(), live: lostAt === undefined };
+}
+
+export const NO_DAEMON = "No daemon is running. Runs go on once one is: piewfctl daemon start";
 
 export const FRAME_MS = 125;
 const SPINNER = "⠋⠙⠹⠸⠼⠴⠦⠧⠇⠏";

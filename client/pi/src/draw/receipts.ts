@@ -1,4 +1,4 @@
-/** Leaves the last picture of each background run in the conversation. */
+/** Leaves the last picture of each run in the conversation, unless its tool call has that. */
 
 import type { ExtensionAPI } from "@earendil-works/pi-coding-agent";
 import type { Tree } from "../protocol.ts";
@@ -10,7 +10,8 @@ const RECEIPT = "workflow-receipt";
 export function keepReceipts(pi: ExtensionAPI, session: Session): void {
   session.on("session.progress", ({ tree }) => {
     const { runId, state } = tree.run;
-    if (!hasEnded(state) || tree.foreground || session.isAwaited(runId)) return;
+    const isInItsCall = session.isAwaited(runId) || (tree.foreground && !session.isAbandoned(runId));
+    if (!hasEnded(state) || isInItsCall) return;
     if (!hasReceipt(session, runId)) pi.appendEntry(RECEIPT, tree);
   });
 }

@@ -43,13 +43,19 @@ export function isOpenQuestion(node: Node): boolean {
   return (node.kind === "checkpoint" || node.kind === "ask") && !hasEnded(node.state);
 }
 
+function onlyAsks(node: Node): boolean {
+  if (!isHolder(node)) return isOpenQuestion(node);
+  const open = (node.children ?? []).filter(({ state }) => !hasEnded(state));
+  return open.length > 0 && open.every(onlyAsks);
+}
+
 /** A command that exits with an error has completed all the same, but a tick would mislead. */
 export function isAmiss(node: Node): boolean {
   return node.state === "failed" || Boolean(node.stalled || node.exitCode);
 }
 
 export function nodeMark(node: Node, look: Look): string {
-  if (isOpenQuestion(node)) return mark("awaiting_input", look);
+  if (onlyAsks(node)) return mark("awaiting_input", look);
   if (isHolder(node) && node.tally?.paused && !node.tally.running) return mark(node.state, { ...look, live: false });
   if (node.stalled) return look.paint.fg("warning", "!");
   return node.exitCode ? look.paint.fg("warning", "✗") : mark(node.state, look);
@@ -58,6 +64,15 @@ export function nodeMark(node: Node, look: Look): string {
 export function elapsed(node: Node, now: number): string {
   const end = node.endedAt ?? (isAtWork(node.state) ? now : undefined);
   return node.startedAt === undefined || end === undefined ? "" : duration(end - node.startedAt);
+}
+
+/** Those that share its row. A graph's branch, the node in it and that node's work may all have one name. */
+export function scopesOf({ trail = [], title }: Node): string[] {
+  return trail.filter((scope, index) => scope !== title && scope !== trail[index - 1]);
+}
+
+export function timeLeft({ until, state }: Node, now: number): string {
+  return until === undefined || hasEnded(state) ? "" : `${duration(until - now + 999)} more`;
 }
 
 export function runLine(tree: Tree, look: Look, width: number): string {
@@ -103,8 +118,12 @@ function progress(tally: Node["tally"], { paint }: Look): string {
 
 function heading(node: Node, { paint }: Look): string {
   const title = oneLine(node.title);
-  const scopes = (node.trail ?? []).filter((scope) => scope !== node.title);
-  const trail = paint.fg("muted", scopes.map((scope) => `${oneLine(scope)} › `).join(""));
+  const trail = paint.fg(
+    "muted",
+    scopesOf(node)
+      .map((scope) => `${oneLine(scope)} › `)
+      .join(""),
+  );
   if (node.command !== undefined) {
     const command = oneLine(node.command);
     const labelled = !command.startsWith(title.replace(/(…|\.\.\.)$/, ""));
@@ -130,6 +149,8 @@ function activity(node: Node, look: Look): string {
       unfinished && (node.attempt ?? 1) > 1 && paint.fg("warning", `attempt ${node.attempt}`),
       node.attached && paint.fg("warning", node.attached === "held" ? "held" : "in a pane"),
       tools && paint.fg("accent", tools),
+      node.kind === "wait" &&
+        paint.fg("muted", joined([unfinished ? "waits" : "waited", timeLeft(node, look.now)], " ")),
       Boolean(node.exitCode) && paint.fg("warning", `exit ${node.exitCode}`),
       node.lastLine && paint.fg("dim", `› ${oneLine(node.lastLine)}`),
       node.reused && paint.fg("dim", "reused"),

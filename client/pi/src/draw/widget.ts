@@ -5,8 +5,8 @@ import type { Tree } from "../protocol.ts";
 import type { Session } from "../session.ts";
 import { hasEnded } from "../states.ts";
 import { cards } from "./card.ts";
-import { FRAME_MS, isMoving } from "./look.ts";
-import { UNPAINTED } from "./text.ts";
+import { FRAME_MS, isMoving, type Look, liveLook, NO_DAEMON } from "./look.ts";
+import { clip, UNPAINTED } from "./text.ts";
 
 const KEY = "workflow";
 const TALLEST = 14;
@@ -35,6 +35,7 @@ class Widget {
     this.#session = session;
     // A new daemon sends what still goes on, and knows nothing of what this one was told.
     session.on("session.welcome", () => this.#change(() => this.#pictures.clear()));
+    session.on("lost", () => this.#change(() => {}));
     session.on("session.deleted", ({ runId }) => this.#change(() => this.#pictures.delete(runId)));
     session.on("session.progress", ({ tree }) => {
       const { runId, state } = tree.run;
@@ -62,12 +63,19 @@ class Widget {
     else this.#send();
   }
 
+  #lines(look: Look, width: number, height: number): string[] {
+    const shown = this.#shown;
+    const isLost = shown.length > 0 && this.#session.lostAt !== undefined;
+    const foot = isLost ? [clip(look.paint.fg("warning", NO_DAEMON), width)] : [];
+    return [...cards(shown, look, width, height - foot.length), ...foot];
+  }
+
   #draw(): void {
     const { ui } = this.#session.ctx;
     const shown = this.#shown;
     clearTimeout(this.#timer);
     const again = () => this.#session.guard(() => this.#draw());
-    if (shown.some(isMoving)) this.#timer = setTimeout(again, FRAME_MS).unref();
+    if (shown.some(isMoving) && this.#session.lostAt === undefined) this.#timer = setTimeout(again, FRAME_MS).unref();
     if (!shown.length) {
       if (this.#tui) ui.setWidget(KEY, undefined);
     } else if (this.#tui) {
@@ -78,9 +86,7 @@ class Widget {
         return {
           render: (width) => {
             const height = Math.min(Math.max(Math.floor(tui.terminal.rows * 0.4), 3), TALLEST);
-            return cards(this.#shown, { paint, now: Date.now(), live: true }, width - 2, height).map(
-              (line) => ` ${line}`,
-            );
+            return this.#lines(liveLook(this.#session, paint), width - 2, height).map((line) => ` ${line}`);
           },
           invalidate: () => {},
           dispose: () => {
@@ -92,7 +98,7 @@ class Widget {
   }
 
   #send(): void {
-    const lines = cards(this.#shown, { paint: UNPAINTED, now: Date.now(), live: false }, RPC.width, RPC.height);
+    const lines = this.#lines({ ...liveLook(this.#session, UNPAINTED), live: false }, RPC.width, RPC.height);
     if (lines.join("\n") === this.#sent) return;
     this.#sent = lines.join("\n");
     this.#session.ctx.ui.setWidget(KEY, lines.length ? lines : undefined);

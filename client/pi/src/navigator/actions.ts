@@ -7,12 +7,12 @@ import { messageOf } from "../daemon/errors.ts";
 import { isOpenQuestion } from "../draw/rows.ts";
 import type { GetArtifact, Node, Tree } from "../protocol.ts";
 import type { Session } from "../session.ts";
-import { hasEnded } from "../states.ts";
+import { hasEnded, isAnswerable } from "../states.ts";
 import { openInEditor, readInPlace } from "./artifacts.ts";
 import { attach } from "./attach.ts";
 import { editBudget } from "./budget.ts";
-import { isAnswerable, putToPerson } from "./dialogs.ts";
-import { confirm, enter, required } from "./prompts.ts";
+import { putToPerson } from "./dialogs.ts";
+import { confirm, required, write } from "./prompts.ts";
 import type { Outcome } from "./screen.ts";
 
 export interface Subject {
@@ -142,15 +142,21 @@ function retry(subject: Subject): Action | false {
   const { state, subagent } = subject.tree.run;
   const run = async () => {
     const request = { ...unattended(subject), idempotencyKey: randomUUID() };
-    subject.goTo((await subject.session.call(subagent ? "subagent.retry" : "retry", request)).runId);
+    const { session } = subject;
+    const retried = subagent
+      ? session.call("subagent.retry", request)
+      : session.call("retry", { ...request, byPerson: true });
+    subject.goTo((await retried).runId);
   };
-  return (state === "failed" || (state === "stopped" && Boolean(subagent))) && { label: "Retry", run };
+  return (state === "failed" || state === "stopped") && { label: "Retry", run };
 }
 
 function stop(subject: Subject): Action | false {
   const { session, tree } = subject;
   const run = async () => {
-    const text = "Its agents and commands end at once, and it cannot be resumed.";
+    const text = tree.run.subagent
+      ? "It ends at once. A retry would start afresh."
+      : "Its agents and commands end at once. A retry would reuse what has completed.";
     if (!(await confirm(session, `Stop ${tree.run.workflowName}?`, text, "Stop"))) return;
     return (await session.call("stop", target(subject))).stopped ? "Stopped." : "It had ended already.";
   };
@@ -194,7 +200,7 @@ function read(subject: Operation): Action | undefined | false {
 function steer(subject: Operation): Action | false {
   const { session, node } = subject;
   const run = () =>
-    enter(session, {
+    write(session, {
       title: `Steer ${node.title}`,
       text: "The agent reads this before its next turn.",
       async accept(text) {

@@ -21,7 +21,13 @@ export async function editAliases(session: Session): Promise<void> {
       value: Object.hasOwn(aliases, name) ? aliases[name] : "",
       suggest: (text) =>
         targets.includes(text.replace(/:\w*$/, "")) ? [] : fuzzyFilter(targets, text, (each) => each),
-      accept: (text) => save({ [name]: required(text) }),
+      async accept(text) {
+        const isKnown = !text.includes("/") || [text, text.replace(/:\w*$/, "")].some((each) => models.includes(each));
+        const doubt = "It may be mistyped, or its provider may have no key. A launch that uses it would be refused.";
+        if (!isKnown && !(await confirm(session, `Pi has no model ${text}`, doubt, "Save it anyway")))
+          throw new Error("Not saved.");
+        return save({ [name]: required(text) });
+      },
     });
   }
 

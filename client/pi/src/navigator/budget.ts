@@ -9,6 +9,7 @@ import { choose, enter } from "./prompts.ts";
 type Limit = (typeof LIMITS)[number];
 type Patch = Partial<Record<Dimension, Partial<Record<Limit["threshold"], number | null>>>>;
 
+const NONE = "none";
 const UNITS: Record<Dimension, { example: string; scales: Record<string, number> }> = {
   tokens: { example: "120000, 500k or 2M", scales: { "": 1, k: 1e3, m: 1e6 } },
   costUsd: { example: "5 or 0.50", scales: { "": 1 } },
@@ -45,22 +46,36 @@ export async function editBudget<T>(session: Session, tree: Tree, apply: (patch:
       }
     }
     const { dimension, threshold } = picked;
-    const limit = await enter(session, {
-      title: `The ${threshold} limit on ${DIMENSIONS[dimension].name}`,
-      text: `Such as ${UNITS[dimension].example}. Leave it empty for no limit.`,
-      accept: (text) => parseLimit(dimension, text),
-    });
+    const limit = await askLimit(session, picked, { ...tree.budget?.[dimension], ...patch[dimension] }[threshold]);
     if (limit !== undefined) patch[dimension] = { ...patch[dimension], [threshold]: limit };
     selected = limit === undefined ? label(picked) : "Apply";
   }
 }
 
+/** Gives `undefined` if it is left as it is. Only a word removes a limit, so that no run of Enters can. */
+function askLimit(session: Session, { dimension, threshold }: Limit, current: number | null | undefined) {
+  const value = typeof current === "number" ? written(dimension, current) : "";
+  return enter(session, {
+    title: `The ${threshold} limit on ${DIMENSIONS[dimension].name}`,
+    text: `Such as ${UNITS[dimension].example}. For no limit, write ${NONE}.`,
+    value,
+    accept: (text) => (text === value ? undefined : parseLimit(dimension, text)),
+  });
+}
+
+/** In the largest unit that it is a whole number of. */
+function written(dimension: Dimension, amount: number): string {
+  const units = Object.entries(UNITS[dimension].scales);
+  const [unit, scale] = units.findLast(([, scale], index) => !index || (amount && amount % scale === 0)) ?? ["", 1];
+  return `${amount / scale}${dimension === "tokens" && unit === "m" ? "M" : unit}`;
+}
+
 function parseLimit(dimension: Dimension, text: string): number | null {
-  if (!text) return null;
+  if (text.toLowerCase() === NONE) return null;
   const { example, scales } = UNITS[dimension];
   const [, digits, unit = ""] = /^\$?((?:\d{1,3}(?:,\d{3})+|\d*)(?:\.\d+)?) ?([a-z]?)$/.exec(text.toLowerCase()) ?? [];
   const scale = scales[unit];
-  if (!digits || !scale) throw new Error(`Write an amount such as ${example}.`);
+  if (!digits || !scale) throw new Error(`Write an amount such as ${example}, or ${NONE}.`);
   const amount = Number(digits.replaceAll(",", "")) * scale;
   return dimension === "costUsd" ? amount : Math.round(amount);
 }

@@ -4,7 +4,7 @@ import type { ThemeColor } from "@earendil-works/pi-coding-agent";
 import { obstacleText } from "../draw/card.ts";
 import { budgetRows, dollars, duration, whole } from "../draw/figures.ts";
 import { type Look, mark, tallyText, usageAt, word } from "../draw/look.ts";
-import { elapsed, isOpenQuestion, nodeMark } from "../draw/rows.ts";
+import { elapsed, isOpenQuestion, nodeMark, scopesOf, timeLeft } from "../draw/rows.ts";
 import { clip, joined, oneLine, UNPAINTED, wrapped } from "../draw/text.ts";
 import type { Accounting, Failure, Node, Tree } from "../protocol.ts";
 import { hasEnded } from "../states.ts";
@@ -71,8 +71,9 @@ function nodeFacts(node: Node, tree: Tree, look: Look): Fact[] {
     ["Activity", silence && `${silence} ago`, node.stalled ? "warning" : undefined],
     ["Attempt", (node.attempt ?? 1) > 1 && String(node.attempt)],
     ["Time", node.reused ? "reused from an earlier run" : elapsed(node, look.now)],
+    ["Waits", timeLeft(node, look.now)],
     ...spending(node.accounting),
-    ["Scope", node.trail?.filter((scope) => scope !== node.title).join(" › ")],
+    ["Scope", scopesOf(node).join(" › ")],
     ["Branch", worktree?.branch],
     ["Worktree", worktree?.path],
     ["ID", node.agentId],

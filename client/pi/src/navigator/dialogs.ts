@@ -4,20 +4,18 @@ import { DIMENSIONS, LIMITS, limitText } from "../draw/figures.ts";
 import { joined, oneLine, plain } from "../draw/text.ts";
 import type { Obstacle, Respond, Summary, Tree } from "../protocol.ts";
 import type { Session } from "../session.ts";
-import { type Choice, choose, enter, required } from "./prompts.ts";
+import { lull } from "./lull.ts";
+import { type Choice, choose, required, write } from "./prompts.ts";
 
-const LULL_MS = 700;
+const OWN_WORDS = Symbol("own words");
 
 type Answer = Pick<Respond, "approved" | "text">;
-
-export function isAnswerable(obstacle: Obstacle): boolean {
-  return ["checkpoint", "ask", "proposal"].includes(obstacle.kind);
-}
+type Dialog = Choice<Answer | typeof OWN_WORDS>;
 
 /** For a dialog that comes unasked. Gives whether the person answered. */
-export async function answerObstacle(session: Session, run: Summary, obstacle: Obstacle, signal?: AbortSignal) {
+export async function answerObstacle(session: Session, run: Summary, obstacle: Obstacle, signal: AbortSignal) {
   if (!session.ctx.hasUI) return false;
-  if (session.ctx.mode === "tui") await lull(session);
+  if (session.ctx.mode === "tui") await lull(session, signal);
   return (await putToPerson(session, run, obstacle, { signal, wary: true })) !== undefined;
 }
 
@@ -41,33 +39,26 @@ export async function putToPerson(
   return accepted ? answer : undefined;
 }
 
-/** Waits for a pause in the person's typing, so that the dialog cuts no sentence in two. */
-function lull(session: Session): Promise<void> {
-  return new Promise((resolve) => {
-    const stopListening = session.ctx.ui.onTerminalInput(() => void timer.refresh());
-    const timer = setTimeout(() => {
-      stopListening();
-      resolve();
-    }, LULL_MS);
-  });
-}
-
 const VERDICTS: [string, Answer][] = [
   ["Approve", { approved: true }],
   ["Reject", { approved: false }],
 ];
 
-/** With no options, it asks for text. */
-function question(run: Summary, { kind, name, prompt, context, choices = [] }: Obstacle): Choice<Answer> {
+function question(run: Summary, obstacle: Obstacle): Dialog {
+  const { kind, name, prompt, context, choices = [], shorthands = {}, freeform } = obstacle;
+  const answers: Dialog["options"] = choices.map((text) => [text, { text }]);
+  if (freeform || !choices.length)
+    answers.push([choices.length ? "Write another answer…" : "Write an answer", OWN_WORDS]);
   const facts = context !== undefined && context !== null && JSON.stringify(context, null, 2);
   return {
     title: `${run.workflowName} › ${kind === "ask" ? "question" : "checkpoint"} ${name}`,
     text: joined([prompt, facts !== "{}" && facts], "\n\n"),
-    options: kind === "ask" ? choices.map((text) => [text, { text }]) : VERDICTS,
+    options: kind === "ask" ? answers : VERDICTS,
+    hotkeys: new Map(Object.entries(shorthands).filter(([key]) => key.length === 1)),
   };
 }
 
-function proposal({ run, budget }: Tree, { proposed }: Obstacle): Choice<Answer> {
+function proposal({ run, budget }: Tree, { proposed }: Obstacle): Dialog {
   const changes = LIMITS.flatMap(({ dimension, threshold }) => {
     const [before, after] = [budget, proposed].map((limits) => limits?.[dimension]?.[threshold]);
     if (before === undefined && after === undefined) return [];
@@ -79,23 +70,33 @@ function proposal({ run, budget }: Tree, { proposed }: Obstacle): Choice<Answer>
   return { title: `${run.workflowName} › a larger budget`, text: changes.join("\n"), options: VERDICTS };
 }
 
-async function onScreen(session: Session, choice: Choice<Answer>, signal: AbortSignal): Promise<Answer | undefined> {
+async function onScreen(session: Session, choice: Dialog, signal: AbortSignal): Promise<Answer | undefined> {
   const options = { signal, blocked: { kind: "question", message: oneLine(choice.title) } } as const;
-  if (choice.options.length) return choose(session, choice, options);
-  // An open field would take the rest of a message, and its Enter, for the answer.
-  if (choice.wary && !(await choose(session, { ...choice, options: [["Write an answer", true]] }, options))) return;
-  return enter(session, { ...choice, accept: (text) => ({ text: required(text) }) }, options);
+  const written = () => write(session, { ...choice, accept: (text) => ({ text: required(text) }) }, options);
+  // Unasked, an open field would take the rest of a message, and its Enter, for the answer.
+  if (isOnlyText(choice) && !choice.wary) return written();
+  for (let shown = choice; ; shown = { ...choice, wary: false, selected: choice.options.at(-1)?.[0] }) {
+    const picked = await choose(session, shown, options);
+    if (picked !== OWN_WORDS) return picked;
+    const answer = await written();
+    if (answer || isOnlyText(choice)) return answer;
+  }
 }
 
 /** Not `confirm`, which cannot tell a dismissal from a no. A client may well start on the first option. */
-async function overRpc(session: Session, choice: Choice<Answer>, signal: AbortSignal): Promise<Answer | undefined> {
+async function overRpc(session: Session, choice: Dialog, signal: AbortSignal): Promise<Answer | undefined> {
   const { ui } = session.ctx;
   const title = `${oneLine(choice.title)}\n\n${plain(choice.text ?? "")}`;
-  if (!choice.options.length) {
-    const text = await ui.input(title, undefined, { signal });
-    return text ? { text } : undefined;
+  if (!isOnlyText(choice)) {
+    const labels = choice.options.map(([label]) => oneLine(label));
+    const label = await ui.select(title, ["Decide later", ...labels], { signal });
+    const picked = label === undefined ? undefined : choice.options[labels.indexOf(label)]?.[1];
+    if (picked !== OWN_WORDS) return picked;
   }
-  const labels = choice.options.map(([label]) => oneLine(label));
-  const picked = await ui.select(title, ["Decide later", ...labels], { signal });
-  return picked === undefined ? undefined : choice.options[labels.indexOf(picked)]?.[1];
+  const text = await ui.input(title, undefined, { signal });
+  return text ? { text } : undefined;
+}
+
+function isOnlyText({ options }: Dialog): boolean {
+  return options.every(([, answer]) => answer === OWN_WORDS);
 }

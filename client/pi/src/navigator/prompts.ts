@@ -1,6 +1,7 @@
-/** The two small screens: a choice, and a line of text. Escape gives `undefined`. */
+/** The small screens: a choice, a line of text, and a longer text. Escape gives `undefined`. */
 
-import { Input, matchesKey } from "@earendil-works/pi-tui";
+import { getSelectListTheme } from "@earendil-works/pi-coding-agent";
+import { decodeKittyPrintable, Editor, Input, matchesKey } from "@earendil-works/pi-tui";
 import { oneLine, plain, wrapped } from "../draw/text.ts";
 import type { Session } from "../session.ts";
 import { type Options, pointed, show } from "./screen.ts";
@@ -16,8 +17,10 @@ export interface Choice<T> {
   options: [label: string, value: T][];
   /** The label to start on. */
   selected?: string;
-  /** It came unasked: nothing is selected, letters do nothing, and no key counts at first. */
+  /** It came unasked: nothing is selected, typing selects nothing, and no key counts at first. */
   wary?: boolean;
+  /** The label that each of these keys points at. Enter must still follow. */
+  hotkeys?: Map<string, string>;
 }
 
 export function choose<T>(session: Session, choice: Choice<T>, options?: Options): Promise<T | undefined> {
@@ -28,6 +31,7 @@ export function choose<T>(session: Session, choice: Choice<T>, options?: Options
       const window = new Window();
       const readyAt = choice.wary ? performance.now() + TIME_TO_NOTICE_MS : 0;
       let [ready, pointing] = [!choice.wary, !choice.wary];
+      let typed = ""; // a hotkey counts only alone, since the rest of a sentence may end in one
       cursor.items = choice.options;
       if (choice.selected) cursor.select(choice.selected);
       return {
@@ -48,15 +52,21 @@ export function choose<T>(session: Session, choice: Choice<T>, options?: Options
         hints() {
           if (!ready) return [];
           return [
-            ["↑↓", "choose"],
+            [["↑↓", ...(choice.hotkeys?.keys() ?? [])].slice(0, 8).join(" "), "choose"],
             pointing && ["enter", "confirm"],
             Boolean(window.place) && ["pgup/pgdn", `read ${window.place}`],
             ["esc", choice.wary ? "decide later" : "back"],
           ];
         },
-        press(key) {
+        press(key, data) {
+          const text = decodeKittyPrintable(data) ?? data;
+          const isText = /^\P{Cc}/u.test(text);
+          if (isText) typed = choice.wary ? typed + text : text;
+          const wanted = isText ? choice.hotkeys?.get(typed.toLowerCase()) : undefined;
           if (!ready) return;
-          if (key === "cancel") close();
+          if (isText && choice.wary) pointing = wanted !== undefined;
+          if (wanted) cursor.select(wanted);
+          else if (key === "cancel") close();
           else if (window.place && (key === "pageUp" || key === "pageDown")) window.move(key);
           else if (!pointing) pointing = key === "up" || key === "down";
           else if (key === "confirm") close(cursor.item?.[1]);
@@ -109,6 +119,37 @@ export function enter<T>(session: Session, field: Field<T>, options?: Options): 
           else if (key === "confirm") attempt(async () => close(await field.accept(input.getValue().trim())));
           else if (matchesKey(data, "tab")) input.setValue(suggestions()[0] ?? input.getValue());
           else input.handleInput(data);
+        },
+      };
+    },
+    options,
+  );
+}
+
+/** For prose, which may have several lines. */
+export function write<T>(session: Session, field: Pick<Field<T>, "title" | "text" | "accept">, options?: Options) {
+  return show<T>(
+    session,
+    ({ tui, theme, close, attempt }) => {
+      const borderColor = (text: string) => theme.fg("borderMuted", text);
+      const editor = new Editor(tui, { borderColor, selectList: getSelectListTheme() });
+      editor.focused = editor.disableSubmit = true;
+      return {
+        takesText: true,
+        title: () => theme.bold(oneLine(field.title)),
+        body(_, width, height) {
+          const rows = editor.render(width);
+          return [...wrapped(field.text ?? "", width).slice(0, Math.max(height - rows.length, 0)), ...rows];
+        },
+        hints: () => [
+          ["enter", "confirm"],
+          ["ctrl+j", "new line"],
+          ["esc", "back"],
+        ],
+        press(key, data) {
+          if (key === "cancel") close();
+          else if (key !== "confirm" || data === "\n") editor.handleInput(data);
+          else attempt(async () => close(await field.accept(editor.getExpandedText().trim())));
         },
       };
     },

@@ -3,13 +3,15 @@
 import type { KeybindingsManager, Theme } from "@earendil-works/pi-coding-agent";
 import { type KeyId, matchesKey, type TUI, visibleWidth } from "@earendil-works/pi-tui";
 import { messageOf } from "../daemon/errors.ts";
-import { FRAME_MS, type Look } from "../draw/look.ts";
+import { FRAME_MS, type Look, liveLook, NO_DAEMON } from "../draw/look.ts";
 import { clip, pad, wrapped } from "../draw/text.ts";
 import { coverWidget } from "../draw/widget.ts";
 import type { Session } from "../session.ts";
 
 /** Pi's footer, and the gap above the editor. */
 const ROWS_OF_PI = 5;
+
+const LOST = { text: NO_DAEMON, colour: "warning" } as const;
 
 const KEYS = {
   up: ["k"],
@@ -27,6 +29,12 @@ const KEYS = {
   cancel: ["q"],
 } satisfies Record<string, KeyId[]>;
 const BOUND = ["up", "down", "pageUp", "pageDown", "confirm", "cancel"] as const;
+
+const OURS = Symbol("screen");
+
+export function isScreen(component: object): boolean {
+  return OURS in component;
+}
 
 export type Key = keyof typeof KEYS | (typeof BOUND)[number];
 
@@ -101,15 +109,20 @@ export function show<T = void>(session: Session, make: (frame: Frame<T>) => Scre
       };
       const screen = make(frame);
       coverWidget(session, closing.signal);
+      closing.signal.addEventListener(
+        "abort",
+        session.on("lost", () => tui.requestRender()),
+      );
       dismissal.addEventListener("abort", () => frame.close(), { signal: closing.signal });
 
       return {
+        [OURS]: true,
         capturesViewportInput: true,
         render(columns) {
           clearTimeout(timer);
           if (screen.isMoving?.()) timer = setTimeout(() => tui.requestRender(), FRAME_MS).unref();
           const width = columns - 2;
-          const { text = "", colour = "success" } = note ?? {};
+          const { text = "", colour = "success" } = note ?? (session.lostAt === undefined ? {} : LOST);
           const said = text ? wrapped(text, width).slice(0, 6) : [];
           const hints = screen
             .hints()
@@ -120,7 +133,7 @@ export function show<T = void>(session: Session, make: (frame: Frame<T>) => Scre
             busy ? theme.fg("dim", "working…") : hints.join("  "),
           ];
           const height = Math.max(tui.terminal.rows - ROWS_OF_PI - foot.length - 3, 3);
-          const body = screen.body({ paint: theme, now: Date.now(), live: true }, width, height);
+          const body = screen.body(liveLook(session, theme), width, height);
           const inside = [...body, "", ...foot].map((line) => clip(` ${line}`, columns));
           return [rule(screen.title(), theme, columns), ...inside, rule("", theme, columns)];
         },

@@ -6,7 +6,16 @@ import type { LiveSession } from "../live-session.ts";
 import type { Summary, Tree } from "../protocol.ts";
 import type { TOOLS, ToolName } from "./declarations.ts";
 
-export type Details = { runId?: string; value?: unknown; run?: Summary; tree?: Tree; news?: string };
+export type Details = {
+  runId?: string;
+  value?: unknown;
+  run?: Summary;
+  /** While the call waits for the run; afterwards, only if the run came to rest. Any other picture would go stale. */
+  tree?: Tree;
+  news?: string;
+  /** What a person is shown in the place of the JSON. */
+  gist?: string;
+};
 export type Answer = AgentToolResult<Details>;
 
 export interface Invocation {
@@ -16,6 +25,8 @@ export interface Invocation {
   onTree(tree: Tree): void;
   /** Overrides the run's own mode. */
   foreground?: boolean;
+  /** The run goes on because a larger budget has just been approved. */
+  isRaised?: boolean;
 }
 
 /** One for each declared tool whose name fits. */

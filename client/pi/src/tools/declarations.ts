@@ -4,6 +4,7 @@ import { type TProperties, type TSchema, Type } from "typebox";
 
 const text = (description?: string) => Type.String(description ? { description } : {});
 const maybeText = (description?: string) => Type.Optional(text(description));
+const flag = (description: string) => Type.Optional(Type.Boolean({ description }));
 const texts = (description?: string) => Type.Array(Type.String(), description ? { description } : {});
 const record = (description?: string) =>
   Type.Unsafe<Record<string, unknown>>({ type: "object", ...(description && { description }) });
@@ -17,15 +18,14 @@ function outcome(properties: TProperties) {
     state: text(),
     value: Type.Optional(Type.Unknown()),
     error: Type.Optional(failure),
+    warnings: Type.Optional(texts()),
     ...properties,
   });
 }
 
 const runId = text("The run's ID.");
 const expectedState = maybeText("The state that workflow_status gave. The call is refused if it has changed.");
-const asBefore = Type.Optional(
-  Type.Boolean({ description: "Wait for the result. By default, as the run did before." }),
-);
+const asBefore = flag("Wait for the result. By default, as the run did before.");
 
 const runOutcome = outcome({
   runId: text(),
@@ -53,16 +53,20 @@ export const TOOLS = {
     label: "Workflow",
     kind: "starts",
     description:
-      "Run a JavaScript workflow that orchestrates agents and shell commands. Read the piewf-workflows skill before " +
-      "writing one. It runs in the background and outlives Pi: its result arrives as a message, so do not poll.",
+      "Run a workflow that orchestrates agents and shell commands: a JavaScript script, or a Fabro graph in DOT. " +
+      "Read the piewf-workflows skill before writing one. It runs in the background and outlives Pi: its result " +
+      "arrives as a message, so do not poll.",
     promptSnippet: "Run a durable multi-agent workflow script",
     parameters: {
       name: text("A short name for the run."),
       description: maybeText(),
-      script: maybeText("The body of an async function. Give this or scriptPath."),
-      scriptPath: maybeText("A file that holds the script."),
-      args: Type.Optional(Type.Unknown({ description: "Any JSON, which the script reads as `args`." })),
-      foreground: Type.Optional(Type.Boolean({ description: "Wait for the result." })),
+      script: maybeText("The body of an async function, or a digraph. Give this or scriptPath."),
+      scriptPath: maybeText("A file that holds either, a workflow.toml, or a name in .fabro/workflows."),
+      args: Type.Optional(Type.Unknown({ description: "Any JSON, which a script reads as `args`. A graph's inputs." })),
+      goal: maybeText("Replaces a graph's goal."),
+      dryRun: flag("Simulate the run, and ask no model."),
+      retro: flag("Have a retrospective written when the run ends."),
+      foreground: flag("Wait for the result."),
       concurrency: Type.Optional(Type.Integer({ minimum: 1, maximum: 16, description: "Agents at once." })),
       budget: Type.Optional(record("{soft?, hard?} for any of tokens, costUsd, durationMs and agentLaunches.")),
       parentRunId: maybeText("An ended run whose named worktrees this one uses."),
@@ -123,10 +127,15 @@ export const TOOLS = {
       runId,
       name: maybeText("The checkpoint or question."),
       proposalId: maybeText("Or else the budget proposal."),
-      approved: Type.Optional(Type.Boolean({ description: "For a checkpoint or a proposal." })),
+      approved: flag("For a checkpoint or a proposal."),
       text: maybeText("For a question."),
     },
-    output: outcome({ accepted: Type.Boolean(), approved: Type.Union([Type.Boolean(), Type.Null()]), reason: text() }),
+    output: outcome({
+      accepted: Type.Boolean(),
+      approved: Type.Union([Type.Boolean(), Type.Null()]),
+      reason: text(),
+      message: maybeText(),
+    }),
   },
 
   workflow_stop: {
@@ -134,7 +143,13 @@ export const TOOLS = {
     kind: "acts",
     description: "Stop a workflow run of this session, with all its agents and commands.",
     parameters: { runId },
-    output: Type.Object({ runId: text(), state: text(), stopped: Type.Boolean(), reason: maybeText() }),
+    output: Type.Object({
+      runId: text(),
+      state: text(),
+      stopped: Type.Boolean(),
+      reason: maybeText(),
+      message: maybeText(),
+    }),
   },
 
   workflow_catalog: {

@@ -2,13 +2,22 @@
 
 import { WorkflowError } from "../daemon/errors.ts";
 import type { Ending } from "../delivery/foreground.ts";
+import { warned } from "../delivery/wording.ts";
+import { joined } from "../draw/text.ts";
 import type { Summary } from "../protocol.ts";
 import type { Details, Invocation } from "./calling.ts";
+import { ofLeaving, ofRaise } from "./gists.ts";
 
 /** How many operations the tree in a tool's result may hold, since it is saved in the session. */
 const TREE_LIMIT = 40;
+const MOST_WARNINGS = 10;
 
-export type Followed = { ending: Ending | { kind: "background" }; details: Details & { run: Summary } };
+export interface Followed {
+  ending: Ending | { kind: "background" };
+  details: Details & { run: Summary };
+  /** Such as of a mistyped option. Left out of the answer if there are none. */
+  warnings: string[] | undefined;
+}
 
 export function follow(runId: string, invocation: Invocation): Promise<Followed> {
   invocation.session.scriptTools.lend(invocation.ctx, runId);
@@ -19,7 +28,8 @@ export function follow(runId: string, invocation: Invocation): Promise<Followed>
   });
 }
 
-async function stayWith(runId: string, { session, signal, onTree, foreground }: Invocation): Promise<Followed> {
+async function stayWith(runId: string, invocation: Invocation): Promise<Followed> {
+  const { session, signal, onTree, foreground, isRaised } = invocation;
   const look = () => session.call("tree", { runId, limit: TREE_LIMIT });
   let tree = await look();
   let ending: Followed["ending"] = { kind: "background" };
@@ -34,5 +44,8 @@ async function stayWith(runId: string, { session, signal, onTree, foreground }: 
   const seq = ending.kind === "rested" ? ending.result.seq : ending.kind === "asked" && ending.news.seq;
   // An aborted call may have answered already, and then its news is left to a message.
   const news = seq && !signal.aborted ? session.inbox.carry(runId, seq) : undefined;
-  return { ending, details: { runId, run: tree.run, tree, news } };
+  const isRested = ending.kind === "rested";
+  const warnings = tree.warnings?.slice(0, MOST_WARNINGS);
+  const gist = joined([isRaised && ofRaise(tree), !isRested && ofLeaving(tree.run, ending), ...warned(warnings)], "\n");
+  return { ending, warnings, details: { runId, run: tree.run, tree: isRested ? tree : undefined, news, gist } };
 }

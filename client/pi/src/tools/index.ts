@@ -10,6 +10,7 @@ import { unless } from "../signals.ts";
 import type { Answer } from "./calling.ts";
 import { TOOLS, type ToolName } from "./declarations.ts";
 import { SUBAGENT_TOOLS } from "./subagents.ts";
+import { tidied } from "./tidying.ts";
 import { WORKFLOW_TOOLS } from "./workflows.ts";
 
 const HANDLERS = { ...WORKFLOW_TOOLS, ...SUBAGENT_TOOLS };
@@ -21,7 +22,7 @@ export async function execute(
 ): Promise<Answer> {
   const starts = TOOLS[name].kind === "starts";
   const onTree = (tree: Tree) => onUpdate?.({ content: [{ type: "text", text: progress(tree) }], details: { tree } });
-  const call = () => HANDLERS[name](params as never, { session, ctx, signal, onTree }); // Pi has validated them
+  const call = () => HANDLERS[name](tidied(name, params) as never, { session, ctx, signal, onTree });
   try {
     session.scriptTools.lend(ctx);
     return await promptly(signal, starts ? session.foreground.during(signal, call) : call());

@@ -9,15 +9,17 @@ import {
   retryCall,
   roomIn,
   tell,
+  warned,
 } from "../delivery/wording.ts";
 import type { RunResult } from "../protocol.ts";
-import { type Answer, answer, type Details, type Invocation } from "./calling.ts";
-import { follow } from "./following.ts";
+import { type Answer, answer, type Invocation } from "./calling.ts";
+import { type Followed, follow } from "./following.ts";
 
 /** `facts` are what the answer says beside the run's state. Without any it is a launch's, which leads with the value. */
 export async function workflowOutcome(runId: string, invocation: Invocation, facts?: object): Promise<Answer> {
-  const { ending, details } = await follow(runId, invocation);
-  const running = { runId, ...facts, state: "running" };
+  const followed = await follow(runId, invocation);
+  const { ending, details, warnings } = followed;
+  const running = { runId, ...facts, state: "running", warnings };
   switch (ending.kind) {
     case "background":
       return answer(running, details);
@@ -36,21 +38,21 @@ export async function workflowOutcome(runId: string, invocation: Invocation, fac
     }
     case "rested":
       return ending.result.state === "completed"
-        ? success(ending.result, roomIn(invocation.ctx), details, facts)
-        : { ...answer({ ...facts, ...diagnostics(ending.result) }, details), isError: true };
+        ? success(ending.result, roomIn(invocation.ctx), followed, facts)
+        : { ...answer({ ...facts, ...diagnostics(ending.result), warnings }, details), isError: true };
   }
 }
 
-function success(result: RunResult, room: number, details: Details, facts?: object): Answer {
+function success(result: RunResult, room: number, { details, warnings }: Followed, facts?: object): Answer {
   const { runId, state, value } = result;
   const { inlined, text } = inlineOrDescriptor(result, room, (json) => json);
   const whole = { runId, ...facts, state, value };
   const told = inlined ? whole : { ...facts, ...descriptor(result) };
   const items = facts ? [JSON.stringify(told)] : [text, `Run ID: ${runId}`];
   return {
-    content: [...items, ...changes(result)].map(said),
+    content: [...items, ...changes(result), ...warned(warnings)].map(said),
     details: inlined ? { ...details, value } : details,
-    structuredContent: whole as Answer["structuredContent"],
+    structuredContent: { ...whole, ...(warnings && { warnings }) } as Answer["structuredContent"],
   };
 }
 

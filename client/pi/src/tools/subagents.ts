@@ -7,6 +7,7 @@ import { hasEnded } from "../states.ts";
 import { abridged } from "./abridging.ts";
 import { type Answer, answer, type Details, type Handlers, type Invocation } from "./calling.ts";
 import { follow } from "./following.ts";
+import { ofRun, ofSubagents } from "./gists.ts";
 
 export const SUBAGENT_TOOLS: Handlers<`subagents_${string}`> = {
   async subagents_run({ prompt, mode, worktree, options, ...named }, invocation) {
@@ -21,21 +22,23 @@ export const SUBAGENT_TOOLS: Handlers<`subagents_${string}`> = {
     if (id !== undefined) return report(await find(id, invocation), invocation);
     const runs = await session.call("list", scope === "all" ? {} : { sessionId: session.id }, signal);
     const subagents = runs.filter((each) => each.subagent).toSorted((a, b) => a.createdAt - b.createdAt);
-    return abridged(subagents.map(summary), () => subagents.map(summary).toReversed());
+    return abridged(subagents.map(summary), { gist: ofSubagents(subagents.toReversed()) }, () =>
+      subagents.map(summary).toReversed(),
+    );
   },
 
   async subagents_steer({ id, message }, invocation) {
     const { session } = invocation;
     const { runId } = (await find(id, invocation)).run;
     await session.call("steer", { runId, agent: "1", text: message, context: session.context() });
-    return answer({ id: runId, accepted: true });
+    return answer({ id: runId, accepted: true }, { gist: "It reads that before its next turn." });
   },
 
   async subagents_stop({ id }, invocation) {
     const { session, signal } = invocation;
     const { runId } = (await find(id, invocation)).run;
-    const { reason } = await session.call("stop", { runId, context: session.context() }, signal);
-    if (reason === "unknown_run") throw notFound(id);
+    const { message } = await session.call("stop", { runId, context: session.context() }, signal);
+    if (message) throw new WorkflowError({ code: "RUN_NOT_FOUND", message });
     return report(await find(runId, invocation), invocation);
   },
 
@@ -47,9 +50,9 @@ export const SUBAGENT_TOOLS: Handlers<`subagents_${string}`> = {
 };
 
 async function subagentOutcome(id: string, invocation: Invocation): Promise<Answer> {
-  const { ending, details } = await follow(id, invocation);
-  if (ending.kind === "rested") return withResult({ id }, ending.result, invocation, details);
-  if (ending.kind !== "aborted") return answer({ id, state: "running" }, details);
+  const { ending, details, warnings } = await follow(id, invocation);
+  if (ending.kind === "rested") return withResult({ id, warnings }, ending.result, invocation, details);
+  if (ending.kind !== "aborted") return answer({ id, state: "running", warnings }, details);
   const error = { code: "CANCELLED", message: aborted(details.run, ending.fate) };
   return { ...answer({ id, state: ending.fate === "stopped" ? "failed" : "running", error }, details), isError: true };
 }
@@ -81,8 +84,10 @@ async function report({ run, nodes, accounting, worktrees: [worktree] = [] }: Tr
       lastEventAt: agent.lastEventAt,
     },
   };
-  if (run.state !== "completed") return abridged(status);
-  return withResult(status, await invocation.session.call("wait", { runId: run.runId }, invocation.signal), invocation);
+  const details = { gist: ofRun(run) };
+  if (run.state !== "completed") return abridged(status, details);
+  const result = await invocation.session.call("wait", { runId: run.runId }, invocation.signal);
+  return withResult(status, result, invocation, details);
 }
 
 function summary({ runId, workflowName, state, createdAt, updatedAt, error }: Summary) {
@@ -91,11 +96,11 @@ function summary({ runId, workflowName, state, createdAt, updatedAt, error }: Su
 }
 
 /** A script in codemode gets the whole value, however large. */
-function withResult(status: object, result: RunResult, { ctx }: Invocation, details?: Details): Answer {
+function withResult(status: object, result: RunResult, { ctx }: Invocation, details: Details): Answer {
   const { state, value, error } = result;
   if (state !== "completed") {
     const ended = { ...status, state: stateOf(state), error: state === "stopped" ? undefined : error };
-    return { ...abridged(ended), details: details ?? {} };
+    return abridged(ended, details);
   }
   const whole = answer({ ...status, state, value }, details);
   if (inlineOrDescriptor(result, roomIn(ctx), (json) => json).inlined)

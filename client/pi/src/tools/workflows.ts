@@ -1,10 +1,12 @@
 /** The seven workflow tools. */
 
 import { advised, responding, withTool } from "../delivery/wording.ts";
-import type { AgentStatus, Obstacle } from "../protocol.ts";
-import { hasEnded } from "../states.ts";
+import { obstacleText } from "../draw/card.ts";
+import type { AgentStatus, Obstacle, Responded, Tree } from "../protocol.ts";
+import { hasEnded, isAnswerable } from "../states.ts";
 import { abridged } from "./abridging.ts";
 import { type Answer, answer, type Handlers, type Invocation } from "./calling.ts";
+import * as gists from "./gists.ts";
 import { workflowOutcome } from "./outcomes.ts";
 
 export const WORKFLOW_TOOLS: Handlers<`workflow${string}`> = {
@@ -21,9 +23,9 @@ export const WORKFLOW_TOOLS: Handlers<`workflow${string}`> = {
       ...rest,
       error: error && advised(error),
       waitingOn: waitingOn?.map((each) => ({ ...each, message: wayPast(found.runId, each), nextStep: undefined })),
-      agents: agents.map(({ transcript, title, ...agent }) => agent),
+      agents: agents.map(named),
     };
-    return abridged(status, () => {
+    return abridged(status, { gist: gists.ofRun(found, waitingOn) }, () => {
       const byState = Map.groupBy(status.agents, ({ state }) => state);
       const agentTally = Object.fromEntries([...byState].map(([state, { length }]) => [state, length]));
       return { ...status, agentTally, agents: status.agents.toSorted((a, b) => dullness(a.state) - dullness(b.state)) };
@@ -46,30 +48,33 @@ export const WORKFLOW_TOOLS: Handlers<`workflow${string}`> = {
   async workflow_respond(params, invocation) {
     const { session } = invocation;
     const responded = await session.call("respond", { ...params, context: session.context() });
-    if (responded.reason !== "approved") return answer(responded);
-    const { run } = await session.call("tree", { runId: params.runId, limit: 0 });
-    return workflowOutcome(run.runId, invocation, responded);
+    if (responded.accepted && responded.reason !== "approved")
+      return answer(responded, { gist: gists.ofAnswer(responded, params.text) });
+    const tree = await session.call("tree", { runId: params.runId, limit: 0 });
+    if (!responded.accepted) return unanswered(responded, params.proposalId ?? params.name, tree);
+    return workflowOutcome(tree.run.runId, { ...invocation, isRaised: true }, responded);
   },
 
   async workflow_stop(params, { session, signal }) {
-    return answer(await session.call("stop", { ...params, context: session.context() }, signal));
+    const stopped = await session.call("stop", { ...params, context: session.context() }, signal);
+    return answer(stopped, { gist: gists.ofStop(stopped) });
   },
 
   async workflow_catalog({ name }, { session, signal }) {
-    const {
-      functions,
-      modelAliasEntries,
-      settings,
-      roles = [],
-    } = await session.call("catalog", { context: session.context() }, signal);
+    const catalog = await session.call("catalog", { context: session.context() }, signal);
+    const { functions, modelAliasEntries, settings, roles = [] } = catalog;
     if (name === undefined) {
       const brief = functions.map(({ name, description, input }) => ({ name, description, input }));
       const described = roles.map(({ name, description }) => ({ name, description }));
-      return answer({ functions: brief, modelAliasEntries, roles: described, settings });
+      return answer(
+        { functions: brief, modelAliasEntries, roles: described, settings },
+        { gist: gists.ofCatalog(catalog) },
+      );
     }
     const message = "No function, alias or role has that name. Call workflow_catalog({}) to list them.";
     const found = [...functions, ...modelAliasEntries, ...roles].find((entry) => entry.name === name);
-    return answer(found ?? { error: { code: "NOT_FOUND", name, message } });
+    if (found) return answer(found, { gist: gists.ofEntry(found) });
+    return answer({ error: { code: "NOT_FOUND", name, message } }, { gist: "There is nothing of that name." });
   },
 };
 
@@ -79,17 +84,32 @@ async function propose(runId: string, proposalId: string, invocation: Invocation
   const before = await session.call("tree", { runId, limit: 0 });
   const proposal = before.waitingOn?.find((obstacle) => obstacle.proposalId === proposalId);
   if (proposal && (await session.questions.isLeftToModel(before.run, proposal, signal))) {
-    return answer({ runId, state: "awaiting_approval", proposalId });
+    return answer(
+      { runId, state: "awaiting_approval", proposalId },
+      { gist: `${obstacleText(proposal)} in /workflow.` },
+    );
   }
   const { run, budgetVersion } = await session.call("tree", { runId, limit: 0 });
   if (budgetVersion !== before.budgetVersion)
-    return workflowOutcome(runId, invocation, { approved: true, reason: "approved" });
-  return answer({
-    runId,
-    state: run.state,
-    approved: false,
-    reason: hasEnded(run.state) ? "proposal_not_pending" : "rejected",
-  });
+    return workflowOutcome(runId, { ...invocation, isRaised: true }, { approved: true, reason: "approved" });
+  const [reason, gist] = hasEnded(run.state)
+    ? ["proposal_not_pending", `The run has ${run.state} meanwhile.`]
+    : ["rejected", "The larger budget was rejected."];
+  return answer({ runId, state: run.state, approved: false, reason }, { gist });
+}
+
+/** Says what the run does wait on, so that a wrong name is mended by the next call. */
+function unanswered(responded: Responded, name: string | undefined, { run, waitingOn = [] }: Tree): Answer {
+  const open = waitingOn.filter(isAnswerable);
+  const gist = `Nothing waits for an answer as ${JSON.stringify(name)}.`;
+  const calls = open.map((obstacle) => responding(run.runId, obstacle));
+  const message = `${gist} ${open.length ? `These do: ${calls.join("; ")}` : `The run is ${run.state}, and asks nothing.`}`;
+  return answer({ ...responded, message }, { gist });
+}
+
+/** The daemon labels an agent that has no label by its model, which tells none from the next. */
+function named({ transcript, title, ...agent }: AgentStatus) {
+  return agent.label && !agent.model?.includes(`/${agent.label}:`) ? agent : { ...agent, label: title };
 }
 
 function dullness(state: AgentStatus["state"]): number {
@@ -98,7 +118,6 @@ function dullness(state: AgentStatus["state"]): number {
 }
 
 function wayPast(runId: string, obstacle: Obstacle): string {
-  if (obstacle.name === undefined && obstacle.proposalId === undefined)
-    return withTool(obstacle.message, obstacle.nextStep);
+  if (!isAnswerable(obstacle)) return withTool(obstacle.message, obstacle.nextStep);
   return `It waits for the user's answer: ${responding(runId, obstacle)}`;
 }

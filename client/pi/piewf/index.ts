@@ -1,0 +1,3 @@
+/** Pi lists an extension under the name of its entry's folder. */
+
+export { default } from "../src/index.ts";
