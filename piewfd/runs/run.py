@@ -123,13 +123,9 @@ class Run:
     def _outfitter(self, catalog: Catalog) -> Outfitter:
         return Outfitter(catalog, self._state.footing, self._site.warn)
 
-    def _keep_extensions(self) -> bool:
-        """Only if there is anything to keep, since it holds a host for as long as the run lives."""
-        state = self._state
-        is_unknown = state.conclusion and not state.created.has_agents  # its retro is the first to need Pi
-        if is_due := self._facts and (state.footing.extended or state.created.functions or is_unknown):
-            self._performer.outfitter.catalog.keep(self._facts, self._kept)
-        return bool(is_due)
+    def _keep_extensions(self) -> None:
+        if self._facts:
+            self.outfitter.catalog.keep(self._facts, self._kept, has_functions=bool(self._state.created.functions))
 
     async def _run_function(self, job: Job, outfitter: Outfitter) -> Json:
         return await run_function(job, outfitter, self._dispatcher)
@@ -180,7 +176,6 @@ class Run:
             else:
                 await end_unfinished_processes(self._state)
                 self._journal.append(conclusion)
-                self._keep_extensions()
             await look_back(self._site, self._performer.perform, self._news)
         except WorkflowError as error:
             self._site.warn(f"There is no retro. {error}")
@@ -213,7 +208,8 @@ class Run:
         created = self._state.created
         args = msgspec.Raw(await self._journal.unpack(created.args))
         self._facts = RunFacts(created.run_id, created.session_id or "", created.name, created.description, args)
-        if self._keep_extensions():
+        self._keep_extensions()
+        if created.has_agents and self.outfitter.catalog.is_read:  # before another launch can read them anew
             with suppress(WorkflowError):  # whatever needs Pi will report it
                 await self._performer.outfitter.project()
 

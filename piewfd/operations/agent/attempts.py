@@ -129,6 +129,8 @@ async def _start(job: Job, options: AgentOptions, project: Project, outfitter: O
     journal.append(events.AgentStarted(path=job.path, attempt=number, transcript=transcript, section=section))
     await journal.durable()
     equipment = (await _outfit_of(prepared, journal)).equipment
+    for lost in await outfitter.lost_extensions(equipment):  # only a recovery gets this far without one
+        outfitter.warn(f"{lost} is gone from Pi, so agents that began with it go on without.")
     return Converse(
         project=project,
         cwd=job.cwd,

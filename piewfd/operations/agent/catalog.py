@@ -32,6 +32,7 @@ class Catalog:
         self._surveys: dict[tuple[str, ...], Surveyed] = {}
         self._asking = anyio.Lock(fast_acquire=True)
         self._kept_for: tuple[RunFacts, AsyncExitStack] | None = None
+        self._has_functions = False
         self._kept: Project | None = None
         self._keepers: set[Host] = set()
 
@@ -41,13 +42,17 @@ class Catalog:
                 self._discovered = await self.ask(Discover(self.cwd, self._trusted, self._brought), Discovered)
             return self._discovered
 
-    def keep(self, run: RunFacts, until: AsyncExitStack) -> None:
+    @property
+    def is_read(self) -> bool:
+        return bool(self._surveys)
+
+    def keep(self, run: RunFacts, until: AsyncExitStack, *, has_functions: bool) -> None:
         """Have hosts serve the run from one reading of its extensions, however they change before the stack closes."""
-        self._kept_for = run, until
+        self._kept_for, self._has_functions = (run, until), has_functions
 
     async def project(self, extensions: list[str]) -> Project:
         """The one that serves the run, which must always be given the same extensions."""
-        if self._kept_for and not self._kept:
+        if self._kept_for and not self._kept and await self._is_worth_keeping(extensions):
             trusted = (await self.discover()).trusted
             self._kept = self._kept or Project(self.cwd, trusted, extensions, uuid.uuid4().hex)
             await self._try(lambda _: checkpoint())
@@ -74,10 +79,14 @@ class Catalog:
         """For an order that does no harm if it is carried out twice."""
         return await self._try(lambda host: host.ask(order, kind))
 
+    async def _is_worth_keeping(self, extensions: list[str]) -> bool:
+        """To keep a reading holds a host for as long as the run lives."""
+        registered = (await self.survey(extensions)).registered
+        return self._has_functions or registered.custom or any(not each.startswith("builtin:") for each in extensions)
+
     async def _project(self, extensions: list[str]) -> Project:
-        if self._kept and self._kept.extensions == extensions:
-            return self._kept
-        return Project(self.cwd, (await self.discover()).trusted, extensions)
+        trusted = (await self.discover()).trusted
+        return Project(self.cwd, trusted, extensions, self._kept.keeper if self._kept else None)
 
     async def _try(self, errand: Callable[[Host], Awaitable[Result]]) -> Result:
         for _ in range(_TRIES):

@@ -173,11 +173,14 @@ class Outfitter:
 
     async def lost(self, equipment: Equipment) -> list[str]:
         """The extensions and tools of an earlier day's equipment that are not to be had any more."""
-        discovered = (await self.catalog.discover()).extensions
-        if gone := [name for name in equipment.extensions if name not in discovered]:
+        if gone := await self.lost_extensions(equipment):
             return gone
         survey = await self._survey(equipment.extensions)
         return [name for name in equipment.tools if name not in (*survey.tools, *survey.optional_tools)]
+
+    async def lost_extensions(self, equipment: Equipment) -> list[str]:
+        discovered = (await self.catalog.discover()).extensions
+        return [name for name in equipment.extensions if name not in discovered]
 
     async def _default_model(self, within: Outfit | None) -> str | None:
         if within:

@@ -3,16 +3,28 @@
  * edition that it began with. An edition is closed once it is neither the latest nor kept.
  */
 
+import { Modules } from "./modules/modules.ts";
 import { type LoadedProject, load } from "./project.ts";
 import type { Project, Surveyed } from "./wire.ts";
 
 type Edition = { loading: Promise<LoadedProject>; holders: number };
 
 const editions = new Map<string, Edition>();
+/** By keeper. */
+const kept = new Map<string | undefined, Edition>();
 
 export async function survey(project: Project): Promise<Surveyed> {
+  const own = kept.get(project.keeper);
+  if (own && !editions.has(keyOf(project, project.keeper))) return surveyPart(project, await own.loading);
   if (!project.keeper) release(keyOf(project, undefined));
   return (await loaded(project)).surveyed;
+}
+
+/** Other extensions than the run's, as one of its agents selects them. */
+async function surveyPart(project: Project, { modules }: LoadedProject): Promise<Surveyed> {
+  const { surveyed, dispose } = await load(project, modules);
+  await dispose();
+  return surveyed;
 }
 
 export function loaded(project: Project): Promise<LoadedProject> {
@@ -22,13 +34,16 @@ export function loaded(project: Project): Promise<LoadedProject> {
 /** Gives the function that lets go of it. */
 export function keepLoaded(project: Project): () => void {
   const key = keyOf(project, project.keeper);
-  hold(key, latest(project));
-  return () => release(key);
+  kept.set(project.keeper, hold(key, latest(project)));
+  return () => {
+    kept.delete(project.keeper);
+    release(key);
+  };
 }
 
 function latest(project: Project): Edition {
   const key = keyOf(project, undefined);
-  return editions.get(key) ?? hold(key, { loading: load(project), holders: 0 });
+  return editions.get(key) ?? hold(key, { loading: load(project, new Modules()), holders: 0 });
 }
 
 function hold(key: string, edition: Edition): Edition {

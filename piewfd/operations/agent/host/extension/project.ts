@@ -12,7 +12,7 @@ import { belongsToAnEngine } from "./engines.ts";
 import { answeringFor } from "./faults.ts";
 import { connectServers } from "./mcp.ts";
 import { Models, nameOf, startingModel } from "./models.ts";
-import { forgetModules } from "./modules.ts";
+import { type Modules, withFiles } from "./modules/modules.ts";
 import { registeringIn } from "./registry/registrar.ts";
 import { Registry } from "./registry/registry.ts";
 import { close, only } from "./resources.ts";
@@ -23,28 +23,33 @@ import type { Project, Surveyed } from "./wire.ts";
 export type LoadedProject = {
   settings: SavedSettings;
   models: Models;
+  modules: Modules;
   registry: Registry;
   surveyed: Surveyed;
   dispose(): Promise<void>;
 };
 
-export function load(project: Project): Promise<LoadedProject> {
+export function load(project: Project, modules: Modules): Promise<LoadedProject> {
   const [registry, faults] = [new Registry(), new Set<string>()];
-  const work = () => registeringIn(registry, project.extensions, () => read(project, registry, faults));
+  const work = () => registeringIn(registry, project.extensions, () => read(project, modules, registry, faults));
   return answeringFor(project.extensions, (fault) => faults.add(fault), work);
 }
 
 /** Extensions may register tools, skills and providers as late as a session's start, so this starts one. */
-async function read(project: Project, registry: Registry, faults: Set<string>): Promise<LoadedProject> {
+async function read(
+  project: Project,
+  modules: Modules,
+  registry: Registry,
+  faults: Set<string>,
+): Promise<LoadedProject> {
   const { cwd, trusted, extensions } = project;
-  await forgetModules(extensions, cwd);
   const settings = new SavedSettings(cwd, trusted);
   const models = new Models(await ModelRuntime.create({ refreshOnCreate: false }));
   const services = await createAgentSessionServices({
     cwd,
     settingsManager: settings.copy(),
     modelRuntime: models.runtime,
-    resourceLoaderOptions: { ...only(extensions), noContextFiles: true },
+    resourceLoaderOptions: { ...only(extensions, modules), noContextFiles: true },
   });
   const { session, extensionsResult } = await createAgentSessionFromServices({
     services,
@@ -52,8 +57,8 @@ async function read(project: Project, registry: Registry, faults: Set<string>): 
   });
   try {
     // Pi also counts it an error if two extensions that did load have a tool of the same name.
-    const hasLoaded = (file: string) => extensionsResult.extensions.some(({ path }) => path === file);
-    registry.drop(extensionsResult.errors.map(({ path }) => path).filter((path) => !hasLoaded(path)));
+    const hasLoaded = (name: string) => extensionsResult.extensions.some(({ path }) => path === name);
+    registry.drop(extensionsResult.errors.flatMap(({ path }) => (hasLoaded(path) ? [] : [withFiles(path)])));
     const library = await registerBundled(registry, project);
     registry.frozen = true;
     await session.bindExtensions({
@@ -65,7 +70,9 @@ async function read(project: Project, registry: Registry, faults: Set<string>): 
     const { choice, problem } = await startingModel(session, available);
     const problems = [
       ...settings.problems,
-      ...extensionsResult.errors.map(({ path, error }) => `${path}: ${error}`),
+      ...extensionsResult.errors.map(
+        ({ path, error }) => `${path}: ${hasLoaded(path) ? "" : "Failed to load: "}${error}`,
+      ),
       ...services.diagnostics.map(({ message }) => message),
       ...[library?.rolesFault, library?.sharedFault].flatMap((fault) => (fault ? `${ROLES}: ${fault.message}` : [])),
       ...faults,
@@ -86,13 +93,14 @@ async function read(project: Project, registry: Registry, faults: Set<string>): 
         .getSkills()
         .skills.filter(({ filePath }) => !belongsToAnEngine(filePath))
         .map(({ name, filePath }) => ({ name, path: filePath })),
-      problems: problems.map((text) => text.replace(/\s+/g, " ").trim()),
+      problems: problems.map((text) => withFiles(text).replace(/\s+/g, " ").trim()),
       registered: { ...registered, roles, custom: registered.custom || library?.custom === true },
     };
     // Registered code may use the `pi` that its factory was given, which works only while the session is open.
     const staysOpen = registered.custom;
     if (!staysOpen) await close(session);
-    return { settings, models, registry, surveyed, dispose: async () => (staysOpen ? close(session) : undefined) };
+    const dispose = async () => (staysOpen ? close(session) : undefined);
+    return { settings, models, modules, registry, surveyed, dispose };
   } catch (error) {
     await close(session);
     throw error;

@@ -14,11 +14,13 @@ import {
   createMcpExtension,
   createToolSearchExtension,
   DefaultResourceLoader,
+  type Extension,
   getAgentDir,
   type InlineExtension,
   type SettingsManager,
 } from "@earendil-works/pi-coding-agent";
 import { GRACE_MS } from "./exchange.ts";
+import { type Modules, withFiles } from "./modules/modules.ts";
 import type { ContextScope, Converse, Project } from "./wire.ts";
 
 type LoaderOptions = ConstructorParameters<typeof DefaultResourceLoader>[0];
@@ -31,17 +33,25 @@ export const BUILTINS = {
 };
 
 /** Options under which exactly these extensions run. Filtering a loader's findings would come after they had. */
-export function only(extensions: string[], ...inline: InlineExtension[]): Partial<LoaderOptions> {
+export function only(extensions: string[], modules: Modules, ...inline: InlineExtension[]): Partial<LoaderOptions> {
   const builtins = Object.entries(BUILTINS).map(([name, create]) => ({
     name,
     factory: create(),
     builtin: true as const,
     replaceable: true,
   }));
+  const isBuiltin = (path: string) => path.startsWith("builtin:");
+  const files = extensions.filter((path) => !isBuiltin(path)).map((file) => modules.inline(file));
+  const place = ({ path }: Extension) => [...extensions, withFiles(path)].indexOf(withFiles(path));
   return {
     noExtensions: true,
-    additionalExtensionPaths: extensions,
-    extensionFactories: [...builtins, ...inline],
+    additionalExtensionPaths: extensions.filter(isBuiltin),
+    extensionFactories: [...builtins, ...files, ...inline],
+    // Pi puts every factory after its built-ins.
+    extensionsOverride: (loaded) => ({
+      ...loaded,
+      extensions: loaded.extensions.toSorted((a, b) => place(a) - place(b)),
+    }),
     noPromptTemplates: true,
     noThemes: true,
   };
@@ -49,12 +59,13 @@ export function only(extensions: string[], ...inline: InlineExtension[]): Partia
 
 export async function loadForAgent(
   order: Converse,
+  modules: Modules,
   settingsManager: SettingsManager,
   ...inline: InlineExtension[]
 ): Promise<DefaultResourceLoader> {
   const skillPaths = order.skills.map(({ path }) => path);
   const loader = new DefaultResourceLoader({
-    ...only(order.extensions, ...inline),
+    ...only(order.extensions, modules, ...inline),
     cwd: order.cwd,
     agentDir: getAgentDir(),
     settingsManager,
@@ -75,6 +86,8 @@ export async function loadForAgent(
     }),
   });
   await loader.reload();
+  // An extension may ask which file a tool or a command is from.
+  for (const { path, sourceInfo } of loader.getExtensions().extensions) sourceInfo.path = withFiles(path);
   return loader;
 }
 

@@ -42,7 +42,9 @@ export async function createSession(
   const model = await exchange.patiently(availableModel(modelRuntime, order.model));
   // The order names what it needs of the packages, which Pi would otherwise look through for every agent.
   const settingsManager = project.settings.copy({ packages: [] });
-  const resourceLoader = await exchange.patiently(loadForAgent(order, settingsManager, ...extensionFactories, inline));
+  const resourceLoader = await exchange.patiently(
+    loadForAgent(order, project.modules, settingsManager, ...extensionFactories, inline),
+  );
   const hasOwnBash = resourceLoader.getExtensions().extensions.some(({ tools }) => tools.has("bash"));
   const brought = [...customTools, resultTool];
   // Of two tools with one name, the later counts.
