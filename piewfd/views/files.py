@@ -26,7 +26,7 @@ def at_launch(run: State, unpack: Unpack) -> dict[str, bytes]:
         "args": msgspec.Raw(unpack(created.args)),
         "settings": footing.settings,
         "budget": created.budget,
-        "modelAliases": footing.settings.model_aliases,
+        "modelAliases": footing.dynamic_aliases | footing.settings.model_aliases,
         "model": footing.model,
         "projectTrusted": footing.trusted,
         "phases": created.phases,

@@ -36,6 +36,7 @@ def status(run: State, directory: Path, now: int | None = None, *, attended: boo
         parent_run_id=run.created.parent_run_id,
         budget=run.budget.limits or None,
         budget_version=run.budget.version if run.budget.limits else None,
+        crossings=dict(run.budget.crossings),
         phase=run.phase,
         error=run.error,
         failed_at=run.failed_at,

@@ -119,6 +119,8 @@ class Report(Message, frozen=True, omit_defaults=False):
     pi_skills: list[str] = []
     functions: list[FunctionHealth] = []
     model_aliases: list[AliasEntry] = []
+    alias_targets: dict[str, str] = {}
+    """As the settings write them, or as a resolver gave them just now."""
     agent_inspection: AgentInspection | UnsetType = UNSET
     checks: list[Checkup] = []
     """Left to the client, which can make them when there is no daemon."""

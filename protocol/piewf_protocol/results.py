@@ -5,7 +5,7 @@ from typing import Literal
 from msgspec import UNSET, Raw
 
 from piewf_protocol.base import Json, Message
-from piewf_protocol.budget import Budget
+from piewf_protocol.budget import Budget, Dimension
 from piewf_protocol.errors import Failure, NextStep
 from piewf_protocol.scope import OperationKind
 from piewf_protocol.states import OperationState, RunState
@@ -172,6 +172,8 @@ class Status(Message, frozen=True):
     parent_run_id: str | None = None
     budget: Budget | None = None
     budget_version: int | None = None
+    crossings: dict[str, list[Dimension]] = {}
+    """Of this version of the budget, by kind: `soft`, `exhausted` or `overrun`."""
     phase: str | None = None
     error: Failure | None = None
     failed_at: str | None = None

@@ -95,6 +95,8 @@ def test_extensions_judge_the_settings_and_resolve_their_aliases_as_at_a_launch(
     file = str(world.install("fussy.ts"))
     report = examine(world, "--agent-options", '{"model": "chosen"}')
     assert [(each["name"], each["kind"]) for each in report["modelAliases"]] == [("chosen", "dynamic")]
+    assert report["aliasTargets"] == {"chosen": "scripted/echo:off"}
+    assert "chosen → scripted/echo:off" in world.output("doctor")
     assert report["agentInspection"]["model"]["model"] == "echo"
 
     assert file in found(examine(world, CHOSEN="far/away:low"))["MODEL_INVALID"]["message"]

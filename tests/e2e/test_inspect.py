@@ -43,3 +43,21 @@ def test_transcript_says_when_a_file_is_not_one(world):
     for file, fault in [("README.md", "holds no conversation"), ("missing", "is not a file"), (".", "is not a file")]:
         done = world.ctl("transcript", file)
         assert done.returncode == 1 and done.stderr.startswith("INVALID_REQUEST") and fault in done.stderr
+
+
+def test_inspect_and_status_show_the_budgets_use_and_the_warnings(world):
+    run = world.ended(
+        "await agent('one', { role: 'scout', retry: 1 }); await agent('two');",
+        budget={"agentLaunches": {"hard": 1}, "tokens": {"soft": 100, "hard": 1000}},
+    )
+    assert "agentLaunches: 1 of 1 (100%), used up" in world.output("inspect")
+
+    world.resume(run, budget={"agentLaunches": None, "tokens": {"soft": 200}}, auto_approve=True)
+    world.result(run)
+
+    for shown in (world.output("inspect"), world.output("status", run)):
+        assert "tokens: 220 of 1,000 (22%), soft 200, past the soft limit" in shown and "version 2" in shown
+        assert "did you mean `retries`" in shown and "agentLaunches" not in shown
+    assert "(completed, scripted/echo:off, " in world.output("inspect")
+    [summary] = json.loads(world.output("inspect", "cli", "--json"))["runs"]
+    assert [agent.get("role") for agent in summary["agents"]] == ["scout", None]

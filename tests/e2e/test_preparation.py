@@ -29,6 +29,8 @@ def test_the_example_aliases_resolve_at_launch_and_give_way_to_the_settings(worl
     file = world.install_example("aliases.ts")
     run = world.ended("await agent('a', { model: 'thorough' }); await agent('b', { model: 'hasty' });")
     assert [agent.model for agent in world.status(run).agents] == ["scripted/echo:high", "scripted/echo:low"]
+    snapshot = json.loads((world.directory(run) / "snapshot.json").read_text())
+    assert snapshot["modelAliases"] == {"thorough": "scripted/echo:high", "hasty": "thorough:low"}
     assert "has an unknown thinking level" in refusal(world.launch, "agent('a', { model: 'scripted/echo:x' })").message
 
     world.settings({"modelAliases": {"thorough": "scripted/other:max"}})

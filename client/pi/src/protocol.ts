@@ -713,6 +713,7 @@ export interface Report {
   piSkills: string[];
   functions: FunctionHealth[];
   modelAliases: AliasEntry[];
+  aliasTargets: Record<string, string>;
   agentInspection: AgentInspection;
   checks: Checkup[];
   diagnostics: Finding[];
@@ -908,6 +909,7 @@ export interface Status {
   parentRunId?: string;
   budget?: Partial<Record<"agentLaunches" | "costUsd" | "durationMs" | "tokens", Partial<Record<"hard" | "soft", number>>>>;
   budgetVersion?: number;
+  crossings?: Record<string, ("agentLaunches" | "costUsd" | "durationMs" | "tokens")[]>;
   phase?: string;
   error?: Failure;
   failedAt?: string;

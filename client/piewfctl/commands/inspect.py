@@ -12,6 +12,7 @@ from piewf_protocol.results import Status, Summary
 from piewf_protocol.states import ENDED
 from piewf_protocol.tree import Node
 from piewfctl.client import Client
+from piewfctl.gauges import gauges
 from piewfctl.text import first_line, local_time, print_json, print_table, printable, spending, tell, totals
 
 _NO_SESSION = "cli"
@@ -77,14 +78,21 @@ def _print_in_full(client: Client, sessions: Sessions) -> None:
             print(printable(f"  {run.run_id[:8]}  {run.workflow_name} ({facts})"))
             if run.error:
                 print(printable(f"    {first_line(str(run.error))}"))
-            status = _status(client, run)
-            for agent in status.agents if status else []:
-                spent = spending(agent.accounting.tokens, agent.accounting.cost)
-                print(printable(f"    {agent.title} ({agent.state}, {spent})"))
-                if agent.transcript:
-                    print(printable(f"      {agent.transcript}"))
+            if status := _status(client, run):
+                for line in _details(status):
+                    print(printable(f"    {line}"))
         print()
     print("`piewfctl transcript FILE` prints an agent's conversation.")
+
+
+def _details(run: Status) -> Iterator[str]:
+    yield from (f"Budget, {gauge}" for gauge in gauges(run))
+    yield from (f"Warning: {first_line(warning)}" for warning in run.warnings)
+    for agent in run.agents:
+        facts = agent.state, agent.model, spending(agent.accounting.tokens, agent.accounting.cost)
+        yield f"{agent.title} ({', '.join(filter(None, facts))})"
+        if agent.transcript:
+            yield f"  {agent.transcript}"
 
 
 def _status(client: Client, run: Summary) -> Status | None:
@@ -113,6 +121,7 @@ def _as_json(client: Client, run: Summary) -> dict[str, Json]:
         "usage": run.usage,
         "agents": [
             {"id": each.id, "name": each.title, "label": each.label, "state": each.state, "attempts": each.attempt or 0}
+            | ({"role": each.role} if each.role else {})
             for each in (status.agents if status else [])
         ],
         "error": run.error,

@@ -8,10 +8,10 @@ from pathlib import Path
 
 import msgspec
 
-from piewf_protocol.budget import Threshold
 from piewf_protocol.methods import GetStatus, List
 from piewf_protocol.results import AgentStatus, Status
 from piewfctl.client import Client
+from piewfctl.gauges import gauges
 from piewfctl.text import dollars, duration, local_time, print_json, print_table, simulated, spending, tell, totals
 
 _RECENT_RUNS = 50
@@ -42,15 +42,11 @@ def _facts(run: Status) -> list[tuple[str, str]]:
     optional = [("Error", run.error), ("Failed at", run.failed_at), ("Phase", run.phase), ("Parent", run.parent_run_id)]
     facts += [(name, str(value)) for name, value in optional if value]
     facts += [("Dry run", simulated(run.dry_run)) if run.dry_run else ("Used", totals(run.usage))]
-    facts += [("Budget", f"{name}: {_limits(limits)}") for name, limits in (run.budget or {}).items()]
+    facts += [("Budget", "\n".join(gauges(run)))]
     facts += [("Folder", run.cwd), ("Files", run.run_directory)]
     facts += [("Retro", run.retro_path)] if run.retro_path else []
     facts += [("Branch", each.branch + ("" if each.changed else " (no changes)")) for each in run.worktrees]
     return facts + [("Warning", warning) for warning in run.warnings]
-
-
-def _limits(limits: dict[Threshold, int | float]) -> str:
-    return ", ".join(f"{threshold} {amount:,}" for threshold, amount in limits.items())
 
 
 def _by_family(agents: list[AgentStatus]) -> list[tuple[AgentStatus, int]]:

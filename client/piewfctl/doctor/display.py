@@ -39,7 +39,7 @@ def _print_project(report: Report) -> None:
     if not (report.active_tools or report.functions):  # Pi could not say
         return
     _print_fact("Model", report.default_model or "none")
-    targets = settings.model_aliases
+    targets = report.alias_targets
     _print_fact(
         "Aliases",
         *(f"{each.name} → {targets.get(each.name, _shortened(each.provenance))}" for each in report.model_aliases),

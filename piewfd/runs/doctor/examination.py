@@ -46,6 +46,7 @@ class Examination:
             settings=replace(settings, layers=[]),
             settings_sources=settings.sources,
             model_aliases=alias_entries(settings, [], self._caller.cwd),
+            alias_targets=settings.model_aliases,
         )
         if found:
             trust = Trust(found.trust_required, found.trusted, found.trust_source)
@@ -106,6 +107,7 @@ class Examination:
             pi_skills=skills,
             functions=[await self._health_of(each) for each in survey.registered.functions],
             model_aliases=alias_entries(settings, survey.registered.aliases, self._caller.cwd),
+            alias_targets=ground.footing.dynamic_aliases | settings.model_aliases,
         )
         if request.agent_options is None:
             return report
