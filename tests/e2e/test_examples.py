@@ -95,6 +95,14 @@ def test_every_example_has_a_test_here():
     assert {f"test_{path.stem.replace('-', '_')}" for path in EXAMPLES.glob("*.js")} <= globals().keys()
 
 
+def test_every_example_extension_is_in_some_test_and_in_the_manual():
+    tests = "".join(path.read_text() for path in (REPOSITORY / "tests" / "e2e").rglob("test_*.py"))
+    manual = (REPOSITORY / "docs" / "extensions.md").read_text()
+    for path in (EXAMPLES / "extensions").iterdir():
+        assert (f'install_example("{path.name}"' if path.is_file() else f'"extensions" / "{path.name}"') in tests
+        assert f"examples/extensions/{path.name}" in manual
+
+
 @pytest.mark.parametrize("page", [page for page in PAGES if "```js\n" in page.read_text()], ids=lambda page: page.name)
 def test_the_manuals_scripts_run(world, page):
     world.write("Makefile", "test:\n\ttrue\n")

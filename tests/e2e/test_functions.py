@@ -162,12 +162,18 @@ def test_each_fault_has_its_code(world, extension):
 
 
 def test_an_extension_that_cannot_register_is_named_and_the_others_work(world, extension):
+    alias = "modelAliases: { same: { resolve: () => 'scripted/echo:off' } }"
+    action = "agentAttemptActions: { same: { label: 'x', visible: () => true, run() {} } }"
     faults = {
         "twin.ts": (function("edition"), f"GLOBAL_COLLISION: functions.edition is already registered by {extension}"),
         "reserved.ts": (function("shell"), "GLOBAL_COLLISION: Scripts already have a use"),
         "typo.js": ("function: {}", 'INVALID_METADATA: The registration has the unknown key "function"'),
         "x1.ts": ("agentSetupHooks: { same: { setup() {} } }", None),
         "x2.ts": ("agentSetupHooks: { same: { setup() {} } }", "DUPLICATE_NAME: agentSetupHooks.same"),
+        "y1.ts": (alias, None),
+        "y2.ts": (alias, "DUPLICATE_NAME: modelAliases.same"),
+        "z1.ts": (action, None),
+        "z2.ts": (action, "DUPLICATE_NAME: agentAttemptActions.same"),
     }
     for name, (registration, _) in faults.items():
         world.write(world.agent_folder / "extensions" / name, registering(registration))

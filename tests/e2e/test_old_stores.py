@@ -1,6 +1,7 @@
 """What a release stored opens, whole, in every later one."""
 
 import json
+import os
 import shutil
 
 import pytest
@@ -56,3 +57,18 @@ def test_every_run_can_be_dumped(world, expected):
     for run, facts in expected.items():
         dump = Dump(world, run)
         assert dump.json("run.json")["workflow_slug"] == facts["workflowName"] and dump.within("nodes")
+
+
+def test_the_runs_of_pi_extensible_workflows_in_the_same_store_are_left_alone(world):
+    ours = world.ended("return 1")
+    theirs = world.directory(ours).with_name("7c9e6679-7425-40de-944b-e07fc1f90ae7")
+    state = world.write(theirs / "state.json", {"id": theirs.name, "state": "running", "cwd": str(world.project)})
+    os.utime(state, (0, 0))
+    world.stop_daemon()
+    for index in world.store.glob("index.sqlite*"):
+        index.unlink()
+
+    assert [run["runId"] for run in json.loads(world.output("list", "--all", "--json"))] == [ours]
+    assert world.ctl("resume", theirs.name).stderr.startswith("RESUME_INCOMPATIBLE")
+    world.output("doctor", "cleanup", "--yes")
+    assert list(theirs.iterdir()) == [state]

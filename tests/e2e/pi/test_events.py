@@ -40,3 +40,16 @@ def test_an_extension_hears_a_runs_life_in_order_and_none_of_its_text(world, ope
     [failed] = until(lambda: heard("run-failed"))
     assert failed["error"]["code"] == "SCRIPT_ERROR"
     assert "private" not in json.dumps(heard())
+
+
+def test_the_example_imports_the_events_names_and_notes_each_ending(world, open_pi):
+    world.install_example("events.ts")
+    world.output("pi", "install")
+    pi = open_pi()
+
+    good = pi.launch("return 1", name="good")
+    until(lambda: world.lines(".pi/runs.log"))
+    bad = pi.launch("throw new Error('no')", name="bad")
+
+    assert until(lambda: world.lines(".pi/runs.log")[1:]) == [f"bad {bad} SCRIPT_ERROR"]
+    assert world.lines(".pi/runs.log")[0] == f"good {good} {world.directory(good)}/result.json"
