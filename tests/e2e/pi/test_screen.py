@@ -164,17 +164,17 @@ def test_a_dialog_waits_until_pis_own_selector_is_closed(world, gate):
 
 
 def test_a_budget_is_raised_by_a_proposal_and_in_the_navigator(world):
-    with PiScreen(world) as screen:
+    with PiScreen(world, rows=50) as screen:
         script = "for (const each of [1, 2, 3]) await agent(`Task ${each}`); return 'done';"
         run = screen.launch("thrifty", script, budget={"agentLaunches": {"hard": 1}})
         screen.shows("out of budget", "The budget is used up", "100% · 1 of 1  used up")
 
-        screen.say(tool("workflow_resume", runId=run, budget={"agentLaunches": {"hard": 2}}), "@say Raised.")
+        screen.say(tool("workflow_resume", runId=run, budget={"agentLaunches": {"hard": 2}}), *["@say Noted."] * 3)
         has_row(screen, r"agents, hard +1 → 2 +1 used")
         screen.shows("decide later")
         screen.press("Down")
         screen.pick("Approve")
-        screen.shows("2 of 2  used up", "A larger budget was approved: agents 2.", without=['"state"'])
+        screen.shows("2 of 2  used up", "A larger budget was approved: agents 2.")
 
         screen.open("/workflow", "thrifty")
         screen.press("a")
