@@ -9,6 +9,7 @@ from msgspec import inspect as types
 
 from piewf_protocol import PROTOCOL, __version__, host
 from piewf_protocol.base import VALUE_LIMIT
+from piewf_protocol.framing import FRAME_LIMIT
 from piewf_protocol.methods import METHODS, result_type
 from piewf_protocol.session import INLINE_LIMIT, NOTICES
 from piewf_protocol.states import AT_REST, ENDED
@@ -55,7 +56,8 @@ def for_host() -> str:
         f"export type {name} = {_expression(types.type_info(getattr(host, name)), structs)};"
         for name in ("Opening", "Order", "Closing", "Report", "ContextScope")
     ]
-    return _module({"RESULT_TOOL": host.RESULT_TOOL, "VALUE_LIMIT": VALUE_LIMIT}, structs, aliases)
+    constants = {"RESULT_TOOL": host.RESULT_TOOL, "VALUE_LIMIT": VALUE_LIMIT, "FRAME_LIMIT": FRAME_LIMIT}
+    return _module(constants, structs, aliases)
 
 
 def _module(constants: dict[str, object], structs: dict[str, types.StructType], *tables: list[str]) -> str:

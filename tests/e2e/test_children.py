@@ -364,3 +364,12 @@ def test_an_agent_reaches_none_but_its_own_children(world):
 
     assert [text.partition(":")[0] for text in told(world, "stranger") + told(world)[2:4]] == ["UNKNOWN_AGENT_TYPE"] * 7
     assert not world.events(run, "agent.steered")
+
+
+def test_a_childs_options_may_hold_a_huge_number_and_deep_ones_are_refused_to_its_parent(world):
+    wide = Child("wide", '@result {"result": 1}', outputSchema={"type": "number", "maximum": 10**20})
+    deep = [f'@tool agent {{"prompt": "deep", "label": "deep", "extra": {"[" * n}{"]" * n}}}' for n in (201, 600)]
+    world.result(launch(world, wide.start, wide.get, *deep))
+
+    assert told(world)[1] == wide.gave(1)
+    assert [text.partition(":")[0] for text in told(world)[2:]] == ["RPC_LIMIT_EXCEEDED"] * 2

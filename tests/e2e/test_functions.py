@@ -5,7 +5,7 @@ import json
 import pytest
 
 from piewf_protocol.methods import Check, GetCatalog, GetTree
-from tests.support.extensions import function, registering
+from tests.support.extensions import function, register, registering
 from tests.support.world import alive, bash, until
 
 
@@ -159,6 +159,52 @@ def test_each_fault_has_its_code(world, extension):
     )
     assert failure("late({})").startswith("REGISTRY_FROZEN: Register in the extension's factory")
     assert "recursion that never ends" in failure("forever({})")
+
+
+def as_script_and_function(world, body):
+    """How the same code ends in each."""
+    register(world, "same.ts", function("same", f"async (_, {{ agent, shell }}) => {{ {body} }}", "string"))
+    ends = [world.wait(world.launch(script)) for script in (body, "return same({});")]
+    return [end.error.code if end.error else end.value for end in ends]
+
+
+@pytest.mark.parametrize(
+    ("body", "end"),
+    [
+        ("const b = helper(); await shell('true'); try { await b; } catch { return 'caught'; }", "caught"),
+        ("const b = fail(); await shell('true'); return b.catch(() => 'caught');", "caught"),
+        ("fail(); return 'fine';", "INVALID_METADATA"),
+        ("helper(); return shell('true').then(() => 'fine');", "INVALID_METADATA"),
+        ("Promise.reject(new Error('lost')); return 'fine';", "SCRIPT_ERROR"),
+    ],
+)
+def test_a_rejection_may_be_handled_late_but_not_never_just_as_in_a_script(world, body, end):
+    failing = "const fail = () => agent('x', { retries: 0 - 1 }), helper = async () => await fail();"
+
+    assert as_script_and_function(world, f"{failing} {body}") == [end, end]
+
+
+def test_a_functions_schema_may_hold_a_huge_number_just_as_a_scripts(world):
+    call = """agent('x\\n@result {"result": 1}', { outputSchema: { type: 'number', maximum: 1e20 } })"""
+
+    assert as_script_and_function(world, f"return String(await {call});") == ["1", "1"]
+
+
+def test_a_value_that_is_too_much_to_send_fails_its_own_operation_and_ends_no_host(world):
+    register(world, "vast.ts", function("vast", "() => 'x'.repeat(80e6)", "string"))
+    swell = "c.systemPrompt = options.vast && 'x'.repeat(80e6); while (n--) c.settings = { inner: c.settings };"
+    hook = f"prepare(c, {{ options }}) {{ let n = options.deep ?? 0; {swell} }}"
+    register(world, "swell.ts", f"agentPreparationHooks: {{ swell: {{ {hook} }} }}")
+    neighbour = world.launch("return agent('neighbour\\n@hold reply');")
+    world.asked(1)
+
+    calls = "[vast({}), agent('x', { vast: true }), agent('x', { deep: 1200 })]"
+    run = world.ended(f"return Promise.all({calls}.map((call) => call.catch((error) => error.code)));")
+    world.model.release("reply")
+
+    assert world.result(run) == ["RPC_LIMIT_EXCEEDED"] * 3
+    assert len(world.events(run, "function.started")) == 1
+    assert (world.result(neighbour), world.tasks) == ("echo:neighbour", ["neighbour"])
 
 
 def test_an_extension_that_cannot_register_is_named_and_the_others_work(world, extension):

@@ -10,9 +10,9 @@ def registering(registration):
     )
 
 
-def function(name):
-    schemas = "input: { type: 'object' }, output: { type: 'integer' }"
-    return f"functions: {{ {name}: {{ description: 'x', {schemas}, run: () => 1 }} }}"
+def function(name, run="() => 1", output="integer"):
+    schemas = f"input: {{ type: 'object' }}, output: {{ type: '{output}' }}"
+    return f"functions: {{ {name}: {{ description: 'x', {schemas}, run: {run} }} }}"
 
 
 def register(world, name, registration):

@@ -82,7 +82,7 @@ class Outfitter:
             self.warn(warning)
         hooks = preparers.due(registered, written)
         for hook in hooks:
-            preparers.require_fit(hook, written)
+            await preparers.require_fit(hook, written)
         configuration = await self.configure(written, options, hooks, within=within, mode=mode, cwd=cwd)
         role = written.get("role") if any(hook.name == "roles" for hook in hooks) else None
         return Outfit(

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 
+import anyio
 import msgspec
 
 from piewf_protocol.base import Json
@@ -26,16 +27,12 @@ def due(registered: Registered, written: dict[str, Json]) -> list[Preparer]:
     return [hook for hook in registered.preparers if not hook.opt_in or declared([hook]) & written.keys()]
 
 
-def require_fit(hook: Preparer, written: dict[str, Json]) -> None:
-    subject = f"the `optionsSchema` of the hook {hook.name}, of {hook.file}"
-    try:
-        fault = objection(hook.options_schema, written) if hook.options_schema else None
-    except WorkflowError as error:
-        raise WorkflowError(
-            error.code, error.failure.message.replace("`outputSchema`", f"In {subject}, this")
-        ) from None
-    if fault:
-        raise misuse("agent", f"{fault}, by {subject}")
+async def require_fit(hook: Preparer, written: dict[str, Json]) -> None:
+    schema = f"`optionsSchema` of the hook {hook.name}, of {hook.file}"
+    if hook.options_schema and (
+        fault := await anyio.to_thread.run_sync(objection, hook.options_schema, written, f"The {schema},")
+    ):
+        raise misuse("agent", f"{fault}, by the {schema}")
 
 
 def require_owners(registered: Registered, written: dict[str, Json]) -> None:

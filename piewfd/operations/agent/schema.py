@@ -1,33 +1,36 @@
-"""`outputSchema`: judging the schema, and results against it."""
+"""Judging a user's JSON Schema, and values against it."""
 
 from functools import lru_cache
 from itertools import islice
 
 import jsonschema_rs
+import msgspec
 import orjson
 
 from piewf_protocol.base import Json
 from piewf_protocol.errors import Code, WorkflowError
 
 _SHAPES = ("type", "$ref", "anyOf", "oneOf", "allOf", "const", "enum")
+_OUTPUT_SCHEMA = "`outputSchema`"
 
 
-def validator(schema: Json) -> jsonschema_rs.Validator:
+def validator(schema: Json, subject: str = _OUTPUT_SCHEMA) -> jsonschema_rs.Validator:
+    """`subject` is what an error calls the schema."""
     if not isinstance(schema, dict) or not any(keyword in schema for keyword in _SHAPES):
         raise WorkflowError(
-            Code.INVALID_SCHEMA, f"`outputSchema` must be a JSON Schema object with one of: {', '.join(_SHAPES)}."
+            Code.INVALID_SCHEMA, f"{subject} must be a JSON Schema object with one of: {', '.join(_SHAPES)}."
         )
-    return _compile(orjson.dumps(schema))
+    return _compile(msgspec.json.encode(schema), subject)  # orjson writes no integer that is wider than 64 bits
 
 
 @lru_cache(maxsize=128)
-def _compile(schema: bytes) -> jsonschema_rs.Validator:
+def _compile(schema: bytes, subject: str) -> jsonschema_rs.Validator:
     try:
         return _in_its_draft(orjson.loads(schema))
     except (ValueError, jsonschema_rs.ReferencingError) as error:
         fault = _located(error) + _advice(error) if isinstance(error, jsonschema_rs.ValidationError) else str(error)
         raise WorkflowError(
-            Code.INVALID_SCHEMA, f"`outputSchema` is not a valid, self-contained JSON Schema: {fault}"
+            Code.INVALID_SCHEMA, f"{subject} is not a valid, self-contained JSON Schema: {fault}"
         ) from None
 
 
@@ -57,9 +60,9 @@ def _advice(error: jsonschema_rs.ValidationError) -> str:
     return ""
 
 
-def objection(schema: Json, value: Json) -> str | None:
+def objection(schema: Json, value: Json, subject: str = _OUTPUT_SCHEMA) -> str | None:
     """What is wrong with `value`, in words that the model can act on."""
-    return "; ".join(map(_located, islice(validator(schema).iter_errors(value), 5))) or None
+    return "; ".join(map(_located, islice(validator(schema, subject).iter_errors(value), 5))) or None
 
 
 def _located(error: jsonschema_rs.ValidationError) -> str:

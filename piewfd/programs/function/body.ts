@@ -5,9 +5,10 @@
  */
 
 import { AsyncLocalStorage } from "node:async_hooks";
+import { setImmediate as nextTurn } from "node:timers/promises";
 import type { WorkflowFunction, WorkflowFunctionContext } from "pi-extensible-workflows";
 import { coded, isCoded } from "../script/runtime/errors.js";
-import { plainData } from "../script/runtime/json.js";
+import { fitting, plainData } from "../script/runtime/json.js";
 import { makeOutbox } from "../script/runtime/outbox.js";
 import { makePrimitives } from "../script/runtime/primitives.js";
 import type { Scope } from "../script/runtime/promises.js";
@@ -19,6 +20,9 @@ const TOP: Scope = { json: "", frame: 0 };
 
 export class Body {
   static readonly isOurs = isCoded;
+
+  /** Its rejected promises that nothing has handled yet, oldest first. Whoever hears of those keeps this up. */
+  readonly unhandled = new Map<Promise<unknown>, unknown>();
 
   readonly #scopes = new AsyncLocalStorage<Scope>();
   readonly #currentScope = () => this.#scopes.getStore() ?? TOP;
@@ -34,15 +38,17 @@ export class Body {
     this.#onStep = onStep;
   }
 
-  /** Like a script, it is over only when every call has had its outcome. */
+  /** Like a script, it is over only when every call has had its outcome, and a rejection that is unhandled then fails it. */
   async run(
     definition: WorkflowFunction,
     input: Record<string, unknown>,
     given: Pick<WorkflowFunctionContext, "run" | "settings">,
   ): Promise<unknown> {
     try {
-      const value = await definition.run(frozen(input), this.#context(given));
+      const value = await definition.run(input, this.#context(given));
+      await nextTurn(); // Node tells of rejections only between turns
       while (this.#outbox.isWaiting()) await new Promise<void>((resolve) => (this.#onIdle = resolve));
+      if (this.unhandled.size > 0) throw this.unhandled.values().next().value;
       return jsonOf(value);
     } finally {
       this.#flush();
@@ -66,7 +72,7 @@ export class Body {
     });
     const { tools: _, ...shared } = primitives;
     const checkpoint = async (question: unknown) => (await primitives.checkpoint(question)) === "approved";
-    const context: object = { ...shared, checkpoint, invoke, run, settings: frozen(settings) };
+    const context: object = { ...shared, checkpoint, invoke, run, settings };
     return Object.freeze(context) as WorkflowFunctionContext;
   }
 
@@ -86,14 +92,11 @@ export class Body {
 }
 
 function jsonOf(value: unknown): unknown {
+  const what = "The function's result";
   try {
-    return JSON.parse(JSON.stringify(plainData(value ?? null, "The function's result", { exact: false })));
+    return JSON.parse(fitting(JSON.stringify(plainData(value ?? null, what, { exact: false })), what));
   } catch (error) {
-    throw coded("RESULT_INVALID", (error as Error).message);
+    const isTooMuch = isCoded(error) && error.code === "RPC_LIMIT_EXCEEDED";
+    throw isTooMuch ? error : coded("RESULT_INVALID", (error as Error).message);
   }
-}
-
-function frozen<T>(value: T): T {
-  if (typeof value === "object" && value !== null) Object.values(Object.freeze(value)).forEach(frozen);
-  return value;
 }

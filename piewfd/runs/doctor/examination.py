@@ -143,10 +143,9 @@ class Examination:
         noted = len(self._findings)
         for side, schema in ("input", function.input), ("output", function.output):
             try:
-                await anyio.to_thread.run_sync(validator, schema)
+                await anyio.to_thread.run_sync(validator, schema, f"The {side} of {function.name}")
             except WorkflowError as error:
-                message = error.failure.message.replace("`outputSchema`", f"The {side} of {function.name}", 1)
-                self._note("error", "FUNCTION_INVALID", message, function.file)
+                self._note("error", "FUNCTION_INVALID", error.failure.message, function.file)
         return FunctionHealth(function.name, function.description, valid=len(self._findings) == noted)
 
     def _note(

@@ -51,7 +51,7 @@ async def _examine_agent(call: LiteralCall, ground: Ground) -> None:
     hooks = preparers.due(registered, call.options)
     bundled = [hook for hook in hooks if preparers.is_bundled(hook)]
     for hook in hooks if call.complete else bundled:
-        preparers.require_fit(hook, call.options)
+        await preparers.require_fit(hook, call.options)
     configuration, is_final = await outfitter.configure(call.options, options, bundled), hooks == bundled
     if "/" in (options.model or "") or (is_final and (options.model or call.complete)):
         with ground.excusing_models(call.line):

@@ -12,7 +12,7 @@ import msgspec
 from msgspec.structs import replace
 
 from piewf_protocol import host
-from piewf_protocol.base import VALUE_LIMIT, Json
+from piewf_protocol.base import Json
 from piewf_protocol.catalog import FunctionEntry
 from piewf_protocol.errors import Code, WorkflowError
 from piewf_protocol.events import FunctionStarted
@@ -42,21 +42,13 @@ async def run_function(job: Job, outfitter: Outfitter, dispatcher: Dispatcher) -
         await dispatcher.cancel_children(job.operation)
         raise
     await dispatcher.cancel_children(job.operation)  # what an earlier course of the body asked for
-    if len(msgspec.json.encode(value)) > VALUE_LIMIT:
-        raise WorkflowError(
-            Code.RPC_LIMIT_EXCEEDED, f"The result of {job.subject} is over 10 MB. Return a file's path."
-        )
     await _require_fit(definition, "output", value)
     return value
 
 
 async def _require_fit(definition: FunctionEntry, side: str, value: Json) -> None:
     subject = f"The {side} of {definition.name}, of {definition.file},"
-    try:
-        fault = await anyio.to_thread.run_sync(objection, getattr(definition, side), value)
-    except WorkflowError as error:
-        raise WorkflowError(error.code, error.failure.message.replace("`outputSchema`", subject, 1)) from None
-    if fault:
+    if fault := await anyio.to_thread.run_sync(objection, getattr(definition, side), value, subject):
         raise WorkflowError(Code.RESULT_INVALID, f"{subject} does not fit its schema: {fault}")
 
 

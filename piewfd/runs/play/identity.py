@@ -8,6 +8,7 @@ import hashlib
 from collections import Counter
 from typing import NamedTuple
 
+import msgspec
 import orjson
 
 from piewf_protocol.events import OperationRequested, Turn
@@ -34,6 +35,7 @@ class Identities:
 
     def of(self, call: Call) -> Identity:
         asked = {name: value for name, value in call.options.items() if name not in _INCIDENTAL}
+        asked = orjson.loads(msgspec.json.encode(asked))  # an integer wider than 64 bits is a float, as from a script
         turn = call.turn and self._placed(call.turn)
         conversation = [turn.handle, turn.follows] if turn else []  # so a changed turn changes all that follow it
         digest = hashlib.sha256(

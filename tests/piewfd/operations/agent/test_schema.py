@@ -42,3 +42,10 @@ def test_a_loose_pattern_is_refused_with_one_that_works(loose, strict):
     assert strict in refusal({"type": "object", "patternProperties": {loose: {}}})
     assert strict in refusal({"type": "array", "items": [{"type": "string", "pattern": loose}]})
     assert objection({"type": "string", "pattern": f"^{strict}+$"}, "a-b.c") is None
+
+
+def test_a_bound_may_be_wider_than_64_bits():
+    schema = {"type": "number", "maximum": 10**20}
+
+    assert objection(schema, 10**19) is None
+    assert objection(schema, 10**21)

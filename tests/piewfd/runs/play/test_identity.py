@@ -34,3 +34,8 @@ def test_only_what_is_asked_for_counts():
 def test_a_title_is_one_short_printable_line():
     assert title("\n  Fix \x1b[1mit\nnow") == "Fix  [1mit"
     assert title("x" * 100) == "x" * 59 + "…"
+
+
+def test_a_number_counts_as_it_does_in_a_script_however_it_is_written():
+    assert path(call(maximum=10**20)) == path(call(maximum=1e20)) != path(call(maximum=1e19))
+    assert path(call(n=[2**64 - 1, -(2**63), 3.0])) == "agent:eeb9d7b028"

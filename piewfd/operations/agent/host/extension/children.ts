@@ -4,7 +4,15 @@ import { defineTool, type SessionEntry, type ToolDefinition } from "@earendil-wo
 import { Type } from "typebox";
 import type { Exchange } from "./exchange.ts";
 import type { SavedReply } from "./transcript.ts";
-import type { AwaitChild, Converse, Hand, StartChild, SteerChild } from "./wire.ts";
+import {
+  type AwaitChild,
+  type Converse,
+  DEPTH_LIMIT,
+  type Hand,
+  nestsDeeperThan,
+  type StartChild,
+  type SteerChild,
+} from "./wire.ts";
 import { AWAIT_DESCRIPTION, START_DESCRIPTION, STEER_DESCRIPTION, STEERED } from "./wording.ts";
 
 type Request = Omit<StartChild, "call"> | Omit<AwaitChild, "call"> | Omit<SteerChild, "call">;
@@ -81,8 +89,12 @@ export class Children {
         description: START_DESCRIPTION,
         parameters: START_PARAMETERS,
         outputSchema: Type.Object({ id: Type.String() }),
-        execute: async (_call, { prompt, ...options }, signal) =>
-          resultOf(await this.#ask({ type: "startChild", prompt, options }, signal)),
+        execute: async (_call, { prompt, ...options }, signal) => {
+          if (nestsDeeperThan(DEPTH_LIMIT, options)) {
+            throw new Error(`RPC_LIMIT_EXCEEDED: The options nest more than ${DEPTH_LIMIT} levels deep. Flatten them.`);
+          }
+          return resultOf(await this.#ask({ type: "startChild", prompt, options }, signal));
+        },
       }),
       defineTool({
         name: AWAIT,

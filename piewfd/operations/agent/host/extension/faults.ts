@@ -4,18 +4,33 @@ import { AsyncLocalStorage } from "node:async_hooks";
 import { dirname } from "node:path";
 import { messageOf } from "./exchange.ts";
 
-type Blame = { extensions: string[]; onFault: (description: string) => void };
+type Rejections = Map<Promise<unknown>, unknown>;
+type Blame = { extensions: string[]; onFault: (description: string) => void; unhandled?: Rejections };
 
 const blame = new AsyncLocalStorage<Blame>();
+const keptIn = new WeakMap<Promise<unknown>, Rejections>();
 
 export function containFaults(): void {
   process.on("uncaughtException", report);
-  process.on("unhandledRejection", report);
+  process.on("unhandledRejection", (reason, promise) => {
+    const unhandled = blame.getStore()?.unhandled;
+    if (unhandled) keptIn.set(promise, unhandled.set(promise, reason));
+    else report(reason);
+  });
+  process.on("rejectionHandled", (promise) => keptIn.get(promise)?.delete(promise));
 }
 
-/** Does `work`, and tells `onFault` of any error that escapes from it or from what it leaves running. */
-export function answeringFor<T>(extensions: string[], onFault: Blame["onFault"], work: () => T): T {
-  return blame.run({ extensions, onFault }, work);
+/**
+ * Does `work`, and tells `onFault` of any error that escapes from it or from what it leaves running. Given `unhandled`,
+ * a rejection is no fault yet, and stays there until it is handled.
+ */
+export function answeringFor<T>(
+  extensions: string[],
+  onFault: Blame["onFault"],
+  work: () => T,
+  unhandled?: Rejections,
+): T {
+  return blame.run({ extensions, onFault, unhandled }, work);
 }
 
 function report(error: unknown): void {

@@ -18,9 +18,21 @@ import { invoke } from "./registry/invocation.ts";
 import { keep } from "./runs.ts";
 import { attempt } from "./setup/attempt.ts";
 import { inspect } from "./setup/inspection.ts";
-import { type Closing, frame, type Opening, type Order, type OrderEnvelope, type Report, splitter } from "./wire.ts";
+import {
+  type Closing,
+  frame,
+  type Opening,
+  type Order,
+  type OrderEnvelope,
+  type Report,
+  readableFrame,
+  splitter,
+} from "./wire.ts";
 
 type Work<Opened> = (order: Opened, exchange: Exchange) => Promise<Closing>;
+
+const UNREADABLE =
+  "An extension or a model gave a value that is too large or too deep. Keep it in a file, and pass its path.";
 
 const WORK: { [Type in Opening["type"]]: Work<Extract<Opening, { type: Type }>> } = {
   discover: (order, exchange) => exchange.patiently(discover(order)),
@@ -59,7 +71,14 @@ export default async function host(pi: ExtensionAPI): Promise<void> {
 
     function dispatch({ exchange: number, order }: OrderEnvelope): void {
       if (isOpening(order)) {
-        const send = (report: Report) => void (socket.writable && socket.write(frame({ exchange: number, report })));
+        const send = (report: Report) => {
+          const line = readableFrame({ exchange: number, report });
+          if (line) return void (socket.writable && socket.write(line));
+          const excess = new Failure("RPC_LIMIT_EXCEEDED", UNREADABLE);
+          if (open.has(number))
+            queueMicrotask(() => exchange.halt(excess)); // once the sender waits for its answer
+          else send(excess.report());
+        };
         const exchange = new Exchange(send);
         const closed = perform(order, exchange).then((closing) => {
           open.delete(number);

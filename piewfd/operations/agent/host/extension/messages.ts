@@ -2,6 +2,7 @@
 
 export const RESULT_TOOL = "workflow_result";
 export const VALUE_LIMIT = 10485760;
+export const FRAME_LIMIT = 67108864;
 
 export type Opening = Discover | Survey | Keep | Consult | Prepare | Invoke | Converse | Inspect | Offer | Act;
 export type Order = Discover | Survey | Keep | Consult | Prepare | Invoke | Converse | Inspect | Offer | Act | Hand | Answer | Proceed | Verdict | Steer | Abort;

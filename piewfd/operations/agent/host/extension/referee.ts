@@ -18,7 +18,7 @@ import { isFaithful } from "./coercion.ts";
 import { type Exchange, Failure } from "./exchange.ts";
 import { goesBare, wrap } from "./schema.ts";
 import { type Accepted, callsOf } from "./transcript.ts";
-import { RESULT_TOOL, type Schema, VALUE_LIMIT } from "./wire.ts";
+import { DEPTH_LIMIT, nestsDeeperThan, RESULT_TOOL, type Schema, VALUE_LIMIT } from "./wire.ts";
 import {
   ACCEPTED,
   ALREADY_ACCEPTED,
@@ -32,7 +32,6 @@ import {
 
 const INVALID_LIMIT = 5;
 /** Far more than any real result has, and far less than would exhaust the daemon's stack. */
-const DEPTH_LIMIT = 200;
 const OUTPUT_LIMIT_HIT = "The reply was cut off by the model's output limit.";
 /** One object for all agents, because Pi compiles a validator for each that it meets. */
 const TEXT_PARAMETERS = wrap({ type: "string", description: "The complete result." });
@@ -156,9 +155,4 @@ export class Referee {
     this.#onAccepted(this.accepted);
     return undefined;
   }
-}
-
-function nestsDeeperThan(levels: number, value: unknown): boolean {
-  if (typeof value !== "object" || value === null) return false;
-  return levels === 0 || Object.values(value).some((child) => nestsDeeperThan(levels - 1, child));
 }

@@ -5,6 +5,7 @@ import { Body } from "../../../../../programs/function/body.ts";
 import { loaded } from "../editions.ts";
 import { type Exchange, Failure, messageOf } from "../exchange.ts";
 import { answeringFor } from "../faults.ts";
+import { frozen } from "../preparation/context.ts";
 import { runContext } from "../runs.ts";
 import { type Done, type Invoke, VALUE_LIMIT } from "../wire.ts";
 import { registeringIn } from "./registrar.ts";
@@ -15,12 +16,13 @@ export async function invoke(order: Invoke, exchange: Exchange): Promise<Done> {
   if (!found) throw new Failure("MISSING_WORKFLOW", `No extension registers the function ${order.name} any more.`);
 
   const body = new Body(VALUE_LIMIT, (sayings, handed) => exchange.report({ type: "stepped", sayings, handed }));
-  exchange.listen("hand", (hand) => body.hand(hand));
   const run = runContext(order.project, exchange);
-  const work = () => body.run(found.member, order.input, { run, settings: order.settings });
   const onFault = (fault: string) => exchange.halt(new Failure("SCRIPT_ERROR", fault));
+  const asBody = <T>(work: () => T) => answeringFor([found.file], onFault, work, body.unhandled);
+  exchange.listen("hand", (hand) => asBody(() => body.hand(hand))); // a rejection belongs to whoever makes it
+  const work = () => body.run(found.member, frozen(order.input), { run, settings: frozen(order.settings) });
   try {
-    const value = registeringIn(registry, [], () => answeringFor([found.file], onFault, work));
+    const value = registeringIn(registry, [], () => asBody(work));
     return { type: "done", value: await Promise.race([value, exchange.halted.then((halt) => Promise.reject(halt))]) };
   } catch (error) {
     if (error instanceof Failure) throw error;
