@@ -32,6 +32,10 @@ class OverBudget(Exception):
         self.dimensions = dimensions
 
 
+class Interrupted(Exception):
+    """No outcome either: the whole run rests, for this reason, until a person resumes it."""
+
+
 class Admission(Protocol):
     """The run's say in when work may go ahead."""
 

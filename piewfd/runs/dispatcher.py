@@ -1,6 +1,6 @@
 """Owns a task for each of a run's operations, those that other operations ask for included."""
 
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Iterable
 
 import anyio
 import msgspec
@@ -46,6 +46,9 @@ class Dispatcher:
         self.onward = Relocation.onward(site.state.created.borrowed)
         self._back = Relocation.back(site.state.created.borrowed)
         self._in_hand: dict[str, _Task] = {}
+        self._set_aside: set[str] = set()
+        self.news = Changes()
+        """Announced when the run may have something to hand its program, or nothing left that can go on."""
         self._families: dict[str, Changes] = {}
         self._rolling_back = anyio.Lock(fast_acquire=True)
 
@@ -128,6 +131,22 @@ class Dispatcher:
             else:
                 await self.start([(call, child)])
         return child
+
+    def paid_for(self, parent: Operation) -> set[str]:
+        """The children that it had completed in an earlier run, if a retry goes on with it."""
+        prior = self._lineage.to_continue(parent.request) if self._lineage else None
+        return {each.path for each in prior.operation.children if each.value} if prior else set()
+
+    def set_aside(self, children: Iterable[str]) -> None:
+        """The log has these, but their parent has taken another course. It may yet ask for them."""
+        for child in filter(None, map(self._state.unsettled.get, children)):
+            self._set_aside |= {child.path, *(each.path for each in child.descendants())}
+        self.news.announce()
+
+    @property
+    def unwanted(self) -> set[str]:
+        """The unsettled operations that nobody runs, and nobody is about to."""
+        return {path for path in self._set_aside if path in self._state.unsettled and path not in self._in_hand}
 
     def rank(self, child: Operation) -> tuple[int, int]:
         """Puts outcomes in the order in which they first came, be that in an earlier run."""

@@ -16,7 +16,7 @@ from piewf_protocol.host import RunFacts
 from piewfd.operations.agent.catalog import Catalog
 from piewfd.operations.agent.outfit import Outfitter
 from piewfd.operations.agent.terminal.visits import Visits
-from piewfd.operations.job import Job, Site
+from piewfd.operations.job import Interrupted, Job, Site
 from piewfd.operations.marks import end_all_processes, end_unfinished_processes
 from piewfd.operations.performer import Performer
 from piewfd.operations.worktree.worktrees import Worktrees
@@ -30,13 +30,13 @@ from piewfd.runs.play.function import run_function
 from piewfd.runs.play.material import Material
 from piewfd.runs.play.replay import Replay, Work
 from piewfd.runs.play.tool_hooks import GraphToolHooks
+from piewfd.runs.play.workshop import Workshop
 from piewfd.runs.retro.looking_back import look_back
 from piewfd.runs.retry.heritage import Heritage
 from piewfd.runs.retry.lineage import Lineage, Prior
 from piewfd.runs.services import Services
 from piewfd.runs.watchdog import stall
 from piewfd.store.layout import TRANSCRIPTS
-from piewfd.system.changes import Changes
 from piewfd.system.clock import now
 from piewfd.system.files import make_folder
 from piewfd.system.processes import Output
@@ -49,6 +49,9 @@ log = structlog.get_logger()
 
 
 class Run:
+    _workshop: Workshop
+    """Set before the program starts."""
+
     def __init__(
         self, record: Record, catalog: Catalog, heritage: Heritage, lineage: Lineage | None, services: Services
     ) -> None:
@@ -71,7 +74,7 @@ class Run:
         self._stop = anyio.CancelScope()
         self._kept = AsyncExitStack()
         self._facts: RunFacts | None = None
-        self._news = Changes()
+        self._news = self._dispatcher.news
         self._journal.observer = self._observe
 
     @property
@@ -128,7 +131,7 @@ class Run:
             self.outfitter.catalog.keep(self._facts, self._kept, has_functions=bool(self._state.created.functions))
 
     async def _run_function(self, job: Job, outfitter: Outfitter) -> Json:
-        return await run_function(job, outfitter, self._dispatcher)
+        return await run_function(job, outfitter, self._dispatcher, self._workshop)
 
     def _children_of(self, job: Job) -> Children:
         return Children(job, self._dispatcher, self._admission)
@@ -145,18 +148,20 @@ class Run:
 
     async def _work(self) -> list[Event]:
         """Gives the events that end this part of the run."""
-        state = self._state
+        state, interruption = self._state, None
         try:
             async with self._kept:
                 conclusion = state.conclusion or await self._conclude()
                 if conclusion and state.created.retro:
                     await self._look_back(conclusion)
-        except Exception:
+        except* Interrupted as reasons:
+            interruption = events.RunMoved(state="interrupted", reason=str(reasons.exceptions[0]))
+        except* Exception:
             log.exception("a run hit a fault in the daemon", run=state.run_id)
             conclusion = events.RunConcluded(error=INTERNAL_FAULT)
         finally:
             await end_unfinished_processes(state)
-        return ending(conclusion, state, now())
+        return [interruption] if interruption else ending(conclusion, state, now())
 
     async def _conclude(self) -> events.RunConcluded | None:
         async with anyio.create_task_group() as self._dispatcher.tasks:
@@ -212,6 +217,12 @@ class Run:
         if created.has_agents and self.outfitter.catalog.is_read:  # before another launch can read them anew
             with suppress(WorkflowError):  # whatever needs Pi will report it
                 await self._performer.outfitter.project()
+        # A function may put the ID in its calls, which a retry must find again.
+        facts = msgspec.structs.replace(self._facts, run_id=created.origin or created.run_id)
+        self._workshop = Workshop(self._services.hosts, facts)
+        self._kept.push_async_callback(self._workshop.close)
+        if created.functions and not created.dry_run and not self._state.conclusion:
+            await self._workshop.open(self.outfitter, created.functions)
 
     async def _play_through_losses(self, material: Material) -> Returned | Threw | None:
         """Operations carry on while a lost program is opened again and replayed."""
@@ -244,4 +255,7 @@ class Run:
 
     def _out_of_budget(self) -> bool:
         state = self._state
-        return state.state == "running" and len(state.budget.stopped) + len(state.waiting) == len(state.unsettled)
+        if state.state != "running" or not state.budget.stopped:
+            return False
+        unwanted = self._dispatcher.unwanted - state.waiting - state.budget.stopped.keys()
+        return len(state.budget.stopped) + len(state.waiting) + len(unwanted) == len(state.unsettled)

@@ -244,6 +244,8 @@ class State(msgspec.Struct):
         if state not in RUN_MOVES[self.state]:
             raise ValueError(f"a run cannot go from {self.state} to {state}")
         self.state, self.reason = state, reason
+        if state == "interrupted":
+            self._halt_operations("queued")
         if state in ENDED:
             self._halt_operations("cancelled")
             self.questions.clear()

@@ -222,7 +222,7 @@ class RunCreated(BaseEvent, frozen=True, kw_only=True, tag="run.created"):
     goal: str | None = None
     """One that the launch gave a graph, in place of its own."""
     origin: str | None = None
-    """The first run of its line of retries and forks, if that is another. A graph takes that for its own ID."""
+    """The first run of its line of retries and forks, if that is another. Graphs and functions take it for the ID."""
     sandbox: Sandbox = Sandbox()
     dry_run: bool = False
     retro: bool = False

@@ -223,9 +223,10 @@ class Prepare(HostMessage, frozen=True, tag="prepare"):
 
 
 class Invoke(HostMessage, frozen=True, tag="invoke"):
-    """Run a registered function's body from the top. Its project must be kept."""
+    """Run a registered function's body from the top."""
 
     project: Project
+    run: RunFacts
     name: str
     input: dict[str, Json]
     settings: dict[str, Json]

@@ -6,7 +6,7 @@ import pytest
 
 from piewf_protocol.methods import Check, GetCatalog, GetTree
 from tests.support.extensions import function, register, registering
-from tests.support.world import alive, bash, until
+from tests.support.world import PIEWFCTL, alive, bash, until
 
 
 @pytest.fixture
@@ -16,6 +16,15 @@ def extension(world):
 
 def steps(*steps):
     return f"steps({json.dumps({'steps': steps})})"
+
+
+def own_hosts(world):
+    return [host for host in world.hosts() if "PIEWF_HOST_FOR" in host.environ()]
+
+
+def own_host(world):
+    [host] = own_hosts(world)
+    return host
 
 
 def test_the_example_fixes_a_check_and_shows_its_work_beneath_it(world):
@@ -60,7 +69,7 @@ def test_a_crash_repeats_nothing_inside_a_function_and_a_race_keeps_its_winner(w
     world.model.release("slow")
     until(lambda: len(world.events(run, "operation.completed")) == 2)
 
-    world.crash() if victim == "daemon" else world.hosts()[0].kill()
+    world.crash() if victim == "daemon" else own_host(world).kill()
     world.model.release("next")
 
     assert world.result(run) == ["echo:quick", "echo:next"]
@@ -79,6 +88,117 @@ def test_a_function_that_takes_another_course_runs_it_anew_with_a_warning(world,
 
     assert world.result(run) == "echo:second course"
     assert "took another course" in world.status(run).warnings[0]
+
+
+def test_a_child_that_another_course_left_behind_keeps_no_run_from_running_out_of_budget(world, extension):
+    gate, flag = world.gate(), world.root / "flag"
+    given = {"flag": str(flag), "gate": gate.command}
+    run = world.launch("return detour(args);", args=given, budget={"agentLaunches": {"hard": 1}})
+    gate.reached()
+    flag.touch()
+    world.crash()
+
+    world.reaches(run, "budget_exhausted")
+    world.resume(run, budget={"agentLaunches": None}, auto_approve=True)
+    assert (world.result(run), world.tasks, len(gate.arrivals)) == ("echo:two", ["one", "two"], 1)
+
+
+def test_a_function_has_the_first_runs_id_in_a_retry_and_so_pays_for_nothing_again(world, extension):
+    failed = world.ended("return report({});")
+    world.write("ready", "")
+
+    retry, paid = world.retried(failed)
+
+    assert (world.result(retry), paid, world.status(retry).warnings) == (f"echo:Report on {failed}", [], [])
+
+
+def test_a_plan_says_that_a_function_may_take_another_course_and_the_retry_warns_when_it_does(world, extension):
+    flag = world.root / "flag"
+    failed = world.ended("return fickle(args);", args={"flag": str(flag), "gate": ""})
+    flag.touch()
+
+    plan = world.plan(failed)
+    assert [each.title for each in plan.reused] == ["first course"]
+    assert any("fickle" in note and "only if it makes the same calls again" in note for note in plan.notes)
+    retry, paid = world.retried(failed)
+    assert paid == ["second course"]
+    assert f"no longer asked for {plan.reused[0].path}" in world.status(retry).warnings[0]
+
+
+def test_a_function_that_blocks_its_process_holds_up_no_agent_and_no_other_runs_function(world, extension):
+    gate = world.gate()
+    blocked = world.launch("return Promise.all([block(args), agent('own')]);", args={"command": gate.command})
+    gate.reached()
+
+    assert world.value("return [await agent('other'), await edition({})];") == ["echo:other", "first"]
+    until(lambda: world.events(blocked, "operation.completed"))
+    gate.open()
+    assert (world.result(blocked), len(gate.arrivals)) == (["", "echo:own"], 1)
+    until(lambda: len(world.hosts()) == 1)
+
+
+def test_a_function_may_wait_for_a_run_that_it_launches(world, extension):
+    script = world.write("inner.js", "return agent('inner');")
+
+    assert world.value("return block(args);", args={"command": f"{PIEWFCTL} run {script}"}) == '"echo:inner"\n'
+
+
+def test_an_agent_that_crashes_its_host_fails_no_function(world, extension):
+    world.install("fatal.ts")
+    world.model.direct = lambda task: '@hold all\n@result {"pass": true, "findings": []}' * task.startswith("Review")
+    gate = world.gate()
+    users = world.launch(f"return {steps('$' + gate.command)};")
+    bundled = world.launch("return reviewLoop({ task: 'x' });")
+    gate.reached()
+    world.asked(2)
+
+    for _ in range(2):
+        assert "crashed 4 times" in world.failure("return agent('fatal');").message
+    gate.open()
+    world.model.release("all")
+
+    assert (world.result(users), world.result(bundled)["pass"]) == ([""], True)
+    assert len(world.events(users, "function.started")) == 1
+
+
+def test_a_function_that_crashes_its_host_fails_alone(world, extension):
+    gate = world.gate()
+    run = world.launch(f"""
+        const neighbours = Promise.all([{steps("$" + gate.command)}, agent("neighbour\\n@hold reply")]);
+        const {{ code }} = await die({{}}).catch((error) => error);
+        log("failed");
+        return [code, await neighbours];""")
+    until(lambda: world.events(run, "program.logged"))
+    gate.open()
+    world.model.release("reply")
+
+    assert world.result(run) == ["WORKER_UNRESPONSIVE", [[""], "echo:neighbour"]]
+    assert (world.tasks, len(gate.arrivals)) == (["neighbour"], 1)
+
+
+@pytest.mark.parametrize("victim", ["daemon", "host"])
+def test_a_crash_while_its_extension_is_half_saved_interrupts_a_function_until_a_resume(world, extension, victim):
+    gate, whole = world.gate(), extension.read_text()
+    run = world.launch(f"return {steps('one', '$' + gate.command)}.catch(() => 'fell back');")
+    gate.reached()
+    extension.write_text(whole[: len(whole) // 2])
+    world.crash() if victim == "daemon" else own_host(world).kill()
+
+    result = world.wait(run)
+    assert result.state == "interrupted"
+    assert f"steps is missing until {extension} loads again" in result.error.message
+    extension.write_text(whole)
+    gate.open()
+    world.resume(run)
+    assert (world.result(run), world.tasks) == (["echo:one", ""], ["one"])
+
+
+def test_other_work_goes_on_while_a_functions_wide_step_is_logged(world, extension):
+    run = world.ended("return fanOut({ calls: 1000 });")
+
+    types = [event["type"] for event in world.events(run, "operation.requested", "operation.failed")]
+    assert types.count("operation.failed") == 1000
+    assert "operation.requested" in types[types.index("operation.failed") :]
 
 
 def test_a_retry_goes_on_inside_a_function_and_then_reuses_it_whole(world, extension):

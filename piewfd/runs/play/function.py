@@ -9,6 +9,7 @@ from typing import assert_never
 
 import anyio
 import msgspec
+from anyio.lowlevel import checkpoint
 from msgspec.structs import replace
 
 from piewf_protocol import host
@@ -19,25 +20,31 @@ from piewf_protocol.events import FunctionStarted
 from piewfd.operations.agent.host.exchange import Exchange, HostLost
 from piewfd.operations.agent.outfit import Outfitter
 from piewfd.operations.agent.schema import objection
-from piewfd.operations.job import Job
+from piewfd.operations.job import Interrupted, Job
 from piewfd.programs.program import Call, Entered, Left, Log, Noted, Phase, Returned, Step, Threw
 from piewfd.runs.dispatcher import Dispatcher
 from piewfd.runs.play.identity import Identities
+from piewfd.runs.play.replay import BREATH
 from piewfd.runs.play.requests import remark
+from piewfd.runs.play.workshop import Workshop
 from piewfd.views.operation import Operation
 
+_LOSSES_TO_ISOLATE = 2
 _LOSSES_TO_FAIL = 4
+_HEALTHY_SECONDS = 120  # a crash after so long is no sign of a loop
 _DEPTH_LIMIT = 32
 
 
-async def run_function(job: Job, outfitter: Outfitter, dispatcher: Dispatcher) -> Json:
+async def run_function(job: Job, outfitter: Outfitter, dispatcher: Dispatcher, workshop: Workshop) -> Json:
+    if job.operation.starts or job.subject in job.site.state.created.functions:
+        _require_loaded(job.subject, (await outfitter.survey()).registered)
     definition = await outfitter.function(job.subject)
     if len(job.site.state.ancestors(job.operation)) > _DEPTH_LIMIT:
         message = f"{job.subject} is called from {_DEPTH_LIMIT} functions deep. Look for a recursion that never ends."
         raise WorkflowError(Code.SCRIPT_ERROR, message)
     await _require_fit(definition, "input", job.options["input"])
     try:
-        value = await _through_losses(job, outfitter, dispatcher)
+        value = await _through_losses(job, definition, outfitter, dispatcher, workshop)
     except WorkflowError:
         await dispatcher.cancel_children(job.operation)
         raise
@@ -46,25 +53,39 @@ async def run_function(job: Job, outfitter: Outfitter, dispatcher: Dispatcher) -
     return value
 
 
+def _require_loaded(name: str, registered: host.Registered) -> None:
+    """For a function that was there. A file that is saved halfway must not become its outcome."""
+    if registered.failed and all(each.name != name for each in registered.functions):
+        raise Interrupted(f"its function {name} is missing until {' or '.join(registered.failed)} loads again")
+
+
 async def _require_fit(definition: FunctionEntry, side: str, value: Json) -> None:
     subject = f"The {side} of {definition.name}, of {definition.file},"
     if fault := await anyio.to_thread.run_sync(objection, getattr(definition, side), value, subject):
         raise WorkflowError(Code.RESULT_INVALID, f"{subject} does not fit its schema: {fault}")
 
 
-async def _through_losses(job: Job, outfitter: Outfitter, dispatcher: Dispatcher) -> Json:
+async def _through_losses(
+    job: Job, definition: FunctionEntry, outfitter: Outfitter, dispatcher: Dispatcher, workshop: Workshop
+) -> Json:
     """Its children carry on while the body is started again."""
     settings, losses = outfitter.settings.extension_settings, 0
-    order = host.Invoke(await outfitter.project(), job.subject, job.options["input"], settings)
+    usual = workshop.shared if definition.file.startswith(host.BUNDLED) else workshop.own
     while losses < _LOSSES_TO_FAIL:
         job.site.journal.append(FunctionStarted(path=job.path))
         await job.site.journal.durable()
-        progress = len(job.operation.children)
+        progress, began = len(job.operation.children), anyio.current_time()
+        # A host to itself tells the body that crashes hosts from those that only shared one with it.
+        place = usual(outfitter) if losses < _LOSSES_TO_ISOLATE else workshop.apart(outfitter, job.mark)
         try:
-            async with outfitter.catalog.host() as pi, pi.exchange(order) as exchange:
-                return await _Invocation(job, exchange, dispatcher).play()
+            async with place as bench:
+                _require_loaded(job.subject, bench.registered)
+                order = host.Invoke(bench.project, workshop.run, job.subject, job.options["input"], settings)
+                async with bench.host.exchange(order) as exchange:
+                    return await _Invocation(job, exchange, dispatcher).play()
         except HostLost as lost:
-            losses, cause = losses + 1 if len(job.operation.children) == progress else 1, str(lost)
+            was_healthy = len(job.operation.children) > progress or anyio.current_time() - began > _HEALTHY_SECONDS
+            losses, cause = 1 if was_healthy else losses + 1, str(lost)
     raise WorkflowError(Code.WORKER_UNRESPONSIVE, f"Pi crashed {losses} times under {job.subject}. {cause}")
 
 
@@ -77,6 +98,11 @@ class _Invocation:
         self._news = dispatcher.family_news(job.operation)
         self._identities = Identities(job.operation.request)
         self._logged = {child.path for child in job.operation.children if child.state != "cancelled"}
+        self._logged |= dispatcher.paid_for(job.operation)
+        self._has_strayed = False
+        """Whether it has asked for anything that it had not before."""
+        self._has_caught_up = False
+        self._sayings = 0
         self._remarks = 0
         self._open: dict[str, int] = {}
         self._ready: list[tuple[tuple[int, int], int, str]] = []
@@ -94,14 +120,14 @@ class _Invocation:
                 tasks.cancel_scope.cancel()
         except* (HostLost, WorkflowError) as errors:
             raise errors.exceptions[0] from None
-        if isinstance(report, host.Failed):
-            raise WorkflowError.of(report.failure)
-        assert isinstance(report, host.Done)
-        if self._logged:
+        if self._logged and (self._has_strayed or isinstance(report, host.Done)):
             self._job.site.warn(
                 f"The function {self._job.subject} took another course when it was replayed, and no longer asked for "
                 f"{min(self._logged)}. Whatever it asked for instead ran anew."
             )
+        if isinstance(report, host.Failed):
+            raise WorkflowError.of(report.failure)
+        assert isinstance(report, host.Done)
         return report.value
 
     async def _hear(self, step: host.Stepped) -> None:
@@ -119,11 +145,18 @@ class _Invocation:
                     raise AssertionError("a body is no graph, and its last word closes its exchange")
                 case _:
                     assert_never(saying)
+            self._sayings += 1
+            if self._sayings % BREATH == 0:
+                await checkpoint()
         self._is_waiting = step.handed == self._handed
+        if self._is_waiting and self._open and not self._has_caught_up and not self._can_hand_over():
+            self._has_caught_up = True
+            self._dispatcher.set_aside(self._logged)
         self._news.announce()
 
     async def _hear_call(self, call: Call) -> None:
         child = await self._dispatcher.nest(self._function, call, self._identities)
+        self._has_strayed |= child.path not in self._logged
         self._logged.discard(child.path)
         self._open[child.path] = call.number
         self._notice(child)

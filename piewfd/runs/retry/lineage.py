@@ -27,7 +27,7 @@ from piewfd.views.state import State
 
 _PARENTS = ("function", "agent")
 _UNCHANGED: frozenset[Cause | None] = frozenset({None, "failed", "unfinished"})
-_REPLAYED: frozenset[Cause] = frozenset({"failed", "unfinished", "reopened", "rolled_back", "cut"})
+REPLAYED: frozenset[Cause] = frozenset({"failed", "unfinished", "reopened", "rolled_back", "cut"})
 """A parent that runs again for one of these causes may reuse its children."""
 _WARNINGS = 16  # rerunning the first doubtful result reruns those after it too
 
@@ -106,7 +106,7 @@ class Lineage:
                 continue
             if outermost.request.cause is None:
                 causes |= {path: None} if prior.operation.value else {}
-            elif outermost.request.cause in _REPLAYED and changes.within(prior.past) is Finding.WHOLE:
+            elif outermost.request.cause in REPLAYED and changes.within(prior.past) is Finding.WHOLE:
                 causes[path] = self._own_cause(prior)
         return causes
 

@@ -8,7 +8,7 @@ from piewf_protocol.results import Plan, Planned
 from piewf_protocol.usage import Usage
 from piewfd.programs.program import Returned, Threw
 from piewfd.runs.retry.heritage import is_worth_continuing
-from piewfd.runs.retry.lineage import Prior
+from piewfd.runs.retry.lineage import REPLAYED, Prior
 from piewfd.runs.retry.rehearsal import Rehearsal
 from piewfd.views.operation import Operation
 
@@ -72,6 +72,10 @@ def _planned(operation: Operation, reason: str, last: Prior | None) -> Planned:
     return Planned(operation.path, operation.request.kind, operation.request.title, reason, usage)
 
 
+def _is_replayed_function(operation: Operation) -> bool:
+    return operation.request.kind == "function" and operation.request.cause in REPLAYED
+
+
 def _notes(rehearsal: Rehearsal) -> Iterator[str]:
     match rehearsal.last_word:
         case Returned():
@@ -80,6 +84,12 @@ def _notes(rehearsal: Rehearsal) -> Iterator[str]:
             yield f"The script fails with nothing run anew: {failure}"
         case None:
             yield "Each branch of the plan stops at an operation that runs anew: what follows depends on its result."
+    replayed = {each.request.title for each in rehearsal.state.unsettled.values() if _is_replayed_function(each)}
+    for name in sorted(replayed):
+        yield (
+            f"The function {name} runs from the top, which no plan can try out. What is listed inside it is reused "
+            "only if it makes the same calls again."
+        )
     for name, rollback in rehearsal.state.rollbacks.items():
         yield (
             f"The worktree {name!r} is reset to {rollback.commit[:12]}. "

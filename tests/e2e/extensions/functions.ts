@@ -1,3 +1,4 @@
+import { execSync } from "node:child_process";
 import { existsSync } from "node:fs";
 import type { ExtensionAPI } from "@earendil-works/pi-coding-agent";
 import { registerWorkflowExtension, WorkflowError, type WorkflowFunction } from "pi-extensible-workflows";
@@ -39,6 +40,23 @@ export default function (pi: ExtensionAPI): void {
       await shell(gate);
       return result;
     },
+    async detour({ flag, gate }, { agent, shell }) {
+      if (!existsSync(flag)) await shell(gate);
+      await agent("one");
+      return agent("two");
+    },
+    async report(_, { agent, run }) {
+      const result = await agent(`Report on ${run.runId}`);
+      if (!existsSync("ready")) throw new Error("not ready");
+      return result;
+    },
+    /** Each call fails as soon as it is looked at. */
+    async fanOut({ calls }, { agent }) {
+      await Promise.allSettled(Array.from({ length: calls }, () => agent("x", { retries: -1 })));
+      return null;
+    },
+    block: ({ command }) => execSync(command, { encoding: "utf8" }),
+    die: () => process.exit(7),
     async abandon({ command, after }, { shell }) {
       void shell(command);
       await shell(after);

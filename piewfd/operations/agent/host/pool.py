@@ -24,6 +24,9 @@ from piewfd.system.processes import sweep
 IDLE_HOSTS = 3
 """Each holds 120 MB or more."""
 
+OWNER = "PIEWF_HOST_FOR"
+"""A lease with this variable shares a host only with those of the same owner. That host ends with the last of them."""
+
 
 class _Need(NamedTuple):
     """Leases with equal needs share a host."""
@@ -50,7 +53,8 @@ def _need_of(env: Mapping[str, str], cwd: str) -> _Need:
 class _Berth:
     """The place of a host, from before it has started until it is gone."""
 
-    def __init__(self) -> None:
+    def __init__(self, *, is_owned: bool) -> None:
+        self.is_owned = is_owned
         self.life = anyio.CancelScope(shield=True)
         self.leases = 0
         self.retiring = False
@@ -107,12 +111,13 @@ class HostPool:
         """Never waits, so leases that come at once share one start."""
         berth = self._berths.get(need)
         if not berth or not berth.usable:
-            berth = _Berth()
+            berth = _Berth(is_owned=OWNER in dict(need.env))
             self._tasks.start_soon(self._keep, need, berth, name="agent host")
             self._berths[need] = berth
         return berth
 
     def _rest(self, berth: _Berth) -> None:
+        berth.retiring |= berth.is_owned
         berth.life.deadline = anyio.current_time() + (0 if berth.retiring else self._idle_seconds)
         idle = [other for other in self._berths.values() if other.usable and not other.leases]
         for surplus in sorted(idle, key=lambda other: other.life.deadline)[:-IDLE_HOSTS]:

@@ -53,6 +53,7 @@ export default async function host(pi: ExtensionAPI): Promise<void> {
   const isInTerminal = process.env.PIEWF_TERMINAL_FOR !== undefined;
   delete process.env.PIEWF_HOST_SOCKET;
   delete process.env.PIEWF_TERMINAL_FOR;
+  delete process.env.PIEWF_HOST_FOR; // or a run that a function launches would have its agents here
 
   const open = new Map<number, { exchange: Exchange; closed: Promise<void> }>();
 

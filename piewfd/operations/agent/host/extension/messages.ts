@@ -272,10 +272,11 @@ export interface Inspected {
   transport: string;
 }
 
-/** Run a registered function's body from the top. Its project must be kept. */
+/** Run a registered function's body from the top. */
 export interface Invoke {
   type: "invoke";
   project: Project;
+  run: RunFacts;
   name: string;
   input: Record<string, unknown>;
   settings: Record<string, unknown>;

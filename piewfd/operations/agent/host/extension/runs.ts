@@ -18,8 +18,7 @@ export async function keep({ project, run }: Keep, exchange: Exchange): Promise<
 }
 
 /** Its signal is that of the work in hand, which ends if the run does. */
-export function runContext(project: Project, exchange: Exchange): WorkflowRunContext {
-  const run = runs.get(project.keeper);
+export function runContext(project: Project, exchange: Exchange, run = runs.get(project.keeper)): WorkflowRunContext {
   if (!run) throw new Error("The daemon has not told this host of the run.");
   const { runId, sessionId, name, description, args } = run;
   const workflow = Object.freeze({ name, ...(description && { description }) });

@@ -13,10 +13,13 @@ import { registeringIn } from "./registrar.ts";
 export async function invoke(order: Invoke, exchange: Exchange): Promise<Done> {
   const { registry } = await exchange.patiently(loaded(order.project));
   const found = registry.find("functions", order.name);
-  if (!found) throw new Failure("MISSING_WORKFLOW", `No extension registers the function ${order.name} any more.`);
+  if (!found) {
+    const advice = "Restore it, and a retry goes on from where it was.";
+    throw new Failure("MISSING_WORKFLOW", `No extension registers the function ${order.name} any more. ${advice}`);
+  }
 
   const body = new Body(VALUE_LIMIT, (sayings, handed) => exchange.report({ type: "stepped", sayings, handed }));
-  const run = runContext(order.project, exchange);
+  const run = runContext(order.project, exchange, order.run);
   const onFault = (fault: string) => exchange.halt(new Failure("SCRIPT_ERROR", fault));
   const asBody = <T>(work: () => T) => answeringFor([found.file], onFault, work, body.unhandled);
   exchange.listen("hand", (hand) => asBody(() => body.hand(hand))); // a rejection belongs to whoever makes it
