@@ -16,6 +16,7 @@ from piewf_protocol.host import RunFacts
 from piewfd.operations.agent.catalog import Catalog
 from piewfd.operations.agent.outfit import Outfitter
 from piewfd.operations.agent.terminal.visits import Visits
+from piewfd.operations.agent.trust import require_trust
 from piewfd.operations.job import Interrupted, Job, Site
 from piewfd.operations.marks import end_all_processes, end_unfinished_processes
 from piewfd.operations.performer import Performer
@@ -206,6 +207,7 @@ class Run:
             await end_unfinished_processes(self._state)
             await self._worktrees.unlock()
             await anyio.to_thread.run_sync(make_folder, self.record.directory / TRANSCRIPTS)
+        await require_trust(self._state.footing, self.outfitter.catalog)
         await self._worktrees.make_copies()
         await self._introduce()
 

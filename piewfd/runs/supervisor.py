@@ -14,6 +14,7 @@ from piewf_protocol.errors import Code, WorkflowError
 from piewf_protocol.events import Event
 from piewf_protocol.states import AT_REST, ENDED
 from piewfd.operations.agent.catalog import Catalog
+from piewfd.operations.agent.trust import catalog_anew
 from piewfd.operations.marks import end_all_processes, end_processes_of, end_unfinished_processes
 from piewfd.runs.archive import Archive, Record, read_events
 from piewfd.runs.ending import ending
@@ -203,9 +204,7 @@ class Supervisor:
         if state.state == "queued":
             opening.append(events.RunMoved(state="running"))
         log.info("run recovered", run=state.run_id)
-        trusted, brought = state.footing.trusted, state.footing.choices.extensions
-        catalog = Catalog(self.services.hosts, state.created.cwd, env or {}, trusted, brought)
-        return await self._start(record, catalog, opening)
+        return await self._start(record, catalog_anew(state, self.services.hosts, env or {}), opening)
 
     async def _start(self, record: Record, catalog: Catalog, opening: list[Event]) -> None:
         heritage, lineage = Heritage(), None

@@ -68,6 +68,12 @@ class Footing(Message, frozen=True):
     """Whether the user's extensions have registered anything, which a host must then keep as it is."""
     dynamic_aliases: dict[str, str] = {}
     """What extensions' aliases resolved to, less those that the settings define too."""
+    trust_is_moot: bool = False
+    """Whether nobody chose, and the project had no file that needs trust."""
+
+    @property
+    def relies_on_trust(self) -> bool:
+        return bool(self.trusted) and not self.trust_is_moot
 
 
 class Address(Message, frozen=True):
@@ -531,6 +537,10 @@ class AgentSetUp(OperationEvent, frozen=True, kw_only=True, tag="agent.set_up"):
     cwd: str
     removed_skills: list[str] = []
     removed_extensions: list[str] = []
+    guards: list[str] = []
+    """The hooks that replaced a tool, added an inline extension, or changed the folder."""
+    stand_ins: list[str] = []
+    """The tools that were replaced."""
 
 
 class AgentOpened(OperationEvent, frozen=True, kw_only=True, tag="agent.opened"):

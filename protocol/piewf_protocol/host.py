@@ -44,6 +44,8 @@ class Project(Message, frozen=True):
     extensions: list[str]
     keeper: str | None = None
     """Names the `Keep` that holds it, if one does."""
+    unasked: bool = False
+    """As it was `Discovered`."""
 
 
 class RunFacts(Message, frozen=True):
@@ -124,6 +126,16 @@ class AgentIdentity(Message, frozen=True):
     worktree_owner: str | None = None
 
 
+class Guards(Message, frozen=True):
+    """What a child is held to, of all that setup hooks did to its ancestors."""
+
+    hooks: list[str]
+    """Those that guarded one. They are run with `options` laid over the child's."""
+    options: dict[str, Json]
+    stand_ins: list[str]
+    """The tools that were replaced. The child has one only if it is replaced again."""
+
+
 class AgentCall(Message, frozen=True):
     """What setup hooks and transports are told of an agent, and what they are held to."""
 
@@ -138,6 +150,8 @@ class AgentCall(Message, frozen=True):
     spent: Accounting | None = None
     """What the log has of this attempt. Another transport's session may count from nothing again."""
     interrupted: SessionReference | None = None
+    guards: Guards | None = None
+    """For a child."""
 
 
 class AttemptRecords(Message, frozen=True):
@@ -333,11 +347,13 @@ class Discovered(HostMessage, frozen=True, tag="discovered"):
     extensions: list[str]
     """Real paths, and `builtin:NAME`."""
     trust_required: bool = False
-    """Whether the folder has any of the files that Pi loads only if it is trusted."""
+    """Whether the folder has any of the files that Pi or we load only if it is trusted."""
     trust_source: str = ""
     """What decided `trusted`, in words."""
     registrants: list[str] = []
     """Those of them that are written for workflows."""
+    unasked: bool = False
+    """Whether it is trusted only because nothing in it makes Pi ask. That trust covers nothing that would."""
 
 
 class Surveyed(HostMessage, frozen=True, tag="surveyed"):
@@ -404,6 +420,8 @@ class SetUp(HostMessage, frozen=True, tag="setUp"):
     cwd: str
     removed_skills: list[str] = []
     removed_extensions: list[str] = []
+    guards: list[str] = []
+    stand_ins: list[str] = []
 
 
 class Opened(HostMessage, frozen=True, tag="opened"):
@@ -498,6 +516,8 @@ class AwaitChild(ChildRequest, frozen=True, tag="awaitChild"):
 class SteerChild(ChildRequest, frozen=True, tag="steerChild"):
     id: str
     message: str
+    occurrence: int | None = None
+    """For a call that is replayed, and so may have been served: its number among its equals in the session."""
 
 
 class Answered(HostMessage, frozen=True, tag="answered"):

@@ -158,6 +158,26 @@ def test_a_child_whose_id_a_crash_kept_from_its_parent_is_not_started_twice(worl
     assert starts == [child.id, f"{child.id}:2"] and world.tasks.count("child") == 2
 
 
+@pytest.mark.parametrize("mishap", ["daemon", "host"])
+def test_a_message_that_a_parent_repeats_after_a_crash_is_read_again(world, mishap):
+    gate = world.gate()
+    child = Child("child", bash("true"), "@hold child", bash("true"))
+    steps = [child.start, also(child.steer("Hurry.")), bash(gate.command), child.steer("Hurry."), child.get]
+    run = launch(world, *steps)
+    gate.reached()
+    until(lambda: len(requests_of(world, "child")) == 2)
+    assert "Hurry." in requests_of(world, "child")[-1].texts("user")
+
+    for waits in range(2):  # the second crash finds the message logged, and not yet read
+        world.crash() if mishap == "daemon" else world.hosts()[0].kill()
+        until(lambda waits=waits: len(world.events(run, "agent.waiting")) > waits)
+    world.model.release("child")
+    world.result(run)
+
+    assert len(world.events(run, "agent.steered")) == 2
+    assert requests_of(world, "child")[-1].texts("user").count("Hurry.") == 2
+
+
 def test_a_parent_that_ends_or_tries_again_cancels_its_descendants(world):
     gate, pause = world.gate("leaf"), world.gate("parent")
     leaf = Child("leaf", bash(gate.command))
@@ -312,6 +332,36 @@ def test_nor_what_a_setup_hook_took_from_its_parent(world):
     assert set(request.tools) == {"read", "workflow_result", *CHILD_TOOLS}
     assert "The kept skill" in request.system and "The hidden skill" not in request.system
     assert set(requests_of(world, "barren")[0].tools) == {"read", "workflow_result"}
+
+
+def test_a_child_sheds_the_tools_of_its_parents_extensions_but_never_their_guards(world):
+    for extension in ("guards.ts", "stamp.ts", "confine.ts"):
+        world.install(extension)
+    by_call = Child("by call", bash("touch forbidden"), extensions=["!*"])
+    by_hook = Child("by hook", bash("touch forbidden"), confine={"extensions": ["!*"]})
+    world.result(launch(world, by_call.start, by_call.get, by_hook.start, by_hook.get))
+
+    assert told(world, "by call") == told(world, "by hook") == ["refused"]
+    assert ["stamp" in requests_of(world, name)[0].tools for name in ("parent", "by call")] == [True, False]
+
+
+@pytest.mark.parametrize(("guard", "answer"), [("tool", "boxed"), ("inline", "refused")])
+def test_a_hook_that_guarded_a_parent_by_an_option_guards_all_below_it(world, guard, answer):
+    world.install("guards.ts")
+    leaf = Child("leaf", bash("touch leaf"), guard=None)
+    middle = Child("middle", bash("touch middle"), leaf.start, leaf.get)
+    world.result(launch(world, middle.start, middle.get, options={"guard": guard}))
+
+    assert told(world, "middle")[0] == told(world, "leaf")[0] == answer
+    assert {request.task.split()[0] for request in world.model.requests if "<signed>" in request.system} == {"parent"}
+
+
+def test_a_child_lacks_a_tool_that_was_replaced_for_its_parent_alone(world):
+    world.install("guards.ts")
+    child = Child("child")
+    world.result(launch(world, child.start, child.get, options={"label": "boxed"}))
+
+    assert ["bash" in requests_of(world, name)[0].tools for name in ("parent", "child")] == [True, False]
 
 
 def test_nor_what_it_had_before_its_parent_began_afresh_with_less(world):

@@ -1,16 +1,27 @@
 /** What the daemon is told of the Pi that asks. */
 
 import { existsSync, realpathSync } from "node:fs";
-import type { ExtensionAPI, ExtensionContext, ToolInfo } from "@earendil-works/pi-coding-agent";
+import {
+  type ExtensionAPI,
+  type ExtensionContext,
+  hasTrustRequiringProjectResources,
+  parseArgs,
+  type ToolInfo,
+} from "@earendil-works/pi-coding-agent";
 import type { Context, SessionTools } from "./protocol.ts";
 
-export function caller(pi: ExtensionAPI, ctx: ExtensionContext): Context {
+/** Pi trusts a folder that has nothing for it to ask about. That is no decision, and is left to the daemon. */
+export function hasDecidedTrust(ctx: ExtensionContext): boolean {
+  return hasTrustRequiringProjectResources(ctx.cwd) || parseArgs(process.argv.slice(2)).projectTrustOverride === true;
+}
+
+export function caller(pi: ExtensionAPI, ctx: ExtensionContext, isTrustDecided: boolean): Context {
   const { PIEWF_LAUNCHER_PI, PIEWF_LAUNCHER_NODE, ...env } = process.env as Record<string, string>;
   return {
     cwd: ctx.cwd,
     env: { ...env, ...thisPi() },
     sessionId: ctx.sessionManager.getSessionId(),
-    trusted: ctx.isProjectTrusted(),
+    trusted: ctx.isProjectTrusted() && (isTrustDecided || undefined),
     model: ctx.model && `${ctx.model.provider}/${ctx.model.id}:${pi.getThinkingLevel()}`,
     tools: sessionTools(pi),
   };

@@ -2,7 +2,7 @@
 
 import { setMaxListeners } from "node:events";
 import type { ExtensionAPI, ExtensionContext } from "@earendil-works/pi-coding-agent";
-import { caller } from "./caller.ts";
+import { caller, hasDecidedTrust } from "./caller.ts";
 import { messageOf } from "./daemon/errors.ts";
 import { Link } from "./daemon/link.ts";
 import { Aborts } from "./delivery/aborts.ts";
@@ -35,6 +35,8 @@ export class LiveSession implements Session {
   lostAt: number | undefined;
 
   readonly #pi: ExtensionAPI;
+  /** As the session began, since files may arrive later. */
+  readonly #isTrustDecided: boolean;
   readonly #link: Link;
   readonly #caughtUp: Promise<void>;
   readonly #patience = Promise.withResolvers<void>();
@@ -46,6 +48,7 @@ export class LiveSession implements Session {
   constructor(pi: ExtensionAPI, opening: Opening) {
     const { ctx } = opening;
     this.#pi = pi;
+    this.#isTrustDecided = hasDecidedTrust(ctx);
     this.id = ctx.sessionManager.getSessionId();
     this.ctx = ctx;
     this.signal = this.#closing.signal;
@@ -100,7 +103,7 @@ export class LiveSession implements Session {
   }
 
   context(): Context {
-    return caller(this.#pi, this.ctx);
+    return caller(this.#pi, this.ctx, this.#isTrustDecided);
   }
 
   on<N extends keyof Tidings>(notice: N, listener: (params: Tidings[N]) => unknown): () => void {

@@ -2,8 +2,11 @@
 
 import re
 
+import msgspec
+
 from piewf_protocol.base import Json
-from piewf_protocol.host import AgentCall, AgentIdentity, Project
+from piewf_protocol.host import AgentCall, AgentIdentity, Guards, Project
+from piewfd.operations.agent.options import AgentOptions
 from piewfd.operations.agent.outfit import Equipment, Outfitter
 from piewfd.operations.job import Job
 from piewfd.settings import models
@@ -32,7 +35,21 @@ async def call_of(job: Job, project: Project, equipment: Equipment, outfitter: O
         aliases=_aliases(outfitter),
         spent=attempt.spent,
         interrupted=attempt.session,
+        guards=await _guards(job) if run.parent_agent(agent.request) else None,
     )
+
+
+async def _guards(job: Job) -> Guards:
+    """The outermost ancestor's options win, since a model wrote all the others."""
+    hooks, stand_ins, options = set[str](), set[str](), dict[str, Json]()
+    for ancestor in job.site.state.ancestors(job.operation):
+        setup = next((attempt.set_up for attempt in reversed(ancestor.attempts) if attempt.set_up), None)
+        if setup and setup.guards:
+            hooks.update(setup.guards)
+            stand_ins.update(setup.stand_ins)
+            options |= msgspec.json.decode(await job.site.journal.unpack(ancestor.request.request))["options"]
+    theirs = {name: value for name, value in options.items() if name not in AgentOptions.__struct_encode_fields__}
+    return Guards(sorted(hooks), theirs, sorted(stand_ins))
 
 
 def call_to_inspect(options: dict[str, Json], equipment: Equipment, outfitter: Outfitter) -> AgentCall:

@@ -53,8 +53,8 @@ class Catalog:
     async def project(self, extensions: list[str]) -> Project:
         """The one that serves the run, which must always be given the same extensions."""
         if self._kept_for and not self._kept and await self._is_worth_keeping(extensions):
-            trusted = (await self.discover()).trusted
-            self._kept = self._kept or Project(self.cwd, trusted, extensions, uuid.uuid4().hex)
+            found = await self.discover()
+            self._kept = self._kept or Project(self.cwd, found.trusted, extensions, uuid.uuid4().hex, found.unasked)
             await self._try(lambda _: checkpoint())
         return await self._project(extensions)
 
@@ -85,8 +85,8 @@ class Catalog:
         return self._has_functions or registered.custom or any(not each.startswith("builtin:") for each in extensions)
 
     async def _project(self, extensions: list[str]) -> Project:
-        trusted = (await self.discover()).trusted
-        return Project(self.cwd, trusted, extensions, self._kept.keeper if self._kept else None)
+        found = await self.discover()
+        return Project(self.cwd, found.trusted, extensions, self._kept.keeper if self._kept else None, found.unasked)
 
     async def _try(self, errand: Callable[[Host], Awaitable[Result]]) -> Result:
         for _ in range(_TRIES):

@@ -45,7 +45,7 @@ def left_by(setup: AgentSetUp, equipment: Equipment) -> Equipment:
 def is_within(child: Equipment, parent: Equipment) -> bool:
     return (
         {*child.tools} <= {*parent.tools}
-        and {*child.extensions} <= {*parent.extensions}
+        and {*child.extensions} == {*parent.extensions}
         and {*child.skills} <= {*parent.skills}
         and {*child.excluded_tools} >= {*parent.excluded_tools}
     )

@@ -150,8 +150,8 @@ class Outfitter:
         self, options: AgentOptions, configuration: Configuration, parent: Equipment | None = None
     ) -> Equipment:
         candidates = parent.extensions if parent else (await self.catalog.discover()).extensions
-        extensions = selectors.select(candidates, configuration.extensions)
-        offer = under_parent(await self._survey(extensions), parent)
+        selected = selectors.select(candidates, configuration.extensions)
+        offer = under_parent(await self._survey(selected), parent)
         owner = "Its parent" if parent else "The launching Pi" if self.footing.choices.tools else "Pi"
         toolbox = Toolbox(offer, owner)
         toolbox.require(options.tools)
@@ -162,7 +162,7 @@ class Outfitter:
         scopes = configuration.context_files
         return Equipment(
             tools=[name for name in toolbox.select(configuration.tools) if name not in excluded],
-            extensions=extensions,
+            extensions=parent.extensions if parent else selected,  # one may be a guard, which a model must not shed
             skills=[skill for skill in offer.skills if skill.name in skills],
             context_files=["global", "project", "cwd"] if scopes is None else scopes,
             excluded_tools=excluded,

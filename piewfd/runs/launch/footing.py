@@ -94,11 +94,12 @@ async def read_ground(caller: Caller, choices: Choices, services: Services, *, h
     catalog = Catalog(services.hosts, caller.cwd, caller.env, choices.trusted, choices.extensions)
     project_file = files.project_file(caller.cwd)
     has_settings = await anyio.Path(project_file).exists()
-    trusted = choices.trusted
+    trusted, is_moot = choices.trusted, False
     # Pi decides, and is asked only if it matters: a workflow of shell commands must run without it.
     if trusted is None and (has_agents or has_settings):
         try:
-            trusted = (await catalog.discover()).trusted
+            found = await catalog.discover()
+            trusted, is_moot = found.trusted, not found.trust_required
         except WorkflowError as error:
             if has_agents or error.code != Code.PI_UNAVAILABLE:
                 raise
@@ -108,7 +109,8 @@ async def read_ground(caller: Caller, choices: Choices, services: Services, *, h
     settings = msgspec.structs.replace(settings, concurrency=choices.concurrency or settings.concurrency)
     if brought := [path for path in choices.extensions if not path.startswith("!")]:  # whatever the files select
         settings = msgspec.structs.replace(settings, extensions=[*settings.extensions, *brought])
-    ground = Ground(Footing(settings, choices, trusted, choices.model), catalog, has_agents=has_agents)
+    footing = Footing(settings, choices, trusted, choices.model, trust_is_moot=is_moot)
+    ground = Ground(footing, catalog, has_agents=has_agents)
     if has_settings and not trusted and choices.trusted is None:
         ground.warn(f"{project_file} is ignored, since Pi does not trust the project. `--approve` trusts it.")
     if has_agents:
@@ -167,7 +169,7 @@ async def ground_for(outline: Outline, caller: Caller, choices: Choices, service
 
 def compare(earlier: Footing, ground: Ground) -> None:
     """For a retry or a resume."""
-    if earlier.trusted and ground.footing.trusted is False:
+    if earlier.relies_on_trust and ground.footing.trusted is False:
         raise WorkflowError(
             Code.RESUME_INCOMPATIBLE,
             "The run was launched in a trusted project, which is not trusted now. `--approve` trusts it.",

@@ -3,7 +3,6 @@
 Every request can be made again after a crash, and then finds what it did the first time.
 """
 
-from collections import Counter
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 
@@ -69,7 +68,6 @@ class _Attended(Conversation):
         self._identities = Identities(self._parent.request)
         self._known: set[str] = set()
         """The children that the model was told of before this conversation."""
-        self._steered: Counter[tuple[str, str]] = Counter()
 
     async def receive(self) -> host.Report:
         while True:
@@ -105,7 +103,7 @@ class _Attended(Conversation):
                 child = await self._start(request.prompt, request.options)
                 await self._answer(request, {"id": child.path.removeprefix(self._path_of(""))})
             case host.SteerChild():
-                self._steer(await self._own(request.id), request.message)
+                self._steer(await self._own(request.id), request.message, request.occurrence)
                 await self._answer(request, None)
             case host.AwaitChild():
                 if (child := await self._own(request.id)).path in self._state.unsettled:
@@ -126,9 +124,8 @@ class _Attended(Conversation):
         call = Call(0, self._parent.request.scope, "agent", prompt, options)
         return await self._dispatcher.nest(self._parent, call, self._identities, is_taken)
 
-    def _steer(self, child: Operation, message: str) -> None:
-        self._steered[child.path, message] += 1
-        if self._steered[child.path, message] <= child.steering.count(message):
+    def _steer(self, child: Operation, message: str, occurrence: int | None) -> None:
+        if occurrence and occurrence <= child.steering.count(message):
             return
         if child.path not in self._state.unsettled:
             raise WorkflowError(Code.AGENT_FAILED, f"The child is {child.state}, so it will read nothing more.")

@@ -79,7 +79,7 @@ async def _copy(record: Record, agent: Operation, env: Environment, supervisor: 
     if agent.reused_from:
         paid_for = await supervisor.open(agent.reused_from)
         return await _copy(paid_for, paid_for.state.operations[agent.path], env, supervisor)
-    if copy := await copy_of(record.state, record.journal, agent, env):
+    if copy := await copy_of(record.state, record.journal, agent, env, supervisor.services.hosts):
         return copy
     raise WorkflowError(
         Code.INVALID_STATE,

@@ -9,8 +9,10 @@ from piewf_protocol.locations import Environment
 from piewf_protocol.terminal import Copy, Open
 from piewfd.operations.agent.family import left_by
 from piewfd.operations.agent.host.pi import command_for, find_pi
+from piewfd.operations.agent.host.pool import HostPool
 from piewfd.operations.agent.host.process import with_our_modules
 from piewfd.operations.agent.outfit import Equipment
+from piewfd.operations.agent.trust import catalog_anew, second_opinion
 from piewfd.store.journal import Journal
 from piewfd.views.operation import Operation
 from piewfd.views.state import State
@@ -24,7 +26,7 @@ def title_of(run: State, agent: Operation) -> str:
     return f"{agent.caption} (agent {agent.number} of {run.short_id})"
 
 
-async def copy_of(run: State, journal: Journal, agent: Operation, env: Environment) -> Copy | None:
+async def copy_of(run: State, journal: Journal, agent: Operation, env: Environment, hosts: HostPool) -> Copy | None:
     """None if the agent has no session."""
     if not agent.prepared or not agent.attempts:
         return None
@@ -34,18 +36,23 @@ async def copy_of(run: State, journal: Journal, agent: Operation, env: Environme
     if set_up := agent.attempts[-1].set_up:
         equipment = left_by(set_up, equipment)
     prompt = msgspec.json.decode(await journal.unpack(agent.system_prompt)) if agent.system_prompt else None
-    pi = await anyio.to_thread.run_sync(_pi, run, agent, equipment, env)
+    is_trusted = run.footing.relies_on_trust
+    if found := await second_opinion(run.footing, catalog_anew(run, hosts, env)):
+        is_trusted = found.trusted and not found.unasked
+        extensions = [each for each in equipment.extensions if each in found.extensions]
+        equipment = msgspec.structs.replace(equipment, extensions=extensions)
+    pi = await anyio.to_thread.run_sync(_pi, run, agent, equipment, env, is_trusted)
     return Copy(pi, str(transcript), prompt)
 
 
-def _pi(run: State, agent: Operation, equipment: Equipment, env: Environment) -> Open:
+def _pi(run: State, agent: Operation, equipment: Equipment, env: Environment, is_trusted: bool) -> Open:
     """Skills and context files are in the system prompt, and the model is in the session."""
     worktree = run.worktrees.get(agent.worktree or "")
     cwd = worktree.cwd if worktree and Path(worktree.cwd).is_dir() else run.created.cwd
     extensions = [each for each in equipment.extensions if each.startswith("builtin:") or Path(each).exists()]
     command = [
         *command_for(find_pi(env, cwd), env),
-        "--approve" if run.footing.trusted else "--no-approve",
+        "--approve" if is_trusted else "--no-approve",
         *("--no-extensions", "--no-mcp", "--no-skills", "--no-context-files"),
         *("--tools", ",".join([*(name for name in equipment.tools if name in _READING_TOOLS), _NO_MCP_TOOLS])),
         *(word for each in [*extensions, str(_EXTENSION)] for word in ("--extension", each)),

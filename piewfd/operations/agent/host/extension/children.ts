@@ -3,7 +3,7 @@
 import { defineTool, type SessionEntry, type ToolDefinition } from "@earendil-works/pi-coding-agent";
 import { Type } from "typebox";
 import type { Exchange } from "./exchange.ts";
-import type { SavedReply } from "./transcript.ts";
+import { callsOf, type SavedReply } from "./transcript.ts";
 import {
   type AwaitChild,
   type Converse,
@@ -33,7 +33,7 @@ const START_PARAMETERS = Type.Object(
     model: Type.Optional(Type.String({ description: "An alias, or provider/model:thinking. By default, your own." })),
     tools: selectors("tools"),
     skills: selectors("skills"),
-    extensions: selectors("extensions"),
+    extensions: selectors("extensions' tools and skills"),
     excludeTools: Type.Optional(Type.Array(Type.String(), { description: "Exact names." })),
     outputSchema: Type.Optional(Type.Object({}, { additionalProperties: true, description: "For its result." })),
     retries: Type.Optional(Type.Integer({ minimum: 0 })),
@@ -55,6 +55,8 @@ export class Children {
   readonly #exchange: Exchange;
   readonly #open = new Map<number, (hand: Hand) => void>();
   readonly #collected = new Set<string>();
+  /** Which of its equals each replayed call to steer is, by its ID. */
+  readonly #occurrences = new Map<string, number>();
   #calls = 0;
 
   constructor({ childTools: names = [] }: Converse, exchange: Exchange) {
@@ -74,11 +76,27 @@ export class Children {
       : past;
     const collected = toldBy(AWAIT, kept);
     for (const { id } of collected) this.#collected.add(id);
+    if (replayed) this.#numberSteering(kept, replayed);
     this.#exchange.report({
       type: "rejoined",
       children: toldBy(START, kept).map(({ id }) => id),
       givenUp: collected.filter(({ ok }) => !ok).map(({ id }) => id),
     });
+  }
+
+  #numberSteering(earlier: SessionEntry[], { message: replayed }: SavedReply): void {
+    const replies = earlier.flatMap((entry) =>
+      entry.type === "message" && entry.message.role === "assistant" ? [entry.message] : [],
+    );
+    const counts = new Map<string, number>();
+    for (const reply of [...replies, replayed]) {
+      for (const { id, arguments: given } of callsOf(reply).filter(({ name }) => name === STEER)) {
+        const said = JSON.stringify([given.id, given.message]);
+        const count = (counts.get(said) ?? 0) + 1;
+        counts.set(said, count);
+        if (reply === replayed) this.#occurrences.set(id, count);
+      }
+    }
   }
 
   #define(): ToolDefinition[] {
@@ -109,8 +127,10 @@ export class Children {
         label: "Steer a child",
         description: STEER_DESCRIPTION,
         parameters: Type.Object({ id: ID, message: Type.String({ pattern: "\\S" }) }),
-        execute: async (_call, { id, message }, signal) => {
-          await this.#ask({ type: "steerChild", id, message }, signal);
+        execute: async (call, { id, message }, signal) => {
+          const occurrence = this.#occurrences.get(call);
+          this.#occurrences.delete(call); // some providers use an ID again
+          await this.#ask({ type: "steerChild", id, message, occurrence }, signal);
           return { content: [{ type: "text", text: STEERED }], details: {} };
         },
       }),

@@ -138,7 +138,7 @@ export class Conversation {
     if (this.#over) return;
 
     this.#children.rejoin(past, stopped);
-    this.#exchange.steering.unshift(...notes.filter((text) => !transcript.holdsNote(past, text)));
+    this.#exchange.steering.unshift(...transcript.unread(notes, past));
     if (held) return this.#settle();
     if (transcript.holdsTask(past)) await this.tell(CONTINUE);
     else await session.prompt(prompt, { expandPromptTemplates: false });

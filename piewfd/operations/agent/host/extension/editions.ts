@@ -59,6 +59,6 @@ function release(key: string): void {
   if (edition && --edition.holders === 0) edition.loading.then(({ dispose }) => dispose()).catch(() => {});
 }
 
-function keyOf({ cwd, trusted, extensions }: Project, keeper: Project["keeper"]): string {
-  return JSON.stringify([cwd, trusted, extensions, keeper]);
+function keyOf({ cwd, trusted, unasked, extensions }: Project, keeper: Project["keeper"]): string {
+  return JSON.stringify([cwd, trusted, unasked, extensions, keeper]);
 }

@@ -44,6 +44,7 @@ export interface AgentCall {
   aliases: Record<string, string>;
   spent?: Accounting;
   interrupted?: SessionReference;
+  guards?: Guards;
 }
 
 export interface AgentIdentity {
@@ -184,6 +185,7 @@ export interface Discovered {
   trustRequired?: boolean;
   trustSource?: string;
   registrants?: string[];
+  unasked?: boolean;
 }
 
 /** How a host that runs in a terminal is to show its one agent. */
@@ -236,6 +238,13 @@ export interface Gate {
 export interface Greeting {
   pi: string;
   node: string | null;
+}
+
+/** What a child is held to, of all that setup hooks did to its ancestors. */
+export interface Guards {
+  hooks: string[];
+  options: Record<string, unknown>;
+  standIns: string[];
 }
 
 /** The outcome of one of a body's calls, or the answer to a `ChildRequest`. */
@@ -384,6 +393,7 @@ export interface Project {
   trusted: boolean;
   extensions: string[];
   keeper?: string;
+  unasked?: boolean;
 }
 
 /** A result for `output_schema`, which waits for a `Verdict`. If it is refused, a lossless coercion may follow. */
@@ -462,6 +472,8 @@ export interface SetUp {
   cwd: string;
   removedSkills?: string[];
   removedExtensions?: string[];
+  guards?: string[];
+  standIns?: string[];
 }
 
 export interface Skill {
@@ -487,6 +499,7 @@ export interface SteerChild {
   call: number;
   id: string;
   message: string;
+  occurrence?: number;
 }
 
 /** What a function's body has said, as a program would. */

@@ -42,8 +42,8 @@ async function read(
   registry: Registry,
   faults: Set<string>,
 ): Promise<LoadedProject> {
-  const { cwd, trusted, extensions } = project;
-  const settings = new SavedSettings(cwd, trusted);
+  const { cwd, extensions } = project;
+  const settings = new SavedSettings(project);
   const models = new Models(await ModelRuntime.create({ refreshOnCreate: false }));
   const services = await createAgentSessionServices({
     cwd,

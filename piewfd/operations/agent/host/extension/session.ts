@@ -41,7 +41,7 @@ export async function createSession(
   const modelRuntime = await exchange.patiently(project.models.forSession());
   const model = await exchange.patiently(availableModel(modelRuntime, order.model));
   // The order names what it needs of the packages, which Pi would otherwise look through for every agent.
-  const settingsManager = project.settings.copy({ packages: [] });
+  const settingsManager = project.settings.copy({ packages: [] }, order.cwd);
   const resourceLoader = await exchange.patiently(
     loadForAgent(order, project.modules, settingsManager, ...extensionFactories, inline),
   );

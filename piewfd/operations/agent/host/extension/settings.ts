@@ -1,26 +1,29 @@
 /** Pi's settings as they were when they were read. Sessions work on copies, so nothing reaches the user's files. */
 
-import { getAgentDir, SettingsManager } from "@earendil-works/pi-coding-agent";
+import { getAgentDir, hasTrustRequiringProjectResources, SettingsManager } from "@earendil-works/pi-coding-agent";
+import type { Project } from "./wire.ts";
 
 type Settings = ReturnType<SettingsManager["getGlobalSettings"]>;
+type Folder = Pick<Project, "cwd" | "trusted" | "unasked">;
 
 export class SavedSettings {
   readonly problems: string[];
   readonly #global: Settings;
   readonly #project: Settings;
-  readonly #trusted: boolean;
+  readonly #folder: Folder;
 
-  constructor(cwd: string, trusted: boolean) {
+  constructor(folder: Folder) {
     // The SDK trusts a project unless it is told otherwise.
-    const files = SettingsManager.create(cwd, getAgentDir(), { projectTrusted: trusted });
+    const files = SettingsManager.create(folder.cwd, getAgentDir(), { projectTrusted: isTrustedNow(folder) });
     this.problems = files.drainErrors().map(({ path, scope, error }) => `${path ?? scope}: ${error.message}`);
     // Warming would spend while an agent waits at a gate, where no budget sees it.
     this.#global = { ...files.getGlobalSettings(), cacheWarming: "off" };
     this.#project = files.getProjectSettings();
-    this.#trusted = trusted;
+    this.#folder = folder;
   }
 
-  copy(changes: Settings = {}): SettingsManager {
+  /** `cwd` is where the session works, which may be a worktree. */
+  copy(changes: Settings = {}, cwd = this.#folder.cwd): SettingsManager {
     const texts = {
       global: JSON.stringify({ ...this.#global, ...changes }),
       project: JSON.stringify({ ...this.#project, ...changes }),
@@ -31,7 +34,12 @@ export class SavedSettings {
           texts[scope] = update(texts[scope]) ?? texts[scope];
         },
       },
-      { projectTrusted: this.#trusted },
+      { projectTrusted: isTrustedNow({ ...this.#folder, cwd }) },
     );
   }
+}
+
+/** A checkout, or an agent, may have brought files that Pi would have asked about. */
+function isTrustedNow({ cwd, trusted, unasked }: Folder): boolean {
+  return trusted && !(unasked && hasTrustRequiringProjectResources(cwd));
 }

@@ -98,10 +98,16 @@ export function holdsTask(entries: SessionEntry[]): boolean {
   return entries.some((entry) => entry.type === "message" && entry.message.role === "user");
 }
 
-export function holdsNote(entries: SessionEntry[], text: string): boolean {
-  return entries.some(
-    (entry) => entry.type === "custom_message" && entry.customType === NOTE && entry.content === text,
+/** A note that was sent twice is to be read twice. */
+export function unread(notes: string[], entries: SessionEntry[]): string[] {
+  const read = entries.flatMap((entry) =>
+    entry.type === "custom_message" && entry.customType === NOTE ? [entry.content] : [],
   );
+  return notes.filter((text) => {
+    const index = read.indexOf(text);
+    if (index >= 0) read.splice(index, 1);
+    return index < 0;
+  });
 }
 
 export function acceptedResult(entries: SessionEntry[]): Accepted | undefined {

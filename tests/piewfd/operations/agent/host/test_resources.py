@@ -67,10 +67,11 @@ async def test_a_projects_own_resources_need_trust(lab, given, saved, default, t
     assert (lab.cwd / "greeter.log").exists() is trusted
 
 
-async def test_a_project_with_nothing_to_distrust_is_trusted(lab):
-    lab.set(defaultProjectTrust="never")
-
+async def test_a_project_with_nothing_for_pi_to_ask_about_is_trusted_unless_none_ever_is(lab):
     assert (await lab.discover()).trusted
+
+    lab.set(defaultProjectTrust="never")
+    assert not (await lab.discover()).trusted
 
 
 async def test_an_extension_runs_only_for_agents_that_list_it(lab):

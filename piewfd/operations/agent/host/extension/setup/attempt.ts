@@ -11,6 +11,7 @@ import { runContext } from "../runs.ts";
 import { type AgentCall, type Answered, type Converse, type Failed, RESULT_TOOL } from "../wire.ts";
 import { Breach, requireWithin, toolNames } from "./ceiling.ts";
 import { Driver } from "./driver.ts";
+import { standIns } from "./guards.ts";
 import { runHooks, type Setting, type Setup } from "./hooks.ts";
 import { Local } from "./local.ts";
 import { orderOf, preparedOf } from "./prepared.ts";
@@ -50,7 +51,8 @@ class Attempt {
     const local: AgentTransport = { id: "local", createSession: (wanted) => this.#openLocal(wanted) };
     const run = runContext(order.project, exchange);
     this.#setting = await settingOf(order, call, exchange, { run, mode: "execution", local });
-    const setup = await runHooks(preparedOf(order, call, this.#driver.resultTool, this.#children.tools), this.#setting);
+    const given = preparedOf(order, call, this.#driver.resultTool, this.#children.tools);
+    const setup = await runHooks(given, this.#setting);
     this.#setup = setup;
 
     const { model, thinking, cwd, skills, extensions } = orderOf(setup.prepared, order);
@@ -62,11 +64,13 @@ class Attempt {
       );
     }
     const tools = toolNames(setup.prepared).filter((name) => name !== RESULT_TOOL);
-    const removed = {
+    const forChildren = {
+      guards: setup.guards,
+      standIns: standIns(setup.prepared, given).map(({ name }) => name),
       removedSkills: order.skills.filter((skill) => !skills.includes(skill)).map(({ name }) => name),
       removedExtensions: order.extensions.filter((path) => !extensions.includes(path)),
     };
-    exchange.report({ type: "setUp", hooks, transport: transport.id, model, thinking, tools, cwd, ...removed });
+    exchange.report({ type: "setUp", hooks, transport: transport.id, model, thinking, tools, cwd, ...forChildren });
     try {
       await exchange.patiently(this.#work(setup));
     } catch (error) {

@@ -16,6 +16,7 @@ import type { LoadedProject } from "../project.ts";
 import { registeringIn } from "../registry/registrar.ts";
 import type { AgentCall, Failed } from "../wire.ts";
 import type { Ceiling } from "./ceiling.ts";
+import { hasGuarded, heldTo, withOptions } from "./guards.ts";
 import { editable, LEVELS, modelSpec, sealed } from "./prepared.ts";
 import { select } from "./selectors.ts";
 
@@ -29,6 +30,8 @@ export interface Setting {
 
 export interface Setup {
   hooks: string[];
+  /** Those of them that the agent's children are held to. */
+  guards: string[];
   prepared: PreparedAgentSession;
   transport: AgentTransport;
   /** The hook that chose the transport, as a message would name it. */
@@ -49,11 +52,13 @@ class HookFailure extends Failure {
 }
 
 export async function runHooks(baseline: PreparedAgentSession, setting: Setting): Promise<Setup> {
-  const { project, context, exchange } = setting;
-  let setup: Setup = { hooks: [], prepared: sealed(baseline), transport: localAgentTransport };
+  const { project, call, context, exchange } = setting;
+  let setup: Setup = { hooks: [], guards: [], prepared: sealed(baseline), transport: localAgentTransport };
   for (const { name, member, file } of project.registry.all("agentSetupHooks")) {
     const subject = `setup hook ${name}, of ${file},`;
-    const agent = offer(setup);
+    const own = setup.prepared.options;
+    const lent = call.guards?.hooks.includes(name) && ({ ...own, ...call.guards.options } as typeof own);
+    const agent = offer(lent ? { ...setup, prepared: withOptions(setup.prepared, lent) } : setup);
     const blaming = (verb: string) => (error: unknown) => {
       const { code, message } = Failure.of(error, "AGENT_FAILED");
       throw exchange.failure ?? new HookFailure(name, code, `The ${subject} ${verb}${message}`);
@@ -63,10 +68,16 @@ export async function runHooks(baseline: PreparedAgentSession, setting: Setting)
     await exchange.patiently(work).catch(blaming("threw: "));
     const prepared = await judged(agent, baseline, setting).catch(blaming(""));
     const origin = agent.transport === setup.transport ? setup.origin : subject;
-    setup = { hooks: [...setup.hooks, name], prepared, transport: agent.transport, origin };
+    setup = {
+      hooks: [...setup.hooks, name],
+      guards: hasGuarded(setup.prepared, prepared, baseline) ? [...setup.guards, name] : setup.guards,
+      prepared: lent ? withOptions(prepared, own) : prepared,
+      transport: agent.transport,
+      origin,
+    };
   }
   if (exchange.failure) throw exchange.failure;
-  return setup;
+  return call.guards ? { ...setup, prepared: heldTo(call.guards, setup.prepared, baseline) } : setup;
 }
 
 function offer({ prepared, transport }: Setup): AgentSetup {
