@@ -1,4 +1,4 @@
-"""An agent's Pi session file, as Markdown."""
+"""Readings of an agent's Pi session file."""
 
 import json
 from collections.abc import Iterator
@@ -11,6 +11,20 @@ _SPEAKERS = {"user": "Task", "assistant": "Agent", "custom": "Note"}
 
 def as_markdown(session_file: bytes) -> str:
     return "\n\n".join(block for message in _messages(session_file) for block in _blocks(message)) + "\n"
+
+
+def end_of(section: str | None, session_file: bytes) -> int:
+    """The offset after a section's last entry. A handle's turns share one file, whose first section has no heading."""
+    current, offset, end = None, 0, 0
+    for line in session_file.splitlines(keepends=True):
+        offset += len(line)
+        with suppress(ValueError):
+            match json.loads(line):
+                case {"type": "custom", "customType": "piewf.section", "data": heading}:
+                    current = heading
+        if current == section:
+            end = offset
+    return end
 
 
 def _messages(session_file: bytes) -> Iterator[dict[str, Json]]:

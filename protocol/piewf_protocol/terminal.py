@@ -13,13 +13,15 @@ Release = Literal["answered", "left", "lost", "failed", "budget"]
 
 
 class Waiting(Message, frozen=True):
-    """Always first, for an agent that is going."""
+    """Always first, for an agent that is going. It comes again if the agent begins to wait for children."""
 
     method: ClassVar[str] = "attach.waiting"
     agent: str
     """Its ID."""
     title: str
     queued: bool
+    children: list[str] = []
+    """The titles of those that it waits for."""
 
 
 class Open(Message, frozen=True):
@@ -40,6 +42,8 @@ class Copy(Message, frozen=True):
     pi: Open
     transcript: str
     system_prompt: str | None = None
+    length: int | None = None
+    """How many bytes of it to copy. What follows is of a handle's later turns."""
 
 
 class Attached(Message, frozen=True):

@@ -5,6 +5,7 @@ import json
 import pytest
 
 from piewf_protocol.methods import Attach, GetTree, Pause, Restart, Steer, Stop
+from tests.support.children import Child
 from tests.support.tmux import Shell
 from tests.support.world import alive, bash, refusal, until
 
@@ -216,6 +217,37 @@ def test_a_finished_agent_opens_on_a_copy_that_can_only_read_even_from_a_retry(w
     assert (asked.tools, asked.model, asked.task) == (["read"], first.model, "Name a colour.")
     assert asked.system.startswith(first.system)
     assert {path: path.read_bytes() for path in files} == files
+
+
+def test_a_copy_of_a_handles_turn_ends_with_that_turn(world, shell):
+    turns = ["First turn.", "Second turn.", "Third turn."]
+    run = world.ended("const h = agent.create({name: 'writer'}); for (const t of args) await h.send(t)", args=turns)
+
+    for number in (1, 2):
+        shell.run(f"clear; piewfctl attach {run} 'writer #{number}'")
+        shell.shows(f"A copy of writer #{number}", turns[number - 1])
+        shell.enter("Why?")
+        world.asked(len(turns) + number)
+        assert world.model.requests[-1].texts("user") == [*turns[:number], "Why?"]
+        shell.shows(f"↑{number + 1}00")
+        shell.enter("/quit")
+        shell.shows("exit 0")
+
+
+def test_the_wait_for_a_parent_names_the_child_that_it_waits_for(world, gate, shell):
+    child = Child("helper", bash(gate.command))
+    task = "\n".join(["Lead.", child.start, "@hold lead", child.get])
+    run = world.launch("return agent(args, {label: 'boss', tools: ['agent']})", args=task)
+    gate.reached()
+    world.asked(3)
+
+    shell.run(f"piewfctl attach {run} boss")
+    shell.shows("Waiting for 'boss' to finish its turn")
+    world.model.release("lead")
+    shell.shows("Waiting for 'boss', whose turn waits for its child 'helper'")
+    gate.open()
+
+    shell.shows("Holding boss", HELD)
 
 
 def test_a_name_that_is_missing_or_ambiguous_gets_a_list(world):

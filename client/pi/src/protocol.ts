@@ -286,6 +286,7 @@ export interface Copy {
   pi: Open;
   transcript: string;
   systemPrompt?: string;
+  length?: number;
 }
 
 export interface DaemonInfo {

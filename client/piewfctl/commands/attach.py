@@ -1,7 +1,6 @@
 """`attach`: runs in this terminal the Pi that the daemon names."""
 
 import os
-import shutil
 import signal
 import subprocess
 import sys
@@ -49,9 +48,7 @@ def _attach_here(client: Client, request: Attach) -> None:
         if notice.method == Waiting.method:
             waiting = msgspec.json.decode(notice.params, type=Waiting)
             request = msgspec.structs.replace(request, agent=waiting.agent)  # a name may mean another after a restart
-            tell(
-                f"Waiting for {waiting.title!r} to {'start' if waiting.queued else 'finish its turn'}. Ctrl-C gives up."
-            )
+            tell(f"{_reason(waiting)} Ctrl-C gives up.")
         elif notice.method == Open.method:
             _run(msgspec.json.decode(notice.params, type=Open), "The run takes the agent back.")
 
@@ -60,6 +57,13 @@ def _attach_here(client: Client, request: Attach) -> None:
         _inspect(outcome.copy)
     else:
         tell(_farewell(outcome))
+
+
+def _reason(waiting: Waiting) -> str:
+    if not waiting.children:
+        return f"Waiting for {waiting.title!r} to {'start' if waiting.queued else 'finish its turn'}."
+    children = f"{'child' if len(waiting.children) == 1 else 'children'} {', '.join(map(repr, waiting.children))}"
+    return f"Waiting for {waiting.title!r}, whose turn waits for its {children}."
 
 
 def _farewell(outcome: Attached) -> str:
@@ -80,7 +84,7 @@ def _farewell(outcome: Attached) -> str:
 def _inspect(copy: Copy) -> None:
     with tempfile.TemporaryDirectory(prefix="piewf-copy-") as folder:
         session, prompt = Path(folder, "session.jsonl"), Path(folder, "SYSTEM.md")
-        shutil.copyfile(copy.transcript, session)
+        session.write_bytes(Path(copy.transcript).read_bytes()[: copy.length])
         flags = ["--session", str(session), "--session-dir", folder]
         if copy.system_prompt:
             prompt.write_text(copy.system_prompt, encoding="utf-8")

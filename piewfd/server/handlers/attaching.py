@@ -27,8 +27,7 @@ async def attach(request: Attach, peer: Peer, supervisor: Supervisor) -> Attache
     if run and _is_going(record.state, agent):
         visit = Visit(env, supervisor.services.premises.runtime)
         with peer.patience(), run.visits.receive(agent.path, visit):
-            await peer.notify(Waiting.method, [Waiting(id, title, queued=agent.state == "queued")])
-            await _attend(visit, record, agent, peer)
+            await _attend(visit, record, agent, peer, id)
         if visit.presence:
             return Attached(id, title, visit.released, visit.error)
     copy = await _copy(record, agent, in_terminal(run.env if run else env, env), supervisor)
@@ -63,15 +62,27 @@ def _is_going(run: State, agent: Operation) -> bool:
     return run.state not in AT_REST and agent.path in run.unsettled and agent.state != "paused"
 
 
-async def _attend(visit: Visit, record: Record, agent: Operation, peer: Peer) -> None:
+async def _attend(visit: Visit, record: Record, agent: Operation, peer: Peer, id: str) -> None:
     def is_over() -> bool:
         return visit.released is not None or not _is_going(record.state, agent)
 
+    def awaits_others() -> bool:
+        return not visit.presence and not agent.awaited <= told
+
+    async def explain() -> None:
+        told.update(agent.awaited)
+        children = [child.caption for child in agent.children if child.path in agent.awaited]
+        await peer.notify(Waiting.method, [Waiting(id, agent.caption, agent.state == "queued", children)])
+
+    told: set[str] = set()
+    await explain()
     while not is_over():
+        if awaits_others():
+            await explain()
         if pi := visit.to_open:
             visit.to_open = None
             await peer.notify(pi.method, [pi])
-        await record.journal.progress.until(lambda: visit.to_open or is_over())
+        await record.journal.progress.until(lambda: visit.to_open or awaits_others() or is_over())
     await record.journal.acknowledge()
 
 

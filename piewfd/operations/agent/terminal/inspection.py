@@ -16,6 +16,7 @@ from piewfd.operations.agent.trust import catalog_anew, second_opinion
 from piewfd.store.journal import Journal
 from piewfd.views.operation import Operation
 from piewfd.views.state import State
+from piewfd.views.transcript import end_of
 
 _READING_TOOLS = ("read", "grep", "find", "ls")
 _NO_MCP_TOOLS = "mcp__"  # Pi lets all of those past a list that has no such name
@@ -42,7 +43,9 @@ async def copy_of(run: State, journal: Journal, agent: Operation, env: Environme
         extensions = [each for each in equipment.extensions if each in found.extensions]
         equipment = msgspec.structs.replace(equipment, extensions=extensions)
     pi = await anyio.to_thread.run_sync(_pi, run, agent, equipment, env, is_trusted)
-    return Copy(pi, str(transcript), prompt)
+    section = agent.attempts[-1].section
+    length = await anyio.to_thread.run_sync(lambda: end_of(section, transcript.read_bytes()))
+    return Copy(pi, str(transcript), prompt, length or None)
 
 
 def _pi(run: State, agent: Operation, equipment: Equipment, env: Environment, is_trusted: bool) -> Open:
