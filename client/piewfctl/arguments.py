@@ -40,7 +40,7 @@ examples:
   piewfctl doctor --agent-options '{"role": "reviewer"}' --prompt "Review the last commit"
 """
 
-_FUNCTION_NAME = re.compile(r"[A-Za-z_$][\w$]*", re.ASCII)
+_FUNCTION_NAME = re.compile(r"[A-Za-z_$][\w$-]*", re.ASCII)  # a hyphen may be a slip for camelCase
 
 _BUDGET = """'{"costUsd": {"soft": 5, "hard": 6}}'"""
 

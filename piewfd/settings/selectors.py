@@ -30,6 +30,13 @@ def select(candidates: Iterable[str], selectors: Sequence[str], optional: Iterab
     return [name for name, on in chosen.items() if on]
 
 
+def restricts_nothing(written: Sequence[str], on: list[str]) -> bool:
+    """Whether it turns nothing off, and names what is `on` already. A list that only turns things on may be meant."""
+    if any(each.startswith("!") for each in written):
+        return False
+    return any(each != "*" and select(on, ["!*", each]) for each in written)
+
+
 def is_pattern(text: str) -> bool:
     return glob.is_magic(text, flags=_FLAGS)
 

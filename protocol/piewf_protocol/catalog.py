@@ -20,6 +20,20 @@ class RoleEntry(Message, frozen=True):
     description: str | None = None
     extension: str | None = None
     """The file of the extension that brings it, if one does."""
+    model: str | None = None
+    """As its file has it."""
+
+
+class Problem(Message, frozen=True):
+    """Something of a project's that Pi or the roles could not load."""
+
+    kind: Literal["extension", "roles", "settings", "prompt", "model", "other"]
+    message: str
+    source: str | None = None
+    """A file, or `builtin:NAME`."""
+
+    def __str__(self) -> str:
+        return f"{self.source}: {self.message}" if self.source else self.message
 
 
 class FunctionEntry(Message, frozen=True):
@@ -45,6 +59,8 @@ class Catalog(Message, frozen=True):
     warnings: list[str] = []
     """Why something may be missing, such as an extension that failed to load."""
     roles: list[RoleEntry] = []
+    problems: list[Problem] = []
+    """Those of the warnings that are of a failure to load, as data."""
 
 
 class Aliases(Message, frozen=True):

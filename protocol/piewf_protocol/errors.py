@@ -73,8 +73,12 @@ class Failure(Message, frozen=True):
 
     def __str__(self) -> str:
         first, newline, rest = self.message.partition("\n")
-        return f"{self.code}: {first}{f' (line {self.line})' if self.line else ''}{newline}{rest}"
+        whose = " of the workflow" if " /" in first else ""  # after a path, a bare line would seem to be that file's
+        return f"{self.code}: {first}{f' (line {self.line}{whose})' if self.line else ''}{newline}{rest}"
 
+
+GENERATED = "// Generated, so errors name no line of it."
+"""The first line of a script that the user has never seen."""
 
 INTERNAL_FAULT = Failure(
     Code.INTERNAL_ERROR, "piewfd has a fault. Its log, which `piewfctl daemon status` names, has more."

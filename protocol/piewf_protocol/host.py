@@ -9,7 +9,7 @@ from typing import Literal
 
 from piewf_protocol.actions import Dialog, OfferedActions
 from piewf_protocol.base import Json, Message
-from piewf_protocol.catalog import AliasEntry, FunctionEntry, RoleEntry
+from piewf_protocol.catalog import AliasEntry, FunctionEntry, Problem, RoleEntry
 from piewf_protocol.errors import Failure
 from piewf_protocol.settings import Layer
 from piewf_protocol.transport import LOCAL, SessionReference
@@ -66,6 +66,16 @@ class Preparer(Message, frozen=True):
     """Whether it is only for calls that give an option which it declares."""
 
 
+class Role(Message, frozen=True):
+    entry: RoleEntry
+    bundled: bool = False
+    tools: list[str] = []
+    skills: list[str] = []
+    extensions: list[str] = []
+    doubts: list[str] = []
+    """What its file says to no effect. Each goes on from the file's name."""
+
+
 class Registered(Message, frozen=True):
     """What a project's extensions have registered."""
 
@@ -76,7 +86,9 @@ class Registered(Message, frozen=True):
     validates_settings: bool = False
     preparers: list[Preparer] = []
     """In the order in which they run."""
-    roles: list[RoleEntry] = []
+    roles: list[Role] = []
+    casts: dict[str, list[str]] = {}
+    """The roles that a function is known to use, by its name."""
     failed: list[str] = []
     """The extensions that did not load, and so may have had more to register."""
     setup_hooks: list[str] = []
@@ -280,6 +292,8 @@ class Converse(HostMessage, frozen=True, tag="converse"):
     """Those of the tools for child agents that the host is to supply."""
     system_prompt: str | None = None
     """In place of Pi's, and of any SYSTEM.md."""
+    base_prompt: str | None = None
+    """In place of Pi's, for want of a `system_prompt`."""
     system_prompt_append: str = ""
     settings: dict[str, Json] = {}
     """The effective `extensionSettings`."""
@@ -367,9 +381,10 @@ class Surveyed(HostMessage, frozen=True, tag="surveyed"):
     optional_tools: list[str]
     """Pi's other built-in tools, which an agent gets only by naming them."""
     skills: list[Skill]
-    problems: list[str]
-    """One line for each extension or configuration file that failed to load."""
+    problems: list[Problem]
     registered: Registered
+    base_prompt: str | None = None
+    """The text of the nearest `SYSTEM.md` for agents."""
 
 
 class Stepped(HostMessage, frozen=True, tag="stepped"):
@@ -399,6 +414,7 @@ class Inspected(HostMessage, frozen=True, tag="inspected"):
     hooks: list[str]
     """In the order in which they ran."""
     transport: str
+    warnings: list[str] = []
 
 
 class Offered(HostMessage, frozen=True, tag="offered"):
@@ -422,6 +438,10 @@ class SetUp(HostMessage, frozen=True, tag="setUp"):
     removed_extensions: list[str] = []
     guards: list[str] = []
     stand_ins: list[str] = []
+
+
+class Warned(HostMessage, frozen=True, tag="warned"):
+    message: str
 
 
 class Opened(HostMessage, frozen=True, tag="opened"):
@@ -542,7 +562,7 @@ Order = Opening | Hand | Answer | Proceed | Verdict | Steer | Abort
 Closing = Discovered | Surveyed | Done | Inspected | Offered | Answered | Failed
 OfSession = SetUp | Opened | Metered | SystemPrompt | Replied | Gate | Held | ToolStarted | ToolEnded | Proposed
 OfChildren = Rejoined | StartChild | AwaitChild | SteerChild
-Report = Closing | Stepped | Asked | OfSession | ToolUse | OfChildren
+Report = Closing | Stepped | Asked | OfSession | ToolUse | Warned | OfChildren
 
 
 class OrderEnvelope(Message, frozen=True):

@@ -7,6 +7,7 @@ import pytest
 
 from piewf_protocol.methods import List
 from piewf_protocol.versions import PI_VERSION
+from tests.support.extensions import function, register
 from tests.support.world import PIEWFCTL, REPOSITORY, scratch_world
 
 ESBUILD = REPOSITORY / ".ci" / "node_modules" / ".bin" / "esbuild"
@@ -93,6 +94,29 @@ def test_a_bundle_runs_beside_its_own_extension_and_is_replaced_only_when_forced
     maker.output(*again, "out", "--force")
     maker.output("setup", program=command)
     assert json.loads(maker.output("calm", program=command))["said"] == "echo:calm"
+
+
+def test_a_bundle_is_made_and_run_in_a_path_that_a_url_would_escape(maker):
+    register(maker, "one.ts", function("one"))
+    place = maker.project / "My Tools" / "café (100%)"
+    maker.output("bundle", "one", "--output", place)
+    maker.output("setup", program=place / "one")
+
+    assert maker.output(program=place / "one") == "1"
+
+
+def test_a_file_that_the_extension_reads_and_the_bundle_lacks_is_warned_of(maker):
+    folder = maker.agent_folder / "extensions/announce"
+    files = [maker.write(folder / name, "Words.") for name in ("prompt.md", "notes.txt", "resources/motto.txt")]
+    edit(maker, "const said =", 'readFileSync(new URL("./prompt.md", import.meta.url));\nconst said =')
+    edit(maker, "const said =", "readFileSync(`${__dirname}/notes.txt`);\nconst said =")
+
+    done = maker.ctl("bundle", "announceNews", "--resource", files[2], "--output", "out")
+
+    assert done.returncode == 0 and "--resource" in done.stderr
+    assert [line.partition(",")[0] for line in done.stderr.splitlines()] == [
+        f"Warning: index.ts seems to read {file}" for file in files[:2]
+    ]
 
 
 def test_setup_lists_all_that_the_machine_lacks(maker, runtime):

@@ -2,7 +2,10 @@
 
 import json
 
+import pytest
+
 from piewf_protocol.methods import List
+from tests.support.extensions import function, registering
 
 
 def test_a_function_takes_its_input_from_flags_and_shares_the_line_with_the_launcher(world):
@@ -55,18 +58,34 @@ def test_help_and_mistakes_come_from_the_schema_and_create_no_run(world):
     assert world.ctl("run", "miror").stderr.startswith(
         "MISSING_WORKFLOW: No extension registers a function miror. Did you mean mirror?"
     )
+    assert "Did you mean reviewLoop?" in world.ctl("run", "review-loop", "x").stderr
     assert world.call(List()) == []
+
+
+@pytest.mark.parametrize("entry", ["index.ts", "index.js"])
+def test_a_functions_slip_is_placed_in_its_extension_and_not_in_a_script(world, entry):
+    folder = world.agent_folder / "extensions" / "my café (1)"
+    world.write(folder / "package.json", {"type": "module"})
+    world.write(folder / "lib.js", "export const slip = (input) => {\n\n  return input.no.such;\n};")
+    registration = registering(function("slips").replace("() => 1", "slip"))
+    file = world.write(folder / entry, f'import {{ slip }} from "./lib.js";\n{registration}')
+
+    said = world.ctl("run", "slips").stderr.splitlines()[-1]
+
+    assert said.startswith(f"SCRIPT_ERROR: The function slips, of {file}, threw: ") and said.endswith(", at lib.js:3")
+    assert str(world.failure("\nreturn slips({});")) == f"{said} (line 2 of the workflow)"
 
 
 def test_a_function_comes_before_a_file_of_its_name(world):
     world.install("commands.ts")
     world.write("mirror", "return 'the file'")
     world.write("plain", "return args")
+    world.write("two-words", "return args")
     done = world.ctl("run", "mirror", "x")
 
     assert json.loads(done.stdout)["topic"] == "x" and "write ./mirror" in done.stderr
     assert world.output("run", "./mirror") == world.output("run", "--script", "mirror") == '"the file"'
-    assert world.output("run", "plain", "--input", "7") == "7"
+    assert world.output("run", "plain", "--input", "7") == world.output("run", "two-words", "--input", "7") == "7"
     assert world.output("run", "plain", "--input", "8", env={**world.env, "PIEWF_PI": "/nowhere"}) == "8"
 
 

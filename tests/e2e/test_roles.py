@@ -133,22 +133,74 @@ def test_role_files_are_read_as_people_save_them(world, role):
 
 def test_a_bad_role_file_blocks_every_role_and_is_named(world, role):
     for content, words in [
-        ("---\ntools: [read\n---\n", "line 1"),
+        ("---\ntools: [read\n---\n", "its line 2 is not valid YAML"),
+        ("\r\n---\r\nskills: []\r\n\r\nmodel: a: b\r\n---\r\n", "its line 5 is not valid YAML. Nested mappings"),
+        ("---\ntools: [\u201c!*\u201d, read]\n---\n", "`tools` has \u201c!*\u201d in curly quotes"),
+        ("---\nskills:\n  - \u2018!secret\u2019\n---\n", "`skills` has \u2018!secret\u2019 in curly quotes"),
         ("---\ntools: ['!*']\nNo end.", "no closing ---"),
         ("---\ntools: read, grep\n---\n", "`tools` must be a list"),
         ("---\ntools: [!*, read]\n---\n", "`tools` must be a list"),
         ("---\nTool: ['!*']\n---\n", "write `Tool` as `tools`"),
         ("---\nthinking: high\n---\n", "part of `model`"),
         ("---\nmodel: scripted/echo\n---\n", "provider/model:thinking"),
-        (PIRATE.encode("utf-16"), "utf-8"),
+        (PIRATE.encode("utf-16"), "not UTF-8"),
+        (PIRATE.encode("cp1252"), "not UTF-8"),
     ]:
         file = role("bad", content)
         failure = refusal(world.launch, "return agent('hi', { role: 'reviewer' });")
         assert str(failure).startswith(f"INVALID_METADATA: The role file {file} cannot be used"), content
-        assert words in failure.message, content
+        assert words in failure.message and str(failure).endswith("(line 1 of the workflow)"), content
 
     run = world.ended("return agent('hi');")
     assert world.result(run) == "echo:hi" and str(file) in world.status(run).warnings[0]
+
+
+def test_a_restriction_that_has_no_effect_is_a_warning_that_names_the_file(world, role):
+    world.write(world.agent_folder / "skills/tidy/SKILL.md", "---\nname: tidy\ndescription: Tidies.\n---\nTidy up.")
+    world.settings({"tools": ["!edit"]})
+    doubtful = {
+        "foreign": ("---\nexcludeTools: [bash, write]\n---\n", "has `excludeTools`, which is no key of a role's"),
+        "listed": ("---\ntools: [read, grep]\n---\n", "restricts no tools"),
+        "skilled": ("---\nskills: [tidy]\n---\n", "restricts no skills"),
+        "misspelt": ("---\ntools: ['!Bash']\n---\n", "turns off 'Bash', which is no tool. Did you mean 'bash'?"),
+        "prefaced": ("<!-- Mine -->\n---\ntools: ['!*']\n---\n", "has `tools` on its line 3, where it has no effect"),
+        "unfenced": ("tools: ['!*']\n---\nBe good.", "has `tools` on its line 1, where it has no effect"),
+    }
+    expected = [f"The role file {role(name, text)} {words}" for name, (text, words) in doubtful.items()]
+    role("sound", "---\nname: sound\ntools: [edit, grep]\n---\nAnswer as\ndescription: …")
+    role("wary", "---\ntools: ['!web_search']\n---\n")
+
+    assert world.status(world.ended("agent('a', { role: 'sound' }); agent('b', { role: 'wary' })")).warnings == []
+    run = world.ended("for (const role of args) await agent('hi', { role });", args=list(doubtful))
+
+    warnings = world.status(run).warnings
+    assert [said[: len(words)] for said, words in zip(warnings, expected, strict=True)] == expected
+    assert expected[0] in world.output("check", world.write("flow.js", "agent('hi', { role: 'foreign' })"))
+    found = json.loads(world.output("doctor", "--json"))["diagnostics"]
+    assert {(each["code"], each["message"]) for each in found} == {("ROLE_INEFFECTIVE", each) for each in warnings}
+
+
+def test_a_model_that_pi_lacks_is_traced_to_its_role_before_anything_is_paid_for(world, role):
+    file = role("reviewer", "---\nmodel: scripted/gone:high\n---\n")
+    said = f"The role file {file} asks for 'scripted/gone:high'. The model 'scripted/gone' is not available."
+
+    [found] = json.loads(world.output("doctor", "--json"))["diagnostics"]
+    refused = world.ctl("run", "reviewLoop", "Mend it.").stderr
+
+    assert (found["code"], found["source"]) == ("MODEL_UNAVAILABLE", str(file)) and said in found["message"]
+    assert refused.startswith(f"UNKNOWN_MODEL: {said}") and "(line" not in refused
+    assert said in world.failure("return agent('hi', { role: args });", args="reviewer").message
+    assert not world.model.requests
+    assert request_of(world, {"role": "reviewer", "model": "other"}).model == "other"
+
+
+def test_an_untrusted_projects_role_says_how_to_trust_it(world, role):
+    role("local", "Ours.", ".pi")
+
+    def refused(name):
+        return refusal(world.launch, f"agent('hi', {{ role: '{name}' }})", context=world.context(trusted=False)).message
+
+    assert "`--approve` trusts it" in refused("local") and "--approve" not in refused("absent")
 
 
 def test_a_check_knows_the_roles(world):
@@ -196,3 +248,39 @@ def test_the_nearest_trusted_system_file_replaces_pis_prompt_and_a_role_adds_to_
 
     system = request_of(world, {"role": "scout"}, context=world.context(trusted=False)).system
     assert system.startswith(f"From {world.agent_folder.parent}.") and "You explore a codebase" in system
+
+
+def test_a_system_file_is_read_as_a_role_is(world):
+    file, text = world.agent_folder / "pi-extensible-workflows" / "SYSTEM.md", "Mind the café."
+    for encoding in ("utf-16", "utf-16-le", "cp1252"):
+        world.write(file, text.encode(encoding))
+        failure = refusal(world.launch, "return agent('hi');")
+        assert str(failure).startswith(f"CONFIG_ERROR: The system prompt {file} cannot be used: it is not UTF-8")
+    assert world.ctl("doctor").stderr.startswith("SYSTEM_PROMPT_INVALID")
+    assert request_of(world, {"systemPrompt": "Mine."}).system.startswith("Mine.")
+
+    world.write(file, text.encode("utf-8-sig"))
+    assert request_of(world, {}).system.startswith(text)
+
+
+@pytest.mark.parametrize("at_first", ["First edition.", None])
+def test_a_changed_system_file_reaches_only_new_runs(world, gate, at_first):
+    file = world.agent_folder / "pi-extensible-workflows" / "SYSTEM.md"
+    if at_first:
+        world.write(file, at_first)
+    run = world.launch(f"""
+        const writer = agent.create({{ name: "writer" }});
+        await writer.send("One.");
+        await shell({gate.command!r});
+        await writer.send("Two.");
+        await agent("Three.");
+    """)
+    gate.reached()
+
+    world.write(file, "Second edition.")
+    assert request_of(world, {}).system.startswith("Second edition.")
+    gate.open()
+
+    world.result(run)
+    first, _, *later = world.model.requests
+    assert [each.system for each in later] == [first.system] * 2

@@ -134,8 +134,15 @@ def test_no_hook_widens_an_agent(world, hooks):
     assert "widened the agent's skills with secret" in outcomes["selectSkill"][1]
     assert not world.model.requests
 
-    world.value(EACH, args={"deeds": ["smuggle"], "options": options})
+
+def test_a_new_tool_of_an_inline_extension_is_withheld_with_a_warning(world, hooks):
+    options = {"deeds": ["smuggle"], "tools": ["!*", "read"]}
+    run = world.ended("return agent('Work.', args)", args=options)
+
     assert sorted(world.model.requests[0].tools) == ["read", "workflow_result"]
+    [warning] = world.status(run).warnings
+    assert f"the setup hook obliging, of {hooks}, registers smuggled" in warning and "customTools" in warning
+    assert warning in world.output("doctor", "--agent-options", json.dumps(options))
 
 
 def test_a_run_without_hooks_or_actions_takes_the_plain_way(world):

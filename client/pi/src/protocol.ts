@@ -238,6 +238,7 @@ export interface Catalog {
   settings: Record<string, unknown>;
   warnings?: string[];
   roles?: RoleEntry[];
+  problems?: Problem[];
 }
 
 /** Find what would refuse a launch, and run nothing. */
@@ -689,6 +690,13 @@ export interface Postmortem {
   failedAgent?: AgentReference;
 }
 
+/** Something of a project's that Pi or the roles could not load. */
+export interface Problem {
+  kind: "extension" | "model" | "other" | "prompt" | "roles" | "settings";
+  message: string;
+  source?: string;
+}
+
 /** A run of the session has changed. The tree is cut down to what is busiest and newest. */
 export interface Progress {
   tree: Tree;
@@ -815,6 +823,7 @@ export interface RoleEntry {
   file: string;
   description?: string;
   extension?: string;
+  model?: string;
 }
 
 /** Run one of those, and answer when it is over. Its `action.dialog` notifications carry the caller's own `key`. */

@@ -39,24 +39,28 @@ class Esbuild:
     def version(self) -> str:
         return self._run("--version").strip()
 
-    def build(self, output: Path, dependencies: list[str]) -> None:
+    def build(self, output: Path, dependencies: list[str]) -> list[Path]:
+        """Gives the extension's own files that went in."""
         external = [_API_IN_PAYLOAD, *_PIS_OWN, *(name for name in _PIS_LOANS if name not in dependencies)]
         with tempfile.NamedTemporaryFile() as account:
             self._run(
                 str(self._source),
                 *("--bundle", "--format=esm", "--platform=node", f"--outfile={output}", f"--metafile={account.name}"),
                 *("--log-level=error", "--color=false", "--log-override:unsupported-dynamic-import=error"),
+                *("--define:__dirname=import.meta.dirname", "--define:__filename=import.meta.filename"),
                 f"--banner:js={Path(__file__).with_name('banner.mjs').read_text('utf-8')}",
                 *(f"--alias:{name}={_API_IN_PAYLOAD}" for name in (_API, f"{_API}/registry")),
                 *(f"--external:{name}" for name in external),
             )
-            imported = set(_packages_imported(json.loads(Path(account.name).read_bytes())))
-        if undeclared := sorted(imported - set(dependencies)):
+            metafile = json.loads(Path(account.name).read_bytes())
+        if undeclared := sorted(set(_packages_imported(metafile)) - set(dependencies)):
             raise WorkflowError(
                 Code.INVALID_METADATA,
                 f"{self._source} imports {', '.join(undeclared)}. "
                 "Name each package that is to be in the bundle in the registration's `dependencies`.",
             )
+        files = (self._source.parent / file for file in metafile["inputs"] if not _is_a_packages(file))
+        return [file.resolve() for file in files if file.is_file()]
 
     def _run(self, *arguments: str) -> str:
         """In the extension's folder, so that the paths in the module's comments say nothing of this machine."""

@@ -1,7 +1,6 @@
 """Makes a bundle beside its place, loads it once in Pi, and only then moves it there."""
 
 import os
-import re
 import shutil
 import tempfile
 from argparse import Namespace
@@ -16,15 +15,16 @@ from piewf_protocol.methods import EditAliases, GetCatalog
 from piewf_protocol.versions import PI_VERSION
 from piewfctl.bundles import manifest as manifests
 from piewfctl.bundles.esbuild import Esbuild
+from piewfctl.bundles.leftovers import left_behind
 from piewfctl.bundles.manifest import MANIFEST, PAYLOAD, STATE, Manifest, Requirements, Workflow
 from piewfctl.bundles.resources import copy_resources
 from piewfctl.bundles.running import load_bundle
 from piewfctl.client import Client
 from piewfctl.functions.calling import function_named
 from piewfctl.functions.launcher import command_name, require_vacant
+from piewfctl.text import tell
 
 _HERE = Path(__file__).parent
-_MODEL = re.compile(r"""^model:\s*["']?([\w-]+)(:\w+)?["']?\s*(#.*)?$""", re.MULTILINE)
 
 
 def make_bundle(client: Client, options: Namespace) -> tuple[Path, Manifest]:
@@ -63,7 +63,7 @@ def _assemble(
     source, payload = _source_of(function), folder / PAYLOAD
     esbuild, roles = Esbuild(source), _roles(options.role, function, catalog)
     shutil.copytree(_HERE / PAYLOAD, payload, copy_function=shutil.copyfile)
-    esbuild.build(payload / "extension.mjs", function.dependencies)
+    modules = esbuild.build(payload / "extension.mjs", function.dependencies)
     for name in "roles", "skills":
         (payload / name).mkdir()
         (payload / name / ".keep").touch()  # git would drop an empty folder
@@ -73,7 +73,8 @@ def _assemble(
     (folder / command).chmod(0o755)
 
     known = client.call(EditAliases(context=client.context(trusted=options.approve))).aliases
-    aliases = list(dict.fromkeys([*options.alias, *(name for name in map(_model_of, roles) if name in known)]))
+    models = [role.model.partition(":")[0] for role in roles if role.model]
+    aliases = list(dict.fromkeys([*options.alias, *(name for name in models if name in known)]))
     manifest = Manifest(
         format=manifests.FORMAT,
         version=manifests.VERSION,
@@ -90,6 +91,8 @@ def _assemble(
         payload=copy_resources(options, payload),
     )
     manifests.write(folder / MANIFEST, manifest)
+    for warning in left_behind(modules, payload, [Path(role.file) for role in roles]):
+        tell(f"Warning: {warning}")
     return manifest
 
 
@@ -111,11 +114,6 @@ def _roles(named: list[str], function: FunctionEntry, catalog: Catalog) -> list[
     for name in set(named) - set(known):
         raise WorkflowError(Code.INVALID_METADATA, f"There is no role {name}. The roles are {', '.join(known)}.")
     return [role for role in catalog.roles if role.name in named or role.extension == function.file]
-
-
-def _model_of(role: RoleEntry) -> str:
-    found = _MODEL.search(Path(role.file).read_text("utf-8-sig").partition("\n---")[0])
-    return found[1] if found else ""
 
 
 def _targets(aliases: list[str], known: dict[str, str]) -> dict[str, str]:

@@ -5,7 +5,7 @@ import os
 import shutil
 from pathlib import Path
 
-from piewf_protocol.catalog import Catalog, FunctionEntry
+from piewf_protocol.catalog import Catalog, FunctionEntry, Problem
 from piewf_protocol.errors import Code, WorkflowError
 from piewf_protocol.methods import Check, GetCatalog
 from piewfctl.bundles.manifest import Manifest, Requirements, extensions_of
@@ -19,20 +19,22 @@ def load_bundle(
     name, brought = manifest.workflow.name, extensions_of(folder, manifest)
     client.extensions = brought + [f"!{each.file}" for each in installed.functions if each.name == name]
     catalog = client.call(GetCatalog(context=client.context(trusted=trusted)))
-    blamed = tuple(f"{file}: " for file in (*brought, "builtin:roles"))
-    faults = [each for each in catalog.warnings if each.startswith(blamed) and str(folder.resolve()) in each]
+    ours = str(folder.resolve())
+    faults = [
+        each for each in catalog.problems if each.source in brought or (each.kind == "roles" and ours in each.message)
+    ]
     function = next((each for each in catalog.functions if each.name == name and each.file in brought), None)
     if function and not faults:
-        client.extensions += [f"!{file}" for file in _originals(catalog.warnings, brought)]
+        client.extensions += [f"!{file}" for file in _originals(catalog.problems, brought)]
         return function
     said = "".join(f"\n{fault}" for fault in faults) or f" Its module's default export does not register {name}."
     raise WorkflowError(Code.CONFIG_ERROR, f"The bundle does not load.{said}")
 
 
-def _originals(warnings: list[str], brought: list[str]) -> list[str]:
+def _originals(problems: list[Problem], brought: list[str]) -> list[str]:
     """Installed extensions that clash with a carried one of the same name, as on the machine that made the bundle."""
-    clashes = (warning.partition(": ") for warning in warnings)
-    return [file for file, _, said in clashes for own in brought if own in said and Path(own).name == Path(file).name]
+    clashes = [(each.source, own) for each in problems for own in brought if each.source and own in each.message]
+    return [file for file, own in clashes if Path(file).name == Path(own).name]
 
 
 def require_met(client: Client, manifest: Manifest, *, trusted: bool | None) -> None:

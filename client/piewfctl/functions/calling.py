@@ -1,5 +1,6 @@
-"""Running a registered function. The run is that of a one-line script, so it is as durable as any other."""
+"""Running a registered function. The run is that of a script which only calls it, and as durable as any."""
 
+import os
 import sys
 from argparse import Namespace
 from difflib import get_close_matches
@@ -7,7 +8,7 @@ from pathlib import Path
 
 from piewf_protocol.base import Json
 from piewf_protocol.catalog import Catalog, FunctionEntry
-from piewf_protocol.errors import Code, WorkflowError
+from piewf_protocol.errors import GENERATED, Code, WorkflowError
 from piewf_protocol.methods import GetCatalog, Launch
 from piewfctl.arguments import launcher_options
 from piewfctl.client import Client
@@ -32,7 +33,10 @@ def function_named(name: str, catalog: Catalog) -> FunctionEntry:
 def function_or_file(client: Client, options: Namespace) -> FunctionEntry | None:
     """None for a file. A function comes first, or a file that a checkout happens to hold could take its place."""
     name = options.file
-    is_file = options.alias is None and (Path(name).is_file() or Path(".fabro", "workflows", name).is_dir())
+    graphs = (folder / ".fabro" / "workflows" / name for folder in Path(name).absolute().parents)
+    is_file = options.alias is None and (Path(name).is_file() or any(map(os.path.isdir, graphs)))
+    if is_file and "-" in name:
+        return None
     try:
         context = client.context(trusted=trust_in(options.words, options.approve))
         function = function_named(name, client.call(GetCatalog(context=context)))
@@ -89,7 +93,7 @@ def call(client: Client, function: FunctionEntry, given: dict[str, Json], option
     request = Launch(
         name=function.name if options.name is None else options.name,
         description=function.description,
-        script=f"return {function.name}(args);\n",
+        script=f"{GENERATED}\nreturn {function.name}(args);\n",
         args=given,
         **launch_parameters(options, client),
     )

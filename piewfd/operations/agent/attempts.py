@@ -148,6 +148,7 @@ async def _start(job: Job, options: AgentOptions, project: Project, outfitter: O
         sequel=sequel,
         child_tools=child_tools(equipment),
         system_prompt=equipment.system_prompt,
+        base_prompt=await outfitter.base_prompt(equipment.system_prompt),
         system_prompt_append=equipment.system_prompt_append,
         settings=equipment.settings,
         call=await call_of(job, project, equipment, outfitter),

@@ -92,6 +92,8 @@ async def _follow(job: Job, conversation: Conversation, order: host.Converse, cl
                     conversation.send(host.Steer(text))
                 told |= notes
                 conversation.send(host.Proceed())
+            case host.Warned():
+                job.site.warn(report.message)
             case host.Held():
                 clock.stop()
                 journal.append(events.AgentAttached(path=path, held=True))

@@ -18,7 +18,7 @@ from piewf_protocol.errors import Code, WorkflowError
 from piewf_protocol.events import Footing
 from piewf_protocol.host import Capabilities, Configuration, Done, Prepare, Preparer, Project, Surveyed
 from piewf_protocol.settings import Settings
-from piewfd.operations.agent import preparers
+from piewfd.operations.agent import preparers, roles
 from piewfd.operations.agent.catalog import Catalog
 from piewfd.operations.agent.equipment import Equipment, Toolbox, under_parent, under_session, with_children
 from piewfd.operations.agent.options import AgentOptions, agent_options, likely_mistakes
@@ -86,7 +86,7 @@ class Outfitter:
         configuration = await self.configure(written, options, hooks, within=within, mode=mode, cwd=cwd)
         role = written.get("role") if any(hook.name == "roles" for hook in hooks) else None
         return Outfit(
-            *await self.model(options, configuration, within),
+            *await self.model(written, configuration, within),
             await self.equipment(options, configuration, within.equipment if within else None),
             label=None if options.label else configuration.label,
             role=role if isinstance(role, str) else None,
@@ -135,20 +135,40 @@ class Outfitter:
             mode=mode,
         )
         prepared = msgspec.convert((await self.catalog.ask(order, Done)).value, Configuration)
+        if role := roles.role_in(written, survey := await self.survey()):
+            for doubt in roles.doubts(role, options, prepared, survey, order.capabilities.extensions):
+                self.warn(doubt)
         return await anyio.to_thread.run_sync(self._vetted, prepared, configuration, hooks)
 
     async def model(
-        self, options: AgentOptions, configuration: Configuration, within: Outfit | None = None
+        self, written: dict[str, Json], configuration: Configuration, within: Outfit | None = None
     ) -> tuple[str, str]:
         survey, default, wanted = await self.survey(), await self._default_model(within), configuration.model
-        if wanted and wanted != options.model and wanted in survey.models:  # only a call must name a thinking level
+        called_for = written.get("model")
+        if wanted and wanted != called_for and wanted in survey.models:  # only a call must name a thinking level
             wanted += f":{models.parse(default or '').thinking or 'off'}"
-        unset = {f"{role.name}-model": default for role in survey.registered.roles if default}
-        return models.resolve(wanted, self.settings, default, survey.models, unset | self.footing.dynamic_aliases)
+        unset = {f"{role.entry.name}-model": default for role in survey.registered.roles if default}
+        try:
+            return models.resolve(wanted, self.settings, default, survey.models, unset | self.footing.dynamic_aliases)
+        except WorkflowError as error:
+            role = None if called_for else roles.role_in(written, survey)
+            if not role or not role.entry.model:
+                raise
+            message = f"The role file {role.entry.file} asks for {role.entry.model!r}. {error.failure.message}"
+            raise WorkflowError(error.code, message) from None
+
+    async def base_prompt(self, replacement: str | None) -> str | None:
+        """As the run first read it. A bad file is no matter to an agent that has a `replacement`."""
+        survey = await self.survey()
+        for problem in survey.problems:
+            if problem.kind == "prompt" and replacement is None:
+                raise WorkflowError(Code.CONFIG_ERROR, problem.message)
+        return survey.base_prompt
 
     async def equipment(
         self, options: AgentOptions, configuration: Configuration, parent: Equipment | None = None
     ) -> Equipment:
+        await self.base_prompt(configuration.system_prompt)
         candidates = parent.extensions if parent else (await self.catalog.discover()).extensions
         selected = selectors.select(candidates, configuration.extensions)
         offer = under_parent(await self._survey(selected), parent)
@@ -213,5 +233,5 @@ class Outfitter:
     async def _survey(self, extensions: list[str]) -> Surveyed:
         survey = preparers.without_bundled(await self.catalog.survey(extensions), self.settings.extensions)
         for problem in survey.problems:
-            self.warn(problem)
+            self.warn(str(problem))
         return with_children(under_session(survey, self.footing.choices.tools))

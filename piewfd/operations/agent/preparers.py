@@ -13,6 +13,7 @@ from piewfd.operations.agent.schema import objection
 from piewfd.operations.options import misuse
 
 _ROLES = "builtin:roles"
+_REVIEW_LOOP = "builtin:review-loop"
 
 
 def is_bundled(hook: Preparer) -> bool:
@@ -57,7 +58,8 @@ def without_bundled(survey: Surveyed, extension_selectors: list[str]) -> Surveye
         survey.registered,
         functions=[each for each in survey.registered.functions if each.file not in off],
         preparers=[each for each in survey.registered.preparers if each.file not in off],
+        casts={name: roles for name, roles in survey.registered.casts.items() if _REVIEW_LOOP not in off},
         roles=[] if _ROLES in off else survey.registered.roles,
     )
-    problems = [each for each in survey.problems if each.partition(": ")[0] not in off]
+    problems = [each for each in survey.problems if each.source not in off]
     return msgspec.structs.replace(survey, registered=registered, problems=problems)

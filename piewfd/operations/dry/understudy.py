@@ -81,7 +81,7 @@ async def _model(job: Job, options: AgentOptions, outfitter: Outfitter) -> tuple
         hooks = preparers.due((await outfitter.survey()).registered, job.options)
         configuration = await outfitter.configure(job.options, options, list(filter(preparers.is_bundled, hooks)))
         try:
-            return await outfitter.model(options, configuration)
+            return await outfitter.model(job.options, configuration)
         except WorkflowError as error:
             if error.code != Code.UNKNOWN_MODEL:
                 raise

@@ -16,7 +16,7 @@ import orjson
 import quickjs  # type: ignore[import-untyped]
 
 from piewf_protocol.base import VALUE_LIMIT
-from piewf_protocol.errors import Code, Failure
+from piewf_protocol.errors import GENERATED, Code, Failure
 from piewfd.programs.program import Fault, Threw
 from piewfd.programs.script.absent import ADVICE
 from piewfd.programs.script.limits import Limits
@@ -64,7 +64,7 @@ class Sandbox:
             "codes": list(Code),
             "functions": functions,
             "hooksName": HOOKS,
-            "lines": self._lines,
+            "lines": 0 if self._code.startswith(GENERATED) else self._lines,
             "outOfMemory": self._limits.out_of_memory().message,
             "valueLimit": VALUE_LIMIT,
         }

@@ -1,12 +1,13 @@
 """Takes the steps of a launch one by one. Where a launch would stop, this notes why, and goes on as far as it can."""
 
+import dataclasses
 from functools import partial
 from pathlib import Path
 
 import anyio
 from msgspec.structs import replace
 
-from piewf_protocol.catalog import FunctionEntry
+from piewf_protocol.catalog import FunctionEntry, RoleEntry
 from piewf_protocol.doctor import Finding, FunctionHealth, Report, Severity, Trust
 from piewf_protocol.errors import Code, WorkflowError
 from piewf_protocol.events import Footing
@@ -20,6 +21,7 @@ from piewfd.runs.doctor import policy
 from piewfd.runs.doctor.inspection import inspect_agent
 from piewfd.runs.launch.caller import Caller
 from piewfd.runs.launch.footing import Ground, alias_entries, consult
+from piewfd.runs.launch.preflight import call_of, examine
 from piewfd.runs.services import Services
 from piewfd.settings import files
 from piewfd.system.secrets import redact
@@ -91,9 +93,12 @@ class Examination:
         except WorkflowError as error:
             self._note("error", "PI_DISCOVERY", error.failure.message)
             return report
-        self._note_problems(survey, report.pi_extensions)
+        self._note_problems(survey)
         ground.footing = replace(ground.footing, model=ground.footing.model or survey.default_model)
         await self._consult(ground)
+        for role in survey.registered.roles:
+            if not role.bundled:
+                await self._try_role(role.entry, ground)
 
         skills = [skill.name for skill in survey.skills]
         offer = policy.Offer(skills, report.pi_extensions, survey.tools, survey.optional_tools)
@@ -115,19 +120,24 @@ class Examination:
         self._findings += findings
         return report if inspection is None else replace(report, agent_inspection=inspection)
 
-    def _note_problems(self, survey: Surveyed, extensions: list[str]) -> None:
-        for problem in survey.problems:
-            source, _, fault = problem.partition(": ")
-            if source == "builtin:roles":
-                self._note("error", "ROLE_INVALID", fault, hint="No role can be used until that is fixed.")
-            elif source in extensions and not source.startswith("builtin:"):
-                self._note("error", "EXTENSION_LOAD", fault, source, "Fix the extension, or turn it off in Pi.")
-            elif source.endswith(".json"):
-                self._note("error", "PI_DISCOVERY", fault, source)
-            elif problem.startswith("Pi's default model"):
-                self._note("warning", "MODEL_UNAVAILABLE", problem, hint="Use /login or /model in Pi.")
-            else:
-                self._note("warning", "PI_DISCOVERY", problem)
+    def _note_problems(self, survey: Surveyed) -> None:
+        for problem in dict.fromkeys(survey.problems):
+            match problem.kind:
+                case "roles":
+                    self._note(
+                        "error", "ROLE_INVALID", problem.message, hint="No role can be used until that is fixed."
+                    )
+                case "extension":
+                    hint = "Fix the extension, or turn it off in Pi."
+                    self._note("error", "EXTENSION_LOAD", problem.message, problem.source, hint)
+                case "settings":
+                    self._note("error", "PI_DISCOVERY", problem.message, problem.source)
+                case "prompt":
+                    self._note("error", "SYSTEM_PROMPT_INVALID", problem.message)
+                case "model":
+                    self._note("warning", "MODEL_UNAVAILABLE", problem.message, hint="Use /login or /model in Pi.")
+                case "other":
+                    self._note("warning", "PI_DISCOVERY", str(problem))
         if not survey.models:
             hint = "Start `pi` and use /login, or set a provider's API key."
             self._note("warning", "MODEL_UNAVAILABLE", "Pi has no model with credentials.", hint=hint)
@@ -138,6 +148,20 @@ class Examination:
         except WorkflowError as error:
             code = "SETTINGS_INVALID" if error.code == Code.INVALID_SETTINGS else "MODEL_INVALID"
             self._note("error", code, error.failure.message)
+
+    async def _try_role(self, role: RoleEntry, ground: Ground) -> None:
+        """As the launch of a script that names it would. What would stop any agent is noted elsewhere."""
+        trial = dataclasses.replace(ground, warnings=dict(ground.warnings), has_agents=True)
+        try:
+            await examine(call_of(role.name), trial)
+        except WorkflowError as error:
+            if error.code == Code.UNKNOWN_MODEL and role.model:
+                self._note("warning", "MODEL_UNAVAILABLE", error.failure.message, role.file)
+            elif error.code == Code.INVALID_METADATA:
+                self._note("error", "ROLE_INVALID", error.failure.message, role.file)
+        for warning in trial.warnings:
+            if warning not in ground.warnings:
+                self._note("warning", "ROLE_INEFFECTIVE", warning, role.file)
 
     async def _health_of(self, function: FunctionEntry) -> FunctionHealth:
         noted = len(self._findings)

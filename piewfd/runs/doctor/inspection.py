@@ -36,7 +36,8 @@ async def inspect_agent(
         code = "AGENT_SETUP_HOOK" if isinstance(error, HookFailed) else "AGENT_INSPECTION"
         return None, [Finding("error", code, str(error))]
 
-    findings = [Finding("warning", "AGENT_INSPECTION", each) for each in ground.warnings if each not in known]
+    warnings = [*(each for each in ground.warnings if each not in known), *seen.warnings]
+    findings = [Finding("warning", "AGENT_INSPECTION", each) for each in warnings]
     options, (provider, _, model) = agent_options(written), seen.model.partition("/")
     resources = AgentResources(
         skills=[skill.name for skill in seen.skills],
@@ -75,6 +76,7 @@ async def _order(written: dict[str, Json], prompt: str, outfit: Outfit, outfitte
         output_schema=agent_options(written).schema,
         child_tools=child_tools(equipment),
         system_prompt=equipment.system_prompt,
+        base_prompt=await outfitter.base_prompt(equipment.system_prompt),
         system_prompt_append=equipment.system_prompt_append,
         settings=equipment.settings,
         call=call_to_inspect(written, equipment, outfitter),

@@ -56,19 +56,11 @@ def selector_findings(policy: ResourcePolicy, offer: Offer) -> Iterator[Finding]
                 if selector in getattr(policy, f"unmatched_{kind}"):
                     message = f"The selector {selector!r} matches none of Pi's {kind}."
                     yield Finding("warning", "AGENT_RESOURCE_UNMATCHED", message, f"{files[layer]}.{kind}")
-        if _restricts_nothing(written.tools, earlier, offer):
+        if selectors.restricts_nothing(written.tools, selectors.select(offer.tools, earlier, offer.optional_tools)):
             message = "A `tools` list that only names tools restricts nothing, since each starts out on."
             hint = 'To allow only those, begin it with "!*".'
             yield Finding("warning", "AGENT_RESOURCE_TOOL_SELECTOR_ALLOWLIST", message, f"{files[layer]}.tools", hint)
         earlier += written.tools
-
-
-def _restricts_nothing(written: list[str], earlier: list[str], offer: Offer) -> bool:
-    """Such a list may still be meant, if all that it does is to turn tools on."""
-    on = selectors.select(offer.tools, earlier, offer.optional_tools)
-    if any(each.startswith("!") for each in written):
-        return False
-    return any(each != "*" and selectors.select(on, ["!*", each]) for each in written)
 
 
 def alias_findings(settings: Settings, available: Collection[str]) -> Iterator[Finding]:

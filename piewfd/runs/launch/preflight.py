@@ -14,18 +14,29 @@ async def mistakes(outline: Outline, ground: Ground) -> list[Failure]:
     found = list(outline.problems)
     for warning in outline.warnings:
         ground.warn(warning.message, warning.line)
-    for call in outline.calls:
+    for call in [*outline.calls, *await _foreseen(ground)]:
         try:
             await examine(call, ground)
         except WorkflowError as error:
-            found.append(Failure(error.code, error.failure.message, call.line))
+            found.append(Failure(error.code, error.failure.message, call.line or None))
     return sorted(found, key=lambda failure: failure.line or 0)
 
 
 def refusal(mistake: Failure, ground: Ground) -> WorkflowError:
     """A warning may be the cause: a broken models.json, say, or project settings that are not trusted."""
-    context = [f"Note: {warning}" for warning, line in ground.warnings.items() if line is None]
+    notes = [warning for warning, line in ground.warnings.items() if line is None]
+    context = [f"Note: {note}" for note in notes if not note.endswith(mistake.message)]
     return WorkflowError(mistake.code, "\n".join([mistake.message, *context]), mistake.line)
+
+
+async def _foreseen(ground: Ground) -> list[LiteralCall]:
+    """The calls that the script's functions are known to make."""
+    casts = (await ground.outfitter.survey()).registered.casts if ground.functions else {}
+    return [call_of(role) for name in ground.functions for role in casts.get(name, [])]
+
+
+def call_of(role: str) -> LiteralCall:
+    return LiteralCall("agent", 0, {"role": role}, complete=True)
 
 
 async def examine(call: LiteralCall, ground: Ground) -> None:
@@ -55,7 +66,7 @@ async def _examine_agent(call: LiteralCall, ground: Ground) -> None:
     configuration, is_final = await outfitter.configure(call.options, options, bundled), hooks == bundled
     if "/" in (options.model or "") or (is_final and (options.model or call.complete)):
         with ground.excusing_models(call.line):
-            await outfitter.model(options, configuration)
+            await outfitter.model(call.options, configuration)
     # A hook or a computed option could turn on an extension that the settings turn off, and its tools with it.
     if (is_final and (call.complete or "extensions" in call.options)) or not await outfitter.holds_back_extensions():
         await outfitter.equipment(options, configuration)

@@ -15,21 +15,23 @@ from piewfd.runs.launch.footing import Ground, alias_entries, read_ground
 from piewfd.runs.supervisor import Supervisor
 from piewfd.server.peer import Peer
 from piewfd.settings import aliases, files
+from piewfd.system.secrets import redact
 
 
 async def catalog(request: GetCatalog, peer: Peer, supervisor: Supervisor) -> Catalog:
     caller = await peer.caller(request.context)
     ground = await read_ground(caller, caller.choices(), supervisor.services, has_agents=True)
-    footing, registered = ground.footing, (await ground.outfitter.survey()).registered
+    footing, survey = ground.footing, await ground.outfitter.survey()
     settings, project_file = footing.settings, str(files.project_file(caller.cwd))
     told = {key: value for key, value in msgspec.to_builtins(settings).items() if key not in ("modelAliases", "layers")}
     paths = {"globalSettingsPath": str(files.global_file(caller.env)), "projectSettingsPath": project_file}
     return Catalog(
-        functions=registered.functions,
-        model_alias_entries=alias_entries(settings, registered.aliases, caller.cwd),
-        roles=registered.roles,
+        functions=survey.registered.functions,
+        model_alias_entries=alias_entries(settings, survey.registered.aliases, caller.cwd),
+        roles=[role.entry for role in survey.registered.roles],
         settings={**told, **paths, "projectTrusted": bool(footing.trusted)},
         warnings=[*ground.warnings, *_distrust(await ground.catalog.discover())],
+        problems=[msgspec.structs.replace(each, message=redact(each.message, caller.env)) for each in survey.problems],
     )
 
 

@@ -15,7 +15,8 @@ export class WorkflowError extends Error {
 }
 
 export function describe({ code, message, line }: Failure): string {
-  return `${code}: ${line ? message.replace(/$/m, ` (line ${line})`) : message}`;
+  const whose = /^.* \//.test(message) ? " of the workflow" : ""; // after a path, a bare line would seem to be that file's
+  return `${code}: ${line ? message.replace(/$/m, ` (line ${line}${whose})`) : message}`;
 }
 
 export function unavailable(message: string): WorkflowError {

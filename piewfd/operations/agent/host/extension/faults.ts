@@ -1,8 +1,8 @@
 /** An error that an extension lets escape belongs to the work that set it off, and never ends the host. */
 
 import { AsyncLocalStorage } from "node:async_hooks";
-import { dirname } from "node:path";
 import { messageOf } from "./exchange.ts";
+import { framesOf, isBeside } from "./frames.ts";
 
 type Rejections = Map<Promise<unknown>, unknown>;
 type Blame = { extensions: string[]; onFault: (description: string) => void; unhandled?: Rejections };
@@ -39,10 +39,10 @@ function report(error: unknown): void {
 }
 
 function culprit(error: unknown, extensions: string[]): string {
-  const stack = error instanceof Error ? (error.stack ?? "") : "";
+  const callers = framesOf(error).map(({ file }) => file);
   const files = extensions.filter((path) => !path.startsWith("builtin:"));
-  const named = files.filter((path) => stack.includes(path));
-  const beside = files.filter((path) => stack.includes(`${dirname(path)}/`));
+  const named = files.filter((path) => callers.includes(path));
+  const beside = files.filter((path) => callers.some((file) => isBeside(file, path)));
   const suspects = [named, beside, files].find((paths) => paths.length > 0);
   if (!suspects) return "Pi";
   return suspects.length === 1 ? `The extension ${suspects[0]}` : `One of the extensions ${suspects.join(", ")}`;

@@ -7,7 +7,7 @@ export const FRAME_LIMIT = 67108864;
 export type Opening = Discover | Survey | Keep | Consult | Prepare | Invoke | Converse | Inspect | Offer | Act;
 export type Order = Discover | Survey | Keep | Consult | Prepare | Invoke | Converse | Inspect | Offer | Act | Hand | Answer | Proceed | Verdict | Steer | Abort;
 export type Closing = Discovered | Surveyed | Done | Inspected | Offered | Answered | Failed;
-export type Report = Discovered | Surveyed | Done | Inspected | Offered | Answered | Failed | Stepped | Asked | SetUp | Opened | Metered | SystemPrompt | Replied | Gate | Held | ToolStarted | ToolEnded | Proposed | ToolUse | Rejoined | StartChild | AwaitChild | SteerChild;
+export type Report = Discovered | Surveyed | Done | Inspected | Offered | Answered | Failed | Stepped | Asked | SetUp | Opened | Metered | SystemPrompt | Replied | Gate | Held | ToolStarted | ToolEnded | Proposed | ToolUse | Warned | Rejoined | StartChild | AwaitChild | SteerChild;
 export type ContextScope = "cwd" | "global" | "project";
 
 /** End the exchange now. A conversation leaves a session that a later `Converse` can continue. */
@@ -152,6 +152,7 @@ export interface Converse {
   sequel?: Sequel;
   childTools?: string[];
   systemPrompt?: string;
+  basePrompt?: string;
   systemPromptAppend?: string;
   settings?: Record<string, unknown>;
   display?: Display;
@@ -279,6 +280,7 @@ export interface Inspected {
   skills: Skill[];
   hooks: string[];
   transport: string;
+  warnings?: string[];
 }
 
 /** Run a registered function's body from the top. */
@@ -382,6 +384,13 @@ export interface Preparer {
   optIn?: boolean;
 }
 
+/** Something of a project's that Pi or the roles could not load. */
+export interface Problem {
+  kind: "extension" | "model" | "other" | "prompt" | "roles" | "settings";
+  message: string;
+  source?: string;
+}
+
 /** The answer to a `Gate`. */
 export interface Proceed {
   type: "proceed";
@@ -409,7 +418,8 @@ export interface Registered {
   aliases?: AliasEntry[];
   validatesSettings?: boolean;
   preparers?: Preparer[];
-  roles?: RoleEntry[];
+  roles?: Role[];
+  casts?: Record<string, string[]>;
   failed?: string[];
   setupHooks?: string[];
   attemptActions?: string[];
@@ -431,7 +441,16 @@ export interface Replied {
 
 export interface ReportEnvelope {
   exchange: number;
-  report: Discovered | Surveyed | Done | Inspected | Offered | Answered | Failed | Stepped | Asked | SetUp | Opened | Metered | SystemPrompt | Replied | Gate | Held | ToolStarted | ToolEnded | Proposed | ToolUse | Rejoined | StartChild | AwaitChild | SteerChild;
+  report: Discovered | Surveyed | Done | Inspected | Offered | Answered | Failed | Stepped | Asked | SetUp | Opened | Metered | SystemPrompt | Replied | Gate | Held | ToolStarted | ToolEnded | Proposed | ToolUse | Warned | Rejoined | StartChild | AwaitChild | SteerChild;
+}
+
+export interface Role {
+  entry: RoleEntry;
+  bundled?: boolean;
+  tools?: string[];
+  skills?: string[];
+  extensions?: string[];
+  doubts?: string[];
 }
 
 export interface RoleEntry {
@@ -439,6 +458,7 @@ export interface RoleEntry {
   file: string;
   description?: string;
   extension?: string;
+  model?: string;
 }
 
 export interface RunFacts {
@@ -523,8 +543,9 @@ export interface Surveyed {
   tools: string[];
   optionalTools: string[];
   skills: Skill[];
-  problems: string[];
+  problems: Problem[];
   registered: Registered;
+  basePrompt?: string;
 }
 
 /** The system prompt as the model gets it. Sent again only if it changes. */
@@ -560,4 +581,9 @@ export interface ToolUse {
 export interface Verdict {
   type: "verdict";
   objection: string | null;
+}
+
+export interface Warned {
+  type: "warned";
+  message: string;
 }

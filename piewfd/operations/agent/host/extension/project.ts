@@ -7,7 +7,8 @@ import {
   SessionManager,
   VERSION,
 } from "@earendil-works/pi-coding-agent";
-import { ROLES, registerBundled } from "./bundled/index.ts";
+import { readBasePrompt } from "./base-prompt.ts";
+import { describeRoles, ROLES, registerBundled } from "./bundled/index.ts";
 import { belongsToAnEngine } from "./engines.ts";
 import { answeringFor } from "./faults.ts";
 import { connectServers } from "./mcp.ts";
@@ -18,7 +19,7 @@ import { Registry } from "./registry/registry.ts";
 import { close, only } from "./resources.ts";
 import { SavedSettings } from "./settings.ts";
 import { toolsOnOffer } from "./tools.ts";
-import type { Project, Surveyed } from "./wire.ts";
+import type { Problem, Project, Surveyed } from "./wire.ts";
 
 export type LoadedProject = {
   settings: SavedSettings;
@@ -30,18 +31,14 @@ export type LoadedProject = {
 };
 
 export function load(project: Project, modules: Modules): Promise<LoadedProject> {
-  const [registry, faults] = [new Registry(), new Set<string>()];
+  const registry = new Registry();
+  const faults: Problem[] = [];
   const work = () => registeringIn(registry, project.extensions, () => read(project, modules, registry, faults));
-  return answeringFor(project.extensions, (fault) => faults.add(fault), work);
+  return answeringFor(project.extensions, (fault) => faults.push(other(fault)), work);
 }
 
 /** Extensions may register tools, skills and providers as late as a session's start, so this starts one. */
-async function read(
-  project: Project,
-  modules: Modules,
-  registry: Registry,
-  faults: Set<string>,
-): Promise<LoadedProject> {
+async function read(project: Project, modules: Modules, registry: Registry, faults: Problem[]): Promise<LoadedProject> {
   const { cwd, extensions } = project;
   const settings = new SavedSettings(project);
   const models = new Models(await ModelRuntime.create({ refreshOnCreate: false }));
@@ -63,26 +60,27 @@ async function read(
     registry.frozen = true;
     await session.bindExtensions({
       mode: "print",
-      onError: ({ extensionPath, error }) => faults.add(`${extensionPath}: ${error}`),
+      onError: ({ extensionPath, error }) => faults.push(ofExtension(extensionPath, error)),
     });
     const unconnected = await connectServers(session, extensionsResult);
     const available = await models.runtime.getAvailable();
     const { choice, problem } = await startingModel(session, available);
-    const problems = [
+    const basePrompt = await readBasePrompt(project);
+    const problems: Problem[] = [
       ...settings.problems,
-      ...extensionsResult.errors.map(
-        ({ path, error }) => `${path}: ${hasLoaded(path) ? "" : "Failed to load: "}${error}`,
+      ...extensionsResult.errors.map(({ path, error }) =>
+        ofExtension(path, hasLoaded(path) ? error : `Failed to load: ${error}`),
       ),
-      ...services.diagnostics.map(({ message }) => message),
-      ...[library?.rolesFault, library?.sharedFault].flatMap((fault) => (fault ? `${ROLES}: ${fault.message}` : [])),
+      ...services.diagnostics.map(({ message }) => other(message)),
+      ...[library?.rolesFault, library?.sharedFault]
+        .filter((fault) => fault !== undefined)
+        .map(({ message }): Problem => ({ kind: "roles", source: ROLES, message })),
       ...faults,
-      ...unconnected,
-      ...(problem ? [problem] : []),
+      ...unconnected.map(other),
+      ...(problem ? [{ kind: "model", message: problem } as const] : []),
+      ...(basePrompt.problem ? [basePrompt.problem] : []),
     ];
     const registered = registry.describe();
-    const roles = [...(library?.roles.values() ?? [])]
-      .map(({ name, file, description, extension }) => ({ name, file, description, extension }))
-      .sort((a, b) => (a.name < b.name ? -1 : 1));
     const surveyed: Surveyed = {
       type: "surveyed",
       piVersion: VERSION,
@@ -93,8 +91,13 @@ async function read(
         .getSkills()
         .skills.filter(({ filePath }) => !belongsToAnEngine(filePath))
         .map(({ name, filePath }) => ({ name, path: filePath })),
-      problems: problems.map((text) => withFiles(text).replace(/\s+/g, " ").trim()),
-      registered: { ...registered, roles, custom: registered.custom || library?.custom === true },
+      problems: problems.map(tidied),
+      basePrompt: basePrompt.text,
+      registered: {
+        ...registered,
+        ...describeRoles(registry, library),
+        custom: registered.custom || library?.custom === true,
+      },
     };
     // Registered code may use the `pi` that its factory was given, which works only while the session is open.
     const staysOpen = registered.custom;
@@ -105,4 +108,17 @@ async function read(
     await close(session);
     throw error;
   }
+}
+
+/** The user cannot mend one of Pi's own. */
+function ofExtension(source: string, message: string): Problem {
+  return { kind: source.startsWith("builtin:") ? "other" : "extension", source, message };
+}
+
+function other(message: string): Problem {
+  return { kind: "other", message };
+}
+
+function tidied({ kind, source, message }: Problem): Problem {
+  return { kind, source: source && withFiles(source), message: withFiles(message).replace(/\s+/g, " ").trim() };
 }

@@ -4,12 +4,9 @@
  * A loader is never shared: disposing of a session makes its loader's extensions stale for every user.
  */
 
-import { existsSync } from "node:fs";
-import { homedir } from "node:os";
-import { dirname, join, resolve } from "node:path";
+import { dirname, resolve } from "node:path";
 import {
   type AgentSession,
-  CONFIG_DIR_NAME,
   createCodemodeExtension,
   createMcpExtension,
   createToolSearchExtension,
@@ -21,7 +18,7 @@ import {
 } from "@earendil-works/pi-coding-agent";
 import { GRACE_MS } from "./exchange.ts";
 import { type Modules, withFiles } from "./modules/modules.ts";
-import type { ContextScope, Converse, Project } from "./wire.ts";
+import type { ContextScope, Converse } from "./wire.ts";
 
 type LoaderOptions = ConstructorParameters<typeof DefaultResourceLoader>[0];
 
@@ -69,9 +66,8 @@ export async function loadForAgent(
     cwd: order.cwd,
     agentDir: getAgentDir(),
     settingsManager,
-    systemPrompt: basePromptFile(order.project),
     // The options that take text would read it as a path, if a file had that name.
-    systemPromptOverride: (base) => order.systemPrompt ?? base,
+    systemPromptOverride: (base) => order.systemPrompt ?? order.basePrompt ?? base,
     appendSystemPromptOverride: (base) => (order.systemPromptAppend ? [...base, order.systemPromptAppend] : base),
     noThemes: !order.display,
     noSkills: true,
@@ -89,13 +85,6 @@ export async function loadForAgent(
   // An extension may ask which file a tool or a command is from.
   for (const { path, sourceInfo } of loader.getExtensions().extensions) sourceInfo.path = withFiles(path);
   return loader;
-}
-
-/** A file that replaces Pi's system prompt for agents alone. */
-function basePromptFile({ cwd, trusted }: Project): string | undefined {
-  return [...(trusted ? [join(cwd, CONFIG_DIR_NAME)] : []), join(homedir(), CONFIG_DIR_NAME), getAgentDir()]
-    .map((folder) => join(folder, "pi-extensible-workflows", "SYSTEM.md"))
-    .find(existsSync);
 }
 
 function scopeOf(contextFile: string, cwd: string): ContextScope {

@@ -1,13 +1,13 @@
 /** Pi's settings as they were when they were read. Sessions work on copies, so nothing reaches the user's files. */
 
 import { getAgentDir, hasTrustRequiringProjectResources, SettingsManager } from "@earendil-works/pi-coding-agent";
-import type { Project } from "./wire.ts";
+import type { Problem, Project } from "./wire.ts";
 
 type Settings = ReturnType<SettingsManager["getGlobalSettings"]>;
 type Folder = Pick<Project, "cwd" | "trusted" | "unasked">;
 
 export class SavedSettings {
-  readonly problems: string[];
+  readonly problems: Problem[];
   readonly #global: Settings;
   readonly #project: Settings;
   readonly #folder: Folder;
@@ -15,7 +15,9 @@ export class SavedSettings {
   constructor(folder: Folder) {
     // The SDK trusts a project unless it is told otherwise.
     const files = SettingsManager.create(folder.cwd, getAgentDir(), { projectTrusted: isTrustedNow(folder) });
-    this.problems = files.drainErrors().map(({ path, scope, error }) => `${path ?? scope}: ${error.message}`);
+    this.problems = files
+      .drainErrors()
+      .map(({ path, scope, error }) => ({ kind: "settings", source: path ?? scope, message: error.message }));
     // Warming would spend while an agent waits at a gate, where no budget sees it.
     this.#global = { ...files.getGlobalSettings(), cacheWarming: "off" };
     this.#project = files.getProjectSettings();

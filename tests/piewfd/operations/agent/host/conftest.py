@@ -105,6 +105,7 @@ class Lab:
             skills=self.surveyed.skills,
             context_files=["global", "project", "cwd"],
             output_schema=None,
+            base_prompt=self.surveyed.base_prompt,
         )
         return replace(order, **changes)
 

@@ -144,7 +144,7 @@ async def test_an_mcp_server_that_does_not_start_is_a_problem(lab):
 
     (problem,) = (await lab.survey()).problems
 
-    assert "mcp__absent" in problem
+    assert "mcp__absent" in problem.message
 
 
 async def test_commands_get_the_agents_folder_and_environment_and_the_users_shell(lab):
@@ -209,7 +209,7 @@ async def test_a_model_that_is_out_of_reach_is_never_replaced(lab, model):
     failure = (await lab.ask("Go.", model=model)).failure
 
     assert surveyed.default_model is None
-    assert model in surveyed.problems[0]
+    assert model in surveyed.problems[0].message
     assert (failure.code, model in failure.message, lab.model.requests) == ("UNKNOWN_MODEL", True, [])
 
 
@@ -298,7 +298,7 @@ async def test_what_fails_to_load_is_a_line_each(lab):
     for name in ("settings.json", "models.json"):
         lab.write(lab.agent_folder / name, "{ not json")
 
-    settings, extension, models = (await lab.survey()).problems
+    settings, extension, models = map(str, (await lab.survey()).problems)
 
     assert "settings.json" in settings
     assert "broken.ts" in extension and "broken on purpose" in extension

@@ -6,6 +6,9 @@ type Review = { pass: boolean; findings: string[] };
 
 const ROUNDS = 5;
 
+/** The roles that it uses, which a launch checks before the first of them is paid for. */
+export const CAST = ["developer", "reviewer"];
+
 const REVIEW = {
   type: "object",
   properties: { pass: { type: "boolean" }, findings: { type: "array", items: { type: "string" } } },

@@ -3,6 +3,7 @@
 import type { ModelSpec } from "pi-extensible-workflows";
 import { type Exchange, type Failure, messageOf } from "../exchange.ts";
 import { answeringFor } from "../faults.ts";
+import { whereIn } from "../frames.ts";
 import { nameOf } from "../models.ts";
 import type { LoadedProject } from "../project.ts";
 import type { Project } from "../wire.ts";
@@ -39,6 +40,6 @@ export async function calling<T>(
     const working = answeringFor([file], escaped.reject, async () => work());
     return await exchange.patiently(Promise.race([working, escaped.promise]));
   } catch (error) {
-    throw exchange.failure ?? blame(messageOf(error), error);
+    throw exchange.failure ?? blame(messageOf(error) + whereIn(file, error), error);
   }
 }

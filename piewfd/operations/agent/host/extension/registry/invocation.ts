@@ -5,6 +5,7 @@ import { Body } from "../../../../../programs/function/body.ts";
 import { loaded } from "../editions.ts";
 import { type Exchange, Failure, messageOf } from "../exchange.ts";
 import { answeringFor } from "../faults.ts";
+import { whereIn } from "../frames.ts";
 import { frozen } from "../preparation/context.ts";
 import { runContext } from "../runs.ts";
 import { type Done, type Invoke, VALUE_LIMIT } from "../wire.ts";
@@ -31,6 +32,7 @@ export async function invoke(order: Invoke, exchange: Exchange): Promise<Done> {
     if (error instanceof Failure) throw error;
     if (error instanceof WorkflowError || Body.isOurs(error))
       throw new Failure(error.code, error.message.replace(`${error.code}: `, ""));
-    throw new Failure("SCRIPT_ERROR", `The function ${order.name}, of ${found.file}, threw: ${messageOf(error)}`);
+    const fault = messageOf(error) + whereIn(found.file, error);
+    throw new Failure("SCRIPT_ERROR", `The function ${order.name}, of ${found.file}, threw: ${fault}`);
   }
 }

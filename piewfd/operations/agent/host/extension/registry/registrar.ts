@@ -8,6 +8,7 @@ import { AsyncLocalStorage } from "node:async_hooks";
 import { dirname } from "node:path";
 import { REGISTRAR, WorkflowError, type WorkflowExtension } from "pi-extensible-workflows";
 import { REGISTRY, type WorkflowRegistryApi } from "pi-extensible-workflows/registry";
+import { framesOf, isBeside } from "../frames.ts";
 import type { Registry } from "./registry.ts";
 
 const filling = new AsyncLocalStorage<{ registry: Registry; extensions: string[] }>();
@@ -38,9 +39,9 @@ function register(extension: WorkflowExtension): void {
 }
 
 function callerAmong(extensions: string[]): string {
-  const stack = new Error().stack ?? "";
+  const callers = framesOf(new Error()).map(({ file }) => file);
   const files = extensions.filter((path) => !path.startsWith("builtin:"));
   const deepestFirst = files.toSorted((a, b) => dirname(b).length - dirname(a).length);
-  const named = files.find((path) => stack.includes(`${path}:`) || stack.includes(`${path}?`));
-  return named ?? deepestFirst.find((path) => stack.includes(`${dirname(path)}/`)) ?? "an extension";
+  const named = files.find((path) => callers.includes(path));
+  return named ?? deepestFirst.find((path) => callers.some((file) => isBeside(file, path))) ?? "an extension";
 }

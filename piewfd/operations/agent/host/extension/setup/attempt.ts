@@ -13,6 +13,7 @@ import { Breach, requireWithin, toolNames } from "./ceiling.ts";
 import { Driver } from "./driver.ts";
 import { standIns } from "./guards.ts";
 import { runHooks, type Setting, type Setup } from "./hooks.ts";
+import { watchedFactories } from "./inline.ts";
 import { Local } from "./local.ts";
 import { orderOf, preparedOf } from "./prepared.ts";
 import { settingOf } from "./setting.ts";
@@ -99,8 +100,10 @@ class Attempt {
     requireWithin(setup.prepared, { tools: toolNames(wanted) });
     const prepared = this.#setting.ceiling.admit(wanted, setup.prepared);
     const order = orderOf(prepared, this.#order);
+    const warn = (message: string) => exchange.report({ type: "warned", message });
     const conversation = new Conversation(order, exchange, {
       ...prepared,
+      extensionFactories: watchedFactories(prepared, setup, this.#call.excludedTools, warn),
       referee: this.#driver.referee,
       children: this.#children,
     });

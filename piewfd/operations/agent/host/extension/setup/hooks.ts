@@ -3,6 +3,7 @@
 import { statSync } from "node:fs";
 import { resolve } from "node:path";
 import { isDeepStrictEqual } from "node:util";
+import type { InlineExtension } from "@earendil-works/pi-coding-agent";
 import {
   type AgentSetup,
   type AgentSetupContext,
@@ -12,6 +13,7 @@ import {
   type PreparedAgentSession,
 } from "pi-extensible-workflows";
 import { type Exchange, Failure } from "../exchange.ts";
+import { whereIn } from "../frames.ts";
 import type { LoadedProject } from "../project.ts";
 import { registeringIn } from "../registry/registrar.ts";
 import type { AgentCall, Failed } from "../wire.ts";
@@ -36,6 +38,8 @@ export interface Setup {
   transport: AgentTransport;
   /** The hook that chose the transport, as a message would name it. */
   origin?: string;
+  /** The hook that added each inline extension, likewise. */
+  authors: Map<InlineExtension, string>;
 }
 
 class HookFailure extends Failure {
@@ -53,7 +57,8 @@ class HookFailure extends Failure {
 
 export async function runHooks(baseline: PreparedAgentSession, setting: Setting): Promise<Setup> {
   const { project, call, context, exchange } = setting;
-  let setup: Setup = { hooks: [], guards: [], prepared: sealed(baseline), transport: localAgentTransport };
+  const authors: Setup["authors"] = new Map();
+  let setup: Setup = { hooks: [], guards: [], prepared: sealed(baseline), transport: localAgentTransport, authors };
   for (const { name, member, file } of project.registry.all("agentSetupHooks")) {
     const subject = `setup hook ${name}, of ${file},`;
     const own = setup.prepared.options;
@@ -61,19 +66,21 @@ export async function runHooks(baseline: PreparedAgentSession, setting: Setting)
     const agent = offer(lent ? { ...setup, prepared: withOptions(setup.prepared, lent) } : setup);
     const blaming = (verb: string) => (error: unknown) => {
       const { code, message } = Failure.of(error, "AGENT_FAILED");
-      throw exchange.failure ?? new HookFailure(name, code, `The ${subject} ${verb}${message}`);
+      throw exchange.failure ?? new HookFailure(name, code, `The ${subject} ${verb}${message}${whereIn(file, error)}`);
     };
     if (exchange.failure) throw exchange.failure;
     const work = registeringIn(project.registry, [], async () => member.setup(agent, context));
     await exchange.patiently(work).catch(blaming("threw: "));
     const prepared = await judged(agent, baseline, setting).catch(blaming(""));
     const origin = agent.transport === setup.transport ? setup.origin : subject;
+    for (const each of prepared.extensionFactories ?? []) authors.set(each, authors.get(each) ?? subject);
     setup = {
       hooks: [...setup.hooks, name],
       guards: hasGuarded(setup.prepared, prepared, baseline) ? [...setup.guards, name] : setup.guards,
       prepared: lent ? withOptions(prepared, own) : prepared,
       transport: agent.transport,
       origin,
+      authors,
     };
   }
   if (exchange.failure) throw exchange.failure;

@@ -9,6 +9,7 @@ import { close } from "../resources.ts";
 import { createSession } from "../session.ts";
 import { type AgentCall, type Converse, type Inspect, type Inspected, RESULT_TOOL } from "../wire.ts";
 import { runHooks } from "./hooks.ts";
+import { watchedFactories } from "./inline.ts";
 import { orderOf, preparedOf } from "./prepared.ts";
 import { settingOf } from "./setting.ts";
 
@@ -32,14 +33,14 @@ async function rehearse(given: Converse, call: AgentCall, exchange: Exchange): P
   const run = { cwd, sessionId: "", runId: "", workflow: { name: "inspection" }, args: null, signal: exchange.signal };
   const setting = await settingOf(given, call, exchange, { run, mode: "inspection" });
   const { tool } = new Referee(given.outputSchema, exchange, () => {});
-  const { hooks, prepared, transport } = await runHooks(
-    preparedOf(given, call, tool, new Children(given, exchange).tools),
-    setting,
-  );
+  const setup = await runHooks(preparedOf(given, call, tool, new Children(given, exchange).tools), setting);
+  const { hooks, prepared, transport } = setup;
 
   const [order, prompt] = [orderOf(prepared, given), prepared.initialPrompt ?? ""];
   const transcript = SessionManager.inMemory(order.cwd);
-  const session = await createSession(order, exchange, tool, () => {}, { ...prepared, transcript });
+  const warnings: string[] = [];
+  const extensionFactories = watchedFactories(prepared, setup, call.excludedTools, (each) => warnings.push(each));
+  const session = await createSession(order, exchange, tool, () => {}, { ...prepared, extensionFactories, transcript });
   const look = () => ({ systemPrompt: session.systemPrompt, tools: session.getActiveToolNames() });
   try {
     let seen: ReturnType<typeof look> | undefined;
@@ -56,7 +57,7 @@ async function rehearse(given: Converse, call: AgentCall, exchange: Exchange): P
     const { model, extensions, skills } = order;
     return {
       type: "inspected",
-      ...{ systemPrompt, prompt, model, extensions, skills, hooks },
+      ...{ systemPrompt, prompt, model, extensions, skills, hooks, warnings },
       tools: tools.filter((name) => name !== RESULT_TOOL),
       thinking: session.thinkingLevel,
       cwd: order.cwd,

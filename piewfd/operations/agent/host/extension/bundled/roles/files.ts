@@ -1,6 +1,6 @@
 /** Reads one role file, or one file of the settings that roles share. */
 
-import { readFile, realpath } from "node:fs/promises";
+import { realpath } from "node:fs/promises";
 import { basename, dirname, join } from "node:path";
 import { parseFrontmatter } from "@earendil-works/pi-coding-agent";
 import {
@@ -9,6 +9,7 @@ import {
   WorkflowError,
   type WorkflowExtensionSettings,
 } from "pi-extensible-workflows";
+import { isAbsent, textOf } from "../../text.ts";
 
 export type Policy = AgentResourceSelectors & { extensionSettings?: WorkflowExtensionSettings };
 export type Shared = Policy & { modelAliases?: Record<string, string> };
@@ -17,6 +18,9 @@ export type Role = Policy & {
   file: string;
   /** The file of the extension that brings it. */
   extension?: string;
+  bundled?: boolean;
+  /** What the file says to no effect. */
+  doubts: string[];
   body: string;
   description?: string;
   model?: string;
@@ -56,6 +60,7 @@ const ROLE: Fields = {
   override_system_prompt: flag,
   is_system_prompt: flag,
 };
+const STRAY_KEY = new RegExp(`^(${Object.keys(ROLE).join("|")}):`, "m");
 const RETIRED = new Map([
   ["thinking", "the thinking level is part of `model`, as in provider/model:high"],
   ["disabledAgentResources", 'disabledAgentResources has given way to selectors, such as "!name" in `skills`'],
@@ -63,9 +68,9 @@ const RETIRED = new Map([
 
 export async function readRole(file: string): Promise<Role> {
   try {
-    const text = (await textOf(file)).trimStart();
-    const { frontmatter, body } = parseFrontmatter(text);
-    if (text.startsWith("---") && !/[\r\n]---/.test(text)) throw new Error("its front matter has no closing ---");
+    const text = await textOf(file);
+    const [{ frontmatter, body }, isFenced] = [parse(text), text.trimStart().startsWith("---")];
+    if (isFenced && !/[\r\n]---/.test(text.trimStart())) throw new Error("its front matter has no closing ---");
     if (!isMap(frontmatter)) throw new Error("its front matter must be keys with values");
     for (const key of Object.keys(frontmatter)) refuseMisleading(key);
     const { override_system_prompt, is_system_prompt, description, ...fields } = await read(frontmatter, ROLE, file);
@@ -75,6 +80,7 @@ export async function readRole(file: string): Promise<Role> {
       description: description?.trim(),
       name: basename(file, ".md"),
       file,
+      doubts: isFenced ? ignoredKeys(frontmatter) : strayKeys(text),
       body: body.trim(),
     };
   } catch (error) {
@@ -97,17 +103,41 @@ export async function readShared(file: string): Promise<Shared | undefined> {
   }
 }
 
-export function isAbsent(error: unknown): boolean {
-  return ["ENOENT", "ENOTDIR"].includes(Object(error).code);
+/** YAML counts its lines from the first after `---`, and quotes the bad one below its message. */
+function parse(text: string): ReturnType<typeof parseFrontmatter> {
+  try {
+    return parseFrontmatter(text.trimStart());
+  } catch (error) {
+    const { message, linePos } = error as Error & { linePos?: [{ line: number }] };
+    if (!linePos) throw error;
+    const line = lineAt(text, text.indexOf("---")) + linePos[0].line;
+    throw new Error(`its line ${line} is not valid YAML. ${message.replace(/ at line \d+, column .*/s, "")}`);
+  }
 }
 
-async function textOf(file: string): Promise<string> {
-  const text = new TextDecoder("utf-8", { fatal: true }).decode(await readFile(file));
-  if (text.includes("\0")) throw new Error("it is not UTF-8");
-  return text;
+function lineAt(text: string, index: number): number {
+  return text.slice(0, index).split(/\r\n?|\n/).length;
 }
 
-/** Other keys are left to other programs, but passing over `tool:` would lift a restriction in silence. */
+/** Other programs share these files, so a key of theirs is no error. It may be meant to restrict, all the same. */
+function ignoredKeys(frontmatter: object): string[] {
+  return Object.keys(frontmatter)
+    .filter((key) => key !== "name" && !Object.hasOwn(ROLE, key))
+    .map((key) => {
+      const advice = /tool/i.test(key) ? ' To take a tool away, put "!name" in `tools`.' : "";
+      return `has \`${key}\`, which is no key of a role's and has no effect.${advice}`;
+    });
+}
+
+/** For a file with no front matter. */
+function strayKeys(text: string): string[] {
+  const stray = STRAY_KEY.exec(text);
+  if (!stray) return [];
+  const place = `\`${stray[1]}\` on its line ${lineAt(text, stray.index)}`;
+  return [`has ${place}, where it has no effect. Front matter must begin the file, between two lines of ---.`];
+}
+
+/** These can only be slips, and passing over `tool:` would lift a restriction. */
 function refuseMisleading(key: string): void {
   if (RETIRED.has(key)) throw new Error(RETIRED.get(key));
   const stem = (name: string) => name.toLowerCase().replace(/[_-]|s$/g, "");
@@ -121,6 +151,10 @@ async function read(content: object, fields: Fields, file: string) {
     if (key in content && !passes(Reflect.get(content, key))) throw new Error(`\`${key}\` must be ${wanted}`);
   }
   const values = Object.fromEntries(given);
+  for (const kind of ["tools", "skills", "extensions"]) {
+    const curly = values[kind]?.find((selector: string) => /^!?[\p{Pi}\p{Pf}„‚]/u.test(selector));
+    if (curly) throw new Error(`\`${kind}\` has ${curly} in curly quotes. Use straight ones`);
+  }
   if (values.extensions) {
     const folder = await realpath(dirname(file));
     values.extensions = values.extensions.map((selector: string) => anchored(selector, folder));

@@ -1,5 +1,8 @@
 /** The preparation hook `roles`: a role is a named set of defaults, which rank between the settings and the call. */
 
+import { existsSync } from "node:fs";
+import { join } from "node:path";
+import { CONFIG_DIR_NAME } from "@earendil-works/pi-coding-agent";
 import {
   type AgentPreparation,
   type AgentPreparationContext,
@@ -7,7 +10,7 @@ import {
   type WorkflowExtension,
 } from "pi-extensible-workflows";
 import { LEVEL, type Role } from "./files.ts";
-import type { Library } from "./library.ts";
+import { type Library, roleFolders } from "./library.ts";
 
 const OPTIONS = {
   type: "object",
@@ -38,7 +41,7 @@ function prepare(configuration: AgentPreparation, context: AgentPreparationConte
   if (library.sharedFault) throw library.sharedFault;
   const { options, defaults } = context;
   const { shared } = library;
-  const role = options.role === undefined ? undefined : find(options.role, library);
+  const role = options.role === undefined ? undefined : find(options.role, library, context);
 
   for (const kind of ["tools", "skills", "extensions"] as const) {
     const { global, project } = defaults.selectorSources;
@@ -61,12 +64,16 @@ function prepare(configuration: AgentPreparation, context: AgentPreparationConte
   instruct(configuration, options, role);
 }
 
-function find(name: string, { roles, rolesFault }: Library): Role {
+function find(name: string, { roles, rolesFault }: Library, context: AgentPreparationContext): Role {
   if (rolesFault) throw rolesFault;
   const role = roles.get(name);
   if (role) return role;
   const known = [...roles.keys()].sort().join(", ");
-  throw new WorkflowError("INVALID_METADATA", `Unknown agent role: ${name}. The roles are ${known}.`);
+  const folders = context.projectTrusted ? [] : roleFolders(join(context.projectCwd ?? context.cwd, CONFIG_DIR_NAME));
+  const advice = folders.some((folder) => existsSync(join(folder, `${name}.md`)))
+    ? "The project has it, but is not trusted. `--approve` trusts it."
+    : `The roles are ${known}.`;
+  throw new WorkflowError("INVALID_METADATA", `Unknown agent role: ${name}. ${advice}`);
 }
 
 function instruct(configuration: AgentPreparation, options: AgentPreparationContext["options"], role?: Role): void {

@@ -5,7 +5,8 @@ import { dirname, join, resolve } from "node:path";
 import { fileURLToPath } from "node:url";
 import { CONFIG_DIR_NAME } from "@earendil-works/pi-coding-agent";
 import { WorkflowError } from "pi-extensible-workflows";
-import { isAbsent, type Role, readRole, readShared, type Shared } from "./files.ts";
+import { isAbsent } from "../../text.ts";
+import { type Role, readRole, readShared, type Shared } from "./files.ts";
 
 const FOLDER = "pi-ext-roles";
 const OLD_FOLDER = "pi-extensible-workflows";
@@ -29,7 +30,7 @@ let bundled: Promise<Library> | undefined;
 
 export function bundledLibrary(): Promise<Library> {
   bundled ??= rolesIn(fileURLToPath(new URL("defaults", import.meta.url))).then((roles = []) => ({
-    roles: new Map(roles.map((role) => [role.name, role])),
+    roles: new Map(roles.map((role) => [role.name, { ...role, bundled: true }])),
     shared: [],
     custom: false,
   }));
@@ -41,7 +42,7 @@ export async function readLibrary({ packaged, agentDir, project }: Places): Prom
   const library: Library = { roles: new Map((await bundledLibrary()).roles), shared: [], custom: false };
   try {
     const added = await packagedRoles(packaged);
-    for (const folder of homes.flatMap((home) => [join(home, OLD_FOLDER, "roles"), join(home, FOLDER, "roles")])) {
+    for (const folder of homes.flatMap(roleFolders)) {
       added.push(...((await rolesIn(folder)) ?? []));
     }
     for (const role of added) library.roles.set(role.name, role);
@@ -58,6 +59,10 @@ export async function readLibrary({ packaged, agentDir, project }: Places): Prom
   }
   library.custom ||= Boolean(library.shared.length > 0 || library.rolesFault || library.sharedFault);
   return library;
+}
+
+export function roleFolders(home: string): string[] {
+  return [OLD_FOLDER, FOLDER].map((folder) => join(home, folder, "roles"));
 }
 
 async function packagedRoles(packaged: Packaged[]): Promise<Role[]> {
