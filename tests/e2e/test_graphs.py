@@ -225,6 +225,16 @@ def test_hooks_hear_of_the_walk_and_can_skip_redirect_and_block(world):
     assert world.lines("heard") == ["stage_failed c 1", "run_complete 1", "run_failed 1"]
 
 
+def test_a_hook_that_blocks_in_a_branch_or_a_child_graph_fails_the_run(world):
+    guard = hook("stage_start", """echo Checking; echo '{"decision": "block", "reason": "No."}'""", matcher="^ship$")
+    ship = command("ship", "true")
+    branch = ship + command("b", "true") + "fork [shape=component]\nstart -> fork -> ship -> exit\nfork -> b -> exit"
+    child = node("boss", shape="house", stack__child_dot_source=dot(ship + "start -> ship -> exit"))
+
+    for graph in (branch, child + "start -> boss -> exit"):
+        assert "blocked the stage_start of ship. No." in world.failure(None, **configured(world, graph, guard)).message
+
+
 def test_a_command_line_agent_gets_its_prompt_and_its_key_and_its_reply_is_read(world):
     reply = json.dumps({"type": "result", "result": json.dumps({"context_updates": {"from": "cli"}})})
     stand_in = (

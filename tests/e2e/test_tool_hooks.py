@@ -52,6 +52,14 @@ def test_a_guard_refuses_a_call_and_the_other_hooks_hear_how_calls_ended(world, 
     assert (failed["event"], failed["error_message"].split()[0]) == ("post_tool_use_failure", "oh")
 
 
+def test_a_guards_decision_counts_whatever_else_it_prints(world):
+    guard = hook("pre_tool_use", """echo Checking; echo '{"decision": "block", "reason": "No."}'""", matcher="bash")
+
+    world.value(None, **working(world, guard, bash("echo ran")))
+
+    assert results(world) == ["The hook 'pre_tool_use' refused this call. No."]
+
+
 def test_a_guard_that_cannot_decide_refuses_and_one_that_is_not_blocking_only_warns(world):
     hooks = hook("pre_tool_use", "sleep 600", name="slow", matcher="^read$", timeout="100ms")
     hooks += hook("pre_tool_use", "exit 1", name="idle", matcher="bash", blocking=False)

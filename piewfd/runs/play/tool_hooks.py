@@ -12,7 +12,8 @@ from piewf_protocol.host import ToolUse
 from piewfd.operations.invocation import ShellOptions
 from piewfd.operations.job import Job
 from piewfd.operations.shell import run_aside
-from piewfd.programs.graph.machine.hooks import Decision, decision_in, is_due, options_for
+from piewfd.programs.graph.machine.decisions import Decision, decision_in
+from piewfd.programs.graph.machine.hooks import is_due, options_for
 
 
 @dataclass(frozen=True)

@@ -1,16 +1,15 @@
 """Commands that the configuration runs at points of the walk. One that blocks has a say in what comes next."""
 
-from contextlib import suppress
 from dataclasses import dataclass
-from typing import Literal
 
 import msgspec
 
 from piewf_protocol.base import Json
 from piewf_protocol.graph import Hook, HookEvent
 from piewfd.programs.graph.language.conditions import search
+from piewfd.programs.graph.machine.decisions import Decision, decision_in
 from piewfd.programs.graph.machine.loom import Loom, OperationFailed, Place
-from piewfd.programs.graph.machine.outcomes import GraphFailed
+from piewfd.programs.graph.machine.outcomes import Blocked
 
 _MATCHED = ("node_id", "handler_type", "edge_from", "edge_to", "tool_name")
 _FABRO_TOOLS = {
@@ -21,17 +20,6 @@ _FABRO_TOOLS = {
     "find": "glob",
     "ls": "list_dir",
 }
-_REASON_LENGTH = 2000
-
-
-class Decision(msgspec.Struct, frozen=True):
-    decision: Literal["proceed", "skip", "block", "override"] = "proceed"
-    reason: str | None = None
-    edge_to: str | None = None
-
-    @property
-    def grounds(self) -> str:
-        return (self.reason or "It gave no reason.")[-_REASON_LENGTH:]
 
 
 @dataclass(frozen=True)
@@ -49,7 +37,7 @@ class Hooks:
                 decision = await self._run(hook, place.within("hook", event), facts)
                 if hook.blocking and decision.decision == "block":
                     at = f" of {facts['node_id']}" if "node_id" in facts else ""
-                    raise GraphFailed(f"The hook {hook.name!r} blocked the {event}{at}. {decision.grounds}")
+                    raise Blocked(f"The hook {hook.name!r} blocked the {event}{at}. {decision.grounds}")
                 if hook.blocking and verdict.decision == "proceed":
                     verdict = decision
         return verdict
@@ -81,11 +69,3 @@ def options_for(hook: Hook, run_id: str, workflow: str, facts: dict[str, Json]) 
         "templated": True,
         "sandboxed": hook.sandboxed,
     }
-
-
-def decision_in(result: dict[str, Json]) -> Decision:
-    exit_code, stdout, stderr = result["exitCode"], result["stdout"], result["stderr"]
-    if exit_code in (0, 2) and '"decision"' in stdout:
-        with suppress(msgspec.DecodeError):
-            return msgspec.json.decode(stdout, type=Decision)
-    return Decision() if exit_code == 0 else Decision("block", stderr.strip() or f"It exited with {exit_code}.")

@@ -15,6 +15,14 @@ class GraphFailed(Exception):
         self.failure, self.path = Failure(Code.GRAPH_FAILED, message, line), failed_at
 
 
+class Stranded(GraphFailed):
+    """A stage failed, and nothing leads on from it. In a branch, that is no more than the branch's result."""
+
+
+class Blocked(GraphFailed):
+    """A hook said no. That fails the run from any depth, since an edge could otherwise lead round it."""
+
+
 @dataclass(frozen=True)
 class Outcome:
     status: StageStatus = "succeeded"

@@ -11,7 +11,7 @@ from piewfd.programs.graph.machine.context import Context, payloads
 from piewfd.programs.graph.machine.handlers.models import casting
 from piewfd.programs.graph.machine.journey import Allowance, Journey
 from piewfd.programs.graph.machine.loom import Place
-from piewfd.programs.graph.machine.outcomes import GraphFailed, Outcome
+from piewfd.programs.graph.machine.outcomes import GraphFailed, Outcome, Stranded
 from piewfd.programs.graph.machine.preamble import History, preamble
 from piewfd.programs.graph.machine.routes import Routes, Way
 from piewfd.programs.graph.machine.stage import Stage
@@ -57,8 +57,18 @@ class Walk:
             *(self.journey, self.routes, place, seed, first, until, self.managers, allowance, self.commit),
             history=dict(self.history),
             visits=self.visits,
+            _failures=self._failures,
+            _restarts=self._restarts,
             _edge=edge,
         )
+
+    def rejoin(self, branch: "Walk") -> None:
+        """Takes over what a branch has done, but for its context."""
+        for name in branch.path:
+            if name in branch.history:
+                self._remember(*branch.history[name])
+        self._gates |= branch._gates
+        self.allowance.used_ms = max(self.allowance.used_ms, branch.allowance.used_ms)
 
     def child(self, place: Place, manager: str, graph: Graph, allowance: Allowance) -> "Walk":
         routes, seed = Routes(graph), self.context.values | graph_context(graph)
@@ -142,7 +152,7 @@ class Walk:
             }
             follows |= {"preferred_label": outcome.preferred_label} if outcome.preferred_label else {}
         if node.handler not in ("start", "conditional", "wait"):
-            self.remember(node, outcome)
+            self._remember(node, outcome)
         if node.goal_gate:
             self._gates[node.id] = outcome
         finished = StageFinished(
@@ -162,7 +172,7 @@ class Walk:
         await self.journey.hooks.fire("stage_failed" if failure else "stage_complete", stage.place, **facts)
         self._break_at(repeats, node, outcome)
 
-    def remember(self, node: GraphNode, outcome: Outcome) -> None:
+    def _remember(self, node: GraphNode, outcome: Outcome) -> None:
         self.history.pop(node.id, None)
         self.history[node.id] = node, outcome
 
@@ -180,7 +190,7 @@ class Walk:
                 message = (
                     f"{node.id} failed, and neither an edge nor a `retry_target` leads on.\n{seen.failure.message}"
                 )
-                raise GraphFailed(message, node.line, seen.failed_at)
+                raise Stranded(message, node.line, seen.failed_at)
             return None
         way = await self._approved(stage, way)
         if way.edge and way.edge.loop_restart and own.failure:
@@ -191,7 +201,8 @@ class Walk:
                 raise GraphFailed(f"{message}\n{own.failure.message}", way.edge.line, own.failed_at)
             self._restarts[own.failure.signature] += 1
             self._break_at(self._restarts[own.failure.signature], node, own)
-        return self._past_gates(way) if self.graph.nodes[way.target].handler == "exit" else way
+        is_leaving = self.graph.nodes[way.target].handler == "exit" and way.target != self.until
+        return self._past_gates(way) if is_leaving else way
 
     async def _approved(self, stage: Stage, way: Way) -> Way:
         label = way.edge and way.edge.label

@@ -2,7 +2,7 @@
 
 from piewfd.programs.graph.machine.context import is_own
 from piewfd.programs.graph.machine.journey import Allowance
-from piewfd.programs.graph.machine.outcomes import GraphFailed, Outcome, failed
+from piewfd.programs.graph.machine.outcomes import Blocked, GraphFailed, Outcome, failed
 from piewfd.programs.graph.machine.stage import Stage
 
 _RESULTING = ("outcome", "failure_class", "failure_signature", "preferred_label")
@@ -23,6 +23,8 @@ async def supervise(stage: Stage) -> Outcome:
             await child.step()
             if condition and allowance.used_ms // interval > polls:
                 is_stopped = will_stop or child.context.satisfies(condition, child.outcome)
+    except Blocked:
+        raise
     except GraphFailed as error:
         fault = error
     walk.allowance.used_ms += allowance.used_ms

@@ -10,7 +10,7 @@ from piewf_protocol.graph import Configuration, GraphEdge
 from piewf_protocol.scope import worktree_of
 from piewfd.programs.graph.machine.handlers.models import ask_pi, remembered
 from piewfd.programs.graph.machine.loom import Place
-from piewfd.programs.graph.machine.outcomes import GraphFailed, Outcome, failed
+from piewfd.programs.graph.machine.outcomes import Outcome, Stranded, failed
 from piewfd.programs.graph.machine.stage import Stage
 
 _RANKS = ["succeeded", "partially_succeeded", "skipped", "failed"]
@@ -64,12 +64,9 @@ async def _branch(stage: Stage, fork: Place, edge: GraphEdge, join: str | None, 
         try:
             await (branch.step(goes_on=False) if is_one_node else branch.to_the_end())
             result["status"] = branch.outcome.status
-        except GraphFailed:
+        except Stranded:
             result["status"] = "failed"
-    for name in branch.path:
-        if name in branch.history:
-            walk.remember(*branch.history[name])
-    walk.allowance.used_ms = max(walk.allowance.used_ms, branch.allowance.used_ms)
+    walk.rejoin(branch)
     if isinstance(score := branch.outcome.updates.get("score"), int | float):
         result["score"] = score
     return result | ({"head_sha": branch.commit} if "branch" in result else {})

@@ -279,6 +279,36 @@ async def test_branches_of_several_nodes_run_until_they_meet(walk):
     assert walked.path == "fork join exit"
 
 
+@pytest.mark.parametrize("fork", [FORK, FORK.replace("a -> join", "a -> a2 -> join")])
+async def test_a_goal_gate_in_a_branch_holds_the_exit(walk, fork):
+    graph = fork + "join -> exit\n" + command("a", "exit 0", goal_gate=True)
+
+    assert "The goal gate a has not succeeded" in (await walk(graph, a=[exits(1)])).failure.message
+    back = await walk(graph + "a [retry_target=fix]\nfix -> fork", a=[exits(1)])
+    assert back.path == "fork join fix fork join exit"
+
+
+async def test_branches_that_meet_at_the_exit_leave_their_gates_to_the_run(walk):
+    graph = "fork [shape=component]\nstart -> fork -> a -> a2 -> exit\nfork -> b -> exit\nfix -> fork\n"
+    walked = await walk(graph + command("a", "exit 0", goal_gate=True, retry_target="fix"), a=[exits(1)])
+    assert walked.path == "fork fix fork exit"
+
+
+async def test_the_breaker_and_the_visit_limits_reach_into_branches(walk):
+    loop = FORK + 'join -> fork\njoin -> exit [condition="never"]\nmax_node_visits=7\n'
+
+    walked = await walk(loop + command("a", "exit 1 same"))
+    assert "a has failed 3 times in the same way" in walked.failure.message
+    assert len(walked.finished("a")) == 3
+    assert "has come to a 2 times" in (await walk(loop + "a [max_visits=2]")).failure.message
+
+
+async def test_a_branch_that_fails_with_no_way_on_fails_only_itself(walk):
+    graph = FORK.replace("a -> join", 'a -> a2 [condition="outcome=succeeded"]\na2 -> join\na -> stuck')
+    walked = await walk(graph + "join -> exit\n" + command("a", "exit 1") + command("stuck", "exit 1"))
+    assert (walked.path, walked.finished("fork")[0].status) == ("fork join exit", "partially_succeeded")
+
+
 async def test_a_child_graph_hands_back_its_changes_or_its_failure(walk):
     async def managed(child):
         graph = node("boss", shape="house", stack__child_dot_source=dot(f"start -> inner -> exit\n{child}"))
