@@ -1,6 +1,5 @@
 """From a shell operation's options to the process that is started."""
 
-import re
 from collections.abc import AsyncIterator, Collection, Mapping
 from contextlib import AsyncExitStack, asynccontextmanager
 from dataclasses import dataclass, field
@@ -11,13 +10,12 @@ from typing import Literal
 import anyio
 
 from piewf_protocol.base import Json, Message
-from piewf_protocol.errors import Code, WorkflowError
 from piewf_protocol.scope import Scope, is_of_graph
 from piewfd.operations.job import Job
 from piewfd.operations.options import Milliseconds, Text, misuse, read_options
+from piewfd.operations.variables import by_reference, filled, values_in
 
 _INTERPRETERS = {"sh": ["/bin/sh", "-c", "--"], "bash": ["bash", "-c", "--"], "python": ["python3", "-c"]}
-_VARIABLE = re.compile(r"\{\{ env\.(\w+) \}\}")
 _CREDENTIAL = ("_API_KEY", "_SECRET", "_TOKEN", "_PASSWORD", "_CREDENTIAL")
 
 
@@ -64,7 +62,8 @@ class Invocation:
 async def invocation(job: Job, command: str, options: ShellOptions) -> AsyncIterator[Invocation]:
     launcher, own = job.site.env, options.env
     if options.templated:
-        command, own = _filled(command, launcher), {name: _filled(text, launcher) for name, text in own.items()}
+        command, carriers = by_reference(command, launcher)
+        own = carriers | {name: filled(text, launcher) for name, text in own.items()}
     env, stdin = environment(job, own, options.credentials if options.sandboxed else launcher), DEVNULL
     walls = await job.site.confinement.of_work(job.worktree) if options.sandboxed else None
     async with AsyncExitStack() as stack:
@@ -85,7 +84,7 @@ async def invocation(job: Job, command: str, options: ShellOptions) -> AsyncIter
 def environment(job: Job, own: Mapping[str, str] = {}, credentials: Collection[str] = ()) -> dict[str, str]:
     """Of a command, or of all an agent's. It gets those `credentials` even if such are withheld."""
     sandbox = job.site.state.created.sandbox
-    given = {**{name: _filled(text, job.site.env) for name, text in sandbox.env.items()}, **own}
+    given = {**{name: filled(text, job.site.env) for name, text in sandbox.env.items()}, **own}
 
     def is_withheld(name: str) -> bool:
         return sandbox.withholds_secrets and name.upper().endswith(_CREDENTIAL) and name not in credentials
@@ -93,8 +92,7 @@ def environment(job: Job, own: Mapping[str, str] = {}, credentials: Collection[s
     return {name: text for name, text in job.environment(given).items() if name in given or not is_withheld(name)}
 
 
-def _filled(text: str, env: Mapping[str, str]) -> str:
-    if missing := [name for name in _VARIABLE.findall(text) if name not in env]:
-        message = f"The configuration uses env.{missing[0]}, which is not set. Export it, and retry the run."
-        raise WorkflowError(Code.CONFIG_ERROR, message)
-    return _VARIABLE.sub(lambda found: env[found[1]], text)
+def templated_values(job: Job, command: str, options: ShellOptions) -> dict[str, str]:
+    """What a templated command is given of the launcher's variables, and so must not be heard to repeat."""
+    texts = [command, *options.env.values(), *job.site.state.created.sandbox.env.values()] if options.templated else []
+    return values_in("\n".join(texts), job.site.env)

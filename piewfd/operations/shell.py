@@ -10,10 +10,11 @@ import msgspec
 from piewf_protocol.base import VALUE_LIMIT, Json
 from piewf_protocol.errors import Code, WorkflowError
 from piewf_protocol.events import ShellCut, ShellExited, ShellStarted
-from piewfd.operations.invocation import ShellOptions, invocation
+from piewfd.operations.invocation import ShellOptions, invocation, templated_values
 from piewfd.operations.job import Job
 from piewfd.operations.options import seconds
 from piewfd.system.processes import Output, capture
+from piewfd.system.secrets import redact_printed
 
 _KEPT = 8 * 1024  # from each end of a stream that was cut
 _SIGNALLED = (None, *(128 + number for number in (signal.SIGHUP, signal.SIGINT, signal.SIGKILL, signal.SIGTERM)))
@@ -83,6 +84,7 @@ def _result(exit_code: int | None, output: Output) -> dict[str, Json]:
 async def _spawn(job: Job, command: str, options: ShellOptions, output: Output) -> int | None:
     if "\0" in command:
         raise WorkflowError(Code.SHELL_FAILED, "A command cannot hold a NUL character.")
+    secrets = templated_values(job, command, options)
     try:
         async with invocation(job, command, options) as it:
             return await capture(it.arguments, output, cwd=job.cwd, env=it.env, limit=VALUE_LIMIT, stdin=it.stdin)
@@ -92,6 +94,11 @@ async def _spawn(job: Job, command: str, options: ShellOptions, output: Output) 
         raise WorkflowError(
             Code.SHELL_FAILED, f"The command could not start in {job.cwd}: {error.strerror}{named}.{advice}"
         ) from None
+    finally:
+        if secrets:
+            output.stdout[:] = redact_printed(bytes(output.stdout), secrets)
+            output.stderr[:] = redact_printed(bytes(output.stderr), secrets)
+            output.tail = redact_printed(output.tail, secrets)
 
 
 def _record_cut(job: Job, reason: Literal["timeout", "output", "cancelled"], output: Output) -> None:

@@ -1,5 +1,6 @@
 """Providers and extensions sometimes quote a credential in an error, and errors are logged."""
 
+import os
 import re
 
 import msgspec
@@ -17,6 +18,15 @@ def redact(text: str, env: Environment) -> str:
         if len(value) >= _SHORTEST_SECRET and _SECRET.search(name):
             text = text.replace(value, f"${name}")
     return text
+
+
+def redact_printed(printed: bytes, secrets: Environment) -> bytes:
+    """All of these count, whatever their names. So does each line of one, since errors quote a line at a time."""
+    names = {part: name for name, value in secrets.items() for part in (value, *value.splitlines())}
+    for part in sorted(names, key=len, reverse=True):
+        if len(part) >= _SHORTEST_SECRET:
+            printed = printed.replace(os.fsencode(part), f"${names[part]}".encode())
+    return printed
 
 
 def conceal(failure: Failure, env: Environment) -> Failure:

@@ -207,6 +207,19 @@ def test_the_configuration_prepares_keeps_artifacts_and_stores_no_secret(world):
     assert "The prepare step `ls 'no such file'` failed" in world.failure(None, **broken).message
 
 
+def test_what_a_hook_or_a_prepare_step_prints_of_a_variable_is_not_stored(world):
+    world.env["DATABASE"] = "hush(hush-hush"
+    steps = '[[run.prepare.steps]]\nscript = "echo {{ env.DATABASE }} | tee ' + f'{world.project}/got"\n'
+    steps += hook("run_start", "echo {{ env.DATABASE }}; sleep 600", timeout="1s", blocking=False)
+    steps += hook("run_complete", "eval true {{ env.DATABASE }}", blocking=True)
+
+    run = world.ended(None, **configured(world, "start -> exit", steps))
+
+    assert "true $DATABASE" in world.status(run).error.message
+    assert world.lines("got") == ["hush(hush-hush"]
+    assert "hush-hush" not in (world.directory(run) / "events.jsonl").read_text()
+
+
 def test_hooks_hear_of_the_walk_and_can_skip_redirect_and_block(world):
     heard = world.project / "heard"
     note = f'echo $FABRO_EVENT $FABRO_NODE_ID $(grep -c workflow_name "$FABRO_HOOK_CONTEXT") >> {heard}; exit 1'
