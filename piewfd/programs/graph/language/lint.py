@@ -2,16 +2,20 @@
 
 import re
 from contextlib import suppress
+from difflib import get_close_matches
+from typing import get_args
 
+from piewf_protocol.stages import FailureClass, StageStatus
 from piewfd.programs.graph.language import conditions
 from piewfd.programs.graph.language.attributes import is_set
-from piewfd.programs.graph.language.findings import Findings, one_of, quoted
+from piewfd.programs.graph.language.findings import Findings, Place, one_of, quoted
 from piewfd.programs.graph.language.imports import NODE_REFERENCES
 from piewfd.programs.graph.language.sketch import OLDER_TYPES, TYPES, Edge, Node, Part, Sketch
 
 _KEYWORDS = ("graph", "digraph", "subgraph", "node", "edge", "strict", "if")
 _DIRECTIONS = ("TB", "LR", "BT", "RL")
 _RETRY_TARGETS = ("retry_target", "fallback_retry_target")
+_WORDS: dict[str, tuple[str, ...]] = {"outcome": get_args(StageStatus), "failure_class": get_args(FailureClass)}
 _ABSOLUTE_CD = re.compile(r"""(?<![\w./-])cd[ \t]++["']?/""")
 
 
@@ -103,13 +107,28 @@ def _threads(sketch: Sketch, findings: Findings) -> None:
 
 def _condition(part: Part, key: str, findings: Findings) -> None:
     try:
-        conditions.parse(part.text(key))
+        alternatives = conditions.parse(part.text(key))
     except conditions.Malformed as malformed:
         message = f"In the condition {quoted(part.text(key))}, {malformed}."
         fix = (
             'Join `key=value` (or !=, <, <=, >, >=, contains, matches) with && and ||. Put \\"quotes\\" around spaces.'
         )
         findings.error("condition_syntax", part.place_of(key), message, fix)
+        return
+    for clause in (clause for clauses in alternatives for clause in clauses):
+        _comparison(clause, part.place_of(key), findings)
+
+
+def _comparison(clause: conditions.Clause, place: Place, findings: Findings) -> None:
+    """A condition that never holds can keep a loop, and its agents, going without end."""
+    value, words = clause.value, _WORDS.get(clause.key.removeprefix("context."))
+    if words and value and clause.operator in ("=", "!=") and value not in words:
+        near = get_close_matches(value[:100].lower(), words, n=1)
+        fix = (f"Did you mean `{near[0]}`? " if near else "") + one_of(words)
+        findings.warn("condition_value", place, f"`{clause.key}` is never {quoted(value)}.", fix)
+    elif len(value) > 1 and value[0] == value[-1] == "'" and clause.operator in ("=", "!="):
+        message = f"The single quotes of {quoted(value)} are compared too."
+        findings.warn("condition_value", place, message, 'Leave them out, or use \\"double ones\\".')
 
 
 def _naming(node: Node, findings: Findings) -> None:

@@ -6,7 +6,13 @@ from pathlib import Path
 from piewf_protocol.base import Json
 from piewf_protocol.graph import Blueprint
 from piewfd.programs.graph.language.assembly import Assembler, Document
-from piewfd.programs.graph.language.configuration.layers import Layer, inherited_layers, read_layer
+from piewfd.programs.graph.language.configuration.layers import (
+    Layer,
+    graph_of,
+    inherited_layers,
+    layer_beside,
+    read_layer,
+)
 from piewfd.programs.graph.language.configuration.resolution import Resolver
 from piewfd.programs.graph.language.files import Unreadable, plain, read_text, same_file
 from piewfd.programs.graph.language.findings import SIZE_LIMIT, Fault, Findings, Place, TooLarge
@@ -28,8 +34,7 @@ class Loader:
         self.source_path = path
         try:
             self.source = _read(path, None) if path and text is None else plain(text or "")
-            own = read_layer(path, self.source, self.findings) if path and path.suffix.lower() == ".toml" else None
-            return self._load(own, inputs, goal, trusted)
+            return self._load(self._own_layer(path) if path else None, inputs, goal, trusted)
         except Fault as fault:
             self.findings.record(fault)
         except TooLarge as excess:
@@ -37,12 +42,17 @@ class Loader:
             self.findings.error("too_large", excess.place, message, "Leave data in files that nodes read as they run.")
         return None
 
+    def _own_layer(self, path: Path) -> Layer | None:
+        if path.suffix.lower() == ".toml":
+            return read_layer(path, self.source, self.findings)
+        return layer_beside(path, self._env.get("HOME"), self.findings)
+
     def _load(self, own: Layer | None, inputs: dict[str, Json], goal: str | None, trusted: bool) -> Blueprint:
         home = self._env.get("HOME")
         resolver = Resolver(inherited_layers(self._cwd, home, trusted, self.findings), own, self._env, self.findings)
         configuration = resolver.configuration(self._cwd, inputs)
-        if own:
-            graph_path = resolver.graph_path(own)
+        if own and own.path == self.source_path:
+            graph_path = graph_of(own, home)
             self.source, self.source_path = _read(graph_path, own.place_of(("workflow", "graph"))), graph_path
         path = self.source_path
         if path:
@@ -53,6 +63,8 @@ class Loader:
         with Templates(configuration.inputs, self.findings) as templates:
             goal = resolver.goal(templates) if goal is None else goal
             graph = Assembler(templates, home, self.findings).assemble(document, goal=goal)
+            if not self.findings.failed:  # else some template may not have been reached
+                templates.warn_of_unread(inputs, document.start)
         return Blueprint(graph, configuration, _slug(own.path if own else path))
 
 

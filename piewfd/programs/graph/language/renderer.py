@@ -56,6 +56,8 @@ def _finalize(value: object) -> str:
 def _spell(value: object) -> str:
     if value is None:
         return ""
+    if isinstance(value, _Inputs):
+        value = dict.copy(value)
     return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False, default=list)
 
 

@@ -4,18 +4,20 @@ import json
 import re
 import subprocess
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass
 
 from piewf_protocol.base import Json
-from piewfd.programs.graph.language.findings import Fault, Findings, Place
+from piewfd.programs.graph.language.findings import Fault, Findings, Place, quoted
 
 _TAG = re.compile(r"\{[{%]|(?<!\$)\{#")
 # Blocks and comments add and remove lines. So the line after one is marked with its number, where that moves no space.
 _AFTER_BLOCK = re.compile(r"[%#]\}[ \t]*+\n\s*+(?!\{[%#]|\{\{-|\Z)")
 _MARK = re.compile("\uffff(\\d{0,9})\uffff")
 _EMPTY_MARK = "\uffff\uffff"
+_CODE = re.compile(r"\{[{%](.*?)(?:[%}]\}|\Z)", re.DOTALL)
+_INPUT = re.compile(r"""\binputs\b(?:\.(\w++)|\[["']([^"'\]]*+)["']\])?""")
 
 
 @dataclass(frozen=True)
@@ -31,6 +33,8 @@ class Templates(ExitStack):
         super().__init__()
         self._inputs = inputs
         self._findings = findings
+        self._named: set[str] = set()
+        """The inputs that the templates name, on any path through them. "" is a use of them all."""
         self._renderer: subprocess.Popen[bytes] | None = None
 
     def render(self, template: str, start: Place, **variables: Json) -> Rendered:
@@ -41,6 +45,7 @@ class Templates(ExitStack):
 
         if not _TAG.search(template):
             return Rendered(template, place_of)
+        self._named.update("".join(names) for code in _CODE.findall(template) for names in _INPUT.findall(code))
         answer = self._ask(_marked(template), {"inputs": self._inputs, **variables})
         if "text" not in answer:
             message, fix = self._explain(answer["kind"], answer["detail"] or answer["kind"])
@@ -48,6 +53,13 @@ class Templates(ExitStack):
         self._findings.spend(max(0, len(answer["text"]) - len(template)), start)
         lines = _source_lines(answer["text"])
         return Rendered(_MARK.sub("", answer["text"]), lambda line: place_of(lines[line - 1]))
+
+    def warn_of_unread(self, given: Iterable[str], place: Place) -> None:
+        for name in given:
+            if self._named.isdisjoint((name, "")):
+                near = self._findings.suggest(name, sorted(self._named))
+                fix = f"{near}Read it with {{{{ inputs.NAME }}}}, or leave it out."
+                self._findings.warn("input_unused", place, f"No template reads the input {quoted(name)}.", fix)
 
     def _ask(self, template: str, variables: dict[str, Json]) -> dict[str, Json]:
         if self._renderer is None:

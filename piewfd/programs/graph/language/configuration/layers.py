@@ -9,10 +9,11 @@ from typing import Any
 
 from piewfd.programs.graph.language.configuration.lines import lines_of
 from piewfd.programs.graph.language.configuration.schema import Keys, weed
-from piewfd.programs.graph.language.files import Unreadable, is_there, project_folders, read_text
+from piewfd.programs.graph.language.files import Unreadable, is_there, locate, project_folders, read_text, same_file
 from piewfd.programs.graph.language.findings import Fault, Findings, Place
 
 _DEEPEST = 32
+_DEFAULT_GRAPH = "workflow.fabro"
 
 
 @dataclass(frozen=True)
@@ -49,6 +50,27 @@ def read_layer(path: Path, text: str, findings: Findings) -> Layer:
         raise Fault("config_syntax", place, f"This is not TOML: {cause}.", fix) from None
     weed(layer.tables, layer.place_of, findings)
     return layer
+
+
+def layer_beside(graph: Path, home: str | None, findings: Findings) -> Layer | None:
+    """The file in a graph's folder that names it. Without it, the graph would run with no sandbox and no hooks."""
+    for path in filter(is_there, (graph.with_name("workflow.toml"), graph.with_suffix(".toml"))):
+        text = ""
+        try:
+            text = read_text(path)
+            named = graph_of(read_layer(path, text, Findings()), home)  # another graph's mistakes are not this one's
+            if "\0" not in str(named) and same_file(named) == same_file(graph):
+                return read_layer(path, text, findings)
+        except (Unreadable, Fault) as error:
+            if graph.name == _DEFAULT_GRAPH or graph.name in text:  # it may well be this graph's
+                if isinstance(error, Fault):
+                    raise
+                raise Fault("file_unreadable", Place(str(path), error.line), error.message, error.fix) from None
+    return None
+
+
+def graph_of(own: Layer, home: str | None) -> Path:
+    return locate(own.get(("workflow", "graph")) or _DEFAULT_GRAPH, own.path.parent, home)
 
 
 def inherited_layers(cwd: Path, home: str | None, trusted: bool, findings: Findings) -> list[Layer]:

@@ -69,9 +69,6 @@ class Resolver:
             author_email=self._text("git.author.email"),
         )
 
-    def graph_path(self, own: Layer) -> Path:
-        return locate(own.get(("workflow", "graph")) or "workflow.fabro", own.path.parent, self._env.get("HOME"))
-
     def goal(self, templates: Templates) -> str | None:
         goal, place = self._get("goal"), self._place("goal")
         if isinstance(goal, dict):

@@ -42,7 +42,7 @@ def test_layers_merge_by_key_but_for_inputs_and_lists(project, configured):
     assert merged.dry_run and merged.auto_approve and merged.retro
     hooks = [(hook.command, hook.blocking) for hook in merged.hooks]
     assert hooks == [(Command("echo 'a b'", 2000), True), (Command("kept", 60_000), False)]
-    assert reading.source.startswith("digraph") and reading.diagnostics == []
+    assert reading.source.startswith("digraph") and [each.rule for each in reading.diagnostics] == ["input_unused"]
 
 
 def test_an_untrusted_projects_layer_is_not_read(project):
@@ -142,3 +142,24 @@ def test_a_name_is_looked_for_up_to_the_repositorys_root_and_no_further(project)
     assert named(below, "ship") == toml
     assert project.load(toml).blueprint.slug == "ship"
     assert [named(below, name) for name in ("gone", "../workflows/ship", "x" * 999, "\0")] == [None] * 4
+
+
+def test_a_graph_gets_the_file_beside_it_that_names_it(project):
+    def provider(name):
+        reading = project.load(project.flow(name, "start -> exit"))
+        assert reading.diagnostics == [] and reading.source_path.endswith(name)
+        return reading.blueprint.configuration.sandbox
+
+    project.write("workflow.toml", 'run.sandbox.provider = "bubblewrap"')
+    project.write("named.toml", 'workflow.graph = "./named.fabro"\nrun.sandbox.provider = "local"')
+    project.write("other.toml", "unknown = 1\nworkflow.graph = 2")
+
+    assert [provider(f"{name}.fabro") for name in ("workflow", "named", "other")] == ["bubblewrap", "local", None]
+
+
+@pytest.mark.parametrize(("content", "rule"), [("[run", "config_syntax"), (b"\xff", "file_unreadable")])
+def test_a_broken_file_beside_a_graph_refuses_it_only_if_it_may_be_its_own(project, content, rule):
+    project.write("workflow.toml", content)
+
+    assert [each.rule for each in project.load(project.flow("workflow.fabro", "start -> exit")).diagnostics] == [rule]
+    assert project.read("start -> exit").blueprint

@@ -70,6 +70,7 @@ def test_each_rule_names_its_line_and_only_errors_block(project, severity, rule,
     "case",
     [
         "",
+        'a -> exit [condition="outcome=success || context.failure_class=structural || mood=fine"]',
         "a [thread_id=t, fidelity=full, goal_gate=true, retry_target=mend]; mend [label=M]; mend -> a",
         'a [shape=parallelogram, script="cd src && abcd /x", color=red, fontsize=9, style=filled]',
     ],
@@ -80,7 +81,7 @@ def test_a_sound_graph_draws_no_remark(project, case):
 
 def test_a_graph_that_fails_is_still_counted(project):
     reading = project.load(text='digraph G { a [label=A]; b [label=B]\n a -> b [condition="outcome=done"] }')
-    rules = ["start_node", "terminal_node", "all_conditional_edges", "orphan_custom_outcome"]
+    rules = ["start_node", "terminal_node", "all_conditional_edges", "condition_value", "orphan_custom_outcome"]
     assert ([found.rule for found in reading.diagnostics], reading.nodes, reading.edges) == (rules, 2, 1)
 
 
@@ -106,3 +107,33 @@ def test_the_stylesheet_ranks_its_rules_and_yields_to_the_node(project):
 def test_a_fault_in_a_stylesheet_has_its_own_line(project, rule):
     error = project.error(f'model_stylesheet="\n* {{ model: llama3:8b }}\n{rule}"')
     assert (error.rule, error.line) == ("stylesheet_syntax", 4)
+
+
+@pytest.mark.parametrize(
+    ("condition", "advice"),
+    [
+        ("outcome=suceeded", "Did you mean `succeeded`?"),
+        ("outcome='succeeded'", "Did you mean `succeeded`?"),
+        ("x && context.outcome!=failure", "Did you mean `failed`?"),
+        ("outcome=FAILED", "Did you mean `failed`?"),
+        ("outcome=approved", "Use one of: succeeded"),
+        ("failure_class=transient", "Did you mean `transient_infra`?"),
+        ("preferred_label='Fix'", "Leave them out"),
+    ],
+)
+def test_a_comparison_with_a_word_that_never_comes_is_warned_of(project, condition, advice):
+    reading = project.read(SOUND + f'a -> exit [condition="{condition}"]')
+    (found,) = reading.diagnostics
+    assert (found.rule, found.severity, found.line) == ("condition_value", "warning", 3)
+    assert found.fix.startswith(advice)
+
+
+def test_an_input_that_no_template_reads_is_warned_of(project):
+    project.write("more.md", "{% if false %}{{ inputs['in-file'] }}{% endif %}")
+    graph = SOUND + 'a [prompt="Use inputs.depht: {{ inputs.depth | default(2) }}"]; b [prompt="@more.md"]'
+
+    (found,) = project.read(graph, inputs={"depht": 3, "in-file": 1}).diagnostics
+
+    assert (found.rule, found.message) == ("input_unused", "No template reads the input `depht`.")
+    assert found.fix.startswith("Did you mean `depth`?")
+    assert project.read(SOUND + 'a [prompt="{{ inputs }}"]', inputs={"any": 1}).diagnostics == []
