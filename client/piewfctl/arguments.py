@@ -200,6 +200,12 @@ def _add_looking(commands: _Commands) -> None:
     listing.add_argument("--all", action="store_true", help="every run of every folder")
     _json(listing)
 
+    _json(commands.add("providers", "governor:providers", "show each provider's state, and the machine's ceilings"))
+    usage = commands.add("usage", "governor:usage", "show tokens and cost by day, project, model and run")
+    usage.add_argument("--days", metavar="N", type=int, default=30, help="how many, up to today (default: 30)")
+    usage.add_argument("--by", choices=("day", "project", "model", "run"), help="only that table, and all of it")
+    _json(usage)
+
     graph = commands.add("graph", "draw:graph", "draw a graph, or a run coloured by state, as SVG; needs Graphviz")
     graph.add_argument("subject", metavar="FILE|RUN", help="a graph, its workflow.toml or its name; or a run's ID")
     graph.add_argument("--output", "-o", metavar="FILE", help="default: stdout")

@@ -31,7 +31,7 @@ _PATIENCE_SECONDS = 60
 _POLL_SECONDS = 0.01
 _LOG_LIMIT = 10 * 1024 * 1024
 # The daemon outlives whoever starts it and serves everyone else, so it gets none of the starter's secrets.
-_INHERITED = ("HOME", "PATH", "LANG", "LC_ALL", "TMPDIR", "XDG_RUNTIME_DIR", "PYTHONPATH", "LD_LIBRARY_PATH")
+_INHERITED = ("HOME", "PATH", "LANG", "LC_ALL", "TZ", "TMPDIR", "XDG_RUNTIME_DIR", "PYTHONPATH", "LD_LIBRARY_PATH")
 
 
 def dial(env: Environment) -> socket.socket | None:

@@ -47,8 +47,8 @@ def first_line(text: str) -> str:
     return text.strip().partition("\n")[0]
 
 
-def local_time(milliseconds: int) -> str:
-    return time.strftime("%Y-%m-%d %H:%M", time.localtime(milliseconds / 1000))
+def local_time(milliseconds: int, *, seconds: bool = False) -> str:
+    return time.strftime("%Y-%m-%d %H:%M" + ":%S" * seconds, time.localtime(milliseconds / 1000))
 
 
 def count(number: int, noun: str) -> str:

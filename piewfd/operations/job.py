@@ -12,6 +12,7 @@ from piewf_protocol.base import Json
 from piewf_protocol.budget import Dimension
 from piewf_protocol.events import RunWarned, Worktree
 from piewf_protocol.host import ToolUse
+from piewfd.operations.agent.passage import Passage, Route
 from piewfd.operations.agent.terminal.visits import Visits
 from piewfd.operations.confinement import Confinement, Premises
 from piewfd.operations.marks import mark_of
@@ -41,6 +42,9 @@ class Admission(Protocol):
 
     def slot(self, operation: Operation) -> AbstractAsyncContextManager[None]:
         """Wait for the operation's turn, and hold it for the block. Turns come in the order of asking."""
+
+    def passage(self, job: "Job", routes: tuple[Route, ...]) -> Passage:
+        """For an agent that has its slot."""
 
     def allow_model_work(self, *, launch: bool) -> list[str]:
         """Raise `OverBudget`, or give the notes that an agent should have read by now."""

@@ -8,13 +8,14 @@ import anyio
 
 from piewf_protocol.base import Json
 from piewf_protocol.errors import Code, WorkflowError
-from piewf_protocol.events import AgentPaused, OperationCompleted, OperationFailed
+from piewf_protocol.events import AgentDeferred, AgentPaused, OperationCompleted, OperationFailed
 from piewf_protocol.scope import is_of_graph
 from piewfd.operations import stages, waits
 from piewfd.operations.agent.attempts import run_agent
 from piewfd.operations.agent.family import Family
 from piewfd.operations.agent.options import agent_options
 from piewfd.operations.agent.outfit import Outfitter
+from piewfd.operations.agent.passage import Adjourned
 from piewfd.operations.dry.understudy import is_simulated, simulate
 from piewfd.operations.invocation import shell_options
 from piewfd.operations.job import Job, OverBudget
@@ -116,6 +117,9 @@ class Performer:
             try:
                 async with admission.slot(job.operation):
                     return await self._committing(job, work)
+            except Adjourned:
+                if job.operation.state in ("running", "waiting_for_child"):
+                    job.site.journal.append(AgentDeferred(path=job.path))
             except OverBudget as over:
                 job.site.journal.append(AgentPaused(path=job.path, dimensions=over.dimensions))
                 await admission.budget_changed(job.operation)

@@ -7,8 +7,8 @@ from piewf_protocol.errors import Code, WorkflowError
 from piewf_protocol.events import OperationCompleted, Payload, QuestionAsked
 from piewfd.operations.job import Job
 from piewfd.operations.options import Text, misuse, read_options
-from piewfd.operations.waits import sleep_until
 from piewfd.store.journal import Journal
+from piewfd.system.clock import sleep_until
 from piewfd.views.state import State
 
 _NAME_LIMIT = 200

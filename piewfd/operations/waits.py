@@ -2,11 +2,9 @@
 
 import random
 
-import anyio
-
 from piewf_protocol.events import WaitStarted
 from piewfd.operations.job import Job
-from piewfd.system.clock import now
+from piewfd.system.clock import now, sleep_until
 
 
 async def wait(job: Job) -> int:
@@ -17,12 +15,6 @@ async def wait(job: Job) -> int:
         job.site.journal.append(WaitStarted(path=job.path, until=until))
     await sleep_until(until)
     return until
-
-
-async def sleep_until(moment: int) -> None:
-    """In steps, because the event loop's clock stands still while a laptop sleeps."""
-    while (left := moment - now()) > 0:  # noqa: ASYNC110
-        await anyio.sleep(min(left / 1000, 10))
 
 
 async def draw() -> float:

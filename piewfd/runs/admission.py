@@ -1,6 +1,6 @@
 """When a run's operations may go ahead, and the moves of state that follow from what they do.
 
-Four things hold an operation back: a question that was asked before it, a pause, a ceiling, and the budget.
+Four things hold an operation back: a question that was asked before it, a pause, the budget, and the governor.
 """
 
 from collections.abc import AsyncIterator
@@ -9,15 +9,19 @@ from contextlib import asynccontextmanager
 from piewf_protocol import events
 from piewf_protocol.events import Event
 from piewf_protocol.scope import branches_of
-from piewfd.operations.job import OverBudget
+from piewfd.operations.job import Job, OverBudget
 from piewfd.runs import budget
+from piewfd.runs.governor.passage import Passage
+from piewfd.runs.governor.waiting_room import Routes, WaitingRoom
 from piewfd.runs.scheduler import Lane, Slot
-from piewfd.runs.services import RUN_COMMANDS, Services
+from piewfd.runs.services import Services
 from piewfd.store.journal import Journal
 from piewfd.system.changes import Changes
 from piewfd.system.clock import now
 from piewfd.views.operation import Operation
 from piewfd.views.state import State
+
+_RUN_COMMANDS = 128
 
 
 class RunAdmission:
@@ -25,11 +29,16 @@ class RunAdmission:
         group = state.created.session_id or state.run_id
         self._state = state
         self._journal = journal
-        self._agents = Lane(services.agents, group)
-        self._commands = Lane(services.commands, group)
+        self._agents = Lane(services.governor.agents, group)
+        self._commands = Lane(services.governor.commands, group)
+        self._governor = services.governor
+        self._room = WaitingRoom(state, journal, services.governor)
         self._slots: dict[str, Slot] = {}
         self._answers = Changes()
         self._budgets = Changes()
+        self.activity = Changes()
+        """Announced when the run begins or ceases to be at work."""
+        self._was_at_work = state.is_at_work
         self._open_questions = len(state.questions)
         self._adjust_lanes()
 
@@ -40,7 +49,8 @@ class RunAdmission:
     @asynccontextmanager
     async def slot(self, operation: Operation) -> AsyncIterator[None]:
         await self._answers.until(lambda: not self._held_by_question(operation))
-        async with (self._agents if operation.request.kind == "agent" else self._commands).slot() as slot:
+        lane = self._agents if operation.request.kind == "agent" else self._commands
+        async with lane.slot(rank=operation.request.seq) as slot:
             self._slots[operation.path] = slot
             try:
                 yield
@@ -53,7 +63,10 @@ class RunAdmission:
 
     async def come_back(self, operation: Operation) -> None:
         """At the back of the queue, if it has stepped aside."""
-        await self._slots[operation.path].take()
+        await self._slots[operation.path].take(rank=self._state.seq)
+
+    def passage(self, job: Job, routes: Routes) -> Passage:
+        return Passage(job, routes, self._slots[job.path], self._governor, self._room, self._move_on)
 
     def allow_model_work(self, *, launch: bool) -> list[str]:
         if not (limits := self._state.budget.limits):
@@ -72,12 +85,22 @@ class RunAdmission:
             self._adjust_lanes()
         if isinstance(event, events.BudgetChanged | events.RunResumed):
             self._budgets.announce()
+        if isinstance(event, events.RunResumed):
+            self._room.hurry()
         if isinstance(event, events.AgentSpent):
+            self._governor.spent(state)
             self._note_soft_limits()
+            self._note_missing_price(event)
         if len(state.questions) != self._open_questions:
             self._open_questions = len(state.questions)
             self._answers.announce()
+        if state.is_at_work != self._was_at_work:
+            self._was_at_work = state.is_at_work
+            self.activity.announce()
+        self._move_on()
 
+    def _move_on(self) -> None:
+        state = self._state
         if state.state == "running" and state.questions:
             self._journal.append(events.RunMoved(state="awaiting_input"))
         elif state.state == "awaiting_input" and not state.questions:
@@ -87,7 +110,7 @@ class RunAdmission:
 
     def _adjust_lanes(self) -> None:
         self._agents.allow(0 if self.paused else self._state.footing.settings.concurrency)
-        self._commands.allow(0 if self.paused else RUN_COMMANDS)
+        self._commands.allow(0 if self.paused else _RUN_COMMANDS)
 
     def _held_by_question(self, operation: Operation) -> bool:
         """A branch that a person has just answered goes on, though another's question is still open."""
@@ -99,6 +122,14 @@ class RunAdmission:
             question.seq > released and state.operations[question.path].request.seq < request.seq
             for question in state.questions.values()
         )
+
+    def _note_missing_price(self, event: events.AgentSpent) -> None:
+        state, cap = self._state, self._governor.settings.daily_cost_usd
+        if event.spent.cost or (cap is None and "costUsd" not in state.budget.limits):
+            return
+        model = state.operations[event.path].model_name
+        if (warning := f"Pi has no price for {model}, so no limit on cost can count it.") not in state.warnings:
+            self._journal.append(events.RunWarned(message=warning))
 
     def _note_soft_limits(self) -> None:
         state = self._state

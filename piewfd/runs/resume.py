@@ -8,7 +8,7 @@ from piewf_protocol.budget import Budget
 from piewf_protocol.errors import Code, WorkflowError
 from piewf_protocol.events import Event
 from piewf_protocol.methods import Resume, Start
-from piewf_protocol.states import AT_REST, RESUMABLE
+from piewf_protocol.states import AT_REST
 from piewfd.operations.confinement import Confinement
 from piewfd.operations.question import auto_approve
 from piewfd.operations.worktree.worktrees import require_present
@@ -31,7 +31,7 @@ async def resume(request: Resume, run: Record, caller: Caller, supervisor: Super
         await supervisor.amend(run, events.BudgetProposed(proposal_id=proposal_id, budget=limits))
         return proposal_id
     change = [events.BudgetChanged(budget=limits)] if limits != state.budget.limits else []
-    if state.state in RESUMABLE:
+    if state.is_resumable:
         await _go_on(request, run, caller, supervisor, *change)
     else:
         await supervisor.amend(run, *change)

@@ -42,6 +42,7 @@ from piewfd.system.clock import now
 from piewfd.system.files import make_folder
 from piewfd.system.processes import Output
 from piewfd.system.race import first_of
+from piewfd.views.notices import Notices
 from piewfd.views.operation import Outcome
 
 _LOSSES_TO_FAIL = 5
@@ -59,6 +60,7 @@ class Run:
         self.record = record
         self.rested = anyio.Event()
         """Set by the supervisor once the run's views are written too."""
+        self.notices = Notices(record.state)
         self._state = record.state
         self._journal = record.journal
         self._services = services
@@ -119,6 +121,7 @@ class Run:
             elif self._state.stopping and not any(isinstance(event, events.RunCompleted) for event in last):
                 await end_all_processes(self._state)
                 last = [events.RunMoved(state="stopped")]
+            await self._services.governor.treasury.save(self._state)
             self._journal.observer = None
             for event in last:
                 self._journal.append(event)
@@ -144,6 +147,8 @@ class Run:
             self._site.restart(event.path)
         if isinstance(event, Outcome | events.AgentPaused | events.AgentWaiting | events.RunResumed):
             self._news.announce()
+        if isinstance(event, events.QuestionAsked | events.BudgetProposed | events.RunDelayed):
+            self._services.notifier.review(self.record, self.notices, self.env)
         self._dispatcher.observe(event)
         self._admission.observe(event)
 

@@ -6,13 +6,12 @@ from piewfd.operations.agent.host.pool import HostPool
 from piewfd.operations.confinement import Premises
 from piewfd.operations.sessions import Sessions
 from piewfd.programs.script.workers import ScriptWorkers
-from piewfd.runs.scheduler import Scheduler
+from piewfd.runs.governor.governor import Governor
+from piewfd.runs.governor.steward import Steward
+from piewfd.runs.governor.treasury import Treasury
+from piewfd.runs.notifier import Notifier
+from piewfd.store.ledger import Ledger
 from piewfd.system.locks import Locks
-
-MACHINE_AGENTS = 32
-SESSION_AGENTS = 16
-MACHINE_COMMANDS = 256
-RUN_COMMANDS = 128
 
 
 class Services:
@@ -20,7 +19,8 @@ class Services:
         self.premises = premises
         self.workers = ScriptWorkers(tasks)
         self.hosts = HostPool(tasks, premises.runtime)
-        self.agents = Scheduler(MACHINE_AGENTS, SESSION_AGENTS)
-        self.commands = Scheduler(MACHINE_COMMANDS, MACHINE_COMMANDS)
+        self.governor = Governor(Treasury(Ledger(premises.store / "usage.db")))
+        self.steward = Steward(self.governor, premises.store)
+        self.notifier = Notifier(tasks, self.governor, premises.store)
         self.sessions = Sessions()
         self.git_locks = Locks()

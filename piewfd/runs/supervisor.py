@@ -25,6 +25,7 @@ from piewfd.runs.services import Services
 from piewfd.store.environments import Environments
 from piewfd.store.index import Entry
 from piewfd.system.locks import Locks
+from piewfd.views.notices import Notices
 
 log = structlog.get_logger()
 
@@ -121,6 +122,8 @@ class Supervisor:
             await record.journal.durable_or_stuck()
         await record.journal.acknowledge()
         await self._shelve(record)
+        if any(isinstance(event, events.RunMoved | events.BudgetProposed) for event in additions):
+            self.services.notifier.review(record, Notices(state))
         if not all(isinstance(event, events.RunAcknowledged) for event in additions):
             self.announce(state.created.session_id, change)
         return None
@@ -136,6 +139,9 @@ class Supervisor:
     async def create(self, draft: Draft) -> Record:
         """Return once the new run is on disk, and going."""
         created, catalog = draft.created, draft.ground.catalog
+        await self.services.steward.reload()  # an edit just before a launch is meant for it
+        if problem := self.services.steward.problem:
+            draft.ground.warn(problem)
         async with self.locks.on(created.run_id):
             await self._environments.keep(created.run_id, catalog.env)
             try:
@@ -194,6 +200,8 @@ class Supervisor:
     async def _take_up(self, record: Record) -> None:
         state = record.state
         opening: list[Event] = [events.RunRecovered()]
+        self.services.governor.treasury.note(state)
+        await self.services.governor.treasury.save(state)
         env = await self._environments.recall(state.run_id)
         if env is None and not state.stopping:
             await end_unfinished_processes(state)
@@ -230,6 +238,7 @@ class Supervisor:
                 run.rested.set()
                 run.record.journal.progress.announce()
             log.info("run at rest", run=state.run_id, state=state.state)
+            self.services.notifier.review(run.record, run.notices, run.env)
             for care in self.aftercare:
                 await care(run.record, run.env)
         except Exception:

@@ -33,7 +33,9 @@ async def run_daemon(instance: Instance, notifier: Notifier) -> None:
             async with anyio.create_task_group() as runs:
                 services = Services(machinery, Premises(home, runtime, address))
                 supervisor = Supervisor(runs, archive, Environments(instance.environments), services)
+                await services.steward.recall()
                 await supervisor.recover()
+                await services.steward.start(machinery)
                 async with anyio.create_task_group() as clients:
                     handler = Handlers(supervisor, home, address).handle
                     clients.start_soon(_accept, await SocketListener.from_socket(instance.listener), handler)

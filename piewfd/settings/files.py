@@ -22,6 +22,7 @@ _SELECTORS = ("tools", "skills", "extensions")
 class _ProjectFile(Message, frozen=True):
     concurrency: Annotated[int, Meta(ge=1, le=MAX_CONCURRENCY)] | UnsetType = UNSET
     model_aliases: dict[str, str] | UnsetType = UNSET
+    fallbacks: dict[str, list[str]] | UnsetType = UNSET
     tools: list[str] | UnsetType = UNSET
     skills: list[str] | UnsetType = UNSET
     extensions: list[str] | UnsetType = UNSET

@@ -1,7 +1,7 @@
 """Model references: `provider/id:thinking`, an alias, or a bare ID. Resolution never falls back on another model."""
 
 import re
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from difflib import get_close_matches
 from typing import NamedTuple
 
@@ -34,6 +34,17 @@ def follow(reference: str, aliases: Mapping[str, str]) -> Model:
         name, inner = parse(aliases[name])
         thinking = thinking or inner
     return Model(name, thinking)
+
+
+def fallbacks_of(references: Iterable[str | None], settings: Settings) -> list[str]:
+    """Those of the first name that has any, on the way from each reference through its aliases."""
+    for reference in filter(None, references):
+        name = parse(reference).name
+        while name in settings.model_aliases and name not in settings.fallbacks:
+            name = parse(settings.model_aliases[name]).name
+        if name in settings.fallbacks:
+            return settings.fallbacks[name]
+    return []
 
 
 def fault_in(aliases: Mapping[str, str]) -> str | None:

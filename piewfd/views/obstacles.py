@@ -9,8 +9,10 @@ from msgspec.structs import replace
 from piewf_protocol.budget import Budget, Dimension
 from piewf_protocol.errors import NextStep
 from piewf_protocol.events import QuestionAsked
+from piewf_protocol.governor import Delay
 from piewf_protocol.results import Obstacle
 from piewf_protocol.usage import Usage
+from piewfd.system.clock import local_time
 from piewfd.views.state import State
 from piewfd.views.steps import step
 
@@ -30,6 +32,8 @@ def obstacles(run: State) -> Iterator[Obstacle]:
         yield _until_resumed("pause", "The run is paused. To go on", run)
     for question in run.questions.values():
         yield question_obstacle(run, question)
+    for delay in run.delays:
+        yield _delay_obstacle(run, delay)
     held = [agent for path in run.running if (agent := run.operations[path]).attached == "held"]
     for number in sorted(agent.number for agent in held):
         yield Obstacle("hold", f"A person holds agent {number} in a terminal. It goes on when they quit that Pi.")
@@ -66,6 +70,18 @@ def _exhaustion(run: State) -> str:
     limits = run.budget.limits
     facts = ", ".join(f"{name} is at {amount:,} of {limits[name]['hard']:,}" for name, amount in spent.items())
     return f"The budget is used up ({facts}). Nothing is lost; to go on"
+
+
+def _delay_obstacle(run: State, delay: Delay) -> Obstacle:
+    words, resume = delay.message, step("resume", run) if delay.kind in ("login", "quota") else None
+    if delay.until:
+        words += f" The run waits until {local_time(delay.until)}" + ("." if delay.resets else ", and tries again.")
+    if delay.kind == "daily_cost_usd":
+        words += " To go on now, raise it in daemon.toml."
+    if resume:
+        mend = "Log in with /login in Pi, or export a new key; then" if delay.kind == "login" else "To try now"
+        words += f" {mend}: {resume.command}"
+    return Obstacle(delay.kind, words, next_step=resume, provider=delay.provider, until=delay.until)
 
 
 def question_obstacle(run: State, question: QuestionAsked) -> Obstacle:

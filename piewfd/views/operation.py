@@ -51,6 +51,10 @@ class Operation(msgspec.Struct):
     timed_out: bool = False
     ran_ms: int = 0
     prepared: events.AgentPrepared | None = None
+    failover: events.AgentFailedOver | None = None
+    replied_at: int = 0
+    cuts: int = 0
+    """The replies in a row that a lost connection has cut off."""
     system_prompt: Payload | None = None
     attempts: list[Attempt] = []
     tools_running: dict[str, str] = {}
@@ -99,8 +103,12 @@ class Operation(msgspec.Struct):
 
     @property
     def model(self) -> str | None:
-        chosen = (self.attempts[-1].set_up if self.attempts else None) or self.prepared
+        chosen = (self.attempts[-1].set_up if self.attempts else None) or self.failover or self.prepared
         return f"{chosen.model}:{chosen.thinking}" if chosen else None
+
+    @property
+    def model_name(self) -> str:
+        return (self.model or "").rpartition(":")[0]
 
     @property
     def role(self) -> str | None:
@@ -231,6 +239,13 @@ class Operation(msgspec.Struct):
                 self.attempts[-1].session = SessionReference(event.transport, event.session_id, event.locator)
             case events.AgentReplied():
                 self.attempts[-1].turns += 1
+                self.replied_at, self.cuts = event.at, 0
+            case events.AgentRefused():
+                self.cuts += event.cause == "cut_off"
+            case events.AgentDeferred():
+                self.move("queued")
+            case events.AgentFailedOver():
+                self.failover = event
             case events.AgentSpent():
                 self.attempts[-1].spent += event.spent
             case events.ToolStarted():

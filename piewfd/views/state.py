@@ -14,9 +14,11 @@ from piewf_protocol import events
 from piewf_protocol.budget import Budget, Dimension
 from piewf_protocol.errors import Failure
 from piewf_protocol.events import Event, Footing, Payload, Rollback, Worktree
+from piewf_protocol.governor import Delay, Spending
 from piewf_protocol.scope import Place, Scope, branches_of, is_retro
-from piewf_protocol.states import ENDED, RUN_MOVES, OperationState, RunState
+from piewf_protocol.states import ENDED, RESUMABLE, RUN_MOVES, OperationState, RunState
 from piewf_protocol.usage import Accounting, Usage
+from piewfd.system.clock import day_of
 from piewfd.views.operation import Operation, Outcome
 
 _LOGS_KEPT = 20
@@ -96,6 +98,9 @@ class State(msgspec.Struct):
     spent: Accounting = Accounting()
     active_ms: int = 0
     launches: int = 0
+    spending: dict[tuple[str, str], Spending] = {}
+    """By day and model."""
+    delays: list[Delay] = []
 
     @classmethod
     def of(cls, created: events.RunCreated) -> "State":
@@ -111,6 +116,11 @@ class State(msgspec.Struct):
     @property
     def short_id(self) -> str:
         return self.run_id[:8]
+
+    @property
+    def is_resumable(self) -> bool:
+        """A run that waits for a provider can be given another key."""
+        return self.state in RESUMABLE or bool(self.delays)
 
     def usage(self, now: int | None = None) -> Usage:
         """With what a retry carries over. As of `now` for a live run, else as of the last event."""
@@ -143,9 +153,14 @@ class State(msgspec.Struct):
             return None
         return before.bookmark if before.value else before.after
 
+    @property
+    def is_at_work(self) -> bool:
+        """Whether time counts against it: not while it is paused, or only waits for a person or a provider."""
+        is_blocked = self.state == "awaiting_input" or self.delays
+        return self.state in ("running", "pausing", "awaiting_input") and (bool(self.running) or not is_blocked)
+
     def _active_until(self, now: int) -> int:
-        active = self.state in ("running", "pausing") or (self.state == "awaiting_input" and self.running)
-        return max(0, now - self.updated_at) if active else 0
+        return max(0, now - self.updated_at) if self.is_at_work else 0
 
     def apply(self, event: Event) -> None:
         # The time before a recovery was spent offline.
@@ -167,7 +182,8 @@ class State(msgspec.Struct):
             case events.RunStopping():
                 self.stopping = True
             case events.RunResumed():
-                self._move("running")
+                if self.state not in ("running", "awaiting_input"):
+                    self._move("running")
                 self.footing = event.footing
                 self._requeue_stopped_agents()
             case events.RunConcluded():
@@ -185,6 +201,8 @@ class State(msgspec.Struct):
                     self.error = msgspec.structs.replace(event.error, line=None)
             case events.RunWarned():
                 self.warnings[event.message] = None
+            case events.RunDelayed():
+                self.delays = event.delays
             case events.RunDetached():
                 self.footing = replace(self.footing, launch_mode="background")
             case events.RunAcknowledged():
@@ -256,6 +274,7 @@ class State(msgspec.Struct):
             operation.move(state)
         self.running.clear()
         self.waiting.clear()
+        self.delays = []
         self.budget.stopped.clear()
 
     def _requeue_stopped_agents(self) -> None:
@@ -322,8 +341,15 @@ class State(msgspec.Struct):
                     SystemPrompt(attempt.session_id, attempts, attempt.turns + 1, event.system_prompt)
                 )
             case events.AgentSpent():
-                self.spent += event.spent
+                self._spend(operation, event)
             case events.AgentPaused():
                 self.budget.stopped[event.path] = event.dimensions
             case events.QuestionAsked():
                 self.questions[event.name] = event
+
+    def _spend(self, agent: Operation, event: events.AgentSpent) -> None:
+        self.spent += event.spent
+        model = agent.model_name
+        key, unpriced = (day_of(event.at), model), 0 if event.spent.cost else event.spent.tokens
+        before = self.spending.get(key) or Spending(model, Accounting())
+        self.spending[key] = Spending(model, before.spent + event.spent, before.unpriced_tokens + unpriced)

@@ -5,6 +5,7 @@ from typing import Literal
 from piewf_protocol.base import Json, Message
 from piewf_protocol.budget import Budget, Dimension
 from piewf_protocol.errors import Failure
+from piewf_protocol.governor import Delay, RefusalCause
 from piewf_protocol.graph import Command, Handler
 from piewf_protocol.scope import OperationKind, Place, Scope
 from piewf_protocol.settings import SessionTools, Settings
@@ -274,6 +275,12 @@ class RunWarned(BaseEvent, frozen=True, kw_only=True, tag="run.warned"):
     message: str
 
 
+class RunDelayed(BaseEvent, frozen=True, kw_only=True, tag="run.delayed"):
+    """All that its agents now wait for, in place of what they did."""
+
+    delays: list[Delay] = []
+
+
 class RunDetached(BaseEvent, frozen=True, kw_only=True, tag="run.detached"):
     """It is in the background from now on."""
 
@@ -505,6 +512,8 @@ class AgentPrepared(OperationEvent, frozen=True, kw_only=True, tag="agent.prepar
     label: str | None = None
     """One that a preparation hook gave."""
     role: str | None = None
+    named: str | None = None
+    """The model as the call or a hook named it."""
 
 
 class AgentCarried(OperationEvent, frozen=True, kw_only=True, tag="agent.carried"):
@@ -584,6 +593,26 @@ class AgentWaiting(OperationEvent, frozen=True, kw_only=True, tag="agent.waiting
 
 class AgentContinued(OperationEvent, frozen=True, kw_only=True, tag="agent.continued"):
     """It has a slot again, after a wait."""
+
+
+class AgentRefused(OperationEvent, frozen=True, kw_only=True, tag="agent.refused"):
+    """A request has failed, which need not end the attempt."""
+
+    cause: RefusalCause
+    message: str
+
+
+class AgentDeferred(OperationEvent, frozen=True, kw_only=True, tag="agent.deferred"):
+    """It is queued again, for its provider or the day's cap. The same attempt goes on."""
+
+
+class AgentFailedOver(OperationEvent, frozen=True, kw_only=True, tag="agent.failover"):
+    """Its session goes on with another model."""
+
+    previous: str
+    model: str
+    thinking: str
+    reason: str
 
 
 class AgentBookmarked(OperationEvent, frozen=True, kw_only=True, tag="agent.bookmarked"):
@@ -686,6 +715,7 @@ Event = (
     | RunCompleted
     | RunFailed
     | RunWarned
+    | RunDelayed
     | RunDetached
     | RunAcknowledged
     | BudgetCrossed
@@ -723,6 +753,9 @@ Event = (
     | ToolEnded
     | AgentWaiting
     | AgentContinued
+    | AgentRefused
+    | AgentDeferred
+    | AgentFailedOver
     | AgentBookmarked
     | AgentRetrying
     | AgentPaused

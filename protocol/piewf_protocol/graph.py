@@ -68,6 +68,7 @@ class GraphNode(Message, frozen=True):
     prompt: str | None = None
     model: str | None = None
     provider: str | None = None
+    fallbacks: list[str] | None = None
     reasoning_effort: str | None = None
     fidelity: Fidelity | None = None
     thread_id: str | None = None

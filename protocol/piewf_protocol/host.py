@@ -248,6 +248,13 @@ class Prepare(HostMessage, frozen=True, tag="prepare"):
     mode: Literal["execution", "inspection"]
 
 
+class Identify(HostMessage, frozen=True, tag="identify"):
+    """The value is the `Account` that this model is asked on."""
+
+    project: Project
+    model: str
+
+
 class Invoke(HostMessage, frozen=True, tag="invoke"):
     """Run a registered function's body from the top."""
 
@@ -334,7 +341,11 @@ class Answer(HostMessage, frozen=True, tag="answer"):
 
 
 class Proceed(HostMessage, frozen=True, tag="proceed"):
-    """The answer to a `Gate`."""
+    """The answer to a `Gate`; and to a `Refused` that is left to Pi's own retries."""
+
+
+class Again(HostMessage, frozen=True, tag="again"):
+    """The answer to a `Refused` that the governor sees to: come to the gate again at once."""
 
 
 class Verdict(HostMessage, frozen=True, tag="verdict"):
@@ -385,6 +396,8 @@ class Surveyed(HostMessage, frozen=True, tag="surveyed"):
     registered: Registered
     base_prompt: str | None = None
     """The text of the nearest `SYSTEM.md` for agents."""
+    prices: dict[str, float] = {}
+    """Of a million tokens of each model's output."""
 
 
 class Stepped(HostMessage, frozen=True, tag="stepped"):
@@ -473,6 +486,17 @@ class Replied(HostMessage, frozen=True, tag="replied"):
     spent: Accounting
 
 
+class Refused(HostMessage, frozen=True, tag="refused"):
+    """A request has failed. It waits for `Again` or `Proceed`."""
+
+    message: str
+    status: int | None = None
+    headers: dict[str, str] = {}
+    """Those that tell when to retry."""
+    is_transient: bool = False
+    """Whether Pi takes it for a passing fault."""
+
+
 class Gate(HostMessage, frozen=True, tag="gate"):
     """More work is about to begin, and waits for `Proceed`. A result is never held up."""
 
@@ -557,10 +581,12 @@ class Failed(HostMessage, frozen=True, tag="failed"):
     """The setup hook that is to blame."""
 
 
-Opening = Discover | Survey | Keep | Consult | Prepare | Invoke | Converse | Inspect | Offer | Act
-Order = Opening | Hand | Answer | Proceed | Verdict | Steer | Abort
+Opening = Discover | Survey | Keep | Consult | Prepare | Identify | Invoke | Converse | Inspect | Offer | Act
+Order = Opening | Hand | Answer | Proceed | Again | Verdict | Steer | Abort
 Closing = Discovered | Surveyed | Done | Inspected | Offered | Answered | Failed
-OfSession = SetUp | Opened | Metered | SystemPrompt | Replied | Gate | Held | ToolStarted | ToolEnded | Proposed
+OfSession = (
+    SetUp | Opened | Metered | SystemPrompt | Replied | Refused | Gate | Held | ToolStarted | ToolEnded | Proposed
+)
 OfChildren = Rejoined | StartChild | AwaitChild | SteerChild
 Report = Closing | Stepped | Asked | OfSession | ToolUse | Warned | OfChildren
 

@@ -8,6 +8,7 @@ from piewf_protocol.actions import OfferedActions
 from piewf_protocol.base import Json, Message
 from piewf_protocol.catalog import Aliases, Catalog
 from piewf_protocol.doctor import Report
+from piewf_protocol.governor import Providers, UsageReport
 from piewf_protocol.results import (
     AgentStatus,
     Checked,
@@ -429,6 +430,19 @@ class CancelAction(Method[Taken], frozen=True, kw_only=True):
 
     method = "action.cancel"
     key: Name
+
+
+class GetProviders(Method[Providers], frozen=True, kw_only=True):
+    """Return each provider's state, with the machine's ceilings and today's spend."""
+
+    method = "providers"
+
+
+class GetUsage(Method[UsageReport], frozen=True, kw_only=True):
+    """Return what all runs have spent, deleted ones included, in so many days up to today."""
+
+    method = "usage"
+    days: Annotated[int, Meta(ge=1, le=36_500)] = 30
 
 
 class Attend(Method[None], frozen=True, kw_only=True):

@@ -135,7 +135,7 @@ class Obstacle(Message, frozen=True):
     """One thing that a run waits on."""
 
     kind: str
-    """`checkpoint`, `ask`, `proposal`, `budget`, `pause`, `environment`, `storage` or `hold`."""
+    """`checkpoint`, `ask`, `proposal`, `budget`, `pause`, `environment`, `storage`, `hold`, or a `Delay`'s."""
     message: str
     """With the command that clears it."""
     name: str | None = None
@@ -150,6 +150,9 @@ class Obstacle(Message, frozen=True):
     """Other ways to give a choice, in lower case."""
     freeform: bool = False
     """Whether it takes other text besides its choices."""
+    provider: str | None = None
+    until: int | None = None
+    """When it resets or is next tried, in milliseconds since the epoch."""
 
 
 class Delivery(Message, frozen=True):

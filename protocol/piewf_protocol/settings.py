@@ -41,6 +41,8 @@ class Settings(Message, frozen=True, omit_defaults=False):
 
     concurrency: int = 8
     model_aliases: dict[str, str] = {}
+    fallbacks: dict[str, list[str]] = {}
+    """For an alias or a `provider/id`."""
     tools: list[str] = []
     skills: list[str] = []
     extensions: list[str] = []

@@ -8,8 +8,9 @@ from piewf_protocol.errors import Failure
 Attachment = Literal["held", "working"]
 """An agent in a terminal waits for a person, or works there by itself."""
 
-Release = Literal["answered", "left", "lost", "failed", "budget"]
-"""It has its result; the person quit; the terminal or its Pi died; its session failed there; the budget stopped it."""
+Release = Literal["answered", "left", "lost", "failed", "budget", "deferred"]
+"""It has its result; the person quit; the terminal or its Pi died; its session failed there; the budget stopped it;
+it has to wait for the governor."""
 
 
 class Waiting(Message, frozen=True):

@@ -131,6 +131,10 @@ class World:
     def settings(self, content):
         return self.write(self.agent_folder / "pi-extensible-workflows" / "settings.json", content)
 
+    def daemon_settings(self, text):
+        self.store.mkdir(mode=0o700, exist_ok=True)
+        return self.write(self.store / "daemon.toml", text)
+
     def project_settings(self, content):
         return self.write(".pi/pi-extensible-workflows/settings.json", content)
 

@@ -44,6 +44,8 @@ export interface Methods {
   "action.run": [RunAction, null];
   "action.answer": [AnswerDialog, Taken];
   "action.cancel": [CancelAction, Taken];
+  "providers": [GetProviders, Providers];
+  "usage": [GetUsage, UsageReport];
   "session.attend": [Attend, null];
   "session.acknowledge": [Acknowledge, Taken];
   "session.detach": [Detach, Taken];
@@ -60,6 +62,14 @@ export interface Notices {
   "session.callTool": CallTool;
   "session.cancelTool": CancelTool;
   "action.dialog": ShowDialog;
+}
+
+/** What a provider's limits apply to. */
+export interface Account {
+  provider: string;
+  address: string;
+  credential: string;
+  model?: string;
 }
 
 /** Tokens by kind, and their price in US dollars, as Pi reports them. */
@@ -202,7 +212,7 @@ export interface AttachInPane {
 export interface Attached {
   agent: string;
   title: string;
-  released?: "answered" | "budget" | "failed" | "left" | "lost";
+  released?: "answered" | "budget" | "deferred" | "failed" | "left" | "lost";
   error?: Failure;
   copy?: Copy;
 }
@@ -488,6 +498,10 @@ export interface GetDiff {
   context?: Context;
 }
 
+/** Return each provider's state, with the machine's ceilings and today's spend. */
+export interface GetProviders {
+}
+
 /** Summarise one run and its agents. A Pi session sees its own runs, and those of its folder. */
 export interface GetStatus {
   runId: string;
@@ -503,6 +517,11 @@ export interface GetTranscript {
 export interface GetTree {
   runId: string;
   limit?: number;
+}
+
+/** Return what all runs have spent, deleted ones included, in so many days up to today. */
+export interface GetUsage {
+  days?: number;
 }
 
 /** Describe the daemon. Optional; given a `protocol`, it fails if the two sides cannot work together. */
@@ -622,6 +641,8 @@ export interface Obstacle {
   nextStep?: NextStep;
   shorthands?: Record<string, string>;
   freeform?: boolean;
+  provider?: string;
+  until?: number;
 }
 
 export interface OfferedAction {
@@ -700,6 +721,30 @@ export interface Problem {
 /** A run of the session has changed. The tree is cut down to what is busiest and newest. */
 export interface Progress {
   tree: Tree;
+}
+
+export interface ProviderState {
+  account: Account;
+  state: "login" | "quota" | "rate_limit" | "unreachable" | "ok" | "unknown";
+  requests: number;
+  waiting: number;
+  window?: number;
+  until?: number;
+  resets?: boolean;
+  detail?: string;
+}
+
+export interface Providers {
+  providers: ProviderState[];
+  agents: number;
+  maxAgents: number;
+  commands: number;
+  maxCommands: number;
+  ceilings: Record<string, number>;
+  todayUsd: number;
+  settingsFile: string;
+  dailyCostUsd?: number;
+  problem?: string;
 }
 
 /** Say that a session is about to hang up and attend again, so that its tool calls wait for it. */
@@ -890,6 +935,7 @@ export interface SessionTools {
 export interface Settings {
   concurrency: number;
   modelAliases: Record<string, string>;
+  fallbacks: Record<string, string[]>;
   tools: string[];
   skills: string[];
   extensions: string[];
@@ -904,6 +950,13 @@ export interface Settings {
 export interface ShowDialog {
   key: string;
   dialog: Dialog;
+}
+
+export interface Spending {
+  key: string;
+  spent: Accounting;
+  unpricedTokens?: number;
+  name?: string;
 }
 
 export interface Status {
@@ -1016,6 +1069,16 @@ export interface Usage {
   costUsd: number;
   durationMs: number;
   agentLaunches: number;
+}
+
+export interface UsageReport {
+  since: string;
+  total: Spending;
+  days: Spending[];
+  projects: Spending[];
+  models: Spending[];
+  runs: Spending[];
+  dailyCostUsd?: number;
 }
 
 /** Answer when the run is at rest. */

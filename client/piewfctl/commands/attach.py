@@ -73,6 +73,8 @@ def _farewell(outcome: Attached) -> str:
     match outcome.released:
         case "answered":
             return f"The run has the result of {name}."
+        case "deferred":
+            return f"The run has taken {name} back, to wait for its provider. See: piewfctl status {run}"
         case "budget":
             raise WorkflowError(Code.BUDGET_EXHAUSTED, f"The budget has stopped {name}. See: piewfctl status {run}")
         case None:

@@ -12,6 +12,7 @@ For the turn before:
 For the turn that follows, or else for the default answer:
     @hold NAME           wait for `release(NAME)`
     @cut                 stop halfway, at the output limit
+    @sleep MS            take so long
     @drop                lose the connection halfway, the first time
     @overflow            refuse, because the context is too long
 For the whole task:
@@ -28,9 +29,9 @@ import re
 import socket
 import threading
 from collections import Counter
-from collections.abc import Callable
-from contextlib import suppress
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, field, replace
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 from typing import Any, NamedTuple, Self
@@ -102,6 +103,7 @@ class Turn:
     calls: list[Call] = field(default_factory=list)
     hold: str | None = None
     mishap: str | None = None
+    seconds: float = 0
 
 
 @dataclass
@@ -134,6 +136,8 @@ class Script:
                 self.turns[-1].calls.append(Call(tool, arguments))
             case "hold", _:
                 upcoming.hold = rest
+            case "sleep", _:
+                upcoming.seconds = int(rest) / 1000
             case "cut" | "drop" | "overflow", _:
                 upcoming.mishap = directive
             case "fail", [status, times]:
@@ -154,14 +158,15 @@ class Script:
         prose = "\n".join(line for line in request.task.split("\n") if not _DIRECTIVE.match(line))
         answer = [f"echo:{prose}", *request.texts("tool")][-1]
         if RESULT_TOOL not in request.tools:
-            return Turn(answer, [], self.default.hold, self.default.mishap)
-        return Turn("", [Call(RESULT_TOOL, json.dumps({"result": answer}))], self.default.hold, self.default.mishap)
+            return replace(self.default, text=answer)
+        return replace(self.default, calls=[Call(RESULT_TOOL, json.dumps({"result": answer}))])
 
 
 class Response(NamedTuple):
     status: int
     body: str
     whole: bool = True
+    headers: dict[str, str] | None = None
 
 
 _call_numbers = itertools.count(1)
@@ -215,12 +220,13 @@ class ScriptedModel:
 
     def __init__(self, direct: Callable[[str], str] = lambda task: task) -> None:
         self.direct = direct
+        self.refuse: Callable[[Request, int], Response | None] = lambda request, in_flight: None
+        """Has the first say on each request, as a provider's limits do."""
         self._record = _Record()
         self._changed = threading.Condition()
 
     def __enter__(self) -> Self:
-        self._server = _Server(self._respond)
-        threading.Thread(target=self._server.serve_forever, args=[0.05], daemon=True).start()
+        self._listen(0)
         return self
 
     def __exit__(self, *_: object) -> None:
@@ -229,6 +235,20 @@ class ScriptedModel:
         with self._changed:  # lets go of held requests, but leaves them to be looked at
             self._record = _Record(self._record.requests, peak=self._record.peak)
             self._changed.notify_all()
+
+    @contextmanager
+    def offline(self) -> Iterator[None]:
+        """Refuse new connections during the block."""
+        self._server.shutdown()
+        self._server.server_close()
+        try:
+            yield
+        finally:
+            self._listen(self._server.server_port)
+
+    def _listen(self, port: int) -> None:
+        self._server = _Server(self._respond, port)
+        threading.Thread(target=self._server.serve_forever, args=[0.05], daemon=True).start()
 
     @property
     def url(self) -> str:
@@ -289,12 +309,15 @@ class ScriptedModel:
         with self._changed:
             record = self._record
             record.requests.append(request)
+            if refusal := self.refuse(request, record.in_flight):
+                return refusal
             record.asked[request.task] += 1
             record.peak = max(record.peak, record.in_flight + 1)
             if record.asked[request.task] <= script.failures:
                 return _refusal(script.failure_status, f"scripted failure {script.failure_status}")
             record.in_flight += 1
             self._changed.wait_for(lambda: not turn.hold or turn.hold in record.released or record is not self._record)
+            self._changed.wait_for(lambda: record is not self._record, turn.seconds)
             record.in_flight -= 1
             mishap = None if (request.task, request.turn) in record.dropped else turn.mishap
             if mishap == "drop":
@@ -307,8 +330,8 @@ class ScriptedModel:
 class _Server(ThreadingHTTPServer):
     request_queue_size = socket.SOMAXCONN
 
-    def __init__(self, respond: Callable[[Request], Response]) -> None:
-        super().__init__(("127.0.0.1", 0), _Handler)
+    def __init__(self, respond: Callable[[Request], Response], port: int) -> None:
+        super().__init__(("127.0.0.1", port), _Handler)
         self.respond = respond
 
 
@@ -331,6 +354,8 @@ class _Handler(BaseHTTPRequestHandler):
         self.send_response(response.status)
         self.send_header("Content-Type", "text/event-stream" if response.status == 200 else "application/json")
         self.send_header("Content-Length", str(len(body) if response.whole else 2 * len(body)))
+        for name, value in (response.headers or {}).items():
+            self.send_header(name, value)
         self.end_headers()
         self.wfile.write(body)
         self.close_connection |= not response.whole

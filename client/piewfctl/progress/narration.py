@@ -6,8 +6,9 @@ from typing import Literal, NamedTuple
 
 from piewf_protocol import events
 from piewf_protocol.events import Event
+from piewf_protocol.governor import Delay
 from piewf_protocol.usage import Accounting
-from piewfctl.text import duration, spending
+from piewfctl.text import duration, local_time, spending
 
 Tone = Literal["start", "good", "bad", "warning", "heading", "plain", "reused", "waiting"]
 
@@ -36,6 +37,7 @@ class Narration:
         self.finished = 0
         self._run = ""
         self._questions: dict[str, events.OperationRequested] = {}
+        self._delays: set[object] = set()
         self.spent = Accounting()
 
     def take(self, event: Event) -> News | None:
@@ -75,6 +77,8 @@ class Narration:
                 return News("heading", event.name)
             case events.Logged():
                 return News("plain", event.message)
+            case events.RunDelayed():
+                return self._delay(event.delays)
             case events.RunWarned():
                 return News("warning", event.message)
             case events.WorktreeCreated():
@@ -94,6 +98,17 @@ class Narration:
                 self.queued |= self.running
                 self.running.clear()
                 return News("warning", "The daemon restarted, and took the run up again.")
+        return None
+
+    def _delay(self, delays: list[Delay]) -> News | None:
+        """A rate limit comes and goes with every reply, so it is told once."""
+        for delay in delays:
+            key = delay.kind, delay.provider, delay.until if delay.resets and delay.kind != "rate_limit" else None
+            if key not in self._delays:
+                self._delays.add(key)
+                until = f"until {local_time(delay.until, seconds=True)}" if delay.until and delay.resets else ""
+                mend = f"log in or export a new key, then: piewfctl resume {self._run}" * (delay.kind == "login")
+                return News("waiting", delay.message, mend or until)
         return None
 
     def _advance(self, task: Task, event: events.OperationEvent) -> News | None:
@@ -129,6 +144,13 @@ class Narration:
                 return News("plain", f"{task.name}: taken back from its terminal")
             case events.AgentPaused():
                 self.queued[event.path] = self.running.pop(event.path, task)
+            case events.AgentDeferred():
+                task.detail = "waiting"
+            case events.AgentContinued() | events.AgentStarted() if task.detail == "waiting":
+                task.detail = "thinking"
+            case events.AgentFailedOver():
+                task.detail = f"{event.model}:{event.thinking}"
+                return News("warning", f"{task.name}: goes on with {event.model}", event.reason)
             case events.OperationReused():
                 return News("reused", task.name, self._finish(task, event))
             case events.OperationCompleted():

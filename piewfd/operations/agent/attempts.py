@@ -20,6 +20,8 @@ from piewfd.operations.agent.host.exchange import HookFailed
 from piewfd.operations.agent.host.host import HostLost
 from piewfd.operations.agent.options import AgentOptions
 from piewfd.operations.agent.outfit import Equipment, Outfit, Outfitter
+from piewfd.operations.agent.passage import Passage, Route
+from piewfd.operations.agent.routes import routes_of
 from piewfd.operations.invocation import environment
 from piewfd.operations.job import Job
 from piewfd.store import layout
@@ -37,10 +39,11 @@ async def run_agent(job: Job, options: AgentOptions, outfitter: Outfitter, famil
     if job.operation.prepared is None:
         await turns.inherit_outfit(job, outfitter)
     await _prepare(job, outfitter)
-    project = await outfitter.project()
+    assert job.operation.prepared
+    passage = job.site.admission.passage(job, await routes_of(job.operation.prepared, options, outfitter))
     while True:
         try:
-            value = await _attempt(job, options, project, outfitter, family)
+            value = await _attempt(job, options, outfitter, family, passage)
             break
         except HookFailed:
             raise
@@ -71,6 +74,7 @@ async def _prepare(job: Job, outfitter: Outfitter) -> None:
             equipment=journal.pack(outfit.equipment, repeats=True),
             label=outfit.label,
             role=outfit.role,
+            named=outfit.named,
         )
     )
 
@@ -87,12 +91,14 @@ async def _outfit_of(prepared: events.AgentPrepared, journal: Journal) -> Outfit
     return Outfit(prepared.model, prepared.thinking, equipment, prepared.label, prepared.role)
 
 
-async def _attempt(job: Job, options: AgentOptions, project: Project, outfitter: Outfitter, family: Family) -> Json:
+async def _attempt(job: Job, options: AgentOptions, outfitter: Outfitter, family: Family, passage: Passage) -> Json:
     """One session, which goes on after its host dies or a person restarts it."""
 
     async def start() -> Converse:
         await family.come_back()
-        return await _start(job, options, project, outfitter)
+        project = await outfitter.project()
+        await passage.enter()
+        return await _start(job, options, project, outfitter, passage.route)
 
     crashes = 0
     while crashes < _CRASHES_TO_FAIL:
@@ -102,7 +108,7 @@ async def _attempt(job: Job, options: AgentOptions, project: Project, outfitter:
         try:
             async with outfitter.catalog.host(env) as host:
                 with job.site.restartable(job.path):
-                    return await converse(job, host, order, start, options.timeout_ms, family)
+                    return await converse(job, host, order, start, options.timeout_ms, family, passage)
             await job.end_processes()
         except HostLost as lost:
             crashes, cause = 1 if anyio.current_time() - began > _HEALTHY_SECONDS else crashes + 1, str(lost)
@@ -113,7 +119,7 @@ async def _attempt(job: Job, options: AgentOptions, project: Project, outfitter:
     )
 
 
-async def _start(job: Job, options: AgentOptions, project: Project, outfitter: Outfitter) -> Converse:
+async def _start(job: Job, options: AgentOptions, project: Project, outfitter: Outfitter, route: Route) -> Converse:
     """Log where the session is kept before it exists, so that no session is ever lost track of."""
     journal, agent, prepared = job.site.journal, job.operation, job.operation.prepared
     assert prepared
@@ -138,8 +144,8 @@ async def _start(job: Job, options: AgentOptions, project: Project, outfitter: O
         session_file=str(journal.directory / transcript),
         prompt=job.subject,
         notes=notes,
-        model=prepared.model,
-        thinking=prepared.thinking,
+        model=route.model,
+        thinking=route.thinking,
         tools=equipment.tools,
         extensions=equipment.extensions,
         skills=equipment.skills,

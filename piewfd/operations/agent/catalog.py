@@ -6,10 +6,12 @@ from contextlib import AsyncExitStack, asynccontextmanager
 from typing import TypeVar
 
 import anyio
+import msgspec
 from anyio.lowlevel import checkpoint
 
 from piewf_protocol.errors import Code, WorkflowError
-from piewf_protocol.host import Discover, Discovered, Keep, Opening, Project, RunFacts, Survey, Surveyed
+from piewf_protocol.governor import Account
+from piewf_protocol.host import Discover, Discovered, Done, Identify, Keep, Opening, Project, RunFacts, Survey, Surveyed
 from piewfd.operations.agent.host.host import Answer, Host, HostLost
 from piewfd.operations.agent.host.pool import HostPool
 
@@ -30,6 +32,7 @@ class Catalog:
         self._brought = list(brought)
         self._discovered: Discovered | None = None
         self._surveys: dict[tuple[str, ...], Surveyed] = {}
+        self._accounts: dict[str, Account] = {}
         self._asking = anyio.Lock(fast_acquire=True)
         self._kept_for: tuple[RunFacts, AsyncExitStack] | None = None
         self._has_functions = False
@@ -64,6 +67,12 @@ class Catalog:
             if key not in self._surveys:
                 self._surveys[key] = await self.ask(Survey(project), Surveyed)
             return self._surveys[key]
+
+    async def account(self, project: Project, model: str) -> Account:
+        async with self._asking:
+            if model not in self._accounts:
+                self._accounts[model] = msgspec.convert((await self.ask(Identify(project, model), Done)).value, Account)
+            return self._accounts[model]
 
     @asynccontextmanager
     async def host(self, env: Mapping[str, str] | None = None) -> AsyncIterator[Host]:

@@ -15,18 +15,39 @@ class Clock:
     def __init__(self, seconds: float | None) -> None:
         self._left = seconds or math.inf
         self._scope: anyio.CancelScope | None = None
+        self._pauses = 0
 
     @contextmanager
     def running(self, *, unless: bool) -> Iterator[None]:
-        with anyio.move_on_after(None if unless else self._left) as self._scope:
+        with anyio.CancelScope() as scope:
+            self._scope = None if unless else scope
+            self._go_on()
             try:
                 yield
             finally:
                 self.stop()
-        if self._scope.cancelled_caught:
+        if scope.cancelled_caught:
             raise OutOfTime
+
+    @contextmanager
+    def paused(self) -> Iterator[None]:
+        self._halt()
+        self._pauses += 1
+        try:
+            yield
+        finally:
+            self._pauses -= 1
+            self._go_on()
 
     def stop(self) -> None:
         """For the rest of the block."""
+        self._halt()
+        self._scope = None
+
+    def _halt(self) -> None:
         if self._scope and self._scope.deadline < math.inf:
             self._left, self._scope.deadline = self._scope.deadline - anyio.current_time(), math.inf
+
+    def _go_on(self) -> None:
+        if self._scope and not self._pauses:
+            self._scope.deadline = anyio.current_time() + self._left

@@ -15,6 +15,7 @@ from piewfd.operations.agent.clock import Clock, OutOfTime
 from piewfd.operations.agent.family import Family
 from piewfd.operations.agent.host.exchange import error_of
 from piewfd.operations.agent.host.host import Conversation, Host
+from piewfd.operations.agent.passage import Passage
 from piewfd.operations.agent.schema import objection
 from piewfd.operations.agent.terminal.handover import Handover, Start, Wanted
 from piewfd.operations.job import Job
@@ -22,7 +23,7 @@ from piewfd.operations.options import seconds
 
 
 async def converse(
-    job: Job, pi: Host, order: host.Converse, start: Start, timeout_ms: int | None, family: Family
+    job: Job, pi: Host, order: host.Converse, start: Start, timeout_ms: int | None, family: Family, passage: Passage
 ) -> Json:
     """`start` gives a new order each time that the session moves to a terminal, or back."""
     clock, conversation = Clock(seconds(timeout_ms)), None
@@ -31,11 +32,11 @@ async def converse(
         nonlocal conversation
         conversation = None
         try:
-            async with pi.converse(order) as conversation, family.attending(conversation) as attended:
+            async with pi.converse(order) as conversation, family.attending(conversation, clock) as attended:
                 if order.call:
                     await _set_up(job, conversation, order)
                 with clock.running(unless=job.operation.attachment == "held"):
-                    return await _follow(job, attended, order, clock)
+                    return await _follow(job, attended, order, clock, passage)
         finally:
             if conversation and conversation.closing:  # an agent that is cut off has still cost something
                 _record_spending(job, conversation.closing.spent)
@@ -61,7 +62,7 @@ async def _set_up(job: Job, conversation: Conversation, order: host.Converse) ->
         job.site.warn(f"What the transport {report.transport} runs by itself is outside the sandbox and tool hooks.")
 
 
-async def _follow(job: Job, conversation: Conversation, order: host.Converse, clock: Clock) -> Json:
+async def _follow(job: Job, conversation: Conversation, order: host.Converse, clock: Clock, passage: Passage) -> Json:
     journal, path, told = job.site.journal, job.path, Counter(order.notes)
     while True:
         match report := await conversation.receive():
@@ -76,6 +77,8 @@ async def _follow(job: Job, conversation: Conversation, order: host.Converse, cl
                     )
                 )
                 _record_spending(job, report.spent)
+                if job.operation.attachment == "held":
+                    passage.between_requests()
             case host.Metered():
                 _record_spending(job, report.spent)
             case host.SystemPrompt():
@@ -83,7 +86,12 @@ async def _follow(job: Job, conversation: Conversation, order: host.Converse, cl
             case host.Replied():
                 journal.append(events.AgentReplied(path=path, text=journal.pack(report.text)))
                 _record_spending(job, report.spent)
+                passage.replied()
+            case host.Refused():
+                is_governed = await passage.refused(report) and job.operation.attachment != "held"
+                conversation.send(host.Again() if is_governed else host.Proceed())
             case host.Gate():
+                await _pass_governor(job, report, clock, passage)
                 await journal.durable()  # nothing more is spent while the log cannot be written
                 notes = Counter(job.site.admission.allow_model_work(launch=False) + job.operation.steering)
                 if report.before == "turn" and not order.display and job.site.visits.to(path):
@@ -110,7 +118,16 @@ async def _follow(job: Job, conversation: Conversation, order: host.Converse, cl
             case host.Answered():
                 return report.value
             case host.Failed():
-                raise error_of(report)
+                raise passage.after_failure(error_of(report))
+
+
+async def _pass_governor(job: Job, gate: host.Gate, clock: Clock, passage: Passage) -> None:
+    """A person who holds the agent decides for themselves when to ask."""
+    if gate.before == "tools" or job.operation.attachment == "held":
+        return passage.between_requests()
+    job.site.admission.allow_model_work(launch=False)  # there is no sense in waiting, only to be stopped
+    with clock.paused():
+        return await passage.before_turn()
 
 
 def _record_spending(job: Job, total: Accounting | None) -> None:

@@ -7,6 +7,7 @@ import msgspec
 
 from piewf_protocol.events import AgentSetUp
 from piewf_protocol.host import CHILD_TOOLS, SPAWN_TOOL
+from piewfd.operations.agent.clock import Clock
 from piewfd.operations.agent.host.host import Conversation
 from piewfd.operations.agent.outfit import Equipment
 
@@ -17,7 +18,7 @@ class Family(Protocol):
     async def gather(self) -> None:
         """Set those going again that a crash or an exhausted budget cut off."""
 
-    def attending(self, conversation: Conversation) -> AbstractAsyncContextManager[Conversation]:
+    def attending(self, conversation: Conversation, clock: Clock) -> AbstractAsyncContextManager[Conversation]:
         """The same conversation, with the calls of the child tools answered and left out."""
 
     async def come_back(self) -> None:

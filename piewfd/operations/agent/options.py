@@ -19,6 +19,7 @@ class AgentOptions(Message, frozen=True):
     label: Text | None = None
     phase: Text | None = None
     model: Text | None = None
+    fallbacks: list[Text] | None = None
     output_schema: Json = UNSET
     retries: Annotated[int, Meta(ge=0)] = 0
     timeout_ms: Milliseconds | None = None

@@ -37,6 +37,7 @@ class Outfit:
     label: str | None = None
     """One that a hook gave, for want of the call's own."""
     role: str | None = None
+    named: str | None = None
 
 
 @dataclass(frozen=True)
@@ -90,6 +91,7 @@ class Outfitter:
             await self.equipment(options, configuration, within.equipment if within else None),
             label=None if options.label else configuration.label,
             role=role if isinstance(role, str) else None,
+            named=configuration.model,
         )
 
     async def configure(
@@ -164,6 +166,13 @@ class Outfitter:
             if problem.kind == "prompt" and replacement is None:
                 raise WorkflowError(Code.CONFIG_ERROR, problem.message)
         return survey.base_prompt
+
+    async def fallback(self, reference: str, thinking: str) -> tuple[str, str]:
+        """Unless it names a thinking level, it has that of the model which it stands in for."""
+        survey, dynamic = await self.survey(), self.footing.dynamic_aliases
+        if models.follow(reference, dynamic | self.settings.model_aliases).thinking is None:
+            reference += f":{thinking}"
+        return models.resolve(reference, self.settings, None, survey.models, dynamic)
 
     async def equipment(
         self, options: AgentOptions, configuration: Configuration, parent: Equipment | None = None

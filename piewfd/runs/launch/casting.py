@@ -1,5 +1,6 @@
 """Gives each of a graph's nodes its model, as Pi names it. Fabro's files name a model and a provider apart."""
 
+import math
 import re
 from collections.abc import Collection, Iterator
 
@@ -31,7 +32,8 @@ def command_line_nodes(graph: Graph) -> Iterator[str]:
 
 async def cast(blueprint: Blueprint, ground: Ground | None) -> tuple[Blueprint, list[Diagnostic]]:
     """Gives a warning for each model that Pi lacks. With no ground, the names stay as they are written."""
-    available = (await ground.outfitter.survey()).models if ground else []
+    survey = await ground.outfitter.survey() if ground else None
+    available, prices = (survey.models, survey.prices) if survey else ([], {})
     unknown: dict[str | None, Diagnostic] = {}
 
     def cast_node(node: GraphNode, graph: Graph) -> GraphNode:
@@ -46,12 +48,16 @@ async def cast(blueprint: Blueprint, ground: Ground | None) -> tuple[Blueprint, 
         aliases = {*footing.settings.model_aliases, *footing.dynamic_aliases}
         reference = _reference(node, aliases, footing.model, available)
         try:
-            models.resolve(reference, footing.settings, footing.model, available, footing.dynamic_aliases)
+            model, _ = models.resolve(reference, footing.settings, footing.model, available, footing.dynamic_aliases)
         except WorkflowError as error:
             rule = "node_model_known" if "model" in node.attributes or not node.model else "stylesheet_model_known"
             found = Diagnostic(rule, "warning", f"{node.id}: {error.failure.message}", node.line, node_id=node.id)
             unknown.setdefault(node.model, found)
-        return replace(node, model=reference)
+            return replace(node, model=reference)
+        fallbacks = {name: _fallback(name, model, aliases, prices) for name in blueprint.configuration.fallbacks}
+        for name in (name for name, found in fallbacks.items() if found is None):
+            ground.warn(f"Pi has no model or credentials for {name!r} in `run.model.fallbacks`, so it is left out.")
+        return replace(node, model=reference, fallbacks=list(filter(None, fallbacks.values())) if fallbacks else None)
 
     def cast_graph(graph: Graph) -> Graph:
         return replace(graph, nodes={name: cast_node(node, graph) for name, node in graph.nodes.items()})
@@ -75,6 +81,18 @@ def _reference(node: GraphNode, aliases: Collection[str], default: str | None, a
     if name in aliases:
         return f"{name}:{effort}" if effort else name
     return f"{_found(name, node.provider, available) or name}:{effort or _DEFAULT_EFFORT}"
+
+
+def _fallback(name: str, model: str, aliases: Collection[str], prices: dict[str, float]) -> str | None:
+    """A provider's name stands for the latest of its models that are nearest in price."""
+    if name in aliases:
+        return name
+    provider, _, rest = name.partition("/")
+    provider = _PROVIDERS.get(provider, provider)
+    if not rest and (own := [each for each in prices if each.partition("/")[0] == provider]):
+        latest = sorted(own, key=_version, reverse=True)
+        return min(latest, key=lambda each: abs(math.log1p(prices[each]) - math.log1p(prices[model])))
+    return _found(name, None, list(prices)) or _found(rest or name, provider, list(prices))
 
 
 def _found(name: str, provider: str | None, available: list[str]) -> str | None:

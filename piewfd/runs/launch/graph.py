@@ -99,8 +99,6 @@ async def _grounded(
         raise WorkflowError(Code.CONFIG_ERROR, message)
     ground = await survey_ground(caller, submission.choices, services, has_agents=has_agents, is_dry=is_dry)
     blueprint, unknown = await cast(blueprint, ground if ground.has_agents else None)
-    if blueprint.configuration.fallbacks:
-        ground.warn("`run.model.fallbacks` is not used: a node keeps to its own model.")
     if any(hook.event in TOOL_EVENTS for hook in blueprint.configuration.hooks):
         for name in command_line_nodes(blueprint.graph):
             ground.warn(f"No hook sees or can refuse the tool calls of {name}, which has `backend=cli`.")

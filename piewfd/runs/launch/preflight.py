@@ -67,6 +67,9 @@ async def _examine_agent(call: LiteralCall, ground: Ground) -> None:
     if "/" in (options.model or "") or (is_final and (options.model or call.complete)):
         with ground.excusing_models(call.line):
             await outfitter.model(call.options, configuration)
+    for reference in options.fallbacks or []:
+        with ground.excusing_models(call.line):
+            await outfitter.fallback(reference, "off")
     # A hook or a computed option could turn on an extension that the settings turn off, and its tools with it.
     if (is_final and (call.complete or "extensions" in call.options)) or not await outfitter.holds_back_extensions():
         await outfitter.equipment(options, configuration)

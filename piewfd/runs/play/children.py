@@ -13,6 +13,7 @@ from anyio.abc import TaskGroup
 from piewf_protocol import events, host
 from piewf_protocol.base import Json
 from piewf_protocol.errors import Code, Failure, WorkflowError
+from piewfd.operations.agent.clock import Clock
 from piewfd.operations.agent.host.exchange import Exchange
 from piewfd.operations.agent.host.host import Conversation
 from piewfd.operations.agent.options import agent_options
@@ -39,10 +40,12 @@ class Children:
                 await self.dispatcher.find_child(self.job.operation, child.path)
 
     @asynccontextmanager
-    async def attending(self, conversation: Conversation) -> AsyncIterator[Conversation]:
+    async def attending(self, conversation: Conversation, clock: Clock) -> AsyncIterator[Conversation]:
         try:
             async with anyio.create_task_group() as waits:
-                yield _Attended(conversation.exchange, self, waits)
+                if self.job.options.get("timeoutMs"):
+                    waits.start_soon(self._mind, clock)
+                yield _Attended(conversation.exchange, self, waits, clock)
                 waits.cancel_scope.cancel()
         except* Exception as errors:
             raise errors.exceptions[0] from None
@@ -54,13 +57,22 @@ class Children:
     async def come_back(self) -> None:
         await self._admission.come_back(self.job.operation)
 
+    async def _mind(self, clock: Clock) -> None:
+        """A child's pause, or its wait for a provider, takes none of its parent's time."""
+        state, activity = self.job.site.state, self._admission.activity
+        while True:
+            await activity.until(lambda: not state.is_at_work)
+            with clock.paused():
+                await activity.until(lambda: state.is_at_work)
+
     async def disband(self) -> None:
         await self.dispatcher.cancel_children(self.job.operation)
 
 
 class _Attended(Conversation):
-    def __init__(self, exchange: Exchange, children: Children, waits: TaskGroup) -> None:
+    def __init__(self, exchange: Exchange, children: Children, waits: TaskGroup, clock: Clock) -> None:
         super().__init__(exchange)
+        self._clock = clock
         self._children = children
         self._waits = waits
         self._dispatcher, self._parent = children.dispatcher, children.job.operation
@@ -80,7 +92,8 @@ class _Attended(Conversation):
                     except WorkflowError as error:
                         self.send(host.Hand(report.call, None, error.failure, self._parent.path))
                 case host.Gate() if self._needs_slot(report):
-                    await self._children.come_back()
+                    with self._clock.paused():
+                        await self._children.come_back()
                     self._journal.append(events.AgentContinued(path=self._parent.path))
                     return report
                 case _:

@@ -112,4 +112,5 @@ def is_worth_continuing(agent: Operation) -> bool:
     if agent.error is None:
         return True
     attempt = agent.attempts[-1]
-    return agent.error.code in (Code.AGENT_FAILED, Code.AGENT_TIMEOUT) and bool(attempt.turns or attempt.spent.tokens)
+    is_mendable = agent.error.code in (Code.AGENT_FAILED, Code.AGENT_TIMEOUT, Code.PROVIDER_UNAVAILABLE)
+    return is_mendable and bool(attempt.turns or attempt.spent.tokens)

@@ -6,7 +6,7 @@ from piewf_protocol import events
 from piewf_protocol.errors import Code, WorkflowError
 from piewf_protocol.methods import Respond, Resume
 from piewf_protocol.results import Responded, RunResult
-from piewf_protocol.states import ENDED, RESUMABLE
+from piewf_protocol.states import ENDED
 from piewfd.operations import question
 from piewfd.runs import resume as resumption
 from piewfd.runs.archive import Record
@@ -23,7 +23,7 @@ async def resume(request: Resume, peer: Peer, supervisor: Supervisor) -> RunResu
             state, since = run.state, run.state.seq
             require_owner(state, request.context)
             require_expected(state, request.expected_state)
-            if state.state in ENDED or state.stopping or (state.state not in RESUMABLE and request.budget is None):
+            if state.state in ENDED or state.stopping or (not state.is_resumable and request.budget is None):
                 raise wrong_state(state, Code.RESUME_INCOMPATIBLE, ", so there is nothing to resume")
             supervisor.services.sessions.claim(state, peer.line)
             if proposal_id := await resumption.resume(request, run, caller, supervisor):

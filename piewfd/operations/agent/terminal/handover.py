@@ -13,6 +13,7 @@ from piewf_protocol.errors import Code, WorkflowError
 from piewf_protocol.host import Converse, Display
 from piewf_protocol.terminal import Release
 from piewfd.operations.agent.host.host import Host, HostLost
+from piewfd.operations.agent.passage import Adjourned
 from piewfd.operations.agent.terminal import panes
 from piewfd.operations.agent.terminal.guest import end_guest, guest_host
 from piewfd.operations.agent.terminal.inspection import title_of
@@ -85,6 +86,9 @@ class Handover:
             self._release(visit, "lost")
         except OverBudget:
             self._release(visit, "budget")
+            raise
+        except Adjourned:
+            self._release(visit, "deferred")
             raise
         except WorkflowError as error:
             # What goes wrong in a person's hands, or for want of a local session, costs the agent no attempt.

@@ -32,7 +32,7 @@ def test_only_what_is_asked_for_counts():
 
 
 def test_a_title_is_one_short_printable_line():
-    assert title("\n  Fix \x1b[1mit\nnow") == "Fix  [1mit"
+    assert title("\n  Fix \x1b[1mit\nnow") == "Fix it"
     assert title("x" * 100) == "x" * 59 + "…"
 
 

@@ -12,6 +12,7 @@ import type { AgentSession, AgentSessionEvent, ExtensionAPI } from "@earendil-wo
 import { Children } from "./children.ts";
 import { type Exchange, Failure } from "./exchange.ts";
 import { answeringFor } from "./faults.ts";
+import { Refusals } from "./provider.ts";
 import { Referee } from "./referee.ts";
 import { replay } from "./replay.ts";
 import { close } from "./resources.ts";
@@ -43,6 +44,7 @@ export class Conversation {
   readonly #terminal: Terminal | undefined;
   readonly #runningCalls = new Set<string>();
   #session!: AgentSession;
+  #refusals!: Refusals;
   #admitted = true;
   /** Whether the next reply is a saved one, which takes no request. */
   #replaying = false;
@@ -93,6 +95,7 @@ export class Conversation {
     const [exchange, { tool }] = [this.#exchange, this.#referee];
     const session = await createSession(this.#order, exchange, tool, (pi) => this.#extend(pi), this.#additions);
     this.#session = session;
+    this.#refusals = new Refusals(session, exchange);
     this.#takeControl();
     void exchange.halted.then(() => session.abort());
     return session;
@@ -125,6 +128,7 @@ export class Conversation {
   /** Works until the model stops. */
   async begin(prompt: string, notes: string[]): Promise<void> {
     const session = this.#session;
+    transcript.dropIdleContinuation(session);
     const past = ownBranch(session.sessionManager);
     this.#referee.accepted = transcript.acceptedResult(past);
     const submission = transcript.lastSubmission(past);
@@ -172,6 +176,7 @@ export class Conversation {
   async #admit(): Promise<boolean> {
     if (!this.#admitted && !this.#over) await this.#exchange.ask({ type: "gate", before: "turn" });
     this.#admitted = true;
+    this.#refusals.beforeRequest();
     return !this.#over;
   }
 
@@ -242,6 +247,7 @@ export class Conversation {
     if (event.type === "message_end" && event.message.role === "assistant") {
       this.#lastReply = event.message;
       if (transcript.isFinished(event.message)) await this.#onReply(event.message);
+      else await this.#refusals.hear(event.message);
     } else if (event.type === "tool_execution_start" && event.toolName !== RESULT_TOOL) {
       if (exchange.failure || this.#lastReply?.stopReason === "length") return;
       this.#onCallStart(

@@ -1,12 +1,27 @@
 /** The host's end of one exchange. The first reason to halt is the one that counts, and no wait outlasts it for long. */
 
 import { WorkflowError } from "pi-extensible-workflows";
-import type { Accounting, Closing, Failed, Gate, Order, Proceed, Proposed, Report, ToolUse, Verdict } from "./wire.ts";
+import type {
+  Accounting,
+  Again,
+  Closing,
+  Failed,
+  Gate,
+  Order,
+  Proceed,
+  Proposed,
+  Refused,
+  Report,
+  ToolUse,
+  Verdict,
+} from "./wire.ts";
 
 /** How long an extension may hold up work that has to end. The daemon allows for twice this, and more. */
 export const GRACE_MS = 2000;
 
-const MESSAGE_LIMIT = 4000;
+export const MESSAGE_LIMIT = 4000;
+
+type Answer = Proceed | Again | Verdict;
 
 export class Failure extends Error {
   readonly code: string;
@@ -39,7 +54,7 @@ export class Exchange {
 
   #send: ((report: Report) => void) | undefined;
   /** The daemon answers in the order of asking. */
-  readonly #unanswered: ((answer?: Proceed | Verdict) => void)[] = [];
+  readonly #unanswered: ((answer?: Answer) => void)[] = [];
   readonly #listeners = new Map<Order["type"], (order: never) => void>();
   readonly #abort = new AbortController();
   readonly #halted = Promise.withResolvers<Failure>();
@@ -67,7 +82,8 @@ export class Exchange {
   receive(order: Order): void {
     if (order.type === "steer") this.steering.push(order.text);
     else if (order.type === "abort") this.halt(new Failure("CANCELLED", "The agent was stopped."));
-    else if (order.type === "proceed" || order.type === "verdict") this.#unanswered.shift()?.(order);
+    else if (order.type === "proceed" || order.type === "again" || order.type === "verdict")
+      this.#unanswered.shift()?.(order);
     else this.#listeners.get(order.type)?.(order as never);
   }
 
@@ -76,7 +92,7 @@ export class Exchange {
   }
 
   /** The daemon's answer, or nothing if the exchange halts first. */
-  ask(question: Gate | Proposed | ToolUse): Promise<Proceed | Verdict | undefined> {
+  ask(question: Gate | Refused | Proposed | ToolUse): Promise<Answer | undefined> {
     if (this.failure) return Promise.resolve(undefined);
     this.report(question);
     return new Promise((resolve) => this.#unanswered.push(resolve));

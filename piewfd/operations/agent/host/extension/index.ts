@@ -14,6 +14,7 @@ import { Exchange, Failure } from "./exchange.ts";
 import { containFaults } from "./faults.ts";
 import { consult } from "./preparation/consult.ts";
 import { prepare } from "./preparation/prepare.ts";
+import { identify } from "./provider.ts";
 import { invoke } from "./registry/invocation.ts";
 import { keep } from "./runs.ts";
 import { attempt } from "./setup/attempt.ts";
@@ -40,6 +41,7 @@ const WORK: { [Type in Opening["type"]]: Work<Extract<Opening, { type: Type }>> 
   keep,
   consult,
   prepare,
+  identify,
   invoke,
   converse: (order, exchange) => (order.call ? attempt(order, order.call, exchange) : converse(order, exchange)),
   inspect,

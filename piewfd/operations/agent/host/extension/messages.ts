@@ -4,10 +4,10 @@ export const RESULT_TOOL = "workflow_result";
 export const VALUE_LIMIT = 10485760;
 export const FRAME_LIMIT = 67108864;
 
-export type Opening = Discover | Survey | Keep | Consult | Prepare | Invoke | Converse | Inspect | Offer | Act;
-export type Order = Discover | Survey | Keep | Consult | Prepare | Invoke | Converse | Inspect | Offer | Act | Hand | Answer | Proceed | Verdict | Steer | Abort;
+export type Opening = Discover | Survey | Keep | Consult | Prepare | Identify | Invoke | Converse | Inspect | Offer | Act;
+export type Order = Discover | Survey | Keep | Consult | Prepare | Identify | Invoke | Converse | Inspect | Offer | Act | Hand | Answer | Proceed | Again | Verdict | Steer | Abort;
 export type Closing = Discovered | Surveyed | Done | Inspected | Offered | Answered | Failed;
-export type Report = Discovered | Surveyed | Done | Inspected | Offered | Answered | Failed | Stepped | Asked | SetUp | Opened | Metered | SystemPrompt | Replied | Gate | Held | ToolStarted | ToolEnded | Proposed | ToolUse | Warned | Rejoined | StartChild | AwaitChild | SteerChild;
+export type Report = Discovered | Surveyed | Done | Inspected | Offered | Answered | Failed | Stepped | Asked | SetUp | Opened | Metered | SystemPrompt | Replied | Refused | Gate | Held | ToolStarted | ToolEnded | Proposed | ToolUse | Warned | Rejoined | StartChild | AwaitChild | SteerChild;
 export type ContextScope = "cwd" | "global" | "project";
 
 /** End the exchange now. A conversation leaves a session that a later `Converse` can continue. */
@@ -31,6 +31,11 @@ export interface Act {
   project: Project;
   records: AttemptRecords;
   name: string;
+}
+
+/** The answer to a `Refused` that the governor sees to: come to the gate again at once. */
+export interface Again {
+  type: "again";
 }
 
 /** What setup hooks and transports are told of an agent, and what they are held to. */
@@ -262,6 +267,13 @@ export interface Held {
   type: "held";
 }
 
+/** The value is the `Account` that this model is asked on. */
+export interface Identify {
+  type: "identify";
+  project: Project;
+  model: string;
+}
+
 /** Run the setup hooks for inspection, and say what the agent would have. No model is asked, and no file written. */
 export interface Inspect {
   type: "inspect";
@@ -356,7 +368,7 @@ export interface Opened {
 
 export interface OrderEnvelope {
   exchange: number;
-  order: Discover | Survey | Keep | Consult | Prepare | Invoke | Converse | Inspect | Offer | Act | Hand | Answer | Proceed | Verdict | Steer | Abort;
+  order: Discover | Survey | Keep | Consult | Prepare | Identify | Invoke | Converse | Inspect | Offer | Act | Hand | Answer | Proceed | Again | Verdict | Steer | Abort;
 }
 
 /** Run these preparation hooks, in this order. The value is the `Configuration` that they leave. */
@@ -391,7 +403,7 @@ export interface Problem {
   source?: string;
 }
 
-/** The answer to a `Gate`. */
+/** The answer to a `Gate`; and to a `Refused` that is left to Pi's own retries. */
 export interface Proceed {
   type: "proceed";
 }
@@ -409,6 +421,15 @@ export interface Project {
 export interface Proposed {
   type: "proposed";
   value: unknown;
+}
+
+/** A request has failed. It waits for `Again` or `Proceed`. */
+export interface Refused {
+  type: "refused";
+  message: string;
+  status?: number;
+  headers?: Record<string, string>;
+  isTransient?: boolean;
 }
 
 /** What a project's extensions have registered. */
@@ -441,7 +462,7 @@ export interface Replied {
 
 export interface ReportEnvelope {
   exchange: number;
-  report: Discovered | Surveyed | Done | Inspected | Offered | Answered | Failed | Stepped | Asked | SetUp | Opened | Metered | SystemPrompt | Replied | Gate | Held | ToolStarted | ToolEnded | Proposed | ToolUse | Warned | Rejoined | StartChild | AwaitChild | SteerChild;
+  report: Discovered | Surveyed | Done | Inspected | Offered | Answered | Failed | Stepped | Asked | SetUp | Opened | Metered | SystemPrompt | Replied | Refused | Gate | Held | ToolStarted | ToolEnded | Proposed | ToolUse | Warned | Rejoined | StartChild | AwaitChild | SteerChild;
 }
 
 export interface Role {
@@ -546,6 +567,7 @@ export interface Surveyed {
   problems: Problem[];
   registered: Registered;
   basePrompt?: string;
+  prices?: Record<string, number>;
 }
 
 /** The system prompt as the model gets it. Sent again only if it changes. */

@@ -85,6 +85,7 @@ async function read(project: Project, modules: Modules, registry: Registry, faul
       type: "surveyed",
       piVersion: VERSION,
       models: available.map(nameOf),
+      prices: Object.fromEntries(available.map((model) => [nameOf(model), Math.max(model.cost?.output || 0, 0)])),
       defaultModel: choice ?? null,
       ...toolsOnOffer(session),
       skills: services.resourceLoader

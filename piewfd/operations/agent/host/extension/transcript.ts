@@ -7,7 +7,7 @@ import { type AgentSession, type SessionEntry, SessionManager } from "@earendil-
 import { type Exchange, Failure, messageOf } from "./exchange.ts";
 import { enterSection, ownBranch } from "./sections.ts";
 import { type Converse, RESULT_TOOL } from "./wire.ts";
-import { ACCEPTED, CUT_OFF, NOT_RUN } from "./wording.ts";
+import { ACCEPTED, CONTINUE, CUT_OFF, NOT_RUN } from "./wording.ts";
 
 const NOTE = "piewf.note";
 const RESULT = "piewf.result";
@@ -92,6 +92,18 @@ export function recordResult(transcript: SessionManager, accepted: Accepted): vo
 export function rewindTo(transcript: SessionManager, reply: SavedReply): void {
   transcript.branch(reply.id);
   transcript.appendCustomEntry(REWOUND);
+}
+
+/** An agent that waits for hours is told to continue at every probe, and should read that once. */
+export function dropIdleContinuation(session: AgentSession): void {
+  const { sessionManager: transcript } = session;
+  const past = ownBranch(transcript);
+  const at = past.findLastIndex((entry) => entry.type === "custom_message" && entry.content === CONTINUE);
+  const [before, since] = [past[at - 1], past.slice(at + 1)];
+  const saidNothing = messagesOf(since).every((message) => message.role === "assistant" && !isFinished(message));
+  if (!before || !saidNothing || since.some(({ type }) => type === "compaction" || type === "custom_message")) return;
+  transcript.branch(before.id);
+  session.refreshContext();
 }
 
 export function holdsTask(entries: SessionEntry[]): boolean {

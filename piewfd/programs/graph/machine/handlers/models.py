@@ -57,6 +57,7 @@ async def ask_pi(stage: Stage, prompt: str) -> str:
         if stage.thread:
             journey.turns[stage.thread] += 1
             turn = Turn(stage.thread, journey.turns[stage.thread])
+    options |= {"fallbacks": node.fallbacks}
     return str(await stage.call("agent", prompt, turn, model=node.model, timeoutMs=stage.timeout_ms(), **options))
 
 

@@ -13,7 +13,7 @@ import jsonschema_rs
 import pytest
 from msgspec.structs import replace
 
-from piewf_protocol.host import Answered, Converse, Failed, Gate, Proceed, Project, Proposed, Verdict
+from piewf_protocol.host import Answered, Converse, Failed, Gate, Proceed, Project, Proposed, Refused, Verdict
 from piewfctl.demo.model import ScriptedModel
 from piewfd.operations.agent.host.pool import HostPool
 
@@ -123,7 +123,7 @@ class Lab:
             outcome.reports.append(report)
             if until(report) or isinstance(report, Answered | Failed):
                 return outcome
-            if isinstance(report, Gate):
+            if isinstance(report, Gate | Refused):
                 conversation.send(Proceed())
             elif isinstance(report, Proposed):
                 errors = jsonschema_rs.validator_for(schema, offline=True).iter_errors(report.value)

@@ -1,0 +1,74 @@
+"""`providers` and `usage`."""
+
+from argparse import Namespace
+
+from piewf_protocol.governor import ProviderState, Spending
+from piewf_protocol.methods import GetProviders, GetUsage
+from piewfctl.client import Client
+from piewfctl.text import dollars, local_time, print_json, print_table, printable, tell
+
+_MOST_ROWS = 10
+
+
+def providers(options: Namespace) -> None:
+    with Client() as client:
+        machine = client.call(GetProviders())
+    if machine.problem:
+        tell(f"Warning: {machine.problem}")
+    if options.json:
+        return print_json(machine)
+    cap = "" if machine.daily_cost_usd is None else f" of {dollars(machine.daily_cost_usd)}"
+    print_table(
+        [
+            ("Agents", f"{machine.agents} of {machine.max_agents}"),
+            *(("", f"at most {most} of {name}") for name, most in machine.ceilings.items()),
+            ("Commands", f"{machine.commands} of {machine.max_commands}"),
+            ("Today", dollars(machine.today_usd) + cap),
+            ("Settings", machine.settings_file),
+        ]
+    )
+    print()
+    if not machine.providers:
+        return print("No provider has been asked yet.")
+    head = ("PROVIDER", "STATE", "REQUESTS", "WAITING", "NEXT TRY", "KEY", "ADDRESS")
+    print_table([head, *map(_provider_row, machine.providers)])
+    for each in machine.providers:
+        if each.detail:
+            print(printable(f"\n{each.account.provider} said: {each.detail}", keep="\n"))
+    return None
+
+
+def _provider_row(it: ProviderState) -> tuple[str, ...]:
+    name, state = it.account.model or it.account.provider, it.state.replace("_", " ")
+    requests = f"{it.requests} of {it.window}" if it.window else str(it.requests)
+    until = local_time(it.until, seconds=True) if it.until else ""
+    return name, state, requests, str(it.waiting), until, it.account.credential, it.account.address
+
+
+def usage(options: Namespace) -> None:
+    with Client() as client:
+        report = client.call(GetUsage(days=options.days))
+    if options.json:
+        return print_json(report)
+    if not report.days:
+        return tell(f"Nothing has been spent since {report.since}.")
+    tables = {"day": report.days, "project": report.projects, "model": report.models, "run": report.runs}
+    rows: list[tuple[str, ...]] = []
+    for by in [options.by] if options.by else tables:
+        shown = tables[by] if options.by else tables[by][:_MOST_ROWS]
+        rows += [(by.upper(), "INPUT", "OUTPUT", "CACHE READ", "CACHE WRITE", "COST"), *map(_spending_row, shown)]
+        if hidden := len(tables[by]) - len(shown):
+            rows.append((f"and {hidden:,} more: --by {by}", *[""] * 5))
+        rows.append(("",) * 6)
+    print_table([*rows, (f"Since {report.since}", *_spending_row(report.total)[1:])])
+    if unpriced := [each.key for each in report.models if each.unpriced_tokens]:
+        note = f"Pi has no price for {', '.join(unpriced)}, so `daily_cost_usd` cannot count that."
+        print(printable(f"\n? {note} Give it a `cost` in Pi's models.json.", keep="\n"))
+    return None
+
+
+def _spending_row(it: Spending) -> tuple[str, ...]:
+    spent, unknown = it.spent, "?" if it.unpriced_tokens else ""
+    cost = " + ".join(filter(None, [dollars(spent.cost) if spent.cost or not unknown else "", unknown]))
+    tokens = (f"{each:,}" for each in (spent.input, spent.output, spent.cache_read, spent.cache_write))
+    return f"{it.key[:8]} {it.name}" if it.name else it.key, *tokens, cost

@@ -1,0 +1,71 @@
+/** What the daemon's governor is told of a provider: whose limits a model comes under, and how it refused. */
+
+import { createHash } from "node:crypto";
+import { type AssistantMessage, isContextOverflow, isRetryableAssistantError } from "@earendil-works/pi-ai";
+import { type AgentSession, getAgentDir } from "@earendil-works/pi-coding-agent";
+import { loaded } from "./editions.ts";
+import { type Exchange, MESSAGE_LIMIT } from "./exchange.ts";
+import { availableModel } from "./models.ts";
+import type { Done, Identify, Refused } from "./wire.ts";
+
+const AT_ONCE = { enabled: true, maxRetries: Number.POSITIVE_INFINITY, baseDelayMs: 0 };
+
+export async function identify({ project, model: name }: Identify, exchange: Exchange): Promise<Done> {
+  const { runtime } = (await exchange.patiently(loaded(project))).models;
+  const model = await exchange.patiently(availableModel(runtime, name));
+  // A login's token changes with every refresh. A key that cannot be had is for the request itself to report.
+  const resolving = runtime.isUsingOAuth(model.provider) ? undefined : runtime.getAuth(model).catch(() => undefined);
+  const auth = (await exchange.patiently(Promise.resolve(resolving)))?.auth;
+  const secret = auth ? [auth.apiKey, auth.headers] : getAgentDir();
+  const value = {
+    provider: model.provider,
+    address: URL.parse(auth?.baseUrl ?? model.baseUrl)?.origin ?? model.provider, // a path or a query may hold a key
+    credential: createHash("sha256").update(JSON.stringify(secret)).digest("hex").slice(0, 8),
+  };
+  return { type: "done", value };
+}
+
+/**
+ * Passes a session's errors to the daemon. For those that the governor sees to, Pi's retry is only the means of asking
+ * again: it has no count and no delay, and the wait is at the gate before the request. Others keep the user's settings.
+ */
+export class Refusals {
+  readonly #session: AgentSession;
+  readonly #exchange: Exchange;
+  #response: Pick<Refused, "status" | "headers"> = {};
+  #isGoverned = false;
+
+  constructor(session: AgentSession, exchange: Exchange) {
+    this.#session = session;
+    this.#exchange = exchange;
+    const { agent, settingsManager: settings } = session;
+    settings.applyOverrides({ retry: { provider: { maxRetries: 0 } } });
+    const usual = settings.getRetrySettings.bind(settings);
+    settings.getRetrySettings = () => (this.#isGoverned ? { ...usual(), ...AT_ONCE } : usual());
+
+    const { onResponse } = agent;
+    agent.onResponse = (response, model) => {
+      const headers = Object.entries(response.headers).filter(([name]) => name.startsWith("retry-after"));
+      this.#response = { status: response.status, headers: Object.fromEntries(headers) };
+      return onResponse?.(response, model);
+    };
+    session.subscribe((event) => {
+      if (event.type === "compaction_end" && event.errorMessage) void this.#ask(event.errorMessage, false);
+    });
+  }
+
+  beforeRequest(): void {
+    this.#response = {};
+    this.#isGoverned = false;
+  }
+
+  async hear(reply: AssistantMessage): Promise<void> {
+    if (reply.stopReason !== "error" || isContextOverflow(reply, this.#session.model?.contextWindow)) return;
+    this.#isGoverned = await this.#ask(reply.errorMessage ?? "", isRetryableAssistantError(reply));
+  }
+
+  async #ask(message: string, isTransient: boolean): Promise<boolean> {
+    const report = { ...this.#response, message: message.slice(0, MESSAGE_LIMIT), isTransient };
+    return (await this.#exchange.ask({ type: "refused", ...report }))?.type === "again";
+  }
+}

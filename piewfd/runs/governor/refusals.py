@@ -1,0 +1,108 @@
+"""Reads a provider's error, as Pi passes it on. No I/O and no clock.
+
+A status alone says little: a 429 may be a spent quota, a 400 a bad key, and an error in mid-stream comes after a 200.
+"""
+
+import re
+from contextlib import suppress
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from email.utils import parsedate_to_datetime
+
+from piewf_protocol.governor import RefusalCause
+from piewf_protocol.host import Refused
+
+_QUOTA_MS = 5 * 60_000  # a provider that asks for so long is no longer smoothing a burst
+_LONGEST_MS = 400 * 86_400_000
+
+
+def _any(*patterns: str) -> re.Pattern[str]:
+    return re.compile("|".join(patterns), re.IGNORECASE)
+
+
+_NO_CONNECTION = _any(
+    r"\bE(CONNREFUSED|NOTFOUND|AI_AGAIN|HOSTUNREACH|NETUNREACH|NETDOWN)\b", "getaddrinfo", "connect (ETIMEDOUT|timeout)"
+)
+_LOST = _any(
+    r"^terminated|connection.?(error|lost|closed|refused|reset)|network.?error|fetch failed|other side closed",
+    r"socket hang up|\bE(CONNRESET|CONNABORTED|PIPE|TIMEDOUT)\b|timed out|websocket.?(closed|error)",
+)
+_LOGIN = _any(
+    "authentication_error|invalid_api_key|API_KEY_INVALID|API key (not valid|expired)|UNAUTHENTICATED",
+    "OAuth refresh failed|token has been revoked|Provider is not configured|Run '?/login",
+)
+_NEVER_FITS = _any("request too large", "is not available on the .* plan", r"\blimit: 0\b")
+_PER_MINUTE = _any("per.?minute", r"\bper min\b")
+_PER_DAY = _any("per.?(day|month)")
+_QUOTA = _any(
+    "quota|usage.?limit|credit balance|insufficient.(funds|credit|balance)|billing|allowance|extra usage",
+    "out of budget|spend(ing)? (limit|cap)|reached (your monthly|today's)",
+)
+_RATE = _any("rate.?limit|too many requests|throttl|resource.?exhausted|rate increased too quickly")
+_OVERLOAD = _any("overloaded|server_busy|high demand|at capacity")
+
+_UNITS = {"ms": 1, "mil": 1, "s": 1000, "m": 60_000, "h": 3_600_000, "d": 86_400_000}
+_AMOUNT = r"(\d{1,12}(?:\.\d{1,12})?) ?(ms|mil|s|m|h|d)[a-z]*"
+_SPAN = re.compile(
+    rf'(?:(?:again|retry|resets?) (?:in|after) ~?|retryDelay[\\": ]+)((?:{_AMOUNT},? ?)+)', re.IGNORECASE
+)
+_MOMENT = re.compile(
+    r"(?:regain access on|resets? (?:at|on)) (\d{4}-\d\d-\d\d)(?:T| at | )(\d\d:\d\d(?::\d\d)?)(?:Z| UTC)"
+)
+_EPOCH = re.compile(r'resets_at[\\": ]+(\d{10})\b')
+
+
+@dataclass(frozen=True)
+class Refusal:
+    cause: RefusalCause
+    detail: str = ""
+    wait_ms: int | None = None
+    """As long as the provider asked for."""
+
+
+def read(report: Refused, now: int) -> Refusal:
+    stated = _stated_wait(report, now)
+    wait_ms = round(min(stated, _LONGEST_MS)) if stated is not None and stated > 0 else None
+    cause = _cause(report)
+    return Refusal("quota" if cause == "rate_limit" and (wait_ms or 0) >= _QUOTA_MS else cause, report.message, wait_ms)
+
+
+def _cause(report: Refused) -> RefusalCause:
+    status, text = report.status if report.status != 200 else None, report.message
+    if status is None and _NO_CONNECTION.search(text):
+        return "unreachable"
+    if status is None and _LOST.search(text):
+        return "cut_off"
+    if status == 401 or _LOGIN.search(text):
+        return "login"
+    if status in (503, 529) or (status not in range(400, 429) and _OVERLOAD.search(text)):
+        return "rate_limit"
+    if _NEVER_FITS.search(text):
+        return "request"
+    is_limit = status == 429 or (status is None and _RATE.search(text))
+    if is_limit and _PER_DAY.search(text):
+        return "quota"
+    if is_limit and _PER_MINUTE.search(text):  # Google calls these quotas too
+        return "rate_limit"
+    if status == 402 or (status in (None, 400, 403, 429) and _QUOTA.search(text) and "e.g. check quota" not in text):
+        return "quota"
+    if is_limit:
+        return "rate_limit"
+    return "fault" if (status or 0) >= 500 or (report.is_transient and status in (None, 408, 409)) else "request"
+
+
+def _stated_wait(report: Refused, now: int) -> float | None:
+    with suppress(KeyError, ValueError):
+        return float(report.headers["retry-after-ms"])
+    with suppress(KeyError, ValueError):
+        return float(report.headers["retry-after"]) * 1000
+    with suppress(KeyError, ValueError):
+        return parsedate_to_datetime(report.headers["retry-after"]).timestamp() * 1000 - now
+    if found := _EPOCH.search(report.message):
+        return int(found[1]) * 1000 - now
+    if found := _MOMENT.search(report.message):
+        with suppress(ValueError):
+            return datetime.fromisoformat(f"{found[1]}T{found[2]}").replace(tzinfo=UTC).timestamp() * 1000 - now
+    if found := _SPAN.search(report.message):
+        return sum(float(number) * _UNITS[unit] for number, unit in re.findall(_AMOUNT, found[1].lower()))
+    return None

@@ -1,0 +1,28 @@
+"""`providers` and `usage`: the machine as the governor sees it."""
+
+from piewf_protocol.governor import Providers, UsageReport
+from piewf_protocol.methods import GetProviders, GetUsage
+from piewfd.runs.supervisor import Supervisor
+from piewfd.server.peer import Peer
+
+
+async def providers(request: GetProviders, peer: Peer, supervisor: Supervisor) -> Providers:
+    governor, steward = supervisor.services.governor, supervisor.services.steward
+    await steward.reload()
+    return Providers(
+        providers=governor.providers(),
+        agents=governor.agents.active,
+        max_agents=governor.agents.capacity,
+        commands=governor.commands.active,
+        max_commands=governor.commands.capacity,
+        ceilings=governor.settings.ceilings,
+        today_usd=governor.treasury.today_usd,
+        settings_file=str(steward.file),
+        daily_cost_usd=governor.settings.daily_cost_usd,
+        problem=steward.problem,
+    )
+
+
+async def usage(request: GetUsage, peer: Peer, supervisor: Supervisor) -> UsageReport:
+    governor = supervisor.services.governor
+    return await governor.treasury.report(request.days, governor.settings.daily_cost_usd)

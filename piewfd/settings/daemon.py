@@ -1,0 +1,59 @@
+"""`daemon.toml`: the settings of the machine, rather than of a run."""
+
+import tomllib
+from difflib import get_close_matches
+from pathlib import Path
+from typing import Annotated, NoReturn
+
+import msgspec
+from msgspec import Meta
+
+from piewf_protocol.errors import Code, WorkflowError
+
+FILE = "daemon.toml"
+
+_Count = Annotated[int, Meta(ge=1)]
+_Word = Annotated[str, Meta(pattern=r"^[^\x00]*$")]
+
+
+class Ceiling(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
+    max_agents: _Count
+
+
+class DaemonSettings(msgspec.Struct, frozen=True):
+    max_agents: _Count = 32
+    max_commands: _Count = 256
+    providers: dict[Annotated[str, Meta(pattern="^[^/]+$")], Ceiling] = {}
+    models: dict[Annotated[str, Meta(pattern="^[^/]+/.")], Ceiling] = {}
+    daily_cost_usd: Annotated[float, Meta(ge=0, le=1e12)] | None = None
+    max_wait_seconds: Annotated[float, Meta(ge=0, le=1e12)] = 24 * 3600
+    notify: _Word | list[_Word] = ""
+
+    @property
+    def ceilings(self) -> dict[str, int]:
+        return {name: each.max_agents for name, each in (self.providers | self.models).items()}
+
+
+def load(path: Path) -> DaemonSettings:
+    """Blocks."""
+
+    def refuse(fault: object) -> NoReturn:
+        message = f"{path}: {fault}. Its last good values stay in force until you fix it."
+        raise WorkflowError(Code.INVALID_SETTINGS, message) from None
+
+    try:
+        content = tomllib.loads(path.read_text("utf-8-sig"))
+        settings = msgspec.convert(content, DaemonSettings)
+    except FileNotFoundError:
+        return DaemonSettings()
+    except OSError as error:
+        refuse(error.strerror)
+    except UnicodeError:
+        refuse("it is not saved as UTF-8")
+    except (tomllib.TOMLDecodeError, msgspec.ValidationError) as error:
+        refuse(error)
+    known = DaemonSettings.__struct_fields__
+    for key in content.keys() - set(known):
+        near = get_close_matches(key, known, n=1)
+        refuse(f"unknown key {key!r} ({f'did you mean {near[0]!r}?' if near else 'the keys are ' + ', '.join(known)})")
+    return settings

@@ -1,0 +1,46 @@
+"""What the `notify` command is told: that a run has ended, or has come to need a person."""
+
+from pathlib import Path
+
+from piewf_protocol.base import Json
+from piewf_protocol.results import Obstacle
+from piewf_protocol.states import ENDED
+from piewfd.views.obstacles import obstacles
+from piewfd.views.state import State
+
+_FOR_A_PERSON = ("checkpoint", "ask", "proposal", "budget", "environment", "login", "quota", "daily_cost_usd")
+
+
+class Notices:
+    """Remembers what has been told of one run, so that each thing is told once."""
+
+    def __init__(self, run: State) -> None:
+        """The questions that it has asked already are no news."""
+        self._told = {_identity(each) for each in obstacles(run) if each.name}
+
+    def fresh(self, run: State, directory: Path) -> dict[str, Json] | None:
+        waits = {_identity(each): each for each in obstacles(run) if each.kind in _FOR_A_PERSON}
+        news = [each for identity, each in waits.items() if identity not in self._told]
+        self._told = set(waits) | {each for each in self._told if each[0] in ("login", "quota")}  # probes hide these
+        if run.state in ENDED:
+            event, words = "ended", f"{run.state}. {run.error or ''}".strip()
+        elif news:
+            event, words = "waiting", f"waits. {news[0].message}"
+        else:
+            return None
+        return {
+            "event": event,
+            "message": f"{run.created.name} {words}",
+            "runId": run.run_id,
+            "workflowName": run.created.name,
+            "state": run.state,
+            "cwd": run.created.cwd,
+            "runDirectory": str(directory),
+            "usage": run.usage(),
+            "error": run.error,
+            "waitingOn": news,
+        }
+
+
+def _identity(obstacle: Obstacle) -> tuple[str, str | None]:
+    return obstacle.kind, obstacle.name or obstacle.proposal_id or obstacle.provider
