@@ -206,9 +206,9 @@ def _add_looking(commands: _Commands) -> None:
     usage.add_argument("--by", choices=("day", "project", "model", "run"), help="only that table, and all of it")
     _json(usage)
 
-    graph = commands.add("graph", "draw:graph", "draw a graph, or a run coloured by state, as SVG; needs Graphviz")
+    graph = commands.add("graph", "draw:graph", "draw a graph, or a run coloured by state; needs Graphviz")
     graph.add_argument("subject", metavar="FILE|RUN", help="a graph, its workflow.toml or its name; or a run's ID")
-    graph.add_argument("--output", "-o", metavar="FILE", help="default: stdout")
+    graph.add_argument("--output", "-o", metavar="FILE", help="an .svg, .png or .pdf; default: SVG on stdout")
     graph.add_argument("--input", metavar="JSON|@FILE", help="the inputs of the graph's templates")
     _trust(graph)
 

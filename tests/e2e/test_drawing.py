@@ -31,6 +31,18 @@ def test_a_file_is_drawn_with_its_labels_as_text_and_none_of_its_other_attribute
     assert "evil" not in svg
 
 
+def test_the_outputs_ending_gives_its_format_and_no_source_is_written_over(world):
+    graph = 'digraph G { nap [shape=insulator, duration="1s"]; start -> nap -> exit }'
+    source = world.write("a.fabro", graph)
+
+    assert "ends in .svg, .png or .pdf" in world.ctl("graph", "a.fabro", "--output", "a.fabro").stderr
+    assert source.read_text() == graph
+    for name, opening in (("a.PNG", b"\x89PNG"), ("a.pdf", b"%PDF"), ("a.svg", b"<?xml")):
+        world.output("graph", "a.fabro", "--output", name)
+        assert (world.project / name).read_bytes().startswith(opening)
+    assert "<title>nap</title>\n<ellipse" in (world.project / "a.svg").read_text()
+
+
 def test_what_cannot_be_drawn_is_explained(world):
     world.write("flow.js", "return 1")
     world.write("broken.fabro", "digraph G {\n a -- b }")

@@ -12,9 +12,12 @@ from piewfctl.client import Client
 from piewfctl.parameters import read_json, script_parameters
 from piewfctl.text import tell
 
+_FORMATS = {"": "svg", ".svg": "svg", ".png": "png", ".pdf": "pdf"}
+
 
 def graph(options: Namespace) -> None:
-    subject = options.subject
+    subject, file = options.subject, None if options.output in (None, "-") else Path(options.output)
+    kind = _format_of(file) if file else "svg"
     folders = (Path(), Path(".fabro", "workflows"))
     is_run = re.fullmatch(r"[0-9a-f][0-9a-f-]{0,35}", subject) and not any((at / subject).exists() for at in folders)
     with Client() as client:
@@ -27,16 +30,24 @@ def graph(options: Namespace) -> None:
         )
     for found in drawing.diagnostics:
         tell(f"{found.file or subject}:{found.line or 1}: {found.severity}: {found.message} [{found.rule}]")
-    svg = _laid_out(drawing.dot)
-    if options.output in (None, "-"):
-        sys.stdout.buffer.write(svg)
+    picture = _laid_out(drawing.dot, kind)
+    if file:
+        file.write_bytes(picture)
     else:
-        Path(options.output).write_bytes(svg)
+        sys.stdout.buffer.write(picture)
 
 
-def _laid_out(dot: str) -> bytes:
+def _format_of(file: Path) -> str:
+    """Any other ending is refused, which also keeps a picture from replacing a graph or a file that it reads."""
+    if kind := _FORMATS.get(file.suffix.lower()):
+        return kind
+    message = f"--output {file} is not a picture's name. Give one that ends in .svg, .png or .pdf."
+    raise WorkflowError(Code.INVALID_METADATA, message)
+
+
+def _laid_out(dot: str, kind: str) -> bytes:
     try:
-        done = subprocess.run(["dot", "-Tsvg"], input=dot.encode(), capture_output=True)
+        done = subprocess.run(["dot", f"-T{kind}"], input=dot.encode(), capture_output=True)
     except FileNotFoundError:
         message = "Drawing needs Graphviz's `dot`, which is not on PATH. Install it: `sudo apt install graphviz`."
         raise WorkflowError(Code.GRAPHVIZ_FAILED, message) from None

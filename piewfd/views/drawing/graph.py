@@ -16,7 +16,7 @@ _SHAPES: dict[Handler, str] = {
     "conditional": "diamond",
     "parallel": "component",
     "parallel.fan_in": "tripleoctagon",
-    "wait": "insulator",
+    "wait": "ellipse",  # Graphviz draws an insulator through its label
     "stack.manager_loop": "house",
 }
 _UNVISITED = {"color": FAINT, "fontcolor": FAINT}
