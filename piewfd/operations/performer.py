@@ -10,7 +10,7 @@ from piewf_protocol.base import Json
 from piewf_protocol.errors import Code, WorkflowError
 from piewf_protocol.events import AgentDeferred, AgentPaused, OperationCompleted, OperationFailed
 from piewf_protocol.scope import is_of_graph
-from piewfd.operations import stages, waits
+from piewfd.operations import waits
 from piewfd.operations.agent.attempts import run_agent
 from piewfd.operations.agent.family import Family
 from piewfd.operations.agent.options import agent_options
@@ -22,6 +22,8 @@ from piewfd.operations.job import Job, OverBudget
 from piewfd.operations.question import pose
 from piewfd.operations.sessions import Sessions
 from piewfd.operations.shell import run_shell
+from piewfd.operations.stages.closing import close_stage
+from piewfd.operations.stages.reports import find_reports
 from piewfd.operations.tool import run_tool, tool_call
 from piewfd.operations.worktree.worktrees import Worktrees
 from piewfd.system.secrets import conceal
@@ -81,9 +83,9 @@ class Performer:
             case "random":
                 return waits.draw
             case "report":
-                return partial(stages.find_reports, job)
+                return partial(find_reports, job)
             case "commit" if is_of_graph(job.operation.request.scope):
-                return partial(stages.close_stage, job, self._worktrees)
+                return partial(close_stage, job, self._worktrees)
             case "commit":
                 return partial(self._worktrees.commit_after, job)
             case _:

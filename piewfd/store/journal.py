@@ -81,6 +81,15 @@ class Journal:
         """A value for an event that is about to be appended. One that often `repeats` is worth a blob sooner."""
         return blobs.pack(msgspec.json.encode(value), self._blobs, 256 if repeats else blobs.INLINE_LIMIT)
 
+    async def keep_value(self, value: object) -> Payload:
+        """Like `pack`, for one of many large values: it is hashed in a thread, and is out of memory on return."""
+        new: dict[str, bytes] = {}
+        payload = await anyio.to_thread.run_sync(lambda: blobs.pack(msgspec.json.encode(value), new))
+        self._blobs |= new
+        self._queued.announce()
+        await self.progress.until(lambda: payload.blob not in self._blobs)
+        return payload
+
     async def unpack(self, payload: Payload) -> bytes:
         return self._blobs.get(payload.blob or "") or await blobs.fetch(self.directory, payload)
 
@@ -128,7 +137,7 @@ class Journal:
     async def _keep_writing(self, scope: anyio.CancelScope) -> None:
         with scope:
             while True:
-                await self._queued.until(lambda: self._lines)
+                await self._queued.until(lambda: self._lines or self._blobs)
                 await self._write_queued()
 
     async def _write_queued(self) -> None:

@@ -1,3 +1,5 @@
+import threading
+
 import anyio
 import pytest
 
@@ -94,3 +96,15 @@ async def test_a_large_value_is_readable_before_and_after_it_is_stored_and_is_ch
     (log.parent / "blobs" / payload.blob).write_text('"other"')
     with pytest.raises(WorkflowError, match="RUN_DAMAGED"):
         blobs.read(log.parent, payload)
+
+
+async def test_a_large_value_is_hashed_off_the_event_loop_and_stored_before_its_event(log, journal, monkeypatch):
+    threads, pack = [], blobs.pack
+    monkeypatch.setattr(blobs, "pack", lambda *given: threads.append(threading.current_thread()) or pack(*given))
+
+    async with journal.writing():
+        payload = await journal.keep_value("x" * 5000)
+        assert blobs.read(log.parent, payload) == b'"' + b"x" * 5000 + b'"'
+
+    assert threads and threading.current_thread() not in threads
+    assert log.read_bytes() == LINES[0]
