@@ -107,7 +107,7 @@ class Worktree(Message, frozen=True):
     checked_out: bool = True
     """False for a copy that is planned, until `worktree.created`."""
     preparation: list[Command] = []
-    """A graph's prepare steps, which a copy repeats for the sake of the files that git ignores."""
+    """A graph's prepare steps, which a copy or a branch repeats for the sake of the files that git ignores."""
 
 
 class Sandbox(Message, frozen=True):

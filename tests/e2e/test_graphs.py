@@ -123,6 +123,23 @@ def test_every_branch_keeps_its_commit_and_the_best_ones_files_go_on(world):
     assert world.git("show", f"piewf/{run[:8]}/run:made").strip() == "better"
 
 
+def test_each_branch_gets_the_ignored_files_of_the_prepare_steps_and_no_change_twice(world):
+    world.write(".gitignore", "deps\n")
+    steps = '[[run.prepare.steps]]\nscript = "mkdir deps; echo installed > deps/x; echo prepared >> log"'
+    graph = "fork [shape=component]\nstart -> fork -> a -> exit\nfork -> b -> exit\n"
+    graph += "".join(command(name, "cat deps/x >> log") for name in "ab")
+
+    run = world.ended(None, **configured(world, graph, steps))
+
+    assert {status for _, status in stages(world, run)} == {"succeeded"}
+    assert on_branch(world, run, "log").split() == ["prepared", "installed"]
+    assert not world.status(run).warnings
+
+    fork = world.fork(run, str(world.events(run, "worktree.set_up")[0]["seq"]))
+    assert world.wait(fork).state == "completed"
+    assert on_branch(world, fork, "log").split() == ["prepared", "installed"]
+
+
 def test_an_edit_reruns_its_node_and_what_follows_on_the_files_as_they_were(world):
     graph = "default_fidelity=truncate\nstart -> a -> b -> c -> exit\n"
     graph += "".join(node(name, prompt=f"{name}\n{bash(f'echo {name} >> log')}") for name in "abc")
@@ -262,6 +279,19 @@ def test_a_command_line_agent_gets_its_prompt_and_its_key_and_its_reply_is_read(
     assert path(world, run) == "start work exit"
     prompt, arguments = on_branch(world, run, "seen").splitlines()
     assert prompt == "It's $(odd)" and arguments.endswith("--model claude-x key")
+
+
+def test_a_command_line_agent_that_is_not_installed_is_named(world):
+    world.env["PATH"] = f"{world.root}/bin:/usr/bin:/bin"
+    run = world.ended(dot(node("work", backend="cli", prompt="Work", max_retries=3) + "start -> work -> exit"))
+
+    message = world.status(run).error.message
+    assert "`claude` or a program that it needs is not on PATH" in message
+    assert not world.events(run, "stage.retrying")
+
+    world.write(world.root / "bin" / "claude", "#!/bin/sh\necho Done").chmod(0o700)
+    second, _ = world.retried(run, rerun=[message.rpartition("--rerun ")[2]])
+    assert path(world, second) == "start work exit"
 
 
 def test_timeouts_managers_and_the_watchdog_end_what_hangs(world):

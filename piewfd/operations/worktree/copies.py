@@ -57,6 +57,6 @@ async def _repeat(job: Job, command: str, options: ShellOptions) -> None:
     except WorkflowError as error:
         said = error.failure.message
     job.site.warn(
-        f"`{command.strip()[:200]}` failed when it was repeated in the fork's worktree {job.operation.worktree!r}, "
+        f"`{command.strip()[:200]}` failed when it was repeated in the worktree {job.operation.worktree!r}, "
         f"which may therefore lack files that git ignores. {said}".rstrip()
     )

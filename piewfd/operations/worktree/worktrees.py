@@ -8,6 +8,7 @@ from pathlib import Path
 
 import anyio
 from anyio.lowlevel import checkpoint
+from msgspec import convert
 from msgspec.structs import replace
 
 from piewf_protocol.base import Json
@@ -19,6 +20,7 @@ from piewf_protocol.events import (
     WorktreeCreated,
     WorktreeSetUp,
 )
+from piewf_protocol.graph import Command
 from piewfd.operations.invocation import ShellOptions
 from piewfd.operations.job import Job, Site
 from piewfd.operations.marks import git_mark_of
@@ -59,7 +61,9 @@ class Worktrees:
                 await checkpoint()
             worktree = state.worktrees[name]
             await require_present(worktree)
-            if not worktree.ready:
+            if not worktree.ready and worktree.preparation:
+                await furnish(await self._git_in(worktree.root, worktree.branch), job, worktree)
+            elif not worktree.ready:
                 await self._set_up(job)
         return {"path": worktree.root, "branch": worktree.branch}
 
@@ -141,7 +145,8 @@ class Worktrees:
                 base=base,
                 tip=base,
                 snapshot="base" not in options and base != await git.maybe("rev-parse", "HEAD"),
-                ready=not state.footing.settings.worktree_setup,
+                ready=not (state.footing.settings.worktree_setup or options.get("preparation")),
+                preparation=convert(options.get("preparation", []), list[Command]),
                 excluded=options.get("excluded", []),
                 author_name=options.get("authorName"),
                 author_email=options.get("authorEmail"),

@@ -72,7 +72,11 @@ def _copies(then: State, history: list[Event], blueprint: Blueprint | None) -> l
     steps = {WORKTREE: blueprint.configuration.prepare} if blueprint and then.stage_starts else {}
     return [
         replace(
-            each, tip=accounts[name].tip_after(settled), checked_out=False, ready=False, preparation=steps.get(name, [])
+            each,
+            tip=accounts[name].tip_after(settled),
+            checked_out=False,
+            ready=False,
+            preparation=steps.get(name, each.preparation),
         )
         for name, each in then.worktrees.items()
     ]

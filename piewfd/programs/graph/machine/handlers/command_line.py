@@ -8,7 +8,11 @@ import orjson
 
 from piewf_protocol.base import Json
 from piewf_protocol.graph import GraphNode
+from piewfd.programs.graph.machine.handlers.commands import complaint
+from piewfd.programs.graph.machine.outcomes import GraphFailed
 from piewfd.programs.graph.machine.stage import Stage
+
+_NOT_FOUND = 127
 
 
 class _Agent(NamedTuple):
@@ -39,7 +43,12 @@ async def run(stage: Stage, prompt: str) -> dict[str, Json]:
     agent, model = _AGENTS.get(provider_of(stage.node), _AGENTS["openai"]), stage.node.model
     command = agent.command + (f" --model {shlex.quote(model)}" if model else "")
     options = {"language": "bash", "input": prompt, "credentials": agent.credentials, "timeoutMs": stage.timeout_ms()}
-    return dict(await stage.call("shell", command, **options))
+    result = dict(await stage.call("shell", command, **options))
+    if result["exitCode"] == _NOT_FOUND:  # neither another try nor an edge could mend that
+        program = next(word for word in agent.command.split() if "=" not in word)
+        message = f"{stage.node.id} has `backend=cli`, and `{program}` or a program that it needs is not on PATH."
+        raise GraphFailed(f"{message} Install it, or take that attribute out.\n{complaint(result)}", stage.node.line)
+    return result
 
 
 def reply_in(stdout: str) -> str:

@@ -5,6 +5,8 @@ from dataclasses import replace
 from functools import partial
 from textwrap import indent
 
+import msgspec
+
 from piewf_protocol.base import Json
 from piewf_protocol.graph import Configuration, GraphEdge
 from piewf_protocol.scope import worktree_of
@@ -59,6 +61,7 @@ async def _branch(stage: Stage, fork: Place, edge: GraphEdge, join: str | None, 
         if worktree_of(place.scope) and walk.commit:
             name = f"{edge.target}-{walk.commit[:8]}"  # so each pass has its own, as does a retry that starts elsewhere
             place, options = place.within("worktree", name), worktree_options(walk.journey.configuration)
+            options["preparation"] = msgspec.to_builtins(walk.journey.configuration.prepare) or None
             result["branch"] = (await loom.call(place, "worktree", name, base=walk.commit, **options))["branch"]
         branch = walk.branch(place, walk.graph.nodes[edge.target], edge, join)
         try:
