@@ -42,7 +42,7 @@ class Confinement:
     premises: Premises
 
     async def require(self) -> None:
-        if (walls := await self._built(lambda: self._sealed(self._bare()))) is None:
+        if (walls := await self.of_reading()) is None:
             return
         (command, env), output = walls.around(["/bin/sh", "-c", ":"], "/", self.env), Output()
         try:
@@ -87,6 +87,10 @@ class Confinement:
             return self._sealed(walls)
 
         return await self._built(build)
+
+    async def of_reading(self, *more: str) -> Walls | None:
+        """For what has no business writing anywhere."""
+        return await self._built(lambda: self._sealed(self._bare().granting("read", *map(_real, more))))
 
     async def _built(self, build: Callable[[], Walls]) -> Walls | None:
         if self.created.sandbox.provider == "local":

@@ -72,6 +72,8 @@ async def _go_on(request: Start, run: Record, caller: Caller, supervisor: Superv
             await require_present(worktree)
 
     warnings = [events.RunWarned(message=warning) for warning in ground.warnings if warning not in state.warnings]
+    if (blueprint := (await run.material()).blueprint) and blueprint.configuration.auto_approve:
+        request = Start(foreground=request.foreground, auto_approve=True)
     resumed = events.RunResumed(footing=ground.for_start(request, state.footing))
     await supervisor.wake(run, ground.catalog, [*changes, *warnings, resumed])
     for name in list(state.questions):

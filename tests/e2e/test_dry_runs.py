@@ -104,3 +104,25 @@ def test_a_graph_is_walked_past_its_gates_waits_hooks_and_branches(world):
 def test_a_loop_that_waits_for_a_failure_is_cut_short(world):
     graph = dot(command("poll", "true") + 'start -> poll -> poll; poll -> exit [condition="outcome=failed"]')
     assert "The limit of a dry run" in world.failure(graph, dry_run=True).message
+
+
+def test_a_dry_run_borrows_no_worktree_so_its_fork_makes_no_branch(world):
+    script = 'await withWorktree("w", () => shell("echo a >> f")); await shell("true", {label: "b"})'
+    dry = world.ended(script, dry_run=True, parent_run_id=world.ended(script))
+    branches = world.git("branch", "--list")
+    world.result(world.fork(dry, "b"))
+    assert world.git("branch", "--list") == branches
+
+
+def test_check_and_a_dry_run_warn_of_a_sandbox_that_a_launch_refuses(world):
+    for setting, words in [
+        ('provider = "bublewrap"', "no sandbox 'bublewrap'"),
+        ("network = false", "Only bubblewrap"),
+    ]:
+        flow = configured(world, "start -> exit", f"[run.sandbox]\n{setting}")
+        checked = world.ctl("check", flow["script_path"])
+        assert checked.returncode == 0 and words in checked.stdout + checked.stderr
+        world.result(run := world.launch(None, **flow, dry_run=True))
+        assert words in world.events(run, "run.warned")[0]["message"]
+        assert not world.events(world.ended(None, **flow, dry_run=True, sandbox="bubblewrap"), "run.warned")
+    assert world.events(world.ended("return 1", dry_run=True, network=False), "run.warned")

@@ -12,6 +12,7 @@ from piewf_protocol import events
 from piewf_protocol.base import Json
 from piewf_protocol.errors import Code, WorkflowError
 from piewf_protocol.host import Confined, Converse, Project
+from piewf_protocol.scope import is_retro
 from piewfd.operations.agent import turns
 from piewfd.operations.agent.call import call_of
 from piewfd.operations.agent.conversation import converse
@@ -165,7 +166,8 @@ async def _start(job: Job, options: AgentOptions, project: Project, outfitter: O
 
 async def _confined(job: Job) -> Confined | None:
     confinement = job.site.confinement
-    if (walls := await confinement.of_work(job.worktree)) is None:
+    only_reads = is_retro(job.operation.request.scope)
+    if (walls := await (confinement.of_reading() if only_reads else confinement.of_work(job.worktree))) is None:
         return None
     workspace = await anyio.to_thread.run_sync(confinement.workspace, job.worktree)
     return Confined(walls.options(), str(workspace), walls.network)

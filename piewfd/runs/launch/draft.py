@@ -9,14 +9,13 @@ from msgspec.structs import replace
 from piewf_protocol import __version__
 from piewf_protocol.base import VALUE_LIMIT
 from piewf_protocol.errors import Code, WorkflowError
-from piewf_protocol.events import FORMAT, Choices, Payload, RunCreated
-from piewf_protocol.graph import Configuration
+from piewf_protocol.events import FORMAT, Choices, Payload, RunCreated, Sandbox
 from piewf_protocol.methods import Launch
 from piewf_protocol.states import ENDED
-from piewfd.operations.confinement import Confinement
 from piewfd.operations.worktree.git import Git
 from piewfd.runs.budget import patched
 from piewfd.runs.launch.caller import Caller
+from piewfd.runs.launch.configured import configured
 from piewfd.runs.launch.footing import Ground
 from piewfd.runs.launch.sandbox import sandbox_for
 from piewfd.runs.launch.submission import Submission
@@ -48,12 +47,20 @@ async def draft_launch(request: Launch, caller: Caller, lender: State | None, se
         _check_lender(lender, caller)
     choices = caller.choices(Choices(request.concurrency))
     submission = Submission(
-        request.script, request.script_path, caller.cwd, caller, choices, request.args, request.goal, request.dry_run
+        request.script,
+        request.script_path,
+        caller.cwd,
+        caller,
+        choices,
+        request.args,
+        request.goal,
+        request.dry_run,
+        sandbox=request.sandbox,
+        network=request.network,
     )
     cleared = (await vet(submission, services)).obeyed()
-    ground, configuration = cleared.ground, cleared.blueprint.configuration if cleared.blueprint else Configuration()
-    request = replace(request, auto_approve=request.auto_approve or configuration.auto_approve)
-    is_dry = request.dry_run or configuration.dry_run
+    ground, is_dry = cleared.ground, request.dry_run or cleared.ground.is_dry
+    lent = lender.worktrees.values() if lender and not is_dry else ()
 
     created = RunCreated(
         format=FORMAT,
@@ -73,18 +80,16 @@ async def draft_launch(request: Launch, caller: Caller, lender: State | None, se
         footing=ground.for_start(request),
         budget=budget,
         parent_run_id=lender.run_id if lender else None,
-        borrowed=[replace(each, formerly=[]) for each in lender.worktrees.values() if each.checked_out]
-        if lender
-        else [],
+        borrowed=[replace(each, formerly=[]) for each in lent if each.checked_out],
         idempotency_key=request.idempotency_key,
         goal=request.goal,
-        sandbox=sandbox_for(request, cleared.blueprint, is_dry=is_dry),
+        sandbox=Sandbox() if is_dry else sandbox_for(submission, cleared.blueprint),
         dry_run=is_dry,
-        retro=request.retro or configuration.retro,
+        retro=request.retro,
     )
-    await Confinement(created, caller.env, services.premises).require()
-    blobs: dict[str, bytes] = {}
-    return Draft(cleared.material(args).stored_in(cleared.facts_in(created), blobs), blobs, ground)
+    created, material = cleared.facts_in(created), cleared.material(args)
+    _, created, blobs = await configured(created, material, caller.env, services.premises)
+    return Draft(created, blobs, ground)
 
 
 def _check_lender(lender: State, caller: Caller) -> None:

@@ -2,7 +2,7 @@
 
 import dataclasses
 import os
-from functools import partial
+from functools import partial, reduce
 from pathlib import Path
 from typing import NamedTuple
 
@@ -11,7 +11,7 @@ from msgspec.structs import replace
 
 from piewf_protocol.base import Json
 from piewf_protocol.errors import Code, WorkflowError
-from piewf_protocol.graph import TOOL_EVENTS, Blueprint
+from piewf_protocol.graph import TOOL_EVENTS, Blueprint, Configuration
 from piewf_protocol.results import Checked, Diagnostic
 from piewfd.operations.agent.catalog import Catalog
 from piewfd.operations.worktree.git import Git
@@ -19,6 +19,7 @@ from piewfd.programs.graph.language.load import Reading, is_graph, load, named
 from piewfd.runs.launch.caller import Caller
 from piewfd.runs.launch.casting import cast, command_line_nodes, needs_pi
 from piewfd.runs.launch.footing import WOULD_REFUSE, Ground, survey_ground
+from piewfd.runs.launch.sandbox import warn_of_sandbox
 from piewfd.runs.launch.source import Source
 from piewfd.runs.launch.submission import Cleared, Submission, Verdict
 from piewfd.runs.services import Services
@@ -53,8 +54,25 @@ async def read_graph(file: GraphFile, submission: Submission, services: Services
     return await anyio.to_thread.run_sync(partial(load, **file._asdict(), **given, trusted=trusted))
 
 
+async def _read_revision(file: GraphFile, submission: Submission, services: Services) -> Reading:
+    """A graph that is given by itself replaces only the graph: the earlier run's `workflow.toml` still holds."""
+    earlier, is_toml = submission.earlier, file.path and file.path.suffix.lower() == ".toml"
+    if earlier is None or earlier.configuration.text is None or is_toml:
+        return await read_graph(file, submission, services)
+    kept = earlier.configuration
+    goal = earlier.graph.goal if _written(kept, "goal") else submission.goal
+    reading = await read_graph(file, dataclasses.replace(submission, args=kept.inputs, goal=goal), services)
+    if reading.blueprint is None:
+        return reading
+    if reading.blueprint.configuration.text not in (None, kept.text):
+        message = "The run keeps its own configuration, and the workflow.toml beside this graph is different."
+        fix = "To use that one, give it to --script."
+        reading.diagnostics.append(Diagnostic("config_unused", "warning", message, None, fix=fix))
+    return dataclasses.replace(reading, blueprint=replace(earlier, graph=reading.blueprint.graph))
+
+
 async def vet_graph(file: GraphFile, submission: Submission, services: Services) -> Verdict:
-    reading = await read_graph(file, submission, services)
+    reading = await _read_revision(file, submission, services)
     report = Checked(reading.blueprint is not None, reading.diagnostics, reading.nodes, reading.edges)
     if reading.blueprint is None:
         return Verdict(report, graph_refusal(reading.diagnostics))
@@ -102,8 +120,9 @@ async def _grounded(
     if any(hook.event in TOOL_EVENTS for hook in blueprint.configuration.hooks):
         for name in command_line_nodes(blueprint.graph):
             ground.warn(f"No hook sees or can refuse the tool calls of {name}, which has `backend=cli`.")
-    mode = "always" if await _gets_worktree(blueprint, ground) else "never"
-    return replace(blueprint, configuration=replace(blueprint.configuration, worktree_mode=mode)), ground, unknown
+    warn_of_sandbox(submission, blueprint, ground)
+    configuration = await _with_mode(blueprint.configuration, submission.earlier, ground)
+    return replace(blueprint, configuration=configuration), ground, unknown
 
 
 async def _in_working_dir(caller: Caller, folder: str | None) -> Caller:
@@ -116,14 +135,23 @@ async def _in_working_dir(caller: Caller, folder: str | None) -> Caller:
     return dataclasses.replace(caller, cwd=str(await path.resolve()))
 
 
-async def _gets_worktree(blueprint: Blueprint, ground: Ground) -> bool:
-    mode, git = blueprint.configuration.worktree_mode, Git(ground.catalog.cwd, ground.catalog.env)
-    if mode == "never" or ground.is_dry:
-        return False
-    if (changes := await git.maybe("status", "--porcelain")) is None:
+async def _with_mode(configuration: Configuration, earlier: Blueprint | None, ground: Ground) -> Configuration:
+    """A retry works where its run did, however its edit has left the repository."""
+    git = Git(ground.catalog.cwd, ground.catalog.env)
+    if earlier:
+        if _written(configuration, "sandbox", "local") != _written(earlier.configuration, "sandbox", "local"):
+            ground.warn("A retry or a fork works where its run did. Only a new run obeys another `worktree_mode`.")
+        return replace(configuration, worktree_mode=earlier.configuration.worktree_mode)
+    if configuration.worktree_mode != "never" and not ground.is_dry:
+        if await git.maybe("rev-parse", "--show-toplevel") is not None:
+            return configuration
         ground.warn(f"{git.cwd} is in no git repository, so the graph works in it directly, with no branch or diffs.")
-        return False
-    return mode in ("always", "dirty" if changes else "clean")
+    return replace(configuration, worktree_mode="never")
+
+
+def _written(configuration: Configuration, *keys: str) -> Json:
+    """What the TOML has there, under `run`."""
+    return reduce(lambda table, key: table.get(key, {}), ("run", *keys), configuration.merged)
 
 
 def _with(report: Checked, more: list[Diagnostic]) -> Checked:

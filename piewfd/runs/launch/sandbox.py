@@ -3,18 +3,18 @@
 from piewf_protocol.errors import Code, WorkflowError
 from piewf_protocol.events import Sandbox
 from piewf_protocol.graph import Blueprint, Configuration
-from piewf_protocol.methods import Launch
+from piewfd.runs.launch.footing import WOULD_REFUSE, Ground
+from piewfd.runs.launch.submission import Submission
 
 
-def sandbox_for(request: Launch, blueprint: Blueprint | None, *, is_dry: bool) -> Sandbox:
+def sandbox_for(submission: Submission, blueprint: Blueprint | None) -> Sandbox:
     configuration = blueprint.configuration if blueprint else Configuration()
-    env, withholds_secrets = configuration.env, blueprint is not None
-    network = configuration.network if request.network is None else request.network
-    provider = request.sandbox or configuration.sandbox or "local"
-    if is_dry or (provider == "local" and network):
-        return Sandbox("local", True, env, withholds_secrets)
+    network = configuration.network if submission.network is None else submission.network
+    provider = submission.sandbox or configuration.sandbox or "local"
+    if provider == "local" and network:
+        return Sandbox()
     if provider == "bubblewrap":
-        return Sandbox("bubblewrap", network, env, withholds_secrets)
+        return Sandbox("bubblewrap", network)
     if provider == "local":
         message = "Only bubblewrap can turn the network off. Add `--sandbox bubblewrap`, or allow it with `--network`."
     else:
@@ -23,6 +23,15 @@ def sandbox_for(request: Launch, blueprint: Blueprint | None, *, is_dry: bool) -
             '"local", which does not: set `run.sandbox.provider`, or pass `--sandbox`.'
         )
     raise WorkflowError(Code.CONFIG_ERROR, message)
+
+
+def warn_of_sandbox(submission: Submission, blueprint: Blueprint | None, ground: Ground) -> None:
+    """For `check` and dry runs, which need none."""
+    try:
+        if not submission.is_retry:
+            sandbox_for(submission, blueprint)
+    except WorkflowError as error:
+        ground.warn(f"{WOULD_REFUSE}{error.failure.message}")
 
 
 def is_looser(kept: Sandbox, blueprint: Blueprint | None) -> bool:

@@ -28,6 +28,10 @@ class Submission:
     is_dry: bool = False
     is_retry: bool = False
     """If so, the caller is already in the folder that the run works in."""
+    earlier: Blueprint | None = None
+    """That of the run which is retried or forked, if it is a graph."""
+    sandbox: str | None = None
+    network: bool | None = None
 
 
 @dataclass(frozen=True)

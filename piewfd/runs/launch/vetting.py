@@ -7,6 +7,7 @@ from piewf_protocol.results import Checked, Diagnostic
 from piewfd.runs.launch.footing import ground_for
 from piewfd.runs.launch.graph import graph_in, vet_graph
 from piewfd.runs.launch.preflight import mistakes, refusal
+from piewfd.runs.launch.sandbox import warn_of_sandbox
 from piewfd.runs.launch.source import read_source
 from piewfd.runs.launch.submission import Cleared, Submission, Verdict
 from piewfd.runs.services import Services
@@ -24,6 +25,7 @@ async def vet(submission: Submission, services: Services, *, thoroughly: bool = 
         if (errors := outline.problems) and not thoroughly:
             return Verdict(_report(errors, warnings), WorkflowError.of(errors[0]))
         ground = await ground_for(outline, submission.caller, submission.choices, services, is_dry=submission.is_dry)
+        warn_of_sandbox(submission, None, ground)
         errors, warnings = await mistakes(outline, ground), ground.warnings
     except WorkflowError as error:
         return Verdict(_report([*errors, error.failure], warnings), error)

@@ -8,13 +8,13 @@ from msgspec.structs import replace
 
 from piewf_protocol import __version__
 from piewf_protocol.errors import WorkflowError
-from piewf_protocol.events import FORMAT, Ancestry, RunCreated
+from piewf_protocol.events import FORMAT, Ancestry, Checkout, RunCreated
 from piewf_protocol.methods import Fork, Retry
 from piewf_protocol.usage import Usage
-from piewfd.operations.confinement import Confinement
 from piewfd.operations.worktree.git import Git
 from piewfd.runs.archive import Archive, Record
 from piewfd.runs.launch.caller import Caller
+from piewfd.runs.launch.configured import configured
 from piewfd.runs.launch.draft import Draft
 from piewfd.runs.launch.footing import Ground, compare, survey_ground
 from piewfd.runs.launch.sandbox import is_looser
@@ -43,21 +43,28 @@ async def draft_heir(request: Retry | Fork, source: Record, caller: Caller, serv
     """A run like `source`, which has inherited nothing yet."""
     state = source.state
     material, revised, ground = await _revise(request, source, caller, services)
-    git, blobs = Git(state.created.cwd, caller.env), dict[str, bytes]()
+    git = Git(state.created.cwd, caller.env)
     created = replace(
-        material.stored_in(revised, blobs),
+        revised,
         format=FORMAT,
         version=__version__,
         run_id=str(uuid.uuid4()),
         origin=state.created.origin or state.run_id,
-        checkout=await git.checkout(),
+        checkout=await _checkout(git, state.created),
         footing=ground.for_start(request, state.footing),
         budget=state.budget.limits,
         parent_run_id=state.run_id,
         ancestry=Ancestry([], 0, Usage(), 1),
         idempotency_key=request.idempotency_key,
     )
+    material, created, blobs = await configured(created, material, caller.env, services.premises)
     return Heir(created, material, [], git), Draft(created, blobs, ground)
+
+
+async def _checkout(git: Git, source: RunCreated) -> Checkout | None:
+    """A repository that has appeared around a confined run may be of its own making, so it does not count."""
+    now, before = await git.checkout(), source.checkout
+    return now if source.sandbox.provider == "local" or (now and before and now.root == before.root) else before
 
 
 async def finished(draft: Draft, rehearsal: Rehearsal) -> Draft:
@@ -78,18 +85,22 @@ async def _revise(
         ground = await survey_ground(there, choices, services, has_agents=created.has_agents, is_dry=created.dry_run)
     else:
         args, script, path = msgspec.json.decode(material.args), request.script, request.script_path
+        before = material.blueprint
         submission = Submission(
-            script, path, caller.cwd, there, choices, args, created.goal, created.dry_run, is_retry=True
+            script, path, caller.cwd, there, choices, args, created.goal, created.dry_run, is_retry=True, earlier=before
         )
         cleared = (await vet(submission, services)).obeyed()
         material, created, ground = cleared.material(material.args), cleared.facts_in(created), cleared.ground
+        if before and before.configuration.retro:  # the new configuration has the say
+            created = replace(created, retro=False)
+        if cleared.blueprint and cleared.blueprint.configuration.env != created.sandbox.env:
+            ground.warn("`run.sandbox.env` has changed, but only for what runs anew. A retry's --rerun forces a node.")
         if is_looser(created.sandbox, cleared.blueprint) and not created.dry_run:
             ground.warn(
                 f"A {request.method} keeps its run's sandbox, which is looser than `run.sandbox`. "
                 "A new run would obey it."
             )
     compare(earlier, ground)
-    await Confinement(created, caller.env, services.premises).require()
     return material, created, ground
 
 

@@ -1,0 +1,40 @@
+"""What a graph's configuration decides about its run, be that a launch, a retry or a fork."""
+
+import dataclasses
+from collections.abc import Mapping
+
+from msgspec.structs import replace
+
+from piewf_protocol.events import RunCreated
+from piewf_protocol.graph import Configuration
+from piewfd.operations.confinement import Confinement, Premises
+from piewfd.operations.worktree.git import Git
+from piewfd.runs.play.material import Material
+
+
+async def configured(
+    created: RunCreated, material: Material, env: Mapping[str, str], premises: Premises
+) -> tuple[Material, RunCreated, dict[str, bytes]]:
+    """The program as it will run, the first event and its blobs. A sandbox that cannot be had refuses the run here."""
+    confinement, blobs = Confinement(created, env, premises), dict[str, bytes]()
+    await confinement.require()
+    if blueprint := material.blueprint:
+        configuration = await _with_workspace(blueprint.configuration, confinement)
+        material = dataclasses.replace(material, blueprint=replace(blueprint, configuration=configuration))
+        created = replace(
+            created,
+            footing=replace(created.footing, auto_approve=created.footing.auto_approve or configuration.auto_approve),
+            sandbox=replace(created.sandbox, env=configuration.env, withholds_secrets=True),
+            retro=created.retro or configuration.retro,
+        )
+    return material, material.stored_in(created, blobs), blobs
+
+
+async def _with_workspace(configuration: Configuration, confinement: Confinement) -> Configuration:
+    """`git status` runs what the repository's configuration names, so it waits until the sandbox is known."""
+    if configuration.worktree_mode in ("always", "never"):
+        return configuration
+    git = Git(confinement.created.cwd, confinement.env)
+    walls = await confinement.of_reading(await git("rev-parse", "--path-format=absolute", "--git-common-dir"))
+    found = "dirty" if await git.within(walls)("status", "--porcelain") else "clean"
+    return replace(configuration, worktree_mode="always" if configuration.worktree_mode == found else "never")
