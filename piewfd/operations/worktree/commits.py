@@ -9,6 +9,7 @@ from piewf_protocol.events import OperationRequested, Worktree, WorktreeCommitte
 from piewf_protocol.scope import is_of_graph
 from piewfd.operations.job import Site
 from piewfd.operations.worktree.git import Git
+from piewfd.operations.worktree.staging import stage_all
 
 _TRIES = 3
 
@@ -49,9 +50,13 @@ async def _commit(
         return  # a commit would wreck a merge or a rebase that the next operation is meant to finish
     if conflicted and (marked := await git.maybe("grep", "--files-with-matches", "^<<<<<<< ", "--", *conflicted)):
         site.warn(f"{worktree.branch} ends on conflicts that nobody resolved, in: {', '.join(marked.splitlines())}")
-    if (is_dirty := len(lines) > len(headers)) or (even_if_empty and head == worktree.tip):
-        if is_dirty:
-            await git("add", "--all", *paths)
+    if (is_dirty := len(lines) > len(headers)) and (nested := await stage_all(git, *paths)):
+        for folder in nested:
+            site.warn(
+                f"{folder} is a git repository of its own. {worktree.branch} gets its files, but not its history."
+            )
+        is_dirty = await git.maybe("diff", "--cached", "--quiet") is None  # it may have no files yet
+    if is_dirty or (even_if_empty and head == worktree.tip):
         await git("commit", "--quiet", "--allow-empty", "-m", _message(site.state.run_id, author))
         head = await git("rev-parse", "HEAD")
     if branch != worktree.branch:

@@ -7,6 +7,7 @@ from dataclasses import replace
 import anyio
 
 from piewfd.operations.worktree.git import Git
+from piewfd.operations.worktree.staging import stage_all
 
 
 async def snapshot(git: Git, subject: str) -> str:
@@ -19,6 +20,6 @@ async def snapshot(git: Git, subject: str) -> str:
         scratch = replace(git, index=f"{folder}/index")
         with suppress(FileNotFoundError):  # a copy spares git from hashing unchanged files; a new repository has none
             await anyio.to_thread.run_sync(shutil.copy2, own_index, f"{folder}/index")
-        await scratch("add", "--all", "--", ":/")
+        await stage_all(scratch, "--", ":/")
         tree = await scratch("write-tree")
     return await git("commit-tree", tree, "-m", subject, *(("-p", head) if head else ()))
