@@ -1,15 +1,16 @@
 """The points in a run that a person can name: a graph's stages, and a script's operations and scopes."""
 
 import re
+from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from difflib import get_close_matches
-from itertools import pairwise
 
 from piewf_protocol import events
 from piewf_protocol.errors import Code, WorkflowError
 from piewf_protocol.events import Event
 from piewf_protocol.scope import BOOKKEEPING, Scope, is_retro, lies_within, scope_path, worktree_of
+from piewfd.views.directory.names import Names, folder_of, line_of
 from piewfd.views.operation import Outcome
 from piewfd.views.state import State
 
@@ -44,6 +45,8 @@ class Point:
     """A stage's. Its branches have others."""
     fan_out: "Point | None" = None
     """For a stage in a branch, that of the outermost parallel node."""
+    folder: str | None = None
+    """Its own in a dump."""
 
 
 def points_in(log: list[Event]) -> list[Point]:
@@ -83,16 +86,26 @@ def choices(points: list[Point], otherwise: str) -> str:
 
 
 def _called(name: str, points: list[Point]) -> list[Point]:
-    return [each for each in points if each.title == name] or [each for each in points if name in each.names]
+    folders = (name.rstrip("/"), f"nodes/{name.rstrip('/')}")
+    return (
+        [each for each in points if each.title == name]
+        or [each for each in points if name in each.names]
+        or [each for each in points if each.folder in folders]
+    )
 
 
 def _stages(log: Iterable[Event]) -> list[Point]:
-    points, current = list[Point](), dict[Scope, Point]()
+    points, current, dumped = list[Point](), dict[Scope, Point](), Names()
     for event in log:
         match event:
-            case events.StageStarted(scope=scope) if event.handler != "exit":
-                name, kinds = _node_name(scope), [frame.kind for frame in scope]
-                point = current[scope] = Point(f"{name}@{event.visit}", {name}, worktree=worktree_of(scope))
+            case events.StageStarted(scope=scope):
+                folder = folder_of(dumped.of_stage(scope), event.visit)
+                if event.handler == "exit":
+                    continue
+                name, kinds = "/".join(line_of(scope)), [frame.kind for frame in scope]
+                point = current[scope] = Point(
+                    f"{name}@{event.visit}", {name}, worktree=worktree_of(scope), folder=folder
+                )
                 if "parallel" in kinds:
                     point.fan_out = current[scope[: kinds.index("parallel")]]
                 points.append(point)
@@ -105,25 +118,31 @@ def _stages(log: Iterable[Event]) -> list[Point]:
     return points
 
 
-def _node_name(scope: Scope) -> str:
-    """A node of a child graph goes by its managers: `manager/node`."""
-    managers = [outer for outer, inner in pairwise(scope) if outer.kind == inner.kind == "node"]
-    return "/".join(frame.name for frame in (*managers, scope[-1]))
-
-
 def _operations(log: Iterable[Event]) -> list[Point]:
     points, ends = dict[str, Point](), dict[str, int]()
+    dumped, visits, fan_outs = Names(), Counter[str](), dict[Scope, Point]()
+
+    def next_folder(node: str) -> str:
+        visits[node] += 1
+        return folder_of(node, visits[node])
+
     for event in log:
-        if isinstance(event, events.OperationRequested) and not is_retro(event.scope):
+        if isinstance(event, events.ScopeEntered) and event.scope[-1].kind in ("parallel", "pipeline"):
+            folder = next_folder(dumped.of_fan_out(event.scope))
+            points[f"/{folder}"] = fan_outs[event.scope] = Point(folder, set(), is_listed=False, folder=folder)
+        elif isinstance(event, events.OperationRequested) and not is_retro(event.scope):
+            for fan_out in filter(None, map(fan_outs.get, _prefixes(event.scope))):
+                fan_out.paths.append(event.path)
             for title in (*map(scope_path, _prefixes(event.scope)), *_own_worktree(event.scope)):
                 points.setdefault(title, Point(title, {title}, is_listed=False)).paths.append(event.path)
             if event.kind not in BOOKKEEPING:
                 names = {event.title, *filter(None, [event.label, event.turn.handle if event.turn else None])}
-                points[event.path] = Point(event.path, names, [event.path], label=event.title)
+                folder = next_folder(dumped.of_operation(event))
+                points[event.path] = Point(event.path, names, [event.path], label=event.title, folder=folder)
         elif isinstance(event, Outcome | events.OperationCancelled):
             ends[event.path] = event.seq
     for point in points.values():
-        if all(path in ends for path in point.paths):
+        if point.paths and all(path in ends for path in point.paths):
             point.end = max(ends[path] for path in point.paths)
     return list(points.values())
 

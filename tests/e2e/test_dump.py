@@ -316,3 +316,18 @@ def test_the_keys_are_those_that_the_manual_lists(world):
     patterns = {key: re.sub(r"\\\{.+?\\\}", ".+", re.escape(key)) for key in documented("Key")}
     keys = {next((key for key, pattern in patterns.items() if re.fullmatch(pattern, path)), path) for path in paths}
     assert keys == patterns.keys()
+
+
+def test_a_long_runs_checkpoints_are_thinned_and_the_last_is_whole(world):
+    run = world.ended("for (let i = 0; i < 300; i++) await shell(`echo ${i}`); phase('After')", dry_run=True)
+    dump = Dump(world, run)
+    numbers = [int(name.partition("-")[0]) for name in dump.within("checkpoints")]
+    assert numbers == [*range(1, 101), 125, 157, 197, 247, 300]
+    assert [len(each["completed_nodes"]) for each in dump.checkpoints] == numbers
+    assert dump.checkpoints[-1] == dump.json("checkpoint.json")
+    assert "phase" not in dump.json("checkpoint.json")["context_values"]
+
+
+def test_a_scripts_only_worktree_is_its_run_branch(world):
+    run = world.ended('await withWorktree("fix", () => shell("touch f"))')
+    assert Dump(world, run).json("start.json")["run_branch"] == f"piewf/{run[:8]}/fix"

@@ -14,16 +14,25 @@ from piewfd.views.directory.values import File, Values, json_file
 from piewfd.views.files import Unpack
 from piewfd.views.state import State
 
+# Each checkpoint lists all the nodes before it, so only ever wider gaps keep their bytes in line with the run's length.
+_UNTHINNED = 100
+_GROWTH = 1.25
+
 
 def files_of(history: Iterator[Event], unpack: Unpack) -> Iterator[File]:
     """No path comes twice."""
-    course, count, latest = _begun(next(history), unpack), 0, None
+    log = list(history)
+    course, count, given, completed_at, latest = _begun(log[0], unpack), 0, 0, 0, None
     state, values = course.run, course.values
     yield from run.at_launch(state.created, values)
-    for event in history:
+    for index, event in enumerate(log[1:], 1):
         if course.take(event):
-            count += 1
-            yield (latest := json_file(f"checkpoints/{count:04}-{event.at}.json", course.checkpoint))
+            count, completed_at = count + 1, index
+            if count <= _UNTHINNED or count >= given * _GROWTH:
+                given = count
+                yield (latest := _checkpoint(count, event, course))
+    if given < count:  # the course has moved on since its last checkpoint
+        yield (latest := _checkpoint(count, log[completed_at], course_of(iter(log[: completed_at + 1]), unpack)))
     if latest:
         yield File("checkpoint.json", latest.content)
     if course.started_at:
@@ -41,6 +50,10 @@ def course_of(history: Iterator[Event], unpack: Unpack) -> Course:
     for event in history:
         course.take(event)
     return course
+
+
+def _checkpoint(number: int, event: Event, course: Course) -> File:
+    return json_file(f"checkpoints/{number:04}-{event.at}.json", course.checkpoint)
 
 
 def _begun(created: Event, unpack: Unpack) -> Course:

@@ -1,12 +1,10 @@
 """A graph's course. Each stage is a visit, and only those of the top walk are checkpointed."""
 
-from itertools import pairwise
-
 from piewf_protocol import events
 from piewf_protocol.events import Event, Worktree
 from piewf_protocol.scope import Scope, is_of_graph, worktree_of
 from piewfd.views.directory.course import Course
-from piewfd.views.directory.names import folder_of
+from piewfd.views.directory.names import folder_of, line_of
 from piewfd.views.directory.shapes import STATUSES, BranchResult
 from piewfd.views.directory.values import Values
 from piewfd.views.directory.visit import Visit
@@ -40,9 +38,8 @@ class GraphCourse(Course):
         return False
 
     def _begin(self, stage: events.StageStarted) -> None:
-        checkpoint, line = self.checkpoint, (*_managers(stage.scope), stage.scope[-1].name)
-        node = ".".join(line)
-        visit = Visit(node, stage.label, folder_of(self._names.of(line, node), stage.visit), stage.at, stage)
+        checkpoint, node = self.checkpoint, ".".join(line_of(stage.scope))
+        visit = Visit(node, stage.label, folder_of(self._names.of_stage(stage.scope), stage.visit), stage.at, stage)
         self.visits.append(visit)
         self._latest[stage.scope] = visit
         checkpoint.node_visits[node] = stage.visit
@@ -83,8 +80,3 @@ class GraphCourse(Course):
 
 def _is_top(scope: Scope) -> bool:
     return sum(frame.kind == "node" for frame in scope) == 1
-
-
-def _managers(scope: Scope) -> list[str]:
-    """A child graph's node lies right in its manager's frame, whereas a branch's has other frames between."""
-    return [outer.name for outer, inner in pairwise(scope) if outer.kind == inner.kind == "node"]

@@ -5,6 +5,10 @@ import re
 import unicodedata
 from collections import Counter
 from collections.abc import Hashable
+from itertools import pairwise
+
+from piewf_protocol.events import OperationRequested
+from piewf_protocol.scope import Scope
 
 _NODE_BYTES = 160  # leaves room for both suffixes
 _FILE_BYTES = 255
@@ -17,7 +21,21 @@ class Names:
         self._given: dict[Hashable, str] = {}
         self._claims: Counter[str] = Counter()
 
-    def of(self, node: Hashable, text: str) -> str:
+    def of_stage(self, scope: Scope) -> str:
+        return self._of(line := line_of(scope), ".".join(line))
+
+    def of_operation(self, request: OperationRequested) -> str:
+        name = request.label or (request.turn.handle if request.turn else f"{request.kind}-{request.digest[:10]}")
+        return self._in_script(request.scope, request.kind, name)
+
+    def of_fan_out(self, scope: Scope) -> str:
+        return self._in_script(scope[:-1], "fan-out", scope[-1].name)
+
+    def _in_script(self, scope: Scope, kind: str, name: str) -> str:
+        line = (*(frame.name for frame in scope if frame.kind != "worktree"), name)
+        return self._of((line, kind), ".".join(line))
+
+    def _of(self, node: Hashable, text: str) -> str:
         """`~2` tells apart two that look alike, even if only to a file system that ignores case."""
         if node not in self._given:
             plain = re.sub(r"[^\w.]+", "-", text).strip("-.")
@@ -26,6 +44,11 @@ class Names:
             self._claims[look] += 1
             self._given[node] = name if self._claims[look] == 1 else f"{name}~{self._claims[look]}"
         return self._given[node]
+
+
+def line_of(scope: Scope) -> tuple[str, ...]:
+    """A stage's node, after its managers. A child graph's node lies right in its manager's frame, unlike a branch's."""
+    return *(outer.name for outer, inner in pairwise(scope) if outer.kind == inner.kind == "node"), scope[-1].name
 
 
 def folder_of(name: str, visit: int) -> str:

@@ -57,13 +57,12 @@ def _settings(created: RunCreated, values: Values) -> dict[str, Json]:
 
 
 def at_start(course: Course, started_at: int) -> Iterator[File]:
-    created = course.run.created
-    worktree = course.worktree if created.blueprint else None  # a script starts in the launch folder
+    created, worktree = course.run.created, course.worktree
     base = worktree.base if worktree else created.checkout.commit if created.checkout else None
     branch = worktree.branch if worktree else None
     yield json_file("start.json", shapes.Start(created.run_id, shapes.timestamp(started_at), branch, base))
     if worktree or course.visits or not created.blueprint:  # until then a graph's workspace is not known
-        sandbox, cwd = created.sandbox, worktree.cwd if worktree else created.cwd
+        sandbox, cwd = created.sandbox, worktree.cwd if worktree and created.blueprint else created.cwd
         yield json_file("sandbox.json", shapes.Sandbox(sandbox.provider, sandbox.network, cwd, created.cwd))
 
 

@@ -56,9 +56,8 @@ class ScriptCourse(Course):
                 return self._leave(event)
         return False
 
-    def _begin(self, scope: Scope, kind: str, name: str, label: str, at: int) -> Visit:
-        line = (*(frame.name for frame in scope if frame.kind != "worktree"), name)
-        node, counts = self._names.of((line, kind), ".".join(line)), self.checkpoint.node_visits
+    def _begin(self, node: str, label: str, at: int) -> Visit:
+        counts = self.checkpoint.node_visits
         counts[node] = counts.get(node, 0) + 1
         self.visits.append(Visit(node, label, folder_of(node, counts[node]), at))
         return self.visits[-1]
@@ -80,8 +79,7 @@ class ScriptCourse(Course):
         request = operation.request
         if operation.is_bookkeeping or is_retro(request.scope):
             return
-        name = request.label or (request.turn.handle if request.turn else f"{request.kind}-{request.digest[:10]}")
-        visit = self._begin(request.scope, request.kind, name, request.title, request.at)
+        visit = self._begin(self._names.of_operation(request), request.title, request.at)
         visit.main, visit.work = operation, [operation]
         self._operations[request.path] = visit
 
@@ -98,9 +96,9 @@ class ScriptCourse(Course):
     # Fan-outs
 
     def _enter(self, event: events.ScopeEntered) -> None:
-        (*outer, frame), place, parent = event.scope, (event.speaker, event.frame), (event.speaker, event.parent)
+        frame, place, parent = event.scope[-1], (event.speaker, event.frame), (event.speaker, event.parent)
         if frame.kind in ("parallel", "pipeline"):
-            self._fan_outs[place] = self._begin(tuple(outer), "fan-out", frame.name, frame.name, event.at)
+            self._fan_outs[place] = self._begin(self._names.of_fan_out(event.scope), frame.name, event.at)
             self._fan_outs[place].branches = []
         if frame.kind == "branch" and (visit := self._fan_outs.get(parent)) and visit.branches is not None:
             self._branches[place] = _Branch(BranchResult(frame.name, "skipped", None), worktree_of(event.scope))
