@@ -154,7 +154,7 @@ class Operation(msgspec.Struct):
 
     @property
     def footprint(self) -> Footprint:
-        if isinstance(self.outcome, events.OperationReused):
+        if isinstance(self.outcome, events.OperationReused | events.OperationFailed) and self.outcome.footprint:
             return self.outcome.footprint
         model = self.model and self.model.rpartition(":")[0]
         return Footprint(model, self.ran_ms, sorted(self.written), self.changes, self.artifacts)

@@ -17,7 +17,9 @@ from piewf_protocol.usage import Accounting, Usage
 
 FORMAT = 1
 
-Cause = Literal["new", "forced", "stale", "after_removed", "rolled_back", "failed", "unfinished", "reopened", "cut"]
+Cause = Literal[
+    "new", "forced", "stale", "after_removed", "rolled_back", "failed", "unfinished", "reopened", "cut", "fixture"
+]
 
 
 class Payload(Message, frozen=True):
@@ -460,6 +462,8 @@ class OperationReused(OperationEvent, frozen=True, kw_only=True, tag="operation.
 
 class OperationFailed(OperationEvent, frozen=True, kw_only=True, tag="operation.failed"):
     error: Failure
+    footprint: Footprint | None = None
+    """Given only if the failure is an earlier run's, taken as it was."""
 
 
 # Shell commands

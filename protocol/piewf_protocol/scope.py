@@ -35,6 +35,8 @@ Scope = tuple[Frame, ...]
 RETRO: Scope = (Frame("retro", "retro"),)
 """That of the agent which looks back on a run. It is no part of the program."""
 
+SANDBOX_READY, SANDBOX_CLEANUP = Frame("hook", "sandbox_ready"), Frame("hook", "sandbox_cleanup")
+
 Place = tuple[str | None, int]
 """A frame's number, after the path of the operation that counts it; or after None, for the run's own program."""
 
@@ -59,6 +61,11 @@ def branches_of(scope: Scope) -> list[Scope]:
 
 def is_of_graph(scope: Scope) -> bool:
     return any(frame.kind in ("node", "hook") for frame in scope)
+
+
+def is_fixture(scope: Scope) -> bool:
+    """Whether it is a hook that sets a run's surroundings up or tears them down. Each run has its own."""
+    return bool(scope) and scope[-1] in (SANDBOX_READY, SANDBOX_CLEANUP)
 
 
 def is_retro(scope: Scope) -> bool:

@@ -21,6 +21,7 @@ from piewf_protocol.events import (
     WorktreeSetUp,
 )
 from piewf_protocol.graph import Command
+from piewf_protocol.scope import SANDBOX_READY
 from piewfd.operations.invocation import ShellOptions
 from piewfd.operations.job import Job, Site
 from piewfd.operations.marks import git_mark_of
@@ -96,6 +97,11 @@ class Worktrees:
     async def furnish_copy(self, job: Job) -> None:
         """Only once there is work for it, since most of a late fork's copies are done with."""
         worktrees, name = self._site.state.worktrees, job.operation.worktree
+        if (
+            job.operation.request.scope[-1:] == (SANDBOX_READY,)
+            and not self._site.state.footing.settings.worktree_setup
+        ):
+            return  # the prepare steps come after that hook, and may need it
         if name and not job.operation.is_bookkeeping and worktrees[name].formerly and not worktrees[name].ready:
             async with self._holding(name) as git:
                 if not worktrees[name].ready:

@@ -7,7 +7,7 @@ appended from there on; outcomes are handed to it in the log's order. So a live 
 from collections import deque
 from collections.abc import Awaitable, Callable
 from functools import partial
-from typing import Protocol, assert_never
+from typing import Literal, Protocol, assert_never
 
 import msgspec
 from anyio.lowlevel import checkpoint
@@ -166,9 +166,13 @@ async def log_reuse(
     if operation.request.turn and (prepared := operation.prepared):  # the next turn needs these
         equipment = recorder.pack(msgspec.Raw(await value_from(prior.run_id, prepared.equipment)), repeats=True)
         recorder.append(msgspec.structs.replace(prepared, equipment=equipment))
-    if value is None:  # only a fork takes a failure as it was
+    if value is None:
         assert operation.error
-        recorder.append(events.OperationFailed(path=operation.path, error=operation.error))
+        if operation.cut:
+            output = recorder.pack(msgspec.Raw(await value_from(prior.run_id, operation.cut)))
+            reason: Literal["timeout", "output"] = "timeout" if operation.timed_out else "output"
+            recorder.append(events.ShellCut(path=operation.path, reason=reason, output=output))
+        recorder.append(events.OperationFailed(path=operation.path, error=operation.error, footprint=footprint))
         return
     if operation.bookmark:
         recorder.append(events.AgentBookmarked(path=operation.path, bookmark=operation.bookmark))

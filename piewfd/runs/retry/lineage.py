@@ -7,6 +7,7 @@ rather than keeping a flag, lets a retry of a retry finish what the first one be
 Operations nest. A parent that is reused stands for its children, and a child that must run again reopens its parent.
 
 A fork is a retry of a log that is cut short. It reuses every outcome in that log, failures too, and nothing else.
+A retry reuses a failure only if a graph has already *outlived* it, by trying the node again and getting a result.
 """
 
 import heapq
@@ -16,7 +17,7 @@ from dataclasses import dataclass, field
 
 from piewf_protocol import events
 from piewf_protocol.events import Cause, Event, OperationRequested
-from piewf_protocol.scope import lies_within
+from piewf_protocol.scope import Scope, is_fixture, lies_within
 from piewf_protocol.usage import Usage
 from piewfd.runs.retry import past
 from piewfd.runs.retry.flow import Flow
@@ -50,6 +51,7 @@ class Prior:
     """Why it cannot be reused or continued, whatever the scope."""
     missed: int | None = None
     """The last edition that went without it. If a later one brings it back, what follows has not seen it."""
+    is_outlived: bool = False
 
 
 @dataclass
@@ -66,6 +68,8 @@ class _Generation:
     stale: Flow[int] = field(default_factory=lambda: Flow(0, max))
     redone: Flow[bool] = field(default_factory=lambda: Flow(False, operator.or_))
     pasts: Flow[Past] = field(default_factory=lambda: Flow[Past](None, past.join))
+    failures: dict[tuple[Scope, str], list[Prior]] = field(default_factory=dict)
+    """Of each node and kind of operation, those since its last result."""
     reusable: list[tuple[tuple[int, int], str]] = field(default_factory=list)
 
 
@@ -83,6 +87,8 @@ class Lineage:
     def cause_to_run(self, request: OperationRequested) -> Cause | None:
         """None if it can be reused."""
         prior, now = self.earlier.get(request.path), self._now
+        if is_fixture(request.scope):
+            return "fixture"
         if prior is None or prior.operation.request.digest != request.digest:
             return "new"
         if prior.void and prior.void != "reopened":
@@ -148,9 +154,9 @@ class Lineage:
     def _own_cause(self, prior: Prior) -> Cause | None:
         if cause := prior.void or self._now.discards.get(prior.operation.path):
             return cause
-        if prior.operation.value is None and not (self._now.is_fork and prior.operation.error):
-            return "failed" if prior.operation.error else "unfinished"
-        return None
+        if prior.operation.error:
+            return None if self._now.is_fork or prior.is_outlived else "failed"
+        return None if prior.operation.value else "unfinished"
 
     def _judge(self, path: str) -> Finding:
         if (operation := self._now.state.operations.get(path)) is None:
@@ -257,8 +263,22 @@ class Lineage:
             now.stale.leave((operation.path, 0))
             now.redone.leave((operation.path, 0))
         prior.usage = before.usage if operation.reused_from and before else operation.usage
+        if is_fixture(operation.request.scope):  # nothing depends on its result
+            return
+        self._note_try(prior, before)
         now.stale.add(place, prior.stales)
         now.pasts.add(place, operation.path)
         if operation.request.cause == "failed":
             now.redone.add(place, True)
             self._search.look_again()
+
+    def _note_try(self, prior: Prior, before: Prior | None) -> None:
+        request, failures = prior.operation.request, self._now.failures
+        if request.parent or not request.scope or request.scope[-1].kind != "node":
+            return
+        if prior.operation.error:
+            prior.is_outlived = request.cause is None and before is not None and before.is_outlived
+            failures.setdefault((request.scope, request.kind), []).append(prior)
+        else:
+            for failure in failures.pop((request.scope, request.kind), []):
+                failure.is_outlived = True

@@ -22,6 +22,7 @@ _REASONS: dict[Cause, str] = {
     "unfinished": "it did not finish",
     "reopened": "an operation inside it runs anew",
     "cut": "it had not ended where the run was forked",
+    "fixture": "every run sets up and cleans up for itself",
 }
 
 
@@ -78,6 +79,8 @@ def _is_replayed_function(operation: Operation) -> bool:
 
 def _notes(rehearsal: Rehearsal) -> Iterator[str]:
     match rehearsal.last_word:
+        case Returned() if any(each.request.cause == "fixture" for each in rehearsal.state.operations.values()):
+            yield "The graph completes with nothing run anew but its sandbox's hooks."
         case Returned():
             yield "The script completes with nothing run anew."
         case Threw(failure):

@@ -9,6 +9,7 @@ import msgspec
 from piewf_protocol import events
 from piewf_protocol.errors import Code, WorkflowError
 from piewf_protocol.events import Event, Footprint, Payload, RunCreated
+from piewf_protocol.scope import is_fixture
 from piewfd.programs.program import ProgramLost, Returned, Threw
 from piewfd.programs.script.workers import ScriptWorkers
 from piewfd.runs.play.material import Material
@@ -19,7 +20,12 @@ from piewfd.views.operation import Operation
 from piewfd.views.state import State
 
 _TRIES = 3
-_FORESEEN: dict[str, object] = {"commit": {"commit": "(new)"}, "report": [], "random": 0}
+_FORESEEN: dict[str, object] = {
+    "commit": {"commit": "(new)"},
+    "report": [],
+    "random": 0,
+    "shell": {"exitCode": 0, "stdout": "", "stderr": ""},
+}
 
 
 class Rehearsal:
@@ -58,7 +64,7 @@ class Rehearsal:
 
     async def carry_out(self, work: Work, has_outcome: Callable[[], bool]) -> bool:
         for _, operation in work:
-            if operation.is_bookkeeping:
+            if operation.is_bookkeeping or is_fixture(operation.request.scope):
                 self.append(events.OperationCompleted(path=operation.path, value=Payload(self._foreseen(operation))))
             elif self._failing_again and operation.request.cause == "failed":
                 heapq.heappush(self._failures, (self.lineage.earlier[operation.path].order, operation.path))
@@ -70,7 +76,7 @@ class Rehearsal:
         return has_outcome()
 
     def _foreseen(self, operation: Operation) -> object:
-        """Bookkeeping need not stop a plan."""
+        """Neither bookkeeping nor a fixture need stop a plan."""
         if operation.request.kind != "worktree":
             return _FORESEEN[operation.request.kind]
         worktree = self.state.worktrees.get(operation.worktree or "")

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from piewf_protocol import events
 from piewf_protocol.events import Event, Rollback
-from piewf_protocol.scope import BOOKKEEPING, lies_within, worktree_of
+from piewf_protocol.scope import BOOKKEEPING, is_fixture, lies_within, worktree_of
 
 _READ_ONLY_TOOLS = frozenset({"read", "grep", "find", "ls"})
 
@@ -83,7 +83,7 @@ class Strata:
         if isinstance(event, events.OperationReused):
             self._reused.add(event.path)
         self._made_good |= isinstance(event, events.OperationCompleted) and request.cause == "failed"
-        if (worktree := worktree_of(request.scope)) is None or request.kind == "worktree":
+        if (worktree := worktree_of(request.scope)) is None or request.kind == "worktree" or is_fixture(request.scope):
             return
         pile = self._piles[worktree]
         match event:
@@ -107,7 +107,8 @@ class Strata:
             pile.writing.clear()
 
     def _is_work(self, path: str) -> bool:
-        return self._requests[path].kind not in BOOKKEEPING
+        request = self._requests[path]
+        return request.kind not in BOOKKEEPING and not is_fixture(request.scope)
 
     def _begin(self, ancestry: events.Ancestry | None) -> None:
         self._edition = ancestry.edition if ancestry else 0
