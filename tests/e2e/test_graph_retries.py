@@ -35,9 +35,9 @@ def test_a_graph_given_by_itself_keeps_the_configuration_of_its_run(world):
 def test_an_edited_environment_holds_for_what_runs_anew(world):
     body = command("check", '[ "$MODE" = good ]', goal_gate=True) + "start -> check -> exit"
     run = world.ended(None, **configured(world, body, '[run.sandbox.env]\nMODE = "bad"'))
-    edited = configured(world, body, '[run.sandbox.env]\nMODE = "good"')
+    configured(world, body, '[run.sandbox.env]\nMODE = "good"')
     assert world.status(run).state == "failed"
-    world.result(retry := world.retry(run, rerun=["check"], **edited))
+    world.result(retry := world.retry(run, rerun=["check"], script_path="flow/workflow.fabro"))
     assert "`run.sandbox.env` has changed" in warnings(world, retry)
 
 

@@ -10,13 +10,7 @@ from piewf_protocol.events import Checkout
 from piewfd.system.bubblewrap import Walls
 from piewfd.system.processes import Output, capture
 
-_CONFIG = (
-    "core.hooksPath=/dev/null",
-    "commit.gpgSign=false",
-    "gc.auto=0",
-    "maintenance.auto=false",
-    "core.fsmonitor=false",
-)
+_CONFIG = ("core.hooksPath=/dev/null", "commit.gpgSign=false", "gc.auto=0", "maintenance.auto=false")
 # A launcher inside a git hook has these set, and they would aim a worktree's commands at its own checkout.
 _REDIRECTS = ("GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE", "GIT_COMMON_DIR", "GIT_PREFIX")
 _FULL_DISK = ("No space left on device", "Disk quota exceeded", "error: unable to write file")

@@ -55,20 +55,24 @@ async def read_graph(file: GraphFile, submission: Submission, services: Services
 
 
 async def _read_revision(file: GraphFile, submission: Submission, services: Services) -> Reading:
-    """A graph that is given by itself replaces only the graph: the earlier run's `workflow.toml` still holds."""
+    """A graph's file keeps the earlier run's configuration: as it is now if it lies beside it, else as it was."""
     earlier, is_toml = submission.earlier, file.path and file.path.suffix.lower() == ".toml"
     if earlier is None or earlier.configuration.text is None or is_toml:
         return await read_graph(file, submission, services)
     kept = earlier.configuration
     goal = earlier.graph.goal if _written(kept, "goal") else submission.goal
     reading = await read_graph(file, dataclasses.replace(submission, args=kept.inputs, goal=goal), services)
-    if reading.blueprint is None:
+    if (found := reading.blueprint) is None:
         return reading
-    if reading.blueprint.configuration.text not in (None, kept.text):
-        message = "The run keeps its own configuration, and the workflow.toml beside this graph is different."
-        fix = "To use that one, give it to --script."
-        reading.diagnostics.append(Diagnostic("config_unused", "warning", message, None, fix=fix))
-    return dataclasses.replace(reading, blueprint=replace(earlier, graph=reading.blueprint.graph))
+    diagnostics = [each for each in reading.diagnostics if each.rule != "input_unused"]  # not all were a launch's
+    if found.configuration.text not in (None, kept.text):
+        if found.slug == earlier.slug:
+            return await read_graph(file, submission, services)
+        message = "The run keeps its own configuration, and the TOML file beside this graph is another."
+        diagnostics.append(
+            Diagnostic("config_unused", "warning", message, None, fix="Give that to --script to use it.")
+        )
+    return dataclasses.replace(reading, blueprint=replace(earlier, graph=found.graph), diagnostics=diagnostics)
 
 
 async def vet_graph(file: GraphFile, submission: Submission, services: Services) -> Verdict:
