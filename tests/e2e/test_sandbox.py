@@ -253,12 +253,12 @@ def test_git_works_in_a_worktree_on_the_runs_own_branch(world):
 
 
 def test_our_own_git_lets_no_repository_among_the_files_out(world, outside):
-    """Git runs a nested repository's commands when it looks for changes."""
+    """Git runs the commands of a nested repository that it tracks when it looks for changes."""
     nest = f"""
         git init -q inner && cd inner && touch f && git add f && {COMMIT} commit -qm Inner
         git config core.fsmonitor 'echo spoilt > {outside}; false'
     """
-    work = f"[await {shell(nest)}, await {shell('touch more')}]"
+    work = f"[await {shell(nest + 'cd .. && git add inner')}, await {shell('touch more')}]"
     script = f"await {in_worktree(work)}"
 
     run = world.ended(script, **CONFINED)
