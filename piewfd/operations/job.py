@@ -12,6 +12,7 @@ from piewf_protocol.base import Json
 from piewf_protocol.budget import Dimension
 from piewf_protocol.events import RunWarned, Worktree
 from piewf_protocol.host import ToolUse
+from piewfd.operations.agent.clock import Clock
 from piewfd.operations.agent.passage import Passage, Route
 from piewfd.operations.agent.terminal.visits import Visits
 from piewfd.operations.confinement import Confinement, Premises
@@ -72,6 +73,8 @@ class Site:
     tool_hooks: ToolHooks | None = None
     outputs: dict[str, Output] = field(default_factory=dict)
     """Of the commands that are running. People can watch these, but they reach the log only when they are whole."""
+    clocks: dict[str, Clock] = field(default_factory=dict)
+    """Of the agents that have left their sessions to wait."""
     visits: Visits = field(default_factory=Visits)
     _restartable: dict[str, anyio.CancelScope] = field(default_factory=dict)
     _shields: set[anyio.CancelScope] = field(default_factory=set)

@@ -54,7 +54,7 @@ class Operation(msgspec.Struct):
     failover: events.AgentFailedOver | None = None
     replied_at: int = 0
     cuts: int = 0
-    """The replies in a row that a lost connection has cut off."""
+    """The replies in a row that an error has cut off."""
     system_prompt: Payload | None = None
     attempts: list[Attempt] = []
     tools_running: dict[str, str] = {}
@@ -241,7 +241,7 @@ class Operation(msgspec.Struct):
                 self.attempts[-1].turns += 1
                 self.replied_at, self.cuts = event.at, 0
             case events.AgentRefused():
-                self.cuts += event.cause == "cut_off"
+                self.cuts += event.cause == "cut_off" or event.paid
             case events.AgentDeferred():
                 self.move("queued")
             case events.AgentFailedOver():
@@ -265,7 +265,7 @@ class Operation(msgspec.Struct):
                 self.bookmark = event.bookmark
             case events.AgentRetrying():
                 self.move("retrying")
-                self.attempts[-1].error = event.error
+                self.attempts[-1].error, self.cuts = event.error, 0
             case events.AgentPaused():
                 self.move("paused")
             case events.AgentAttached():

@@ -604,6 +604,7 @@ class AgentRefused(OperationEvent, frozen=True, kw_only=True, tag="agent.refused
 
     cause: RefusalCause
     message: str
+    paid: bool = False
 
 
 class AgentDeferred(OperationEvent, frozen=True, kw_only=True, tag="agent.deferred"):

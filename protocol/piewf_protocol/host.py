@@ -490,6 +490,7 @@ class Refused(HostMessage, frozen=True, tag="refused"):
     """A request has failed. It waits for `Again` or `Proceed`."""
 
     message: str
+    spent: Accounting
     status: int | None = None
     headers: dict[str, str] = {}
     """Those that tell when to retry."""

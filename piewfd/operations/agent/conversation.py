@@ -15,7 +15,7 @@ from piewfd.operations.agent.clock import Clock, OutOfTime
 from piewfd.operations.agent.family import Family
 from piewfd.operations.agent.host.exchange import error_of
 from piewfd.operations.agent.host.host import Conversation, Host
-from piewfd.operations.agent.passage import Passage
+from piewfd.operations.agent.passage import Adjourned, Passage
 from piewfd.operations.agent.schema import objection
 from piewfd.operations.agent.terminal.handover import Handover, Start, Wanted
 from piewfd.operations.job import Job
@@ -26,7 +26,7 @@ async def converse(
     job: Job, pi: Host, order: host.Converse, start: Start, timeout_ms: int | None, family: Family, passage: Passage
 ) -> Json:
     """`start` gives a new order each time that the session moves to a terminal, or back."""
-    clock, conversation = Clock(seconds(timeout_ms)), None
+    clock, conversation = job.site.clocks.pop(job.path, None) or Clock(seconds(timeout_ms)), None
 
     async def talk(pi: Host, order: host.Converse) -> Json:
         nonlocal conversation
@@ -41,8 +41,12 @@ async def converse(
             if conversation and conversation.closing:  # an agent that is cut off has still cost something
                 _record_spending(job, conversation.closing.spent)
 
-    with suppress(OutOfTime):
-        return await Handover(job, pi, talk).converse(order, start)
+    try:
+        with suppress(OutOfTime):
+            return await Handover(job, pi, talk).converse(order, start)
+    except Adjourned:
+        job.site.clocks[job.path] = clock
+        raise
     if conversation and isinstance(conversation.closing, host.Answered):
         return conversation.closing.value  # it came while the agent was being aborted
     await job.end_processes()
@@ -88,7 +92,8 @@ async def _follow(job: Job, conversation: Conversation, order: host.Converse, cl
                 _record_spending(job, report.spent)
                 passage.replied()
             case host.Refused():
-                is_governed = await passage.refused(report) and job.operation.attachment != "held"
+                paid = _record_spending(job, report.spent)
+                is_governed = await passage.refused(report, paid=paid) and job.operation.attachment != "held"
                 conversation.send(host.Again() if is_governed else host.Proceed())
             case host.Gate():
                 await _pass_governor(job, report, clock, passage)
@@ -130,8 +135,10 @@ async def _pass_governor(job: Job, gate: host.Gate, clock: Clock, passage: Passa
         return await passage.before_turn()
 
 
-def _record_spending(job: Job, total: Accounting | None) -> None:
+def _record_spending(job: Job, total: Accounting | None) -> bool:
     """The host reports a session's total, so whatever a crash kept from the log is made up for here."""
     logged = job.operation.attempts[-1].spent
-    if total is not None and (total.tokens > logged.tokens or total.cost > logged.cost + 1e-9):
-        job.site.journal.append(events.AgentSpent(path=job.path, spent=total - logged))
+    if total is None or (total.tokens <= logged.tokens and total.cost <= logged.cost + 1e-9):
+        return False
+    job.site.journal.append(events.AgentSpent(path=job.path, spent=total - logged))
+    return True

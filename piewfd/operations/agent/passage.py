@@ -40,7 +40,7 @@ class Passage(Protocol):
     def between_requests(self) -> None:
         """The agent works by itself for now."""
 
-    async def refused(self, report: Refused) -> bool:
+    async def refused(self, report: Refused, *, paid: bool) -> bool:
         """Tells whether the governor sees to the next try. If not, Pi's own retries apply."""
 
     def after_failure(self, error: WorkflowError) -> WorkflowError:

@@ -55,8 +55,9 @@ def room(circuit: Circuit, now: int) -> float:
     """The most requests that may be in flight."""
     if now < circuit.until:
         return 0
-    if circuit.trouble not in (None, "rate_limit"):
-        return 1  # the probe
+    # One lost connection is no outage, and all would be held up for the length of a probe's reply.
+    if circuit.trouble in ("quota", "login") or (circuit.trouble == "unreachable" and circuit.strikes > 1):
+        return 1
     return circuit.window or float("inf")
 
 
@@ -88,12 +89,8 @@ def refused(
     is_news, was = epoch == circuit.epoch, circuit.trouble
     is_graver = was is None or _GRAVITY.index(trouble) > _GRAVITY.index(was)
     if not is_news and not is_graver:
-        asked = now + (wait_ms or 0)
-        return (
-            replace(circuit, until=asked, resets=True)
-            if was == trouble and wait_ms and asked > circuit.until
-            else circuit
-        )
+        is_longer = wait_ms is not None and now + wait_ms > circuit.until
+        return replace(circuit, until=now + (wait_ms or 0), resets=was == trouble) if is_longer else circuit
 
     is_fresh = was is None or now - circuit.until > _MEMORY_MS
     strikes = 0 if is_fresh or trouble != was else circuit.strikes

@@ -74,14 +74,16 @@ class Passage:
         self._return_permit()
         self._governor.agents.hand_out()
 
-    async def refused(self, report: Refused) -> bool:
+    async def refused(self, report: Refused, *, paid: bool) -> bool:
         governor, account = self._governor, self.route.account
         refusal = refusals.read(replace(report, message=redact(report.message, self._job.site.env)), now())
         cause, message = refusal.cause, refusal.detail[:_MESSAGE_LENGTH]
-        self._journal.append(events.AgentRefused(path=self._agent.path, cause=cause, message=message))
+        self._journal.append(events.AgentRefused(path=self._agent.path, cause=cause, message=message, paid=paid))
+        if (cause == "cut_off" or (paid and cause == "rate_limit")) and self._agent.cuts >= _CUTS_TO_FAIL:
+            cause = "fault"
         if cause == "cut_off":
-            cause = "unreachable" if self._agent.cuts < _CUTS_TO_FAIL else "fault"
-        if cause == "unreachable" and not governor.circuit(account).heard_at:
+            cause = "unreachable"
+        if cause == "unreachable" and not any(governor.circuit(each.account).heard_at for each in self._chain):
             cause = "fault"
         self._refusal, self._was_answered = (cause, message), report.status is not None
         self._return_permit()
@@ -97,8 +99,10 @@ class Passage:
         cause, detail = self._refusal
         if cause != "fault":
             raise Adjourned
-        if later := self._chain[self._chain.index(self.route) + 1 :]:
-            self._fail_over(later[0], detail)
+        later = self._chain[self._chain.index(self.route) + 1 :]
+        # One that is closed would only send the agent back here.
+        if fallback := next((each for each in later if self._governor.circuit(each.account).until <= now()), None):
+            self._fail_over(fallback, detail)
             raise Adjourned
         if self._was_answered or self._governor.circuit(self.route.account).heard_at:
             return error

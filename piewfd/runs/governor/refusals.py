@@ -27,9 +27,14 @@ _LOST = _any(
     r"^terminated|connection.?(error|lost|closed|refused|reset)|network.?error|fetch failed|other side closed",
     r"socket hang up|\bE(CONNRESET|CONNABORTED|PIPE|TIMEDOUT)\b|timed out|websocket.?(closed|error)",
 )
+# A bad request's error may quote anything that was in it, so these two match whole phrases only.
 _LOGIN = _any(
-    "authentication_error|invalid_api_key|API_KEY_INVALID|API key (not valid|expired)|UNAUTHENTICATED",
-    "OAuth refresh failed|token has been revoked|Provider is not configured|Run '?/login",
+    r'"authentication_error"|"invalid_api_key"|API_KEY_INVALID|API key (not valid|expired)\.',
+    "OAuth refresh failed|OAuth token has been revoked|Provider is not configured|Run '?/login",
+)
+_NO_CREDIT = _any(
+    "your credit balance is too low|you have reached your [a-z ]*usage limits|you.re out of extra usage",
+    "you exceeded your current quota|insufficient_quota|billing_hard_limit_reached|key limit exceeded",
 )
 _NEVER_FITS = _any("request too large", "is not available on the .* plan", r"\blimit: 0\b")
 _PER_MINUTE = _any("per.?minute", r"\bper min\b")
@@ -84,7 +89,9 @@ def _cause(report: Refused) -> RefusalCause:
         return "quota"
     if is_limit and _PER_MINUTE.search(text):  # Google calls these quotas too
         return "rate_limit"
-    if status == 402 or (status in (None, 400, 403, 429) and _QUOTA.search(text) and "e.g. check quota" not in text):
+    if status == 402 or _NO_CREDIT.search(text):
+        return "quota"
+    if status in (None, 429) and _QUOTA.search(text) and "e.g. check quota" not in text:
         return "quota"
     if is_limit:
         return "rate_limit"

@@ -48,7 +48,11 @@ def forms():
         (anthropic(400, "invalid_request_error", "Your credit balance is too low."), "quota", None),
         (anthropic(400, "invalid_request_error", f"You have reached your usage limits. {regain}"), "quota", 2 * HOUR),
         (anthropic(401, "authentication_error", "invalid x-api-key"), "login", None),
-        (anthropic(400, "invalid_request_error", "max_tokens: too large"), None, None),
+        (
+            anthropic(400, "invalid_request_error", "Invalid schema: billing_address, quota, unauthenticated"),
+            None,
+            None,
+        ),
         (openai(429, "rate_limit_exceeded", tokens), "rate_limit", 200),
         (openai(429, "rate_limit_exceeded", tokens, "openai-completions"), "rate_limit", 200),
         (openai(429, "insufficient_quota", spent), "quota", None),

@@ -69,3 +69,18 @@ def test_a_graph_falls_back_on_the_providers_model_that_is_nearest_in_price(worl
     run = world.ended(None, **configured(world, body, '[run.model]\nfallbacks = ["nobody", "rival"]'))
     assert (world.result(run)["status"], models(world)) == ("succeeded", ["echo", "like-2"])
     assert "'nobody'" in world.status(run).warnings[0]
+
+
+def test_a_fault_does_not_go_back_and_forth_with_a_fallback_that_has_no_quota(world):
+    world.model.refuse = lambda request, _: refusing(500) if request.model == "echo" else QUOTA
+    assert world.failure('await agent("Go.", { fallbacks: ["scripted/other"] })').code == "AGENT_FAILED"
+    assert models(world) == ["echo", "other", "echo"]
+
+
+def test_an_outage_is_waited_out_though_the_fallback_has_never_been_asked(world):
+    world.value('await agent("Once.")')
+    world.stop_daemon()
+    with world.model.offline():
+        run = world.launch('return agent("Again.", { fallbacks: ["scripted/other"] })')
+        waits_on(world, run, "unreachable")
+    assert world.result(run) == "echo:Again."

@@ -89,10 +89,12 @@ def test_a_refused_login_is_named_and_starts_nothing_until_a_resume_brings_anoth
 
 def test_a_new_login_in_pi_is_used_by_the_next_probe(world):
     add_provider(world, "stored")
-    auth = world.write(world.agent_folder / "auth.json", {"stored": {"type": "api_key", "key": "old"}})
-    world.model.refuse = lambda request, _: refusing(401) if request.headers["authorization"] == "Bearer old" else None
+    auth = world.write(world.agent_folder / "auth.json", {"stored": {"type": "api_key", "key": "the-old-key"}})
+    world.model.refuse = lambda request, _: (
+        refusing(401, "Bad key: the-old-key") if request.headers["authorization"] == "Bearer the-old-key" else None
+    )
     run = world.launch('return agent("Go.", { model: "stored/echo:off" })')
-    waits_on(world, run, "login")
+    assert "Bad key: [its key]" in waits_on(world, run, "login").message
     world.write(auth, {"stored": {"type": "api_key", "key": "fresh"}})
     assert world.result(run) == "echo:Go."
 
@@ -156,3 +158,12 @@ def test_a_childs_wait_takes_none_of_its_parents_time(world):
     task = "\n".join(["Parent.", child.start, child.get])
     run = world.launch(f'return agent({json.dumps(task)}, {{ tools: ["agent"], timeoutMs: 6000 }})', concurrency=1)
     assert "echo:Child." in world.result(run)
+
+
+def test_one_lost_connection_does_not_make_all_wait_for_a_slow_reply(world):
+    world.value('await agent("Warm up.")')
+    slow = world.launch('await agent("Slow.\\n@hold slow")')
+    until(lambda: "Slow." in world.tasks)
+    assert world.value('return agent("Dropped.\\n@drop")') == "echo:Dropped."
+    world.model.release("slow")
+    world.result(slow)

@@ -4,6 +4,7 @@ import json
 import time
 
 from piewf_protocol.methods import Delete, GetUsage
+from piewfctl.demo.model import Response
 from tests.support.providers import add_provider, waits_on
 from tests.support.world import bash
 
@@ -62,3 +63,16 @@ def test_a_retro_is_not_waited_for(world):
     world.daemon_settings("daily_cost_usd = 1")
     run = world.ended(spender(1), retro=True)
     assert (world.status(run).state, len(world.tasks)) == ("completed", 1)
+
+
+def test_a_reply_that_ends_in_an_error_counts_towards_the_cap(world):
+    usage = {"choices": [], "usage": {"prompt_tokens": 1_000_000, "completion_tokens": 0}}
+    stream = "".join(f"data: {json.dumps(each)}\n\n" for each in (usage, {"error": {"message": "Overloaded"}}))
+    world.model.refuse = lambda *_: Response(200, stream)
+    world.daemon_settings("daily_cost_usd = 2")
+    run = world.launch('await agent("Go.")')
+    waits_on(world, run, "daily_cost_usd")
+    assert len(world.tasks) == 2
+
+    world.daemon_settings("")
+    assert (world.wait(run).error.code, len(world.tasks)) == ("AGENT_FAILED", 4)

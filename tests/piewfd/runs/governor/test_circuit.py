@@ -37,7 +37,7 @@ def lived(history):
 @given(st.lists(answers, max_size=40))
 def test_a_stated_wait_is_honoured_and_no_old_answer_cuts_a_wait_short(history):
     for (trouble, wait, is_old, *_), (before, after, now) in zip(history, lived(history), strict=True):
-        if trouble and wait and (not is_old or before.trouble in (None, trouble)):
+        if trouble and wait:
             assert room(after, now + wait - 1) == 0
         if trouble or is_old:
             assert after.until >= before.until
@@ -50,7 +50,7 @@ def test_whatever_has_happened_it_opens_again_and_replies_restore_it_in_full(his
     assert circuit.until <= now + 10**7
     assert room(hurried(circuit, now), now) >= 1
     now = max(now, circuit.until)
-    assert room(circuit, now) == 1 or circuit.trouble in (None, "rate_limit")
+    assert room(circuit, now) == 1 or circuit.trouble not in ("quota", "login")
     for _ in range(1000):
         circuit = replied(circuit, circuit.epoch, now)
     assert (room(circuit, now), is_hopeless(circuit, 0, 0, now)) == (math.inf, False)

@@ -427,6 +427,7 @@ export interface Proposed {
 export interface Refused {
   type: "refused";
   message: string;
+  spent: Accounting;
   status?: number;
   headers?: Record<string, string>;
   isTransient?: boolean;

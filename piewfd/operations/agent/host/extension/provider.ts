@@ -1,21 +1,27 @@
 /** What the daemon's governor is told of a provider: whose limits a model comes under, and how it refused. */
 
 import { createHash } from "node:crypto";
-import { type AssistantMessage, isContextOverflow, isRetryableAssistantError } from "@earendil-works/pi-ai";
-import { type AgentSession, getAgentDir } from "@earendil-works/pi-coding-agent";
+import {
+  type Api,
+  type AssistantMessage,
+  isContextOverflow,
+  isRetryableAssistantError,
+  type Model,
+} from "@earendil-works/pi-ai";
+import { type AgentSession, getAgentDir, type ModelRuntime } from "@earendil-works/pi-coding-agent";
 import { loaded } from "./editions.ts";
 import { type Exchange, MESSAGE_LIMIT } from "./exchange.ts";
 import { availableModel } from "./models.ts";
+import { spentBy } from "./session.ts";
 import type { Done, Identify, Refused } from "./wire.ts";
 
+const SHORTEST_KEY = 8;
 const AT_ONCE = { enabled: true, maxRetries: Number.POSITIVE_INFINITY, baseDelayMs: 0 };
 
 export async function identify({ project, model: name }: Identify, exchange: Exchange): Promise<Done> {
   const { runtime } = (await exchange.patiently(loaded(project))).models;
   const model = await exchange.patiently(availableModel(runtime, name));
-  // A login's token changes with every refresh. A key that cannot be had is for the request itself to report.
-  const resolving = runtime.isUsingOAuth(model.provider) ? undefined : runtime.getAuth(model).catch(() => undefined);
-  const auth = (await exchange.patiently(Promise.resolve(resolving)))?.auth;
+  const auth = await exchange.patiently(keyOf(runtime, model));
   const secret = auth ? [auth.apiKey, auth.headers] : getAgentDir();
   const value = {
     provider: model.provider,
@@ -23,6 +29,11 @@ export async function identify({ project, model: name }: Identify, exchange: Exc
     credential: createHash("sha256").update(JSON.stringify(secret)).digest("hex").slice(0, 8),
   };
   return { type: "done", value };
+}
+
+/** A login's token changes with every refresh. A key that cannot be had is for the request itself to report. */
+async function keyOf(runtime: ModelRuntime, model: Model<Api>) {
+  return runtime.isUsingOAuth(model.provider) ? undefined : (await runtime.getAuth(model).catch(() => {}))?.auth;
 }
 
 /**
@@ -61,11 +72,25 @@ export class Refusals {
 
   async hear(reply: AssistantMessage): Promise<void> {
     if (reply.stopReason !== "error" || isContextOverflow(reply, this.#session.model?.contextWindow)) return;
-    this.#isGoverned = await this.#ask(reply.errorMessage ?? "", isRetryableAssistantError(reply));
+    reply.errorMessage = await this.#withoutKey(reply.errorMessage ?? ""); // the attempt may yet fail with it
+    this.#isGoverned = await this.#ask(reply.errorMessage, isRetryableAssistantError(reply));
+  }
+
+  /** The daemon knows only the secrets that are in the environment. */
+  async #withoutKey(text: string): Promise<string> {
+    const { modelRuntime, model } = this.#session;
+    const key = model && (await keyOf(modelRuntime, model))?.apiKey;
+    const isInEnvironment = Object.entries(process.env).some(([name, value]) => value === key && /KEY/.test(name));
+    return key && key.length >= SHORTEST_KEY && !isInEnvironment ? text.replaceAll(key, "[its key]") : text;
   }
 
   async #ask(message: string, isTransient: boolean): Promise<boolean> {
-    const report = { ...this.#response, message: message.slice(0, MESSAGE_LIMIT), isTransient };
+    const report = {
+      ...this.#response,
+      message: message.slice(0, MESSAGE_LIMIT),
+      isTransient,
+      spent: spentBy(this.#session),
+    };
     return (await this.#exchange.ask({ type: "refused", ...report }))?.type === "again";
   }
 }
