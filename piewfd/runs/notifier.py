@@ -26,6 +26,8 @@ log = structlog.get_logger()
 
 class Notifier:
     def __init__(self, tasks: TaskGroup, governor: Governor, home: Path) -> None:
+        self.problem: str | None = None
+        """How the command failed, the last time that it ran."""
         self._tasks = tasks
         self._governor = governor
         self._home = home
@@ -51,8 +53,9 @@ class Notifier:
             fault = f"it took over {_SECONDS} seconds"
         except OSError as error:
             fault = str(error)
-        if fault:
-            log.error("the notify command failed", run=run.state.run_id, cause=redact(fault, env))
+        self.problem = fault and f"The `notify` command failed: {redact(fault, env)}"
+        if self.problem:
+            log.error("cannot notify", run=run.state.run_id, cause=self.problem)
 
     async def _run(self, facts: Json, env: Mapping[str, str], output: Output) -> int | None:
         command = self._governor.settings.notify or ":"

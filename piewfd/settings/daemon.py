@@ -9,6 +9,7 @@ import msgspec
 from msgspec import Meta
 
 from piewf_protocol.errors import Code, WorkflowError
+from piewfd.settings import models
 
 FILE = "daemon.toml"
 
@@ -23,8 +24,8 @@ class Ceiling(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
 class DaemonSettings(msgspec.Struct, frozen=True):
     max_agents: _Count = 32
     max_commands: _Count = 256
-    providers: dict[Annotated[str, Meta(pattern="^[^/]+$")], Ceiling] = {}
-    models: dict[Annotated[str, Meta(pattern="^[^/]+/.")], Ceiling] = {}
+    providers: dict[str, Ceiling] = {}
+    models: dict[str, Ceiling] = {}
     daily_cost_usd: Annotated[float, Meta(ge=0, le=1e12)] | None = None
     max_wait_seconds: Annotated[float, Meta(ge=0, le=1e12)] = 24 * 3600
     notify: _Word | list[_Word] = ""
@@ -38,7 +39,9 @@ def load(path: Path) -> DaemonSettings:
     """Blocks."""
 
     def refuse(fault: object) -> NoReturn:
-        message = f"{path}: {fault}. Its last good values stay in force until you fix it."
+        message = (
+            f"{path}: {fault}. None of it counts until you fix it: the last good values apply, or else the defaults."
+        )
         raise WorkflowError(Code.INVALID_SETTINGS, message) from None
 
     try:
@@ -56,4 +59,8 @@ def load(path: Path) -> DaemonSettings:
     for key in content.keys() - set(known):
         near = get_close_matches(key, known, n=1)
         refuse(f"unknown key {key!r} ({f'did you mean {near[0]!r}?' if near else 'the keys are ' + ', '.join(known)})")
+    for name in (name for name in settings.providers if "/" in name):
+        refuse(f'{name!r} is a model, so write [models."{name}"]')
+    for name in (name for name in settings.models if "/" not in name or models.parse(name).thinking):
+        refuse(f'write the model {name!r} as [models."provider/id"], with no thinking level')
     return settings

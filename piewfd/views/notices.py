@@ -9,6 +9,8 @@ from piewfd.views.obstacles import obstacles
 from piewfd.views.state import State
 
 _FOR_A_PERSON = ("checkpoint", "ask", "proposal", "budget", "environment", "login", "quota", "daily_cost_usd")
+_PROBED = ("login", "quota")
+"""These are out of sight during each probe."""
 
 
 class Notices:
@@ -17,11 +19,14 @@ class Notices:
     def __init__(self, run: State) -> None:
         """The questions that it has asked already are no news."""
         self._told = {_identity(each) for each in obstacles(run) if each.name}
+        self._spent = run.spent
 
     def fresh(self, run: State, directory: Path) -> dict[str, Json] | None:
         waits = {_identity(each): each for each in obstacles(run) if each.kind in _FOR_A_PERSON}
+        if run.spent != self._spent:  # a reply has come, so a quota or a login that is waited for now is another
+            self._told = {each for each in self._told if each[0] not in _PROBED}
         news = [each for identity, each in waits.items() if identity not in self._told]
-        self._told = set(waits) | {each for each in self._told if each[0] in ("login", "quota")}  # probes hide these
+        self._told, self._spent = set(waits) | {each for each in self._told if each[0] in _PROBED}, run.spent
         if run.state in ENDED:
             event, words = "ended", f"{run.state}. {run.error or ''}".strip()
         elif news:

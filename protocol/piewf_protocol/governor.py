@@ -64,7 +64,7 @@ class Providers(Message, frozen=True):
     settings_file: str
     daily_cost_usd: float | None = None
     problem: str | None = None
-    """What is wrong with that file, whose last good values stay in force."""
+    """What is wrong with that file, whose last good values stay in force; or with its `notify` command."""
 
 
 class Spending(Message, frozen=True):

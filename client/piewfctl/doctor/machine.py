@@ -13,7 +13,7 @@ from piewf_protocol import __version__, locations
 from piewf_protocol.doctor import Checkup, Finding, Severity
 from piewf_protocol.errors import Code, WorkflowError
 from piewf_protocol.locations import Environment
-from piewf_protocol.methods import Hello
+from piewf_protocol.methods import GetProviders, Hello
 from piewf_protocol.versions import NODE_VERSION, PI_VERSION, is_older
 from piewfctl.client import Client
 from piewfctl.pi.program import Pi
@@ -48,6 +48,7 @@ def check_daemon(env: Environment) -> Verdict:
     try:
         with Client(env) as client:
             info = client.call(Hello())
+            problem = client.call(GetProviders()).problem if info.version == __version__ else None
     except TimeoutError:
         message = f"The daemon has not answered in {PATIENCE_SECONDS} seconds."
         return Verdict("daemon", "does not answer", Finding("error", Code.DAEMON_UNAVAILABLE, message, hint=_RESTART))
@@ -60,6 +61,8 @@ def check_daemon(env: Environment) -> Verdict:
     finally:
         socket.setdefaulttimeout(None)
     detail = f"{info.version}, pid {info.pid}, {count(info.active_runs, 'active run')}"
+    if problem:
+        return Verdict("daemon", detail, Finding("error", Code.INVALID_SETTINGS, problem))
     if info.version == __version__:
         return Verdict("daemon", detail)
     message = f"The daemon is piewfd {info.version}, and this command is {__version__}."

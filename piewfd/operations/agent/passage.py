@@ -20,7 +20,7 @@ class Route(NamedTuple):
     @property
     def names(self) -> tuple[str, str]:
         """Those that a ceiling may be set on."""
-        return self.account.provider, self.model
+        return self.account.provider.lower(), self.model.lower()
 
 
 class Passage(Protocol):

@@ -43,6 +43,7 @@ class Circuit(msgspec.Struct, frozen=True, omit_defaults=True):
     """Set by a closing, and cleared by a reply to a request that was made after it."""
     detail: str = ""
     since: int = 0
+    closed_at: int = 0
     until: int = 0
     resets: bool = False
     strikes: int = 0
@@ -61,8 +62,12 @@ def room(circuit: Circuit, now: int) -> float:
     return circuit.window or float("inf")
 
 
+def answered(circuit: Circuit, now: int) -> Circuit:
+    return replace(circuit, heard_at=now)
+
+
 def replied(circuit: Circuit, epoch: int, now: int) -> Circuit:
-    circuit = replace(circuit, heard_at=now)
+    circuit = answered(circuit, now)
     if epoch != circuit.epoch:
         return circuit
     circuit = replace(circuit, trouble=None, detail="", since=0, until=0, resets=False, strikes=0)
@@ -81,7 +86,7 @@ def refused(
 ) -> Circuit:
     """`in_flight` counts the other requests."""
     if trouble != "unreachable":
-        circuit = replace(circuit, heard_at=now)
+        circuit = answered(circuit, now)
     if trouble == "rate_limit":
         circuit = _narrowed(circuit, in_flight, now)
         if in_flight and wait_ms is None:
@@ -103,6 +108,7 @@ def refused(
         trouble=trouble,
         detail=" ".join(detail.split())[:_DETAIL_LENGTH],
         since=now if is_fresh else circuit.since,
+        closed_at=now,
         until=max(now + wait, circuit.until),
         resets=wait == wait_ms,
         strikes=strikes + 1,

@@ -47,7 +47,7 @@ class Governor:
         self._ceilings: dict[str, int] = {}
 
     def configure(self, settings: DaemonSettings) -> None:
-        self.settings, self._ceilings = settings, settings.ceilings
+        self.settings, self._ceilings = settings, {name.lower(): most for name, most in settings.ceilings.items()}
         self.agents.resize(settings.max_agents)
         self.commands.resize(settings.max_commands)
         self.note_change()
@@ -106,7 +106,7 @@ class Governor:
             place = f" at {account.address}" if circuit.trouble == "unreachable" else ""
             message = f"{account.provider} {_WORDS[circuit.trouble]}{place} ({circuit.detail})."
             return Delay(circuit.trouble, message, account.provider, circuit.until, circuit.resets)
-        if circuit.window:
+        if circuit.window and self.requests[account] >= circuit.window:
             return Delay("rate_limit", f"{account.provider} {_WORDS['rate_limit']}.", account.provider)
         return None
 
@@ -131,6 +131,9 @@ class Governor:
         self.treasury.note(run)
         if self.is_over_cap and not was_over:
             self.note_change()
+
+    def answered(self, account: Account) -> None:
+        self._move(account, policy.answered(self.circuit(account), now()))
 
     def replied(self, account: Account, epoch: int) -> None:
         self._move(account, policy.replied(self.circuit(account), epoch, now()))

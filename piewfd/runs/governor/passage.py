@@ -42,7 +42,6 @@ class Passage:
         self._epoch = 0
         """That of the circuit when its last request was allowed."""
         self._refusal: tuple[RefusalCause, str] | None = None
-        self._was_answered = False
 
     # For the agent
 
@@ -79,13 +78,15 @@ class Passage:
         refusal = refusals.read(replace(report, message=redact(report.message, self._job.site.env)), now())
         cause, message = refusal.cause, refusal.detail[:_MESSAGE_LENGTH]
         self._journal.append(events.AgentRefused(path=self._agent.path, cause=cause, message=message, paid=paid))
+        if report.status is not None:
+            governor.answered(account)
         if (cause == "cut_off" or (paid and cause == "rate_limit")) and self._agent.cuts >= _CUTS_TO_FAIL:
             cause = "fault"
         if cause == "cut_off":
             cause = "unreachable"
         if cause == "unreachable" and not any(governor.circuit(each.account).heard_at for each in self._chain):
             cause = "fault"
-        self._refusal, self._was_answered = (cause, message), report.status is not None
+        self._refusal = cause, message
         self._return_permit()
         if cause != "fault" and cause != "request":
             governor.refused(account, self._epoch, cause, refusal)
@@ -104,7 +105,7 @@ class Passage:
         if fallback := next((each for each in later if self._governor.circuit(each.account).until <= now()), None):
             self._fail_over(fallback, detail)
             raise Adjourned
-        if self._was_answered or self._governor.circuit(self.route.account).heard_at:
+        if self._governor.circuit(self.route.account).heard_at:
             return error
         advice = f"Nothing has answered at {self.route.account.address} yet. Check that address, and the network."
         return WorkflowError(error.code, f"{error.failure.message}\n{advice}")
@@ -152,7 +153,7 @@ class Passage:
         if is_retro(self._agent.request.scope):
             seconds = self._retros_patience()
         if self._governor.is_hopeless(self.key, self._agent.replied_at or self._agent.request.at):
-            raise self._hopeless()
+            self._probe_or_give_up()
         with self._room.waiting(self.key, seconds):
             return await self._slot.take()
         raise Adjourned
@@ -180,10 +181,13 @@ class Passage:
         )
         self._job.site.warn(f"An agent went on with {model}, since {previous} was not to be had.")
 
-    def _hopeless(self) -> WorkflowError:
+    def _probe_or_give_up(self) -> None:
+        """No run fails on what was heard before it began: the plan may have been upgraded since."""
         account = self._governor.choose(self.key).account
         circuit, limit = self._governor.circuit(account), self._governor.settings.max_wait_seconds
-        return WorkflowError(
+        if circuit.closed_at < self._job.site.state.created.at:
+            return self._governor.hurry(account)
+        raise WorkflowError(
             Code.PROVIDER_UNAVAILABLE,
             f"{account.provider} is not to be tried again until {local_time(circuit.until)} ({circuit.detail}). "
             f"That is past `max_wait_seconds` in daemon.toml, which is {limit:g}. "

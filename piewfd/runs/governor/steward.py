@@ -18,6 +18,7 @@ from piewfd.system.clock import now, sleep_until
 from piewfd.system.files import replace_file
 from piewfd.system.race import first_of
 
+_SETTLING_SECONDS = 2
 _FORGOTTEN_MS = 90 * 86_400_000
 
 log = structlog.get_logger()
@@ -58,7 +59,11 @@ class Steward:
 
     async def reload(self) -> None:
         async with self._reading:
-            if (settings := await self._read()) != self._governor.settings:
+            settings = await self._read()
+            if settings == DaemonSettings() != self._governor.settings:  # an editor empties a file as it saves it
+                await anyio.sleep(_SETTLING_SECONDS)
+                settings = await self._read()
+            if settings != self._governor.settings:
                 log.info("settings reloaded", file=str(self.file))
                 self._governor.configure(settings)
 

@@ -19,7 +19,7 @@ async def providers(request: GetProviders, peer: Peer, supervisor: Supervisor) -
         today_usd=governor.treasury.today_usd,
         settings_file=str(steward.file),
         daily_cost_usd=governor.settings.daily_cost_usd,
-        problem=steward.problem,
+        problem=steward.problem or supervisor.services.notifier.problem,
     )
 
 

@@ -5,7 +5,7 @@ import json
 import pytest
 
 from piewf_protocol.methods import GetProviders
-from tests.support.providers import fan_out
+from tests.support.providers import fan_out, in_turn, refusing
 from tests.support.world import until
 
 
@@ -32,7 +32,7 @@ def test_a_models_ceiling_holds_up_no_other_model_and_an_edit_takes_effect_in_mi
     until(lambda: "Other." in world.tasks and "Echo 1." in world.tasks)
     assert len(world.tasks) == 2
 
-    world.daemon_settings("[providers.scripted]\nmax_agents = 3")
+    world.daemon_settings("[providers.Scripted]\nmax_agents = 3")
     until(lambda: "Echo 2." in world.tasks)
     world.model.release("all")
     world.result(run)
@@ -54,6 +54,7 @@ def test_a_wide_fan_out_of_commands_queues(world, gate):
     [
         ("max_agent = 3", "did you mean 'max_agents'"),
         ("max_agents = 0", "max_agents"),
+        ('[models."scripted/echo:off"]\nmax_agents = 1', "no thinking level"),
         ("daily_cost_usd = $5", "line 1"),
         ("max_agents = 3".encode("utf-16"), "UTF-8"),
     ],
@@ -66,6 +67,7 @@ def test_a_bad_edit_is_reported_and_the_old_values_outlast_a_restart(world, text
     machine = world.call(GetProviders())
     assert (machine.max_agents, machine.daily_cost_usd, words in machine.problem) == (7, 5, True)
     assert world.status(world.ended("return 1")).warnings == [machine.problem]
+    assert "daemon.toml" in world.ctl("doctor").stdout
 
 
 def test_notify_is_told_on_stdin_when_a_run_needs_a_person_and_when_it_ends(world):
@@ -82,3 +84,12 @@ def test_notify_is_told_on_stdin_when_a_run_needs_a_person_and_when_it_ends(worl
     assert (unasked["event"], asked["event"], asked["waitingOn"][0]["prompt"]) == ("ended", "waiting", "Ship?")
     assert (ended["runId"], ended["state"], ended["message"]) == (run, "completed", f"{name} completed.")
     assert not list(world.root.rglob("injected"))
+    assert "exit code 1" in world.call(GetProviders()).problem
+
+
+def test_notify_is_told_of_each_spent_quota_once(world):
+    world.daemon_settings(f"notify = 'cat >> {world.project}/told'")
+    world.model.refuse = in_turn(refusing(429, "Quota exceeded. It resets in 1 s."), None, refusing(402, "No credit."))
+    world.launch('await agent("One."); await agent("Two.")')
+    until(lambda: len(world.lines("told")) == 2)
+    assert ["No credit." in json.loads(line)["message"] for line in world.lines("told")] == [False, True]

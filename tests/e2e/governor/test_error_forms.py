@@ -60,7 +60,7 @@ def forms():
         (openai(429, "usage_limit_reached", "Reached.", "openai-codex-responses", resets_at=later), "quota", 2 * HOUR),
         (openai(503, "server_error", "The engine is currently overloaded."), "rate_limit", None),
         (openai(401, "invalid_api_key", "Incorrect API key provided."), "login", None),
-        (openai(429, "rate_limit_exceeded", "Request too large for gpt-5 on tokens per min (TPM)."), None, None),
+        (openai(429, "rate_limit_exceeded", "Request too large for gpt-5 on tokens per min (TPM)."), "ok", None),
         (google_quota("Minute"), "rate_limit", 240),
         (google_quota("Day"), "quota", 240),
         (google(429, "RESOURCE_EXHAUSTED", "Resource has been exhausted (e.g. check quota)."), "rate_limit", None),
@@ -109,10 +109,8 @@ def test_each_error_leads_to_its_own_kind_of_wait(world, maker):
 
     found = states(world)
     for number, (form, state, seconds) in enumerate(maker.forms):
-        seen = found.get(f"p{number}")
-        assert ((seen and seen.state != "unknown" and seen.state) or None) == state, (form, seen)
-        if state:
-            assert seen.resets == (seconds is not None), (form, seen)
+        seen = found[f"p{number}"]
+        assert (seen.state, seen.resets) == (state, seconds is not None), (form, seen)
         if seconds:
             assert began + seconds - 90 < seen.until / 1000 < time.time() + seconds + 90, (form, seen)
     until(lambda: sum(agent.state == "failed" for agent in world.status(run).agents) == 2)

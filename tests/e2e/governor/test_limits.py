@@ -161,9 +161,15 @@ def test_a_childs_wait_takes_none_of_its_parents_time(world):
 
 
 def test_one_lost_connection_does_not_make_all_wait_for_a_slow_reply(world):
-    world.value('await agent("Warm up.")')
     slow = world.launch('await agent("Slow.\\n@hold slow")')
     until(lambda: "Slow." in world.tasks)
     assert world.value('return agent("Dropped.\\n@drop")') == "echo:Dropped."
     world.model.release("slow")
     world.result(slow)
+
+
+def test_a_retry_asks_once_before_it_believes_a_far_off_reset(world):
+    world.model.refuse = in_turn(*[refusing(429, retry_after=200_000)] * 2)
+    run = world.ended('return agent("Go.")')
+    assert world.wait(world.retry(run)).error.code == "PROVIDER_UNAVAILABLE"
+    assert (world.result(world.retry(run)), len(world.tasks)) == ("echo:Go.", 3)
