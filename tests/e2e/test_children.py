@@ -13,6 +13,7 @@ from piewfd.views.lifecycle import apply_aloud
 from piewfd.views.state import State
 from tests.support.children import Child, get
 from tests.support.pi import install_shim, print_mode, tool
+from tests.support.providers import in_turn, refusing
 from tests.support.world import alive, bash, until
 
 PARENT = 'return agent(args.task, { label: "parent", tools: ["agent"], ...args.options })'
@@ -208,7 +209,9 @@ def test_a_parent_that_times_out_while_it_waits_has_another_attempt(world):
 
 def test_a_retry_gives_a_failed_child_another_try_unless_its_parent_has_already_heard(world):
     heard, unheard = Child("heard", "@fail 400 1"), Child("unheard", "@fail 400 1")
-    steps = [heard.start, also(unheard.start), heard.get, "@drop", bash("true"), unheard.get]
+    steps = [heard.start, also(unheard.start), heard.get, bash("true"), unheard.get]
+    once = in_turn(refusing(400))
+    world.model.refuse = lambda request, in_flight: once(request, in_flight) if request.turn == 2 else None
     run = launch(world, *steps, concurrency=1)
     assert world.wait(run).error.code == "AGENT_FAILED"
     assert states(world, run) == {"parent": "failed", "heard": "failed", "unheard": "failed"}

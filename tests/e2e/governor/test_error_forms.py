@@ -50,7 +50,7 @@ def forms():
         (anthropic(401, "authentication_error", "invalid x-api-key"), "login", None),
         (
             anthropic(400, "invalid_request_error", "Invalid schema: billing_address, quota, unauthenticated"),
-            None,
+            "ok",
             None,
         ),
         (openai(429, "rate_limit_exceeded", tokens), "rate_limit", 200),
