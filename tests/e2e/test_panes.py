@@ -52,7 +52,7 @@ def test_in_fully_inspectable_mode_each_agent_works_by_itself_in_a_pane(world, g
     run = launch_inside(world, shell, f"return [await {first}, await agent('Next.')]")
     gate.reached()
 
-    assert shell.windows[1:] == ["1 -x touch HOME/run touch HOME/run 31m"]
+    assert shell.windows[1:] == ["1 -x touch HOME/run touch HOME/run"]
     assert (world.status(run).agents[0].attached, world.status(run).waiting_on) == ("working", [])
     shell.go_to_window(1)
     shell.shows("Watching -x", "Look around.")

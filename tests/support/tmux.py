@@ -7,6 +7,7 @@ import time
 
 import msgspec
 
+from piewf_protocol import __version__
 from piewf_protocol.methods import Hello
 from tests.support.pi import install_shim, prompt
 from tests.support.world import PATIENCE_SECONDS, PIEWFCTL
@@ -107,6 +108,7 @@ class PiScreen(Screen):
 
     def __init__(self, world, *flags, **options):
         install_shim(world)
+        world.write(world.agent_folder / "piewf" / "announced-version", __version__)  # or the news fills the screen
         self._world = world
         self.context = msgspec.structs.replace(world.context(), session_id=self.SESSION)
         world.call(Hello())
