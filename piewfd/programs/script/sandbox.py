@@ -82,7 +82,9 @@ class Sandbox:
             self._drain(begin, *arguments)
             self._drain(self._probe)
             self._context.set_memory_limit(2 * self._limits.heap_bytes)  # rendering is not the script's expense
-            self._run(self._conclude)
+            is_unsettled = self._run(self._conclude)
+            if is_unsettled and self._heap_is_full():  # there was no room even for the error
+                raise MemoryError
             return self._empty_outbox()
         except (TimeoutError, MemoryError, quickjs.JSException) as error:
             return [[Threw(self._explain(error))]]

@@ -69,12 +69,13 @@ function probe() {
   });
 }
 
-/** Says the script's last word, if the time for it has come. */
+/** Says the script's last word, if the time for it has come. Tells whether it was left unsettled. */
 function conclude() {
-  if (script.state === "over" || (script.state !== "threw" && isWaiting())) return;
-  const word = lastWord();
+  if (script.state === "over" || (script.state !== "threw" && isWaiting())) return false;
+  const [word, isUnsettled] = [lastWord(), script.state !== "threw" && script.state !== "returned"];
   script = { state: "over" };
   say(() => word);
+  return isUnsettled;
 }
 
 function lastWord() {
