@@ -14,18 +14,19 @@ export interface Methods {
   "resume": [Resume, RunResult];
   "subagent.run": [RunSubagent, RunResult];
   "subagent.retry": [RetrySubagent, RunResult];
-  "hello": [Hello, DaemonInfo];
-  "rpc.discover": [Discover, Record<string, unknown>];
-  "plan": [PlanRetry, Plan];
   "respond": [Respond, Responded];
   "pause": [Pause, RunResult];
+  "stop": [Stop, Stopped];
   "steer": [Steer, AgentStatus];
   "restart": [Restart, AgentStatus];
   "attach": [Attach, Attached];
   "attach.pane": [AttachInPane, Pane];
   "delete": [Delete, Deletion];
   "cleanup": [Cleanup, Deletion[]];
-  "check": [Check, Checked];
+  "action.list": [ListActions, OfferedActions];
+  "action.run": [RunAction, null];
+  "action.answer": [AnswerDialog, Taken];
+  "action.cancel": [CancelAction, Taken];
   "status": [GetStatus, Status];
   "tree": [GetTree, Tree];
   "graph": [Draw, Drawing];
@@ -35,15 +36,12 @@ export interface Methods {
   "transcript": [GetTranscript, Artifact];
   "list": [List, Summary[]];
   "wait": [Wait, RunResult];
-  "stop": [Stop, Stopped];
   "subscribe": [Subscribe, Delivered];
+  "hello": [Hello, DaemonInfo];
+  "rpc.discover": [Discover, Record<string, unknown>];
   "catalog": [GetCatalog, Catalog];
   "doctor": [Doctor, Report];
   "aliases": [EditAliases, Aliases];
-  "action.list": [ListActions, OfferedActions];
-  "action.run": [RunAction, null];
-  "action.answer": [AnswerDialog, Taken];
-  "action.cancel": [CancelAction, Taken];
   "providers": [GetProviders, Providers];
   "usage": [GetUsage, UsageReport];
   "session.attend": [Attend, null];
@@ -51,6 +49,8 @@ export interface Methods {
   "session.detach": [Detach, Taken];
   "session.reload": [Reload, null];
   "session.answerTool": [AnswerTool, Taken];
+  "plan": [PlanRetry, Plan];
+  "check": [Check, Checked];
 }
 
 export interface Notices {

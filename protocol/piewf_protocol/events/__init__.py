@@ -1,0 +1,77 @@
+"""A run's events. They are stored, so a tag or a field is never renamed, removed or given a new meaning."""
+
+from piewf_protocol.events.agents import *
+from piewf_protocol.events.base import *
+from piewf_protocol.events.operations import *
+from piewf_protocol.events.parts import *
+from piewf_protocol.events.program import *
+from piewf_protocol.events.run import *
+from piewf_protocol.events.worktrees import *
+
+FORMAT = 1
+
+Event = (
+    RunCreated
+    | RunMoved
+    | RunRecovered
+    | RunStopping
+    | RunResumed
+    | RunConcluded
+    | RunCompleted
+    | RunFailed
+    | RunWarned
+    | RunDelayed
+    | RunDetached
+    | RunAcknowledged
+    | BudgetCrossed
+    | BudgetProposed
+    | BudgetRejected
+    | BudgetChanged
+    | ScopeEntered
+    | ScopeLeft
+    | PhaseEntered
+    | Logged
+    | StageStarted
+    | StageRetrying
+    | StageFinished
+    | EdgeSelected
+    | OperationRequested
+    | OperationCancelled
+    | FunctionStarted
+    | OperationCompleted
+    | OperationReused
+    | OperationFailed
+    | ShellStarted
+    | ShellExited
+    | ShellCut
+    | WaitStarted
+    | ToolCalled
+    | AgentPrepared
+    | AgentCarried
+    | AgentStarted
+    | AgentSetUp
+    | AgentOpened
+    | AgentPrompted
+    | AgentReplied
+    | AgentSpent
+    | ToolStarted
+    | ToolEnded
+    | AgentWaiting
+    | AgentContinued
+    | AgentRefused
+    | AgentDeferred
+    | AgentFailedOver
+    | AgentBookmarked
+    | AgentRetrying
+    | AgentPaused
+    | AgentSteered
+    | AgentRestarted
+    | AgentAttached
+    | AgentReleased
+    | QuestionAsked
+    | WorktreeCreated
+    | WorktreeSetUp
+    | WorktreeRolledBack
+    | WorktreeCommitted
+    | ArtifactsKept
+)

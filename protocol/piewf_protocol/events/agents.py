@@ -1,0 +1,162 @@
+"""What an agent does between its request and its outcome."""
+
+from piewf_protocol.base import Json
+from piewf_protocol.budget import Dimension
+from piewf_protocol.errors import Failure
+from piewf_protocol.events.base import OperationEvent, Payload
+from piewf_protocol.events.parts import Bookmark
+from piewf_protocol.governor import RefusalCause
+from piewf_protocol.terminal import Release
+from piewf_protocol.transport import LOCAL
+from piewf_protocol.usage import Accounting
+
+
+class AgentPrepared(OperationEvent, frozen=True, kw_only=True, tag="agent.prepared"):
+    """Fixes the agent's model and capabilities for all its attempts."""
+
+    model: str
+    thinking: str
+    equipment: Payload
+    """`{tools, extensions, skills, contextFiles, excludedTools?, systemPrompt?, systemPromptAppend?, settings?}`."""
+    label: str | None = None
+    """One that a preparation hook gave."""
+    role: str | None = None
+    named: str | None = None
+    """The model as the call or a hook named it."""
+
+
+class AgentCarried(OperationEvent, frozen=True, kw_only=True, tag="agent.carried"):
+    """Its first attempt goes on from a copy of a session that an earlier run began, and paid `spent` for."""
+
+    source: str
+    transcript: str
+    spent: Accounting
+    section: str | None = None
+
+
+class AgentStarted(OperationEvent, frozen=True, kw_only=True, tag="agent.started"):
+    """A new attempt, or the same attempt going on after an interruption."""
+
+    attempt: int
+    transcript: str
+    """Pi's session file, relative to the run directory."""
+    section: str | None = None
+    """Names the attempt's part of that file, if it shares it with a handle's earlier turns."""
+
+
+class AgentSetUp(OperationEvent, frozen=True, kw_only=True, tag="agent.set_up"):
+    """What the setup hooks made of this attempt. There is none unless the run has hooks or attempt actions."""
+
+    hooks: list[str]
+    transport: str
+    model: str
+    thinking: str
+    tools: list[str]
+    cwd: str
+    removed_skills: list[str] = []
+    removed_extensions: list[str] = []
+    guards: list[str] = []
+    """The hooks that replaced a tool, added an inline extension, or changed the folder."""
+    stand_ins: list[str] = []
+    """The tools that were replaced."""
+
+
+class AgentOpened(OperationEvent, frozen=True, kw_only=True, tag="agent.opened"):
+    session_id: str
+    thinking: str
+    transport: str = LOCAL
+    locator: Json = None
+    """The transport's own way to find the session."""
+
+
+class AgentPrompted(OperationEvent, frozen=True, kw_only=True, tag="agent.prompted"):
+    system_prompt: Payload
+
+
+class AgentReplied(OperationEvent, frozen=True, kw_only=True, tag="agent.replied"):
+    text: Payload
+
+
+class AgentSpent(OperationEvent, frozen=True, kw_only=True, tag="agent.spent"):
+    spent: Accounting
+    """Since the last such event."""
+
+
+class ToolStarted(OperationEvent, frozen=True, kw_only=True, tag="agent.tool_started"):
+    call: str
+    name: str
+    file: str | None = None
+    """What Pi's own `write` or `edit` is about to change."""
+
+
+class ToolEnded(OperationEvent, frozen=True, kw_only=True, tag="agent.tool_ended"):
+    call: str
+    failed: bool = False
+
+
+class AgentWaiting(OperationEvent, frozen=True, kw_only=True, tag="agent.waiting"):
+    """It has given up its slot. It is queued again once every child that it waits for has ended."""
+
+    child: str
+
+
+class AgentContinued(OperationEvent, frozen=True, kw_only=True, tag="agent.continued"):
+    """It has a slot again, after a wait."""
+
+
+class AgentRefused(OperationEvent, frozen=True, kw_only=True, tag="agent.refused"):
+    """A request has failed, which need not end the attempt."""
+
+    cause: RefusalCause
+    message: str
+    paid: bool = False
+
+
+class AgentDeferred(OperationEvent, frozen=True, kw_only=True, tag="agent.deferred"):
+    """It is queued again, for its provider or the day's cap. The same attempt goes on."""
+
+
+class AgentFailedOver(OperationEvent, frozen=True, kw_only=True, tag="agent.failover"):
+    """Its session goes on with another model."""
+
+    previous: str
+    model: str
+    thinking: str
+    reason: str
+
+
+class AgentBookmarked(OperationEvent, frozen=True, kw_only=True, tag="agent.bookmarked"):
+    """A handle's turn has its result. The next one branches from exactly here."""
+
+    bookmark: Bookmark
+
+
+class AgentRetrying(OperationEvent, frozen=True, kw_only=True, tag="agent.retrying"):
+    error: Failure
+
+
+class AgentPaused(OperationEvent, frozen=True, kw_only=True, tag="agent.paused"):
+    """The budget has stopped it. It goes on in the same session if the budget is raised."""
+
+    dimensions: list[Dimension]
+
+
+class AgentSteered(OperationEvent, frozen=True, kw_only=True, tag="agent.steered"):
+    text: str
+
+
+class AgentRestarted(OperationEvent, frozen=True, kw_only=True, tag="agent.restarted"):
+    """A person has cut off its request or tool call. The same attempt goes on."""
+
+
+class AgentAttached(OperationEvent, frozen=True, kw_only=True, tag="agent.attached"):
+    """Its session is open in a terminal's Pi, and in no other, until it is released."""
+
+    held: bool
+    """Whether it waits for a person there, rather than work by itself."""
+
+
+class AgentReleased(OperationEvent, frozen=True, kw_only=True, tag="agent.released"):
+    """The run has taken its session back."""
+
+    reason: Release

@@ -1,0 +1,172 @@
+"""What events hold, besides plain values."""
+
+from typing import Literal
+
+from piewf_protocol.base import Message
+from piewf_protocol.events.base import Payload
+from piewf_protocol.graph import Command
+from piewf_protocol.settings import SessionTools, Settings
+from piewf_protocol.usage import Usage
+
+Cause = Literal[
+    "new", "forced", "stale", "after_removed", "rolled_back", "failed", "unfinished", "reopened", "cut", "fixture"
+]
+
+
+class Checkout(Message, frozen=True):
+    """The git repository around the launch folder, as it was at the launch."""
+
+    root: str
+    commit: str
+    branch: str | None
+
+
+class Choices(Message, frozen=True):
+    """What a launcher chose outright, rather than leave to the settings or to Pi. Retries and resumes keep it."""
+
+    concurrency: int | None = None
+    trusted: bool | None = None
+    model: str | None = None
+    tools: SessionTools | None = None
+    extensions: list[str] = []
+
+
+class Footing(Message, frozen=True):
+    """What a run works under, from a launch or a resume until the next resume."""
+
+    settings: Settings
+    choices: Choices = Choices()
+    trusted: bool | None = None
+    """None if nothing in the run depends on it."""
+    model: str | None = None
+    """The default for agents, as `provider/id:thinking`."""
+    pi_version: str | None = None
+    launch_mode: Literal["foreground", "background"] = "background"
+    auto_approve: bool = False
+    extended: bool = False
+    """Whether the user's extensions have registered anything, which a host must then keep as it is."""
+    dynamic_aliases: dict[str, str] = {}
+    """What extensions' aliases resolved to, less those that the settings define too."""
+    trust_is_moot: bool = False
+    """Whether nobody chose, and the project had no file that needs trust."""
+
+    @property
+    def relies_on_trust(self) -> bool:
+        return bool(self.trusted) and not self.trust_is_moot
+
+
+class Address(Message, frozen=True):
+    """Where a worktree is to be found."""
+
+    root: str
+    branch: str
+
+
+class Worktree(Message, frozen=True):
+    name: str
+    owner: str
+    """The run that made it, and whose deletion removes it."""
+    root: str
+    cwd: str
+    """The launch folder's counterpart."""
+    branch: str
+    base: str
+    tip: str
+    snapshot: bool = False
+    """Whether `base` was made for it, from uncommitted work."""
+    ready: bool = True
+    """False until its set-up command has succeeded."""
+    excluded: list[str] = []
+    """Globs of what is never committed."""
+    author_name: str | None = None
+    author_email: str | None = None
+    formerly: list[Address] = []
+    """For a fork's, those that it is a copy of, oldest first."""
+    checked_out: bool = True
+    """False for a copy that is planned, until `worktree.created`."""
+    preparation: list[Command] = []
+    """A graph's prepare steps, which a copy or a branch repeats for the sake of the files that git ignores."""
+
+
+class Sandbox(Message, frozen=True):
+    """What confines a run's commands and agents."""
+
+    provider: Literal["local", "bubblewrap"] = "local"
+    network: bool = True
+    env: dict[str, str] = {}
+    """Added to the environment of commands. `{{ env.NAME }}` in a value stands for the launcher's variable."""
+    withholds_secrets: bool = False
+    """Whether commands go without the launcher's variables that look like credentials."""
+
+
+class Rollback(Message, frozen=True):
+    worktree: str
+    commit: str
+    discarded: list[str]
+    """The operations whose work goes. If they are asked for, they run anew."""
+
+
+class Cut(Message, frozen=True):
+    """Where a fork leaves a run. Events after `seq` are no part of its history."""
+
+    run_id: str
+    seq: int
+    after: str | None = None
+    """The stage or the operation that ends there, if the cut was asked for by its name."""
+
+
+class Ancestry(Message, frozen=True):
+    """What makes a run a retry or a fork."""
+
+    runs: list[str]
+    """The earlier runs that it builds on, oldest first."""
+    edition: int
+    """How many of those, and this one, changed the script or forced an operation."""
+    usage: Usage
+    budget_version: int
+    forced: list[str] = []
+    rollbacks: list[Rollback] = []
+    """Each is carried out before the run first does anything that could see that worktree."""
+    cuts: list[Cut] = []
+    """One for each of `runs` that the line was forked from, oldest first."""
+
+    @property
+    def fork(self) -> Cut | None:
+        """The run's own cut, if it is a fork."""
+        return self.cuts[-1] if self.cuts and not self.family else None
+
+    @property
+    def family(self) -> list[str]:
+        """Those of `runs` that it is a retry of, and so shares its worktrees and processes with."""
+        return self.runs[self.runs.index(self.cuts[-1].run_id) + 1 :] if self.cuts else self.runs
+
+
+class Turn(Message, frozen=True):
+    """An agent operation's place in a handle's conversation."""
+
+    handle: str
+    number: int
+    follows: str | None = None
+    """The path of the turn before it, however that ended."""
+
+
+class Bookmark(Message, frozen=True):
+    """Where a turn left its conversation: the last entry that it wrote in a session file."""
+
+    run_id: str
+    transcript: str
+    entry: str
+
+
+class Footprint(Message, frozen=True):
+    """What an operation has left besides its value."""
+
+    model: str | None = None
+    """As `provider/id`."""
+    ran_ms: int = 0
+    """For a command, how long its process lived."""
+    written: list[str] = []
+    """The files that Pi's own `write` and `edit` changed."""
+    changes: list[Payload] = []
+    """Those of each `worktree.committed`."""
+    artifacts: dict[str, Payload] = {}

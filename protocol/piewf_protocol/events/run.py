@@ -1,0 +1,142 @@
+"""The life of a run, and its budget."""
+
+from typing import Literal
+
+from piewf_protocol.budget import Budget, Dimension
+from piewf_protocol.errors import Failure
+from piewf_protocol.events.base import BaseEvent, Payload
+from piewf_protocol.events.parts import (
+    Ancestry,
+    Checkout,
+    Footing,
+    Sandbox,
+    Worktree,
+)
+from piewf_protocol.governor import Delay
+from piewf_protocol.states import RunState
+from piewf_protocol.usage import Usage
+
+
+class RunCreated(BaseEvent, frozen=True, kw_only=True, tag="run.created"):
+    """Always first. With the launcher's environment, which is never stored, it is all that starts a run."""
+
+    format: int
+    version: str
+    run_id: str
+    name: str
+    description: str | None = None
+    language: Literal["javascript", "dot"]
+    source: Payload
+    source_path: str | None = None
+    args: Payload
+    phases: list[str] = []
+    has_agents: bool
+    functions: list[str] = []
+    """The registered functions that the script names."""
+    cwd: str
+    checkout: Checkout | None = None
+    session_id: str | None = None
+    footing: Footing
+    budget: Budget = {}
+    parent_run_id: str | None = None
+    borrowed: list[Worktree] = []
+    """The worktrees that it begins with. A fork's are copies, which it owns."""
+    ancestry: Ancestry | None = None
+    idempotency_key: str | None = None
+    subagent: bool = False
+    blueprint: Payload | None = None
+    """For a graph, the `Blueprint` that is run. `source` is then the graph's file as written."""
+    goal: str | None = None
+    """One that the launch gave a graph, in place of its own."""
+    origin: str | None = None
+    """The first run of its line of retries and forks, if that is another. Graphs and functions take it for the ID."""
+    sandbox: Sandbox = Sandbox()
+    dry_run: bool = False
+    retro: bool = False
+    directory: str | None = None
+    """Where it was first stored."""
+
+
+class RunMoved(BaseEvent, frozen=True, kw_only=True, tag="run.moved"):
+    state: RunState
+    reason: str | None = None
+
+
+class RunRecovered(BaseEvent, frozen=True, kw_only=True, tag="run.recovered"):
+    """A new daemon has taken the run up. Whatever was running is not any more."""
+
+
+class RunStopping(BaseEvent, frozen=True, kw_only=True, tag="run.stopping"):
+    """Logged before the run's processes are ended, so that a crash meanwhile does not bring the run back."""
+
+
+class RunResumed(BaseEvent, frozen=True, kw_only=True, tag="run.resumed"):
+    footing: Footing
+
+
+class RunConcluded(BaseEvent, frozen=True, kw_only=True, tag="run.concluded"):
+    """The program's last word, in a run that has a retro. Whatever befalls that, the run ends in this way."""
+
+    value: Payload | None = None
+    error: Failure | None = None
+    failed_at: str | None = None
+
+
+class RunCompleted(BaseEvent, frozen=True, kw_only=True, tag="run.completed"):
+    value: Payload
+
+
+class RunFailed(BaseEvent, frozen=True, kw_only=True, tag="run.failed"):
+    error: Failure
+    failed_at: str | None = None
+
+
+class RunWarned(BaseEvent, frozen=True, kw_only=True, tag="run.warned"):
+    message: str
+
+
+class RunDelayed(BaseEvent, frozen=True, kw_only=True, tag="run.delayed"):
+    """All that its agents now wait for, in place of what they did."""
+
+    delays: list[Delay] = []
+
+
+class RunDetached(BaseEvent, frozen=True, kw_only=True, tag="run.detached"):
+    """It is in the background from now on."""
+
+
+class RunAcknowledged(BaseEvent, frozen=True, kw_only=True, tag="run.acknowledged"):
+    """Its session has the news of that event. The one event that may follow a run's end."""
+
+    news: int
+    mentioned: bool = False
+    """Only another session has told the person of it, so its own is still to hear."""
+
+
+# The budget
+
+
+class BudgetCrossed(BaseEvent, frozen=True, kw_only=True, tag="budget.crossed"):
+    """A soft limit is reached; or a hard one stops the run; or the run is complete, though past a hard one."""
+
+    crossing: Literal["soft", "exhausted", "overrun"]
+    dimensions: list[Dimension]
+    usage: Usage
+
+
+class BudgetProposed(BaseEvent, frozen=True, kw_only=True, tag="budget.proposed"):
+    """Replaces any earlier proposal."""
+
+    proposal_id: str
+    budget: Budget
+
+
+class BudgetRejected(BaseEvent, frozen=True, kw_only=True, tag="budget.rejected"):
+    proposal_id: str
+
+
+class BudgetChanged(BaseEvent, frozen=True, kw_only=True, tag="budget.changed"):
+    """Begins the budget's next version."""
+
+    budget: Budget
+    proposal_id: str | None = None

@@ -1,0 +1,141 @@
+"""The methods that act on a run or on one of its agents."""
+
+from typing import Annotated
+
+from msgspec import Meta
+
+from piewf_protocol.actions import OfferedActions
+from piewf_protocol.methods.base import Context, Method, Name, RunId
+from piewf_protocol.results import (
+    AgentStatus,
+    Deletion,
+    Responded,
+    RunResult,
+    Stopped,
+    Taken,
+)
+from piewf_protocol.terminal import Attached, Pane
+
+
+class Respond(Method[Responded], frozen=True, kw_only=True):
+    """Answer a budget proposal or a checkpoint with `approved`, or a question with `text`."""
+
+    method = "respond"
+    run_id: RunId
+    proposal_id: str | None = None
+    name: str | None = None
+    approved: bool | None = None
+    text: Annotated[str, Meta(max_length=2**20)] | None = None
+    context: Context = Context()
+
+
+class Pause(Method[RunResult], frozen=True, kw_only=True):
+    """Let a run's operations in flight finish, and start no more until it is resumed."""
+
+    method = "pause"
+    run_id: RunId
+    context: Context = Context()
+
+
+class Stop(Method[Stopped], frozen=True, kw_only=True):
+    """End a run and all its processes, and answer when they are gone."""
+
+    method = "stop"
+    run_id: RunId
+    context: Context = Context()
+
+
+class Steer(Method[AgentStatus], frozen=True, kw_only=True):
+    """Give an agent text to read before its next turn. `agent` is its number, ID, path or label."""
+
+    method = "steer"
+    run_id: RunId
+    agent: str
+    text: Annotated[str, Meta(min_length=1, max_length=65536)]
+    context: Context = Context()
+
+
+class Restart(Method[AgentStatus], frozen=True, kw_only=True):
+    """Cut off what a hung agent is doing, and have it go on from its last finished turn."""
+
+    method = "restart"
+    run_id: RunId
+    agent: str
+    context: Context = Context()
+
+
+class Attach(Method[Attached], frozen=True, kw_only=True):
+    """Move an agent to the caller's terminal at its next turn boundary, and answer when the run has it back.
+
+    An `attach.open` notification gives the Pi to run there. Hanging up gives the agent back too.
+    An agent that is not going is answered with a `copy` to look at.
+    """
+
+    method = "attach"
+    run_id: RunId
+    agent: str = ""
+    """It may be left out if there is only one, or only one that is unfinished."""
+    context: Context = Context()
+
+
+class AttachInPane(Method[Pane], frozen=True, kw_only=True):
+    """Run `piewfctl attach` in a new pane of the tmux or Herdr that the caller is in."""
+
+    method = "attach.pane"
+    run_id: RunId
+    agent: str = ""
+    context: Context = Context()
+
+
+class Delete(Method[Deletion], frozen=True, kw_only=True):
+    """Delete an ended run with its worktrees and branches. `force` also drops work that exists nowhere else."""
+
+    method = "delete"
+    run_id: RunId
+    force: bool = False
+    context: Context = Context()
+
+
+class Cleanup(Method[list[Deletion]], frozen=True, kw_only=True):
+    """Delete the old, ended runs of the caller's folder, sparing those that `delete` would refuse."""
+
+    method = "cleanup"
+    older_than_days: Annotated[int, Meta(ge=0, le=10**6)] = 90
+    dry_run: bool = True
+    context: Context = Context()
+
+
+class ListActions(Method[OfferedActions], frozen=True, kw_only=True):
+    """List the actions that extensions offer for the latest attempt of an agent, which is named as for `steer`."""
+
+    method = "action.list"
+    run_id: RunId
+    agent: str
+    context: Context = Context()
+
+
+class RunAction(Method[None], frozen=True, kw_only=True):
+    """Run one of those, and answer when it is over. Its `action.dialog` notifications carry the caller's own `key`."""
+
+    method = "action.run"
+    run_id: RunId
+    agent: str
+    action: str
+    key: Name
+    context: Context = Context()
+
+
+class AnswerDialog(Method[Taken], frozen=True, kw_only=True):
+    """Answer an `action.dialog`, by its number and on the same connection. Without a `value`, dismiss it."""
+
+    method = "action.answer"
+    key: Name
+    dialog: int
+    value: bool | str | None = None
+
+
+class CancelAction(Method[Taken], frozen=True, kw_only=True):
+    """Abort an action that this connection is running, as closing the connection would."""
+
+    method = "action.cancel"
+    key: Name
