@@ -1,0 +1,62 @@
+"""The command line's grammar. A command names its function, whose module is imported only if it is chosen."""
+
+import argparse
+import re
+from argparse import Action, ArgumentParser, Namespace
+
+from piewf_protocol import __version__
+from piewfctl.arguments import controlling, functions, launching, looking, upkeep
+from piewfctl.arguments.grammar import Commands
+
+_EPILOG = """\
+RUN is a run's ID, or any prefix of it that no other run has.
+A command starts the daemon if none is running. Exit status: 0 for success,
+1 for a failure (stderr then has a line that starts with its code), 2 for bad usage.
+
+environment:
+  PIEWF_HOME     where runs are kept (default ~/.pi/workflows)
+  PIEWF_SOCKET   the daemon's socket (default under $XDG_RUNTIME_DIR/piewf)
+  PIEWF_PI       the Pi to run agents in (default `pi` on PATH, else the installed runtime)
+"""
+
+_FUNCTION_NAME = re.compile(r"[A-Za-z_$][\w$-]*", re.ASCII)  # a hyphen may be a slip for camelCase
+
+
+def parse(words: list[str]) -> Namespace:
+    """What follows a function's name has a grammar that only its schema knows, and is left in `words`."""
+    parser, commands = _build()
+    if words[:1] == ["export"] and "--bundle" in words:
+        words = ["bundle", *(word for word in words[1:] if word != "--bundle")]
+    end = _end_of_name(words, commands["run"])
+    return parser.parse_args(words[:end], Namespace(words=None if end is None else words[end:]))
+
+
+def launcher_options(run: ArgumentParser) -> list[Action]:
+    """Those of `run` that may follow a function's name."""
+    return [each for each in run._actions if each.option_strings and each.dest not in ("script", "alias", "goal")]
+
+
+def _end_of_name(words: list[str], run: ArgumentParser) -> int | None:
+    if words[:1] == ["run-bundle"]:
+        return 2
+    if words[:1] != ["run"]:
+        return None
+    valued = {option for action in run._actions if action.nargs is None for option in action.option_strings}
+    for index, word in enumerate(words[1:], 1):
+        if not word.startswith("-") and words[index - 1] not in valued:
+            return index + 1 if _FUNCTION_NAME.fullmatch(word) else None
+    return None
+
+
+def _build() -> tuple[ArgumentParser, Commands]:
+    parser = ArgumentParser(
+        description="Run multi-agent Pi workflows through the piewfd daemon.",
+        epilog=_EPILOG,
+        formatter_class=argparse.RawDescriptionHelpFormatter,
+        allow_abbrev=False,
+    )
+    parser.add_argument("--version", action="version", version=f"piewfctl {__version__}")
+    commands = Commands(parser)
+    for group in (launching, looking, controlling, functions, upkeep):
+        group.declare(commands)
+    return parser, commands

@@ -1,0 +1,99 @@
+"""The commands that set a run going."""
+
+from argparse import ArgumentParser, BooleanOptionalAction
+
+from piewfctl.arguments.grammar import Commands, add_going, add_json, add_script, add_trust
+
+_RUN_EXAMPLES = """\
+The value goes to stdout as one line of JSON, and progress to stderr. Ctrl-C stops the run;
+closing the terminal does not, and `piewfctl wait RUN` picks it up again.
+
+A bare word is the NAME of a registered function, whose arguments `piewfctl run NAME --help` lists.
+If no function has that name, it is a file. ./NAME is always the file.
+
+examples:
+  piewfctl run review.js
+  piewfctl run fix.js --input '{"issue": 81}' --concurrency 4
+  piewfctl wait "$(piewfctl run fix.js --input @issue.json --background)"
+  piewfctl run reviewLoop "Fix the flaky test" --max-iterations 3
+"""
+
+
+_BUDGET = """'{"costUsd": {"soft": 5, "hard": 6}}'"""
+
+
+_RETRY = """\
+What follows an edited or forced operation runs anew too, and a worktree is rolled back
+to before it. PATH is an operation's path, the start of one up to a `/`, or a label.
+
+examples:
+  piewfctl retry 3f2a
+  piewfctl retry 3f2a --script fix.js --plan
+  piewfctl retry 3f2a --rerun review/api
+"""
+
+
+_FORK = """\
+The fork goes on after NODE: that and all before it are reused, and the rest runs anew, in copies
+of the worktrees as they were then. NODE is a graph's node, or a script's operation or scope, by its
+path or its label. It means the last visit, and NODE@2 the second. SEQ is the last event to keep.
+
+examples:
+  piewfctl fork 3f2a --at plan
+  piewfctl fork 3f2a --at test@2 --script edited.fabro
+  piewfctl fork 3f2a --at 120 --background
+"""
+
+
+def declare(commands: Commands) -> None:
+    run = commands.add("run", "launch:run", "run a workflow or a function, and print its value", _RUN_EXAMPLES)
+    add_script(run, "FILE|NAME", "a script, a graph or its workflow.toml, - for stdin, or a name")
+    run.add_argument("--input", metavar="JSON|@FILE", help="a script's `args`, a graph's inputs, or a function's input")
+    run.add_argument("--goal", metavar="TEXT", help="a graph's goal, in place of its own")
+    run.add_argument("--name", metavar="NAME", help="the run's name (default: the file's or the function's)")
+    run.add_argument(
+        "--concurrency", metavar="N", type=int, help="agents at once, 1 to 16 (default: the setting, or 8)"
+    )
+    run.add_argument("--budget", metavar="JSON", help=f"limits, such as {_BUDGET}")
+    run.add_argument("--parent", metavar="RUN", help="an ended run whose worktrees this one goes on in")
+    run.add_argument("--dry-run", action="store_true", help="simulate agents, commands and questions, and count them")
+    run.add_argument(
+        "--sandbox",
+        metavar="KIND",
+        choices=("local", "bubblewrap"),
+        help="bubblewrap confines commands and agents to the workspace; local, the default, does not",
+    )
+    run.add_argument("--network", action=BooleanOptionalAction, help="whether they have the network, in bubblewrap")
+    run.add_argument("--retro", action="store_true", help="have an agent look back on the run as it ends")
+    add_going(run)
+    run.add_argument("--as", dest="alias", metavar="COMMAND", help="for a launcher of NAME: its name in --help")
+
+    retry = commands.add_for_run("retry", "recover:retry", "run an ended run again, reusing what it completed", _RETRY)
+    retry.add_argument("--script", metavar="FILE", help="an edited script")
+    retry.add_argument("--rerun", metavar="PATH", action="append", default=[], help="run this anew; may be repeated")
+    retry.add_argument("--plan", action="store_true", help="show what would be reused, and run nothing")
+    retry.add_argument("--json", action="store_true", help="print the plan as JSON")
+    _expecting(retry)
+
+    fork = commands.add_for_run("fork", "recover:fork", "start a new run from a point in another", _FORK)
+    fork.add_argument("--at", metavar="NODE|SEQ", required=True, help="the last node, operation or event to keep")
+    fork.add_argument("--script", metavar="FILE", help="an edited script or graph")
+    add_going(fork)
+
+    resume = commands.add_for_run("resume", "recover:resume", "go on with a paused, interrupted or exhausted run")
+    resume.add_argument("--budget", metavar="JSON", help="limits to change; null removes one. A raise needs approval")
+    _expecting(resume)
+
+    check = commands.add("check", "launch:check", "find a workflow's mistakes without running it")
+    add_script(check, "FILE", "a script, a graph or its workflow.toml, or - for stdin")
+    check.add_argument("--input", metavar="JSON|@FILE", help="a graph's inputs")
+    check.add_argument("--goal", metavar="TEXT", help="a graph's goal, in place of its own")
+    add_trust(check)
+    add_json(check)
+
+    commands.add_for_run("wait", "launch:wait", "follow a run and print its value", "Ctrl-C leaves the run going.")
+
+
+def _expecting(parser: ArgumentParser) -> None:
+    parser.add_argument("--expected-state", metavar="STATE", help="do nothing unless the run is in this state")
+    add_going(parser)

@@ -1,0 +1,54 @@
+"""The commands that read runs."""
+
+from piewfctl.arguments.grammar import Commands, add_json, add_trust
+
+_DIFF = """\
+NODE is named as for `piewfctl fork`; @NAME is a script's worktree.
+
+examples:
+  piewfctl diff 3f2a --stat
+  piewfctl diff 3f2a fix@2
+  piewfctl diff 3f2a | git apply
+"""
+
+
+def declare(commands: Commands) -> None:
+    add_json(commands.add_for_run("status", "look:status", "show a run's state, agents and cost"))
+
+    listing = commands.add("list", "look:list_runs", "list the recent runs launched in or below this folder")
+    listing.add_argument("--all", action="store_true", help="every run of every folder")
+    add_json(listing)
+
+    add_json(commands.add("providers", "governor:providers", "show each provider's state, and the machine's ceilings"))
+    usage = commands.add("usage", "governor:usage", "show tokens and cost by day, project, model and run")
+    usage.add_argument("--days", metavar="N", type=int, default=30, help="how many, up to today (default: 30)")
+    usage.add_argument("--by", choices=("day", "project", "model", "run"), help="only that table, and all of it")
+    add_json(usage)
+
+    graph = commands.add("graph", "draw:graph", "draw a graph, or a run coloured by state; needs Graphviz")
+    graph.add_argument("subject", metavar="FILE|RUN", help="a graph, its workflow.toml or its name; or a run's ID")
+    graph.add_argument("--output", "-o", metavar="FILE", help="an .svg, .png or .pdf; default: SVG on stdout")
+    graph.add_argument("--input", metavar="JSON|@FILE", help="the inputs of the graph's templates")
+    add_trust(graph)
+
+    diff = commands.add_for_run("diff", "diff:diff", "show what a run changed in its worktrees", _DIFF)
+    diff.add_argument("node", metavar="NODE", nargs="?", help="only what this node, operation or scope changed")
+    diff.add_argument("--stat", action="store_true", help="count the lines of each file instead")
+
+    events = commands.add_for_run("events", "look:events", "print a run's events as JSON lines")
+    events.add_argument("--follow", "-f", action="store_true", help="go on until the run is at rest")
+    events.add_argument("--after", metavar="SEQ", type=int, default=0, help="skip the events up to this one")
+
+    dump = commands.add_for_run("dump", "dump:dump", "write a run's prompts, output, diffs and checkpoints as files")
+    dump.add_argument("--output", "-o", metavar="DIR", required=True, help="a new or empty folder")
+    dump.add_argument("--at", metavar="SEQ", type=int, help="the run as it was after this event")
+
+    inspect = commands.add("inspect", "inspect:inspect", "show this folder's runs and agents, by Pi session")
+    inspect.add_argument("session", metavar="SESSION", nargs="?", help="a session's ID, the start of it, or `cli`")
+    form = inspect.add_mutually_exclusive_group()
+    form.add_argument("--json", action="store_true", help="print JSON")
+    form.add_argument("--summary", action="store_true", help="print a line for each run")
+    inspect.add_argument("--failed", action="store_true", help="only the runs that failed, a line for each")
+
+    transcript = commands.add("transcript", "inspect:transcript", "print an agent's conversation as Markdown")
+    transcript.add_argument("file", metavar="FILE", help="a Pi session file; `piewfctl inspect` names each agent's")
