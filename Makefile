@@ -38,7 +38,7 @@ lock:
 
 .venv/installed: pyproject.toml requirements.lock
 	$(PYTHON) -m venv .venv
-	$(BIN)/pip install --quiet --constraint requirements.lock --editable '.[runtime,dev]'
+	$(BIN)/pip install --quiet --constraint requirements.lock --editable '.[runtime,cluster,dev]'
 	@touch $@
 
 .ci/node_modules: .ci/package-lock.json | setup
