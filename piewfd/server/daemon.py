@@ -1,10 +1,11 @@
 """The daemon's life. Shutting down is cancelling: runs stay as they are on disk, for the next daemon to take up."""
 
 import signal
+import socket
 
 import anyio
 import structlog
-from anyio.abc import SocketListener
+from anyio.abc import SocketListener, TaskGroup, UNIXSocketStream
 
 from piewf_protocol import __version__
 from piewf_protocol.errors import WorkflowError
@@ -18,6 +19,8 @@ from piewfd.server.handlers import Handlers
 from piewfd.server.instance import Instance, claim_runtime, listening
 from piewfd.store.environments import Environments
 from piewfd.system.systemd import Notifier
+from piewfd.web.access import GrantFile
+from piewfd.web.site import Site
 
 log = structlog.get_logger()
 
@@ -37,12 +40,14 @@ async def run_daemon(instance: Instance, notifier: Notifier) -> None:
                 await supervisor.recover()
                 await services.steward.start(machinery)
                 async with anyio.create_task_group() as clients:
-                    handler = Handlers(supervisor, home, address).handle
+                    site = Site(clients, GrantFile(runtime), lambda: _dial(clients, handler))
+                    handler: connection.Handler = Handlers(supervisor, home, address, site).handle
+                    clients.start_soon(site.recover)
                     clients.start_soon(_accept, await SocketListener.from_socket(instance.listener), handler)
                     notifier.ready()
                     log.info("ready", version=__version__, socket=str(address))
                     while (received := await anext(signals)) == LISTEN_AGAIN:
-                        clients.start_soon(_listen_again, instance, supervisor, handler)
+                        clients.start_soon(_listen_again, instance, supervisor, site, handler)
                     notifier.stopping()
                     log.info("shutting down", signal=received.name, runs=len(supervisor.live))
                     clients.cancel_scope.cancel()
@@ -52,18 +57,26 @@ async def run_daemon(instance: Instance, notifier: Notifier) -> None:
     log.info("stopped")
 
 
-async def _listen_again(instance: Instance, supervisor: Supervisor, handler: connection.Handler) -> None:
+async def _listen_again(instance: Instance, supervisor: Supervisor, site: Site, handler: connection.Handler) -> None:
     """A logout, or a cleaner of temporary files, has taken the runtime folder from under a daemon that lives on."""
     if await anyio.Path(instance.address).exists():
         return
     try:
         claim_runtime(instance.runtime)
         await supervisor.keep_environments()
+        await site.keep_grant()
         with listening(instance.address) as listener:
             log.warning("the socket was gone, and is made again")
             await _accept(await SocketListener.from_socket(listener), handler)
     except (OSError, WorkflowError) as error:
         log.error("cannot listen again", cause=str(error))
+
+
+async def _dial(clients: TaskGroup, handler: connection.Handler) -> UNIXSocketStream:
+    """A connection from within, for the page. It is served like any other, and needs no socket file."""
+    near, far = [await UNIXSocketStream.from_socket(end) for end in socket.socketpair()]
+    clients.start_soon(connection.serve, far, handler)
+    return near
 
 
 async def _accept(listener: SocketListener, handler: connection.Handler) -> None:

@@ -24,6 +24,8 @@ const COMMANDS = {
   subagents: "See and control this session's subagents",
 };
 
+const TRAJECTORY = { value: "trajectory", label: "trajectory", description: "Follow runs in a browser" };
+
 export type Command = keyof typeof COMMANDS;
 
 /** How far Pi has come with a session. Some of that happens before there is a `LiveSession` to see it. */
@@ -141,7 +143,9 @@ function declare(pi: ExtensionAPI, settings: Settings, current: () => Promise<Li
   }
   for (const [command, description] of Object.entries(COMMANDS) as [Command, string][]) {
     const handler = async (args: string) => (await load()).navigate(pi, await current(), command, args);
-    pi.registerCommand(command, { description, handler });
+    const getArgumentCompletions = (typed: string) =>
+      command === "workflow" && typed && TRAJECTORY.value.startsWith(typed) ? [TRAJECTORY] : null;
+    pi.registerCommand(command, { description, handler, getArgumentCompletions });
   }
   pi.registerMessageRenderer<{ run?: Summary; prose?: string }>("workflow", (...given) =>
     drawn(({ renderMessage }) => renderMessage(...given)),

@@ -14,6 +14,12 @@ export interface Methods {
   "resume": [Resume, RunResult];
   "subagent.run": [RunSubagent, RunResult];
   "subagent.retry": [RetrySubagent, RunResult];
+  "trajectory.open": [OpenPage, PageAddress];
+  "trajectory.close": [ClosePage, Taken];
+  "trajectory.runs": [GetGlances, Glance[]];
+  "trajectory.timeline": [GetTimeline, Timeline];
+  "trajectory.picture": [GetPicture, Picture];
+  "trajectory.report": [Export, Exported];
   "respond": [Respond, Responded];
   "pause": [Pause, RunResult];
   "stop": [Stop, Stopped];
@@ -281,6 +287,10 @@ export interface Cleanup {
   context?: Context;
 }
 
+/** Stop serving the page, and forget its token and its environment. */
+export interface ClosePage {
+}
+
 /** Who is asking. A missing `cwd` or `env` is read from the calling process, never taken from the daemon. */
 export interface Context {
   cwd?: string;
@@ -298,6 +308,13 @@ export interface Copy {
   transcript: string;
   systemPrompt?: string;
   length?: number;
+}
+
+/** The run's totals at a moment, as its budget counts them. */
+export interface CostPoint {
+  at: number;
+  costUsd: number;
+  tokens: number;
 }
 
 export interface DaemonInfo {
@@ -424,6 +441,19 @@ export interface EditAliases {
   context?: Context;
 }
 
+/** Write a run's page, with its data, as one file. `output` is an absolute path that ends in `.html`. */
+export interface Export {
+  runId: string;
+  output: string;
+  context?: Context;
+}
+
+export interface Exported {
+  runId: string;
+  output: string;
+  size: number;
+}
+
 /** An error as data: in an event, an outcome or a status. */
 export interface Failure {
   code: string;
@@ -498,6 +528,17 @@ export interface GetDiff {
   context?: Context;
 }
 
+/** List runs as `list` does, with what each live one is doing. */
+export interface GetGlances {
+  limit?: number;
+}
+
+/** Give what `graph` gives for a run, laid out by the Graphviz on the caller's PATH. */
+export interface GetPicture {
+  runId: string;
+  context?: Context;
+}
+
 /** Return each provider's state, with the machine's ceilings and today's spend. */
 export interface GetProviders {
 }
@@ -506,6 +547,12 @@ export interface GetProviders {
 export interface GetStatus {
   runId: string;
   context?: Context;
+}
+
+/** Give a run's operations, tool calls and cost over time: those that have changed since the event `after`. */
+export interface GetTimeline {
+  runId: string;
+  after?: number;
 }
 
 /** Give the conversation in a Pi session file, as Markdown. `file` is an absolute path. */
@@ -524,10 +571,47 @@ export interface GetUsage {
   days?: number;
 }
 
+/** A run in a list. Only a live one has more than its summary. */
+export interface Glance {
+  run: Summary;
+  phase?: string;
+  running?: number;
+  stalled?: number;
+  obstacles?: string[];
+}
+
 /** Describe the daemon. Optional; given a `protocol`, it fails if the two sides cannot work together. */
 export interface Hello {
   protocol?: number;
   version?: string;
+}
+
+/** A phase or an operation. */
+export interface Lane {
+  id: string;
+  seq: number;
+  kind: "agent" | "ask" | "checkpoint" | "function" | "phase" | "scope" | "shell" | "tool" | "wait";
+  title: string;
+  state: "cancelled" | "completed" | "failed" | "paused" | "queued" | "retrying" | "running" | "waiting_for_child";
+  stretches: Stretch[];
+  endedAt?: number;
+  parent?: string;
+  scope?: string[];
+  follows?: string;
+  lastChild?: string;
+  reusedFrom?: string;
+  worktree?: string;
+  error?: Failure;
+  artifacts?: ("command" | "prompt" | "result" | "script" | "systemPrompt" | "transcript")[];
+  change?: string;
+  accounting?: Accounting;
+  model?: string;
+  role?: string;
+  attempts?: number;
+  steering?: string[];
+  exitCode?: number;
+  variables?: string[];
+  answer?: string;
 }
 
 /** Start a run of `script` or `scriptPath`. A launch that is refused creates no run. */
@@ -580,6 +664,12 @@ export interface ListActions {
   runId: string;
   agent: string;
   context?: Context;
+}
+
+export interface LogLine {
+  at: number;
+  source: "run" | "script" | "warning";
+  text: string;
 }
 
 /** Something that the session must hear once. It is sent on each connection until it is acknowledged. */
@@ -662,6 +752,17 @@ export interface Open {
   env: Record<string, string>;
 }
 
+/** Serve the page on loopback. Whatever it resumes or retries from now on gets the caller's environment. */
+export interface OpenPage {
+  runId?: string;
+  port?: number;
+  context?: Context;
+}
+
+export interface PageAddress {
+  url: string;
+}
+
 export interface Pane {
   multiplexer: "herdr" | "tmux";
   id: string;
@@ -671,6 +772,10 @@ export interface Pane {
 export interface Pause {
   runId: string;
   context?: Context;
+}
+
+export interface Picture {
+  svg: string;
 }
 
 export interface Plan {
@@ -1006,6 +1111,12 @@ export interface Stopped {
   message?: string;
 }
 
+/** It lasts until the next one begins, or its lane ends. */
+export interface Stretch {
+  doing: "queued" | "reused" | "running" | "waiting";
+  since: number;
+}
+
 /** Send each event whose `seq` is above `after` as an `event` notification, then answer. */
 export interface Subscribe {
   runId: string;
@@ -1033,9 +1144,40 @@ export interface Taken {
   taken: boolean;
 }
 
+/** Lanes and calls replace those of the same `id` or `seq` in an earlier answer. Costs and lines are added. */
+export interface Timeline {
+  run: Summary;
+  at: number;
+  seq: number;
+  lanes?: Lane[];
+  calls?: ToolSpan[];
+  costs?: CostPoint[];
+  lines?: LogLine[];
+  last?: string;
+  stalled?: string[];
+  description?: string;
+  budget?: Partial<Record<"agentLaunches" | "costUsd" | "durationMs" | "tokens", Partial<Record<"hard" | "soft", number>>>>;
+  waitingOn?: Obstacle[];
+  worktrees?: WorktreeSummary[];
+  commits?: number;
+  graphSeq?: number;
+  family?: Summary[];
+  forkedFrom?: string;
+}
+
 export interface ToolCall {
   id: string;
   name: string;
+}
+
+/** One tool call of an agent. */
+export interface ToolSpan {
+  seq: number;
+  lane: string;
+  name: string;
+  startedAt: number;
+  endedAt?: number;
+  failed?: boolean;
 }
 
 export interface Tree {

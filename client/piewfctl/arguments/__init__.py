@@ -5,7 +5,7 @@ import re
 from argparse import Action, ArgumentParser, Namespace
 
 from piewf_protocol import __version__
-from piewfctl.arguments import controlling, functions, launching, looking, upkeep
+from piewfctl.arguments import browsing, controlling, functions, launching, looking, upkeep
 from piewfctl.arguments.grammar import Commands
 
 _EPILOG = """\
@@ -57,6 +57,6 @@ def _build() -> tuple[ArgumentParser, Commands]:
     )
     parser.add_argument("--version", action="version", version=f"piewfctl {__version__}")
     commands = Commands(parser)
-    for group in (launching, looking, controlling, functions, upkeep):
+    for group in (launching, looking, browsing, controlling, functions, upkeep):
         group.declare(commands)
     return parser, commands

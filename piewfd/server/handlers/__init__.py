@@ -10,6 +10,7 @@ from piewf_protocol import PROTOCOL, __version__, methods, openrpc
 from piewf_protocol.base import Json
 from piewf_protocol.errors import Code, WorkflowError
 from piewf_protocol.results import DaemonInfo
+from piewfd.runs.charts import Charts
 from piewfd.runs.deletion import apply_retention
 from piewfd.runs.supervisor import Supervisor
 from piewfd.server.handlers import (
@@ -29,8 +30,10 @@ from piewfd.server.handlers import (
     subagents,
     subscription,
 )
+from piewfd.server.handlers.browsing import Browsing
 from piewfd.server.peer import Peer
 from piewfd.system.clock import now
+from piewfd.web.site import Site
 
 _HANDLERS: dict[type, Callable[[Any, Peer, Supervisor], Awaitable[object]]] = {
     methods.Launch: starting.launch,
@@ -78,7 +81,8 @@ _HANDLERS: dict[type, Callable[[Any, Peer, Supervisor], Awaitable[object]]] = {
 
 
 class Handlers:
-    def __init__(self, supervisor: Supervisor, home: Path, socket: Path) -> None:
+    def __init__(self, supervisor: Supervisor, home: Path, socket: Path, site: Site) -> None:
+        self._handlers = _HANDLERS | Browsing(site, Charts(supervisor)).handlers
         self._supervisor = supervisor
         self._home = home
         self._socket = socket
@@ -92,7 +96,7 @@ class Handlers:
             case methods.Discover():
                 return openrpc.document()
             case _:
-                return await _HANDLERS[type(request)](request, peer, self._supervisor)
+                return await self._handlers[type(request)](request, peer, self._supervisor)
 
     def _hello(self, request: methods.Hello) -> DaemonInfo:
         if request.protocol not in (None, PROTOCOL):

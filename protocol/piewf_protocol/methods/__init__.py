@@ -2,6 +2,7 @@
 
 from piewf_protocol.base import Json
 from piewf_protocol.methods.base import *
+from piewf_protocol.methods.browsing import *
 from piewf_protocol.methods.controlling import *
 from piewf_protocol.methods.looking import *
 from piewf_protocol.methods.machine import *

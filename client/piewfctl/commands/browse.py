@@ -1,0 +1,38 @@
+"""`ui` and `report`."""
+
+import os
+import subprocess
+from argparse import Namespace
+from contextlib import suppress
+from pathlib import Path
+
+from piewf_protocol.methods import ClosePage, Export, OpenPage
+from piewfctl.client import Client
+from piewfctl.text import tell
+
+
+def ui(options: Namespace) -> None:
+    if options.port is not None and not 0 <= options.port <= 65535:
+        options.parser.error("--port is a number from 0 to 65535")
+    with Client() as client:
+        if options.stop:
+            return tell("The page is off." if client.call(ClosePage()).taken else "The page was not on.")
+        url = client.call(OpenPage(run_id=options.run, port=options.port, context=client.context())).url
+    print(url, flush=True)
+    tell("The address lets one browser in. To turn the page off: piewfctl ui --stop")
+    return None if options.no_open else _open_browser(url)
+
+
+def report(options: Namespace) -> None:
+    with Client() as client:
+        output = str(Path(options.output).absolute())
+        size = client.call(Export(run_id=options.run, output=output, context=client.context())).size
+    tell(f"Wrote {options.output} ({size // 1024:,} KB). It has the run's prompts and output: read it before sharing.")
+
+
+def _open_browser(url: str) -> None:
+    """Not by `webbrowser`, which over SSH would give the terminal to a browser that runs no scripts."""
+    if any(map(os.environ.get, ("BROWSER", "DISPLAY", "WAYLAND_DISPLAY"))):
+        command, nowhere = [os.environ.get("BROWSER") or "xdg-open", url], subprocess.DEVNULL
+        with suppress(OSError):  # the address has been printed
+            subprocess.Popen(command, stdin=nowhere, stdout=nowhere, stderr=nowhere, start_new_session=True)

@@ -1,0 +1,116 @@
+/** Buttons, tabs, the dialog and the toast. */
+
+/** @import { Child } from "./dom.js" */
+/** @import { IconName } from "./icons.js" */
+import { byId, h } from "./dom.js";
+import { icon } from "./icons.js";
+
+const TOAST_MS = 7000;
+
+/** @type {ReturnType<typeof setTimeout> | undefined} */
+let toastTimer;
+
+/**
+ * @param {string} label
+ * @param {() => unknown} onclick
+ * @param {{glyph?: IconName, tone?: "primary" | "danger"}} [look]
+ */
+export function button(label, onclick, { glyph, tone } = {}) {
+  return h("button.button", { type: "button", class: tone, "data-key": label, onclick }, glyph && icon(glyph), label);
+}
+
+/**
+ * @param {IconName} glyph
+ * @param {string} label
+ * @param {() => unknown} onclick
+ */
+export function iconButton(glyph, label, onclick) {
+  return h(`button.ghost.${glyph}`, { type: "button", title: label, "aria-label": label, onclick }, icon(glyph));
+}
+
+/**
+ * @template {string} Name
+ * @param {[Name, string][]} choices
+ * @param {Name} current
+ * @param {(name: Name) => void} choose
+ */
+export function tabs(choices, current, choose) {
+  const onkeydown = (/** @type {KeyboardEvent} */ event) => {
+    const here = /** @type {HTMLElement} */ (event.target);
+    const next = { ArrowLeft: here.previousElementSibling, ArrowRight: here.nextElementSibling }[event.key];
+    if (!(next instanceof HTMLElement)) return;
+    next.focus();
+    next.click();
+  };
+  const each = choices.map(([name, label]) => {
+    const state = { "aria-selected": name === current, tabindex: name === current ? 0 : -1 };
+    return h("button.tab", { role: "tab", "data-key": name, ...state, onclick: () => choose(name) }, label);
+  });
+  return h("div.tabs", { role: "tablist", onkeydown }, each);
+}
+
+/**
+ * A form of one text field. It is emptied once `send` has succeeded.
+ * @param {string} label
+ * @param {string} verb
+ * @param {(text: string) => Promise<unknown>} send
+ */
+export function composer(label, verb, send) {
+  const onsubmit = async (/** @type {SubmitEvent} */ event) => {
+    event.preventDefault();
+    const form = /** @type {HTMLFormElement} */ (event.target);
+    if (await send(String(new FormData(form).get("text")))) form.reset();
+  };
+  const onkeydown = (/** @type {KeyboardEvent} */ event) => {
+    if (event.key !== "Enter" || event.shiftKey || event.isComposing) return;
+    event.preventDefault();
+    /** @type {HTMLTextAreaElement} */ (event.target).form?.requestSubmit();
+  };
+  const field = h("textarea", {
+    name: "text",
+    rows: 1,
+    required: true,
+    placeholder: label,
+    "aria-label": label,
+    onkeydown,
+  });
+  return h("form.composer", { onsubmit }, field, h("button.button.primary", {}, verb));
+}
+
+/**
+ * Whether the person chose `verb`. Without one, the dialog only tells.
+ * @param {string} title
+ * @param {Child} body
+ * @param {string} [verb]
+ * @returns {Promise<boolean>}
+ */
+export function dialog(title, body, verb) {
+  const element = /** @type {HTMLDialogElement} */ (byId("dialog"));
+  const leave = button(verb ? "Cancel" : "Close", () => element.close());
+  const agree = verb && button(verb, () => element.close(verb), { tone: "danger" });
+  element.replaceChildren(h("h2", { id: "dialog-title" }, title), h("div", {}, body), h("footer", {}, leave, agree));
+  element.returnValue = "";
+  element.showModal();
+  return new Promise((resolve) => {
+    element.onclose = () => resolve(element.returnValue === verb);
+  });
+}
+
+/**
+ * @param {string} text
+ * @param {"good" | "bad"} tone
+ */
+export function toast(text, tone) {
+  byId("toast").replaceChildren(h(`div.${tone}`, {}, text));
+  clearTimeout(toastTimer);
+  toastTimer = setTimeout(() => byId("toast").replaceChildren(), tone === "bad" ? 2 * TOAST_MS : TOAST_MS);
+}
+
+/**
+ * What stands in an empty place.
+ * @param {string} title
+ * @param {...Child} more
+ */
+export function notice(title, ...more) {
+  return h("div.notice", {}, h("strong", {}, title), h("p", {}, more));
+}

@@ -1,0 +1,82 @@
+/** Where answers come from: the daemon, or the report that this page is. */
+
+/** @import { Failure, Methods, Summary, Timeline } from "../types.d.ts" */
+import { byId } from "../base/dom.js";
+
+/** @typedef {{result?: any, error?: {data: Failure}}} Reply */
+
+/** @type {{timeline: Timeline, places: Record<string, number>, responses: Reply[]} | null} */
+export const REPORT = JSON.parse(byId("report").textContent ?? "null");
+
+/** Local storage is of one origin, port and all. */
+const TOKEN_KEY = "token";
+
+export class Refusal extends Error {
+  /**
+   * @param {Failure} failure
+   * @param {"lost" | "locked"} [link] What is wrong with the line to the daemon, if that is the cause.
+   */
+  constructor({ code, message }, link) {
+    super(message);
+    this.code = code;
+    this.link = link;
+  }
+}
+
+/**
+ * Throws a `Refusal`.
+ * @template {keyof Methods} Name
+ * @param {Name} method
+ * @param {Methods[Name][0]} params
+ * @param {Pick<Summary, "cwd" | "sessionId">} [caller] Where a new run belongs.
+ * @returns {Promise<Methods[Name][1]>}
+ */
+export async function call(method, params, caller) {
+  if (REPORT) return recorded(REPORT, method, /** @type {object} */ (params));
+  return post("/rpc", localStorage.getItem(TOKEN_KEY) ?? "", { method, params, ...caller });
+}
+
+/** @param {string} ticket */
+export async function redeem(ticket) {
+  // A used ticket is no fault in a browser that has the token. Any other finds out with its first call.
+  const token = await post("/token", ticket, {}).catch(() => {});
+  if (token) localStorage.setItem(TOKEN_KEY, token);
+}
+
+/**
+ * @param {string} path
+ * @param {string} secret
+ * @param {object} body
+ */
+async function post(path, secret, body) {
+  /** @type {[number, Reply]} */
+  let [status, reply] = [
+    503,
+    { error: { data: { code: "DAEMON_UNAVAILABLE", message: "The daemon does not answer." } } },
+  ];
+  try {
+    const headers = { Authorization: `Bearer ${secret}`, "Content-Type": "application/json" };
+    // Under `no-referrer` a browser may call its own origin "null", which the daemon refuses.
+    const response = await fetch(path, {
+      method: "POST",
+      headers,
+      body: JSON.stringify(body),
+      referrerPolicy: "same-origin",
+    });
+    [status, reply] = [response.status, await response.json()];
+  } catch {}
+  if (reply.error) throw new Refusal(reply.error.data, status === 401 ? "locked" : status === 503 ? "lost" : undefined);
+  return reply.result;
+}
+
+/**
+ * @param {NonNullable<typeof REPORT>} report
+ * @param {string} method
+ * @param {{kind?: string, path?: string, node?: string}} params
+ */
+function recorded(report, method, { kind, path, node }) {
+  if (method === "trajectory.timeline") return report.timeline;
+  const reply = report.responses[report.places[`${kind ?? method.split(".").at(-1)} ${path ?? node ?? ""}`] ?? -1];
+  if (reply?.result) return reply.result;
+  throw new Refusal(reply?.error?.data ?? { code: "INVALID_STATE", message: "The report does not have that." });
+}

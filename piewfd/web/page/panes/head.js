@@ -1,0 +1,121 @@
+/** The run's name, controls, totals and retries. */
+
+/** @import { Summary, Timeline, Usage } from "../types.d.ts" */
+/** @import { Run } from "../data/run.js" */
+import { button, iconButton } from "../base/controls.js";
+import { byId, h, patch } from "../base/dom.js";
+import { DIMENSIONS, dated, folderName } from "../base/format.js";
+import { mark, pill } from "../base/icons.js";
+import { pauseRun, resumeRun, retryRun, stopRun } from "../data/actions.js";
+import { addressOf } from "../data/following.js";
+import { hasEnded } from "../data/run.js";
+import { REPORT } from "../data/source.js";
+import { app, update } from "../data/state.js";
+import { showKeys } from "./keys.js";
+import { switchTheme } from "./theme.js";
+
+/** @param {Summary | undefined} about */
+export function drawHead(about) {
+  const { run } = app;
+  const title = h(
+    "div.title",
+    {},
+    !REPORT && iconButton("menu", "Show the runs", () => update({ isDrawerOpen: true })),
+    about && [h("h1", { title: about.workflowName }, about.workflowName), pill(about.state)],
+    h("div.controls", {}, run && !REPORT && runControls(run)),
+    iconButton("keys", "Keys (?)", showKeys),
+    iconButton("theme", "Light or dark (t)", switchTheme),
+  );
+  const totals = /** @type {(keyof Usage)[]} */ (Object.keys(DIMENSIONS));
+  patch(
+    byId("head"),
+    title,
+    about && byline(about, run?.latest),
+    about &&
+      h(
+        "div.summary",
+        {},
+        h(
+          "dl.totals",
+          {},
+          totals.map((each) => total(each, about, run?.latest)),
+        ),
+        run && retries(run.latest),
+      ),
+  );
+}
+
+/** @param {Run} run */
+function runControls({ latest, lanes }) {
+  const { run, waitingOn = [] } = latest;
+  if (hasEnded(run.state)) {
+    const hasFailures = !run.subagent && [...lanes.values()].some((lane) => lane.state === "failed");
+    const isWorthIt = run.state !== "completed" || hasFailures;
+    return [isWorthIt && button("Retry", () => retryRun(run), { glyph: "reused", tone: "primary" })];
+  }
+  const mayResume = run.state === "pausing" || waitingOn.some(({ nextStep }) => nextStep && !nextStep.params.budget);
+  return [
+    mayResume && button("Resume", () => resumeRun(run), { glyph: "play", tone: "primary" }),
+    ["running", "awaiting_input"].includes(run.state) && button("Pause", () => pauseRun(run), { glyph: "pause" }),
+    button("Stop", () => stopRun(run), { glyph: "stop" }),
+  ];
+}
+
+/**
+ * @param {Summary} run
+ * @param {Timeline} [timeline]
+ */
+function byline(run, timeline) {
+  const parts = [
+    h("code", { title: run.runId }, run.runId.slice(0, 8)),
+    run.subagent && "subagent",
+    run.simulated && "dry run",
+    h("span", { title: run.cwd }, folderName(run.cwd)),
+    dated(run.createdAt),
+    timeline?.forkedFrom && h("span", {}, "fork of ", runLink(timeline.forkedFrom)),
+    timeline?.description,
+    REPORT && `report of ${dated(REPORT.timeline.at)}`,
+  ];
+  return h(
+    "p.byline",
+    {},
+    parts.map((part) => part && h("span", {}, part)),
+  );
+}
+
+/** @param {string} runId */
+export function runLink(runId) {
+  return h(REPORT ? "span" : "a", { href: REPORT ? undefined : addressOf(runId) }, h("code", {}, runId.slice(0, 8)));
+}
+
+/**
+ * @param {keyof Usage} dimension
+ * @param {Summary} run
+ * @param {Timeline} [timeline]
+ */
+function total(dimension, { usage }, timeline) {
+  const { name, show } = DIMENSIONS[dimension];
+  const { soft, hard } = timeline?.budget?.[dimension] ?? {};
+  const [used, limit] = [usage[dimension], hard ?? soft];
+  const tone = used >= (hard ?? Infinity) ? "bad" : used >= (soft ?? Infinity) ? "wait" : "busy";
+  const gauge = limit !== undefined && [
+    h("span.limit", {}, ` of ${show(limit)}`),
+    h(`span.gauge.${tone}`, {}, h("i", { style: `width: ${Math.min(limit ? used / limit : 1, 1) * 100}%` })),
+  ];
+  return h("div", {}, h("dt", {}, name), h("dd", {}, show(used), gauge));
+}
+
+/** @param {Timeline} timeline */
+function retries({ run, family }) {
+  const steps = family?.map(({ runId, state }, index) => {
+    const place = { "aria-current": runId === run.runId ? "page" : undefined, title: runId };
+    const name = index ? `Retry ${index}` : "First run";
+    return h(
+      `${REPORT ? "span" : "a"}.step`,
+      { href: REPORT ? undefined : addressOf(runId), ...place },
+      mark(state),
+      name,
+    );
+  });
+  return steps && h("nav.retries", { "aria-label": "Retries" }, steps);
+}

@@ -1,0 +1,147 @@
+/** The details of the selected row. */
+
+/** @import { Lane } from "../types.d.ts" */
+/** @import { Child } from "../base/dom.js" */
+/** @import { Run } from "../data/run.js" */
+/** @import { Row } from "../gantt/rows.js" */
+import { button, composer, iconButton, tabs } from "../base/controls.js";
+import { byId, h, patch } from "../base/dom.js";
+import { clock, compact, dollars, duration, whole } from "../base/format.js";
+import { pill } from "../base/icons.js";
+import { rerunLane, steerAgent } from "../data/actions.js";
+import { hasEnded } from "../data/run.js";
+import { call, REPORT } from "../data/source.js";
+import { app, update } from "../data/state.js";
+import { rowsOf, timeSpent } from "../gantt/rows.js";
+import { diffView } from "../text/diff.js";
+import { artifactView, Reader } from "../text/reader.js";
+import { runLink } from "./head.js";
+
+/** @typedef {NonNullable<Lane["artifacts"]>[number] | "diff"} TextKind */
+
+/** @type {[TextKind, string][]} */
+const TEXT_TABS = [
+  ["transcript", "Transcript"],
+  ["prompt", "Prompt"],
+  ["result", "Result"],
+  ["command", "Command"],
+  ["diff", "Diff"],
+  ["systemPrompt", "System"],
+];
+
+const reading = new Reader(byId("reading"));
+
+export function drawInspector() {
+  const { run } = app;
+  const row = run && app.isInspecting && app.tab === "timeline" && rowsOf(run).find(({ id }) => id === app.selected);
+  byId("inspector").hidden = !row;
+  if (!run || !row) return;
+
+  const lane = row.lane ?? run.lanes.get(row.call?.lane ?? "");
+  const offered = lane ? textsOf(lane) : [];
+  const kind = (offered.find(([each]) => each === app.text) ?? offered[0])?.[0];
+  const about = run.latest.run;
+  const mayRerun =
+    !REPORT && hasEnded(about.state) && !about.subagent && row.lane?.state === "completed" && row.kind !== "phase";
+  patch(
+    byId("facts"),
+    h(
+      "div.title",
+      {},
+      h("h2", {}, row.title),
+      iconButton("close", "Close the details (Esc)", () => update({ isInspecting: false })),
+    ),
+    h(
+      "div.badges",
+      {},
+      pill(row.state),
+      row.isCritical && h("span.pill.crit", {}, "Critical path"),
+      mayRerun && lane && button("Run again", () => rerunLane(about, lane), { glyph: "reused" }),
+    ),
+    h(
+      "dl.facts",
+      {},
+      factsOf(run, row).flatMap(([name, value]) => (value ? [h("dt", {}, name), h("dd", {}, value)] : [])),
+    ),
+    row.lane?.error && h("p.error", {}, h("code", {}, row.lane.error.code), ` ${row.lane.error.message}`),
+    row.kind === "tool" && h("p.quiet", {}, "A tool's arguments and result are private."),
+    kind && tabs(offered, kind, (text) => update({ text })),
+  );
+  const maySteer = !REPORT && lane?.kind === "agent" && !hasEnded(lane.state);
+  const steer =
+    maySteer && composer("Steer: it reads this before its next turn", "Send", (text) => steerAgent(about, lane, text));
+  patch(byId("steering"), steer && h("div", { "data-key": `${run.id} ${lane.id}` }, steer));
+  if (lane && kind) readText(run, lane, kind);
+  else reading.show("", 0, async () => h("div"));
+}
+
+/**
+ * @param {Lane} lane
+ * @returns {[TextKind, string][]}
+ */
+function textsOf({ kind, artifacts = [], change }) {
+  const there = TEXT_TABS.filter(([each]) => (each === "diff" ? change : artifacts.includes(each)));
+  return there.map(([each, label]) => [each, kind === "shell" && each === "result" ? "Output" : label]);
+}
+
+/**
+ * @param {Run} run
+ * @param {Lane} lane
+ * @param {TextKind} kind
+ */
+function readText(run, lane, kind) {
+  const runId = run.id;
+  // A command prints without any event.
+  const isPrinting = lane.kind === "shell" && lane.state === "running" && kind === "result";
+  const grows = kind === "transcript" || kind === "result" || kind === "diff";
+  const version = isPrinting ? run.latest.at : grows && run.revisions.get(lane.id);
+  reading.show(`${runId} ${lane.id} ${kind}`, version, async () =>
+    kind === "diff"
+      ? diffView(await call("diff", { runId, node: lane.change }))
+      : artifactView(await call("artifact", { runId, kind, path: lane.id })),
+  );
+}
+
+/**
+ * @param {Run} run
+ * @param {Row} row
+ * @returns {[string, Child | 0][]}
+ */
+function factsOf(run, row) {
+  const { lane, start, end, cost, operations, finished } = row;
+  const began = `${clock(start)}, ${duration(start - run.latest.run.createdAt)} into the run`;
+  if (!lane || lane.kind === "phase") {
+    return [
+      ["Began", began],
+      ["Time", duration((end ?? run.now) - start)],
+      ["Finished", operations && `${whole(finished)} of ${whole(operations)}`],
+      ["Cost", cost && dollars(cost)],
+    ];
+  }
+  const { accounting: used, attempts = 0 } = lane;
+  const times = Object.entries(timeSpent(lane, run.now)).map(([doing, time]) => `${duration(time)} ${doing}`);
+  const cached = used?.cacheRead ? `, ${compact(used.cacheRead)} cached` : "";
+  return [
+    ["Reused from", lane.reusedFrom && runLink(lane.reusedFrom)],
+    ["Began", began],
+    ["Time", !lane.reusedFrom && times.join(", ")],
+    ["Model", lane.model],
+    ["Role", lane.role],
+    ["Attempts", attempts > 1 && whole(attempts)],
+    [
+      "Cost",
+      used
+        ? `${dollars(used.cost)}, ${compact(used.input)} tokens in, ${compact(used.output)} out${cached}`
+        : cost && dollars(cost),
+    ],
+    [
+      "Exit code",
+      lane.kind === "shell" && lane.state === "completed" && String(lane.exitCode ?? "none: a signal ended it"),
+    ],
+    ["Variables", lane.variables?.join(", ")],
+    ["Answer", lane.answer],
+    ["Steered", lane.steering?.join("\n")],
+    ["Worktree", lane.worktree],
+    ["Path", h("code", {}, lane.id)],
+  ];
+}

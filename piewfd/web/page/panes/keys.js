@@ -1,0 +1,82 @@
+/** The keys that work anywhere, and the list of them all. None of them changes a run. */
+
+import { dialog } from "../base/controls.js";
+import { byId, h } from "../base/dom.js";
+import { addressOf } from "../data/following.js";
+import { app, update } from "../data/state.js";
+import { zoomBy } from "../gantt/scale.js";
+import { listedRuns } from "./runs.js";
+import { switchTheme } from "./theme.js";
+
+const KEY_HELP = [
+  ["[ ]", "The run before, the next run"],
+  ["1 2 3 4 5", "A tab"],
+  ["g", "Go to the timeline's rows"],
+  ["↑ ↓ j k", "Move; also PgUp, PgDn, Home, End"],
+  ["← → h l", "Fold, unfold"],
+  ["Enter Esc", "Open the details, close them"],
+  ["n", "The next row that is at work or failed"],
+  ["+ - 0", "Zoom in, out, to all; also Ctrl and the wheel"],
+  ["z", "Zoom to the row; also a double click"],
+  ["Shift ← →", "Earlier, later; also a drag"],
+  ["c", "Only the critical path"],
+  ["/", "Find a row"],
+  ["t", "Light or dark"],
+];
+
+export function showKeys() {
+  const rows = KEY_HELP.flatMap(([keys = "", effect]) => [
+    h(
+      "dt",
+      {},
+      keys.split(" ").map((key) => h("kbd", {}, key)),
+    ),
+    h("dd", {}, effect),
+  ]);
+  dialog("Keys", h("dl.key-list", {}, rows));
+}
+
+/** @param {number} step */
+function goToRun(step) {
+  const runs = listedRuns();
+  const next = runs[runs.findIndex(({ run }) => run.runId === app.runId) + step];
+  if (next) location.hash = addressOf(next.run.runId);
+}
+
+function goToRows() {
+  update({ tab: "timeline" });
+  requestAnimationFrame(() => byId("scroller").focus());
+}
+
+/** @type {Record<string, () => unknown>} */
+const GLOBAL_KEYS = {
+  "[": () => goToRun(-1),
+  "]": () => goToRun(1),
+  "+": () => zoomBy(1 / 2),
+  "=": () => zoomBy(1 / 2),
+  "-": () => zoomBy(2),
+  0: () => update({ zoom: undefined }),
+  c: () => update({ onlyCritical: !app.onlyCritical }),
+  g: goToRows,
+  t: switchTheme,
+  "/": () => document.getElementById("search")?.focus(),
+  "?": showKeys,
+  Escape() {
+    update({ isInspecting: false, isDrawerOpen: false });
+    byId("scroller").focus();
+  },
+};
+
+export function wireKeys() {
+  addEventListener("keydown", (event) => {
+    const { key, target } = event;
+    const isTyping = target instanceof Element && target.matches("input, textarea") && key !== "Escape";
+    const isChord = event.metaKey || event.ctrlKey || event.altKey;
+    if (isTyping || isChord || event.defaultPrevented || document.querySelector("dialog[open]")) return;
+    const tab = /^[1-9]$/.test(key) && byId("bar").querySelectorAll("[role=tab]")[Number(key) - 1];
+    const effect = tab instanceof HTMLElement ? () => tab.click() : GLOBAL_KEYS[key];
+    if (!effect) return;
+    event.preventDefault();
+    effect();
+  });
+}

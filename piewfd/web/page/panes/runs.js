@@ -1,0 +1,66 @@
+/** The list of runs and subagents, those that need a person first. */
+
+/** @import { Glance } from "../types.d.ts" */
+import { button, iconButton } from "../base/controls.js";
+import { byId, h, patch } from "../base/dom.js";
+import { ago, dollars, duration, folderName, whole } from "../base/format.js";
+import { icon, mark } from "../base/icons.js";
+import { needOf, RANKS, rankOf } from "../data/attention.js";
+import { addressOf, refresh } from "../data/following.js";
+import { hasEnded } from "../data/run.js";
+import { app, update } from "../data/state.js";
+
+export function listedRuns() {
+  const wanted = app.runFilter.toLowerCase();
+  return app.glances.filter(({ run }) =>
+    `${run.workflowName} ${run.cwd} ${run.runId} ${run.state}`.toLowerCase().includes(wanted),
+  );
+}
+
+export function wireRuns() {
+  const filter = /** @type {HTMLInputElement} */ (byId("run-filter"));
+  filter.oninput = () => update({ runFilter: filter.value });
+  const shut = () => update({ isDrawerOpen: false });
+  byId("runs").onclick = ({ target }) => target instanceof Element && target.closest("a") && shut();
+  patch(byId("brand"), icon("logo"), h("strong", {}, "Trajectory"), iconButton("close", "Hide the runs", shut));
+}
+
+export function drawRuns() {
+  const groups = Map.groupBy(listedRuns(), rankOf);
+  const hasMore = app.glances.filter(({ run }) => hasEnded(run.state)).length >= app.listLimit;
+  const showMore = () => {
+    update({ listLimit: app.listLimit * 4 });
+    refresh();
+  };
+  patch(
+    byId("runs"),
+    [...groups].flatMap(([rank, glances]) => [
+      h("h2", { "data-key": rank }, RANKS[rank], h("span", {}, whole(glances.length))),
+      ...glances.map(runEntry),
+    ]),
+    !groups.size && app.runFilter && h("p.quiet", {}, "No run matches."),
+    hasMore && button("Show older runs", showMore),
+  );
+}
+
+/** @param {Glance} glance */
+function runEntry(glance) {
+  const { run, phase, running } = glance;
+  const need = !hasEnded(run.state) && needOf(glance);
+  const doing = [phase, running && `${running} at work`].filter(Boolean).join(" · ");
+  const kind = (run.subagent && "subagent") || (run.simulated && "dry run");
+  const isCurrent = Boolean(app.runId) && run.runId.startsWith(app.runId);
+  return h(
+    "a.entry",
+    { href: addressOf(run.runId), "data-key": run.runId, "aria-current": isCurrent ? "page" : undefined },
+    mark(need && run.state === "running" ? "stalled" : run.state),
+    h("span.name", { title: run.workflowName }, run.workflowName),
+    h("span.figure", {}, run.usage.costUsd > 0 && dollars(run.usage.costUsd)),
+    h(
+      "span.about",
+      { class: need && "wait" },
+      need || [kind, doing || folderName(run.cwd)].filter(Boolean).join(" · "),
+    ),
+    h("span.figure", {}, hasEnded(run.state) ? ago(run.updatedAt) : duration(run.usage.durationMs)),
+  );
+}

@@ -1,0 +1,93 @@
+/** The tabs of a run, and what is under them; or why there is no run to show. */
+
+/** @import { Run } from "../data/run.js" */
+/** @import { Tab } from "../data/state.js" */
+import { notice, tabs } from "../base/controls.js";
+import { byId, h, patch } from "../base/dom.js";
+import { clock, count } from "../base/format.js";
+import { call } from "../data/source.js";
+import { app, update } from "../data/state.js";
+import { drawGantt, ganttTools } from "../gantt/chart.js";
+import { diffView } from "../text/diff.js";
+import { artifactView, Reader } from "../text/reader.js";
+import { drawInspector } from "./inspector.js";
+
+const MOST_LOG_LINES = 2000;
+const sheet = new Reader(byId("sheet"));
+
+export function drawStage() {
+  const { run, tab } = app;
+  byId("blank").hidden = Boolean(run);
+  byId("gantt").hidden = !run || tab !== "timeline";
+  byId("sheet").hidden = !run || tab === "timeline";
+  patch(byId("bar"), run && [tabs(tabsOf(run), tab, (tab) => update({ tab })), tab === "timeline" && ganttTools()]);
+  drawInspector();
+  if (!run) patch(byId("blank"), whyBlank());
+  else if (tab === "timeline") drawGantt(run);
+  else drawSheet(run, tab);
+}
+
+/**
+ * @param {Run} run
+ * @returns {[Tab, string][]}
+ */
+function tabsOf({ latest }) {
+  /** @type {[Tab, string, unknown][]} */
+  const all = [
+    ["timeline", "Timeline", true],
+    ["graph", "Graph", latest.graphSeq],
+    ["changes", "Changes", latest.worktrees?.some((each) => each.changed)],
+    ["result", "Result", latest.run.state === "completed"],
+    ["log", "Log", true],
+  ];
+  return all.flatMap(([tab, label, isThere]) => (isThere ? [[tab, label]] : []));
+}
+
+/**
+ * @param {Run} run
+ * @param {Tab} tab
+ */
+function drawSheet(run, tab) {
+  const runId = run.id;
+  const subject = `${runId} ${tab}`;
+  if (tab === "log") sheet.show(subject, run.lines.length, async () => logView(run));
+  if (tab === "result")
+    sheet.show(subject, 0, async () => artifactView(await call("artifact", { runId, kind: "result" })));
+  if (tab === "changes") sheet.show(subject, run.latest.commits, async () => diffView(await call("diff", { runId })));
+  if (tab === "graph") {
+    sheet.show(subject, run.latest.graphSeq, async () => {
+      const { svg } = await call("trajectory.picture", { runId });
+      const src = `data:image/svg+xml,${encodeURIComponent(svg)}`; // as an image, it can run and load nothing
+      return h("img.picture", { src, alt: "The graph, with each node's state and the edges that were taken" });
+    });
+  }
+}
+
+/** @param {Run} run */
+function logView({ lines }) {
+  const hidden = lines.length - MOST_LOG_LINES;
+  const shown = lines
+    .slice(-MOST_LOG_LINES)
+    .map(({ at, source, text }) => h(`li.${source}`, {}, h("time", {}, clock(at)), h("span", {}, text)));
+  return h("ol.log", {}, hidden > 0 && h("li.run", {}, `piewfctl events has ${count(hidden, "earlier line")}.`), shown);
+}
+
+function whyBlank() {
+  const { link, refusal, runId } = app;
+  const command = (/** @type {string} */ text) => h("code", {}, text);
+  if (link === "locked")
+    return notice(
+      "This browser is not let in",
+      "Run ",
+      command("piewfctl ui"),
+      " and open the address that it prints.",
+    );
+  if (refusal) return notice("This run has no timeline", command(refusal.code), ` ${refusal.message}`);
+  if (link !== "live" || runId) return h("p.quiet.late", {}, "Loading…");
+  return notice(
+    "No runs yet",
+    "Start one with ",
+    command("piewfctl run FILE"),
+    ", or ask Pi for a workflow. It appears here by itself.",
+  );
+}

@@ -1,0 +1,63 @@
+"""A report is the page, with the answers to all that it could ask about one run."""
+
+import base64
+from collections.abc import Mapping
+from pathlib import Path
+
+import msgspec
+
+from piewf_protocol.base import Json
+from piewf_protocol.errors import Failure
+from piewf_protocol.results import Diff
+from piewf_protocol.timeline import Picture, Timeline
+from piewf_protocol.tree import Artifact
+from piewfd.system.files import replace_file
+from piewfd.system.secrets import redact
+from piewfd.web.document import document
+
+Answer = Artifact | Diff | Picture | Failure
+Question = tuple[str, str | None]
+"""A kind of artifact, `diff` or `picture`; and the operation or node that it is of, unless it is the run's."""
+
+_COMMAND_LENGTH = 16 * 1024
+_TEXT_LENGTH = 1024 * 1024
+
+
+def write_report(output: Path, timeline: Timeline, answers: Mapping[Question, Answer], env: Mapping[str, str]) -> int:
+    """Gives the file's size. The secrets in `env` are replaced by their names. Blocks."""
+    secrets = {name: value for name, value in env.items() if redact(value, {name: value}) != value}
+    distinct: dict[bytes, int] = {}  # a thousand agents have one system prompt
+    places = {}
+    for (kind, subject), answer in answers.items():
+        shown = _concealed(msgspec.to_builtins(answer), secrets)
+        if isinstance(answer, Artifact):  # after concealing, so that no cut leaves the half of a secret
+            shown["text"] = _cut(shown["text"], _COMMAND_LENGTH if kind == "command" else _TEXT_LENGTH)
+        response = {"error": {"data": shown}} if isinstance(answer, Failure) else {"result": shown}
+        places[f"{kind} {subject or ''}"] = distinct.setdefault(msgspec.json.encode(response), len(distinct))
+    report = {
+        "timeline": _concealed(msgspec.to_builtins(timeline), secrets),
+        "places": {redact(question, secrets): place for question, place in places.items()},
+        "responses": list(map(msgspec.Raw, distinct)),
+    }
+    html = document(msgspec.json.encode(report)).html
+    replace_file(output, html)
+    return len(html)
+
+
+def _concealed(value: Json, secrets: Mapping[str, str]) -> Json:
+    match value:
+        case str():
+            return redact(value, secrets)
+        case list():
+            return [_concealed(each, secrets) for each in value]
+        case {"patchBase64": str(patch)}:
+            concealed = redact(base64.b64decode(patch).decode(errors="replace"), secrets)
+            rest = _concealed({**value, "patchBase64": None}, secrets)
+            return {**rest, "patchBase64": concealed.encode()}
+        case dict():
+            return {key: _concealed(each, secrets) for key, each in value.items()}
+    return value
+
+
+def _cut(text: str, length: int) -> str:
+    return text if len(text) <= length else f"{text[:length]}\n… and {len(text) - length:,} more characters"
