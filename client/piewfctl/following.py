@@ -77,6 +77,8 @@ def conclude(result: RunResult) -> Json:
         tell(f"{ending}, as a dry run of {simulated(result.dry_run)}")
     elif result.usage:
         tell(f"{ending} after {totals(result.usage)}")
+    if result.nulls:
+        tell(result.nulls.message)
     if result.error and result.diagnostics and "piewfctl retry" not in result.error.message:
         tell(f"To go on without repeating what is done: {result.diagnostics.retry.action}")
     if result.error:

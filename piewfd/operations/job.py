@@ -138,6 +138,11 @@ class Job:
         return (self.worktree or self.site.state.created).cwd
 
     @property
+    def is_saved_script(self) -> bool:
+        """Whether it is a call of `workflow()`."""
+        return self.operation.request.kind == "function" and "saved" in self.options
+
+    @property
     def mark(self) -> str:
         return mark_of(self.site.state, self.operation)
 

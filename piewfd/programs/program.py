@@ -6,7 +6,7 @@ The same outcomes in the same order give the same answers, which is all that rep
 
 from typing import Protocol
 
-from piewf_protocol.base import Json, Message
+from piewf_protocol.base import Dialect, Json, Message
 from piewf_protocol.errors import Failure
 from piewf_protocol.events import EdgeSelected, StageFinished, StageRetrying, StageStarted, Turn
 from piewf_protocol.scope import OperationKind, Scope
@@ -53,6 +53,13 @@ class Log(Said, frozen=True, tag="log"):
     message: str
 
 
+class Nulled(Said, frozen=True, tag="nulled"):
+    """The script has been given `null` in place of this failure."""
+
+    failure: Failure
+    failed_at: str | None = None
+
+
 class Noted(Said, frozen=True, tag="noted"):
     """How a graph's walk is going. The event's payloads hold their values, however large."""
 
@@ -73,9 +80,17 @@ class Threw(Said, frozen=True, tag="threw"):
     """The path of the operation whose failure this is, if it is one's."""
 
 
-Saying = Call | Entered | Left | Phase | Log | Noted | Returned | Threw
+Saying = Call | Entered | Left | Phase | Log | Nulled | Noted | Returned | Threw
 Step = list[Saying]
 """All that a program says, in order, until it can only wait."""
+
+
+class Meter(Message, frozen=True):
+    """What `budget` reads from an outcome on. Both figures come from the log, so a replay reads the same."""
+
+    total: int | None
+    spent: int
+    """The output tokens of that outcome alone."""
 
 
 class Value(Message, frozen=True):
@@ -98,7 +113,7 @@ class ProgramLost(Exception):
 class Program(Protocol):
     async def start(self) -> Step: ...
 
-    async def hand(self, call: int, outcome: Outcome) -> Step: ...
+    async def hand(self, call: int, outcome: Outcome, meter: Meter | None = None) -> Step: ...
 
 
 class LiteralCall(Message, frozen=True):
@@ -114,6 +129,15 @@ class LiteralCall(Message, frozen=True):
     """The literal selectors in a `tools` list that is partly computed, and so is not among `options`."""
 
 
+class Header(Message, frozen=True):
+    """What a script's `meta` says."""
+
+    name: str | None = None
+    description: str | None = None
+    when_to_use: str | None = None
+    phases: list[str] = []
+
+
 class Outline(Message, frozen=True):
     """What is known of a program before it runs."""
 
@@ -127,3 +151,7 @@ class Outline(Message, frozen=True):
     """What will fail if it is reached. They are no reason to refuse it, because it may count on catching them."""
     strangers: dict[str, int | None] = {}
     """The names that only an extension could supply, each with the line where it is first called, if it is."""
+    dialect: Dialect | None = None
+    """None if the script cannot be read."""
+    header: Header = Header()
+    """Empty but in Claude Code's dialect."""

@@ -30,6 +30,7 @@ from piewfd.runs.play.children import Children
 from piewfd.runs.play.function import run_function
 from piewfd.runs.play.material import Material
 from piewfd.runs.play.replay import Replay, Work
+from piewfd.runs.play.saved import run_saved
 from piewfd.runs.play.tool_hooks import GraphToolHooks
 from piewfd.runs.play.workshop import Workshop
 from piewfd.runs.retro.looking_back import look_back
@@ -135,6 +136,8 @@ class Run:
             self.outfitter.catalog.keep(self._facts, self._kept, has_functions=bool(self._state.created.functions))
 
     async def _run_function(self, job: Job, outfitter: Outfitter) -> Json:
+        if job.is_saved_script:
+            return await run_saved(job, outfitter, self._dispatcher, self._services.workers)
         return await run_function(job, outfitter, self._dispatcher, self._workshop)
 
     def _children_of(self, job: Job) -> Children:

@@ -1,5 +1,6 @@
 """Model references: `provider/id:thinking`, an alias, or a bare ID. Resolution never falls back on another model."""
 
+import json
 import re
 from collections.abc import Collection, Iterable, Mapping
 from difflib import get_close_matches
@@ -10,6 +11,7 @@ from piewf_protocol.settings import Settings
 
 LEVELS = ("off", "minimal", "low", "medium", "high", "xhigh", "max")
 
+_FAMILIES = ("fable", "haiku", "opus", "sonnet")
 _ALIAS_NAME = re.compile(r"[A-Za-z][A-Za-z0-9_-]*")
 _NO_MODEL = "Start `pi` and use /login, set a provider's API key, or declare a provider in Pi's models.json."
 
@@ -81,11 +83,37 @@ def resolve(
             f"The levels are {', '.join(LEVELS)}.",
         )
     matches = [model for model in available if name == (model if "/" in name else model.partition("/")[2])]
+    if not matches and name in _FAMILIES:
+        matches = [_of_family(name, settings, default, available)]
     if len(matches) > 1:
         raise WorkflowError(Code.UNKNOWN_MODEL, f"The model {name!r} is ambiguous: write {' or '.join(matches)}.")
     if not matches:
         raise WorkflowError(Code.UNKNOWN_MODEL, _unavailable(wanted, name, settings, available))
     return matches[0], thinking or parse(default or "").thinking or "off"
+
+
+def family(name: str, available: Iterable[str]) -> list[str]:
+    """The models that a name such as `sonnet` or `gemini-flash` stands for, the latest first."""
+    words = set(name.split("-"))
+    return latest_first(each for each in available if words <= set(re.split("[-/]", each)[1:]))
+
+
+def latest_first(names: Iterable[str]) -> list[str]:
+    """Dates are no part of a version, and of equals the plainest name is the latest."""
+
+    def version(model: str) -> tuple[list[int], int]:
+        return [int(number) for number in re.findall(r"\d+", model.partition("/")[2]) if len(number) < 3], -len(model)
+
+    return sorted(names, key=version, reverse=True)
+
+
+def _of_family(name: str, settings: Settings, default: str | None, available: Collection[str]) -> str:
+    """The default model's provider is preferred to others."""
+    if members := family(name, available):
+        return min(members, key=lambda each: each.partition("/")[0] != (default or "").partition("/")[0])
+    alias = json.dumps({"modelAliases": {name: default or "PROVIDER/MODEL:medium"}})
+    file = settings.sources.get("modelAliases") or "pi-extensible-workflows/settings.json, in Pi's agent folder"
+    raise WorkflowError(Code.UNKNOWN_MODEL, f"Pi has no {name} model. Name one to stand in for it, in {file}: {alias}")
 
 
 def _unavailable(wanted: str, name: str, settings: Settings, available: Collection[str]) -> str:

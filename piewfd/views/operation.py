@@ -88,6 +88,11 @@ class Operation(msgspec.Struct):
     """How many things a function has said that are not calls."""
     occurrence: int = 1
     """Counts the calls of one function from one scope."""
+    script: events.SavedScript | None = None
+    token_limit: int | None = None
+    """The budget's, when it was asked for, and then when it had its outcome."""
+    output_before: int = 0
+    """The output tokens of the outcomes that the program had when it asked for this."""
 
     @property
     def path(self) -> str:
@@ -157,7 +162,14 @@ class Operation(msgspec.Struct):
         if isinstance(self.outcome, events.OperationReused | events.OperationFailed) and self.outcome.footprint:
             return self.outcome.footprint
         model = self.model and self.model.rpartition(":")[0]
-        return Footprint(model, self.ran_ms, sorted(self.written), self.changes, self.artifacts)
+        return Footprint(model, self.ran_ms, sorted(self.written), self.changes, self.artifacts, self.output_tokens)
+
+    @property
+    def output_tokens(self) -> int:
+        """With its children's, in whichever run they were paid for."""
+        if isinstance(self.outcome, events.OperationReused | events.OperationFailed) and self.outcome.footprint:
+            return self.outcome.footprint.output_tokens
+        return sum(each.spent.output for each in self.attempts) + sum(each.output_tokens for each in self.children)
 
     @property
     def spent(self) -> Accounting:
@@ -218,8 +230,11 @@ class Operation(msgspec.Struct):
                 self.timed_out = event.reason == "timeout"
             case events.OperationCancelled():
                 self.move("cancelled")
-            case events.ToolCalled() | events.FunctionStarted():
+            case events.ToolCalled():
                 self._start(event)
+            case events.FunctionStarted():
+                self._start(event)
+                self.script = event.script or self.script
             case events.WaitStarted():
                 self._start(event)
                 self.until = event.until

@@ -42,6 +42,11 @@ class BudgetState(msgspec.Struct):
     """The agents that it has stopped, by path."""
 
 
+def token_limit(budget: Budget) -> int | None:
+    """The hard one, else the soft one."""
+    return int(max(budget["tokens"].values())) if "tokens" in budget else None
+
+
 class State(msgspec.Struct):
     created: events.RunCreated
     footing: Footing
@@ -75,12 +80,15 @@ class State(msgspec.Struct):
     last_logs: deque[str] = msgspec.field(default_factory=lambda: deque(maxlen=_LOGS_KEPT))
     open_scopes: Counter[Scope] = msgspec.field(default_factory=Counter)
     failed_frames: set[Place] = set()
+    nulls: list[events.Nulled] = []
     stage_starts: dict[Scope, int] = {}
     """The `seq` at which each of a graph's nodes was last entered."""
     operations: dict[str, Operation] = {}
     unsettled: dict[str, Operation] = {}
     settled: list[Operation] = []
     """The program's own, in the order in which it is handed their outcomes."""
+    settled_output: int = 0
+    """The output tokens of those."""
     running: set[str] = set()
     waiting: set[str] = set()
     """Those that only wait for their children, and so do not count as running."""
@@ -246,6 +254,8 @@ class State(msgspec.Struct):
         match event:
             case events.Logged():
                 self.last_logs.append(event.message)
+            case events.Nulled():
+                self.nulls.append(event)
             case events.ScopeEntered():
                 self.open_scopes[event.scope] += 1
             case events.ScopeLeft():
@@ -286,6 +296,7 @@ class State(msgspec.Struct):
         number = self.counts[event.kind] = self.counts.get(event.kind, 0) + 1
         operation = self.operations[event.path] = self.unsettled[event.path] = Operation(event, number, event.at)
         operation.after = self.bookmark_before(event)
+        operation.token_limit, operation.output_before = token_limit(self.budget.limits), self.settled_output
         if is_retro(event.scope):
             self.retro = operation
         if event.kind in ("checkpoint", "ask"):
@@ -310,6 +321,8 @@ class State(msgspec.Struct):
         parent = self.operations.get(operation.request.parent or "")
         if operation.outcome:
             (parent.settled_children if parent else self.settled).append(operation)
+            operation.token_limit = token_limit(self.budget.limits)
+            self.settled_output += 0 if parent else operation.output_tokens
         if parent:
             parent.note_end_of(operation)
             self._classify(parent)

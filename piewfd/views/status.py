@@ -12,6 +12,7 @@ from piewf_protocol.states import ENDED
 from piewfd.store.layout import RESULT, RETRO
 from piewfd.views.files import pretty
 from piewfd.views.news import delivery
+from piewfd.views.nulls import nulls
 from piewfd.views.obstacles import obstacles
 from piewfd.views.operation import Operation
 from piewfd.views.postmortem import postmortem
@@ -46,6 +47,7 @@ def status(run: State, directory: Path, now: int | None = None, *, attended: boo
         delivery=delivery(run, attended=attended),
         retro_path=_retro_path(run, directory),
         dry_run=simulated(run),
+        nulls=nulls(run),
     )
 
 
@@ -84,6 +86,7 @@ def result(run: State, directory: Path, value: bytes | None) -> RunResult:
         retro_path=_retro_path(run, directory),
         worktrees=worktrees(run),
         dry_run=simulated(run),
+        nulls=nulls(run),
     )
 
 

@@ -1,11 +1,14 @@
 """The conventions that every message shares."""
 
-from typing import Any, TypeAlias
+from typing import Any, Literal, TypeAlias
 
 import msgspec
 
 Json: TypeAlias = Any
 """A user's own JSON value, whose shape is none of our business."""
+
+Dialect = Literal["pi", "claude"]
+"""Whose rules a script runs under: ours, or those of Claude Code's workflows."""
 
 VALUE_LIMIT = 10 * 1024 * 1024
 """The most bytes of JSON that may enter or leave a workflow as one value."""

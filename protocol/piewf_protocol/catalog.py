@@ -50,6 +50,24 @@ class FunctionEntry(Message, frozen=True):
     dependencies: list[str] = []
 
 
+class ScriptEntry(Message, frozen=True):
+    """A saved script."""
+
+    name: str
+    """The one in its `meta`, else its file's."""
+    file: str
+    description: str | None = None
+    when_to_use: str | None = None
+
+    @staticmethod
+    def called(name: str, scripts: list["ScriptEntry"]) -> "ScriptEntry | None":
+        """The first that has the name, or whose file has. A plugin's prefix, as in `plugin:name`, may be left over."""
+        wanted = (name, name.rpartition(":")[2])
+        return next(
+            (each for key in wanted for each in scripts if key == each.name or each.file.endswith(f"/{key}.js")), None
+        )
+
+
 class Catalog(Message, frozen=True):
     """The lists are sorted by name. No alias's target is told."""
 
@@ -61,6 +79,8 @@ class Catalog(Message, frozen=True):
     roles: list[RoleEntry] = []
     problems: list[Problem] = []
     """Those of the warnings that are of a failure to load, as data."""
+    scripts: list[ScriptEntry] = []
+    """In the order in which they are tried for a name."""
 
 
 class Aliases(Message, frozen=True):

@@ -263,6 +263,7 @@ class Invoke(HostMessage, frozen=True, tag="invoke"):
     name: str
     input: dict[str, Json]
     settings: dict[str, Json]
+    path: str
 
 
 class Hand(HostMessage, frozen=True, tag="hand"):

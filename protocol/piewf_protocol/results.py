@@ -4,7 +4,7 @@ from typing import Literal
 
 from msgspec import UNSET, Raw
 
-from piewf_protocol.base import Json, Message
+from piewf_protocol.base import Dialect, Json, Message
 from piewf_protocol.budget import Budget, Dimension
 from piewf_protocol.errors import Failure, NextStep
 from piewf_protocol.scope import OperationKind
@@ -80,6 +80,24 @@ class DryRun(Message, frozen=True):
     questions: int
 
 
+class NullFailure(Message, frozen=True):
+    error: Failure
+    path: str | None = None
+    """Of the operation that failed, unless the script threw by itself."""
+    title: str | None = None
+
+
+class Nulls(Message, frozen=True):
+    """The failures that a script was given `null` for."""
+
+    count: int
+    codes: dict[str, int]
+    first: list[NullFailure]
+    """16 at most."""
+    message: str
+    """All of that in a line or two, with the command that tries them again."""
+
+
 class RunResult(Message, frozen=True):
     """A run that has just been set going or paused, or one that has come to rest."""
 
@@ -103,6 +121,7 @@ class RunResult(Message, frozen=True):
     dry_run: DryRun | None = None
     retro_path: str | None = None
     """The narrative of its retro, as Markdown."""
+    nulls: Nulls | None = None
 
 
 class AgentStatus(Message, frozen=True):
@@ -186,6 +205,7 @@ class Status(Message, frozen=True):
     delivery: Delivery | None = None
     dry_run: DryRun | None = None
     retro_path: str | None = None
+    nulls: Nulls | None = None
 
 
 class Summary(Message, frozen=True):
@@ -324,3 +344,5 @@ class Checked(Message, frozen=True):
     diagnostics: list[Diagnostic]
     nodes: int | None = None
     edges: int | None = None
+    dialect: Dialect | None = None
+    """Of a script that could be read."""

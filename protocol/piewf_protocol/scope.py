@@ -27,6 +27,8 @@ class Frame(Message, frozen=True, array_like=True):
 
     kind: FrameKind
     name: str
+    positional: bool = False
+    """Whether its name only counts, as in the array forms. It is then no part of any operation's identity."""
 
 
 Scope = tuple[Frame, ...]

@@ -10,6 +10,7 @@ from piewf_protocol.errors import Failure
 from piewf_protocol.events import Payload
 from piewfd.programs.program import Step, Value
 from piewfd.programs.script.limits import Limits
+from piewfd.programs.script.messages import Start
 from piewfd.programs.script.rewrite import rewrite
 from piewfd.programs.script.sandbox import Sandbox
 from piewfd.programs.script.source import read
@@ -23,13 +24,15 @@ class Script:
     """The real sandbox, in this process."""
 
     def __init__(self, source):
-        self._sandbox = Sandbox(rewrite(read(source, Limits())), Limits())
+        self._sandbox = Sandbox(rewrite(read(source, Limits()), "pi"), Limits())
 
     async def start(self):
-        return self._step(self._sandbox.start("null"))
+        return self._step(self._sandbox.start(Start(1, "", "null", [])))
 
-    async def hand(self, call, outcome):
-        return self._step(self._sandbox.hand(call, outcome.json.decode() if isinstance(outcome, Value) else outcome))
+    async def hand(self, call, outcome, meter=None):
+        return self._step(
+            self._sandbox.hand(call, outcome.json.decode() if isinstance(outcome, Value) else outcome, None)
+        )
 
     def _step(self, batches):
         return [each for batch in batches for each in msgspec.json.decode(msgspec.json.encode(batch), type=Step)]

@@ -255,6 +255,7 @@ export interface Catalog {
   warnings?: string[];
   roles?: RoleEntry[];
   problems?: Problem[];
+  scripts?: ScriptEntry[];
 }
 
 /** Find what would refuse a launch, and run nothing. */
@@ -263,6 +264,7 @@ export interface Check {
   scriptPath?: string;
   args?: unknown;
   goal?: string;
+  dialect?: "claude" | "pi";
   context?: Context;
 }
 
@@ -271,6 +273,7 @@ export interface Checked {
   diagnostics: Diagnostic[];
   nodes?: number;
   edges?: number;
+  dialect?: "claude" | "pi";
 }
 
 /** One part of the machine. */
@@ -620,7 +623,8 @@ export interface Launch {
   wait?: boolean;
   autoApprove?: boolean;
   context?: Context;
-  name: string;
+  name?: string;
+  defaultName?: string;
   description?: string;
   script?: string;
   scriptPath?: string;
@@ -634,6 +638,7 @@ export interface Launch {
   retro?: boolean;
   sandbox?: "bubblewrap" | "local";
   network?: boolean;
+  dialect?: "claude" | "pi";
 }
 
 /** What one file gave, of the settings that extensions are shown file by file. */
@@ -716,6 +721,20 @@ export interface Node {
   exitCode?: number;
   until?: number;
   artifacts?: ("command" | "prompt" | "result" | "script" | "systemPrompt" | "transcript")[];
+}
+
+export interface NullFailure {
+  error: Failure;
+  path?: string;
+  title?: string;
+}
+
+/** The failures that a script was given `null` for. */
+export interface Nulls {
+  count: number;
+  codes: Record<string, number>;
+  first: NullFailure[];
+  message: string;
 }
 
 /** One thing that a run waits on. */
@@ -1003,6 +1022,7 @@ export interface RunResult {
   worktrees?: WorktreeSummary[];
   dryRun?: DryRun;
   retroPath?: string;
+  nulls?: Nulls;
 }
 
 /** Start a run of one agent. It is refused if the session has as many going as the `concurrency` setting allows. */
@@ -1015,6 +1035,14 @@ export interface RunSubagent {
   options?: Record<string, unknown>;
   worktree?: string;
   idempotencyKey?: string;
+}
+
+/** A saved script. */
+export interface ScriptEntry {
+  name: string;
+  file: string;
+  description?: string;
+  whenToUse?: string;
 }
 
 export interface Selectors {
@@ -1087,6 +1115,7 @@ export interface Status {
   delivery?: Delivery;
   dryRun?: DryRun;
   retroPath?: string;
+  nulls?: Nulls;
 }
 
 /** Give an agent text to read before its next turn. `agent` is its number, ID, path or label. */

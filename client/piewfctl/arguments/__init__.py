@@ -33,7 +33,9 @@ def parse(words: list[str]) -> Namespace:
 
 def launcher_options(run: ArgumentParser) -> list[Action]:
     """Those of `run` that may follow a function's name."""
-    return [each for each in run._actions if each.option_strings and each.dest not in ("script", "alias", "goal")]
+    return [
+        each for each in run._actions if each.option_strings and each.dest not in ("script", "alias", "goal", "dialect")
+    ]
 
 
 def _end_of_name(words: list[str], run: ArgumentParser) -> int | None:

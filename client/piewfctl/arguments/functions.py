@@ -7,7 +7,9 @@ from piewfctl.arguments.grammar import Commands, add_json, add_trust
 
 
 def declare(commands: Commands) -> None:
-    catalog = commands.add("catalog", "catalog:catalog", "list the registered functions, model aliases and roles")
+    catalog = commands.add(
+        "catalog", "catalog:catalog", "list the registered functions, saved scripts, model aliases and roles"
+    )
     catalog.add_argument("function", metavar="NAME", nargs="?", help="a function to describe")
     add_trust(catalog)
     add_json(catalog)

@@ -9,7 +9,8 @@ The value goes to stdout as one line of JSON, and progress to stderr. Ctrl-C sto
 closing the terminal does not, and `piewfctl wait RUN` picks it up again.
 
 A bare word is the NAME of a registered function, whose arguments `piewfctl run NAME --help` lists.
-If no function has that name, it is a file. ./NAME is always the file.
+If no function has that name, it is a file, or else a script in .pi/workflows or .claude/workflows,
+which takes the words after it as its `args`. ./NAME is always the file.
 
 examples:
   piewfctl run review.js
@@ -50,7 +51,7 @@ def declare(commands: Commands) -> None:
     add_script(run, "FILE|NAME", "a script, a graph or its workflow.toml, - for stdin, or a name")
     run.add_argument("--input", metavar="JSON|@FILE", help="a script's `args`, a graph's inputs, or a function's input")
     run.add_argument("--goal", metavar="TEXT", help="a graph's goal, in place of its own")
-    run.add_argument("--name", metavar="NAME", help="the run's name (default: the file's or the function's)")
+    run.add_argument("--name", metavar="NAME", help="the run's name (default: that of its `meta`, file or function)")
     run.add_argument(
         "--concurrency", metavar="N", type=int, help="agents at once, 1 to 16 (default: the setting, or 8)"
     )
@@ -65,6 +66,7 @@ def declare(commands: Commands) -> None:
     )
     run.add_argument("--network", action=BooleanOptionalAction, help="whether they have the network, in bubblewrap")
     run.add_argument("--retro", action="store_true", help="have an agent look back on the run as it ends")
+    _dialect(run)
     add_going(run)
     run.add_argument("--as", dest="alias", metavar="COMMAND", help="for a launcher of NAME: its name in --help")
 
@@ -88,10 +90,16 @@ def declare(commands: Commands) -> None:
     add_script(check, "FILE", "a script, a graph or its workflow.toml, or - for stdin")
     check.add_argument("--input", metavar="JSON|@FILE", help="a graph's inputs")
     check.add_argument("--goal", metavar="TEXT", help="a graph's goal, in place of its own")
+    _dialect(check)
     add_trust(check)
     add_json(check)
 
     commands.add_for_run("wait", "launch:wait", "follow a run and print its value", "Ctrl-C leaves the run going.")
+
+
+def _dialect(parser: ArgumentParser) -> None:
+    text = "read a script as pi's or as claude's (default: its `meta`, its forms and its folder tell)"
+    parser.add_argument("--dialect", metavar="NAME", choices=("pi", "claude"), help=text)
 
 
 def _expecting(parser: ArgumentParser) -> None:

@@ -9,11 +9,11 @@ from pathlib import Path
 
 import msgspec
 
-from piewf_protocol.catalog import Catalog, FunctionEntry
+from piewf_protocol.catalog import Catalog, FunctionEntry, ScriptEntry
 from piewf_protocol.errors import Code, WorkflowError
 from piewf_protocol.methods import GetCatalog
 from piewfctl.client import Client
-from piewfctl.functions.calling import function_named
+from piewfctl.functions.calling import entry_named, function_named
 from piewfctl.functions.flags import Signature
 from piewfctl.functions.help import usage
 from piewfctl.functions.launcher import command_name, require_vacant
@@ -23,21 +23,33 @@ from piewfctl.text import first_line, print_json, print_table, printable, tell
 def catalog(options: Namespace) -> None:
     found = _catalog(options)
     if options.function is not None:
-        return (print_json if options.json else _print_function)(function_named(options.function, found))
+        entry = entry_named(options.function, found)
+        if options.json:
+            return print_json(entry)
+        return _print_script(entry) if isinstance(entry, ScriptEntry) else _print_function(entry)
     if options.json:
         return print_json(found)
     print("Functions")
     print_table([(each.name, first_line(each.description)) for each in found.functions], indent="  ")
+    if found.scripts:
+        print("\nSaved scripts")
+        print_table([(each.name, first_line(each.description or each.file)) for each in found.scripts], indent="  ")
     if found.model_alias_entries:
         print("\nModel aliases")
         print_table([(each.name, each.kind, each.provenance) for each in found.model_alias_entries], indent="  ")
     if found.roles:
         print("\nRoles")
         print_table([(each.name, each.description or "") for each in found.roles], indent="  ")
-    print("\n`piewfctl catalog NAME` describes a function, and `piewfctl run NAME` runs it.", flush=True)
+    print("\n`piewfctl catalog NAME` describes a function or a script, and `piewfctl run NAME` runs it.", flush=True)
     for warning in found.warnings:
         tell(f"Warning: {warning}")
     return None
+
+
+def _print_script(script: ScriptEntry) -> None:
+    print(printable(f"{script.name}: {script.description or 'a saved script'}\n", keep="\n"))
+    rows = [("Use", script.when_to_use), ("File", script.file), ("Run", f"piewfctl run {shlex.quote(script.name)}")]
+    print_table([(name, text) for name, text in rows if text])
 
 
 def _print_function(function: FunctionEntry) -> None:

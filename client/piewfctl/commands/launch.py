@@ -1,9 +1,11 @@
 """`run`, `check` and `wait`."""
 
+import json
 import os
 from argparse import Namespace
 from pathlib import Path
 
+from piewf_protocol.catalog import FunctionEntry, ScriptEntry
 from piewf_protocol.methods import Check, Launch
 from piewfctl.client import Client
 from piewfctl.following import conclude, set_going, watch
@@ -15,17 +17,37 @@ def run(options: Namespace) -> None:
     with Client() as client:
         if options.words is None:
             return _run_script(client, options)
-        from piewfctl.functions.calling import function_or_file, run_function
+        from piewfctl.functions.calling import meant_by_name, run_function
 
-        if function := function_or_file(client, options):
-            return run_function(client, function, options)
+        match meant_by_name(client, options):
+            case FunctionEntry() as function:
+                return run_function(client, function, options)
+            case ScriptEntry() as script:
+                return _run_saved(client, script, options)
         return _run_script(client, options.parser.parse_args([options.file, *options.words], options))
+
+
+def _run_saved(client: Client, script: ScriptEntry, options: Namespace) -> None:
+    """Words that are no options are its `args`, as one string, as after `/NAME` in Claude Code."""
+    from piewfctl.functions.words import before_dashes
+
+    ours = before_dashes(options.words)
+    _, words = options.parser.parse_known_args([script.file, *ours], options)
+    if unknown := [word for word in words if word.startswith("-")]:
+        options.parser.error(f"unrecognized arguments: {unknown[0]}. A script takes --input JSON, or plain words")
+    if words := [*words, *options.words[len(ours) + 1 :]]:
+        if options.input is not None:
+            options.parser.error("--input is the whole input, so it goes with no other argument")
+        options.input = json.dumps(" ".join(words))
+    _run_script(client, options)
 
 
 def _run_script(client: Client, options: Namespace) -> None:
     file = options.file or options.script or ""
     request = Launch(
-        name=_name_of(Path(file)) if options.name is None else options.name,
+        name=options.name,
+        default_name=_name_of(Path(file)),
+        dialect=options.dialect,
         **script_parameters(file),
         args=read_json("--input", options.input),
         goal=options.goal,
@@ -49,7 +71,9 @@ def check(options: Namespace) -> int:
     file = options.file or options.script or ""
     with Client() as client:
         args, context = read_json("--input", options.input), client.context(trusted=options.approve)
-        report = client.call(Check(**script_parameters(file), args=args, goal=options.goal, context=context))
+        report = client.call(
+            Check(**script_parameters(file), args=args, goal=options.goal, dialect=options.dialect, context=context)
+        )
     if options.json:
         print_json(report)
     else:
@@ -57,6 +81,9 @@ def check(options: Namespace) -> int:
             place = (os.path.relpath(found.file) if found.file else file) + (f":{found.line}" if found.line else "")
             rule, fix = f" [{found.rule}]" if found.rule != "WARNING" else "", f" {found.fix}" if found.fix else ""
             print(printable(f"{place}: {found.severity}: {found.message}{fix}{rule}"))
+        dialect = report.dialect and f"the {report.dialect} dialect"
         if report.valid:
-            print(printable(f"{file} is valid."))
+            print(printable(f"{file} is valid{f', in {dialect}' if dialect else ''}."))
+        elif dialect:
+            print(printable(f"{file} was read in {dialect}."))
     return 0 if report.valid else 1

@@ -12,7 +12,18 @@ from piewf_protocol.methods import GetStatus, List
 from piewf_protocol.results import AgentStatus, Status
 from piewfctl.client import Client
 from piewfctl.gauges import gauges
-from piewfctl.text import dollars, duration, local_time, print_json, print_table, simulated, spending, tell, totals
+from piewfctl.text import (
+    dollars,
+    duration,
+    first_line,
+    local_time,
+    print_json,
+    print_table,
+    simulated,
+    spending,
+    tell,
+    totals,
+)
 
 _RECENT_RUNS = 50
 _MOST_AGENTS = 30
@@ -41,6 +52,9 @@ def _facts(run: Status) -> list[tuple[str, str]]:
         facts.append(("Waiting", "\n".join(filter(None, details))))
     optional = [("Error", run.error), ("Failed at", run.failed_at), ("Phase", run.phase), ("Parent", run.parent_run_id)]
     facts += [(name, str(value)) for name, value in optional if value]
+    if run.nulls:
+        each = [f"{null.title or 'The script'}: {first_line(str(null.error))}" for null in run.nulls.first]
+        facts.append(("Nulls", "\n".join([run.nulls.message, *each])))
     facts += [("Dry run", simulated(run.dry_run)) if run.dry_run else ("Used", totals(run.usage))]
     facts += [("Budget", "\n".join(gauges(run)))]
     facts += [("Folder", run.cwd), ("Files", run.run_directory)]

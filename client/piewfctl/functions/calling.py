@@ -7,7 +7,7 @@ from difflib import get_close_matches
 from pathlib import Path
 
 from piewf_protocol.base import Json
-from piewf_protocol.catalog import Catalog, FunctionEntry
+from piewf_protocol.catalog import Catalog, FunctionEntry, ScriptEntry
 from piewf_protocol.errors import GENERATED, Code, WorkflowError
 from piewf_protocol.methods import GetCatalog, Launch
 from piewfctl.arguments import launcher_options
@@ -24,13 +24,18 @@ def function_named(name: str, catalog: Catalog) -> FunctionEntry:
     functions = {each.name: each for each in catalog.functions}
     if name in functions:
         return functions[name]
-    near = get_close_matches(name, functions, n=1)
+    near = get_close_matches(name, [*functions, *(each.name for each in catalog.scripts if each.name != name)], n=1)
     hint = f"Did you mean {near[0]}?" if near else "`piewfctl catalog` lists those that are registered."
     notes = [f"Note: {warning}" for warning in catalog.warnings]
     raise WorkflowError(Code.MISSING_WORKFLOW, "\n".join([f"No extension registers a function {name}. {hint}", *notes]))
 
 
-def function_or_file(client: Client, options: Namespace) -> FunctionEntry | None:
+def entry_named(name: str, catalog: Catalog) -> FunctionEntry | ScriptEntry:
+    is_function = any(each.name == name for each in catalog.functions)
+    return (not is_function and ScriptEntry.called(name, catalog.scripts)) or function_named(name, catalog)
+
+
+def meant_by_name(client: Client, options: Namespace) -> FunctionEntry | ScriptEntry | None:
     """None for a file. A function comes first, or a file that a checkout happens to hold could take its place."""
     name = options.file
     graphs = (folder / ".fabro" / "workflows" / name for folder in Path(name).absolute().parents)
@@ -38,15 +43,15 @@ def function_or_file(client: Client, options: Namespace) -> FunctionEntry | None
     if is_file and "-" in name:
         return None
     try:
-        context = client.context(trusted=trust_in(options.words, options.approve))
-        function = function_named(name, client.call(GetCatalog(context=context)))
+        catalog = client.call(GetCatalog(context=client.context(trusted=trust_in(options.words, options.approve))))
+        found = function_named(name, catalog) if is_file or options.alias else entry_named(name, catalog)
     except WorkflowError as error:
         if is_file and error.code in (Code.MISSING_WORKFLOW, Code.PI_UNAVAILABLE):
             return None
         raise
     if is_file:
         tell(f"{name} is a registered function. For the file of that name, write ./{name}")
-    return function
+    return found
 
 
 def run_function(client: Client, function: FunctionEntry, options: Namespace) -> None:

@@ -35,6 +35,7 @@ class Narration:
         self.queued: dict[str, Task] = {}
         self.running: dict[str, Task] = {}
         self.finished = 0
+        self.nulls = 0
         self._run = ""
         self._questions: dict[str, events.OperationRequested] = {}
         self._delays: set[object] = set()
@@ -43,7 +44,9 @@ class Narration:
     def take(self, event: Event) -> News | None:
         match event:
             case events.OperationRequested(kind="agent" | "shell" | "tool" | "function" | "wait"):
-                place = "/".join(frame.name for frame in event.scope if frame.kind != "worktree")
+                place = "/".join(
+                    frame.name for frame in event.scope if frame.kind != "worktree" and not frame.positional
+                )
                 title = {"shell": "$ ", "tool": "tools."}.get(event.kind, "") + event.title
                 title += "()" * (event.kind == "function")
                 self.queued[event.path] = Task(f"{place}: {title}" if place not in ("", event.title) else title)
@@ -77,6 +80,10 @@ class Narration:
                 return News("heading", event.name)
             case events.Logged():
                 return News("plain", event.message)
+            case events.Nulled():
+                self.nulls += 1
+                cause = str(event.error).partition("\n")[0]
+                return News("warning", f"Failure {self.nulls} gives null", cause)
             case events.RunDelayed():
                 return self._delay(event.delays)
             case events.RunWarned():

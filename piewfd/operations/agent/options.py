@@ -11,6 +11,7 @@ from piewf_protocol.host import RESULT_TOOL, ContextScope
 from piewfd.operations.agent.schema import validator
 from piewfd.operations.options import Milliseconds, Text, misuse, read_options
 from piewfd.settings import selectors
+from piewfd.settings.models import LEVELS
 
 
 class AgentOptions(Message, frozen=True):
@@ -34,9 +35,17 @@ class AgentOptions(Message, frozen=True):
         return None if self.output_schema is UNSET else self.output_schema
 
 
+_BORROWED: dict[str, tuple[str, ...]] = {"effort": LEVELS, "isolation": ("worktree",), "bashCommandClamp": ()}
+"""Claude Code's options, with the values that work here. Any other value may be meant for an extension."""
+
+CORE_OPTIONS = (*AgentOptions.__struct_encode_fields__, "schema", *_BORROWED)
+
+
 def agent_options(options: dict[str, Json]) -> AgentOptions:
     if "thinking" in options:
         raise misuse("agent", 'the thinking level is part of `model`, as in "provider/model:high"')
+    if "schema" in options:
+        options = {"outputSchema": options["schema"], **options}
     read = read_options("agent", options, AgentOptions)
     for fault in filter(None, map(selectors.fault_in, [*read.tools, *read.skills, *read.extensions])):
         raise misuse("agent", fault)
@@ -52,8 +61,15 @@ def agent_options(options: dict[str, Json]) -> AgentOptions:
 
 def likely_mistakes(options: dict[str, Json], declared: Collection[str]) -> Iterator[str]:
     """`declared` are the options that preparation hooks own."""
-    known = [*AgentOptions.__struct_encode_fields__, *declared]
+    known = [*CORE_OPTIONS, *declared]
     for name in options:
-        near = ["outputSchema"] if name == "schema" else get_close_matches(name, known, n=1, cutoff=0.65)
-        if near and name not in known:
+        if name not in known and (near := get_close_matches(name, known, n=1, cutoff=0.65)):
             yield f"agent() has no option `{name}`; did you mean `{near[0]}`?"
+    for name, values in _BORROWED.items():
+        if options.get(name) is not None and options[name] not in values and name not in declared:
+            advice = f" It may be {', '.join(values)}." if values else ""
+            yield f"This agent's `{name}` has no effect.{advice}"
+
+
+def effort_in(options: dict[str, Json]) -> str | None:
+    return options["effort"] if options.get("effort") in LEVELS else None

@@ -21,7 +21,7 @@ from piewf_protocol.settings import Settings
 from piewfd.operations.agent import preparers, roles
 from piewfd.operations.agent.catalog import Catalog
 from piewfd.operations.agent.equipment import Equipment, Toolbox, under_parent, under_session, with_children
-from piewfd.operations.agent.options import AgentOptions, agent_options, likely_mistakes
+from piewfd.operations.agent.options import AgentOptions, agent_options, effort_in, likely_mistakes
 from piewfd.settings import models, selectors
 
 __all__ = ["Equipment", "Outfit", "Outfitter"]
@@ -85,7 +85,7 @@ class Outfitter:
         for hook in hooks:
             await preparers.require_fit(hook, written)
         configuration = await self.configure(written, options, hooks, within=within, mode=mode, cwd=cwd)
-        role = written.get("role") if any(hook.name == "roles" for hook in hooks) else None
+        role = roles.role_named(written) if any(hook.name == "roles" for hook in hooks) else None
         return Outfit(
             *await self.model(written, configuration, within),
             await self.equipment(options, configuration, within.equipment if within else None),
@@ -147,9 +147,12 @@ class Outfitter:
     ) -> tuple[str, str]:
         survey, default, wanted = await self.survey(), await self._default_model(within), configuration.model
         called_for = written.get("model")
-        if wanted and wanted != called_for and wanted in survey.models:  # only a call must name a thinking level
+        if (effort := effort_in(written)) and (named := wanted or default):
+            wanted = f"{models.parse(named).name}:{effort}"
+        elif wanted and wanted != called_for and wanted in survey.models:  # only a call must name a thinking level
             wanted += f":{models.parse(default or '').thinking or 'off'}"
-        unset = {f"{role.entry.name}-model": default for role in survey.registered.roles if default}
+        names = ["inherit", *(f"{role.entry.name}-model" for role in survey.registered.roles)]
+        unset = dict.fromkeys(names, default) if default else {}
         try:
             return models.resolve(wanted, self.settings, default, survey.models, unset | self.footing.dynamic_aliases)
         except WorkflowError as error:

@@ -8,7 +8,7 @@ import msgspec
 from piewf_protocol.base import Json
 from piewf_protocol.errors import Code, WorkflowError
 from piewf_protocol.host import BUNDLED, Preparer, Registered, Surveyed
-from piewfd.operations.agent.options import AgentOptions
+from piewfd.operations.agent.options import CORE_OPTIONS
 from piewfd.operations.agent.schema import objection
 from piewfd.operations.options import misuse
 
@@ -40,7 +40,7 @@ def require_owners(registered: Registered, written: dict[str, Json]) -> None:
     """An option that nobody owns is ignored, unless its owner may be an extension that failed to load."""
     if not registered.failed:
         return
-    if orphans := written.keys() - declared(registered.preparers) - set(AgentOptions.__struct_encode_fields__):
+    if orphans := written.keys() - declared(registered.preparers) - set(CORE_OPTIONS):
         raise WorkflowError(
             Code.INVALID_METADATA,
             f"No loaded extension declares the agent option `{min(orphans)}`. It may belong to "

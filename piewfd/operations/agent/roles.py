@@ -9,9 +9,13 @@ from piewfd.operations.agent.options import AgentOptions
 from piewfd.settings import selectors
 
 
+def role_named(written: dict[str, Json]) -> Json:
+    return written.get("role") or written.get("agentType")
+
+
 def role_in(written: dict[str, Json], survey: Surveyed) -> Role | None:
     """The one that a call names, if a user wrote it."""
-    named = (role for role in survey.registered.roles if role.entry.name == written.get("role"))
+    named = (role for role in survey.registered.roles if role.entry.name == role_named(written))
     return next((role for role in named if not role.bundled), None)
 
 

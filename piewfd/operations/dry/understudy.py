@@ -23,10 +23,10 @@ _NO_EQUIPMENT = Equipment([], [], [], [])
 
 
 async def is_simulated(job: Job, outfitter: Outfitter) -> bool:
-    """A bundled function does nothing but ask for operations. Another's body could do anything."""
+    """A saved script or a bundled function does nothing but ask for operations. Another's body could do anything."""
     is_dry = job.site.state.created.dry_run
     if is_dry and job.operation.request.kind == "function":
-        return not (await outfitter.function(job.subject)).file.startswith(BUNDLED)
+        return not (job.is_saved_script or (await outfitter.function(job.subject)).file.startswith(BUNDLED))
     return is_dry
 
 

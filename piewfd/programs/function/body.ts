@@ -28,13 +28,15 @@ export class Body {
   readonly #currentScope = () => this.#scopes.getStore() ?? TOP;
   readonly #outbox = makeOutbox(this.#currentScope, () => this.#stepSoon());
   readonly #onStep: (sayings: unknown[], handed: number) => void;
+  readonly #path: string;
   #handed = 0;
   #step: NodeJS.Immediate | undefined;
   #onIdle: (() => void) | undefined;
 
   /** `onStep` hears all that the body has said once it can only wait, and how many outcomes it has had. */
-  constructor(valueLimit: number, onStep: (sayings: unknown[], handed: number) => void) {
+  constructor(path: string, valueLimit: number, onStep: (sayings: unknown[], handed: number) => void) {
     settings.valueLimit = valueLimit;
+    this.#path = path;
     this.#onStep = onStep;
   }
 
@@ -64,7 +66,7 @@ export class Body {
   }
 
   #context({ run, settings }: Pick<WorkflowFunctionContext, "run" | "settings">): WorkflowFunctionContext {
-    const { primitives, invoke } = makePrimitives(this.#outbox, {
+    const { primitives, invoke } = makePrimitives(this.#path, this.#outbox, {
       currentScope: this.#currentScope,
       within: (scope, action) => this.#scopes.run(scope, action),
       keep: (value) => Promise.resolve(value),

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 
+from piewf_protocol.base import Dialect
 from piewfd.programs.script.names import free_mentions
 from piewfd.programs.script.tree import Script, Site
 
@@ -41,15 +42,22 @@ ADVICE = {
 }
 """What to use instead of each."""
 
+_CLAUDE_HAS = ("Date", "console", "setTimeout")
+
+ABSENT: dict[Dialect, dict[str, str]] = {
+    "pi": ADVICE,
+    "claude": {"Date.now": _CLOCK} | {name: advice for name, advice in ADVICE.items() if name not in _CLAUDE_HAS},
+}
+
 _ROOTS = {name.partition(".")[0] for name in ADVICE}
 
 
-def absent_mentions(script: Script) -> Iterator[tuple[str, Site]]:
-    """Each key of `ADVICE` that the script names, and the expression that does."""
+def absent_mentions(script: Script, dialect: Dialect) -> Iterator[tuple[str, Site]]:
+    """Each absent global that the script names, and the expression that does."""
     for name, site in free_mentions(script, _ROOTS):
-        if name in ADVICE:
+        if name in ABSENT[dialect]:
             yield name, site
         elif site.parent and site.parent.type == "member_expression":
             path = script.text(site.parent.node)
-            if path in ADVICE:
+            if path in ABSENT[dialect]:
                 yield path, site.parent

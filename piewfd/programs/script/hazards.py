@@ -9,8 +9,9 @@ from collections.abc import Iterator
 
 from tree_sitter import Node
 
+from piewf_protocol.base import Dialect
 from piewf_protocol.errors import Code, Failure
-from piewfd.programs.script.absent import ADVICE, absent_mentions
+from piewfd.programs.script.absent import ABSENT, absent_mentions
 from piewfd.programs.script.literals import is_never_callable, literal, member_nodes
 from piewfd.programs.script.names import free_mentions
 from piewfd.programs.script.tree import Script, Site, arguments_of, has_spread, is_assigned, token
@@ -19,8 +20,8 @@ _MARKS = re.compile(r"\{\{|\}\}|\{([A-Za-z_$][\w$]*)\}", re.ASCII)
 """As in `runtime/prompt.js`."""
 
 
-def hazards(script: Script) -> Iterator[Failure]:
-    yield from _absent_globals(script)
+def hazards(script: Script, dialect: Dialect) -> Iterator[Failure]:
+    yield from _absent_globals(script, dialect)
     for name, site in free_mentions(script, {"parallel", "pipeline", "prompt"}):
         arguments = arguments_of(site)
         if arguments is not None and not has_spread(arguments):
@@ -60,12 +61,13 @@ def _mismatches(script: Script, template: str, values: Node) -> Iterator[str]:
             yield f"prompt() was given {name}, but its template has no {{{name}}}."
 
 
-def _absent_globals(script: Script) -> Iterator[Failure]:
-    mentions = list(absent_mentions(script))
+def _absent_globals(script: Script, dialect: Dialect) -> Iterator[Failure]:
+    mentions = list(absent_mentions(script, dialect))
     supplied = {name for name, site in mentions if is_assigned(site)}
     for name, site in mentions:
         if name not in supplied and not _is_under_typeof(site):
-            yield Failure(Code.SCRIPT_ERROR, f"{name} is not available in a workflow script. {ADVICE[name]}", site.line)
+            message = f"{name} is not available in a workflow script. {ABSENT[dialect][name]}"
+            yield Failure(Code.SCRIPT_ERROR, message, site.line)
 
 
 def _is_under_typeof(site: Site) -> bool:

@@ -20,7 +20,7 @@ from piewf_protocol.errors import Code, Failure, WorkflowError
 from piewf_protocol.framing import frame
 from piewfd.programs.program import ProgramLost
 from piewfd.programs.script.limits import Limits
-from piewfd.programs.script.messages import Close, Hand, Reply, Sketch, Start
+from piewfd.programs.script.messages import Close, Glance, Hand, Reply, Sketch, Start
 from piewfd.system.channel import PEER_GONE, Channel
 from piewfd.system.processes import child
 
@@ -46,7 +46,7 @@ class Link:
         self._awaited: deque[_Answer] = deque()
         self._outbox, self._unsent = anyio.create_memory_object_stream[bytes](math.inf)
 
-    async def ask(self, request: Sketch | Start | Hand) -> list[msgspec.Raw]:
+    async def ask(self, request: Sketch | Glance | Start | Hand) -> list[msgspec.Raw]:
         if not self.alive:
             raise ProgramLost("The script's worker has ended.")
         self._outbox.send_nowait(frame(request))

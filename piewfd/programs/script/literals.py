@@ -52,7 +52,7 @@ def member_nodes(script: Script, node: Node) -> tuple[dict[str, Node], bool]:
     known: dict[str, Node] = {}
     complete = True
     for member in operands(node):
-        key = _key(script, member)
+        key = member_key(script, member)
         if key is None:
             known.clear()
             complete = False
@@ -65,7 +65,7 @@ def is_never_callable(script: Script, node: Node) -> bool:
     return node.type in ("array", "object", "template_string") or literal(script, node) is not COMPUTED
 
 
-def _key(script: Script, member: Node) -> str | None:
+def member_key(script: Script, member: Node) -> str | None:
     key = member.child_by_field_name("key") or member.child_by_field_name("name") or member
     if key.type in ("property_identifier", "shorthand_property_identifier"):
         name = _string(script.text(key))

@@ -5,8 +5,8 @@ A worker serves requests one at a time and in order, so a reply needs no number:
 
 from typing import Generic, TypeVar
 
-from piewf_protocol.base import Message
-from piewfd.programs.program import Fault
+from piewf_protocol.base import Dialect, Message
+from piewfd.programs.program import Fault, Meter
 
 Body = TypeVar("Body")
 
@@ -19,6 +19,14 @@ class Sketch(Asked, frozen=True):
     """Answered with an `Outline`."""
 
     source: str
+    dialect: Dialect | None = None
+    lives_with_claude: bool = False
+
+
+class Glance(Asked, frozen=True):
+    """Answered with a `Header`."""
+
+    source: str
 
 
 class Start(Asked, frozen=True):
@@ -28,6 +36,9 @@ class Start(Asked, frozen=True):
     source: str
     args: str
     functions: list[str]
+    dialect: Dialect = "pi"
+    meter: Meter | None = None
+    path: str = ""
 
 
 class Hand(Asked, frozen=True):
@@ -35,6 +46,7 @@ class Hand(Asked, frozen=True):
     call: int
     outcome: str | Fault
     """A value is its JSON text."""
+    meter: Meter | None = None
 
 
 class Close(Asked, frozen=True):
@@ -43,7 +55,7 @@ class Close(Asked, frozen=True):
     program: int
 
 
-Request = Sketch | Start | Hand | Close
+Request = Sketch | Glance | Start | Hand | Close
 
 
 class Reply(Message, Generic[Body], frozen=True, array_like=True):

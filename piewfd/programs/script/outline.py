@@ -6,10 +6,13 @@ from typing import NamedTuple
 from msgspec.structs import replace
 from tree_sitter import Node
 
+from piewf_protocol.base import Dialect
 from piewf_protocol.errors import Code, Failure
 from piewf_protocol.scope import OperationKind
-from piewfd.programs.program import LiteralCall, Outline
+from piewfd.programs.program import Header, LiteralCall, Outline
+from piewfd.programs.script.dialect import takes_array
 from piewfd.programs.script.hazards import hazards
+from piewfd.programs.script.header import header_of
 from piewfd.programs.script.imports import dynamic_imports
 from piewfd.programs.script.literals import COMPUTED, is_never_callable, literal, member_nodes, members
 from piewfd.programs.script.names import free_mentions
@@ -68,15 +71,18 @@ _PRIMITIVES = {
     "ask": _Primitive(("ask",), {"question": _named}),
     "parallel": _Primitive((), {"name": _text, "tasks": _record}),
     "pipeline": _Primitive((), {"name": _text, "items": _record, "stages": _record}),
+    "workflow": _Primitive(("function", "agent"), {"nameOrRef": _anything, "args?": _anything}),
 }
+_OTHER_NAMES: dict[Dialect, set[str]] = {"pi": set(), "claude": {"budget", "clearTimeout"}}
 
 
-def outline(script: Script) -> Outline:
+def outline(script: Script, dialect: Dialect) -> Outline:
     kinds: set[OperationKind] = set()
     calls: list[LiteralCall] = []
-    phases: dict[str, None] = {}
+    header = header_of(script.meta or {}) if dialect == "claude" else Header()
+    phases = dict.fromkeys(header.phases)
     problems = list(_reserved_names(script))
-    warnings = list(hazards(script))
+    warnings = list(hazards(script, dialect))
     for failure, may_be_caught in dynamic_imports(script):
         (warnings if may_be_caught else problems).append(failure)
     for name, site in free_mentions(script, {*_PRIMITIVES, "phase", "conversation"}):
@@ -95,11 +101,14 @@ def outline(script: Script) -> Outline:
             problems.append(Failure(Code.INVALID_METADATA, mistake, site.line))
         elif name in ("agent", "shell"):
             calls.append(_literal_call(script, _PRIMITIVES[name].kinds[0], site.line, arguments))
+        elif name == "workflow" and isinstance(saved := literal(script, arguments[0]), str):
+            calls.append(LiteralCall("function", site.line, {"name": saved}, complete=True))
     if tools := list(_tools_named(script)):
         kinds.add("tool")
         calls += tools
-    unknown = strangers(script, {*_PRIMITIVES, "args", "log", "phase", "prompt", "tools"})
-    return Outline(frozenset(kinds), calls, list(phases), _by_line(problems), _by_line(warnings), unknown)
+    unknown = strangers(script, {*_PRIMITIVES, "args", "log", "phase", "prompt", "tools", *_OTHER_NAMES[dialect]})
+    problems, warnings = _by_line(problems), _by_line(warnings)
+    return Outline(frozenset(kinds), calls, list(phases), problems, warnings, unknown, dialect, header)
 
 
 def _tools_named(script: Script) -> Iterator[LiteralCall]:
@@ -117,7 +126,7 @@ def _mistakes(script: Script, name: str, arguments: list[Node]) -> Iterator[str]
     if name == "conversation":
         yield "There is no conversation(). Pass one agent's result into the next one's prompt."
         return
-    if has_spread(arguments):
+    if has_spread(arguments) or (name in ("parallel", "pipeline") and takes_array(script, name, arguments)):
         return
     parameters = _PRIMITIVES[name].parameters
     usage = f"{name}({', '.join(parameters)})"

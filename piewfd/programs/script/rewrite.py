@@ -14,6 +14,7 @@ from typing import NamedTuple
 
 from tree_sitter import Node
 
+from piewf_protocol.base import Dialect
 from piewfd.programs.script.absent import absent_mentions
 from piewfd.programs.script.tree import FUNCTIONS, Script, Site, operands, token
 
@@ -29,10 +30,10 @@ class _Wrap(NamedTuple):
     """Whether the text in between is left out."""
 
 
-def rewrite(script: Script) -> str:
+def rewrite(script: Script, dialect: Dialect) -> str:
     generators = {site for site in script.sites if site.type in FUNCTIONS and _is_async_generator(site.node)}
     wraps = [wrap for site in script.sites for wrap in _wraps(script, site, site.function in generators)]
-    return _apply(script.code, [*wraps, *_absent_globals(script)])
+    return _apply(script.code, [*wraps, *_absent_globals(script, dialect)])
 
 
 def _wraps(script: Script, site: Site, in_async_generator: bool) -> Iterator[_Wrap]:
@@ -95,9 +96,9 @@ def _inner_block(site: Site) -> Site | None:
     return site if site.type == "statement_block" and site.parent is not site.function else None
 
 
-def _absent_globals(script: Script) -> Iterator[_Wrap]:
+def _absent_globals(script: Script, dialect: Dialect) -> Iterator[_Wrap]:
     """Only uses that would fail anyway are redirected, so `typeof Date` and `console?.log` tell the truth."""
-    for _, site in absent_mentions(script):
+    for _, site in absent_mentions(script, dialect):
         is_used = site.field in ("object", "function", "constructor")
         if is_used and site.parent and not token(site.parent.node, "optional_chain"):
             yield _Wrap(*site.node.byte_range, f"{HOOKS}.absent.")

@@ -6,7 +6,7 @@ every job has run. One CPU budget covers all of that. Each step is returned as o
 
 import re
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from graphlib import TopologicalSorter
 from pathlib import Path
 from typing import Any
@@ -17,9 +17,10 @@ import quickjs  # type: ignore[import-untyped]
 
 from piewf_protocol.base import VALUE_LIMIT
 from piewf_protocol.errors import GENERATED, Code, Failure
-from piewfd.programs.program import Fault, Threw
-from piewfd.programs.script.absent import ADVICE
+from piewfd.programs.program import Fault, Meter, Threw
+from piewfd.programs.script.absent import ABSENT
 from piewfd.programs.script.limits import Limits
+from piewfd.programs.script.messages import Start
 from piewfd.programs.script.rewrite import HOOKS
 
 Batch = msgspec.Raw | list[Threw]
@@ -54,30 +55,34 @@ class Sandbox:
         self._context.set_max_stack_size(limits.stack_bytes)
         # Stack traces name no files, so the runtime is told from the script by lying below its last line.
         entry = self._context.eval("\n" * (self._lines + 1) + _RUNTIME)
-        self._start, self._resolve, self._reject, self._probe, self._conclude, self._take = map(
-            entry, ("start", "resolve", "reject", "probe", "conclude", "take")
+        self._advance, self._start, self._resolve, self._reject, self._probe, self._conclude, self._take = map(
+            entry, ("advance", "start", "resolve", "reject", "probe", "conclude", "take")
         )
 
-    def start(self, args: str, functions: Sequence[str] = ()) -> list[Batch]:
+    def start(self, opening: Start) -> list[Batch]:
         settings = {
-            "advice": ADVICE,
+            "advice": ABSENT[opening.dialect],
             "codes": list(Code),
-            "functions": functions,
+            "dialect": opening.dialect,
+            "functions": opening.functions,
             "hooksName": HOOKS,
             "lines": 0 if self._code.startswith(GENERATED) else self._lines,
             "outOfMemory": self._limits.out_of_memory().message,
+            "path": opening.path,
             "valueLimit": VALUE_LIMIT,
         }
-        return self._step(self._start, orjson.dumps(settings).decode(), self._code, args)
+        return self._step(opening.meter, self._start, orjson.dumps(settings).decode(), self._code, opening.args)
 
-    def hand(self, call: int, outcome: str | Fault) -> list[Batch]:
+    def hand(self, call: int, outcome: str | Fault, meter: Meter | None) -> list[Batch]:
         if isinstance(outcome, Fault):
-            return self._step(self._reject, call, msgspec.json.encode(outcome).decode())
-        return self._step(self._resolve, call, outcome)
+            return self._step(meter, self._reject, call, msgspec.json.encode(outcome).decode())
+        return self._step(meter, self._resolve, call, outcome)
 
-    def _step(self, begin: Callable[..., None], *arguments: object) -> list[Batch]:
+    def _step(self, meter: Meter | None, begin: Callable[..., None], *arguments: object) -> list[Batch]:
         self._deadline = time.process_time() + self._limits.cpu_seconds
         try:
+            if meter:
+                self._run(self._advance, msgspec.json.encode(meter).decode())
             self._context.set_memory_limit(self._limits.heap_bytes)
             self._drain(begin, *arguments)
             self._drain(self._probe)

@@ -8,8 +8,9 @@ import re
 import quickjs  # type: ignore[import-untyped]
 
 from piewf_protocol.errors import Code, WorkflowError
+from piewfd.programs.script.header import split_meta
 from piewfd.programs.script.limits import Limits
-from piewfd.programs.script.tree import Script, operands, parse, too_unusual, walk
+from piewfd.programs.script.tree import Script, parse, too_unusual, walk
 
 # A stray `}` can end a method only if `,` or `}` follows it, and a declaration only if neither does.
 _WRAPPERS = (("({async script(){", "\n}})"), ("async function script(){", "\n}"))
@@ -20,30 +21,17 @@ _MODULE_SYNTAX = re.compile(r"\s*(import|export)\b")
 
 
 def read(source: str, limits: Limits) -> Script:
-    text = re.sub(r"\r\n?", "\n", source.removeprefix("\ufeff"))
-    if not text.strip():
+    if not source.removeprefix("\ufeff").strip():
         raise WorkflowError(Code.INVALID_SYNTAX, "The script is empty. Write the body of an async function.")
-    if text.startswith("#!"):
-        text = "//" + text[2:]
-    code = _without_meta(text.encode())
+    meta, code = split_meta(plain(source))
     _check(code, _Judge(limits))
-    return Script.of(code)
+    return Script.of(code, meta)
 
 
-def _without_meta(code: bytes) -> bytes:
-    if b"export" not in code:
-        return code
-    first = next(iter(operands(parse(code))), None)
-    if first is None or first.type != "export_statement" or first.has_error:
-        return code
-    declaration = first.child_by_field_name("declaration")
-    if declaration is None or declaration.children[0].type != "const":
-        return code
-    names = [declarator.children[0] for declarator in operands(declaration)]
-    if [code[name.start_byte : name.end_byte] for name in names] != [b"meta"]:
-        return code
-    start, end = first.byte_range
-    return code[:start] + b"\n" * code.count(b"\n", start, end) + code[end:]
+def plain(source: str) -> bytes:
+    """However it was saved."""
+    text = re.sub(r"\r\n?", "\n", source.removeprefix("\ufeff"))
+    return ("//" + text[2:] if text.startswith("#!") else text).encode()
 
 
 def check_rewritten(code: str, limits: Limits) -> None:

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 import tree_sitter_javascript
 from tree_sitter import Language, Node, Parser
 
+from piewf_protocol.base import Json
 from piewf_protocol.errors import Code, WorkflowError
 
 FUNCTIONS = frozenset(
@@ -46,9 +47,10 @@ class Script:
     code: bytes
     sites: list[Site]
     """In source order, parents first. An `await` is a `unary_expression`."""
+    meta: dict[str, Json] | None = None
 
     @classmethod
-    def of(cls, code: bytes) -> "Script":
+    def of(cls, code: bytes, meta: dict[str, Json] | None = None) -> "Script":
         # tree-sitter takes the `await` of `await (f)()` for a name, but reads `void ` as the operator that it is.
         masked = bytearray(code)
         while True:
@@ -61,7 +63,7 @@ class Script:
                 masked[start : start + 5] = b"void "
         if root.has_error:
             raise too_unusual(_first_error(root).start_point.row + 1)
-        return cls(code, sites)
+        return cls(code, sites, meta)
 
     def text(self, node: Node) -> str:
         return self.code[node.start_byte : node.end_byte].decode()

@@ -8,6 +8,7 @@ import os
 import signal
 import sys
 import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from typing import assert_never
@@ -17,12 +18,14 @@ import msgspec
 from piewf_protocol.errors import WorkflowError
 from piewf_protocol.framing import frame
 from piewfd.programs.program import Outline, Threw
+from piewfd.programs.script.dialect import dialect_of
+from piewfd.programs.script.header import header_of, split_meta
 from piewfd.programs.script.limits import Limits
-from piewfd.programs.script.messages import Close, Hand, Reply, Request, Sketch, Start
+from piewfd.programs.script.messages import Close, Glance, Hand, Reply, Request, Sketch, Start
 from piewfd.programs.script.outline import outline
 from piewfd.programs.script.rewrite import rewrite
 from piewfd.programs.script.sandbox import Sandbox
-from piewfd.programs.script.source import check_rewritten, read
+from piewfd.programs.script.source import check_rewritten, plain, read
 
 _STACK_MARGIN = 8 * 1024 * 1024
 
@@ -44,38 +47,42 @@ class Worker:
 
     def _answer(self, request: Request) -> list[object]:
         match request:
-            case Sketch(source):
-                return [self._outline(source)]
+            case Sketch():
+                return [self._outline(request)]
+            case Glance(source):
+                _die_after(self._limits.reading_seconds)
+                return [header_of(split_meta(plain(source))[0] or {})]
             case Start():
                 return self._start(request)
-            case Hand(program, call, outcome):
+            case Hand(program, call, outcome, meter):
                 _die_after(self._limits.cpu_seconds + self._limits.grace_seconds)
-                return [*self._sandboxes[program].hand(call, outcome)]
+                return [*self._sandboxes[program].hand(call, outcome, meter)]
             case Close(program):
                 self._sandboxes.pop(program, None)
                 return []
             case _:
                 assert_never(request)
 
-    def _outline(self, source: str) -> Outline:
+    def _outline(self, request: Sketch) -> Outline:
         _die_after(self._limits.reading_seconds)
         try:
-            script = read(source, self._limits)
-            check_rewritten(rewrite(script), self._limits)
-            return outline(script)
+            script = read(request.source, self._limits)
+            dialect = request.dialect or dialect_of(script, lives_with_claude=request.lives_with_claude)
+            check_rewritten(rewrite(script, dialect), self._limits)
+            return outline(script, dialect)
         except WorkflowError as refusal:
             return Outline(frozenset(), [], [], [refusal.failure])
 
     def _start(self, request: Start) -> list[object]:
         _die_after(self._limits.reading_seconds)
         try:
-            code = rewrite(read(request.source, self._limits))
+            code = rewrite(read(request.source, self._limits), request.dialect)
             check_rewritten(code, self._limits)
         except WorkflowError as refusal:
             return [[Threw(refusal.failure)]]
         _die_after(self._limits.cpu_seconds + self._limits.grace_seconds)
         sandbox = self._sandboxes[request.program] = Sandbox(code, self._limits)
-        return [*sandbox.start(request.args, request.functions)]
+        return [*sandbox.start(request)]
 
 
 def _die_after(cpu_seconds: float) -> None:
@@ -91,6 +98,8 @@ def _write(data: bytes) -> None:
 
 def main() -> None:
     limits = msgspec.json.decode(sys.argv[1], type=Limits)
+    os.environ["TZ"] = "UTC"  # a `Date` must read the same after a move, or under another daemon
+    time.tzset()
     signal.signal(signal.SIGPROF, signal.SIG_DFL)
     # The main thread's stack is whatever `ulimit` says, and overflowing it would be a crash instead of an error.
     threading.stack_size(limits.stack_bytes + _STACK_MARGIN)

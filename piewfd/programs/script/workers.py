@@ -15,15 +15,16 @@ import msgspec
 from anyio.abc import TaskGroup
 from anyio.lowlevel import checkpoint
 
+from piewf_protocol.base import Dialect
 from piewf_protocol.errors import Code, WorkflowError
-from piewfd.programs.program import Outcome, Outline, Program, ProgramLost, Step, Threw, Value
+from piewfd.programs.program import Header, Meter, Outcome, Outline, Program, ProgramLost, Step, Threw, Value
 from piewfd.programs.script.limits import Limits
 from piewfd.programs.script.link import Link, WorkerBroke
-from piewfd.programs.script.messages import Close, Hand, Sketch, Start
+from piewfd.programs.script.messages import Close, Glance, Hand, Sketch, Start
 
 __all__ = ["Limits", "ScriptWorkers"]
 
-_OUTLINE_ATTEMPTS = 3
+_READING_ATTEMPTS = 3
 _decode_step = msgspec.json.Decoder(Step).decode
 _decode_outline = msgspec.json.Decoder(Outline).decode
 
@@ -46,25 +47,41 @@ class ScriptWorkers:
         self._workers: list[_Worker] = []
         self._numbers = itertools.count(1)
 
-    async def outline(self, source: str) -> Outline:
+    async def outline(self, source: str, dialect: Dialect | None = None, *, lives_with_claude: bool = False) -> Outline:
         """What can be told of a script without running it."""
-        for _ in range(_OUTLINE_ATTEMPTS):
-            with self._borrow() as link, suppress(ProgramLost):
-                try:
-                    (body,) = await link.ask(Sketch(source))
-                except WorkerBroke as broke:
-                    return Outline(frozenset(), [], [], [broke.failure])
-                return _decode_outline(body)
-        raise WorkflowError(Code.INTERNAL_ERROR, "Script workers keep being killed. Is the machine out of memory?")
+        try:
+            return _decode_outline(await self._read(Sketch(source, dialect, lives_with_claude)))
+        except WorkerBroke as broke:
+            return Outline(frozenset(), [], [], [broke.failure])
+
+    async def header(self, source: str) -> Header:
+        """Far quicker than an outline."""
+        return msgspec.json.decode(await self._read(Glance(source)), type=Header)
 
     @asynccontextmanager
-    async def open(self, source: str, args: bytes, functions: Sequence[str] = ()) -> AsyncIterator[Program]:
+    async def open(
+        self,
+        source: str,
+        args: bytes,
+        functions: Sequence[str] = (),
+        dialect: Dialect = "pi",
+        meter: Meter | None = None,
+        path: str = "",
+    ) -> AsyncIterator[Program]:
+        """`path` is that of the `workflow()` call which runs the script, if one does."""
         number = next(self._numbers)
         with self._borrow() as link:
             try:
-                yield _Script(link, Start(number, source, args.decode(), list(functions)))
+                yield _Script(link, Start(number, source, args.decode(), list(functions), dialect, meter, path))
             finally:
                 link.tell(Close(number))
+
+    async def _read(self, request: Sketch | Glance) -> msgspec.Raw:
+        for _ in range(_READING_ATTEMPTS):
+            with self._borrow() as link, suppress(ProgramLost):
+                (body,) = await link.ask(request)
+                return body
+        raise WorkflowError(Code.INTERNAL_ERROR, "Script workers keep being killed. Is the machine out of memory?")
 
     @contextmanager
     def _borrow(self) -> Iterator[Link]:
@@ -98,9 +115,11 @@ class _Script:
     async def start(self) -> Step:
         return await self._step(self.opening)
 
-    async def hand(self, call: int, outcome: Outcome) -> Step:
+    async def hand(self, call: int, outcome: Outcome, meter: Meter | None = None) -> Step:
         sent = outcome.json.decode() if isinstance(outcome, Value) else outcome
-        return await self._step(Hand(self.opening.program, call, sent))
+        return await self._step(
+            Hand(self.opening.program, call, sent, meter if self.opening.dialect == "claude" else None)
+        )
 
     async def _step(self, request: Start | Hand) -> Step:
         try:

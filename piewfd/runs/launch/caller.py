@@ -1,6 +1,8 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
+from msgspec.structs import replace
+
 from piewf_protocol.events import Choices
 from piewf_protocol.settings import SessionTools
 
@@ -21,4 +23,5 @@ class Caller:
         """What this caller leaves open stays as it was chosen before."""
         trusted = earlier.trusted if self.trusted is None else self.trusted
         model, tools = self.model or earlier.model, self.tools or earlier.tools
-        return Choices(earlier.concurrency, trusted, model, tools, self.extensions or earlier.extensions)
+        extensions = self.extensions or earlier.extensions
+        return replace(earlier, trusted=trusted, model=model, tools=tools, extensions=extensions)

@@ -90,7 +90,7 @@ def _fallback(name: str, model: str, aliases: Collection[str], prices: dict[str,
     provider, _, rest = name.partition("/")
     provider = _PROVIDERS.get(provider, provider)
     if not rest and (own := [each for each in prices if each.partition("/")[0] == provider]):
-        latest = sorted(own, key=_version, reverse=True)
+        latest = models.latest_first(own)
         return min(latest, key=lambda each: abs(math.log1p(prices[each]) - math.log1p(prices[model])))
     return _found(name, None, list(prices)) or _found(rest or name, provider, list(prices))
 
@@ -101,12 +101,6 @@ def _found(name: str, provider: str | None, available: list[str]) -> str | None:
         return name
     matches = [each for each in available if each.partition("/")[2] == name]
     if not matches and not re.search(r"[\d/]", name):
-        family = [each for each in available if set(name.split("-")) <= set(re.split("[-/]", each)[1:])]
-        matches = sorted(family, key=_version, reverse=True)
+        matches = models.family(name, available)
     wanted = _PROVIDERS.get(provider or "", provider)
     return min(matches, key=lambda each: each.partition("/")[0] != wanted, default=None)
-
-
-def _version(model: str) -> tuple[list[int], int]:
-    """Dates are no part of it, and of equals the plainest name is the latest."""
-    return [int(number) for number in re.findall(r"\d+", model.partition("/")[2]) if len(number) < 3], -len(model)

@@ -36,16 +36,15 @@ class Draft:
 
 
 async def draft_launch(request: Launch, caller: Caller, lender: State | None, services: Services) -> Draft:
-    name, args, budget = request.name.strip(), msgspec.json.encode(request.args), patched({}, request.budget)
-    if not 0 < len(name) <= _NAME_LIMIT:
-        raise WorkflowError(Code.INVALID_METADATA, f"A workflow needs a name of 1 to {_NAME_LIMIT} characters.")
+    name = None if request.name is None else _checked_name(request.name)
+    args, budget = msgspec.json.encode(request.args), patched({}, request.budget)
     if request.concurrency is not None and not 1 <= request.concurrency <= MAX_CONCURRENCY:
         raise WorkflowError(Code.INVALID_METADATA, f"The concurrency must be from 1 to {MAX_CONCURRENCY}.")
     if len(args) > VALUE_LIMIT:
         raise WorkflowError(Code.RPC_LIMIT_EXCEEDED, "The arguments are over 10 MB. Pass a file's path instead.")
     if lender:
         _check_lender(lender, caller)
-    choices = caller.choices(Choices(request.concurrency))
+    choices = caller.choices(Choices(request.concurrency, dialect=request.dialect))
     submission = Submission(
         request.script,
         request.script_path,
@@ -66,10 +65,10 @@ async def draft_launch(request: Launch, caller: Caller, lender: State | None, se
         format=FORMAT,
         version=__version__,
         run_id=str(uuid.uuid4()),
-        name=name,
+        name=name or _checked_name(cleared.header.name or request.default_name or ""),
         description=request.description
         or (cleared.blueprint.graph.goal[:_GOAL_LENGTH] if cleared.blueprint else None)
-        or None,
+        or cleared.header.description,
         language="javascript",
         source=Payload(),
         args=Payload(),
@@ -90,6 +89,12 @@ async def draft_launch(request: Launch, caller: Caller, lender: State | None, se
     created, material = cleared.facts_in(created), cleared.material(args)
     _, created, blobs = await configured(created, material, caller.env, services.premises)
     return Draft(created, blobs, ground)
+
+
+def _checked_name(name: str) -> str:
+    if not 0 < len(name.strip()) <= _NAME_LIMIT:
+        raise WorkflowError(Code.INVALID_METADATA, f"A workflow needs a name of 1 to {_NAME_LIMIT} characters.")
+    return name.strip()
 
 
 def _check_lender(lender: State, caller: Caller) -> None:

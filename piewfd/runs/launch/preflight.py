@@ -1,23 +1,33 @@
 """All that can be found wrong with a workflow before anything is paid for. `check` reports it; a launch obeys it."""
 
-from piewf_protocol.errors import Failure, WorkflowError
+from piewf_protocol.errors import Code, Failure, WorkflowError
 from piewfd.operations.agent import preparers
 from piewfd.operations.agent.options import agent_options, likely_mistakes
 from piewfd.operations.invocation import shell_options
 from piewfd.operations.tool import tool_named
 from piewfd.programs.program import LiteralCall, Outline
+from piewfd.programs.script.workers import ScriptWorkers
 from piewfd.runs.launch.footing import Ground
+from piewfd.runs.launch.saved import file_of
+
+_FALLEN_BACK_FROM = (Code.MISSING_WORKFLOW, Code.UNKNOWN_AGENT_TYPE)
+"""Scripts try for a plugin's workflow or agent, and catch the failure."""
 
 
-async def mistakes(outline: Outline, ground: Ground) -> list[Failure]:
+async def mistakes(outline: Outline, ground: Ground, workers: ScriptWorkers) -> list[Failure]:
     """In the order of their lines. Lesser ones become the ground's warnings."""
     found = list(outline.problems)
     for warning in outline.warnings:
         ground.warn(warning.message, warning.line)
     for call in [*outline.calls, *await _foreseen(ground)]:
         try:
+            if call.kind == "function":
+                await file_of(call.options["name"], ground.outfitter, workers)
             await examine(call, ground)
         except WorkflowError as error:
+            if error.code in _FALLEN_BACK_FROM:
+                ground.warn(error.failure.message, call.line)
+                continue
             found.append(Failure(error.code, error.failure.message, call.line or None))
     return sorted(found, key=lambda failure: failure.line or 0)
 

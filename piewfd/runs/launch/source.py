@@ -1,5 +1,7 @@
 """The script that a request names or holds."""
 
+import os
+import re
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -14,6 +16,11 @@ SCRIPT_LIMIT = 4 * 1024 * 1024
 class Source:
     text: str
     path: str | None
+
+    @property
+    def lives_with_claude(self) -> bool:
+        """Claude Code also keeps whole checkouts there, in `worktrees`."""
+        return bool(re.search(r"/\.claude/(?!worktrees/)", os.path.normpath(self.path or "")))
 
 
 async def read_source(script: str | None, script_path: str | None, cwd: str) -> Source:

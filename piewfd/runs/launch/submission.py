@@ -4,11 +4,12 @@ from dataclasses import dataclass, field
 
 from msgspec.structs import replace
 
-from piewf_protocol.base import Json
+from piewf_protocol.base import Dialect, Json
 from piewf_protocol.errors import WorkflowError
 from piewf_protocol.events import Choices, RunCreated
 from piewf_protocol.graph import Blueprint
 from piewf_protocol.results import Checked
+from piewfd.programs.program import Header
 from piewfd.runs.launch.caller import Caller
 from piewfd.runs.launch.footing import Ground
 from piewfd.runs.launch.source import Source
@@ -40,14 +41,20 @@ class Cleared:
     ground: Ground
     phases: list[str] = field(default_factory=list)
     blueprint: Blueprint | None = None
+    dialect: Dialect = "pi"
+    header: Header = Header()  # noqa: RUF009 - it is frozen
 
     def material(self, args: bytes) -> Material:
         return Material(self.source.text, args, self.blueprint)
 
     def facts_in(self, created: RunCreated) -> RunCreated:
-        path, ground = self.source.path, self.ground
         return replace(
-            created, source_path=path, phases=self.phases, has_agents=ground.has_agents, functions=ground.functions
+            created,
+            source_path=self.source.path,
+            phases=self.phases,
+            has_agents=self.ground.has_agents,
+            functions=self.ground.functions,
+            dialect=self.dialect,
         )
 
 

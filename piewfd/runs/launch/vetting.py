@@ -2,6 +2,7 @@
 
 import anyio
 
+from piewf_protocol.base import Dialect
 from piewf_protocol.errors import Failure, WorkflowError
 from piewf_protocol.results import Checked, Diagnostic
 from piewfd.runs.launch.footing import ground_for
@@ -17,23 +18,31 @@ async def vet(submission: Submission, services: Services, *, thoroughly: bool = 
     """Unless `thoroughly`, Pi is not asked about a script that has mistakes of its own."""
     errors: list[Failure] = []
     warnings: dict[str, int | None] = {}
+    dialect: Dialect | None = None
     try:
         if graph := await anyio.to_thread.run_sync(graph_in, submission):
             return await vet_graph(graph, submission, services)
         source = await read_source(submission.script, submission.script_path, submission.found_in)
-        outline = await services.workers.outline(source.text)
+        outline = await services.workers.outline(
+            source.text, submission.choices.dialect, lives_with_claude=source.lives_with_claude
+        )
+        dialect = outline.dialect
         if (errors := outline.problems) and not thoroughly:
-            return Verdict(_report(errors, warnings), WorkflowError.of(errors[0]))
+            return Verdict(_report(errors, warnings, dialect), WorkflowError.of(errors[0]))
         ground = await ground_for(outline, submission.caller, submission.choices, services, is_dry=submission.is_dry)
         warn_of_sandbox(submission, None, ground)
-        errors, warnings = await mistakes(outline, ground), ground.warnings
+        errors, warnings = await mistakes(outline, ground, services.workers), ground.warnings
     except WorkflowError as error:
-        return Verdict(_report([*errors, error.failure], warnings), error)
-    result = refusal(errors[0], ground) if errors else Cleared(source, ground, outline.phases)
-    return Verdict(_report(errors, warnings), result)
+        return Verdict(_report([*errors, error.failure], warnings, dialect), error)
+    result = (
+        refusal(errors[0], ground)
+        if errors
+        else Cleared(source, ground, outline.phases, None, dialect or "pi", outline.header)
+    )
+    return Verdict(_report(errors, warnings, dialect), result)
 
 
-def _report(errors: list[Failure], warnings: dict[str, int | None]) -> Checked:
+def _report(errors: list[Failure], warnings: dict[str, int | None], dialect: Dialect | None) -> Checked:
     diagnostics = [Diagnostic(error.code, "error", error.message, error.line) for error in errors]
     diagnostics += [Diagnostic("WARNING", "warning", text, line) for text, line in warnings.items()]
-    return Checked(not errors, sorted(diagnostics, key=lambda each: each.line or 0))
+    return Checked(not errors, sorted(diagnostics, key=lambda each: each.line or 0), dialect=dialect)

@@ -9,10 +9,11 @@ from msgspec.structs import replace
 from piewf_protocol.events import RunCreated
 from piewf_protocol.graph import Blueprint
 from piewfd.programs.graph.machine.program import graph_program
-from piewfd.programs.program import Program
+from piewfd.programs.program import Meter, Program
 from piewfd.programs.script.workers import ScriptWorkers
 from piewfd.store.blobs import pack
 from piewfd.store.journal import Journal
+from piewfd.views.state import token_limit
 
 
 @dataclass(frozen=True)
@@ -39,6 +40,7 @@ class Material:
 
     def program(self, created: RunCreated, workers: ScriptWorkers) -> AbstractAsyncContextManager[Program]:
         if self.blueprint is None:
-            return workers.open(self.source, self.args, created.functions)
+            meter = Meter(token_limit(created.budget), 0)
+            return workers.open(self.source, self.args, created.functions, created.dialect, meter)
         run_id = created.origin or created.run_id
         return nullcontext(graph_program(self.blueprint, run_id, created.cwd, is_dry=created.dry_run))

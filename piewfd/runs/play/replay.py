@@ -15,7 +15,23 @@ from anyio.lowlevel import checkpoint
 from piewf_protocol import events
 from piewf_protocol.errors import Code, WorkflowError
 from piewf_protocol.events import Event, Footprint, Payload
-from piewfd.programs.program import Call, Entered, Fault, Left, Log, Noted, Phase, Program, Returned, Step, Threw, Value
+from piewfd.programs.program import (
+    Call,
+    Entered,
+    Fault,
+    Left,
+    Log,
+    Meter,
+    Noted,
+    Nulled,
+    Outcome,
+    Phase,
+    Program,
+    Returned,
+    Step,
+    Threw,
+    Value,
+)
 from piewfd.runs.play.identity import Identities, Identity
 from piewfd.runs.play.relocation import Relocation
 from piewfd.runs.play.requests import noted, remark, requested
@@ -99,10 +115,7 @@ class Replay:
         if (call := self._open.pop(operation.path, None)) is None:
             raise _diverged(f"no longer asks for {operation.path}")
         self._handed += 1
-        if operation.error:
-            return await program.hand(call.number, Fault(operation.error, operation.path))
-        assert operation.value
-        return await program.hand(call.number, Value(await self._recorder.unpack(operation.value)))
+        return await program.hand(call.number, await outcome_of(operation, self._recorder), meter_of(operation))
 
     async def _hear(self, step: Step) -> Returned | Threw | None:
         for count, saying in enumerate(step, 1):
@@ -111,7 +124,7 @@ class Replay:
                     self._hear_call(saying)
                 case Log():
                     self._hear_remark(partial(remark, self._relocation.of_fields(saying, "message"), None))
-                case Entered() | Left() | Phase():
+                case Entered() | Left() | Phase() | Nulled():
                     self._hear_remark(partial(remark, saying, None))
                 case Noted(event):
                     self._hear_remark(partial(noted, event, self._pack_relocated))
@@ -145,6 +158,17 @@ class Replay:
             log_request(call, identity, self._state, self._recorder, self._lineage)
         self._open[identity.path] = call
         self._unclaimed.append(identity.path)
+
+
+async def outcome_of(operation: Operation, recorder: Recorder) -> Outcome:
+    if operation.error:
+        return Fault(operation.error, operation.path)
+    assert operation.value
+    return Value(await recorder.unpack(operation.value))
+
+
+def meter_of(operation: Operation) -> Meter:
+    return Meter(operation.token_limit, operation.output_tokens)
 
 
 def log_request(

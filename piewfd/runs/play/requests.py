@@ -7,8 +7,9 @@ import msgspec
 
 from piewf_protocol import events
 from piewf_protocol.events import Event, OperationRequested, Payload
-from piewfd.programs.program import Call, Entered, Left, Log, Phase
+from piewfd.programs.program import Call, Entered, Left, Log, Nulled, Phase
 from piewfd.runs.play.identity import Identity
+from piewfd.views.failures import discreet
 
 _TITLE_LENGTH = 60
 _LABEL_LENGTH = 200
@@ -42,7 +43,7 @@ def requested(
     )
 
 
-def remark(saying: Entered | Left | Phase | Log, speaker: str | None) -> Event:
+def remark(saying: Entered | Left | Phase | Log | Nulled, speaker: str | None) -> Event:
     match saying:
         case Entered():
             return events.ScopeEntered(speaker=speaker, scope=saying.scope, frame=saying.frame, parent=saying.parent)
@@ -52,6 +53,8 @@ def remark(saying: Entered | Left | Phase | Log, speaker: str | None) -> Event:
             return events.PhaseEntered(speaker=speaker, name=name)
         case Log(message):
             return events.Logged(speaker=speaker, message=message)
+        case Nulled(failure, failed_at):
+            return events.Nulled(speaker=speaker, error=discreet(failure), failed_at=failed_at)
 
 
 def noted(event: Event, pack: Callable[[object], Payload]) -> Event:

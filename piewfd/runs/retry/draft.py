@@ -86,6 +86,8 @@ async def _revise(
     else:
         args, script, path = msgspec.json.decode(material.args), request.script, request.script_path
         before = material.blueprint
+        if created.dialect == "claude":  # though the edited copy lies elsewhere
+            choices = replace(choices, dialect="claude")
         submission = Submission(
             script, path, caller.cwd, there, choices, args, created.goal, created.dry_run, is_retry=True, earlier=before
         )

@@ -235,6 +235,10 @@ class Lineage:
                 self.earlier[path] = prior
             else:
                 self.earlier.setdefault(path, prior)
+        for nulled in ended.state.nulls:  # what completed around such a failure does not stand for it
+            for parent in map(self.earlier.__getitem__, self.ancestors(nulled.failed_at or "")):
+                if parent.operation.value and nulled.speaker:
+                    parent.void = parent.void or "reopened"
 
     def _note_request(self, request: OperationRequested) -> None:
         now, before = self._now, self.earlier.get(request.path)

@@ -57,7 +57,7 @@ class Rehearsal:
         return msgspec.json.encode(payload.value)
 
     async def footprint_of(self, prior: Prior) -> Footprint:
-        return Footprint()  # no plan depends on it, and it may be large
+        return Footprint(output_tokens=prior.operation.output_tokens)  # no plan depends on the rest, which may be large
 
     async def leave_to_go_on(self) -> None:
         pass

@@ -12,6 +12,7 @@ from piewf_protocol.methods import Doctor, EditAliases, GetCatalog
 from piewfd.runs.doctor.examination import Examination
 from piewfd.runs.launch.caller import Caller
 from piewfd.runs.launch.footing import Ground, alias_entries, read_ground
+from piewfd.runs.launch.saved import saved_scripts
 from piewfd.runs.supervisor import Supervisor
 from piewfd.server.peer import Peer
 from piewfd.settings import aliases, files
@@ -32,12 +33,13 @@ async def catalog(request: GetCatalog, peer: Peer, supervisor: Supervisor) -> Ca
         settings={**told, **paths, "projectTrusted": bool(footing.trusted)},
         warnings=[*ground.warnings, *_distrust(await ground.catalog.discover())],
         problems=[msgspec.structs.replace(each, message=redact(each.message, caller.env)) for each in survey.problems],
+        scripts=await saved_scripts(ground.outfitter, supervisor.services.workers),
     )
 
 
 def _distrust(found: Discovered) -> list[str]:
     ignored = found.trust_required and not found.trusted
-    return ["The project is not trusted, so its extensions are left out. `--approve` trusts it."] * ignored
+    return ["The project is not trusted, so its extensions and scripts are left out. `--approve` trusts it."] * ignored
 
 
 async def doctor(request: Doctor, peer: Peer, supervisor: Supervisor) -> Report:

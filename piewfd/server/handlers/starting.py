@@ -5,6 +5,7 @@ from functools import partial
 import msgspec
 
 from piewf_protocol.errors import Code
+from piewf_protocol.events import Choices
 from piewf_protocol.methods import Check, Fork, Launch, PlanRetry, Retry
 from piewf_protocol.results import Checked, Plan, RunResult
 from piewf_protocol.states import ENDED
@@ -43,8 +44,9 @@ async def fork(request: Fork, peer: Peer, supervisor: Supervisor) -> RunResult:
 
 async def check(request: Check, peer: Peer, supervisor: Supervisor) -> Checked:
     caller = await peer.caller(request.context)
+    choices = caller.choices(Choices(dialect=request.dialect))
     submission = Submission(
-        request.script, request.script_path, caller.cwd, caller, caller.choices(), request.args, request.goal
+        request.script, request.script_path, caller.cwd, caller, choices, request.args, request.goal
     )
     return (await vet(submission, supervisor.services, thoroughly=True)).report
 

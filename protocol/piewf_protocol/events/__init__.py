@@ -31,6 +31,7 @@ Event = (
     | ScopeLeft
     | PhaseEntered
     | Logged
+    | Nulled
     | StageStarted
     | StageRetrying
     | StageFinished

@@ -5,11 +5,7 @@ from typing import Literal
 from piewf_protocol.base import Json
 from piewf_protocol.errors import Failure
 from piewf_protocol.events.base import OperationEvent, Payload
-from piewf_protocol.events.parts import (
-    Cause,
-    Footprint,
-    Turn,
-)
+from piewf_protocol.events.parts import Cause, Footprint, SavedScript, Turn
 from piewf_protocol.scope import OperationKind, Place, Scope
 
 
@@ -41,6 +37,9 @@ class OperationCancelled(OperationEvent, frozen=True, kw_only=True, tag="operati
 
 class FunctionStarted(OperationEvent, frozen=True, kw_only=True, tag="function.started"):
     """Its body begins, from the top."""
+
+    script: SavedScript | None = None
+    """For `workflow()`, the first time: what it found."""
 
 
 # Outcomes. Their order in the log is the order in which the program is handed them.

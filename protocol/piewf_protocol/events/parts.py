@@ -2,7 +2,7 @@
 
 from typing import Literal
 
-from piewf_protocol.base import Message
+from piewf_protocol.base import Dialect, Message
 from piewf_protocol.events.base import Payload
 from piewf_protocol.graph import Command
 from piewf_protocol.settings import SessionTools, Settings
@@ -29,6 +29,7 @@ class Choices(Message, frozen=True):
     model: str | None = None
     tools: SessionTools | None = None
     extensions: list[str] = []
+    dialect: Dialect | None = None
 
 
 class Footing(Message, frozen=True):
@@ -158,6 +159,15 @@ class Bookmark(Message, frozen=True):
     entry: str
 
 
+class SavedScript(Message, frozen=True):
+    """A script that another one calls, as it was then."""
+
+    file: str
+    source: Payload
+    dialect: Dialect = "pi"
+    functions: list[str] = []
+
+
 class Footprint(Message, frozen=True):
     """What an operation has left besides its value."""
 
@@ -170,3 +180,4 @@ class Footprint(Message, frozen=True):
     changes: list[Payload] = []
     """Those of each `worktree.committed`."""
     artifacts: dict[str, Payload] = {}
+    output_tokens: int = 0

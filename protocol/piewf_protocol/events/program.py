@@ -2,6 +2,7 @@
 
 from typing import Literal
 
+from piewf_protocol.errors import Failure
 from piewf_protocol.events.base import BaseEvent, Payload
 from piewf_protocol.graph import Handler
 from piewf_protocol.scope import Scope
@@ -32,6 +33,14 @@ class PhaseEntered(Remark, frozen=True, kw_only=True, tag="phase.entered"):
 
 class Logged(Remark, frozen=True, kw_only=True, tag="program.logged"):
     message: str
+
+
+class Nulled(Remark, frozen=True, kw_only=True, tag="program.nulled"):
+    """The script was given `null` in place of this failure."""
+
+    error: Failure
+    failed_at: str | None = None
+    """The path of the operation whose failure it is, if it is one's."""
 
 
 class StageEvent(Remark, frozen=True, kw_only=True):

@@ -2,6 +2,7 @@
 
 from typing import Literal
 
+from piewf_protocol.base import Dialect
 from piewf_protocol.budget import Budget, Dimension
 from piewf_protocol.errors import Failure
 from piewf_protocol.events.base import BaseEvent, Payload
@@ -55,6 +56,7 @@ class RunCreated(BaseEvent, frozen=True, kw_only=True, tag="run.created"):
     retro: bool = False
     directory: str | None = None
     """Where it was first stored."""
+    dialect: Dialect = "pi"
 
 
 class RunMoved(BaseEvent, frozen=True, kw_only=True, tag="run.moved"):

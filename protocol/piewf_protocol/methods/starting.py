@@ -2,7 +2,7 @@
 
 from typing import Literal
 
-from piewf_protocol.base import Json
+from piewf_protocol.base import Dialect, Json
 from piewf_protocol.methods.base import Context, Method, Name, RunId
 from piewf_protocol.results import (
     Checked,
@@ -27,7 +27,9 @@ class Launch(Start, frozen=True, kw_only=True):
     """Start a run of `script` or `scriptPath`. A launch that is refused creates no run."""
 
     method = "workflow"
-    name: str
+    name: str | None = None
+    default_name: str | None = None
+    """For want of a `name`, and of one in the `meta` of a script in Claude Code's dialect."""
     description: str | None = None
     script: str | None = None
     script_path: str | None = None
@@ -48,6 +50,8 @@ class Launch(Start, frozen=True, kw_only=True):
     """What confines its commands and agents. By default a graph's `run.sandbox.provider`, or else `local`."""
     network: bool | None = None
     """Whether they have the network, which only `bubblewrap` can take away."""
+    dialect: Dialect | None = None
+    """By default the script and its path tell."""
 
 
 class Retry(Start, frozen=True, kw_only=True):
@@ -106,6 +110,7 @@ class Check(Method[Checked], frozen=True, kw_only=True):
     script_path: str | None = None
     args: Json = None
     goal: str | None = None
+    dialect: Dialect | None = None
     context: Context = Context()
 
 

@@ -47,7 +47,7 @@ export function tell({ run, result, question }: News, room: number): string {
   }
   const subject = `Workflow ${run.workflowName} (${runId})`;
   if (result.state === "completed") {
-    return inlineOrDescriptor(result, room, (json) => [`${subject} completed: ${json}`, ...changes(result)].join("\n"))
+    return inlineOrDescriptor(result, room, (json) => [`${subject} completed: ${json}`, ...besides(result)].join("\n"))
       .text;
   }
   if (result.state === "stopped" || !result.error) return `${subject} was stopped.`;
@@ -61,8 +61,12 @@ export function tell({ run, result, question }: News, room: number): string {
   ].join(" | ");
 }
 
-export function changes({ worktrees = [] }: RunResult): string[] {
-  return worktrees.flatMap(({ changed, branch, path }) => (changed ? [`Changes are on ${branch}, in ${path}`] : []));
+/** What a completed run's value does not tell. */
+export function besides({ worktrees = [], nulls }: RunResult): string[] {
+  return [
+    ...worktrees.flatMap(({ changed, branch, path }) => (changed ? [`Changes are on ${branch}, in ${path}`] : [])),
+    ...(nulls ? [nulls.message] : []),
+  ];
 }
 
 export function warned(warnings: string[] = []): string[] {

@@ -156,12 +156,13 @@ export const TOOLS = {
     label: "Workflow catalog",
     kind: "reads",
     description:
-      "List the registered functions, roles and model aliases that workflows can use, or describe one by name.",
+      "List the registered functions, saved scripts, roles and model aliases that workflows can use, or describe one by name.",
     parameters: { name: maybeText() },
     output: Type.Object({
       functions: Type.Optional(Type.Array(Type.Object({ name: text(), description: text(), input: record() }))),
       modelAliasEntries: Type.Optional(Type.Array(Type.Object({ name: text(), kind: text(), provenance: text() }))),
       roles: Type.Optional(Type.Array(Type.Object({ name: text(), description: maybeText() }))),
+      scripts: Type.Optional(Type.Array(Type.Object({ name: text(), file: text("For workflow's scriptPath.") }))),
       settings: Type.Optional(record()),
       name: maybeText(),
       error: Type.Optional(failure),

@@ -36,8 +36,8 @@ export function ofAnswer({ approved }: Responded, text: string | undefined): str
   return approved === null ? `Answered: ${text}` : approved ? "Approved." : "Rejected.";
 }
 
-export function ofCatalog({ functions, roles = [], modelAliasEntries }: Catalog): string {
-  const lists = { function: functions, role: roles, "model alias": modelAliasEntries };
+export function ofCatalog({ functions, scripts = [], roles = [], modelAliasEntries }: Catalog): string {
+  const lists = { function: functions, "saved script": scripts, role: roles, "model alias": modelAliasEntries };
   return Object.entries(lists)
     .filter(([, entries]) => entries.length > 0)
     .map(([noun, entries]) => `${count(entries.length, noun)}: ${entries.map(({ name }) => name).join(", ")}`)

@@ -3,7 +3,7 @@
 import {
   aborted,
   advised,
-  changes,
+  besides,
   descriptor,
   inlineOrDescriptor,
   retryCall,
@@ -50,7 +50,7 @@ function success(result: RunResult, room: number, { details, warnings }: Followe
   const told = inlined ? whole : { ...facts, ...descriptor(result) };
   const items = facts ? [JSON.stringify(told)] : [text, `Run ID: ${runId}`];
   return {
-    content: [...items, ...changes(result), ...warned(warnings)].map(said),
+    content: [...items, ...besides(result), ...warned(warnings)].map(said),
     details: inlined ? { ...details, value } : details,
     structuredContent: { ...whole, ...(warnings && { warnings }) } as Answer["structuredContent"],
   };

@@ -62,17 +62,19 @@ export const WORKFLOW_TOOLS: Handlers<`workflow${string}`> = {
 
   async workflow_catalog({ name }, { session, signal }) {
     const catalog = await session.call("catalog", { context: session.context() }, signal);
-    const { functions, modelAliasEntries, settings, roles = [] } = catalog;
+    const { functions, modelAliasEntries, settings, roles = [], scripts } = catalog;
     if (name === undefined) {
       const brief = functions.map(({ name, description, input }) => ({ name, description, input }));
       const described = roles.map(({ name, description }) => ({ name, description }));
       return answer(
-        { functions: brief, modelAliasEntries, roles: described, settings },
+        { functions: brief, modelAliasEntries, roles: described, scripts, settings },
         { gist: gists.ofCatalog(catalog) },
       );
     }
     const message = "No function, alias or role has that name. Call workflow_catalog({}) to list them.";
-    const found = [...functions, ...modelAliasEntries, ...roles].find((entry) => entry.name === name);
+    const found = [...functions, ...(scripts ?? []), ...modelAliasEntries, ...roles].find(
+      (entry) => entry.name === name,
+    );
     if (found) return answer(found, { gist: gists.ofEntry(found) });
     return answer({ error: { code: "NOT_FOUND", name, message } }, { gist: "There is nothing of that name." });
   },

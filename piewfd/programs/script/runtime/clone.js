@@ -46,6 +46,7 @@ const ASSIGNABLE = { writable: true, configurable: true };
 /** @type {(value: any, twinOf: (value: unknown) => any) => object | undefined} */
 const wholeCopy = (value, twinOf) => {
   if (value instanceof RegExp) return new RegExp(value.source, value.flags);
+  if (typeof Date === "function" && value instanceof Date) return new Date(+value);
   if (value instanceof ArrayBuffer) return value.slice(0);
   if (ArrayBuffer.isView(value)) {
     const length = "length" in value ? value.length : value.byteLength;

@@ -1,6 +1,6 @@
 // The errors that a script is given, and the failure that stands for whatever it throws.
 
-import { exec, guarded, includes, isObject, slice, stringify } from "./intrinsics.js";
+import { exec, guarded, includes, isObject, setPrototypeOf, slice, stringify } from "./intrinsics.js";
 import { settings } from "./settings.js";
 
 /** @typedef {{code: string, message: string, line?: number, failedAt?: string}} Failure */
@@ -46,7 +46,7 @@ export function failureOf(reason) {
   try {
     const { code, failedAt, message, stack } = /** @type {Record<string, unknown>} */ (isObject(reason) ? reason : {});
     const line = scriptLine(stack) ?? throwLines.get(reason);
-    if (typeof code !== "string" || !includes(settings.codes, code)) {
+    if (typeof code !== "string" || !(isCoded(reason) || includes(settings.codes, code))) {
       return { code: "SCRIPT_ERROR", message: slice(describe(reason), 0, MESSAGE_LIMIT), line };
     }
     return {
@@ -63,6 +63,10 @@ export function failureOf(reason) {
     };
   }
 }
+
+/** @type {(type: "threw" | "nulled", failure: Failure) => string} */
+export const sayingOf = (type, { failedAt, ...failure }) =>
+  stringify(setPrototypeOf({ type, failure: setPrototypeOf(failure, null), failedAt }, null));
 
 /** @param {any} reason */
 function describe(reason) {

@@ -13,7 +13,7 @@ export const uncurry = (method) => Function.prototype.call.bind(method);
 
 /** @type {<T>(list: T[], item: T) => number} */
 export const push = uncurry(Array.prototype.push);
-/** @type {<T, U>(list: T[], change: (item: T) => U) => U[]} */
+/** @type {<T, U>(list: T[], change: (item: T, index: number) => U) => U[]} */
 export const map = uncurry(Array.prototype.map);
 /** @type {(list: unknown[], item: unknown) => boolean} */
 export const includes = uncurry(Array.prototype.includes);

@@ -1,10 +1,11 @@
-// The worker's way in. A step is `start`, `resolve` or `reject`; `probe`; `conclude`; and `take` until nothing is left.
+// The worker's way in. A step is `advance`; `start`, `resolve` or `reject`; `probe`; `conclude`; and `take` until nothing is left.
 //
 // The runtime's modules are joined into one function, so their top-level names must differ.
 
-import { coded, failureOf, thrown } from "./errors.js";
+import { advance, claudeNames } from "./claude.js";
+import { coded, failureOf, sayingOf, thrown } from "./errors.js";
 import { absent, prepareGlobals } from "./globals.js";
-import { freeze, parse, repeat, setPrototypeOf, stringify } from "./intrinsics.js";
+import { freeze, parse, repeat } from "./intrinsics.js";
 import { resultJson } from "./json.js";
 import { makeOutbox } from "./outbox.js";
 import { makePrimitives } from "./primitives.js";
@@ -28,7 +29,7 @@ const KILOBYTE = " ".repeat(1024);
 const compile = globalThis.eval;
 
 const ownOutbox = makeOutbox(currentScope);
-const { isWaiting, rejectCall, resolveCall, say, take } = ownOutbox;
+const { isAtWork, isWaiting, rejectCall, resolveCall, say, take } = ownOutbox;
 
 /** @type {{state: "running" | "over"} | {state: "returned" | "threw", outcome: unknown}} */
 let script = { state: "running" };
@@ -39,9 +40,11 @@ const start = (settingsJson, code, argsJson) => {
   prepareGlobals();
   followPromises();
   const hooks = freeze({ absent, iterate, keep, thrown, watch });
-  const { primitives, registered } = makePrimitives(ownOutbox, { currentScope, keep, watch, within });
-  const functions = Object.fromEntries(settings.functions.map((name) => [name, registered(name)]));
-  const names = { ...functions, ...primitives, args: parse(argsJson), [settings.hooksName]: hooks };
+  const ours = makePrimitives(settings.path, ownOutbox, { currentScope, keep, watch, within });
+  const args = parse(argsJson);
+  const functions = Object.fromEntries(settings.functions.map((name) => [name, ours.registered(name)]));
+  const theirs = settings.dialect === "claude" && claudeNames(ours, ownOutbox, args);
+  const names = { ...functions, ...ours.primitives, args, ...theirs, [settings.hooksName]: hooks };
   // They are an outer function's parameters, so that the script may declare the same names.
   const body = compile(`(({${Object.keys(names)}}) => async function () {${code}\n})`)(names);
   follow(body);
@@ -71,7 +74,8 @@ function probe() {
 
 /** Says the script's last word, if the time for it has come. Tells whether it was left unsettled. */
 function conclude() {
-  if (script.state === "over" || (script.state !== "threw" && isWaiting())) return false;
+  if (script.state === "over") return false;
+  if (script.state === "running" ? isWaiting() : script.state === "returned" && isAtWork()) return false;
   const [word, isUnsettled] = [lastWord(), script.state !== "threw" && script.state !== "returned"];
   script = { state: "over" };
   say(() => word);
@@ -96,8 +100,8 @@ function lastWord() {
 }
 
 /** @type {(failure: Failure) => string} */
-const threw = ({ failedAt, ...failure }) =>
-  stringify(setPrototypeOf({ type: "threw", failure: setPrototypeOf(failure, null), failedAt }, null));
+const threw = (failure) => sayingOf("threw", failure);
 
-/** @param {"start" | "resolve" | "reject" | "probe" | "conclude" | "take"} name */
-export const entry = (name) => ({ start, resolve: resolveCall, reject: rejectCall, probe, conclude, take })[name];
+/** @param {"advance" | "start" | "resolve" | "reject" | "probe" | "conclude" | "take"} name */
+export const entry = (name) =>
+  ({ advance, start, resolve: resolveCall, reject: rejectCall, probe, conclude, take })[name];

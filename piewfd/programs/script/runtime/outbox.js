@@ -10,7 +10,7 @@ import { fitting, fittingText, plainData } from "./json.js";
 /** @typedef {ReturnType<typeof makeOutbox>} Outbox */
 /** @typedef {string | undefined} Origin The stack trace of the script's own call. */
 /** @typedef {{handle: string, number: number}} Turn */
-/** @typedef {{resolve: (value: any) => void, reject: (error: Error) => void, origin: Origin}} OpenCall */
+/** @typedef {{resolve: (value: any) => void, reject: (error: Error) => void, origin: Origin, kind: string}} OpenCall */
 
 const BATCH_LENGTH = 1024 * 1024;
 
@@ -47,7 +47,10 @@ export function makeOutbox(currentScope, onSaid = () => {}) {
     return "";
   }
 
+  let timersOpen = 0;
   const isWaiting = () => openCalls.size > 0;
+  /** A timer that is still going does not hold up a script that has returned. */
+  const isAtWork = () => openCalls.size > timersOpen;
 
   /**
    * Asks for an operation in the current scope.
@@ -67,7 +70,8 @@ export function makeOutbox(currentScope, onSaid = () => {}) {
         `{"type":"call","number":${number},"scope":[${json}],"frame":${frame},"kind":"${kind}",` +
         `"subject":${stringify(subject)},"options":${rest}${place}}`,
     );
-    return new Promise((resolve, reject) => openCalls.set(number, { resolve, reject, origin }));
+    if (kind === "wait") timersOpen += 1;
+    return new Promise((resolve, reject) => openCalls.set(number, { resolve, reject, origin, kind }));
   };
 
   /** @param {number} number */
@@ -75,6 +79,7 @@ export function makeOutbox(currentScope, onSaid = () => {}) {
     const call = openCalls.get(number);
     if (!call) throw coded("INTERNAL_ERROR", `Call ${number} is not open.`);
     openCalls.delete(number);
+    if (call.kind === "wait") timersOpen -= 1;
     return call;
   }
 
@@ -91,5 +96,5 @@ export function makeOutbox(currentScope, onSaid = () => {}) {
     reject(error);
   };
 
-  return { say, take, isWaiting, request, resolveCall, rejectCall };
+  return { say, take, isWaiting, isAtWork, request, resolveCall, rejectCall };
 }

@@ -3,10 +3,24 @@
 // To add one, write a function that takes the call's origin first, list it in `primitives`, and give it a row in
 // the outline's table.
 
+import { makeArrayForms } from "./arrays.js";
 import { callback, keyed, keyedCallbacks, record, text } from "./checks.js";
-import { misuse } from "./errors.js";
+import { failureOf, misuse, sayingOf } from "./errors.js";
 import { makeHandles } from "./handles.js";
-import { defineProperties, freeze, fromEntries, includes, join, keys, map, stringify, trim } from "./intrinsics.js";
+import {
+  defineProperties,
+  freeze,
+  fromEntries,
+  includes,
+  isArray,
+  isPlain,
+  join,
+  keys,
+  map,
+  stringify,
+  trim,
+} from "./intrinsics.js";
+import { makeWorktreeNames } from "./isolation.js";
 import { cut, fitting, fittingText } from "./json.js";
 import { prompt } from "./prompt.js";
 
@@ -17,16 +31,18 @@ const LOG_BYTES = 4096;
 
 /**
  * A script has one set of these, and so has each call of a registered function.
+ * @param {string} path That of the call, or "" for the run's own script.
  * @param {Outbox} outbox
  * @param {Pick<typeof Promises, "currentScope" | "keep" | "watch" | "within">} scopes
  */
-export function makePrimitives({ request, say }, { currentScope, keep, watch, within }) {
+export function makePrimitives(path, { request, say }, { currentScope, keep, watch, within }) {
   let framesEntered = 0;
 
-  /** @type {(kind: string, name: string, body: () => unknown) => Promise<any>} */
-  const inFrame = async (kind, name, body) => {
+  /** @type {import("./arrays.js").InFrame} */
+  const inFrame = async (kind, name, body, positional = false) => {
     const outer = currentScope();
-    const json = fitting(`${outer.json}${outer.json && ","}["${kind}",${stringify(name)}]`, "The scope's name");
+    const own = `["${kind}",${stringify(name)}${positional ? ",true" : ""}]`;
+    const json = fitting(`${outer.json}${outer.json && ","}${own}`, "The scope's name");
     const frame = ++framesEntered;
     let failed = true;
     say(() => `{"type":"entered","scope":[${json}],"frame":${frame},"parent":${outer.frame}}`);
@@ -63,15 +79,29 @@ export function makePrimitives({ request, say }, { currentScope, keep, watch, wi
     return fromEntries(values);
   };
 
+  /** A failure that the script never sees must still be counted. @param {unknown} error */
+  const nullFor = (error) => {
+    const saying = sayingOf("nulled", failureOf(error));
+    say(() => saying);
+    return null;
+  };
+  const arrays = makeArrayForms(inFrame, nullFor);
+
   /** @type {(origin: Origin, name: unknown, tasks: unknown) => Promise<object>} */
   const parallel = (_, name, tasks) => {
+    if (isArray(name)) return arrays.parallel(name);
+    if (typeof name !== "string" && tasks === undefined)
+      throw misuse("parallel() takes an array, or a name and tasks.");
     const title = text(name, "parallel()'s name");
     const branches = keyedCallbacks(tasks, "parallel()'s tasks");
     return inFrame("parallel", title, () => fanOut(branches, (task) => task()));
   };
 
-  /** @type {(origin: Origin, name: unknown, items: unknown, stages: unknown) => Promise<object>} */
-  const pipeline = (_, name, items, stages) => {
+  /** @type {(origin: Origin, name: unknown, ...rest: unknown[]) => Promise<object>} */
+  const pipeline = (_, name, ...rest) => {
+    if (isArray(name)) return arrays.pipeline(name, rest);
+    const [items, stages] = rest;
+    if (typeof items === "function") throw misuse("pipeline()'s items must be an array, when stages follow them.");
     const title = text(name, "pipeline()'s name");
     const inputs = keyed(items, "pipeline()'s items");
     const steps = keyedCallbacks(stages, "pipeline()'s stages");
@@ -110,6 +140,21 @@ export function makePrimitives({ request, say }, { currentScope, keep, watch, wi
     (kind, subject) =>
     (origin, first, options = {}) =>
       request(origin, kind, text(first, `${kind}()'s ${subject}`), record(options, `${kind}()'s options`));
+
+  const worktreeFor = makeWorktreeNames(path);
+
+  /** @type {ReturnType<typeof withOptions>} */
+  const askAgent = (origin, task, options) => {
+    const ask = () => withOptions("agent", "prompt")(origin, task, options);
+    if (!isPlain(options) || options.isolation !== "worktree") return ask();
+    return withWorktree(origin, worktreeFor(text(task, "agent()'s prompt")), ask);
+  };
+
+  /** A saved script is called as a function is. @type {(origin: Origin, saved: unknown, input: unknown) => Promise<unknown>} */
+  const workflow = (origin, saved, input) => {
+    const [by, subject] = isPlain(saved) ? ["path", saved.scriptPath] : ["name", saved];
+    return request(origin, "function", text(subject, "workflow()'s name, or its `scriptPath`,"), { saved: by, input });
+  };
 
   /** @type {(kind: string, required: string[], optional: string[]) => (origin: Origin, given: unknown) => Promise<unknown>} */
   const question = (kind, required, optional) => (origin, given) => {
@@ -183,7 +228,7 @@ export function makePrimitives({ request, say }, { currentScope, keep, watch, wi
   });
 
   const primitives = {
-    agent: defineProperties(operation("agent", withOptions("agent", "prompt")), {
+    agent: defineProperties(operation("agent", askAgent), {
       create: { value: makeHandles(request, { currentScope, within }, operation) },
     }),
     shell: operation("shell", withOptions("shell", "command")),
@@ -192,6 +237,7 @@ export function makePrimitives({ request, say }, { currentScope, keep, watch, wi
     withWorktree: operation("withWorktree", withWorktree),
     parallel: operation("parallel", parallel),
     pipeline: operation("pipeline", pipeline),
+    workflow: operation("workflow", workflow),
     phase,
     log,
     prompt,
@@ -212,5 +258,5 @@ export function makePrimitives({ request, say }, { currentScope, keep, watch, wi
       return callFunction(origin, name, given[0]);
     });
 
-  return { primitives, registered, invoke: operation("invoke", callFunction) };
+  return { primitives, registered, invoke: operation("invoke", callFunction), operation, askAgent, nullFor };
 }

@@ -5,6 +5,8 @@ export const settings = {
   advice: {},
   /** The error codes that a script's own error may keep. @type {string[]} */
   codes: [],
+  /** @type {"pi" | "claude"} */
+  dialect: "pi",
   /** The registered functions that the script names. @type {string[]} */
   functions: [],
   /** The name by which the rewritten script calls its hooks. */
@@ -12,5 +14,7 @@ export const settings = {
   /** How many lines the script has. Any later line in a stack trace is the runtime's. */
   lines: 0,
   outOfMemory: "",
+  /** That of the `workflow()` call which runs the script, if one does. */
+  path: "",
   valueLimit: 0,
 };

@@ -33,12 +33,18 @@ export interface WorkflowOrchestrationContext {
     name: string,
     tasks: Tasks,
   ): Promise<{ [Key in keyof Tasks]: Awaited<ReturnType<Tasks[Key]>> }>;
+  parallel<T>(tasks: (() => T | Promise<T>)[]): Promise<(T | null)[]>;
+  pipeline<Item>(
+    items: Item[],
+    ...stages: ((previous: JsonValue, item: Item, index: number) => unknown)[]
+  ): Promise<JsonValue[]>;
   pipeline<Key extends string>(
     name: string,
     items: Record<Key, JsonValue>,
     stages: Record<string, (value: JsonValue) => unknown>,
   ): Promise<Record<Key, JsonValue>>;
   withWorktree<T>(name: string, work: (worktree: WorkflowWorktreeReference) => T | Promise<T>): Promise<T>;
+  workflow(saved: string | { scriptPath: string }, args?: JsonValue): Promise<JsonValue>;
   checkpoint(question: { name: string; prompt: string; context: JsonValue }): Promise<boolean>;
   ask(question: { name: string; prompt: string; choices?: string[] }): Promise<string>;
   phase(name: string): void;

@@ -47,9 +47,9 @@ def outcome_of(call):
 
 
 class PlayingWorkers(ScriptWorkers):
-    async def play(self, source, args=None):
+    async def play(self, source, args=None, dialect="pi"):
         """Answer calls in the order in which they are made, until the last word."""
-        async with self.open(source, json.dumps(args, ensure_ascii=False).encode()) as program:
+        async with self.open(source, json.dumps(args, ensure_ascii=False).encode(), dialect=dialect) as program:
             said, waiting = [], deque()
             step = await program.start()
             while True:

@@ -16,6 +16,7 @@ async def test_an_outline_tells_of_a_script_without_running_it(workers):
         calls=[LiteralCall("agent", 3, {"model": "fast"}, False), LiteralCall("shell", 5, {}, True)],
         phases=["plan", "build"],
         problems=[],
+        dialect="pi",
     )
 
 

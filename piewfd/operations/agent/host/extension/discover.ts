@@ -18,6 +18,9 @@ import type { Discover, Discovered } from "./wire.ts";
 const OUR_FILES = [
   `${CONFIG_DIR_NAME}/pi-extensible-workflows`,
   `${CONFIG_DIR_NAME}/pi-ext-roles`,
+  `${CONFIG_DIR_NAME}/workflows`,
+  ".claude/agents",
+  ".claude/workflows",
   ".fabro/project.toml",
 ];
 

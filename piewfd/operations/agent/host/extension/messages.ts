@@ -303,6 +303,7 @@ export interface Invoke {
   name: string;
   input: Record<string, unknown>;
   settings: Record<string, unknown>;
+  path: string;
 }
 
 /** Until this is aborted, serve orders for `project` from its last survey, whatever later surveys find. */

@@ -19,7 +19,9 @@ export async function invoke(order: Invoke, exchange: Exchange): Promise<Done> {
     throw new Failure("MISSING_WORKFLOW", `No extension registers the function ${order.name} any more. ${advice}`);
   }
 
-  const body = new Body(VALUE_LIMIT, (sayings, handed) => exchange.report({ type: "stepped", sayings, handed }));
+  const body = new Body(order.path, VALUE_LIMIT, (sayings, handed) =>
+    exchange.report({ type: "stepped", sayings, handed }),
+  );
   const run = runContext(order.project, exchange, order.run);
   const onFault = (fault: string) => exchange.halt(new Failure("SCRIPT_ERROR", fault));
   const asBody = <T>(work: () => T) => answeringFor([found.file], onFault, work, body.unhandled);

@@ -9,6 +9,7 @@ import {
   WorkflowError,
   type WorkflowExtension,
 } from "pi-extensible-workflows";
+import { agentType, piTools, unknownType } from "./agent-types.ts";
 import { LEVEL, type Role } from "./files.ts";
 import { type Library, roleFolders } from "./library.ts";
 
@@ -16,6 +17,8 @@ const OPTIONS = {
   type: "object",
   properties: {
     role: { type: "string", minLength: 1 },
+    agentType: { type: ["string", "null"] },
+    disallowedTools: { type: "array", items: { type: "string" } },
     systemPrompt: { type: "string" },
     systemPromptAppend: { type: "string" },
     extensionSettings: { type: "object" },
@@ -37,11 +40,11 @@ export function rolesExtension(library: Library): WorkflowExtension {
   };
 }
 
-function prepare(configuration: AgentPreparation, context: AgentPreparationContext, library: Library): void {
+async function prepare(configuration: AgentPreparation, context: AgentPreparationContext, library: Library) {
   if (library.sharedFault) throw library.sharedFault;
   const { options, defaults } = context;
   const { shared } = library;
-  const role = options.role === undefined ? undefined : find(options.role, library, context);
+  const role = await roleOf(library, context);
 
   for (const kind of ["tools", "skills", "extensions"] as const) {
     const { global, project } = defaults.selectorSources;
@@ -51,6 +54,7 @@ function prepare(configuration: AgentPreparation, context: AgentPreparationConte
     const before = ofSettings.every((selector, at) => rest[at] === selector) ? rest.splice(0, ofSettings.length) : [];
     configuration[kind] = [...shared.flatMap((each) => each[kind] ?? []), ...before, ...(role?.[kind] ?? []), ...rest];
   }
+  configuration.tools.push(...piTools(options.disallowedTools).map((tool) => `!${tool}`));
   configuration.settings = {
     ...shared.findLast((each) => each.extensionSettings)?.extensionSettings,
     ...configuration.settings,
@@ -62,6 +66,19 @@ function prepare(configuration: AgentPreparation, context: AgentPreparationConte
   configuration.contextFiles ??= role?.contextFiles;
   configuration.label ??= role?.name;
   instruct(configuration, options, role);
+}
+
+/** For an `agentType`, a user's role comes first, then Claude Code's agent, and a bundled role last. */
+async function roleOf(library: Library, context: AgentPreparationContext): Promise<Role | undefined> {
+  const { role, agentType: type } = context.options;
+  if (role !== undefined) return find(role, library, context);
+  if (!type) return undefined;
+  if (library.rolesFault) throw library.rolesFault;
+  const namesake = library.roles.get(type);
+  if (namesake && !namesake.bundled) return namesake;
+  const found = (await agentType(type, context)) ?? namesake;
+  if (!found) throw await unknownType(type, [...library.roles.keys()], context);
+  return found;
 }
 
 function find(name: string, { roles, rolesFault }: Library, context: AgentPreparationContext): Role {

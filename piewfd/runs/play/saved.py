@@ -1,0 +1,89 @@
+"""`workflow()`: runs a saved script as a function of the run, so that its operations nest and replay as any do."""
+
+from collections import deque
+from contextlib import suppress
+
+import msgspec
+
+from piewf_protocol.base import Json
+from piewf_protocol.errors import Code, WorkflowError
+from piewf_protocol.events import FunctionStarted, SavedScript
+from piewfd.operations.agent.outfit import Outfitter
+from piewfd.operations.job import Job
+from piewfd.programs.program import Meter, Outcome, Program, ProgramLost, Step
+from piewfd.programs.script.workers import ScriptWorkers
+from piewfd.runs.dispatcher import Dispatcher
+from piewfd.runs.launch.saved import file_of
+from piewfd.runs.launch.source import read_source
+from piewfd.runs.play.invocation import Invocation
+from piewfd.system.changes import Changes
+
+_LOSSES_TO_FAIL = 5
+
+
+async def run_saved(job: Job, outfitter: Outfitter, dispatcher: Dispatcher, workers: ScriptWorkers) -> Json:
+    journal, call = job.site.journal, job.operation
+    if any(each.script for each in job.site.state.ancestors(call)):
+        message = f"workflow() goes one level deep, so a script that it runs cannot call {job.subject}."
+        raise WorkflowError(Code.INVALID_METADATA, message)
+    found = None if call.script else await _find(job, outfitter, workers)  # an edit in mid-run must not reach a replay
+    journal.append(FunctionStarted(path=job.path, script=found))
+    assert call.script
+    try:
+        value = await _play(job, call.script, dispatcher, workers)
+    except WorkflowError as error:
+        await dispatcher.cancel_children(call)
+        raise _located(error, call.script.file) from None
+    await dispatcher.cancel_children(call)  # its timers
+    return value
+
+
+async def _find(job: Job, outfitter: Outfitter, workers: ScriptWorkers) -> SavedScript:
+    """A path starts at the launch folder even in a worktree, which lacks what git ignores."""
+    is_named = job.options["saved"] == "name"
+    file = await file_of(job.subject, outfitter, workers) if is_named else job.subject
+    source = await read_source(None, file, job.site.state.created.cwd)
+    outline = await workers.outline(source.text, lives_with_claude=source.lives_with_claude)
+    if outline.problems:
+        raise _located(WorkflowError.of(outline.problems[0]), file)
+    assert source.path and outline.dialect
+    has_pi = job.site.state.created.has_agents
+    registered = (await outfitter.survey()).registered.functions if has_pi and outline.strangers else []
+    functions = [each.name for each in registered if each.name in outline.strangers]
+    return SavedScript(source.path, job.site.journal.pack(source.text, repeats=True), outline.dialect, functions)
+
+
+async def _play(job: Job, script: SavedScript, dispatcher: Dispatcher, workers: ScriptWorkers) -> Json:
+    source = msgspec.json.decode(await job.site.journal.unpack(script.source), type=str)
+    args, call = msgspec.json.encode(job.options.get("input")), job.operation
+    meter = Meter(call.token_limit, call.output_before)
+    for _ in range(_LOSSES_TO_FAIL):
+        with suppress(ProgramLost):
+            async with workers.open(source, args, script.functions, script.dialect, meter, job.path) as program:
+                return await Invocation(job, _Sandboxed(program), dispatcher).play()
+    raise WorkflowError(Code.WORKER_UNRESPONSIVE, "The process that runs the script keeps dying. Is memory short?")
+
+
+def _located(error: WorkflowError, file: str) -> WorkflowError:
+    """The line is not one of the caller's script."""
+    failure = error.failure
+    return WorkflowError(error.code, f"{file}:{failure.line}: {failure.message}") if failure.line else error
+
+
+class _Sandboxed:
+    def __init__(self, program: Program) -> None:
+        self._program = program
+        self._handed = -1
+        self._outcomes: deque[tuple[int, Outcome, Meter]] = deque()
+        self._news = Changes()
+
+    async def listen(self) -> tuple[Step, int]:
+        self._handed += 1
+        if not self._handed:
+            return await self._program.start(), 0
+        await self._news.until(lambda: bool(self._outcomes))
+        return await self._program.hand(*self._outcomes.popleft()), self._handed
+
+    def hand(self, call: int, outcome: Outcome, meter: Meter) -> None:
+        self._outcomes.append((call, outcome, meter))
+        self._news.announce()
