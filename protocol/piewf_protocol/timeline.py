@@ -72,6 +72,15 @@ class ToolSpan(Message, frozen=True):
     failed: bool = False
 
 
+class Lull(Message, frozen=True):
+    """A time that does not count against the run: it was paused or at rest, or waited for a person or a provider."""
+
+    seq: int
+    """Of the event that began it."""
+    since: int
+    until: int | None = None
+
+
 class CostPoint(Message, frozen=True):
     """The run's totals at a moment, as its budget counts them."""
 
@@ -87,7 +96,7 @@ class LogLine(Message, frozen=True):
 
 
 class Timeline(Message, frozen=True):
-    """Lanes and calls replace those of the same `id` or `seq` in an earlier answer. Costs and lines are added."""
+    """Lanes, calls and lulls replace an earlier answer's of the same `seq`. Costs and lines are added."""
 
     run: Summary
     at: int
@@ -96,6 +105,7 @@ class Timeline(Message, frozen=True):
     """The `after` to ask with next."""
     lanes: list[Lane] = []
     calls: list[ToolSpan] = []
+    lulls: list[Lull] = []
     costs: list[CostPoint] = []
     lines: list[LogLine] = []
     last: str | None = None

@@ -677,6 +677,13 @@ export interface LogLine {
   text: string;
 }
 
+/** A time that does not count against the run: it was paused or at rest, or waited for a person or a provider. */
+export interface Lull {
+  seq: number;
+  since: number;
+  until?: number;
+}
+
 /** Something that the session must hear once. It is sent on each connection until it is acknowledged. */
 export interface News {
   run: Summary;
@@ -1173,13 +1180,14 @@ export interface Taken {
   taken: boolean;
 }
 
-/** Lanes and calls replace those of the same `id` or `seq` in an earlier answer. Costs and lines are added. */
+/** Lanes, calls and lulls replace an earlier answer's of the same `seq`. Costs and lines are added. */
 export interface Timeline {
   run: Summary;
   at: number;
   seq: number;
   lanes?: Lane[];
   calls?: ToolSpan[];
+  lulls?: Lull[];
   costs?: CostPoint[];
   lines?: LogLine[];
   last?: string;

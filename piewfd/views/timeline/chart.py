@@ -15,6 +15,7 @@ from piewfd.views.state import State
 from piewfd.views.status import is_stalled, summary, worktrees
 from piewfd.views.timeline.commits import Commits
 from piewfd.views.timeline.lanes import Phase, Track, phase_id
+from piewfd.views.timeline.lulls import Lulls
 from piewfd.views.timeline.precedence import Precedence
 from piewfd.views.timeline.recency import Recency
 
@@ -30,6 +31,7 @@ class Chart:
         self._calls = Recency[int, ToolSpan]()
         self._costs = Recency[int, CostPoint]()
         self._lines = Recency[int, LogLine]()
+        self._lulls = Lulls()
         self._phases: dict[str, Phase] = {}
         self._open: dict[str, Track] = {}
         self._open_calls: dict[str, dict[str, ToolSpan]] = {}
@@ -43,6 +45,7 @@ class Chart:
         state = self.state
         was, phase, last_alive = state.state, state.phase, state.updated_at
         state.apply(event)
+        self._lulls.note(event, state, last_alive)
         if isinstance(event, events.OperationEvent):
             return self._advance(state.operations[event.path], event)
         if isinstance(event, events.Remark):
@@ -73,6 +76,7 @@ class Chart:
             seq=state.seq,
             lanes=[each.lane() for each in self._lanes.since(after)],
             calls=self._calls.since(after),
+            lulls=self._lulls.since(after),
             costs=self._costs.since(after),
             lines=self._lines.since(after),
             last=next(unfinished, self._precedence.last_of(None)),

@@ -16,7 +16,10 @@ let toastTimer;
  * @param {{glyph?: IconName, tone?: "primary" | "danger"}} [look]
  */
 export function button(label, onclick, { glyph, tone } = {}) {
-  return h("button.button", { type: "button", class: tone, "data-key": label, onclick }, glyph && icon(glyph), label);
+  // The second half of a double click could meet the next question's button in the same place.
+  const once = (/** @type {MouseEvent} */ { detail }) => void (detail < 2 && onclick());
+  const properties = { type: "button", class: tone, "data-key": label, "aria-label": label, onclick: once };
+  return h("button.button", properties, glyph && icon(glyph), h("span", {}, label));
 }
 
 /**

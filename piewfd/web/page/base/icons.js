@@ -24,7 +24,7 @@ const ICON_PATHS = {
   minus: "M3.5 8h9",
   fit: "M2 4v8M14 4v8M4.5 8h7M6.5 6l-2 2 2 2M9.5 6l2 2-2 2",
   menu: "M2.5 4h11M2.5 8h11M2.5 12h11",
-  theme: `${RING}v12.5M8 5h3.5M8 8h5M8 11h3.5`,
+  theme: "M13.6 9.6A5.9 5.9 0 0 1 6.4 2.4a5.9 5.9 0 1 0 7.2 7.2z",
   keys: "M1.5 4h13v8h-13zM4.5 6.8h.1M8 6.8h.1M11.5 6.8h.1M5.5 9.5h5",
 };
 

@@ -1,6 +1,6 @@
 /** One run, as the sum of the timeline's answers so far. */
 
-/** @import { CostPoint, Lane, LogLine, Timeline, ToolSpan } from "../types.d.ts" */
+/** @import { CostPoint, Lane, LogLine, Lull, Timeline, ToolSpan } from "../types.d.ts" */
 import { REPORT } from "./source.js";
 
 /** @param {string} state Of a run or of an operation. */
@@ -20,6 +20,8 @@ export class Run {
   calls = new Map();
   /** @type {Map<string, number>} For each lane, the `seq` of the last answer that changed it. */
   revisions = new Map();
+  /** @type {Map<number, Lull>} */
+  lulls = new Map();
   /** @type {CostPoint[]} */
   costs = [];
   /** @type {LogLine[]} */
@@ -43,6 +45,7 @@ export class Run {
     for (const span of news.calls ?? []) {
       this.calls.set(span.lane, (this.calls.get(span.lane) ?? new Map()).set(span.seq, span));
     }
+    for (const lull of news.lulls ?? []) this.lulls.set(lull.seq, lull);
     for (const point of news.costs ?? []) this.costs.push(point);
     for (const line of news.lines ?? []) this.lines.push(line);
     if (news.lanes) this.#trace();

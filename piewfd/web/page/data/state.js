@@ -52,7 +52,8 @@ export function update(changes) {
   Object.assign(app, changes);
   if (isDue) return;
   isDue = true;
-  requestAnimationFrame(() => {
+  // A hidden tab gets no frames, but its title counts the runs that need a person.
+  (document.hidden ? queueMicrotask : requestAnimationFrame)(() => {
     isDue = false;
     painter();
   });

@@ -5,10 +5,11 @@ import { iconButton } from "../base/controls.js";
 import { byId, h, patch } from "../base/dom.js";
 import { isAtRest } from "../data/run.js";
 import { app, update } from "../data/state.js";
+import { axisMarks } from "./axis.js";
 import { costView } from "./cost.js";
 import { ROW_PX, rowView } from "./row.js";
 import { rowsOf } from "./rows.js";
-import { placeIn, shownSpan, ticksOf, zoomBy } from "./scale.js";
+import { placeIn, shownSpan, zoomBy } from "./scale.js";
 
 const SPARE_ROWS = 8;
 const LEGEND = [
@@ -53,27 +54,11 @@ export function drawGantt(run) {
     );
   const span = shownSpan(run);
   const axis = byId("axis");
-  const ticks = ticksOf(run, span, axis.querySelector(".track")?.clientWidth || axis.clientWidth / 2);
+  const width = axis.querySelector(".track")?.clientWidth || axis.clientWidth / 2;
   const now = !isAtRest(run.latest.run.state) && h("i.now", { style: `left: ${placeIn(span, run.now)}%` });
-  patch(
-    axis,
-    h(
-      "div.label",
-      {},
-      h("span.name", {}, "Operation"),
-      h("span.figure.spend", {}, "Cost"),
-      h("span.figure", {}, "Time"),
-    ),
-    h(
-      "div.track",
-      {},
-      ticks.map(({ place, label }) => h("span.tick", { style: `left: ${place}%` }, label)),
-      now,
-    ),
-  );
-  // The lines under the rows are one repeating background, and so cost a scroll nothing.
-  const [first, second] = [ticks[0]?.place ?? 0, ticks[1]?.place ?? 200];
-  byId("gantt").style.cssText = `--grid-start: ${first / 100}; --grid-step: ${(second - first) / 100}`;
+  const headings = [h("span.name", {}, "Operation"), h("span.figure.spend", {}, "Cost"), h("span.figure", {}, "Time")];
+  patch(axis, h("div.label", {}, headings), h("div.track", {}, axisMarks(span, width)));
+  patch(byId("grid"), h("div.label"), h("div.track", {}, axisMarks(span, width), now));
   patch(byId("cost"), costView(run, span));
   drawRows(run, true);
 }

@@ -71,10 +71,7 @@ function toggle({ id }) {
 
 /** @param {Row | undefined} row */
 function zoomToRow(row) {
-  if (!row || !app.run) return;
-  const end = row.end ?? app.run.now;
-  const margin = (end - row.start) / 20;
-  zoomTo(row.start - margin, end + margin);
+  if (row && app.run) zoomTo(row.start, row.end ?? app.run.now);
 }
 
 /**

@@ -39,7 +39,7 @@ export function rowView(run, row, index, span) {
     ),
     operations > 0 && h("span.tally", {}, `${whole(finished)}/${whole(operations)}`),
     h("span.figure.spend", {}, row.cost > 0 && dollars(row.cost)),
-    h("span.figure", {}, ("running" in spent || "waiting" in spent) && duration(time)),
+    h("span.figure", {}, "running" in spent || "waiting" in spent ? duration(time) : Object.keys(spent).at(-1)),
   );
   const properties = {
     id: `row-${index}`,

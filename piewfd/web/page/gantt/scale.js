@@ -1,30 +1,67 @@
-/** The time that is shown, and where a moment lies in it. */
+/**
+ * The time that is shown, and where a moment lies in it. A long lull is shrunk, or one night's wait for an answer would
+ * leave no room for the work. So the axis has positions of its own, which pass as fast as time wherever work is done.
+ */
 
 /** @import { Run } from "../data/run.js" */
-import { duration } from "../base/format.js";
 import { app, update } from "../data/state.js";
 
 const NARROWEST_MS = 20;
-const TICK_SPACING_PX = 84;
-const TICK_SECONDS = [
-  0.002, 0.005, 0.01, 0.02, 0.05, 0.1, 0.2, 0.5, 1, 2, 5, 10, 15, 30, 60, 120, 300, 600, 900, 1800, 3600, 7200, 21_600,
-  43_200,
-];
+const LULL_SHARE = 0.12;
+const LULL_MS = 1000;
 
-/** @typedef {{from: number, to: number}} Span */
+/** @typedef {{moment: number, position: number}} Knot */
+
+/**
+ * @typedef {object} Span
+ * @property {number} from
+ * @property {number} to These two are positions.
+ * @property {Knot[]} knots The run's start, and then both ends of each lull that is shrunk.
+ */
 
 /**
  * @param {Run} run
  * @returns {Span}
  */
 function wholeSpan(run) {
+  const { now } = run;
   const from = run.latest.run.createdAt;
-  return { from, to: from + Math.max(run.now - from, NARROWEST_MS) * 1.02 };
+  const lulls = [...run.lulls.values()].map(({ since, until = now }) => ({ since, until, length: until - since }));
+  const work = lulls.reduce((rest, { length }) => rest - length, now - from);
+  const longest = Math.max(work * LULL_SHARE, LULL_MS) / Math.max(lulls.length / 4, 1);
+  const knots = [{ moment: from, position: from }];
+  let saved = 0;
+  for (const { since, until, length } of lulls.filter(({ length }) => length > longest)) {
+    knots.push({ moment: since, position: since - saved });
+    saved += length - longest;
+    knots.push({ moment: until, position: until - saved });
+  }
+  return { from, to: from + Math.max(now - saved - from, NARROWEST_MS) * 1.02, knots };
 }
 
-/** @param {Run} run */
+/**
+ * @param {Knot[]} knots
+ * @param {keyof Knot} given
+ * @param {number} value
+ */
+function convert(knots, given, value) {
+  const wanted = given === "moment" ? "position" : "moment";
+  const index = knots.findLastIndex((knot) => knot[given] <= value);
+  const [before, after] = [knots[index], knots[index + 1]];
+  if (!before) return value;
+  const pace = after ? (after[wanted] - before[wanted]) / (after[given] - before[given]) : 1;
+  return before[wanted] + (value - before[given]) * pace;
+}
+
+/**
+ * @param {Run} run
+ * @returns {Span}
+ */
 export function shownSpan(run) {
-  return app.zoom ?? wholeSpan(run);
+  const all = wholeSpan(run);
+  const { knots } = all;
+  if (!app.zoom) return all;
+  return { from: convert(knots, "moment", app.zoom.from), to: convert(knots, "moment", app.zoom.to), knots };
 }
 
 /**
@@ -32,20 +69,32 @@ export function shownSpan(run) {
  * @param {Span} span
  * @param {number} moment
  */
-export function placeIn({ from, to }, moment) {
-  return ((moment - from) / (to - from)) * 100;
+export function placeIn({ from, to, knots }, moment) {
+  return ((convert(knots, "moment", moment) - from) / (to - from)) * 100;
 }
 
 /**
- * @param {number} from
- * @param {number} to
+ * @param {number} start
+ * @param {number} length Both in widths of what is shown now.
  */
-export function zoomTo(from, to) {
+function reframe(start, length) {
   if (!app.run) return;
-  const all = wholeSpan(app.run);
-  const length = Math.max(to - from, NARROWEST_MS);
-  const start = Math.max(all.from, Math.min(from, all.to - length));
-  update({ zoom: length < all.to - all.from ? { from: start, to: start + length } : undefined });
+  const [all, { from, to, knots }] = [wholeSpan(app.run), shownSpan(app.run)];
+  const width = Math.max((to - from) * length, NARROWEST_MS);
+  const left = Math.max(all.from, Math.min(from + (to - from) * start, all.to - width));
+  const zoom = { from: convert(knots, "position", left), to: convert(knots, "position", left + width) };
+  update({ zoom: width < all.to - all.from - 1 ? zoom : undefined });
+}
+
+/**
+ * @param {number} start
+ * @param {number} end Both are moments.
+ */
+export function zoomTo(start, end) {
+  if (!app.run) return;
+  const span = shownSpan(app.run);
+  const [left, right] = [placeIn(span, start) / 100, placeIn(span, end) / 100];
+  reframe(left - (right - left) / 20, (right - left) * 1.1);
 }
 
 /**
@@ -53,46 +102,12 @@ export function zoomTo(from, to) {
  * @param {number} [pivot] The share of the width that stays in place.
  */
 export function zoomBy(factor, pivot = 0.5) {
-  if (!app.run) return;
-  const { from, to } = shownSpan(app.run);
-  const length = Math.max((to - from) * factor, NARROWEST_MS);
-  const start = from + (to - from - length) * pivot;
-  zoomTo(start, start + length);
+  const span = app.run && shownSpan(app.run);
+  const length = span ? Math.max(factor, NARROWEST_MS / (span.to - span.from)) : 1;
+  reframe((1 - length) * pivot, length);
 }
 
 /** @param {number} share Of the width. */
 export function panBy(share) {
-  if (!app.zoom) return;
-  const { from, to } = app.zoom;
-  zoomTo(from + (to - from) * share, to + (to - from) * share);
-}
-
-/**
- * Round times since the run began.
- * @param {Run} run
- * @param {Span} span
- * @param {number} width In pixels.
- */
-export function ticksOf(run, span, width) {
-  const origin = run.latest.run.createdAt;
-  const least = ((span.to - span.from) * TICK_SPACING_PX) / Math.max(width, TICK_SPACING_PX) / 1000;
-  const step = 1000 * (TICK_SECONDS.find((each) => each >= least) ?? 86_400 * Math.ceil(least / 86_400));
-  const ticks = [];
-  for (let time = Math.ceil((span.from - origin) / step) * step; origin + time < span.to; time += step) {
-    ticks.push({ place: placeIn(span, origin + time), label: tickLabel(time, step) });
-  }
-  return ticks;
-}
-
-/**
- * @param {number} time
- * @param {number} step
- */
-function tickLabel(time, step) {
-  if (time < 60_000) return `${time / 1000}s`;
-  if (step >= 60_000 && time < 86_400_000) return duration(time).replace(/ 00[sm]$/, "");
-  const [hours, minutes] = [Math.floor(time / 3_600_000), Math.floor(time / 60_000) % 60];
-  return [hours && `${hours}h`, minutes && `${minutes}m`, time % 60_000 && `${(time % 60_000) / 1000}s`]
-    .filter(Boolean)
-    .join(" ");
+  if (app.zoom) reframe(share, 1);
 }

@@ -17,31 +17,18 @@ import { switchTheme } from "./theme.js";
 /** @param {Summary | undefined} about */
 export function drawHead(about) {
   const { run } = app;
-  const title = h(
-    "div.title",
-    {},
-    !REPORT && iconButton("menu", "Show the runs", () => update({ isDrawerOpen: true })),
-    about && [h("h1", { title: about.workflowName }, about.workflowName), pill(about.state)],
-    h("div.controls", {}, run && !REPORT && runControls(run)),
-    iconButton("keys", "Keys (?)", showKeys),
-    iconButton("theme", "Light or dark (t)", switchTheme),
-  );
-  const totals = /** @type {(keyof Usage)[]} */ (Object.keys(DIMENSIONS));
+  const title =
+    about && h("div.title", {}, h("h1", { title: about.workflowName }, about.workflowName), pill(about.state));
+  const dimensions = /** @type {(keyof Usage)[]} */ (Object.keys(DIMENSIONS));
+  const totals = about && dimensions.map((each) => total(each, about, run?.latest));
+  const always = [iconButton("keys", "Keys (?)", showKeys), iconButton("theme", "Light or dark (t)", switchTheme)];
   patch(
     byId("head"),
-    title,
-    about && byline(about, run?.latest),
-    about &&
-      h(
-        "div.summary",
-        {},
-        h(
-          "dl.totals",
-          {},
-          totals.map((each) => total(each, about, run?.latest)),
-        ),
-        run && retries(run.latest),
-      ),
+    !REPORT && iconButton("menu", "Show the runs", () => update({ isDrawerOpen: true })),
+    h("div.identity", {}, title, about && byline(about, run?.latest)),
+    totals && h("dl.totals", {}, totals),
+    h("div.controls", {}, run && !REPORT && runControls(run), always),
+    run && retries(run.latest),
   );
 }
 
@@ -117,5 +104,5 @@ function retries({ run, family }) {
       name,
     );
   });
-  return steps && h("nav.retries", { "aria-label": "Retries" }, steps);
+  return steps && h("nav.retries", { "aria-label": "Retries" }, h("div", {}, steps));
 }

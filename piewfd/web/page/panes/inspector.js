@@ -35,7 +35,7 @@ export function drawInspector() {
   const { run } = app;
   const row = run && app.isInspecting && app.tab === "timeline" && rowsOf(run).find(({ id }) => id === app.selected);
   byId("inspector").hidden = !row;
-  if (!run || !row) return;
+  if (!run || !row) return reading.clear();
 
   const lane = row.lane ?? run.lanes.get(row.call?.lane ?? "");
   const offered = lane ? textsOf(lane) : [];
@@ -72,7 +72,7 @@ export function drawInspector() {
     maySteer && composer("Steer: it reads this before its next turn", "Send", (text) => steerAgent(about, lane, text));
   patch(byId("steering"), steer && h("div", { "data-key": `${run.id} ${lane.id}` }, steer));
   if (lane && kind) readText(run, lane, kind);
-  else reading.show("", 0, async () => h("div"));
+  else reading.clear();
 }
 
 /**

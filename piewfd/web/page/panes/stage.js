@@ -21,6 +21,7 @@ export function drawStage() {
   byId("gantt").hidden = !run || tab !== "timeline";
   byId("sheet").hidden = !run || tab === "timeline";
   patch(byId("bar"), run && [tabs(tabsOf(run), tab, (tab) => update({ tab })), tab === "timeline" && ganttTools()]);
+  if (byId("sheet").hidden) sheet.clear();
   drawInspector();
   if (!run) patch(byId("blank"), whyBlank());
   else if (tab === "timeline") drawGantt(run);
@@ -58,7 +59,8 @@ function drawSheet(run, tab) {
     sheet.show(subject, run.latest.graphSeq, async () => {
       const { svg } = await call("trajectory.picture", { runId });
       const src = `data:image/svg+xml,${encodeURIComponent(svg)}`; // as an image, it can run and load nothing
-      return h("img.picture", { src, alt: "The graph, with each node's state and the edges that were taken" });
+      const picture = h("img.picture", { src, alt: "The graph, with each node's state and the edges that were taken" });
+      return h("label.drawing", {}, h("span", {}, h("input", { type: "checkbox" }), "Full size"), picture);
     });
   }
 }

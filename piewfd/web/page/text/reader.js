@@ -20,6 +20,12 @@ export class Reader {
     this.element = element;
   }
 
+  /** What is shown next is fetched anew, even if it is the same. */
+  clear() {
+    this.#shown = undefined;
+    this.element.replaceChildren();
+  }
+
   /**
    * @param {string} subject
    * @param {unknown} version

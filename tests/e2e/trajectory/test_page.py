@@ -1,0 +1,191 @@
+"""The live page in a real Chromium. Only the model is scripted."""
+
+import json
+
+from playwright.sync_api import expect
+
+from piewf_protocol.methods import List, RunSubagent, Stop
+from tests.support.browser import address, click, row, tab, visitor
+from tests.support.graphs import command, dot
+from tests.support.world import bash, until
+
+
+def state(page):
+    return page.locator("#head .pill")
+
+
+def entries(page):
+    return page.get_by_role("navigation", name="Runs").get_by_role("link")
+
+
+def test_a_run_appears_advances_outlives_the_daemon_and_is_answered_with_a_click(world, gate, page, browser):
+    page.goto(url := address(world))
+    expect(page.get_by_text("No runs yet")).to_be_visible()
+    assert "ticket" not in page.url
+
+    script = f"""
+        phase("Build");
+        await parallel("both", {{
+            quick: () => agent({json.dumps(f"Look.{chr(10)}{bash('echo seen')}")}, {{ label: "look" }}),
+            slow: () => shell({json.dumps(f"echo compiling; {gate.command}")}, {{ label: "make" }}),
+        }});
+        phase("Ship");
+        const verdict = await checkpoint({{ name: "ship", prompt: "Ship it?", context: {{}} }});
+        return [verdict, await ask({{ name: "why", prompt: "Why?" }})];
+    """
+    run = world.launch(script, name="release", budget={"costUsd": {"hard": 2}})
+    expect(row(page, "look")).to_have_attribute("data-state", "completed")
+    expect(row(page, "make")).to_have_attribute("data-state", "running")
+    expect(page.get_by_role("img", name="Cost over time: $0.0002, hard limit $2.00")).to_be_visible()
+    row(page, "look").locator(".twisty").click()
+    expect(row(page, "bash")).to_have_attribute("data-state", "completed")
+    row(page, "make").click()
+    expect(page.locator("#reading")).to_have_text("compiling")
+
+    world.crash()
+    expect(page.get_by_text("The daemon does not answer")).to_be_visible()
+    gate.open()
+    world.ended("return 1", name="newer")  # which starts a daemon
+    expect(page.get_by_text("Ship it?")).to_be_visible()
+    expect(page.get_by_text("The daemon does not answer")).to_be_hidden()
+    expect(entries(page).locator(".name")).to_have_text(["release", "newer"])
+    expect(page).to_have_title("(1) release · Trajectory")
+    expect(page.locator(".row.critical .name")).to_have_text(["slow › $ make", "ship"])
+    expect(row(page, "ship").last.locator(".bar.waiting")).to_be_visible()
+
+    click(page, "Approve")
+    page.get_by_label("Your answer").fill("It is green.")
+    world.stop_daemon()  # an orderly end, too, costs neither the page nor what is typed in it
+    expect(page.get_by_text("The daemon does not answer")).to_be_visible()
+    world.status(run)
+    expect(page.get_by_text("The daemon does not answer")).to_be_hidden()
+    page.get_by_label("Your answer").press("Enter")
+    assert world.result(run) == ["approved", "It is green."]
+    tab(page, "Result").click()
+    expect(page.locator("#sheet")).to_contain_text('"It is green."')
+
+    with visitor(browser) as stranger:
+        stranger.goto(url)
+        expect(stranger.get_by_text("This browser is not let in")).to_be_visible()
+
+
+def test_a_run_is_steered_paused_stopped_and_retried_in_the_environment_of_the_page(world, page):
+    script = """
+        await agent("First", { label: "first" });
+        await agent("Second\\n@hold second\\n@tool bash {\\"command\\": \\"true\\"}", { label: "second" });
+        await checkpoint({ name: "go", prompt: "Go on?", context: {} });
+        return (await shell("echo $WHOSE")).stdout;
+    """
+    run = world.launch(script)
+    page.goto(address(world, run, env={**world.env, "WHOSE": "the page's"}))
+    world.asked(2)
+    row(page, "second").click()
+    page.get_by_label("Steer").fill("Mind the cache.")
+    click(page, "Send")
+    expect(page.locator("#facts")).to_contain_text("Mind the cache.")
+    click(page, "Pause")
+    expect(state(page)).to_have_text("Pausing")
+    world.model.release("second")
+    expect(state(page)).to_have_text("Paused")
+    expect(page.locator("#reading")).to_contain_text("Mind the cache.")
+    click(page, "Resume")
+    expect(state(page)).to_have_text("Needs an answer")
+
+    click(page, "Stop")
+    click(page, "Cancel")
+    assert world.status(run).state == "awaiting_input"
+    click(page, "Stop")
+    page.get_by_role("dialog").get_by_role("button", name="Stop").click()
+    expect(state(page)).to_have_text("Stopped")
+    click(page, "Retry")
+    expect(page.get_by_role("navigation", name="Retries").get_by_role("link")).to_have_text(["First run", "Retry 1"])
+    expect(row(page, "first").locator(".bar.reused")).to_be_visible()
+    row(page, "first").click()
+    expect(page.locator("#reading")).to_contain_text("echo:First")
+    click(page, "Approve")
+    assert world.result(page.url.rpartition("=")[2]) == "the page's\n"
+    assert world.tasks.count("First") == 1
+
+    spender = world.ended('await agent("One"); return agent("Two")', name="spender", budget={"tokens": {"hard": 100}})
+    entries(page).filter(has_text="Out of budget").click()
+    page.get_by_role("spinbutton", name="Tokens").fill("1000")
+    click(page, "Raise and resume")
+    expect(state(page)).to_have_text("Completed")
+    assert world.status(spender).budget == {"tokens": {"hard": 1000}}
+
+    helper = world.call(RunSubagent(prompt="Help\n@hold help", context=world.context())).run_id
+    world.call(Stop(run_id=helper))
+    world.model.release("help")
+    entries(page).filter(has_text="subagent").click()
+    expect(state(page)).to_have_text("Stopped")
+    click(page, "Retry")
+    [again] = until(lambda: [each for each in world.call(List()) if each.subagent and each.run_id != helper])
+    assert (world.result(again.run_id), again.cwd) == ("echo:Help", str(world.project))
+
+
+def test_the_keyboard_finds_its_way_in_a_long_run_of_which_little_is_drawn(world, page):
+    script = """
+        phase("All");
+        for (let n = 0; n < 200; n++)
+            await shell(`echo printed ${n}; exit ${Number(n === 150)}`, { label: `step ${n}` });
+    """
+    older = world.ended("return 1", name="older")
+    page.goto(address(world, world.ended(script)))
+    selected, press = page.get_by_role("treeitem", selected=True), page.keyboard.press
+    expect(row(page, "step 0")).to_be_visible()
+    assert page.get_by_role("treeitem").count() < 50
+
+    press("g")
+    expect(page.get_by_role("tree")).to_be_focused()
+    press("End")
+    expect(selected).to_contain_text("step 199")
+    press("n")
+    press("Enter")
+    expect(page.locator("#reading")).to_have_text("printed 150")
+    expect(selected).to_be_in_viewport()
+    press("z")
+    until(lambda: selected.locator(".bar.path").bounding_box()["width"] > selected.bounding_box()["width"] / 30)
+    press("Escape")
+    expect(page.locator("#inspector")).to_be_hidden()
+    press("ArrowLeft")
+    press("ArrowLeft")
+    expect(page.get_by_role("treeitem")).to_have_count(1)
+    press("ArrowRight")
+    press("/")
+    page.keyboard.type("step 17")
+    expect(page.get_by_role("treeitem")).to_have_count(12)
+    press("Escape")
+
+    light = page.evaluate("getComputedStyle(document.body).backgroundColor")
+    press("t")
+    expect(page.locator("body")).not_to_have_css("background-color", light)
+    press("]")
+    expect(page.locator("h1")).to_have_text("older")
+    assert page.url.endswith(older)
+
+
+def test_a_graph_is_drawn_and_what_cannot_be_shown_says_why(world, page):
+    body = command("grow", "echo more >> out.txt") + command("enough", "test $(wc -l < out.txt) = 2")
+    run = world.ended(dot(f'{body} start -> grow -> enough -> grow \n enough -> exit [condition="outcome=succeeded"]'))
+    damaged = world.ended("return 1", name="damaged")
+    log = world.directory(damaged) / "events.jsonl"
+    log.write_bytes(log.read_bytes().replace(b"run.moved", b"run.mowed"))
+
+    page.goto(address(world, run, env={**world.env, "PATH": str(world.root)}))
+    tab(page, "Graph").click()
+    expect(page.locator("#sheet")).to_contain_text("sudo apt install graphviz")
+    tab(page, "Timeline").click()
+    row(page, "$ grow").last.click()
+    tab(page, "Diff").click()
+    expect(page.locator("#reading .line span")).to_have_text(["@@ -1 +1,2 @@", " more", "+more"])
+
+    address(world)
+    tab(page, "Graph").click()
+    picture = page.locator("img.picture")
+    until(lambda: picture.evaluate("(image) => image.naturalWidth"))
+    assert "succeeded%2C%20visit%202" in picture.get_attribute("src")
+
+    entries(page).filter(has_text="damaged").click()
+    expect(page.locator("#blank")).to_contain_text("RUN_DAMAGED")
+    expect(page.locator("h1")).to_have_text("damaged")
+    expect(page.locator(".controls .button")).to_have_count(0)
