@@ -84,7 +84,7 @@ def _result(exit_code: int | None, output: Output) -> dict[str, Json]:
 async def _spawn(job: Job, command: str, options: ShellOptions, output: Output) -> int | None:
     if "\0" in command:
         raise WorkflowError(Code.SHELL_FAILED, "A command cannot hold a NUL character.")
-    secrets = templated_values(job, command, options)
+    secrets = output.secrets = templated_values(job, command, options)
     try:
         async with invocation(job, command, options) as it:
             return await capture(it.arguments, output, cwd=job.cwd, env=it.env, limit=VALUE_LIMIT, stdin=it.stdin)

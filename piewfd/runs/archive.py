@@ -15,6 +15,7 @@ from piewf_protocol.errors import Code, Failure, WorkflowError
 from piewf_protocol.events import Event, RunCreated
 from piewf_protocol.results import Summary
 from piewf_protocol.usage import Usage
+from piewfd.runs.legacy import LegacyRuns
 from piewfd.runs.play.material import Material
 from piewfd.store import blobs, journal, layout
 from piewfd.store.index import Entry, Index
@@ -53,6 +54,7 @@ class Archive:
     def __init__(self, home: Path) -> None:
         self._home = home
         self.index = Index(home / "index.sqlite", self._scan)
+        self.legacy = LegacyRuns(home, self.index.legacy)
 
     def directory_for(self, created: RunCreated) -> Path:
         return layout.run_directory(self._home, created.cwd, created.session_id, created.run_id)
@@ -73,12 +75,19 @@ class Archive:
         return record
 
     async def find(self, prefix: str) -> Entry:
-        found = await self.index.starting_with(prefix, limit=4) if prefix else []
-        if len(found) == 1:
-            return found[0]
+        """Raises `ReadOnly` for a legacy run, so that nothing can act on one by mistake."""
+        own = await self.index.starting_with(prefix, limit=4) if prefix else []
+        if own and own[0].summary.run_id == prefix:
+            return own[0]
+        legacy = await self.legacy.starting_with(prefix, limit=4, search=not own) if prefix else []
+        found = [*(entry.summary for entry in own), *legacy]
+        if len(found) == 1 and own:
+            return own[0]
+        if len(found) == 1 or (legacy and legacy[0].run_id == prefix):
+            raise await self.legacy.refusal(legacy[0])
         if not found:
             raise WorkflowError(Code.RUN_NOT_FOUND, f"No run has the ID {prefix!r}. `piewfctl list --all` shows them.")
-        some = ", ".join(entry.summary.run_id[:13] for entry in found)
+        some = ", ".join(run.run_id[:13] for run in found)
         raise WorkflowError(Code.RUN_NOT_FOUND, f"Several runs start with {prefix!r} ({some}). Give more of the ID.")
 
     async def read(self, found: Entry) -> Record:

@@ -48,6 +48,9 @@ class Scheduler:
         self.capacity = capacity
         self.hand_out()
 
+    def group_ceiling_reached(self, group: str) -> int | None:
+        return self._in_group[group] if self._in_group[group] >= self._group_capacity else None
+
     def review(self, changed: "Lane") -> None:
         if changed.queues:
             self._waiting.setdefault(changed)

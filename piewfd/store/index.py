@@ -4,22 +4,19 @@ A row may lag behind its log in one direction only: it may call a run active tha
 So start-up need read only the logs of active rows.
 """
 
-import os
-import sqlite3
 from collections.abc import Callable, Iterable
 from functools import partial
 from pathlib import Path
 
-import anyio
 import msgspec
-import structlog
 
 from piewf_protocol.base import Message
 from piewf_protocol.results import Summary
 from piewf_protocol.states import AT_REST, ENDED
-from piewfd.system.files import private
+from piewfd.store.database import Database
+from piewfd.store.legacy import index as legacy
 
-_VERSION = 2
+_VERSION = 3
 _SCHEMA = """
     CREATE TABLE runs (
         id TEXT PRIMARY KEY, cwd TEXT, created_at INTEGER, active INTEGER, ended INTEGER, key TEXT, needs TEXT,
@@ -33,8 +30,6 @@ _SCHEMA = """
     CREATE INDEX by_attention ON runs (cwd) WHERE NOT ended OR unmentioned;
 """
 _PUT = "INSERT OR REPLACE INTO runs VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)"
-
-log = structlog.get_logger()
 
 
 class Entry(Message, frozen=True):
@@ -55,16 +50,14 @@ _decode = msgspec.json.Decoder(Entry).decode
 class Index:
     def __init__(self, path: Path, scan: Callable[[], Iterable[Entry]]) -> None:
         """`scan` reads every run's log, and is called only if the table is missing or unreadable."""
-        self._path = path
-        self._scan = scan
-        self._database: sqlite3.Connection | None = None
-        self._one_at_a_time = anyio.CapacityLimiter(1)
+        self._database = Database(path, _VERSION, _SCHEMA + legacy.SCHEMA, lambda: {_PUT: map(_row, scan())})
+        self.legacy = legacy.LegacyIndex(self._database)
 
     async def put(self, entry: Entry) -> None:
-        await self._execute(_PUT, *_row(entry))
+        await self._database.execute(_PUT, *_row(entry))
 
     async def remove(self, run_id: str) -> None:
-        await self._execute("DELETE FROM runs WHERE id = ?", run_id)
+        await self._database.execute("DELETE FROM runs WHERE id = ?", run_id)
 
     async def starting_with(self, prefix: str, limit: int) -> list[Entry]:
         return await self._select("id >= ?1 AND id < ?1 || x'7f' LIMIT ?2", prefix, limit)
@@ -93,53 +86,11 @@ class Index:
         return sorted(found, key=lambda entry: -entry.summary.created_at)
 
     def close(self) -> None:
-        if self._database is not None:
-            self._database.close()
-            self._database = None
+        self._database.close()
 
     async def _select(self, condition: str, *parameters: object) -> list[Entry]:
-        rows = await self._execute(f"SELECT entry FROM runs WHERE {condition}", *parameters)
+        rows = await self._database.execute(f"SELECT entry FROM runs WHERE {condition}", *parameters)
         return [_decode(entry) for (entry,) in rows]
-
-    async def _execute(self, statement: str, *parameters: object) -> list[tuple[bytes]]:
-        def execute() -> list[tuple[bytes]]:
-            try:
-                return self._open().execute(statement, parameters).fetchall()
-            except sqlite3.DatabaseError as error:
-                if error.sqlite_errorcode & 0xFF not in (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB):
-                    raise OSError(0, str(error), str(self._path)) from error
-                log.warning("the index is damaged", cause=str(error))
-                return self._rebuild().execute(statement, parameters).fetchall()
-
-        return await anyio.to_thread.run_sync(execute, limiter=self._one_at_a_time)
-
-    def _open(self) -> sqlite3.Connection:
-        if self._database is not None:
-            return self._database
-        database = self._connect()
-        return database if database.execute("PRAGMA user_version").fetchone() == (_VERSION,) else self._rebuild()
-
-    def _connect(self) -> sqlite3.Connection:
-        os.close(private(self._path, os.O_CREAT))  # SQLite gives its other files this one's mode
-        database = sqlite3.connect(self._path, isolation_level=None, check_same_thread=False)
-        # An exclusive lock spares the shared-memory file, which a full disk would refuse.
-        database.executescript("PRAGMA locking_mode = EXCLUSIVE; PRAGMA journal_mode = WAL")
-        self._database = database
-        return database
-
-    def _rebuild(self) -> sqlite3.Connection:
-        self.close()
-        for file in self._path.parent.glob(f"{self._path.name}*"):
-            file.unlink()
-        database = self._connect()
-        try:
-            database.executescript(f"BEGIN; {_SCHEMA} PRAGMA user_version = {_VERSION}")
-            database.executemany(_PUT, map(_row, self._scan()))
-            database.execute("COMMIT")
-        except BaseException:
-            self.close()
-            raise
-        return database
 
 
 def _row(entry: Entry) -> tuple[object, ...]:

@@ -5,6 +5,7 @@ import re
 from collections.abc import Iterator
 from pathlib import Path
 
+RUNS = "runs"
 LOG = "events.jsonl"
 BLOBS = "blobs"
 TRANSCRIPTS = "transcripts"
@@ -15,7 +16,7 @@ RETRO = "retro.md"
 
 def run_directory(home: Path, cwd: str, session_id: str | None, run_id: str) -> Path:
     project = f"{_safe(Path(cwd).name or 'root')}-{hashlib.sha256(cwd.encode()).hexdigest()[:12]}"
-    return home / "projects" / project / "sessions" / _safe(session_id or "cli") / "runs" / run_id
+    return home / "projects" / project / "sessions" / _safe(session_id or "cli") / RUNS / run_id
 
 
 def transcript(agent: int, attempt: int) -> str:
@@ -29,6 +30,16 @@ def hidden(directory: Path) -> Path:
 
 def run_directories(home: Path) -> Iterator[Path]:
     return (log.parent for log in home.glob(f"projects/*/sessions/*/runs/[!.]*/{LOG}"))
+
+
+def session_folders(home: Path) -> Iterator[Path]:
+    """Each holds the sessions of one project."""
+    return (folder for folder in home.glob("projects/*/sessions") if is_well_named(folder.parent))
+
+
+def is_well_named(path: Path) -> bool:
+    """Whether it could be a project's, a session's or a run's."""
+    return path.name.isascii() and not path.name.endswith(".tmp") and not path.match("runs/.*")
 
 
 def _safe(name: str) -> str:

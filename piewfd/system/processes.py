@@ -8,10 +8,13 @@ from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
 from subprocess import DEVNULL, PIPE
+from typing import Literal
 
 import anyio
 import psutil
 from anyio.abc import ByteReceiveStream, Process
+
+from piewfd.system.secrets import redact_printed
 
 MARK = "PIEWF_OPERATION"
 """Names the operation that a process works for. It is inherited where a process group is not."""
@@ -55,10 +58,18 @@ class Output:
     overflowed: bool = False
     tail: bytes = b""
     """The end of both streams, in the order of arrival."""
+    secrets: Mapping[str, str] = field(default_factory=dict, repr=False)
+    """What nobody who looks on may be shown."""
+    is_whole: bool = False
+    """Whether its capture is over."""
+
+    def text(self, stream: Literal["stdout", "stderr"]) -> str:
+        return redact_printed(bytes(getattr(self, stream)), self.secrets).decode(errors="replace")
 
     @property
     def last_line(self) -> str | None:
-        lines = self.tail.decode(errors="replace").strip().splitlines()  # a progress bar's `\r` ends a line too
+        tail = redact_printed(self.tail, self.secrets).decode(errors="replace")
+        lines = tail.strip().splitlines()  # a progress bar's `\r` ends a line too
         return lines[-1].strip()[:_LINE_LENGTH] if lines else None
 
 
@@ -77,9 +88,12 @@ async def capture(
 
     async with child(command, cwd=cwd, env=env, stdin=stdin) as process:
         assert process.stdout and process.stderr
-        async with anyio.create_task_group() as readers:
-            readers.start_soon(drain, process.stderr, output.stderr)
-            await drain(process.stdout, output.stdout)
+        try:
+            async with anyio.create_task_group() as readers:
+                readers.start_soon(drain, process.stderr, output.stderr)
+                await drain(process.stdout, output.stdout)
+        finally:
+            output.is_whole = True
         if output.overflowed:
             return None
         code = await process.wait()

@@ -1,6 +1,6 @@
 """A run as people picture it: phases, which hold scopes, which hold operations. Its text is users', so clean it."""
 
-from typing import Literal
+from typing import ClassVar, Literal
 
 from piewf_protocol.base import Message
 from piewf_protocol.budget import Budget, Dimension
@@ -63,6 +63,37 @@ class Node(Message, frozen=True):
     """What `artifact` can give for it."""
 
 
+class Advice(Message, frozen=True):
+    purpose: str
+    command: str
+    """For a shell. A word in capitals, such as TEXT, is for the person to fill in."""
+
+
+class Reason(Message, frozen=True):
+    """One part of why a run is where it is."""
+
+    kind: str
+    """An obstacle's; how the run ended, or `retried`; `running`, `pausing`, `stopping`, `stalled` or `legacy`; or what
+    a queue is behind: `concurrency`, `session`, `ceiling`, `max_agents`, `max_commands`, and otherwise `queued`."""
+    message: str
+    details: list[str] = []
+    advice: list[Advice] = []
+    """The likeliest first."""
+    needs_person: bool = False
+
+
+class Legacy(Message, frozen=True):
+    """What the journal of a run of pi-extensible-workflows says of its operations."""
+
+    replayable_paths: list[str]
+    incomplete_paths: list[str]
+
+
+class Listed(Summary, frozen=True):
+    legacy: bool = False
+    """Whether pi-extensible-workflows made it. It then has a `status`, a `tree` and transcripts, and nothing else."""
+
+
 class Tree(Message, frozen=True):
     run: Summary
     at: int
@@ -84,8 +115,48 @@ class Tree(Message, frozen=True):
     """The script's last few. With a `limit`, the beginnings of the last two."""
     extended: bool = False
     """Whether it began with registered extensions, without which its agents have no `action.list`."""
+    why: list[Reason] = []
+    """If it is asked for."""
+    legacy: Legacy | None = None
 
 
 class Artifact(Message, frozen=True):
     text: str
     format: Literal["js", "dot", "json", "md", "txt"]
+
+
+Stream = Literal["stdout", "stderr"]
+STREAMS: tuple[Stream, ...] = ("stdout", "stderr")
+
+
+class Mark(Message, frozen=True):
+    """A place in a command's output, in characters."""
+
+    start: int = 0
+    """How often it has been started. One that a crash cut off runs again, and prints from the beginning."""
+    stdout: int = 0
+    stderr: int = 0
+    ended: bool = False
+
+
+class Printed(Message, frozen=True):
+    """More of a command's output, or else its ending."""
+
+    method: ClassVar[str] = "artifact.printed"
+    path: str
+    title: str
+    mark: Mark
+    """The place after it."""
+    stream: Stream = "stdout"
+    text: str = ""
+    ending: str | None = None
+    """In words, such as `exit 1`."""
+    sole: bool = False
+    """Whether one command was asked for, and so far no other has that name."""
+
+
+class Awaited(Message, frozen=True):
+    """Of the commands to follow, these have not been asked for yet."""
+
+    method: ClassVar[str] = "artifact.awaited"
+    commands: list[str]

@@ -40,7 +40,7 @@ export interface Methods {
   "diff": [GetDiff, Diff];
   "artifact": [GetArtifact, Artifact];
   "transcript": [GetTranscript, Artifact];
-  "list": [List, Summary[]];
+  "list": [List, Listed[]];
   "wait": [Wait, RunResult];
   "subscribe": [Subscribe, Delivered];
   "hello": [Hello, DaemonInfo];
@@ -92,6 +92,11 @@ export interface Accounting {
 export interface Acknowledge {
   runId: string;
   seq?: number;
+}
+
+export interface Advice {
+  purpose: string;
+  command: string;
 }
 
 /** An agent as it would be when its first request is about to be sent. */
@@ -514,8 +519,12 @@ export interface FunctionHealth {
 /** Give a text to read: one of the operation at `path`, or else the run's own script or result. */
 export interface GetArtifact {
   runId: string;
-  kind: "command" | "prompt" | "result" | "script" | "systemPrompt" | "transcript";
+  kind: "command" | "prompt" | "result" | "script" | "systemPrompt" | "transcript" | "output";
   path?: string;
+  agent?: string;
+  commands?: string[];
+  follow?: boolean;
+  seen?: Record<string, Mark>;
 }
 
 /** List the registered functions and model aliases that the caller's workflows can use, and their settings. */
@@ -567,6 +576,7 @@ export interface GetTranscript {
 export interface GetTree {
   runId: string;
   limit?: number;
+  why?: boolean;
 }
 
 /** Return what all runs have spent, deleted ones included, in so many days up to today. */
@@ -651,6 +661,12 @@ export interface Layer {
   extensionSettings?: Record<string, unknown>;
 }
 
+/** What the journal of a run of pi-extensible-workflows says of its operations. */
+export interface Legacy {
+  replayablePaths: string[];
+  incompletePaths: string[];
+}
+
 /** An event for other extensions. It holds no prompt, result or source. */
 export interface Lifecycle {
   name: string;
@@ -662,6 +678,7 @@ export interface List {
   cwd?: string;
   limit?: number;
   sessionId?: string;
+  legacy?: boolean;
 }
 
 /** List the actions that extensions offer for the latest attempt of an agent, which is named as for `steer`. */
@@ -669,6 +686,23 @@ export interface ListActions {
   runId: string;
   agent: string;
   context?: Context;
+}
+
+export interface Listed {
+  runId: string;
+  workflowName: string;
+  state: "awaiting_input" | "budget_exhausted" | "completed" | "failed" | "interrupted" | "paused" | "pausing" | "queued" | "running" | "stopped";
+  cwd: string;
+  runDirectory: string;
+  createdAt: number;
+  updatedAt: number;
+  usage: Usage;
+  sessionId?: string;
+  parentRunId?: string;
+  error?: Failure;
+  subagent?: boolean;
+  simulated?: boolean;
+  legacy?: boolean;
 }
 
 export interface LogLine {
@@ -682,6 +716,14 @@ export interface Lull {
   seq: number;
   since: number;
   until?: number;
+}
+
+/** A place in a command's output, in characters. */
+export interface Mark {
+  start?: number;
+  stdout?: number;
+  stderr?: number;
+  ended?: boolean;
 }
 
 /** Something that the session must hear once. It is sent on each connection until it is acknowledged. */
@@ -876,6 +918,15 @@ export interface Providers {
   settingsFile: string;
   dailyCostUsd?: number;
   problem?: string;
+}
+
+/** One part of why a run is where it is. */
+export interface Reason {
+  kind: string;
+  message: string;
+  details?: string[];
+  advice?: Advice[];
+  needsPerson?: boolean;
 }
 
 /** Say that a session is about to hang up and attend again, so that its tool calls wait for it. */
@@ -1234,6 +1285,8 @@ export interface Tree {
   warnings?: string[];
   logs?: string[];
   extended?: boolean;
+  why?: Reason[];
+  legacy?: Legacy;
 }
 
 export interface Trust {

@@ -6,17 +6,33 @@ import msgspec
 from piewf_protocol.errors import Code, WorkflowError
 from piewf_protocol.events import Payload
 from piewf_protocol.methods import GetArtifact, GetTranscript
-from piewf_protocol.tree import Artifact, ArtifactKind
+from piewf_protocol.tree import STREAMS, Artifact, ArtifactKind
 from piewfd.runs.archive import Record
+from piewfd.runs.legacy import ReadOnly
 from piewfd.runs.supervisor import Supervisor
+from piewfd.server.handlers.naming import agent_named
+from piewfd.server.handlers.printing import send_output
 from piewfd.server.peer import Peer
+from piewfd.views import legacy
 from piewfd.views.operation import Operation
 from piewfd.views.transcript import as_markdown
 from piewfd.views.tree import artifacts_of
 
 
 async def artifact(request: GetArtifact, peer: Peer, supervisor: Supervisor) -> Artifact:
-    run, kind = await supervisor.open(request.run_id), request.kind
+    try:
+        run, kind = await supervisor.open(request.run_id), request.kind
+    except ReadOnly as found:
+        if request.kind != "transcript":
+            raise
+        file = legacy.transcript(found.run, request.agent or request.path or "")
+        return await transcript(GetTranscript(file=file), peer, supervisor)
+    if kind == "output":
+        with peer.patience():
+            await send_output(request, run, supervisor.live.get(run.state.run_id), peer)
+        return Artifact("", "txt")
+    if request.agent is not None:
+        request = msgspec.structs.replace(request, path=agent_named(run.state, request.agent).path, agent=None)
     if request.path is None:
         if kind == "script":
             return Artifact(await run.script(), "dot" if run.state.created.blueprint else "js")
@@ -75,7 +91,7 @@ async def _value(run: Record, payload: Payload) -> Artifact:
 async def _output(run: Record, shell: Operation, supervisor: Supervisor) -> Artifact:
     live = supervisor.live.get(run.state.run_id)
     if output := live and live.outputs.get(shell.path):
-        streams = [bytes(each).decode(errors="replace") for each in (output.stdout, output.stderr)]
+        streams = [output.text(stream) for stream in STREAMS]
     else:
         payload = shell.value or shell.cut
         printed = msgspec.json.decode(await run.journal.unpack(payload)) if payload else {}

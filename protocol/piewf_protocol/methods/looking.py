@@ -1,6 +1,6 @@
 """The methods that read runs."""
 
-from typing import Annotated
+from typing import Annotated, Literal
 
 from msgspec import Meta
 
@@ -13,9 +13,8 @@ from piewf_protocol.results import (
     Dumped,
     RunResult,
     Status,
-    Summary,
 )
-from piewf_protocol.tree import Artifact, ArtifactKind, Tree
+from piewf_protocol.tree import Artifact, ArtifactKind, Listed, Mark, Tree
 
 
 class GetStatus(Method[Status], frozen=True, kw_only=True):
@@ -32,6 +31,8 @@ class GetTree(Method[Tree], frozen=True, kw_only=True):
     method = "tree"
     run_id: RunId
     limit: Annotated[int, Meta(ge=0)] | None = None
+    why: bool = False
+    """Also say why it is where it is, and what to type next."""
 
 
 class Draw(Method[Drawing], frozen=True, kw_only=True):
@@ -67,12 +68,23 @@ class GetDiff(Method[Diff], frozen=True, kw_only=True):
 
 
 class GetArtifact(Method[Artifact], frozen=True, kw_only=True):
-    """Give a text to read: one of the operation at `path`, or else the run's own script or result."""
+    """Give a text to read: one of the operation at `path`, or else the run's own script or result.
+
+    The `output` of its commands is sent as `artifact.printed` notifications instead, and the answer is empty.
+    """
 
     method = "artifact"
     run_id: RunId
-    kind: ArtifactKind
+    kind: ArtifactKind | Literal["output"]
     path: str | None = None
+    agent: str | None = None
+    """In place of `path`: an agent's number or label, or "" for the only one."""
+    commands: list[str] = []
+    """Only their `output`: by number, path or scope, or by the start of a label or a command."""
+    follow: bool = False
+    """Go on until those have ended, or else until the run is at rest."""
+    seen: dict[str, Mark] = {}
+    """By path: the `output` to leave out, since an earlier request has had it."""
 
 
 class GetTranscript(Method[Artifact], frozen=True, kw_only=True):
@@ -82,7 +94,7 @@ class GetTranscript(Method[Artifact], frozen=True, kw_only=True):
     file: str
 
 
-class List(Method[list[Summary]], frozen=True, kw_only=True):
+class List(Method[list[Listed]], frozen=True, kw_only=True):
     """List runs, newest first: those launched in or below `cwd`, else all. `limit` hides only ended ones."""
 
     method = "list"
@@ -90,6 +102,8 @@ class List(Method[list[Summary]], frozen=True, kw_only=True):
     limit: Annotated[int, Meta(ge=1, le=2**31)] | None = None
     session_id: Name | None = None
     """Only that Pi session's."""
+    legacy: bool = False
+    """Also those that pi-extensible-workflows left. `limit` counts them all as ended."""
 
 
 class Wait(Method[RunResult], frozen=True, kw_only=True):

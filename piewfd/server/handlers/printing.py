@@ -1,0 +1,158 @@
+"""Sends what a run's commands print. Each character goes once, and a slow client costs the run nothing."""
+
+import codecs
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from functools import partial
+from itertools import islice
+
+import anyio
+import msgspec
+
+from piewf_protocol.errors import Code, WorkflowError
+from piewf_protocol.methods import GetArtifact
+from piewf_protocol.scope import scope_path
+from piewf_protocol.tree import STREAMS, Awaited, Mark, Printed, Stream
+from piewfd.runs.archive import Record
+from piewfd.runs.run import Run
+from piewfd.server.peer import Peer
+from piewfd.system.processes import Output
+from piewfd.system.secrets import redact_printed
+from piewfd.views.operation import Operation
+
+_GATHER_SECONDS = 0.05
+_MOST_LISTED = 20
+
+
+async def send_output(request: GetArtifact, run: Record, live: Run | None, peer: Peer) -> None:
+    state, unmatched = run.state, set(request.commands)
+    feeds: list[_Feed] = []
+    looked_at, matches, is_first = 0, 0, True
+    while True:
+        is_last, seq = not (request.follow and live) or live.rested.is_set(), state.seq
+        for operation in _commands(run, looked_at):
+            names = {name for name in request.commands if _is_named(operation, name)}
+            if names or not request.commands:
+                feeds.append(_Feed(operation, request.seen.get(operation.path, Mark())))
+                unmatched -= names
+                matches += 1
+        looked_at = len(state.operations)
+        for feed in feeds:
+            if notices := await feed.news(run, live, sole=len(request.commands) == matches == 1):
+                await run.journal.durable_or_stuck()
+                await peer.notify(Printed.method, notices)
+        feeds = [feed for feed in feeds if not feed.mark.ended]
+        if is_last or not live or (request.commands and not unmatched and not feeds):
+            break
+        if is_first and unmatched:
+            await peer.notify(Awaited.method, [Awaited(sorted(unmatched))])
+        is_first = False
+        await anyio.sleep(_GATHER_SECONDS)
+        if not live.outputs:
+            await run.journal.progress.until(partial(_has_news, live, seq))
+    if unmatched:
+        raise WorkflowError(Code.INVALID_REQUEST, _no_such_command(run, min(unmatched)))
+
+
+def _has_news(live: Run, seq: int) -> bool:
+    return live.record.state.seq > seq or live.rested.is_set()
+
+
+def _commands(run: Record, start: int = 0) -> list[Operation]:
+    operations = run.state.operations
+    newest = list(islice(reversed(operations.values()), len(operations) - start))
+    return [each for each in reversed(newest) if each.request.kind == "shell"]
+
+
+def _is_named(command: Operation, name: str) -> bool:
+    if name.isdecimal():
+        return name == str(command.number)
+    lies_within = f"{command.path}/".startswith(f"{name}/") or name in command.structural_path
+    return lies_within or command.caption.startswith(name)
+
+
+def _no_such_command(run: Record, name: str) -> str:
+    if not (commands := _commands(run)):
+        return f"The run has no command. For an agent: piewfctl transcript {run.state.short_id} AGENT"
+    listed = "\n".join(f"{each.number:>4}  {each.state:<9}  {_title(each)}" for each in commands[-_MOST_LISTED:])
+    return f"The run has no command {name!r}. Give a number:\n{listed}"
+
+
+def _title(command: Operation) -> str:
+    place = "/".join(command.structural_path) or scope_path(command.request.scope)
+    return command.caption if place in ("", command.caption) else f"{place}: {command.caption}"
+
+
+@dataclass
+class _Tap:
+    """A position in one stream of a running command."""
+
+    output: Output
+    stream: Stream
+    offset: int = 0
+    characters: int = 0
+    decoder: codecs.IncrementalDecoder = field(default_factory=lambda: codecs.getincrementaldecoder("utf-8")("replace"))
+
+    def read(self) -> tuple[int, str]:
+        """What is new, after the number of characters before it."""
+        output, before = self.output, self.characters
+        if output.is_whole:  # from now on it may be rewritten, so an offset means nothing
+            return 0, output.text(self.stream)
+        new = bytes(getattr(output, self.stream)[self.offset :])
+        new = new[: new.rfind(b"\n") + 1] if output.secrets else new  # half of a secret would not be recognised
+        text = self.decoder.decode(redact_printed(new, output.secrets))
+        self.offset, self.characters = self.offset + len(new), before + len(text)
+        return before, text
+
+
+@dataclass
+class _Feed:
+    command: Operation
+    mark: Mark
+    """How much of it the client has."""
+    taps: list[_Tap] = field(default_factory=list)
+
+    async def news(self, run: Record, live: Run | None, *, sole: bool) -> list[Printed]:
+        command = self.command
+        has_ended = command.outcome is not None or command.state == "cancelled"
+        if self.mark.ended or not (has_ended or command.starts):
+            return []
+        if command.starts != self.mark.start:
+            self.mark, self.taps = Mark(start=command.starts), []
+        output = live.outputs.get(command.path) if live and command.state == "running" else None
+        if output and not output.is_whole and not self.taps:
+            self.taps = [_Tap(output, stream) for stream in STREAMS]
+        if self.taps and not command.value:
+            pieces = {tap.stream: tap.read() for tap in self.taps}
+            self.taps = [tap for tap in self.taps if not tap.output.is_whole]
+        elif has_ended or not live:
+            pieces = await self._stored(run)
+        else:
+            return []
+        notice = partial(Printed, command.path, _title(command), sole=sole)
+        notices = [notice(self.mark, stream, text) for stream, text in self._unseen(pieces)]
+        if has_ended:
+            self.mark = msgspec.structs.replace(self.mark, ended=True)
+            notices.append(notice(self.mark, ending=_ending(command)))
+        return notices
+
+    def _unseen(self, pieces: dict[Stream, tuple[int, str]]) -> Iterator[tuple[Stream, str]]:
+        for stream, (before, text) in pieces.items():
+            if unseen := text[max(0, getattr(self.mark, stream) - before) :]:
+                self.mark = msgspec.structs.replace(self.mark, **{stream: before + len(text)})
+                yield stream, unseen
+
+    async def _stored(self, run: Record) -> dict[Stream, tuple[int, str]]:
+        """Of one that was cut off only the two ends are kept, which do not continue what a client has."""
+        payload = self.command.value or (None if self.mark.stdout or self.mark.stderr else self.command.cut)
+        printed = msgspec.json.decode(await run.journal.unpack(payload)) if payload else {}
+        return {stream: (0, printed.get(stream, "")) for stream in STREAMS}
+
+
+def _ending(command: Operation) -> str:
+    if command.error:
+        return str(command.error)
+    if not command.outcome:
+        return "cancelled"
+    ending = "killed" if command.exit_code is None else f"exit {command.exit_code}"
+    return f"{ending}, reused" if command.reused_from else ending

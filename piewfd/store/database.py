@@ -1,0 +1,92 @@
+"""A SQLite file that is only a cache. If it is missing, unreadable or of another version, it is made anew."""
+
+import os
+import sqlite3
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from pathlib import Path
+from typing import Any, TypeVar
+
+import anyio
+import structlog
+
+from piewfd.system.files import private
+
+Result = TypeVar("Result")
+Batch = Mapping[str, Iterable[Sequence[object]]]
+"""Statements, each with the rows to run it for."""
+
+log = structlog.get_logger()
+
+
+class Database:
+    def __init__(self, path: Path, version: int, schema: str, contents: Callable[[], Batch]) -> None:
+        """`contents` is called only when the file is made."""
+        self._path = path
+        self._version = version
+        self._schema = schema
+        self._contents = contents
+        self._connection: sqlite3.Connection | None = None
+        self._one_at_a_time = anyio.CapacityLimiter(1)
+
+    async def execute(self, statement: str, *parameters: object) -> list[Any]:
+        return await self._use(lambda connection: connection.execute(statement, parameters).fetchall())
+
+    async def write(self, batch: Batch) -> None:
+        """All of it or none."""
+
+        def write(connection: sqlite3.Connection) -> None:
+            connection.execute("BEGIN")
+            _commit(connection, batch)
+
+        await self._use(write)
+
+    def close(self) -> None:
+        if self._connection is not None:
+            self._connection.close()
+            self._connection = None
+
+    async def _use(self, work: Callable[[sqlite3.Connection], Result]) -> Result:
+        def use() -> Result:
+            try:
+                return work(self._open())
+            except sqlite3.DatabaseError as error:
+                if error.sqlite_errorcode & 0xFF not in (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB):
+                    raise OSError(0, str(error), str(self._path)) from error
+                log.warning("the index is damaged", cause=str(error))
+                return work(self._rebuild())
+
+        return await anyio.to_thread.run_sync(use, limiter=self._one_at_a_time)
+
+    def _open(self) -> sqlite3.Connection:
+        if self._connection is not None:
+            return self._connection
+        connection = self._connect()
+        is_current = connection.execute("PRAGMA user_version").fetchone() == (self._version,)
+        return connection if is_current else self._rebuild()
+
+    def _connect(self) -> sqlite3.Connection:
+        os.close(private(self._path, os.O_CREAT))  # SQLite gives its other files this one's mode
+        connection = sqlite3.connect(self._path, isolation_level=None, check_same_thread=False)
+        # An exclusive lock spares the shared-memory file, which a full disk would refuse.
+        connection.executescript("PRAGMA locking_mode = EXCLUSIVE; PRAGMA journal_mode = WAL")
+        self._connection = connection
+        return connection
+
+    def _rebuild(self) -> sqlite3.Connection:
+        self.close()
+        for file in self._path.parent.glob(f"{self._path.name}*"):
+            file.unlink()
+        connection = self._connect()
+        try:
+            connection.executescript(f"BEGIN; {self._schema} PRAGMA user_version = {self._version}")
+            _commit(connection, self._contents())
+        except BaseException:
+            self.close()
+            raise
+        return connection
+
+
+def _commit(connection: sqlite3.Connection, batch: Batch) -> None:
+    with connection:
+        for statement, rows in batch.items():
+            connection.executemany(statement, rows)

@@ -1,0 +1,185 @@
+"""A run that pi-extensible-workflows left, in the shapes that clients know."""
+
+import json
+import shlex
+from collections import Counter
+from pathlib import Path
+
+from piewf_protocol.errors import Code, Failure, WorkflowError
+from piewf_protocol.results import AgentStatus, Status
+from piewf_protocol.states import AT_REST, ENDED, OperationState, RunState
+from piewf_protocol.tree import Advice, Legacy, Listed, Node, Reason, Tree
+from piewf_protocol.usage import Accounting, Usage
+from piewfd.store.legacy.files import Agent, LegacyRun, Problem
+
+READ_ONLY = "pi-extensible-workflows made this run, so piewfd can only show it."
+
+_INLINE_INPUT = 500
+
+
+def summary(run: LegacyRun) -> Listed:
+    return Listed(
+        run_id=run.directory.name,
+        workflow_name=run.state.workflow_name,
+        state=_state(run),
+        cwd=run.state.cwd,
+        run_directory=str(run.directory),
+        created_at=run.created_at,
+        updated_at=run.updated_at,
+        usage=_usage(run),
+        session_id=run.state.session_id,
+        parent_run_id=run.state.parent_run_id,
+        error=_failure(run.state.error),
+        legacy=True,
+    )
+
+
+def damaged(directory: Path, at: int, damage: Failure) -> Listed:
+    return Listed(
+        directory.name, "(damaged)", "failed", "/", str(directory), at, at, Usage(), error=damage, legacy=True
+    )
+
+
+def status(run: LegacyRun) -> Status:
+    about = summary(run)
+    return Status(
+        run_id=about.run_id,
+        workflow_name=about.workflow_name,
+        state=about.state,
+        cwd=about.cwd,
+        run_directory=about.run_directory,
+        created_at=about.created_at,
+        last_seq=0,
+        usage=about.usage,
+        agents=[_agent(run, agent) for agent in run.state.agents],
+        parent_run_id=about.parent_run_id,
+        budget=run.state.budget,
+        budget_version=run.state.budget_version,
+        phase=run.state.phase,
+        error=about.error,
+        failed_at=_failed_at(run),
+        warnings=[READ_ONLY, *_remarks(run, "warning")],
+    )
+
+
+def tree(run: LegacyRun, now: int, *, why: bool) -> Tree:
+    """Of its agents alone, since nothing says when or where a command ran."""
+    nodes, retry = [_node(run, agent) for agent in run.state.agents], run.state.retry
+    return Tree(
+        run=summary(run),
+        at=now,
+        foreground=False,
+        accounting=_spent(run),
+        tally=dict(Counter(node.state for node in nodes)),
+        nodes=nodes,
+        budget=run.state.budget,
+        budget_version=run.state.budget_version,
+        warnings=_remarks(run, "warning"),
+        logs=_remarks(run, "log")[-2:],
+        why=_reasons(run) if why else [],
+        legacy=Legacy(
+            replayable_paths=list(dict.fromkeys([*retry.completed_paths, *run.completed_paths])),
+            incomplete_paths=list(dict.fromkeys([*retry.incomplete_paths, *filter(None, [_failed_at(run)])])),
+        ),
+    )
+
+
+def transcript(run: LegacyRun, wanted: str) -> str:
+    """The file of the agent that has this number, path or label; or else of the only one."""
+    agents = status(run).agents
+    found = [each for each in agents if wanted in (each.id, each.id.rpartition(":")[2], each.path, each.title)]
+    if (found := found if wanted or len(agents) > 1 else agents) and found[-1].transcript:
+        return found[-1].transcript
+    fault = f"No agent {wanted!r} has a transcript" if wanted else "Say which agent"
+    raise WorkflowError(Code.UNKNOWN_AGENT_TYPE, f"{fault}. See: piewfctl status {run.directory.name[:8]}")
+
+
+def relaunch(run: LegacyRun) -> str:
+    command = shlex.join(["piewfctl", "run", str(run.directory / "workflow.js"), f"--name={run.state.workflow_name}"])
+    if run.args is not None:
+        given, snapshot = json.dumps(run.args), shlex.quote(str(run.directory / "snapshot.json"))
+        command += " --input=" + (shlex.quote(given) if len(given) <= _INLINE_INPUT else f'"$(jq .args {snapshot})"')
+    return f"cd {shlex.quote(run.state.cwd)} && {command}"
+
+
+def _reasons(run: LegacyRun) -> list[Reason]:
+    state, error, failed_at = _state(run), _failure(run.state.error), _failed_at(run)
+    if state not in AT_REST:
+        return [Reason("legacy", f"{READ_ONLY} The Pi that runs it is still open: use /workflow there.")]
+    ending = str(error) if error else f"The run {'has' if state == 'completed' else 'is'} {state.replace('_', ' ')}."
+    return [
+        Reason(state, ending, details=[f"At {failed_at}"] if failed_at else []),
+        Reason("legacy", READ_ONLY, advice=[Advice("To launch its script anew", relaunch(run))]),
+    ]
+
+
+def _state(run: LegacyRun) -> RunState:
+    """Its files still call it active if its Pi was killed."""
+    return run.state.state if run.is_leased or run.state.state in AT_REST else "interrupted"
+
+
+def _agent_state(run: LegacyRun, agent: Agent) -> OperationState:
+    return "cancelled" if _state(run) in AT_REST and agent.state not in ENDED else agent.state
+
+
+def _agent(run: LegacyRun, agent: Agent) -> AgentStatus:
+    last, model = agent.attempt_details[-1] if agent.attempt_details else None, agent.model
+    file = last.session.locator.get("sessionFile") if last and isinstance(last.session.locator, dict) else None
+    return AgentStatus(
+        id=agent.id,
+        path=agent.result_path or agent.id,
+        state=_agent_state(run, agent),
+        accounting=agent.accounting,
+        last_event_at=run.updated_at,
+        title=agent.label or agent.name,
+        label=agent.label,
+        role=agent.role,
+        model=f"{model.provider}/{model.model}:{model.thinking or 'off'}" if model else None,
+        attempt=agent.attempts or None,
+        transcript=file if isinstance(file, str) else None,
+        error=_failure(last.error) if last and agent.state == "failed" else None,
+        parent_id=agent.parent_id,
+    )
+
+
+def _node(run: LegacyRun, agent: Agent) -> Node:
+    told, began = _agent(run, agent), round(agent.started_at or 0)
+    return Node(
+        id=told.path,
+        kind="agent",
+        title=told.title,
+        state=told.state,
+        trail=agent.structural_path,
+        started_at=began or None,
+        ended_at=began + round(agent.duration_ms) if began and agent.duration_ms is not None else None,
+        accounting=told.accounting,
+        error=told.error,
+        agent_id=told.id,
+        model=told.model,
+        role=told.role,
+        attempt=told.attempt,
+        artifacts=["transcript"] if told.transcript else [],
+    )
+
+
+def _usage(run: LegacyRun) -> Usage:
+    if used := run.state.usage:
+        return Usage(round(used.tokens), used.cost_usd, round(used.duration_ms), used.agent_launches)
+    spent, launches = _spent(run), sum(agent.attempts for agent in run.state.agents)
+    return Usage(spent.tokens, spent.cost, max(0, run.updated_at - run.created_at), launches)
+
+
+def _spent(run: LegacyRun) -> Accounting:
+    return sum((agent.accounting for agent in run.state.agents), Accounting())
+
+
+def _failed_at(run: LegacyRun) -> str | None:
+    return run.state.failed_at or (run.state.error.failed_at if run.state.error else None)
+
+
+def _failure(problem: Problem | None) -> Failure | None:
+    return Failure(problem.code, problem.message) if problem else None
+
+
+def _remarks(run: LegacyRun, kind: str) -> list[str]:
+    return [each.message for each in run.state.events if each.type == kind]

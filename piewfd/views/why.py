@@ -1,0 +1,213 @@
+"""Why a run is where it is, and what to type next. What needs a person comes first, and there is always a reason."""
+
+import json
+import shlex
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+
+from piewf_protocol.errors import Code, Failure
+from piewf_protocol.results import Obstacle, Summary
+from piewf_protocol.scope import OperationKind
+from piewf_protocol.states import AT_REST, ENDED
+from piewf_protocol.tree import Advice, Reason
+from piewfd.system.clock import local_time
+from piewfd.views.failures import discreet
+from piewfd.views.operation import Operation
+from piewfd.views.state import State
+from piewfd.views.status import is_stalled
+
+_MOST_NAMED = 5
+_PERSONAL = {"checkpoint", "ask", "proposal", "budget", "pause", "environment", "storage", "login"}
+"""The obstacles that never clear by themselves."""
+
+
+@dataclass(frozen=True)
+class Surroundings:
+    """What bears on a run and is not in its log. A ceiling is given only if it has been reached."""
+
+    settings_file: str = "daemon.toml"
+    max_agents: int | None = None
+    max_commands: int | None = None
+    session_agents: int | None = None
+    ceilings: Mapping[str, int] = field(default_factory=dict)
+    """By provider or model, in lower case."""
+    retries: Sequence[Summary] = ()
+
+
+def reasons(run: State, waiting_on: list[Obstacle], around: Surroundings, now: int) -> list[Reason]:
+    if run.state in ENDED:
+        return [_ending(run), *(_retried(each) for each in around.retries)]
+    found = [_obstacle(run, each) for each in waiting_on]
+    if run.state not in AT_REST:
+        found += [*_stalls(run, now), *_work(run), *_queues(run, around)]
+    idle = Reason(
+        "running", "The workflow is deciding what comes next.", advice=[_advice("To follow it", "watch", run)]
+    )
+    return sorted(found, key=lambda reason: not reason.needs_person) or [idle]
+
+
+def _advice(purpose: str, command: str, run: State, *words: str) -> Advice:
+    return Advice(purpose, shlex.join(["piewfctl", command, run.short_id, *words]))
+
+
+def _ending(run: State) -> Reason:
+    if run.error:
+        return _failure(run, run.error)
+    if run.state == "stopped":
+        return Reason("stopped", "The run was stopped.", advice=[_advice("To go on from there", "retry", run)])
+    advice = [_advice("For its value", "wait", run)]
+    if any(each.tip != each.base for each in run.worktrees.values()):
+        advice.append(_advice("For its changes", "diff", run))
+    return Reason("completed", "The run has completed, and waits on nothing.", advice=advice)
+
+
+def _failure(run: State, error: Failure) -> Reason:
+    details, advice = [], []
+    if error.next_step:
+        advice.append(Advice("To go on", error.next_step.command))
+    elif error.code == Code.SCRIPT_ERROR:
+        advice.append(_advice("To go on with a mended script", "retry", run, "--script", "FILE"))
+    else:
+        advice.append(_advice("To go on without repeating what is done", "retry", run))
+    if culprit := run.operations.get(run.failed_at or ""):
+        details.append(f"It failed at {_named(culprit)}.")
+    elif culprit := _last_command_if_failed(run):
+        details.append(f"Its last command, `{culprit.caption}`, {_exit(culprit)}.")
+    return Reason("failed", str(discreet(error)), details, [*advice, *(_reading(run, culprit) if culprit else [])])
+
+
+def _last_command_if_failed(run: State) -> Operation | None:
+    last = next((each for each in reversed(run.settled) if each.request.kind == "shell"), None)
+    return last if last and last.exit_code != 0 else None
+
+
+def _exit(command: Operation) -> str:
+    return "was killed" if command.exit_code is None else f"exited with {command.exit_code}"
+
+
+def _retried(retry: Summary) -> Reason:
+    short_id = retry.run_id[:8]
+    message = f"The run {short_id} went on from it, and is {retry.state.replace('_', ' ')}."
+    return Reason("retried", message, advice=[Advice("To see that one", f"piewfctl why {short_id}")])
+
+
+def _obstacle(run: State, obstacle: Obstacle) -> Reason:
+    context = None if obstacle.context is None else json.dumps(obstacle.context, ensure_ascii=False)
+    details = [each for each in (obstacle.prompt, context) if each]
+    advice = list(_ways_past(run, obstacle))
+    return Reason(obstacle.kind, obstacle.message, details, advice, needs_person=obstacle.kind in _PERSONAL)
+
+
+def _ways_past(run: State, obstacle: Obstacle) -> Iterator[Advice]:
+    subject = _option("--proposal", obstacle.proposal_id) or _option("--name", obstacle.name)
+    if obstacle.next_step:
+        yield Advice("To go on", obstacle.next_step.command)
+    elif obstacle.kind in ("checkpoint", "proposal"):
+        yield _advice("To approve", "respond", run, *subject, "--approve")
+        yield _advice("To reject", "respond", run, *subject, "--reject")
+    elif obstacle.kind == "ask":
+        yield from (_advice("To choose", "respond", run, *subject, *_option("--text", c)) for c in obstacle.choices)
+        if obstacle.freeform or not obstacle.choices:
+            yield _advice("To answer", "respond", run, *subject, "--text", "TEXT")
+    elif obstacle.provider or obstacle.kind == "daily_cost_usd":
+        yield Advice("For the limits", "piewfctl providers")
+    else:
+        yield _advice("To follow it", "watch", run)
+
+
+def _option(flag: str, value: str | None) -> list[str]:
+    """A value that starts with a hyphen would be taken for another flag."""
+    return [] if value is None else [f"{flag}={value}"] if value.startswith("-") else [flag, value]
+
+
+def _stalls(run: State, now: int) -> Iterator[Reason]:
+    for agent in _at_work(run):
+        if agent.request.kind == "agent" and is_stalled(agent, now):
+            tools = f", in {', '.join(agent.tools_running.values())}" if agent.tools_running else ""
+            message = f"No word from {_named(agent)} for {(now - agent.last_event_at) // 60_000} minutes{tools}."
+            restart = _advice("To go on from its last finished turn", "restart", run, str(agent.number))
+            yield Reason("stalled", message, advice=[restart, *_reading(run, agent)], needs_person=True)
+
+
+def _work(run: State) -> Iterator[Reason]:
+    working = _at_work(run)
+    details = [_doing(each) for each in working[:_MOST_NAMED]]
+    details += [f"and {len(working) - _MOST_NAMED:,} more"] * (len(working) > _MOST_NAMED)
+    advice = [_advice("To follow it", "watch", run)]
+    if any(each.request.kind == "shell" for each in working):
+        advice.append(_advice("For its commands' output", "logs", run))
+    if run.stopping:
+        yield Reason("stopping", "The run is being stopped.", details, advice[:1])
+    elif run.state == "pausing":
+        undo = _advice("To go on instead", "resume", run)
+        yield Reason("pausing", "The run pauses once the work in flight has finished.", details, [undo, *advice])
+    elif working:
+        yield Reason("running", f"{_so_many(len(working), 'operation')} at work.", details, advice)
+
+
+def _at_work(run: State) -> list[Operation]:
+    return [each for each in run.unsettled.values() if each.path in run.running or each.state == "retrying"]
+
+
+def _doing(operation: Operation) -> str:
+    if operation.until:
+        return f"{_named(operation)}, until {local_time(operation.until)}"
+    doing = "trying again" if operation.state == "retrying" else ", ".join(operation.tools_running.values())
+    return _named(operation) + (f": {doing}" if doing else "")
+
+
+def _queues(run: State, around: Surroundings) -> Iterator[Reason]:
+    if run.state in ("pausing", "paused") or run.stopping:
+        return
+    at_work = Counter(each.request.kind for each in _at_work(run))
+    queued = [each for each in run.unsettled.values() if each.state == "queued"]
+    causes = Counter(
+        (each.request.kind, *_cause(run, each, at_work, around))
+        for each in queued
+        if each.request.kind in ("agent", "shell")
+    )
+    for (subject, kind, words), number in causes.items():
+        is_shared = kind in ("max_agents", "max_commands", "ceiling")
+        details = [f"A higher value in {around.settings_file} applies at once."] * is_shared
+        limits, follow = Advice("For the limits", "piewfctl providers"), _advice("To follow it", "watch", run)
+        message = f"{_so_many(number, 'agent' if subject == 'agent' else 'command')} queued{words}."
+        yield Reason(kind, message, details, [limits if is_shared else follow])
+
+
+def _cause(run: State, queued: Operation, at_work: Counter[OperationKind], around: Surroundings) -> tuple[str, str]:
+    """The run's own limit comes before those that it shares, since raising one of those would not help."""
+    is_agent, model = queued.request.kind == "agent", queued.model_name.lower()
+    if is_agent and at_work["agent"] >= (most := run.footing.settings.concurrency):
+        return "concurrency", f" behind the run's concurrency of {most}, which `piewfctl run --concurrency` sets"
+    if not is_agent and around.max_commands is not None:
+        return "max_commands", f" behind the machine's max_commands, which is {around.max_commands}"
+    if is_agent and around.max_agents is not None:
+        return "max_agents", f" behind the machine's max_agents, which is {around.max_agents}"
+    if is_agent and around.session_agents is not None:
+        return "session", f" behind the {around.session_agents} that one Pi session may have at work"
+    if name := next((each for each in (model, model.partition("/")[0]) if each in around.ceilings), None):
+        return "ceiling", f" behind the ceiling on {name}, which is {around.ceilings[name]}"
+    if any(run.operations[asked.path].request.seq < queued.request.seq for asked in run.questions.values()):
+        return "queued", " until the question is answered"
+    if is_agent:
+        return "queued", " until the provider may be asked" if run.delays else ""
+    return "queued", " behind the run's other commands" if at_work["shell"] else ""
+
+
+def _reading(run: State, operation: Operation) -> Iterator[Advice]:
+    if operation.attempts:
+        yield _advice("For its conversation", "transcript", run, str(operation.number))
+    elif operation.request.kind == "shell":
+        yield _advice("For its output", "logs", run, str(operation.number))
+
+
+def _named(operation: Operation) -> str:
+    kind = operation.request.kind
+    if kind == "agent":
+        return f"agent {operation.number} ({operation.caption})"
+    return f"the {'command' if kind == 'shell' else kind} `{operation.caption}`"
+
+
+def _so_many(number: int, noun: str) -> str:
+    return f"1 {noun} is" if number == 1 else f"{number:,} {noun}s are"
