@@ -5,14 +5,16 @@ from collections.abc import Iterator
 import msgspec
 
 from piewf_protocol.results import Status
+from piewf_protocol.tree import Tree
+from piewf_protocol.usage import Usage
 
 _CROSSINGS = {"overrun": "overrun", "exhausted": "used up", "soft": "past the soft limit"}
 """The gravest first."""
 
 
-def gauges(run: Status) -> Iterator[str]:
+def gauges(run: Status | Tree, spent: Usage) -> Iterator[str]:
     """A line for each limited dimension, and one for the version if the budget has been changed."""
-    usage = msgspec.to_builtins(run.usage)
+    usage = msgspec.to_builtins(spent)
     for dimension, limits in (run.budget or {}).items():
         used, soft, hard = round(usage[dimension], 4), limits.get("soft"), limits.get("hard")
         parts = [

@@ -1,15 +1,21 @@
 """Words and numbers for a terminal."""
 
 import os
+import re
+import shutil
 import sys
 import time
 from collections.abc import Sequence
 from contextlib import suppress
+from unicodedata import combining, east_asian_width
 
 import msgspec
 
 from piewf_protocol.results import DryRun
 from piewf_protocol.usage import Usage
+
+_NARROWEST = 12
+_ESCAPE_CODE = re.compile(r"\x1b(\[[0-?]*[ -/]*[@-~]|\][^\a\x1b]*(\a|\x1b\\)|\([0-~])")
 
 
 def printable(text: str, keep: str = "") -> str:
@@ -19,6 +25,11 @@ def printable(text: str, keep: str = "") -> str:
     return "".join(
         each if each in keep or not _is_control(each) else " " if each.isspace() else "\ufffd" for each in text
     )
+
+
+def plain(line: str, keep: str = "") -> str:
+    """For what a command printed, whose colours are no more than noise."""
+    return printable(_ESCAPE_CODE.sub("", line), keep)
 
 
 def _is_control(character: str) -> bool:
@@ -36,11 +47,50 @@ def print_json(value: object) -> None:
     sys.stdout.buffer.flush()
 
 
-def print_table(rows: Sequence[Sequence[str]], indent: str = "") -> None:
-    cells = [[printable(cell) for cell in row] for row in rows]
-    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
-    for row in cells:
-        print(indent + "  ".join(map(str.ljust, row, widths)).rstrip())
+def print_table(rows: Sequence[Sequence[str]], indent: str = "", spare: Sequence[str] = ()) -> None:
+    """`spare` are the headings of the columns that a narrow terminal does without, in the order in which they go."""
+    columns = [[printable(cell) for cell in column] for column in zip(*rows, strict=True)]
+    if columns and sys.stdout.isatty():
+        columns = _fitted(columns, shutil.get_terminal_size().columns - len(indent), spare)
+    for row in zip(*map(_padded, columns), strict=True):
+        print(indent + "  ".join(row).rstrip())
+
+
+def _padded(column: list[str]) -> list[str]:
+    width = _width(column)
+    return [cell + " " * (width - cells(cell)) for cell in column]
+
+
+def _width(column: list[str]) -> int:
+    return max(map(cells, column))
+
+
+def _fitted(columns: list[list[str]], room: int, spare: Sequence[str]) -> list[list[str]]:
+    """The first and last columns are never cut, since they hold what people copy. The terminal wraps the last."""
+    for heading in spare:
+        if sum(_width(column) + 2 for column in columns) - 2 > room:
+            columns = [column for column in columns if column[0] != heading]
+    widths = [_width(column) for column in columns]
+    room -= min(widths[-1], _NARROWEST) + 2 * len(widths[:-1])
+    while sum(widths[:-1]) > room and (widest := max(widths[1:-1], default=0)) > _NARROWEST:
+        widths[widths.index(widest, 1)] -= 1
+    return [[clipped(cell, width) for cell in column] for column, width in zip(columns, widths, strict=True)]
+
+
+def cells(text: str) -> int:
+    """How wide a terminal draws it."""
+    if text.isascii():
+        return len(text)
+    return sum(0 if combining(each) else 2 if east_asian_width(each) in "WF" else 1 for each in text)
+
+
+def clipped(text: str, width: int) -> str:
+    if cells(text) <= width:
+        return text
+    text = text[:width]
+    while cells(text) >= width:
+        text = text[:-1]
+    return f"{text}…"
 
 
 def first_line(text: str) -> str:

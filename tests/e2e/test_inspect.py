@@ -2,6 +2,7 @@
 
 import json
 from datetime import datetime
+from pathlib import Path
 
 import msgspec
 
@@ -28,6 +29,9 @@ def test_inspect_groups_this_folders_runs_by_session_and_leads_to_their_transcri
     said = world.output("transcript", file)
     assert said.startswith("## Task\n\nsay \ufffd[31mred") and "## Agent" in said
     assert "\x1b" not in shown + said
+    assert {world.output("transcript", good[:8], *agent) for agent in ([], ["1"], ["paint"])} == {said}
+    assert world.ctl("transcript", good, "2").stderr.startswith("UNKNOWN_AGENT_TYPE")
+    assert Path(failed["artifacts"]["workflowPath"]).read_text().startswith("await shell")
 
 
 def test_a_damaged_run_hides_no_other(world):

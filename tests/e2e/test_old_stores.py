@@ -68,7 +68,7 @@ def test_the_runs_of_pi_extensible_workflows_in_the_same_store_are_left_alone(wo
     for index in world.store.glob("index.sqlite*"):
         index.unlink()
 
-    assert [run["runId"] for run in json.loads(world.output("list", "--all", "--json"))] == [ours]
+    assert [run["runId"] for run in json.loads(world.output("list", "--all", "--json"))] == [ours, theirs.name]
     assert world.ctl("resume", theirs.name).stderr.startswith("RESUME_INCOMPATIBLE")
     world.output("doctor", "cleanup", "--yes")
     assert list(theirs.iterdir()) == [state]

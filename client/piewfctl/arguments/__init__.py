@@ -24,7 +24,7 @@ _FUNCTION_NAME = re.compile(r"[A-Za-z_$][\w$-]*", re.ASCII)  # a hyphen may be a
 
 def parse(words: list[str]) -> Namespace:
     """What follows a function's name has a grammar that only its schema knows, and is left in `words`."""
-    parser, commands = _build()
+    parser, commands = build()
     if words[:1] == ["export"] and "--bundle" in words:
         words = ["bundle", *(word for word in words[1:] if word != "--bundle")]
     end = _end_of_name(words, commands["run"])
@@ -50,7 +50,7 @@ def _end_of_name(words: list[str], run: ArgumentParser) -> int | None:
     return None
 
 
-def _build() -> tuple[ArgumentParser, Commands]:
+def build() -> tuple[ArgumentParser, Commands]:
     parser = ArgumentParser(
         description="Run multi-agent Pi workflows through the piewfd daemon.",
         epilog=_EPILOG,

@@ -11,6 +11,20 @@ examples:
   piewfctl diff 3f2a | git apply
 """
 
+_WATCH = """\
+q or Ctrl-C leaves, and the runs go on. With RUN, it leaves by itself when that is at rest.
+In a pipe, RUN is followed in plain lines, and all runs are shown once.
+"""
+
+_LOGS = """\
+OPERATION is the start of a command or of its label; its number or path; or a scope around it.
+If there are several, each line comes after its command's title.
+
+examples:
+  piewfctl logs 3f2a
+  piewfctl logs 3f2a 'npm test' lint
+"""
+
 
 def declare(commands: Commands) -> None:
     add_json(commands.add_for_run("status", "look:status", "show a run's state, agents and cost"))
@@ -18,6 +32,17 @@ def declare(commands: Commands) -> None:
     listing = commands.add("list", "look:list_runs", "list the recent runs launched in or below this folder")
     listing.add_argument("--all", action="store_true", help="every run of every folder")
     add_json(listing)
+
+    watch = commands.add("watch", "watch:watch", "show a run's live tree, or all runs and what they need", _WATCH)
+    watch.add_argument("run", metavar="RUN", nargs="?", help="a run's ID, or the start of it")
+    watch.add_argument("--once", action="store_true", help="print one picture, however tall, and return")
+
+    add_json(commands.add_for_run("why", "why:why", "say what a run waits on or why it failed, and what to type next"))
+
+    logs = commands.add_for_run("logs", "logs:logs", "print and follow the output of a run's commands", _LOGS)
+    logs.add_argument("commands", metavar="OPERATION", nargs="*", default=[], help="only these (default: all)")
+    logs.add_argument("--follow", "-f", action="store_true", default=True, help="go on until they end (the default)")
+    logs.add_argument("--no-follow", dest="follow", action="store_false", help="print what there is, and return")
 
     add_json(commands.add("providers", "governor:providers", "show each provider's state, and the machine's ceilings"))
     usage = commands.add("usage", "governor:usage", "show tokens and cost by day, project, model and run")
@@ -51,4 +76,6 @@ def declare(commands: Commands) -> None:
     inspect.add_argument("--failed", action="store_true", help="only the runs that failed, a line for each")
 
     transcript = commands.add("transcript", "inspect:transcript", "print an agent's conversation as Markdown")
-    transcript.add_argument("file", metavar="FILE", help="a Pi session file; `piewfctl inspect` names each agent's")
+    transcript.add_argument("subject", metavar="RUN|FILE", help="a run's ID, or any Pi session file")
+    agent = "its number in `piewfctl status`, its label or its path; needless if the run has one agent"
+    transcript.add_argument("agent", metavar="AGENT", nargs="?", default="", help=agent)

@@ -10,6 +10,13 @@ examples:
   piewfctl doctor --agent-options '{"role": "reviewer"}' --prompt "Review the last commit"
 """
 
+_COMPLETION = """\
+examples:
+  eval "$(piewfctl completion bash)"   # in ~/.bashrc
+  eval "$(piewfctl completion zsh)"    # in ~/.zshrc, after compinit
+  piewfctl completion fish > ~/.config/fish/completions/piewfctl.fish
+"""
+
 
 def declare(commands: Commands) -> None:
     daemon = Commands(commands.add("daemon", None, "start, stop or describe the daemon"))
@@ -40,6 +47,11 @@ def declare(commands: Commands) -> None:
     cleanup.add_argument("--older-than-days", metavar="DAYS", type=int, default=90, help="default: 90")
     cleanup.add_argument("--yes", action="store_true", help="delete them")
     add_json(cleanup)
+
+    completion = commands.add("completion", "completion:completion", "print a shell's completion script", _COMPLETION)
+    wanted = completion.add_mutually_exclusive_group(required=True)
+    wanted.add_argument("shell", nargs="?", choices=("bash", "zsh", "fish"))
+    wanted.add_argument("--runs", action="store_true", help="print the run IDs to offer; it starts no daemon")
 
     demo = commands.add("demo", "demo:demo", "watch agents fix three bugs in a scratch repository")
     demo.add_argument("--model", metavar="PROVIDER/MODEL:THINKING", help="a real model, in place of the scripted one")

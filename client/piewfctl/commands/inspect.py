@@ -1,16 +1,19 @@
 """`inspect` and `transcript`: this folder's runs by Pi session, and what one agent said and did."""
 
+import re
 from argparse import Namespace
 from collections.abc import Iterator
 from datetime import UTC, datetime
 from pathlib import Path
 
+import msgspec
+
 from piewf_protocol.base import Json
 from piewf_protocol.errors import Code, WorkflowError
-from piewf_protocol.methods import GetStatus, GetTranscript, GetTree, List
-from piewf_protocol.results import Status, Summary
+from piewf_protocol.methods import GetArtifact, GetStatus, GetTranscript, GetTree, List
+from piewf_protocol.results import Status
 from piewf_protocol.states import ENDED
-from piewf_protocol.tree import Node
+from piewf_protocol.tree import Listed, Node
 from piewfctl.client import Client
 from piewfctl.gauges import gauges
 from piewfctl.text import first_line, local_time, print_json, print_table, printable, spending, tell, totals
@@ -18,13 +21,17 @@ from piewfctl.text import first_line, local_time, print_json, print_table, print
 _NO_SESSION = "cli"
 """Stands for the session of a run that no Pi launched, as it does in the store."""
 
-Sessions = dict[str, list[Summary]]
+_RUN_ID = re.compile("[0-9a-f-]+")
+
+Sessions = dict[str, list[Listed]]
 
 
 def inspect(options: Namespace) -> None:
     cwd = str(Path.cwd())
     with Client() as client:
-        sessions = _by_session([run for run in client.call(List(cwd=cwd)) if run.cwd == cwd], options.session)
+        sessions = _by_session(
+            [run for run in client.call(List(cwd=cwd, legacy=True)) if run.cwd == cwd], options.session
+        )
         if options.failed:
             sessions = {name: [run for run in runs if run.state == "failed"] for name, runs in sessions.items()}
         if options.json:
@@ -43,7 +50,7 @@ def inspect(options: Namespace) -> None:
             _print_in_full(client, sessions)
 
 
-def _by_session(runs: list[Summary], wanted: str | None) -> Sessions:
+def _by_session(runs: list[Listed], wanted: str | None) -> Sessions:
     sessions: Sessions = {}
     for run in runs:
         sessions.setdefault(run.session_id or _NO_SESSION, []).append(run)
@@ -63,10 +70,10 @@ def _print_summary(sessions: Sessions) -> None:
         for name, runs in sessions.items()
         for run in runs
     ]
-    print_table([("SESSION", "RUN", "NAME", "STATE", "STARTED", "OUTCOME"), *rows])
+    print_table([("SESSION", "RUN", "NAME", "STATE", "STARTED", "OUTCOME"), *rows], spare=["STARTED"])
 
 
-def _outcome(run: Summary) -> str:
+def _outcome(run: Listed) -> str:
     return first_line(str(run.error)) if run.error else totals(run.usage)
 
 
@@ -82,20 +89,20 @@ def _print_in_full(client: Client, sessions: Sessions) -> None:
                 for line in _details(status):
                     print(printable(f"    {line}"))
         print()
-    print("`piewfctl transcript FILE` prints an agent's conversation.")
+    print("`piewfctl transcript RUN AGENT`, or `transcript FILE`, prints an agent's conversation.")
 
 
 def _details(run: Status) -> Iterator[str]:
-    yield from (f"Budget, {gauge}" for gauge in gauges(run))
+    yield from (f"Budget, {gauge}" for gauge in gauges(run, run.usage))
     yield from (f"Warning: {first_line(warning)}" for warning in run.warnings)
     for agent in run.agents:
         facts = agent.state, agent.model, spending(agent.accounting.tokens, agent.accounting.cost)
-        yield f"{agent.title} ({', '.join(filter(None, facts))})"
+        yield f"{agent.id.rpartition(':')[2]}. {agent.title} ({', '.join(filter(None, facts))})"
         if agent.transcript:
             yield f"  {agent.transcript}"
 
 
-def _status(client: Client, run: Summary) -> Status | None:
+def _status(client: Client, run: Listed) -> Status | None:
     """None for a run that is damaged or has just been deleted, which must not hide the others."""
     try:
         return client.call(GetStatus(run_id=run.run_id))
@@ -105,10 +112,11 @@ def _status(client: Client, run: Summary) -> Status | None:
         raise
 
 
-def _as_json(client: Client, run: Summary) -> dict[str, Json]:
+def _as_json(client: Client, run: Listed) -> dict[str, Json]:
     """The shape is that of pi-extensible-workflows, for the scripts that read it."""
     status = _status(client, run)
-    work = list(_operations(client.call(GetTree(run_id=run.run_id)).nodes)) if status else []
+    tree = client.call(GetTree(run_id=run.run_id)) if status else None
+    work, legacy = list(_operations(tree.nodes)) if tree else [], tree.legacy if tree else None
     told = {
         "schemaVersion": 1,
         "runId": run.run_id,
@@ -128,9 +136,19 @@ def _as_json(client: Client, run: Summary) -> dict[str, Json]:
         "failedAt": status and status.failed_at,
         "replayablePaths": [each.id for each in work if each.state == "completed"],
         "incompletePaths": [each.id for each in work if each.state != "completed"],
-        "artifacts": {"runDirectory": run.run_directory},
+        "artifacts": _artifacts(run),
     }
+    told |= msgspec.to_builtins(legacy) if legacy else {}
     return {key: value for key, value in told.items() if value is not None}
+
+
+def _artifacts(run: Listed) -> dict[str, str]:
+    """A run of ours has a log in place of a state, a journal and a summary."""
+    own = {"journalPath": "events.jsonl"}
+    legacy = {"statePath": "state.json", "journalPath": "journal.json", "summaryPath": "summary.json"}
+    shared = {"snapshotPath": "snapshot.json", "workflowPath": "workflow.js", "resultPath": "result.json"}
+    files = (legacy if run.legacy else own) | shared
+    return {"runDirectory": run.run_directory} | {key: f"{run.run_directory}/{name}" for key, name in files.items()}
 
 
 def _operations(nodes: list[Node]) -> Iterator[Node]:
@@ -145,6 +163,9 @@ def _iso(milliseconds: int) -> str:
 
 
 def transcript(options: Namespace) -> None:
+    file = Path(options.subject)
+    is_run = options.agent or (_RUN_ID.fullmatch(options.subject) and not file.is_file())
+    of_agent = GetArtifact(run_id=options.subject, kind="transcript", agent=options.agent)
     with Client() as client:
-        text = client.call(GetTranscript(file=str(Path(options.file).absolute()))).text
+        text = client.call(of_agent if is_run else GetTranscript(file=str(file.absolute()))).text
     print(printable(text.replace("\r\n", "\n"), keep="\n\t"), end="")

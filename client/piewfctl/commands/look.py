@@ -38,7 +38,9 @@ def status(options: Namespace) -> None:
     if run.agents:
         print()
         shown = _by_family(run.agents)[:_MOST_AGENTS]
-        print_table([("AGENT", "STATE", "LABEL", "SPENT", "PATH"), *starmap(_agent_row, shown)])
+        print_table(
+            [("AGENT", "STATE", "LABEL", "SPENT", "PATH"), *starmap(_agent_row, shown)], spare=["PATH", "SPENT"]
+        )
         if hidden := len(run.agents) - len(shown):
             print(f"and {hidden:,} more; --json shows them all")
     return None
@@ -56,7 +58,7 @@ def _facts(run: Status) -> list[tuple[str, str]]:
         each = [f"{null.title or 'The script'}: {first_line(str(null.error))}" for null in run.nulls.first]
         facts.append(("Nulls", "\n".join([run.nulls.message, *each])))
     facts += [("Dry run", simulated(run.dry_run)) if run.dry_run else ("Used", totals(run.usage))]
-    facts += [("Budget", "\n".join(gauges(run)))]
+    facts += [("Budget", "\n".join(gauges(run, run.usage)))]
     facts += [("Folder", run.cwd), ("Files", run.run_directory)]
     facts += [("Retro", run.retro_path)] if run.retro_path else []
     facts += [("Branch", each.branch + ("" if each.changed else " (no changes)")) for each in run.worktrees]
@@ -93,8 +95,9 @@ def _agent_row(agent: AgentStatus, depth: int) -> tuple[str, ...]:
 
 
 def list_runs(options: Namespace) -> None:
+    folder, limit = (None, None) if options.all else (str(Path.cwd()), _RECENT_RUNS)
     with Client() as client:
-        runs = client.call(List() if options.all else List(cwd=str(Path.cwd()), limit=_RECENT_RUNS))
+        runs = client.call(List(cwd=folder, limit=limit, legacy=True))
     if options.json:
         print_json(runs)
     elif not runs:
@@ -104,8 +107,9 @@ def list_runs(options: Namespace) -> None:
         for run in runs:
             started = local_time(run.created_at)
             took, cost = duration(run.usage.duration_ms), "dry run" if run.simulated else dollars(run.usage.cost_usd)
-            rows.append((run.run_id[:8], run.workflow_name, run.state, started, took, cost, run.cwd))
-        print_table([row if options.all else row[:-1] for row in rows])
+            state = f"{run.state} (read-only)" if run.legacy else run.state
+            rows.append((run.run_id[:8], run.workflow_name, state, started, took, cost, run.cwd))
+        print_table([row if options.all else row[:-1] for row in rows], spare=["TOOK", "STARTED", "FOLDER"])
     if not options.all and len(runs) >= _RECENT_RUNS:
         tell("Older runs are left out. --all lists every run.")
 

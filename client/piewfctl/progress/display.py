@@ -4,6 +4,7 @@ import os
 import sys
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
+from typing import TextIO
 
 import msgspec
 
@@ -27,7 +28,7 @@ def show(stream: Iterable[bytes], since: int, ask: Callable[[str], None] | None)
     """Events up to `since` count toward the picture, but are no news. `ask` puts a question to the person."""
     narration = Narration()
     news = _news(stream, since, narration)
-    if sys.stderr.isatty() and os.environ.get("TERM") != "dumb":
+    if can_draw(sys.stderr):
         from piewfctl.progress.terminal import draw  # rich is slow to import
 
         draw(news, narration, ask)
@@ -37,6 +38,15 @@ def show(stream: Iterable[bytes], since: int, ask: Callable[[str], None] | None)
                 ask(item.question)
             else:
                 tell(_plain(item))
+
+
+def can_draw(stream: TextIO) -> bool:
+    return stream.isatty() and os.environ.get("TERM") != "dumb"
+
+
+def narrated(stream: Iterable[bytes]) -> Iterator[str]:
+    """The plain lines, from the run's beginning."""
+    return (printable(_plain(item), keep="\n") for item in _news(stream, 0, Narration()))
 
 
 def _news(stream: Iterable[bytes], since: int, narration: Narration) -> Iterator[News]:

@@ -41,6 +41,10 @@ def draw(news: Iterable[News], narration: Narration, ask: Callable[[str], None] 
                 console.print(_line(item, console.width))
 
 
+def spinner(seconds: float) -> str:
+    return _SPINNER[int(seconds * 10) % len(_SPINNER)]
+
+
 def _line(news: News, width: int) -> Text:
     mark, style = _MARKS[news.tone]
     text = printable(news.text, keep="\n").replace("\n", "\n  ")
@@ -58,10 +62,9 @@ def _with_detail(line: Text, detail: str, width: int | None) -> Text:
 def _now(narration: Narration, width: int, height: int) -> RenderableType:
     """Runs on rich's thread, hence the copy."""
     now, running = time.time(), list(narration.running.values())
-    spinner = _SPINNER[int(now * 10) % len(_SPINNER)]
     rows = [
         _with_detail(
-            Text.assemble((f"{spinner} ", "cyan"), printable(task.name)),
+            Text.assemble((f"{spinner(now)} ", "cyan"), printable(task.name)),
             f"{duration(max(0, now * 1000 - task.started_at))}  {task.detail}",
             width,
         )

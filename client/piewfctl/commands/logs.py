@@ -1,0 +1,73 @@
+"""`logs`: what a run's commands print, on stdout. What is said of them goes to stderr."""
+
+import re
+from argparse import Namespace
+
+import msgspec
+
+from piewf_protocol.jsonrpc import Incoming
+from piewf_protocol.methods import GetArtifact
+from piewf_protocol.tree import STREAMS, Mark, Printed, Stream
+from piewfctl.client import Client
+from piewfctl.text import clipped, plain, printable, tell
+
+_TITLE_WIDTH = 24
+_LINE_END = re.compile(r"\r*\n|\r+(?=[^\r\n])")  # a progress bar's `\r` ends a line too
+
+
+def logs(options: Namespace) -> None:
+    printer = _Printer()
+
+    def from_where_we_are() -> GetArtifact:
+        wanted = {"commands": options.commands, "follow": options.follow}
+        return GetArtifact(run_id=options.run, kind="output", seen=printer.seen, **wanted)
+
+    with Client() as client:
+        client.converse(from_where_we_are, printer.hear)
+    printer.finish()
+
+
+class _Printer:
+    """Several commands are interleaved by whole lines, each after its title. One alone is passed on as it comes."""
+
+    def __init__(self) -> None:
+        self.seen: dict[str, Mark] = {}
+        self._latest: dict[str, Printed] = {}
+        self._unfinished: dict[tuple[str, Stream], str] = {}
+        self._is_mid_line = False
+
+    def hear(self, message: Incoming) -> None:
+        if message.method != Printed.method:
+            return None
+        news = msgspec.json.decode(message.params, type=Printed)
+        if (earlier := self._latest.get(news.path)) and earlier.mark.start != news.mark.start:
+            self._close(earlier, "cut off, so it runs again")
+        self.seen[news.path], self._latest[news.path] = news.mark, news
+        if news.ending:
+            return self._close(news, news.ending)
+        *lines, rest = _LINE_END.split(self._unfinished.pop((news.path, news.stream), "") + news.text)
+        self._print(news, lines)
+        if news.sole and rest.isprintable():  # else an escape code may have been cut in two
+            self._is_mid_line |= bool(rest)
+            return print(rest, end="", flush=True)
+        self._unfinished[news.path, news.stream] = rest
+        return None
+
+    def finish(self) -> None:
+        for last in self._latest.values():
+            if not last.ending:
+                self._close(last, "not finished")
+        if not self._latest:
+            tell("No command has printed anything. For what an agent did: piewfctl transcript RUN AGENT")
+
+    def _close(self, last: Printed, words: str) -> None:
+        rests = [rest for stream in STREAMS if (rest := self._unfinished.pop((last.path, stream), "").rstrip("\r"))]
+        self._print(last, rests or [""] * (self._is_mid_line and last.sole))
+        tell(f"[{printable(last.title)}: {words}]")
+
+    def _print(self, source: Printed, lines: list[str]) -> None:
+        if lines:
+            title = "" if source.sole else f"{clipped(printable(source.title), _TITLE_WIDTH)} | "
+            print("\n" * (self._is_mid_line and not source.sole), end="")
+            print(*(title + plain(line, keep="\t") for line in lines), sep="\n", flush=True)
+            self._is_mid_line = False

@@ -1,0 +1,1 @@
+"""The pictures that `watch` draws, and the screen that it keeps them on."""
