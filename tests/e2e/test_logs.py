@@ -24,9 +24,11 @@ def test_commands_are_followed_line_by_line_and_can_be_read_again_afterwards(wor
     assert one.stdout.readline() == "red \ufffd\n" and one.stdout.read(5) == "half "
     so_far = world.ctl("logs", run, "unit", "--no-follow")
     assert (so_far.stdout, so_far.stderr) == ("oh\n", "[check/unit: unit: not finished]\n")
+    later = world.spawn("logs", run, "seq")
+    assert "no such command yet" in later.stderr.readline()
 
     gate.open()
-    assert one.stdout.read() == "é line\n"
+    assert (one.stdout.read(), later.stdout.read()) == ("é line\n", "1\n2\n3\n")
     rest = "check/lint: lint | half é line\nseq 3 | 1\nseq 3 | 2\nseq 3 | 3\nslow | partly\n"
     assert every.stdout.read() == rest
     endings = every.stderr.read()

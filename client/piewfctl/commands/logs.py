@@ -7,7 +7,7 @@ import msgspec
 
 from piewf_protocol.jsonrpc import Incoming
 from piewf_protocol.methods import GetArtifact
-from piewf_protocol.tree import STREAMS, Mark, Printed, Stream
+from piewf_protocol.tree import STREAMS, Awaited, Mark, Printed, Stream
 from piewfctl.client import Client
 from piewfctl.text import clipped, plain, printable, tell
 
@@ -37,9 +37,13 @@ class _Printer:
         self._is_mid_line = False
 
     def hear(self, message: Incoming) -> None:
-        if message.method != Printed.method:
-            return None
-        news = msgspec.json.decode(message.params, type=Printed)
+        if message.method == Printed.method:
+            self._take(msgspec.json.decode(message.params, type=Printed))
+        elif message.method == Awaited.method:
+            for name in msgspec.json.decode(message.params, type=Awaited).commands:
+                tell(f"[{printable(name)}: the run has no such command yet, so it is waited for]")
+
+    def _take(self, news: Printed) -> None:
         if (earlier := self._latest.get(news.path)) and earlier.mark.start != news.mark.start:
             self._close(earlier, "cut off, so it runs again")
         self.seen[news.path], self._latest[news.path] = news.mark, news
