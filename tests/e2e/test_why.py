@@ -1,6 +1,8 @@
 """`why`. What it advises is typed into a shell, to see that it works."""
 
 import json
+import re
+import shutil
 
 from msgspec.structs import replace
 
@@ -91,6 +93,20 @@ def test_it_names_the_limit_that_agents_are_queued_behind(world):
     world.output("stop", run)
     comes_to(world, last, "session", "the 16 that one Pi session may have")
     assert why(world, run)["next"] == f"piewfctl retry {run[:8]}"
+
+
+def test_a_cap_that_lifts_by_itself_needs_nobody_but_a_reboot_does(world):
+    world.daemon_settings("daily_cost_usd = 0.00001")
+    run = world.launch("await agent('one'); return agent('two')")
+    assert comes_to(world, run, "daily_cost_usd")["advice"][0]["command"] == "piewfctl providers"
+    comes_to(world, run, "queued", "1 agent is queued until the provider may be asked")
+    assert re.search(r"^○ \w{8}  test  waiting .*\n  Today's spend", world.output("watch"), re.MULTILINE)
+
+    world.stop_daemon()
+    shutil.rmtree(world.root / "run" / "piewf")
+    world.daemon_settings("")
+    assert comes_to(world, run, "environment")["needsPerson"]
+    assert obey(world, why(world, run)["next"]) == '"echo:two"'
 
 
 def test_a_silent_agent_needs_a_person_and_an_unknown_obstacle_speaks_for_itself(world):
