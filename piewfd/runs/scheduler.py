@@ -1,7 +1,6 @@
 """Shares a ceiling between runs: first come, first served within a run, and evenly between runs."""
 
 import heapq
-import itertools
 import math
 from collections import Counter
 from collections.abc import AsyncIterator, Hashable
@@ -97,7 +96,6 @@ class Lane:
         self.active = 0
         self.queues: dict[Hashable, list[_Turn]] = {}
         """A heap for each kind of claim, so that those which lack room hold up no other."""
-        self.arrivals = itertools.count()
 
     def allow(self, limit: int) -> None:
         self.limit = limit
@@ -115,9 +113,9 @@ class Lane:
                 del self.queues[key]
 
     @asynccontextmanager
-    async def slot(self, rank: int | None = None) -> AsyncIterator["Slot"]:
-        """The lowest rank is served first. By default it is the order of asking."""
-        slot = Slot(self._scheduler, self, next(self.arrivals) if rank is None else rank)
+    async def slot(self, rank: int) -> AsyncIterator["Slot"]:
+        """The lowest rank is served first."""
+        slot = Slot(self._scheduler, self, rank)
         try:
             await slot.take()
             yield slot

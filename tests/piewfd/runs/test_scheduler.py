@@ -1,7 +1,11 @@
+import itertools
+
 import anyio
 import pytest
 
 from piewfd.runs.scheduler import Lane, Scheduler
+
+ARRIVALS = itertools.count()
 
 
 class Crowd:
@@ -18,7 +22,7 @@ class Crowd:
 
     async def _stay(self, lane, name):
         with self._scopes[name]:
-            async with lane.slot():
+            async with lane.slot(next(ARRIVALS)):
                 self.admitted.append(name)
                 await anyio.sleep_forever()
 

@@ -21,8 +21,6 @@ from piewf_protocol.host import (
     Answered,
     Closing,
     Converse,
-    Discover,
-    Discovered,
     Failed,
     Keep,
     Opening,
@@ -93,9 +91,6 @@ class Host:
         self._connected = anyio.CancelScope()
         self._killed_for: str | None = None
         self._loss: str | None = None
-
-    async def discover(self, cwd: str, trusted: bool | None) -> Discovered:
-        return await self.ask(Discover(cwd, trusted), Discovered)
 
     async def survey(self, project: Project) -> Surveyed:
         return await self.ask(Survey(project), Surveyed)

@@ -13,7 +13,19 @@ import jsonschema_rs
 import pytest
 from msgspec.structs import replace
 
-from piewf_protocol.host import Answered, Converse, Failed, Gate, Proceed, Project, Proposed, Refused, Verdict
+from piewf_protocol.host import (
+    Answered,
+    Converse,
+    Discover,
+    Discovered,
+    Failed,
+    Gate,
+    Proceed,
+    Project,
+    Proposed,
+    Refused,
+    Verdict,
+)
 from piewfctl.demo.model import ScriptedModel
 from piewfd.operations.agent.host.pool import HostPool
 
@@ -79,7 +91,7 @@ class Lab:
 
     async def discover(self, trusted=None):
         async with self.lease() as host:
-            return await host.discover(str(self.cwd), trusted)
+            return await host.ask(Discover(str(self.cwd), trusted), Discovered)
 
     async def survey(self, trusted=None):
         found = await self.discover(trusted)

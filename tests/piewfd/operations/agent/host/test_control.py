@@ -9,7 +9,7 @@ import psutil
 import pytest
 from msgspec.structs import replace
 
-from piewf_protocol.host import Gate, Opened, Proceed, Proposed, Steer, SystemPrompt, ToolStarted
+from piewf_protocol.host import Discover, Discovered, Gate, Opened, Proceed, Proposed, Steer, SystemPrompt, ToolStarted
 
 ANY_OBJECT = {"type": "object"}
 
@@ -100,7 +100,7 @@ async def test_an_abort_before_pi_has_begun_the_run_is_not_lost(lab):
         await lab.until((lab.cwd / "dawdling").exists)
 
         async def let_go_once_the_abort_is_in():
-            await host.discover(str(lab.cwd), None)  # orders are read in turn
+            await host.ask(Discover(str(lab.cwd), None), Discovered)  # orders are read in turn
             (lab.cwd / "go").touch()
 
         lab.tasks.start_soon(let_go_once_the_abort_is_in)
