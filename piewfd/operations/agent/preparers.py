@@ -14,6 +14,7 @@ from piewfd.operations.options import misuse
 
 _ROLES = "builtin:roles"
 _REVIEW_LOOP = "builtin:review-loop"
+BUNDLED_EXTENSIONS = (_REVIEW_LOOP, _ROLES)
 
 
 def is_bundled(hook: Preparer) -> bool:

@@ -7,10 +7,10 @@ from msgspec.structs import replace
 
 from piewf_protocol.doctor import Finding, ResourcePolicy, Selectors
 from piewf_protocol.settings import Settings
+from piewfd.operations.agent.preparers import BUNDLED_EXTENSIONS
 from piewfd.settings import models, selectors
 
 _KINDS = ("skills", "extensions", "tools")
-_BUNDLED = ("builtin:review-loop", "builtin:roles")
 
 
 @dataclass(frozen=True)
@@ -36,7 +36,7 @@ def applied(policy: ResourcePolicy, offer: Offer) -> ResourcePolicy:
         selected_extensions=selectors.select(offer.extensions, wanted.extensions),
         selected_tools=selectors.select(offer.tools, wanted.tools, offer.optional_tools),
         unmatched_skills=_unmatched(wanted.skills, offer.skills),
-        unmatched_extensions=_unmatched(wanted.extensions, [*offer.extensions, *_BUNDLED]),
+        unmatched_extensions=_unmatched(wanted.extensions, [*offer.extensions, *BUNDLED_EXTENSIONS]),
         unmatched_tools=_unmatched(wanted.tools, [*offer.tools, *offer.optional_tools]),
     )
 
