@@ -1,12 +1,13 @@
 """One agent's dealings with the governor: a seat under the ceilings while it works, and a permit for each request."""
 
 from collections.abc import Callable
+from typing import Literal
 
 from msgspec.structs import replace
 
 from piewf_protocol import events
 from piewf_protocol.errors import Code, WorkflowError
-from piewf_protocol.governor import RefusalCause
+from piewf_protocol.governor import RefusalCause, Trouble
 from piewf_protocol.host import Refused
 from piewf_protocol.scope import is_retro
 from piewfd.operations.agent.passage import Adjourned, Route
@@ -80,19 +81,24 @@ class Passage:
         self._journal.append(events.AgentRefused(path=self._agent.path, cause=cause, message=message, paid=paid))
         if report.status is not None:
             governor.answered(account)
-        if (cause == "cut_off" or (paid and cause == "rate_limit")) and self._agent.cuts >= _CUTS_TO_FAIL:
-            cause = "fault"
-        if cause == "cut_off":
-            cause = "unreachable"
-        if cause == "unreachable" and not any(governor.circuit(each.account).heard_at for each in self._chain):
-            cause = "fault"
-        self._refusal = cause, message
+        counted = self._counted_as(cause, paid=paid)
+        self._refusal = counted, message
         self._return_permit()
-        if cause != "fault" and cause != "request":
-            governor.refused(account, self._epoch, cause, refusal)
+        if counted != "fault" and counted != "request":
+            governor.refused(account, self._epoch, counted, refusal)
         governor.agents.hand_out()
         await governor.durable()
-        return cause not in ("fault", "request")
+        return counted not in ("fault", "request")
+
+    def _counted_as(self, cause: RefusalCause, *, paid: bool) -> Trouble | Literal["fault", "request"]:
+        """It is a fault if waiting would only cost more, or if none of the agent's providers has ever answered."""
+        may_have_cost = cause == "cut_off" or (paid and cause == "rate_limit")
+        if may_have_cost and self._agent.cuts >= _CUTS_TO_FAIL:
+            return "fault"
+        if cause == "cut_off" or cause == "unreachable":
+            has_answered = any(self._governor.circuit(each.account).heard_at for each in self._chain)
+            return "unreachable" if has_answered else "fault"
+        return cause
 
     def after_failure(self, error: WorkflowError) -> WorkflowError:
         if error.code != Code.AGENT_FAILED or self._refusal is None or self._refusal[0] == "request":
