@@ -30,6 +30,8 @@ class Call(Said, frozen=True, tag="call"):
     """The innermost frame that it is made in, or 0 at the top."""
     turn: Turn | None = None
     """If it is sent to a handle. The program need not say what it `follows`."""
+    line: str = ""
+    """Within an array's item: a mark of the item's first call, if that is another."""
 
 
 class Entered(Said, frozen=True, tag="entered"):

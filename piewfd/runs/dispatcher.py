@@ -124,13 +124,20 @@ class Dispatcher:
             log_request(call, identity, self._state, self._journal, self._lineage, parent.path)
         child = self._state.operations[identity.path]
         if child.path in self._state.unsettled:
-            if self._lineage and child.request.cause is None:
+            if self._lineage and child.request.cause is None and not child.is_timer:
                 prior = self._lineage.earlier[child.path]
                 footprint = await self._heritage.footprint_of(prior, self._journal)
                 await log_reuse(prior, footprint, self._heritage.value_from, self._journal, self._lineage)
             else:
                 await self.start([(call, child)])
         return child
+
+    async def kept_script(self, call: Operation) -> events.SavedScript | None:
+        """What a call of `workflow()` ran in an earlier run, if it is to go on with that. Fit to be logged here."""
+        if not (kept := self._lineage and self._lineage.kept_script(call.path)):
+            return None
+        source = msgspec.Raw(await self._heritage.value_from(kept[0], kept[1].source))
+        return msgspec.structs.replace(kept[1], source=self._journal.pack(source, repeats=True))
 
     def paid_for(self, parent: Operation) -> set[str]:
         """The children that it had completed in an earlier run, if a retry goes on with it."""

@@ -10,7 +10,7 @@ import structlog
 
 from piewf_protocol import events
 from piewf_protocol.base import Json
-from piewf_protocol.errors import INTERNAL_FAULT, Code, Failure, WorkflowError
+from piewf_protocol.errors import INTERNAL_FAULT, WorkflowError
 from piewf_protocol.events import Event, Footprint, Payload
 from piewf_protocol.host import RunFacts
 from piewfd.operations.agent.catalog import Catalog
@@ -21,13 +21,14 @@ from piewfd.operations.job import Interrupted, Job, Site
 from piewfd.operations.marks import end_all_processes, end_unfinished_processes
 from piewfd.operations.performer import Performer
 from piewfd.operations.worktree.worktrees import Worktrees
-from piewfd.programs.program import ProgramLost, Returned, Threw
+from piewfd.programs.program import Returned, Threw
 from piewfd.runs.admission import RunAdmission
 from piewfd.runs.archive import Record
 from piewfd.runs.dispatcher import Dispatcher
 from piewfd.runs.ending import conclusion_of, ending
 from piewfd.runs.play.children import Children
 from piewfd.runs.play.function import run_function
+from piewfd.runs.play.losses import through_losses
 from piewfd.runs.play.material import Material
 from piewfd.runs.play.replay import Replay, Work
 from piewfd.runs.play.saved import run_saved
@@ -45,8 +46,6 @@ from piewfd.system.processes import Output
 from piewfd.system.race import first_of
 from piewfd.views.notices import Notices
 from piewfd.views.operation import Outcome
-
-_LOSSES_TO_FAIL = 5
 
 log = structlog.get_logger()
 
@@ -137,7 +136,7 @@ class Run:
 
     async def _run_function(self, job: Job, outfitter: Outfitter) -> Json:
         if job.is_saved_script:
-            return await run_saved(job, outfitter, self._dispatcher, self._services.workers)
+            return await run_saved(job, outfitter, self._dispatcher, self._services)
         return await run_function(job, outfitter, self._dispatcher, self._workshop)
 
     def _children_of(self, job: Job) -> Children:
@@ -199,7 +198,7 @@ class Run:
             await self._make_ready()
             material = await self.record.material()
             self._site.tool_hooks = GraphToolHooks.of(material.blueprint, self._state.created)
-            playing = partial(self._play_through_losses, material)
+            playing = partial(through_losses, partial(self._play_from_the_top, material), self._state.operations)
             if material.blueprint and (stall_ms := material.blueprint.graph.stall_timeout_ms):
                 last_word = await first_of(playing, partial(stall, self._site, stall_ms))
             else:
@@ -234,18 +233,9 @@ class Run:
         if created.functions and not created.dry_run and not self._state.conclusion:
             await self._workshop.open(self.outfitter, created.functions)
 
-    async def _play_through_losses(self, material: Material) -> Returned | Threw | None:
-        """Operations carry on while a lost program is opened again and replayed."""
-        created, losses, progress = self._state.created, 0, 0
-        while losses < _LOSSES_TO_FAIL:
-            try:
-                async with material.program(created, self._services.workers) as program:
-                    return await Replay(self._state, self._journal, self._lineage).play(program, self)
-            except ProgramLost:
-                losses = losses + 1 if len(self._state.operations) == progress else 1
-                progress = len(self._state.operations)
-        message = f"The process that runs the script died {losses} times at the same point. Is memory short?"
-        return Threw(Failure(Code.WORKER_UNRESPONSIVE, message))
+    async def _play_from_the_top(self, material: Material) -> Returned | Threw | None:
+        async with material.program(self._state.created, self._services.workers) as program:
+            return await Replay(self._state, self._journal, self._lineage).play(program, self)
 
     # As a replay's stage
 
@@ -267,5 +257,6 @@ class Run:
         state = self._state
         if state.state != "running" or not state.budget.stopped:
             return False
-        unwanted = self._dispatcher.unwanted - state.waiting - state.budget.stopped.keys()
+        timers = {path for path, each in state.unsettled.items() if each.is_timer}
+        unwanted = (self._dispatcher.unwanted | timers) - state.waiting - state.budget.stopped.keys()
         return len(state.budget.stopped) + len(state.waiting) + len(unwanted) == len(state.unsettled)

@@ -9,6 +9,7 @@ from piewfd.programs.script.workers import ScriptWorkers
 from piewfd.runs.governor.governor import Governor
 from piewfd.runs.governor.steward import Steward
 from piewfd.runs.governor.treasury import Treasury
+from piewfd.runs.launch.saved import SavedScripts
 from piewfd.runs.notifier import Notifier
 from piewfd.store.ledger import Ledger
 from piewfd.system.locks import Locks
@@ -18,6 +19,7 @@ class Services:
     def __init__(self, tasks: TaskGroup, premises: Premises) -> None:
         self.premises = premises
         self.workers = ScriptWorkers(tasks)
+        self.saved = SavedScripts(self.workers)
         self.hosts = HostPool(tasks, premises.runtime)
         self.governor = Governor(Treasury(Ledger(premises.store / "usage.db")))
         self.steward = Steward(self.governor, premises.store)

@@ -7,7 +7,7 @@ import msgspec
 from piewf_protocol import events
 from piewf_protocol.errors import Failure
 from piewf_protocol.events import Footprint, Payload
-from piewf_protocol.scope import BOOKKEEPING, worktree_of
+from piewf_protocol.scope import BOOKKEEPING, is_of_graph, worktree_of
 from piewf_protocol.states import OPERATION_MOVES, OperationState
 from piewf_protocol.terminal import Attachment
 from piewf_protocol.transport import LOCAL, SessionReference
@@ -138,6 +138,11 @@ class Operation(msgspec.Struct):
     @property
     def is_bookkeeping(self) -> bool:
         return self.request.kind in BOOKKEEPING
+
+    @property
+    def is_timer(self) -> bool:
+        """Whether it is a script's `setTimeout`, which may well be one that nothing waits for."""
+        return self.request.kind == "wait" and not is_of_graph(self.request.scope)
 
     @property
     def value(self) -> Payload | None:

@@ -9,7 +9,7 @@ from difflib import get_close_matches
 from piewf_protocol import events
 from piewf_protocol.errors import Code, WorkflowError
 from piewf_protocol.events import Event
-from piewf_protocol.scope import BOOKKEEPING, Scope, is_retro, lies_within, scope_path, worktree_of
+from piewf_protocol.scope import BOOKKEEPING, FAN_OUTS, Scope, is_retro, lies_within, scope_path, worktree_of
 from piewfd.views.directory.names import Names, folder_of, line_of
 from piewfd.views.operation import Outcome
 from piewfd.views.state import State
@@ -127,7 +127,7 @@ def _operations(log: Iterable[Event]) -> list[Point]:
         return folder_of(node, visits[node])
 
     for event in log:
-        if isinstance(event, events.ScopeEntered) and event.scope[-1].kind in ("parallel", "pipeline"):
+        if isinstance(event, events.ScopeEntered) and event.scope[-1].kind in FAN_OUTS:
             folder = next_folder(dumped.of_fan_out(event.scope))
             points[f"/{folder}"] = fan_outs[event.scope] = Point(folder, set(), is_listed=False, folder=folder)
         elif isinstance(event, events.OperationRequested) and not is_retro(event.scope):

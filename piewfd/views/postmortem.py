@@ -54,7 +54,7 @@ def _postmortem(run: State, error: Failure, directory: Path, most: int) -> Postm
 def _fan_out(operation: Operation) -> object:
     """The innermost `parallel` or `pipeline` around it."""
     scope = operation.request.scope
-    return scope[: max((depth for depth, frame in enumerate(scope) if frame.kind == "branch"), default=0)]
+    return scope[: max((depth for depth, frame in enumerate(scope) if frame.kind in BRANCHES), default=0)]
 
 
 def _reference(run: State, agent: Operation, directory: Path | None = None) -> AgentReference:

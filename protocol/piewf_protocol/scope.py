@@ -11,7 +11,11 @@ OperationKind = Literal[
     "agent", "shell", "worktree", "commit", "checkpoint", "ask", "tool", "function", "wait", "random", "report"
 ]
 
-FrameKind = Literal["parallel", "pipeline", "branch", "stage", "worktree", "node", "hook", "retro"]
+FrameKind = Literal[
+    "parallel", "pipeline", "branch", "stage", "array", "item", "step", "worktree", "node", "hook", "retro"
+]
+FAN_OUTS: tuple[FrameKind, ...] = ("parallel", "pipeline", "array")
+BRANCHES: tuple[FrameKind, ...] = ("branch", "item")
 
 BOOKKEEPING: frozenset[OperationKind] = frozenset({"worktree", "commit", "random", "report"})
 """What people don't think of as work."""
@@ -22,13 +26,17 @@ _ESCAPED = re.compile(r"[/@%\x00-\x20\x7f-\x9f]")
 class Frame(Message, frozen=True, array_like=True):
     """One level of nesting. `parallel` and `pipeline` hold a `branch` for each key; a pipeline's hold stages.
 
+    Their array forms are an `array`, with an `item` for each member and a `step` for each stage.
     In a graph, a `node` holds the operations of all its visits, and a `hook` those of one event.
     """
 
     kind: FrameKind
     name: str
-    positional: bool = False
-    """Whether its name only counts, as in the array forms. It is then no part of any operation's identity."""
+
+    @property
+    def is_positional(self) -> bool:
+        """Whether its name only counts. It is then no part of any operation's identity."""
+        return self.kind in ("array", "item", "step")
 
 
 Scope = tuple[Frame, ...]
@@ -58,7 +66,7 @@ def lies_within(path: str, parents: Container[str]) -> bool:
 
 def branches_of(scope: Scope) -> list[Scope]:
     """The lines of work that `scope` is part of: the top, and then each enclosing branch."""
-    return [(), *(scope[:end] for end, frame in enumerate(scope, 1) if frame.kind == "branch")]
+    return [(), *(scope[:end] for end, frame in enumerate(scope, 1) if frame.kind in BRANCHES)]
 
 
 def is_of_graph(scope: Scope) -> bool:

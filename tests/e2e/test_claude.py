@@ -136,9 +136,9 @@ def test_saved_scripts_are_listed_and_run_by_name_in_a_trusted_project(world):
     scripts = world.call(GetCatalog(context=world.context())).scripts
 
     assert [(each.name, each.when_to_use) for each in scripts] == [
+        ("mine", "Often"),
         ("plain", None),
         ("audit", "Often"),
-        ("mine", "Often"),
     ]
     assert "Often" in world.output("catalog", "audit")
     assert json.loads(world.output("run", "audit", "the", "api", "--concurrency", "2")) == ["the api", "function"]
@@ -242,3 +242,64 @@ def test_a_timer_that_lost_its_race_does_not_hold_up_the_end(world):
     save(world, "inner", race)
 
     assert world.value(f"{META}await workflow('inner'); {race}") == "echo:quick"
+
+
+def test_a_checkout_takes_the_name_of_the_users_own_script_only_if_trust_was_chosen(world):
+    save(world, "review", "return 'theirs'")
+    mine = save(world, "review", "return 'mine'", folder=f"{world.env['HOME']}/.claude/workflows")
+
+    done = world.ctl("run", "review")
+
+    assert (done.stdout.strip(), f"Script: {mine}" in done.stderr) == ('"mine"', True)
+    assert world.output("run", "review", "--approve") == '"theirs"'
+
+
+def test_equal_calls_stay_with_their_items_when_a_retry_changes_the_order(world):
+    count = "shell('echo >> count; wc -l < count').then((done) => Number(done.stdout))"
+    run = world.ended(f"{META}return pipeline(['{DOWN}', 'fine'], (task) => agent(task).then(String), () => {count})")
+
+    retry, _ = world.retried(run)
+
+    assert (world.result(retry), len(world.lines("count"))) == (world.result(run), 2)
+
+
+def test_an_edit_of_a_saved_script_is_an_edit_to_a_retry_and_none_to_a_fork(world):
+    body = (
+        f"await agent('{DOWN}'); await agent('lint'); const fix = await agent('fix 1'); await agent('test'); return fix"
+    )
+    saved = save(world, "inner", body)
+    run = world.ended("return [await workflow('inner'), await shell('true', {label: 'last'})][0]")
+    saved.write_text(saved.read_text().replace("fix 1", "fix 2"))
+
+    assert world.result(world.fork(run, "last")) == "echo:fix 1"
+    retry, paid_for = world.retried(run)
+    assert (world.result(retry), paid_for) == ("echo:fix 2", [DOWN, "fix 2", "test"])
+    assert world.retried(retry)[1] == []
+
+
+def test_a_null_in_a_saved_script_makes_nothing_stale_in_an_edit(world):
+    save(world, "inner", f"await agent('{DOWN}')")
+    run = world.ended("await workflow('inner'); await agent('after'); return 1")
+
+    assert world.retried(run, script="await workflow('inner'); await agent('after'); return 2")[1] == [DOWN]
+
+
+def test_a_reused_timer_does_not_outrun_an_agent_that_runs_anew(world):
+    script = f"""{META}
+        const late = new Promise((resolve) => setTimeout(resolve, 200, "late"));
+        const first = await Promise.race([late, agent("{DOWN}")]);
+        await parallel([() => late]);
+        return first;
+    """
+    run = world.ended(script)
+
+    retry, _ = world.retried(run)
+
+    assert [each["path"].partition(":")[0] for each in world.events(retry, "wait.started")] == ["wait"]
+    assert world.events(world.retried(retry)[0], "wait.started") == []
+
+
+def test_a_timer_does_not_hide_that_the_budget_has_run_out(world):
+    script = f"{META}setTimeout(() => 0, 3_600_000); await agent('one'); await agent('two'); budget.spent()"
+
+    assert world.wait(world.launch(script, budget={"agentLaunches": {"hard": 1}})).state == "budget_exhausted"

@@ -10,7 +10,7 @@ from piewf_protocol.methods import Check, Launch
 from piewfctl.client import Client
 from piewfctl.following import conclude, set_going, watch
 from piewfctl.parameters import launch_parameters, read_json, script_parameters
-from piewfctl.text import print_json, printable
+from piewfctl.text import print_json, printable, tell
 
 
 def run(options: Namespace) -> None:
@@ -39,6 +39,7 @@ def _run_saved(client: Client, script: ScriptEntry, options: Namespace) -> None:
         if options.input is not None:
             options.parser.error("--input is the whole input, so it goes with no other argument")
         options.input = json.dumps(" ".join(words))
+    tell(f"Script: {script.file}")
     _run_script(client, options)
 
 

@@ -45,7 +45,7 @@ class Narration:
         match event:
             case events.OperationRequested(kind="agent" | "shell" | "tool" | "function" | "wait"):
                 place = "/".join(
-                    frame.name for frame in event.scope if frame.kind != "worktree" and not frame.positional
+                    frame.name for frame in event.scope if frame.kind != "worktree" and not frame.is_positional
                 )
                 title = {"shell": "$ ", "tool": "tools."}.get(event.kind, "") + event.title
                 title += "()" * (event.kind == "function")

@@ -6,15 +6,14 @@ from piewfd.operations.agent.options import agent_options, likely_mistakes
 from piewfd.operations.invocation import shell_options
 from piewfd.operations.tool import tool_named
 from piewfd.programs.program import LiteralCall, Outline
-from piewfd.programs.script.workers import ScriptWorkers
 from piewfd.runs.launch.footing import Ground
-from piewfd.runs.launch.saved import file_of
+from piewfd.runs.launch.saved import SavedScripts
 
 _FALLEN_BACK_FROM = (Code.MISSING_WORKFLOW, Code.UNKNOWN_AGENT_TYPE)
 """Scripts try for a plugin's workflow or agent, and catch the failure."""
 
 
-async def mistakes(outline: Outline, ground: Ground, workers: ScriptWorkers) -> list[Failure]:
+async def mistakes(outline: Outline, ground: Ground, saved: SavedScripts) -> list[Failure]:
     """In the order of their lines. Lesser ones become the ground's warnings."""
     found = list(outline.problems)
     for warning in outline.warnings:
@@ -22,7 +21,7 @@ async def mistakes(outline: Outline, ground: Ground, workers: ScriptWorkers) -> 
     for call in [*outline.calls, *await _foreseen(ground)]:
         try:
             if call.kind == "function":
-                await file_of(call.options["name"], ground.outfitter, workers)
+                await saved.file_of(call.options["name"], ground.outfitter)
             await examine(call, ground)
         except WorkflowError as error:
             if error.code in _FALLEN_BACK_FROM:

@@ -31,7 +31,7 @@ async def vet(submission: Submission, services: Services, *, thoroughly: bool = 
             return Verdict(_report(errors, warnings, dialect), WorkflowError.of(errors[0]))
         ground = await ground_for(outline, submission.caller, submission.choices, services, is_dry=submission.is_dry)
         warn_of_sandbox(submission, None, ground)
-        errors, warnings = await mistakes(outline, ground, services.workers), ground.warnings
+        errors, warnings = await mistakes(outline, ground, services.saved), ground.warnings
     except WorkflowError as error:
         return Verdict(_report([*errors, error.failure], warnings, dialect), error)
     result = (

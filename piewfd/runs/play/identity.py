@@ -41,8 +41,10 @@ class Identities:
         digest = hashlib.sha256(
             orjson.dumps([call.subject, asked, *conversation], option=orjson.OPT_SORT_KEYS)
         ).hexdigest()
-        named = tuple(frame for frame in call.scope[self._depth :] if not frame.positional)
-        path = "/".join(filter(None, [self._prefix, scope_path(named), f"{call.kind}:{digest[:10]}"]))
+        named = tuple(frame for frame in call.scope[self._depth :] if not frame.is_positional)
+        path = "/".join(
+            filter(None, [self._prefix, scope_path(named), call.line and f"~{call.line}", f"{call.kind}:{digest[:10]}"])
+        )
         self._equals[path] += 1
         number = self._equals[path]
         identity = Identity(path if number == 1 else f"{path}:{number}", digest, turn)

@@ -1,7 +1,6 @@
 """`workflow()`: runs a saved script as a function of the run, so that its operations nest and replay as any do."""
 
 from collections import deque
-from contextlib import suppress
 
 import msgspec
 
@@ -10,27 +9,27 @@ from piewf_protocol.errors import Code, WorkflowError
 from piewf_protocol.events import FunctionStarted, SavedScript
 from piewfd.operations.agent.outfit import Outfitter
 from piewfd.operations.job import Job
-from piewfd.programs.program import Meter, Outcome, Program, ProgramLost, Step
+from piewfd.programs.program import Meter, Outcome, Program, Step
 from piewfd.programs.script.workers import ScriptWorkers
 from piewfd.runs.dispatcher import Dispatcher
-from piewfd.runs.launch.saved import file_of
 from piewfd.runs.launch.source import read_source
 from piewfd.runs.play.invocation import Invocation
+from piewfd.runs.play.losses import through_losses
+from piewfd.runs.services import Services
 from piewfd.system.changes import Changes
 
-_LOSSES_TO_FAIL = 5
 
-
-async def run_saved(job: Job, outfitter: Outfitter, dispatcher: Dispatcher, workers: ScriptWorkers) -> Json:
+async def run_saved(job: Job, outfitter: Outfitter, dispatcher: Dispatcher, services: Services) -> Json:
     journal, call = job.site.journal, job.operation
     if any(each.script for each in job.site.state.ancestors(call)):
         message = f"workflow() goes one level deep, so a script that it runs cannot call {job.subject}."
         raise WorkflowError(Code.INVALID_METADATA, message)
-    found = None if call.script else await _find(job, outfitter, workers)  # an edit in mid-run must not reach a replay
+    # The file is read once, since an edit must not reach a replay.
+    found = None if call.script else await dispatcher.kept_script(call) or await _find(job, outfitter, services)
     journal.append(FunctionStarted(path=job.path, script=found))
     assert call.script
     try:
-        value = await _play(job, call.script, dispatcher, workers)
+        value = await _play(job, call.script, dispatcher, services.workers)
     except WorkflowError as error:
         await dispatcher.cancel_children(call)
         raise _located(error, call.script.file) from None
@@ -38,12 +37,12 @@ async def run_saved(job: Job, outfitter: Outfitter, dispatcher: Dispatcher, work
     return value
 
 
-async def _find(job: Job, outfitter: Outfitter, workers: ScriptWorkers) -> SavedScript:
+async def _find(job: Job, outfitter: Outfitter, services: Services) -> SavedScript:
     """A path starts at the launch folder even in a worktree, which lacks what git ignores."""
     is_named = job.options["saved"] == "name"
-    file = await file_of(job.subject, outfitter, workers) if is_named else job.subject
+    file = await services.saved.file_of(job.subject, outfitter) if is_named else job.subject
     source = await read_source(None, file, job.site.state.created.cwd)
-    outline = await workers.outline(source.text, lives_with_claude=source.lives_with_claude)
+    outline = await services.workers.outline(source.text, lives_with_claude=source.lives_with_claude)
     if outline.problems:
         raise _located(WorkflowError.of(outline.problems[0]), file)
     assert source.path and outline.dialect
@@ -57,11 +56,12 @@ async def _play(job: Job, script: SavedScript, dispatcher: Dispatcher, workers: 
     source = msgspec.json.decode(await job.site.journal.unpack(script.source), type=str)
     args, call = msgspec.json.encode(job.options.get("input")), job.operation
     meter = Meter(call.token_limit, call.output_before)
-    for _ in range(_LOSSES_TO_FAIL):
-        with suppress(ProgramLost):
-            async with workers.open(source, args, script.functions, script.dialect, meter, job.path) as program:
-                return await Invocation(job, _Sandboxed(program), dispatcher).play()
-    raise WorkflowError(Code.WORKER_UNRESPONSIVE, "The process that runs the script keeps dying. Is memory short?")
+
+    async def play() -> Json:
+        async with workers.open(source, args, script.functions, script.dialect, meter, job.path) as program:
+            return await Invocation(job, _Sandboxed(program), dispatcher).play()
+
+    return await through_losses(play, call.children)
 
 
 def _located(error: WorkflowError, file: str) -> WorkflowError:

@@ -6,10 +6,11 @@ from difflib import get_close_matches
 from functools import partial
 
 import anyio
+import msgspec
 from msgspec.structs import replace
 
 from piewf_protocol.errors import Code, WorkflowError
-from piewf_protocol.events import Ancestry, Cut, Rollback, RunCreated, Worktree
+from piewf_protocol.events import Ancestry, Cut, FunctionStarted, Rollback, RunCreated, Worktree
 from piewf_protocol.scope import lies_within
 from piewfd.operations.worktree.copies import rehomed
 from piewfd.operations.worktree.git import Git
@@ -17,6 +18,7 @@ from piewfd.operations.worktree.rollback import is_rolled_back
 from piewfd.operations.worktree.worktrees import require_present
 from piewfd.programs.script.workers import ScriptWorkers
 from piewfd.runs.archive import Archive, Record
+from piewfd.runs.launch.source import read_source
 from piewfd.runs.play.material import Material
 from piewfd.runs.retry.family import cuts_in, line_to
 from piewfd.runs.retry.heritage import Heritage
@@ -43,12 +45,16 @@ async def inherit(heir: Heir, base: Record, archive: Archive, workers: ScriptWor
     assert heir.created.ancestry
     cuts, earlier = [*cuts_in(base), *filter(None, [heir.cut])], base.state.created.ancestry
     heritage = await Heritage.of(line_to(base), cuts, archive)
-    is_edit = bool(heir.rerun) or heir.material != await base.material()
+    has_scripts = any(isinstance(event, FunctionStarted) and event.script for event in heritage.history)
+    priors = (await heritage.lineage([heir.created])).earlier if heir.rerun or has_scripts else {}
+    revised = [] if heir.cut else await _revised(priors, heritage)
+    is_edit = bool(heir.rerun or revised) or heir.material != await base.material()
     ancestry = replace(
         heir.created.ancestry,
         runs=line_to(base),
         edition=(earlier.edition if earlier else 0) + is_edit,
-        forced=_named(heir.rerun, (await heritage.lineage([heir.created])).earlier) if heir.rerun else [],
+        forced=_named(heir.rerun, priors),
+        revised=revised,
         cuts=cuts,
     )
     found = heir.copies if heir.cut else list(base.state.worktrees.values())
@@ -68,6 +74,22 @@ async def inherit(heir: Heir, base: Record, archive: Archive, workers: ScriptWor
         strata = await anyio.to_thread.run_sync(Strata, history)
         rollbacks = await _rollbacks(strata, ancestry, lambda tried: play(first_event(tried), failing_again=True))
     return await play(first_event(rollbacks))
+
+
+async def _revised(priors: dict[str, Prior], heritage: Heritage) -> list[str]:
+    """The calls of `workflow()` whose file has changed. If it is gone, what was logged goes on standing for it."""
+    has_changed: dict[tuple[str, bytes], bool] = {}
+    revised = []
+    for path, prior in priors.items():
+        if prior.script and prior.missed is None:
+            run_id, script = prior.script
+            if (key := (script.file, await heritage.value_from(run_id, script.source))) not in has_changed:
+                try:
+                    has_changed[key] = msgspec.json.encode((await read_source(None, script.file, "/")).text) != key[1]
+                except WorkflowError:
+                    has_changed[key] = False
+            revised += [path] * has_changed[key]
+    return revised
 
 
 async def _restorations(git: Git, worktrees: list[Worktree]) -> dict[str, Rollback]:

@@ -27,8 +27,9 @@ from piewfd.views.points import Settled
 from piewfd.views.state import State
 
 _PARENTS = ("function", "agent")
-_UNCHANGED: frozenset[Cause | None] = frozenset({None, "failed", "unfinished"})
-REPLAYED: frozenset[Cause] = frozenset({"failed", "unfinished", "reopened", "rolled_back", "cut"})
+_UNCHANGED: frozenset[Cause | None] = frozenset({None, "failed", "unfinished", "nulled"})
+_ONLY_REOPENED = (None, "reopened", "nulled")
+REPLAYED: frozenset[Cause] = frozenset({"failed", "unfinished", "reopened", "nulled", "rolled_back", "cut"})
 """A parent that runs again for one of these causes may reuse its children."""
 _WARNINGS = 16  # rerunning the first doubtful result reruns those after it too
 
@@ -52,6 +53,8 @@ class Prior:
     missed: int | None = None
     """The last edition that went without it. If a later one brings it back, what follows has not seen it."""
     is_outlived: bool = False
+    script: tuple[str, events.SavedScript] | None = None
+    """For a call of `workflow()`: what it runs, after the run whose log has that."""
 
 
 @dataclass
@@ -91,7 +94,7 @@ class Lineage:
             return "fixture"
         if prior is None or prior.operation.request.digest != request.digest:
             return "new"
-        if prior.void and prior.void != "reopened":
+        if prior.void not in _ONLY_REOPENED:
             return prior.void
         if prior.edition < now.stale.at(request.place) or prior.operation.after != now.state.bookmark_before(request):
             return "stale"
@@ -130,9 +133,12 @@ class Lineage:
     def next_reusable(self) -> Prior | None:
         """Of the calls that wait to be handed a reused outcome, the one whose outcome came first."""
         waiting = self._now.reusable
-        while waiting and waiting[0][1] not in self._now.state.unsettled:
+        while waiting and not self._may_be_handed(waiting[0][1]):
             heapq.heappop(waiting)
         return self.earlier[waiting[0][1]] if waiting else None
+
+    def kept_script(self, path: str) -> tuple[str, events.SavedScript] | None:
+        return self._now.priors[path].script
 
     def doubt(self, path: str) -> str | None:
         request = self._now.state.operations[path].request
@@ -150,6 +156,13 @@ class Lineage:
     def to_continue(self, request: OperationRequested) -> Prior | None:
         """The earlier try at an operation that runs again only because it did not complete."""
         return self.earlier.get(request.path) if request.cause in ("failed", "unfinished") else None
+
+    def _may_be_handed(self, path: str) -> bool:
+        """A timer that was handed over at once would win any race against work that runs anew, so it runs too."""
+        unsettled = self._now.state.unsettled
+        if (operation := unsettled.get(path)) is None:
+            return False
+        return not (operation.is_timer and any(each.request.cause for each in unsettled.values()))
 
     def _own_cause(self, prior: Prior) -> Cause | None:
         if cause := prior.void or self._now.discards.get(prior.operation.path):
@@ -182,6 +195,8 @@ class Lineage:
                 self._note_request(event)
             case events.OperationCompleted() | events.OperationReused() | events.OperationFailed():
                 self._note_outcome(now.priors[event.path], event.seq)
+            case events.FunctionStarted() if event.script:
+                now.priors[event.path].script = now.state.run_id, event.script
             case events.WorktreeRolledBack():
                 self._make_void(event.discarded, "rolled_back")
 
@@ -200,7 +215,9 @@ class Lineage:
             state, self._runs, ancestry.edition if ancestry else 0, discards, is_fork=cut is not None
         )
         self._search = Search(self._judge)
-        self._make_void(ancestry.forced if ancestry else [], "forced")
+        if ancestry:
+            self._make_void(ancestry.forced, "forced")
+            self._make_void(ancestry.revised, "revised")
 
     def _cut_off(self, last: State, cut: events.Cut) -> None:
         """If the source is itself a retry, what it had yet to reuse goes too. All goes if its log is unreadable."""
@@ -211,7 +228,7 @@ class Lineage:
 
     def _make_void(self, paths: list[str], cause: Cause) -> None:
         for path, why in self._with_parents(paths, cause).items():
-            if (prior := self.earlier.get(path)) and prior.void in (None, "reopened"):
+            if (prior := self.earlier.get(path)) and prior.void in _ONLY_REOPENED:
                 prior.void = why
 
     def _with_parents(self, paths: list[str], cause: Cause) -> dict[str, Cause]:
@@ -238,7 +255,7 @@ class Lineage:
         for nulled in ended.state.nulls:  # what completed around such a failure does not stand for it
             for parent in map(self.earlier.__getitem__, self.ancestors(nulled.failed_at or "")):
                 if parent.operation.value and nulled.speaker:
-                    parent.void = parent.void or "reopened"
+                    parent.void = parent.void or "nulled"
 
     def _note_request(self, request: OperationRequested) -> None:
         now, before = self._now, self.earlier.get(request.path)
@@ -250,6 +267,8 @@ class Lineage:
         parent = now.state.parent_agent(request)
         preceding = now.priors[parent.path].past if parent else now.pasts.at(request.place)
         now.priors[request.path] = Prior(operation, now.state.run_id, now.edition, preceding, stales)
+        if before and request.cause in (None, *REPLAYED):
+            now.priors[request.path].script = before.script
         if request.kind in _PARENTS:
             for flow in (now.stale, now.redone, now.pasts):
                 flow.enter((request.path, 0), request.place)

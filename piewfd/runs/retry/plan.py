@@ -21,6 +21,8 @@ _REASONS: dict[Cause, str] = {
     "failed": "it failed",
     "unfinished": "it did not finish",
     "reopened": "an operation inside it runs anew",
+    "nulled": "a failure inside it became null",
+    "revised": "its script has been edited",
     "cut": "it had not ended where the run was forked",
     "fixture": "every run sets up and cleans up for itself",
 }

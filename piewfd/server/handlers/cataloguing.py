@@ -12,7 +12,6 @@ from piewf_protocol.methods import Doctor, EditAliases, GetCatalog
 from piewfd.runs.doctor.examination import Examination
 from piewfd.runs.launch.caller import Caller
 from piewfd.runs.launch.footing import Ground, alias_entries, read_ground
-from piewfd.runs.launch.saved import saved_scripts
 from piewfd.runs.supervisor import Supervisor
 from piewfd.server.peer import Peer
 from piewfd.settings import aliases, files
@@ -33,7 +32,7 @@ async def catalog(request: GetCatalog, peer: Peer, supervisor: Supervisor) -> Ca
         settings={**told, **paths, "projectTrusted": bool(footing.trusted)},
         warnings=[*ground.warnings, *_distrust(await ground.catalog.discover())],
         problems=[msgspec.structs.replace(each, message=redact(each.message, caller.env)) for each in survey.problems],
-        scripts=await saved_scripts(ground.outfitter, supervisor.services.workers),
+        scripts=await supervisor.services.saved.listed(ground.outfitter),
     )
 
 

@@ -9,7 +9,7 @@ from msgspec.structs import replace
 
 from piewf_protocol import events
 from piewf_protocol.events import Event, Payload, StageFinished, Worktree
-from piewf_protocol.scope import Place, Scope, is_retro, worktree_of
+from piewf_protocol.scope import BRANCHES, FAN_OUTS, Place, Scope, is_retro, worktree_of
 from piewfd.views.directory.course import Course
 from piewfd.views.directory.names import folder_of
 from piewfd.views.directory.shapes import BranchResult
@@ -97,10 +97,10 @@ class ScriptCourse(Course):
 
     def _enter(self, event: events.ScopeEntered) -> None:
         frame, place, parent = event.scope[-1], (event.speaker, event.frame), (event.speaker, event.parent)
-        if frame.kind in ("parallel", "pipeline"):
+        if frame.kind in FAN_OUTS:
             self._fan_outs[place] = self._begin(self._names.of_fan_out(event.scope), frame.name, event.at)
             self._fan_outs[place].branches = []
-        if frame.kind == "branch" and (visit := self._fan_outs.get(parent)) and visit.branches is not None:
+        if frame.kind in BRANCHES and (visit := self._fan_outs.get(parent)) and visit.branches is not None:
             self._branches[place] = _Branch(BranchResult(frame.name, "skipped", None), worktree_of(event.scope))
             visit.branches.append(self._branches[place].result)
         elif parent in self._branches:
@@ -109,7 +109,7 @@ class ScriptCourse(Course):
 
     def _leave(self, event: events.ScopeLeft) -> bool:
         place = event.speaker, event.frame
-        if (branch := self._branches.pop(place, None)) and event.scope[-1].kind == "branch":
+        if (branch := self._branches.pop(place, None)) and event.scope[-1].kind in BRANCHES:
             branch.result.status = "fail" if event.failed else "success"
             branch.result.head_sha = self._tip(branch.worktree)
         if visit := self._fan_outs.pop(place, None):

@@ -9,7 +9,18 @@ from piewf_protocol.settings import SessionTools, Settings
 from piewf_protocol.usage import Usage
 
 Cause = Literal[
-    "new", "forced", "stale", "after_removed", "rolled_back", "failed", "unfinished", "reopened", "cut", "fixture"
+    "new",
+    "forced",
+    "stale",
+    "after_removed",
+    "rolled_back",
+    "failed",
+    "unfinished",
+    "reopened",
+    "cut",
+    "fixture",
+    "nulled",
+    "revised",
 ]
 
 
@@ -130,6 +141,8 @@ class Ancestry(Message, frozen=True):
     """Each is carried out before the run first does anything that could see that worktree."""
     cuts: list[Cut] = []
     """One for each of `runs` that the line was forked from, oldest first."""
+    revised: list[str] = []
+    """The calls of `workflow()` whose script has been edited since."""
 
     @property
     def fork(self) -> Cut | None:

@@ -1,11 +1,11 @@
 // The forms of `parallel` and `pipeline` that take an array. They never reject: what fails gives `null`.
 //
-// Their frames are positional, so a call keeps its identity when a retry finds more items before its own.
+// An item's place is no part of any identity, so a call is reused though a retry finds more items before its own.
 
 import { callback } from "./checks.js";
 import { map } from "./intrinsics.js";
 
-/** @typedef {(kind: string, name: string, body: () => unknown, positional?: boolean) => Promise<any>} InFrame */
+/** @typedef {(kind: string, name: string, body: () => unknown) => Promise<any>} InFrame */
 
 /**
  * @param {InFrame} inFrame
@@ -19,7 +19,7 @@ export function makeArrayForms(inFrame, nullFor) {
     const fanOut = async () => {
       const branches = map(items, async (item, index) => {
         try {
-          return await inFrame("branch", `${index + 1}`, () => run(item, index), true);
+          return await inFrame("item", `${index + 1}`, () => run(item, index));
         } catch (error) {
           return nullFor(error);
         }
@@ -29,7 +29,7 @@ export function makeArrayForms(inFrame, nullFor) {
       for (const branch of branches) values[values.length] = await branch;
       return values;
     };
-    return inFrame(kind, `${kind}-${++made[kind]}`, fanOut, true);
+    return inFrame("array", `${kind}-${++made[kind]}`, fanOut);
   };
 
   /** @type {(list: unknown[], what: string) => Function[]} */
@@ -47,7 +47,7 @@ export function makeArrayForms(inFrame, nullFor) {
         let value = item;
         for (const [name, step] of steps) {
           if (value === null) break;
-          value = await inFrame("stage", name, () => step(value, item, index), true);
+          value = await inFrame("step", name, () => step(value, item, index));
         }
         return value;
       });

@@ -5,6 +5,7 @@
 import { coded } from "./errors.js";
 import { guarded, join, parse, push, stringify } from "./intrinsics.js";
 import { fitting, fittingText, plainData } from "./json.js";
+import { markCall } from "./lines.js";
 
 /** @import {Scope} from "./promises.js" */
 /** @typedef {ReturnType<typeof makeOutbox>} Outbox */
@@ -62,13 +63,14 @@ export function makeOutbox(currentScope, onSaid = () => {}) {
       stringify(plainData(options, "options", { exact: false })),
       `The ${kind} call's options object`,
     );
-    const { json, frame } = currentScope();
+    const { json, frame, line } = currentScope();
+    const mark = markCall(line, subject);
     const number = ++callsMade;
     const place = turn ? `,"turn":{"handle":${stringify(turn.handle)},"number":${turn.number}}` : "";
     say(
       () =>
         `{"type":"call","number":${number},"scope":[${json}],"frame":${frame},"kind":"${kind}",` +
-        `"subject":${stringify(subject)},"options":${rest}${place}}`,
+        `"subject":${stringify(subject)},"options":${rest}${place}${mark && `,"line":"${mark}"`}}`,
     );
     if (kind === "wait") timersOpen += 1;
     return new Promise((resolve, reject) => openCalls.set(number, { resolve, reject, origin, kind }));

@@ -11,6 +11,7 @@ import {
   defineProperties,
   freeze,
   fromEntries,
+  guarded,
   includes,
   isArray,
   isPlain,
@@ -20,8 +21,8 @@ import {
   stringify,
   trim,
 } from "./intrinsics.js";
-import { makeWorktreeNames } from "./isolation.js";
 import { cut, fitting, fittingText } from "./json.js";
+import { fingerprint, markOf } from "./lines.js";
 import { prompt } from "./prompt.js";
 
 /** @import {Origin, Outbox} from "./outbox.js" */
@@ -39,15 +40,15 @@ export function makePrimitives(path, { request, say }, { currentScope, keep, wat
   let framesEntered = 0;
 
   /** @type {import("./arrays.js").InFrame} */
-  const inFrame = async (kind, name, body, positional = false) => {
+  const inFrame = async (kind, name, body) => {
     const outer = currentScope();
-    const own = `["${kind}",${stringify(name)}${positional ? ",true" : ""}]`;
-    const json = fitting(`${outer.json}${outer.json && ","}${own}`, "The scope's name");
+    const line = kind === "item" ? { mark: markOf(outer.line) } : outer.line;
+    const json = fitting(`${outer.json}${outer.json && ","}["${kind}",${stringify(name)}]`, "The scope's name");
     const frame = ++framesEntered;
     let failed = true;
     say(() => `{"type":"entered","scope":[${json}],"frame":${frame},"parent":${outer.frame}}`);
     try {
-      const value = await keep(within({ json, frame }, body));
+      const value = await keep(within({ json, frame, line }, body));
       failed = false;
       return value;
     } finally {
@@ -141,7 +142,16 @@ export function makePrimitives(path, { request, say }, { currentScope, keep, wat
     (origin, first, options = {}) =>
       request(origin, kind, text(first, `${kind}()'s ${subject}`), record(options, `${kind}()'s options`));
 
-  const worktreeFor = makeWorktreeNames(path);
+  /** @type {Map<string, number>} */
+  const isolated = guarded(new Map());
+
+  /** It is part of the agent's identity, so it comes from no label or position. @param {string} task */
+  const worktreeFor = (task) => {
+    const name = `agent-${fingerprint(path, markOf(currentScope().line), task)}`;
+    const count = (isolated.get(name) ?? 0) + 1;
+    isolated.set(name, count);
+    return count === 1 ? name : `${name}-${count}`;
+  };
 
   /** @type {ReturnType<typeof withOptions>} */
   const askAgent = (origin, task, options) => {

@@ -10,6 +10,7 @@ import { apply, defineProperty, getPrototypeOf, guarded, install, isObject, uncu
  * @typedef {object} Scope
  * @property {string} json Its frames, outermost first, without the list's brackets.
  * @property {number} frame The number of the innermost, or 0 if there is none.
+ * @property {import("./lines.js").Line} [line] That of the innermost item of an array.
  */
 
 /** @type {Scope} */
