@@ -7,6 +7,7 @@ The same outcomes in the same order give the same answers, which is all that rep
 from typing import Protocol
 
 from piewf_protocol.base import Dialect, Json, Message
+from piewf_protocol.budget import Reading
 from piewf_protocol.errors import Failure
 from piewf_protocol.events import EdgeSelected, StageFinished, StageRetrying, StageStarted, Turn
 from piewf_protocol.scope import OperationKind, Scope
@@ -60,6 +61,7 @@ class Nulled(Said, frozen=True, tag="nulled"):
 
     failure: Failure
     failed_at: str | None = None
+    item: str | None = None
 
 
 class Noted(Said, frozen=True, tag="noted"):
@@ -87,14 +89,6 @@ Step = list[Saying]
 """All that a program says, in order, until it can only wait."""
 
 
-class Meter(Message, frozen=True):
-    """What `budget` reads from an outcome on. Both figures come from the log, so a replay reads the same."""
-
-    total: int | None
-    spent: int
-    """The output tokens of that outcome alone."""
-
-
 class Value(Message, frozen=True):
     json: bytes
     """UTF-8 JSON, as it is stored, so that a live run and its replay see the same bytes."""
@@ -115,7 +109,7 @@ class ProgramLost(Exception):
 class Program(Protocol):
     async def start(self) -> Step: ...
 
-    async def hand(self, call: int, outcome: Outcome, meter: Meter | None = None) -> Step: ...
+    async def hand(self, call: int, outcome: Outcome, reading: Reading | None = None) -> Step: ...
 
 
 class LiteralCall(Message, frozen=True):

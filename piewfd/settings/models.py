@@ -30,6 +30,8 @@ def parse(reference: str) -> Model:
 def follow(reference: str, aliases: Mapping[str, str]) -> Model:
     """Follow aliases to their end, or to where they loop. The outermost thinking level wins."""
     name, thinking = parse(reference)
+    if name not in aliases and (plain := name.lower().removesuffix("[1m]")) in _FAMILIES:
+        name = plain
     seen = set()
     while name in aliases and name not in seen:
         seen.add(name)

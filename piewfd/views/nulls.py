@@ -7,6 +7,7 @@ from piewf_protocol.results import NullFailure, Nulls
 from piewf_protocol.states import ENDED
 from piewfd.views.failures import brief
 from piewfd.views.state import State
+from piewfd.views.steps import step
 
 _LISTED = 16
 
@@ -17,11 +18,16 @@ def nulls(run: State) -> Nulls | None:
     count, codes = len(run.nulls), dict(Counter(each.error.code for each in run.nulls).most_common())
     tally = ", ".join(f"{number:,} {code}" for code, number in codes.items())
     message = f"{count:,} failure{'s' * (count > 1)} became null: {tally}."
-    if run.state in ENDED and any(each.failed_at for each in run.nulls):
-        message += f" To run only what failed again: piewfctl retry {run.short_id}"
-    return Nulls(count, codes, [_listed(run, each) for each in run.nulls[:_LISTED]], message)
+    retry = step("retry", run) if run.state in ENDED and any(each.failed_at for each in run.nulls) else None
+    if retry:
+        message += f" To run only what failed again: {retry.command}"
+    elif run.state in ENDED:
+        message += f" Once the script is mended: piewfctl retry {run.short_id} --script FILE"
+    return Nulls(count, codes, [_listed(run, each) for each in run.nulls[:_LISTED]], message, retry)
 
 
 def _listed(run: State, nulled: Nulled) -> NullFailure:
     operation = run.operations.get(nulled.failed_at or "")
-    return NullFailure(brief(nulled.error) or nulled.error, nulled.failed_at, operation.caption if operation else None)
+    return NullFailure(
+        brief(nulled.error) or nulled.error, nulled.failed_at, operation.caption if operation else nulled.item
+    )

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 import msgspec
 
 from piewf_protocol import events
+from piewf_protocol.budget import Reading
 from piewf_protocol.errors import Failure
 from piewf_protocol.events import Footprint, Payload
 from piewf_protocol.scope import BOOKKEEPING, is_of_graph, worktree_of
@@ -89,10 +90,10 @@ class Operation(msgspec.Struct):
     occurrence: int = 1
     """Counts the calls of one function from one scope."""
     script: events.SavedScript | None = None
-    token_limit: int | None = None
-    """The budget's, when it was asked for, and then when it had its outcome."""
-    output_before: int = 0
-    """The output tokens of the outcomes that the program had when it asked for this."""
+    reading_before: Reading = Reading(None, 0)
+    """What the program's `budget` read when it asked for this."""
+    reading: Reading = Reading(None, 0)
+    """From its outcome. The tokens are its own and its children's, in whichever run they were paid for."""
 
     @property
     def path(self) -> str:
@@ -163,18 +164,28 @@ class Operation(msgspec.Struct):
         return ending.exit_code if ending else 0
 
     @property
-    def footprint(self) -> Footprint:
-        if isinstance(self.outcome, events.OperationReused | events.OperationFailed) and self.outcome.footprint:
-            return self.outcome.footprint
-        model = self.model and self.model.rpartition(":")[0]
-        return Footprint(model, self.ran_ms, sorted(self.written), self.changes, self.artifacts, self.output_tokens)
+    def inherited(self) -> Footprint | None:
+        """If its outcome is an earlier run's."""
+        return (
+            self.outcome.footprint
+            if isinstance(self.outcome, events.OperationReused | events.OperationFailed)
+            else None
+        )
 
     @property
-    def output_tokens(self) -> int:
-        """With its children's, in whichever run they were paid for."""
-        if isinstance(self.outcome, events.OperationReused | events.OperationFailed) and self.outcome.footprint:
-            return self.outcome.footprint.output_tokens
-        return sum(each.spent.output for each in self.attempts) + sum(each.output_tokens for each in self.children)
+    def footprint(self) -> Footprint:
+        if self.inherited:
+            return self.inherited
+        model = self.model and self.model.rpartition(":")[0]
+        return Footprint(
+            model,
+            self.ran_ms,
+            sorted(self.written),
+            self.changes,
+            self.artifacts,
+            self.reading.spent,
+            self.reading.total,
+        )
 
     @property
     def spent(self) -> Accounting:
@@ -203,7 +214,7 @@ class Operation(msgspec.Struct):
 
     def is_called(self, name: str) -> bool:
         request = self.request
-        nodes = [frame.name for frame in request.scope if frame.kind == "node"]
+        nodes = [frame.name for frame in request.scope if frame.kind in ("node", "array")]
         return name in (self.label, request.title, request.turn and request.turn.handle, *nodes)
 
     def move(self, state: OperationState) -> None:

@@ -7,6 +7,7 @@ import msgspec
 
 from piewf_protocol.errors import Code, Failure
 from piewf_protocol.results import AgentReference, Artifacts, Postmortem, RetryAdvice
+from piewf_protocol.scope import BRANCHES
 from piewfd.store.layout import LOG
 from piewfd.views.operation import Operation
 from piewfd.views.state import State

@@ -11,7 +11,7 @@ import msgspec
 from msgspec.structs import replace
 
 from piewf_protocol import events
-from piewf_protocol.budget import Budget, Dimension
+from piewf_protocol.budget import Budget, Dimension, Reading
 from piewf_protocol.errors import Failure
 from piewf_protocol.events import Event, Footing, Payload, Rollback, Worktree
 from piewf_protocol.governor import Delay, Spending
@@ -22,6 +22,7 @@ from piewfd.system.clock import day_of
 from piewfd.views.operation import Operation, Outcome
 
 _LOGS_KEPT = 20
+_SIMULATED_OUTPUT = 1000  # so that a loop which watches its budget ends in a dry run too
 
 
 class SystemPrompt(msgspec.Struct, frozen=True):
@@ -87,8 +88,8 @@ class State(msgspec.Struct):
     unsettled: dict[str, Operation] = {}
     settled: list[Operation] = []
     """The program's own, in the order in which it is handed their outcomes."""
-    settled_output: int = 0
-    """The output tokens of those."""
+    reading: Reading = Reading(None, 0)
+    """What `budget` reads after those."""
     running: set[str] = set()
     waiting: set[str] = set()
     """Those that only wait for their children, and so do not count as running."""
@@ -115,7 +116,8 @@ class State(msgspec.Struct):
         budget = BudgetState(created.budget, created.ancestry.budget_version if created.ancestry else 1)
         worktrees = {worktree.name: worktree for worktree in created.borrowed}
         rollbacks = {each.worktree: each for each in (created.ancestry.rollbacks if created.ancestry else [])}
-        return cls(created, created.footing, budget, worktrees, rollbacks, created.seq, created.at)
+        reading = Reading(created.token_limit, 0)
+        return cls(created, created.footing, budget, worktrees, rollbacks, created.seq, created.at, reading=reading)
 
     @property
     def run_id(self) -> str:
@@ -296,7 +298,7 @@ class State(msgspec.Struct):
         number = self.counts[event.kind] = self.counts.get(event.kind, 0) + 1
         operation = self.operations[event.path] = self.unsettled[event.path] = Operation(event, number, event.at)
         operation.after = self.bookmark_before(event)
-        operation.token_limit, operation.output_before = token_limit(self.budget.limits), self.settled_output
+        operation.reading_before = self.reading
         if is_retro(event.scope):
             self.retro = operation
         if event.kind in ("checkpoint", "ask"):
@@ -321,13 +323,21 @@ class State(msgspec.Struct):
         parent = self.operations.get(operation.request.parent or "")
         if operation.outcome:
             (parent.settled_children if parent else self.settled).append(operation)
-            operation.token_limit = token_limit(self.budget.limits)
-            self.settled_output += 0 if parent else operation.output_tokens
+            operation.reading = reading = self._reading_from(operation)
+            if not parent:
+                self.reading = Reading(reading.total, self.reading.spent + reading.spent)
         if parent:
             parent.note_end_of(operation)
             self._classify(parent)
         if self.questions.pop(operation.name or "", None) and operation.outcome:
             self.answered[branches_of(operation.request.scope)[-1]] = seq
+
+    def _reading_from(self, operation: Operation) -> Reading:
+        if inherited := operation.inherited:
+            return Reading(inherited.token_limit, inherited.output_tokens)
+        is_simulated = self.created.dry_run and operation.request.kind == "agent"
+        own = _SIMULATED_OUTPUT if is_simulated else sum(attempt.spent.output for attempt in operation.attempts)
+        return Reading(token_limit(self.budget.limits), own + sum(each.reading.spent for each in operation.children))
 
     def _name_question(self, wanted: str) -> str:
         name, key = wanted, f"question {wanted}"

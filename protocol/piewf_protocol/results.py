@@ -96,6 +96,7 @@ class Nulls(Message, frozen=True):
     """16 at most."""
     message: str
     """All of that in a line or two, with the command that tries them again."""
+    next_step: NextStep | None = None
 
 
 class RunResult(Message, frozen=True):

@@ -167,11 +167,11 @@ def test_check_tells_the_dialect_and_a_flag_overrules_it(world):
 def test_an_agent_type_is_a_role_or_one_of_claudes_agents(world):
     world.write(".pi/pi-ext-roles/roles/judge.md", "You are the role.")
     world.write(".claude/agents/judge.md", "---\nname: judge\n---\nYou are hidden.")
-    world.write(".claude/agents/broken.md", "---\ntools: [Read\n---\n")
+    world.write(".claude/agents/broken.md", "---\ntools: Read\n")
     world.write(
         ".claude/agents/team/file.md",
-        "\ufeff---\r\nname: auditor\r\ndescription: Use it when: asked. Examples: <example>\r\n  user: 'x\r\n"
-        "tools: Read, Glob, Grep, Bash(git log:*), Edit, TodoWrite, WebFetch\r\ndisallowedTools:\r\n- Edit\r\n"
+        "\ufeff---\r\nname: auditor\r\ndescription: Use it when: asked. Examples: \r\n<example>\r\nuser: 'x\r\n"
+        "tools: Read, Glob, Grep, Bash(git log: *), Edit, TodoWrite, WebFetch\r\ndisallowedTools:\r\n- Edit\r\n"
         "model: inherit\r\ncolor: red\r\n---\r\nYou audit.\r\n",
     )
     types = ["judge", "plugin:auditor", "Explore", "general-purpose", "broken"]
@@ -186,7 +186,7 @@ def test_an_agent_type_is_a_role_or_one_of_claudes_agents(world):
     assert offered(world, "Explore")[0] == ["bash", "find", "grep", "read", "workflow_result"]
     assert offered(world, "general-purpose")[0] == ["bash", "edit", "read", "workflow_result", "write"]
     status = world.status(run)
-    assert "broken.md cannot be used: its line" in status.nulls.first[0].error.message
+    assert "broken.md cannot be used: its front matter has no closing" in status.nulls.first[0].error.message
     assert (status.nulls.count, ["'WebFetch'" in warning for warning in status.warnings]) == (1, [True])
 
 
@@ -303,3 +303,38 @@ def test_a_timer_does_not_hide_that_the_budget_has_run_out(world):
     script = f"{META}setTimeout(() => 0, 3_600_000); await agent('one'); await agent('two'); budget.spent()"
 
     assert world.wait(world.launch(script, budget={"agentLaunches": {"hard": 1}})).state == "budget_exhausted"
+
+
+def test_a_retry_after_a_raise_reads_what_the_run_read(world):
+    loop = "for (const n of [1, 2, 3]) await agent(`${n} of ${budget.remaining()}\\n@usage 0 400`);"
+    run = world.launch(f"{META}{loop} await agent('{DOWN}'); return budget.total", budget={"tokens": {"hard": 700}})
+    assert world.wait(run).state == "budget_exhausted"
+    world.resume(run, budget={"tokens": {"hard": 9000}}, auto_approve=True)
+
+    assert world.result(run) == 9000
+    assert world.retried(run)[1] == [DOWN]
+
+
+def test_a_loop_that_watches_its_budget_ends_in_a_dry_run(world):
+    script = f"{META}let n = 0; while (budget.remaining() > 500) await agent(`round ${{++n}}`); return n"
+
+    assert world.value(script, budget={"tokens": {"hard": 3000}}, dry_run=True) == 3
+
+
+def test_a_scripts_own_null_is_still_counted_in_a_retry(world):
+    save(world, "inner", "return parallel([() => 1, () => null.x])")
+
+    nulls = world.status(world.retried(world.ended("return workflow('inner')"))[0]).nulls
+
+    assert (nulls.codes, nulls.first[0].title) == ({"SCRIPT_ERROR": 1}, "parallel-1/2")
+    assert nulls.message.endswith("--script FILE")
+
+
+def test_scripts_and_agents_are_found_from_a_folder_below_them(world):
+    save(world, "look", "return agent('look', {agentType: 'all'})")
+    world.write(".claude/agents/all.md", "---\ntools: *\n---\nYou look.")
+    below = world.write("src/deep/file.txt", "").parent
+
+    assert world.output("run", "look", cwd=below) == '"echo:look"'
+    assert offered(world, "look")[0] == ["bash", "edit", "read", "workflow_result", "write"]
+    assert world.output("check", "look", cwd=below) == "look is valid, in the claude dialect."

@@ -29,7 +29,7 @@ class Script:
     async def start(self):
         return self._step(self._sandbox.start(Start(1, "", "null", [])))
 
-    async def hand(self, call, outcome, meter=None):
+    async def hand(self, call, outcome, reading=None):
         return self._step(
             self._sandbox.hand(call, outcome.json.decode() if isinstance(outcome, Value) else outcome, None)
         )

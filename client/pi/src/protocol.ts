@@ -784,6 +784,7 @@ export interface Nulls {
   codes: Record<string, number>;
   first: NullFailure[];
   message: string;
+  nextStep?: NextStep;
 }
 
 /** One thing that a run waits on. */

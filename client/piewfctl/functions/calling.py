@@ -26,7 +26,8 @@ def function_named(name: str, catalog: Catalog) -> FunctionEntry:
         return functions[name]
     near = get_close_matches(name, [*functions, *(each.name for each in catalog.scripts if each.name != name)], n=1)
     hint = f"Did you mean {near[0]}?" if near else "`piewfctl catalog` lists those that are registered."
-    notes = [f"Note: {warning}" for warning in catalog.warnings]
+    notes = [] if near else ["Nor is there such a file, or a saved script in .pi/workflows or .claude/workflows."]
+    notes += [f"Note: {warning}" for warning in catalog.warnings]
     raise WorkflowError(Code.MISSING_WORKFLOW, "\n".join([f"No extension registers a function {name}. {hint}", *notes]))
 
 

@@ -10,6 +10,8 @@ from piewf_protocol.governor import Delay
 from piewf_protocol.usage import Accounting
 from piewfctl.text import duration, local_time, spending
 
+_NULLS_TOLD = 50
+
 Tone = Literal["start", "good", "bad", "warning", "heading", "plain", "reused", "waiting"]
 
 
@@ -82,8 +84,9 @@ class Narration:
                 return News("plain", event.message)
             case events.Nulled():
                 self.nulls += 1
-                cause = str(event.error).partition("\n")[0]
-                return News("warning", f"Failure {self.nulls} gives null", cause)
+                if self.nulls <= _NULLS_TOLD or self.nulls % 100 == 0:
+                    subject = f"Failure {self.nulls}" + (f", of {event.item}," if event.item else "")
+                    return News("warning", f"{subject} gives null", str(event.error).partition("\n")[0])
             case events.RunDelayed():
                 return self._delay(event.delays)
             case events.RunWarned():

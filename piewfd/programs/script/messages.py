@@ -6,7 +6,8 @@ A worker serves requests one at a time and in order, so a reply needs no number:
 from typing import Generic, TypeVar
 
 from piewf_protocol.base import Dialect, Message
-from piewfd.programs.program import Fault, Meter
+from piewf_protocol.budget import Reading
+from piewfd.programs.program import Fault
 
 Body = TypeVar("Body")
 
@@ -37,7 +38,7 @@ class Start(Asked, frozen=True):
     args: str
     functions: list[str]
     dialect: Dialect = "pi"
-    meter: Meter | None = None
+    reading: Reading | None = None
     path: str = ""
 
 
@@ -46,7 +47,7 @@ class Hand(Asked, frozen=True):
     call: int
     outcome: str | Fault
     """A value is its JSON text."""
-    meter: Meter | None = None
+    reading: Reading | None = None
 
 
 class Close(Asked, frozen=True):

@@ -16,8 +16,9 @@ import orjson
 import quickjs  # type: ignore[import-untyped]
 
 from piewf_protocol.base import VALUE_LIMIT
+from piewf_protocol.budget import Reading
 from piewf_protocol.errors import GENERATED, Code, Failure
-from piewfd.programs.program import Fault, Meter, Threw
+from piewfd.programs.program import Fault, Threw
 from piewfd.programs.script.absent import ABSENT
 from piewfd.programs.script.limits import Limits
 from piewfd.programs.script.messages import Start
@@ -71,18 +72,18 @@ class Sandbox:
             "path": opening.path,
             "valueLimit": VALUE_LIMIT,
         }
-        return self._step(opening.meter, self._start, orjson.dumps(settings).decode(), self._code, opening.args)
+        return self._step(opening.reading, self._start, orjson.dumps(settings).decode(), self._code, opening.args)
 
-    def hand(self, call: int, outcome: str | Fault, meter: Meter | None) -> list[Batch]:
+    def hand(self, call: int, outcome: str | Fault, reading: Reading | None) -> list[Batch]:
         if isinstance(outcome, Fault):
-            return self._step(meter, self._reject, call, msgspec.json.encode(outcome).decode())
-        return self._step(meter, self._resolve, call, outcome)
+            return self._step(reading, self._reject, call, msgspec.json.encode(outcome).decode())
+        return self._step(reading, self._resolve, call, outcome)
 
-    def _step(self, meter: Meter | None, begin: Callable[..., None], *arguments: object) -> list[Batch]:
+    def _step(self, reading: Reading | None, begin: Callable[..., None], *arguments: object) -> list[Batch]:
         self._deadline = time.process_time() + self._limits.cpu_seconds
         try:
-            if meter:
-                self._run(self._advance, msgspec.json.encode(meter).decode())
+            if reading:
+                self._run(self._advance, msgspec.json.encode(reading).decode())
             self._context.set_memory_limit(self._limits.heap_bytes)
             self._drain(begin, *arguments)
             self._drain(self._probe)

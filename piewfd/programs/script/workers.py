@@ -16,8 +16,9 @@ from anyio.abc import TaskGroup
 from anyio.lowlevel import checkpoint
 
 from piewf_protocol.base import Dialect
+from piewf_protocol.budget import Reading
 from piewf_protocol.errors import Code, WorkflowError
-from piewfd.programs.program import Header, Meter, Outcome, Outline, Program, ProgramLost, Step, Threw, Value
+from piewfd.programs.program import Header, Outcome, Outline, Program, ProgramLost, Step, Threw, Value
 from piewfd.programs.script.limits import Limits
 from piewfd.programs.script.link import Link, WorkerBroke
 from piewfd.programs.script.messages import Close, Glance, Hand, Sketch, Start
@@ -65,14 +66,14 @@ class ScriptWorkers:
         args: bytes,
         functions: Sequence[str] = (),
         dialect: Dialect = "pi",
-        meter: Meter | None = None,
+        reading: Reading | None = None,
         path: str = "",
     ) -> AsyncIterator[Program]:
         """`path` is that of the `workflow()` call which runs the script, if one does."""
         number = next(self._numbers)
         with self._borrow() as link:
             try:
-                yield _Script(link, Start(number, source, args.decode(), list(functions), dialect, meter, path))
+                yield _Script(link, Start(number, source, args.decode(), list(functions), dialect, reading, path))
             finally:
                 link.tell(Close(number))
 
@@ -115,10 +116,10 @@ class _Script:
     async def start(self) -> Step:
         return await self._step(self.opening)
 
-    async def hand(self, call: int, outcome: Outcome, meter: Meter | None = None) -> Step:
+    async def hand(self, call: int, outcome: Outcome, reading: Reading | None = None) -> Step:
         sent = outcome.json.decode() if isinstance(outcome, Value) else outcome
         return await self._step(
-            Hand(self.opening.program, call, sent, meter if self.opening.dialect == "claude" else None)
+            Hand(self.opening.program, call, sent, reading if self.opening.dialect == "claude" else None)
         )
 
     async def _step(self, request: Start | Hand) -> Step:

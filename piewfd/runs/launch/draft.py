@@ -22,7 +22,7 @@ from piewfd.runs.launch.submission import Submission
 from piewfd.runs.launch.vetting import vet
 from piewfd.runs.services import Services
 from piewfd.settings.files import MAX_CONCURRENCY
-from piewfd.views.state import State
+from piewfd.views.state import State, token_limit
 
 _NAME_LIMIT = 200
 _GOAL_LENGTH = 500
@@ -78,6 +78,7 @@ async def draft_launch(request: Launch, caller: Caller, lender: State | None, se
         session_id=caller.session_id,
         footing=ground.for_start(request),
         budget=budget,
+        token_limit=token_limit(budget),
         parent_run_id=lender.run_id if lender else None,
         borrowed=[replace(each, formerly=[]) for each in lent if each.checked_out],
         idempotency_key=request.idempotency_key,

@@ -67,9 +67,18 @@ async def _folders(outfitter: Outfitter) -> list[Path]:
     users = [user_home(catalog.env) / _CLAUDE]
     if not outfitter.footing.trusted:
         return users
-    projects = [Path(catalog.cwd, each) for each in _OF_PROJECT]
+    projects = [folder / each for folder in await _up_to_root(Path(catalog.cwd)) for each in _OF_PROJECT]
     is_chosen = outfitter.footing.choices.trusted or not (await catalog.discover()).unasked
     return projects + users if is_chosen else users + projects
+
+
+async def _up_to_root(cwd: Path) -> list[Path]:
+    """Outside a repository, only the folder itself."""
+    line = [cwd, *cwd.parents]
+    for end, folder in enumerate(line, 1):
+        if await anyio.Path(folder, ".git").exists():
+            return line[:end]
+    return [cwd]
 
 
 def _editions_in(folders: list[Path]) -> list[_Edition]:

@@ -1,17 +1,22 @@
 """Tells a graph from a script, and vets a script."""
 
+import re
+from contextlib import suppress
+
 import anyio
 
 from piewf_protocol.base import Dialect
 from piewf_protocol.errors import Failure, WorkflowError
 from piewf_protocol.results import Checked, Diagnostic
-from piewfd.runs.launch.footing import ground_for
+from piewfd.runs.launch.footing import ground_for, read_ground
 from piewfd.runs.launch.graph import graph_in, vet_graph
 from piewfd.runs.launch.preflight import mistakes, refusal
 from piewfd.runs.launch.sandbox import warn_of_sandbox
 from piewfd.runs.launch.source import read_source
 from piewfd.runs.launch.submission import Cleared, Submission, Verdict
 from piewfd.runs.services import Services
+
+_NAME = re.compile(r"[\w:-]{1,200}")
 
 
 async def vet(submission: Submission, services: Services, *, thoroughly: bool = False) -> Verdict:
@@ -22,7 +27,7 @@ async def vet(submission: Submission, services: Services, *, thoroughly: bool = 
     try:
         if graph := await anyio.to_thread.run_sync(graph_in, submission):
             return await vet_graph(graph, submission, services)
-        source = await read_source(submission.script, submission.script_path, submission.found_in)
+        source = await read_source(submission.script, await _path_of(submission, services), submission.found_in)
         outline = await services.workers.outline(
             source.text, submission.choices.dialect, lives_with_claude=source.lives_with_claude
         )
@@ -40,6 +45,16 @@ async def vet(submission: Submission, services: Services, *, thoroughly: bool = 
         else Cleared(source, ground, outline.phases, None, dialect or "pi", outline.header)
     )
     return Verdict(_report(errors, warnings, dialect), result)
+
+
+async def _path_of(submission: Submission, services: Services) -> str | None:
+    """A word that names no file may name a saved script."""
+    given = submission.script_path
+    if given and _NAME.fullmatch(given) and not await anyio.Path(submission.found_in, given).exists():
+        with suppress(WorkflowError):  # the missing file is then the fault to tell
+            ground = await read_ground(submission.caller, submission.choices, services, has_agents=True)
+            return await services.saved.file_of(given, ground.outfitter)
+    return given
 
 
 def _report(errors: list[Failure], warnings: dict[str, int | None], dialect: Dialect | None) -> Checked:

@@ -5,6 +5,7 @@ import msgspec
 
 from piewf_protocol import host
 from piewf_protocol.base import Json
+from piewf_protocol.budget import Reading
 from piewf_protocol.catalog import FunctionEntry
 from piewf_protocol.errors import Code, WorkflowError
 from piewf_protocol.events import FunctionStarted
@@ -12,7 +13,7 @@ from piewfd.operations.agent.host.exchange import Exchange, HostLost
 from piewfd.operations.agent.outfit import Outfitter
 from piewfd.operations.agent.schema import objection
 from piewfd.operations.job import Interrupted, Job
-from piewfd.programs.program import Fault, Meter, Outcome, Returned, Step, Threw
+from piewfd.programs.program import Fault, Outcome, Returned, Step, Threw
 from piewfd.runs.dispatcher import Dispatcher
 from piewfd.runs.play.invocation import Invocation
 from piewfd.runs.play.workshop import Workshop
@@ -90,7 +91,7 @@ class _Hosted:
         assert isinstance(report, host.Done)
         return [Returned(report.value)], -1
 
-    def hand(self, call: int, outcome: Outcome, meter: Meter) -> None:
+    def hand(self, call: int, outcome: Outcome, reading: Reading) -> None:
         if isinstance(outcome, Fault):
             self._exchange.send(host.Hand(call, None, outcome.failure, outcome.path))
         else:

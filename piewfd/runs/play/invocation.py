@@ -13,6 +13,7 @@ from anyio.lowlevel import checkpoint
 from msgspec.structs import replace
 
 from piewf_protocol.base import Json
+from piewf_protocol.budget import Reading
 from piewf_protocol.errors import WorkflowError
 from piewfd.operations.agent.host.exchange import HostLost
 from piewfd.operations.job import Job
@@ -21,7 +22,6 @@ from piewfd.programs.program import (
     Entered,
     Left,
     Log,
-    Meter,
     Noted,
     Nulled,
     Outcome,
@@ -34,7 +34,7 @@ from piewfd.programs.program import (
 )
 from piewfd.runs.dispatcher import Dispatcher
 from piewfd.runs.play.identity import Identities
-from piewfd.runs.play.replay import BREATH, meter_of, outcome_of
+from piewfd.runs.play.replay import BREATH, outcome_of
 from piewfd.runs.play.requests import remark
 from piewfd.views.operation import Operation
 
@@ -43,7 +43,7 @@ class Body(Protocol):
     async def listen(self) -> tuple[Step, int]:
         """What it says next, and how many outcomes it has had; or -1, if more of this step follows."""
 
-    def hand(self, call: int, outcome: Outcome, meter: Meter) -> None: ...
+    def hand(self, call: int, outcome: Outcome, reading: Reading) -> None: ...
 
 
 class Invocation:
@@ -146,4 +146,4 @@ class Invocation:
             self._handed += 1
             if isinstance(outcome := await outcome_of(child, self._job.site.journal), Value):
                 outcome = Value(bytes(self._dispatcher.onward.of_value(msgspec.Raw(outcome.json))))
-            self._body.hand(number, outcome, meter_of(child))
+            self._body.hand(number, outcome, child.reading)

@@ -6,14 +6,14 @@ from dataclasses import dataclass, field
 import msgspec
 from msgspec.structs import replace
 
+from piewf_protocol.budget import Reading
 from piewf_protocol.events import RunCreated
 from piewf_protocol.graph import Blueprint
 from piewfd.programs.graph.machine.program import graph_program
-from piewfd.programs.program import Meter, Program
+from piewfd.programs.program import Program
 from piewfd.programs.script.workers import ScriptWorkers
 from piewfd.store.blobs import pack
 from piewfd.store.journal import Journal
-from piewfd.views.state import token_limit
 
 
 @dataclass(frozen=True)
@@ -40,7 +40,7 @@ class Material:
 
     def program(self, created: RunCreated, workers: ScriptWorkers) -> AbstractAsyncContextManager[Program]:
         if self.blueprint is None:
-            meter = Meter(token_limit(created.budget), 0)
-            return workers.open(self.source, self.args, created.functions, created.dialect, meter)
+            reading = Reading(created.token_limit, 0)
+            return workers.open(self.source, self.args, created.functions, created.dialect, reading)
         run_id = created.origin or created.run_id
         return nullcontext(graph_program(self.blueprint, run_id, created.cwd, is_dry=created.dry_run))

@@ -21,7 +21,6 @@ from piewfd.programs.program import (
     Fault,
     Left,
     Log,
-    Meter,
     Noted,
     Nulled,
     Outcome,
@@ -115,7 +114,7 @@ class Replay:
         if (call := self._open.pop(operation.path, None)) is None:
             raise _diverged(f"no longer asks for {operation.path}")
         self._handed += 1
-        return await program.hand(call.number, await outcome_of(operation, self._recorder), meter_of(operation))
+        return await program.hand(call.number, await outcome_of(operation, self._recorder), operation.reading)
 
     async def _hear(self, step: Step) -> Returned | Threw | None:
         for count, saying in enumerate(step, 1):
@@ -165,10 +164,6 @@ async def outcome_of(operation: Operation, recorder: Recorder) -> Outcome:
         return Fault(operation.error, operation.path)
     assert operation.value
     return Value(await recorder.unpack(operation.value))
-
-
-def meter_of(operation: Operation) -> Meter:
-    return Meter(operation.token_limit, operation.output_tokens)
 
 
 def log_request(

@@ -53,8 +53,8 @@ def remark(saying: Entered | Left | Phase | Log | Nulled, speaker: str | None) -
             return events.PhaseEntered(speaker=speaker, name=name)
         case Log(message):
             return events.Logged(speaker=speaker, message=message)
-        case Nulled(failure, failed_at):
-            return events.Nulled(speaker=speaker, error=discreet(failure), failed_at=failed_at)
+        case Nulled(failure, failed_at, item):
+            return events.Nulled(speaker=speaker, error=discreet(failure), failed_at=failed_at, item=item)
 
 
 def noted(event: Event, pack: Callable[[object], Payload]) -> Event:

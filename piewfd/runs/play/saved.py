@@ -5,11 +5,12 @@ from collections import deque
 import msgspec
 
 from piewf_protocol.base import Json
+from piewf_protocol.budget import Reading
 from piewf_protocol.errors import Code, WorkflowError
 from piewf_protocol.events import FunctionStarted, SavedScript
 from piewfd.operations.agent.outfit import Outfitter
 from piewfd.operations.job import Job
-from piewfd.programs.program import Meter, Outcome, Program, Step
+from piewfd.programs.program import Outcome, Program, Step
 from piewfd.programs.script.workers import ScriptWorkers
 from piewfd.runs.dispatcher import Dispatcher
 from piewfd.runs.launch.source import read_source
@@ -55,10 +56,11 @@ async def _find(job: Job, outfitter: Outfitter, services: Services) -> SavedScri
 async def _play(job: Job, script: SavedScript, dispatcher: Dispatcher, workers: ScriptWorkers) -> Json:
     source = msgspec.json.decode(await job.site.journal.unpack(script.source), type=str)
     args, call = msgspec.json.encode(job.options.get("input")), job.operation
-    meter = Meter(call.token_limit, call.output_before)
 
     async def play() -> Json:
-        async with workers.open(source, args, script.functions, script.dialect, meter, job.path) as program:
+        async with workers.open(
+            source, args, script.functions, script.dialect, call.reading_before, job.path
+        ) as program:
             return await Invocation(job, _Sandboxed(program), dispatcher).play()
 
     return await through_losses(play, call.children)
@@ -74,7 +76,7 @@ class _Sandboxed:
     def __init__(self, program: Program) -> None:
         self._program = program
         self._handed = -1
-        self._outcomes: deque[tuple[int, Outcome, Meter]] = deque()
+        self._outcomes: deque[tuple[int, Outcome, Reading]] = deque()
         self._news = Changes()
 
     async def listen(self) -> tuple[Step, int]:
@@ -84,6 +86,6 @@ class _Sandboxed:
         await self._news.until(lambda: bool(self._outcomes))
         return await self._program.hand(*self._outcomes.popleft()), self._handed
 
-    def hand(self, call: int, outcome: Outcome, meter: Meter) -> None:
-        self._outcomes.append((call, outcome, meter))
+    def hand(self, call: int, outcome: Outcome, reading: Reading) -> None:
+        self._outcomes.append((call, outcome, reading))
         self._news.announce()

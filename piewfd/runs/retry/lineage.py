@@ -253,8 +253,8 @@ class Lineage:
             else:
                 self.earlier.setdefault(path, prior)
         for nulled in ended.state.nulls:  # what completed around such a failure does not stand for it
-            for parent in map(self.earlier.__getitem__, self.ancestors(nulled.failed_at or "")):
-                if parent.operation.value and nulled.speaker:
+            for path in [nulled.speaker, *self.ancestors(nulled.speaker)] if nulled.speaker else []:
+                if (parent := self.earlier[path]).operation.value:
                     parent.void = parent.void or "nulled"
 
     def _note_request(self, request: OperationRequested) -> None:

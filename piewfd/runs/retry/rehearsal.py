@@ -57,7 +57,8 @@ class Rehearsal:
         return msgspec.json.encode(payload.value)
 
     async def footprint_of(self, prior: Prior) -> Footprint:
-        return Footprint(output_tokens=prior.operation.output_tokens)  # no plan depends on the rest, which may be large
+        total, spent = prior.operation.reading
+        return Footprint(output_tokens=spent, token_limit=total)  # no plan depends on the rest, which may be large
 
     async def leave_to_go_on(self) -> None:
         pass

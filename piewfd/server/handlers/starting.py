@@ -85,7 +85,10 @@ async def _fork(request: Fork, caller: Caller, supervisor: Supervisor) -> Record
 async def _draft_retry(request: Retry, caller: Caller, supervisor: Supervisor) -> tuple[Draft, Rehearsal]:
     source = await _open_as(Code.RESUME_INCOMPATIBLE, request.run_id, request, supervisor)
     require_expected(source.state, request.expected_state)
-    if source.state.state not in (ENDED if request.by_person or not caller.session_id else {"failed"}):
+    may_take_any = request.by_person or not caller.session_id
+    if source.state.state not in (
+        ENDED if may_take_any else {"failed", "completed"} if source.state.nulls else {"failed"}
+    ):
         raise wrong_state(source.state, Code.RESUME_INCOMPATIBLE, ", so it cannot be retried from here")
     return await draft_retry(
         request, await family_of(source, supervisor), caller, supervisor.archive, supervisor.services

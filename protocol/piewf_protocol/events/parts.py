@@ -194,3 +194,5 @@ class Footprint(Message, frozen=True):
     """Those of each `worktree.committed`."""
     artifacts: dict[str, Payload] = {}
     output_tokens: int = 0
+    token_limit: int | None = None
+    """These two are what a script's `budget` read from its outcome."""

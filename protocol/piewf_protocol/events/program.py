@@ -41,6 +41,8 @@ class Nulled(Remark, frozen=True, kw_only=True, tag="program.nulled"):
     error: Failure
     failed_at: str | None = None
     """The path of the operation whose failure it is, if it is one's."""
+    item: str | None = None
+    """Which of an array's it ended, as in `pipeline-1/3`."""
 
 
 class StageEvent(Remark, frozen=True, kw_only=True):

@@ -57,6 +57,8 @@ class RunCreated(BaseEvent, frozen=True, kw_only=True, tag="run.created"):
     directory: str | None = None
     """Where it was first stored."""
     dialect: Dialect = "pi"
+    token_limit: int | None = None
+    """What `budget.total` first read in the first run of its line."""
 
 
 class RunMoved(BaseEvent, frozen=True, kw_only=True, tag="run.moved"):

@@ -8,13 +8,14 @@ import subprocess
 import sys
 from contextlib import suppress
 
+import msgspec
 import psutil
 
 from piewf_protocol import locations
 from piewf_protocol.errors import INTERNAL_FAULT
 from piewf_protocol.framing import frame
 from piewf_protocol.jsonrpc import Error
-from piewf_protocol.methods import GetTree, List
+from piewf_protocol.methods import GetTree, List, Retry
 from piewf_protocol.session import Welcome
 from tests.support.pi import EXTENSIONS, install_shim, print_mode, prompt, text, tool
 from tests.support.world import PATIENCE_SECONDS, until
@@ -324,3 +325,17 @@ def test_a_program_that_embeds_pi_has_the_tools_and_survives_disposing_of_its_se
     assert program.communicate(timeout=PATIENCE_SECONDS) == ("", "")
     assert program.returncode == 0
     assert world.status(run.run_id).delivery.state == "pending"
+
+
+def test_a_model_runs_a_saved_script_hears_of_its_null_and_retries_it(world, open_pi):
+    script = "export const meta = {name: 'audit'}\nreturn agent('@fail 400 1', {label: 'finder'})"
+    world.write(".claude/workflows/audit.js", script)
+    pi = open_pi()
+    assert [each["name"] for each in pi.call("workflow_catalog")["scripts"]] == ["audit"]
+
+    told = print_mode(world, tool("workflow", name="audit", scriptPath="audit", foreground=True))
+    run = world.call(List())[0].run_id
+    assert f'workflow_retry({{ runId: "{run[:8]}" }})' in told and "Null for finder: AGENT_FAILED" in told
+
+    context = msgspec.structs.replace(world.context(), session_id=world.call(List())[0].session_id)
+    assert world.result(world.call(Retry(run_id=run, context=context)).run_id) == "echo:"

@@ -16,6 +16,7 @@ import type { Fate } from "./aborts.ts";
 
 const BYTES_PER_TOKEN = 4;
 const FAILURE_LIMIT = 2048;
+const NULLS_TOLD = 3;
 
 /** How many bytes the model's context can take and still leave room for a full reply. Unknown usage leaves none. */
 export function roomIn(ctx: ExtensionContext): number {
@@ -65,7 +66,10 @@ export function tell({ run, result, question }: News, room: number): string {
 export function besides({ worktrees = [], nulls }: RunResult): string[] {
   return [
     ...worktrees.flatMap(({ changed, branch, path }) => (changed ? [`Changes are on ${branch}, in ${path}`] : [])),
-    ...(nulls ? [nulls.message] : []),
+    ...(nulls ? [withTool(nulls.message, nulls.nextStep)] : []),
+    ...(nulls?.first ?? [])
+      .slice(0, NULLS_TOLD)
+      .map(({ title, error }) => `Null for ${title}: ${describe(error).replace(/\s+/g, " ").slice(0, 200)}`),
   ];
 }
 

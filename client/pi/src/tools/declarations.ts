@@ -61,7 +61,7 @@ export const TOOLS = {
       name: text("A short name for the run."),
       description: maybeText(),
       script: maybeText("The body of an async function, or a digraph. Give this or scriptPath."),
-      scriptPath: maybeText("A file that holds either, a workflow.toml, or a name in .fabro/workflows."),
+      scriptPath: maybeText("A file that holds either, a workflow.toml, or the name of a saved script or graph."),
       args: Type.Optional(Type.Unknown({ description: "Any JSON, which a script reads as `args`. A graph's inputs." })),
       goal: maybeText("Replaces a graph's goal."),
       dryRun: flag("Simulate the run, and ask no model."),
@@ -107,7 +107,7 @@ export const TOOLS = {
     label: "Retry workflow",
     kind: "starts",
     description:
-      "Retry a failed run, with an edited script if need be. What it completed is reused, not paid for again.",
+      "Retry a run that failed or has nulls, with an edited script if need be. What it completed is reused, not paid for again.",
     parameters: {
       runId,
       expectedState,

@@ -12,9 +12,10 @@ import anyio
 import orjson
 
 from piewf_protocol.base import Json
+from piewf_protocol.budget import Reading
 from piewf_protocol.events import Turn
 from piewf_protocol.scope import Frame, FrameKind, OperationKind, Scope
-from piewfd.programs.program import Call, Entered, Fault, Left, Meter, Outcome, Saying, Step
+from piewfd.programs.program import Call, Entered, Fault, Left, Outcome, Saying, Step
 
 Result = TypeVar("Result")
 Strand = Coroutine[object, Any, None]
@@ -50,7 +51,7 @@ class Loom:
     async def start(self) -> Step:
         return await anyio.to_thread.run_sync(self._weave, self._main(self), None)
 
-    async def hand(self, call: int, outcome: Outcome, meter: Meter | None = None) -> Step:
+    async def hand(self, call: int, outcome: Outcome, reading: Reading | None = None) -> Step:
         return await anyio.to_thread.run_sync(self._weave, self._parked.pop(call), outcome)
 
     def _weave(self, first: Strand, given: object) -> Step:

@@ -6,22 +6,24 @@ import { callback } from "./checks.js";
 import { map } from "./intrinsics.js";
 
 /** @typedef {(kind: string, name: string, body: () => unknown) => Promise<any>} InFrame */
+/** @typedef {(error: unknown, item?: string) => null} NullFor */
 
 /**
  * @param {InFrame} inFrame
- * @param {(error: unknown) => null} nullFor
+ * @param {NullFor} nullFor
  */
 export function makeArrayForms(inFrame, nullFor) {
   const made = { parallel: 0, pipeline: 0 };
 
   /** @type {<T>(kind: keyof typeof made, items: T[], run: (item: T, index: number) => unknown) => Promise<unknown[]>} */
   const each = (kind, items, run) => {
+    const name = `${kind}-${++made[kind]}`;
     const fanOut = async () => {
       const branches = map(items, async (item, index) => {
         try {
           return await inFrame("item", `${index + 1}`, () => run(item, index));
         } catch (error) {
-          return nullFor(error);
+          return nullFor(error, `${name}/${index + 1}`);
         }
       });
       /** @type {unknown[]} */
@@ -29,7 +31,7 @@ export function makeArrayForms(inFrame, nullFor) {
       for (const branch of branches) values[values.length] = await branch;
       return values;
     };
-    return inFrame("array", `${kind}-${++made[kind]}`, fanOut);
+    return inFrame("array", name, fanOut);
   };
 
   /** @type {(list: unknown[], what: string) => Function[]} */

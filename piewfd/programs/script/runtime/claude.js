@@ -12,9 +12,9 @@ const GIVE_NULL = ["AGENT_FAILED", "PROVIDER_UNAVAILABLE"];
 
 const meter = { total: /** @type {number | null} */ (null), spent: 0 };
 
-/** @param {string} json A `Meter`. */
+/** @param {string} json The limit from now on, and the tokens to add. */
 export function advance(json) {
-  const { total, spent } = parse(json);
+  const [total, spent] = parse(json);
   meter.total = total;
   meter.spent += spent;
 }

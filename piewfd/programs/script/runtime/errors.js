@@ -64,9 +64,9 @@ export function failureOf(reason) {
   }
 }
 
-/** @type {(type: "threw" | "nulled", failure: Failure) => string} */
-export const sayingOf = (type, { failedAt, ...failure }) =>
-  stringify(setPrototypeOf({ type, failure: setPrototypeOf(failure, null), failedAt }, null));
+/** @type {(type: "threw" | "nulled", failure: Failure, item?: string) => string} */
+export const sayingOf = (type, { failedAt, ...failure }, item) =>
+  stringify(setPrototypeOf({ type, failure: setPrototypeOf(failure, null), failedAt, item }, null));
 
 /** @param {any} reason */
 function describe(reason) {

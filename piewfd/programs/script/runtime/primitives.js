@@ -80,9 +80,9 @@ export function makePrimitives(path, { request, say }, { currentScope, keep, wat
     return fromEntries(values);
   };
 
-  /** A failure that the script never sees must still be counted. @param {unknown} error */
-  const nullFor = (error) => {
-    const saying = sayingOf("nulled", failureOf(error));
+  /** A failure that the script never sees must still be counted. @type {import("./arrays.js").NullFor} */
+  const nullFor = (error, item) => {
+    const saying = sayingOf("nulled", failureOf(error), item);
     say(() => saying);
     return null;
   };

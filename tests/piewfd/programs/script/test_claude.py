@@ -2,7 +2,8 @@
 
 import pytest
 
-from piewfd.programs.program import Call, Meter, Nulled, Returned, Value
+from piewf_protocol.budget import Reading
+from piewfd.programs.program import Call, Nulled, Returned, Value
 
 META = "export const meta = {name: 'audit', description: 'Audits', phases: [{title: 'Find'}, {title: 'Check'}]}\n"
 
@@ -115,11 +116,11 @@ async def test_the_budget_reads_what_came_with_each_outcome(workers):
         const read = () => [budget.total, budget.spent(), `${budget.remaining()}`];
         return [read(), (await agent("a"), read()), (await agent("b"), read())];
     """
-    async with workers.open(script, b"null", dialect="claude", meter=Meter(None, 0)) as program:
+    async with workers.open(script, b"null", dialect="claude", reading=Reading(None, 0)) as program:
         await program.start()
-        await program.hand(1, Value(b"1"), Meter(100, 30))
+        await program.hand(1, Value(b"1"), Reading(100, 30))
 
-        assert await program.hand(2, Value(b"1"), Meter(100, 90)) == [
+        assert await program.hand(2, Value(b"1"), Reading(100, 90)) == [
             Returned([[None, 0, "Infinity"], [100, 30, "70"], [100, 120, "0"]])
         ]
 

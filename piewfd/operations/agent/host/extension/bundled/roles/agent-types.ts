@@ -1,16 +1,15 @@
 /** Claude Code's subagents, as roles. A file is read only if it is asked for, so a bad one harms no other agent. */
 
+import { existsSync } from "node:fs";
 import { readdir } from "node:fs/promises";
 import { homedir } from "node:os";
-import { basename, join } from "node:path";
+import { basename, dirname, join } from "node:path";
 import { type AgentPreparationContext, WorkflowError } from "pi-extensible-workflows";
 import { isAbsent, textOf } from "../../text.ts";
-import { parse, type Role } from "./files.ts";
+import type { Role } from "./files.ts";
 
 const FOLDER = join(".claude", "agents");
-/** Descriptions are often not YAML, and nothing here needs one. */
-const UNUSED_ENTRY = /^(?!(?:name|tools|disallowedTools|model|effort|isolation):)[A-Za-z].*\n(?:(?:[ \t-].*)?\n)*/gm;
-const FRONT_MATTER = /^(\s*---[ \t]*\n)(.*?\n)(?=---)/s;
+const FRONT_MATTER = /^\s*---[ \t]*\n(?<entries>.*?\n)?---.*?(?:\n|$)/s;
 
 const READER = {
   tools: ["!write", "!edit", "grep", "find", "ls"],
@@ -48,7 +47,7 @@ const PI_TOOLS = new Map(
 
 /** Selectors for a list of Claude Code's tools. A rule in brackets, as in `Bash(git *)`, stands for the whole tool. */
 export function piTools(listed: unknown): string[] {
-  const names = `${listed ?? ""}`.replace(/\([^)]*\)/g, "").match(/[^\s,]+/g) ?? [];
+  const names = `${listed ?? ""}`.replace(/\([^)]*\)/g, "").match(/[^\s,[\]]+/g) ?? [];
   return names.flatMap((name) => PI_TOOLS.get(name) ?? [name]);
 }
 
@@ -77,7 +76,17 @@ function withoutPlugin(type: string): string {
 }
 
 function foldersOf({ projectTrusted, projectCwd, cwd }: AgentPreparationContext): string[] {
-  return [...(projectTrusted ? [projectCwd ?? cwd] : []), homedir()].map((home) => join(home, FOLDER));
+  return [...(projectTrusted ? upToRoot(projectCwd ?? cwd) : []), homedir()].map((home) => join(home, FOLDER));
+}
+
+/** Outside a repository, only the folder itself. */
+function upToRoot(cwd: string): string[] {
+  const line: string[] = [];
+  for (let folder = cwd; folder !== line.at(-1); folder = dirname(folder)) {
+    line.push(folder);
+    if (existsSync(join(folder, ".git"))) return line;
+  }
+  return [cwd];
 }
 
 async function agentFiles(folder: string): Promise<string[]> {
@@ -93,30 +102,37 @@ async function agentFiles(folder: string): Promise<string[]> {
 
 async function declaring(name: string, files: string[]): Promise<string | undefined> {
   const contents = await Promise.all(files.map((file) => contentOf(file).catch(() => undefined)));
-  return files.find((_, at) => contents[at]?.frontmatter.name === name);
+  return files.find((_, at) => contents[at]?.entry("name") === name);
 }
 
-async function contentOf(file: string): Promise<ReturnType<typeof parse>> {
+/** Their front matter is often not YAML, which Claude Code forgives. Each entry that matters is only words. */
+async function contentOf(file: string) {
   const text = (await textOf(file)).replace(/\r\n?/g, "\n");
-  const blank = (entry: string) => entry.replace(/.+/g, "");
-  return parse(text.replace(FRONT_MATTER, (_, fence, entries) => fence + entries.replace(UNUSED_ENTRY, blank)));
+  const front = FRONT_MATTER.exec(text);
+  if (!front && text.trimStart().startsWith("---")) throw new Error("its front matter has no closing ---");
+  const entry = (key: string) =>
+    new RegExp(`^${key}:(.*(?:\\n(?:[ \\t#-].*)?)*)`, "m")
+      .exec(front?.groups?.entries ?? "")?.[1]
+      ?.replace(/(?<=\s)#.*|^\s*-\s|^\s*[|>]-?$|["']/gm, " ")
+      .trim();
+  return { entry, body: text.slice(front?.[0].length).trim() };
 }
 
 async function read(file: string, name: string, { options }: AgentPreparationContext): Promise<Role> {
   try {
-    const { frontmatter, body } = await contentOf(file);
-    const { tools, disallowedTools, model, effort, isolation } = frontmatter;
+    const { entry, body } = await contentOf(file);
+    const [tools, model, effort, isolation] = ["tools", "model", "effort", "isolation"].map(entry);
     if (isolation && isolation !== options.isolation) {
       throw new Error(`it asks for isolation, which only a call can give. Add \`isolation: "worktree"\` to the call`);
     }
-    const allowed = tools == null ? [] : ["!*", ...piTools(tools)];
+    const allowed = !tools || /^(\*|all( tools)?)$/i.test(tools) ? [] : ["!*", ...piTools(tools)];
     return {
       name,
       file,
       doubts: [],
-      body: body.trim(),
-      tools: [...allowed, ...piTools(disallowedTools).map((tool) => `!${tool}`)],
-      model: model || effort ? `${model ?? "inherit"}${effort ? `:${effort}` : ""}` : undefined,
+      body,
+      tools: [...allowed, ...piTools(entry("disallowedTools")).map((tool) => `!${tool}`)],
+      model: effort ? `${model || "inherit"}:${effort}` : model || undefined,
     };
   } catch (error) {
     throw new WorkflowError("INVALID_METADATA", `The agent file ${file} cannot be used: ${(error as Error).message}`);

@@ -34,7 +34,6 @@ export const LEVEL = /:(off|minimal|low|medium|high|xhigh|max)$/;
 
 const isText = (value: unknown): value is string => typeof value === "string" && value.trim() !== "";
 const isMap = (value: unknown): value is object => typeof value === "object" && value !== null && !Array.isArray(value);
-const isFenced = (text: string) => text.trimStart().startsWith("---");
 const listOf = (passes: (each: unknown) => boolean) => (value: unknown) => Array.isArray(value) && value.every(passes);
 
 const selectors: Fields[string] = ['a list of selectors, such as ["!*", read]', listOf((s) => isText(s) && s !== "!")];
@@ -70,7 +69,9 @@ const RETIRED = new Map([
 export async function readRole(file: string): Promise<Role> {
   try {
     const text = await textOf(file);
-    const { frontmatter, body } = parse(text);
+    const [{ frontmatter, body }, isFenced] = [parse(text), text.trimStart().startsWith("---")];
+    if (isFenced && !/[\r\n]---/.test(text.trimStart())) throw new Error("its front matter has no closing ---");
+    if (!isMap(frontmatter)) throw new Error("its front matter must be keys with values");
     for (const key of Object.keys(frontmatter)) refuseMisleading(key);
     const { override_system_prompt, is_system_prompt, description, ...fields } = await read(frontmatter, ROLE, file);
     return {
@@ -79,7 +80,7 @@ export async function readRole(file: string): Promise<Role> {
       description: description?.trim(),
       name: basename(file, ".md"),
       file,
-      doubts: isFenced(text) ? ignoredKeys(frontmatter) : strayKeys(text),
+      doubts: isFenced ? ignoredKeys(frontmatter) : strayKeys(text),
       body: body.trim(),
     };
   } catch (error) {
@@ -102,15 +103,8 @@ export async function readShared(file: string): Promise<Shared | undefined> {
   }
 }
 
-export function parse(text: string): ReturnType<typeof parseFrontmatter> {
-  const parsed = parseYaml(text);
-  if (isFenced(text) && !/[\r\n]---/.test(text.trimStart())) throw new Error("its front matter has no closing ---");
-  if (!isMap(parsed.frontmatter)) throw new Error("its front matter must be keys with values");
-  return parsed;
-}
-
 /** YAML counts its lines from the first after `---`, and quotes the bad one below its message. */
-function parseYaml(text: string): ReturnType<typeof parseFrontmatter> {
+function parse(text: string): ReturnType<typeof parseFrontmatter> {
   try {
     return parseFrontmatter(text.trimStart());
   } catch (error) {
