@@ -1,73 +1,26 @@
-"""`make bench`: each kind of work at two sizes, beside its floor, measured in one run; then Pi's start-up.
+"""`make bench`, or `python -m tests.bench NAME...` for a part: each kind of work beside its baseline, in one run.
 
 The model is scripted and runs on the same machine. Durability is on.
 """
 
 import os
 import platform
-import time
-from pathlib import Path
+import sys
+from importlib import import_module
 
 from piewfctl.runtime.install import installed
-from piewfctl.text import print_table
-from tests.bench import startup
-from tests.support.world import scratch_world
 
-WIDTH = 8
-AGENTS = "return (await Promise.all(Array.from({ length: args }, (_, n) => agent(`Task ${n}`)))).length"
-SHELLS = "for (let n = 0; n < args; n += 1) await shell('true'); return args"
-
-
-def bare_sessions(world, count):
-    """Pi SDK sessions in a warm Pi, with nothing recorded."""
-    flags = ["--mode", "rpc", "--no-session", "--no-extensions", "-e", Path(__file__).with_name("bare_sessions.ts")]
-    report = world.root / "floor"
-    env = {**world.env, "FLOOR_COUNT": str(count), "FLOOR_WIDTH": str(WIDTH), "FLOOR_REPORT": str(report)}
-    world.output(*flags, program="pi", env=env)
-    return float(report.read_text())
-
-
-def bare_spawns(world, count):
-    began = time.perf_counter()
-    for _ in range(count):
-        os.waitpid(os.posix_spawn("/bin/sh", ["sh", "-c", "true"], world.env), 0)
-    return time.perf_counter() - began
-
-
-def bytes_written(world):
-    """Through write(2), by the daemon, its hosts and its workers: pipes and rewritten files count too."""
-    return sum(process.io_counters().write_chars for process in [world.daemon, *world.hosts(), *world.workers()])
-
-
-def measure(runtime, script, count, floor):
-    with scratch_world(runtime) as world:
-        world.value(script, args=WIDTH)  # start the daemon, a worker and a host
-        written, began = bytes_written(world), time.perf_counter()
-        run = world.launch(script, args=count, concurrency=WIDTH)
-        assert world.result(run) == count
-        seconds, written = time.perf_counter() - began, bytes_written(world) - written
-        stored = sum(path.stat().st_size for path in world.directory(run).rglob("*") if path.is_file())
-        world.stop_daemon()
-        return seconds, floor(world, count), stored, written
+PARTS = ["throughput", "steps", "commands", "footprint", "crowds", "startup"]
 
 
 def main():
+    if unknown := set(sys.argv[1:]) - set(PARTS):
+        sys.exit(f"There is no benchmark {min(unknown)}. They are: {', '.join(PARTS)}")
     runtime = installed(os.environ)
-    print(f"{os.cpu_count()} cores, {platform.machine()}, Python {platform.python_version()}\n")
-    rows = [("Work", "Time", "Floor", "Time/floor", "Stored", "Written")]
-    for name, script, floor, sizes in [
-        (f"one-turn agents, {WIDTH} wide", AGENTS, bare_sessions, (200, 2000)),
-        ("shell calls in sequence", SHELLS, bare_spawns, (1000, 10_000)),
-    ]:
-        small, large = (measure(runtime, script, count, floor) for count in sizes)
-        for count, (seconds, least, stored, written) in zip(sizes, (small, large), strict=True):
-            times = f"{seconds:.2f} s", f"{least:.2f} s", f"{seconds / least:.1f}"
-            rows.append((f"{count:,} {name}", *times, f"{stored / 1e6:.1f} MB", f"{written / 1e6:.1f} MB"))
-        growth = [f"x {more / less:.1f}" for less, more in zip(small, large, strict=True)]
-        rows.append(("  ten times the work", *growth[:2], "", *growth[2:]))
-    print_table(rows)
-    print()
-    startup.report(runtime)
+    print(f"{os.cpu_count()} cores, {platform.machine()}, Python {platform.python_version()}")
+    for part in sys.argv[1:] or PARTS:
+        print(f"\n{part}", flush=True)
+        import_module(f"tests.bench.{part}").report(runtime)
 
 
 if __name__ == "__main__":
