@@ -1,0 +1,79 @@
+"""A real Temporal server on loopback. `python -m tests.support.temporal PREFIX` installs conda-forge's there."""
+
+import fcntl
+import os
+import shutil
+import socket
+import subprocess
+import sys
+from pathlib import Path
+
+from tests.support.world import REPOSITORY, until
+
+_PACKAGE = "temporalio-cli >=1.7"
+
+
+def installed():
+    """The `temporal` command, which is fetched once for all the checkouts and test processes of this user."""
+    cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "piewf-tests")
+    prefix = cache / "temporal"
+    cache.mkdir(parents=True, exist_ok=True)
+    with (cache / "temporal.lock").open("w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        if not (whole := prefix / "whole").exists():
+            shutil.rmtree(prefix, ignore_errors=True)
+            subprocess.run([sys.executable, "-m", __name__, prefix], cwd=REPOSITORY, check=True)
+            whole.touch()
+    return prefix / "bin" / "temporal"
+
+
+def _free_port():
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        return listener.getsockname()[1]
+
+
+class Server:
+    """It keeps its address and its database through a restart."""
+
+    def __init__(self, folder):
+        self._folder, self._port, self._process = folder, _free_port(), None
+        self.address = f"127.0.0.1:{self._port}"
+
+    def start(self):
+        options = ["--headless", "--ip", "127.0.0.1", "--port", self._port, "--db-filename", self._folder / "db"]
+        with (self._folder / "log").open("a") as log:
+            self._process = subprocess.Popen(
+                [installed(), "server", "start-dev", *map(str, options)],
+                env={"HOME": str(self._folder)},
+                stdin=subprocess.DEVNULL,
+                stdout=log,
+                stderr=log,
+            )
+        until(self._answers)
+
+    def stop(self):
+        if self._process:
+            self._process.kill()
+            self._process.wait()
+
+    def ask(self, *words):
+        command = [installed(), *words, "--address", self.address]
+        return subprocess.run(command, env={"HOME": str(self._folder)}, capture_output=True, text=True)
+
+    def _answers(self):
+        assert self._process.poll() is None, (self._folder / "log").read_text()
+        return self.ask("operator", "namespace", "describe", "--namespace", "default").returncode == 0
+
+
+async def _fetch(prefix):
+    import rattler
+
+    packages = await rattler.solve(["conda-forge"], [_PACKAGE], virtual_packages=rattler.VirtualPackage.detect())
+    await rattler.install(packages, target_prefix=prefix, show_progress=False)
+
+
+if __name__ == "__main__":
+    import anyio
+
+    anyio.run(_fetch, sys.argv[1])
+    os._exit(0)  # rattler's threads can crash an interpreter that is shutting down
