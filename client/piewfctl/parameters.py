@@ -30,6 +30,7 @@ def launch_parameters(options: Namespace, client: Client) -> dict[str, Json]:
         "sandbox": options.sandbox,
         "network": options.network,
         "retro": options.retro,
+        "on": options.on,
         **start_parameters(options, client),
     }
 

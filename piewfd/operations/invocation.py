@@ -9,7 +9,7 @@ from typing import Literal
 
 import anyio
 
-from piewf_protocol.base import Json, Message
+from piewf_protocol.base import Json, Message, Queue
 from piewf_protocol.scope import Scope, is_of_graph
 from piewfd.operations.job import Job
 from piewfd.operations.options import Milliseconds, Text, misuse, read_options
@@ -24,6 +24,7 @@ class _ScriptOptions(Message, frozen=True, forbid_unknown_fields=True):
     env: dict[str, str] = {}
     label: Text | None = None
     phase: Text | None = None
+    on: Queue | None = None
 
 
 class ShellOptions(_ScriptOptions, frozen=True):

@@ -11,6 +11,7 @@ import anyio
 from piewf_protocol.base import Json
 from piewf_protocol.budget import Dimension
 from piewf_protocol.events import RunWarned, Worktree
+from piewf_protocol.graph import Command
 from piewf_protocol.host import ToolUse
 from piewfd.operations.agent.clock import Clock
 from piewfd.operations.agent.passage import Passage, Route
@@ -41,11 +42,18 @@ class Interrupted(Exception):
 class Admission(Protocol):
     """The run's say in when work may go ahead."""
 
-    def slot(self, operation: Operation) -> AbstractAsyncContextManager[None]:
+    def slot(self, operation: Operation, *, is_remote: bool = False) -> AbstractAsyncContextManager[None]:
         """Wait for the operation's turn, and hold it for the block. Turns come in the order of asking."""
 
     def passage(self, job: "Job", routes: tuple[Route, ...]) -> Passage:
         """For an agent that has its slot."""
+
+    @property
+    def is_over_cap(self) -> bool:
+        """Whether the machine has spent all that it may today."""
+
+    async def wait_out_cap(self) -> None:
+        """For a remote agent, which has no passage."""
 
     def allow_model_work(self, *, launch: bool) -> list[str]:
         """Raise `OverBudget`, or give the notes that an agent should have read by now."""
@@ -71,6 +79,8 @@ class Site:
     """The launcher's, or the last resumer's."""
     premises: Premises
     tool_hooks: ToolHooks | None = None
+    preparation: list[Command] = field(default_factory=list)
+    """A graph's prepare steps, which a remote worker repeats in each checkout."""
     outputs: dict[str, Output] = field(default_factory=dict)
     """Of the commands that are running. People can watch these, but they reach the log only when they are whole."""
     clocks: dict[str, Clock] = field(default_factory=dict)

@@ -4,7 +4,7 @@ from typing import Annotated, TypeVar
 
 import msgspec
 
-from piewf_protocol.base import Json
+from piewf_protocol.base import QUEUE_NAME, Json
 from piewf_protocol.errors import Code, WorkflowError
 
 Options = TypeVar("Options")
@@ -18,6 +18,7 @@ def read_options(primitive: str, options: dict[str, Json], kind: type[Options]) 
         return msgspec.convert(options, kind)
     except msgspec.ValidationError as error:
         fault = str(error).replace("`str` matching regex '\\\\S'", "text that is not blank").replace("`$.", "`")
+        fault = fault.replace(f"`str` matching regex {QUEUE_NAME!r}", "a queue's name, of letters, digits and `_.-`")
         raise misuse(primitive, fault) from None
 
 

@@ -1,7 +1,7 @@
 """Takes an operation from its request to its logged outcome. A new kind of operation is one more case here."""
 
 import errno
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Iterable
 from functools import partial
 
 import anyio
@@ -18,8 +18,12 @@ from piewfd.operations.agent.outfit import Outfitter
 from piewfd.operations.agent.passage import Adjourned
 from piewfd.operations.dry.understudy import is_simulated, simulate
 from piewfd.operations.invocation import shell_options
-from piewfd.operations.job import Job, OverBudget
+from piewfd.operations.job import Job, OverBudget, Site
 from piewfd.operations.question import pose
+from piewfd.operations.remote.cluster import Cluster
+from piewfd.operations.remote.departure import send_away
+from piewfd.operations.remote.fitness import queue_of, refuse_if_unfit
+from piewfd.operations.remote.trip import Trip
 from piewfd.operations.sessions import Sessions
 from piewfd.operations.shell import run_shell
 from piewfd.operations.stages.closing import close_stage
@@ -27,6 +31,7 @@ from piewfd.operations.stages.reports import find_reports
 from piewfd.operations.tool import run_tool, tool_call
 from piewfd.operations.worktree.worktrees import Worktrees
 from piewfd.system.secrets import conceal
+from piewfd.views.operation import Operation
 
 _DISK_SECONDS = 2
 
@@ -43,12 +48,14 @@ class Performer:
         sessions: Sessions,
         run_function: RunFunction,
         family_of: Callable[[Job], Family],
+        cluster: Cluster,
     ) -> None:
         self.outfitter = outfitter
         self._worktrees = worktrees
         self._sessions = sessions
         self._run_function = run_function
         self._family_of = family_of
+        self._cluster = cluster
 
     async def perform(self, job: Job) -> None:
         """A question stays pending until it is answered. So does anything that is cut off: that is no outcome."""
@@ -59,6 +66,8 @@ class Performer:
                     return await pose(job)
                 case _ if await is_simulated(job, self.outfitter):
                     value = await simulate(job, self.outfitter)
+                case _ if queue := queue_of(job):
+                    value = await self._remotely(job, queue)
                 case "function":
                     value = await self._function(job)
                 case "agent":
@@ -70,6 +79,12 @@ class Performer:
             journal.append(OperationCompleted(path=job.path, value=journal.pack(value)))
         except WorkflowError as error:
             journal.append(OperationFailed(path=job.path, error=conceal(error.failure, job.site.env)))
+
+    async def recall(self, site: Site, operations: Iterable[Operation]) -> None:
+        """Cancelling an operation's task leaves a worker at it, as a shutdown must. This is what stops the worker."""
+        async with anyio.create_task_group() as tasks:
+            for operation in [each for each in operations if each.is_away]:
+                tasks.start_soon(Trip(Job(site, operation, "", {}), self._cluster, self._worktrees).abandon)
 
     def _plan(self, job: Job) -> Work:
         """Judges the options first, so that a mistake waits in no queue."""
@@ -107,18 +122,23 @@ class Performer:
         await family.gather()
         return await self._when_admitted(job, work)
 
+    async def _remotely(self, job: Job, queue: str) -> Json:
+        refuse_if_unfit(job)
+        work = partial(send_away, job, queue, self._cluster, self._worktrees)
+        return await self._when_admitted(job, work, is_remote=True)
+
     async def _function(self, job: Job) -> Json:
         """It waits its turn, but holds no slot: its children need those."""
         async with job.site.admission.slot(job.operation):
             pass
         return await self._run_function(job, self.outfitter)
 
-    async def _when_admitted(self, job: Job, work: Work) -> Json:
+    async def _when_admitted(self, job: Job, work: Work, *, is_remote: bool = False) -> Json:
         admission = job.site.admission
         while True:
             try:
-                async with admission.slot(job.operation):
-                    return await self._committing(job, work)
+                async with admission.slot(job.operation, is_remote=is_remote):
+                    return await (work() if is_remote else self._committing(job, work))
             except Adjourned:
                 if job.operation.state in ("running", "waiting_for_child"):
                     job.site.journal.append(AgentDeferred(path=job.path))

@@ -123,6 +123,12 @@ class LiteralCall(Message, frozen=True):
     """Whether those are all the options that the call has."""
     tools: list[str] = []
     """The literal selectors in a `tools` list that is partly computed, and so is not among `options`."""
+    computed: list[str] = []
+    """The names of the options whose values are not literal."""
+
+    @property
+    def names_queue(self) -> bool:
+        return self.options.get("on") is not None or "on" in self.computed
 
 
 class Header(Message, frozen=True):

@@ -6,6 +6,8 @@ Four things hold an operation back: a question that was asked before it, a pause
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 
+from msgspec.structs import replace
+
 from piewf_protocol import events
 from piewf_protocol.events import Event
 from piewf_protocol.scope import branches_of
@@ -13,8 +15,9 @@ from piewfd.operations.job import Job, OverBudget
 from piewfd.runs import budget
 from piewfd.runs.governor.passage import Passage
 from piewfd.runs.governor.waiting_room import Routes, WaitingRoom
-from piewfd.runs.scheduler import Lane, Slot
+from piewfd.runs.scheduler import Lane, Scheduler, Slot
 from piewfd.runs.services import Services
+from piewfd.settings.files import MAX_CONCURRENCY
 from piewfd.store.journal import Journal
 from piewfd.system.changes import Changes
 from piewfd.system.clock import now
@@ -30,6 +33,9 @@ class RunAdmission:
         self._state = state
         self._journal = journal
         self._agents = Lane(services.governor.agents, group)
+        # Remote agents take the run's concurrency, but nothing of this machine's.
+        self._remote_agents = Lane(Scheduler(MAX_CONCURRENCY), group)
+        self._agents.twin, self._remote_agents.twin = self._remote_agents, self._agents
         self._commands = Lane(services.governor.commands, group)
         self._governor = services.governor
         self._room = WaitingRoom(state, journal, services.governor)
@@ -47,9 +53,10 @@ class RunAdmission:
         return self._state.state in ("pausing", "paused")
 
     @asynccontextmanager
-    async def slot(self, operation: Operation) -> AsyncIterator[None]:
+    async def slot(self, operation: Operation, *, is_remote: bool = False) -> AsyncIterator[None]:
         await self._answers.until(lambda: not self._held_by_question(operation))
-        lane = self._agents if operation.request.kind == "agent" else self._commands
+        agents = self._remote_agents if is_remote else self._agents
+        lane = agents if operation.request.kind == "agent" else self._commands
         async with lane.slot(rank=operation.request.seq) as slot:
             self._slots[operation.path] = slot
             try:
@@ -68,10 +75,21 @@ class RunAdmission:
     def passage(self, job: Job, routes: Routes) -> Passage:
         return Passage(job, routes, self._slots[job.path], self._governor, self._room, self._move_on)
 
+    @property
+    def is_over_cap(self) -> bool:
+        return self._governor.is_over_cap
+
+    async def wait_out_cap(self) -> None:
+        while self.is_over_cap:
+            with self._room.waiting((), None):
+                await self._governor.changes.until(lambda: not self.is_over_cap)
+
     def allow_model_work(self, *, launch: bool) -> list[str]:
         if not (limits := self._state.budget.limits):
             return []
-        if dimensions := budget.blocking(limits, self._state.usage(now()), launch=launch):
+        usage = self._state.usage(now())
+        usage = replace(usage, agent_launches=usage.agent_launches + len(self._state.launching))
+        if dimensions := budget.blocking(limits, usage, launch=launch):
             raise OverBudget(dimensions)
         self._note_soft_limits()
         return [budget.WRAP_UP] if "soft" in self._state.budget.crossings else []
@@ -105,11 +123,14 @@ class RunAdmission:
             self._journal.append(events.RunMoved(state="awaiting_input"))
         elif state.state == "awaiting_input" and not state.questions:
             self._journal.append(events.RunMoved(state="running"))
-        elif state.state == "pausing" and not self._agents.active and not self._commands.active:
+        elif state.state == "pausing" and not any(
+            lane.active for lane in (self._agents, self._remote_agents, self._commands)
+        ):
             self._journal.append(events.RunMoved(state="paused"))
 
     def _adjust_lanes(self) -> None:
-        self._agents.allow(0 if self.paused else self._state.footing.settings.concurrency)
+        for lane in (self._agents, self._remote_agents):
+            lane.allow(0 if self.paused else self._state.footing.settings.concurrency)
         self._commands.allow(0 if self.paused else _RUN_COMMANDS)
 
     def _held_by_question(self, operation: Operation) -> bool:

@@ -10,6 +10,7 @@ from piewf_protocol.results import Deletion, Summary
 from piewf_protocol.settings import Retention
 from piewf_protocol.states import ENDED
 from piewfd.operations.confinement import Confinement
+from piewfd.operations.remote.post import Post, complaint
 from piewfd.operations.worktree import removal
 from piewfd.operations.worktree.git import Git
 from piewfd.runs.archive import Record
@@ -17,6 +18,7 @@ from piewfd.runs.retry.family import family_lock
 from piewfd.runs.supervisor import Change, Supervisor
 from piewfd.store.index import Entry
 from piewfd.system.clock import now
+from piewfd.views.state import State
 
 _DAY_MS = 24 * 60 * 60 * 1000
 
@@ -89,7 +91,19 @@ class Deleter:
                 f"The run holds work that exists nowhere else: {work}. "
                 f"Keep what you want of it, or drop it with: piewfctl delete {state.short_id} --force",
             )
+        if not self._dry_run:
+            await self._clear_remotes(state, git)
         await self._remove(run, git, [worktree.root for worktree in own])
+
+    async def _clear_remotes(self, state: State, git: Git) -> None:
+        for remote in {each.trip.dispatch.remote for each in state.operations.values() if each.trip}:
+            try:
+                await Post(git, remote, state.run_id).clear()
+            except WorkflowError as error:
+                if not self._force:
+                    advice = f"To delete it and leave them there: piewfctl delete {state.short_id} --force"
+                    message = f"The run's refs cannot be removed from {remote}. {advice}\n{complaint(error)}"
+                    raise WorkflowError(error.code, message) from None
 
     async def _refuse_if_needed(self, run: Summary) -> None:
         dependents = [entry.summary.run_id for entry in await self._archive.index.needing(run.run_id)]

@@ -1,6 +1,6 @@
 """Owns a task for each of a run's operations, those that other operations ask for included."""
 
-from collections.abc import Awaitable, Callable, Iterable
+from collections.abc import Callable, Iterable
 
 import anyio
 import msgspec
@@ -11,6 +11,7 @@ from piewf_protocol import events
 from piewf_protocol.events import Event
 from piewfd.operations.job import Job, Site
 from piewfd.operations.marks import end_processes_cut_off
+from piewfd.operations.performer import Performer
 from piewfd.operations.worktree.worktrees import Worktrees
 from piewfd.programs.program import Call
 from piewfd.runs.play.identity import Identities, Identity
@@ -20,8 +21,6 @@ from piewfd.runs.retry.heritage import Heritage
 from piewfd.runs.retry.lineage import Lineage
 from piewfd.system.changes import Changes
 from piewfd.views.operation import Operation, Outcome
-
-Perform = Callable[[Job], Awaitable[None]]
 
 
 class _Task:
@@ -35,11 +34,11 @@ class Dispatcher:
     """Set for as long as the run works."""
 
     def __init__(
-        self, site: Site, perform: Perform, worktrees: Worktrees, heritage: Heritage, lineage: Lineage | None
+        self, site: Site, performer: Performer, worktrees: Worktrees, heritage: Heritage, lineage: Lineage | None
     ) -> None:
         self._site = site
         self._state, self._journal = site.state, site.journal
-        self._perform = perform
+        self._performer = performer
         self._worktrees = worktrees
         self._heritage = heritage
         self._lineage = lineage
@@ -81,7 +80,7 @@ class Dispatcher:
     async def _see_to(self, job: Job, task: _Task) -> None:
         try:
             with task.scope:
-                await self._perform(job)
+                await self._performer.perform(job)
         finally:
             task.over.set()
             self._families.pop(job.path, None)
@@ -183,6 +182,7 @@ class Dispatcher:
             return await self.cancel_children(parent)
         left = [each for each in parent.descendants() if each.path in self._state.unsettled]
         await end_processes_cut_off(self._state, left)
+        await self._performer.recall(self._site, left)
         for each in left:
             if each.path in self._state.unsettled:  # a person may just have answered it
                 self._journal.append(events.OperationCancelled(path=each.path))

@@ -66,7 +66,7 @@ async def _go_on(request: Start, run: Record, caller: Caller, supervisor: Superv
     compare(state.footing, ground)
     await Confinement(state.created, caller.env, supervisor.services.premises).require()
     for operation in list(state.unsettled.values()):
-        if operation.prepared:
+        if operation.prepared and not operation.trip:
             await ground.require(await run.journal.unpack(operation.prepared.equipment), operation.path)
         if worktree := state.worktrees.get(operation.worktree or ""):
             await require_present(worktree)

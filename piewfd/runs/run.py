@@ -68,9 +68,14 @@ class Run:
         self._site = Site(self._state, self._journal, self._admission, catalog.env, services.premises)
         self._worktrees = Worktrees(self._site, services.git_locks)
         self._performer = Performer(
-            self._outfitter(catalog), self._worktrees, services.sessions, self._run_function, self._children_of
+            self._outfitter(catalog),
+            self._worktrees,
+            services.sessions,
+            self._run_function,
+            self._children_of,
+            services.cluster,
         )
-        self._dispatcher = Dispatcher(self._site, self._performer.perform, self._worktrees, heritage, lineage)
+        self._dispatcher = Dispatcher(self._site, self._performer, self._worktrees, heritage, lineage)
         self._heritage = heritage
         self._lineage = lineage
         self._is_recovery = bool(self._state.operations)
@@ -116,6 +121,8 @@ class Run:
             with self._stop:
                 if not self._state.stopping:
                     last = await self._work()
+            if self._state.stopping or any(isinstance(event, events.RunFailed) for event in last):
+                await self._recall()
             if self._state.conclusion:  # only its retro can have failed, or been stopped
                 last = ending(self._state.conclusion, self._state, now())
             elif self._state.stopping and not any(isinstance(event, events.RunCompleted) for event in last):
@@ -178,7 +185,11 @@ class Run:
             finally:
                 self._site.hurry()
             self._dispatcher.tasks.cancel_scope.cancel()
+        await self._recall()
         return conclusion_of(last_word, self._state, self._journal.pack) if last_word else None
+
+    async def _recall(self) -> None:
+        await self._performer.recall(self._site, self._state.unsettled.values())
 
     async def _look_back(self, conclusion: events.RunConcluded) -> None:
         """The conclusion is logged first, so that the program is never played again, and nothing can change it."""
@@ -198,6 +209,7 @@ class Run:
             await self._make_ready()
             material = await self.record.material()
             self._site.tool_hooks = GraphToolHooks.of(material.blueprint, self._state.created)
+            self._site.preparation = material.blueprint.configuration.prepare if material.blueprint else []
             playing = partial(through_losses, partial(self._play_from_the_top, material), self._state.operations)
             if material.blueprint and (stall_ms := material.blueprint.graph.stall_timeout_ms):
                 last_word = await first_of(playing, partial(stall, self._site, stall_ms))

@@ -56,6 +56,8 @@ class Scheduler:
         else:
             self._waiting.pop(changed, None)
         self.hand_out()
+        if changed.twin and changed.twin.queues:
+            changed.twin.scheduler.hand_out()
 
     def hand_out(self) -> None:
         while self.active < self.capacity and (found := self._neediest()):
@@ -81,7 +83,7 @@ class Scheduler:
         ready = (
             (lane, turn)
             for lane in self._waiting
-            if lane.active < lane.limit and self._in_group[lane.group] < self._group_capacity and (turn := lane.next())
+            if lane.has_room and self._in_group[lane.group] < self._group_capacity and (turn := lane.next())
         )
         return min(ready, key=lambda found: found[0].active, default=None)
 
@@ -90,16 +92,22 @@ class Lane:
     """One run's queue. Lanes in one `group` share a ceiling of their own."""
 
     def __init__(self, scheduler: Scheduler, group: str, limit: int = 0) -> None:
-        self._scheduler = scheduler
+        self.scheduler = scheduler
+        self.twin: Lane | None = None
+        """A lane of another scheduler, with which it shares its limit."""
         self.group = group
         self.limit = limit
         self.active = 0
         self.queues: dict[Hashable, list[_Turn]] = {}
         """A heap for each kind of claim, so that those which lack room hold up no other."""
 
+    @property
+    def has_room(self) -> bool:
+        return self.active + (self.twin.active if self.twin else 0) < self.limit
+
     def allow(self, limit: int) -> None:
         self.limit = limit
-        self._scheduler.review(self)
+        self.scheduler.review(self)
 
     def next(self) -> _Turn | None:
         heads = (queue[0] for queue in self.queues.values())
@@ -115,7 +123,7 @@ class Lane:
     @asynccontextmanager
     async def slot(self, rank: int) -> AsyncIterator["Slot"]:
         """The lowest rank is served first."""
-        slot = Slot(self._scheduler, self, rank)
+        slot = Slot(self.scheduler, self, rank)
         try:
             await slot.take()
             yield slot

@@ -142,6 +142,8 @@ class Supervisor:
         await self.services.steward.reload()  # an edit just before a launch is meant for it
         if problem := self.services.steward.problem:
             draft.ground.warn(problem)
+        if (created.footing.choices.on or draft.ground.names_queues) and not created.dry_run:
+            await self.services.cluster.require(created, catalog.env, problem)
         async with self.locks.on(created.run_id):
             await self._environments.keep(created.run_id, catalog.env)
             try:
@@ -181,6 +183,7 @@ class Supervisor:
         await self.rest(record)
         if record.state.state not in ENDED:
             await end_all_processes(record.state)
+            await self.services.cluster.cancel_trips(record.state)
             await self.amend(record, events.RunMoved(state="stopped"))
 
     async def _open(self, found: Entry) -> Record:

@@ -15,7 +15,7 @@ async def stall(site: Site, timeout_ms: int) -> Threw:
     while True:
         await anyio.sleep(timeout_ms / 1000 / _LOOKS)
         busy = [each for path in state.running if (each := state.operations[path]).request.kind in ("agent", "shell")]
-        signs = state.seq, sum(len(output.stdout) + len(output.stderr) for output in site.outputs.values())
+        signs = state.seq, sum(hash((len(it.stdout), len(it.stderr), it.tail)) for it in site.outputs.values())
         seen, silent_looks = signs, silent_looks + 1 if busy and signs == seen else 0
         if silent_looks == _LOOKS:
             stalled = min(busy, key=lambda each: each.request.seq)

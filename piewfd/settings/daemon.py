@@ -1,5 +1,6 @@
 """`daemon.toml`: the settings of the machine, rather than of a run."""
 
+import re
 import tomllib
 from difflib import get_close_matches
 from pathlib import Path
@@ -14,11 +15,21 @@ from piewfd.settings import models
 FILE = "daemon.toml"
 
 _Count = Annotated[int, Meta(ge=1)]
+_Plain = Annotated[str, Meta(pattern=r"^[^\x00-][^\x00]*$")]
 _Word = Annotated[str, Meta(pattern=r"^[^\x00]*$")]
 
 
 class Ceiling(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     max_agents: _Count
+
+
+class ClusterSettings(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
+    address: _Plain | None = None
+    """Of Temporal, as HOST:PORT."""
+    remote: _Plain | None = None
+    """A git remote's name or URL. It has no default, since `origin` may be public."""
+    heartbeat_seconds: Annotated[float, Meta(ge=3, le=3600)] = 15
+    """A worker that is silent for so long is taken for dead."""
 
 
 class DaemonSettings(msgspec.Struct, frozen=True):
@@ -29,6 +40,7 @@ class DaemonSettings(msgspec.Struct, frozen=True):
     daily_cost_usd: Annotated[float, Meta(ge=0, le=1e12)] | None = None
     max_wait_seconds: Annotated[float, Meta(ge=0, le=1e12)] = 24 * 3600
     notify: _Word | list[_Word] = ""
+    cluster: ClusterSettings = ClusterSettings()
 
     @property
     def ceilings(self) -> dict[str, int]:
@@ -63,4 +75,6 @@ def load(path: Path) -> DaemonSettings:
         refuse(f'{name!r} is a model, so write [models."{name}"]')
     for name in (name for name in settings.models if "/" not in name or models.parse(name).thinking):
         refuse(f'write the model {name!r} as [models."provider/id"], with no thinking level')
+    if re.match(r"https?://[^/]*@", settings.cluster.remote or ""):
+        refuse("`[cluster] remote` is logged, so give its login to git's credential helper, or name a remote")
     return settings

@@ -34,6 +34,8 @@ def obstacles(run: State) -> Iterator[Obstacle]:
         yield question_obstacle(run, question)
     for delay in run.delays:
         yield _delay_obstacle(run, delay)
+    for cause, message in dict.fromkeys((each.cause, each.message) for each in run.hindrances.values()):
+        yield Obstacle(str(cause), message)
     held = [agent for path in run.running if (agent := run.operations[path]).attached == "held"]
     for number in sorted(agent.number for agent in held):
         yield Obstacle("hold", f"A person holds agent {number} in a terminal. It goes on when they quit that Pi.")

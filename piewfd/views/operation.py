@@ -27,6 +27,12 @@ class Attempt(msgspec.Struct):
     section: str | None = None
     turns: int = 0
     error: Failure | None = None
+    forgotten: Accounting = Accounting()
+
+    @property
+    def in_session(self) -> Accounting:
+        """The part of `spent` that the session itself still knows of."""
+        return self.spent - self.forgotten
 
     @property
     def transport(self) -> str:
@@ -35,6 +41,19 @@ class Attempt(msgspec.Struct):
     @property
     def session_id(self) -> str | None:
         return self.session.session_id if self.session else None
+
+
+class Trip(msgspec.Struct):
+    """One dispatch to a queue of remote workers."""
+
+    dispatch: events.RemoteDispatched
+    number: int
+    losses: int
+    """The workers that have died under its operation since that last got anywhere."""
+    is_open: bool = True
+    worker: str | None = None
+    relayed: int = 0
+    """How many of the worker's events are in the log."""
 
 
 class Operation(msgspec.Struct):
@@ -77,6 +96,8 @@ class Operation(msgspec.Struct):
     after: events.Bookmark | None = None
     """Where a handle's turn takes up its conversation."""
     bookmark: events.Bookmark | None = None
+    trip: Trip | None = None
+    """The latest."""
 
     children: list["Operation"] = []
     """The operations that it has asked for."""
@@ -135,6 +156,11 @@ class Operation(msgspec.Struct):
         """Its title, told apart from those of its like."""
         title = self.label if self.label and self.label not in (self.request.label, self.role) else self.request.title
         return self.name or title + (f" #{self.occurrence}" if self.occurrence > 1 else "")
+
+    @property
+    def is_away(self) -> bool:
+        """Whether a remote worker may be at it, whatever the daemon is doing."""
+        return bool(self.trip and self.trip.is_open and not self.outcome)
 
     @property
     def is_bookkeeping(self) -> bool:
@@ -232,6 +258,8 @@ class Operation(msgspec.Struct):
             self.move("queued")
 
     def apply(self, event: events.OperationEvent) -> None:
+        if self.trip or isinstance(event, events.RemoteDispatched):
+            self._travel(event)
         match event:
             case events.OperationCompleted() | events.OperationReused() | events.OperationFailed():
                 self.move("failed" if isinstance(event, events.OperationFailed) else "completed")
@@ -240,7 +268,7 @@ class Operation(msgspec.Struct):
                 self._start(event)
                 self.exited, self.timed_out = None, False
             case events.ShellExited():
-                self.exited, self.ran_ms = event, event.at - self.last_event_at
+                self.exited, self.ran_ms = event, event.ran_ms or event.at - self.last_event_at
             case events.ShellCut():
                 self.cut, self.ran_ms = event.output, event.at - self.last_event_at
                 self.timed_out = event.reason == "timeout"
@@ -268,6 +296,7 @@ class Operation(msgspec.Struct):
                 self.attempts[-1].set_up = event
             case events.AgentOpened():
                 self.attempts[-1].session = SessionReference(event.transport, event.session_id, event.locator)
+                self.attempts[-1].forgotten += event.forgotten or Accounting()
             case events.AgentReplied():
                 self.attempts[-1].turns += 1
                 self.replied_at, self.cuts = event.at, 0
@@ -308,6 +337,21 @@ class Operation(msgspec.Struct):
                 self.steering.append(event.text)
                 return  # no sign of life from the agent
         self.last_event_at = event.at
+
+    def _travel(self, event: events.OperationEvent) -> None:
+        trip = self.trip
+        if isinstance(event, events.RemoteDispatched):
+            self.trip = Trip(event, trip.number + 1, trip.losses) if trip else Trip(event, 1, 0)
+        elif trip and isinstance(event, events.RemoteTaken):
+            self.move("running")
+            trip.worker, self.started_at = event.worker, self.started_at or event.at
+        elif trip and isinstance(event, events.RemoteReturned):
+            self.move("queued")
+            trip.is_open = False
+            trip.losses += event.reason == "lost"
+        elif trip and isinstance(event, events.Relayed):
+            trip.relayed += 1
+            trip.losses *= not isinstance(event, events.AgentReplied)
 
     def _start(self, event: events.OperationEvent) -> None:
         self.move("running")

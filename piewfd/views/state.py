@@ -110,6 +110,10 @@ class State(msgspec.Struct):
     spending: dict[tuple[str, str], Spending] = {}
     """By day and model."""
     delays: list[Delay] = []
+    hindrances: dict[str, events.RemoteHindered] = {}
+    """What remote operations wait for, by path."""
+    launching: set[str] = set()
+    """The agents that are on their way to a worker, and are not yet counted among the `launches`."""
 
     @classmethod
     def of(cls, created: events.RunCreated) -> "State":
@@ -166,7 +170,7 @@ class State(msgspec.Struct):
     @property
     def is_at_work(self) -> bool:
         """Whether time counts against it: not while it is paused, or only waits for a person or a provider."""
-        is_blocked = self.state == "awaiting_input" or self.delays
+        is_blocked = self.state == "awaiting_input" or self.delays or self.hindrances
         return self.state in ("running", "pausing", "awaiting_input") and (bool(self.running) or not is_blocked)
 
     def _active_until(self, now: int) -> int:
@@ -287,6 +291,7 @@ class State(msgspec.Struct):
         self.running.clear()
         self.waiting.clear()
         self.delays = []
+        self.hindrances.clear()
         self.budget.stopped.clear()
 
     def _requeue_stopped_agents(self) -> None:
@@ -351,6 +356,8 @@ class State(msgspec.Struct):
         attempts = len(operation.attempts)
         operation.apply(event)
         self._classify(operation)
+        if operation.trip:
+            self._follow_trip(operation, event)
         match event:
             case _ if isinstance(event, Outcome | events.OperationCancelled):
                 self._settle(operation, event.seq)
@@ -369,6 +376,15 @@ class State(msgspec.Struct):
                 self.budget.stopped[event.path] = event.dimensions
             case events.QuestionAsked():
                 self.questions[event.name] = event
+
+    def _follow_trip(self, operation: Operation, event: events.OperationEvent) -> None:
+        path, is_going = operation.path, operation.is_away and operation.state != "cancelled"
+        if isinstance(event, events.RemoteHindered) and event.cause:
+            self.hindrances[path] = event
+        elif isinstance(event, events.RemoteHindered | events.RemoteTaken) or not is_going:
+            self.hindrances.pop(path, None)
+        is_launching = is_going and operation.request.kind == "agent" and not operation.attempts
+        (self.launching.add if is_launching else self.launching.discard)(path)
 
     def _spend(self, agent: Operation, event: events.AgentSpent) -> None:
         self.spent += event.spent

@@ -153,4 +153,6 @@ def agent_status(run: State, agent: Operation, directory: Path, now: int | None)
         handle=turn.handle if turn else None,
         turn=turn.number if turn else None,
         parent_id=f"{run.run_id}:{parent.number}" if parent else None,
+        queue=agent.trip.dispatch.queue if agent.trip else None,
+        worker=agent.trip.worker if agent.trip else None,
     )

@@ -1,6 +1,6 @@
 """The conventions that every message shares."""
 
-from typing import Any, Literal, TypeAlias
+from typing import Annotated, Any, Literal, TypeAlias
 
 import msgspec
 
@@ -9,6 +9,11 @@ Json: TypeAlias = Any
 
 Dialect = Literal["pi", "claude"]
 """Whose rules a script runs under: ours, or those of Claude Code's workflows."""
+
+QUEUE_NAME = r"^[A-Za-z0-9][A-Za-z0-9_.-]{0,99}$"
+
+Queue = Annotated[str, msgspec.Meta(pattern=QUEUE_NAME)]
+"""Where remote workers take their work from."""
 
 VALUE_LIMIT = 10 * 1024 * 1024
 """The most bytes of JSON that may enter or leave a workflow as one value."""

@@ -148,6 +148,9 @@ class AgentStatus(Message, frozen=True):
     handle: str | None = None
     turn: int | None = None
     parent_id: str | None = None
+    queue: str | None = None
+    worker: str | None = None
+    """The remote one that has it, or had it last."""
     """Of the agent that started it."""
 
 
@@ -155,7 +158,9 @@ class Obstacle(Message, frozen=True):
     """One thing that a run waits on."""
 
     kind: str
-    """`checkpoint`, `ask`, `proposal`, `budget`, `pause`, `environment`, `storage`, `hold`, or a `Delay`'s."""
+    """`checkpoint`, `ask`, `proposal`, `budget`, `pause`, `environment`, `storage`, `hold`; a `Delay`'s;
+    or, for remote work, `no_worker`, `no_server`, `no_remote` or `worker_waits`.
+    """
     message: str
     """With the command that clears it."""
     name: str | None = None

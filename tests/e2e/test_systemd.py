@@ -89,9 +89,9 @@ def answer(replies):
         return json.loads(replies.readline())["result"]
 
 
-def verified(world, folder):
+def verified(world, folder, names=UNITS):
     """The units as systemd understands them, given that it has no complaint."""
-    command = ["--user", "verify", *(folder / unit for unit in UNITS)]
+    command = ["--user", "verify", *(folder / unit for unit in names)]
     done = world.ctl(*command, program=tool("systemd-analyze"))
     assert (done.returncode, done.stdout, done.stderr) == (0, "", "")
     dump = world.output(*command, program=tool("systemd-analyze"), env={**world.env, "SYSTEMD_LOG_LEVEL": "debug"})
@@ -241,6 +241,18 @@ def test_the_shipped_units_verify_and_keep_runs_safe(world):
     }
 
 
+def test_a_workers_unit_is_a_template_whose_instance_is_the_queue(world):
+    instance = ["piewf-worker@builders.service"]
+    shipped = "\n".join(verified(world, REPOSITORY / "systemd", instance))
+    assert "piewfctl worker --queue=builders" in shipped and "KillMode: mixed" in shipped
+
+    done = world.ctl("worker", "--queue", "builders", "--address", "127.0.0.1:1", "--concurrency", "3", "--install")
+
+    assert "enable --now piewf-worker@builders.service" in done.stderr
+    [command] = [line for line in verified(world, units.folder(world.env), instance) if "Command Line:" in line]
+    assert command.endswith("-m piewfd.worker --queue=builders --address=127.0.0.1:1 --concurrency=3")
+
+
 def test_a_wheel_built_from_the_source_archive_carries_the_units(world):
     build = ("-m", "hatchling", "build", "-d", world.root, "-t")
     world.output(*build, "sdist", program=sys.executable, cwd=REPOSITORY)
@@ -248,7 +260,7 @@ def test_a_wheel_built_from_the_source_archive_carries_the_units(world):
     world.output(*build, "wheel", program=sys.executable, cwd=next(world.project.glob("piewfd-*")))
 
     with zipfile.ZipFile(*world.root.glob("*.whl")) as wheel:
-        for unit in UNITS:
+        for unit in (*UNITS, units.WORKER):
             assert wheel.read(f"piewfctl/systemd/{unit}") == (REPOSITORY / "systemd" / unit).read_bytes()
 
 

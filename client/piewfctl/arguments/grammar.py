@@ -1,7 +1,10 @@
 """How a command is declared, and the options that several have."""
 
 import argparse
-from argparse import ArgumentParser, BooleanOptionalAction
+import re
+from argparse import ArgumentParser, ArgumentTypeError, BooleanOptionalAction
+
+from piewf_protocol.base import QUEUE_NAME
 
 
 class Commands:
@@ -49,3 +52,15 @@ def add_trust(parser: ArgumentParser) -> None:
 
 def add_json(parser: ArgumentParser) -> None:
     parser.add_argument("--json", action="store_true", help="print JSON")
+
+
+def queue(name: str) -> str:
+    if not re.fullmatch(QUEUE_NAME, name):
+        raise ArgumentTypeError("a queue's name has letters, digits and `_.-`, and starts with one of the first two")
+    return name
+
+
+def count(digits: str) -> int:
+    if not digits.isdecimal() or int(digits) < 1:
+        raise ArgumentTypeError("it must be a whole number, 1 or more")
+    return int(digits)

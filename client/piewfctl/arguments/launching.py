@@ -2,7 +2,7 @@
 
 from argparse import ArgumentParser, BooleanOptionalAction
 
-from piewfctl.arguments.grammar import Commands, add_going, add_json, add_script, add_trust
+from piewfctl.arguments.grammar import Commands, add_going, add_json, add_script, add_trust, queue
 
 _RUN_EXAMPLES = """\
 The value goes to stdout as one line of JSON, and progress to stderr. Ctrl-C stops the run;
@@ -67,6 +67,7 @@ def declare(commands: Commands) -> None:
     run.add_argument("--network", action=BooleanOptionalAction, help="whether they have the network, in bubblewrap")
     run.add_argument("--retro", action="store_true", help="have an agent look back on the run as it ends")
     _dialect(run)
+    run.add_argument("--on", metavar="QUEUE", type=queue, help="run its agents and commands on that queue's workers")
     add_going(run)
     run.add_argument("--as", dest="alias", metavar="COMMAND", help="for a launcher of NAME: its name in --help")
 

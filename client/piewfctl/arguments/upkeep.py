@@ -1,6 +1,6 @@
 """The commands that look after the installation."""
 
-from piewfctl.arguments.grammar import Commands, add_json, add_trust
+from piewfctl.arguments.grammar import Commands, add_json, add_trust, count, queue
 
 _DOCTOR = """\
 No model is asked. The exit status is 1 if there is an error; a warning leaves it 0.
@@ -18,6 +18,16 @@ examples:
 """
 
 
+_WORKER = """\
+It uses this machine's Pi, credentials and environment, and runs whatever is put on its queue.
+TLS, API keys and the namespace come from Temporal's own TEMPORAL_* variables and temporal.toml.
+SIGTERM or Ctrl-C hands its work back, for another worker to go on with.
+
+examples:
+  piewfctl worker --address temporal.internal:7233 --queue builders --concurrency 4
+"""
+
+
 def declare(commands: Commands) -> None:
     daemon = Commands(commands.add("daemon", None, "start, stop or describe the daemon"))
     daemon.add("start", "upkeep:start_daemon", "start the daemon, unless it is running")
@@ -26,6 +36,12 @@ def declare(commands: Commands) -> None:
     status = daemon.add("status", "upkeep:daemon_status", "show the daemon's pid, socket and version")
     status.add_argument("--no-start", action="store_true", help="fail rather than start a daemon")
     add_json(status)
+
+    worker = commands.add("worker", "upkeep:work", "run agents and commands for daemons on other machines", _WORKER)
+    worker.add_argument("--address", metavar="HOST:PORT", help="Temporal's (default: `[cluster] address`)")
+    worker.add_argument("--queue", metavar="QUEUE", type=queue, required=True, help="what runs name with `--on`")
+    worker.add_argument("--concurrency", metavar="N", type=count, help="operations at once (default: `max_agents`)")
+    worker.add_argument("--install", action="store_true", help="write its systemd unit, rather than run it here")
 
     pi = Commands(commands.add("pi", None, "add the workflow tools to your Pi, or remove them"))
     pi.add(

@@ -1,6 +1,7 @@
-"""`daemon`, `pi` and `runtime`."""
+"""`daemon`, `worker`, `pi` and `runtime`."""
 
 import os
+import sys
 import time
 from argparse import Namespace
 
@@ -11,7 +12,7 @@ from piewfctl import daemon
 from piewfctl.client import Client
 from piewfctl.pi.install import install_shim, uninstall_shim
 from piewfctl.runtime.install import install, installed
-from piewfctl.systemd.install import install_units
+from piewfctl.systemd.install import install_units, install_worker
 from piewfctl.text import duration, print_json, print_table, tell
 
 
@@ -47,6 +48,15 @@ def daemon_status(options: Namespace) -> None:
             ("Log", daemon.JOURNAL if daemon.is_managed(os.environ) else str(daemon_log(os.environ))),
         ]
     )
+
+
+def work(options: Namespace) -> None:
+    given = {"--address": options.address, "--concurrency": options.concurrency}
+    flags = [f"{flag}={value}" for flag, value in given.items() if value is not None]
+    if options.install:
+        install_worker(os.environ, options.queue, flags, tell)
+    else:  # Clients never import the daemon. -P keeps the current folder out of its imports.
+        os.execv(sys.executable, [sys.executable, "-P", "-m", "piewfd.worker", f"--queue={options.queue}", *flags])
 
 
 def install_in_pi(_: Namespace) -> None:

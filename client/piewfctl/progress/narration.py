@@ -152,6 +152,11 @@ class Narration:
             case events.AgentReleased() if event.reason in ("left", "lost"):
                 task.detail = "thinking"
                 return News("plain", f"{task.name}: taken back from its terminal")
+            case events.RemoteHindered(cause=str()) if event.message not in self._delays:
+                self._delays.add(event.message)
+                return News("waiting", event.message)
+            case events.RemoteReturned(reason="lost"):
+                return News("warning", f"{task.name}: its worker is gone", "another goes on with it")
             case events.AgentPaused():
                 self.queued[event.path] = self.running.pop(event.path, task)
             case events.AgentDeferred():

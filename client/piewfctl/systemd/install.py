@@ -1,7 +1,8 @@
 """Installing the units, or upgrading them. The service itself takes over from a daemon that is already running."""
 
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 from piewf_protocol import locations
@@ -22,13 +23,10 @@ Lingering is not on, so the daemon and its runs will stop when you log out. To k
 
 def install_units(env: Environment, tell: Callable[[str], None]) -> None:
     folder, texts = units.folder(env), units.render(env, sys.executable)
-    try:
+    with _writing_in(folder):
         changed = {unit for unit, text in texts.items() if _write(folder / unit, text.encode())}
         for unit, target in units.WANTED_BY.items():
             _enable(folder / unit, target)
-    except OSError as error:
-        message = f"Cannot write the units: {error.filename or folder}: {error.strerror}. Fix that, and try again."
-        raise WorkflowError(Code.STORAGE_FAILED, message) from None
     tell(f"Wrote and enabled {SOCKET} and {SERVICE} in {folder}, for the store {locations.store_home(env)}.")
 
     if manager.is_reachable(env):
@@ -40,6 +38,25 @@ def install_units(env: Environment, tell: Callable[[str], None]) -> None:
         tell(_NO_MANAGER)
     if not manager.user_lingers(env):
         tell(_NO_LINGERING)
+
+
+def install_worker(env: Environment, queue: str, flags: list[str], tell: Callable[[str], None]) -> None:
+    """It is left to its owner to start, since it will want credentials first."""
+    folder = units.folder(env)
+    with _writing_in(folder):
+        for name, text in units.render_worker(env, sys.executable, queue, flags).items():
+            _write(folder / name, text.encode())
+    tell(f"Wrote {units.WORKER} in {folder}. Put its PATH and its API keys in ~/.config/piewf/worker.env, and then:")
+    tell(f"  systemctl --user daemon-reload && systemctl --user enable --now {units.worker_for(queue)}")
+
+
+@contextmanager
+def _writing_in(folder: Path) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        message = f"Cannot write the units: {error.filename or folder}: {error.strerror}. Fix that, and try again."
+        raise WorkflowError(Code.STORAGE_FAILED, message) from None
 
 
 def _write(path: Path, content: bytes) -> bool:

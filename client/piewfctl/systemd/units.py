@@ -9,6 +9,7 @@ from piewf_protocol.errors import Code, WorkflowError
 from piewf_protocol.locations import Environment
 
 SOCKET, SERVICE = "piewfd.socket", "piewfd.service"
+WORKER = "piewf-worker@.service"
 WANTED_BY = {SOCKET: "sockets.target", SERVICE: "default.target"}
 
 _INTERPRETER_NEEDS = ("PYTHONPATH", "LD_LIBRARY_PATH")
@@ -30,13 +31,32 @@ def installed_for(env: Environment) -> bool:
 
 def render(env: Environment, python: str) -> dict[str, str]:
     """Each unit's text, by its name."""
-    variables = {"PIEWF_HOME": str(locations.store_home(env))}
-    variables |= {name: env[name] for name in _INTERPRETER_NEEDS if env.get(name)}
-    assignments = " ".join(_quoted(f"{name}={value}") for name, value in variables.items())
     return {
         SOCKET: _filled(SOCKET, ListenStream=_address(env)),
-        SERVICE: _filled(SERVICE, ExecStart=_command(python), Environment=assignments),
+        SERVICE: _filled(SERVICE, ExecStart=_command(python), Environment=_assignments(env)),
     }
+
+
+def render_worker(env: Environment, python: str, queue: str, flags: list[str]) -> dict[str, str]:
+    """The template, and a drop-in with the flags of one queue's instance."""
+    command = f"{_command(python)}.worker --queue=%i"
+    own = " ".join([command, *map(_quoted, flags)])
+    if not own.isprintable():
+        raise _unfit(own, "it has a character that cannot be printed", "Mend the flags.")
+    return {
+        WORKER: _filled(WORKER, ExecStart=command, Environment=_assignments(env)),
+        f"{worker_for(queue)}.d/flags.conf": f"[Service]\nExecStart=\nExecStart={own}\n",
+    }
+
+
+def worker_for(queue: str) -> str:
+    return WORKER.replace("@", f"@{queue}")
+
+
+def _assignments(env: Environment) -> str:
+    variables = {"PIEWF_HOME": str(locations.store_home(env))}
+    variables |= {name: env[name] for name in _INTERPRETER_NEEDS if env.get(name)}
+    return " ".join(_quoted(f"{name}={value}") for name, value in variables.items())
 
 
 def _filled(unit: str, **settings: str) -> str:

@@ -33,7 +33,7 @@ async def call_of(job: Job, project: Project, equipment: Equipment, outfitter: O
         attempt=len(agent.attempts),
         excluded_tools=equipment.excluded_tools,
         aliases=_aliases(outfitter),
-        spent=attempt.spent,
+        spent=attempt.in_session,
         interrupted=attempt.session,
         guards=await _guards(job) if run.parent_agent(agent.request) else None,
     )

@@ -71,6 +71,7 @@ async def _follow(job: Job, conversation: Conversation, order: host.Converse, cl
     while True:
         match report := await conversation.receive():
             case host.Opened():
+                logged = job.operation.attempts[-1].in_session
                 journal.append(
                     events.AgentOpened(
                         path=path,
@@ -78,6 +79,7 @@ async def _follow(job: Job, conversation: Conversation, order: host.Converse, cl
                         thinking=report.thinking,
                         transport=report.transport,
                         locator=report.locator,
+                        forgotten=logged - report.spent if report.spent.tokens < logged.tokens else None,
                     )
                 )
                 _record_spending(job, report.spent)
@@ -137,7 +139,7 @@ async def _pass_governor(job: Job, gate: host.Gate, clock: Clock, passage: Passa
 
 def _record_spending(job: Job, total: Accounting | None) -> bool:
     """The host reports a session's total, so whatever a crash kept from the log is made up for here."""
-    logged = job.operation.attempts[-1].spent
+    logged = job.operation.attempts[-1].in_session
     if total is None or (total.tokens <= logged.tokens and total.cost <= logged.cost + 1e-9):
         return False
     job.site.journal.append(events.AgentSpent(path=job.path, spent=total - logged))

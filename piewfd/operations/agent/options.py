@@ -6,7 +6,7 @@ from typing import Annotated
 
 from msgspec import UNSET, Meta
 
-from piewf_protocol.base import Json, Message
+from piewf_protocol.base import Json, Message, Queue
 from piewf_protocol.host import RESULT_TOOL, ContextScope
 from piewfd.operations.agent.schema import validator
 from piewfd.operations.options import Milliseconds, Text, misuse, read_options
@@ -29,6 +29,7 @@ class AgentOptions(Message, frozen=True):
     extensions: list[str] = []
     exclude_tools: list[Text] = []
     context_files: list[ContextScope] | None = None
+    on: Queue | None = None
 
     @property
     def schema(self) -> dict[str, Json] | None:

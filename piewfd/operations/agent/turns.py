@@ -22,7 +22,7 @@ class _Entry(msgspec.Struct):
 async def inherit_outfit(job: Job, outfitter: Outfitter) -> None:
     """A turn has what the one before it had, which may have been on another day and under another trust."""
     before, journal = job.site.state.turn_before(job.operation.request), job.site.journal
-    if before and (prepared := before.prepared):
+    if before and not before.trip and (prepared := before.prepared):
         equipment = msgspec.json.decode(await journal.unpack(prepared.equipment), type=Equipment)
         if lost := await outfitter.lost(equipment):
             raise _cannot_go_on(job, f"began with {', '.join(lost)}, which it cannot have now")

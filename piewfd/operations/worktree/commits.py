@@ -57,7 +57,7 @@ async def _commit(
             )
         is_dirty = await git.maybe("diff", "--cached", "--quiet") is None  # it may have no files yet
     if is_dirty or (even_if_empty and head == worktree.tip):
-        await git("commit", "--quiet", "--allow-empty", "-m", _message(site.state.run_id, author))
+        await git("commit", "--quiet", "--allow-empty", "-m", message_for(site.state.run_id, author))
         head = await git("rev-parse", "HEAD")
     if branch != worktree.branch:
         await _catch_up(git, site, worktree, head)
@@ -69,7 +69,7 @@ async def _commit(
         )
 
 
-def _message(run_id: str, author: OperationRequested | None) -> str:
+def message_for(run_id: str, author: OperationRequested | None) -> str:
     if author is None:
         return f"Keep the edits made between operations\n\nWorkflow-Run: {run_id}"
     if is_of_graph(author.scope):

@@ -38,7 +38,7 @@ async def furnish(git: Git, job: Job, copy: Worktree) -> None:
     if commands:
         await job.end_processes()  # those of a try that a crash cut off
         for command, options in commands:
-            await _repeat(job, command, options)
+            await _repeat(job, copy, command, options)
         await git("reset", "--quiet", "--hard", copy.tip)
         await git(
             "clean", "--quiet", "--force", "-d", "--", ":/", *(f":(top,exclude,glob){glob}" for glob in copy.excluded)
@@ -47,7 +47,7 @@ async def furnish(git: Git, job: Job, copy: Worktree) -> None:
     job.site.journal.append(WorktreeSetUp(name=copy.name))
 
 
-async def _repeat(job: Job, command: str, options: ShellOptions) -> None:
+async def _repeat(job: Job, copy: Worktree, command: str, options: ShellOptions) -> None:
     """A failure is only worth a warning: a command may well object to finding its own earlier work."""
     try:
         result = await run_aside(job, command, options)
@@ -57,6 +57,6 @@ async def _repeat(job: Job, command: str, options: ShellOptions) -> None:
     except WorkflowError as error:
         said = error.failure.message
     job.site.warn(
-        f"`{command.strip()[:200]}` failed when it was repeated in the worktree {job.operation.worktree!r}, "
+        f"`{command.strip()[:200]}` failed when it was repeated in the worktree {copy.name!r}, "
         f"which may therefore lack files that git ignores. {said}".rstrip()
     )

@@ -1,8 +1,12 @@
 """Runs git for the daemon's own purposes: no hooks, no signing, no prompts, and no background upkeep."""
 
+import builtins
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
+from subprocess import DEVNULL
+
+import anyio
 
 from piewf_protocol.base import VALUE_LIMIT
 from piewf_protocol.errors import Code, WorkflowError
@@ -46,9 +50,17 @@ class Git:
         """What the command printed, less its last newline."""
         return (await self.bytes(*arguments)).decode(errors="replace").removesuffix("\n")
 
-    async def bytes(self, *arguments: str) -> bytearray:
-        code, output = await self._run(arguments)
-        if code != 0:
+    async def fed(self, content: builtins.bytes, *arguments: str) -> str:
+        """For a command that reads its input, and prints one line."""
+        async with anyio.TemporaryFile() as file:
+            await file.write(content)
+            await file.seek(0)
+            return (await self.bytes(*arguments, stdin=file.wrapped.fileno())).decode().strip()
+
+    async def bytes(self, *arguments: str, stdin: int = DEVNULL, also: int = 0) -> bytearray:
+        """`also` is an exit code that is no failure."""
+        code, output = await self._run(arguments, stdin)
+        if code not in (0, also):
             said = "too much output" if output.overflowed else output.stderr.decode(errors="replace").strip()
             if any(words in said for words in _FULL_DISK):
                 raise WorkflowError(Code.STORAGE_FAILED, f"git has no space left in {self.cwd}")
@@ -73,7 +85,7 @@ class Git:
         root, commit, branch = answer.rsplit("\n", 2)
         return Checkout(root, commit, None if branch == "HEAD" else branch)
 
-    async def _run(self, arguments: tuple[str, ...]) -> tuple[int | None, Output]:
+    async def _run(self, arguments: tuple[str, ...], stdin: int) -> tuple[int | None, Output]:
         env = without_redirects(self.env)
         for role in ("AUTHOR", "COMMITTER"):
             env |= {f"GIT_{role}_NAME": self.name, f"GIT_{role}_EMAIL": self.email}
@@ -86,7 +98,7 @@ class Git:
             command, env = walls.around(command, self.cwd, env)
         output = Output()
         try:
-            return await capture(command, output, cwd=self.cwd, env=env, limit=self.limit), output
+            return await capture(command, output, cwd=self.cwd, env=env, limit=self.limit, stdin=stdin), output
         except OSError as error:
             advice = "Install git, or put it on PATH." if error.filename == "git" else "Put the folder back."
             raise WorkflowError(

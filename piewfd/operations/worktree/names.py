@@ -13,6 +13,11 @@ def backup_refs(run_id: str) -> str:
     return f"refs/piewf/backup/{run_id[:8]}"
 
 
+def cluster_refs(run_id: str) -> str:
+    """Where its trips to remote workers are kept. Many machines share those refs, so the ID is whole."""
+    return f"refs/piewf/cluster/{run_id}"
+
+
 def slug(name: str) -> str:
     """A name that is safe as a folder and as the end of a ref, and that no other name maps to."""
     safe = re.sub(r"[^A-Za-z0-9_]+", "-", name).strip("-")[:60]

@@ -6,7 +6,7 @@ from piewf_protocol.errors import WorkflowError
 from piewf_protocol.events import Worktree
 from piewfd.operations.confinement import Confinement
 from piewfd.operations.worktree.git import Git
-from piewfd.operations.worktree.names import backup_refs, branch_prefix
+from piewfd.operations.worktree.names import backup_refs, branch_prefix, cluster_refs
 from piewfd.system.locks import Locks
 
 
@@ -29,7 +29,7 @@ async def _only_copy(git: Git, run_id: str, worktrees: list[Worktree], confineme
             tips[worktree.root] = await there("rev-parse", "HEAD")
     # A snapshot is only a copy of what was in the user's own checkout.
     snapshots = {worktree.base for worktree in worktrees if worktree.snapshot}
-    elsewhere = [*(f"--exclude={namespace}/*" for namespace in ours), "--all"]
+    elsewhere = [*(f"--exclude={namespace}/*" for namespace in (*ours, cluster_refs("*"))), "--all"]
     for name, tip in tips.items():
         if unique := set((await git("rev-list", "--single-worktree", tip, "--not", *elsewhere)).split()) - snapshots:
             if name.startswith(backup_refs(run_id)):
@@ -44,7 +44,7 @@ async def remove(git: Git, run_id: str, roots: list[str], locks: Locks) -> None:
         async with locks.on(repository):
             for root in roots:
                 await git.maybe("worktree", "remove", "--force", "--force", root)
-            for ref in await _refs(git, run_id):
+            for ref in await _refs(git, run_id, cluster_refs(run_id)):
                 branch = ref.removeprefix("refs/heads/")
                 await git.maybe(*(("update-ref", "-d", ref) if branch == ref else ("branch", "-D", branch)))
 
@@ -53,5 +53,5 @@ def _namespaces(run_id: str) -> tuple[str, str]:
     return f"refs/heads/{branch_prefix(run_id)}", backup_refs(run_id)
 
 
-async def _refs(git: Git, run_id: str) -> list[str]:
-    return (await git("for-each-ref", "--format=%(refname)", *_namespaces(run_id))).split()
+async def _refs(git: Git, run_id: str, *more: str) -> list[str]:
+    return (await git("for-each-ref", "--format=%(refname)", *_namespaces(run_id), *more)).split()

@@ -1,6 +1,7 @@
 """Commits a checkout as it stands, without touching its files, its index or its branch."""
 
 import shutil
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
 
@@ -10,7 +11,7 @@ from piewfd.operations.worktree.git import Git
 from piewfd.operations.worktree.staging import stage_all
 
 
-async def snapshot(git: Git, subject: str) -> str:
+async def snapshot(git: Git, subject: str, excluded: Sequence[str] = ()) -> str:
     """HEAD if the checkout is clean; else a commit on top of it, with untracked files but no ignored ones."""
     head = await git.maybe("rev-parse", "--verify", "--quiet", "HEAD")
     if head and not await git("status", "--porcelain", "--untracked-files=normal", "--ignore-submodules=dirty"):
@@ -20,6 +21,6 @@ async def snapshot(git: Git, subject: str) -> str:
         scratch = replace(git, index=f"{folder}/index")
         with suppress(FileNotFoundError):  # a copy spares git from hashing unchanged files; a new repository has none
             await anyio.to_thread.run_sync(shutil.copy2, own_index, f"{folder}/index")
-        await stage_all(scratch, "--", ":/")
+        await stage_all(scratch, "--", ":/", *(f":(top,exclude,glob){each}" for each in excluded))
         tree = await scratch("write-tree")
     return await git("commit-tree", tree, "-m", subject, *(("-p", head) if head else ()))

@@ -29,6 +29,7 @@ from piewfd.operations.shell import run_command
 from piewfd.operations.worktree.commits import adopt, commit_edits
 from piewfd.operations.worktree.copies import furnish
 from piewfd.operations.worktree.git import Git
+from piewfd.operations.worktree.merging import bring_in, land
 from piewfd.operations.worktree.names import branch_prefix, slug
 from piewfd.operations.worktree.rollback import roll_back
 from piewfd.operations.worktree.snapshot import snapshot
@@ -52,21 +53,24 @@ class Worktrees:
         return self._git.in_worktree(root).within(await self._site.confinement.of_git(root, branch))
 
     async def open(self, job: Job) -> Json:
-        state, name = self._site.state, job.subject
-        root = self._site.journal.directory / WORKTREES / slug(name)
-        async with self._locks.on(str(root)):
-            if name not in state.worktrees:
-                await self._site.journal.durable()
-                with self._site.seen_through():  # a branch that is made is logged, so that none goes astray
-                    self._site.journal.append(await self._create(name, root, job.options))
-                await checkpoint()
-            worktree = state.worktrees[name]
-            await require_present(worktree)
+        async with self._opened(job.subject, job.options) as worktree:
             if not worktree.ready and worktree.preparation:
                 await furnish(await self._git_in(worktree.root, worktree.branch), job, worktree)
             elif not worktree.ready:
                 await self._set_up(job)
         return {"path": worktree.root, "branch": worktree.branch}
+
+    @asynccontextmanager
+    async def _opened(self, name: str, options: dict[str, Json]) -> AsyncIterator[Worktree]:
+        state, root = self._site.state, self._site.journal.directory / WORKTREES / slug(name)
+        async with self._locks.on(str(root)):
+            if name not in state.worktrees:
+                await self._site.journal.durable()
+                with self._site.seen_through():  # a branch that is made is logged, so that none goes astray
+                    self._site.journal.append(await self._create(name, root, options))
+                await checkpoint()
+            await require_present(state.worktrees[name])
+            yield state.worktrees[name]
 
     async def _set_up(self, job: Job) -> None:
         state = self._site.state
@@ -120,6 +124,7 @@ class Worktrees:
         """Remove the lock files of a git that was killed with the daemon. Call it before any operation starts."""
         state = self._site.state
         in_use = {operation.worktree for operation in state.unsettled.values() if operation.worktree}
+        in_use |= {each.trip.dispatch.worktree for each in state.unsettled.values() if each.trip}
         for name in in_use | state.rollbacks.keys():
             worktree = state.worktrees.get(name)
             files = (
@@ -235,6 +240,22 @@ class Worktrees:
         async with self._holding(name) as git:
             await adopt(git, commit)
         await self._commit(name, job.operation.request)
+
+    async def export(self, name: str, *, follows_launch_folder: bool) -> str:
+        """Gives a commit of the worktree's files, for work elsewhere. It is made if need be, and not set up."""
+        async with self._opened(name, {}):
+            pass
+        async with self._holding(name) as git:
+            await commit_edits(git, self._site, self._site.state.worktrees[name], None, even_if_empty=False)
+            if follows_launch_folder:
+                await bring_in(self._git, git, self._site, self._site.state.worktrees[name])
+            return self._site.state.worktrees[name].tip
+
+    async def receive(self, job: Job, name: str, commit: str) -> None:
+        """Merge what the operation has done elsewhere. To do so twice changes nothing."""
+        await require_present(self._site.state.worktrees[name])
+        async with self._holding(name) as git:
+            await land(git, job, name, commit)
 
     async def _commit(self, name: str, author: OperationRequested | None, *, even_if_empty: bool = False) -> None:
         async with self._holding(name) as git:

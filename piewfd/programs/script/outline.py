@@ -143,7 +143,8 @@ def _literal_call(script: Script, kind: OperationKind, line: int, arguments: lis
     nodes, complete = member_nodes(script, arguments[1]) if len(arguments) > 1 else ({}, True)
     options = {key: value for key, node in nodes.items() if (value := literal(script, node)) is not COMPUTED}
     tools = _literal_selectors(script, nodes.get("tools")) if kind == "agent" and "tools" not in options else []
-    return LiteralCall(kind, line, options, complete and len(options) == len(nodes), tools)
+    computed = [key for key in nodes if key not in options]
+    return LiteralCall(kind, line, options, complete and not computed, tools, computed)
 
 
 def _handle_created(script: Script, agent: Site) -> list[Node] | None:

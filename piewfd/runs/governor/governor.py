@@ -100,6 +100,8 @@ class Governor:
         if self.is_over_cap:
             message = f"Today's spend has reached daily_cost_usd, which is ${self.settings.daily_cost_usd:,g}."
             return Delay("daily_cost_usd", message, until=midnight_after(now()), resets=True)
+        if not routes:
+            return None
         account = self.choose(routes).account
         circuit = self.circuit(account)
         if circuit.trouble:

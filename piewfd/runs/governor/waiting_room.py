@@ -23,18 +23,22 @@ class WaitingRoom:
 
     @contextmanager
     def waiting(self, routes: Routes, seconds: float | None) -> Iterator[anyio.CancelScope]:
-        """A block that is cut short after so long, or when its agent has reason to think again."""
+        """A block that is cut short after so long, or when its agent has reason to think again.
+
+        A remote agent has no routes, and waits only for the day's cap.
+        """
+        accounts = [route.account for route in routes[:1]]
         governor, is_first = self._governor, routes not in self._waits
         with anyio.move_on_after(seconds) as scope:
             self._waits.setdefault(routes, set()).add(scope)
-            governor.waiting[routes[0].account] += 1
+            governor.waiting.update(accounts)
             if is_first:
                 governor.watchers.add(self._review)
                 self._log_delays()
             try:
                 yield scope
             finally:
-                governor.waiting[routes[0].account] -= 1
+                governor.waiting.subtract(accounts)
                 self._waits[routes].remove(scope)
                 if not self._waits[routes]:
                     del self._waits[routes]
@@ -44,13 +48,13 @@ class WaitingRoom:
 
     def hurry(self) -> None:
         """The run has been resumed, perhaps with another key or other fallbacks."""
-        for routes in self._waits:
+        for routes in filter(None, self._waits):
             self._governor.hurry(routes[0].account)
             self._rouse(routes)
 
     def _review(self) -> None:
         self._log_delays()
-        for routes in self._waits:
+        for routes in filter(None, self._waits):
             if self._governor.is_hopeless(routes, waiting_since=0):
                 self._rouse(routes)
 

@@ -6,6 +6,7 @@ from collections.abc import Collection, Iterator
 
 from msgspec.structs import replace
 
+from piewf_protocol.base import Json
 from piewf_protocol.errors import WorkflowError
 from piewf_protocol.graph import Blueprint, Configuration, Graph, GraphNode
 from piewf_protocol.results import Diagnostic
@@ -30,7 +31,9 @@ def command_line_nodes(graph: Graph) -> Iterator[str]:
             yield node.id
 
 
-async def cast(blueprint: Blueprint, ground: Ground | None) -> tuple[Blueprint, list[Diagnostic]]:
+async def cast(
+    blueprint: Blueprint, ground: Ground | None, *, is_remote: bool = False
+) -> tuple[Blueprint, list[Diagnostic]]:
     """Gives a warning for each model that Pi lacks. With no ground, the names stay as they are written."""
     survey = await ground.outfitter.survey() if ground else None
     available, prices = (survey.models, survey.prices) if survey else ([], {})
@@ -42,11 +45,13 @@ async def cast(blueprint: Blueprint, ground: Ground | None) -> tuple[Blueprint, 
         if (mode := casting(node)[0]) is None:
             return node
         node = _with_defaults(node, graph, blueprint.configuration)
+        if is_remote and mode != "cli":
+            return replace(node, model=_as_written(node), fallbacks=blueprint.configuration.fallbacks or None)
         if mode == "cli" or ground is None:
             return node
         footing = ground.footing
         aliases = {*footing.settings.model_aliases, *footing.dynamic_aliases}
-        reference = _reference(node, aliases, footing.model, available)
+        reference = _reference(node.model, node.provider, node.reasoning_effort, aliases, footing.model, available)
         try:
             model, _ = models.resolve(reference, footing.settings, footing.model, available, footing.dynamic_aliases)
         except WorkflowError as error:
@@ -73,14 +78,43 @@ def _with_defaults(node: GraphNode, graph: Graph, configuration: Configuration) 
     return replace(node, model=configuration.model or graph.default_model, provider=provider)
 
 
-def _reference(node: GraphNode, aliases: Collection[str], default: str | None, available: list[str]) -> str | None:
-    if node.model is None:
-        return f"{models.parse(default).name}:{node.reasoning_effort}" if default and node.reasoning_effort else None
-    name, written = models.parse(node.model)
-    effort = written or node.reasoning_effort
+def _as_written(node: GraphNode) -> str | None:
+    """For a worker, since only it knows its models: `provider/name:effort`, less what the node leaves open."""
+    name, written = models.parse(node.model or "")
+    if name and node.provider and "/" not in name:
+        name = f"{node.provider}/{name}"
+    return ":".join([name, *filter(None, [written or node.reasoning_effort])]) or None
+
+
+async def cast_on_worker(options: dict[str, Json], ground: Ground) -> dict[str, Json]:
+    """The options of a remote node's agent, with its models as this Pi names them."""
+    survey, footing = await ground.outfitter.survey(), ground.footing
+    aliases = {*footing.settings.model_aliases, *footing.dynamic_aliases}
+    name, effort = models.parse(options.get("model") or "")
+    provider, _, rest = name.partition("/")
+    if not rest or name in survey.models:
+        provider, rest = "", name
+    reference = _reference(rest or None, provider, effort, aliases, footing.model, survey.models)
+    model, _ = models.resolve(reference, footing.settings, footing.model, survey.models, footing.dynamic_aliases)
+    fallbacks = [_fallback(each, model, aliases, survey.prices) for each in options.get("fallbacks") or []]
+    return options | {"model": reference, "fallbacks": list(filter(None, fallbacks)) if fallbacks else None}
+
+
+def _reference(
+    model: str | None,
+    provider: str | None,
+    effort: str | None,
+    aliases: Collection[str],
+    default: str | None,
+    available: list[str],
+) -> str | None:
+    if model is None:
+        return f"{models.parse(default).name}:{effort}" if default and effort else None
+    name, written = models.parse(model)
+    effort = written or effort
     if name in aliases:
         return f"{name}:{effort}" if effort else name
-    return f"{_found(name, node.provider, available) or name}:{effort or _DEFAULT_EFFORT}"
+    return f"{_found(name, provider, available) or name}:{effort or _DEFAULT_EFFORT}"
 
 
 def _fallback(name: str, model: str, aliases: Collection[str], prices: dict[str, float]) -> str | None:

@@ -44,7 +44,7 @@ async def draft_launch(request: Launch, caller: Caller, lender: State | None, se
         raise WorkflowError(Code.RPC_LIMIT_EXCEEDED, "The arguments are over 10 MB. Pass a file's path instead.")
     if lender:
         _check_lender(lender, caller)
-    choices = caller.choices(Choices(request.concurrency, dialect=request.dialect))
+    choices = caller.choices(Choices(request.concurrency, dialect=request.dialect, on=request.on))
     submission = Submission(
         request.script,
         request.script_path,

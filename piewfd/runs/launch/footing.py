@@ -37,6 +37,8 @@ class Ground:
     functions: list[str] = field(default_factory=list)
     """The registered ones that the program names. They count as having agents."""
     is_dry: bool = False
+    names_queues: bool = False
+    """Whether a call says `on`."""
 
     def warn(self, message: str, line: int | None = None) -> None:
         self.warnings.setdefault(redact(message, self.catalog.env), line)
@@ -96,7 +98,8 @@ async def read_ground(caller: Caller, choices: Choices, services: Services, *, h
     has_settings = await anyio.Path(project_file).exists()
     trusted, is_moot = choices.trusted, False
     # Pi decides, and is asked only if it matters: a workflow of shell commands must run without it.
-    if trusted is None and (has_agents or has_settings):
+    is_for_workers = bool(choices.on) and await anyio.Path(caller.cwd, ".pi").exists()
+    if trusted is None and (has_agents or has_settings or is_for_workers):
         try:
             found = await catalog.discover()
             trusted, is_moot = found.trusted, not found.trust_required
@@ -150,12 +153,14 @@ def alias_entries(settings: Settings, dynamic: list[AliasEntry], cwd: str) -> li
 
 async def ground_for(outline: Outline, caller: Caller, choices: Choices, services: Services, *, is_dry: bool) -> Ground:
     """Only Pi can tell whether a name that the script does not define is a function's."""
-    has_agents = "agent" in outline.kinds
+    has_agents = "agent" in outline.kinds and not choices.on
+    agents = [call for call in outline.calls if call.kind == "agent"]
+    all_are_remote = bool(agents) and all(call.names_queue for call in agents)
     try:
         needs_pi = has_agents or bool(outline.strangers)
         ground = await survey_ground(caller, choices, services, has_agents=needs_pi, is_dry=is_dry)
     except WorkflowError as error:
-        if has_agents or error.code != Code.PI_UNAVAILABLE:
+        if (has_agents and not all_are_remote) or error.code != Code.PI_UNAVAILABLE:
             raise
         ground = await survey_ground(caller, choices, services, has_agents=False)
     registered = (await ground.outfitter.survey()).registered.functions if ground.has_agents else []

@@ -14,6 +14,7 @@ from piewf_protocol.errors import Code, WorkflowError
 from piewf_protocol.graph import TOOL_EVENTS, Blueprint, Configuration
 from piewf_protocol.results import Checked, Diagnostic
 from piewfd.operations.agent.catalog import Catalog
+from piewfd.operations.remote.fitness import not_remote
 from piewfd.operations.worktree.git import Git
 from piewfd.programs.graph.language.load import Reading, is_graph, load, named
 from piewfd.runs.launch.caller import Caller
@@ -115,13 +116,16 @@ async def _grounded(
     caller = await _in_working_dir(
         submission.caller, None if submission.is_retry else blueprint.configuration.working_dir
     )
-    is_dry, has_agents = submission.is_dry or blueprint.configuration.dry_run, needs_pi(blueprint.graph)
+    is_dry, is_remote = submission.is_dry or blueprint.configuration.dry_run, bool(submission.choices.on)
+    has_agents = needs_pi(blueprint.graph) and not is_remote
     if submission.is_retry and is_dry != submission.is_dry:
         message = "A real run's retry is real. Take `dry_run` out of `run.execution.mode`, or launch a new run."
         raise WorkflowError(Code.CONFIG_ERROR, message)
     ground = await survey_ground(caller, submission.choices, services, has_agents=has_agents, is_dry=is_dry)
-    blueprint, unknown = await cast(blueprint, ground if ground.has_agents else None)
+    blueprint, unknown = await cast(blueprint, ground if ground.has_agents else None, is_remote=is_remote)
     if any(hook.event in TOOL_EVENTS for hook in blueprint.configuration.hooks):
+        if is_remote:
+            raise not_remote("A hook on tool calls", "Take the hook out")
         for name in command_line_nodes(blueprint.graph):
             ground.warn(f"No hook sees or can refuse the tool calls of {name}, which has `backend=cli`.")
     warn_of_sandbox(submission, blueprint, ground)
@@ -146,6 +150,8 @@ async def _with_mode(configuration: Configuration, earlier: Blueprint | None, gr
         if _written(configuration, "sandbox", "local") != _written(earlier.configuration, "sandbox", "local"):
             ground.warn("A retry or a fork works where its run did. Only a new run obeys another `worktree_mode`.")
         return replace(configuration, worktree_mode=earlier.configuration.worktree_mode)
+    if ground.footing.choices.on and not ground.is_dry:  # what workers do never reaches the launch folder
+        configuration = replace(configuration, worktree_mode="always")
     if configuration.worktree_mode != "never" and not ground.is_dry:
         if await git.maybe("rev-parse", "--show-toplevel") is not None:
             return configuration

@@ -4,6 +4,7 @@ from piewf_protocol.errors import Code, Failure, WorkflowError
 from piewfd.operations.agent import preparers
 from piewfd.operations.agent.options import agent_options, likely_mistakes
 from piewfd.operations.invocation import shell_options
+from piewfd.operations.remote.fitness import refuse_children
 from piewfd.operations.tool import tool_named
 from piewfd.programs.program import LiteralCall, Outline
 from piewfd.runs.launch.footing import Ground
@@ -49,7 +50,10 @@ def call_of(role: str) -> LiteralCall:
 
 
 async def examine(call: LiteralCall, ground: Ground) -> None:
-    if call.kind == "shell":
+    ground.names_queues |= call.names_queue
+    if call.kind == "agent" and (call.names_queue or ground.footing.choices.on):
+        refuse_children([*agent_options(call.options).tools, *call.tools])  # the rest is for its worker to judge
+    elif call.kind == "shell":
         shell_options(call.options)
     elif call.kind == "tool":
         tool_named(call.options["name"], ground.footing.choices.tools)

@@ -1,5 +1,6 @@
 """Sees the retro's agent to an outcome. It is an operation like any other, except that it never waits for a budget."""
 
+from collections.abc import Awaitable, Callable
 from functools import partial
 
 import anyio
@@ -9,7 +10,6 @@ from piewf_protocol.errors import Code, Failure
 from piewf_protocol.events import OperationFailed
 from piewfd.operations.job import Job, Site
 from piewfd.programs.program import Call
-from piewfd.runs.dispatcher import Perform
 from piewfd.runs.play.identity import Identities
 from piewfd.runs.play.requests import requested
 from piewfd.runs.retro.task import call_for
@@ -24,7 +24,7 @@ from piewfd.views.directory.fold import course_of
 _NO_BUDGET = Failure(Code.BUDGET_EXHAUSTED, "The run's budget is used up.")
 
 
-async def look_back(site: Site, perform: Perform, news: Changes) -> None:
+async def look_back(site: Site, perform: Callable[[Job], Awaitable[None]], news: Changes) -> None:
     """It goes past the dispatcher, which would carry out a retry's waiting rollbacks first."""
     state, journal = site.state, site.journal
     if state.retro is None:

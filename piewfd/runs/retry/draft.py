@@ -126,5 +126,6 @@ def _worth(rehearsal: Rehearsal) -> int:
 
 async def _require_equipment(rehearsal: Rehearsal, ground: Ground) -> None:
     for operation in rehearsal.state.unsettled.values():
-        if (prior := rehearsal.lineage.to_continue(operation.request)) and (prepared := prior.operation.prepared):
+        prior = rehearsal.lineage.to_continue(operation.request)
+        if prior and not prior.operation.trip and (prepared := prior.operation.prepared):
             await ground.require(await rehearsal.value_from(prior.run_id, prepared.equipment), operation.path)

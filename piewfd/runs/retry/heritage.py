@@ -76,7 +76,7 @@ class Heritage:
 
     async def carry_over(self, prior: Prior, agent: Operation, journal: Journal) -> None:
         """An agent keeps the model and tools that it had and, if that is worth anything, its session."""
-        if agent.prepared or (prepared := prior.operation.prepared) is None:
+        if agent.prepared or agent.attempts or (prepared := prior.operation.prepared) is None:
             return
         equipment = msgspec.Raw(await self.value_from(prior.run_id, prepared.equipment))
         if is_worth_continuing(prior.operation):
@@ -91,7 +91,8 @@ class Heritage:
                         section=attempt.section,
                     )
                 )
-        journal.append(msgspec.structs.replace(prepared, equipment=journal.pack(equipment, repeats=True)))
+        if not prior.operation.trip:  # a worker's tools and paths are its own
+            journal.append(msgspec.structs.replace(prepared, equipment=journal.pack(equipment, repeats=True)))
 
     async def bring_conversation(self, turn: Operation, journal: Journal) -> None:
         """A handle's first turn to run in a retry goes on in a copy: an ended run's files never change."""

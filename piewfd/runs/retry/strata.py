@@ -39,6 +39,8 @@ class _Pile:
 class Strata:
     def __init__(self, history: Iterable[Event]) -> None:
         self._piles: defaultdict[str, _Pile] = defaultdict(_Pile)
+        self._destinations: dict[str, str] = {}
+        """The worktree that gets each remote operation's files."""
         self._begin(None)
         for event in history:
             self._apply(event)
@@ -83,7 +85,10 @@ class Strata:
         if isinstance(event, events.OperationReused):
             self._reused.add(event.path)
         self._made_good |= isinstance(event, events.OperationCompleted) and request.cause == "failed"
-        if (worktree := worktree_of(request.scope)) is None or request.kind == "worktree" or is_fixture(request.scope):
+        if isinstance(event, events.RemoteDispatched):
+            self._destinations[event.path] = event.worktree
+        worktree = worktree_of(request.scope) or self._destinations.get(event.path)
+        if worktree is None or request.kind == "worktree" or is_fixture(request.scope):
             return
         pile = self._piles[worktree]
         match event:

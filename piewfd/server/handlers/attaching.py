@@ -10,6 +10,7 @@ from piewfd.operations.agent.host.environment import in_terminal
 from piewfd.operations.agent.terminal import panes
 from piewfd.operations.agent.terminal.inspection import copy_of
 from piewfd.operations.agent.terminal.visits import Visit
+from piewfd.operations.remote.fitness import is_remote, not_remote
 from piewfd.runs.archive import Record
 from piewfd.runs.run import Run
 from piewfd.runs.supervisor import Supervisor
@@ -47,6 +48,10 @@ async def _find(request: Attach | AttachInPane, supervisor: Supervisor) -> tuple
     if run and run.visits.to(agent.path):
         raise WorkflowError(
             Code.INVALID_STATE, f"Another terminal has agent {agent.number}, or waits for it. Quit there first."
+        )
+    if _is_going(record.state, agent) and await is_remote(agent, record.state, record.journal):
+        raise not_remote(
+            "Attaching", "Follow its transcript with `piewfctl inspect`, or attach once it has ended", is_launch=False
         )
     set_up = agent.attempts[-1].set_up if agent.attempts else None
     if set_up and set_up.transport != LOCAL and _is_going(record.state, agent):

@@ -6,6 +6,7 @@ from piewf_protocol.methods import Cleanup, Delete, Pause, Restart, Steer, Stop
 from piewf_protocol.results import AgentStatus, Deletion, RunResult, Stopped
 from piewf_protocol.settings import Retention
 from piewf_protocol.states import AT_REST, ENDED, RUN_MOVES
+from piewfd.operations.remote.fitness import is_remote, not_remote
 from piewfd.runs.deletion import Deleter
 from piewfd.runs.supervisor import Supervisor
 from piewfd.server.handlers.guards import require_owner, wrong_state
@@ -52,6 +53,8 @@ async def steer(request: Steer, peer: Peer, supervisor: Supervisor) -> AgentStat
         agent = agent_named(run.state, request.agent)
         if agent.outcome or agent.state == "cancelled":
             raise WorkflowError(Code.AGENT_FAILED, f"The agent is {agent.state}, so it will read nothing more.")
+        if await is_remote(agent, run.state, run.journal):
+            raise not_remote("Steering", "`piewfctl restart` and `piewfctl stop` do reach it", is_launch=False)
         await supervisor.amend(run, events.AgentSteered(path=agent.path, text=request.text))
         return agent_status(run.state, agent, run.directory, now())
 

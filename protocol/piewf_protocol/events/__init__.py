@@ -5,6 +5,7 @@ from piewf_protocol.events.base import *
 from piewf_protocol.events.operations import *
 from piewf_protocol.events.parts import *
 from piewf_protocol.events.program import *
+from piewf_protocol.events.remote import *
 from piewf_protocol.events.run import *
 from piewf_protocol.events.worktrees import *
 
@@ -69,6 +70,10 @@ Event = (
     | AgentRestarted
     | AgentAttached
     | AgentReleased
+    | RemoteDispatched
+    | RemoteTaken
+    | RemoteHindered
+    | RemoteReturned
     | QuestionAsked
     | WorktreeCreated
     | WorktreeSetUp

@@ -67,6 +67,8 @@ class AgentOpened(OperationEvent, frozen=True, kw_only=True, tag="agent.opened")
     transport: str = LOCAL
     locator: Json = None
     """The transport's own way to find the session."""
+    forgotten: Accounting | None = None
+    """What was paid for and is missing from the session, as when a worker died before it had saved that."""
 
 
 class AgentPrompted(OperationEvent, frozen=True, kw_only=True, tag="agent.prompted"):

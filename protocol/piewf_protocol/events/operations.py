@@ -78,6 +78,8 @@ class ShellExited(OperationEvent, frozen=True, kw_only=True, tag="shell.exited")
     result: Payload | None = None
     """Given if a commit comes before the outcome, so that a crash in between does not repeat the command."""
     last_line: str | None = None
+    ran_ms: int | None = None
+    """Given by a worker, whose events reach the log late."""
 
 
 class ShellCut(OperationEvent, frozen=True, kw_only=True, tag="shell.cut"):

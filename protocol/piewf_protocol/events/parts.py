@@ -41,6 +41,8 @@ class Choices(Message, frozen=True):
     tools: SessionTools | None = None
     extensions: list[str] = []
     dialect: Dialect | None = None
+    on: str | None = None
+    """The queue of the workers that run its agents and commands, unless a call names another."""
 
 
 class Footing(Message, frozen=True):

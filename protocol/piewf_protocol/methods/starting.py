@@ -2,7 +2,7 @@
 
 from typing import Literal
 
-from piewf_protocol.base import Dialect, Json
+from piewf_protocol.base import Dialect, Json, Queue
 from piewf_protocol.methods.base import Context, Method, Name, RunId
 from piewf_protocol.results import (
     Checked,
@@ -52,6 +52,8 @@ class Launch(Start, frozen=True, kw_only=True):
     """Whether they have the network, which only `bubblewrap` can take away."""
     dialect: Dialect | None = None
     """By default the script and its path tell."""
+    on: Queue | None = None
+    """The queue of the remote workers that are to run its agents and commands."""
 
 
 class Retry(Start, frozen=True, kw_only=True):

@@ -1,0 +1,79 @@
+"""What all remote operations share: `[cluster]` in daemon.toml, and the connections to Temporal."""
+
+import importlib
+import importlib.util
+import os
+from collections.abc import Callable, Mapping
+from typing import TYPE_CHECKING
+
+import anyio
+import structlog
+
+from piewf_protocol.errors import Code, WorkflowError
+from piewf_protocol.events import RunCreated
+from piewfd.operations.remote.fitness import not_remote
+from piewfd.operations.remote.post import Post
+from piewfd.operations.remote.sighting import Unreachable
+from piewfd.operations.worktree.git import Git
+from piewfd.settings.daemon import FILE, ClusterSettings
+from piewfd.views.state import State
+
+if TYPE_CHECKING:
+    from piewfd.operations.remote.temporal import Temporal
+
+_CLIENT_SETTINGS = ("TEMPORAL_", "HOME", "XDG_CONFIG_HOME")
+
+log = structlog.get_logger()
+
+
+def require_library() -> None:
+    if importlib.util.find_spec("temporalio") is None:
+        message = "Remote workers need Temporal's client. Install it: pip install 'piewfd[cluster]'"
+        raise WorkflowError(Code.CLUSTER_UNAVAILABLE, message)
+
+
+class Cluster:
+    def __init__(self, settings: Callable[[], ClusterSettings]) -> None:
+        self.settings = settings
+        self._connections: dict[object, Temporal] = {}
+
+    async def require(
+        self, run: RunCreated, env: Mapping[str, str], bad_settings: str | None = None
+    ) -> tuple[str, str]:
+        """Gives the address and the remote. Neither is tried: a server that is down is waited for."""
+        if run.sandbox.provider != "local":
+            raise not_remote("The bubblewrap sandbox", "Confine the worker itself, and use `--sandbox local`")
+        require_library()
+        address, remote = self.settings().address, self.settings().remote
+        if not address or not remote:
+            raise WorkflowError(
+                Code.CLUSTER_UNAVAILABLE,
+                bad_settings
+                or f"Remote work needs `{'remote' if address else 'address'}` under [cluster] in the store's {FILE}. "
+                'Set address = "HOST:PORT" to Temporal\'s, and remote = "NAME" to a private git remote, '
+                "since uncommitted files are pushed there.",
+            )
+        git = Git(run.cwd, env)
+        if await git.maybe("rev-parse", "--show-toplevel") is None:
+            raise WorkflowError(
+                Code.WORKTREE_FAILED,
+                f"Files reach workers by git, and {run.cwd} is in no repository. Run `git init` there.",
+            )
+        await Post(git, remote, run.run_id).url()
+        return address, remote
+
+    async def temporal(self, address: str, env: Mapping[str, str]) -> "Temporal":
+        own = {name: value for name, value in env.items() if name.startswith(_CLIENT_SETTINGS)}
+        if (key := (address, frozenset(own.items()))) not in self._connections:
+            require_library()
+            module = await anyio.to_thread.run_sync(importlib.import_module, "piewfd.operations.remote.temporal")
+            self._connections.setdefault(key, module.Temporal(address, own))
+        return self._connections[key]
+
+    async def cancel_trips(self, run: State) -> None:
+        """For a run at rest, whose launcher's environment is gone."""
+        try:
+            for trip in [each.trip for each in run.unsettled.values() if each.trip and each.is_away]:
+                await (await self.temporal(trip.dispatch.address, os.environ)).cancel(trip.dispatch.id)
+        except (Unreachable, WorkflowError) as error:
+            log.error("cannot cancel a run's remote work", run=run.run_id, cause=str(error))

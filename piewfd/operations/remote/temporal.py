@@ -1,0 +1,116 @@
+"""All that the daemon asks of Temporal. Only `cluster.py` imports this, once there is remote work."""
+
+from collections.abc import AsyncIterator, Mapping
+from contextlib import asynccontextmanager, suppress
+from datetime import timedelta
+from pathlib import Path
+
+import anyio
+import msgspec
+from temporalio.client import ActivityExecutionStatus, ActivityFailureError, Client
+from temporalio.common import ActivityIDConflictPolicy, ActivityIDReusePolicy, RetryPolicy
+from temporalio.envconfig import ClientConfig
+from temporalio.exceptions import ActivityAlreadyStartedError, ApplicationError
+from temporalio.service import RPCError, RPCStatusCode
+
+from piewf_protocol.errors import Code, Failure
+from piewf_protocol.locations import expand_home
+from piewfd.operations.remote.sighting import Sighting, Unreachable
+from piewfd.operations.remote.wire import ACTIVITY, Beat, Receipt, Ticket
+
+_ANSWER_SECONDS = 4
+_IN_QUEUE = timedelta(minutes=10)  # so that work which nobody could cancel does not begin days later
+_AT_WORK = timedelta(days=365)  # Temporal wants a limit, but an operation has its own
+
+
+async def connect(address: str, env: Mapping[str, str], identity: str | None = None) -> Client:
+    """With the TLS settings, API key and namespace that Temporal's own variables and file give."""
+    default = expand_home(env.get("XDG_CONFIG_HOME") or "~/.config", env) / "temporalio" / "temporal.toml"
+    file = str(Path(env.get("TEMPORAL_CONFIG_FILE") or default))
+    try:
+        settings = await anyio.to_thread.run_sync(
+            lambda: ClientConfig.load_client_connect_config(config_file=file, override_env_vars=dict(env))
+        )
+        settings["target_host"] = address
+        return await Client.connect(**settings, identity=identity)
+    except (RuntimeError, ValueError, OSError) as error:
+        raise Unreachable(str(error)) from None
+
+
+class Temporal:
+    """Each method may raise `Unreachable`, and does no harm if it is called again."""
+
+    def __init__(self, address: str, env: Mapping[str, str]) -> None:
+        self._address, self._env = address, env
+        self._client: Client | None = None
+        self._connecting = anyio.Lock(fast_acquire=True)
+
+    async def start(self, id: str, queue: str, ticket: Ticket, heartbeat_seconds: float) -> None:
+        async with self._asking() as client:
+            with suppress(ActivityAlreadyStartedError):
+                await client.start_activity(
+                    ACTIVITY,
+                    msgspec.json.encode(ticket),
+                    id=id,
+                    task_queue=queue,
+                    # Both, or finished work would run again.
+                    id_conflict_policy=ActivityIDConflictPolicy.USE_EXISTING,
+                    id_reuse_policy=ActivityIDReusePolicy.REJECT_DUPLICATE,
+                    retry_policy=RetryPolicy(maximum_attempts=1),
+                    schedule_to_start_timeout=_IN_QUEUE,
+                    start_to_close_timeout=_AT_WORK,
+                    heartbeat_timeout=timedelta(seconds=heartbeat_seconds),
+                )
+
+    async def look(self, id: str) -> Sighting:
+        async with self._asking() as client:
+            try:
+                seen = await client.get_activity_handle(id).describe(
+                    include_heartbeat_details=True, include_outcome=True
+                )
+            except RPCError as error:
+                if error.status == RPCStatusCode.NOT_FOUND:
+                    return Sighting("unknown")
+                raise
+        worker = seen.last_worker_identity or None
+        details = await seen.heartbeat_details([bytes])
+        beat = msgspec.json.decode(details[0], type=Beat) if details else Beat()
+        if seen.status == ActivityExecutionStatus.COMPLETED:
+            return Sighting(
+                "over", worker, beat, msgspec.json.decode(await seen.result(bytes) or b"null", type=Receipt)
+            )
+        if seen.status in (ActivityExecutionStatus.RUNNING, ActivityExecutionStatus.PAUSED):
+            return Sighting("taken" if worker else "queued", worker, beat)
+        if isinstance(cause := await seen.outcome_failure(), ApplicationError) and cause.type == "NotFoundError":
+            message = f"The worker {worker} has another version of piewfd. Install the same one on every machine."
+            return Sighting("over", worker, beat, Failure(Code.VERSION_MISMATCH, message))
+        return Sighting("lost" if worker else "unclaimed", worker, beat)
+
+    async def pause(self, id: str, seconds: float) -> None:
+        """For so long, unless the activity ends first."""
+        with anyio.move_on_after(seconds):
+            with suppress(RPCError):
+                if self._client:
+                    with suppress(ActivityFailureError):
+                        await self._client.get_activity_handle(id).result()
+                    return
+            await anyio.sleep_forever()
+
+    async def cancel(self, id: str) -> None:
+        async with self._asking() as client:
+            try:
+                await client.get_activity_handle(id).cancel()
+            except RPCError as error:  # it may be over, or cancelled already
+                if error.status not in (RPCStatusCode.NOT_FOUND, RPCStatusCode.FAILED_PRECONDITION):
+                    raise
+
+    @asynccontextmanager
+    async def _asking(self) -> AsyncIterator[Client]:
+        try:
+            with anyio.fail_after(_ANSWER_SECONDS):
+                async with self._connecting:
+                    self._client = self._client or await connect(self._address, self._env)
+                yield self._client
+        except (TimeoutError, RPCError) as error:
+            self._client = None  # so that mended settings are read
+            raise Unreachable(str(error) or "it does not answer") from None

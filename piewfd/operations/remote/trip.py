@@ -1,0 +1,234 @@
+"""Follows one logged dispatch to its end. It keeps nothing that a new daemon could not find again.
+
+Temporal says whether a worker is still at it. What the worker has done is read from git, which Temporal may forget.
+To be cancelled is to stop looking, and no more: only `abandon` and the run's own limits call a worker off.
+"""
+
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
+from typing import TYPE_CHECKING, Literal, TypeVar
+
+import anyio
+
+from piewf_protocol.errors import Code, WorkflowError
+from piewf_protocol.events import (
+    Hindrance,
+    OperationCompleted,
+    OperationFailed,
+    RemoteHindered,
+    RemoteReturned,
+    RemoteTaken,
+)
+from piewfd.operations.job import Job, OverBudget
+from piewfd.operations.marks import git_mark_of
+from piewfd.operations.remote.cluster import Cluster
+from piewfd.operations.remote.post import Post, complaint
+from piewfd.operations.remote.relay import relay_beat, relay_parcel
+from piewfd.operations.remote.sighting import Sighting, Unreachable
+from piewfd.operations.remote.wire import Parcel, Ticket
+from piewfd.operations.worktree.git import Git
+from piewfd.operations.worktree.worktrees import Worktrees
+from piewfd.system.processes import MARK
+from piewfd.system.secrets import redact
+
+if TYPE_CHECKING:
+    from piewfd.operations.remote.temporal import Temporal
+
+Answer = TypeVar("Answer")
+
+_LOOK_SECONDS = 0.5
+_AGAIN_SECONDS = 1.0
+_UNCLAIMED_SECONDS = 2.0
+_ABANDON_SECONDS = 10.0
+_PUSHES = 3
+_REASONS: dict[str, Literal["lost", "unclaimed", "given_back"]] = {
+    "over": "given_back",
+    "unclaimed": "unclaimed",
+    "lost": "lost",
+    "unknown": "lost",
+}
+
+
+def post_for(job: Job, remote: str) -> Post:
+    state = job.site.state
+    return Post(Git(state.created.cwd, {**job.site.env, MARK: git_mark_of(state)}), remote, state.run_id)
+
+
+class Trip:
+    def __init__(self, job: Job, cluster: Cluster, worktrees: Worktrees) -> None:
+        assert job.operation.trip
+        self._job, self._site, self._cluster, self._worktrees = job, job.site, cluster, worktrees
+        self._logged, self._dispatch = job.operation.trip, job.operation.trip.dispatch
+        self._post = post_for(job, self._dispatch.remote)
+        self._last_read = self._dispatch.commit
+        self._parcel: Parcel | None = None
+        self._saved = 0
+        self._is_taken = self._is_recalled = False
+
+    async def make(self, *, is_new: bool) -> OperationCompleted | OperationFailed | None:
+        """Gives the outcome, or else logs that there was none."""
+        await self._site.journal.durable()
+        if is_new or await self._never_left():
+            await self._leave()
+        seen = None
+        while seen is None:
+            with self._site.restartable(self._job.path):
+                seen = await self._follow()
+            if seen is None:
+                await self._recall()
+        return await self._come_home(seen)
+
+    async def abandon(self) -> None:
+        """The run has no more use for it. What was paid for is kept, for a retry."""
+        journal, path = self._site.journal, self._job.path
+        with anyio.move_on_after(_ABANDON_SECONDS, shield=True):
+            try:
+                await (await self._temporal()).cancel(self._dispatch.id)
+                self._is_recalled = True
+                if isinstance(outcome := await self._come_home(await self._follow()), OperationCompleted):
+                    journal.append(OperationCompleted(path=path, value=journal.pack(outcome.value.value)))
+            except WorkflowError as error:
+                self._site.warn(error.failure.message)
+            except Unreachable:
+                pass
+        if not self._is_recalled and self._logged.is_open:
+            self._site.warn(
+                f"Temporal could not be told to cancel `{self._job.operation.request.title}`, so a worker may go on "
+                f"with it. Once it answers: temporal activity cancel --activity-id {self._dispatch.id}"
+            )
+        if self._job.operation.is_away:
+            journal.append(RemoteReturned(path=path, reason="recalled"))
+
+    async def _never_left(self) -> bool:
+        """For a trip that an earlier daemon logged."""
+        if self._logged.worker or (await self._look()).state != "unknown":
+            return False
+        await self._read_parcels()
+        return self._parcel is None
+
+    async def _leave(self) -> None:
+        await self._push_order()
+        env = self._job.options.get("env", {}) if self._job.operation.request.kind == "shell" else {}
+        ticket = Ticket(await self._post.url(), self._post.run_id, self._dispatch.commit, env)
+        seconds = self._cluster.settings().heartbeat_seconds
+        await self._ask(lambda server: server.start(self._dispatch.id, self._dispatch.queue, ticket, seconds))
+
+    async def _push_order(self) -> None:
+        """Nothing is paid for yet, so a remote that stays out of reach is a failure."""
+        for left in reversed(range(_PUSHES)):
+            try:
+                return await self._post.push(self._dispatch.id, self._dispatch.commit)
+            except WorkflowError as error:
+                said = complaint(error)
+                await anyio.sleep(_AGAIN_SECONDS if left else 0)
+        raise WorkflowError(
+            Code.WORKTREE_FAILED,
+            f"The files cannot be pushed to {self._post.remote}, the `[cluster] remote`. "
+            f"Mend that, and retry the run.\n{said}",
+        )
+
+    async def _follow(self) -> Sighting:
+        began = anyio.current_time()
+        try:
+            while (seen := await self._look()).is_going:
+                await self._hear(seen)
+                if seen.state == "queued" and anyio.current_time() - began > _UNCLAIMED_SECONDS:
+                    queue, address = self._dispatch.queue, self._address
+                    self._hindered(
+                        "no_worker",
+                        f"No worker is free on the queue {queue}. The work waits; to start one: "
+                        f"piewfctl worker --address {address} --queue {queue}",
+                    )
+                elif seen.beat.waits_for:
+                    self._hindered("worker_waits", f"The worker {seen.worker} waits: {seen.beat.waits_for}")
+                else:
+                    self._hindered(None)
+                if not self._is_recalled and self._is_over_limit():
+                    await self._recall()
+                await (await self._temporal()).pause(self._dispatch.id, _LOOK_SECONDS)
+            await self._hear(seen)
+            return seen
+        finally:
+            self._site.outputs.pop(self._job.path, None)
+
+    async def _hear(self, seen: Sighting) -> None:
+        if seen.worker and not self._is_taken:
+            self._is_taken = True
+            self._site.journal.append(RemoteTaken(path=self._job.path, worker=seen.worker))
+        if seen.beat.saved > self._saved or not (seen.is_going or seen.failure or seen.state == "unclaimed"):
+            await self._read_parcels()
+        relay_beat(self._job, seen.beat)
+
+    async def _read_parcels(self) -> None:
+        """They are paid for, so the remote is waited for."""
+        while True:
+            try:
+                commits = await self._post.after(self._dispatch.id, self._last_read)
+                break
+            except WorkflowError as error:
+                words = f"A worker's results cannot be fetched from {self._post.remote} ({complaint(error)})."
+                self._hindered("no_remote", f"{words} They are safe there, and the run goes on once git reaches it.")
+                await anyio.sleep(_AGAIN_SECONDS)
+        for commit in commits:
+            parcel = await self._post.unwrap(commit, Parcel)
+            await relay_parcel(self._job, parcel, self._saved)
+            self._parcel, self._last_read, self._saved = parcel, commit, self._saved + len(parcel.events)
+
+    async def _come_home(self, seen: Sighting) -> OperationCompleted | OperationFailed | None:
+        """A trip that has an outcome stays open until that is logged, so a crash in between only reads it again."""
+        if seen.failure:
+            raise WorkflowError.of(seen.failure)
+        if self._parcel:
+            await self._worktrees.receive(self._job, self._dispatch.worktree, self._parcel.files)
+            await self._post.forget(self._dispatch.id)
+            if self._parcel.outcome:
+                return self._parcel.outcome
+        reason = "recalled" if self._is_recalled else _REASONS[seen.state]
+        self._site.journal.append(RemoteReturned(path=self._job.path, reason=reason))
+        return None
+
+    def _is_over_limit(self) -> bool:
+        """A worker keeps to the budget as it was at the dispatch, but knows nothing of what others have spent since."""
+        if self._job.operation.request.kind != "agent":
+            return False
+        with suppress(OverBudget):
+            self._site.admission.allow_model_work(launch=False)
+            return self._site.admission.is_over_cap
+        return True
+
+    async def _recall(self) -> None:
+        await self._ask(lambda server: server.cancel(self._dispatch.id))
+        self._is_recalled = True
+
+    async def _look(self) -> Sighting:
+        return await self._ask(lambda server: server.look(self._dispatch.id))
+
+    async def _ask(self, question: Callable[["Temporal"], Awaitable[Answer]]) -> Answer:
+        while True:
+            try:
+                return await question(await self._temporal())
+            except Unreachable as cause:
+                if self._hindrance != "no_server":  # its words may change with each try
+                    self._hindered(
+                        "no_server",
+                        f"The Temporal server at {self._address} cannot be reached ({cause}). Nothing is lost, and the "
+                        "run goes on when it can: start it, or mend `[cluster] address` in daemon.toml.",
+                    )
+                await anyio.sleep(_AGAIN_SECONDS)
+
+    async def _temporal(self) -> "Temporal":
+        return await self._cluster.temporal(self._address, self._site.env)
+
+    @property
+    def _address(self) -> str:
+        return self._cluster.settings().address or self._dispatch.address
+
+    @property
+    def _hindrance(self) -> Hindrance | None:
+        logged = self._site.state.hindrances.get(self._job.path)
+        return logged.cause if logged else None
+
+    def _hindered(self, cause: Hindrance | None, message: str = "") -> None:
+        logged, message = self._site.state.hindrances.get(self._job.path), redact(message, self._site.env)
+        if message != (logged.message if logged else ""):
+            self._site.journal.append(RemoteHindered(path=self._job.path, cause=cause, message=message))

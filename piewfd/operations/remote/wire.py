@@ -1,0 +1,95 @@
+"""What a daemon and a worker say to each other. Both are piewfd, and a change here needs a new `ACTIVITY`."""
+
+from typing import Annotated
+
+from msgspec import Meta
+
+from piewf_protocol.base import Json, Message
+from piewf_protocol.budget import Budget
+from piewf_protocol.errors import Failure
+from piewf_protocol.events import (
+    AgentFailedOver,
+    Bookmark,
+    Choices,
+    OperationCompleted,
+    OperationFailed,
+    OperationRequested,
+    Relayed,
+    Sandbox,
+    Worktree,
+)
+from piewf_protocol.usage import Usage
+from piewfd.views.operation import Attempt
+
+ACTIVITY = "piewf.operation.1"
+
+
+# Through Temporal
+
+
+class Ticket(Message, frozen=True):
+    """An activity's input. Its result is a `Failure`, if the worker could not even begin, or else null."""
+
+    url: str
+    run_id: str
+    commit: str
+    """Holds the `Order`."""
+    env: dict[str, str] = {}
+    """A command's `env` option. It may hold secrets, which Temporal forgets in time and git might not."""
+
+
+Receipt = Failure | None
+
+
+class Beat(Message, frozen=True):
+    """Only the latest can be read, so each tells all that is in no parcel yet."""
+
+    saved: int = 0
+    """How many events the parcels hold."""
+    events: list[Relayed] = []
+    waits_for: str | None = None
+    stdout: str = ""
+    stderr: str = ""
+    """Their ends, for people who watch a command."""
+
+
+# Through git
+
+
+class Piece(Message, frozen=True):
+    """The end of a transcript, in place of whatever it has from `offset` on."""
+
+    name: Annotated[str, Meta(pattern=r"^transcripts/\d+-\d+\.jsonl$")]
+    offset: int
+    content: bytes
+
+
+class Order(Message, frozen=True):
+    """An operation, with as much of its run and its past as it takes to go on with it."""
+
+    workflow: str
+    request: OperationRequested
+    number: int
+    subject: str
+    options: dict[str, Json]
+    choices: Choices
+    sandbox: Sandbox
+    worktree: Worktree
+    budget: Budget
+    usage: Usage
+    starts: int
+    attempts: list[Attempt]
+    failover: AgentFailedOver | None
+    after: Bookmark | None
+    transcript: Piece | None
+
+
+class Parcel(Message, frozen=True):
+    """What has happened since the last one. Its files and its transcripts agree, so work can go on from it."""
+
+    files: str
+    """A commit."""
+    events: list[Relayed]
+    transcripts: list[Piece]
+    warnings: list[str]
+    outcome: OperationCompleted | OperationFailed | None = None

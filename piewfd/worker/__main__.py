@@ -1,0 +1,48 @@
+"""What `piewfctl worker` becomes."""
+
+import argparse
+import os
+import sys
+
+import anyio
+
+from piewf_protocol import locations
+from piewf_protocol.errors import Code, WorkflowError
+from piewfd.operations.remote.cluster import require_library
+from piewfd.operations.worktree.git import without_redirects
+from piewfd.server import logs
+from piewfd.settings import daemon
+from piewfd.worker.quarters import claim_quarters
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(prog="piewfctl worker")
+    parser.add_argument("--address")
+    parser.add_argument("--queue", required=True)
+    parser.add_argument("--concurrency", type=int)
+    options = parser.parse_args()
+    logs.configure()
+    try:
+        _work(options.address, options.queue, options.concurrency)
+    except WorkflowError as error:
+        sys.exit(str(error))
+    except OSError as error:
+        sys.exit(f"{Code.STORAGE_FAILED}: Cannot use {error.filename}: {error.strerror}.")
+
+
+def _work(address: str | None, queue: str, concurrency: int | None) -> None:
+    require_library()
+    from piewfd.worker.service import serve
+
+    env = without_redirects(locations.passable(os.environ))
+    file = locations.store_home(env) / daemon.FILE
+    settings = daemon.load(file)
+    if not (address := address or settings.cluster.address):
+        message = f"A worker needs Temporal's address. Pass --address HOST:PORT, or set `[cluster] address` in {file}."
+        raise WorkflowError(Code.CLUSTER_UNAVAILABLE, message)
+    with claim_quarters(env, queue) as quarters:
+        anyio.run(serve, quarters, address, queue, concurrency or settings.max_agents)
+
+
+if __name__ == "__main__":
+    main()

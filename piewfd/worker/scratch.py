@@ -1,0 +1,107 @@
+"""A run of one operation, which is all that the daemon's own `Performer` needs to work here."""
+
+from collections.abc import Sequence
+from contextlib import AbstractAsyncContextManager, nullcontext
+from dataclasses import dataclass
+from pathlib import Path
+
+import msgspec
+from msgspec.structs import replace
+
+from piewf_protocol import __version__, events
+from piewf_protocol.events import Payload
+from piewf_protocol.settings import Settings
+from piewfd.operations.agent.clock import Clock
+from piewfd.operations.agent.equipment import Equipment
+from piewfd.operations.agent.host.host import Conversation
+from piewfd.operations.job import Job
+from piewfd.operations.remote.fitness import refuse_children
+from piewfd.operations.remote.wire import Order
+from piewfd.runs.admission import RunAdmission
+from piewfd.runs.services import Services
+from piewfd.store.journal import Journal
+from piewfd.store.layout import LOG, TRANSCRIPTS
+from piewfd.system.clock import now
+from piewfd.views.state import State
+
+
+def state_for(run_id: str, order: Order, cwd: str) -> State:
+    """The whole checkout is the operation's, so it is in no worktree. The run's usage counts as carried over."""
+    created = events.RunCreated(
+        at=now(),
+        format=events.FORMAT,
+        version=__version__,
+        run_id=run_id,
+        name=order.workflow,
+        language="javascript",
+        source=Payload(),
+        args=Payload(),
+        has_agents=order.request.kind == "agent",
+        cwd=cwd,
+        footing=events.Footing(Settings()),
+        budget=order.budget,
+        ancestry=events.Ancestry([], 0, order.usage, 1),
+        sandbox=order.sandbox,
+    )
+    state, scope = State.of(created), tuple(frame for frame in order.request.scope if frame.kind != "worktree")
+    state.apply(events.RunMoved(at=now(), state="running"))
+    state.apply(replace(order.request, at=now(), scope=scope))
+    operation = state.operations[order.request.path]
+    operation.number, operation.starts, operation.attempts = order.number, order.starts, order.attempts
+    operation.failover, operation.after = order.failover, order.after
+    return state
+
+
+class ScratchJournal(Journal):
+    """Its events are sent on, so they hold their values."""
+
+    @classmethod
+    def make(cls, folder: Path, order: Order, state: State) -> "ScratchJournal":
+        """Blocks."""
+        (folder / TRANSCRIPTS).mkdir(parents=True)
+        (folder / LOG).touch()
+        if order.transcript:
+            (folder / order.transcript.name).write_bytes(order.transcript.content)
+        return cls(folder, 0, 0, state.apply)
+
+    def pack(self, value: object, *, repeats: bool = False) -> Payload:
+        return Payload(value=msgspec.Raw(msgspec.json.encode(value)))
+
+
+class NotingAdmission(RunAdmission):
+    def __init__(self, state: State, journal: Journal, services: Services, notes: Sequence[str]) -> None:
+        super().__init__(state, journal, services)
+        self._notes = notes
+
+    def allow_model_work(self, *, launch: bool) -> list[str]:
+        return [*self._notes, *super().allow_model_work(launch=launch)]
+
+
+@dataclass(frozen=True)
+class ScratchJob(Job):
+    own_mark: str
+
+    @property
+    def mark(self) -> str:
+        return self.own_mark
+
+
+@dataclass(frozen=True)
+class NoFamily:
+    job: Job
+
+    async def come_back(self) -> None:
+        """Only now is it known what a role or a hook has given the agent."""
+        prepared = self.job.operation.prepared
+        assert prepared
+        equipment = msgspec.json.decode(await self.job.site.journal.unpack(prepared.equipment), type=Equipment)
+        refuse_children(equipment.tools)
+
+    def attending(self, conversation: Conversation, clock: Clock) -> AbstractAsyncContextManager[Conversation]:
+        return nullcontext(conversation)
+
+    async def gather(self) -> None:
+        pass
+
+    async def disband(self) -> None:
+        pass

@@ -1,0 +1,139 @@
+"""A worker's life: it waits for its server, takes activities until it is signalled, and then hands them back."""
+
+import asyncio
+import signal
+from collections.abc import Awaitable, Callable, Mapping
+from contextlib import AbstractAsyncContextManager, suppress
+from datetime import timedelta
+from functools import partial
+from pathlib import Path
+
+import anyio
+import msgspec
+import structlog
+from anyio.abc import TaskGroup
+from temporalio import activity
+from temporalio.client import Client
+from temporalio.worker import Worker
+
+from piewf_protocol import locations
+from piewf_protocol.errors import Code, WorkflowError
+from piewfd.operations.agent.host.host import Host
+from piewfd.operations.agent.host.pool import HostPool
+from piewfd.operations.remote.sighting import Unreachable
+from piewfd.operations.remote.temporal import connect
+from piewfd.operations.remote.wire import ACTIVITY, Ticket
+from piewfd.runs.governor.treasury import Treasury
+from piewfd.runs.services import Services
+from piewfd.settings import daemon
+from piewfd.system.race import first_of
+from piewfd.views.state import State
+from piewfd.worker.errand import Errand
+from piewfd.worker.quarters import Quarters
+
+_HEARTBEAT = timedelta(seconds=1)  # a cancellation arrives only as the answer to one
+_TICK_SECONDS = 0.25
+_AGAIN_SECONDS = 2
+
+log = structlog.get_logger()
+
+
+class _OneHost(HostPool):
+    """Every checkout is a new folder, and a Pi for each would cost a hundred times what a session does."""
+
+    def __init__(self, tasks: TaskGroup, runtime: Path, home: Path) -> None:
+        super().__init__(tasks, runtime)
+        self._home = str(home)
+
+    def lease(self, env: Mapping[str, str], cwd: str) -> AbstractAsyncContextManager[Host]:  # type: ignore[override]
+        return super().lease(env, self._home)
+
+
+class _NoTreasury(Treasury):
+    def note(self, run: State) -> None:
+        """What an agent spends is for its daemon to count."""
+
+
+async def serve(quarters: Quarters, address: str, queue: str, concurrency: int) -> None:
+    with anyio.open_signal_receiver(signal.SIGTERM, signal.SIGINT) as signals:
+        async with anyio.create_task_group() as tasks:
+            services = await _services(tasks, quarters)
+            signalled = partial(anext, signals)
+            client = await first_of(partial(_patiently, address, quarters), signalled)
+            failure = None
+            if isinstance(client, Client):
+                worker = Worker(
+                    client,
+                    task_queue=queue,
+                    activities=[_Clerk(tasks, quarters, services).perform],
+                    max_concurrent_activities=concurrency,
+                    max_heartbeat_throttle_interval=_HEARTBEAT,
+                    default_heartbeat_throttle_interval=_HEARTBEAT,
+                )
+                log.info("ready", name=quarters.name, address=address, queue=queue, concurrency=concurrency)
+                failure = await _run(worker, signalled)
+            tasks.cancel_scope.cancel()
+    if failure:
+        message = f"Temporal at {address} refuses this worker ({failure}). Check its namespace and its credentials."
+        raise WorkflowError(Code.CLUSTER_UNAVAILABLE, message)
+    log.info("stopped")
+
+
+async def _services(tasks: TaskGroup, quarters: Quarters) -> Services:
+    services = Services(tasks, quarters.premises, _NoTreasury)
+    services.hosts = _OneHost(tasks, quarters.runtime, quarters.home)
+    services.steward.file = locations.store_home(quarters.env) / daemon.FILE
+    await services.hosts.end_leftovers()
+    await quarters.sweep()
+    await services.steward.recall()
+    await services.steward.start(tasks)
+    return services
+
+
+async def _patiently(address: str, quarters: Quarters) -> object:
+    told = None
+    while True:
+        try:
+            return await connect(address, quarters.env, quarters.name)
+        except Unreachable as cause:
+            if told != (told := str(cause)):
+                log.warning("cannot reach Temporal, and will keep trying", address=address, cause=told)
+            await anyio.sleep(_AGAIN_SECONDS)
+
+
+async def _run(worker: Worker, signalled: Callable[[], Awaitable[object]]) -> Exception | None:
+    async def shut_down() -> None:
+        await signalled()
+        log.info("handing work back")
+        await worker.shutdown()
+
+    async with anyio.create_task_group() as watch:
+        watch.start_soon(shut_down)
+        try:
+            await worker.run()
+        except RuntimeError as error:
+            return error
+        finally:
+            watch.cancel_scope.cancel()
+    return None
+
+
+class _Clerk:
+    """Temporal cancels a task in asyncio's way, which no shield stops. So its task only looks on, and reports."""
+
+    def __init__(self, tasks: TaskGroup, quarters: Quarters, services: Services) -> None:
+        self._tasks, self._quarters, self._services = tasks, quarters, services
+
+    @activity.defn(name=ACTIVITY)
+    async def perform(self, ticket: bytes) -> bytes:
+        trip = activity.info().activity_id
+        errand = Errand(trip, msgspec.json.decode(ticket, type=Ticket), self._quarters, self._services)
+        self._tasks.start_soon(errand.run)
+        while not errand.over.is_set():
+            activity.heartbeat(msgspec.json.encode(errand.beat()))
+            try:
+                with suppress(TimeoutError):
+                    await asyncio.wait_for(errand.over.wait(), _TICK_SECONDS)
+            except asyncio.CancelledError:
+                errand.call_off()
+        return msgspec.json.encode(errand.receipt)
