@@ -154,14 +154,15 @@ def _doing(operation: Operation) -> str:
     if operation.until:
         return f"{_named(operation)}, until {local_time(operation.until)}"
     doing = "trying again" if operation.state == "retrying" else ", ".join(operation.tools_running.values())
-    return _named(operation) + (f": {doing}" if doing else "")
+    where = f" on {operation.trip.worker}" if operation.trip and operation.trip.worker else ""
+    return _named(operation) + where + (f": {doing}" if doing else "")
 
 
 def _queues(run: State, around: Surroundings) -> Iterator[Reason]:
     if run.state in ("pausing", "paused") or run.stopping:
         return
-    at_work = Counter(each.request.kind for each in _at_work(run))
     queued = [each for each in run.unsettled.values() if each.state == "queued"]
+    at_work = Counter(each.request.kind for each in (*_at_work(run), *(each for each in queued if each.is_away)))
     causes = Counter(
         (each.request.kind, *_cause(run, each, at_work, around))
         for each in queued
@@ -178,10 +179,14 @@ def _queues(run: State, around: Surroundings) -> Iterator[Reason]:
 def _cause(run: State, queued: Operation, at_work: Counter[OperationKind], around: Surroundings) -> tuple[str, str]:
     """The run's own limit comes before those that it shares, since raising one of those would not help."""
     is_agent, model = queued.request.kind == "agent", queued.model_name.lower()
+    if queued.trip and queued.is_away:
+        return "queued", f" for a worker on {queued.trip.dispatch.queue}"
     if is_agent and at_work["agent"] >= (most := run.footing.settings.concurrency):
         return "concurrency", f" behind the run's concurrency of {most}, which `piewfctl run --concurrency` sets"
     if not is_agent and around.max_commands is not None:
         return "max_commands", f" behind the machine's max_commands, which is {around.max_commands}"
+    if is_agent and (queued.trip or run.footing.choices.on):
+        around = Surroundings()  # this machine's ceilings are nothing to it
     if is_agent and around.max_agents is not None:
         return "max_agents", f" behind the machine's max_agents, which is {around.max_agents}"
     if is_agent and around.session_agents is not None:

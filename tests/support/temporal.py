@@ -40,7 +40,17 @@ class Server:
         self.address = f"127.0.0.1:{self._port}"
 
     def start(self):
-        options = ["--headless", "--ip", "127.0.0.1", "--port", self._port, "--db-filename", self._folder / "db"]
+        options = [
+            "--headless",
+            "--namespace",
+            "team",
+            "--ip",
+            "127.0.0.1",
+            "--port",
+            self._port,
+            "--db-filename",
+            self._folder / "db",
+        ]
         with (self._folder / "log").open("a") as log:
             self._process = subprocess.Popen(
                 [installed(), "server", "start-dev", *map(str, options)],

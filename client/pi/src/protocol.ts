@@ -165,6 +165,8 @@ export interface AgentStatus {
   handle?: string;
   turn?: number;
   parentId?: string;
+  queue?: string;
+  worker?: string;
 }
 
 export interface AliasEntry {
@@ -649,6 +651,7 @@ export interface Launch {
   sandbox?: "bubblewrap" | "local";
   network?: boolean;
   dialect?: "claude" | "pi";
+  on?: string;
 }
 
 /** What one file gave, of the settings that extensions are shown file by file. */

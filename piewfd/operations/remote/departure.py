@@ -83,7 +83,7 @@ async def _order(job: Job, worktree: str) -> Order:
         number=operation.number,
         subject=job.subject,
         options={name: value for name, value in job.options.items() if name not in left_out},
-        choices=Choices(trusted=bool(state.footing.trusted), model=choices.model, tools=choices.tools),
+        choices=Choices(trusted=state.footing.relies_on_trust, model=choices.model, tools=choices.tools),
         sandbox=state.created.sandbox,
         worktree=replace(state.worktrees[worktree], preparation=job.site.preparation),
         budget=state.budget.limits,

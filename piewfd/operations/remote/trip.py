@@ -110,8 +110,13 @@ class Trip:
         await self._push_order()
         env = self._job.options.get("env", {}) if self._job.operation.request.kind == "shell" else {}
         ticket = Ticket(await self._post.url(), self._post.run_id, self._dispatch.commit, env)
-        seconds = self._cluster.settings().heartbeat_seconds
-        await self._ask(lambda server: server.start(self._dispatch.id, self._dispatch.queue, ticket, seconds))
+
+        async def start(server: "Temporal") -> None:
+            with self._site.seen_through():  # or a stop's cancellation could overtake it
+                seconds = self._cluster.settings().heartbeat_seconds
+                await server.start(self._dispatch.id, self._dispatch.queue, ticket, seconds)
+
+        await self._ask(start)
 
     async def _push_order(self) -> None:
         """Nothing is paid for yet, so a remote that stays out of reach is a failure."""

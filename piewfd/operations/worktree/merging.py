@@ -35,7 +35,10 @@ async def bring_in(launch_folder: Git, git: Git, site: Site, worktree: Worktree)
 
     The history says when that was, so it stays true through a rollback or a fork.
     """
-    seen = await git("rev-list", "-1", f"--grep=^{_BROUGHT_IN}$", f"{worktree.base}..HEAD") or worktree.base
+    seen = (
+        await git("rev-list", "-1", "--topo-order", f"--grep=^{_BROUGHT_IN}$", f"{worktree.base}..HEAD")
+        or worktree.base
+    )
     now = await snapshot(launch_folder, _BROUGHT_IN)
     tree, earlier = (await git("rev-parse", f"{now}^{{tree}}", f"{seen}^{{tree}}")).split()
     if tree == earlier:

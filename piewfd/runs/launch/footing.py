@@ -24,6 +24,8 @@ from piewfd.system.secrets import redact
 
 WOULD_REFUSE = "A real run would be refused. "
 
+_NEED_TRUST = (".pi", ".agents", ".claude")
+
 
 @dataclass
 class Ground:
@@ -98,7 +100,7 @@ async def read_ground(caller: Caller, choices: Choices, services: Services, *, h
     has_settings = await anyio.Path(project_file).exists()
     trusted, is_moot = choices.trusted, False
     # Pi decides, and is asked only if it matters: a workflow of shell commands must run without it.
-    is_for_workers = bool(choices.on) and await anyio.Path(caller.cwd, ".pi").exists()
+    is_for_workers = choices.on and any([await anyio.Path(caller.cwd, each).exists() for each in _NEED_TRUST])
     if trusted is None and (has_agents or has_settings or is_for_workers):
         try:
             found = await catalog.discover()

@@ -66,6 +66,27 @@ def test_when_a_worker_is_killed_the_other_goes_on_with_its_session_and_its_file
     assert [event["reason"] for event in world.events(run, "remote.returned")] == ["lost"]
 
 
+def test_turns_that_a_killed_worker_never_saved_are_still_counted(world, cluster):
+    cluster.configure(heartbeat_seconds=5)
+    [ada] = cluster.hire("ada")
+    first, last = world.gate("first"), world.gate("last")
+    run = cluster.launch(agent_that_runs(first.command, "true", last.command))
+    first.reached()
+    saved(world, run, "toolCall")
+
+    away = cluster.remote.rename(world.root / "away")
+    first.open()
+    until(lambda: world.status(run).usage.tokens == 330)
+    ada.process.kill()
+    obstacle(world, run, "no_remote")
+    away.rename(cluster.remote)
+    last.open()
+    cluster.hire("bob")
+
+    world.result(run)
+    assert world.status(run).usage.tokens == 110 * len(world.model.requests) == 660
+
+
 def test_a_worker_that_is_told_to_end_hands_its_work_back_and_one_that_starts_sweeps(world, cluster, gate):
     cluster.configure(heartbeat_seconds=5)
     [ada] = cluster.hire("ada")
@@ -138,6 +159,7 @@ def test_with_no_server_or_no_worker_status_says_so_and_nothing_is_lost(world, t
             server.start()
             command = f"piewfctl worker --address {server.address} --queue {cluster.queue}"
             assert obstacle(world, run, "no_worker").message.endswith(command)
+            assert f"1 command is queued for a worker on {cluster.queue}" in world.output("why", run)
             assert world.call(Stop(run_id=unwanted, context=world.context())).stopped
 
             [ada] = cluster.hire("ada")

@@ -74,6 +74,23 @@ def test_only_the_worker_judges_a_remote_agents_model(world, cluster):
     assert failure.message.startswith("On the worker ")
 
 
+def test_temporals_own_client_settings_are_the_launchers_and_the_workers(world, cluster):
+    def launch(**env):
+        return world.output("run", "flow.js", "--on", cluster.queue, "--background", env=world.env | env)
+
+    world.write("flow.js", "return (await shell('echo $WORKER')).stdout")
+    world.write(
+        world.root / "ada" / ".config" / "temporalio" / "temporal.toml", '[profile.default]\nnamespace = "team"'
+    )
+    cluster.hire("ada")
+    ours, others, encrypted = launch(TEMPORAL_NAMESPACE="team"), launch(), launch(TEMPORAL_API_KEY="a-key-for-tls")
+
+    assert world.result(ours) == "ada\n"
+    until(lambda: [each.kind for each in world.status(others).waiting_on] == ["no_worker"])
+    until(lambda: [each.kind for each in world.status(encrypted).waiting_on] == ["no_server"])
+    print(world.output("status", encrypted), world.output("why", others))
+
+
 def test_what_cannot_work_is_refused_by_name_and_a_dry_run_sends_nothing(world, cluster):
     def refused(script="await shell('true')", **parameters):
         failure = refusal(world.launch, script, **{"on": "q", **parameters})
