@@ -30,6 +30,10 @@ def write_report(output: Path, timeline: Timeline, answers: Mapping[Question, An
     places = {}
     for (kind, subject), answer in answers.items():
         shown = _concealed(msgspec.to_builtins(answer), secrets)
+        if isinstance(answer, Diff):
+            for worktree, original in zip(shown["worktrees"], answer.worktrees, strict=True):
+                patch = base64.b64decode(original.patch_base64 or "").decode(errors="replace")
+                worktree["patchBase64"] = redact(patch, secrets).encode()  # bytes are written in base64
         if isinstance(answer, Artifact):  # after concealing, so that no cut leaves the half of a secret
             shown["text"] = _cut(shown["text"], _COMMAND_LENGTH if kind == "command" else _TEXT_LENGTH)
         response = {"error": {"data": shown}} if isinstance(answer, Failure) else {"result": shown}
@@ -50,10 +54,6 @@ def _concealed(value: Json, secrets: Mapping[str, str]) -> Json:
             return redact(value, secrets)
         case list():
             return [_concealed(each, secrets) for each in value]
-        case {"patchBase64": str(patch)}:
-            concealed = redact(base64.b64decode(patch).decode(errors="replace"), secrets)
-            rest = _concealed({**value, "patchBase64": None}, secrets)
-            return {**rest, "patchBase64": concealed.encode()}
         case dict():
             return {key: _concealed(each, secrets) for key, each in value.items()}
     return value

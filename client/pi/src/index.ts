@@ -100,6 +100,11 @@ export default function piewf(pi: ExtensionAPI): void {
   pi.on("session_shutdown", ({ reason }) => close(reason === "reload"));
 }
 
+/** Not for an empty or a whole word, where the list would take the Enter that is meant to send it. */
+function completions(typed: string) {
+  return typed && typed !== TRAJECTORY.value && TRAJECTORY.value.startsWith(typed) ? [TRAJECTORY] : null;
+}
+
 function hasRuns(ctx: ExtensionContext): boolean {
   return ctx.sessionManager.getEntries().some((entry) => entry.type === "custom" && entry.customType === HAS_RUNS);
 }
@@ -143,8 +148,7 @@ function declare(pi: ExtensionAPI, settings: Settings, current: () => Promise<Li
   }
   for (const [command, description] of Object.entries(COMMANDS) as [Command, string][]) {
     const handler = async (args: string) => (await load()).navigate(pi, await current(), command, args);
-    const getArgumentCompletions = (typed: string) =>
-      command === "workflow" && typed && TRAJECTORY.value.startsWith(typed) ? [TRAJECTORY] : null;
+    const getArgumentCompletions = command === "workflow" ? completions : undefined;
     pi.registerCommand(command, { description, handler, getArgumentCompletions });
   }
   pi.registerMessageRenderer<{ run?: Summary; prose?: string }>("workflow", (...given) =>

@@ -3,6 +3,8 @@
 import json
 import socket
 import stat
+import subprocess
+import sys
 from contextlib import closing
 from http.client import HTTPConnection
 from pathlib import Path
@@ -27,6 +29,13 @@ def enter(url):
 
 def listeners(world):
     return [tuple(each.laddr) for each in world.daemon.net_connections("inet") if each.status == "LISTEN"]
+
+
+def test_the_daemon_starts_without_loading_a_web_server():
+    started = subprocess.run([sys.executable, "-X", "importtime", "-m", "piewfd", "--version"], capture_output=True)
+    assert b"piewfd.web.site" in started.stderr
+    assert b"uvicorn" not in started.stderr
+    assert b"starlette" not in started.stderr
 
 
 def test_it_is_off_until_asked_for_and_answers_only_its_own_page(world):

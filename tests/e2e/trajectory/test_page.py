@@ -6,6 +6,7 @@ from playwright.sync_api import expect
 
 from piewf_protocol.methods import List, RunSubagent, Stop
 from tests.support.browser import address, click, row, tab, visitor
+from tests.support.children import Child
 from tests.support.graphs import command, dot
 from tests.support.world import bash, until
 
@@ -185,7 +186,29 @@ def test_a_graph_is_drawn_and_what_cannot_be_shown_says_why(world, page):
     until(lambda: picture.evaluate("(image) => image.naturalWidth"))
     assert "succeeded%2C%20visit%202" in picture.get_attribute("src")
 
+    world.output("report", world.retried(run)[0], "-o", "report.html")
+    with visitor(page.context.browser) as reader:
+        reader.goto((world.project / "report.html").as_uri())
+        row(reader, "$ grow").last.click()
+        tab(reader, "Diff").click()
+        expect(reader.locator("#reading .line span")).to_have_text(["@@ -1 +1,2 @@", " more", "+more"])
+        tab(reader, "Graph").click()
+        until(lambda: reader.locator("img.picture").evaluate("(image) => image.naturalWidth"))
+
     entries(page).filter(has_text="damaged").click()
     expect(page.locator("#blank")).to_contain_text("RUN_DAMAGED")
     expect(page.locator("h1")).to_have_text("damaged")
     expect(page.locator(".controls .button")).to_have_count(0)
+
+
+def test_a_child_is_drawn_under_the_parent_that_waits_for_it(world, page):
+    child = Child("scout", "@hold scouting")
+    task = json.dumps("\n".join(["Lead", child.start, child.get]))
+    page.goto(address(world, world.launch(f'await agent({task}, {{ label: "lead", tools: ["agent"] }})')))
+    expect(row(page, "lead")).to_have_attribute("data-state", "waiting_for_child")
+    expect(row(page, "scout")).to_have_attribute("aria-level", "2")
+    world.model.release("scouting")
+    expect(state(page)).to_have_text("Completed")
+    expect(row(page, "lead").locator(".bar.waiting")).to_be_visible()
+    page.keyboard.press("c")
+    expect(page.locator(".row.critical .name")).to_have_text(["lead", "scout"])
