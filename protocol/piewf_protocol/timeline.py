@@ -5,7 +5,7 @@ from typing import Literal
 from piewf_protocol.base import Message
 from piewf_protocol.budget import Budget
 from piewf_protocol.errors import Failure
-from piewf_protocol.results import Obstacle, Summary, WorktreeSummary
+from piewf_protocol.results import Nulls, Obstacle, Summary, WorktreeSummary
 from piewf_protocol.states import OperationState
 from piewf_protocol.tree import ArtifactKind, NodeKind
 from piewf_protocol.usage import Accounting
@@ -122,6 +122,7 @@ class Timeline(Message, frozen=True):
     family: list[Summary] = []
     """The first run and all its retries, oldest first, if there is a retry."""
     forked_from: str | None = None
+    nulls: Nulls | None = None
 
 
 class Glance(Message, frozen=True):
@@ -133,6 +134,8 @@ class Glance(Message, frozen=True):
     stalled: int = 0
     obstacles: list[str] = []
     """The kinds of what it waits on."""
+    legacy: bool = False
+    """Whether pi-extensible-workflows left it, so that it has no timeline."""
 
 
 class Picture(Message, frozen=True):

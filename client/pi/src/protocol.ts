@@ -593,6 +593,7 @@ export interface Glance {
   running?: number;
   stalled?: number;
   obstacles?: string[];
+  legacy?: boolean;
 }
 
 /** Describe the daemon. Optional; given a `protocol`, it fails if the two sides cannot work together. */
@@ -1255,6 +1256,7 @@ export interface Timeline {
   graphSeq?: number;
   family?: Summary[];
   forkedFrom?: string;
+  nulls?: Nulls;
 }
 
 export interface ToolCall {

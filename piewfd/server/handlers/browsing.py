@@ -11,6 +11,7 @@ from msgspec.structs import replace
 from piewf_protocol import methods
 from piewf_protocol.results import Summary, Taken
 from piewf_protocol.timeline import Exported, Glance, PageAddress, Timeline
+from piewf_protocol.tree import Listed
 from piewfd.runs.charts import Charts
 from piewfd.runs.supervisor import Supervisor
 from piewfd.server.handlers import exporting, looking, picturing
@@ -63,11 +64,13 @@ class Browsing:
 
 
 async def _glances(request: methods.GetGlances, peer: Peer, supervisor: Supervisor) -> list[Glance]:
-    runs, live = (
-        map(_discreet, await looking.list_runs(methods.List(limit=request.limit), peer, supervisor)),
-        supervisor.live,
-    )
-    return [glance(run, live[run.run_id].record.state, now()) if run.run_id in live else Glance(run) for run in runs]
+    def seen(run: Summary) -> Glance:
+        if live := supervisor.live.get(run.run_id):
+            return glance(run, live.record.state, now())
+        return Glance(run, legacy=isinstance(run, Listed) and run.legacy)
+
+    runs = await looking.list_runs(methods.List(limit=request.limit, legacy=True), peer, supervisor)
+    return [seen(_discreet(run)) for run in runs]
 
 
 async def _drawn(chart: Chart, run: Summary, after: int, supervisor: Supervisor) -> Timeline:

@@ -8,7 +8,8 @@ from piewf_protocol import events
 from piewf_protocol.events import Event
 from piewf_protocol.states import AT_REST, ENDED, OperationState
 from piewf_protocol.timeline import CostPoint, LogLine, Timeline, ToolSpan
-from piewfd.views.failures import discreet
+from piewfd.views.failures import brief, discreet
+from piewfd.views.nulls import nulls
 from piewfd.views.obstacles import obstacles
 from piewfd.views.operation import Operation
 from piewfd.views.state import State
@@ -68,7 +69,8 @@ class Chart:
     def timeline(self, directory: Path, now: int, after: int = 0) -> Timeline:
         state, created = self.state, self.state.created
         about, fork = summary(state, directory, now), created.ancestry.fork if created.ancestry else None
-        unfinished = (path for path, track in self._open.items() if not track.operation.request.parent)
+        unfinished = (track.operation for track in self._open.values())
+        awaited = (each.path for each in unfinished if not each.request.parent and not each.is_timer)
         running = (state.operations[path] for path in state.running)
         return Timeline(
             run=replace(about, error=about.error and discreet(about.error)),
@@ -79,7 +81,7 @@ class Chart:
             lulls=self._lulls.since(after),
             costs=self._costs.since(after),
             lines=self._lines.since(after),
-            last=next(unfinished, self._precedence.last_of(None)),
+            last=next(awaited, self._precedence.last_of(None)),
             stalled=[each.path for each in running if each.request.kind == "agent" and is_stalled(each, now)],
             description=created.description,
             budget=state.budget.limits,
@@ -88,6 +90,7 @@ class Chart:
             commits=self._commit_count,
             graph_seq=self._graph_seq if created.blueprint else None,
             forked_from=fork.run_id if fork else None,
+            nulls=nulls(state),
         )
 
     def _advance(self, operation: Operation, event: events.OperationEvent) -> None:
@@ -125,7 +128,7 @@ class Chart:
             self._cut_calls(path, at)
         if track.ended_at is not None:
             del self._open[path]
-            if not operation.reused_from:  # nothing waited for it
+            if not operation.reused_from and (operation.outcome or not operation.is_timer):  # or nothing waited for it
                 self._precedence.end(operation.request, seq)
 
     def _cut_calls(self, path: str, at: int) -> None:
@@ -146,6 +149,9 @@ class Chart:
                 self._precedence.leave(event)
             case events.Logged():
                 self._lines.put(event.seq, LogLine(event.at, "script", event.message), event.seq)
+            case events.Nulled():
+                line = LogLine(event.at, "warning", f"A failure became null. {brief(discreet(event.error))}")
+                self._lines.put(event.seq, line, event.seq)
             case events.PhaseEntered():
                 self._end_phase(phase_before, "completed", event.at)
                 first = self._phases[event.name].entered if event.name in self._phases else event

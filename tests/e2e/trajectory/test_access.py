@@ -5,7 +5,7 @@ import socket
 import stat
 import subprocess
 import sys
-from contextlib import closing
+from contextlib import ExitStack, closing, suppress
 from http.client import HTTPConnection
 from pathlib import Path
 from urllib.parse import urlsplit
@@ -100,3 +100,12 @@ def test_the_port_is_the_settings_and_one_that_was_lost_voids_the_token(world):
         until(lambda: "cannot serve the page again" in Path(locations.daemon_log(world.env)).read_text())
     world.output("ui")
     assert post(port, "/rpc", {"method": "trajectory.runs"}, **token)[0] == 401
+
+
+def test_the_usual_port_gives_way_to_a_free_one(world):
+    with ExitStack() as occupant:
+        with suppress(OSError):  # or something else has it already
+            occupant.enter_context(socket.create_server(("127.0.0.1", 7432)))
+        port = urlsplit(world.output("ui")).port
+        assert port != 7432
+        assert listeners(world) == [("127.0.0.1", port)]

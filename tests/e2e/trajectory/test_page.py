@@ -8,6 +8,7 @@ from piewf_protocol.methods import List, RunSubagent, Stop
 from tests.support.browser import address, click, row, tab, visitor
 from tests.support.children import Child
 from tests.support.graphs import command, dot
+from tests.support.legacy import leave_run
 from tests.support.world import bash, until
 
 
@@ -200,6 +201,12 @@ def test_a_graph_is_drawn_and_what_cannot_be_shown_says_why(world, page):
     expect(page.locator("h1")).to_have_text("damaged")
     expect(page.locator(".controls .button")).to_have_count(0)
 
+    leave_run(world, "running")
+    entries(page).filter(has_text="read-only").click()
+    expect(page.locator("#blank")).to_contain_text("This run is read-only")
+    expect(state(page)).to_have_text("Interrupted")
+    expect(page.locator("#runs h2")).to_have_text(["Ended4"])
+
 
 def test_a_child_is_drawn_under_the_parent_that_waits_for_it(world, page):
     child = Child("scout", "@hold scouting")
@@ -212,3 +219,16 @@ def test_a_child_is_drawn_under_the_parent_that_waits_for_it(world, page):
     expect(row(page, "lead").locator(".bar.waiting")).to_be_visible()
     page.keyboard.press("c")
     expect(page.locator(".row.critical .name")).to_have_text(["lead", "scout"])
+
+
+def test_a_completed_run_tells_of_the_failures_that_became_null_and_can_be_retried(world, page):
+    script = """export const meta = { name: "lossy", description: "Loses one" };
+        setTimeout(() => {}, 3600_000);
+        return parallel([() => agent("Fine"), () => agent("Flaky\\n@fail 400 1")]);
+    """
+    page.goto(address(world, world.ended(script)))
+    expect(page.locator("#asks")).to_contain_text("1 failure became null")
+    expect(page.locator(".row.critical")).to_have_attribute("data-kind", "agent")
+    click(page, "Retry")
+    expect(row(page, "Fine")).to_have_attribute("data-state", "reused")
+    assert world.result(page.url.rpartition("=")[2]) == ["echo:Fine", "echo:Flaky"]

@@ -33,7 +33,7 @@ export function needOf({ run, obstacles = [], stalled }) {
  * @param {Glance} glance
  */
 export function rankOf(glance) {
-  return hasEnded(glance.run.state) ? 2 : needOf(glance) ? 0 : 1;
+  return glance.legacy || hasEnded(glance.run.state) ? 2 : needOf(glance) ? 0 : 1;
 }
 
 /**

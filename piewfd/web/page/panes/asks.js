@@ -16,11 +16,12 @@ const MOST_ASKS = 20;
 
 export function drawAsks() {
   if (!app.run) return patch(byId("asks"));
-  const { run, waitingOn = [] } = app.run.latest;
+  const { run, nulls, waitingOn = [] } = app.run.latest;
   const { error } = run;
   patch(
     byId("asks"),
     error && card("error", "failed", `${error.code}${error.line ? `, at line ${error.line}` : ""}`, error.message),
+    nulls && card("nulls", "stalled", "Not all of it worked", nulls.message),
     waitingOn.slice(0, MOST_ASKS).map((obstacle) => obstacleCard(run, obstacle)),
     waitingOn.length > MOST_ASKS &&
       h("p.quiet", {}, `${count(waitingOn.length - MOST_ASKS, "more question")} will follow.`),

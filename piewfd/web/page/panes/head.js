@@ -33,11 +33,10 @@ export function drawHead(about) {
 }
 
 /** @param {Run} run */
-function runControls({ latest, lanes }) {
+function runControls({ latest }) {
   const { run, waitingOn = [] } = latest;
   if (hasEnded(run.state)) {
-    const hasFailures = !run.subagent && [...lanes.values()].some((lane) => lane.state === "failed");
-    const isWorthIt = run.state !== "completed" || hasFailures;
+    const isWorthIt = run.state !== "completed" || latest.nulls?.nextStep;
     return [isWorthIt && button("Retry", () => retryRun(run), { glyph: "reused", tone: "primary" })];
   }
   const mayResume = run.state === "pausing" || waitingOn.some(({ nextStep }) => nextStep && !nextStep.params.budget);

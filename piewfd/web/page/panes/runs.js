@@ -7,7 +7,6 @@ import { ago, dollars, duration, folderName, whole } from "../base/format.js";
 import { icon, mark } from "../base/icons.js";
 import { needOf, RANKS, rankOf } from "../data/attention.js";
 import { addressOf, refresh } from "../data/following.js";
-import { hasEnded } from "../data/run.js";
 import { app, update } from "../data/state.js";
 
 export function listedRuns() {
@@ -27,7 +26,7 @@ export function wireRuns() {
 
 export function drawRuns() {
   const groups = Map.groupBy(listedRuns(), rankOf);
-  const hasMore = app.glances.filter(({ run }) => hasEnded(run.state)).length >= app.listLimit;
+  const hasMore = app.glances.filter((glance) => rankOf(glance) === 2).length >= app.listLimit;
   const showMore = () => {
     update({ listLimit: app.listLimit * 4 });
     refresh();
@@ -46,9 +45,10 @@ export function drawRuns() {
 /** @param {Glance} glance */
 function runEntry(glance) {
   const { run, phase, running } = glance;
-  const need = !hasEnded(run.state) && needOf(glance);
+  const isOver = rankOf(glance) === 2;
+  const need = !isOver && needOf(glance);
   const doing = [phase, running && `${running} at work`].filter(Boolean).join(" · ");
-  const kind = (run.subagent && "subagent") || (run.simulated && "dry run");
+  const kind = (glance.legacy && "read-only") || (run.subagent && "subagent") || (run.simulated && "dry run");
   const isCurrent = Boolean(app.runId) && run.runId.startsWith(app.runId);
   return h(
     "a.entry",
@@ -61,6 +61,6 @@ function runEntry(glance) {
       { class: need && "wait" },
       need || [kind, doing || folderName(run.cwd)].filter(Boolean).join(" · "),
     ),
-    h("span.figure", {}, hasEnded(run.state) ? ago(run.updatedAt) : duration(run.usage.durationMs)),
+    h("span.figure", {}, isOver ? ago(run.updatedAt) : duration(run.usage.durationMs)),
   );
 }

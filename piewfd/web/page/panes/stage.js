@@ -84,6 +84,14 @@ function whyBlank() {
       command("piewfctl ui"),
       " and open the address that it prints.",
     );
+  if (refusal && app.glances.some(({ run, legacy }) => legacy && run.runId === runId)) {
+    const advice = command(`piewfctl status ${runId.slice(0, 8)}`);
+    return notice(
+      "This run is read-only",
+      "pi-extensible-workflows left it, with no timeline. For its agents: ",
+      advice,
+    );
+  }
   if (refusal) return notice("This run has no timeline", command(refusal.code), ` ${refusal.message}`);
   if (link !== "live" || runId) return h("p.quiet.late", {}, "Loading…");
   return notice(
