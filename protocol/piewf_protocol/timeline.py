@@ -43,6 +43,8 @@ class Lane(Message, frozen=True):
     """Where the critical path of its own operations ends."""
     reused_from: str | None = None
     worktree: str | None = None
+    queue: str | None = None
+    worker: str | None = None
     error: Failure | None = None
     """For a tool, only the code."""
     artifacts: list[ArtifactKind] = []

@@ -617,6 +617,8 @@ export interface Lane {
   lastChild?: string;
   reusedFrom?: string;
   worktree?: string;
+  queue?: string;
+  worker?: string;
   error?: Failure;
   artifacts?: ("command" | "prompt" | "result" | "script" | "systemPrompt" | "transcript")[];
   change?: string;

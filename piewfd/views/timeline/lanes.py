@@ -70,6 +70,8 @@ class Track(msgspec.Struct):
             last_child=self.last_child,
             reused_from=operation.reused_from,
             worktree=operation.worktree,
+            queue=operation.trip.dispatch.queue if operation.trip else None,
+            worker=operation.trip.worker if operation.trip else None,
             error=_error(operation),
             artifacts=artifacts_of(operation),
             change=self.change,

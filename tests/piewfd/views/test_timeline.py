@@ -88,6 +88,17 @@ def test_the_critical_path_goes_through_the_slowest_branch_and_not_from_one_bran
     assert drawn.last == "last"
 
 
+def test_a_remote_operation_is_queued_until_a_worker_has_it():
+    places = dict.fromkeys(("id", "address", "remote", "worktree", "commit"), "")
+    drawn = timeline(
+        asks("a", 1),
+        events.RemoteDispatched(path="a", queue="gpu", at=2, **places),
+        events.RemoteTaken(path="a", worker="box", at=5),
+    )
+    assert stretches(drawn) == {"a": [("queued", 1), ("running", 5), None]}
+    assert [(lane.queue, lane.worker) for lane in drawn.lanes] == [("gpu", "box")]
+
+
 def test_an_answer_holds_only_what_has_changed():
     history = [*(asks(str(number), 1) for number in range(100)), starts("7", 2)]
     assert [lane.id for lane in timeline(*history, after=102).lanes] == ["7"]

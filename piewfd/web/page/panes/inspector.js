@@ -141,6 +141,8 @@ function factsOf(run, row) {
     ["Variables", lane.variables?.join(", ")],
     ["Answer", lane.answer],
     ["Steered", lane.steering?.join("\n")],
+    ["Queue", lane.queue],
+    ["Worker", lane.worker],
     ["Worktree", lane.worktree],
     ["Path", h("code", {}, lane.id)],
   ];
