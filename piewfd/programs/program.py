@@ -4,7 +4,8 @@ A program is a deterministic machine. It is handed one outcome at a time, and an
 The same outcomes in the same order give the same answers, which is all that replay needs.
 """
 
-from typing import Protocol
+from collections.abc import Sequence
+from typing import NamedTuple, Protocol
 
 from piewf_protocol.base import Dialect, Json, Message
 from piewf_protocol.budget import Reading
@@ -102,6 +103,12 @@ class Fault(Message, frozen=True):
 Outcome = Value | Fault
 
 
+class Handing(NamedTuple):
+    call: int
+    outcome: Outcome
+    reading: Reading | None = None
+
+
 class ProgramLost(Exception):
     """The program's machinery died through no fault of the program. Open it again and replay."""
 
@@ -109,7 +116,14 @@ class ProgramLost(Exception):
 class Program(Protocol):
     async def start(self) -> Step: ...
 
-    async def hand(self, call: int, outcome: Outcome, reading: Reading | None = None) -> Step: ...
+    async def hand_each(self, handings: Sequence[Handing]) -> tuple[int, Step]:
+        """One at a time, each once the program can only wait. Gives how many it took, and all that it said.
+
+        It takes the first, and may stop before any other. It does at a call that is not open, and after a last word.
+        """
+
+    async def hand(self, call: int, outcome: Outcome, reading: Reading | None = None) -> Step:
+        return (await self.hand_each([Handing(call, outcome, reading)]))[1]
 
 
 class LiteralCall(Message, frozen=True):

@@ -29,10 +29,10 @@ class Script:
     async def start(self):
         return self._step(self._sandbox.start(Start(1, "", "null", [])))
 
-    async def hand(self, call, outcome, reading=None):
-        return self._step(
-            self._sandbox.hand(call, outcome.json.decode() if isinstance(outcome, Value) else outcome, None)
-        )
+    async def hand_each(self, handings):
+        sent = [(call, each.json.decode() if isinstance(each, Value) else each, None) for call, each, _ in handings]
+        taken, batches = self._sandbox.hand_each(sent, seconds=60)
+        return taken, self._step(batches)
 
     def _step(self, batches):
         return [each for batch in batches for each in msgspec.json.decode(msgspec.json.encode(batch), type=Step)]

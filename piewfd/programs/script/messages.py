@@ -31,7 +31,7 @@ class Glance(Asked, frozen=True):
 
 
 class Start(Asked, frozen=True):
-    """Answered with a `Step`, as `Hand` is."""
+    """Answered with a `Step`."""
 
     program: int
     source: str
@@ -43,11 +43,11 @@ class Start(Asked, frozen=True):
 
 
 class Hand(Asked, frozen=True):
+    """Answered with how many were taken, and then a `Step`."""
+
     program: int
-    call: int
-    outcome: str | Fault
+    handings: list[tuple[int, str | Fault, Reading | None]]
     """A value is its JSON text."""
-    reading: Reading | None = None
 
 
 class Close(Asked, frozen=True):

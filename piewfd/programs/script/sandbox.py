@@ -6,7 +6,8 @@ every job has run. One CPU budget covers all of that. Each step is returned as o
 
 import re
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from functools import partial
 from graphlib import TopologicalSorter
 from pathlib import Path
 from typing import Any
@@ -26,6 +27,7 @@ from piewfd.programs.script.rewrite import HOOKS
 
 Batch = msgspec.Raw | list[Threw]
 
+_BATCH_LENGTH = 1024 * 1024
 _NEARLY_FULL = 0.9
 _PINNED = "Error, Promise, ReferenceError, String, Symbol"
 """Globals that the runtime keeps, even if the script assigns to them."""
@@ -56,9 +58,9 @@ class Sandbox:
         self._context.set_max_stack_size(limits.stack_bytes)
         # Stack traces name no files, so the runtime is told from the script by lying below its last line.
         entry = self._context.eval("\n" * (self._lines + 1) + _RUNTIME)
-        self._advance, self._start, self._resolve, self._reject, self._probe, self._conclude, self._take = map(
-            entry, ("advance", "start", "resolve", "reject", "probe", "conclude", "take")
-        )
+        self._advance, self._start, self._awaits = map(entry, ("advance", "start", "awaits"))
+        self._resolve, self._reject = map(entry, ("resolve", "reject"))
+        self._probe, self._conclude, self._take = map(entry, ("probe", "conclude", "take"))
 
     def start(self, opening: Start) -> list[Batch]:
         settings = {
@@ -72,28 +74,51 @@ class Sandbox:
             "path": opening.path,
             "valueLimit": VALUE_LIMIT,
         }
-        return self._step(opening.reading, self._start, orjson.dumps(settings).decode(), self._code, opening.args)
+        opened = partial(self._drain, self._start, orjson.dumps(settings).decode(), self._code, opening.args)
+        return _batches(*self._step(opening.reading, opened))
 
-    def hand(self, call: int, outcome: str | Fault, reading: Reading | None) -> list[Batch]:
+    def hand_each(
+        self, handings: Sequence[tuple[int, str | Fault, Reading | None]], seconds: float
+    ) -> tuple[int, list[Batch]]:
+        """Gives how many it took before it had used `seconds`, or had said a batch's worth."""
+        said: list[str] = []
+        enough, length = time.monotonic() + seconds, 0
+        for taken, (call, outcome, reading) in enumerate(handings):
+            if taken and (time.monotonic() > enough or length > _BATCH_LENGTH or not self._is_awaited(call)):
+                return taken, _batches(said)
+            texts, failure = self._step(reading, partial(self._settle, call, outcome))
+            said += texts
+            length += sum(map(len, texts))
+            if failure:
+                return taken + 1, _batches(said, failure)
+        return len(handings), _batches(said)
+
+    def _is_awaited(self, call: int) -> bool:
+        self._context.set_time_limit(self._limits.cpu_seconds)
+        return bool(self._awaits(call))
+
+    def _settle(self, call: int, outcome: str | Fault) -> None:
         if isinstance(outcome, Fault):
-            return self._step(reading, self._reject, call, msgspec.json.encode(outcome).decode())
-        return self._step(reading, self._resolve, call, outcome)
+            self._drain(self._reject, call, msgspec.json.encode(outcome).decode())
+        else:
+            self._drain(self._resolve, call, outcome)
 
-    def _step(self, reading: Reading | None, begin: Callable[..., None], *arguments: object) -> list[Batch]:
+    def _step(self, reading: Reading | None, begin: Callable[[], None]) -> tuple[list[str], Failure | None]:
+        """Gives lists of sayings as JSON, or else a failure that the script could not catch."""
         self._deadline = time.process_time() + self._limits.cpu_seconds
         try:
             if reading:
                 self._run(self._advance, msgspec.json.encode(reading).decode())
             self._context.set_memory_limit(self._limits.heap_bytes)
-            self._drain(begin, *arguments)
+            begin()
             self._drain(self._probe)
             self._context.set_memory_limit(2 * self._limits.heap_bytes)  # rendering is not the script's expense
             is_unsettled = self._run(self._conclude)
             if is_unsettled and self._heap_is_full():  # there was no room even for the error
                 raise MemoryError
-            return self._empty_outbox()
+            return self._empty_outbox(), None
         except (TimeoutError, MemoryError, quickjs.JSException) as error:
-            return [[Threw(self._explain(error))]]
+            return [], self._explain(error)
 
     def _drain(self, action: Callable[..., None], *arguments: object) -> None:
         self._run(action, *arguments)
@@ -110,15 +135,15 @@ class Sandbox:
     def _heap_is_full(self) -> bool:
         return bool(self._context.memory()["malloc_size"] > _NEARLY_FULL * self._limits.heap_bytes)
 
-    def _empty_outbox(self) -> list[Batch]:
-        batches: list[Batch] = []
+    def _empty_outbox(self) -> list[str]:
+        texts: list[str] = []
         room = 2 * self._limits.heap_bytes  # sayings can share one string inside the heap, but not outside it
         while text := self._run(self._take):
             room -= len(text)
             if room < 0:
                 raise MemoryError
-            batches.append(_portable(text))
-        return batches or [[]]
+            texts.append(text)
+        return texts
 
     def _explain(self, error: Exception) -> Failure:
         """Only what the script cannot catch comes this far."""
@@ -128,6 +153,13 @@ class Sandbox:
         if isinstance(error, MemoryError) or "out of memory" in said or self._heap_is_full():
             return self._limits.out_of_memory()
         return Failure(Code.SCRIPT_ERROR, f"The script could not go on: {said}")
+
+
+def _batches(texts: list[str], failure: Failure | None = None) -> list[Batch]:
+    if len(texts) > 1 and sum(map(len, texts)) <= _BATCH_LENGTH:
+        texts = [f"[{','.join(text[1:-1] for text in texts)}]"]
+    batches: list[Batch] = [_portable(text) for text in texts]
+    return [*batches, [Threw(failure)]] if failure else batches or [[]]
 
 
 def _portable(text: str) -> msgspec.Raw:

@@ -27,6 +27,9 @@ from piewfd.programs.script.rewrite import rewrite
 from piewfd.programs.script.sandbox import Sandbox
 from piewfd.programs.script.source import check_rewritten, plain, read
 
+_TURN_SECONDS = 0.02
+"""After so long a script is handed no more outcomes until the worker's other scripts have had a turn."""
+
 _STACK_MARGIN = 8 * 1024 * 1024
 
 
@@ -42,8 +45,7 @@ class Worker:
                 return  # the daemon died while it wrote
             parts = self._answer(decode(line))
             _die_after(0)
-            for count, part in enumerate(parts, 1):
-                _write(frame(Reply(part, last=count == len(parts))))
+            _write(b"".join(frame(Reply(part, last=count == len(parts))) for count, part in enumerate(parts, 1)))
 
     def _answer(self, request: Request) -> list[object]:
         match request:
@@ -54,9 +56,8 @@ class Worker:
                 return [header_of(split_meta(plain(source))[0] or {})]
             case Start():
                 return self._start(request)
-            case Hand(program, call, outcome, meter):
-                _die_after(self._limits.cpu_seconds + self._limits.grace_seconds)
-                return [*self._sandboxes[program].hand(call, outcome, meter)]
+            case Hand():
+                return self._hand(request)
             case Close(program):
                 self._sandboxes.pop(program, None)
                 return []
@@ -83,6 +84,11 @@ class Worker:
         _die_after(self._limits.cpu_seconds + self._limits.grace_seconds)
         sandbox = self._sandboxes[request.program] = Sandbox(code, self._limits)
         return [*sandbox.start(request)]
+
+    def _hand(self, request: Hand) -> list[object]:
+        _die_after(_TURN_SECONDS + self._limits.cpu_seconds + self._limits.grace_seconds)
+        taken, batches = self._sandboxes[request.program].hand_each(request.handings, _TURN_SECONDS)
+        return [taken, *batches]
 
 
 def _die_after(cpu_seconds: float) -> None:

@@ -18,7 +18,7 @@ from anyio.lowlevel import checkpoint
 from piewf_protocol.base import Dialect
 from piewf_protocol.budget import Reading
 from piewf_protocol.errors import Code, WorkflowError
-from piewfd.programs.program import Header, Outcome, Outline, Program, ProgramLost, Step, Threw, Value
+from piewfd.programs.program import Handing, Header, Outline, Program, ProgramLost, Step, Threw, Value
 from piewfd.programs.script.limits import Limits
 from piewfd.programs.script.link import Link, WorkerBroke
 from piewfd.programs.script.messages import Close, Glance, Hand, Sketch, Start
@@ -109,26 +109,32 @@ class ScriptWorkers:
 
 
 @dataclass(frozen=True)
-class _Script:
+class _Script(Program):
     link: Link
     opening: Start
 
     async def start(self) -> Step:
-        return await self._step(self.opening)
-
-    async def hand(self, call: int, outcome: Outcome, reading: Reading | None = None) -> Step:
-        sent = outcome.json.decode() if isinstance(outcome, Value) else outcome
-        return await self._step(
-            Hand(self.opening.program, call, sent, reading if self.opening.dialect == "claude" else None)
-        )
-
-    async def _step(self, request: Start | Hand) -> Step:
         try:
-            first, *rest = await self.link.ask(request)
+            return await _joined(await self.link.ask(self.opening))
         except WorkerBroke as broke:
             return [Threw(broke.failure)]
-        step = _decode_step(first)
-        for part in rest:
-            await checkpoint()
-            step += _decode_step(part)
-        return step
+
+    async def hand_each(self, handings: Sequence[Handing]) -> tuple[int, Step]:
+        has_budget = self.opening.dialect == "claude"
+        sent = [
+            (call, outcome.json.decode() if isinstance(outcome, Value) else outcome, reading if has_budget else None)
+            for call, outcome, reading in handings
+        ]
+        try:
+            taken, *parts = await self.link.ask(Hand(self.opening.program, sent))
+        except WorkerBroke as broke:
+            return 1, [Threw(broke.failure)]
+        return int(bytes(taken)), await _joined(parts)
+
+
+async def _joined(parts: list[msgspec.Raw]) -> Step:
+    step = _decode_step(parts[0])
+    for part in parts[1:]:
+        await checkpoint()
+        step += _decode_step(part)
+    return step

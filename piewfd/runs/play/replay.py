@@ -19,6 +19,7 @@ from piewfd.programs.program import (
     Call,
     Entered,
     Fault,
+    Handing,
     Left,
     Log,
     Noted,
@@ -40,6 +41,8 @@ from piewfd.views.state import State
 
 BREATH = 200
 """How many items of a long step are dealt with before other runs get a turn."""
+
+_HANDED_BYTES = 256 * 1024
 
 Work = list[tuple[Call, Operation]]
 
@@ -78,6 +81,8 @@ class Replay:
         self._identities = Identities()
         self._relocation = Relocation.onward(state.created.borrowed)
         self._expected = deque(each for each in state.operations.values() if each.request.parent is None)
+        self._numbers = {each.path: number for number, each in enumerate(self._expected, 1)}
+        """Of the calls whose outcomes are yet to be handed over."""
         self._remarks = 0
         self._handed = 0
         self._open: dict[str, Call] = {}
@@ -85,13 +90,13 @@ class Replay:
 
     async def play(self, program: Program, stage: Stage) -> Returned | Threw | None:
         """Gives the program's last word, or None if it waits for outcomes that will not come."""
-        step = await program.start()
-        while (last_word := await self._hear(step)) is None:
+        last_word = await self._hear(await program.start())
+        while last_word is None:
             if not self._has_outcome() and not await self._reuse(stage):  # noqa: SIM102 - the order is the point
                 if not await stage.carry_out(self._claim_work(), self._has_outcome):
                     return None
             await stage.leave_to_go_on()
-            step = await self._hand_over(program)
+            last_word = await self._hand_over(program)
         return last_word
 
     def _has_outcome(self) -> bool:
@@ -109,12 +114,24 @@ class Replay:
         paths, self._unclaimed = self._unclaimed, []
         return [(self._open[path], self._state.unsettled[path]) for path in paths if path in self._state.unsettled]
 
-    async def _hand_over(self, program: Program) -> Step:
-        operation = self._state.settled[self._handed]
-        if (call := self._open.pop(operation.path, None)) is None:
-            raise _diverged(f"no longer asks for {operation.path}")
-        self._handed += 1
-        return await program.hand(call.number, await outcome_of(operation, self._recorder), operation.reading)
+    async def _hand_over(self, program: Program) -> Returned | Threw | None:
+        """All that is ready goes at once, even for calls that the program has yet to make again."""
+        ready = self._state.settled[self._handed : self._handed + BREATH]
+        if ready[0].path not in self._open:
+            raise _diverged(f"no longer asks for {ready[0].path}")
+        handings, size = [], 0
+        for operation in ready:
+            outcome = await outcome_of(operation, self._recorder)
+            handings.append(Handing(self._numbers[operation.path], outcome, operation.reading))
+            if (size := size + (len(outcome.json) if isinstance(outcome, Value) else 0)) > _HANDED_BYTES:
+                break
+        taken, step = await program.hand_each(handings)
+        last_word = await self._hear(step)
+        for operation in ready[:taken]:
+            self._open.pop(operation.path, None)
+            del self._numbers[operation.path]
+        self._handed += taken
+        return last_word
 
     async def _hear(self, step: Step) -> Returned | Threw | None:
         for count, saying in enumerate(step, 1):
@@ -155,7 +172,7 @@ class Replay:
                 raise _diverged(f"asks for {identity.path} where it asked for {logged.path}")
         else:
             log_request(call, identity, self._state, self._recorder, self._lineage)
-        self._open[identity.path] = call
+        self._open[identity.path], self._numbers[identity.path] = call, call.number
         self._unclaimed.append(identity.path)
 
 

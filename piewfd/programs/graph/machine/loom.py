@@ -12,10 +12,9 @@ import anyio
 import orjson
 
 from piewf_protocol.base import Json
-from piewf_protocol.budget import Reading
 from piewf_protocol.events import Turn
 from piewf_protocol.scope import Frame, FrameKind, OperationKind, Scope
-from piewfd.programs.program import Call, Entered, Fault, Left, Outcome, Saying, Step
+from piewfd.programs.program import Call, Entered, Fault, Handing, Left, Outcome, Program, Returned, Saying, Step, Threw
 
 Result = TypeVar("Result")
 Strand = Coroutine[object, Any, None]
@@ -36,7 +35,7 @@ class OperationFailed(Exception):
         self.failure, self.path = fault.failure, fault.path
 
 
-class Loom:
+class Loom(Program):
     def __init__(self, main: Callable[["Loom"], Strand]) -> None:
         """`main` says the program's last word."""
         self._main = main
@@ -51,8 +50,16 @@ class Loom:
     async def start(self) -> Step:
         return await anyio.to_thread.run_sync(self._weave, self._main(self), None)
 
-    async def hand(self, call: int, outcome: Outcome, reading: Reading | None = None) -> Step:
-        return await anyio.to_thread.run_sync(self._weave, self._parked.pop(call), outcome)
+    async def hand_each(self, handings: Sequence[Handing]) -> tuple[int, Step]:
+        return await anyio.to_thread.run_sync(self._weave_each, handings)
+
+    def _weave_each(self, handings: Sequence[Handing]) -> tuple[int, Step]:
+        said: Step = []
+        for taken, (call, outcome, _) in enumerate(handings):
+            if call not in self._parked or (said and isinstance(said[-1], Returned | Threw)):
+                return taken, said
+            said += self._weave(self._parked.pop(call), outcome)
+        return len(handings), said
 
     def _weave(self, first: Strand, given: object) -> Step:
         self._ready.append((first, given))

@@ -29,7 +29,7 @@ const KILOBYTE = " ".repeat(1024);
 const compile = globalThis.eval;
 
 const ownOutbox = makeOutbox(currentScope);
-const { isAtWork, isWaiting, rejectCall, resolveCall, say, take } = ownOutbox;
+const { isAtWork, isOpen, isWaiting, rejectCall, resolveCall, say, take } = ownOutbox;
 
 /** @type {{state: "running" | "over"} | {state: "returned" | "threw", outcome: unknown}} */
 let script = { state: "running" };
@@ -102,6 +102,9 @@ function lastWord() {
 /** @type {(failure: Failure) => string} */
 const threw = (failure) => sayingOf("threw", failure);
 
-/** @param {"advance" | "start" | "resolve" | "reject" | "probe" | "conclude" | "take"} name */
-export const entry = (name) =>
-  ({ advance, start, resolve: resolveCall, reject: rejectCall, probe, conclude, take })[name];
+const awaits = (/** @type {number} */ call) => script.state !== "over" && isOpen(call);
+
+const ways = { advance, start, awaits, resolve: resolveCall, reject: rejectCall, probe, conclude, take };
+
+/** @param {keyof typeof ways} name */
+export const entry = (name) => ways[name];

@@ -49,6 +49,7 @@ export function makeOutbox(currentScope, onSaid = () => {}) {
   }
 
   let timersOpen = 0;
+  const isOpen = (/** @type {number} */ number) => openCalls.has(number);
   const isWaiting = () => openCalls.size > 0;
   /** A timer that is still going does not hold up a script that has returned. */
   const isAtWork = () => openCalls.size > timersOpen;
@@ -98,5 +99,5 @@ export function makeOutbox(currentScope, onSaid = () => {}) {
     reject(error);
   };
 
-  return { say, take, isWaiting, isAtWork, request, resolveCall, rejectCall };
+  return { say, take, isWaiting, isAtWork, isOpen, request, resolveCall, rejectCall };
 }
