@@ -33,6 +33,8 @@ const { isAtWork, isOpen, isWaiting, rejectCall, resolveCall, say, take } = ownO
 
 /** @type {{state: "running" | "over"} | {state: "returned" | "threw", outcome: unknown}} */
 let script = { state: "running" };
+/** The script's own promise. @type {Promise<unknown>} */
+let whole;
 
 /** @type {(settingsJson: string, code: string, argsJson: string) => void} */
 const start = (settingsJson, code, argsJson) => {
@@ -55,7 +57,8 @@ async function follow(body) {
   // Made beforehand, because there may be no memory left afterwards.
   const ending = { state: /** @type {"returned" | "threw"} */ ("returned"), outcome: /** @type {unknown} */ (null) };
   try {
-    ending.outcome = await watch(body());
+    whole = watch(body());
+    ending.outcome = await whole;
   } catch (error) {
     ending.state = "threw";
     ending.outcome = error;
@@ -67,6 +70,7 @@ async function follow(body) {
 function probe() {
   repeat(KILOBYTE, 32); // throws if there is none
   if (script.state !== "running" || isWaiting()) return;
+  watch(whole); // the job that watches it may have run, and only the one that follows it been dropped
   ifJobsWereDropped(() => {
     script = { state: "threw", outcome: coded("SCRIPT_ERROR", settings.outOfMemory) };
   });
