@@ -1,6 +1,7 @@
 """`piewfd` runs the daemon in the foreground. `piewfctl` starts it in the background when it is needed."""
 
 import argparse
+import gc
 import os
 import resource
 import signal
@@ -32,6 +33,8 @@ def main() -> None:
             signal.signal(number, lambda *_: None)
     soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
     resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, min(hard, _DESCRIPTORS)), hard))
+    gc.freeze()  # what the imports made is never garbage, and looking through it again and again stalls every run
+    gc.set_threshold(20_000, 10, 20)
     try:
         with sole_instance(os.environ, take_listener(os.environ)) as instance:
             anyio.run(run_daemon, instance, Notifier.take(os.environ))

@@ -2,7 +2,8 @@
 
 `append` only queues, so that deciding and recording are one step that no other task can come between.
 Whoever is about to act on an event, or tell anyone of it, first awaits `durable`.
-All that is queued meanwhile goes to disk under one `fdatasync`.
+All that is queued meanwhile goes to disk under one `fdatasync`, and what nobody waits for lingers a moment, so that
+one operation's outcome shares a sync with the next one's start.
 """
 
 import os
@@ -26,6 +27,7 @@ from piewfd.system.files import make_folder, replace_file, sync_folder
 from piewfd.system.linux import sync_data
 
 _RETRY_SECONDS = 0.5
+_LINGER_SECONDS = 0.003
 
 log = structlog.get_logger()
 
@@ -54,6 +56,7 @@ class Journal:
     def __init__(self, directory: Path, seq: int, size: int, fold: Callable[[Event], None]) -> None:
         """`fold` sees each event before it is queued, and may refuse it by raising."""
         self.directory = directory
+        self._log = str(directory / LOG)
         self.observer: Callable[[Event], None] | None = None
         """Sees each event once it is queued, and may append more."""
         self._fold = fold
@@ -66,6 +69,8 @@ class Journal:
         self._lines: list[bytes] = []
         self._blobs: dict[str, bytes] = {}
         self._queued = Changes()
+        self._wanted_seq = seq
+        self._wanted = Changes()
 
     def append(self, event: Event) -> None:
         event = msgspec.structs.replace(event, seq=self._seq + 1, at=now())
@@ -104,12 +109,12 @@ class Journal:
                 await self._wait_out(error)
 
     async def durable(self) -> None:
-        seq = self._seq
+        seq = self._hurry()
         await self.progress.until(lambda: self._stored_seq >= seq)
 
     async def durable_or_stuck(self) -> bool:
         """Like `durable`, but give False rather than wait for a disk in trouble."""
-        seq = self._seq
+        seq = self._hurry()
         await self.progress.until(lambda: self._stored_seq >= seq or self.trouble)
         return self._stored_seq >= seq
 
@@ -134,10 +139,18 @@ class Journal:
                     await self.durable_or_stuck()
                 writer.cancel()
 
+    def _hurry(self) -> int:
+        self._wanted_seq = self._seq
+        self._wanted.announce()
+        return self._seq
+
     async def _keep_writing(self, scope: anyio.CancelScope) -> None:
         with scope:
             while True:
                 await self._queued.until(lambda: self._lines or self._blobs)
+                if self._wanted_seq <= self._stored_seq:
+                    with anyio.move_on_after(_LINGER_SECONDS):
+                        await self._wanted.until(lambda: self._wanted_seq > self._stored_seq)
                 await self._write_queued()
 
     async def _write_queued(self) -> None:
@@ -163,9 +176,10 @@ class Journal:
         await anyio.sleep(_RETRY_SECONDS)
 
     def _write(self, data: bytes, new_blobs: Mapping[str, bytes]) -> None:
-        blobs.write(self.directory, new_blobs)
+        if new_blobs:
+            blobs.write(self.directory, new_blobs)
         # Opened for each group, so that an idle run holds no descriptor.
-        with (self.directory / LOG).open("r+b") as file:
+        with open(self._log, "r+b") as file:
             if file.seek(0, os.SEEK_END) != self.stored_size:  # a torn record, or the start of a failed write
                 file.truncate(file.seek(self.stored_size))
             file.write(data)

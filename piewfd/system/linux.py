@@ -5,6 +5,8 @@ import socket
 import struct
 from typing import NamedTuple
 
+import anyio
+
 sync_data = os.fdatasync
 
 
@@ -26,3 +28,12 @@ def peer_has_closed(connection: socket.socket) -> bool:
     except OSError:
         return True
     return False
+
+
+async def until_exit(child: int) -> None:
+    """It is left for the caller to reap."""
+    descriptor = os.pidfd_open(child)
+    try:
+        await anyio.wait_readable(descriptor)
+    finally:
+        os.close(descriptor)

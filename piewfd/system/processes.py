@@ -1,19 +1,22 @@
 """Child processes, and ending them together with all that they started."""
 
 import os
+import selectors
 import signal
-from collections.abc import AsyncIterator, Callable, Mapping, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, Sequence
 from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
-from subprocess import DEVNULL, PIPE
+from subprocess import DEVNULL, PIPE, Popen
 from typing import Literal
 
 import anyio
 import psutil
-from anyio.abc import ByteReceiveStream, Process
+from anyio.abc import Process
+from anyio.lowlevel import checkpoint_if_cancelled
 
+from piewfd.system.linux import until_exit
 from piewfd.system.secrets import redact_printed
 
 MARK = "PIEWF_OPERATION"
@@ -21,6 +24,7 @@ MARK = "PIEWF_OPERATION"
 
 GRACE_SECONDS = 1.0
 
+_CHUNK_BYTES = 64 * 1024
 _TAIL_BYTES = 2048
 _LINE_LENGTH = 200
 
@@ -45,7 +49,7 @@ async def child(
     finally:
         with anyio.CancelScope(shield=True):
             if not finished:
-                await _end_group(process)
+                await _end_group(process.pid, process.wait)
             await process.aclose()
 
 
@@ -77,39 +81,61 @@ async def capture(
     command: Sequence[str], output: Output, *, cwd: Path | str, env: Mapping[str, str], limit: int, stdin: int = DEVNULL
 ) -> int | None:
     """Run a command to its end, or until it has printed `limit` bytes. None if a signal ended it."""
-
-    async def drain(stream: ByteReceiveStream, buffer: bytearray) -> None:
-        async for chunk in stream:
-            buffer += chunk
-            output.tail = (output.tail + chunk)[-_TAIL_BYTES:]
-            if len(output.stdout) + len(output.stderr) > limit:
-                output.overflowed = True
-                readers.cancel_scope.cancel()
-
-    async with child(command, cwd=cwd, env=env, stdin=stdin) as process:
-        assert process.stdout and process.stderr
+    # The event loop's own way with a child costs more than a short command does: transports, tasks and a thread.
+    await checkpoint_if_cancelled()
+    process = Popen(  # noqa: ASYNC220 - it blocks until the exec, as the loop's does
+        command, stdin=stdin, stdout=PIPE, stderr=PIPE, cwd=cwd, env=env, start_new_session=True, bufsize=0
+    )
+    assert process.stdout and process.stderr
+    with process:
         try:
-            async with anyio.create_task_group() as readers:
-                readers.start_soon(drain, process.stderr, output.stderr)
-                await drain(process.stdout, output.stdout)
+            await _drain(
+                {process.stdout.fileno(): output.stdout, process.stderr.fileno(): output.stderr}, output, limit
+            )
+            if output.overflowed:
+                return None
+            code = await _exit_of(process)
+            return code if code >= 0 else None
         finally:
-            output.is_whole = True
-        if output.overflowed:
-            return None
-        code = await process.wait()
-        return code if code >= 0 else None
+            if process.returncode is None:
+                with anyio.CancelScope(shield=True):
+                    await _end_group(process.pid, partial(_exit_of, process))
+                    await _exit_of(process)
 
 
-async def _end_group(process: Process) -> None:
-    _signal_group(process, signal.SIGTERM)
+async def _drain(pipes: dict[int, bytearray], output: Output, limit: int) -> None:
+    try:
+        with selectors.DefaultSelector() as selector:
+            for pipe, buffer in pipes.items():
+                selector.register(pipe, selectors.EVENT_READ, buffer)
+            while selector.get_map() and not output.overflowed:
+                await anyio.wait_readable(selector.fileno())
+                for key, _ in selector.select(0):
+                    if not (chunk := os.read(key.fd, _CHUNK_BYTES)):
+                        selector.unregister(key.fd)
+                    key.data.extend(chunk)
+                    output.tail = (output.tail + chunk)[-_TAIL_BYTES:]
+                output.overflowed = len(output.stdout) + len(output.stderr) > limit
+    finally:
+        output.is_whole = True
+
+
+async def _exit_of(process: "Popen[bytes]") -> int:
+    if process.poll() is None:
+        await until_exit(process.pid)
+    return process.wait()
+
+
+async def _end_group(leader: int, wait: Callable[[], Awaitable[object]]) -> None:
+    _signal_group(leader, signal.SIGTERM)
     with anyio.move_on_after(GRACE_SECONDS):
-        await process.wait()
-    _signal_group(process, signal.SIGKILL)
+        await wait()
+    _signal_group(leader, signal.SIGKILL)
 
 
-def _signal_group(process: Process, number: signal.Signals) -> None:
+def _signal_group(leader: int, number: signal.Signals) -> None:
     with suppress(ProcessLookupError, PermissionError):
-        os.killpg(process.pid, number)
+        os.killpg(leader, number)
 
 
 async def sweep(doomed: Callable[[str], bool]) -> None:
