@@ -24,10 +24,12 @@ _FUNCTION_NAME = re.compile(r"[A-Za-z_$][\w$-]*", re.ASCII)  # a hyphen may be a
 
 def parse(words: list[str]) -> Namespace:
     """What follows a function's name has a grammar that only its schema knows, and is left in `words`."""
-    parser, commands = build()
     if words[:1] == ["export"] and "--bundle" in words:
         words = ["bundle", *(word for word in words[1:] if word != "--bundle")]
-    end = _end_of_name(words, commands["run"])
+    parser, commands = build(only=(name := "".join(words[:1])))
+    if name not in commands:
+        parser, commands = build()
+    end = _end_of_name(words, commands)
     return parser.parse_args(words[:end], Namespace(words=None if end is None else words[end:]))
 
 
@@ -38,19 +40,19 @@ def launcher_options(run: ArgumentParser) -> list[Action]:
     ]
 
 
-def _end_of_name(words: list[str], run: ArgumentParser) -> int | None:
+def _end_of_name(words: list[str], commands: Commands) -> int | None:
     if words[:1] == ["run-bundle"]:
         return 2
     if words[:1] != ["run"]:
         return None
-    valued = {option for action in run._actions if action.nargs is None for option in action.option_strings}
+    valued = {option for action in commands["run"]._actions if action.nargs is None for option in action.option_strings}
     for index, word in enumerate(words[1:], 1):
         if not word.startswith("-") and words[index - 1] not in valued:
             return index + 1 if _FUNCTION_NAME.fullmatch(word) else None
     return None
 
 
-def build() -> tuple[ArgumentParser, Commands]:
+def build(only: str | None = None) -> tuple[ArgumentParser, Commands]:
     parser = ArgumentParser(
         description="Run multi-agent Pi workflows through the piewfd daemon.",
         epilog=_EPILOG,
@@ -58,7 +60,7 @@ def build() -> tuple[ArgumentParser, Commands]:
         allow_abbrev=False,
     )
     parser.add_argument("--version", action="version", version=f"piewfctl {__version__}")
-    commands = Commands(parser)
+    commands = Commands(parser, only=only)
     for group in (launching, looking, browsing, controlling, functions, upkeep):
         group.declare(commands)
     return parser, commands

@@ -3,15 +3,28 @@
 import argparse
 import re
 from argparse import ArgumentParser, ArgumentTypeError, BooleanOptionalAction
+from collections.abc import Callable
+from typing import Self, cast
 
 from piewf_protocol.base import QUEUE_NAME
 
 
+class _Unheard:
+    """Takes the declarations of a command that was not asked for, and keeps none."""
+
+    def __getattr__(self, _: str) -> Callable[..., Self]:
+        return lambda *_, **__: self
+
+
 class Commands:
-    def __init__(self, parser: ArgumentParser, *, required: bool = True) -> None:
+    def __init__(self, parser: ArgumentParser, *, required: bool = True, only: str | None = None) -> None:
+        """To declare all the commands takes longer than most of them do, so one may be singled out."""
+        self._only = only
         self._choices = parser.add_subparsers(title="commands", metavar="COMMAND", required=required)
 
     def add(self, name: str, function: str | None, summary: str, epilog: str | None = None) -> ArgumentParser:
+        if self._only not in (None, name):
+            return cast(ArgumentParser, _Unheard())
         parser: ArgumentParser = self._choices.add_parser(
             name,
             help=summary,
@@ -22,6 +35,9 @@ class Commands:
         )
         parser.set_defaults(command=function, parser=parser)
         return parser
+
+    def __contains__(self, name: str) -> bool:
+        return name in self._choices.choices
 
     def __getitem__(self, name: str) -> ArgumentParser:
         parser: ArgumentParser = self._choices.choices[name]
