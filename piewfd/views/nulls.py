@@ -15,15 +15,22 @@ _LISTED = 16
 def nulls(run: State) -> Nulls | None:
     if not run.nulls:
         return None
-    count, codes = len(run.nulls), dict(Counter(each.error.code for each in run.nulls).most_common())
-    tally = ", ".join(f"{number:,} {code}" for code, number in codes.items())
-    message = f"{count:,} failure{'s' * (count > 1)} became null: {tally}."
+    message = null_count(run)
     retry = step("retry", run) if run.state in ENDED and any(each.failed_at for each in run.nulls) else None
     if retry:
         message += f" To run only what failed again: {retry.command}"
     elif run.state in ENDED:
         message += f" Once the script is mended: piewfctl retry {run.short_id} --script FILE"
-    return Nulls(count, codes, [_listed(run, each) for each in run.nulls[:_LISTED]], message, retry)
+    return Nulls(len(run.nulls), _codes(run), [_listed(run, each) for each in run.nulls[:_LISTED]], message, retry)
+
+
+def null_count(run: State) -> str:
+    count, tally = len(run.nulls), ", ".join(f"{number:,} {code}" for code, number in _codes(run).items())
+    return f"{count:,} failure{'s' * (count > 1)} became null: {tally}."
+
+
+def _codes(run: State) -> dict[str, int]:
+    return dict(Counter(each.error.code for each in run.nulls).most_common())
 
 
 def _listed(run: State, nulled: Nulled) -> NullFailure:

@@ -13,6 +13,7 @@ from piewf_protocol.states import AT_REST, ENDED
 from piewf_protocol.tree import Advice, Reason
 from piewfd.system.clock import local_time
 from piewfd.views.failures import discreet
+from piewfd.views.nulls import null_count, nulls
 from piewfd.views.operation import Operation
 from piewfd.views.state import State
 from piewfd.views.status import is_stalled
@@ -59,7 +60,15 @@ def _ending(run: State) -> Reason:
     advice = [_advice("For its value", "wait", run)]
     if any(each.tip != each.base for each in run.worktrees.values()):
         advice.append(_advice("For its changes", "diff", run))
-    return Reason("completed", "The run has completed, and waits on nothing.", advice=advice)
+    if not (told := nulls(run)):
+        return Reason("completed", "The run has completed, and waits on nothing.", advice=advice)
+    details = [f"{each.title or 'The script'}: {each.error}" for each in told.first[:_MOST_NAMED]]
+    mend = Advice("To run only what failed again", told.next_step.command) if told.next_step else _mending(run)
+    return Reason("nulls", f"The run has completed. {null_count(run)}", details, [mend, *advice])
+
+
+def _mending(run: State) -> Advice:
+    return _advice("To go on with a mended script", "retry", run, "--script", "FILE")
 
 
 def _failure(run: State, error: Failure) -> Reason:
@@ -67,7 +76,7 @@ def _failure(run: State, error: Failure) -> Reason:
     if error.next_step:
         advice.append(Advice("To go on", error.next_step.command))
     elif error.code == Code.SCRIPT_ERROR:
-        advice.append(_advice("To go on with a mended script", "retry", run, "--script", "FILE"))
+        advice.append(_mending(run))
     else:
         advice.append(_advice("To go on without repeating what is done", "retry", run))
     if culprit := run.operations.get(run.failed_at or ""):
