@@ -1,9 +1,11 @@
 """Remote work when the daemon, a worker or the server goes away."""
 
 import json
+import shutil
 import signal
 import time
 
+from piewf_protocol import locations
 from piewf_protocol.methods import Restart, Stop
 from tests.support.cluster import scratch_cluster
 from tests.support.temporal import Server
@@ -118,18 +120,34 @@ def test_a_stop_ends_the_remote_processes_and_a_retry_goes_on_from_there(world, 
     run = cluster.launch(f"return (await Promise.all([agent({json.dumps(task)}), shell('{in_shell.command}')]))[0]")
     pids = in_agent.reached(), in_shell.reached()
 
-    began = time.monotonic()
     stopping = world.spawn("stop", run)
     until(lambda: world.events(run, "run.stopping"))
     asked = time.monotonic()
     until(lambda: not any(map(alive, pids)))
 
-    assert time.monotonic() - asked < 3, asked - began
+    assert time.monotonic() - asked < 3
     assert world.finish(stopping).returncode == 0
     assert (world.status(run).state, world.status(run).usage.tokens) == ("stopped", 220)
 
     in_agent.open(), in_shell.open()
     assert world.result(world.retry(run)) == "kept\n"
+
+
+def test_after_a_reboot_a_resume_finds_remote_work_and_a_stop_ends_it(world, cluster):
+    cluster.hire("ada")
+    wanted, unwanted = world.gate("wanted"), world.gate("unwanted")
+    resumed, stopped = (cluster.launch(f"return (await shell('{it.command}')).exitCode") for it in (wanted, unwanted))
+    _, pid = wanted.reached(), unwanted.reached()
+
+    world.crash()
+    shutil.rmtree(locations.runtime_folder(world.env) / "env")
+    assert [world.status(run).state for run in (resumed, stopped)] == ["interrupted"] * 2
+    world.call(Stop(run_id=stopped, context=world.context()))
+    until(lambda: not alive(pid))
+    world.resume(resumed)
+    wanted.open()
+
+    assert (world.result(resumed), len(wanted.arrivals)) == (0, 1)
 
 
 def test_a_restart_and_a_failure_of_the_script_call_a_worker_off(world, cluster):

@@ -62,6 +62,17 @@ def test_remote_agents_take_the_runs_concurrency_and_launches_but_not_the_machin
     assert world.status(run).usage.agent_launches == len(world.events(run, "remote.dispatched")) == 3
 
 
+def test_local_and_remote_agents_share_the_runs_concurrency(world, cluster):
+    cluster.hire("ada")
+    script = "return Promise.all([args, null, args].map((on, n) => agent(`${n}\\n@sleep 100`, { on })))"
+    run = world.launch(script, args=cluster.queue, concurrency=1)
+
+    assert world.result(run) == ["echo:0", "echo:1", "echo:2"]
+    steps = world.events(run, "agent.started", "operation.completed")
+    assert [event["type"] for event in steps] == ["agent.started", "operation.completed"] * 3
+    assert len(world.events(run, "remote.dispatched")) == 2
+
+
 def test_only_the_worker_judges_a_remote_agents_model(world, cluster):
     [ada] = cluster.hire("ada")
     models = ada.agent_folder / "models.json"
@@ -88,7 +99,17 @@ def test_temporals_own_client_settings_are_the_launchers_and_the_workers(world, 
     assert world.result(ours) == "ada\n"
     until(lambda: [each.kind for each in world.status(others).waiting_on] == ["no_worker"])
     until(lambda: [each.kind for each in world.status(encrypted).waiting_on] == ["no_server"])
-    print(world.output("status", encrypted), world.output("why", others))
+
+
+def test_without_the_extra_a_launch_and_a_worker_say_how_to_get_it(world):
+    world.write(world.root / "site" / "sitecustomize.py", "import sys; sys.modules['temporalio'] = None")
+    world.write("flow.js", "return (await shell('echo here')).stdout")
+    env = {**world.env, "PYTHONPATH": str(world.root / "site")}
+
+    assert world.output("run", "flow.js", env=env) == '"here\\n"'
+    for words in (["run", "flow.js", "--on", "q"], ["worker", "--queue", "q"]):
+        done = world.ctl(*words, env=env)
+        assert (done.returncode, "pip install 'piewfd[cluster]'" in done.stderr) == (1, True)
 
 
 def test_what_cannot_work_is_refused_by_name_and_a_dry_run_sends_nothing(world, cluster):
