@@ -129,9 +129,11 @@ class Narration:
                 | events.ToolCalled()
                 | events.FunctionStarted()
                 | events.WaitStarted()
+                | events.RemoteTaken()
             ) if event.path in self.queued:
                 self.running[event.path] = self.queued.pop(event.path)
                 task.started_at = event.at
+                task.detail = f"on {event.worker}" if isinstance(event, events.RemoteTaken) else task.detail
                 return News("start", task.name, task.detail)
             case events.AgentPrepared():
                 task.detail = f"{event.model}:{event.thinking}"

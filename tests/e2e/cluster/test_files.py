@@ -38,6 +38,7 @@ def test_an_agents_edit_on_a_worker_arrives_on_the_runs_branch(world, cluster):
     assert shown(world, run, "seen.txt") == "untracked\nEdited, and not committed."
     assert (world.git("status", "--porcelain"), world.git("rev-parse", "HEAD")) == before
     assert "seen.txt" in world.output("diff", run)
+    assert "seen.txt" in world.output("transcript", run, "1")
 
     status = world.status(run)
     [agent] = status.agents
@@ -96,6 +97,7 @@ def test_workers_see_the_launch_folder_as_it_is_now_and_a_retry_rolls_their_work
 
     assert world.result(retry) == "first\n1\n2\n"
     assert len(world.events(retry, "remote.dispatched")) == 1
+    assert world.result(world.fork(retry, "last")) == "first\n1\n2\n"
     assert not (world.project / "log").exists()
 
 
