@@ -51,6 +51,7 @@ class Server:
             "--db-filename",
             self._folder / "db",
         ]
+        options += ["--dynamic-config-value", "frontend.enableServerVersionCheck=false"]  # which would call its makers
         with (self._folder / "log").open("a") as log:
             self._process = subprocess.Popen(
                 [installed(), "server", "start-dev", *map(str, options)],
