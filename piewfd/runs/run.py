@@ -47,7 +47,16 @@ from piewfd.system.race import first_of
 from piewfd.views.notices import Notices
 from piewfd.views.operation import Outcome
 
+_WAKEFUL_SECONDS = 2
+
 log = structlog.get_logger()
+
+
+class _Dozing(Exception):
+    """A program that only waits for a person is closed, and replayed once there is an answer. That may take days."""
+
+    def __init__(self, has_outcome: Callable[[], bool]) -> None:
+        self.has_outcome = has_outcome
 
 
 class Run:
@@ -246,8 +255,14 @@ class Run:
             await self._workshop.open(self.outfitter, created.functions)
 
     async def _play_from_the_top(self, material: Material) -> Returned | Threw | None:
-        async with material.program(self._state.created, self._services.workers) as program:
-            return await Replay(self._state, self._journal, self._lineage).play(program, self)
+        while True:
+            try:
+                async with material.program(self._state.created, self._services.workers) as program:
+                    return await Replay(self._state, self._journal, self._lineage).play(program, self)
+            except _Dozing as dozing:
+                log.info("run dozes", run=self._state.run_id)
+                has_outcome = dozing.has_outcome
+            await self._news.until(has_outcome)
 
     # As a replay's stage
 
@@ -262,6 +277,11 @@ class Run:
 
     async def carry_out(self, work: Work, has_outcome: Callable[[], bool]) -> bool:
         await self._dispatcher.start(work)
+        if all(each.request.kind in ("checkpoint", "ask") for each in self._state.unsettled.values()):
+            with anyio.move_on_after(_WAKEFUL_SECONDS):
+                await self._news.until(has_outcome)
+                return True
+            raise _Dozing(has_outcome)
         await self._news.until(lambda: has_outcome() or self._out_of_budget())
         return has_outcome()
 

@@ -6,7 +6,7 @@ from piewfctl.text import print_table
 from tests.bench.measures import at_most, cpu_seconds, megabytes, ours, show
 from tests.support.world import scratch_world, until
 
-WAITING, IDLE_SECONDS = 1000, 20
+WAITING, SETTLING_SECONDS, IDLE_SECONDS = 1000, 3, 20
 IN_FLIGHT = 16
 RUNS, SAMPLES = 5000, 5
 
@@ -21,6 +21,7 @@ def waiting(runtime):
         before = megabytes(world)
         for run in [world.launch(CHECKPOINT) for _ in range(WAITING)]:
             world.reaches(run, "awaiting_input")
+        time.sleep(SETTLING_SECONDS)
         each, cpu = (megabytes(world) - before) / WAITING, cpu_seconds(world)
         time.sleep(IDLE_SECONDS)
         busy = 100 * (cpu_seconds(world) - cpu) / IDLE_SECONDS

@@ -3,6 +3,7 @@
 import json
 import re
 
+from piewf_protocol import locations
 from tests.support.world import Terminal, refusal, until
 
 SHIP = "checkpoint({name: 'ship', prompt: 'Ship it?', context: {commit: 'abc'}})"
@@ -109,3 +110,17 @@ def test_in_a_pipe_wait_says_how_to_answer_an_open_question(world):
     waiter.stderr.readline()
 
     assert waiter.stderr.readline() == f"waiting ship: Ship it? (piewfctl respond {run[:8]} --name ship --approve)\n"
+
+
+def test_a_run_that_dozes_at_a_question_wakes_with_all_that_it_knew(world):
+    run = world.launch("""
+        const seen = [(await shell("echo once | tee -a log")).stdout];
+        log("asking");
+        return [...seen, await ask({ name: "word", prompt: "Which?" })];
+    """)
+    until(lambda: "run dozes" in locations.daemon_log(world.env).read_text())
+
+    world.respond(run, name="word", text="twice")
+
+    assert (world.result(run), world.lines("log")) == (["once\n", "twice"], ["once"])
+    assert len(world.events(run, "program.logged", "question.asked")) == 2
