@@ -31,23 +31,32 @@ async def artifact(request: GetArtifact, peer: Peer, supervisor: Supervisor) -> 
         with peer.patience():
             await send_output(request, run, supervisor.live.get(run.state.run_id), peer)
         return Artifact("", "txt")
-    if request.agent is not None:
-        request = msgspec.structs.replace(request, path=agent_named(run.state, request.agent).path, agent=None)
-    if request.path is None:
+    path = request.path if request.agent is None else agent_named(run.state, request.agent).path
+    if source := source_of(run, kind, path):
+        run = await supervisor.open(source)
+    return await artifact_in(run, kind, path, supervisor)
+
+
+def source_of(run: Record, kind: ArtifactKind, path: str | None) -> str | None:
+    """The earlier run that has this text, if reusing the operation left it there."""
+    operation = run.state.operations.get(path or "")
+    return operation.reused_from if operation and kind in ("systemPrompt", "transcript") else None
+
+
+async def artifact_in(run: Record, kind: ArtifactKind, path: str | None, supervisor: Supervisor) -> Artifact:
+    """Of the operation at `path`, or else of the run, which must be the text's source."""
+    if path is None:
         if kind == "script":
             return Artifact(await run.script(), "dot" if run.state.created.blueprint else "js")
         if kind == "result" and run.state.value:
             return await _value(run, run.state.value)
-    elif (operation := run.state.operations.get(request.path)) and kind in artifacts_of(operation):
-        if operation.reused_from and kind in ("systemPrompt", "transcript"):
-            paid_for = msgspec.structs.replace(request, run_id=operation.reused_from)
-            return await artifact(paid_for, peer, supervisor)
+    elif (operation := run.state.operations.get(path)) and kind in artifacts_of(operation):
         if kind == "command":
             return Artifact(await _subject(run, operation), "txt")
         if operation.request.kind == "shell":
             return await _output(run, operation, supervisor)
         return await _of_agent(run, operation, kind)
-    subject = request.path or f"The run {run.state.short_id}"
+    subject = path or f"The run {run.state.short_id}"
     raise WorkflowError(Code.INVALID_STATE, f"{subject} has no {kind} to show. `tree` lists what each operation has.")
 
 

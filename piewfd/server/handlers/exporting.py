@@ -6,36 +6,22 @@ The script and its arguments are left out, since the values of `env` and a tool'
 import base64
 from collections.abc import Awaitable, Mapping
 from pathlib import Path
-from typing import cast
 
 import anyio
 import msgspec
 
 from piewf_protocol.errors import Code, WorkflowError
 from piewf_protocol.events import Payload
-from piewf_protocol.methods import Export, GetArtifact, GetDiff, GetPicture
+from piewf_protocol.methods import Export, GetDiff, GetPicture
 from piewf_protocol.results import Diff, WorktreeDiff
 from piewf_protocol.timeline import Exported, Timeline
+from piewf_protocol.tree import Artifact, ArtifactKind
 from piewfd.runs.archive import Record
 from piewfd.runs.supervisor import Supervisor
 from piewfd.server.handlers import artifacts, diffing, picturing
 from piewfd.server.peer import Peer
 from piewfd.views.changes.patches import files_in, folded
 from piewfd.web.report import Answer, Question, write_report
-
-
-class _OpenOnce:
-    """The supervisor as `artifact` uses it. The real one reads an ended run's log anew for each text."""
-
-    def __init__(self, supervisor: Supervisor) -> None:
-        self.live = supervisor.live
-        self._supervisor = supervisor
-        self._records: dict[str, Record] = {}
-
-    async def open(self, run_id: str) -> Record:
-        if run_id not in self._records:
-            self._records[run_id] = await self._supervisor.open(run_id)
-        return self._records[run_id]
 
 
 async def export(
@@ -46,7 +32,8 @@ async def export(
         raise WorkflowError(Code.INVALID_METADATA, f"{output} is no name for a report. Give one that ends in .html.")
     if not await anyio.Path(output.parent).is_dir() or await anyio.Path(output).is_dir():
         raise WorkflowError(Code.INVALID_METADATA, f"Cannot write {output}. Name a file in a folder that exists.")
-    caller, runs = await peer.caller(context), cast(Supervisor, _OpenOnce(supervisor))
+    caller, run = await peer.caller(context), await supervisor.open(run_id)
+    records = {run_id: run}  # opening a run at rest reads its whole log
     answers: dict[Question, Answer] = {}
 
     async def note(question: Question, answer: Awaitable[Answer]) -> None:
@@ -55,17 +42,21 @@ async def export(
         except WorkflowError as error:
             answers[question] = error.failure
 
-    await note(("result", None), artifacts.artifact(GetArtifact(run_id=run_id, kind="result"), peer, runs))
+    async def text(kind: ArtifactKind, path: str | None) -> Artifact:
+        if (source := artifacts.source_of(run, kind, path) or run_id) not in records:
+            records[source] = await supervisor.open(source)
+        return await artifacts.artifact_in(records[source], kind, path, supervisor)
+
+    await note(("result", None), text("result", None))
     await note(("diff", None), diffing.diff(GetDiff(run_id=run_id, context=context), peer, supervisor))
     if timeline.graph_seq:
         await note(("picture", None), picturing.picture(GetPicture(run_id=run_id, context=context), peer, supervisor))
     for lane in timeline.lanes:
         await anyio.lowlevel.checkpoint()
         for kind in lane.artifacts:
-            text = GetArtifact(run_id=run_id, kind=kind, path=lane.id)
-            await note((kind, lane.id), artifacts.artifact(text, peer, runs))
+            await note((kind, lane.id), text(kind, lane.id))
     for node, commits in changes.items():
-        await note(("diff", node), _logged_diff(await runs.open(run_id), commits))
+        await note(("diff", node), _logged_diff(run, commits))
     size = await anyio.to_thread.run_sync(write_report, output, timeline, answers, caller.env)
     return Exported(run_id, str(output), size)
 

@@ -1,0 +1,28 @@
+"""What a report holds."""
+
+import json
+import re
+
+
+def report(world, run, **options):
+    """Gives its timeline, and its answers by question."""
+    file = world.project / "report.html"
+    world.output("report", run, "-o", file, **options)
+    held = json.loads(re.search(r'id="report"[^>]*>(.*?)</script>', file.read_text(), re.DOTALL)[1])
+    return held["timeline"], {question: held["responses"][place] for question, place in held["places"].items()}
+
+
+def test_a_retry_has_the_transcripts_of_what_it_reused(world):
+    script = """
+        const writer = agent.create({ name: "writer" });
+        await writer.send("draft");
+        await writer.send("polish");
+        await agent("review");
+    """
+    retry = world.retry(world.ended(f"{script} throw new Error('late')"), script=script)
+    world.result(retry)
+
+    timeline, answers = report(world, retry)
+    assert all(lane["reusedFrom"] for lane in timeline["lanes"])
+    transcripts = [answers[f"transcript {lane['id']}"]["result"]["text"] for lane in timeline["lanes"]]
+    assert [re.findall(r"Task\s+(\w+)", each) for each in transcripts] == [["draft", "polish"]] * 2 + [["review"]]
