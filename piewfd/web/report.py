@@ -2,9 +2,11 @@
 
 import base64
 from collections.abc import Mapping
+from functools import cache
 from pathlib import Path
 
 import msgspec
+from msgspec.structs import replace
 
 from piewf_protocol.base import Json
 from piewf_protocol.errors import Failure
@@ -26,18 +28,28 @@ _TEXT_LENGTH = 1024 * 1024
 def write_report(output: Path, timeline: Timeline, answers: Mapping[Question, Answer], env: Mapping[str, str]) -> int:
     """Gives the file's size. The secrets in `env` are replaced by their names. Blocks."""
     secrets = {name: value for name, value in env.items() if redact(value, {name: value}) != value}
-    distinct: dict[bytes, int] = {}  # a thousand agents have one system prompt
+    distinct: dict[bytes, int] = {}
+
+    def place(response: Json) -> int:
+        return distinct.setdefault(msgspec.json.encode(response), len(distinct))
+
+    @cache  # a thousand agents have one system prompt, and a thousand turns one transcript
+    def place_text(artifact: Artifact, length: int) -> int:
+        text = _cut(redact(artifact.text, secrets), length)  # in this order, or a cut could leave half of a secret
+        return place({"result": replace(artifact, text=text)})
+
     places = {}
     for (kind, subject), answer in answers.items():
+        question = f"{kind} {subject or ''}"
+        if isinstance(answer, Artifact):
+            places[question] = place_text(answer, _COMMAND_LENGTH if kind == "command" else _TEXT_LENGTH)
+            continue
         shown = _concealed(msgspec.to_builtins(answer), secrets)
         if isinstance(answer, Diff):
             for worktree, original in zip(shown["worktrees"], answer.worktrees, strict=True):
                 patch = base64.b64decode(original.patch_base64 or "").decode(errors="replace")
                 worktree["patchBase64"] = redact(patch, secrets).encode()  # bytes are written in base64
-        if isinstance(answer, Artifact):  # after concealing, so that no cut leaves the half of a secret
-            shown["text"] = _cut(shown["text"], _COMMAND_LENGTH if kind == "command" else _TEXT_LENGTH)
-        response = {"error": {"data": shown}} if isinstance(answer, Failure) else {"result": shown}
-        places[f"{kind} {subject or ''}"] = distinct.setdefault(msgspec.json.encode(response), len(distinct))
+        places[question] = place({"error": {"data": shown}} if isinstance(answer, Failure) else {"result": shown})
     report = {
         "timeline": _concealed(msgspec.to_builtins(timeline), secrets),
         "places": {redact(question, secrets): place for question, place in places.items()},

@@ -24,6 +24,27 @@ from piewfd.views.changes.patches import files_in, folded
 from piewfd.web.report import Answer, Question, write_report
 
 
+class _Texts:
+    """Reads each earlier run's log once, and each transcript too, which all of a handle's turns share."""
+
+    def __init__(self, run: Record, supervisor: Supervisor) -> None:
+        self._run = run
+        self._supervisor = supervisor
+        self._sources: dict[str, Record] = {}
+        self._transcripts: dict[Path, Artifact] = {}
+
+    async def get(self, kind: ArtifactKind, path: str | None) -> Artifact:
+        run = self._run
+        if source := artifacts.source_of(run, kind, path):
+            run = self._sources[source] = self._sources.get(source) or await self._supervisor.open(source)
+        agent = run.state.operations.get(path or "")
+        if not (kind == "transcript" and agent and agent.attempts):
+            return await artifacts.artifact_in(run, kind, path, self._supervisor)
+        if (file := run.directory / agent.attempts[-1].transcript) not in self._transcripts:
+            self._transcripts[file] = await artifacts.artifact_in(run, kind, path, self._supervisor)
+        return self._transcripts[file]
+
+
 async def export(
     request: Export, timeline: Timeline, changes: Mapping[str, list[Payload]], peer: Peer, supervisor: Supervisor
 ) -> Exported:
@@ -33,7 +54,7 @@ async def export(
     if not await anyio.Path(output.parent).is_dir() or await anyio.Path(output).is_dir():
         raise WorkflowError(Code.INVALID_METADATA, f"Cannot write {output}. Name a file in a folder that exists.")
     caller, run = await peer.caller(context), await supervisor.open(run_id)
-    records = {run_id: run}  # opening a run at rest reads its whole log
+    texts = _Texts(run, supervisor)
     answers: dict[Question, Answer] = {}
 
     async def note(question: Question, answer: Awaitable[Answer]) -> None:
@@ -42,19 +63,14 @@ async def export(
         except WorkflowError as error:
             answers[question] = error.failure
 
-    async def text(kind: ArtifactKind, path: str | None) -> Artifact:
-        if (source := artifacts.source_of(run, kind, path) or run_id) not in records:
-            records[source] = await supervisor.open(source)
-        return await artifacts.artifact_in(records[source], kind, path, supervisor)
-
-    await note(("result", None), text("result", None))
+    await note(("result", None), texts.get("result", None))
     await note(("diff", None), diffing.diff(GetDiff(run_id=run_id, context=context), peer, supervisor))
     if timeline.graph_seq:
         await note(("picture", None), picturing.picture(GetPicture(run_id=run_id, context=context), peer, supervisor))
     for lane in timeline.lanes:
         await anyio.lowlevel.checkpoint()
         for kind in lane.artifacts:
-            await note((kind, lane.id), text(kind, lane.id))
+            await note((kind, lane.id), texts.get(kind, lane.id))
     for node, commits in changes.items():
         await note(("diff", node), _logged_diff(run, commits))
     size = await anyio.to_thread.run_sync(write_report, output, timeline, answers, caller.env)

@@ -26,3 +26,18 @@ def test_a_retry_has_the_transcripts_of_what_it_reused(world):
     assert all(lane["reusedFrom"] for lane in timeline["lanes"])
     transcripts = [answers[f"transcript {lane['id']}"]["result"]["text"] for lane in timeline["lanes"]]
     assert [re.findall(r"Task\s+(\w+)", each) for each in transcripts] == [["draft", "polish"]] * 2 + [["review"]]
+
+
+def test_a_conversation_is_read_once_however_many_turns_it_has(world):
+    script = """
+        const writer = agent.create({ name: "writer" });
+        for (const text of args) await writer.send(text);
+    """
+    run = world.ended(script, args=["first", *["next"] * 7])
+    [file] = (world.directory(run) / "transcripts").iterdir()
+    file.write_text(json.dumps({"type": "custom_message", "content": "word " * 400_000}))
+
+    before = world.daemon.io_counters().read_chars
+    timeline, _ = report(world, run)
+    assert len(timeline["lanes"]) == 8
+    assert world.daemon.io_counters().read_chars - before < 2 * file.stat().st_size
