@@ -9,13 +9,17 @@ from piewf_protocol.errors import Failure
 from piewf_protocol.locations import Environment
 
 _SECRET = re.compile("KEY|TOKEN|SECRET|PASS|CREDENTIAL|AUTH|PROXY", re.IGNORECASE)
-_SHORTEST_SECRET = 8
+SHORTEST_SECRET = 8
+
+
+def is_secret(name: str, value: str) -> bool:
+    return len(value) >= SHORTEST_SECRET and _SECRET.search(name) is not None
 
 
 def redact(text: str, env: Environment) -> str:
     """Put each secret's name in place of its value. The longest go first, since one may hold another."""
     for name, value in sorted(env.items(), key=lambda variable: -len(variable[1])):
-        if len(value) >= _SHORTEST_SECRET and _SECRET.search(name):
+        if is_secret(name, value):
             text = text.replace(value, f"${name}")
     return text
 
@@ -24,7 +28,7 @@ def redact_printed(printed: bytes, secrets: Environment) -> bytes:
     """All of these count, whatever their names. So does each line of one, since errors quote a line at a time."""
     names = {part: name for name, value in secrets.items() for part in (value, *value.splitlines())}
     for part in sorted(names, key=len, reverse=True):
-        if len(part) >= _SHORTEST_SECRET:
+        if len(part) >= SHORTEST_SECRET:
             printed = printed.replace(os.fsencode(part), f"${names[part]}".encode())
     return printed
 

@@ -14,7 +14,7 @@ from piewf_protocol.results import Diff
 from piewf_protocol.timeline import Picture, Timeline
 from piewf_protocol.tree import Artifact
 from piewfd.system.files import replace_file
-from piewfd.system.secrets import redact
+from piewfd.web.concealment import Concealer
 from piewfd.web.document import document
 
 Answer = Artifact | Diff | Picture | Failure
@@ -25,9 +25,8 @@ _COMMAND_LENGTH = 16 * 1024
 _TEXT_LENGTH = 1024 * 1024
 
 
-def write_report(output: Path, timeline: Timeline, answers: Mapping[Question, Answer], env: Mapping[str, str]) -> int:
-    """Gives the file's size. The secrets in `env` are replaced by their names. Blocks."""
-    secrets = {name: value for name, value in env.items() if redact(value, {name: value}) != value}
+def write_report(output: Path, timeline: Timeline, answers: Mapping[Question, Answer], conceal: Concealer) -> int:
+    """Gives the file's size. Blocks."""
     distinct: dict[bytes, int] = {}
 
     def place(response: Json) -> int:
@@ -35,40 +34,29 @@ def write_report(output: Path, timeline: Timeline, answers: Mapping[Question, An
 
     @cache  # a thousand agents have one system prompt, and a thousand turns one transcript
     def place_text(artifact: Artifact, length: int) -> int:
-        text = _cut(redact(artifact.text, secrets), length)  # in this order, or a cut could leave half of a secret
+        text = _cut(conceal.text(artifact.text), length)  # in this order, or a cut could leave half of a secret
         return place({"result": replace(artifact, text=text)})
 
     places = {}
     for (kind, subject), answer in answers.items():
-        question = f"{kind} {subject or ''}"
+        question = conceal.text(f"{kind} {subject or ''}")
         if isinstance(answer, Artifact):
             places[question] = place_text(answer, _COMMAND_LENGTH if kind == "command" else _TEXT_LENGTH)
             continue
-        shown = _concealed(msgspec.to_builtins(answer), secrets)
+        shown = conceal.value(msgspec.to_builtins(answer))
         if isinstance(answer, Diff):
             for worktree, original in zip(shown["worktrees"], answer.worktrees, strict=True):
                 patch = base64.b64decode(original.patch_base64 or "").decode(errors="replace")
-                worktree["patchBase64"] = redact(patch, secrets).encode()  # bytes are written in base64
+                worktree["patchBase64"] = conceal.text(patch).encode()  # bytes are written in base64
         places[question] = place({"error": {"data": shown}} if isinstance(answer, Failure) else {"result": shown})
     report = {
-        "timeline": _concealed(msgspec.to_builtins(timeline), secrets),
-        "places": {redact(question, secrets): place for question, place in places.items()},
+        "timeline": conceal.value(msgspec.to_builtins(timeline)),
+        "places": places,
         "responses": list(map(msgspec.Raw, distinct)),
     }
     html = document(msgspec.json.encode(report)).html
     replace_file(output, html)
     return len(html)
-
-
-def _concealed(value: Json, secrets: Mapping[str, str]) -> Json:
-    match value:
-        case str():
-            return redact(value, secrets)
-        case list():
-            return [_concealed(each, secrets) for each in value]
-        case dict():
-            return {key: _concealed(each, secrets) for key, each in value.items()}
-    return value
 
 
 def _cut(text: str, length: int) -> str:

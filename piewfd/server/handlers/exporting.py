@@ -21,6 +21,7 @@ from piewfd.runs.supervisor import Supervisor
 from piewfd.server.handlers import artifacts, diffing, picturing
 from piewfd.server.peer import Peer
 from piewfd.views.changes.patches import files_in, folded
+from piewfd.web.concealment import Concealer
 from piewfd.web.report import Answer, Question, write_report
 
 
@@ -54,7 +55,8 @@ async def export(
     if not await anyio.Path(output.parent).is_dir() or await anyio.Path(output).is_dir():
         raise WorkflowError(Code.INVALID_METADATA, f"Cannot write {output}. Name a file in a folder that exists.")
     caller, run = await peer.caller(context), await supervisor.open(run_id)
-    texts = _Texts(run, supervisor)
+    texts, live = _Texts(run, supervisor), supervisor.live.get(run_id)
+    concealer = Concealer([caller.env, live.env if live else {}])
     answers: dict[Question, Answer] = {}
 
     async def note(question: Question, answer: Awaitable[Answer]) -> None:
@@ -73,7 +75,7 @@ async def export(
             await note((kind, lane.id), texts.get(kind, lane.id))
     for node, commits in changes.items():
         await note(("diff", node), _logged_diff(run, commits))
-    size = await anyio.to_thread.run_sync(write_report, output, timeline, answers, caller.env)
+    size = await anyio.to_thread.run_sync(write_report, output, timeline, answers, concealer)
     return Exported(run_id, str(output), size)
 
 

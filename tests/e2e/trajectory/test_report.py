@@ -1,7 +1,10 @@
 """What a report holds."""
 
+import base64
 import json
 import re
+
+from msgspec.structs import replace
 
 
 def report(world, run, **options):
@@ -36,8 +39,29 @@ def test_a_conversation_is_read_once_however_many_turns_it_has(world):
     run = world.ended(script, args=["first", *["next"] * 7])
     [file] = (world.directory(run) / "transcripts").iterdir()
     file.write_text(json.dumps({"type": "custom_message", "content": "word " * 400_000}))
+    world.stop_daemon()  # what a child has read counts as its parent's once it ends
+    world.output("daemon", "start")
 
     before = world.daemon.io_counters().read_chars
     timeline, _ = report(world, run)
     assert len(timeline["lanes"]) == 8
     assert world.daemon.io_counters().read_chars - before < 2 * file.stat().st_size
+
+
+def test_the_launchers_secrets_are_concealed_though_the_exporter_lacks_them(world):
+    secrets = {"API_KEY": "hush-of-the-launcher", "PRIVATE_KEY": 'hush-first-line\nhush-"second"-line'}
+    script = """
+        const key = (await shell("printf %s $API_KEY")).stdout;
+        await shell(`true --header ${"x".repeat(32)} ${key}`);
+        await withWorktree("w", () => shell('echo "$PRIVATE_KEY" > key.pem'));
+        await agent(`@result ${JSON.stringify({ result: await shell("printenv PRIVATE_KEY") })}`);
+        await checkpoint({ name: "go", prompt: key, context: {} });
+    """
+    run = world.launch(script, context=replace(world.context(), env=world.env | secrets))
+    world.reaches(run, "awaiting_input")
+
+    timeline, answers = report(world, run, env=world.env | {"API_KEY": "a-newer-one"})
+    assert "hush" not in str([timeline, answers])
+    assert timeline["lanes"][1]["title"].endswith("x $API_KEY…")
+    [worktree] = answers["diff "]["result"]["worktrees"]
+    assert base64.b64decode(worktree["patchBase64"]).endswith(b"\n+$PRIVATE_KEY\n+$PRIVATE_KEY\n")
