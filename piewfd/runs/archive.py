@@ -165,16 +165,26 @@ def read_events(directory: Path, last_seq: int | None = None) -> list[Event]:
 def read_record(directory: Path, until: int | None = None) -> Record:
     """Fold a run's log. Blocks."""
     reader = Reader(directory / layout.LOG)
-    history = (event for event, _ in reader.read(until))
-    if not isinstance(created := next(history), RunCreated):
+    state = State.of(read_creation(reader))
+    read_on(reader, state.apply, until)
+    return Record(directory, state, reader.offset)
+
+
+def read_creation(reader: Reader) -> RunCreated:
+    """The first event of a log. Blocks."""
+    created, _ = next(reader.read())
+    if not isinstance(created, RunCreated):
         raise reader.damage(1, "it does not create the run")
-    state = State.of(created)
+    return created
+
+
+def read_on(reader: Reader, fold: Callable[[Event], None], until: int | None) -> None:
+    """Hand `fold` the events up to the byte offset `until`. Blocks."""
     try:
-        for event in history:
-            state.apply(event)
+        for event, _ in reader.read(until):
+            fold(event)
     except (LookupError, ValueError):
         raise reader.damage(reader.seq, "it does not follow from the events before it") from None
-    return Record(directory, state, reader.offset)
 
 
 def _entry(state: State, directory: Path) -> Entry:

@@ -6,8 +6,8 @@ from pathlib import Path
 
 import anyio
 
-from piewf_protocol.events import RunCreated
 from piewf_protocol.results import Summary
+from piewfd.runs.archive import read_creation, read_on
 from piewfd.runs.supervisor import Supervisor
 from piewfd.store.layout import LOG
 from piewfd.store.logfile import Reader
@@ -16,11 +16,13 @@ from piewfd.views.timeline.chart import Chart
 
 _KEPT = 8
 
+_Reading = tuple[Reader, Chart]
+
 
 class Charts:
     def __init__(self, supervisor: Supervisor) -> None:
         self._supervisor = supervisor
-        self._kept: dict[str, tuple[Reader, Chart]] = {}
+        self._kept: dict[str, _Reading] = {}
         self._locks = Locks()
 
     @asynccontextmanager
@@ -28,28 +30,29 @@ class Charts:
         """It does not change during the block, so a thread may read it."""
         async with self._locks.on(run.run_id):
             # Taken out for the while: one that meets a damaged record is not kept.
-            reader, chart = self._kept.pop(run.run_id, None) or (Reader(Path(run.run_directory, LOG)), None)
-            live = self._supervisor.live.get(run.run_id)
-            stored_size = live.record.journal.stored_size if live else None
-            chart = await anyio.to_thread.run_sync(_read_on, reader, chart, stored_size)
-            self._kept[run.run_id] = reader, chart
+            _, chart = self._kept[run.run_id] = await self._read(run, self._kept.pop(run.run_id, None))
             if len(self._kept) > _KEPT:
                 del self._kept[next(iter(self._kept))]
             yield chart
 
+    async def once(self, run: Summary) -> Chart:
+        """One that is the caller's own, and is not kept."""
+        _, chart = await self._read(run, None)
+        return chart
+
     def forget(self) -> None:
         self._kept.clear()
 
+    async def _read(self, run: Summary, begun: _Reading | None) -> _Reading:
+        live = self._supervisor.live.get(run.run_id)
+        stored_size = live.record.journal.stored_size if live else None
+        return await anyio.to_thread.run_sync(_read, Path(run.run_directory, LOG), begun, stored_size)
 
-def _read_on(reader: Reader, chart: Chart | None, until: int | None) -> Chart:
-    events = (event for event, _ in reader.read(until))
-    if chart is None:
-        if not isinstance(created := next(events), RunCreated):
-            raise reader.damage(1, "it does not create the run")
-        chart = Chart(created)
-    try:
-        for event in events:
-            chart.apply(event)
-    except (LookupError, ValueError):
-        raise reader.damage(reader.seq, "it does not follow from the events before it") from None
-    return chart
+
+def _read(log: Path, begun: _Reading | None, until: int | None) -> _Reading:
+    if begun and log.exists() and begun[0].offset <= log.stat().st_size:  # a backup may have taken its place
+        reader, chart = begun
+    else:
+        chart = Chart(read_creation(reader := Reader(log)))
+    read_on(reader, chart.apply, until)
+    return reader, chart

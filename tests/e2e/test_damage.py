@@ -2,7 +2,7 @@
 
 import resource
 
-from piewf_protocol.methods import Delete, List
+from piewf_protocol.methods import Delete, GetTimeline, List
 from tests.support.world import alive, bash, refusal, until
 
 
@@ -79,6 +79,19 @@ def test_a_damaged_ancestor_costs_a_later_retry_nothing(world):
 
     assert world.result(world.retry(second, script="return agent('paid')")) == "echo:paid"
     assert world.tasks == ["paid"]
+
+
+def test_a_timeline_follows_a_log_that_is_restored_from_a_backup(world):
+    run = world.launch("await checkpoint({ name: 'go', prompt: 'Go?', context: {} })")
+    world.reaches(run, "awaiting_input")
+    backup = log_of(world, run).read_bytes()
+    world.respond(run, name="go", approved=True)
+    world.wait(run)
+    assert world.call(GetTimeline(run_id=run)).run.state == "completed"
+
+    log_of(world, run).write_bytes(backup)
+    assert world.status(run).state == "interrupted"
+    assert world.call(GetTimeline(run_id=run)).run.state == "interrupted"
 
 
 def test_on_a_full_disk_nothing_is_acknowledged_or_spent_and_the_run_goes_on_afterwards(world, gate):

@@ -57,10 +57,9 @@ class Browsing:
 
     async def _export(self, request: methods.Export, peer: Peer, supervisor: Supervisor) -> Exported:
         run = (await supervisor.archive.find(request.run_id)).summary
-        async with self._charts.current(run) as chart:
-            timeline = await _drawn(chart, run, 0, supervisor)
-            changes = {node: each[:] for node, each in chart.commits.changes.items()}
-        return await exporting.export(request, timeline, changes, peer, supervisor)
+        chart = await self._charts.once(run)  # the page may well be off
+        timeline = await _drawn(chart, run, 0, supervisor)
+        return await exporting.export(request, timeline, chart.commits.changes, peer, supervisor)
 
 
 async def _glances(request: methods.GetGlances, peer: Peer, supervisor: Supervisor) -> list[Glance]:
