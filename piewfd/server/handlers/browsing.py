@@ -64,9 +64,11 @@ class Browsing:
 
 async def _glances(request: methods.GetGlances, peer: Peer, supervisor: Supervisor) -> list[Glance]:
     def seen(run: Summary) -> Glance:
-        if live := supervisor.live.get(run.run_id):
-            return glance(run, live.record.state, now())
-        return Glance(run, legacy=isinstance(run, Listed) and run.legacy)
+        if (live := supervisor.live.get(run.run_id)) is None:
+            return Glance(run, legacy=isinstance(run, Listed) and run.legacy)
+        if live.record.journal.trouble:  # its state is ahead of its log
+            return Glance(run, obstacles=[looking.storage_obstacle(live.record).kind])
+        return glance(run, live.record.state, now())
 
     runs = await looking.list_runs(methods.List(limit=request.limit, legacy=True), peer, supervisor)
     return [seen(_discreet(run)) for run in runs]
@@ -74,6 +76,8 @@ async def _glances(request: methods.GetGlances, peer: Peer, supervisor: Supervis
 
 async def _drawn(chart: Chart, run: Summary, after: int, supervisor: Supervisor) -> Timeline:
     timeline = await anyio.to_thread.run_sync(chart.timeline, Path(run.run_directory), now(), after)
+    if (live := supervisor.live.get(run.run_id)) and live.record.journal.trouble:
+        timeline = replace(timeline, waiting_on=[looking.storage_obstacle(live.record)])
     ancestry, index = chart.state.created.ancestry, supervisor.archive.index
     first = ancestry.family[0] if ancestry and ancestry.family else run.run_id
     if not (retries := [entry for entry in await index.needing(first) if entry.retry_of == first]):

@@ -40,10 +40,10 @@ async def status(request: GetStatus, peer: Peer, supervisor: Supervisor) -> Stat
             await supervisor.rest(run)  # whoever reads "completed" will look for result.json next
         return answer
     answer = views.status((await _as_stored(run)).state, run.directory)
-    return msgspec.structs.replace(answer, waiting_on=[_storage_obstacle(run)])
+    return msgspec.structs.replace(answer, waiting_on=[storage_obstacle(run)])
 
 
-def _storage_obstacle(run: Record) -> Obstacle:
+def storage_obstacle(run: Record) -> Obstacle:
     message = f"The run's log cannot be written: {run.journal.trouble}. It goes on by itself once it can be."
     return Obstacle("storage", message)
 
@@ -67,7 +67,7 @@ async def get_tree(request: GetTree, peer: Peer, supervisor: Supervisor) -> Tree
     is_stored = await run.journal.durable_or_stuck()
     if is_stored and answer:
         return answer
-    stuck_on = None if is_stored else _storage_obstacle(run)
+    stuck_on = None if is_stored else storage_obstacle(run)
     still = await _as_stored(run) if live else run  # a live run's state would change under a thread
     return await anyio.to_thread.run_sync(draw, still.state, stuck_on)
 
