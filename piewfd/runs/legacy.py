@@ -62,9 +62,10 @@ class LegacyRuns:
             return ReadOnly(damage.failure)
 
     async def _fresh(self, rows: list[Row]) -> list[Listed]:
-        changed = await run_sync(lambda: _read(Path(row.summary.run_directory) for row in rows if _is_stale(row)))
-        await self._index.note(changed)
-        return [now.summary for row in rows if (now := changed.get(row.summary.run_id, row))]
+        known = {row.summary.run_id: row for row in rows}
+        again = await run_sync(lambda: _read(Path(row.summary.run_directory) for row in rows if _is_stale(row)))
+        await self._index.note({run_id: row for run_id, row in again.items() if row != known[run_id]})
+        return [row.summary for row in (known | again).values() if row]
 
     async def _survey(self, also: Iterable[Path] = (), *, everywhere: bool) -> None:
         async with self._surveying:

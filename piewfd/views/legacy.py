@@ -62,7 +62,7 @@ def status(run: LegacyRun) -> Status:
     )
 
 
-def tree(run: LegacyRun, now: int, *, why: bool) -> Tree:
+def tree(run: LegacyRun, completed_paths: list[str], now: int, *, why: bool) -> Tree:
     """Of its agents alone, since nothing says when or where a command ran."""
     nodes, retry = [_node(run, agent) for agent in run.state.agents], run.state.retry
     return Tree(
@@ -78,7 +78,7 @@ def tree(run: LegacyRun, now: int, *, why: bool) -> Tree:
         logs=_remarks(run, "log")[-2:],
         why=_reasons(run) if why else [],
         legacy=Legacy(
-            replayable_paths=list(dict.fromkeys([*retry.completed_paths, *run.completed_paths])),
+            replayable_paths=list(dict.fromkeys([*retry.completed_paths, *completed_paths])),
             incomplete_paths=list(dict.fromkeys([*retry.incomplete_paths, *filter(None, [_failed_at(run)])])),
         ),
     )

@@ -4,9 +4,9 @@ import json
 import shutil
 import time
 
-from piewf_protocol.methods import List
+from piewf_protocol.methods import GetGlances, GetTimeline, List
 from tests.support.legacy import fingerprint, leave_run
-from tests.support.world import PIEWFCTL
+from tests.support.world import PIEWFCTL, refusal
 
 
 def listed(world, *flags):
@@ -81,6 +81,22 @@ def test_they_are_read_once_and_again_only_when_their_folders_change(world):
     assert world.status(leave_run(world, session="later").name[:8]).state == "completed"
     shutil.rmtree(beside)
     assert beside.name not in listed(world)
+
+
+def test_asking_again_and_again_reads_no_journal_and_writes_nothing(world):
+    run, torn = leave_run(world), leave_run(world)
+    world.write(torn / "state.json", "{")
+    journal = world.write(run / "journal.json", {"completed": {"shell/1": "x" * 10_000_000}})
+    world.output("daemon", "start")
+
+    before = world.daemon.io_counters().read_chars
+    assert len(world.call(GetGlances())) == 2
+    assert refusal(world.call, GetTimeline(run_id=run.name)).code == "RESUME_INCOMPATIBLE"
+    assert world.daemon.io_counters().read_chars - before < journal.stat().st_size
+
+    index = fingerprint(world.store)
+    assert len(world.call(GetGlances())) == 2
+    assert fingerprint(world.store) == index
 
 
 def test_one_whose_pi_is_still_open_is_running_until_that_pi_ends(world):

@@ -13,6 +13,7 @@ from piewfd.runs.legacy import ReadOnly
 from piewfd.runs.supervisor import Supervisor
 from piewfd.server.handlers.guards import require_owner
 from piewfd.server.peer import Peer
+from piewfd.store.legacy.files import completed_paths
 from piewfd.system.clock import now
 from piewfd.views import legacy
 from piewfd.views import status as views
@@ -52,7 +53,8 @@ async def get_tree(request: GetTree, peer: Peer, supervisor: Supervisor) -> Tree
     try:
         run = await supervisor.open(request.run_id)
     except ReadOnly as found:
-        return legacy.tree(found.run, now(), why=request.why)
+        completed = await anyio.to_thread.run_sync(completed_paths, found.run)
+        return legacy.tree(found.run, completed, now(), why=request.why)
     around = await _surroundings(run, supervisor) if request.why else None
     live = supervisor.live.get(run.state.run_id)
     last_lines = live.last_lines() if live else {}

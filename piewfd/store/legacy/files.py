@@ -118,7 +118,6 @@ class LegacyRun:
     directory: Path
     state: State
     args: Json
-    completed_paths: list[str]
     created_at: int
     updated_at: int
     is_leased: bool
@@ -151,8 +150,12 @@ def read(directory: Path) -> LegacyRun:
         round(time.timestamp() * 1000) if time else written_at for time in (times.created_at, times.updated_at)
     )
     args = _optional(directory / "snapshot.json", Snapshot).args
-    completed = list(_optional(directory / _JOURNAL, Journal).completed)
-    return LegacyRun(directory, state, args, completed, created_at, updated_at, _is_leased(directory))
+    return LegacyRun(directory, state, args, created_at, updated_at, _is_leased(directory))
+
+
+def completed_paths(run: LegacyRun) -> list[str]:
+    """Apart from `read`, since the journal has every result, and so is by far the largest file."""
+    return list(_optional(run.directory / _JOURNAL, Journal).completed)
 
 
 def _is_leased(directory: Path) -> bool:
