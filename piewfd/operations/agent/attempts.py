@@ -16,10 +16,11 @@ from piewf_protocol.scope import is_retro
 from piewfd.operations.agent import turns
 from piewfd.operations.agent.call import call_of
 from piewfd.operations.agent.conversation import converse
-from piewfd.operations.agent.family import Family, child_tools, is_within, left_by
+from piewfd.operations.agent.family import Family, is_within, left_by
 from piewfd.operations.agent.host.exchange import HookFailed
 from piewfd.operations.agent.host.host import HostLost
 from piewfd.operations.agent.options import AgentOptions
+from piewfd.operations.agent.orders import equipped_order
 from piewfd.operations.agent.outfit import Equipment, Outfit, Outfitter
 from piewfd.operations.agent.passage import Passage, Route
 from piewfd.operations.agent.routes import routes_of
@@ -138,7 +139,8 @@ async def _start(job: Job, options: AgentOptions, project: Project, outfitter: O
     equipment = (await _outfit_of(prepared, journal)).equipment
     for lost in await outfitter.lost_extensions(equipment):  # only a recovery gets this far without one
         outfitter.warn(f"{lost} is gone from Pi, so agents that began with it go on without.")
-    return Converse(
+    order = await equipped_order(equipment, outfitter)
+    return order(
         project=project,
         cwd=job.cwd,
         env=environment(job),
@@ -147,17 +149,8 @@ async def _start(job: Job, options: AgentOptions, project: Project, outfitter: O
         notes=notes,
         model=route.model,
         thinking=route.thinking,
-        tools=equipment.tools,
-        extensions=equipment.extensions,
-        skills=equipment.skills,
-        context_files=equipment.context_files,
         output_schema=options.schema,
         sequel=sequel,
-        child_tools=child_tools(equipment),
-        system_prompt=equipment.system_prompt,
-        base_prompt=await outfitter.base_prompt(equipment.system_prompt),
-        system_prompt_append=equipment.system_prompt_append,
-        settings=equipment.settings,
         call=await call_of(job, project, equipment, outfitter),
         confined=await _confined(job),
         has_tool_hooks=job.site.tool_hooks is not None,

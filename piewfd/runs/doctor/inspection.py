@@ -16,9 +16,9 @@ from piewf_protocol.doctor import (
 from piewf_protocol.errors import WorkflowError
 from piewf_protocol.host import Converse, Inspect, Inspected
 from piewfd.operations.agent.call import call_to_inspect
-from piewfd.operations.agent.family import child_tools
 from piewfd.operations.agent.host.exchange import HookFailed
 from piewfd.operations.agent.options import agent_options
+from piewfd.operations.agent.orders import equipped_order
 from piewfd.operations.agent.outfit import Outfit, Outfitter
 from piewfd.runs.launch.footing import Ground
 
@@ -60,7 +60,8 @@ async def inspect_agent(
 
 async def _order(written: dict[str, Json], prompt: str, outfit: Outfit, outfitter: Outfitter) -> Converse:
     equipment = outfit.equipment
-    return Converse(
+    order = await equipped_order(equipment, outfitter)
+    return order(
         project=await outfitter.project(),
         cwd=outfitter.catalog.cwd,
         env=dict(outfitter.catalog.env),
@@ -69,15 +70,6 @@ async def _order(written: dict[str, Json], prompt: str, outfit: Outfit, outfitte
         notes=[],
         model=outfit.model,
         thinking=outfit.thinking,
-        tools=equipment.tools,
-        extensions=equipment.extensions,
-        skills=equipment.skills,
-        context_files=equipment.context_files,
         output_schema=agent_options(written).schema,
-        child_tools=child_tools(equipment),
-        system_prompt=equipment.system_prompt,
-        base_prompt=await outfitter.base_prompt(equipment.system_prompt),
-        system_prompt_append=equipment.system_prompt_append,
-        settings=equipment.settings,
         call=call_to_inspect(written, equipment, outfitter),
     )
