@@ -17,8 +17,10 @@ from piewfd.operations.agent import turns
 from piewfd.operations.agent.call import call_of
 from piewfd.operations.agent.conversation import converse
 from piewfd.operations.agent.family import Family, is_within, left_by
+from piewfd.operations.agent.host.crashes import Crashes
 from piewfd.operations.agent.host.exchange import HookFailed
 from piewfd.operations.agent.host.host import HostLost
+from piewfd.operations.agent.host.pool import OWNER
 from piewfd.operations.agent.options import AgentOptions
 from piewfd.operations.agent.orders import equipped_order
 from piewfd.operations.agent.outfit import Equipment, Outfit, Outfitter
@@ -32,9 +34,6 @@ from piewfd.system.secrets import conceal
 from piewfd.views.operation import Operation
 
 _WORTH_RETRYING = (Code.AGENT_FAILED, Code.AGENT_TIMEOUT, Code.RESULT_INVALID)
-_CRASHES_TO_ISOLATE = 2
-_CRASHES_TO_FAIL = 4
-_HEALTHY_SECONDS = 120  # a crash after so long is no sign of a loop
 
 
 async def run_agent(job: Job, options: AgentOptions, outfitter: Outfitter, family: Family) -> Json:
@@ -102,21 +101,22 @@ async def _attempt(job: Job, options: AgentOptions, outfitter: Outfitter, family
         await passage.enter()
         return await _start(job, options, project, outfitter, passage.route)
 
-    crashes = 0
-    while crashes < _CRASHES_TO_FAIL:
-        order, began = await start(), anyio.current_time()
-        # A host of its own tells the agent that crashes hosts from those that only shared one with it.
-        env = job.site.env if crashes < _CRASHES_TO_ISOLATE else {**job.site.env, "PIEWF_HOST_FOR": job.mark}
+    crashes = Crashes()
+    while not crashes.are_too_many:
+        order = await start()
+        env = {**job.site.env, OWNER: job.mark} if crashes.call_for_isolation else job.site.env
+        crashes.begin()
         try:
             async with outfitter.catalog.host(env) as host:
                 with job.site.restartable(job.path):
                     return await converse(job, host, order, start, options.timeout_ms, family, passage)
             await job.end_processes()
         except HostLost as lost:
-            crashes, cause = 1 if anyio.current_time() - began > _HEALTHY_SECONDS else crashes + 1, str(lost)
+            crashes.note()
+            cause = str(lost)
     raise WorkflowError(
         Code.AGENT_FAILED,
-        f"Pi crashed {_CRASHES_TO_FAIL} times under this agent. If an extension is to blame, "
+        f"Pi crashed {crashes.in_a_row} times under this agent. If an extension is to blame, "
         f"turn it off with an `extensions` selector. {cause}",
     )
 

@@ -9,6 +9,7 @@ from piewf_protocol.budget import Reading
 from piewf_protocol.catalog import FunctionEntry
 from piewf_protocol.errors import Code, WorkflowError
 from piewf_protocol.events import FunctionStarted
+from piewfd.operations.agent.host.crashes import Crashes
 from piewfd.operations.agent.host.exchange import Exchange, HostLost
 from piewfd.operations.agent.outfit import Outfitter
 from piewfd.operations.agent.schema import objection
@@ -18,9 +19,6 @@ from piewfd.runs.dispatcher import Dispatcher
 from piewfd.runs.play.invocation import Invocation
 from piewfd.runs.play.workshop import Workshop
 
-_LOSSES_TO_ISOLATE = 2
-_LOSSES_TO_FAIL = 4
-_HEALTHY_SECONDS = 120  # a crash after so long is no sign of a loop
 _DEPTH_LIMIT = 32
 
 
@@ -58,14 +56,14 @@ async def _through_losses(
     job: Job, definition: FunctionEntry, outfitter: Outfitter, dispatcher: Dispatcher, workshop: Workshop
 ) -> Json:
     """Its children carry on while the body is started again."""
-    settings, losses = outfitter.settings.extension_settings, 0
+    settings, crashes = outfitter.settings.extension_settings, Crashes()
     usual = workshop.shared if definition.file.startswith(host.BUNDLED) else workshop.own
-    while losses < _LOSSES_TO_FAIL:
+    while not crashes.are_too_many:
         job.site.journal.append(FunctionStarted(path=job.path))
         await job.site.journal.durable()
-        progress, began = len(job.operation.children), anyio.current_time()
-        # A host to itself tells the body that crashes hosts from those that only shared one with it.
-        place = usual(outfitter) if losses < _LOSSES_TO_ISOLATE else workshop.apart(outfitter, job.mark)
+        progress = len(job.operation.children)
+        place = workshop.apart(outfitter, job.mark) if crashes.call_for_isolation else usual(outfitter)
+        crashes.begin()
         try:
             async with place as bench:
                 _require_loaded(job.subject, bench.registered)
@@ -73,9 +71,9 @@ async def _through_losses(
                 async with bench.host.exchange(order) as exchange:
                     return await Invocation(job, _Hosted(exchange), dispatcher).play()
         except HostLost as lost:
-            was_healthy = len(job.operation.children) > progress or anyio.current_time() - began > _HEALTHY_SECONDS
-            losses, cause = 1 if was_healthy else losses + 1, str(lost)
-    raise WorkflowError(Code.WORKER_UNRESPONSIVE, f"Pi crashed {losses} times under {job.subject}. {cause}")
+            crashes.note(made_progress=len(job.operation.children) > progress)
+            cause = str(lost)
+    raise WorkflowError(Code.WORKER_UNRESPONSIVE, f"Pi crashed {crashes.in_a_row} times under {job.subject}. {cause}")
 
 
 class _Hosted:
