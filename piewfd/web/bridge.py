@@ -38,6 +38,8 @@ _FORWARDED: dict[str, type[methods.Method[Json]]] = {
         methods.Respond,
     )
 }
+_WITHHELD = ("script", "output")
+"""A script may hold the values of `env`, and output comes as notifications, for which a response has no room."""
 _BODY_LIMIT = 8 * 1024 * 1024
 _HEADERS = {
     "Cache-Control": "no-store",
@@ -99,6 +101,8 @@ async def _forward(request: Request, grant: Grant, dial: Dial) -> Response:
         return _refusal(400, f'A request looks like {{"method": "…", "params": {{…}}}}. {error}.')
     if (kind := _FORWARDED.get(call.method)) is None:
         return _refusal(403, f"The page cannot call {call.method[:100]!r}. Use the socket.", Code.UNKNOWN_METHOD)
+    if kind is methods.GetArtifact and call.params.get("kind") in _WITHHELD:
+        return _refusal(403, "The page cannot have that. Use the socket.")
     if "context" in kind.__struct_fields__:
         call.params["context"] = methods.Context(call.cwd, grant.env, call.session_id)
     if issubclass(kind, methods.Start):

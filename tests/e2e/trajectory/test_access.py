@@ -60,6 +60,8 @@ def test_it_is_off_until_asked_for_and_answers_only_its_own_page(world):
         assert post(port, "/rpc", approve, **headers)[0] == status, headers
     assert post(port, "/token", {}, **ticket)[0] == 401
     assert post(port, "/rpc", {"method": "workflow", "params": {"name": "x", "script": ""}}, **token)[0] == 403
+    for kind in ("script", "output"):
+        assert post(port, "/rpc", {"method": "artifact", "params": {"runId": run, "kind": kind}}, **token)[0] == 403
     assert post(port, "/rpc", b"[", **token)[0] == 400
     assert post(port, "/rpc", {"method": "pause"}, **token)[1]["error"]["data"]["code"] == "INVALID_REQUEST"
     assert world.status(run).state == "awaiting_input"
