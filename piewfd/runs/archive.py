@@ -1,8 +1,8 @@
 """The runs on disk: making one, finding and reading one, and keeping its views and its index row in step."""
 
 import shutil
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import suppress
+from collections.abc import AsyncIterator, Callable, Iterator, Mapping
+from contextlib import asynccontextmanager, suppress
 from functools import partial
 from itertools import islice
 from pathlib import Path
@@ -36,6 +36,18 @@ class Record:
         self.directory = directory
         self.state = state
         self.journal = journal.Journal(directory, state.seq, size, state.apply)
+        self._stored: tuple[Reader, State] | None = None
+        self._reading = anyio.Lock()
+
+    @asynccontextmanager
+    async def as_stored(self) -> AsyncIterator[State]:
+        """A second state, of what is on disk. It does not change during the block, so a thread may read it."""
+        async with self._reading:
+            begun, self._stored = self._stored, None  # one that meets a damaged record is not kept
+            _, state = self._stored = await anyio.to_thread.run_sync(
+                _fold, self.directory, self.journal.stored_size, begun
+            )
+            yield state
 
     async def script(self) -> str:
         return msgspec.json.decode(await self.journal.unpack(self.state.created.source), type=str)
@@ -162,12 +174,19 @@ def read_events(directory: Path, last_seq: int | None = None) -> list[Event]:
     return [event for event, _ in islice(Reader(directory / layout.LOG).read(), last_seq)]
 
 
-def read_record(directory: Path, until: int | None = None) -> Record:
+def read_record(directory: Path) -> Record:
     """Fold a run's log. Blocks."""
-    reader = Reader(directory / layout.LOG)
-    state = State.of(read_creation(reader))
-    read_on(reader, state.apply, until)
+    reader, state = _fold(directory)
     return Record(directory, state, reader.offset)
+
+
+def _fold(directory: Path, until: int | None = None, begun: tuple[Reader, State] | None = None) -> tuple[Reader, State]:
+    if begun:
+        reader, state = begun
+    else:
+        state = State.of(read_creation(reader := Reader(directory / layout.LOG)))
+    read_on(reader, state.apply, until)
+    return reader, state
 
 
 def read_creation(reader: Reader) -> RunCreated:

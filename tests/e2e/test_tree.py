@@ -82,3 +82,20 @@ def test_an_agents_texts_can_be_read_also_from_a_retry_that_reused_it(world):
     assert str(world.project) in read["systemPrompt"]
     assert world.call(GetArtifact(run_id=run, kind="result")).format == "json"
     assert refusal(world.call, GetArtifact(run_id=first, kind="result")).code == "INVALID_STATE"
+
+
+def test_watching_a_large_run_reads_only_what_its_log_has_gained(world):
+    script = """
+        await Promise.all(Array.from({ length: 210 }, () => shell("true")));
+        await checkpoint({ name: "go", prompt: "Go?", context: {} });
+        await checkpoint({ name: "again", prompt: "Again?", context: {} });
+    """
+    run = world.launch(script)
+    world.reaches(run, "awaiting_input")
+    assert world.call(GetTree(run_id=run, limit=0)).tally == {"completed": 210, "paused": 1}
+    world.respond(run, name="go", approved=True)
+    until(lambda: [each.name for each in world.status(run).waiting_on] == ["again"])
+
+    before = world.daemon.io_counters().read_chars
+    assert world.call(GetTree(run_id=run, limit=0)).tally == {"completed": 211, "paused": 1}
+    assert world.daemon.io_counters().read_chars - before < (world.directory(run) / "events.jsonl").stat().st_size / 2

@@ -1,5 +1,7 @@
 """The methods that only look. A run's state is ahead of its log, so an answer waits for the log to catch up."""
 
+from contextlib import nullcontext
+
 import anyio
 import msgspec
 
@@ -8,7 +10,7 @@ from piewf_protocol.methods import GetStatus, GetTree, List, Start, Wait
 from piewf_protocol.results import Obstacle, RunResult, Status, Summary
 from piewf_protocol.states import AT_REST, ENDED
 from piewf_protocol.tree import Tree
-from piewfd.runs.archive import Record, read_record
+from piewfd.runs.archive import Record
 from piewfd.runs.legacy import ReadOnly
 from piewfd.runs.supervisor import Supervisor
 from piewfd.server.handlers.guards import require_owner
@@ -40,7 +42,8 @@ async def status(request: GetStatus, peer: Peer, supervisor: Supervisor) -> Stat
         if answer.state in AT_REST:
             await supervisor.rest(run)  # whoever reads "completed" will look for result.json next
         return answer
-    answer = views.status((await _as_stored(run)).state, run.directory)
+    async with run.as_stored() as stored:
+        answer = views.status(stored, run.directory)
     return msgspec.structs.replace(answer, waiting_on=[storage_obstacle(run)])
 
 
@@ -70,8 +73,8 @@ async def get_tree(request: GetTree, peer: Peer, supervisor: Supervisor) -> Tree
     if is_stored and answer:
         return answer
     stuck_on = None if is_stored else storage_obstacle(run)
-    still = await _as_stored(run) if live else run  # a live run's state would change under a thread
-    return await anyio.to_thread.run_sync(draw, still.state, stuck_on)
+    async with run.as_stored() if live else nullcontext(run.state) as still:  # a live one's would change under a thread
+        return await anyio.to_thread.run_sync(draw, still, stuck_on)
 
 
 async def _surroundings(run: Record, supervisor: Supervisor) -> Surroundings:
@@ -114,13 +117,10 @@ async def fresh(indexed: Summary, supervisor: Supervisor) -> Summary:
         summary = views.summary(run.state, run.directory, now())
         if await run.journal.durable_or_stuck():
             return summary
-        return views.summary((await _as_stored(run)).state, run.directory)
+        async with run.as_stored() as stored:
+            return views.summary(stored, run.directory)
     except WorkflowError as error:  # one run's trouble must not hide the others
         return msgspec.structs.replace(indexed, error=error.failure)
-
-
-async def _as_stored(run: Record) -> Record:
-    return await anyio.to_thread.run_sync(read_record, run.directory, run.journal.stored_size)
 
 
 async def wait(request: Wait, peer: Peer, supervisor: Supervisor) -> RunResult:
