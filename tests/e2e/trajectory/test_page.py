@@ -9,6 +9,7 @@ from tests.support.browser import address, click, row, tab, visitor
 from tests.support.children import Child
 from tests.support.graphs import command, dot
 from tests.support.legacy import leave_run
+from tests.support.providers import in_turn, refusing
 from tests.support.world import bash, until
 
 
@@ -83,8 +84,13 @@ def test_a_run_is_steered_paused_stopped_and_retried_in_the_environment_of_the_p
     world.asked(2)
     row(page, "second").click()
     page.get_by_label("Steer").fill("Mind the cache.")
+    row(page, "first").click()
+    expect(page.get_by_label("Steer")).to_be_hidden()
+    row(page, "second").click()
+    expect(page.get_by_label("Steer")).to_have_value("Mind the cache.")
     click(page, "Send")
     expect(page.locator("#facts")).to_contain_text("Mind the cache.")
+    expect(page.get_by_label("Steer")).to_be_empty()
     click(page, "Pause")
     expect(state(page)).to_have_text("Pausing")
     world.model.release("second")
@@ -232,3 +238,38 @@ def test_a_completed_run_tells_of_the_failures_that_became_null_and_can_be_retri
     click(page, "Retry")
     expect(row(page, "Fine")).to_have_attribute("data-state", "reused")
     assert world.result(page.url.rpartition("=")[2]) == ["echo:Fine", "echo:Flaky"]
+
+
+def test_failed_tests_are_legible_and_run_again_and_a_long_plan_leaves_its_answers_in_sight(world, page):
+    script = r"""
+        const tests = await shell(args, { label: "tests" });
+        if (tests.exitCode) throw new Error(tests.stdout);
+        await checkpoint({ name: "plan", prompt: "A step.\n".repeat(60), context: { diff: "-old\n+new", files: 2 } });
+    """
+    run = world.ended(script, args=r"printf '\033[31mFAIL\033[0m\r\n50%%\r100%%'; test -e mended")
+    page.goto(address(world, run))
+    row(page, "tests").click()
+    for place in "#reading", "#asks":
+        expect(page.locator(place)).to_contain_text("FAIL 50% 100%")
+        assert "\x1b" not in page.locator(place).text_content()
+
+    world.write("mended", "")
+    click(page, "Retry")
+    page.get_by_role("dialog", name="Run tests again?").get_by_role("button", name="Run again").click()
+    expect(page.locator(".context")).to_have_text(["diff: -old +new", "files: 2"])
+    for width in 1366, 390:
+        page.set_viewport_size({"width": width, "height": 700})
+        expect(page.get_by_role("button", name="Approve")).to_be_in_viewport(ratio=1)
+
+
+def test_a_run_that_waits_for_its_provider_does_not_seem_to_be_at_work(world, page):
+    script = """export const meta = { name: "piped", description: "Has two items" };
+        await pipeline(["a", "b"], (item) => shell(`echo ${item}`, { label: "check" }));
+        await agent("Go");
+    """
+    world.model.refuse = in_turn(refusing(429, retry_after=200))
+    page.goto(address(world, world.launch(script)))
+    expect(entries(page)).to_contain_text("Rate-limited")
+    expect(entries(page).get_by_role("img", name="Waiting")).to_be_visible()
+    expect(state(page)).to_have_text("Waiting")
+    expect(row(page, "check").locator(".name")).to_have_text(["1 › stage-1 › $ check", "2 › stage-1 › $ check"])

@@ -10,6 +10,9 @@ const TOAST_MS = 7000;
 /** @type {ReturnType<typeof setTimeout> | undefined} */
 let toastTimer;
 
+/** @type {Map<string, string>} What has been typed and not sent, which outlives a look at another row or run. */
+const drafts = new Map();
+
 /**
  * @param {string} label
  * @param {() => unknown} onclick
@@ -54,15 +57,18 @@ export function tabs(choices, current, choose) {
 
 /**
  * A form of one text field. It is emptied once `send` has succeeded.
+ * @param {string} subject What the text is for, among all runs.
  * @param {string} label
  * @param {string} verb
  * @param {(text: string) => Promise<unknown>} send
  */
-export function composer(label, verb, send) {
+export function composer(subject, label, verb, send) {
   const onsubmit = async (/** @type {SubmitEvent} */ event) => {
     event.preventDefault();
     const form = /** @type {HTMLFormElement} */ (event.target);
-    if (await send(String(new FormData(form).get("text")))) form.reset();
+    if (!(await send(String(new FormData(form).get("text"))))) return;
+    drafts.delete(subject);
+    form.reset();
   };
   const onkeydown = (/** @type {KeyboardEvent} */ event) => {
     if (event.key !== "Enter" || event.shiftKey || event.isComposing) return;
@@ -76,8 +82,10 @@ export function composer(label, verb, send) {
     placeholder: label,
     "aria-label": label,
     onkeydown,
+    oninput: ({ target }) => drafts.set(subject, target.value),
   });
-  return h("form.composer", { onsubmit }, field, h("button.button.primary", {}, verb));
+  Object.assign(field, { value: drafts.get(subject) ?? "" });
+  return h("form.composer", { "data-key": subject, onsubmit }, field, h("button.button.primary", {}, verb));
 }
 
 /**

@@ -1,4 +1,4 @@
-/** Numbers and times, short enough for a column. */
+/** Numbers and times, short enough for a column; and text that was meant for a terminal. */
 
 /** @import { Usage } from "../types.d.ts" */
 
@@ -6,6 +6,9 @@ const COMPACT = new Intl.NumberFormat("en", { notation: "compact", maximumSignif
 const WHOLE = new Intl.NumberFormat("en");
 const CLOCK = new Intl.DateTimeFormat(undefined, { timeStyle: "medium" });
 const DATE = new Intl.DateTimeFormat(undefined, { dateStyle: "medium", timeStyle: "short" });
+
+// biome-ignore lint/suspicious/noControlCharactersInRegex: they are what it is for
+const ESCAPE_CODE = /\x1b(\[[0-?]*[ -/]*[@-~]|\([0-~])/g;
 
 export const compact = COMPACT.format;
 export const whole = WHOLE.format;
@@ -42,6 +45,14 @@ export function ago(moment) {
  */
 export function count(amount, noun) {
   return `${whole(amount)} ${noun}${amount === 1 ? "" : "s"}`;
+}
+
+/**
+ * Without colours and moves of the cursor. A progress bar's `\r` ends a line, as in `piewfctl logs`.
+ * @param {string} printed
+ */
+export function plain(printed) {
+  return printed.replace(ESCAPE_CODE, "").replace(/\r+\n?/g, "\n");
 }
 
 /** @param {string} path */

@@ -1,6 +1,7 @@
 /** What a person can do to a run. Each tells of its refusal, and gives whether it was done. */
 
 /** @import { Lane, Methods, Obstacle, Summary } from "../types.d.ts" */
+/** @import { Run } from "./run.js" */
 import { dialog, toast } from "../base/controls.js";
 import { addressOf, refresh } from "./following.js";
 import { call, Refusal } from "./source.js";
@@ -54,10 +55,20 @@ export async function stopRun({ runId, workflowName }) {
 }
 
 /**
+ * As its error advises: a plain retry would reuse the very answer that the script threw on.
+ * @param {Run} run
+ */
+export function retryRun({ latest: { run }, lanes }) {
+  const paths = /** @type {string[]} */ (run.error?.nextStep?.params.rerun ?? []);
+  const advised = paths.flatMap((path) => lanes.get(path) ?? []);
+  return advised.length ? rerunLanes(run, advised) : startRetry(run);
+}
+
+/**
  * @param {Summary} run
  * @param {string[]} [rerun]
  */
-export function retryRun({ runId, subagent, cwd, sessionId }, rerun) {
+function startRetry({ runId, subagent, cwd, sessionId }, rerun) {
   return attempt(`retry ${runId}`, async () => {
     const started = subagent
       ? await call("subagent.retry", { runId, foreground: false }, { cwd, sessionId })
@@ -68,11 +79,12 @@ export function retryRun({ runId, subagent, cwd, sessionId }, rerun) {
 
 /**
  * @param {Summary} run
- * @param {Lane} lane
+ * @param {Lane[]} lanes
  */
-export async function rerunLane(run, lane) {
+export async function rerunLanes(run, lanes) {
+  const [titles, paths] = [lanes.map(({ title }) => title), lanes.map(({ id }) => id)];
   const text = "A retry runs it anew, with all that depends on it, and rolls its worktree back. The rest is reused.";
-  return (await dialog(`Run ${lane.title} again?`, text, "Run again")) && retryRun(run, [lane.id]);
+  return (await dialog(`Run ${titles.join(", ")} again?`, text, "Run again")) && startRetry(run, paths);
 }
 
 /**

@@ -1,4 +1,4 @@
-/** Which runs need a person. */
+/** Which runs need a person, and which are held up by something else. */
 
 /** @import { Glance } from "../types.d.ts" */
 import { lookOf } from "../base/icons.js";
@@ -16,7 +16,33 @@ const NEEDS = {
   login: "Needs a login",
   quota: "Out of quota",
   daily_cost_usd: "At the day's cap",
+  storage: "Cannot be stored",
 };
+
+/** @type {Record<string, string>} */
+const HOLDUPS = {
+  rate_limit: "Rate-limited",
+  unreachable: "Provider unreachable",
+  hold: "Held in a terminal",
+  no_worker: "Waits for a worker",
+  worker_waits: "Its worker waits",
+  no_server: "Temporal unreachable",
+  no_remote: "Git remote unreachable",
+};
+
+/** @param {string} kind An obstacle's. */
+export function wordsFor(kind) {
+  return NEEDS[kind] ?? HOLDUPS[kind] ?? "Waiting";
+}
+
+/**
+ * Its state, unless that is `running` and nothing in it runs.
+ * @param {Glance} glance
+ */
+export function standingOf({ run, obstacles = [], running, stalled }) {
+  if (run.state !== "running") return run.state;
+  return stalled ? "stalled" : obstacles.length && !running ? "waiting" : "running";
+}
 
 /**
  * What it needs, if anything.

@@ -7,6 +7,7 @@ import { placeIn } from "./scale.js";
 
 const TICK_SPACING_PX = 72;
 const LABEL_PX = 30;
+const LETTER_PX = 7;
 const [MINUTE, HOUR, DAY] = [60_000, 3_600_000, 86_400_000];
 const TICK_STEPS = [
   ...[2, 5, 10, 20, 50, 100, 200, 500],
@@ -26,7 +27,7 @@ export function axisMarks(span, width) {
   const origin = knots[0]?.moment ?? 0;
   return knots.flatMap(({ moment, position }, index) => {
     const next = knots[index + 1];
-    if (index % 2 && next) return lullMark(span, moment, next.moment);
+    if (index % 2 && next) return lullMark(span, width, moment, next.moment);
     const skipped = moment - position;
     const first = Math.ceil((Math.max(position, from) + skipped - origin) / step) * step;
     const last = Math.min(next?.position ?? to, to) - perPixel * LABEL_PX + skipped - origin;
@@ -40,13 +41,16 @@ export function axisMarks(span, width) {
 
 /**
  * @param {Span} span
+ * @param {number} width
  * @param {number} since
  * @param {number} until
  */
-function lullMark(span, since, until) {
+function lullMark(span, width, since, until) {
   const [left, right] = [Math.max(placeIn(span, since), -1), Math.min(placeIn(span, until), 101)];
   const [style, length] = [`left: ${left}%; width: ${right - left}%`, duration(until - since)];
-  return right > left ? [h("span.lull", { style, title: `No work for ${length}. Not to scale.` }, length)] : [];
+  const fits = ((right - left) / 100) * width >= length.length * LETTER_PX;
+  const title = `No work for ${length}. Not to scale.`;
+  return right > left ? [h("span.lull", { style, title }, fits && length)] : [];
 }
 
 /** @param {number} time */

@@ -33,7 +33,7 @@ export function rowView(run, row, index, span) {
     h(
       "span.name",
       { title: [...row.trail, row.title].join(" › ") },
-      row.trail.length > 0 && h("span.trail", {}, `${row.trail.at(-1)} › `),
+      row.trail.length > 0 && h("span.trail", {}, `${row.trail.slice(-2).join(" › ")} › `),
       row.kind === "shell" && h("span.trail", {}, "$ "),
       row.title,
     ),

@@ -4,9 +4,10 @@
 /** @import { Child } from "../base/dom.js" */
 import { button, composer } from "../base/controls.js";
 import { byId, h, patch } from "../base/dom.js";
-import { count, DIMENSIONS } from "../base/format.js";
+import { count, DIMENSIONS, plain } from "../base/format.js";
 import { mark } from "../base/icons.js";
 import { respondTo, resumeRun } from "../data/actions.js";
+import { wordsFor } from "../data/attention.js";
 import { REPORT } from "../data/source.js";
 import { app } from "../data/state.js";
 
@@ -20,7 +21,8 @@ export function drawAsks() {
   const { error } = run;
   patch(
     byId("asks"),
-    error && card("error", "failed", `${error.code}${error.line ? `, at line ${error.line}` : ""}`, error.message),
+    error &&
+      card("error", "failed", `${error.code}${error.line ? `, at line ${error.line}` : ""}`, plain(error.message)),
     nulls && card("nulls", "stalled", "Not all of it worked", nulls.message),
     waitingOn.slice(0, MOST_ASKS).map((obstacle) => obstacleCard(run, obstacle)),
     waitingOn.length > MOST_ASKS &&
@@ -55,12 +57,12 @@ function obstacleCard(run, obstacle) {
     button("Approve", () => respondTo(run, obstacle, { approved: true }), { tone: "primary" }),
     button("Reject", () => respondTo(run, obstacle, { approved: false })),
   ];
-  const shown = JSON.stringify(context ?? {}, null, 1).replace(/\n\s*/g, " ");
-  const asked = [prompt, shown !== "{}" && h("code.context", {}, shown)];
+  const asked = [plain(prompt ?? ""), ...contextLines(context).map((line) => h("code.context", {}, plain(line)))];
   if (kind === "checkpoint") return card(name, "awaiting_input", name, asked, verdicts);
   if (kind === "ask") {
     const answer = (/** @type {string} */ text) => respondTo(run, obstacle, { text });
-    const written = (obstacle.freeform || !choices.length) && composer("Your answer", "Answer", answer);
+    const isOpen = obstacle.freeform || !choices.length;
+    const written = isOpen && composer(`${run.runId} ask ${name}`, "Your answer", "Answer", answer);
     return card(name, "awaiting_input", name, asked, [
       ...choices.map((each) => button(each, () => answer(each))),
       written,
@@ -70,8 +72,23 @@ function obstacleCard(run, obstacle) {
     return card(kind, "awaiting_input", "A new budget", limitsOf(obstacle.proposed ?? {}), verdicts);
   const budget = /** @type {Budget | undefined} */ (nextStep?.params.budget);
   if (budget) return card(kind, "budget_exhausted", "The budget is used up", "Nothing is lost.", [raise(run, budget)]);
-  const title = { pause: "Paused", environment: "Interrupted" }[kind] ?? `Waits for ${obstacle.provider ?? kind}`;
+  const title = { pause: "Paused", environment: "Interrupted" }[kind] ?? wordsFor(kind);
   return card(`${kind} ${obstacle.provider}`, kind === "pause" ? "paused" : "stalled", title, message);
+}
+
+/**
+ * A field a line, with text as it is: a plan or a diff cannot be read as JSON.
+ * @param {unknown} context
+ */
+function contextLines(context) {
+  const shown = (/** @type {unknown} */ value) =>
+    typeof value === "string" ? value : JSON.stringify(value, null, 1).replace(/\n\s*/g, " ");
+  if (context === null || context === undefined) return [];
+  if (typeof context !== "object" || Array.isArray(context)) return [shown(context)];
+  return Object.entries(context).map(([name, value]) => {
+    const text = shown(value);
+    return `${name}:${text.includes("\n") ? "\n" : " "}${text}`;
+  });
 }
 
 /** @param {Budget} budget */

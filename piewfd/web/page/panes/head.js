@@ -7,6 +7,7 @@ import { byId, h, patch } from "../base/dom.js";
 import { DIMENSIONS, dated, folderName } from "../base/format.js";
 import { mark, pill } from "../base/icons.js";
 import { pauseRun, resumeRun, retryRun, stopRun } from "../data/actions.js";
+import { standingOf } from "../data/attention.js";
 import { addressOf } from "../data/following.js";
 import { hasEnded } from "../data/run.js";
 import { REPORT } from "../data/source.js";
@@ -17,8 +18,9 @@ import { switchTheme } from "./theme.js";
 /** @param {Summary | undefined} about */
 export function drawHead(about) {
   const { run } = app;
-  const title =
-    about && h("div.title", {}, h("h1", { title: about.workflowName }, about.workflowName), pill(about.state));
+  const glance = app.glances.find((each) => each.run.runId === about?.runId);
+  const state = about && pill(standingOf({ ...glance, run: about }));
+  const title = about && h("div.title", {}, h("h1", { title: about.workflowName }, about.workflowName), state);
   const dimensions = /** @type {(keyof Usage)[]} */ (Object.keys(DIMENSIONS));
   const totals = about && dimensions.map((each) => total(each, about, run?.latest));
   const always = [iconButton("keys", "Keys (?)", showKeys), iconButton("theme", "Light or dark (t)", switchTheme)];
@@ -32,12 +34,13 @@ export function drawHead(about) {
   );
 }
 
-/** @param {Run} run */
-function runControls({ latest }) {
+/** @param {Run} shown */
+function runControls(shown) {
+  const { latest } = shown;
   const { run, waitingOn = [] } = latest;
   if (hasEnded(run.state)) {
     const isWorthIt = run.state !== "completed" || latest.nulls?.nextStep;
-    return [isWorthIt && button("Retry", () => retryRun(run), { glyph: "reused", tone: "primary" })];
+    return [isWorthIt && button("Retry", () => retryRun(shown), { glyph: "reused", tone: "primary" })];
   }
   const mayResume = run.state === "pausing" || waitingOn.some(({ nextStep }) => nextStep && !nextStep.params.budget);
   return [

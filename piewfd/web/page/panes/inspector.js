@@ -6,9 +6,9 @@
 /** @import { Row } from "../gantt/rows.js" */
 import { button, composer, iconButton, tabs } from "../base/controls.js";
 import { byId, h, patch } from "../base/dom.js";
-import { clock, compact, dollars, duration, whole } from "../base/format.js";
+import { clock, compact, dollars, duration, plain, whole } from "../base/format.js";
 import { pill } from "../base/icons.js";
-import { rerunLane, steerAgent } from "../data/actions.js";
+import { rerunLanes, steerAgent } from "../data/actions.js";
 import { hasEnded } from "../data/run.js";
 import { call, REPORT } from "../data/source.js";
 import { app, update } from "../data/state.js";
@@ -56,21 +56,23 @@ export function drawInspector() {
       {},
       pill(row.state),
       row.isCritical && h("span.pill.crit", {}, "Critical path"),
-      mayRerun && lane && button("Run again", () => rerunLane(about, lane), { glyph: "reused" }),
+      mayRerun && lane && button("Run again", () => rerunLanes(about, [lane]), { glyph: "reused" }),
     ),
     h(
       "dl.facts",
       {},
       factsOf(run, row).flatMap(([name, value]) => (value ? [h("dt", {}, name), h("dd", {}, value)] : [])),
     ),
-    row.lane?.error && h("p.error", {}, h("code", {}, row.lane.error.code), ` ${row.lane.error.message}`),
+    row.lane?.error && h("p.error", {}, h("code", {}, row.lane.error.code), ` ${plain(row.lane.error.message)}`),
     row.kind === "tool" && h("p.quiet", {}, "A tool's arguments and result are private."),
     kind && tabs(offered, kind, (text) => update({ text })),
   );
   const maySteer = !REPORT && lane?.kind === "agent" && !hasEnded(lane.state);
-  const steer =
-    maySteer && composer("Steer: it reads this before its next turn", "Send", (text) => steerAgent(about, lane, text));
-  patch(byId("steering"), steer && h("div", { "data-key": `${run.id} ${lane.id}` }, steer));
+  const label = "Steer: it reads this before its next turn";
+  patch(
+    byId("steering"),
+    maySteer && composer(`${run.id} ${lane.id}`, label, "Send", (text) => steerAgent(about, lane, text)),
+  );
   if (lane && kind) readText(run, lane, kind);
   else reading.clear();
 }

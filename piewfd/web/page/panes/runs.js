@@ -5,9 +5,12 @@ import { button, iconButton } from "../base/controls.js";
 import { byId, h, patch } from "../base/dom.js";
 import { ago, dollars, duration, folderName, whole } from "../base/format.js";
 import { icon, mark } from "../base/icons.js";
-import { needOf, RANKS, rankOf } from "../data/attention.js";
+import { needOf, RANKS, rankOf, standingOf, wordsFor } from "../data/attention.js";
 import { addressOf, refresh } from "../data/following.js";
 import { app, update } from "../data/state.js";
+
+/** @type {Element | null} The entry that was last brought into sight. */
+let revealed = null;
 
 export function listedRuns() {
   const wanted = app.runFilter.toLowerCase();
@@ -40,20 +43,25 @@ export function drawRuns() {
     !groups.size && app.runFilter && h("p.quiet", {}, "No run matches."),
     hasMore && button("Show older runs", showMore),
   );
+  const current = byId("runs").querySelector("[aria-current]");
+  if (current !== revealed) current?.scrollIntoView({ block: "nearest" });
+  revealed = current;
 }
 
 /** @param {Glance} glance */
 function runEntry(glance) {
-  const { run, phase, running } = glance;
+  const { run, phase, running, obstacles = [] } = glance;
   const isOver = rankOf(glance) === 2;
   const need = !isOver && needOf(glance);
-  const doing = [phase, running && `${running} at work`].filter(Boolean).join(" · ");
+  const doing = [obstacles[0] && wordsFor(obstacles[0]), phase, running && `${running} at work`]
+    .filter(Boolean)
+    .join(" · ");
   const kind = (glance.legacy && "read-only") || (run.subagent && "subagent") || (run.simulated && "dry run");
   const isCurrent = Boolean(app.runId) && run.runId.startsWith(app.runId);
   return h(
     "a.entry",
     { href: addressOf(run.runId), "data-key": run.runId, "aria-current": isCurrent ? "page" : undefined },
-    mark(need && run.state === "running" ? "stalled" : run.state),
+    mark(need && run.state === "running" ? "stalled" : standingOf(glance)),
     h("span.name", { title: run.workflowName }, run.workflowName),
     h("span.figure", {}, run.usage.costUsd > 0 && dollars(run.usage.costUsd)),
     h(

@@ -4,7 +4,7 @@
 /** @import { Tab } from "../data/state.js" */
 import { notice, tabs } from "../base/controls.js";
 import { byId, h, patch } from "../base/dom.js";
-import { clock, count } from "../base/format.js";
+import { clock, count, plain } from "../base/format.js";
 import { call } from "../data/source.js";
 import { app, update } from "../data/state.js";
 import { drawGantt, ganttTools } from "../gantt/chart.js";
@@ -70,7 +70,7 @@ function logView({ lines }) {
   const hidden = lines.length - MOST_LOG_LINES;
   const shown = lines
     .slice(-MOST_LOG_LINES)
-    .map(({ at, source, text }) => h(`li.${source}`, {}, h("time", {}, clock(at)), h("span", {}, text)));
+    .map(({ at, source, text }) => h(`li.${source}`, {}, h("time", {}, clock(at)), h("span", {}, plain(text))));
   return h("ol.log", {}, hidden > 0 && h("li.run", {}, `piewfctl events has ${count(hidden, "earlier line")}.`), shown);
 }
 

@@ -3,7 +3,7 @@
 /** @import { Artifact } from "../types.d.ts" */
 import { notice } from "../base/controls.js";
 import { h, patch } from "../base/dom.js";
-import { count } from "../base/format.js";
+import { count, plain } from "../base/format.js";
 import { Refusal } from "../data/source.js";
 import { update } from "../data/state.js";
 import { markdown } from "./markdown.js";
@@ -63,7 +63,8 @@ export class Reader {
  * Of a very long text, the beginning and the end.
  * @param {Artifact} artifact
  */
-export function artifactView({ text, format }) {
+export function artifactView({ text: printed, format }) {
+  const text = plain(printed);
   if (!text.trim()) return h("p.quiet", {}, "Nothing.");
   const excess = text.length - LONGEST_TEXT;
   if (excess <= 0) return format === "md" ? markdown(text) : h("pre.plain", {}, text);
