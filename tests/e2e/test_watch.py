@@ -3,6 +3,7 @@
 import re
 
 from piewf_protocol import locations, lock
+from tests.support.providers import refusing, waits_on
 from tests.support.tmux import Shell
 
 REVIEW = """
@@ -69,6 +70,32 @@ def test_all_runs_are_shown_with_those_that_need_a_person_first(world, gate):
     assert following.stdout.readline() == "start   $ build\n"
     gate.open()
     assert "busy  completed  1/1" in following.stdout.read() and following.wait() == 0
+
+
+def test_a_small_screen_shows_whole_commands_and_keeps_its_heading_when_left(world):
+    lossy = world.ended(
+        'export const meta = {name: "lossy", description: "Loses one"}; await parallel([() => agent("@fail 400 1")])'
+    )
+    assert world.output("watch", lossy, "--once").endswith(f"piewfctl retry {lossy[:8]}")
+
+    script = "phase('Paint'); await ask({name: 'colour', prompt: 'Which?\\n\\nAny.\\n', choices: ['red', 'green']})"
+    runs = [world.launch(script, name="asking") for _ in range(3)]
+    for run in runs:
+        world.reaches(run, "awaiting_input")
+    tree = world.output("watch", run, "--once")
+    assert "└ ? Paint" in tree and re.findall(r"--text (\w+)", tree) == ["red", "green"]
+    assert "  │ Which?\n  │\n  │ Any.\n  To choose" in world.output("why", run)
+
+    world.model.refuse = lambda *_: refusing(429, retry_after=200)
+    waits_on(world, world.launch("await agent('Go')", name="limited"), "rate_limit")
+    assert re.search(r"^○ \w{8}  limited +waiting .*\n  scripted is limiting", world.output("watch"), re.MULTILINE)
+
+    with Shell(world, columns=42, rows=19) as screen:
+        screen.run("piewfctl watch")
+        live = screen.shows("3 need you", "completed")
+        assert live.count("Which?") == live.count("--text green") == 1
+        screen.press("q")
+        assert screen.shows("exit 0").startswith("3 need you")
 
 
 def test_tab_completes_commands_flags_files_and_run_ids_with_no_daemon(world):

@@ -95,12 +95,12 @@ def test_it_names_the_limit_that_agents_are_queued_behind(world):
     assert why(world, run)["next"] == f"piewfctl retry {run[:8]}"
 
 
-def test_a_cap_that_lifts_by_itself_needs_nobody_but_a_reboot_does(world):
+def test_the_days_cap_needs_a_person_as_a_reboot_does(world):
     world.daemon_settings("daily_cost_usd = 0.00001")
     run = world.launch("await agent('one'); return agent('two')")
     assert comes_to(world, run, "daily_cost_usd")["advice"][0]["command"] == "piewfctl providers"
     comes_to(world, run, "queued", "1 agent is queued until the provider may be asked")
-    assert re.search(r"^○ \w{8}  test  waiting .*\n  Today's spend", world.output("watch"), re.MULTILINE)
+    assert re.search(r"^! \w{8}  test  needs you .*\n  Today's spend", world.output("watch"), re.MULTILINE)
 
     world.stop_daemon()
     shutil.rmtree(world.root / "run" / "piewf")

@@ -27,7 +27,8 @@ def report(options: Namespace) -> None:
     with Client() as client:
         output = str(Path(options.output).absolute())
         size = client.call(Export(run_id=options.run, output=output, context=client.context())).size
-    tell(f"Wrote {options.output} ({size // 1024:,} KB). It has the run's prompts and output: read it before sharing.")
+    tell(f"Wrote {options.output} ({size // 1024:,} KB). Read it before sharing: it has the run's output and prompts,")
+    tell("system prompts with any AGENTS.md, and whatever secret was printed that is not in this shell's variables.")
 
 
 def _open_browser(url: str) -> None:

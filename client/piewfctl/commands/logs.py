@@ -24,7 +24,7 @@ def logs(options: Namespace) -> None:
 
     with Client() as client:
         client.converse(from_where_we_are, printer.hear)
-    printer.finish()
+    printer.finish(options.run)
 
 
 class _Printer:
@@ -57,12 +57,12 @@ class _Printer:
         self._unfinished[news.path, news.stream] = rest
         return None
 
-    def finish(self) -> None:
+    def finish(self, run: str) -> None:
         for last in self._latest.values():
             if not last.ending:
                 self._close(last, "not finished")
         if not self._latest:
-            tell("No command has printed anything. For what an agent did: piewfctl transcript RUN AGENT")
+            tell(f"No command has printed anything. For what an agent did: piewfctl transcript {run} AGENT")
 
     def _close(self, last: Printed, words: str) -> None:
         rests = [rest for stream in STREAMS if (rest := self._unfinished.pop((last.path, stream), "").rstrip("\r"))]

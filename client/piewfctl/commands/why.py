@@ -1,6 +1,5 @@
 """`why`: what a run waits on or why it failed, and what to type next."""
 
-import textwrap
 from argparse import Namespace
 from collections.abc import Iterator
 
@@ -27,7 +26,7 @@ def why(options: Namespace) -> None:
 def _lines(reason: Reason) -> Iterator[str]:
     """None is wrapped or cut, so that a command can be copied whole."""
     yield reason.message
-    yield from (textwrap.indent(detail, "  │ ") for detail in reason.details)
+    yield from (f"  │ {line}".rstrip() for detail in reason.details for line in detail.rstrip().splitlines())
     for advice in reason.advice:
         if not reason.message.endswith(advice.command):
             yield f"  {advice.purpose}: {advice.command}"

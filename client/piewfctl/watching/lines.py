@@ -120,12 +120,14 @@ def node_line(node: Node, guide: str, look: Look) -> Text:
 
 
 def reason_lines(reason: Reason, indent: str = "") -> list[Text]:
-    """What is asked, the message, and the likeliest command if the message has none."""
+    """What is asked; then each of its choices, or the message and the likeliest command if that has none."""
     colour = "yellow" if reason.needs_person else "red" if reason.kind == "failed" else "dim"
     lines = [Text(indent + plain(first_line(reason.message)), colour)]
+    if reason.kind == "ask" and len(reason.advice) > 1:
+        lines = [Text(f"{indent}{each.purpose}: {printable(each.command)}", colour) for each in reason.advice]
     if reason.kind in ("checkpoint", "ask") and reason.details:
         lines.insert(0, Text(indent + plain(first_line(reason.details[0])), "bold"))
-    if reason.advice and (reason.needs_person or reason.kind in (*ENDED, "legacy")):
+    if reason.advice and (reason.needs_person or reason.kind in (*ENDED, "nulls", "legacy")):
         purpose, command = reason.advice[0].purpose, printable(reason.advice[0].command)
         lines += [Text(f"{indent}{purpose}: {command}")] * ("piewfctl " not in lines[-1].plain)
     return lines
@@ -133,6 +135,9 @@ def reason_lines(reason: Reason, indent: str = "") -> list[Text]:
 
 def _condition(node: Node) -> str:
     if node.kind in ("checkpoint", "ask") and node.state == "paused":
+        return "awaiting_input"
+    only_asks = node.kind in ("phase", "scope") and not node.tally.keys() & {"running", "retrying"}
+    if only_asks and any(_condition(child) == "awaiting_input" for child in node.children):
         return "awaiting_input"
     return "stalled" if node.stalled else "failed" if node.exit_code else node.state
 

@@ -24,6 +24,9 @@ _MOST_EXPLAINED = 100
 _LEAST_OPERATIONS = 40
 _URGENCY = {"running": 3, "retrying": 3, "waiting_for_child": 3, "paused": 3, "failed": 2, "queued": 0}
 
+Passage = list[Text]
+"""Lines that are shown together or not at all, since half of a command is worse than none."""
+
 
 class _Row(NamedTuple):
     node: Node
@@ -44,10 +47,10 @@ class RunPicture:
         head += [Text(f"  budget {gauge}", "dim") for gauge in gauges(tree, tree.run.usage)]
         foot = [Text(f"· {plain(first_line(log))}", "dim") for log in tree.logs[-2:]]
         foot += [Text(f"! {plain(first_line(warning))}", "yellow") for warning in tree.warnings[-2:]]
-        told = [line for reason in tree.why if reason.kind != "running" for line in reason_lines(reason)]
-        told = [Text(), *_wrapped(told, look)] if told else []
+        reasons = [_wrapped(reason_lines(reason), look) for reason in tree.why if reason.kind != "running"]
+        most = max(1, height // 2 - 1) if height else None
+        told = [Text(), *(_whole(reasons, most) or reasons[0][:most])] if reasons else []
         if height:
-            told = told[: max(2, height // 2)]
             foot = foot[: max(0, height - len(head) - len(told) - 6)]
         room = height and max(1, height - len(head) - len(foot) - len(told))
         return [*head, *_tree_lines(tree, look, room), *foot, *told]
@@ -72,7 +75,7 @@ class Overview:
         spare = None if room is None else room - len(self.runs)
         for more in (_errands, _holdups, _work):
             for block, (run, tree) in zip(blocks, shown, strict=True):
-                extra = more(run, tree, look)[: None if spare is None else max(0, spare)]
+                extra = _whole(more(run, tree, look), spare)
                 block += extra
                 spare = None if spare is None else spare - len(extra)
         rest = [Text(f"… {len(self.runs) - len(shown):,} more", "dim")] * (len(shown) < len(self.runs))
@@ -117,25 +120,35 @@ def _needs_person(run: Summary, tree: Tree | None) -> bool:
     return any(reason.needs_person for reason in tree.why) if tree else run.state not in ("queued", "running", *ENDED)
 
 
-def _errands(run: Summary, tree: Tree | None, look: Look) -> list[Text]:
+def _whole(passages: list[Passage], room: int | None) -> list[Text]:
+    """As many of the first as fit."""
+    lines: list[Text] = []
+    for passage in passages:
+        if room is not None and len(lines) + len(passage) > room:
+            break
+        lines += passage
+    return lines
+
+
+def _errands(run: Summary, tree: Tree | None, look: Look) -> list[Passage]:
     if tree is None:
-        return [Text(f"  {plain(first_line(str(run.error)))}", "red")] if run.error else []
+        return [[Text(f"  {plain(first_line(str(run.error)))}", "red")]] if run.error else []
     urgent = [reason for reason in tree.why if reason.needs_person][:_BUSIEST]
-    return _wrapped([line for reason in urgent for line in reason_lines(reason)], look, "  ")
+    return [_wrapped(reason_lines(reason), look, "  ") for reason in urgent]
 
 
-def _holdups(run: Summary, tree: Tree | None, look: Look) -> list[Text]:
+def _holdups(run: Summary, tree: Tree | None, look: Look) -> list[Passage]:
     holdups = [reason for reason in tree.why if not reason.needs_person and reason.kind != "running"] if tree else []
-    return [reason_lines(reason, "  ")[0] for reason in holdups]
+    return [reason_lines(reason, "  ")[:1] for reason in holdups]
 
 
-def _work(run: Summary, tree: Tree | None, look: Look) -> list[Text]:
+def _work(run: Summary, tree: Tree | None, look: Look) -> list[Passage]:
     if tree is None:
         return []
     leaves = [row.node for row in _rows(tree.nodes) if row.node.kind not in ("phase", "scope")]
-    lines = [node_line(node, "  ", look) for node in leaves if node.state in ("running", "retrying")]
+    lines = [[node_line(node, "  ", look)] for node in leaves if node.state in ("running", "retrying")]
     others = tree.tally.get("running", 0) + tree.tally.get("retrying", 0) - len(lines)
-    return lines + [Text(f"  … {others:,} more at work", "dim")] * (others > 0)
+    return lines + [[Text(f"  … {others:,} more at work", "dim")]] * (others > 0)
 
 
 def _wrapped(lines: list[Text], look: Look, indent: str = "") -> list[Text]:

@@ -1,5 +1,6 @@
 """Keeps a picture on the terminal's other screen, which a resize cannot scramble, and leaves the last one behind."""
 
+import math
 import os
 import select
 import signal
@@ -21,6 +22,7 @@ from piewfctl.watching.lines import Look
 from piewfctl.watching.pictures import Picture
 
 _POLL_SECONDS = 0.4
+_LEAST_HEIGHT = 4
 _REST_RATIO = 4  # however large the runs, asking takes no more than a fifth of the daemon's time
 _NO_DAEMON = "No daemon is running. Runs go on once one is: piewfctl daemon start"
 
@@ -28,12 +30,27 @@ _NO_DAEMON = "No daemon is running. Runs go on once one is: piewfctl daemon star
 def print_picture(picture: Picture, *, fitted: bool = False) -> None:
     console = Console(highlight=False)
     look = Look(console.width if console.is_terminal else None, _now())
-    for line in picture.lines(look, max(4, console.height - 2) if fitted else None):
+    for line in _fitting(picture, look, console) if fitted else picture.lines(look, None):
         line.rstrip()
-        if look.width is None or "piewfctl " in line.plain:  # the terminal wraps it, so that a command can be copied
+        if look.width is None or _is_left_whole(line):
             console.print(line, soft_wrap=True)
         else:
             console.print(line, no_wrap=True, overflow="ellipsis")
+
+
+def _is_left_whole(line: Text) -> bool:
+    """The terminal wraps it, so that a command can be copied."""
+    return "piewfctl " in line.plain
+
+
+def _fitting(picture: Picture, look: Look, console: Console) -> list[Text]:
+    """With room for the prompt, and for the lines that wrap, so that its head does not scroll away."""
+    room = max(_LEAST_HEIGHT, console.height - 2)
+    for height in range(room, _LEAST_HEIGHT - 1, -1):
+        lines = picture.lines(look, height)
+        if sum(math.ceil(line.cell_len / console.width) if _is_left_whole(line) else 1 for line in lines) <= room:
+            break
+    return lines
 
 
 def keep_showing(picture: Picture, take: Callable[[Client, int], Picture]) -> None:
