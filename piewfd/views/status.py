@@ -66,6 +66,7 @@ def summary(run: State, directory: Path, now: int | None = None) -> Summary:
         error=run.error,
         subagent=run.created.subagent,
         simulated=run.created.dry_run,
+        nulls=len(run.nulls),
     )
 
 

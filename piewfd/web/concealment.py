@@ -9,6 +9,7 @@ from piewf_protocol.locations import Environment
 from piewfd.system.secrets import SHORTEST_SECRET, is_secret
 
 _ASSIGNMENT = re.compile(r"""(?<![A-Z0-9_])(([A-Z][A-Z0-9_]*)=(?:\\?["'])?)(?![$(`])([^\s"'\\]+)""")
+_LOGIN = re.compile(r"(://[^\s/:@]*):[^\s/@]+@")
 
 
 class Concealer:
@@ -27,7 +28,8 @@ class Concealer:
         for secret, name in self._secrets:
             text = text.replace(secret, name)
         *cut_short, rest = text.split("…")
-        return _ASSIGNMENT.sub(_unset, "…".join([*map(self._without_stump, cut_short), rest]))
+        text = "…".join([*map(self._without_stump, cut_short), rest])
+        return _ASSIGNMENT.sub(_unset, _LOGIN.sub(r"\1:$PASSWORD@", text))
 
     def value(self, value: Json) -> Json:
         match value:

@@ -230,6 +230,8 @@ class Summary(Message, frozen=True):
     """Whether it is one agent, started by `subagent.run`."""
     simulated: bool = False
     """Whether it is a dry run."""
+    nulls: int = 0
+    """How many failures its script was given `null` for."""
 
 
 class Stopped(Message, frozen=True):

@@ -43,6 +43,7 @@ def test_a_null_is_shown_and_a_retry_pays_only_for_it_and_what_it_changes(world)
     assert told in (shown := world.output("status", run)) and "find api: AGENT_FAILED" in shown
     assert (status.nulls.codes, status.nulls.first[0].path) == ({"AGENT_FAILED": 1}, status.agents[0].path)
 
+    assert "completed (1 null)" in world.output("list")
     assert "1 failure became null" in (why := world.output("why", run)) and f"piewfctl retry {run[:8]}" in why
 
     retry, paid_for = world.retried(run)

@@ -708,6 +708,7 @@ export interface Listed {
   error?: Failure;
   subagent?: boolean;
   simulated?: boolean;
+  nulls?: number;
   legacy?: boolean;
 }
 
@@ -1232,6 +1233,7 @@ export interface Summary {
   error?: Failure;
   subagent?: boolean;
   simulated?: boolean;
+  nulls?: number;
 }
 
 export interface Taken {

@@ -13,6 +13,7 @@ from piewf_protocol.results import AgentStatus, Status
 from piewfctl.client import Client
 from piewfctl.gauges import gauges
 from piewfctl.text import (
+    count,
     dollars,
     duration,
     first_line,
@@ -107,7 +108,7 @@ def list_runs(options: Namespace) -> None:
         for run in runs:
             started = local_time(run.created_at)
             took, cost = duration(run.usage.duration_ms), "dry run" if run.simulated else dollars(run.usage.cost_usd)
-            state = f"{run.state} (read-only)" if run.legacy else run.state
+            state = run.state + " (read-only)" * run.legacy + f" ({count(run.nulls, 'null')})" * bool(run.nulls)
             rows.append((run.run_id[:8], run.workflow_name, state, started, took, cost, run.cwd))
         print_table([row if options.all else row[:-1] for row in rows], spare=["TOOK", "STARTED", "FOLDER"])
     if not options.all and len(runs) >= _RECENT_RUNS:

@@ -57,7 +57,9 @@ async def artifact_in(run: Record, kind: ArtifactKind, path: str | None, supervi
             return await _output(run, operation, supervisor)
         return await _of_agent(run, operation, kind)
     subject = path or f"The run {run.state.short_id}"
-    raise WorkflowError(Code.INVALID_STATE, f"{subject} has no {kind} to show. `tree` lists what each operation has.")
+    raise WorkflowError(
+        Code.INVALID_STATE, f"{subject} has no {kind} to show. See: piewfctl status {run.state.short_id}"
+    )
 
 
 async def transcript(request: GetTranscript, peer: Peer, supervisor: Supervisor) -> Artifact:

@@ -21,3 +21,9 @@ def test_an_assignment_shows_a_secret_that_no_environment_has(text, shown):
 )
 def test_other_text_is_left_alone(text):
     assert Concealer([{"XAUTHORITY": "/home/someone/.Xauthority"}]).text(text) == text
+
+
+def test_a_password_in_a_url_is_hidden_and_a_port_is_not():
+    text = "postgres://app:hunter2@db:5432/main and http://localhost:8080/a@b"
+
+    assert Concealer([]).text(text) == "postgres://app:$PASSWORD@db:5432/main and http://localhost:8080/a@b"

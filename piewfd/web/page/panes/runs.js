@@ -66,9 +66,10 @@ function runEntry(glance) {
     h("span.figure", {}, run.usage.costUsd > 0 && dollars(run.usage.costUsd)),
     h(
       "span.about",
-      { class: need && "wait" },
-      need || [kind, doing || folderName(run.cwd)].filter(Boolean).join(" · "),
+      { class: (need || run.nulls) && "wait" },
+      need ||
+        [kind, run.nulls && `${whole(run.nulls)} gave null`, doing || folderName(run.cwd)].filter(Boolean).join(" · "),
     ),
-    h("span.figure", {}, isOver ? ago(run.updatedAt) : duration(run.usage.durationMs)),
+    h("span.figure", {}, isOver || need ? ago(run.updatedAt) : duration(run.usage.durationMs)),
   );
 }
