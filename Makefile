@@ -22,6 +22,7 @@ bench-cluster: setup
 
 soak: setup
 	@$(BIN)/python -m tests.soak
+	@$(BIN)/python -m tests.soak.freeze
 
 lint: setup .ci/node_modules
 	$(BIN)/ruff check .

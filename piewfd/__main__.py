@@ -14,6 +14,7 @@ from piewf_protocol.errors import Code, WorkflowError
 from piewfd.server import logs
 from piewfd.server.daemon import run_daemon
 from piewfd.server.instance import sole_instance
+from piewfd.system.sleep import WakingLoop
 from piewfd.system.systemd import Notifier, take_listener
 
 _DESCRIPTORS = 16_384  # each command in flight holds two, and the usual soft limit is 1,024
@@ -37,7 +38,7 @@ def main() -> None:
     gc.set_threshold(20_000, 10, 20)
     try:
         with sole_instance(os.environ, take_listener(os.environ)) as instance:
-            anyio.run(run_daemon, instance, Notifier.take(os.environ))
+            anyio.run(run_daemon, instance, Notifier.take(os.environ), backend_options={"loop_factory": WakingLoop})
     except WorkflowError as error:
         sys.exit(str(error))
     except OSError as error:

@@ -20,7 +20,6 @@ from piewfd.runs.services import Services
 from piewfd.settings.files import MAX_CONCURRENCY
 from piewfd.store.journal import Journal
 from piewfd.system.changes import Changes
-from piewfd.system.clock import now
 from piewfd.views.operation import Operation
 from piewfd.views.state import State
 
@@ -87,7 +86,7 @@ class RunAdmission:
     def allow_model_work(self, *, launch: bool) -> list[str]:
         if not (limits := self._state.budget.limits):
             return []
-        usage = self._state.usage(now())
+        usage = self._state.usage(self._journal.waking_time())
         usage = replace(usage, agent_launches=usage.agent_launches + len(self._state.launching))
         if dimensions := budget.blocking(limits, usage, launch=launch):
             raise OverBudget(dimensions)
@@ -155,6 +154,6 @@ class RunAdmission:
     def _note_soft_limits(self) -> None:
         state = self._state
         if state.budget.limits and "soft" not in state.budget.crossings:
-            usage = state.usage(now())
+            usage = state.usage(self._journal.waking_time())
             if dimensions := budget.reached(state.budget.limits, "soft", usage):
                 self._journal.append(events.BudgetCrossed(crossing="soft", dimensions=dimensions, usage=usage))

@@ -25,6 +25,7 @@ from piewfd.system.changes import Changes
 from piewfd.system.clock import now
 from piewfd.system.files import make_folder, replace_file, sync_folder
 from piewfd.system.linux import sync_data
+from piewfd.system.sleep import SleepMeter
 
 _RETRY_SECONDS = 0.5
 _LINGER_SECONDS = 0.003
@@ -71,9 +72,10 @@ class Journal:
         self._queued = Changes()
         self._wanted_seq = seq
         self._wanted = Changes()
+        self._sleep = SleepMeter()
 
     def append(self, event: Event) -> None:
-        event = msgspec.structs.replace(event, seq=self._seq + 1, at=now())
+        event = msgspec.structs.replace(event, seq=self._seq + 1, at=now(), slept_ms=self._sleep.take())
         line = logfile.encode(event)
         self._fold(event)
         self._seq += 1
@@ -81,6 +83,10 @@ class Journal:
         self._queued.announce()
         if self.observer:
             self.observer(event)
+
+    def waking_time(self) -> int:
+        """The present, less any sleep that no event has told of yet."""
+        return now() - self._sleep.read()
 
     def pack(self, value: object, *, repeats: bool = False) -> Payload:
         """A value for an event that is about to be appended. One that often `repeats` is worth a blob sooner."""

@@ -178,7 +178,7 @@ class State(msgspec.Struct):
 
     def apply(self, event: Event) -> None:
         # The time before a recovery was spent offline.
-        active_ms = 0 if isinstance(event, events.RunRecovered) else self._active_until(event.at)
+        active_ms = 0 if isinstance(event, events.RunRecovered) else self._active_until(event.at - event.slept_ms)
         was = self.state
         match event:
             case events.OperationRequested():

@@ -16,6 +16,8 @@ class BaseEvent(Message, frozen=True, kw_only=True, tag_field="type"):
     """Counts a run's events from 1. The journal fills it in, as it does `at`."""
     at: int = 0
     """Milliseconds since the epoch."""
+    slept_ms: int = 0
+    """How much of the time since the event before the machine was asleep, or the daemon frozen."""
 
 
 class OperationEvent(BaseEvent, frozen=True, kw_only=True):
