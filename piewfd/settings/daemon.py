@@ -11,6 +11,7 @@ from msgspec import Meta
 
 from piewf_protocol.errors import Code, WorkflowError
 from piewfd.settings import models
+from piewfd.system.files import read_utf8
 
 FILE = "daemon.toml"
 
@@ -57,15 +58,15 @@ def load(path: Path) -> DaemonSettings:
         raise WorkflowError(Code.INVALID_SETTINGS, message) from None
 
     try:
-        content = tomllib.loads(path.read_text("utf-8-sig"))
+        content = tomllib.loads(read_utf8(path).removeprefix("\ufeff"))
         settings = msgspec.convert(content, DaemonSettings)
     except FileNotFoundError:
         return DaemonSettings()
     except OSError as error:
         refuse(error.strerror)
-    except UnicodeError:
-        refuse("it is not saved as UTF-8")
-    except (tomllib.TOMLDecodeError, msgspec.ValidationError) as error:
+    except RecursionError:
+        refuse("it is nested too deeply")
+    except ValueError as error:
         refuse(error)
     known = DaemonSettings.__struct_fields__
     for key in content.keys() - set(known):

@@ -13,6 +13,7 @@ from piewf_protocol.errors import Code, WorkflowError
 from piewf_protocol.locations import SETTINGS_FILE, Environment, pi_agent_folder
 from piewf_protocol.settings import Retention, Settings
 from piewfd.settings import models, selectors
+from piewfd.system.files import NotText, read_bounded
 
 MAX_CONCURRENCY = 16
 
@@ -87,12 +88,14 @@ def _read(path: Path, schema: type[_ProjectFile]) -> dict[str, Json]:
         raise WorkflowError(code, f"{path}: {fault}. Fix the file; the next launch reads it again.") from None
 
     try:
-        content = json.loads(path.read_bytes(), parse_float=_number)
+        content = json.loads(read_bounded(path), parse_float=_number)
         msgspec.json.encode(content)  # refuses half of a surrogate pair, which no event could hold
     except (FileNotFoundError, NotADirectoryError):
         return {}
     except OSError as error:
         refuse(Code.CONFIG_ERROR, f"cannot be read ({error.strerror})")
+    except NotText as error:
+        refuse(Code.CONFIG_ERROR, str(error))
     except UnicodeError:
         refuse(Code.CONFIG_ERROR, "not valid UTF-8")
     except (ValueError, RecursionError) as error:

@@ -1,9 +1,42 @@
-"""Private files, written whole. Everything here blocks, so it runs on a thread."""
+"""People's files, read within bounds, and our own, written whole. Everything here blocks, so it runs on a thread."""
 
 import os
 from pathlib import Path
 
 from piewf_protocol.errors import Code, WorkflowError
+
+TEXT_LIMIT = 4 * 1024 * 1024
+
+
+class NotText(ValueError):
+    """Its message is the cause, as a clause."""
+
+    def __init__(self, cause: str, fix: str, line: int | None = None) -> None:
+        super().__init__(cause)
+        self.fix, self.line = fix, line
+
+
+class TooLarge(NotText):
+    pass
+
+
+def read_bounded(path: Path) -> bytes:
+    if "\0" in str(path) or (path.exists() and not path.is_file()):  # a pipe or a device could keep us for ever
+        raise NotText("it is not a regular file", "Correct the path.")
+    with path.open("rb") as file:
+        content = file.read(TEXT_LIMIT + 1)
+    if len(content) > TEXT_LIMIT:
+        raise TooLarge("it is over 4 MB", "Keep data in files of its own.")
+    return content
+
+
+def read_utf8(path: Path) -> str:
+    """With its byte order mark, if it has one."""
+    content = read_bounded(path)
+    try:
+        return content.decode()
+    except UnicodeDecodeError as error:
+        raise NotText("it is not UTF-8", "Save it as UTF-8.", content.count(b"\n", 0, error.start) + 1) from None
 
 
 def private(path: str | Path, flags: int) -> int:

@@ -8,8 +8,9 @@ from pathlib import Path
 import anyio
 
 from piewf_protocol.errors import Code, WorkflowError
+from piewfd.system.files import TEXT_LIMIT, NotText, TooLarge, read_utf8
 
-SCRIPT_LIMIT = 4 * 1024 * 1024
+_TOO_LARGE = "The script is over 4 MB. Pass its data as arguments."
 
 
 @dataclass(frozen=True)
@@ -33,21 +34,18 @@ async def read_source(script: str | None, script_path: str | None, cwd: str) -> 
         source = Source(script, None)
     else:
         raise WorkflowError(Code.INVALID_SYNTAX, "There is no script. Give `script` or `scriptPath`.")
-    if len(source.text) > SCRIPT_LIMIT:
-        raise WorkflowError(Code.RPC_LIMIT_EXCEEDED, "The script is over 4 MB. Pass its data as arguments.")
+    if len(source.text) > TEXT_LIMIT:
+        raise WorkflowError(Code.RPC_LIMIT_EXCEEDED, _TOO_LARGE)
     return source
 
 
 def _read(path: Path) -> str:
     try:
-        if path.exists() and not path.is_file():  # a pipe or a device could keep us waiting for ever
-            raise ValueError("it is not a regular file")
-        with path.open(encoding="utf-8", newline="") as file:
-            return file.read(SCRIPT_LIMIT + 1)
-    except UnicodeDecodeError:
-        cause = "it is not UTF-8. Save it as UTF-8"
+        return read_utf8(path)
+    except TooLarge:
+        raise WorkflowError(Code.RPC_LIMIT_EXCEEDED, _TOO_LARGE) from None
+    except NotText as error:
+        cause = f"{error}. {error.fix}"
     except OSError as error:
-        cause = str(error.strerror)
-    except ValueError as error:
-        cause = str(error)
-    raise WorkflowError(Code.INVALID_SYNTAX, f"Cannot read the script {path}: {cause}.")
+        cause = f"{error.strerror}."
+    raise WorkflowError(Code.INVALID_SYNTAX, f"Cannot read the script {path}: {cause}")

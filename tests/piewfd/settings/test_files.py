@@ -36,6 +36,7 @@ def test_an_untrusted_projects_file_is_not_even_read(load):
     ("content", "code", "cause"),
     [
         ('{"concurrency": 2,}', "CONFIG_ERROR", "line 1 column"),
+        pytest.param("{}" + " " * 2**22, "CONFIG_ERROR", "over 4 MB", id="huge"),
         ("", "CONFIG_ERROR", "not JSON"),
         ("[]", "INVALID_SETTINGS", "one JSON object"),
         ({"concurency": 2}, "INVALID_SETTINGS", "did you mean 'concurrency'"),

@@ -1,19 +1,11 @@
 """A graph's files, read as people save them."""
 
-import codecs
 import os
 import re
 from collections.abc import Iterator
 from pathlib import Path
 
-FILE_LIMIT = 4 * 1024 * 1024
-# UTF-32's mark begins with UTF-16's.
-_MARKS = {
-    codecs.BOM_UTF32_LE: "utf-32",
-    codecs.BOM_UTF32_BE: "utf-32",
-    codecs.BOM_UTF16_LE: "utf-16",
-    codecs.BOM_UTF16_BE: "utf-16",
-}
+from piewfd.system.files import NotText, read_utf8
 
 
 class Unreadable(Exception):
@@ -23,22 +15,11 @@ class Unreadable(Exception):
 
 def read_text(path: Path) -> str:
     try:
-        if path.exists() and not path.is_file():  # a pipe or a device could keep us waiting for ever
-            raise ValueError("it is not a regular file")
-        with path.open("rb") as file:
-            content = file.read(FILE_LIMIT + 1)
+        text = read_utf8(path)
     except OSError as error:
         raise Unreadable(path, str(error.strerror)) from None
-    except ValueError as error:
-        raise Unreadable(path, str(error)) from None
-    if len(content) > FILE_LIMIT:
-        raise Unreadable(path, "it is over 4 MB", "Leave data in files that the nodes read as they run.")
-    encoding = next((name for mark, name in _MARKS.items() if content.startswith(mark)), "utf-8")
-    try:
-        text = content.decode(encoding)
-    except UnicodeDecodeError as error:
-        line = content.count(b"\n", 0, error.start) + 1
-        raise Unreadable(path, f"it is not {encoding.upper()}", "Save it as UTF-8.", line) from None
+    except NotText as error:
+        raise Unreadable(path, str(error), error.fix, error.line) from None
     if "\0" in text:
         raise Unreadable(path, "it holds NUL bytes", "Save it as UTF-8 text.", text.count("\n", 0, text.find("\0")) + 1)
     return plain(text)

@@ -1,4 +1,3 @@
-import codecs
 import os
 import random
 import subprocess
@@ -109,7 +108,7 @@ def test_dot_outside_the_subset_is_explained(project, text, said):
     assert said in error.message and error.fix
 
 
-@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-be", "utf-32"])
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig"])
 @pytest.mark.parametrize("newline", ["\n", "\r\n", "\r"])
 def test_files_as_people_save_them_give_the_same_blueprint(project, encoding, newline):
     files = {
@@ -120,19 +119,19 @@ def test_files_as_people_save_them_give_the_same_blueprint(project, encoding, ne
     for name, text in files.items():
         project.write(name, text.encode())
     clean = project.load("workflow.toml")
-    mark = codecs.BOM_UTF16_BE if encoding == "utf-16-be" else b""
     for name, text in files.items():
-        project.write(name, mark + text.replace("\n", newline).encode(encoding))
+        project.write(name, text.replace("\n", newline).encode(encoding))
     assert clean.blueprint and project.load("workflow.toml") == clean
 
 
 def test_a_file_that_cannot_be_read_says_why(project):
     project.write("latin.fabro", RICH.encode("latin-1"))
     project.write("unmarked.fabro", "digraph G {}".encode("utf-16-le"))
+    project.write("wide.fabro", "digraph G {}".encode("utf-16"))
     project.write("empty.fabro", "")
     os.mkfifo(project.folder / "pipe.fabro")
     causes = {"latin": "not UTF-8", "unmarked": "NUL", "empty": "no graph", "pipe": "regular", "gone": "No such file"}
-    for name, cause in causes.items():
+    for name, cause in {**causes, "wide": "not UTF-8"}.items():
         (error,) = project.load(f"{name}.fabro").diagnostics
         assert cause in error.message
     assert project.load("latin.fabro").diagnostics[0].line == 6
