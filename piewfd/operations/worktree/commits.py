@@ -10,6 +10,7 @@ from piewf_protocol.scope import is_of_graph
 from piewfd.operations.job import Site
 from piewfd.operations.worktree.git import Git
 from piewfd.operations.worktree.staging import stage_all
+from piewfd.operations.worktree.submodules import edited_submodules
 
 _TRIES = 3
 
@@ -50,6 +51,9 @@ async def _commit(
         return  # a commit would wreck a merge or a rebase that the next operation is meant to finish
     if conflicted and (marked := await git.maybe("grep", "--files-with-matches", "^<<<<<<< ", "--", *conflicted)):
         site.warn(f"{worktree.branch} ends on conflicts that nobody resolved, in: {', '.join(marked.splitlines())}")
+    if author and author.kind == "commit":
+        for folder in await edited_submodules(git, worktree.root):
+            site.warn(f"{worktree.branch} lacks the edits in the submodule {folder}. They are in {worktree.root}.")
     if (is_dirty := len(lines) > len(headers)) and (nested := await stage_all(git, *paths)):
         for folder in nested:
             site.warn(
