@@ -2,6 +2,8 @@ import threading
 
 import anyio
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
 
 from piewf_protocol.errors import WorkflowError
 from piewf_protocol.events import Logged
@@ -43,6 +45,29 @@ def test_any_changed_byte_is_damage_that_names_its_line(log):
         log.write_bytes(LINES[0] + changed + LINES[2])
         with pytest.raises(WorkflowError, match=r"RUN_DAMAGED: .*events.jsonl, line 2:"):
             messages(log)
+
+
+@settings(max_examples=50)
+@given(st.lists(st.text() | st.just(LINES[0].decode()), min_size=1, max_size=6), st.data())
+def test_a_log_that_grows_in_pieces_and_is_spoilt_anywhere_gives_only_what_was_written(tmp_path_factory, texts, data):
+    lines = [encode(Logged(seq=seq, message=text)) for seq, text in enumerate(texts, 1)]
+    content, log = b"".join(lines), tmp_path_factory.getbasetemp() / "grown.jsonl"
+    places = st.integers(len(lines[0]), len(content))
+    reader, read = Reader(log), []
+    for size in [*sorted(data.draw(st.lists(places, max_size=4))), len(content)]:
+        log.write_bytes(content[:size])
+        read += [event.message for event, _ in reader.read()]
+    assert read == texts
+
+    start, end = sorted([data.draw(places), data.draw(places)])
+    log.write_bytes(spoilt := content[:start] + data.draw(st.binary(max_size=8)) + content[end:])
+    read = []
+    try:
+        read.extend(event.message for event, _ in Reader(log).read())
+        assert len(read) == spoilt.count(b"\n")
+    except WorkflowError as error:
+        assert error.code == "RUN_DAMAGED" and f"line {len(read) + 1}:" in str(error)
+    assert read == texts[: len(read)] and len(read) >= content[:start].count(b"\n")
 
 
 @pytest.mark.parametrize(("content", "cause"), [(LINES[0] + LINES[2], "holds event 3"), (b"", "is missing")])

@@ -4,6 +4,7 @@ import { homedir } from "node:os";
 import { matchesGlob, resolve } from "node:path";
 
 const ANYWHERE = /^(\*$|\*\*$|\*\*\/|builtin:)/;
+const RANGE_OR_DOT = /\{-?\w+(\.\.-?\w+){1,2}\}|\./g;
 
 /** All start on, and the last selector that matches decides. */
 export function select(candidates: readonly string[], selectors: readonly string[]): string[] {
@@ -25,10 +26,15 @@ export function anchored(selector: string, cwd: string): string {
 }
 
 function matches(name: string, pattern: string): boolean {
-  return pattern === "*" || pattern === name || matchesGlob(undotted(name), undotted(pattern));
+  return pattern === "*" || pattern === name || matchesGlob(undotted(name), undotted(unescaped(pattern)));
 }
 
 /** Node's wildcards pass over hidden folders, and extensions live in `.pi`. */
 function undotted(text: string): string {
-  return text.replaceAll(".", "\u2024");
+  return text.replace(RANGE_OR_DOT, (found) => (found === "." ? "\u2024" : found));
+}
+
+/** Node takes a backslash for a slash. */
+function unescaped(pattern: string): string {
+  return pattern.replace(/\\([*?[\]()])/g, "[$1]");
 }
