@@ -17,6 +17,8 @@ from piewfd.system.processes import Output, capture
 from piewfd.system.secrets import redact_printed
 
 _KEPT = 8 * 1024  # from each end of a stream that was cut
+_QUOTED = 200  # of those, in an error
+_QUOTED_LINES = 3
 _SIGNALLED = (None, *(128 + number for number in (signal.SIGHUP, signal.SIGINT, signal.SIGKILL, signal.SIGTERM)))
 _SHUTDOWN_SECONDS = 0.5
 
@@ -61,7 +63,7 @@ async def run_command(job: Job, command: str, options: ShellOptions, output: Out
         raise WorkflowError(
             Code.RPC_LIMIT_EXCEEDED,
             f"`{job.operation.request.title}` printed over 10 MB, as JSON counts it. "
-            f"Send its output to a file, or through `tail`.{_last_words(output)}",
+            f"Send its output to a file, or through `tail`. {_first_and_last_lines(output)}",
         )
     if exit_code in _SIGNALLED:
         # At a logout or a reboot everything is signalled at once. Our own signal gets time to cancel this.
@@ -118,5 +120,12 @@ def _ends(printed: bytearray) -> str:
 
 
 def _last_words(output: Output) -> str:
-    lines = _text((output.stderr or output.stdout)[-200:]).strip().splitlines()
+    lines = _text((output.stderr or output.stdout)[-_QUOTED:]).strip().splitlines()
     return f" Its last line was: {lines[-1]}" if lines else ""
+
+
+def _first_and_last_lines(output: Output) -> str:
+    printed = max(output.stdout, output.stderr, key=len)
+    first = _text(printed[:_QUOTED]).splitlines()[:_QUOTED_LINES]
+    last = _text(printed[-_QUOTED:]).splitlines()[-_QUOTED_LINES:]
+    return "\n".join(["Its first lines, and the last before the cut:", *first, "…", *last])

@@ -23,9 +23,37 @@ from piewfd.system.linux import peer_credentials, peer_has_closed
 Handler = Callable[[Method[Json], Peer], Awaitable[object]]
 
 _OPEN_REQUESTS = 1024  # past these a connection is read no further, which bounds what it can make us hold
+_MOST_CONNECTIONS = 4096  # leaves most of the daemon's descriptors to its runs
+_GREETING_SECONDS = 1
 _NO_PARAMS = (msgspec.Raw(b"[]"), msgspec.Raw(b"null"))
 
 log = structlog.get_logger()
+
+
+class Door:
+    """Serves the socket's connections, as far as there is room for them."""
+
+    def __init__(self, handler: Handler) -> None:
+        self._handler = handler
+        self._inside = 0
+
+    async def answer(self, stream: SocketStream) -> None:
+        if self._inside >= _MOST_CONNECTIONS:
+            return await _turn_away(stream)
+        self._inside += 1
+        try:
+            return await serve(stream, self._handler)
+        finally:
+            self._inside -= 1
+
+
+async def _turn_away(stream: SocketStream) -> None:
+    message = f"The daemon has {_MOST_CONNECTIONS:,} connections. Close some: one can carry many requests."
+    async with stream:
+        with suppress(*PEER_GONE):
+            with anyio.move_on_after(_GREETING_SECONDS):  # a client whose first write fails reads no answer
+                await stream.receive()
+            await stream.send(frame(_refusal(None, jsonrpc.INVALID_REQUEST, message, Code.RPC_LIMIT_EXCEEDED)))
 
 
 async def serve(stream: SocketStream, handler: Handler) -> None:

@@ -80,10 +80,11 @@ async def _dial(clients: TaskGroup, handler: connection.Handler) -> UNIXSocketSt
 
 
 async def _accept(listener: SocketListener, handler: connection.Handler) -> None:
+    door = connection.Door(handler)
     async with listener, anyio.create_task_group() as connections:
         while True:
             try:
-                connections.start_soon(connection.serve, await listener.accept(), handler)
+                connections.start_soon(door.answer, await listener.accept())
             except anyio.BrokenResourceError as error:  # out of descriptors: the backlog is served as others leave
                 log.error("cannot accept a connection", cause=str(error.__cause__))
                 await anyio.sleep(1)

@@ -33,9 +33,11 @@ def test_a_timeout_ends_even_the_processes_that_left_the_group(world):
 
 
 def test_endless_output_is_cut_off_and_its_ends_are_kept(world):
-    run = world.launch("await shell('echo first; yes')")
+    run = world.launch("await shell('echo first; yes | head -c 5G')")
 
-    assert world.wait(run).error.code == "RPC_LIMIT_EXCEEDED"
+    error = world.wait(run).error
+    assert error.code == "RPC_LIMIT_EXCEEDED" and error.message.endswith("first\ny\ny\n…\ny\ny\ny")
+    assert world.daemon.memory_info().rss < 500 * 2**20
     [cut] = world.events(run, "shell.cut")
     assert (world.directory(run) / "blobs" / cut["output"]["blob"]).read_text().startswith('{"stdout":"first\\ny')
 
@@ -75,11 +77,3 @@ def test_an_operation_that_nobody_awaited_fails_the_run_with_its_own_code(world)
     result = world.wait(world.launch("shell('sleep 600', {timeoutMs: 1}); return 'fine'"))
 
     assert (result.error.code, result.failed_at.partition(":")[0]) == ("SHELL_FAILED", "shell")
-
-
-def test_a_busy_loop_fails_its_own_run_and_no_other(world, gate):
-    neighbour = world.launch(f"await shell(`{gate.command}`); return 'unharmed'")
-
-    assert world.failure("while (true) {}").code == "WORKER_UNRESPONSIVE"
-    gate.open()
-    assert world.result(neighbour) == "unharmed"

@@ -43,6 +43,7 @@ BREATH = 200
 """How many items of a long step are dealt with before other runs get a turn."""
 
 _HANDED_BYTES = 256 * 1024
+_MOST_OPERATIONS = 500_000  # each stays in the daemon's memory for as long as its run is live
 
 Work = list[tuple[Call, Operation]]
 
@@ -186,6 +187,12 @@ async def outcome_of(operation: Operation, recorder: Recorder) -> Outcome:
 def log_request(
     call: Call, identity: Identity, state: State, recorder: Recorder, lineage: Lineage | None, parent: str | None = None
 ) -> None:
+    if len(state.operations) >= _MOST_OPERATIONS:
+        raise WorkflowError(
+            Code.RPC_LIMIT_EXCEEDED,
+            f"A run is limited to {_MOST_OPERATIONS:,} operations. Look for a loop that never ends, or share the work "
+            "among several runs.",
+        )
     request = requested(call, identity, parent, state.phase, recorder.pack)
     recorder.append(msgspec.structs.replace(request, cause=lineage.cause_to_run(request)) if lineage else request)
 

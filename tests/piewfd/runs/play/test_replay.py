@@ -10,6 +10,7 @@ from piewf_protocol import events
 from piewf_protocol.errors import WorkflowError
 from piewf_protocol.events import Payload
 from piewf_protocol.usage import Usage
+from piewfd.runs.play import replay
 from tests.support.events import created
 from tests.support.paper import Paper, by_chance
 
@@ -109,3 +110,12 @@ async def test_a_script_that_leaves_its_log_is_stopped_and_the_operation_is_name
 
     with pytest.raises(WorkflowError, match=f"RESUME_INCOMPATIBLE: .*{complaint}"):
         await Paper(live.log, in_order).play(edited)
+
+
+async def test_a_loop_of_operations_ends_at_the_limit_though_it_catches_everything(monkeypatch):
+    monkeypatch.setattr(replay, "_MOST_OPERATIONS", 50)
+    run = Paper([created()], by_chance(1, 0.5))
+
+    with pytest.raises(WorkflowError, match=r"RPC_LIMIT_EXCEEDED: .* 50 operations"):
+        await run.play("for (;;) try { await shell('again') } catch {}")
+    assert len(run.performed) == 50
