@@ -43,7 +43,7 @@ BREATH = 200
 """How many items of a long step are dealt with before other runs get a turn."""
 
 _HANDED_BYTES = 256 * 1024
-_MOST_OPERATIONS = 250_000  # each takes about 4 KB of the daemon's memory for as long as its run is live
+_MOST_OPERATIONS = 250_000  # each takes about 3 KB of the daemon's memory for as long as its run is live
 
 Work = list[tuple[Call, Operation]]
 
