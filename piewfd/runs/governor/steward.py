@@ -86,7 +86,7 @@ class Steward:
             watch_filter=lambda _, path: Path(path) in files,
             recursive=False,
             debounce=400,
-            step=100,
+            step=400,  # it wakes this often, even when nothing changes
         )
         try:
             async for _ in edits:
