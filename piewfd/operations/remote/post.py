@@ -13,7 +13,7 @@ import anyio
 import msgspec
 
 from piewf_protocol.errors import Code, WorkflowError
-from piewfd.operations.remote.wire import Order, Parcel
+from piewfd.operations.remote.wire import Garbled, Order, Parcel
 from piewfd.operations.worktree.git import Git
 from piewfd.operations.worktree.names import cluster_refs
 
@@ -66,12 +66,23 @@ class Post:
     async def fetch(self, trip: str, into: str) -> None:
         await self._transfer(*_FETCH, "--", self.remote, f"+{self.ref(trip)}:{into}")
 
-    async def after(self, trip: str, commit: str) -> list[str]:
-        """The messages that follow that one, oldest first. A trip that was never pushed has none."""
+    async def collect(self, trip: str) -> None:
+        """Copy its ref to this repository. That it was never pushed is no failure."""
         pattern = f"{self.ref(trip)}*"
         await self._transfer(*_FETCH, "--", self.remote, f"+{pattern}:{pattern}")
+
+    async def parcels_after(self, trip: str, commit: str) -> tuple[list[Parcel], str]:
+        """Those that are collected, oldest first, and the last one's commit. There may be thousands."""
         span = f"{commit}..{self.ref(trip)}"
-        return (await self.git("rev-list", "--ignore-missing", "--first-parent", "--reverse", span)).split()
+        commits = (await self.git("rev-list", "--ignore-missing", "--first-parent", "--reverse", span)).split()
+        if not commits:
+            return [], commit
+        names = "".join(f"{each}:{_FILE}\n" for each in commits).encode()
+        try:
+            texts = await replace(self.git, limit=_MESSAGE_LIMIT).fed(names, "cat-file", "--batch=")
+            return msgspec.json.Decoder(Parcel).decode_lines(texts), commits[-1]
+        except (ValueError, RecursionError) as error:
+            raise Garbled(error) from None
 
     async def forget(self, trip: str) -> None:
         """Only the copy of its ref in this repository."""

@@ -1,26 +1,42 @@
-"""Puts what a worker tells in the run's log and files. To be told anything twice changes nothing."""
+"""Puts what a worker tells in the run's log and files. To be told anything twice changes nothing.
+
+An event that the log cannot fold would cost the whole run, so each is judged first.
+"""
 
 import os
+import re
 from collections.abc import Sequence
 from pathlib import Path
 
 import anyio
+import msgspec
 from msgspec.structs import asdict, replace
 
-from piewf_protocol.events import AgentPrepared, AgentPrompted, Payload, Relayed, ToolStarted
+from piewf_protocol import events
+from piewf_protocol.events import Payload, Relayed
+from piewfd.operations.agent.equipment import Equipment
 from piewfd.operations.job import Job
-from piewfd.operations.remote.wire import Beat, Parcel, Piece
+from piewfd.operations.remote.wire import Beat, Garbled, Parcel, Piece
+from piewfd.store.layout import TRANSCRIPTS
 from piewfd.system.files import private
 from piewfd.system.processes import Output
 
 
-async def relay_parcel(job: Job, parcel: Parcel, first: int) -> None:
-    """`first` counts the events of the parcels before it."""
-    for piece in parcel.transcripts:
-        await anyio.to_thread.run_sync(_splice, job.site.journal.directory, piece)
-    _relay(job, parcel.events, first)
-    for warning in parcel.warnings:
-        job.site.warn(warning)
+async def relay_parcels(job: Job, parcels: Sequence[Parcel], first: int) -> None:
+    """`first` counts the events of the parcels before them."""
+    transcripts: dict[str, list[Piece]] = {}
+    for piece in (piece for parcel in parcels for piece in parcel.transcripts):
+        if not _is_own(job, piece.name):
+            raise Garbled(f"{piece.name} is another's transcript")
+        transcripts.setdefault(piece.name, []).append(piece)
+    for name, pieces in transcripts.items():
+        await anyio.to_thread.run_sync(_splice, job.site.journal.directory / name, pieces)
+    _relay(job, [event for parcel in parcels for event in parcel.events], first)
+    for parcel in parcels:
+        if isinstance(parcel.outcome, events.OperationCompleted) and job.operation.state == "retrying":
+            raise Garbled("its result comes from no attempt")
+        for warning in parcel.warnings:
+            job.site.warn(warning)
 
 
 def relay_beat(job: Job, beat: Beat) -> None:
@@ -34,19 +50,56 @@ def _relay(job: Job, told: Sequence[Relayed], first: int) -> None:
     trip, journal = job.operation.trip, job.site.journal
     assert trip
     for event in told[trip.relayed - first :] if first <= trip.relayed else ():
-        repeats = isinstance(event, AgentPrepared | AgentPrompted)
+        if not _can_follow(job, event):
+            raise Garbled(f"its `{event.__struct_config__.tag}` does not fit the operation")
+        repeats = isinstance(event, events.AgentPrepared | events.AgentPrompted)
         values = {name: each.value for name, each in asdict(event).items() if isinstance(each, Payload)}
         event = replace(
             event, path=job.path, **{name: journal.pack(it, repeats=repeats) for name, it in values.items()}
         )
-        if isinstance(event, ToolStarted) and event.file:  # it comes relative to the checkout
-            event = replace(event, file=str(Path(job.site.state.worktrees[trip.dispatch.worktree].root, event.file)))
+        if isinstance(event, events.ToolStarted) and event.file:  # only the checkout's files have their like here
+            root = job.site.state.worktrees[trip.dispatch.worktree].root
+            file = Path(os.path.normpath(Path(root, event.file)))
+            event = replace(event, file=str(file) if file.is_relative_to(root) else None)
         journal.append(event)
 
 
-def _splice(directory: Path, piece: Piece) -> None:
-    with open(directory / piece.name, "ab", opener=private) as file:
-        file.truncate(piece.offset)
-        file.write(piece.content)
+def _can_follow(job: Job, event: Relayed) -> bool:
+    operation = job.operation
+    match event:
+        case events.ShellStarted() | events.ShellExited() | events.ShellCut():
+            return True
+        case events.AgentPrepared():
+            try:
+                msgspec.convert(event.equipment.value, Equipment)
+            except msgspec.ValidationError:
+                return False
+            return operation.request.kind == "agent"
+        case events.AgentStarted():
+            return operation.prepared is not None and _is_own(job, event.transcript)
+        case events.AgentBookmarked():
+            return event.bookmark.run_id == job.site.state.run_id and _is_own(job, event.bookmark.transcript)
+        case events.AgentDeferred() | events.AgentContinued() | events.AgentFailedOver():
+            return operation.request.kind == "agent"
+        case _:
+            return bool(operation.attempts)
+
+
+def _is_own(job: Job, transcript: str) -> bool:
+    """A handle's turn may go on in the file of the one before it."""
+    agent, after = job.operation, job.operation.after
+    if after and (after.run_id, after.transcript) == (job.site.state.run_id, transcript):
+        return True
+    return agent.request.kind == "agent" and bool(
+        re.fullmatch(rf"{TRANSCRIPTS}/{agent.number}-\d{{1,9}}\.jsonl", transcript)
+    )
+
+
+def _splice(transcript: Path, pieces: Sequence[Piece]) -> None:
+    """All at once: a trip that is read again begins by cutting its transcript short."""
+    with open(transcript, "ab", opener=private) as file:
+        for piece in pieces:
+            file.truncate(piece.offset)
+            file.write(piece.content)
         file.flush()
         os.fsync(file.fileno())

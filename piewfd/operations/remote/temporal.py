@@ -16,7 +16,7 @@ from temporalio.service import RPCError, RPCStatusCode
 from piewf_protocol.errors import Code, Failure
 from piewf_protocol.locations import expand_home
 from piewfd.operations.remote.sighting import Sighting, Unreachable
-from piewfd.operations.remote.wire import ACTIVITY, Beat, Receipt, Ticket
+from piewfd.operations.remote.wire import ACTIVITY, Beat, Garbled, Receipt, Ticket
 
 _ANSWER_SECONDS = 4
 _IN_QUEUE = timedelta(minutes=10)  # so that work which nobody could cancel does not begin days later
@@ -73,12 +73,14 @@ class Temporal:
                     return Sighting("unknown")
                 raise
         worker = seen.last_worker_identity or None
-        details = await seen.heartbeat_details([bytes])
-        beat = msgspec.json.decode(details[0], type=Beat) if details else Beat()
-        if seen.status == ActivityExecutionStatus.COMPLETED:
-            return Sighting(
-                "over", worker, beat, msgspec.json.decode(await seen.result(bytes) or b"null", type=Receipt)
-            )
+        try:
+            details = await seen.heartbeat_details([bytes])
+            beat = msgspec.json.decode(details[0], type=Beat) if details else Beat()
+            if seen.status == ActivityExecutionStatus.COMPLETED:
+                receipt = msgspec.json.decode(await seen.result(bytes) or b"null", type=Receipt)
+                return Sighting("over", worker, beat, receipt)
+        except (ValueError, TypeError, RuntimeError) as error:  # the last is the library's, for another encoding
+            raise Garbled(error) from None
         if seen.status in (ActivityExecutionStatus.RUNNING, ActivityExecutionStatus.PAUSED):
             return Sighting("taken" if worker else "queued", worker, beat)
         if isinstance(cause := await seen.outcome_failure(), ApplicationError) and cause.type == "NotFoundError":

@@ -23,9 +23,9 @@ from piewfd.operations.job import Job, OverBudget
 from piewfd.operations.marks import git_mark_of
 from piewfd.operations.remote.cluster import Cluster
 from piewfd.operations.remote.post import Post, complaint
-from piewfd.operations.remote.relay import relay_beat, relay_parcel
+from piewfd.operations.remote.relay import relay_beat, relay_parcels
 from piewfd.operations.remote.sighting import Sighting, Unreachable
-from piewfd.operations.remote.wire import Parcel, Ticket
+from piewfd.operations.remote.wire import Garbled, Parcel, Ticket
 from piewfd.operations.worktree.git import Git
 from piewfd.operations.worktree.worktrees import Worktrees
 from piewfd.system.processes import MARK
@@ -41,12 +41,6 @@ _AGAIN_SECONDS = 1.0
 _UNCLAIMED_SECONDS = 2.0
 _ABANDON_SECONDS = 10.0
 _PUSHES = 3
-_REASONS: dict[str, Literal["lost", "unclaimed", "given_back"]] = {
-    "over": "given_back",
-    "unclaimed": "unclaimed",
-    "lost": "lost",
-    "unknown": "lost",
-}
 
 
 def post_for(job: Job, remote: str) -> Post:
@@ -68,15 +62,19 @@ class Trip:
     async def make(self, *, is_new: bool) -> OperationCompleted | OperationFailed | None:
         """Gives the outcome, or else logs that there was none."""
         await self._site.journal.durable()
-        if is_new or await self._never_left():
-            await self._leave()
-        seen = None
-        while seen is None:
-            with self._site.restartable(self._job.path):
-                seen = await self._follow()
-            if seen is None:
-                await self._recall()
-        return await self._come_home(seen)
+        try:
+            if is_new or await self._never_left():
+                await self._leave()
+            seen = None
+            while seen is None:
+                with self._site.restartable(self._job.path):
+                    seen = await self._follow()
+                if seen is None:
+                    await self._recall()
+            return await self._come_home(seen)
+        except Garbled as fault:
+            await self._recall()
+            raise WorkflowError(Code.VERSION_MISMATCH, self._blame(fault)) from None
 
     async def abandon(self) -> None:
         """The run has no more use for it. What was paid for is kept, for a retry."""
@@ -89,6 +87,8 @@ class Trip:
                     journal.append(OperationCompleted(path=path, value=journal.pack(outcome.value.value)))
             except WorkflowError as error:
                 self._site.warn(error.failure.message)
+            except Garbled as fault:
+                self._site.warn(self._blame(fault))
             except Unreachable:
                 pass
         if not self._is_recalled and self._logged.is_open:
@@ -160,37 +160,54 @@ class Trip:
         if seen.worker and not self._is_taken:
             self._is_taken = True
             self._site.journal.append(RemoteTaken(path=self._job.path, worker=seen.worker))
-        if seen.beat.saved > self._saved or not (seen.is_going or seen.failure or seen.state == "unclaimed"):
+        if seen.failure:  # it may be that nobody can reach the remote
+            await self._read_parcels(is_patient=False)
+        elif seen.beat.saved > self._saved or not (seen.is_going or seen.state == "unclaimed"):
             await self._read_parcels()
         relay_beat(self._job, seen.beat)
 
-    async def _read_parcels(self) -> None:
-        """They are paid for, so the remote is waited for."""
+    async def _read_parcels(self, *, is_patient: bool = True) -> None:
+        """They are paid for, so as a rule the remote is waited for."""
         while True:
             try:
-                commits = await self._post.after(self._dispatch.id, self._last_read)
+                await self._post.collect(self._dispatch.id)
                 break
             except WorkflowError as error:
+                if not is_patient:
+                    break
                 words = f"A worker's results cannot be fetched from {self._post.remote} ({complaint(error)})."
                 self._hindered("no_remote", f"{words} They are safe there, and the run goes on once git reaches it.")
                 await anyio.sleep(_AGAIN_SECONDS)
-        for commit in commits:
-            parcel = await self._post.unwrap(commit, Parcel)
-            await relay_parcel(self._job, parcel, self._saved)
-            self._parcel, self._last_read, self._saved = parcel, commit, self._saved + len(parcel.events)
+        parcels, last = await self._post.parcels_after(self._dispatch.id, self._last_read)
+        await relay_parcels(self._job, parcels, self._saved)
+        self._saved += sum(len(each.events) for each in parcels)
+        self._parcel, self._last_read = parcels[-1] if parcels else self._parcel, last
 
     async def _come_home(self, seen: Sighting) -> OperationCompleted | OperationFailed | None:
         """A trip that has an outcome stays open until that is logged, so a crash in between only reads it again."""
-        if seen.failure:
-            raise WorkflowError.of(seen.failure)
         if self._parcel:
             await self._worktrees.receive(self._job, self._dispatch.worktree, self._parcel.files)
             await self._post.forget(self._dispatch.id)
             if self._parcel.outcome:
                 return self._parcel.outcome
-        reason = "recalled" if self._is_recalled else _REASONS[seen.state]
-        self._site.journal.append(RemoteReturned(path=self._job.path, reason=reason))
+        if seen.failure:
+            raise WorkflowError.of(seen.failure)
+        self._site.journal.append(RemoteReturned(path=self._job.path, reason=self._reason(seen)))
         return None
+
+    def _reason(self, seen: Sighting) -> Literal["lost", "unclaimed", "given_back", "recalled"]:
+        """A worker that hands work back says so in a parcel. One that does not must not be tried without end."""
+        if self._is_recalled:
+            return "recalled"
+        if seen.state == "unclaimed":
+            return "unclaimed"
+        return "given_back" if seen.state == "over" and self._parcel else "lost"
+
+    def _blame(self, fault: Garbled) -> str:
+        return (
+            f"What a worker on {self._dispatch.queue} sent of `{self._job.operation.request.title}` cannot be used: "
+            f"{fault}. Install the same version of piewfd on every machine, and retry the run."
+        )
 
     def _is_over_limit(self) -> bool:
         """A worker keeps to the budget as it was at the dispatch, but knows nothing of what others have spent since."""

@@ -23,6 +23,13 @@ from piewfd.views.operation import Attempt
 
 ACTIVITY = "piewf.operation.1"
 
+_Commit = Annotated[str, Meta(pattern=r"^[0-9a-f]{40,64}$")]  # git would take other text for an option
+_Count = Annotated[int, Meta(ge=0, le=1024**3)]
+
+
+class Garbled(Exception):
+    """A worker has said what none of this version would."""
+
 
 # Through Temporal
 
@@ -32,7 +39,7 @@ class Ticket(Message, frozen=True):
 
     url: str
     run_id: str
-    commit: str
+    commit: _Commit
     """Holds the `Order`."""
     env: dict[str, str] = {}
     """A command's `env` option. It may hold secrets, which Temporal forgets in time and git might not."""
@@ -44,7 +51,7 @@ Receipt = Failure | None
 class Beat(Message, frozen=True):
     """Only the latest can be read, so each tells all that is in no parcel yet."""
 
-    saved: int = 0
+    saved: _Count = 0
     """How many events the parcels hold."""
     events: list[Relayed] = []
     waits_for: str | None = None
@@ -60,7 +67,7 @@ class Piece(Message, frozen=True):
     """The end of a transcript, in place of whatever it has from `offset` on."""
 
     name: Annotated[str, Meta(pattern=r"^transcripts/\d+-\d+\.jsonl$")]
-    offset: int
+    offset: _Count
     content: bytes
 
 
@@ -87,8 +94,7 @@ class Order(Message, frozen=True):
 class Parcel(Message, frozen=True):
     """What has happened since the last one. Its files and its transcripts agree, so work can go on from it."""
 
-    files: str
-    """A commit."""
+    files: _Commit
     events: list[Relayed]
     transcripts: list[Piece]
     warnings: list[str]

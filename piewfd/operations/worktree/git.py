@@ -51,7 +51,7 @@ class Git:
         return (await self.bytes(*arguments)).decode(errors="replace").removesuffix("\n")
 
     async def fed(self, content: builtins.bytes, *arguments: str) -> str:
-        """For a command that reads its input, and prints one line."""
+        """For a command that reads its input."""
         async with anyio.TemporaryFile() as file:
             await file.write(content)
             await file.seek(0)
