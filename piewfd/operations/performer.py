@@ -23,7 +23,7 @@ from piewfd.operations.question import pose
 from piewfd.operations.remote.cluster import Cluster
 from piewfd.operations.remote.departure import send_away
 from piewfd.operations.remote.fitness import queue_of, refuse_if_unfit
-from piewfd.operations.remote.trip import Trip
+from piewfd.operations.remote.trip import abandon_trips
 from piewfd.operations.sessions import Sessions
 from piewfd.operations.shell import run_shell
 from piewfd.operations.stages.closing import close_stage
@@ -82,9 +82,7 @@ class Performer:
 
     async def recall(self, site: Site, operations: Iterable[Operation]) -> None:
         """Cancelling an operation's task leaves a worker at it, as a shutdown must. This is what stops the worker."""
-        async with anyio.create_task_group() as tasks:
-            for operation in [each for each in operations if each.is_away]:
-                tasks.start_soon(Trip(Job(site, operation, "", {}), self._cluster, self._worktrees).abandon)
+        await abandon_trips(site, operations, self._cluster, self._worktrees)
 
     def _plan(self, job: Job) -> Work:
         """Judges the options first, so that a mistake waits in no queue."""

@@ -1,5 +1,6 @@
 """Owns every live run. A run is either live here or at rest on disk, and has one writer either way."""
 
+import os
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Mapping
 from contextlib import asynccontextmanager, contextmanager, suppress
 from pathlib import Path
@@ -15,7 +16,11 @@ from piewf_protocol.events import Event
 from piewf_protocol.states import AT_REST, ENDED
 from piewfd.operations.agent.catalog import Catalog
 from piewfd.operations.agent.trust import catalog_anew
+from piewfd.operations.job import Site
 from piewfd.operations.marks import end_all_processes, end_processes_of, end_unfinished_processes
+from piewfd.operations.remote.trip import abandon_trips
+from piewfd.operations.worktree.worktrees import Worktrees
+from piewfd.runs.admission import RunAdmission
 from piewfd.runs.archive import Archive, Record, read_events
 from piewfd.runs.ending import ending
 from piewfd.runs.launch.draft import Draft
@@ -183,8 +188,22 @@ class Supervisor:
         await self.rest(record)
         if record.state.state not in ENDED:
             await end_all_processes(record.state)
-            await self.services.cluster.cancel_trips(record.state)
+            await self._abandon_trips(record)
             await self.amend(record, events.RunMoved(state="stopped"))
+
+    async def _abandon_trips(self, record: Record) -> None:
+        """Workers go on while a run is at rest. Its launcher's environment is gone, so the daemon's must serve."""
+        state, journal, services = record.state, record.journal, self.services
+        if not any(each.is_away for each in state.unsettled.values()):
+            return
+        site = Site(state, journal, RunAdmission(state, journal, services), os.environ, services.premises)
+        worktrees, change = Worktrees(site, services.git_locks), Change(state.run_id, record.directory, state.seq)
+        async with journal.writing():
+            await worktrees.unlock()
+            await abandon_trips(site, state.unsettled.values(), services.cluster, worktrees)
+        services.governor.spent(state)
+        await services.governor.treasury.save(state)
+        self.announce(state.created.session_id, change)
 
     async def _open(self, found: Entry) -> Record:
         """The log is the truth: the index lags after a crash, and is wrong about a log that was mended or torn."""

@@ -2,28 +2,22 @@
 
 import importlib
 import importlib.util
-import os
 from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING
 
 import anyio
-import structlog
 
 from piewf_protocol.errors import Code, WorkflowError
 from piewf_protocol.events import RunCreated
 from piewfd.operations.remote.fitness import not_remote
 from piewfd.operations.remote.post import Post
-from piewfd.operations.remote.sighting import Unreachable
 from piewfd.operations.worktree.git import Git
 from piewfd.settings.daemon import FILE, ClusterSettings
-from piewfd.views.state import State
 
 if TYPE_CHECKING:
     from piewfd.operations.remote.temporal import Temporal
 
 _CLIENT_SETTINGS = ("TEMPORAL_", "HOME", "XDG_CONFIG_HOME")
-
-log = structlog.get_logger()
 
 
 def require_library() -> None:
@@ -69,11 +63,3 @@ class Cluster:
             module = await anyio.to_thread.run_sync(importlib.import_module, "piewfd.operations.remote.temporal")
             self._connections.setdefault(key, module.Temporal(address, own))
         return self._connections[key]
-
-    async def cancel_trips(self, run: State) -> None:
-        """For a run at rest, whose launcher's environment is gone."""
-        try:
-            for trip in [each.trip for each in run.unsettled.values() if each.trip and each.is_away]:
-                await (await self.temporal(trip.dispatch.address, os.environ)).cancel(trip.dispatch.id)
-        except (Unreachable, WorkflowError) as error:
-            log.error("cannot cancel a run's remote work", run=run.run_id, cause=str(error))

@@ -4,7 +4,7 @@ Temporal says whether a worker is still at it. What the worker has done is read 
 To be cancelled is to stop looking, and no more: only `abandon` and the run's own limits call a worker off.
 """
 
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Iterable
 from contextlib import suppress
 from typing import TYPE_CHECKING, Literal, TypeVar
 
@@ -19,7 +19,7 @@ from piewf_protocol.events import (
     RemoteReturned,
     RemoteTaken,
 )
-from piewfd.operations.job import Job, OverBudget
+from piewfd.operations.job import Job, OverBudget, Site
 from piewfd.operations.marks import git_mark_of
 from piewfd.operations.remote.cluster import Cluster
 from piewfd.operations.remote.post import Post, complaint
@@ -30,6 +30,7 @@ from piewfd.operations.worktree.git import Git
 from piewfd.operations.worktree.worktrees import Worktrees
 from piewfd.system.processes import MARK
 from piewfd.system.secrets import redact
+from piewfd.views.operation import Operation
 
 if TYPE_CHECKING:
     from piewfd.operations.remote.temporal import Temporal
@@ -40,12 +41,19 @@ _LOOK_SECONDS = 0.5
 _AGAIN_SECONDS = 1.0
 _UNCLAIMED_SECONDS = 2.0
 _ABANDON_SECONDS = 10.0
+_LAND_SECONDS = 60.0
 _PUSHES = 3
 
 
 def post_for(job: Job, remote: str) -> Post:
     state = job.site.state
     return Post(Git(state.created.cwd, {**job.site.env, MARK: git_mark_of(state)}), remote, state.run_id)
+
+
+async def abandon_trips(site: Site, operations: Iterable[Operation], cluster: Cluster, worktrees: Worktrees) -> None:
+    async with anyio.create_task_group() as tasks:
+        for operation in [each for each in operations if each.is_away]:
+            tasks.start_soon(Trip(Job(site, operation, "", {}), cluster, worktrees).abandon)
 
 
 class Trip:
@@ -71,27 +79,34 @@ class Trip:
                     seen = await self._follow()
                 if seen is None:
                     await self._recall()
-            return await self._come_home(seen)
         except Garbled as fault:
             await self._recall()
             raise WorkflowError(Code.VERSION_MISMATCH, self._blame(fault)) from None
+        if outcome := await self._land():
+            return outcome
+        if seen.failure:
+            raise WorkflowError.of(seen.failure)
+        self._site.journal.append(RemoteReturned(path=self._job.path, reason=self._reason(seen)))
+        return None
 
     async def abandon(self) -> None:
-        """The run has no more use for it. What was paid for is kept, for a retry."""
-        journal, path = self._site.journal, self._job.path
-        with anyio.move_on_after(_ABANDON_SECONDS, shield=True):
+        """The run has no more use for it. What was paid for is kept for a retry, whoever fails to answer."""
+        journal, path, seen = self._site.journal, self._job.path, None
+        with anyio.move_on_after(_ABANDON_SECONDS, shield=True), suppress(Unreachable, Garbled, WorkflowError):
+            await (await self._temporal()).cancel(self._dispatch.id)
+            self._is_recalled = True
+            seen = await self._follow()
+        with anyio.move_on_after(_LAND_SECONDS, shield=True):
             try:
-                await (await self._temporal()).cancel(self._dispatch.id)
-                self._is_recalled = True
-                if isinstance(outcome := await self._come_home(await self._follow()), OperationCompleted):
+                if seen is None:
+                    await self._read_parcels(is_patient=False)
+                if isinstance(outcome := await self._land(), OperationCompleted):
                     journal.append(OperationCompleted(path=path, value=journal.pack(outcome.value.value)))
             except WorkflowError as error:
                 self._site.warn(error.failure.message)
             except Garbled as fault:
                 self._site.warn(self._blame(fault))
-            except Unreachable:
-                pass
-        if not self._is_recalled and self._logged.is_open:
+        if not self._is_recalled and not (self._parcel and self._parcel.outcome):
             self._site.warn(
                 f"Temporal could not be told to cancel `{self._job.operation.request.title}`, so a worker may go on "
                 f"with it. Once it answers: temporal activity cancel --activity-id {self._dispatch.id}"
@@ -168,32 +183,32 @@ class Trip:
 
     async def _read_parcels(self, *, is_patient: bool = True) -> None:
         """They are paid for, so as a rule the remote is waited for."""
-        while True:
-            try:
+        if is_patient:
+            await self._collect()
+        else:
+            with anyio.move_on_after(_ABANDON_SECONDS), suppress(WorkflowError):
                 await self._post.collect(self._dispatch.id)
-                break
-            except WorkflowError as error:
-                if not is_patient:
-                    break
-                words = f"A worker's results cannot be fetched from {self._post.remote} ({complaint(error)})."
-                self._hindered("no_remote", f"{words} They are safe there, and the run goes on once git reaches it.")
-                await anyio.sleep(_AGAIN_SECONDS)
         parcels, last = await self._post.parcels_after(self._dispatch.id, self._last_read)
         await relay_parcels(self._job, parcels, self._saved)
         self._saved += sum(len(each.events) for each in parcels)
         self._parcel, self._last_read = parcels[-1] if parcels else self._parcel, last
 
-    async def _come_home(self, seen: Sighting) -> OperationCompleted | OperationFailed | None:
+    async def _collect(self) -> None:
+        while True:
+            try:
+                return await self._post.collect(self._dispatch.id)
+            except WorkflowError as error:
+                words = f"A worker's results cannot be fetched from {self._post.remote} ({complaint(error)})."
+                self._hindered("no_remote", f"{words} They are safe there, and the run goes on once git reaches it.")
+                await anyio.sleep(_AGAIN_SECONDS)
+
+    async def _land(self) -> OperationCompleted | OperationFailed | None:
         """A trip that has an outcome stays open until that is logged, so a crash in between only reads it again."""
-        if self._parcel:
-            await self._worktrees.receive(self._job, self._dispatch.worktree, self._parcel.files)
-            await self._post.forget(self._dispatch.id)
-            if self._parcel.outcome:
-                return self._parcel.outcome
-        if seen.failure:
-            raise WorkflowError.of(seen.failure)
-        self._site.journal.append(RemoteReturned(path=self._job.path, reason=self._reason(seen)))
-        return None
+        if self._parcel is None:
+            return None
+        await self._worktrees.receive(self._job, self._dispatch.worktree, self._parcel.files)
+        await self._post.forget(self._dispatch.id)
+        return self._parcel.outcome
 
     def _reason(self, seen: Sighting) -> Literal["lost", "unclaimed", "given_back", "recalled"]:
         """A worker that hands work back says so in a parcel. One that does not must not be tried without end."""

@@ -133,11 +133,13 @@ def test_a_stop_ends_the_remote_processes_and_a_retry_goes_on_from_there(world, 
     assert world.result(world.retry(run)) == "kept\n"
 
 
-def test_after_a_reboot_a_resume_finds_remote_work_and_a_stop_ends_it(world, cluster):
+def test_after_a_reboot_a_resume_finds_remote_work_and_a_stop_brings_it_home(world, cluster):
     cluster.hire("ada")
     wanted, unwanted = world.gate("wanted"), world.gate("unwanted")
-    resumed, stopped = (cluster.launch(f"return (await shell('{it.command}')).exitCode") for it in (wanted, unwanted))
+    resumed = cluster.launch(f"return (await shell('{wanted.command}')).exitCode")
+    stopped = cluster.launch(agent_that_runs("echo kept >> log", unwanted.command, "cat log"))
     _, pid = wanted.reached(), unwanted.reached()
+    saved(world, stopped, "toolResult")
 
     world.crash()
     shutil.rmtree(locations.runtime_folder(world.env) / "env")
@@ -145,9 +147,11 @@ def test_after_a_reboot_a_resume_finds_remote_work_and_a_stop_ends_it(world, clu
     world.call(Stop(run_id=stopped, context=world.context()))
     until(lambda: not alive(pid))
     world.resume(resumed)
-    wanted.open()
+    wanted.open(), unwanted.open()
 
     assert (world.result(resumed), len(wanted.arrivals)) == (0, 1)
+    assert world.status(stopped).usage.tokens == 220
+    assert world.result(world.retry(stopped)) == "kept\n"
 
 
 def test_a_restart_and_a_failure_of_the_script_call_a_worker_off(world, cluster):
@@ -181,16 +185,18 @@ def test_with_no_server_or_no_worker_status_says_so_and_nothing_is_lost(world, t
             assert world.call(Stop(run_id=unwanted, context=world.context())).stopped
 
             [ada] = cluster.hire("ada")
-            gate.reached()
+            stopped = cluster.launch(script)
+            gate.reached(2)
             until(lambda: not world.status(run).waiting_on)
             server.stop()
             obstacle(world, run, "no_server")
             gate.open()
-            until(lambda: '"done"' in ada.log)
+            until(lambda: ada.log.count('"done"') == 2)
+            world.call(Stop(run_id=stopped, context=world.context()))
             server.start()
 
-            assert world.result(run) == "ada\n"
-            assert len(gate.arrivals) == 1
+            assert world.result(run) == world.result(world.retry(stopped)) == "ada\n"
+            assert len(gate.arrivals) == 2
             assert unwanted not in ada.log
     finally:
         server.stop()
