@@ -25,7 +25,7 @@ _REFS_AT_ONCE = 500
 _TRANSFER_SECONDS = 1800
 _PUSH = ("push", "--quiet", "--no-follow-tags", "--no-signed", "--recurse-submodules=no")
 _FETCH = ("fetch", "--quiet", "--no-tags", "--no-write-fetch-head", "--recurse-submodules=no", "--refmap=")
-_LOGIN = re.compile(r"(?<=://)[^/@\s]*@")
+_LOGIN = re.compile(r"(tps?://)[^/\s]*@", re.IGNORECASE)  # HTTP's and FTP's. SSH needs its user, who is no secret
 
 
 @dataclass(frozen=True)
@@ -48,7 +48,7 @@ class Post:
             )
         if ":" not in url:
             return str(Path(await self.git("rev-parse", "--show-toplevel"), url))
-        return _LOGIN.sub("", url) if url.startswith("http") else url
+        return _LOGIN.sub(r"\1", url)
 
     async def wrap(self, message: Order | Parcel, *parents: str) -> str:
         blob = await self.git.fed(msgspec.json.encode(message), "hash-object", "-w", "--stdin")
@@ -102,4 +102,4 @@ class Post:
 def complaint(error: WorkflowError) -> str:
     """The first of git's own words."""
     ours, _, said = error.failure.message.partition("\n")
-    return _LOGIN.sub("", said.partition("\n")[0] or ours)
+    return _LOGIN.sub(r"\1", said.partition("\n")[0] or ours)

@@ -3,7 +3,11 @@
 import json
 from pathlib import Path
 
+import anyio
+
 from piewf_protocol.methods import Delete
+from piewfd.operations.remote.post import Post
+from piewfd.operations.worktree.git import Git
 from tests.support.world import bash, refusal
 
 
@@ -54,6 +58,18 @@ def test_an_agents_edit_on_a_worker_arrives_on_the_runs_branch(world, cluster):
     world.output("delete", run, "--force")
     assert cluster.refs() == []
     assert world.git("for-each-ref", "--format=%(refname)") == "refs/heads/main"
+
+
+def test_workers_are_told_of_the_remote_without_its_login(world):
+    told = {
+        "https://me:p@ss@127.0.0.1/a@b.git": "https://127.0.0.1/a@b.git",
+        "helper::HTTPS://token@127.0.0.1/x.git": "helper::HTTPS://127.0.0.1/x.git",
+        "ftps://me:secret@127.0.0.1/x.git": "ftps://127.0.0.1/x.git",
+        "ssh://git@127.0.0.1/x.git": "ssh://git@127.0.0.1/x.git",
+    }
+    git = Git(str(world.project), world.env)
+
+    assert {url: anyio.run(Post(git, url, "run").url) for url in told} == told
 
 
 def test_concurrent_edits_are_merged_and_a_conflict_keeps_both(world, cluster, gate):
