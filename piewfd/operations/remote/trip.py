@@ -38,6 +38,7 @@ if TYPE_CHECKING:
 Answer = TypeVar("Answer")
 
 _LOOK_SECONDS = 0.5
+_SLOW_LOOK_SECONDS = 3.0  # for work that has long been queued, of which there may be much, for hours
 _AGAIN_SECONDS = 1.0
 _UNCLAIMED_SECONDS = 2.0
 _ABANDON_SECONDS = 10.0
@@ -152,7 +153,8 @@ class Trip:
         try:
             while (seen := await self._look()).is_going:
                 await self._hear(seen)
-                if seen.state == "queued" and anyio.current_time() - began > _UNCLAIMED_SECONDS:
+                queued_for = anyio.current_time() - began if seen.state == "queued" else 0
+                if queued_for > _UNCLAIMED_SECONDS:
                     queue, address = self._dispatch.queue, self._address
                     self._hindered(
                         "no_worker",
@@ -165,7 +167,8 @@ class Trip:
                     self._hindered(None)
                 if not self._is_recalled and self._is_over_limit():
                     await self._recall()
-                await (await self._temporal()).pause(self._dispatch.id, _LOOK_SECONDS)
+                seconds = min(max(_LOOK_SECONDS, queued_for / 10), _SLOW_LOOK_SECONDS)
+                await (await self._temporal()).pause(self._dispatch.id, seconds)
             await self._hear(seen)
             return seen
         finally:
