@@ -86,7 +86,7 @@ class Errand:
             self.over.set()
 
     async def _run_at(self, desk: Path) -> None:
-        checkout = await check_out(self._trip, self._ticket, desk / "checkout", self._quarters)
+        checkout = await check_out(self._trip, self._ticket, desk, self._quarters)
         job = self._job = await self._job_for(checkout, desk / "run")
         outbox = self._outbox = Outbox(self._trip, self._ticket.commit, checkout, desk / "run", job.operation)
         self._log.info("taken", operation=job.path)
@@ -98,12 +98,26 @@ class Errand:
         await job.end_processes()  # even a server that it meant to leave running is about to lose its folder
         if isinstance(outcome := outbox.outcome, events.OperationFailed) and outcome.error.code in _OF_THE_MACHINE:
             outbox.outcome = replace(outcome, error=self._blamed(outcome.error))
-        await outbox.wrap()
+        await self._wrap_up(job, outbox)
         while True:
             if await self._push(outbox):
                 break
             await anyio.sleep(_SAVE_SECONDS)
         self._log.info("done" if outbox.outcome else "given back", operation=job.path)
+
+    async def _wrap_up(self, job: Job, outbox: Outbox) -> None:
+        """Even if the files are lost, what was spent and said goes back."""
+        try:
+            await outbox.wrap()
+        except WorkflowError as error:
+            message = (
+                "The last edits are lost, since git cannot commit the checkout. "
+                f"See that the work leaves its folder and its `.git` in place, and retry the run.\n{complaint(error)}"
+            )
+            failure = Failure(Code.WORKTREE_FAILED, message)
+            cause = failure if error.failure.code == failure.code else error.failure
+            outbox.outcome = events.OperationFailed(path=job.path, error=self._blamed(cause))
+            await outbox.wrap(with_files=False)
 
     async def _job_for(self, checkout: Checkout, folder: Path) -> Job:
         order, cwd, services = checkout.order, checkout.worktree.cwd, self._services
@@ -135,7 +149,7 @@ class Errand:
                 job.options.update(await cast_on_worker(job.options, ground))
             site.state.footing = ground.footing
             site.journal.append(events.WorktreeCreated(worktree=checkout.worktree))
-            await furnish(checkout.post.git, job, checkout.worktree)
+            await furnish(checkout.git, job, checkout.worktree)
         except WorkflowError as error:
             return site.journal.append(events.OperationFailed(path=job.path, error=conceal(error.failure, site.env)))
         for warning in ground.warnings:

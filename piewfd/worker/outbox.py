@@ -21,7 +21,7 @@ class Outbox:
     def __init__(self, trip: str, commit: str, checkout: Checkout, folder: Path, operation: Operation) -> None:
         self.outcome: events.OperationCompleted | events.OperationFailed | None = None
         self._trip, self._checkout, self._folder, self._operation = trip, checkout, folder, operation
-        self._last = commit
+        self._last, self._files = commit, checkout.worktree.tip
         self._saved = 0
         self._unsaved: list[tuple[Relayed, int]] = []
         """Each with its size."""
@@ -54,13 +54,15 @@ class Outbox:
     async def until_due(self) -> None:
         await self._news.until(lambda: self._is_due)
 
-    async def wrap(self) -> None:
+    async def wrap(self, *, with_files: bool = True) -> None:
         """The transcripts are read before the files, so that they never tell of an edit which those lack."""
         self._is_due = False
         told, outcome = [event for event, _ in self._unsaved[self._unpushed :]], self.outcome
         transcripts = await anyio.to_thread.run_sync(self._read_transcripts)
         pieces = [self._piece(name, text) for name, text in transcripts.items() if text != self._transcripts.get(name)]
-        parcel = Parcel(await self._checkout.files(), told, pieces, self._warnings, outcome)
+        if with_files:
+            self._files = await self._checkout.files()
+        parcel = Parcel(self._files, told, pieces, self._warnings, outcome)
         self._last = await self._checkout.post.wrap(parcel, self._last, parcel.files)
         self._transcripts, self._unpushed = transcripts, self._unpushed + len(told)
 

@@ -17,23 +17,20 @@ from temporalio.client import Client
 from temporalio.worker import Worker
 
 from piewf_protocol import locations
-from piewf_protocol.errors import Code, WorkflowError
 from piewfd.operations.agent.host.host import Host
 from piewfd.operations.agent.host.pool import HostPool
-from piewfd.operations.remote.sighting import Unreachable
-from piewfd.operations.remote.temporal import connect
 from piewfd.operations.remote.wire import ACTIVITY, Ticket
 from piewfd.runs.governor.treasury import Treasury
 from piewfd.runs.services import Services
 from piewfd.settings import daemon
 from piewfd.system.race import first_of
 from piewfd.views.state import State
+from piewfd.worker.connection import Refused, connect_patiently, refusal
 from piewfd.worker.errand import Errand
 from piewfd.worker.quarters import Quarters
 
 _HEARTBEAT = timedelta(seconds=1)  # a cancellation arrives only as the answer to one
 _TICK_SECONDS = 0.25
-_AGAIN_SECONDS = 2
 
 log = structlog.get_logger()
 
@@ -55,12 +52,13 @@ class _NoTreasury(Treasury):
 
 
 async def serve(quarters: Quarters, address: str, queue: str, concurrency: int) -> None:
-    with anyio.open_signal_receiver(signal.SIGTERM, signal.SIGINT) as signals:
+    hang_up = [] if signal.getsignal(signal.SIGHUP) == signal.SIG_IGN else [signal.SIGHUP]  # as `nohup` asks
+    with anyio.open_signal_receiver(signal.SIGTERM, signal.SIGINT, *hang_up) as signals:
         async with anyio.create_task_group() as tasks:
             services = await _services(tasks, quarters)
             signalled = partial(anext, signals)
-            client = await first_of(partial(_patiently, address, quarters), signalled)
-            failure = None
+            client: object = await first_of(partial(connect_patiently, address, quarters), signalled)
+            failure = client if isinstance(client, Refused) else None
             if isinstance(client, Client):
                 worker = Worker(
                     client,
@@ -74,8 +72,7 @@ async def serve(quarters: Quarters, address: str, queue: str, concurrency: int) 
                 failure = await _run(worker, signalled)
             tasks.cancel_scope.cancel()
     if failure:
-        message = f"Temporal at {address} refuses this worker ({failure}). Check its namespace and its credentials."
-        raise WorkflowError(Code.CLUSTER_UNAVAILABLE, message)
+        raise refusal(address, failure)
     log.info("stopped")
 
 
@@ -90,18 +87,7 @@ async def _services(tasks: TaskGroup, quarters: Quarters) -> Services:
     return services
 
 
-async def _patiently(address: str, quarters: Quarters) -> object:
-    told = None
-    while True:
-        try:
-            return await connect(address, quarters.env, quarters.name)
-        except Unreachable as cause:
-            if told != (told := str(cause)):
-                log.warning("cannot reach Temporal, and will keep trying", address=address, cause=told)
-            await anyio.sleep(_AGAIN_SECONDS)
-
-
-async def _run(worker: Worker, signalled: Callable[[], Awaitable[object]]) -> Exception | None:
+async def _run(worker: Worker, signalled: Callable[[], Awaitable[object]]) -> Refused | None:
     async def shut_down() -> None:
         await signalled()
         log.info("handing work back")
@@ -112,7 +98,7 @@ async def _run(worker: Worker, signalled: Callable[[], Awaitable[object]]) -> Ex
         try:
             await worker.run()
         except RuntimeError as error:
-            return error
+            return Refused(str(error))
         finally:
             watch.cancel_scope.cancel()
     return None

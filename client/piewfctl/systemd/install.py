@@ -17,7 +17,7 @@ until then any piewfctl command starts the daemon, as before. To start them from
   systemctl --user daemon-reload && systemctl --user restart {SOCKET} {SERVICE}"""
 
 _NO_LINGERING = """\
-Lingering is not on, so the daemon and its runs will stop when you log out. To keep them going:
+Lingering is not on, so {} will stop when you log out. To prevent that:
   loginctl enable-linger"""
 
 
@@ -37,17 +37,20 @@ def install_units(env: Environment, tell: Callable[[str], None]) -> None:
     else:
         tell(_NO_MANAGER)
     if not manager.user_lingers(env):
-        tell(_NO_LINGERING)
+        tell(_NO_LINGERING.format("the daemon and its runs"))
 
 
 def install_worker(env: Environment, queue: str, flags: list[str], tell: Callable[[str], None]) -> None:
     """It is left to its owner to start, since it will want credentials first."""
     folder = units.folder(env)
+    settings = folder.parents[1] / "piewf" / "worker.env"
     with _writing_in(folder):
         for name, text in units.render_worker(env, sys.executable, queue, flags).items():
             _write(folder / name, text.encode())
-    tell(f"Wrote {units.WORKER} in {folder}. Put its PATH and its API keys in ~/.config/piewf/worker.env, and then:")
+    tell(f"Wrote {units.WORKER} in {folder}. Put its PATH and its API keys in {settings}, and then:")
     tell(f"  systemctl --user daemon-reload && systemctl --user enable --now {units.worker_for(queue)}")
+    if not manager.user_lingers(env):
+        tell(_NO_LINGERING.format("the worker"))
 
 
 @contextmanager
