@@ -54,6 +54,10 @@ async def check_out(trip: str, ticket: Ticket, desk: Path, quarters: Quarters) -
     order = await Post(git, ticket.url, ticket.run_id).unwrap(ticket.commit, Order)
     there, tip = order.worktree, await git("rev-parse", f"{ticket.commit}^")
     await git("checkout", "--quiet", "-b", there.branch, tip)
+    if order.branches:
+        await git.fed(
+            "".join(f"update {ref} {at}\n" for ref, at in order.branches.items()).encode(), "update-ref", "--stdin"
+        )
     cwd = root / Path(there.cwd).relative_to(there.root)
     await anyio.Path(cwd).mkdir(parents=True, exist_ok=True)  # git keeps no empty folder
     git = git.signed(there.author_name, there.author_email)

@@ -14,6 +14,7 @@ from piewfd.operations.job import Job
 from piewfd.operations.remote.cluster import Cluster
 from piewfd.operations.remote.trip import Trip, post_for
 from piewfd.operations.remote.wire import Order, Piece
+from piewfd.operations.worktree.git import Git
 from piewfd.operations.worktree.worktrees import Worktrees
 
 OWN_WORKTREE = "remote"
@@ -49,7 +50,8 @@ async def _dispatch(job: Job, queue: str, cluster: Cluster, worktrees: Worktrees
     _require_budget(job)
     name = operation.worktree or OWN_WORKTREE
     files = await worktrees.export(name, follows_launch_folder=operation.worktree is None)
-    commit = await post_for(job, remote).wrap(await _order(job, name), files)
+    post = post_for(job, remote)
+    commit = await post.wrap(replace(await _order(job, name), branches=await _branches(post.git, files)), files)
     _require_budget(job)  # another may have taken the last launch meanwhile
     identity = [state.run_id, job.path, operation.request.digest, operation.trip.number + 1 if operation.trip else 1]
     id = hashlib.sha256(msgspec.json.encode(identity)).hexdigest()[:32]
@@ -64,6 +66,15 @@ def _require_budget(job: Job) -> None:
     if job.operation.request.kind == "agent":
         attempts = job.operation.attempts
         job.site.admission.allow_model_work(launch=not attempts or attempts[-1].error is not None)
+
+
+async def _branches(git: Git, files: str) -> dict[str, str]:
+    """So that `git diff main` works there, at no cost in what is pushed."""
+    listed = await git(
+        "for-each-ref", f"--merged={files}", "--format=%(refname) %(objectname)", "refs/heads", "refs/remotes"
+    )
+    pairs = (line.rsplit(" ", 1) for line in listed.split("\n") if line)
+    return {ref: commit for ref, commit in pairs if not ref.startswith("refs/heads/piewf/")}
 
 
 async def _order(job: Job, worktree: str) -> Order:

@@ -252,7 +252,8 @@ class Trip:
                     self._hindered(
                         "no_server",
                         f"The Temporal server at {self._address} cannot be reached ({cause}). Nothing is lost, and the "
-                        "run goes on when it can: start it, or mend `[cluster] address` in daemon.toml.",
+                        "run goes on when it can: start it, or mend `[cluster] address` in daemon.toml. "
+                        "If it wants TLS or a key, set Temporal's variables for those, and pause and resume the run.",
                     )
                 await anyio.sleep(_AGAIN_SECONDS)
 

@@ -89,6 +89,8 @@ class Order(Message, frozen=True):
     failover: AgentFailedOver | None
     after: Bookmark | None
     transcript: Piece | None
+    branches: dict[str, str] = {}
+    """The commit of each that lies in the history which is sent, by its ref."""
 
 
 class Parcel(Message, frozen=True):

@@ -29,16 +29,17 @@ def test_an_agents_edit_on_a_worker_arrives_on_the_runs_branch(world, cluster):
         const said = await agent({json.dumps(task)}, {{ model: "scripted/other:off" }});
         const env = {{ GIVEN: "given-to-" + "one-command" }};
         const {{ stdout }} = await shell("cat seen.txt; echo $GIVEN | wc -c", {{ env }});
-        return [said.trim(), stdout];
+        return [said.trim(), stdout, (await shell("git diff --name-only main")).stdout];
         """,
     )
     before = world.git("status", "--porcelain"), world.git("rev-parse", "HEAD")
 
     run = world.output("run", "flow.js", "--on", cluster.queue, "--background", env=env)
-    said, printed = world.result(run)
+    said, printed, changed = world.result(run)
 
     assert said in ("ada:", "bob:")
     assert printed == "untracked\nEdited, and not committed.\n21\n"
+    assert changed.split() == ["README.md", "flow.js", "notes.txt", "seen.txt"]
     assert shown(world, run, "seen.txt") == "untracked\nEdited, and not committed."
     assert (world.git("status", "--porcelain"), world.git("rev-parse", "HEAD")) == before
     assert "seen.txt" in world.output("diff", run)
