@@ -12,6 +12,7 @@ from piewfd.operations.remote.cluster import require_library
 from piewfd.operations.worktree.git import without_redirects
 from piewfd.server import logs
 from piewfd.settings import daemon
+from piewfd.system.sleep import WakingLoop
 from piewfd.worker.quarters import claim_quarters
 
 
@@ -41,7 +42,8 @@ def _work(address: str | None, queue: str, concurrency: int | None) -> None:
         message = f"A worker needs Temporal's address. Pass --address HOST:PORT, or set `[cluster] address` in {file}."
         raise WorkflowError(Code.CLUSTER_UNAVAILABLE, message)
     with claim_quarters(env, queue) as quarters:
-        anyio.run(serve, quarters, address, queue, concurrency or settings.max_agents)
+        places = concurrency or settings.max_agents
+        anyio.run(serve, quarters, address, queue, places, backend_options={"loop_factory": WakingLoop})
 
 
 if __name__ == "__main__":
