@@ -3,7 +3,7 @@ BIN := .venv/bin
 # Pi, Node and npm come from the runtime that `make setup` installs.
 WITH_RUNTIME = PATH="$$($(BIN)/piewfctl runtime path):$$PATH"
 
-.PHONY: setup demo test lint bench bench-cluster soak lock types
+.PHONY: setup demo test lint bench soak lock types
 
 setup: .venv/installed
 	@$(BIN)/piewfctl runtime install
@@ -16,9 +16,6 @@ test: setup .ci/node_modules
 
 bench: setup
 	@$(BIN)/python -m tests.bench
-
-bench-cluster: setup
-	@$(BIN)/python -m tests.bench.cluster
 
 soak: setup
 	@$(BIN)/python -m tests.soak

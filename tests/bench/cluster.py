@@ -4,10 +4,8 @@ Temporal, git and Pi are real. The model is scripted, and everything shares this
 """
 
 import os
-import platform
 import time
 
-from piewfctl.runtime.install import installed
 from piewfctl.text import print_table
 from tests.support.cluster import scratch_cluster
 from tests.support.temporal import Server
@@ -40,10 +38,9 @@ def measure(cluster):
     return rows
 
 
-def main():
-    print(f"{os.cpu_count()} cores, {platform.machine()}, Python {platform.python_version()}")
+def report(runtime):
     print(f"{PLACES} agents at once on each worker, each of which waits {WAIT_MS} ms for its model\n")
-    with scratch_world(installed(os.environ)) as world:
+    with scratch_world(runtime) as world:
         server = Server(world.root)
         try:
             server.start()
@@ -52,7 +49,3 @@ def main():
         finally:
             server.stop()
     print(f"\nLoad average: {os.getloadavg()[0]:.1f}")
-
-
-if __name__ == "__main__":
-    main()

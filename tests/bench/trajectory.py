@@ -4,12 +4,10 @@ Both runs are real, on the scripted model. Each opening is the first that a new 
 """
 
 import os
-import platform
 import statistics
 import time
 from pathlib import Path
 
-from piewfctl.runtime.install import installed
 from piewfctl.text import print_table
 from tests.support.browser import address, chromium, visitor
 from tests.support.world import scratch_world
@@ -48,9 +46,8 @@ def exporting(world, run):
     return f"{time.perf_counter() - began:.1f} s", f"{file.stat().st_size / 1e6:.1f} MB"
 
 
-def main():
-    print(f"{os.cpu_count()} cores, {platform.machine()}, Python {platform.python_version()}")
-    with scratch_world(installed(os.environ)) as world, chromium() as browser:
+def report(runtime):
+    with scratch_world(runtime) as world, chromium() as browser:
         runs = [world.ended(AGENTS, args=size, name=f"{size} agents") for size in SIZES]
         rounds = [[opening(world, browser, run) for run in runs] for _ in range(ROUNDS)]
         medians = [list(map(statistics.median, zip(*each, strict=True))) for each in zip(*rounds, strict=True)]
@@ -63,7 +60,3 @@ def main():
         rows.append(("Ratio", *(f"x {more / less:.1f}" for less, more in zip(*medians, strict=True)), *[""] * 4))
         print(f"Chromium {browser.version}, load average {os.getloadavg()[0]:.1f}\n")
         print_table(rows)
-
-
-if __name__ == "__main__":
-    main()
