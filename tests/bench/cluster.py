@@ -1,4 +1,4 @@
-"""`python -m tests.bench.cluster`: the rate of agents that mostly wait, on one worker and on four, in one run.
+"""The rate of agents that mostly wait, on one worker and on four, in one run.
 
 Temporal, git and Pi are real. The model is scripted, and everything shares this machine's cores.
 """

@@ -54,7 +54,7 @@ def test_an_agents_edit_on_a_worker_arrives_on_the_runs_branch(world, cluster):
     assert b"only-on-the-launcher" not in in_git + in_temporal
     assert (b"given-to-one-command" in in_git, b"given-to-one-command" in in_temporal) == (False, True)
 
-    assert len(cluster.refs()) == 2
+    assert len(cluster.refs()) == 3
     assert "exists nowhere else" in refusal(world.call, Delete(run_id=run, context=world.context())).message
     world.output("delete", run, "--force")
     assert cluster.refs() == []
