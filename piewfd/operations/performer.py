@@ -150,6 +150,8 @@ class Performer:
                 await anyio.sleep(_DISK_SECONDS)
 
     async def _committing(self, job: Job, work: Work) -> Json:
+        if job.operation.worktree is None:
+            return await work()
         await self._commit(job, self._worktrees.commit_before)
         await self._worktrees.furnish_copy(job)
         try:

@@ -6,9 +6,11 @@ All that is queued meanwhile goes to disk under one `fdatasync`, and what nobody
 one operation's outcome shares a sync with the next one's start.
 """
 
+import asyncio
 import os
 import shutil
 from collections.abc import AsyncIterator, Callable, Mapping
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import asynccontextmanager
 from functools import partial
 from pathlib import Path
@@ -29,6 +31,8 @@ from piewfd.system.sleep import SleepMeter
 
 _RETRY_SECONDS = 0.5
 _LINGER_SECONDS = 0.003
+_WRITERS = ThreadPoolExecutor(16, "journal")
+"""Every step waits for one, so they queue behind no other use of a thread, and are reached by the shortest way."""
 
 log = structlog.get_logger()
 
@@ -69,9 +73,9 @@ class Journal:
         self._seq = self._stored_seq = seq
         self._lines: list[bytes] = []
         self._blobs: dict[str, bytes] = {}
-        self._queued = Changes()
-        self._wanted_seq = seq
-        self._wanted = Changes()
+        self._is_due = False
+        self._due = Changes()
+        self._linger: asyncio.TimerHandle | None = None
         self._sleep = SleepMeter()
 
     def append(self, event: Event) -> None:
@@ -80,7 +84,8 @@ class Journal:
         self._fold(event)
         self._seq += 1
         self._lines.append(line)
-        self._queued.announce()
+        if not self._is_due and self._linger is None:
+            self._linger = asyncio.get_running_loop().call_later(_LINGER_SECONDS, self._hurry)
         if self.observer:
             self.observer(event)
 
@@ -97,7 +102,7 @@ class Journal:
         new: dict[str, bytes] = {}
         payload = await anyio.to_thread.run_sync(lambda: blobs.pack(msgspec.json.encode(value), new))
         self._blobs |= new
-        self._queued.announce()
+        self._hurry()
         await self.progress.until(lambda: payload.blob not in self._blobs)
         return payload
 
@@ -146,24 +151,28 @@ class Journal:
                 writer.cancel()
 
     def _hurry(self) -> int:
-        self._wanted_seq = self._seq
-        self._wanted.announce()
+        """Gives the `seq` of the last event that is queued."""
+        if self._linger:
+            self._linger.cancel()
+        self._linger, self._is_due = None, True
+        self._due.announce()
         return self._seq
 
     async def _keep_writing(self, scope: anyio.CancelScope) -> None:
         with scope:
             while True:
-                await self._queued.until(lambda: self._lines or self._blobs)
-                if self._wanted_seq <= self._stored_seq:
-                    with anyio.move_on_after(_LINGER_SECONDS):
-                        await self._wanted.until(lambda: self._wanted_seq > self._stored_seq)
-                await self._write_queued()
+                await self._due.until(lambda: self._is_due)
+                self._is_due = False
+                if self._lines or self._blobs:
+                    await self._write_queued()
 
     async def _write_queued(self) -> None:
         count, data, new_blobs = len(self._lines), b"".join(self._lines), dict(self._blobs)
         try:
-            await anyio.to_thread.run_sync(self._write, data, new_blobs)
+            with anyio.CancelScope(shield=True):  # a write that was left to itself could cross a later one
+                await asyncio.get_running_loop().run_in_executor(_WRITERS, self._write, data, new_blobs)
         except OSError as error:
+            self._is_due = True
             await self._wait_out(error)
             return
         del self._lines[:count]

@@ -3,8 +3,6 @@
 import asyncio
 import time
 
-import anyio
-
 from piewfd.system.clock import now
 
 _TICK_SECONDS = 1
@@ -52,4 +50,4 @@ class SleepMeter:
 
 
 def _lead() -> int:
-    return now() - round(anyio.current_time() * 1000)
+    return now() - round(asyncio.get_running_loop().time() * 1000)

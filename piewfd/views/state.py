@@ -21,6 +21,8 @@ from piewf_protocol.usage import Accounting, Usage
 from piewfd.system.clock import day_of
 from piewfd.views.operation import Operation, Outcome
 
+_Settling = Outcome | events.OperationCancelled
+
 _LOGS_KEPT = 20
 _SIMULATED_OUTPUT = 1000  # so that a loop which watches its budget ends in a dry run too
 
@@ -340,6 +342,8 @@ class State(msgspec.Struct):
     def _reading_from(self, operation: Operation) -> Reading:
         if inherited := operation.inherited:
             return Reading(inherited.token_limit, inherited.output_tokens)
+        if operation.request.kind not in ("agent", "function"):
+            return Reading(token_limit(self.budget.limits), 0)
         is_simulated = self.created.dry_run and operation.request.kind == "agent"
         own = _SIMULATED_OUTPUT if is_simulated else sum(attempt.spent.output for attempt in operation.attempts)
         return Reading(token_limit(self.budget.limits), own + sum(each.reading.spent for each in operation.children))
@@ -359,7 +363,7 @@ class State(msgspec.Struct):
         if operation.trip:
             self._follow_trip(operation, event)
         match event:
-            case _ if isinstance(event, Outcome | events.OperationCancelled):
+            case _ if isinstance(event, _Settling):
                 self._settle(operation, event.seq)
             case events.AgentStarted():
                 self.launches += len(operation.attempts) - attempts

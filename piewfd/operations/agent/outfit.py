@@ -5,7 +5,7 @@ against what the launching session and a parent have, so no hook can widen eithe
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal
 
@@ -45,6 +45,8 @@ class Outfitter:
     catalog: Catalog
     footing: Footing
     warn: Callable[[str], None]
+    _surveys: dict[tuple[str, ...] | None, Surveyed] = field(default_factory=dict)
+    """By the extensions that are loaded, or None for the project's own. Every agent asks several times."""
 
     @property
     def settings(self) -> Settings:
@@ -55,7 +57,9 @@ class Outfitter:
         return await self.catalog.project(await self._project_extensions())
 
     async def survey(self) -> Surveyed:
-        return await self._survey(await self._project_extensions())
+        if None not in self._surveys:
+            self._surveys[None] = await self._survey(await self._project_extensions())
+        return self._surveys[None]
 
     async def holds_back_extensions(self) -> bool:
         discovered = (await self.catalog.discover()).extensions
@@ -243,7 +247,9 @@ class Outfitter:
         return msgspec.structs.replace(prepared, extensions=extensions)
 
     async def _survey(self, extensions: list[str]) -> Surveyed:
-        survey = preparers.without_bundled(await self.catalog.survey(extensions), self.settings.extensions)
-        for problem in survey.problems:
-            self.warn(str(problem))
-        return with_children(under_session(survey, self.footing.choices.tools))
+        if (key := tuple(extensions)) not in self._surveys:
+            survey = preparers.without_bundled(await self.catalog.survey(extensions), self.settings.extensions)
+            for problem in survey.problems:
+                self.warn(str(problem))
+            self._surveys[key] = with_children(under_session(survey, self.footing.choices.tools))
+        return self._surveys[key]

@@ -4,24 +4,24 @@ Only the link's own tasks touch the pipes, so a caller may be cancelled at any m
 whole, and its reply is read and dropped. Every request ends in a reply, `WorkerBroke` or `ProgramLost`.
 """
 
-import math
 import os
 import signal
 import sys
 from collections import deque
-from contextlib import suppress
+from contextlib import AsyncExitStack, suppress
 from dataclasses import dataclass, field
-from subprocess import PIPE
 
 import anyio
 import msgspec
+from anyio.abc import ByteReceiveStream
 
 from piewf_protocol.errors import Code, Failure, WorkflowError
-from piewf_protocol.framing import frame
+from piewf_protocol.framing import Splitter, frame
 from piewfd.programs.program import ProgramLost
 from piewfd.programs.script.limits import Limits
 from piewfd.programs.script.messages import Close, Glance, Hand, Reply, Sketch, Start
-from piewfd.system.channel import PEER_GONE, Channel
+from piewfd.system.channel import PEER_GONE
+from piewfd.system.outlet import Outlet
 from piewfd.system.processes import child
 
 _CRASHES = (signal.SIGSEGV, signal.SIGBUS, signal.SIGABRT, signal.SIGILL, signal.SIGFPE)
@@ -44,12 +44,12 @@ class Link:
         self.alive = True
         self._limits = limits
         self._awaited: deque[_Answer] = deque()
-        self._outbox, self._unsent = anyio.create_memory_object_stream[bytes](math.inf)
+        self._outlet = Outlet()
 
     async def ask(self, request: Sketch | Glance | Start | Hand) -> list[msgspec.Raw]:
         if not self.alive:
             raise ProgramLost("The script's worker has ended.")
-        self._outbox.send_nowait(frame(request))
+        self._outlet.post(frame(request))
         answer = _Answer()
         self._awaited.append(answer)
         await answer.ready.wait()
@@ -59,7 +59,7 @@ class Link:
 
     def tell(self, request: Close) -> None:
         if self.alive:
-            self._outbox.send_nowait(frame(request))
+            self._outlet.post(frame(request))
 
     async def run(self) -> None:
         """Own the process until it dies or this is cancelled."""
@@ -70,36 +70,35 @@ class Link:
             blame = Failure(Code.INTERNAL_ERROR, f"A script worker could not be started: {error}.")
         finally:
             self.alive = False
-            self._outbox.close()
-            self._unsent.close()
             for place, answer in enumerate(self._awaited):
                 answer.error = WorkerBroke.of(blame) if blame and place == 0 else ProgramLost("The worker died.")
                 answer.ready.set()
 
     async def _converse(self) -> int:
         command = [sys.executable, "-m", "piewfd.programs.script.worker", msgspec.json.encode(self._limits).decode()]
-        async with child(command, cwd="/", env=_environment(), stdin=PIPE, stderr=None) as process:
-            assert process.stdin and process.stdout
-            channel = Channel(process.stdout, process.stdin, limit=sys.maxsize)  # the worker bounds what it says
+        async with AsyncExitStack() as stack:
+            with self._outlet.piped(stack) as stdin:
+                process = await stack.enter_async_context(
+                    child(command, cwd="/", env=_environment(), stdin=stdin, stderr=None)
+                )
+            assert process.stdout
             async with anyio.create_task_group() as tasks:
-                tasks.start_soon(self._write, channel)
-                await self._read(channel)
+                tasks.start_soon(self._outlet.keep_flushing)
+                await self._read(process.stdout)
                 tasks.cancel_scope.cancel()
             self.alive = False
             return await process.wait()
 
-    async def _write(self, channel: Channel) -> None:
+    async def _read(self, stdout: ByteReceiveStream) -> None:
+        splitter = Splitter(sys.maxsize)  # the worker bounds what it says
         with suppress(*PEER_GONE):
-            async for line in self._unsent:
-                await channel.send(line)
-
-    async def _read(self, channel: Channel) -> None:
-        with suppress(*PEER_GONE):
-            while isinstance(line := await channel.receive(), bytes):
-                reply = _decode_reply(line)
-                self._awaited[0].parts.append(reply.body)
-                if reply.last:
-                    self._awaited.popleft().ready.set()
+            while True:
+                for line in splitter.feed(await stdout.receive(256 * 1024)):
+                    assert isinstance(line, bytes)
+                    reply = _decode_reply(line)
+                    self._awaited[0].parts.append(reply.body)
+                    if reply.last:
+                        self._awaited.popleft().ready.set()
 
     def _blame(self, status: int) -> Failure | None:
         """What the request in progress did to the worker, unless the end came from outside."""
