@@ -112,7 +112,8 @@ def test_the_manuals_scripts_run(world, page):
             install_shim(world)
             assert "Run ID: " in print_mode(world, tool("workflow", name="page", scriptPath=file.name, foreground=True))
         else:
-            done = world.ctl("run", file, "--auto-approve")
+            has_no_workers = ["--dry-run"] if "{ on: " in script else []  # tests/e2e/cluster has those
+            done = world.ctl("run", file, "--auto-approve", *has_no_workers)
             assert done.returncode == 0, script + done.stderr
 
 

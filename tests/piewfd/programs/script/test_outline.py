@@ -13,7 +13,7 @@ async def test_an_outline_tells_of_a_script_without_running_it(workers):
     """)
     assert outline == Outline(
         kinds=frozenset({"agent", "shell", "worktree", "commit"}),
-        calls=[LiteralCall("agent", 3, {"model": "fast"}, False), LiteralCall("shell", 5, {}, True)],
+        calls=[LiteralCall("agent", 3, {"model": "fast"}, False, computed=["label"]), LiteralCall("shell", 5, {}, True)],
         phases=["plan", "build"],
         problems=[],
         dialect="pi",
@@ -63,18 +63,23 @@ async def test_literal_options_are_those_that_the_call_will_have(workers, option
 
 
 @pytest.mark.parametrize(
-    ("arguments", "known"),
+    ("arguments", "known", "computed"),
     [
-        ("'x', { a: 1, ...args, b: 2 }", {"b": 2}),
-        ("'x', { a: 1, [args]: 0, b: 2 }", {"b": 2}),
-        ("'x', { a: 1, b: 2, a: args }", {"b": 2}),
-        ("'x', { a: [1, args], b: 2, c: { ...args }, d: [, 1], e: `${1}`, f() {}, args, g: 1e999 }", {"b": 2}),
-        ("'x', args", {}),
-        ("...args", {}),
+        ("'x', { a: 1, ...args, b: 2 }", {"b": 2}, []),
+        ("'x', { a: 1, [args]: 0, b: 2 }", {"b": 2}, []),
+        ("'x', { a: 1, b: 2, a: args }", {"b": 2}, ["a"]),
+        (
+            "'x', { a: [1, args], b: 2, c: { ...args }, d: [, 1], e: `${1}`, f() {}, args, g: 1e999 }",
+            {"b": 2},
+            ["a", "c", "d", "e", "f", "args", "g"],
+        ),
+        ("'x', args", {}, []),
+        ("...args", {}, []),
     ],
 )
-async def test_an_option_that_could_turn_out_otherwise_is_left_out(workers, arguments, known):
-    assert (await workers.outline(f"agent({arguments})")).calls == [LiteralCall("agent", 1, known, False)]
+async def test_an_option_that_could_turn_out_otherwise_is_left_out(workers, arguments, known, computed):
+    expected = LiteralCall("agent", 1, known, False, computed=computed)
+    assert (await workers.outline(f"agent({arguments})")).calls == [expected]
 
 
 @pytest.mark.parametrize(
