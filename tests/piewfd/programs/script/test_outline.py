@@ -13,7 +13,10 @@ async def test_an_outline_tells_of_a_script_without_running_it(workers):
     """)
     assert outline == Outline(
         kinds=frozenset({"agent", "shell", "worktree", "commit"}),
-        calls=[LiteralCall("agent", 3, {"model": "fast"}, False, computed=["label"]), LiteralCall("shell", 5, {}, True)],
+        calls=[
+            LiteralCall("agent", 3, {"model": "fast"}, False, computed=["label"]),
+            LiteralCall("shell", 5, {}, True),
+        ],
         phases=["plan", "build"],
         problems=[],
         dialect="pi",
