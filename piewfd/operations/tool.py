@@ -12,7 +12,7 @@ from piewf_protocol.session import CallTool
 from piewf_protocol.settings import SessionTools
 from piewfd.operations.job import Job
 from piewfd.operations.sessions import Sessions
-from piewfd.views.failures import TOOL_SAID
+from piewfd.views.failures.messages import TOOL_SAID
 
 _NOT_IN_IDENTIFIERS = re.compile(r"^[0-9]|[^A-Za-z0-9_$]")
 _MESSAGE_LENGTH = 16 * 1024

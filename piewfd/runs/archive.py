@@ -22,9 +22,10 @@ from piewfd.store.index import Entry, Index
 from piewfd.store.logfile import Reader
 from piewfd.system.clock import now
 from piewfd.system.files import replace_file
-from piewfd.views import files, news
+from piewfd.views import files
+from piewfd.views.notices import news
 from piewfd.views.state import State
-from piewfd.views.status import summary
+from piewfd.views.status.run import summary
 
 log = structlog.get_logger()
 

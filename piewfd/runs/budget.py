@@ -6,8 +6,7 @@ from typing import get_args
 from piewf_protocol.base import Json
 from piewf_protocol.budget import Budget, Dimension, Threshold
 from piewf_protocol.errors import Code, WorkflowError
-from piewf_protocol.usage import Usage
-from piewfd.views.obstacles import used
+from piewf_protocol.usage import Usage, used
 
 DIMENSIONS: tuple[Dimension, ...] = get_args(Dimension)
 

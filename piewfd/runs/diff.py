@@ -19,8 +19,8 @@ from piewfd.runs.archive import Archive, Record
 from piewfd.runs.retry.family import line_to
 from piewfd.runs.retry.heritage import Heritage
 from piewfd.store import blobs
-from piewfd.views.changes.ledger import accounts_of
-from piewfd.views.changes.patches import files_in, folded
+from piewfd.views.diff.ledger import accounts_of
+from piewfd.views.diff.patches import files_in, folded
 from piewfd.views.points import find, points_in
 
 _PATCH_LIMIT = 40 * 1024 * 1024  # in base64, it still fits a line of the protocol

@@ -6,8 +6,8 @@ from piewf_protocol import events
 from piewf_protocol.events import Event, Payload, RunConcluded
 from piewfd.programs.program import Returned, Threw
 from piewfd.runs import budget
-from piewfd.views.failures import discreet
-from piewfd.views.postmortem import with_rerun_advice
+from piewfd.views.failures.messages import discreet
+from piewfd.views.failures.rerun import with_rerun_advice
 from piewfd.views.state import State
 
 

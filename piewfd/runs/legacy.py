@@ -16,7 +16,7 @@ from piewf_protocol.tree import Listed
 from piewfd.store import layout
 from piewfd.store.legacy import files
 from piewfd.store.legacy.index import LegacyIndex, Row
-from piewfd.views import legacy as views
+from piewfd.views.status import legacy as views
 
 
 class ReadOnly(WorkflowError):

@@ -15,7 +15,7 @@ from piewfd.runs.archive import Record
 from piewfd.runs.governor.governor import Governor
 from piewfd.system.processes import MARK, Output, capture
 from piewfd.system.secrets import redact
-from piewfd.views.notices import Notices
+from piewfd.views.notices.notify import Notices
 
 _SECONDS = 30
 _AT_ONCE = 4

@@ -9,6 +9,7 @@ from piewf_protocol.errors import Code, WorkflowError
 from piewf_protocol.events import Event
 from piewf_protocol.methods import Resume, Start
 from piewf_protocol.states import AT_REST
+from piewf_protocol.usage import used
 from piewfd.operations.confinement import Confinement
 from piewfd.operations.question import auto_approve
 from piewfd.operations.worktree.worktrees import require_present
@@ -17,7 +18,6 @@ from piewfd.runs.archive import Record
 from piewfd.runs.launch.caller import Caller
 from piewfd.runs.launch.footing import compare, survey_ground
 from piewfd.runs.supervisor import Supervisor
-from piewfd.views.obstacles import used
 from piewfd.views.state import State
 
 

@@ -44,7 +44,7 @@ from piewfd.system.clock import now
 from piewfd.system.files import make_folder
 from piewfd.system.processes import Output
 from piewfd.system.race import first_of
-from piewfd.views.notices import Notices
+from piewfd.views.notices.notify import Notices
 from piewfd.views.operation import Outcome
 
 _WAKEFUL_SECONDS = 2

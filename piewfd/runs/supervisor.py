@@ -30,7 +30,7 @@ from piewfd.runs.services import Services
 from piewfd.store.environments import Environments
 from piewfd.store.index import Entry
 from piewfd.system.locks import Locks
-from piewfd.views.notices import Notices
+from piewfd.views.notices.notify import Notices
 
 log = structlog.get_logger()
 

@@ -8,7 +8,7 @@ import orjson
 
 from piewf_protocol.events import Payload
 from piewfd.store.layout import RESULT, RETRO
-from piewfd.views.narrative import as_markdown
+from piewfd.views.retro import as_markdown
 from piewfd.views.state import State
 
 Unpack = Callable[[Payload], bytes]

@@ -16,6 +16,8 @@ from piewf_protocol.usage import Accounting, Usage
 
 Outcome = events.OperationCompleted | events.OperationReused | events.OperationFailed
 
+STALLED_MS = 10 * 60 * 1000
+
 
 class Attempt(msgspec.Struct):
     """One Pi session of an agent."""
@@ -232,6 +234,11 @@ class Operation(msgspec.Struct):
     def attached(self) -> Attachment | None:
         """As people see it: an agent that is not going is in no terminal."""
         return self.attachment if self.state in ("running", "waiting_for_child") else None
+
+    def is_stalled(self, now: int) -> bool:
+        """Only an agent stalls, and not while a person holds it."""
+        is_at_work = self.request.kind == "agent" and self.state == "running" and self.attachment != "held"
+        return is_at_work and now - self.last_event_at > STALLED_MS
 
     def descendants(self) -> Iterator["Operation"]:
         for child in self.children:

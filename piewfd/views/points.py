@@ -10,7 +10,7 @@ from piewf_protocol import events
 from piewf_protocol.errors import Code, WorkflowError
 from piewf_protocol.events import Event
 from piewf_protocol.scope import BOOKKEEPING, FAN_OUTS, Scope, is_retro, lies_within, scope_path, worktree_of
-from piewfd.views.directory.names import Names, folder_of, line_of
+from piewfd.views.dump.names import Names, folder_of, line_of
 from piewfd.views.operation import Outcome
 from piewfd.views.state import State
 

@@ -148,6 +148,9 @@ class State(msgspec.Struct):
             carried.agent_launches + self.launches,
         )
 
+    def agent_id(self, agent: Operation) -> str:
+        return f"{self.run_id}:{agent.number}"
+
     def ancestors(self, operation: Operation) -> list[Operation]:
         """Its parent first."""
         line = []

@@ -1,6 +1,7 @@
 """What model work has cost."""
 
 from piewf_protocol.base import Message
+from piewf_protocol.budget import Dimension
 
 
 class Accounting(Message, frozen=True, omit_defaults=False):
@@ -43,3 +44,12 @@ class Usage(Message, frozen=True, omit_defaults=False):
     cost_usd: float = 0.0
     duration_ms: int = 0
     agent_launches: int = 0
+
+
+def used(usage: Usage, dimension: Dimension) -> int | float:
+    return {
+        "tokens": usage.tokens,
+        "costUsd": usage.cost_usd,
+        "durationMs": usage.duration_ms,
+        "agentLaunches": usage.agent_launches,
+    }[dimension]

@@ -9,7 +9,7 @@ from piewf_protocol.methods import GetTree, Pause, Stop
 from piewfd.programs.program import Call
 from piewfd.runs.archive import read_events
 from piewfd.runs.play.identity import Identities
-from piewfd.views.lifecycle import apply_aloud
+from piewfd.views.notices.lifecycle import apply_aloud
 from piewfd.views.state import State
 from tests.support.children import Child, get
 from tests.support.pi import install_shim, print_mode, tool

@@ -8,8 +8,8 @@ from msgspec.structs import replace
 
 from piewf_protocol.results import Obstacle
 from piewfd.runs.archive import read_record
-from piewfd.views.status import STALLED_MS
-from piewfd.views.why import Surroundings, reasons
+from piewfd.views.operation import STALLED_MS
+from piewfd.views.status.why import Surroundings, reasons
 from tests.support.world import PIEWFCTL, until
 
 FAN_OUT = "await Promise.all(Array.from({length: args}, (_, i) => agent(`@hold all\\n${i}`, {label: `a${i}`})))"

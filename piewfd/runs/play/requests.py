@@ -9,7 +9,7 @@ from piewf_protocol import events
 from piewf_protocol.events import Event, OperationRequested, Payload
 from piewfd.programs.program import Call, Entered, Left, Log, Nulled, Phase
 from piewfd.runs.play.identity import Identity
-from piewfd.views.failures import discreet
+from piewfd.views.failures.messages import discreet
 
 _TITLE_LENGTH = 60
 _LABEL_LENGTH = 200

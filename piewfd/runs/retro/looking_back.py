@@ -19,7 +19,7 @@ from piewfd.store.layout import LOG
 from piewfd.store.logfile import Reader
 from piewfd.system.changes import Changes
 from piewfd.system.race import first_of
-from piewfd.views.directory.fold import course_of
+from piewfd.views.dump.fold import course_of
 
 _NO_BUDGET = Failure(Code.BUDGET_EXHAUSTED, "The run's budget is used up.")
 

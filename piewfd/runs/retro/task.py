@@ -6,9 +6,9 @@ from piewf_protocol.base import Json
 from piewf_protocol.host import SPAWN_TOOL
 from piewf_protocol.scope import RETRO
 from piewfd.programs.program import Call
-from piewfd.views.directory.course import Course
-from piewfd.views.directory.retro import figures_of
-from piewfd.views.directory.visit import Visit
+from piewfd.views.dump.course import Course
+from piewfd.views.dump.retro import figures_of
+from piewfd.views.dump.visit import Visit
 
 _TIMEOUT_MS = 600_000
 _STAGES = 80

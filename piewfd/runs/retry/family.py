@@ -7,7 +7,7 @@ from piewf_protocol.events import Cut
 from piewf_protocol.states import ENDED
 from piewfd.runs.archive import Record
 from piewfd.runs.supervisor import Supervisor
-from piewfd.views.steps import step
+from piewfd.views.next_step import step
 
 
 @dataclass(frozen=True)

@@ -20,7 +20,7 @@ from piewfd.runs.retry.draft import draft_heir, finished
 from piewfd.runs.retry.heritage import Heritage
 from piewfd.runs.retry.inheritance import inherit
 from piewfd.runs.services import Services
-from piewfd.views.changes.ledger import accounts_of
+from piewfd.views.diff.ledger import accounts_of
 from piewfd.views.points import Settled, choices, find, points_in
 from piewfd.views.state import State
 

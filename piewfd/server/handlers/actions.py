@@ -17,10 +17,10 @@ from piewfd.runs.archive import Record
 from piewfd.runs.launch.footing import read_ground
 from piewfd.runs.supervisor import Supervisor
 from piewfd.server.handlers.guards import require_owner
-from piewfd.server.handlers.naming import agent_named
 from piewfd.server.peer import Peer, RunningAction
+from piewfd.views.agents.lookup import agent_named
+from piewfd.views.agents.records import Recorder
 from piewfd.views.operation import Operation
-from piewfd.views.records import Recorder
 
 
 class _Target(NamedTuple):

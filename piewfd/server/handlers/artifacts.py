@@ -10,13 +10,13 @@ from piewf_protocol.tree import STREAMS, Artifact, ArtifactKind
 from piewfd.runs.archive import Record
 from piewfd.runs.legacy import ReadOnly
 from piewfd.runs.supervisor import Supervisor
-from piewfd.server.handlers.naming import agent_named
 from piewfd.server.handlers.printing import send_output
 from piewfd.server.peer import Peer
-from piewfd.views import legacy
+from piewfd.views.agents.lookup import agent_named
+from piewfd.views.agents.transcript import as_markdown
 from piewfd.views.operation import Operation
-from piewfd.views.transcript import as_markdown
-from piewfd.views.tree import artifacts_of
+from piewfd.views.status import legacy
+from piewfd.views.status.tree import artifacts_of
 
 
 async def artifact(request: GetArtifact, peer: Peer, supervisor: Supervisor) -> Artifact:

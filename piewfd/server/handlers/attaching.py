@@ -15,8 +15,8 @@ from piewfd.runs.archive import Record
 from piewfd.runs.run import Run
 from piewfd.runs.supervisor import Supervisor
 from piewfd.server.handlers.guards import require_owner
-from piewfd.server.handlers.naming import agent_named
 from piewfd.server.peer import Peer
+from piewfd.views.agents.lookup import agent_named
 from piewfd.views.operation import Operation
 from piewfd.views.state import State
 
@@ -24,7 +24,7 @@ from piewfd.views.state import State
 async def attach(request: Attach, peer: Peer, supervisor: Supervisor) -> Attached:
     env = (await peer.caller(request.context)).env
     record, agent, run = await _find(request, supervisor)
-    id, title = f"{record.state.run_id}:{agent.number}", agent.caption
+    id, title = record.state.agent_id(agent), agent.caption
     if run and _is_going(record.state, agent):
         visit = Visit(env, supervisor.services.premises.runtime)
         with peer.patience(), run.visits.receive(agent.path, visit):

@@ -16,7 +16,7 @@ from piewfd.server.handlers.looking import fresh
 from piewfd.server.peer import Peer
 from piewfd.server.session.attendant import Attendant
 from piewfd.system.channel import PEER_GONE
-from piewfd.views import news
+from piewfd.views.notices import news
 
 
 async def attend(request: Attend, peer: Peer, supervisor: Supervisor) -> None:

@@ -18,9 +18,9 @@ from piewfd.server.handlers import exporting, looking, picturing
 from piewfd.server.peer import Peer
 from piewfd.settings import files
 from piewfd.system.clock import now
-from piewfd.views.failures import discreet
+from piewfd.views.failures.messages import discreet
+from piewfd.views.status.glance import glance
 from piewfd.views.timeline.chart import Chart
-from piewfd.views.timeline.glance import glance
 from piewfd.web.site import Site
 
 

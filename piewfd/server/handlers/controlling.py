@@ -10,10 +10,10 @@ from piewfd.operations.remote.fitness import is_remote, not_remote
 from piewfd.runs.deletion import Deleter
 from piewfd.runs.supervisor import Supervisor
 from piewfd.server.handlers.guards import require_owner, wrong_state
-from piewfd.server.handlers.naming import agent_named
 from piewfd.server.peer import Peer
 from piewfd.system.clock import now
-from piewfd.views.status import agent_status
+from piewfd.views.agents.lookup import agent_named
+from piewfd.views.status.run import agent_status
 
 
 async def pause(request: Pause, peer: Peer, supervisor: Supervisor) -> RunResult:

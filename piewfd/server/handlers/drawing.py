@@ -21,7 +21,7 @@ from piewfd.views.drawing.dot import wrapped
 from piewfd.views.drawing.graph import draw_graph, draw_trail
 from piewfd.views.drawing.script import draw_tree
 from piewfd.views.drawing.trail import trail_of
-from piewfd.views.tree import tree
+from piewfd.views.status.tree import tree
 
 _MOST_OPERATIONS = 200
 

@@ -17,8 +17,8 @@ from piewfd.store import blobs
 from piewfd.store.layout import LOG
 from piewfd.store.logfile import Reader
 from piewfd.system.files import private
-from piewfd.views.directory.fold import files_of
-from piewfd.views.directory.values import File
+from piewfd.views.dump.fold import files_of
+from piewfd.views.dump.values import File
 
 
 async def dump(request: Dump, peer: Peer, supervisor: Supervisor) -> Dumped:

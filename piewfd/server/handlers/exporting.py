@@ -20,7 +20,7 @@ from piewfd.runs.archive import Record
 from piewfd.runs.supervisor import Supervisor
 from piewfd.server.handlers import artifacts, diffing, picturing
 from piewfd.server.peer import Peer
-from piewfd.views.changes.patches import files_in, folded
+from piewfd.views.diff.patches import files_in, folded
 from piewfd.web.concealment import Concealer
 from piewfd.web.report import Answer, Question, write_report
 

@@ -6,9 +6,9 @@ from contextlib import contextmanager
 from piewf_protocol.errors import Code, Failure, WorkflowError
 from piewf_protocol.methods import Context
 from piewf_protocol.states import ENDED, RESUMABLE
-from piewfd.views.obstacles import resuming
+from piewfd.views.next_step import step
 from piewfd.views.state import State
-from piewfd.views.steps import step
+from piewfd.views.status.obstacles import resuming
 
 
 @contextmanager

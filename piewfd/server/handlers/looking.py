@@ -17,11 +17,11 @@ from piewfd.server.handlers.guards import require_owner
 from piewfd.server.peer import Peer
 from piewfd.store.legacy.files import completed_paths
 from piewfd.system.clock import now
-from piewfd.views import legacy
-from piewfd.views import status as views
 from piewfd.views.state import State
-from piewfd.views.tree import tree
-from piewfd.views.why import Surroundings, reasons
+from piewfd.views.status import legacy
+from piewfd.views.status import run as views
+from piewfd.views.status.tree import tree
+from piewfd.views.status.why import Surroundings, reasons
 
 _SMALL_TREE = 200  # a larger one would hold up the event loop
 

@@ -20,10 +20,11 @@ from piewfd.server.peer import Peer
 from piewfd.server.session.shadow import Shadow
 from piewfd.store import blobs
 from piewfd.system.clock import now
-from piewfd.views import news, status
-from piewfd.views.failures import brief
-from piewfd.views.obstacles import question_obstacle
-from piewfd.views.tree import tree
+from piewfd.views.failures.messages import brief
+from piewfd.views.notices import news
+from piewfd.views.status.obstacles import question_obstacle
+from piewfd.views.status.run import result, summary
+from piewfd.views.status.tree import tree
 
 _GLANCE = 40
 _FRAME_SECONDS = 0.1
@@ -140,7 +141,7 @@ class Attendant:
         run, directory = shadow.state, shadow.directory
         fresh = {seq for seq in news.unheard(run) if (run.run_id, seq) not in self._told}
         self._told.update((run.run_id, seq) for seq in fresh)
-        about = msgspec.structs.replace(status.summary(run, directory), error=brief(run.error))
+        about = msgspec.structs.replace(summary(run, directory), error=brief(run.error))
         of_run = partial(News, about, foreground=run.footing.launch_mode == "foreground")
         if (outcome := news.outcome_news(run)) in fresh:
             return [of_run(outcome, result=_brief_result(shadow))]
@@ -155,5 +156,5 @@ class Attendant:
 def _brief_result(shadow: Shadow) -> RunResult:
     """Blocks."""
     value = blobs.read(shadow.directory, shadow.state.value) if shadow.state.value else None
-    result = status.result(shadow.state, shadow.directory, value)
-    return msgspec.structs.replace(result, value=msgspec.UNSET) if (result.result_bytes or 0) > INLINE_LIMIT else result
+    whole = result(shadow.state, shadow.directory, value)
+    return msgspec.structs.replace(whole, value=msgspec.UNSET) if (whole.result_bytes or 0) > INLINE_LIMIT else whole

@@ -6,7 +6,7 @@ from piewf_protocol.events import RunCreated
 from piewf_protocol.session import Lifecycle
 from piewfd.store.layout import LOG
 from piewfd.store.logfile import Reader
-from piewfd.views import lifecycle
+from piewfd.views.notices import lifecycle
 from piewfd.views.state import State
 
 

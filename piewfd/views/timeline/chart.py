@@ -8,12 +8,12 @@ from piewf_protocol import events
 from piewf_protocol.events import Event
 from piewf_protocol.states import AT_REST, ENDED, OperationState
 from piewf_protocol.timeline import CostPoint, LogLine, Timeline, ToolSpan
-from piewfd.views.failures import brief, discreet
-from piewfd.views.nulls import nulls
-from piewfd.views.obstacles import obstacles
+from piewfd.views.failures.messages import brief, discreet
+from piewfd.views.failures.nulls import nulls
 from piewfd.views.operation import Operation
 from piewfd.views.state import State
-from piewfd.views.status import is_stalled, summary, worktrees
+from piewfd.views.status.obstacles import obstacles
+from piewfd.views.status.run import summary, worktrees
 from piewfd.views.timeline.commits import Commits
 from piewfd.views.timeline.lanes import Phase, Track, phase_id
 from piewfd.views.timeline.lulls import Lulls
@@ -82,7 +82,7 @@ class Chart:
             costs=self._costs.since(after),
             lines=self._lines.since(after),
             last=next(awaited, self._precedence.last_of(None)),
-            stalled=[each.path for each in running if each.request.kind == "agent" and is_stalled(each, now)],
+            stalled=[each.path for each in running if each.is_stalled(now)],
             description=created.description,
             budget=state.budget.limits,
             waiting_on=list(obstacles(state)),

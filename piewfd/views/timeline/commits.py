@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 
 from piewf_protocol.events import Payload, StageStarted
 from piewf_protocol.scope import Scope
-from piewfd.views.directory.names import line_of
+from piewfd.views.dump.names import line_of
 from piewfd.views.timeline.lanes import Track
 
 

@@ -10,9 +10,9 @@ from piewf_protocol.events import Payload, PhaseEntered
 from piewf_protocol.states import OperationState
 from piewf_protocol.timeline import Doing, Lane, Stretch
 from piewf_protocol.tree import NodeKind
-from piewfd.views.failures import discreet
+from piewfd.views.failures.messages import discreet
 from piewfd.views.operation import Operation
-from piewfd.views.tree import artifacts_of
+from piewfd.views.status.tree import artifacts_of
 
 _DEPTH_LIMIT = 12
 _ERROR_LENGTH = 16 * 1024

@@ -5,7 +5,7 @@ from typing import get_args
 from msgspec import Struct
 
 from piewf_protocol import events
-from piewfd.views.directory import shapes
+from piewfd.views.dump import shapes
 from tests.support.dumps import documented
 
 EVENTS = {kind.__struct_config__.tag: kind for kind in get_args(events.Event)}

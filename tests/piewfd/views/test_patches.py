@@ -5,7 +5,7 @@ import subprocess
 
 import pytest
 
-from piewfd.views.changes.patches import folded
+from piewfd.views.diff.patches import folded
 
 NAMES = ["plain", "with space", 'quo"té', "dir/inner"]
 LINES = [b"\n", b"same\n", b"caf\xe9\r\n", b"-- a\n", b"++ b\n", b"\\ c\n", b"@@ -1 +1 @@\n", b"diff --git a/x b/x\n"]

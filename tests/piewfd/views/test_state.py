@@ -5,8 +5,9 @@ import pytest
 
 from piewf_protocol import events
 from piewf_protocol.states import OPERATION_MOVES, RUN_MOVES, OperationState, RunState
+from piewfd.views.operation import STALLED_MS
 from piewfd.views.state import State
-from piewfd.views.status import STALLED_MS, status
+from piewfd.views.status.run import status
 from tests.support.events import created
 
 AGENT = events.OperationRequested(path="a", kind="agent", digest="", title="", request=events.Payload())

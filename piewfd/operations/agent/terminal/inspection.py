@@ -14,9 +14,9 @@ from piewfd.operations.agent.host.process import with_our_modules
 from piewfd.operations.agent.outfit import Equipment
 from piewfd.operations.agent.trust import catalog_anew, second_opinion
 from piewfd.store.journal import Journal
+from piewfd.views.agents.transcript import end_of
 from piewfd.views.operation import Operation
 from piewfd.views.state import State
-from piewfd.views.transcript import end_of
 
 _READING_TOOLS = ("read", "grep", "find", "ls")
 _NO_MCP_TOOLS = "mcp__"  # Pi lets all of those past a list that has no such name

@@ -11,7 +11,7 @@ from piewfd.programs.graph.machine.loom import OperationFailed
 from piewfd.programs.graph.machine.outcomes import Outcome, failed
 from piewfd.programs.graph.machine.stage import Stage
 from piewfd.programs.program import Noted
-from piewfd.views.signatures import class_of_provider_error
+from piewfd.views.failures.signatures import class_of_provider_error
 
 _LONGEST_DELAY_MS = 60_000
 

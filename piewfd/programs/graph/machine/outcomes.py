@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from piewf_protocol.base import Json
 from piewf_protocol.errors import Code, Failure
 from piewf_protocol.stages import FailureClass, StageFailure, StageStatus
-from piewfd.views.signatures import signed
+from piewfd.views.failures.signatures import signed
 
 
 class GraphFailed(Exception):

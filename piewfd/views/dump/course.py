@@ -3,10 +3,10 @@
 from abc import ABC, abstractmethod
 
 from piewf_protocol.events import Event, Worktree
-from piewfd.views.directory.names import Names
-from piewfd.views.directory.shapes import Checkpoint, timestamp
-from piewfd.views.directory.values import Values
-from piewfd.views.directory.visit import Visit
+from piewfd.views.dump.names import Names
+from piewfd.views.dump.shapes import Checkpoint, timestamp
+from piewfd.views.dump.values import Values
+from piewfd.views.dump.visit import Visit
 from piewfd.views.state import State
 
 

@@ -38,7 +38,7 @@ class Recorder(msgspec.Struct, frozen=True):
         run = self.run
         is_cut_off = agent.state == "cancelled" or run.state in ENDED
         return _without_blanks(
-            id=f"{run.run_id}:{agent.number}" if agent.request.parent else run.run_id,
+            id=run.agent_id(agent) if agent.request.parent else run.run_id,
             name=agent.display_label,
             label=agent.request.label,
             state=agent.state if agent.outcome else "stopped" if is_cut_off else "running",
@@ -50,12 +50,12 @@ class Recorder(msgspec.Struct, frozen=True):
         asker = run.operations.get(agent.request.parent or "")
         setup = self._setup(agent, agent.attempts[-1] if agent.attempts else None)
         return _without_blanks(
-            id=f"{run.run_id}:{agent.number}",
+            id=run.agent_id(agent),
             name=agent.display_label,
             label=agent.request.label,
             path=agent.path,
             state=agent.state,
-            parentId=parent and f"{run.run_id}:{parent.number}",
+            parentId=parent and run.agent_id(parent),
             structuralPath=agent.structural_path,
             parentBreadcrumb=asker and asker.caption,
             worktreeOwner=agent.worktree,

@@ -12,11 +12,10 @@ from piewf_protocol.scope import OperationKind
 from piewf_protocol.states import AT_REST, ENDED
 from piewf_protocol.tree import Advice, Reason
 from piewfd.system.clock import local_time
-from piewfd.views.failures import discreet
-from piewfd.views.nulls import null_count, nulls
+from piewfd.views.failures.messages import discreet
+from piewfd.views.failures.nulls import null_count, nulls
 from piewfd.views.operation import Operation
 from piewfd.views.state import State
-from piewfd.views.status import is_stalled
 
 _MOST_NAMED = 5
 _PERSONAL = {"checkpoint", "ask", "proposal", "budget", "pause", "environment", "storage"}
@@ -133,7 +132,7 @@ def _option(flag: str, value: str | None) -> list[str]:
 
 def _stalls(run: State, now: int) -> Iterator[Reason]:
     for agent in _at_work(run):
-        if agent.request.kind == "agent" and is_stalled(agent, now):
+        if agent.is_stalled(now):
             tools = f", in {', '.join(agent.tools_running.values())}" if agent.tools_running else ""
             message = f"No word from {_named(agent)} for {(now - agent.last_event_at) // 60_000} minutes{tools}."
             restart = _advice("To go on from its last finished turn", "restart", run, str(agent.number))

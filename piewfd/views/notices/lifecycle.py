@@ -74,11 +74,11 @@ def _of_operation(run: State, operation: Operation, was: OperationState | None, 
         above = run.ancestors(operation)
         functions = [each.caption for each in reversed(above) if each.request.kind == "function"]
         agent = {
-            "agentId": f"{run.run_id}:{operation.number}",
+            "agentId": run.agent_id(operation),
             "displayLabel": operation.display_label or "agent",
             "role": operation.role,
             "structuralPath": operation.structural_path,
-            "parentId": next((f"{run.run_id}:{each.number}" for each in above if each.request.kind == "agent"), None),
+            "parentId": next((run.agent_id(each) for each in above if each.request.kind == "agent"), None),
             "parentBreadcrumb": " > ".join(functions) or None,
             "worktreeOwner": operation.worktree and _owner(operation.worktree),
         }

@@ -5,9 +5,9 @@ from collections import Counter
 from piewf_protocol.events import Nulled
 from piewf_protocol.results import NullFailure, Nulls
 from piewf_protocol.states import ENDED
-from piewfd.views.failures import brief
+from piewfd.views.failures.messages import brief
+from piewfd.views.next_step import step
 from piewfd.views.state import State
-from piewfd.views.steps import step
 
 _LISTED = 16
 

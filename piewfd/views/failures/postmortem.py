@@ -1,17 +1,15 @@
 """What to tell of a failed run, so that the next step is plain."""
 
-import shlex
 from pathlib import Path
 
 import msgspec
 
-from piewf_protocol.errors import Code, Failure
+from piewf_protocol.errors import Failure
 from piewf_protocol.results import AgentReference, Artifacts, Postmortem, RetryAdvice
 from piewf_protocol.scope import BRANCHES
 from piewfd.store.layout import LOG
 from piewfd.views.operation import Operation
 from piewfd.views.state import State
-from piewfd.views.steps import step
 
 _LIST_LIMIT = 16
 _SIZE_LIMIT = 3584
@@ -61,7 +59,7 @@ def _fan_out(operation: Operation) -> object:
 def _reference(run: State, agent: Operation, directory: Path | None = None) -> AgentReference:
     last = agent.attempts[-1] if directory and agent.attempts else None
     return AgentReference(
-        id=f"{run.run_id}:{agent.number}",
+        id=run.agent_id(agent),
         structural_path=agent.structural_path,
         label=agent.label,
         role=agent.role,
@@ -70,39 +68,3 @@ def _reference(run: State, agent: Operation, directory: Path | None = None) -> A
         transport=last.transport if last else None,
         session=last.session if last else None,
     )
-
-
-def with_rerun_advice(run: State, error: Failure) -> Failure:
-    """A nonzero exit or a rejection is a result, so a plain retry would reuse it and fail in the same way."""
-    if error.code not in (Code.SCRIPT_ERROR, Code.GRAPH_FAILED):
-        return error
-    work = [operation for operation in run.operations.values() if not operation.is_bookkeeping]
-    only_reused = bool(work) and all(operation.reused_from for operation in work)
-    gates = _last_gates(run, work) or ([each for each in work if _said_no(each)][-1:] if only_reused else [])
-    if gates := gates[:_LIST_LIMIT]:
-        titles = " and ".join(f"`{gate.request.title}`" for gate in gates)
-        paths = [gate.path for gate in gates]
-        retry = step("retry", run, *(f"--rerun {shlex.quote(path)}" for path in paths), rerun=paths)
-        return error.advising(f"\nA plain retry would reuse the answer of {titles}. To ask again: ", retry)
-    if only_reused:
-        words = "\nNothing ran anew. Edit the script, or name what to rerun; to see the paths: "
-        return error.advising(words, step("plan", run, "--plan"))
-    return error
-
-
-def _last_gates(run: State, work: list[Operation]) -> list[Operation]:
-    """Those that said no with no work asked for after them: in the whole run, or in a scope that failed."""
-    last_in_frame = {operation.request.place: operation for operation in work}
-
-    def is_last(gate: Operation) -> bool:
-        frame = gate.request.place
-        latest = last_in_frame[frame] if frame in run.failed_frames else work[-1]
-        return gate.outcome is not None and gate.outcome.seq > latest.request.seq
-
-    return [operation for operation in work if _said_no(operation) and is_last(operation)]
-
-
-def _said_no(operation: Operation) -> bool:
-    if operation.request.kind == "checkpoint" and operation.value:
-        return msgspec.json.encode(operation.value.value) == b'"rejected"'
-    return operation.exit_code != 0

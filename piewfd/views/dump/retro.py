@@ -5,12 +5,12 @@ from collections.abc import Iterator
 from msgspec.structs import replace
 
 from piewf_protocol.states import ENDED
-from piewfd.views.directory import shapes
-from piewfd.views.directory.course import Course
-from piewfd.views.directory.nodes import of_agent
-from piewfd.views.directory.run import blueprint_of
-from piewfd.views.directory.values import File, json_file
-from piewfd.views.directory.visit import Visit
+from piewfd.views.dump import shapes
+from piewfd.views.dump.course import Course
+from piewfd.views.dump.nodes import of_agent
+from piewfd.views.dump.run import blueprint_of
+from piewfd.views.dump.values import File, json_file
+from piewfd.views.dump.visit import Visit
 
 
 def figures_of(course: Course) -> shapes.Retro:

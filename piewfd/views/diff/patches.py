@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
 from piewf_protocol.results import FileChange
-from piewfd.views.changes.hunks import combined
+from piewfd.views.diff.hunks import combined
 
 _FILE = re.compile(rb"^(?=diff --git )", re.MULTILINE)
 _BODY = re.compile(rb"^(?=@@ |GIT binary patch$)", re.MULTILINE)

@@ -10,14 +10,14 @@ from msgspec.structs import replace
 from piewf_protocol import events
 from piewf_protocol.events import Event, Payload, StageFinished, Worktree
 from piewf_protocol.scope import BRANCHES, FAN_OUTS, Place, Scope, is_retro, worktree_of
-from piewfd.views.directory.course import Course
-from piewfd.views.directory.names import folder_of
-from piewfd.views.directory.shapes import BranchResult
-from piewfd.views.directory.values import Values
-from piewfd.views.directory.visit import Visit
-from piewfd.views.failures import discreet
+from piewfd.views.dump.course import Course
+from piewfd.views.dump.names import folder_of
+from piewfd.views.dump.shapes import BranchResult
+from piewfd.views.dump.values import Values
+from piewfd.views.dump.visit import Visit
+from piewfd.views.failures.messages import discreet
+from piewfd.views.failures.signatures import signed
 from piewfd.views.operation import Operation, Outcome
-from piewfd.views.signatures import signed
 from piewfd.views.state import State
 
 

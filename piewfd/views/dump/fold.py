@@ -4,13 +4,13 @@ from collections.abc import Iterator
 
 from piewf_protocol.events import Event, RunCreated
 from piewf_protocol.states import ENDED
-from piewfd.views.directory import run
-from piewfd.views.directory.course import Course
-from piewfd.views.directory.graph import GraphCourse
-from piewfd.views.directory.nodes import files_of_visit
-from piewfd.views.directory.retro import files_of_retro
-from piewfd.views.directory.script import ScriptCourse
-from piewfd.views.directory.values import File, Values, json_file
+from piewfd.views.dump import run
+from piewfd.views.dump.course import Course
+from piewfd.views.dump.graph import GraphCourse
+from piewfd.views.dump.nodes import files_of_visit
+from piewfd.views.dump.retro import files_of_retro
+from piewfd.views.dump.script import ScriptCourse
+from piewfd.views.dump.values import File, Values, json_file
 from piewfd.views.files import Unpack
 from piewfd.views.state import State
 

@@ -17,11 +17,11 @@ from piewf_protocol.scope import Scope, scope_path
 from piewf_protocol.states import ENDED, OperationState
 from piewf_protocol.tree import ArtifactKind, Node, NodeKind, ToolCall, Tree
 from piewf_protocol.usage import Accounting
-from piewfd.views.failures import brief, discreet
-from piewfd.views.obstacles import obstacles
+from piewfd.views.failures.messages import brief, discreet
 from piewfd.views.operation import Operation
 from piewfd.views.state import State
-from piewfd.views.status import is_stalled, summary, worktrees
+from piewfd.views.status.obstacles import obstacles
+from piewfd.views.status.run import summary, worktrees
 
 _DEPTH_LIMIT = 12  # a recursive script can nest far deeper than anyone can read
 _COMMAND_LENGTH = 500
@@ -220,13 +220,13 @@ class _Painter:
             return replace(
                 node,
                 accounting=operation.spent,
-                agent_id=f"{self.run.run_id}:{operation.number}",
+                agent_id=self.run.agent_id(operation),
                 model=operation.model,
                 role=operation.role,
                 attempt=len(operation.attempts) or None,
                 tool_calls=[ToolCall(*call) for call in operation.tools_running.items()],
                 last_event_at=operation.last_event_at,
-                stalled=is_stalled(operation, self.now),
+                stalled=operation.is_stalled(self.now),
                 attached=operation.attached,
             )
         if request.kind == "shell":

@@ -9,10 +9,10 @@ from piewf_protocol.base import Json
 from piewf_protocol.events import RunCreated
 from piewf_protocol.graph import Blueprint, Configuration
 from piewfd.store.layout import run_directory
-from piewfd.views.directory import shapes
-from piewfd.views.directory.course import Course
-from piewfd.views.directory.values import File, Values, json_file
-from piewfd.views.directory.visit import Visit
+from piewfd.views.dump import shapes
+from piewfd.views.dump.course import Course
+from piewfd.views.dump.values import File, Values, json_file
+from piewfd.views.dump.visit import Visit
 
 
 def at_launch(created: RunCreated, values: Values) -> Iterator[File]:

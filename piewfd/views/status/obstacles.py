@@ -11,10 +11,10 @@ from piewf_protocol.errors import NextStep
 from piewf_protocol.events import QuestionAsked
 from piewf_protocol.governor import Delay
 from piewf_protocol.results import Obstacle
-from piewf_protocol.usage import Usage
+from piewf_protocol.usage import used
 from piewfd.system.clock import local_time
+from piewfd.views.next_step import step
 from piewfd.views.state import State
-from piewfd.views.steps import step
 
 
 def obstacles(run: State) -> Iterator[Obstacle]:
@@ -39,15 +39,6 @@ def obstacles(run: State) -> Iterator[Obstacle]:
     held = [agent for path in run.running if (agent := run.operations[path]).attached == "held"]
     for number in sorted(agent.number for agent in held):
         yield Obstacle("hold", f"A person holds agent {number} in a terminal. It goes on when they quit that Pi.")
-
-
-def used(usage: Usage, dimension: Dimension) -> int | float:
-    return {
-        "tokens": usage.tokens,
-        "costUsd": usage.cost_usd,
-        "durationMs": usage.duration_ms,
-        "agentLaunches": usage.agent_launches,
-    }[dimension]
 
 
 def resuming(run: State) -> NextStep:

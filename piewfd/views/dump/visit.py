@@ -5,8 +5,8 @@ from pathlib import PurePath
 
 from piewf_protocol.events import Payload, StageFinished, StageStarted
 from piewf_protocol.usage import Accounting
-from piewfd.views.directory import shapes
-from piewfd.views.directory.values import Values
+from piewfd.views.dump import shapes
+from piewfd.views.dump.values import Values
 from piewfd.views.operation import Operation
 
 

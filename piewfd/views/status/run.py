@@ -10,15 +10,13 @@ from piewf_protocol.events import OperationCompleted
 from piewf_protocol.results import AgentStatus, DryRun, RunResult, Status, Summary, WorktreeSummary
 from piewf_protocol.states import ENDED
 from piewfd.store.layout import RESULT, RETRO
+from piewfd.views.failures.nulls import nulls
+from piewfd.views.failures.postmortem import postmortem
 from piewfd.views.files import pretty
-from piewfd.views.news import delivery
-from piewfd.views.nulls import nulls
-from piewfd.views.obstacles import obstacles
+from piewfd.views.notices.news import delivery
 from piewfd.views.operation import Operation
-from piewfd.views.postmortem import postmortem
 from piewfd.views.state import State
-
-STALLED_MS = 10 * 60 * 1000
+from piewfd.views.status.obstacles import obstacles
 
 
 def status(run: State, directory: Path, now: int | None = None, *, attended: bool = False) -> Status:
@@ -128,14 +126,10 @@ def worktrees(run: State) -> list[WorktreeSummary]:
     ]
 
 
-def is_stalled(agent: Operation, now: int) -> bool:
-    return agent.state == "running" and agent.attachment != "held" and now - agent.last_event_at > STALLED_MS
-
-
 def agent_status(run: State, agent: Operation, directory: Path, now: int | None) -> AgentStatus:
     turn, parent = agent.request.turn, run.parent_agent(agent.request)
     return AgentStatus(
-        id=f"{run.run_id}:{agent.number}",
+        id=run.agent_id(agent),
         path=agent.path,
         state=agent.state,
         accounting=agent.spent,
@@ -146,14 +140,14 @@ def agent_status(run: State, agent: Operation, directory: Path, now: int | None)
         model=agent.model,
         attempt=len(agent.attempts) or None,
         activity=", ".join(agent.tools_running.values()) or None,
-        stalled=is_stalled(agent, now or 0),
+        stalled=agent.is_stalled(now or 0),
         reused_from=agent.reused_from,
         transcript=f"{directory}/{agent.attempts[-1].transcript}" if agent.attempts else None,
         error=agent.error,
         attached=agent.attached,
         handle=turn.handle if turn else None,
         turn=turn.number if turn else None,
-        parent_id=f"{run.run_id}:{parent.number}" if parent else None,
+        parent_id=run.agent_id(parent) if parent else None,
         queue=agent.trip.dispatch.queue if agent.trip else None,
         worker=agent.trip.worker if agent.trip else None,
     )

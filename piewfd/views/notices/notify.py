@@ -5,8 +5,8 @@ from pathlib import Path
 from piewf_protocol.base import Json
 from piewf_protocol.results import Obstacle
 from piewf_protocol.states import ENDED
-from piewfd.views.obstacles import obstacles
 from piewfd.views.state import State
+from piewfd.views.status.obstacles import obstacles
 
 _FOR_A_PERSON = ("checkpoint", "ask", "proposal", "budget", "environment", "login", "quota", "daily_cost_usd")
 _PROBED = ("login", "quota")

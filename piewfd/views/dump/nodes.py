@@ -5,10 +5,10 @@ from collections.abc import Iterator
 
 from piewf_protocol.base import Json
 from piewf_protocol.events import Payload
-from piewfd.views.directory import shapes
-from piewfd.views.directory.names import kept_path
-from piewfd.views.directory.values import File, Values, json_file
-from piewfd.views.directory.visit import Visit
+from piewfd.views.dump import shapes
+from piewfd.views.dump.names import kept_path
+from piewfd.views.dump.values import File, Values, json_file
+from piewfd.views.dump.visit import Visit
 from piewfd.views.operation import Operation
 
 _TOO_LARGE = b"# A patch of over 10 MB belongs here. It is on the run's branch, but not in its log.\n"

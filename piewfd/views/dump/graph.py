@@ -3,11 +3,11 @@
 from piewf_protocol import events
 from piewf_protocol.events import Event, Worktree
 from piewf_protocol.scope import Scope, is_of_graph, worktree_of
-from piewfd.views.directory.course import Course
-from piewfd.views.directory.names import folder_of, line_of
-from piewfd.views.directory.shapes import STATUSES, BranchResult
-from piewfd.views.directory.values import Values
-from piewfd.views.directory.visit import Visit
+from piewfd.views.dump.course import Course
+from piewfd.views.dump.names import folder_of, line_of
+from piewfd.views.dump.shapes import STATUSES, BranchResult
+from piewfd.views.dump.values import Values
+from piewfd.views.dump.visit import Visit
 from piewfd.views.state import State
 
 

@@ -1,0 +1,48 @@
+"""Advice for a run that a plain retry would only fail again: what to name with `--rerun`."""
+
+import shlex
+
+import msgspec
+
+from piewf_protocol.errors import Code, Failure
+from piewfd.views.next_step import step
+from piewfd.views.operation import Operation
+from piewfd.views.state import State
+
+_MOST_GATES = 16
+
+
+def with_rerun_advice(run: State, error: Failure) -> Failure:
+    """A nonzero exit or a rejection is a result, so a plain retry would reuse it and fail in the same way."""
+    if error.code not in (Code.SCRIPT_ERROR, Code.GRAPH_FAILED):
+        return error
+    work = [operation for operation in run.operations.values() if not operation.is_bookkeeping]
+    only_reused = bool(work) and all(operation.reused_from for operation in work)
+    gates = _last_gates(run, work) or ([each for each in work if _said_no(each)][-1:] if only_reused else [])
+    if gates := gates[:_MOST_GATES]:
+        titles = " and ".join(f"`{gate.request.title}`" for gate in gates)
+        paths = [gate.path for gate in gates]
+        retry = step("retry", run, *(f"--rerun {shlex.quote(path)}" for path in paths), rerun=paths)
+        return error.advising(f"\nA plain retry would reuse the answer of {titles}. To ask again: ", retry)
+    if only_reused:
+        words = "\nNothing ran anew. Edit the script, or name what to rerun; to see the paths: "
+        return error.advising(words, step("plan", run, "--plan"))
+    return error
+
+
+def _last_gates(run: State, work: list[Operation]) -> list[Operation]:
+    """Those that said no with no work asked for after them: in the whole run, or in a scope that failed."""
+    last_in_frame = {operation.request.place: operation for operation in work}
+
+    def is_last(gate: Operation) -> bool:
+        frame = gate.request.place
+        latest = last_in_frame[frame] if frame in run.failed_frames else work[-1]
+        return gate.outcome is not None and gate.outcome.seq > latest.request.seq
+
+    return [operation for operation in work if _said_no(operation) and is_last(operation)]
+
+
+def _said_no(operation: Operation) -> bool:
+    if operation.request.kind == "checkpoint" and operation.value:
+        return msgspec.json.encode(operation.value.value) == b'"rejected"'
+    return operation.exit_code != 0

@@ -1,0 +1,1 @@
+"""What a run tells unasked: its Pi session, that Pi's other extensions, and the `notify` command."""
