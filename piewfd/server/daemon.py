@@ -2,6 +2,7 @@
 
 import signal
 import socket
+from functools import partial
 
 import anyio
 import structlog
@@ -12,10 +13,11 @@ from piewf_protocol.errors import WorkflowError
 from piewf_protocol.lock import LISTEN_AGAIN
 from piewfd.operations.confinement import Premises
 from piewfd.runs.archive import Archive
+from piewfd.runs.deletion import apply_retention
 from piewfd.runs.services import Services
 from piewfd.runs.supervisor import Supervisor
 from piewfd.server import connection
-from piewfd.server.handlers import Handlers
+from piewfd.server.handlers.table import dispatcher
 from piewfd.server.instance import Instance, claim_runtime, listening
 from piewfd.store.environments import Environments
 from piewfd.system.systemd import Notifier
@@ -39,9 +41,10 @@ async def run_daemon(instance: Instance, notifier: Notifier) -> None:
                 await services.steward.recall()
                 await supervisor.recover()
                 await services.steward.start(machinery)
+                supervisor.aftercare.append(partial(apply_retention, supervisor))
                 async with anyio.create_task_group() as clients:
                     site = Site(clients, GrantFile(runtime), lambda: _dial(clients, handler))
-                    handler: connection.Handler = Handlers(supervisor, home, address, site).handle
+                    handler: connection.Handler = dispatcher(supervisor, instance, site)
                     clients.start_soon(site.recover)
                     clients.start_soon(_accept, await SocketListener.from_socket(instance.listener), handler)
                     notifier.ready()

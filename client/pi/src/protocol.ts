@@ -14,12 +14,6 @@ export interface Methods {
   "resume": [Resume, RunResult];
   "subagent.run": [RunSubagent, RunResult];
   "subagent.retry": [RetrySubagent, RunResult];
-  "trajectory.open": [OpenPage, PageAddress];
-  "trajectory.close": [ClosePage, Taken];
-  "trajectory.runs": [GetGlances, Glance[]];
-  "trajectory.timeline": [GetTimeline, Timeline];
-  "trajectory.picture": [GetPicture, Picture];
-  "trajectory.report": [Export, Exported];
   "respond": [Respond, Responded];
   "pause": [Pause, RunResult];
   "stop": [Stop, Stopped];
@@ -33,6 +27,13 @@ export interface Methods {
   "action.run": [RunAction, null];
   "action.answer": [AnswerDialog, Taken];
   "action.cancel": [CancelAction, Taken];
+  "hello": [Hello, DaemonInfo];
+  "rpc.discover": [Discover, Record<string, unknown>];
+  "catalog": [GetCatalog, Catalog];
+  "doctor": [Doctor, Report];
+  "aliases": [EditAliases, Aliases];
+  "providers": [GetProviders, Providers];
+  "usage": [GetUsage, UsageReport];
   "status": [GetStatus, Status];
   "tree": [GetTree, Tree];
   "graph": [Draw, Drawing];
@@ -41,15 +42,7 @@ export interface Methods {
   "artifact": [GetArtifact, Artifact];
   "transcript": [GetTranscript, Artifact];
   "list": [List, Listed[]];
-  "wait": [Wait, RunResult];
   "subscribe": [Subscribe, Delivered];
-  "hello": [Hello, DaemonInfo];
-  "rpc.discover": [Discover, Record<string, unknown>];
-  "catalog": [GetCatalog, Catalog];
-  "doctor": [Doctor, Report];
-  "aliases": [EditAliases, Aliases];
-  "providers": [GetProviders, Providers];
-  "usage": [GetUsage, UsageReport];
   "session.attend": [Attend, null];
   "session.acknowledge": [Acknowledge, Taken];
   "session.detach": [Detach, Taken];
@@ -57,6 +50,13 @@ export interface Methods {
   "session.answerTool": [AnswerTool, Taken];
   "plan": [PlanRetry, Plan];
   "check": [Check, Checked];
+  "wait": [Wait, RunResult];
+  "trajectory.open": [OpenPage, PageAddress];
+  "trajectory.close": [ClosePage, Taken];
+  "trajectory.runs": [GetGlances, Glance[]];
+  "trajectory.timeline": [GetTimeline, Timeline];
+  "trajectory.picture": [GetPicture, Picture];
+  "trajectory.report": [Export, Exported];
 }
 
 export interface Notices {

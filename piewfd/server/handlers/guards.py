@@ -6,6 +6,8 @@ from contextlib import contextmanager
 from piewf_protocol.errors import Code, Failure, WorkflowError
 from piewf_protocol.methods import Context
 from piewf_protocol.states import ENDED, RESUMABLE
+from piewfd.runs.archive import Record
+from piewfd.runs.supervisor import Supervisor
 from piewfd.views.next_step import step
 from piewfd.views.state import State
 from piewfd.views.status.obstacles import resuming
@@ -29,6 +31,13 @@ def require_owner(run: State, context: Context, command: str = "status") -> None
         whose = whose if run.created.session_id else "was launched outside Pi. Use"
         message = f"The run {run.short_id} {whose} a terminal: piewfctl {command} {run.short_id}"
         raise WorkflowError(Code.RUN_NOT_FOUND, message)
+
+
+async def open_own(run_id: str, context: Context, supervisor: Supervisor, *, otherwise: Code) -> Record:
+    with not_found_as(otherwise):
+        run = await supervisor.open(run_id)
+        require_owner(run.state, context)
+    return run
 
 
 def require_expected(run: State, expected: str | None) -> None:

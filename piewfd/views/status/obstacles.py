@@ -88,3 +88,8 @@ def question_obstacle(run: State, question: QuestionAsked) -> Obstacle:
 
 def _compact(budget: Budget) -> str:
     return json.dumps(budget, separators=(",", ":"))
+
+
+def storage_obstacle(trouble: str | None) -> Obstacle:
+    """The one obstacle that no log can tell of."""
+    return Obstacle("storage", f"The run's log cannot be written: {trouble}. It goes on by itself once it can be.")

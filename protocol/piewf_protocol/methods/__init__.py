@@ -2,12 +2,12 @@
 
 from piewf_protocol.base import Json
 from piewf_protocol.methods.base import *
-from piewf_protocol.methods.browsing import *
-from piewf_protocol.methods.controlling import *
-from piewf_protocol.methods.looking import *
+from piewf_protocol.methods.control import *
 from piewf_protocol.methods.machine import *
-from piewf_protocol.methods.sessions import *
-from piewf_protocol.methods.starting import *
+from piewf_protocol.methods.read import *
+from piewf_protocol.methods.session import *
+from piewf_protocol.methods.start import *
+from piewf_protocol.methods.trajectory import *
 
 _KINDS: list[type[Method[Json]]] = [*Start.__subclasses__(), *Method.__subclasses__()]
 METHODS = {kind.method: kind for kind in _KINDS if kind is not Start}

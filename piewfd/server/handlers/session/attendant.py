@@ -16,8 +16,8 @@ from piewf_protocol.session import INLINE_LIMIT, Deleted, News, Notice, Progress
 from piewf_protocol.states import AT_REST
 from piewfd.runs.run import Run
 from piewfd.runs.supervisor import Change, Supervisor
+from piewfd.server.handlers.session.shadow import Shadow
 from piewfd.server.peer import Peer
-from piewfd.server.session.shadow import Shadow
 from piewfd.store import blobs
 from piewfd.system.clock import now
 from piewfd.views.failures.messages import brief

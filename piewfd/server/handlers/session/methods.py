@@ -12,9 +12,9 @@ from piewf_protocol.session import Welcome
 from piewf_protocol.states import AT_REST, ENDED
 from piewfd.runs.supervisor import Supervisor
 from piewfd.server.handlers.guards import require_owner
-from piewfd.server.handlers.looking import fresh
+from piewfd.server.handlers.read.summaries import fresh
+from piewfd.server.handlers.session.attendant import Attendant
 from piewfd.server.peer import Peer
-from piewfd.server.session.attendant import Attendant
 from piewfd.system.channel import PEER_GONE
 from piewfd.views.notices import news
 

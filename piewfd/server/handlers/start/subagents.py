@@ -12,12 +12,13 @@ from piewfd.runs.launch.caller import Caller
 from piewfd.runs.subagent.draft import Task, draft_subagent
 from piewfd.runs.supervisor import Supervisor
 from piewfd.server.handlers.guards import require_owner
-from piewfd.server.handlers.looking import started
+from piewfd.server.handlers.start.result import start_once
 from piewfd.server.peer import Peer
 
 
 async def run(request: RunSubagent, peer: Peer, supervisor: Supervisor) -> RunResult:
-    return await _start(Task(request.prompt, request.options, request.worktree), request, peer, supervisor)
+    task = Task(request.prompt, request.options, request.worktree)
+    return await start_once(partial(_create, task), request, peer, supervisor)
 
 
 async def retry(request: RetrySubagent, peer: Peer, supervisor: Supervisor) -> RunResult:
@@ -33,12 +34,7 @@ async def retry(request: RetrySubagent, peer: Peer, supervisor: Supervisor) -> R
     if request.foreground is None:
         request = msgspec.structs.replace(request, foreground=state.footing.launch_mode == "foreground")
     task = msgspec.json.decode(await source.journal.unpack(state.created.args), type=Task)
-    return await _start(task, request, peer, supervisor)
-
-
-async def _start(task: Task, request: RunSubagent | RetrySubagent, peer: Peer, supervisor: Supervisor) -> RunResult:
-    create = partial(_create, task, request, await peer.caller(request.context), supervisor)
-    return await started(request, await supervisor.once(request.idempotency_key, create), peer, supervisor)
+    return await start_once(partial(_create, task), request, peer, supervisor)
 
 
 async def _create(task: Task, request: RunSubagent | RetrySubagent, caller: Caller, supervisor: Supervisor) -> Record:

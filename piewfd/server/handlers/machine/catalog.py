@@ -10,8 +10,7 @@ from piewf_protocol.doctor import Report
 from piewf_protocol.host import Discovered
 from piewf_protocol.methods import Doctor, EditAliases, GetCatalog
 from piewfd.runs.doctor.examination import Examination
-from piewfd.runs.launch.caller import Caller
-from piewfd.runs.launch.footing import Ground, alias_entries, read_ground
+from piewfd.runs.launch.footing import alias_entries, read_ground
 from piewfd.runs.supervisor import Supervisor
 from piewfd.server.peer import Peer
 from piewfd.settings import aliases, files
@@ -48,13 +47,10 @@ async def doctor(request: Doctor, peer: Peer, supervisor: Supervisor) -> Report:
 async def edit_aliases(request: EditAliases, peer: Peer, supervisor: Supervisor) -> Aliases:
     caller = await peer.caller(request.context)
     async with supervisor.locks.on("settings files"):
-        settings = (await _ground(caller, supervisor)).footing.settings
+        ground = await read_ground(caller, caller.choices(), supervisor.services, has_agents=False)
+        settings = ground.footing.settings
         path = Path(caller.cwd, settings.sources.get("modelAliases") or files.global_file(caller.env))
         current = settings.model_aliases
         if request.changes:
             current = await anyio.to_thread.run_sync(aliases.edit, path, current, request.changes)
     return Aliases(str(path), current)
-
-
-async def _ground(caller: Caller, supervisor: Supervisor) -> Ground:
-    return await read_ground(caller, caller.choices(), supervisor.services, has_agents=False)

@@ -30,13 +30,13 @@ async def draw(request: Draw, peer: Peer, supervisor: Supervisor) -> Drawing:
     if [request.run_id, request.script, request.script_path].count(None) != 2:
         raise WorkflowError(Code.INVALID_METADATA, "Give one of `runId`, `script` and `scriptPath`.")
     if request.run_id is not None:
-        return Drawing(await _of_run(await supervisor.open(request.run_id)))
+        return Drawing(await dot_of(await supervisor.open(request.run_id)))
     caller = await peer.caller(request.context)
     submission = Submission(request.script, request.script_path, caller.cwd, caller, caller.choices(), request.args)
     return await _of_file(submission, supervisor.services)
 
 
-async def _of_run(run: Record) -> str:
+async def dot_of(run: Record) -> str:
     state = run.state
     title = f"{wrapped(state.created.name, 80)} ({state.short_id}): {state.state.replace('_', ' ')}"
     if state.created.blueprint is None:

@@ -1,4 +1,4 @@
-"""The methods that set a run going, or say what that would do."""
+"""The methods that set a run going, say what that would do, or wait for its result."""
 
 from typing import Literal
 
@@ -133,3 +133,10 @@ class RetrySubagent(Start, frozen=True, kw_only=True):
     method = "subagent.retry"
     run_id: RunId
     idempotency_key: Name | None = None
+
+
+class Wait(Method[RunResult], frozen=True, kw_only=True):
+    """Answer when the run is at rest."""
+
+    method = "wait"
+    run_id: RunId

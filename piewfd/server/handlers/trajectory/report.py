@@ -4,7 +4,7 @@ The script and its arguments are left out, since the values of `env` and a tool'
 """
 
 import base64
-from collections.abc import Awaitable, Mapping
+from collections.abc import Awaitable
 from pathlib import Path
 
 import anyio
@@ -12,13 +12,17 @@ import msgspec
 
 from piewf_protocol.errors import Code, WorkflowError
 from piewf_protocol.events import Payload
-from piewf_protocol.methods import Export, GetDiff, GetPicture
+from piewf_protocol.methods import Export
 from piewf_protocol.results import Diff, WorktreeDiff
-from piewf_protocol.timeline import Exported, Timeline
+from piewf_protocol.timeline import Exported
 from piewf_protocol.tree import Artifact, ArtifactKind
 from piewfd.runs.archive import Record
+from piewfd.runs.charts import Charts
+from piewfd.runs.diff import diff_of
 from piewfd.runs.supervisor import Supervisor
-from piewfd.server.handlers import artifacts, diffing, picturing
+from piewfd.server.handlers.read import artifacts
+from piewfd.server.handlers.trajectory.picture import picture_of
+from piewfd.server.handlers.trajectory.timeline import timeline_of
 from piewfd.server.peer import Peer
 from piewfd.views.diff.patches import files_in, folded
 from piewfd.web.concealment import Concealer
@@ -46,16 +50,16 @@ class _Texts:
         return self._transcripts[file]
 
 
-async def export(
-    request: Export, timeline: Timeline, changes: Mapping[str, list[Payload]], peer: Peer, supervisor: Supervisor
-) -> Exported:
-    output, run_id, context = Path(request.output), timeline.run.run_id, request.context
+async def export(charts: Charts, request: Export, peer: Peer, supervisor: Supervisor) -> Exported:
+    about, output = (await supervisor.archive.find(request.run_id)).summary, Path(request.output)
     if not output.is_absolute() or output.suffix.lower() not in (".html", ".htm"):
         raise WorkflowError(Code.INVALID_METADATA, f"{output} is no name for a report. Give one that ends in .html.")
     if not await anyio.Path(output.parent).is_dir() or await anyio.Path(output).is_dir():
         raise WorkflowError(Code.INVALID_METADATA, f"Cannot write {output}. Name a file in a folder that exists.")
-    caller, run = await peer.caller(context), await supervisor.open(run_id)
-    texts, live = _Texts(run, supervisor), supervisor.live.get(run_id)
+    chart = await charts.once(about)  # the page may well be off
+    timeline = await timeline_of(chart, about, 0, supervisor)
+    caller, run = await peer.caller(request.context), await supervisor.open(about.run_id)
+    texts, live = _Texts(run, supervisor), supervisor.live.get(about.run_id)
     concealer = Concealer([caller.env, live.env if live else {}])
     answers: dict[Question, Answer] = {}
 
@@ -66,17 +70,17 @@ async def export(
             answers[question] = error.failure
 
     await note(("result", None), texts.get("result", None))
-    await note(("diff", None), diffing.diff(GetDiff(run_id=run_id, context=context), peer, supervisor))
+    await note(("diff", None), diff_of(run, None, caller.env, supervisor.archive, stat=False))
     if timeline.graph_seq:
-        await note(("picture", None), picturing.picture(GetPicture(run_id=run_id, context=context), peer, supervisor))
+        await note(("picture", None), picture_of(run, caller.env))
     for lane in timeline.lanes:
         await anyio.lowlevel.checkpoint()
         for kind in lane.artifacts:
             await note((kind, lane.id), texts.get(kind, lane.id))
-    for node, commits in changes.items():
+    for node, commits in chart.commits.changes.items():
         await note(("diff", node), _logged_diff(run, commits))
     size = await anyio.to_thread.run_sync(write_report, output, timeline, answers, concealer)
-    return Exported(run_id, str(output), size)
+    return Exported(about.run_id, str(output), size)
 
 
 async def _logged_diff(run: Record, commits: list[Payload]) -> Diff:

@@ -3,10 +3,12 @@
 import anyio
 
 from piewf_protocol.errors import Code, WorkflowError
-from piewf_protocol.methods import Draw, GetPicture
+from piewf_protocol.locations import Environment
+from piewf_protocol.methods import GetPicture
 from piewf_protocol.timeline import Picture
+from piewfd.runs.archive import Record
 from piewfd.runs.supervisor import Supervisor
-from piewfd.server.handlers import drawing
+from piewfd.server.handlers.read.graph import dot_of
 from piewfd.server.peer import Peer
 
 _LAYOUT_SECONDS = 30
@@ -14,15 +16,19 @@ _LAYOUT_SECONDS = 30
 
 async def picture(request: GetPicture, peer: Peer, supervisor: Supervisor) -> Picture:
     caller = await peer.caller(request.context)
-    dot = (await drawing.draw(Draw(run_id=request.run_id), peer, supervisor)).dot
+    return await picture_of(await supervisor.open(request.run_id), caller.env)
+
+
+async def picture_of(run: Record, env: Environment) -> Picture:
+    dot = await dot_of(run)
     try:
         with anyio.fail_after(_LAYOUT_SECONDS):
             command = ["dot", "-Tsvg", "-Gbgcolor=transparent"]
-            done = await anyio.run_process(command, input=dot.encode(), env=caller.env, check=False)
+            done = await anyio.run_process(command, input=dot.encode(), env=env, check=False)
     except FileNotFoundError:
         fault = "Drawing needs Graphviz's `dot`, which is not on PATH. Install it: `sudo apt install graphviz`."
     except TimeoutError:
-        fault = f"Graphviz took over {_LAYOUT_SECONDS} seconds. This waits for it: piewfctl graph {request.run_id[:8]}"
+        fault = f"Graphviz took over {_LAYOUT_SECONDS} seconds. This waits for it: piewfctl graph {run.state.short_id}"
     else:
         if done.returncode == 0:
             return Picture(done.stdout.decode(errors="replace"))

@@ -11,7 +11,6 @@ from piewf_protocol.results import (
     Diff,
     Drawing,
     Dumped,
-    RunResult,
     Status,
 )
 from piewf_protocol.tree import Artifact, ArtifactKind, Listed, Mark, Tree
@@ -104,13 +103,6 @@ class List(Method[list[Listed]], frozen=True, kw_only=True):
     """Only that Pi session's."""
     legacy: bool = False
     """Also those that pi-extensible-workflows left. `limit` counts them all as ended."""
-
-
-class Wait(Method[RunResult], frozen=True, kw_only=True):
-    """Answer when the run is at rest."""
-
-    method = "wait"
-    run_id: RunId
 
 
 class Subscribe(Method[Delivered], frozen=True, kw_only=True):

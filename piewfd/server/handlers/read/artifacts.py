@@ -10,7 +10,7 @@ from piewf_protocol.tree import STREAMS, Artifact, ArtifactKind
 from piewfd.runs.archive import Record
 from piewfd.runs.legacy import ReadOnly
 from piewfd.runs.supervisor import Supervisor
-from piewfd.server.handlers.printing import send_output
+from piewfd.server.handlers.read.output import send_output
 from piewfd.server.peer import Peer
 from piewfd.views.agents.lookup import agent_named
 from piewfd.views.agents.transcript import as_markdown

@@ -1,4 +1,4 @@
-"""Sends a run's events to a client. It reads the log on disk, so a slow client costs a run nothing."""
+"""`subscribe`: sends a run's events. It reads the log on disk, so a slow client costs a run nothing."""
 
 from functools import partial
 from pathlib import Path

@@ -1,0 +1,1 @@
+"""The methods that act on a run, or on one of its agents."""

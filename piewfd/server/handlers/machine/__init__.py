@@ -1,0 +1,1 @@
+"""The methods about the daemon, and about what a launch would find."""

@@ -1,0 +1,40 @@
+"""`list`: the index's summaries, brought up to date."""
+
+import msgspec
+
+from piewf_protocol.errors import WorkflowError
+from piewf_protocol.methods import List
+from piewf_protocol.results import Summary
+from piewf_protocol.states import AT_REST, ENDED
+from piewfd.runs.supervisor import Supervisor
+from piewfd.server.peer import Peer
+from piewfd.system.clock import now
+from piewfd.views.status.run import summary
+
+
+async def list_runs(request: List, peer: Peer, supervisor: Supervisor) -> list[Summary]:
+    wanted = request.cwd, request.limit, request.session_id
+    own = [await fresh(entry.summary, supervisor) for entry in await supervisor.archive.index.newest(*wanted)]
+    if not request.legacy:
+        return own
+    over = [*(run for run in own if run.state in ENDED), *await supervisor.archive.legacy.newest(*wanted)]
+    kept = _newest_first(over)[: request.limit]
+    return _newest_first([*kept, *(run for run in own if run.state not in ENDED)])
+
+
+async def fresh(indexed: Summary, supervisor: Supervisor) -> Summary:
+    if indexed.state in AT_REST:
+        return indexed
+    try:
+        run = await supervisor.open(indexed.run_id)
+        current = summary(run.state, run.directory, now())
+        if await run.journal.durable_or_stuck():
+            return current
+        async with run.as_stored() as stored:
+            return summary(stored, run.directory)
+    except WorkflowError as error:  # one run's trouble must not hide the others
+        return msgspec.structs.replace(indexed, error=error.failure)
+
+
+def _newest_first(runs: list[Summary]) -> list[Summary]:
+    return sorted(runs, key=lambda run: -run.created_at)

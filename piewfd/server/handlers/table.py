@@ -1,0 +1,82 @@
+"""Which handler answers which method. Each is given the request, its sender and the supervisor."""
+
+from collections.abc import Awaitable, Callable
+from functools import partial
+from typing import Any
+
+from piewf_protocol import methods
+from piewfd.runs.charts import Charts
+from piewfd.runs.supervisor import Supervisor
+from piewfd.server.connection import Handler
+from piewfd.server.handlers.control import actions, agents, attach, deletion, respond, run
+from piewfd.server.handlers.machine import catalog, daemon, governor
+from piewfd.server.handlers.read import artifacts, diff, dump, events, graph, status, summaries, tree
+from piewfd.server.handlers.session import methods as session
+from piewfd.server.handlers.start import launch, result, resume, retry, subagents
+from piewfd.server.handlers.trajectory import page, picture, report, timeline
+from piewfd.server.instance import Instance
+from piewfd.server.peer import Peer
+from piewfd.system.clock import now
+from piewfd.web.site import Site
+
+
+def dispatcher(supervisor: Supervisor, instance: Instance, site: Site) -> Handler:
+    charts = Charts(supervisor)
+    handlers: dict[type, Callable[[Any, Peer, Supervisor], Awaitable[object]]] = {
+        # start
+        methods.Launch: launch.launch,
+        methods.Check: launch.check,
+        methods.Retry: retry.retry,
+        methods.PlanRetry: retry.plan,
+        methods.Fork: retry.fork,
+        methods.Resume: resume.resume,
+        methods.RunSubagent: subagents.run,
+        methods.RetrySubagent: subagents.retry,
+        methods.Wait: result.wait,
+        # read
+        methods.GetStatus: status.get_status,
+        methods.List: summaries.list_runs,
+        methods.GetTree: tree.get_tree,
+        methods.GetArtifact: artifacts.artifact,
+        methods.GetTranscript: artifacts.transcript,
+        methods.Subscribe: events.subscribe,
+        methods.Draw: graph.draw,
+        methods.GetDiff: diff.diff,
+        methods.Dump: dump.dump,
+        # control
+        methods.Respond: respond.respond,
+        methods.Pause: run.pause,
+        methods.Stop: run.stop,
+        methods.Steer: agents.steer,
+        methods.Restart: agents.restart,
+        methods.Attach: attach.attach,
+        methods.AttachInPane: attach.attach_in_pane,
+        methods.ListActions: actions.list_actions,
+        methods.RunAction: actions.run_action,
+        methods.AnswerDialog: actions.answer,
+        methods.CancelAction: actions.cancel,
+        methods.Delete: deletion.delete,
+        methods.Cleanup: deletion.cleanup,
+        # machine
+        methods.Hello: partial(daemon.hello, instance, now()),
+        methods.Discover: daemon.discover,
+        methods.GetCatalog: catalog.catalog,
+        methods.Doctor: catalog.doctor,
+        methods.EditAliases: catalog.edit_aliases,
+        methods.GetProviders: governor.providers,
+        methods.GetUsage: governor.usage,
+        # session
+        methods.Attend: session.attend,
+        methods.Acknowledge: session.acknowledge,
+        methods.Detach: session.detach,
+        methods.Reload: session.reload,
+        methods.AnswerTool: session.answer_tool,
+        # trajectory
+        methods.OpenPage: partial(page.open_page, site),
+        methods.ClosePage: partial(page.close_page, site, charts),
+        methods.GetGlances: timeline.glances,
+        methods.GetTimeline: partial(timeline.get_timeline, charts),
+        methods.GetPicture: picture.picture,
+        methods.Export: partial(report.export, charts),
+    }
+    return lambda request, peer: handlers[type(request)](request, peer, supervisor)

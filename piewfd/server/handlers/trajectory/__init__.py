@@ -1,0 +1,1 @@
+"""The methods behind Trajectory, the view in a browser."""

@@ -1,0 +1,29 @@
+"""`trajectory.open` and `trajectory.close`: turning the page on and off."""
+
+from functools import partial
+
+import anyio
+
+from piewf_protocol.methods import ClosePage, OpenPage
+from piewf_protocol.results import Taken
+from piewf_protocol.timeline import PageAddress
+from piewfd.runs.charts import Charts
+from piewfd.runs.supervisor import Supervisor
+from piewfd.server.peer import Peer
+from piewfd.settings import files
+from piewfd.web.site import Site
+
+
+async def open_page(site: Site, request: OpenPage, peer: Peer, supervisor: Supervisor) -> PageAddress:
+    caller, port = await peer.caller(request.context), request.port
+    route = f"&run={(await supervisor.archive.find(request.run_id)).summary.run_id}" if request.run_id else ""
+    if port is None:
+        read = partial(files.load, caller.cwd, caller.env, trusted=bool(caller.trusted))
+        port = (await anyio.to_thread.run_sync(read)).extension_settings.get("trajectory", {}).get("port")
+    return PageAddress(await site.open(port, caller.env) + route)
+
+
+async def close_page(site: Site, charts: Charts, request: ClosePage, peer: Peer, supervisor: Supervisor) -> Taken:
+    was_open = await site.close()
+    charts.forget()
+    return Taken(was_open)

@@ -1,0 +1,54 @@
+"""`trajectory.runs` and `trajectory.timeline`: what the page asks again and again."""
+
+from pathlib import Path
+
+import anyio
+from msgspec.structs import replace
+
+from piewf_protocol.methods import GetGlances, GetTimeline, List
+from piewf_protocol.results import Summary
+from piewf_protocol.timeline import Glance, Timeline
+from piewf_protocol.tree import Listed
+from piewfd.runs.charts import Charts
+from piewfd.runs.supervisor import Supervisor
+from piewfd.server.handlers.read.summaries import fresh, list_runs
+from piewfd.server.peer import Peer
+from piewfd.system.clock import now
+from piewfd.views.failures.messages import discreet
+from piewfd.views.status.glance import glance
+from piewfd.views.status.obstacles import storage_obstacle
+from piewfd.views.timeline.chart import Chart
+
+
+async def glances(request: GetGlances, peer: Peer, supervisor: Supervisor) -> list[Glance]:
+    def seen(run: Summary) -> Glance:
+        if (live := supervisor.live.get(run.run_id)) is None:
+            return Glance(run, legacy=isinstance(run, Listed) and run.legacy)
+        if live.record.journal.trouble:  # its state is ahead of its log
+            return Glance(run, obstacles=[storage_obstacle(live.record.journal.trouble).kind])
+        return glance(run, live.record.state, now())
+
+    runs = await list_runs(List(limit=request.limit, legacy=True), peer, supervisor)
+    return [seen(_discreet(run)) for run in runs]
+
+
+async def get_timeline(charts: Charts, request: GetTimeline, peer: Peer, supervisor: Supervisor) -> Timeline:
+    run = (await supervisor.archive.find(request.run_id)).summary
+    async with charts.current(run) as chart:
+        return await timeline_of(chart, run, request.after, supervisor)
+
+
+async def timeline_of(chart: Chart, run: Summary, after: int, supervisor: Supervisor) -> Timeline:
+    timeline = await anyio.to_thread.run_sync(chart.timeline, Path(run.run_directory), now(), after)
+    if (live := supervisor.live.get(run.run_id)) and live.record.journal.trouble:
+        timeline = replace(timeline, waiting_on=[storage_obstacle(live.record.journal.trouble)])
+    ancestry, index = chart.state.created.ancestry, supervisor.archive.index
+    first = ancestry.family[0] if ancestry and ancestry.family else run.run_id
+    if not (retries := [entry for entry in await index.needing(first) if entry.retry_of == first]):
+        return timeline
+    family = [await fresh(each.summary, supervisor) for each in await index.starting_with(first, 1) + retries]
+    return replace(timeline, family=sorted(map(_discreet, family), key=lambda each: each.created_at))
+
+
+def _discreet(run: Summary) -> Summary:
+    return replace(run, error=run.error and discreet(run.error))
