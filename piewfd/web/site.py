@@ -15,7 +15,7 @@ from piewf_protocol.errors import Code, WorkflowError
 from piewfd.web.access import Grant, GrantFile
 
 if TYPE_CHECKING:
-    from piewfd.web.serving import WebServer
+    from piewfd.web.server import WebServer
 
 _HOST = "127.0.0.1"
 _USUAL_PORT = 7432
@@ -77,7 +77,7 @@ class Site:
 
     async def _start(self, grant: Grant, listener: socket.socket) -> None:
         def load() -> "WebServer":
-            from piewfd.web.serving import WebServer
+            from piewfd.web.server import WebServer
 
             return WebServer(grant, self._grant_file, self._dial)
 

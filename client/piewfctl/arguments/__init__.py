@@ -5,7 +5,7 @@ import re
 from argparse import Action, ArgumentParser, Namespace
 
 from piewf_protocol import __version__
-from piewfctl.arguments import browsing, controlling, functions, launching, looking, upkeep
+from piewfctl.arguments import control, functions, machine, read, start, trajectory
 from piewfctl.arguments.grammar import Commands
 
 _EPILOG = """\
@@ -61,6 +61,6 @@ def build(only: str | None = None) -> tuple[ArgumentParser, Commands]:
     )
     parser.add_argument("--version", action="version", version=f"piewfctl {__version__}")
     commands = Commands(parser, only=only)
-    for group in (launching, looking, browsing, controlling, functions, upkeep):
+    for group in (start, read, trajectory, control, functions, machine):
         group.declare(commands)
     return parser, commands

@@ -1,1 +1,1 @@
-"""One function for each command. It takes the parsed options, and returns the exit status or None."""
+"""A function for each command, in the groups of `arguments`. It takes the options, and gives an exit status or None."""

@@ -2,7 +2,7 @@
 
 import { byId, h, patch } from "./base/dom.js";
 import { rankOf } from "./data/attention.js";
-import { follow } from "./data/following.js";
+import { follow } from "./data/polling.js";
 import { REPORT } from "./data/source.js";
 import { app, paintWith, update } from "./data/state.js";
 import { wireGantt } from "./gantt/input.js";

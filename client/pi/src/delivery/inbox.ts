@@ -18,7 +18,7 @@ const MESSAGE = "workflow";
 const MARK = "workflow-heard";
 const POLL_MS = 200;
 
-export function newsId(runId: string, seq: number): string {
+function newsId(runId: string, seq: number): string {
   return `${runId}:${seq}`;
 }
 

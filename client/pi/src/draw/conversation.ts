@@ -9,7 +9,7 @@ import {
 } from "@earendil-works/pi-coding-agent";
 import { Box, type Component, Markdown } from "@earendil-works/pi-tui";
 import type { Summary, Tree } from "../protocol.ts";
-import type { Details } from "../tools/calling.ts";
+import type { Details } from "../tools/invocation.ts";
 import { card, cause } from "./card.ts";
 import { mark, word } from "./look.ts";
 import { clip, joined, oneLine, type Paint, plain, wrapped } from "./text.ts";

@@ -7,10 +7,10 @@ import { advised } from "../delivery/wording.ts";
 import type { LiveSession } from "../live-session.ts";
 import type { Tree } from "../protocol.ts";
 import { unless } from "../signals.ts";
-import type { Answer } from "./calling.ts";
+import { tidied } from "./arguments.ts";
 import { TOOLS, type ToolName } from "./declarations.ts";
+import type { Answer } from "./invocation.ts";
 import { SUBAGENT_TOOLS } from "./subagents.ts";
-import { tidied } from "./tidying.ts";
 import { WORKFLOW_TOOLS } from "./workflows.ts";
 
 const HANDLERS = { ...WORKFLOW_TOOLS, ...SUBAGENT_TOOLS };

@@ -12,8 +12,8 @@ import {
   warned,
 } from "../delivery/wording.ts";
 import type { RunResult } from "../protocol.ts";
-import { type Answer, answer, type Invocation } from "./calling.ts";
-import { type Followed, follow } from "./following.ts";
+import { type Followed, follow } from "./follow.ts";
+import { type Answer, answer, type Invocation } from "./invocation.ts";
 
 /** `facts` are what the answer says beside the run's state. Without any it is a launch's, which leads with the value. */
 export async function workflowOutcome(runId: string, invocation: Invocation, facts?: object): Promise<Answer> {

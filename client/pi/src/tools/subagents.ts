@@ -4,10 +4,10 @@ import { WorkflowError } from "../daemon/errors.ts";
 import { aborted, descriptor, inlineOrDescriptor, roomIn } from "../delivery/wording.ts";
 import type { RunResult, Summary, Tree } from "../protocol.ts";
 import { hasEnded } from "../states.ts";
-import { abridged } from "./abridging.ts";
-import { type Answer, answer, type Details, type Handlers, type Invocation } from "./calling.ts";
-import { follow } from "./following.ts";
+import { abridged } from "./abridge.ts";
+import { follow } from "./follow.ts";
 import { ofRun, ofSubagents } from "./gists.ts";
+import { type Answer, answer, type Details, type Handlers, type Invocation } from "./invocation.ts";
 
 export const SUBAGENT_TOOLS: Handlers<`subagents_${string}`> = {
   async subagents_run({ prompt, mode, worktree, options, ...named }, invocation) {

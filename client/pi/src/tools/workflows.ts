@@ -4,9 +4,9 @@ import { advised, responding, withTool } from "../delivery/wording.ts";
 import { obstacleText } from "../draw/card.ts";
 import type { AgentStatus, Obstacle, Responded, Tree } from "../protocol.ts";
 import { hasEnded, isAnswerable } from "../states.ts";
-import { abridged } from "./abridging.ts";
-import { type Answer, answer, type Handlers, type Invocation } from "./calling.ts";
+import { abridged } from "./abridge.ts";
 import * as gists from "./gists.ts";
+import { type Answer, answer, type Handlers, type Invocation } from "./invocation.ts";
 import { workflowOutcome } from "./outcomes.ts";
 
 export const WORKFLOW_TOOLS: Handlers<`workflow${string}`> = {

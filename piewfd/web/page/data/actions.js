@@ -3,7 +3,7 @@
 /** @import { Lane, Methods, Obstacle, Summary } from "../types.d.ts" */
 /** @import { Run } from "./run.js" */
 import { dialog, toast } from "../base/controls.js";
-import { addressOf, refresh } from "./following.js";
+import { addressOf, refresh } from "./polling.js";
 import { call, Refusal } from "./source.js";
 
 /** @type {Set<string>} So that a double click is one request. */

@@ -8,7 +8,7 @@ import { DIMENSIONS, dated, folderName } from "../base/format.js";
 import { mark, pill } from "../base/icons.js";
 import { pauseRun, resumeRun, retryRun, stopRun } from "../data/actions.js";
 import { standingOf } from "../data/attention.js";
-import { addressOf } from "../data/following.js";
+import { addressOf } from "../data/polling.js";
 import { hasEnded } from "../data/run.js";
 import { REPORT } from "../data/source.js";
 import { app, update } from "../data/state.js";

@@ -2,7 +2,7 @@
 
 import { dialog } from "../base/controls.js";
 import { byId, h } from "../base/dom.js";
-import { addressOf } from "../data/following.js";
+import { addressOf } from "../data/polling.js";
 import { app, update } from "../data/state.js";
 import { zoomBy } from "../gantt/scale.js";
 import { listedRuns } from "./runs.js";

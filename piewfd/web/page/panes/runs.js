@@ -6,7 +6,7 @@ import { byId, h, patch } from "../base/dom.js";
 import { ago, dollars, duration, folderName, whole } from "../base/format.js";
 import { icon, mark } from "../base/icons.js";
 import { needOf, RANKS, rankOf, standingOf, wordsFor } from "../data/attention.js";
-import { addressOf, refresh } from "../data/following.js";
+import { addressOf, refresh } from "../data/polling.js";
 import { app, update } from "../data/state.js";
 
 /** @type {Element | null} The entry that was last brought into sight. */

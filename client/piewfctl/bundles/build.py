@@ -16,11 +16,11 @@ from piewf_protocol.versions import PI_VERSION
 from piewfctl.bundles import manifest as manifests
 from piewfctl.bundles.esbuild import Esbuild
 from piewfctl.bundles.leftovers import left_behind
+from piewfctl.bundles.load import load_bundle
 from piewfctl.bundles.manifest import MANIFEST, PAYLOAD, STATE, Manifest, Requirements, Workflow
 from piewfctl.bundles.resources import copy_resources
-from piewfctl.bundles.running import load_bundle
 from piewfctl.client import Client
-from piewfctl.functions.calling import function_named
+from piewfctl.functions.call import function_named
 from piewfctl.functions.launcher import command_name, require_vacant
 from piewfctl.text import tell
 

@@ -47,7 +47,7 @@ examples:
 
 
 def declare(commands: Commands) -> None:
-    run = commands.add("run", "launch:run", "run a workflow or a function, and print its value", _RUN_EXAMPLES)
+    run = commands.add("run", "start.run:run", "run a workflow or a function, and print its value", _RUN_EXAMPLES)
     add_script(run, "FILE|NAME", "a script, a graph or its workflow.toml, - for stdin, or a name")
     run.add_argument("--input", metavar="JSON|@FILE", help="a script's `args`, a graph's inputs, or a function's input")
     run.add_argument("--goal", metavar="TEXT", help="a graph's goal, in place of its own")
@@ -71,23 +71,25 @@ def declare(commands: Commands) -> None:
     add_going(run)
     run.add_argument("--as", dest="alias", metavar="COMMAND", help="for a launcher of NAME: its name in --help")
 
-    retry = commands.add_for_run("retry", "recover:retry", "run an ended run again, reusing what it completed", _RETRY)
+    retry = commands.add_for_run(
+        "retry", "start.retry:retry", "run an ended run again, reusing what it completed", _RETRY
+    )
     retry.add_argument("--script", metavar="FILE", help="an edited script")
     retry.add_argument("--rerun", metavar="PATH", action="append", default=[], help="run this anew; may be repeated")
     retry.add_argument("--plan", action="store_true", help="show what would be reused, and run nothing")
     retry.add_argument("--json", action="store_true", help="print the plan as JSON")
     _expecting(retry)
 
-    fork = commands.add_for_run("fork", "recover:fork", "start a new run from a point in another", _FORK)
+    fork = commands.add_for_run("fork", "start.retry:fork", "start a new run from a point in another", _FORK)
     fork.add_argument("--at", metavar="NODE|SEQ", required=True, help="the last node, operation or event to keep")
     fork.add_argument("--script", metavar="FILE", help="an edited script or graph")
     add_going(fork)
 
-    resume = commands.add_for_run("resume", "recover:resume", "go on with a paused, interrupted or exhausted run")
+    resume = commands.add_for_run("resume", "start.retry:resume", "go on with a paused, interrupted or exhausted run")
     resume.add_argument("--budget", metavar="JSON", help="limits to change; null removes one. A raise needs approval")
     _expecting(resume)
 
-    check = commands.add("check", "launch:check", "find a workflow's mistakes without running it")
+    check = commands.add("check", "start.check:check", "find a workflow's mistakes without running it")
     add_script(check, "FILE", "a script, a graph or its workflow.toml, or - for stdin")
     check.add_argument("--input", metavar="JSON|@FILE", help="a graph's inputs")
     check.add_argument("--goal", metavar="TEXT", help="a graph's goal, in place of its own")
@@ -95,7 +97,7 @@ def declare(commands: Commands) -> None:
     add_trust(check)
     add_json(check)
 
-    commands.add_for_run("wait", "launch:wait", "follow a run and print its value", "Ctrl-C leaves the run going.")
+    commands.add_for_run("wait", "start.run:wait", "follow a run and print its value", "Ctrl-C leaves the run going.")
 
 
 def _dialect(parser: ArgumentParser) -> None:

@@ -1,6 +1,5 @@
-"""`inspect` and `transcript`: this folder's runs by Pi session, and what one agent said and did."""
+"""`inspect`: this folder's runs and agents, by Pi session."""
 
-import re
 from argparse import Namespace
 from collections.abc import Iterator
 from datetime import UTC, datetime
@@ -10,7 +9,7 @@ import msgspec
 
 from piewf_protocol.base import Json
 from piewf_protocol.errors import Code, WorkflowError
-from piewf_protocol.methods import GetArtifact, GetStatus, GetTranscript, GetTree, List
+from piewf_protocol.methods import GetStatus, GetTree, List
 from piewf_protocol.results import Status
 from piewf_protocol.states import ENDED
 from piewf_protocol.tree import Listed, Node
@@ -21,7 +20,6 @@ from piewfctl.text import first_line, local_time, print_json, print_table, print
 _NO_SESSION = "cli"
 """Stands for the session of a run that no Pi launched, as it does in the store."""
 
-_RUN_ID = re.compile("[0-9a-f-]+")
 
 Sessions = dict[str, list[Listed]]
 
@@ -160,12 +158,3 @@ def _operations(nodes: list[Node]) -> Iterator[Node]:
 
 def _iso(milliseconds: int) -> str:
     return datetime.fromtimestamp(milliseconds / 1000, UTC).isoformat(timespec="milliseconds").replace("+00:00", "Z")
-
-
-def transcript(options: Namespace) -> None:
-    file = Path(options.subject)
-    is_run = options.agent or (_RUN_ID.fullmatch(options.subject) and not file.is_file())
-    of_agent = GetArtifact(run_id=options.subject, kind="transcript", agent=options.agent)
-    with Client() as client:
-        text = client.call(of_agent if is_run else GetTranscript(file=str(file.absolute()))).text
-    print(printable(text.replace("\r\n", "\n"), keep="\n\t"), end="")

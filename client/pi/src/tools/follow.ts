@@ -5,8 +5,8 @@ import type { Ending } from "../delivery/foreground.ts";
 import { warned } from "../delivery/wording.ts";
 import { joined } from "../draw/text.ts";
 import type { Summary } from "../protocol.ts";
-import type { Details, Invocation } from "./calling.ts";
 import { ofLeaving, ofRaise } from "./gists.ts";
+import type { Details, Invocation } from "./invocation.ts";
 
 /** How many operations the tree in a tool's result may hold, since it is saved in the session. */
 const TREE_LIMIT = 40;

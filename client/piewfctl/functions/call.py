@@ -12,7 +12,7 @@ from piewf_protocol.errors import GENERATED, Code, WorkflowError
 from piewf_protocol.methods import GetCatalog, Launch
 from piewfctl.arguments import launcher_options
 from piewfctl.client import Client
-from piewfctl.following import set_going
+from piewfctl.foreground import set_going
 from piewfctl.functions.flags import Signature, UsageError
 from piewfctl.functions.help import function_help, usage
 from piewfctl.functions.words import before_dashes, sort_words, trust_in

@@ -1,6 +1,6 @@
 /** Keeps a report on a huge run from filling the model's context. A script in codemode still gets all of it. */
 
-import { type Answer, answer, type Details } from "./calling.ts";
+import { type Answer, answer, type Details } from "./invocation.ts";
 
 const WHOLE_LIMIT = 16 * 1024;
 const MOST_ITEMS = 20;

@@ -16,7 +16,7 @@ from piewfctl import daemon
 from piewfctl.client import Client
 from piewfctl.demo import screenplay
 from piewfctl.demo.model import ScriptedModel
-from piewfctl.following import attend, conclude
+from piewfctl.foreground import attend, conclude
 from piewfctl.text import printable, tell
 
 _DEMO = Path(screenplay.__file__).parent

@@ -9,7 +9,7 @@ from piewf_protocol.base import Json
 from piewf_protocol.errors import WorkflowError
 from piewf_protocol.methods import GetStatus, Start, Stop, Wait
 from piewf_protocol.results import RunResult
-from piewfctl import asking
+from piewfctl import questions
 from piewfctl.client import Client
 from piewfctl.progress.display import show
 from piewfctl.text import print_json, simulated, tell, totals
@@ -22,7 +22,7 @@ def set_going(client: Client, start: Start) -> None:
     else:
         started = client.call(start)
         if started.proposal_id:
-            tell(asking.proposal(client, started.run_id).message)
+            tell(questions.proposal(client, started.run_id).message)
         print(started.run_id)
 
 
@@ -35,7 +35,7 @@ def attend(client: Client, start: Start) -> RunResult:
             run_id = None if started.proposal_id else started.run_id
             tell(f"Run ID: {started.run_id}")
         if started.proposal_id:
-            asking.about_proposal(client, started.run_id)
+            questions.ask_proposal(client, started.run_id)
             run_id = started.run_id
         return _follow(client, started.run_id, started.since)
     except KeyboardInterrupt:
@@ -60,7 +60,7 @@ def watch(client: Client, run: str) -> RunResult:
 
 
 def _follow(client: Client, run_id: str, since: int) -> RunResult:
-    ask = partial(asking.about_question, client, run_id) if asking.is_possible() else None
+    ask = partial(questions.ask_question, client, run_id) if questions.can_ask() else None
     show(client.events(run_id, follow=True), since, ask)
     return client.call(Wait(run_id=run_id))
 

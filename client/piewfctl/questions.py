@@ -18,7 +18,7 @@ _PASTE_SECONDS = 0.05
 _VERDICTS = {"y": True, "yes": True, "n": False, "no": False}
 
 
-def is_possible() -> bool:
+def can_ask() -> bool:
     """Not for a job in the background of its shell, which reading the terminal would suspend."""
     if not (sys.stdin.isatty() and sys.stderr.isatty()):
         return False
@@ -35,10 +35,10 @@ def proposal(client: Client, run_id: str) -> Obstacle:
     raise WorkflowError(Code.INVALID_STATE, f"The proposal has been decided. See: piewfctl status {run_id[:8]}")
 
 
-def about_proposal(client: Client, run_id: str) -> None:
+def ask_proposal(client: Client, run_id: str) -> None:
     """Returns only if the budget is approved."""
     waiting = proposal(client, run_id)
-    if is_possible():
+    if can_ask():
         tell(f"Raise the budget to {json.dumps(waiting.proposed)}?")
         if (approved := _verdict(lambda: True)) is not None:
             client.call(
@@ -52,7 +52,7 @@ def about_proposal(client: Client, run_id: str) -> None:
     )
 
 
-def about_question(client: Client, run_id: str, name: str) -> None:
+def ask_question(client: Client, run_id: str, name: str) -> None:
     def still_open() -> Obstacle | None:
         return next((each for each in client.call(GetStatus(run_id=run_id)).waiting_on if each.name == name), None)
 

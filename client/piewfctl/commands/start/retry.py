@@ -5,7 +5,7 @@ from argparse import Namespace
 from piewf_protocol.methods import Fork, GetStatus, PlanRetry, Resume, Retry
 from piewf_protocol.results import Plan, Planned
 from piewfctl.client import Client
-from piewfctl.following import set_going
+from piewfctl.foreground import set_going
 from piewfctl.parameters import read_json, script_parameters, start_parameters
 from piewfctl.text import dollars, duration, print_json, print_table, printable, spending, tell
 

@@ -12,14 +12,14 @@ from piewf_protocol.catalog import FunctionEntry
 from piewf_protocol.errors import Code, WorkflowError
 from piewf_protocol.methods import GetCatalog
 from piewf_protocol.versions import PI_VERSION
-from piewfctl import asking
+from piewfctl import questions
 from piewfctl.arguments import parse
 from piewfctl.bundles import manifest as manifests
-from piewfctl.bundles.making import make_bundle
+from piewfctl.bundles.build import make_bundle
+from piewfctl.bundles.load import load_bundle, require_met
 from piewfctl.bundles.manifest import STATE, Manifest, State, read_manifest
-from piewfctl.bundles.running import load_bundle, require_met
 from piewfctl.client import Client
-from piewfctl.functions import calling
+from piewfctl.functions.call import call, print_help, read_input, wants_help
 from piewfctl.functions.words import trust_in
 from piewfctl.pi.program import Pi
 from piewfctl.runtime.install import install
@@ -52,16 +52,16 @@ def run_bundle(given: Namespace) -> None:
     if options.words is None:
         raise WorkflowError(Code.CONFIG_ERROR, f"In the bundle's manifest, {workflow.name!r} is no function's name.")
     described = FunctionEntry(workflow.name, "", "", workflow.description, workflow.input, workflow.output, "")
-    if calling.wants_help(options):
-        calling.print_help(described, options)
+    if wants_help(options):
+        print_help(described, options)
         return print(f"\nRun `{printable(manifest.command)} setup` once on each machine.")
     if not (folder / STATE).exists():
         command = shlex.quote(str(folder / manifest.command))
         raise WorkflowError(Code.CONFIG_ERROR, f"The bundle has not been set up. Run: {command} setup")
-    values = calling.read_input(described, options)
+    values = read_input(described, options)
     with Client() as client:
         function = _ready(client, folder, manifest, trust_in(options.words, None))
-        return calling.call(client, function, values, options)
+        return call(client, function, values, options)
 
 
 def _set_up(folder: Path, manifest: Manifest, words: list[str]) -> None:
@@ -84,7 +84,7 @@ def _require_pi(*, approved: bool) -> None:
     except WorkflowError as error:
         if os.environ.get("PIEWF_PI"):  # it would hide a new one
             raise
-        if not approved and asking.is_possible():
+        if not approved and questions.can_ask():
             print(f"There is no Pi. Install Pi {PI_VERSION} privately? [y/N] ", end="", file=sys.stderr, flush=True)
             approved = sys.stdin.readline().strip().lower() in ("y", "yes")
         if not approved:

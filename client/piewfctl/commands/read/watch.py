@@ -7,8 +7,8 @@ from functools import partial
 from piewf_protocol.methods import GetTree
 from piewfctl.client import Client
 from piewfctl.progress.display import can_draw, narrated
-from piewfctl.watching.pictures import all_runs, one_run
-from piewfctl.watching.screen import keep_showing, print_picture
+from piewfctl.watch.pictures import all_runs, one_run
+from piewfctl.watch.screen import keep_showing, print_picture
 
 
 def watch(options: Namespace) -> None:

@@ -16,10 +16,10 @@ from rich.live import Live
 from rich.text import Text
 
 from piewf_protocol.errors import Code, WorkflowError
-from piewfctl import asking
+from piewfctl import questions
 from piewfctl.client import Client
-from piewfctl.watching.lines import Look
-from piewfctl.watching.pictures import Picture
+from piewfctl.watch.lines import Look
+from piewfctl.watch.pictures import Picture
 
 _POLL_SECONDS = 0.4
 _LEAST_HEIGHT = 4
@@ -87,7 +87,7 @@ def keep_showing(picture: Picture, take: Callable[[Client, int], Picture]) -> No
 @contextmanager
 def _keyboard() -> Iterator[Callable[[float], bool]]:
     """Gives a way to wait so many seconds for `q`. Other keys are neither echoed nor left for the shell."""
-    terminals = [sys.stdin.fileno()] if asking.is_possible() else []
+    terminals = [sys.stdin.fileno()] if questions.can_ask() else []
 
     def is_quit_within(seconds: float) -> bool:
         pressed = select.select(terminals, [], [], seconds)[0]

@@ -1,23 +1,22 @@
-"""`run`, `check` and `wait`."""
+"""`run` and `wait`."""
 
 import json
-import os
 from argparse import Namespace
 from pathlib import Path
 
 from piewf_protocol.catalog import FunctionEntry, ScriptEntry
-from piewf_protocol.methods import Check, Launch
+from piewf_protocol.methods import Launch
 from piewfctl.client import Client
-from piewfctl.following import conclude, set_going, watch
+from piewfctl.foreground import conclude, set_going, watch
 from piewfctl.parameters import launch_parameters, read_json, script_parameters
-from piewfctl.text import print_json, printable, tell
+from piewfctl.text import print_json, tell
 
 
 def run(options: Namespace) -> None:
     with Client() as client:
         if options.words is None:
             return _run_script(client, options)
-        from piewfctl.functions.calling import meant_by_name, run_function
+        from piewfctl.functions.call import meant_by_name, run_function
 
         match meant_by_name(client, options):
             case FunctionEntry() as function:
@@ -66,25 +65,3 @@ def _name_of(file: Path) -> str:
 def wait(options: Namespace) -> None:
     with Client() as client:
         print_json(conclude(watch(client, options.run)))
-
-
-def check(options: Namespace) -> int:
-    file = options.file or options.script or ""
-    with Client() as client:
-        args, context = read_json("--input", options.input), client.context(trusted=options.approve)
-        report = client.call(
-            Check(**script_parameters(file), args=args, goal=options.goal, dialect=options.dialect, context=context)
-        )
-    if options.json:
-        print_json(report)
-    else:
-        for found in report.diagnostics:
-            place = (os.path.relpath(found.file) if found.file else file) + (f":{found.line}" if found.line else "")
-            rule, fix = f" [{found.rule}]" if found.rule != "WARNING" else "", f" {found.fix}" if found.fix else ""
-            print(printable(f"{place}: {found.severity}: {found.message}{fix}{rule}"))
-        dialect = report.dialect and f"the {report.dialect} dialect"
-        if report.valid:
-            print(printable(f"{file} is valid{f', in {dialect}' if dialect else ''}."))
-        elif dialect:
-            print(printable(f"{file} was read in {dialect}."))
-    return 0 if report.valid else 1

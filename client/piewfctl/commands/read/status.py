@@ -1,32 +1,24 @@
-"""`status`, `list` and `events`."""
+"""`status`: a run's state, agents and cost."""
 
-import sys
 from argparse import Namespace
 from collections.abc import Iterator
 from itertools import starmap
-from pathlib import Path
 
 import msgspec
 
-from piewf_protocol.methods import GetStatus, List
+from piewf_protocol.methods import GetStatus
 from piewf_protocol.results import AgentStatus, Status
 from piewfctl.client import Client
 from piewfctl.gauges import gauges
 from piewfctl.text import (
-    count,
-    dollars,
-    duration,
     first_line,
-    local_time,
     print_json,
     print_table,
     simulated,
     spending,
-    tell,
     totals,
 )
 
-_RECENT_RUNS = 50
 _MOST_AGENTS = 30
 
 
@@ -93,30 +85,3 @@ def _agent_row(agent: AgentStatus, depth: int) -> tuple[str, ...]:
     spent = spending(agent.accounting.tokens, agent.accounting.cost)
     title = f"{'  ' * (depth - 1)}└ {agent.title}" if depth else agent.title
     return agent.id.rpartition(":")[2], state, title, spent, agent.path
-
-
-def list_runs(options: Namespace) -> None:
-    folder, limit = (None, None) if options.all else (str(Path.cwd()), _RECENT_RUNS)
-    with Client() as client:
-        runs = client.call(List(cwd=folder, limit=limit, legacy=True))
-    if options.json:
-        print_json(runs)
-    elif not runs:
-        tell("There are no runs." if options.all else "No run was launched in this folder. Try --all.")
-    else:
-        rows = [("RUN", "NAME", "STATE", "STARTED", "TOOK", "COST", "FOLDER")]
-        for run in runs:
-            started = local_time(run.created_at)
-            took, cost = duration(run.usage.duration_ms), "dry run" if run.simulated else dollars(run.usage.cost_usd)
-            state = run.state + " (read-only)" * run.legacy + f" ({count(run.nulls, 'null')})" * bool(run.nulls)
-            rows.append((run.run_id[:8], run.workflow_name, state, started, took, cost, run.cwd))
-        print_table([row if options.all else row[:-1] for row in rows], spare=["TOOK", "STARTED", "FOLDER"])
-    if not options.all and len(runs) >= _RECENT_RUNS:
-        tell("Older runs are left out. --all lists every run.")
-
-
-def events(options: Namespace) -> None:
-    with Client() as client:
-        for line in client.events(options.run, after=options.after, follow=options.follow):
-            sys.stdout.buffer.write(line + b"\n")
-            sys.stdout.buffer.flush()

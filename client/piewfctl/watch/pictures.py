@@ -16,7 +16,7 @@ from piewf_protocol.tree import Node, Tree
 from piewfctl.client import Client
 from piewfctl.gauges import gauges
 from piewfctl.text import dollars, first_line, plain
-from piewfctl.watching.lines import Look, name_room, node_line, reason_lines, run_line
+from piewfctl.watch.lines import Look, name_room, node_line, reason_lines, run_line
 
 _ENDED_RUNS = 5
 _BUSIEST = 3

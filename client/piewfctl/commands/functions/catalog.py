@@ -13,7 +13,7 @@ from piewf_protocol.catalog import Catalog, FunctionEntry, ScriptEntry
 from piewf_protocol.errors import Code, WorkflowError
 from piewf_protocol.methods import GetCatalog
 from piewfctl.client import Client
-from piewfctl.functions.calling import entry_named, function_named
+from piewfctl.functions.call import entry_named, function_named
 from piewfctl.functions.flags import Signature
 from piewfctl.functions.help import usage
 from piewfctl.functions.launcher import command_name, require_vacant

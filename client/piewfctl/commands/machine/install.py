@@ -1,0 +1,27 @@
+"""`pi` and `runtime`: the shim in the user's Pi, and a private Pi for a machine that has none."""
+
+import os
+from argparse import Namespace
+
+from piewf_protocol.errors import Code, WorkflowError
+from piewfctl.pi.install import install_shim, uninstall_shim
+from piewfctl.runtime.install import install, installed
+from piewfctl.text import tell
+
+
+def install_in_pi(_: Namespace) -> None:
+    install_shim(os.environ, tell)
+
+
+def uninstall_from_pi(_: Namespace) -> None:
+    uninstall_shim(os.environ, tell)
+
+
+def install_runtime(_: Namespace) -> None:
+    tell(f"Pi is ready in {install(os.environ, tell)}")
+
+
+def runtime_path(_: Namespace) -> None:
+    if (folder := installed(os.environ)) is None:
+        raise WorkflowError(Code.PI_UNAVAILABLE, "The runtime is not installed. Run `piewfctl runtime install`.")
+    print(folder)
