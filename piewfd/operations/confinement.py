@@ -25,7 +25,7 @@ _COMPLAINT_BYTES = 4096
 
 
 @dataclass(frozen=True)
-class Premises:
+class DaemonPaths:
     """The daemon's own places."""
 
     store: Path
@@ -39,7 +39,7 @@ class Confinement:
 
     created: RunCreated
     env: Mapping[str, str] = field(repr=False)
-    premises: Premises
+    daemon_paths: DaemonPaths
 
     async def require(self) -> None:
         if (walls := await self.of_reading()) is None:
@@ -106,7 +106,7 @@ class Confinement:
         created, private = self.created, _existing(*_PRIVATE, self.env.get("XDG_RUNTIME_DIR"))
         walls = Walls(self._program(), created.sandbox.network, dict.fromkeys(private, "scratch"))
         checkout, home = created.checkout.root if created.checkout else None, locations.user_home(self.env)
-        needed = _existing(home, self.premises.store, checkout, created.cwd, "/etc/resolv.conf")
+        needed = _existing(home, self.daemon_paths.store, checkout, created.cwd, "/etc/resolv.conf")
         for path in [*needed, *self._search_path()]:
             if walls.access_to(path) == "scratch" and path not in private:
                 walls = walls.granting("read", path)
@@ -114,8 +114,8 @@ class Confinement:
 
     def _sealed(self, walls: Walls) -> Walls:
         """Whoever reaches the daemon can start a command that is not confined."""
-        walls = walls.guarding("read", _real(self.premises.store))
-        for path in _existing(self.premises.runtime.parent, self.premises.socket):
+        walls = walls.guarding("read", _real(self.daemon_paths.store))
+        for path in _existing(self.daemon_paths.runtime.parent, self.daemon_paths.socket):
             if walls.access_to(path) != "scratch":
                 walls = walls.guarding("read", path).granting("scratch" if path.is_dir() else "blank", path)
         return walls

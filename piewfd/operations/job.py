@@ -13,10 +13,10 @@ from piewf_protocol.budget import Dimension
 from piewf_protocol.events import RunWarned, Worktree
 from piewf_protocol.graph import Command
 from piewf_protocol.host import ToolUse
+from piewfd.operations.agent.access import ModelAccess, Route
 from piewfd.operations.agent.clock import Clock
-from piewfd.operations.agent.passage import Passage, Route
 from piewfd.operations.agent.terminal.visits import Visits
-from piewfd.operations.confinement import Confinement, Premises
+from piewfd.operations.confinement import Confinement, DaemonPaths
 from piewfd.operations.marks import mark_of
 from piewfd.operations.worktree.git import without_redirects
 from piewfd.store.journal import Journal
@@ -45,7 +45,7 @@ class Admission(Protocol):
     def slot(self, operation: Operation, *, is_remote: bool = False) -> AbstractAsyncContextManager[None]:
         """Wait for the operation's turn, and hold it for the block. Turns come in the order of asking."""
 
-    def passage(self, job: "Job", routes: tuple[Route, ...]) -> Passage:
+    def access(self, job: "Job", routes: tuple[Route, ...]) -> ModelAccess:
         """For an agent that has its slot."""
 
     @property
@@ -53,7 +53,7 @@ class Admission(Protocol):
         """Whether the machine has spent all that it may today."""
 
     async def wait_out_cap(self) -> None:
-        """For a remote agent, which has no passage."""
+        """For a remote agent, whose requests pass no governor here."""
 
     def allow_model_work(self, *, launch: bool) -> list[str]:
         """Raise `OverBudget`, or give the notes that an agent should have read by now."""
@@ -77,7 +77,7 @@ class Site:
     admission: Admission
     env: Mapping[str, str] = field(repr=False)
     """The launcher's, or the last resumer's."""
-    premises: Premises
+    daemon_paths: DaemonPaths
     tool_hooks: ToolHooks | None = None
     preparation: list[Command] = field(default_factory=list)
     """A graph's prepare steps, which a remote worker repeats in each checkout."""
@@ -92,7 +92,7 @@ class Site:
 
     @property
     def confinement(self) -> Confinement:
-        return Confinement(self.state.created, self.env, self.premises)
+        return Confinement(self.state.created, self.env, self.daemon_paths)
 
     def warn(self, message: str) -> None:
         if (message := redact(message, self.env)) not in self.state.warnings:

@@ -11,21 +11,21 @@ from piewf_protocol.errors import Code, WorkflowError
 from piewf_protocol.events import AgentDeferred, AgentPaused, OperationCompleted, OperationFailed
 from piewf_protocol.scope import is_of_graph
 from piewfd.operations import waits
+from piewfd.operations.agent.access import Deferred
 from piewfd.operations.agent.attempts import run_agent
-from piewfd.operations.agent.family import Family
+from piewfd.operations.agent.children import ChildAgents
 from piewfd.operations.agent.options import agent_options
-from piewfd.operations.agent.outfit import Outfitter
-from piewfd.operations.agent.passage import Adjourned
-from piewfd.operations.dry.understudy import is_simulated, simulate
-from piewfd.operations.invocation import shell_options
+from piewfd.operations.agent.preparation.outfitter import Outfitter
+from piewfd.operations.dry.simulation import is_simulated, simulate
 from piewfd.operations.job import Job, OverBudget, Site
 from piewfd.operations.question import pose
 from piewfd.operations.remote.cluster import Cluster
-from piewfd.operations.remote.departure import send_away
-from piewfd.operations.remote.fitness import queue_of, refuse_if_unfit
+from piewfd.operations.remote.dispatch import send_away
+from piewfd.operations.remote.eligibility import queue_of, refuse_if_unfit
 from piewfd.operations.remote.trip import abandon_trips
 from piewfd.operations.sessions import Sessions
-from piewfd.operations.shell import run_shell
+from piewfd.operations.shell.command import run_shell
+from piewfd.operations.shell.options import shell_options
 from piewfd.operations.stages.closing import close_stage
 from piewfd.operations.stages.reports import find_reports
 from piewfd.operations.tool import run_tool, tool_call
@@ -47,14 +47,14 @@ class Performer:
         worktrees: Worktrees,
         sessions: Sessions,
         run_function: RunFunction,
-        family_of: Callable[[Job], Family],
+        children_of: Callable[[Job], ChildAgents],
         cluster: Cluster,
     ) -> None:
         self.outfitter = outfitter
         self._worktrees = worktrees
         self._sessions = sessions
         self._run_function = run_function
-        self._family_of = family_of
+        self._children_of = children_of
         self._cluster = cluster
 
     async def perform(self, job: Job) -> None:
@@ -105,19 +105,19 @@ class Performer:
                 raise AssertionError(kind)
 
     async def _agent(self, job: Job) -> Json:
-        options, family = agent_options(job.options), self._family_of(job)
+        options, children = agent_options(job.options), self._children_of(job)
 
         async def work() -> Json:
             try:
-                value = await run_agent(job, options, self.outfitter, family)  # read late, since a resume replaces it
+                value = await run_agent(job, options, self.outfitter, children)  # read late, since a resume replaces it
             except WorkflowError as error:
                 if not _is_full_disk(error):
-                    await family.disband()
+                    await children.cancel()
                 raise
-            await family.disband()
+            await children.cancel()
             return value
 
-        await family.gather()
+        await children.resume()
         return await self._when_admitted(job, work)
 
     async def _remotely(self, job: Job, queue: str) -> Json:
@@ -137,7 +137,7 @@ class Performer:
             try:
                 async with admission.slot(job.operation, is_remote=is_remote):
                     return await (work() if is_remote else self._committing(job, work))
-            except Adjourned:
+            except Deferred:
                 if job.operation.state in ("running", "waiting_for_child"):
                     job.site.journal.append(AgentDeferred(path=job.path))
             except OverBudget as over:

@@ -165,7 +165,7 @@ class Outline(Message, frozen=True):
     """Reasons to refuse it, each with its line."""
     warnings: list[Failure] = []
     """What will fail if it is reached. They are no reason to refuse it, because it may count on catching them."""
-    strangers: dict[str, int | None] = {}
+    undefined_names: dict[str, int | None] = {}
     """The names that only an extension could supply, each with the line where it is first called, if it is."""
     dialect: Dialect | None = None
     """None if the script cannot be read."""

@@ -1,1 +1,1 @@
-"""A run's life: launch, replay, scheduling and the supervisor of all runs."""
+"""Runs, from launch to deletion. `supervisor.py` owns them all; pyproject.toml gives the order of the layers here."""

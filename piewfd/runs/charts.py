@@ -7,7 +7,7 @@ from pathlib import Path
 import anyio
 
 from piewf_protocol.results import Summary
-from piewfd.runs.archive import read_creation, read_on
+from piewfd.runs.archive.record import read_creation, read_on
 from piewfd.runs.supervisor import Supervisor
 from piewfd.store.layout import LOG
 from piewfd.store.logfile import Reader

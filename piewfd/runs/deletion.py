@@ -10,10 +10,10 @@ from piewf_protocol.results import Deletion, Summary
 from piewf_protocol.settings import Retention
 from piewf_protocol.states import ENDED
 from piewfd.operations.confinement import Confinement
-from piewfd.operations.remote.post import Post, complaint
+from piewfd.operations.remote.refs import TripRefs, complaint
 from piewfd.operations.worktree import removal
 from piewfd.operations.worktree.git import Git
-from piewfd.runs.archive import Record
+from piewfd.runs.archive.record import Record
 from piewfd.runs.retry.family import family_lock
 from piewfd.runs.supervisor import Change, Supervisor
 from piewfd.store.index import Entry
@@ -84,7 +84,7 @@ class Deleter:
         checkout = state.created.checkout  # the launch folder itself may have been renamed since
         git = Git(checkout.root if checkout else run.cwd, self._env)
         own = [worktree for worktree in state.worktrees.values() if worktree.owner == state.run_id]
-        confinement = Confinement(state.created, self._env, self._supervisor.services.premises)
+        confinement = Confinement(state.created, self._env, self._supervisor.services.daemon_paths)
         if own and not self._force and (work := await removal.only_copy(git, run.run_id, own, confinement)):
             raise WorkflowError(
                 Code.WORKTREE_FAILED,
@@ -98,7 +98,7 @@ class Deleter:
     async def _clear_remotes(self, state: State, git: Git) -> None:
         for remote in {each.trip.dispatch.remote for each in state.operations.values() if each.trip}:
             try:
-                await Post(git, remote, state.run_id).clear()
+                await TripRefs(git, remote, state.run_id).clear()
             except WorkflowError as error:
                 if not self._force:
                     advice = f"To delete it and leave them there: piewfctl delete {state.short_id} --force"

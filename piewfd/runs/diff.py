@@ -15,9 +15,10 @@ from piewf_protocol.results import Diff, WorktreeDiff
 from piewf_protocol.scope import lies_within
 from piewfd.operations.worktree.git import Git
 from piewfd.programs.graph.machine.program import WORKTREE
-from piewfd.runs.archive import Archive, Record
+from piewfd.runs.archive.archive import Archive
+from piewfd.runs.archive.record import Record
+from piewfd.runs.lineage.earlier_runs import EarlierRuns
 from piewfd.runs.retry.family import line_to
-from piewfd.runs.retry.heritage import Heritage
 from piewfd.store import blobs
 from piewfd.views.diff.ledger import accounts_of
 from piewfd.views.diff.patches import files_in, folded
@@ -47,23 +48,23 @@ async def diff_of(run: Record, node: str | None, env: Mapping[str, str], archive
         advice = f"For what it may have changed in {created.cwd}, use `git diff` there."
         why = "It is a dry run." if created.dry_run else advice
         raise WorkflowError(Code.INVALID_STATE, f"The run has no worktree, so it has committed nothing. {why}")
-    heritage, log = await Heritage.behind(run, archive), await run.events()
-    heritage.directories[created.run_id] = run.directory
-    heritage.history += log
+    earlier_runs, log = await EarlierRuns.behind(run, archive), await run.events()
+    earlier_runs.directories[created.run_id] = run.directory
+    earlier_runs.history += log
     if created.blueprint and node is None:
         worktrees = {WORKTREE: worktrees[WORKTREE]} if WORKTREE in worktrees else {}
-    spans = await anyio.to_thread.run_sync(lambda: list(_spans(worktrees, heritage.history, log, node)))
+    spans = await anyio.to_thread.run_sync(lambda: list(_spans(worktrees, earlier_runs.history, log, node)))
     git = Git(created.checkout.root if created.checkout else created.cwd, env, limit=_PATCH_LIMIT)
     changed, size = [], 0
     for span in spans:
         patch = await _from_git(git, span)
         if patch is None:
-            patch = await anyio.to_thread.run_sync(_from_log, heritage, span)
+            patch = await anyio.to_thread.run_sync(_from_log, earlier_runs, span)
         if (size := size + len(patch) * (not stat)) > _PATCH_LIMIT:
             raise _too_large(span)
         if patch:
             changed.append(await anyio.to_thread.run_sync(_described, span, patch, stat))
-    lost = [run_id[:8] for run_id in line_to(run) if run_id not in heritage.directories]
+    lost = [run_id[:8] for run_id in line_to(run) if run_id not in earlier_runs.directories]
     return Diff(changed, [f"The earlier run {each} cannot be read, so its changes are left out." for each in lost])
 
 
@@ -90,12 +91,12 @@ async def _from_git(git: Git, span: _Span) -> bytes | None:
         return None
 
 
-def _from_log(heritage: Heritage, span: _Span) -> bytes:
+def _from_log(earlier_runs: EarlierRuns, span: _Span) -> bytes:
     """Blocks."""
     wanted, patches, directory = set(map(id, span.commits)), [], None
-    for event in heritage.history:
+    for event in earlier_runs.history:
         if isinstance(event, events.RunCreated):
-            directory = heritage.directories[event.run_id]
+            directory = earlier_runs.directories[event.run_id]
         elif directory and isinstance(event, WorktreeCommitted) and id(event) in wanted:
             changes = msgspec.json.decode(blobs.read(directory, event.changes), type=_Changes)
             if changes.patch is None and changes.patch_base64 is None:

@@ -11,7 +11,7 @@ from anyio.abc import TaskGroup
 
 from piewf_protocol.base import Json
 from piewf_protocol.states import AT_REST
-from piewfd.runs.archive import Record
+from piewfd.runs.archive.record import Record
 from piewfd.runs.governor.governor import Governor
 from piewfd.system.processes import MARK, Output, capture
 from piewfd.system.secrets import redact

@@ -14,9 +14,9 @@ from piewfd.operations.confinement import Confinement
 from piewfd.operations.question import auto_approve
 from piewfd.operations.worktree.worktrees import require_present
 from piewfd.runs import budget
-from piewfd.runs.archive import Record
+from piewfd.runs.archive.record import Record
 from piewfd.runs.launch.caller import Caller
-from piewfd.runs.launch.footing import compare, survey_ground
+from piewfd.runs.launch.context import compare, launch_context
 from piewfd.runs.supervisor import Supervisor
 from piewfd.views.state import State
 
@@ -62,19 +62,19 @@ async def _go_on(request: Start, run: Record, caller: Caller, supervisor: Superv
     state = run.state
     there, choices = replace(caller, cwd=state.created.cwd), caller.choices(state.footing.choices)
     has_agents, is_dry = state.created.has_agents, state.created.dry_run
-    ground = await survey_ground(there, choices, supervisor.services, has_agents=has_agents, is_dry=is_dry)
-    compare(state.footing, ground)
-    await Confinement(state.created, caller.env, supervisor.services.premises).require()
+    context = await launch_context(there, choices, supervisor.services, has_agents=has_agents, is_dry=is_dry)
+    compare(state.footing, context)
+    await Confinement(state.created, caller.env, supervisor.services.daemon_paths).require()
     for operation in list(state.unsettled.values()):
         if operation.prepared and not operation.trip:
-            await ground.require(await run.journal.unpack(operation.prepared.equipment), operation.path)
+            await context.require(await run.journal.unpack(operation.prepared.equipment), operation.path)
         if worktree := state.worktrees.get(operation.worktree or ""):
             await require_present(worktree)
 
-    warnings = [events.RunWarned(message=warning) for warning in ground.warnings if warning not in state.warnings]
-    if (blueprint := (await run.material()).blueprint) and blueprint.configuration.auto_approve:
+    warnings = [events.RunWarned(message=warning) for warning in context.warnings if warning not in state.warnings]
+    if (blueprint := (await run.program_spec()).blueprint) and blueprint.configuration.auto_approve:
         request = Start(foreground=request.foreground, auto_approve=True)
-    resumed = events.RunResumed(footing=ground.for_start(request, state.footing))
-    await supervisor.wake(run, ground.catalog, [*changes, *warnings, resumed])
+    resumed = events.RunResumed(footing=context.for_start(request, state.footing))
+    await supervisor.wake(run, context.catalog, [*changes, *warnings, resumed])
     for name in list(state.questions):
         auto_approve(state, run.journal, name)

@@ -1,30 +1,41 @@
 """What all runs share."""
 
+from pathlib import Path
+
 from anyio.abc import TaskGroup
 
 from piewfd.operations.agent.host.pool import HostPool
-from piewfd.operations.confinement import Premises
+from piewfd.operations.confinement import DaemonPaths
 from piewfd.operations.remote.cluster import Cluster
 from piewfd.operations.sessions import Sessions
 from piewfd.programs.script.workers import ScriptWorkers
+from piewfd.runs.governor.daily_spend import DailySpend
 from piewfd.runs.governor.governor import Governor
-from piewfd.runs.governor.steward import Steward
-from piewfd.runs.governor.treasury import Treasury
-from piewfd.runs.launch.saved import SavedScripts
+from piewfd.runs.governor.governor_io import GovernorIO
 from piewfd.runs.notifier import Notifier
+from piewfd.runs.scripts.saved import SavedScripts
 from piewfd.store.ledger import Ledger
 from piewfd.system.locks import Locks
 
 
 class Services:
-    def __init__(self, tasks: TaskGroup, premises: Premises, treasury: type[Treasury] = Treasury) -> None:
-        self.premises = premises
+    def __init__(
+        self,
+        tasks: TaskGroup,
+        daemon_paths: DaemonPaths,
+        *,
+        hosts: HostPool | None = None,
+        daily_spend: type[DailySpend] = DailySpend,
+        settings_file: Path | None = None,
+    ) -> None:
+        """The keywords are for a remote worker."""
+        self.daemon_paths = daemon_paths
         self.workers = ScriptWorkers(tasks)
         self.saved = SavedScripts(self.workers)
-        self.hosts = HostPool(tasks, premises.runtime)
-        self.governor = Governor(treasury(Ledger(premises.store / "usage.db")))
-        self.steward = Steward(self.governor, premises.store)
-        self.notifier = Notifier(tasks, self.governor, premises.store)
+        self.hosts = hosts or HostPool(tasks, daemon_paths.runtime)
+        self.governor = Governor(daily_spend(Ledger(daemon_paths.store / "usage.db")))
+        self.governor_io = GovernorIO(self.governor, daemon_paths.store, settings_file)
+        self.notifier = Notifier(tasks, self.governor, daemon_paths.store)
         self.sessions = Sessions()
         self.git_locks = Locks()
         self.cluster = Cluster(lambda: self.governor.settings.cluster)

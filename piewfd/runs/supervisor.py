@@ -14,18 +14,19 @@ from piewf_protocol import events
 from piewf_protocol.errors import Code, WorkflowError
 from piewf_protocol.events import Event
 from piewf_protocol.states import AT_REST, ENDED
-from piewfd.operations.agent.catalog import Catalog
-from piewfd.operations.agent.trust import catalog_anew
+from piewfd.operations.agent.preparation.catalog import Catalog
+from piewfd.operations.agent.preparation.trust import catalog_anew
 from piewfd.operations.job import Site
 from piewfd.operations.marks import end_all_processes, end_processes_of, end_unfinished_processes
 from piewfd.operations.remote.trip import abandon_trips
 from piewfd.operations.worktree.worktrees import Worktrees
-from piewfd.runs.admission import RunAdmission
-from piewfd.runs.archive import Archive, Record, read_events
-from piewfd.runs.ending import ending
+from piewfd.runs.archive.archive import Archive
+from piewfd.runs.archive.record import Record, read_events
 from piewfd.runs.launch.draft import Draft
-from piewfd.runs.retry.heritage import Heritage
-from piewfd.runs.run import Run
+from piewfd.runs.lineage.earlier_runs import EarlierRuns
+from piewfd.runs.live.admission import RunAdmission
+from piewfd.runs.live.ending import ending
+from piewfd.runs.live.run import Run
 from piewfd.runs.services import Services
 from piewfd.store.environments import Environments
 from piewfd.store.index import Entry
@@ -143,11 +144,11 @@ class Supervisor:
 
     async def create(self, draft: Draft) -> Record:
         """Return once the new run is on disk, and going."""
-        created, catalog = draft.created, draft.ground.catalog
-        await self.services.steward.reload()  # an edit just before a launch is meant for it
-        if problem := self.services.steward.problem:
-            draft.ground.warn(problem)
-        if (created.footing.choices.on or draft.ground.names_queues) and not created.dry_run:
+        created, catalog = draft.created, draft.context.catalog
+        await self.services.governor_io.reload()  # an edit just before a launch is meant for it
+        if problem := self.services.governor_io.problem:
+            draft.context.warn(problem)
+        if (created.footing.choices.on or draft.context.names_queues) and not created.dry_run:
             await self.services.cluster.require(created, catalog.env, problem)
         async with self.locks.on(created.run_id):
             await self._environments.keep(created.run_id, catalog.env)
@@ -156,7 +157,7 @@ class Supervisor:
             except OSError:
                 await self._environments.forget(created.run_id)
                 raise
-            warnings = [events.RunWarned(message=warning) for warning in draft.ground.warnings]
+            warnings = [events.RunWarned(message=warning) for warning in draft.context.warnings]
             await self._start(record, catalog, [*warnings, events.RunMoved(state="running")])
         log.info("run launched", run=created.run_id, parent=created.parent_run_id)
         return record
@@ -196,13 +197,13 @@ class Supervisor:
         state, journal, services = record.state, record.journal, self.services
         if not any(each.is_away for each in state.unsettled.values()):
             return
-        site = Site(state, journal, RunAdmission(state, journal, services), os.environ, services.premises)
+        site = Site(state, journal, RunAdmission(state, journal, services), os.environ, services.daemon_paths)
         worktrees, change = Worktrees(site, services.git_locks), Change(state.run_id, record.directory, state.seq)
         async with journal.writing():
             await worktrees.unlock()
             await abandon_trips(site, state.unsettled.values(), services.cluster, worktrees)
         services.governor.spent(state)
-        await services.governor.treasury.save(state)
+        await services.governor.daily_spend.save(state)
         self.announce(state.created.session_id, change)
 
     async def _open(self, found: Entry) -> Record:
@@ -222,8 +223,8 @@ class Supervisor:
     async def _take_up(self, record: Record) -> None:
         state = record.state
         opening: list[Event] = [events.RunRecovered()]
-        self.services.governor.treasury.note(state)
-        await self.services.governor.treasury.save(state)
+        self.services.governor.daily_spend.note(state)
+        await self.services.governor.daily_spend.save(state)
         env = await self._environments.recall(state.run_id)
         if env is None and not state.stopping:
             await end_unfinished_processes(state)
@@ -237,12 +238,12 @@ class Supervisor:
         return await self._start(record, catalog_anew(state, self.services.hosts, env or {}), opening)
 
     async def _start(self, record: Record, catalog: Catalog, opening: list[Event]) -> None:
-        heritage, lineage = Heritage(), None
+        earlier_runs, lineage = EarlierRuns(), None
         if record.state.created.ancestry:
-            heritage = await Heritage.behind(record, self.archive)
-            lineage = await heritage.lineage(await anyio.to_thread.run_sync(read_events, record.directory))
-            heritage.history.clear()
-        run = self.live[record.state.run_id] = Run(record, catalog, heritage, lineage, self.services)
+            earlier_runs = await EarlierRuns.behind(record, self.archive)
+            lineage = await earlier_runs.lineage(await anyio.to_thread.run_sync(read_events, record.directory))
+            earlier_runs.history.clear()
+        run = self.live[record.state.run_id] = Run(record, catalog, earlier_runs, lineage, self.services)
         since = 0 if record.state.state == "queued" else record.state.seq
         self.announce(record.state.created.session_id, Change(record.state.run_id, record.directory, since))
         _open_with(run, opening, catalog)

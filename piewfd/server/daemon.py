@@ -11,8 +11,8 @@ from anyio.abc import SocketListener, TaskGroup, UNIXSocketStream
 from piewf_protocol import __version__
 from piewf_protocol.errors import WorkflowError
 from piewf_protocol.lock import LISTEN_AGAIN
-from piewfd.operations.confinement import Premises
-from piewfd.runs.archive import Archive
+from piewfd.operations.confinement import DaemonPaths
+from piewfd.runs.archive.archive import Archive
 from piewfd.runs.deletion import apply_retention
 from piewfd.runs.services import Services
 from piewfd.runs.supervisor import Supervisor
@@ -36,11 +36,11 @@ async def run_daemon(instance: Instance, notifier: Notifier) -> None:
         async with anyio.create_task_group() as machinery:
             machinery.start_soon(notifier.feed_watchdog)
             async with anyio.create_task_group() as runs:
-                services = Services(machinery, Premises(home, runtime, address))
+                services = Services(machinery, DaemonPaths(home, runtime, address))
                 supervisor = Supervisor(runs, archive, Environments(instance.environments), services)
-                await services.steward.recall()
+                await services.governor_io.recall()
                 await supervisor.recover()
-                await services.steward.start(machinery)
+                await services.governor_io.start(machinery)
                 supervisor.aftercare.append(partial(apply_retention, supervisor))
                 async with anyio.create_task_group() as clients:
                     site = Site(clients, GrantFile(runtime), lambda: _dial(clients, handler))

@@ -14,6 +14,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import asynccontextmanager
 from functools import partial
 from pathlib import Path
+from typing import TypeVar
 
 import anyio
 import msgspec
@@ -28,6 +29,8 @@ from piewfd.system.clock import now
 from piewfd.system.files import make_folder, replace_file, sync_folder
 from piewfd.system.linux import sync_data
 from piewfd.system.sleep import SleepMeter
+
+Value = TypeVar("Value")
 
 _RETRY_SECONDS = 0.5
 _LINGER_SECONDS = 0.003
@@ -108,6 +111,9 @@ class Journal:
 
     async def unpack(self, payload: Payload) -> bytes:
         return self._blobs.get(payload.blob or "") or await blobs.fetch(self.directory, payload)
+
+    async def read(self, payload: Payload, kind: type[Value]) -> Value:
+        return msgspec.json.decode(await self.unpack(payload), type=kind)
 
     async def keep_file(self, name: str, content: bytes) -> None:
         """Store a file that an event is about to name. As for events, a full disk is waited out."""

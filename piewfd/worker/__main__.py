@@ -13,7 +13,7 @@ from piewfd.operations.worktree.git import without_redirects
 from piewfd.server import logs
 from piewfd.settings import daemon
 from piewfd.system.sleep import WakingLoop
-from piewfd.worker.quarters import claim_quarters
+from piewfd.worker.folders import claim_folders
 
 
 def main() -> None:
@@ -41,9 +41,9 @@ def _work(address: str | None, queue: str, concurrency: int | None) -> None:
     if not (address := address or settings.cluster.address):
         message = f"A worker needs Temporal's address. Pass --address HOST:PORT, or set `[cluster] address` in {file}."
         raise WorkflowError(Code.CLUSTER_UNAVAILABLE, message)
-    with claim_quarters(env, queue) as quarters:
+    with claim_folders(env, queue) as folders:
         places = concurrency or settings.max_agents
-        anyio.run(serve, quarters, address, queue, places, backend_options={"loop_factory": WakingLoop})
+        anyio.run(serve, folders, address, queue, places, backend_options={"loop_factory": WakingLoop})
 
 
 if __name__ == "__main__":

@@ -8,13 +8,13 @@ from msgspec.structs import replace
 
 from piewf_protocol.errors import Code, WorkflowError
 from piewf_protocol.events import Worktree
-from piewfd.operations.remote.post import Post, complaint
+from piewfd.operations.remote.refs import TripRefs, complaint
 from piewfd.operations.remote.wire import Order, Ticket
 from piewfd.operations.worktree.commits import message_for
 from piewfd.operations.worktree.git import Git
 from piewfd.operations.worktree.snapshot import snapshot
 from piewfd.system.processes import MARK
-from piewfd.worker.quarters import Quarters
+from piewfd.worker.folders import WorkerFolders
 
 _LATEST = "refs/latest"
 _FETCHES = 3
@@ -24,7 +24,7 @@ _AGAIN_SECONDS = 1.0
 @dataclass(frozen=True)
 class Checkout:
     git: Git
-    post: Post
+    trip_refs: TripRefs
     """Works in the repository's own folder, which is apart from the files, so that it outlasts them."""
     order: Order
     worktree: Worktree
@@ -32,26 +32,26 @@ class Checkout:
 
     async def files(self) -> str:
         """A commit of them as they stand, which follows from the one that was sent."""
-        git, base, subject = self.git, self.worktree.tip, message_for(self.post.run_id, self.order.request)
+        git, base, subject = self.git, self.worktree.tip, message_for(self.trip_refs.run_id, self.order.request)
         commit = await snapshot(git, subject, self.worktree.excluded)
         if commit == base or await git.maybe("merge-base", "--is-ancestor", base, commit) is not None:
             return commit
         return await git("commit-tree", f"{commit}^{{tree}}", "-p", base, "-m", subject)  # history was rewritten
 
 
-async def check_out(trip: str, ticket: Ticket, desk: Path, quarters: Quarters) -> Checkout:
-    mirror, repository, root = quarters.mirror(ticket.url), desk / "git", desk / "checkout"
-    git = Git(str(quarters.home), {**quarters.env, MARK: quarters.mark(f"{trip}/git")})
+async def check_out(trip: str, ticket: Ticket, workspace: Path, folders: WorkerFolders) -> Checkout:
+    mirror, repository, root = folders.mirror(ticket.url), workspace / "git", workspace / "checkout"
+    git = Git(str(folders.home), {**folders.env, MARK: folders.mark(f"{trip}/git")})
     hashing = f"--object-format={'sha1' if len(ticket.commit) == 40 else 'sha256'}"
-    async with quarters.locks.on(str(mirror)):
+    async with folders.locks.on(str(mirror)):
         if not await anyio.Path(mirror, "objects").exists():
             await git("init", "--quiet", "--bare", "--template=", hashing, str(mirror))
-        await _fetch(Post(git.in_worktree(str(mirror)), ticket.url, ticket.run_id), trip)
+        await _fetch(TripRefs(git.in_worktree(str(mirror)), ticket.url, ticket.run_id), trip)
     await git("init", "--quiet", "--template=", hashing, f"--separate-git-dir={repository}", str(root))
     await anyio.Path(repository, "objects", "info", "alternates").write_text(f"{mirror / 'objects'}\n")
 
     git = git.in_worktree(str(root))
-    order = await Post(git, ticket.url, ticket.run_id).unwrap(ticket.commit, Order)
+    order = await TripRefs(git, ticket.url, ticket.run_id).unwrap(ticket.commit, Order)
     there, tip = order.worktree, await git("rev-parse", f"{ticket.commit}^")
     await git("checkout", "--quiet", "-b", there.branch, tip)
     if order.branches:
@@ -64,15 +64,15 @@ async def check_out(trip: str, ticket: Ticket, desk: Path, quarters: Quarters) -
     if not await git.maybe("config", "user.email"):  # a worker's account is often nobody's, and its agents commit
         await git("config", "user.name", git.name)
         await git("config", "user.email", git.email)
-    post = Post(git.in_worktree(str(repository)), ticket.url, ticket.run_id)
-    return Checkout(git, post, order, replace(there, root=str(root), cwd=str(cwd), tip=tip))
+    trip_refs = TripRefs(git.in_worktree(str(repository)), ticket.url, ticket.run_id)
+    return Checkout(git, trip_refs, order, replace(there, root=str(root), cwd=str(cwd), tip=tip))
 
 
-async def _fetch(post: Post, trip: str) -> None:
+async def _fetch(trip_refs: TripRefs, trip: str) -> None:
     """Nothing is paid for yet, so a remote that stays out of reach is a failure."""
     for left in reversed(range(_FETCHES)):
         try:
-            return await post.fetch(trip, _LATEST)
+            return await trip_refs.fetch(trip, _LATEST)
         except WorkflowError as error:
             if error.failure.code != Code.WORKTREE_FAILED:
                 raise
@@ -80,7 +80,7 @@ async def _fetch(post: Post, trip: str) -> None:
             await anyio.sleep(_AGAIN_SECONDS if left else 0)
     raise WorkflowError(
         Code.WORKTREE_FAILED,
-        f"The files cannot be fetched from {post.remote}, the `[cluster] remote`. A worker needs a login of its own, "
-        "and a path has to exist on its machine too. "
+        f"The files cannot be fetched from {trip_refs.remote}, the `[cluster] remote`. "
+        "A worker needs a login of its own, and a path has to exist on its machine too. "
         f"Try `git ls-remote` there, as its user, and retry the run.\n{said}",
     )

@@ -11,9 +11,9 @@ from temporalio.runtime import LogForwardingConfig, LoggingConfig, Runtime, Tele
 from temporalio.service import RPCError, RPCStatusCode
 
 from piewf_protocol.errors import Code, WorkflowError
-from piewfd.operations.remote.sighting import Unreachable
+from piewfd.operations.remote.status import Unreachable
 from piewfd.operations.remote.temporal import connect
-from piewfd.worker.quarters import Quarters
+from piewfd.worker.folders import WorkerFolders
 
 _AGAIN_SECONDS = 2
 _REFUSALS = (RPCStatusCode.NOT_FOUND, RPCStatusCode.PERMISSION_DENIED, RPCStatusCode.UNAUTHENTICATED)
@@ -35,12 +35,12 @@ def refusal(address: str, refused: Refused) -> WorkflowError:
     )
 
 
-async def connect_patiently(address: str, quarters: Quarters) -> Client | Refused:
+async def connect_patiently(address: str, folders: WorkerFolders) -> Client | Refused:
     _adopt_log()
     told = None
     while True:
         try:
-            client = await connect(address, quarters.env, quarters.name)
+            client = await connect(address, folders.env, folders.name)
             await client.workflow_service.describe_namespace(DescribeNamespaceRequest(namespace=client.namespace))
             return client
         except (Unreachable, RPCError) as cause:

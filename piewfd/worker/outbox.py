@@ -63,11 +63,11 @@ class Outbox:
         if with_files:
             self._files = await self._checkout.files()
         parcel = Parcel(self._files, told, pieces, self._warnings, outcome)
-        self._last = await self._checkout.post.wrap(parcel, self._last, parcel.files)
+        self._last = await self._checkout.trip_refs.wrap(parcel, self._last, parcel.files)
         self._transcripts, self._unpushed = transcripts, self._unpushed + len(told)
 
     async def push(self) -> None:
-        await self._checkout.post.push(self._trip, self._last)
+        await self._checkout.trip_refs.push(self._trip, self._last)
         del self._unsaved[: self._unpushed]
         self._saved, self._unpushed = self._saved + self._unpushed, 0
 

@@ -12,12 +12,12 @@ from piewf_protocol import __version__, events
 from piewf_protocol.events import Payload
 from piewf_protocol.settings import Settings
 from piewfd.operations.agent.clock import Clock
-from piewfd.operations.agent.equipment import Equipment
 from piewfd.operations.agent.host.host import Conversation
+from piewfd.operations.agent.preparation.equipment import Equipment
 from piewfd.operations.job import Job
-from piewfd.operations.remote.fitness import refuse_children
+from piewfd.operations.remote.eligibility import refuse_children
 from piewfd.operations.remote.wire import Order
-from piewfd.runs.admission import RunAdmission
+from piewfd.runs.live.admission import RunAdmission
 from piewfd.runs.services import Services
 from piewfd.store.journal import Journal
 from piewfd.store.layout import LOG, TRANSCRIPTS
@@ -87,21 +87,21 @@ class ScratchJob(Job):
 
 
 @dataclass(frozen=True)
-class NoFamily:
+class NoChildren:
     job: Job
 
     async def come_back(self) -> None:
         """Only now is it known what a role or a hook has given the agent."""
         prepared = self.job.operation.prepared
         assert prepared
-        equipment = msgspec.json.decode(await self.job.site.journal.unpack(prepared.equipment), type=Equipment)
+        equipment = await self.job.site.journal.read(prepared.equipment, Equipment)
         refuse_children(equipment.tools)
 
     def attending(self, conversation: Conversation, clock: Clock) -> AbstractAsyncContextManager[Conversation]:
         return nullcontext(conversation)
 
-    async def gather(self) -> None:
+    async def resume(self) -> None:
         pass
 
-    async def disband(self) -> None:
+    async def cancel(self) -> None:
         pass

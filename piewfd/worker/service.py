@@ -20,14 +20,14 @@ from piewf_protocol import locations
 from piewfd.operations.agent.host.host import Host
 from piewfd.operations.agent.host.pool import HostPool
 from piewfd.operations.remote.wire import ACTIVITY, Ticket
-from piewfd.runs.governor.treasury import Treasury
+from piewfd.runs.governor.daily_spend import DailySpend
 from piewfd.runs.services import Services
 from piewfd.settings import daemon
 from piewfd.system.race import first_of
 from piewfd.views.state import State
+from piewfd.worker.assignment import Assignment
 from piewfd.worker.connection import Refused, connect_patiently, refusal
-from piewfd.worker.errand import Errand
-from piewfd.worker.quarters import Quarters
+from piewfd.worker.folders import WorkerFolders
 
 _HEARTBEAT = timedelta(seconds=1)  # a cancellation arrives only as the answer to one
 _TICK_SECONDS = 0.25
@@ -46,29 +46,29 @@ class _OneHost(HostPool):
         return super().lease(env, self._home)
 
 
-class _NoTreasury(Treasury):
+class _UncountedSpend(DailySpend):
     def note(self, run: State) -> None:
         """What an agent spends is for its daemon to count."""
 
 
-async def serve(quarters: Quarters, address: str, queue: str, concurrency: int) -> None:
+async def serve(folders: WorkerFolders, address: str, queue: str, concurrency: int) -> None:
     hang_up = [] if signal.getsignal(signal.SIGHUP) == signal.SIG_IGN else [signal.SIGHUP]  # as `nohup` asks
     with anyio.open_signal_receiver(signal.SIGTERM, signal.SIGINT, *hang_up) as signals:
         async with anyio.create_task_group() as tasks:
-            services = await _services(tasks, quarters)
+            services = await _services(tasks, folders)
             signalled = partial(anext, signals)
-            client: object = await first_of(partial(connect_patiently, address, quarters), signalled)
+            client: object = await first_of(partial(connect_patiently, address, folders), signalled)
             failure = client if isinstance(client, Refused) else None
             if isinstance(client, Client):
                 worker = Worker(
                     client,
                     task_queue=queue,
-                    activities=[_Clerk(tasks, quarters, services).perform],
+                    activities=[_Activity(tasks, folders, services).perform],
                     max_concurrent_activities=concurrency,
                     max_heartbeat_throttle_interval=_HEARTBEAT,
                     default_heartbeat_throttle_interval=_HEARTBEAT,
                 )
-                log.info("ready", name=quarters.name, address=address, queue=queue, concurrency=concurrency)
+                log.info("ready", name=folders.name, address=address, queue=queue, concurrency=concurrency)
                 failure = await _run(worker, signalled)
             tasks.cancel_scope.cancel()
     if failure:
@@ -76,14 +76,18 @@ async def serve(quarters: Quarters, address: str, queue: str, concurrency: int) 
     log.info("stopped")
 
 
-async def _services(tasks: TaskGroup, quarters: Quarters) -> Services:
-    services = Services(tasks, quarters.premises, _NoTreasury)
-    services.hosts = _OneHost(tasks, quarters.runtime, quarters.home)
-    services.steward.file = locations.store_home(quarters.env) / daemon.FILE
+async def _services(tasks: TaskGroup, folders: WorkerFolders) -> Services:
+    services = Services(
+        tasks,
+        folders.daemon_paths,
+        hosts=_OneHost(tasks, folders.runtime, folders.home),
+        daily_spend=_UncountedSpend,
+        settings_file=locations.store_home(folders.env) / daemon.FILE,
+    )
     await services.hosts.end_leftovers()
-    await quarters.sweep()
-    await services.steward.recall()
-    await services.steward.start(tasks)
+    await folders.sweep()
+    await services.governor_io.recall()
+    await services.governor_io.start(tasks)
     return services
 
 
@@ -104,22 +108,22 @@ async def _run(worker: Worker, signalled: Callable[[], Awaitable[object]]) -> Re
     return None
 
 
-class _Clerk:
+class _Activity:
     """Temporal cancels a task in asyncio's way, which no shield stops. So its task only looks on, and reports."""
 
-    def __init__(self, tasks: TaskGroup, quarters: Quarters, services: Services) -> None:
-        self._tasks, self._quarters, self._services = tasks, quarters, services
+    def __init__(self, tasks: TaskGroup, folders: WorkerFolders, services: Services) -> None:
+        self._tasks, self._folders, self._services = tasks, folders, services
 
     @activity.defn(name=ACTIVITY)
     async def perform(self, ticket: bytes) -> bytes:
         trip = activity.info().activity_id
-        errand = Errand(trip, msgspec.json.decode(ticket, type=Ticket), self._quarters, self._services)
-        self._tasks.start_soon(errand.run)
-        while not errand.over.is_set():
-            activity.heartbeat(msgspec.json.encode(errand.beat()))
+        assignment = Assignment(trip, msgspec.json.decode(ticket, type=Ticket), self._folders, self._services)
+        self._tasks.start_soon(assignment.run)
+        while not assignment.over.is_set():
+            activity.heartbeat(msgspec.json.encode(assignment.beat()))
             try:
                 with suppress(TimeoutError):
-                    await asyncio.wait_for(errand.over.wait(), _TICK_SECONDS)
+                    await asyncio.wait_for(assignment.over.wait(), _TICK_SECONDS)
             except asyncio.CancelledError:
-                errand.call_off()
-        return msgspec.json.encode(errand.receipt)
+                assignment.call_off()
+        return msgspec.json.encode(assignment.receipt)

@@ -7,8 +7,8 @@ import pytest
 
 from piewf_protocol.methods import GetTree, Pause, Stop
 from piewfd.programs.program import Call
-from piewfd.runs.archive import read_events
-from piewfd.runs.play.identity import Identities
+from piewfd.runs.archive.record import read_events
+from piewfd.runs.replay.identity import Identities
 from piewfd.views.notices.lifecycle import apply_aloud
 from piewfd.views.state import State
 from tests.support.children import Child, get

@@ -7,7 +7,7 @@ import shutil
 from msgspec.structs import replace
 
 from piewf_protocol.results import Obstacle
-from piewfd.runs.archive import read_record
+from piewfd.runs.archive.record import read_record
 from piewfd.views.operation import STALLED_MS
 from piewfd.views.status.why import Surroundings, reasons
 from tests.support.world import PIEWFCTL, until

@@ -3,7 +3,7 @@
 import json
 
 from piewfd.programs.program import Call
-from piewfd.runs.play.identity import Identities
+from piewfd.runs.replay.identity import Identities
 
 
 class Child:

@@ -9,13 +9,13 @@ from piewf_protocol import events
 from piewf_protocol.errors import Failure
 from piewf_protocol.events import Payload
 from piewfd.programs.program import Step, Value
+from piewfd.programs.script.analysis.rewrite import rewrite
+from piewfd.programs.script.analysis.source import read
 from piewfd.programs.script.limits import Limits
 from piewfd.programs.script.messages import Start
-from piewfd.programs.script.rewrite import rewrite
 from piewfd.programs.script.sandbox import Sandbox
-from piewfd.programs.script.source import read
-from piewfd.runs.play.replay import Replay
-from piewfd.runs.retry.lineage import Lineage
+from piewfd.runs.lineage.lineage import Lineage
+from piewfd.runs.replay.replay import Replay
 from piewfd.store import logfile
 from piewfd.views.state import State
 
@@ -72,7 +72,7 @@ class Paper:
     async def footprint_of(self, prior):
         return events.Footprint()
 
-    async def leave_to_go_on(self):
+    async def wait_out_pause(self):
         pass
 
     async def carry_out(self, work, has_outcome):

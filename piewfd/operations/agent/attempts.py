@@ -6,7 +6,6 @@ What to do next is read from the run's state, so the same code serves a new agen
 import dataclasses
 
 import anyio
-import msgspec
 
 from piewf_protocol import events
 from piewf_protocol.base import Json
@@ -14,20 +13,20 @@ from piewf_protocol.errors import Code, WorkflowError
 from piewf_protocol.host import Confined, Converse, Project
 from piewf_protocol.scope import is_retro
 from piewfd.operations.agent import turns
+from piewfd.operations.agent.access import ModelAccess, Route
 from piewfd.operations.agent.call import call_of
+from piewfd.operations.agent.children import ChildAgents
 from piewfd.operations.agent.conversation import converse
-from piewfd.operations.agent.family import Family, is_within, left_by
 from piewfd.operations.agent.host.crashes import Crashes
-from piewfd.operations.agent.host.exchange import HookFailed
-from piewfd.operations.agent.host.host import HostLost
+from piewfd.operations.agent.host.exchange import HookFailed, HostLost
 from piewfd.operations.agent.host.pool import OWNER
 from piewfd.operations.agent.options import AgentOptions
 from piewfd.operations.agent.orders import equipped_order
-from piewfd.operations.agent.outfit import Equipment, Outfit, Outfitter
-from piewfd.operations.agent.passage import Passage, Route
-from piewfd.operations.agent.routes import routes_of
-from piewfd.operations.invocation import environment
+from piewfd.operations.agent.preparation.equipment import Equipment, is_within, left_by
+from piewfd.operations.agent.preparation.outfitter import Outfit, Outfitter
+from piewfd.operations.agent.preparation.routes import routes_of
 from piewfd.operations.job import Job
+from piewfd.operations.shell.invocation import environment
 from piewfd.store import layout
 from piewfd.store.journal import Journal
 from piewfd.system.secrets import conceal
@@ -36,22 +35,22 @@ from piewfd.views.operation import Operation
 _WORTH_RETRYING = (Code.AGENT_FAILED, Code.AGENT_TIMEOUT, Code.RESULT_INVALID)
 
 
-async def run_agent(job: Job, options: AgentOptions, outfitter: Outfitter, family: Family) -> Json:
+async def run_agent(job: Job, options: AgentOptions, outfitter: Outfitter, children: ChildAgents) -> Json:
     if job.operation.prepared is None:
         await turns.inherit_outfit(job, outfitter)
     await _prepare(job, outfitter)
     assert job.operation.prepared
-    passage = job.site.admission.passage(job, await routes_of(job.operation.prepared, options, outfitter))
+    access = job.site.admission.access(job, await routes_of(job.operation.prepared, options, outfitter))
     while True:
         try:
-            value = await _attempt(job, options, outfitter, family, passage)
+            value = await _attempt(job, options, outfitter, children, access)
             break
         except HookFailed:
             raise
         except WorkflowError as error:
             if error.code not in _WORTH_RETRYING or len(job.operation.attempts) > options.retries:
                 raise
-            await family.disband()
+            await children.cancel()
             job.site.journal.append(events.AgentRetrying(path=job.path, error=conceal(error.failure, job.site.env)))
     if job.operation.request.turn:
         await turns.mark_end(job)
@@ -88,18 +87,20 @@ async def _ceiling_from(parent: Operation, journal: Journal) -> Outfit:
 
 
 async def _outfit_of(prepared: events.AgentPrepared, journal: Journal) -> Outfit:
-    equipment = msgspec.json.decode(await journal.unpack(prepared.equipment), type=Equipment)
+    equipment = await journal.read(prepared.equipment, Equipment)
     return Outfit(prepared.model, prepared.thinking, equipment, prepared.label, prepared.role)
 
 
-async def _attempt(job: Job, options: AgentOptions, outfitter: Outfitter, family: Family, passage: Passage) -> Json:
+async def _attempt(
+    job: Job, options: AgentOptions, outfitter: Outfitter, children: ChildAgents, access: ModelAccess
+) -> Json:
     """One session, which goes on after its host dies or a person restarts it."""
 
     async def start() -> Converse:
-        await family.come_back()
+        await children.come_back()
         project = await outfitter.project()
-        await passage.enter()
-        return await _start(job, options, project, outfitter, passage.route)
+        await access.enter()
+        return await _start(job, options, project, outfitter, access.route)
 
     crashes = Crashes()
     while not crashes.are_too_many:
@@ -109,7 +110,7 @@ async def _attempt(job: Job, options: AgentOptions, outfitter: Outfitter, family
         try:
             async with outfitter.catalog.host(env) as host:
                 with job.site.restartable(job.path):
-                    return await converse(job, host, order, start, options.timeout_ms, family, passage)
+                    return await converse(job, host, order, start, options.timeout_ms, children, access)
             await job.end_processes()
         except HostLost as lost:
             crashes.note()

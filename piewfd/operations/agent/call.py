@@ -7,7 +7,8 @@ import msgspec
 from piewf_protocol.base import Json
 from piewf_protocol.host import AgentCall, AgentIdentity, Guards, Project
 from piewfd.operations.agent.options import AgentOptions
-from piewfd.operations.agent.outfit import Equipment, Outfitter
+from piewfd.operations.agent.preparation.equipment import Equipment
+from piewfd.operations.agent.preparation.outfitter import Outfitter
 from piewfd.operations.job import Job
 from piewfd.settings import models
 from piewfd.views.operation import Operation

@@ -11,19 +11,25 @@ from piewf_protocol.base import Json
 from piewf_protocol.errors import Code, WorkflowError
 from piewf_protocol.transport import LOCAL
 from piewf_protocol.usage import Accounting
+from piewfd.operations.agent.access import Deferred, ModelAccess
+from piewfd.operations.agent.children import ChildAgents
 from piewfd.operations.agent.clock import Clock, OutOfTime
-from piewfd.operations.agent.family import Family
 from piewfd.operations.agent.host.exchange import error_of
 from piewfd.operations.agent.host.host import Conversation, Host
-from piewfd.operations.agent.passage import Adjourned, Passage
-from piewfd.operations.agent.schema import objection
 from piewfd.operations.agent.terminal.handover import Handover, Start, Wanted
 from piewfd.operations.job import Job
 from piewfd.operations.options import seconds
+from piewfd.operations.schema import objection
 
 
 async def converse(
-    job: Job, pi: Host, order: host.Converse, start: Start, timeout_ms: int | None, family: Family, passage: Passage
+    job: Job,
+    pi: Host,
+    order: host.Converse,
+    start: Start,
+    timeout_ms: int | None,
+    children: ChildAgents,
+    access: ModelAccess,
 ) -> Json:
     """`start` gives a new order each time that the session moves to a terminal, or back."""
     clock, conversation = job.site.clocks.pop(job.path, None) or Clock(seconds(timeout_ms)), None
@@ -32,11 +38,11 @@ async def converse(
         nonlocal conversation
         conversation = None
         try:
-            async with pi.converse(order) as conversation, family.attending(conversation, clock) as attended:
+            async with pi.converse(order) as conversation, children.attending(conversation, clock) as attended:
                 if order.call:
                     await _set_up(job, conversation, order)
                 with clock.running(unless=job.operation.attachment == "held"):
-                    return await _follow(job, attended, order, clock, passage)
+                    return await _follow(job, attended, order, clock, access)
         finally:
             if conversation and conversation.closing:  # an agent that is cut off has still cost something
                 _record_spending(job, conversation.closing.spent)
@@ -44,7 +50,7 @@ async def converse(
     try:
         with suppress(OutOfTime):
             return await Handover(job, pi, talk).converse(order, start)
-    except Adjourned:
+    except Deferred:
         job.site.clocks[job.path] = clock
         raise
     if conversation and isinstance(conversation.closing, host.Answered):
@@ -66,7 +72,9 @@ async def _set_up(job: Job, conversation: Conversation, order: host.Converse) ->
         job.site.warn(f"What the transport {report.transport} runs by itself is outside the sandbox and tool hooks.")
 
 
-async def _follow(job: Job, conversation: Conversation, order: host.Converse, clock: Clock, passage: Passage) -> Json:
+async def _follow(
+    job: Job, conversation: Conversation, order: host.Converse, clock: Clock, access: ModelAccess
+) -> Json:
     journal, path, told = job.site.journal, job.path, Counter(order.notes)
     while True:
         match report := await conversation.receive():
@@ -84,7 +92,7 @@ async def _follow(job: Job, conversation: Conversation, order: host.Converse, cl
                 )
                 _record_spending(job, report.spent)
                 if job.operation.attachment == "held":
-                    passage.between_requests()
+                    access.between_requests()
             case host.Metered():
                 _record_spending(job, report.spent)
             case host.SystemPrompt():
@@ -92,13 +100,13 @@ async def _follow(job: Job, conversation: Conversation, order: host.Converse, cl
             case host.Replied():
                 journal.append(events.AgentReplied(path=path, text=journal.pack(report.text)))
                 _record_spending(job, report.spent)
-                passage.replied()
+                access.replied()
             case host.Refused():
                 paid = _record_spending(job, report.spent)
-                is_governed = await passage.refused(report, paid=paid) and job.operation.attachment != "held"
+                is_governed = await access.refused(report, paid=paid) and job.operation.attachment != "held"
                 conversation.send(host.Again() if is_governed else host.Proceed())
             case host.Gate():
-                await _pass_governor(job, report, clock, passage)
+                await _pass_governor(job, report, clock, access)
                 await journal.durable()  # nothing more is spent while the log cannot be written
                 notes = Counter(job.site.admission.allow_model_work(launch=False) + job.operation.steering)
                 if report.before == "turn" and not order.display and job.site.visits.to(path):
@@ -125,16 +133,16 @@ async def _follow(job: Job, conversation: Conversation, order: host.Converse, cl
             case host.Answered():
                 return report.value
             case host.Failed():
-                raise passage.after_failure(error_of(report))
+                raise access.after_failure(error_of(report))
 
 
-async def _pass_governor(job: Job, gate: host.Gate, clock: Clock, passage: Passage) -> None:
+async def _pass_governor(job: Job, gate: host.Gate, clock: Clock, access: ModelAccess) -> None:
     """A person who holds the agent decides for themselves when to ask."""
     if gate.before == "tools" or job.operation.attachment == "held":
-        return passage.between_requests()
+        return access.between_requests()
     job.site.admission.allow_model_work(launch=False)  # there is no sense in waiting, only to be stopped
     with clock.paused():
-        return await passage.before_turn()
+        return await access.before_turn()
 
 
 def _record_spending(job: Job, total: Accounting | None) -> bool:

@@ -8,8 +8,8 @@ from msgspec import UNSET, Meta
 
 from piewf_protocol.base import Json, Message, Queue
 from piewf_protocol.host import RESULT_TOOL, ContextScope
-from piewfd.operations.agent.schema import validator
 from piewfd.operations.options import Milliseconds, Text, misuse, read_options
+from piewfd.operations.schema import validator
 from piewfd.settings import selectors
 from piewfd.settings.models import LEVELS
 

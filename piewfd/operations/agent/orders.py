@@ -3,8 +3,8 @@
 from functools import partial
 
 from piewf_protocol.host import Converse
-from piewfd.operations.agent.family import child_tools
-from piewfd.operations.agent.outfit import Equipment, Outfitter
+from piewfd.operations.agent.preparation.equipment import Equipment, child_tools
+from piewfd.operations.agent.preparation.outfitter import Outfitter
 
 
 async def equipped_order(equipment: Equipment, outfitter: Outfitter) -> "partial[Converse]":

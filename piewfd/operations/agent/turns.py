@@ -10,7 +10,8 @@ import msgspec
 from piewf_protocol import events
 from piewf_protocol.errors import Code, WorkflowError
 from piewf_protocol.host import Sequel
-from piewfd.operations.agent.outfit import Equipment, Outfitter
+from piewfd.operations.agent.preparation.equipment import Equipment
+from piewfd.operations.agent.preparation.outfitter import Outfitter
 from piewfd.operations.job import Job
 from piewfd.store import layout
 
@@ -23,7 +24,7 @@ async def inherit_outfit(job: Job, outfitter: Outfitter) -> None:
     """A turn has what the one before it had, which may have been on another day and under another trust."""
     before, journal = job.site.state.turn_before(job.operation.request), job.site.journal
     if before and not before.trip and (prepared := before.prepared):
-        equipment = msgspec.json.decode(await journal.unpack(prepared.equipment), type=Equipment)
+        equipment = await journal.read(prepared.equipment, Equipment)
         if lost := await outfitter.lost(equipment):
             raise _cannot_go_on(job, f"began with {', '.join(lost)}, which it cannot have now")
         journal.append(msgspec.structs.replace(prepared, path=job.path))

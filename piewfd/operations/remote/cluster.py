@@ -9,8 +9,8 @@ import anyio
 
 from piewf_protocol.errors import Code, WorkflowError
 from piewf_protocol.events import RunCreated
-from piewfd.operations.remote.fitness import not_remote
-from piewfd.operations.remote.post import Post
+from piewfd.operations.remote.eligibility import not_remote
+from piewfd.operations.remote.refs import TripRefs
 from piewfd.operations.worktree.git import Git
 from piewfd.settings.daemon import FILE, ClusterSettings
 
@@ -53,7 +53,7 @@ class Cluster:
                 Code.WORKTREE_FAILED,
                 f"Files reach workers by git, and {run.cwd} is in no repository. Run `git init` there.",
             )
-        await Post(git, remote, run.run_id).url()
+        await TripRefs(git, remote, run.run_id).url()
         return address, remote
 
     async def temporal(self, address: str, env: Mapping[str, str]) -> "Temporal":

@@ -14,7 +14,7 @@ from msgspec.structs import asdict, replace
 
 from piewf_protocol import events
 from piewf_protocol.events import Payload, Relayed
-from piewfd.operations.agent.equipment import Equipment
+from piewfd.operations.agent.preparation.equipment import Equipment
 from piewfd.operations.job import Job
 from piewfd.operations.remote.wire import Beat, Garbled, Parcel, Piece
 from piewfd.store.layout import TRANSCRIPTS

@@ -15,7 +15,7 @@ from temporalio.service import RPCError, RPCStatusCode
 
 from piewf_protocol.errors import Code, Failure
 from piewf_protocol.locations import expand_home
-from piewfd.operations.remote.sighting import Sighting, Unreachable
+from piewfd.operations.remote.status import ActivityStatus, Unreachable
 from piewfd.operations.remote.wire import ACTIVITY, Beat, Garbled, Receipt, Ticket
 
 _ANSWER_SECONDS = 4
@@ -62,7 +62,7 @@ class Temporal:
                     heartbeat_timeout=timedelta(seconds=heartbeat_seconds),
                 )
 
-    async def look(self, id: str) -> Sighting:
+    async def look(self, id: str) -> ActivityStatus:
         async with self._asking() as client:
             try:
                 seen = await client.get_activity_handle(id).describe(
@@ -70,7 +70,7 @@ class Temporal:
                 )
             except RPCError as error:
                 if error.status == RPCStatusCode.NOT_FOUND:
-                    return Sighting("unknown")
+                    return ActivityStatus("unknown")
                 raise
         worker = seen.last_worker_identity or None
         try:
@@ -78,15 +78,15 @@ class Temporal:
             beat = msgspec.json.decode(details[0], type=Beat) if details else Beat()
             if seen.status == ActivityExecutionStatus.COMPLETED:
                 receipt = msgspec.json.decode(await seen.result(bytes) or b"null", type=Receipt)
-                return Sighting("over", worker, beat, receipt)
+                return ActivityStatus("over", worker, beat, receipt)
         except (ValueError, TypeError, RuntimeError) as error:  # the last is the library's, for another encoding
             raise Garbled(error) from None
         if seen.status in (ActivityExecutionStatus.RUNNING, ActivityExecutionStatus.PAUSED):
-            return Sighting("taken" if worker else "queued", worker, beat)
+            return ActivityStatus("taken" if worker else "queued", worker, beat)
         if isinstance(cause := await seen.outcome_failure(), ApplicationError) and cause.type == "NotFoundError":
             message = f"The worker {worker} has another version of piewfd. Install the same one on every machine."
-            return Sighting("over", worker, beat, Failure(Code.VERSION_MISMATCH, message))
-        return Sighting("lost" if worker else "unclaimed", worker, beat)
+            return ActivityStatus("over", worker, beat, Failure(Code.VERSION_MISMATCH, message))
+        return ActivityStatus("lost" if worker else "unclaimed", worker, beat)
 
     async def pause(self, id: str, seconds: float) -> None:
         """For so long, unless the activity ends first."""

@@ -22,9 +22,9 @@ from piewf_protocol.events import (
 from piewfd.operations.job import Job, OverBudget, Site
 from piewfd.operations.marks import git_mark_of
 from piewfd.operations.remote.cluster import Cluster
-from piewfd.operations.remote.post import Post, complaint
+from piewfd.operations.remote.refs import TripRefs, complaint
 from piewfd.operations.remote.relay import relay_beat, relay_parcels
-from piewfd.operations.remote.sighting import Sighting, Unreachable
+from piewfd.operations.remote.status import ActivityStatus, Unreachable
 from piewfd.operations.remote.wire import Garbled, Parcel, Ticket
 from piewfd.operations.worktree.git import Git
 from piewfd.operations.worktree.worktrees import Worktrees
@@ -46,9 +46,9 @@ _LAND_SECONDS = 60.0
 _PUSHES = 3
 
 
-def post_for(job: Job, remote: str) -> Post:
+def refs_for(job: Job, remote: str) -> TripRefs:
     state = job.site.state
-    return Post(Git(state.created.cwd, {**job.site.env, MARK: git_mark_of(state)}), remote, state.run_id)
+    return TripRefs(Git(state.created.cwd, {**job.site.env, MARK: git_mark_of(state)}), remote, state.run_id)
 
 
 async def abandon_trips(site: Site, operations: Iterable[Operation], cluster: Cluster, worktrees: Worktrees) -> None:
@@ -62,7 +62,7 @@ class Trip:
         assert job.operation.trip
         self._job, self._site, self._cluster, self._worktrees = job, job.site, cluster, worktrees
         self._logged, self._dispatch = job.operation.trip, job.operation.trip.dispatch
-        self._post = post_for(job, self._dispatch.remote)
+        self._trip_refs = refs_for(job, self._dispatch.remote)
         self._last_read = self._dispatch.commit
         self._parcel: Parcel | None = None
         self._saved = 0
@@ -125,7 +125,7 @@ class Trip:
     async def _leave(self) -> None:
         await self._push_order()
         env = self._job.options.get("env", {}) if self._job.operation.request.kind == "shell" else {}
-        ticket = Ticket(await self._post.url(), self._post.run_id, self._dispatch.commit, env)
+        ticket = Ticket(await self._trip_refs.url(), self._trip_refs.run_id, self._dispatch.commit, env)
 
         async def start(server: "Temporal") -> None:
             with self._site.seen_through():  # or a stop's cancellation could overtake it
@@ -138,17 +138,17 @@ class Trip:
         """Nothing is paid for yet, so a remote that stays out of reach is a failure."""
         for left in reversed(range(_PUSHES)):
             try:
-                return await self._post.push(self._dispatch.id, self._dispatch.commit)
+                return await self._trip_refs.push(self._dispatch.id, self._dispatch.commit)
             except WorkflowError as error:
                 said = complaint(error)
                 await anyio.sleep(_AGAIN_SECONDS if left else 0)
         raise WorkflowError(
             Code.WORKTREE_FAILED,
-            f"The files cannot be pushed to {self._post.remote}, the `[cluster] remote`. "
+            f"The files cannot be pushed to {self._trip_refs.remote}, the `[cluster] remote`. "
             f"Mend that, and retry the run.\n{said}",
         )
 
-    async def _follow(self) -> Sighting:
+    async def _follow(self) -> ActivityStatus:
         began = anyio.current_time()
         try:
             while (seen := await self._look()).is_going:
@@ -174,7 +174,7 @@ class Trip:
         finally:
             self._site.outputs.pop(self._job.path, None)
 
-    async def _hear(self, seen: Sighting) -> None:
+    async def _hear(self, seen: ActivityStatus) -> None:
         if seen.worker and not self._is_taken:
             self._is_taken = True
             self._site.journal.append(RemoteTaken(path=self._job.path, worker=seen.worker))
@@ -190,8 +190,8 @@ class Trip:
             await self._collect()
         else:
             with anyio.move_on_after(_ABANDON_SECONDS), suppress(WorkflowError):
-                await self._post.collect(self._dispatch.id)
-        parcels, last = await self._post.parcels_after(self._dispatch.id, self._last_read)
+                await self._trip_refs.collect(self._dispatch.id)
+        parcels, last = await self._trip_refs.parcels_after(self._dispatch.id, self._last_read)
         await relay_parcels(self._job, parcels, self._saved)
         self._saved += sum(len(each.events) for each in parcels)
         self._parcel, self._last_read = parcels[-1] if parcels else self._parcel, last
@@ -199,9 +199,9 @@ class Trip:
     async def _collect(self) -> None:
         while True:
             try:
-                return await self._post.collect(self._dispatch.id)
+                return await self._trip_refs.collect(self._dispatch.id)
             except WorkflowError as error:
-                words = f"A worker's results cannot be fetched from {self._post.remote} ({complaint(error)})."
+                words = f"A worker's results cannot be fetched from {self._trip_refs.remote} ({complaint(error)})."
                 self._hindered("no_remote", f"{words} They are safe there, and the run goes on once git reaches it.")
                 await anyio.sleep(_AGAIN_SECONDS)
 
@@ -210,10 +210,10 @@ class Trip:
         if self._parcel is None:
             return None
         await self._worktrees.receive(self._job, self._dispatch.worktree, self._parcel.files)
-        await self._post.forget(self._dispatch.id)
+        await self._trip_refs.forget(self._dispatch.id)
         return self._parcel.outcome
 
-    def _reason(self, seen: Sighting) -> Literal["lost", "unclaimed", "given_back", "recalled"]:
+    def _reason(self, seen: ActivityStatus) -> Literal["lost", "unclaimed", "given_back", "recalled"]:
         """A worker that hands work back says so in a parcel. One that does not must not be tried without end."""
         if self._is_recalled:
             return "recalled"
@@ -240,7 +240,7 @@ class Trip:
         await self._ask(lambda server: server.cancel(self._dispatch.id))
         self._is_recalled = True
 
-    async def _look(self) -> Sighting:
+    async def _look(self) -> ActivityStatus:
         return await self._ask(lambda server: server.look(self._dispatch.id))
 
     async def _ask(self, question: Callable[["Temporal"], Awaitable[Answer]]) -> Answer:

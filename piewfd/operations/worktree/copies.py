@@ -7,9 +7,9 @@ from msgspec.structs import replace
 
 from piewf_protocol.errors import WorkflowError
 from piewf_protocol.events import Address, Worktree, WorktreeSetUp
-from piewfd.operations.invocation import ShellOptions
 from piewfd.operations.job import Job
-from piewfd.operations.shell import run_aside
+from piewfd.operations.shell.command import run_aside
+from piewfd.operations.shell.options import ShellOptions
 from piewfd.operations.worktree.git import Git
 from piewfd.operations.worktree.names import branch_prefix, slug
 from piewfd.store.layout import WORKTREES

@@ -22,10 +22,10 @@ from piewf_protocol.events import (
 )
 from piewf_protocol.graph import Command
 from piewf_protocol.scope import SANDBOX_READY
-from piewfd.operations.invocation import ShellOptions
 from piewfd.operations.job import Job, Site
 from piewfd.operations.marks import git_mark_of
-from piewfd.operations.shell import run_command
+from piewfd.operations.shell.command import run_command
+from piewfd.operations.shell.options import ShellOptions
 from piewfd.operations.worktree.commits import adopt, commit_edits
 from piewfd.operations.worktree.copies import furnish
 from piewfd.operations.worktree.git import Git

@@ -1,1 +1,1 @@
-"""JavaScript workflows. The daemon uses only `workers`; all else here runs in a worker process."""
+"""JavaScript workflows. `workers` and `link` run in the daemon; the analysis and the sandbox, in a worker process."""

@@ -19,7 +19,7 @@ from piewf_protocol.errors import Code, Failure, WorkflowError
 from piewf_protocol.framing import Splitter, frame
 from piewfd.programs.program import ProgramLost
 from piewfd.programs.script.limits import Limits
-from piewfd.programs.script.messages import Close, Glance, Hand, Reply, Sketch, Start
+from piewfd.programs.script.messages import Close, GetHeader, GetOutline, Hand, Reply, Start
 from piewfd.system.channel import PEER_GONE
 from piewfd.system.outlet import Outlet
 from piewfd.system.processes import child
@@ -46,7 +46,7 @@ class Link:
         self._awaited: deque[_Answer] = deque()
         self._outlet = Outlet()
 
-    async def ask(self, request: Sketch | Glance | Start | Hand) -> list[msgspec.Raw]:
+    async def ask(self, request: GetOutline | GetHeader | Start | Hand) -> list[msgspec.Raw]:
         if not self.alive:
             raise ProgramLost("The script's worker has ended.")
         self._outlet.post(frame(request))

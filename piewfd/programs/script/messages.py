@@ -16,7 +16,7 @@ class Asked(Message, frozen=True, tag=True):
     pass
 
 
-class Sketch(Asked, frozen=True):
+class GetOutline(Asked, frozen=True):
     """Answered with an `Outline`."""
 
     source: str
@@ -24,7 +24,7 @@ class Sketch(Asked, frozen=True):
     lives_with_claude: bool = False
 
 
-class Glance(Asked, frozen=True):
+class GetHeader(Asked, frozen=True):
     """Answered with a `Header`."""
 
     source: str
@@ -56,7 +56,7 @@ class Close(Asked, frozen=True):
     program: int
 
 
-Request = Sketch | Glance | Start | Hand | Close
+Request = GetOutline | GetHeader | Start | Hand | Close
 
 
 class Reply(Message, Generic[Body], frozen=True, array_like=True):

@@ -20,10 +20,10 @@ from piewf_protocol.base import VALUE_LIMIT
 from piewf_protocol.budget import Reading
 from piewf_protocol.errors import GENERATED, Code, Failure
 from piewfd.programs.program import Fault, Threw
-from piewfd.programs.script.absent import ABSENT
+from piewfd.programs.script.analysis.absent import ABSENT
+from piewfd.programs.script.analysis.rewrite import HOOKS
 from piewfd.programs.script.limits import Limits
 from piewfd.programs.script.messages import Start
-from piewfd.programs.script.rewrite import HOOKS
 
 Batch = msgspec.Raw | list[Threw]
 

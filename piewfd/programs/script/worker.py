@@ -18,14 +18,14 @@ import msgspec
 from piewf_protocol.errors import WorkflowError
 from piewf_protocol.framing import frame
 from piewfd.programs.program import Outline, Threw
-from piewfd.programs.script.dialect import dialect_of
-from piewfd.programs.script.header import header_of, split_meta
+from piewfd.programs.script.analysis.dialect import dialect_of
+from piewfd.programs.script.analysis.header import header_of, split_meta
+from piewfd.programs.script.analysis.outline import outline
+from piewfd.programs.script.analysis.rewrite import rewrite
+from piewfd.programs.script.analysis.source import check_rewritten, plain, read
 from piewfd.programs.script.limits import Limits
-from piewfd.programs.script.messages import Close, Glance, Hand, Reply, Request, Sketch, Start
-from piewfd.programs.script.outline import outline
-from piewfd.programs.script.rewrite import rewrite
+from piewfd.programs.script.messages import Close, GetHeader, GetOutline, Hand, Reply, Request, Start
 from piewfd.programs.script.sandbox import Sandbox
-from piewfd.programs.script.source import check_rewritten, plain, read
 
 _TURN_SECONDS = 0.02
 """After so long a script is handed no more outcomes until the worker's other scripts have had a turn."""
@@ -49,9 +49,9 @@ class Worker:
 
     def _answer(self, request: Request) -> list[object]:
         match request:
-            case Sketch():
+            case GetOutline():
                 return [self._outline(request)]
-            case Glance(source):
+            case GetHeader(source):
                 _die_after(self._limits.reading_seconds)
                 return [header_of(split_meta(plain(source))[0] or {})]
             case Start():
@@ -64,7 +64,7 @@ class Worker:
             case _:
                 assert_never(request)
 
-    def _outline(self, request: Sketch) -> Outline:
+    def _outline(self, request: GetOutline) -> Outline:
         _die_after(self._limits.reading_seconds)
         try:
             script = read(request.source, self._limits)

@@ -21,9 +21,7 @@ from piewf_protocol.errors import Code, WorkflowError
 from piewfd.programs.program import Handing, Header, Outline, Program, ProgramLost, Step, Threw, Value
 from piewfd.programs.script.limits import Limits
 from piewfd.programs.script.link import Link, WorkerBroke
-from piewfd.programs.script.messages import Close, Glance, Hand, Sketch, Start
-
-__all__ = ["Limits", "ScriptWorkers"]
+from piewfd.programs.script.messages import Close, GetHeader, GetOutline, Hand, Start
 
 _READING_ATTEMPTS = 3
 _decode_step = msgspec.json.Decoder(Step).decode
@@ -51,13 +49,13 @@ class ScriptWorkers:
     async def outline(self, source: str, dialect: Dialect | None = None, *, lives_with_claude: bool = False) -> Outline:
         """What can be told of a script without running it."""
         try:
-            return _decode_outline(await self._read(Sketch(source, dialect, lives_with_claude)))
+            return _decode_outline(await self._read(GetOutline(source, dialect, lives_with_claude)))
         except WorkerBroke as broke:
             return Outline(frozenset(), [], [], [broke.failure])
 
     async def header(self, source: str) -> Header:
         """Far quicker than an outline."""
-        return msgspec.json.decode(await self._read(Glance(source)), type=Header)
+        return msgspec.json.decode(await self._read(GetHeader(source)), type=Header)
 
     @asynccontextmanager
     async def open(
@@ -77,7 +75,7 @@ class ScriptWorkers:
             finally:
                 link.tell(Close(number))
 
-    async def _read(self, request: Sketch | Glance) -> msgspec.Raw:
+    async def _read(self, request: GetOutline | GetHeader) -> msgspec.Raw:
         for _ in range(_READING_ATTEMPTS):
             with self._borrow() as link, suppress(ProgramLost):
                 (body,) = await link.ask(request)

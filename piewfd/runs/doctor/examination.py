@@ -15,12 +15,12 @@ from piewf_protocol.host import Discovered, Surveyed
 from piewf_protocol.locations import pi_agent_folder
 from piewf_protocol.methods import Doctor
 from piewf_protocol.settings import Settings
-from piewfd.operations.agent.catalog import Catalog
-from piewfd.operations.agent.schema import validator
+from piewfd.operations.agent.preparation.catalog import Catalog
+from piewfd.operations.schema import validator
 from piewfd.runs.doctor import policy
 from piewfd.runs.doctor.inspection import inspect_agent
 from piewfd.runs.launch.caller import Caller
-from piewfd.runs.launch.footing import Ground, alias_entries, consult
+from piewfd.runs.launch.context import LaunchContext, alias_entries, consult
 from piewfd.runs.launch.preflight import call_of, examine
 from piewfd.runs.services import Services
 from piewfd.settings import files
@@ -52,8 +52,10 @@ class Examination:
         )
         if found:
             trust = Trust(found.trust_required, found.trusted, found.trust_source)
-            ground = Ground(Footing(settings, self._caller.choices(), trusted, self._caller.model), self._catalog)
-            report = await self._with_pi(replace(report, trust=trust, pi_extensions=found.extensions), ground, request)
+            context = LaunchContext(
+                Footing(settings, self._caller.choices(), trusted, self._caller.model), self._catalog
+            )
+            report = await self._with_pi(replace(report, trust=trust, pi_extensions=found.extensions), context, request)
         concealed = [replace(each, message=redact(each.message, self._caller.env)) for each in self._findings]
         return replace(report, diagnostics=concealed)
 
@@ -87,36 +89,36 @@ class Examination:
             hint = "Move each pattern to `skills`, `extensions` or `tools`, and add or drop its `!`."
             self._note("error", "AGENT_RESOURCE_SELECTOR_MIGRATION", message, f"{file}.{_RETIRED_KEY}", hint)
 
-    async def _with_pi(self, report: Report, ground: Ground, request: Doctor) -> Report:
+    async def _with_pi(self, report: Report, context: LaunchContext, request: Doctor) -> Report:
         try:
-            survey = await ground.outfitter.survey()
+            survey = await context.outfitter.survey()
         except WorkflowError as error:
             self._note("error", "PI_DISCOVERY", error.failure.message)
             return report
         self._note_problems(survey)
-        ground.footing = replace(ground.footing, model=ground.footing.model or survey.default_model)
-        await self._consult(ground)
+        context.footing = replace(context.footing, model=context.footing.model or survey.default_model)
+        await self._consult(context)
         for role in survey.registered.roles:
             if not role.bundled:
-                await self._try_role(role.entry, ground)
+                await self._try_role(role.entry, context)
 
         skills = [skill.name for skill in survey.skills]
         offer = policy.Offer(skills, report.pi_extensions, survey.tools, survey.optional_tools)
-        applied, settings = policy.applied(report.resource_policy, offer), ground.footing.settings
+        applied, settings = policy.applied(report.resource_policy, offer), context.footing.settings
         self._findings += [*policy.selector_findings(applied, offer), *policy.alias_findings(settings, survey.models)]
         report = replace(
             report,
             resource_policy=applied,
-            default_model=ground.footing.model,
+            default_model=context.footing.model,
             active_tools=survey.tools,
             pi_skills=skills,
             functions=[await self._health_of(each) for each in survey.registered.functions],
             model_aliases=alias_entries(settings, survey.registered.aliases, self._caller.cwd),
-            alias_targets=ground.footing.dynamic_aliases | settings.model_aliases,
+            alias_targets=context.footing.dynamic_aliases | settings.model_aliases,
         )
         if request.agent_options is None:
             return report
-        inspection, findings = await inspect_agent(request.agent_options, request.prompt, ground, applied)
+        inspection, findings = await inspect_agent(request.agent_options, request.prompt, context, applied)
         self._findings += findings
         return report if inspection is None else replace(report, agent_inspection=inspection)
 
@@ -142,16 +144,16 @@ class Examination:
             hint = "Start `pi` and use /login, or set a provider's API key."
             self._note("warning", "MODEL_UNAVAILABLE", "Pi has no model with credentials.", hint=hint)
 
-    async def _consult(self, ground: Ground) -> None:
+    async def _consult(self, context: LaunchContext) -> None:
         try:
-            ground.footing = replace(ground.footing, dynamic_aliases=await consult(ground.outfitter))
+            context.footing = replace(context.footing, dynamic_aliases=await consult(context.outfitter))
         except WorkflowError as error:
             code = "SETTINGS_INVALID" if error.code == Code.INVALID_SETTINGS else "MODEL_INVALID"
             self._note("error", code, error.failure.message)
 
-    async def _try_role(self, role: RoleEntry, ground: Ground) -> None:
+    async def _try_role(self, role: RoleEntry, context: LaunchContext) -> None:
         """As the launch of a script that names it would. What would stop any agent is noted elsewhere."""
-        trial = dataclasses.replace(ground, warnings=dict(ground.warnings), has_agents=True)
+        trial = dataclasses.replace(context, warnings=dict(context.warnings), has_agents=True)
         try:
             await examine(call_of(role.name), trial)
         except WorkflowError as error:
@@ -160,7 +162,7 @@ class Examination:
             elif error.code == Code.INVALID_METADATA:
                 self._note("error", "ROLE_INVALID", error.failure.message, role.file)
         for warning in trial.warnings:
-            if warning not in ground.warnings:
+            if warning not in context.warnings:
                 self._note("warning", "ROLE_INEFFECTIVE", warning, role.file)
 
     async def _health_of(self, function: FunctionEntry) -> FunctionHealth:

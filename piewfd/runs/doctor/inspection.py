@@ -19,24 +19,24 @@ from piewfd.operations.agent.call import call_to_inspect
 from piewfd.operations.agent.host.exchange import HookFailed
 from piewfd.operations.agent.options import agent_options
 from piewfd.operations.agent.orders import equipped_order
-from piewfd.operations.agent.outfit import Outfit, Outfitter
-from piewfd.runs.launch.footing import Ground
+from piewfd.operations.agent.preparation.outfitter import Outfit, Outfitter
+from piewfd.runs.launch.context import LaunchContext
 
 _PROBE = "Describe your task."
 
 
 async def inspect_agent(
-    written: dict[str, Json], prompt: str | None, ground: Ground, policy: ResourcePolicy
+    written: dict[str, Json], prompt: str | None, context: LaunchContext, policy: ResourcePolicy
 ) -> tuple[AgentInspection | None, list[Finding]]:
-    outfitter, known, probe = ground.outfitter, set(ground.warnings), prompt or _PROBE
+    outfitter, known, probe = context.outfitter, set(context.warnings), prompt or _PROBE
     try:
         outfit = await outfitter.outfit(written, mode="inspection")
-        seen = await ground.catalog.ask(Inspect(await _order(written, probe, outfit, outfitter)), Inspected)
+        seen = await context.catalog.ask(Inspect(await _order(written, probe, outfit, outfitter)), Inspected)
     except WorkflowError as error:
         code = "AGENT_SETUP_HOOK" if isinstance(error, HookFailed) else "AGENT_INSPECTION"
         return None, [Finding("error", code, str(error))]
 
-    warnings = [*(each for each in ground.warnings if each not in known), *seen.warnings]
+    warnings = [*(each for each in context.warnings if each not in known), *seen.warnings]
     findings = [Finding("warning", "AGENT_INSPECTION", each) for each in warnings]
     options, (provider, _, model) = agent_options(written), seen.model.partition("/")
     resources = AgentResources(

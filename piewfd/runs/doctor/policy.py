@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from piewf_protocol.doctor import Finding, ResourcePolicy, Selectors
 from piewf_protocol.settings import Settings
-from piewfd.operations.agent.preparers import BUNDLED_EXTENSIONS
+from piewfd.operations.agent.preparation.preparers import BUNDLED_EXTENSIONS
 from piewfd.settings import models, selectors
 
 _KINDS = ("skills", "extensions", "tools")

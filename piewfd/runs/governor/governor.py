@@ -4,12 +4,12 @@ from collections import Counter
 from collections.abc import Callable, Sequence
 
 from piewf_protocol.governor import Account, Delay, ProviderState, Trouble
-from piewfd.operations.agent.passage import Route
+from piewfd.operations.agent.access import Route
 from piewfd.runs.governor import circuit as policy
 from piewfd.runs.governor.circuit import Circuit
+from piewfd.runs.governor.daily_spend import DailySpend
 from piewfd.runs.governor.refusals import Refusal
-from piewfd.runs.governor.treasury import Treasury
-from piewfd.runs.scheduler import Scheduler
+from piewfd.runs.governor.scheduler import Scheduler
 from piewfd.settings.daemon import DaemonSettings
 from piewfd.system.changes import Changes
 from piewfd.system.clock import midnight_after, now
@@ -26,8 +26,8 @@ _WORDS: dict[Trouble, str] = {
 
 
 class Governor:
-    def __init__(self, treasury: Treasury) -> None:
-        self.treasury = treasury
+    def __init__(self, daily_spend: DailySpend) -> None:
+        self.daily_spend = daily_spend
         self.settings = DaemonSettings()
         self.circuits: dict[Account, Circuit] = {}
         # They admit nothing until the settings are read, and what recovered runs have spent is known.
@@ -75,7 +75,7 @@ class Governor:
     @property
     def is_over_cap(self) -> bool:
         cap = self.settings.daily_cost_usd
-        return cap is not None and self.treasury.today_usd >= cap
+        return cap is not None and self.daily_spend.today_usd >= cap
 
     def choose(self, routes: Sequence[Route]) -> Route:
         """The first that is not closed, else the one that opens soonest. A login is no reason to leave one's own."""
@@ -130,7 +130,7 @@ class Governor:
 
     def spent(self, run: State) -> None:
         was_over = self.is_over_cap
-        self.treasury.note(run)
+        self.daily_spend.note(run)
         if self.is_over_cap and not was_over:
             self.note_change()
 

@@ -6,7 +6,7 @@ from contextlib import contextmanager
 import anyio
 
 from piewf_protocol.events import RunDelayed
-from piewfd.operations.agent.passage import Route
+from piewfd.operations.agent.access import Route
 from piewfd.runs.governor.governor import Governor
 from piewfd.store.journal import Journal
 from piewfd.views.state import State

@@ -7,27 +7,27 @@ from msgspec.structs import replace
 
 from piewf_protocol.events import RunCreated
 from piewf_protocol.graph import Configuration
-from piewfd.operations.confinement import Confinement, Premises
+from piewfd.operations.confinement import Confinement, DaemonPaths
 from piewfd.operations.worktree.git import Git
-from piewfd.runs.play.material import Material
+from piewfd.runs.archive.program_spec import ProgramSpec
 
 
 async def configured(
-    created: RunCreated, material: Material, env: Mapping[str, str], premises: Premises
-) -> tuple[Material, RunCreated, dict[str, bytes]]:
+    created: RunCreated, spec: ProgramSpec, env: Mapping[str, str], daemon_paths: DaemonPaths
+) -> tuple[ProgramSpec, RunCreated, dict[str, bytes]]:
     """The program as it will run, the first event and its blobs. A sandbox that cannot be had refuses the run here."""
-    confinement, blobs = Confinement(created, env, premises), dict[str, bytes]()
+    confinement, blobs = Confinement(created, env, daemon_paths), dict[str, bytes]()
     await confinement.require()
-    if blueprint := material.blueprint:
+    if blueprint := spec.blueprint:
         configuration = await _with_workspace(blueprint.configuration, confinement)
-        material = dataclasses.replace(material, blueprint=replace(blueprint, configuration=configuration))
+        spec = dataclasses.replace(spec, blueprint=replace(blueprint, configuration=configuration))
         created = replace(
             created,
             footing=replace(created.footing, auto_approve=created.footing.auto_approve or configuration.auto_approve),
             sandbox=replace(created.sandbox, env=configuration.env, withholds_secrets=True),
             retro=created.retro or configuration.retro,
         )
-    return material, material.stored_in(created, blobs), blobs
+    return spec, spec.stored_in(created, blobs), blobs
 
 
 async def _with_workspace(configuration: Configuration, confinement: Confinement) -> Configuration:

@@ -16,7 +16,7 @@ from piewfd.operations.worktree.git import Git
 from piewfd.runs.budget import patched
 from piewfd.runs.launch.caller import Caller
 from piewfd.runs.launch.configured import configured
-from piewfd.runs.launch.footing import Ground
+from piewfd.runs.launch.context import LaunchContext
 from piewfd.runs.launch.sandbox import sandbox_for
 from piewfd.runs.launch.submission import Submission
 from piewfd.runs.launch.vetting import vet
@@ -32,7 +32,7 @@ _GOAL_LENGTH = 500
 class Draft:
     created: RunCreated
     blobs: dict[str, bytes]
-    ground: Ground
+    context: LaunchContext
 
 
 async def draft_launch(request: Launch, caller: Caller, lender: State | None, services: Services) -> Draft:
@@ -58,7 +58,7 @@ async def draft_launch(request: Launch, caller: Caller, lender: State | None, se
         network=request.network,
     )
     cleared = (await vet(submission, services)).obeyed()
-    ground, is_dry = cleared.ground, request.dry_run or cleared.ground.is_dry
+    context, is_dry = cleared.context, request.dry_run or cleared.context.is_dry
     lent = lender.worktrees.values() if lender and not is_dry else ()
 
     created = RunCreated(
@@ -73,10 +73,10 @@ async def draft_launch(request: Launch, caller: Caller, lender: State | None, se
         source=Payload(),
         args=Payload(),
         has_agents=False,
-        cwd=ground.catalog.cwd,
-        checkout=await Git(ground.catalog.cwd, caller.env).checkout(),
+        cwd=context.catalog.cwd,
+        checkout=await Git(context.catalog.cwd, caller.env).checkout(),
         session_id=caller.session_id,
-        footing=ground.for_start(request),
+        footing=context.for_start(request),
         budget=budget,
         token_limit=token_limit(budget),
         parent_run_id=lender.run_id if lender else None,
@@ -87,9 +87,9 @@ async def draft_launch(request: Launch, caller: Caller, lender: State | None, se
         dry_run=is_dry,
         retro=request.retro,
     )
-    created, material = cleared.facts_in(created), cleared.material(args)
-    _, created, blobs = await configured(created, material, caller.env, services.premises)
-    return Draft(created, blobs, ground)
+    created, spec = cleared.facts_in(created), cleared.spec(args)
+    _, created, blobs = await configured(created, spec, caller.env, services.daemon_paths)
+    return Draft(created, blobs, context)
 
 
 def _checked_name(name: str) -> str:

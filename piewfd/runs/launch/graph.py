@@ -13,16 +13,16 @@ from piewf_protocol.base import Json
 from piewf_protocol.errors import Code, WorkflowError
 from piewf_protocol.graph import TOOL_EVENTS, Blueprint, Configuration
 from piewf_protocol.results import Checked, Diagnostic
-from piewfd.operations.agent.catalog import Catalog
-from piewfd.operations.remote.fitness import not_remote
+from piewfd.operations.agent.preparation.catalog import Catalog
+from piewfd.operations.remote.eligibility import not_remote
 from piewfd.operations.worktree.git import Git
 from piewfd.programs.graph.language.load import Reading, is_graph, load, named
 from piewfd.runs.launch.caller import Caller
-from piewfd.runs.launch.casting import cast, command_line_nodes, needs_pi
-from piewfd.runs.launch.footing import WOULD_REFUSE, Ground, survey_ground
+from piewfd.runs.launch.context import WOULD_REFUSE, LaunchContext, launch_context
+from piewfd.runs.launch.graph_models import assign_models, command_line_nodes, needs_pi
 from piewfd.runs.launch.sandbox import warn_of_sandbox
-from piewfd.runs.launch.source import Source
 from piewfd.runs.launch.submission import Cleared, Submission, Verdict
+from piewfd.runs.scripts.source import Source
 from piewfd.runs.services import Services
 
 _TOLD = 10
@@ -84,17 +84,17 @@ async def vet_graph(file: GraphFile, submission: Submission, services: Services)
 
     # The graph itself is valid, so `check` only warns of what would refuse it here and now.
     try:
-        blueprint, ground, unknown = await _grounded(reading.blueprint, submission, services)
+        blueprint, context, unknown = await _in_context(reading.blueprint, submission, services)
     except WorkflowError as error:
         return Verdict(_with(report, [Diagnostic(error.code, "warning", error.failure.message, None)]), error)
-    report = _with(report, [*unknown, *(Diagnostic("WARNING", "warning", *each) for each in ground.warnings.items())])
-    if unknown and not ground.is_dry:
+    report = _with(report, [*unknown, *(Diagnostic("WARNING", "warning", *each) for each in context.warnings.items())])
+    if unknown and not context.is_dry:
         return Verdict(report, WorkflowError(Code.UNKNOWN_MODEL, unknown[0].message, unknown[0].line))
     for each in unknown:
-        ground.warn(f"{WOULD_REFUSE}{each.message}", each.line)
+        context.warn(f"{WOULD_REFUSE}{each.message}", each.line)
     for each in reading.diagnostics:
-        ground.warn(_line(each))
-    return Verdict(report, Cleared(Source(reading.source, reading.source_path), ground, blueprint=blueprint))
+        context.warn(_line(each))
+    return Verdict(report, Cleared(Source(reading.source, reading.source_path), context, blueprint=blueprint))
 
 
 async def _is_trusted(submission: Submission, services: Services) -> bool:
@@ -110,9 +110,9 @@ async def _is_trusted(submission: Submission, services: Services) -> bool:
         return False
 
 
-async def _grounded(
+async def _in_context(
     blueprint: Blueprint, submission: Submission, services: Services
-) -> tuple[Blueprint, Ground, list[Diagnostic]]:
+) -> tuple[Blueprint, LaunchContext, list[Diagnostic]]:
     caller = await _in_working_dir(
         submission.caller, None if submission.is_retry else blueprint.configuration.working_dir
     )
@@ -121,16 +121,16 @@ async def _grounded(
     if submission.is_retry and is_dry != submission.is_dry:
         message = "A real run's retry is real. Take `dry_run` out of `run.execution.mode`, or launch a new run."
         raise WorkflowError(Code.CONFIG_ERROR, message)
-    ground = await survey_ground(caller, submission.choices, services, has_agents=has_agents, is_dry=is_dry)
-    blueprint, unknown = await cast(blueprint, ground if ground.has_agents else None, is_remote=is_remote)
+    context = await launch_context(caller, submission.choices, services, has_agents=has_agents, is_dry=is_dry)
+    blueprint, unknown = await assign_models(blueprint, context if context.has_agents else None, is_remote=is_remote)
     if any(hook.event in TOOL_EVENTS for hook in blueprint.configuration.hooks):
         if is_remote:
             raise not_remote("A hook on tool calls", "Take the hook out")
         for name in command_line_nodes(blueprint.graph):
-            ground.warn(f"No hook sees or can refuse the tool calls of {name}, which has `backend=cli`.")
-    warn_of_sandbox(submission, blueprint, ground)
-    configuration = await _with_mode(blueprint.configuration, submission.earlier, ground)
-    return replace(blueprint, configuration=configuration), ground, unknown
+            context.warn(f"No hook sees or can refuse the tool calls of {name}, which has `backend=cli`.")
+    warn_of_sandbox(submission, blueprint, context)
+    configuration = await _with_mode(blueprint.configuration, submission.earlier, context)
+    return replace(blueprint, configuration=configuration), context, unknown
 
 
 async def _in_working_dir(caller: Caller, folder: str | None) -> Caller:
@@ -143,19 +143,19 @@ async def _in_working_dir(caller: Caller, folder: str | None) -> Caller:
     return dataclasses.replace(caller, cwd=str(await path.resolve()))
 
 
-async def _with_mode(configuration: Configuration, earlier: Blueprint | None, ground: Ground) -> Configuration:
+async def _with_mode(configuration: Configuration, earlier: Blueprint | None, context: LaunchContext) -> Configuration:
     """A retry works where its run did, however its edit has left the repository."""
-    git = Git(ground.catalog.cwd, ground.catalog.env)
+    git = Git(context.catalog.cwd, context.catalog.env)
     if earlier:
         if _written(configuration, "sandbox", "local") != _written(earlier.configuration, "sandbox", "local"):
-            ground.warn("A retry or a fork works where its run did. Only a new run obeys another `worktree_mode`.")
+            context.warn("A retry or a fork works where its run did. Only a new run obeys another `worktree_mode`.")
         return replace(configuration, worktree_mode=earlier.configuration.worktree_mode)
-    if ground.footing.choices.on and not ground.is_dry:  # what workers do never reaches the launch folder
+    if context.footing.choices.on and not context.is_dry:  # what workers do never reaches the launch folder
         configuration = replace(configuration, worktree_mode="always")
-    if configuration.worktree_mode != "never" and not ground.is_dry:
+    if configuration.worktree_mode != "never" and not context.is_dry:
         if await git.maybe("rev-parse", "--show-toplevel") is not None:
             return configuration
-        ground.warn(f"{git.cwd} is in no git repository, so the graph works in it directly, with no branch or diffs.")
+        context.warn(f"{git.cwd} is in no git repository, so the graph works in it directly, with no branch or diffs.")
     return replace(configuration, worktree_mode="never")
 
 

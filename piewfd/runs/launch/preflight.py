@@ -1,75 +1,75 @@
 """All that can be found wrong with a workflow before anything is paid for. `check` reports it; a launch obeys it."""
 
 from piewf_protocol.errors import Code, Failure, WorkflowError
-from piewfd.operations.agent import preparers
 from piewfd.operations.agent.options import agent_options, likely_mistakes
-from piewfd.operations.invocation import shell_options
-from piewfd.operations.remote.fitness import refuse_children
+from piewfd.operations.agent.preparation import preparers
+from piewfd.operations.remote.eligibility import refuse_children
+from piewfd.operations.shell.options import shell_options
 from piewfd.operations.tool import tool_named
 from piewfd.programs.program import LiteralCall, Outline
-from piewfd.runs.launch.footing import Ground
-from piewfd.runs.launch.saved import SavedScripts
+from piewfd.runs.launch.context import LaunchContext
+from piewfd.runs.scripts.saved import SavedScripts
 
 _FALLEN_BACK_FROM = (Code.MISSING_WORKFLOW, Code.UNKNOWN_AGENT_TYPE)
 """Scripts try for a plugin's workflow or agent, and catch the failure."""
 
 
-async def mistakes(outline: Outline, ground: Ground, saved: SavedScripts) -> list[Failure]:
-    """In the order of their lines. Lesser ones become the ground's warnings."""
+async def mistakes(outline: Outline, context: LaunchContext, saved: SavedScripts) -> list[Failure]:
+    """In the order of their lines. Lesser ones become the context's warnings."""
     found = list(outline.problems)
     for warning in outline.warnings:
-        ground.warn(warning.message, warning.line)
-    for call in [*outline.calls, *await _foreseen(ground)]:
+        context.warn(warning.message, warning.line)
+    for call in [*outline.calls, *await _foreseen(context)]:
         try:
             if call.kind == "function":
-                await saved.file_of(call.options["name"], ground.outfitter)
-            await examine(call, ground)
+                await saved.file_of(call.options["name"], context.outfitter)
+            await examine(call, context)
         except WorkflowError as error:
             if error.code in _FALLEN_BACK_FROM:
-                ground.warn(error.failure.message, call.line)
+                context.warn(error.failure.message, call.line)
                 continue
             found.append(Failure(error.code, error.failure.message, call.line or None))
     return sorted(found, key=lambda failure: failure.line or 0)
 
 
-def refusal(mistake: Failure, ground: Ground) -> WorkflowError:
+def refusal(mistake: Failure, context: LaunchContext) -> WorkflowError:
     """A warning may be the cause: a broken models.json, say, or project settings that are not trusted."""
-    notes = [warning for warning, line in ground.warnings.items() if line is None]
-    context = [f"Note: {note}" for note in notes if not note.endswith(mistake.message)]
-    return WorkflowError(mistake.code, "\n".join([mistake.message, *context]), mistake.line)
+    notes = [warning for warning, line in context.warnings.items() if line is None]
+    lines = [f"Note: {note}" for note in notes if not note.endswith(mistake.message)]
+    return WorkflowError(mistake.code, "\n".join([mistake.message, *lines]), mistake.line)
 
 
-async def _foreseen(ground: Ground) -> list[LiteralCall]:
+async def _foreseen(context: LaunchContext) -> list[LiteralCall]:
     """The calls that the script's functions are known to make."""
-    casts = (await ground.outfitter.survey()).registered.casts if ground.functions else {}
-    return [call_of(role) for name in ground.functions for role in casts.get(name, [])]
+    casts = (await context.outfitter.survey()).registered.casts if context.functions else {}
+    return [call_of(role) for name in context.functions for role in casts.get(name, [])]
 
 
 def call_of(role: str) -> LiteralCall:
     return LiteralCall("agent", 0, {"role": role}, complete=True)
 
 
-async def examine(call: LiteralCall, ground: Ground) -> None:
-    ground.names_queues |= call.names_queue
-    if call.kind == "agent" and (call.names_queue or ground.footing.choices.on):
+async def examine(call: LiteralCall, context: LaunchContext) -> None:
+    context.names_queues |= call.names_queue
+    if call.kind == "agent" and (call.names_queue or context.footing.choices.on):
         refuse_children([*agent_options(call.options).tools, *call.tools])  # the rest is for its worker to judge
     elif call.kind == "shell":
         shell_options(call.options)
     elif call.kind == "tool":
-        tool_named(call.options["name"], ground.footing.choices.tools)
+        tool_named(call.options["name"], context.footing.choices.tools)
     elif call.kind == "agent":
-        await _examine_agent(call, ground)
+        await _examine_agent(call, context)
 
 
-async def _examine_agent(call: LiteralCall, ground: Ground) -> None:
+async def _examine_agent(call: LiteralCall, context: LaunchContext) -> None:
     """The user's hooks may have effects, so only bundled ones run here. What the others could change is not judged."""
-    options, outfitter = agent_options(call.options), ground.outfitter
-    if not ground.has_agents:  # a dry run with no Pi
+    options, outfitter = agent_options(call.options), context.outfitter
+    if not context.has_agents:  # a dry run with no Pi
         return
     registered = (await outfitter.survey()).registered
     preparers.require_owners(registered, call.options)
     for warning in likely_mistakes(call.options, preparers.declared(registered.preparers)):
-        ground.warn(warning, call.line)
+        context.warn(warning, call.line)
     if call.tools:  # the literal members of a list that is partly computed; the rest may well be "!*"
         options = agent_options({**call.options, "tools": ["!*", *call.tools]})
     hooks = preparers.due(registered, call.options)
@@ -78,10 +78,10 @@ async def _examine_agent(call: LiteralCall, ground: Ground) -> None:
         await preparers.require_fit(hook, call.options)
     configuration, is_final = await outfitter.configure(call.options, options, bundled), hooks == bundled
     if "/" in (options.model or "") or (is_final and (options.model or call.complete)):
-        with ground.excusing_models(call.line):
+        with context.excusing_models(call.line):
             await outfitter.model(call.options, configuration)
     for reference in options.fallbacks or []:
-        with ground.excusing_models(call.line):
+        with context.excusing_models(call.line):
             await outfitter.fallback(reference, "off")
     # A hook or a computed option could turn on an extension that the settings turn off, and its tools with it.
     if (is_final and (call.complete or "extensions" in call.options)) or not await outfitter.holds_back_extensions():

@@ -3,7 +3,7 @@
 from piewf_protocol.errors import Code, WorkflowError
 from piewf_protocol.events import Sandbox
 from piewf_protocol.graph import Blueprint, Configuration
-from piewfd.runs.launch.footing import WOULD_REFUSE, Ground
+from piewfd.runs.launch.context import WOULD_REFUSE, LaunchContext
 from piewfd.runs.launch.submission import Submission
 
 
@@ -25,13 +25,13 @@ def sandbox_for(submission: Submission, blueprint: Blueprint | None) -> Sandbox:
     raise WorkflowError(Code.CONFIG_ERROR, message)
 
 
-def warn_of_sandbox(submission: Submission, blueprint: Blueprint | None, ground: Ground) -> None:
+def warn_of_sandbox(submission: Submission, blueprint: Blueprint | None, context: LaunchContext) -> None:
     """For `check` and dry runs, which need none."""
     try:
         if not submission.is_retry:
             sandbox_for(submission, blueprint)
     except WorkflowError as error:
-        ground.warn(f"{WOULD_REFUSE}{error.failure.message}")
+        context.warn(f"{WOULD_REFUSE}{error.failure.message}")
 
 
 def is_looser(kept: Sandbox, blueprint: Blueprint | None) -> bool:

@@ -10,10 +10,10 @@ from piewf_protocol.events import Choices, RunCreated
 from piewf_protocol.graph import Blueprint
 from piewf_protocol.results import Checked
 from piewfd.programs.program import Header
+from piewfd.runs.archive.program_spec import ProgramSpec
 from piewfd.runs.launch.caller import Caller
-from piewfd.runs.launch.footing import Ground
-from piewfd.runs.launch.source import Source
-from piewfd.runs.play.material import Material
+from piewfd.runs.launch.context import LaunchContext
+from piewfd.runs.scripts.source import Source
 
 
 @dataclass(frozen=True)
@@ -38,22 +38,22 @@ class Submission:
 @dataclass(frozen=True)
 class Cleared:
     source: Source
-    ground: Ground
+    context: LaunchContext
     phases: list[str] = field(default_factory=list)
     blueprint: Blueprint | None = None
     dialect: Dialect = "pi"
     header: Header = Header()  # noqa: RUF009 - it is frozen
 
-    def material(self, args: bytes) -> Material:
-        return Material(self.source.text, args, self.blueprint)
+    def spec(self, args: bytes) -> ProgramSpec:
+        return ProgramSpec(self.source.text, args, self.blueprint)
 
     def facts_in(self, created: RunCreated) -> RunCreated:
         return replace(
             created,
             source_path=self.source.path,
             phases=self.phases,
-            has_agents=self.ground.has_agents,
-            functions=self.ground.functions,
+            has_agents=self.context.has_agents,
+            functions=self.context.functions,
             dialect=self.dialect,
         )
 

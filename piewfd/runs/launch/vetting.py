@@ -8,12 +8,12 @@ import anyio
 from piewf_protocol.base import Dialect
 from piewf_protocol.errors import Failure, WorkflowError
 from piewf_protocol.results import Checked, Diagnostic
-from piewfd.runs.launch.footing import ground_for, read_ground
+from piewfd.runs.launch.context import read_context, script_context
 from piewfd.runs.launch.graph import graph_in, vet_graph
 from piewfd.runs.launch.preflight import mistakes, refusal
 from piewfd.runs.launch.sandbox import warn_of_sandbox
-from piewfd.runs.launch.source import read_source
 from piewfd.runs.launch.submission import Cleared, Submission, Verdict
+from piewfd.runs.scripts.source import read_source
 from piewfd.runs.services import Services
 
 _NAME = re.compile(r"[\w:-]{1,200}")
@@ -34,15 +34,17 @@ async def vet(submission: Submission, services: Services, *, thoroughly: bool = 
         dialect = outline.dialect
         if (errors := outline.problems) and not thoroughly:
             return Verdict(_report(errors, warnings, dialect), WorkflowError.of(errors[0]))
-        ground = await ground_for(outline, submission.caller, submission.choices, services, is_dry=submission.is_dry)
-        warn_of_sandbox(submission, None, ground)
-        errors, warnings = await mistakes(outline, ground, services.saved), ground.warnings
+        context = await script_context(
+            outline, submission.caller, submission.choices, services, is_dry=submission.is_dry
+        )
+        warn_of_sandbox(submission, None, context)
+        errors, warnings = await mistakes(outline, context, services.saved), context.warnings
     except WorkflowError as error:
         return Verdict(_report([*errors, error.failure], warnings, dialect), error)
     result = (
-        refusal(errors[0], ground)
+        refusal(errors[0], context)
         if errors
-        else Cleared(source, ground, outline.phases, None, dialect or "pi", outline.header)
+        else Cleared(source, context, outline.phases, None, dialect or "pi", outline.header)
     )
     return Verdict(_report(errors, warnings, dialect), result)
 
@@ -52,8 +54,8 @@ async def _path_of(submission: Submission, services: Services) -> str | None:
     given = submission.script_path
     if given and _NAME.fullmatch(given) and not await anyio.Path(submission.found_in, given).exists():
         with suppress(WorkflowError):  # the missing file is then the fault to tell
-            ground = await read_ground(submission.caller, submission.choices, services, has_agents=True)
-            return await services.saved.file_of(given, ground.outfitter)
+            context = await read_context(submission.caller, submission.choices, services, has_agents=True)
+            return await services.saved.file_of(given, context.outfitter)
     return given
 
 

@@ -1,1 +1,1 @@
-"""Retries and forks: what a lineage of runs has already paid for, and what of that still holds."""
+"""From an ended run to the first event of its retry or its fork."""

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from piewf_protocol.errors import Code, Failure, WorkflowError
 from piewf_protocol.events import Cut
 from piewf_protocol.states import ENDED
-from piewfd.runs.archive import Record
+from piewfd.runs.archive.record import Record
 from piewfd.runs.supervisor import Supervisor
 from piewfd.views.next_step import step
 

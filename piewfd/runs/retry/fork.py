@@ -13,11 +13,12 @@ from piewf_protocol.graph import Blueprint
 from piewf_protocol.methods import Fork
 from piewfd.operations.worktree.git import Git
 from piewfd.programs.graph.machine.program import WORKTREE
-from piewfd.runs.archive import Archive, Record
+from piewfd.runs.archive.archive import Archive
+from piewfd.runs.archive.record import Record
 from piewfd.runs.launch.caller import Caller
 from piewfd.runs.launch.draft import Draft
+from piewfd.runs.lineage.earlier_runs import EarlierRuns
 from piewfd.runs.retry.draft import draft_heir, finished
-from piewfd.runs.retry.heritage import Heritage
 from piewfd.runs.retry.inheritance import inherit
 from piewfd.runs.services import Services
 from piewfd.views.diff.ledger import accounts_of
@@ -28,15 +29,15 @@ _NUMBER = re.compile("-?[0-9]{1,18}")
 
 
 async def draft_fork(request: Fork, source: Record, caller: Caller, archive: Archive, services: Services) -> Draft:
-    before, log = (await Heritage.behind(source, archive)).history, await source.events()
+    before, log = (await EarlierRuns.behind(source, archive)).history, await source.events()
     cut = await anyio.to_thread.run_sync(_cut_at, str(request.at), source.state.run_id, log)
     then = await anyio.to_thread.run_sync(_folded, log[: cut.seq])
     heir, draft = await draft_heir(request, source, caller, services)
-    copies = await anyio.to_thread.run_sync(_copies, then, [*before, *log[: cut.seq]], heir.material.blueprint)
+    copies = await anyio.to_thread.run_sync(_copies, then, [*before, *log[: cut.seq]], heir.spec.blueprint)
     for copy in copies:
         await _require_commit(heir.git, copy)
     if _goes_on_in_launch_folder(source.state, then):
-        draft.ground.warn(
+        draft.context.warn(
             f"The launch folder is never reset: what {then.short_id} did in {then.created.cwd} after this point stays, "
             "and the fork works in the same place."
         )

@@ -17,14 +17,15 @@ from piewfd.operations.worktree.git import Git
 from piewfd.operations.worktree.rollback import is_rolled_back
 from piewfd.operations.worktree.worktrees import require_present
 from piewfd.programs.script.workers import ScriptWorkers
-from piewfd.runs.archive import Archive, Record
-from piewfd.runs.launch.source import read_source
-from piewfd.runs.play.material import Material
+from piewfd.runs.archive.archive import Archive
+from piewfd.runs.archive.program_spec import ProgramSpec
+from piewfd.runs.archive.record import Record
+from piewfd.runs.lineage.earlier_runs import EarlierRuns
+from piewfd.runs.lineage.lineage import Prior
+from piewfd.runs.lineage.worktree_history import WorktreeHistory
 from piewfd.runs.retry.family import cuts_in, line_to
-from piewfd.runs.retry.heritage import Heritage
-from piewfd.runs.retry.lineage import Prior
 from piewfd.runs.retry.rehearsal import Rehearsal, rehearse
-from piewfd.runs.retry.strata import Strata
+from piewfd.runs.scripts.source import read_source
 
 
 @dataclass(frozen=True)
@@ -32,7 +33,7 @@ class Heir:
     """A retry or a fork, as far as it does not depend on the run that it builds on."""
 
     created: RunCreated
-    material: Material
+    spec: ProgramSpec
     rerun: list[str]
     git: Git
     cut: Cut | None = None
@@ -44,11 +45,11 @@ async def inherit(heir: Heir, base: Record, archive: Archive, workers: ScriptWor
     """The rehearsal's first event is the retry's, or the fork's."""
     assert heir.created.ancestry
     cuts, earlier = [*cuts_in(base), *filter(None, [heir.cut])], base.state.created.ancestry
-    heritage = await Heritage.of(line_to(base), cuts, archive)
-    has_scripts = any(isinstance(event, FunctionStarted) and event.script for event in heritage.history)
-    priors = (await heritage.lineage([heir.created])).earlier if heir.rerun or has_scripts else {}
-    revised = [] if heir.cut else await _revised(priors, heritage)
-    is_edit = bool(heir.rerun or revised) or heir.material != await base.material()
+    earlier_runs = await EarlierRuns.of(line_to(base), cuts, archive)
+    has_scripts = any(isinstance(event, FunctionStarted) and event.script for event in earlier_runs.history)
+    priors = (await earlier_runs.lineage([heir.created])).earlier if heir.rerun or has_scripts else {}
+    revised = [] if heir.cut else await _revised(priors, earlier_runs)
+    is_edit = bool(heir.rerun or revised) or heir.spec != await base.program_spec()
     ancestry = replace(
         heir.created.ancestry,
         runs=line_to(base),
@@ -67,23 +68,25 @@ async def inherit(heir: Heir, base: Record, archive: Archive, workers: ScriptWor
         planned = replace(ancestry, rollbacks=list((restorations | rollbacks).values()))
         return replace(heir.created, borrowed=worktrees, ancestry=planned)
 
-    play = partial(rehearse, heir.material, heritage, workers)
+    play = partial(rehearse, heir.spec, earlier_runs, workers)
     rollbacks = {}
     if worktrees and (is_edit if heir.cut else ancestry.edition):
-        history = [*heritage.history, first_event({})] if heir.cut else heritage.history
-        strata = await anyio.to_thread.run_sync(Strata, history)
-        rollbacks = await _rollbacks(strata, ancestry, lambda tried: play(first_event(tried), failing_again=True))
+        history = [*earlier_runs.history, first_event({})] if heir.cut else earlier_runs.history
+        worktree_history = await anyio.to_thread.run_sync(WorktreeHistory, history)
+        rollbacks = await _rollbacks(
+            worktree_history, ancestry, lambda tried: play(first_event(tried), failing_again=True)
+        )
     return await play(first_event(rollbacks))
 
 
-async def _revised(priors: dict[str, Prior], heritage: Heritage) -> list[str]:
+async def _revised(priors: dict[str, Prior], earlier_runs: EarlierRuns) -> list[str]:
     """The calls of `workflow()` whose file has changed. If it is gone, what was logged goes on standing for it."""
     has_changed: dict[tuple[str, bytes], bool] = {}
     revised = []
     for path, prior in priors.items():
         if prior.script and prior.missed is None:
             run_id, script = prior.script
-            if (key := (script.file, await heritage.value_from(run_id, script.source))) not in has_changed:
+            if (key := (script.file, await earlier_runs.value_from(run_id, script.source))) not in has_changed:
                 try:
                     has_changed[key] = msgspec.json.encode((await read_source(None, script.file, "/")).text) != key[1]
                 except WorkflowError:
@@ -103,11 +106,11 @@ async def _restorations(git: Git, worktrees: list[Worktree]) -> dict[str, Rollba
 
 
 async def _rollbacks(
-    strata: Strata, ancestry: Ancestry, play: Callable[[dict[str, Rollback]], Awaitable[Rehearsal]]
+    worktree_history: WorktreeHistory, ancestry: Ancestry, play: Callable[[dict[str, Rollback]], Awaitable[Rehearsal]]
 ) -> dict[str, Rollback]:
     """A rollback drags later work in its worktree along, which can make work in another worktree stale in turn."""
     reused = (await play({})).reused
-    while rollbacks := strata.rollbacks(ancestry.edition, reused):
+    while rollbacks := worktree_history.rollbacks(ancestry.edition, reused):
         if reused <= (still_reused := (await play(rollbacks)).reused):
             break
         reused &= still_reused

@@ -7,8 +7,8 @@ from piewf_protocol.events import Cause
 from piewf_protocol.results import Plan, Planned
 from piewf_protocol.usage import Usage
 from piewfd.programs.program import Returned, Threw
-from piewfd.runs.retry.heritage import is_worth_continuing
-from piewfd.runs.retry.lineage import REPLAYED, Prior
+from piewfd.runs.lineage.earlier_runs import is_worth_continuing
+from piewfd.runs.lineage.lineage import REPLAYED, Prior
 from piewfd.runs.retry.rehearsal import Rehearsal
 from piewfd.views.operation import Operation
 

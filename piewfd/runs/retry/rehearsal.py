@@ -12,10 +12,10 @@ from piewf_protocol.events import Event, Footprint, Payload, RunCreated
 from piewf_protocol.scope import is_fixture
 from piewfd.programs.program import ProgramLost, Returned, Threw
 from piewfd.programs.script.workers import ScriptWorkers
-from piewfd.runs.play.material import Material
-from piewfd.runs.play.replay import Replay, Work
-from piewfd.runs.retry.heritage import Heritage
-from piewfd.runs.retry.lineage import Lineage, Prior
+from piewfd.runs.archive.program_spec import ProgramSpec
+from piewfd.runs.lineage.earlier_runs import EarlierRuns
+from piewfd.runs.lineage.lineage import Lineage, Prior
+from piewfd.runs.replay.replay import Replay, Work
 from piewfd.views.operation import Operation
 from piewfd.views.state import State
 
@@ -31,12 +31,12 @@ _FORESEEN: dict[str, object] = {
 class Rehearsal:
     """Stands in for both the journal and the live run."""
 
-    def __init__(self, created: RunCreated, lineage: Lineage, heritage: Heritage, failing_again: bool) -> None:
+    def __init__(self, created: RunCreated, lineage: Lineage, earlier_runs: EarlierRuns, failing_again: bool) -> None:
         self.state = State.of(created)
         self.lineage = lineage
         self.last_word: Returned | Threw | None = None
-        self.heritage = heritage
-        self.value_from = heritage.value_from
+        self.earlier_runs = earlier_runs
+        self.value_from = earlier_runs.value_from
         self._failing_again = failing_again
         self._failures: list[tuple[tuple[int, int], str]] = []
 
@@ -60,7 +60,7 @@ class Rehearsal:
         total, spent = prior.operation.reading
         return Footprint(output_tokens=spent, token_limit=total)  # no plan depends on the rest, which may be large
 
-    async def leave_to_go_on(self) -> None:
+    async def wait_out_pause(self) -> None:
         pass
 
     async def carry_out(self, work: Work, has_outcome: Callable[[], bool]) -> bool:
@@ -85,8 +85,8 @@ class Rehearsal:
 
 
 async def rehearse(
-    material: Material,
-    heritage: Heritage,
+    spec: ProgramSpec,
+    earlier_runs: EarlierRuns,
     workers: ScriptWorkers,
     created: RunCreated,
     *,
@@ -94,9 +94,9 @@ async def rehearse(
 ) -> Rehearsal:
     """With `failing_again`, what failed does so again, which shows what lies beyond a failure that was caught."""
     for _ in range(_TRIES):
-        rehearsal = Rehearsal(created, await heritage.lineage([created]), heritage, failing_again)
+        rehearsal = Rehearsal(created, await earlier_runs.lineage([created]), earlier_runs, failing_again)
         with suppress(ProgramLost):
-            async with material.program(created, workers) as program:
+            async with spec.open(created, workers) as program:
                 rehearsal.last_word = await Replay(rehearsal.state, rehearsal, rehearsal.lineage).play(
                     program, rehearsal
                 )

@@ -14,7 +14,7 @@ from piewfd.programs.program import LiteralCall
 from piewfd.runs.launch.caller import Caller
 from piewfd.runs.launch.draft import Draft, draft_launch
 from piewfd.runs.launch.preflight import examine
-from piewfd.runs.play.requests import title
+from piewfd.runs.replay.recording import title
 from piewfd.runs.supervisor import Supervisor
 
 _SCRIPT = Path(__file__).with_name("workflow.js").read_text("utf-8")
@@ -41,7 +41,7 @@ async def draft_subagent(
         idempotency_key=request.idempotency_key,
     )
     draft = await draft_launch(launch, caller, None, supervisor.services)
-    await examine(LiteralCall("agent", 0, task.options, complete=True), draft.ground)
+    await examine(LiteralCall("agent", 0, task.options, complete=True), draft.context)
     _require_room(draft.created.footing.settings.concurrency, caller, supervisor)
     return dataclasses.replace(draft, created=msgspec.structs.replace(draft.created, subagent=True))
 

@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from piewf_protocol.errors import Code, Failure, WorkflowError
 from piewf_protocol.methods import Context
 from piewf_protocol.states import ENDED, RESUMABLE
-from piewfd.runs.archive import Record
+from piewfd.runs.archive.record import Record
 from piewfd.runs.supervisor import Supervisor
 from piewfd.views.next_step import step
 from piewfd.views.state import State

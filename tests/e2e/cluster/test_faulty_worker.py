@@ -11,7 +11,7 @@ from temporalio import activity
 from temporalio.client import Client
 from temporalio.worker import Worker
 
-from piewfd.operations.remote.post import Post
+from piewfd.operations.remote.refs import TripRefs
 from piewfd.operations.remote.wire import ACTIVITY, Order, Ticket
 from piewfd.operations.worktree.git import Git
 from tests.support.world import until
@@ -68,7 +68,7 @@ def test_what_a_worker_gets_wrong_fails_its_own_operation_and_no_other(world, cl
     @activity.defn(name=ACTIVITY)
     async def perform(sent: bytes) -> bytes:
         ticket = msgspec.json.decode(sent, type=Ticket)
-        post = Post(Git(str(cluster.remote), world.env), ticket.url, ticket.run_id)
+        post = TripRefs(Git(str(cluster.remote), world.env), ticket.url, ticket.run_id)
         answer = ANSWERS[prompt := (await post.unwrap(ticket.commit, Order)).subject]
         last, files = ticket.commit, await post.git("rev-parse", f"{ticket.commit}^")
         for parcel in answer.get("parcels", []):

@@ -36,8 +36,6 @@ from piewfd.operations.agent.host.exchange import Exchange, HostLost, error_of
 from piewfd.system.channel import PEER_GONE, Channel
 from piewfd.system.processes import MARK, sweep
 
-__all__ = ["ABORT_SECONDS", "Conversation", "Host", "HostLost"]
-
 ABORT_SECONDS = 8.0
 """A host gives up on a session by itself in half of this, so one that takes longer has a stuck event loop."""
 
@@ -52,7 +50,7 @@ Answer = TypeVar("Answer", bound=Closing)
 class Process(Protocol):
     def kill(self) -> None: ...
 
-    async def obituary(self) -> str:
+    async def cause_of_exit(self) -> str:
         """How a process that has hung up ended. It is dead when this returns."""
 
 
@@ -115,8 +113,8 @@ class Host:
                 await self._receive_reports()
                 self.usable = False
                 tasks.cancel_scope.cancel()
-            obituary = await self._process.obituary()
-            fate = self._killed_for or obituary
+            cause_of_exit = await self._process.cause_of_exit()
+            fate = self._killed_for or cause_of_exit
         finally:
             self.usable = False
             if self._exchanges:

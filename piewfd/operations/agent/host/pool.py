@@ -15,7 +15,8 @@ from anyio.abc import TaskGroup
 
 from piewf_protocol.errors import Code, Failure, WorkflowError
 from piewfd.operations.agent.host.environment import shared_by_shells
-from piewfd.operations.agent.host.host import ABORT_SECONDS, Host, HostLost
+from piewfd.operations.agent.host.exchange import HostLost
+from piewfd.operations.agent.host.host import ABORT_SECONDS, Host
 from piewfd.operations.agent.host.pi import find_pi
 from piewfd.operations.agent.host.process import host_mark, started
 from piewfd.system.files import claim_folder
@@ -50,7 +51,7 @@ def _need_of(env: Mapping[str, str], cwd: str) -> _Need:
         ) from error
 
 
-class _Berth:
+class _PooledHost:
     """The place of a host, from before it has started until it is gone."""
 
     def __init__(self, *, is_owned: bool) -> None:
@@ -89,7 +90,7 @@ class HostPool:
         self._tasks = tasks
         self._folder = folder
         self._idle_seconds = idle_seconds
-        self._berths: dict[_Need, _Berth] = {}
+        self._pooled: dict[_Need, _PooledHost] = {}
 
     async def end_leftovers(self) -> None:
         """A killed daemon's host may be stuck, or slow to go, and must not write to a session that goes on here."""
@@ -97,62 +98,62 @@ class HostPool:
 
     @asynccontextmanager
     async def lease(self, env: Mapping[str, str], cwd: str) -> AsyncIterator[Host]:
-        berth = self._berth_for(await anyio.to_thread.run_sync(_need_of, env, cwd, abandon_on_cancel=True))
-        berth.leases += 1
-        berth.life.deadline = math.inf
+        pooled = self._pooled_for(await anyio.to_thread.run_sync(_need_of, env, cwd, abandon_on_cancel=True))
+        pooled.leases += 1
+        pooled.life.deadline = math.inf
         try:
-            yield await berth.ready()
+            yield await pooled.ready()
         finally:
-            berth.leases -= 1
-            if not berth.leases:
-                self._rest(berth)
+            pooled.leases -= 1
+            if not pooled.leases:
+                self._rest(pooled)
 
-    def _berth_for(self, need: _Need) -> _Berth:
+    def _pooled_for(self, need: _Need) -> _PooledHost:
         """Never waits, so leases that come at once share one start."""
-        berth = self._berths.get(need)
-        if not berth or not berth.usable:
-            berth = _Berth(is_owned=OWNER in dict(need.env))
-            self._tasks.start_soon(self._keep, need, berth, name="agent host")
-            self._berths[need] = berth
-        return berth
+        pooled = self._pooled.get(need)
+        if not pooled or not pooled.usable:
+            pooled = _PooledHost(is_owned=OWNER in dict(need.env))
+            self._tasks.start_soon(self._keep, need, pooled, name="agent host")
+            self._pooled[need] = pooled
+        return pooled
 
-    def _rest(self, berth: _Berth) -> None:
-        berth.retiring |= berth.is_owned
-        berth.life.deadline = anyio.current_time() + (0 if berth.retiring else self._idle_seconds)
-        idle = [other for other in self._berths.values() if other.usable and not other.leases]
+    def _rest(self, pooled: _PooledHost) -> None:
+        pooled.retiring |= pooled.is_owned
+        pooled.life.deadline = anyio.current_time() + (0 if pooled.retiring else self._idle_seconds)
+        idle = [other for other in self._pooled.values() if other.usable and not other.leases]
         for surplus in sorted(idle, key=lambda other: other.life.deadline)[:-IDLE_HOSTS]:
             surplus.retire()
 
-    async def _keep(self, need: _Need, berth: _Berth) -> None:
+    async def _keep(self, need: _Need, pooled: _PooledHost) -> None:
         async def retire_on_cancellation() -> None:
             try:
                 await anyio.sleep_forever()
             finally:
-                berth.retire()
+                pooled.retire()
 
         try:
             async with anyio.create_task_group() as watch:
                 watch.start_soon(retire_on_cancellation)
-                with berth.life:
-                    await self._run(need, berth)
+                with pooled.life:
+                    await self._run(need, pooled)
                 watch.cancel_scope.cancel()
         finally:
-            berth.settled.set()
-            if self._berths.get(need) is berth:
-                del self._berths[need]
+            pooled.settled.set()
+            if self._pooled.get(need) is pooled:
+                del self._pooled[need]
 
-    async def _run(self, need: _Need, berth: _Berth) -> None:
+    async def _run(self, need: _Need, pooled: _PooledHost) -> None:
         try:
             await anyio.to_thread.run_sync(claim_folder, self._folder)  # a logout removes it
             async with started(need.pi, dict(need.env), need.cwd, self._folder) as (process, channel):
-                berth.host = Host(process, channel)
-                berth.settled.set()
-                await berth.host.serve()
+                pooled.host = Host(process, channel)
+                pooled.settled.set()
+                await pooled.host.serve()
         except* WorkflowError as refusals:
             refusal = refusals.exceptions[0]
             assert isinstance(refusal, WorkflowError)
-            berth.failure = refusal.failure
+            pooled.failure = refusal.failure
         except* (OSError, ValueError) as errors:  # no place for its socket, or an environment that no process can have
-            berth.failure = Failure(
+            pooled.failure = Failure(
                 Code.PI_UNAVAILABLE, f"Could not start {need.pi} as an agent host: {errors.exceptions[0]}"
             )

@@ -73,7 +73,7 @@ class PiProcess:
     async def wait(self) -> None:
         await self._process.wait()
 
-    async def obituary(self) -> str:
+    async def cause_of_exit(self) -> str:
         """How a process that has hung up ended. It is dead when this returns."""
         with anyio.move_on_after(GRACE_SECONDS):
             await self._process.wait()
@@ -114,7 +114,7 @@ async def started(pi: Path, env: Environment, cwd: str, folder: Path) -> AsyncIt
             process.kill()
             raise await diagnose(pi, env, cwd, process.with_last_words(f"was not ready in {START_SECONDS:g} seconds"))
         if met is None:
-            raise await diagnose(pi, env, cwd, await process.obituary())
+            raise await diagnose(pi, env, cwd, await process.cause_of_exit())
         channel, greeting = met
         require_versions(pi, greeting.pi, greeting.node)
         address.unlink(missing_ok=True)  # now, because a daemon that is killed tidies nothing

@@ -11,7 +11,8 @@ from anyio.abc import SocketAttribute
 
 from piewf_protocol.terminal import Open
 from piewfd.operations.agent.host.environment import in_terminal
-from piewfd.operations.agent.host.host import Host, HostLost
+from piewfd.operations.agent.host.exchange import HostLost
+from piewfd.operations.agent.host.host import Host
 from piewfd.operations.agent.host.pi import command_for, find_pi
 from piewfd.operations.agent.host.process import ARGUMENTS, SOCKET_VARIABLE, START_SECONDS, with_our_modules
 from piewfd.operations.agent.terminal.visits import Visit
@@ -39,7 +40,7 @@ class _Process:
             with suppress(ProcessLookupError):
                 os.kill(self._pid, signal.SIGKILL)
 
-    async def obituary(self) -> str:
+    async def cause_of_exit(self) -> str:
         await end_guest(self._job)
         self._pid = None  # it may be another's by now
         return "is gone from its terminal."

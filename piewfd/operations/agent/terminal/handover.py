@@ -12,8 +12,9 @@ from piewf_protocol.base import Json
 from piewf_protocol.errors import Code, WorkflowError
 from piewf_protocol.host import Converse, Display
 from piewf_protocol.terminal import Release
-from piewfd.operations.agent.host.host import Host, HostLost
-from piewfd.operations.agent.passage import Adjourned
+from piewfd.operations.agent.access import Deferred
+from piewfd.operations.agent.host.exchange import HostLost
+from piewfd.operations.agent.host.host import Host
 from piewfd.operations.agent.terminal import panes
 from piewfd.operations.agent.terminal.guest import end_guest, guest_host
 from piewfd.operations.agent.terminal.inspection import title_of
@@ -87,7 +88,7 @@ class Handover:
         except OverBudget:
             self._release(visit, "budget")
             raise
-        except Adjourned:
+        except Deferred:
             self._release(visit, "deferred")
             raise
         except WorkflowError as error:

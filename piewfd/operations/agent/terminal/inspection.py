@@ -7,12 +7,11 @@ import msgspec
 
 from piewf_protocol.locations import Environment
 from piewf_protocol.terminal import Copy, Open
-from piewfd.operations.agent.family import left_by
 from piewfd.operations.agent.host.pi import command_for, find_pi
 from piewfd.operations.agent.host.pool import HostPool
 from piewfd.operations.agent.host.process import with_our_modules
-from piewfd.operations.agent.outfit import Equipment
-from piewfd.operations.agent.trust import catalog_anew, second_opinion
+from piewfd.operations.agent.preparation.equipment import Equipment, left_by
+from piewfd.operations.agent.preparation.trust import catalog_anew, second_opinion
 from piewfd.store.journal import Journal
 from piewfd.views.agents.transcript import end_of
 from piewfd.views.operation import Operation
@@ -33,7 +32,7 @@ async def copy_of(run: State, journal: Journal, agent: Operation, env: Environme
         return None
     if not await anyio.Path(transcript := journal.directory / agent.attempts[-1].transcript).exists():
         return None
-    equipment = msgspec.json.decode(await journal.unpack(agent.prepared.equipment), type=Equipment)
+    equipment = await journal.read(agent.prepared.equipment, Equipment)
     if set_up := agent.attempts[-1].set_up:
         equipment = left_by(set_up, equipment)
     prompt = msgspec.json.decode(await journal.unpack(agent.system_prompt)) if agent.system_prompt else None

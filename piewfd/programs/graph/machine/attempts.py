@@ -6,8 +6,8 @@ from typing import NamedTuple
 from piewf_protocol.errors import Code
 from piewf_protocol.events import StageRetrying
 from piewf_protocol.graph import RetryPolicy
+from piewfd.programs.graph.machine.driver import OperationFailed
 from piewfd.programs.graph.machine.handlers import HANDLERS
-from piewfd.programs.graph.machine.loom import OperationFailed
 from piewfd.programs.graph.machine.outcomes import Outcome, failed
 from piewfd.programs.graph.machine.stage import Stage
 from piewfd.programs.program import Noted
@@ -36,7 +36,7 @@ _PRESETS: dict[RetryPolicy | None, _Policy] = {
 
 async def attempt(stage: Stage) -> tuple[Outcome, int]:
     """Gives the number of retries too."""
-    node, walk, journey = stage.node, stage.walk, stage.walk.journey
+    node, walk, run = stage.node, stage.walk, stage.walk.run
     allowed = walk.graph.default_max_retries if node.max_retries is None else node.max_retries
     policy, retries = _PRESETS.get(node.retry_policy, _Policy(1 + allowed)), 0
     while (outcome := await _once(stage)).failure and outcome.is_retryable and retries + 1 < policy.attempts:
@@ -44,12 +44,12 @@ async def attempt(stage: Stage) -> tuple[Outcome, int]:
             break
         retries += 1
         message, kind = outcome.failure.message, outcome.failure.failure_class
-        journey.loom.say(
+        run.driver.say(
             Noted(StageRetrying(scope=stage.place.scope, attempt=retries, message=message, failure_class=kind))
         )
         facts = stage.facts(attempt=retries, max_attempts=policy.attempts, failure_reason=message)
-        await journey.hooks.fire("stage_retrying", stage.place, **facts)
-        await journey.loom.call(stage.place, "wait", "back off", ms=policy.delay_after(retries), jitter=True)
+        await run.hooks.fire("stage_retrying", stage.place, **facts)
+        await run.driver.call(stage.place, "wait", "back off", ms=policy.delay_after(retries), jitter=True)
     if outcome.wants_retry and node.allow_partial:
         outcome = replace(outcome, status="partially_succeeded", failure=None, notes="its retries ran out")
     if node.auto_status and outcome.status in ("failed", "partially_succeeded"):

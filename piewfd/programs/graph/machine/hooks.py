@@ -8,7 +8,7 @@ from piewf_protocol.base import Json
 from piewf_protocol.graph import Hook, HookEvent
 from piewfd.programs.graph.language.conditions import search
 from piewfd.programs.graph.machine.decisions import Decision, decision_in
-from piewfd.programs.graph.machine.loom import Loom, OperationFailed, Place
+from piewfd.programs.graph.machine.driver import Driver, OperationFailed, Place
 from piewfd.programs.graph.machine.outcomes import Blocked
 
 _MATCHED = ("node_id", "handler_type", "edge_from", "edge_to", "tool_name")
@@ -24,7 +24,7 @@ _FABRO_TOOLS = {
 
 @dataclass(frozen=True)
 class Hooks:
-    loom: Loom
+    driver: Driver
     hooks: list[Hook]
     run_id: str
     workflow: str
@@ -45,7 +45,7 @@ class Hooks:
     async def _run(self, hook: Hook, place: Place, facts: dict[str, Json]) -> Decision:
         options = options_for(hook, self.run_id, self.workflow, facts)
         try:
-            return decision_in(await self.loom.call(place, "shell", hook.command.script, **options))
+            return decision_in(await self.driver.call(place, "shell", hook.command.script, **options))
         except OperationFailed as error:
             return Decision("block", error.failure.message)
 

@@ -4,11 +4,11 @@ from functools import partial
 
 from piewf_protocol.base import Json
 from piewf_protocol.graph import Blueprint, Configuration
+from piewfd.programs.graph.machine.driver import Driver, OperationFailed, Place
+from piewfd.programs.graph.machine.graph_run import GraphRun
 from piewfd.programs.graph.machine.handlers.commands import complaint
 from piewfd.programs.graph.machine.handlers.parallel import worktree_options
 from piewfd.programs.graph.machine.hooks import Hooks
-from piewfd.programs.graph.machine.journey import Journey
-from piewfd.programs.graph.machine.loom import Loom, OperationFailed, Place
 from piewfd.programs.graph.machine.outcomes import GraphFailed
 from piewfd.programs.graph.machine.routes import Routes
 from piewfd.programs.graph.machine.walk import Walk, graph_context
@@ -18,37 +18,37 @@ WORKTREE = "run"
 
 
 def graph_program(blueprint: Blueprint, run_id: str, cwd: str, *, is_dry: bool) -> Program:
-    return Loom(partial(_main, blueprint, run_id, cwd, is_dry))
+    return Driver(partial(_main, blueprint, run_id, cwd, is_dry))
 
 
-async def _main(blueprint: Blueprint, run_id: str, cwd: str, is_dry: bool, loom: Loom) -> None:
+async def _main(blueprint: Blueprint, run_id: str, cwd: str, is_dry: bool, driver: Driver) -> None:
     graph, configuration = blueprint.graph, blueprint.configuration
-    hooks, place = Hooks(loom, configuration.hooks, run_id, graph.name), Place()
+    hooks, place = Hooks(driver, configuration.hooks, run_id, graph.name), Place()
     try:
         if configuration.worktree_mode != "never":
             inside = place.within("worktree", WORKTREE)
-            cwd = (await loom.call(inside, "worktree", WORKTREE, **worktree_options(configuration)))["path"]
+            cwd = (await driver.call(inside, "worktree", WORKTREE, **worktree_options(configuration)))["path"]
             place = inside
         await hooks.fire("sandbox_ready", place)
-        await _prepare(loom, place, configuration)
+        await _prepare(driver, place, configuration)
         await hooks.fire("run_start", place)
 
         routes, seed = Routes(graph), graph_context(graph) | {"internal.run_id": run_id, "internal.work_dir": cwd}
-        walk = Walk(Journey(loom, configuration, hooks, run_id, is_dry), routes, place, seed, routes.start)
+        walk = Walk(GraphRun(driver, configuration, hooks, run_id, is_dry), routes, place, seed, routes.start)
         await walk.to_the_end()
         await hooks.fire("run_complete", place)
         await hooks.fire("sandbox_cleanup", place)
         value: Json = {"status": "succeeded", "path": walk.path}
-        loom.say(Returned(value))
+        driver.say(Returned(value))
     except (GraphFailed, OperationFailed) as error:
         await _take_leave(hooks, place, error.failure.message)
-        loom.say(Threw(error.failure, error.path))
+        driver.say(Threw(error.failure, error.path))
 
 
-async def _prepare(loom: Loom, place: Place, configuration: Configuration) -> None:
+async def _prepare(driver: Driver, place: Place, configuration: Configuration) -> None:
     for step in configuration.prepare:
         options = {"language": "bash", "timeoutMs": step.timeout_ms, "env": step.env, "templated": True}
-        result = await loom.call(place.within("hook", "prepare"), "shell", step.script, **options)
+        result = await driver.call(place.within("hook", "prepare"), "shell", step.script, **options)
         if result["exitCode"] != 0:
             raise GraphFailed(f"The prepare step `{step.script.strip()[:200]}` failed.\n{complaint(result)}")
 

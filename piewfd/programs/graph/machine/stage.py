@@ -7,7 +7,7 @@ from piewf_protocol.base import Json
 from piewf_protocol.events import Turn
 from piewf_protocol.graph import GraphNode
 from piewf_protocol.scope import OperationKind
-from piewfd.programs.graph.machine.loom import Place
+from piewfd.programs.graph.machine.driver import Place
 
 if TYPE_CHECKING:
     from piewfd.programs.graph.machine.walk import Walk
@@ -23,7 +23,7 @@ class Stage:
     """The conversation that it goes on with, at full fidelity."""
 
     async def call(self, kind: OperationKind, subject: str, turn: Turn | None = None, /, **options: Json) -> Json:
-        return await self.walk.journey.loom.call(self.place, kind, subject, turn, label=self.node.label, **options)
+        return await self.walk.run.driver.call(self.place, kind, subject, turn, label=self.node.label, **options)
 
     def timeout_ms(self, default: int | None = None) -> int | None:
         return self.walk.allowance.cut(self.node.timeout_ms or default)

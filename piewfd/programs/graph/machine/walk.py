@@ -8,9 +8,9 @@ from piewf_protocol.events import EdgeSelected, StageFinished, StageStarted
 from piewf_protocol.graph import Graph, GraphEdge, GraphNode
 from piewfd.programs.graph.machine.attempts import attempt
 from piewfd.programs.graph.machine.context import Context, payloads
-from piewfd.programs.graph.machine.handlers.models import casting
-from piewfd.programs.graph.machine.journey import Allowance, Journey
-from piewfd.programs.graph.machine.loom import Place
+from piewfd.programs.graph.machine.driver import Place
+from piewfd.programs.graph.machine.graph_run import Allowance, GraphRun
+from piewfd.programs.graph.machine.handlers.models import model_use
 from piewfd.programs.graph.machine.outcomes import GraphFailed, Outcome, Stranded
 from piewfd.programs.graph.machine.preamble import History, preamble
 from piewfd.programs.graph.machine.routes import Routes, Way
@@ -22,7 +22,7 @@ _DRY_VISITS = 10
 
 @dataclass
 class Walk:
-    journey: Journey
+    run: GraphRun
     routes: Routes
     place: Place
     seed: dict[str, Json]
@@ -40,7 +40,7 @@ class Walk:
     """The last stage's. A diamond has none of its own."""
     path: list[str] = field(default_factory=list)
     visits: Counter[str] = field(default_factory=Counter)
-    """Unlike the journey's, these count from a child graph's start. The limits go by them."""
+    """Unlike the run's, these count from a child graph's start. The limits go by them."""
     _gates: dict[str, Outcome] = field(default_factory=dict)
     _failures: Counter[str] = field(default_factory=Counter)
     _restarts: Counter[str] = field(default_factory=Counter)
@@ -54,7 +54,7 @@ class Walk:
     def branch(self, place: Place, first: GraphNode, edge: GraphEdge, until: str | None) -> "Walk":
         allowance, seed = replace(self.allowance), dict(self.context.values)
         return Walk(
-            *(self.journey, self.routes, place, seed, first, until, self.managers, allowance, self.commit),
+            *(self.run, self.routes, place, seed, first, until, self.managers, allowance, self.commit),
             history=dict(self.history),
             visits=self.visits,
             _failures=self._failures,
@@ -73,7 +73,7 @@ class Walk:
     def child(self, place: Place, manager: str, graph: Graph, allowance: Allowance) -> "Walk":
         routes, seed = Routes(graph), self.context.values | graph_context(graph)
         managers = (*self.managers, manager)
-        return Walk(self.journey, routes, place, seed, routes.start, None, managers, allowance, self.commit)
+        return Walk(self.run, routes, place, seed, routes.start, None, managers, allowance, self.commit)
 
     async def to_the_end(self) -> None:
         while self.next:
@@ -83,8 +83,8 @@ class Walk:
         assert self.next
         stage, self.next = self._enter(self.next), None
         if stage.node.handler == "exit":
-            return self.journey.loom.say(Noted(StageFinished(scope=stage.place.scope, status="succeeded")))
-        decision = await self.journey.hooks.fire("stage_start", stage.place, **stage.facts())
+            return self.run.driver.say(Noted(StageFinished(scope=stage.place.scope, status="succeeded")))
+        decision = await self.run.hooks.fire("stage_start", stage.place, **stage.facts())
         is_skipped = decision.decision == "skip"
         outcome, retries = (Outcome("skipped", notes=decision.reason), 0) if is_skipped else await attempt(stage)
         try:
@@ -96,7 +96,7 @@ class Walk:
         return await self._checkpoint(stage, outcome, way)
 
     def _enter(self, node: GraphNode) -> Stage:
-        journey, graph, edge = self.journey, self.graph, self._edge
+        run, graph, edge = self.run, self.graph, self._edge
         self._count_visit(node)
         fidelity = (edge and edge.fidelity) or node.fidelity or graph.default_fidelity
         thread = (edge and edge.thread_id) or node.thread_id or graph.default_thread
@@ -109,23 +109,23 @@ class Walk:
         }
         told |= {f"thread.{thread}.current_node": node.id} if thread else {}
         changes = self.context.change(told if self.context.values else self.seed | told)
-        text, (mode, provider, model) = "", casting(node)
+        text, (mode, provider, model) = "", model_use(node)
         if mode:
             goal = graph.goal or str(self.context.values.get("graph.goal", ""))
-            text = preamble(fidelity, goal, journey.run_id, self.history, self.context)
+            text = preamble(fidelity, goal, run.run_id, self.history, self.context)
             changes |= self.context.change({"current.preamble": text})
 
-        place, visit = self.place.within("node", node.id), journey.visits[(*self.managers, node.id)]
+        place, visit = self.place.within("node", node.id), run.visits[(*self.managers, node.id)]
         facts = {"visit": visit, "label": node.label, "handler": node.handler, "context": changes}
-        journey.loom.say(Noted(StageStarted(scope=place.scope, mode=mode, provider=provider, model=model, **facts)))  # type: ignore[arg-type]
+        run.driver.say(Noted(StageStarted(scope=place.scope, mode=mode, provider=provider, model=model, **facts)))  # type: ignore[arg-type]
         self.path.append(node.id)
         return Stage(self, node, place, text, self._conversation(thread) if thread and fidelity == "full" else None)
 
     def _count_visit(self, node: GraphNode) -> None:
         self.visits[node.id] += 1
-        self.journey.visits[(*self.managers, node.id)] += 1
+        self.run.visits[(*self.managers, node.id)] += 1
         limits = {"Its `max_visits`": node.max_visits, "The graph's `max_node_visits`": self.graph.max_node_visits}
-        if self.journey.is_dry and not self.graph.max_node_visits:
+        if self.run.is_dry and not self.graph.max_node_visits:
             limits["The limit of a dry run, in which every stage succeeds,"] = _DRY_VISITS
         for name, limit in limits.items():
             if limit and self.visits[node.id] >= limit and node.handler not in ("start", "exit"):
@@ -167,9 +167,9 @@ class Walk:
             updates=payloads(outcome.updates),
             context=self.context.change(follows),
         )
-        self.journey.loom.say(Noted(finished))
+        self.run.driver.say(Noted(finished))
         facts = stage.facts(status=outcome.status, failure_reason=failure and failure.message)
-        await self.journey.hooks.fire("stage_failed" if failure else "stage_complete", stage.place, **facts)
+        await self.run.hooks.fire("stage_failed" if failure else "stage_complete", stage.place, **facts)
         self._break_at(repeats, node, outcome)
 
     def _remember(self, node: GraphNode, outcome: Outcome) -> None:
@@ -182,9 +182,9 @@ class Walk:
             raise GraphFailed(f"{message}\n{outcome.failure.message}", node.line, outcome.failed_at)
 
     async def _way_on(self, stage: Stage, own: Outcome) -> Way | None:
-        node, loom = stage.node, self.journey.loom
+        node, driver = stage.node, self.run.driver
         seen = replace(self.outcome, jump_to_node=None, is_dead_end=False) if node.handler == "conditional" else own
-        way = await self.routes.choose(node, seen, self.context, lambda: loom.call(stage.place, "random", node.id))
+        way = await self.routes.choose(node, seen, self.context, lambda: driver.call(stage.place, "random", node.id))
         if way is None:
             if seen.failure:
                 message = (
@@ -207,7 +207,7 @@ class Walk:
     async def _approved(self, stage: Stage, way: Way) -> Way:
         label = way.edge and way.edge.label
         facts = {"node_id": stage.node.id, "edge_from": stage.node.id, "edge_to": way.target, "edge_label": label}
-        decision = await self.journey.hooks.fire("edge_selected", stage.place, **facts)
+        decision = await self.run.hooks.fire("edge_selected", stage.place, **facts)
         if decision.decision != "override":
             return way
         if decision.edge_to is None or decision.edge_to not in self.graph.nodes:
@@ -227,8 +227,8 @@ class Walk:
         return way_out
 
     async def _checkpoint(self, stage: Stage, outcome: Outcome, way: Way | None) -> None:
-        node, journey = stage.node, self.journey
-        artifacts = journey.configuration.artifacts or None
+        node, run = stage.node, self.run
+        artifacts = run.configuration.artifacts or None
         saved = await stage.call(
             "commit", node.id, status=outcome.status, artifacts=artifacts, always=node.handler != "start"
         )
@@ -241,8 +241,8 @@ class Walk:
         selected = EdgeSelected(
             scope=stage.place.scope, target=target, reason=reason, commit=self.commit, restart=restart, repeats=repeats
         )
-        journey.loom.say(Noted(selected))
-        await journey.hooks.fire("checkpoint_saved", stage.place, **stage.facts())
+        run.driver.say(Noted(selected))
+        await run.hooks.fire("checkpoint_saved", stage.place, **stage.facts())
         if restart:
             self.context, self.outcome, self.history, self._gates = Context(), Outcome(), {}, {}
             self._lap += 1

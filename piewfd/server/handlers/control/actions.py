@@ -11,10 +11,11 @@ from piewf_protocol.errors import Code, WorkflowError
 from piewf_protocol.methods import AnswerDialog, CancelAction, Context, ListActions, RunAction
 from piewf_protocol.results import Taken
 from piewf_protocol.session import ShowDialog
-from piewfd.operations.agent.host.host import HostLost
-from piewfd.operations.agent.outfit import Equipment, Outfitter
-from piewfd.runs.archive import Record
-from piewfd.runs.launch.footing import read_ground
+from piewfd.operations.agent.host.exchange import HostLost
+from piewfd.operations.agent.preparation.equipment import Equipment
+from piewfd.operations.agent.preparation.outfitter import Outfitter
+from piewfd.runs.archive.record import Record
+from piewfd.runs.launch.context import read_context
 from piewfd.runs.supervisor import Supervisor
 from piewfd.server.handlers.guards import require_owner
 from piewfd.server.peer import Peer, RunningAction
@@ -98,7 +99,7 @@ async def _outfitter(run: Record, context: Context, peer: Peer, supervisor: Supe
     choices = caller.choices(state.footing.choices)
     if not state.footing.trusted:
         choices = msgspec.structs.replace(choices, trusted=False)
-    return (await read_ground(caller, choices, supervisor.services, has_agents=True)).outfitter
+    return (await read_context(caller, choices, supervisor.services, has_agents=True)).outfitter
 
 
 async def _records(run: Record, agent: Operation) -> host.AttemptRecords:

@@ -5,7 +5,7 @@ from piewf_protocol.errors import Code, WorkflowError
 from piewf_protocol.methods import Restart, Steer
 from piewf_protocol.results import AgentStatus
 from piewf_protocol.states import AT_REST
-from piewfd.operations.remote.fitness import is_remote, not_remote
+from piewfd.operations.remote.eligibility import is_remote, not_remote
 from piewfd.runs.supervisor import Supervisor
 from piewfd.server.handlers.guards import require_owner
 from piewfd.server.peer import Peer

@@ -10,9 +10,9 @@ from piewfd.operations.agent.host.environment import in_terminal
 from piewfd.operations.agent.terminal import panes
 from piewfd.operations.agent.terminal.inspection import copy_of
 from piewfd.operations.agent.terminal.visits import Visit
-from piewfd.operations.remote.fitness import is_remote, not_remote
-from piewfd.runs.archive import Record
-from piewfd.runs.run import Run
+from piewfd.operations.remote.eligibility import is_remote, not_remote
+from piewfd.runs.archive.record import Record
+from piewfd.runs.live.run import Run
 from piewfd.runs.supervisor import Supervisor
 from piewfd.server.handlers.guards import require_owner
 from piewfd.server.peer import Peer
@@ -26,7 +26,7 @@ async def attach(request: Attach, peer: Peer, supervisor: Supervisor) -> Attache
     record, agent, run = await _find(request, supervisor)
     id, title = record.state.agent_id(agent), agent.caption
     if run and _is_going(record.state, agent):
-        visit = Visit(env, supervisor.services.premises.runtime)
+        visit = Visit(env, supervisor.services.daemon_paths.runtime)
         with peer.patience(), run.visits.receive(agent.path, visit):
             await _attend(visit, record, agent, peer, id)
         if visit.presence:

@@ -6,7 +6,7 @@ from piewf_protocol.methods import Respond
 from piewf_protocol.results import Responded
 from piewfd.operations import question
 from piewfd.runs import resume as resumption
-from piewfd.runs.archive import Record
+from piewfd.runs.archive.record import Record
 from piewfd.runs.supervisor import Supervisor
 from piewfd.server.handlers.guards import require_owner
 from piewfd.server.peer import Peer

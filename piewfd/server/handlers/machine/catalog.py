@@ -10,7 +10,7 @@ from piewf_protocol.doctor import Report
 from piewf_protocol.host import Discovered
 from piewf_protocol.methods import Doctor, EditAliases, GetCatalog
 from piewfd.runs.doctor.examination import Examination
-from piewfd.runs.launch.footing import alias_entries, read_ground
+from piewfd.runs.launch.context import alias_entries, read_context
 from piewfd.runs.supervisor import Supervisor
 from piewfd.server.peer import Peer
 from piewfd.settings import aliases, files
@@ -19,8 +19,8 @@ from piewfd.system.secrets import redact
 
 async def catalog(request: GetCatalog, peer: Peer, supervisor: Supervisor) -> Catalog:
     caller = await peer.caller(request.context)
-    ground = await read_ground(caller, caller.choices(), supervisor.services, has_agents=True)
-    footing, survey = ground.footing, await ground.outfitter.survey()
+    context = await read_context(caller, caller.choices(), supervisor.services, has_agents=True)
+    footing, survey = context.footing, await context.outfitter.survey()
     settings, project_file = footing.settings, str(files.project_file(caller.cwd))
     told = {key: value for key, value in msgspec.to_builtins(settings).items() if key not in ("modelAliases", "layers")}
     paths = {"globalSettingsPath": str(files.global_file(caller.env)), "projectSettingsPath": project_file}
@@ -29,9 +29,9 @@ async def catalog(request: GetCatalog, peer: Peer, supervisor: Supervisor) -> Ca
         model_alias_entries=alias_entries(settings, survey.registered.aliases, caller.cwd),
         roles=[role.entry for role in survey.registered.roles],
         settings={**told, **paths, "projectTrusted": bool(footing.trusted)},
-        warnings=[*ground.warnings, *_distrust(await ground.catalog.discover())],
+        warnings=[*context.warnings, *_distrust(await context.catalog.discover())],
         problems=[msgspec.structs.replace(each, message=redact(each.message, caller.env)) for each in survey.problems],
-        scripts=await supervisor.services.saved.listed(ground.outfitter),
+        scripts=await supervisor.services.saved.listed(context.outfitter),
     )
 
 
@@ -47,8 +47,8 @@ async def doctor(request: Doctor, peer: Peer, supervisor: Supervisor) -> Report:
 async def edit_aliases(request: EditAliases, peer: Peer, supervisor: Supervisor) -> Aliases:
     caller = await peer.caller(request.context)
     async with supervisor.locks.on("settings files"):
-        ground = await read_ground(caller, caller.choices(), supervisor.services, has_agents=False)
-        settings = ground.footing.settings
+        context = await read_context(caller, caller.choices(), supervisor.services, has_agents=False)
+        settings = context.footing.settings
         path = Path(caller.cwd, settings.sources.get("modelAliases") or files.global_file(caller.env))
         current = settings.model_aliases
         if request.changes:

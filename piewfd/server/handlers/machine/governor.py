@@ -7,8 +7,8 @@ from piewfd.server.peer import Peer
 
 
 async def providers(request: GetProviders, peer: Peer, supervisor: Supervisor) -> Providers:
-    governor, steward = supervisor.services.governor, supervisor.services.steward
-    await steward.reload()
+    governor, governor_io = supervisor.services.governor, supervisor.services.governor_io
+    await governor_io.reload()
     return Providers(
         providers=governor.providers(),
         agents=governor.agents.active,
@@ -16,13 +16,13 @@ async def providers(request: GetProviders, peer: Peer, supervisor: Supervisor) -
         commands=governor.commands.active,
         max_commands=governor.commands.capacity,
         ceilings=governor.settings.ceilings,
-        today_usd=governor.treasury.today_usd,
-        settings_file=str(steward.file),
+        today_usd=governor.daily_spend.today_usd,
+        settings_file=str(governor_io.file),
         daily_cost_usd=governor.settings.daily_cost_usd,
-        problem=steward.problem or supervisor.services.notifier.problem,
+        problem=governor_io.problem or supervisor.services.notifier.problem,
     )
 
 
 async def usage(request: GetUsage, peer: Peer, supervisor: Supervisor) -> UsageReport:
     governor = supervisor.services.governor
-    return await governor.treasury.report(request.days, governor.settings.daily_cost_usd)
+    return await governor.daily_spend.report(request.days, governor.settings.daily_cost_usd)

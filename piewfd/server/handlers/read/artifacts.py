@@ -7,8 +7,8 @@ from piewf_protocol.errors import Code, WorkflowError
 from piewf_protocol.events import Payload
 from piewf_protocol.methods import GetArtifact, GetTranscript
 from piewf_protocol.tree import STREAMS, Artifact, ArtifactKind
-from piewfd.runs.archive import Record
-from piewfd.runs.legacy import ReadOnly
+from piewfd.runs.archive.legacy import ReadOnly
+from piewfd.runs.archive.record import Record
 from piewfd.runs.supervisor import Supervisor
 from piewfd.server.handlers.read.output import send_output
 from piewfd.server.peer import Peer

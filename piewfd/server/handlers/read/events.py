@@ -9,7 +9,7 @@ import msgspec
 from piewf_protocol.errors import WorkflowError
 from piewf_protocol.methods import Subscribe
 from piewf_protocol.results import Delivered, EventNotice, Summary
-from piewfd.runs.run import Run
+from piewfd.runs.live.run import Run
 from piewfd.runs.supervisor import Supervisor
 from piewfd.server.peer import Peer
 from piewfd.store.layout import LOG

@@ -8,7 +8,7 @@ from piewf_protocol.graph import Blueprint
 from piewf_protocol.methods import Draw
 from piewf_protocol.results import Drawing
 from piewf_protocol.states import RunState
-from piewfd.runs.archive import Record
+from piewfd.runs.archive.record import Record
 from piewfd.runs.launch.graph import graph_in, graph_refusal, read_graph
 from piewfd.runs.launch.submission import Submission
 from piewfd.runs.services import Services

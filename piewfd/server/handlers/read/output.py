@@ -13,8 +13,8 @@ from piewf_protocol.errors import Code, WorkflowError
 from piewf_protocol.methods import GetArtifact
 from piewf_protocol.scope import scope_path
 from piewf_protocol.tree import STREAMS, Awaited, Mark, Printed, Stream
-from piewfd.runs.archive import Record
-from piewfd.runs.run import Run
+from piewfd.runs.archive.record import Record
+from piewfd.runs.live.run import Run
 from piewfd.server.peer import Peer
 from piewfd.system.processes import Output
 from piewfd.system.secrets import redact_printed

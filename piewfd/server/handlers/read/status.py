@@ -6,7 +6,7 @@ from piewf_protocol.errors import Code, WorkflowError
 from piewf_protocol.methods import GetStatus
 from piewf_protocol.results import Status
 from piewf_protocol.states import AT_REST
-from piewfd.runs.legacy import ReadOnly
+from piewfd.runs.archive.legacy import ReadOnly
 from piewfd.runs.supervisor import Supervisor
 from piewfd.server.handlers.guards import require_owner
 from piewfd.server.peer import Peer

@@ -9,8 +9,8 @@ from piewf_protocol.methods import GetTree
 from piewf_protocol.results import Obstacle
 from piewf_protocol.states import ENDED
 from piewf_protocol.tree import Tree
-from piewfd.runs.archive import Record
-from piewfd.runs.legacy import ReadOnly
+from piewfd.runs.archive.legacy import ReadOnly
+from piewfd.runs.archive.record import Record
 from piewfd.runs.supervisor import Supervisor
 from piewfd.server.handlers.read.summaries import fresh
 from piewfd.server.peer import Peer
@@ -60,7 +60,7 @@ async def _surroundings(run: Record, supervisor: Supervisor) -> Surroundings:
     )
     ceilings = {name.lower(): most for name, most in governor.settings.ceilings.items()}
     return Surroundings(
-        settings_file=str(supervisor.services.steward.file),
+        settings_file=str(supervisor.services.governor_io.file),
         max_agents=agents,
         max_commands=commands,
         session_agents=governor.agents.group_ceiling_reached(state.created.session_id or ""),

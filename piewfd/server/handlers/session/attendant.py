@@ -14,7 +14,7 @@ from piewf_protocol.errors import WorkflowError
 from piewf_protocol.results import RunResult
 from piewf_protocol.session import INLINE_LIMIT, Deleted, News, Notice, Progress, Welcome
 from piewf_protocol.states import AT_REST
-from piewfd.runs.run import Run
+from piewfd.runs.live.run import Run
 from piewfd.runs.supervisor import Change, Supervisor
 from piewfd.server.handlers.session.shadow import Shadow
 from piewfd.server.peer import Peer

@@ -6,7 +6,7 @@ from piewf_protocol.errors import Code
 from piewf_protocol.events import Choices
 from piewf_protocol.methods import Check, Launch
 from piewf_protocol.results import Checked, RunResult
-from piewfd.runs.archive import Record
+from piewfd.runs.archive.record import Record
 from piewfd.runs.launch.caller import Caller
 from piewfd.runs.launch.draft import draft_launch
 from piewfd.runs.launch.submission import Submission

@@ -8,7 +8,7 @@ from piewf_protocol.errors import INTERNAL_FAULT, WorkflowError
 from piewf_protocol.methods import Fork, Launch, Retry, RetrySubagent, RunSubagent, Start, Wait
 from piewf_protocol.results import RunResult
 from piewf_protocol.states import AT_REST
-from piewfd.runs.archive import Record
+from piewfd.runs.archive.record import Record
 from piewfd.runs.launch.caller import Caller
 from piewfd.runs.supervisor import Supervisor
 from piewfd.server.peer import Peer

@@ -6,7 +6,7 @@ from piewf_protocol.errors import Code
 from piewf_protocol.methods import Fork, PlanRetry, Retry
 from piewf_protocol.results import Plan, RunResult
 from piewf_protocol.states import ENDED
-from piewfd.runs.archive import Record
+from piewfd.runs.archive.record import Record
 from piewfd.runs.launch.caller import Caller
 from piewfd.runs.launch.draft import Draft
 from piewfd.runs.retry.draft import draft_retry
@@ -28,7 +28,7 @@ async def plan(request: PlanRetry, peer: Peer, supervisor: Supervisor) -> Plan:
     as_retry = Retry(**msgspec.structs.asdict(request))
     draft, rehearsal = await _draft_retry(as_retry, await peer.caller(request.context), supervisor)
     described = describe(rehearsal)
-    return msgspec.structs.replace(described, notes=[*draft.ground.warnings, *described.notes])
+    return msgspec.structs.replace(described, notes=[*draft.context.warnings, *described.notes])
 
 
 async def fork(request: Fork, peer: Peer, supervisor: Supervisor) -> RunResult:

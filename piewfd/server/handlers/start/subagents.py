@@ -7,7 +7,7 @@ import msgspec
 from piewf_protocol.errors import Code, WorkflowError
 from piewf_protocol.methods import RetrySubagent, RunSubagent
 from piewf_protocol.results import RunResult
-from piewfd.runs.archive import Record
+from piewfd.runs.archive.record import Record
 from piewfd.runs.launch.caller import Caller
 from piewfd.runs.subagent.draft import Task, draft_subagent
 from piewfd.runs.supervisor import Supervisor

@@ -6,7 +6,7 @@ from piewf_protocol.errors import Code, WorkflowError
 from piewf_protocol.locations import Environment
 from piewf_protocol.methods import GetPicture
 from piewf_protocol.timeline import Picture
-from piewfd.runs.archive import Record
+from piewfd.runs.archive.record import Record
 from piewfd.runs.supervisor import Supervisor
 from piewfd.server.handlers.read.graph import dot_of
 from piewfd.server.peer import Peer

@@ -16,7 +16,7 @@ from piewf_protocol.methods import Export
 from piewf_protocol.results import Diff, WorktreeDiff
 from piewf_protocol.timeline import Exported
 from piewf_protocol.tree import Artifact, ArtifactKind
-from piewfd.runs.archive import Record
+from piewfd.runs.archive.record import Record
 from piewfd.runs.charts import Charts
 from piewfd.runs.diff import diff_of
 from piewfd.runs.supervisor import Supervisor

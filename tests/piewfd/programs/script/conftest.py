@@ -9,7 +9,8 @@ import pytest
 from piewf_protocol.errors import Failure
 from piewf_protocol.scope import scope_path
 from piewfd.programs.program import Call, Fault, Returned, Threw, Value
-from piewfd.programs.script.workers import Limits, ScriptWorkers
+from piewfd.programs.script.limits import Limits
+from piewfd.programs.script.workers import ScriptWorkers
 
 
 @dataclass

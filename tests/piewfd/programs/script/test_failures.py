@@ -2,7 +2,7 @@ import pytest
 
 from piewf_protocol.errors import Failure
 from piewfd.programs.program import Threw
-from piewfd.programs.script.absent import ADVICE
+from piewfd.programs.script.analysis.absent import ADVICE
 
 
 async def test_a_fault_is_an_ordinary_error(play):

@@ -135,7 +135,8 @@ async def test_a_worker_sees_none_of_the_daemons_secrets(workers_with, monkeypat
 DAEMON = f"""
 import sys, anyio
 from piewfd.programs.program import Value
-from piewfd.programs.script.workers import Limits, ScriptWorkers
+from piewfd.programs.script.workers import ScriptWorkers
+from piewfd.programs.script.limits import Limits
 
 async def main():
     async with anyio.create_task_group() as tasks:

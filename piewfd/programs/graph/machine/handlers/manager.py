@@ -1,7 +1,7 @@
 """A manager runs a child graph in the same workspace, on a copy of the context, for a limited working time."""
 
 from piewfd.programs.graph.machine.context import is_own
-from piewfd.programs.graph.machine.journey import Allowance
+from piewfd.programs.graph.machine.graph_run import Allowance
 from piewfd.programs.graph.machine.outcomes import Blocked, GraphFailed, Outcome, failed
 from piewfd.programs.graph.machine.stage import Stage
 
@@ -38,7 +38,7 @@ async def supervise(stage: Stage) -> Outcome:
     if allowance.is_spent and (child.next or fault):
         message = f"The child graph ran out of time, after {allowance.limit_ms:.0f} ms. Raise `manager.max_cycles`."
         return failed(node.id, message, "deterministic", updates=updates)
-    if fault and walk.journey.is_dry:  # a child that never hears of a failure may well never end
+    if fault and walk.run.is_dry:  # a child that never hears of a failure may well never end
         return Outcome(updates=updates, notes=fault.failure.message)
     if fault:
         return failed(node.id, fault.failure.message, updates=updates, failed_at=fault.path)

@@ -18,7 +18,7 @@ _READING = ["!*", "read", "grep", "find", "ls"]
 _TOOLS = {"read-only": _READING, "read-write": [*_READING, "write", "edit"], "full": None}
 
 
-def casting(node: GraphNode) -> tuple[Mode | None, str | None, str | None]:
+def model_use(node: GraphNode) -> tuple[Mode | None, str | None, str | None]:
     """How the node asks a model, if it does; and for a command-line agent, its provider and model."""
     if node.handler == "agent":
         return ("cli", command_line.provider_of(node), node.model) if node.backend == "cli" else ("agent", None, None)
@@ -30,9 +30,9 @@ def casting(node: GraphNode) -> tuple[Mode | None, str | None, str | None]:
 
 
 async def consult(stage: Stage) -> Outcome:
-    node, (mode, _, _) = stage.node, casting(stage.node)
+    node, (mode, _, _) = stage.node, model_use(stage.node)
     prompt = "\n\n".join(filter(None, [stage.preamble, node.prompt or node.label]))
-    if mode == "cli" and stage.walk.journey.is_dry:  # so that it is counted among the agents
+    if mode == "cli" and stage.walk.run.is_dry:  # so that it is counted among the agents
         reply = await stage.call("agent", prompt, model=node.model or command_line.provider_of(node))
     elif mode == "cli":
         result = await command_line.run(stage, prompt)
@@ -49,14 +49,14 @@ async def consult(stage: Stage) -> Outcome:
 
 
 async def ask_pi(stage: Stage, prompt: str) -> str:
-    node, journey, turn = stage.node, stage.walk.journey, None
+    node, run, turn = stage.node, stage.walk.run, None
     if node.handler != "agent":
         options = {"tools": ["!*"], "contextFiles": None if node.project_memory else []}
     else:
-        options = {"tools": _TOOLS[journey.configuration.permissions]}
+        options = {"tools": _TOOLS[run.configuration.permissions]}
         if stage.thread:
-            journey.turns[stage.thread] += 1
-            turn = Turn(stage.thread, journey.turns[stage.thread])
+            run.turns[stage.thread] += 1
+            turn = Turn(stage.thread, run.turns[stage.thread])
     options |= {"fallbacks": node.fallbacks}
     return str(await stage.call("agent", prompt, turn, model=node.model, timeoutMs=stage.timeout_ms(), **options))
 

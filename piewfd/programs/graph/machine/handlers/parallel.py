@@ -10,8 +10,8 @@ import msgspec
 from piewf_protocol.base import Json
 from piewf_protocol.graph import Configuration, GraphEdge
 from piewf_protocol.scope import worktree_of
+from piewfd.programs.graph.machine.driver import Place
 from piewfd.programs.graph.machine.handlers.models import ask_pi, remembered
-from piewfd.programs.graph.machine.loom import Place
 from piewfd.programs.graph.machine.outcomes import Outcome, Stranded, failed
 from piewfd.programs.graph.machine.stage import Stage
 
@@ -30,18 +30,18 @@ def worktree_options(configuration: Configuration) -> dict[str, Json]:
 
 
 async def fan_out(stage: Stage) -> Outcome:
-    node, walk, journey = stage.node, stage.walk, stage.walk.journey
+    node, walk, run = stage.node, stage.walk, stage.walk.run
     edges = {edge.target: edge for edge in walk.routes.out_of[node.id]}
     if not edges:
         return failed(node.id, "No edge leaves it, so it has no branch.")
     direct = walk.routes.common_successor(list(edges))
     join = direct or walk.routes.meeting_point(node.id, list(edges))
 
-    await journey.hooks.fire("parallel_start", stage.place, **stage.facts())
-    with journey.loom.frame(stage.place, "parallel", "branches") as place:
+    await run.hooks.fire("parallel_start", stage.place, **stage.facts())
+    with run.driver.frame(stage.place, "parallel", "branches") as place:
         works = [partial(_branch, stage, place, edge, join, bool(direct)) for to, edge in edges.items() if to != join]
-        results = await journey.loom.together(works, max(node.max_parallel, 1))
-    await journey.hooks.fire("parallel_complete", stage.place, **stage.facts())
+        results = await run.driver.together(works, max(node.max_parallel, 1))
+    await run.hooks.fire("parallel_complete", stage.place, **stage.facts())
 
     updates = {"parallel.results": results, "parallel.branch_count": len(results)}
     good = [each for each in results if each["status"] in _RANKS[:2]]
@@ -55,14 +55,14 @@ async def fan_out(stage: Stage) -> Outcome:
 
 
 async def _branch(stage: Stage, fork: Place, edge: GraphEdge, join: str | None, is_one_node: bool) -> Result:
-    walk, loom = stage.walk, stage.walk.journey.loom
-    with loom.frame(fork, "branch", edge.target) as place:
+    walk, driver = stage.walk, stage.walk.run.driver
+    with driver.frame(fork, "branch", edge.target) as place:
         result: Result = {"id": edge.target}
         if worktree_of(place.scope) and walk.commit:
             name = f"{edge.target}-{walk.commit[:8]}"  # so each pass has its own, as does a retry that starts elsewhere
-            place, options = place.within("worktree", name), worktree_options(walk.journey.configuration)
-            options["preparation"] = msgspec.to_builtins(walk.journey.configuration.prepare) or None
-            result["branch"] = (await loom.call(place, "worktree", name, base=walk.commit, **options))["branch"]
+            place, options = place.within("worktree", name), worktree_options(walk.run.configuration)
+            options["preparation"] = msgspec.to_builtins(walk.run.configuration.prepare) or None
+            result["branch"] = (await driver.call(place, "worktree", name, base=walk.commit, **options))["branch"]
         branch = walk.branch(place, walk.graph.nodes[edge.target], edge, join)
         try:
             await (branch.step(goes_on=False) if is_one_node else branch.to_the_end())

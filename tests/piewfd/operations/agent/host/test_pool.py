@@ -17,7 +17,7 @@ from piewf_protocol.locations import pi_runtime
 from piewfd.operations.agent.host import host as host_module
 from piewfd.operations.agent.host import pool as pool_module
 from piewfd.operations.agent.host import process as process_module
-from piewfd.operations.agent.host.host import HostLost
+from piewfd.operations.agent.host.exchange import HostLost
 from piewfd.operations.agent.host.pi import find_pi
 from piewfd.operations.agent.host.pool import HostPool
 

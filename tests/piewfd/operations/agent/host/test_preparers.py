@@ -1,6 +1,6 @@
 """What the bundled hook costs an agent that has no use for it."""
 
-from piewfd.operations.agent import preparers
+from piewfd.operations.agent.preparation import preparers
 
 
 async def test_a_plain_agent_of_a_plain_project_needs_neither_a_hook_nor_a_kept_host(lab):

@@ -1,0 +1,1 @@
+"""Decides an agent's model, tools, extensions and skills, before any session exists."""

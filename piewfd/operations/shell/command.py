@@ -1,0 +1,132 @@
+"""`shell(command, options)`. A nonzero exit is a result; only a command that could not finish is a failure."""
+
+import errno
+import signal
+from typing import Literal
+
+import anyio
+import msgspec
+
+from piewf_protocol.base import VALUE_LIMIT, Json
+from piewf_protocol.errors import Code, WorkflowError
+from piewf_protocol.events import ShellCut, ShellExited, ShellStarted
+from piewfd.operations.job import Job
+from piewfd.operations.options import seconds
+from piewfd.operations.shell.invocation import invocation, templated_values
+from piewfd.operations.shell.options import ShellOptions
+from piewfd.system.processes import Output, capture
+from piewfd.system.secrets import redact_printed
+
+_KEPT = 8 * 1024  # from each end of a stream that was cut
+_QUOTED = 200  # of those, in an error
+_QUOTED_LINES = 3
+_SIGNALLED = (None, *(128 + number for number in (signal.SIGHUP, signal.SIGINT, signal.SIGKILL, signal.SIGTERM)))
+_SHUTDOWN_SECONDS = 0.5
+
+
+async def run_shell(job: Job, options: ShellOptions) -> Json:
+    journal, exited = job.site.journal, job.operation.exited
+    if exited and exited.result:
+        return msgspec.Raw(await journal.unpack(exited.result))
+    output = job.site.outputs[job.path] = Output()
+    try:
+        result = await run_command(job, job.subject, options, output)
+    finally:
+        del job.site.outputs[job.path]
+    early = journal.pack(result) if job.operation.worktree else None
+    journal.append(ShellExited(path=job.path, exit_code=result["exitCode"], result=early, last_line=output.last_line))
+    return result
+
+
+async def run_command(job: Job, command: str, options: ShellOptions, output: Output) -> dict[str, Json]:
+    journal = job.site.journal
+    journal.append(ShellStarted(path=job.path, cwd=job.cwd, again=job.operation.starts > 0))
+    await journal.durable()
+
+    try:
+        with anyio.move_on_after(seconds(options.timeout_ms)) as deadline:
+            exit_code = await _spawn(job, command, options, output)
+    except anyio.get_cancelled_exc_class():
+        _record_cut(job, "cancelled", output)
+        raise
+    if deadline.cancelled_caught:
+        _record_cut(job, "timeout", output)
+        await job.end_processes()
+        raise WorkflowError(
+            Code.SHELL_FAILED,
+            f"`{job.operation.request.title}` timed out after {options.timeout_ms} ms. "
+            f"Raise its `timeoutMs`, or make it quicker.{_last_words(output)}",
+        )
+    result = _result(exit_code, output)
+    if output.overflowed or len(msgspec.json.encode(result)) > VALUE_LIMIT:
+        _record_cut(job, "output", output)
+        await job.end_processes()
+        raise WorkflowError(
+            Code.RPC_LIMIT_EXCEEDED,
+            f"`{job.operation.request.title}` printed over 10 MB, as JSON counts it. "
+            f"Send its output to a file, or through `tail`. {_first_and_last_lines(output)}",
+        )
+    if exit_code in _SIGNALLED:
+        # At a logout or a reboot everything is signalled at once. Our own signal gets time to cancel this.
+        await anyio.sleep(_SHUTDOWN_SECONDS)
+    return result
+
+
+async def run_aside(job: Job, command: str, options: ShellOptions) -> dict[str, Json]:
+    """A command that serves another kind of operation, and so is not logged."""
+    output = Output()
+    with anyio.move_on_after(seconds(options.timeout_ms)):
+        return _result(await _spawn(job, command, options, output), output)
+    raise WorkflowError(Code.SHELL_FAILED, f"It timed out after {options.timeout_ms} ms.")
+
+
+def _result(exit_code: int | None, output: Output) -> dict[str, Json]:
+    return {"exitCode": exit_code, "stdout": _text(output.stdout), "stderr": _text(output.stderr)}
+
+
+async def _spawn(job: Job, command: str, options: ShellOptions, output: Output) -> int | None:
+    if "\0" in command:
+        raise WorkflowError(Code.SHELL_FAILED, "A command cannot hold a NUL character.")
+    secrets = output.secrets = templated_values(job, command, options)
+    try:
+        async with invocation(job, command, options) as it:
+            return await capture(it.arguments, output, cwd=job.cwd, env=it.env, limit=VALUE_LIMIT, stdin=it.stdin)
+    except OSError as error:
+        named = f" ({error.filename})" if error.filename and str(error.filename) != job.cwd else ""
+        advice = " Pass long text in a file." if error.errno == errno.E2BIG else ""
+        raise WorkflowError(
+            Code.SHELL_FAILED, f"The command could not start in {job.cwd}: {error.strerror}{named}.{advice}"
+        ) from None
+    finally:
+        if secrets:
+            output.stdout[:] = redact_printed(bytes(output.stdout), secrets)
+            output.stderr[:] = redact_printed(bytes(output.stderr), secrets)
+            output.tail = redact_printed(output.tail, secrets)
+
+
+def _record_cut(job: Job, reason: Literal["timeout", "output", "cancelled"], output: Output) -> None:
+    so_far = job.site.journal.pack({"stdout": _ends(output.stdout), "stderr": _ends(output.stderr)})
+    job.site.journal.append(ShellCut(path=job.path, reason=reason, output=so_far))
+
+
+def _text(printed: bytearray) -> str:
+    return printed.decode(errors="replace")
+
+
+def _ends(printed: bytearray) -> str:
+    left_out = len(printed) - 2 * _KEPT
+    if left_out <= 0:
+        return _text(printed)
+    return f"{_text(printed[:_KEPT])}\n[{left_out} bytes left out]\n{_text(printed[-_KEPT:])}"
+
+
+def _last_words(output: Output) -> str:
+    lines = _text((output.stderr or output.stdout)[-_QUOTED:]).strip().splitlines()
+    return f" Its last line was: {lines[-1]}" if lines else ""
+
+
+def _first_and_last_lines(output: Output) -> str:
+    printed = max(output.stdout, output.stderr, key=len)
+    first = _text(printed[:_QUOTED]).splitlines()[:_QUOTED_LINES]
+    last = _text(printed[-_QUOTED:]).splitlines()[-_QUOTED_LINES:]
+    return "\n".join(["Its first lines, and the last before the cut:", *first, "…", *last])

@@ -1,0 +1,1 @@
+"""Reads, judges and rewrites a script's source. Nothing here runs it."""

@@ -1,0 +1,27 @@
+"""The names that a script uses, and that neither it nor the sandbox defines. They may be registered functions."""
+
+from collections.abc import Container
+from functools import cache
+
+import quickjs  # type: ignore[import-untyped]
+
+from piewfd.programs.script.analysis.absent import ADVICE
+from piewfd.programs.script.analysis.names import free_mentions
+from piewfd.programs.script.analysis.tree import Script, arguments_of, is_assigned
+
+
+def undefined_names(script: Script, primitives: Container[str]) -> dict[str, int | None]:
+    """Each with the line where it is first called, if it is."""
+    mentions = [(name, site) for name, site in free_mentions(script) if name not in primitives]
+    known = _globals() | {name for name, site in mentions if is_assigned(site)}
+    found: dict[str, int | None] = {}
+    for name, site in mentions:
+        if name not in known:
+            found[name] = found.get(name) or (None if arguments_of(site) is None else site.line)
+    return found
+
+
+@cache
+def _globals() -> frozenset[str]:
+    engines = quickjs.Context().eval("Object.getOwnPropertyNames(globalThis).join()").split(",")
+    return frozenset({*engines, *ADVICE, "arguments", "structuredClone"})

@@ -1,0 +1,1 @@
+"""What a run's earlier runs have already paid for, and what of that still holds."""

@@ -1,0 +1,307 @@
+"""Decides what a retry reuses. It is a fold of the logs of a run and all its retries, oldest first. No I/O.
+
+A retry that edits the script or forces an operation begins a new *edition*. An operation that is new, changed or
+forced makes its scope stale for that edition, and a stale scope reuses nothing from an earlier one. Counting editions,
+rather than keeping a flag, lets a retry of a retry finish what the first one began.
+
+Operations nest. A parent that is reused stands for its children, and a child that must run again reopens its parent.
+
+A fork is a retry of a log that is cut short. It reuses every outcome in that log, failures too, and nothing else.
+A retry reuses a failure only if a graph has already *outlived* it, by trying the node again and getting a result.
+"""
+
+import heapq
+import operator
+import shlex
+from dataclasses import dataclass, field
+
+from piewf_protocol import events
+from piewf_protocol.events import Cause, Event, OperationRequested
+from piewf_protocol.scope import Scope, is_fixture, lies_within
+from piewf_protocol.usage import Usage
+from piewfd.runs.lineage import past
+from piewfd.runs.lineage.flow import Flow
+from piewfd.runs.lineage.past import Finding, Past, Search
+from piewfd.views.operation import Operation
+from piewfd.views.points import Settled
+from piewfd.views.state import State
+
+_PARENTS = ("function", "agent")
+_UNCHANGED: frozenset[Cause | None] = frozenset({None, "failed", "unfinished", "nulled"})
+_ONLY_REOPENED = (None, "reopened", "nulled")
+REPLAYED: frozenset[Cause] = frozenset({"failed", "unfinished", "reopened", "nulled", "rolled_back", "cut"})
+"""A parent that runs again for one of these causes may reuse its children."""
+_WARNINGS = 16  # rerunning the first doubtful result reruns those after it too
+
+
+@dataclass
+class Prior:
+    """The last that the lineage knows of an operation."""
+
+    operation: Operation
+    run_id: str
+    edition: int
+    past: Past
+    stales: int
+    """The edition for which its outcome makes a scope stale."""
+    order: tuple[int, int] = (0, 0)
+    """Of its outcome. A later run's come first, since an earlier run's leftovers lay beyond them. A child's is simply
+    the order in which it was first had, since children are reused as soon as they are asked for."""
+    usage: Usage = field(default_factory=Usage)
+    void: Cause | None = None
+    """Why it cannot be reused or continued, whatever the scope."""
+    missed: int | None = None
+    """The last edition that went without it. If a later one brings it back, what follows has not seen it."""
+    is_outlived: bool = False
+    script: tuple[str, events.SavedScript] | None = None
+    """For a call of `workflow()`: what it runs, after the run whose log has that."""
+
+
+@dataclass
+class _Generation:
+    """What one run's log has shown so far."""
+
+    state: State
+    number: int
+    edition: int
+    discards: dict[str, Cause]
+    """What its rollbacks will take away, and the parents of that."""
+    is_fork: bool
+    priors: dict[str, Prior] = field(default_factory=dict)
+    stale: Flow[int] = field(default_factory=lambda: Flow(0, max))
+    redone: Flow[bool] = field(default_factory=lambda: Flow(False, operator.or_))
+    pasts: Flow[Past] = field(default_factory=lambda: Flow[Past](None, past.join))
+    failures: dict[tuple[Scope, str], list[Prior]] = field(default_factory=dict)
+    """Of each node and kind of operation, those since its last result."""
+    reusable: list[tuple[tuple[int, int], str]] = field(default_factory=list)
+
+
+class Lineage:
+    _now: _Generation
+    _search: Search
+
+    def __init__(self) -> None:
+        self.earlier: dict[str, Prior] = {}
+        """From the runs before the present one."""
+        self._runs = 0
+
+    # Decisions
+
+    def cause_to_run(self, request: OperationRequested) -> Cause | None:
+        """None if it can be reused."""
+        prior, now = self.earlier.get(request.path), self._now
+        if is_fixture(request.scope):
+            return "fixture"
+        if prior is None or prior.operation.request.digest != request.digest:
+            return "new"
+        if prior.void not in _ONLY_REOPENED:
+            return prior.void
+        if prior.edition < now.stale.at(request.place) or prior.operation.after != now.state.bookmark_before(request):
+            return "stale"
+        if prior.edition < now.edition and self._search.within(prior.past) is Finding.GAP:
+            return "after_removed"
+        return self._own_cause(prior)
+
+    def forecast(self) -> dict[str, Cause | None]:
+        """For the earlier children of what has been asked for, since a rehearsal cannot run a parent to find out.
+
+        It leaves out those that lie beyond a new result.
+        """
+        now, causes = self._now, dict[str, Cause | None]()
+        changes = Search(lambda path: Finding.GAP if self.earlier[path].void or path in now.discards else Finding.WHOLE)
+        for path, prior in self.earlier.items():
+            ancestors = self.ancestors(path)
+            if not ancestors or (outermost := now.state.operations.get(ancestors[-1])) is None:
+                continue
+            if outermost.request.cause is None:
+                causes |= {path: None} if prior.operation.value else {}
+            elif outermost.request.cause in REPLAYED and changes.within(prior.past) is Finding.WHOLE:
+                causes[path] = self._own_cause(prior)
+        return causes
+
+    def ancestors(self, path: str) -> list[str]:
+        """Of an earlier operation, its parent first."""
+        line = []
+        while prior := self.earlier.get(path):
+            if path := prior.operation.request.parent or "":
+                line.append(path)
+        return line
+
+    def order_of(self, path: str) -> tuple[int, int]:
+        return self._now.priors[path].order
+
+    def next_reusable(self) -> Prior | None:
+        """Of the calls that wait to be handed a reused outcome, the one whose outcome came first."""
+        waiting = self._now.reusable
+        while waiting and not self._may_be_handed(waiting[0][1]):
+            heapq.heappop(waiting)
+        return self.earlier[waiting[0][1]] if waiting else None
+
+    def kept_script(self, path: str) -> tuple[str, events.SavedScript] | None:
+        return self._now.priors[path].script
+
+    def doubt(self, path: str) -> str | None:
+        request = self._now.state.operations[path].request
+        if (
+            request.kind not in ("shell", "tool")
+            or not self._now.redone.at(request.place)
+            or len(self._now.state.warnings) > _WARNINGS
+        ):
+            return None
+        return (
+            f"The result of `{request.title}` is reused, but an operation before it had failed and has now run anew, "
+            f"so it may be out of date. To run it again, retry with --rerun {shlex.quote(path)}"
+        )
+
+    def to_continue(self, request: OperationRequested) -> Prior | None:
+        """The earlier try at an operation that runs again only because it did not complete."""
+        return self.earlier.get(request.path) if request.cause in ("failed", "unfinished") else None
+
+    def _may_be_handed(self, path: str) -> bool:
+        """A timer that was handed over at once would win any race against work that runs anew, so it runs too."""
+        unsettled = self._now.state.unsettled
+        if (operation := unsettled.get(path)) is None:
+            return False
+        return not (operation.is_timer and any(each.request.cause for each in unsettled.values()))
+
+    def _own_cause(self, prior: Prior) -> Cause | None:
+        if cause := prior.void or self._now.discards.get(prior.operation.path):
+            return cause
+        if prior.operation.error:
+            return None if self._now.is_fork or prior.is_outlived else "failed"
+        return None if prior.operation.value else "unfinished"
+
+    def _judge(self, path: str) -> Finding:
+        if (operation := self._now.state.operations.get(path)) is None:
+            return Finding.GAP if self.earlier[path].operation.value else Finding.WHOLE
+        return Finding.WAITING if operation.request.cause == "failed" and not operation.outcome else Finding.WHOLE
+
+    # The fold
+
+    def apply(self, event: Event) -> None:
+        if isinstance(event, events.RunCreated):
+            self._begin(event)
+            return
+        now = self._now
+        now.state.apply(event)
+        match event:
+            case events.ScopeEntered():
+                for flow in (now.stale, now.redone, now.pasts):
+                    flow.enter((event.speaker, event.frame), (event.speaker, event.parent))
+            case events.ScopeLeft():
+                for flow in (now.stale, now.redone, now.pasts):
+                    flow.leave((event.speaker, event.frame))
+            case events.OperationRequested():
+                self._note_request(event)
+            case events.OperationCompleted() | events.OperationReused() | events.OperationFailed():
+                self._note_outcome(now.priors[event.path], event.seq)
+            case events.FunctionStarted() if event.script:
+                now.priors[event.path].script = now.state.run_id, event.script
+            case events.WorktreeRolledBack():
+                self._make_void(event.discarded, "rolled_back")
+
+    def _begin(self, created: events.RunCreated) -> None:
+        state, ancestry = State.of(created), created.ancestry
+        cut = ancestry.fork if ancestry else None
+        if self._runs:
+            self._close(self._now)
+            if cut:
+                self._cut_off(self._now.state, cut)
+        self._runs += 1
+        discards = self._with_parents(
+            [path for each in state.rollbacks.values() for path in each.discarded], "rolled_back"
+        )
+        self._now = _Generation(
+            state, self._runs, ancestry.edition if ancestry else 0, discards, is_fork=cut is not None
+        )
+        self._search = Search(self._judge)
+        if ancestry:
+            self._make_void(ancestry.forced, "forced")
+            self._make_void(ancestry.revised, "revised")
+
+    def _cut_off(self, last: State, cut: events.Cut) -> None:
+        """If the source is itself a retry, what it had yet to reuse goes too. All goes if its log is unreadable."""
+        kept = Settled(last) if last.run_id == cut.run_id else ()
+        for path, prior in self.earlier.items():
+            if path not in kept or not prior.operation.outcome:
+                prior.void = "cut"
+
+    def _make_void(self, paths: list[str], cause: Cause) -> None:
+        for path, why in self._with_parents(paths, cause).items():
+            if (prior := self.earlier.get(path)) and prior.void in _ONLY_REOPENED:
+                prior.void = why
+
+    def _with_parents(self, paths: list[str], cause: Cause) -> dict[str, Cause]:
+        parents: dict[str, Cause] = {parent: "reopened" for path in paths for parent in self.ancestors(path)}
+        return parents | dict.fromkeys(paths, cause)
+
+    def _close(self, ended: _Generation) -> None:
+        if ended.state.retro:  # it was of that run alone
+            del ended.priors[ended.state.retro.path]
+        work = (operation for operation in ended.state.operations.values() if not operation.is_bookkeeping)
+        went_past = any(operation.request.cause == "after_removed" for operation in work)
+        if went_past or ended.state.state == "completed":
+            reused = {path for path, prior in ended.priors.items() if prior.operation.reused_from}
+            for path in self.earlier.keys() - ended.priors.keys():
+                if not lies_within(path, reused):
+                    self.earlier[path].missed = ended.edition
+        for path, prior in ended.priors.items():
+            # One that was cut off before it had anything of its own leaves the earlier one standing.
+            operation = prior.operation
+            if operation.outcome or operation.prepared or operation.request.cause not in _UNCHANGED:
+                self.earlier[path] = prior
+            else:
+                self.earlier.setdefault(path, prior)
+        for nulled in ended.state.nulls:  # what completed around such a failure does not stand for it
+            for path in [nulled.speaker, *self.ancestors(nulled.speaker)] if nulled.speaker else []:
+                if (parent := self.earlier[path]).operation.value:
+                    parent.void = parent.void or "nulled"
+
+    def _note_request(self, request: OperationRequested) -> None:
+        now, before = self._now, self.earlier.get(request.path)
+        is_back = before is not None and before.missed is not None and before.missed < now.edition
+        stales = before.stales if before and request.cause in _UNCHANGED and not is_back else now.edition
+        if (operation := now.state.operations[request.path]).is_bookkeeping:
+            stales = 0
+        # An agent that goes on does not ask again for all its children, which must not pass for their removal.
+        parent = now.state.parent_agent(request)
+        preceding = now.priors[parent.path].past if parent else now.pasts.at(request.place)
+        now.priors[request.path] = Prior(operation, now.state.run_id, now.edition, preceding, stales)
+        if before and request.cause in (None, *REPLAYED):
+            now.priors[request.path].script = before.script
+        if request.kind in _PARENTS:
+            for flow in (now.stale, now.redone, now.pasts):
+                flow.enter((request.path, 0), request.place)
+        if request.cause is None and request.parent is None and before and before.operation.outcome:
+            heapq.heappush(now.reusable, (before.order, request.path))
+
+    def _note_outcome(self, prior: Prior, seq: int) -> None:
+        now, operation = self._now, prior.operation
+        place, before = operation.request.place, self.earlier.get(operation.path)
+        if operation.request.parent is None:
+            prior.order = (-now.number, seq)
+        else:
+            prior.order = before.order if operation.reused_from and before else (now.number, seq)
+        if operation.request.kind in _PARENTS:  # its children are in no past outside it, or reusing it would leave gaps
+            now.stale.leave((operation.path, 0))
+            now.redone.leave((operation.path, 0))
+        prior.usage = before.usage if operation.reused_from and before else operation.usage
+        if is_fixture(operation.request.scope):  # nothing depends on its result
+            return
+        self._note_try(prior, before)
+        now.stale.add(place, prior.stales)
+        now.pasts.add(place, operation.path)
+        if operation.request.cause == "failed":
+            now.redone.add(place, True)
+            self._search.look_again()
+
+    def _note_try(self, prior: Prior, before: Prior | None) -> None:
+        request, failures = prior.operation.request, self._now.failures
+        if request.parent or not request.scope or request.scope[-1].kind != "node":
+            return
+        if prior.operation.error:
+            prior.is_outlived = request.cause is None and before is not None and before.is_outlived
+            failures.setdefault((request.scope, request.kind), []).append(prior)
+        else:
+            for failure in failures.pop((request.scope, request.kind), []):
+                failure.is_outlived = True

@@ -1,0 +1,1 @@
+"""Operations that ask for others: registered functions, `workflow()` and agents with children."""

@@ -1,1 +1,0 @@
-"""Playing a program against its log."""

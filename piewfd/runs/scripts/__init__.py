@@ -1,0 +1,1 @@
+"""Finding and reading a script, by its path or by its name."""

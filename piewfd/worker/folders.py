@@ -1,0 +1,91 @@
+"""A worker's own folders. A store may have a daemon and any number of workers, which share only daemon.toml."""
+
+import hashlib
+import itertools
+import shutil
+import socket
+from collections.abc import AsyncIterator, Iterator, Mapping
+from contextlib import asynccontextmanager, contextmanager, suppress
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import anyio
+
+from piewf_protocol import locations, lock
+from piewfd.operations.confinement import DaemonPaths
+from piewfd.server.instance import claim_runtime
+from piewfd.system.files import make_folder
+from piewfd.system.locks import Locks
+from piewfd.system.processes import sweep
+
+_WORKSPACES = "desks"
+
+
+@dataclass
+class WorkerFolders:
+    home: Path
+    runtime: Path
+    env: Mapping[str, str] = field(repr=False)
+    locks: Locks = field(default_factory=Locks)
+    _workspaces: set[int] = field(default_factory=set)
+
+    @property
+    def name(self) -> str:
+        return f"{socket.gethostname()}/{self.home.name}/{self.runtime.name[:6]}"
+
+    @property
+    def daemon_paths(self) -> DaemonPaths:
+        return DaemonPaths(self.home, self.runtime, locations.socket_path(self.env))
+
+    def mark(self, trip: str) -> str:
+        """Unlike a daemon's, so that neither ends the other's processes."""
+        return f"worker-{self.runtime.name}/{trip}"
+
+    def mirror(self, url: str) -> Path:
+        return self.home / "mirrors" / hashlib.sha256(url.encode()).hexdigest()[:16]
+
+    async def sweep(self) -> None:
+        """Whatever a killed predecessor left running, and lying about."""
+        await sweep(lambda mark: mark.startswith(self.mark("")))
+        await anyio.to_thread.run_sync(_remove, self.home / _WORKSPACES)
+        async for left in anyio.Path(self.home).glob("mirrors/*/refs/*.lock"):
+            await left.unlink()
+
+    @asynccontextmanager
+    async def workspace(self) -> AsyncIterator[Path]:
+        """An empty folder. The same few paths are used again, since a host remembers something of each."""
+        number = next(each for each in itertools.count(1) if each not in self._workspaces)
+        folder = self.home / _WORKSPACES / str(number)
+        self._workspaces.add(number)
+        try:
+            await anyio.to_thread.run_sync(make_folder, folder)
+            yield folder
+        finally:
+            with anyio.CancelScope(shield=True):
+                await anyio.to_thread.run_sync(_remove, folder)
+                if not await anyio.Path(folder).exists():
+                    self._workspaces.remove(number)
+
+
+@contextmanager
+def claim_folders(env: Mapping[str, str], queue: str) -> Iterator[WorkerFolders]:
+    """The first of the queue's that no living worker has, which is where a killed one was."""
+    for number in itertools.count(1):
+        home = locations.store_home(env) / "workers" / f"{queue}-{number}"
+        make_folder(home)
+        with lock.open_lock(home / "worker.lock") as file:
+            if lock.try_lock(file):
+                runtime = locations.runtime_folder({**env, "PIEWF_HOME": str(home)})
+                claim_runtime(runtime)
+                yield WorkerFolders(home, runtime, env)
+                return
+
+
+def _remove(folder: Path) -> None:
+    """Builds leave read-only folders behind."""
+    shutil.rmtree(folder, ignore_errors=True)
+    for inner in folder.rglob("*"):
+        with suppress(OSError):
+            if inner.is_dir() and not inner.is_symlink():
+                inner.chmod(0o700)
+    shutil.rmtree(folder, ignore_errors=True)
