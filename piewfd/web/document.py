@@ -6,13 +6,17 @@ declare the same name at the top. Its policy allows that script and that style b
 
 import base64
 import hashlib
+import json
 import re
 from pathlib import Path
 from string import Template
 from typing import NamedTuple
 
+from piewf_protocol.states import AT_REST, ENDED, FINISHED, GROUP_STATES
+
 _PAGE = Path(__file__).with_name("page")
 _IMPORT = re.compile(r'^import \{[^}]*\} from "([^"]+)";\n', re.MULTILINE)
+_STATES = json.dumps({"ended": sorted(ENDED | FINISHED), "atRest": sorted(AT_REST), "ofGroups": GROUP_STATES})
 
 
 class Document(NamedTuple):
@@ -37,7 +41,8 @@ def document(report: bytes | None = None) -> Document:
     policy = "; ".join(f"{name} {sources}" for name, sources in directives.items())
     data = (report or b"null").decode().replace("<", "\\u003c")  # so that no text can close its element
     page = Template((_PAGE / "index.html").read_text("utf-8"))
-    return Document(page.substitute(policy=policy, style=style, script=script, report=data).encode(), policy)
+    html = page.substitute(policy=policy, style=style, script=script, states=_STATES, report=data)
+    return Document(html.encode(), policy)
 
 
 def _modules(path: Path, found: dict[Path, str]) -> dict[Path, str]:

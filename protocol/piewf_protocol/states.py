@@ -25,7 +25,23 @@ ENDED: frozenset[RunState] = frozenset({"completed", "failed", "stopped"})
 AT_REST: frozenset[RunState] = ENDED | {"budget_exhausted", "interrupted"}
 """The daemon holds nothing of such a run in memory, and `wait` returns."""
 
-RESUMABLE: frozenset[RunState] = frozenset({"pausing", "paused", "budget_exhausted", "interrupted"})
+HALTED: frozenset[RunState] = frozenset({"paused", "budget_exhausted", "interrupted"})
+"""Nothing happens in such a run until it is resumed."""
+
+RESUMABLE: frozenset[RunState] = HALTED | {"pausing"}
+
+NEEDS_PERSON: frozenset[RunState] = HALTED | {"awaiting_input"}
+"""A run in another state may need one too, for one of its obstacles."""
+
+FINISHED: frozenset[OperationState] = frozenset({"completed", "failed", "cancelled"})
+
+GROUP_STATES: list[OperationState] = [
+    "running", "retrying", "waiting_for_child", "paused", "queued", "failed", "cancelled", "completed"
+]  # fmt: skip
+"""A phase or a scope goes by the first of these that any of its members is in."""
+
+ENDS_AS: dict[RunState, OperationState] = {"completed": "completed", "failed": "failed", "stopped": "cancelled"}
+"""What becomes of a phase or a scope that is open when its run ends."""
 
 # A script may be in its last step when it is paused, so it can come to rest from the pausing states too.
 RUN_MOVES: dict[RunState, set[RunState]] = {

@@ -138,6 +138,8 @@ class Glance(Message, frozen=True):
     """The kinds of what it waits on."""
     legacy: bool = False
     """Whether pi-extensible-workflows left it, so that it has no timeline."""
+    need: str | None = None
+    """If it needs a person, what for: an obstacle's kind, its own state, or `stalled`."""
 
 
 class Picture(Message, frozen=True):

@@ -594,6 +594,7 @@ export interface Glance {
   stalled?: number;
   obstacles?: string[];
   legacy?: boolean;
+  need?: string;
 }
 
 /** Describe the daemon. Optional; given a `protocol`, it fails if the two sides cannot work together. */

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from rich.text import Text
 
 from piewf_protocol.results import Summary
-from piewf_protocol.states import ENDED
+from piewf_protocol.states import ENDED, FINISHED
 from piewf_protocol.tree import Node, Reason, Tally, Tree
 from piewfctl.progress.terminal import spinner
 from piewfctl.text import dollars, duration, first_line, plain, printable
@@ -107,7 +107,7 @@ def node_line(node: Node, guide: str, look: Look) -> Text:
         _title(node),
         _doing(node, look),
     )
-    ended_at = node.ended_at or (look.now if node.state not in ("queued", "paused", "cancelled", *ENDED) else None)
+    ended_at = node.ended_at or (look.now if node.state not in ("queued", "paused", *FINISHED) else None)
     took = duration(max(0, ended_at - node.started_at)) if node.started_at and ended_at else ""
     spent = node.accounting
     figures = _figures(spent.tokens, dollars(spent.cost), took, look) if spent and spent.tokens else took
@@ -161,7 +161,7 @@ def _title(node: Node) -> Text:
 def _doing(node: Node, look: Look) -> Text:
     if node.error:
         return Text(plain(first_line(node.error.message or node.error.code)), "red")
-    is_over = node.state in ("cancelled", *ENDED)
+    is_over = node.state in FINISHED
     facts = [
         (node.stalled and f"silent for {duration(look.now - (node.last_event_at or look.now))}", "yellow"),
         (not is_over and (node.attempt or 1) > 1 and f"attempt {node.attempt}", "yellow"),

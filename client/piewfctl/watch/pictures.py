@@ -11,7 +11,7 @@ from rich.text import Text
 from piewf_protocol.errors import Code, WorkflowError
 from piewf_protocol.methods import GetProviders, GetTree, List
 from piewf_protocol.results import Summary
-from piewf_protocol.states import AT_REST, ENDED
+from piewf_protocol.states import AT_REST, ENDED, NEEDS_PERSON
 from piewf_protocol.tree import Node, Tree
 from piewfctl.client import Client
 from piewfctl.gauges import gauges
@@ -117,7 +117,7 @@ def _tree(client: Client, run: Summary) -> Tree | None:
 
 
 def _needs_person(run: Summary, tree: Tree | None) -> bool:
-    return any(reason.needs_person for reason in tree.why) if tree else run.state not in ("queued", "running", *ENDED)
+    return any(reason.needs_person for reason in tree.why) if tree else run.state in NEEDS_PERSON
 
 
 def _whole(passages: list[Passage], room: int | None) -> list[Text]:

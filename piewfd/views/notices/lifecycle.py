@@ -7,7 +7,7 @@ from piewf_protocol import events
 from piewf_protocol.base import Json
 from piewf_protocol.events import Event
 from piewf_protocol.session import Lifecycle
-from piewf_protocol.states import OperationState, RunState
+from piewf_protocol.states import HALTED, OperationState, RunState
 from piewfd.store.layout import RESULT
 from piewfd.views.operation import Operation
 from piewfd.views.state import State
@@ -61,7 +61,7 @@ def _notice(run: State, directory: Path, at: int, name: str, facts: dict[str, Js
 def _of_move(run: State, was: RunState, directory: Path) -> Iterator[_Happening]:
     code = run.error.code if run.error else None
     yield "run-state-changed", {"previousState": was, "state": run.state, "reason": run.reason, "errorCode": code}
-    if run.state == "running" and was in ("paused", "interrupted", "budget_exhausted"):
+    if run.state == "running" and was in HALTED:
         yield "run-resumed", {}
     elif run.state == "completed":
         yield "run-completed", {"resultPath": str(directory / RESULT)}

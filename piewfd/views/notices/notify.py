@@ -6,9 +6,9 @@ from piewf_protocol.base import Json
 from piewf_protocol.results import Obstacle
 from piewf_protocol.states import ENDED
 from piewfd.views.state import State
+from piewfd.views.status.attention import needs_person
 from piewfd.views.status.obstacles import obstacles
 
-_FOR_A_PERSON = ("checkpoint", "ask", "proposal", "budget", "environment", "login", "quota", "daily_cost_usd")
 _PROBED = ("login", "quota")
 """These are out of sight during each probe."""
 
@@ -22,7 +22,8 @@ class Notices:
         self._spent = run.spent
 
     def fresh(self, run: State, directory: Path) -> dict[str, Json] | None:
-        waits = {_identity(each): each for each in obstacles(run) if each.kind in _FOR_A_PERSON}
+        # A pause is no news to the person who asked for it.
+        waits = {_identity(each): each for each in obstacles(run) if needs_person(each) and each.kind != "pause"}
         if run.spent != self._spent:  # a reply has come, so a quota or a login that is waited for now is another
             self._told = {each for each in self._told if each[0] not in _PROBED}
         news = [each for identity, each in waits.items() if identity not in self._told]

@@ -14,7 +14,7 @@ from piewf_protocol.base import Json
 from piewf_protocol.errors import Failure
 from piewf_protocol.events import Payload
 from piewf_protocol.scope import Scope, scope_path
-from piewf_protocol.states import ENDED, OperationState
+from piewf_protocol.states import ENDED, ENDS_AS, FINISHED, GROUP_STATES, HALTED, OperationState
 from piewf_protocol.tree import ArtifactKind, Node, NodeKind, ToolCall, Tree
 from piewf_protocol.usage import Accounting
 from piewfd.views.failures.messages import brief, discreet
@@ -26,7 +26,6 @@ from piewfd.views.status.run import summary, worktrees
 _DEPTH_LIMIT = 12  # a recursive script can nest far deeper than anyone can read
 _COMMAND_LENGTH = 500
 _LOG_LENGTH = 200
-_FINISHED: set[OperationState] = {"completed", "failed", "cancelled"}
 _URGENCY: dict[OperationState, int] = {"running": 3, "retrying": 3, "waiting_for_child": 3, "paused": 3, "failed": 2}
 
 
@@ -161,7 +160,7 @@ class _Painter:
             title=group.title,
             state=state,
             started_at=min((each.started_at for each in below if each.started_at), default=None),
-            ended_at=max((each.last_event_at for each in below), default=None) if state in _FINISHED else None,
+            ended_at=max((each.last_event_at for each in below), default=None) if state in FINISHED else None,
             accounting=sum((attempt.spent for each in below for attempt in each.attempts), Accounting()),
             children=[node for member in group.members.values() if (node := self._member(member))],
             hidden=sum(each.path not in self.shown for each in below),
@@ -191,14 +190,11 @@ class _Painter:
 
     def _group_state(self, group: _Group, tally: Counter[OperationState]) -> OperationState:
         run = self.run.state
-        if run not in ENDED:
-            if group.is_open or tally.keys() - _FINISHED:
-                return "paused" if run in ("paused", "budget_exhausted", "interrupted") else "running"
-            if not tally and group.title not in self.run.phases:
-                return "queued"
-        if tally["failed"] or (group.is_open and run == "failed"):
-            return "failed"
-        return "cancelled" if tally["cancelled"] or (group.is_open and run == "stopped") else "completed"
+        own = ENDS_AS.get(run, "running") if group.is_open else None
+        state = next((each for each in GROUP_STATES if each in tally or each == own), None)
+        if state is None:  # a phase with nothing in it, which may be only planned
+            return "completed" if run in ENDED or group.title in self.run.phases else "queued"
+        return state if state in FINISHED else "paused" if run in HALTED else "running"
 
     def _operation(self, operation: Operation) -> Node:
         request, error = operation.request, operation.error and discreet(operation.error)
@@ -209,7 +205,7 @@ class _Painter:
             title=operation.caption,
             state=_state_of(operation),
             started_at=operation.started_at,
-            ended_at=operation.last_event_at if operation.state in _FINISHED else None,
+            ended_at=operation.last_event_at if operation.state in FINISHED else None,
             worktree=operation.worktree,
             reused=operation.reused_from is not None,
             error=Failure(error.code, "") if error and request.kind == "tool" else error,

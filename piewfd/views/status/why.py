@@ -16,11 +16,9 @@ from piewfd.views.failures.messages import discreet
 from piewfd.views.failures.nulls import null_count, nulls
 from piewfd.views.operation import Operation
 from piewfd.views.state import State
+from piewfd.views.status.attention import needs_person
 
 _MOST_NAMED = 5
-_PERSONAL = {"checkpoint", "ask", "proposal", "budget", "pause", "environment", "storage"}
-_PERSONAL |= {"login", "quota", "daily_cost_usd"}
-"""The obstacles that never clear by themselves, or not for hours. Trajectory's `attention.js` has the same."""
 
 
 @dataclass(frozen=True)
@@ -105,7 +103,7 @@ def _obstacle(run: State, obstacle: Obstacle) -> Reason:
     context = None if obstacle.context in (None, {}) else json.dumps(obstacle.context, ensure_ascii=False)
     details = [each for each in (obstacle.prompt, context) if each]
     advice = list(_ways_past(run, obstacle))
-    return Reason(obstacle.kind, obstacle.message, details, advice, needs_person=obstacle.kind in _PERSONAL)
+    return Reason(obstacle.kind, obstacle.message, details, advice, needs_person=needs_person(obstacle))
 
 
 def _ways_past(run: State, obstacle: Obstacle) -> Iterator[Advice]:

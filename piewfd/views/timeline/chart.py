@@ -6,7 +6,7 @@ from msgspec.structs import replace
 
 from piewf_protocol import events
 from piewf_protocol.events import Event
-from piewf_protocol.states import AT_REST, ENDED, OperationState
+from piewf_protocol.states import AT_REST, ENDED, ENDS_AS, OperationState
 from piewf_protocol.timeline import CostPoint, LogLine, Timeline, ToolSpan
 from piewfd.views.failures.messages import brief, discreet
 from piewfd.views.failures.nulls import nulls
@@ -21,7 +21,6 @@ from piewfd.views.timeline.precedence import Precedence
 from piewfd.views.timeline.recency import Recency
 
 _MOVES_ALL = events.RunRecovered | events.RunResumed | events.RunConcluded | events.BudgetChanged
-_LAST_PHASE: dict[str, OperationState] = {"completed": "completed", "failed": "failed", "stopped": "cancelled"}
 
 
 class Chart:
@@ -61,7 +60,7 @@ class Chart:
         if state.state != was:
             self._graph_seq = event.seq
             if state.state in ENDED:
-                self._end_phase(phase, _LAST_PHASE[state.state], event.at)
+                self._end_phase(phase, ENDS_AS[state.state], event.at)
         if line := _line(event, state, has_moved=state.state != was):
             self._lines.put(event.seq, line, event.seq)
         return None

@@ -7,7 +7,7 @@ import msgspec
 from piewf_protocol.base import Json
 from piewf_protocol.errors import Failure
 from piewf_protocol.events import Payload, PhaseEntered
-from piewf_protocol.states import OperationState
+from piewf_protocol.states import FINISHED, OperationState
 from piewf_protocol.timeline import Doing, Lane, Stretch
 from piewf_protocol.tree import NodeKind
 from piewfd.views.failures.messages import discreet
@@ -46,7 +46,7 @@ class Track(msgspec.Struct):
 
     def catch_up(self, at: int) -> None:
         operation = self.operation
-        if operation.state in ("completed", "failed", "cancelled"):
+        if operation.state in FINISHED:
             self.ended_at = at
             if operation.reused_from:
                 self.stretches = [Stretch("reused", at)]

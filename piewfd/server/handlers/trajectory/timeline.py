@@ -8,14 +8,13 @@ from msgspec.structs import replace
 from piewf_protocol.methods import GetGlances, GetTimeline, List
 from piewf_protocol.results import Summary
 from piewf_protocol.timeline import Glance, Timeline
-from piewf_protocol.tree import Listed
 from piewfd.runs.charts import Charts
 from piewfd.runs.supervisor import Supervisor
 from piewfd.server.handlers.read.summaries import fresh, list_runs
 from piewfd.server.peer import Peer
 from piewfd.system.clock import now
 from piewfd.views.failures.messages import discreet
-from piewfd.views.status.glance import glance
+from piewfd.views.status.glance import glance, glance_from_summary
 from piewfd.views.status.obstacles import storage_obstacle
 from piewfd.views.timeline.chart import Chart
 
@@ -23,9 +22,9 @@ from piewfd.views.timeline.chart import Chart
 async def glances(request: GetGlances, peer: Peer, supervisor: Supervisor) -> list[Glance]:
     def seen(run: Summary) -> Glance:
         if (live := supervisor.live.get(run.run_id)) is None:
-            return Glance(run, legacy=isinstance(run, Listed) and run.legacy)
-        if live.record.journal.trouble:  # its state is ahead of its log
-            return Glance(run, obstacles=[storage_obstacle(live.record.journal.trouble).kind])
+            return glance_from_summary(run)
+        if trouble := live.record.journal.trouble:
+            return glance_from_summary(run, storage_obstacle(trouble))
         return glance(run, live.record.state, now())
 
     runs = await list_runs(List(limit=request.limit, legacy=True), peer, supervisor)

@@ -1,15 +1,13 @@
-/** Which runs need a person, and which are held up by something else. */
+/** The words for what holds a run up, and the order of the list. The daemon says which runs need a person. */
 
 /** @import { Glance } from "../types.d.ts" */
 import { lookOf } from "../base/icons.js";
-import { hasEnded } from "./run.js";
+import { hasEnded } from "./vocabulary.js";
 
 export const RANKS = ["Needs you", "Running", "Ended"];
 
-const WAITING_STATES = ["awaiting_input", "budget_exhausted", "interrupted", "paused"];
-
 /** @type {Record<string, string>} */
-const NEEDS = {
+const OBSTACLE_WORDS = {
   checkpoint: "Needs approval",
   ask: "Needs an answer",
   proposal: "Budget needs approval",
@@ -17,10 +15,6 @@ const NEEDS = {
   quota: "Out of quota",
   daily_cost_usd: "At the day's cap",
   storage: "Cannot be stored",
-};
-
-/** @type {Record<string, string>} */
-const HOLDUPS = {
   rate_limit: "Rate-limited",
   unreachable: "Provider unreachable",
   hold: "Held in a terminal",
@@ -32,7 +26,7 @@ const HOLDUPS = {
 
 /** @param {string} kind An obstacle's. */
 export function wordsFor(kind) {
-  return NEEDS[kind] ?? HOLDUPS[kind] ?? "Waiting";
+  return OBSTACLE_WORDS[kind] ?? "Waiting";
 }
 
 /**
@@ -45,13 +39,12 @@ export function standingOf({ run, obstacles = [], running, stalled }) {
 }
 
 /**
- * What it needs, if anything.
+ * What it needs a person for, if anything.
  * @param {Glance} glance
  */
-export function needOf({ run, obstacles = [], stalled }) {
-  const need = obstacles.map((kind) => NEEDS[kind]).find(Boolean);
-  if (need || WAITING_STATES.includes(run.state)) return need ?? lookOf(run.state).words;
-  return stalled ? `${stalled} stalled` : undefined;
+export function needOf({ need, stalled }) {
+  if (need === "stalled") return `${stalled} stalled`;
+  return need && (OBSTACLE_WORDS[need] ?? lookOf(need).words);
 }
 
 /**
@@ -59,7 +52,7 @@ export function needOf({ run, obstacles = [], stalled }) {
  * @param {Glance} glance
  */
 export function rankOf(glance) {
-  return glance.legacy || hasEnded(glance.run.state) ? 2 : needOf(glance) ? 0 : 1;
+  return glance.legacy || hasEnded(glance.run.state) ? 2 : glance.need ? 0 : 1;
 }
 
 /**

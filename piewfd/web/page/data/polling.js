@@ -1,9 +1,10 @@
 /** Keeps the state fresh. The daemon remembers nothing of a page, so after its restart the next question just works. */
 
 import { byAttention } from "./attention.js";
-import { isAtRest, Run } from "./run.js";
+import { Run } from "./run.js";
 import { call, REPORT, Refusal, redeem } from "./source.js";
 import { app, freshView, update } from "./state.js";
+import { isAtRest } from "./vocabulary.js";
 
 const LIVE_MS = 400;
 const SLOW_MS = 1500;

@@ -2,16 +2,7 @@
 
 /** @import { CostPoint, Lane, LogLine, Lull, Timeline, ToolSpan } from "../types.d.ts" */
 import { REPORT } from "./source.js";
-
-/** @param {string} state Of a run or of an operation. */
-export function hasEnded(state) {
-  return ["completed", "failed", "stopped", "cancelled"].includes(state);
-}
-
-/** @param {string} state */
-export function isAtRest(state) {
-  return hasEnded(state) || state === "budget_exhausted" || state === "interrupted";
-}
+import { isAtRest } from "./vocabulary.js";
 
 export class Run {
   /** @type {Map<string, Lane>} In the order in which they began. */

@@ -3,8 +3,8 @@
 /** @import { Run } from "../data/run.js" */
 import { iconButton } from "../base/controls.js";
 import { byId, h, patch } from "../base/dom.js";
-import { isAtRest } from "../data/run.js";
 import { app, update } from "../data/state.js";
+import { isAtRest } from "../data/vocabulary.js";
 import { axisMarks } from "./axis.js";
 import { costView } from "./cost.js";
 import { ROW_PX, rowView } from "./row.js";

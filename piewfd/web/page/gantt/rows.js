@@ -3,6 +3,7 @@
 /** @import { Lane, Stretch, ToolSpan } from "../types.d.ts" */
 /** @import { Run } from "../data/run.js" */
 import { app } from "../data/state.js";
+import { groupState } from "../data/vocabulary.js";
 
 /**
  * @typedef {object} Row
@@ -24,21 +25,6 @@ import { app } from "../data/state.js";
  * @property {Lane} [lane]
  * @property {ToolSpan} [call]
  */
-
-/** What a group is said to be, if any of its members is. */
-const GROUP_STATES = [
-  "awaiting_input",
-  "stalled",
-  "running",
-  "retrying",
-  "waiting_for_child",
-  "paused",
-  "queued",
-  "failed",
-  "cancelled",
-  "completed",
-  "reused",
-];
 
 let laidOut = { inputs: /** @type {unknown[]} */ ([]), rows: /** @type {Row[]} */ ([]) };
 
@@ -143,7 +129,7 @@ function summed(row) {
     // A command's exit code is a result for the script to judge.
     states.add(child.kind === "shell" && child.state === "failed" ? (child.lane?.state ?? "") : child.state);
   }
-  if (isGroup(row)) row.state = GROUP_STATES.find((state) => states.has(state)) ?? "completed";
+  if (isGroup(row)) row.state = groupState(states);
   return row;
 }
 

@@ -9,9 +9,9 @@ import { mark, pill } from "../base/icons.js";
 import { pauseRun, resumeRun, retryRun, stopRun } from "../data/actions.js";
 import { standingOf } from "../data/attention.js";
 import { addressOf } from "../data/polling.js";
-import { hasEnded } from "../data/run.js";
 import { REPORT } from "../data/source.js";
 import { app, update } from "../data/state.js";
+import { hasEnded } from "../data/vocabulary.js";
 import { showKeys } from "./keys.js";
 import { switchTheme } from "./theme.js";
 
