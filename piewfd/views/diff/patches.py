@@ -1,11 +1,13 @@
 """Reading git's patches, and folding a series of them into one. They are bytes, as the files are."""
 
+import base64
 import codecs
 import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
+from piewf_protocol.base import Json
 from piewf_protocol.results import FileChange
 from piewfd.views.diff.hunks import combined
 
@@ -45,6 +47,13 @@ class _Step:
         if name.startswith(b'"'):
             name = codecs.escape_decode(name[1:-1])[0]
         return name.removeprefix(b"a/").decode(errors="replace")
+
+
+def logged_patch(changes: dict[str, Json]) -> bytes | None:
+    """From a commit's `changes`. None if it was too large for the log."""
+    if "patchBase64" in changes:
+        return base64.b64decode(changes["patchBase64"])
+    return None if changes.get("patch") is None else str(changes["patch"]).encode()
 
 
 def files_in(patch: bytes) -> list[FileChange]:

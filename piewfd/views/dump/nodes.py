@@ -5,6 +5,7 @@ from collections.abc import Iterator
 
 from piewf_protocol.base import Json
 from piewf_protocol.events import Payload
+from piewfd.views.diff.patches import logged_patch
 from piewfd.views.dump import shapes
 from piewfd.views.dump.names import kept_path
 from piewfd.views.dump.values import File, Values, json_file
@@ -24,7 +25,8 @@ def _files(visit: Visit, values: Values) -> Iterator[File]:
     elif visit.main and visit.main.request.kind == "shell":
         is_agent = visit.stage and visit.stage.mode == "cli"
         yield from _of_command_line_agent(visit, visit.main, values) if is_agent else _of_command(visit.main, values)
-    if patch := b"".join(_patch(values.json(change)) for change in visit.changes):
+    patches = (logged_patch(values.json(change)) for change in visit.changes)
+    if patch := b"".join(_TOO_LARGE if each is None else each for each in patches):
         yield File("diff.patch", patch)
     artifacts = {path: content for each in visit.work for path, content in each.footprint.artifacts.items()}
     for path, content in artifacts.items():
@@ -75,9 +77,3 @@ def _of_command(command: Operation, values: Values) -> Iterator[File]:
 
 def _streams(prefix: str, result: dict[str, Json]) -> Iterator[File]:
     return (File(f"{prefix}{name}.log", result[name].encode()) for name in ("stdout", "stderr"))
-
-
-def _patch(change: dict[str, Json]) -> bytes:
-    if "patchBase64" in change:
-        return base64.b64decode(change["patchBase64"])
-    return _TOO_LARGE if change["patch"] is None else str(change["patch"]).encode()

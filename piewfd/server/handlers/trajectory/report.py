@@ -24,7 +24,7 @@ from piewfd.server.handlers.read import artifacts
 from piewfd.server.handlers.trajectory.picture import picture_of
 from piewfd.server.handlers.trajectory.timeline import timeline_of
 from piewfd.server.peer import Peer
-from piewfd.views.diff.patches import files_in, folded
+from piewfd.views.diff.patches import files_in, folded, logged_patch
 from piewfd.web.concealment import Concealer
 from piewfd.web.report import Answer, Question, write_report
 
@@ -86,7 +86,7 @@ async def export(charts: Charts, request: Export, peer: Peer, supervisor: Superv
 async def _logged_diff(run: Record, commits: list[Payload]) -> Diff:
     """From the log's own patches, since `diff` reads the whole log for each node."""
     logged = [msgspec.json.decode(await run.journal.unpack(each)) for each in commits]
-    patches = [(each.get("patch") or "").encode() or base64.b64decode(each.get("patchBase64") or "") for each in logged]
+    patches = [logged_patch(each) or b"" for each in logged]
     if not all(patches):
         raise WorkflowError(Code.RPC_LIMIT_EXCEEDED, "This change is too large for a report. `piewfctl diff` has it.")
     patch = await anyio.to_thread.run_sync(folded, patches)
