@@ -7,16 +7,16 @@
 import { connect } from "node:net";
 import { type ExtensionAPI, VERSION } from "@earendil-works/pi-coding-agent";
 import { act, offer } from "./actions/actions.ts";
-import { converse } from "./conversation.ts";
-import { discover } from "./discover.ts";
-import { survey } from "./editions.ts";
+import { converse } from "./conversation/conversation.ts";
+import { identify } from "./conversation/provider.ts";
 import { Exchange, Failure } from "./exchange.ts";
 import { containFaults } from "./faults.ts";
 import { consult } from "./preparation/consult.ts";
 import { prepare } from "./preparation/prepare.ts";
-import { identify } from "./provider.ts";
+import { discover } from "./project/discover.ts";
+import { survey } from "./project/editions.ts";
+import { keep } from "./project/runs.ts";
 import { invoke } from "./registry/invocation.ts";
-import { keep } from "./runs.ts";
 import { attempt } from "./setup/attempt.ts";
 import { inspect } from "./setup/inspection.ts";
 import {

@@ -5,10 +5,10 @@ import type {
   AgentAttemptActionUi,
   StandaloneAgentAttemptActionContext,
 } from "pi-extensible-workflows";
-import { loaded } from "../editions.ts";
 import { type Exchange, Failure } from "../exchange.ts";
 import { answeringFor } from "../faults.ts";
 import { frozen } from "../preparation/context.ts";
+import { loaded } from "../project/editions.ts";
 import { registeringIn } from "../registry/registrar.ts";
 import type { Entry } from "../registry/registry.ts";
 import type { Act, AttemptRecords, Done, Offer, Offered } from "../wire.ts";

@@ -1,8 +1,8 @@
 /** What extensions have to say at a launch or a resume: whether the settings are sound, and what aliases stand for. */
 
 import type { WorkflowExtensionSettings, WorkflowExtensionSettingsValidatorContext } from "pi-extensible-workflows";
-import { loaded } from "../editions.ts";
 import { type Exchange, Failure } from "../exchange.ts";
+import { loaded } from "../project/editions.ts";
 import type { Registry } from "../registry/registry.ts";
 import type { Consult, Done } from "../wire.ts";
 import { calling, frozen, modelSpec, surroundings } from "./context.ts";

@@ -4,8 +4,8 @@ import type { ModelSpec } from "pi-extensible-workflows";
 import { type Exchange, type Failure, messageOf } from "../exchange.ts";
 import { answeringFor } from "../faults.ts";
 import { whereIn } from "../frames.ts";
-import { nameOf } from "../models.ts";
-import type { LoadedProject } from "../project.ts";
+import type { LoadedProject } from "../project/project.ts";
+import { nameOf } from "../session/models.ts";
 import type { Project } from "../wire.ts";
 
 export function surroundings(project: Project, { models, surveyed }: LoadedProject, exchange: Exchange) {

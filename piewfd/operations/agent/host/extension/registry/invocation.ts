@@ -2,12 +2,12 @@
 
 import { WorkflowError } from "pi-extensible-workflows";
 import { Body } from "../../../../../programs/function/body.ts";
-import { loaded } from "../editions.ts";
 import { type Exchange, Failure, messageOf } from "../exchange.ts";
 import { answeringFor } from "../faults.ts";
 import { whereIn } from "../frames.ts";
 import { frozen } from "../preparation/context.ts";
-import { runContext } from "../runs.ts";
+import { loaded } from "../project/editions.ts";
+import { runContext } from "../project/runs.ts";
 import { type Done, type Invoke, VALUE_LIMIT } from "../wire.ts";
 import { registeringIn } from "./registrar.ts";
 

@@ -1,7 +1,7 @@
 /** Judges a registration by itself, before it is compared with any other, and what its hooks hand back. */
 
 import { type AgentPreparation, WorkflowError, type WorkflowExtension } from "pi-extensible-workflows";
-import { isObject } from "../schema.ts";
+import { isObject } from "../conversation/schema.ts";
 
 type Test = [wanted: string, passes: (value: unknown) => boolean];
 /** An optional field's name ends in `?`. */

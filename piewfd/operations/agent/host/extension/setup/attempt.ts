@@ -3,11 +3,11 @@
 import { setTimeout as sleep } from "node:timers/promises";
 import type { AgentTransport, PreparedAgentSession, WorkflowAgentSession } from "pi-extensible-workflows";
 import { offerLive } from "../actions/live.ts";
-import { Children } from "../children.ts";
-import { Conversation } from "../conversation.ts";
+import { Children } from "../conversation/children.ts";
+import { Conversation } from "../conversation/conversation.ts";
 import { type Exchange, Failure, GRACE_MS } from "../exchange.ts";
 import { answeringFor } from "../faults.ts";
-import { runContext } from "../runs.ts";
+import { runContext } from "../project/runs.ts";
 import { type AgentCall, type Answered, type Converse, type Failed, RESULT_TOOL } from "../wire.ts";
 import { Breach, requireWithin, toolNames } from "./ceiling.ts";
 import { Driver } from "./driver.ts";

@@ -2,9 +2,9 @@
 
 import type { ToolDefinition } from "@earendil-works/pi-coding-agent";
 import type { PreparedAgentSession } from "pi-extensible-workflows";
-import { lostWithAgent } from "../children.ts";
+import { lostWithAgent } from "../conversation/children.ts";
 import { Failure } from "../exchange.ts";
-import { isWorkflowTool } from "../tools.ts";
+import { isWorkflowTool } from "../session/tools.ts";
 import { RESULT_TOOL, type Surveyed } from "../wire.ts";
 import { anchored, isName, select } from "./selectors.ts";
 

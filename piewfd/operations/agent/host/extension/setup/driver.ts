@@ -13,11 +13,11 @@ import type {
   WorkflowAgentSession,
   WorkflowAgentSessionEvent,
 } from "pi-extensible-workflows";
+import { Referee } from "../conversation/referee.ts";
+import type { Accepted } from "../conversation/transcript.ts";
+import { STARTED_OVER } from "../conversation/wording.ts";
 import { type Exchange, Failure, messageOf } from "../exchange.ts";
-import { Referee } from "../referee.ts";
-import type { Accepted } from "../transcript.ts";
 import { type AgentCall, type Answered, type Converse, type Failed, type Gate, RESULT_TOOL } from "../wire.ts";
-import { STARTED_OVER } from "../wording.ts";
 import { requireWithin } from "./ceiling.ts";
 import { ForeignTranscript, partsOf, textOf } from "./foreign.ts";
 import type { Local } from "./local.ts";

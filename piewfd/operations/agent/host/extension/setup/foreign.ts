@@ -2,9 +2,9 @@
 
 import type { SessionManager } from "@earendil-works/pi-coding-agent";
 import type { PreparedAgentSession, WorkflowAgentMessage } from "pi-extensible-workflows";
+import { ownBranch } from "../conversation/sections.ts";
+import * as transcript from "../conversation/transcript.ts";
 import type { Exchange } from "../exchange.ts";
-import { ownBranch } from "../sections.ts";
-import * as transcript from "../transcript.ts";
 import type { Converse } from "../wire.ts";
 
 const NOTHING = { input: 0, output: 0, cacheRead: 0, cacheWrite: 0 };

@@ -14,7 +14,7 @@ import {
 } from "pi-extensible-workflows";
 import { type Exchange, Failure } from "../exchange.ts";
 import { whereIn } from "../frames.ts";
-import type { LoadedProject } from "../project.ts";
+import type { LoadedProject } from "../project/project.ts";
 import { registeringIn } from "../registry/registrar.ts";
 import type { AgentCall, Failed } from "../wire.ts";
 import type { Ceiling } from "./ceiling.ts";

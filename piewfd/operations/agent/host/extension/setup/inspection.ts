@@ -1,12 +1,12 @@
 /** Takes an agent as far as its first request, and makes none. Nothing is saved, and no other transport is opened. */
 
 import { SessionManager } from "@earendil-works/pi-coding-agent";
-import { Children } from "../children.ts";
+import { Children } from "../conversation/children.ts";
+import { Referee } from "../conversation/referee.ts";
 import { type Exchange, Failure } from "../exchange.ts";
 import { answeringFor } from "../faults.ts";
-import { Referee } from "../referee.ts";
-import { close } from "../resources.ts";
-import { createSession } from "../session.ts";
+import { close } from "../session/resources.ts";
+import { createSession } from "../session/session.ts";
 import { type AgentCall, type Converse, type Inspect, type Inspected, RESULT_TOOL } from "../wire.ts";
 import { runHooks } from "./hooks.ts";
 import { watchedFactories } from "./inline.ts";

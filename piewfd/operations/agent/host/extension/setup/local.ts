@@ -5,9 +5,9 @@
 
 import type { AgentSession } from "@earendil-works/pi-coding-agent";
 import type { WorkflowAgentMessage, WorkflowAgentSession, WorkflowAgentSessionEvent } from "pi-extensible-workflows";
-import type { Conversation } from "../conversation.ts";
+import type { Conversation } from "../conversation/conversation.ts";
 import type { Exchange } from "../exchange.ts";
-import { nameOf } from "../models.ts";
+import { nameOf } from "../session/models.ts";
 import type { Accounting, Converse } from "../wire.ts";
 import { modelSpec } from "./prepared.ts";
 

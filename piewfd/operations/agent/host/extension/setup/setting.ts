@@ -2,9 +2,9 @@
 
 import type { AgentInspectionMode, AgentTransport, WorkflowRunContext } from "pi-extensible-workflows";
 import { LOCAL_TRANSPORT } from "pi-extensible-workflows";
-import { loaded } from "../editions.ts";
 import type { Exchange } from "../exchange.ts";
 import { frozen } from "../preparation/context.ts";
+import { loaded } from "../project/editions.ts";
 import type { AgentCall, Converse } from "../wire.ts";
 import { Ceiling } from "./ceiling.ts";
 import type { Setting } from "./hooks.ts";

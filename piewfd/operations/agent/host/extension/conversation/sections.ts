@@ -4,8 +4,8 @@
  */
 
 import type { SessionEntry, SessionManager } from "@earendil-works/pi-coding-agent";
-import { Failure } from "./exchange.ts";
-import type { Sequel } from "./wire.ts";
+import { Failure } from "../exchange.ts";
+import type { Sequel } from "../wire.ts";
 
 const HEADING = "piewf.section";
 

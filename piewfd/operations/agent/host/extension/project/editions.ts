@@ -3,9 +3,9 @@
  * edition that it began with. An edition is closed once it is neither the latest nor kept.
  */
 
-import { Modules } from "./modules/modules.ts";
+import { Modules } from "../modules/modules.ts";
+import type { Project, Surveyed } from "../wire.ts";
 import { type LoadedProject, load } from "./project.ts";
-import type { Project, Surveyed } from "./wire.ts";
 
 type Edition = { loading: Promise<LoadedProject>; holders: number };
 

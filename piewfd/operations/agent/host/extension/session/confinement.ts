@@ -14,7 +14,7 @@ import {
   getShellConfig,
   type ToolDefinition,
 } from "@earendil-works/pi-coding-agent";
-import type { Confined, Converse } from "./wire.ts";
+import type { Confined, Converse } from "../wire.ts";
 
 /** The sandbox would let a file be written to its own /tmp, and lose it. */
 const WRITE = `

@@ -9,11 +9,11 @@ import {
   type Model,
 } from "@earendil-works/pi-ai";
 import { type AgentSession, getAgentDir, type ModelRuntime } from "@earendil-works/pi-coding-agent";
-import { loaded } from "./editions.ts";
-import { type Exchange, MESSAGE_LIMIT } from "./exchange.ts";
-import { availableModel } from "./models.ts";
-import { spentBy } from "./session.ts";
-import type { Done, Identify, Refused } from "./wire.ts";
+import { type Exchange, MESSAGE_LIMIT } from "../exchange.ts";
+import { loaded } from "../project/editions.ts";
+import { availableModel } from "../session/models.ts";
+import { spentBy } from "../session/session.ts";
+import type { Done, Identify, Refused } from "../wire.ts";
 
 const SHORTEST_KEY = 8;
 const AT_ONCE = { enabled: true, maxRetries: Number.POSITIVE_INFINITY, baseDelayMs: 0 };

@@ -7,19 +7,19 @@ import {
   SessionManager,
   VERSION,
 } from "@earendil-works/pi-coding-agent";
+import { describeRoles, ROLES, registerBundled } from "../bundled/index.ts";
+import { answeringFor } from "../faults.ts";
+import { type Modules, withFiles } from "../modules/modules.ts";
+import { registeringIn } from "../registry/registrar.ts";
+import { Registry } from "../registry/registry.ts";
+import { connectServers } from "../session/mcp.ts";
+import { Models, nameOf, startingModel } from "../session/models.ts";
+import { close, only } from "../session/resources.ts";
+import { toolsOnOffer } from "../session/tools.ts";
+import type { Problem, Project, Surveyed } from "../wire.ts";
 import { readBasePrompt } from "./base-prompt.ts";
-import { describeRoles, ROLES, registerBundled } from "./bundled/index.ts";
 import { belongsToAnEngine } from "./engines.ts";
-import { answeringFor } from "./faults.ts";
-import { connectServers } from "./mcp.ts";
-import { Models, nameOf, startingModel } from "./models.ts";
-import { type Modules, withFiles } from "./modules/modules.ts";
-import { registeringIn } from "./registry/registrar.ts";
-import { Registry } from "./registry/registry.ts";
-import { close, only } from "./resources.ts";
 import { SavedSettings } from "./settings.ts";
-import { toolsOnOffer } from "./tools.ts";
-import type { Problem, Project, Surveyed } from "./wire.ts";
 
 export type LoadedProject = {
   settings: SavedSettings;

@@ -9,9 +9,9 @@ import {
   InteractiveMode,
   initTheme,
 } from "@earendil-works/pi-coding-agent";
+import { type Exchange, Failure } from "../exchange.ts";
+import { type Display, RESULT_TOOL } from "../wire.ts";
 import { showBanner, stayInSession } from "./banner.ts";
-import { type Exchange, Failure } from "./exchange.ts";
-import { type Display, RESULT_TOOL } from "./wire.ts";
 
 const HELD = `/quit gives it back to the run. A valid ${RESULT_TOOL} ends its task.`;
 const WORKING = "Type to steer it, Escape to take it over. After /quit it goes on out of sight.";

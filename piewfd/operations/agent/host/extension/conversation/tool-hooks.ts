@@ -2,8 +2,8 @@
 
 import { contentText } from "@earendil-works/pi-ai";
 import type { ExtensionAPI } from "@earendil-works/pi-coding-agent";
-import type { Exchange } from "./exchange.ts";
-import { RESULT_TOOL, type ToolUse } from "./wire.ts";
+import type { Exchange } from "../exchange.ts";
+import { RESULT_TOOL, type ToolUse } from "../wire.ts";
 import { NOT_RUN } from "./wording.ts";
 
 /** It must follow the user's extensions, which may rewrite a call. */

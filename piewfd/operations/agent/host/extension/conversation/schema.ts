@@ -1,6 +1,6 @@
 /** A tool's arguments are always an object, so any other result travels as `{result: …}`. */
 
-import type { Schema } from "./wire.ts";
+import type { Schema } from "../wire.ts";
 
 /** Keywords that hold data, where a `$ref` is no reference, and keywords whose keys are names and no keywords. */
 const DATA = new Set(["const", "default", "enum", "examples"]);

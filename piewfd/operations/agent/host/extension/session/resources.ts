@@ -16,9 +16,9 @@ import {
   type InlineExtension,
   type SettingsManager,
 } from "@earendil-works/pi-coding-agent";
-import { GRACE_MS } from "./exchange.ts";
-import { type Modules, withFiles } from "./modules/modules.ts";
-import type { ContextScope, Converse } from "./wire.ts";
+import { GRACE_MS } from "../exchange.ts";
+import { type Modules, withFiles } from "../modules/modules.ts";
+import type { ContextScope, Converse } from "../wire.ts";
 
 type LoaderOptions = ConstructorParameters<typeof DefaultResourceLoader>[0];
 

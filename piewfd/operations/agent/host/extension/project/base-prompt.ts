@@ -3,9 +3,9 @@
 import { homedir } from "node:os";
 import { join } from "node:path";
 import { CONFIG_DIR_NAME, getAgentDir } from "@earendil-works/pi-coding-agent";
-import { messageOf } from "./exchange.ts";
-import { isAbsent, textOf } from "./text.ts";
-import type { Problem, Project } from "./wire.ts";
+import { messageOf } from "../exchange.ts";
+import { isAbsent, textOf } from "../text.ts";
+import type { Problem, Project } from "../wire.ts";
 
 /** The nearest one decides, even if it cannot be read. */
 export async function readBasePrompt({ cwd, trusted }: Project): Promise<{ text?: string; problem?: Problem }> {

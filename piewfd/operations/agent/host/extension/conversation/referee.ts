@@ -14,11 +14,11 @@ import {
   validateToolArguments,
 } from "@earendil-works/pi-ai";
 import type { ToolDefinition } from "@earendil-works/pi-coding-agent";
+import { type Exchange, Failure } from "../exchange.ts";
+import { DEPTH_LIMIT, nestsDeeperThan, RESULT_TOOL, type Schema, VALUE_LIMIT } from "../wire.ts";
 import { isFaithful } from "./coercion.ts";
-import { type Exchange, Failure } from "./exchange.ts";
 import { goesBare, wrap } from "./schema.ts";
 import { type Accepted, callsOf } from "./transcript.ts";
-import { DEPTH_LIMIT, nestsDeeperThan, RESULT_TOOL, type Schema, VALUE_LIMIT } from "./wire.ts";
 import {
   ACCEPTED,
   ALREADY_ACCEPTED,

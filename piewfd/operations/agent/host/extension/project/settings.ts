@@ -1,7 +1,7 @@
 /** Pi's settings as they were when they were read. Sessions work on copies, so nothing reaches the user's files. */
 
 import { getAgentDir, hasTrustRequiringProjectResources, SettingsManager } from "@earendil-works/pi-coding-agent";
-import type { Problem, Project } from "./wire.ts";
+import type { Problem, Project } from "../wire.ts";
 
 type Settings = ReturnType<SettingsManager["getGlobalSettings"]>;
 type Folder = Pick<Project, "cwd" | "trusted" | "unasked">;

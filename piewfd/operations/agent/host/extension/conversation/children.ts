@@ -2,8 +2,7 @@
 
 import { defineTool, type SessionEntry, type ToolDefinition } from "@earendil-works/pi-coding-agent";
 import { Type } from "typebox";
-import type { Exchange } from "./exchange.ts";
-import { callsOf, type SavedReply } from "./transcript.ts";
+import type { Exchange } from "../exchange.ts";
 import {
   type AwaitChild,
   type Converse,
@@ -12,7 +11,8 @@ import {
   nestsDeeperThan,
   type StartChild,
   type SteerChild,
-} from "./wire.ts";
+} from "../wire.ts";
+import { callsOf, type SavedReply } from "./transcript.ts";
 import { AWAIT_DESCRIPTION, START_DESCRIPTION, STEER_DESCRIPTION, STEERED } from "./wording.ts";
 
 type Request = Omit<StartChild, "call"> | Omit<AwaitChild, "call"> | Omit<SteerChild, "call">;

@@ -9,15 +9,15 @@ import {
   type SessionManager,
   type ToolDefinition,
 } from "@earendil-works/pi-coding-agent";
-import { loaded } from "./editions.ts";
-import type { Exchange } from "./exchange.ts";
+import { ownEntries } from "../conversation/sections.ts";
+import { openTranscript } from "../conversation/transcript.ts";
+import type { Exchange } from "../exchange.ts";
+import { loaded } from "../project/editions.ts";
+import type { Accounting, Converse } from "../wire.ts";
 import { NO_OTHER_MCP_TOOLS } from "./mcp.ts";
 import { availableModel } from "./models.ts";
 import { loadForAgent } from "./resources.ts";
-import { ownEntries } from "./sections.ts";
 import { bashFor, confinedTools, isIndirect, isWorkflowTool } from "./tools.ts";
-import { openTranscript } from "./transcript.ts";
-import type { Accounting, Converse } from "./wire.ts";
 
 /** What an order cannot carry. */
 export interface Additions {

@@ -4,9 +4,9 @@ import { closeSync, fchmodSync, ftruncateSync, openSync, readFileSync } from "no
 import { dirname } from "node:path";
 import { type AssistantMessage, contentText, type ToolCall, type ToolResultMessage } from "@earendil-works/pi-ai";
 import { type AgentSession, type SessionEntry, SessionManager } from "@earendil-works/pi-coding-agent";
-import { type Exchange, Failure, messageOf } from "./exchange.ts";
+import { type Exchange, Failure, messageOf } from "../exchange.ts";
+import { type Converse, RESULT_TOOL } from "../wire.ts";
 import { enterSection, ownBranch } from "./sections.ts";
-import { type Converse, RESULT_TOOL } from "./wire.ts";
 import { ACCEPTED, CONTINUE, CUT_OFF, NOT_RUN } from "./wording.ts";
 
 const NOTE = "piewf.note";

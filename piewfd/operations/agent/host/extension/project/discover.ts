@@ -9,10 +9,10 @@ import {
   hasTrustRequiringProjectResources,
   ProjectTrustStore,
 } from "@earendil-works/pi-coding-agent";
+import { BUILTINS } from "../session/resources.ts";
+import type { Discover, Discovered } from "../wire.ts";
 import { belongsToAnEngine, extendsWorkflows } from "./engines.ts";
-import { BUILTINS } from "./resources.ts";
 import { SavedSettings } from "./settings.ts";
-import type { Discover, Discovered } from "./wire.ts";
 
 /** What we read of a project only if it is trusted. Pi does not ask about these. */
 const OUR_FILES = [

@@ -1,6 +1,6 @@
 /** All that the host says to a model. */
 
-import { RESULT_TOOL } from "./wire.ts";
+import { RESULT_TOOL } from "../wire.ts";
 
 export const RESULT_DESCRIPTION =
   "Submit the final result of your task, which ends your work. Nothing else that you write is passed on. " +

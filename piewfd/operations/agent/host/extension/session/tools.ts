@@ -12,8 +12,8 @@ import {
   type ToolDefinition,
   type ToolInfo,
 } from "@earendil-works/pi-coding-agent";
+import type { Confined, Converse, Surveyed } from "../wire.ts";
 import { adviceOn, confinedShell, confinedWriters } from "./confinement.ts";
-import type { Confined, Converse, Surveyed } from "./wire.ts";
 
 /** What Pi tells every command about itself. */
 const PI_VARIABLES = [

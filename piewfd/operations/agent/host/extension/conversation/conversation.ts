@@ -9,20 +9,20 @@
 import type { AgentContext, AgentEvent } from "@earendil-works/pi-agent-core";
 import { type AssistantMessage, contentText } from "@earendil-works/pi-ai";
 import type { AgentSession, AgentSessionEvent, ExtensionAPI } from "@earendil-works/pi-coding-agent";
+import { type Exchange, Failure } from "../exchange.ts";
+import { answeringFor } from "../faults.ts";
+import { close } from "../session/resources.ts";
+import { type Additions, createSession, spentBy } from "../session/session.ts";
+import { fileChangedBy, userBashFor } from "../session/tools.ts";
+import { type Accounting, type Answered, type Converse, type Failed, RESULT_TOOL } from "../wire.ts";
 import { Children } from "./children.ts";
-import { type Exchange, Failure } from "./exchange.ts";
-import { answeringFor } from "./faults.ts";
 import { Refusals } from "./provider.ts";
 import { Referee } from "./referee.ts";
 import { replay } from "./replay.ts";
-import { close } from "./resources.ts";
 import { ownBranch } from "./sections.ts";
-import { type Additions, createSession, spentBy } from "./session.ts";
 import { Terminal } from "./terminal.ts";
 import { submitToHooks } from "./tool-hooks.ts";
-import { fileChangedBy, userBashFor } from "./tools.ts";
 import * as transcript from "./transcript.ts";
-import { type Accounting, type Answered, type Converse, type Failed, RESULT_TOOL } from "./wire.ts";
 import { CONTINUE, CUT_OFF, NOT_RUN } from "./wording.ts";
 
 const ANY_ARGUMENTS = { type: "object" };

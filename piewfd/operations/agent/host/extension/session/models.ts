@@ -7,7 +7,7 @@
 
 import { type Api, clampThinkingLevel, type Model } from "@earendil-works/pi-ai";
 import { type AgentSession, ModelRuntime, resolveModelScopeWithDiagnostics } from "@earendil-works/pi-coding-agent";
-import { Failure } from "./exchange.ts";
+import { Failure } from "../exchange.ts";
 
 const REGISTRARS = ["registerProvider", "registerNativeProvider", "registerVirtualModel"] as const;
 

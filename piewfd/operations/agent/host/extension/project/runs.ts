@@ -1,9 +1,9 @@
 /** The runs whose registered code this host keeps as it was when they began. */
 
 import type { WorkflowRunContext } from "pi-extensible-workflows";
+import type { Exchange } from "../exchange.ts";
+import type { Done, Keep, Project, RunFacts } from "../wire.ts";
 import { keepLoaded } from "./editions.ts";
-import type { Exchange } from "./exchange.ts";
-import type { Done, Keep, Project, RunFacts } from "./wire.ts";
 
 const runs = new Map<string | undefined, RunFacts>();
 
