@@ -1,8 +1,9 @@
-"""Takes an operation from its request to its logged outcome. A new kind of operation is one more case here."""
+"""Takes an operation from its request to its logged outcome. A new kind of operation is one more case in `_plan`."""
 
 import errno
 from collections.abc import Awaitable, Callable, Iterable
 from functools import partial
+from typing import assert_never
 
 import anyio
 
@@ -101,8 +102,10 @@ class Performer:
                 return partial(close_stage, job, self._worktrees)
             case "commit":
                 return partial(self._worktrees.commit_after, job)
+            case "agent" | "function" | "wait" | "checkpoint" | "ask":
+                raise AssertionError("`perform` has seen to it")
             case _:
-                raise AssertionError(kind)
+                assert_never(kind)
 
     async def _agent(self, job: Job) -> Json:
         options, children = agent_options(job.options), self._children_of(job)

@@ -1,5 +1,7 @@
 """Gives an operation a likely outcome without doing it. Its options are judged as they would be in a real run."""
 
+from typing import assert_never
+
 import anyio
 
 from piewf_protocol.base import Json
@@ -60,8 +62,10 @@ async def simulate(job: Job, outfitter: Outfitter) -> Json:
                 return now()
             case "random":
                 return await waits.draw()
+            case "checkpoint" | "ask":
+                raise AssertionError("a question is posed, and answers itself")
             case kind:
-                raise AssertionError(kind)
+                assert_never(kind)
 
 
 async def _agent(job: Job, outfitter: Outfitter) -> Json:
