@@ -12,7 +12,7 @@ from piewf_protocol.results import RunResult
 from piewfctl import questions
 from piewfctl.client import Client
 from piewfctl.progress.display import show
-from piewfctl.text import print_json, simulated, tell, totals
+from piewfctl.text import advised, print_json, simulated, tell, totals
 
 
 def set_going(client: Client, start: Start) -> None:
@@ -79,8 +79,8 @@ def conclude(result: RunResult) -> Json:
         tell(f"{ending} after {totals(result.usage)}")
     if result.nulls:
         tell(result.nulls.message)
-    if result.error and result.diagnostics and "piewfctl retry" not in result.error.message:
-        tell(f"To go on without repeating what is done: {result.diagnostics.retry.action}")
+    for line in advised(result.advice, besides=result.error.message if result.error else ""):
+        tell(line)
     if result.error:
         raise WorkflowError.of(result.error)
     return result.value

@@ -11,7 +11,7 @@ from unicodedata import combining, east_asian_width
 
 import msgspec
 
-from piewf_protocol.results import DryRun
+from piewf_protocol.results import Advice, DryRun
 from piewf_protocol.usage import Usage
 
 _NARROWEST = 12
@@ -129,6 +129,11 @@ def totals(usage: Usage) -> str:
         return duration(usage.duration_ms)
     agents = count(usage.agent_launches, "agent")
     return f"{duration(usage.duration_ms)}, {agents}, {spending(usage.tokens, usage.cost_usd)}"
+
+
+def advised(advice: Sequence[Advice], besides: str) -> list[str]:
+    """`besides` is a message that is shown too, and may end with one of the commands."""
+    return [f"{each.purpose}: {each.command}" for each in advice if not besides.endswith(each.command)]
 
 
 def simulated(run: DryRun) -> str:

@@ -12,9 +12,8 @@ from piewf_protocol.base import Message
 from piewf_protocol.errors import Code, WorkflowError
 from piewf_protocol.events import Event, Worktree, WorktreeCommitted
 from piewf_protocol.results import Diff, WorktreeDiff
-from piewf_protocol.scope import lies_within
+from piewf_protocol.scope import GRAPH_WORKTREE, lies_within
 from piewfd.operations.worktree.git import Git
-from piewfd.programs.graph.machine.program import WORKTREE
 from piewfd.runs.archive.archive import Archive
 from piewfd.runs.archive.record import Record
 from piewfd.runs.lineage.earlier_runs import EarlierRuns
@@ -51,8 +50,10 @@ async def diff_of(run: Record, node: str | None, env: Mapping[str, str], archive
     earlier_runs, log = await EarlierRuns.behind(run, archive), await run.events()
     earlier_runs.directories[created.run_id] = run.directory
     earlier_runs.history += log
-    if created.blueprint and node is None:
-        worktrees = {WORKTREE: worktrees[WORKTREE]} if WORKTREE in worktrees else {}
+    if whole := {name: each for name, each in worktrees.items() if node in (f"@{name}", each.branch)}:
+        worktrees, node = whole, None  # with the edits that no operation made
+    elif created.blueprint and node is None:
+        worktrees = {GRAPH_WORKTREE: worktrees[GRAPH_WORKTREE]} if GRAPH_WORKTREE in worktrees else {}
     spans = await anyio.to_thread.run_sync(lambda: list(_spans(worktrees, earlier_runs.history, log, node)))
     git = Git(created.checkout.root if created.checkout else created.cwd, env, limit=_PATCH_LIMIT)
     changed, size = [], 0

@@ -24,11 +24,19 @@ class DaemonInfo(Message, frozen=True):
     active_runs: int
 
 
+class Advice(Message, frozen=True):
+    purpose: str
+    command: str
+    """For a shell. A word in capitals, such as TEXT, is for the person to fill in."""
+
+
 class WorktreeSummary(Message, frozen=True):
     name: str
     path: str
     branch: str
     changed: bool
+    snapshot: str | None = None
+    """The commit of the user's own uncommitted files that the branch starts with, if it does."""
 
 
 class AgentReference(Message, frozen=True):
@@ -123,6 +131,8 @@ class RunResult(Message, frozen=True):
     retro_path: str | None = None
     """The narrative of its retro, as Markdown."""
     nulls: Nulls | None = None
+    advice: list[Advice] = []
+    """What to type next, once the run has ended."""
 
 
 class AgentStatus(Message, frozen=True):
@@ -212,6 +222,8 @@ class Status(Message, frozen=True):
     dry_run: DryRun | None = None
     retro_path: str | None = None
     nulls: Nulls | None = None
+    advice: list[Advice] = []
+    """What to type next, once the run has ended."""
 
 
 class Summary(Message, frozen=True):

@@ -45,6 +45,9 @@ Scope = tuple[Frame, ...]
 RETRO: Scope = (Frame("retro", "retro"),)
 """That of the agent which looks back on a run. It is no part of the program."""
 
+GRAPH_WORKTREE = "run"
+"""Where a graph works. Its branches have others."""
+
 SANDBOX_READY, SANDBOX_CLEANUP = Frame("hook", "sandbox_ready"), Frame("hook", "sandbox_cleanup")
 
 Place = tuple[str | None, int]

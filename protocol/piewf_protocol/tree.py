@@ -5,7 +5,7 @@ from typing import ClassVar, Literal
 from piewf_protocol.base import Message
 from piewf_protocol.budget import Budget, Dimension
 from piewf_protocol.errors import Failure
-from piewf_protocol.results import Obstacle, Summary, WorktreeSummary
+from piewf_protocol.results import Advice, Obstacle, Summary, WorktreeSummary
 from piewf_protocol.states import OperationState
 from piewf_protocol.terminal import Attachment
 from piewf_protocol.usage import Accounting
@@ -61,12 +61,6 @@ class Node(Message, frozen=True):
     """When a wait is over."""
     artifacts: list[ArtifactKind] = []
     """What `artifact` can give for it."""
-
-
-class Advice(Message, frozen=True):
-    purpose: str
-    command: str
-    """For a shell. A word in capitals, such as TEXT, is for the person to fill in."""
 
 
 class Reason(Message, frozen=True):

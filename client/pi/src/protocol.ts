@@ -1090,6 +1090,7 @@ export interface RunResult {
   dryRun?: DryRun;
   retroPath?: string;
   nulls?: Nulls;
+  advice?: Advice[];
 }
 
 /** Start a run of one agent. It is refused if the session has as many going as the `concurrency` setting allows. */
@@ -1183,6 +1184,7 @@ export interface Status {
   dryRun?: DryRun;
   retroPath?: string;
   nulls?: Nulls;
+  advice?: Advice[];
 }
 
 /** Give an agent text to read before its next turn. `agent` is its number, ID, path or label. */
@@ -1350,4 +1352,5 @@ export interface WorktreeSummary {
   path: string;
   branch: string;
   changed: boolean;
+  snapshot?: string;
 }

@@ -11,8 +11,8 @@ from piewf_protocol.errors import Code, WorkflowError
 from piewf_protocol.events import Cut, Event, Worktree
 from piewf_protocol.graph import Blueprint
 from piewf_protocol.methods import Fork
+from piewf_protocol.scope import GRAPH_WORKTREE
 from piewfd.operations.worktree.git import Git
-from piewfd.programs.graph.machine.program import WORKTREE
 from piewfd.runs.archive.archive import Archive
 from piewfd.runs.archive.record import Record
 from piewfd.runs.launch.caller import Caller
@@ -70,7 +70,7 @@ def _folded(log: list[Event]) -> State:
 def _copies(then: State, history: list[Event], blueprint: Blueprint | None) -> list[Worktree]:
     """A retry's worktrees hold work that it has yet to reuse, so their tips at the time are not to be trusted."""
     accounts, settled = accounts_of(history), Settled(then)
-    steps = {WORKTREE: blueprint.configuration.prepare} if blueprint and then.stage_starts else {}
+    steps = {GRAPH_WORKTREE: blueprint.configuration.prepare} if blueprint and then.stage_starts else {}
     return [
         replace(
             each,

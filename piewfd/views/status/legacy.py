@@ -6,9 +6,9 @@ from collections import Counter
 from pathlib import Path
 
 from piewf_protocol.errors import Code, Failure, WorkflowError
-from piewf_protocol.results import AgentStatus, Status
+from piewf_protocol.results import Advice, AgentStatus, Status
 from piewf_protocol.states import AT_REST, ENDED, OperationState, RunState
-from piewf_protocol.tree import Advice, Legacy, Listed, Node, Reason, Tree
+from piewf_protocol.tree import Legacy, Listed, Node, Reason, Tree
 from piewf_protocol.usage import Accounting, Usage
 from piewfd.store.legacy.files import Agent, LegacyRun, Problem
 

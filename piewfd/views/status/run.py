@@ -10,6 +10,7 @@ from piewf_protocol.events import OperationCompleted
 from piewf_protocol.results import AgentStatus, DryRun, RunResult, Status, Summary, WorktreeSummary
 from piewf_protocol.states import ENDED
 from piewfd.store.layout import RESULT, RETRO
+from piewfd.views.advice import after_the_end
 from piewfd.views.failures.nulls import nulls
 from piewfd.views.failures.postmortem import postmortem
 from piewfd.views.files import pretty
@@ -46,6 +47,7 @@ def status(run: State, directory: Path, now: int | None = None, *, attended: boo
         retro_path=_retro_path(run, directory),
         dry_run=simulated(run),
         nulls=nulls(run),
+        advice=after_the_end(run),
     )
 
 
@@ -86,6 +88,7 @@ def result(run: State, directory: Path, value: bytes | None) -> RunResult:
         worktrees=worktrees(run),
         dry_run=simulated(run),
         nulls=nulls(run),
+        advice=after_the_end(run),
     )
 
 
@@ -121,7 +124,7 @@ def _why_no_value(run: State) -> Failure | None:
 
 def worktrees(run: State) -> list[WorktreeSummary]:
     return [
-        WorktreeSummary(name, each.root, each.branch, changed=each.tip != each.base)
+        WorktreeSummary(name, each.root, each.branch, each.tip != each.base, each.base if each.snapshot else None)
         for name, each in run.worktrees.items()
     ]
 

@@ -1,17 +1,16 @@
 """Why a run is where it is, and what to type next. What needs a person comes first, and there is always a reason."""
 
 import json
-import shlex
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
-from piewf_protocol.errors import Code, Failure
-from piewf_protocol.results import Obstacle, Summary
+from piewf_protocol.results import Advice, Obstacle, Summary
 from piewf_protocol.scope import OperationKind
 from piewf_protocol.states import AT_REST, ENDED
-from piewf_protocol.tree import Advice, Reason
+from piewf_protocol.tree import Reason
 from piewfd.system.clock import local_time
+from piewfd.views.advice import advice, after_the_end, culprit, mending, reading
 from piewfd.views.failures.messages import discreet
 from piewfd.views.failures.nulls import null_count, nulls
 from piewfd.views.operation import Operation
@@ -40,53 +39,28 @@ def reasons(run: State, waiting_on: list[Obstacle], around: Surroundings, now: i
     found = [_obstacle(run, each) for each in waiting_on]
     if run.state not in AT_REST:
         found += [*_stalls(run, now), *_work(run), *_queues(run, around)]
-    idle = Reason(
-        "running", "The workflow is deciding what comes next.", advice=[_advice("To follow it", "watch", run)]
-    )
+    idle = Reason("running", "The workflow is deciding what comes next.", advice=[advice("To follow it", "watch", run)])
     return sorted(found, key=lambda reason: not reason.needs_person) or [idle]
-
-
-def _advice(purpose: str, command: str, run: State, *words: str) -> Advice:
-    return Advice(purpose, shlex.join(["piewfctl", command, run.short_id, *words]))
 
 
 def _ending(run: State) -> Reason:
     if run.error:
-        return _failure(run, run.error)
+        return Reason("failed", str(discreet(run.error)), list(_blame(run)), after_the_end(run))
     if run.state == "stopped":
-        return Reason("stopped", "The run was stopped.", advice=[_advice("To go on from there", "retry", run)])
-    advice = [_advice("For its value", "wait", run)]
-    if any(each.tip != each.base for each in run.worktrees.values()):
-        advice.append(_advice("For its changes", "diff", run))
+        return Reason("stopped", "The run was stopped.", advice=after_the_end(run))
+    steps = [advice("For its value", "wait", run), *after_the_end(run)]
     if not (told := nulls(run)):
-        return Reason("completed", "The run has completed, and waits on nothing.", advice=advice)
+        return Reason("completed", "The run has completed, and waits on nothing.", advice=steps)
     details = [f"{each.title or 'The script'}: {each.error}" for each in told.first[:_MOST_NAMED]]
-    mend = Advice("To run only what failed again", told.next_step.command) if told.next_step else _mending(run)
-    return Reason("nulls", f"The run has completed. {null_count(run)}", details, [mend, *advice])
+    mend = Advice("To run only what failed again", told.next_step.command) if told.next_step else mending(run)
+    return Reason("nulls", f"The run has completed. {null_count(run)}", details, [mend, *steps])
 
 
-def _mending(run: State) -> Advice:
-    return _advice("To go on with a mended script", "retry", run, "--script", "FILE")
-
-
-def _failure(run: State, error: Failure) -> Reason:
-    details, advice = [], []
-    if error.next_step:
-        advice.append(Advice("To go on", error.next_step.command))
-    elif error.code == Code.SCRIPT_ERROR:
-        advice.append(_mending(run))
-    else:
-        advice.append(_advice("To go on without repeating what is done", "retry", run))
-    if culprit := run.operations.get(run.failed_at or ""):
-        details.append(f"It failed at {_named(culprit)}.")
-    elif culprit := _last_command_if_failed(run):
-        details.append(f"Its last command, `{culprit.caption}`, {_exit(culprit)}.")
-    return Reason("failed", str(discreet(error)), details, [*advice, *(_reading(run, culprit) if culprit else [])])
-
-
-def _last_command_if_failed(run: State) -> Operation | None:
-    last = next((each for each in reversed(run.settled) if each.request.kind == "shell"), None)
-    return last if last and last.exit_code != 0 else None
+def _blame(run: State) -> Iterator[str]:
+    if (operation := culprit(run)) and operation.path == run.failed_at:
+        yield f"It failed at {_named(operation)}."
+    elif operation:
+        yield f"Its last command, `{operation.caption}`, {_exit(operation)}."
 
 
 def _exit(command: Operation) -> str:
@@ -102,8 +76,8 @@ def _retried(retry: Summary) -> Reason:
 def _obstacle(run: State, obstacle: Obstacle) -> Reason:
     context = None if obstacle.context in (None, {}) else json.dumps(obstacle.context, ensure_ascii=False)
     details = [each for each in (obstacle.prompt, context) if each]
-    advice = list(_ways_past(run, obstacle))
-    return Reason(obstacle.kind, obstacle.message, details, advice, needs_person=needs_person(obstacle))
+    steps = list(_ways_past(run, obstacle))
+    return Reason(obstacle.kind, obstacle.message, details, steps, needs_person=needs_person(obstacle))
 
 
 def _ways_past(run: State, obstacle: Obstacle) -> Iterator[Advice]:
@@ -111,16 +85,16 @@ def _ways_past(run: State, obstacle: Obstacle) -> Iterator[Advice]:
     if obstacle.next_step:
         yield Advice("To go on", obstacle.next_step.command)
     elif obstacle.kind in ("checkpoint", "proposal"):
-        yield _advice("To approve", "respond", run, *subject, "--approve")
-        yield _advice("To reject", "respond", run, *subject, "--reject")
+        yield advice("To approve", "respond", run, *subject, "--approve")
+        yield advice("To reject", "respond", run, *subject, "--reject")
     elif obstacle.kind == "ask":
-        yield from (_advice("To choose", "respond", run, *subject, *_option("--text", c)) for c in obstacle.choices)
+        yield from (advice("To choose", "respond", run, *subject, *_option("--text", c)) for c in obstacle.choices)
         if obstacle.freeform or not obstacle.choices:
-            yield _advice("To answer", "respond", run, *subject, "--text", "TEXT")
+            yield advice("To answer", "respond", run, *subject, "--text", "TEXT")
     elif obstacle.provider or obstacle.kind == "daily_cost_usd":
         yield Advice("For the limits", "piewfctl providers")
     else:
-        yield _advice("To follow it", "watch", run)
+        yield advice("To follow it", "watch", run)
 
 
 def _option(flag: str, value: str | None) -> list[str]:
@@ -133,24 +107,24 @@ def _stalls(run: State, now: int) -> Iterator[Reason]:
         if agent.is_stalled(now):
             tools = f", in {', '.join(agent.tools_running.values())}" if agent.tools_running else ""
             message = f"No word from {_named(agent)} for {(now - agent.last_event_at) // 60_000} minutes{tools}."
-            restart = _advice("To go on from its last finished turn", "restart", run, str(agent.number))
-            yield Reason("stalled", message, advice=[restart, *_reading(run, agent)], needs_person=True)
+            restart = advice("To go on from its last finished turn", "restart", run, str(agent.number))
+            yield Reason("stalled", message, advice=[restart, *reading(run, agent)], needs_person=True)
 
 
 def _work(run: State) -> Iterator[Reason]:
     working = _at_work(run)
     details = [_doing(each) for each in working[:_MOST_NAMED]]
     details += [f"and {len(working) - _MOST_NAMED:,} more"] * (len(working) > _MOST_NAMED)
-    advice = [_advice("To follow it", "watch", run)]
+    steps = [advice("To follow it", "watch", run)]
     if any(each.request.kind == "shell" for each in working):
-        advice.append(_advice("For its commands' output", "logs", run))
+        steps.append(advice("For its commands' output", "logs", run))
     if run.stopping:
-        yield Reason("stopping", "The run is being stopped.", details, advice[:1])
+        yield Reason("stopping", "The run is being stopped.", details, steps[:1])
     elif run.state == "pausing":
-        undo = _advice("To go on instead", "resume", run)
-        yield Reason("pausing", "The run pauses once the work in flight has finished.", details, [undo, *advice])
+        undo = advice("To go on instead", "resume", run)
+        yield Reason("pausing", "The run pauses once the work in flight has finished.", details, [undo, *steps])
     elif working:
-        yield Reason("running", f"{_so_many(len(working), 'operation')} at work.", details, advice)
+        yield Reason("running", f"{_so_many(len(working), 'operation')} at work.", details, steps)
 
 
 def _at_work(run: State) -> list[Operation]:
@@ -178,7 +152,7 @@ def _queues(run: State, around: Surroundings) -> Iterator[Reason]:
     for (subject, kind, words), number in causes.items():
         is_shared = kind in ("max_agents", "max_commands", "ceiling")
         details = [f"A higher value in {around.settings_file} applies at once."] * is_shared
-        limits, follow = Advice("For the limits", "piewfctl providers"), _advice("To follow it", "watch", run)
+        limits, follow = Advice("For the limits", "piewfctl providers"), advice("To follow it", "watch", run)
         message = f"{_so_many(number, 'agent' if subject == 'agent' else 'command')} queued{words}."
         yield Reason(kind, message, details, [limits if is_shared else follow])
 
@@ -205,13 +179,6 @@ def _cause(run: State, queued: Operation, at_work: Counter[OperationKind], aroun
     if is_agent:
         return "queued", " until the provider may be asked" if run.delays else ""
     return "queued", " behind the run's other commands" if at_work["shell"] else ""
-
-
-def _reading(run: State, operation: Operation) -> Iterator[Advice]:
-    if operation.attempts:
-        yield _advice("For its conversation", "transcript", run, str(operation.number))
-    elif operation.request.kind == "shell":
-        yield _advice("For its output", "logs", run, str(operation.number))
 
 
 def _named(operation: Operation) -> str:

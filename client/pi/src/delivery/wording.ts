@@ -11,6 +11,7 @@ import {
   type Obstacle,
   type RunResult,
   type Summary,
+  type WorktreeSummary,
 } from "../protocol.ts";
 import type { Fate } from "./aborts.ts";
 
@@ -65,12 +66,21 @@ export function tell({ run, result, question }: News, room: number): string {
 /** What a completed run's value does not tell. */
 export function besides({ worktrees = [], nulls }: RunResult): string[] {
   return [
-    ...worktrees.flatMap(({ changed, branch, path }) => (changed ? [`Changes are on ${branch}, in ${path}`] : [])),
+    ...worktrees.filter(({ changed }) => changed).map(changes),
     ...(nulls ? [withTool(nulls.message, nulls.nextStep)] : []),
     ...(nulls?.first ?? [])
       .slice(0, NULLS_TOLD)
       .map(({ title, error }) => `Null for ${title}: ${describe(error).replace(/\s+/g, " ").slice(0, 200)}`),
   ];
+}
+
+function changes({ branch, path, snapshot }: WorktreeSummary): string {
+  const where = `Changes are on ${branch}, in ${path}`;
+  if (!snapshot) return where;
+  return (
+    `${where} | The branch starts with a snapshot of the user's uncommitted files, which a merge or a push would carry. ` +
+    `To take only the run's changes, at the top of the repository: git diff-tree -p --binary ${snapshot.slice(0, 12)} ${branch} | git apply`
+  );
 }
 
 export function warned(warnings: string[] = []): string[] {

@@ -10,6 +10,8 @@ from contextlib import ExitStack
 from pathlib import Path
 from subprocess import run
 
+from msgspec.structs import replace
+
 from piewf_protocol.locations import runtime_folder
 from piewf_protocol.methods import Launch
 from piewfctl import daemon
@@ -60,7 +62,7 @@ def _perform(project: Path, env: dict[str, str], model: str) -> bool:
     with Client(env) as client:
         script, context = str(_DEMO / "workflow.js"), client.context(project)
         launch = Launch(name="demo", script_path=script, args=args, foreground=True, wait=False, context=context)
-        value = conclude(attend(client, launch))
+        value = conclude(replace(attend(client, launch), advice=[]))  # its project is about to go
 
     for fix in value["fixes"].values():
         print(f"\n{fix['branch']}: the tests {'pass' if fix['passed'] else 'still fail'}")

@@ -11,6 +11,7 @@ from piewf_protocol.results import AgentStatus, Status
 from piewfctl.client import Client
 from piewfctl.gauges import gauges
 from piewfctl.text import (
+    advised,
     first_line,
     print_json,
     print_table,
@@ -55,7 +56,8 @@ def _facts(run: Status) -> list[tuple[str, str]]:
     facts += [("Folder", run.cwd), ("Files", run.run_directory)]
     facts += [("Retro", run.retro_path)] if run.retro_path else []
     facts += [("Branch", each.branch + ("" if each.changed else " (no changes)")) for each in run.worktrees]
-    return facts + [("Warning", warning) for warning in run.warnings]
+    facts += [("Warning", warning) for warning in run.warnings]
+    return [*facts, ("Next", "\n".join(advised(run.advice, besides=run.error.message if run.error else "")))]
 
 
 def _by_family(agents: list[AgentStatus]) -> list[tuple[AgentStatus, int]]:

@@ -8,7 +8,7 @@ import msgspec
 from piewf_protocol.methods import GetTree
 from piewf_protocol.tree import Reason, Tree
 from piewfctl.client import Client
-from piewfctl.text import print_json, printable, totals
+from piewfctl.text import advised, print_json, printable, totals
 
 
 def why(options: Namespace) -> None:
@@ -27,9 +27,7 @@ def _lines(reason: Reason) -> Iterator[str]:
     """None is wrapped or cut, so that a command can be copied whole."""
     yield reason.message
     yield from (f"  │ {line}".rstrip() for detail in reason.details for line in detail.rstrip().splitlines())
-    for advice in reason.advice:
-        if not reason.message.endswith(advice.command):
-            yield f"  {advice.purpose}: {advice.command}"
+    yield from (f"  {line}" for line in advised(reason.advice, besides=reason.message))
 
 
 def _as_json(tree: Tree) -> dict[str, object]:

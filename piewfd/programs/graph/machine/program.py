@@ -4,6 +4,7 @@ from functools import partial
 
 from piewf_protocol.base import Json
 from piewf_protocol.graph import Blueprint, Configuration
+from piewf_protocol.scope import GRAPH_WORKTREE
 from piewfd.programs.graph.machine.driver import Driver, OperationFailed, Place
 from piewfd.programs.graph.machine.graph_run import GraphRun
 from piewfd.programs.graph.machine.handlers.commands import complaint
@@ -13,8 +14,6 @@ from piewfd.programs.graph.machine.outcomes import GraphFailed
 from piewfd.programs.graph.machine.routes import Routes
 from piewfd.programs.graph.machine.walk import Walk, graph_context
 from piewfd.programs.program import Program, Returned, Threw
-
-WORKTREE = "run"
 
 
 def graph_program(blueprint: Blueprint, run_id: str, cwd: str, *, is_dry: bool) -> Program:
@@ -26,8 +25,8 @@ async def _main(blueprint: Blueprint, run_id: str, cwd: str, is_dry: bool, drive
     hooks, place = Hooks(driver, configuration.hooks, run_id, graph.name), Place()
     try:
         if configuration.worktree_mode != "never":
-            inside = place.within("worktree", WORKTREE)
-            cwd = (await driver.call(inside, "worktree", WORKTREE, **worktree_options(configuration)))["path"]
+            inside = place.within("worktree", GRAPH_WORKTREE)
+            cwd = (await driver.call(inside, "worktree", GRAPH_WORKTREE, **worktree_options(configuration)))["path"]
             place = inside
         await hooks.fire("sandbox_ready", place)
         await _prepare(driver, place, configuration)

@@ -1,0 +1,83 @@
+"""What to type once a run has ended. `run`, `wait`, `status` and `why` all say this, the likeliest first."""
+
+import shlex
+from collections.abc import Iterator
+from pathlib import PurePath
+
+from piewf_protocol.errors import Code, Failure
+from piewf_protocol.events import Worktree
+from piewf_protocol.results import Advice
+from piewf_protocol.scope import GRAPH_WORKTREE
+from piewf_protocol.states import ENDED
+from piewfd.views.operation import Operation
+from piewfd.views.state import State
+
+
+def advice(purpose: str, command: str, run: State, *words: str) -> Advice:
+    return Advice(purpose, shlex.join(["piewfctl", command, run.short_id, *words]))
+
+
+def after_the_end(run: State) -> list[Advice]:
+    if run.state not in ENDED:
+        return []
+    return [*_going_on(run), *_taking(run)]
+
+
+def mending(run: State) -> Advice:
+    return advice("To go on with a mended script", "retry", run, "--script", "FILE")
+
+
+def reading(run: State, operation: Operation) -> Iterator[Advice]:
+    if operation.attempts:
+        yield advice("For its conversation", "transcript", run, str(operation.number))
+    elif operation.request.kind == "shell":
+        yield advice("For its output", "logs", run, str(operation.number))
+
+
+def culprit(run: State) -> Operation | None:
+    """The operation that the run failed at, or else its last command, if that did not succeed."""
+    last = next((each for each in reversed(run.settled) if each.request.kind == "shell"), None)
+    return run.operations.get(run.failed_at or "") or (last if last and last.exit_code != 0 else None)
+
+
+def _going_on(run: State) -> Iterator[Advice]:
+    if run.error:
+        yield from _after_failure(run, run.error)
+    elif run.state == "stopped":
+        yield advice("To go on from there", "retry", run)
+
+
+def _after_failure(run: State, error: Failure) -> Iterator[Advice]:
+    if error.next_step:
+        yield Advice("To go on", error.next_step.command)
+    elif error.code == Code.SCRIPT_ERROR:
+        yield mending(run)
+    else:
+        yield advice("To go on without repeating what is done", "retry", run)
+    if operation := culprit(run):
+        yield from reading(run, operation)
+
+
+def _taking(run: State) -> Iterator[Advice]:
+    """Git refuses to merge a snapshot over the very files that it was made from, so its branch is taken as a patch."""
+    changed = [each for each in run.worktrees.values() if each.tip != each.base]
+    if run.created.blueprint:
+        changed = [each for each in changed if each.name == GRAPH_WORKTREE]
+    if snapshots := sum(each.snapshot for each in changed):
+        which = "The branch" if len(changed) == 1 else "Each branch" if snapshots == len(changed) else "A branch"
+        caution = f"{which} starts with a snapshot of your uncommitted files, which a merge or a push would carry."
+        yield advice(f"{caution} To see only the run's changes", "diff", run)
+    elif changed and run.state == "completed":
+        yield advice("For its changes", "diff", run)
+    for each in changed if run.state == "completed" else ():
+        purpose, only = ("To take them", []) if len(changed) == 1 else (f"To take {each.name!r}", [each.branch])
+        if each.snapshot:  # from a subfolder, `git apply` would skip the files outside it without a word
+            apply = shlex.join(["git", "-C", _top_of_project(run, each), "apply"])
+            yield Advice(purpose, f"{advice(purpose, 'diff', run, *only).command} | {apply}")
+        else:
+            yield Advice(purpose, shlex.join(["git", "merge", each.branch]))
+
+
+def _top_of_project(run: State, worktree: Worktree) -> str:
+    folder, depth = PurePath(run.created.cwd), len(PurePath(worktree.cwd).relative_to(worktree.root).parts)
+    return str([folder, *folder.parents][depth])
