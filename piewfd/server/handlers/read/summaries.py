@@ -13,6 +13,10 @@ from piewfd.views.status.run import summary
 
 
 async def list_runs(request: List, peer: Peer, supervisor: Supervisor) -> list[Summary]:
+    return await newest(request, supervisor)
+
+
+async def newest(request: List, supervisor: Supervisor) -> list[Summary]:
     wanted = request.cwd, request.limit, request.session_id
     own = [await fresh(entry.summary, supervisor) for entry in await supervisor.archive.index.newest(*wanted)]
     if not request.legacy:

@@ -10,7 +10,7 @@ from piewf_protocol.results import Summary
 from piewf_protocol.timeline import Glance, Timeline
 from piewfd.runs.charts import Charts
 from piewfd.runs.supervisor import Supervisor
-from piewfd.server.handlers.read.summaries import fresh, list_runs
+from piewfd.server.handlers.read.summaries import fresh, newest
 from piewfd.server.peer import Peer
 from piewfd.system.clock import now
 from piewfd.views.failures.messages import discreet
@@ -27,7 +27,7 @@ async def glances(request: GetGlances, peer: Peer, supervisor: Supervisor) -> li
             return glance_from_summary(run, storage_obstacle(trouble))
         return glance(run, live.record.state, now())
 
-    runs = await list_runs(List(limit=request.limit, legacy=True), peer, supervisor)
+    runs = await newest(List(limit=request.limit, legacy=True), supervisor)
     return [seen(_discreet(run)) for run in runs]
 
 
