@@ -6,6 +6,7 @@ import msgspec
 
 from piewf_protocol.base import QUEUE_NAME, Json
 from piewf_protocol.errors import Code, WorkflowError
+from piewfd.views.failures.blame import BAD_OPTION
 
 Options = TypeVar("Options")
 
@@ -23,7 +24,7 @@ def read_options(primitive: str, options: dict[str, Json], kind: type[Options]) 
 
 
 def misuse(primitive: str, fault: str) -> WorkflowError:
-    return WorkflowError(Code.INVALID_METADATA, f"Bad option for {primitive}(): {fault}.")
+    return WorkflowError(Code.INVALID_METADATA, f"{BAD_OPTION}{primitive}(): {fault}.")
 
 
 def seconds(milliseconds: int | None) -> float | None:

@@ -33,6 +33,8 @@ async def pose(job: Job) -> None:
     question = read_options(kind, job.options, _Question)
     if len(job.subject) > _NAME_LIMIT:
         raise misuse(kind, f"its name is limited to {_NAME_LIMIT} characters")
+    if "\0" in name and name not in state.questions:  # one that an earlier version has asked stays open
+        raise misuse(kind, "its name cannot hold a NUL character, since no command line could answer it")
     if len(question.prompt.encode()) > _PROMPT_BYTES[kind]:
         raise misuse(kind, "the prompt is limited to 1 KB for checkpoint(), and to 64 KB for ask()")
     if len(msgspec.json.encode(question.choices or question.context)) > _DETAIL_BYTES:

@@ -4,17 +4,20 @@ import shlex
 from collections.abc import Iterator
 from pathlib import PurePath
 
-from piewf_protocol.errors import Code, Failure
+from piewf_protocol.commands import option, word
+from piewf_protocol.errors import Failure
 from piewf_protocol.events import Worktree
 from piewf_protocol.results import Advice
 from piewf_protocol.scope import GRAPH_WORKTREE
 from piewf_protocol.states import ENDED
+from piewfd.views.failures.blame import may_need_edit, needs_edit
 from piewfd.views.operation import Operation
 from piewfd.views.state import State
 
 
 def advice(purpose: str, command: str, run: State, *words: str) -> Advice:
-    return Advice(purpose, shlex.join(["piewfctl", command, run.short_id, *words]))
+    """`words` are already quoted."""
+    return Advice(purpose, " ".join(["piewfctl", command, run.short_id, *words]))
 
 
 def after_the_end(run: State) -> list[Advice]:
@@ -24,7 +27,16 @@ def after_the_end(run: State) -> list[Advice]:
 
 
 def mending(run: State) -> Advice:
-    return advice("To go on with a mended script", "retry", run, "--script", "FILE")
+    return advice("To go on with a mended script", "retry", run, option("--script", run.created.source_path or "FILE"))
+
+
+def edit_left_out(run: State, cwd: str, fork_at: int | str | None) -> str:
+    """For a retry or a fork that is given no script, though the run's file has changed. `cwd` is its caller's."""
+    path = PurePath(run.created.source_path or "")
+    file = str(path.relative_to(cwd) if path.is_relative_to(cwd) else path)
+    method, *at = ["retry"] if fork_at is None else ["fork", option("--at", str(fork_at))]
+    step = advice("To use the file as it is now", method, run, *at, option("--script", file))
+    return f"{file} has changed since the run, and this {method} keeps the old script. {step.purpose}: {step.command}"
 
 
 def reading(run: State, operation: Operation) -> Iterator[Advice]:
@@ -48,14 +60,28 @@ def _going_on(run: State) -> Iterator[Advice]:
 
 
 def _after_failure(run: State, error: Failure) -> Iterator[Advice]:
+    paths = error.next_step.params.get("rerun", []) if error.next_step else []
+    gates = [run.operations[path] for path in paths if path in run.operations]
     if error.next_step:
         yield Advice("To go on", error.next_step.command)
-    elif error.code == Code.SCRIPT_ERROR:
-        yield mending(run)
+    elif needs_edit(run):
+        yield Advice("A plain retry would fail in the same way. Edit the script, and then", mending(run).command)
     else:
         yield advice("To go on without repeating what is done", "retry", run)
-    if operation := culprit(run):
+    for operation in gates or filter(None, [culprit(run)]):
         yield from reading(run, operation)
+    yield from _by_hand(run, gates)
+    if error.next_step or (may_need_edit(run) and not needs_edit(run)):
+        yield mending(run)
+
+
+def _by_hand(run: State, gates: list[Operation]) -> Iterator[Advice]:
+    for name, worktree in run.worktrees.items():
+        if own := [gate for gate in gates if gate.worktree == name]:
+            purpose = "To fix the files by hand before you ask again"
+            if any(gate.changes or (gate.inherited and gate.inherited.changes) for gate in own):
+                purpose = "It wrote files that git does not ignore, so asking again rolls back a fix by hand. To look"
+            yield Advice(purpose, f"cd {word(worktree.cwd)}")
 
 
 def _taking(run: State) -> Iterator[Advice]:
@@ -70,7 +96,7 @@ def _taking(run: State) -> Iterator[Advice]:
     elif changed and run.state == "completed":
         yield advice("For its changes", "diff", run)
     for each in changed if run.state == "completed" else ():
-        purpose, only = ("To take them", []) if len(changed) == 1 else (f"To take {each.name!r}", [each.branch])
+        purpose, only = ("To take them", []) if len(changed) == 1 else (f"To take {each.name!r}", [word(each.branch)])
         if each.snapshot:  # from a subfolder, `git apply` would skip the files outside it without a word
             apply = shlex.join(["git", "-C", _top_of_project(run, each), "apply"])
             yield Advice(purpose, f"{advice(purpose, 'diff', run, *only).command} | {apply}")

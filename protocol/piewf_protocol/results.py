@@ -57,6 +57,8 @@ class RetryAdvice(Message, frozen=True):
     incomplete_paths: list[str]
     named_worktrees: list[str]
     warning: str
+    needs_edit: bool = False
+    """Whether `action` would only fail again, unless it is given an edited script."""
 
 
 class Artifacts(Message, frozen=True):

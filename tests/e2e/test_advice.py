@@ -37,3 +37,68 @@ def test_a_clean_trees_branch_is_merged_and_one_on_a_snapshot_is_taken_as_a_patc
         obey(world, command, cwd=folder)
     assert (world.lines("README.md"), world.lines("top.txt")) == (["Mine.", "theirs"], ["top"])
     assert (folder / "logo.bin").read_bytes() == b"a\0b" and world.git("rev-list", "--count", "HEAD") == "2"
+
+
+def test_a_retry_says_that_the_file_has_changed_and_how_to_use_it(world):
+    world.write("f.js", "await shell('true'); return missing.value")
+    run = run_id(world.ctl("run", "f.js"))
+    assert "has changed" not in world.output("retry", run, "--plan")
+
+    world.write("f.js", "await shell('true'); return 'mended'")
+    for told in (world.output("retry", run, "--plan"), world.ctl("retry", run).stderr):
+        assert "f.js has changed since the run" in told
+        assert commands(told, "as it is now") == [f"piewfctl retry {run} --script f.js"]
+    assert obey(world, *commands(world.ctl("fork", run, "--at", "true").stderr, "as it is now")) == '"mended"'
+    assert obey(world, *commands(told, "as it is now")) == '"mended"'
+
+
+def test_a_plain_retry_is_advised_only_where_it_can_help(world):
+    own_faults = [
+        "return missing.value",
+        "for (;;);",
+        "const f = () => f(); f()",
+        "const all = []; for (;;) all.push('x'.repeat(1e5) + all.length)",
+        "return 'x'.repeat(11 * 2 ** 20)",
+        "await checkpoint({name: 'go', prompt: 'x'.repeat(2000), context: null})",
+    ]
+    for run in [world.launch(script) for script in own_faults]:
+        result = world.wait(run)
+        assert [each.command for each in result.advice] == [f"piewfctl retry {run[:8]} --script FILE"], result.error
+        assert result.diagnostics.retry.needs_edit
+
+    slow = "shell('sleep 60', {timeoutMs: 1})"
+    for script in (f"await {slow}", f"await {slow}.catch(() => {{ throw new Error('mine') }})"):
+        run = world.ended(script)
+        assert world.wait(run).advice[0].command == f"piewfctl retry {run[:8]}"
+
+
+def test_a_failed_gate_leads_to_its_output_its_files_and_the_script(world):
+    script = """return withWorktree('w', async () => {
+        await shell('touch work');
+        if ((await shell('cat fixed')).exitCode) throw new Error('red');
+        return 'green' })"""
+    file = world.write("gate.js", script)
+    done = world.ctl("run", file)
+    assert "No such file" in obey(world, *commands(done.stderr, "For its output"))
+    assert commands(done.stderr, "mended script") == [f"piewfctl retry {run_id(done)} --script {file}"]
+
+    obey(world, commands(done.stderr, "by hand")[0] + " && touch fixed")
+    assert obey(world, *commands(done.stderr, "To ask again")) == '"green"'
+
+    littering = world.ended(script.replace("cat fixed", "touch litter; cat fixed"))
+    assert "rolls back a fix by hand" in world.output("why", littering)
+
+
+def test_the_command_that_answers_a_checkpoint_can_be_pasted_whatever_its_name(world):
+    script = "return checkpoint({name: args, prompt: 'Go?', context: null})"
+    for name in ("-rf", "it's\n\x1b[2J\\"):
+        world.reaches(run := world.launch(script, args=name), "awaiting_input")
+        waiting = world.spawn("wait", run)
+        line = next(line for line in waiting.stderr if "piewfctl respond" in line)
+        command = line[line.index("piewfctl respond") : line.rindex(")")]
+        assert command in world.output("status", run) and command in world.output("why", run)
+        obey(world, command)
+        assert world.result(run) == "approved"
+
+    refused = world.failure(script, args="a\0b")
+    assert refused.code == "INVALID_METADATA" and "NUL" in refused.message

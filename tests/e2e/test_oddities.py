@@ -9,7 +9,7 @@ from tests.support.world import refusal
 
 HOSTILE = ["../../x", "-rf", "--output=x", "a\0b"]
 LONG = "n" * 10_000
-ASKS_AND_EDITS = """await checkpoint({ name: args, prompt: "Go?", context: null });
+ASKS_AND_EDITS = """await checkpoint({ name: args.replace("\\0", ""), prompt: "Go?", context: null });
     return withWorktree(args, async (tree) => (await shell("touch made", { label: args }), tree));"""
 FORK = """digraph G { start [shape=Mdiamond]; exit [shape=Msquare]; fork [shape=component]; join [shape=tripleoctagon]
     node [shape=parallelogram, script="touch made"]; start -> fork -> NAME -> join -> exit; fork -> other -> join }"""

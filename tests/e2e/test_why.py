@@ -65,7 +65,7 @@ def test_a_failure_leads_to_the_evidence_and_to_a_retry_that_can_work(world):
     run = world.ended("if ((await shell('cat fixed')).exitCode) throw new Error('not fixed'); return 'fine'")
     [reason] = why(world, run)["reasons"]
     assert reason["details"] == ["Its last command, `cat fixed`, exited with 1."]
-    retry, output = (each["command"] for each in reason["advice"])
+    retry, output, _ = (each["command"] for each in reason["advice"])
     assert "No such file" in obey(world, output)
     world.write("fixed", "")
     assert obey(world, retry) == '"fine"'

@@ -1042,6 +1042,7 @@ export interface RetryAdvice {
   incompletePaths: string[];
   namedWorktrees: string[];
   warning: string;
+  needsEdit?: boolean;
 }
 
 /** Give the task of a failed or stopped subagent to a new one. */

@@ -1,10 +1,10 @@
 """Folds events into lines of news, and into a picture of what is going on now. No I/O."""
 
-import shlex
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
 from piewf_protocol import events
+from piewf_protocol.commands import option
 from piewf_protocol.events import Event
 from piewf_protocol.governor import Delay
 from piewf_protocol.usage import Accounting
@@ -61,7 +61,7 @@ class Narration:
                 self._questions[event.path] = event
             case events.QuestionAsked():
                 how = "--approve" if self._questions[event.path].kind == "checkpoint" else "--text TEXT"
-                command = f"piewfctl respond {self._run} --name {shlex.quote(event.name)} {how}"
+                command = f"piewfctl respond {self._run} {option('--name', event.name)} {how}"
                 return News("waiting", f"{event.name}: {event.prompt}", command, event.name)
             case events.OperationCompleted() | events.OperationReused() if event.path in self._questions:
                 tone: Tone = "reused" if isinstance(event, events.OperationReused) else "plain"

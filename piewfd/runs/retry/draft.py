@@ -12,6 +12,7 @@ from piewf_protocol.events import FORMAT, Ancestry, Checkout, RunCreated
 from piewf_protocol.methods import Fork, Retry
 from piewf_protocol.usage import Usage
 from piewfd.operations.worktree.git import Git
+from piewfd.programs.graph.language.files import plain
 from piewfd.runs.archive.archive import Archive
 from piewfd.runs.archive.program_spec import ProgramSpec
 from piewfd.runs.archive.record import Record
@@ -25,7 +26,9 @@ from piewfd.runs.launch.vetting import vet
 from piewfd.runs.retry.family import Family
 from piewfd.runs.retry.inheritance import Heir, inherit
 from piewfd.runs.retry.rehearsal import Rehearsal
+from piewfd.runs.scripts.source import read_source
 from piewfd.runs.services import Services
+from piewfd.views.advice import edit_left_out
 
 
 async def draft_retry(
@@ -84,6 +87,8 @@ async def _revise(
     if request.script is None and request.script_path is None:
         # What completed need not be possible any more, so its calls are not judged again.
         context = await launch_context(there, choices, services, has_agents=created.has_agents, is_dry=created.dry_run)
+        if created.source_path and await _has_changed(created.source_path, spec.source):
+            context.warn(edit_left_out(source.state, caller.cwd, request.at if isinstance(request, Fork) else None))
     else:
         args, script, path = msgspec.json.decode(spec.args), request.script, request.script_path
         before = spec.blueprint
@@ -105,6 +110,13 @@ async def _revise(
             )
     compare(earlier, context)
     return spec, created, context
+
+
+async def _has_changed(path: str, source: str) -> bool:
+    try:
+        return plain((await read_source(None, path, "/")).text) != plain(source)
+    except WorkflowError:
+        return False
 
 
 async def _best_inheritance(heir: Heir, family: Family, archive: Archive, services: Services) -> Rehearsal:

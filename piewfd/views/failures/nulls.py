@@ -5,6 +5,7 @@ from collections import Counter
 from piewf_protocol.events import Nulled
 from piewf_protocol.results import NullFailure, Nulls
 from piewf_protocol.states import ENDED
+from piewfd.views.advice import mending
 from piewfd.views.failures.messages import brief
 from piewfd.views.next_step import step
 from piewfd.views.state import State
@@ -20,7 +21,7 @@ def nulls(run: State) -> Nulls | None:
     if retry:
         message += f" To run only what failed again: {retry.command}"
     elif run.state in ENDED:
-        message += f" Once the script is mended: piewfctl retry {run.short_id} --script FILE"
+        message += f" Once the script is mended: {mending(run).command}"
     return Nulls(len(run.nulls), _codes(run), [_listed(run, each) for each in run.nulls[:_LISTED]], message, retry)
 
 

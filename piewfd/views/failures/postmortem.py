@@ -8,6 +8,7 @@ from piewf_protocol.errors import Failure
 from piewf_protocol.results import AgentReference, Artifacts, Postmortem, RetryAdvice
 from piewf_protocol.scope import BRANCHES
 from piewfd.store.layout import LOG
+from piewfd.views.failures.blame import needs_edit
 from piewfd.views.operation import Operation
 from piewfd.views.state import State
 
@@ -45,6 +46,7 @@ def _postmortem(run: State, error: Failure, directory: Path, most: int) -> Postm
             incomplete_paths=[each.path for each in work if not each.value][:most],
             named_worktrees=list(run.worktrees)[:most],
             warning=_WARNING,
+            needs_edit=needs_edit(run) and not error.next_step,
         ),
         artifacts=Artifacts(str(directory), str(directory / LOG)),
     )

@@ -1,9 +1,8 @@
 """Advice for a run that a plain retry would only fail again: what to name with `--rerun`."""
 
-import shlex
-
 import msgspec
 
+from piewf_protocol.commands import option
 from piewf_protocol.errors import Code, Failure
 from piewfd.views.next_step import step
 from piewfd.views.operation import Operation
@@ -22,10 +21,10 @@ def with_rerun_advice(run: State, error: Failure) -> Failure:
     if gates := gates[:_MOST_GATES]:
         titles = " and ".join(f"`{gate.request.title}`" for gate in gates)
         paths = [gate.path for gate in gates]
-        retry = step("retry", run, *(f"--rerun {shlex.quote(path)}" for path in paths), rerun=paths)
+        retry = step("retry", run, *(option("--rerun", path) for path in paths), rerun=paths)
         return error.advising(f"\nA plain retry would reuse the answer of {titles}. To ask again: ", retry)
     if only_reused:
-        words = "\nNothing ran anew. Edit the script, or name what to rerun; to see the paths: "
+        words = "\nNothing ran anew. Give an edited script with --script, or name what to rerun; to see the paths: "
         return error.advising(words, step("plan", run, "--plan"))
     return error
 

@@ -1,12 +1,12 @@
 """What a run waits on, each with the command that clears it."""
 
 import json
-import shlex
 from collections.abc import Iterator
 
 from msgspec.structs import replace
 
 from piewf_protocol.budget import Budget, Dimension
+from piewf_protocol.commands import option
 from piewf_protocol.errors import NextStep
 from piewf_protocol.events import QuestionAsked
 from piewf_protocol.governor import Delay
@@ -80,7 +80,7 @@ def _delay_obstacle(run: State, delay: Delay) -> Obstacle:
 def question_obstacle(run: State, question: QuestionAsked) -> Obstacle:
     kind = run.operations[question.path].request.kind
     answer = "--approve (or --reject)" if kind == "checkpoint" else "--text TEXT"
-    command = f"piewfctl respond {run.short_id} --name {shlex.quote(question.name)} {answer}"
+    command = f"piewfctl respond {run.short_id} {option('--name', question.name)} {answer}"
     message = f"{question.name!r} waits for an answer: {command}"
     asked = Obstacle(kind, message, question.name, question.prompt, question.context, question.choices)
     return replace(asked, shorthands=question.shorthands, freeform=question.freeform)

@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
+from piewf_protocol.commands import option
 from piewf_protocol.results import Advice, Obstacle, Summary
 from piewf_protocol.scope import OperationKind
 from piewf_protocol.states import AT_REST, ENDED
@@ -81,25 +82,22 @@ def _obstacle(run: State, obstacle: Obstacle) -> Reason:
 
 
 def _ways_past(run: State, obstacle: Obstacle) -> Iterator[Advice]:
-    subject = _option("--proposal", obstacle.proposal_id) or _option("--name", obstacle.name)
+    subject = (
+        option("--proposal", obstacle.proposal_id) if obstacle.proposal_id else option("--name", obstacle.name or "")
+    )
     if obstacle.next_step:
         yield Advice("To go on", obstacle.next_step.command)
     elif obstacle.kind in ("checkpoint", "proposal"):
-        yield advice("To approve", "respond", run, *subject, "--approve")
-        yield advice("To reject", "respond", run, *subject, "--reject")
+        yield advice("To approve", "respond", run, subject, "--approve")
+        yield advice("To reject", "respond", run, subject, "--reject")
     elif obstacle.kind == "ask":
-        yield from (advice("To choose", "respond", run, *subject, *_option("--text", c)) for c in obstacle.choices)
+        yield from (advice("To choose", "respond", run, subject, option("--text", c)) for c in obstacle.choices)
         if obstacle.freeform or not obstacle.choices:
-            yield advice("To answer", "respond", run, *subject, "--text", "TEXT")
+            yield advice("To answer", "respond", run, subject, "--text", "TEXT")
     elif obstacle.provider or obstacle.kind == "daily_cost_usd":
         yield Advice("For the limits", "piewfctl providers")
     else:
         yield advice("To follow it", "watch", run)
-
-
-def _option(flag: str, value: str | None) -> list[str]:
-    """A value that starts with a hyphen would be taken for another flag."""
-    return [] if value is None else [f"{flag}={value}"] if value.startswith("-") else [flag, value]
 
 
 def _stalls(run: State, now: int) -> Iterator[Reason]:

@@ -58,7 +58,9 @@ export function tell({ run, result, question }: News, room: number): string {
   if (result.state !== "failed") return `${subject} cannot go on. ${brief}`;
   return [
     `${subject} failed${result.failedAt ? ` at ${result.failedAt.slice(0, 512)}` : ""}. ${brief}`,
-    `To go on without repeating what is done: ${retryCall(runId)}`,
+    result.diagnostics?.retry.needsEdit
+      ? `A plain retry would fail in the same way. Add a corrected script or scriptPath to: ${retryCall(runId)}`
+      : `To go on without repeating what is done: ${retryCall(runId)}`,
     `Its files are in ${run.runDirectory}`,
   ].join(" | ");
 }
