@@ -33,9 +33,10 @@ class Dump(dict):
 
 
 def documented(heading):
-    """The rows of `docs/events.md`'s tables whose first column has that heading, by their first cell."""
+    """The rows of the tables in `docs/events.md` and `docs/dumps.md` with that first heading, by their first cell."""
     rows, is_wanted = {}, False
-    for line in (REPOSITORY / "docs" / "events.md").read_text().splitlines():
+    pages = "\n".join((REPOSITORY / "docs" / page).read_text() for page in ("events.md", "dumps.md"))
+    for line in pages.splitlines():
         first, *others = [cell.strip() for cell in line.strip("|").split("|")]
         if is_wanted and others and first != "---":
             rows[first.replace("`", "")] = [re.findall(r"`(.+?)`", cell) for cell in others]

@@ -1,4 +1,4 @@
-"""`docs/events.md` says what the types do."""
+"""`docs/events.md` and `docs/dumps.md` say what the types do."""
 
 from typing import get_args
 
