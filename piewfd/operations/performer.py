@@ -1,6 +1,7 @@
 """Takes an operation from its request to its logged outcome. A new kind of operation is one more case in `_plan`."""
 
 import errno
+import os
 from collections.abc import Awaitable, Callable, Iterable
 from functools import partial
 from typing import assert_never
@@ -8,7 +9,7 @@ from typing import assert_never
 import anyio
 
 from piewf_protocol.base import Json
-from piewf_protocol.errors import Code, WorkflowError
+from piewf_protocol.errors import Code, Failure, WorkflowError
 from piewf_protocol.events import AgentDeferred, AgentPaused, OperationCompleted, OperationFailed
 from piewf_protocol.scope import is_of_graph
 from piewfd.operations import waits
@@ -35,6 +36,7 @@ from piewfd.system.secrets import conceal
 from piewfd.views.operation import Operation
 
 _DISK_SECONDS = 2
+_START_FAULTS = (Code.SHELL_FAILED, Code.CONFIG_ERROR)
 
 Work = Callable[[], Awaitable[Json]]
 RunFunction = Callable[[Job, Outfitter], Awaitable[Json]]
@@ -79,7 +81,7 @@ class Performer:
                     value = await self._when_admitted(job, self._plan(job))
             journal.append(OperationCompleted(path=job.path, value=journal.pack(value)))
         except WorkflowError as error:
-            journal.append(OperationFailed(path=job.path, error=conceal(error.failure, job.site.env)))
+            journal.append(OperationFailed(path=job.path, error=conceal(await _explained(job, error), job.site.env)))
 
     async def recall(self, site: Site, operations: Iterable[Operation]) -> None:
         """Cancelling an operation's task leaves a worker at it, as a shutdown must. This is what stops the worker."""
@@ -177,9 +179,18 @@ class Performer:
         except WorkflowError as error:
             if _is_full_disk(error):
                 raise
-            job.site.warn(
-                f"Edits in the worktree {job.operation.worktree!r} are not committed yet: {error.failure.message}"
-            )
+            cause = (await _explained(job, error)).message
+            job.site.warn(f"Edits in the worktree {job.operation.worktree!r} are not committed yet: {cause}")
+
+
+async def _explained(job: Job, error: WorkflowError) -> Failure:
+    """Git, a shell and Pi each have words of their own for a project that has vanished, and none says so."""
+    project = job.site.state.created.cwd
+    needs_it = error.code == Code.WORKTREE_FAILED or (job.operation.worktree is None and error.code in _START_FAULTS)
+    if not needs_it or await anyio.to_thread.run_sync(os.path.exists, project):
+        return error.failure
+    cause = f"{project}: {os.strerror(errno.ENOENT)}"
+    return Failure(error.code, f"The project folder is gone ({cause}). Put it back, and retry the run.")
 
 
 def _is_full_disk(error: WorkflowError | OSError) -> bool:
