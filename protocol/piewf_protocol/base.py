@@ -18,6 +18,9 @@ Queue = Annotated[str, msgspec.Meta(pattern=QUEUE_NAME)]
 VALUE_LIMIT = 10 * 1024 * 1024
 """The most bytes of JSON that may enter or leave a workflow as one value."""
 
+DEPTH_LIMIT = 200
+"""How many of its arrays and objects may lie one inside the other."""
+
 
 class Message(msgspec.Struct, frozen=True, rename="camel", omit_defaults=True):
     """Immutable, camelCase on the wire, and silent about fields that hold their default."""

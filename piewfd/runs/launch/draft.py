@@ -3,11 +3,12 @@
 import uuid
 from dataclasses import dataclass
 
+import anyio
 import msgspec
 from msgspec.structs import replace
 
 from piewf_protocol import __version__
-from piewf_protocol.base import VALUE_LIMIT
+from piewf_protocol.base import DEPTH_LIMIT, VALUE_LIMIT, Json
 from piewf_protocol.errors import Code, WorkflowError
 from piewf_protocol.events import FORMAT, Choices, Payload, RunCreated, Sandbox
 from piewf_protocol.methods import Launch
@@ -42,6 +43,9 @@ async def draft_launch(request: Launch, caller: Caller, lender: State | None, se
         raise WorkflowError(Code.INVALID_METADATA, f"The concurrency must be from 1 to {MAX_CONCURRENCY}.")
     if len(args) > VALUE_LIMIT:
         raise WorkflowError(Code.RPC_LIMIT_EXCEEDED, "The arguments are over 10 MB. Pass a file's path instead.")
+    if len(args) > 2 * DEPTH_LIMIT and await anyio.to_thread.run_sync(_is_too_deep, request.args):
+        message = f"The arguments are nested more than {DEPTH_LIMIT} levels deep. Flatten them."
+        raise WorkflowError(Code.RPC_LIMIT_EXCEEDED, message)
     if lender:
         _check_lender(lender, caller)
     choices = caller.choices(Choices(request.concurrency, dialect=request.dialect, on=request.on))
@@ -90,6 +94,14 @@ async def draft_launch(request: Launch, caller: Caller, lender: State | None, se
     created, spec = cleared.facts_in(created), cleared.spec(args)
     _, created, blobs = await configured(created, spec, caller.env, services.daemon_paths)
     return Draft(created, blobs, context)
+
+
+def _is_too_deep(value: Json) -> bool:
+    level = [value]
+    for _ in range(DEPTH_LIMIT):
+        holders = (each.values() if isinstance(each, dict) else each for each in level if isinstance(each, dict | list))
+        level = [member for holder in holders for member in holder if isinstance(member, dict | list)]
+    return bool(level)
 
 
 def _checked_name(name: str) -> str:
