@@ -245,10 +245,11 @@ class Operation(msgspec.Struct):
             yield child
             yield from child.descendants()
 
-    def is_called(self, name: str) -> bool:
+    @property
+    def names(self) -> list[str]:
         request = self.request
         nodes = [frame.name for frame in request.scope if frame.kind in ("node", "array")]
-        return name in (self.label, request.title, request.turn and request.turn.handle, *nodes)
+        return list(filter(None, (self.label, request.title, request.turn.handle if request.turn else None, *nodes)))
 
     def move(self, state: OperationState) -> None:
         if state != self.state and state not in OPERATION_MOVES[self.state]:

@@ -133,6 +133,7 @@ class RunResult(Message, frozen=True):
     retro_path: str | None = None
     """The narrative of its retro, as Markdown."""
     nulls: Nulls | None = None
+    warnings: list[str] = []
     advice: list[Advice] = []
     """What to type next, once the run has ended."""
 
@@ -262,6 +263,8 @@ class Responded(Message, frozen=True):
     state: RunState | Literal["checkpoint_answered", "not_pending"]
     approved: bool | None
     reason: Literal["checkpoint", "approved", "rejected", "proposal_not_pending"]
+    retry_run_id: str | None = None
+    """If the run has ended, the retry of it that is still going."""
 
 
 class Deletion(Message, frozen=True):

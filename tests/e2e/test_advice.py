@@ -1,6 +1,9 @@
 """A message says what happened and what to type next. What it advises is typed into a shell, to see that it works."""
 
-from tests.support.world import PIEWFCTL
+import json
+import shutil
+
+from tests.support.world import PIEWFCTL, refusal
 
 TWO_WORKTREES = """await Promise.all([
     withWorktree("logo", () => shell("printf 'a\\\\0b' > logo.bin; echo top > ../top.txt")),
@@ -102,3 +105,50 @@ def test_the_command_that_answers_a_checkpoint_can_be_pasted_whatever_its_name(w
 
     refused = world.failure(script, args="a\0b")
     assert refused.code == "INVALID_METADATA" and "NUL" in refused.message
+
+
+def test_whoever_comes_late_to_a_run_gets_its_warnings(world):
+    run = world.ended("await withWorktree('w', () => shell('git init -q inner; touch inner/file'))")
+    [warning] = world.wait(run).warnings
+    assert "inner" in warning and warning in world.output("why", run)
+    assert world.ctl("wait", run).stderr.count(warning) == 1
+
+
+def test_a_project_folder_that_vanishes_is_named_as_the_cause(world, gate):
+    scripts = ["await shell(args); await shell('true')", "await withWorktree('w', () => shell(args))"]
+    runs = [world.launch(f"{script}; return 'done'", args=gate.command) for script in scripts]
+    gate.reached(len(runs))
+    shutil.move(world.project, world.root / "elsewhere")
+    gate.open()
+    for run in runs:
+        message = world.wait(run).error.message
+        assert message.startswith(f"The project folder is gone ({world.project}") and "Put it back" in message
+        assert not any("Mend that" in warning for warning in world.status(run).warnings)
+
+    shutil.move(world.root / "elsewhere", world.project)
+    assert [obey(world, world.wait(run).advice[0].command) for run in runs] == ['"done"'] * 2
+
+
+def test_arguments_that_are_too_deep_are_refused_at_the_launch(world):
+    deepest = json.loads('{"a": [' * 100 + "1" + "]}" * 100)
+    assert world.value("return args", args=deepest) == deepest
+    refused = refusal(world.launch, "return 1", args=[0, deepest])
+    assert refused.code == "RPC_LIMIT_EXCEEDED" and refused.message.startswith("The arguments are nested")
+
+
+def test_a_slip_is_answered_with_what_was_probably_meant(world):
+    run = world.ended("""await parallel('review', {api: () => shell('test -e ready')});
+        await shell('test -e ready || sleep 60', {timeoutMs: 1000});
+        return checkpoint({name: 'ship', prompt: 'Ship?', context: null})""")
+    world.write("bad.js", "\nreturn (;")
+    assert world.ctl("retry", run, "--script", "bad.js", "--plan").stderr.startswith("INVALID_SYNTAX: bad.js: ")
+    for typed, meant in (("test -e redy", "test -e ready"), ("reveiw", "review")):
+        said = refusal(world.retry, run, rerun=[typed]).message
+        assert said.endswith(f"Did you mean {meant}? For their paths: piewfctl retry {run[:8]} --plan")
+
+    world.write("ready", "")
+    world.reaches(retry := world.retry(run), "awaiting_input")
+    said = world.ctl("respond", run, "--name", "ship", "--approve").stderr
+    assert f"Its retry, {retry[:8]}," in said and f"piewfctl respond {retry[:8]} --name ship --approve" in said
+
+    assert "through `tail`. (line 1)\nIts first lines" in str(world.failure("await shell('yes')"))

@@ -994,6 +994,7 @@ export interface Responded {
   state: "awaiting_input" | "budget_exhausted" | "completed" | "failed" | "interrupted" | "paused" | "pausing" | "queued" | "running" | "stopped" | "checkpoint_answered" | "not_pending";
   approved: boolean | null;
   reason: "approved" | "checkpoint" | "proposal_not_pending" | "rejected";
+  retryRunId?: string;
 }
 
 /** Cut off what a hung agent is doing, and have it go on from its last finished turn. */
@@ -1091,6 +1092,7 @@ export interface RunResult {
   dryRun?: DryRun;
   retroPath?: string;
   nulls?: Nulls;
+  warnings?: string[];
   advice?: Advice[];
 }
 

@@ -113,6 +113,6 @@ async function execute(ctx: ExtensionToolContext, call: CallTool, signal: AbortS
     return { error: text.slice(0, 4096).split(QUOTATION, 1).join() || "The tool gave no reason." };
   }
   const value = structured === undefined ? text : structured;
-  if (Buffer.byteLength(JSON.stringify(value)) > VALUE_LIMIT) return { error: "Its result is over 10 MiB." };
+  if (Buffer.byteLength(JSON.stringify(value)) > VALUE_LIMIT) return { error: "Its result is over 10 MB." };
   return { value };
 }

@@ -8,7 +8,7 @@ from typing import TextIO
 
 import msgspec
 
-from piewf_protocol.events import Event, OperationEvent
+from piewf_protocol.events import Event, OperationEvent, RunWarned
 from piewfctl.progress.narration import Narration, News, Tone
 from piewfctl.text import printable, tell
 
@@ -50,11 +50,11 @@ def narrated(stream: Iterable[bytes]) -> Iterator[str]:
 
 
 def _news(stream: Iterable[bytes], since: int, narration: Narration) -> Iterator[News]:
-    """A question from before `since` is still news if it is still open."""
+    """A question from before `since` is still news if it is still open, and a warning always is."""
     open_questions: dict[str, News] = {}
     for event in _known(stream):
         item = narration.take(event)
-        if event.seq > since:
+        if event.seq > since or isinstance(event, RunWarned):
             yield from filter(None, [item])
         elif isinstance(event, OperationEvent):
             open_questions.pop(event.path, None)

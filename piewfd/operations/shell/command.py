@@ -64,7 +64,7 @@ async def run_command(job: Job, command: str, options: ShellOptions, output: Out
         raise WorkflowError(
             Code.RPC_LIMIT_EXCEEDED,
             f"`{job.operation.request.title}` printed over 10 MB, as JSON counts it. "
-            f"Send its output to a file, or through `tail`. {_first_and_last_lines(output)}",
+            f"Send its output to a file, or through `tail`.\n{_first_and_last_lines(output)}",
         )
     if exit_code in _SIGNALLED:
         # At a logout or a reboot everything is signalled at once. Our own signal gets time to cancel this.

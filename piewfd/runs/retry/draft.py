@@ -7,7 +7,7 @@ import msgspec
 from msgspec.structs import replace
 
 from piewf_protocol import __version__
-from piewf_protocol.errors import WorkflowError
+from piewf_protocol.errors import Code, WorkflowError
 from piewf_protocol.events import FORMAT, Ancestry, Checkout, RunCreated
 from piewf_protocol.methods import Fork, Retry
 from piewf_protocol.usage import Usage
@@ -21,7 +21,7 @@ from piewfd.runs.launch.configured import configured
 from piewfd.runs.launch.context import LaunchContext, compare, launch_context
 from piewfd.runs.launch.draft import Draft
 from piewfd.runs.launch.sandbox import is_looser
-from piewfd.runs.launch.submission import Submission
+from piewfd.runs.launch.submission import Cleared, Submission
 from piewfd.runs.launch.vetting import vet
 from piewfd.runs.retry.family import Family
 from piewfd.runs.retry.inheritance import Heir, inherit
@@ -97,7 +97,7 @@ async def _revise(
         submission = Submission(
             script, path, caller.cwd, there, choices, args, created.goal, created.dry_run, is_retry=True, earlier=before
         )
-        cleared = (await vet(submission, services)).obeyed()
+        cleared = await _cleared(submission, services)
         spec, created, context = cleared.spec(spec.args), cleared.facts_in(created), cleared.context
         if before and before.configuration.retro:  # the new configuration has the say
             created = replace(created, retro=False)
@@ -110,6 +110,17 @@ async def _revise(
             )
     compare(earlier, context)
     return spec, created, context
+
+
+async def _cleared(submission: Submission, services: Services) -> Cleared:
+    """There are two scripts in play, so a line says whose it is. A graph's faults name their files already."""
+    try:
+        return (await vet(submission, services)).obeyed()
+    except WorkflowError as error:
+        fault, file = error.failure, submission.script_path
+        if file and fault.line and error.code != Code.INVALID_GRAPH:
+            raise WorkflowError.of(replace(fault, message=f"{file}: {fault.message}")) from None
+        raise
 
 
 async def _has_changed(path: str, source: str) -> bool:

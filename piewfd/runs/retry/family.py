@@ -34,7 +34,7 @@ def cuts_in(run: Record) -> list[Cut]:
 
 
 async def family_of(source: Record, supervisor: Supervisor) -> Family:
-    latest = await _latest(source, supervisor)
+    latest = await latest_of(source, supervisor)
     if (state := latest.state).state not in ENDED:
         fact = f"The run already has a retry, {state.short_id}, which is {state.state}. "
         refusal = Failure(Code.RESUME_INCOMPATIBLE.value, fact)
@@ -43,7 +43,7 @@ async def family_of(source: Record, supervisor: Supervisor) -> Family:
     return Family(source, latest)
 
 
-async def _latest(source: Record, supervisor: Supervisor) -> Record:
+async def latest_of(source: Record, supervisor: Supervisor) -> Record:
     ancestry = source.state.created.ancestry
     first = ancestry.family[0] if ancestry and ancestry.family else source.state.run_id
     retries = [entry.summary for entry in await supervisor.archive.index.needing(first) if entry.retry_of == first]

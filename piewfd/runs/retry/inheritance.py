@@ -54,7 +54,7 @@ async def inherit(heir: Heir, base: Record, archive: Archive, workers: ScriptWor
         heir.created.ancestry,
         runs=line_to(base),
         edition=(earlier.edition if earlier else 0) + is_edit,
-        forced=_named(heir.rerun, priors),
+        forced=_named(heir.rerun, priors, base.state.short_id),
         revised=revised,
         cuts=cuts,
     )
@@ -117,16 +117,23 @@ async def _rollbacks(
     return rollbacks
 
 
-def _named(wanted: list[str], earlier: dict[str, Prior]) -> list[str]:
+def _named(wanted: list[str], earlier: dict[str, Prior], run_id: str) -> list[str]:
     named: set[str] = set()
     for text in wanted:
         within = text.rstrip("/") + "/"
         found = {text} & earlier.keys() or {
-            path for path, prior in earlier.items() if path.startswith(within) or prior.operation.is_called(text)
+            path for path, prior in earlier.items() if path.startswith(within) or text in prior.operation.names
         }
         if not found:
-            near = get_close_matches(text, earlier, n=1)
-            hint = f"Did you mean {near[0]}?" if near else "`piewfctl retry RUN --plan` lists their paths."
+            near = get_close_matches(text[:200], _names(earlier), n=1)
+            hint = "".join(f"Did you mean {each}? " for each in near)
+            hint += f"For their paths: piewfctl retry {run_id} --plan"
             raise WorkflowError(Code.INVALID_METADATA, f"--rerun {text} names none of the run's operations. {hint}")
         named |= found
     return sorted(named | {path for path in earlier if lies_within(path, named)})
+
+
+def _names(earlier: dict[str, Prior]) -> set[str]:
+    """All that `--rerun` takes: paths, the scopes around them, and what operations are called."""
+    scopes = {path[:at] for path in earlier for at, character in enumerate(path) if character == "/"}
+    return {*earlier, *scopes, *(name for prior in earlier.values() for name in prior.operation.names)}

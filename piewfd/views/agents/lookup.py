@@ -14,7 +14,7 @@ def agent_named(run: State, wanted: str) -> Operation:
     found = [
         each for each in agents if (str(each.number) == number and run.run_id.startswith(run_id)) or each.path == wanted
     ]
-    if not found and (labelled := [each for each in agents if each.is_called(wanted)]):
+    if not found and (labelled := [each for each in agents if wanted in each.names]):
         found = _unfinished(labelled) or labelled[-1:]
     if not found and not wanted.isdecimal():
         begun = [each for each in agents if each.caption.casefold().startswith(wanted.casefold())]

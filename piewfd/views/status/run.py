@@ -86,6 +86,7 @@ def result(run: State, directory: Path, value: bytes | None) -> RunResult:
         usage=run.usage(),
         retro_path=_retro_path(run, directory),
         worktrees=worktrees(run),
+        warnings=list(run.warnings),
         dry_run=simulated(run),
         nulls=nulls(run),
         advice=after_the_end(run),

@@ -27,7 +27,7 @@ def test_calls_go_through_pi_and_its_hooks_and_stay_private(world, open_pi):
     done = pi.call("workflow", name="calls", scriptPath="calls.js", foreground=True)
     value = done["value"]
     assert (value["read"], value["lines"], value["exit"]) == ("A note.", "one\ntwo", 3)
-    for key, reason in (("blocked", "No writing today."), ("invalid", "path"), ("flood", "10 MiB")):
+    for key, reason in (("blocked", "No writing today."), ("invalid", "path"), ("flood", "10 MB")):
         assert value[key].startswith("TOOL_FAILED: ")
         assert reason in value[key]
     assert world.lines("hush-hush.txt") == ["A note."]

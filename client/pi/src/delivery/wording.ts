@@ -18,6 +18,7 @@ import type { Fate } from "./aborts.ts";
 const BYTES_PER_TOKEN = 4;
 const FAILURE_LIMIT = 2048;
 const NULLS_TOLD = 3;
+const WARNINGS_TOLD = 10;
 
 /** How many bytes the model's context can take and still leave room for a full reply. Unknown usage leaves none. */
 export function roomIn(ctx: ExtensionContext): number {
@@ -49,8 +50,8 @@ export function tell({ run, result, question }: News, room: number): string {
   }
   const subject = `Workflow ${run.workflowName} (${runId})`;
   if (result.state === "completed") {
-    return inlineOrDescriptor(result, room, (json) => [`${subject} completed: ${json}`, ...besides(result)].join("\n"))
-      .text;
+    const notes = [...besides(result), ...warned(result.warnings?.slice(0, WARNINGS_TOLD))];
+    return inlineOrDescriptor(result, room, (json) => [`${subject} completed: ${json}`, ...notes].join("\n")).text;
   }
   if (result.state === "stopped" || !result.error) return `${subject} was stopped.`;
   const error = describe(advised(result.error)).replace(/\s*\n\s*/g, " ");

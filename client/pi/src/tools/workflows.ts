@@ -50,7 +50,7 @@ export const WORKFLOW_TOOLS: Handlers<`workflow${string}`> = {
     const responded = await session.call("respond", { ...params, context: session.context() });
     if (responded.accepted && responded.reason !== "approved")
       return answer(responded, { gist: gists.ofAnswer(responded, params.text) });
-    const tree = await session.call("tree", { runId: params.runId, limit: 0 });
+    const tree = await session.call("tree", { runId: responded.retryRunId ?? params.runId, limit: 0 });
     if (!responded.accepted) return unanswered(responded, params.proposalId ?? params.name, tree);
     return workflowOutcome(tree.run.runId, { ...invocation, isRaised: true }, responded);
   },
@@ -104,8 +104,9 @@ async function propose(runId: string, proposalId: string, invocation: Invocation
 function unanswered(responded: Responded, name: string | undefined, { run, waitingOn = [] }: Tree): Answer {
   const open = waitingOn.filter(isAnswerable);
   const gist = `Nothing waits for an answer as ${JSON.stringify(name)}.`;
+  const subject = responded.retryRunId ? `Its retry, ${run.runId},` : "The run";
   const calls = open.map((obstacle) => responding(run.runId, obstacle));
-  const message = `${gist} ${open.length ? `These do: ${calls.join("; ")}` : `The run is ${run.state}, and asks nothing.`}`;
+  const message = `${gist} ${open.length ? `These do: ${calls.join("; ")}` : `${subject} is ${run.state}, and asks nothing.`}`;
   return answer({ ...responded, message }, { gist });
 }
 

@@ -14,11 +14,13 @@ def respond(options: Namespace) -> None:
         request = Respond(
             run_id=options.run, **subject, approved=options.approved, text=options.text, context=client.context()
         )
-        if not client.call(request).accepted:
+        if not (responded := client.call(request)).accepted:
             run = client.call(GetStatus(run_id=options.run))
-            waiting = "".join(f"\n{obstacle.message}" for obstacle in run.waiting_on)
-            asked = options.proposal or options.name
-            raise WorkflowError(Code.INVALID_STATE, f"The run is {run.state}, and does not wait on {asked!r}.{waiting}")
+            fault = f"The run is {run.state}, and does not wait on {options.proposal or options.name!r}."
+            if responded.retry_run_id:
+                run = client.call(GetStatus(run_id=responded.retry_run_id))
+                fault += f" Its retry, {run.run_id[:8]}, is {run.state}."
+            raise WorkflowError(Code.INVALID_STATE, "\n".join([fault, *(each.message for each in run.waiting_on)]))
     print({True: "Approved.", False: "Rejected.", None: "Answered."}[options.approved])
 
 

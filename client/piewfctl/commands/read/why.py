@@ -18,6 +18,8 @@ def why(options: Namespace) -> None:
         return print_json(_as_json(tree))
     run = tree.run
     print(printable(f"{run.workflow_name} ({run.run_id[:8]}): {run.state.replace('_', ' ')} after {totals(run.usage)}"))
+    for warning in tree.warnings:
+        print(printable(f"Warning: {warning}", keep="\n"))
     for reason in tree.why:
         print("", *(printable(line, keep="\n") for line in _lines(reason)), sep="\n")
     return None
@@ -38,4 +40,5 @@ def _as_json(tree: Tree) -> dict[str, object]:
         "needsPerson": any(reason.needs_person for reason in tree.why),
         "next": next((advice.command for reason in tree.why for advice in reason.advice), None),
         "reasons": [{"details": [], "advice": [], "needsPerson": False} | msgspec.to_builtins(r) for r in tree.why],
+        "warnings": tree.warnings,
     }

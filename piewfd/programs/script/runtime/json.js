@@ -51,7 +51,7 @@ export const cut = (text, bytes) => {
 export const fitting = (json, what) => {
   const limit = settings.valueLimit;
   if (json.length <= limit && cut(json, limit).length === json.length) return json;
-  throw unsendable(`${what} is over ${limit / 2 ** 20} MiB of JSON. Keep large data in a file, and pass its path.`);
+  throw unsendable(`${what} is over ${limit / 2 ** 20} MB of JSON. Keep large data in a file, and pass its path.`);
 };
 
 /** @type {(text: string, what: string) => string} */

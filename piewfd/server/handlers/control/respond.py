@@ -1,18 +1,30 @@
 """`respond`: answers a checkpoint, a question or a budget proposal."""
 
+from msgspec.structs import replace
+
 from piewf_protocol import events
 from piewf_protocol.errors import Code, WorkflowError
 from piewf_protocol.methods import Respond
 from piewf_protocol.results import Responded
+from piewf_protocol.states import ENDED
 from piewfd.operations import question
 from piewfd.runs import resume as resumption
 from piewfd.runs.archive.record import Record
+from piewfd.runs.retry.family import latest_of
 from piewfd.runs.supervisor import Supervisor
 from piewfd.server.handlers.guards import require_owner
 from piewfd.server.peer import Peer
 
 
 async def respond(request: Respond, peer: Peer, supervisor: Supervisor) -> Responded:
+    responded = await _respond(request, peer, supervisor)
+    if not responded.accepted and (run := await supervisor.open(request.run_id)).state.state in ENDED:
+        latest = (await latest_of(run, supervisor)).state
+        return replace(responded, retry_run_id=None if latest.state in ENDED else latest.run_id)
+    return responded
+
+
+async def _respond(request: Respond, peer: Peer, supervisor: Supervisor) -> Responded:
     async with supervisor.hold(request.run_id) as run:
         require_owner(run.state, request.context)
         supervisor.services.sessions.claim(run.state, peer.line)

@@ -142,7 +142,7 @@ export class Referee {
 
   async #consider(value: unknown): Promise<string | undefined> {
     if (Buffer.byteLength(JSON.stringify(value)) > VALUE_LIMIT) {
-      const message = "The agent's result is over 10 MiB. Have it write a file, and return the path.";
+      const message = "The agent's result is over 10 MB. Have it write a file, and return the path.";
       this.#exchange.halt(new Failure("RPC_LIMIT_EXCEEDED", message));
       return message;
     }
