@@ -30,6 +30,7 @@ def test_a_script_is_played_to_its_end_with_nothing_asked_run_or_written(world):
     ran = world.ctl("run", "survey.js", "--dry-run")
     assert json.loads(ran.stdout) == {"areas": 2, "notes": 2, "verdict": "approved", "why": "auto-approved"}
     assert (world.tasks, repository(world)) == ([], before)
+    assert "ship: approved" in ran.stderr and "piewfctl respond" not in ran.stderr
     assert "A real run would be refused. The model 'elsewhere/small'" in ran.stderr
     *_, total, cheap, default = (line.split() for line in ran.stderr.splitlines())
     assert " ".join(total) == "Completed, as a dry run of 3 commands, 2 questions, 3 agents"

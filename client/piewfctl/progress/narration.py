@@ -39,6 +39,7 @@ class Narration:
         self.finished = 0
         self.nulls = 0
         self._run = ""
+        self._is_dry = False
         self._questions: dict[str, events.OperationRequested] = {}
         self._delays: set[object] = set()
         self.spent = Accounting()
@@ -53,13 +54,13 @@ class Narration:
                 title += "()" * (event.kind == "function")
                 self.queued[event.path] = Task(f"{place}: {title}" if place not in ("", event.title) else title)
             case events.RunCreated():
-                self._run = event.run_id[:8]
+                self._run, self._is_dry = event.run_id[:8], event.dry_run
                 if cut := event.ancestry and event.ancestry.fork:
                     point = f"{cut.after} (event {cut.seq})" if cut.after else f"event {cut.seq}"
                     return News("plain", f"A fork of {cut.run_id[:8]}, which goes on after {point}")
             case events.OperationRequested(kind="checkpoint" | "ask"):
                 self._questions[event.path] = event
-            case events.QuestionAsked():
+            case events.QuestionAsked() if not self._is_dry:  # a dry run answers by itself
                 how = "--approve" if self._questions[event.path].kind == "checkpoint" else "--text TEXT"
                 command = f"piewfctl respond {self._run} {option('--name', event.name)} {how}"
                 return News("waiting", f"{event.name}: {event.prompt}", command, event.name)
