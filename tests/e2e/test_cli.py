@@ -39,6 +39,10 @@ def test_bad_usage_exits_2(world, arguments):
     assert world.ctl(*arguments).returncode == 2
 
 
+def test_the_bare_command_shows_the_help(world):
+    assert world.ctl().stderr == world.ctl("--help").stdout
+
+
 def test_bad_input_is_named_and_creates_no_run(world):
     script = world.write("ok.js", "return args")
     for arguments, start, cause in [

@@ -24,6 +24,9 @@ _FUNCTION_NAME = re.compile(r"[A-Za-z_$][\w$-]*", re.ASCII)  # a hyphen may be a
 
 def parse(words: list[str]) -> Namespace:
     """What follows a function's name has a grammar that only its schema knows, and is left in `words`."""
+    if not words:
+        parser, _ = build()
+        parser.exit(2, parser.format_help())
     if words[:1] == ["export"] and "--bundle" in words:
         words = ["bundle", *(word for word in words[1:] if word != "--bundle")]
     parser, commands = build(only=(name := "".join(words[:1])))
