@@ -27,6 +27,13 @@ def test_the_demo_fixes_three_bugs_and_says_that_its_model_is_scripted(world):
     assert not world.store.exists()
 
 
+def test_a_kept_demo_gives_a_command_that_works_though_piewfctl_is_not_on_path(world):
+    world.env["TMPDIR"] = str(world.root)
+    command = world.output("demo", "--keep").rpartition("To look around: ")[2]
+
+    assert "completed" in world.output("-c", command, program="bash")
+
+
 def test_the_demo_on_the_users_own_model_reports_tests_that_still_fail(world):
     done = world.ctl("demo", "--model", "scripted/other:low")
 

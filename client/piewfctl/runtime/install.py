@@ -80,7 +80,7 @@ def _conda_node(prefix: Path, env: Environment) -> dict[str, Path]:
         raise WorkflowError(
             Code.PI_UNAVAILABLE,
             f"Pi needs Node {NODE_VERSION} or newer. Install one, or let piewfctl fetch it: "
-            "`pip install 'py-rattler>=0.30'` (the `runtime` extra), then `piewfctl runtime install`.",
+            f"`{shlex.quote(sys.executable)} -m pip install 'piewfd[runtime]'`, then `piewfctl runtime install`.",
         )
     _run("fetch Node", [sys.executable, "-m", "piewfctl.runtime.conda_node", prefix], env)
     return {name: prefix / "bin" / name for name in ("node", "npm")}

@@ -2,6 +2,8 @@
 
 import importlib
 import importlib.util
+import shlex
+import sys
 from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING
 
@@ -22,7 +24,8 @@ _CLIENT_SETTINGS = ("TEMPORAL_", "HOME", "XDG_CONFIG_HOME")
 
 def require_library() -> None:
     if importlib.util.find_spec("temporalio") is None:
-        message = "Remote workers need Temporal's client. Install it: pip install 'piewfd[cluster]'"
+        pip = f"{shlex.quote(sys.executable)} -m pip"  # the one on PATH may be another Python's, as under pipx
+        message = f"Remote workers need Temporal's client. Install it: {pip} install 'piewfd[cluster]'"
         raise WorkflowError(Code.CLUSTER_UNAVAILABLE, message)
 
 

@@ -1,6 +1,8 @@
 """Budgets, ceilings and refusals, for remote work."""
 
 import json
+import sys
+from pathlib import Path
 
 from piewf_protocol.methods import Attach, Steer
 from tests.support.world import alive, bash, refusal, until
@@ -109,7 +111,9 @@ def test_without_the_extra_a_launch_and_a_worker_say_how_to_get_it(world):
     assert world.output("run", "flow.js", env=env) == '"here\\n"'
     for words in (["run", "flow.js", "--on", "q"], ["worker", "--queue", "q"]):
         done = world.ctl(*words, env=env)
-        assert (done.returncode, "pip install 'piewfd[cluster]'" in done.stderr) == (1, True)
+        assert done.returncode == 1
+        python = Path(done.stderr.partition(" -m pip install 'piewfd[cluster]'")[0].split()[-1])
+        assert python.parent == Path(sys.executable).parent
 
 
 def test_what_cannot_work_is_refused_by_name_and_a_dry_run_sends_nothing(world, cluster):

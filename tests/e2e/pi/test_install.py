@@ -85,6 +85,13 @@ def test_each_copy_of_the_other_engine_gets_a_command_that_removes_it(world):
     assert clone not in packages(world.agent_folder) + packages(world.project / ".pi")
 
 
+def test_the_runtime_says_how_to_start_its_pi_only_if_there_is_none_on_path(world, runtime):
+    world.env["XDG_DATA_HOME"] = str(runtime.parents[2])
+
+    assert world.ctl("runtime", "install").stderr == f"Pi is ready in {runtime}\n"
+    assert world.ctl("runtime", "install", env=world.env | {"PATH": "/nowhere"}).stderr.endswith(f": {runtime}/pi\n")
+
+
 def test_pi_is_found_as_for_agents_and_nothing_changes_until_all_is_well(world, runtime):
     def refusal(**variables):
         done = world.ctl("pi", "install", env=world.env | variables)

@@ -25,6 +25,8 @@ _DEMO = Path(screenplay.__file__).parent
 
 
 def demo(options: Namespace) -> int:
+    # `make demo` runs it from a virtual environment that is not on PATH.
+    piewfctl = "piewfctl" if shutil.which("piewfctl") else shlex.quote(str(Path(sys.executable).with_name("piewfctl")))
     with ExitStack() as cleanup:
         scratch = Path(tempfile.mkdtemp(prefix="piewf-demo-"))
         if not options.keep:
@@ -35,7 +37,7 @@ def demo(options: Namespace) -> int:
             tell(f"Agents run in the real Pi, on {options.model}. Its provider will charge for them.\n")
         else:
             tell("Agents run in the real Pi, but on a bundled, scripted model: its answers and prices are made up.")
-            tell("To use a real model: piewfctl demo --model provider/model:thinking\n")
+            tell(f"To use a real model: {piewfctl} demo --model provider/model:thinking\n")
             cleanup.enter_context(ScriptedModel(screenplay.direct)).configure(scratch / "pi")
             env |= {"PI_CODING_AGENT_DIR": str(scratch / "pi"), "PI_OFFLINE": "1"}
             env |= dict.fromkeys(("NO_PROXY", "no_proxy"), "127.0.0.1")
@@ -43,7 +45,7 @@ def demo(options: Namespace) -> int:
         cleanup.callback(daemon.stop, env)
         passed = _perform(scratch / "project", env, options.model or "scripted/echo:off")
     if options.keep:
-        print(f"\nTo look around: cd {shlex.quote(str(scratch))}/project; PIEWF_HOME=../store piewfctl list")
+        print(f"\nTo look around: cd {shlex.quote(str(scratch))}/project; PIEWF_HOME=../store {piewfctl} list")
     return 0 if passed else 1
 
 

@@ -1,6 +1,8 @@
 """`pi` and `runtime`: the shim in the user's Pi, and a private Pi for a machine that has none."""
 
 import os
+import shlex
+import shutil
 from argparse import Namespace
 
 from piewf_protocol.errors import Code, WorkflowError
@@ -18,7 +20,10 @@ def uninstall_from_pi(_: Namespace) -> None:
 
 
 def install_runtime(_: Namespace) -> None:
-    tell(f"Pi is ready in {install(os.environ, tell)}")
+    folder = install(os.environ, tell)
+    tell(f"Pi is ready in {folder}")
+    if not shutil.which("pi"):
+        tell(f"There is no `pi` on your PATH. To start it yourself, as for /login: {shlex.quote(str(folder / 'pi'))}")
 
 
 def runtime_path(_: Namespace) -> None:
