@@ -4,6 +4,7 @@ from typing import TypeVar
 import anyio
 
 from piewf_protocol.errors import WorkflowError
+from piewfd.system.ungrouped import ungrouped
 
 Result = TypeVar("Result")
 
@@ -16,10 +17,8 @@ async def first_of(*works: Callable[[], Awaitable[Result]]) -> Result:
         results.append(await work())
         tasks.cancel_scope.cancel()
 
-    try:
+    with ungrouped(WorkflowError):
         async with anyio.create_task_group() as tasks:
             for work in works:
                 tasks.start_soon(enter, work)
-    except* WorkflowError as errors:
-        raise errors.exceptions[0] from None
     return results[0]

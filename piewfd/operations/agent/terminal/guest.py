@@ -21,6 +21,7 @@ from piewfd.system.channel import PEER_GONE, Channel
 from piewfd.system.files import claim_folder
 from piewfd.system.linux import peer_credentials
 from piewfd.system.processes import end_carriers
+from piewfd.system.ungrouped import ungrouped
 
 _GUEST = "PIEWF_TERMINAL_FOR"
 
@@ -80,12 +81,10 @@ async def _serving(host: Host) -> AsyncIterator[None]:
         with service:
             await host.serve()
 
-    try:
+    with ungrouped(Exception):
         async with anyio.create_task_group() as tasks:
             tasks.start_soon(serve)
             try:
                 yield
             finally:
                 service.cancel()
-    except ExceptionGroup as group:  # the block's own error, which its callers catch by kind
-        raise group.exceptions[0] from None

@@ -36,6 +36,7 @@ from piewfd.runs.live.dispatcher import Dispatcher
 from piewfd.runs.replay.identity import Identities
 from piewfd.runs.replay.recording import outcome_of, remark
 from piewfd.runs.replay.replay import YIELD_EVERY
+from piewfd.system.ungrouped import ungrouped
 from piewfd.views.operation import Operation
 
 
@@ -69,14 +70,12 @@ class BodyReplay:
         """Whether the body has said all that followed from the last outcome."""
 
     async def play(self) -> Json:
-        try:
+        with ungrouped(HostLost, ProgramLost, WorkflowError):
             async with anyio.create_task_group() as tasks:
                 tasks.start_soon(self._hand_over_outcomes)
                 while (last_word := await self._hear(*await self._body.listen())) is None:
                     pass
                 tasks.cancel_scope.cancel()
-        except* (HostLost, ProgramLost, WorkflowError) as errors:
-            raise errors.exceptions[0] from None
         if self._logged and (self._has_strayed or isinstance(last_word, Returned)):
             self._job.site.warn(
                 f"The function {self._job.subject} took another course when it was replayed, and no longer asked for "

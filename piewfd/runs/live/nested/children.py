@@ -22,6 +22,7 @@ from piewfd.programs.program import Call
 from piewfd.runs.live.admission import RunAdmission
 from piewfd.runs.live.dispatcher import Dispatcher
 from piewfd.runs.replay.identity import Identities
+from piewfd.system.ungrouped import ungrouped
 from piewfd.views.operation import Operation
 
 _DEPTH_LIMIT = 32
@@ -41,14 +42,12 @@ class Children:
 
     @asynccontextmanager
     async def attending(self, conversation: Conversation, clock: Clock) -> AsyncIterator[Conversation]:
-        try:
+        with ungrouped(Exception):
             async with anyio.create_task_group() as waits:
                 if self.job.options.get("timeoutMs"):
                     waits.start_soon(self._mind, clock)
                 yield _Attended(conversation.exchange, self, waits, clock)
                 waits.cancel_scope.cancel()
-        except* Exception as errors:
-            raise errors.exceptions[0] from None
 
     def step_aside(self, child: Operation) -> None:
         self._admission.step_aside(self.job.operation)
