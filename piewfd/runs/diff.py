@@ -17,7 +17,6 @@ from piewfd.operations.worktree.git import Git
 from piewfd.runs.archive.archive import Archive
 from piewfd.runs.archive.record import Record
 from piewfd.runs.lineage.earlier_runs import EarlierRuns
-from piewfd.runs.retry.family import line_to
 from piewfd.store import blobs
 from piewfd.views.diff.ledger import accounts_of
 from piewfd.views.diff.patches import files_in, folded
@@ -65,7 +64,7 @@ async def diff_of(run: Record, node: str | None, env: Mapping[str, str], archive
             raise _too_large(span)
         if patch:
             changed.append(await anyio.to_thread.run_sync(_described, span, patch, stat))
-    lost = [run_id[:8] for run_id in line_to(run) if run_id not in earlier_runs.directories]
+    lost = [run_id[:8] for run_id in run.line if run_id not in earlier_runs.directories]
     return Diff(changed, [f"The earlier run {each} cannot be read, so its changes are left out." for each in lost])
 
 

@@ -24,6 +24,12 @@ class Record:
         self._stored: tuple[Reader, State] | None = None
         self._reading = anyio.Lock()
 
+    @property
+    def line(self) -> list[str]:
+        """The runs that this one builds on, oldest first, and then itself."""
+        ancestry = self.state.created.ancestry
+        return [*(ancestry.runs if ancestry else []), self.state.run_id]
+
     @asynccontextmanager
     async def as_stored(self) -> AsyncIterator[State]:
         """A second state, of what is on disk. It does not change during the block, so a thread may read it."""

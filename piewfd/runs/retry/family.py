@@ -3,7 +3,6 @@
 from dataclasses import dataclass
 
 from piewf_protocol.errors import Code, Failure, WorkflowError
-from piewf_protocol.events import Cut
 from piewf_protocol.states import ENDED
 from piewfd.runs.archive.record import Record
 from piewfd.runs.supervisor import Supervisor
@@ -20,17 +19,6 @@ class Family:
 def family_lock(cwd: str) -> str:
     """Held while one run comes to depend on another, and while one is deleted. Such runs share a launch folder."""
     return f"runs of {cwd}"
-
-
-def line_to(run: Record) -> list[str]:
-    """The runs that this one builds on, oldest first, and then itself."""
-    ancestry = run.state.created.ancestry
-    return [*(ancestry.runs if ancestry else []), run.state.run_id]
-
-
-def cuts_in(run: Record) -> list[Cut]:
-    ancestry = run.state.created.ancestry
-    return ancestry.cuts if ancestry else []
 
 
 async def family_of(source: Record, supervisor: Supervisor) -> Family:

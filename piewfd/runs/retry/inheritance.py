@@ -23,7 +23,6 @@ from piewfd.runs.archive.record import Record
 from piewfd.runs.lineage.earlier_runs import EarlierRuns
 from piewfd.runs.lineage.lineage import Prior
 from piewfd.runs.lineage.worktree_history import WorktreeHistory
-from piewfd.runs.retry.family import cuts_in, line_to
 from piewfd.runs.retry.rehearsal import Rehearsal, rehearse
 from piewfd.runs.scripts.source import read_source
 
@@ -44,15 +43,16 @@ class Heir:
 async def inherit(heir: Heir, base: Record, archive: Archive, workers: ScriptWorkers) -> Rehearsal:
     """The rehearsal's first event is the retry's, or the fork's."""
     assert heir.created.ancestry
-    cuts, earlier = [*cuts_in(base), *filter(None, [heir.cut])], base.state.created.ancestry
-    earlier_runs = await EarlierRuns.of(line_to(base), cuts, archive)
+    earlier = base.state.created.ancestry
+    cuts = [*(earlier.cuts if earlier else []), *filter(None, [heir.cut])]
+    earlier_runs = await EarlierRuns.of(base.line, cuts, archive)
     has_scripts = any(isinstance(event, FunctionStarted) and event.script for event in earlier_runs.history)
     priors = (await earlier_runs.lineage([heir.created])).earlier if heir.rerun or has_scripts else {}
     revised = [] if heir.cut else await _revised(priors, earlier_runs)
     is_edit = bool(heir.rerun or revised) or heir.spec != await base.program_spec()
     ancestry = replace(
         heir.created.ancestry,
-        runs=line_to(base),
+        runs=base.line,
         edition=(earlier.edition if earlier else 0) + is_edit,
         forced=_named(heir.rerun, priors, base.state.short_id),
         revised=revised,
