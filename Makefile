@@ -12,7 +12,7 @@ demo: setup
 	@$(WITH_RUNTIME) $(BIN)/piewfctl demo
 
 test: setup .ci/node_modules
-	$(BIN)/pytest -q -n auto
+	$(BIN)/pytest -q -n auto --dist worksteal
 
 bench: setup
 	@$(BIN)/python -m tests.bench

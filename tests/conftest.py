@@ -13,6 +13,11 @@ settings.load_profile("seeded")
 signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
+def pytest_xdist_auto_num_workers():
+    """Twice the cores, since a test spends about half of its time waiting for other processes and their timers."""
+    return 2 * os.cpu_count()
+
+
 @pytest.fixture(scope="session")
 def anyio_backend():
     return "asyncio"

@@ -1,11 +1,20 @@
+from contextlib import closing
+
 import pytest
 
+from tests.support.sharing import SharedWorld
 from tests.support.world import scratch_world
 
 
+@pytest.fixture(scope="session")
+def shared_world(runtime):
+    with closing(SharedWorld(runtime)) as shared:
+        yield shared
+
+
 @pytest.fixture
-def world(runtime):
-    with scratch_world(runtime) as world:
+def world(request, runtime, shared_world):
+    with scratch_world(runtime) if request.node.get_closest_marker("cold") else shared_world.lend() as world:
         yield world
 
 

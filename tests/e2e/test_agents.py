@@ -3,6 +3,8 @@
 import json
 from pathlib import Path
 
+import pytest
+
 from piewf_protocol.methods import Context, Stop
 from tests.support.world import refusal
 
@@ -139,6 +141,7 @@ def test_a_projects_extensions_and_settings_apply_only_if_it_is_trusted(world):
     ]
 
 
+@pytest.mark.cold
 def test_a_model_that_an_extension_provides_works(world):
     world.install("provider.ts")
     world.env["HOUSE_URL"] = world.model.url
@@ -161,6 +164,7 @@ def test_aliases_and_the_launchers_default_choose_the_model_and_an_edit_needs_no
     assert chosen("{}", model="scripted/other:medium") == "scripted/other:medium"
 
 
+@pytest.mark.cold
 def test_a_missing_pi_an_old_pi_and_a_pi_with_no_model_each_say_what_to_do(world):
     (world.agent_folder / "models.json").unlink()
     failure = refusal(world.launch, "await agent('hi')")
@@ -198,6 +202,7 @@ def test_a_pi_session_has_sixteen_agents_at_most_and_owns_its_runs(world):
     assert [world.wait(run).state for run in runs] == ["completed", "completed"]
 
 
+@pytest.mark.cold
 def test_a_secret_that_an_extension_quotes_is_not_logged(world):
     world.install("leaky.ts")
     world.env["MY_API_KEY"] = "a-very-secret-value"

@@ -115,6 +115,7 @@ def test_children_are_charged_to_the_budget_and_go_on_when_it_is_raised(world):
     assert Counter(world.tasks) == {"parent": 4, "one": 1, "two": 1}
 
 
+@pytest.mark.cold
 @pytest.mark.parametrize("mishap", ["daemon", "host", "stop"])
 def test_a_parent_that_goes_on_finds_its_children_and_pays_for_nothing_twice(world, mishap):
     gate = world.gate()
@@ -145,6 +146,7 @@ def test_a_parent_that_goes_on_finds_its_children_and_pays_for_nothing_twice(wor
     assert world.status(run).usage.tokens == 1100
 
 
+@pytest.mark.cold
 def test_a_child_whose_id_a_crash_kept_from_its_parent_is_not_started_twice(world):
     gate, child = world.gate(), Child("child")
     run = launch(
@@ -159,6 +161,7 @@ def test_a_child_whose_id_a_crash_kept_from_its_parent_is_not_started_twice(worl
     assert starts == [child.id, f"{child.id}:2"] and world.tasks.count("child") == 2
 
 
+@pytest.mark.cold
 @pytest.mark.parametrize("mishap", ["daemon", "host"])
 def test_a_message_that_a_parent_repeats_after_a_crash_is_read_again(world, mishap):
     gate = world.gate()

@@ -5,8 +5,12 @@ import shutil
 import stat
 from pathlib import Path
 
+import pytest
+
 from piewf_protocol.methods import Hello
 from tests.support.world import PIEWFCTL, alive
+
+pytestmark = pytest.mark.cold
 
 
 def mode(path):

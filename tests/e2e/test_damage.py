@@ -2,8 +2,12 @@
 
 import resource
 
+import pytest
+
 from piewf_protocol.methods import Delete, GetGlances, GetTimeline, List
 from tests.support.world import alive, bash, refusal, until
+
+pytestmark = pytest.mark.cold
 
 
 def log_of(world, run):

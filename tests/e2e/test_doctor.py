@@ -4,7 +4,11 @@ import json
 import signal
 from pathlib import Path
 
+import pytest
+
 from piewfctl.doctor import machine
+
+pytestmark = pytest.mark.cold
 
 
 def examine(world, *arguments, **env):

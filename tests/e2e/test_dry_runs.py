@@ -2,6 +2,8 @@
 
 import json
 
+import pytest
+
 from tests.support.graphs import command, configured, dot, node
 
 SURVEY = """
@@ -38,6 +40,7 @@ def test_a_script_is_played_to_its_end_with_nothing_asked_run_or_written(world):
     assert "dry run" in world.output("list")
 
 
+@pytest.mark.cold
 def test_it_needs_no_pi(world):
     world.env["PIEWF_PI"] = "/nowhere/pi"
     script = 'await agent("One."); return agent("Two.", { model: "acme/large:high" })'

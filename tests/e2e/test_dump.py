@@ -6,6 +6,8 @@ import re
 import shutil
 import subprocess
 
+import pytest
+
 from piewf_protocol.methods import Stop
 from tests.support.dumps import Dump, documented
 from tests.support.graphs import command, configured, dot, node, reporting
@@ -60,6 +62,7 @@ def leave_only_the_log(world, run):
     world.project.mkdir()
 
 
+@pytest.mark.cold
 def test_a_graphs_dump_has_every_stage_and_needs_only_the_log(world):
     run = world.ended(None, **configured(world, GRAPH, CONFIGURATION))
     branch = f"piewf/{run[:8]}/run"
@@ -113,6 +116,7 @@ def test_a_graphs_dump_has_every_stage_and_needs_only_the_log(world):
     assert Dump(world, run) == dump
 
 
+@pytest.mark.cold
 def test_a_scripts_dump_has_every_operation_and_fan_out_and_needs_only_the_log(world):
     run = world.ended(SCRIPT, args={"issue": 81}, auto_approve=True)
 
@@ -161,6 +165,7 @@ def test_a_dump_at_an_event_is_the_one_that_was_taken_then(world, gate):
         assert f"has no event {wrong}" in world.ctl("dump", run, "-o", "out", "--at", wrong).stderr
 
 
+@pytest.mark.cold
 def test_a_retry_tells_of_what_it_reused_without_the_runs_before_it(world):
     graph = node("write", prompt=bash("seq 2000 > notes")) + command("build", "sleep 0.1; mkdir out; seq 3000 > out/a")
     launch = configured(
@@ -196,6 +201,7 @@ def test_a_reused_function_has_the_diffs_of_the_calls_inside_it(world):
     assert dump.json("conclusion.json")["status"] == "fail"
 
 
+@pytest.mark.cold
 def test_retries_restarts_child_graphs_and_command_line_agents(world):
     reply = json.dumps({"type": "result", "result": "Done."})
     stand_in_for_claude(world, f"echo warned >&2; echo '{reply}'")
@@ -296,6 +302,7 @@ def test_a_dump_mixes_with_nothing_and_leaves_nothing_if_it_fails(world):
     assert not list((world.project / "half").iterdir())
 
 
+@pytest.mark.cold
 def test_the_keys_are_those_that_the_manual_lists(world):
     stand_in_for_claude(world, "echo Done.")
     graph = GRAPH + "\n" + node("cli", backend="cli", prompt="Go") + command("loud", "seq 30000")

@@ -18,6 +18,7 @@ def example(world, name, arguments):
     return json.loads(world.output("run", EXAMPLES / name, "--input", json.dumps(arguments)))
 
 
+@pytest.mark.cold
 def test_the_demo_fixes_three_bugs_and_says_that_its_model_is_scripted(world):
     done = world.ctl("demo")
 

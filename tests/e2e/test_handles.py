@@ -59,6 +59,7 @@ def test_turns_share_a_conversation_and_each_has_its_own_schema_and_bill(world):
     assert transcript.read_text().count("@usage 1000 50") == 1
 
 
+@pytest.mark.cold
 def test_a_handle_goes_on_through_crashes_with_the_model_that_it_began_with(world):
     world.settings({"modelAliases": {"pen": "scripted/other"}})
     gate = world.gate()

@@ -4,9 +4,13 @@ import json
 import shutil
 import time
 
+import pytest
+
 from piewf_protocol.methods import GetGlances, GetTimeline, List
 from tests.support.legacy import fingerprint, leave_run
 from tests.support.world import PIEWFCTL, refusal
+
+pytestmark = pytest.mark.cold
 
 
 def listed(world, *flags):

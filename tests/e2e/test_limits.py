@@ -6,8 +6,12 @@ import resource
 import socket
 from contextlib import ExitStack
 
+import pytest
+
 from piewf_protocol.methods import Hello
 from tests.support.world import until
+
+pytestmark = pytest.mark.cold
 
 MB = 2**20
 CONNECTIONS = 4096

@@ -4,8 +4,12 @@ import json
 import shutil
 from pathlib import Path
 
+import pytest
+
 from piewf_protocol.methods import Delete
 from tests.support.world import refusal
+
+pytestmark = pytest.mark.cold
 
 HOSTILE = ["../../x", "-rf", "--output=x", "a\0b"]
 LONG = "n" * 10_000

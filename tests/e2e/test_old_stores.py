@@ -11,6 +11,8 @@ from piewf_protocol.methods import List
 from tests.support.dumps import Dump
 from tests.support.world import REPOSITORY
 
+pytestmark = pytest.mark.cold
+
 STORES = sorted(path.parent for path in (REPOSITORY / "tests" / "stores").glob("*/expected.json"))
 
 

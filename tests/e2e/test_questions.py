@@ -3,6 +3,8 @@
 import json
 import re
 
+import pytest
+
 from piewf_protocol import locations
 from tests.support.world import Terminal, refusal, until
 
@@ -112,6 +114,7 @@ def test_in_a_pipe_wait_says_how_to_answer_an_open_question(world):
     assert waiter.stderr.readline() == f"waiting ship: Ship it? (piewfctl respond {run[:8]} --name ship --approve)\n"
 
 
+@pytest.mark.cold
 def test_a_run_that_dozes_at_a_question_wakes_with_all_that_it_knew(world):
     run = world.launch("""
         const seen = [(await shell("echo once | tee -a log")).stdout];

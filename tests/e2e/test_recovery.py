@@ -28,6 +28,7 @@ RACES = """
     return { order, pairs };"""
 
 
+@pytest.mark.cold
 @pytest.mark.parametrize("how", ["crash", "stop_daemon"])
 def test_a_command_that_is_cut_off_runs_again_and_the_script_never_sees_it_killed(world, gate, how):
     run = world.launch(f"""
@@ -58,6 +59,7 @@ def test_a_command_that_is_signalled_just_before_the_daemon_is_not_logged_as_fin
     assert world.result(run) == 0
 
 
+@pytest.mark.cold
 @pytest.mark.parametrize("victim", ["daemon", "host"])
 def test_an_agent_killed_in_its_second_tool_call_does_not_repeat_its_first(world, gate, victim):
     task = "\n".join(["Work.", bash("echo first >> calls"), bash(gate.command), '@result {"result": "done"}'])
@@ -74,6 +76,7 @@ def test_an_agent_killed_in_its_second_tool_call_does_not_repeat_its_first(world
     assert (usage.agent_launches, usage.tokens) == (1, 330)
 
 
+@pytest.mark.cold
 def test_a_frozen_host_is_killed_before_its_agent_goes_on(world):
     run = world.launch("return agent('Slow.\\n@hold reply')")
     world.asked(1)
@@ -88,6 +91,7 @@ def test_a_frozen_host_is_killed_before_its_agent_goes_on(world):
     assert world.result(run) == "echo:Slow."
 
 
+@pytest.mark.cold
 @pytest.mark.parametrize("call", ['agent(`@tool write {"path": "x", "content": "x"}`)', "shell('echo x >> x')"])
 def test_a_result_is_not_paid_for_again_if_the_crash_comes_while_it_is_committed(world, gate, call):
     world.write(".gitattributes", "x filter=slow\n")
@@ -106,6 +110,7 @@ def test_a_result_is_not_paid_for_again_if_the_crash_comes_while_it_is_committed
     assert len(world.model.requests) == requests
 
 
+@pytest.mark.cold
 def test_a_killed_script_worker_costs_its_runs_nothing(world, gate):
     run = world.launch(f"log('once'); await shell('echo 1 >> steps'); await shell(`{gate.command}`); return 'whole'")
     gate.reached()
@@ -144,6 +149,7 @@ def test_queued_agents_keep_their_order_and_a_waiting_client_rides_out_the_crash
     assert world.tasks == ["a", "a", "b", "c"]
 
 
+@pytest.mark.cold
 def test_a_server_that_a_finished_command_started_survives_a_recovery(world, gate):
     world.launch(f"await shell('sleep 600 >/dev/null 2>&1 & echo $! > server'); await shell(`{gate.command}`)")
     gate.reached()
@@ -154,6 +160,7 @@ def test_a_server_that_a_finished_command_started_survives_a_recovery(world, gat
     assert alive(int(world.lines("server")[0]))
 
 
+@pytest.mark.cold
 def test_after_a_reboot_a_run_waits_for_a_resume_and_takes_that_clients_environment(world, gate):
     world.env["KEY"] = "old"
     run = world.launch(f"await shell('echo $KEY >> keys'); await shell(`{gate.command}; echo $KEY >> keys`)")
@@ -181,6 +188,7 @@ def test_a_stop_that_a_crash_interrupts_is_finished_by_the_next_daemon(world, ga
     assert len(gate.arrivals) == 1 and not alive(stubborn)
 
 
+@pytest.mark.cold
 @pytest.mark.parametrize("seed", range(3))
 def test_races_pair_the_same_way_through_kills_and_a_retry_and_no_finished_agent_is_asked_again(world, seed):
     dice, asked_when_finished = random.Random(seed), {}
@@ -208,6 +216,7 @@ def test_races_pair_the_same_way_through_kills_and_a_retry_and_no_finished_agent
     assert len(world.model.requests) == requests
 
 
+@pytest.mark.cold
 @pytest.mark.parametrize("signal_for_git", [signal.SIGTERM, signal.SIGKILL])
 def test_a_worktree_that_a_crash_left_half_made_is_made_again(world, gate, signal_for_git):
     world.write(".gitattributes", "README.md filter=slow\n")

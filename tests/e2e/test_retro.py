@@ -4,6 +4,8 @@ import json
 import shutil
 from pathlib import Path
 
+import pytest
+
 from piewf_protocol.methods import Draw, Stop
 from tests.support.dumps import Dump
 from tests.support.graphs import command, configured
@@ -102,6 +104,7 @@ def test_a_retro_is_recovered_without_the_program_and_is_paid_for_once(world):
     assert Dump(world, run).json("retro.json")["smoothness"] == "bumpy"
 
 
+@pytest.mark.cold
 def test_neither_a_stop_nor_a_reboot_during_the_retro_costs_the_result(world):
     stopped, rebooted = (world.launch(f"return {n}", retro=True, description="@hold retro") for n in (1, 2))
     until(lambda: len(retros(world)) == 2)
@@ -115,6 +118,7 @@ def test_neither_a_stop_nor_a_reboot_during_the_retro_costs_the_result(world):
     assert Dump(world, stopped).json("retro/status.json")["failure_reason"] == "It was cut short."
 
 
+@pytest.mark.cold
 def test_a_retro_that_cannot_be_had_leaves_the_run_as_it_was(world):
     script = 'return (await shell("echo 1")).stdout'
     runs = {
@@ -132,6 +136,7 @@ def test_a_retro_that_cannot_be_had_leaves_the_run_as_it_was(world):
         assert (dump.json("retro.json")["stats"]["stages_completed"], dump.json("retro.json")["intent"]) == (1, None)
 
 
+@pytest.mark.cold
 def test_a_dry_run_simulates_its_retro(world):
     script = world.write("work.js", 'return await agent("work")')
     world.env["PATH"] = "/usr/bin:/bin"

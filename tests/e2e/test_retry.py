@@ -4,6 +4,8 @@ import json
 import re
 import shlex
 
+import pytest
+
 from piewf_protocol.methods import Context, List, Retry, Stop
 from tests.support.world import bash, refusal
 
@@ -170,6 +172,7 @@ def test_an_agent_keeps_its_model_through_a_retry_unless_it_is_forced(world):
     assert "aliases have changed" in world.status(child).warnings[0]
 
 
+@pytest.mark.cold
 def test_a_retry_takes_the_callers_environment_and_survives_a_crash(world, gate):
     run = world.ended(
         f"""

@@ -2,6 +2,8 @@
 
 import json
 
+import pytest
+
 from piewf_protocol.methods import Delete, Stop
 from tests.support.world import bash, until
 
@@ -180,6 +182,7 @@ def test_a_reader_that_happened_to_commit_a_writers_files_has_no_share_in_them(w
     assert (tasks, len(gate.arrivals), on_branch(world, child)) == (["Read again."], 1, ["written"])
 
 
+@pytest.mark.cold
 def test_a_rollback_that_a_crash_cuts_off_is_finished_and_keeps_its_backup(world, gate):
     world.write(".gitattributes", "README.md filter=slow\n")
     world.commit("Let checking out be slow")

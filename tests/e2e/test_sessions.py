@@ -3,6 +3,8 @@
 import json
 from pathlib import Path
 
+import pytest
+
 from piewf_protocol import locations
 from piewf_protocol.methods import (
     Acknowledge,
@@ -26,6 +28,7 @@ from tests.support.attendee import Attendee, session_context
 from tests.support.world import refusal
 
 
+@pytest.mark.cold
 def test_news_is_kept_through_restarts_until_it_is_acknowledged(world):
     run = world.ended("return 42", context=session_context(world))
     ended_at = world.call(List())[0].updated_at
@@ -257,6 +260,7 @@ def test_agents_get_no_tool_that_the_launching_pi_has_barred(world):
         assert refusal(world.launch, f"agent('x', {{ tools: ['{barred}'] }})", context=context).code == "UNKNOWN_TOOL"
 
 
+@pytest.mark.cold
 def test_subagents_are_limited_steered_and_retried_as_new_conversations(world):
     world.settings({"concurrency": 1})
     context = session_context(world)

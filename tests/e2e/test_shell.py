@@ -1,9 +1,12 @@
 """`shell()`, and the limits of a script."""
 
+import pytest
+
 from piewf_protocol.methods import Stop
 from tests.support.world import alive
 
 
+@pytest.mark.cold
 def test_a_shell_only_workflow_needs_no_pi_and_no_credentials(world):
     world.env["PATH"] = "/usr/bin:/bin"
     (world.agent_folder / "models.json").unlink()
@@ -32,6 +35,7 @@ def test_a_timeout_ends_even_the_processes_that_left_the_group(world):
     assert not alive(int(world.lines("escaped")[0]))
 
 
+@pytest.mark.cold
 def test_endless_output_is_cut_off_and_its_ends_are_kept(world):
     run = world.launch("await shell('echo first; yes | head -c 5G')")
 

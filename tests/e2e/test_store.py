@@ -3,7 +3,11 @@
 import hashlib
 import json
 
+import pytest
+
 from piewf_protocol.methods import List
+
+pytestmark = pytest.mark.cold
 
 
 def test_a_run_directory_holds_the_exact_script_its_snapshot_and_its_result(world):

@@ -25,6 +25,8 @@ from piewfctl import daemon
 from piewfctl.systemd import units
 from tests.support.world import PATIENCE_SECONDS, PIEWFCTL, REPOSITORY, refusal, until
 
+pytestmark = pytest.mark.cold
+
 PIEWFD = PIEWFCTL.with_name("piewfd")
 UNITS = ("piewfd.socket", "piewfd.service")
 

@@ -1,5 +1,7 @@
 """A run as a tree, and the texts that its nodes lead to."""
 
+import pytest
+
 from piewf_protocol.methods import GetArtifact, GetTree
 from tests.support.attendee import Attendee, session_context
 from tests.support.world import bash, refusal, until
@@ -84,6 +86,7 @@ def test_an_agents_texts_can_be_read_also_from_a_retry_that_reused_it(world):
     assert refusal(world.call, GetArtifact(run_id=first, kind="result")).code == "INVALID_STATE"
 
 
+@pytest.mark.cold
 def test_watching_a_large_run_reads_only_what_its_log_has_gained(world):
     script = """
         await Promise.all(Array.from({ length: 210 }, () => shell("true")));

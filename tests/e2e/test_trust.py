@@ -35,6 +35,7 @@ def halfway(world, gate):
     return run
 
 
+@pytest.mark.cold
 @pytest.mark.parametrize("victim", ["daemon", "host", "nothing"])
 def test_a_run_that_needed_no_trust_goes_on_without_what_arrives_later(world, gate, victim):
     run = halfway(world, gate)

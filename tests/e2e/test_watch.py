@@ -2,6 +2,8 @@
 
 import re
 
+import pytest
+
 from piewf_protocol import locations, lock
 from tests.support.providers import refusing, waits_on
 from tests.support.tmux import Shell
@@ -16,6 +18,7 @@ REVIEW = """
 COLOUR = re.compile(rb"\x1b\[(\d+;)*(3\d|9\d)[;m]")
 
 
+@pytest.mark.cold
 def test_a_run_taller_than_the_screen_stays_legible_through_a_resize_and_a_restart(world, gate):
     run = world.launch(REVIEW, name="review", args=gate.command, concurrency=2)
     with Shell(world, columns=100, rows=20) as screen:
@@ -42,6 +45,7 @@ def test_a_run_taller_than_the_screen_stays_legible_through_a_resize_and_a_resta
         )
 
 
+@pytest.mark.cold
 def test_all_runs_are_shown_with_those_that_need_a_person_first(world, gate):
     asking = world.launch("await checkpoint({name: 'ship', prompt: 'Ship it?', context: null})", name="asking")
     busy = world.launch("await shell(args, {label: 'build'})", name="busy", args=gate.command)
@@ -98,6 +102,7 @@ def test_a_small_screen_shows_whole_commands_and_keeps_its_heading_when_left(wor
         assert screen.shows("exit 0").startswith("3 need you")
 
 
+@pytest.mark.cold
 def test_tab_completes_commands_flags_files_and_run_ids_with_no_daemon(world):
     run = world.ended("return 1")
     world.stop_daemon()

@@ -7,8 +7,12 @@ import venv
 import zipfile
 from pathlib import Path
 
+import pytest
+
 from tests.support.pi import print_mode, tool
 from tests.support.world import REPOSITORY
+
+pytestmark = pytest.mark.cold
 
 
 def build(world, target, source):

@@ -4,6 +4,7 @@ import json
 import re
 import shutil
 
+import pytest
 from msgspec.structs import replace
 
 from piewf_protocol.results import Obstacle
@@ -77,6 +78,7 @@ def test_a_failure_leads_to_the_evidence_and_to_a_retry_that_can_work(world):
     assert "Do the thing" in obey(world, reason["advice"][1]["command"])
 
 
+@pytest.mark.cold
 def test_it_names_the_limit_that_agents_are_queued_behind(world):
     world.daemon_settings('max_agents = 17\n[models."scripted/echo"]\nmax_agents = 2')
     run = world.launch(FAN_OUT, args=3, concurrency=1)
@@ -95,6 +97,7 @@ def test_it_names_the_limit_that_agents_are_queued_behind(world):
     assert why(world, run)["next"] == f"piewfctl retry {run[:8]}"
 
 
+@pytest.mark.cold
 def test_the_days_cap_needs_a_person_as_a_reboot_does(world):
     world.daemon_settings("daily_cost_usd = 0.00001")
     run = world.launch("await agent('one'); return agent('two')")

@@ -27,6 +27,7 @@ from piewfctl.demo.model import ScriptedModel
 PIEWFCTL = Path(sys.executable).with_name("piewfctl")
 REPOSITORY = Path(__file__).parents[2]
 PATIENCE_SECONDS = 60
+NEEDS_COLD = "This test needs a daemon of its own: mark it `cold`."
 
 
 def until(condition):
@@ -107,9 +108,13 @@ class World:
             "PI_OFFLINE": "1",
         }
         self.client = Client(self.env)
+        self.is_shared = False
         self._spawned = []
         (root / "run").mkdir(mode=0o700)
-        model.configure(self.agent_folder)
+        self.furnish()
+
+    def furnish(self):
+        self.model.configure(self.agent_folder)
         self.write("README.md", "A project.\n")
         self.git("init", "--initial-branch=main")
         self.commit("Begin")
@@ -132,6 +137,7 @@ class World:
         return self.write(self.agent_folder / "pi-extensible-workflows" / "settings.json", content)
 
     def daemon_settings(self, text):
+        assert not self.is_shared, NEEDS_COLD
         self.store.mkdir(mode=0o700, exist_ok=True)
         return self.write(self.store / "daemon.toml", text)
 
@@ -271,6 +277,7 @@ class World:
         return self._children(lambda command: "piewfd.programs" in command)
 
     def _children(self, wanted):
+        assert not self.is_shared, NEEDS_COLD
         found = []
         for child in self.daemon.children():
             with suppress(psutil.Error):
@@ -285,11 +292,14 @@ class World:
     def stop_daemon(self):
         daemon.stop(self.env)
 
-    def close(self):
-        for process in self._spawned:
-            process.kill()
+    def end_clients(self):
+        while self._spawned:
+            (process := self._spawned.pop()).kill()
             process.wait()
         self.client.close()
+
+    def close(self):
+        self.end_clients()
         self.stop_daemon()
         for process in self.processes():  # what a test left running on purpose
             with suppress(psutil.Error):
@@ -316,6 +326,6 @@ def scratch_world(runtime):
                 yield world
             finally:
                 world.close()
-            assert not world.faults
+            assert not world.faults, world.faults
     finally:
         shutil.rmtree(root, ignore_errors=True)

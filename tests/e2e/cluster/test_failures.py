@@ -5,11 +5,15 @@ import shutil
 import signal
 import time
 
+import pytest
+
 from piewf_protocol import locations
 from piewf_protocol.methods import Restart, Stop
 from tests.support.cluster import scratch_cluster
 from tests.support.temporal import Server
 from tests.support.world import alive, bash, until
+
+pytestmark = pytest.mark.cold
 
 
 def agent_that_runs(*commands):

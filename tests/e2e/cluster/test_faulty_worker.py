@@ -7,6 +7,7 @@ from datetime import timedelta
 
 import anyio
 import msgspec
+import pytest
 from temporalio import activity
 from temporalio.client import Client
 from temporalio.worker import Worker
@@ -15,6 +16,8 @@ from piewfd.operations.remote.refs import TripRefs
 from piewfd.operations.remote.wire import ACTIVITY, Order, Ticket
 from piewfd.operations.worktree.git import Git
 from tests.support.world import until
+
+pytestmark = pytest.mark.cold
 
 EQUIPMENT = {"tools": [], "extensions": [], "skills": [], "contextFiles": []}
 

@@ -4,11 +4,14 @@ import json
 from pathlib import Path
 
 import anyio
+import pytest
 
 from piewf_protocol.methods import Delete
 from piewfd.operations.remote.refs import TripRefs
 from piewfd.operations.worktree.git import Git
 from tests.support.world import bash, refusal
+
+pytestmark = pytest.mark.cold
 
 
 def shown(world, run, path, worktree="remote"):

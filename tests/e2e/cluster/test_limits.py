@@ -4,8 +4,12 @@ import json
 import sys
 from pathlib import Path
 
+import pytest
+
 from piewf_protocol.methods import Attach, Steer
 from tests.support.world import alive, bash, refusal, until
+
+pytestmark = pytest.mark.cold
 
 
 def test_a_budget_stops_a_remote_agent_and_its_session_goes_on_with_another_worker(world, cluster):

@@ -3,9 +3,13 @@
 import json
 import signal
 
+import pytest
+
 from tests.support.cluster import Worker
 from tests.support.tls import TlsProxy
 from tests.support.world import alive, bash, until
+
+pytestmark = pytest.mark.cold
 
 
 def test_a_worker_and_a_daemon_reach_temporal_with_client_certificates(world, cluster, gate):

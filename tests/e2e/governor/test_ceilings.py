@@ -8,6 +8,8 @@ from piewf_protocol.methods import GetProviders
 from tests.support.providers import fan_out, in_turn, refusing
 from tests.support.world import until
 
+pytestmark = pytest.mark.cold
+
 
 def test_three_runs_share_the_machines_ceiling_and_none_starves(world):
     world.daemon_settings("max_agents = 5")

@@ -11,6 +11,8 @@ import pytest
 from tests.support.providers import add_provider, states
 from tests.support.world import until
 
+pytestmark = pytest.mark.cold
+
 HOUR = 3600
 TOKEN = "a.{}.c".format(base64.b64encode(b'{"https://api.openai.com/auth":{"chatgpt_account_id":"x"}}').decode())
 

@@ -8,6 +8,8 @@ from tests.support.graphs import configured, node
 from tests.support.providers import add_provider, refusing, waits_on
 from tests.support.world import bash, refusal
 
+pytestmark = pytest.mark.cold
+
 QUOTA = refusing(429, "You exceeded your current quota.")
 
 

@@ -4,10 +4,14 @@ import json
 import socket
 import time
 
+import pytest
+
 from piewf_protocol.methods import Pause, Stop
 from tests.support.children import Child
 from tests.support.providers import add_provider, fan_out, in_turn, refusing, states, waits_on
 from tests.support.world import bash, until
+
+pytestmark = pytest.mark.cold
 
 QUOTA = "You exceeded your current quota."
 

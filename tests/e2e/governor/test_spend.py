@@ -3,10 +3,14 @@
 import json
 import time
 
+import pytest
+
 from piewf_protocol.methods import Delete, GetUsage
 from piewfctl.demo.model import Response
 from tests.support.providers import add_provider, waits_on
 from tests.support.world import bash
+
+pytestmark = pytest.mark.cold
 
 DOLLAR = "@usage 1000000 0"
 

@@ -7,6 +7,8 @@ import signal
 from contextlib import closing
 from pathlib import Path
 
+import pytest
+
 from piewf_protocol import locations
 from piewf_protocol.methods import Detach, List, Stop
 from tests.support.pi import EXTENSIONS, follow_ups, held_up, install_shim, print_mode, saved, text, tool
@@ -230,6 +232,7 @@ def test_reload_new_fork_and_resume_in_mid_run_are_harmless(world, open_pi):
     assert len(early.arrivals) == len(late.arrivals) == 1
 
 
+@pytest.mark.cold
 def test_a_foreground_call_shows_progress_and_rides_out_a_killed_daemon(world, gate, pi):
     result = pi.begin(
         "workflow", name="long", script=f"await agent('Paid'); {behind(gate, 'through')}", foreground=True

@@ -5,8 +5,12 @@ import shlex
 import shutil
 import sys
 
+import pytest
+
 from piewf_protocol import locations
 from tests.support.pi import SHIM
+
+pytestmark = pytest.mark.cold
 
 
 def packages(folder):

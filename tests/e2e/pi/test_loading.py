@@ -2,9 +2,13 @@
 
 import json
 
+import pytest
+
 from tests.support.extensions import function, register, registering, request_of, tools_of
 from tests.support.pi import print_mode, tool
 from tests.support.world import REPOSITORY, until
+
+pytestmark = pytest.mark.cold
 
 
 def test_after_an_install_every_kind_of_extension_loads_in_pi_and_registers_with_the_daemon(world):

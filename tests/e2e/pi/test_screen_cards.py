@@ -3,6 +3,8 @@
 import json
 import re
 
+import pytest
+
 from piewf_protocol.methods import List
 from tests.support.pi import tool
 from tests.support.tmux import PiScreen
@@ -58,6 +60,7 @@ def test_a_failure_is_told_once(world):
         assert text.count("(line 1)") == 2  # a subagent has no script
 
 
+@pytest.mark.cold
 def test_the_widget_shows_the_last_logs_and_stands_still_without_a_daemon(world, gate):
     with PiScreen(world) as screen:
         screen.launch("chatty", f"log('first'); log('second'); log('third'); await shell({gate.command!r})")

@@ -10,6 +10,7 @@ from contextlib import suppress
 
 import msgspec
 import psutil
+import pytest
 
 from piewf_protocol import locations
 from piewf_protocol.errors import INTERNAL_FAULT
@@ -25,6 +26,7 @@ TOOLS |= {f"subagents_{name}" for name in ("run", "inspect", "steer", "stop", "r
 READERS = {"workflow_status", "workflow_catalog", "subagents_inspect"}
 
 
+@pytest.mark.cold
 def test_print_mode_starts_the_daemon_on_first_use_and_exits_while_a_run_goes_on(world, gate):
     install_shim(world)
     assert print_mode(world, "@say Nothing to do.") == "Nothing to do."
@@ -44,6 +46,7 @@ def test_print_mode_starts_the_daemon_on_first_use_and_exits_while_a_run_goes_on
     assert world.wait(started["runId"]).state == "completed"
 
 
+@pytest.mark.cold
 def test_without_a_daemon_pi_starts_and_a_call_says_what_to_do(world, open_pi):
     record = world.agent_folder / "piewf" / "install.json"
     record.unlink()
@@ -242,6 +245,7 @@ def test_an_abort_does_not_wait_for_a_daemon_that_hangs(world, gate, pi):
     until(lambda: world.status(run.run_id).state in ("pausing", "paused"))
 
 
+@pytest.mark.cold
 def test_the_shim_revives_a_killed_daemon_for_its_runs_but_leaves_an_idle_one_stopped(world, gate, pi):
     run = pi.launch(f"await shell({gate.command!r}); return 'late'")
     gate.reached()
@@ -275,6 +279,7 @@ def opened_by_a_reader(pipe):
     return None
 
 
+@pytest.mark.cold
 def test_the_shim_connects_anew_if_attending_fails_after_the_welcome(world, open_pi):
     """The real daemon cannot be made to fail at that point, so a socket stands in for it."""
     address = str(world.root / "stand-in.sock")

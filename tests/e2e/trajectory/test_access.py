@@ -10,6 +10,8 @@ from http.client import HTTPConnection
 from pathlib import Path
 from urllib.parse import urlsplit
 
+import pytest
+
 from piewf_protocol import locations
 from tests.support.browser import address
 from tests.support.world import until
@@ -38,6 +40,7 @@ def test_the_daemon_starts_without_loading_a_web_server():
     assert b"starlette" not in started.stderr
 
 
+@pytest.mark.cold
 def test_it_is_off_until_asked_for_and_answers_only_its_own_page(world):
     run = world.launch('await checkpoint({ name: "go", prompt: "Go?", context: {} })')
     world.reaches(run, "awaiting_input")
@@ -74,6 +77,7 @@ def test_it_is_off_until_asked_for_and_answers_only_its_own_page(world):
         assert run.encode() not in response.read()
 
     secrets = token["Authorization"].split()[1].encode(), b"of-the-page"
+    until(lambda: not (locations.runtime_folder(world.env) / "env" / run).exists())  # it goes when the run ends
     files = [file for file in world.root.rglob("*") if file.is_file()]
     [kept] = [file for file in files if any(secret in file.read_bytes() for secret in secrets)]
     assert (kept.parent, stat.S_IMODE(kept.stat().st_mode)) == (locations.runtime_folder(world.env), 0o600)
@@ -84,6 +88,7 @@ def test_it_is_off_until_asked_for_and_answers_only_its_own_page(world):
     assert post(port, "/rpc", approve, **token)[0] == 401
 
 
+@pytest.mark.cold
 def test_the_port_is_the_settings_and_one_that_was_lost_voids_the_token(world):
     with socket.create_server(("127.0.0.1", 0)) as occupant:
         port = occupant.getsockname()[1]
@@ -104,6 +109,7 @@ def test_the_port_is_the_settings_and_one_that_was_lost_voids_the_token(world):
     assert post(port, "/rpc", {"method": "trajectory.runs"}, **token)[0] == 401
 
 
+@pytest.mark.cold
 def test_the_usual_port_gives_way_to_a_free_one(world):
     with ExitStack() as occupant:
         with suppress(OSError):  # or something else has it already

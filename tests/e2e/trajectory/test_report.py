@@ -4,6 +4,7 @@ import base64
 import json
 import re
 
+import pytest
 from msgspec.structs import replace
 
 
@@ -31,6 +32,7 @@ def test_a_retry_has_the_transcripts_of_what_it_reused(world):
     assert [re.findall(r"Task\s+(\w+)", each) for each in transcripts] == [["draft", "polish"]] * 2 + [["review"]]
 
 
+@pytest.mark.cold
 def test_a_conversation_is_read_once_however_many_turns_it_has(world):
     script = """
         const writer = agent.create({ name: "writer" });

@@ -1,0 +1,68 @@
+"""One world for many tests in turn, since starting a daemon and a Pi costs more than most tests do.
+
+Each test finds it as a new one would be, but for the warm processes. One that cannot be put back so is thrown away.
+"""
+
+import shutil
+from contextlib import ExitStack, contextmanager
+
+from piewf_protocol.errors import WorkflowError
+from piewf_protocol.methods import Delete, GetProviders, List, Stop
+from piewf_protocol.states import ENDED
+from tests.support.world import scratch_world
+
+
+class SharedWorld:
+    def __init__(self, runtime):
+        self._runtime, self._life, self._world = runtime, ExitStack(), None
+
+    @contextmanager
+    def lend(self):
+        if self._world is None:
+            self._world = self._life.enter_context(scratch_world(self._runtime))
+            self._world.is_shared = True
+        world, is_as_new = self._world, False
+        env, habits = dict(world.env), (world.model.direct, world.model.refuse)
+        try:
+            yield world
+            world.end_clients()
+            if world.env == env and _forget_runs(world) and _is_calm(world):
+                world.model.direct, world.model.refuse = habits
+                world.model.reset()
+                _refurnish(world)
+                is_as_new = True
+        finally:
+            if not is_as_new:
+                self.close()
+
+    def close(self):
+        self._world = None
+        self._life.close()
+
+
+def _forget_runs(world):
+    """Newest first, so that a retry goes before the run that it needs."""
+    try:
+        for run in world.call(List()):
+            if run.state not in ENDED:
+                world.call(Stop(run_id=run.run_id, context=world.context()))
+            world.call(Delete(run_id=run.run_id, force=True, context=world.context()))
+    except WorkflowError:
+        return False
+    return not world.call(List())
+
+
+def _is_calm(world):
+    machine, daemon = world.call(GetProviders()), world.daemon
+    is_troubled = any(each.state not in ("ok", "unknown") or each.window for each in machine.providers)
+    strays = set(world.processes()) - {daemon, *daemon.children()}
+    serves_the_page = any(each.status == "LISTEN" for each in daemon.net_connections("inet"))
+    return not (is_troubled or machine.agents or machine.commands or strays or serves_the_page or world.faults)
+
+
+def _refurnish(world):
+    """The project's folder itself stays, as a new one would need a new host."""
+    kept = {world.project, world.store, world.root / "run"}
+    for path in {*world.root.iterdir(), *world.project.iterdir(), *world.store.glob("projects")} - kept:
+        shutil.rmtree(path) if path.is_dir() and not path.is_symlink() else path.unlink()
+    world.furnish()
