@@ -127,7 +127,7 @@ def test_a_failure_after_a_nonzero_exit_offers_the_exact_rerun(world):
         lint: async () => { await shell("false"); await shell("true"); },
     }); return "green";"""
     failed = world.ctl("run", world.write("flow.js", script))
-    [offer] = re.findall(r"piewfctl (retry .*)", failed.stderr)
+    [offer] = re.findall(r"To ask again: piewfctl (retry .*)", failed.stderr)
     world.write("ok", "")
 
     assert offer.count("--rerun") == 1
