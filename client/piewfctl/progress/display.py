@@ -22,6 +22,8 @@ _WORDS: dict[Tone, str] = {
     "reused": "reused",
     "waiting": "waiting",
 }
+# Made before any run starts, since msgspec can swallow a Ctrl-C that comes while it studies the types.
+_decode = msgspec.json.Decoder(Event).decode
 
 
 def show(stream: Iterable[bytes], since: int, ask: Callable[[str], None] | None) -> None:
@@ -65,10 +67,9 @@ def _news(stream: Iterable[bytes], since: int, narration: Narration) -> Iterator
 
 
 def _known(stream: Iterable[bytes]) -> Iterator[Event]:
-    decode = msgspec.json.Decoder(Event).decode
     for line in stream:
         with suppress(msgspec.ValidationError):  # an event of a newer daemon's
-            yield decode(line)
+            yield _decode(line)
 
 
 def _plain(news: News) -> str:
