@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from pathlib import PurePath
 
 from piewf_protocol.commands import option, word
-from piewf_protocol.errors import Failure
+from piewf_protocol.errors import Code, Failure
 from piewf_protocol.events import Worktree
 from piewf_protocol.results import Advice
 from piewf_protocol.scope import GRAPH_WORKTREE
@@ -30,13 +30,10 @@ def mending(run: State) -> Advice:
     return advice("To go on with a mended script", "retry", run, option("--script", run.created.source_path or "FILE"))
 
 
-def edit_left_out(run: State, cwd: str, fork_at: int | str | None) -> str:
-    """For a retry or a fork that is given no script, though the run's file has changed. `cwd` is its caller's."""
-    path = PurePath(run.created.source_path or "")
-    file = str(path.relative_to(cwd) if path.is_relative_to(cwd) else path)
-    method, *at = ["retry"] if fork_at is None else ["fork", option("--at", str(fork_at))]
-    step = advice("To use the file as it is now", method, run, *at, option("--script", file))
-    return f"{file} has changed since the run, and this {method} keeps the old script. {step.purpose}: {step.command}"
+def edit_left_out(file: str, method: str) -> str:
+    """For a retry or a fork that is given no script. Not a whole command, which would drop the caller's other flags."""
+    kept = f"{PurePath(file).name} has changed since the run, and this {method} keeps the old script."
+    return f"{kept} To use the file as it is now, add: {option('--script', file)}"
 
 
 def reading(run: State, operation: Operation) -> Iterator[Advice]:
@@ -66,6 +63,8 @@ def _after_failure(run: State, error: Failure) -> Iterator[Advice]:
         yield Advice("To go on", error.next_step.command)
     elif needs_edit(run):
         yield Advice("A plain retry would fail in the same way. Edit the script, and then", mending(run).command)
+        if error.code == Code.SCRIPT_ERROR and any(each.request.kind in ("agent", "shell") for each in run.settled):
+            yield advice("If an answer was at fault instead, give `--rerun` its path from", "retry", run, "--plan")
     else:
         yield advice("To go on without repeating what is done", "retry", run)
     for operation in gates or filter(None, [culprit(run)]):

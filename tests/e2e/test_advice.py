@@ -47,12 +47,13 @@ def test_a_retry_says_that_the_file_has_changed_and_how_to_use_it(world):
     run = run_id(world.ctl("run", "f.js"))
     assert "has changed" not in world.output("retry", run, "--plan")
 
-    world.write("f.js", "await shell('true'); return 'mended'")
+    file = world.write("f.js", "await shell('true'); return 'mended'")
     for told in (world.output("retry", run, "--plan"), world.ctl("retry", run).stderr):
         assert "f.js has changed since the run" in told
-        assert commands(told, "as it is now") == [f"piewfctl retry {run} --script f.js"]
-    assert obey(world, *commands(world.ctl("fork", run, "--at", "true").stderr, "as it is now")) == '"mended"'
-    assert obey(world, *commands(told, "as it is now")) == '"mended"'
+        assert commands(told, "as it is now") == [f"--script {file}"]
+    for typed in (f"fork {run} --at true", f"retry {run}"):
+        [addition] = commands(world.ctl(*typed.split()).stderr, "as it is now")
+        assert obey(world, f"piewfctl {typed} {addition}") == '"mended"'
 
 
 def test_a_plain_retry_is_advised_only_where_it_can_help(world):
@@ -73,6 +74,13 @@ def test_a_plain_retry_is_advised_only_where_it_can_help(world):
     for script in (f"await {slow}", f"await {slow}.catch(() => {{ throw new Error('mine') }})"):
         run = world.ended(script)
         assert world.wait(run).advice[0].command == f"piewfctl retry {run[:8]}"
+
+
+def test_a_script_that_trips_over_an_answer_is_led_to_asking_again(world):
+    run = world.ended("return JSON.parse(await agent('@result {\"result\": \"prose\"}', {label: 'count'}))")
+    mend, ask_again = world.wait(run).advice
+    assert "--script" in mend.command and "--rerun" in ask_again.purpose
+    assert "count" in obey(world, ask_again.command)
 
 
 def test_a_failed_gate_leads_to_its_output_its_files_and_the_script(world):

@@ -71,6 +71,7 @@ def test_a_failure_leads_to_the_evidence_and_to_a_retry_that_can_work(world):
     world.write("fixed", "")
     assert obey(world, retry) == '"fine"'
     assert comes_to(world, run, "retried")["message"].endswith("is completed.")
+    assert [each["kind"] for each in why(world, run)["reasons"]] == ["retried", "failed"]
 
     refused = world.ended("await agent('@fail 400 9\\nDo the thing', {label: 'doer'})")
     [reason] = why(world, refused)["reasons"]

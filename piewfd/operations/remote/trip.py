@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Literal, TypeVar
 
 import anyio
 
+from piewf_protocol.commands import option
 from piewf_protocol.errors import Code, WorkflowError
 from piewf_protocol.events import (
     Hindrance,
@@ -159,7 +160,7 @@ class Trip:
                     self._hindered(
                         "no_worker",
                         f"No worker is free on the queue {queue}. The work waits; to start one: "
-                        f"piewfctl worker --address {address} --queue {queue}",
+                        f"piewfctl worker {option('--address', address)} {option('--queue', queue)}",
                     )
                 elif seen.beat.waits_for:
                     self._hindered("worker_waits", f"The worker {seen.worker} waits: {seen.beat.waits_for}")

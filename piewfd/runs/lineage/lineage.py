@@ -12,10 +12,10 @@ A retry reuses a failure only if a graph has already *outlived* it, by trying th
 
 import heapq
 import operator
-import shlex
 from dataclasses import dataclass, field
 
 from piewf_protocol import events
+from piewf_protocol.commands import option
 from piewf_protocol.events import Cause, Event, OperationRequested
 from piewf_protocol.scope import Scope, is_fixture, lies_within
 from piewf_protocol.usage import Usage
@@ -150,7 +150,7 @@ class Lineage:
             return None
         return (
             f"The result of `{request.title}` is reused, but an operation before it had failed and has now run anew, "
-            f"so it may be out of date. To run it again, retry with --rerun {shlex.quote(path)}"
+            f"so it may be out of date. To run it again, retry with {option('--rerun', path)}"
         )
 
     def to_continue(self, request: OperationRequested) -> Prior | None:

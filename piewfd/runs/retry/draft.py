@@ -88,7 +88,7 @@ async def _revise(
         # What completed need not be possible any more, so its calls are not judged again.
         context = await launch_context(there, choices, services, has_agents=created.has_agents, is_dry=created.dry_run)
         if created.source_path and await _has_changed(created.source_path, spec.source):
-            context.warn(edit_left_out(source.state, caller.cwd, request.at if isinstance(request, Fork) else None))
+            context.warn(edit_left_out(created.source_path, request.method))
     else:
         args, script, path = msgspec.json.decode(spec.args), request.script, request.script_path
         before = spec.blueprint

@@ -36,7 +36,7 @@ class Surroundings:
 
 def reasons(run: State, waiting_on: list[Obstacle], around: Surroundings, now: int) -> list[Reason]:
     if run.state in ENDED:
-        return [_ending(run), *(_retried(each) for each in around.retries)]
+        return [*map(_retried, around.retries), _ending(run)]
     found = [_obstacle(run, each) for each in waiting_on]
     if run.state not in AT_REST:
         found += [*_stalls(run, now), *_work(run), *_queues(run, around)]

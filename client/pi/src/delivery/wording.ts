@@ -60,7 +60,7 @@ export function tell({ run, result, question }: News, room: number): string {
   return [
     `${subject} failed${result.failedAt ? ` at ${result.failedAt.slice(0, 512)}` : ""}. ${brief}`,
     result.diagnostics?.retry.needsEdit
-      ? `A plain retry would fail in the same way. Add a corrected script or scriptPath to: ${retryCall(runId)}`
+      ? `A plain retry would fail in the same way. Add a corrected script or scriptPath (or rerun, if an answer was at fault) to: ${retryCall(runId)}`
       : `To go on without repeating what is done: ${retryCall(runId)}`,
     `Its files are in ${run.runDirectory}`,
   ].join(" | ");
