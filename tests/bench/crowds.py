@@ -26,6 +26,7 @@ def report(runtime):
         runs = [world.launch(BUSY) for _ in range(RUNS)]
         world.asked(RUNS)
         busy = latencies(world, runs)
+        assert {world.status(run).state for run in runs} == {"running"}
     worst = quantiles(busy, n=100)[-1]
     figures = [f"median {median(each):.1f} ms, p99 {quantiles(each, n=100)[-1]:.1f} ms" for each in (busy, quiet)]
     show([(f"status, {RUNS} runs at work", *figures, *at_most(worst, 20, "ms"))])

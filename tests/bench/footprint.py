@@ -9,6 +9,7 @@ from tests.support.world import scratch_world, until
 WAITING, SETTLING_SECONDS, IDLE_SECONDS = 1000, 3, 20
 IN_FLIGHT = 16
 RUNS, SAMPLES = 5000, 5
+LEVEL = 1.05
 
 CHECKPOINT = "await shell('true'); return checkpoint({ name: 'go', prompt: 'Go on?', context: null })"
 HELD = "return Promise.all(Array.from({ length: args }, (_, n) => agent(`Task ${n}\\n@hold all`)))"
@@ -42,18 +43,28 @@ def in_flight(runtime):
 
 
 def endurance(runtime):
-    rows = [("After runs", "Daemon", "In all", "Descriptors", "Processes", "Threads")]
+    samples = {}
     with scratch_world(runtime) as world:
         for number in range(1, RUNS + 1):
             world.value(MIXED, args=number)
             if number % (RUNS // SAMPLES) == 0:
-                family, daemon = ours(world), world.daemon.memory_full_info().pss / 1e6
-                counts = sum(each.num_fds() for each in family), len(family), world.daemon.num_threads()
-                rows.append((f"{number:,}", f"{daemon:.0f} MB", f"{megabytes(world):.0f} MB", *map(str, counts)))
-    return rows
+                family = ours(world)
+                samples[number] = {
+                    "Daemon, MB": world.daemon.memory_full_info().pss / 1e6,
+                    "In all, MB": megabytes(world),
+                    "Descriptors": sum(each.num_fds() for each in family),
+                    "Processes": len(family),
+                }
+    return samples
 
 
 def report(runtime):
     show([*waiting(runtime), in_flight(runtime)])
     print()
-    print_table(endurance(runtime))
+    samples = endurance(runtime)
+    _, warm, *_, last = samples.values()
+    rows = [
+        (name, *(f"{each[name]:.0f}" for each in samples.values()), *at_most(last[name] / warm[name], LEVEL))
+        for name in last
+    ]
+    print_table([("After runs", *(f"{number:,}" for number in samples), "Last/second", "Target", ""), *rows])

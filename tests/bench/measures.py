@@ -28,7 +28,8 @@ def megabytes(world):
 
 
 def cpu_seconds(world):
-    return sum(sum(process.cpu_times()[:2]) for process in ours(world))
+    """With that of the children that have ended."""
+    return sum(sum(process.cpu_times()[:4]) for process in ours(world))
 
 
 def at_most(figure, limit, unit="x"):

@@ -8,11 +8,11 @@ from pathlib import Path
 from statistics import median
 
 from tests.bench.measures import at_least, at_most, seconds_of, show
-from tests.support.world import scratch_world
+from tests.support.world import scratch_world, until
 
 PEERS = Path(__file__).with_name("peers")
 ENVIRONMENT = Path(sys.prefix, "peers")
-STEPS, ROUNDS = 2000, 3
+STEPS, ROUNDS, RECOVERIES = 2000, 3, 5
 
 SEQUENCE = "for (let n = 0; n < args; n += 1) await agent(`Step ${n}`); return args"
 WIDE = """
@@ -21,8 +21,7 @@ WIDE = """
 """
 STOPPING = """
     for (let n = 0; n < args; n += 1) await shell(`true ${n}`);
-    await checkpoint({ name: "go", prompt: "Go on?", context: null });
-    return args;
+    for (let n = 0; ; n += 1) await checkpoint({ name: `go ${n}`, prompt: "Go on?", context: null });
 """
 
 
@@ -43,39 +42,45 @@ def dry(world, script, steps):
 
 
 def recovery(runtime, steps):
-    """From the start of a new daemon until the run has its value; and the same for a run of no steps."""
-
-    def after(count):
-        with scratch_world(runtime) as world:
-            run = world.launch(STOPPING, args=count)
-            for line in world.client.events(run, follow=True):
-                if b'"question.asked"' in line:
-                    break
+    """From the start of a new daemon until a run of so many finished steps has asked its next question."""
+    with scratch_world(runtime) as world:
+        run = world.launch(STOPPING, args=steps)
+        for line in world.client.events(run, follow=True):
+            if b'"question.asked"' in line:
+                break
+        times = []
+        for number in range(RECOVERIES):
             world.crash()
-            return seconds_of(lambda: (world.respond(run, name="go", approved=True), world.result(run)))
+            times.append(seconds_of(go_on, world, run, number))
+        return median(times)
 
-    return after(steps), median(after(0) for _ in range(ROUNDS))
+
+def go_on(world, run, number):
+    world.respond(run, name=f"go {number}", approved=True)
+    until(lambda: [each for each in world.status(run).waiting_on if each.name == f"go {number + 1}"])
 
 
-def report(runtime):
-    install_peers()
-    rows = []
+def rates(runtime):
     with scratch_world(runtime) as world:
         dry(world, SEQUENCE, 10)
         for name, script, work, target in ("in sequence", SEQUENCE, "sequence", 2), ("16 wide", WIDE, "wide", 5):
             rounds = [(dry(world, script, STEPS), peer("langgraph", work, STEPS)) for _ in range(ROUNDS)]
             own, theirs = (STEPS / median(each) for each in zip(*rounds, strict=True))
             baseline = f"LangGraph {theirs:,.0f}/s, DBOS {STEPS / peer('dbos', work, STEPS):,.0f}/s"
-            rows.append((f"Steps {name}", f"{own:,.0f}/s", baseline, *at_least(own / theirs, target)))
-    (small, idle), (large, _), theirs = (
-        recovery(runtime, 5000),
-        recovery(runtime, 50_000),
-        peer("langgraph", "replay", 5000),
-    )
-    small, large = small - idle, large - idle
-    rows.append(
-        ("Recovering 5,000 steps", f"{small:.2f} s", f"LangGraph {theirs:.2f} s", *at_most(small / theirs, 0.1))
-    )
-    rows.append(("Recovering 50,000", f"{large:.2f} s", "5,000 of ours", *at_most(large / small, 12)))
+            yield f"Steps {name}", f"{own:,.0f}/s", baseline, *at_least(own / theirs, target)
+
+
+def report(runtime):
+    install_peers()
+    rows = list(rates(runtime))
+    empty, *whole = (recovery(runtime, steps) for steps in (0, 5000, 50_000))
+    small, large = (each - empty for each in whole)
+    assert small > 0, "The machine is too busy to measure on."
+    theirs = median(peer("langgraph", "replay", 5000) for _ in range(ROUNDS))
+    rows += [
+        ("Recovering 5,000 steps", f"{small:.2f} s", f"LangGraph {theirs:.2f} s", *at_most(small / theirs, 0.1)),
+        ("Recovering 50,000", f"{large:.2f} s", "5,000 of ours", *at_most(large / small, 12)),
+    ]
     show(rows)
-    print(f"Recoveries leave out the {idle:.2f} s that one of no steps takes, as LangGraph's leaves out its start-up.")
+    print(f"Recoveries leave out the {empty:.2f} s that one of no steps takes, as LangGraph's leaves out its start-up.")
+    print(f"With it they take {whole[0]:.2f} s and {whole[1]:.2f} s.")

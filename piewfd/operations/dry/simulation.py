@@ -73,6 +73,7 @@ async def _agent(job: Job, outfitter: Outfitter) -> Json:
     model, thinking = await _model(job, options, outfitter)
     equipment = journal.pack(_NO_EQUIPMENT)
     journal.append(AgentPrepared(path=job.path, model=model, thinking=thinking, equipment=equipment))
+    await journal.durable()  # where a real agent does, so that a dry run costs the engine what a real one would
     if options.schema is not None:
         return await anyio.to_thread.run_sync(sample, options.schema)
     nodes = [frame.name for frame in job.operation.request.scope if frame.kind == "node"]
