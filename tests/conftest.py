@@ -15,7 +15,7 @@ signal.signal(signal.SIGINT, signal.default_int_handler)
 
 def pytest_xdist_auto_num_workers():
     """Twice the cores, since a test spends about half of its time waiting for other processes and their timers."""
-    return 2 * os.cpu_count()
+    return min(2 * len(os.sched_getaffinity(0)), 8)
 
 
 @pytest.fixture(scope="session")

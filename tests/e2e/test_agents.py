@@ -116,6 +116,7 @@ def test_skills_and_context_files_can_be_selected(world):
     assert "baking" in narrowed and "brewing" not in narrowed and "House rules." not in narrowed
 
 
+@pytest.mark.cold
 def test_an_extension_that_a_selector_turns_off_never_runs(world):
     world.install("stamp.ts")
     world.settings({"extensions": ["!../extensions/stamp.ts"]})
@@ -125,6 +126,7 @@ def test_an_extension_that_a_selector_turns_off_never_runs(world):
     assert "stamp" in offered(world, "{extensions: ['**/stamp.ts']}")
 
 
+@pytest.mark.cold
 def test_a_projects_extensions_and_settings_apply_only_if_it_is_trusted(world):
     world.install("stamp.ts", world.project / ".pi")
     world.project_settings({"tools": ["!bash"]})

@@ -135,6 +135,7 @@ def test_the_navigator_takes_an_agent_over_in_a_new_pane(world, gate):
         screen.shows("Open a copy in Pi")
 
 
+@pytest.mark.cold
 def test_the_herdr_package_is_never_loaded(world):
     package = world.agent_folder / "extensions" / "herdr"
     world.write(package / "package.json", {"name": "@piewf/herdr"})

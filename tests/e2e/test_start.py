@@ -3,6 +3,8 @@
 import json
 import re
 
+import pytest
+
 from piewf_protocol.methods import List
 from tests.support.world import PIEWFCTL, REPOSITORY
 
@@ -23,6 +25,7 @@ def without_ids(text):
     return re.sub(r"\b[0-9a-f]{8}\b", "ID", text)
 
 
+@pytest.mark.cold
 def test_a_reader_breaks_retries_and_merges_a_run_and_pays_for_one_agent(world, runtime):
     world.model.direct = lambda _: f"@tool edit {json.dumps({'path': 'leap.py', 'edits': [FIX]})}"
     world.write(world.root / "home" / ".gitconfig", "[user]\nname = Test\nemail = test@localhost\n")

@@ -53,6 +53,7 @@ def test_a_run_that_needed_no_trust_goes_on_without_what_arrives_later(world, ga
     assert "--no-approve" in world.call(Attach(run_id=run, agent="1", context=world.context())).copy.pi.command
 
 
+@pytest.mark.cold
 def test_a_run_that_relied_on_trust_that_has_gone_is_interrupted_until_it_is_approved(world, gate):
     mark = check_out_code(world)
     decide(world, True)
@@ -70,6 +71,7 @@ def test_a_run_that_relied_on_trust_that_has_gone_is_interrupted_until_it_is_app
     assert (world.wait(run).state, mark.exists(), world.tasks.count("one")) == ("completed", True, 1)
 
 
+@pytest.mark.cold
 def test_a_recovered_run_gains_no_trust(world, gate):
     mark = check_out_code(world)
     run = halfway(world, gate)
@@ -80,6 +82,7 @@ def test_a_recovered_run_gains_no_trust(world, gate):
     assert (world.wait(run).state, mark.exists()) == ("completed", False)
 
 
+@pytest.mark.cold
 def test_a_copy_of_an_agent_has_its_projects_files_only_while_that_is_trusted(world):
     check_out_code(world)
     decide(world, True)
@@ -94,6 +97,7 @@ def test_a_copy_of_an_agent_has_its_projects_files_only_while_that_is_trusted(wo
     assert has_trust_and_extension() == (False, False)
 
 
+@pytest.mark.cold
 @pytest.mark.parametrize("refuse", [trust_never, lambda world: decide(world, False)], ids=["never", "saved"])
 def test_our_own_files_count_unless_the_person_has_refused_trust(world, refuse):
     install_shim(world)
