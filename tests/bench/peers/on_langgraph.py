@@ -8,7 +8,7 @@ from typing import Annotated, TypedDict
 from langgraph.checkpoint.sqlite import SqliteSaver
 from langgraph.func import entrypoint, task
 from langgraph.graph import END, START, StateGraph
-from langgraph.types import Command, interrupt
+from langgraph.types import Command, Send, interrupt
 
 WIDTH = 16
 CONFIG = {"configurable": {"thread_id": "bench"}, "recursion_limit": 10**6}
@@ -31,13 +31,12 @@ def sequence(steps, saver):
 
 
 def wide(steps, saver):
-    step = task(lambda: 1, name="step")
-
-    @entrypoint(checkpointer=saver)
-    def workflow(_):
-        return sum(each.result() for _ in range(steps // WIDTH) for each in [step() for _ in range(WIDTH)])
-
-    return timed(workflow.invoke, 1)
+    """Even with its join, this is faster than 16 `task` futures at a time."""
+    graph = StateGraph(Count).add_node("step", lambda _: {"done": 1}).add_node("join", lambda _: {})
+    graph.add_edge(START, "join").add_edge("step", "join")
+    graph.add_conditional_edges("join", lambda state: [Send("step", {})] * WIDTH if state["done"] < steps else END)
+    state, seconds = timed(graph.compile(checkpointer=saver).invoke, {"done": 0})
+    return state["done"], seconds
 
 
 def replay(steps, saver):
