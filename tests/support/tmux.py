@@ -3,14 +3,13 @@
 import re
 import shlex
 import subprocess
-import time
 
 import msgspec
 
 from piewf_protocol import __version__
 from piewf_protocol.methods import Hello
 from tests.support.pi import install_shim, prompt
-from tests.support.world import PATIENCE_SECONDS, PIEWFCTL
+from tests.support.world import PIEWFCTL, until
 
 _POINTER = re.compile(r"(?:^|│) → (.*)", re.MULTILINE)
 
@@ -56,10 +55,10 @@ class Screen:
 
     def until(self, condition):
         """Gives the screen that met it."""
-        deadline = time.monotonic() + PATIENCE_SECONDS
-        while not condition(text := self.text):
-            assert time.monotonic() < deadline, f"waited in vain, before this screen:\n{text}"
-            time.sleep(0.02)
+        [text] = until(
+            lambda: condition(shown := self.text) and [shown],
+            complaint=lambda: f"waited in vain, before this screen:\n{self.text}",
+        )
         return text
 
     def shows(self, *wanted, without=()):
