@@ -14,8 +14,8 @@ signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 def pytest_xdist_auto_num_workers():
-    """More than the cores, since a test spends much of its time waiting for other processes and their timers."""
-    return min(2 * len(os.sched_getaffinity(0)) + 1, 9)
+    """Twice the cores, since a test spends about half of its time waiting for other processes and their timers."""
+    return min(2 * len(os.sched_getaffinity(0)), 8)
 
 
 @pytest.fixture(scope="session")

@@ -57,7 +57,7 @@ def recovery(runtime, steps):
 
 def go_on(world, run, number):
     world.respond(run, name=f"go {number}", approved=True)
-    until(lambda: f"go {number + 1}" in [each.name for each in world.status(run).waiting_on], longest_pause=0.01)
+    until(lambda: [each for each in world.status(run).waiting_on if each.name == f"go {number + 1}"])
 
 
 def rates(runtime):

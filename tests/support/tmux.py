@@ -3,13 +3,14 @@
 import re
 import shlex
 import subprocess
+import time
 
 import msgspec
 
 from piewf_protocol import __version__
 from piewf_protocol.methods import Hello
 from tests.support.pi import install_shim, prompt
-from tests.support.world import PIEWFCTL, until
+from tests.support.world import PATIENCE_SECONDS, PIEWFCTL
 
 _POINTER = re.compile(r"(?:^|│) → (.*)", re.MULTILINE)
 
@@ -55,10 +56,10 @@ class Screen:
 
     def until(self, condition):
         """Gives the screen that met it."""
-        [text] = until(
-            lambda: condition(shown := self.text) and [shown],
-            complaint=lambda: f"waited in vain, before this screen:\n{self.text}",
-        )
+        deadline = time.monotonic() + PATIENCE_SECONDS
+        while not condition(text := self.text):
+            assert time.monotonic() < deadline, f"waited in vain, before this screen:\n{text}"
+            time.sleep(0.02)
         return text
 
     def shows(self, *wanted, without=()):

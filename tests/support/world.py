@@ -30,13 +30,11 @@ PATIENCE_SECONDS = 60
 NEEDS_COLD = "This test needs a daemon of its own: mark it `cold`."
 
 
-def until(condition, complaint=lambda: "waited in vain", longest_pause=0.15):
-    """Asks less and less often, since asking takes the CPU from whatever is waited for."""
-    began = time.monotonic()
+def until(condition):
+    deadline = time.monotonic() + PATIENCE_SECONDS
     while not (found := condition()):
-        waited = time.monotonic() - began
-        assert waited < PATIENCE_SECONDS, complaint()
-        time.sleep(min(0.01 + waited / 4, longest_pause))
+        assert time.monotonic() < deadline, "waited in vain"
+        time.sleep(0.01)
     return found
 
 
@@ -82,7 +80,7 @@ class Gate:
 
     def __init__(self, folder, name):
         self._arrivals, self._opened = folder / f"{name}.arrivals", folder / f"{name}.open"
-        self.command = f"echo $$ >> {self._arrivals}; until [ -e {self._opened} ]; do sleep 0.1; done"
+        self.command = f"echo $$ >> {self._arrivals}; until [ -e {self._opened} ]; do sleep 0.02; done"
 
     @property
     def arrivals(self):
