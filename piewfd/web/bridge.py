@@ -1,7 +1,9 @@
 """HTTP to JSON-RPC. To the daemon the page is one more client, which may call only some methods."""
 
 from collections.abc import Awaitable, Callable
+from functools import partial
 
+import anyio
 import msgspec
 from anyio.abc import ByteStream
 from starlette.applications import Starlette
@@ -16,6 +18,7 @@ from piewf_protocol.base import Json
 from piewf_protocol.errors import Code, Failure
 from piewf_protocol.framing import Oversized, frame
 from piewfd.system.channel import PEER_GONE, Channel
+from piewfd.system.race import first_of
 from piewfd.web.access import Grant, GrantFile
 from piewfd.web.document import Document
 
@@ -58,7 +61,7 @@ class _Call(msgspec.Struct, rename="camel"):
     """These two are for a subagent's retry, which belongs where its caller is."""
 
 
-def application(page: Document, grant: Grant, grant_file: GrantFile, dial: Dial) -> ASGIApp:
+def application(page: Document, grant: Grant, grant_file: GrantFile, dial: Dial, closing: anyio.Event) -> ASGIApp:
     async def show(_: Request) -> Response:
         policy = {"Content-Security-Policy": f"{page.policy}; frame-ancestors 'none'"}
         return Response(page.html, headers=_HEADERS | policy, media_type="text/html")
@@ -72,7 +75,12 @@ def application(page: Document, grant: Grant, grant_file: GrantFile, dial: Dial)
     async def call(request: Request) -> Response:
         if not grant.admits(_bearer(request)):
             return _refusal(401, "This browser has no valid token. `piewfctl ui` gives an address that lets it in.")
-        return await _forward(request, grant, dial)
+        return await first_of(partial(_forward, request, grant, dial), give_up)
+
+    async def give_up() -> Response:
+        """A daemon that is shutting down may never answer, and uvicorn would wait for it and then log a fault."""
+        await closing.wait()
+        return _refusal(503, "The page is being turned off.", Code.DAEMON_UNAVAILABLE)
 
     routes = [Route("/", show), Route("/token", trade, methods=["POST"]), Route("/rpc", call, methods=["POST"])]
     return _guarded(Starlette(routes=routes), grant.port)

@@ -15,8 +15,9 @@ from piewfd.web.document import document
 class WebServer(uvicorn.Server):
     def __init__(self, grant: Grant, grant_file: GrantFile, dial: Dial) -> None:
         """Blocks."""
+        self._closing = anyio.Event()
         config = uvicorn.Config(
-            application(document(), grant, grant_file, dial),
+            application(document(), grant, grant_file, dial, self._closing),
             interface="asgi3",
             ws="none",
             lifespan="off",
@@ -45,4 +46,5 @@ class WebServer(uvicorn.Server):
             try:
                 await anyio.sleep_forever()
             finally:
+                self._closing.set()
                 self.should_exit = True

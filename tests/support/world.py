@@ -326,6 +326,6 @@ def scratch_world(runtime):
                 yield world
             finally:
                 world.close()
-            assert not world.faults, world.faults
+            assert not world.faults, locations.daemon_log(world.env).read_text()
     finally:
         shutil.rmtree(root, ignore_errors=True)
