@@ -18,7 +18,7 @@ from piewfd.operations.agent.host.environment import shared_by_shells
 from piewfd.operations.agent.host.exchange import HostLost
 from piewfd.operations.agent.host.host import ABORT_SECONDS, Host
 from piewfd.operations.agent.host.pi import find_pi
-from piewfd.operations.agent.host.process import host_mark, started
+from piewfd.operations.agent.host.process import KilledAtStart, host_mark, started
 from piewfd.system.files import claim_folder
 from piewfd.system.processes import sweep
 
@@ -27,6 +27,8 @@ IDLE_HOSTS = 3
 
 OWNER = "PIEWF_HOST_FOR"
 """A lease with this variable shares a host only with those of the same owner. That host ends with the last of them."""
+
+_STARTS = 4
 
 
 class _Need(NamedTuple):
@@ -135,14 +137,19 @@ class HostPool:
             async with anyio.create_task_group() as watch:
                 watch.start_soon(retire_on_cancellation)
                 with pooled.life:
-                    await self._run(need, pooled)
+                    for _ in range(_STARTS):
+                        if not isinstance(refusal := await self._run(need, pooled), KilledAtStart):
+                            break
+                    pooled.failure = refusal.failure if refusal else None
                 watch.cancel_scope.cancel()
         finally:
             pooled.settled.set()
             if self._pooled.get(need) is pooled:
                 del self._pooled[need]
 
-    async def _run(self, need: _Need, pooled: _PooledHost) -> None:
+    async def _run(self, need: _Need, pooled: _PooledHost) -> WorkflowError | None:
+        """Gives the reason, if no host could be had."""
+        refusal = None
         try:
             await anyio.to_thread.run_sync(claim_folder, self._folder)  # a logout removes it
             async with started(need.pi, dict(need.env), need.cwd, self._folder) as (process, channel):
@@ -150,10 +157,10 @@ class HostPool:
                 pooled.settled.set()
                 await pooled.host.serve()
         except* WorkflowError as refusals:
+            assert isinstance(refusals.exceptions[0], WorkflowError)
             refusal = refusals.exceptions[0]
-            assert isinstance(refusal, WorkflowError)
-            pooled.failure = refusal.failure
         except* (OSError, ValueError) as errors:  # no place for its socket, or an environment that no process can have
-            pooled.failure = Failure(
+            refusal = WorkflowError(
                 Code.PI_UNAVAILABLE, f"Could not start {need.pi} as an agent host: {errors.exceptions[0]}"
             )
+        return refusal

@@ -16,6 +16,7 @@ import anyio
 import msgspec
 from anyio.abc import Process, SocketListener
 
+from piewf_protocol.errors import WorkflowError
 from piewf_protocol.host import Greeting
 from piewf_protocol.locations import NODE_MODULES, Environment
 from piewfd.operations.agent.host.pi import command_for, diagnose, require_versions
@@ -45,6 +46,10 @@ def with_our_modules(env: Environment) -> dict[str, str]:
     return {**env, "NODE_PATH": os.pathsep.join(filter(None, [str(NODE_MODULES), env.get("NODE_PATH")]))}
 
 
+class KilledAtStart(WorkflowError):
+    """That says nothing of the Pi itself, so another may well start."""
+
+
 class PiProcess:
     def __init__(self, process: Process, env: Environment) -> None:
         self._process = process
@@ -72,6 +77,11 @@ class PiProcess:
 
     async def wait(self) -> None:
         await self._process.wait()
+
+    async def ends_by_a_kill(self) -> bool:
+        with anyio.move_on_after(GRACE_SECONDS):
+            await self._process.wait()
+        return self._process.returncode in (-signal.SIGKILL, -signal.SIGTERM)
 
     async def cause_of_exit(self) -> str:
         """How a process that has hung up ended. It is dead when this returns."""
@@ -114,7 +124,9 @@ async def started(pi: Path, env: Environment, cwd: str, folder: Path) -> AsyncIt
             process.kill()
             raise await diagnose(pi, env, cwd, process.with_last_words(f"was not ready in {START_SECONDS:g} seconds"))
         if met is None:
-            raise await diagnose(pi, env, cwd, await process.cause_of_exit())
+            was_killed = await process.ends_by_a_kill()
+            refusal = await diagnose(pi, env, cwd, await process.cause_of_exit())
+            raise KilledAtStart.of(refusal.failure) if was_killed else refusal
         channel, greeting = met
         require_versions(pi, greeting.pi, greeting.node)
         address.unlink(missing_ok=True)  # now, because a daemon that is killed tidies nothing

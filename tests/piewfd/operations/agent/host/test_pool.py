@@ -299,6 +299,17 @@ async def test_a_pi_that_cannot_start_is_explained(bare_lab, pi, node, words):
     assert words in await refusal(bare_lab, PATH=str(bare_lab.home))
 
 
+async def test_a_pi_that_is_killed_as_it_starts_is_started_again_but_not_for_ever(bare_lab, runtime):
+    doom = bare_lab.home / "doom"
+    script = f'[ "$1" = --mode ] && rm {doom} && kill -9 $$; exec {runtime}/pi "$@"'
+    doom.touch()
+    async with bare_lab.lease(PIEWF_PI=str(program(bare_lab.home / "unlucky", script))) as host:
+        assert host.usable and not doom.exists()
+
+    doomed = program(bare_lab.home / "doomed", "kill -9 $$")
+    assert "killed by signal 9" in await refusal(bare_lab, PIEWF_PI=str(doomed))
+
+
 async def test_an_impossible_environment_harms_only_its_launcher(bare_lab):
     with pytest.raises(WorkflowError, match=r"PI_UNAVAILABLE.*null byte"):
         async with bare_lab.lease(ODD="a\0b"):
