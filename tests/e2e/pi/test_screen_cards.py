@@ -54,7 +54,8 @@ def test_a_failure_is_told_once(world):
     with PiScreen(world, columns=160, rows=100) as screen:
         for number, call in enumerate(calls, 1):
             screen.say(call, *["@say Oh."] * 2)
-            text = screen.until(lambda text, number=number: text.count("AGENT_FAILED") >= number)
+            # Seen twice, since a screen that is caught as it scrolls has some lines double.
+            text = screen.until(lambda text, n=number: text.count("AGENT_FAILED") >= n and text == screen.text)
         reason = world.call(List())[0].error.message[:30]
         assert (text.count("AGENT_FAILED"), text.count(reason)) == (4, 4), text
         assert text.count("(line 1)") == 2  # a subagent has no script
