@@ -82,7 +82,7 @@ def test_escape_codes_never_reach_the_terminal_and_wide_text_fits(world, gate, m
         gate.open()
         screen.shows("checkpoint name", "question", "fact", "decide later")
         screen.press("Down", "Enter")
-        screen.shows("Which?", "choice", "decide later")
+        screen.shows("question pick", "Which?", "choice", "decide later")
         screen.press("Down", "Enter")
         screen.shows("e editor")
         screen.back("enter do it")
