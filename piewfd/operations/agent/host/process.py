@@ -52,6 +52,8 @@ class KilledAtStart(WorkflowError):
 
 class PiProcess:
     def __init__(self, process: Process, env: Environment) -> None:
+        self.was_killed = False
+        """Known once `cause_of_exit` has returned."""
         self._process = process
         self._env = env
         self._stderr = b""
@@ -78,16 +80,12 @@ class PiProcess:
     async def wait(self) -> None:
         await self._process.wait()
 
-    async def ends_by_a_kill(self) -> bool:
-        with anyio.move_on_after(GRACE_SECONDS):
-            await self._process.wait()
-        return self._process.returncode in (-signal.SIGKILL, -signal.SIGTERM)
-
     async def cause_of_exit(self) -> str:
         """How a process that has hung up ended. It is dead when this returns."""
         with anyio.move_on_after(GRACE_SECONDS):
             await self._process.wait()
         status = self._process.returncode
+        self.was_killed = status in (-signal.SIGKILL, -signal.SIGTERM)  # now, since our own kill does not count
         self.kill()
         with anyio.move_on_after(GRACE_SECONDS):  # a process that left the group may hold the pipe
             await self._stderr_closed.wait()
@@ -124,9 +122,8 @@ async def started(pi: Path, env: Environment, cwd: str, folder: Path) -> AsyncIt
             process.kill()
             raise await diagnose(pi, env, cwd, process.with_last_words(f"was not ready in {START_SECONDS:g} seconds"))
         if met is None:
-            was_killed = await process.ends_by_a_kill()
             refusal = await diagnose(pi, env, cwd, await process.cause_of_exit())
-            raise KilledAtStart.of(refusal.failure) if was_killed else refusal
+            raise KilledAtStart.of(refusal.failure) if process.was_killed else refusal
         channel, greeting = met
         require_versions(pi, greeting.pi, greeting.node)
         address.unlink(missing_ok=True)  # now, because a daemon that is killed tidies nothing
