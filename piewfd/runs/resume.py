@@ -72,7 +72,7 @@ async def _go_on(request: Start, run: Record, caller: Caller, supervisor: Superv
             await require_present(worktree)
 
     warnings = [events.RunWarned(message=warning) for warning in context.warnings if warning not in state.warnings]
-    if (blueprint := (await run.program_spec()).blueprint) and blueprint.configuration.auto_approve:
+    if (await run.program_spec()).auto_approves:
         request = Start(foreground=request.foreground, auto_approve=True)
     resumed = events.RunResumed(footing=context.for_start(request, state.footing))
     await supervisor.wake(run, context.catalog, [*changes, *warnings, resumed])

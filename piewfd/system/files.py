@@ -1,6 +1,7 @@
 """People's files, read within bounds, and our own, written whole. Everything here blocks, so it runs on a thread."""
 
 import os
+import re
 from pathlib import Path
 
 from piewf_protocol.errors import Code, WorkflowError
@@ -37,6 +38,11 @@ def read_utf8(path: Path) -> str:
         return content.decode()
     except UnicodeDecodeError as error:
         raise NotText("it is not UTF-8", "Save it as UTF-8.", content.count(b"\n", 0, error.start) + 1) from None
+
+
+def plain(text: str) -> str:
+    """Without what an editor adds: a byte order mark, and its own line ends."""
+    return re.sub(r"\r\n?", "\n", text.lstrip("\ufeff"))
 
 
 def private(path: str | Path, flags: int) -> int:

@@ -24,7 +24,7 @@ from piewfd.operations.worktree.copies import furnish
 from piewfd.operations.worktree.worktrees import Worktrees
 from piewfd.runs.launch.caller import Caller
 from piewfd.runs.launch.context import launch_context
-from piewfd.runs.launch.graph_models import assign_models_on_worker
+from piewfd.runs.launch.graph.models import assign_models_on_worker
 from piewfd.runs.services import Services
 from piewfd.system.race import first_of
 from piewfd.system.secrets import conceal, redact

@@ -1,4 +1,4 @@
-"""All that a run's program is made from, and the making of it."""
+"""All that a run's program is made from, and the making of it. The engine asks this, and not which kind it is."""
 
 from contextlib import AbstractAsyncContextManager, nullcontext
 from dataclasses import dataclass, field
@@ -8,7 +8,8 @@ from msgspec.structs import replace
 
 from piewf_protocol.budget import Reading
 from piewf_protocol.events import RunCreated
-from piewf_protocol.graph import Blueprint
+from piewf_protocol.graph import Blueprint, Command
+from piewf_protocol.scope import GRAPH_WORKTREE
 from piewfd.programs.graph.machine.program import graph_program
 from piewfd.programs.program import Program
 from piewfd.programs.script.workers import ScriptWorkers
@@ -28,6 +29,15 @@ class ProgramSpec:
         source = await journal.read(created.source, str)
         blueprint = await journal.unpack(created.blueprint) if created.blueprint else b"null"
         return cls(source, await journal.unpack(created.args), msgspec.json.decode(blueprint, type=Blueprint | None))
+
+    @property
+    def auto_approves(self) -> bool:
+        return self.blueprint is not None and self.blueprint.configuration.auto_approve
+
+    @property
+    def preparations(self) -> dict[str, list[Command]]:
+        """The commands that make a new checkout fit to work in, by worktree."""
+        return {GRAPH_WORKTREE: self.blueprint.configuration.prepare} if self.blueprint else {}
 
     def stored_in(self, created: RunCreated, blobs: dict[str, bytes]) -> RunCreated:
         return replace(

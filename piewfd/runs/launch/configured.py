@@ -6,10 +6,9 @@ from collections.abc import Mapping
 from msgspec.structs import replace
 
 from piewf_protocol.events import RunCreated
-from piewf_protocol.graph import Configuration
 from piewfd.operations.confinement import Confinement, DaemonPaths
-from piewfd.operations.worktree.git import Git
 from piewfd.runs.archive.program_spec import ProgramSpec
+from piewfd.runs.launch.graph.workspace import with_settled_mode
 
 
 async def configured(
@@ -19,7 +18,7 @@ async def configured(
     confinement, blobs = Confinement(created, env, daemon_paths), dict[str, bytes]()
     await confinement.require()
     if blueprint := spec.blueprint:
-        configuration = await _with_workspace(blueprint.configuration, confinement)
+        configuration = await with_settled_mode(blueprint.configuration, confinement)
         spec = dataclasses.replace(spec, blueprint=replace(blueprint, configuration=configuration))
         created = replace(
             created,
@@ -28,13 +27,3 @@ async def configured(
             retro=created.retro or configuration.retro,
         )
     return spec, spec.stored_in(created, blobs), blobs
-
-
-async def _with_workspace(configuration: Configuration, confinement: Confinement) -> Configuration:
-    """`git status` runs what the repository's configuration names, so it waits until the sandbox is known."""
-    if configuration.worktree_mode in ("always", "never"):
-        return configuration
-    git = Git(confinement.created.cwd, confinement.env)
-    walls = await confinement.of_reading(await git("rev-parse", "--path-format=absolute", "--git-common-dir"))
-    found = "dirty" if await git.within(walls)("status", "--porcelain") else "clean"
-    return replace(configuration, worktree_mode="always" if configuration.worktree_mode == found else "never")

@@ -32,9 +32,3 @@ def warn_of_sandbox(submission: Submission, blueprint: Blueprint | None, context
             sandbox_for(submission, blueprint)
     except WorkflowError as error:
         context.warn(f"{WOULD_REFUSE}{error.failure.message}")
-
-
-def is_looser(kept: Sandbox, blueprint: Blueprint | None) -> bool:
-    """Than what a graph asks for."""
-    asked = blueprint.configuration if blueprint else Configuration()
-    return (kept.provider == "local" and asked.sandbox not in (None, "local")) or (kept.network and not asked.network)

@@ -29,10 +29,14 @@ class Submission:
     is_dry: bool = False
     is_retry: bool = False
     """If so, the caller is already in the folder that the run works in."""
-    earlier: Blueprint | None = None
-    """That of the run which is retried or forked, if it is a graph."""
+    earlier: ProgramSpec | None = None
+    """That of the run which is retried or forked."""
     sandbox: str | None = None
     network: bool | None = None
+
+    @property
+    def earlier_graph(self) -> Blueprint | None:
+        return self.earlier.blueprint if self.earlier else None
 
 
 @dataclass(frozen=True)

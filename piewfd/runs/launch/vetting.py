@@ -9,7 +9,8 @@ from piewf_protocol.base import Dialect
 from piewf_protocol.errors import Failure, WorkflowError
 from piewf_protocol.results import Checked, Diagnostic
 from piewfd.runs.launch.context import read_context, script_context
-from piewfd.runs.launch.graph import graph_in, vet_graph
+from piewfd.runs.launch.graph.reading import graph_in
+from piewfd.runs.launch.graph.vetting import vet_graph
 from piewfd.runs.launch.preflight import mistakes, refusal
 from piewfd.runs.launch.sandbox import warn_of_sandbox
 from piewfd.runs.launch.submission import Cleared, Submission, Verdict

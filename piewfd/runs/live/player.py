@@ -52,7 +52,7 @@ class Player:
     async def play(self, spec: ProgramSpec) -> Returned | Threw | None:
         """Gives the program's last word, or None if the budget has stopped all its work."""
         play = partial(through_losses, partial(self._play_from_the_top, spec), self._state.operations)
-        return await (under_rules_of(spec.blueprint, self._site, play) if spec.blueprint else play())
+        return await under_rules_of(spec, self._site, play)
 
     async def _play_from_the_top(self, spec: ProgramSpec) -> Returned | Threw | None:
         while True:

@@ -12,7 +12,6 @@ from piewf_protocol.events import FORMAT, Ancestry, Checkout, RunCreated
 from piewf_protocol.methods import Fork, Retry
 from piewf_protocol.usage import Usage
 from piewfd.operations.worktree.git import Git
-from piewfd.programs.graph.language.files import plain
 from piewfd.runs.archive.archive import Archive
 from piewfd.runs.archive.program_spec import ProgramSpec
 from piewfd.runs.archive.record import Record
@@ -20,7 +19,7 @@ from piewfd.runs.launch.caller import Caller
 from piewfd.runs.launch.configured import configured
 from piewfd.runs.launch.context import LaunchContext, compare, launch_context
 from piewfd.runs.launch.draft import Draft
-from piewfd.runs.launch.sandbox import is_looser
+from piewfd.runs.launch.graph.revision import reconfigured
 from piewfd.runs.launch.submission import Cleared, Submission
 from piewfd.runs.launch.vetting import vet
 from piewfd.runs.retry.family import Family
@@ -28,6 +27,7 @@ from piewfd.runs.retry.inheritance import Heir, inherit
 from piewfd.runs.retry.rehearsal import Rehearsal
 from piewfd.runs.scripts.source import read_source
 from piewfd.runs.services import Services
+from piewfd.system.files import plain
 from piewfd.views.advice import edit_left_out
 
 
@@ -91,23 +91,14 @@ async def _revise(
             context.warn(edit_left_out(created.source_path, request.method))
     else:
         args, script, path = msgspec.json.decode(spec.args), request.script, request.script_path
-        before = spec.blueprint
         if created.dialect == "claude":  # though the edited copy lies elsewhere
             choices = replace(choices, dialect="claude")
-        submission = Submission(
-            script, path, caller.cwd, there, choices, args, created.goal, created.dry_run, is_retry=True, earlier=before
+        edit = Submission(
+            script, path, caller.cwd, there, choices, args, created.goal, created.dry_run, is_retry=True, earlier=spec
         )
-        cleared = await _cleared(submission, services)
-        spec, created, context = cleared.spec(spec.args), cleared.facts_in(created), cleared.context
-        if before and before.configuration.retro:  # the new configuration has the say
-            created = replace(created, retro=False)
-        if cleared.blueprint and cleared.blueprint.configuration.env != created.sandbox.env:
-            context.warn("`run.sandbox.env` has changed, but only for what runs anew. A retry's --rerun forces a node.")
-        if is_looser(created.sandbox, cleared.blueprint) and not created.dry_run:
-            context.warn(
-                f"A {request.method} keeps its run's sandbox, which is looser than `run.sandbox`. "
-                "A new run would obey it."
-            )
+        cleared = await _cleared(edit, services)
+        created = reconfigured(cleared.facts_in(created), spec, cleared, request.method)
+        spec, context = cleared.spec(spec.args), cleared.context
     compare(earlier, context)
     return spec, created, context
 

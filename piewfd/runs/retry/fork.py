@@ -9,11 +9,10 @@ from msgspec.structs import replace
 from piewf_protocol import events
 from piewf_protocol.errors import Code, WorkflowError
 from piewf_protocol.events import Cut, Event, Worktree
-from piewf_protocol.graph import Blueprint
 from piewf_protocol.methods import Fork
-from piewf_protocol.scope import GRAPH_WORKTREE
 from piewfd.operations.worktree.git import Git
 from piewfd.runs.archive.archive import Archive
+from piewfd.runs.archive.program_spec import ProgramSpec
 from piewfd.runs.archive.record import Record
 from piewfd.runs.launch.caller import Caller
 from piewfd.runs.launch.draft import Draft
@@ -33,7 +32,7 @@ async def draft_fork(request: Fork, source: Record, caller: Caller, archive: Arc
     cut = await anyio.to_thread.run_sync(_cut_at, str(request.at), source.state.run_id, log)
     then = await anyio.to_thread.run_sync(_folded, log[: cut.seq])
     heir, draft = await draft_heir(request, source, caller, services)
-    copies = await anyio.to_thread.run_sync(_copies, then, [*before, *log[: cut.seq]], heir.spec.blueprint)
+    copies = await anyio.to_thread.run_sync(_copies, then, [*before, *log[: cut.seq]], heir.spec)
     for copy in copies:
         await _require_commit(heir.git, copy)
     if _goes_on_in_launch_folder(source.state, then):
@@ -67,10 +66,10 @@ def _folded(log: list[Event]) -> State:
     return state
 
 
-def _copies(then: State, history: list[Event], blueprint: Blueprint | None) -> list[Worktree]:
+def _copies(then: State, history: list[Event], spec: ProgramSpec) -> list[Worktree]:
     """A retry's worktrees hold work that it has yet to reuse, so their tips at the time are not to be trusted."""
     accounts, settled = accounts_of(history), Settled(then)
-    steps = {GRAPH_WORKTREE: blueprint.configuration.prepare} if blueprint and then.stage_starts else {}
+    steps = spec.preparations if then.stage_starts else {}
     return [
         replace(
             each,

@@ -1,11 +1,10 @@
 """A graph's files, read as people save them."""
 
 import os
-import re
 from collections.abc import Iterator
 from pathlib import Path
 
-from piewfd.system.files import NotText, read_utf8
+from piewfd.system.files import NotText, plain, read_utf8
 
 
 class Unreadable(Exception):
@@ -23,10 +22,6 @@ def read_text(path: Path) -> str:
     if "\0" in text:
         raise Unreadable(path, "it holds NUL bytes", "Save it as UTF-8 text.", text.count("\n", 0, text.find("\0")) + 1)
     return plain(text)
-
-
-def plain(text: str) -> str:
-    return re.sub(r"\r\n?", "\n", text.lstrip("\ufeff"))
 
 
 def locate(reference: str, folder: Path, home: str | None) -> Path:

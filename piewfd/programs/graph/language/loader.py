@@ -14,9 +14,10 @@ from piewfd.programs.graph.language.configuration.layers import (
     read_layer,
 )
 from piewfd.programs.graph.language.configuration.resolution import Resolver
-from piewfd.programs.graph.language.files import Unreadable, plain, read_text, same_file
+from piewfd.programs.graph.language.files import Unreadable, read_text, same_file
 from piewfd.programs.graph.language.findings import SIZE_LIMIT, Fault, Findings, Place, TooLarge
 from piewfd.programs.graph.language.templates import Templates
+from piewfd.system.files import plain
 
 
 class Loader:

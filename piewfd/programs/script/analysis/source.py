@@ -11,6 +11,7 @@ from piewf_protocol.errors import Code, WorkflowError
 from piewfd.programs.script.analysis.header import split_meta
 from piewfd.programs.script.analysis.tree import Script, parse, too_unusual, walk
 from piewfd.programs.script.limits import Limits
+from piewfd.system import files
 
 # A stray `}` can end a method only if `,` or `}` follows it, and a declaration only if neither does.
 _WRAPPERS = (("({async script(){", "\n}})"), ("async function script(){", "\n}"))
@@ -30,7 +31,7 @@ def read(source: str, limits: Limits) -> Script:
 
 def plain(source: str) -> bytes:
     """However it was saved."""
-    text = re.sub(r"\r\n?", "\n", source.removeprefix("\ufeff"))
+    text = files.plain(source)
     return ("//" + text[2:] if text.startswith("#!") else text).encode()
 
 

@@ -9,7 +9,8 @@ from piewf_protocol.methods import Draw
 from piewf_protocol.results import Drawing
 from piewf_protocol.states import RunState
 from piewfd.runs.archive.record import Record
-from piewfd.runs.launch.graph import graph_in, graph_refusal, read_graph
+from piewfd.runs.launch.graph.reading import graph_in, read_graph
+from piewfd.runs.launch.graph.vetting import graph_refusal
 from piewfd.runs.launch.submission import Submission
 from piewfd.runs.services import Services
 from piewfd.runs.supervisor import Supervisor

@@ -1,0 +1,1 @@
+"""A graph's way from its files to its run's first event."""
