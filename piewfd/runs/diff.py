@@ -8,7 +8,6 @@ import anyio
 import msgspec
 
 from piewf_protocol import events
-from piewf_protocol.base import Message
 from piewf_protocol.errors import Code, WorkflowError
 from piewf_protocol.events import Event, Worktree, WorktreeCommitted
 from piewf_protocol.results import Diff, WorktreeDiff
@@ -19,15 +18,10 @@ from piewfd.runs.archive.record import Record
 from piewfd.runs.lineage.earlier_runs import EarlierRuns
 from piewfd.store import blobs
 from piewfd.views.diff.ledger import accounts_of
-from piewfd.views.diff.patches import files_in, folded
+from piewfd.views.diff.patches import files_in, folded, logged_patch
 from piewfd.views.points import find, points_in
 
 _PATCH_LIMIT = 40 * 1024 * 1024  # in base64, it still fits a line of the protocol
-
-
-class _Changes(Message, frozen=True):
-    patch: str | None = None
-    patch_base64: bytes | None = None
 
 
 @dataclass(frozen=True)
@@ -98,10 +92,9 @@ def _from_log(earlier_runs: EarlierRuns, span: _Span) -> bytes:
         if isinstance(event, events.RunCreated):
             directory = earlier_runs.directories[event.run_id]
         elif directory and isinstance(event, WorktreeCommitted) and id(event) in wanted:
-            changes = msgspec.json.decode(blobs.read(directory, event.changes), type=_Changes)
-            if changes.patch is None and changes.patch_base64 is None:
+            if (patch := logged_patch(msgspec.json.decode(blobs.read(directory, event.changes)))) is None:
                 raise _too_large(span)
-            patches.append(changes.patch_base64 or (changes.patch or "").encode())
+            patches.append(patch)
     return folded(patches)
 
 

@@ -6,6 +6,7 @@ import sys
 from argparse import Namespace
 from pathlib import Path
 
+from piewf_protocol import graphviz
 from piewf_protocol.errors import Code, WorkflowError
 from piewf_protocol.methods import Draw
 from piewfctl.client import Client
@@ -47,11 +48,6 @@ def _format_of(file: Path) -> str:
 
 def _laid_out(dot: str, kind: str) -> bytes:
     try:
-        done = subprocess.run(["dot", f"-T{kind}"], input=dot.encode(), capture_output=True)
+        return graphviz.picture_from(subprocess.run(["dot", f"-T{kind}"], input=dot.encode(), capture_output=True))
     except FileNotFoundError:
-        message = "Drawing needs Graphviz's `dot`, which is not on PATH. Install it: `sudo apt install graphviz`."
-        raise WorkflowError(Code.GRAPHVIZ_FAILED, message) from None
-    if done.returncode:
-        said = done.stderr.decode(errors="replace").strip()
-        raise WorkflowError(Code.GRAPHVIZ_FAILED, f"Graphviz's `dot` ended with status {done.returncode}.\n{said}")
-    return done.stdout
+        raise graphviz.not_installed() from None

@@ -2,6 +2,7 @@
 
 import anyio
 
+from piewf_protocol import graphviz
 from piewf_protocol.errors import Code, WorkflowError
 from piewf_protocol.locations import Environment
 from piewf_protocol.methods import GetPicture
@@ -26,11 +27,8 @@ async def picture_of(run: Record, env: Environment) -> Picture:
             command = ["dot", "-Tsvg", "-Gbgcolor=transparent"]
             done = await anyio.run_process(command, input=dot.encode(), env=env, check=False)
     except FileNotFoundError:
-        fault = "Drawing needs Graphviz's `dot`, which is not on PATH. Install it: `sudo apt install graphviz`."
+        raise graphviz.not_installed() from None
     except TimeoutError:
         fault = f"Graphviz took over {_LAYOUT_SECONDS} seconds. This waits for it: piewfctl graph {run.state.short_id}"
-    else:
-        if done.returncode == 0:
-            return Picture(done.stdout.decode(errors="replace"))
-        fault = f"Graphviz's `dot` ended with status {done.returncode}.\n{done.stderr.decode(errors='replace').strip()}"
-    raise WorkflowError(Code.GRAPHVIZ_FAILED, fault)
+        raise WorkflowError(Code.GRAPHVIZ_FAILED, fault) from None
+    return Picture(graphviz.picture_from(done).decode(errors="replace"))
