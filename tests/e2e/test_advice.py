@@ -3,7 +3,7 @@
 import json
 import shutil
 
-from tests.support.world import PIEWFCTL, refusal
+from tests.support.world import refusal, run_in
 
 TWO_WORKTREES = """await Promise.all([
     withWorktree("logo", () => shell("printf 'a\\\\0b' > logo.bin; echo top > ../top.txt")),
@@ -15,36 +15,28 @@ def commands(text, purpose):
     return [line[line.index(": ", line.index(purpose)) + 2 :] for line in text.splitlines() if purpose in line]
 
 
-def obey(world, command, **options):
-    return world.output("-c", f"PATH={PIEWFCTL.parent}:$PATH; {command}", program="bash", **options)
-
-
-def run_id(done):
-    return done.stderr.split("Run ID: ")[1][:8]
-
-
 def test_a_clean_trees_branch_is_merged_and_one_on_a_snapshot_is_taken_as_a_patch(world):
     run = world.ended("await withWorktree('w', () => shell('echo new > made'))")
     told = world.ctl("wait", run).stderr
-    assert "snapshot" not in told and "+new" in obey(world, *commands(told, "For its changes"))
-    obey(world, *commands(told, "To take"))
+    assert "snapshot" not in told and "+new" in world.obey(*commands(told, "For its changes"))
+    world.obey(*commands(told, "To take"))
     assert world.git("log", "-1", "--format=%s") == "shell: echo new > made"
 
     world.write("README.md", "Mine.\n")
     folder = world.write("sub folder/fix.js", TWO_WORKTREES).parent
     done = world.ctl("run", "fix.js", cwd=folder)
-    for told in (done.stderr, world.output("status", run_id(done)), world.output("why", run_id(done))):
+    for told in (done.stderr, world.output("status", run_in(done.stderr)), world.output("why", run_in(done.stderr))):
         assert "starts with a snapshot of your uncommitted files" in told and "git merge" not in told
         assert len(commands(told, "To take")) == 2
     for command in commands(done.stderr, "To take"):
-        obey(world, command, cwd=folder)
+        world.obey(command, cwd=folder)
     assert (world.lines("README.md"), world.lines("top.txt")) == (["Mine.", "theirs"], ["top"])
     assert (folder / "logo.bin").read_bytes() == b"a\0b" and world.git("rev-list", "--count", "HEAD") == "2"
 
 
 def test_a_retry_says_that_the_file_has_changed_and_how_to_use_it(world):
     world.write("f.js", "await shell('true'); return missing.value")
-    run = run_id(world.ctl("run", "f.js"))
+    run = run_in(world.ctl("run", "f.js").stderr)[:8]
     assert "has changed" not in world.output("retry", run, "--plan")
 
     file = world.write("f.js", "await shell('true'); return 'mended'")
@@ -53,7 +45,7 @@ def test_a_retry_says_that_the_file_has_changed_and_how_to_use_it(world):
         assert commands(told, "as it is now") == [f"--script {file}"]
     for typed in (f"fork {run} --at true", f"retry {run}"):
         [addition] = commands(world.ctl(*typed.split()).stderr, "as it is now")
-        assert obey(world, f"piewfctl {typed} {addition}") == '"mended"'
+        assert world.obey(f"piewfctl {typed} {addition}") == '"mended"'
 
 
 def test_a_plain_retry_is_advised_only_where_it_can_help(world):
@@ -80,7 +72,7 @@ def test_a_script_that_trips_over_an_answer_is_led_to_asking_again(world):
     run = world.ended("return JSON.parse(await agent('@result {\"result\": \"prose\"}', {label: 'count'}))")
     mend, ask_again = world.wait(run).advice
     assert "--script" in mend.command and "--rerun" in ask_again.purpose
-    assert "count" in obey(world, ask_again.command)
+    assert "count" in world.obey(ask_again.command)
 
 
 def test_a_failed_gate_leads_to_its_output_its_files_and_the_script(world):
@@ -90,11 +82,11 @@ def test_a_failed_gate_leads_to_its_output_its_files_and_the_script(world):
         return 'green' })"""
     file = world.write("gate.js", script)
     done = world.ctl("run", file)
-    assert "No such file" in obey(world, *commands(done.stderr, "For its output"))
-    assert commands(done.stderr, "mended script") == [f"piewfctl retry {run_id(done)} --script {file}"]
+    assert "No such file" in world.obey(*commands(done.stderr, "For its output"))
+    assert commands(done.stderr, "mended script") == [f"piewfctl retry {run_in(done.stderr)[:8]} --script {file}"]
 
-    obey(world, commands(done.stderr, "by hand")[0] + " && touch fixed")
-    assert obey(world, *commands(done.stderr, "To ask again")) == '"green"'
+    world.obey(commands(done.stderr, "by hand")[0] + " && touch fixed")
+    assert world.obey(*commands(done.stderr, "To ask again")) == '"green"'
 
     littering = world.ended(script.replace("cat fixed", "touch litter; cat fixed"))
     assert "rolls back a fix by hand" in world.output("why", littering)
@@ -108,7 +100,7 @@ def test_the_command_that_answers_a_checkpoint_can_be_pasted_whatever_its_name(w
         line = next(line for line in waiting.stderr if "piewfctl respond" in line)
         command = line[line.index("piewfctl respond") : line.rindex(")")]
         assert command in world.output("status", run) and command in world.output("why", run)
-        obey(world, command)
+        world.obey(command)
         assert world.result(run) == "approved"
 
     refused = world.failure(script, args="a\0b")
@@ -134,7 +126,7 @@ def test_a_project_folder_that_vanishes_is_named_as_the_cause(world, gate):
         assert not any("Mend that" in warning for warning in world.status(run).warnings)
 
     shutil.move(world.root / "elsewhere", world.project)
-    assert [obey(world, world.wait(run).advice[0].command) for run in runs] == ['"done"'] * 2
+    assert [world.obey(world.wait(run).advice[0].command) for run in runs] == ['"done"'] * 2
 
 
 def test_arguments_that_are_too_deep_are_refused_at_the_launch(world):

@@ -3,7 +3,7 @@
 import json
 
 from piewf_protocol.methods import Check, GetCatalog
-from tests.support.world import bash, refusal
+from tests.support.world import bash, refusal, run_in
 
 META = "export const meta = {name: 'audit', description: 'Audits', whenToUse: 'Often', phases: [{title: 'Find'}]}\n"
 DOWN = "@fail 400 1"
@@ -33,7 +33,7 @@ def offered(world, task):
 def test_a_null_is_shown_and_a_retry_pays_only_for_it_and_what_it_changes(world):
     done = world.ctl("run", world.write("audit.workflow.js", AUDIT))
 
-    run = done.stderr.split("Run ID: ")[1].split()[0]
+    run = run_in(done.stderr)
     status, told = (
         world.status(run),
         f"1 failure became null: 1 AGENT_FAILED. To run only what failed again: piewfctl retry {run[:8]}",
@@ -163,7 +163,7 @@ def test_check_tells_the_dialect_and_a_flag_overrules_it(world):
     assert world.call(Check(script_path=str(in_a_checkout), context=world.context())).dialect == "pi"
     done = world.ctl("run", ours)
     assert json.loads(done.stdout) == ["AGENT_FAILED", "undefined"]
-    assert world.status(done.stderr.split("Run ID: ")[1].split()[0]).workflow_name == "ours"
+    assert world.status(run_in(done.stderr)).workflow_name == "ours"
     assert json.loads(world.output("run", ours, "--dialect", "claude"))[1] == "function"
 
 

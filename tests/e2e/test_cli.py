@@ -6,11 +6,7 @@ import signal
 
 import pytest
 
-from tests.support.world import Terminal, alive
-
-
-def run_id(stderr):
-    return re.search(r"^Run ID: (\S+)$", stderr, re.MULTILINE)[1]
+from tests.support.world import Terminal, alive, run_in
 
 
 def test_run_prints_the_value_on_stdout_and_plain_progress_on_stderr(world):
@@ -24,7 +20,7 @@ def test_run_prints_the_value_on_stdout_and_plain_progress_on_stderr(world):
         "start   Greeter",
         "done    Greeter",
     ]
-    assert world.status(run_id(done.stderr)).workflow_name == "greet"
+    assert world.status(run_in(done.stderr)).workflow_name == "greet"
 
 
 def test_a_failed_run_exits_1_with_its_code_and_line(world):
@@ -106,13 +102,13 @@ def test_ctrl_c_stops_a_foreground_run(world, gate):
     done = world.finish(client)
 
     assert done.returncode == 1 and "\nCANCELLED: " in done.stderr
-    assert world.status(run_id(done.stderr)).state == "stopped"
+    assert world.status(run_in(done.stderr)).state == "stopped"
     assert not alive(command)
 
 
 def test_closing_the_terminal_or_interrupting_wait_leaves_the_run_going(world, gate):
     client = world.spawn("run", world.write("slow.js", f"await shell(`{gate.command}`); return 1"))
-    run = run_id(client.stderr.readline())
+    run = run_in(client.stderr.readline())
     client.send_signal(signal.SIGHUP)
     waiter = world.spawn("wait", run)
     waiter.stderr.readline()

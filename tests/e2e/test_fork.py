@@ -8,7 +8,7 @@ import pytest
 from piewf_protocol.methods import Delete, Stop
 from tests.support.extensions import register
 from tests.support.graphs import command, configured, dot, node, on_branch
-from tests.support.world import alive, bash, refusal, until
+from tests.support.world import alive, bash, refusal, run_in, until
 
 
 def step(world, name, then="true"):
@@ -58,7 +58,7 @@ def test_a_graph_goes_on_after_the_node_with_the_files_of_that_moment(world):
     assert json.loads(done.stdout) == world.result(run)
     assert f"A fork of {run[:8]}, which goes on after plan@1" in done.stderr
     assert "launch folder" not in done.stderr
-    fork = world.status(done.stderr.split("Run ID: ")[1][:36])
+    fork = world.status(run_in(done.stderr))
     assert on_branch(world, fork.run_id, "notes").split() == ["plan", "build", "review"]
     assert (ran(world), len(world.model.requests)) == (["build"], 6)
     assert (fork.parent_run_id, fork.usage.agent_launches, fork.budget) == (run, 1, world.status(run).budget)

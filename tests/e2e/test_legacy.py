@@ -8,7 +8,7 @@ import pytest
 
 from piewf_protocol.methods import GetGlances, GetTimeline, List
 from tests.support.legacy import fingerprint, leave_run
-from tests.support.world import PIEWFCTL, refusal
+from tests.support.world import refusal
 
 pytestmark = pytest.mark.cold
 
@@ -60,7 +60,7 @@ def test_they_can_be_looked_at_and_nothing_changes_a_byte_of_them(world):
         refused = world.ctl(*words)
         assert refused.returncode == 1 and refused.stderr.startswith("RESUME_INCOMPATIBLE: pi-extensible-workflows")
     relaunch = refused.stderr.partition("anew: ")[2]
-    assert world.output("-c", f"PATH={PIEWFCTL.parent}:$PATH; {relaunch}", program="sh") == """{"it's":1}"""
+    assert world.obey(relaunch) == """{"it's":1}"""
     assert json.loads(world.output("doctor", "cleanup", "--older-than-days", 1, "--yes", "--json")) == []
     assert fingerprint(done.parent) == before
 

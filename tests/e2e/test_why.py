@@ -11,7 +11,7 @@ from piewf_protocol.results import Obstacle
 from piewfd.runs.archive.record import read_record
 from piewfd.views.operation import STALLED_MS
 from piewfd.views.status.why import Surroundings, reasons
-from tests.support.world import PIEWFCTL, until
+from tests.support.world import until
 
 FAN_OUT = "await Promise.all(Array.from({length: args}, (_, i) => agent(`@hold all\\n${i}`, {label: `a${i}`})))"
 
@@ -25,10 +25,6 @@ def comes_to(world, run, kind, words=""):
         return next((r for r in why(world, run)["reasons"] if r["kind"] == kind and words in r["message"]), None)
 
     return until(found)
-
-
-def obey(world, command):
-    return world.output("-c", f"PATH={PIEWFCTL.parent}:$PATH; {command}", program="sh")
 
 
 def test_its_advice_takes_a_run_past_every_obstacle_to_its_value(world, gate):
@@ -48,18 +44,18 @@ def test_its_advice_takes_a_run_past_every_obstacle_to_its_value(world, gate):
     comes_to(world, run, "pausing")
     gate.open()
     comes_to(world, run, "pause")
-    obey(world, why(world, run)["next"] + " --background")
+    world.obey(why(world, run)["next"] + " --background")
 
     comes_to(world, run, "checkpoint")
     shown = world.output("why", run)
     assert world.status(run).waiting_on[0].message in shown and '{"files": 3}' in shown and "\x1b" not in shown
     assert why(world, run)["needsPerson"]
-    obey(world, why(world, run)["next"])
-    obey(world, comes_to(world, run, "ask")["advice"][0]["command"])
+    world.obey(why(world, run)["next"])
+    world.obey(comes_to(world, run, "ask")["advice"][0]["command"])
 
-    obey(world, comes_to(world, run, "budget")["advice"][0]["command"] + " --background")
-    obey(world, comes_to(world, run, "proposal")["advice"][0]["command"])
-    assert obey(world, comes_to(world, run, "completed")["advice"][0]["command"]) == '"dark red"'
+    world.obey(comes_to(world, run, "budget")["advice"][0]["command"] + " --background")
+    world.obey(comes_to(world, run, "proposal")["advice"][0]["command"])
+    assert world.obey(comes_to(world, run, "completed")["advice"][0]["command"]) == '"dark red"'
 
 
 def test_a_failure_leads_to_the_evidence_and_to_a_retry_that_can_work(world):
@@ -67,16 +63,16 @@ def test_a_failure_leads_to_the_evidence_and_to_a_retry_that_can_work(world):
     [reason] = why(world, run)["reasons"]
     assert reason["details"] == ["Its last command, `cat fixed`, exited with 1."]
     retry, output, _ = (each["command"] for each in reason["advice"])
-    assert "No such file" in obey(world, output)
+    assert "No such file" in world.obey(output)
     world.write("fixed", "")
-    assert obey(world, retry) == '"fine"'
+    assert world.obey(retry) == '"fine"'
     assert comes_to(world, run, "retried")["message"].endswith("is completed.")
     assert [each["kind"] for each in why(world, run)["reasons"]] == ["retried", "failed"]
 
     refused = world.ended("await agent('@fail 400 9\\nDo the thing', {label: 'doer'})")
     [reason] = why(world, refused)["reasons"]
     assert reason["details"] == ["It failed at agent 1 (doer)."]
-    assert "Do the thing" in obey(world, reason["advice"][1]["command"])
+    assert "Do the thing" in world.obey(reason["advice"][1]["command"])
 
 
 @pytest.mark.cold
@@ -110,7 +106,7 @@ def test_the_days_cap_needs_a_person_as_a_reboot_does(world):
     shutil.rmtree(world.root / "run" / "piewf")
     world.daemon_settings("")
     assert comes_to(world, run, "environment")["needsPerson"]
-    assert obey(world, why(world, run)["next"]) == '"echo:two"'
+    assert world.obey(why(world, run)["next"]) == '"echo:two"'
 
 
 def test_a_silent_agent_needs_a_person_and_an_unknown_obstacle_speaks_for_itself(world):
@@ -123,5 +119,5 @@ def test_a_silent_agent_needs_a_person_and_an_unknown_obstacle_speaks_for_itself
 
     assert (stalled.message, stalled.needs_person) == ("No word from agent 1 (a0) for 10 minutes.", True)
     assert (waiting.kind, waiting.message) == ("weather", "It is raining.")
-    obey(world, stalled.advice[0].command)
+    world.obey(stalled.advice[0].command)
     world.asked(2)

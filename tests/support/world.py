@@ -3,6 +3,7 @@
 import json
 import os
 import pty
+import re
 import select
 import shutil
 import signal
@@ -49,6 +50,11 @@ def refusal(action, *arguments, **keywords):
     with pytest.raises(WorkflowError) as caught:
         action(*arguments, **keywords)
     return caught.value.failure
+
+
+def run_in(stderr):
+    """The run that a command has named."""
+    return re.search(r"^Run ID: (\S+)$", stderr, re.MULTILINE)[1]
 
 
 def bash(command):
@@ -257,6 +263,10 @@ class World:
         done = self.ctl(*arguments, **options)
         assert done.returncode == 0, done.stderr
         return done.stdout.strip()
+
+    def obey(self, advice, **options):
+        """Types a command into a shell, as a message gave it."""
+        return self.output("-c", f"PATH={PIEWFCTL.parent}:$PATH; {advice}", program="sh", **options)
 
     # The daemon
 
