@@ -39,6 +39,15 @@ def test_the_bare_command_shows_the_help(world):
     assert world.ctl().stderr == world.ctl("--help").stdout
 
 
+def test_the_help_lists_each_command_once_under_a_heading(world):
+    sections = re.findall(r"^((?:to|in|for) .*):\n((?:  .*\n)+)", shown := world.output("--help"), re.MULTILINE)
+    listed = {row.split()[0]: heading for heading, rows in sections for row in rows.splitlines()}
+
+    assert listed.keys() == set(re.findall(r"[a-z-]+", world.ctl("nothing").stderr.partition("choose from")[2]))
+    assert (listed["retry"], listed["stop"]) == ("to start a run", "to act on a run")
+    assert shown.count("follow a run and print its value") == 1
+
+
 def test_bad_input_is_named_and_creates_no_run(world):
     script = world.write("ok.js", "return args")
     for arguments, start, cause in [

@@ -19,7 +19,23 @@ environment:
   PIEWF_PI       the Pi to run agents in (default `pi` on PATH, else the installed runtime)
 """
 
+_GROUPS = {
+    "to start a run": start,
+    "to look at runs": read,
+    "in a browser": trajectory,
+    "to act on a run": control,
+    "for registered functions": functions,
+    "for this machine": machine,
+}
 _FUNCTION_NAME = re.compile(r"[A-Za-z_$][\w$-]*", re.ASCII)  # a hyphen may be a slip for camelCase
+
+
+class _WithoutCommands(argparse.RawDescriptionHelpFormatter):
+    """argparse has one list for them all, so the epilog lists them instead, under headings."""
+
+    def add_argument(self, action: Action) -> None:
+        if action.nargs != argparse.PARSER:
+            super().add_argument(action)
 
 
 def parse(words: list[str]) -> Namespace:
@@ -58,12 +74,15 @@ def _end_of_name(words: list[str], commands: Commands) -> int | None:
 def build(only: str | None = None) -> tuple[ArgumentParser, Commands]:
     parser = ArgumentParser(
         description="Run multi-agent Pi workflows through the piewfd daemon.",
-        epilog=_EPILOG,
-        formatter_class=argparse.RawDescriptionHelpFormatter,
+        formatter_class=_WithoutCommands,
         allow_abbrev=False,
     )
     parser.add_argument("--version", action="version", version=f"piewfctl {__version__}")
-    commands = Commands(parser, only=only)
-    for group in (start, read, trajectory, control, functions, machine):
+    commands, sections = Commands(parser, only=only), []
+    for heading, group in _GROUPS.items():
+        before = len(commands.summaries)
         group.declare(commands)
+        rows = [f"  {name:12}{summary}\n" for name, summary in list(commands.summaries.items())[before:]]
+        sections.append(f"{heading}:\n{''.join(rows)}")
+    parser.epilog = "\n".join([*sections, _EPILOG])
     return parser, commands

@@ -8,7 +8,7 @@ from piewfctl.arguments.grammar import Commands, add_json, add_trust
 
 def declare(commands: Commands) -> None:
     catalog = commands.add(
-        "catalog", "functions.catalog:catalog", "list the registered functions, saved scripts, model aliases and roles"
+        "catalog", "functions.catalog:catalog", "list the functions, saved scripts, model aliases and roles"
     )
     catalog.add_argument("function", metavar="NAME", nargs="?", help="a function to describe")
     add_trust(catalog)

@@ -19,12 +19,14 @@ class _Unheard:
 class Commands:
     def __init__(self, parser: ArgumentParser, *, required: bool = True, only: str | None = None) -> None:
         """To declare all the commands takes longer than most of them do, so one may be singled out."""
+        self.summaries: dict[str, str] = {}
         self._only = only
         self._choices = parser.add_subparsers(title="commands", metavar="COMMAND", required=required)
 
     def add(self, name: str, function: str | None, summary: str, epilog: str | None = None) -> ArgumentParser:
         if self._only not in (None, name):
             return cast(ArgumentParser, _Unheard())
+        self.summaries[name] = summary
         parser: ArgumentParser = self._choices.add_parser(
             name,
             help=summary,
