@@ -13,7 +13,10 @@ LEVELS = ("off", "minimal", "low", "medium", "high", "xhigh", "max")
 
 _FAMILIES = ("fable", "haiku", "opus", "sonnet")
 _ALIAS_NAME = re.compile(r"[A-Za-z][A-Za-z0-9_-]*")
-_NO_MODEL = "Start `pi` and use /login, set a provider's API key, or declare a provider in Pi's models.json."
+_NO_MODEL = (
+    "Start `pi` and use /login, set a provider's API key, or declare a provider in Pi's models.json. "
+    "With no `pi` on PATH, start `$(piewfctl runtime path)/pi`."
+)
 
 
 class Model(NamedTuple):
