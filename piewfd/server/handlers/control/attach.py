@@ -1,37 +1,31 @@
 """`attach`: lends an agent to the client's terminal, or shows a copy of one that is not going."""
 
-from piewf_protocol.errors import Code, WorkflowError
-from piewf_protocol.locations import Environment
 from piewf_protocol.methods import Attach, AttachInPane
-from piewf_protocol.states import AT_REST
-from piewf_protocol.terminal import Attached, Copy, Pane, Waiting
-from piewf_protocol.transport import LOCAL
+from piewf_protocol.terminal import Attached, Pane, Waiting
 from piewfd.operations.agent.host.environment import in_terminal
 from piewfd.operations.agent.terminal import panes
-from piewfd.operations.agent.terminal.inspection import copy_of
 from piewfd.operations.agent.terminal.visits import Visit
-from piewfd.operations.remote.eligibility import is_remote, not_remote
 from piewfd.runs.archive.record import Record
+from piewfd.runs.attach import is_going, require_attachable, session_copy
 from piewfd.runs.live.run import Run
 from piewfd.runs.supervisor import Supervisor
 from piewfd.server.handlers.guards import require_owner
 from piewfd.server.peer import Peer
 from piewfd.views.agents.lookup import agent_named
 from piewfd.views.operation import Operation
-from piewfd.views.state import State
 
 
 async def attach(request: Attach, peer: Peer, supervisor: Supervisor) -> Attached:
     env = (await peer.caller(request.context)).env
     record, agent, run = await _find(request, supervisor)
     id, title = record.state.agent_id(agent), agent.caption
-    if run and _is_going(record.state, agent):
+    if run and is_going(record.state, agent):
         visit = Visit(env, supervisor.services.daemon_paths.runtime)
         with peer.patience(), run.visits.receive(agent.path, visit):
             await _attend(visit, record, agent, peer, id)
         if visit.presence:
             return Attached(id, title, visit.released, visit.error)
-    copy = await _copy(record, agent, in_terminal(run.env if run else env, env), supervisor)
+    copy = await session_copy(record, agent, in_terminal(run.env if run else env, env), supervisor)
     return Attached(id, title, copy=copy)
 
 
@@ -45,31 +39,13 @@ async def _find(request: Attach | AttachInPane, supervisor: Supervisor) -> tuple
     record = await supervisor.open(request.run_id)
     require_owner(record.state, request.context)
     agent, run = agent_named(record.state, request.agent), supervisor.live.get(record.state.run_id)
-    if run and run.visits.to(agent.path):
-        raise WorkflowError(
-            Code.INVALID_STATE, f"Another terminal has agent {agent.number}, or waits for it. Quit there first."
-        )
-    if _is_going(record.state, agent) and await is_remote(agent, record.state, record.journal):
-        raise not_remote(
-            "Attaching", "Follow its transcript with `piewfctl inspect`, or attach once it has ended", is_launch=False
-        )
-    set_up = agent.attempts[-1].set_up if agent.attempts else None
-    if set_up and set_up.transport != LOCAL and _is_going(record.state, agent):
-        raise WorkflowError(
-            Code.INVALID_STATE,
-            f"Agent {agent.number} runs on the transport {set_up.transport}, which no terminal can show. "
-            "`piewfctl steer` reaches it.",
-        )
+    await require_attachable(record, agent, run)
     return record, agent, run
-
-
-def _is_going(run: State, agent: Operation) -> bool:
-    return run.state not in AT_REST and agent.path in run.unsettled and agent.state != "paused"
 
 
 async def _attend(visit: Visit, record: Record, agent: Operation, peer: Peer, id: str) -> None:
     def is_over() -> bool:
-        return visit.released is not None or not _is_going(record.state, agent)
+        return visit.released is not None or not is_going(record.state, agent)
 
     def awaits_others() -> bool:
         return not visit.presence and not agent.awaited <= told
@@ -89,16 +65,3 @@ async def _attend(visit: Visit, record: Record, agent: Operation, peer: Peer, id
             await peer.notify(pi.method, [pi])
         await record.journal.progress.until(lambda: visit.to_open or awaits_others() or is_over())
     await record.journal.acknowledge()
-
-
-async def _copy(record: Record, agent: Operation, env: Environment, supervisor: Supervisor) -> Copy:
-    if agent.reused_from:
-        paid_for = await supervisor.open(agent.reused_from)
-        return await _copy(paid_for, paid_for.state.operations[agent.path], env, supervisor)
-    if copy := await copy_of(record.state, record.journal, agent, env, supervisor.services.hosts):
-        return copy
-    raise WorkflowError(
-        Code.INVALID_STATE,
-        f"Agent {agent.number} is {agent.state}, and has no session to open. "
-        f"See: piewfctl status {record.state.short_id}",
-    )
