@@ -11,11 +11,7 @@ import anyio
 
 from piewf_protocol import __version__
 from piewf_protocol.errors import Code, WorkflowError
-from piewfd.server import logs
-from piewfd.server.daemon import run_daemon
-from piewfd.server.instance import sole_instance
-from piewfd.system.sleep import WakingLoop
-from piewfd.system.systemd import Notifier, take_listener
+from piewfd.system.imports import lean_imports
 
 _DESCRIPTORS = 16_384  # each command in flight holds two, and the usual soft limit is 1,024
 
@@ -28,13 +24,18 @@ def main() -> None:
     )
     parser.add_argument("--version", action="version", version=f"piewfd {__version__}")
     parser.parse_args()
+    with lean_imports():
+        from piewfd.server import logs
+        from piewfd.server.daemon import run_daemon
+        from piewfd.server.instance import sole_instance
+        from piewfd.system.sleep import WakingLoop
+        from piewfd.system.systemd import Notifier, take_listener
     logs.configure()
     for number in (signal.SIGHUP, signal.SIGQUIT):
         if signal.getsignal(number) == signal.SIG_IGN:  # as under nohup. Commands would inherit that, but not a handler
             signal.signal(number, lambda *_: None)
     soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
     resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, min(hard, _DESCRIPTORS)), hard))
-    gc.freeze()  # what the imports made is never garbage, and looking through it again and again stalls every run
     gc.set_threshold(20_000, 10, 20)
     try:
         with sole_instance(os.environ, take_listener(os.environ)) as instance:

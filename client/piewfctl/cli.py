@@ -1,5 +1,6 @@
 """`piewfctl`: parses the command line, runs one command, and turns its errors into an exit status."""
 
+import gc
 import os
 import signal
 import sys
@@ -15,7 +16,9 @@ def main() -> None:
     try:
         options = parse(sys.argv[1:])
         module, function = options.command.split(":")
-        status = getattr(import_module(f"piewfctl.commands.{module}"), function)(options)
+        command = getattr(import_module(f"piewfctl.commands.{module}"), function)
+        gc.freeze()  # or the exit looks through all that was imported, for a tenth of a short command's time
+        status = command(options)
         sys.stdout.flush()
         sys.exit(status)
     except WorkflowError as error:

@@ -8,12 +8,7 @@ import anyio
 
 from piewf_protocol import locations
 from piewf_protocol.errors import Code, WorkflowError
-from piewfd.operations.remote.cluster import require_library
-from piewfd.operations.worktree.git import without_redirects
-from piewfd.server import logs
-from piewfd.settings import daemon
-from piewfd.system.sleep import WakingLoop
-from piewfd.worker.folders import claim_folders
+from piewfd.system.imports import lean_imports
 
 
 def main() -> None:
@@ -22,7 +17,6 @@ def main() -> None:
     parser.add_argument("--queue", required=True)
     parser.add_argument("--concurrency", type=int)
     options = parser.parse_args()
-    logs.configure()
     try:
         _work(options.address, options.queue, options.concurrency)
     except WorkflowError as error:
@@ -32,9 +26,17 @@ def main() -> None:
 
 
 def _work(address: str | None, queue: str, concurrency: int | None) -> None:
-    require_library()
-    from piewfd.worker.service import serve
+    with lean_imports():
+        from piewfd.operations.remote.cluster import require_library
 
+        require_library()
+        from piewfd.operations.worktree.git import without_redirects
+        from piewfd.server import logs
+        from piewfd.settings import daemon
+        from piewfd.system.sleep import WakingLoop
+        from piewfd.worker.folders import claim_folders
+        from piewfd.worker.service import serve
+    logs.configure()
     env = without_redirects(locations.passable(os.environ))
     file = locations.store_home(env) / daemon.FILE
     settings = daemon.load(file)

@@ -3,6 +3,8 @@
 import json
 import shutil
 import stat
+import sys
+from itertools import takewhile
 from pathlib import Path
 
 import pytest
@@ -121,3 +123,11 @@ def test_commands_do_not_inherit_the_signals_that_the_daemons_starter_ignored(wo
     world.output(PIEWFCTL, "daemon", "start", program="nohup")
 
     assert world.value("return (await shell('kill -HUP $$')).exitCode") is None
+
+
+def test_it_starts_without_loading_a_web_server_or_what_draws_on_a_terminal(world):
+    daemon = world.spawn("-X", "importtime", "-m", "piewfd", program=sys.executable)
+    imported = "".join(takewhile(lambda line: '"ready"' not in line, daemon.stderr))
+
+    assert "piewfd.web.site" in imported
+    assert [name for name in ("uvicorn", "starlette", "rich.console") if name in imported] == []

@@ -3,8 +3,6 @@
 import json
 import socket
 import stat
-import subprocess
-import sys
 from contextlib import ExitStack, closing, suppress
 from http.client import HTTPConnection
 from pathlib import Path
@@ -31,13 +29,6 @@ def enter(url):
 
 def listeners(world):
     return [tuple(each.laddr) for each in world.daemon.net_connections("inet") if each.status == "LISTEN"]
-
-
-def test_the_daemon_starts_without_loading_a_web_server():
-    started = subprocess.run([sys.executable, "-X", "importtime", "-m", "piewfd", "--version"], capture_output=True)
-    assert b"piewfd.web.site" in started.stderr
-    assert b"uvicorn" not in started.stderr
-    assert b"starlette" not in started.stderr
 
 
 @pytest.mark.cold
