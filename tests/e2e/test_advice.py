@@ -100,7 +100,7 @@ def test_the_command_that_answers_a_checkpoint_can_be_pasted_whatever_its_name(w
         line = next(line for line in waiting.stderr if "piewfctl respond" in line)
         command = line[line.index("piewfctl respond") : line.rindex(")")]
         assert command in world.output("status", run) and command in world.output("why", run)
-        world.obey(command)
+        world.obey(command, shell="bash")
         assert world.result(run) == "approved"
 
     refused = world.failure(script, args="a\0b")

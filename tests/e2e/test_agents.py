@@ -143,7 +143,6 @@ def test_a_projects_extensions_and_settings_apply_only_if_it_is_trusted(world):
     ]
 
 
-@pytest.mark.cold
 def test_a_model_that_an_extension_provides_works(world):
     world.install("provider.ts")
     world.env["HOUSE_URL"] = world.model.url
@@ -204,7 +203,6 @@ def test_a_pi_session_has_sixteen_agents_at_most_and_owns_its_runs(world):
     assert [world.wait(run).state for run in runs] == ["completed", "completed"]
 
 
-@pytest.mark.cold
 def test_a_secret_that_an_extension_quotes_is_not_logged(world):
     world.install("leaky.ts")
     world.env["MY_API_KEY"] = "a-very-secret-value"

@@ -89,7 +89,6 @@ def test_a_result_given_there_is_judged_and_counts_and_the_hold_is_outside_the_t
     assert (world.result(run), len(world.model.requests), releases(world, run)) == ({"bugs": 2}, 3, ["answered"])
 
 
-@pytest.mark.cold
 @pytest.mark.parametrize("victim", ["pi", "piewfctl", "terminal"])
 def test_the_run_takes_the_agent_back_from_a_terminal_that_dies(world, gate, shell, victim):
     run = launch(world, gate, "@say Thinking.", '@result {"result": "done"}')
@@ -109,7 +108,6 @@ def test_the_run_takes_the_agent_back_from_a_terminal_that_dies(world, gate, she
         shell.shows("PI_UNAVAILABLE: Pi was killed by signal 9.", "exit 1", without=[HELD])
 
 
-@pytest.mark.cold
 def test_a_hold_outlasts_the_daemon_and_a_pause(world, gate, shell):
     run = launch(world, gate, '@result {"result": "done"}')
     take_over(shell, gate, run)
@@ -129,7 +127,6 @@ def test_a_hold_outlasts_the_daemon_and_a_pause(world, gate, shell):
     assert (world.result(run), releases(world, run)) == ("done", ["answered"])
 
 
-@pytest.mark.cold
 def test_a_new_daemon_ends_a_suspended_pi_before_it_goes_on_with_the_session(world, gate, shell):
     run = launch(world, gate, "@hold last", '@result {"result": "done"}')
     take_over(shell, gate, run)
@@ -192,7 +189,6 @@ def test_a_queued_agent_is_held_before_its_first_request(world, gate, shell):
     assert world.result(run)[1] == "echo:Review it."
 
 
-@pytest.mark.cold
 def test_a_person_who_gives_up_waiting_leaves_the_agent_undisturbed(world, gate, shell):
     run = launch(world, gate, '@result {"result": "done"}')
     shell.run(f"piewfctl attach {run}")

@@ -115,7 +115,6 @@ def test_children_are_charged_to_the_budget_and_go_on_when_it_is_raised(world):
     assert Counter(world.tasks) == {"parent": 4, "one": 1, "two": 1}
 
 
-@pytest.mark.cold
 @pytest.mark.parametrize("mishap", ["daemon", "host", "stop"])
 def test_a_parent_that_goes_on_finds_its_children_and_pays_for_nothing_twice(world, mishap):
     gate = world.gate()
@@ -133,7 +132,7 @@ def test_a_parent_that_goes_on_finds_its_children_and_pays_for_nothing_twice(wor
     if mishap == "daemon":
         world.crash()
     elif mishap == "host":
-        world.hosts()[0].kill()
+        world.host.kill()
     else:
         world.call(Stop(run_id=run))
         run = world.retry(run, script=f"// edited\n{PARENT}")
@@ -146,7 +145,6 @@ def test_a_parent_that_goes_on_finds_its_children_and_pays_for_nothing_twice(wor
     assert world.status(run).usage.tokens == 1100
 
 
-@pytest.mark.cold
 def test_a_child_whose_id_a_crash_kept_from_its_parent_is_not_started_twice(world):
     gate, child = world.gate(), Child("child")
     run = launch(
@@ -154,14 +152,13 @@ def test_a_child_whose_id_a_crash_kept_from_its_parent_is_not_started_twice(worl
     )
     gate.reached()
     until(lambda: states(world, run).get("child") == "completed")
-    world.hosts()[0].kill()
+    world.host.kill()
     world.result(run)
 
     starts = [each["id"] for each in told(world) if isinstance(each, dict) and "ok" not in each]
     assert starts == [child.id, f"{child.id}:2"] and world.tasks.count("child") == 2
 
 
-@pytest.mark.cold
 @pytest.mark.parametrize("mishap", ["daemon", "host"])
 def test_a_message_that_a_parent_repeats_after_a_crash_is_read_again(world, mishap):
     gate = world.gate()
@@ -173,7 +170,7 @@ def test_a_message_that_a_parent_repeats_after_a_crash_is_read_again(world, mish
     assert "Hurry." in requests_of(world, "child")[-1].texts("user")
 
     for waits in range(2):  # the second crash finds the message logged, and not yet read
-        world.crash() if mishap == "daemon" else world.hosts()[0].kill()
+        world.crash() if mishap == "daemon" else world.host.kill()
         until(lambda waits=waits: len(world.events(run, "agent.waiting")) > waits)
     world.model.release("child")
     world.result(run)

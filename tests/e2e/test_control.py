@@ -1,7 +1,5 @@
 """Pause, resume, stop, steer and restart."""
 
-import pytest
-
 from piewf_protocol.methods import Pause, Restart, Steer, Stop
 from tests.support.world import alive, bash, refusal, until
 
@@ -10,7 +8,6 @@ def states(world, run):
     return [event.get("state", "resumed") for event in world.events(run, "run.moved", "run.resumed")]
 
 
-@pytest.mark.cold
 def test_a_pause_lets_work_in_flight_finish_starts_no_more_and_survives_a_crash(world):
     run = world.launch(
         "await Promise.all([agent('a\\n@hold a'), agent('b')]); return shell('echo $KEY')", concurrency=1

@@ -8,8 +8,6 @@ import pytest
 
 from piewfctl.doctor import machine
 
-pytestmark = pytest.mark.cold
-
 
 def examine(world, *arguments, **env):
     done = world.ctl("doctor", "--json", *arguments, env={**world.env, **env})
@@ -132,6 +130,7 @@ def test_without_a_daemon_the_machine_is_still_checked_and_every_field_is_there(
     assert report.keys() == examine(world).keys()
 
 
+@pytest.mark.cold
 def test_a_daemon_that_hangs_does_not_hang_the_doctor(world, monkeypatch):
     monkeypatch.setattr(machine, "PATIENCE_SECONDS", 0.2)
     daemon = world.daemon

@@ -201,7 +201,6 @@ def test_a_reused_function_has_the_diffs_of_the_calls_inside_it(world):
     assert dump.json("conclusion.json")["status"] == "fail"
 
 
-@pytest.mark.cold
 def test_retries_restarts_child_graphs_and_command_line_agents(world):
     reply = json.dumps({"type": "result", "result": "Done."})
     stand_in_for_claude(world, f"echo warned >&2; echo '{reply}'")
@@ -302,7 +301,6 @@ def test_a_dump_mixes_with_nothing_and_leaves_nothing_if_it_fails(world):
     assert not list((world.project / "half").iterdir())
 
 
-@pytest.mark.cold
 def test_the_keys_are_those_that_the_manual_lists(world):
     stand_in_for_claude(world, "echo Done.")
     graph = GRAPH + "\n" + node("cli", backend="cli", prompt="Go") + command("loud", "seq 30000")

@@ -62,7 +62,6 @@ def test_a_function_has_its_whole_context(world, extension):
     assert world.value('return execute({ command: "echo through pi" });') == "through pi\n"
 
 
-@pytest.mark.cold
 @pytest.mark.parametrize("victim", ["daemon", "host"])
 def test_a_crash_repeats_nothing_inside_a_function_and_a_race_keeps_its_winner(world, extension, victim):
     run = world.launch('return race({ tasks: ["slow\\n@hold slow", "quick"], next: "next\\n@hold next" });')
@@ -126,7 +125,6 @@ def test_a_plan_says_that_a_function_may_take_another_course_and_the_retry_warns
     assert f"no longer asked for {plan.reused[0].path}" in world.status(retry).warnings[0]
 
 
-@pytest.mark.cold
 def test_a_function_that_blocks_its_process_holds_up_no_agent_and_no_other_runs_function(world, extension):
     gate = world.gate()
     blocked = world.launch("return Promise.all([block(args), agent('own')]);", args={"command": gate.command})
@@ -136,7 +134,7 @@ def test_a_function_that_blocks_its_process_holds_up_no_agent_and_no_other_runs_
     until(lambda: world.events(blocked, "operation.completed"))
     gate.open()
     assert (world.result(blocked), len(gate.arrivals)) == (["", "echo:own"], 1)
-    until(lambda: len(world.hosts()) == 1)
+    until(lambda: not own_hosts(world))
 
 
 def test_a_function_may_wait_for_a_run_that_it_launches(world, extension):
@@ -178,7 +176,6 @@ def test_a_function_that_crashes_its_host_fails_alone(world, extension):
     assert (world.tasks, len(gate.arrivals)) == (["neighbour"], 1)
 
 
-@pytest.mark.cold
 @pytest.mark.parametrize("victim", ["daemon", "host"])
 def test_a_crash_while_its_extension_is_half_saved_interrupts_a_function_until_a_resume(world, extension, victim):
     gate, whole = world.gate(), extension.read_text()

@@ -2,8 +2,6 @@
 
 import json
 
-import pytest
-
 from piewf_protocol.methods import Check, GetTree, Pause
 from tests.support.graphs import command, configured, dot, hook, node, on_branch, reporting, stages
 from tests.support.world import alive, bash, refusal, until
@@ -210,7 +208,6 @@ name = "Workflow"
 """
 
 
-@pytest.mark.cold
 def test_the_configuration_prepares_keeps_artifacts_and_stores_no_secret(world):
     script = 'echo {{ inputs.who }} "[$MY_TOKEN]" ${#GIVEN_TOKEN} >> log; printf "\\xff" > out/a.bin'
     launch = configured(world, command("work", script) + "start -> work -> exit", CONFIGURATION)
@@ -227,7 +224,6 @@ def test_the_configuration_prepares_keeps_artifacts_and_stores_no_secret(world):
     assert "The prepare step `ls 'no such file'` failed" in world.failure(None, **broken).message
 
 
-@pytest.mark.cold
 def test_what_a_hook_or_a_prepare_step_prints_of_a_variable_is_not_stored(world):
     world.env["DATABASE"] = "hush(hush-hush"
     steps = '[[run.prepare.steps]]\nscript = "echo {{ env.DATABASE }} | tee ' + f'{world.project}/got"\n'
@@ -269,7 +265,6 @@ def test_a_hook_that_blocks_in_a_branch_or_a_child_graph_fails_the_run(world):
         assert "blocked the stage_start of ship. No." in world.failure(None, **configured(world, graph, guard)).message
 
 
-@pytest.mark.cold
 def test_a_command_line_agent_gets_its_prompt_and_its_key_and_its_reply_is_read(world):
     reply = json.dumps({"type": "result", "result": json.dumps({"context_updates": {"from": "cli"}})})
     stand_in = (
@@ -286,7 +281,6 @@ def test_a_command_line_agent_gets_its_prompt_and_its_key_and_its_reply_is_read(
     assert prompt == "It's $(odd)" and arguments.endswith("--model claude-x key")
 
 
-@pytest.mark.cold
 def test_a_command_line_agent_that_is_not_installed_is_named(world):
     world.env["PATH"] = f"{world.root}/bin:/usr/bin:/bin"
     run = world.ended(dot(node("work", backend="cli", prompt="Work", max_retries=3) + "start -> work -> exit"))

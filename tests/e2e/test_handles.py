@@ -59,7 +59,6 @@ def test_turns_share_a_conversation_and_each_has_its_own_schema_and_bill(world):
     assert transcript.read_text().count("@usage 1000 50") == 1
 
 
-@pytest.mark.cold
 def test_a_handle_goes_on_through_crashes_with_the_model_that_it_began_with(world):
     world.settings({"modelAliases": {"pen": "scripted/other"}})
     gate = world.gate()
@@ -69,7 +68,7 @@ def test_a_handle_goes_on_through_crashes_with_the_model_that_it_began_with(worl
     world.crash()
     world.status(run)
     world.asked(4)
-    world.hosts()[0].kill()
+    world.host.kill()
     world.asked(5)
     world.model.release("three")
     assert world.wait(run).state == "failed"

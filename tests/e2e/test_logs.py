@@ -2,8 +2,6 @@
 
 import json
 
-import pytest
-
 from piewf_protocol.methods import GetArtifact
 from tests.support.graphs import configured
 
@@ -69,7 +67,6 @@ def test_each_character_is_sent_once(world):
     assert sent == "".join(f"{number}\n" for number in range(1, 20001)) * 6
 
 
-@pytest.mark.cold
 def test_a_secret_that_a_graph_gives_a_command_is_not_shown_while_it_runs(world, gate):
     world.env["DEPLOY_KEY"] = "hunter2-hunter2"
     world.write("say.sh", f'echo "key $1"; {gate.command}; echo "again $1"')

@@ -9,8 +9,6 @@ import pytest
 from piewf_protocol.methods import Delete
 from tests.support.world import refusal
 
-pytestmark = pytest.mark.cold
-
 HOSTILE = ["../../x", "-rf", "--output=x", "a\0b"]
 LONG = "n" * 10_000
 ASKS_AND_EDITS = """await checkpoint({ name: args.replace("\\0", ""), prompt: "Go?", context: null });
@@ -40,6 +38,7 @@ def test_hostile_names_are_only_ever_text(world):
     assert world.git("status", "--porcelain") == ""
 
 
+@pytest.mark.cold
 def test_a_long_home_a_linked_project_a_detached_head_submodules_and_a_folder_that_vanishes(world, gate):
     world.env["PIEWF_HOME"] = str(world.root / ("très long " * 20).strip())
     script, link = world.write(world.root / "lists.js", f"#!/usr/bin/env piewfctl\r\n{LISTS}"), world.root / "link"

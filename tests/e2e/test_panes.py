@@ -105,7 +105,6 @@ def test_timeouts_retries_and_budgets_hold_in_panes(world, shell):
     until(lambda: len(shell.windows) == 1)
 
 
-@pytest.mark.cold
 def test_agents_work_out_of_sight_where_there_can_be_no_pane(world):
     world.settings(INSPECTABLE)
     assert world.status(world.ended("await agent('Outside.')")).warnings == []

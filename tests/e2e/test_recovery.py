@@ -59,14 +59,13 @@ def test_a_command_that_is_signalled_just_before_the_daemon_is_not_logged_as_fin
     assert world.result(run) == 0
 
 
-@pytest.mark.cold
 @pytest.mark.parametrize("victim", ["daemon", "host"])
 def test_an_agent_killed_in_its_second_tool_call_does_not_repeat_its_first(world, gate, victim):
     task = "\n".join(["Work.", bash("echo first >> calls"), bash(gate.command), '@result {"result": "done"}'])
     run = world.launch("return agent(args)", args=task)
     command = gate.reached()
 
-    world.crash() if victim == "daemon" else world.hosts()[0].kill()
+    world.crash() if victim == "daemon" else world.host.kill()
 
     assert world.result(run) == "done"
     assert world.lines("calls") == ["first"] and not alive(command)
@@ -76,11 +75,10 @@ def test_an_agent_killed_in_its_second_tool_call_does_not_repeat_its_first(world
     assert (usage.agent_launches, usage.tokens) == (1, 330)
 
 
-@pytest.mark.cold
 def test_a_frozen_host_is_killed_before_its_agent_goes_on(world):
     run = world.launch("return agent('Slow.\\n@hold reply')")
     world.asked(1)
-    [host] = world.hosts()
+    host = world.host
     host.suspend()
     world.crash()
     world.output("daemon", "start")
@@ -91,7 +89,6 @@ def test_a_frozen_host_is_killed_before_its_agent_goes_on(world):
     assert world.result(run) == "echo:Slow."
 
 
-@pytest.mark.cold
 @pytest.mark.parametrize("call", ['agent(`@tool write {"path": "x", "content": "x"}`)', "shell('echo x >> x')"])
 def test_a_result_is_not_paid_for_again_if_the_crash_comes_while_it_is_committed(world, gate, call):
     world.write(".gitattributes", "x filter=slow\n")
@@ -110,7 +107,6 @@ def test_a_result_is_not_paid_for_again_if_the_crash_comes_while_it_is_committed
     assert len(world.model.requests) == requests
 
 
-@pytest.mark.cold
 def test_a_killed_script_worker_costs_its_runs_nothing(world, gate):
     run = world.launch(f"log('once'); await shell('echo 1 >> steps'); await shell(`{gate.command}`); return 'whole'")
     gate.reached()
@@ -188,7 +184,6 @@ def test_a_stop_that_a_crash_interrupts_is_finished_by_the_next_daemon(world, ga
     assert len(gate.arrivals) == 1 and not alive(stubborn)
 
 
-@pytest.mark.cold
 @pytest.mark.parametrize("seed", range(3))
 def test_races_pair_the_same_way_through_kills_and_a_retry_and_no_finished_agent_is_asked_again(world, seed):
     dice, asked_when_finished = random.Random(seed), {}

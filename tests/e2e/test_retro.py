@@ -118,7 +118,6 @@ def test_neither_a_stop_nor_a_reboot_during_the_retro_costs_the_result(world):
     assert Dump(world, stopped).json("retro/status.json")["failure_reason"] == "It was cut short."
 
 
-@pytest.mark.cold
 def test_a_retro_that_cannot_be_had_leaves_the_run_as_it_was(world):
     script = 'return (await shell("echo 1")).stdout'
     runs = {

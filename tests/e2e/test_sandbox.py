@@ -110,7 +110,6 @@ def test_the_daemons_socket_secrets_and_logs_are_out_of_reach_wherever_they_are(
     assert world.value(script).split() == ["socket", "environments", "store", "moved"]
 
 
-@pytest.mark.cold
 def test_what_git_pi_and_the_path_would_run_is_read_only(world):
     world.write("venv/bin/tool", "")
     world.env["PATH"] = f"{world.project}/venv/bin:{world.env['PATH']}"
@@ -123,7 +122,6 @@ def test_what_git_pi_and_the_path_would_run_is_read_only(world):
         assert (world.result(run), world.events(run)[0]["footing"]["trusted"]) == ("Begin\n", True)
 
 
-@pytest.mark.cold
 def test_a_commands_own_variables_load_nothing_into_bwrap(world):
     world.write("bin/bwrap", "#!/bin/sh\necho impostor").chmod(0o755)
     world.env["PATH"] = f"{world.project}/bin:{world.env['PATH']}"
@@ -334,7 +332,6 @@ def test_a_graph_is_confined_but_for_the_hooks_that_ask_not_to_be(world, outside
     assert (outside.read_text(), Path(f"{outside}.note").read_text()) == ("untouched", "told\n")
 
 
-@pytest.mark.cold
 def test_a_sandbox_that_cannot_be_had_refuses_the_launch(world):
     failed = world.ended("throw new Error('no')", **CONFINED)
     world.env["PATH"] = str(folder := world.root / "bin")

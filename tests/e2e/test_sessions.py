@@ -260,7 +260,6 @@ def test_agents_get_no_tool_that_the_launching_pi_has_barred(world):
         assert refusal(world.launch, f"agent('x', {{ tools: ['{barred}'] }})", context=context).code == "UNKNOWN_TOOL"
 
 
-@pytest.mark.cold
 def test_subagents_are_limited_steered_and_retried_as_new_conversations(world):
     world.settings({"concurrency": 1})
     context = session_context(world)

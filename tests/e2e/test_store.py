@@ -7,8 +7,6 @@ import pytest
 
 from piewf_protocol.methods import List
 
-pytestmark = pytest.mark.cold
-
 
 def test_a_run_directory_holds_the_exact_script_its_snapshot_and_its_result(world):
     source = "// café\r\nreturn { got: args };"
@@ -43,6 +41,7 @@ def test_ten_times_the_work_writes_about_ten_times_the_log(world):
     assert log_size(300) < 11 * log_size(30)
 
 
+@pytest.mark.cold
 def test_the_index_can_be_deleted_or_ruined_at_any_time(world):
     runs = [world.launch("return 1")]
     for file in world.store.glob("index.sqlite*"):

@@ -22,7 +22,6 @@ def warnings(world, run):
     return [event["message"] for event in world.events(run, "run.warned")]
 
 
-@pytest.mark.cold
 @SANDBOXES
 def test_an_agents_bash_gets_the_configured_variables_and_no_credentials(world, sandbox):
     world.env |= {"MY_TOKEN": "hush-hush-hush", "PLAIN": "plain"}
@@ -74,12 +73,11 @@ def test_a_guard_that_cannot_decide_refuses_and_one_that_is_not_blocking_only_wa
     assert [each.split("'")[1] for each in warnings(world, run)] == ["slow", "idle"]
 
 
-@pytest.mark.cold
 def test_a_call_whose_guard_a_crash_cut_off_does_not_get_past_it(world, gate):
     hooks = hook("pre_tool_use", f"{gate.command}; exit 1")
     run = world.launch(None, **working(world, hooks, bash(f"touch {world.root}/ran")))
     gate.reached()
-    [host] = world.hosts()
+    host = world.host
 
     world.crash()
     until(lambda: not alive(host.pid))

@@ -43,7 +43,7 @@ def test_a_run_that_needed_no_trust_goes_on_without_what_arrives_later(world, ga
     if victim == "daemon":
         world.crash()
     elif victim == "host":
-        world.hosts()[0].kill()
+        world.host.kill()
     gate.open()
 
     assert world.wait(run).state == "completed"
@@ -82,7 +82,6 @@ def test_a_recovered_run_gains_no_trust(world, gate):
     assert (world.wait(run).state, mark.exists()) == ("completed", False)
 
 
-@pytest.mark.cold
 def test_a_copy_of_an_agent_has_its_projects_files_only_while_that_is_trusted(world):
     check_out_code(world)
     decide(world, True)
@@ -97,7 +96,6 @@ def test_a_copy_of_an_agent_has_its_projects_files_only_while_that_is_trusted(wo
     assert has_trust_and_extension() == (False, False)
 
 
-@pytest.mark.cold
 @pytest.mark.parametrize("refuse", [trust_never, lambda world: decide(world, False)], ids=["never", "saved"])
 def test_our_own_files_count_unless_the_person_has_refused_trust(world, refuse):
     install_shim(world)

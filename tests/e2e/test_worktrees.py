@@ -5,8 +5,6 @@ import json
 import shutil
 from pathlib import Path
 
-import pytest
-
 from piewf_protocol.methods import Stop
 from tests.support.world import alive, refusal
 
@@ -119,7 +117,6 @@ def test_the_command_line_names_the_branches_that_changed(world):
     ]
 
 
-@pytest.mark.cold
 def test_a_launcher_inside_a_git_hook_does_not_aim_a_worktrees_commands_at_its_own_checkout(world):
     world.env |= {"GIT_DIR": str(world.project / ".git"), "GIT_INDEX_FILE": str(world.project / ".git" / "index")}
     script = "return withWorktree('w', () => shell('echo x > x; git add x; git branch --show-current'))"

@@ -7,7 +7,7 @@ import shutil
 from contextlib import ExitStack, contextmanager
 
 from piewf_protocol.errors import WorkflowError
-from piewf_protocol.methods import Delete, GetProviders, List, Stop
+from piewf_protocol.methods import ClosePage, Delete, GetProviders, List, Stop
 from piewf_protocol.states import ENDED
 from tests.support.world import scratch_world
 
@@ -22,11 +22,13 @@ class SharedWorld:
             self._world = self._life.enter_context(scratch_world(self._runtime))
             self._world.is_shared = True
         world, is_as_new = self._world, False
-        env, habits = dict(world.env), (world.model.direct, world.model.refuse)
+        env, daemons_env = dict(world.env), world.daemon.environ()
+        habits = (world.model.direct, world.model.refuse)
         try:
             yield world
             world.end_clients()
-            if world.env == env and _forget_runs(world) and _is_calm(world):
+            if _restore_env(world, env, daemons_env) and _forget_runs(world) and _is_calm(world):
+                world.call(ClosePage())
                 world.model.direct, world.model.refuse = habits
                 world.model.reset()
                 _refurnish(world)
@@ -38,6 +40,15 @@ class SharedWorld:
     def close(self):
         self._world = None
         self._life.close()
+
+
+def _restore_env(world, env, daemons_env):
+    """Not if the test has started a daemon in an environment of its own."""
+    if world.env != env and world.daemon.environ() != daemons_env:
+        return False
+    world.env.clear()  # its client has the same dict
+    world.env.update(env)
+    return True
 
 
 def _forget_runs(world):
@@ -56,8 +67,7 @@ def _is_calm(world):
     machine, daemon = world.call(GetProviders()), world.daemon
     is_troubled = any(each.state not in ("ok", "unknown") or each.window for each in machine.providers)
     strays = set(world.processes()) - {daemon, *daemon.children()}
-    serves_the_page = any(each.status == "LISTEN" for each in daemon.net_connections("inet"))
-    return not (is_troubled or machine.agents or machine.commands or strays or serves_the_page or world.faults)
+    return not (is_troubled or machine.agents or machine.commands or strays or world.faults)
 
 
 def _refurnish(world):

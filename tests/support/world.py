@@ -28,7 +28,7 @@ from piewfctl.demo.model import ScriptedModel
 PIEWFCTL = Path(sys.executable).with_name("piewfctl")
 REPOSITORY = Path(__file__).parents[2]
 PATIENCE_SECONDS = 60
-NEEDS_COLD = "This test needs a daemon of its own: mark it `cold`."
+_A_HOSTS_OWN = ("NODE_PATH", "PWD", "PIEWF_HOST_SOCKET", "PIEWF_OPERATION")
 
 
 def until(condition):
@@ -143,7 +143,7 @@ class World:
         return self.write(self.agent_folder / "pi-extensible-workflows" / "settings.json", content)
 
     def daemon_settings(self, text):
-        assert not self.is_shared, NEEDS_COLD
+        assert not self.is_shared, "This test needs a daemon of its own: mark it `cold`."
         self.store.mkdir(mode=0o700, exist_ok=True)
         return self.write(self.store / "daemon.toml", text)
 
@@ -264,9 +264,9 @@ class World:
         assert done.returncode == 0, done.stderr
         return done.stdout.strip()
 
-    def obey(self, advice, **options):
+    def obey(self, advice, shell="sh", **options):
         """Types a command into a shell, as a message gave it."""
-        return self.output("-c", f"PATH={PIEWFCTL.parent}:$PATH; {advice}", program="sh", **options)
+        return self.output("-c", f"PATH={PIEWFCTL.parent}:$PATH; {advice}", program=shell, **options)
 
     # The daemon
 
@@ -280,6 +280,17 @@ class World:
         connection.connect(self.call(Hello()).socket)
         return connection
 
+    @property
+    def host(self):
+        """The Pi that has this world's agents. Earlier tests may have left others, for other launchers."""
+
+        def serves_us(host):
+            launchers = {name: value for name, value in host.environ().items() if name not in _A_HOSTS_OWN}
+            return (launchers, host.cwd()) == (self.env, str(self.project))
+
+        [host] = filter(serves_us, self.hosts())
+        return host
+
     def hosts(self):
         return self._children(lambda command: "piewfd.programs" not in command and command.startswith("pi"))
 
@@ -287,7 +298,6 @@ class World:
         return self._children(lambda command: "piewfd.programs" in command)
 
     def _children(self, wanted):
-        assert not self.is_shared, NEEDS_COLD
         found = []
         for child in self.daemon.children():
             with suppress(psutil.Error):

@@ -117,7 +117,6 @@ def test_print_mode_leaves_a_result_for_the_next_prompt_of_its_session(world, ga
     delivered(world, run)
 
 
-@pytest.mark.cold
 def test_print_mode_prints_its_own_answer_whatever_waits_and_outlasts_a_hung_daemon(world, gate):
     install_shim(world)
     flags = ("--session", world.root / "session.jsonl")

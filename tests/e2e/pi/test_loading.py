@@ -8,9 +8,8 @@ from tests.support.extensions import function, register, registering, request_of
 from tests.support.pi import print_mode, tool
 from tests.support.world import REPOSITORY, until
 
-pytestmark = pytest.mark.cold
 
-
+@pytest.mark.cold
 def test_after_an_install_every_kind_of_extension_loads_in_pi_and_registers_with_the_daemon(world):
     for name in ("ts", "js", "mjs"):
         register(world, f"{name}.{name}", function(name))
@@ -45,6 +44,7 @@ def test_a_module_that_is_somebody_elses_is_left_alone(world):
     assert theirs.exists()
 
 
+@pytest.mark.cold
 def test_a_selector_keeps_an_extension_from_agents_but_takes_away_no_registration(world):
     world.install_example("preparation.ts")
     world.install_example("settings.ts")

@@ -2,13 +2,10 @@
 
 import json
 
-import pytest
-
 from tests.support.pi import EXTENSIONS, held_up, saved, text
 from tests.support.world import alive, until
 
 
-@pytest.mark.cold
 def test_calls_go_through_pi_and_its_hooks_and_stay_private(world, open_pi):
     pi = open_pi(extensions=["toolbox.ts"])
     for name in ("missing", "workflow_status", "subagents_run"):

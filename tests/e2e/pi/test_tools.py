@@ -232,7 +232,6 @@ def test_codemode_gets_whole_values_and_only_the_tools_that_the_setting_allows(w
     assert pi.call("workflow_status", runId=run.run_id)["state"] == "completed"
 
 
-@pytest.mark.cold
 def test_an_abort_does_not_wait_for_a_daemon_that_hangs(world, gate, pi):
     pi.call("workflow_catalog")
     daemon = world.daemon

@@ -2,7 +2,6 @@
 
 import json
 
-import pytest
 from playwright.sync_api import expect
 
 from tests.support.browser import address, row, tab
@@ -58,7 +57,6 @@ def test_markup_stays_text_live_and_exported(world, page):
         assert "unsafe" not in policy
 
 
-@pytest.mark.cold
 def test_a_report_names_variables_and_holds_no_secret(world, page):
     world.env["DEPLOY_TOKEN"] = "from-the-launcher"
     script = """
