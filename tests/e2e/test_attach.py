@@ -7,7 +7,7 @@ import pytest
 from piewf_protocol.methods import Attach, GetTree, Pause, Restart, Steer, Stop
 from tests.support.children import Child
 from tests.support.tmux import Shell
-from tests.support.world import alive, bash, refusal, until
+from tests.support.world import alive, bash, command_of, refusal, until
 
 HELD = "/quit gives it back"
 
@@ -194,7 +194,7 @@ def test_a_person_who_gives_up_waiting_leaves_the_agent_undisturbed(world, gate,
     shell.run(f"piewfctl attach {run}")
     shell.shows("Waiting for 'fixer'")
     shell.press("C-c")
-    until(lambda: not any("attach" in each.cmdline() for each in world.processes()))
+    until(lambda: not any("attach" in command_of(each) for each in world.processes()))
     world.status(run)
     gate.open()
 

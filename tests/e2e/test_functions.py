@@ -6,7 +6,7 @@ import pytest
 
 from piewf_protocol.methods import Check, GetCatalog, GetTree
 from tests.support.extensions import function, register, registering
-from tests.support.world import PIEWFCTL, alive, bash, until
+from tests.support.world import PIEWFCTL, alive, bash, environment_of, until
 
 
 @pytest.fixture
@@ -19,7 +19,7 @@ def steps(*steps):
 
 
 def own_hosts(world):
-    return [host for host in world.hosts() if "PIEWF_HOST_FOR" in host.environ()]
+    return [host for host in world.hosts() if "PIEWF_HOST_FOR" in environment_of(host)]
 
 
 def own_host(world):

@@ -98,7 +98,7 @@ def test_a_result_is_not_paid_for_again_if_the_crash_comes_while_it_is_committed
     gate.reached()
     requests = len(world.model.requests)
     world.status(run)
-    git = [child for child in world.daemon.children() if child.name() == "git"]
+    git = world.gits()
     world.crash()
     git[0].kill()  # as systemd would, which leaves index.lock behind
     gate.open()
@@ -219,7 +219,7 @@ def test_a_worktree_that_a_crash_left_half_made_is_made_again(world, gate, signa
     world.git("config", "filter.slow.smudge", f"sh -c '{gate.command}; cat'")
     run = world.launch("return withWorktree('w', async () => (await shell('cat README.md')).stdout)")
     gate.reached()
-    [git] = [child for child in world.daemon.children() if child.name() == "git"]
+    [git] = world.gits()
     world.crash()
     git.send_signal(signal_for_git)
     gate.open()

@@ -191,7 +191,7 @@ def test_a_rollback_that_a_crash_cuts_off_is_finished_and_keeps_its_backup(world
     world.git("config", "filter.slow.smudge", f"sh -c '{gate.command}; cat'")
     child = world.retry(run, script="await shell('true')")
     gate.reached()
-    [git] = [each for each in world.daemon.children() if each.name() == "git"]
+    [git] = world.gits()
     world.crash()
     git.kill()
     gate.open()

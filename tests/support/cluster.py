@@ -8,7 +8,7 @@ import anyio
 import psutil
 from temporalio.client import Client
 
-from tests.support.world import until
+from tests.support.world import processes_in, until
 
 
 class Worker:
@@ -36,8 +36,7 @@ class Worker:
         return self._log.read_text()
 
     def processes(self):
-        every = psutil.process_iter(["environ"])
-        return [process for process in every if (process.info["environ"] or {}).get("HOME") == str(self.home)]
+        return processes_in(self.home)
 
 
 class Cluster:

@@ -3,14 +3,13 @@
 import re
 import shlex
 import subprocess
-import time
 
 import msgspec
 
 from piewf_protocol import __version__
 from piewf_protocol.methods import Hello
 from tests.support.pi import install_shim, prompt
-from tests.support.world import PATIENCE_SECONDS, PIEWFCTL
+from tests.support.world import PIEWFCTL, until
 
 _POINTER = re.compile(r"(?:^|│) → (.*)", re.MULTILINE)
 
@@ -56,11 +55,9 @@ class Screen:
 
     def until(self, condition):
         """Gives the screen that met it."""
-        deadline = time.monotonic() + PATIENCE_SECONDS
-        while not condition(text := self.text):
-            assert time.monotonic() < deadline, f"waited in vain, before this screen:\n{text}"
-            time.sleep(0.02)
-        return text
+        return until(
+            lambda: condition(text := self.text) and text, lambda: f"waited in vain, before this screen:\n{self.text}"
+        )
 
     def shows(self, *wanted, without=()):
         return self.until(lambda text: all(map(text.__contains__, wanted)) and not any(map(text.__contains__, without)))

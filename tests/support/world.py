@@ -31,11 +31,13 @@ PATIENCE_SECONDS = 60
 _A_HOSTS_OWN = ("NODE_PATH", "PWD", "PIEWF_HOST_SOCKET", "PIEWF_OPERATION")
 
 
-def until(condition):
-    deadline = time.monotonic() + PATIENCE_SECONDS
+def until(condition, complaint=lambda: "waited in vain"):
+    """It looks less often as it waits, since looking takes the processor from what it waits for."""
+    began = time.monotonic()
     while not (found := condition()):
-        assert time.monotonic() < deadline, "waited in vain"
-        time.sleep(0.01)
+        waited = time.monotonic() - began
+        assert waited < PATIENCE_SECONDS, complaint()
+        time.sleep(min(0.01 + waited / 8, 0.1))
     return found
 
 
@@ -44,6 +46,25 @@ def alive(pid):
         return psutil.Process(pid).status() != psutil.STATUS_ZOMBIE
     except psutil.NoSuchProcess:
         return False
+
+
+def processes_in(home):
+    every = psutil.process_iter(["environ"])
+    return [process for process in every if (process.info["environ"] or {}).get("HOME") == str(home)]
+
+
+def command_of(process):
+    return _seen(process.cmdline) or []
+
+
+def environment_of(process):
+    return _seen(process.environ) or {}
+
+
+def _seen(look):
+    """A process that was listed may have ended since."""
+    with suppress(psutil.NoSuchProcess):
+        return look()
 
 
 def refusal(action, *arguments, **keywords):
@@ -86,7 +107,7 @@ class Gate:
 
     def __init__(self, folder, name):
         self._arrivals, self._opened = folder / f"{name}.arrivals", folder / f"{name}.open"
-        self.command = f"echo $$ >> {self._arrivals}; until [ -e {self._opened} ]; do sleep 0.02; done"
+        self.command = f"echo $$ >> {self._arrivals}; until [ -e {self._opened} ]; do sleep 0.05; done"
 
     @property
     def arrivals(self):
@@ -285,8 +306,8 @@ class World:
         """The Pi that has this world's agents. Earlier tests may have left others, for other launchers."""
 
         def serves_us(host):
-            launchers = {name: value for name, value in host.environ().items() if name not in _A_HOSTS_OWN}
-            return (launchers, host.cwd()) == (self.env, str(self.project))
+            launchers = {name: value for name, value in environment_of(host).items() if name not in _A_HOSTS_OWN}
+            return launchers == self.env and host.cwd() == str(self.project)
 
         [host] = filter(serves_us, self.hosts())
         return host
@@ -294,16 +315,14 @@ class World:
     def hosts(self):
         return self._children(lambda command: "piewfd.programs" not in command and command.startswith("pi"))
 
+    def gits(self):
+        return self._children(lambda command: command.startswith("git "))
+
     def workers(self):
         return self._children(lambda command: "piewfd.programs" in command)
 
     def _children(self, wanted):
-        found = []
-        for child in self.daemon.children():
-            with suppress(psutil.Error):
-                if wanted(" ".join(child.cmdline())):
-                    found.append(child)
-        return found
+        return [child for child in self.daemon.children() if wanted(" ".join(command_of(child)))]
 
     def crash(self):
         os.kill(self.daemon.pid, signal.SIGKILL)
@@ -327,8 +346,7 @@ class World:
 
     def processes(self):
         """All that were started in this world, and still live."""
-        every = psutil.process_iter(["environ"])
-        return [process for process in every if (process.info["environ"] or {}).get("HOME") == self.env["HOME"]]
+        return processes_in(self.env["HOME"])
 
     @property
     def faults(self):
