@@ -17,15 +17,17 @@ export function keepFresh(
   load: () => Promise<void>,
 ): void {
   let [stale, loading] = [false, false];
+  /** The screen says so itself, and the next daemon's welcome brings a new picture. */
+  const isLost = () => session.lostAt !== undefined;
 
   async function refresh(): Promise<void> {
     stale = true;
     if (loading) return;
     loading = true;
-    while (stale && !frame.signal.aborted) {
+    while (stale && !frame.signal.aborted && !isLost()) {
       stale = false;
       const began = performance.now();
-      await load().catch(frame.complain);
+      await load().catch((error) => isLost() || frame.complain(error));
       frame.tui.requestRender();
       await sleep(Math.max(LEAST_REST_MS, 4 * Math.min(performance.now() - began, 1000)), undefined, { ref: false });
     }
