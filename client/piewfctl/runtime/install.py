@@ -34,10 +34,11 @@ def install(env: Environment, tell: Callable[[str], None]) -> Path:
 def _install_afresh(root: Path, env: Environment, tell: Callable[[str], None]) -> Path:
     folder = root / "bin"
     shutil.rmtree(folder, ignore_errors=True)
-    tools = _users_node(env)
+    tools, flags = _users_node(env), []
     if tools is None:
         tell(f"No Node {NODE_VERSION} or newer with npm is on PATH; fetching conda-forge's.")
         tools = _conda_node(root / "node", env)
+        flags = snapshot_flags(tools["node"], root / "node" / "startup.blob")
     folder.mkdir()
     for name, target in tools.items():
         (folder / name).symlink_to(target)
@@ -50,7 +51,7 @@ def _install_afresh(root: Path, env: Environment, tell: Callable[[str], None]) -
         {**env, "PATH": f"{folder}{os.pathsep}{env.get('PATH', os.defpath)}"},
     )
     # Pi's own launcher takes whichever Node is first on PATH, which may be the one that is too old.
-    command = shlex.join([str(folder / "node"), str(root / "node_modules" / ".bin" / "pi")])
+    command = shlex.join([str(folder / "node"), *flags, str(root / "node_modules" / ".bin" / "pi")])
     draft = folder / "pi.new"
     draft.write_text(f'#!/bin/sh\nexec {command} "$@"\n')
     draft.chmod(0o755)
@@ -84,6 +85,14 @@ def _conda_node(prefix: Path, env: Environment) -> dict[str, Path]:
         )
     _run("fetch Node", [sys.executable, "-m", "piewfctl.runtime.conda_node", prefix], env)
     return {name: prefix / "bin" / name for name in ("node", "npm")}
+
+
+def snapshot_flags(node: Path, file: Path) -> list[str]:
+    """conda-forge's Node lacks the usual start-up snapshot, which costs each Pi a tenth of a second. This makes one."""
+    # Any flag of V8's gives it a compile cache of its own. It and a Node with no snapshot would spoil each other's.
+    flags = ["--stack-trace-limit=11", "--snapshot-blob", str(file)]
+    _run("prepare Node", [node, *flags, "--build-snapshot", os.devnull], {})  # or NODE_OPTIONS would be part of it
+    return flags
 
 
 def _run(purpose: str, command: Sequence[str | Path], env: Environment) -> None:
