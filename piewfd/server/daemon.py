@@ -22,7 +22,7 @@ from piewfd.server.instance import Instance, claim_runtime, listening
 from piewfd.store.environments import Environments
 from piewfd.system.systemd import Notifier
 from piewfd.web.access import GrantFile
-from piewfd.web.site import Site
+from piewfd.web.switch import PageSwitch
 
 log = structlog.get_logger()
 
@@ -43,14 +43,14 @@ async def run_daemon(instance: Instance, notifier: Notifier) -> None:
                 await services.governor_io.start(machinery)
                 supervisor.aftercare.append(partial(apply_retention, supervisor))
                 async with anyio.create_task_group() as clients:
-                    site = Site(clients, GrantFile(runtime), lambda: _dial(clients, handler))
-                    handler: connection.Handler = dispatcher(supervisor, instance, site)
-                    clients.start_soon(site.recover)
+                    switch = PageSwitch(clients, GrantFile(runtime), lambda: _dial(clients, handler))
+                    handler: connection.Handler = dispatcher(supervisor, instance, switch)
+                    clients.start_soon(switch.recover)
                     clients.start_soon(_accept, await SocketListener.from_socket(instance.listener), handler)
                     notifier.ready()
                     log.info("ready", version=__version__, socket=str(address))
                     while (received := await anext(signals)) == LISTEN_AGAIN:
-                        clients.start_soon(_listen_again, instance, supervisor, site, handler)
+                        clients.start_soon(_listen_again, instance, supervisor, switch, handler)
                     notifier.stopping()
                     log.info("shutting down", signal=received.name, runs=len(supervisor.live))
                     clients.cancel_scope.cancel()
@@ -60,14 +60,16 @@ async def run_daemon(instance: Instance, notifier: Notifier) -> None:
     log.info("stopped")
 
 
-async def _listen_again(instance: Instance, supervisor: Supervisor, site: Site, handler: connection.Handler) -> None:
+async def _listen_again(
+    instance: Instance, supervisor: Supervisor, switch: PageSwitch, handler: connection.Handler
+) -> None:
     """A logout, or a cleaner of temporary files, has taken the runtime folder from under a daemon that lives on."""
     if await anyio.Path(instance.address).exists():
         return
     try:
         claim_runtime(instance.runtime)
         await supervisor.keep_environments()
-        await site.keep_grant()
+        await switch.keep_grant()
         with listening(instance.address) as listener:
             log.warning("the socket was gone, and is made again")
             await _accept(await SocketListener.from_socket(listener), handler)

@@ -17,10 +17,10 @@ from piewfd.server.handlers.trajectory import page, picture, report, timeline
 from piewfd.server.instance import Instance
 from piewfd.server.peer import Peer
 from piewfd.system.clock import now
-from piewfd.web.site import Site
+from piewfd.web.switch import PageSwitch
 
 
-def dispatcher(supervisor: Supervisor, instance: Instance, site: Site) -> Handler:
+def dispatcher(supervisor: Supervisor, instance: Instance, switch: PageSwitch) -> Handler:
     charts = Charts(supervisor)
     handlers: dict[type, Callable[[Any, Peer, Supervisor], Awaitable[object]]] = {
         # start
@@ -72,8 +72,8 @@ def dispatcher(supervisor: Supervisor, instance: Instance, site: Site) -> Handle
         methods.Reload: session.reload,
         methods.AnswerTool: session.answer_tool,
         # trajectory
-        methods.OpenPage: partial(page.open_page, site),
-        methods.ClosePage: partial(page.close_page, site, charts),
+        methods.OpenPage: partial(page.open_page, switch),
+        methods.ClosePage: partial(page.close_page, switch, charts),
         methods.GetGlances: timeline.glances,
         methods.GetTimeline: partial(timeline.get_timeline, charts),
         methods.GetPicture: picture.picture,

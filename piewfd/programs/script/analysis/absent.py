@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from piewf_protocol.base import Dialect
 from piewfd.programs.script.analysis.names import free_mentions
-from piewfd.programs.script.analysis.tree import Script, Site
+from piewfd.programs.script.analysis.tree import Script, Spot
 
 _CLOCK = 'Pass the time in args, or take it from shell("date").'
 _TIMER = 'To wait, use await shell("sleep 1").'
@@ -52,12 +52,12 @@ ABSENT: dict[Dialect, dict[str, str]] = {
 _ROOTS = {name.partition(".")[0] for name in ADVICE}
 
 
-def absent_mentions(script: Script, dialect: Dialect) -> Iterator[tuple[str, Site]]:
+def absent_mentions(script: Script, dialect: Dialect) -> Iterator[tuple[str, Spot]]:
     """Each absent global that the script names, and the expression that does."""
-    for name, site in free_mentions(script, _ROOTS):
+    for name, spot in free_mentions(script, _ROOTS):
         if name in ABSENT[dialect]:
-            yield name, site
-        elif site.parent and site.parent.type == "member_expression":
-            path = script.text(site.parent.node)
+            yield name, spot
+        elif spot.parent and spot.parent.type == "member_expression":
+            path = script.text(spot.parent.node)
             if path in ABSENT[dialect]:
-                yield path, site.parent
+                yield path, spot.parent

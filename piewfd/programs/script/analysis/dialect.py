@@ -8,7 +8,7 @@ from piewfd.programs.script.analysis.names import free_mentions
 from piewfd.programs.script.analysis.tree import (
     FUNCTIONS,
     Script,
-    Site,
+    Spot,
     arguments_of,
     has_spread,
     is_assigned,
@@ -40,12 +40,12 @@ def takes_array(script: Script, name: str, arguments: list[Node]) -> bool:
 
 def _has_their_forms(script: Script) -> bool:
     mentions = list(free_mentions(script, {"agent", "budget", "parallel", "pipeline", "workflow"}))
-    own = {name for name, site in mentions if is_assigned(site)}
-    return any(_is_their_form(script, name, site) for name, site in mentions if name not in own)
+    own = {name for name, spot in mentions if is_assigned(spot)}
+    return any(_is_their_form(script, name, spot) for name, spot in mentions if name not in own)
 
 
-def _is_their_form(script: Script, name: str, site: Site) -> bool:
-    match name, arguments_of(site):
+def _is_their_form(script: Script, name: str, spot: Spot) -> bool:
+    match name, arguments_of(spot):
         case "budget", None:
             return True
         case "workflow", list():

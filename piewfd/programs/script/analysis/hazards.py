@@ -14,7 +14,7 @@ from piewf_protocol.errors import Code, Failure
 from piewfd.programs.script.analysis.absent import ABSENT, absent_mentions
 from piewfd.programs.script.analysis.literals import is_never_callable, literal, member_nodes
 from piewfd.programs.script.analysis.names import free_mentions
-from piewfd.programs.script.analysis.tree import Script, Site, arguments_of, has_spread, is_assigned, token
+from piewfd.programs.script.analysis.tree import Script, Spot, arguments_of, has_spread, is_assigned, token
 
 _MARKS = re.compile(r"\{\{|\}\}|\{([A-Za-z_$][\w$]*)\}", re.ASCII)
 """As in `runtime/prompt.js`."""
@@ -22,10 +22,10 @@ _MARKS = re.compile(r"\{\{|\}\}|\{([A-Za-z_$][\w$]*)\}", re.ASCII)
 
 def hazards(script: Script, dialect: Dialect) -> Iterator[Failure]:
     yield from _absent_globals(script, dialect)
-    for name, site in free_mentions(script, {"parallel", "pipeline", "prompt"}):
-        arguments = arguments_of(site)
+    for name, spot in free_mentions(script, {"parallel", "pipeline", "prompt"}):
+        arguments = arguments_of(spot)
         if arguments is not None and not has_spread(arguments):
-            yield from (Failure(Code.INVALID_METADATA, words, site.line) for words in _misuses(script, name, arguments))
+            yield from (Failure(Code.INVALID_METADATA, words, spot.line) for words in _misuses(script, name, arguments))
 
 
 def _misuses(script: Script, name: str, arguments: list[Node]) -> Iterator[str]:
@@ -63,15 +63,15 @@ def _mismatches(script: Script, template: str, values: Node) -> Iterator[str]:
 
 def _absent_globals(script: Script, dialect: Dialect) -> Iterator[Failure]:
     mentions = list(absent_mentions(script, dialect))
-    supplied = {name for name, site in mentions if is_assigned(site)}
-    for name, site in mentions:
-        if name not in supplied and not _is_under_typeof(site):
+    supplied = {name for name, spot in mentions if is_assigned(spot)}
+    for name, spot in mentions:
+        if name not in supplied and not _is_under_typeof(spot):
             message = f"{name} is not available in a workflow script. {ABSENT[dialect][name]}"
-            yield Failure(Code.SCRIPT_ERROR, message, site.line)
+            yield Failure(Code.SCRIPT_ERROR, message, spot.line)
 
 
-def _is_under_typeof(site: Site) -> bool:
-    outer = site.parent
+def _is_under_typeof(spot: Spot) -> bool:
+    outer = spot.parent
     while outer and outer.type == "parenthesized_expression":
         outer = outer.parent
     return bool(outer and token(outer.node, "typeof"))

@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Container, Iterator
 
-from piewfd.programs.script.analysis.tree import FUNCTIONS, Script, Site
+from piewfd.programs.script.analysis.tree import FUNCTIONS, Script, Spot
 
 _VAR_SCOPES = FUNCTIONS | {"program", "class_static_block"}
 _SCOPES = _VAR_SCOPES | {"statement_block", "switch_body", "for_statement", "for_in_statement", "catch_clause", "class"}
@@ -21,46 +21,46 @@ _PATTERN_PARTS = {
 
 
 class _Scope:
-    def __init__(self, site: Site, outer: "_Scope | None") -> None:
+    def __init__(self, spot: Spot, outer: "_Scope | None") -> None:
         self.outer = outer
-        self.of_vars: _Scope = outer.of_vars if outer and site.type not in _VAR_SCOPES else self
+        self.of_vars: _Scope = outer.of_vars if outer and spot.type not in _VAR_SCOPES else self
         self.names: set[str] = set()
 
 
-def free_mentions(script: Script, wanted: Container[str] | None = None) -> Iterator[tuple[str, Site]]:
+def free_mentions(script: Script, wanted: Container[str] | None = None) -> Iterator[tuple[str, Spot]]:
     """In source order. A declaration counts in all of its scope, before it too."""
-    root, *sites = script.sites
+    root, *spots = script.spots
     scopes = [_Scope(root, None)]
     inside = {root: scopes[0]}
-    declares: defaultdict[Site, _Scope | None] = defaultdict(lambda: None)
-    mentions: list[tuple[str, Site]] = []
-    for site in sites:
-        parent = site.parent
+    declares: defaultdict[Spot, _Scope | None] = defaultdict(lambda: None)
+    mentions: list[tuple[str, Spot]] = []
+    for spot in spots:
+        parent = spot.parent
         assert parent
-        scope = inside[site] = inside[parent]
-        if site.type in _SCOPES:
-            inside[site] = _Scope(site, scope)
-            scopes.append(inside[site])
-        home = declares[parent] if (parent.type, site.field) in _PATTERN_PARTS else _home(site, parent, inside)
-        if site.type in _NAMES:
-            name = script.text(site.node)
+        scope = inside[spot] = inside[parent]
+        if spot.type in _SCOPES:
+            inside[spot] = _Scope(spot, scope)
+            scopes.append(inside[spot])
+        home = declares[parent] if (parent.type, spot.field) in _PATTERN_PARTS else _home(spot, parent, inside)
+        if spot.type in _NAMES:
+            name = script.text(spot.node)
             if wanted is not None and name not in wanted:
                 continue
             if home:
                 home.names.add(name)
             else:
-                mentions.append((name, site))
+                mentions.append((name, spot))
         elif home:
-            declares[site] = home
+            declares[spot] = home
     for scope in scopes:
         if scope.outer:
             scope.names |= scope.outer.names
-    return ((name, site) for name, site in mentions if name not in inside[site].names)
+    return ((name, spot) for name, spot in mentions if name not in inside[spot].names)
 
 
-def _home(site: Site, parent: Site, inside: dict[Site, _Scope]) -> _Scope | None:
-    """The scope that gets the names in `site`, if it is where a declaration lists them."""
-    match site.field:
+def _home(spot: Spot, parent: Spot, inside: dict[Spot, _Scope]) -> _Scope | None:
+    """The scope that gets the names in `spot`, if it is where a declaration lists them."""
+    match spot.field:
         case "parameter" | "parameters":
             return inside[parent]
         case "name" if parent.parent and parent.type in _DECLARATIONS:

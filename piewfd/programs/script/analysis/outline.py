@@ -20,7 +20,7 @@ from piewfd.programs.script.analysis.rewrite import HOOKS
 from piewfd.programs.script.analysis.tree import (
     FUNCTIONS,
     Script,
-    Site,
+    Spot,
     arguments_of,
     has_spread,
     is_assigned,
@@ -93,24 +93,24 @@ def outline(script: Script, dialect: Dialect) -> Outline:
     warnings = list(hazards(script, dialect))
     for failure, may_be_caught in dynamic_imports(script):
         (warnings if may_be_caught else problems).append(failure)
-    for name, site in free_mentions(script, {*_PRIMITIVES, "phase", "conversation"}):
+    for name, spot in free_mentions(script, {*_PRIMITIVES, "phase", "conversation"}):
         if name in _PRIMITIVES:
             kinds.update(_PRIMITIVES[name].kinds)
-        if name == "agent" and (creation := _handle_created(script, site)) is not None:
-            problems += _handle_mistakes(script, site.line, creation)
-            calls.append(_literal_handle(script, site, creation))
-        arguments = arguments_of(site)
+        if name == "agent" and (creation := _handle_created(script, spot)) is not None:
+            problems += _handle_mistakes(script, spot.line, creation)
+            calls.append(_literal_handle(script, spot, creation))
+        arguments = arguments_of(spot)
         if arguments is None:
             continue
         if name == "phase":
             if arguments and isinstance(phase := literal(script, arguments[0]), str):
                 phases[phase] = None
         elif mistake := next(_mistakes(script, name, arguments), None):
-            problems.append(Failure(Code.INVALID_METADATA, mistake, site.line))
+            problems.append(Failure(Code.INVALID_METADATA, mistake, spot.line))
         elif name in ("agent", "shell"):
-            calls.append(_literal_call(script, _PRIMITIVES[name].kinds[0], site.line, arguments))
+            calls.append(_literal_call(script, _PRIMITIVES[name].kinds[0], spot.line, arguments))
         elif name == "workflow" and isinstance(saved := literal(script, arguments[0]), str):
-            calls.append(LiteralCall("function", site.line, {"name": saved}, complete=True))
+            calls.append(LiteralCall("function", spot.line, {"name": saved}, complete=True))
     if tools := list(_tools_named(script)):
         kinds.add("tool")
         calls += tools
@@ -120,14 +120,14 @@ def outline(script: Script, dialect: Dialect) -> Outline:
 
 
 def _tools_named(script: Script) -> Iterator[LiteralCall]:
-    mentions = [site for _, site in free_mentions(script, {"tools"})]
+    mentions = [spot for _, spot in free_mentions(script, {"tools"})]
     if any(map(is_assigned, mentions)):  # it has become the script's own variable
         return
-    for site in mentions:
-        if site.parent and site.field == "object":
-            member, index = map(site.parent.node.child_by_field_name, ("property", "index"))
+    for spot in mentions:
+        if spot.parent and spot.field == "object":
+            member, index = map(spot.parent.node.child_by_field_name, ("property", "index"))
             if isinstance(name := script.text(member) if member else index and literal(script, index), str):
-                yield LiteralCall("tool", site.line, {"name": name}, complete=True)
+                yield LiteralCall("tool", spot.line, {"name": name}, complete=True)
 
 
 def _mistakes(script: Script, name: str, arguments: list[Node]) -> Iterator[str]:
@@ -155,7 +155,7 @@ def _literal_call(script: Script, kind: OperationKind, line: int, arguments: lis
     return LiteralCall(kind, line, options, complete and not computed, tools, computed)
 
 
-def _handle_created(script: Script, agent: Site) -> list[Node] | None:
+def _handle_created(script: Script, agent: Spot) -> list[Node] | None:
     """The arguments, if this mention of `agent` begins a call of `agent.create`."""
     member = agent.parent.node.child_by_field_name("property") if agent.parent and agent.field == "object" else None
     return arguments_of(agent.parent) if agent.parent and member and script.text(member) == "create" else None
@@ -166,7 +166,7 @@ def _handle_mistakes(script: Script, line: int, arguments: list[Node]) -> Iterat
         yield Failure(Code.INVALID_METADATA, "agent.create() takes one object, with a name.", line)
 
 
-def _literal_handle(script: Script, agent: Site, arguments: list[Node]) -> LiteralCall:
+def _literal_handle(script: Script, agent: Spot, arguments: list[Node]) -> LiteralCall:
     call = _literal_call(script, "agent", agent.line, [agent.node, *arguments])
     return replace(call, options={key: value for key, value in call.options.items() if key != "name"})
 
@@ -181,8 +181,8 @@ def _by_line(failures: Iterable[Failure]) -> list[Failure]:
 
 
 def _reserved_names(script: Script) -> Iterator[Failure]:
-    for site in script.sites:
-        is_name = site.type == "identifier" or site.type.startswith("shorthand_")
-        if is_name and script.code.startswith(_RESERVED_PREFIXES, site.node.start_byte):
-            message = f"The name {script.text(site.node)} is reserved. Choose another."
-            yield Failure(Code.INVALID_METADATA, message, site.line)
+    for spot in script.spots:
+        is_name = spot.type == "identifier" or spot.type.startswith("shorthand_")
+        if is_name and script.code.startswith(_RESERVED_PREFIXES, spot.node.start_byte):
+            message = f"The name {script.text(spot.node)} is reserved. Choose another."
+            yield Failure(Code.INVALID_METADATA, message, spot.line)

@@ -16,7 +16,7 @@ from tree_sitter import Node
 
 from piewf_protocol.base import Dialect
 from piewfd.programs.script.analysis.absent import absent_mentions
-from piewfd.programs.script.analysis.tree import FUNCTIONS, Script, Site, operands, token
+from piewfd.programs.script.analysis.tree import FUNCTIONS, Script, Spot, operands, token
 
 HOOKS = "__piewf"
 
@@ -31,14 +31,14 @@ class _Wrap(NamedTuple):
 
 
 def rewrite(script: Script, dialect: Dialect) -> str:
-    generators = {site for site in script.sites if site.type in FUNCTIONS and _is_async_generator(site.node)}
-    wraps = [wrap for site in script.sites for wrap in _wraps(script, site, site.function in generators)]
+    generators = {spot for spot in script.spots if spot.type in FUNCTIONS and _is_async_generator(spot.node)}
+    wraps = [wrap for spot in script.spots for wrap in _wraps(script, spot, spot.function in generators)]
     return _apply(script.code, [*wraps, *_absent_globals(script, dialect)])
 
 
-def _wraps(script: Script, site: Site, in_async_generator: bool) -> Iterator[_Wrap]:
-    node = site.node
-    match site.type:
+def _wraps(script: Script, spot: Spot, in_async_generator: bool) -> Iterator[_Wrap]:
+    node = spot.node
+    match spot.type:
         case "unary_expression" if script.code.startswith(b"await", node.start_byte):
             yield _through("keep", operands(node)[0])
         case "yield_expression" if in_async_generator and token(node, "*"):
@@ -53,33 +53,33 @@ def _wraps(script: Script, site: Site, in_async_generator: bool) -> Iterator[_Wr
         case "new_expression" if script.code[slice(*_field(node, "constructor").byte_range)] == b"Promise":
             yield _through("watch", node)
         case kind if kind in FUNCTIONS and (keyword := token(node, "async")) and not token(node, "*"):
-            yield from _watched_function(script, site, keyword)
+            yield from _watched_function(script, spot, keyword)
 
 
 def _through(hook: str, node: Node, more_arguments: str = "") -> _Wrap:
     return _Wrap(*node.byte_range, f" {HOOKS}.{hook}((", f"){more_arguments})")
 
 
-def _watched_function(script: Script, site: Site, keyword: Node) -> Iterator[_Wrap]:
+def _watched_function(script: Script, spot: Spot, keyword: Node) -> Iterator[_Wrap]:
     """An async function cannot see its own promise, so a plain one of the same name and length calls it.
 
     `async function f(a) {…}` becomes `function f(x, ...y) {return watch((async (a) => {…})(x, ...y))}`, and the
     arrow keeps `this`, `super` and `arguments`.
     """
-    node = site.node
+    node = spot.node
     parameters = node.child_by_field_name("parameters")
     relayed = ",".join([*(f"{HOOKS}{n}" for n in range(_length(parameters) if parameters else 1)), f"...{HOOKS}_"])
     call, end = f"{{return {HOOKS}.watch((", f")({relayed}))}}"
-    if site.type == "arrow_function":
+    if spot.type == "arrow_function":
         yield _Wrap(*node.byte_range, f"({relayed})=>{call}", end)
         return
-    assert parameters and site.parent
+    assert parameters and spot.parent
     # Without its keyword, a method could run on from a field that has no semicolon.
-    starts_member = site.parent.type == "class_body" and keyword.start_byte == node.start_byte
+    starts_member = spot.parent.type == "class_body" and keyword.start_byte == node.start_byte
     yield _Wrap(*keyword.byte_range, ";" if starts_member else "", drops=True)
     yield _Wrap(parameters.start_byte, node.end_byte, f"({relayed}){call}async", end)
     yield _Wrap(*parameters.byte_range, after="=>")
-    if site.type == "function_declaration" and (block := _inner_block(site.parent)):
+    if spot.type == "function_declaration" and (block := _inner_block(spot.parent)):
         # A plain function would be hoisted out of its block, unless a `let` stands in the way.
         yield _Wrap(*block.node.byte_range, f"{{let {script.text(_field(node, 'name'))};", "}")
 
@@ -89,19 +89,19 @@ def _length(parameters: Node) -> int:
     return next((n for n, kind in enumerate(kinds) if kind in ("assignment_pattern", "rest_pattern")), len(kinds))
 
 
-def _inner_block(site: Site) -> Site | None:
-    """The statement that holds the declarations in `site`, unless a function or the script does."""
-    if site.type in ("switch_case", "switch_default") and site.parent:
-        return site.parent.parent
-    return site if site.type == "statement_block" and site.parent is not site.function else None
+def _inner_block(spot: Spot) -> Spot | None:
+    """The statement that holds the declarations in `spot`, unless a function or the script does."""
+    if spot.type in ("switch_case", "switch_default") and spot.parent:
+        return spot.parent.parent
+    return spot if spot.type == "statement_block" and spot.parent is not spot.function else None
 
 
 def _absent_globals(script: Script, dialect: Dialect) -> Iterator[_Wrap]:
     """Only uses that would fail anyway are redirected, so `typeof Date` and `console?.log` tell the truth."""
-    for _, site in absent_mentions(script, dialect):
-        is_used = site.field in ("object", "function", "constructor")
-        if is_used and site.parent and not token(site.parent.node, "optional_chain"):
-            yield _Wrap(*site.node.byte_range, f"{HOOKS}.absent.")
+    for _, spot in absent_mentions(script, dialect):
+        is_used = spot.field in ("object", "function", "constructor")
+        if is_used and spot.parent and not token(spot.parent.node, "optional_chain"):
+            yield _Wrap(*spot.node.byte_range, f"{HOOKS}.absent.")
 
 
 def _apply(code: bytes, wraps: list[_Wrap]) -> str:

@@ -68,9 +68,9 @@ def _check(code: bytes, judge: _Judge) -> None:
     if line := _line_in(said):
         raise _refusal(said, text, line)
     # The engine does not say where a regular expression is wrong.
-    for site in walk(parse(code)):
-        if site.type == "regex" and judge.complaint(code[slice(*site.node.byte_range)].decode()):
-            raise _refusal(f"Invalid regular expression: {said}", text, site.node.start_point.row + 1)
+    for spot in walk(parse(code)):
+        if spot.type == "regex" and judge.complaint(code[slice(*spot.node.byte_range)].decode()):
+            raise _refusal(f"Invalid regular expression: {said}", text, spot.node.start_point.row + 1)
     raise _refusal(said, text, None)
 
 

@@ -26,15 +26,15 @@ _parser = Parser(Language(tree_sitter_javascript.language()))
 
 
 @dataclass(slots=True, eq=False)
-class Site:
+class Spot:
     """A named node and its place."""
 
     node: Node
     type: str
     field: str | None
     """What it is to its parent."""
-    parent: "Site | None"
-    function: "Site | None"
+    parent: "Spot | None"
+    function: "Spot | None"
     """The innermost function around it. The script's own is None."""
 
     @property
@@ -45,7 +45,7 @@ class Site:
 @dataclass(frozen=True, eq=False)
 class Script:
     code: bytes
-    sites: list[Site]
+    spots: list[Spot]
     """In source order, parents first. An `await` is a `unary_expression`."""
     meta: dict[str, Json] | None = None
 
@@ -55,15 +55,15 @@ class Script:
         masked = bytearray(code)
         while True:
             root = parse(bytes(masked))
-            sites = walk(root)
-            awaits = [site.node.start_byte for site in sites if _is_await(site, code)]
+            spots = walk(root)
+            awaits = [spot.node.start_byte for spot in spots if _is_await(spot, code)]
             if not awaits:
                 break
             for start in awaits:
                 masked[start : start + 5] = b"void "
         if root.has_error:
             raise too_unusual(_first_error(root).start_point.row + 1)
-        return cls(code, sites, meta)
+        return cls(code, spots, meta)
 
     def text(self, node: Node) -> str:
         return self.code[node.start_byte : node.end_byte].decode()
@@ -78,24 +78,24 @@ def parse(code: bytes) -> Node:
     return _parser.parse(code.replace(b"\0", b" ")).root_node  # it takes a NUL in a string for an error
 
 
-def walk(root: Node) -> list[Site]:
-    sites = [parent := Site(root, root.type, None, None, None)]
+def walk(root: Node) -> list[Spot]:
+    spots = [parent := Spot(root, root.type, None, None, None)]
     cursor = root.walk()
     if not cursor.goto_first_child():
-        return sites
+        return spots
     while node := cursor.node:
         if node.is_named:
             function = parent if parent.type in FUNCTIONS else parent.function
-            sites.append(site := Site(node, node.type, cursor.field_name, parent, function))
+            spots.append(spot := Spot(node, node.type, cursor.field_name, parent, function))
             if cursor.goto_first_child():
-                parent = site
+                parent = spot
                 continue
         while not cursor.goto_next_sibling():
             if parent.parent is None:
-                return sites
+                return spots
             cursor.goto_parent()
             parent = parent.parent
-    return sites
+    return spots
 
 
 def operands(node: Node) -> list[Node]:
@@ -103,14 +103,14 @@ def operands(node: Node) -> list[Node]:
     return [child for child in node.named_children if not child.is_extra]
 
 
-def arguments_of(site: Site) -> list[Node] | None:
-    """Those of the call, if `site` is called directly."""
-    listed = site.parent.node.child_by_field_name("arguments") if site.parent and site.field == "function" else None
+def arguments_of(spot: Spot) -> list[Node] | None:
+    """Those of the call, if `spot` is called directly."""
+    listed = spot.parent.node.child_by_field_name("arguments") if spot.parent and spot.field == "function" else None
     return operands(listed) if listed and listed.type == "arguments" else None
 
 
-def is_assigned(site: Site) -> bool:
-    return site.field == "left" and site.parent is not None and site.parent.type.endswith("assignment_expression")
+def is_assigned(spot: Spot) -> bool:
+    return spot.field == "left" and spot.parent is not None and spot.parent.type.endswith("assignment_expression")
 
 
 def has_spread(arguments: list[Node]) -> bool:
@@ -121,10 +121,10 @@ def token(node: Node, kind: str) -> Node | None:
     return next((child for child in node.children if child.type == kind), None)
 
 
-def _is_await(site: Site, code: bytes) -> bool:
-    if site.type == "identifier":
-        return code[site.node.start_byte : site.node.end_byte] == b"await"
-    return site.type == "await_expression"
+def _is_await(spot: Spot, code: bytes) -> bool:
+    if spot.type == "identifier":
+        return code[spot.node.start_byte : spot.node.end_byte] == b"await"
+    return spot.type == "await_expression"
 
 
 def _first_error(node: Node) -> Node:

@@ -12,12 +12,12 @@ from piewfd.programs.script.analysis.tree import Script, arguments_of, is_assign
 
 def undefined_names(script: Script, primitives: Container[str]) -> dict[str, int | None]:
     """Each with the line where it is first called, if it is."""
-    mentions = [(name, site) for name, site in free_mentions(script) if name not in primitives]
-    known = _globals() | {name for name, site in mentions if is_assigned(site)}
+    mentions = [(name, spot) for name, spot in free_mentions(script) if name not in primitives]
+    known = _globals() | {name for name, spot in mentions if is_assigned(spot)}
     found: dict[str, int | None] = {}
-    for name, site in mentions:
+    for name, spot in mentions:
         if name not in known:
-            found[name] = found.get(name) or (None if arguments_of(site) is None else site.line)
+            found[name] = found.get(name) or (None if arguments_of(spot) is None else spot.line)
     return found
 
 

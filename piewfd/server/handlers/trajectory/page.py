@@ -11,19 +11,21 @@ from piewfd.runs.charts import Charts
 from piewfd.runs.supervisor import Supervisor
 from piewfd.server.peer import Peer
 from piewfd.settings import files
-from piewfd.web.site import Site
+from piewfd.web.switch import PageSwitch
 
 
-async def open_page(site: Site, request: OpenPage, peer: Peer, supervisor: Supervisor) -> PageAddress:
+async def open_page(switch: PageSwitch, request: OpenPage, peer: Peer, supervisor: Supervisor) -> PageAddress:
     caller, port = await peer.caller(request.context), request.port
     route = f"&run={(await supervisor.archive.find(request.run_id)).summary.run_id}" if request.run_id else ""
     if port is None:
         read = partial(files.load, caller.cwd, caller.env, trusted=bool(caller.trusted))
         port = (await anyio.to_thread.run_sync(read)).extension_settings.get("trajectory", {}).get("port")
-    return PageAddress(await site.open(port, caller.env) + route)
+    return PageAddress(await switch.open(port, caller.env) + route)
 
 
-async def close_page(site: Site, charts: Charts, request: ClosePage, peer: Peer, supervisor: Supervisor) -> Taken:
-    was_open = await site.close()
+async def close_page(
+    switch: PageSwitch, charts: Charts, request: ClosePage, peer: Peer, supervisor: Supervisor
+) -> Taken:
+    was_open = await switch.close()
     charts.forget()
     return Taken(was_open)

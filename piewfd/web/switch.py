@@ -30,7 +30,7 @@ class _Service:
     over: anyio.Event = field(default_factory=anyio.Event)
 
 
-class Site:
+class PageSwitch:
     def __init__(self, tasks: TaskGroup, grant_file: GrantFile, dial: Callable[[], Awaitable[ByteStream]]) -> None:
         """`dial` gives a new connection to the daemon's methods."""
         self._tasks = tasks
