@@ -1,12 +1,9 @@
 """What an operation is given to work with."""
 
-import math
-from collections.abc import Iterator, Mapping
-from contextlib import AbstractAsyncContextManager, contextmanager
+from collections.abc import Mapping
+from contextlib import AbstractAsyncContextManager
 from dataclasses import dataclass, field
 from typing import Protocol
-
-import anyio
 
 from piewf_protocol.base import Json
 from piewf_protocol.budget import Dimension
@@ -16,6 +13,7 @@ from piewf_protocol.host import ToolUse
 from piewfd.operations.agent.access import ModelAccess, Route
 from piewfd.operations.agent.clock import Clock
 from piewfd.operations.agent.terminal.visits import Visits
+from piewfd.operations.cancellation import Grace, Restarts
 from piewfd.operations.confinement import Confinement, DaemonPaths
 from piewfd.operations.marks import mark_of
 from piewfd.operations.worktree.git import without_redirects
@@ -24,8 +22,6 @@ from piewfd.system.processes import MARK, Output, sweep
 from piewfd.system.secrets import redact
 from piewfd.views.operation import Operation
 from piewfd.views.state import State
-
-_LAST_SECONDS = 5
 
 
 class OverBudget(Exception):
@@ -86,9 +82,8 @@ class Site:
     clocks: dict[str, Clock] = field(default_factory=dict)
     """Of the agents that have left their sessions to wait."""
     visits: Visits = field(default_factory=Visits)
-    _restartable: dict[str, anyio.CancelScope] = field(default_factory=dict)
-    _shields: set[anyio.CancelScope] = field(default_factory=set)
-    _deadline: float = math.inf
+    restarts: Restarts = field(default_factory=Restarts)
+    grace: Grace = field(default_factory=Grace)
 
     @property
     def confinement(self) -> Confinement:
@@ -97,35 +92,6 @@ class Site:
     def warn(self, message: str) -> None:
         if (message := redact(message, self.env)) not in self.state.warnings:
             self.journal.append(RunWarned(message=message))
-
-    @contextmanager
-    def restartable(self, path: str) -> Iterator[None]:
-        """A block that `restart` cuts short."""
-        with anyio.CancelScope() as self._restartable[path]:
-            try:
-                yield
-            finally:
-                del self._restartable[path]
-
-    def restart(self, path: str) -> None:
-        if scope := self._restartable.get(path):
-            scope.cancel()
-
-    @contextmanager
-    def seen_through(self) -> Iterator[None]:
-        """A block that a stop or a shutdown lets finish, unless it hangs."""
-        with anyio.CancelScope(shield=True, deadline=self._deadline) as shield:
-            self._shields.add(shield)
-            try:
-                yield
-            finally:
-                self._shields.remove(shield)
-
-    def hurry(self) -> None:
-        """The run's work is being cancelled."""
-        self._deadline = anyio.current_time() + _LAST_SECONDS
-        for shield in self._shields:
-            shield.deadline = self._deadline
 
 
 @dataclass(frozen=True)

@@ -169,7 +169,7 @@ class Performer:
 
     async def _commit_work(self, job: Job) -> None:
         if job.operation.starts:
-            with job.site.seen_through():  # a stop must not cost a result that is paid for
+            with job.site.grace.to_finish():  # a stop must not cost a result that is paid for
                 await self._commit(job, self._worktrees.commit_after)
 
     async def _commit(self, job: Job, commit: Callable[[Job], Awaitable[None]]) -> None:

@@ -109,7 +109,7 @@ async def _attempt(
         crashes.begin()
         try:
             async with outfitter.catalog.host(env) as host:
-                with job.site.restartable(job.path):
+                with job.site.restarts.until_asked(job.path):
                     return await converse(job, host, order, start, options.timeout_ms, children, access)
             await job.end_processes()
         except HostLost as lost:

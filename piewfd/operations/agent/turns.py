@@ -68,7 +68,7 @@ def notes_of_moves(job: Job, after: events.Bookmark) -> list[str]:
 
 async def mark_end(job: Job) -> None:
     transcript = job.operation.attempts[-1].transcript
-    with job.site.seen_through():  # a stop must not cost a result that is paid for
+    with job.site.grace.to_finish():  # a stop must not cost a result that is paid for
         if entry := await anyio.to_thread.run_sync(_last_entry, job.site.journal.directory / transcript):
             bookmark = events.Bookmark(job.site.state.run_id, transcript, entry)
             job.site.journal.append(events.AgentBookmarked(path=job.path, bookmark=bookmark))

@@ -77,7 +77,7 @@ class Trip:
                 await self._leave()
             seen = None
             while seen is None:
-                with self._site.restartable(self._job.path):
+                with self._site.restarts.until_asked(self._job.path):
                     seen = await self._follow()
                 if seen is None:
                     await self._recall()
@@ -129,7 +129,7 @@ class Trip:
         ticket = Ticket(await self._trip_refs.url(), self._trip_refs.run_id, self._dispatch.commit, env)
 
         async def start(server: "Temporal") -> None:
-            with self._site.seen_through():  # or a stop's cancellation could overtake it
+            with self._site.grace.to_finish():  # or a stop's cancellation could overtake it
                 seconds = self._cluster.settings().heartbeat_seconds
                 await server.start(self._dispatch.id, self._dispatch.queue, ticket, seconds)
 

@@ -66,7 +66,7 @@ class Worktrees:
         async with self._locks.on(str(root)):
             if name not in state.worktrees:
                 await self._site.journal.durable()
-                with self._site.seen_through():  # a branch that is made is logged, so that none goes astray
+                with self._site.grace.to_finish():  # a branch that is made is logged, so that none goes astray
                     self._site.journal.append(await self._create(name, root, options))
                 await checkpoint()
             await require_present(state.worktrees[name])
@@ -93,7 +93,7 @@ class Worktrees:
         repository, _ = await self._locate()
         for copy in copies:
             await self._remove_locks(self._git, [f"refs/heads/{copy.branch}"])
-            with self._site.seen_through():
+            with self._site.grace.to_finish():
                 await self._check_out(repository, Path(copy.root), copy.branch, copy.tip, copy.cwd)
                 self._site.journal.append(WorktreeCreated(worktree=replace(copy, checked_out=True)))
             await checkpoint()
@@ -114,7 +114,7 @@ class Worktrees:
     async def roll_back(self, rollback: Rollback) -> None:
         worktree = self._site.state.worktrees[rollback.worktree]
         await self._site.journal.durable()
-        with self._site.seen_through():
+        with self._site.grace.to_finish():
             async with self._locks.on(worktree.root):
                 git = await self._git_in(worktree.root, worktree.branch)
                 self._site.journal.append(await roll_back(git, worktree, rollback))

@@ -106,7 +106,7 @@ class Run:
 
     def stop(self) -> None:
         self._stop.cancel()
-        self._site.hurry()
+        self._site.grace.count_down()
 
     async def drive(self) -> None:
         """Return when the run is at rest, and that is on disk. If this is cancelled, the run stays to be recovered."""
@@ -147,7 +147,7 @@ class Run:
         if self._lineage:
             self._lineage.apply(event)
         if isinstance(event, events.AgentRestarted):
-            self._site.restart(event.path)
+            self._site.restarts.ask(event.path)
         if isinstance(event, Outcome | events.AgentPaused | events.AgentWaiting | events.RunResumed):
             self._news.announce()
         if isinstance(event, events.QuestionAsked | events.BudgetProposed | events.RunDelayed):
@@ -177,7 +177,7 @@ class Run:
             try:
                 last_word = await self._play()
             finally:
-                self._site.hurry()
+                self._site.grace.count_down()
             self._dispatcher.tasks.cancel_scope.cancel()
         await self._recall()
         return conclusion_of(last_word, self._state, self._journal.pack) if last_word else None
