@@ -17,7 +17,9 @@ from temporalio.client import Client
 from temporalio.worker import Worker
 
 from piewf_protocol import locations
+from piewf_protocol.errors import WorkflowError
 from piewfd.operations.agent.host.host import Host
+from piewfd.operations.agent.host.pi import find_pi
 from piewfd.operations.agent.host.pool import HostPool
 from piewfd.operations.remote.wire import ACTIVITY, Ticket
 from piewfd.runs.governor.daily_spend import DailySpend
@@ -56,6 +58,7 @@ async def serve(folders: WorkerFolders, address: str, queue: str, concurrency: i
     with anyio.open_signal_receiver(signal.SIGTERM, signal.SIGINT, *hang_up) as signals:
         async with anyio.create_task_group() as tasks:
             services = await _services(tasks, folders)
+            await anyio.to_thread.run_sync(_warn_without_pi, folders)
             signalled = partial(anext, signals)
             client: object = await first_of(partial(connect_patiently, address, folders), signalled)
             failure = client if isinstance(client, Refused) else None
@@ -89,6 +92,14 @@ async def _services(tasks: TaskGroup, folders: WorkerFolders) -> Services:
     await services.governor_io.recall()
     await services.governor_io.start(tasks)
     return services
+
+
+def _warn_without_pi(folders: WorkerFolders) -> None:
+    """Only a warning, since a queue may be for commands alone."""
+    try:
+        find_pi(folders.env, str(folders.home))
+    except WorkflowError as error:
+        log.warning("every agent that this worker takes will fail", cause=str(error))
 
 
 async def _run(worker: Worker, signalled: Callable[[], Awaitable[object]]) -> Refused | None:

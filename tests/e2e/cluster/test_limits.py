@@ -7,6 +7,7 @@ from pathlib import Path
 import pytest
 
 from piewf_protocol.methods import Attach, Steer
+from tests.support.cluster import Worker
 from tests.support.world import alive, bash, refusal, until
 
 pytestmark = pytest.mark.cold
@@ -89,6 +90,17 @@ def test_only_the_worker_judges_a_remote_agents_model(world, cluster):
     failure = world.failure(script % "'scripted/other:off'", args={"queue": cluster.queue})
     assert failure.code == "UNKNOWN_MODEL"
     assert failure.message.startswith("On the worker ")
+    assert "will fail" not in ada.log
+
+
+def test_a_worker_without_pi_says_so_as_it_starts_and_still_runs_commands(world, cluster):
+    ada = cluster.workers["ada"] = Worker(cluster, "ada")
+    ada.env["PIEWF_PI"] = "no-such-pi"
+
+    said = ada.start().ready().log
+    assert "every agent that this worker takes will fail" in said
+    assert "piewfctl runtime install" in said
+    assert world.result(cluster.launch("return (await shell('echo $WORKER')).stdout")) == "ada\n"
 
 
 def test_temporals_own_client_settings_are_the_launchers_and_the_workers(world, cluster):
