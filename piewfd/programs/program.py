@@ -83,6 +83,8 @@ class Threw(Said, frozen=True, tag="threw"):
     failure: Failure
     failed_at: str | None = None
     """The path of the operation whose failure this is, if it is one's."""
+    blamed: Scope | None = None
+    """The scope whose last answer made the program give up, if it can tell."""
 
 
 Saying = Call | Entered | Left | Phase | Log | Nulled | Noted | Returned | Threw

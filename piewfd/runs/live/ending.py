@@ -14,7 +14,8 @@ from piewfd.views.state import State
 def conclusion_of(last_word: Returned | Threw, state: State, pack: Callable[[object], Payload]) -> RunConcluded:
     if isinstance(last_word, Returned):
         return RunConcluded(value=pack(last_word.value))
-    return RunConcluded(error=with_rerun_advice(state, discreet(last_word.failure)), failed_at=last_word.failed_at)
+    error = with_rerun_advice(state, discreet(last_word.failure), last_word.blamed)
+    return RunConcluded(error=error, failed_at=last_word.failed_at)
 
 
 def ending(conclusion: RunConcluded | None, state: State, now: int | None = None) -> list[Event]:

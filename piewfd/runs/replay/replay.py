@@ -135,8 +135,8 @@ class Replay:
                     raise _diverged(f"no longer asks for {self._expected[0].path}")
                 case Returned(value):
                     return Returned(self._relocation.of_value(value))
-                case Threw(failure, failed_at):
-                    return Threw(self._relocation.of_fields(failure, "message"), failed_at)
+                case Threw(failure, failed_at, blamed):
+                    return Threw(self._relocation.of_fields(failure, "message"), failed_at, blamed)
                 case _:
                     assert_never(saying)
             if count % YIELD_EVERY == 0:

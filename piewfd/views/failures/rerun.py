@@ -4,6 +4,7 @@ import msgspec
 
 from piewf_protocol.commands import option
 from piewf_protocol.errors import Code, Failure
+from piewf_protocol.scope import Scope
 from piewfd.views.next_step import step
 from piewfd.views.operation import Operation
 from piewfd.views.state import State
@@ -11,13 +12,15 @@ from piewfd.views.state import State
 _MOST_GATES = 16
 
 
-def with_rerun_advice(run: State, error: Failure) -> Failure:
+def with_rerun_advice(run: State, error: Failure, blamed: Scope | None) -> Failure:
     """A nonzero exit or a rejection is a result, so a plain retry would reuse it and fail in the same way."""
     if error.code not in (Code.SCRIPT_ERROR, Code.GRAPH_FAILED):
         return error
     work = [operation for operation in run.operations.values() if not operation.is_bookkeeping]
     only_reused = bool(work) and all(operation.reused_from for operation in work)
-    gates = _last_gates(run, work) or ([each for each in work if _said_no(each)][-1:] if only_reused else [])
+    gates = _last_answer(work, blamed) or _last_gates(run, work)
+    if not gates and only_reused:
+        gates = [each for each in work if _said_no(each)][-1:]
     if gates := gates[:_MOST_GATES]:
         titles = " and ".join(f"`{gate.request.title}`" for gate in gates)
         paths = [gate.path for gate in gates]
@@ -27,6 +30,12 @@ def with_rerun_advice(run: State, error: Failure) -> Failure:
         words = "\nNothing ran anew. Give an edited script with --script, or name what to rerun; to see the paths: "
         return error.advising(words, step("plan", run, "--plan"))
     return error
+
+
+def _last_answer(work: list[Operation], scope: Scope | None) -> list[Operation]:
+    """None if the scope's last operation failed, since a plain retry runs that again."""
+    own = [each for each in work if each.request.scope == scope and not each.request.parent]
+    return [each for each in own[-1:] if each.value]
 
 
 def _last_gates(run: State, work: list[Operation]) -> list[Operation]:

@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 
 from piewf_protocol.base import Json
 from piewf_protocol.errors import Code, Failure
+from piewf_protocol.scope import Scope
 from piewf_protocol.stages import FailureClass, StageFailure, StageStatus
 from piewfd.views.failures.signatures import signed
 
@@ -11,8 +12,9 @@ from piewfd.views.failures.signatures import signed
 class GraphFailed(Exception):
     """The walk cannot go on."""
 
-    def __init__(self, message: str, line: int | None = None, failed_at: str | None = None) -> None:
-        self.failure, self.path = Failure(Code.GRAPH_FAILED, message, line), failed_at
+    def __init__(self, message: str, line: int | None = None, cause: "Outcome | None" = None) -> None:
+        self.failure = Failure(Code.GRAPH_FAILED, message, line)
+        self.path, self.scope = (cause.failed_at, cause.scope) if cause else (None, None)
 
 
 class Stranded(GraphFailed):
@@ -34,6 +36,8 @@ class Outcome:
     failure: StageFailure | None = None
     failed_at: str | None = None
     """The path of the operation that failed, if one did."""
+    scope: Scope | None = None
+    """The stage's, once the walk has the outcome."""
     is_retryable: bool = False
     wants_retry: bool = False
     """It asked for one, rather than met an error."""

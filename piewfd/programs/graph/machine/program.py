@@ -41,7 +41,7 @@ async def _main(blueprint: Blueprint, run_id: str, cwd: str, is_dry: bool, drive
         driver.say(Returned(value))
     except (GraphFailed, OperationFailed) as error:
         await _take_leave(hooks, place, error.failure.message)
-        driver.say(Threw(error.failure, error.path))
+        driver.say(Threw(error.failure, error.path, error.scope if isinstance(error, GraphFailed) else None))
 
 
 async def _prepare(driver: Driver, place: Place, configuration: Configuration) -> None:

@@ -87,6 +87,7 @@ class Walk:
         decision = await self.run.hooks.fire("stage_start", stage.place, **stage.facts())
         is_skipped = decision.decision == "skip"
         outcome, retries = (Outcome("skipped", notes=decision.reason), 0) if is_skipped else await attempt(stage)
+        outcome = replace(outcome, scope=stage.place.scope)
         try:
             await self._finish(stage, outcome, retries)
             way = await self._way_on(stage, outcome) if goes_on else None
@@ -179,7 +180,7 @@ class Walk:
     def _break_at(self, repeats: int, node: GraphNode, outcome: Outcome) -> None:
         if outcome.failure and repeats >= self.graph.loop_restart_signature_limit > 0:
             message = f"{node.id} has failed {repeats} times in the same way: {outcome.failure.signature}"
-            raise GraphFailed(f"{message}\n{outcome.failure.message}", node.line, outcome.failed_at)
+            raise GraphFailed(f"{message}\n{outcome.failure.message}", node.line, outcome)
 
     async def _way_on(self, stage: Stage, own: Outcome) -> Way | None:
         node, driver = stage.node, self.run.driver
@@ -190,7 +191,7 @@ class Walk:
                 message = (
                     f"{node.id} failed, and neither an edge nor a `retry_target` leads on.\n{seen.failure.message}"
                 )
-                raise Stranded(message, node.line, seen.failed_at)
+                raise Stranded(message, node.line, seen)
             return None
         way = await self._approved(stage, way)
         if way.edge and way.edge.loop_restart and own.failure:
@@ -198,7 +199,7 @@ class Walk:
                 message = (
                     f"{node.id} failed, and only a transient failure may restart the loop: {own.failure.signature}"
                 )
-                raise GraphFailed(f"{message}\n{own.failure.message}", way.edge.line, own.failed_at)
+                raise GraphFailed(f"{message}\n{own.failure.message}", way.edge.line, own)
             self._restarts[own.failure.signature] += 1
             self._break_at(self._restarts[own.failure.signature], node, own)
         is_leaving = self.graph.nodes[way.target].handler == "exit" and way.target != self.until
@@ -222,7 +223,7 @@ class Walk:
                 if target is None or self.graph.nodes[target].handler == "exit":
                     cause = f"\n{outcome.failure.message}" if outcome.failure else ""
                     message = f"The goal gate {name} has not succeeded, and has no `retry_target` to go back to.{cause}"
-                    raise GraphFailed(message, gate.line, outcome.failed_at)
+                    raise GraphFailed(message, gate.line, outcome)
                 return Way(target, "goal_gate")
         return way_out
 
