@@ -20,10 +20,11 @@ def advice(purpose: str, command: str, run: State, *words: str) -> Advice:
     return Advice(purpose, " ".join(["piewfctl", command, run.short_id, *words]))
 
 
-def after_the_end(run: State) -> list[Advice]:
+def after_the_end(run: State, overtaken_by: str | None = None) -> list[Advice]:
+    """`overtaken_by` is a later retry, which works on the same branches."""
     if run.state not in ENDED:
         return []
-    return [*_going_on(run), *_taking(run)]
+    return [*_going_on(run), *_taking(run, overtaken_by)]
 
 
 def mending(run: State) -> Advice:
@@ -83,7 +84,7 @@ def _by_hand(run: State, gates: list[Operation]) -> Iterator[Advice]:
             yield Advice(purpose, f"cd {word(worktree.cwd)}")
 
 
-def _taking(run: State) -> Iterator[Advice]:
+def _taking(run: State, overtaken_by: str | None) -> Iterator[Advice]:
     """Git refuses to merge a snapshot over the very files that it was made from, so its branch is taken as a patch."""
     changed = [each for each in run.worktrees.values() if each.tip != each.base]
     if run.created.blueprint:
@@ -99,6 +100,8 @@ def _taking(run: State) -> Iterator[Advice]:
         if each.snapshot:  # from a subfolder, `git apply` would skip the files outside it without a word
             apply = shlex.join(["git", "-C", _top_of_project(run, each), "apply"])
             yield Advice(purpose, f"{advice(purpose, 'diff', run, *only).command} | {apply}")
+        elif overtaken_by:
+            yield Advice(f"The branch has passed to the retry {overtaken_by}. {purpose}", f"git merge {each.tip[:12]}")
         else:
             yield Advice(purpose, shlex.join(["git", "merge", each.branch]))
 

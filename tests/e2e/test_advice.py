@@ -3,6 +3,8 @@
 import json
 import shutil
 
+from tests.support.graphs import command as command_node
+from tests.support.graphs import dot, node, reporting
 from tests.support.world import refusal, run_in
 
 TWO_WORKTREES = """await Promise.all([
@@ -32,6 +34,18 @@ def test_a_clean_trees_branch_is_merged_and_one_on_a_snapshot_is_taken_as_a_patc
         world.obey(command, cwd=folder)
     assert (world.lines("README.md"), world.lines("top.txt")) == (["Mine.", "theirs"], ["top"])
     assert (folder / "logo.bin").read_bytes() == b"a\0b" and world.git("rev-list", "--count", "HEAD") == "2"
+
+
+def test_a_run_whose_branch_a_later_retry_rolled_back_still_gives_its_own_work(world):
+    script = "await withWorktree('w', () => shell('touch first'))"
+    run = world.ended(script)
+    later, _ = world.retried(run, script=script.replace("first", "second"))
+    assert "git merge piewf/" in world.output("why", later)
+
+    told = [world.ctl("wait", run).stderr, world.output("status", run), world.output("why", run)]
+    [merge] = {command for each in told for command in commands(each, f"passed to the retry {later[:8]}")}
+    world.obey(merge)
+    assert world.git("ls-files").split() == ["README.md", "first"]
 
 
 def test_a_retry_says_that_the_file_has_changed_and_how_to_use_it(world):
@@ -90,6 +104,18 @@ def test_a_failed_gate_leads_to_its_output_its_files_and_the_script(world):
 
     littering = world.ended(script.replace("cat fixed", "touch litter; cat fixed"))
     assert "rolls back a fix by hand" in world.output("why", littering)
+
+
+def test_a_graph_is_led_back_to_the_goal_gate_that_failed_whatever_ran_after_it(world):
+    after = command_node("lint", "exit 3") + "start -> test -> lint -> exit"
+    done = world.ctl("run", world.write("flow.dot", dot(command_node("test", "cat fixed", goal_gate=True) + after)))
+    assert "No such file" in world.obey(*commands(done.stderr, "For its output"))
+    world.obey(commands(done.stderr, "by hand")[0] + " && touch fixed")
+    assert json.loads(world.obey(*commands(done.stderr, "To ask again")))["status"] == "succeeded"
+
+    run = world.ended(dot(node("test", prompt=reporting(outcome="failed"), goal_gate=True) + after))
+    [verdict] = world.wait(run).error.next_step.params["rerun"]
+    assert verdict == world.status(run).agents[0].path
 
 
 def test_the_command_that_answers_a_checkpoint_can_be_pasted_whatever_its_name(world):

@@ -31,6 +31,14 @@ async def family_of(source: Record, supervisor: Supervisor) -> Family:
     return Family(source, latest)
 
 
+async def overtaker_of(source: Record, supervisor: Supervisor) -> str | None:
+    """The short ID of the later retry that now has a completed run's branches, and may have rolled them back."""
+    if source.state.state != "completed" or not source.state.worktrees:
+        return None
+    latest = await latest_of(source, supervisor)
+    return None if latest is source else latest.state.short_id
+
+
 async def latest_of(source: Record, supervisor: Supervisor) -> Record:
     ancestry = source.state.created.ancestry
     first = ancestry.family[0] if ancestry and ancestry.family else source.state.run_id

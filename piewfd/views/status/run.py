@@ -20,7 +20,9 @@ from piewfd.views.state import State
 from piewfd.views.status.obstacles import obstacles
 
 
-def status(run: State, directory: Path, now: int | None = None, *, attended: bool = False) -> Status:
+def status(
+    run: State, directory: Path, now: int | None = None, *, attended: bool = False, overtaken_by: str | None = None
+) -> Status:
     return Status(
         run_id=run.run_id,
         workflow_name=run.created.name,
@@ -47,7 +49,7 @@ def status(run: State, directory: Path, now: int | None = None, *, attended: boo
         retro_path=_retro_path(run, directory),
         dry_run=simulated(run),
         nulls=nulls(run),
-        advice=after_the_end(run),
+        advice=after_the_end(run, overtaken_by),
     )
 
 
@@ -70,7 +72,7 @@ def summary(run: State, directory: Path, now: int | None = None) -> Summary:
     )
 
 
-def result(run: State, directory: Path, value: bytes | None) -> RunResult:
+def result(run: State, directory: Path, value: bytes | None, overtaken_by: str | None = None) -> RunResult:
     """For a run at rest. `value` is the JSON that it returned, if it did."""
     return RunResult(
         run_id=run.run_id,
@@ -89,7 +91,7 @@ def result(run: State, directory: Path, value: bytes | None) -> RunResult:
         warnings=list(run.warnings),
         dry_run=simulated(run),
         nulls=nulls(run),
-        advice=after_the_end(run),
+        advice=after_the_end(run, overtaken_by),
     )
 
 

@@ -32,11 +32,12 @@ class Surroundings:
     ceilings: Mapping[str, int] = field(default_factory=dict)
     """By provider or model, in lower case."""
     retries: Sequence[Summary] = ()
+    overtaken_by: str | None = None
 
 
 def reasons(run: State, waiting_on: list[Obstacle], around: Surroundings, now: int) -> list[Reason]:
     if run.state in ENDED:
-        return [*map(_retried, around.retries), _ending(run)]
+        return [*map(_retried, around.retries), _ending(run, around.overtaken_by)]
     found = [_obstacle(run, each) for each in waiting_on]
     if run.state not in AT_REST:
         found += [*_stalls(run, now), *_work(run), *_queues(run, around)]
@@ -44,12 +45,12 @@ def reasons(run: State, waiting_on: list[Obstacle], around: Surroundings, now: i
     return sorted(found, key=lambda reason: not reason.needs_person) or [idle]
 
 
-def _ending(run: State) -> Reason:
+def _ending(run: State, overtaken_by: str | None) -> Reason:
     if run.error:
         return Reason("failed", str(discreet(run.error)), list(_blame(run)), after_the_end(run))
     if run.state == "stopped":
         return Reason("stopped", "The run was stopped.", advice=after_the_end(run))
-    steps = [advice("For its value", "wait", run), *after_the_end(run)]
+    steps = [advice("For its value", "wait", run), *after_the_end(run, overtaken_by)]
     if not (told := nulls(run)):
         return Reason("completed", "The run has completed, and waits on nothing.", advice=steps)
     details = [f"{each.title or 'The script'}: {each.error}" for each in told.first[:_MOST_NAMED]]

@@ -7,6 +7,7 @@ from piewf_protocol.methods import GetStatus
 from piewf_protocol.results import Status
 from piewf_protocol.states import AT_REST
 from piewfd.runs.archive.legacy import ReadOnly
+from piewfd.runs.retry.family import overtaker_of
 from piewfd.runs.supervisor import Supervisor
 from piewfd.server.handlers.guards import require_owner
 from piewfd.server.peer import Peer
@@ -27,7 +28,8 @@ async def get_status(request: GetStatus, peer: Peer, supervisor: Supervisor) -> 
     if request.context.session_id and (await peer.caller(request.context)).cwd != run.state.created.cwd:
         require_owner(run.state, request.context)
     attended = bool(supervisor.services.sessions.lines_to(run.state.created.session_id))
-    answer = status(run.state, run.directory, now(), attended=attended)
+    overtaken_by = await overtaker_of(run, supervisor)
+    answer = status(run.state, run.directory, now(), attended=attended, overtaken_by=overtaken_by)
     if await run.journal.durable_or_stuck():
         if answer.state in AT_REST:
             await supervisor.rest(run)  # whoever reads "completed" will look for result.json next

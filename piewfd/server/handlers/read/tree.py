@@ -11,6 +11,7 @@ from piewf_protocol.states import ENDED
 from piewf_protocol.tree import Tree
 from piewfd.runs.archive.legacy import ReadOnly
 from piewfd.runs.archive.record import Record
+from piewfd.runs.retry.family import overtaker_of
 from piewfd.runs.supervisor import Supervisor
 from piewfd.server.handlers.read.summaries import fresh
 from piewfd.server.peer import Peer
@@ -54,7 +55,8 @@ async def _surroundings(run: Record, supervisor: Supervisor) -> Surroundings:
     governor, state = supervisor.services.governor, run.state
     if state.state in ENDED:
         heirs = [entry.summary for entry in await supervisor.archive.index.needing(state.run_id)]
-        return Surroundings(retries=[await fresh(h, supervisor) for h in heirs if h.parent_run_id == state.run_id])
+        retries = [await fresh(heir, supervisor) for heir in heirs if heir.parent_run_id == state.run_id]
+        return Surroundings(retries=retries, overtaken_by=await overtaker_of(run, supervisor))
     agents, commands = (
         each.capacity if each.active >= each.capacity else None for each in (governor.agents, governor.commands)
     )

@@ -10,6 +10,7 @@ from piewf_protocol.results import RunResult
 from piewf_protocol.states import AT_REST
 from piewfd.runs.archive.record import Record
 from piewfd.runs.launch.caller import Caller
+from piewfd.runs.retry.family import overtaker_of
 from piewfd.runs.supervisor import Supervisor
 from piewfd.server.peer import Peer
 from piewfd.views.status.run import result
@@ -48,4 +49,4 @@ async def _result(run: Record, peer: Peer, supervisor: Supervisor) -> RunResult:
     if run.state.state not in AT_REST:
         raise WorkflowError.of(INTERNAL_FAULT)
     value = await run.journal.unpack(run.state.value) if run.state.value else None
-    return result(run.state, run.directory, value)
+    return result(run.state, run.directory, value, await overtaker_of(run, supervisor))
