@@ -132,7 +132,9 @@ def test_removing_a_whole_block_takes_its_files_off_the_branch(world):
 def test_a_slip_in_an_edit_destroys_nothing(world):
     script = f"""await withWorktree("w", async () => {{ await {write("a")}; await {write("b")}; await {write("c")}; }});
         await agent("last");"""
-    slipped, _ = world.retried(world.ended(script), script=script.replace(f"await {write('b')}", "oops()"))
+    run, slip = world.ended(script), script.replace(f"await {write('b')}", "oops()")
+    assert not any("is reset to" in note for note in world.plan(run, script=slip).notes)
+    slipped, _ = world.retried(run, script=slip)
     assert on_branch(world, slipped) == ["a", "b", "c"]
 
     assert world.retried(slipped, script=script)[1] == []

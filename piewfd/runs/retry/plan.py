@@ -95,7 +95,8 @@ def _notes(rehearsal: Rehearsal) -> Iterator[str]:
             f"The function {name} runs from the top, which no plan can try out. What is listed inside it is reused "
             "only if it makes the same calls again."
         )
-    for name, rollback in rehearsal.state.rollbacks.items():
+    is_put_off = isinstance(rehearsal.last_word, Threw)  # a retry that does no work and fails destroys nothing
+    for name, rollback in () if is_put_off else rehearsal.state.rollbacks.items():
         yield (
             f"The worktree {name!r} is reset to {rollback.commit[:12]}. "
             "What it holds now, your own edits included, is kept under a backup ref."
