@@ -70,7 +70,8 @@ def answer(
             raise refuse("is a checkpoint: approve or reject it")
         text = "approved" if approved else "rejected"
     elif text is None or approved is not None:
-        raise refuse("is a question: answer it with text")
+        choices = f", such as {', '.join(map(repr, question.choices))}" if question.choices else ""
+        raise refuse(f"is a question: answer it with text (--text){choices}")
     elif text not in question.choices:
         text = question.shorthands.get(text.strip().lower(), text)
         if question.choices and text not in question.choices and not question.freeform:

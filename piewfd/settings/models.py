@@ -13,7 +13,7 @@ LEVELS = ("off", "minimal", "low", "medium", "high", "xhigh", "max")
 
 _FAMILIES = ("fable", "haiku", "opus", "sonnet")
 _ALIAS_NAME = re.compile(r"[A-Za-z][A-Za-z0-9_-]*")
-_NO_MODEL = (
+HOW_TO_GET_A_MODEL = (
     "Start `pi` and use /login, set a provider's API key, or declare a provider in Pi's models.json. "
     "With no `pi` on PATH, start `$(piewfctl runtime path)/pi`."
 )
@@ -76,7 +76,7 @@ def resolve(
     """The `provider/id` and the thinking level for an agent whose `model` option is `reference`."""
     wanted = reference or default
     if wanted is None:
-        raise WorkflowError(Code.UNKNOWN_MODEL, f"Pi has no model to use. {_NO_MODEL}")
+        raise WorkflowError(Code.UNKNOWN_MODEL, f"Pi has no model to use. {HOW_TO_GET_A_MODEL}")
     aliases = {**(dynamic or {}), **settings.model_aliases}
     name, thinking = follow(wanted, aliases)
     if name in aliases:
@@ -126,7 +126,7 @@ def _unavailable(wanted: str, name: str, settings: Settings, available: Collecti
     if (alias := parse(wanted).name) in settings.model_aliases:
         subject += f", which the alias {alias!r} in {settings.sources['modelAliases']} names,"
     if not available:
-        return f"{subject} is not available: Pi has no model at all. {_NO_MODEL}"
+        return f"{subject} is not available: Pi has no model at all. {HOW_TO_GET_A_MODEL}"
     if name.rpartition(":")[0] in available:
         return f"{subject} has an unknown thinking level. The levels are {', '.join(LEVELS)}."
     near = get_close_matches(name, [*available, *settings.model_aliases], n=1)

@@ -35,8 +35,16 @@ def test_bad_usage_exits_2(world, arguments):
     assert world.ctl(*arguments).returncode == 2
 
 
+def test_a_slip_of_the_keys_is_answered_with_the_command_or_its_flags(world):
+    misspelled, unknown_flag = world.ctl("stauts"), world.ctl("retry", "abc", "--plans")
+    assert misspelled.returncode == unknown_flag.returncode == 2
+    assert misspelled.stderr.endswith("'stauts' is no command. Did you mean status?\n")
+    assert "[--plan]" in unknown_flag.stderr and unknown_flag.stderr.endswith("unrecognized arguments: --plans\n")
+
+
 def test_the_bare_command_shows_the_help(world):
-    assert world.ctl().stderr == world.ctl("--help").stdout
+    assert world.ctl().stderr == world.output("help") + "\n" == world.ctl("--help").stdout
+    assert world.output("help", "retry") == world.output("retry", "--help")
 
 
 def test_the_help_lists_each_command_once_under_a_heading(world):

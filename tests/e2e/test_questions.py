@@ -56,7 +56,8 @@ def test_ask_returns_the_persons_text_and_holds_them_to_its_choices(world):
     world.output("respond", run, "--name", "plan", "--text", "Do it\nwell")
     until(lambda: waiting(world, run) == ["colour"])
     assert re.search(r"^Waiting .*--text TEXT\n +Which\?\n +red \| blue$", world.output("status", run), re.MULTILINE)
-    assert "'red', 'blue'" in refusal(world.respond, run, name="colour", text="green").message
+    for wrong in ({"text": "green"}, {"approved": True}):
+        assert "'red', 'blue'" in refusal(world.respond, run, name="colour", **wrong).message
     world.respond(run, name="colour", text="blue")
 
     assert world.result(run) == ["Do it\nwell", "blue"]
@@ -78,6 +79,8 @@ def test_auto_approve_holds_in_the_background_and_a_retry_does_not_ask_again(wor
     run = world.output("run", world.write("flow.js", script), "--background", "--auto-approve")
 
     assert world.result(run) == world.result(world.retry(run)) == ["approved", "x"]
+    followed = world.ctl("run", "flow.js", "--auto-approve").stderr
+    assert "n: x" in followed and "piewfctl respond" not in followed
 
 
 def test_a_foreground_run_asks_on_the_terminal_and_gives_way_to_an_answer_from_elsewhere(world):

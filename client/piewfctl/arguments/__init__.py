@@ -43,13 +43,26 @@ def parse(words: list[str]) -> Namespace:
     if not words:
         parser, _ = build()
         parser.exit(2, parser.format_help())
+    if words[0] == "help":
+        words = [*words[1:], "--help"]
     if words[:1] == ["export"] and "--bundle" in words:
         words = ["bundle", *(word for word in words[1:] if word != "--bundle")]
     parser, commands = build(only=(name := "".join(words[:1])))
     if name not in commands:
         parser, commands = build()
+        if meant := _probably_meant(name, commands):
+            parser.error(f"{name!r} is no command. Did you mean {meant}?")
     end = _end_of_name(words, commands)
-    return parser.parse_args(words[:end], Namespace(words=None if end is None else words[end:]))
+    options, unknown = parser.parse_known_args(words[:end], Namespace(words=None if end is None else words[end:]))
+    if unknown:  # argparse would show the usage of `piewfctl` itself, which lists none of the command's flags
+        options.parser.error(f"unrecognized arguments: {' '.join(unknown)}")
+    return options
+
+
+def _probably_meant(name: str, commands: Commands) -> str | None:
+    from difflib import get_close_matches  # not for a command that is spelled right
+
+    return None if name.startswith("-") else next(iter(get_close_matches(name, commands.summaries)), None)
 
 
 def launcher_options(run: ArgumentParser) -> list[Action]:

@@ -77,7 +77,7 @@ def declare(commands: Commands) -> None:
     retry.add_argument("--script", metavar="FILE", help="an edited script")
     retry.add_argument("--rerun", metavar="PATH", action="append", default=[], help="run this anew; may be repeated")
     retry.add_argument("--plan", action="store_true", help="show what would be reused, and run nothing")
-    retry.add_argument("--json", action="store_true", help="print the plan as JSON")
+    retry.add_argument("--json", action="store_true", help="with --plan: print it as JSON")
     _expecting(retry)
 
     fork = commands.add_for_run("fork", "start.retry:fork", "start a new run from a point in another", _FORK)

@@ -40,6 +40,7 @@ class Narration:
         self.nulls = 0
         self._run = ""
         self._is_dry = False
+        self._approves = False
         self._questions: dict[str, events.OperationRequested] = {}
         self._delays: set[object] = set()
         self.spent = Accounting()
@@ -54,13 +55,15 @@ class Narration:
                 title += "()" * (event.kind == "function")
                 self.queued[event.path] = Task(f"{place}: {title}" if place not in ("", event.title) else title)
             case events.RunCreated():
-                self._run, self._is_dry = event.run_id[:8], event.dry_run
+                self._run, self._is_dry, self._approves = event.run_id[:8], event.dry_run, event.footing.auto_approve
                 if cut := event.ancestry and event.ancestry.fork:
                     point = f"{cut.after} (event {cut.seq})" if cut.after else f"event {cut.seq}"
                     return News("plain", f"A fork of {cut.run_id[:8]}, which goes on after {point}")
+            case events.RunResumed():
+                self._approves = event.footing.auto_approve
             case events.OperationRequested(kind="checkpoint" | "ask"):
                 self._questions[event.path] = event
-            case events.QuestionAsked() if not self._is_dry:  # a dry run answers by itself
+            case events.QuestionAsked() if not self._answers_itself(event):
                 how = "--approve" if self._questions[event.path].kind == "checkpoint" else "--text TEXT"
                 command = f"piewfctl respond {self._run} {option('--name', event.name)} {how}"
                 return News("waiting", f"{event.name}: {event.prompt}", command, event.name)
@@ -121,6 +124,10 @@ class Narration:
                 mend = f"log in or export a new key, then: piewfctl resume {self._run}" * (delay.kind == "login")
                 return News("waiting", delay.message, mend or until)
         return None
+
+    def _answers_itself(self, question: events.QuestionAsked) -> bool:
+        has_default = self._questions[question.path].kind == "checkpoint" or bool(question.choices) or question.freeform
+        return self._is_dry or (self._approves and has_default)
 
     def _advance(self, task: Task, event: events.OperationEvent) -> News | None:
         match event:

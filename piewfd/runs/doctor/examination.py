@@ -24,6 +24,7 @@ from piewfd.runs.launch.context import LaunchContext, alias_entries, consult
 from piewfd.runs.launch.preflight import call_of, examine
 from piewfd.runs.services import Services
 from piewfd.settings import files
+from piewfd.settings.models import HOW_TO_GET_A_MODEL
 from piewfd.system.secrets import redact
 
 _RETIRED_KEY = "disabledAgentResources"
@@ -141,8 +142,7 @@ class Examination:
                 case "other":
                     self._note("warning", "PI_DISCOVERY", str(problem))
         if not survey.models:
-            hint = "Start `pi` and use /login, or set a provider's API key."
-            self._note("warning", "MODEL_UNAVAILABLE", "Pi has no model with credentials.", hint=hint)
+            self._note("warning", "MODEL_UNAVAILABLE", "Pi has no model with credentials.", hint=HOW_TO_GET_A_MODEL)
 
     async def _consult(self, context: LaunchContext) -> None:
         try:
