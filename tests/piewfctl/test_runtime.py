@@ -6,7 +6,7 @@ import pytest
 
 from piewf_protocol.errors import WorkflowError
 from piewf_protocol.versions import PI_VERSION
-from piewfctl.runtime.install import install, installed, snapshot_flags
+from piewfctl.runtime.install import install, installed, make_snapshot
 
 
 def test_the_installed_pi_runs_whatever_node_is_on_path(runtime, tmp_path):
@@ -26,8 +26,9 @@ def test_an_install_that_fails_uses_the_users_node_says_why_and_counts_as_none(r
 
 
 def test_a_node_that_starts_from_our_snapshot_takes_its_own_environment_and_arguments(runtime, tmp_path):
-    flags = snapshot_flags(runtime / "node", tmp_path / "startup.blob")
+    flags = make_snapshot(runtime / "node", tmp_path / "startup.blob")
     (script := tmp_path / "show.js").write_text("console.log(process.argv[2], process.env.WHO, new Date(0).getHours())")
 
     shown = subprocess.check_output([runtime / "node", *flags, script, "--help"], env={"WHO": "me", "TZ": "Asia/Tokyo"})
-    assert shown == b"--help me 9\n"
+    assert flags and shown == b"--help me 9\n"
+    assert make_snapshot(runtime / "node", tmp_path / "no such folder" / "startup.blob") == []

@@ -38,7 +38,7 @@ def _install_afresh(root: Path, env: Environment, tell: Callable[[str], None]) -
     if tools is None:
         tell(f"No Node {NODE_VERSION} or newer with npm is on PATH; fetching conda-forge's.")
         tools = _conda_node(root / "node", env)
-        flags = snapshot_flags(tools["node"], root / "node" / "startup.blob")
+        flags = make_snapshot(tools["node"], root / "node" / "startup.blob")
     folder.mkdir()
     for name, target in tools.items():
         (folder / name).symlink_to(target)
@@ -87,12 +87,16 @@ def _conda_node(prefix: Path, env: Environment) -> dict[str, Path]:
     return {name: prefix / "bin" / name for name in ("node", "npm")}
 
 
-def snapshot_flags(node: Path, file: Path) -> list[str]:
-    """conda-forge's Node lacks the usual start-up snapshot, which costs each Pi a tenth of a second. This makes one."""
-    # Any flag of V8's gives it a compile cache of its own. It and a Node with no snapshot would spoil each other's.
-    flags = ["--stack-trace-limit=11", "--snapshot-blob", str(file)]
-    _run("prepare Node", [node, *flags, "--build-snapshot", os.devnull], {})  # or NODE_OPTIONS would be part of it
-    return flags
+def make_snapshot(node: Path, file: Path) -> list[str]:
+    """conda-forge's Node lacks the usual start-up snapshot, which costs each Pi a tenth of a second.
+
+    Gives the flags that use it, or none if this Node cannot make one: Pi runs without it.
+    """
+    # Nodes with and without a snapshot reject each other's compile cache. V8's flags pick its folder; this one is idle.
+    flags = ["--regexp-backtracks-before-fallback=50001", "--snapshot-blob", str(file)]
+    building = [str(node), *flags, "--build-snapshot", os.devnull]
+    built = subprocess.run(building, env={}, capture_output=True)  # NODE_OPTIONS would become part of it
+    return [] if built.returncode else flags
 
 
 def _run(purpose: str, command: Sequence[str | Path], env: Environment) -> None:
