@@ -8,7 +8,7 @@ from contextlib import contextmanager
 
 @contextmanager
 def lean_imports() -> Iterator[None]:
-    """For those of a process that logs and never draws."""
+    """For those of a process that logs and never draws. It cannot import rich afterwards either."""
     sys.modules["rich"] = None  # type: ignore[assignment]  # structlog would load it, for tracebacks that we keep plain
     gc.disable()
     try:

@@ -19,7 +19,7 @@ from piewfd.runs.launch.caller import Caller
 from piewfd.runs.launch.configured import configured
 from piewfd.runs.launch.context import LaunchContext, compare, launch_context
 from piewfd.runs.launch.draft import Draft
-from piewfd.runs.launch.graph.revision import reconfigured
+from piewfd.runs.launch.graph.revision import warn_of_unchangeable, without_configured_retro
 from piewfd.runs.launch.submission import Cleared, Submission
 from piewfd.runs.launch.vetting import vet
 from piewfd.runs.retry.family import Family
@@ -97,7 +97,8 @@ async def _revise(
             script, path, caller.cwd, there, choices, args, created.goal, created.dry_run, is_retry=True, earlier=spec
         )
         cleared = await _cleared(edit, services)
-        created = reconfigured(cleared.facts_in(created), spec, cleared, request.method)
+        created = without_configured_retro(cleared.facts_in(created), spec)
+        warn_of_unchangeable(created, cleared, request.method)
         spec, context = cleared.spec(spec.args), cleared.context
     compare(earlier, context)
     return spec, created, context

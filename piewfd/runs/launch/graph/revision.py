@@ -45,8 +45,7 @@ def in_same_workspace(configuration: Configuration, earlier: Configuration, cont
     return replace(configuration, worktree_mode=earlier.worktree_mode)
 
 
-def reconfigured(created: RunCreated, earlier: ProgramSpec, cleared: Cleared, method: str) -> RunCreated:
-    """The earlier run's first event, less what the new configuration decides. Warns of what that cannot change."""
+def warn_of_unchangeable(created: RunCreated, cleared: Cleared, method: str) -> None:
     kept, context = created.sandbox, cleared.context
     if cleared.blueprint:
         asked = cleared.blueprint.configuration
@@ -56,6 +55,10 @@ def reconfigured(created: RunCreated, earlier: ProgramSpec, cleared: Cleared, me
             context.warn(
                 f"A {method} keeps its run's sandbox, which is looser than `run.sandbox`. A new run would obey it."
             )
+
+
+def without_configured_retro(created: RunCreated, earlier: ProgramSpec) -> RunCreated:
+    """The new configuration decides that anew."""
     return replace(created, retro=False) if earlier.blueprint and earlier.blueprint.configuration.retro else created
 
 
