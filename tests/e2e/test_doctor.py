@@ -106,6 +106,7 @@ def test_extensions_judge_the_settings_and_resolve_their_aliases_as_at_a_launch(
     assert "fussy takes no settings" in found(examine(world))["SETTINGS_INVALID"]["message"]
 
 
+@pytest.mark.cold
 def test_a_missing_or_broken_pi_node_or_git_is_named_and_the_settings_are_still_read(world):
     world.settings({"concurrency": 0})
     bare = examine(world, PATH="/nowhere")

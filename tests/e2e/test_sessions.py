@@ -278,9 +278,10 @@ def test_subagents_are_limited_steered_and_retried_as_new_conversations(world):
     listed = world.call(List(session_id="one"))
     assert [(run.workflow_name, run.subagent, run.parent_run_id) for run in listed] == [("sage", True, None)] * 2
     assert world.call(Delete(run_id=first)).deleted
-    world.wait(world.call(RunSubagent(prompt="The password is PRIVATE", context=context)).run_id)
+    world.wait(secretive := world.call(RunSubagent(prompt="The password is PRIVATE", context=context)).run_id)
     logged = locations.daemon_log(world.env).read_text()
-    assert "run launched" in logged and "PRIVATE" not in logged
+    assert any("run launched" in line and secretive[:8] in line for line in logged.splitlines())
+    assert "PRIVATE" not in logged
     assert refusal(world.call, RunSubagent(prompt="x", options={"model": "a/b:off"}, context=context)).code == (
         "UNKNOWN_MODEL"
     )

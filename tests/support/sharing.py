@@ -44,7 +44,7 @@ class SharedWorld:
 
 def _restore_env(world, env, daemons_env):
     """Not if the test has started a daemon in an environment of its own."""
-    if world.env != env and world.daemon.environ() != daemons_env:
+    if world.daemon.environ() != daemons_env:
         return False
     world.env.clear()  # its client has the same dict
     world.env.update(env)

@@ -24,6 +24,7 @@ from piewf_protocol.methods import Fork, GetStatus, Hello, Launch, PlanRetry, Re
 from piewfctl import daemon
 from piewfctl.client import Client
 from piewfctl.demo.model import ScriptedModel
+from piewfd.operations.agent.host.environment import shared_by_shells
 
 PIEWFCTL = Path(sys.executable).with_name("piewfctl")
 REPOSITORY = Path(__file__).parents[2]
@@ -307,7 +308,7 @@ class World:
 
         def serves_us(host):
             launchers = {name: value for name, value in environment_of(host).items() if name not in _A_HOSTS_OWN}
-            return launchers == self.env and host.cwd() == str(self.project)
+            return launchers == shared_by_shells(self.env) and _seen(host.cwd) == str(self.project)
 
         [host] = filter(serves_us, self.hosts())
         return host
