@@ -50,12 +50,14 @@ async def pose(job: Job) -> None:
 
 
 def auto_approve(state: State, journal: Journal, name: str) -> None:
-    """If the run is set to. A script's question without choices has no answer but a person's, unless the run is dry."""
-    is_dry = state.created.dry_run
-    if (state.footing.auto_approve or is_dry) and (question := state.questions.get(name)):
-        if state.operations[question.path].request.kind == "checkpoint":
+    """If the run is set to."""
+    if (question := state.questions.get(name)) is None:
+        return
+    kind = state.operations[question.path].request.kind
+    if question.answers_itself(kind, auto_approve=state.footing.auto_approve, is_dry=state.created.dry_run):
+        if kind == "checkpoint":
             journal.append(answer(state, question, approved=True))
-        elif question.choices or question.freeform or is_dry:
+        else:
             journal.append(answer(state, question, text=next(iter(question.choices), "auto-approved")))
 
 

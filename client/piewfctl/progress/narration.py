@@ -63,8 +63,11 @@ class Narration:
                 self._approves = event.footing.auto_approve
             case events.OperationRequested(kind="checkpoint" | "ask"):
                 self._questions[event.path] = event
-            case events.QuestionAsked() if not self._answers_itself(event):
-                how = "--approve" if self._questions[event.path].kind == "checkpoint" else "--text TEXT"
+            case events.QuestionAsked():
+                kind = self._questions[event.path].kind
+                if event.answers_itself(kind, auto_approve=self._approves, is_dry=self._is_dry):
+                    return None
+                how = "--approve" if kind == "checkpoint" else "--text TEXT"
                 command = f"piewfctl respond {self._run} {option('--name', event.name)} {how}"
                 return News("waiting", f"{event.name}: {event.prompt}", command, event.name)
             case events.OperationCompleted() | events.OperationReused() if event.path in self._questions:
@@ -124,10 +127,6 @@ class Narration:
                 mend = f"log in or export a new key, then: piewfctl resume {self._run}" * (delay.kind == "login")
                 return News("waiting", delay.message, mend or until)
         return None
-
-    def _answers_itself(self, question: events.QuestionAsked) -> bool:
-        has_default = self._questions[question.path].kind == "checkpoint" or bool(question.choices) or question.freeform
-        return self._is_dry or (self._approves and has_default)
 
     def _advance(self, task: Task, event: events.OperationEvent) -> News | None:
         match event:

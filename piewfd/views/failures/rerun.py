@@ -33,7 +33,7 @@ def with_rerun_advice(run: State, error: Failure, blamed: Scope | None) -> Failu
 
 
 def _last_answer(work: list[Operation], scope: Scope | None) -> list[Operation]:
-    """None if the scope's last operation failed, since a plain retry runs that again."""
+    """Empty if the scope's last operation failed, since a plain retry runs that again."""
     own = [each for each in work if each.request.scope == scope and not each.request.parent]
     return [each for each in own[-1:] if each.value]
 

@@ -116,3 +116,7 @@ class QuestionAsked(OperationEvent, frozen=True, kw_only=True, tag="question.ask
     """Other ways to give a choice, in lower case."""
     freeform: bool = False
     """Whether it takes other text besides its choices."""
+
+    def answers_itself(self, kind: OperationKind, *, auto_approve: bool, is_dry: bool) -> bool:
+        """A script's question without choices has no answer but a person's, unless the run is dry."""
+        return is_dry or (auto_approve and (kind == "checkpoint" or bool(self.choices) or self.freeform))
