@@ -16,12 +16,12 @@ from piewfd.operations.agent.terminal.visits import Visits
 from piewfd.operations.cancellation import Grace, Restarts
 from piewfd.operations.confinement import Confinement, DaemonPaths
 from piewfd.operations.marks import mark_of
-from piewfd.operations.worktree.git import without_redirects
 from piewfd.store.journal import Journal
 from piewfd.system.processes import MARK, Output, sweep
 from piewfd.system.secrets import redact
 from piewfd.views.operation import Operation
 from piewfd.views.state import State
+from piewfd.workspaces.git import without_redirects
 
 
 class OverBudget(Exception):

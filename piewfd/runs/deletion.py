@@ -12,13 +12,13 @@ from piewf_protocol.states import ENDED
 from piewfd.operations.confinement import Confinement
 from piewfd.operations.remote.refs import TripRefs, complaint
 from piewfd.operations.worktree import removal
-from piewfd.operations.worktree.git import Git
 from piewfd.runs.archive.record import Record
 from piewfd.runs.retry.family import family_lock
 from piewfd.runs.supervisor import Change, Supervisor
 from piewfd.store.index import Entry
 from piewfd.system.clock import now
 from piewfd.views.state import State
+from piewfd.workspaces.git import Git
 
 _DAY_MS = 24 * 60 * 60 * 1000
 

@@ -12,7 +12,6 @@ from piewf_protocol.errors import Code, WorkflowError
 from piewf_protocol.events import Event, Worktree, WorktreeCommitted
 from piewf_protocol.results import Diff, WorktreeDiff
 from piewf_protocol.scope import GRAPH_WORKTREE, lies_within
-from piewfd.operations.worktree.git import Git
 from piewfd.runs.archive.archive import Archive
 from piewfd.runs.archive.record import Record
 from piewfd.runs.lineage.earlier_runs import EarlierRuns
@@ -20,6 +19,7 @@ from piewfd.store import blobs
 from piewfd.views.diff.ledger import accounts_of
 from piewfd.views.diff.patches import files_in, folded, logged_patch
 from piewfd.views.points import find, points_in
+from piewfd.workspaces.git import Git
 
 _PATCH_LIMIT = 40 * 1024 * 1024  # in base64, it still fits a line of the protocol
 

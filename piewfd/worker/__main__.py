@@ -30,12 +30,12 @@ def _work(address: str | None, queue: str, concurrency: int | None) -> None:
         from piewfd.operations.remote.cluster import require_library
 
         require_library()
-        from piewfd.operations.worktree.git import without_redirects
         from piewfd.server import logs
         from piewfd.settings import daemon
         from piewfd.system.sleep import WakingLoop
         from piewfd.worker.folders import claim_folders
         from piewfd.worker.service import serve
+        from piewfd.workspaces.git import without_redirects
     logs.configure()
     env = without_redirects(locations.passable(os.environ))
     file = locations.store_home(env) / daemon.FILE

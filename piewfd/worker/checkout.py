@@ -11,10 +11,10 @@ from piewf_protocol.events import Worktree
 from piewfd.operations.remote.refs import TripRefs, complaint
 from piewfd.operations.remote.wire import Order, Ticket
 from piewfd.operations.worktree.commits import message_for
-from piewfd.operations.worktree.git import Git
 from piewfd.operations.worktree.snapshot import snapshot
 from piewfd.system.processes import MARK
 from piewfd.worker.folders import WorkerFolders
+from piewfd.workspaces.git import Git
 
 _LATEST = "refs/latest"
 _FETCHES = 3

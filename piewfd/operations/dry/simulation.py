@@ -17,9 +17,9 @@ from piewfd.operations.dry.samples import sample
 from piewfd.operations.job import Job
 from piewfd.operations.shell.options import shell_options
 from piewfd.operations.tool import tool_call
-from piewfd.operations.worktree.names import branch_prefix, slug
 from piewfd.settings import models
 from piewfd.system.clock import now
+from piewfd.workspaces.names import branch_prefix, slug
 
 _MOST_OPERATIONS = 100_000  # no budget and no changing answer would end a loop
 _NO_EQUIPMENT = Equipment([], [], [], [])

@@ -13,8 +13,8 @@ from piewf_protocol.errors import Code, WorkflowError
 from piewf_protocol.events import RunCreated
 from piewfd.operations.remote.eligibility import not_remote
 from piewfd.operations.remote.refs import TripRefs
-from piewfd.operations.worktree.git import Git
 from piewfd.settings.daemon import FILE, ClusterSettings
+from piewfd.workspaces.git import Git
 
 if TYPE_CHECKING:
     from piewfd.operations.remote.temporal import Temporal

@@ -14,8 +14,8 @@ from piewfd.operations.job import Job
 from piewfd.operations.remote.cluster import Cluster
 from piewfd.operations.remote.trip import Trip, refs_for
 from piewfd.operations.remote.wire import Order, Piece
-from piewfd.operations.worktree.git import Git
 from piewfd.operations.worktree.worktrees import Worktrees
+from piewfd.workspaces.git import Git
 
 OWN_WORKTREE = "remote"
 """Stands in for the launch folder, which is never written to."""

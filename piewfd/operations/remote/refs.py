@@ -14,8 +14,8 @@ import msgspec
 
 from piewf_protocol.errors import Code, WorkflowError
 from piewfd.operations.remote.wire import Garbled, Order, Parcel
-from piewfd.operations.worktree.git import Git
-from piewfd.operations.worktree.names import cluster_refs
+from piewfd.workspaces.git import Git
+from piewfd.workspaces.names import cluster_refs
 
 Kind = TypeVar("Kind", Order, Parcel)
 

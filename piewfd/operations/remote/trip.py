@@ -27,11 +27,11 @@ from piewfd.operations.remote.refs import TripRefs, complaint
 from piewfd.operations.remote.relay import relay_beat, relay_parcels
 from piewfd.operations.remote.status import ActivityStatus, Unreachable
 from piewfd.operations.remote.wire import Garbled, Parcel, Ticket
-from piewfd.operations.worktree.git import Git
 from piewfd.operations.worktree.worktrees import Worktrees
 from piewfd.system.processes import MARK
 from piewfd.system.secrets import redact
 from piewfd.views.operation import Operation
+from piewfd.workspaces.git import Git
 
 if TYPE_CHECKING:
     from piewfd.operations.remote.temporal import Temporal

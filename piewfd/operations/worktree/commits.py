@@ -8,9 +8,9 @@ from piewf_protocol.errors import WorkflowError
 from piewf_protocol.events import OperationRequested, Worktree, WorktreeCommitted
 from piewf_protocol.scope import is_of_graph
 from piewfd.operations.job import Site
-from piewfd.operations.worktree.git import Git
 from piewfd.operations.worktree.staging import stage_all
 from piewfd.operations.worktree.submodules import edited_submodules
+from piewfd.workspaces.git import Git
 
 _TRIES = 3
 

@@ -10,9 +10,9 @@ from piewf_protocol.events import Address, Worktree, WorktreeSetUp
 from piewfd.operations.job import Job
 from piewfd.operations.shell.command import run_aside
 from piewfd.operations.shell.options import ShellOptions
-from piewfd.operations.worktree.git import Git
-from piewfd.operations.worktree.names import branch_prefix, slug
 from piewfd.store.layout import WORKTREES
+from piewfd.workspaces.git import Git
+from piewfd.workspaces.names import branch_prefix, slug
 
 
 def rehomed(worktree: Worktree, run_id: str, directory: Path) -> Worktree:

@@ -4,8 +4,8 @@ from piewf_protocol.errors import Code, WorkflowError
 from piewf_protocol.events import Worktree
 from piewfd.operations.job import Job, Site
 from piewfd.operations.worktree.commits import commit_edits
-from piewfd.operations.worktree.git import Git
 from piewfd.operations.worktree.snapshot import snapshot
+from piewfd.workspaces.git import Git
 
 _BROUGHT_IN = "Bring in the launch folder's changes"
 _NAMED_FILES = 10

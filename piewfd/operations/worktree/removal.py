@@ -5,9 +5,9 @@ import anyio
 from piewf_protocol.errors import WorkflowError
 from piewf_protocol.events import Worktree
 from piewfd.operations.confinement import Confinement
-from piewfd.operations.worktree.git import Git
-from piewfd.operations.worktree.names import backup_refs, branch_prefix, cluster_refs
 from piewfd.system.locks import Locks
+from piewfd.workspaces.git import Git
+from piewfd.workspaces.names import backup_refs, branch_prefix, cluster_refs
 
 
 async def only_copy(git: Git, run_id: str, worktrees: list[Worktree], confinement: Confinement) -> str | None:

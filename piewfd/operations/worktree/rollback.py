@@ -3,9 +3,9 @@
 from pathlib import Path
 
 from piewf_protocol.events import Rollback, Worktree, WorktreeRolledBack
-from piewfd.operations.worktree.git import Git
-from piewfd.operations.worktree.names import backup_refs
 from piewfd.operations.worktree.snapshot import snapshot
+from piewfd.workspaces.git import Git
+from piewfd.workspaces.names import backup_refs
 
 
 async def roll_back(git: Git, worktree: Worktree, rollback: Rollback) -> WorktreeRolledBack:

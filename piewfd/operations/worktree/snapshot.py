@@ -7,8 +7,8 @@ from dataclasses import replace
 
 import anyio
 
-from piewfd.operations.worktree.git import Git
 from piewfd.operations.worktree.staging import stage_all
+from piewfd.workspaces.git import Git
 
 
 async def snapshot(git: Git, subject: str, excluded: Sequence[str] = ()) -> str:

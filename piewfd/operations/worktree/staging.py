@@ -2,7 +2,7 @@
 
 import os
 
-from piewfd.operations.worktree.git import Git
+from piewfd.workspaces.git import Git
 
 _STAND_IN = ".piewf-stand-in"
 

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import anyio
 
-from piewfd.operations.worktree.git import Git
+from piewfd.workspaces.git import Git
 
 _EDITED = re.compile(r"^1 \S+ S.(?:M.|.U)(?: \S+){5} (.*)$", re.MULTILINE)
 

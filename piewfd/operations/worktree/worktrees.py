@@ -28,15 +28,15 @@ from piewfd.operations.shell.command import run_command
 from piewfd.operations.shell.options import ShellOptions
 from piewfd.operations.worktree.commits import adopt, commit_edits
 from piewfd.operations.worktree.copies import furnish
-from piewfd.operations.worktree.git import Git
 from piewfd.operations.worktree.merging import bring_in, land
-from piewfd.operations.worktree.names import branch_prefix, slug
 from piewfd.operations.worktree.rollback import roll_back
 from piewfd.operations.worktree.snapshot import snapshot
 from piewfd.store.layout import WORKTREES
 from piewfd.system.files import make_folder
 from piewfd.system.locks import Locks
 from piewfd.system.processes import MARK, Output, sweep
+from piewfd.workspaces.git import Git
+from piewfd.workspaces.names import branch_prefix, slug
 
 
 class Worktrees:

@@ -13,7 +13,6 @@ from piewf_protocol.errors import Code, WorkflowError
 from piewf_protocol.events import FORMAT, Choices, Payload, RunCreated, Sandbox
 from piewf_protocol.methods import Launch
 from piewf_protocol.states import ENDED
-from piewfd.operations.worktree.git import Git
 from piewfd.runs.budget import patched
 from piewfd.runs.launch.caller import Caller
 from piewfd.runs.launch.configured import configured
@@ -24,6 +23,7 @@ from piewfd.runs.launch.vetting import vet
 from piewfd.runs.services import Services
 from piewfd.settings.files import MAX_CONCURRENCY
 from piewfd.views.state import State, token_limit
+from piewfd.workspaces.git import Git
 
 _NAME_LIMIT = 200
 _GOAL_LENGTH = 500

@@ -11,7 +11,6 @@ from piewf_protocol.errors import Code, WorkflowError
 from piewf_protocol.events import FORMAT, Ancestry, Checkout, RunCreated
 from piewf_protocol.methods import Fork, Retry
 from piewf_protocol.usage import Usage
-from piewfd.operations.worktree.git import Git
 from piewfd.runs.archive.archive import Archive
 from piewfd.runs.archive.program_spec import ProgramSpec
 from piewfd.runs.archive.record import Record
@@ -29,6 +28,7 @@ from piewfd.runs.scripts.source import read_source
 from piewfd.runs.services import Services
 from piewfd.system.files import plain
 from piewfd.views.advice import edit_left_out
+from piewfd.workspaces.git import Git
 
 
 async def draft_retry(

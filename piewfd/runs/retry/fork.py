@@ -10,7 +10,6 @@ from piewf_protocol import events
 from piewf_protocol.errors import Code, WorkflowError
 from piewf_protocol.events import Cut, Event, Worktree
 from piewf_protocol.methods import Fork
-from piewfd.operations.worktree.git import Git
 from piewfd.runs.archive.archive import Archive
 from piewfd.runs.archive.program_spec import ProgramSpec
 from piewfd.runs.archive.record import Record
@@ -23,6 +22,7 @@ from piewfd.runs.services import Services
 from piewfd.views.diff.ledger import accounts_of
 from piewfd.views.points import Settled, choices, find, points_in
 from piewfd.views.state import State
+from piewfd.workspaces.git import Git
 
 _NUMBER = re.compile("-?[0-9]{1,18}")
 

@@ -13,7 +13,6 @@ from piewf_protocol.errors import Code, WorkflowError
 from piewf_protocol.events import Ancestry, Cut, FunctionStarted, Rollback, RunCreated, Worktree
 from piewf_protocol.scope import lies_within
 from piewfd.operations.worktree.copies import rehomed
-from piewfd.operations.worktree.git import Git
 from piewfd.operations.worktree.rollback import is_rolled_back
 from piewfd.operations.worktree.worktrees import require_present
 from piewfd.programs.script.workers import ScriptWorkers
@@ -25,6 +24,7 @@ from piewfd.runs.lineage.lineage import Prior
 from piewfd.runs.lineage.worktree_history import WorktreeHistory
 from piewfd.runs.retry.rehearsal import Rehearsal, rehearse
 from piewfd.runs.scripts.source import read_source
+from piewfd.workspaces.git import Git
 
 
 @dataclass(frozen=True)

@@ -14,7 +14,7 @@ from temporalio.worker import Worker
 
 from piewfd.operations.remote.refs import TripRefs
 from piewfd.operations.remote.wire import ACTIVITY, Order, Ticket
-from piewfd.operations.worktree.git import Git
+from piewfd.workspaces.git import Git
 from tests.support.world import until
 
 pytestmark = pytest.mark.cold

@@ -8,7 +8,7 @@ import pytest
 
 from piewf_protocol.methods import Delete
 from piewfd.operations.remote.refs import TripRefs
-from piewfd.operations.worktree.git import Git
+from piewfd.workspaces.git import Git
 from tests.support.world import bash, refusal
 
 pytestmark = pytest.mark.cold

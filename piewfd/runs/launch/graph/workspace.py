@@ -8,9 +8,9 @@ from msgspec.structs import replace
 from piewf_protocol.errors import Code, WorkflowError
 from piewf_protocol.graph import Configuration
 from piewfd.operations.confinement import Confinement
-from piewfd.operations.worktree.git import Git
 from piewfd.runs.launch.caller import Caller
 from piewfd.runs.launch.context import LaunchContext
+from piewfd.workspaces.git import Git
 
 
 async def in_working_dir(caller: Caller, folder: str | None) -> Caller:

@@ -1,0 +1,1 @@
+"""Private git repositories for worktrees, and their dependencies. Nothing here knows of runs or their logs."""
