@@ -16,6 +16,7 @@ from piewfd.operations.agent.terminal.visits import Visits
 from piewfd.operations.cancellation import Grace, Restarts
 from piewfd.operations.confinement import Confinement, DaemonPaths
 from piewfd.operations.marks import mark_of
+from piewfd.operations.unattended import unattended
 from piewfd.store.journal import Journal
 from piewfd.system.processes import MARK, Output, sweep
 from piewfd.system.secrets import redact
@@ -124,7 +125,7 @@ class Job:
 
     def environment(self, overrides: Mapping[str, str] = {}) -> dict[str, str]:
         inherited = without_redirects(self.site.env) if self.operation.worktree else self.site.env
-        return {**inherited, "PWD": self.cwd, **overrides, MARK: self.mark}
+        return unattended(inherited, {"PWD": self.cwd, **overrides, MARK: self.mark})
 
     async def end_processes(self) -> None:
         """Also those that left their process group."""
