@@ -1,8 +1,11 @@
 """All that is particular to Linux. Another platform needs a twin of this file and nothing else."""
 
+import fcntl
 import os
 import socket
 import struct
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import NamedTuple
 
 import anyio
@@ -30,10 +33,21 @@ def peer_has_closed(connection: socket.socket) -> bool:
     return False
 
 
-async def until_exit(child: int) -> None:
-    """It is left for the caller to reap."""
+@contextmanager
+def exit_descriptor(child: int) -> Iterator[int]:
+    """Give a file descriptor that becomes readable when the child exits. The caller still has to reap the child."""
     descriptor = os.pidfd_open(child)
     try:
-        await anyio.wait_readable(descriptor)
+        yield descriptor
     finally:
         os.close(descriptor)
+
+
+async def until_exit(child: int) -> None:
+    """It is left for the caller to reap."""
+    with exit_descriptor(child) as descriptor:
+        await anyio.wait_readable(descriptor)
+
+
+def pipe_capacity(pipe: int) -> int:
+    return fcntl.fcntl(pipe, fcntl.F_GETPIPE_SZ)

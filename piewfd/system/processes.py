@@ -16,7 +16,7 @@ import psutil
 from anyio.abc import Process
 from anyio.lowlevel import checkpoint_if_cancelled
 
-from piewfd.system.linux import until_exit
+from piewfd.system.linux import exit_descriptor, pipe_capacity, until_exit
 from piewfd.system.secrets import redact_printed
 
 MARK = "PIEWF_OPERATION"
@@ -25,6 +25,8 @@ MARK = "PIEWF_OPERATION"
 GRACE_SECONDS = 1.0
 
 _CHUNK_BYTES = 64 * 1024
+_LATE_SECONDS = 0.1  # for the last output of `> >(tee log)`, which the shell does not wait for
+_LATE_BYTES = 1024 * 1024  # so that a background process cannot fail a finished command by flooding its output
 _TAIL_BYTES = 2048
 _LINE_LENGTH = 200
 
@@ -80,7 +82,10 @@ class Output:
 async def capture(
     command: Sequence[str], output: Output, *, cwd: Path | str, env: Mapping[str, str], limit: int, stdin: int = DEVNULL
 ) -> int | None:
-    """Run a command to its end, or until it has printed `limit` bytes. None if a signal ended it."""
+    """Run a command until it exits or has printed `limit` bytes, and give its exit code, or None after a signal.
+
+    A process that it leaves in the background may go on printing, and that output is discarded.
+    """
     # The event loop's own way with a child costs more than a short command does: transports, tasks and a thread.
     await checkpoint_if_cancelled()
     process = Popen(  # noqa: ASYNC220 - it blocks until the exec, as the loop's does
@@ -89,9 +94,8 @@ async def capture(
     assert process.stdout and process.stderr
     with process:
         try:
-            await _drain(
-                {process.stdout.fileno(): output.stdout, process.stderr.fileno(): output.stderr}, output, limit
-            )
+            pipes = {process.stdout.fileno(): output.stdout, process.stderr.fileno(): output.stderr}
+            await _drain(process.pid, pipes, output, limit)
             if output.overflowed:
                 return None
             code = await _exit_of(process)
@@ -103,21 +107,54 @@ async def capture(
                     await _exit_of(process)
 
 
-async def _drain(pipes: dict[int, bytearray], output: Output, limit: int) -> None:
+async def _drain(pid: int, pipes: dict[int, bytearray], output: Output, limit: int) -> None:
+    """Read the pipes until the process has exited. Each is taken out of `pipes` when its last writer closes it."""
+
+    def read(pipe: int, most: int = _CHUNK_BYTES) -> int:
+        chunk = os.read(pipe, most)
+        pipes[pipe].extend(chunk)
+        if not chunk:
+            selector.unregister(pipe)
+            del pipes[pipe]
+        output.tail = (output.tail + chunk)[-_TAIL_BYTES:]
+        output.overflowed = len(output.stdout) + len(output.stderr) > limit
+        return len(chunk)
+
     try:
-        with selectors.DefaultSelector() as selector:
-            for pipe, buffer in pipes.items():
-                selector.register(pipe, selectors.EVENT_READ, buffer)
-            while selector.get_map() and not output.overflowed:
+        with selectors.DefaultSelector() as selector, exit_descriptor(pid) as exited:
+            for descriptor in (*pipes, exited):
+                selector.register(descriptor, selectors.EVENT_READ)
+            while exited in selector.get_map() and not output.overflowed:
                 await anyio.wait_readable(selector.fileno())
                 for key, _ in selector.select(0):
-                    if not (chunk := os.read(key.fd, _CHUNK_BYTES)):
-                        selector.unregister(key.fd)
-                    key.data.extend(chunk)
-                    output.tail = (output.tail + chunk)[-_TAIL_BYTES:]
-                output.overflowed = len(output.stdout) + len(output.stderr) > limit
+                    if key.fd == exited:
+                        selector.unregister(exited)
+                    else:
+                        read(key.fd)
+            if not pipes or output.overflowed:
+                return
+            # All that the process printed is in the pipes by now, and one read empties a pipe.
+            late = sum(read(key.fd, pipe_capacity(key.fd)) for key, _ in selector.select(0))
+            with anyio.move_on_after(_LATE_SECONDS, shield=True):
+                while pipes and late < _LATE_BYTES and not output.overflowed:
+                    await anyio.wait_readable(selector.fileno())
+                    late += sum(read(key.fd) for key, _ in selector.select(0))
+        for pipe in () if output.overflowed else pipes:
+            await _discard_the_rest(pipe)
     finally:
         output.is_whole = True
+
+
+async def _discard_the_rest(pipe: int) -> None:
+    """Hand a pipe to a `cat` that outlives the daemon, and ends when the last background process has closed the pipe.
+
+    It has no mark, so that a process which is being ended can still print.
+    """
+    command, env = ["/bin/sh", "-c", "exec 3<&0; cat <&3 &"], {"PATH": os.environ.get("PATH", os.defpath)}
+    with anyio.CancelScope(shield=True):
+        await anyio.run_process(
+            command, stdin=pipe, stdout=DEVNULL, stderr=DEVNULL, cwd="/", env=env, start_new_session=True, check=False
+        )
 
 
 async def _exit_of(process: "Popen[bytes]") -> int:

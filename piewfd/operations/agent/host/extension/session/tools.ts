@@ -14,6 +14,7 @@ import {
 } from "@earendil-works/pi-coding-agent";
 import type { Confined, Converse, Surveyed } from "../wire.ts";
 import { adviceOn, confinedShell, confinedWriters } from "./confinement.ts";
+import { localShell } from "./shell.ts";
 
 /** What Pi tells every command about itself. */
 const PI_VARIABLES = [
@@ -63,8 +64,7 @@ export function fileChangedBy(session: AgentSession, name: string, path: unknown
 export function bashFor(order: Converse, settings: SettingsManager, operations?: BashOperations): ToolDefinition {
   return defineTool(
     createBashToolDefinition(order.cwd, {
-      operations,
-      shellPath: settings.getShellPath(),
+      operations: operations ?? localShell(settings.getShellPath()),
       commandPrefix: settings.getShellCommandPrefix(),
       spawnHook: (spawn) => ({ ...spawn, env: environmentOf(order, spawn.env) }),
     }),
