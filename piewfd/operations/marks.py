@@ -2,13 +2,18 @@
 
 from collections.abc import Iterable
 
+from piewf_protocol.events import Event, RunLeftoversEnded
 from piewfd.system.processes import sweep
 from piewfd.views.operation import Operation
 from piewfd.views.state import State
 
 
+_KEPT = "/kept"
+
+
 def mark_of(run: State, operation: Operation) -> str:
-    return f"{run.run_id}/{operation.request.kind}-{operation.number}"
+    """The mark itself tells of `keepAlive`, so that those processes are spared even if the log is damaged."""
+    return f"{run.run_id}/{operation.request.kind}-{operation.number}{_KEPT if operation.keep_alive else ''}"
 
 
 def git_mark_of(run: State) -> str:
@@ -30,11 +35,23 @@ def _cut_off(run: State, unfinished: Iterable[Operation]) -> set[str]:
     return {mark_of(run, operation) for operation in unfinished if operation.starts and not operation.exited}
 
 
-async def end_all_processes(run: State) -> None:
-    """With those of the runs that it is a retry of, since it reuses the commands that started them."""
-    ancestry = run.created.ancestry
-    await end_processes_of([run.run_id, *(ancestry.family if ancestry else [])])
+async def end_leftovers(run: State) -> list[Event]:
+    """End the processes of a run that is ending, except what finished `keepAlive` commands left.
+
+    Gives the event to log if an operation had any.
+    """
+    if not (run.has_run_commands or run.worktrees):
+        return []
+    unfinished = _cut_off(run, (each for each in run.operations.values() if each.keep_alive))
+    found = await sweep(lambda mark: mark in unfinished or _is_of(run.run_id, mark, kept_too=False))
+    paths = [path for path, each in run.operations.items() if mark_of(run, each) in found] if found else []
+    return [RunLeftoversEnded(paths=paths)] if paths else []
 
 
-async def end_processes_of(run_ids: list[str]) -> None:
-    await sweep(lambda mark: mark.partition("/")[0] in run_ids)
+async def end_processes_of(run_id: str, *, kept_too: bool = False) -> None:
+    """End a run's processes without reading its log."""
+    await sweep(lambda mark: _is_of(run_id, mark, kept_too=kept_too))
+
+
+def _is_of(run_id: str, mark: str, *, kept_too: bool) -> bool:
+    return mark.startswith(f"{run_id}/") and (kept_too or not mark.endswith(_KEPT))

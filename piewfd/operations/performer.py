@@ -27,7 +27,7 @@ from piewfd.operations.remote.eligibility import queue_of, refuse_if_unfit
 from piewfd.operations.remote.trip import abandon_trips
 from piewfd.operations.sessions import Sessions
 from piewfd.operations.shell.command import run_shell
-from piewfd.operations.shell.options import shell_options
+from piewfd.operations.shell.options import refuse_keep_alive_in, shell_options
 from piewfd.operations.stages.closing import close_stage
 from piewfd.operations.stages.reports import find_reports
 from piewfd.operations.tool import run_tool, tool_call
@@ -91,7 +91,9 @@ class Performer:
         """Judges the options first, so that a mistake waits in no queue."""
         match kind := job.operation.request.kind:
             case "shell":
-                return partial(run_shell, job, shell_options(job.options, job.operation.request.scope))
+                options = shell_options(job.options, job.operation.request.scope)
+                refuse_keep_alive_in(job.site.state.created.sandbox.provider, options)
+                return partial(run_shell, job, options)
             case "tool":
                 return partial(run_tool, job, tool_call(job), self._sessions)
             case "worktree":

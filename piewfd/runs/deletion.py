@@ -10,6 +10,7 @@ from piewf_protocol.results import Deletion, Summary
 from piewf_protocol.settings import Retention
 from piewf_protocol.states import ENDED
 from piewfd.operations.confinement import Confinement
+from piewfd.operations.marks import end_processes_of
 from piewfd.operations.remote.refs import TripRefs, complaint
 from piewfd.operations.worktree import removal
 from piewfd.runs.archive.record import Record
@@ -115,6 +116,7 @@ class Deleter:
 
     async def _remove(self, run: Summary, git: Git, worktrees: list[str]) -> None:
         if not self._dry_run:
+            await end_processes_of(run.run_id, kept_too=True)
             await removal.remove(git, run.run_id, worktrees, self._supervisor.services.git_locks)
             await self._archive.remove(run)
             self._supervisor.announce(run.session_id, Change(run.run_id, Path(run.run_directory), 0, deleted=True))

@@ -17,7 +17,7 @@ from piewf_protocol.states import AT_REST, ENDED
 from piewfd.operations.agent.preparation.catalog import Catalog
 from piewfd.operations.agent.preparation.trust import catalog_anew
 from piewfd.operations.job import Site
-from piewfd.operations.marks import end_all_processes, end_processes_of, end_unfinished_processes
+from piewfd.operations.marks import end_leftovers, end_processes_of, end_unfinished_processes
 from piewfd.operations.remote.trip import abandon_trips
 from piewfd.operations.worktree.worktrees import Worktrees
 from piewfd.runs.archive.archive import Archive
@@ -188,9 +188,9 @@ class Supervisor:
                 run.stop()
         await self.rest(record)
         if record.state.state not in ENDED:
-            await end_all_processes(record.state)
+            leftovers = await end_leftovers(record.state)
             await self._abandon_trips(record)
-            await self.amend(record, events.RunMoved(state="stopped"))
+            await self.amend(record, *leftovers, events.RunMoved(state="stopped"))
 
     async def _abandon_trips(self, record: Record) -> None:
         """Workers go on while a run is at rest. Its launcher's environment is gone, so the daemon's must serve."""
@@ -212,7 +212,7 @@ class Supervisor:
             record = await self.archive.read(found)
         except WorkflowError as error:
             if error.code == Code.RUN_DAMAGED and found.summary.state not in AT_REST:
-                await end_processes_of([found.summary.run_id])
+                await end_processes_of(found.summary.run_id)
             raise
         if record.state.state not in AT_REST:
             await self._take_up(record)
@@ -229,7 +229,7 @@ class Supervisor:
         if env is None and not state.stopping:
             await end_unfinished_processes(state)
             if state.conclusion:  # a retro is no reason to hold back a result
-                return await self.amend(record, *opening, *ending(state.conclusion, state))
+                return await self.amend(record, *opening, *await end_leftovers(state), *ending(state.conclusion, state))
             reason = "its launcher's environment is gone, as after a reboot"
             return await self.amend(record, *opening, events.RunMoved(state="interrupted", reason=reason))
         if state.state == "queued":

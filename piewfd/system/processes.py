@@ -3,7 +3,8 @@
 import os
 import selectors
 import signal
-from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, Sequence
+import time
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Mapping, Sequence
 from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass, field
 from functools import partial
@@ -29,6 +30,8 @@ _LATE_SECONDS = 0.1  # for the last output of `> >(tee log)`, which the shell do
 _LATE_BYTES = 1024 * 1024  # so that a background process cannot fail a finished command by flooding its output
 _TAIL_BYTES = 2048
 _LINE_LENGTH = 200
+_LOOKS = 5
+_EXEC_SECONDS = 0.005
 
 
 @asynccontextmanager
@@ -175,9 +178,11 @@ def _signal_group(leader: int, number: signal.Signals) -> None:
         os.killpg(leader, number)
 
 
-async def sweep(doomed: Callable[[str], bool]) -> None:
-    """End every process whose mark is doomed."""
-    await _end_all(partial(_find_marked, doomed, set()))
+async def sweep(doomed: Callable[[str], bool]) -> set[str]:
+    """End every process whose mark is doomed, and give the marks that were found."""
+    marks = set[str]()
+    await _end_all(partial(_find_marked, doomed, set(), marks))
+    return marks
 
 
 async def end_carriers(variable: str, value: str) -> None:
@@ -206,15 +211,36 @@ def _find_carriers(variable: str, value: str) -> set[int]:
     return {process.pid for process in every if (process.info["environ"] or {}).get(variable) == value}
 
 
-def _find_marked(doomed: Callable[[str], bool], sessions: set[int]) -> set[int]:
-    """Also those that have dropped their environment but share a session with one. Adds to `sessions`."""
+def _find_marked(doomed: Callable[[str], bool], sessions: set[int], marks: set[str]) -> set[int]:
+    """Also those that have dropped their environment but share a session with one. Adds to `sessions` and `marks`."""
     session_of = {}
-    for pid in psutil.pids():
+    for pid in _every_pid():
         with suppress(psutil.Error, ProcessLookupError):
             process = psutil.Process(pid)
-            if process.uids().real == os.getuid() and process.status() != psutil.STATUS_ZOMBIE:
+            if process.uids().real == os.getuid() and (status := process.status()) != psutil.STATUS_ZOMBIE:
                 session_of[pid] = os.getsid(pid)
-                if (mark := process.environ().get(MARK)) and doomed(mark):
+                if (mark := _environment_of(process, status).get(MARK)) and doomed(mark):
                     sessions.add(session_of[pid])
+                    marks.add(mark)
     sessions.discard(os.getsid(0))
     return {pid for pid, session in session_of.items() if session in sessions}
+
+
+def _every_pid() -> Iterator[int]:
+    """List the processes, and then those that have appeared meanwhile: a server may be forking to detach itself."""
+    seen = set[int]()
+    for _ in range(_LOOKS):
+        if not (new := set(psutil.pids()) - seen):
+            return
+        seen |= new
+        yield from new
+
+
+def _environment_of(process: psutil.Process, status: str) -> dict[str, str]:
+    """Read a process's environment. It seems empty during an exec, so a busy process with none is read again."""
+    for _ in range(_LOOKS):
+        if (env := process.environ()) or status not in (psutil.STATUS_RUNNING, psutil.STATUS_DISK_SLEEP):
+            break
+        time.sleep(_EXEC_SECONDS)
+        status = process.status()
+    return env

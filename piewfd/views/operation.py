@@ -71,6 +71,7 @@ class Operation(msgspec.Struct):
     cut: Payload | None = None
     """What a command had printed when it was cut off."""
     timed_out: bool = False
+    keep_alive: bool = False
     ran_ms: int = 0
     prepared: events.AgentPrepared | None = None
     failover: events.AgentFailedOver | None = None
@@ -274,7 +275,7 @@ class Operation(msgspec.Struct):
                 self.outcome = event
             case events.ShellStarted():
                 self._start(event)
-                self.exited, self.timed_out = None, False
+                self.exited, self.timed_out, self.keep_alive = None, False, event.keep_alive
             case events.ShellExited():
                 self.exited, self.ran_ms = event, event.ran_ms or event.at - self.last_event_at
             case events.ShellCut():

@@ -15,6 +15,7 @@ from piewf_protocol.budget import Budget, Dimension, Reading
 from piewf_protocol.errors import Failure
 from piewf_protocol.events import Event, Footing, Payload, Rollback, Worktree
 from piewf_protocol.governor import Delay, Spending
+from piewf_protocol.host import RESULT_TOOL
 from piewf_protocol.scope import Place, Scope, branches_of, is_retro
 from piewf_protocol.states import ENDED, RESUMABLE, RUN_MOVES, OperationState, RunState
 from piewf_protocol.usage import Accounting, Usage
@@ -64,6 +65,8 @@ class State(msgspec.Struct):
     moved_seq: int = 0
     """Of the event that gave it that state."""
     stopping: bool = False
+    has_run_commands: bool = False
+    """Whether a command, or an agent's tool that may be one, has started on this machine."""
     phase: str | None = None
     phases: dict[str, int] = {}
     """The `seq` at which each was first entered."""
@@ -200,6 +203,8 @@ class State(msgspec.Struct):
                 self._halt_operations("queued")
             case events.RunStopping():
                 self.stopping = True
+            case events.RunLeftoversEnded():
+                pass  # only a retry's lineage needs it
             case events.RunResumed():
                 if self.state not in ("running", "awaiting_input"):
                     self._move("running")
@@ -372,6 +377,8 @@ class State(msgspec.Struct):
                 self.launches += len(operation.attempts) - attempts
                 if operation.request.turn:
                     self.transcript_writers[event.transcript] = event.path
+            case events.ShellStarted() | events.ToolStarted() if not (operation.trip or self.created.dry_run):
+                self.has_run_commands |= isinstance(event, events.ShellStarted) or event.name != RESULT_TOOL
             case events.AgentPrompted():
                 attempt = operation.attempts[-1]
                 self.system_prompts.append(

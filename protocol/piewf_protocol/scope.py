@@ -81,6 +81,11 @@ def is_fixture(scope: Scope) -> bool:
     return bool(scope) and scope[-1] in (SANDBOX_READY, SANDBOX_CLEANUP)
 
 
+def is_closing_hook(scope: Scope) -> bool:
+    """Whether it is a hook that runs as a graph ends."""
+    return bool(scope) and scope[-1] in (Frame("hook", "run_complete"), Frame("hook", "run_failed"), SANDBOX_CLEANUP)
+
+
 def is_retro(scope: Scope) -> bool:
     return scope == RETRO
 

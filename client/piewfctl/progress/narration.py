@@ -11,6 +11,7 @@ from piewf_protocol.usage import Accounting
 from piewfctl.text import duration, local_time, spending
 
 _NULLS_TOLD = 50
+_LEFTOVERS_NAMED = 5
 
 Tone = Literal["start", "good", "bad", "warning", "heading", "plain", "reused", "waiting"]
 
@@ -43,6 +44,7 @@ class Narration:
         self._approves = False
         self._questions: dict[str, events.OperationRequested] = {}
         self._delays: set[object] = set()
+        self._titles: dict[str, str] = {}
         self.spent = Accounting()
 
     def take(self, event: Event) -> News | None:
@@ -53,6 +55,7 @@ class Narration:
                 )
                 title = {"shell": "$ ", "tool": "tools."}.get(event.kind, "") + event.title
                 title += "()" * (event.kind == "function")
+                self._titles[event.path] = title
                 self.queued[event.path] = Task(f"{place}: {title}" if place not in ("", event.title) else title)
             case events.RunCreated():
                 self._run, self._is_dry, self._approves = event.run_id[:8], event.dry_run, event.footing.auto_approve
@@ -98,6 +101,10 @@ class Narration:
                 return self._delay(event.delays)
             case events.RunWarned():
                 return News("warning", event.message)
+            case events.RunLeftoversEnded():
+                names = [self._titles.get(path, path) for path in event.paths[:_LEFTOVERS_NAMED]]
+                more = f" and {len(event.paths) - len(names):,} more" if len(event.paths) > len(names) else ""
+                return News("plain", "Ended what was left running in the background", f"by {', '.join(names)}{more}")
             case events.WorktreeCreated():
                 return News("plain", f"worktree {event.worktree.name}", event.worktree.branch)
             case events.WorktreeRolledBack():

@@ -12,7 +12,7 @@ from piewf_protocol.scope import is_retro
 from piewfd.operations.agent.options import agent_options
 from piewfd.operations.job import Job
 from piewfd.operations.options import misuse
-from piewfd.operations.shell.options import shell_options
+from piewfd.operations.shell.options import ShellOptions, shell_options
 from piewfd.store.journal import Journal
 from piewfd.views.operation import Operation
 from piewfd.views.state import State
@@ -43,7 +43,14 @@ def refuse_if_unfit(job: Job) -> None:
         refuse_children(agent_options(job.options).tools)
         if job.site.state.parent_agent(request):
             raise not_remote("A child agent", "Start it from the script")
-    elif len(msgspec.json.encode(shell_options(job.options, request.scope).env)) > _ENV_LIMIT:
+    else:
+        refuse_command(shell_options(job.options, request.scope))
+
+
+def refuse_command(options: ShellOptions) -> None:
+    if options.keep_alive:
+        raise not_remote("`keepAlive`", "Start the server and its client in one command")
+    if len(msgspec.json.encode(options.env)) > _ENV_LIMIT:
         raise misuse("shell", "a remote command's `env` is limited to 1 MB, so put the rest in a file")
 
 

@@ -10,6 +10,7 @@ import msgspec
 from piewf_protocol.base import VALUE_LIMIT, Json
 from piewf_protocol.errors import Code, WorkflowError
 from piewf_protocol.events import ShellCut, ShellExited, ShellStarted
+from piewf_protocol.scope import is_closing_hook
 from piewfd.operations.job import Job
 from piewfd.operations.options import seconds
 from piewfd.operations.shell.invocation import invocation, templated_values
@@ -40,7 +41,9 @@ async def run_shell(job: Job, options: ShellOptions) -> Json:
 
 async def run_command(job: Job, command: str, options: ShellOptions, output: Output) -> dict[str, Json]:
     journal = job.site.journal
-    journal.append(ShellStarted(path=job.path, cwd=job.cwd, again=job.operation.starts > 0))
+    # What a graph's last hooks start in the background, such as an upload, would otherwise be ended at once.
+    keep_alive = options.keep_alive or is_closing_hook(job.operation.request.scope)
+    journal.append(ShellStarted(path=job.path, cwd=job.cwd, again=job.operation.starts > 0, keep_alive=keep_alive))
     await journal.durable()
 
     try:

@@ -13,6 +13,7 @@ class _ScriptOptions(Message, frozen=True, forbid_unknown_fields=True):
     label: Text | None = None
     phase: Text | None = None
     on: Queue | None = None
+    keep_alive: bool = False
 
 
 class ShellOptions(_ScriptOptions, frozen=True):
@@ -38,3 +39,12 @@ def shell_options(options: dict[str, Json], scope: Scope = ()) -> ShellOptions:
         if not name or "=" in name or "\0" in name + value:
             raise misuse("shell", f"the variable {name!r} in `env` needs a name without `=`, and can hold no NUL")
     return read
+
+
+def refuse_keep_alive_in(sandbox: str | None, options: ShellOptions) -> None:
+    if options.keep_alive and sandbox == "bubblewrap":
+        raise misuse(
+            "shell",
+            "`keepAlive` does not work in the bubblewrap sandbox, where a command's processes end with it. "
+            "Start the server and its client in one command, or launch with `--sandbox local`",
+        )

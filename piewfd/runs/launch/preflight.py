@@ -3,8 +3,8 @@
 from piewf_protocol.errors import Code, Failure, WorkflowError
 from piewfd.operations.agent.options import agent_options, likely_mistakes
 from piewfd.operations.agent.preparation import preparers
-from piewfd.operations.remote.eligibility import refuse_children
-from piewfd.operations.shell.options import shell_options
+from piewfd.operations.remote.eligibility import refuse_children, refuse_command
+from piewfd.operations.shell.options import refuse_keep_alive_in, shell_options
 from piewfd.operations.tool import tool_named
 from piewfd.programs.program import LiteralCall, Outline
 from piewfd.runs.launch.context import LaunchContext
@@ -14,7 +14,7 @@ _FALLEN_BACK_FROM = (Code.MISSING_WORKFLOW, Code.UNKNOWN_AGENT_TYPE)
 """Scripts try for a plugin's workflow or agent, and catch the failure."""
 
 
-async def mistakes(outline: Outline, context: LaunchContext, saved: SavedScripts) -> list[Failure]:
+async def mistakes(outline: Outline, context: LaunchContext, saved: SavedScripts, sandbox: str | None) -> list[Failure]:
     """In the order of their lines. Lesser ones become the context's warnings."""
     found = list(outline.problems)
     for warning in outline.warnings:
@@ -23,6 +23,8 @@ async def mistakes(outline: Outline, context: LaunchContext, saved: SavedScripts
         try:
             if call.kind == "function":
                 await saved.file_of(call.options["name"], context.outfitter)
+            elif call.kind == "shell":
+                refuse_keep_alive_in(sandbox, shell_options(call.options))
             await examine(call, context)
         except WorkflowError as error:
             if error.code in _FALLEN_BACK_FROM:
@@ -54,7 +56,9 @@ async def examine(call: LiteralCall, context: LaunchContext) -> None:
     if call.kind == "agent" and (call.names_queue or context.footing.choices.on):
         refuse_children([*agent_options(call.options).tools, *call.tools])  # the rest is for its worker to judge
     elif call.kind == "shell":
-        shell_options(call.options)
+        options = shell_options(call.options)
+        if call.names_queue or context.footing.choices.on:
+            refuse_command(options)
     elif call.kind == "tool":
         tool_named(call.options["name"], context.footing.choices.tools)
     elif call.kind == "agent":

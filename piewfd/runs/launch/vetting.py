@@ -39,7 +39,7 @@ async def vet(submission: Submission, services: Services, *, thoroughly: bool = 
             outline, submission.caller, submission.choices, services, is_dry=submission.is_dry
         )
         warn_of_sandbox(submission, None, context)
-        errors, warnings = await mistakes(outline, context, services.saved), context.warnings
+        errors, warnings = await mistakes(outline, context, services.saved, submission.sandbox), context.warnings
     except WorkflowError as error:
         return Verdict(_report([*errors, error.failure], warnings, dialect), error)
     result = (

@@ -17,7 +17,7 @@ from dataclasses import dataclass, field
 from piewf_protocol import events
 from piewf_protocol.commands import option
 from piewf_protocol.events import Cause, Event, OperationRequested
-from piewf_protocol.scope import Scope, is_fixture, lies_within
+from piewf_protocol.scope import Scope, is_fixture, is_of_graph, lies_within
 from piewf_protocol.usage import Usage
 from piewfd.runs.lineage import past
 from piewfd.runs.lineage.flow import Flow
@@ -55,6 +55,8 @@ class Prior:
     is_outlived: bool = False
     script: tuple[str, events.SavedScript] | None = None
     """For a call of `workflow()`: what it runs, after the run whose log has that."""
+    lost_processes: Operation | None = None
+    """The operation, this one or one below it, whose background processes were ended with its run."""
 
 
 @dataclass
@@ -141,12 +143,13 @@ class Lineage:
         return self._now.priors[path].script
 
     def doubt(self, path: str) -> str | None:
+        """Give a warning if reusing this operation's result may not be as good as running it."""
         request = self._now.state.operations[path].request
-        if (
-            request.kind not in ("shell", "tool")
-            or not self._now.redone.at(request.place)
-            or len(self._now.state.warnings) > _WARNINGS
-        ):
+        if len(self._now.state.warnings) > _WARNINGS:
+            return None
+        if starter := self._now.priors[path].lost_processes:
+            return _processes_are_gone(starter)
+        if request.kind not in ("shell", "tool") or not self._now.redone.at(request.place):
             return None
         return (
             f"The result of `{request.title}` is reused, but an operation before it had failed and has now run anew, "
@@ -199,6 +202,10 @@ class Lineage:
                 now.priors[event.path].script = now.state.run_id, event.script
             case events.WorktreeRolledBack():
                 self._make_void(event.discarded, "rolled_back")
+            case events.RunLeftoversEnded():
+                for starter in (now.state.operations[path] for path in reversed(event.paths)):
+                    for each in (starter, *now.state.ancestors(starter)):
+                        now.priors[each.path].lost_processes = starter
 
     def _begin(self, created: events.RunCreated) -> None:
         state, ancestry = State.of(created), created.ancestry
@@ -269,6 +276,8 @@ class Lineage:
         now.priors[request.path] = Prior(operation, now.state.run_id, now.edition, preceding, stales)
         if before and request.cause in (None, *REPLAYED):
             now.priors[request.path].script = before.script
+        if before and request.cause is None:
+            now.priors[request.path].lost_processes = before.lost_processes
         if request.kind in _PARENTS:
             for flow in (now.stale, now.redone, now.pasts):
                 flow.enter((request.path, 0), request.place)
@@ -305,3 +314,13 @@ class Lineage:
         else:
             for failure in failures.pop((request.scope, request.kind), []):
                 failure.is_outlived = True
+
+
+def _processes_are_gone(starter: Operation) -> str:
+    request = starter.request
+    gone = f"The result of `{starter.caption}` is reused, but its background processes ended with the earlier run."
+    if request.kind == "worktree":  # a worktree is set up only once
+        return f"{gone} If they are needed, start them in a command of the workflow instead."
+    can_keep = request.kind == "shell" and not is_of_graph(request.scope)
+    keep = "give the call `keepAlive: true`, or " if can_keep else ""
+    return f"{gone} If they are needed, {keep}retry with {option('--rerun', starter.path)}"

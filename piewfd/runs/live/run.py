@@ -12,12 +12,13 @@ from piewf_protocol.base import Json
 from piewf_protocol.errors import INTERNAL_FAULT, WorkflowError
 from piewf_protocol.events import Event
 from piewf_protocol.host import RunFacts
+from piewf_protocol.states import ENDED
 from piewfd.operations.agent.preparation.catalog import Catalog
 from piewfd.operations.agent.preparation.outfitter import Outfitter
 from piewfd.operations.agent.preparation.trust import require_trust
 from piewfd.operations.agent.terminal.visits import Visits
 from piewfd.operations.job import Interrupted, Job, Site
-from piewfd.operations.marks import end_all_processes, end_unfinished_processes
+from piewfd.operations.marks import end_leftovers, end_unfinished_processes
 from piewfd.operations.performer import Performer
 from piewfd.operations.worktree.worktrees import Worktrees
 from piewfd.programs.program import Returned, Threw
@@ -120,8 +121,9 @@ class Run:
             if self._state.conclusion:  # only its retro can have failed, or been stopped
                 last = ending(self._state.conclusion, self._state, now())
             elif self._state.stopping and not any(isinstance(event, events.RunCompleted) for event in last):
-                await end_all_processes(self._state)
                 last = [events.RunMoved(state="stopped")]
+            if any(map(_ends_the_run, last)):
+                last = [*await end_leftovers(self._state), *last]
             await self._services.governor.daily_spend.save(self._state)
             self._journal.observer = None
             for event in last:
@@ -231,3 +233,8 @@ class Run:
         self._kept.push_async_callback(self._function_hosts.close)
         if created.functions and not created.dry_run and not self._state.conclusion:
             await self._function_hosts.open(self.outfitter, created.functions)
+
+
+def _ends_the_run(event: Event) -> bool:
+    is_stop = isinstance(event, events.RunMoved) and event.state in ENDED
+    return is_stop or isinstance(event, events.RunCompleted | events.RunFailed)

@@ -16,6 +16,7 @@ Event = (
     | RunMoved
     | RunRecovered
     | RunStopping
+    | RunLeftoversEnded
     | RunResumed
     | RunConcluded
     | RunCompleted

@@ -71,6 +71,8 @@ class ShellStarted(OperationEvent, frozen=True, kw_only=True, tag="shell.started
     cwd: str
     again: bool = False
     """An earlier start was cut off by a crash or a shutdown, and may have had effects."""
+    keep_alive: bool = False
+    """What it leaves running is spared until the run is deleted."""
 
 
 class ShellExited(OperationEvent, frozen=True, kw_only=True, tag="shell.exited"):

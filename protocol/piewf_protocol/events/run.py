@@ -74,6 +74,12 @@ class RunStopping(BaseEvent, frozen=True, kw_only=True, tag="run.stopping"):
     """Logged before the run's processes are ended, so that a crash meanwhile does not bring the run back."""
 
 
+class RunLeftoversEnded(BaseEvent, frozen=True, kw_only=True, tag="run.leftovers_ended"):
+    """The run is ending, and has ended the background processes that these operations left running."""
+
+    paths: list[str]
+
+
 class RunResumed(BaseEvent, frozen=True, kw_only=True, tag="run.resumed"):
     footing: Footing
 

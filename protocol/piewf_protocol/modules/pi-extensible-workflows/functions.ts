@@ -4,7 +4,7 @@
 export type JsonValue = any;
 export type JsonSchema = object;
 export type AgentOptions = Record<string, JsonValue>;
-export type ShellOptions = { timeoutMs?: number; env?: Record<string, string>; label?: string };
+export type ShellOptions = { timeoutMs?: number; env?: Record<string, string>; label?: string; keepAlive?: boolean };
 export type ShellResult = { exitCode: number | null; stdout: string; stderr: string };
 export type WorkflowWorktreeReference = Readonly<{ path: string; branch: string }>;
 
