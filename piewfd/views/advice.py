@@ -6,7 +6,6 @@ from pathlib import PurePath
 
 from piewf_protocol.commands import option, word
 from piewf_protocol.errors import Code, Failure
-from piewf_protocol.events import Worktree
 from piewf_protocol.results import Advice
 from piewf_protocol.scope import GRAPH_WORKTREE
 from piewf_protocol.states import ENDED
@@ -98,14 +97,9 @@ def _taking(run: State, overtaken_by: str | None) -> Iterator[Advice]:
     for each in changed if run.state == "completed" else ():
         purpose, only = ("To take them", []) if len(changed) == 1 else (f"To take {each.name!r}", [word(each.branch)])
         if each.snapshot:  # from a subfolder, `git apply` would skip the files outside it without a word
-            apply = shlex.join(["git", "-C", _top_of_project(run, each), "apply"])
+            apply = shlex.join(["git", "-C", run.checkout_of(each), "apply"])
             yield Advice(purpose, f"{advice(purpose, 'diff', run, *only).command} | {apply}")
         elif overtaken_by:
             yield Advice(f"The branch has passed to the retry {overtaken_by}. {purpose}", f"git merge {each.tip[:12]}")
         else:
             yield Advice(purpose, shlex.join(["git", "merge", each.branch]))
-
-
-def _top_of_project(run: State, worktree: Worktree) -> str:
-    folder, depth = PurePath(run.created.cwd), len(PurePath(worktree.cwd).relative_to(worktree.root).parts)
-    return str([folder, *folder.parents][depth])

@@ -5,6 +5,7 @@ It raises ValueError or LookupError for an event that cannot follow from those b
 """
 
 from collections import Counter, deque
+from pathlib import PurePath
 from typing import assert_never
 
 import msgspec
@@ -150,6 +151,13 @@ class State(msgspec.Struct):
             carried.duration_ms + self.active_ms + self._active_until(now or self.updated_at),
             carried.agent_launches + self.launches,
         )
+
+    def checkout_of(self, worktree: Worktree) -> str:
+        """Give the top folder of the user's checkout, of which this worktree's root is the counterpart."""
+        folder = PurePath(self.created.cwd)
+        for _ in PurePath(worktree.cwd).relative_to(worktree.root).parts:
+            folder = folder.parent
+        return str(folder)
 
     def agent_id(self, agent: Operation) -> str:
         return f"{self.run_id}:{agent.number}"

@@ -194,6 +194,14 @@ class Confined(Message, frozen=True):
     network: bool
 
 
+class InWorktree(Message, frozen=True):
+    """The worktree that an agent works in, and the user's checkout that it stands for. All three are top folders."""
+
+    root: str
+    checkout: str
+    store: str
+
+
 # Orders
 
 
@@ -309,6 +317,7 @@ class Converse(HostMessage, frozen=True, tag="converse"):
     call: AgentCall | None = None
     """If there is one, the project's setup hooks run, and `SetUp` follows them. The project must be kept."""
     confined: Confined | None = None
+    worktree: InWorktree | None = None
     has_tool_hooks: bool = False
     """If so, each call and each result of a tool is reported as a `ToolUse`."""
 

@@ -10,7 +10,7 @@ import anyio
 from piewf_protocol import events
 from piewf_protocol.base import Json
 from piewf_protocol.errors import Code, WorkflowError
-from piewf_protocol.host import Confined, Converse, Project
+from piewf_protocol.host import Confined, Converse, InWorktree, Project
 from piewf_protocol.scope import is_retro
 from piewfd.operations.agent import turns
 from piewfd.operations.agent.access import ModelAccess, Route
@@ -154,6 +154,7 @@ async def _start(job: Job, options: AgentOptions, project: Project, outfitter: O
         sequel=sequel,
         call=await call_of(job, project, equipment, outfitter),
         confined=await _confined(job),
+        worktree=_in_worktree(job),
         has_tool_hooks=job.site.tool_hooks is not None,
     )
 
@@ -165,6 +166,12 @@ async def _confined(job: Job) -> Confined | None:
         return None
     workspace = await anyio.to_thread.run_sync(confinement.workspace, job.worktree)
     return Confined(walls.options(), str(workspace), walls.network)
+
+
+def _in_worktree(job: Job) -> InWorktree | None:
+    if (worktree := job.worktree) is None:
+        return None
+    return InWorktree(worktree.root, job.site.state.checkout_of(worktree), str(job.site.daemon_paths.store))
 
 
 def _retry_note(number: int, error: str) -> str:

@@ -163,6 +163,7 @@ export interface Converse {
   display?: Display;
   call?: AgentCall;
   confined?: Confined;
+  worktree?: InWorktree;
   hasToolHooks?: boolean;
 }
 
@@ -272,6 +273,13 @@ export interface Identify {
   type: "identify";
   project: Project;
   model: string;
+}
+
+/** The worktree that an agent works in, and the user's checkout that it stands for. All three are top folders. */
+export interface InWorktree {
+  root: string;
+  checkout: string;
+  store: string;
 }
 
 /** Run the setup hooks for inspection, and say what the agent would have. No model is asked, and no file written. */

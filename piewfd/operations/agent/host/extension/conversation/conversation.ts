@@ -14,6 +14,7 @@ import { answeringFor } from "../faults.ts";
 import { close } from "../session/resources.ts";
 import { type Additions, createSession, spentBy } from "../session/session.ts";
 import { fileChangedBy, userBashFor } from "../session/tools.ts";
+import { guardCheckout } from "../session/worktree.ts";
 import { type Accounting, type Answered, type Converse, type Failed, RESULT_TOOL } from "../wire.ts";
 import { Children } from "./children.ts";
 import { Refusals } from "./provider.ts";
@@ -183,6 +184,7 @@ export class Conversation {
   /** Runs after the user's extensions. */
   #extend(pi: ExtensionAPI): void {
     this.#terminal?.extend(pi);
+    guardCheckout(pi, this.#order);
     if (this.#order.hasToolHooks) submitToHooks(pi, this.#exchange);
     const { confined } = this.#order;
     if (confined)

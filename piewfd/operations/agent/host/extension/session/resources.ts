@@ -19,6 +19,7 @@ import {
 import { GRACE_MS } from "../exchange.ts";
 import { type Modules, withFiles } from "../modules/modules.ts";
 import type { ContextScope, Converse } from "../wire.ts";
+import { contextAsInCheckout } from "./worktree.ts";
 
 type LoaderOptions = ConstructorParameters<typeof DefaultResourceLoader>[0];
 
@@ -78,7 +79,9 @@ export async function loadForAgent(
       skills: found.skills.filter((skill) => skillPaths.includes(skill.filePath)),
     }),
     agentsFilesOverride: ({ agentsFiles }) => ({
-      agentsFiles: agentsFiles.filter(({ path }) => order.contextFiles.includes(scopeOf(path, order.cwd))),
+      agentsFiles: contextAsInCheckout(order, agentsFiles).filter(({ path }) =>
+        order.contextFiles.includes(scopeOf(path, order.cwd)),
+      ),
     }),
   });
   await loader.reload();

@@ -2,6 +2,7 @@
 
 import { homedir } from "node:os";
 import { delimiter, join, resolve } from "node:path";
+import { fileURLToPath } from "node:url";
 import {
   type AgentSession,
   type BashOperations,
@@ -55,9 +56,17 @@ export function fileChangedBy(session: AgentSession, name: string, path: unknown
   if ((name !== "write" && name !== "edit") || typeof path !== "string") return undefined;
   const isBuiltIn = session.getAllTools().find((tool) => tool.name === name)?.sourceInfo.source === "builtin";
   if (!isBuiltIn && !standIns.has(session.getToolDefinition(name) ?? {})) return undefined;
-  // Pi does not export its reading of a path.
-  const expanded = path.replace(/^@/, "").replace(/^~(?=\/|$)/, homedir);
-  return resolve(session.sessionManager.getCwd(), expanded);
+  return resolveToolPath(path, session.sessionManager.getCwd());
+}
+
+/** Makes a path absolute as Pi's `write` and `edit` do, by rules that Pi does not export. */
+export function resolveToolPath(path: string, cwd: string): string {
+  const plain = path.replace(/[\u00A0\u2000-\u200A\u202F\u205F\u3000]/g, " ").replace(/^@/, "");
+  try {
+    return resolve(cwd, plain.startsWith("file://") ? fileURLToPath(plain) : plain.replace(/^~(?=\/|$)/, homedir));
+  } catch {
+    return resolve(cwd, plain); // a malformed URL, which the tool itself will report
+  }
 }
 
 /** Pi's bash, with the agent's environment in the place of the host's. */

@@ -1,0 +1,75 @@
+/** An agent in a worktree has the instructions that it would have in the user's checkout, but may not write there. */
+
+import { readlink, realpath } from "node:fs/promises";
+import { basename, dirname, isAbsolute, join, relative, resolve } from "node:path";
+import { type ExtensionAPI, getAgentDir, loadProjectContextFiles } from "@earendil-works/pi-coding-agent";
+import type { Converse, InWorktree } from "../wire.ts";
+import { resolveToolPath } from "./tools.ts";
+
+type ContextFile = { path: string; content: string };
+
+/** As many as the kernel follows. */
+const MOST_LINKS = 40;
+
+/** Replaces the context files that Pi found above the worktree, in the store, with those above the checkout. */
+export function contextAsInCheckout(order: Converse, found: ContextFile[]): ContextFile[] {
+  const worktree = worktreeOf(order);
+  if (!worktree) return found;
+  const agentDir = resolve(getAgentDir());
+  const outer = loadProjectContextFiles({ cwd: worktree.checkout, agentDir }).filter(
+    ({ path }) => dirname(path) === agentDir || dirname(path) !== worktree.checkout,
+  );
+  return [...outer, ...found.filter(({ path }) => isWithin(worktree.root, path))];
+}
+
+/** Refuses `write` and `edit` in the checkout. It must follow the user's extensions, which may rewrite a call. */
+export function guardCheckout(pi: ExtensionAPI, order: Converse): void {
+  const worktree = worktreeOf(order);
+  if (!worktree) return;
+  pi.on("tool_call", async ({ toolName, input }) => {
+    const { path } = input as { path?: unknown };
+    if ((toolName !== "write" && toolName !== "edit") || typeof path !== "string") return undefined;
+    const reason = await objectionTo(resolveToolPath(path, order.cwd), worktree);
+    return reason ? { block: true, reason } : undefined;
+  });
+}
+
+/** A setup hook may have moved the agent out of its worktree on purpose. */
+function worktreeOf({ worktree, cwd }: Converse): InWorktree | undefined {
+  return worktree && isWithin(worktree.root, cwd) ? worktree : undefined;
+}
+
+async function objectionTo(path: string, worktree: InWorktree): Promise<string | undefined> {
+  const [file, root, checkout, store] = await Promise.all([
+    physical(path),
+    physical(worktree.root),
+    physical(worktree.checkout),
+    physical(worktree.store),
+  ]);
+  // A store inside the checkout holds the run's other worktrees, and none of the user's files.
+  const isRuns = (each: string) => isWithin(root, each) || (isWithin(store, each) && !isWithin(store, checkout));
+  const isUsers = (each: string) => isWithin(checkout, each) && !isRuns(each);
+  // The path as it is written counts too, since a link in the checkout may lead out of it.
+  const inCheckout = isRuns(file) ? undefined : [file, path].find(isUsers);
+  if (!inCheckout) return undefined;
+
+  const refusal = `Nothing was written: ${path} is in the user's checkout, and you work in the worktree ${worktree.root}.`;
+  const counterpart = join(worktree.root, relative(checkout, inCheckout));
+  return isUsers(await physical(counterpart))
+    ? `${refusal} A symbolic link leads from ${counterpart} to the checkout. Replace the link with a copy first.`
+    : `${refusal} Use ${counterpart} instead.`;
+}
+
+/** Where a write to this path would land, even if the file, its folders or a link's target do not exist yet. */
+async function physical(path: string, links = { left: MOST_LINKS }): Promise<string> {
+  const existing = await realpath(path).catch(() => undefined);
+  if (existing) return existing;
+  const folder = await physical(dirname(path), links);
+  const entry = join(folder, basename(path));
+  const target = await readlink(entry).catch(() => undefined);
+  return target && links.left-- > 0 ? physical(isAbsolute(target) ? target : `${folder}/${target}`, links) : entry;
+}
+
+function isWithin(folder: string, path: string): boolean {
+  return !/^\.\.(\/|$)/.test(relative(folder, path));
+}
