@@ -1,0 +1,124 @@
+"""Copies `node_modules` and ignored files into a worktree, so that nothing in a copy leads back to the checkout."""
+
+import os
+import re
+import shutil
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+
+import anyio
+from anyio import to_thread
+
+from piewfd.system.bubblewrap import Walls
+from piewfd.system.processes import Output, capture
+from piewfd.workspaces.dependencies.drafts import drafting, open_up
+
+_OUTPUT_LIMIT = 1024 * 1024
+_HIDDEN = ("scratch", "blank")
+
+
+@dataclass(frozen=True)
+class Copy:
+    """Copies one path of the checkout to `destination` in the worktree at `root`."""
+
+    checkout: Path
+    root: Path
+    source: Path
+    destination: Path
+    walls: Walls | None
+    warnings: list[str]
+
+    async def of_node_modules(self, env: Mapping[str, str]) -> None:
+        """Copy the folder. If the source is a link, copy the folder that it leads to."""
+        if await to_thread.run_sync(self._may_read):
+            async with drafting(self.root, self.destination) as draft:
+                await _copy_folder(self.source, draft, env)
+                await to_thread.run_sync(self._adapt_folder, draft, True)
+
+    async def of_included(self, env: Mapping[str, str]) -> None:
+        """Copy a file, a link or a folder. A link to a file that the worktree lacks becomes a copy of that file."""
+        if not await to_thread.run_sync(self._may_read):
+            return
+        async with drafting(self.root, self.destination) as draft:
+            if await anyio.Path(self.source).is_symlink():
+                await to_thread.run_sync(self._make_link, draft, self.source, self.destination, False)
+            elif await anyio.Path(self.source).is_dir():
+                await _copy_folder(self.source, draft, env)
+                await to_thread.run_sync(self._adapt_folder, draft, False)
+            else:
+                await to_thread.run_sync(shutil.copy2, self.source, draft)
+
+    def _adapt_folder(self, draft: Path, is_packages: bool) -> None:
+        source = _real(self.source)
+        for entry in open_up(draft):
+            if entry.is_symlink():
+                link = Path(entry.path)
+                name = link.relative_to(draft)
+                if not Path(os.path.normpath(link.parent / link.readlink())).is_relative_to(draft):
+                    link.unlink()
+                    self._make_link(link, source / name, self.destination / name, is_packages)
+            elif is_packages and entry.path.endswith(f"/.bin/{entry.name}") and entry.is_file():
+                self._rewrite_script(Path(entry.path))
+
+    def _make_link(self, link: Path, original: Path, final: Path, is_packages: bool) -> None:
+        """Make the counterpart of the link `original` at `link`, which will be renamed to `final`."""
+        target, source = _real(original), _real(self.source)
+        if original != self.source and target.is_relative_to(source):
+            link.symlink_to(os.path.relpath(self.destination / target.relative_to(source), final.parent))
+            return
+        moved = self.root / target.relative_to(self.checkout) if target.is_relative_to(self.checkout) else None
+        # A package's programs find their other files by their real path, so those stay links.
+        if not is_packages and not (moved and moved.exists()) and target.is_file() and not self._is_hidden(target):
+            shutil.copy2(target, link)
+        elif moved:
+            link.symlink_to(os.path.relpath(moved, final.parent))
+            if original == self.source and not moved.exists():
+                self.warnings.append(
+                    f"{final.relative_to(self.root)} links to {moved.relative_to(self.root)}, which the worktree "
+                    "lacks. If git ignores it, list it in .worktreeinclude."
+                )
+        else:
+            link.symlink_to(target)
+            if target.is_dir():
+                self.warnings.append(
+                    f"{final.relative_to(self.root)} links to {target}, outside the checkout. "
+                    "The worktree shares that folder with you, so a write there changes your files."
+                )
+
+    def _rewrite_script(self, script: Path) -> None:
+        """Replace the checkout's path, which pnpm's launchers put in NODE_PATH."""
+        moves = {bytes(_real(self.source)): bytes(self.destination), bytes(self.checkout): bytes(self.root)}
+        pattern = rb"(?<![\w./-])(%s)(?=[/:\"'])" % b"|".join(map(re.escape, moves))
+        content = script.read_bytes()
+        if content.startswith(b"#!"):
+            mode = script.stat().st_mode
+            script.unlink()  # it may be read-only, or a hard link
+            script.write_bytes(re.sub(pattern, lambda match: moves[match[1]], content))
+            script.chmod(mode)
+
+    def _is_hidden(self, path: Path) -> bool:
+        """Tell whether the sandbox hides any of a path, which a copy made by the daemon would reveal."""
+        if self.walls is None:
+            return False
+        inside = [each for each in self.walls.mounts if each.is_relative_to(path)]
+        return any(self.walls.access_to(each) in _HIDDEN for each in (path, *inside))
+
+    def _may_read(self) -> bool:
+        """Return False, with a warning, if the source is a link to something that the sandbox hides."""
+        if (target := _real(self.source)) != self.source and self._is_hidden(target):
+            self.warnings.append(f"{self.source} was not copied to the worktree, because the sandbox hides {target}.")
+            return False
+        return True
+
+
+async def _copy_folder(source: Path, draft: Path, env: Mapping[str, str]) -> None:
+    output = Output()
+    command = ["cp", "-a", "--reflink=auto", "-H", "--", str(source), str(draft)]
+    if await capture(command, output, cwd="/", env={**env, "LC_ALL": "C"}, limit=_OUTPUT_LIMIT) != 0:
+        raise OSError(output.text("stderr").partition("\n")[0] or "cp was killed")
+
+
+def _real(path: Path) -> Path:
+    """Resolve a path. Unlike `Path.resolve`, this accepts a loop of links."""
+    return Path(os.path.realpath(path))

@@ -1,0 +1,72 @@
+"""Builds a file or folder under a temporary name, so that one which has its final name is always whole."""
+
+import errno
+import os
+import shutil
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from pathlib import Path
+
+import anyio
+from anyio import to_thread
+
+from piewf_protocol.errors import Code, WorkflowError
+
+_DRAFT = ".piewf-draft"
+_FULL_DISK = (os.strerror(errno.ENOSPC), os.strerror(errno.EDQUOT))
+
+
+@asynccontextmanager
+async def drafting(folder: Path, destination: Path) -> AsyncIterator[Path]:
+    """Yield a free path in `folder`, and rename what the block makes there to `destination`."""
+    draft = folder / _DRAFT
+    try:
+        await to_thread.run_sync(discard_draft, folder)
+        yield draft
+        await to_thread.run_sync(_rename, draft, destination)
+    except BaseException as error:
+        with anyio.CancelScope(shield=True):
+            await to_thread.run_sync(discard_draft, folder)
+        if not isinstance(error, OSError):
+            raise
+        place = printable(str(destination))
+        if any(words in str(error) for words in _FULL_DISK):
+            raise WorkflowError(Code.STORAGE_FAILED, f"There is no space left to make {place}") from None
+        message = f"Cannot make {place}. Fix the cause below, and retry the run.\n{error}"
+        raise WorkflowError(Code.WORKTREE_FAILED, message) from None
+
+
+def discard_draft(folder: Path) -> None:
+    """Remove what an interrupted build left in the folder."""
+    draft = folder / _DRAFT
+    if draft.is_symlink() or not draft.is_dir():
+        draft.unlink(missing_ok=True)
+    else:
+        open_up(draft)
+        shutil.rmtree(draft)
+
+
+def open_up(folder: Path) -> list[os.DirEntry[str]]:
+    """Let the owner write to every folder of a tree, and return the entries that are not folders."""
+    found, pending = [], [folder]
+    while pending:
+        folder = pending.pop()
+        if (mode := folder.stat().st_mode) & 0o700 != 0o700:
+            folder.chmod(mode | 0o700)
+        with os.scandir(folder) as entries:
+            for entry in entries:
+                if entry.is_dir(follow_symlinks=False):
+                    pending.append(Path(entry.path))
+                else:
+                    found.append(entry)
+    return found
+
+
+def printable(text: str) -> str:
+    """Replace the bytes of a file name that are not UTF-8, so that a message can be encoded."""
+    return os.fsencode(text).decode(errors="replace")
+
+
+def _rename(draft: Path, destination: Path) -> None:
+    destination.parent.mkdir(parents=True, exist_ok=True)
+    draft.rename(destination)

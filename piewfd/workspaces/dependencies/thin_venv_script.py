@@ -1,0 +1,214 @@
+"""Makes a thin venv: an empty one that imports the packages of the interpreter that runs this script.
+
+The user's own Python runs this file's text, so it needs only Python 3.8 and the standard library. It writes nothing
+but the draft, and prints one warning a line.
+"""
+
+from __future__ import annotations
+
+import ast
+import os
+import re
+import shlex
+import shutil
+import site
+import sys
+import sysconfig
+import venv
+from pathlib import Path
+from types import SimpleNamespace
+
+# Python reads `.pth` files in order of name, and the others import modules from the folders that this one adds.
+_LAYER_FILE = "!piewf-layer.pth"
+_VERSION = f"{sys.version_info[0]}.{sys.version_info[1]}"
+_IN_VENV = sys.prefix != sys.base_prefix
+_SHEBANG_LIMIT = 127
+
+_PATH_LITERAL = re.compile(r"""(['"])/(?:\\.|(?!\1)[^\\\n])*\1""")
+_SHEBANG = re.compile(r"#! ?(?P<python>/.*/(?:python|pypy)[\w.]*\"?)(?P<options>(?: +-.*)?)\r?\n")
+# pip and uv write this form when the interpreter's path is long or has spaces.
+_TRAMPOLINE = re.compile(
+    r"""#!/bin/sh\n'''exec' (?P<python>.*(?:python|pypy)[\w.]*['"]?)(?P<options>(?: -.*)?) "\$0" "\$@"\n' ?'''.*\n"""
+)
+_INTERPRETER = re.compile(r"(python|pypy)[\d.]*t?")
+# Activation scripts name the user's environment, and conda takes its own `sys.prefix` for its installation.
+_LEFT_OUT = re.compile(r"(de)?activate([._].*)?|conda(-.*)?|mamba", re.IGNORECASE)
+
+
+class ThinVenv(venv.EnvBuilder):
+    """Builds in `draft` a venv that works once it is renamed to `final`."""
+
+    def __init__(self, draft: Path, final: Path, checkout: Path, root: Path, pycache: Path) -> None:
+        super().__init__(symlinks=True, prompt=final.name)
+        self.draft, self.final, self.checkout, self.root, self.pycache = draft, final, checkout, root, pycache
+        self.site_folders = _site_folders()
+        prefix = _real(sys.prefix)
+        self.unmoved = [*map(_real, self.site_folders), *([prefix] if checkout in prefix.parents else [])]
+
+    def build(self) -> None:
+        if _IN_VENV and sys.version_info[:2] < (3, 11):
+            sys._base_executable = str(_base_interpreter())  # type: ignore[attr-defined]
+        self.create(self.draft)
+        self._layer_packages(next(self.draft.glob("lib/*/site-packages")))
+        for folder in _script_folders():
+            for program in folder.iterdir():
+                self._add_program(program)
+
+    def setup_scripts(self, context: SimpleNamespace) -> None:
+        """Write activation scripts that name the final place."""
+        context.env_dir = str(self.final)
+        super().setup_scripts(context)
+
+    def _layer_packages(self, packages: Path) -> None:
+        # Without a prefix, an import would write `__pycache__` into the user's environment.
+        lines = [f"import sys; sys.pycache_prefix = sys.pycache_prefix or {str(self.pycache)!a}"]
+        _append_lines(packages / _LAYER_FILE, [*lines, *map(str, self.site_folders)])
+        for folder in self.site_folders:
+            for file in sorted(folder.glob("[!.]*.pth")):
+                if os.access(file, os.R_OK):
+                    lines = [self._adapt_line(line, file, packages) for line in _read(file).splitlines()]
+                    _append_lines(packages / file.name, lines)
+            for file in folder.glob("*.egg-link"):
+                self._copy_egg_link(file, packages)
+
+    def _adapt_line(self, line: str, file: Path, packages: Path) -> str:
+        """Adapt a line of a `.pth` file, and copy the editable install's finder module that it imports."""
+        line = line.lstrip("\ufeff").rstrip()
+        if not line or line.startswith("#"):
+            return line
+        if not line.startswith(("import ", "import\t")):
+            return self._move(os.path.normpath(file.parent / line))
+        for name in set(re.findall(r"\b\w{1,200}\b", line)):
+            module = file.with_name(f"{name}.py")
+            if module.is_file():
+                code = _read(module)
+                moved = self._move_literals(code)
+                if moved != code:
+                    _write(packages / module.name, moved)
+        # setuptools' namespace packages look for themselves beside their `.pth` file.
+        return self._move_literals(line).replace("sys._getframe(1).f_locals['sitedir']", ascii(str(file.parent)))
+
+    def _copy_egg_link(self, file: Path, packages: Path) -> None:
+        """Copy the record of a `setup.py develop`, and its metadata, which lies ignored in the checkout."""
+        project, _, rest = _read(file).partition("\n")
+        folder = file.parent / project
+        _write(packages / file.name, f"{self._move(str(folder))}\n{rest}")
+        for metadata in folder.glob("*.egg-info/PKG-INFO"):
+            shutil.copytree(metadata.parent, packages / metadata.parent.name, dirs_exist_ok=True)
+
+    def _add_program(self, program: Path) -> None:
+        copy = self.draft / "bin" / program.name
+        if os.path.lexists(copy) or _LEFT_OUT.fullmatch(program.name):
+            return
+        if not (os.access(program, os.R_OK) and program.is_file()):
+            return
+        if _INTERPRETER.fullmatch(program.name):
+            if _IN_VENV or program.samefile(sys.executable):
+                copy.symlink_to("python")
+            return
+        header = _console_script_header(program)
+        if header:
+            _write(copy, self._header(header["options"]) + self._move_literals(_read(program)[header.end() :]))
+        elif not _IN_VENV:
+            return  # The program is still on PATH, and a shared folder such as /usr/bin has thousands.
+        elif os.access(program, os.X_OK):
+            # An installer that upgrades the program could write through a link.
+            _write(copy, f'#!/bin/sh\nexec {shlex.quote(self._move(str(program)))} "$@"\n')
+        else:
+            shutil.copyfile(program, copy)
+        copy.chmod(program.stat().st_mode & 0o777 | 0o200)
+
+    def _header(self, options: str) -> str:
+        python = str(self.final / "bin" / "python")
+        shebang = f"#!{python}{options}\n"
+        if len(os.fsencode(shebang)) <= _SHEBANG_LIMIT and not re.search(r"\s", python):
+            return shebang
+        return f"#!/bin/sh\n'''exec' {shlex.quote(python)}{options} \"$0\" \"$@\"\n' '''\n"
+
+    def _move_literals(self, code: str) -> str:
+        """Move the paths that Python code has in string literals."""
+
+        def move(literal: re.Match[str]) -> str:
+            try:
+                path = ast.literal_eval(literal[0])
+                moved = self._move(path)
+            except (SyntaxError, ValueError):  # the quotes belonged to different strings
+                return literal[0]
+            return literal[0] if moved == path else ascii(moved)
+
+        return _PATH_LITERAL.sub(move, code)
+
+    def _move(self, path: str) -> str:
+        """Return the worktree's counterpart of a path in the checkout, and any other path unchanged."""
+        real = _real(path)
+        folders = (real, *real.parents)
+        if self.checkout not in folders or any(folder in folders for folder in self.unmoved):
+            return path
+        moved = self.root / real.relative_to(self.checkout)
+        if real.exists() and not moved.exists():
+            name = str(real.relative_to(self.checkout))
+            print(
+                f"{sys.prefix} uses {name!a}, which the worktree lacks. If git ignores it, list it in .worktreeinclude."
+            )
+        return str(moved)
+
+
+def _site_folders() -> list[Path]:
+    """List the folders of installed packages, in the order in which they are searched."""
+    known = {*site.getsitepackages(), site.getusersitepackages()}
+    return [Path(entry) for entry in sys.path if entry in known and Path(entry).is_dir()]
+
+
+def _script_folders() -> list[Path]:
+    folders = [Path(sysconfig.get_path("scripts")), Path(sys.executable).parent]
+    if site.ENABLE_USER_SITE and not _IN_VENV:
+        folders.insert(0, Path(site.getuserbase(), "bin"))
+    return [folder for folder in dict.fromkeys(folders) if folder.is_dir()]
+
+
+def _base_interpreter() -> Path:
+    """Find the interpreter that the running venv was made from. `venv` does this itself since Python 3.11."""
+    python = _real(sys.executable)
+    return Path(sys.base_prefix, "bin", f"python{_VERSION}") if _real(sys.prefix) in python.parents else python
+
+
+def _console_script_header(program: Path) -> re.Match[str] | None:
+    """Match the first lines of a script that this environment's interpreter runs."""
+    if program.is_symlink():
+        return None
+    with program.open("rb") as file:
+        start = file.read(8192).decode(errors="surrogateescape")
+    header = _TRAMPOLINE.match(start) or _SHEBANG.match(start)
+    if header is None or _IN_VENV:
+        return header
+    # A shared folder also has scripts of other environments, whose interpreter may be a link to this one.
+    python = Path(header["python"].strip("'\""))
+    is_ours = _real(python.parent) == _real(Path(sys.executable).parent) and _real(python) == _real(sys.executable)
+    return header if is_ours else None
+
+
+def _real(path: str | Path) -> Path:
+    return Path(os.path.realpath(path))
+
+
+def _read(file: Path) -> str:
+    return file.read_bytes().decode(errors="surrogateescape")
+
+
+def _write(file: Path, text: str) -> None:
+    file.write_bytes(text.encode(errors="surrogateescape"))
+
+
+def _append_lines(file: Path, lines: list[str]) -> None:
+    """Add lines to a `.pth` file, since several site folders may have one of the same name."""
+    _write(file, (_read(file) if file.exists() else "") + "".join(f"{line}\n" for line in lines))
+
+
+if __name__ == "__main__":
+    if sys.version_info[:2] < (3, 8):  # noqa: UP036 - the interpreter is the user's
+        sys.exit(f"Python {_VERSION} is older than 3.8")
+    try:
+        ThinVenv(*map(Path, sys.argv[1:])).build()
+    except OSError as error:
+        print(error, file=sys.stderr)
+        sys.exit(os.EX_IOERR)
