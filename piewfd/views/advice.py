@@ -41,6 +41,8 @@ def reading(run: State, operation: Operation) -> Iterator[Advice]:
         yield advice("For its conversation", "transcript", run, str(operation.number))
     elif operation.request.kind == "shell":
         yield advice("For its output", "logs", run, str(operation.number))
+    elif operation.is_setup:
+        yield advice("For its output", "logs", run, word(operation.title))
 
 
 def culprit(run: State) -> Operation | None:

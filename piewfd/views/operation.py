@@ -8,7 +8,7 @@ from piewf_protocol import events
 from piewf_protocol.budget import Reading
 from piewf_protocol.errors import Failure
 from piewf_protocol.events import Footprint, Payload
-from piewf_protocol.scope import BOOKKEEPING, is_of_graph, worktree_of
+from piewf_protocol.scope import BOOKKEEPING, OperationKind, is_of_graph, setup_title, worktree_of
 from piewf_protocol.states import OPERATION_MOVES, OperationState
 from piewf_protocol.terminal import Attachment
 from piewf_protocol.transport import LOCAL, SessionReference
@@ -72,6 +72,7 @@ class Operation(msgspec.Struct):
     """What a command had printed when it was cut off."""
     timed_out: bool = False
     keep_alive: bool = False
+    setup_command: str | None = None
     ran_ms: int = 0
     prepared: events.AgentPrepared | None = None
     failover: events.AgentFailedOver | None = None
@@ -155,9 +156,13 @@ class Operation(msgspec.Struct):
         return self.label or (self.prepared.model.partition("/")[2] if self.prepared else None)
 
     @property
+    def title(self) -> str:
+        return setup_title(self.request.title) if self.is_setup else self.request.title
+
+    @property
     def caption(self) -> str:
         """Its title, told apart from those of its like."""
-        title = self.label if self.label and self.label not in (self.request.label, self.role) else self.request.title
+        title = self.label if self.label and self.label not in (self.request.label, self.role) else self.title
         return self.name or title + (f" #{self.occurrence}" if self.occurrence > 1 else "")
 
     @property
@@ -168,6 +173,27 @@ class Operation(msgspec.Struct):
     @property
     def is_bookkeeping(self) -> bool:
         return self.request.kind in BOOKKEEPING
+
+    @property
+    def is_setup(self) -> bool:
+        """Whether it opens a worktree, and has started the `worktreeSetup` command for that."""
+        return self.request.kind == "worktree" and self.starts > 0
+
+    @property
+    def is_shown(self) -> bool:
+        return self.is_setup or not self.is_bookkeeping
+
+    @property
+    def shown_kind(self) -> OperationKind:
+        """People see a worktree's set-up as a command."""
+        return "shell" if self.is_setup else self.request.kind
+
+    @property
+    def command_result(self) -> Payload | None:
+        """`{exitCode, stdout, stderr}` of a command that has exited."""
+        if self.is_setup:
+            return self.exited.result if self.exited else None
+        return self.value
 
     @property
     def is_timer(self) -> bool:
@@ -276,6 +302,7 @@ class Operation(msgspec.Struct):
             case events.ShellStarted():
                 self._start(event)
                 self.exited, self.timed_out, self.keep_alive = None, False, event.keep_alive
+                self.setup_command = event.command
             case events.ShellExited():
                 self.exited, self.ran_ms = event, event.ran_ms or event.at - self.last_event_at
             case events.ShellCut():

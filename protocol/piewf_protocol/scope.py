@@ -90,5 +90,10 @@ def is_retro(scope: Scope) -> bool:
     return scope == RETRO
 
 
+def setup_title(worktree: str) -> str:
+    """Give the title under which a worktree's set-up command is shown."""
+    return f"worktreeSetup ({worktree})"
+
+
 def worktree_of(scope: Scope) -> str | None:
     return next((frame.name for frame in reversed(scope) if frame.kind == "worktree"), None)

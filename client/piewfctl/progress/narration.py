@@ -7,6 +7,7 @@ from piewf_protocol import events
 from piewf_protocol.commands import option
 from piewf_protocol.events import Event
 from piewf_protocol.governor import Delay
+from piewf_protocol.scope import setup_title
 from piewf_protocol.usage import Accounting
 from piewfctl.text import duration, local_time, spending
 
@@ -57,6 +58,11 @@ class Narration:
                 title += "()" * (event.kind == "function")
                 self._titles[event.path] = title
                 self.queued[event.path] = Task(f"{place}: {title}" if place not in ("", event.title) else title)
+            case events.OperationRequested(kind="worktree"):
+                self._titles[event.path] = f"$ {setup_title(event.title)}"
+            case events.ShellStarted() if event.path not in self.queued and event.path not in self.running:
+                task = self.queued[event.path] = Task(self._titles[event.path])  # a worktree shows only if it is set up
+                return self._advance(task, event)
             case events.RunCreated():
                 self._run, self._is_dry, self._approves = event.run_id[:8], event.dry_run, event.footing.auto_approve
                 if cut := event.ancestry and event.ancestry.fork:
@@ -78,8 +84,8 @@ class Narration:
                 return News(
                     tone, f"{self._questions.pop(event.path).title}: {str(event.value.value or 'answered')[:80]}"
                 )
-            case events.OperationEvent() if task := self.running.get(event.path) or self.queued.get(event.path):
-                return self._advance(task, event)
+            case events.OperationEvent() if known := self.running.get(event.path) or self.queued.get(event.path):
+                return self._advance(known, event)
             case events.StageRetrying():
                 return News("warning", f"{event.scope[-1].name}: trying again", event.message.partition("\n")[0])
             case events.StageFinished(status="failed" | "skipped" | "partially_succeeded"):

@@ -29,21 +29,35 @@ async def run_shell(job: Job, options: ShellOptions) -> Json:
     journal, exited = job.site.journal, job.operation.exited
     if exited and exited.result:
         return msgspec.Raw(await journal.unpack(exited.result))
+    return await run_logged(job, job.subject, options)
+
+
+async def run_logged(job: Job, command: str, options: ShellOptions) -> dict[str, Json]:
+    """Run a command for an operation, show its output live, and log its start and its exit. It always runs anew."""
+    journal, operation = job.site.journal, job.operation
     output = job.site.outputs[job.path] = Output()
     try:
-        result = await run_command(job, job.subject, options, output)
+        result = await _run(job, command, options, output)
     finally:
         del job.site.outputs[job.path]
-    early = journal.pack(result) if job.operation.worktree else None
-    journal.append(ShellExited(path=job.path, exit_code=result["exitCode"], result=early, last_line=output.last_line))
+    is_logged_next = operation.request.kind == "shell" and not operation.worktree  # as the operation's outcome
+    kept = None if is_logged_next else journal.pack(result)
+    journal.append(ShellExited(path=job.path, exit_code=result["exitCode"], result=kept, last_line=output.last_line))
     return result
 
 
-async def run_command(job: Job, command: str, options: ShellOptions, output: Output) -> dict[str, Json]:
-    journal = job.site.journal
-    # What a graph's last hooks start in the background, such as an upload, would otherwise be ended at once.
-    keep_alive = options.keep_alive or is_closing_hook(job.operation.request.scope)
-    journal.append(ShellStarted(path=job.path, cwd=job.cwd, again=job.operation.starts > 0, keep_alive=keep_alive))
+async def _run(job: Job, command: str, options: ShellOptions, output: Output) -> dict[str, Json]:
+    journal, request = job.site.journal, job.operation.request
+    journal.append(
+        ShellStarted(
+            path=job.path,
+            cwd=job.cwd,
+            again=job.operation.starts > 0,
+            # What a graph's last hooks start in the background, such as an upload, would otherwise be ended at once.
+            keep_alive=options.keep_alive or is_closing_hook(request.scope),
+            command=None if request.kind == "shell" else command,
+        )
+    )
     await journal.durable()
 
     try:
@@ -57,7 +71,7 @@ async def run_command(job: Job, command: str, options: ShellOptions, output: Out
         await job.end_processes()
         raise WorkflowError(
             Code.SHELL_FAILED,
-            f"`{job.operation.request.title}` timed out after {options.timeout_ms} ms. "
+            f"`{job.operation.title}` timed out after {options.timeout_ms} ms. "
             f"Raise its `timeoutMs`, or make it quicker.{_last_words(output)}",
         )
     result = _result(exit_code, output)
@@ -66,7 +80,7 @@ async def run_command(job: Job, command: str, options: ShellOptions, output: Out
         await job.end_processes()
         raise WorkflowError(
             Code.RPC_LIMIT_EXCEEDED,
-            f"`{job.operation.request.title}` printed over 10 MB, as JSON counts it. "
+            f"`{job.operation.title}` printed over 10 MB, as JSON counts it. "
             f"Send its output to a file, or through `tail`.\n{_first_and_last_lines(output)}",
         )
     if exit_code in _SIGNALLED:

@@ -24,7 +24,7 @@ from piewf_protocol.graph import Command
 from piewf_protocol.scope import SANDBOX_READY
 from piewfd.operations.job import Job, Site
 from piewfd.operations.marks import git_mark_of
-from piewfd.operations.shell.command import run_command
+from piewfd.operations.shell.command import run_logged
 from piewfd.operations.shell.options import ShellOptions
 from piewfd.operations.worktree.commits import adopt, commit_edits
 from piewfd.operations.worktree.copies import furnish
@@ -34,7 +34,7 @@ from piewfd.operations.worktree.snapshot import snapshot
 from piewfd.store.layout import WORKTREES
 from piewfd.system.files import make_folder
 from piewfd.system.locks import Locks
-from piewfd.system.processes import MARK, Output, sweep
+from piewfd.system.processes import MARK, sweep
 from piewfd.workspaces.git import Git
 from piewfd.workspaces.names import branch_prefix, slug
 
@@ -75,7 +75,7 @@ class Worktrees:
     async def _set_up(self, job: Job) -> None:
         state = self._site.state
         if command := state.footing.settings.worktree_setup:
-            result = await run_command(job, command, ShellOptions(env={"PIEWF_PROJECT": state.created.cwd}), Output())
+            result = await run_logged(job, command, ShellOptions(env={"PIEWF_PROJECT": state.created.cwd}))
             if result["exitCode"] != 0:
                 said = "\n".join((result["stderr"] or result["stdout"])[-2000:].splitlines()[-10:])
                 raise WorkflowError(

@@ -9,7 +9,7 @@ from piewfd.views.status.obstacles import obstacles
 
 
 def glance(about: Summary, run: State, now: int) -> Glance:
-    running = [each for path in run.running if not (each := run.operations[path]).is_bookkeeping]
+    running = [each for path in run.running if (each := run.operations[path]).is_shown]
     stalled = sum(each.is_stalled(now) for each in running)
     kinds = sorted({obstacle.kind for obstacle in obstacles(run)})
     return Glance(about, run.phase, len(running), stalled, kinds, need=need_of(about.state, kinds, stalled))

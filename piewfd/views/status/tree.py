@@ -110,7 +110,7 @@ def _grouped(run: State) -> _Group:
         request = operation.request
         while entries and entries[-1][0] < request.seq:
             phase(entries.pop()[1])
-        if not operation.is_bookkeeping:
+        if operation.is_shown:
             outer = run.operations[request.parent].request.scope if request.parent else ()
             if request.parent:
                 groups = [*around[request.parent], _adopt(around[request.parent][-1], run.operations[request.parent])]
@@ -201,7 +201,7 @@ class _Painter:
         error = brief(error) if self.is_brief else error
         node = Node(
             id=operation.path,
-            kind=cast(NodeKind, request.kind),  # bookkeeping has no node
+            kind=cast(NodeKind, operation.shown_kind),  # other bookkeeping has no node
             title=operation.caption,
             state=_state_of(operation),
             started_at=operation.started_at,
@@ -225,13 +225,13 @@ class _Painter:
                 stalled=operation.is_stalled(self.now),
                 attached=operation.attached,
             )
-        if request.kind == "shell":
+        if operation.shown_kind == "shell":
             exited = operation.exited
             return replace(
                 node,
                 command=_command(operation),
                 last_line=exited.last_line if exited else self.last_lines.get(operation.path),
-                exit_code=operation.exit_code if operation.value else None,
+                exit_code=operation.exit_code if operation.command_result else None,
             )
         if request.kind in ("checkpoint", "ask") and operation.value and (answer := _inline(operation.value)):
             return replace(node, last_line=answer[:_COMMAND_LENGTH])
@@ -239,6 +239,8 @@ class _Painter:
 
 
 def _command(shell: Operation) -> str:
+    if shell.is_setup:
+        return (shell.setup_command or shell.title)[:_COMMAND_LENGTH]
     written = _inline(shell.request.request)
     return str(written["subject"])[:_COMMAND_LENGTH] if written else shell.request.title
 
@@ -260,6 +262,6 @@ def artifacts_of(operation: Operation) -> list[ArtifactKind]:
         }
     elif operation.request.kind == "function":
         has = {"result": operation.value}
-    elif operation.request.kind == "shell":
-        has = {"result": operation.value or operation.cut or operation.state == "running", "command": True}
+    elif operation.shown_kind == "shell":
+        has = {"result": operation.command_result or operation.cut or operation.state == "running", "command": True}
     return [kind for kind, present in has.items() if present]

@@ -115,7 +115,7 @@ def _work(run: State) -> Iterator[Reason]:
     details = [_doing(each) for each in working[:_MOST_NAMED]]
     details += [f"and {len(working) - _MOST_NAMED:,} more"] * (len(working) > _MOST_NAMED)
     steps = [advice("To follow it", "watch", run)]
-    if any(each.request.kind == "shell" for each in working):
+    if any(each.shown_kind == "shell" for each in working):
         steps.append(advice("For its commands' output", "logs", run))
     if run.stopping:
         yield Reason("stopping", "The run is being stopped.", details, steps[:1])
@@ -181,7 +181,7 @@ def _cause(run: State, queued: Operation, at_work: Counter[OperationKind], aroun
 
 
 def _named(operation: Operation) -> str:
-    kind = operation.request.kind
+    kind = operation.shown_kind
     if kind == "agent":
         return f"agent {operation.number} ({operation.caption})"
     return f"the {'command' if kind == 'shell' else kind} `{operation.caption}`"

@@ -94,7 +94,8 @@ class Chart:
 
     def _advance(self, operation: Operation, event: events.OperationEvent) -> None:
         request = operation.request
-        if event is request and not operation.is_bookkeeping:
+        is_first_setup = isinstance(event, events.ShellStarted) and operation.is_setup and operation.starts == 1
+        if is_first_setup or (event is request and not operation.is_bookkeeping):
             depth = len(self.state.operations[request.parent].request.scope) if request.parent else 0
             self._open[event.path] = Track(operation, depth, self._precedence.before(request))
             self.commits.enlist(self._open[event.path])

@@ -55,11 +55,11 @@ class Track(msgspec.Struct):
 
     def lane(self) -> Lane:
         operation = self.operation
-        request, kind = operation.request, operation.request.kind
+        request, kind = operation.request, operation.shown_kind
         return Lane(
             id=request.path,
             seq=request.seq,
-            kind=cast(NodeKind, kind),  # bookkeeping has no track
+            kind=cast(NodeKind, kind),  # other bookkeeping has no track
             title=operation.caption,
             state=operation.state,
             stretches=self.stretches[:],
@@ -80,7 +80,7 @@ class Track(msgspec.Struct):
             role=operation.role,
             attempts=len(operation.attempts),
             steering=operation.steering[:],
-            exit_code=operation.exit_code if kind == "shell" and operation.value else None,
+            exit_code=operation.exit_code if kind == "shell" and operation.command_result else None,
             variables=_variables(request.request) if kind == "shell" else [],
             answer=_answer(operation.value) if operation.name else None,
         )

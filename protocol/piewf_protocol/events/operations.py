@@ -73,12 +73,15 @@ class ShellStarted(OperationEvent, frozen=True, kw_only=True, tag="shell.started
     """An earlier start was cut off by a crash or a shutdown, and may have had effects."""
     keep_alive: bool = False
     """What it leaves running is spared until the run is deleted."""
+    command: str | None = None
+    """Given if the operation's request does not hold it, as with `worktreeSetup`."""
 
 
 class ShellExited(OperationEvent, frozen=True, kw_only=True, tag="shell.exited"):
     exit_code: int | None
     result: Payload | None = None
-    """Given if a commit comes before the outcome, so that a crash in between does not repeat the command."""
+    """Given if a commit comes before the outcome, so that a crash in between does not repeat the command. Also given
+    for `worktreeSetup`, whose operation has another outcome."""
     last_line: str | None = None
     ran_ms: int | None = None
     """Given by a worker, whose events reach the log late."""

@@ -52,8 +52,8 @@ async def artifact_in(run: Record, kind: ArtifactKind, path: str | None, supervi
             return await _value(run, run.state.value)
     elif (operation := run.state.operations.get(path)) and kind in artifacts_of(operation):
         if kind == "command":
-            return Artifact(await _subject(run, operation), "txt")
-        if operation.request.kind == "shell":
+            return Artifact(operation.setup_command or await _subject(run, operation), "txt")
+        if operation.shown_kind == "shell":
             return await _output(run, operation, supervisor)
         return await _of_agent(run, operation, kind)
     subject = path or f"The run {run.state.short_id}"
@@ -104,7 +104,7 @@ async def _output(run: Record, shell: Operation, supervisor: Supervisor) -> Arti
     if output := live and live.outputs.get(shell.path):
         streams = [output.text(stream) for stream in STREAMS]
     else:
-        payload = shell.value or shell.cut
+        payload = shell.command_result or shell.cut
         printed = msgspec.json.decode(await run.journal.unpack(payload)) if payload else {}
         streams = [printed.get("stdout", ""), printed.get("stderr", "")]
     return Artifact("\n".join(filter(None, streams)), "txt")

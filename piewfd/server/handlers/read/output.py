@@ -27,10 +27,13 @@ _MOST_LISTED = 20
 async def send_output(request: GetArtifact, run: Record, live: Run | None, peer: Peer) -> None:
     state, unmatched = run.state, set(request.commands)
     feeds: list[_Feed] = []
+    opening: list[Operation] = []  # worktrees, which are commands only once their set-up starts
     looked_at, matches, is_first = 0, 0, True
     while True:
         is_last, seq = not (request.follow and live) or live.rested.is_set(), state.seq
-        for operation in _commands(run, looked_at):
+        new = [*opening, *_requested_since(run, looked_at)]
+        opening = [each for each in new if each.shown_kind == "worktree" and not each.outcome]
+        for operation in (each for each in new if each.shown_kind == "shell"):
             names = {name for name in request.commands if _is_named(operation, name)}
             if names or not request.commands:
                 feeds.append(_Feed(operation, request.seen.get(operation.path, Mark())))
@@ -58,28 +61,34 @@ def _has_news(live: Run, seq: int) -> bool:
     return live.record.state.seq > seq or live.rested.is_set()
 
 
-def _commands(run: Record, start: int = 0) -> list[Operation]:
+def _requested_since(run: Record, start: int) -> list[Operation]:
     operations = run.state.operations
-    newest = list(islice(reversed(operations.values()), len(operations) - start))
-    return [each for each in reversed(newest) if each.request.kind == "shell"]
+    return list(islice(reversed(operations.values()), len(operations) - start))[::-1]
 
 
 def _is_named(command: Operation, name: str) -> bool:
     if name.isdecimal():
-        return name == str(command.number)
+        return name == _number(command)
+    if command.is_setup and name == command.worktree:
+        return True
     lies_within = f"{command.path}/".startswith(f"{name}/") or name in command.structural_path
     return lies_within or command.caption.startswith(name)
 
 
+def _number(command: Operation) -> str:
+    """A set-up has none, so that the numbers of the workflow's own commands do not depend on the settings."""
+    return "" if command.is_setup else str(command.number)
+
+
 def _no_such_command(run: Record, name: str) -> str:
-    if not (commands := _commands(run)):
+    if not (commands := [each for each in run.state.operations.values() if each.shown_kind == "shell"]):
         return f"The run has no command. For an agent: piewfctl transcript {run.state.short_id} AGENT"
-    listed = "\n".join(f"{each.number:>4}  {each.state:<9}  {_title(each)}" for each in commands[-_MOST_LISTED:])
+    listed = "\n".join(f"{_number(each):>4}  {each.state:<9}  {_title(each)}" for each in commands[-_MOST_LISTED:])
     return f"The run has no command {name!r}. Give a number:\n{listed}"
 
 
 def _title(command: Operation) -> str:
-    place = "/".join(command.structural_path) or scope_path(command.request.scope)
+    place = "/".join(command.structural_path) or ("" if command.is_setup else scope_path(command.request.scope))
     return command.caption if place in ("", command.caption) else f"{place}: {command.caption}"
 
 
@@ -122,10 +131,10 @@ class _Feed:
         output = live.outputs.get(command.path) if live and command.state == "running" else None
         if output and not output.is_whole and not self.taps:
             self.taps = [_Tap(output, stream) for stream in STREAMS]
-        if self.taps and not command.value:
+        if self.taps and not command.command_result:
             pieces = {tap.stream: tap.read() for tap in self.taps}
             self.taps = [tap for tap in self.taps if not tap.output.is_whole]
-        elif has_ended or not live:
+        elif has_ended or command.command_result or not live:
             pieces = await self._stored(run)
         else:
             return []
@@ -144,13 +153,13 @@ class _Feed:
 
     async def _stored(self, run: Record) -> dict[Stream, tuple[int, str]]:
         """Of one that was cut off only the two ends are kept, which do not continue what a client has."""
-        payload = self.command.value or (None if self.mark.stdout or self.mark.stderr else self.command.cut)
+        payload = self.command.command_result or (None if self.mark.stdout or self.mark.stderr else self.command.cut)
         printed = msgspec.json.decode(await run.journal.unpack(payload)) if payload else {}
         return {stream: (0, printed.get(stream, "")) for stream in STREAMS}
 
 
 def _ending(command: Operation) -> str:
-    if command.error:
+    if command.error and not command.command_result:
         return str(command.error)
     if not command.outcome:
         return "cancelled"
