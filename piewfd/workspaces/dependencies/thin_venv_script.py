@@ -69,7 +69,7 @@ class ThinVenv(venv.EnvBuilder):
                     lines = [self._adapt_line(line, file, packages) for line in _read(file).splitlines()]
                     _append_lines(packages / file.name, lines)
             for file in folder.glob("*.egg-link"):
-                self._copy_egg_link(file, packages)
+                _copy_egg_info(file, packages)
 
     def _adapt_line(self, line: str, file: Path, packages: Path) -> str:
         """Adapt a line of a `.pth` file, and copy the editable install's finder module that it imports."""
@@ -87,14 +87,6 @@ class ThinVenv(venv.EnvBuilder):
                     _write(packages / module.name, moved)
         # setuptools' namespace packages look for themselves beside their `.pth` file.
         return self._move_literals(line).replace("sys._getframe(1).f_locals['sitedir']", ascii(str(file.parent)))
-
-    def _copy_egg_link(self, file: Path, packages: Path) -> None:
-        """Copy the record of a `setup.py develop`, and its metadata, which lies ignored in the checkout."""
-        project, _, rest = _read(file).partition("\n")
-        folder = file.parent / project
-        _write(packages / file.name, f"{self._move(str(folder))}\n{rest}")
-        for metadata in folder.glob("*.egg-info/PKG-INFO"):
-            shutil.copytree(metadata.parent, packages / metadata.parent.name, dirs_exist_ok=True)
 
     def _add_program(self, program: Path) -> None:
         copy = self.draft / "bin" / program.name
@@ -157,6 +149,16 @@ def _site_folders() -> list[Path]:
     """List the folders of installed packages, in the order in which they are searched."""
     known = {*site.getsitepackages(), site.getusersitepackages()}
     return [Path(entry) for entry in sys.path if entry in known and Path(entry).is_dir()]
+
+
+def _copy_egg_info(egg_link: Path, packages: Path) -> None:
+    """Copy the metadata of a `setup.py develop`, which lies ignored in the checkout.
+
+    The egg link stays behind, because pip refuses to replace a package whose metadata is not where the link says.
+    """
+    project = egg_link.parent / _read(egg_link).partition("\n")[0]
+    for metadata in project.glob("*.egg-info/PKG-INFO"):
+        shutil.copytree(metadata.parent, packages / metadata.parent.name, dirs_exist_ok=True)
 
 
 def _script_folders() -> list[Path]:

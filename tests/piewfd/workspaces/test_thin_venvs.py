@@ -72,6 +72,17 @@ async def test_an_editable_install_imports_the_worktree(project, form):
     assert contents(project.checkout) == before
 
 
+async def test_a_legacy_develop_install_keeps_its_metadata(project):
+    project.write({"src/demo.egg-info/PKG-INFO": "Metadata-Version: 2.1\nName: demo\nVersion: 3\n"})
+    source = project.checkout / "src"
+    make_venv(project.checkout / ".venv", {"demo.egg-link": f"{source}\n../", "easy-install.pth": f"{source}\n"})
+
+    await project.open_worktree()
+
+    printed = project.in_worktree("""python -c 'import demo, importlib.metadata as m; print(m.version("demo"))'""")
+    assert printed.splitlines() == [f"{project.root}/src/demo.py", "3"]
+
+
 async def test_pip_in_the_worktree_leaves_the_users_environment_alone(project):
     users = make_venv(project.checkout / ".venv", with_pip=True)
     project.in_checkout(f".venv/bin/pip install --no-index {make_wheel(project.folder, 1)}")
