@@ -7,7 +7,6 @@ from piewfd.system.processes import sweep
 from piewfd.views.operation import Operation
 from piewfd.views.state import State
 
-
 _KEPT = "/kept"
 
 
@@ -40,7 +39,9 @@ async def end_leftovers(run: State) -> list[Event]:
 
     Gives the event to log if an operation had any.
     """
-    if not (run.has_run_commands or run.worktrees):
+    # After a crash, what was unfinished may have started a process that the log does not tell of.
+    was_at_work = any(each.starts or each.request.kind == "worktree" for each in run.unsettled.values())
+    if not (run.has_run_commands or run.worktrees or was_at_work):
         return []
     unfinished = _cut_off(run, (each for each in run.operations.values() if each.keep_alive))
     found = await sweep(lambda mark: mark in unfinished or _is_of(run.run_id, mark, kept_too=False))

@@ -17,7 +17,7 @@ _OUTRANKED = (
 
 
 def unattended(inherited: Mapping[str, str], own: Mapping[str, str]) -> dict[str, str]:
-    """Merge the launcher's variables with a call's own, and turn off each editor and pager that the call did not set."""
+    """Merge the launcher's variables with a call's own, turning off each editor and pager that the call did not set."""
     env, chosen = {**inherited, **_DEFAULTS}, dict(own)
     for name in inherited:
         if name.endswith(("EDITOR", "PAGER")):

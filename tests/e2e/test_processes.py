@@ -67,6 +67,18 @@ def test_an_agents_command_ends_with_its_shell_though_a_child_keeps_printing(wor
     assert servers(world) == [False]
 
 
+def test_an_agents_command_still_times_out_with_all_that_it_started(world, gate):
+    call = {"command": f"{SERVE}; echo almost; sleep 600", "timeout": 0.5}
+    run = world.launch(
+        "const said = await agent(args);" + shell(gate.command) + "return said", args=f"@tool bash {json.dumps(call)}"
+    )
+    gate.reached()
+    until(lambda: servers(world) == [False])
+    gate.open()
+
+    assert "almost" in world.result(run) and "timed out after 0.5 seconds" in world.result(run)
+
+
 @pytest.mark.cold
 @pytest.mark.parametrize("start", [shell, agent])
 def test_a_background_process_can_print_much_even_after_the_daemon_has_restarted(world, gate, start):
@@ -137,6 +149,16 @@ def test_keep_alive_spares_a_finished_commands_server_until_the_run_is_deleted(w
     assert servers(world) == [False, False, False]
 
 
+def test_retention_ends_what_a_run_kept(world):
+    world.settings({"retention": {"maxTerminalRuns": 1}})
+    world.ended(shell(SERVE, keepAlive=True))
+    assert servers(world) == [True]
+
+    world.ended("return 1")
+
+    until(lambda: servers(world) == [False])
+
+
 @pytest.mark.cold
 def test_deleting_a_damaged_run_by_force_ends_what_it_kept(world):
     run = world.ended(shell(SERVE, keepAlive=True))
@@ -173,6 +195,15 @@ def test_each_retry_that_reuses_a_command_warns_that_its_server_is_gone(world):
     world.write("mended", "")
     run, _ = world.retried(run, rerun=[path])
     assert world.status(run).state == "completed" and not world.events(run, "run.warned")
+
+
+def test_a_retry_warns_of_a_server_that_a_reused_workflow_had_started(world):
+    world.write("serve.js", shell(SERVE, label="serve"))
+    run = world.ended("await workflow({ scriptPath: 'serve.js' }); await shell('sleep 600', { timeoutMs: 50 })")
+
+    retry, _ = world.retried(run)
+
+    assert any("`serve` is reused, but its background" in each["message"] for each in world.events(retry, "run.warned"))
 
 
 def test_a_graphs_last_hook_finishes_its_work_in_the_background(world, gate):
