@@ -7,6 +7,7 @@ since git also obeys any repository that it meets among the files, our own git r
 import os
 import shutil
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -17,10 +18,11 @@ from piewf_protocol.errors import Code, WorkflowError
 from piewf_protocol.events import RunCreated, Worktree
 from piewfd.system.bubblewrap import Walls
 from piewfd.system.processes import Output, capture
+from piewfd.workspaces.creation import is_private
+from piewfd.workspaces.names import Sidecar
 
 _PRIVATE = ("/tmp", "/var/tmp", "/run")  # where other programs keep their sockets
-_CONTENT = ("objects", "lfs")
-_POINTERS = ("commondir", "gitdir", "config.worktree")
+_GIT_OBEYS = ("config", "config.worktree", "commondir", "hooks")
 _COMPLAINT_BYTES = 4096
 
 
@@ -66,25 +68,25 @@ class Confinement:
 
         def build() -> Walls:
             root, pi = self.workspace(worktree), Path(worktree.cwd if worktree else self.created.cwd, ".pi")
-            walls = self._in_worktree(root, worktree.branch) if worktree else self._bare().granting("write", root)
+            walls = self._in_worktree(root) if worktree else self._bare().granting("write", root)
             if self.created.has_agents and not os.path.lexists(pi):
                 pi.mkdir(exist_ok=True)  # only what exists can be made read-only
-            obeyed = _existing(root / ".git", pi, locations.pi_agent_folder(self.env), *self._search_path())
+            obeyed = _existing(pi, locations.pi_agent_folder(self.env), *self._search_path())
+            obeyed += [] if worktree else _existing(root / ".git")
             return self._sealed(walls.guarding("read", *(each for each in obeyed if each != root)))
 
         return await self._built(build)
 
-    async def of_git(self, root: str, branch: str) -> Walls | None:
-        """For our own git in a worktree."""
-        return await self._built(lambda: self._sealed(self._in_worktree(_real(root), branch, "refs/piewf")))
+    async def of_git(self, root: str, *readable: Path) -> Walls | None:
+        """For our own git in a worktree, and for what gives it its dependencies."""
+        return await self._built(lambda: self._sealed(self._in_worktree(_real(root)).granting("read", *readable)))
 
-    async def of_snapshot(self, repository: str) -> Walls | None:
-        """For our own git in the launch folder, where it only adds objects."""
+    async def of_snapshot(self, repository: Path, folder: Path) -> Walls | None:
+        """For our own git in the launch folder, which adds its objects to `folder`."""
 
         def build() -> Walls:
-            shared = _real(repository)
-            walls = self._bare().granting("read", shared).granting("write", *(shared / name for name in _CONTENT))
-            return self._sealed(walls)
+            walls = self._sealed(self._bare().granting("read", _real(repository)))
+            return walls.granting("write", _real(folder), *_existing(repository / "lfs"))
 
         return await self._built(build)
 
@@ -120,20 +122,17 @@ class Confinement:
                 walls = walls.guarding("read", path).granting("scratch" if path.is_dir() else "blank", path)
         return walls
 
-    def _in_worktree(self, root: Path, branch: str, *more_refs: str) -> Walls:
-        """Git can add objects, and move the worktree's own state and the run's branches."""
-        own = _real(root / os.fsdecode((root / ".git").read_bytes()).removeprefix("gitdir: ").removesuffix("\n"))
-        shared = own.parent.parent
-        _ensure_file(own / "config.worktree")
-        refs, reflogs = _places_of_refs(shared, f"refs/heads/{branch.rpartition('/')[0]}", *more_refs)
-        # A rebase takes a lock in the shared folder, so that is a scratch one with the real entries put into it.
-        return (
-            self._bare()
-            .granting("scratch", shared, *reflogs)
-            .granting("read", *(entry for entry in shared.iterdir() if entry.suffix != ".lock"))
-            .granting("write", root, own, *refs, *(shared / name for name in _CONTENT))
-            .guarding("read", root / ".git", *(own / name for name in _POINTERS))
-        )
+    def _in_worktree(self, root: Path) -> Walls:
+        """The worktree's own repository is writable, but for the files that would give a person's git a command."""
+        sidecar, git_dir = Sidecar(root), root / ".git"
+        walls = self._bare().granting("read", *_existing(sidecar.origin))
+        walls = walls.granting("write", root, sidecar.venv, sidecar.pycache)
+        if not is_private(root):
+            return walls
+        for name, content in (("config.worktree", ""), ("commondir", ".\n")):
+            with suppress(FileExistsError), (git_dir / name).open("x") as file:  # only what exists can be guarded
+                file.write(content)
+        return walls.guarding("read", *(git_dir / name for name in _GIT_OBEYS))
 
     def _search_path(self) -> list[Path]:
         return [Path(os.path.normpath(each)) for each in os.get_exec_path(self.env) if each.startswith("/")]
@@ -148,22 +147,6 @@ class Confinement:
             "The bubblewrap sandbox needs `bwrap`, which is not on PATH. Install it (`sudo apt install bubblewrap`), "
             "or launch with `--sandbox local`, which confines nothing.",
         )
-
-
-def _places_of_refs(shared: Path, branches: str, *others: str) -> tuple[list[Path], list[Path]]:
-    """The folders that hold those refs, and their logs. They are made, since only what exists can be mounted."""
-    if (shared / "reftable").is_dir():
-        return [shared / "reftable"], []
-    refs, reflogs = [shared / each for each in (branches, *others)], [shared / "logs" / branches]
-    for folder in (*refs, *reflogs):
-        folder.mkdir(parents=True, exist_ok=True)
-    _ensure_file(shared / "packed-refs")  # or `git gc` would move the run's branches to a scratch one
-    return refs, reflogs
-
-
-def _ensure_file(path: Path) -> None:
-    if not path.exists():  # git goes by the time of one that does
-        path.touch()
 
 
 def _real(path: Path | str) -> Path:

@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from contextlib import AbstractAsyncContextManager
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Protocol
 
 from piewf_protocol.base import Json
@@ -15,14 +16,16 @@ from piewfd.operations.agent.clock import Clock
 from piewfd.operations.agent.terminal.visits import Visits
 from piewfd.operations.cancellation import Grace, Restarts
 from piewfd.operations.confinement import Confinement, DaemonPaths
-from piewfd.operations.marks import mark_of
+from piewfd.operations.marks import git_mark_of, mark_of
 from piewfd.operations.unattended import unattended
 from piewfd.store.journal import Journal
 from piewfd.system.processes import MARK, Output, sweep
 from piewfd.system.secrets import redact
 from piewfd.views.operation import Operation
 from piewfd.views.state import State
-from piewfd.workspaces.git import without_redirects
+from piewfd.workspaces.dependencies.environment import relocate
+from piewfd.workspaces.git import Git, without_redirects
+from piewfd.workspaces.names import Sidecar
 
 
 class OverBudget(Exception):
@@ -90,6 +93,14 @@ class Site:
     def confinement(self) -> Confinement:
         return Confinement(self.state.created, self.env, self.daemon_paths)
 
+    @property
+    def git_trace(self) -> Path:
+        """Where git lists the commands that the run gives it in the launch folder. Their arguments may be secrets."""
+        return self.daemon_paths.runtime / f"git-{self.state.run_id}"
+
+    def git_in(self, folder: str) -> Git:
+        return Git(folder, {**self.env, MARK: git_mark_of(self.state)})
+
     def warn(self, message: str) -> None:
         if (message := redact(message, self.env)) not in self.state.warnings:
             self.journal.append(RunWarned(message=message))
@@ -124,8 +135,18 @@ class Job:
         return mark_of(self.site.state, self.operation)
 
     def environment(self, overrides: Mapping[str, str] = {}) -> dict[str, str]:
-        inherited = without_redirects(self.site.env) if self.operation.worktree else self.site.env
-        return unattended(inherited, {"PWD": self.cwd, **overrides, MARK: self.mark})
+        return unattended(self._inherited(), {"PWD": self.cwd, **overrides, MARK: self.mark})
+
+    def _inherited(self) -> Mapping[str, str]:
+        """The launcher's variables. In a worktree, those that lead to the user's files lead to the worktree's own."""
+        site, created = self.site, self.site.state.created
+        if worktree := self.worktree:
+            checkout, store = site.state.checkout_of(worktree), str(site.daemon_paths.store)
+            moved = relocate(without_redirects(site.env), checkout, worktree.root, worktree.venv, store)
+            return moved | {"GIT_CONFIG_GLOBAL": str(Sidecar(worktree.root).global_config)}
+        if created.has_worktrees and created.sandbox.provider == "local":  # a confined command cannot change branch
+            return {"GIT_TRACE": str(site.git_trace), **site.env}
+        return site.env
 
     async def end_processes(self) -> None:
         """Also those that left their process group."""

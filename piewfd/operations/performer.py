@@ -1,6 +1,7 @@
 """Takes an operation from its request to its logged outcome. A new kind of operation is one more case in `_plan`."""
 
 import errno
+import math
 import os
 from collections.abc import Awaitable, Callable, Iterable
 from functools import partial
@@ -18,6 +19,7 @@ from piewfd.operations.agent.attempts import run_agent
 from piewfd.operations.agent.children import ChildAgents
 from piewfd.operations.agent.options import agent_options
 from piewfd.operations.agent.preparation.outfitter import Outfitter
+from piewfd.operations.agent.saving import Saver
 from piewfd.operations.dry.simulation import is_simulated, simulate
 from piewfd.operations.job import Job, OverBudget, Site
 from piewfd.operations.question import pose
@@ -31,11 +33,13 @@ from piewfd.operations.shell.options import refuse_keep_alive_in, shell_options
 from piewfd.operations.stages.closing import close_stage
 from piewfd.operations.stages.reports import find_reports
 from piewfd.operations.tool import run_tool, tool_call
+from piewfd.operations.worktree.keeper import WorktreeLost
 from piewfd.operations.worktree.worktrees import Worktrees
 from piewfd.system.secrets import conceal
 from piewfd.views.operation import Operation
 
 _DISK_SECONDS = 2
+_QUICK_SECONDS = 1
 _START_FAULTS = (Code.SHELL_FAILED, Code.CONFIG_ERROR)
 
 Work = Callable[[], Awaitable[Json]]
@@ -59,10 +63,12 @@ class Performer:
         self._run_function = run_function
         self._children_of = children_of
         self._cluster = cluster
+        self._last_command_at = -math.inf
 
     async def perform(self, job: Job) -> None:
         """A question stays pending until it is answered. So does anything that is cut off: that is no outcome."""
         journal = job.site.journal
+        await self._worktrees.observe_launch_folder(job)
         try:
             match job.operation.request.kind:
                 case "checkpoint" | "ask":
@@ -79,9 +85,18 @@ class Performer:
                     value = await waits.wait(job)
                 case _:
                     value = await self._when_admitted(job, self._plan(job))
-            journal.append(OperationCompleted(path=job.path, value=journal.pack(value)))
+            journal.append(
+                OperationCompleted(path=job.path, value=journal.pack(value), synced=self._is_worth_a_sync(job))
+            )
         except WorkflowError as error:
             journal.append(OperationFailed(path=job.path, error=conceal(await _explained(job, error), job.site.env)))
+
+    def _is_worth_a_sync(self, job: Job) -> bool:
+        """A command's outcome waits for its files to reach the disk, unless another ended just before it."""
+        if job.operation.request.kind != "shell" or job.site.state.created.dry_run:
+            return False
+        last, self._last_command_at = self._last_command_at, anyio.current_time()
+        return self._last_command_at - last > _QUICK_SECONDS
 
     async def recall(self, site: Site, operations: Iterable[Operation]) -> None:
         """Cancelling an operation's task leaves a worker at it, as a shutdown must. This is what stops the worker."""
@@ -116,7 +131,8 @@ class Performer:
 
         async def work() -> Json:
             try:
-                value = await run_agent(job, options, self.outfitter, children)  # read late, since a resume replaces it
+                outfitter = self.outfitter  # read late, since a resume replaces it
+                value = await run_agent(job, options, outfitter, children, Saver(job, self._worktrees.save_files))
             except WorkflowError as error:
                 if not _is_full_disk(error):
                     await children.cancel()
@@ -157,10 +173,9 @@ class Performer:
                 await anyio.sleep(_DISK_SECONDS)
 
     async def _committing(self, job: Job, work: Work) -> Json:
-        if job.operation.worktree is None:
+        if job.operation.worktree is None or job.operation.is_bookkeeping:
             return await work()
-        await self._commit(job, self._worktrees.commit_before)
-        await self._worktrees.furnish_copy(job)
+        await self._worktrees.prepare(job)
         try:
             value = await work()
         except WorkflowError:
@@ -172,17 +187,12 @@ class Performer:
     async def _commit_work(self, job: Job) -> None:
         if job.operation.starts:
             with job.site.grace.to_finish():  # a stop must not cost a result that is paid for
-                await self._commit(job, self._worktrees.commit_after)
-
-    async def _commit(self, job: Job, commit: Callable[[Job], Awaitable[None]]) -> None:
-        """Nor may git. The end of the worktree's scope commits again, and fails if it cannot."""
-        try:
-            await commit(job)
-        except WorkflowError as error:
-            if _is_full_disk(error):
-                raise
-            cause = (await _explained(job, error)).message
-            job.site.warn(f"Edits in the worktree {job.operation.worktree!r} are not committed yet: {cause}")
+                try:
+                    await self._worktrees.commit_after(job)
+                except WorktreeLost:
+                    raise
+                except WorkflowError as error:
+                    self._worktrees.warn_of_uncommitted(job, WorkflowError.of(await _explained(job, error)))
 
 
 async def _explained(job: Job, error: WorkflowError) -> Failure:

@@ -1,25 +1,28 @@
 """Deleting runs. Neither a run that another needs, nor work that exists nowhere else, goes by accident."""
 
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from pathlib import Path
 
 import structlog
 
 from piewf_protocol.errors import Code, WorkflowError
+from piewf_protocol.events import Worktree
 from piewf_protocol.results import Deletion, Summary
 from piewf_protocol.settings import Retention
 from piewf_protocol.states import ENDED
 from piewfd.operations.confinement import Confinement
 from piewfd.operations.marks import end_processes_of
 from piewfd.operations.remote.refs import TripRefs, complaint
-from piewfd.operations.worktree import removal
 from piewfd.runs.archive.record import Record
 from piewfd.runs.retry.family import family_lock
 from piewfd.runs.supervisor import Change, Supervisor
 from piewfd.store.index import Entry
 from piewfd.system.clock import now
 from piewfd.views.state import State
+from piewfd.workspaces import removal
 from piewfd.workspaces.git import Git
+from piewfd.workspaces.origin import Origin
 
 _DAY_MS = 24 * 60 * 60 * 1000
 
@@ -83,10 +86,9 @@ class Deleter:
         await self._supervisor.rest(record)
         await self._refuse_if_needed(run)
         checkout = state.created.checkout  # the launch folder itself may have been renamed since
-        git = Git(checkout.root if checkout else run.cwd, self._env)
         own = [worktree for worktree in state.worktrees.values() if worktree.owner == state.run_id]
-        confinement = Confinement(state.created, self._env, self._supervisor.services.daemon_paths)
-        if own and not self._force and (work := await removal.only_copy(git, run.run_id, own, confinement)):
+        git = Git(state.checkout_of(own[0]) if own else checkout.root if checkout else run.cwd, self._env)
+        if own and not self._force and (work := await self._only_copy(state, git, own)):
             raise WorkflowError(
                 Code.WORKTREE_FAILED,
                 f"The run holds work that exists nowhere else: {work}. "
@@ -95,6 +97,20 @@ class Deleter:
         if not self._dry_run:
             await self._clear_remotes(state, git)
         await self._remove(run, git, [worktree.root for worktree in own])
+
+    async def _only_copy(self, state: State, git: Git, worktrees: list[Worktree]) -> str | None:
+        """Describe work that would be lost for good with these worktrees, if there is any."""
+        services = self._supervisor.services
+        confinement = Confinement(state.created, self._env, services.daemon_paths)
+        try:
+            origin = await Origin.locate(git, services.git_locks)
+            for worktree in worktrees:
+                confined = git.within(await confinement.of_git(worktree.root, origin.common))
+                if work := await removal.unrecorded_work(origin, confined, worktree):
+                    return work
+            return await removal.unmerged_work(origin, state.run_id, worktrees)
+        except WorkflowError as error:
+            return f"its worktrees may, and git cannot tell ({error.failure.message})"
 
     async def _clear_remotes(self, state: State, git: Git) -> None:
         for remote in {each.trip.dispatch.remote for each in state.operations.values() if each.trip}:
@@ -117,7 +133,9 @@ class Deleter:
     async def _remove(self, run: Summary, git: Git, worktrees: list[str]) -> None:
         if not self._dry_run:
             await end_processes_of(run.run_id, kept_too=True)
-            await removal.remove(git, run.run_id, worktrees, self._supervisor.services.git_locks)
+            with suppress(WorkflowError):  # the repository may be gone
+                origin = await Origin.locate(git, self._supervisor.services.git_locks)
+                await removal.remove_refs(origin, run.run_id, worktrees)
             await self._archive.remove(run)
             self._supervisor.announce(run.session_id, Change(run.run_id, Path(run.run_directory), 0, deleted=True))
             log.info("run deleted", run=run.run_id)

@@ -12,7 +12,6 @@ from piewf_protocol.states import AT_REST
 from piewf_protocol.usage import used
 from piewfd.operations.confinement import Confinement
 from piewfd.operations.question import auto_approve
-from piewfd.operations.worktree.worktrees import require_present
 from piewfd.runs import budget
 from piewfd.runs.archive.record import Record
 from piewfd.runs.launch.caller import Caller
@@ -68,8 +67,6 @@ async def _go_on(request: Start, run: Record, caller: Caller, supervisor: Superv
     for operation in list(state.unsettled.values()):
         if operation.prepared and not operation.trip:
             await context.require(await run.journal.unpack(operation.prepared.equipment), operation.path)
-        if worktree := state.worktrees.get(operation.worktree or ""):
-            await require_present(worktree)
 
     warnings = [events.RunWarned(message=warning) for warning in context.warnings if warning not in state.warnings]
     if (await run.program_spec()).auto_approves:

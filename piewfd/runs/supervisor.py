@@ -27,6 +27,7 @@ from piewfd.runs.lineage.earlier_runs import EarlierRuns
 from piewfd.runs.live.admission import RunAdmission
 from piewfd.runs.live.ending import ending
 from piewfd.runs.live.run import Run
+from piewfd.runs.power_cut import rewind
 from piewfd.runs.services import Services
 from piewfd.store.environments import Environments
 from piewfd.store.index import Entry
@@ -74,7 +75,7 @@ class Supervisor:
             if watched == session_id:
                 watcher(change)
 
-    async def recover(self) -> None:
+    async def recover(self, *, power_cut: bool = False) -> None:
         """Take up every run that an earlier daemon left active."""
         active = await self.archive.index.active()
         await self._environments.forget_all_but({entry.summary.run_id for entry in active})
@@ -82,9 +83,11 @@ class Supervisor:
             await self.services.hosts.end_leftovers()
         for entry in active:
             try:
-                await self.archive.restore_views(await self._open(entry))
+                await self.archive.restore_views(await self._open(entry, power_cut=power_cut))
             except (WorkflowError, OSError) as error:
                 log.error("cannot recover a run", run=entry.summary.run_id, cause=str(error))
+        if power_cut:
+            await self.archive.rewrite_recent_views()
 
     async def keep_environments(self) -> None:
         """Write the live runs' again, after their folder was removed."""
@@ -200,13 +203,12 @@ class Supervisor:
         site = Site(state, journal, RunAdmission(state, journal, services), os.environ, services.daemon_paths)
         worktrees, change = Worktrees(site, services.git_locks), Change(state.run_id, record.directory, state.seq)
         async with journal.writing():
-            await worktrees.unlock()
             await abandon_trips(site, state.unsettled.values(), services.cluster, worktrees)
         services.governor.spent(state)
         await services.governor.daily_spend.save(state)
         self.announce(state.created.session_id, change)
 
-    async def _open(self, found: Entry) -> Record:
+    async def _open(self, found: Entry, *, power_cut: bool = False) -> Record:
         """The log is the truth: the index lags after a crash, and is wrong about a log that was mended or torn."""
         try:
             record = await self.archive.read(found)
@@ -215,14 +217,16 @@ class Supervisor:
                 await end_processes_of(found.summary.run_id)
             raise
         if record.state.state not in AT_REST:
-            await self._take_up(record)
+            opening: list[Event] = [events.RunRecovered()]
+            if power_cut:
+                record, opening = await anyio.to_thread.run_sync(rewind, record)
+            await self._take_up(record, opening)
         elif record.state.state != found.summary.state or found.summary.error != record.state.error:
             await self._shelve(record)
         return record
 
-    async def _take_up(self, record: Record) -> None:
+    async def _take_up(self, record: Record, opening: list[Event]) -> None:
         state = record.state
-        opening: list[Event] = [events.RunRecovered()]
         self.services.governor.daily_spend.note(state)
         await self.services.governor.daily_spend.save(state)
         env = await self._environments.recall(state.run_id)

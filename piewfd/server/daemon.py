@@ -19,6 +19,7 @@ from piewfd.runs.supervisor import Supervisor
 from piewfd.server import connection
 from piewfd.server.handlers.table import dispatcher
 from piewfd.server.instance import Instance, claim_runtime, listening
+from piewfd.server.uptime import UptimeMark
 from piewfd.store.environments import Environments
 from piewfd.system.systemd import Notifier
 from piewfd.web.access import GrantFile
@@ -29,7 +30,8 @@ log = structlog.get_logger()
 
 async def run_daemon(instance: Instance, notifier: Notifier) -> None:
     home, runtime, address = instance.home, instance.runtime, instance.address
-    archive = Archive(home)
+    archive, uptime = Archive(home), UptimeMark(home, runtime)
+    power_cut = await anyio.to_thread.run_sync(uptime.shows_power_cut)
     # The groups end from the inside out. Clients go first, so that none takes a shutdown for the end of its run;
     # hosts and workers go last, so that runs can leave them in good order.
     with anyio.open_signal_receiver(signal.SIGTERM, signal.SIGINT, LISTEN_AGAIN) as signals:
@@ -39,7 +41,10 @@ async def run_daemon(instance: Instance, notifier: Notifier) -> None:
                 services = Services(machinery, DaemonPaths(home, runtime, address))
                 supervisor = Supervisor(runs, archive, Environments(instance.environments), services)
                 await services.governor_io.recall()
-                await supervisor.recover()
+                if not power_cut:  # or else the mark stays as it is until every run has been rewound
+                    await anyio.to_thread.run_sync(uptime.set)
+                await supervisor.recover(power_cut=power_cut)
+                await anyio.to_thread.run_sync(uptime.set)
                 await services.governor_io.start(machinery)
                 supervisor.aftercare.append(partial(apply_retention, supervisor))
                 async with anyio.create_task_group() as clients:
@@ -54,9 +59,13 @@ async def run_daemon(instance: Instance, notifier: Notifier) -> None:
                     notifier.stopping()
                     log.info("shutting down", signal=received.name, runs=len(supervisor.live))
                     clients.cancel_scope.cancel()
+                in_use = {
+                    each for run in supervisor.live.values() for each in (str(home), run.record.state.created.cwd)
+                }
                 runs.cancel_scope.cancel()
             machinery.cancel_scope.cancel()
     archive.index.close()
+    await anyio.to_thread.run_sync(uptime.clear, in_use)
     log.info("stopped")
 
 
@@ -68,6 +77,7 @@ async def _listen_again(
         return
     try:
         claim_runtime(instance.runtime)
+        await anyio.to_thread.run_sync(UptimeMark(instance.home, instance.runtime).set)
         await supervisor.keep_environments()
         await switch.keep_grant()
         with listening(instance.address) as listener:

@@ -22,7 +22,7 @@ import structlog
 from piewf_protocol import locations, lock
 from piewf_protocol.errors import Code, WorkflowError
 from piewf_protocol.locations import Environment
-from piewfd.system.files import claim_folder, make_folder
+from piewfd.system.files import claim_folder, make_folder, private
 
 _GLANCE_SECONDS = 0.2  # a client holds the lock for an instant when it looks for a daemon
 _SHUTDOWN_SECONDS = 30
@@ -49,6 +49,7 @@ def sole_instance(env: Environment, inherited: socket.socket | None) -> Iterator
     home, runtime, lock_path = locations.store_home(env), locations.runtime_folder(env), locations.lock_file(env)
     address = Path(inherited.getsockname()) if inherited else locations.socket_path(env)
     make_folder(home)
+    _hide_from_git(home)
     with lock.open_lock(lock_path) as lock_file:
         if inherited:
             _take_over(lock_file, lock_path)
@@ -66,6 +67,13 @@ def sole_instance(env: Environment, inherited: socket.socket | None) -> Iterator
         lock_file.truncate(lock_file.write(msgspec.json.encode(lock.Holder(os.getpid(), str(address), str(runtime)))))
         with nullcontext(inherited) if inherited else listening(address) as listener:
             yield Instance(home, runtime, address, listener)
+
+
+def _hide_from_git(store: Path) -> None:
+    """A store may lie inside a repository, and nobody's `git add` should take its transcripts."""
+    if not (store / ".git").exists():
+        with suppress(OSError), open(store / ".gitignore", "x", opener=private) as file:
+            file.write("*\n")
 
 
 def claim_runtime(runtime: Path) -> None:

@@ -3,7 +3,7 @@
 `append` only queues, so that deciding and recording are one step that no other task can come between.
 Whoever is about to act on an event, or tell anyone of it, first awaits `durable`.
 All that is queued meanwhile goes to disk under one `fdatasync`, and what nobody waits for lingers a moment, so that
-one operation's outcome shares a sync with the next one's start.
+one operation's outcome shares a sync with the next one's start. The files that events speak of go first (`writeback`).
 """
 
 import asyncio
@@ -21,9 +21,10 @@ import msgspec
 import structlog
 
 from piewf_protocol.errors import Code, WorkflowError
-from piewf_protocol.events import Event, Payload, RunCreated
+from piewf_protocol.events import Event, Payload, RunCreated, RunSynced
 from piewfd.store import blobs, logfile
 from piewfd.store.layout import LOG, TRANSCRIPTS, hidden
+from piewfd.store.writeback import DueFiles, FileNeeds, Writeback
 from piewfd.system.changes import Changes
 from piewfd.system.clock import now
 from piewfd.system.files import make_folder, replace_file, sync_folder
@@ -61,13 +62,16 @@ def create(directory: Path, first: RunCreated, new_blobs: Mapping[str, bytes]) -
 class Journal:
     """The one writer of a log that holds `seq` events in `size` bytes."""
 
-    def __init__(self, directory: Path, seq: int, size: int, fold: Callable[[Event], None]) -> None:
+    def __init__(
+        self, directory: Path, seq: int, size: int, fold: Callable[[Event], None], writeback: Writeback | None = None
+    ) -> None:
         """`fold` sees each event before it is queued, and may refuse it by raising."""
         self.directory = directory
         self._log = str(directory / LOG)
         self.observer: Callable[[Event], None] | None = None
         """Sees each event once it is queued, and may append more."""
         self._fold = fold
+        self.writeback = writeback or Writeback([], lambda _: FileNeeds())
         self.stored_size = size
         self.trouble: str | None = None
         """Why the disk refuses what is queued. Nothing is dropped: the write is tried until it works."""
@@ -84,8 +88,10 @@ class Journal:
     def append(self, event: Event) -> None:
         event = msgspec.structs.replace(event, seq=self._seq + 1, at=now(), slept_ms=self._sleep.take())
         line = logfile.encode(event)
+        needs = self.writeback.needs_of(event)
         self._fold(event)
         self._seq += 1
+        self.writeback.note(self._seq, needs)
         self._lines.append(line)
         if not self._is_due and self._linger is None:
             self._linger = asyncio.get_running_loop().call_later(_LINGER_SECONDS, self._hurry)
@@ -149,9 +155,11 @@ class Journal:
         writer = anyio.CancelScope(shield=True)
         async with anyio.create_task_group() as tasks:
             tasks.start_soon(self._keep_writing, writer)
+            tasks.start_soon(self.writeback.keep_syncing, lambda seq: self.append(RunSynced(through=seq)))
             try:
                 yield
             finally:
+                tasks.cancel_scope.cancel()  # the writer is shielded from this
                 with anyio.CancelScope(shield=True):
                     await self.durable_or_stuck()
                 writer.cancel()
@@ -174,13 +182,15 @@ class Journal:
 
     async def _write_queued(self) -> None:
         count, data, new_blobs = len(self._lines), b"".join(self._lines), dict(self._blobs)
+        files = self.writeback.due()
         try:
             with anyio.CancelScope(shield=True):  # a write that was left to itself could cross a later one
-                await asyncio.get_running_loop().run_in_executor(_WRITERS, self._write, data, new_blobs)
+                await asyncio.get_running_loop().run_in_executor(_WRITERS, self._write, data, new_blobs, files)
         except OSError as error:
             self._is_due = True
             await self._wait_out(error)
             return
+        self.writeback.done(files)
         del self._lines[:count]
         for name in new_blobs:
             del self._blobs[name]
@@ -196,7 +206,8 @@ class Journal:
         self.progress.announce()
         await anyio.sleep(_RETRY_SECONDS)
 
-    def _write(self, data: bytes, new_blobs: Mapping[str, bytes]) -> None:
+    def _write(self, data: bytes, new_blobs: Mapping[str, bytes], files: DueFiles) -> None:
+        files.sync()
         if new_blobs:
             blobs.write(self.directory, new_blobs)
         # Opened for each group, so that an idle run holds no descriptor.

@@ -2,6 +2,8 @@
 
 import os
 import re
+import shutil
+from contextlib import suppress
 from pathlib import Path
 
 from piewf_protocol.errors import Code, WorkflowError
@@ -85,3 +87,25 @@ def sync_folder(folder: Path) -> None:
         os.fsync(descriptor)
     finally:
         os.close(descriptor)
+
+
+def sync_files(*paths: Path) -> None:
+    """Write files or folders to disk. Those that do not exist are passed over."""
+    for path in paths:
+        with suppress(FileNotFoundError):
+            sync_folder(path)
+
+
+def remove_tree(folder: Path) -> None:
+    """Remove a folder if it exists, with the read-only folders that builds leave in it."""
+    shutil.rmtree(folder, ignore_errors=True)
+    for inner in folder.rglob("*"):
+        with suppress(OSError):
+            if inner.is_dir() and not inner.is_symlink():
+                inner.chmod(0o700)
+    shutil.rmtree(folder, ignore_errors=True)
+
+
+def printable(text: str) -> str:
+    """Replace the bytes of a file name that are not UTF-8, so that a message can be encoded."""
+    return os.fsencode(text).decode(errors="replace")

@@ -1,16 +1,51 @@
 """All that is particular to Linux. Another platform needs a twin of this file and nothing else."""
 
+import ctypes
 import fcntl
 import os
 import socket
 import struct
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
 from typing import NamedTuple
 
 import anyio
 
 sync_data = os.fdatasync
+
+
+def sync_file_systems(*folders: Path | str) -> None:
+    """Write to disk all that is pending on the file systems of those folders, whoever wrote it. Blocks."""
+    for descriptor in _one_for_each_device(folders):
+        if ctypes.CDLL(None, use_errno=True).syncfs(descriptor):
+            raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
+
+
+def _one_for_each_device(folders: Iterable[Path | str]) -> Iterator[int]:
+    devices = set[int]()
+    for folder in folders:
+        with suppress(FileNotFoundError, PermissionError):
+            descriptor = os.open(folder, os.O_RDONLY)
+            try:
+                if (device := os.fstat(descriptor).st_dev) not in devices:
+                    devices.add(device)
+                    yield descriptor
+            finally:
+                os.close(descriptor)
+
+
+def boot_id() -> bytes:
+    return Path("/proc/sys/kernel/random/boot_id").read_bytes()
+
+
+@contextmanager
+def memory_file(content: bytes) -> Iterator[int]:
+    """Open a file that holds `content` and touches no disk, for a child's input."""
+    with open(os.memfd_create("input"), "w+b") as file:
+        file.write(content)
+        file.seek(0)
+        yield file.fileno()
 
 
 class Credentials(NamedTuple):

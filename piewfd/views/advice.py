@@ -104,4 +104,4 @@ def _taking(run: State, overtaken_by: str | None) -> Iterator[Advice]:
         elif overtaken_by:
             yield Advice(f"The branch has passed to the retry {overtaken_by}. {purpose}", f"git merge {each.tip[:12]}")
         else:
-            yield Advice(purpose, shlex.join(["git", "merge", each.branch]))
+            yield Advice(purpose, shlex.join(["git", "merge", each.tip[:12] if each.pending else each.branch]))

@@ -17,6 +17,7 @@ from piewf_protocol.usage import Accounting, Usage
 Outcome = events.OperationCompleted | events.OperationReused | events.OperationFailed
 
 STALLED_MS = 10 * 60 * 1000
+READ_ONLY_TOOLS = frozenset({"read", "grep", "find", "ls"})
 
 
 class Attempt(msgspec.Struct):
@@ -30,6 +31,8 @@ class Attempt(msgspec.Struct):
     turns: int = 0
     error: Failure | None = None
     forgotten: Accounting = Accounting()
+    saved: int | None = None
+    """How much of the transcript is on disk together with its files."""
 
     @property
     def in_session(self) -> Accounting:
@@ -87,6 +90,9 @@ class Operation(msgspec.Struct):
     writing: dict[str, str] = {}
     """The files that it is about to change, by tool call."""
     written: set[str] = set()
+    has_unsaved_edits: bool = False
+    """Whether an agent has used a tool that can write since its last saved turn."""
+    power_cuts: int = 0
     steering: list[str] = []
     attachment: Attachment | None = None
     """It outlasts a daemon, so that the next one waits for the terminal."""
@@ -196,6 +202,12 @@ class Operation(msgspec.Struct):
         return self.value
 
     @property
+    def works_in_launch_folder(self) -> bool:
+        """A function's body is not confined to its worktree."""
+        kind = self.request.kind
+        return kind == "function" or (kind in ("agent", "shell", "tool") and not self.trip and self.worktree is None)
+
+    @property
     def is_timer(self) -> bool:
         """Whether it is a script's `setTimeout`, which may well be one that nothing waits for."""
         return self.request.kind == "wait" and not is_of_graph(self.request.scope)
@@ -286,6 +298,12 @@ class Operation(msgspec.Struct):
         if state != "waiting_for_child":
             self.awaited.clear()
 
+    def note_power_cut(self) -> None:
+        """A command's result no longer counts unless its files were committed."""
+        self.power_cuts += bool(self.starts)
+        if not self.commits and not self.trip:
+            self.exited = None
+
     def note_end_of(self, child: "Operation") -> None:
         self.open_children -= 1
         self.awaited.discard(child.path)
@@ -328,6 +346,9 @@ class Operation(msgspec.Struct):
                 self._start(event)
                 if event.attempt > len(self.attempts):
                     self.attempts.append(Attempt(event.transcript, section=event.section))
+                self.attempts[-1].saved = event.saved
+            case events.AgentSaved():
+                self.attempts[-1].saved, self.has_unsaved_edits = event.length, False
             case events.AgentSetUp():
                 self.attempts[-1].set_up = event
             case events.AgentOpened():
@@ -346,6 +367,7 @@ class Operation(msgspec.Struct):
                 self.attempts[-1].spent += event.spent
             case events.ToolStarted():
                 self.tools_running[event.call] = event.name
+                self.has_unsaved_edits |= event.name not in READ_ONLY_TOOLS
                 self.last_file = event.file or self.last_file
                 self.writing |= {event.call: event.file} if event.file else {}
             case events.ToolEnded():

@@ -14,7 +14,7 @@ from msgspec.structs import replace
 from piewf_protocol import events
 from piewf_protocol.budget import Budget, Dimension, Reading
 from piewf_protocol.errors import Failure
-from piewf_protocol.events import Event, Footing, Payload, Rollback, Worktree
+from piewf_protocol.events import Base, Event, Footing, Payload, Rollback, Worktree
 from piewf_protocol.governor import Delay, Spending
 from piewf_protocol.host import RESULT_TOOL
 from piewf_protocol.scope import Place, Scope, branches_of, is_retro
@@ -77,6 +77,13 @@ class State(msgspec.Struct):
     warnings: dict[str, None] = {}
     conclusion: events.RunConcluded | None = None
     retro: Operation | None = None
+
+    base: Base | None = None
+    """Where worktrees start, once that is not the launch's own commit."""
+    base_seq: int = 0
+    launch_folder_seq: int = 0
+    """Of the last outcome of an operation that worked in the launch folder."""
+    answered_seq: int = 0
 
     acknowledged: set[int] = set()
     """The `seq` of each piece of news that the run's session has."""
@@ -209,6 +216,10 @@ class State(msgspec.Struct):
                 self._move(event.state, event.reason)
             case events.RunRecovered():
                 self._halt_operations("queued")
+                for operation in self.unsettled.values() if event.power_cut else ():
+                    operation.note_power_cut()
+            case events.RunSynced():
+                pass
             case events.RunStopping():
                 self.stopping = True
             case events.RunLeftoversEnded():
@@ -252,15 +263,23 @@ class State(msgspec.Struct):
                 self.budget = BudgetState(event.budget, self.budget.version + 1)
             case events.WorktreeCreated():
                 self.worktrees[event.worktree.name] = event.worktree
+            case events.WorktreeBaseMoved():
+                self.base, self.base_seq = event.base, event.seq
+            case events.WorktreeProvided():
+                self.worktrees[event.name] = replace(self.worktrees[event.name], provided=True, venv=event.venv)
+            case events.WorktreeSaved():
+                self.worktrees[event.name] = replace(self.worktrees[event.name], saved=event.saved)
             case events.WorktreeSetUp():
                 self.worktrees[event.name] = replace(self.worktrees[event.name], ready=True)
             case events.WorktreeCommitted():
-                self.worktrees[event.name] = replace(self.worktrees[event.name], tip=event.commit)
+                worktree = self.worktrees[event.name]
+                self.worktrees[event.name] = replace(worktree, tip=event.commit, saved=None, pending=event.pending)
                 if event.path:
                     self.operations[event.path].commits += 1
                     self.operations[event.path].changes.append(event.changes)
             case events.WorktreeRolledBack():
-                self.worktrees[event.name] = replace(self.worktrees[event.name], tip=event.commit)
+                worktree = self.worktrees[event.name]
+                self.worktrees[event.name] = replace(worktree, tip=event.commit, saved=None, pending=event.pending)
                 del self.rollbacks[event.name]
             case events.ArtifactsKept():
                 if event.path:
@@ -353,7 +372,9 @@ class State(msgspec.Struct):
             parent.note_end_of(operation)
             self._classify(parent)
         if self.questions.pop(operation.name or "", None) and operation.outcome:
-            self.answered[branches_of(operation.request.scope)[-1]] = seq
+            self.answered[branches_of(operation.request.scope)[-1]] = self.answered_seq = seq
+        if operation.starts and operation.works_in_launch_folder:
+            self.launch_folder_seq = seq
 
     def _reading_from(self, operation: Operation) -> Reading:
         if inherited := operation.inherited:

@@ -20,7 +20,7 @@ from piewfd.operations.job import Job, Site
 from piewfd.operations.performer import Performer
 from piewfd.operations.remote.refs import complaint
 from piewfd.operations.remote.wire import Beat, Receipt, Ticket
-from piewfd.operations.worktree.copies import furnish
+from piewfd.operations.worktree.setup import repeat_setup
 from piewfd.operations.worktree.worktrees import Worktrees
 from piewfd.runs.launch.caller import Caller
 from piewfd.runs.launch.context import launch_context
@@ -112,7 +112,7 @@ class Assignment:
         except WorkflowError as error:
             message = (
                 "The last edits are lost, since git cannot commit the checkout. "
-                f"See that the work leaves its folder and its `.git` in place, and retry the run.\n{complaint(error)}"
+                f"See that the work leaves its folder in place, and retry the run.\n{complaint(error)}"
             )
             failure = Failure(Code.WORKTREE_FAILED, message)
             cause = failure if error.failure.code == failure.code else error.failure
@@ -136,9 +136,8 @@ class Assignment:
         journal.observer = observe
         site = Site(state, journal, admission, self._folders.env, services.daemon_paths)
         options = order.options | ({"env": self._ticket.env} if self._ticket.env else {})
-        return ScratchJob(
-            site, state.operations[order.request.path], order.subject, options, self._folders.mark(self._trip)
-        )
+        operation, mark = state.operations[order.request.path], self._folders.mark(self._trip)
+        return ScratchJob(site, operation, order.subject, options, mark, checkout.global_config)
 
     async def _perform(self, job: Job, checkout: Checkout) -> None:
         site, services, order = job.site, self._services, checkout.order
@@ -149,7 +148,7 @@ class Assignment:
                 job.options.update(await assign_models_on_worker(job.options, context))
             site.state.footing = context.footing
             site.journal.append(events.WorktreeCreated(worktree=checkout.worktree))
-            await furnish(checkout.git, job, checkout.worktree)
+            await repeat_setup(job, checkout.repository, checkout.worktree)
         except WorkflowError as error:
             return site.journal.append(events.OperationFailed(path=job.path, error=conceal(error.failure, site.env)))
         for warning in context.warnings:

@@ -10,11 +10,16 @@ from piewf_protocol.errors import Code, WorkflowError
 from piewf_protocol.events import Worktree
 from piewfd.operations.remote.refs import TripRefs, complaint
 from piewfd.operations.remote.wire import Order, Ticket
-from piewfd.operations.worktree.commits import message_for
-from piewfd.operations.worktree.snapshot import snapshot
+from piewfd.operations.worktree.recording import message_for
+from piewfd.system.files import printable
 from piewfd.system.processes import MARK
 from piewfd.worker.folders import WorkerFolders
+from piewfd.workspaces.config import UserConfig, format_config
+from piewfd.workspaces.exclusions import without_setup
 from piewfd.workspaces.git import Git
+from piewfd.workspaces.origin import Origin
+from piewfd.workspaces.repository import Repository
+from piewfd.workspaces.staging import all_but
 
 _LATEST = "refs/latest"
 _FETCHES = 3
@@ -23,7 +28,7 @@ _AGAIN_SECONDS = 1.0
 
 @dataclass(frozen=True)
 class Checkout:
-    git: Git
+    repository: Repository
     trip_refs: TripRefs
     """Works in the repository's own folder, which is apart from the files, so that it outlasts them."""
     order: Order
@@ -32,11 +37,27 @@ class Checkout:
 
     async def files(self) -> str:
         """A commit of them as they stand, which follows from the one that was sent."""
-        git, base, subject = self.git, self.worktree.tip, message_for(self.trip_refs.run_id, self.order.request)
-        commit = await snapshot(git, subject, self.worktree.excluded)
-        if commit == base or await git.maybe("merge-base", "--is-ancestor", base, commit) is not None:
+        git, base = self.repository.git, self.worktree.tip
+        subject = message_for(self.trip_refs.run_id, self.order.request)
+        commit = (await (await without_setup(self.repository)).snapshot(subject, base)).commit
+        if await git.is_ancestor(base, commit):
             return commit
-        return await git("commit-tree", f"{commit}^{{tree}}", "-p", base, "-m", subject)  # history was rewritten
+        return await git.commit_tree(f"{commit}^{{tree}}", [base], subject)  # history was rewritten
+
+    async def branches(self) -> dict[str, str]:
+        """List the branches that the work has made or moved, by name."""
+        found = await self.repository.git.refs("refs/heads")
+        moved = {
+            printable(ref.removeprefix("refs/heads/")): at
+            for ref, at in found.items()
+            if self.order.branches.get(ref) != at
+        }
+        return {name: commit for name, commit in moved.items() if name != self.worktree.branch}
+
+    @property
+    def global_config(self) -> Path:
+        """Stands in for the worker's own `~/.gitconfig`."""
+        return self.repository.sidecar / "global-config"
 
 
 async def check_out(trip: str, ticket: Ticket, workspace: Path, folders: WorkerFolders) -> Checkout:
@@ -65,7 +86,12 @@ async def check_out(trip: str, ticket: Ticket, workspace: Path, folders: WorkerF
         await git("config", "user.name", git.name)
         await git("config", "user.email", git.email)
     trip_refs = TripRefs(git.in_worktree(str(repository)), ticket.url, ticket.run_id)
-    return Checkout(git, trip_refs, order, replace(there, root=str(root), cwd=str(cwd), tip=tip))
+    await anyio.Path(sidecar := workspace / "sidecar").mkdir()
+    private = Repository(git, root, repository, sidecar, None, there.branch, all_but(there.excluded))
+    checkout = Checkout(private, trip_refs, order, replace(there, root=str(root), cwd=str(cwd), tip=tip))
+    config = await UserConfig.read(await Origin.locate(git, folders.locks))
+    await anyio.Path(checkout.global_config).write_bytes(format_config(config.global_))
+    return checkout
 
 
 async def _fetch(trip_refs: TripRefs, trip: str) -> None:

@@ -2,10 +2,9 @@
 
 import hashlib
 import itertools
-import shutil
 import socket
 from collections.abc import AsyncIterator, Iterator, Mapping
-from contextlib import asynccontextmanager, contextmanager, suppress
+from contextlib import asynccontextmanager, contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -14,7 +13,7 @@ import anyio
 from piewf_protocol import locations, lock
 from piewfd.operations.confinement import DaemonPaths
 from piewfd.server.instance import claim_runtime
-from piewfd.system.files import make_folder
+from piewfd.system.files import make_folder, remove_tree
 from piewfd.system.locks import Locks
 from piewfd.system.processes import sweep
 
@@ -47,7 +46,7 @@ class WorkerFolders:
     async def sweep(self) -> None:
         """Whatever a killed predecessor left running, and lying about."""
         await sweep(lambda mark: mark.startswith(self.mark("")))
-        await anyio.to_thread.run_sync(_remove, self.home / _WORKSPACES)
+        await anyio.to_thread.run_sync(remove_tree, self.home / _WORKSPACES)
         async for left in anyio.Path(self.home).glob("mirrors/*/refs/*.lock"):
             await left.unlink()
 
@@ -62,7 +61,7 @@ class WorkerFolders:
             yield folder
         finally:
             with anyio.CancelScope(shield=True):
-                await anyio.to_thread.run_sync(_remove, folder)
+                await anyio.to_thread.run_sync(remove_tree, folder)
                 if not await anyio.Path(folder).exists():
                     self._workspaces.remove(number)
 
@@ -79,13 +78,3 @@ def claim_folders(env: Mapping[str, str], queue: str) -> Iterator[WorkerFolders]
                 claim_runtime(runtime)
                 yield WorkerFolders(home, runtime, env)
                 return
-
-
-def _remove(folder: Path) -> None:
-    """Builds leave read-only folders behind."""
-    shutil.rmtree(folder, ignore_errors=True)
-    for inner in folder.rglob("*"):
-        with suppress(OSError):
-            if inner.is_dir() and not inner.is_symlink():
-                inner.chmod(0o700)
-    shutil.rmtree(folder, ignore_errors=True)

@@ -1,6 +1,6 @@
 """A run of one operation, which is all that the daemon's own `Performer` needs to work here."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import AbstractAsyncContextManager, nullcontext
 from dataclasses import dataclass
 from pathlib import Path
@@ -80,10 +80,14 @@ class NotingAdmission(RunAdmission):
 @dataclass(frozen=True)
 class ScratchJob(Job):
     own_mark: str
+    global_config: Path
 
     @property
     def mark(self) -> str:
         return self.own_mark
+
+    def _inherited(self) -> Mapping[str, str]:
+        return {**self.site.env, "GIT_CONFIG_GLOBAL": str(self.global_config)}
 
 
 @dataclass(frozen=True)

@@ -1,23 +1,35 @@
 """Runs git for the daemon's own purposes: no hooks, no signing, no prompts, and no background upkeep."""
 
 import builtins
-from collections.abc import Mapping
+import os
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from subprocess import DEVNULL
 
-import anyio
-
-from piewf_protocol.base import VALUE_LIMIT
 from piewf_protocol.errors import Code, WorkflowError
 from piewf_protocol.events import Checkout
 from piewfd.system.bubblewrap import Walls
+from piewfd.system.linux import memory_file
 from piewfd.system.processes import Output, capture
 
-_CONFIG = ("core.hooksPath=/dev/null", "commit.gpgSign=false", "gc.auto=0", "maintenance.auto=false")
+_SETTINGS = (
+    "core.hooksPath=/dev/null",
+    "core.safecrlf=false",
+    "commit.gpgSign=false",
+    "gc.auto=0",
+    "maintenance.auto=false",
+    "submodule.recurse=false",
+)
+# By default git syncs neither objects nor refs, and a power cut then leaves empty ones in the user's repository.
+_SYNCED = ("core.fsync=all", "core.fsyncMethod=fsync")
 # A launcher inside a git hook has these set, and they would aim a worktree's commands at its own checkout.
-_REDIRECTS = ("GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE", "GIT_COMMON_DIR", "GIT_PREFIX")
+_REDIRECTS = frozenset(
+    f"GIT_{name}"
+    for name in ("DIR", "WORK_TREE", "INDEX_FILE", "COMMON_DIR", "PREFIX", "OBJECT_DIRECTORY", "QUARANTINE_PATH")
+)
 _FULL_DISK = ("No space left on device", "Disk quota exceeded", "error: unable to write file")
+_OUTPUT_LIMIT = 1024**3
 
 
 def without_redirects(env: Mapping[str, str]) -> dict[str, str]:
@@ -26,15 +38,18 @@ def without_redirects(env: Mapping[str, str]) -> dict[str, str]:
 
 @dataclass(frozen=True)
 class Git:
+    """Runs git commands in one folder. Unless its `settings` are replaced, all that they write is synced to disk."""
+
     cwd: str
     env: Mapping[str, str] = field(repr=False)
-    index: str | None = None
-    """A stand-in for the checkout's own index."""
     name: str = "piewf"
     email: str = "piewf@localhost"
-    limit: int = VALUE_LIMIT
-    """Of what one command may print."""
+    limit: int = _OUTPUT_LIMIT
+    """The most that one command may print."""
     walls: Walls | None = None
+    settings: tuple[str, ...] = _SYNCED
+    variables: Mapping[str, str] = field(default_factory=dict)
+    """Our own additions to `env`."""
 
     def within(self, walls: Walls | None) -> "Git":
         return replace(self, walls=walls)
@@ -42,20 +57,26 @@ class Git:
     def signed(self, name: str | None, email: str | None) -> "Git":
         return replace(self, name=name or self.name, email=email or self.email)
 
-    def in_worktree(self, root: str) -> "Git":
-        """If an agent has removed its `.git`, git must fail, and not find some repository around the store."""
-        return replace(self, cwd=root, env={**self.env, "GIT_CEILING_DIRECTORIES": str(Path(root).parent)})
+    def using(self, **variables: Path | str) -> "Git":
+        return replace(self, variables={**self.variables, **{name: str(value) for name, value in variables.items()}})
+
+    def in_worktree(self, root: Path | str) -> "Git":
+        """Run in a repository of our own. If its `.git` is gone, git fails, and does not find one around the store."""
+        moved = replace(self, cwd=str(root), settings=(), variables={})
+        return moved.using(GIT_CEILING_DIRECTORIES=Path(root).parent)
 
     async def __call__(self, *arguments: str) -> str:
-        """What the command printed, less its last newline."""
+        """Run a command, and return what it printed, less its last newline."""
         return (await self.bytes(*arguments)).decode(errors="replace").removesuffix("\n")
 
-    async def fed(self, content: builtins.bytes, *arguments: str) -> str:
-        """For a command that reads its input."""
-        async with anyio.TemporaryFile() as file:
-            await file.write(content)
-            await file.seek(0)
-            return (await self.bytes(*arguments, stdin=file.wrapped.fileno())).decode().strip()
+    async def fields(self, *arguments: str, separator: str = "\0") -> list[str]:
+        """Run a command that ends each item with `separator`. Names that are not UTF-8 can be passed back to git."""
+        return os.fsdecode(builtins.bytes(await self.bytes(*arguments))).split(separator)[:-1]
+
+    async def fed(self, content: builtins.bytes | str, *arguments: str) -> str:
+        """Run a command that reads `content` from its input."""
+        with memory_file(os.fsencode(content)) as stdin:
+            return (await self.bytes(*arguments, stdin=stdin)).decode().strip()
 
     async def bytes(self, *arguments: str, stdin: int = DEVNULL, also: int = 0) -> bytearray:
         """`also` is an exit code that is no failure."""
@@ -77,6 +98,21 @@ class Git:
         except WorkflowError:
             return None
 
+    async def is_ancestor(self, commit: str, of: str) -> bool:
+        return commit == of or await self.maybe("merge-base", "--is-ancestor", commit, of) is not None
+
+    async def has_commit(self, commit: str) -> bool:
+        return await self.maybe("cat-file", "-e", f"{commit}^{{commit}}") is not None
+
+    async def commit_tree(self, tree: str, parents: Iterable[str], message: str) -> str:
+        return await self("commit-tree", tree, *(word for each in parents for word in ("-p", each)), "-m", message)
+
+    async def refs(self, *patterns: str) -> dict[str, str]:
+        """List the refs that match, with their values. Symbolic refs are left out."""
+        form = "--format=%(if)%(symref)%(then)%(else)%(refname) %(objectname)%(end)"
+        lines = await self.fields("for-each-ref", form, *patterns, separator="\n")
+        return {ref: value for ref, _, value in (line.partition(" ") for line in lines if line)}
+
     async def checkout(self) -> Checkout | None:
         """None outside a repository, or before its first commit."""
         answer = await self.maybe("rev-parse", "--show-toplevel", "HEAD", "--abbrev-ref", "HEAD")
@@ -89,13 +125,10 @@ class Git:
         env = without_redirects(self.env)
         for role in ("AUTHOR", "COMMITTER"):
             env |= {f"GIT_{role}_NAME": self.name, f"GIT_{role}_EMAIL": self.email}
-        env |= {"GIT_OPTIONAL_LOCKS": "0", "GIT_TERMINAL_PROMPT": "0", "LC_ALL": "C"}
-        if self.index:
-            env["GIT_INDEX_FILE"] = self.index
-        command = ["git", *(word for setting in _CONFIG for word in ("-c", setting)), *arguments]
+        env |= {"GIT_OPTIONAL_LOCKS": "0", "GIT_TERMINAL_PROMPT": "0", "LC_ALL": "C", **self.variables}
+        command = ["git", *(word for each in (*_SETTINGS, *self.settings) for word in ("-c", each)), *arguments]
         if self.walls:
-            walls = self.walls.granting("write", Path(self.index).parent) if self.index else self.walls
-            command, env = walls.around(command, self.cwd, env)
+            command, env = self.walls.around(command, self.cwd, env)
         output = Output()
         try:
             return await capture(command, output, cwd=self.cwd, env=env, limit=self.limit, stdin=stdin), output

@@ -1,4 +1,4 @@
-"""The versions of Pi and Node that agents need."""
+"""The versions of Pi, Node and git that runs need."""
 
 import re
 
@@ -7,6 +7,9 @@ PI_VERSION = "1.10.0"
 
 NODE_VERSION = "22.19.0"
 """The oldest that Pi runs on."""
+
+GIT_VERSION = "2.38.0"
+"""The oldest that can sync its refs to disk, and merge without a checkout."""
 
 
 def is_older(version: str, than: str) -> bool:

@@ -1,6 +1,7 @@
 """Names that mean something to a shell, a path or git, and places that are not a plain checkout."""
 
 import json
+import re
 import shutil
 from pathlib import Path
 
@@ -54,10 +55,12 @@ def test_a_long_home_a_linked_project_a_detached_head_submodules_and_a_folder_th
     world.git("clone", world.project, world.root / "library")
     for name in ("fetched", "empty", "untouched"):
         world.git("-c", "protocol.file.allow=always", "submodule", "add", world.root / "library", name)
+    world.git("submodule", "deinit", "--force", "--all")
     edits = "git -c protocol.file.allow=always submodule update --init fetched; touch fetched/new empty/new"
     run = world.ended("await withWorktree('w', () => shell(args))", args=edits)
     fetched, empty = world.status(run).warnings
-    assert "lacks the edits in the submodule fetched" in fetched and "submodule empty" in empty
+    assert world.git("ls-tree", "--name-only", re.search(r"the branch (\S+)", fetched)[1]) == "README.md\nnew"
+    assert "lacks the edits in the submodule empty" in empty
 
     runs = [
         world.launch(f"await shell(args); return {then}", args=gate.command)

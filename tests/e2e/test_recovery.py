@@ -89,11 +89,15 @@ def test_a_frozen_host_is_killed_before_its_agent_goes_on(world):
     assert world.result(run) == "echo:Slow."
 
 
-@pytest.mark.parametrize("call", ['agent(`@tool write {"path": "x", "content": "x"}`)', "shell('echo x >> x')"])
+@pytest.mark.parametrize(
+    "call", ['agent(`@tool write {"path": "x", "content": "x"}`)', "shell('touch by-shell; echo x >> x')"]
+)
 def test_a_result_is_not_paid_for_again_if_the_crash_comes_while_it_is_committed(world, gate, call):
     world.write(".gitattributes", "x filter=slow\n")
     world.commit("Make committing slow")
-    world.git("config", "filter.slow.clean", f"sh -c '{gate.command}; cat'")
+    has_result = f"grep -qr piewf.result {world.store}/projects --include=*.jsonl"
+    wait = f"if {has_result} || [ -e by-shell ]; then {gate.command}; fi; cat"  # not when a turn is saved
+    world.git("config", "filter.slow.clean", wait)
     run = world.launch(f"return withWorktree('w', async ({{ branch }}) => (await {call}, branch))")
     gate.reached()
     requests = len(world.model.requests)
@@ -225,4 +229,4 @@ def test_a_worktree_that_a_crash_left_half_made_is_made_again(world, gate, signa
     gate.open()
 
     assert world.result(run) == "A project.\n"
-    assert len(world.git("worktree", "list").splitlines()) == 2
+    assert world.git("branch", "--format=%(refname:short)").split() == ["main", f"piewf/{run[:8]}/w"]

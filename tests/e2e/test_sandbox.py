@@ -226,13 +226,15 @@ def test_git_works_in_a_worktree_on_the_runs_own_branch(world):
     world.write("uncommitted.txt", "")
     work = shell(f"set -e; touch a; git add a; {COMMIT} commit -qm Mine; {COMMIT} rebase -q other; touch b")
     forbidden = [
-        "git branch --force other HEAD",
+        f"git -C {world.project} branch --force other HEAD",
+        f"touch {world.project}/.git/objects/new",
         "git config core.fsmonitor ./mine",
-        "git pack-refs --all",
+        f"git -C {world.project} pack-refs --all",
+        "touch .git/hooks/pre-commit",
         f"touch {world.project}/.git/hooks/pre-commit",
         f"touch {world.project}/new",
         "echo >> .git",
-        "rm .git",
+        "mv .git away",
         *(f'echo >> "$(git rev-parse --git-dir)/{name}"' for name in ("commondir", "config.worktree")),
     ]
     tries = shell("".join(f"({each}) && echo {shlex.quote(each)}; " for each in forbidden))

@@ -125,11 +125,15 @@ def test_a_launcher_inside_a_git_hook_does_not_aim_a_worktrees_commands_at_its_o
     assert world.git("status", "--porcelain") == ""
 
 
-def test_a_worktree_that_has_lost_its_git_file_never_commits_to_a_repository_around_the_store(world):
+def test_a_worktree_that_has_lost_its_git_folder_never_commits_to_a_repository_around_the_store(world):
     world.git("init", cwd=world.root)
 
-    assert world.failure("await withWorktree('w', () => shell('rm .git'))").code == "WORKTREE_FAILED"
+    branch = world.value(
+        "return withWorktree('w', async ({branch}) => (await shell('rm -r .git; echo x > x'), branch))"
+    )
+
     assert world.git("rev-list", "--all", cwd=world.root) == ""
+    assert world.git("show", f"{branch}:x") == "x"
 
 
 def test_conflicts_that_nobody_resolved_and_edits_off_the_branch_are_pointed_out(world):
@@ -183,8 +187,8 @@ def test_a_later_run_borrows_the_worktrees_whose_names_match(world, gate):
     busy = world.launch(f"await shell(`{gate.command}`)")
     for lender in (busy, "no-such-run"):
         assert refusal(world.launch, "return 1", parent_run_id=lender).code == "WORKTREE_FAILED"
-    world.git("worktree", "remove", world.status(first).worktrees[0].path)
-    assert "git worktree add" in world.failure(script, parent_run_id=first).message
+    shutil.rmtree(world.status(first).worktrees[0].path)
+    assert world.value(script, parent_run_id=first)[0] == [f"piewf/{first[:8]}/shared", "one\n"]
 
 
 def test_the_setup_command_runs_once_in_each_new_worktree_and_again_if_it_failed(world):

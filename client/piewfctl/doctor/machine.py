@@ -14,7 +14,7 @@ from piewf_protocol.doctor import Checkup, Finding, Severity
 from piewf_protocol.errors import Code, WorkflowError
 from piewf_protocol.locations import Environment
 from piewf_protocol.methods import GetProviders, Hello
-from piewf_protocol.versions import NODE_VERSION, PI_VERSION, is_older
+from piewf_protocol.versions import GIT_VERSION, NODE_VERSION, PI_VERSION, is_older
 from piewfctl.client import Client
 from piewfctl.pi.program import Pi
 from piewfctl.text import count, first_line
@@ -112,15 +112,18 @@ def _check_node(path: str | None, env: Environment, *, needed: bool) -> Verdict:
 
 def check_git(env: Environment) -> Verdict:
     def fault(detail: str, message: str) -> Verdict:
-        hint = "Install git. Only `withWorktree` needs it."
+        hint = f"Install git {GIT_VERSION} or newer. Only worktrees need it."
         return Verdict("git", detail, Finding("warning", "GIT_UNAVAILABLE", message, path, hint))
 
     if (path := _which("git", env)) is None:
         return fault("not found", "There is no `git` on PATH.")
     try:
-        return Verdict("git", f"{_version_of(path, env)}, {path}")
+        version = _version_of(path, env)
     except _MuteError as mute:
         return fault(f"does not start, {path}", str(mute))
+    if is_older(version, GIT_VERSION):
+        return fault(f"{version}, {path}", f"git is {version}, which a power cut can leave with damaged files.")
+    return Verdict("git", f"{version}, {path}")
 
 
 def check_disk(env: Environment) -> Verdict:

@@ -25,6 +25,7 @@ from piewfd.operations.agent.orders import equipped_order
 from piewfd.operations.agent.preparation.equipment import Equipment, is_within, left_by
 from piewfd.operations.agent.preparation.outfitter import Outfit, Outfitter
 from piewfd.operations.agent.preparation.routes import routes_of
+from piewfd.operations.agent.saving import Saver
 from piewfd.operations.job import Job
 from piewfd.operations.shell.invocation import environment
 from piewfd.store import layout
@@ -35,7 +36,7 @@ from piewfd.views.operation import Operation
 _WORTH_RETRYING = (Code.AGENT_FAILED, Code.AGENT_TIMEOUT, Code.RESULT_INVALID)
 
 
-async def run_agent(job: Job, options: AgentOptions, outfitter: Outfitter, children: ChildAgents) -> Json:
+async def run_agent(job: Job, options: AgentOptions, outfitter: Outfitter, children: ChildAgents, saver: Saver) -> Json:
     if job.operation.prepared is None:
         await turns.inherit_outfit(job, outfitter)
     await _prepare(job, outfitter)
@@ -43,7 +44,7 @@ async def run_agent(job: Job, options: AgentOptions, outfitter: Outfitter, child
     access = job.site.admission.access(job, await routes_of(job.operation.prepared, options, outfitter))
     while True:
         try:
-            value = await _attempt(job, options, outfitter, children, access)
+            value = await _attempt(job, options, outfitter, children, access, saver)
             break
         except HookFailed:
             raise
@@ -92,7 +93,7 @@ async def _outfit_of(prepared: events.AgentPrepared, journal: Journal) -> Outfit
 
 
 async def _attempt(
-    job: Job, options: AgentOptions, outfitter: Outfitter, children: ChildAgents, access: ModelAccess
+    job: Job, options: AgentOptions, outfitter: Outfitter, children: ChildAgents, access: ModelAccess, saver: Saver
 ) -> Json:
     """One session, which goes on after its host dies or a person restarts it."""
 
@@ -100,7 +101,7 @@ async def _attempt(
         await children.come_back()
         project = await outfitter.project()
         await access.enter()
-        return await _start(job, options, project, outfitter, access.route)
+        return await _start(job, options, project, outfitter, access.route, saver)
 
     crashes = Crashes()
     while not crashes.are_too_many:
@@ -110,11 +111,13 @@ async def _attempt(
         try:
             async with outfitter.catalog.host(env) as host:
                 with job.site.restarts.until_asked(job.path):
-                    return await converse(job, host, order, start, options.timeout_ms, children, access)
+                    return await converse(job, host, order, start, options.timeout_ms, children, access, saver)
             await job.end_processes()
         except HostLost as lost:
             crashes.note()
             cause = str(lost)
+        finally:
+            saver.after_end()
     raise WorkflowError(
         Code.AGENT_FAILED,
         f"Pi crashed {crashes.in_a_row} times under this agent. If an extension is to blame, "
@@ -122,20 +125,26 @@ async def _attempt(
     )
 
 
-async def _start(job: Job, options: AgentOptions, project: Project, outfitter: Outfitter, route: Route) -> Converse:
+async def _start(
+    job: Job, options: AgentOptions, project: Project, outfitter: Outfitter, route: Route, saver: Saver
+) -> Converse:
     """Log where the session is kept before it exists, so that no session is ever lost track of."""
     journal, agent, prepared = job.site.journal, job.operation, job.operation.prepared
     assert prepared
+    await saver.before_start()
     errors = [attempt.error for attempt in agent.attempts if attempt.error]
     number = len(errors) + 1
     notes = [_retry_note(number, str(errors[-1]))] if errors else []
-    notes += job.site.admission.allow_model_work(launch=number > len(agent.attempts)) + agent.steering
+    notes += job.site.admission.allow_model_work(launch=number > len(agent.attempts)) + agent.steering + saver.notes
     transcript, sequel = layout.transcript(agent.number, number), None
     if agent.after:
         notes = turns.notes_of_moves(job, agent.after) + notes
         transcript, sequel = await turns.transcript_to_extend(job, agent.after), turns.sequel(job, agent.after, number)
     section = sequel.section if sequel else None
-    journal.append(events.AgentStarted(path=job.path, attempt=number, transcript=transcript, section=section))
+    saved = saver.transcript_length(transcript)
+    journal.append(
+        events.AgentStarted(path=job.path, attempt=number, transcript=transcript, section=section, saved=saved)
+    )
     await journal.durable()
     equipment = (await _outfit_of(prepared, journal)).equipment
     for lost in await outfitter.lost_extensions(equipment):  # only a recovery gets this far without one

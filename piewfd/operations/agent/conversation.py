@@ -16,6 +16,7 @@ from piewfd.operations.agent.children import ChildAgents
 from piewfd.operations.agent.clock import Clock, OutOfTime
 from piewfd.operations.agent.host.exchange import error_of
 from piewfd.operations.agent.host.host import Conversation, Host
+from piewfd.operations.agent.saving import Saver
 from piewfd.operations.agent.terminal.handover import Handover, Start, Wanted
 from piewfd.operations.job import Job
 from piewfd.operations.options import seconds
@@ -30,6 +31,7 @@ async def converse(
     timeout_ms: int | None,
     children: ChildAgents,
     access: ModelAccess,
+    saver: Saver,
 ) -> Json:
     """`start` gives a new order each time that the session moves to a terminal, or back."""
     clock, conversation = job.site.clocks.pop(job.path, None) or Clock(seconds(timeout_ms)), None
@@ -42,7 +44,7 @@ async def converse(
                 if order.call:
                     await _set_up(job, conversation, order)
                 with clock.running(unless=job.operation.attachment == "held"):
-                    return await _follow(job, attended, order, clock, access)
+                    return await _follow(job, attended, order, clock, access, saver)
         finally:
             if conversation and conversation.closing:  # an agent that is cut off has still cost something
                 _record_spending(job, conversation.closing.spent)
@@ -73,7 +75,7 @@ async def _set_up(job: Job, conversation: Conversation, order: host.Converse) ->
 
 
 async def _follow(
-    job: Job, conversation: Conversation, order: host.Converse, clock: Clock, access: ModelAccess
+    job: Job, conversation: Conversation, order: host.Converse, clock: Clock, access: ModelAccess, saver: Saver
 ) -> Json:
     journal, path, told = job.site.journal, job.path, Counter(order.notes)
     while True:
@@ -106,6 +108,9 @@ async def _follow(
                 is_governed = await access.refused(report, paid=paid) and job.operation.attachment != "held"
                 conversation.send(host.Again() if is_governed else host.Proceed())
             case host.Gate():
+                if report.before == "turn":
+                    with clock.paused():
+                        await saver.after_turn()
                 await _pass_governor(job, report, clock, access)
                 await journal.durable()  # nothing more is spent while the log cannot be written
                 notes = Counter(job.site.admission.allow_model_work(launch=False) + job.operation.steering)

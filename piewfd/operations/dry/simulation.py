@@ -17,6 +17,7 @@ from piewfd.operations.dry.samples import sample
 from piewfd.operations.job import Job
 from piewfd.operations.shell.options import shell_options
 from piewfd.operations.tool import tool_call
+from piewfd.operations.worktree.options import worktree_options
 from piewfd.settings import models
 from piewfd.system.clock import now
 from piewfd.workspaces.names import branch_prefix, slug
@@ -53,6 +54,7 @@ async def simulate(job: Job, outfitter: Outfitter) -> Json:
             case "tool":
                 return f"[Simulated] Result of {tool_call(job).name}"
             case "worktree":
+                worktree_options(job.options)
                 return {"path": state.created.cwd, "branch": f"{branch_prefix(state.run_id)}/{slug(job.subject)}"}
             case "commit":
                 return {"elapsedMs": 0}

@@ -21,17 +21,14 @@ from piewf_protocol.events import (
     RemoteTaken,
 )
 from piewfd.operations.job import Job, OverBudget, Site
-from piewfd.operations.marks import git_mark_of
 from piewfd.operations.remote.cluster import Cluster
 from piewfd.operations.remote.refs import TripRefs, complaint
 from piewfd.operations.remote.relay import relay_beat, relay_parcels
 from piewfd.operations.remote.status import ActivityStatus, Unreachable
 from piewfd.operations.remote.wire import Garbled, Parcel, Ticket
 from piewfd.operations.worktree.worktrees import Worktrees
-from piewfd.system.processes import MARK
 from piewfd.system.secrets import redact
 from piewfd.views.operation import Operation
-from piewfd.workspaces.git import Git
 
 if TYPE_CHECKING:
     from piewfd.operations.remote.temporal import Temporal
@@ -48,8 +45,7 @@ _PUSHES = 3
 
 
 def refs_for(job: Job, remote: str) -> TripRefs:
-    state = job.site.state
-    return TripRefs(Git(state.created.cwd, {**job.site.env, MARK: git_mark_of(state)}), remote, state.run_id)
+    return TripRefs(job.site.git_in(job.site.state.created.cwd), remote, job.site.state.run_id)
 
 
 async def abandon_trips(site: Site, operations: Iterable[Operation], cluster: Cluster, worktrees: Worktrees) -> None:
@@ -210,7 +206,7 @@ class Trip:
         """A trip that has an outcome stays open until that is logged, so a crash in between only reads it again."""
         if self._parcel is None:
             return None
-        await self._worktrees.receive(self._job, self._dispatch.worktree, self._parcel.files)
+        await self._worktrees.receive(self._job, self._dispatch.worktree, self._parcel.files, self._parcel.branches)
         await self._trip_refs.forget(self._dispatch.id)
         return self._parcel.outcome
 

@@ -24,6 +24,7 @@ from piewfd.views.operation import Attempt
 ACTIVITY = "piewf.operation.1"
 
 _Commit = Annotated[str, Meta(pattern=r"^[0-9a-f]{40,64}$")]  # git would take other text for an option
+_Branch = Annotated[str, Meta(pattern=r"^[^\x00-\x20]+\Z")]
 _Count = Annotated[int, Meta(ge=0, le=1024**3)]
 
 
@@ -101,3 +102,5 @@ class Parcel(Message, frozen=True):
     transcripts: list[Piece]
     warnings: list[str]
     outcome: OperationCompleted | OperationFailed | None = None
+    branches: dict[_Branch, _Commit] = {}
+    """Those that the work has made or moved."""

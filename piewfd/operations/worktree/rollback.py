@@ -1,31 +1,36 @@
-"""Taking discarded work off a worktree's branch. Nothing is destroyed: it stays under a backup ref."""
-
-from pathlib import Path
+"""Takes discarded work off a worktree's branch. Nothing is destroyed: it stays under a backup ref."""
 
 from piewf_protocol.events import Rollback, Worktree, WorktreeRolledBack
-from piewfd.operations.worktree.snapshot import snapshot
+from piewfd.workspaces.exclusions import without_setup
 from piewfd.workspaces.git import Git
-from piewfd.workspaces.names import backup_refs
+from piewfd.workspaces.workspace import Workspace, backups_of
 
 
-async def roll_back(git: Git, worktree: Worktree, rollback: Rollback) -> WorktreeRolledBack:
-    """A backup is named by its commit, so doing this again after a crash overwrites none."""
-    held = await snapshot(git, "Keep the edits that a retry rolls back")
-    tip = await git("rev-parse", f"refs/heads/{worktree.branch}")
-    has_strayed = await git.maybe("merge-base", "--is-ancestor", tip, held) is None
-    for commit in (held, tip) if has_strayed else (held,):
-        await git("update-ref", f"{_backups(worktree)}/{commit[:12]}", commit)
-    await git("checkout", "--quiet", "--force", "-B", worktree.branch, rollback.commit)
-    await git("clean", "--quiet", "--force", "-d")
-    backup = f"{_backups(worktree)}/{held[:12]}"
-    return WorktreeRolledBack(name=worktree.name, commit=rollback.commit, backup=backup, discarded=rollback.discarded)
+async def roll_back(workspace: Workspace, rollback: Rollback) -> WorktreeRolledBack:
+    """Back up the files and the branch, and reset both. It can be done again after a crash."""
+    worktree, publisher, repository = workspace.worktree, workspace.publisher, await without_setup(workspace.repository)
+    held = (await repository.snapshot("Keep the edits that a retry rolls back", worktree.tip)).commit
+    backup = await workspace.back_up(held)
+    branch = (await workspace.origin.branches(worktree.branch)).get(worktree.branch)
+    for commit in {worktree.tip, branch.commit if branch else held}:
+        if await repository.git.has_commit(commit) and not await repository.git.is_ancestor(commit, held):
+            await workspace.back_up(commit)
+    await repository.abandon_work_in_progress()
+    await workspace.check_out(rollback.commit)
+    await repository.git("clean", "--quiet", "--force", "-d")
+    if branch:
+        await publisher.claim(branch.commit)
+    published = await publisher.publish(rollback.commit, worktree.tip)
+    return WorktreeRolledBack(
+        name=worktree.name,
+        commit=rollback.commit,
+        backup=backup,
+        discarded=rollback.discarded,
+        pending=published.is_pending,
+    )
 
 
 async def is_rolled_back(git: Git, worktree: Worktree) -> bool:
-    """Whether some other run has taken the logged tip off the branch. A person's rebase does not count."""
-    only_in_backups = (f"--glob={_backups(worktree)}", "--not", f"refs/heads/{worktree.branch}")
-    return worktree.tip in await git.in_worktree(worktree.root)("rev-list", *only_in_backups)
-
-
-def _backups(worktree: Worktree) -> str:
-    return f"{backup_refs(worktree.owner)}/{Path(worktree.root).name}"
+    """Tell whether some other run has taken the logged tip off the branch. A person's rebase does not count."""
+    only_in_backups = (f"--glob={backups_of(worktree)}", "--not", f"refs/heads/{worktree.branch}")
+    return worktree.tip in (await git.maybe("rev-list", *only_in_backups) or "")

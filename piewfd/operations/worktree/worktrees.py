@@ -1,285 +1,256 @@
 """A run's worktrees. Files follow the log: each operation's edits are committed before its outcome is logged."""
 
-import shlex
-import shutil
-from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from pathlib import Path
+from typing import NamedTuple
 
 import anyio
 from anyio.lowlevel import checkpoint
-from msgspec import convert
-from msgspec.structs import replace
 
 from piewf_protocol.base import Json
 from piewf_protocol.errors import Code, WorkflowError
-from piewf_protocol.events import (
-    OperationRequested,
-    Rollback,
-    Worktree,
-    WorktreeCreated,
-    WorktreeSetUp,
-)
+from piewf_protocol.events import Rollback, SavedFiles, Worktree, WorktreeSaved
 from piewf_protocol.graph import Command
 from piewf_protocol.scope import SANDBOX_READY
 from piewfd.operations.job import Job, Site
 from piewfd.operations.marks import git_mark_of
-from piewfd.operations.shell.command import run_logged
-from piewfd.operations.shell.options import ShellOptions
-from piewfd.operations.worktree.commits import adopt, commit_edits
-from piewfd.operations.worktree.copies import furnish
-from piewfd.operations.worktree.merging import bring_in, land
+from piewfd.operations.worktree import merging
+from piewfd.operations.worktree.keeper import Keeper, address_for
+from piewfd.operations.worktree.launch_folder import LaunchFolder
+from piewfd.operations.worktree.options import WorktreeOptions, worktree_options
+from piewfd.operations.worktree.recording import Recorder, message_for
 from piewfd.operations.worktree.rollback import roll_back
-from piewfd.operations.worktree.snapshot import snapshot
-from piewfd.store.layout import WORKTREES
-from piewfd.system.files import make_folder
+from piewfd.operations.worktree.setup import provide_dependencies, repeat_setup, run_setup
 from piewfd.system.locks import Locks
-from piewfd.system.processes import MARK, sweep
-from piewfd.workspaces.git import Git
-from piewfd.workspaces.names import branch_prefix, slug
+from piewfd.system.processes import sweep
+from piewfd.workspaces.exclusions import without_setup
+from piewfd.workspaces.names import Sidecar
+from piewfd.workspaces.refs import Refs
+from piewfd.workspaces.workspace import Workspace
+
+_FRESH_SECONDS = 0.25
+
+
+class _Recorded(NamedTuple):
+    """When a worktree was last found with nothing left to record."""
+
+    time: float
+    seq: int
 
 
 class Worktrees:
     def __init__(self, site: Site, locks: Locks) -> None:
-        """`locks` is shared by all runs, as repositories are."""
-        self._site = site
-        self._locks = locks
+        self._site, self._state = site, site.state
+        self._keeper = Keeper(site, locks)
+        self._launch_folder = LaunchFolder(site, locks)
+        self._recorded: dict[str, _Recorded] = {}
+        self._tips_seen: dict[str, int] = {}
+        self._about_to_start: set[str] = set()
 
-    @property
-    def _git(self) -> Git:
-        return Git(self._site.state.created.cwd, {**self._site.env, MARK: git_mark_of(self._site.state)})
-
-    async def _git_in(self, root: str, branch: str) -> Git:
-        return self._git.in_worktree(root).within(await self._site.confinement.of_git(root, branch))
+    async def restore(self, preparations: Mapping[str, Sequence[Command]]) -> None:
+        """Make a fork's copies, and mend any worktree that needs it, before the program is handed any outcome."""
+        self._keeper.preparations = dict(preparations)
+        if any(not each.checked_out for each in self._state.worktrees.values()):
+            await sweep(git_mark_of(self._state).__eq__)  # a git that outlived a killed daemon may be at it still
+        await self._keeper.restore_all()
 
     async def open(self, job: Job) -> Json:
-        async with self._opened(job.subject, job.options) as worktree:
-            if not worktree.ready and worktree.preparation:
-                await furnish(await self._git_in(worktree.root, worktree.branch), job, worktree)
-            elif not worktree.ready:
-                await self._set_up(job)
+        name, options = job.subject, worktree_options(job.options)
+        is_new = await self._create(name, options)
+        worktree = self._state.worktrees[name]
+        if options.base not in (None, worktree.started_from, worktree.base):
+            raise WorkflowError(
+                Code.WORKTREE_FAILED,
+                f"The worktree {name!r} exists already, and did not start from {options.base!r}. Give it another name.",
+            )
+        async with self._keeper.holding(name) as workspace:
+            await self._provide(workspace)
+            await self._set_up(job, workspace)
+        if is_new:
+            self._note_recorded(name)
+            self._tips_seen[name] = self._other_tips(name)
         return {"path": worktree.root, "branch": worktree.branch}
 
-    @asynccontextmanager
-    async def _opened(self, name: str, options: dict[str, Json]) -> AsyncIterator[Worktree]:
-        state, root = self._site.state, self._site.journal.directory / WORKTREES / slug(name)
-        async with self._locks.on(str(root)):
-            if name not in state.worktrees:
-                await self._site.journal.durable()
-                with self._site.grace.to_finish():  # a branch that is made is logged, so that none goes astray
-                    self._site.journal.append(await self._create(name, root, options))
-                await checkpoint()
-            await require_present(state.worktrees[name])
-            yield state.worktrees[name]
-
-    async def _set_up(self, job: Job) -> None:
-        state = self._site.state
-        if command := state.footing.settings.worktree_setup:
-            result = await run_logged(job, command, ShellOptions(env={"PIEWF_PROJECT": state.created.cwd}))
-            if result["exitCode"] != 0:
-                said = "\n".join((result["stderr"] or result["stdout"])[-2000:].splitlines()[-10:])
-                raise WorkflowError(
-                    Code.WORKTREE_FAILED,
-                    f"The `worktreeSetup` command in {state.footing.settings.sources['worktreeSetup']} exited with "
-                    f"{result['exitCode']}. Fix it, and retry the run.\n{said}".rstrip(),
-                )
-        self._site.journal.append(WorktreeSetUp(name=job.subject))
-
-    async def make_copies(self) -> None:
-        """A fork's first deed. It comes before any outcome is handed over, so that their order is as it was."""
-        if not (copies := [each for each in self._site.state.worktrees.values() if not each.checked_out]):
-            return
-        await sweep(git_mark_of(self._site.state).__eq__)  # a git that outlived a killed daemon may be at it still
-        repository, _ = await self._locate()
-        for copy in copies:
-            await self._remove_locks(self._git, [f"refs/heads/{copy.branch}"])
-            with self._site.grace.to_finish():
-                await self._check_out(repository, Path(copy.root), copy.branch, copy.tip, copy.cwd)
-                self._site.journal.append(WorktreeCreated(worktree=replace(copy, checked_out=True)))
-            await checkpoint()
-
-    async def furnish_copy(self, job: Job) -> None:
-        """Only once there is work for it, since most of a late fork's copies are done with."""
-        worktrees, name = self._site.state.worktrees, job.operation.worktree
-        if (
-            job.operation.request.scope[-1:] == (SANDBOX_READY,)
-            and not self._site.state.footing.settings.worktree_setup
-        ):
-            return  # the prepare steps come after that hook, and may need it
-        if name and not job.operation.is_bookkeeping and worktrees[name].formerly and not worktrees[name].ready:
-            async with self._holding(name) as git:
-                if not worktrees[name].ready:
-                    await furnish(git, job, worktrees[name])
-
-    async def roll_back(self, rollback: Rollback) -> None:
-        worktree = self._site.state.worktrees[rollback.worktree]
-        await self._site.journal.durable()
-        with self._site.grace.to_finish():
-            async with self._locks.on(worktree.root):
-                git = await self._git_in(worktree.root, worktree.branch)
-                self._site.journal.append(await roll_back(git, worktree, rollback))
-        await checkpoint()
-
-    async def unlock(self) -> None:
-        """Remove the lock files of a git that was killed with the daemon. Call it before any operation starts."""
-        state = self._site.state
-        in_use = {operation.worktree for operation in state.unsettled.values() if operation.worktree}
-        in_use |= {each.trip.dispatch.worktree for each in state.unsettled.values() if each.trip}
-        for name in in_use | state.rollbacks.keys():
-            worktree = state.worktrees.get(name)
-            files = (
-                ["index", "HEAD", f"refs/heads/{worktree.branch}"] if worktree else [f"refs/heads/{self._branch(name)}"]
-            )
-            await self._remove_locks(self._git.in_worktree(worktree.root) if worktree else self._git, files)
-
-    async def _remove_locks(self, git: Git, files: list[str]) -> None:
-        asked = (word for file in files for word in ("--git-path", f"{file}.lock"))
-        for path in (await git.maybe("rev-parse", "--path-format=absolute", *asked) or "").splitlines():
-            await anyio.Path(path).unlink(missing_ok=True)
-
-    def _branch(self, name: str) -> str:
-        return f"{branch_prefix(self._site.state.run_id)}/{slug(name)}"
-
-    async def _create(self, name: str, root: Path, options: dict[str, Json]) -> WorktreeCreated:
-        """Only a graph gives options."""
-        git, branch, state = self._git, self._branch(name), self._site.state
-        repository, prefix = await self._locate()
-        base = options.get("base") or await self._snapshot(repository, prefix)
-        await self._check_out(repository, root, branch, base, str(root / prefix))
-        return WorktreeCreated(
-            worktree=Worktree(
-                name=name,
-                owner=state.run_id,
-                root=str(root),
-                cwd=str(root / prefix),
-                branch=branch,
-                base=base,
-                tip=base,
-                snapshot="base" not in options and base != await git.maybe("rev-parse", "HEAD"),
-                ready=not (state.footing.settings.worktree_setup or options.get("preparation")),
-                preparation=convert(options.get("preparation", []), list[Command]),
-                excluded=options.get("excluded", []),
-                author_name=options.get("authorName"),
-                author_email=options.get("authorEmail"),
-            )
+    async def _create(self, name: str, options: WorktreeOptions) -> bool:
+        """Make the worktree unless it exists, and return whether it is new."""
+        if name in self._state.worktrees:
+            return False
+        origin, base = await self._launch_folder.start_of_worktree(options.base)
+        address = address_for(name, self._state.run_id, self._site.journal.directory)
+        worktree = Worktree(
+            name=name,
+            owner=self._state.run_id,
+            root=address.root,
+            cwd=str(Path(address.root, origin.prefix)),
+            branch=address.branch,
+            base=base.commit,
+            tip=base.commit,
+            snapshot=base.commit != base.head,
+            ready=not (self._state.footing.settings.worktree_setup or options.preparation),
+            preparation=options.preparation,
+            excluded=options.excluded,
+            author_name=options.author_name,
+            author_email=options.author_email,
+            started_from=options.base,
         )
+        return await self._keeper.create(worktree)
 
-    async def _snapshot(self, repository: str, prefix: str) -> str:
-        created, walls = self._site.state.created, await self._site.confinement.of_snapshot(repository)
-        # A repository that has appeared in the launch folder could have any folder for its objects.
-        if walls and not (created.checkout and Path(created.checkout.root, prefix) == Path(created.cwd)):
-            raise WorkflowError(
-                Code.WORKTREE_FAILED,
-                "In the sandbox, a worktree can only be of a repository that had a commit when the run was launched. "
-                "Commit something, and launch it again.",
-            )
-        return await snapshot(self._git.within(walls), "Snapshot the uncommitted work of the launch folder")
+    async def _provide(self, workspace: Workspace) -> None:
+        if not workspace.worktree.provided:
+            inventory = await self._launch_folder.inventory(workspace.origin)
+            await provide_dependencies(self._site, workspace.repository, workspace.worktree, inventory)
 
-    async def _check_out(self, repository: str, root: Path, branch: str, commit: str, cwd: str) -> None:
-        try:
-            await self._add(repository, root, branch, commit)
-        except WorkflowError:  # what a crash left half made is in the way the first time, and gone the second
-            await self._add(repository, root, branch, commit)
-        await anyio.Path(cwd).mkdir(parents=True, exist_ok=True)  # git keeps no empty folder
-
-    async def _add(self, repository: str, root: Path, branch: str, base: str) -> None:
-        """If it fails, it leaves neither a worktree nor a branch of that name."""
-        git = self._git
-        await anyio.to_thread.run_sync(_clear, root)
-        try:
-            # Git can trip over another half-registered worktree, but the slow part, the files, needs no lock.
-            async with self._locks.on(repository):
-                await git("worktree", "add", "--no-checkout", "-b", branch, str(root), base)
-            await (await self._git_in(str(root), branch))("reset", "--hard", "--quiet", "--no-recurse-submodules")
-        except WorkflowError:
-            async with self._locks.on(repository):
-                await git.maybe("worktree", "remove", "--force", "--force", str(root))
-                await git.maybe("branch", "--delete", "--force", branch)
-            raise
-
-    async def _locate(self) -> tuple[str, str]:
-        """The repository's shared folder, and the launch folder's place in its checkout."""
-        try:
-            answer = await self._git("rev-parse", "--path-format=absolute", "--git-common-dir", "--show-prefix")
-        except WorkflowError as error:
-            if "not a git repository" not in error.failure.message:
-                raise
-            raise WorkflowError(
-                Code.WORKTREE_FAILED,
-                f"withWorktree() needs a git repository, and {self._git.cwd} is not in one. "
-                "Run `git init` there, or launch the workflow from your project.",
-            ) from None
-        repository, _, prefix = answer.partition("\n")
-        return repository, prefix
-
-    async def commit_before(self, job: Job) -> None:
-        """Edits that no operation made, such as a person's fixes, must not pass for the next one's."""
-        state, name = self._site.state, job.operation.worktree
-        if name is None or job.operation.is_bookkeeping or job.operation.starts:
+    async def _set_up(self, job: Job, workspace: Workspace) -> None:
+        """Do what is still due of the set-up. A fork's copy gets it only once it has work, since most never do."""
+        worktree, is_opening = self._state.worktrees[workspace.worktree.name], job.operation.request.kind == "worktree"
+        # A graph's prepare steps come after its `sandbox_ready` hook, and may need it.
+        is_too_early = job.operation.request.scope[-1:] == (SANDBOX_READY,)
+        if worktree.ready or (is_too_early and not self._state.footing.settings.worktree_setup):
             return
-        if not any(state.operations[path].worktree == name for path in state.running):
-            parent = state.parent_agent(job.operation.request)  # it waits, and so does not count as running
-            await self._commit(name, parent.request if parent else None)
+        await anyio.Path(Sidecar(worktree.root).setup_begun).touch()
+        if is_opening and not worktree.preparation:
+            await run_setup(job, workspace.repository)
+        else:
+            await repeat_setup(job, workspace.repository, worktree)
+
+    # Around each operation
+
+    async def observe_launch_folder(self, job: Job) -> None:
+        await self._launch_folder.observe_before(job.operation)
+
+    async def prepare(self, job: Job) -> None:
+        """Get the worktree ready for an operation: sound, set up, and with the latest refs."""
+        name, worktree = self._place_of(job)
+        is_ready = worktree.ready and worktree.provided and self._tips_seen.get(name) == self._other_tips(name)
+        if not (is_ready and self._is_fresh(name)):
+            await self._site.journal.durable()  # or a power cut could damage a worktree that the log calls idle
+            async with self._keeper.holding(name) as workspace:
+                await self._provide(workspace)
+                if not self._is_fresh(name) and not job.operation.starts and self._is_alone(job):
+                    await self._record_edits_by_hand(job, workspace)
+                await self._set_up(job, workspace)
+                await self._refresh_refs(workspace)
+        self._recorded.pop(name, None)
+        self._about_to_start.add(job.path)
+
+    async def _record_edits_by_hand(self, job: Job, workspace: Workspace) -> None:
+        """Edits that no operation made, such as a person's fixes, must not pass for the next one's."""
+        if workspace.worktree.ready or not await anyio.Path(Sidecar(workspace.worktree.root).setup_begun).exists():
+            parent = self._state.parent_agent(job.operation.request)  # it waits, and so does not count as running
+            try:
+                await Recorder(self._site, workspace).record(parent.request if parent else None, is_alone=not parent)
+            except WorkflowError as error:
+                self.warn_of_uncommitted(job, error)
 
     async def commit_after(self, job: Job) -> None:
-        if job.operation.worktree is not None:
-            await self._commit(job.operation.worktree, job.operation.request)
+        """Record an operation's edits, or at the end of a `withWorktree` whatever is left."""
+        name, request = self._place_of(job)[0], job.operation.request
+        if request.kind == "commit" and request.parent is None and self._is_fresh(name):
+            return
+        self._recorded.pop(name, None)
+        async with self._keeper.holding(name, has_work=job.operation.starts > 0) as workspace:
+            await self._record(job, workspace)
+
+    async def _record(self, job: Job, workspace: Workspace, *, even_if_empty: bool = False) -> None:
+        recorder, is_alone = Recorder(self._site, workspace), self._is_alone(job)
+        is_settled = await recorder.record(job.operation.request, even_if_empty=even_if_empty, is_alone=is_alone)
+        if is_settled and is_alone and self._is_alone(job) and not self._state.parent_agent(job.operation.request):
+            self._note_recorded(workspace.worktree.name)
+
+    def warn_of_uncommitted(self, job: Job, error: WorkflowError) -> None:
+        """Only warn, since a result may be paid for. The end of the scope commits again, and fails if it cannot."""
+        if error.code == Code.STORAGE_FAILED:
+            raise error
+        self._site.warn(
+            f"Edits in the worktree {job.operation.worktree!r} are not committed yet: {error.failure.message}"
+        )
+
+    async def save_files(self, job: Job) -> None:
+        """Snapshot the files of an agent that is between two turns, and leave its git state alone."""
+        if job.operation.worktree is None:
+            return
+        name = job.operation.worktree
+        async with self._keeper.holding(name, has_work=True) as workspace:
+            if self._tips_seen.get(name) != self._other_tips(name):
+                await self._refresh_refs(workspace)
+            repository, worktree = await without_setup(workspace.repository), workspace.worktree
+            snapshot = await repository.snapshot(message_for(self._state.run_id, job.operation.request), worktree.tip)
+            saved = SavedFiles(snapshot.status.head or worktree.tip, snapshot.commit)
+            if saved != (worktree.saved or SavedFiles(worktree.tip, worktree.tip)):
+                self._site.journal.append(WorktreeSaved(name=name, saved=saved))
+
+    async def _refresh_refs(self, workspace: Workspace) -> None:
+        name = workspace.worktree.name
+        tips = self._other_tips(name)
+        with suppress(WorkflowError):  # a command's git may hold a lock, and the next operation tries again
+            await Refs(workspace.publisher).refresh()
+            self._tips_seen[name] = tips
+
+    def _place_of(self, job: Job) -> tuple[str, Worktree]:
+        assert job.worktree
+        return job.worktree.name, job.worktree
+
+    def _other_tips(self, name: str) -> int:
+        return hash(tuple(each.tip for each in self._state.worktrees.values() if each.name != name))
+
+    def _is_alone(self, job: Job) -> bool:
+        state = self._state
+        self._about_to_start = {
+            it for it in self._about_to_start if it in state.unsettled and not state.unsettled[it].starts
+        }
+        others = (state.operations[path] for path in (*state.running, *self._about_to_start) if path != job.path)
+        return not any(each.worktree == job.operation.worktree for each in others)
+
+    def _note_recorded(self, name: str) -> None:
+        self._recorded[name] = _Recorded(anyio.current_time(), self._state.seq)
+
+    def _is_fresh(self, name: str) -> bool:
+        """Tell whether the worktree was recorded a moment ago, with no chance since for anyone else to edit it."""
+        last = self._recorded.get(name)
+        if last is None or anyio.current_time() - last.time > _FRESH_SECONDS:
+            return False
+        return last.seq >= max(self._state.launch_folder_seq, self._state.answered_seq)
+
+    # For graphs, retries and remote workers
 
     async def checkpoint(self, job: Job, *, even_if_empty: bool) -> str:
-        """Gives the commit that a graph's stage ends on."""
-        name = job.operation.worktree
-        assert name
-        await self._commit(name, job.operation.request, even_if_empty=even_if_empty and not job.operation.commits)
-        return self._site.state.worktrees[name].tip
+        """Record the end of a graph's stage, and return its commit."""
+        name, is_due = self._place_of(job)[0], even_if_empty and not job.operation.commits
+        if is_due or not self._is_fresh(name):
+            async with self._keeper.holding(name) as workspace:
+                await self._record(job, workspace, even_if_empty=is_due)
+        return self._state.worktrees[name].tip
 
     async def take(self, job: Job, commit: str) -> None:
         """Make the worktree's files those of another's commit."""
-        name = job.operation.worktree
-        assert name
-        await self._commit(name, None)
-        async with self._holding(name) as git:
-            await adopt(git, commit)
-        await self._commit(name, job.operation.request)
+        async with self._keeper.holding(self._place_of(job)[0]) as workspace:
+            recorder = Recorder(self._site, workspace)
+            await recorder.record(None)
+            await merging.adopt(recorder, commit)
+            await recorder.record(job.operation.request)
+
+    async def roll_back(self, rollback: Rollback) -> None:
+        await self._site.journal.durable()
+        with self._site.grace.to_finish():
+            async with self._keeper.holding(rollback.worktree) as workspace:
+                self._site.journal.append(await roll_back(workspace, rollback))
+        await checkpoint()
 
     async def export(self, name: str, *, follows_launch_folder: bool) -> str:
-        """Gives a commit of the worktree's files, for work elsewhere. It is made if need be, and not set up."""
-        async with self._opened(name, {}):
-            pass
-        async with self._holding(name) as git:
-            await commit_edits(git, self._site, self._site.state.worktrees[name], None, even_if_empty=False)
-            if follows_launch_folder:
-                await bring_in(self._git, git, self._site, self._site.state.worktrees[name])
-            return self._site.state.worktrees[name].tip
+        """Return a commit of the worktree's files, for work elsewhere. It is made if need be, and not set up."""
+        is_new = await self._create(name, WorktreeOptions())
+        async with self._keeper.holding(name) as workspace:
+            recorder = Recorder(self._site, workspace)
+            await recorder.record(None)
+            if follows_launch_folder and not is_new:
+                _, base = await self._launch_folder.start_of_worktree(afresh=True)
+                await merging.bring_in(recorder, base.commit)
+            return recorder.worktree.tip
 
-    async def receive(self, job: Job, name: str, commit: str) -> None:
-        """Merge what the operation has done elsewhere. To do so twice changes nothing."""
-        await require_present(self._site.state.worktrees[name])
-        async with self._holding(name) as git:
-            await land(git, job, name, commit)
-
-    async def _commit(self, name: str, author: OperationRequested | None, *, even_if_empty: bool = False) -> None:
-        async with self._holding(name) as git:
-            await commit_edits(git, self._site, self._site.state.worktrees[name], author, even_if_empty)
-
-    @asynccontextmanager
-    async def _holding(self, name: str) -> AsyncIterator[Git]:
-        worktree = self._site.state.worktrees[name]
-        async with self._locks.on(worktree.root):
-            git = await self._git_in(worktree.root, worktree.branch)
-            yield git.signed(worktree.author_name, worktree.author_email)
-
-
-async def require_present(worktree: Worktree) -> None:
-    if not await anyio.Path(worktree.root, ".git").exists():
-        restore = shlex.join(["git", "worktree", "add", "--force", worktree.root, worktree.branch])
-        raise WorkflowError(
-            Code.WORKTREE_FAILED,
-            f"The worktree {worktree.name!r} is gone. To restore it: {restore}\n"
-            f"If its branch is gone too, first: git branch {worktree.branch} {worktree.tip[:12]}",
-        )
-
-
-def _clear(root: Path) -> None:
-    """A crash may have left half a worktree. It was never logged, so nothing has run in it."""
-    shutil.rmtree(root, ignore_errors=True)
-    make_folder(root.parent)
+    async def receive(self, job: Job, name: str, commit: str, branches: Mapping[str, str]) -> None:
+        """Merge what the operation has done elsewhere, and keep the branches that it made there."""
+        async with self._keeper.holding(name) as workspace:
+            for branch, tip in branches.items():
+                await workspace.publisher.keep_branch(branch, tip)
+            await merging.land(Recorder(self._site, workspace), job, commit)

@@ -1,6 +1,5 @@
 """The runs on disk: making one, finding and reading one, and keeping its views and its index row in step."""
 
-import shutil
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
 from functools import partial
@@ -13,17 +12,21 @@ import structlog
 from piewf_protocol.errors import Code, Failure, WorkflowError
 from piewf_protocol.events import RunCreated
 from piewf_protocol.results import Summary
+from piewf_protocol.states import AT_REST, ENDED
 from piewf_protocol.usage import Usage
 from piewfd.runs.archive.legacy import LegacyRuns
 from piewfd.runs.archive.record import Record, read_record
 from piewfd.store import blobs, journal, layout
 from piewfd.store.index import Entry, Index
 from piewfd.system.clock import now
-from piewfd.system.files import replace_file
+from piewfd.system.files import remove_tree, replace_file
 from piewfd.views import files
 from piewfd.views.notices import news
 from piewfd.views.state import State
 from piewfd.views.status.run import summary
+
+_RECENT_RUNS = 1000
+_WRITEBACK_MS = 60_000  # Linux writes a file out after half of this
 
 log = structlog.get_logger()
 
@@ -98,7 +101,7 @@ class Archive:
     async def _forget(self, run: Summary) -> None:
         """The row goes last, since on a full disk it cannot go sooner."""
         remains = layout.hidden(Path(run.run_directory))
-        await anyio.to_thread.run_sync(partial(shutil.rmtree, remains, ignore_errors=True))
+        await anyio.to_thread.run_sync(remove_tree, remains)
         with suppress(OSError):  # a row without a run is dropped when it is next used
             await self.index.remove(run.run_id)
 
@@ -112,6 +115,17 @@ class Archive:
 
     async def restore_views(self, record: Record) -> None:
         await self._write_views(record, files.at_launch)
+
+    async def rewrite_recent_views(self) -> None:
+        """Views are not synced, so a power cut can empty those of the runs that came to rest just before it."""
+        resting = [each for each in await self.index.newest(None, _RECENT_RUNS) if each.summary.state in AT_REST]
+        latest = max((each.summary.updated_at for each in resting if each.summary.state in ENDED), default=0)
+        for entry in resting:
+            if entry.summary.updated_at > latest - _WRITEBACK_MS:
+                with suppress(WorkflowError):
+                    record = await self.read(entry)
+                    await self._write_views(record, files.at_launch)
+                    await self._write_views(record, files.at_rest)
 
     async def _write_views(self, record: Record, view: Callable[[State, files.Unpack], dict[str, bytes]]) -> bool:
         """A view that cannot be written costs the run nothing."""

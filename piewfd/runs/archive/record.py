@@ -2,6 +2,7 @@
 
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
+from functools import partial
 from itertools import islice
 from pathlib import Path
 
@@ -11,6 +12,8 @@ from piewf_protocol.events import Event, RunCreated
 from piewfd.runs.archive.program_spec import ProgramSpec
 from piewfd.store import journal, layout
 from piewfd.store.logfile import Reader
+from piewfd.store.writeback import Writeback
+from piewfd.views.durability import file_needs
 from piewfd.views.state import State
 
 
@@ -20,7 +23,8 @@ class Record:
     def __init__(self, directory: Path, state: State, size: int) -> None:
         self.directory = directory
         self.state = state
-        self.journal = journal.Journal(directory, state.seq, size, state.apply)
+        writeback = Writeback([directory, Path(state.created.cwd)], partial(file_needs, state))
+        self.journal = journal.Journal(directory, state.seq, size, state.apply, writeback)
         self._stored: tuple[Reader, State] | None = None
         self._reading = anyio.Lock()
 

@@ -47,6 +47,7 @@ class Cleared:
     blueprint: Blueprint | None = None
     dialect: Dialect = "pi"
     header: Header = Header()  # noqa: RUF009 - it is frozen
+    has_worktrees: bool = False
 
     def spec(self, args: bytes) -> ProgramSpec:
         return ProgramSpec(self.source.text, args, self.blueprint)
@@ -57,6 +58,7 @@ class Cleared:
             source_path=self.source.path,
             phases=self.phases,
             has_agents=self.context.has_agents,
+            has_worktrees=self.has_worktrees or bool(self.context.footing.choices.on or self.context.names_queues),
             functions=self.context.functions,
             dialect=self.dialect,
         )

@@ -42,10 +42,12 @@ async def vet(submission: Submission, services: Services, *, thoroughly: bool = 
         errors, warnings = await mistakes(outline, context, services.saved, submission.sandbox), context.warnings
     except WorkflowError as error:
         return Verdict(_report([*errors, error.failure], warnings, dialect), error)
+    # A function, or an agent's `isolation` option, can open one too.
+    has_worktrees = bool(outline.kinds & {"worktree", "function"} or context.functions or "isolation" in source.text)
     result = (
         refusal(errors[0], context)
         if errors
-        else Cleared(source, context, outline.phases, None, dialect or "pi", outline.header)
+        else Cleared(source, context, outline.phases, None, dialect or "pi", outline.header, has_worktrees)
     )
     return Verdict(_report(errors, warnings, dialect), result)
 

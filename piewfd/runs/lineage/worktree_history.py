@@ -11,8 +11,7 @@ from typing import NamedTuple
 from piewf_protocol import events
 from piewf_protocol.events import Event, Rollback
 from piewf_protocol.scope import BOOKKEEPING, is_fixture, lies_within, worktree_of
-
-_READ_ONLY_TOOLS = frozenset({"read", "grep", "find", "ls"})
+from piewfd.views.operation import READ_ONLY_TOOLS
 
 
 class _Layer(NamedTuple):
@@ -94,7 +93,7 @@ class WorktreeHistory:
         match event:
             case events.ShellStarted():
                 pile.writing.add(event.path)
-            case events.ToolStarted() if event.name not in _READ_ONLY_TOOLS:
+            case events.ToolStarted() if event.name not in READ_ONLY_TOOLS:
                 pile.writing.add(event.path)
             case events.OperationFailed() | events.OperationCancelled():
                 pile.writing.discard(event.path)

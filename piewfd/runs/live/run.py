@@ -124,6 +124,7 @@ class Run:
                 last = [events.RunMoved(state="stopped")]
             if any(map(_ends_the_run, last)):
                 last = [*await end_leftovers(self._state), *last]
+                await anyio.Path(self._site.git_trace).unlink(missing_ok=True)
             await self._services.governor.daily_spend.save(self._state)
             self._journal.observer = None
             for event in last:
@@ -213,10 +214,10 @@ class Run:
     async def _make_ready(self) -> None:
         if self._is_recovery:
             await end_unfinished_processes(self._state)
-            await self._worktrees.unlock()
             await anyio.to_thread.run_sync(make_folder, self.record.directory / TRANSCRIPTS)
         await require_trust(self._state.footing, self.outfitter.catalog)
-        await self._worktrees.make_copies()
+        if self._state.worktrees:
+            await self._worktrees.restore((await self.record.program_spec()).preparations)
         await self._load_extensions()
 
     async def _load_extensions(self) -> None:

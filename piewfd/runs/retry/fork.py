@@ -83,7 +83,7 @@ def _copies(then: State, history: list[Event], spec: ProgramSpec) -> list[Worktr
 
 
 async def _require_commit(git: Git, copy: Worktree) -> None:
-    if await git.maybe("cat-file", "-e", f"{copy.tip}^{{commit}}") is None:
+    if not await git.has_commit(copy.tip):
         raise WorkflowError(
             Code.WORKTREE_FAILED,
             f"The worktree {copy.name!r} was at {copy.tip[:12]}, and git does not find that commit from {git.cwd}. "

@@ -12,9 +12,8 @@ from msgspec.structs import replace
 from piewf_protocol.errors import Code, WorkflowError
 from piewf_protocol.events import Ancestry, Cut, FunctionStarted, Rollback, RunCreated, Worktree
 from piewf_protocol.scope import lies_within
-from piewfd.operations.worktree.copies import rehomed
+from piewfd.operations.worktree.keeper import rehomed
 from piewfd.operations.worktree.rollback import is_rolled_back
-from piewfd.operations.worktree.worktrees import require_present
 from piewfd.programs.script.workers import ScriptWorkers
 from piewfd.runs.archive.archive import Archive
 from piewfd.runs.archive.program_spec import ProgramSpec
@@ -98,10 +97,8 @@ async def _revised(priors: dict[str, Prior], earlier_runs: EarlierRuns) -> list[
 async def _restorations(git: Git, worktrees: list[Worktree]) -> dict[str, Rollback]:
     restorations = {}
     for worktree in worktrees:
-        if worktree.checked_out:
-            await require_present(worktree)
-            if await is_rolled_back(git, worktree):
-                restorations[worktree.name] = Rollback(worktree.name, worktree.tip, [])
+        if worktree.checked_out and await is_rolled_back(git, worktree):
+            restorations[worktree.name] = Rollback(worktree.name, worktree.tip, [])
     return restorations
 
 

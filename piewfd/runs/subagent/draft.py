@@ -43,7 +43,9 @@ async def draft_subagent(
     draft = await draft_launch(launch, caller, None, supervisor.services)
     await examine(LiteralCall("agent", 0, task.options, complete=True), draft.context)
     _require_room(draft.created.footing.settings.concurrency, caller, supervisor)
-    return dataclasses.replace(draft, created=msgspec.structs.replace(draft.created, subagent=True))
+    # Its one worktree, if it has one, is opened at once, so the launch folder need not be followed.
+    created = msgspec.structs.replace(draft.created, subagent=True, has_worktrees=False)
+    return dataclasses.replace(draft, created=created)
 
 
 def _require_room(limit: int, caller: Caller, supervisor: Supervisor) -> None:

@@ -11,6 +11,7 @@ import anyio
 from anyio import to_thread
 
 from piewf_protocol.errors import Code, WorkflowError
+from piewfd.system.files import printable
 
 _DRAFT = ".piewf-draft"
 _FULL_DISK = (os.strerror(errno.ENOSPC), os.strerror(errno.EDQUOT))
@@ -60,11 +61,6 @@ def open_up(folder: Path) -> list[os.DirEntry[str]]:
                 else:
                     found.append(entry)
     return found
-
-
-def printable(text: str) -> str:
-    """Replace the bytes of a file name that are not UTF-8, so that a message can be encoded."""
-    return os.fsencode(text).decode(errors="replace")
 
 
 def _rename(draft: Path, destination: Path) -> None:

@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Collection
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from pathlib import Path
 
 import anyio
@@ -17,7 +17,6 @@ _CONTEXT_NAMES = ("AGENTS.override.md", "AGENTS.md", "AGENTS.MD", "CLAUDE.md", "
 _PI_FILES = (".pi/mcp.json", ".pi/SYSTEM.md", ".pi/APPEND_SYSTEM.md")
 # Ignored folders such as `.tox` hold these, and a pattern such as `_version.py` is not meant for them.
 _PACKAGE_FOLDERS = ("**/node_modules", "**/lib/python*/site-packages")
-_LISTING_LIMIT = 1024**3
 
 
 @dataclass(frozen=True)
@@ -33,7 +32,6 @@ class Inventory:
 
 async def take_inventory(git: Git, prefix: str, store: Path) -> Inventory:
     """List the dependencies and ignored files of the checkout at `git.cwd`, for a run launched in its `prefix`."""
-    git = replace(git, limit=_LISTING_LIMIT)
     checkout, store = Path(await anyio.Path(git.cwd).resolve()), Path(await anyio.Path(store).resolve())
     untracked = _Untracked(checkout, str(store.relative_to(checkout)) if checkout in store.parents else None)
     await untracked.search(git)

@@ -9,8 +9,9 @@ import anyio
 from anyio import to_thread
 
 from piewfd.system.bubblewrap import Walls
+from piewfd.system.files import printable
 from piewfd.workspaces.dependencies.copies import Copy
-from piewfd.workspaces.dependencies.drafts import discard_draft, printable
+from piewfd.workspaces.dependencies.drafts import discard_draft
 from piewfd.workspaces.dependencies.inventory import Inventory, take_inventory
 from piewfd.workspaces.dependencies.venvs import ThinVenvs, interpreters_to_activate
 

@@ -15,6 +15,7 @@ Event = (
     RunCreated
     | RunMoved
     | RunRecovered
+    | RunSynced
     | RunStopping
     | RunLeftoversEnded
     | RunResumed
@@ -52,6 +53,7 @@ Event = (
     | AgentPrepared
     | AgentCarried
     | AgentStarted
+    | AgentSaved
     | AgentSetUp
     | AgentOpened
     | AgentPrompted
@@ -76,9 +78,12 @@ Event = (
     | RemoteHindered
     | RemoteReturned
     | QuestionAsked
+    | WorktreeBaseMoved
     | WorktreeCreated
+    | WorktreeProvided
     | WorktreeSetUp
     | WorktreeRolledBack
     | WorktreeCommitted
+    | WorktreeSaved
     | ArtifactsKept
 )

@@ -42,6 +42,15 @@ class AgentStarted(OperationEvent, frozen=True, kw_only=True, tag="agent.started
     """Pi's session file, relative to the run directory."""
     section: str | None = None
     """Names the attempt's part of that file, if it shares it with a handle's earlier turns."""
+    saved: int | None = None
+    """The length of that file, which is on disk."""
+
+
+class AgentSaved(OperationEvent, frozen=True, kw_only=True, tag="agent.saved"):
+    """A turn's files and transcript are both on disk. After a power cut the agent goes on from here."""
+
+    length: int
+    """Of the transcript, in bytes."""
 
 
 class AgentSetUp(OperationEvent, frozen=True, kw_only=True, tag="agent.set_up"):

@@ -47,6 +47,8 @@ class FunctionStarted(OperationEvent, frozen=True, kw_only=True, tag="function.s
 
 class OperationCompleted(OperationEvent, frozen=True, kw_only=True, tag="operation.completed"):
     value: Payload
+    synced: bool = False
+    """For a command: whether its files were on disk before this event was. Every other kind's always are."""
 
 
 class OperationReused(OperationEvent, frozen=True, kw_only=True, tag="operation.reused"):

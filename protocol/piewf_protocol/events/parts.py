@@ -76,6 +76,22 @@ class Address(Message, frozen=True):
     branch: str
 
 
+class Base(Message, frozen=True):
+    """The launch folder at one moment, as a commit that worktrees can start from."""
+
+    commit: str
+    """`head`, or a snapshot of the uncommitted work on top of it."""
+    head: str | None
+    branch: str | None
+
+
+class SavedFiles(Message, frozen=True):
+    """A worktree between two turns of an agent. Both commits may exist only in the worktree's own repository."""
+
+    head: str
+    files: str
+
+
 class Worktree(Message, frozen=True):
     name: str
     owner: str
@@ -100,6 +116,16 @@ class Worktree(Message, frozen=True):
     """False for a copy that is planned, until `worktree.created`."""
     preparation: list[Command] = []
     """A graph's prepare steps, which a copy or a branch repeats for the sake of the files that git ignores."""
+    started_from: str | None = None
+    """The `base` option that it was made with."""
+    provided: bool | None = None
+    """Whether it has been given its dependencies. None if it was made as a linked worktree, and used without them."""
+    venv: str | None = None
+    """The Python environment that its commands get."""
+    saved: SavedFiles | None = None
+    """What a power cut brings it back to, if that is later than `tip`."""
+    pending: bool = False
+    """Whether `branch` is behind `tip`, because a person has checked it out or committed to it."""
 
 
 class Sandbox(Message, frozen=True):

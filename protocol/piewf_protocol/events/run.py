@@ -32,6 +32,8 @@ class RunCreated(BaseEvent, frozen=True, kw_only=True, tag="run.created"):
     args: Payload
     phases: list[str] = []
     has_agents: bool
+    has_worktrees: bool = False
+    """Whether the script may open one, so that the launch folder has to be followed from the start."""
     functions: list[str] = []
     """The registered functions that the script names."""
     cwd: str
@@ -68,6 +70,15 @@ class RunMoved(BaseEvent, frozen=True, kw_only=True, tag="run.moved"):
 
 class RunRecovered(BaseEvent, frozen=True, kw_only=True, tag="run.recovered"):
     """A new daemon has taken the run up. Whatever was running is not any more."""
+
+    power_cut: bool = False
+    """Whether the machine had stopped without writing its pending files to disk."""
+
+
+class RunSynced(BaseEvent, frozen=True, kw_only=True, tag="run.synced"):
+    """The files that the events up to `through` speak of are on disk."""
+
+    through: int
 
 
 class RunStopping(BaseEvent, frozen=True, kw_only=True, tag="run.stopping"):

@@ -1,12 +1,27 @@
 """What becomes of the files."""
 
 from piewf_protocol.events.base import BaseEvent, Payload
-from piewf_protocol.events.parts import Worktree
+from piewf_protocol.events.parts import Base, SavedFiles, Worktree
 from piewf_protocol.scope import Scope
 
 
+class WorktreeBaseMoved(BaseEvent, frozen=True, kw_only=True, tag="worktree.base_moved"):
+    """Later worktrees start from here. Until the first such event, they start from the launch's `checkout`."""
+
+    base: Base
+
+
 class WorktreeCreated(BaseEvent, frozen=True, kw_only=True, tag="worktree.created"):
+    """Logged again if the folder has gone and is made anew."""
+
     worktree: Worktree
+
+
+class WorktreeProvided(BaseEvent, frozen=True, kw_only=True, tag="worktree.provided"):
+    """It has its own copies of the checkout's dependencies, and of the ignored files that it needs."""
+
+    name: str
+    venv: str | None = None
 
 
 class WorktreeSetUp(BaseEvent, frozen=True, kw_only=True, tag="worktree.set_up"):
@@ -19,6 +34,7 @@ class WorktreeRolledBack(BaseEvent, frozen=True, kw_only=True, tag="worktree.rol
     backup: str
     """The ref that holds the worktree as it was."""
     discarded: list[str]
+    pending: bool = False
 
 
 class WorktreeCommitted(BaseEvent, frozen=True, kw_only=True, tag="worktree.committed"):
@@ -29,6 +45,15 @@ class WorktreeCommitted(BaseEvent, frozen=True, kw_only=True, tag="worktree.comm
     commit: str
     changes: Payload
     """`{files, patch}`. A patch over the value limit is null; one that is not UTF-8 is `patchBase64`."""
+    pending: bool = False
+    """Whether the branch could not be moved to it."""
+
+
+class WorktreeSaved(BaseEvent, frozen=True, kw_only=True, tag="worktree.saved"):
+    """The files are on disk as an agent's turn has left them. With no `saved`, they are those of the tip again."""
+
+    name: str
+    saved: SavedFiles | None = None
 
 
 class ArtifactsKept(BaseEvent, frozen=True, kw_only=True, tag="artifacts.kept"):

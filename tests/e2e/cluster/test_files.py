@@ -163,3 +163,15 @@ def test_a_graphs_nodes_follow_the_runs_queue_and_its_hooks_stay(world, cluster)
     assert shown(world, run, "where", worktree.name) == "on-ada"
     assert Path(worktree.path, "built").read_text() == "on-\n"
     assert agent.model == "scripted/other:low"
+
+
+def test_a_branch_that_is_made_on_a_worker_is_kept_and_the_workers_own_configuration_is_not_changed(world, cluster):
+    [ada] = cluster.hire("ada")
+    idea = "git switch -qc idea; echo i > idea; git add .; git commit -qm Idea; git switch -q -"
+    command = f"git config --global user.name Agent; {idea}; echo x > x; rm .git"
+
+    run = world.ended("await shell(args)", args=command, on=cluster.queue)
+
+    assert (shown(world, run, "x"), world.git("show", f"piewf/{run[:8]}/remote+idea:idea")) == ("x", "i")
+    assert world.status(run).warnings == [f"The branch idea of the worktree is kept as piewf/{run[:8]}/remote+idea."]
+    assert not (ada.home / ".gitconfig").exists()

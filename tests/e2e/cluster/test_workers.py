@@ -53,7 +53,7 @@ def test_a_bare_account_can_commit_and_neither_a_wrecked_checkout_nor_a_hang_up_
     world.write(ada.home / ".gitconfig", "[user]\nname = Ada\nemail = ada@localhost\n")
     assert world.value(script, on=cluster.queue) == "Mine by Ada\n"
 
-    wrecked = cluster.launch(f"return agent({json.dumps('Tidy' + chr(10) + bash('rm -rf .git; echo tidied-$WORKER'))})")
+    wrecked = cluster.launch(f"return agent({json.dumps('Tidy' + chr(10) + bash('rm -rf $PWD; echo tidied-$WORKER'))})")
     assert "The last edits are lost" in world.wait(wrecked).error.message
     assert world.status(wrecked).usage.tokens == 110 * len(world.model.requests) == 220
     assert "tidied-ada" in world.output("transcript", wrecked, "1")

@@ -74,7 +74,7 @@ class _Primitive(NamedTuple):
 _PRIMITIVES = {
     "agent": _Primitive(("agent",), {"prompt": _anything, "options?": _record}),
     "shell": _Primitive(("shell",), {"command": _text, "options?": _record}),
-    "withWorktree": _Primitive(("worktree", "commit"), {"name": _text, "callback": _callback}),
+    "withWorktree": _Primitive(("worktree", "commit"), {"name": _text, "callback": _callback, "options?": _record}),
     "checkpoint": _Primitive(("checkpoint",), {"question": _named}),
     "ask": _Primitive(("ask",), {"question": _named}),
     "parallel": _Primitive((), {"name": _text, "tasks": _record}),

@@ -116,12 +116,16 @@ export function makePrimitives(path, { request, say }, { currentScope, keep, wat
     );
   };
 
-  /** @type {(origin: Origin, name: unknown, body: unknown) => Promise<unknown>} */
-  const withWorktree = (origin, name, body) => {
+  /** @type {(origin: Origin, name: unknown, body: unknown, options?: unknown) => Promise<unknown>} */
+  const withWorktree = (origin, name, body, options = {}) => {
     const title = trim(text(name, "withWorktree()'s name"));
     const work = callback(body, "withWorktree()'s callback");
+    const given = record(options, "withWorktree()'s options");
+    for (const key of keys(given)) {
+      if (key !== "base") throw misuse(`withWorktree() has no option ${stringify(key)}. It takes only \`base\`.`);
+    }
     return inFrame("worktree", title, async () => {
-      const { path, branch } = await request(origin, "worktree", title, {});
+      const { path, branch } = await request(origin, "worktree", title, given);
       let value;
       try {
         value = await keep(work(freeze({ path, branch })));

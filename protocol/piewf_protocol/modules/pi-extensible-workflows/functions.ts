@@ -43,7 +43,11 @@ export interface WorkflowOrchestrationContext {
     items: Record<Key, JsonValue>,
     stages: Record<string, (value: JsonValue) => unknown>,
   ): Promise<Record<Key, JsonValue>>;
-  withWorktree<T>(name: string, work: (worktree: WorkflowWorktreeReference) => T | Promise<T>): Promise<T>;
+  withWorktree<T>(
+    name: string,
+    work: (worktree: WorkflowWorktreeReference) => T | Promise<T>,
+    options?: { base?: string },
+  ): Promise<T>;
   workflow(saved: string | { scriptPath: string }, args?: JsonValue): Promise<JsonValue>;
   checkpoint(question: { name: string; prompt: string; context: JsonValue }): Promise<boolean>;
   ask(question: { name: string; prompt: string; choices?: string[] }): Promise<string>;

@@ -1,0 +1,187 @@
+"""Hands out a run's worktrees under their locks, and makes one again whenever it is not fit for use."""
+
+import errno
+from collections.abc import AsyncIterator, Sequence
+from contextlib import asynccontextmanager
+from pathlib import Path
+
+import anyio
+from anyio.lowlevel import checkpoint
+from msgspec.structs import replace
+
+from piewf_protocol.errors import Code, WorkflowError
+from piewf_protocol.events import Address, Worktree, WorktreeCreated, WorktreeSaved
+from piewf_protocol.graph import Command
+from piewfd.operations.job import Site
+from piewfd.store.layout import WORKTREES
+from piewfd.system.files import make_folder, remove_tree
+from piewfd.system.locks import Locks
+from piewfd.workspaces.names import Sidecar, branch_prefix, slug
+from piewfd.workspaces.origin import Origin
+from piewfd.workspaces.workspace import Workspace, condition_of
+
+
+class WorktreeLost(WorkflowError):
+    """An operation's edits are gone, so its result must not stand."""
+
+
+def address_for(name: str, run_id: str, directory: Path) -> Address:
+    return Address(str(directory / WORKTREES / slug(name)), f"{branch_prefix(run_id)}/{slug(name)}")
+
+
+def rehomed(worktree: Worktree, run_id: str, directory: Path) -> Worktree:
+    """Plan a fork's copy of a worktree: a new checkout, on a new branch."""
+    address = address_for(worktree.name, run_id, directory)
+    return replace(
+        worktree,
+        owner=run_id,
+        root=address.root,
+        cwd=str(address.root / Path(worktree.cwd).relative_to(worktree.root)),
+        branch=address.branch,
+        formerly=[*worktree.formerly, Address(worktree.root, worktree.branch)],
+    )
+
+
+def _is_unused(worktree: Worktree) -> bool:
+    """Tell whether the set-up is unfinished. Its files may then be half on disk, and there is no work to keep."""
+    return worktree.provided is False or (bool(worktree.provided) and not worktree.ready)
+
+
+class Keeper:
+    def __init__(self, site: Site, locks: Locks) -> None:
+        """`locks` is shared by all runs, as repositories and borrowed worktrees are."""
+        self._site, self._state, self._locks = site, site.state, locks
+        self._origins: dict[str, Origin] = {}
+        self._taken_up: set[str] = set()
+        self.preparations: dict[str, Sequence[Command]] = {}
+        """A graph's prepare steps, for a worktree in which they first ran as operations."""
+
+    @asynccontextmanager
+    async def holding(self, name: str, *, has_work: bool = False) -> AsyncIterator[Workspace]:
+        """Lock a worktree, and see that it is sound. If it `has_work` that is not recorded, it must not be gone."""
+        root = self._state.worktrees[name].root
+        async with self._locked(root):
+            condition = await anyio.to_thread.run_sync(condition_of, root)
+            if condition == "missing" and has_work:
+                raise WorktreeLost(
+                    Code.WORKTREE_FAILED,
+                    f"The worktree {name!r} was removed while it was in use, and the edits made there are lost. "
+                    "Retry the run, which makes it again from its branch.",
+                )
+            worktree = self._state.worktrees[name]
+            if not worktree.checked_out:
+                await self._check_out(worktree)
+            elif condition == "missing" or (condition == "suspect" and _is_unused(worktree)):
+                await self._check_out_again(worktree)
+            elif condition != "sound":
+                await self._renew(await self._workspace(worktree), is_suspect=condition == "suspect")
+            workspace = await self._workspace(self._state.worktrees[name])
+            if name not in self._taken_up:
+                await workspace.take_up()
+                self._taken_up.add(name)
+            yield workspace
+
+    async def create(self, worktree: Worktree) -> bool:
+        """Make a worktree that is not logged yet. Return False if another operation has just made one of that name."""
+        async with self._locked(worktree.root):
+            if is_new := worktree.name not in self._state.worktrees:
+                await self._check_out(worktree)
+            return is_new
+
+    async def restore_all(self) -> None:
+        """Make the worktrees that are planned or gone, since a script may use their paths without opening them."""
+        worktrees = list(self._state.worktrees.values())
+        due = await anyio.to_thread.run_sync(
+            lambda: [each for each in worktrees if not each.checked_out or condition_of(each.root) != "sound"]
+        )
+        for worktree in due:
+            try:
+                async with self.holding(worktree.name):
+                    pass
+            except WorkflowError as error:
+                if not worktree.checked_out:
+                    raise
+                self._site.warn(error.failure.message)  # it fails the run only if the run needs it
+
+    @asynccontextmanager
+    async def _locked(self, root: str) -> AsyncIterator[None]:
+        try:
+            async with self._locks.on(root):
+                yield
+        except OSError as error:
+            if error.errno in (errno.ENOSPC, errno.EDQUOT):
+                raise WorkflowError(Code.STORAGE_FAILED, f"There is no space left for {root}.") from None
+            message = f"The worktree {root} cannot be used: {error}. Mend that, and retry the run."
+            raise WorkflowError(Code.WORKTREE_FAILED, message) from None
+
+    async def _workspace(self, worktree: Worktree) -> Workspace:
+        checkout, site = self._state.checkout_of(worktree), self._site
+        git = site.git_in(checkout)
+        if checkout not in self._origins or self._origins[checkout].git.env != git.env:  # a resume brings another
+            self._origins[checkout] = await Origin.locate(git, self._locks)
+        confined = git.within(await site.confinement.of_git(worktree.root, self._origins[checkout].common))
+        return Workspace.at(worktree, self._origins[checkout], confined, site.warn)
+
+    async def _check_out(self, worktree: Worktree) -> None:
+        """Make the folder from nothing. Whatever a crash has left there was never logged, so nothing has run in it."""
+        await self._site.journal.durable()
+        with self._site.grace.to_finish():  # a branch that is made is logged, so that none goes astray
+            workspace = await self._workspace(worktree)
+            await self._require_tip(workspace)
+            await anyio.to_thread.run_sync(workspace.clear)
+            try:
+                await workspace.renew_git_dir(worktree.tip)
+                workspace = await self._workspace(worktree)  # a sandbox guards only the files that exist
+                await workspace.check_out(worktree.tip)
+                await anyio.to_thread.run_sync(workspace.origin.remove_locks, worktree.branch)
+                await workspace.publisher.publish(worktree.tip, worktree.tip)
+            except WorkflowError:
+                await anyio.to_thread.run_sync(remove_tree, Path(worktree.root))
+                raise
+            fresh = replace(worktree, checked_out=True, provided=False, venv=None, saved=None, pending=False)
+            self._site.journal.append(WorktreeCreated(worktree=fresh))
+            self._taken_up.add(worktree.name)
+        await checkpoint()
+
+    async def _check_out_again(self, worktree: Worktree) -> None:
+        await self._require_tip(await self._workspace(worktree))
+        if not _is_unused(worktree):
+            lost = "Its uncommitted edits and its ignored files are" if worktree.saved else "Its ignored files are"
+            self._site.warn(f"The worktree {worktree.name!r} was gone, and is made again from its branch. {lost} lost.")
+        has_begun = worktree.tip != worktree.base
+        steps = list(worktree.preparation or (self.preparations.get(worktree.name, ()) if has_begun else ()))
+        planned = replace(worktree, checked_out=False, ready=False, preparation=steps)
+        self._site.journal.append(WorktreeCreated(worktree=planned))  # so that half a checkout is never trusted
+        await self._check_out(planned)
+
+    async def _renew(self, workspace: Workspace, *, is_suspect: bool) -> None:
+        """Give the files a new `.git`. After a power cut, also put back those that were last saved."""
+        worktree = workspace.worktree
+        await self._require_tip(workspace)
+        await anyio.to_thread.run_sync(make_folder, Sidecar(worktree.root).folder)
+        await workspace.renew_git_dir(worktree.tip)
+        workspace = await self._workspace(worktree)
+        await workspace.adopt_files()
+        if not is_suspect:
+            return
+        head = files = worktree.tip
+        if worktree.saved and await workspace.repository.git.has_commit(worktree.saved.files):
+            head, files = worktree.saved.head, worktree.saved.files
+        elif worktree.saved:
+            self._site.warn(f"The worktree {worktree.name!r} has lost the edits of its unfinished agents.")
+            self._site.journal.append(WorktreeSaved(name=worktree.name))
+        if backup := await workspace.restore(head, files):
+            self._site.warn(
+                f"The machine stopped while the worktree {worktree.name!r} was in use, so it is back at its last saved "
+                f"step. Its files as they were found are in {backup}"
+            )
+        await anyio.to_thread.run_sync(workspace.mark_sound)
+
+    async def _require_tip(self, workspace: Workspace) -> None:
+        worktree = workspace.worktree
+        if not await workspace.origin.git.has_commit(worktree.tip):
+            raise WorkflowError(
+                Code.WORKTREE_FAILED,
+                f"The worktree {worktree.name!r} was at {worktree.tip[:12]}, and {workspace.origin.root} no longer has "
+                f"that commit. Restore the repository or its branch {worktree.branch}, or launch the workflow anew.",
+            )

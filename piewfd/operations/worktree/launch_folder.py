@@ -1,0 +1,170 @@
+"""Follows the launch folder through a run, to know where the next worktree starts.
+
+That is the launch folder as it was at the start, or after the run's last operation there or the last answer to a
+question. If a person has changed branch, it stays where it was, and gains only what the run's operations write.
+
+Git does not record who changed the branch, so the run's own commands in the launch folder log their git commands.
+"""
+
+import re
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
+
+import anyio
+
+from piewf_protocol.errors import Code, WorkflowError
+from piewf_protocol.events import Base, WorktreeBaseMoved
+from piewfd.operations.job import Site
+from piewfd.store.layout import WORKTREES
+from piewfd.system.linux import sync_file_systems
+from piewfd.system.locks import Locks
+from piewfd.views.operation import Operation
+from piewfd.workspaces.dependencies.provide import Inventory, take_inventory
+from piewfd.workspaces.git import Git
+from piewfd.workspaces.names import snapshots_folder
+from piewfd.workspaces.origin import Origin
+from piewfd.workspaces.snapshot import Snapshots
+
+_CHANGES_BRANCH = re.compile(rb"built-in: git (checkout|switch|symbolic-ref|rebase|bisect|branch (-[mM]|--move))\b")
+_LOOKING_SHARE = 0.05  # of the time, among commands that follow one another quickly
+
+
+class LaunchFolder:
+    def __init__(self, site: Site, locks: Locks) -> None:
+        self._site, self._state, self._locks = site, site.state, locks
+        self._lock = anyio.Lock(fast_acquire=True)
+        self._snapshots: Snapshots | None = None
+        self._seen: Base | None = None
+        self._seen_seq = self._state.base_seq
+        self._look_again_at = 0.0
+        self._published: set[str] = set()
+        self._inventories: dict[Path, tuple[int, Inventory]] = {}
+
+    async def observe_before(self, operation: Operation) -> None:
+        """Look at the folder if the run may have changed it, before a person can change branch unnoticed."""
+        created, state = self._state.created, self._state
+        if not created.has_worktrees or not created.checkout or created.dry_run or not self._is_stale():
+            return
+        is_soon = anyio.current_time() < self._look_again_at and state.answered_seq <= self._seen_seq
+        if is_soon and operation.works_in_launch_folder and not await anyio.Path(self._site.git_trace).exists():
+            return
+        with suppress(WorkflowError, OSError):  # opening a worktree meets the same fault, and reports it
+            async with self._lock:
+                if self._is_stale():
+                    await self._look()
+
+    async def start_of_worktree(self, revision: str | None = None, *, afresh: bool = False) -> tuple[Origin, Base]:
+        """Return where a worktree starts, with the commit safe in the user's repository.
+
+        `revision` is the script's own choice. With `afresh`, a person's latest edits count too.
+        """
+        async with self._lock:
+            state, origin = self._state, await self._locate()
+            if revision in (None, "HEAD"):
+                is_busy = any(state.operations[path].works_in_launch_folder for path in state.running)
+                if afresh or is_busy or self._is_stale() or self._snapshots is None:
+                    await self._look()
+            base = await self._resolve(origin, revision)
+            if base.commit not in self._published:
+                if base.commit != base.head:
+                    await (await self._snapshots_of(origin)).publish(await self._confined(origin), base)
+                # The user's latest commit may not be on disk yet, and the run's branch is about to depend on it.
+                await anyio.to_thread.run_sync(sync_file_systems, origin.common)
+                self._published.add(base.commit)
+            return origin, base
+
+    async def inventory(self, origin: Origin) -> Inventory:
+        """List the checkout's dependencies and ignored files, once for all the worktrees that are opened together."""
+        async with self._lock:
+            seq = max(self._state.launch_folder_seq, self._state.answered_seq)
+            if self._inventories.get(origin.root, (None,))[0] != seq:
+                git, store = await self._confined(origin), self._site.daemon_paths.store
+                self._inventories[origin.root] = seq, await take_inventory(git, self._prefix_in(origin), store)
+            return self._inventories[origin.root][1]
+
+    def _is_stale(self) -> bool:
+        return not self._seen_seq or max(self._state.launch_folder_seq, self._state.answered_seq) > self._seen_seq
+
+    @property
+    def _base(self) -> Base | None:
+        checkout = self._state.created.checkout
+        return self._state.base or (Base(checkout.commit, checkout.commit, checkout.branch) if checkout else None)
+
+    async def _look(self) -> None:
+        began, seq, base = anyio.current_time(), self._state.seq, self._base
+        origin = await self._locate()
+        snapshots, git = await self._snapshots_of(origin), await self._confined(origin)
+        now = wanted = await snapshots.take(git)
+        trace = await anyio.to_thread.run_sync(_take, self._site.git_trace)
+        if base and self._has_person_moved(base, now, trace):
+            has_worked = self._state.launch_folder_seq > self._seen_seq
+            wanted = await snapshots.carry(git, base, self._seen, now) if has_worked else base
+        if wanted != base:
+            self._site.journal.append(WorktreeBaseMoved(base=wanted))
+        self._seen, self._seen_seq = now, seq
+        self._look_again_at = anyio.current_time() + (anyio.current_time() - began) / _LOOKING_SHARE
+
+    def _has_person_moved(self, base: Base, now: Base, trace: bytes) -> bool:
+        if not self._state.created.has_worktrees:  # nothing is traced
+            return False
+        if now.branch is None and base.branch is None:
+            return now.head != base.head and not trace
+        has_run_moved = _CHANGES_BRANCH.search(trace) and now.branch != (self._seen or base).branch
+        return now.branch != base.branch and not has_run_moved
+
+    async def _resolve(self, origin: Origin, revision: str | None) -> Base:
+        if revision is None:
+            assert self._base
+            return self._base
+        wanted = (self._base.head if revision == "HEAD" and self._base else None) or revision
+        question = ("rev-parse", "--verify", "--quiet", "--end-of-options", f"{wanted}^{{commit}}")
+        found = await origin.git.maybe(*question) if wanted.isprintable() else None
+        if not found or not found.isalnum():
+            raise WorkflowError(
+                Code.WORKTREE_FAILED,
+                f"withWorktree()'s `base` is {revision[:200]!r}, which is no branch, tag or commit in {origin.root}. "
+                "Correct it or fetch it, and retry the run.",
+            )
+        return Base(found, found, None)
+
+    async def _locate(self) -> Origin:
+        created = self._state.created
+        # The branch that a person has changed to may lack the launch folder.
+        folder = (
+            created.cwd if await anyio.Path(created.cwd).exists() or not created.checkout else created.checkout.root
+        )
+        origin = await Origin.locate(self._site.git_in(folder), self._locks)
+        # A repository that has appeared in the launch folder could have any folder for its objects.
+        if created.sandbox.provider != "local" and not (created.checkout and created.checkout.root == str(origin.root)):
+            raise WorkflowError(
+                Code.WORKTREE_FAILED,
+                "In the sandbox, a worktree can only be of a repository that had a commit when the run was launched. "
+                "Commit something, and launch it again.",
+            )
+        return origin if folder == created.cwd else replace(origin, prefix=self._prefix_in(origin))
+
+    def _prefix_in(self, origin: Origin) -> str:
+        cwd = Path(self._state.created.cwd)
+        return f"{cwd.relative_to(origin.root)}/".removeprefix("./") if cwd.is_relative_to(origin.root) else ""
+
+    async def _snapshots_of(self, origin: Origin) -> Snapshots:
+        if self._snapshots is None or self._snapshots.origin.common != origin.common:
+            self._snapshots = Snapshots(origin, self._folder, self._site.daemon_paths.store)
+            await anyio.to_thread.run_sync(self._snapshots.prepare)
+        return self._snapshots
+
+    async def _confined(self, origin: Origin) -> Git:
+        return origin.git.within(await self._site.confinement.of_snapshot(origin.common, self._folder))
+
+    @property
+    def _folder(self) -> Path:
+        return snapshots_folder(self._site.journal.directory / WORKTREES)
+
+
+def _take(trace: Path) -> bytes:
+    with suppress(FileNotFoundError):
+        content = trace.read_bytes()
+        trace.unlink()
+        return content
+    return b""

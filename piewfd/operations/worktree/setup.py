@@ -1,0 +1,89 @@
+"""Makes a new worktree fit to work in: its dependencies, the `worktreeSetup` command, and a graph's prepare steps."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+import anyio
+
+from piewf_protocol.errors import Code, WorkflowError
+from piewf_protocol.events import Worktree, WorktreeProvided, WorktreeSetUp
+from piewfd.operations.job import Job, Site
+from piewfd.operations.shell.command import run_aside, run_logged
+from piewfd.operations.shell.options import ShellOptions
+from piewfd.system.files import make_folder
+from piewfd.workspaces.dependencies.provide import Inventory, provide
+from piewfd.workspaces.exclusions import exclude, exclude_changes
+from piewfd.workspaces.names import Sidecar
+from piewfd.workspaces.repository import Repository
+
+
+async def provide_dependencies(site: Site, repository: Repository, worktree: Worktree, inventory: Inventory) -> None:
+    """Give the worktree its own Python environment, `node_modules` and included files, none of which is committed."""
+    sidecar, prefix = Sidecar(worktree.root), Path(worktree.cwd).relative_to(worktree.root)
+    for folder in (sidecar.venv, sidecar.pycache):
+        await anyio.to_thread.run_sync(make_folder, folder)
+    walls = await site.confinement.of_git(worktree.root)
+    provided = await provide(
+        inventory, repository.root, f"{prefix}/".removeprefix("./"), sidecar.venv, sidecar.pycache, site.env, walls
+    )
+    await exclude(repository, provided.paths)
+    for warning in provided.warnings:
+        site.warn(warning)
+    site.journal.append(WorktreeProvided(name=worktree.name, venv=provided.venv))
+
+
+async def run_setup(job: Job, repository: Repository) -> None:
+    """Run `worktreeSetup` as the work of the operation that opens the worktree, which fails if the command does."""
+    settings = job.site.state.footing.settings
+    if settings.worktree_setup:
+        result = await run_logged(job, settings.worktree_setup, _setup_options(job))
+        await exclude_changes(repository)
+        if result["exitCode"] != 0:
+            said = "\n".join((result["stderr"] or result["stdout"])[-2000:].splitlines()[-10:])
+            raise WorkflowError(
+                Code.WORKTREE_FAILED,
+                f"The `worktreeSetup` command in {settings.sources['worktreeSetup']} exited with "
+                f"{result['exitCode']}. Fix it, and retry the run.\n{said}".rstrip(),
+            )
+    job.site.journal.append(WorktreeSetUp(name=job.subject))
+
+
+async def repeat_setup(job: Job, repository: Repository, worktree: Worktree) -> None:
+    """Run the set-up again in a new checkout of work that has begun, for the sake of the files that git ignores."""
+    setup = job.site.state.footing.settings.worktree_setup
+    if setup or worktree.preparation:
+        await job.end_processes()  # those of a try that a crash cut off
+    if setup:
+        await _repeat(job, worktree, setup, _setup_options(job))
+        await exclude_changes(repository)
+    for step in worktree.preparation:
+        options = ShellOptions(timeout_ms=step.timeout_ms, env=step.env, language="bash", templated=True)
+        await _repeat(job, worktree, step.script, options)
+    if worktree.preparation:  # the commit has what the steps first made
+        await _undo_changes(repository, worktree.tip, repository.pathspec)
+        await anyio.Path(worktree.cwd).mkdir(parents=True, exist_ok=True)
+    job.site.journal.append(WorktreeSetUp(name=worktree.name))
+
+
+def _setup_options(job: Job) -> ShellOptions:
+    return ShellOptions(env={"PIEWF_PROJECT": job.site.state.created.cwd})
+
+
+async def _undo_changes(repository: Repository, commit: str, pathspec: Sequence[str]) -> None:
+    await repository.git("reset", "--quiet", "--hard", commit)
+    await repository.git("clean", "--quiet", "--force", "-d", "--", *pathspec)
+
+
+async def _repeat(job: Job, worktree: Worktree, command: str, options: ShellOptions) -> None:
+    """A failure only warns, since a command may well object to finding its own earlier work."""
+    try:
+        result = await run_aside(job, command, options)
+        if result["exitCode"] == 0:
+            return
+        said = (result["stderr"] or result["stdout"]).strip().rpartition("\n")[2][:200]
+    except WorkflowError as error:
+        said = error.failure.message
+    job.site.warn(
+        f"`{command.strip()[:200]}` failed when it was repeated in the worktree {worktree.name!r}, "
+        f"which may therefore lack files that git ignores. {said}".rstrip()
+    )

@@ -1,0 +1,90 @@
+"""Which events depend on files, and how much of a log can be trusted after a power cut. No I/O.
+
+Commands that follow one another quickly are cheap to run again, so their events do not wait for their files to reach
+the disk. Every other event is a barrier, which does. A power cut therefore costs at most the commands since the last
+barrier or background sync.
+"""
+
+from collections.abc import Sequence
+
+from piewf_protocol import events
+from piewf_protocol.events import Event
+from piewf_protocol.states import AT_REST
+from piewfd.store.writeback import FileNeeds
+from piewfd.views.operation import READ_ONLY_TOOLS, Operation
+from piewfd.views.state import State
+
+_CHEAP = FileNeeds()
+_CLAIM = FileNeeds(changes_files=True)
+"""An event that says that some files are there."""
+_BARRIER = FileNeeds(is_barrier=True)
+_BOTH = FileNeeds(changes_files=True, is_barrier=True)
+
+_CHEAP_EVENTS = (
+    events.OperationRequested,
+    events.OperationReused,
+    events.Remark,
+    events.ShellStarted,
+    events.ToolStarted,
+    events.RunSynced,
+    events.RunWarned,
+    events.ArtifactsKept,
+)
+_CLAIMS = (
+    events.WorktreeBaseMoved,
+    events.WorktreeCreated,
+    events.WorktreeProvided,
+    events.WorktreeSetUp,
+    events.WorktreeRolledBack,
+)
+
+
+def file_needs(run: State, event: Event) -> FileNeeds:
+    """Classify an event that is about to be folded into `run`."""
+    if run.created.dry_run or isinstance(event, _CHEAP_EVENTS):
+        return _CHEAP
+    match event:
+        case events.ShellExited() | events.ShellCut():
+            return _BARRIER if run.operations[event.path].trip else _CLAIM
+        case events.OperationCompleted(synced=True):
+            return _BARRIER
+        case events.OperationCompleted() | events.OperationFailed():
+            return _of_outcome(run.operations[event.path])
+        case events.ToolEnded():
+            return _CHEAP if run.operations[event.path].tools_running.get(event.call) in READ_ONLY_TOOLS else _CLAIM
+        case events.WorktreeCommitted():
+            return _CLAIM if event.path else _BOTH  # a person's edits cannot be made again
+        case events.WorktreeSaved():
+            return _BOTH if event.saved else _CLAIM
+        case events.RemoteDispatched():
+            return _BOTH
+        case events.RunRecovered():  # what the last daemon had yet to sync is not known
+            return _BOTH if run.operations else _BARRIER
+        case events.RunMoved() | events.RunCompleted() | events.RunFailed() | events.RunConcluded():
+            is_ending = not isinstance(event, events.RunMoved) or event.state in AT_REST
+            return _BOTH if is_ending and any(each.starts for each in run.unsettled.values()) else _BARRIER
+    return _CLAIM if isinstance(event, _CLAIMS) else _BARRIER
+
+
+def _of_outcome(operation: Operation) -> FileNeeds:
+    if operation.trip:
+        return _BARRIER
+    if operation.request.kind == "shell" or operation.is_bookkeeping:
+        return _CHEAP
+    return _BOTH if operation.request.kind in ("function", "tool") or operation.has_unsaved_edits else _BARRIER
+
+
+def trusted_length(log: Sequence[Event]) -> int:
+    """Count the events before the first that may speak of files which never reached the disk."""
+    assert isinstance(log[0], events.RunCreated)
+    run, unsynced = State.of(log[0]), list[int]()
+    for event in log[1:]:
+        needs = file_needs(run, event)
+        run.apply(event)
+        if needs.is_barrier:
+            unsynced.clear()
+        elif needs.changes_files:
+            unsynced.append(event.seq)
+        elif isinstance(event, events.RunSynced):
+            unsynced = [seq for seq in unsynced if seq > event.through]
+    return unsynced[0] - 1 if unsynced else len(log)

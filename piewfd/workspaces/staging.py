@@ -1,0 +1,108 @@
+"""Finds what has changed in a checkout, and stages it."""
+
+import os
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+from typing import Literal, NamedTuple
+
+from piewfd.system.files import printable
+from piewfd.workspaces.git import Git
+
+_PLACEHOLDER = ".piewf-placeholder"
+
+
+class ChangedSubmodule(NamedTuple):
+    path: str
+    staged: str
+    """The commit that the index names."""
+    has_edits: bool
+
+
+@dataclass
+class Status:
+    """What `git status` reports. Paths start at the checkout's root."""
+
+    head: str | None = None
+    """None before the first commit."""
+    branch: str | None = None
+    """None on a detached HEAD."""
+    has_staged: bool = False
+    unstaged: list[str] = field(default_factory=list)
+    """The tracked paths that differ from the index, with the conflicts and submodules below."""
+    conflicts: list[str] = field(default_factory=list)
+    submodules: list[ChangedSubmodule] = field(default_factory=list)
+    untracked: list[str] = field(default_factory=list)
+    """A folder stands for its files, and ends in a slash."""
+
+    @property
+    def is_clean(self) -> bool:
+        return not (self.has_staged or self.unstaged or self.untracked)
+
+
+def all_but(globs: Iterable[str]) -> list[str]:
+    """Make the pathspec that leaves out `globs`. With none it is empty, which lets git use its untracked cache."""
+    return [f":(top,exclude,glob){each}" for each in globs]
+
+
+async def read_status(git: Git, pathspec: Sequence[str] = (), *, ignoring: Literal["none", "dirty"] = "none") -> Status:
+    """Run `git status` at the checkout's root. `ignoring` is as for `--ignore-submodules`."""
+    options = ("--porcelain=v2", "-z", "--branch", "--no-ahead-behind", "--no-renames", "--untracked-files=normal")
+    status = Status()
+    for line in await git.fields("status", *options, f"--ignore-submodules={ignoring}", "--", *pathspec):
+        match line.split(" ", {"1": 8, "u": 10, "?": 1}.get(line[0], 2)):
+            case ["#", "branch.oid", commit] if commit != "(initial)":
+                status.head = commit
+            case ["#", "branch.head", branch] if branch != "(detached)":
+                status.branch = printable(branch)
+            case ["1", changes, submodule, _, _, mode, _, staged, path]:
+                status.has_staged |= changes[0] != "."
+                if changes[1] != ".":
+                    status.unstaged.append(path)
+                    if submodule[0] == "S" and mode == "160000":
+                        status.submodules.append(ChangedSubmodule(path, staged, submodule[2:] != ".."))
+            case ["u", *_, path]:
+                status.unstaged.append(path)
+                status.conflicts.append(path)
+            case ["?", path]:
+                status.untracked.append(path)
+    return status
+
+
+async def list_untracked(
+    git: Git, status: Status, pathspec: Sequence[str] = (), *, ignored: Sequence[str] = ()
+) -> tuple[list[str], list[str]]:
+    """List the untracked files one by one, and the untracked repositories that some of them lie in.
+
+    Git looks into a nested repository only if the index has an entry there. So `git` must use a scratch index, which
+    gains a placeholder for each. The placeholders are among the files, and staging them removes them again.
+    """
+    if not ignored and not any(each.endswith("/") for each in status.untracked):
+        return status.untracked, []
+    options = ("--others", "--exclude-standard", "-z", *(f"--exclude={pattern}" for pattern in ignored))
+    repositories = list[str]()
+    while True:
+        listed = await git.fields("ls-files", *options, "--", *pathspec)
+        if not (found := [each for each in listed if each.endswith("/") and each not in repositories]):
+            files = [each for each in listed if not each.endswith("/")]
+            return [*files, *(each + _PLACEHOLDER for each in repositories)], repositories
+        empty = await git("hash-object", "-t", "blob", os.devnull)
+        await set_entries(git, [("100644", empty, each + _PLACEHOLDER) for each in found])
+        repositories += found
+
+
+async def stage(git: Git, paths: Sequence[str]) -> None:
+    """Make the index agree with those paths. Unlike `git add`, it takes any number, and any outside a sparse cone."""
+    if paths:
+        names = "".join(f"{path}\0" for path in paths)
+        await git.fed(names, "update-index", "--add", "--remove", "--replace", "-z", "--stdin")
+
+
+async def set_entries(git: Git, entries: Sequence[tuple[str, str, str]]) -> None:
+    """Put entries in the index, each as its mode, object and path. The mode 0 removes one."""
+    if entries:
+        lines = "".join(f"{mode} {name}\t{path}\0" for mode, name, path in entries)
+        await git.fed(lines, "update-index", "--add", "--replace", "-z", "--index-info")
+
+
+async def write_tree(git: Git) -> str:
+    return await git("write-tree", "--missing-ok")  # or a partial clone would fetch every blob
