@@ -1,0 +1,196 @@
+"""Worktrees of repositories that are not a plain clone, and linked worktrees that an earlier release made."""
+
+import shutil
+
+import pytest
+
+from piewf_protocol.methods import Delete
+from tests.support.worktrees import (
+    PAUSE,
+    branch_of,
+    files_on,
+    go_on,
+    in_worktree,
+    paused,
+    root_of,
+    with_identity,
+)
+from tests.support.world import bash, refusal
+
+
+@pytest.fixture(autouse=True)
+def identity(world):
+    with_identity(world)
+
+
+@pytest.fixture
+def clone(world):
+    """Gives a function that clones the project, which has three commits, and gives the context of the clone."""
+    for name in ("kept/one", "left/two"):
+        world.write(name, name)
+        world.commit(name)
+    world.git("config", "uploadpack.allowFilter", "true")
+
+    def make(*options):
+        world.git("clone", *options, f"file://{world.project}", world.root / "clone")
+        return world.context(cwd=world.root / "clone")
+
+    return make
+
+
+def test_a_sparse_partial_clone_works_with_no_network_and_keeps_the_files_that_it_lacks(world, clone):
+    context, folder = clone("--filter=blob:none", "--sparse"), world.root / "clone"
+    world.git("sparse-checkout", "set", "kept", cwd=folder)
+    world.git("remote", "set-url", "origin", world.root / "nowhere", cwd=folder)
+    world.write(folder / "kept" / "dirty", "")
+
+    run = world.ended(in_worktree("rm -r .git", "mkdir new; echo 1 > new/file; ls"), context=context)
+
+    assert (world.result(run).split(), world.status(run).warnings) == (["README.md", "kept", "new"], [])
+    listed = world.git("ls-tree", "-r", "--name-only", branch_of(run), cwd=folder).split()
+    assert listed == ["README.md", "kept/dirty", "kept/one", "left/two", "new/file"]
+
+
+def test_a_shallow_clone_stays_whole_though_a_command_moves_to_history_that_it_lacks(world, clone):
+    context, folder = clone("--depth=1"), world.root / "clone"
+    for name in ("three", "four"):
+        world.write(name, "")
+        world.commit(name)
+
+    fetch = "git fetch -q --depth=1 origin; git reset -q --hard origin/main"
+    run = world.ended(in_worktree("touch first", fetch, "touch last"), context=context)
+
+    assert {"four", "last"} < set(world.git("ls-tree", "--name-only", branch_of(run), cwd=folder).split())
+    assert "not its history" in world.status(run).warnings[0]
+    world.git("fsck", cwd=folder)
+
+
+def test_a_launch_from_a_linked_worktree_of_a_sha256_repository(world):
+    world.obey(
+        "git init -q --object-format=sha256 ../sha; cd ../sha; touch a; git add a; git commit -qm a; "
+        "git worktree add -q ../linked; touch ../linked/dirty"
+    )
+
+    run = world.ended(in_worktree("touch b"), context=world.context(cwd=world.root / "linked"))
+
+    assert world.git("ls-tree", "--name-only", branch_of(run), cwd=world.root / "sha").split() == ["a", "b", "dirty"]
+
+
+def test_lfs_files_are_checked_out_and_new_ones_reach_the_users_store(world):
+    world.obey("git lfs install --local; git lfs track '*.bin'; echo old > old.bin; git add .; git commit -qm lfs")
+
+    run = world.ended(in_worktree("cp old.bin new.bin; echo new >> new.bin"))
+    shutil.rmtree(root_of(world, run))
+    world.git("merge", branch_of(run))
+
+    assert world.lines("new.bin") == ["old", "new"]
+    assert world.git("show", "HEAD:new.bin").startswith("version https://git-lfs")
+
+
+def test_git_crypt_files_are_plain_in_the_worktree_and_encrypted_in_its_commits(world):
+    world.write(".gitattributes", "*.key filter=git-crypt diff=git-crypt\n")
+    world.obey("git-crypt init; echo secret > old.key; git add .; git commit -qm crypt")
+
+    run = world.ended(in_worktree("cp old.key new.key; cat new.key"))
+
+    assert world.result(run) == "secret\n"
+    assert world.obey(f"git cat-file blob {branch_of(run)}:new.key | head -c 9 | tail -c 8") == "GITCRYPT"
+
+
+def test_mixed_line_ends_are_recorded_under_safecrlf(world):
+    world.obey("git config core.autocrlf input; git config core.safecrlf true")
+    world.write("dirty", b"a\r\nb\n")
+
+    run = world.ended(in_worktree(r"printf 'c\r\nd\n' > mixed"))
+
+    assert files_on(world, branch_of(run)) == ["README.md", "dirty", "mixed"]
+
+
+@pytest.fixture
+def library(world):
+    """A submodule that has one of its own. Their remotes are gone."""
+    add = "git -c protocol.file.allow=always submodule -q"
+    world.obey(
+        f"""cd ..; for name in inner library; do git init -q $name; echo $name > $name/file; done
+        cd inner; git add .; git commit -qm inner
+        cd ../library; {add} add ../inner; git add .; git commit -qm library
+        cd ../project; {add} add ../library; {add} update --init --recursive; git commit -qm submodule
+        rm -rf ../inner ../library"""
+    )
+    return world.project / "library"
+
+
+def test_submodules_are_filled_with_no_network_and_their_edits_outlive_the_worktree(world, library):
+    head = world.git("rev-parse", "HEAD", cwd=library)
+    commit = "cd library; echo committed >> file; git commit -qam Mine; cd ..; git commit -qam Bump"
+
+    run = world.ended(in_worktree("echo edited >> library/inner/file", commit))
+
+    assert world.git("rev-parse", "HEAD", cwd=library) == head and world.git("status", "--porcelain") == ""
+    assert sum(f"kept on the branch {branch_of(run)}" in warning for warning in world.status(run).warnings) == 2
+    shutil.rmtree(root_of(world, run))
+    world.obey(f"git submodule -q foreach --recursive git gc -q --prune=now; git merge -q {branch_of(run)}")
+    assert f"in {library} has" in refusal(world.call, Delete(run_id=run, context=world.context())).message
+    world.git("submodule", "update", "--recursive", "--no-fetch")
+    assert (world.lines("library/file"), world.lines("library/inner/file")) == (
+        ["library", "committed"],
+        ["inner", "edited"],
+    )
+    world.output("delete", run)
+    assert world.git("branch", "--list", "piewf/*", cwd=library) == ""
+
+
+def test_a_submodule_follows_a_merge_and_a_rollback(world, library):
+    script = """
+        const edit = await withWorktree("a", async ({ branch }) => (await shell("echo v1 >> library/file"), branch));
+        return withWorktree("b", async () => {
+          await shell(`git merge -q ${edit}`);
+          return (await shell("cat library/file")).stdout;
+        });"""
+    run = world.ended(script)
+
+    assert world.result(run) == "library\nv1\n"
+    assert world.result(world.retry(run, script=script.replace("v1", "v2"))) == "library\nv2\n"
+
+
+# Linked worktrees
+
+
+def make_linked(world, run):
+    """Replace the run's worktree with what release 0.1 made."""
+    root = root_of(world, run)
+    shutil.rmtree(root.parent)
+    world.git("worktree", "add", root, branch_of(run))
+    return root
+
+
+@pytest.mark.cold
+def test_a_linked_worktree_is_converted_with_its_merge_in_progress_and_its_ignored_files(world):
+    world.write(".gitignore", "built\n")
+    world.commit("Ignore")
+    world.obey("git switch -qc side; echo side > README.md; git commit -qam Side; git switch -q main")
+    finish = "git rev-parse --git-common-dir; cat built; echo both > README.md; git commit -qam Merged"
+    run = paused(world, in_worktree("echo own > README.md", PAUSE, finish))
+    root = make_linked(world, run)
+    world.obey(f"cd {root}; echo precious > built; ! git merge side")
+    world.stop_daemon()
+
+    assert go_on(world, run) == ".git\nprecious\n"
+    assert len(world.git("log", "-1", "--format=%P", branch_of(run)).split()) == 2
+    assert len(world.git("worktree", "list").splitlines()) == 1
+
+
+def test_a_run_with_a_linked_worktree_can_be_retried_or_deleted(world):
+    script = f"await withWorktree('w', async () => {{ await agent({bash('touch paid')!r}); await shell('touch v1'); }})"
+    retried, deleted = world.ended(script), world.ended(script)
+    make_linked(world, retried)
+    uncommitted = world.write(make_linked(world, deleted) / "notes", "")
+
+    assert world.retried(retried, script=script.replace("v1", "v2"))[1] == []
+    assert files_on(world, branch_of(retried)) == ["README.md", "paid", "v2"]
+    assert "uncommitted edits" in refusal(world.call, Delete(run_id=deleted, context=world.context())).message
+    uncommitted.unlink()
+    world.git("merge", branch_of(deleted))
+    world.output("delete", deleted)
+    assert len(world.git("worktree", "list").splitlines()) == 1
+    assert world.git("branch", "--list", branch_of(deleted)) == ""
