@@ -20,6 +20,7 @@ bench: setup
 soak: setup
 	@$(BIN)/python -m tests.soak
 	@$(BIN)/python -m tests.soak.freeze
+	@$(BIN)/python -m tests.soak.power
 
 lint: setup .ci/node_modules
 	$(BIN)/ruff check .

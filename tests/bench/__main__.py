@@ -10,7 +10,7 @@ from importlib import import_module
 
 from piewfctl.runtime.install import installed
 
-PARTS = ["throughput", "steps", "commands", "footprint", "crowds", "startup", "trajectory", "cluster"]
+PARTS = ["throughput", "steps", "commands", "worktrees", "footprint", "crowds", "startup", "trajectory", "cluster"]
 
 
 def main():
