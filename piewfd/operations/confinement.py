@@ -19,7 +19,7 @@ from piewf_protocol.events import RunCreated, Worktree
 from piewfd.system.bubblewrap import Walls
 from piewfd.system.processes import Output, capture
 from piewfd.workspaces.creation import is_private
-from piewfd.workspaces.names import Sidecar
+from piewfd.workspaces.sidecar import Sidecar
 
 _PRIVATE = ("/tmp", "/var/tmp", "/run")  # where other programs keep their sockets
 _GIT_OBEYS = ("config", "config.worktree", "commondir", "hooks")
@@ -42,6 +42,10 @@ class Confinement:
     created: RunCreated
     env: Mapping[str, str] = field(repr=False)
     daemon_paths: DaemonPaths
+
+    @property
+    def is_on(self) -> bool:
+        return self.created.sandbox.provider != "local"
 
     async def require(self) -> None:
         if (walls := await self.of_reading()) is None:
@@ -95,7 +99,7 @@ class Confinement:
         return await self._built(lambda: self._sealed(self._bare().granting("read", *map(_real, more))))
 
     async def _built(self, build: Callable[[], Walls]) -> Walls | None:
-        if self.created.sandbox.provider == "local":
+        if not self.is_on:
             return None
         try:
             return await anyio.to_thread.run_sync(build)
@@ -124,9 +128,9 @@ class Confinement:
 
     def _in_worktree(self, root: Path) -> Walls:
         """The worktree's own repository is writable, but for the files that would give a person's git a command."""
-        sidecar, git_dir = Sidecar(root), root / ".git"
+        sidecar, git_dir = Sidecar.of(root), root / ".git"
         walls = self._bare().granting("read", *_existing(sidecar.origin))
-        walls = walls.granting("write", root, sidecar.venv, sidecar.pycache)
+        walls = walls.granting("write", root, sidecar.python, sidecar.pycache)
         if not is_private(root):
             return walls
         for name, content in (("config.worktree", ""), ("commondir", ".\n")):

@@ -25,7 +25,7 @@ from piewfd.views.operation import Operation
 from piewfd.views.state import State
 from piewfd.workspaces.dependencies.environment import relocate
 from piewfd.workspaces.git import Git, without_redirects
-from piewfd.workspaces.names import Sidecar
+from piewfd.workspaces.sidecar import Sidecar
 
 
 class OverBudget(Exception):
@@ -142,8 +142,9 @@ class Job:
         site, created = self.site, self.site.state.created
         if worktree := self.worktree:
             checkout, store = site.state.checkout_of(worktree), str(site.daemon_paths.store)
-            moved = relocate(without_redirects(site.env), checkout, worktree.root, worktree.venv, store)
-            return moved | {"GIT_CONFIG_GLOBAL": str(Sidecar(worktree.root).global_config)}
+            sidecar = Sidecar.of(worktree.root)
+            moved = relocate(without_redirects(site.env), checkout, worktree.root, worktree.venv, sidecar.python, store)
+            return moved | {"GIT_CONFIG_GLOBAL": str(sidecar.global_config)}
         if created.has_worktrees and created.sandbox.provider == "local":  # a confined command cannot change branch
             return {"GIT_TRACE": str(site.git_trace), **site.env}
         return site.env

@@ -103,7 +103,7 @@ class Deleter:
         services = self._supervisor.services
         confinement = Confinement(state.created, self._env, services.daemon_paths)
         try:
-            origin = await Origin.locate(git, services.git_locks)
+            origin = await Origin.locate(git, services.git_locks, is_confined=confinement.is_on)
             for worktree in worktrees:
                 confined = git.within(await confinement.of_git(worktree.root, origin.common))
                 if work := await removal.unrecorded_work(origin, confined, worktree):

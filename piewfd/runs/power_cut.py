@@ -11,7 +11,7 @@ from piewfd.store.layout import LOG, WORKTREES
 from piewfd.store.logfile import Reader
 from piewfd.views.durability import trusted_length
 from piewfd.views.state import State
-from piewfd.workspaces.workspace import mark_suspect, remove_locks_after_boot
+from piewfd.workspaces.rebuilding import mark_suspect, remove_locks_after_boot
 
 _OF_A_WORKTREE = (events.WorktreeProvided, events.WorktreeSetUp, events.WorktreeCommitted, events.WorktreeRolledBack)
 
@@ -32,7 +32,8 @@ def rewind(record: Record) -> tuple[Record, list[Event]]:
             mark_suspect(worktree.root)
     worktrees = record.state.worktrees.values()
     owners = [record.state.run_id, *(each.owner for each in worktrees)]
-    remove_locks_after_boot(record.directory / WORKTREES, [each.root for each in worktrees], owners)
+    unlogged = (record.directory / WORKTREES).glob("[!.]*")
+    remove_locks_after_boot([*(Path(each.root) for each in worktrees), *unlogged], owners)
     if kept < len(log):
         _truncate(record.directory / LOG, ends[kept - 1])
         record = read_record(record.directory)
@@ -49,7 +50,7 @@ def rewind(record: Record) -> tuple[Record, list[Event]]:
 
 
 def _worktrees_in_use(run: State, dropped: list[Event]) -> set[str | None]:
-    """The others were synced after their last operation, and keep what a person has done in them since."""
+    """Name the worktrees that may be damaged. The others were synced, and keep what a person has done since."""
     names: set[str | None] = {*run.rollbacks}
     names |= {event.worktree.name for event in dropped if isinstance(event, events.WorktreeCreated)}
     names |= {event.name for event in dropped if isinstance(event, _OF_A_WORKTREE)}

@@ -57,6 +57,8 @@ class Supervisor:
         self.locks = Locks()
         self.aftercare: list[Aftercare] = []
         """Called for each run that comes to rest, once its waiters have been told."""
+        self.to_rewind: set[str] = set()
+        """The runs that were active at a power cut, and could not be rewound yet, as on a full disk."""
         self._tasks = tasks
         self._environments = environments
         self._watchers: dict[Callable[[Change], None], str] = {}
@@ -79,12 +81,15 @@ class Supervisor:
         """Take up every run that an earlier daemon left active."""
         active = await self.archive.index.active()
         await self._environments.forget_all_but({entry.summary.run_id for entry in active})
+        self.to_rewind = {entry.summary.run_id for entry in active if power_cut}
         if active:
             await self.services.hosts.end_leftovers()
         for entry in active:
             try:
-                await self.archive.restore_views(await self._open(entry, power_cut=power_cut))
+                await self.archive.restore_views(await self._open(entry))
             except (WorkflowError, OSError) as error:
+                if isinstance(error, WorkflowError) and error.code != Code.STORAGE_FAILED:
+                    self.to_rewind.discard(entry.summary.run_id)
                 log.error("cannot recover a run", run=entry.summary.run_id, cause=str(error))
         if power_cut:
             await self.archive.rewrite_recent_views()
@@ -208,7 +213,7 @@ class Supervisor:
         await services.governor.daily_spend.save(state)
         self.announce(state.created.session_id, change)
 
-    async def _open(self, found: Entry, *, power_cut: bool = False) -> Record:
+    async def _open(self, found: Entry) -> Record:
         """The log is the truth: the index lags after a crash, and is wrong about a log that was mended or torn."""
         try:
             record = await self.archive.read(found)
@@ -218,11 +223,13 @@ class Supervisor:
             raise
         if record.state.state not in AT_REST:
             opening: list[Event] = [events.RunRecovered()]
-            if power_cut:
+            if found.summary.run_id in self.to_rewind:
                 record, opening = await anyio.to_thread.run_sync(rewind, record)
+            self.to_rewind.discard(found.summary.run_id)
             await self._take_up(record, opening)
         elif record.state.state != found.summary.state or found.summary.error != record.state.error:
             await self._shelve(record)
+        self.to_rewind.discard(found.summary.run_id)
         return record
 
     async def _take_up(self, record: Record, opening: list[Event]) -> None:

@@ -44,7 +44,8 @@ async def run_daemon(instance: Instance, notifier: Notifier) -> None:
                 if not power_cut:  # or else the mark stays as it is until every run has been rewound
                     await anyio.to_thread.run_sync(uptime.set)
                 await supervisor.recover(power_cut=power_cut)
-                await anyio.to_thread.run_sync(uptime.set)
+                if not supervisor.to_rewind:
+                    await anyio.to_thread.run_sync(uptime.set)
                 await services.governor_io.start(machinery)
                 supervisor.aftercare.append(partial(apply_retention, supervisor))
                 async with anyio.create_task_group() as clients:
@@ -65,7 +66,8 @@ async def run_daemon(instance: Instance, notifier: Notifier) -> None:
                 runs.cancel_scope.cancel()
             machinery.cancel_scope.cancel()
     archive.index.close()
-    await anyio.to_thread.run_sync(uptime.clear, in_use)
+    if not supervisor.to_rewind:
+        await anyio.to_thread.run_sync(uptime.clear, in_use)
     log.info("stopped")
 
 

@@ -51,7 +51,10 @@ class Writeback:
         """The last event that changed files."""
         self._covered = 0
         """The last event that a sync has covered, or that the next write of the log will sync for."""
-        self._wanted = self._synced = 0
+        self._wanted = 0
+        """The last barrier that needs a sync."""
+        self._synced = 0
+        """The last barrier that has had it."""
         self._changes = Changes()
 
     def note(self, seq: int, needs: FileNeeds) -> None:

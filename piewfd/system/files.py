@@ -92,12 +92,15 @@ def sync_folder(folder: Path) -> None:
 def sync_files(*paths: Path) -> None:
     """Write files or folders to disk. Those that do not exist are passed over."""
     for path in paths:
-        with suppress(FileNotFoundError):
+        with suppress(FileNotFoundError, NotADirectoryError):
             sync_folder(path)
 
 
 def remove_tree(folder: Path) -> None:
-    """Remove a folder if it exists, with the read-only folders that builds leave in it."""
+    """Remove a file, a link or a folder if it exists, with the read-only folders that builds leave in it."""
+    if folder.is_symlink() or not folder.is_dir():
+        folder.unlink(missing_ok=True)
+        return
     shutil.rmtree(folder, ignore_errors=True)
     for inner in folder.rglob("*"):
         with suppress(OSError):

@@ -25,8 +25,8 @@ def sync_file_systems(*folders: Path | str) -> None:
 def _one_for_each_device(folders: Iterable[Path | str]) -> Iterator[int]:
     devices = set[int]()
     for folder in folders:
-        with suppress(FileNotFoundError, PermissionError):
-            descriptor = os.open(folder, os.O_RDONLY)
+        with suppress(OSError):  # a folder that is gone must not hold up the log
+            descriptor = os.open(folder, os.O_RDONLY | os.O_DIRECTORY)
             try:
                 if (device := os.fstat(descriptor).st_dev) not in devices:
                     devices.add(device)

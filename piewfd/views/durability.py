@@ -15,10 +15,12 @@ from piewfd.views.operation import READ_ONLY_TOOLS, Operation
 from piewfd.views.state import State
 
 _CHEAP = FileNeeds()
-_CLAIM = FileNeeds(changes_files=True)
-"""An event that says that some files are there."""
+_UNSYNCED = FileNeeds(changes_files=True)
+"""It follows changes to files, and does not wait for them to reach the disk."""
 _BARRIER = FileNeeds(is_barrier=True)
-_BOTH = FileNeeds(changes_files=True, is_barrier=True)
+"""It waits for all earlier changes."""
+_SYNCED = FileNeeds(changes_files=True, is_barrier=True)
+"""It follows changes of its own, and waits for those too."""
 
 _CHEAP_EVENTS = (
     events.OperationRequested,
@@ -30,10 +32,11 @@ _CHEAP_EVENTS = (
     events.RunWarned,
     events.ArtifactsKept,
 )
-_CLAIMS = (
+_FILE_EVENTS = (
     events.WorktreeBaseMoved,
     events.WorktreeCreated,
     events.WorktreeProvided,
+    events.WorktreeSaved,
     events.WorktreeSetUp,
     events.WorktreeRolledBack,
 )
@@ -45,25 +48,23 @@ def file_needs(run: State, event: Event) -> FileNeeds:
         return _CHEAP
     match event:
         case events.ShellExited() | events.ShellCut():
-            return _BARRIER if run.operations[event.path].trip else _CLAIM
+            return _BARRIER if run.operations[event.path].trip else _UNSYNCED
         case events.OperationCompleted(synced=True):
             return _BARRIER
         case events.OperationCompleted() | events.OperationFailed():
             return _of_outcome(run.operations[event.path])
         case events.ToolEnded():
-            return _CHEAP if run.operations[event.path].tools_running.get(event.call) in READ_ONLY_TOOLS else _CLAIM
+            return _CHEAP if run.operations[event.path].tools_running.get(event.call) in READ_ONLY_TOOLS else _UNSYNCED
         case events.WorktreeCommitted():
-            return _CLAIM if event.path else _BOTH  # a person's edits cannot be made again
-        case events.WorktreeSaved():
-            return _BOTH if event.saved else _CLAIM
+            return _UNSYNCED if event.path else _SYNCED  # a person's edits cannot be made again
         case events.RemoteDispatched():
-            return _BOTH
+            return _SYNCED
         case events.RunRecovered():  # what the last daemon had yet to sync is not known
-            return _BOTH if run.operations else _BARRIER
+            return _SYNCED if run.operations else _BARRIER
         case events.RunMoved() | events.RunCompleted() | events.RunFailed() | events.RunConcluded():
             is_ending = not isinstance(event, events.RunMoved) or event.state in AT_REST
-            return _BOTH if is_ending and any(each.starts for each in run.unsettled.values()) else _BARRIER
-    return _CLAIM if isinstance(event, _CLAIMS) else _BARRIER
+            return _SYNCED if is_ending and any(each.starts for each in run.unsettled.values()) else _BARRIER
+    return _UNSYNCED if isinstance(event, _FILE_EVENTS) else _BARRIER
 
 
 def _of_outcome(operation: Operation) -> FileNeeds:
@@ -71,7 +72,7 @@ def _of_outcome(operation: Operation) -> FileNeeds:
         return _BARRIER
     if operation.request.kind == "shell" or operation.is_bookkeeping:
         return _CHEAP
-    return _BOTH if operation.request.kind in ("function", "tool") or operation.has_unsaved_edits else _BARRIER
+    return _SYNCED if operation.request.kind in ("function", "tool") or operation.has_unsaved_edits else _BARRIER
 
 
 def trusted_length(log: Sequence[Event]) -> int:

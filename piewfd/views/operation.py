@@ -345,8 +345,7 @@ class Operation(msgspec.Struct):
             case events.AgentStarted():
                 self._start(event)
                 if event.attempt > len(self.attempts):
-                    self.attempts.append(Attempt(event.transcript, section=event.section))
-                self.attempts[-1].saved = event.saved
+                    self.attempts.append(Attempt(event.transcript, section=event.section, saved=event.saved))
             case events.AgentSaved():
                 self.attempts[-1].saved, self.has_unsaved_edits = event.length, False
             case events.AgentSetUp():

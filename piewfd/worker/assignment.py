@@ -137,7 +137,7 @@ class Assignment:
         site = Site(state, journal, admission, self._folders.env, services.daemon_paths)
         options = order.options | ({"env": self._ticket.env} if self._ticket.env else {})
         operation, mark = state.operations[order.request.path], self._folders.mark(self._trip)
-        return ScratchJob(site, operation, order.subject, options, mark, checkout.global_config)
+        return ScratchJob(site, operation, order.subject, options, mark, checkout.repository.sidecar.global_config)
 
     async def _perform(self, job: Job, checkout: Checkout) -> None:
         site, services, order = job.site, self._services, checkout.order

@@ -14,11 +14,13 @@ from piewfd.operations.worktree.recording import message_for
 from piewfd.system.files import printable
 from piewfd.system.processes import MARK
 from piewfd.worker.folders import WorkerFolders
+from piewfd.workspaces.committing import snapshot
 from piewfd.workspaces.config import UserConfig, format_config
 from piewfd.workspaces.exclusions import without_setup
 from piewfd.workspaces.git import Git
 from piewfd.workspaces.origin import Origin
 from piewfd.workspaces.repository import Repository
+from piewfd.workspaces.sidecar import Sidecar
 from piewfd.workspaces.staging import all_but
 
 _LATEST = "refs/latest"
@@ -39,7 +41,7 @@ class Checkout:
         """A commit of them as they stand, which follows from the one that was sent."""
         git, base = self.repository.git, self.worktree.tip
         subject = message_for(self.trip_refs.run_id, self.order.request)
-        commit = (await (await without_setup(self.repository)).snapshot(subject, base)).commit
+        commit = (await snapshot(await without_setup(self.repository), subject, base)).commit
         if await git.is_ancestor(base, commit):
             return commit
         return await git.commit_tree(f"{commit}^{{tree}}", [base], subject)  # history was rewritten
@@ -53,11 +55,6 @@ class Checkout:
             if self.order.branches.get(ref) != at
         }
         return {name: commit for name, commit in moved.items() if name != self.worktree.branch}
-
-    @property
-    def global_config(self) -> Path:
-        """Stands in for the worker's own `~/.gitconfig`."""
-        return self.repository.sidecar / "global-config"
 
 
 async def check_out(trip: str, ticket: Ticket, workspace: Path, folders: WorkerFolders) -> Checkout:
@@ -87,10 +84,10 @@ async def check_out(trip: str, ticket: Ticket, workspace: Path, folders: WorkerF
         await git("config", "user.email", git.email)
     trip_refs = TripRefs(git.in_worktree(str(repository)), ticket.url, ticket.run_id)
     await anyio.Path(sidecar := workspace / "sidecar").mkdir()
-    private = Repository(git, root, repository, sidecar, None, there.branch, all_but(there.excluded))
+    private = Repository(git, root, repository, Sidecar(sidecar), None, there.branch, all_but(there.excluded))
     checkout = Checkout(private, trip_refs, order, replace(there, root=str(root), cwd=str(cwd), tip=tip))
     config = await UserConfig.read(await Origin.locate(git, folders.locks))
-    await anyio.Path(checkout.global_config).write_bytes(format_config(config.global_))
+    await anyio.Path(private.sidecar.global_config).write_bytes(format_config(config.global_))
     return checkout
 
 

@@ -1,51 +1,49 @@
 """Keeps what set-up makes, copies or edits out of a worktree's commits, and out of an agent's `git add --all` too."""
 
 import hashlib
+import json
 import os
 import re
 from collections import Counter
 from collections.abc import Iterable
-from dataclasses import replace
+from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 
 import anyio
-import msgspec
 
 from piewfd.system.files import replace_file
 from piewfd.workspaces.index import ScratchIndex
 from piewfd.workspaces.repository import Repository
+from piewfd.workspaces.sidecar import Sidecar
 from piewfd.workspaces.staging import list_untracked, read_status
 
 _MOST_LISTED = 200  # a new folder with more files is excluded whole
 
 
-class Exclusions(msgspec.Struct):
-    made: set[str] = set()
-    """Untracked files and folders."""
-    edited: dict[str, str] = {}
+@dataclass
+class _Exclusions:
+    made: dict[str, str] = field(default_factory=dict)
+    """Untracked files and folders. A file that git does not ignore has its digest, so that an edit can be noticed."""
+    edited: dict[str, str] = field(default_factory=dict)
     """Tracked files, each with the digest that set-up left it with. A later edit makes one part of the work."""
 
     @classmethod
-    def load(cls, sidecar: Path) -> "Exclusions":
-        """Blocks."""
-        file = sidecar / "exclusions.json"
-        if not file.exists():
-            return cls()
-        made, edited = msgspec.json.decode(file.read_bytes(), type=tuple[list[bytes], list[tuple[bytes, str]]])
-        return cls(set(map(os.fsdecode, made)), {os.fsdecode(path): digest for path, digest in edited})
+    def load(cls, sidecar: Sidecar) -> "_Exclusions":
+        return cls(**json.loads(sidecar.exclusions.read_bytes())) if sidecar.exclusions.exists() else cls()
 
-    def save(self, sidecar: Path) -> None:
-        """Blocks. Paths are stored as bytes, since they need not be UTF-8."""
-        content = list(map(os.fsencode, self.made)), [(os.fsencode(path), it) for path, it in self.edited.items()]
-        replace_file(sidecar / "exclusions.json", msgspec.json.encode(content), durable=True)
+    def save(self, sidecar: Sidecar) -> None:
+        # The standard library's JSON keeps the escapes of a name that is not UTF-8.
+        replace_file(sidecar.exclusions, json.dumps(asdict(self)).encode(), durable=True)
 
 
-async def exclude(repository: Repository, made: Iterable[str], edited: Iterable[str] = ()) -> None:
-    """Exclude those paths from now on."""
+async def exclude(
+    repository: Repository, made: Iterable[str], *, watched: Iterable[str] = (), edited: Iterable[str] = ()
+) -> None:
+    """Exclude those paths from now on. `watched` are made too, and `edited` are tracked."""
 
     def add() -> list[str]:
-        exclusions = Exclusions.load(repository.sidecar)
-        exclusions.made.update(made)
+        exclusions = _Exclusions.load(repository.sidecar)
+        exclusions.made |= dict.fromkeys(made, "") | {path: _digest(repository.root / path) for path in watched}
         exclusions.edited |= {path: _digest(repository.root / path) for path in edited}
         exclusions.save(repository.sidecar)
         _tell_git(repository.git_dir, exclusions.made)
@@ -54,8 +52,18 @@ async def exclude(repository: Repository, made: Iterable[str], edited: Iterable[
     await _set_flag(repository, "--assume-unchanged", await anyio.to_thread.run_sync(add))
 
 
-async def exclude_changes(repository: Repository) -> None:
-    """Exclude all that is not committed now."""
+async def edited_after_setup(repository: Repository) -> list[str]:
+    """List the files that set-up made and that have been edited since. They are still never committed."""
+
+    def look() -> list[str]:
+        made = _Exclusions.load(repository.sidecar).made
+        return [path for path, digest in made.items() if digest and _digest(repository.root / path) not in (digest, "")]
+
+    return await anyio.to_thread.run_sync(look)
+
+
+async def exclude_changes(repository: Repository) -> list[str]:
+    """Exclude all that is not committed now, and return the tracked files among it."""
     index = ScratchIndex(repository.git_dir)
     await anyio.to_thread.run_sync(index.copy)
     git = repository.git.using(GIT_INDEX_FILE=index.path)
@@ -67,14 +75,16 @@ async def exclude_changes(repository: Repository) -> None:
     homes = {file: next((it for it in _folders_of(file) if it in folders), None) for file in files}
     sizes = Counter(homes.values())
     made = [home if home and sizes[home] > _MOST_LISTED else file for file, home in homes.items()]
-    return await exclude(repository, {each.rstrip("/") for each in (*made, *nested)}, status.unstaged)
+    whole = {each.rstrip("/") for each in (*made, *nested) if each.endswith("/")}
+    await exclude(repository, whole, watched=[each for each in made if not each.endswith("/")], edited=status.unstaged)
+    return status.unstaged
 
 
 async def without_setup(repository: Repository) -> Repository:
     """Return the repository, set to leave out set-up's files. One that has been edited since is part of the work."""
 
-    def look() -> tuple[Exclusions, list[str]]:
-        found = Exclusions.load(repository.sidecar)
+    def look() -> tuple[_Exclusions, list[str]]:
+        found = _Exclusions.load(repository.sidecar)
         return found, [path for path, digest in found.edited.items() if _digest(repository.root / path) != digest]
 
     exclusions, changed = await anyio.to_thread.run_sync(look)

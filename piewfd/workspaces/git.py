@@ -79,7 +79,7 @@ class Git:
             return (await self.bytes(*arguments, stdin=stdin)).decode().strip()
 
     async def bytes(self, *arguments: str, stdin: int = DEVNULL, also: int = 0) -> bytearray:
-        """`also` is an exit code that is no failure."""
+        """Run a command, and return what it printed. `also` is an exit code that is no failure."""
         code, output = await self._run(arguments, stdin)
         if code not in (0, also):
             said = "too much output" if output.overflowed else output.stderr.decode(errors="replace").strip()
@@ -92,7 +92,7 @@ class Git:
         return output.stdout
 
     async def maybe(self, *arguments: str) -> str | None:
-        """For a question that git may answer with "no"."""
+        """Run a command that may fail as its answer, and return None if it does."""
         try:
             return await self(*arguments)
         except WorkflowError:
@@ -113,8 +113,13 @@ class Git:
         lines = await self.fields("for-each-ref", form, *patterns, separator="\n")
         return {ref: value for ref, _, value in (line.partition(" ") for line in lines if line)}
 
+    async def submodule_paths(self) -> list[str]:
+        """List the paths that `.gitmodules` declares."""
+        listed = await self.maybe("config", "--null", "--file", ".gitmodules", "--get-regexp", r"\.path$")
+        return [entry.partition("\n")[2] for entry in (listed or "").split("\0") if entry]
+
     async def checkout(self) -> Checkout | None:
-        """None outside a repository, or before its first commit."""
+        """Describe the checkout, or return None outside a repository or before its first commit."""
         answer = await self.maybe("rev-parse", "--show-toplevel", "HEAD", "--abbrev-ref", "HEAD")
         if answer is None:
             return None

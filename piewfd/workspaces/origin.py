@@ -4,10 +4,11 @@ All that the daemon writes there goes through this module, and is on disk on ret
 that names them, so a power cut at any moment leaves the repository whole.
 """
 
+import errno
 import os
 import shutil
 import struct
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from itertools import pairwise
 from pathlib import Path
@@ -27,6 +28,10 @@ SHARED_REFS = ("refs/heads", "refs/tags", "refs/remotes", "refs/notes", "refs/re
 _UNPACK_LIMIT = 100  # as in `git fetch`: more objects are kept as a pack
 
 
+class IncompleteHistory(WorkflowError):
+    """The repository lacks objects that a commit needs, so no ref may name it."""
+
+
 class Branch(NamedTuple):
     commit: str
     is_checked_out: bool
@@ -44,9 +49,11 @@ class Origin:
     """Holds the objects and the refs. It differs from `git_dir` if the checkout is a linked worktree."""
     object_format: str
     locks: Locks
+    is_confined: bool
+    """Whether the run is in a sandbox, and so must not be trusted with anything that it can write."""
 
     @classmethod
-    async def locate(cls, git: Git, locks: Locks) -> "Origin":
+    async def locate(cls, git: Git, locks: Locks, *, is_confined: bool = False) -> "Origin":
         """Find the repository around `git.cwd`."""
         asked = ("--show-toplevel", "--show-prefix", "--git-dir", "--git-common-dir", "--show-object-format")
         try:
@@ -60,15 +67,19 @@ class Origin:
                 "Run `git init` there, or launch the workflow from your project.",
             ) from None
         root, prefix, git_dir, common, object_format = answers
-        return cls(replace(git, cwd=root), Path(root), prefix, Path(git_dir), Path(common), object_format, locks)
+        places = Path(root), prefix, Path(git_dir), Path(common)
+        return cls(replace(git, cwd=root), *places, object_format, locks, is_confined)
 
     async def submodule(self, path: str) -> "Origin | None":
         """Find the repository of a submodule, if the user has checked it out."""
         if not await anyio.Path(self.root, path, ".git").exists():
             return None
         try:
-            found = await Origin.locate(replace(self.git, cwd=str(self.root / path)), self.locks)
+            git = replace(self.git, cwd=str(self.root / path))
+            found = await Origin.locate(git, self.locks, is_confined=self.is_confined)
         except WorkflowError:
+            return None
+        if self.is_confined and not found.common.is_relative_to(self.common):  # a command could have redirected it
             return None
         return found if found.root == self.root / path else None
 
@@ -78,25 +89,56 @@ class Origin:
         lines = await self.git.fields("for-each-ref", form, *(f"refs/heads/{each}" for each in names), separator="\n")
         return {name: Branch(commit, bool(used)) for name, commit, used in (line.split(" ") for line in lines)}
 
-    async def receive(self, source: Git, git_dir: Path, commit: str, known: Sequence[str]) -> None:
-        """Copy the objects of `commit` from a repository that borrows ours. We have the `known` commits already."""
-        revisions = "".join(f"{each}\n" for each in (commit, *(f"^{each}" for each in known)))
-        options = ("--quiet", "--revs", "--local", "--non-empty", "--missing=allow-promisor")
-        stem = git_dir / "objects" / "outgoing"
-        unsynced = replace(source, settings=("core.fsync=none", "pack.packSizeLimit=0", "pack.writeReverseIndex=false"))
-        if not (name := await unsynced.fed(revisions, "pack-objects", *options, str(stem))):
+    async def receive(self, source: Git, git_dir: Path, commit: str, known: str | None, branch: str | None) -> None:
+        """Copy the objects of `commit` from a repository that borrows ours, and check that none is missing.
+
+        We should have the commit `known` already, as on `branch`. But the user may have deleted and pruned that.
+        """
+        if known and await self._fetch(source, git_dir, commit, known) and await self._is_complete(commit, branch):
             return
-        descriptor, count, folders = await anyio.to_thread.run_sync(_open_pack, Path(f"{stem}-{name}"))
+        head = await self.git.maybe("rev-parse", "--verify", "--quiet", "HEAD")
+        await self._fetch(source, git_dir, commit, head if head and await source.has_commit(head) else None)
+        if not await self._is_complete(commit, branch):
+            raise IncompleteHistory(
+                Code.WORKTREE_FAILED,
+                f"{self.root} lacks part of the commit {commit[:12]} or its history, as after a shallow fetch or "
+                "`git gc --prune`. Fetch or restore that, and retry the run.",
+            )
+
+    async def _fetch(self, source: Git, git_dir: Path, commit: str, known: str | None) -> bool:
+        """Copy the objects that `commit` adds to `known`. Return False if the source lacks some of them too."""
+        if commit == known:
+            return True
+        options = ("--quiet", "--revs", "--local", "--non-empty", "--missing=allow-promisor")
+        stem, revisions = git_dir / "objects" / "outgoing", f"{commit}\n" + (f"^{known}\n" if known else "")
+        unsynced = replace(source, settings=("core.fsync=none", "pack.packSizeLimit=0", "pack.writeReverseIndex=false"))
         try:
+            name = await unsynced.fed(revisions, "pack-objects", *options, str(stem))
+        except WorkflowError as error:
+            if error.code != Code.WORKTREE_FAILED:
+                raise
+            return False
+        if name:
             await anyio.to_thread.run_sync(lfs.export_objects, git_dir, self.common)
-            # After a shallow fetch a parent may be missing here. Checking always would fetch a partial clone's blobs.
-            strict = ["--strict"] if await anyio.to_thread.run_sync(self._is_cut_elsewhere, git_dir) else []
+            await self._unpack(Path(f"{stem}-{name}"))
+        return True
+
+    async def _unpack(self, stem: Path) -> None:
+        descriptor, count, folders = await anyio.to_thread.run_sync(_open_pack, stem)
+        try:
             command = ("unpack-objects", "-q") if count < _UNPACK_LIMIT else ("index-pack", "--stdin")
-            await self.git.bytes(*command, *strict, stdin=descriptor)
+            await self.git.bytes(*command, stdin=descriptor)
         finally:
             os.close(descriptor)
         written = folders if count < _UNPACK_LIMIT else ["pack"]
         await anyio.to_thread.run_sync(sync_files, *(self.common / "objects" / each for each in (*written, ".")))
+
+    async def _is_complete(self, commit: str, branch: str | None) -> bool:
+        """Tell whether all that `commit` needs is here. A ref to one that is not would break `git fetch` and `gc`."""
+        # `--ignore-missing` applies to the words after it, and so not to the commit itself.
+        trusted = ["--not", "--ignore-missing", "HEAD", *([f"refs/heads/{branch}"] if branch else []), "--"]
+        question = ("rev-list", "--objects", "--quiet", "--missing=allow-promisor", commit, *trusted)
+        return await self.git.maybe(*question) is not None
 
     async def set_refs(self, changes: Mapping[str, str | None], expected: Mapping[str, str | None] = {}) -> None:
         """Move refs, or delete those that map to None. It fails unless the `expected` ones have those values."""
@@ -138,21 +180,16 @@ class Origin:
                 else:
                     shutil.rmtree(pointer.parent)
 
-    def _is_cut_elsewhere(self, git_dir: Path) -> bool:
-        ours, theirs = (
-            set(file.read_bytes().split()) if file.is_file() else set()
-            for file in (self.common / "shallow", git_dir / "shallow")
-        )
-        return not theirs <= ours
-
     def _sync_refs(self, refs: list[str]) -> None:
-        """Git syncs a ref's file but not its folder, and writes a reftable's footer after the sync."""
+        """Sync what git does not: a ref's folder, and a reftable's footer, which it writes after its own sync."""
         folders = {self.common / folder for ref in refs for folder in Path(ref).parents}
         sync_files(*self.common.glob("reftable/*"), self.common / "reftable", *sorted(folders, reverse=True))
 
 
 def _open_pack(stem: Path) -> tuple[int, int, list[str]]:
     """Open a pack and unlink it. Also return its number of objects, and the folders that they would be loose in."""
+    if stem.parent.resolve() != stem.parent:
+        raise OSError(errno.ELOOP, "It is a link", str(stem.parent))
     pack, index = (stem.with_name(f"{stem.name}.{suffix}") for suffix in ("pack", "idx"))
     with index.open("rb") as file:
         totals = (0, *struct.unpack(">8x256I", file.read(8 + 256 * 4)))  # of the objects up to each first byte

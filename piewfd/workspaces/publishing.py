@@ -1,32 +1,33 @@
 """Puts a worktree's commits in the user's repository, under the run's own refs.
 
 The run's branch follows the worktree's files. But people can check it out and commit to it, so it moves only when that
-harms neither their checkout nor their commits. Until then the commits wait on another branch.
+harms neither their checkout nor their commits. Until then the commits wait on a pending branch.
 """
 
-import os
 from collections.abc import Callable
 from dataclasses import dataclass
-from pathlib import Path
 from typing import NamedTuple
 
 import anyio
 
 from piewf_protocol.errors import Code, WorkflowError
-from piewfd.system.files import printable, sync_files
+from piewfd.system.files import printable
 from piewfd.workspaces.names import slug
-from piewfd.workspaces.origin import Origin
+from piewfd.workspaces.origin import Branch, Origin
 from piewfd.workspaces.repository import Repository
 
 Warn = Callable[[str], None]
 
 
-class Published(NamedTuple):
-    is_pending: bool = False
-    """Whether the branch could not be moved."""
-    foreign: str | None = None
-    """A person's commit on the branch, which the worktree lacks."""
-    was_pending: bool = False
+class Blocked(NamedTuple):
+    """Says why the run's branch could not be moved."""
+
+    pending_branch: str
+    """Where the commit is instead."""
+    by_hand: str | None
+    """A person's commit on the branch, which the worktree lacks. If there is none, the branch is checked out."""
+    is_first: bool
+    """Whether the branch had all of the worktree's earlier commits."""
 
 
 @dataclass(frozen=True)
@@ -36,65 +37,55 @@ class Publisher:
     branch: str
     warn: Warn
 
-    @property
-    def pending_branch(self) -> str:
-        return f"{self.branch}.pending"
-
     async def send(self, commit: str, known: str) -> None:
-        """Copy the objects of a commit and of its submodules' commits. The user has the commit `known` already."""
-        if commit != known:
-            await self._send_submodules(self.repository, commit, known)
-            await self.origin.receive(self.repository.git, self.repository.git_dir, commit, [known])
+        """Copy the objects of a commit, and of its submodules' commits. The user should have `known` already."""
+        await self._send_submodules(self.repository, commit, known)
+        await self.origin.receive(self.repository.git, self.repository.git_dir, commit, known, self.branch)
 
-    async def publish(self, commit: str, tip: str, *, is_ours: bool = True) -> Published:
-        """Move the branch to `commit`, whose objects are sent. `tip` is where the log has the branch.
+    async def publish(self, commit: str, tip: str, *, has_persons_work: bool = False) -> Blocked | None:
+        """Send `commit` and move the branch to it, or else say why not. `tip` is where the log has the branch.
 
-        A commit that brings in a person's work is not `is_ours`, so that recovery never takes it off the branch.
+        A crash can leave a commit on the branch that the log lacks. It is replaced later, unless it `has_persons_work`.
         """
-        found = await self.origin.branches(self.branch, self.pending_branch)
-        current, pending = found.get(self.branch), found.get(self.pending_branch)
-        if current and current.commit != commit:
-            is_foreign = current.commit != tip and not await self._may_replace(current.commit, commit)
-            if is_foreign or current.is_checked_out:
-                await self.origin.keep(self.pending_branch, commit, pending.commit if pending else None)
-                return Published(True, current.commit if is_foreign else None, was_pending=pending is not None)
+        name = f"{self.branch}.pending"
+        found = await self.origin.branches(self.branch, name)
+        current, pending = found.get(self.branch), found.get(name)
         if not current or current.commit != commit:
-            await self._keep_dropped(commit)
-            if is_ours:
-                await self.claim(commit)
+            await self.send(commit, tip)
+            by_hand = current.commit if current and await self.is_by_hand(current, tip, commit) else None
+            if by_hand or (current and current.is_checked_out):
+                return Blocked(await self.origin.keep(name, commit, replacing=tip), by_hand, is_first=pending is None)
+            await self._keep_dropped_commits(commit)
+            if not has_persons_work:
+                await anyio.to_thread.run_sync(self.repository.sidecar.replaceable.add, commit)
             ref = f"refs/heads/{self.branch}"
             await self.origin.set_refs({ref: commit}, expected={ref: current.commit if current else None})
-        if pending and not pending.is_checked_out:
-            await self.origin.set_refs({f"refs/heads/{self.pending_branch}": None})
-        return Published()
+        if pending and not pending.is_checked_out and not await self.is_by_hand(pending, tip, commit):
+            await self.origin.set_refs({f"refs/heads/{name}": None})
+        return None
+
+    async def is_by_hand(self, branch: Branch, tip: str, commit: str) -> bool:
+        """Tell whether moving a branch to `commit` would drop a commit that the daemon did not put there."""
+        if branch.commit == tip or await self.origin.git.is_ancestor(branch.commit, commit):
+            return False
+        return branch.commit not in await anyio.to_thread.run_sync(self.repository.sidecar.replaceable.read)
 
     async def keep_branch(self, name: str, commit: str, replacing: str | None = None) -> None:
         """Keep a branch that was made in the worktree, whose objects are sent."""
         kept = await self.origin.keep(f"{self.branch}+{name.replace('/', '+')}", commit, replacing)
         self.warn(printable(f"The branch {name} of the worktree is kept as {kept}."))
 
-    async def claim(self, commit: str) -> None:
-        """Note that the branch may be moved away from `commit`. A crash can leave one there that the log lacks."""
-        await anyio.to_thread.run_sync(_append, self.repository.sidecar / "claimed", commit)
-
-    async def protect(self, commit: str) -> None:
-        """Note a person's commit, so that it is kept if the worktree's history ever drops it."""
-        await anyio.to_thread.run_sync(_append, self.repository.sidecar / "protected", commit)
-
-    async def _may_replace(self, current: str, commit: str) -> bool:
-        claimed = await anyio.to_thread.run_sync(_lines, self.repository.sidecar / "claimed")
-        return current in claimed or await self.origin.git.is_ancestor(current, commit)
-
-    async def _keep_dropped(self, commit: str) -> None:
-        file = self.repository.sidecar / "protected"
-        protected = await anyio.to_thread.run_sync(_lines, file)
-        dropped = [each for each in protected if not await self.origin.git.is_ancestor(each, commit)]
+    async def _keep_dropped_commits(self, commit: str) -> None:
+        """Give a branch of its own to each commit of a person's that the history of `commit` no longer has."""
+        file = self.repository.sidecar.added_by_hand
+        added = await anyio.to_thread.run_sync(file.read)
+        dropped = [each for each in added if not await self.origin.git.is_ancestor(each, commit)]
         for each in dropped:
             if await self.origin.git.has_commit(each):
                 kept = await self.origin.keep(f"{self.branch}.{each[:7]}", each)
                 self.warn(f"{self.branch} is rewritten without a commit that was added by hand. It is kept on {kept}.")
         if dropped:
-            await anyio.Path(file).write_text("".join(f"{each}\n" for each in protected if each not in dropped))
+            await anyio.to_thread.run_sync(file.write, [each for each in added if each not in dropped])
 
     async def _send_submodules(self, parent: Repository, commit: str, known: str) -> None:
         before = await parent.gitlinks(known)
@@ -109,29 +100,15 @@ class Publisher:
                     self.warn(f"The commits of {printable(str(submodule.root))} exist only there. {error}")
 
     async def _send_submodule(self, submodule: Repository, commit: str, known: str | None) -> None:
-        """If the user has no repository for it, new commits go to the superproject's, so that they exist somewhere."""
+        """Keep a submodule's commit in the user's copy of it or, if they have none, in the superproject."""
         if not submodule.origin and await submodule.git("for-each-ref", f"--contains={commit}", "refs/remotes"):
             return
         path, origin = str(submodule.root.relative_to(self.repository.root)), submodule.origin or self.origin
-        known = known if known and await origin.git.has_commit(known) else None
+        branch = self.branch if submodule.origin else f"{self.branch}.submodule-{slug(path)}"
         await self._send_submodules(submodule, commit, known or commit)
-        await origin.receive(submodule.git, submodule.git_dir, commit, [known] if known else [])
-        kept = await origin.keep(self.branch if submodule.origin else f"{self.branch}.submodule-{slug(path)}", commit)
+        await origin.receive(submodule.git, submodule.git_dir, commit, known, branch)
+        kept = await origin.keep(branch, commit)
         self.warn(
             f"The commits in the submodule {printable(path)} are kept on the branch {kept} in "
             f"{printable(str(origin.root))}. Push them before a commit that refers to them."
         )
-
-
-def _append(file: Path, line: str) -> None:
-    is_new = not file.exists()
-    with file.open("a") as opened:
-        opened.write(f"\n{line}\n")  # the first newline ends a line that a power cut has torn
-        opened.flush()
-        os.fsync(opened.fileno())
-    if is_new:
-        sync_files(file.parent)
-
-
-def _lines(file: Path) -> list[str]:
-    return [each for each in file.read_text(errors="replace").split() if each.isalnum()] if file.exists() else []

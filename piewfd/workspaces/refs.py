@@ -1,96 +1,80 @@
 """Keeps a private repository's refs in step with the user's, and keeps the branches that are made in it."""
 
-import os
-from collections.abc import Mapping
-from dataclasses import dataclass
-from pathlib import Path
+from pathlib import PurePosixPath
 
 import anyio
 
-from piewfd.system.files import replace_file
+from piewfd.workspaces.committing import Snapshot
 from piewfd.workspaces.origin import SHARED_REFS, Branch
 from piewfd.workspaces.publishing import Publisher
-from piewfd.workspaces.repository import Snapshot
 
 _HEADS = "refs/heads/"
 
 
-def note_copied_refs(sidecar: Path, refs: Mapping[str, str]) -> None:
-    """Store the values that the user's refs had, by which a later change can be told from a command's. Blocks."""
-    _write(sidecar / "copied-refs", refs)
+async def refresh_refs(publisher: Publisher) -> None:
+    """Bring in the user's refs, with the run's other branches. One that a command has moved or is on stays."""
+    git, file = publisher.repository.git, publisher.repository.sidecar.copied_refs
+    copied, theirs = await anyio.to_thread.run_sync(file.read), await publisher.origin.git.refs(*SHARED_REFS)
+    moved = {ref for ref in {*copied, *theirs} if copied.get(ref) != theirs.get(ref)} - {_HEADS + publisher.branch}
+    if not moved:
+        return
+    ours, head = await git.refs(*SHARED_REFS), await git.maybe("symbolic-ref", "HEAD")
+    untouched = [ref for ref in moved - {head or ""} if ours.get(ref) in (copied.get(ref), theirs.get(ref))]
+    deleted = {ref for ref in untouched if ref not in theirs}
+    updated = _without_clashes([ref for ref in untouched if ref in theirs], ours.keys() - deleted)
+    # Deletions go first and alone, since `a` cannot be deleted in the transaction that creates `a/b`.
+    for lines in ([f"delete {ref}\n" for ref in deleted], [f"update {ref} {theirs[ref]}\n" for ref in updated]):
+        if lines:
+            await git.fed("".join(lines), "update-ref", "--no-deref", "--stdin")
+    await anyio.to_thread.run_sync(file.write, copied | {ref: theirs.get(ref, "") for ref in (*deleted, *updated)})
 
 
-def read_copied_refs(sidecar: Path) -> dict[str, str]:
-    """Blocks."""
-    return _read(sidecar / "copied-refs")
+def _without_clashes(wanted: list[str], present: set[str]) -> list[str]:
+    """Leave out the refs that cannot exist beside those that are present, as `a/b` cannot beside `a`."""
+    folders = {ref.rpartition("/")[0] for ref in present}
+    folders |= {str(parent) for folder in folders for parent in PurePosixPath(folder).parents}
+    return [ref for ref in wanted if ref not in folders and present.isdisjoint(map(str, PurePosixPath(ref).parents))]
 
 
-@dataclass(frozen=True)
-class Refs:
-    publisher: Publisher
+async def keep_branches(publisher: Publisher, snapshot: Snapshot, tip: str) -> str | None:
+    """Publish the branches that commands have made or moved. `tip` is the published commit of `snapshot`'s files.
 
-    async def refresh(self) -> None:
-        """Bring in the user's refs, with the run's other branches. One that a command has moved or is on stays."""
-        repository, own = self.publisher.repository, _HEADS + self.publisher.branch
-        copied = await anyio.to_thread.run_sync(read_copied_refs, repository.sidecar)
-        theirs = await self.publisher.origin.git.refs(*SHARED_REFS)
-        if not (moved := [ref for ref in {*copied, *theirs} - {own} if copied.get(ref) != theirs.get(ref)]):
-            return
-        ours, head = await repository.git.refs(*SHARED_REFS), await repository.git.maybe("symbolic-ref", "HEAD")
-        due = [ref for ref in moved if ref != head and ours.get(ref) in (copied.get(ref), theirs.get(ref))]
-        # Deletions go first and alone, since `a` cannot be deleted in the transaction that creates `a/b`.
-        for lines in (
-            [f"delete {ref}\n" for ref in due if ref not in theirs],
-            [f"update {ref} {theirs[ref]}\n" for ref in due if ref in theirs],
-        ):
-            if lines:
-                await repository.git.fed("".join(lines), "update-ref", "--no-deref", "--stdin")
-        copied |= {ref: theirs.get(ref, "") for ref in due}
-        await anyio.to_thread.run_sync(note_copied_refs, repository.sidecar, copied)
+    If HEAD has left the run's branch with work on it, that is kept too, and the name that it has is returned.
+    """
+    sidecar, heads = publisher.repository.sidecar, await publisher.repository.git.refs("refs/heads")
+    copied, before = await anyio.to_thread.run_sync(lambda: (sidecar.copied_refs.read(), sidecar.kept_refs.read()))
+    own, kept = _HEADS + publisher.branch, dict(before)
+    left_at = await _follow_head(publisher, heads.pop(own, None), snapshot)
+    for ref, commit in heads.items():
+        if commit not in (copied.get(ref), kept.get(ref)):
+            await publisher.send(commit, tip)
+            await publisher.keep_branch(ref.removeprefix(_HEADS), commit, replacing=kept.get(ref))
+            kept[ref] = commit
+    name = await _keep_left_behind(publisher, left_at, kept.pop(own, None), tip)
+    kept |= {own: left_at} if left_at else {}
+    if kept != before:
+        await anyio.to_thread.run_sync(sidecar.kept_refs.write, kept)
+    return name
 
-    async def keep_branches(self, snapshot: Snapshot, tip: str) -> str | None:
-        """Publish the branches that commands have made or moved. `snapshot` is published, and `tip` came before it.
 
-        If HEAD has left the run's branch with work on it, that is kept too, and the name that it has is returned.
-        """
-        publisher, repository = self.publisher, self.publisher.repository
-        file, heads = repository.sidecar / "kept-refs", await repository.git.refs("refs/heads")
-        copied, kept = await anyio.to_thread.run_sync(lambda: (read_copied_refs(file.parent), _read(file)))
-        own, before = _HEADS + publisher.branch, dict(kept)
-        left = await self._follow(heads.pop(own, None), snapshot)
-        for ref, commit in heads.items():
-            if commit not in (copied.get(ref), kept.get(ref)):
-                await publisher.send(commit, tip)
-                await publisher.keep_branch(ref.removeprefix(_HEADS), commit, kept.get(ref))
-                kept[ref] = commit
-        previous = f"{publisher.branch}.previous"
-        if left and left != kept.get(own):
-            await publisher.send(left, tip)
-            previous, kept[own] = await publisher.origin.keep(previous, left, kept.get(own)), left
-        elif not left and own in kept:
-            found = (await publisher.origin.branches(previous)).get(previous)
-            if found == Branch(kept.pop(own), is_checked_out=False):
-                await publisher.origin.set_refs({_HEADS + previous: None})
-        if kept != before:
-            await anyio.to_thread.run_sync(_write, file, kept)
-        return previous if left else None
-
-    async def _follow(self, local: str | None, snapshot: Snapshot) -> str | None:
-        """Move the worktree's own copy of the run's branch along with HEAD, or return the commit that it stays at."""
-        branch, git = self.publisher.branch, self.publisher.repository.git
-        if snapshot.status.branch == branch or local == snapshot.commit:
-            return None
-        if local and not await git.is_ancestor(local, snapshot.commit):
-            return local
-        if not snapshot.is_busy:  # a rebase expects to find it where it was
-            await git.maybe("update-ref", _HEADS + branch, snapshot.commit)
+async def _follow_head(publisher: Publisher, local: str | None, snapshot: Snapshot) -> str | None:
+    """Move the worktree's own copy of the run's branch along with HEAD, or return the commit that it stays at."""
+    git = publisher.repository.git
+    if snapshot.status.branch == publisher.branch or local == snapshot.commit:
         return None
+    if local and not await git.is_ancestor(local, snapshot.commit):
+        return local
+    if not snapshot.is_busy:  # a rebase expects to find it where it was
+        await git.maybe("update-ref", _HEADS + publisher.branch, snapshot.commit)
+    return None
 
 
-def _write(file: Path, refs: Mapping[str, str]) -> None:
-    replace_file(file, os.fsencode("".join(f"{ref} {value}\n" for ref, value in refs.items() if value)))
-
-
-def _read(file: Path) -> dict[str, str]:
-    lines = os.fsdecode(file.read_bytes()).split("\n") if file.exists() else []
-    return {ref: value for ref, _, value in (line.partition(" ") for line in lines) if value}
+async def _keep_left_behind(publisher: Publisher, commit: str | None, earlier: str | None, tip: str) -> str | None:
+    """Keep the commit that HEAD has left, and drop the `earlier` one once HEAD is back on the run's branch."""
+    origin, name = publisher.origin, f"{publisher.branch}.previous"
+    if commit and commit != earlier:
+        await publisher.send(commit, tip)
+        return await origin.keep(name, commit, replacing=earlier)
+    if not commit and earlier and (await origin.branches(name)).get(name) == Branch(earlier, is_checked_out=False):
+        await origin.set_refs({_HEADS + name: None})
+    return name if commit else None

@@ -8,9 +8,9 @@ import anyio
 from piewf_protocol.errors import WorkflowError
 from piewf_protocol.events import Worktree
 from piewfd.workspaces.git import Git
-from piewfd.workspaces.names import Sidecar, backup_refs, branch_prefix, cluster_refs
+from piewfd.workspaces.names import backup_refs, branch_prefix, cluster_refs
 from piewfd.workspaces.origin import Origin
-from piewfd.workspaces.refs import read_copied_refs
+from piewfd.workspaces.sidecar import Sidecar
 from piewfd.workspaces.staging import read_status
 
 
@@ -23,7 +23,7 @@ async def unrecorded_work(origin: Origin, git: Git, worktree: Worktree) -> str |
         return f"{worktree.root} has uncommitted edits"
     if await anyio.Path(worktree.root, ".git").is_dir() and await git.refs("refs/stash"):
         return f"{worktree.root} has a stash"
-    copied = await anyio.to_thread.run_sync(read_copied_refs, Sidecar(worktree.root).folder)
+    copied = await anyio.to_thread.run_sync(Sidecar.of(worktree.root).copied_refs.read)
     made = {commit for ref, commit in (await git.refs("refs/heads")).items() if copied.get(ref) != commit}
     for commit in {*made, status.head or worktree.tip} - {worktree.tip}:
         if not await origin.git.has_commit(commit):
@@ -63,9 +63,8 @@ async def remove_refs(origin: Origin, run_id: str, roots: list[str]) -> None:
 async def _with_submodules(origin: Origin) -> list[Origin]:
     found = [origin]
     if await anyio.Path(origin.root, ".gitmodules").exists():
-        listed = await origin.git.maybe("config", "--null", "--file", ".gitmodules", "--get-regexp", r"\.path$")
-        for entry in filter(None, (listed or "").split("\0")):
-            submodule = await origin.submodule(entry.partition("\n")[2])
+        for path in await origin.git.submodule_paths():
+            submodule = await origin.submodule(path)
             if submodule and submodule.root != origin.root:
                 found += await _with_submodules(submodule)
     return found

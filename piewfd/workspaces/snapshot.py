@@ -75,7 +75,7 @@ class Snapshots:
     async def publish(self, git: Git, base: Base) -> None:
         """Copy a snapshot's objects to the user's repository."""
         if base.commit != base.head:
-            await self.origin.receive(self._scratch(git), self._folder, base.commit, [base.head] if base.head else [])
+            await self.origin.receive(self._scratch(git), self._folder, base.commit, base.head, None)
 
     def _scratch(self, git: Git) -> Git:
         # Objects are synced because git would trust an empty one after a power cut. One flush serves them all.
@@ -98,7 +98,7 @@ class Snapshots:
 
 
 def _copy_index(git_dir: Path, folder: Path) -> None:
-    """A copy spares git from hashing the unchanged files. A new repository has none."""
+    """Copy the user's index, if there is one, which spares git from hashing the unchanged files."""
     for name in ("index", "index.lock"):
         (folder / name).unlink(missing_ok=True)
     with suppress(FileNotFoundError):

@@ -3,6 +3,7 @@ from contextlib import closing
 import pytest
 
 from tests.support.sharing import SharedWorld
+from tests.support.worktrees import with_identity
 from tests.support.world import scratch_world
 
 
@@ -21,3 +22,8 @@ def world(request, runtime, shared_world):
 @pytest.fixture
 def gate(world):
     return world.gate()
+
+
+@pytest.fixture
+def identity(world):
+    with_identity(world)

@@ -73,3 +73,10 @@ def test_a_long_home_a_linked_project_a_detached_head_submodules_and_a_folder_th
         assert f"{world.project}: No such file" in world.wait(run).error.message
     shutil.move(world.root / "elsewhere", world.project)
     assert world.result(world.retry(runs[0]))["exitCode"] == 0 and len(gate.arrivals) == len(runs)
+
+
+def test_a_launch_folder_that_can_no_longer_be_opened_holds_up_no_run(world):
+    folder = world.write("outer/inner/file", "").parent
+
+    script = "await shell(`cd /; rm -r ${args}; touch ${args}`); return 'ended'"
+    assert world.value(script, args=str(folder.parent), context=world.context(cwd=folder)) == "ended"

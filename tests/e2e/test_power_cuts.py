@@ -8,9 +8,10 @@ import os
 
 import pytest
 
+from piewfd.workspaces.sidecar import Sidecar
 from tests.support.disk import on_disk, stop_machine
 from tests.support.worktrees import PAUSE, branch_of, go_on, in_worktree, paused, root_of, with_identity
-from tests.support.world import bash
+from tests.support.world import bash, until
 
 pytestmark = pytest.mark.cold
 
@@ -64,6 +65,54 @@ def test_a_command_that_was_cut_off_runs_again_on_the_files_that_it_began_with(w
     world.resume(run)
 
     assert world.result(run) == "1\n2\nA project.\nidea\n"
+
+
+def test_an_agents_own_branch_tag_and_commit_survive_with_files_that_are_intact(world, gate):
+    with_identity(world)
+    first = "git switch -qc feature; touch file; git add file; git commit -qm Mine; git tag -m One v1"
+    task = turns(first, gate.command, "git status -sb; git describe; git log -1 --format=%s")
+    run = world.launch("return withWorktree('w', () => agent(args))", args=task)
+    gate.reached()
+    stop_machine(world)
+
+    gate.open()
+    world.resume(run)
+
+    assert world.result(run) == "## feature\nv1\nMine\n"
+
+
+def test_a_rebase_that_is_in_progress_can_still_be_finished(world, gate):
+    with_identity(world)
+    world.obey("git switch -qc side; echo side > README.md; git commit -qam Side; git switch -q main")
+    finish = f"{gate.command}; echo both > README.md; git add .; git rebase --continue"
+    run = world.launch(in_worktree("echo own > README.md", "touch later", "! git rebase side", finish))
+    gate.reached()
+    until(lambda: world.events(run)[-1]["type"] == "run.synced")
+    stop_machine(world)
+
+    gate.open()
+    world.resume(run)
+
+    world.result(run)
+    subjects = world.git("log", "--format=%s", branch_of(run)).splitlines()
+    assert subjects == ["shell: touch later", "shell: echo own > README.md", "Side", "Begin"]
+
+
+def test_a_run_that_cannot_be_rewound_at_first_is_not_trusted_later(world, gate):
+    run = world.launch(in_worktree(gate.command, "cat README.md"))
+    gate.reached()
+    root = root_of(world, run)
+    stop_machine(world)
+    empty(root / "README.md")
+    (obstacle := Sidecar.of(root).suspect).symlink_to(world.root / "missing" / "file")  # as on a full disk
+    world.output("daemon", "start")
+    world.stop_daemon()
+    obstacle.unlink()
+
+    gate.open()
+    world.resume(run)
+
+    assert world.result(run) == "A project.\n"
 
 
 def test_commands_that_had_not_reached_the_disk_are_taken_off_the_log_and_the_branch(world, gate):

@@ -13,14 +13,10 @@ from tests.support.worktrees import (
     in_worktree,
     paused,
     root_of,
-    with_identity,
 )
 from tests.support.world import bash, refusal
 
-
-@pytest.fixture(autouse=True)
-def identity(world):
-    with_identity(world)
+pytestmark = pytest.mark.usefixtures("identity")
 
 
 def users_own(world):
@@ -100,6 +96,13 @@ def test_each_operations_files_are_recorded_whatever_state_git_is_in(world, diso
     world.git("fsck", "--strict")
 
 
+def test_a_nested_repository_that_a_command_has_committed_is_recorded_with_its_files(world):
+    scaffold = "git init -q app; echo code > app/main.py; git -C app add .; git -C app commit -qm App"
+    run = world.ended(in_worktree(f"{scaffold}; git add --all; git commit -qm Scaffold"))
+
+    assert world.git("show", f"{branch_of(run)}:app/main.py") == "code"
+
+
 def test_a_rebase_can_take_several_operations(world):
     finish = "echo both > README.md; git add README.md; git rebase --continue"
     run = world.ended(in_worktree("echo own > README.md", f"{CONFLICT}; ! git rebase side", "true", finish))
@@ -149,6 +152,22 @@ def test_a_worktree_sees_its_siblings_branches_and_the_users_as_they_move(world)
     world.commit("Newer")
 
     assert go_on(world, run).split() == ["README.md", "late", "newer"]
+
+
+def test_a_branch_of_the_users_that_clashes_with_the_worktrees_holds_up_no_other(world):
+    run = paused(world, in_worktree("git branch fix", PAUSE, "git log -1 --format=%s main"))
+    world.obey("git branch fix/typo; git commit -q --allow-empty -m Newer")
+
+    assert go_on(world, run) == "Newer\n"
+
+
+def test_a_branch_that_the_user_deletes_and_prunes_in_mid_run_comes_back_whole(world):
+    run = paused(world, in_worktree("echo 1 > one", PAUSE, "echo 2 > two"))
+    world.obey(f"git branch -D {branch_of(run)}; git reflog expire --expire=now --all; git gc -q --prune=now")
+    go_on(world, run)
+
+    world.git("fsck", "--strict")
+    assert len(world.git("rev-list", f"main..{branch_of(run)}").split()) == 2
 
 
 def test_a_worktree_that_is_removed_under_an_operation_fails_it_and_a_retry_makes_it_again(world, gate):
@@ -222,6 +241,28 @@ def test_a_branch_that_a_person_has_checked_out_is_not_moved_under_them(world):
     assert world.lines("two") == ["2"]
 
 
+def test_a_commit_that_a_person_adds_to_the_pending_branch_stays_too(world, gate):
+    run = paused(world, in_worktree(PAUSE, "echo 1 > one", f"{gate.command}; echo 2 > two"))
+    world.git("switch", branch_of(run))
+    world.respond(run, name="go", approved=True)
+    gate.reached()
+    world.obey(f"git switch -q {branch_of(run)}.pending; git commit -q --allow-empty -m Mine; git switch -q main")
+    gate.open()
+    world.result(run)
+
+    assert world.git("log", "-1", "--format=%s", f"{branch_of(run)}.pending") == "Mine"
+    assert files_on(world, branch_of(run)) == ["README.md", "one", "two"]
+
+
+def test_a_persons_commit_is_kept_on_a_branch_if_a_retry_rolls_it_back(world):
+    run = world.ended(in_worktree("echo 1 > one"))
+    commit = commit_by_hand(world, run, "fix")
+
+    retry, _ = world.retried(run, script=in_worktree("echo 2 > two"))
+
+    assert world.git("rev-parse", world.status(retry).warnings[0].split()[-1].rstrip(".")) == commit
+
+
 def test_a_persons_rebase_of_the_branch_is_followed(world):
     run = paused(world, in_worktree("echo 1 > one", PAUSE, "echo 2 > two"))
     world.write("newer", "")
@@ -266,6 +307,37 @@ def test_a_file_that_setup_edited_is_recorded_once_an_operation_edits_it_too(wor
     run = world.ended(in_worktree("echo work >> README.md"))
 
     assert world.git("show", f"{branch_of(run)}:README.md").endswith("work")
+
+
+def test_a_persons_commit_to_a_file_that_setup_edited_is_taken_in(world):
+    world.write("other", "")
+    world.commit("Other")
+    world.settings({"worktreeSetup": "echo set-up | tee -a README.md > other"})
+    run = paused(world, in_worktree(PAUSE, "cat README.md other"))
+    commit_by_hand(world, run, "README.md")
+
+    assert go_on(world, run) == "by hand\nset-up\n"
+    assert world.git("diff", "--name-only", "main", branch_of(run)) == "README.md"
+
+
+def test_the_run_warns_of_setups_files_that_a_command_edits_or_commits(world):
+    world.settings({"worktreeSetup": "echo 0 | tee edited > forced"})
+
+    run = world.ended(in_worktree("echo 1 > edited; git add --force forced"))
+
+    forced, edited = world.status(run).warnings
+    assert forced.endswith(": forced") and "lacks the edits in the set-up's file edited" in edited
+
+
+def test_after_git_clean_commands_still_get_a_python_that_imports_the_worktree(world):
+    world.write("src/package.py", "WHERE = 'checkout'")
+    world.write(".gitignore", ".venv\n")
+    world.commit("Package")
+    world.obey('python3 -m venv --without-pip .venv; cd .venv/lib/*/site-packages; echo "$OLDPWD/src" > editable.pth')
+    world.env |= {"VIRTUAL_ENV": f"{world.project}/.venv", "PATH": f"{world.project}/.venv/bin:{world.env['PATH']}"}
+
+    show = "python -c 'import package; print(package.WHERE)'"
+    assert world.value(in_worktree("sed -i s/checkout/worktree/ src/*.py", f"git clean -xfdq; {show}")) == "worktree\n"
 
 
 def test_dependencies_that_git_does_not_ignore_are_copied_but_never_committed(world):

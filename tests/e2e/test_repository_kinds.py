@@ -3,8 +3,11 @@
 import shutil
 
 import pytest
+from msgspec.structs import replace
 
+from piewf_protocol.events import RunSynced, WorktreeCreated, WorktreeProvided
 from piewf_protocol.methods import Delete
+from piewfd.store.logfile import Reader, encode
 from tests.support.worktrees import (
     PAUSE,
     branch_of,
@@ -13,14 +16,10 @@ from tests.support.worktrees import (
     in_worktree,
     paused,
     root_of,
-    with_identity,
 )
 from tests.support.world import bash, refusal
 
-
-@pytest.fixture(autouse=True)
-def identity(world):
-    with_identity(world)
+pytestmark = pytest.mark.usefixtures("identity")
 
 
 @pytest.fixture
@@ -63,6 +62,26 @@ def test_a_shallow_clone_stays_whole_though_a_command_moves_to_history_that_it_l
     assert {"four", "last"} < set(world.git("ls-tree", "--name-only", branch_of(run), cwd=folder).split())
     assert "not its history" in world.status(run).warnings[0]
     world.git("fsck", cwd=folder)
+
+
+def test_a_shallow_clone_stays_whole_though_a_command_unshallows_its_copy(world, clone):
+    context, folder = clone("--depth=1"), world.root / "clone"
+
+    run = world.ended(in_worktree("git fetch -q --unshallow; git checkout -qb old HEAD~; touch new"), context=context)
+
+    assert "new" in world.git("ls-tree", "--name-only", branch_of(run), cwd=folder).split()
+    for command in ("fsck", "gc", "fetch"):
+        world.git(command, cwd=folder)
+
+
+def test_a_reftable_repository(world):
+    if world.ctl("init", "--ref-format=reftable", world.root / "table", program="git").returncode:
+        pytest.skip("reftable needs git 2.45")
+    world.git("commit", "--allow-empty", "-m", "Begin", cwd=world.root / "table")
+
+    run = world.ended(in_worktree("touch new"), context=world.context(cwd=world.root / "table"))
+
+    assert world.git("ls-tree", "--name-only", branch_of(run), cwd=world.root / "table") == "new"
 
 
 def test_a_launch_from_a_linked_worktree_of_a_sha256_repository(world):
@@ -157,10 +176,16 @@ def test_a_submodule_follows_a_merge_and_a_rollback(world, library):
 
 
 def make_linked(world, run):
-    """Replace the run's worktree with what release 0.1 made."""
-    root = root_of(world, run)
+    """Leave the run's worktree, and its log, as release 0.1 did."""
+    root, log = root_of(world, run), world.directory(run) / "events.jsonl"
+    world.stop_daemon()
     shutil.rmtree(root.parent)
     world.git("worktree", "add", root, branch_of(run))
+    kept = [event for event, _ in Reader(log).read() if not isinstance(event, WorktreeProvided | RunSynced)]
+    for at, event in enumerate(kept):
+        older = {"worktree": replace(event.worktree, provided=None)} if isinstance(event, WorktreeCreated) else {}
+        kept[at] = replace(event, seq=at + 1, **older)
+    log.write_bytes(b"".join(map(encode, kept)))
     return root
 
 
@@ -173,13 +198,40 @@ def test_a_linked_worktree_is_converted_with_its_merge_in_progress_and_its_ignor
     run = paused(world, in_worktree("echo own > README.md", PAUSE, finish))
     root = make_linked(world, run)
     world.obey(f"cd {root}; echo precious > built; ! git merge side")
-    world.stop_daemon()
 
     assert go_on(world, run) == ".git\nprecious\n"
     assert len(world.git("log", "-1", "--format=%P", branch_of(run)).split()) == 2
     assert len(world.git("worktree", "list").splitlines()) == 1
 
 
+@pytest.mark.cold
+def test_a_linked_worktree_is_converted_in_the_middle_of_a_rebase(world):
+    world.obey("git switch -qc side; echo side > README.md; git commit -qam Side; git switch -q main")
+    run = paused(world, in_worktree(PAUSE, "echo both > README.md; git add .; git rebase --continue"))
+    world.obey(f"cd {make_linked(world, run)}; echo own > README.md; git commit -qam Own; ! git rebase side")
+    go_on(world, run)
+
+    assert world.git("log", "--format=%s", branch_of(run)).split() == ["Own", "Side", "Begin"]
+    assert world.status(run).warnings == []
+
+
+@pytest.mark.cold
+def test_a_link_to_node_modules_that_an_earlier_release_committed_is_taken_off_the_branch(world):
+    world.write(".gitignore", "node_modules/\n")
+    world.commit("Ignore")
+    run = paused(world, in_worktree(PAUSE, "echo changed > node_modules/dep; touch new"))
+    world.write("node_modules/dep", "precious")
+    world.obey(f"cd {make_linked(world, run)}; ln -s {world.project}/node_modules .; git add .; git commit -qm Set-up")
+    go_on(world, run)
+
+    world.git("merge", branch_of(run))
+    assert (world.lines("node_modules/dep"), files_on(world, "HEAD")) == (
+        ["precious"],
+        [".gitignore", "README.md", "new"],
+    )
+
+
+@pytest.mark.cold
 def test_a_run_with_a_linked_worktree_can_be_retried_or_deleted(world):
     script = f"await withWorktree('w', async () => {{ await agent({bash('touch paid')!r}); await shell('touch v1'); }})"
     retried, deleted = world.ended(script), world.ended(script)

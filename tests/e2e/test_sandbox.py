@@ -280,6 +280,31 @@ def test_our_own_git_lets_no_repository_among_the_files_out(world, outside):
     assert outside.read_text() == "untouched"
 
 
+def test_links_that_a_command_leaves_in_its_repository_lead_the_daemon_nowhere(world, outside):
+    hidden, packs = world.write(world.root / "hidden" / "note", "hidden"), world.project / ".git" / "objects" / "pack"
+    large = world.write(".git/lfs/objects/aa/bb/aabb", "untouched")
+    world.git("gc", "--quiet")
+    plant = f"""ln -s {hidden.parent} .git/modules; rm -r .git/objects/pack; ln -s {packs} .git/objects/pack
+        echo spoilt > .git/lfs/objects/aa/bb/aabb; rm .git/objects/info/alternates"""
+    use = "cat .git/modules/note; ls .git/objects/pack"
+
+    _, used = world.value(f"return {in_worktree(f'[await {shell(plant)}, await {shell(use)}]')}", **CONFINED)
+
+    assert (used["stdout"], large.read_text()) == ("", "untouched")
+
+
+def test_a_command_cannot_aim_the_daemon_at_another_repository_through_a_submodule(world):
+    other = world.root / "home" / "other"
+    world.git("clone", world.project, other)
+    world.git("-c", "protocol.file.allow=always", "submodule", "add", other, "library")
+    world.commit("Submodule")
+    redirect = shell(f"echo gitdir: {other}/.git > library/.git")
+
+    world.value(f"await {redirect}; await {in_worktree(shell('touch library/new'))}", **CONFINED)
+
+    assert world.git("branch", "--list", "piewf/*", cwd=other) == ""
+
+
 def test_a_repository_that_the_run_has_made_gets_no_worktree(world):
     folder = world.write("part/file", "").parent
     script = f"await {shell(f'git init -q && git add . && {COMMIT} commit -qm New')}; await {in_worktree('1')}"

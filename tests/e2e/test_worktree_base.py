@@ -2,15 +2,14 @@
 
 import pytest
 
-from tests.support.worktrees import PAUSE, branch_of, files_on, go_on, in_worktree, paused, steps, with_identity
+from tests.support.worktrees import PAUSE, branch_of, files_on, go_on, in_worktree, paused, steps
 from tests.support.world import refusal
 
 LIST = in_worktree("ls")
 
 
 @pytest.fixture(autouse=True)
-def other_branch(world):
-    with_identity(world)
+def other_branch(world, identity):
     world.obey("git switch -qc other; touch other; git add .; git commit -qm Other; git switch -q main")
 
 
@@ -42,6 +41,16 @@ def test_nor_one_who_does_so_during_a_command_whose_own_files_still_count(world,
     gate.open()
 
     assert world.result(run).split() == ["README.md", "first", "second"]
+
+
+def test_nor_is_that_taken_for_the_runs_doing_because_the_command_checks_something_else_out(world, gate):
+    elsewhere = "git checkout other -- README.md; git clone -q . ../copy; git -C ../copy checkout -qb scratch"
+    run = world.launch(here(f"{elsewhere}; {gate.command}") + LIST)
+    gate.reached()
+    world.git("switch", "other")
+    gate.open()
+
+    assert world.result(run).split() == ["README.md"]
 
 
 def test_what_the_run_writes_on_the_persons_new_branch_is_carried_over_and_the_persons_files_are_not(world):

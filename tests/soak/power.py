@@ -88,6 +88,9 @@ class Soak:
         else:
             found = {place: self.steps_in(run, place) for place in ("one", "two", "here")}
             self.faults += [("wrong file", (place, steps)) for place, steps in found.items() if steps != STEPS]
+            subjects = self.world.git("log", "--reverse", "--format=%s", f"main..{branch_of(run, 'two')}").split("\n")
+            if [each for each in subjects if each in STEPS] != STEPS:
+                self.faults.append(("wrong file", f"the commits of the worktree two: {subjects}"))
         self.world.call(Delete(run_id=run, force=True, context=self.world.context()))
         del self.going[run]
 

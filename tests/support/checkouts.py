@@ -33,7 +33,7 @@ class Project:
         return _shell(command, self.checkout, self.env)
 
     def in_worktree(self, command):
-        env = relocate(self.env, str(self.checkout), str(self.root), self.provided.venv, str(self.store))
+        env = relocate(self.env, str(self.checkout), str(self.root), self.provided.venv, self.outside, str(self.store))
         return _shell(command, self.root, env)
 
     async def inventory(self, prefix=""):

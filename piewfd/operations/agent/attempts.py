@@ -117,7 +117,7 @@ async def _attempt(
             crashes.note()
             cause = str(lost)
         finally:
-            saver.after_end()
+            saver.sync_transcript()
     raise WorkflowError(
         Code.AGENT_FAILED,
         f"Pi crashed {crashes.in_a_row} times under this agent. If an extension is to blame, "
@@ -131,7 +131,6 @@ async def _start(
     """Log where the session is kept before it exists, so that no session is ever lost track of."""
     journal, agent, prepared = job.site.journal, job.operation, job.operation.prepared
     assert prepared
-    await saver.before_start()
     errors = [attempt.error for attempt in agent.attempts if attempt.error]
     number = len(errors) + 1
     notes = [_retry_note(number, str(errors[-1]))] if errors else []
@@ -141,10 +140,12 @@ async def _start(
         notes = turns.notes_of_moves(job, agent.after) + notes
         transcript, sequel = await turns.transcript_to_extend(job, agent.after), turns.sequel(job, agent.after, number)
     section = sequel.section if sequel else None
-    saved = saver.transcript_length(transcript)
+    saved = 0 if number > len(agent.attempts) and not agent.after else None
     journal.append(
         events.AgentStarted(path=job.path, attempt=number, transcript=transcript, section=section, saved=saved)
     )
+    if saved is None or agent.has_unsaved_edits:  # it goes on from earlier work
+        await saver.save()
     await journal.durable()
     equipment = (await _outfit_of(prepared, journal)).equipment
     for lost in await outfitter.lost_extensions(equipment):  # only a recovery gets this far without one

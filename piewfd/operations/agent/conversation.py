@@ -110,7 +110,7 @@ async def _follow(
             case host.Gate():
                 if report.before == "turn":
                     with clock.paused():
-                        await saver.after_turn()
+                        await saver.save()
                 await _pass_governor(job, report, clock, access)
                 await journal.durable()  # nothing more is spent while the log cannot be written
                 notes = Counter(job.site.admission.allow_model_work(launch=False) + job.operation.steering)

@@ -2,6 +2,9 @@
 
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
+from pathlib import Path
+
+import anyio
 
 from piewf_protocol import events
 from piewf_protocol.errors import Code, WorkflowError
@@ -22,35 +25,24 @@ class Saver:
     def notes(self) -> list[str]:
         return [_POWER_CUT] * self.job.operation.power_cuts
 
-    async def before_start(self) -> None:
-        """Save what an earlier start has written, which its transcript may already tell of."""
-        if self.job.operation.has_unsaved_edits:
-            await self._save_files()
-
-    async def after_turn(self) -> None:
-        agent = self.job.operation
-        if agent.has_unsaved_edits and not await self._save_files():
+    async def save(self) -> None:
+        """Log that the transcript and the files are on disk as they stand, unless neither has changed."""
+        agent, attempt = self.job.operation, self.job.operation.attempts[-1]
+        length = await anyio.to_thread.run_sync(_length_of, self.job.site.journal.directory / attempt.transcript)
+        if not agent.has_unsaved_edits and length == attempt.saved:
             return
-        if (length := self.transcript_length(agent.attempts[-1].transcript)) != agent.attempts[-1].saved:
+        if not agent.has_unsaved_edits or await self._save_files():
+            self.sync_transcript()
             self.job.site.journal.append(events.AgentSaved(path=agent.path, length=length))
 
-    def transcript_length(self, transcript: str) -> int:
-        """Measure a transcript, which is then synced before the next event is stored."""
-        file = self.job.site.journal.directory / transcript
-        try:
-            length = file.stat().st_size
-        except FileNotFoundError:
-            return 0
-        self.job.site.journal.writeback.sync_first(file)
-        return length
-
-    def after_end(self) -> None:
-        """Have the transcript synced before the agent's outcome is stored."""
-        if attempts := self.job.operation.attempts:
-            self.transcript_length(attempts[-1].transcript)
+    def sync_transcript(self) -> None:
+        """Have the transcript synced before the next event is stored."""
+        journal = self.job.site.journal
+        for attempt in self.job.operation.attempts[-1:]:
+            journal.writeback.sync_first(journal.directory / attempt.transcript)
 
     async def _save_files(self) -> bool:
-        """A failure costs no turn: a power cut would only go back further. The commit at the end reports the cause."""
+        """Snapshot the worktree. If that fails a power cut only goes back further, and the last commit reports why."""
         try:
             await self.save_files(self.job)
         except WorkflowError as error:
@@ -58,3 +50,7 @@ class Saver:
                 raise
             return False
         return True
+
+
+def _length_of(file: Path) -> int:
+    return file.stat().st_size if file.exists() else 0

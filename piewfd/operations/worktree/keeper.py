@@ -10,14 +10,16 @@ from anyio.lowlevel import checkpoint
 from msgspec.structs import replace
 
 from piewf_protocol.errors import Code, WorkflowError
-from piewf_protocol.events import Address, Worktree, WorktreeCreated, WorktreeSaved
+from piewf_protocol.events import Address, SavedFiles, Worktree, WorktreeCreated, WorktreeSaved
 from piewf_protocol.graph import Command
 from piewfd.operations.job import Site
 from piewfd.store.layout import WORKTREES
-from piewfd.system.files import make_folder, remove_tree
+from piewfd.system.files import remove_tree
 from piewfd.system.locks import Locks
-from piewfd.workspaces.names import Sidecar, branch_prefix, slug
+from piewfd.workspaces.creation import create_git_dir
+from piewfd.workspaces.names import branch_prefix, slug
 from piewfd.workspaces.origin import Origin
+from piewfd.workspaces.rebuilding import finish_renewal, renew_git_dir
 from piewfd.workspaces.workspace import Workspace, condition_of
 
 
@@ -42,8 +44,8 @@ def rehomed(worktree: Worktree, run_id: str, directory: Path) -> Worktree:
     )
 
 
-def _is_unused(worktree: Worktree) -> bool:
-    """Tell whether the set-up is unfinished. Its files may then be half on disk, and there is no work to keep."""
+def _is_half_set_up(worktree: Worktree) -> bool:
+    """Tell whether its set-up is unfinished, so that it may have half a copy of a dependency, and no work to keep."""
     return worktree.provided is False or (bool(worktree.provided) and not worktree.ready)
 
 
@@ -52,7 +54,7 @@ class Keeper:
         """`locks` is shared by all runs, as repositories and borrowed worktrees are."""
         self._site, self._state, self._locks = site, site.state, locks
         self._origins: dict[str, Origin] = {}
-        self._taken_up: set[str] = set()
+        self._in_use: set[str] = set()
         self.preparations: dict[str, Sequence[Command]] = {}
         """A graph's prepare steps, for a worktree in which they first ran as operations."""
 
@@ -71,14 +73,15 @@ class Keeper:
             worktree = self._state.worktrees[name]
             if not worktree.checked_out:
                 await self._check_out(worktree)
-            elif condition == "missing" or (condition == "suspect" and _is_unused(worktree)):
+            elif condition == "missing" or (condition == "suspect" and _is_half_set_up(worktree)):
                 await self._check_out_again(worktree)
             elif condition != "sound":
                 await self._renew(await self._workspace(worktree), is_suspect=condition == "suspect")
             workspace = await self._workspace(self._state.worktrees[name])
-            if name not in self._taken_up:
-                await workspace.take_up()
-                self._taken_up.add(name)
+            if name not in self._in_use:
+                await workspace.refresh_config()
+                await anyio.to_thread.run_sync(workspace.origin.remove_locks, worktree.branch)  # of a git that died
+                self._in_use.add(name)
             yield workspace
 
     async def create(self, worktree: Worktree) -> bool:
@@ -118,7 +121,7 @@ class Keeper:
         checkout, site = self._state.checkout_of(worktree), self._site
         git = site.git_in(checkout)
         if checkout not in self._origins or self._origins[checkout].git.env != git.env:  # a resume brings another
-            self._origins[checkout] = await Origin.locate(git, self._locks)
+            self._origins[checkout] = await Origin.locate(git, self._locks, is_confined=site.confinement.is_on)
         confined = git.within(await site.confinement.of_git(worktree.root, self._origins[checkout].common))
         return Workspace.at(worktree, self._origins[checkout], confined, site.warn)
 
@@ -130,7 +133,7 @@ class Keeper:
             await self._require_tip(workspace)
             await anyio.to_thread.run_sync(workspace.clear)
             try:
-                await workspace.renew_git_dir(worktree.tip)
+                await create_git_dir(workspace.repository, worktree.tip)
                 workspace = await self._workspace(worktree)  # a sandbox guards only the files that exist
                 await workspace.check_out(worktree.tip)
                 await anyio.to_thread.run_sync(workspace.origin.remove_locks, worktree.branch)
@@ -140,13 +143,14 @@ class Keeper:
                 raise
             fresh = replace(worktree, checked_out=True, provided=False, venv=None, saved=None, pending=False)
             self._site.journal.append(WorktreeCreated(worktree=fresh))
-            self._taken_up.add(worktree.name)
+            self._in_use.add(worktree.name)
         await checkpoint()
 
     async def _check_out_again(self, worktree: Worktree) -> None:
         await self._require_tip(await self._workspace(worktree))
-        if not _is_unused(worktree):
-            lost = "Its uncommitted edits and its ignored files are" if worktree.saved else "Its ignored files are"
+        if not _is_half_set_up(worktree):
+            has_edits = worktree.saved and worktree.saved.files != worktree.tip
+            lost = "Its uncommitted edits and its ignored files are" if has_edits else "Its ignored files are"
             self._site.warn(f"The worktree {worktree.name!r} was gone, and is made again from its branch. {lost} lost.")
         has_begun = worktree.tip != worktree.base
         steps = list(worktree.preparation or (self.preparations.get(worktree.name, ()) if has_begun else ()))
@@ -158,30 +162,24 @@ class Keeper:
         """Give the files a new `.git`. After a power cut, also put back those that were last saved."""
         worktree = workspace.worktree
         await self._require_tip(workspace)
-        await anyio.to_thread.run_sync(make_folder, Sidecar(worktree.root).folder)
-        await workspace.renew_git_dir(worktree.tip)
-        workspace = await self._workspace(worktree)
-        await workspace.adopt_files()
-        if not is_suspect:
-            return
-        head = files = worktree.tip
-        if worktree.saved and await workspace.repository.git.has_commit(worktree.saved.files):
-            head, files = worktree.saved.head, worktree.saved.files
-        elif worktree.saved:
+        await renew_git_dir(workspace.repository, worktree.tip)
+        saved = worktree.saved or SavedFiles(worktree.tip, worktree.tip, worktree.branch)
+        workspace = await self._workspace(worktree)  # a sandbox guards only the files that exist
+        is_whole, backup = await finish_renewal(workspace, saved if is_suspect else None)
+        if not is_whole:
             self._site.warn(f"The worktree {worktree.name!r} has lost the edits of its unfinished agents.")
             self._site.journal.append(WorktreeSaved(name=worktree.name))
-        if backup := await workspace.restore(head, files):
+        if backup:
             self._site.warn(
                 f"The machine stopped while the worktree {worktree.name!r} was in use, so it is back at its last saved "
                 f"step. Its files as they were found are in {backup}"
             )
-        await anyio.to_thread.run_sync(workspace.mark_sound)
 
     async def _require_tip(self, workspace: Workspace) -> None:
         worktree = workspace.worktree
         if not await workspace.origin.git.has_commit(worktree.tip):
             raise WorkflowError(
                 Code.WORKTREE_FAILED,
-                f"The worktree {worktree.name!r} was at {worktree.tip[:12]}, and {workspace.origin.root} no longer has "
-                f"that commit. Restore the repository or its branch {worktree.branch}, or launch the workflow anew.",
+                f"The worktree {worktree.name!r} needs the commit {worktree.tip[:12]}, which "
+                f"{workspace.origin.root} no longer has. Restore it, or launch the workflow anew.",
             )

@@ -22,11 +22,11 @@ from piewfd.system.locks import Locks
 from piewfd.views.operation import Operation
 from piewfd.workspaces.dependencies.provide import Inventory, take_inventory
 from piewfd.workspaces.git import Git
-from piewfd.workspaces.names import snapshots_folder
 from piewfd.workspaces.origin import Origin
+from piewfd.workspaces.sidecar import snapshots_folder
 from piewfd.workspaces.snapshot import Snapshots
 
-_CHANGES_BRANCH = re.compile(rb"built-in: git (checkout|switch|symbolic-ref|rebase|bisect|branch (-[mM]|--move))\b")
+_CHANGES_BRANCH = re.compile(r"built-in: git (checkout|switch|symbolic-ref|rebase|bisect|branch(?= -[mM]| --move))(.*)")
 _LOOKING_SHARE = 0.05  # of the time, among commands that follow one another quickly
 
 
@@ -110,7 +110,7 @@ class LaunchFolder:
             return False
         if now.branch is None and base.branch is None:
             return now.head != base.head and not trace
-        has_run_moved = _CHANGES_BRANCH.search(trace) and now.branch != (self._seen or base).branch
+        has_run_moved = now.branch != (self._seen or base).branch and _may_lead_to(now.branch, trace)
         return now.branch != base.branch and not has_run_moved
 
     async def _resolve(self, origin: Origin, revision: str | None) -> Base:
@@ -134,9 +134,9 @@ class LaunchFolder:
         folder = (
             created.cwd if await anyio.Path(created.cwd).exists() or not created.checkout else created.checkout.root
         )
-        origin = await Origin.locate(self._site.git_in(folder), self._locks)
+        origin = await Origin.locate(self._site.git_in(folder), self._locks, is_confined=self._site.confinement.is_on)
         # A repository that has appeared in the launch folder could have any folder for its objects.
-        if created.sandbox.provider != "local" and not (created.checkout and created.checkout.root == str(origin.root)):
+        if origin.is_confined and not (created.checkout and created.checkout.root == str(origin.root)):
             raise WorkflowError(
                 Code.WORKTREE_FAILED,
                 "In the sandbox, a worktree can only be of a repository that had a commit when the run was launched. "
@@ -160,6 +160,19 @@ class LaunchFolder:
     @property
     def _folder(self) -> Path:
         return snapshots_folder(self._site.journal.directory / WORKTREES)
+
+
+def _may_lead_to(branch: str | None, trace: bytes) -> bool:
+    """Tell whether one of the git commands in a trace could have put HEAD on that branch, or with None detached it."""
+    for command, words in _CHANGES_BRANCH.findall(trace.decode(errors="replace")):
+        names = {word.strip("'") for word in words.split()}
+        if "--" in names or (command == "checkout" and "." in names):  # it restores files
+            continue
+        if branch is None or command in ("rebase", "bisect") or any(each.endswith(branch) for each in names):
+            return True
+        if any(each == "-" or each.startswith("@{-") for each in names):
+            return True
+    return False
 
 
 def _take(trace: Path) -> bytes:

@@ -3,6 +3,8 @@
 from piewf_protocol.errors import Code, WorkflowError
 from piewfd.operations.job import Job
 from piewfd.operations.worktree.recording import Recorder, named
+from piewfd.workspaces.checkouts import merge
+from piewfd.workspaces.exclusions import without_setup
 
 _BROUGHT_IN = "Bring in the launch folder's changes"
 
@@ -17,12 +19,12 @@ async def adopt(recorder: Recorder, commit: str) -> None:
 
 async def land(recorder: Recorder, job: Job, commit: str) -> None:
     """Merge a remote operation's commit. Doing so twice changes nothing."""
-    repository, request = recorder.workspace.repository, job.operation.request
+    repository, request = await without_setup(recorder.workspace.repository), job.operation.request
     if await repository.git.is_ancestor(commit, recorder.worktree.tip):
         return
     if not await repository.git.is_ancestor(commit, "HEAD"):  # else a crash kept the merge from the log
         await recorder.record(None)
-        if conflicts := await repository.merge(commit, f"Merge {request.kind}: {request.title}"):
+        if conflicts := await merge(repository, commit, f"Merge {request.kind}: {request.title}"):
             ours = recorder.worktree.branch
             theirs = f"{ours}+{request.kind}-{job.operation.number}-{commit[:7]}"
             await recorder.workspace.origin.keep(theirs, commit)
@@ -39,13 +41,15 @@ async def bring_in(recorder: Recorder, launch_folder: str) -> None:
 
     The history says when that was, so it stays true through a rollback or a fork.
     """
-    repository, base = recorder.workspace.repository, recorder.worktree.base
+    repository, base = await without_setup(recorder.workspace.repository), recorder.worktree.base
     git = repository.git
     seen = await git("rev-list", "-1", "--topo-order", f"--grep=^{_BROUGHT_IN}$", f"{base}..HEAD") or base
     tree, earlier = (await git("rev-parse", f"{launch_folder}^{{tree}}", f"{seen}^{{tree}}")).split()
     if tree == earlier:
         return
-    if conflicts := await repository.merge(await git.commit_tree(tree, [seen], _BROUGHT_IN), "Merge the launch folder"):
+    if conflicts := await merge(
+        repository, await git.commit_tree(tree, [seen], _BROUGHT_IN), "Merge the launch folder"
+    ):
         recorder.site.warn(
             f"Workers do not see the launch folder's changes, which conflict with their own in {named(conflicts)}."
         )

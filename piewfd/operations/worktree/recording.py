@@ -7,15 +7,18 @@ import anyio
 
 from piewf_protocol.base import VALUE_LIMIT
 from piewf_protocol.errors import Code, WorkflowError
-from piewf_protocol.events import OperationRequested, Worktree, WorktreeCommitted, WorktreeSaved
+from piewf_protocol.events import OperationRequested, SavedFiles, Worktree, WorktreeCommitted, WorktreeSaved
 from piewf_protocol.scope import is_of_graph
 from piewfd.operations.job import Site
 from piewfd.system.files import printable
-from piewfd.workspaces.exclusions import without_setup
+from piewfd.workspaces import committing
+from piewfd.workspaces.checkouts import merge, switch_to, unchecked_submodules_with_files
+from piewfd.workspaces.committing import Snapshot
+from piewfd.workspaces.exclusions import edited_after_setup, without_setup
 from piewfd.workspaces.git import Git
-from piewfd.workspaces.publishing import Published
-from piewfd.workspaces.refs import Refs
-from piewfd.workspaces.repository import Snapshot
+from piewfd.workspaces.origin import IncompleteHistory
+from piewfd.workspaces.publishing import Blocked
+from piewfd.workspaces.refs import keep_branches
 from piewfd.workspaces.workspace import Workspace
 
 _TRIES = 3
@@ -40,92 +43,106 @@ class Recorder:
         """
         is_last = author is not None and author.kind == "commit" and not is_of_graph(author.scope)
         snapshot = await self._commit(author, is_last=is_last, even_if_empty=even_if_empty)
-        tip, commit = self.worktree.tip, await self._send(snapshot.commit, author)
-        published = await self.workspace.publisher.publish(commit, tip)
-        await self._log(commit, author, published)
-        left_behind = await self._keep_branches(replace(snapshot, commit=commit))
-        if published.foreign and is_alone and (is_last or not snapshot.is_busy):
-            published = await self._take_in(published.foreign, is_rewrite=commit == tip and not published.was_pending)
-        await self._warn(snapshot, published, left_behind, is_last=is_last)
-        return not (snapshot.is_busy or left_behind or published.is_pending)
+        tip = self.worktree.tip
+        commit, blocked = await self._publish(snapshot.commit, author)
+        await self._log(commit, author, blocked)
+        left_behind = await self._keep_branches(snapshot)
+        if blocked and blocked.by_hand and is_alone and (is_last or not snapshot.is_busy):
+            blocked = await self._take_in(blocked, blocked.by_hand, has_nothing_new=commit == tip and blocked.is_first)
+            snapshot = replace(snapshot, commit=self.worktree.tip, head=self.worktree.tip)
+        self.save(snapshot)
+        await self._warn(snapshot, blocked, left_behind, is_last=is_last)
+        return not (snapshot.is_busy or left_behind or blocked)
+
+    def save(self, snapshot: Snapshot) -> None:
+        """Log what a power cut should bring the worktree back to, if that has changed."""
+        worktree = self.worktree
+        saved = SavedFiles(snapshot.head, snapshot.commit, snapshot.status.branch, snapshot.is_busy)
+        wanted = None if saved == SavedFiles(worktree.tip, worktree.tip, worktree.branch) else saved
+        if wanted != worktree.saved:
+            self.site.journal.append(WorktreeSaved(name=worktree.name, saved=wanted))
 
     async def _commit(self, author: OperationRequested | None, *, is_last: bool, even_if_empty: bool) -> Snapshot:
         repository, message = (
             await without_setup(self.workspace.repository),
             message_for(self.site.state.run_id, author),
         )
+        tip = self.worktree.tip
         for left in reversed(range(_TRIES)):
             try:
-                return await repository.commit(message, self.worktree.tip, is_last=is_last, even_if_empty=even_if_empty)
+                return await committing.commit(repository, message, tip, is_last=is_last, even_if_empty=even_if_empty)
             except WorkflowError:
                 if not left:
                     raise
                 await anyio.sleep(0.1)  # another operation may have changed a file while git was reading it
         raise AssertionError("the last try returns or raises")
 
-    async def _send(self, commit: str, author: OperationRequested | None) -> str:
-        """Send a commit to the user's repository. If its history cannot go there, send one with only its files."""
+    async def _publish(self, commit: str, author: OperationRequested | None) -> tuple[str, Blocked | None]:
+        """Publish a commit or, if the user's repository cannot have its history, one with only its files."""
         git, publisher, tip = self.workspace.repository.git, self.workspace.publisher, self.worktree.tip
         try:
-            await publisher.send(commit, tip)
-        except WorkflowError as error:
-            if error.code != Code.WORKTREE_FAILED:
-                raise
+            return commit, await publisher.publish(commit, tip)
+        except IncompleteHistory:
             tree, before = (await git("rev-parse", f"{commit}^{{tree}}", f"{tip}^{{tree}}")).split()
             message = message_for(self.site.state.run_id, author)
             commit = tip if tree == before else await git.commit_tree(tree, [tip], message)
-            await publisher.send(commit, tip)
+            blocked = await publisher.publish(commit, tip)
             self.site.warn(
-                f"{self.worktree.branch} gets the worktree's files but not its history, part of which is missing, "
-                "as after a shallow fetch."
+                f"{self.worktree.branch} gets the worktree's files but not its history, part of which your repository "
+                "lacks, as a shallow clone does."
             )
-        return commit
+            return commit, blocked
 
-    async def _log(self, commit: str, author: OperationRequested | None, published: Published) -> None:
+    async def _log(self, commit: str, author: OperationRequested | None, blocked: Blocked | None) -> None:
         worktree, journal = self.worktree, self.site.journal
-        if commit != worktree.tip:
-            changes = journal.pack(await _changes(self.workspace.repository.git, worktree.tip, commit))
-            journal.append(
-                WorktreeCommitted(
-                    name=worktree.name,
-                    path=author.path if author else None,
-                    previous=worktree.tip,
-                    commit=commit,
-                    changes=changes,
-                    pending=published.is_pending,
-                )
+        if commit == worktree.tip:
+            return
+        repository = await without_setup(self.workspace.repository)
+        files, changes = await _changes(repository.git, worktree.tip, commit)
+        path, packed = author.path if author else None, journal.pack({"files": files, **changes})
+        journal.append(
+            WorktreeCommitted(
+                name=worktree.name,
+                path=path,
+                previous=worktree.tip,
+                commit=commit,
+                changes=packed,
+                pending=bool(blocked),
             )
-        elif worktree.saved:
-            journal.append(WorktreeSaved(name=worktree.name))
+        )
+        if author and (forced := [each for each in files if repository.is_unrecorded(each)]):
+            self.site.warn(f"A command has committed files of the set-up to {worktree.branch}: {named(forced)}")
 
     async def _keep_branches(self, snapshot: Snapshot) -> str | None:
         try:
-            return await Refs(self.workspace.publisher).keep_branches(snapshot, self.worktree.tip)
+            return await keep_branches(self.workspace.publisher, snapshot, self.worktree.tip)
         except WorkflowError as error:
             if error.code != Code.WORKTREE_FAILED:
                 raise
             self.site.warn(f"A branch that was made in {self.worktree.root} exists only there. {error.failure.message}")
             return None
 
-    async def _take_in(self, foreign: str, *, is_rewrite: bool) -> Published:
-        """Bring a person's commits into the worktree. If they have rewritten all that it has, theirs replace it."""
-        repository, publisher, worktree = self.workspace.repository, self.workspace.publisher, self.worktree
-        await publisher.protect(foreign)
-        if is_rewrite:
-            await repository.git("reset", "--quiet", "--keep", foreign)
-            await repository.update_submodules(foreign)
-        elif conflicts := await repository.merge(foreign, f"Merge the commits added to {worktree.branch} by hand"):
+    async def _take_in(self, blocked: Blocked, theirs: str, *, has_nothing_new: bool) -> Blocked | None:
+        """Bring a person's commits into the worktree. If it has nothing that they had not seen, theirs replace it."""
+        repository, worktree = await without_setup(self.workspace.repository), self.worktree
+        await anyio.to_thread.run_sync(repository.sidecar.added_by_hand.add, theirs)
+        if has_nothing_new:
+            await switch_to(repository, theirs)
+        elif conflicts := await merge(repository, theirs, f"Merge the commits added to {worktree.branch} by hand"):
             self.site.warn(
                 f"Commits that were added to {worktree.branch} by hand conflict with the run's, in {named(conflicts)}. "
-                f"The run's are on {publisher.pending_branch}: merge that into the branch."
+                f"The run's are on {blocked.pending_branch}: merge that into the branch."
             )
-            return Published(is_pending=True, foreign=foreign)
-        commit = await self._send(await repository.git("rev-parse", "HEAD"), None)
-        published = await publisher.publish(commit, worktree.tip, is_ours=False)
-        await self._log(commit, None, published)
-        return published
+            return blocked
+        commit = await repository.git("rev-parse", "HEAD")
+        still_blocked = await self.workspace.publisher.publish(commit, worktree.tip, has_persons_work=True)
+        await self._log(commit, None, still_blocked)
+        return still_blocked
 
-    async def _warn(self, snapshot: Snapshot, published: Published, left_behind: str | None, *, is_last: bool) -> None:
+    async def _warn(
+        self, snapshot: Snapshot, blocked: Blocked | None, left_behind: str | None, *, is_last: bool
+    ) -> None:
+        """Warn of all that makes the branch differ from what a person would expect."""
         worktree, repository, warn = self.worktree, self.workspace.repository, self.site.warn
         if is_last and snapshot.status.conflicts:
             literal = [f":(literal){path}" for path in snapshot.status.conflicts]
@@ -136,15 +153,19 @@ class Recorder:
                 f"The worktree {worktree.name!r} has left its branch. What that held is kept as {left_behind}, "
                 f"and the worktree's files are recorded on {worktree.branch}."
             )
-        if published.is_pending and not published.foreign:
-            warn(
-                f"{worktree.branch} is checked out, so the run has not moved it. To catch up there: "
-                f"git merge {self.workspace.publisher.pending_branch}"
-            )
+        if blocked and not blocked.by_hand:
+            catch_up = f"git merge {blocked.pending_branch}"
+            warn(f"{worktree.branch} is checked out, so the run has not moved it. To catch up there: {catch_up}")
         for folder in map(printable, snapshot.nested):
             warn(f"{folder} is a git repository of its own. {worktree.branch} gets its files, but not its history.")
-        for folder in map(printable, await repository.filled_by_hand(worktree.tip)):
-            warn(f"{worktree.branch} lacks the edits in the submodule {folder}. They are in {worktree.root}.")
+        left_out = {
+            "the submodule": await unchecked_submodules_with_files(repository, worktree.tip),
+            "the unreadable file": snapshot.unreadable,
+            "the set-up's file": await edited_after_setup(repository),
+        }
+        for kind, paths in left_out.items():
+            for path in map(printable, paths[:_NAMED_FILES]):
+                warn(f"{worktree.branch} lacks the edits in {kind} {path}. They are in {worktree.root}.")
 
 
 def message_for(run_id: str, author: OperationRequested | None) -> str:
@@ -159,16 +180,17 @@ def message_for(run_id: str, author: OperationRequested | None) -> str:
 
 def named(files: list[str]) -> str:
     """List the first few files, for a message."""
-    return ", ".join(files[:_NAMED_FILES]) + " and more" * (len(files) > _NAMED_FILES)
+    return ", ".join(map(printable, files[:_NAMED_FILES])) + " and more" * (len(files) > _NAMED_FILES)
 
 
-async def _changes(git: Git, previous: str, commit: str) -> dict[str, object]:
+async def _changes(git: Git, previous: str, commit: str) -> tuple[list[str], dict[str, str | None]]:
+    """List the files that a commit changes, and give its patch as the log keeps it."""
     difference = ("diff-tree", "-r", previous, commit)
     files = (await git(*difference, "--name-only", "-z")).split("\0")[:-1]
     try:
         patch = await replace(git, limit=VALUE_LIMIT).bytes(*difference, "--patch", "--binary", "--full-index")
-        return {"files": files, "patch": patch.decode()}
+        return files, {"patch": patch.decode()}
     except UnicodeDecodeError:
-        return {"files": files, "patchBase64": base64.b64encode(patch).decode()}
+        return files, {"patchBase64": base64.b64encode(patch).decode()}
     except WorkflowError:  # it is over the limit
-        return {"files": files, "patch": None}
+        return files, {"patch": None}

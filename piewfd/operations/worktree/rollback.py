@@ -1,6 +1,10 @@
 """Takes discarded work off a worktree's branch. Nothing is destroyed: it stays under a backup ref."""
 
+import anyio
+
 from piewf_protocol.events import Rollback, Worktree, WorktreeRolledBack
+from piewfd.workspaces.checkouts import abandon_work_in_progress
+from piewfd.workspaces.committing import snapshot
 from piewfd.workspaces.exclusions import without_setup
 from piewfd.workspaces.git import Git
 from piewfd.workspaces.workspace import Workspace, backups_of
@@ -9,24 +13,26 @@ from piewfd.workspaces.workspace import Workspace, backups_of
 async def roll_back(workspace: Workspace, rollback: Rollback) -> WorktreeRolledBack:
     """Back up the files and the branch, and reset both. It can be done again after a crash."""
     worktree, publisher, repository = workspace.worktree, workspace.publisher, await without_setup(workspace.repository)
-    held = (await repository.snapshot("Keep the edits that a retry rolls back", worktree.tip)).commit
+    held = (await snapshot(repository, "Keep the edits that a retry rolls back", worktree.tip)).commit
     backup = await workspace.back_up(held)
     branch = (await workspace.origin.branches(worktree.branch)).get(worktree.branch)
     for commit in {worktree.tip, branch.commit if branch else held}:
         if await repository.git.has_commit(commit) and not await repository.git.is_ancestor(commit, held):
             await workspace.back_up(commit)
-    await repository.abandon_work_in_progress()
+    await abandon_work_in_progress(repository)
     await workspace.check_out(rollback.commit)
     await repository.git("clean", "--quiet", "--force", "-d")
     if branch:
-        await publisher.claim(branch.commit)
-    published = await publisher.publish(rollback.commit, worktree.tip)
+        if await publisher.is_by_hand(branch, worktree.tip, held):
+            await anyio.to_thread.run_sync(repository.sidecar.added_by_hand.add, branch.commit)
+        await anyio.to_thread.run_sync(repository.sidecar.replaceable.add, branch.commit)
+    blocked = await publisher.publish(rollback.commit, worktree.tip)
     return WorktreeRolledBack(
         name=worktree.name,
         commit=rollback.commit,
         backup=backup,
         discarded=rollback.discarded,
-        pending=published.is_pending,
+        pending=bool(blocked),
     )
 
 

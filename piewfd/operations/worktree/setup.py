@@ -10,21 +10,23 @@ from piewf_protocol.events import Worktree, WorktreeProvided, WorktreeSetUp
 from piewfd.operations.job import Job, Site
 from piewfd.operations.shell.command import run_aside, run_logged
 from piewfd.operations.shell.options import ShellOptions
+from piewfd.operations.worktree.recording import named
 from piewfd.system.files import make_folder
 from piewfd.workspaces.dependencies.provide import Inventory, provide
 from piewfd.workspaces.exclusions import exclude, exclude_changes
-from piewfd.workspaces.names import Sidecar
 from piewfd.workspaces.repository import Repository
 
 
 async def provide_dependencies(site: Site, repository: Repository, worktree: Worktree, inventory: Inventory) -> None:
     """Give the worktree its own Python environment, `node_modules` and included files, none of which is committed."""
-    sidecar, prefix = Sidecar(worktree.root), Path(worktree.cwd).relative_to(worktree.root)
-    for folder in (sidecar.venv, sidecar.pycache):
+    if worktree.provided is None:
+        await _drop_links_to_checkout(repository, worktree, inventory)
+    sidecar, prefix = repository.sidecar, Path(worktree.cwd).relative_to(worktree.root)
+    for folder in (sidecar.python, sidecar.pycache):
         await anyio.to_thread.run_sync(make_folder, folder)
     walls = await site.confinement.of_git(worktree.root)
     provided = await provide(
-        inventory, repository.root, f"{prefix}/".removeprefix("./"), sidecar.venv, sidecar.pycache, site.env, walls
+        inventory, repository.root, f"{prefix}/".removeprefix("./"), sidecar.python, sidecar.pycache, site.env, walls
     )
     await exclude(repository, provided.paths)
     for warning in provided.warnings:
@@ -32,12 +34,38 @@ async def provide_dependencies(site: Site, repository: Repository, worktree: Wor
     site.journal.append(WorktreeProvided(name=worktree.name, venv=provided.venv))
 
 
+async def _drop_links_to_checkout(repository: Repository, worktree: Worktree, inventory: Inventory) -> None:
+    """Take the links that a set-up made out of a converted worktree's commits, or a merge would replace their targets.
+
+    A link to one of the dependencies is removed too, so that a copy can take its place.
+    """
+    added = await repository.git.fields(
+        "diff-tree", "-r", "-z", "--name-only", "--diff-filter=A", worktree.base, "HEAD"
+    )
+    dependencies = {*inventory.node_modules, *inventory.venvs}
+
+    def find() -> list[str]:
+        links = [path for path in {*added, *dependencies} if (repository.root / path).is_symlink()]
+        links = [path for path in links if (repository.root / path).readlink().is_relative_to(inventory.checkout)]
+        for path in dependencies.intersection(links):
+            (repository.root / path).unlink()
+        return links
+
+    if links := await anyio.to_thread.run_sync(find):
+        await repository.git.fed("\0".join([*links, ""]), "update-index", "--force-remove", "-z", "--stdin")
+        await exclude(repository, links)
+
+
 async def run_setup(job: Job, repository: Repository) -> None:
     """Run `worktreeSetup` as the work of the operation that opens the worktree, which fails if the command does."""
     settings = job.site.state.footing.settings
     if settings.worktree_setup:
         result = await run_logged(job, settings.worktree_setup, _setup_options(job))
-        await exclude_changes(repository)
+        if edited := await exclude_changes(repository):
+            job.site.warn(
+                f"`worktreeSetup` has edited tracked files, and those edits are not committed: {named(edited)}. "
+                "If a merge in the worktree objects to them, `git checkout` them first."
+            )
         if result["exitCode"] != 0:
             said = "\n".join((result["stderr"] or result["stdout"])[-2000:].splitlines()[-10:])
             raise WorkflowError(

@@ -1,7 +1,6 @@
 """A run's worktrees. Files follow the log: each operation's edits are committed before its outcome is logged."""
 
 from collections.abc import Mapping, Sequence
-from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
@@ -10,7 +9,7 @@ from anyio.lowlevel import checkpoint
 
 from piewf_protocol.base import Json
 from piewf_protocol.errors import Code, WorkflowError
-from piewf_protocol.events import Rollback, SavedFiles, Worktree, WorktreeSaved
+from piewf_protocol.events import Rollback, Worktree
 from piewf_protocol.graph import Command
 from piewf_protocol.scope import SANDBOX_READY
 from piewfd.operations.job import Job, Site
@@ -24,9 +23,9 @@ from piewfd.operations.worktree.rollback import roll_back
 from piewfd.operations.worktree.setup import provide_dependencies, repeat_setup, run_setup
 from piewfd.system.locks import Locks
 from piewfd.system.processes import sweep
+from piewfd.workspaces.committing import snapshot
 from piewfd.workspaces.exclusions import without_setup
-from piewfd.workspaces.names import Sidecar
-from piewfd.workspaces.refs import Refs
+from piewfd.workspaces.refs import refresh_refs
 from piewfd.workspaces.workspace import Workspace
 
 _FRESH_SECONDS = 0.25
@@ -108,7 +107,7 @@ class Worktrees:
         is_too_early = job.operation.request.scope[-1:] == (SANDBOX_READY,)
         if worktree.ready or (is_too_early and not self._state.footing.settings.worktree_setup):
             return
-        await anyio.Path(Sidecar(worktree.root).setup_begun).touch()
+        await anyio.Path(workspace.repository.sidecar.setup_begun).touch()
         if is_opening and not worktree.preparation:
             await run_setup(job, workspace.repository)
         else:
@@ -136,7 +135,7 @@ class Worktrees:
 
     async def _record_edits_by_hand(self, job: Job, workspace: Workspace) -> None:
         """Edits that no operation made, such as a person's fixes, must not pass for the next one's."""
-        if workspace.worktree.ready or not await anyio.Path(Sidecar(workspace.worktree.root).setup_begun).exists():
+        if workspace.worktree.ready or not await anyio.Path(workspace.repository.sidecar.setup_begun).exists():
             parent = self._state.parent_agent(job.operation.request)  # it waits, and so does not count as running
             try:
                 await Recorder(self._site, workspace).record(parent.request if parent else None, is_alone=not parent)
@@ -175,16 +174,17 @@ class Worktrees:
             if self._tips_seen.get(name) != self._other_tips(name):
                 await self._refresh_refs(workspace)
             repository, worktree = await without_setup(workspace.repository), workspace.worktree
-            snapshot = await repository.snapshot(message_for(self._state.run_id, job.operation.request), worktree.tip)
-            saved = SavedFiles(snapshot.status.head or worktree.tip, snapshot.commit)
-            if saved != (worktree.saved or SavedFiles(worktree.tip, worktree.tip)):
-                self._site.journal.append(WorktreeSaved(name=name, saved=saved))
+            message = message_for(self._state.run_id, job.operation.request)
+            Recorder(self._site, workspace).save(await snapshot(repository, message, worktree.tip))
 
     async def _refresh_refs(self, workspace: Workspace) -> None:
         name = workspace.worktree.name
         tips = self._other_tips(name)
-        with suppress(WorkflowError):  # a command's git may hold a lock, and the next operation tries again
-            await Refs(workspace.publisher).refresh()
+        try:
+            await refresh_refs(workspace.publisher)
+        except WorkflowError as error:  # a command's git may hold a lock, and the next operation tries again
+            self._site.warn(f"The worktree {name!r} may not see the latest branches. {error.failure.message}")
+        else:
             self._tips_seen[name] = tips
 
     def _place_of(self, job: Job) -> tuple[str, Worktree]:

@@ -2,13 +2,21 @@
 
 import os
 from collections.abc import Mapping
+from pathlib import Path
 
 # PYTHONHOME would override the venv, and UV_SYSTEM_PYTHON makes uv install past it. CONDA_PREFIX stays: compilers and
 # libraries are found through it, and installers prefer VIRTUAL_ENV.
 _BYPASS_A_VENV = ("PYTHONHOME", "UV_SYSTEM_PYTHON")
 
 
-def relocate(env: Mapping[str, str], checkout: str, root: str, venv: str | None, store: str) -> dict[str, str]:
+def spare_venv(outside: Path) -> Path:
+    """Name the thin venv that lies outside a worktree, in a folder of that worktree's."""
+    return outside / "venv"
+
+
+def relocate(
+    env: Mapping[str, str], checkout: str, root: str, venv: str | None, outside: Path, store: str
+) -> dict[str, str]:
     """Return `env` with paths in the checkout moved to the worktree at `root`, and with `venv` activated."""
 
     def move(entry: str) -> str:
@@ -21,10 +29,15 @@ def relocate(env: Mapping[str, str], checkout: str, root: str, venv: str | None,
         if name in env:
             result[name] = ":".join(map(move, env[name].split(":")))
 
-    # The original entry follows the moved one, because a worktree may lack an ignored folder of tools.
+    # The original entry follows the moved one, because a worktree may lack an ignored folder of tools. It has its own
+    # packages, though, and the user's programs would test or change the user's.
     search = [each for entry in os.get_exec_path(env) for each in (move(entry), entry)]
+    users_own = {entry for entry in search if entry.endswith("/node_modules/.bin") and move(entry) != entry}
+    users_own |= {f"{env['VIRTUAL_ENV']}/bin"} if venv and env.get("VIRTUAL_ENV") else set()
+    search = [entry for entry in search if entry not in users_own]
     if venv:
-        search.insert(0, f"{venv}/bin")
+        search[:0] = f"{venv}/bin", f"{spare_venv(outside)}/bin"
+        result["PIP_REQUIRE_VIRTUALENV"] = "true"  # in a venv that has no pip, another's would install elsewhere
         result["VIRTUAL_ENV"] = venv
         for name in _BYPASS_A_VENV:
             result.pop(name, None)

@@ -12,8 +12,9 @@ from piewfd.system.bubblewrap import Walls
 from piewfd.system.files import printable
 from piewfd.workspaces.dependencies.copies import Copy
 from piewfd.workspaces.dependencies.drafts import discard_draft
+from piewfd.workspaces.dependencies.environment import spare_venv
 from piewfd.workspaces.dependencies.inventory import Inventory, take_inventory
-from piewfd.workspaces.dependencies.venvs import ThinVenvs, interpreters_to_activate
+from piewfd.workspaces.dependencies.venvs import ThinVenvs, interpreters_to_activate, is_thin
 
 __all__ = ["Inventory", "Provided", "provide", "take_inventory"]
 
@@ -40,7 +41,7 @@ async def provide(
 ) -> Provided:
     """Give the worktree at `root` its own `node_modules`, ignored files and thin venvs.
 
-    `outside` is a folder of this worktree alone, for a thin venv over an environment that the inventory does not list.
+    `outside` is a folder of this worktree alone, for a thin venv that its commands cannot remove.
     `pycache` receives Python's bytecode, and worktrees can share it.
     """
     checkout, root = inventory.checkout, Path(await anyio.Path(root).resolve())
@@ -90,10 +91,14 @@ def _present(root: Path, places: list[Path]) -> list[str]:
 
 
 async def _choose_venv(inventory: Inventory, places: dict[str, Path], venvs: ThinVenvs, outside: Path) -> str | None:
-    """Return the thin venv over the best environment that works, and make it if the inventory did not list it."""
+    """Return the thin venv over the best environment that works.
+
+    One is always made outside the worktree, so that after a `git clean` commands do not fall through to the user's.
+    """
     listed = {inventory.checkout / path / "bin" / "python": places.get(path) for path in inventory.venvs}
+    spare = spare_venv(outside)
     for python in await to_thread.run_sync(interpreters_to_activate, inventory, venvs.prefix, venvs.env):
-        thin = listed.get(python) or outside / "venv"
-        if await anyio.Path(thin).exists() or (not listed.get(python) and await venvs.make(python, thin, outside)):
-            return str(thin)
+        if await anyio.Path(spare).exists() or await venvs.make(python, spare, outside):
+            inside = listed.get(python) or spare
+            return str(inside) if await to_thread.run_sync(is_thin, inside) else str(spare)
     return None

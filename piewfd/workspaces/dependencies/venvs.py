@@ -71,6 +71,11 @@ class ThinVenvs:
         self.warnings.extend(output.text("stdout").splitlines())
 
 
+def is_thin(venv: Path) -> bool:
+    """Tell a thin venv from a real one, such as a copy of the user's that was committed."""
+    return any(venv.glob("lib/*/site-packages/!piewf-layer.pth"))
+
+
 def interpreters_to_activate(inventory: Inventory, prefix: str, env: Mapping[str, str]) -> list[Path]:
     """List the interpreters whose environment the worktree could activate, the best first."""
     launch = inventory.checkout / prefix

@@ -43,7 +43,7 @@ class AgentStarted(OperationEvent, frozen=True, kw_only=True, tag="agent.started
     section: str | None = None
     """Names the attempt's part of that file, if it shares it with a handle's earlier turns."""
     saved: int | None = None
-    """The length of that file, which is on disk."""
+    """0 if that file is new, so that a power cut before the first `agent.saved` empties it."""
 
 
 class AgentSaved(OperationEvent, frozen=True, kw_only=True, tag="agent.saved"):

@@ -86,10 +86,14 @@ class Base(Message, frozen=True):
 
 
 class SavedFiles(Message, frozen=True):
-    """A worktree between two turns of an agent. Both commits may exist only in the worktree's own repository."""
+    """A worktree that is not simply on its branch at its tip. The commits may exist only in its own repository."""
 
     head: str
     files: str
+    branch: str | None
+    """The one that HEAD is on."""
+    is_busy: bool = False
+    """Whether a merge, a rebase or a bisection is in progress."""
 
 
 class Worktree(Message, frozen=True):
@@ -123,7 +127,7 @@ class Worktree(Message, frozen=True):
     venv: str | None = None
     """The Python environment that its commands get."""
     saved: SavedFiles | None = None
-    """What a power cut brings it back to, if that is later than `tip`."""
+    """What a power cut brings it back to, if not simply to `tip`."""
     pending: bool = False
     """Whether `branch` is behind `tip`, because a person has checked it out or committed to it."""
 

@@ -50,7 +50,7 @@ class WorktreeCommitted(BaseEvent, frozen=True, kw_only=True, tag="worktree.comm
 
 
 class WorktreeSaved(BaseEvent, frozen=True, kw_only=True, tag="worktree.saved"):
-    """The files are on disk as an agent's turn has left them. With no `saved`, they are those of the tip again."""
+    """What a power cut brings it back to, after an agent's turn or in an unusual git state. With none, to its tip."""
 
     name: str
     saved: SavedFiles | None = None

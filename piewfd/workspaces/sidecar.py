@@ -1,0 +1,102 @@
+"""The daemon's own files for one worktree. They lie outside it, so nothing that runs there can change them.
+
+Everything here that reads or writes blocks.
+"""
+
+import os
+from collections.abc import Mapping
+from pathlib import Path
+
+from piewfd.system.files import remove_tree, replace_file, sync_files
+from piewfd.workspaces.names import slug
+
+_SIDECARS = ".sidecars"  # no slug begins with a dot
+
+
+def snapshots_folder(worktrees: Path) -> Path:
+    """Name the folder in which a run keeps its snapshots of the launch folder."""
+    return worktrees / _SIDECARS / ".launch-folder"
+
+
+class RefsFile:
+    """Stores refs with their values."""
+
+    def __init__(self, path: Path) -> None:
+        self._path = path
+
+    def read(self) -> dict[str, str]:
+        lines = os.fsdecode(self._path.read_bytes()).split("\n") if self._path.exists() else []
+        return {ref: value for ref, _, value in (line.partition(" ") for line in lines) if value}
+
+    def write(self, refs: Mapping[str, str]) -> None:
+        replace_file(self._path, os.fsencode("".join(f"{ref} {value}\n" for ref, value in refs.items() if value)))
+
+
+class CommitsFile:
+    """Stores a list of commits, each of which is on disk once it has been added."""
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+
+    def read(self) -> list[str]:
+        words = self.path.read_text(errors="replace").split() if self.path.exists() else []
+        return [each for each in words if each.isalnum()]
+
+    def add(self, commit: str) -> None:
+        is_new = not self.path.exists()
+        with self.path.open("a") as file:
+            file.write(f"\n{commit}\n")  # the first newline ends a line that a power cut has torn
+            file.flush()
+            os.fsync(file.fileno())
+        if is_new:
+            sync_files(self.path.parent)
+
+    def write(self, commits: list[str]) -> None:
+        replace_file(self.path, "\n".join(commits).encode(), durable=True)
+
+
+class Sidecar:
+    """Names those files."""
+
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+        self.origin = folder / "origin"
+        """A link to the user's repository, which a sandbox must show."""
+        self.user_config = folder / "user-config"
+        """The part of the user's configuration that the repository includes."""
+        self.global_config = folder / "global-config"
+        """Stands in for the user's `~/.gitconfig`."""
+        self.copied_refs = RefsFile(folder / "copied-refs")
+        """The user's refs as they were copied, by which a command's change can be told from the user's."""
+        self.kept_refs = RefsFile(folder / "kept-refs")
+        """The branches that commands have made, as they were last published."""
+        self.replaceable = CommitsFile(folder / "replaceable")
+        """The commits that the daemon may move the run's branch away from."""
+        self.added_by_hand = CommitsFile(folder / "added-by-hand")
+        """The commits that people have put on the run's branch."""
+        self.exclusions = folder / "exclusions.json"
+        self.python = folder / "python"
+        """Holds a thin venv that no command in the worktree can remove."""
+        self.pycache = folder.parent / ".pycache"
+        """Shared by the run's worktrees."""
+        self.setup_begun = folder / "setup-begun"
+        """If it exists and the set-up is not logged as done, what is uncommitted is the set-up's."""
+        self.suspect = folder / "suspect"
+        """Exists from a power cut until the worktree is rebuilt."""
+        self.earlier_git = folder / "earlier-git"
+        """Holds the last `.git` for as long as a new one is being made."""
+        self.earlier_copied_refs = RefsFile(folder / "earlier-copied-refs")
+        self.linked_git = folder / "linked-git"
+        """Likewise holds a linked worktree's state while that is being converted."""
+
+    @classmethod
+    def of(cls, root: Path | str) -> "Sidecar":
+        return cls(Path(root).parent / _SIDECARS / Path(root).name)
+
+    def of_submodule(self, path: str) -> "Sidecar":
+        return Sidecar(self.folder / "modules" / slug(path))
+
+    def clear(self) -> None:
+        """Remove all but what is known of the branch, which outlives the worktree's files."""
+        for entry in set(self.folder.glob("*")) - {self.replaceable.path, self.added_by_hand.path}:
+            remove_tree(entry)
