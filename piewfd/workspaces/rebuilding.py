@@ -84,7 +84,9 @@ async def finish_renewal(workspace: Workspace, saved: SavedFiles | None) -> tupl
             saved = SavedFiles(tip, tip, repository.branch)
         backup = await _restore_files(workspace, saved.files)
         await _restore_head(repository, saved, earlier.get(own), tip)
-    await anyio.to_thread.run_sync(_conclude, repository)
+    if not saved or saved.branch == repository.branch:
+        await anyio.to_thread.run_sync(_forget_left_behind, repository)
+    await anyio.to_thread.run_sync(_conclude, repository.sidecar)
     return is_whole, backup
 
 
@@ -101,11 +103,13 @@ def _set_aside(repository: Repository) -> None:
         sidecar.earlier_git.mkdir(exist_ok=True)
 
 
-def _conclude(repository: Repository) -> None:
-    sidecar = repository.sidecar
-    # With no entry, work that was left behind on a branch of its own is not taken to have been picked up again.
-    kept = sidecar.kept_refs.read()
-    sidecar.kept_refs.write({ref: value for ref, value in kept.items() if ref != f"refs/heads/{repository.branch}"})
+def _forget_left_behind(repository: Repository) -> None:
+    """HEAD is on the run's branch only because `.git` is new, so the work that it had left must not be dropped."""
+    file, own = repository.sidecar.kept_refs, f"refs/heads/{repository.branch}"
+    file.write({ref: value for ref, value in file.read().items() if ref != own})
+
+
+def _conclude(sidecar: Sidecar) -> None:
     sync_file_systems(sidecar.folder)
     sidecar.suspect.unlink(missing_ok=True)
     remove_tree(sidecar.linked_git)

@@ -8,6 +8,8 @@ import os
 
 import pytest
 
+from piewfd.runs.archive.record import read_events
+from piewfd.views.durability import trusted_length
 from piewfd.workspaces.sidecar import Sidecar
 from tests.support.disk import on_disk, stop_machine
 from tests.support.worktrees import PAUSE, branch_of, go_on, in_worktree, paused, root_of, with_identity
@@ -87,7 +89,7 @@ def test_a_rebase_that_is_in_progress_can_still_be_finished(world, gate):
     finish = f"{gate.command}; echo both > README.md; git add .; git rebase --continue"
     run = world.launch(in_worktree("echo own > README.md", "touch later", "! git rebase side", finish))
     gate.reached()
-    until(lambda: world.events(run)[-1]["type"] == "run.synced")
+    until(lambda: trusted_length(log := read_events(world.directory(run))) == len(log))
     stop_machine(world)
 
     gate.open()
@@ -96,6 +98,7 @@ def test_a_rebase_that_is_in_progress_can_still_be_finished(world, gate):
     world.result(run)
     subjects = world.git("log", "--format=%s", branch_of(run)).splitlines()
     assert subjects == ["shell: touch later", "shell: echo own > README.md", "Side", "Begin"]
+    assert world.git("branch", "--list", "*.previous") == ""
 
 
 def test_a_run_that_cannot_be_rewound_at_first_is_not_trusted_later(world, gate):
