@@ -9,6 +9,7 @@ from pathlib import Path
 from piewf_protocol.errors import Code, WorkflowError
 
 TEXT_LIMIT = 4 * 1024 * 1024
+MOST_NAMED = 10
 
 
 class NotText(ValueError):
@@ -112,3 +113,8 @@ def remove_tree(folder: Path) -> None:
 def printable(text: str) -> str:
     """Replace the bytes of a file name that are not UTF-8, so that a message can be encoded."""
     return os.fsencode(text).decode(errors="replace")
+
+
+def named(files: list[str]) -> str:
+    """List the first few files, for a message."""
+    return ", ".join(map(printable, files[:MOST_NAMED])) + " and more" * (len(files) > MOST_NAMED)

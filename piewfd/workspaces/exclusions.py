@@ -12,6 +12,7 @@ from pathlib import Path
 import anyio
 
 from piewfd.system.files import replace_file
+from piewfd.workspaces.ignored import remember_setup_files
 from piewfd.workspaces.index import ScratchIndex
 from piewfd.workspaces.repository import Repository
 from piewfd.workspaces.sidecar import Sidecar
@@ -77,6 +78,7 @@ async def exclude_changes(repository: Repository) -> list[str]:
     made = [home if home and sizes[home] > _MOST_LISTED else file for file, home in homes.items()]
     whole = {each.rstrip("/") for each in (*made, *nested) if each.endswith("/")}
     await exclude(repository, whole, watched=[each for each in made if not each.endswith("/")], edited=status.unstaged)
+    await remember_setup_files(repository.runner, repository.root)
     return status.unstaged
 
 

@@ -7,7 +7,9 @@ import anyio
 
 from piewf_protocol.errors import WorkflowError
 from piewf_protocol.events import Worktree
+from piewfd.system.files import named
 from piewfd.workspaces.git import Git
+from piewfd.workspaces.ignored import only_copies
 from piewfd.workspaces.names import backup_refs, branch_prefix, cluster_refs
 from piewfd.workspaces.origin import Origin
 from piewfd.workspaces.sidecar import Sidecar
@@ -28,6 +30,8 @@ async def unrecorded_work(origin: Origin, git: Git, worktree: Worktree) -> str |
     for commit in {*made, status.head or worktree.tip} - {worktree.tip}:
         if not await origin.git.has_commit(commit):
             return f"{worktree.root} has commits that were made by hand"
+    if ignored := await only_copies(git, Path(worktree.root), Path(origin.root)):
+        return f"{worktree.root} has files that git ignores ({named(ignored)})"
     return None
 
 

@@ -75,6 +75,8 @@ class Sidecar:
         self.added_by_hand = CommitsFile(folder / "added-by-hand")
         """The commits that people have put on the run's branch."""
         self.exclusions = folder / "exclusions.json"
+        self.setup_files = folder / "setup-files.json"
+        """The ignored files as `worktreeSetup` left them."""
         self.python = folder / "python"
         """Holds a thin venv that no command in the worktree can remove."""
         self.pycache = folder.parent / ".pycache"

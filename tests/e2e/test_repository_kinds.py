@@ -159,6 +159,12 @@ def test_submodules_are_filled_with_no_network_and_their_edits_outlive_the_workt
     assert world.git("branch", "--list", "piewf/*", cwd=library) == ""
 
 
+def test_an_ignored_file_in_a_submodule_is_not_deleted_by_accident(world, library):
+    run = world.ended(in_worktree("cd library/inner; mkdir out; echo '*' > out/.gitignore; echo 0.93 > out/score"))
+
+    assert "library/inner/out/score" in refusal(world.call, Delete(run_id=run, context=world.context())).message
+
+
 def test_a_submodule_follows_a_merge_and_a_rollback(world, library):
     script = """
         const edit = await withWorktree("a", async ({ branch }) => (await shell("echo v1 >> library/file"), branch));

@@ -2,7 +2,8 @@
 
 from piewf_protocol.errors import Code, WorkflowError
 from piewfd.operations.job import Job
-from piewfd.operations.worktree.recording import Recorder, named
+from piewfd.operations.worktree.recording import Recorder
+from piewfd.system.files import named
 from piewfd.workspaces.checkouts import merge
 from piewfd.workspaces.exclusions import without_setup
 

@@ -10,7 +10,7 @@ from piewf_protocol.errors import Code, WorkflowError
 from piewf_protocol.events import OperationRequested, SavedFiles, Worktree, WorktreeCommitted, WorktreeSaved
 from piewf_protocol.scope import is_of_graph
 from piewfd.operations.job import Site
-from piewfd.system.files import printable
+from piewfd.system.files import MOST_NAMED, named, printable
 from piewfd.workspaces import committing
 from piewfd.workspaces.checkouts import merge, switch_to, unchecked_submodules_with_files
 from piewfd.workspaces.committing import Snapshot
@@ -22,7 +22,6 @@ from piewfd.workspaces.refs import keep_branches
 from piewfd.workspaces.workspace import Workspace
 
 _TRIES = 3
-_NAMED_FILES = 10
 
 
 @dataclass(frozen=True)
@@ -164,7 +163,7 @@ class Recorder:
             "the set-up's file": await edited_after_setup(repository),
         }
         for kind, paths in left_out.items():
-            for path in map(printable, paths[:_NAMED_FILES]):
+            for path in map(printable, paths[:MOST_NAMED]):
                 warn(f"{worktree.branch} lacks the edits in {kind} {path}. They are in {worktree.root}.")
 
 
@@ -176,11 +175,6 @@ def message_for(run_id: str, author: OperationRequested | None) -> str:
     else:
         subject = "Keep the remaining edits" if author.kind == "commit" else f"{author.kind}: {author.title}"
     return f"{subject}\n\nWorkflow-Run: {run_id}\nWorkflow-Operation: {author.path[-1000:]}"
-
-
-def named(files: list[str]) -> str:
-    """List the first few files, for a message."""
-    return ", ".join(map(printable, files[:_NAMED_FILES])) + " and more" * (len(files) > _NAMED_FILES)
 
 
 async def _changes(git: Git, previous: str, commit: str) -> tuple[list[str], dict[str, str | None]]:

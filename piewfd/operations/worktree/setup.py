@@ -10,8 +10,7 @@ from piewf_protocol.events import Worktree, WorktreeProvided, WorktreeSetUp
 from piewfd.operations.job import Job, Site
 from piewfd.operations.shell.command import run_aside, run_logged
 from piewfd.operations.shell.options import ShellOptions
-from piewfd.operations.worktree.recording import named
-from piewfd.system.files import make_folder
+from piewfd.system.files import make_folder, named
 from piewfd.workspaces.dependencies.provide import Inventory, provide
 from piewfd.workspaces.exclusions import exclude, exclude_changes
 from piewfd.workspaces.repository import Repository
