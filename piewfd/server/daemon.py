@@ -44,7 +44,7 @@ async def run_daemon(instance: Instance, notifier: Notifier) -> None:
                 if not power_cut:  # or else the mark stays as it is until every run has been rewound
                     await anyio.to_thread.run_sync(uptime.set)
                 await supervisor.recover(power_cut=power_cut)
-                if not supervisor.to_rewind:
+                if power_cut and not supervisor.to_rewind:
                     await anyio.to_thread.run_sync(uptime.set)
                 await services.governor_io.start(machinery)
                 supervisor.aftercare.append(partial(apply_retention, supervisor))
