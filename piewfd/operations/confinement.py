@@ -17,6 +17,7 @@ from piewf_protocol import locations
 from piewf_protocol.errors import Code, WorkflowError
 from piewf_protocol.events import RunCreated, Worktree
 from piewfd.system.bubblewrap import Walls
+from piewfd.system.files import real_path
 from piewfd.system.processes import Output, capture
 from piewfd.workspaces.creation import is_private
 from piewfd.workspaces.sidecar import Sidecar
@@ -65,7 +66,7 @@ class Confinement:
 
     def workspace(self, worktree: Worktree | None) -> Path:
         """Blocks."""
-        return _real(worktree.root if worktree else self.created.cwd)
+        return real_path(worktree.root if worktree else self.created.cwd)
 
     async def of_work(self, worktree: Worktree | None) -> Walls | None:
         """For commands and agents."""
@@ -83,20 +84,20 @@ class Confinement:
 
     async def of_git(self, root: str, *readable: Path) -> Walls | None:
         """For our own git in a worktree, and for what gives it its dependencies."""
-        return await self._built(lambda: self._sealed(self._in_worktree(_real(root)).granting("read", *readable)))
+        return await self._built(lambda: self._sealed(self._in_worktree(real_path(root)).granting("read", *readable)))
 
     async def of_snapshot(self, repository: Path, folder: Path) -> Walls | None:
         """For our own git in the launch folder, which adds its objects to `folder`."""
 
         def build() -> Walls:
-            walls = self._sealed(self._bare().granting("read", _real(repository)))
-            return walls.granting("write", _real(folder), *_existing(repository / "lfs"))
+            walls = self._sealed(self._bare().granting("read", real_path(repository)))
+            return walls.granting("write", real_path(folder), *_existing(repository / "lfs"))
 
         return await self._built(build)
 
     async def of_reading(self, *more: str) -> Walls | None:
         """For what has no business writing anywhere."""
-        return await self._built(lambda: self._sealed(self._bare().granting("read", *map(_real, more))))
+        return await self._built(lambda: self._sealed(self._bare().granting("read", *map(real_path, more))))
 
     async def _built(self, build: Callable[[], Walls]) -> Walls | None:
         if not self.is_on:
@@ -120,7 +121,7 @@ class Confinement:
 
     def _sealed(self, walls: Walls) -> Walls:
         """Whoever reaches the daemon can start a command that is not confined."""
-        walls = walls.guarding("read", _real(self.daemon_paths.store))
+        walls = walls.guarding("read", real_path(self.daemon_paths.store))
         for path in _existing(self.daemon_paths.runtime.parent, self.daemon_paths.socket):
             if walls.access_to(path) != "scratch":
                 walls = walls.guarding("read", path).granting("scratch" if path.is_dir() else "blank", path)
@@ -143,7 +144,9 @@ class Confinement:
 
     def _program(self) -> str:
         """Never one that the run could have written."""
-        folders = [str(each) for each in self._search_path() if not _real(each).is_relative_to(self.workspace(None))]
+        folders = [
+            str(each) for each in self._search_path() if not real_path(each).is_relative_to(self.workspace(None))
+        ]
         if found := shutil.which("bwrap", path=os.pathsep.join(folders)):
             return found
         raise WorkflowError(
@@ -153,9 +156,5 @@ class Confinement:
         )
 
 
-def _real(path: Path | str) -> Path:
-    return Path(os.path.realpath(path))
-
-
 def _existing(*paths: Path | str | None) -> list[Path]:
-    return [_real(path) for path in paths if path and os.path.exists(path)]  # noqa: PTH110 - it never raises
+    return [real_path(path) for path in paths if path and os.path.exists(path)]  # noqa: PTH110 - it never raises

@@ -110,6 +110,11 @@ def remove_tree(folder: Path) -> None:
     shutil.rmtree(folder, ignore_errors=True)
 
 
+def real_path(path: Path | str) -> Path:
+    """Resolve a path. Unlike `Path.resolve`, this accepts a loop of links."""
+    return Path(os.path.realpath(path))
+
+
 def printable(text: str) -> str:
     """Replace the bytes of a file name that are not UTF-8, so that a message can be encoded."""
     return os.fsencode(text).decode(errors="replace")

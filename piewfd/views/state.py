@@ -159,6 +159,11 @@ class State(msgspec.Struct):
             carried.agent_launches + self.launches,
         )
 
+    @property
+    def outside_edit_seq(self) -> int:
+        """Give the `seq` of the last answer or launch-folder operation, after which any file may have changed."""
+        return max(self.launch_folder_seq, self.answered_seq)
+
     def checkout_of(self, worktree: Worktree) -> str:
         """Give the top folder of the user's checkout, of which this worktree's root is the counterpart."""
         folder = PurePath(self.created.cwd)

@@ -15,7 +15,7 @@ import anyio
 from piewf_protocol.errors import WorkflowError
 from piewfd.workspaces.index import ScratchIndex, remove_stale_locks
 from piewfd.workspaces.repository import GITLINK, MERGE_STATE, SEQUENCE_STATE, Repository
-from piewfd.workspaces.staging import Status, list_untracked, read_status, set_entries, stage, write_tree
+from piewfd.workspaces.staging import Status, list_untracked, read_status, set_entries, stage, update_index, write_tree
 
 # In `git ls-files -v --stage`: an entry that is flagged as unchanged or skipped, or that is a gitlink.
 _UNUSUAL_ENTRY = re.compile(rb"\0(?:([a-zS]) \d+|. (160000)) [^\t]*\t([^\0]*)")
@@ -113,13 +113,9 @@ class _Commit:
         flagged = [path for path in flagged if path not in gitlinks and path not in repository.unrecorded]
         undeclared = gitlinks - {*await git.submodule_paths()} if gitlinks else set()
         nested = [path for path in undeclared if await anyio.Path(repository.root, path, ".git").exists()]
-        for option, paths in (
-            ("--no-assume-unchanged", flagged),
-            ("--no-skip-worktree", flagged),
-            ("--force-remove", nested),
-        ):
-            if paths:
-                await git.fed("".join(f"{path}\0" for path in paths), "update-index", option, "-z", "--stdin")
+        await update_index(git, flagged, "--no-assume-unchanged")
+        await update_index(git, flagged, "--no-skip-worktree")
+        await update_index(git, nested, "--force-remove")
         return bool(flagged or nested)
 
     async def _stage(self, status: Status, *, advance: bool) -> tuple[list[str], list[str]]:

@@ -16,7 +16,7 @@ from piewfd.workspaces.ignored import remember_setup_files
 from piewfd.workspaces.index import ScratchIndex
 from piewfd.workspaces.repository import Repository
 from piewfd.workspaces.sidecar import Sidecar
-from piewfd.workspaces.staging import list_untracked, read_status
+from piewfd.workspaces.staging import list_untracked, read_status, update_index
 
 _MOST_LISTED = 200  # a new folder with more files is excluded whole
 
@@ -104,7 +104,7 @@ async def _set_flag(repository: Repository, flag: str, paths: list[str]) -> None
     await anyio.to_thread.run_sync(index.copy)
     git = repository.git.using(GIT_INDEX_FILE=index.path)
     tracked = set(await git.fields("ls-files", "-z"))
-    await git.fed("".join(f"{path}\0" for path in paths if path in tracked), "update-index", flag, "-z", "--stdin")
+    await update_index(git, [path for path in paths if path in tracked], flag)
     await anyio.to_thread.run_sync(index.install)
 
 

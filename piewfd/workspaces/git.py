@@ -69,9 +69,9 @@ class Git:
         """Run a command, and return what it printed, less its last newline."""
         return (await self.bytes(*arguments)).decode(errors="replace").removesuffix("\n")
 
-    async def fields(self, *arguments: str, separator: str = "\0") -> list[str]:
+    async def fields(self, *arguments: str, separator: str = "\0", stdin: int = DEVNULL, also: int = 0) -> list[str]:
         """Run a command that ends each item with `separator`. Names that are not UTF-8 can be passed back to git."""
-        return os.fsdecode(builtins.bytes(await self.bytes(*arguments))).split(separator)[:-1]
+        return os.fsdecode(builtins.bytes(await self.bytes(*arguments, stdin=stdin, also=also))).split(separator)[:-1]
 
     async def fed(self, content: builtins.bytes | str, *arguments: str) -> str:
         """Run a command that reads `content` from its input."""
@@ -103,6 +103,14 @@ class Git:
 
     async def has_commit(self, commit: str) -> bool:
         return await self.maybe("cat-file", "-e", f"{commit}^{{commit}}") is not None
+
+    async def is_complete(self, commit: str, *trusted: str) -> bool:
+        """Tell whether all the objects that `commit` needs are here. Those of the `trusted` revisions are assumed."""
+        options = ("--objects", "--quiet", "--missing=allow-promisor")
+        return await self.maybe("rev-list", *options, commit, "--not", *trusted, "--") is not None
+
+    async def trees(self, *commits: str) -> list[str]:
+        return (await self("rev-parse", *(f"{commit}^{{tree}}" for commit in commits))).split()
 
     async def commit_tree(self, tree: str, parents: Iterable[str], message: str) -> str:
         return await self("commit-tree", tree, *(word for each in parents for word in ("-p", each)), "-m", message)

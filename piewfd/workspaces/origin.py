@@ -136,9 +136,8 @@ class Origin:
     async def _is_complete(self, commit: str, branch: str | None) -> bool:
         """Tell whether all that `commit` needs is here. A ref to one that is not would break `git fetch` and `gc`."""
         # `--ignore-missing` applies to the words after it, and so not to the commit itself.
-        trusted = ["--not", "--ignore-missing", "HEAD", *([f"refs/heads/{branch}"] if branch else []), "--"]
-        question = ("rev-list", "--objects", "--quiet", "--missing=allow-promisor", commit, *trusted)
-        return await self.git.maybe(*question) is not None
+        branches = [f"refs/heads/{branch}"] if branch else []
+        return await self.git.is_complete(commit, "--ignore-missing", "HEAD", *branches)
 
     async def set_refs(self, changes: Mapping[str, str | None], expected: Mapping[str, str | None] = {}) -> None:
         """Move refs, or delete those that map to None. It fails unless the `expected` ones have those values."""

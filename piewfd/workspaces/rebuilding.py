@@ -80,7 +80,7 @@ async def finish_renewal(workspace: Workspace, saved: SavedFiles | None) -> tupl
     await exclude(repository, [])
     is_whole, backup = True, None
     if saved:
-        if not (is_whole := await _is_complete(repository, saved.files, tip)):
+        if not (is_whole := await repository.git.is_complete(saved.files, tip)):
             saved = SavedFiles(tip, tip, repository.branch)
         backup = await _restore_files(workspace, saved.files)
         await _restore_head(repository, saved, earlier.get(own), tip)
@@ -124,13 +124,8 @@ def _earlier_refs(sidecar: Sidecar) -> dict[str, str]:
 
 async def _restore_refs(repository: Repository, refs: dict[str, str], tip: str) -> None:
     for ref, value in refs.items():
-        if await _is_complete(repository, value, tip):
+        if await repository.git.is_complete(value, tip):
             await repository.git.maybe("update-ref", ref, value)
-
-
-async def _is_complete(repository: Repository, commit: str, tip: str) -> bool:
-    question = ("rev-list", "--objects", "--quiet", "--missing=allow-promisor", commit, "--not", tip)
-    return await repository.git.maybe(*question) is not None
 
 
 async def _take_over_branch(workspace: Workspace) -> None:
@@ -146,7 +141,7 @@ async def _restore_files(workspace: Workspace, files: str) -> str | None:
     repository = await without_setup(workspace.repository)
     git = repository.git
     found = (await snapshot(repository, "Keep the files found after a power cut", workspace.worktree.tip)).commit
-    found_tree, wanted_tree = (await git("rev-parse", f"{found}^{{tree}}", f"{files}^{{tree}}")).split()
+    found_tree, wanted_tree = await git.trees(found, files)
     if found_tree == wanted_tree:
         return None
     backup = await workspace.back_up(found)
@@ -160,7 +155,7 @@ async def _restore_head(repository: Repository, saved: SavedFiles, own_branch: s
     """Put HEAD and the index back. If HEAD was elsewhere, the run's branch goes back to `own_branch`."""
     git = repository.git
     if saved.branch != repository.branch:
-        left_at = own_branch if own_branch and await _is_complete(repository, own_branch, tip) else tip
+        left_at = own_branch if own_branch and await git.is_complete(own_branch, tip) else tip
         await git("update-ref", f"refs/heads/{repository.branch}", left_at)
     if saved.branch:
         await git("symbolic-ref", "HEAD", f"refs/heads/{saved.branch}")

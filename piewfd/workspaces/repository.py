@@ -9,6 +9,7 @@ import anyio
 from piewfd.workspaces.git import Git
 from piewfd.workspaces.origin import Origin
 from piewfd.workspaces.sidecar import Sidecar
+from piewfd.workspaces.staging import is_covered
 
 GITLINK = "160000"
 """The mode of a submodule's entry."""
@@ -39,8 +40,7 @@ class Repository:
         return replace(git, settings=("core.untrackedCache=true", "core.splitIndex=false", "checkout.workers=0"))
 
     def is_unrecorded(self, path: str) -> bool:
-        ends = [*(at for at, character in enumerate(path) if character == "/"), len(path)]
-        return any(path[:end] in self.unrecorded for end in ends)
+        return is_covered(path, self.unrecorded)
 
     async def gitlinks(self, commit: str) -> dict[str, str]:
         """List the submodules of `commit`, each with its own commit."""

@@ -1,7 +1,7 @@
 """Finds what has changed in a checkout, and stages it."""
 
 import os
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
@@ -42,6 +42,13 @@ class Status:
 def all_but(globs: Iterable[str]) -> list[str]:
     """Make the pathspec that leaves out `globs`. With none it is empty, which lets git use its untracked cache."""
     return [f":(top,exclude,glob){each}" for each in globs]
+
+
+def is_covered(path: str, paths: Collection[str]) -> bool:
+    """Tell whether `paths` has this path or a folder above it."""
+    while path and path not in paths:
+        path = path.rpartition("/")[0]
+    return bool(path)
 
 
 async def read_status(git: Git, pathspec: Sequence[str] = (), *, ignoring: Literal["none", "dirty"] = "none") -> Status:
@@ -92,9 +99,13 @@ async def list_untracked(
 
 async def stage(git: Git, paths: Sequence[str]) -> None:
     """Make the index agree with those paths. Unlike `git add`, it takes any number, and any outside a sparse cone."""
+    await update_index(git, paths, "--add", "--remove", "--replace")
+
+
+async def update_index(git: Git, paths: Sequence[str], *options: str) -> None:
+    """Run `git update-index` on any number of paths."""
     if paths:
-        names = "".join(f"{path}\0" for path in paths)
-        await git.fed(names, "update-index", "--add", "--remove", "--replace", "-z", "--stdin")
+        await git.fed("".join(f"{path}\0" for path in paths), "update-index", *options, "-z", "--stdin")
 
 
 async def set_entries(git: Git, entries: Sequence[tuple[str, str, str]]) -> None:

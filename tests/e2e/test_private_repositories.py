@@ -5,15 +5,7 @@ import shutil
 import pytest
 
 from piewf_protocol.methods import Delete
-from tests.support.worktrees import (
-    PAUSE,
-    branch_of,
-    files_on,
-    go_on,
-    in_worktree,
-    paused,
-    root_of,
-)
+from tests.support.worktrees import PAUSE, branch_of, files_on, go_on, in_worktree, paused, root_of
 from tests.support.world import bash, refusal
 
 pytestmark = pytest.mark.usefixtures("identity")

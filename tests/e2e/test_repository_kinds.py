@@ -8,15 +8,7 @@ from msgspec.structs import replace
 from piewf_protocol.events import RunSynced, WorktreeCreated, WorktreeProvided
 from piewf_protocol.methods import Delete
 from piewfd.store.logfile import Reader, encode
-from tests.support.worktrees import (
-    PAUSE,
-    branch_of,
-    files_on,
-    go_on,
-    in_worktree,
-    paused,
-    root_of,
-)
+from tests.support.worktrees import PAUSE, branch_of, files_on, go_on, in_worktree, paused, root_of
 from tests.support.world import bash, refusal
 
 pytestmark = pytest.mark.usefixtures("identity")

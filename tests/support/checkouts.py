@@ -6,7 +6,8 @@ import subprocess
 from pathlib import Path
 
 from piewfd.workspaces.dependencies.environment import relocate
-from piewfd.workspaces.dependencies.provide import provide, take_inventory
+from piewfd.workspaces.dependencies.inventory import take_inventory
+from piewfd.workspaces.dependencies.provide import provide
 from piewfd.workspaces.git import Git
 
 

@@ -53,8 +53,7 @@ class TripRefs:
     async def wrap(self, message: Order | Parcel, *parents: str) -> str:
         blob = await self.git.fed(msgspec.json.encode(message), "hash-object", "-w", "--stdin")
         tree = await self.git.fed(f"100644 blob {blob}\t{_FILE}\n".encode(), "mktree")
-        links = (word for parent in parents for word in ("-p", parent))
-        return await self.git("commit-tree", tree, *links, "-m", type(message).__name__)
+        return await self.git.commit_tree(tree, parents, type(message).__name__)
 
     async def unwrap(self, commit: str, kind: type[Kind]) -> Kind:
         content = await replace(self.git, limit=_MESSAGE_LIMIT).bytes("cat-file", "blob", f"{commit}:{_FILE}")

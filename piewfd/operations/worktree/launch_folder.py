@@ -20,7 +20,7 @@ from piewfd.store.layout import WORKTREES
 from piewfd.system.linux import sync_file_systems
 from piewfd.system.locks import Locks
 from piewfd.views.operation import Operation
-from piewfd.workspaces.dependencies.provide import Inventory, take_inventory
+from piewfd.workspaces.dependencies.inventory import Inventory, take_inventory
 from piewfd.workspaces.git import Git
 from piewfd.workspaces.origin import Origin
 from piewfd.workspaces.sidecar import snapshots_folder
@@ -77,14 +77,14 @@ class LaunchFolder:
     async def inventory(self, origin: Origin) -> Inventory:
         """List the checkout's dependencies and ignored files, once for all the worktrees that are opened together."""
         async with self._lock:
-            seq = max(self._state.launch_folder_seq, self._state.answered_seq)
+            seq = self._state.outside_edit_seq
             if self._inventories.get(origin.root, (None,))[0] != seq:
                 git, store = await self._confined(origin), self._site.daemon_paths.store
                 self._inventories[origin.root] = seq, await take_inventory(git, self._prefix_in(origin), store)
             return self._inventories[origin.root][1]
 
     def _is_stale(self) -> bool:
-        return not self._seen_seq or max(self._state.launch_folder_seq, self._state.answered_seq) > self._seen_seq
+        return not self._seen_seq or self._state.outside_edit_seq > self._seen_seq
 
     @property
     def _base(self) -> Base | None:

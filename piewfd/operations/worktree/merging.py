@@ -45,7 +45,7 @@ async def bring_in(recorder: Recorder, launch_folder: str) -> None:
     repository, base = await without_setup(recorder.workspace.repository), recorder.worktree.base
     git = repository.git
     seen = await git("rev-list", "-1", "--topo-order", f"--grep=^{_BROUGHT_IN}$", f"{base}..HEAD") or base
-    tree, earlier = (await git("rev-parse", f"{launch_folder}^{{tree}}", f"{seen}^{{tree}}")).split()
+    tree, earlier = await git.trees(launch_folder, seen)
     if tree == earlier:
         return
     if conflicts := await merge(

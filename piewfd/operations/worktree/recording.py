@@ -82,7 +82,7 @@ class Recorder:
         try:
             return commit, await publisher.publish(commit, tip)
         except IncompleteHistory:
-            tree, before = (await git("rev-parse", f"{commit}^{{tree}}", f"{tip}^{{tree}}")).split()
+            tree, before = await git.trees(commit, tip)
             message = message_for(self.site.state.run_id, author)
             commit = tip if tree == before else await git.commit_tree(tree, [tip], message)
             blocked = await publisher.publish(commit, tip)

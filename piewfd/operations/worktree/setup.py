@@ -1,6 +1,5 @@
 """Makes a new worktree fit to work in: its dependencies, the `worktreeSetup` command, and a graph's prepare steps."""
 
-from collections.abc import Sequence
 from pathlib import Path
 
 import anyio
@@ -11,9 +10,11 @@ from piewfd.operations.job import Job, Site
 from piewfd.operations.shell.command import run_aside, run_logged
 from piewfd.operations.shell.options import ShellOptions
 from piewfd.system.files import make_folder, named
-from piewfd.workspaces.dependencies.provide import Inventory, provide
+from piewfd.workspaces.dependencies.inventory import Inventory
+from piewfd.workspaces.dependencies.provide import provide
 from piewfd.workspaces.exclusions import exclude, exclude_changes
 from piewfd.workspaces.repository import Repository
+from piewfd.workspaces.staging import update_index
 
 
 async def provide_dependencies(site: Site, repository: Repository, worktree: Worktree, inventory: Inventory) -> None:
@@ -51,7 +52,7 @@ async def _drop_links_to_checkout(repository: Repository, worktree: Worktree, in
         return links
 
     if links := await anyio.to_thread.run_sync(find):
-        await repository.git.fed("\0".join([*links, ""]), "update-index", "--force-remove", "-z", "--stdin")
+        await update_index(repository.git, links, "--force-remove")
         await exclude(repository, links)
 
 
@@ -87,18 +88,14 @@ async def repeat_setup(job: Job, repository: Repository, worktree: Worktree) -> 
         options = ShellOptions(timeout_ms=step.timeout_ms, env=step.env, language="bash", templated=True)
         await _repeat(job, worktree, step.script, options)
     if worktree.preparation:  # the commit has what the steps first made
-        await _undo_changes(repository, worktree.tip, repository.pathspec)
+        await repository.git("reset", "--quiet", "--hard", worktree.tip)
+        await repository.git("clean", "--quiet", "--force", "-d", "--", *repository.pathspec)
         await anyio.Path(worktree.cwd).mkdir(parents=True, exist_ok=True)
     job.site.journal.append(WorktreeSetUp(name=worktree.name))
 
 
 def _setup_options(job: Job) -> ShellOptions:
     return ShellOptions(env={"PIEWF_PROJECT": job.site.state.created.cwd})
-
-
-async def _undo_changes(repository: Repository, commit: str, pathspec: Sequence[str]) -> None:
-    await repository.git("reset", "--quiet", "--hard", commit)
-    await repository.git("clean", "--quiet", "--force", "-d", "--", *pathspec)
 
 
 async def _repeat(job: Job, worktree: Worktree, command: str, options: ShellOptions) -> None:

@@ -210,7 +210,7 @@ class Worktrees:
         last = self._recorded.get(name)
         if last is None or anyio.current_time() - last.time > _FRESH_SECONDS:
             return False
-        return last.seq >= max(self._state.launch_folder_seq, self._state.answered_seq)
+        return last.seq >= self._state.outside_edit_seq
 
     # For graphs, retries and remote workers
 

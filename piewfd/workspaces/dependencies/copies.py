@@ -11,6 +11,7 @@ import anyio
 from anyio import to_thread
 
 from piewfd.system.bubblewrap import Walls
+from piewfd.system.files import real_path
 from piewfd.system.processes import Output, capture
 from piewfd.workspaces.dependencies.drafts import drafting, open_up
 
@@ -50,7 +51,7 @@ class Copy:
                 await to_thread.run_sync(shutil.copy2, self.source, draft)
 
     def _adapt_folder(self, draft: Path, is_packages: bool) -> None:
-        source = _real(self.source)
+        source = real_path(self.source)
         for entry in open_up(draft):
             if entry.is_symlink():
                 link = Path(entry.path)
@@ -63,7 +64,7 @@ class Copy:
 
     def _make_link(self, link: Path, original: Path, final: Path, is_packages: bool) -> None:
         """Make the counterpart of the link `original` at `link`, which will be renamed to `final`."""
-        target, source = _real(original), _real(self.source)
+        target, source = real_path(original), real_path(self.source)
         if original != self.source and target.is_relative_to(source):
             link.symlink_to(os.path.relpath(self.destination / target.relative_to(source), final.parent))
             return
@@ -88,7 +89,7 @@ class Copy:
 
     def _rewrite_script(self, script: Path) -> None:
         """Replace the checkout's path, which pnpm's launchers put in NODE_PATH."""
-        moves = {bytes(_real(self.source)): bytes(self.destination), bytes(self.checkout): bytes(self.root)}
+        moves = {bytes(real_path(self.source)): bytes(self.destination), bytes(self.checkout): bytes(self.root)}
         pattern = rb"(?<![\w./-])(%s)(?=[/:\"'])" % b"|".join(map(re.escape, moves))
         content = script.read_bytes()
         if content.startswith(b"#!"):
@@ -106,7 +107,7 @@ class Copy:
 
     def _may_read(self) -> bool:
         """Return False, with a warning, if the source is a link to something that the sandbox hides."""
-        if (target := _real(self.source)) != self.source and self._is_hidden(target):
+        if (target := real_path(self.source)) != self.source and self._is_hidden(target):
             self.warnings.append(f"{self.source} was not copied to the worktree, because the sandbox hides {target}.")
             return False
         return True
@@ -117,8 +118,3 @@ async def _copy_folder(source: Path, draft: Path, env: Mapping[str, str]) -> Non
     command = ["cp", "-a", "--reflink=auto", "-H", "--", str(source), str(draft)]
     if await capture(command, output, cwd="/", env={**env, "LC_ALL": "C"}, limit=_OUTPUT_LIMIT) != 0:
         raise OSError(output.text("stderr").partition("\n")[0] or "cp was killed")
-
-
-def _real(path: Path) -> Path:
-    """Resolve a path. Unlike `Path.resolve`, this accepts a loop of links."""
-    return Path(os.path.realpath(path))

@@ -1,7 +1,6 @@
 """Finds what a checkout has that its commits do not, and that a worktree needs. It only reads the checkout."""
 
 import os
-from collections.abc import Collection
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -10,7 +9,9 @@ from anyio import to_thread
 
 from piewf_protocol.errors import Code, WorkflowError
 from piewfd.system.files import NotText, read_utf8
+from piewfd.system.linux import memory_file
 from piewfd.workspaces.git import Git
+from piewfd.workspaces.staging import is_covered
 
 _INCLUDE_FILE = ".worktreeinclude"
 _CONTEXT_NAMES = ("AGENTS.override.md", "AGENTS.md", "AGENTS.MD", "CLAUDE.md", "CLAUDE.MD")
@@ -57,21 +58,21 @@ class _Untracked:
 
     async def search(self, git: Git) -> None:
         # One level at a time, because git by itself would walk through a venv that is not ignored.
-        level = _paths(await git.bytes("ls-files", "-z", "--others", "--directory"))
+        level = _paths(await git.fields("ls-files", "-z", "--others", "--directory"))
         while level := await to_thread.run_sync(self._take_dependencies, level):
             level = await to_thread.run_sync(self._descend, level, await _ignored_among(git, level))
 
     def select_ignored(self, wanted: set[str]) -> list[str]:
         """Return the outermost paths that are both ignored and wanted. Context files are always wanted."""
-        chosen = {path for path in self.ignored if _covered(path, wanted) or _name(path) in _CONTEXT_NAMES}
-        chosen |= {path for path in wanted if _covered(path, self.ignored) and os.path.lexists(self.checkout / path)}
-        return sorted(path for path in chosen if not _covered(path.rpartition("/")[0], chosen))
+        chosen = {path for path in self.ignored if is_covered(path, wanted) or _name(path) in _CONTEXT_NAMES}
+        chosen |= {path for path in wanted if is_covered(path, self.ignored) and os.path.lexists(self.checkout / path)}
+        return sorted(path for path in chosen if not is_covered(path.rpartition("/")[0], chosen))
 
     def _take_dependencies(self, paths: list[str]) -> list[str]:
         """Record the paths that are dependencies, and return the rest."""
         rest = []
         for path in paths:
-            if self.store and _covered(path, [self.store]):
+            if self.store and is_covered(path, [self.store]):
                 continue
             if _name(path) == "node_modules" and os.access(f"{self.checkout}/{path}/", os.F_OK):
                 self.node_modules.add(path)
@@ -87,7 +88,7 @@ class _Untracked:
         for path in paths:
             folder = f"{self.checkout}/{path}"
             # A folder that holds the store is split up, so that it can never be copied whole.
-            if path in ignored and not (self.store and _covered(self.store, [path])):
+            if path in ignored and not (self.store and is_covered(self.store, [path])):
                 self.ignored.add(path)
             elif not os.access(f"{folder}/.git", os.F_OK):
                 children += (f"{path}/{name}" for name in _names_in(folder))
@@ -106,17 +107,15 @@ def _names_in(folder: str) -> list[str]:
 
 
 async def _ignored_among(git: Git, paths: list[str]) -> set[str]:
-    async with anyio.TemporaryFile() as file:
-        # Without `./`, git would read a leading colon as pathspec magic.
-        await file.write(os.fsencode("".join(f"./{path}\0" for path in paths)))
-        await file.seek(0)
-        listing = await git.bytes("check-ignore", "-z", "--stdin", "--no-index", stdin=file.wrapped.fileno(), also=1)
+    # Without `./`, git would read a leading colon as pathspec magic.
+    with memory_file(os.fsencode("".join(f"./{path}\0" for path in paths))) as stdin:
+        listing = await git.fields("check-ignore", "-z", "--stdin", "--no-index", stdin=stdin, also=1)
     return {path.removeprefix("./") for path in _paths(listing)}
 
 
 async def _hooks_folder(git: Git) -> list[str]:
     """Return the folder that the user's `core.hooksPath` names, if it is set."""
-    values = _paths(await git.bytes("config", "-z", "--get-all", "core.hooksPath"))
+    values = _paths(await git.fields("config", "-z", "--get-all", "core.hooksPath"))
     # The last value is the one with which `Git` turns hooks off.
     return [str(Path(value)) for value in values[-2:-1]]
 
@@ -132,7 +131,7 @@ async def _included(git: Git, untracked: _Untracked) -> list[str]:
         *(f":(exclude,glob){pattern}/**" for pattern in _PACKAGE_FOLDERS),
     ]
     options = ("-z", "--others", "--ignored", "--directory", f"--exclude-from={file}")
-    return _paths(await git.bytes("ls-files", *options, "--", *pathspecs))
+    return _paths(await git.fields("ls-files", *options, "--", *pathspecs))
 
 
 def _has_patterns(file: Path) -> bool:
@@ -146,16 +145,9 @@ def _has_patterns(file: Path) -> bool:
     raise WorkflowError(Code.WORKTREE_FAILED, f"Cannot read {file}: {cause}")
 
 
-def _paths(listing: bytearray) -> list[str]:
-    return [path.removesuffix("/") for path in os.fsdecode(bytes(listing)).split("\0")[:-1]]
+def _paths(listing: list[str]) -> list[str]:
+    return [path.removesuffix("/") for path in listing]
 
 
 def _name(path: str) -> str:
     return path.rpartition("/")[2]
-
-
-def _covered(path: str, paths: Collection[str]) -> bool:
-    """Tell whether `paths` has this path or a folder above it."""
-    while path and path not in paths:
-        path = path.rpartition("/")[0]
-    return bool(path)

@@ -9,14 +9,12 @@ import anyio
 from anyio import to_thread
 
 from piewfd.system.bubblewrap import Walls
-from piewfd.system.files import printable
+from piewfd.system.files import printable, real_path
 from piewfd.workspaces.dependencies.copies import Copy
 from piewfd.workspaces.dependencies.drafts import discard_draft
 from piewfd.workspaces.dependencies.environment import spare_venv
-from piewfd.workspaces.dependencies.inventory import Inventory, take_inventory
+from piewfd.workspaces.dependencies.inventory import Inventory
 from piewfd.workspaces.dependencies.venvs import ThinVenvs, interpreters_to_activate, is_thin
-
-__all__ = ["Inventory", "Provided", "provide", "take_inventory"]
 
 
 @dataclass(frozen=True)
@@ -72,7 +70,7 @@ def _places(inventory: Inventory, root: Path, warnings: list[str]) -> dict[str, 
     files = sorted(inventory.files, key=lambda path: (inventory.checkout / path).is_symlink())
     places = {}
     for path in (*inventory.node_modules, *files, *inventory.venvs):
-        parent = Path(os.path.realpath((root / path).parent))
+        parent = real_path((root / path).parent)
         nearest = next(folder for folder in (parent, *parent.parents) if os.path.lexists(folder))
         if parent.is_relative_to(root) and nearest.is_dir():
             places[path] = parent / Path(path).name
