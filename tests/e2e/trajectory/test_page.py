@@ -2,6 +2,7 @@
 
 import json
 
+import pytest
 from playwright.sync_api import expect
 
 from piewf_protocol.methods import List, RunSubagent, Stop
@@ -19,6 +20,12 @@ def state(page):
 
 def entries(page):
     return page.get_by_role("navigation", name="Runs").get_by_role("link")
+
+
+def bar_of(row):
+    """Where the row's bar begins and ends, as shares of the chart's width."""
+    bar, track = row.locator(".bar.path").bounding_box(), row.locator(".track").bounding_box()
+    return tuple((edge - track["x"]) / track["width"] for edge in (bar["x"], bar["x"] + bar["width"]))
 
 
 def test_a_run_appears_advances_outlives_the_daemon_and_is_answered_with_a_click(world, gate, page, browser):
@@ -135,7 +142,7 @@ def test_the_keyboard_finds_its_way_in_a_long_run_of_which_little_is_drawn(world
     script = """
         phase("All");
         for (let n = 0; n < 200; n++)
-            await shell(`echo printed ${n}; exit ${Number(n === 150)}`, { label: `step ${n}` });
+            await shell(`echo printed ${n}; ${n === 150 ? "sleep 0.03; exit 1" : ""}`, { label: `step ${n}` });
     """
     older = world.ended("return 1", name="older")
     page.goto(address(world, world.ended(script)))
@@ -152,7 +159,12 @@ def test_the_keyboard_finds_its_way_in_a_long_run_of_which_little_is_drawn(world
     expect(page.locator("#reading")).to_have_text("printed 150")
     expect(selected).to_be_in_viewport()
     press("z")
-    until(lambda: selected.locator(".bar.path").bounding_box()["width"] > selected.bounding_box()["width"] / 30)
+    until(lambda: bar_of(selected) == pytest.approx((0.045, 0.955), abs=0.01))
+    press("ArrowUp")
+    expect(selected).to_contain_text("step 149")
+    press("z")
+    # It may have taken less than the narrowest zoom shows, so only its middle is known.
+    until(lambda: sum(bar_of(selected)) / 2 == pytest.approx(0.5, abs=0.01))
     press("Escape")
     expect(page.locator("#inspector")).to_be_hidden()
     press("ArrowLeft")

@@ -74,6 +74,7 @@ export function placeIn({ from, to, knots }, moment) {
 }
 
 /**
+ * Shows another stretch of time. One that is too narrow is widened about its middle.
  * @param {number} start
  * @param {number} length Both in widths of what is shown now.
  */
@@ -81,7 +82,8 @@ function reframe(start, length) {
   if (!app.run) return;
   const [all, { from, to, knots }] = [wholeSpan(app.run), shownSpan(app.run)];
   const width = Math.max((to - from) * length, NARROWEST_MS);
-  const left = Math.max(all.from, Math.min(from + (to - from) * start, all.to - width));
+  const middle = from + (to - from) * (start + length / 2);
+  const left = Math.max(all.from, Math.min(middle - width / 2, all.to - width));
   const zoom = { from: convert(knots, "position", left), to: convert(knots, "position", left + width) };
   update({ zoom: width < all.to - all.from - 1 ? zoom : undefined });
 }
