@@ -8,7 +8,7 @@ import anyio
 from anyio import to_thread
 
 from piewf_protocol.errors import Code, WorkflowError
-from piewfd.system.files import NotText, read_utf8
+from piewfd.system.files import NotText, plain, read_utf8
 from piewfd.system.linux import memory_file
 from piewfd.workspaces.git import Git
 from piewfd.workspaces.staging import is_covered
@@ -122,22 +122,22 @@ async def _hooks_folder(git: Git) -> list[str]:
 
 async def _included(git: Git, untracked: _Untracked) -> list[str]:
     """Return the untracked paths that match `.worktreeinclude`, whether or not they are ignored."""
-    file = untracked.checkout / _INCLUDE_FILE
-    if not await to_thread.run_sync(_has_patterns, file):
+    if not (patterns := await to_thread.run_sync(_read_patterns, untracked.checkout / _INCLUDE_FILE)):
         return []
     skipped = filter(None, (*untracked.venvs, untracked.store))
     pathspecs = [
         *(f":(exclude,literal){path}" for path in skipped),
         *(f":(exclude,glob){pattern}/**" for pattern in _PACKAGE_FOLDERS),
     ]
-    options = ("-z", "--others", "--ignored", "--directory", f"--exclude-from={file}")
-    return _paths(await git.fields("ls-files", *options, "--", *pathspecs))
+    options = ("-z", "--others", "--ignored", "--directory", "--exclude-from=/dev/stdin")
+    with memory_file(patterns.encode()) as stdin:
+        return _paths(await git.fields("ls-files", *options, "--", *pathspecs, stdin=stdin))
 
 
-def _has_patterns(file: Path) -> bool:
-    """Check that the file is text, since git would accept any bytes and match nothing."""
+def _read_patterns(file: Path) -> str:
+    """Read the file as text, since git would accept any bytes and match nothing."""
     try:
-        return os.path.lexists(file) and bool(read_utf8(file))
+        return plain(read_utf8(file)) if os.path.lexists(file) else ""
     except NotText as error:
         cause = f"{error}. {error.fix}"
     except OSError as error:

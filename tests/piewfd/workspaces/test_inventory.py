@@ -43,8 +43,10 @@ async def test_context_files_and_hooks_need_no_configuration(project):
     assert (await project.inventory("src/")).files == [".husky/_/.gitignore", ".husky/_/h", *wanted]
 
 
-async def test_worktreeinclude_selects_among_ignored_files(project):
-    patterns = "\ufeff.env*\r\n!.env.production\r\n# generated\r\n/generated/\r\nconfig/\r\n*.key\r\nnotes.txt\r\n"
+@pytest.mark.parametrize("line_end", ["\n", "\r\n", "\r"])
+async def test_worktreeinclude_selects_among_ignored_files(project, line_end):
+    lines = ["\ufeff.env*", "!.env.production", "# generated", "/generated/", "config/", "*.key", "notes.txt", ""]
+    patterns = line_end.join(lines)
     project.commit({".gitignore": ".env*\ngenerated\n*.local\nvault\n*.key\n", "config/app.toml": ""})
     odd = os.fsdecode(b":caf\xe9\n.key")
     project.write({".worktreeinclude": patterns, "notes.txt": "not ignored", odd: "", "generated/deep/api.py": ""})
