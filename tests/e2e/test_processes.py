@@ -1,6 +1,7 @@
 """Nothing that a run starts hangs, or lingers after it."""
 
 import json
+import shlex
 
 import pytest
 
@@ -27,10 +28,12 @@ def servers(world):
 
 @pytest.mark.parametrize("start", [shell, agent])
 def test_no_editor_pager_or_password_is_waited_for(world, start):
-    world.env |= dict.fromkeys(("EDITOR", "GIT_EDITOR", "KUBE_EDITOR", "MANPAGER"), "sleep 600 #")
+    names = ("EDITOR", "VISUAL", "GIT_EDITOR", "GIT_SEQUENCE_EDITOR", "KUBE_EDITOR", "MANPAGER")
+    world.env |= dict.fromkeys(names, "sleep 600 #")
+    world.git("config", "core.editor", "sleep 600 #")
     world.git("config", "sequence.editor", "sleep 600 #")
     git = "git -c user.name=A -c user.email=a@localhost"
-    said = "echo $VISUAL $KUBE_EDITOR $PAGER $GIT_PAGER $MANPAGER $GIT_TERMINAL_PROMPT > said"
+    said = "echo ${VISUAL:-$EDITOR} $KUBE_EDITOR $PAGER $GIT_PAGER $MANPAGER $GIT_TERMINAL_PROMPT > said"
 
     world.value(start(f"{git} commit -q --amend && {git} rebase -q -i --root && {said}"))
 
@@ -44,6 +47,23 @@ def test_git_uses_the_editor_that_a_call_sets(world, name):
     world.value(shell(amend, env={name: "echo Reworded >"}))
 
     assert world.git("log", "--format=%s") == "Reworded"
+
+
+@pytest.mark.parametrize("start", [shell, agent])
+def test_git_uses_the_editor_that_a_command_sets_for_itself(world, start):
+    world.git("config", "core.editor", "sleep 600 #")
+    world.write("rebase.sh", 'sed -i -e "s/^pick/reword/" -e "1{/^reword/!s/.*/$WORD/}" "$1"')
+    ways = ["EDITOR={} git", "VISUAL={} git", "GIT_EDITOR={} git", "git -c core.editor={}"]
+    ways += ["GIT_SEQUENCE_EDITOR={} EDITOR={} git", "EDITOR={} git -c sequence.editor={}"]
+    identity = "-c user.name=A -c user.email=a@localhost"
+    rewordings = [
+        f"WORD=Way{n} {way.replace('{}', shlex.quote('sh rebase.sh'))} {identity} rebase -q -i --root"
+        for n, way in enumerate(ways)
+    ]
+
+    world.value(start("; ".join(f"{each}; git log --format=%s >> subjects" for each in rewordings)))
+
+    assert world.lines("subjects") == [f"Way{n}" for n in range(len(ways))]
 
 
 def test_a_command_ends_with_its_shell_and_keeps_all_that_it_printed(world):
