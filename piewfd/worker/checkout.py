@@ -19,6 +19,7 @@ from piewfd.workspaces.config import UserConfig, format_config
 from piewfd.workspaces.exclusions import without_setup
 from piewfd.workspaces.git import Git
 from piewfd.workspaces.origin import Origin
+from piewfd.workspaces.publishing import Warn
 from piewfd.workspaces.repository import Repository
 from piewfd.workspaces.sidecar import Sidecar
 from piewfd.workspaces.staging import all_but
@@ -55,6 +56,17 @@ class Checkout:
             if self.order.branches.get(ref) != at
         }
         return {name: commit for name, commit in moved.items() if name != self.worktree.branch}
+
+    async def submodule_commits(self, files: str, warn: Warn) -> dict[str, str]:
+        """Copy the commits that the work has made in submodules, so that they can be pushed, and list them by path."""
+        found = {}
+        for submodule, commit, _ in await self.repository.submodule_work(files, self.worktree.tip):
+            path = printable(str(submodule.root.relative_to(self.repository.root)))
+            if await self.repository.fetch(submodule.git_dir, commit):
+                found[path] = commit
+            else:
+                warn(f"The work in the submodule {path} is not kept, since it is a shallow clone. Leave out `--depth`.")
+        return found
 
 
 async def check_out(trip: str, ticket: Ticket, workspace: Path, folders: WorkerFolders) -> Checkout:

@@ -23,6 +23,7 @@ class Outbox:
         self._trip, self._checkout, self._folder, self._operation = trip, checkout, folder, operation
         self._last, self._files = commit, checkout.worktree.tip
         self._branches: dict[str, str] = {}
+        self._submodules: dict[str, str] = {}
         self._saved = 0
         self._unsaved: list[tuple[Relayed, int]] = []
         """Each with its size."""
@@ -63,8 +64,10 @@ class Outbox:
         pieces = [self._piece(name, text) for name, text in transcripts.items() if text != self._transcripts.get(name)]
         if with_files:
             self._files, self._branches = await self._checkout.files(), await self._checkout.branches()
-        parcel = Parcel(self._files, told, pieces, self._warnings, outcome, self._branches)
-        self._last = await self._checkout.trip_refs.wrap(parcel, self._last, *parcel.branches.values(), parcel.files)
+            self._submodules = await self._checkout.submodule_commits(self._files, self._warnings.append)
+        parcel = Parcel(self._files, told, pieces, self._warnings, outcome, self._branches, self._submodules)
+        kept = (*parcel.branches.values(), *parcel.submodules.values())
+        self._last = await self._checkout.trip_refs.wrap(parcel, self._last, *kept, parcel.files)
         self._transcripts, self._unpushed = transcripts, self._unpushed + len(told)
 
     async def push(self) -> None:

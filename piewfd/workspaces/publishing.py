@@ -39,7 +39,8 @@ class Publisher:
 
     async def send(self, commit: str, known: str) -> None:
         """Copy the objects of a commit, and of its submodules' commits. The user should have `known` already."""
-        await self._send_submodules(self.repository, commit, known)
+        for work in await self.repository.submodule_work(commit, known):
+            await self._send_submodule(*work)
         await self.origin.receive(self.repository.git, self.repository.git_dir, commit, known, self.branch)
 
     async def publish(self, commit: str, tip: str, *, has_persons_work: bool = False) -> Blocked | None:
@@ -87,28 +88,34 @@ class Publisher:
         if dropped:
             await anyio.to_thread.run_sync(file.write, [each for each in added if each not in dropped])
 
-    async def _send_submodules(self, parent: Repository, commit: str, known: str) -> None:
-        before = await parent.gitlinks(known)
-        for path, gitlink in (await parent.gitlinks(commit)).items():
-            submodule = await parent.submodule(path) if gitlink != before.get(path) else None
-            if submodule and await submodule.git.has_commit(gitlink):
-                try:
-                    await self._send_submodule(submodule, gitlink, before.get(path))
-                except WorkflowError as error:
-                    if error.code != Code.WORKTREE_FAILED:
-                        raise
-                    self.warn(f"The commits of {printable(str(submodule.root))} exist only there. {error}")
+    async def keep_submodule_commit(self, path: str, commit: str) -> None:
+        """Keep a commit that was made in a submodule elsewhere, and whose objects the user's repository has."""
+        submodule = await self.repository.submodule(path)
+        if submodule and await submodule.fetch(self.origin.common, commit):
+            await self._send_submodule(submodule, commit, None)
+        else:
+            await self._keep_in_submodule_branch(path, commit, None)
 
     async def _send_submodule(self, submodule: Repository, commit: str, known: str | None) -> None:
-        """Keep a submodule's commit in the user's copy of it or, if they have none, in the superproject."""
-        if not submodule.origin and await submodule.git("for-each-ref", f"--contains={commit}", "refs/remotes"):
-            return
-        path, origin = str(submodule.root.relative_to(self.repository.root)), submodule.origin or self.origin
-        branch = self.branch if submodule.origin else f"{self.branch}.submodule-{slug(path)}"
-        await self._send_submodules(submodule, commit, known or commit)
-        await origin.receive(submodule.git, submodule.git_dir, commit, known, branch)
+        """Send and keep a submodule's commit. A failure only warns, since the worktree still has it."""
+        path = str(submodule.root.relative_to(self.repository.root))
+        origin, branch = self._home_of(path, submodule.origin)
+        try:
+            await origin.receive(submodule.git, submodule.git_dir, commit, known, branch)
+            await self._keep_in_submodule_branch(path, commit, submodule.origin)
+        except WorkflowError as error:
+            if error.code != Code.WORKTREE_FAILED:
+                raise
+            self.warn(f"The commits of {printable(str(submodule.root))} exist only there. {error}")
+
+    async def _keep_in_submodule_branch(self, path: str, commit: str, users_copy: Origin | None) -> None:
+        origin, branch = self._home_of(path, users_copy)
         kept = await origin.keep(branch, commit)
         self.warn(
             f"The commits in the submodule {printable(path)} are kept on the branch {kept} in "
             f"{printable(str(origin.root))}. Push them before a commit that refers to them."
         )
+
+    def _home_of(self, path: str, users_copy: Origin | None) -> tuple[Origin, str]:
+        """Choose where a submodule's commits go: the user's copy of it or, if they have none, the superproject."""
+        return (users_copy, self.branch) if users_copy else (self.origin, f"{self.branch}.submodule-{slug(path)}")

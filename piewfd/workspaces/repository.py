@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
+from typing import NamedTuple
 
 import anyio
 
@@ -18,6 +19,15 @@ SEQUENCE_STATE = ("rebase-merge", "rebase-apply", "sequencer", "BISECT_LOG")
 """What git keeps while a rebase, a series of cherry-picks or a bisection is in progress."""
 MERGE_STATE = ("MERGE_HEAD", "MERGE_MSG", "MERGE_MODE", "AUTO_MERGE", "SQUASH_MSG", "CHERRY_PICK_HEAD", "REVERT_HEAD")
 """What it keeps until the next commit."""
+
+
+class SubmoduleWork(NamedTuple):
+    """A commit that was made in a submodule."""
+
+    submodule: "Repository"
+    commit: str
+    known: str | None
+    """The commit that the submodule had before."""
 
 
 @dataclass(frozen=True)
@@ -58,3 +68,27 @@ class Repository:
             return None
         origin = await self.origin.submodule(path) if self.origin else None
         return Repository(self.runner, self.root / path, Path(found), self.sidecar.of_submodule(path), origin)
+
+    async def submodule_work(self, commit: str, known: str | None) -> list[SubmoduleWork]:
+        """List the submodules' commits that `commit` names and `known` does not, innermost first.
+
+        If the user has no copy of a submodule, a commit that came from its remote is left out.
+        """
+        found: list[SubmoduleWork] = []
+        gitlinks = await self.gitlinks(commit)
+        before = await self.gitlinks(known) if gitlinks and known and await self.git.has_commit(known) else {}
+        for path, gitlink in gitlinks.items():
+            submodule = await self.submodule(path) if gitlink != before.get(path) else None
+            if not (submodule and await submodule.git.has_commit(gitlink)):
+                continue
+            if submodule.origin or not await submodule.git("for-each-ref", f"--contains={gitlink}", "refs/remotes"):
+                found += await submodule.submodule_work(gitlink, before.get(path))
+                found.append(SubmoduleWork(submodule, gitlink, before.get(path)))
+        return found
+
+    async def fetch(self, source: Path, commit: str) -> bool:
+        """Copy a commit from another repository on this machine, and return whether all its history has come."""
+        if not await self.git.has_commit(commit):
+            options = ("--quiet", "--no-tags", "--no-write-fetch-head", "--recurse-submodules=no")
+            await self.git.using(GIT_ALLOW_PROTOCOL="file").maybe("fetch", *options, "--", str(source), commit)
+        return await self.git.is_complete(commit, "--all")

@@ -204,11 +204,13 @@ class Trip:
 
     async def _land(self) -> OperationCompleted | OperationFailed | None:
         """A trip that has an outcome stays open until that is logged, so a crash in between only reads it again."""
-        if self._parcel is None:
+        if (parcel := self._parcel) is None:
             return None
-        await self._worktrees.receive(self._job, self._dispatch.worktree, self._parcel.files, self._parcel.branches)
+        await self._worktrees.receive(
+            self._job, self._dispatch.worktree, parcel.files, parcel.branches, parcel.submodules
+        )
         await self._trip_refs.forget(self._dispatch.id)
-        return self._parcel.outcome
+        return parcel.outcome
 
     def _reason(self, seen: ActivityStatus) -> Literal["lost", "unclaimed", "given_back", "recalled"]:
         """A worker that hands work back says so in a parcel. One that does not must not be tried without end."""

@@ -25,6 +25,7 @@ ACTIVITY = "piewf.operation.1"
 
 _Commit = Annotated[str, Meta(pattern=r"^[0-9a-f]{40,64}$")]  # git would take other text for an option
 _Branch = Annotated[str, Meta(pattern=r"^[^\x00-\x20]+\Z")]
+_Inside = Annotated[str, Meta(pattern=r"(?s)^(?!/|(.*/)?\.\.(/|\Z))[^\x00]+\Z")]  # a path that stays in the worktree
 _Count = Annotated[int, Meta(ge=0, le=1024**3)]
 
 
@@ -104,3 +105,5 @@ class Parcel(Message, frozen=True):
     outcome: OperationCompleted | OperationFailed | None = None
     branches: dict[_Branch, _Commit] = {}
     """Those that the work has made or moved."""
+    submodules: dict[_Inside, _Commit] = {}
+    """The commits that it has made in submodules, by path."""

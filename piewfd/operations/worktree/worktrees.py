@@ -248,9 +248,13 @@ class Worktrees:
                 await merging.bring_in(recorder, base.commit)
             return recorder.worktree.tip
 
-    async def receive(self, job: Job, name: str, commit: str, branches: Mapping[str, str]) -> None:
-        """Merge what the operation has done elsewhere, and keep the branches that it made there."""
+    async def receive(
+        self, job: Job, name: str, commit: str, branches: Mapping[str, str], submodules: Mapping[str, str]
+    ) -> None:
+        """Merge what the operation has done elsewhere, and keep the branches and submodules' commits that it made."""
         async with self._keeper.holding(name) as workspace:
             for branch, tip in branches.items():
                 await workspace.publisher.keep_branch(branch, tip)
+            for path, tip in submodules.items():
+                await workspace.publisher.keep_submodule_commit(path, tip)
             await merging.land(Recorder(self._site, workspace), job, commit)

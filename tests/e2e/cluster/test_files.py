@@ -175,3 +175,29 @@ def test_a_branch_that_is_made_on_a_worker_is_kept_and_the_workers_own_configura
     assert (shown(world, run, "x"), world.git("show", f"piewf/{run[:8]}/remote+idea:idea")) == ("x", "i")
     assert world.status(run).warnings == [f"The branch idea of the worktree is kept as piewf/{run[:8]}/remote+idea."]
     assert not (ada.home / ".gitconfig").exists()
+
+
+def test_work_in_submodules_on_a_worker_is_kept_whether_or_not_the_user_has_them(world, cluster):
+    cluster.hire("ada")
+    submodule = "git -c protocol.file.allow=always submodule -q"
+    world.git("init", library := world.root / "library")
+    world.obey("for n in 1 2; do git -c user.name=A -c user.email=a@b commit -qm $n --allow-empty; done", cwd=library)
+    world.obey("; ".join(f"{submodule} add file://{library} {name}" for name in ("ours", "absent", "untouched")))
+    world.commit("Submodules")
+    world.git("submodule", "deinit", "absent")
+    head = world.git("rev-parse", "HEAD", cwd=world.project / "ours")
+    steps = f"await shell(args, {{ on: '{cluster.queue}' }}); await shell('cat ours/new > seen');"
+    script = f"await withWorktree('w', async () => {{ {steps} }})"
+
+    run = world.ended(script, args=f"{submodule} update --init; echo a > ours/new; echo b > absent/new")
+
+    branch = f"piewf/{run[:8]}/w"
+    assert world.git("show", f"{branch}:new", cwd=world.project / "ours") == shown(world, run, "seen", "w") == "a"
+    assert world.git("show", f"{branch}.submodule-absent:new") == "b"
+    assert world.git("rev-parse", f"{branch}:absent") == world.git("rev-parse", f"{branch}.submodule-absent")
+    assert [each.split()[5] for each in world.status(run).warnings] == ["absent", "ours"]
+    assert world.git("rev-parse", "HEAD", cwd=world.project / "ours") == head
+
+    run = world.ended(script, args=f"{submodule} update --init --depth 1; echo a > ours/new")
+
+    assert "The work in the submodule ours is not kept, since it is a shallow clone" in world.status(run).warnings[0]
