@@ -98,8 +98,9 @@ async def check_out(trip: str, ticket: Ticket, workspace: Path, folders: WorkerF
     await anyio.Path(sidecar := workspace / "sidecar").mkdir()
     private = Repository(git, root, repository, Sidecar(sidecar), None, there.branch, all_but(there.excluded))
     checkout = Checkout(private, trip_refs, order, replace(there, root=str(root), cwd=str(cwd), tip=tip))
-    config = await UserConfig.read(await Origin.locate(git, folders.locks))
+    config = await UserConfig.read(await Origin.locate(git, folders.locks), private.sidecar)
     await anyio.Path(private.sidecar.global_config).write_bytes(format_config(config.global_))
+    await anyio.to_thread.run_sync(config.copy_shared_hooks)
     return checkout
 
 

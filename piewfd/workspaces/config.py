@@ -2,11 +2,14 @@
 
 import os
 import re
+import shutil
 from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
+from piewfd.system.files import remove_tree
 from piewfd.workspaces.origin import Origin
+from piewfd.workspaces.sidecar import Sidecar
 
 Entry = tuple[str, str | None]
 """A key and its value. None is a key that stands alone, which means true."""
@@ -18,6 +21,7 @@ _LEFT_OUT = re.compile(
 )
 # Commands such as `git remote set-url` rewrite these. In an included file they would gain a second value instead.
 _REWRITTEN = ("remote.", "branch.", "submodule.")
+_HOOKS = "core.hookspath"
 _URL = re.compile(r"remote\..*\.(push)?url")
 
 
@@ -29,10 +33,12 @@ class UserConfig:
     """For a file that it includes, which is written again whenever a run takes the worktree up."""
     global_: list[Entry]
     hooks: Path
-    """The folder to copy hooks from."""
+    """The folder to copy the repository's hooks from."""
+    shared_hooks: dict[Path, Path]
+    """The folders outside the checkout that `core.hooksPath` names, by the copies that the entries name instead."""
 
     @classmethod
-    async def read(cls, origin: Origin) -> "UserConfig":
+    async def read(cls, origin: Origin, sidecar: Sidecar) -> "UserConfig":
         """Read it in the user's checkout, where their conditional includes apply."""
         fields = await origin.git.fields("config", "--list", "-z", "--show-scope")
         scopes: dict[str, list[Entry]] = {"global": [], "local": []}
@@ -43,13 +49,27 @@ class UserConfig:
             if not _LEFT_OUT.fullmatch(key):
                 scopes.get(scope.replace("worktree", "local"), []).append((key, value if has_value else None))
         local, hooks = scopes["local"], origin.common / "hooks"
-        named = Path(dict(local).get("core.hookspath") or "")
+        named = Path(dict(local).get(_HOOKS) or "")
         if named.is_relative_to(origin.root) or named.is_relative_to(origin.common):  # or an install would write there
-            local, hooks = [each for each in local if each[0] != "core.hookspath"], named
+            local, hooks = [each for each in local if each[0] != _HOOKS], named
+        shared_hooks = {}
+        for scope, entries in (("global", scopes["global"]), ("local", local)):
+            folder = Path(re.sub(r"^~(?=/)", lambda _: origin.git.env.get("HOME", ""), dict(entries).get(_HOOKS) or ""))
+            if folder.is_absolute() and folder != Path(os.devnull):
+                shared_hooks[sidecar.hooks / scope] = folder
+                entries.append((_HOOKS, str(sidecar.hooks / scope)))
         # A person who commits in the worktree has their own global file, whose `includeIf` does not match there.
         identity = [each for each in scopes["global"] if each[0].startswith("user.")]
         included = [*identity, *(each for each in local if not each[0].startswith(_REWRITTEN))]
-        return cls([each for each in local if each[0].startswith(_REWRITTEN)], included, scopes["global"], hooks)
+        own = [each for each in local if each[0].startswith(_REWRITTEN)]
+        return cls(own, included, scopes["global"], hooks, shared_hooks)
+
+    def copy_shared_hooks(self) -> None:
+        """Make the copies, so that installing a hook cannot change all the user's repositories. Blocks."""
+        for copy, folder in self.shared_hooks.items():
+            remove_tree(copy)
+            if folder.is_dir():
+                shutil.copytree(folder, copy, ignore=shutil.ignore_patterns(".git"), ignore_dangling_symlinks=True)
 
 
 def format_config(entries: Iterable[Entry]) -> bytes:

@@ -39,7 +39,7 @@ async def create_git_dir(repository: Repository, head: str) -> None:
     pointers = {ref: f"ref: {target}" for ref, _, target in listed if target} | {"HEAD": head}
     if branch := repository.branch:
         pointers |= {"HEAD": f"ref: refs/heads/{branch}", f"refs/heads/{branch}": head}
-    config = await UserConfig.read(origin)
+    config = await UserConfig.read(origin, sidecar)
 
     def fill() -> None:
         _copy_files(origin, git_dir, config)
@@ -50,6 +50,7 @@ async def create_git_dir(repository: Repository, head: str) -> None:
         sidecar.copied_refs.write(refs)
         replace_file(sidecar.user_config, format_config(config.included))
         replace_file(sidecar.global_config, format_config(config.global_))
+        config.copy_shared_hooks()
         sidecar.origin.unlink(missing_ok=True)
         sidecar.origin.symlink_to(origin.common)
         (git_dir / _ALTERNATES).write_bytes(bytes(origin.common / "objects") + b"\n")

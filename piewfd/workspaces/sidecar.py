@@ -66,6 +66,8 @@ class Sidecar:
         """The part of the user's configuration that the repository includes."""
         self.global_config = folder / "global-config"
         """Stands in for the user's `~/.gitconfig`."""
+        self.hooks = folder / "hooks"
+        """Holds copies of the hooks that the user's repositories share."""
         self.copied_refs = RefsFile(folder / "copied-refs")
         """The user's refs as they were copied, by which a command's change can be told from the user's."""
         self.kept_refs = RefsFile(folder / "kept-refs")

@@ -72,8 +72,10 @@ class Workspace:
 
     async def refresh_config(self) -> None:
         """Copy the user's configuration again, since they may have mended it for a retry."""
-        content = format_config((await UserConfig.read(self.origin)).included)
-        await anyio.to_thread.run_sync(replace_file, self.repository.sidecar.user_config, content)
+        sidecar = self.repository.sidecar
+        config = await UserConfig.read(self.origin, sidecar)
+        await anyio.to_thread.run_sync(replace_file, sidecar.user_config, format_config(config.included))
+        await anyio.to_thread.run_sync(config.copy_shared_hooks)
 
     async def check_out(self, commit: str) -> None:
         for path in await check_out(self.repository, commit):

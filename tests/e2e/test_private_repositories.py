@@ -38,6 +38,19 @@ def test_no_git_command_in_a_worktree_changes_the_users_stash_refs_configuration
     world.git("fsck", "--strict")
 
 
+@pytest.mark.parametrize("scope", ["--global", "--local"])
+@pytest.mark.parametrize("sandbox", ["local", "bubblewrap"])
+def test_hooks_that_the_users_repositories_share_run_in_a_worktree_and_are_not_changed(world, scope, sandbox):
+    hook = world.write(world.root / "home" / "hooks" / "pre-commit", "#!/bin/sh\necho hooked >&2\n")
+    hook.chmod(0o755)
+    world.git("config", scope, "core.hooksPath", "~/hooks")
+    install = 'echo exit 1 >> "$(git rev-parse --git-path hooks)/pre-commit"; true'
+
+    seen = world.value(in_worktree(f"git commit -q --allow-empty -m Mine 2>&1; {install}"), sandbox=sandbox)
+
+    assert (seen, hook.read_text()) == ("hooked\n", "#!/bin/sh\necho hooked >&2\n")
+
+
 def test_git_in_a_worktree_has_the_users_identity_remotes_tags_and_hooks(world):
     world.write(world.root / "home" / "work.inc", "[user]\nemail = work@localhost\n")
     world.git("config", "--global", f"includeIf.gitdir:{world.project}/.path", "work.inc")
