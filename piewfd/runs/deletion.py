@@ -20,9 +20,10 @@ from piewfd.runs.supervisor import Change, Supervisor
 from piewfd.store.index import Entry
 from piewfd.system.clock import now
 from piewfd.views.state import State
-from piewfd.workspaces import removal
+from piewfd.workspaces import losses, removal
 from piewfd.workspaces.git import Git
 from piewfd.workspaces.origin import Origin
+from piewfd.workspaces.workspace import repository_of
 
 _DAY_MS = 24 * 60 * 60 * 1000
 
@@ -88,29 +89,35 @@ class Deleter:
         checkout = state.created.checkout  # the launch folder itself may have been renamed since
         own = [worktree for worktree in state.worktrees.values() if worktree.owner == state.run_id]
         git = Git(state.checkout_of(own[0]) if own else checkout.root if checkout else run.cwd, self._env)
-        if own and not self._force and (work := await self._only_copy(state, git, own)):
-            raise WorkflowError(
-                Code.WORKTREE_FAILED,
-                f"The run holds work that exists nowhere else: {work}. "
-                f"Keep what you want of it, or drop it with: piewfctl delete {state.short_id} --force",
-            )
+        if own and not self._force:
+            await self._refuse_if_only_copy(state, git, own)
         if not self._dry_run:
             await self._clear_remotes(state, git)
         await self._remove(run, git, [worktree.root for worktree in own])
 
-    async def _only_copy(self, state: State, git: Git, worktrees: list[Worktree]) -> str | None:
-        """Describe work that would be lost for good with these worktrees, if there is any."""
-        services = self._supervisor.services
+    async def _refuse_if_only_copy(self, state: State, git: Git, worktrees: list[Worktree]) -> None:
+        """Refuse if any work would be lost for good. The message names all of it, since `--force` drops all."""
+        services, force = self._supervisor.services, f"piewfctl delete {state.short_id} --force"
         confinement = Confinement(state.created, self._env, services.daemon_paths)
         try:
             origin = await Origin.locate(git, services.git_locks, is_confined=confinement.is_on)
+            work = await losses.unmerged_work(origin, state.run_id, worktrees)
             for worktree in worktrees:
                 confined = git.within(await confinement.of_git(worktree.root, origin.common))
-                if work := await removal.unrecorded_work(origin, confined, worktree):
-                    return work
-            return await removal.unmerged_work(origin, state.run_id, worktrees)
+                work += await losses.unrecorded_work(repository_of(worktree, origin, confined), state.created.at)
+            work += await losses.files_beside(worktrees)
         except WorkflowError as error:
-            return f"its worktrees may, and git cannot tell ({error.failure.message})"
+            raise WorkflowError(
+                Code.WORKTREE_FAILED,
+                f"The run may hold work that exists nowhere else, and git cannot tell ({error.failure.message}). "
+                f"To delete it anyway: {force}",
+            ) from None
+        if work:
+            raise WorkflowError(
+                Code.WORKTREE_FAILED,
+                f"The run holds work that exists nowhere else: {'; '.join(work)}. "
+                f"Merge or move out what you want, and drop the rest with: {force}",
+            )
 
     async def _clear_remotes(self, state: State, git: Git) -> None:
         for remote in {each.trip.dispatch.remote for each in state.operations.values() if each.trip}:
@@ -149,4 +156,6 @@ async def apply_retention(supervisor: Supervisor, record: Record, env: Mapping[s
         return run.unheard or run.summary.updated_at > created.at
 
     if (retention := record.state.footing.settings.retention) != Retention():
-        await Deleter(supervisor, env).prune(created.cwd, retention, spare=may_be_awaited)
+        for run in await Deleter(supervisor, env).prune(created.cwd, retention, spare=may_be_awaited):
+            if not run.deleted:
+                log.info("run kept despite retention", run=run.run_id, reason=run.reason)

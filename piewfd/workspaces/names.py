@@ -13,6 +13,11 @@ def backup_refs(run_id: str) -> str:
     return f"refs/piewf/backup/{run_id[:8]}"
 
 
+def namespaces(run_id: str) -> tuple[str, str]:
+    """Name the folders of refs that hold the run's work."""
+    return f"refs/heads/{branch_prefix(run_id)}", backup_refs(run_id)
+
+
 def cluster_refs(run_id: str) -> str:
     """Where its trips to remote workers are kept. Many machines share those refs, so the ID is whole."""
     return f"refs/piewf/cluster/{run_id}"

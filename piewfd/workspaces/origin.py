@@ -83,6 +83,16 @@ class Origin:
             return None
         return found if found.root == self.root / path else None
 
+    async def with_submodules(self) -> list["Origin"]:
+        """List this repository and, at any depth, the submodules that the user has checked out."""
+        found = [self]
+        if await anyio.Path(self.root, ".gitmodules").exists():
+            for path in await self.git.submodule_paths():
+                submodule = await self.submodule(path)
+                if submodule and submodule.root != self.root:
+                    found += await submodule.with_submodules()
+        return found
+
     async def branches(self, *names: str) -> dict[str, Branch]:
         """Look those branches up. The missing ones are left out."""
         form = "--format=%(refname:lstrip=2) %(objectname) %(if)%(worktreepath)%(then)yes%(end)"

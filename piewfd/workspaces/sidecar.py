@@ -10,12 +10,12 @@ from pathlib import Path
 from piewfd.system.files import remove_tree, replace_file, sync_files
 from piewfd.workspaces.names import slug
 
-_SIDECARS = ".sidecars"  # no slug begins with a dot
+SIDECARS = ".sidecars"  # no slug begins with a dot
 
 
 def snapshots_folder(worktrees: Path) -> Path:
     """Name the folder in which a run keeps its snapshots of the launch folder."""
-    return worktrees / _SIDECARS / ".launch-folder"
+    return worktrees / SIDECARS / ".launch-folder"
 
 
 class RefsFile:
@@ -78,7 +78,7 @@ class Sidecar:
         """The commits that people have put on the run's branch."""
         self.exclusions = folder / "exclusions.json"
         self.setup_files = folder / "setup-files.json"
-        """The ignored files as `worktreeSetup` left them."""
+        """The ignored files as set-up left them."""
         self.python = folder / "python"
         """Holds a thin venv that no command in the worktree can remove."""
         self.pycache = folder.parent / ".pycache"
@@ -95,7 +95,7 @@ class Sidecar:
 
     @classmethod
     def of(cls, root: Path | str) -> "Sidecar":
-        return cls(Path(root).parent / _SIDECARS / Path(root).name)
+        return cls(Path(root).parent / SIDECARS / Path(root).name)
 
     def of_submodule(self, path: str) -> "Sidecar":
         return Sidecar(self.folder / "modules" / slug(path))

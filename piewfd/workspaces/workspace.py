@@ -41,6 +41,12 @@ def backups_of(worktree: Worktree) -> str:
     return f"{backup_refs(worktree.owner)}/{Path(worktree.root).name}"
 
 
+def repository_of(worktree: Worktree, origin: Origin, git: Git) -> Repository:
+    root, signed = Path(worktree.root), git.signed(worktree.author_name, worktree.author_email)
+    pathspec = all_but(worktree.excluded)
+    return Repository(signed, root, root / ".git", Sidecar.of(root), origin, worktree.branch, pathspec)
+
+
 @dataclass(frozen=True)
 class Workspace:
     """Joins a worktree's repository to the user's. Whoever uses one holds the worktree's lock."""
@@ -52,10 +58,7 @@ class Workspace:
 
     @classmethod
     def at(cls, worktree: Worktree, origin: Origin, git: Git, warn: Warn) -> "Workspace":
-        root, signed = Path(worktree.root), git.signed(worktree.author_name, worktree.author_email)
-        pathspec = all_but(worktree.excluded)
-        repository = Repository(signed, root, root / ".git", Sidecar.of(root), origin, worktree.branch, pathspec)
-        return cls(worktree, origin, repository, warn)
+        return cls(worktree, origin, repository_of(worktree, origin, git), warn)
 
     @property
     def publisher(self) -> Publisher:

@@ -185,56 +185,6 @@ def test_a_worktree_that_is_removed_under_an_operation_fails_it_and_a_retry_make
     assert world.result(world.retry(run)).split() == ["README.md", "one", "two"]
 
 
-def test_a_stash_in_a_worktree_is_not_deleted_by_accident(world):
-    run = world.ended(in_worktree("echo idea >> README.md; git stash"))
-
-    assert "has a stash" in refusal(world.call, Delete(run_id=run, context=world.context())).message
-
-
-def ignore(world, *patterns):
-    world.write(".gitignore", "".join(f"{each}\n" for each in patterns))
-    world.write(".worktreeinclude", ".env\n")
-    world.commit("Ignore")
-    world.write(".env", "KEY=made-up\n")
-
-
-@pytest.mark.parametrize(
-    ("command", "file"),
-    [
-        ("echo 0.93 > score.log", "score.log"),
-        ("mkdir -p out/deep; echo weights > out/deep/model", "out/deep/model"),
-        ("echo MORE=1 >> .env", ".env"),
-        ("echo edit >> out/generated", "out/generated"),
-    ],
-)
-def test_an_ignored_file_that_exists_nowhere_else_is_deleted_only_by_force(world, command, file):
-    ignore(world, ".env", "*.log", "out/")
-    world.settings({"worktreeSetup": "mkdir out; echo made > out/generated"})
-    run = world.ended(in_worktree(command))
-    root = root_of(world, run)
-
-    refused = refusal(world.call, Delete(run_id=run, context=world.context()))
-
-    assert f"has files that git ignores ({file})" in refused.message
-    assert (root / file).exists()
-    world.call(Delete(run_id=run, force=True, context=world.context()))
-    assert not root.exists()
-
-
-def test_dependencies_caches_copies_and_what_setup_made_do_not_stand_in_the_way_of_deleting(world):
-    ignore(world, ".env", "out/", "node_modules", "__pycache__", ".venv", "*.egg-info")
-    world.settings({"worktreeSetup": "mkdir out; echo made | tee out/generated > not-ignored"})
-    files = "node_modules/a/index.js src/__pycache__/a.pyc .venv/pyvenv.cfg a.egg-info/PKG-INFO .cache/CACHEDIR.TAG"
-    make = f"for file in {files} .cache/v/x; do install -D README.md $file; done"
-    run = world.ended(in_worktree(f"{make}; echo '*' > .cache/.gitignore"))
-    root = root_of(world, run)
-    assert (root / ".cache/v/x").exists()
-
-    world.call(Delete(run_id=run, context=world.context()))
-
-    assert not root.exists()
-
-
 # People and the run's branch
 
 

@@ -13,6 +13,7 @@ from piewfd.system.files import make_folder, named
 from piewfd.workspaces.dependencies.inventory import Inventory
 from piewfd.workspaces.dependencies.provide import provide
 from piewfd.workspaces.exclusions import exclude, exclude_changes
+from piewfd.workspaces.ignored import remember_copies
 from piewfd.workspaces.repository import Repository
 from piewfd.workspaces.staging import update_index
 
@@ -29,6 +30,7 @@ async def provide_dependencies(site: Site, repository: Repository, worktree: Wor
         inventory, repository.root, f"{prefix}/".removeprefix("./"), sidecar.python, sidecar.pycache, site.env, walls
     )
     await exclude(repository, provided.paths)
+    await anyio.to_thread.run_sync(remember_copies, repository.root, provided.paths, inventory.checkout)
     for warning in provided.warnings:
         site.warn(warning)
     site.journal.append(WorktreeProvided(name=worktree.name, venv=provided.venv))
