@@ -109,13 +109,14 @@ class Deleter:
         except WorkflowError as error:
             raise WorkflowError(
                 Code.WORKTREE_FAILED,
-                f"The run may hold work that exists nowhere else, and git cannot tell ({error.failure.message}). "
-                f"To delete it anyway: {force}",
+                f"The run may hold work that exists nowhere else, and git cannot tell. To delete it anyway: {force}\n"
+                + error.failure.message,
             ) from None
         if work:
+            folder = Path(worktrees[0].root).parents[1]
             raise WorkflowError(
                 Code.WORKTREE_FAILED,
-                f"The run holds work that exists nowhere else: {'; '.join(work)}. "
+                f"The run holds work that exists nowhere else: {'; '.join(work)}. Its folder is {folder}. "
                 f"Merge or move out what you want, and drop the rest with: {force}",
             )
 

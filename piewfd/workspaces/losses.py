@@ -46,30 +46,30 @@ async def unmerged_work(origin: Origin, run_id: str, worktrees: list[Worktree]) 
 
 
 async def unrecorded_work(repository: Repository, launched_at: int) -> list[str]:
-    """Describe what only the worktree's folder has. `launched_at` is in milliseconds since the epoch."""
+    """Describe what only the worktree has, by paths from the run's folder. `launched_at` is in epoch milliseconds."""
     root, origin, git = repository.root, repository.origin, repository.runner
     assert origin
     if not await anyio.Path(root).exists():
         return []
     await without_setup(repository)  # which makes git see an edit to a file that set-up had edited
-    found = [] if (await read_status(git.in_worktree(root))).is_clean else [f"{root} has uncommitted edits"]
+    found = [] if (await read_status(git.in_worktree(root))).is_clean else [(root, "uncommitted edits")]
     for folder in await anyio.to_thread.run_sync(_repositories_in, root):
         users_copy = await origin.submodule(str(folder.relative_to(root))) or origin
         refs = await _unkept_refs(git.in_worktree(folder), [users_copy.git, origin.git], launched_at // 1000)
         if _STASH in refs:
-            found.append(f"{folder} has a stash")
+            found.append((folder, "a stash"))
         if others := [ref.removeprefix("refs/") for ref in refs if ref != _STASH]:
-            found.append(f"{folder} has commits or tags that your repository lacks ({named(others)})")
+            found.append((folder, f"commits or tags that your repository lacks ({named(others)})"))
     if ignored := await only_copies(git, root, origin.root):
-        found.append(f"{root} has files that git ignores ({named(ignored)})")
-    return list(map(printable, found))
+        found.append((root, f"files that git ignores ({named(ignored)})"))
+    return [printable(f"{folder.relative_to(root.parents[1])} has {work}") for folder, work in found]
 
 
 async def files_beside(worktrees: list[Worktree]) -> list[str]:
     """Describe what commands have left in the worktrees' own folder, as `git worktree add ../fix` does."""
     folder, ours = Path(worktrees[0].root).parent, {SIDECARS, *(Path(each.root).name for each in worktrees)}
     others = sorted({each.name async for each in anyio.Path(folder).glob("*")} - ours)
-    return [f"{folder} has files that are in no worktree ({named(others)})"] if others else []
+    return [f"{folder.name}/ has files that are in no worktree ({named(others)})"] if others else []
 
 
 def _repositories_in(root: Path) -> list[Path]:

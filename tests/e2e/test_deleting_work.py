@@ -94,12 +94,11 @@ def test_a_refusal_names_all_that_force_would_drop_and_commits_first(world):
     first = steps("echo idea >> README.md; git stash", "mkdir build; cd build; touch $(seq 30); touch ../results.db")
     script = f"await withWorktree('a', async () => {{ let out; {first} }}); {in_worktree('touch feature', name='b')}"
     run = world.ended(script)
-    root = root_of(world, run)
 
     assert refused(world, run).partition(". ")[0].partition(": ")[2].split("; ") == [
         f"{branch_of(run, 'b')} has 1 commit that no other branch has",
-        f"{root} has a stash",
-        f"{root} has files that git ignores (30 in build/, results.db)",
+        "worktrees/a has a stash",
+        "worktrees/a has files that git ignores (30 in build/, results.db)",
     ]
 
 
