@@ -14,6 +14,12 @@ def spare_venv(outside: Path) -> Path:
     return outside / "venv"
 
 
+def tool_links(outside: Path) -> Path:
+    """Name the folder of links to a worktree's own tools."""
+    # It is on the PATH of unconfined hooks too, so it is not in `outside`, which a confined command can write.
+    return outside.with_name(f"{outside.name}-tools")
+
+
 def relocate(
     env: Mapping[str, str], checkout: str, root: str, venv: str | None, outside: Path, store: str
 ) -> dict[str, str]:
@@ -34,7 +40,7 @@ def relocate(
     search = [each for entry in os.get_exec_path(env) for each in (move(entry), entry)]
     users_own = {entry for entry in search if entry.endswith("/node_modules/.bin") and move(entry) != entry}
     users_own |= {f"{env['VIRTUAL_ENV']}/bin"} if venv and env.get("VIRTUAL_ENV") else set()
-    search = [entry for entry in search if entry not in users_own]
+    search = [str(tool_links(outside)), *(entry for entry in search if entry not in users_own)]
     if venv:
         search[:0] = f"{venv}/bin", f"{spare_venv(outside)}/bin"
         result["PIP_REQUIRE_VIRTUALENV"] = "true"  # in a venv that has no pip, another's would install elsewhere

@@ -14,6 +14,7 @@ from piewfd.workspaces.dependencies.copies import Copy
 from piewfd.workspaces.dependencies.drafts import discard_draft
 from piewfd.workspaces.dependencies.environment import spare_venv
 from piewfd.workspaces.dependencies.inventory import Inventory
+from piewfd.workspaces.dependencies.tools import provide_tools
 from piewfd.workspaces.dependencies.venvs import ThinVenvs, interpreters_to_activate, is_thin
 
 
@@ -39,7 +40,7 @@ async def provide(
 ) -> Provided:
     """Give the worktree at `root` its own `node_modules`, ignored files and thin venvs.
 
-    `outside` is a folder of this worktree alone, for a thin venv that its commands cannot remove.
+    `outside` is a folder of this worktree alone, for thin venvs that its commands cannot remove.
     `pycache` receives Python's bytecode, and worktrees can share it.
     """
     checkout, root = inventory.checkout, Path(await anyio.Path(root).resolve())
@@ -61,6 +62,7 @@ async def provide(
 
     paths = await to_thread.run_sync(_present, root, list(places.values()))
     active = await _choose_venv(inventory, places, venvs, outside)
+    await provide_tools(venvs, outside)
     return Provided(paths, active, list(dict.fromkeys(map(printable, warnings))))
 
 

@@ -7,6 +7,8 @@ but the draft, and prints one warning a line.
 from __future__ import annotations
 
 import ast
+import csv
+import json
 import os
 import re
 import shlex
@@ -17,6 +19,7 @@ import sysconfig
 import venv
 from pathlib import Path
 from types import SimpleNamespace
+from urllib.parse import unquote
 
 # Python reads `.pth` files in order of name, and the others import modules from the folders that this one adds.
 _LAYER_FILE = "!piewf-layer.pth"
@@ -33,6 +36,8 @@ _TRAMPOLINE = re.compile(
 _INTERPRETER = re.compile(r"(python|pypy)[\d.]*t?")
 # Activation scripts name the user's environment, and conda takes its own `sys.prefix` for its installation.
 _LEFT_OUT = re.compile(r"(de)?activate([._].*)?|conda(-.*)?|mamba", re.IGNORECASE)
+# What a RECORD file lists besides the package: scripts, metadata and bytecode.
+_NOT_SOURCE = re.compile(r"(\.\.|[^/]*\.dist-info)?/.*|.*\.(pyc|pth)")
 
 
 class ThinVenv(venv.EnvBuilder):
@@ -62,6 +67,10 @@ class ThinVenv(venv.EnvBuilder):
     def _layer_packages(self, packages: Path) -> None:
         # Without a prefix, an import would write `__pycache__` into the user's environment.
         lines = [f"import sys; sys.pycache_prefix = sys.pycache_prefix or {str(self.pycache)!a}"]
+        for folder in self.site_folders:
+            for metadata, project, is_editable in installs_from(self.checkout, folder):
+                if not is_editable:
+                    lines += map(str, self._find_sources(metadata, project))
         _append_lines(packages / _LAYER_FILE, [*lines, *map(str, self.site_folders)])
         for folder in self.site_folders:
             for file in sorted(folder.glob("[!.]*.pth")):
@@ -70,6 +79,30 @@ class ThinVenv(venv.EnvBuilder):
                     _append_lines(packages / file.name, lines)
             for file in folder.glob("*.egg-link"):
                 _copy_egg_info(file, packages)
+
+    def _find_sources(self, metadata: Path, project: Path) -> list[Path]:
+        """List the worktree's folders that hold the sources of an installed copy, and warn of files that they lack."""
+        project = self.root / project.relative_to(self.checkout)
+        candidates = [project, project / "src", *sorted(project.glob("[!.]*/"))]
+        sources, lacking = [], []
+        for files in _installed_files(metadata):
+            absent = {folder: [file for file in files if not os.path.lexists(folder / file)] for folder in candidates}
+            best = min(candidates, key=lambda folder: len(absent[folder]))
+            lacking += absent[best]
+            if absent[best] != files:
+                sources.append(best)
+        copy = f"{sys.prefix} has an installed copy of {metadata.stem}"
+        if lacking and sources:
+            print(
+                f"{copy} with files that the worktree lacks, such as {lacking[0]!a}. If git ignores them, list them in "
+                ".worktreeinclude. If a build makes them, run `pip install -e .` in worktreeSetup."
+            )
+        elif lacking:
+            print(
+                f"{copy} whose sources were not found in the worktree, so commands there import that copy. "
+                "Install it in that environment again, as an editable install (`-e`)."
+            )
+        return sources
 
     def _adapt_line(self, line: str, file: Path, packages: Path) -> str:
         """Adapt a line of a `.pth` file, and copy the editable install's finder module that it imports."""
@@ -149,6 +182,30 @@ def _site_folders() -> list[Path]:
     """List the folders of installed packages, in the order in which they are searched."""
     known = {*site.getsitepackages(), site.getusersitepackages()}
     return [Path(entry) for entry in sys.path if entry in known and Path(entry).is_dir()]
+
+
+def installs_from(checkout: Path, site_folder: Path) -> list[tuple[Path, Path, bool]]:
+    """List the distributions that came from the checkout: the metadata, the project's folder, and if it is editable."""
+    installs = [(link, link.parent / _read(link).partition("\n")[0], True) for link in site_folder.glob("*.egg-link")]
+    for file in sorted(site_folder.glob("*.dist-info/direct_url.json")):
+        try:
+            origin = json.loads(_read(file))
+            project = Path(unquote(origin["url"].split("file://", 1)[1]))
+            installs.append((file.parent, project, bool(origin["dir_info"].get("editable"))))
+        except (OSError, ValueError, LookupError):  # an archive or a repository has no `dir_info`
+            continue
+    resolved = [(metadata, _real(project), is_editable) for metadata, project, is_editable in installs]
+    return [install for install in resolved if checkout in (install[1], *install[1].parents)]
+
+
+def _installed_files(metadata: Path) -> list[list[str]]:
+    """List the files of each of a distribution's top-level packages and modules."""
+    record = metadata / "RECORD"
+    packages: dict[str, list[str]] = {}
+    for row in csv.reader(_read(record).splitlines() if record.exists() else []):
+        if row and not _NOT_SOURCE.fullmatch(row[0]):
+            packages.setdefault(row[0].partition("/")[0], []).append(row[0])
+    return list(packages.values())
 
 
 def _copy_egg_info(egg_link: Path, packages: Path) -> None:

@@ -1,3 +1,4 @@
+import ensurepip
 import shutil
 import sys
 import sysconfig
@@ -11,6 +12,7 @@ from piewfd.system.bubblewrap import Walls
 from tests.support.checkouts import Project, contents, write
 
 PYTHON = Path(sys.executable).resolve()
+PIP = next(Path(ensurepip.__file__).with_name("_bundled").glob("pip-*.whl")) / "pip"
 SITE = f"lib/python{sysconfig.get_python_version()}/site-packages"
 SOURCES = {".gitignore": ".venv\nbuild\n", "pyproject.toml": "", "src/demo.py": "print(__file__)"}
 FINDER = """
@@ -21,6 +23,23 @@ class Finder:
         return importlib.util.spec_from_file_location(name, MAPPING[name] + '.py') if name in MAPPING else None
 def install():
     sys.meta_path.append(Finder)
+"""
+# A build backend that needs no network. It packs `{sources}`, and adds the `{generated}` files.
+BACKEND = """
+import pathlib, zipfile
+def build(folder, files):
+    files["demo-1.dist-info/METADATA"] = "Metadata-Version: 2.1\\nName: demo\\nVersion: 1"
+    files["demo-1.dist-info/WHEEL"] = "Wheel-Version: 1.0\\nRoot-Is-Purelib: true"
+    files["demo-1.dist-info/entry_points.txt"] = "[console_scripts]\\ndemo = app:main"
+    with zipfile.ZipFile(folder + "/demo-1-py3-none-any.whl", "w") as wheel:
+        for name, text in {{**files, "demo-1.dist-info/RECORD": "".join(name + ",,\\n" for name in files)}}.items():
+            wheel.writestr(name, text)
+    return "demo-1-py3-none-any.whl"
+def build_wheel(folder, *_, **__):
+    files = {{"app/" + file.name: file.read_text() for file in pathlib.Path({sources!r}, "app").glob("*.py")}}
+    return build(folder, {{**files, **dict.fromkeys({generated!r}, "")}})
+def build_editable(folder, *_, **__):
+    return build(folder, {{"demo.pth": str(pathlib.Path({sources!r}).resolve())}})
 """
 
 
@@ -47,6 +66,24 @@ def make_wheel(folder, version):
         archive.writestr(f"{info}/entry_points.txt", "[console_scripts]\ntool = tool:main\n")
         archive.writestr(f"{info}/RECORD", "")
     return wheel
+
+
+def install_app(project, users, options="", sources="src", generated=()):
+    """Commit a package whose `demo` command prints where it was imported from, and install it with pip."""
+    project.commit(
+        {
+            "pyproject.toml": '[build-system]\nrequires = []\nbuild-backend = "backend"\nbackend-path = ["."]',
+            "backend.py": BACKEND.format(sources=sources, generated=generated),
+            f"{sources}/app/__init__.py": "def main(): print(__file__)",
+        }
+    )
+    project.in_checkout(f"{sys.executable} -B {PIP} --python {users}/bin/python install --no-index {options} .")
+
+
+def link_tool(project, users):
+    """Put a venv's `demo` on PATH, as `uv tool` and `pipx` do."""
+    write(project.folder / "home/.local/bin", {"demo": users / "bin/demo"})
+    project.env["PATH"] = f"{project.folder}/home/.local/bin:{project.env['PATH']}"
 
 
 @pytest.mark.parametrize("form", ["path", "relative path", "linked path", "finder"])
@@ -81,6 +118,87 @@ async def test_a_legacy_develop_install_keeps_its_metadata(project):
 
     printed = project.in_worktree("""python -c 'import demo, importlib.metadata as m; print(m.version("demo"))'""")
     assert printed.splitlines() == [f"{project.root}/src/demo.py", "3"]
+
+
+@pytest.mark.parametrize("sources", [".", "src", "python"])
+async def test_an_installed_copy_gives_way_to_the_worktrees_sources(tmp_path, sources):
+    (tmp_path / "a b").mkdir()
+    project = Project(tmp_path / "a b")
+    users = make_venv(tmp_path / "active")
+    project.env["VIRTUAL_ENV"] = str(users)
+    install_app(project, users, sources=sources)
+    before = contents(users)
+
+    assert (await project.open_worktree()).warnings == []
+
+    assert project.in_worktree("demo") == str(project.root / sources / "app/__init__.py")
+    assert contents(users) == before
+
+
+async def test_an_install_in_the_worktree_comes_before_its_sources(project):
+    users = make_venv(project.checkout / ".venv")
+    install_app(project, users)
+    before = contents(users)
+    await project.open_worktree()
+
+    printed = project.in_worktree(f"python {PIP} install -q --no-index . && demo")
+
+    assert printed == f"{project.root}/.venv/{SITE}/app/__init__.py"
+    assert contents(users) == before
+
+
+async def test_an_installed_file_that_the_worktree_lacks_is_a_warning(project):
+    install_app(project, make_venv(project.checkout / ".venv"), generated=["app/_version.py"])
+
+    [warning] = (await project.open_worktree()).warnings
+
+    assert "demo-1 with files that the worktree lacks, such as 'app/_version.py'" in warning
+    assert project.in_worktree("demo") == f"{project.root}/src/app/__init__.py"
+
+
+async def test_an_installed_copy_whose_sources_are_not_found_is_a_warning(project):
+    install_app(project, make_venv(project.checkout / ".venv"), sources="far/too/deep")
+
+    [warning] = (await project.open_worktree()).warnings
+
+    assert "demo-1 whose sources were not found in the worktree" in warning
+
+
+@pytest.mark.parametrize("options", ["", "--editable"])
+async def test_a_tool_that_was_installed_from_the_checkout_runs_the_worktrees_code(project, options):
+    users = make_venv(project.folder / "tool", programs={"unlinked": "#!/bin/sh"})
+    install_app(project, users, options)
+    link_tool(project, users)
+    project.env["PATH"] = f"{project.folder}/home/.local/bin:{project.folder}/git"  # and so no Python
+    write(project.folder / "git", {"git": Path(shutil.which("git"))})
+    before = contents(users), contents(project.folder / "home")
+
+    provided = await project.open_worktree()
+
+    assert (provided.venv, provided.warnings) == (None, [])
+    assert project.in_worktree("demo") == f"{project.root}/src/app/__init__.py"
+    assert project.in_worktree("command -v unlinked || command -v python || echo neither") == "neither"
+    assert await project.open_worktree() == provided
+    assert (contents(users), contents(project.folder / "home")) == before
+
+
+async def test_a_tool_that_another_program_shadows_stays_shadowed(project):
+    users = make_venv(project.folder / "tool", {"demo.egg-link": f"{project.checkout}\n."}, {"demo": "#!/bin/sh"})
+    link_tool(project, users)
+    write(project.folder / "first", {"demo": "#!/bin/sh\necho first"})
+    project.env["PATH"] = f"{project.folder}/first:{project.env['PATH']}"
+
+    await project.open_worktree()
+
+    assert project.in_worktree("demo") == "first"
+
+
+async def test_a_tool_from_elsewhere_stays_the_users(project):
+    link_tool(project, make_venv(project.folder / "tool", {"demo.egg-link": "/elsewhere\n."}, {"demo": "#!/bin/sh"}))
+
+    await project.open_worktree()
+
+    assert project.in_worktree("command -v demo") == f"{project.folder}/home/.local/bin/demo"
 
 
 async def test_pip_in_the_worktree_leaves_the_users_environment_alone(project):
