@@ -2,20 +2,34 @@
 
 from collections.abc import Mapping
 
-# These outrank `EDITOR` or `git -c`, so any value of ours would hide the editor that a command chooses for itself.
-_UNSET = ("VISUAL", "GIT_EDITOR", "GIT_SEQUENCE_EDITOR")
-# These replace the editors in the user's git configuration with the ones that git would use if it named none.
-_GIT_EDITORS = (
-    r"""'core.editor=sh -c "${VISUAL:-${EDITOR:-true}} \"\$@\"" editor'""",
-    r"""'sequence.editor=sh -c "$(git var GIT_EDITOR) \"\$@\"" editor'""",
-)
+
+def _git_editor(setting: str, otherwise: str) -> str:
+    """Make an editor that runs the one given by `git -c SETTING=…`, which our variable would hide.
+
+    `otherwise` is a command that prints the editor to use when there is none.
+    """
+    given = f"git config --show-scope --get {setting} | sed -n 's/^command.//p' | grep ."
+    return rf'sh -c "$({given} || {otherwise}) \"\$@\"" editor'
+
+
+_DEFAULTS = {
+    **dict.fromkeys(("EDITOR", "VISUAL"), "true"),
+    "GIT_EDITOR": _git_editor("core.editor", "echo true"),
+    "GIT_SEQUENCE_EDITOR": _git_editor("sequence.editor", "git var GIT_EDITOR"),
+    **dict.fromkeys(("PAGER", "GIT_PAGER"), "cat"),
+    "GIT_TERMINAL_PROMPT": "0",
+}
+# Programs prefer the second of each pair, so a default there would hide a call's choice of the first.
+_OUTRANKED = (("EDITOR", "VISUAL"), ("VISUAL", "GIT_EDITOR"), ("PAGER", "GIT_PAGER"))
 
 
 def unattended(inherited: Mapping[str, str], own: Mapping[str, str]) -> dict[str, str]:
     """Merge the launcher's variables with a call's own, turning off each editor and pager that the call did not set."""
-    env = {name: value for name, value in inherited.items() if name not in _UNSET}
-    env |= {name: "true" for name in ("EDITOR", *env) if name.endswith("EDITOR")}
-    env |= {name: "cat" for name in ("PAGER", *env) if name.endswith("PAGER")}
-    env |= {"GIT_PAGER": own.get("PAGER", "cat"), "GIT_TERMINAL_PROMPT": "0"}
-    env["GIT_CONFIG_PARAMETERS"] = " ".join([env.get("GIT_CONFIG_PARAMETERS", ""), *_GIT_EDITORS]).lstrip()
-    return {**env, **own}
+    env, chosen = dict(inherited), dict(own)
+    for name in inherited:
+        if name.endswith(("EDITOR", "PAGER")):
+            env[name] = "cat" if name.endswith("PAGER") else "true"
+    for general, preferred in _OUTRANKED:
+        if general in chosen:
+            chosen.setdefault(preferred, chosen[general])
+    return env | _DEFAULTS | chosen

@@ -33,9 +33,10 @@ def test_no_editor_pager_or_password_is_waited_for(world, start):
     world.git("config", "core.editor", "sleep 600 #")
     world.git("config", "sequence.editor", "sleep 600 #")
     git = "git -c user.name=A -c user.email=a@localhost"
-    said = "echo ${VISUAL:-$EDITOR} $KUBE_EDITOR $PAGER $GIT_PAGER $MANPAGER $GIT_TERMINAL_PROMPT > said"
+    said = "echo $VISUAL $KUBE_EDITOR $PAGER $GIT_PAGER $MANPAGER $GIT_TERMINAL_PROMPT > said"
+    profile = 'export EDITOR="sleep 600 #"; unset $(git rev-parse --local-env-vars)'
 
-    world.value(start(f"{git} commit -q --amend && {git} rebase -q -i --root && {said}"))
+    world.value(start(f"{profile}; {git} commit -q --amend && {git} rebase -q -i --root && {said}"))
 
     assert world.lines("said") == ["true true cat cat cat 0"]
 
@@ -53,8 +54,11 @@ def test_git_uses_the_editor_that_a_call_sets(world, name):
 def test_git_uses_the_editor_that_a_command_sets_for_itself(world, start):
     world.git("config", "core.editor", "sleep 600 #")
     world.write("rebase.sh", 'sed -i -e "s/^pick/reword/" -e "1{/^reword/!s/.*/$WORD/}" "$1"')
-    ways = ["EDITOR={} git", "VISUAL={} git", "GIT_EDITOR={} git", "git -c core.editor={}"]
-    ways += ["GIT_SEQUENCE_EDITOR={} EDITOR={} git", "EDITOR={} git -c sequence.editor={}"]
+    world.write("message.sh", 'echo $WORD > "$1"')
+    ways = ["GIT_EDITOR={} git", "git -c core.editor={}"]
+    ways += [
+        f"GIT_EDITOR='sh message.sh' {each}" for each in ("GIT_SEQUENCE_EDITOR={} git", "git -c sequence.editor={}")
+    ]
     identity = "-c user.name=A -c user.email=a@localhost"
     rewordings = [
         f"WORD=Way{n} {way.replace('{}', shlex.quote('sh rebase.sh'))} {identity} rebase -q -i --root"
