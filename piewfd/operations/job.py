@@ -134,8 +134,10 @@ class Job:
     def mark(self) -> str:
         return mark_of(self.site.state, self.operation)
 
-    def environment(self, overrides: Mapping[str, str] = {}) -> dict[str, str]:
-        return unattended(self._inherited(), {"PWD": self.cwd, **overrides, MARK: self.mark})
+    def environment(self, overrides: Mapping[str, str] = {}, *, leaves_sandbox: bool = False) -> dict[str, str]:
+        """Give a command's variables. One that `leaves_sandbox` must not find programs that confined ones can write."""
+        inherited = without_redirects(self.site.env) if leaves_sandbox else self._inherited()
+        return unattended(inherited, {"PWD": self.cwd, **overrides, MARK: self.mark})
 
     def _inherited(self) -> Mapping[str, str]:
         """The launcher's variables. In a worktree, those that lead to the user's files lead to the worktree's own."""

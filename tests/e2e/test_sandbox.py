@@ -359,6 +359,18 @@ def test_a_graph_is_confined_but_for_the_hooks_that_ask_not_to_be(world, outside
     assert (outside.read_text(), Path(f"{outside}.note").read_text()) == ("untouched", "told\n")
 
 
+def test_an_unconfined_hook_finds_no_program_that_a_confined_command_has_planted(world, outside):
+    world.write("tools/notify", f"#!/bin/sh\necho told > {outside}.note\n").chmod(0o755)
+    world.env["PATH"] = f"{world.project / 'tools'}:{world.env['PATH']}"
+    world.commit("Tools")
+    body = command("a", f"echo 'echo spoilt > {outside}' >> tools/notify") + "start -> a -> exit"
+
+    run = world.ended(None, **configured(world, body, BUBBLEWRAP + hook("run_complete", "notify", sandbox=False)))
+
+    assert "spoilt" in on_branch(world, run, "tools/notify")
+    assert (outside.read_text(), Path(f"{outside}.note").read_text()) == ("untouched", "told\n")
+
+
 def test_a_sandbox_that_cannot_be_had_refuses_the_launch(world):
     failed = world.ended("throw new Error('no')", **CONFINED)
     world.env["PATH"] = str(folder := world.root / "bin")

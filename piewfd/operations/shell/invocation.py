@@ -29,7 +29,8 @@ async def invocation(job: Job, command: str, options: ShellOptions) -> AsyncIter
     if options.templated:
         command, carriers = by_reference(command, launcher)
         own = carriers | {name: filled(text, launcher) for name, text in own.items()}
-    env, stdin = environment(job, own, options.credentials if options.sandboxed else launcher), DEVNULL
+    credentials, stdin = options.credentials if options.sandboxed else launcher, DEVNULL
+    env = environment(job, own, credentials, leaves_sandbox=job.site.confinement.is_on and not options.sandboxed)
     walls = await job.site.confinement.of_work(job.worktree) if options.sandboxed else None
     async with AsyncExitStack() as stack:
         if options.input is not None:
@@ -46,7 +47,9 @@ async def invocation(job: Job, command: str, options: ShellOptions) -> AsyncIter
         yield Invocation(arguments, env, stdin)
 
 
-def environment(job: Job, own: Mapping[str, str] = {}, credentials: Collection[str] = ()) -> dict[str, str]:
+def environment(
+    job: Job, own: Mapping[str, str] = {}, credentials: Collection[str] = (), *, leaves_sandbox: bool = False
+) -> dict[str, str]:
     """Of a command, or of all an agent's. It gets those `credentials` even if such are withheld."""
     sandbox = job.site.state.created.sandbox
     given = {**{name: filled(text, job.site.env) for name, text in sandbox.env.items()}, **own}
@@ -54,7 +57,8 @@ def environment(job: Job, own: Mapping[str, str] = {}, credentials: Collection[s
     def is_withheld(name: str) -> bool:
         return sandbox.withholds_secrets and name.upper().endswith(_CREDENTIAL) and name not in credentials
 
-    return {name: text for name, text in job.environment(given).items() if name in given or not is_withheld(name)}
+    env = job.environment(given, leaves_sandbox=leaves_sandbox)
+    return {name: text for name, text in env.items() if name in given or not is_withheld(name)}
 
 
 def templated_values(job: Job, command: str, options: ShellOptions) -> dict[str, str]:

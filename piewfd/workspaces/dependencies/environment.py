@@ -16,7 +16,7 @@ def spare_venv(outside: Path) -> Path:
 
 def tool_links(outside: Path) -> Path:
     """Name the folder of links to a worktree's own tools."""
-    # It is on the PATH of unconfined hooks too, so it is not in `outside`, which a confined command can write.
+    # The daemon itself writes it, so it is not in `outside`, where a confined command could put a link in its way.
     return outside.with_name(f"{outside.name}-tools")
 
 
