@@ -16,6 +16,7 @@ from piewfd.system.processes import MARK
 from piewfd.worker.folders import WorkerFolders
 from piewfd.workspaces.committing import snapshot
 from piewfd.workspaces.config import UserConfig, format_config
+from piewfd.workspaces.creation import write_hook_stubs
 from piewfd.workspaces.exclusions import without_setup
 from piewfd.workspaces.git import Git
 from piewfd.workspaces.origin import Origin
@@ -65,7 +66,7 @@ class Checkout:
             if await self.repository.fetch(submodule.git_dir, commit):
                 found[path] = commit
             else:
-                warn(f"The work in the submodule {path} is not kept, since it is a shallow clone. Leave out `--depth`.")
+                warn(f"The work in the submodule {path} is lost: git could not copy its history, as after `--depth`.")
         return found
 
 
@@ -100,7 +101,7 @@ async def check_out(trip: str, ticket: Ticket, workspace: Path, folders: WorkerF
     checkout = Checkout(private, trip_refs, order, replace(there, root=str(root), cwd=str(cwd), tip=tip))
     config = await UserConfig.read(await Origin.locate(git, folders.locks), private.sidecar)
     await anyio.Path(private.sidecar.global_config).write_bytes(format_config(config.global_))
-    await anyio.to_thread.run_sync(config.copy_shared_hooks)
+    await anyio.to_thread.run_sync(write_hook_stubs, config)
     return checkout
 
 

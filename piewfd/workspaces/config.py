@@ -2,12 +2,10 @@
 
 import os
 import re
-import shutil
 from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
-from piewfd.system.files import remove_tree
 from piewfd.workspaces.origin import Origin
 from piewfd.workspaces.sidecar import Sidecar
 
@@ -35,7 +33,7 @@ class UserConfig:
     hooks: Path
     """The folder to copy the repository's hooks from."""
     shared_hooks: dict[Path, Path]
-    """The folders outside the checkout that `core.hooksPath` names, by the copies that the entries name instead."""
+    """The folders outside the checkout that `core.hooksPath` names, by the stand-ins that the entries name instead."""
 
     @classmethod
     async def read(cls, origin: Origin, sidecar: Sidecar) -> "UserConfig":
@@ -63,13 +61,6 @@ class UserConfig:
         included = [*identity, *(each for each in local if not each[0].startswith(_REWRITTEN))]
         own = [each for each in local if each[0].startswith(_REWRITTEN)]
         return cls(own, included, scopes["global"], hooks, shared_hooks)
-
-    def copy_shared_hooks(self) -> None:
-        """Make the copies, so that installing a hook cannot change all the user's repositories. Blocks."""
-        for copy, folder in self.shared_hooks.items():
-            remove_tree(copy)
-            if folder.is_dir():
-                shutil.copytree(folder, copy, ignore=shutil.ignore_patterns(".git"), ignore_dangling_symlinks=True)
 
 
 def format_config(entries: Iterable[Entry]) -> bytes:

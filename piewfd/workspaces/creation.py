@@ -1,6 +1,7 @@
 """Makes the `.git` of a private repository. It borrows the user's objects, and has its own copy of everything else."""
 
 import os
+import shlex
 import shutil
 from collections.abc import Mapping
 from dataclasses import replace
@@ -50,7 +51,8 @@ async def create_git_dir(repository: Repository, head: str) -> None:
         sidecar.copied_refs.write(refs)
         replace_file(sidecar.user_config, format_config(config.included))
         replace_file(sidecar.global_config, format_config(config.global_))
-        config.copy_shared_hooks()
+        remove_tree(sidecar.hooks)
+        write_hook_stubs(config)
         sidecar.origin.unlink(missing_ok=True)
         sidecar.origin.symlink_to(origin.common)
         (git_dir / _ALTERNATES).write_bytes(bytes(origin.common / "objects") + b"\n")
@@ -59,6 +61,20 @@ async def create_git_dir(repository: Repository, head: str) -> None:
     init = replace(origin.git, settings=()).using(GIT_DEFAULT_REF_FORMAT="files")
     await init("init", "--quiet", "--template=", f"--object-format={origin.object_format}", str(repository.root))
     await anyio.to_thread.run_sync(fill)
+
+
+def write_hook_stubs(config: UserConfig) -> None:
+    """Make the missing stand-ins for folders of shared hooks, so that an install cannot change the user's. Blocks.
+
+    Each hook is run where it is, because it may find other files from its own path.
+    """
+    for stand_in, folder in config.shared_hooks.items():
+        if not stand_in.exists():
+            stand_in.mkdir(parents=True)
+            for hook in filter(Path.is_file, folder.glob("*")):
+                path, stub = shlex.quote(str(hook)), stand_in / hook.name
+                stub.write_bytes(os.fsencode(f'#!/bin/sh\n[ ! -x {path} ] || exec {path} "$@"\n'))
+                stub.chmod(0o755)
 
 
 def _copy_files(origin: Origin, git_dir: Path, config: UserConfig) -> None:
@@ -79,7 +95,9 @@ def _copy_files(origin: Origin, git_dir: Path, config: UserConfig) -> None:
 
 def _copy(source: Path, destination: Path) -> None:
     if source.is_dir():
-        shutil.copytree(source, destination, dirs_exist_ok=True, ignore_dangling_symlinks=True)
+        destination.mkdir(exist_ok=True)
+        for each in source.iterdir():  # `copytree` takes a relative link for a dangling one
+            _copy(each, destination / each.name)
     elif source.is_file():
         shutil.copy2(source, destination)
 

@@ -67,7 +67,7 @@ class Sidecar:
         self.global_config = folder / "global-config"
         """Stands in for the user's `~/.gitconfig`."""
         self.hooks = folder / "hooks"
-        """Holds copies of the hooks that the user's repositories share."""
+        """Holds stand-ins for the hooks that the user's repositories share."""
         self.copied_refs = RefsFile(folder / "copied-refs")
         """The user's refs as they were copied, by which a command's change can be told from the user's."""
         self.kept_refs = RefsFile(folder / "kept-refs")

@@ -13,7 +13,7 @@ from piewf_protocol.events import Worktree
 from piewfd.system.files import make_folder, printable, remove_tree, replace_file
 from piewfd.workspaces.checkouts import check_out
 from piewfd.workspaces.config import UserConfig, format_config
-from piewfd.workspaces.creation import is_private
+from piewfd.workspaces.creation import is_private, write_hook_stubs
 from piewfd.workspaces.git import Git
 from piewfd.workspaces.names import backup_refs
 from piewfd.workspaces.origin import Origin
@@ -78,7 +78,7 @@ class Workspace:
         sidecar = self.repository.sidecar
         config = await UserConfig.read(self.origin, sidecar)
         await anyio.to_thread.run_sync(replace_file, sidecar.user_config, format_config(config.included))
-        await anyio.to_thread.run_sync(config.copy_shared_hooks)
+        await anyio.to_thread.run_sync(write_hook_stubs, config)
 
     async def check_out(self, commit: str) -> None:
         for path in await check_out(self.repository, commit):

@@ -41,14 +41,16 @@ def test_no_git_command_in_a_worktree_changes_the_users_stash_refs_configuration
 @pytest.mark.parametrize("scope", ["--global", "--local"])
 @pytest.mark.parametrize("sandbox", ["local", "bubblewrap"])
 def test_hooks_that_the_users_repositories_share_run_in_a_worktree_and_are_not_changed(world, scope, sandbox):
-    hook = world.write(world.root / "home" / "hooks" / "pre-commit", "#!/bin/sh\necho hooked >&2\n")
+    world.write(world.root / "home" / "words", "hooked\n")
+    hook = world.write(world.root / "home" / "hooks" / "dispatch", text := '#!/bin/sh\ncat "${0%/*}/../words" >&2\n')
     hook.chmod(0o755)
+    hook.with_name("pre-commit").symlink_to("dispatch")
     world.git("config", scope, "core.hooksPath", "~/hooks")
     install = 'echo exit 1 >> "$(git rev-parse --git-path hooks)/pre-commit"; true'
 
     seen = world.value(in_worktree(f"git commit -q --allow-empty -m Mine 2>&1; {install}"), sandbox=sandbox)
 
-    assert (seen, hook.read_text()) == ("hooked\n", "#!/bin/sh\necho hooked >&2\n")
+    assert (seen, hook.read_text()) == ("hooked\n", text)
 
 
 def test_git_in_a_worktree_has_the_users_identity_remotes_tags_and_hooks(world):
@@ -56,7 +58,8 @@ def test_git_in_a_worktree_has_the_users_identity_remotes_tags_and_hooks(world):
     world.git("config", "--global", f"includeIf.gitdir:{world.project}/.path", "work.inc")
     world.git("config", "alias.odd", "!echo \"a\\\\b\" # 'c';\necho d")
     world.obey("git init -q --bare ../remote.git; git remote add origin ../remote.git; git tag v1")
-    world.write(".git/hooks/pre-commit", "#!/bin/sh\necho hooked >&2\n").chmod(0o755)
+    world.write(".git/hooks/pre-commit", '#!/bin/sh\ncat "$0.d/link" >&2\n').chmod(0o755)
+    world.write(".git/hooks/pre-commit.d/words", "hooked\n").with_name("link").symlink_to("words")
 
     seen = world.value(
         in_worktree(

@@ -200,4 +200,4 @@ def test_work_in_submodules_on_a_worker_is_kept_whether_or_not_the_user_has_them
 
     run = world.ended(script, args=f"{submodule} update --init --depth 1; echo a > ours/new")
 
-    assert "The work in the submodule ours is not kept, since it is a shallow clone" in world.status(run).warnings[0]
+    assert "The work in the submodule ours is lost: git could not copy its history" in world.status(run).warnings[0]
