@@ -106,11 +106,12 @@ class Deleter:
                 confined = git.within(await confinement.of_git(worktree.root, origin.common))
                 work += await losses.unrecorded_work(repository_of(worktree, origin, confined), state.created.at)
             work += await losses.files_beside(worktrees)
-        except WorkflowError as error:
+        except (WorkflowError, OSError) as error:
+            cause = error.failure.message if isinstance(error, WorkflowError) else str(error)
             raise WorkflowError(
                 Code.WORKTREE_FAILED,
                 f"The run may hold work that exists nowhere else, and git cannot tell. To delete it anyway: {force}\n"
-                + error.failure.message,
+                + cause,
             ) from None
         if work:
             folder = Path(worktrees[0].root).parents[1]

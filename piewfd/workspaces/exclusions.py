@@ -84,17 +84,22 @@ async def exclude_changes(repository: Repository) -> list[str]:
 
 async def without_setup(repository: Repository) -> Repository:
     """Return the repository, set to leave out set-up's files. One that has been edited since is part of the work."""
-
-    def look() -> tuple[_Exclusions, list[str]]:
-        found = _Exclusions.load(repository.sidecar)
-        return found, [path for path, digest in found.edited.items() if _digest(repository.root / path) != digest]
-
-    exclusions, changed = await anyio.to_thread.run_sync(look)
+    exclusions, changed = await anyio.to_thread.run_sync(_find_edits_over_setup, repository)
     if changed:
         await _set_flag(repository, "--no-assume-unchanged", changed)
         exclusions.edited = {path: digest for path, digest in exclusions.edited.items() if path not in changed}
         await anyio.to_thread.run_sync(exclusions.save, repository.sidecar)
     return replace(repository, unrecorded=frozenset({*exclusions.made, *exclusions.edited}))
+
+
+async def has_edits_over_setup(repository: Repository) -> bool:
+    """Tell whether a tracked file that set-up edited has been edited again, which `git status` does not see."""
+    return bool((await anyio.to_thread.run_sync(_find_edits_over_setup, repository))[1])
+
+
+def _find_edits_over_setup(repository: Repository) -> tuple[_Exclusions, list[str]]:
+    found = _Exclusions.load(repository.sidecar)
+    return found, [path for path, digest in found.edited.items() if _digest(repository.root / path) != digest]
 
 
 async def _set_flag(repository: Repository, flag: str, paths: list[str]) -> None:

@@ -3,13 +3,12 @@
 import os
 from collections.abc import Sequence
 from pathlib import Path
-from typing import NamedTuple
 
 import anyio
 
 from piewf_protocol.events import Worktree
 from piewfd.system.files import named, printable
-from piewfd.workspaces.exclusions import without_setup
+from piewfd.workspaces.exclusions import has_edits_over_setup
 from piewfd.workspaces.git import Git
 from piewfd.workspaces.ignored import is_remade, only_copies
 from piewfd.workspaces.names import backup_refs, cluster_refs, namespaces
@@ -19,12 +18,6 @@ from piewfd.workspaces.sidecar import SIDECARS
 from piewfd.workspaces.staging import read_status
 
 _STASH = "refs/stash"
-
-
-class _Tag(NamedTuple):
-    is_annotated: bool
-    date: int
-    """In seconds since the epoch. A tag that is not annotated has its commit's."""
 
 
 async def unmerged_work(origin: Origin, run_id: str, worktrees: list[Worktree]) -> list[str]:
@@ -51,8 +44,8 @@ async def unrecorded_work(repository: Repository, launched_at: int) -> list[str]
     assert origin
     if not await anyio.Path(root).exists():
         return []
-    await without_setup(repository)  # which makes git see an edit to a file that set-up had edited
-    found = [] if (await read_status(git.in_worktree(root))).is_clean else [(root, "uncommitted edits")]
+    is_clean = (await read_status(git.in_worktree(root))).is_clean and not await has_edits_over_setup(repository)
+    found = [] if is_clean else [(root, "uncommitted edits")]
     for folder in await anyio.to_thread.run_sync(_repositories_in, root):
         users_copy = await origin.submodule(str(folder.relative_to(root))) or origin
         refs = await _unkept_refs(git.in_worktree(folder), [users_copy.git, origin.git], launched_at // 1000)
@@ -83,29 +76,35 @@ def _repositories_in(root: Path) -> list[Path]:
 
 
 async def _unkept_refs(git: Git, users: Sequence[Git], since: int) -> list[str]:
-    """List the refs, and HEAD, whose objects neither the user's repositories nor a remote has.
+    """List the refs, and HEAD, that hold something which neither the user's repositories nor a remote has.
 
-    Git does not record where a tag came from, so one from before the time `since` is taken to be a remote's.
+    Git does not record whether a tag or a detached HEAD was fetched, so one from before `since` is taken to be.
     """
     if await git.maybe("rev-parse", "--git-dir") is None:  # it only looks like a repository, as some fixtures do
         return []
-    refs, head = await git.refs(), await git.maybe("rev-parse", "--verify", "--quiet", "HEAD")
+    refs = await git.refs()
+    pruned = await _missing_from(git, {*refs.values()})  # by the user, from whom it was borrowed
+    refs = {ref: value for ref, value in refs.items() if value not in pruned}
+    tags = {ref: refs.pop(ref) for ref in [*refs] if ref.startswith("refs/tags/")}
+    head = await git.maybe("rev-list", "-1", f"--max-age={since}", "HEAD", "--")
     refs |= {"HEAD": head} if head and head not in refs.values() else {}
-    unique = {*refs.values()} - await _missing_from(git, {*refs.values()})  # the user may have pruned a borrowed one
+    unique = {*refs.values()}
     for user in users:
         unique = await _missing_from(user, unique)
-    tags = await _describe_tags(git, [ref for ref in refs if ref.startswith("refs/tags/") and refs[ref] in unique])
-    fetched = {refs[ref] for ref in refs if ref.startswith("refs/remotes/") or (ref in tags and tags[ref].date < since)}
-    revisions = "".join(f"{each}\n" for each in (*unique, *(f"^{each}" for each in fetched)))
-    own = set((await git.fed(revisions, "rev-list", "--ignore-missing", "--stdin")).split())
-    own |= {refs[ref] for ref, tag in tags.items() if tag.is_annotated} - fetched
-    return [ref for ref, value in refs.items() if value in own and value in unique]
+    revisions = [*unique, *(f"^{value}" for ref, value in refs.items() if ref.startswith("refs/remotes/"))]
+    unique &= {*(await git.fed("".join(f"{each}\n" for each in revisions), "rev-list", "--stdin")).split()}
+    own_tags = dict(tags.items() - (await users[0].refs("refs/tags")).items())
+    return [*(ref for ref, value in refs.items() if value in unique), *await _made_since(git, [*own_tags], since)]
 
 
-async def _describe_tags(git: Git, refs: list[str]) -> dict[str, _Tag]:
-    form = "--format=%(refname) %(objecttype) %(creatordate:unix)"
-    lines = await git.fields("for-each-ref", form, *refs, separator="\n") if refs else []
-    return {ref: _Tag(kind == "tag", int(date or 0)) for ref, kind, date in (line.split(" ") for line in lines)}
+async def _made_since(git: Git, tags: list[str], since: int) -> list[str]:
+    """Select tags by their date, which is the commit's if a tag is not annotated."""
+    lines = (
+        await git.fields("for-each-ref", "--format=%(refname) %(creatordate:unix)", *tags, separator="\n")
+        if tags
+        else []
+    )
+    return [ref for ref, date in (line.split(" ") for line in lines) if int(date or 0) >= since]
 
 
 async def _missing_from(git: Git, objects: set[str]) -> set[str]:

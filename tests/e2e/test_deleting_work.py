@@ -106,6 +106,7 @@ def test_a_refusal_names_all_that_force_would_drop_and_commits_first(world):
     ("command", "words"),
     [
         (f"git switch -qd; {SIDE_COMMIT}; git tag v1; git switch -q -", "your repository lacks (tags/v1)"),
+        (f"{SIDE_COMMIT}; git tag attempt", "your repository lacks (tags/attempt)"),
         ("git tag -a v1 -m 'Release notes'; git notes add -m Review", "lacks (notes/commits, tags/v1)"),
         ("git worktree add -q ../fix; echo new > ../fix/new", "has files that are in no worktree (fix)"),
         (f"cd library; git switch -qc fix; {SIDE_COMMIT}; git checkout -q -", "your repository lacks (heads/fix)"),
@@ -123,6 +124,7 @@ def test_what_git_holds_only_in_a_worktree_is_not_deleted_by_accident(world, lib
 def test_what_came_from_a_remote_or_has_been_pruned_does_not_stand_in_the_way(world, library):
     world.obey(f"git switch -qc old; {SIDE_COMMIT}; git tag -a old -m Old; git switch -q main")
     clones = "git clone -q $LIBRARY whole; git clone -q --depth 1 --branch v0 file://$LIBRARY shallow"
+    clones += "; git init -q fetched; (cd fetched; git fetch -q --depth 1 $LIBRARY HEAD; git checkout -q FETCH_HEAD)"
     run = world.ended(in_worktree(f"{clones}; git fetch -q --tags $LIBRARY; mkdir -p fixture/.git"))
     assert world.status(run).state == "completed"
     world.git("merge", branch_of(run))
