@@ -1,4 +1,3 @@
-import ensurepip
 import shutil
 import sys
 import sysconfig
@@ -6,13 +5,14 @@ import venv
 import zipfile
 from pathlib import Path
 
+import pip
 import pytest
 
 from piewfd.system.bubblewrap import Walls
 from tests.support.checkouts import Project, contents, write
 
 PYTHON = Path(sys.executable).resolve()
-PIP = next(Path(ensurepip.__file__).with_name("_bundled").glob("pip-*.whl")) / "pip"
+PIP = Path(pip.__file__).with_name("__pip-runner__.py")
 SITE = f"lib/python{sysconfig.get_python_version()}/site-packages"
 SOURCES = {".gitignore": ".venv\nbuild\n", "pyproject.toml": "", "src/demo.py": "print(__file__)"}
 FINDER = """
