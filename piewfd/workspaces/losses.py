@@ -93,17 +93,14 @@ async def _unkept_refs(git: Git, users: Sequence[Git], since: int) -> list[str]:
         unique = await _missing_from(user, unique)
     revisions = [*unique, *(f"^{value}" for ref, value in refs.items() if ref.startswith("refs/remotes/"))]
     unique &= {*(await git.fed("".join(f"{each}\n" for each in revisions), "rev-list", "--stdin")).split()}
-    own_tags = dict(tags.items() - (await users[0].refs("refs/tags")).items())
-    return [*(ref for ref, value in refs.items() if value in unique), *await _made_since(git, [*own_tags], since)]
+    own_tags = [ref for ref, _ in tags.items() - (await users[0].refs("refs/tags")).items()]
+    return [*(ref for ref, value in refs.items() if value in unique), *await _made_since(git, own_tags, since)]
 
 
 async def _made_since(git: Git, tags: list[str], since: int) -> list[str]:
     """Select tags by their date, which is the commit's if a tag is not annotated."""
-    lines = (
-        await git.fields("for-each-ref", "--format=%(refname) %(creatordate:unix)", *tags, separator="\n")
-        if tags
-        else []
-    )
+    form = "--format=%(refname) %(creatordate:unix)"
+    lines = await git.fields("for-each-ref", form, *tags, separator="\n") if tags else []
     return [ref for ref, date in (line.split(" ") for line in lines) if int(date or 0) >= since]
 
 
