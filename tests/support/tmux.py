@@ -54,9 +54,10 @@ class Screen:
         self._tmux("last-pane")
 
     def until(self, condition):
-        """Gives the screen that met it."""
+        """Gives the screen that met it. It looks twice, since the first match may be a frame that is half drawn."""
         return until(
-            lambda: condition(text := self.text) and text, lambda: f"waited in vain, before this screen:\n{self.text}"
+            lambda: condition(self.text) and condition(text := self.text) and text,
+            lambda: f"waited in vain, before this screen:\n{self.text}",
         )
 
     def shows(self, *wanted, without=()):
@@ -76,7 +77,7 @@ class Screen:
 
     def point_at(self, label):
         """Moves a list's pointer to the nearest row that has the label."""
-        lines = self.until(lambda text: label in text and _POINTER.search(text)).split("\n")
+        lines = self.until(lambda text: label in text and len(_POINTER.findall(text)) == 1).split("\n")
         [here] = [row for row, line in enumerate(lines) if _POINTER.search(line)]
         way = min((row - here for row, line in enumerate(lines) if label in line), key=abs)
         if way:
