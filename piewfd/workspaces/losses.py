@@ -47,8 +47,9 @@ async def unrecorded_work(repository: Repository, launched_at: int) -> list[str]
     is_clean = (await read_status(git.in_worktree(root))).is_clean and not await has_edits_over_setup(repository)
     found = [] if is_clean else [(root, "uncommitted edits")]
     for folder in await anyio.to_thread.run_sync(_repositories_in, root):
-        users_copy = await origin.submodule(str(folder.relative_to(root))) or origin
-        refs = await _unkept_refs(git.in_worktree(folder), [users_copy.git, origin.git], launched_at // 1000)
+        users_copy = None if folder == root else await origin.submodule(str(folder.relative_to(root)))
+        users = [users_copy.git, origin.git] if users_copy else [origin.git]
+        refs = await _unkept_refs(git.in_worktree(folder), users, launched_at // 1000)
         if _STASH in refs:
             found.append((folder, "a stash"))
         if others := [ref.removeprefix("refs/") for ref in refs if ref != _STASH]:
