@@ -147,7 +147,7 @@ class Job:
             sidecar = Sidecar.of(worktree.root)
             moved = relocate(without_redirects(site.env), checkout, worktree.root, worktree.venv, sidecar.python, store)
             return moved | {"GIT_CONFIG_GLOBAL": str(sidecar.global_config)}
-        if created.has_worktrees and created.sandbox.provider == "local":  # a confined command cannot change branch
+        if created.has_worktrees and not site.confinement.is_on:  # a confined command cannot change branch
             return {"GIT_TRACE": str(site.git_trace), **site.env}
         return site.env
 

@@ -94,7 +94,7 @@ class Publisher:
         if submodule and await submodule.fetch(self.origin.common, commit):
             await self._send_submodule(submodule, commit, None)
         else:
-            await self._keep_in_submodule_branch(path, commit, None)
+            await self._keep_in_submodule_branch(path, commit, *self._home_of(path, None))
 
     async def _send_submodule(self, submodule: Repository, commit: str, known: str | None) -> None:
         """Send and keep a submodule's commit. A failure only warns, since the worktree still has it."""
@@ -102,14 +102,13 @@ class Publisher:
         origin, branch = self._home_of(path, submodule.origin)
         try:
             await origin.receive(submodule.git, submodule.git_dir, commit, known, branch)
-            await self._keep_in_submodule_branch(path, commit, submodule.origin)
+            await self._keep_in_submodule_branch(path, commit, origin, branch)
         except WorkflowError as error:
             if error.code != Code.WORKTREE_FAILED:
                 raise
             self.warn(f"The commits of {printable(str(submodule.root))} exist only there. {error}")
 
-    async def _keep_in_submodule_branch(self, path: str, commit: str, users_copy: Origin | None) -> None:
-        origin, branch = self._home_of(path, users_copy)
+    async def _keep_in_submodule_branch(self, path: str, commit: str, origin: Origin, branch: str) -> None:
         kept = await origin.keep(branch, commit)
         self.warn(
             f"The commits in the submodule {printable(path)} are kept on the branch {kept} in "

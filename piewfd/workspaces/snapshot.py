@@ -74,8 +74,7 @@ class Snapshots:
 
     async def publish(self, git: Git, base: Base) -> None:
         """Copy a snapshot's objects to the user's repository."""
-        if base.commit != base.head:
-            await self.origin.receive(self._scratch(git), self._folder, base.commit, base.head, None)
+        await self.origin.receive(self._scratch(git), self._folder, base.commit, base.head, None)
 
     def _scratch(self, git: Git) -> Git:
         # Objects are synced because git would trust an empty one after a power cut. One flush serves them all.

@@ -56,10 +56,6 @@ class Workspace:
     repository: Repository
     warn: Warn
 
-    @classmethod
-    def at(cls, worktree: Worktree, origin: Origin, git: Git, warn: Warn) -> "Workspace":
-        return cls(worktree, origin, repository_of(worktree, origin, git), warn)
-
     @property
     def publisher(self) -> Publisher:
         return Publisher(self.repository, self.origin, self.worktree.branch, self.warn)

@@ -20,7 +20,7 @@ from piewfd.workspaces.creation import create_git_dir
 from piewfd.workspaces.names import branch_prefix, slug
 from piewfd.workspaces.origin import Origin
 from piewfd.workspaces.rebuilding import finish_renewal, renew_git_dir
-from piewfd.workspaces.workspace import Workspace, condition_of
+from piewfd.workspaces.workspace import Workspace, condition_of, repository_of
 
 
 class WorktreeLost(WorkflowError):
@@ -122,8 +122,9 @@ class Keeper:
         git = site.git_in(checkout)
         if checkout not in self._origins or self._origins[checkout].git.env != git.env:  # a resume brings another
             self._origins[checkout] = await Origin.locate(git, self._locks, is_confined=site.confinement.is_on)
-        confined = git.within(await site.confinement.of_git(worktree.root, self._origins[checkout].common))
-        return Workspace.at(worktree, self._origins[checkout], confined, site.warn)
+        origin = self._origins[checkout]
+        confined = git.within(await site.confinement.of_git(worktree.root, origin.common))
+        return Workspace(worktree, origin, repository_of(worktree, origin, confined), site.warn)
 
     async def _check_out(self, worktree: Worktree) -> None:
         """Make the folder from nothing. Whatever a crash has left there was never logged, so nothing has run in it."""

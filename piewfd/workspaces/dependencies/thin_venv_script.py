@@ -22,7 +22,7 @@ from types import SimpleNamespace
 from urllib.parse import unquote
 
 # Python reads `.pth` files in order of name, and the others import modules from the folders that this one adds.
-_LAYER_FILE = "!piewf-layer.pth"
+LAYER_FILE = "!piewf-layer.pth"
 _VERSION = f"{sys.version_info[0]}.{sys.version_info[1]}"
 _IN_VENV = sys.prefix != sys.base_prefix
 _SHEBANG_LIMIT = 127
@@ -71,7 +71,7 @@ class ThinVenv(venv.EnvBuilder):
             for metadata, project, is_editable in installs_from(self.checkout, folder):
                 if not is_editable:
                     lines += map(str, self._find_sources(metadata, project))
-        _append_lines(packages / _LAYER_FILE, [*lines, *map(str, self.site_folders)])
+        _append_lines(packages / LAYER_FILE, [*lines, *map(str, self.site_folders)])
         for folder in self.site_folders:
             for file in sorted(folder.glob("[!.]*.pth")):
                 if os.access(file, os.R_OK):
@@ -186,7 +186,7 @@ def _site_folders() -> list[Path]:
 
 def installs_from(checkout: Path, site_folder: Path) -> list[tuple[Path, Path, bool]]:
     """List the distributions that came from the checkout: the metadata, the project's folder, and if it is editable."""
-    installs = [(link, link.parent / _read(link).partition("\n")[0], True) for link in site_folder.glob("*.egg-link")]
+    installs = [(link, _linked_project(link), True) for link in site_folder.glob("*.egg-link")]
     for file in sorted(site_folder.glob("*.dist-info/direct_url.json")):
         try:
             origin = json.loads(_read(file))
@@ -208,13 +208,16 @@ def _installed_files(metadata: Path) -> list[list[str]]:
     return list(packages.values())
 
 
+def _linked_project(egg_link: Path) -> Path:
+    return egg_link.parent / _read(egg_link).partition("\n")[0]
+
+
 def _copy_egg_info(egg_link: Path, packages: Path) -> None:
     """Copy the metadata of a `setup.py develop`, which lies ignored in the checkout.
 
     The egg link stays behind, because pip refuses to replace a package whose metadata is not where the link says.
     """
-    project = egg_link.parent / _read(egg_link).partition("\n")[0]
-    for metadata in project.glob("*.egg-info/PKG-INFO"):
+    for metadata in _linked_project(egg_link).glob("*.egg-info/PKG-INFO"):
         shutil.copytree(metadata.parent, packages / metadata.parent.name, dirs_exist_ok=True)
 
 

@@ -12,6 +12,7 @@ from piewfd.system.bubblewrap import Walls
 from piewfd.system.processes import Output, capture
 from piewfd.workspaces.dependencies.drafts import drafting
 from piewfd.workspaces.dependencies.inventory import Inventory
+from piewfd.workspaces.dependencies.thin_venv_script import LAYER_FILE
 
 # The script is passed as text, because a sandbox may hide the daemon's own files.
 _SCRIPT = Path(__file__).with_name("thin_venv_script.py").read_text(encoding="utf-8")
@@ -73,7 +74,7 @@ class ThinVenvs:
 
 def is_thin(venv: Path) -> bool:
     """Tell a thin venv from a real one, such as a copy of the user's that was committed."""
-    return any(venv.glob("lib/*/site-packages/!piewf-layer.pth"))
+    return any(venv.glob(f"lib/*/site-packages/{LAYER_FILE}"))
 
 
 def interpreters_to_activate(inventory: Inventory, prefix: str, env: Mapping[str, str]) -> list[Path]:
