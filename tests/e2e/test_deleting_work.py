@@ -2,8 +2,7 @@
 
 import pytest
 
-from piewf_protocol.methods import Delete
-from tests.support.worktrees import branch_of, in_worktree, root_of, steps
+from tests.support.worktrees import branch_of, delete, in_worktree, root_of, steps
 from tests.support.world import refusal
 
 pytestmark = pytest.mark.usefixtures("identity")
@@ -21,10 +20,6 @@ def library(world):
         git switch -qd; git commit -q --allow-empty -m Release; git tag -a v0 -m Old; git switch -q -
         cd ../project; git -c protocol.file.allow=always submodule -q add $LIBRARY; git commit -qm Submodule"""
     )
-
-
-def delete(world, run, **parameters):
-    return world.call(Delete(run_id=run, context=world.context(), **parameters))
 
 
 def refused(world, run):

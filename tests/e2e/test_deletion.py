@@ -3,14 +3,11 @@
 import json
 import shutil
 
-from piewf_protocol.methods import Delete, List
+from piewf_protocol.methods import List
+from tests.support.worktrees import delete
 from tests.support.world import refusal, until
 
 EDIT = "return withWorktree('w', async (tree) => (await shell('echo x > x'), tree))"
-
-
-def delete(world, run, **parameters):
-    return world.call(Delete(run_id=run, context=world.context(), **parameters))
 
 
 def listed(world):

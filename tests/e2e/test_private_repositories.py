@@ -4,8 +4,7 @@ import shutil
 
 import pytest
 
-from piewf_protocol.methods import Delete
-from tests.support.worktrees import PAUSE, branch_of, files_on, go_on, in_worktree, paused, root_of
+from tests.support.worktrees import PAUSE, branch_of, delete, files_on, go_on, in_worktree, paused, root_of
 from tests.support.world import bash, refusal
 
 pytestmark = pytest.mark.usefixtures("identity")
@@ -300,7 +299,7 @@ def test_what_setup_makes_or_edits_is_in_no_commit_not_even_an_agents(world):
     run = world.ended(in_worktree("touch out/report big/301; git add --all; git commit -qm Mine", "touch more"))
 
     assert world.git("diff", "--name-only", "main", branch_of(run)).split() == ["more", "out/report"]
-    assert "uncommitted" not in refusal(world.call, Delete(run_id=run, context=world.context())).message
+    assert "uncommitted" not in refusal(delete, world, run).message
 
 
 def test_a_file_that_setup_edited_is_recorded_once_an_operation_edits_it_too(world):

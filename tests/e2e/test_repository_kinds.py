@@ -6,9 +6,8 @@ import pytest
 from msgspec.structs import replace
 
 from piewf_protocol.events import RunSynced, WorktreeCreated, WorktreeProvided
-from piewf_protocol.methods import Delete
 from piewfd.store.logfile import Reader, encode
-from tests.support.worktrees import PAUSE, branch_of, files_on, go_on, in_worktree, paused, root_of
+from tests.support.worktrees import PAUSE, branch_of, delete, files_on, go_on, in_worktree, paused, root_of
 from tests.support.world import bash, refusal
 
 pytestmark = pytest.mark.usefixtures("identity")
@@ -141,7 +140,7 @@ def test_submodules_are_filled_with_no_network_and_their_edits_outlive_the_workt
     assert sum(f"kept on the branch {branch_of(run)}" in warning for warning in world.status(run).warnings) == 2
     shutil.rmtree(root_of(world, run))
     world.obey(f"git submodule -q foreach --recursive git gc -q --prune=now; git merge -q {branch_of(run)}")
-    assert f"in {library} has" in refusal(world.call, Delete(run_id=run, context=world.context())).message
+    assert f"in {library} has" in refusal(delete, world, run).message
     world.git("submodule", "update", "--recursive", "--no-fetch")
     assert (world.lines("library/file"), world.lines("library/inner/file")) == (
         ["library", "committed"],
@@ -154,7 +153,7 @@ def test_submodules_are_filled_with_no_network_and_their_edits_outlive_the_workt
 def test_an_ignored_file_in_a_submodule_is_not_deleted_by_accident(world, library):
     run = world.ended(in_worktree("cd library/inner; mkdir out; echo '*' > out/.gitignore; echo 0.93 > out/score"))
 
-    assert "library/inner/out/score" in refusal(world.call, Delete(run_id=run, context=world.context())).message
+    assert "library/inner/out/score" in refusal(delete, world, run).message
 
 
 def test_a_submodule_follows_a_merge_and_a_rollback(world, library):
@@ -238,7 +237,7 @@ def test_a_run_with_a_linked_worktree_can_be_retried_or_deleted(world):
 
     assert world.retried(retried, script=script.replace("v1", "v2"))[1] == []
     assert files_on(world, branch_of(retried)) == ["README.md", "paid", "v2"]
-    assert "uncommitted edits" in refusal(world.call, Delete(run_id=deleted, context=world.context())).message
+    assert "uncommitted edits" in refusal(delete, world, deleted).message
     uncommitted.unlink()
     world.git("merge", branch_of(deleted))
     world.output("delete", deleted)

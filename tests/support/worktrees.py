@@ -3,6 +3,8 @@
 import json
 from pathlib import Path
 
+from piewf_protocol.methods import Delete
+
 PAUSE = "await checkpoint({ name: 'go', prompt: 'Go on?', context: null });"
 
 
@@ -32,6 +34,10 @@ def root_of(world, run):
 
 def files_on(world, ref):
     return world.git("ls-tree", "-r", "--name-only", ref).splitlines()
+
+
+def delete(world, run, **parameters):
+    return world.call(Delete(run_id=run, context=world.context(), **parameters))
 
 
 def paused(world, script, **parameters):
