@@ -32,7 +32,7 @@ lint: setup .ci/node_modules
 
 types: setup
 	$(BIN)/python -m piewf_protocol.typescript shim > client/pi/src/protocol.ts
-	$(BIN)/python -m piewf_protocol.typescript host > piewfd/operations/agent/host/extension/messages.ts
+	$(BIN)/python -m piewf_protocol.typescript host > piewfd/harnesses/pi/extension/messages.ts
 
 lock:
 	uv pip compile pyproject.toml --all-extras --universal --python-version 3.11 \

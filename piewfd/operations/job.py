@@ -9,20 +9,20 @@ from typing import Protocol
 from piewf_protocol.base import Json
 from piewf_protocol.budget import Dimension
 from piewf_protocol.events import RunWarned, Worktree
-from piewf_protocol.graph import Command
+from piewf_protocol.graph import ShellCommand
 from piewf_protocol.host import ToolUse
+from piewfd.model.operation import Operation
+from piewfd.model.state import RunState
 from piewfd.operations.agent.access import ModelAccess, Route
 from piewfd.operations.agent.clock import Clock
-from piewfd.operations.agent.terminal.visits import Visits
+from piewfd.operations.agent.terminal.visits import AttachRequests
 from piewfd.operations.cancellation import Grace, Restarts
-from piewfd.operations.confinement import Confinement, DaemonPaths
-from piewfd.operations.marks import git_mark_of, mark_of
+from piewfd.operations.process_tags import git_tag_of, process_tag_of
 from piewfd.operations.unattended import unattended
+from piewfd.sandbox.confinement import DaemonPaths, SandboxPolicy
 from piewfd.store.journal import Journal
-from piewfd.system.processes import MARK, Output, sweep
+from piewfd.system.processes import PROCESS_TAG, Output, sweep
 from piewfd.system.secrets import redact
-from piewfd.views.operation import Operation
-from piewfd.views.state import State
 from piewfd.workspaces.dependencies.environment import relocate
 from piewfd.workspaces.git import Git, without_redirects
 from piewfd.workspaces.sidecar import Sidecar
@@ -72,26 +72,26 @@ class ToolHooks(Protocol):
 class Site:
     """What all the operations of one run share."""
 
-    state: State
+    state: RunState
     journal: Journal
     admission: Admission
     env: Mapping[str, str] = field(repr=False)
     """The launcher's, or the last resumer's."""
     daemon_paths: DaemonPaths
     tool_hooks: ToolHooks | None = None
-    preparation: list[Command] = field(default_factory=list)
+    preparation: list[ShellCommand] = field(default_factory=list)
     """A graph's prepare steps, which a remote worker repeats in each checkout."""
     outputs: dict[str, Output] = field(default_factory=dict)
     """Of the commands that are running. People can watch these, but they reach the log only when they are whole."""
     clocks: dict[str, Clock] = field(default_factory=dict)
     """Of the agents that have left their sessions to wait."""
-    visits: Visits = field(default_factory=Visits)
+    visits: AttachRequests = field(default_factory=AttachRequests)
     restarts: Restarts = field(default_factory=Restarts)
     grace: Grace = field(default_factory=Grace)
 
     @property
-    def confinement(self) -> Confinement:
-        return Confinement(self.state.created, self.env, self.daemon_paths)
+    def confinement(self) -> SandboxPolicy:
+        return SandboxPolicy(self.state.created, self.env, self.daemon_paths)
 
     @property
     def git_trace(self) -> Path:
@@ -99,7 +99,7 @@ class Site:
         return self.daemon_paths.runtime / f"git-{self.state.run_id}"
 
     def git_in(self, folder: str) -> Git:
-        return Git(folder, {**self.env, MARK: git_mark_of(self.state)})
+        return Git(folder, {**self.env, PROCESS_TAG: git_tag_of(self.state)})
 
     def warn(self, message: str) -> None:
         if (message := redact(message, self.env)) not in self.state.warnings:
@@ -132,12 +132,12 @@ class Job:
 
     @property
     def mark(self) -> str:
-        return mark_of(self.site.state, self.operation)
+        return process_tag_of(self.site.state, self.operation)
 
     def environment(self, overrides: Mapping[str, str] = {}, *, leaves_sandbox: bool = False) -> dict[str, str]:
         """Give a command's variables. One that `leaves_sandbox` must not find programs that confined ones can write."""
         inherited = without_redirects(self.site.env) if leaves_sandbox else self._inherited()
-        return unattended(inherited, {"PWD": self.cwd, **overrides, MARK: self.mark})
+        return unattended(inherited, {"PWD": self.cwd, **overrides, PROCESS_TAG: self.mark})
 
     def _inherited(self) -> Mapping[str, str]:
         """The launcher's variables. In a worktree, those that lead to the user's files lead to the worktree's own."""

@@ -13,51 +13,51 @@ from piewf_protocol.base import Json
 from piewf_protocol.errors import Code, Failure, WorkflowError
 from piewf_protocol.events import AgentDeferred, AgentPaused, OperationCompleted, OperationFailed
 from piewf_protocol.scope import is_of_graph
+from piewfd.harnesses.options import agent_options
+from piewfd.harnesses.preparation.resolver import AgentConfigResolver
+from piewfd.languages.graph.operations.closing import close_stage
+from piewfd.languages.graph.operations.reports import find_reports
+from piewfd.model.operation import Operation
 from piewfd.operations import waits
 from piewfd.operations.agent.access import Deferred
 from piewfd.operations.agent.attempts import run_agent
 from piewfd.operations.agent.children import ChildAgents
-from piewfd.operations.agent.options import agent_options
-from piewfd.operations.agent.preparation.outfitter import Outfitter
 from piewfd.operations.agent.saving import Saver
 from piewfd.operations.dry.simulation import is_simulated, simulate
 from piewfd.operations.job import Job, OverBudget, Site
 from piewfd.operations.question import pose
 from piewfd.operations.remote.cluster import Cluster
-from piewfd.operations.remote.dispatch import send_away
+from piewfd.operations.remote.dispatch import run_remotely
 from piewfd.operations.remote.eligibility import queue_of, refuse_if_unfit
-from piewfd.operations.remote.trip import abandon_trips
+from piewfd.operations.remote.trip import cancel_remote
 from piewfd.operations.sessions import Sessions
 from piewfd.operations.shell.command import run_shell
 from piewfd.operations.shell.options import refuse_keep_alive_in, shell_options
-from piewfd.operations.stages.closing import close_stage
-from piewfd.operations.stages.reports import find_reports
 from piewfd.operations.tool import run_tool, tool_call
 from piewfd.operations.worktree.keeper import WorktreeLost
 from piewfd.operations.worktree.worktrees import Worktrees
-from piewfd.system.secrets import conceal
-from piewfd.views.operation import Operation
+from piewfd.system.secrets import redact_failure
 
 _DISK_SECONDS = 2
 _QUICK_SECONDS = 1
 _START_FAULTS = (Code.SHELL_FAILED, Code.CONFIG_ERROR)
 
 Work = Callable[[], Awaitable[Json]]
-RunFunction = Callable[[Job, Outfitter], Awaitable[Json]]
+RunFunction = Callable[[Job, AgentConfigResolver], Awaitable[Json]]
 """A function is a program too, so playing one is for the layer above."""
 
 
 class Performer:
     def __init__(
         self,
-        outfitter: Outfitter,
+        resolver: AgentConfigResolver,
         worktrees: Worktrees,
         sessions: Sessions,
         run_function: RunFunction,
         children_of: Callable[[Job], ChildAgents],
         cluster: Cluster,
     ) -> None:
-        self.outfitter = outfitter
+        self.resolver = resolver
         self._worktrees = worktrees
         self._sessions = sessions
         self._run_function = run_function
@@ -73,8 +73,8 @@ class Performer:
             match job.operation.request.kind:
                 case "checkpoint" | "ask":
                     return await pose(job)
-                case _ if await is_simulated(job, self.outfitter):
-                    value = await simulate(job, self.outfitter)
+                case _ if await is_simulated(job, self.resolver):
+                    value = await simulate(job, self.resolver)
                 case _ if queue := queue_of(job):
                     value = await self._remotely(job, queue)
                 case "function":
@@ -89,7 +89,9 @@ class Performer:
                 OperationCompleted(path=job.path, value=journal.pack(value), synced=self._is_worth_a_sync(job))
             )
         except WorkflowError as error:
-            journal.append(OperationFailed(path=job.path, error=conceal(await _explained(job, error), job.site.env)))
+            journal.append(
+                OperationFailed(path=job.path, error=redact_failure(await _explained(job, error), job.site.env))
+            )
 
     def _is_worth_a_sync(self, job: Job) -> bool:
         """A command's outcome waits for its files to reach the disk, unless another ended just before it."""
@@ -100,7 +102,7 @@ class Performer:
 
     async def recall(self, site: Site, operations: Iterable[Operation]) -> None:
         """Cancelling an operation's task leaves a worker at it, as a shutdown must. This is what stops the worker."""
-        await abandon_trips(site, operations, self._cluster, self._worktrees)
+        await cancel_remote(site, operations, self._cluster, self._worktrees)
 
     def _plan(self, job: Job) -> Work:
         """Judges the options first, so that a mistake waits in no queue."""
@@ -131,8 +133,8 @@ class Performer:
 
         async def work() -> Json:
             try:
-                outfitter = self.outfitter  # read late, since a resume replaces it
-                value = await run_agent(job, options, outfitter, children, Saver(job, self._worktrees.save_files))
+                resolver = self.resolver  # read late, since a resume replaces it
+                value = await run_agent(job, options, resolver, children, Saver(job, self._worktrees.save_files))
             except WorkflowError as error:
                 if not _is_full_disk(error):
                     await children.cancel()
@@ -145,14 +147,14 @@ class Performer:
 
     async def _remotely(self, job: Job, queue: str) -> Json:
         refuse_if_unfit(job)
-        work = partial(send_away, job, queue, self._cluster, self._worktrees)
+        work = partial(run_remotely, job, queue, self._cluster, self._worktrees)
         return await self._when_admitted(job, work, is_remote=True)
 
     async def _function(self, job: Job) -> Json:
         """It waits its turn, but holds no slot: its children need those."""
         async with job.site.admission.slot(job.operation):
             pass
-        return await self._run_function(job, self.outfitter)
+        return await self._run_function(job, self.resolver)
 
     async def _when_admitted(self, job: Job, work: Work, *, is_remote: bool = False) -> Json:
         admission = job.site.admission
@@ -173,7 +175,7 @@ class Performer:
                 await anyio.sleep(_DISK_SECONDS)
 
     async def _committing(self, job: Job, work: Work) -> Json:
-        if job.operation.worktree is None or job.operation.is_bookkeeping:
+        if job.operation.worktree is None or job.operation.is_internal:
             return await work()
         await self._worktrees.prepare(job)
         try:

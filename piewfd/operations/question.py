@@ -5,11 +5,11 @@ import msgspec
 from piewf_protocol.base import Json, Message
 from piewf_protocol.errors import Code, WorkflowError
 from piewf_protocol.events import OperationCompleted, Payload, QuestionAsked
+from piewfd.model.state import RunState
 from piewfd.operations.job import Job
-from piewfd.operations.options import Text, misuse, read_options
+from piewfd.settings.options import Text, misuse, read_options
 from piewfd.store.journal import Journal
 from piewfd.system.clock import sleep_until
-from piewfd.views.state import State
 
 _NAME_LIMIT = 200
 _PROMPT_BYTES = {"checkpoint": 1024, "ask": 64 * 1024}
@@ -49,12 +49,12 @@ async def pose(job: Job) -> None:
             job.site.journal.append(OperationCompleted(path=job.path, value=Payload(None)))
 
 
-def auto_approve(state: State, journal: Journal, name: str) -> None:
+def auto_approve(state: RunState, journal: Journal, name: str) -> None:
     """If the run is set to."""
     if (question := state.questions.get(name)) is None:
         return
     kind = state.operations[question.path].request.kind
-    if question.answers_itself(kind, auto_approve=state.footing.auto_approve, is_dry=state.created.dry_run):
+    if question.answers_itself(kind, auto_approve=state.config.auto_approve, is_dry=state.created.dry_run):
         if kind == "checkpoint":
             journal.append(answer(state, question, approved=True))
         else:
@@ -62,7 +62,7 @@ def auto_approve(state: State, journal: Journal, name: str) -> None:
 
 
 def answer(
-    state: State, question: QuestionAsked, approved: bool | None = None, text: str | None = None
+    state: RunState, question: QuestionAsked, approved: bool | None = None, text: str | None = None
 ) -> OperationCompleted:
     def refuse(fault: str) -> WorkflowError:
         return WorkflowError(Code.INVALID_METADATA, f"{question.name!r} {fault}.")

@@ -7,8 +7,8 @@ import anyio
 
 from piewf_protocol.methods import AnswerTool
 from piewf_protocol.session import CallTool, CancelTool, Notice
-from piewfd.system.changes import Changes
-from piewfd.views.state import State
+from piewfd.model.state import RunState
+from piewfd.system.condition import Condition
 
 Line = Callable[[Notice], None]
 """Queues a notice for one connection."""
@@ -24,7 +24,7 @@ class Sessions:
         self._claims: dict[str, Line] = {}
         self._expected_by: dict[str, float] = {}
         self._answers: dict[tuple[str, str], AnswerTool | None] = {}
-        self._changes = Changes()
+        self._changes = Condition()
         self._all_back_by = anyio.current_time() + _RESTART_SECONDS
         self._back: set[str] = set()
 
@@ -35,7 +35,7 @@ class Sessions:
         self._expected_by.pop(session_id, None)
         if anyio.current_time() < self._all_back_by:
             self._back.add(session_id)
-        self._changes.announce()
+        self._changes.notify_all()
         try:
             yield
         finally:
@@ -43,9 +43,9 @@ class Sessions:
             self._claims = {run_id: claimant for run_id, claimant in self._claims.items() if claimant is not line}
             if not lines:
                 del self._lines[session_id]
-            self._changes.announce()
+            self._changes.notify_all()
 
-    def claim(self, run: State, line: Line | None) -> None:
+    def claim(self, run: RunState, line: Line | None) -> None:
         """Of a session that is open twice, the connection that has last dealt with a run hears from it."""
         if line and line in self.lines_to(run.created.session_id):
             self._claims[run.run_id] = line
@@ -68,7 +68,7 @@ class Sessions:
             known.update(lines := self.lines_to(session_id))
             return len(known) > len(lines)
 
-        await self._changes.until(has_left)
+        await self._changes.wait_for(has_left)
 
     async def call(self, session_id: str, call: CallTool) -> AnswerTool | None:
         """None if the session's Pi is gone."""
@@ -85,20 +85,20 @@ class Sessions:
         """False if no call waits for it."""
         if is_awaited := (key := (answer.run_id, answer.path)) in self._answers:
             self._answers[key] = answer
-            self._changes.announce()
+            self._changes.notify_all()
         return is_awaited
 
     async def _reach(self, session_id: str, run_id: str) -> Line | None:
         soon = max(anyio.current_time() + _RECONNECT_SECONDS, self._expected_by.get(session_id, 0))
         with anyio.CancelScope(deadline=soon if session_id in self._back else max(self._all_back_by, soon)):
-            await self._changes.until(lambda: self.lines_to(session_id))
+            await self._changes.wait_for(lambda: self.lines_to(session_id))
         return self.line_to(session_id, run_id)
 
     async def _ask(self, session_id: str, line: Line, call: CallTool) -> None:
         """The call stays with this line though another claims the run, or it would be made twice."""
         line(call)
         try:
-            await self._changes.until(
+            await self._changes.wait_for(
                 lambda: self._answers[call.run_id, call.path] or line not in self.lines_to(session_id)
             )
         except anyio.get_cancelled_exc_class():

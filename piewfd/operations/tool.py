@@ -43,7 +43,7 @@ def tool_call(job: Job) -> CallTool:
             Code.INVALID_METADATA,
             f"tools.{job.subject} works in Pi's own folder, so it cannot be called inside withWorktree(). Use shell().",
         )
-    return CallTool(state.run_id, job.path, tool_named(job.subject, state.footing.choices.tools), job.options["args"])
+    return CallTool(state.run_id, job.path, tool_named(job.subject, state.config.choices.tools), job.options["args"])
 
 
 async def run_tool(job: Job, call: CallTool, sessions: Sessions) -> Json:

@@ -30,7 +30,7 @@ _NO_PARAMS = (msgspec.Raw(b"[]"), msgspec.Raw(b"null"))
 log = structlog.get_logger()
 
 
-class Door:
+class Listener:
     """Serves the socket's connections, as far as there is room for them."""
 
     def __init__(self, handler: Handler) -> None:

@@ -11,19 +11,19 @@ from anyio.abc import SocketListener, TaskGroup, UNIXSocketStream
 from piewf_protocol import __version__
 from piewf_protocol.errors import WorkflowError
 from piewf_protocol.lock import LISTEN_AGAIN
-from piewfd.operations.confinement import DaemonPaths
-from piewfd.runs.archive.archive import Archive
-from piewfd.runs.deletion import apply_retention
-from piewfd.runs.services import Services
-from piewfd.runs.supervisor import Supervisor
+from piewfd.engine.archive.archive import Archive
+from piewfd.engine.deletion import apply_retention
+from piewfd.engine.services import Services
+from piewfd.engine.supervisor import Supervisor
+from piewfd.sandbox.confinement import DaemonPaths
 from piewfd.server import connection
 from piewfd.server.handlers.table import dispatcher
 from piewfd.server.instance import Instance, claim_runtime, listening
 from piewfd.server.uptime import UptimeMark
+from piewfd.server.web.access import GrantFile
+from piewfd.server.web.switch import PageSwitch
 from piewfd.store.environments import Environments
 from piewfd.system.systemd import Notifier
-from piewfd.web.access import GrantFile
-from piewfd.web.switch import PageSwitch
 
 log = structlog.get_logger()
 
@@ -47,7 +47,7 @@ async def run_daemon(instance: Instance, notifier: Notifier) -> None:
                 if power_cut and not supervisor.to_rewind:
                     await anyio.to_thread.run_sync(uptime.set)
                 await services.governor_io.start(machinery)
-                supervisor.aftercare.append(partial(apply_retention, supervisor))
+                supervisor.on_finish.append(partial(apply_retention, supervisor))
                 async with anyio.create_task_group() as clients:
                     switch = PageSwitch(clients, GrantFile(runtime), lambda: _dial(clients, handler))
                     handler: connection.Handler = dispatcher(supervisor, instance, switch)
@@ -97,7 +97,7 @@ async def _dial(clients: TaskGroup, handler: connection.Handler) -> UNIXSocketSt
 
 
 async def _accept(listener: SocketListener, handler: connection.Handler) -> None:
-    door = connection.Door(handler)
+    door = connection.Listener(handler)
     async with listener, anyio.create_task_group() as connections:
         while True:
             try:

@@ -12,9 +12,9 @@ from piewf_protocol.errors import Code, WorkflowError
 from piewf_protocol.framing import frame
 from piewf_protocol.locations import passable
 from piewf_protocol.methods import Context
-from piewfd.operations.agent.host.exchange import Exchange
+from piewfd.engine.launch.caller import Caller
+from piewfd.harnesses.pi.exchange import Exchange
 from piewfd.operations.sessions import Line
-from piewfd.runs.launch.caller import Caller
 from piewfd.system.channel import Channel
 
 

@@ -12,7 +12,7 @@ import msgspec
 
 from piewf_protocol.base import Message
 from piewf_protocol.results import Summary
-from piewf_protocol.states import AT_REST, ENDED
+from piewf_protocol.states import ENDED, INACTIVE
 from piewfd.store.database import Database
 from piewfd.store.legacy import index as legacy
 
@@ -95,7 +95,7 @@ class Index:
 
 def _row(entry: Entry) -> tuple[object, ...]:
     run = entry.summary
-    active, ended = run.state not in AT_REST, run.state in ENDED
+    active, ended = run.state not in INACTIVE, run.state in ENDED
     key, needs = entry.idempotency_key, " ".join(entry.needs) or None
     news = run.session_id, entry.unheard, entry.unmentioned
     return run.run_id, run.cwd, run.created_at, active, ended, key, needs, *news, msgspec.json.encode(entry)

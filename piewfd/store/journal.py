@@ -25,8 +25,8 @@ from piewf_protocol.events import Event, Payload, RunCreated, RunSynced
 from piewfd.store import blobs, logfile
 from piewfd.store.layout import LOG, TRANSCRIPTS, hidden
 from piewfd.store.writeback import DueFiles, FileNeeds, Writeback
-from piewfd.system.changes import Changes
 from piewfd.system.clock import now
+from piewfd.system.condition import Condition
 from piewfd.system.files import make_folder, replace_file, sync_folder
 from piewfd.system.linux import sync_data
 from piewfd.system.sleep import SleepMeter
@@ -75,13 +75,13 @@ class Journal:
         self.stored_size = size
         self.trouble: str | None = None
         """Why the disk refuses what is queued. Nothing is dropped: the write is tried until it works."""
-        self.progress = Changes()
+        self.progress = Condition()
         """Announced when `stored_size` or `trouble` changes."""
         self._seq = self._stored_seq = seq
         self._lines: list[bytes] = []
         self._blobs: dict[str, bytes] = {}
         self._is_due = False
-        self._due = Changes()
+        self._due = Condition()
         self._linger: asyncio.TimerHandle | None = None
         self._sleep = SleepMeter()
 
@@ -112,7 +112,7 @@ class Journal:
         payload = await anyio.to_thread.run_sync(lambda: blobs.pack(msgspec.json.encode(value), new))
         self._blobs |= new
         self._hurry()
-        await self.progress.until(lambda: payload.blob not in self._blobs)
+        await self.progress.wait_for(lambda: payload.blob not in self._blobs)
         return payload
 
     async def unpack(self, payload: Payload) -> bytes:
@@ -133,12 +133,12 @@ class Journal:
 
     async def durable(self) -> None:
         seq = self._hurry()
-        await self.progress.until(lambda: self._stored_seq >= seq)
+        await self.progress.wait_for(lambda: self._stored_seq >= seq)
 
     async def durable_or_stuck(self) -> bool:
         """Like `durable`, but give False rather than wait for a disk in trouble."""
         seq = self._hurry()
-        await self.progress.until(lambda: self._stored_seq >= seq or self.trouble)
+        await self.progress.wait_for(lambda: self._stored_seq >= seq or self.trouble)
         return self._stored_seq >= seq
 
     async def acknowledge(self) -> None:
@@ -169,13 +169,13 @@ class Journal:
         if self._linger:
             self._linger.cancel()
         self._linger, self._is_due = None, True
-        self._due.announce()
+        self._due.notify_all()
         return self._seq
 
     async def _keep_writing(self, scope: anyio.CancelScope) -> None:
         with scope:
             while True:
-                await self._due.until(lambda: self._is_due)
+                await self._due.wait_for(lambda: self._is_due)
                 self._is_due = False
                 if self._lines or self._blobs:
                     await self._write_queued()
@@ -197,13 +197,13 @@ class Journal:
         self._stored_seq += count
         self.stored_size += len(data)
         self.trouble = None
-        self.progress.announce()
+        self.progress.notify_all()
 
     async def _wait_out(self, error: OSError) -> None:
         if not self.trouble:
             log.error("cannot write a run's files", directory=str(self.directory), cause=error.strerror)
         self.trouble = error.strerror
-        self.progress.announce()
+        self.progress.notify_all()
         await anyio.sleep(_RETRY_SECONDS)
 
     def _write(self, data: bytes, new_blobs: Mapping[str, bytes], files: DueFiles) -> None:

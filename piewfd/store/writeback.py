@@ -13,7 +13,7 @@ from typing import NamedTuple
 import anyio
 
 from piewf_protocol.events import Event
-from piewfd.system.changes import Changes
+from piewfd.system.condition import Condition
 from piewfd.system.files import sync_files
 from piewfd.system.linux import sync_file_systems
 
@@ -55,13 +55,13 @@ class Writeback:
         """The last barrier that needs a sync."""
         self._synced = 0
         """The last barrier that has had it."""
-        self._changes = Changes()
+        self._changes = Condition()
 
     def note(self, seq: int, needs: FileNeeds) -> None:
         """Take note of an event that has just been queued."""
         if needs.changes_files:
             self._changed = seq
-            self._changes.announce()
+            self._changes.notify_all()
         if needs.is_barrier and self._changed > self._covered:
             self._covered = self._wanted = seq
 
@@ -80,7 +80,7 @@ class Writeback:
         """Sync changes that no barrier has followed, and report the last event that each sync covers."""
         took = 0.0
         while True:
-            await self._changes.until(lambda: self._changed > self._covered)
+            await self._changes.wait_for(lambda: self._changed > self._covered)
             await anyio.sleep(max(_DELAY_SECONDS, took / _BACKGROUND_SHARE))
             if (seq := self._changed) > self._covered:
                 began = anyio.current_time()

@@ -15,22 +15,22 @@ _LOADS_CODE = ("LD_", "GCONV_PATH")
 
 
 @dataclass(frozen=True)
-class Walls:
+class BwrapConfig:
     program: str
     network: bool
     mounts: Mapping[Path, Access]
 
-    def granting(self, access: Access, *paths: Path) -> "Walls":
+    def granting(self, access: Access, *paths: Path) -> "BwrapConfig":
         return replace(self, mounts={**self.mounts, **dict.fromkeys(paths, access)})
 
-    def guarding(self, access: Access, *paths: Path) -> "Walls":
+    def guarding(self, access: Access, *paths: Path) -> "BwrapConfig":
         """Takes away the right to write those. The folders above one become mounts too, which cannot be renamed."""
-        walls = self
+        bwrap = self
         for path in paths:
-            if walls.access_to(path) == "write":
-                above = [each for each in path.parents if walls.access_to(each) == "write"]
-                walls = walls.granting("write", *above).granting(access, path)
-        return walls
+            if bwrap.access_to(path) == "write":
+                above = [each for each in path.parents if bwrap.access_to(each) == "write"]
+                bwrap = bwrap.granting("write", *above).granting(access, path)
+        return bwrap
 
     def access_to(self, path: Path) -> Access:
         return next((self.mounts[each] for each in (path, *path.parents) if each in self.mounts), "read")

@@ -6,14 +6,14 @@ from contextlib import AsyncExitStack, contextmanager
 
 import anyio
 
-from piewfd.system.changes import Changes
+from piewfd.system.condition import Condition
 
 
 class Outlet:
     def __init__(self) -> None:
         self._pipe: int | None = None
         self._unsent = bytearray()
-        self._backlog = Changes()
+        self._backlog = Condition()
 
     @contextmanager
     def piped(self, until: AsyncExitStack) -> Iterator[int]:
@@ -32,11 +32,11 @@ class Outlet:
         if not has_backlog:
             self._flush()
         if self._unsent:
-            self._backlog.announce()
+            self._backlog.notify_all()
 
     async def keep_flushing(self) -> None:
         while self._pipe is not None:
-            await self._backlog.until(lambda: self._unsent)
+            await self._backlog.wait_for(lambda: self._unsent)
             await anyio.wait_writable(self._pipe)
             self._flush()
 

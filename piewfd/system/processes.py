@@ -20,7 +20,7 @@ from anyio.lowlevel import checkpoint_if_cancelled
 from piewfd.system.linux import exit_descriptor, pipe_capacity, until_exit
 from piewfd.system.secrets import redact_printed
 
-MARK = "PIEWF_OPERATION"
+PROCESS_TAG = "PIEWF_OPERATION"
 """Names the operation that a process works for. It is inherited where a process group is not."""
 
 GRACE_SECONDS = 1.0
@@ -219,7 +219,7 @@ def _find_marked(doomed: Callable[[str], bool], sessions: set[int], marks: set[s
             process = psutil.Process(pid)
             if process.uids().real == os.getuid() and (status := process.status()) != psutil.STATUS_ZOMBIE:
                 session_of[pid] = os.getsid(pid)
-                if (mark := _environment_of(process, status).get(MARK)) and doomed(mark):
+                if (mark := _environment_of(process, status).get(PROCESS_TAG)) and doomed(mark):
                     sessions.add(session_of[pid])
                     marks.add(mark)
     sessions.discard(os.getsid(0))

@@ -33,5 +33,5 @@ def redact_printed(printed: bytes, secrets: Environment) -> bytes:
     return printed
 
 
-def conceal(failure: Failure, env: Environment) -> Failure:
+def redact_failure(failure: Failure, env: Environment) -> Failure:
     return msgspec.structs.replace(failure, message=redact(failure.message, env))

@@ -9,24 +9,24 @@ from piewf_protocol.errors import Code, Failure
 from piewf_protocol.results import Advice
 from piewf_protocol.scope import GRAPH_WORKTREE
 from piewf_protocol.states import ENDED
+from piewfd.model.operation import Operation
+from piewfd.model.state import RunState
 from piewfd.views.failures.blame import may_need_edit, needs_edit
-from piewfd.views.operation import Operation
-from piewfd.views.state import State
 
 
-def advice(purpose: str, command: str, run: State, *words: str) -> Advice:
+def advice(purpose: str, command: str, run: RunState, *words: str) -> Advice:
     """`words` are already quoted."""
     return Advice(purpose, " ".join(["piewfctl", command, run.short_id, *words]))
 
 
-def after_the_end(run: State, overtaken_by: str | None = None) -> list[Advice]:
+def after_the_end(run: RunState, overtaken_by: str | None = None) -> list[Advice]:
     """`overtaken_by` is a later retry, which works on the same branches."""
     if run.state not in ENDED:
         return []
     return [*_going_on(run), *_taking(run, overtaken_by)]
 
 
-def mending(run: State) -> Advice:
+def mending(run: RunState) -> Advice:
     return advice("To go on with a mended script", "retry", run, option("--script", run.created.source_path or "FILE"))
 
 
@@ -36,7 +36,7 @@ def edit_left_out(file: str, method: str) -> str:
     return f"{kept} To use the file as it is now, add: {option('--script', file)}"
 
 
-def reading(run: State, operation: Operation) -> Iterator[Advice]:
+def reading(run: RunState, operation: Operation) -> Iterator[Advice]:
     if operation.attempts:
         yield advice("For its conversation", "transcript", run, str(operation.number))
     elif operation.request.kind == "shell":
@@ -45,20 +45,20 @@ def reading(run: State, operation: Operation) -> Iterator[Advice]:
         yield advice("For its output", "logs", run, word(operation.title))
 
 
-def culprit(run: State) -> Operation | None:
+def culprit(run: RunState) -> Operation | None:
     """The operation that the run failed at, or else its last command, if that did not succeed."""
     last = next((each for each in reversed(run.settled) if each.request.kind == "shell"), None)
     return run.operations.get(run.failed_at or "") or (last if last and last.exit_code != 0 else None)
 
 
-def _going_on(run: State) -> Iterator[Advice]:
+def _going_on(run: RunState) -> Iterator[Advice]:
     if run.error:
         yield from _after_failure(run, run.error)
     elif run.state == "stopped":
         yield advice("To go on from there", "retry", run)
 
 
-def _after_failure(run: State, error: Failure) -> Iterator[Advice]:
+def _after_failure(run: RunState, error: Failure) -> Iterator[Advice]:
     paths = error.next_step.params.get("rerun", []) if error.next_step else []
     gates = [run.operations[path] for path in paths if path in run.operations]
     if error.next_step:
@@ -76,7 +76,7 @@ def _after_failure(run: State, error: Failure) -> Iterator[Advice]:
         yield mending(run)
 
 
-def _by_hand(run: State, gates: list[Operation]) -> Iterator[Advice]:
+def _by_hand(run: RunState, gates: list[Operation]) -> Iterator[Advice]:
     for name, worktree in run.worktrees.items():
         if own := [gate for gate in gates if gate.worktree == name]:
             purpose = "To fix the files by hand before you ask again"
@@ -85,10 +85,10 @@ def _by_hand(run: State, gates: list[Operation]) -> Iterator[Advice]:
             yield Advice(purpose, f"cd {word(worktree.cwd)}")
 
 
-def _taking(run: State, overtaken_by: str | None) -> Iterator[Advice]:
+def _taking(run: RunState, overtaken_by: str | None) -> Iterator[Advice]:
     """Git refuses to merge a snapshot over the very files that it was made from, so its branch is taken as a patch."""
     changed = [each for each in run.worktrees.values() if each.tip != each.base]
-    if run.created.blueprint:
+    if run.created.compiled:
         changed = [each for each in changed if each.name == GRAPH_WORKTREE]
     if snapshots := sum(each.snapshot for each in changed):
         which = "The branch" if len(changed) == 1 else "Each branch" if snapshots == len(changed) else "A branch"

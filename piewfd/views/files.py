@@ -7,35 +7,35 @@ import msgspec
 import orjson
 
 from piewf_protocol.events import Payload
+from piewfd.model.state import RunState
 from piewfd.store.layout import RESULT, RETRO
 from piewfd.views.retro import as_markdown
-from piewfd.views.state import State
 
 Unpack = Callable[[Payload], bytes]
 
 
-def at_launch(run: State, unpack: Unpack) -> dict[str, bytes]:
-    created, footing = run.created, run.created.footing
+def at_launch(run: RunState, unpack: Unpack) -> dict[str, bytes]:
+    created, config = run.created, run.created.config
     script: str = orjson.loads(unpack(created.source))
     snapshot = {
         "runId": created.run_id,
         "metadata": {"name": created.name, "description": created.description},
         "cwd": created.cwd,
-        "launchMode": footing.launch_mode,
+        "launchMode": config.launch_mode,
         "script": script,
         "args": msgspec.Raw(unpack(created.args)),
-        "settings": footing.settings,
+        "settings": config.settings,
         "budget": created.budget,
-        "modelAliases": footing.dynamic_aliases | footing.settings.model_aliases,
-        "model": footing.model,
-        "projectTrusted": footing.trusted,
+        "modelAliases": config.dynamic_aliases | config.settings.model_aliases,
+        "model": config.model,
+        "projectTrusted": config.trusted,
         "phases": created.phases,
     }
-    name = "workflow.fabro" if created.blueprint else "workflow.js"
+    name = "workflow.fabro" if created.compiled else "workflow.js"
     return {name: script.encode(), "snapshot.json": pretty(msgspec.json.encode(snapshot))}
 
 
-def at_rest(run: State, unpack: Unpack) -> dict[str, bytes]:
+def at_rest(run: RunState, unpack: Unpack) -> dict[str, bytes]:
     files = {}
     if run.value is not None:
         files[RESULT] = pretty(unpack(run.value))
@@ -46,7 +46,7 @@ def at_rest(run: State, unpack: Unpack) -> dict[str, bytes]:
     return files
 
 
-def _system_prompts(run: State, unpack: Unpack) -> bytes:
+def _system_prompts(run: RunState, unpack: Unpack) -> bytes:
     entries = []
     for each in run.system_prompts:
         text: str = orjson.loads(unpack(each.text))

@@ -9,10 +9,10 @@ from difflib import get_close_matches
 from piewf_protocol import events
 from piewf_protocol.errors import Code, WorkflowError
 from piewf_protocol.events import Event
-from piewf_protocol.scope import BOOKKEEPING, FAN_OUTS, Scope, is_retro, lies_within, scope_path, worktree_of
+from piewf_protocol.scope import FAN_OUTS, INTERNAL_KINDS, Scope, is_retro, lies_within, scope_path, worktree_of
+from piewfd.model.operation import OutcomeEvent
+from piewfd.model.state import RunState
 from piewfd.views.dump.names import Names, folder_of, line_of
-from piewfd.views.operation import Outcome
-from piewfd.views.state import State
 
 _NUMBERED = re.compile(r"(.*)@([0-9]{1,9})", re.DOTALL)
 _LISTED = 20
@@ -21,7 +21,7 @@ _LISTED = 20
 class Settled:
     """The paths of the operations that have had their outcome. One that was reused stands for its children."""
 
-    def __init__(self, state: State) -> None:
+    def __init__(self, state: RunState) -> None:
         self._own = {path for path, operation in state.operations.items() if operation.outcome}
         self._reused = {path for path, operation in state.operations.items() if operation.reused_from}
 
@@ -135,11 +135,11 @@ def _operations(log: Iterable[Event]) -> list[Point]:
                 fan_out.paths.append(event.path)
             for title in (*map(scope_path, _prefixes(event.scope)), *_own_worktree(event.scope)):
                 points.setdefault(title, Point(title, {title}, is_listed=False)).paths.append(event.path)
-            if event.kind not in BOOKKEEPING:
+            if event.kind not in INTERNAL_KINDS:
                 names = {event.title, *filter(None, [event.label, event.turn.handle if event.turn else None])}
                 folder = next_folder(dumped.of_operation(event))
                 points[event.path] = Point(event.path, names, [event.path], label=event.title, folder=folder)
-        elif isinstance(event, Outcome | events.OperationCancelled):
+        elif isinstance(event, OutcomeEvent | events.OperationCancelled):
             ends[event.path] = event.seq
     for point in points.values():
         if point.paths and all(path in ends for path in point.paths):

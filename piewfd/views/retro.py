@@ -1,12 +1,12 @@
 """A retro's narrative, for people to read."""
 
 from piewf_protocol.base import Json
-from piewfd.views.state import State
+from piewfd.model.state import RunState
 
 _LISTS = {"learnings": "Learnings", "friction_points": "Friction", "open_items": "Open items"}
 
 
-def as_markdown(run: State, narrative: dict[str, Json]) -> str:
+def as_markdown(run: RunState, narrative: dict[str, Json]) -> str:
     parts = [f"# Retro of {run.created.name}: {narrative['smoothness']}"]
     parts += ["## Intent", narrative["intent"], "## Outcome", narrative["outcome"]]
     for name, heading in _LISTS.items():

@@ -15,19 +15,19 @@ from piewf_protocol.errors import Code, Failure, WorkflowError
 from piewf_protocol.events import Event
 from piewf_protocol.host import RunFacts
 from piewf_protocol.scope import is_of_graph
-from piewfd.operations.agent.preparation.outfitter import Outfitter
+from piewfd.engine.launch.caller import Caller
+from piewfd.engine.launch.context import launch_context
+from piewfd.engine.services import Services
+from piewfd.harnesses.preparation.resolver import AgentConfigResolver
+from piewfd.languages.graph.launch.models import assign_models_on_worker
 from piewfd.operations.job import Job, Site
 from piewfd.operations.performer import Performer
 from piewfd.operations.remote.refs import complaint
-from piewfd.operations.remote.wire import Beat, Receipt, Ticket
+from piewfd.operations.remote.wire import ActivityInput, ActivityResult, Heartbeat
 from piewfd.operations.worktree.setup import repeat_setup
 from piewfd.operations.worktree.worktrees import Worktrees
-from piewfd.runs.launch.caller import Caller
-from piewfd.runs.launch.context import launch_context
-from piewfd.runs.launch.graph.models import assign_models_on_worker
-from piewfd.runs.services import Services
 from piewfd.system.race import first_of
-from piewfd.system.secrets import conceal, redact
+from piewfd.system.secrets import redact, redact_failure
 from piewfd.worker.checkout import Checkout, check_out
 from piewfd.worker.folders import WorkerFolders
 from piewfd.worker.outbox import Outbox
@@ -43,11 +43,11 @@ log = structlog.get_logger()
 
 
 class Assignment:
-    def __init__(self, trip: str, ticket: Ticket, folders: WorkerFolders, services: Services) -> None:
+    def __init__(self, trip: str, activity_input: ActivityInput, folders: WorkerFolders, services: Services) -> None:
         self.over = anyio.Event()
-        self.receipt: Receipt = None
-        self._trip, self._ticket, self._folders, self._services = trip, ticket, folders, services
-        self._log = log.bind(run=ticket.run_id, trip=trip)
+        self.receipt: ActivityResult = None
+        self._trip, self._input, self._folders, self._services = trip, activity_input, folders, services
+        self._log = log.bind(run=activity_input.run_id, trip=trip)
         self._life, self._called_off = anyio.CancelScope(), anyio.Event()
         self._job: Job | None = None
         self._outbox: Outbox | None = None
@@ -57,18 +57,18 @@ class Assignment:
         self._called_off.set()
         self._life.deadline = min(self._life.deadline, anyio.current_time() + _LAST_SECONDS)
 
-    def beat(self) -> Beat:
+    def heartbeat(self) -> Heartbeat:
         if not self._job or not self._outbox:
-            return Beat()
+            return Heartbeat()
         site, env = self._job.site, self._folders.env
-        beat = replace(
-            self._outbox.beat(), waits_for=self._trouble or next((it.message for it in site.state.delays), None)
+        heartbeat = replace(
+            self._outbox.heartbeat(), waits_for=self._trouble or next((it.message for it in site.state.delays), None)
         )
         if output := site.outputs.get(self._job.path):
             ends = (each[-_OUTPUT_BYTES:].decode(errors="replace") for each in (output.stdout, output.stderr))
             stdout, stderr = (redact(each, env) for each in ends)
-            return replace(beat, stdout=stdout, stderr=stderr)
-        return beat
+            return replace(heartbeat, stdout=stdout, stderr=stderr)
+        return heartbeat
 
     async def run(self) -> None:
         """Nothing that befalls one trip may reach the task group of them all."""
@@ -86,9 +86,9 @@ class Assignment:
             self.over.set()
 
     async def _run_at(self, workspace: Path) -> None:
-        checkout = await check_out(self._trip, self._ticket, workspace, self._folders)
+        checkout = await check_out(self._trip, self._input, workspace, self._folders)
         job = self._job = await self._job_for(checkout, workspace / "run")
-        outbox = self._outbox = Outbox(self._trip, self._ticket.commit, checkout, workspace / "run", job.operation)
+        outbox = self._outbox = Outbox(self._trip, self._input.commit, checkout, workspace / "run", job.operation)
         self._log.info("taken", operation=job.path)
         async with job.site.journal.writing():
             if not self._called_off.is_set():
@@ -121,7 +121,7 @@ class Assignment:
 
     async def _job_for(self, checkout: Checkout, folder: Path) -> Job:
         order, cwd, services = checkout.order, checkout.worktree.cwd, self._services
-        state = state_for(self._ticket.run_id, order, cwd)
+        state = state_for(self._input.run_id, order, cwd)
         journal = await anyio.to_thread.run_sync(ScratchJournal.make, folder, order, state)
         moved = f"The work has moved to {cwd}. Use no earlier folder. Files that git ignores have not come along."
         admission = NotingAdmission(state, journal, services, [moved] if order.transcript else [])
@@ -135,7 +135,7 @@ class Assignment:
 
         journal.observer = observe
         site = Site(state, journal, admission, self._folders.env, services.daemon_paths)
-        options = order.options | ({"env": self._ticket.env} if self._ticket.env else {})
+        options = order.options | ({"env": self._input.env} if self._input.env else {})
         operation, mark = state.operations[order.request.path], self._folders.mark(self._trip)
         return ScratchJob(site, operation, order.subject, options, mark, checkout.repository.sidecar.global_config)
 
@@ -146,18 +146,20 @@ class Assignment:
             context = await launch_context(Caller(job.cwd, site.env), order.choices, services, has_agents=is_agent)
             if is_agent and is_of_graph(order.request.scope):
                 job.options.update(await assign_models_on_worker(job.options, context))
-            site.state.footing = context.footing
+            site.state.config = context.config
             site.journal.append(events.WorktreeCreated(worktree=checkout.worktree))
             await repeat_setup(job, checkout.repository, checkout.worktree)
         except WorkflowError as error:
-            return site.journal.append(events.OperationFailed(path=job.path, error=conceal(error.failure, site.env)))
+            return site.journal.append(
+                events.OperationFailed(path=job.path, error=redact_failure(error.failure, site.env))
+            )
         for warning in context.warnings:
             site.warn(warning)
-        outfitter, worktrees = (
-            Outfitter(context.catalog, context.footing, site.warn),
+        resolver, worktrees = (
+            AgentConfigResolver(context.catalog, context.config, site.warn),
             Worktrees(site, services.git_locks),
         )
-        performer = Performer(outfitter, worktrees, services.sessions, _no_function, NoChildren, services.cluster)
+        performer = Performer(resolver, worktrees, services.sessions, _no_function, NoChildren, services.cluster)
         async with AsyncExitStack() as kept:
             facts = RunFacts(site.state.run_id, "", order.workflow, None, msgspec.Raw(b"null"))
             context.catalog.keep(facts, kept, has_functions=False)
@@ -187,8 +189,8 @@ class Assignment:
 
     def _blamed(self, failure: Failure) -> Failure:
         named = replace(failure, message=f"On the worker {self._folders.name}: {failure.message}")
-        return conceal(named, self._folders.env)
+        return redact_failure(named, self._folders.env)
 
 
-async def _no_function(job: Job, outfitter: Outfitter) -> NoReturn:
+async def _no_function(job: Job, resolver: AgentConfigResolver) -> NoReturn:
     raise AssertionError("only agents and commands are sent to workers")

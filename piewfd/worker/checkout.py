@@ -8,11 +8,11 @@ from msgspec.structs import replace
 
 from piewf_protocol.errors import Code, WorkflowError
 from piewf_protocol.events import Worktree
-from piewfd.operations.remote.refs import TripRefs, complaint
-from piewfd.operations.remote.wire import Order, Ticket
+from piewfd.operations.remote.refs import AttemptRefs, complaint
+from piewfd.operations.remote.wire import ActivityInput, TaskSpec
 from piewfd.operations.worktree.recording import message_for
 from piewfd.system.files import printable
-from piewfd.system.processes import MARK
+from piewfd.system.processes import PROCESS_TAG
 from piewfd.worker.folders import WorkerFolders
 from piewfd.workspaces.committing import snapshot
 from piewfd.workspaces.config import UserConfig, format_config
@@ -33,16 +33,16 @@ _AGAIN_SECONDS = 1.0
 @dataclass(frozen=True)
 class Checkout:
     repository: Repository
-    trip_refs: TripRefs
+    attempt_refs: AttemptRefs
     """Works in the repository's own folder, which is apart from the files, so that it outlasts them."""
-    order: Order
+    order: TaskSpec
     worktree: Worktree
     """The daemon's, as it is here."""
 
     async def files(self) -> str:
         """A commit of them as they stand, which follows from the one that was sent."""
         git, base = self.repository.git, self.worktree.tip
-        subject = message_for(self.trip_refs.run_id, self.order.request)
+        subject = message_for(self.attempt_refs.run_id, self.order.request)
         commit = (await snapshot(await without_setup(self.repository), subject, base)).commit
         if await git.is_ancestor(base, commit):
             return commit
@@ -70,20 +70,20 @@ class Checkout:
         return found
 
 
-async def check_out(trip: str, ticket: Ticket, workspace: Path, folders: WorkerFolders) -> Checkout:
-    mirror, repository, root = folders.mirror(ticket.url), workspace / "git", workspace / "checkout"
-    git = Git(str(folders.home), {**folders.env, MARK: folders.mark(f"{trip}/git")})
-    hashing = f"--object-format={'sha1' if len(ticket.commit) == 40 else 'sha256'}"
+async def check_out(trip: str, activity_input: ActivityInput, workspace: Path, folders: WorkerFolders) -> Checkout:
+    mirror, repository, root = folders.mirror(activity_input.url), workspace / "git", workspace / "checkout"
+    git = Git(str(folders.home), {**folders.env, PROCESS_TAG: folders.mark(f"{trip}/git")})
+    hashing = f"--object-format={'sha1' if len(activity_input.commit) == 40 else 'sha256'}"
     async with folders.locks.on(str(mirror)):
         if not await anyio.Path(mirror, "objects").exists():
             await git("init", "--quiet", "--bare", "--template=", hashing, str(mirror))
-        await _fetch(TripRefs(git.in_worktree(str(mirror)), ticket.url, ticket.run_id), trip)
+        await _fetch(AttemptRefs(git.in_worktree(str(mirror)), activity_input.url, activity_input.run_id), trip)
     await git("init", "--quiet", "--template=", hashing, f"--separate-git-dir={repository}", str(root))
     await anyio.Path(repository, "objects", "info", "alternates").write_text(f"{mirror / 'objects'}\n")
 
     git = git.in_worktree(str(root))
-    order = await TripRefs(git, ticket.url, ticket.run_id).unwrap(ticket.commit, Order)
-    there, tip = order.worktree, await git("rev-parse", f"{ticket.commit}^")
+    order = await AttemptRefs(git, activity_input.url, activity_input.run_id).unwrap(activity_input.commit, TaskSpec)
+    there, tip = order.worktree, await git("rev-parse", f"{activity_input.commit}^")
     await git("checkout", "--quiet", "-b", there.branch, tip)
     if order.branches:
         await git.fed(
@@ -95,21 +95,21 @@ async def check_out(trip: str, ticket: Ticket, workspace: Path, folders: WorkerF
     if not await git.maybe("config", "user.email"):  # a worker's account is often nobody's, and its agents commit
         await git("config", "user.name", git.name)
         await git("config", "user.email", git.email)
-    trip_refs = TripRefs(git.in_worktree(str(repository)), ticket.url, ticket.run_id)
+    attempt_refs = AttemptRefs(git.in_worktree(str(repository)), activity_input.url, activity_input.run_id)
     await anyio.Path(sidecar := workspace / "sidecar").mkdir()
     private = Repository(git, root, repository, Sidecar(sidecar), None, there.branch, all_but(there.excluded))
-    checkout = Checkout(private, trip_refs, order, replace(there, root=str(root), cwd=str(cwd), tip=tip))
+    checkout = Checkout(private, attempt_refs, order, replace(there, root=str(root), cwd=str(cwd), tip=tip))
     config = await UserConfig.read(await Origin.locate(git, folders.locks), private.sidecar)
     await anyio.Path(private.sidecar.global_config).write_bytes(format_config(config.global_))
     await anyio.to_thread.run_sync(write_hook_stubs, config)
     return checkout
 
 
-async def _fetch(trip_refs: TripRefs, trip: str) -> None:
+async def _fetch(attempt_refs: AttemptRefs, trip: str) -> None:
     """Nothing is paid for yet, so a remote that stays out of reach is a failure."""
     for left in reversed(range(_FETCHES)):
         try:
-            return await trip_refs.fetch(trip, _LATEST)
+            return await attempt_refs.fetch(trip, _LATEST)
         except WorkflowError as error:
             if error.failure.code != Code.WORKTREE_FAILED:
                 raise
@@ -117,7 +117,7 @@ async def _fetch(trip_refs: TripRefs, trip: str) -> None:
             await anyio.sleep(_AGAIN_SECONDS if left else 0)
     raise WorkflowError(
         Code.WORKTREE_FAILED,
-        f"The files cannot be fetched from {trip_refs.remote}, the `[cluster] remote`. "
+        f"The files cannot be fetched from {attempt_refs.remote}, the `[cluster] remote`. "
         "A worker needs a login of its own, and a path has to exist on its machine too. "
         f"Try `git ls-remote` there, as its user, and retry the run.\n{said}",
     )

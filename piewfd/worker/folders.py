@@ -11,7 +11,7 @@ from pathlib import Path
 import anyio
 
 from piewf_protocol import locations, lock
-from piewfd.operations.confinement import DaemonPaths
+from piewfd.sandbox.confinement import DaemonPaths
 from piewfd.server.instance import claim_runtime
 from piewfd.system.files import make_folder, remove_tree
 from piewfd.system.locks import Locks

@@ -8,10 +8,10 @@ from msgspec.structs import replace
 
 from piewf_protocol import events
 from piewf_protocol.events import Event, Relayed
-from piewfd.operations.remote.wire import Beat, Parcel, Piece
+from piewfd.model.operation import Operation
+from piewfd.operations.remote.wire import Heartbeat, ProgressBatch, TranscriptChunk
 from piewfd.store.layout import TRANSCRIPTS
-from piewfd.system.changes import Changes
-from piewfd.views.operation import Operation
+from piewfd.system.condition import Condition
 from piewfd.worker.checkout import Checkout
 
 _BEAT_BYTES = 64 * 1024
@@ -32,7 +32,7 @@ class Outbox:
         first = checkout.order.transcript
         self._transcripts = {first.name: first.content} if first else {}
         self._is_due = False
-        self._news = Changes()
+        self._news = Condition()
 
     def observe(self, event: Event) -> None:
         if isinstance(event, events.RunWarned):
@@ -43,18 +43,18 @@ class Outbox:
             self._unsaved.append((self._portable(event), len(msgspec.json.encode(event))))
             is_step = isinstance(event, events.AgentReplied | events.ToolEnded)
             self._is_due = self._is_due or is_step or sum(size for _, size in self._unsaved) > _BEAT_BYTES
-            self._news.announce()
+            self._news.notify_all()
 
-    def beat(self) -> Beat:
+    def heartbeat(self) -> Heartbeat:
         told, room = [], _BEAT_BYTES
         for event, size in self._unsaved:
             if (room := room - size) < 0:
                 break
             told.append(event)
-        return Beat(self._saved, told)
+        return Heartbeat(self._saved, told)
 
     async def until_due(self) -> None:
-        await self._news.until(lambda: self._is_due)
+        await self._news.wait_for(lambda: self._is_due)
 
     async def wrap(self, *, with_files: bool = True) -> None:
         """The transcripts are read before the files, so that they never tell of an edit which those lack."""
@@ -65,13 +65,13 @@ class Outbox:
         if with_files:
             self._files, self._branches = await self._checkout.files(), await self._checkout.branches()
             self._submodules = await self._checkout.submodule_commits(self._files, self._warnings.append)
-        parcel = Parcel(self._files, told, pieces, self._warnings, outcome, self._branches, self._submodules)
-        kept = (*parcel.branches.values(), *parcel.submodules.values())
-        self._last = await self._checkout.trip_refs.wrap(parcel, self._last, *kept, parcel.files)
+        batch = ProgressBatch(self._files, told, pieces, self._warnings, outcome, self._branches, self._submodules)
+        kept = (*batch.branches.values(), *batch.submodules.values())
+        self._last = await self._checkout.attempt_refs.wrap(batch, self._last, *kept, batch.files)
         self._transcripts, self._unpushed = transcripts, self._unpushed + len(told)
 
     async def push(self) -> None:
-        await self._checkout.trip_refs.push(self._trip, self._last)
+        await self._checkout.attempt_refs.push(self._trip, self._last)
         del self._unsaved[: self._unpushed]
         self._saved, self._unpushed = self._saved + self._unpushed, 0
 
@@ -90,7 +90,7 @@ class Outbox:
         }
         return {name: text[: text.rfind(b"\n") + 1] for name, text in found.items()}
 
-    def _piece(self, name: str, text: bytes) -> Piece:
+    def _piece(self, name: str, text: bytes) -> TranscriptChunk:
         sent = self._transcripts.get(name, b"")
         offset = len(sent) if text.startswith(sent) else 0
-        return Piece(name, offset, text[offset:])
+        return TranscriptChunk(name, offset, text[offset:])

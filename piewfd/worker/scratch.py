@@ -11,21 +11,21 @@ from msgspec.structs import replace
 from piewf_protocol import __version__, events
 from piewf_protocol.events import Payload
 from piewf_protocol.settings import Settings
+from piewfd.engine.live.admission import RunAdmission
+from piewfd.engine.services import Services
+from piewfd.harnesses.pi.host import Conversation
+from piewfd.harnesses.preparation.resources import AgentResources
+from piewfd.model.state import RunState
 from piewfd.operations.agent.clock import Clock
-from piewfd.operations.agent.host.host import Conversation
-from piewfd.operations.agent.preparation.equipment import Equipment
 from piewfd.operations.job import Job
 from piewfd.operations.remote.eligibility import refuse_children
-from piewfd.operations.remote.wire import Order
-from piewfd.runs.live.admission import RunAdmission
-from piewfd.runs.services import Services
+from piewfd.operations.remote.wire import TaskSpec
 from piewfd.store.journal import Journal
 from piewfd.store.layout import LOG, TRANSCRIPTS
 from piewfd.system.clock import now
-from piewfd.views.state import State
 
 
-def state_for(run_id: str, order: Order, cwd: str) -> State:
+def state_for(run_id: str, order: TaskSpec, cwd: str) -> RunState:
     """The whole checkout is the operation's, so it is in no worktree. The run's usage counts as carried over."""
     created = events.RunCreated(
         at=now(),
@@ -38,12 +38,12 @@ def state_for(run_id: str, order: Order, cwd: str) -> State:
         args=Payload(),
         has_agents=order.request.kind == "agent",
         cwd=cwd,
-        footing=events.Footing(Settings()),
+        config=events.RunConfig(Settings()),
         budget=order.budget,
         ancestry=events.Ancestry([], 0, order.usage, 1),
         sandbox=order.sandbox,
     )
-    state, scope = State.of(created), tuple(frame for frame in order.request.scope if frame.kind != "worktree")
+    state, scope = RunState.of(created), tuple(frame for frame in order.request.scope if frame.kind != "worktree")
     state.apply(events.RunMoved(at=now(), state="running"))
     state.apply(replace(order.request, at=now(), scope=scope))
     operation = state.operations[order.request.path]
@@ -56,7 +56,7 @@ class ScratchJournal(Journal):
     """Its events are sent on, so they hold their values."""
 
     @classmethod
-    def make(cls, folder: Path, order: Order, state: State) -> "ScratchJournal":
+    def make(cls, folder: Path, order: TaskSpec, state: RunState) -> "ScratchJournal":
         """Blocks."""
         (folder / TRANSCRIPTS).mkdir(parents=True)
         (folder / LOG).touch()
@@ -69,7 +69,7 @@ class ScratchJournal(Journal):
 
 
 class NotingAdmission(RunAdmission):
-    def __init__(self, state: State, journal: Journal, services: Services, notes: Sequence[str]) -> None:
+    def __init__(self, state: RunState, journal: Journal, services: Services, notes: Sequence[str]) -> None:
         super().__init__(state, journal, services)
         self._notes = notes
 
@@ -98,8 +98,8 @@ class NoChildren:
         """Only now is it known what a role or a hook has given the agent."""
         prepared = self.job.operation.prepared
         assert prepared
-        equipment = await self.job.site.journal.read(prepared.equipment, Equipment)
-        refuse_children(equipment.tools)
+        resources = await self.job.site.journal.read(prepared.resources, AgentResources)
+        refuse_children(resources.tools)
 
     def attending(self, conversation: Conversation, clock: Clock) -> AbstractAsyncContextManager[Conversation]:
         return nullcontext(conversation)

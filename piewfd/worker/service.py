@@ -18,15 +18,15 @@ from temporalio.worker import Worker
 
 from piewf_protocol import locations
 from piewf_protocol.errors import WorkflowError
-from piewfd.operations.agent.host.host import Host
-from piewfd.operations.agent.host.pi import find_pi
-from piewfd.operations.agent.host.pool import HostPool
-from piewfd.operations.remote.wire import ACTIVITY, Ticket
-from piewfd.runs.governor.daily_spend import DailySpend
-from piewfd.runs.services import Services
+from piewfd.engine.governor.daily_spend import DailySpend
+from piewfd.engine.services import Services
+from piewfd.harnesses.pi.host import Host
+from piewfd.harnesses.pi.pi import find_pi
+from piewfd.harnesses.pi.pool import HostPool
+from piewfd.model.state import RunState
+from piewfd.operations.remote.wire import ACTIVITY, ActivityInput
 from piewfd.settings import daemon
 from piewfd.system.race import first_of
-from piewfd.views.state import State
 from piewfd.worker.assignment import Assignment
 from piewfd.worker.connection import Refused, connect_patiently, refusal
 from piewfd.worker.folders import WorkerFolders
@@ -49,7 +49,7 @@ class _OneHost(HostPool):
 
 
 class _UncountedSpend(DailySpend):
-    def note(self, run: State) -> None:
+    def note(self, run: RunState) -> None:
         """What an agent spends is for its daemon to count."""
 
 
@@ -126,12 +126,14 @@ class _Activity:
         self._tasks, self._folders, self._services = tasks, folders, services
 
     @activity.defn(name=ACTIVITY)
-    async def perform(self, ticket: bytes) -> bytes:
+    async def perform(self, activity_input: bytes) -> bytes:
         trip = activity.info().activity_id
-        assignment = Assignment(trip, msgspec.json.decode(ticket, type=Ticket), self._folders, self._services)
+        assignment = Assignment(
+            trip, msgspec.json.decode(activity_input, type=ActivityInput), self._folders, self._services
+        )
         self._tasks.start_soon(assignment.run)
         while not assignment.over.is_set():
-            activity.heartbeat(msgspec.json.encode(assignment.beat()))
+            activity.heartbeat(msgspec.json.encode(assignment.heartbeat()))
             try:
                 with suppress(TimeoutError):
                     await asyncio.wait_for(assignment.over.wait(), _TICK_SECONDS)

@@ -9,7 +9,7 @@ from subprocess import DEVNULL
 
 from piewf_protocol.errors import Code, WorkflowError
 from piewf_protocol.events import Checkout
-from piewfd.system.bubblewrap import Walls
+from piewfd.system.bubblewrap import BwrapConfig
 from piewfd.system.linux import memory_file
 from piewfd.system.processes import Output, capture
 
@@ -46,13 +46,13 @@ class Git:
     email: str = "piewf@localhost"
     limit: int = _OUTPUT_LIMIT
     """The most that one command may print."""
-    walls: Walls | None = None
+    bwrap: BwrapConfig | None = None
     settings: tuple[str, ...] = _SYNCED
     variables: Mapping[str, str] = field(default_factory=dict)
     """Our own additions to `env`."""
 
-    def within(self, walls: Walls | None) -> "Git":
-        return replace(self, walls=walls)
+    def within(self, bwrap: BwrapConfig | None) -> "Git":
+        return replace(self, bwrap=bwrap)
 
     def signed(self, name: str | None, email: str | None) -> "Git":
         return replace(self, name=name or self.name, email=email or self.email)
@@ -140,8 +140,8 @@ class Git:
             env |= {f"GIT_{role}_NAME": self.name, f"GIT_{role}_EMAIL": self.email}
         env |= {"GIT_OPTIONAL_LOCKS": "0", "GIT_TERMINAL_PROMPT": "0", "LC_ALL": "C", **self.variables}
         command = ["git", *(word for each in (*_SETTINGS, *self.settings) for word in ("-c", each)), *arguments]
-        if self.walls:
-            command, env = self.walls.around(command, self.cwd, env)
+        if self.bwrap:
+            command, env = self.bwrap.around(command, self.cwd, env)
         output = Output()
         try:
             return await capture(command, output, cwd=self.cwd, env=env, limit=self.limit, stdin=stdin), output

@@ -23,8 +23,8 @@ def salvage_objects(earlier: Path, git_dir: Path) -> None:
     packs = _files(earlier, ["objects/pack"])
     loose = filter(_decompresses, _files(earlier, [f"objects/{byte:02x}" for byte in range(256)]))
     for file in (*(each for each in packs if each.name.startswith("pack-")), *loose):
-        (twin := git_dir / file.relative_to(earlier)).parent.mkdir(exist_ok=True)
-        os.link(file, twin, follow_symlinks=False)
+        (shares_limit_with := git_dir / file.relative_to(earlier)).parent.mkdir(exist_ok=True)
+        os.link(file, shares_limit_with, follow_symlinks=False)
     lfs.export_objects(earlier, git_dir)
     copy_entries(earlier, git_dir, ["modules", "shallow", "logs/refs/stash"])
 
@@ -55,8 +55,8 @@ def convert_link(linked: Path, git_dir: Path) -> None:
 def copy_entries(earlier: Path, git_dir: Path, names: Sequence[str]) -> None:
     """Copy those files and folders, as far as they exist."""
     for file in _files(earlier, names):
-        (twin := git_dir / file.relative_to(earlier)).parent.mkdir(parents=True, exist_ok=True)
-        shutil.copy2(file, twin)
+        (shares_limit_with := git_dir / file.relative_to(earlier)).parent.mkdir(parents=True, exist_ok=True)
+        shutil.copy2(file, shares_limit_with)
     for name in names:  # git needs the empty `refs` of a submodule's repository
         if (earlier / name).resolve() == earlier / name:
             for folder, _, _ in os.walk(earlier / name):

@@ -9,7 +9,7 @@ Budget = dict[Dimension, dict[Threshold, int | float]]
 """What is left out is unlimited. Agents are asked to wrap up at a soft limit, and are stopped at a hard one."""
 
 
-class Reading(NamedTuple):
+class BudgetSnapshot(NamedTuple):
     """What a script's `budget` goes by: the limit on tokens, and a count of output tokens."""
 
     total: int | None

@@ -70,7 +70,7 @@ class AgentModel(Message, frozen=True):
     thinking: str
 
 
-class AgentResources(Message, frozen=True):
+class ResourceSummary(Message, frozen=True):
     skills: list[str]
     extensions: list[str]
     tools: list[str]
@@ -96,7 +96,7 @@ class AgentInspection(Message, frozen=True):
 
     model: AgentModel
     tools: list[str]
-    resources: AgentResources
+    resources: ResourceSummary
     system_prompt: AgentPrompt
     setup: AgentSetup
     settings: dict[str, Json]

@@ -120,7 +120,7 @@ class Graph(Message, frozen=True):
     loop_restart_signature_limit: int = 3
 
 
-class Command(Message, frozen=True):
+class ShellCommand(Message, frozen=True):
     """For bash. Here and in `Configuration.env`, `{{ env.NAME }}` is kept in that spelling, as it may be a secret."""
 
     script: str
@@ -131,7 +131,7 @@ class Command(Message, frozen=True):
 class Hook(Message, frozen=True):
     event: HookEvent
     name: str
-    command: Command
+    command: ShellCommand
     blocking: bool
     matcher: str | None = None
     sandboxed: bool = True
@@ -151,7 +151,7 @@ class Configuration(Message, frozen=True):
     provider: str | None = None
     fallbacks: list[str] = []
     permissions: Literal["read-only", "read-write", "full"] = "full"
-    prepare: list[Command] = []
+    prepare: list[ShellCommand] = []
     hooks: list[Hook] = []
     artifacts: list[str] = []
     dry_run: bool = False
@@ -167,7 +167,7 @@ class Configuration(Message, frozen=True):
     author_email: str | None = None
 
 
-class Blueprint(Message, frozen=True):
+class CompiledGraph(Message, frozen=True):
     graph: Graph
     configuration: Configuration = Configuration()
     slug: str | None = None

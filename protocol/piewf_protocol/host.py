@@ -100,7 +100,7 @@ class Skill(Message, frozen=True):
     path: str
 
 
-class Sequel(Message, frozen=True):
+class Continuation(Message, frozen=True):
     """What makes a task a later turn of a handle. Only the entries of its `section` count as its work and its cost."""
 
     section: str
@@ -303,7 +303,7 @@ class Converse(HostMessage, frozen=True, tag="converse"):
     skills: list[Skill]
     context_files: list[ContextScope]
     output_schema: dict[str, Json] | None
-    sequel: Sequel | None = None
+    continuation: Continuation | None = None
     child_tools: list[str] = []
     """Those of the tools for child agents that the host is to supply."""
     system_prompt: str | None = None

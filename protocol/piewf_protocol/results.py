@@ -8,7 +8,7 @@ from piewf_protocol.base import Dialect, Json, Message
 from piewf_protocol.budget import Budget, Dimension
 from piewf_protocol.errors import Failure, NextStep
 from piewf_protocol.scope import OperationKind
-from piewf_protocol.states import OperationState, RunState
+from piewf_protocol.states import OperationStatus, RunStatus
 from piewf_protocol.terminal import Attachment
 from piewf_protocol.transport import SessionReference
 from piewf_protocol.usage import Accounting, Usage
@@ -71,7 +71,7 @@ class Postmortem(Message, frozen=True):
 
     run_id: str
     workflow_name: str
-    state: RunState
+    state: RunStatus
     failed_at: str | None
     error: Failure
     completed_sibling_agents: list[AgentReference]
@@ -113,7 +113,7 @@ class RunResult(Message, frozen=True):
     """A run that has just been set going or paused, or one that has come to rest."""
 
     run_id: str
-    state: RunState | Literal["awaiting_approval"]
+    state: RunStatus | Literal["awaiting_approval"]
     parent_run_id: str | None = None
     proposal_id: str | None = None
     since: int = 0
@@ -141,7 +141,7 @@ class RunResult(Message, frozen=True):
 class AgentStatus(Message, frozen=True):
     id: str
     path: str
-    state: OperationState
+    state: OperationStatus
     accounting: Accounting
     last_event_at: int
     title: str
@@ -203,7 +203,7 @@ class Delivery(Message, frozen=True):
 class Status(Message, frozen=True):
     run_id: str
     workflow_name: str
-    state: RunState
+    state: RunStatus
     cwd: str
     run_directory: str
     created_at: int
@@ -232,7 +232,7 @@ class Status(Message, frozen=True):
 class Summary(Message, frozen=True):
     run_id: str
     workflow_name: str
-    state: RunState
+    state: RunStatus
     cwd: str
     run_directory: str
     created_at: int
@@ -251,7 +251,7 @@ class Summary(Message, frozen=True):
 
 class Stopped(Message, frozen=True):
     run_id: str
-    state: RunState | Literal["unknown"]
+    state: RunStatus | Literal["unknown"]
     stopped: bool
     reason: Literal["unknown_run", "already_terminal"] | None = None
     message: str | None = None
@@ -260,7 +260,7 @@ class Stopped(Message, frozen=True):
 
 class Responded(Message, frozen=True):
     accepted: bool
-    state: RunState | Literal["checkpoint_answered", "not_pending"]
+    state: RunStatus | Literal["checkpoint_answered", "not_pending"]
     approved: bool | None
     reason: Literal["checkpoint", "approved", "rejected", "proposal_not_pending"]
     retry_run_id: str | None = None

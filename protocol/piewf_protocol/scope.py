@@ -17,7 +17,7 @@ FrameKind = Literal[
 FAN_OUTS: tuple[FrameKind, ...] = ("parallel", "pipeline", "array")
 BRANCHES: tuple[FrameKind, ...] = ("branch", "item")
 
-BOOKKEEPING: frozenset[OperationKind] = frozenset({"worktree", "commit", "random", "report"})
+INTERNAL_KINDS: frozenset[OperationKind] = frozenset({"worktree", "commit", "random", "report"})
 """What people don't think of as work."""
 
 _ESCAPED = re.compile(r"[/@%\x00-\x20\x7f-\x9f]")

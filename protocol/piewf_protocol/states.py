@@ -2,7 +2,7 @@
 
 from typing import Literal
 
-RunState = Literal[
+RunStatus = Literal[
     "queued",
     "running",
     "pausing",
@@ -15,36 +15,36 @@ RunState = Literal[
     "stopped",
 ]
 
-OperationState = Literal[
+OperationStatus = Literal[
     "queued", "running", "waiting_for_child", "paused", "retrying", "completed", "failed", "cancelled"
 ]
 
-ENDED: frozenset[RunState] = frozenset({"completed", "failed", "stopped"})
+ENDED: frozenset[RunStatus] = frozenset({"completed", "failed", "stopped"})
 """Nothing more happens in such a run. Its log may still note that its session has heard of it."""
 
-AT_REST: frozenset[RunState] = ENDED | {"budget_exhausted", "interrupted"}
+INACTIVE: frozenset[RunStatus] = ENDED | {"budget_exhausted", "interrupted"}
 """The daemon holds nothing of such a run in memory, and `wait` returns."""
 
-HALTED: frozenset[RunState] = frozenset({"paused", "budget_exhausted", "interrupted"})
+HALTED: frozenset[RunStatus] = frozenset({"paused", "budget_exhausted", "interrupted"})
 """Nothing happens in such a run until it is resumed."""
 
-RESUMABLE: frozenset[RunState] = HALTED | {"pausing"}
+RESUMABLE: frozenset[RunStatus] = HALTED | {"pausing"}
 
-NEEDS_PERSON: frozenset[RunState] = HALTED | {"awaiting_input"}
+NEEDS_PERSON: frozenset[RunStatus] = HALTED | {"awaiting_input"}
 """A run in another state may need one too, for one of its obstacles."""
 
-FINISHED: frozenset[OperationState] = frozenset({"completed", "failed", "cancelled"})
+FINISHED: frozenset[OperationStatus] = frozenset({"completed", "failed", "cancelled"})
 
-GROUP_STATES: list[OperationState] = [
+GROUP_STATES: list[OperationStatus] = [
     "running", "retrying", "waiting_for_child", "paused", "queued", "failed", "cancelled", "completed"
 ]  # fmt: skip
 """A phase or a scope goes by the first of these that any of its members is in."""
 
-ENDS_AS: dict[RunState, OperationState] = {"completed": "completed", "failed": "failed", "stopped": "cancelled"}
+ENDS_AS: dict[RunStatus, OperationStatus] = {"completed": "completed", "failed": "failed", "stopped": "cancelled"}
 """What becomes of a phase or a scope that is open when its run ends."""
 
 # A script may be in its last step when it is paused, so it can come to rest from the pausing states too.
-RUN_MOVES: dict[RunState, set[RunState]] = {
+RUN_MOVES: dict[RunStatus, set[RunStatus]] = {
     "queued": {"running", "interrupted", "stopped"},
     "running": {"pausing", "awaiting_input", "budget_exhausted", "interrupted", *ENDED},
     "pausing": {"paused", "running", "budget_exhausted", "interrupted", *ENDED},
@@ -59,7 +59,7 @@ RUN_MOVES: dict[RunState, set[RunState]] = {
 
 # An operation that is cut off goes back to `queued`, and so does a parent whose wait is over.
 # One is `paused` while the budget stops it.
-OPERATION_MOVES: dict[OperationState, set[OperationState]] = {
+OPERATION_MOVES: dict[OperationStatus, set[OperationStatus]] = {
     "queued": {"running", "waiting_for_child", "paused", "retrying", "completed", "failed", "cancelled"},
     "running": {"queued", "waiting_for_child", "paused", "retrying", "completed", "failed", "cancelled"},
     "waiting_for_child": {"queued", "running", "paused", "failed", "cancelled"},

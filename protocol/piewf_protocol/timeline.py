@@ -6,7 +6,7 @@ from piewf_protocol.base import Message
 from piewf_protocol.budget import Budget
 from piewf_protocol.errors import Failure
 from piewf_protocol.results import Nulls, Obstacle, Summary, WorktreeSummary
-from piewf_protocol.states import OperationState
+from piewf_protocol.states import OperationStatus
 from piewf_protocol.tree import ArtifactKind, NodeKind
 from piewf_protocol.usage import Accounting
 
@@ -30,7 +30,7 @@ class Lane(Message, frozen=True):
     """Of the event that began it."""
     kind: NodeKind
     title: str
-    state: OperationState
+    state: OperationStatus
     stretches: list[Stretch]
     ended_at: int | None = None
     parent: str | None = None

@@ -6,11 +6,11 @@ from piewf_protocol.base import Message
 from piewf_protocol.budget import Budget, Dimension
 from piewf_protocol.errors import Failure
 from piewf_protocol.results import Advice, Obstacle, Summary, WorktreeSummary
-from piewf_protocol.states import OperationState
+from piewf_protocol.states import OperationStatus
 from piewf_protocol.terminal import Attachment
 from piewf_protocol.usage import Accounting
 
-Tally = dict[OperationState, int]
+Tally = dict[OperationStatus, int]
 
 NodeKind = Literal["phase", "scope", "function", "agent", "shell", "tool", "checkpoint", "ask", "wait"]
 ArtifactKind = Literal["script", "prompt", "systemPrompt", "result", "transcript", "command"]
@@ -26,7 +26,7 @@ class Node(Message, frozen=True):
     """Stays the same while the run grows. For an operation, its path."""
     kind: NodeKind
     title: str
-    state: OperationState
+    state: OperationStatus
     """A group is `running` while anything in it is unfinished. A phase that is only planned is `queued`."""
     trail: list[str] = []
     """The scopes around it that hold nothing else, outermost first."""

@@ -12,7 +12,7 @@ from piewf_protocol.base import VALUE_LIMIT
 from piewf_protocol.framing import FRAME_LIMIT
 from piewf_protocol.methods import METHODS, result_type
 from piewf_protocol.session import INLINE_LIMIT, NOTICES
-from piewf_protocol.states import AT_REST, ENDED
+from piewf_protocol.states import ENDED, INACTIVE
 
 _HEADER = "// Made from the `piewf_protocol` package by `make types`. Edit that, not this."
 _SCALARS: dict[type[types.Type], str] = {
@@ -40,7 +40,7 @@ def for_shim() -> str:
             "VERSION": __version__,
             "INLINE_LIMIT": INLINE_LIMIT,
             "ENDED": sorted(ENDED),
-            "AT_REST": sorted(AT_REST),
+            "AT_REST": sorted(INACTIVE),
         },
         structs,
         ["/** The parameters and the result of each method. */", "export interface Methods {", *methods, "}"],

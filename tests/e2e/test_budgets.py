@@ -3,7 +3,7 @@
 import json
 import re
 
-from piewfd.runs.budget import WRAP_UP
+from piewfd.engine.budget import WRAP_UP
 from tests.support.world import Terminal, bash, refusal
 
 THREE_TURNS = "\n".join(["Work.", bash("echo 1 >> calls"), bash("echo 2 >> calls"), '@result {"result": "done"}'])

@@ -6,11 +6,11 @@ from collections import Counter
 import pytest
 
 from piewf_protocol.methods import GetTree, Pause, Stop
-from piewfd.programs.program import Call
-from piewfd.runs.archive.record import read_events
-from piewfd.runs.replay.identity import Identities
+from piewfd.engine.archive.record import read_events
+from piewfd.engine.program import Call
+from piewfd.engine.replay.identity import Identities
+from piewfd.model.state import RunState
 from piewfd.views.notices.lifecycle import apply_aloud
-from piewfd.views.state import State
 from tests.support.children import Child, get
 from tests.support.pi import install_shim, print_mode, tool
 from tests.support.providers import in_turn, refusing
@@ -44,7 +44,7 @@ def states(world, run):
 def lifecycle(world, run):
     directory = world.directory(run)
     created, *rest = read_events(directory)
-    state = State.of(created)
+    state = RunState.of(created)
     return [notice.payload for event in rest for notice in apply_aloud(state, event, directory)]
 
 
@@ -382,8 +382,8 @@ def test_nor_what_it_had_before_its_parent_began_afresh_with_less(world):
 
 
 def test_delegation_that_never_ends_is_cut_off(world):
-    heir = Child("heir")
-    world.model.direct = lambda _: f'{heir.start}\n{heir.get}\n@result {{"result": "done"}}'
+    retry_draft = Child("heir")
+    world.model.direct = lambda _: f'{retry_draft.start}\n{retry_draft.get}\n@result {{"result": "done"}}'
     run = launch(world, concurrency=1)
 
     world.wait(run)

@@ -129,5 +129,5 @@ def test_it_starts_without_loading_a_web_server_or_what_draws_on_a_terminal(worl
     daemon = world.spawn("-X", "importtime", "-m", "piewfd", program=sys.executable)
     imported = "".join(takewhile(lambda line: '"ready"' not in line, daemon.stderr))
 
-    assert "piewfd.web.switch" in imported
+    assert "piewfd.server.web.switch" in imported
     assert [name for name in ("uvicorn", "starlette", "rich.console") if name in imported] == []

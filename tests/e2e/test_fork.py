@@ -39,7 +39,7 @@ def notes(world, run, worktree=0):
     return Path(world.status(run).worktrees[worktree].path, "notes").read_text().split()
 
 
-def footprint(world, run):
+def effects(world, run):
     trees = [
         (world.git("rev-parse", each.branch), world.git("status", "--porcelain", cwd=each.path))
         for each in world.status(run).worktrees
@@ -51,7 +51,7 @@ def test_a_graph_goes_on_after_the_node_with_the_files_of_that_moment(world):
     graph = node("plan", prompt=bash("echo plan >> notes")) + command("build", step(world, "build"))
     graph += node("review", prompt=bash("echo review >> notes")) + "start -> plan -> build -> review -> exit"
     run = world.ended(dot(graph), budget={"tokens": {"hard": 100_000}})
-    before, _ = footprint(world, run), ran(world)
+    before, _ = effects(world, run), ran(world)
 
     done = world.ctl("fork", run[:8], "--at", "plan")
 
@@ -62,7 +62,7 @@ def test_a_graph_goes_on_after_the_node_with_the_files_of_that_moment(world):
     assert on_branch(world, fork.run_id, "notes").split() == ["plan", "build", "review"]
     assert (ran(world), len(world.model.requests)) == (["build"], 6)
     assert (fork.parent_run_id, fork.usage.agent_launches, fork.budget) == (run, 1, world.status(run).budget)
-    assert footprint(world, run) == before
+    assert effects(world, run) == before
 
 
 def test_a_visit_is_chosen_by_its_number_and_a_bad_point_lists_the_good_ones(world):
@@ -213,13 +213,13 @@ def test_a_fork_of_a_retry_takes_nothing_that_the_retry_had_yet_to_reuse(world):
 @pytest.mark.parametrize(("edited", "anew"), [("abx", "x"), ("axc", "xc"), ("xbc", "xbc"), ("ac", "c")])
 def test_an_edit_may_lie_on_either_side_of_the_cut(world, edited, anew):
     run = world.ended(chain(world, *"abc"))
-    before, _ = footprint(world, run), ran(world)
+    before, _ = effects(world, run), ran(world)
     world.write("edited.fabro", chain(world, *edited))
 
     fork = world.output("fork", run, "--at", "b", "--script", "edited.fabro", "--background")
 
     assert (notes(world, fork), ran(world)) == (list(edited), list(anew))
-    assert footprint(world, run) == before
+    assert effects(world, run) == before
 
 
 def test_an_answer_before_the_cut_is_kept_and_a_later_one_is_asked_for_again(world):
@@ -236,7 +236,7 @@ def test_a_fork_outlives_a_killed_daemon_and_its_source_cannot_be_deleted_under_
     gate = world.gate()
     run = world.ended(chain(world, "a", "b"))
     graph = dot(command("a", step(world, "a")) + command("b", gate.command) + "start -> a -> b -> exit")
-    before, _ = footprint(world, run), ran(world)
+    before, _ = effects(world, run), ran(world)
     fork = world.fork(run, "a", script=graph)
     gate.reached()
 
@@ -248,7 +248,7 @@ def test_a_fork_outlives_a_killed_daemon_and_its_source_cannot_be_deleted_under_
     assert (notes(world, fork), ran(world)) == (["a"], [])
     assert fork[:8] in refusal(world.call, Delete(run_id=run, force=True)).message
     world.call(Delete(run_id=fork, force=True))
-    assert (footprint(world, run), world.git("branch", "--list", f"piewf/{fork[:8]}/*")) == (before, "")
+    assert (effects(world, run), world.git("branch", "--list", f"piewf/{fork[:8]}/*")) == (before, "")
     world.call(Delete(run_id=run, force=True))
 
 
@@ -317,7 +317,7 @@ def test_a_function_that_is_cut_keeps_its_children_and_touches_only_the_copy(wor
     schemas = "input: { type: 'object' }, output: { type: 'integer' }"
     register(world, "work.ts", f"functions: {{ work: {{ description: 'x', {schemas}, run: {body} }} }}")
     run = world.ended(f"await work({{}}); await withWorktree('w', () => {shell(world, 'c')});")
-    before, _ = footprint(world, run), ran(world)
+    before, _ = effects(world, run), ran(world)
 
     fork = world.fork(run, "a")
 
@@ -325,7 +325,7 @@ def test_a_function_that_is_cut_keeps_its_children_and_touches_only_the_copy(wor
     assert (notes(world, world.fork(fork, "a")), ran(world)) == (["a", "direct", "b", "c"], ["b", "c"])
     world.result(retry := world.retry(fork))
     assert (notes(world, world.fork(retry, "work")), ran(world)) == (["a", "direct", "b", "c"], ["c"])
-    assert footprint(world, run) == before
+    assert effects(world, run) == before
 
 
 def test_a_child_graph_can_be_cut_in_its_midst(world):

@@ -22,12 +22,12 @@ def test_a_graph_given_by_itself_keeps_the_configuration_of_its_run(world):
     beside = str(world.write("flow/workflow.fabro", dot(body("new"))))
     elsewhere = str(world.write("edited.fabro", dot(body("other"))))
 
-    for heir, word in [
+    for retry_draft, word in [
         (lambda: world.fork(run, "plan", script_path=beside), "new"),
         (lambda: world.retry(run, script_path=elsewhere), "other"),
         (lambda: world.retry(run, script=dot(body("inline"))), "inline"),
     ]:
-        world.result(child := heir())
+        world.result(child := retry_draft())
         assert Dump(world, child).text("nodes/show/stdout.log") == f"{word} staging test made\n"
     assert len(world.model.requests) == 1 and world.lines("seen") == ["seen"] * 4
 

@@ -8,8 +8,8 @@ import os
 
 import pytest
 
-from piewfd.runs.archive.record import read_events
-from piewfd.views.durability import trusted_length
+from piewfd.engine.archive.record import read_events
+from piewfd.model.durability import trusted_length
 from piewfd.workspaces.sidecar import Sidecar
 from tests.support.disk import on_disk, stop_machine
 from tests.support.worktrees import PAUSE, branch_of, go_on, in_worktree, paused, root_of, with_identity

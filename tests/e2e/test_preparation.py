@@ -171,11 +171,11 @@ def test_no_hook_role_or_call_widens_what_the_launching_session_may_do(world, ho
 
 def test_an_option_that_nobody_owns_is_an_error_once_an_extension_has_failed_to_load(world, hooks):
     assert failures(world, {"advisor": True}) == ["echo:hi"]
-    twin = register(world, "twin.ts", "agentPreparationHooks: { yak: { prepare() {} } }")
+    shares_limit_with = register(world, "twin.ts", "agentPreparationHooks: { yak: { prepare() {} } }")
 
     failure = refusal(world.launch, "return agent('hi', { advisor: true });")
 
-    assert failure.code == "INVALID_METADATA" and f"`advisor`. It may belong to {twin}" in failure.message
+    assert failure.code == "INVALID_METADATA" and f"`advisor`. It may belong to {shares_limit_with}" in failure.message
     assert f"DUPLICATE_NAME: agentPreparationHooks.yak is already registered by {hooks}" in failure.message
     computed, owned = failures(world, {"advisor": True}, {"retry": 1, "role": "scout", "label": "x"})
     assert computed.startswith("INVALID_METADATA: No loaded extension declares") and owned == "echo:hi"

@@ -212,10 +212,10 @@ def test_a_check_knows_the_roles(world):
 def test_a_changed_role_reaches_new_runs_and_leaves_running_ones_as_they_were(world, role, gate):
     script = f"await shell({gate.command!r}); return agent(args, {{ role: 'scout' }});"
     runs = []
-    for edition in ("Bundled", "First edition", "Second edition"):
+    for revision in ("Bundled", "First edition", "Second edition"):
         if runs:
-            role("scout", edition)
-        runs.append(world.launch(script, args=edition))
+            role("scout", revision)
+        runs.append(world.launch(script, args=revision))
         gate.reached(len(runs))
 
     gate.open()
@@ -223,7 +223,7 @@ def test_a_changed_role_reaches_new_runs_and_leaves_running_ones_as_they_were(wo
     assert all(map(world.result, runs))
     systems = {request.task: request.system for request in world.model.requests}
     assert "You explore a codebase" in systems.pop("Bundled")
-    assert all(edition in system for edition, system in systems.items())
+    assert all(revision in system for revision, system in systems.items())
 
 
 def test_roles_outlast_a_blanket_selector_but_can_be_turned_off_or_replaced(world, role):

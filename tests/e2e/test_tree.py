@@ -7,9 +7,9 @@ from tests.support.attendee import Attendee, session_context
 from tests.support.world import bash, refusal, until
 
 
-def sketch(nodes):
+def parsed(nodes):
     return [
-        ("/".join([*node.trail, node.title]), node.state, *([sketch(node.children)] if node.children else []))
+        ("/".join([*node.trail, node.title]), node.state, *([parsed(node.children)] if node.children else []))
         for node in nodes
     ]
 
@@ -27,7 +27,7 @@ def test_a_phase_is_not_ticked_while_its_work_runs(world, gate):
     world.reaches(run, "awaiting_input")
 
     lint = ("lint", "completed", [("a/true", "completed"), ("b/false", "completed")])
-    assert sketch(world.call(GetTree(run_id=run)).nodes) == [
+    assert parsed(world.call(GetTree(run_id=run)).nodes) == [
         ("build", "running", [("slow", "running"), lint]),
         ("ship", "running", [("go", "paused")]),
         ("never", "queued"),
@@ -35,7 +35,7 @@ def test_a_phase_is_not_ticked_while_its_work_runs(world, gate):
     gate.open()
     world.respond(run, name="go", approved=True)
     world.wait(run)
-    assert [node[:2] for node in sketch(world.call(GetTree(run_id=run)).nodes)] == [
+    assert [node[:2] for node in parsed(world.call(GetTree(run_id=run)).nodes)] == [
         ("build", "completed"),
         ("ship", "completed"),
     ]
@@ -50,7 +50,7 @@ def test_a_limit_keeps_what_is_going_on_and_counts_the_rest(world, gate):
 
     tree = until(lambda: (it := world.call(GetTree(run_id=run, limit=2))).tally.get("completed") == 9 and it)
 
-    assert sketch(tree.nodes) == [("slow", "running"), ("echo 9", "completed")]
+    assert parsed(tree.nodes) == [("slow", "running"), ("echo 9", "completed")]
     assert (tree.hidden, tree.tally) == (8, {"running": 1, "completed": 9})
 
 

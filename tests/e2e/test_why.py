@@ -8,9 +8,9 @@ import pytest
 from msgspec.structs import replace
 
 from piewf_protocol.results import Obstacle
-from piewfd.runs.archive.record import read_record
-from piewfd.views.operation import STALLED_MS
-from piewfd.views.status.why import Surroundings, reasons
+from piewfd.engine.archive.record import read_record
+from piewfd.model.operation import STALLED_MS
+from piewfd.views.status.why import MachineLimits, reasons
 from tests.support.world import until
 
 FAN_OUT = "await Promise.all(Array.from({length: args}, (_, i) => agent(`@hold all\\n${i}`, {label: `a${i}`})))"
@@ -115,7 +115,7 @@ def test_a_silent_agent_needs_a_person_and_an_unknown_obstacle_speaks_for_itself
     state = read_record(world.directory(run)).state
     novel = Obstacle("weather", "It is raining.")
 
-    stalled, waiting, _ = reasons(state, [novel], Surroundings(), now=state.updated_at + STALLED_MS + 1)
+    stalled, waiting, _ = reasons(state, [novel], MachineLimits(), now=state.updated_at + STALLED_MS + 1)
 
     assert (stalled.message, stalled.needs_person) == ("No word from agent 1 (a0) for 10 minutes.", True)
     assert (waiting.kind, waiting.message) == ("weather", "It is raining.")

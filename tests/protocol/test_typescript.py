@@ -8,7 +8,7 @@ from tests.support.world import REPOSITORY
     ("path", "make"),
     [
         ("client/pi/src/protocol.ts", typescript.for_shim),
-        ("piewfd/operations/agent/host/extension/messages.ts", typescript.for_host),
+        ("piewfd/harnesses/pi/extension/messages.ts", typescript.for_host),
     ],
 )
 def test_the_saved_types_are_those_of_the_protocol(path, make):

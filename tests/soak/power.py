@@ -45,10 +45,10 @@ class Soak:
             self.going[self.world.launch(SCRIPT, args=f"r{self.runs}")] = f"r{self.runs}"
         time.sleep(self.dice.uniform(0, 1.5))
         told = {run: self.finished_agents(run) for run in self.going}
-        is_at_work = any(self.world.status(run).state not in ENDED for run in self.going)
+        is_working = any(self.world.status(run).state not in ENDED for run in self.going)
         time.sleep(self.dice.uniform(0, 0.05))
         self.disk.cut()
-        self.cuts += is_at_work
+        self.cuts += is_working
         self.check_repository(["fsck", "--no-dangling"], ["log", "--all"])
         self.world.call(Hello())  # a new daemon, which removes any lock that the cut left on a run's branch
         self.check_repository(["-c", "core.fsync=all", "gc", "--quiet"])  # or the next cut would damage its work

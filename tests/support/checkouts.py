@@ -40,11 +40,11 @@ class Project:
     async def inventory(self, prefix=""):
         return await take_inventory(Git(str(self.checkout), self.env), prefix, self.store)
 
-    async def open_worktree(self, prefix="", walls=None):
+    async def open_worktree(self, prefix="", bwrap=None):
         if not self.root.exists():
             self.in_checkout(f"git clone -q . {shlex.quote(str(self.root))}")
         inventory = await self.inventory(prefix)
-        self.provided = await provide(inventory, self.root, prefix, self.outside, self.pycache, self.env, walls)
+        self.provided = await provide(inventory, self.root, prefix, self.outside, self.pycache, self.env, bwrap)
         return self.provided
 
 

@@ -2,8 +2,8 @@
 
 import json
 
-from piewfd.programs.program import Call
-from piewfd.runs.replay.identity import Identities
+from piewfd.engine.program import Call
+from piewfd.engine.replay.identity import Identities
 
 
 class Child:

@@ -14,6 +14,6 @@ def created(**changes):
         "args": events.Payload(),
         "has_agents": True,
         "cwd": "/",
-        "footing": events.Footing(Settings()),
+        "footing": events.RunConfig(Settings()),
     }
     return events.RunCreated(**fields | changes)

@@ -8,16 +8,16 @@ import msgspec
 from piewf_protocol import events
 from piewf_protocol.errors import Failure
 from piewf_protocol.events import Payload
-from piewfd.programs.program import Step, Value
-from piewfd.programs.script.analysis.rewrite import rewrite
-from piewfd.programs.script.analysis.source import read
-from piewfd.programs.script.limits import Limits
-from piewfd.programs.script.messages import Start
-from piewfd.programs.script.sandbox import Sandbox
-from piewfd.runs.lineage.lineage import Lineage
-from piewfd.runs.replay.replay import Replay
+from piewfd.engine.lineage.lineage import Lineage
+from piewfd.engine.program import Activation, Value
+from piewfd.engine.replay.replay import Replay
+from piewfd.languages.script.analysis.rewrite import rewrite
+from piewfd.languages.script.analysis.source import read
+from piewfd.languages.script.limits import Limits
+from piewfd.languages.script.messages import Start
+from piewfd.languages.script.sandbox import Sandbox
+from piewfd.model.state import RunState
 from piewfd.store import logfile
-from piewfd.views.state import State
 
 
 class Script:
@@ -29,13 +29,13 @@ class Script:
     async def start(self):
         return self._step(self._sandbox.start(Start(1, "", "null", [])))
 
-    async def hand_each(self, handings):
-        sent = [(call, each.json.decode() if isinstance(each, Value) else each, None) for call, each, _ in handings]
-        taken, batches = self._sandbox.hand_each(sent, seconds=60)
+    async def activate(self, resolutions):
+        sent = [(call, each.json.decode() if isinstance(each, Value) else each, None) for call, each, _ in resolutions]
+        taken, batches = self._sandbox.activate(sent, seconds=60)
         return taken, self._step(batches)
 
     def _step(self, batches):
-        return [each for batch in batches for each in msgspec.json.decode(msgspec.json.encode(batch), type=Step)]
+        return [each for batch in batches for each in msgspec.json.decode(msgspec.json.encode(batch), type=Activation)]
 
 
 class Paper:
@@ -43,14 +43,14 @@ class Paper:
 
     def __init__(self, log, choose, earlier=()):
         self.log, self.performed, self._choose = list(log), [], choose
-        self.state, self._lineage = State.of(log[0]), Lineage() if earlier else None
+        self.state, self._lineage = RunState.of(log[0]), Lineage() if earlier else None
         for event in log[1:]:
             self.state.apply(event)
         for event in [*earlier, *log] if earlier else []:
             self._lineage.apply(event)
 
     async def play(self, source):
-        self.last_word = await Replay(self.state, self, self._lineage).play(Script(source), self)
+        self.result = await Replay(self.state, self, self._lineage).play(Script(source), self)
         return self
 
     def append(self, event):
@@ -69,8 +69,8 @@ class Paper:
     async def value_from(self, run_id, payload):
         return await self.unpack(payload)
 
-    async def footprint_of(self, prior):
-        return events.Footprint()
+    async def effects_of(self, cached):
+        return events.OperationEffects()
 
     async def wait_out_pause(self):
         pass

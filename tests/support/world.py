@@ -24,7 +24,7 @@ from piewf_protocol.methods import Fork, GetStatus, Hello, Launch, PlanRetry, Re
 from piewfctl import daemon
 from piewfctl.client import Client
 from piewfctl.demo.model import ScriptedModel
-from piewfd.operations.agent.host.environment import shared_by_shells
+from piewfd.harnesses.pi.environment import shared_by_shells
 
 PIEWFCTL = Path(sys.executable).with_name("piewfctl")
 REPOSITORY = Path(__file__).parents[2]
@@ -314,13 +314,13 @@ class World:
         return host
 
     def hosts(self):
-        return self._children(lambda command: "piewfd.programs" not in command and command.startswith("pi"))
+        return self._children(lambda command: "piewfd.languages" not in command and command.startswith("pi"))
 
     def gits(self):
         return self._children(lambda command: command.startswith("git "))
 
     def workers(self):
-        return self._children(lambda command: "piewfd.programs" in command)
+        return self._children(lambda command: "piewfd.languages" in command)
 
     def _children(self, wanted):
         return [child for child in self.daemon.children() if wanted(" ".join(command_of(child)))]

@@ -103,7 +103,7 @@ export interface Advice {
 export interface AgentInspection {
   model: AgentModel;
   tools: string[];
-  resources: AgentResources;
+  resources: ResourceSummary;
   systemPrompt: AgentPrompt;
   setup: AgentSetup;
   settings: Record<string, unknown>;
@@ -130,14 +130,6 @@ export interface AgentReference {
   role?: string;
   transport?: string;
   session?: SessionReference;
-}
-
-export interface AgentResources {
-  skills: string[];
-  extensions: string[];
-  tools: string[];
-  contextFiles: string[];
-  selectorSources: Record<string, Selectors>;
 }
 
 export interface AgentSetup {
@@ -977,6 +969,14 @@ export interface ResourcePolicy {
   unmatchedSkills: string[];
   unmatchedExtensions: string[];
   unmatchedTools: string[];
+}
+
+export interface ResourceSummary {
+  skills: string[];
+  extensions: string[];
+  tools: string[];
+  contextFiles: string[];
+  selectorSources: Record<string, Selectors>;
 }
 
 /** Answer a budget proposal or a checkpoint with `approved`, or a question with `text`. */

@@ -64,12 +64,12 @@ class Narration:
                 task = self.queued[event.path] = Task(self._titles[event.path])  # a worktree shows only if it is set up
                 return self._advance(task, event)
             case events.RunCreated():
-                self._run, self._is_dry, self._approves = event.run_id[:8], event.dry_run, event.footing.auto_approve
+                self._run, self._is_dry, self._approves = event.run_id[:8], event.dry_run, event.config.auto_approve
                 if cut := event.ancestry and event.ancestry.fork:
                     point = f"{cut.after} (event {cut.seq})" if cut.after else f"event {cut.seq}"
                     return News("plain", f"A fork of {cut.run_id[:8]}, which goes on after {point}")
             case events.RunResumed():
-                self._approves = event.footing.auto_approve
+                self._approves = event.config.auto_approve
             case events.OperationRequested(kind="checkpoint" | "ask"):
                 self._questions[event.path] = event
             case events.QuestionAsked():
@@ -174,7 +174,7 @@ class Narration:
             case events.AgentReleased() if event.reason in ("left", "lost"):
                 task.detail = "thinking"
                 return News("plain", f"{task.name}: taken back from its terminal")
-            case events.RemoteHindered(cause=str()) if event.message not in self._delays:
+            case events.RemoteBlocked(cause=str()) if event.message not in self._delays:
                 self._delays.add(event.message)
                 return News("waiting", event.message)
             case events.RemoteReturned(reason="lost"):

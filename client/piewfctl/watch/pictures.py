@@ -11,7 +11,7 @@ from rich.text import Text
 from piewf_protocol.errors import Code, WorkflowError
 from piewf_protocol.methods import GetProviders, GetTree, List
 from piewf_protocol.results import Summary
-from piewf_protocol.states import AT_REST, ENDED, NEEDS_PERSON
+from piewf_protocol.states import ENDED, INACTIVE, NEEDS_PERSON
 from piewf_protocol.tree import Node, Tree
 from piewfctl.client import Client
 from piewfctl.gauges import gauges
@@ -39,7 +39,7 @@ class RunPicture:
 
     @property
     def is_final(self) -> bool:
-        return self.tree.run.state in AT_REST
+        return self.tree.run.state in INACTIVE
 
     def lines(self, look: Look, height: int | None) -> list[Text]:
         tree = self.tree

@@ -12,39 +12,41 @@ from piewf_protocol.base import Json
 from piewf_protocol.errors import Code, WorkflowError
 from piewf_protocol.host import Confined, Converse, InWorktree, Project
 from piewf_protocol.scope import is_retro
+from piewfd.harnesses.options import AgentOptions
+from piewfd.harnesses.pi.crashes import Crashes
+from piewfd.harnesses.pi.exchange import HookFailed, HostLost
+from piewfd.harnesses.pi.pool import OWNER
+from piewfd.harnesses.preparation.resolver import AgentConfig, AgentConfigResolver
+from piewfd.harnesses.preparation.resources import AgentResources, is_within, left_by
+from piewfd.model.operation import Operation
 from piewfd.operations.agent import turns
 from piewfd.operations.agent.access import ModelAccess, Route
 from piewfd.operations.agent.call import call_of
 from piewfd.operations.agent.children import ChildAgents
 from piewfd.operations.agent.conversation import converse
-from piewfd.operations.agent.host.crashes import Crashes
-from piewfd.operations.agent.host.exchange import HookFailed, HostLost
-from piewfd.operations.agent.host.pool import OWNER
-from piewfd.operations.agent.options import AgentOptions
 from piewfd.operations.agent.orders import equipped_order
-from piewfd.operations.agent.preparation.equipment import Equipment, is_within, left_by
-from piewfd.operations.agent.preparation.outfitter import Outfit, Outfitter
-from piewfd.operations.agent.preparation.routes import routes_of
+from piewfd.operations.agent.routes import routes_of
 from piewfd.operations.agent.saving import Saver
 from piewfd.operations.job import Job
 from piewfd.operations.shell.invocation import environment
 from piewfd.store import layout
 from piewfd.store.journal import Journal
-from piewfd.system.secrets import conceal
-from piewfd.views.operation import Operation
+from piewfd.system.secrets import redact_failure
 
 _WORTH_RETRYING = (Code.AGENT_FAILED, Code.AGENT_TIMEOUT, Code.RESULT_INVALID)
 
 
-async def run_agent(job: Job, options: AgentOptions, outfitter: Outfitter, children: ChildAgents, saver: Saver) -> Json:
+async def run_agent(
+    job: Job, options: AgentOptions, resolver: AgentConfigResolver, children: ChildAgents, saver: Saver
+) -> Json:
     if job.operation.prepared is None:
-        await turns.inherit_outfit(job, outfitter)
-    await _prepare(job, outfitter)
+        await turns.inherit_outfit(job, resolver)
+    await _prepare(job, resolver)
     assert job.operation.prepared
-    access = job.site.admission.access(job, await routes_of(job.operation.prepared, options, outfitter))
+    access = job.site.admission.access(job, await routes_of(job.operation.prepared, options, resolver))
     while True:
         try:
-            value = await _attempt(job, options, outfitter, children, access, saver)
+            value = await _attempt(job, options, resolver, children, access, saver)
             break
         except HookFailed:
             raise
@@ -52,27 +54,29 @@ async def run_agent(job: Job, options: AgentOptions, outfitter: Outfitter, child
             if error.code not in _WORTH_RETRYING or len(job.operation.attempts) > options.retries:
                 raise
             await children.cancel()
-            job.site.journal.append(events.AgentRetrying(path=job.path, error=conceal(error.failure, job.site.env)))
+            job.site.journal.append(
+                events.AgentRetrying(path=job.path, error=redact_failure(error.failure, job.site.env))
+            )
     if job.operation.request.turn:
         await turns.mark_end(job)
     return value
 
 
-async def _prepare(job: Job, outfitter: Outfitter) -> None:
+async def _prepare(job: Job, resolver: AgentConfigResolver) -> None:
     journal, parent = job.site.journal, job.site.state.parent_agent(job.operation.request)
     within = await _ceiling_from(parent, journal) if parent else None
     # A child that a retry carries over may find that its parent has less than it had.
     if (prepared := job.operation.prepared) and (
-        within is None or is_within((await _outfit_of(prepared, journal)).equipment, within.equipment)
+        within is None or is_within((await _outfit_of(prepared, journal)).resources, within.resources)
     ):
         return
-    outfit = await outfitter.outfit(job.options, within=within, cwd=job.cwd)
+    outfit = await resolver.outfit(job.options, within=within, cwd=job.cwd)
     journal.append(
         events.AgentPrepared(
             path=job.path,
             model=outfit.model,
             thinking=outfit.thinking,
-            equipment=journal.pack(outfit.equipment, repeats=True),
+            resources=journal.pack(outfit.resources, repeats=True),
             label=outfit.label,
             role=outfit.role,
             named=outfit.named,
@@ -80,28 +84,33 @@ async def _prepare(job: Job, outfitter: Outfitter) -> None:
     )
 
 
-async def _ceiling_from(parent: Operation, journal: Journal) -> Outfit:
+async def _ceiling_from(parent: Operation, journal: Journal) -> AgentConfig:
     assert parent.prepared
     outfit = await _outfit_of(parent.prepared, journal)
     setup = next((attempt.set_up for attempt in reversed(parent.attempts) if attempt.set_up), None)
-    return dataclasses.replace(outfit, equipment=left_by(setup, outfit.equipment)) if setup else outfit
+    return dataclasses.replace(outfit, resources=left_by(setup, outfit.resources)) if setup else outfit
 
 
-async def _outfit_of(prepared: events.AgentPrepared, journal: Journal) -> Outfit:
-    equipment = await journal.read(prepared.equipment, Equipment)
-    return Outfit(prepared.model, prepared.thinking, equipment, prepared.label, prepared.role)
+async def _outfit_of(prepared: events.AgentPrepared, journal: Journal) -> AgentConfig:
+    resources = await journal.read(prepared.resources, AgentResources)
+    return AgentConfig(prepared.model, prepared.thinking, resources, prepared.label, prepared.role)
 
 
 async def _attempt(
-    job: Job, options: AgentOptions, outfitter: Outfitter, children: ChildAgents, access: ModelAccess, saver: Saver
+    job: Job,
+    options: AgentOptions,
+    resolver: AgentConfigResolver,
+    children: ChildAgents,
+    access: ModelAccess,
+    saver: Saver,
 ) -> Json:
     """One session, which goes on after its host dies or a person restarts it."""
 
     async def start() -> Converse:
         await children.come_back()
-        project = await outfitter.project()
+        project = await resolver.project()
         await access.enter()
-        return await _start(job, options, project, outfitter, access.route, saver)
+        return await _start(job, options, project, resolver, access.route, saver)
 
     crashes = Crashes()
     while not crashes.are_too_many:
@@ -109,7 +118,7 @@ async def _attempt(
         env = {**job.site.env, OWNER: job.mark} if crashes.call_for_isolation else job.site.env
         crashes.begin()
         try:
-            async with outfitter.catalog.host(env) as host:
+            async with resolver.catalog.host(env) as host:
                 with job.site.restarts.until_asked(job.path):
                     return await converse(job, host, order, start, options.timeout_ms, children, access, saver)
             await job.end_processes()
@@ -126,7 +135,7 @@ async def _attempt(
 
 
 async def _start(
-    job: Job, options: AgentOptions, project: Project, outfitter: Outfitter, route: Route, saver: Saver
+    job: Job, options: AgentOptions, project: Project, resolver: AgentConfigResolver, route: Route, saver: Saver
 ) -> Converse:
     """Log where the session is kept before it exists, so that no session is ever lost track of."""
     journal, agent, prepared = job.site.journal, job.operation, job.operation.prepared
@@ -135,11 +144,14 @@ async def _start(
     number = len(errors) + 1
     notes = [_retry_note(number, str(errors[-1]))] if errors else []
     notes += job.site.admission.allow_model_work(launch=number > len(agent.attempts)) + agent.steering + saver.notes
-    transcript, sequel = layout.transcript(agent.number, number), None
+    transcript, continuation = layout.transcript(agent.number, number), None
     if agent.after:
         notes = turns.notes_of_moves(job, agent.after) + notes
-        transcript, sequel = await turns.transcript_to_extend(job, agent.after), turns.sequel(job, agent.after, number)
-    section = sequel.section if sequel else None
+        transcript, continuation = (
+            await turns.transcript_to_extend(job, agent.after),
+            turns.continuation(job, agent.after, number),
+        )
+    section = continuation.section if continuation else None
     saved = 0 if number > len(agent.attempts) and not agent.after else None
     journal.append(
         events.AgentStarted(path=job.path, attempt=number, transcript=transcript, section=section, saved=saved)
@@ -147,10 +159,10 @@ async def _start(
     if saved is None or agent.has_unsaved_edits:  # it goes on from earlier work
         await saver.save()
     await journal.durable()
-    equipment = (await _outfit_of(prepared, journal)).equipment
-    for lost in await outfitter.lost_extensions(equipment):  # only a recovery gets this far without one
-        outfitter.warn(f"{lost} is gone from Pi, so agents that began with it go on without.")
-    order = await equipped_order(equipment, outfitter)
+    resources = (await _outfit_of(prepared, journal)).resources
+    for lost in await resolver.lost_extensions(resources):  # only a recovery gets this far without one
+        resolver.warn(f"{lost} is gone from Pi, so agents that began with it go on without.")
+    order = await equipped_order(resources, resolver)
     return order(
         project=project,
         cwd=job.cwd,
@@ -161,8 +173,8 @@ async def _start(
         model=route.model,
         thinking=route.thinking,
         output_schema=options.schema,
-        sequel=sequel,
-        call=await call_of(job, project, equipment, outfitter),
+        continuation=continuation,
+        call=await call_of(job, project, resources, resolver),
         confined=await _confined(job),
         worktree=_in_worktree(job),
         has_tool_hooks=job.site.tool_hooks is not None,
@@ -172,10 +184,10 @@ async def _start(
 async def _confined(job: Job) -> Confined | None:
     confinement = job.site.confinement
     only_reads = is_retro(job.operation.request.scope)
-    if (walls := await (confinement.of_reading() if only_reads else confinement.of_work(job.worktree))) is None:
+    if (bwrap := await (confinement.of_reading() if only_reads else confinement.of_work(job.worktree))) is None:
         return None
     workspace = await anyio.to_thread.run_sync(confinement.workspace, job.worktree)
-    return Confined(walls.options(), str(workspace), walls.network)
+    return Confined(bwrap.options(), str(workspace), bwrap.network)
 
 
 def _in_worktree(job: Job) -> InWorktree | None:

@@ -6,22 +6,24 @@ import msgspec
 
 from piewf_protocol.base import Json
 from piewf_protocol.host import AgentCall, AgentIdentity, Guards, Project
-from piewfd.operations.agent.options import AgentOptions
-from piewfd.operations.agent.preparation.equipment import Equipment
-from piewfd.operations.agent.preparation.outfitter import Outfitter
+from piewfd.harnesses.options import AgentOptions
+from piewfd.harnesses.preparation.resolver import AgentConfigResolver
+from piewfd.harnesses.preparation.resources import AgentResources
+from piewfd.model.operation import Operation
+from piewfd.model.state import RunState
 from piewfd.operations.job import Job
 from piewfd.settings import models
-from piewfd.views.operation import Operation
-from piewfd.views.state import State
 
 _NUMBERED = re.compile(r"(.*agent:\w+):(\d+)")
 
 
-async def call_of(job: Job, project: Project, equipment: Equipment, outfitter: Outfitter) -> AgentCall | None:
+async def call_of(
+    job: Job, project: Project, resources: AgentResources, resolver: AgentConfigResolver
+) -> AgentCall | None:
     """None unless an extension has a use for it, and the agent then takes the plain way through the host."""
     if not project.keeper:
         return None
-    registered = (await outfitter.survey()).registered
+    registered = (await resolver.survey()).registered
     if not registered.setup_hooks and not registered.attempt_actions:
         return None
     run, agent = job.site.state, job.operation
@@ -32,8 +34,8 @@ async def call_of(job: Job, project: Project, equipment: Equipment, outfitter: O
         options=job.options,
         identity=identity_of(agent, run),
         attempt=len(agent.attempts),
-        excluded_tools=equipment.excluded_tools,
-        aliases=_aliases(outfitter),
+        excluded_tools=resources.excluded_tools,
+        aliases=_aliases(resolver),
         spent=attempt.in_session,
         interrupted=attempt.session,
         guards=await _guards(job) if run.parent_agent(agent.request) else None,
@@ -53,12 +55,12 @@ async def _guards(job: Job) -> Guards:
     return Guards(sorted(hooks), theirs, sorted(stand_ins))
 
 
-def call_to_inspect(options: dict[str, Json], equipment: Equipment, outfitter: Outfitter) -> AgentCall:
-    aliases, name = _aliases(outfitter), "inspection"
-    return AgentCall(name, name, options, AgentIdentity([], name, 1), 1, equipment.excluded_tools, aliases)
+def call_to_inspect(options: dict[str, Json], resources: AgentResources, resolver: AgentConfigResolver) -> AgentCall:
+    aliases, name = _aliases(resolver), "inspection"
+    return AgentCall(name, name, options, AgentIdentity([], name, 1), 1, resources.excluded_tools, aliases)
 
 
-def identity_of(agent: Operation, run: State) -> AgentIdentity:
+def identity_of(agent: Operation, run: RunState) -> AgentIdentity:
     numbered, parent = _NUMBERED.fullmatch(agent.path), run.operations.get(agent.request.parent or "")
     return AgentIdentity(
         structural_path=agent.structural_path,
@@ -69,6 +71,6 @@ def identity_of(agent: Operation, run: State) -> AgentIdentity:
     )
 
 
-def _aliases(outfitter: Outfitter) -> dict[str, str]:
-    aliases = outfitter.footing.dynamic_aliases | outfitter.settings.model_aliases
+def _aliases(resolver: AgentConfigResolver) -> dict[str, str]:
+    aliases = resolver.config.dynamic_aliases | resolver.settings.model_aliases
     return {alias: ":".join(filter(None, models.follow(alias, aliases))) for alias in aliases}

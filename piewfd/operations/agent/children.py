@@ -3,8 +3,8 @@
 from contextlib import AbstractAsyncContextManager
 from typing import Protocol
 
+from piewfd.harnesses.pi.host import Conversation
 from piewfd.operations.agent.clock import Clock
-from piewfd.operations.agent.host.host import Conversation
 
 
 class ChildAgents(Protocol):

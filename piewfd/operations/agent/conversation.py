@@ -11,16 +11,16 @@ from piewf_protocol.base import Json
 from piewf_protocol.errors import Code, WorkflowError
 from piewf_protocol.transport import LOCAL
 from piewf_protocol.usage import Accounting
+from piewfd.harnesses.pi.exchange import error_of
+from piewfd.harnesses.pi.host import Conversation, Host
 from piewfd.operations.agent.access import Deferred, ModelAccess
 from piewfd.operations.agent.children import ChildAgents
 from piewfd.operations.agent.clock import Clock, OutOfTime
-from piewfd.operations.agent.host.exchange import error_of
-from piewfd.operations.agent.host.host import Conversation, Host
 from piewfd.operations.agent.saving import Saver
-from piewfd.operations.agent.terminal.handover import Handover, Start, Wanted
+from piewfd.operations.agent.terminal.handover import AttachRequested, Handover, Start
 from piewfd.operations.job import Job
-from piewfd.operations.options import seconds
-from piewfd.operations.schema import objection
+from piewfd.settings.options import seconds
+from piewfd.settings.schema import objection
 
 
 async def converse(
@@ -115,7 +115,7 @@ async def _follow(
                 await journal.durable()  # nothing more is spent while the log cannot be written
                 notes = Counter(job.site.admission.allow_model_work(launch=False) + job.operation.steering)
                 if report.before == "turn" and not order.display and job.site.visits.to(path):
-                    raise Wanted
+                    raise AttachRequested
                 for text in (notes - told).elements():
                     conversation.send(host.Steer(text))
                 told |= notes

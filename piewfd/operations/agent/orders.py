@@ -3,20 +3,20 @@
 from functools import partial
 
 from piewf_protocol.host import Converse
-from piewfd.operations.agent.preparation.equipment import Equipment, child_tools
-from piewfd.operations.agent.preparation.outfitter import Outfitter
+from piewfd.harnesses.preparation.resolver import AgentConfigResolver
+from piewfd.harnesses.preparation.resources import AgentResources, child_tools
 
 
-async def equipped_order(equipment: Equipment, outfitter: Outfitter) -> "partial[Converse]":
+async def equipped_order(resources: AgentResources, resolver: AgentConfigResolver) -> "partial[Converse]":
     return partial(
         Converse,
-        tools=equipment.tools,
-        extensions=equipment.extensions,
-        skills=equipment.skills,
-        context_files=equipment.context_files,
-        child_tools=child_tools(equipment),
-        system_prompt=equipment.system_prompt,
-        base_prompt=await outfitter.base_prompt(equipment.system_prompt),
-        system_prompt_append=equipment.system_prompt_append,
-        settings=equipment.settings,
+        tools=resources.tools,
+        extensions=resources.extensions,
+        skills=resources.skills,
+        context_files=resources.context_files,
+        child_tools=child_tools(resources),
+        system_prompt=resources.system_prompt,
+        base_prompt=await resolver.base_prompt(resources.system_prompt),
+        system_prompt_append=resources.system_prompt_append,
+        settings=resources.settings,
     )

@@ -9,9 +9,9 @@ import msgspec
 
 from piewf_protocol import events
 from piewf_protocol.errors import Code, WorkflowError
-from piewf_protocol.host import Sequel
-from piewfd.operations.agent.preparation.equipment import Equipment
-from piewfd.operations.agent.preparation.outfitter import Outfitter
+from piewf_protocol.host import Continuation
+from piewfd.harnesses.preparation.resolver import AgentConfigResolver
+from piewfd.harnesses.preparation.resources import AgentResources
 from piewfd.operations.job import Job
 from piewfd.store import layout
 
@@ -20,17 +20,17 @@ class _Entry(msgspec.Struct):
     id: str
 
 
-async def inherit_outfit(job: Job, outfitter: Outfitter) -> None:
+async def inherit_outfit(job: Job, resolver: AgentConfigResolver) -> None:
     """A turn has what the one before it had, which may have been on another day and under another trust."""
     before, journal = job.site.state.turn_before(job.operation.request), job.site.journal
     if before and not before.trip and (prepared := before.prepared):
-        equipment = await journal.read(prepared.equipment, Equipment)
-        if lost := await outfitter.lost(equipment):
+        resources = await journal.read(prepared.resources, AgentResources)
+        if lost := await resolver.lost(resources):
             raise _cannot_go_on(job, f"began with {', '.join(lost)}, which it cannot have now")
         journal.append(msgspec.structs.replace(prepared, path=job.path))
 
 
-async def transcript_to_extend(job: Job, after: events.Bookmark) -> str:
+async def transcript_to_extend(job: Job, after: events.TranscriptPosition) -> str:
     """The file that holds the conversation, for an attempt that is logged before anything else is awaited."""
     state, journal, turn = job.site.state, job.site.journal, job.operation
     if turn.attempts:
@@ -46,14 +46,14 @@ async def transcript_to_extend(job: Job, after: events.Bookmark) -> str:
     return own
 
 
-def sequel(job: Job, after: events.Bookmark, attempt: int) -> Sequel:
+def continuation(job: Job, after: events.TranscriptPosition, attempt: int) -> Continuation:
     """An attempt that goes on keeps its section, even one that an earlier run named."""
     turn = job.operation
     begun = turn.attempts[-1].section if attempt <= len(turn.attempts) else None
-    return Sequel(begun or f"{job.site.state.run_id}:{turn.number}-{attempt}", after.entry)
+    return Continuation(begun or f"{job.site.state.run_id}:{turn.number}-{attempt}", after.entry)
 
 
-def notes_of_moves(job: Job, after: events.Bookmark) -> list[str]:
+def notes_of_moves(job: Job, after: events.TranscriptPosition) -> list[str]:
     """A conversation from before a fork remembers the paths of its source's worktrees."""
     state = job.site.state
     if state.created.ancestry is None or after.run_id in (state.run_id, *state.created.ancestry.family):
@@ -70,8 +70,8 @@ async def mark_end(job: Job) -> None:
     transcript = job.operation.attempts[-1].transcript
     with job.site.grace.to_finish():  # a stop must not cost a result that is paid for
         if entry := await anyio.to_thread.run_sync(_last_entry, job.site.journal.directory / transcript):
-            bookmark = events.Bookmark(job.site.state.run_id, transcript, entry)
-            job.site.journal.append(events.AgentBookmarked(path=job.path, bookmark=bookmark))
+            position = events.TranscriptPosition(job.site.state.run_id, transcript, entry)
+            job.site.journal.append(events.AgentTurnEnded(path=job.path, position=position))
 
 
 def _last_entry(transcript: Path) -> str | None:

@@ -17,7 +17,7 @@ from rstr.xeger import Xeger
 
 from piewf_protocol.base import Json
 from piewf_protocol.errors import Code, WorkflowError
-from piewfd.operations.schema import objection
+from piewfd.settings.schema import objection
 
 Schema = dict[str, Json]
 T = TypeVar("T")

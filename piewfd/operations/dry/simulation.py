@@ -8,11 +8,11 @@ from piewf_protocol.base import Json
 from piewf_protocol.errors import Code, WorkflowError
 from piewf_protocol.events import AgentPrepared, ShellExited, ShellStarted
 from piewf_protocol.host import BUNDLED
+from piewfd.harnesses.options import AgentOptions, agent_options
+from piewfd.harnesses.preparation import preparers
+from piewfd.harnesses.preparation.resolver import AgentConfigResolver
+from piewfd.harnesses.preparation.resources import AgentResources
 from piewfd.operations import waits
-from piewfd.operations.agent.options import AgentOptions, agent_options
-from piewfd.operations.agent.preparation import preparers
-from piewfd.operations.agent.preparation.equipment import Equipment
-from piewfd.operations.agent.preparation.outfitter import Outfitter
 from piewfd.operations.dry.samples import sample
 from piewfd.operations.job import Job
 from piewfd.operations.shell.options import shell_options
@@ -23,18 +23,18 @@ from piewfd.system.clock import now
 from piewfd.workspaces.names import branch_prefix, slug
 
 _MOST_OPERATIONS = 100_000  # no budget and no changing answer would end a loop
-_NO_EQUIPMENT = Equipment([], [], [], [])
+_NO_EQUIPMENT = AgentResources([], [], [], [])
 
 
-async def is_simulated(job: Job, outfitter: Outfitter) -> bool:
+async def is_simulated(job: Job, resolver: AgentConfigResolver) -> bool:
     """A saved script or a bundled function does nothing but ask for operations. Another's body could do anything."""
     is_dry = job.site.state.created.dry_run
     if is_dry and job.operation.request.kind == "function":
-        return not (job.is_saved_script or (await outfitter.function(job.subject)).file.startswith(BUNDLED))
+        return not (job.is_saved_script or (await resolver.function(job.subject)).file.startswith(BUNDLED))
     return is_dry
 
 
-async def simulate(job: Job, outfitter: Outfitter) -> Json:
+async def simulate(job: Job, resolver: AgentConfigResolver) -> Json:
     state, request = job.site.state, job.operation.request
     if len(state.operations) > _MOST_OPERATIONS:
         raise WorkflowError(
@@ -45,12 +45,12 @@ async def simulate(job: Job, outfitter: Outfitter) -> Json:
     async with job.site.admission.slot(job.operation):
         match request.kind:
             case "agent":
-                return await _agent(job, outfitter)
+                return await _agent(job, resolver)
             case "shell":
                 return _shell(job)
             case "function":
                 job.site.warn(f"The function {job.subject} is not run, so any agents of its own are not counted.")
-                return await anyio.to_thread.run_sync(sample, (await outfitter.function(job.subject)).output)
+                return await anyio.to_thread.run_sync(sample, (await resolver.function(job.subject)).output)
             case "tool":
                 return f"[Simulated] Result of {tool_call(job).name}"
             case "worktree":
@@ -70,11 +70,11 @@ async def simulate(job: Job, outfitter: Outfitter) -> Json:
                 assert_never(kind)
 
 
-async def _agent(job: Job, outfitter: Outfitter) -> Json:
+async def _agent(job: Job, resolver: AgentConfigResolver) -> Json:
     options, journal = agent_options(job.options), job.site.journal
-    model, thinking = await _model(job, options, outfitter)
-    equipment = journal.pack(_NO_EQUIPMENT)
-    journal.append(AgentPrepared(path=job.path, model=model, thinking=thinking, equipment=equipment))
+    model, thinking = await _model(job, options, resolver)
+    resources = journal.pack(_NO_EQUIPMENT)
+    journal.append(AgentPrepared(path=job.path, model=model, thinking=thinking, resources=resources))
     await journal.durable()  # where a real agent does, so that a dry run costs the engine what a real one would
     if options.schema is not None:
         return await anyio.to_thread.run_sync(sample, options.schema)
@@ -82,19 +82,19 @@ async def _agent(job: Job, outfitter: Outfitter) -> Json:
     return f"[Simulated] Response for stage: {nodes[-1]}" if nodes else f"[Simulated] Response {job.operation.number}"
 
 
-async def _model(job: Job, options: AgentOptions, outfitter: Outfitter) -> tuple[str, str]:
+async def _model(job: Job, options: AgentOptions, resolver: AgentConfigResolver) -> tuple[str, str]:
     """The one that a real run would use or, where Pi or the credentials are missing, as it is named."""
-    wanted, footing = options.model, outfitter.footing
+    wanted, config = options.model, resolver.config
     if job.site.state.created.has_agents:
-        hooks = preparers.due((await outfitter.survey()).registered, job.options)
-        configuration = await outfitter.configure(job.options, options, list(filter(preparers.is_bundled, hooks)))
+        hooks = preparers.due((await resolver.survey()).registered, job.options)
+        configuration = await resolver.configure(job.options, options, list(filter(preparers.is_bundled, hooks)))
         try:
-            return await outfitter.model(job.options, configuration)
+            return await resolver.model(job.options, configuration)
         except WorkflowError as error:
             if error.code != Code.UNKNOWN_MODEL:
                 raise
             wanted = configuration.model
-    name, thinking = models.follow(wanted or footing.model or "default", footing.settings.model_aliases)
+    name, thinking = models.follow(wanted or config.model or "default", config.settings.model_aliases)
     return name, thinking or "off"
 
 

@@ -12,7 +12,7 @@ import anyio
 from piewf_protocol.errors import Code, WorkflowError
 from piewf_protocol.events import RunCreated
 from piewfd.operations.remote.eligibility import not_remote
-from piewfd.operations.remote.refs import TripRefs
+from piewfd.operations.remote.refs import AttemptRefs
 from piewfd.settings.daemon import FILE, ClusterSettings
 from piewfd.workspaces.git import Git
 
@@ -56,7 +56,7 @@ class Cluster:
                 Code.WORKTREE_FAILED,
                 f"Files reach workers by git, and {run.cwd} is in no repository. Run `git init` there.",
             )
-        await TripRefs(git, remote, run.run_id).url()
+        await AttemptRefs(git, remote, run.run_id).url()
         return address, remote
 
     async def temporal(self, address: str, env: Mapping[str, str]) -> "Temporal":

@@ -8,12 +8,12 @@ from msgspec.structs import replace
 
 from piewf_protocol.base import Json
 from piewf_protocol.errors import Code, WorkflowError
-from piewf_protocol.events import Bookmark, Choices, OperationFailed, Payload, RemoteDispatched
+from piewf_protocol.events import Choices, OperationFailed, Payload, RemoteDispatched, TranscriptPosition
 from piewfd.operations.agent import turns
 from piewfd.operations.job import Job
 from piewfd.operations.remote.cluster import Cluster
-from piewfd.operations.remote.trip import Trip, refs_for
-from piewfd.operations.remote.wire import Order, Piece
+from piewfd.operations.remote.trip import RemoteMonitor, refs_for
+from piewfd.operations.remote.wire import TaskSpec, TranscriptChunk
 from piewfd.operations.worktree.worktrees import Worktrees
 from piewfd.workspaces.git import Git
 
@@ -23,12 +23,12 @@ OWN_WORKTREE = "remote"
 _LOSSES_TO_FAIL = 4
 
 
-async def send_away(job: Job, queue: str, cluster: Cluster, worktrees: Worktrees) -> Json:
+async def run_remotely(job: Job, queue: str, cluster: Cluster, worktrees: Worktrees) -> Json:
     operation = job.operation
     while True:
-        if is_new := not operation.is_away:
+        if is_new := not operation.is_remote:
             await _dispatch(job, queue, cluster, worktrees)
-        if outcome := await Trip(job, cluster, worktrees).make(is_new=is_new):
+        if outcome := await RemoteMonitor(job, cluster, worktrees).make(is_new=is_new):
             if isinstance(outcome, OperationFailed):
                 raise WorkflowError.of(outcome.error)
             return outcome.value.value
@@ -50,9 +50,9 @@ async def _dispatch(job: Job, queue: str, cluster: Cluster, worktrees: Worktrees
     _require_budget(job)
     name = operation.worktree or OWN_WORKTREE
     files = await worktrees.export(name, follows_launch_folder=operation.worktree is None)
-    trip_refs = refs_for(job, remote)
-    commit = await trip_refs.wrap(
-        replace(await _order(job, name), branches=await _branches(trip_refs.git, files)), files
+    attempt_refs = refs_for(job, remote)
+    commit = await attempt_refs.wrap(
+        replace(await _order(job, name), branches=await _branches(attempt_refs.git, files)), files
     )
     _require_budget(job)  # another may have taken the last launch meanwhile
     identity = [state.run_id, job.path, operation.request.digest, operation.trip.number + 1 if operation.trip else 1]
@@ -79,16 +79,16 @@ async def _branches(git: Git, files: str) -> dict[str, str]:
     return {ref: commit for ref, commit in pairs if not ref.startswith("refs/heads/piewf/")}
 
 
-async def _order(job: Job, worktree: str) -> Order:
-    state, operation, choices = job.site.state, job.operation, job.site.state.footing.choices
+async def _order(job: Job, worktree: str) -> TaskSpec:
+    state, operation, choices = job.site.state, job.operation, job.site.state.config.choices
     session, after = operation.attempts[-1].transcript if operation.attempts else None, operation.after
     if after:
         session = await turns.transcript_to_extend(job, after)
-        after = Bookmark(state.run_id, session, after.entry)
+        after = TranscriptPosition(state.run_id, session, after.entry)
     file = anyio.Path(job.site.journal.directory, session or "")
     request = operation.request
     left_out = ("on", "env") if request.kind == "shell" else ("on",)
-    return Order(
+    return TaskSpec(
         workflow=state.created.name,
         request=replace(
             request, request=Payload(), parent=None, turn=request.turn and replace(request.turn, follows=None)
@@ -96,7 +96,7 @@ async def _order(job: Job, worktree: str) -> Order:
         number=operation.number,
         subject=job.subject,
         options={name: value for name, value in job.options.items() if name not in left_out},
-        choices=Choices(trusted=state.footing.relies_on_trust, model=choices.model, tools=choices.tools),
+        choices=Choices(trusted=state.config.relies_on_trust, model=choices.model, tools=choices.tools),
         sandbox=state.created.sandbox,
         worktree=replace(state.worktrees[worktree], preparation=job.site.preparation),
         budget=state.budget.limits,
@@ -105,5 +105,5 @@ async def _order(job: Job, worktree: str) -> Order:
         attempts=operation.attempts,
         failover=operation.failover,
         after=after,
-        transcript=Piece(session, 0, await file.read_bytes()) if session and await file.exists() else None,
+        transcript=TranscriptChunk(session, 0, await file.read_bytes()) if session and await file.exists() else None,
     )

@@ -9,13 +9,13 @@ from piewf_protocol.errors import Code, WorkflowError
 from piewf_protocol.events import OperationRequested
 from piewf_protocol.host import SPAWN_TOOL
 from piewf_protocol.scope import is_retro
-from piewfd.operations.agent.options import agent_options
+from piewfd.harnesses.options import agent_options
+from piewfd.model.operation import Operation
+from piewfd.model.state import RunState
 from piewfd.operations.job import Job
-from piewfd.operations.options import misuse
 from piewfd.operations.shell.options import ShellOptions, shell_options
+from piewfd.settings.options import misuse
 from piewfd.store.journal import Journal
-from piewfd.views.operation import Operation
-from piewfd.views.state import State
 
 _ENV_LIMIT = 1024 * 1024  # Temporal refuses an input of twice that
 
@@ -24,17 +24,17 @@ def queue_of(job: Job) -> str | None:
     return _queue(job.operation.request, job.options, job.site.state)
 
 
-async def is_remote(operation: Operation, run: State, journal: Journal) -> bool:
+async def is_remote(operation: Operation, run: RunState, journal: Journal) -> bool:
     options = msgspec.json.decode(await journal.unpack(operation.request.request))["options"]
     return _queue(operation.request, options, run) is not None
 
 
-def _queue(request: OperationRequested, options: dict[str, Json], run: State) -> str | None:
+def _queue(request: OperationRequested, options: dict[str, Json], run: RunState) -> str | None:
     """A retro reads the run's own files, and a graph's hooks are for the machine that it was launched on."""
     is_hook = request.kind == "shell" and any(frame.kind == "hook" for frame in request.scope)
     if request.kind not in ("agent", "shell") or is_hook or is_retro(request.scope):
         return None
-    return options.get("on") or run.created.footing.choices.on
+    return options.get("on") or run.created.config.choices.on
 
 
 def refuse_if_unfit(job: Job) -> None:

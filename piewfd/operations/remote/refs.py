@@ -13,11 +13,11 @@ import anyio
 import msgspec
 
 from piewf_protocol.errors import Code, WorkflowError
-from piewfd.operations.remote.wire import Garbled, Order, Parcel
+from piewfd.operations.remote.wire import ProgressBatch, ProtocolError, TaskSpec
 from piewfd.workspaces.git import Git
 from piewfd.workspaces.names import cluster_refs
 
-Kind = TypeVar("Kind", Order, Parcel)
+Kind = TypeVar("Kind", TaskSpec, ProgressBatch)
 
 _FILE = "message.json"
 _MESSAGE_LIMIT = 1024**3
@@ -29,7 +29,7 @@ _LOGIN = re.compile(r"(tps?://)[^/\s]*@", re.IGNORECASE)  # HTTP's and FTP's. SS
 
 
 @dataclass(frozen=True)
-class TripRefs:
+class AttemptRefs:
     git: Git
     remote: str
     run_id: str
@@ -50,7 +50,7 @@ class TripRefs:
             return str(Path(await self.git("rev-parse", "--show-toplevel"), url))
         return _LOGIN.sub(r"\1", url)
 
-    async def wrap(self, message: Order | Parcel, *parents: str) -> str:
+    async def wrap(self, message: TaskSpec | ProgressBatch, *parents: str) -> str:
         blob = await self.git.fed(msgspec.json.encode(message), "hash-object", "-w", "--stdin")
         tree = await self.git.fed(f"100644 blob {blob}\t{_FILE}\n".encode(), "mktree")
         return await self.git.commit_tree(tree, parents, type(message).__name__)
@@ -70,7 +70,7 @@ class TripRefs:
         pattern = f"{self.ref(trip)}*"
         await self._transfer(*_FETCH, "--", self.remote, f"+{pattern}:{pattern}")
 
-    async def parcels_after(self, trip: str, commit: str) -> tuple[list[Parcel], str]:
+    async def batches_after(self, trip: str, commit: str) -> tuple[list[ProgressBatch], str]:
         """Those that are collected, oldest first, and the last one's commit. There may be thousands."""
         span = f"{commit}..{self.ref(trip)}"
         commits = (await self.git("rev-list", "--ignore-missing", "--first-parent", "--reverse", span)).split()
@@ -79,9 +79,9 @@ class TripRefs:
         names = "".join(f"{each}:{_FILE}\n" for each in commits).encode()
         try:
             texts = await replace(self.git, limit=_MESSAGE_LIMIT).fed(names, "cat-file", "--batch=")
-            return msgspec.json.Decoder(Parcel).decode_lines(texts), commits[-1]
+            return msgspec.json.Decoder(ProgressBatch).decode_lines(texts), commits[-1]
         except (ValueError, RecursionError) as error:
-            raise Garbled(error) from None
+            raise ProtocolError(error) from None
 
     async def forget(self, trip: str) -> None:
         """Only the copy of its ref in this repository."""

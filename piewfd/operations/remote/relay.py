@@ -14,35 +14,35 @@ from msgspec.structs import asdict, replace
 
 from piewf_protocol import events
 from piewf_protocol.events import Payload, Relayed
-from piewfd.operations.agent.preparation.equipment import Equipment
+from piewfd.harnesses.preparation.resources import AgentResources
 from piewfd.operations.job import Job
-from piewfd.operations.remote.wire import Beat, Garbled, Parcel, Piece
+from piewfd.operations.remote.wire import Heartbeat, ProgressBatch, ProtocolError, TranscriptChunk
 from piewfd.store.layout import TRANSCRIPTS
 from piewfd.system.files import private
 from piewfd.system.processes import Output
 
 
-async def relay_parcels(job: Job, parcels: Sequence[Parcel], first: int) -> None:
+async def relay_batches(job: Job, batches: Sequence[ProgressBatch], first: int) -> None:
     """`first` counts the events of the parcels before them."""
-    transcripts: dict[str, list[Piece]] = {}
-    for piece in (piece for parcel in parcels for piece in parcel.transcripts):
+    transcripts: dict[str, list[TranscriptChunk]] = {}
+    for piece in (piece for batch in batches for piece in batch.transcripts):
         if not _is_own(job, piece.name):
-            raise Garbled(f"{piece.name} is another's transcript")
+            raise ProtocolError(f"{piece.name} is another's transcript")
         transcripts.setdefault(piece.name, []).append(piece)
     for name, pieces in transcripts.items():
         await anyio.to_thread.run_sync(_splice, job.site.journal.directory / name, pieces)
-    _relay(job, [event for parcel in parcels for event in parcel.events], first)
-    for parcel in parcels:
-        if isinstance(parcel.outcome, events.OperationCompleted) and job.operation.state == "retrying":
-            raise Garbled("its result comes from no attempt")
-        for warning in parcel.warnings:
+    _relay(job, [event for batch in batches for event in batch.events], first)
+    for batch in batches:
+        if isinstance(batch.outcome, events.OperationCompleted) and job.operation.state == "retrying":
+            raise ProtocolError("its result comes from no attempt")
+        for warning in batch.warnings:
             job.site.warn(warning)
 
 
-def relay_beat(job: Job, beat: Beat) -> None:
-    _relay(job, beat.events, beat.saved)
-    if beat.stdout or beat.stderr:
-        stdout, stderr = beat.stdout.encode(), beat.stderr.encode()
+def relay_heartbeat(job: Job, heartbeat: Heartbeat) -> None:
+    _relay(job, heartbeat.events, heartbeat.saved)
+    if heartbeat.stdout or heartbeat.stderr:
+        stdout, stderr = heartbeat.stdout.encode(), heartbeat.stderr.encode()
         job.site.outputs[job.path] = Output(bytearray(stdout), bytearray(stderr), tail=stdout or stderr)
 
 
@@ -51,7 +51,7 @@ def _relay(job: Job, told: Sequence[Relayed], first: int) -> None:
     assert trip
     for event in told[trip.relayed - first :] if first <= trip.relayed else ():
         if not _can_follow(job, event):
-            raise Garbled(f"its `{event.__struct_config__.tag}` does not fit the operation")
+            raise ProtocolError(f"its `{event.__struct_config__.tag}` does not fit the operation")
         repeats = isinstance(event, events.AgentPrepared | events.AgentPrompted)
         values = {name: each.value for name, each in asdict(event).items() if isinstance(each, Payload)}
         event = replace(
@@ -71,14 +71,14 @@ def _can_follow(job: Job, event: Relayed) -> bool:
             return True
         case events.AgentPrepared():
             try:
-                msgspec.convert(event.equipment.value, Equipment)
+                msgspec.convert(event.resources.value, AgentResources)
             except msgspec.ValidationError:
                 return False
             return operation.request.kind == "agent"
         case events.AgentStarted():
             return operation.prepared is not None and _is_own(job, event.transcript)
-        case events.AgentBookmarked():
-            return event.bookmark.run_id == job.site.state.run_id and _is_own(job, event.bookmark.transcript)
+        case events.AgentTurnEnded():
+            return event.position.run_id == job.site.state.run_id and _is_own(job, event.position.transcript)
         case events.AgentDeferred() | events.AgentContinued() | events.AgentFailedOver():
             return operation.request.kind == "agent"
         case _:
@@ -95,7 +95,7 @@ def _is_own(job: Job, transcript: str) -> bool:
     )
 
 
-def _splice(transcript: Path, pieces: Sequence[Piece]) -> None:
+def _splice(transcript: Path, pieces: Sequence[TranscriptChunk]) -> None:
     """All at once: a trip that is read again begins by cutting its transcript short."""
     with open(transcript, "ab", opener=private) as file:
         for piece in pieces:

@@ -3,14 +3,14 @@
 from typing import Literal, NamedTuple
 
 from piewf_protocol.errors import Failure
-from piewfd.operations.remote.wire import Beat
+from piewfd.operations.remote.wire import Heartbeat
 
 
 class ActivityStatus(NamedTuple):
     state: Literal["unknown", "queued", "taken", "over", "lost", "unclaimed"]
     """One that is `unknown` was never started, or ended so long ago that the server has forgotten it."""
     worker: str | None = None
-    beat: Beat = Beat()
+    heartbeat: Heartbeat = Heartbeat()
     failure: Failure | None = None
 
     @property

@@ -16,7 +16,7 @@ from temporalio.service import RPCError, RPCStatusCode
 from piewf_protocol.errors import Code, Failure
 from piewf_protocol.locations import expand_home
 from piewfd.operations.remote.status import ActivityStatus, Unreachable
-from piewfd.operations.remote.wire import ACTIVITY, Beat, Garbled, Receipt, Ticket
+from piewfd.operations.remote.wire import ACTIVITY, ActivityInput, ActivityResult, Heartbeat, ProtocolError
 
 _ANSWER_SECONDS = 4
 _IN_QUEUE = timedelta(minutes=10)  # so that work which nobody could cancel does not begin days later
@@ -45,12 +45,12 @@ class Temporal:
         self._client: Client | None = None
         self._connecting = anyio.Lock(fast_acquire=True)
 
-    async def start(self, id: str, queue: str, ticket: Ticket, heartbeat_seconds: float) -> None:
+    async def start(self, id: str, queue: str, activity_input: ActivityInput, heartbeat_seconds: float) -> None:
         async with self._asking() as client:
             with suppress(ActivityAlreadyStartedError):
                 await client.start_activity(
                     ACTIVITY,
-                    msgspec.json.encode(ticket),
+                    msgspec.json.encode(activity_input),
                     id=id,
                     task_queue=queue,
                     # Both, or finished work would run again.
@@ -75,18 +75,18 @@ class Temporal:
         worker = seen.last_worker_identity or None
         try:
             details = await seen.heartbeat_details([bytes])
-            beat = msgspec.json.decode(details[0], type=Beat) if details else Beat()
+            heartbeat = msgspec.json.decode(details[0], type=Heartbeat) if details else Heartbeat()
             if seen.status == ActivityExecutionStatus.COMPLETED:
-                receipt = msgspec.json.decode(await seen.result(bytes) or b"null", type=Receipt)
-                return ActivityStatus("over", worker, beat, receipt)
+                receipt = msgspec.json.decode(await seen.result(bytes) or b"null", type=ActivityResult)
+                return ActivityStatus("over", worker, heartbeat, receipt)
         except (ValueError, TypeError, RuntimeError) as error:  # the last is the library's, for another encoding
-            raise Garbled(error) from None
+            raise ProtocolError(error) from None
         if seen.status in (ActivityExecutionStatus.RUNNING, ActivityExecutionStatus.PAUSED):
-            return ActivityStatus("taken" if worker else "queued", worker, beat)
+            return ActivityStatus("taken" if worker else "queued", worker, heartbeat)
         if isinstance(cause := await seen.outcome_failure(), ApplicationError) and cause.type == "NotFoundError":
             message = f"The worker {worker} has another version of piewfd. Install the same one on every machine."
-            return ActivityStatus("over", worker, beat, Failure(Code.VERSION_MISMATCH, message))
-        return ActivityStatus("lost" if worker else "unclaimed", worker, beat)
+            return ActivityStatus("over", worker, heartbeat, Failure(Code.VERSION_MISMATCH, message))
+        return ActivityStatus("lost" if worker else "unclaimed", worker, heartbeat)
 
     async def pause(self, id: str, seconds: float) -> None:
         """For so long, unless the activity ends first."""

@@ -9,17 +9,17 @@ from piewf_protocol.budget import Budget
 from piewf_protocol.errors import Failure
 from piewf_protocol.events import (
     AgentFailedOver,
-    Bookmark,
     Choices,
     OperationCompleted,
     OperationFailed,
     OperationRequested,
     Relayed,
     Sandbox,
+    TranscriptPosition,
     Worktree,
 )
 from piewf_protocol.usage import Usage
-from piewfd.views.operation import Attempt
+from piewfd.model.operation import Attempt
 
 ACTIVITY = "piewf.operation.1"
 
@@ -29,28 +29,28 @@ _Inside = Annotated[str, Meta(pattern=r"(?s)^(?!/|(.*/)?\.\.(/|\Z))[^\x00]+\Z")]
 _Count = Annotated[int, Meta(ge=0, le=1024**3)]
 
 
-class Garbled(Exception):
+class ProtocolError(Exception):
     """A worker has said what none of this version would."""
 
 
 # Through Temporal
 
 
-class Ticket(Message, frozen=True):
+class ActivityInput(Message, frozen=True):
     """An activity's input. Its result is a `Failure`, if the worker could not even begin, or else null."""
 
     url: str
     run_id: str
     commit: _Commit
-    """Holds the `Order`."""
+    """Holds the `TaskSpec`."""
     env: dict[str, str] = {}
     """A command's `env` option. It may hold secrets, which Temporal forgets in time and git might not."""
 
 
-Receipt = Failure | None
+ActivityResult = Failure | None
 
 
-class Beat(Message, frozen=True):
+class Heartbeat(Message, frozen=True):
     """Only the latest can be read, so each tells all that is in no parcel yet."""
 
     saved: _Count = 0
@@ -65,7 +65,7 @@ class Beat(Message, frozen=True):
 # Through git
 
 
-class Piece(Message, frozen=True):
+class TranscriptChunk(Message, frozen=True):
     """The end of a transcript, in place of whatever it has from `offset` on."""
 
     name: Annotated[str, Meta(pattern=r"^transcripts/\d+-\d+\.jsonl$")]
@@ -73,7 +73,7 @@ class Piece(Message, frozen=True):
     content: bytes
 
 
-class Order(Message, frozen=True):
+class TaskSpec(Message, frozen=True):
     """An operation, with as much of its run and its past as it takes to go on with it."""
 
     workflow: str
@@ -89,18 +89,18 @@ class Order(Message, frozen=True):
     starts: int
     attempts: list[Attempt]
     failover: AgentFailedOver | None
-    after: Bookmark | None
-    transcript: Piece | None
+    after: TranscriptPosition | None
+    transcript: TranscriptChunk | None
     branches: dict[str, str] = {}
     """The commit of each that lies in the history which is sent, by its ref."""
 
 
-class Parcel(Message, frozen=True):
+class ProgressBatch(Message, frozen=True):
     """What has happened since the last one. Its files and its transcripts agree, so work can go on from it."""
 
     files: _Commit
     events: list[Relayed]
-    transcripts: list[Piece]
+    transcripts: list[TranscriptChunk]
     warnings: list[str]
     outcome: OperationCompleted | OperationFailed | None = None
     branches: dict[_Branch, _Commit] = {}

@@ -12,9 +12,9 @@ from piewf_protocol.errors import Code, WorkflowError
 from piewf_protocol.events import ShellCut, ShellExited, ShellStarted
 from piewf_protocol.scope import is_closing_hook
 from piewfd.operations.job import Job
-from piewfd.operations.options import seconds
 from piewfd.operations.shell.invocation import invocation, templated_values
 from piewfd.operations.shell.options import ShellOptions
+from piewfd.settings.options import seconds
 from piewfd.system.processes import Output, capture
 from piewfd.system.secrets import redact_printed
 

@@ -31,7 +31,7 @@ async def invocation(job: Job, command: str, options: ShellOptions) -> AsyncIter
         own = carriers | {name: filled(text, launcher) for name, text in own.items()}
     credentials, stdin = options.credentials if options.sandboxed else launcher, DEVNULL
     env = environment(job, own, credentials, leaves_sandbox=job.site.confinement.is_on and not options.sandboxed)
-    walls = await job.site.confinement.of_work(job.worktree) if options.sandboxed else None
+    bwrap = await job.site.confinement.of_work(job.worktree) if options.sandboxed else None
     async with AsyncExitStack() as stack:
         if options.input is not None:
             file = await stack.enter_async_context(anyio.NamedTemporaryFile(prefix="piewf-"))
@@ -40,10 +40,10 @@ async def invocation(job: Job, command: str, options: ShellOptions) -> AsyncIter
             stdin = file.wrapped.fileno()
             if options.input_variable:
                 env[options.input_variable] = name = str(file.wrapped.name)
-                walls = walls and walls.granting("read", Path(name))
+                bwrap = bwrap and bwrap.granting("read", Path(name))
         arguments = [*_INTERPRETERS[options.language], command]
-        if walls:
-            arguments, env = walls.around(arguments, job.cwd, env)
+        if bwrap:
+            arguments, env = bwrap.around(arguments, job.cwd, env)
         yield Invocation(arguments, env, stdin)
 
 

@@ -4,7 +4,7 @@ from typing import Literal
 
 from piewf_protocol.base import Json, Message, Queue
 from piewf_protocol.scope import Scope, is_of_graph
-from piewfd.operations.options import Milliseconds, Text, misuse, read_options
+from piewfd.settings.options import Milliseconds, Text, misuse, read_options
 
 
 class _ScriptOptions(Message, frozen=True, forbid_unknown_fields=True):

@@ -11,7 +11,7 @@ from msgspec.structs import replace
 
 from piewf_protocol.errors import Code, WorkflowError
 from piewf_protocol.events import Address, SavedFiles, Worktree, WorktreeCreated, WorktreeSaved
-from piewf_protocol.graph import Command
+from piewf_protocol.graph import ShellCommand
 from piewfd.operations.job import Site
 from piewfd.store.layout import WORKTREES
 from piewfd.system.files import remove_tree
@@ -55,7 +55,7 @@ class Keeper:
         self._site, self._state, self._locks = site, site.state, locks
         self._origins: dict[str, Origin] = {}
         self._in_use: set[str] = set()
-        self.preparations: dict[str, Sequence[Command]] = {}
+        self.preparations: dict[str, Sequence[ShellCommand]] = {}
         """A graph's prepare steps, for a worktree in which they first ran as operations."""
 
     @asynccontextmanager

@@ -15,11 +15,11 @@ import anyio
 
 from piewf_protocol.errors import Code, WorkflowError
 from piewf_protocol.events import Base, WorktreeBaseMoved
+from piewfd.model.operation import Operation
 from piewfd.operations.job import Site
 from piewfd.store.layout import WORKTREES
 from piewfd.system.linux import sync_file_systems
 from piewfd.system.locks import Locks
-from piewfd.views.operation import Operation
 from piewfd.workspaces.dependencies.inventory import Inventory, take_inventory
 from piewfd.workspaces.git import Git
 from piewfd.workspaces.origin import Origin

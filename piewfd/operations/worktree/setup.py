@@ -25,9 +25,9 @@ async def provide_dependencies(site: Site, repository: Repository, worktree: Wor
     sidecar, prefix = repository.sidecar, Path(worktree.cwd).relative_to(worktree.root)
     for folder in (sidecar.python, sidecar.pycache):
         await anyio.to_thread.run_sync(make_folder, folder)
-    walls = await site.confinement.of_git(worktree.root)
+    bwrap = await site.confinement.of_git(worktree.root)
     provided = await provide(
-        inventory, repository.root, f"{prefix}/".removeprefix("./"), sidecar.python, sidecar.pycache, site.env, walls
+        inventory, repository.root, f"{prefix}/".removeprefix("./"), sidecar.python, sidecar.pycache, site.env, bwrap
     )
     await exclude(repository, provided.paths)
     await anyio.to_thread.run_sync(remember_copies, repository.root, provided.paths, inventory.checkout)
@@ -60,7 +60,7 @@ async def _drop_links_to_checkout(repository: Repository, worktree: Worktree, in
 
 async def run_setup(job: Job, repository: Repository) -> None:
     """Run `worktreeSetup` as the work of the operation that opens the worktree, which fails if the command does."""
-    settings = job.site.state.footing.settings
+    settings = job.site.state.config.settings
     if settings.worktree_setup:
         result = await run_logged(job, settings.worktree_setup, _setup_options(job))
         if edited := await exclude_changes(repository):
@@ -80,7 +80,7 @@ async def run_setup(job: Job, repository: Repository) -> None:
 
 async def repeat_setup(job: Job, repository: Repository, worktree: Worktree) -> None:
     """Run the set-up again in a new checkout of work that has begun, for the sake of the files that git ignores."""
-    setup = job.site.state.footing.settings.worktree_setup
+    setup = job.site.state.config.settings.worktree_setup
     if setup or worktree.preparation:
         await job.end_processes()  # those of a try that a crash cut off
     if setup:

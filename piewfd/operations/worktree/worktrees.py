@@ -10,10 +10,10 @@ from anyio.lowlevel import checkpoint
 from piewf_protocol.base import Json
 from piewf_protocol.errors import Code, WorkflowError
 from piewf_protocol.events import Rollback, Worktree
-from piewf_protocol.graph import Command
+from piewf_protocol.graph import ShellCommand
 from piewf_protocol.scope import SANDBOX_READY
 from piewfd.operations.job import Job, Site
-from piewfd.operations.marks import git_mark_of
+from piewfd.operations.process_tags import git_tag_of
 from piewfd.operations.worktree import merging
 from piewfd.operations.worktree.keeper import Keeper, address_for
 from piewfd.operations.worktree.launch_folder import LaunchFolder
@@ -47,11 +47,11 @@ class Worktrees:
         self._tips_seen: dict[str, int] = {}
         self._about_to_start: set[str] = set()
 
-    async def restore(self, preparations: Mapping[str, Sequence[Command]]) -> None:
+    async def restore(self, preparations: Mapping[str, Sequence[ShellCommand]]) -> None:
         """Make a fork's copies, and mend any worktree that needs it, before the program is handed any outcome."""
         self._keeper.preparations = dict(preparations)
         if any(not each.checked_out for each in self._state.worktrees.values()):
-            await sweep(git_mark_of(self._state).__eq__)  # a git that outlived a killed daemon may be at it still
+            await sweep(git_tag_of(self._state).__eq__)  # a git that outlived a killed daemon may be at it still
         await self._keeper.restore_all()
 
     async def open(self, job: Job) -> Json:
@@ -86,7 +86,7 @@ class Worktrees:
             base=base.commit,
             tip=base.commit,
             snapshot=base.commit != base.head,
-            ready=not (self._state.footing.settings.worktree_setup or options.preparation),
+            ready=not (self._state.config.settings.worktree_setup or options.preparation),
             preparation=options.preparation,
             excluded=options.excluded,
             author_name=options.author_name,
@@ -105,7 +105,7 @@ class Worktrees:
         worktree, is_opening = self._state.worktrees[workspace.worktree.name], job.operation.request.kind == "worktree"
         # A graph's prepare steps come after its `sandbox_ready` hook, and may need it.
         is_too_early = job.operation.request.scope[-1:] == (SANDBOX_READY,)
-        if worktree.ready or (is_too_early and not self._state.footing.settings.worktree_setup):
+        if worktree.ready or (is_too_early and not self._state.config.settings.worktree_setup):
             return
         await anyio.Path(workspace.repository.sidecar.setup_begun).touch()
         if is_opening and not worktree.preparation:

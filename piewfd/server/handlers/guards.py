@@ -6,10 +6,10 @@ from contextlib import contextmanager
 from piewf_protocol.errors import Code, Failure, WorkflowError
 from piewf_protocol.methods import Context
 from piewf_protocol.states import ENDED, RESUMABLE
-from piewfd.runs.archive.record import Record
-from piewfd.runs.supervisor import Supervisor
+from piewfd.engine.archive.record import StoredRun
+from piewfd.engine.supervisor import Supervisor
+from piewfd.model.state import RunState
 from piewfd.views.next_step import step
-from piewfd.views.state import State
 from piewfd.views.status.obstacles import resuming
 
 
@@ -24,7 +24,7 @@ def not_found_as(code: Code) -> Iterator[None]:
         raise WorkflowError(code, error.failure.message) from None
 
 
-def require_owner(run: State, context: Context, command: str = "status") -> None:
+def require_owner(run: RunState, context: Context, command: str = "status") -> None:
     """A Pi session acts only on its own runs. A caller with no session is the user, who may act on all."""
     if context.session_id not in (None, run.created.session_id):
         whose = "is another session's. Go back to that with /resume, or use"
@@ -33,19 +33,19 @@ def require_owner(run: State, context: Context, command: str = "status") -> None
         raise WorkflowError(Code.RUN_NOT_FOUND, message)
 
 
-async def open_own(run_id: str, context: Context, supervisor: Supervisor, *, otherwise: Code) -> Record:
+async def open_own(run_id: str, context: Context, supervisor: Supervisor, *, otherwise: Code) -> StoredRun:
     with not_found_as(otherwise):
         run = await supervisor.open(run_id)
         require_owner(run.state, context)
     return run
 
 
-def require_expected(run: State, expected: str | None) -> None:
+def require_expected(run: RunState, expected: str | None) -> None:
     if expected not in (None, run.state):
         raise wrong_state(run, Code.RESUME_INCOMPATIBLE, f", not {expected}")
 
 
-def wrong_state(run: State, code: Code, so: str) -> WorkflowError:
+def wrong_state(run: RunState, code: Code, so: str) -> WorkflowError:
     """Says what can be done with a run in this state instead."""
     refusal = Failure(code.value, f"The run is {run.state}{so}. ")
     if run.state in ENDED:

@@ -5,8 +5,8 @@ from functools import partial
 from typing import Any
 
 from piewf_protocol import methods
-from piewfd.runs.charts import Charts
-from piewfd.runs.supervisor import Supervisor
+from piewfd.engine.charts import Charts
+from piewfd.engine.supervisor import Supervisor
 from piewfd.server.connection import Handler
 from piewfd.server.handlers.control import actions, agents, attach, deletion, respond, run
 from piewfd.server.handlers.machine import catalog, daemon, governor
@@ -16,8 +16,8 @@ from piewfd.server.handlers.start import launch, result, resume, retry, subagent
 from piewfd.server.handlers.trajectory import page, picture, report, timeline
 from piewfd.server.instance import Instance
 from piewfd.server.peer import Peer
+from piewfd.server.web.switch import PageSwitch
 from piewfd.system.clock import now
-from piewfd.web.switch import PageSwitch
 
 
 def dispatcher(supervisor: Supervisor, instance: Instance, switch: PageSwitch) -> Handler:

@@ -13,7 +13,7 @@ import psutil
 from piewf_protocol.base import Json, Message
 from piewf_protocol.budget import Budget
 from piewf_protocol.errors import Code, WorkflowError
-from piewf_protocol.states import OperationState, RunState
+from piewf_protocol.states import OperationStatus, RunStatus
 from piewf_protocol.usage import Accounting
 from piewfd.store.layout import LOG
 
@@ -46,7 +46,7 @@ class Model(Message, frozen=True):
 
 class Agent(Message, frozen=True):
     id: str
-    state: OperationState
+    state: OperationStatus
     name: str = "agent"
     label: str | None = None
     role: str | None = None
@@ -80,7 +80,7 @@ class Totals(Message, frozen=True):
 
 class State(Message, frozen=True):
     cwd: str
-    state: RunState
+    state: RunStatus
     workflow_name: str = "workflow"
     session_id: str | None = None
     agents: list[Agent] = []

@@ -1,13 +1,13 @@
 """Finds the agent that a person means."""
 
 from piewf_protocol.errors import Code, WorkflowError
-from piewfd.views.operation import Operation
-from piewfd.views.state import State
+from piewfd.model.operation import Operation
+from piewfd.model.state import RunState
 
 _MOST_LISTED = 20
 
 
-def agent_named(run: State, wanted: str) -> Operation:
+def agent_named(run: RunState, wanted: str) -> Operation:
     """By number, ID or path; else by label; else by the start of one. Of several, the one that is unfinished."""
     agents = [operation for operation in run.operations.values() if operation.request.kind == "agent"]
     run_id, _, number = wanted.rpartition(":")
@@ -32,7 +32,7 @@ def _unfinished(agents: list[Operation]) -> list[Operation]:
     return [each for each in agents if not each.outcome]
 
 
-def _listed(run: State, agents: list[Operation]) -> str:
+def _listed(run: RunState, agents: list[Operation]) -> str:
     shown = sorted(agents, key=lambda each: each.state in ("completed", "queued", "cancelled"))[:_MOST_LISTED]
     lines = [f"{each.number:>4}  {each.state:<9}  {each.caption}" for each in shown]
     if hidden := len(agents) - len(shown):

@@ -8,14 +8,14 @@ import msgspec
 from piewf_protocol.base import Json
 from piewf_protocol.states import ENDED
 from piewf_protocol.transport import LOCAL
-from piewfd.views.operation import Attempt, Operation
-from piewfd.views.state import State
+from piewfd.model.operation import Attempt, Operation
+from piewfd.model.state import RunState
 
 Record = dict[str, Json]
 
 
 class Recorder(msgspec.Struct, frozen=True):
-    run: State
+    run: RunState
     directory: Path
     tools: Mapping[str, list[str]]
     """Those that each agent was prepared with, by its path."""

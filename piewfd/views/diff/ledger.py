@@ -66,7 +66,7 @@ def accounts_of(history: Iterable[Event]) -> dict[str, Account]:
             case events.OperationRequested() if event.kind != "worktree" and (name := worktree_of(event.scope)):
                 if not is_fixture(event.scope):  # in a retry it runs on top of all the work that is yet to be reused
                     places[event.path] = name
-            case events.OperationFailed() if event.footprint:
+            case events.OperationFailed() if event.effects:
                 pass
             case events.OperationCompleted() | events.OperationFailed() if places.get(event.path) in accounts:
                 account = accounts[places[event.path]]

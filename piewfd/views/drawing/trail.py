@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from piewf_protocol.events import EdgeSelected, Event, StageEvent, StageFinished, StageRetrying, StageStarted
 from piewf_protocol.graph import Graph, GraphEdge
 from piewf_protocol.scope import Frame
-from piewf_protocol.states import ENDED, RunState
+from piewf_protocol.states import ENDED, RunStatus
 
 _BY_EDGE = ("condition", "preferred_label", "suggested_next", "unconditional")
 _UNDER_WAY = ("running", "waiting", "retrying")
@@ -88,7 +88,7 @@ class Trail:
             self.leaps[source, target, reason] += 1
 
 
-def trail_of(graph: Graph, events: Iterable[Event], state: RunState) -> Trail:
+def trail_of(graph: Graph, events: Iterable[Event], state: RunStatus) -> Trail:
     trail = Trail(graph)
     for event in events:
         if isinstance(event, StageEvent):

@@ -3,15 +3,15 @@
 from abc import ABC, abstractmethod
 
 from piewf_protocol.events import Event, Worktree
+from piewfd.model.state import RunState
 from piewfd.views.dump.names import Names
 from piewfd.views.dump.shapes import Checkpoint, timestamp
 from piewfd.views.dump.values import Values
 from piewfd.views.dump.visit import Visit
-from piewfd.views.state import State
 
 
-class Course(ABC):
-    def __init__(self, run: State, values: Values) -> None:
+class DumpBuilder(ABC):
+    def __init__(self, run: RunState, values: Values) -> None:
         self.run = run
         self.values = values
         self.started_at: int | None = None

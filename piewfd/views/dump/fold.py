@@ -4,15 +4,15 @@ from collections.abc import Iterator
 
 from piewf_protocol.events import Event, RunCreated
 from piewf_protocol.states import ENDED
+from piewfd.model.state import RunState
 from piewfd.views.dump import run
-from piewfd.views.dump.course import Course
-from piewfd.views.dump.graph import GraphCourse
+from piewfd.views.dump.course import DumpBuilder
+from piewfd.views.dump.graph import GraphDumpBuilder
 from piewfd.views.dump.nodes import files_of_visit
 from piewfd.views.dump.retro import files_of_retro
-from piewfd.views.dump.script import ScriptCourse
+from piewfd.views.dump.script import ScriptDumpBuilder
 from piewfd.views.dump.values import File, Values, json_file
 from piewfd.views.files import Unpack
-from piewfd.views.state import State
 
 # Each checkpoint lists all the nodes before it, so only ever wider gaps keep their bytes in line with the run's length.
 _UNTHINNED = 100
@@ -22,40 +22,40 @@ _GROWTH = 1.25
 def files_of(history: Iterator[Event], unpack: Unpack) -> Iterator[File]:
     """No path comes twice."""
     log = list(history)
-    course, count, given, completed_at, latest = _begun(log[0], unpack), 0, 0, 0, None
-    state, values = course.run, course.values
+    builder, count, given, completed_at, latest = _begun(log[0], unpack), 0, 0, 0, None
+    state, values = builder.run, builder.values
     yield from run.at_launch(state.created, values)
     for index, event in enumerate(log[1:], 1):
-        if course.take(event):
+        if builder.take(event):
             count, completed_at = count + 1, index
             if count <= _UNTHINNED or count >= given * _GROWTH:
                 given = count
-                yield (latest := _checkpoint(count, event, course))
+                yield (latest := _checkpoint(count, event, builder))
     if given < count:  # the course has moved on since its last checkpoint
-        yield (latest := _checkpoint(count, log[completed_at], course_of(iter(log[: completed_at + 1]), unpack)))
+        yield (latest := _checkpoint(count, log[completed_at], builder_of(iter(log[: completed_at + 1]), unpack)))
     if latest:
         yield File("checkpoint.json", latest.content)
-    if course.started_at:
-        yield from run.at_start(course, course.started_at)
-    for visit in course.visits:
+    if builder.started_at:
+        yield from run.at_start(builder, builder.started_at)
+    for visit in builder.visits:
         yield from files_of_visit(visit, values)
     yield from values.referred_to()
-    yield from files_of_retro(course)
+    yield from files_of_retro(builder)
     if state.state in ENDED:
-        yield run.conclusion(course, course.started_at or state.created.at)
+        yield run.conclusion(builder, builder.started_at or state.created.at)
 
 
-def course_of(history: Iterator[Event], unpack: Unpack) -> Course:
-    course = _begun(next(history), unpack)
+def builder_of(history: Iterator[Event], unpack: Unpack) -> DumpBuilder:
+    builder = _begun(next(history), unpack)
     for event in history:
-        course.take(event)
-    return course
+        builder.take(event)
+    return builder
 
 
-def _checkpoint(number: int, event: Event, course: Course) -> File:
-    return json_file(f"checkpoints/{number:04}-{event.at}.json", course.checkpoint)
+def _checkpoint(number: int, event: Event, builder: DumpBuilder) -> File:
+    return json_file(f"checkpoints/{number:04}-{event.at}.json", builder.checkpoint)
 
 
-def _begun(created: Event, unpack: Unpack) -> Course:
+def _begun(created: Event, unpack: Unpack) -> DumpBuilder:
     assert isinstance(created, RunCreated)
-    return (GraphCourse if created.blueprint else ScriptCourse)(State.of(created), Values(unpack))
+    return (GraphDumpBuilder if created.compiled else ScriptDumpBuilder)(RunState.of(created), Values(unpack))

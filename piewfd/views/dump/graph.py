@@ -3,16 +3,16 @@
 from piewf_protocol import events
 from piewf_protocol.events import Event, Worktree
 from piewf_protocol.scope import Scope, is_of_graph, worktree_of
-from piewfd.views.dump.course import Course
+from piewfd.model.state import RunState
+from piewfd.views.dump.course import DumpBuilder
 from piewfd.views.dump.names import folder_of, line_of
 from piewfd.views.dump.shapes import STATUSES, BranchResult
 from piewfd.views.dump.values import Values
 from piewfd.views.dump.visit import Visit
-from piewfd.views.state import State
 
 
-class GraphCourse(Course):
-    def __init__(self, run: State, values: Values) -> None:
+class GraphDumpBuilder(DumpBuilder):
+    def __init__(self, run: RunState, values: Values) -> None:
         super().__init__(run, values)
         self._latest: dict[Scope, Visit] = {}
         self._restarts = False

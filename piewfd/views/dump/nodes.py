@@ -5,12 +5,12 @@ from collections.abc import Iterator
 
 from piewf_protocol.base import Json
 from piewf_protocol.events import Payload
+from piewfd.model.operation import Operation
 from piewfd.views.diff.patches import logged_patch
 from piewfd.views.dump import shapes
 from piewfd.views.dump.names import kept_path
 from piewfd.views.dump.values import File, Values, json_file
 from piewfd.views.dump.visit import Visit
-from piewfd.views.operation import Operation
 
 _TOO_LARGE = b"# A patch of over 10 MB belongs here. It is on the run's branch, but not in its log.\n"
 
@@ -28,7 +28,7 @@ def _files(visit: Visit, values: Values) -> Iterator[File]:
     patches = (logged_patch(values.json(change)) for change in visit.changes)
     if patch := b"".join(_TOO_LARGE if each is None else each for each in patches):
         yield File("diff.patch", patch)
-    artifacts = {path: content for each in visit.work for path, content in each.footprint.artifacts.items()}
+    artifacts = {path: content for each in visit.work for path, content in each.effects.artifacts.items()}
     for path, content in artifacts.items():
         yield File(f"artifacts/{kept_path(path)}", base64.b64decode(values.json(content)))
     if ending := visit.ending:
@@ -71,7 +71,7 @@ def _of_command(command: Operation, values: Values) -> Iterator[File]:
     if printed := command.value or command.cut:
         result = values.json(printed)
         yield from _streams("", result)
-        timing = shapes.ScriptTiming(command.footprint.ran_ms, result.get("exitCode"), command.timed_out)
+        timing = shapes.ScriptTiming(command.effects.ran_ms, result.get("exitCode"), command.timed_out)
         yield json_file("script_timing.json", timing)
 
 

@@ -7,26 +7,26 @@ import msgspec
 
 from piewf_protocol.base import Json
 from piewf_protocol.events import RunCreated
-from piewf_protocol.graph import Blueprint, Configuration
+from piewf_protocol.graph import CompiledGraph, Configuration
 from piewfd.store.layout import run_directory
 from piewfd.views.dump import shapes
-from piewfd.views.dump.course import Course
+from piewfd.views.dump.course import DumpBuilder
 from piewfd.views.dump.values import File, Values, json_file
 from piewfd.views.dump.visit import Visit
 
 
 def at_launch(created: RunCreated, values: Values) -> Iterator[File]:
-    blueprint = blueprint_of(created, values)
-    configuration, checkout = blueprint.configuration if blueprint else Configuration(), created.checkout
+    compiled = blueprint_of(created, values)
+    configuration, checkout = compiled.configuration if compiled else Configuration(), created.checkout
     at, in_store = shapes.timestamp(created.at), run_directory(Path(), created.cwd, created.session_id, created.run_id)
-    source = "workflow.fabro" if blueprint else "workflow.js"
+    source = "workflow.fabro" if compiled else "workflow.js"
     yield json_file("_init.json", shapes.Init(created.run_id, at, str(in_store), created.directory))
     run = shapes.Run(
         run_id=created.run_id,
         created_at=at,
         settings=_settings(created, values) | configuration.merged,
-        graph=blueprint.graph if blueprint else {"name": created.name, "script": source, "phases": created.phases},
-        workflow_slug=(blueprint.slug if blueprint else None) or created.name,
+        graph=compiled.graph if compiled else {"name": created.name, "script": source, "phases": created.phases},
+        workflow_slug=(compiled.slug if compiled else None) or created.name,
         working_directory=created.cwd,
         host_repo_path=checkout.root if checkout else None,
         base_branch=checkout.branch if checkout else None,
@@ -38,17 +38,17 @@ def at_launch(created: RunCreated, values: Values) -> Iterator[File]:
         yield File("workflow.toml", configuration.text.encode())
 
 
-def blueprint_of(created: RunCreated, values: Values) -> Blueprint | None:
-    return msgspec.json.decode(values.unpack(created.blueprint), type=Blueprint) if created.blueprint else None
+def blueprint_of(created: RunCreated, values: Values) -> CompiledGraph | None:
+    return msgspec.json.decode(values.unpack(created.compiled), type=CompiledGraph) if created.compiled else None
 
 
 def _settings(created: RunCreated, values: Values) -> dict[str, Json]:
-    footing = created.footing
+    config = created.config
     return {
-        **msgspec.to_builtins(footing.settings),
-        "model": footing.model,
-        "projectTrusted": footing.trusted,
-        "autoApprove": footing.auto_approve,
+        **msgspec.to_builtins(config.settings),
+        "model": config.model,
+        "projectTrusted": config.trusted,
+        "autoApprove": config.auto_approve,
         "budget": created.budget,
         "dryRun": created.dry_run,
         "retro": created.retro,
@@ -56,18 +56,18 @@ def _settings(created: RunCreated, values: Values) -> dict[str, Json]:
     }
 
 
-def at_start(course: Course, started_at: int) -> Iterator[File]:
-    created, worktree = course.run.created, course.worktree
+def at_start(builder: DumpBuilder, started_at: int) -> Iterator[File]:
+    created, worktree = builder.run.created, builder.worktree
     base = worktree.base if worktree else created.checkout.commit if created.checkout else None
     branch = worktree.branch if worktree else None
     yield json_file("start.json", shapes.Start(created.run_id, shapes.timestamp(started_at), branch, base))
-    if worktree or course.visits or not created.blueprint:  # until then a graph's workspace is not known
-        sandbox, cwd = created.sandbox, worktree.cwd if worktree and created.blueprint else created.cwd
+    if worktree or builder.visits or not created.compiled:  # until then a graph's workspace is not known
+        sandbox, cwd = created.sandbox, worktree.cwd if worktree and created.compiled else created.cwd
         yield json_file("sandbox.json", shapes.Sandbox(sandbox.provider, sandbox.network, cwd, created.cwd))
 
 
-def conclusion(course: Course, started_at: int) -> File:
-    run, spent, worktree = course.run, course.run.spent, course.worktree
+def conclusion(builder: DumpBuilder, started_at: int) -> File:
+    run, spent, worktree = builder.run, builder.run.spent, builder.worktree
     reason = "The run was stopped." if run.state == "stopped" else run.error.message if run.error else None
     concluded = shapes.Conclusion(
         timestamp=shapes.timestamp(run.updated_at),
@@ -75,9 +75,9 @@ def conclusion(course: Course, started_at: int) -> File:
         duration_ms=run.updated_at - started_at,
         failure_reason=reason,
         final_git_commit_sha=worktree.tip if worktree else None,
-        stages=[_summary(visit) for visit in course.stages],
+        stages=[_summary(visit) for visit in builder.stages],
         total_cost=spent.cost or None,
-        total_retries=sum(visit.retries for visit in course.visits),
+        total_retries=sum(visit.retries for visit in builder.visits),
         total_input_tokens=spent.input,
         total_output_tokens=spent.output,
         total_cache_read_tokens=spent.cache_read,

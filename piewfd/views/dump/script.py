@@ -10,15 +10,15 @@ from msgspec.structs import replace
 from piewf_protocol import events
 from piewf_protocol.events import Event, Payload, StageFinished, Worktree
 from piewf_protocol.scope import BRANCHES, FAN_OUTS, Place, Scope, is_retro, worktree_of
-from piewfd.views.dump.course import Course
+from piewfd.model.operation import Operation, OutcomeEvent
+from piewfd.model.state import RunState
+from piewfd.views.dump.course import DumpBuilder
 from piewfd.views.dump.names import folder_of
 from piewfd.views.dump.shapes import BranchResult
 from piewfd.views.dump.values import Values
 from piewfd.views.dump.visit import Visit
-from piewfd.views.failures.messages import discreet
+from piewfd.views.failures.messages import without_tool_output
 from piewfd.views.failures.signatures import signed
-from piewfd.views.operation import Operation, Outcome
-from piewfd.views.state import State
 
 
 @dataclass
@@ -28,8 +28,8 @@ class _Branch:
     """The last that it entered."""
 
 
-class ScriptCourse(Course):
-    def __init__(self, run: State, values: Values) -> None:
+class ScriptDumpBuilder(DumpBuilder):
+    def __init__(self, run: RunState, values: Values) -> None:
         super().__init__(run, values)
         self._operations: dict[str, Visit] = {}
         self._fan_outs: dict[Place, Visit] = {}
@@ -77,7 +77,7 @@ class ScriptCourse(Course):
 
     def _request(self, operation: Operation) -> None:
         request = operation.request
-        if operation.is_bookkeeping or is_retro(request.scope):
+        if operation.is_internal or is_retro(request.scope):
             return
         visit = self._begin(self._names.of_operation(request), request.title, request.at)
         visit.main, visit.work = operation, [operation]
@@ -87,7 +87,7 @@ class ScriptCourse(Course):
         operation = self.run.operations[event.path]
         visit.began_at = operation.started_at or visit.began_at  # the time in a queue is not its own
         visit.retries += isinstance(event, events.AgentRetrying)
-        if isinstance(event, Outcome):
+        if isinstance(event, OutcomeEvent):
             is_answer = operation.request.kind in ("checkpoint", "ask")
             answer = self.values.text(operation.value).decode().strip() if is_answer and operation.value else None
             self._end(visit, operation.request.scope, event.at, _fault(operation), answer)
@@ -96,7 +96,7 @@ class ScriptCourse(Course):
     # Fan-outs
 
     def _enter(self, event: events.ScopeEntered) -> None:
-        frame, place, parent = event.scope[-1], (event.speaker, event.frame), (event.speaker, event.parent)
+        frame, place, parent = event.scope[-1], (event.emitter, event.frame), (event.emitter, event.parent)
         if frame.kind in FAN_OUTS:
             self._fan_outs[place] = self._begin(self._names.of_fan_out(event.scope), frame.name, event.at)
             self._fan_outs[place].branches = []
@@ -108,7 +108,7 @@ class ScriptCourse(Course):
             self._branches[place].worktree = worktree_of(event.scope) or self._branches[place].worktree
 
     def _leave(self, event: events.ScopeLeft) -> bool:
-        place = event.speaker, event.frame
+        place = event.emitter, event.frame
         if (branch := self._branches.pop(place, None)) and event.scope[-1].kind in BRANCHES:
             branch.result.status = "fail" if event.failed else "success"
             branch.result.head_sha = self._tip(branch.worktree)
@@ -121,7 +121,7 @@ class ScriptCourse(Course):
 def _fault(operation: Operation) -> str | None:
     """To the script a nonzero exit is a result, but a command node that has one has failed."""
     if operation.error:
-        return discreet(operation.error).message
+        return without_tool_output(operation.error).message
     if operation.exit_code != 0:
         return "A signal ended it." if operation.exit_code is None else f"Exit code {operation.exit_code}."
     return None

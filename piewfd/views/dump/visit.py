@@ -5,9 +5,9 @@ from pathlib import PurePath
 
 from piewf_protocol.events import Payload, StageFinished, StageStarted
 from piewf_protocol.usage import Accounting
+from piewfd.model.operation import Operation
 from piewfd.views.dump import shapes
 from piewfd.views.dump.values import Values
-from piewfd.views.operation import Operation
 
 
 @dataclass
@@ -41,19 +41,19 @@ class Visit:
         """The provider, and the model's ID there."""
         if self.stage and self.stage.mode == "cli":
             return self.stage.provider, self.stage.model
-        if self.main is None or (model := self.main.footprint.model) is None:
+        if self.main is None or (model := self.main.effects.model) is None:
             return None, None
         provider, _, name = model.partition("/")
         return (provider, name) if name else (None, model)  # a dry run may know it only as it was written
 
     @property
     def changes(self) -> list[Payload]:
-        return [change for each in self.work for change in each.footprint.changes]
+        return [change for each in self.work for change in each.effects.changes]
 
     def files_touched(self, values: Values, cwd: str) -> list[str]:
         """Git knows of all edits in a worktree. Elsewhere only those of Pi's `write` and `edit` are known."""
         committed = {name for change in self.changes for name in values.json(change)["files"]}
-        written = (PurePath(name) for each in self.work if not each.worktree for name in each.footprint.written)
+        written = (PurePath(name) for each in self.work if not each.worktree for name in each.effects.written)
         return sorted(
             committed | {str(path.relative_to(cwd) if path.is_relative_to(cwd) else path) for path in written}
         )

@@ -1,9 +1,9 @@
 """Whether a failure is the script's own. A script is deterministic, so only an edit gets it past such a one."""
 
 from piewf_protocol.errors import Code
-from piewfd.views.state import State
+from piewfd.model.state import RunState
+from piewfd.settings.options import BAD_OPTION
 
-BAD_OPTION = "Bad option for "
 """How the failure of a call begins if no state of the world would have let it through."""
 
 _OWN = {Code.SCRIPT_ERROR, Code.INVALID_SCHEMA, Code.INVALID_SYNTAX, Code.DUPLICATE_NAME}
@@ -11,7 +11,7 @@ _OWN_OUTSIDE_A_CALL = {Code.INVALID_METADATA, Code.RPC_LIMIT_EXCEEDED}
 _EITHER = {Code.UNKNOWN_MODEL, Code.UNKNOWN_TOOL, Code.UNKNOWN_AGENT_TYPE, Code.AGENT_TIMEOUT, Code.WORKER_UNRESPONSIVE}
 
 
-def may_need_edit(run: State) -> bool:
+def may_need_edit(run: RunState) -> bool:
     """Not for what fails inside a function or a saved script, which a plain retry reads anew."""
     call = run.operations.get(run.failed_at or "")
     if not run.error or run.created.subagent or (call and (call.request.kind == "function" or call.request.parent)):
@@ -19,7 +19,7 @@ def may_need_edit(run: State) -> bool:
     return run.error.code in _OWN | _OWN_OUTSIDE_A_CALL | _EITHER
 
 
-def needs_edit(run: State) -> bool:
+def needs_edit(run: RunState) -> bool:
     """Not if the script has caught another failure: a retry tries that call again, and may then go another way."""
     if not (error := run.error) or not may_need_edit(run):
         return False

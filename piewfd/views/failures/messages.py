@@ -10,7 +10,7 @@ TOOL_SAID = " failed: "
 _BRIEF_LENGTH = 1000
 
 
-def discreet(failure: Failure) -> Failure:
+def without_tool_output(failure: Failure) -> Failure:
     """A tool's words may quote its arguments, so they are for the script alone."""
     tool, said, _ = failure.message.partition(TOOL_SAID)
     if failure.code != Code.TOOL_FAILED or not said:

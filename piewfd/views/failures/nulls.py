@@ -5,15 +5,15 @@ from collections import Counter
 from piewf_protocol.events import Nulled
 from piewf_protocol.results import NullFailure, Nulls
 from piewf_protocol.states import ENDED
+from piewfd.model.state import RunState
 from piewfd.views.advice import mending
 from piewfd.views.failures.messages import brief
 from piewfd.views.next_step import step
-from piewfd.views.state import State
 
 _LISTED = 16
 
 
-def nulls(run: State) -> Nulls | None:
+def nulls(run: RunState) -> Nulls | None:
     if not run.nulls:
         return None
     message = null_count(run)
@@ -25,16 +25,16 @@ def nulls(run: State) -> Nulls | None:
     return Nulls(len(run.nulls), _codes(run), [_listed(run, each) for each in run.nulls[:_LISTED]], message, retry)
 
 
-def null_count(run: State) -> str:
+def null_count(run: RunState) -> str:
     count, tally = len(run.nulls), ", ".join(f"{number:,} {code}" for code, number in _codes(run).items())
     return f"{count:,} failure{'s' * (count > 1)} became null: {tally}."
 
 
-def _codes(run: State) -> dict[str, int]:
+def _codes(run: RunState) -> dict[str, int]:
     return dict(Counter(each.error.code for each in run.nulls).most_common())
 
 
-def _listed(run: State, nulled: Nulled) -> NullFailure:
+def _listed(run: RunState, nulled: Nulled) -> NullFailure:
     operation = run.operations.get(nulled.failed_at or "")
     return NullFailure(
         brief(nulled.error) or nulled.error, nulled.failed_at, operation.caption if operation else nulled.item

@@ -7,17 +7,17 @@ import msgspec
 from piewf_protocol.errors import Failure
 from piewf_protocol.results import AgentReference, Artifacts, Postmortem, RetryAdvice
 from piewf_protocol.scope import BRANCHES
+from piewfd.model.operation import Operation
+from piewfd.model.state import RunState
 from piewfd.store.layout import LOG
 from piewfd.views.failures.blame import needs_edit
-from piewfd.views.operation import Operation
-from piewfd.views.state import State
 
 _LIST_LIMIT = 16
 _SIZE_LIMIT = 3584
 _WARNING = "Completed operations are not repeated. What an unfinished one did outside the run may happen again."
 
 
-def postmortem(run: State, error: Failure, directory: Path) -> Postmortem:
+def postmortem(run: RunState, error: Failure, directory: Path) -> Postmortem:
     for most in (_LIST_LIMIT, 8, 4, 1, 0):
         report = _postmortem(run, msgspec.structs.replace(error, message=error.message[:500]), directory, most)
         if len(msgspec.json.encode(report)) <= _SIZE_LIMIT:
@@ -25,8 +25,8 @@ def postmortem(run: State, error: Failure, directory: Path) -> Postmortem:
     return report
 
 
-def _postmortem(run: State, error: Failure, directory: Path, most: int) -> Postmortem:
-    work = [each for each in run.operations.values() if not each.is_bookkeeping and each is not run.retro]
+def _postmortem(run: RunState, error: Failure, directory: Path, most: int) -> Postmortem:
+    work = [each for each in run.operations.values() if not each.is_internal and each is not run.retro]
     completed = [operation for operation in work if operation.value]
     failed = run.operations.get(run.failed_at or "")
     siblings = [each for each in completed if failed and _fan_out(each) == _fan_out(failed)]
@@ -58,7 +58,7 @@ def _fan_out(operation: Operation) -> object:
     return scope[: max((depth for depth, frame in enumerate(scope) if frame.kind in BRANCHES), default=0)]
 
 
-def _reference(run: State, agent: Operation, directory: Path | None = None) -> AgentReference:
+def _reference(run: RunState, agent: Operation, directory: Path | None = None) -> AgentReference:
     last = agent.attempts[-1] if directory and agent.attempts else None
     return AgentReference(
         id=run.agent_id(agent),

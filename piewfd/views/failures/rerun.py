@@ -5,18 +5,18 @@ import msgspec
 from piewf_protocol.commands import option
 from piewf_protocol.errors import Code, Failure
 from piewf_protocol.scope import Scope
+from piewfd.model.operation import Operation
+from piewfd.model.state import RunState
 from piewfd.views.next_step import step
-from piewfd.views.operation import Operation
-from piewfd.views.state import State
 
 _MOST_GATES = 16
 
 
-def with_rerun_advice(run: State, error: Failure, blamed: Scope | None) -> Failure:
+def with_rerun_advice(run: RunState, error: Failure, blamed: Scope | None) -> Failure:
     """A nonzero exit or a rejection is a result, so a plain retry would reuse it and fail in the same way."""
     if error.code not in (Code.SCRIPT_ERROR, Code.GRAPH_FAILED):
         return error
-    work = [operation for operation in run.operations.values() if not operation.is_bookkeeping]
+    work = [operation for operation in run.operations.values() if not operation.is_internal]
     only_reused = bool(work) and all(operation.reused_from for operation in work)
     gates = _last_answer(work, blamed) or _last_gates(run, work)
     if not gates and only_reused:
@@ -38,7 +38,7 @@ def _last_answer(work: list[Operation], scope: Scope | None) -> list[Operation]:
     return [each for each in own[-1:] if each.value]
 
 
-def _last_gates(run: State, work: list[Operation]) -> list[Operation]:
+def _last_gates(run: RunState, work: list[Operation]) -> list[Operation]:
     """Those that said no with no work asked for after them: in the whole run, or in a scope that failed."""
     last_in_frame = {operation.request.place: operation for operation in work}
 

@@ -7,10 +7,10 @@ from piewf_protocol import events
 from piewf_protocol.base import Json
 from piewf_protocol.events import Event
 from piewf_protocol.session import Lifecycle
-from piewf_protocol.states import HALTED, OperationState, RunState
+from piewf_protocol.states import HALTED, OperationStatus, RunStatus
+from piewfd.model.operation import Operation
+from piewfd.model.state import RunState
 from piewfd.store.layout import RESULT
-from piewfd.views.operation import Operation
-from piewfd.views.state import State
 
 _Happening = tuple[str, dict[str, Json]]
 
@@ -20,14 +20,14 @@ _MOVES_AGENTS = (events.RunMoved | events.RunRecovered | events.RunResumed | eve
 )
 
 
-def started(run: State, directory: Path) -> Lifecycle:
+def started(run: RunState, directory: Path) -> Lifecycle:
     return _notice(run, directory, run.created.at, "run-started", {})
 
 
-def apply_aloud(run: State, event: Event, directory: Path) -> list[Lifecycle]:
+def apply_aloud(run: RunState, event: Event, directory: Path) -> list[Lifecycle]:
     """Fold the event into the state, and say what has changed."""
     state, phase, limits, proposal = run.state, run.phase, run.budget.limits, run.budget.proposal
-    before: dict[str, OperationState | None] = {}
+    before: dict[str, OperationStatus | None] = {}
     if isinstance(event, events.OperationEvent):
         before = {event.path: found.state if (found := run.operations.get(event.path)) else None}
         if found and (parent := run.parent_agent(found.request)):  # a child's end may end its wait
@@ -51,14 +51,14 @@ def apply_aloud(run: State, event: Event, directory: Path) -> list[Lifecycle]:
     return [_notice(run, directory, event.at, *happening) for happening in happenings]
 
 
-def _notice(run: State, directory: Path, at: int, name: str, facts: dict[str, Json]) -> Lifecycle:
+def _notice(run: RunState, directory: Path, at: int, name: str, facts: dict[str, Json]) -> Lifecycle:
     created = run.created
     base = {"runId": run.run_id, "sessionId": created.session_id, "workflowName": created.name, "cwd": created.cwd}
     payload = {**base, "runDirectory": str(directory), "timestamp": at, **facts}
     return Lifecycle(f"workflow:{name}", {key: value for key, value in payload.items() if value is not None})
 
 
-def _of_move(run: State, was: RunState, directory: Path) -> Iterator[_Happening]:
+def _of_move(run: RunState, was: RunStatus, directory: Path) -> Iterator[_Happening]:
     code = run.error.code if run.error else None
     yield "run-state-changed", {"previousState": was, "state": run.state, "reason": run.reason, "errorCode": code}
     if run.state == "running" and was in HALTED:
@@ -69,7 +69,9 @@ def _of_move(run: State, was: RunState, directory: Path) -> Iterator[_Happening]
         yield "run-failed", {"error": {"code": code, "message": "The workflow failed."}}
 
 
-def _of_operation(run: State, operation: Operation, was: OperationState | None, event: Event) -> Iterator[_Happening]:
+def _of_operation(
+    run: RunState, operation: Operation, was: OperationStatus | None, event: Event
+) -> Iterator[_Happening]:
     if operation.request.kind == "agent" and operation.state != was:
         above = run.ancestors(operation)
         functions = [each.caption for each in reversed(above) if each.request.kind == "function"]

@@ -5,7 +5,7 @@ from pathlib import Path
 from piewf_protocol.base import Json
 from piewf_protocol.results import Obstacle
 from piewf_protocol.states import ENDED
-from piewfd.views.state import State
+from piewfd.model.state import RunState
 from piewfd.views.status.attention import needs_person
 from piewfd.views.status.obstacles import obstacles
 
@@ -16,12 +16,12 @@ _PROBED = ("login", "quota")
 class Notices:
     """Remembers what has been told of one run, so that each thing is told once."""
 
-    def __init__(self, run: State) -> None:
+    def __init__(self, run: RunState) -> None:
         """The questions that it has asked already are no news."""
         self._told = {_identity(each) for each in obstacles(run) if each.name}
         self._spent = run.spent
 
-    def fresh(self, run: State, directory: Path) -> dict[str, Json] | None:
+    def fresh(self, run: RunState, directory: Path) -> dict[str, Json] | None:
         # A pause is no news to the person who asked for it.
         waits = {_identity(each): each for each in obstacles(run) if needs_person(each) and each.kind != "pause"}
         if run.spent != self._spent:  # a reply has come, so a quota or a login that is waited for now is another

@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 
 from piewf_protocol.results import Obstacle
-from piewf_protocol.states import NEEDS_PERSON, RunState
+from piewf_protocol.states import NEEDS_PERSON, RunStatus
 
 _ERRANDS = {"checkpoint", "ask", "proposal", "login", "quota", "daily_cost_usd", "storage"}
 _HALTS = {"pause", "budget", "environment"}
@@ -15,7 +15,7 @@ def needs_person(obstacle: Obstacle) -> bool:
     return obstacle.kind in _ERRANDS or obstacle.kind in _HALTS
 
 
-def need_of(state: RunState, obstacle_kinds: Iterable[str], stalled: int) -> str | None:
+def need_of(state: RunStatus, obstacle_kinds: Iterable[str], stalled: int) -> str | None:
     """The most telling name for what a person must see to."""
     if errand := next((kind for kind in obstacle_kinds if kind in _ERRANDS), None):
         return errand

@@ -3,12 +3,12 @@
 from piewf_protocol.results import Obstacle, Summary
 from piewf_protocol.timeline import Glance
 from piewf_protocol.tree import Listed
-from piewfd.views.state import State
+from piewfd.model.state import RunState
 from piewfd.views.status.attention import need_of
 from piewfd.views.status.obstacles import obstacles
 
 
-def glance(about: Summary, run: State, now: int) -> Glance:
+def glance(about: Summary, run: RunState, now: int) -> Glance:
     running = [each for path in run.running if (each := run.operations[path]).is_shown]
     stalled = sum(each.is_stalled(now) for each in running)
     kinds = sorted({obstacle.kind for obstacle in obstacles(run)})

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from piewf_protocol.errors import Code, Failure, WorkflowError
 from piewf_protocol.results import Advice, AgentStatus, Status
-from piewf_protocol.states import AT_REST, ENDED, OperationState, RunState
+from piewf_protocol.states import ENDED, INACTIVE, OperationStatus, RunStatus
 from piewf_protocol.tree import Legacy, Listed, Node, Reason, Tree
 from piewf_protocol.usage import Accounting, Usage
 from piewfd.store.legacy.files import Agent, LegacyRun, Problem
@@ -58,7 +58,7 @@ def status(run: LegacyRun) -> Status:
         phase=run.state.phase,
         error=about.error,
         failed_at=_failed_at(run),
-        warnings=[READ_ONLY, *_remarks(run, "warning")],
+        warnings=[READ_ONLY, *_markers(run, "warning")],
     )
 
 
@@ -74,8 +74,8 @@ def tree(run: LegacyRun, completed_paths: list[str], now: int, *, why: bool) -> 
         nodes=nodes,
         budget=run.state.budget,
         budget_version=run.state.budget_version,
-        warnings=_remarks(run, "warning"),
-        logs=_remarks(run, "log")[-2:],
+        warnings=_markers(run, "warning"),
+        logs=_markers(run, "log")[-2:],
         why=_reasons(run) if why else [],
         legacy=Legacy(
             replayable_paths=list(dict.fromkeys([*retry.completed_paths, *completed_paths])),
@@ -104,7 +104,7 @@ def relaunch(run: LegacyRun) -> str:
 
 def _reasons(run: LegacyRun) -> list[Reason]:
     state, error, failed_at = _state(run), _failure(run.state.error), _failed_at(run)
-    if state not in AT_REST:
+    if state not in INACTIVE:
         return [Reason("legacy", f"{READ_ONLY} The Pi that runs it is still open: use /workflow there.")]
     ending = str(error) if error else f"The run {'has' if state == 'completed' else 'is'} {state.replace('_', ' ')}."
     return [
@@ -113,13 +113,13 @@ def _reasons(run: LegacyRun) -> list[Reason]:
     ]
 
 
-def _state(run: LegacyRun) -> RunState:
+def _state(run: LegacyRun) -> RunStatus:
     """Its files still call it active if its Pi was killed."""
-    return run.state.state if run.is_leased or run.state.state in AT_REST else "interrupted"
+    return run.state.state if run.is_leased or run.state.state in INACTIVE else "interrupted"
 
 
-def _agent_state(run: LegacyRun, agent: Agent) -> OperationState:
-    return "cancelled" if _state(run) in AT_REST and agent.state not in ENDED else agent.state
+def _agent_state(run: LegacyRun, agent: Agent) -> OperationStatus:
+    return "cancelled" if _state(run) in INACTIVE and agent.state not in ENDED else agent.state
 
 
 def _agent(run: LegacyRun, agent: Agent) -> AgentStatus:
@@ -181,5 +181,5 @@ def _failure(problem: Problem | None) -> Failure | None:
     return Failure(problem.code, problem.message) if problem else None
 
 
-def _remarks(run: LegacyRun, kind: str) -> list[str]:
+def _markers(run: LegacyRun, kind: str) -> list[str]:
     return [each.message for each in run.state.events if each.type == kind]

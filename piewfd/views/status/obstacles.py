@@ -12,12 +12,12 @@ from piewf_protocol.events import QuestionAsked
 from piewf_protocol.governor import Delay
 from piewf_protocol.results import Obstacle
 from piewf_protocol.usage import used
+from piewfd.model.state import RunState
 from piewfd.system.clock import local_time
 from piewfd.views.next_step import step
-from piewfd.views.state import State
 
 
-def obstacles(run: State) -> Iterator[Obstacle]:
+def obstacles(run: RunState) -> Iterator[Obstacle]:
     if proposal := run.budget.proposal:
         message = (
             f"A budget of {_compact(proposal.budget)} awaits approval: "
@@ -34,30 +34,30 @@ def obstacles(run: State) -> Iterator[Obstacle]:
         yield question_obstacle(run, question)
     for delay in run.delays:
         yield _delay_obstacle(run, delay)
-    for cause, message in dict.fromkeys((each.cause, each.message) for each in run.hindrances.values()):
+    for cause, message in dict.fromkeys((each.cause, each.message) for each in run.remote_blocks.values()):
         yield Obstacle(str(cause), message)
     held = [agent for path in run.running if (agent := run.operations[path]).attached == "held"]
     for number in sorted(agent.number for agent in held):
         yield Obstacle("hold", f"A person holds agent {number} in a terminal. It goes on when they quit that Pi.")
 
 
-def resuming(run: State) -> NextStep:
+def resuming(run: RunState) -> NextStep:
     """With twice what is spent, of each limit that is used up."""
     doubled: Budget = {name: {"hard": 2 * amount or 1} for name, amount in _spent(run).items()}
     return step("resume", run, f"--budget '{_compact(doubled)}'", budget=doubled) if doubled else step("resume", run)
 
 
-def _until_resumed(kind: str, words: str, run: State) -> Obstacle:
+def _until_resumed(kind: str, words: str, run: RunState) -> Obstacle:
     resume = resuming(run)
     return Obstacle(kind, f"{words}: {resume.command}", next_step=resume)
 
 
-def _spent(run: State) -> dict[Dimension, int | float]:
+def _spent(run: RunState) -> dict[Dimension, int | float]:
     exhausted = run.budget.crossings.get("exhausted", []) if run.state == "budget_exhausted" else []
     return {name: used(run.usage(), name) for name in exhausted}
 
 
-def _exhaustion(run: State) -> str:
+def _exhaustion(run: RunState) -> str:
     if not (spent := _spent(run)):  # a crash came between a raise and the resume that goes with it
         return "The budget has been raised. To go on"
     limits = run.budget.limits
@@ -65,7 +65,7 @@ def _exhaustion(run: State) -> str:
     return f"The budget is used up ({facts}). Nothing is lost; to go on"
 
 
-def _delay_obstacle(run: State, delay: Delay) -> Obstacle:
+def _delay_obstacle(run: RunState, delay: Delay) -> Obstacle:
     words, resume = delay.message, step("resume", run) if delay.kind in ("login", "quota") else None
     if delay.until:
         words += f" The run waits until {local_time(delay.until)}" + ("." if delay.resets else ", and tries again.")
@@ -77,7 +77,7 @@ def _delay_obstacle(run: State, delay: Delay) -> Obstacle:
     return Obstacle(delay.kind, words, next_step=resume, provider=delay.provider, until=delay.until)
 
 
-def question_obstacle(run: State, question: QuestionAsked) -> Obstacle:
+def question_obstacle(run: RunState, question: QuestionAsked) -> Obstacle:
     kind = run.operations[question.path].request.kind
     answer = "--approve (or --reject)" if kind == "checkpoint" else "--text TEXT"
     command = f"piewfctl respond {run.short_id} {option('--name', question.name)} {answer}"

@@ -9,19 +9,19 @@ from piewf_protocol.errors import Code, Failure
 from piewf_protocol.events import OperationCompleted
 from piewf_protocol.results import AgentStatus, DryRun, RunResult, Status, Summary, WorktreeSummary
 from piewf_protocol.states import ENDED
+from piewfd.model.operation import Operation
+from piewfd.model.state import RunState
 from piewfd.store.layout import RESULT, RETRO
 from piewfd.views.advice import after_the_end
 from piewfd.views.failures.nulls import nulls
 from piewfd.views.failures.postmortem import postmortem
 from piewfd.views.files import pretty
 from piewfd.views.notices.news import delivery
-from piewfd.views.operation import Operation
-from piewfd.views.state import State
 from piewfd.views.status.obstacles import obstacles
 
 
 def status(
-    run: State, directory: Path, now: int | None = None, *, attended: bool = False, overtaken_by: str | None = None
+    run: RunState, directory: Path, now: int | None = None, *, attended: bool = False, overtaken_by: str | None = None
 ) -> Status:
     return Status(
         run_id=run.run_id,
@@ -53,7 +53,7 @@ def status(
     )
 
 
-def summary(run: State, directory: Path, now: int | None = None) -> Summary:
+def summary(run: RunState, directory: Path, now: int | None = None) -> Summary:
     return Summary(
         run_id=run.run_id,
         workflow_name=run.created.name,
@@ -72,7 +72,7 @@ def summary(run: State, directory: Path, now: int | None = None) -> Summary:
     )
 
 
-def result(run: State, directory: Path, value: bytes | None, overtaken_by: str | None = None) -> RunResult:
+def result(run: RunState, directory: Path, value: bytes | None, overtaken_by: str | None = None) -> RunResult:
     """For a run at rest. `value` is the JSON that it returned, if it did."""
     return RunResult(
         run_id=run.run_id,
@@ -95,7 +95,7 @@ def result(run: State, directory: Path, value: bytes | None, overtaken_by: str |
     )
 
 
-def simulated(run: State) -> DryRun | None:
+def simulated(run: RunState) -> DryRun | None:
     """What a retry reuses is not counted."""
     if not run.created.dry_run:
         return None
@@ -107,11 +107,11 @@ def simulated(run: State) -> DryRun | None:
     return DryRun(dict(models.most_common()), kinds["shell"], kinds["checkpoint"] + kinds["ask"])
 
 
-def _retro_path(run: State, directory: Path) -> str | None:
+def _retro_path(run: RunState, directory: Path) -> str | None:
     return str(directory / RETRO) if run.state in ENDED and run.retro and run.retro.value else None
 
 
-def _why_no_value(run: State) -> Failure | None:
+def _why_no_value(run: RunState) -> Failure | None:
     match run.state:
         case "stopped":
             return Failure(Code.CANCELLED, f"The run was stopped. To go on from there: piewfctl retry {run.short_id}")
@@ -125,14 +125,14 @@ def _why_no_value(run: State) -> Failure | None:
             return run.error
 
 
-def worktrees(run: State) -> list[WorktreeSummary]:
+def worktrees(run: RunState) -> list[WorktreeSummary]:
     return [
         WorktreeSummary(name, each.root, each.branch, each.tip != each.base, each.base if each.snapshot else None)
         for name, each in run.worktrees.items()
     ]
 
 
-def agent_status(run: State, agent: Operation, directory: Path, now: int | None) -> AgentStatus:
+def agent_status(run: RunState, agent: Operation, directory: Path, now: int | None) -> AgentStatus:
     turn, parent = agent.request.turn, run.parent_agent(agent.request)
     return AgentStatus(
         id=run.agent_id(agent),

@@ -14,19 +14,19 @@ from piewf_protocol.base import Json
 from piewf_protocol.errors import Failure
 from piewf_protocol.events import Payload
 from piewf_protocol.scope import Scope, scope_path
-from piewf_protocol.states import ENDED, ENDS_AS, FINISHED, GROUP_STATES, HALTED, OperationState
+from piewf_protocol.states import ENDED, ENDS_AS, FINISHED, GROUP_STATES, HALTED, OperationStatus
 from piewf_protocol.tree import ArtifactKind, Node, NodeKind, ToolCall, Tree
 from piewf_protocol.usage import Accounting
-from piewfd.views.failures.messages import brief, discreet
-from piewfd.views.operation import Operation
-from piewfd.views.state import State
+from piewfd.model.operation import Operation
+from piewfd.model.state import RunState
+from piewfd.views.failures.messages import brief, without_tool_output
 from piewfd.views.status.obstacles import obstacles
 from piewfd.views.status.run import summary, worktrees
 
 _DEPTH_LIMIT = 12  # a recursive script can nest far deeper than anyone can read
 _COMMAND_LENGTH = 500
 _LOG_LENGTH = 200
-_URGENCY: dict[OperationState, int] = {"running": 3, "retrying": 3, "waiting_for_child": 3, "paused": 3, "failed": 2}
+_URGENCY: dict[OperationStatus, int] = {"running": 3, "retrying": 3, "waiting_for_child": 3, "paused": 3, "failed": 2}
 
 
 @dataclass
@@ -42,7 +42,7 @@ class _Group:
     """The operation whose children these are, if it is one's."""
 
 
-def tree(run: State, directory: Path, now: int, last_lines: Mapping[str, str], limit: int | None = None) -> Tree:
+def tree(run: RunState, directory: Path, now: int, last_lines: Mapping[str, str], limit: int | None = None) -> Tree:
     """`last_lines` are those of the commands that are running."""
     root = _grouped(run)
     shown = root.below if limit is None else heapq.nlargest(limit, root.below, key=_interest)
@@ -53,8 +53,8 @@ def tree(run: State, directory: Path, now: int, last_lines: Mapping[str, str], l
     return Tree(
         run=about if limit is None else replace(about, error=brief(about.error)),
         at=now,
-        extended=run.footing.extended,
-        foreground=run.footing.launch_mode == "foreground",
+        extended=run.config.extended,
+        foreground=run.config.launch_mode == "foreground",
         accounting=run.spent,
         tally=whole.tally,
         nodes=whole.children,
@@ -70,7 +70,7 @@ def tree(run: State, directory: Path, now: int, last_lines: Mapping[str, str], l
     )
 
 
-def _drop_far_phases(root: _Group, run: State, shown: list[Operation], limit: int) -> None:
+def _drop_far_phases(root: _Group, run: RunState, shown: list[Operation], limit: int) -> None:
     """Keeps those that hold a shown operation, and so many of those nearest to the current one."""
     phases = [member for member in root.members.values() if isinstance(member, _Group) and member.kind == "phase"]
     current = next((index for index, phase in enumerate(phases) if phase.title == run.phase), 0)
@@ -89,11 +89,11 @@ def _interest(operation: Operation) -> tuple[int, int]:
     return _URGENCY.get(state, 1), (operation.outcome or operation.request).seq
 
 
-def _state_of(operation: Operation) -> OperationState:
+def _state_of(operation: Operation) -> OperationStatus:
     return "paused" if operation.name and operation.state == "queued" else operation.state
 
 
-def _grouped(run: State) -> _Group:
+def _grouped(run: RunState) -> _Group:
     root = _Group("", "scope", "", is_open=False)
 
     def enter(outer: _Group, id: str, kind: Literal["phase", "scope"], title: str, *, is_open: bool) -> _Group:
@@ -145,7 +145,7 @@ def _nesting(scope: Scope, start: int) -> list[Scope]:
 
 @dataclass(frozen=True)
 class _Painter:
-    run: State
+    run: RunState
     now: int
     last_lines: Mapping[str, str]
     shown: Container[str]
@@ -188,7 +188,7 @@ class _Painter:
         accounting = own.accounting or inner.accounting
         return replace(own, children=inner.children, hidden=inner.hidden, tally=inner.tally, accounting=accounting)
 
-    def _group_state(self, group: _Group, tally: Counter[OperationState]) -> OperationState:
+    def _group_state(self, group: _Group, tally: Counter[OperationStatus]) -> OperationStatus:
         run = self.run.state
         own = ENDS_AS.get(run, "running") if group.is_open else None
         state = next((each for each in GROUP_STATES if each in tally or each == own), None)
@@ -197,7 +197,7 @@ class _Painter:
         return state if state in FINISHED else "paused" if run in HALTED else "running"
 
     def _operation(self, operation: Operation) -> Node:
-        request, error = operation.request, operation.error and discreet(operation.error)
+        request, error = operation.request, operation.error and without_tool_output(operation.error)
         error = brief(error) if self.is_brief else error
         node = Node(
             id=operation.path,

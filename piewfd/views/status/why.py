@@ -8,21 +8,21 @@ from dataclasses import dataclass, field
 from piewf_protocol.commands import option
 from piewf_protocol.results import Advice, Obstacle, Summary
 from piewf_protocol.scope import OperationKind
-from piewf_protocol.states import AT_REST, ENDED
+from piewf_protocol.states import ENDED, INACTIVE
 from piewf_protocol.tree import Reason
+from piewfd.model.operation import Operation
+from piewfd.model.state import RunState
 from piewfd.system.clock import local_time
 from piewfd.views.advice import advice, after_the_end, culprit, mending, reading
-from piewfd.views.failures.messages import discreet
+from piewfd.views.failures.messages import without_tool_output
 from piewfd.views.failures.nulls import null_count, nulls
-from piewfd.views.operation import Operation
-from piewfd.views.state import State
 from piewfd.views.status.attention import needs_person
 
 _MOST_NAMED = 5
 
 
 @dataclass(frozen=True)
-class Surroundings:
+class MachineLimits:
     """What bears on a run and is not in its log. A ceiling is given only if it has been reached."""
 
     settings_file: str = "daemon.toml"
@@ -35,19 +35,19 @@ class Surroundings:
     overtaken_by: str | None = None
 
 
-def reasons(run: State, waiting_on: list[Obstacle], around: Surroundings, now: int) -> list[Reason]:
+def reasons(run: RunState, waiting_on: list[Obstacle], around: MachineLimits, now: int) -> list[Reason]:
     if run.state in ENDED:
         return [*map(_retried, around.retries), _ending(run, around.overtaken_by)]
     found = [_obstacle(run, each) for each in waiting_on]
-    if run.state not in AT_REST:
+    if run.state not in INACTIVE:
         found += [*_stalls(run, now), *_work(run), *_queues(run, around)]
     idle = Reason("running", "The workflow is deciding what comes next.", advice=[advice("To follow it", "watch", run)])
     return sorted(found, key=lambda reason: not reason.needs_person) or [idle]
 
 
-def _ending(run: State, overtaken_by: str | None) -> Reason:
+def _ending(run: RunState, overtaken_by: str | None) -> Reason:
     if run.error:
-        return Reason("failed", str(discreet(run.error)), list(_blame(run)), after_the_end(run))
+        return Reason("failed", str(without_tool_output(run.error)), list(_blame(run)), after_the_end(run))
     if run.state == "stopped":
         return Reason("stopped", "The run was stopped.", advice=after_the_end(run))
     steps = [advice("For its value", "wait", run), *after_the_end(run, overtaken_by)]
@@ -58,7 +58,7 @@ def _ending(run: State, overtaken_by: str | None) -> Reason:
     return Reason("nulls", f"The run has completed. {null_count(run)}", details, [mend, *steps])
 
 
-def _blame(run: State) -> Iterator[str]:
+def _blame(run: RunState) -> Iterator[str]:
     if (operation := culprit(run)) and operation.path == run.failed_at:
         yield f"It failed at {_named(operation)}."
     elif operation:
@@ -75,14 +75,14 @@ def _retried(retry: Summary) -> Reason:
     return Reason("retried", message, advice=[Advice("To see that one", f"piewfctl why {short_id}")])
 
 
-def _obstacle(run: State, obstacle: Obstacle) -> Reason:
+def _obstacle(run: RunState, obstacle: Obstacle) -> Reason:
     context = None if obstacle.context in (None, {}) else json.dumps(obstacle.context, ensure_ascii=False)
     details = [each for each in (obstacle.prompt, context) if each]
     steps = list(_ways_past(run, obstacle))
     return Reason(obstacle.kind, obstacle.message, details, steps, needs_person=needs_person(obstacle))
 
 
-def _ways_past(run: State, obstacle: Obstacle) -> Iterator[Advice]:
+def _ways_past(run: RunState, obstacle: Obstacle) -> Iterator[Advice]:
     subject = (
         option("--proposal", obstacle.proposal_id) if obstacle.proposal_id else option("--name", obstacle.name or "")
     )
@@ -101,7 +101,7 @@ def _ways_past(run: State, obstacle: Obstacle) -> Iterator[Advice]:
         yield advice("To follow it", "watch", run)
 
 
-def _stalls(run: State, now: int) -> Iterator[Reason]:
+def _stalls(run: RunState, now: int) -> Iterator[Reason]:
     for agent in _at_work(run):
         if agent.is_stalled(now):
             tools = f", in {', '.join(agent.tools_running.values())}" if agent.tools_running else ""
@@ -110,7 +110,7 @@ def _stalls(run: State, now: int) -> Iterator[Reason]:
             yield Reason("stalled", message, advice=[restart, *reading(run, agent)], needs_person=True)
 
 
-def _work(run: State) -> Iterator[Reason]:
+def _work(run: RunState) -> Iterator[Reason]:
     working = _at_work(run)
     details = [_doing(each) for each in working[:_MOST_NAMED]]
     details += [f"and {len(working) - _MOST_NAMED:,} more"] * (len(working) > _MOST_NAMED)
@@ -126,7 +126,7 @@ def _work(run: State) -> Iterator[Reason]:
         yield Reason("running", f"{_so_many(len(working), 'operation')} at work.", details, steps)
 
 
-def _at_work(run: State) -> list[Operation]:
+def _at_work(run: RunState) -> list[Operation]:
     return [each for each in run.unsettled.values() if each.path in run.running or each.state == "retrying"]
 
 
@@ -138,11 +138,11 @@ def _doing(operation: Operation) -> str:
     return _named(operation) + where + (f": {doing}" if doing else "")
 
 
-def _queues(run: State, around: Surroundings) -> Iterator[Reason]:
+def _queues(run: RunState, around: MachineLimits) -> Iterator[Reason]:
     if run.state in ("pausing", "paused") or run.stopping:
         return
     queued = [each for each in run.unsettled.values() if each.state == "queued"]
-    at_work = Counter(each.request.kind for each in (*_at_work(run), *(each for each in queued if each.is_away)))
+    at_work = Counter(each.request.kind for each in (*_at_work(run), *(each for each in queued if each.is_remote)))
     causes = Counter(
         (each.request.kind, *_cause(run, each, at_work, around))
         for each in queued
@@ -156,17 +156,17 @@ def _queues(run: State, around: Surroundings) -> Iterator[Reason]:
         yield Reason(kind, message, details, [limits if is_shared else follow])
 
 
-def _cause(run: State, queued: Operation, at_work: Counter[OperationKind], around: Surroundings) -> tuple[str, str]:
+def _cause(run: RunState, queued: Operation, at_work: Counter[OperationKind], around: MachineLimits) -> tuple[str, str]:
     """The run's own limit comes before those that it shares, since raising one of those would not help."""
     is_agent, model = queued.request.kind == "agent", queued.model_name.lower()
-    if queued.trip and queued.is_away:
+    if queued.trip and queued.is_remote:
         return "queued", f" for a worker on {queued.trip.dispatch.queue}"
-    if is_agent and at_work["agent"] >= (most := run.footing.settings.concurrency):
+    if is_agent and at_work["agent"] >= (most := run.config.settings.concurrency):
         return "concurrency", f" behind the run's concurrency of {most}, which `piewfctl run --concurrency` sets"
     if not is_agent and around.max_commands is not None:
         return "max_commands", f" behind the machine's max_commands, which is {around.max_commands}"
-    if is_agent and (queued.trip or run.footing.choices.on):
-        around = Surroundings()  # this machine's ceilings are nothing to it
+    if is_agent and (queued.trip or run.config.choices.on):
+        around = MachineLimits()  # this machine's ceilings are nothing to it
     if is_agent and around.max_agents is not None:
         return "max_agents", f" behind the machine's max_agents, which is {around.max_agents}"
     if is_agent and around.session_agents is not None:

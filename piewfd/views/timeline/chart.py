@@ -1,4 +1,4 @@
-"""The fold. `State` says what each operation is now; this notes when that changed. No I/O and no clock."""
+"""The fold. `RunState` says what each operation is now; this notes when that changed. No I/O and no clock."""
 
 from pathlib import Path
 
@@ -6,17 +6,17 @@ from msgspec.structs import replace
 
 from piewf_protocol import events
 from piewf_protocol.events import Event
-from piewf_protocol.states import AT_REST, ENDED, ENDS_AS, OperationState
+from piewf_protocol.states import ENDED, ENDS_AS, INACTIVE, OperationStatus
 from piewf_protocol.timeline import CostPoint, LogLine, Timeline, ToolSpan
-from piewfd.views.failures.messages import brief, discreet
+from piewfd.model.operation import Operation
+from piewfd.model.state import RunState
+from piewfd.views.failures.messages import brief, without_tool_output
 from piewfd.views.failures.nulls import nulls
-from piewfd.views.operation import Operation
-from piewfd.views.state import State
 from piewfd.views.status.obstacles import obstacles
 from piewfd.views.status.run import summary, worktrees
 from piewfd.views.timeline.commits import Commits
 from piewfd.views.timeline.lanes import Phase, Track, phase_id
-from piewfd.views.timeline.lulls import Lulls
+from piewfd.views.timeline.lulls import IdlePeriods
 from piewfd.views.timeline.precedence import Precedence
 from piewfd.views.timeline.recency import Recency
 
@@ -25,13 +25,13 @@ _MOVES_ALL = events.RunRecovered | events.RunResumed | events.RunConcluded | eve
 
 class Chart:
     def __init__(self, created: events.RunCreated) -> None:
-        self.state = State.of(created)
+        self.state = RunState.of(created)
         self.commits = Commits()
         self._lanes = Recency[str, Phase | Track]()
         self._calls = Recency[int, ToolSpan]()
         self._costs = Recency[int, CostPoint]()
         self._lines = Recency[int, LogLine]()
-        self._lulls = Lulls()
+        self._lulls = IdlePeriods()
         self._phases: dict[str, Phase] = {}
         self._open: dict[str, Track] = {}
         self._open_calls: dict[str, dict[str, ToolSpan]] = {}
@@ -48,9 +48,9 @@ class Chart:
         self._lulls.note(event, state, last_alive)
         if isinstance(event, events.OperationEvent):
             return self._advance(state.operations[event.path], event)
-        if isinstance(event, events.Remark):
+        if isinstance(event, events.Marker):
             return self._hear(event, phase)
-        if isinstance(event, _MOVES_ALL) or (state.state != was and state.state in AT_REST):
+        if isinstance(event, _MOVES_ALL) or (state.state != was and state.state in INACTIVE):
             at = last_alive if isinstance(event, events.RunRecovered) else event.at  # as the run's duration counts it
             for track in list(self._open.values()):
                 self._catch_up(track, at)
@@ -72,7 +72,7 @@ class Chart:
         awaited = (each.path for each in unfinished if not each.request.parent and not each.is_timer)
         running = (state.operations[path] for path in state.running)
         return Timeline(
-            run=replace(about, error=about.error and discreet(about.error)),
+            run=replace(about, error=about.error and without_tool_output(about.error)),
             at=now,
             seq=state.seq,
             lanes=[each.lane() for each in self._lanes.since(after)],
@@ -87,7 +87,7 @@ class Chart:
             waiting_on=list(obstacles(state)),
             worktrees=worktrees(state),
             commits=self._commit_count,
-            graph_seq=self._graph_seq if created.blueprint else None,
+            graph_seq=self._graph_seq if created.compiled else None,
             forked_from=fork.run_id if fork else None,
             nulls=nulls(state),
         )
@@ -95,7 +95,7 @@ class Chart:
     def _advance(self, operation: Operation, event: events.OperationEvent) -> None:
         request = operation.request
         is_first_setup = isinstance(event, events.ShellStarted) and operation.is_setup and operation.starts == 1
-        if is_first_setup or (event is request and not operation.is_bookkeeping):
+        if is_first_setup or (event is request and not operation.is_internal):
             depth = len(self.state.operations[request.parent].request.scope) if request.parent else 0
             self._open[event.path] = Track(operation, depth, self._precedence.before(request))
             self.commits.enlist(self._open[event.path])
@@ -111,7 +111,7 @@ class Chart:
             self._end_call(event.path, event.call, event.at, failed=event.failed)
 
         track = self._open.get(event.path)
-        if operation.outcome and (changes := operation.footprint.changes):
+        if operation.outcome and (changes := operation.effects.changes):
             for credited in self.commits.credit(request.scope, track, changes):
                 self._lanes.put(credited.operation.path, credited, event.seq)
         if track:
@@ -141,7 +141,7 @@ class Chart:
         if call := self._open_calls.get(path, {}).pop(name, None):
             self._calls.put(call.seq, replace(call, ended_at=at, failed=failed), self.state.seq)
 
-    def _hear(self, event: events.Remark, phase_before: str | None) -> None:
+    def _hear(self, event: events.Marker, phase_before: str | None) -> None:
         match event:
             case events.ScopeEntered():
                 self._precedence.enter(event)
@@ -150,7 +150,7 @@ class Chart:
             case events.Logged():
                 self._lines.put(event.seq, LogLine(event.at, "script", event.message), event.seq)
             case events.Nulled():
-                line = LogLine(event.at, "warning", f"A failure became null. {brief(discreet(event.error))}")
+                line = LogLine(event.at, "warning", f"A failure became null. {brief(without_tool_output(event.error))}")
                 self._lines.put(event.seq, line, event.seq)
             case events.PhaseEntered():
                 self._end_phase(phase_before, "completed", event.at)
@@ -162,7 +162,7 @@ class Chart:
                 if isinstance(event, events.StageStarted):
                     self.commits.begin(event)
 
-    def _end_phase(self, name: str | None, state: OperationState, at: int) -> None:
+    def _end_phase(self, name: str | None, state: OperationStatus, at: int) -> None:
         if name is not None:
             self._phases[name].state, self._phases[name].ended_at = state, at
             self._lanes.put(phase_id(name), self._phases[name], self.state.seq)
@@ -172,7 +172,7 @@ class Chart:
         self._costs.put(seq, CostPoint(at, usage.cost_usd, usage.tokens), seq)
 
 
-def _line(event: Event, state: State, *, has_moved: bool) -> LogLine | None:
+def _line(event: Event, state: RunState, *, has_moved: bool) -> LogLine | None:
     match event:
         case events.RunWarned():
             return LogLine(event.at, "warning", event.message)

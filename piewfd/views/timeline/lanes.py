@@ -7,11 +7,11 @@ import msgspec
 from piewf_protocol.base import Json
 from piewf_protocol.errors import Failure
 from piewf_protocol.events import Payload, PhaseEntered
-from piewf_protocol.states import FINISHED, OperationState
+from piewf_protocol.states import FINISHED, OperationStatus
 from piewf_protocol.timeline import Doing, Lane, Stretch
 from piewf_protocol.tree import NodeKind
-from piewfd.views.failures.messages import discreet
-from piewfd.views.operation import Operation
+from piewfd.model.operation import Operation
+from piewfd.views.failures.messages import without_tool_output
 from piewfd.views.status.tree import artifacts_of
 
 _DEPTH_LIMIT = 12
@@ -26,7 +26,7 @@ def phase_id(name: str) -> str:
 class Phase(msgspec.Struct):
     entered: PhaseEntered
     """For the first time."""
-    state: OperationState = "running"
+    state: OperationStatus = "running"
     ended_at: int | None = None
 
     def lane(self) -> Lane:
@@ -89,14 +89,16 @@ class Track(msgspec.Struct):
 def _doing(operation: Operation) -> Doing:
     if operation.state == "queued" and not operation.name:
         return "queued"
-    is_at_work = operation.state == "running" and not (operation.only_waits or operation.until)
-    return "running" if is_at_work else "waiting"
+    is_working = operation.state == "running" and not (operation.only_waits or operation.until)
+    return "running" if is_working else "waiting"
 
 
 def _error(operation: Operation) -> Failure | None:
     if (error := operation.error) is None:
         return None
-    return Failure(error.code, "" if operation.request.kind == "tool" else discreet(error).message[:_ERROR_LENGTH])
+    return Failure(
+        error.code, "" if operation.request.kind == "tool" else without_tool_output(error).message[:_ERROR_LENGTH]
+    )
 
 
 def _variables(request: Payload) -> list[str]:

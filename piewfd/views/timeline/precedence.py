@@ -15,13 +15,13 @@ class Precedence:
         self._last: dict[str | None, str] = {}
 
     def enter(self, event: events.ScopeEntered) -> None:
-        place, outer = (event.speaker, event.frame), (event.speaker, event.parent)
+        place, outer = (event.emitter, event.frame), (event.emitter, event.parent)
         self._outer[place] = outer
         if outer in self._latest:
             self._latest[place] = self._latest[outer]
 
     def leave(self, event: events.ScopeLeft) -> None:
-        place = event.speaker, event.frame
+        place = event.emitter, event.frame
         outer, latest = self._outer.pop(place, None), self._latest.pop(place, None)
         if outer and latest:
             self._latest[outer] = max(latest, self._latest.get(outer, latest))

@@ -10,7 +10,7 @@ from pathlib import Path
 import anyio
 from anyio import to_thread
 
-from piewfd.system.bubblewrap import Walls
+from piewfd.system.bubblewrap import BwrapConfig
 from piewfd.system.files import real_path
 from piewfd.system.processes import Output, capture
 from piewfd.workspaces.dependencies.drafts import drafting, open_up
@@ -27,7 +27,7 @@ class Copy:
     root: Path
     source: Path
     destination: Path
-    walls: Walls | None
+    bwrap: BwrapConfig | None
     warnings: list[str]
 
     async def of_node_modules(self, env: Mapping[str, str]) -> None:
@@ -100,10 +100,10 @@ class Copy:
 
     def _is_hidden(self, path: Path) -> bool:
         """Tell whether the sandbox hides any of a path, which a copy made by the daemon would reveal."""
-        if self.walls is None:
+        if self.bwrap is None:
             return False
-        inside = [each for each in self.walls.mounts if each.is_relative_to(path)]
-        return any(self.walls.access_to(each) in _HIDDEN for each in (path, *inside))
+        inside = [each for each in self.bwrap.mounts if each.is_relative_to(path)]
+        return any(self.bwrap.access_to(each) in _HIDDEN for each in (path, *inside))
 
     def _may_read(self) -> bool:
         """Return False, with a warning, if the source is a link to something that the sandbox hides."""

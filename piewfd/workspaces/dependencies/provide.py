@@ -8,7 +8,7 @@ from pathlib import Path
 import anyio
 from anyio import to_thread
 
-from piewfd.system.bubblewrap import Walls
+from piewfd.system.bubblewrap import BwrapConfig
 from piewfd.system.files import printable, real_path
 from piewfd.workspaces.dependencies.copies import Copy
 from piewfd.workspaces.dependencies.drafts import discard_draft
@@ -36,7 +36,7 @@ async def provide(
     outside: Path,
     pycache: Path,
     env: Mapping[str, str],
-    walls: Walls | None,
+    bwrap: BwrapConfig | None,
 ) -> Provided:
     """Give the worktree at `root` its own `node_modules`, ignored files and thin venvs.
 
@@ -47,12 +47,12 @@ async def provide(
     warnings: list[str] = []
     await to_thread.run_sync(discard_draft, root)
     places = await to_thread.run_sync(_places, inventory, root, warnings)
-    venvs = ThinVenvs(checkout, root, prefix, pycache, env, walls, warnings)
+    venvs = ThinVenvs(checkout, root, prefix, pycache, env, bwrap, warnings)
 
     for path, place in places.items():
         if not await to_thread.run_sync(_is_needed, checkout / path, place):
             continue
-        copy = Copy(checkout, root, checkout / path, place, walls, warnings)
+        copy = Copy(checkout, root, checkout / path, place, bwrap, warnings)
         if path in inventory.venvs:
             await venvs.make(checkout / path / "bin" / "python", place, root)
         elif path in inventory.node_modules:

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import anyio
 
-from piewfd.system.bubblewrap import Walls
+from piewfd.system.bubblewrap import BwrapConfig
 from piewfd.system.processes import Output, capture
 from piewfd.workspaces.dependencies.drafts import drafting
 from piewfd.workspaces.dependencies.inventory import Inventory
@@ -36,7 +36,7 @@ class ThinVenvs:
     prefix: str
     pycache: Path
     env: Mapping[str, str]
-    walls: Walls | None
+    bwrap: BwrapConfig | None
     warnings: list[str]
 
     async def make(self, python: Path, destination: Path, drafts: Path) -> bool:
@@ -57,8 +57,8 @@ class ThinVenvs:
         command = [str(python), "-B", "-c", _RUN_SCRIPT, _SCRIPT, *map(str, paths)]
         env = {name: value for name, value in self.env.items() if name not in ("PYTHONPATH", "PYTHONHOME")}
         cwd = str(self.checkout / self.prefix)  # a version manager's shim chooses the interpreter by the folder
-        if self.walls:
-            command, env = self.walls.around(command, cwd, env)
+        if self.bwrap:
+            command, env = self.bwrap.around(command, cwd, env)
         output = Output()
         try:
             with anyio.fail_after(_TIMEOUT_SECONDS):

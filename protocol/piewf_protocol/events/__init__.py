@@ -66,7 +66,7 @@ Event = (
     | AgentRefused
     | AgentDeferred
     | AgentFailedOver
-    | AgentBookmarked
+    | AgentTurnEnded
     | AgentRetrying
     | AgentPaused
     | AgentSteered
@@ -75,7 +75,7 @@ Event = (
     | AgentReleased
     | RemoteDispatched
     | RemoteTaken
-    | RemoteHindered
+    | RemoteBlocked
     | RemoteReturned
     | QuestionAsked
     | WorktreeBaseMoved

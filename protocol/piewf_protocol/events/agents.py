@@ -1,10 +1,12 @@
 """What an agent does between its request and its outcome."""
 
+from msgspec import field
+
 from piewf_protocol.base import Json
 from piewf_protocol.budget import Dimension
 from piewf_protocol.errors import Failure
 from piewf_protocol.events.base import OperationEvent, Payload
-from piewf_protocol.events.parts import Bookmark
+from piewf_protocol.events.parts import TranscriptPosition
 from piewf_protocol.governor import RefusalCause
 from piewf_protocol.terminal import Release
 from piewf_protocol.transport import LOCAL
@@ -16,7 +18,7 @@ class AgentPrepared(OperationEvent, frozen=True, kw_only=True, tag="agent.prepar
 
     model: str
     thinking: str
-    equipment: Payload
+    resources: Payload = field(name="equipment")
     """`{tools, extensions, skills, contextFiles, excludedTools?, systemPrompt?, systemPromptAppend?, settings?}`."""
     label: str | None = None
     """One that a preparation hook gave."""
@@ -136,10 +138,10 @@ class AgentFailedOver(OperationEvent, frozen=True, kw_only=True, tag="agent.fail
     reason: str
 
 
-class AgentBookmarked(OperationEvent, frozen=True, kw_only=True, tag="agent.bookmarked"):
+class AgentTurnEnded(OperationEvent, frozen=True, kw_only=True, tag="agent.bookmarked"):
     """A handle's turn has its result. The next one branches from exactly here."""
 
-    bookmark: Bookmark
+    position: TranscriptPosition = field(name="bookmark")
 
 
 class AgentRetrying(OperationEvent, frozen=True, kw_only=True, tag="agent.retrying"):

@@ -2,10 +2,12 @@
 
 from typing import Literal
 
+from msgspec import field
+
 from piewf_protocol.base import Json
 from piewf_protocol.errors import Failure
 from piewf_protocol.events.base import OperationEvent, Payload
-from piewf_protocol.events.parts import Cause, Footprint, SavedScript, Turn
+from piewf_protocol.events.parts import Cause, OperationEffects, SavedScript, Turn
 from piewf_protocol.scope import OperationKind, Place, Scope
 
 
@@ -56,13 +58,13 @@ class OperationReused(OperationEvent, frozen=True, kw_only=True, tag="operation.
     """The run that paid for it."""
     value: Payload
     exit_code: int | None = 0
-    footprint: Footprint = Footprint()
+    effects: OperationEffects = field(default=OperationEffects(), name="footprint")
     """With those of its children, which the retry does not ask for."""
 
 
 class OperationFailed(OperationEvent, frozen=True, kw_only=True, tag="operation.failed"):
     error: Failure
-    footprint: Footprint | None = None
+    effects: OperationEffects | None = field(default=None, name="footprint")
     """Given only if the failure is an earlier run's, taken as it was."""
 
 

@@ -2,9 +2,11 @@
 
 from typing import Literal
 
+from msgspec import field
+
 from piewf_protocol.base import Dialect, Message
 from piewf_protocol.events.base import Payload
-from piewf_protocol.graph import Command
+from piewf_protocol.graph import ShellCommand
 from piewf_protocol.settings import SessionTools, Settings
 from piewf_protocol.usage import Usage
 
@@ -45,7 +47,7 @@ class Choices(Message, frozen=True):
     """The queue of the workers that run its agents and commands, unless a call names another."""
 
 
-class Footing(Message, frozen=True):
+class RunConfig(Message, frozen=True):
     """What a run works under, from a launch or a resume until the next resume."""
 
     settings: Settings
@@ -118,7 +120,7 @@ class Worktree(Message, frozen=True):
     """For a fork's, those that it is a copy of, oldest first."""
     checked_out: bool = True
     """False for a copy that is planned, until `worktree.created`."""
-    preparation: list[Command] = []
+    preparation: list[ShellCommand] = []
     """A graph's prepare steps, which a copy or a branch repeats for the sake of the files that git ignores."""
     started_from: str | None = None
     """The `base` option that it was made with."""
@@ -164,7 +166,7 @@ class Ancestry(Message, frozen=True):
 
     runs: list[str]
     """The earlier runs that it builds on, oldest first."""
-    edition: int
+    revision: int = field(name="edition")
     """How many of those, and this one, changed the script or forced an operation."""
     usage: Usage
     budget_version: int
@@ -196,7 +198,7 @@ class Turn(Message, frozen=True):
     """The path of the turn before it, however that ended."""
 
 
-class Bookmark(Message, frozen=True):
+class TranscriptPosition(Message, frozen=True):
     """Where a turn left its conversation: the last entry that it wrote in a session file."""
 
     run_id: str
@@ -213,7 +215,7 @@ class SavedScript(Message, frozen=True):
     functions: list[str] = []
 
 
-class Footprint(Message, frozen=True):
+class OperationEffects(Message, frozen=True):
     """What an operation has left besides its value."""
 
     model: str | None = None

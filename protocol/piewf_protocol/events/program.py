@@ -2,6 +2,8 @@
 
 from typing import Literal
 
+from msgspec import field
+
 from piewf_protocol.errors import Failure
 from piewf_protocol.events.base import BaseEvent, Payload
 from piewf_protocol.graph import Handler
@@ -9,33 +11,33 @@ from piewf_protocol.scope import Scope
 from piewf_protocol.stages import EdgeReason, FailureClass, StageFailure, StageStatus
 
 
-class Remark(BaseEvent, frozen=True, kw_only=True):
-    speaker: str | None = None
+class Marker(BaseEvent, frozen=True, kw_only=True):
+    emitter: str | None = field(default=None, name="speaker")
     """The path of the function that says it, which counts its frames by itself. None for the run's own program."""
 
 
-class ScopeEntered(Remark, frozen=True, kw_only=True, tag="scope.entered"):
+class ScopeEntered(Marker, frozen=True, kw_only=True, tag="scope.entered"):
     scope: Scope
     frame: int
     """Counts the run's scopes from 1, which tells apart two that have one path. The top is 0."""
     parent: int = 0
 
 
-class ScopeLeft(Remark, frozen=True, kw_only=True, tag="scope.left"):
+class ScopeLeft(Marker, frozen=True, kw_only=True, tag="scope.left"):
     scope: Scope
     frame: int
     failed: bool = False
 
 
-class PhaseEntered(Remark, frozen=True, kw_only=True, tag="phase.entered"):
+class PhaseEntered(Marker, frozen=True, kw_only=True, tag="phase.entered"):
     name: str
 
 
-class Logged(Remark, frozen=True, kw_only=True, tag="program.logged"):
+class Logged(Marker, frozen=True, kw_only=True, tag="program.logged"):
     message: str
 
 
-class Nulled(Remark, frozen=True, kw_only=True, tag="program.nulled"):
+class Nulled(Marker, frozen=True, kw_only=True, tag="program.nulled"):
     """The script was given `null` in place of this failure."""
 
     error: Failure
@@ -45,7 +47,7 @@ class Nulled(Remark, frozen=True, kw_only=True, tag="program.nulled"):
     """Which of an array's it ended, as in `pipeline-1/3`."""
 
 
-class StageEvent(Remark, frozen=True, kw_only=True):
+class StageEvent(Marker, frozen=True, kw_only=True):
     """The stage's own operations are those that are requested in exactly its scope while it lasts."""
 
     scope: Scope

@@ -3,7 +3,6 @@
 from typing import Literal
 
 from piewf_protocol.events.agents import (
-    AgentBookmarked,
     AgentContinued,
     AgentDeferred,
     AgentFailedOver,
@@ -16,13 +15,14 @@ from piewf_protocol.events.agents import (
     AgentSetUp,
     AgentSpent,
     AgentStarted,
+    AgentTurnEnded,
     ToolEnded,
     ToolStarted,
 )
 from piewf_protocol.events.base import OperationEvent
 from piewf_protocol.events.operations import ShellCut, ShellExited, ShellStarted
 
-Hindrance = Literal["no_worker", "no_server", "no_remote", "worker_waits"]
+BlockedReason = Literal["no_worker", "no_server", "no_remote", "worker_waits"]
 
 Relayed = (
     ShellStarted
@@ -41,7 +41,7 @@ Relayed = (
     | AgentRefused
     | AgentDeferred
     | AgentFailedOver
-    | AgentBookmarked
+    | AgentTurnEnded
     | AgentRetrying
 )
 """During a trip only the worker gives rise to these, so their number in the log says how far it has been heard."""
@@ -67,10 +67,10 @@ class RemoteTaken(OperationEvent, frozen=True, kw_only=True, tag="remote.taken")
     worker: str
 
 
-class RemoteHindered(OperationEvent, frozen=True, kw_only=True, tag="remote.hindered"):
+class RemoteBlocked(OperationEvent, frozen=True, kw_only=True, tag="remote.hindered"):
     """What the trip now waits for. With no `cause`, that is over."""
 
-    cause: Hindrance | None = None
+    cause: BlockedReason | None = None
     message: str = ""
 
 

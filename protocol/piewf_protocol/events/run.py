@@ -2,6 +2,8 @@
 
 from typing import Literal
 
+from msgspec import field
+
 from piewf_protocol.base import Dialect
 from piewf_protocol.budget import Budget, Dimension
 from piewf_protocol.errors import Failure
@@ -9,12 +11,12 @@ from piewf_protocol.events.base import BaseEvent, Payload
 from piewf_protocol.events.parts import (
     Ancestry,
     Checkout,
-    Footing,
+    RunConfig,
     Sandbox,
     Worktree,
 )
 from piewf_protocol.governor import Delay
-from piewf_protocol.states import RunState
+from piewf_protocol.states import RunStatus
 from piewf_protocol.usage import Usage
 
 
@@ -39,7 +41,7 @@ class RunCreated(BaseEvent, frozen=True, kw_only=True, tag="run.created"):
     cwd: str
     checkout: Checkout | None = None
     session_id: str | None = None
-    footing: Footing
+    config: RunConfig = field(name="footing")
     budget: Budget = {}
     parent_run_id: str | None = None
     borrowed: list[Worktree] = []
@@ -47,8 +49,8 @@ class RunCreated(BaseEvent, frozen=True, kw_only=True, tag="run.created"):
     ancestry: Ancestry | None = None
     idempotency_key: str | None = None
     subagent: bool = False
-    blueprint: Payload | None = None
-    """For a graph, the `Blueprint` that is run. `source` is then the graph's file as written."""
+    compiled: Payload | None = field(default=None, name="blueprint")
+    """For a graph, the `CompiledGraph` that is run. `source` is then the graph's file as written."""
     goal: str | None = None
     """One that the launch gave a graph, in place of its own."""
     origin: str | None = None
@@ -64,7 +66,7 @@ class RunCreated(BaseEvent, frozen=True, kw_only=True, tag="run.created"):
 
 
 class RunMoved(BaseEvent, frozen=True, kw_only=True, tag="run.moved"):
-    state: RunState
+    state: RunStatus
     reason: str | None = None
 
 
@@ -92,7 +94,7 @@ class RunLeftoversEnded(BaseEvent, frozen=True, kw_only=True, tag="run.leftovers
 
 
 class RunResumed(BaseEvent, frozen=True, kw_only=True, tag="run.resumed"):
-    footing: Footing
+    config: RunConfig = field(name="footing")
 
 
 class RunConcluded(BaseEvent, frozen=True, kw_only=True, tag="run.concluded"):

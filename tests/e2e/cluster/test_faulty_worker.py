@@ -12,8 +12,8 @@ from temporalio import activity
 from temporalio.client import Client
 from temporalio.worker import Worker
 
-from piewfd.operations.remote.refs import TripRefs
-from piewfd.operations.remote.wire import ACTIVITY, Order, Ticket
+from piewfd.operations.remote.refs import AttemptRefs
+from piewfd.operations.remote.wire import ACTIVITY, ActivityInput, TaskSpec
 from piewfd.workspaces.git import Git
 from tests.support.world import until
 
@@ -26,8 +26,8 @@ def event(type, **fields):
     return {"type": type, "path": "", **fields}
 
 
-def prepared(equipment=EQUIPMENT):
-    return event("agent.prepared", model="a/b", thinking="off", equipment={"value": equipment})
+def prepared(resources=EQUIPMENT):
+    return event("agent.prepared", model="a/b", thinking="off", resources={"value": resources})
 
 
 def started(transcript="transcripts/1-1.jsonl"):
@@ -70,12 +70,12 @@ def test_what_a_worker_gets_wrong_fails_its_own_operation_and_no_other(world, cl
 
     @activity.defn(name=ACTIVITY)
     async def perform(sent: bytes) -> bytes:
-        ticket = msgspec.json.decode(sent, type=Ticket)
-        post = TripRefs(Git(str(cluster.remote), world.env), ticket.url, ticket.run_id)
-        answer = ANSWERS[prompt := (await post.unwrap(ticket.commit, Order)).subject]
-        last, files = ticket.commit, await post.git("rev-parse", f"{ticket.commit}^")
-        for parcel in answer.get("parcels", []):
-            last = await post.wrap({"files": files, "events": [], "transcripts": [], "warnings": [], **parcel}, last)
+        activity_input = msgspec.json.decode(sent, type=ActivityInput)
+        post = AttemptRefs(Git(str(cluster.remote), world.env), activity_input.url, activity_input.run_id)
+        answer = ANSWERS[prompt := (await post.unwrap(activity_input.commit, TaskSpec)).subject]
+        last, files = activity_input.commit, await post.git("rev-parse", f"{activity_input.commit}^")
+        for batch in answer.get("parcels", []):
+            last = await post.wrap({"files": files, "events": [], "transcripts": [], "warnings": [], **batch}, last)
             await post.push(activity.info().activity_id, last)
         try:
             while "beat" in answer:

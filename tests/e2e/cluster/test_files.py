@@ -7,7 +7,7 @@ import anyio
 import pytest
 
 from piewf_protocol.methods import Delete
-from piewfd.operations.remote.refs import TripRefs
+from piewfd.operations.remote.refs import AttemptRefs
 from piewfd.workspaces.git import Git
 from tests.support.world import bash, refusal
 
@@ -73,7 +73,7 @@ def test_workers_are_told_of_the_remote_without_its_login(world):
     }
     git = Git(str(world.project), world.env)
 
-    assert {url: anyio.run(TripRefs(git, url, "run").url) for url in told} == told
+    assert {url: anyio.run(AttemptRefs(git, url, "run").url) for url in told} == told
 
 
 def test_concurrent_edits_are_merged_and_a_conflict_keeps_both(world, cluster, gate):

@@ -23,8 +23,10 @@ def post(port, path, body, **headers):
 
 
 def enter(url):
-    port, ticket = urlsplit(url).port, url.rpartition("=")[2]
-    return port, {"Authorization": f"Bearer {post(port, '/token', {}, Authorization=f'Bearer {ticket}')[1]['result']}"}
+    port, activity_input = urlsplit(url).port, url.rpartition("=")[2]
+    return port, {
+        "Authorization": f"Bearer {post(port, '/token', {}, Authorization=f'Bearer {activity_input}')[1]['result']}"
+    }
 
 
 def listeners(world):
@@ -41,18 +43,18 @@ def test_it_is_off_until_asked_for_and_answers_only_its_own_page(world):
     assert listeners(world) == [("127.0.0.1", port)]
 
     approve = {"method": "respond", "params": {"runId": run, "name": "go", "approved": True}}
-    ticket = {"Authorization": f"Bearer {url.rpartition('=')[2]}"}
+    activity_input = {"Authorization": f"Bearer {url.rpartition('=')[2]}"}
     for status, headers in [
         (401, {}),
         (401, {"Authorization": "Bearer é"}),
-        (401, ticket),
+        (401, activity_input),
         (403, {**token, "Origin": "https://example.com"}),
         (403, {**token, "Origin": f"http://127.0.0.1:{port + 1}"}),
         (403, {**token, "Origin": "null"}),
         (403, {**token, "Host": f"example.com:{port}", "Origin": f"http://example.com:{port}"}),
     ]:
         assert post(port, "/rpc", approve, **headers)[0] == status, headers
-    assert post(port, "/token", {}, **ticket)[0] == 401
+    assert post(port, "/token", {}, **activity_input)[0] == 401
     assert post(port, "/rpc", {"method": "workflow", "params": {"name": "x", "script": ""}}, **token)[0] == 403
     for kind in ("script", "output"):
         assert post(port, "/rpc", {"method": "artifact", "params": {"runId": run, "kind": kind}}, **token)[0] == 403

@@ -2,7 +2,7 @@
 
 import { json } from "node:stream/consumers";
 import { minimatch } from "../../../.ci/node_modules/minimatch/dist/esm/index.js";
-import { select } from "../../../piewfd/operations/agent/host/extension/setup/selectors.ts";
+import { select } from "../../../piewfd/harnesses/pi/extension/setup/selectors.ts";
 
 const { names, patterns } = (await json(process.stdin)) as { names: string[]; patterns: string[] };
 const options = { dot: true, nonegate: true, nocomment: true };

@@ -5,9 +5,9 @@ import time
 import anyio
 
 from piewf_protocol.events import Logged, RunMoved
+from piewfd.model.state import RunState
 from piewfd.store.journal import Journal
 from piewfd.system.sleep import WakingLoop
-from piewfd.views.state import State
 from tests.support.events import created
 
 HOUR = 3600
@@ -15,7 +15,7 @@ HOUR = 3600
 
 def test_an_hours_freeze_counts_towards_neither_a_timeout_nor_a_runs_duration(monkeypatch, tmp_path):
     monotonic, time_ns = time.monotonic, time.time_ns
-    state = State.of(created())
+    state = RunState.of(created())
     journal = Journal(tmp_path, 1, 0, state.apply)
 
     async def work():

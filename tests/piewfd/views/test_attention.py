@@ -5,13 +5,13 @@ import pytest
 
 from piewf_protocol import events
 from piewf_protocol.governor import Delay
-from piewf_protocol.states import GROUP_STATES, OperationState
-from piewfd.views.operation import STALLED_MS
-from piewfd.views.state import State
+from piewf_protocol.states import GROUP_STATES, OperationStatus
+from piewfd.model.operation import STALLED_MS
+from piewfd.model.state import RunState
 from piewfd.views.status.glance import glance, glance_from_summary
 from piewfd.views.status.obstacles import obstacles
 from piewfd.views.status.run import summary
-from piewfd.views.status.why import Surroundings, reasons
+from piewfd.views.status.why import MachineLimits, reasons
 from tests.support.events import created
 
 AT_WORK = [
@@ -21,7 +21,7 @@ AT_WORK = [
 
 
 def running(*history):
-    state = State.of(created())
+    state = RunState.of(created())
     for event in events.RunMoved(state="running"), *history:
         state.apply(event)
     return state
@@ -47,7 +47,7 @@ def test_the_page_and_why_agree_on_who_needs_a_person(history, now, need):
     run = running(*history)
 
     assert glance(summary(run, Path()), run, now).need == need
-    assert any(each.needs_person for each in reasons(run, list(obstacles(run)), Surroundings(), now)) == bool(need)
+    assert any(each.needs_person for each in reasons(run, list(obstacles(run)), MachineLimits(), now)) == bool(need)
 
 
 def test_the_summary_of_a_run_at_rest_says_what_it_needs():
@@ -57,4 +57,4 @@ def test_the_summary_of_a_run_at_rest_says_what_it_needs():
 
 
 def test_every_state_of_a_member_has_its_place_in_that_of_a_group():
-    assert sorted(GROUP_STATES) == sorted(get_args(OperationState))
+    assert sorted(GROUP_STATES) == sorted(get_args(OperationStatus))

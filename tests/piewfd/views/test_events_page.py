@@ -34,7 +34,7 @@ SHAPES = {
 
 
 def own_fields(kind):
-    common = next(base for base in (events.OperationEvent, events.Remark, events.BaseEvent) if issubclass(kind, base))
+    common = next(base for base in (events.OperationEvent, events.Marker, events.BaseEvent) if issubclass(kind, base))
     return [name for name in kind.__struct_encode_fields__ if name not in common.__struct_encode_fields__]
 
 

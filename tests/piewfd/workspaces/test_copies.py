@@ -3,7 +3,7 @@ from pathlib import Path
 import pytest
 
 from piewf_protocol.errors import Code, WorkflowError
-from piewfd.system.bubblewrap import Walls
+from piewfd.system.bubblewrap import BwrapConfig
 from tests.support.checkouts import Project, contents, write
 
 
@@ -109,7 +109,7 @@ async def test_a_link_does_not_bring_in_what_the_sandbox_hides(project):
     write(home, {"key": "made-up"})
     project.write({".env": home / "key"})
 
-    provided = await project.open_worktree(walls=Walls("bwrap", False, {home: "scratch"}))
+    provided = await project.open_worktree(bwrap=BwrapConfig("bwrap", False, {home: "scratch"}))
 
     assert provided.paths == []
     assert provided.warnings[0].endswith(f"because the sandbox hides {home}/key.")

@@ -8,7 +8,7 @@ from pathlib import Path
 import pip
 import pytest
 
-from piewfd.system.bubblewrap import Walls
+from piewfd.system.bubblewrap import BwrapConfig
 from tests.support.checkouts import Project, contents, write
 
 PYTHON = Path(sys.executable).resolve()
@@ -288,7 +288,7 @@ async def test_the_users_python_runs_in_the_sandbox(project):
     make_venv(project.checkout / ".venv", {"leak.pth": f"import os; os.system('touch {leak}')"})
     writable = dict.fromkeys((project.root, project.outside, project.pycache), "write")
 
-    provided = await project.open_worktree(walls=Walls(shutil.which("bwrap"), False, writable))
+    provided = await project.open_worktree(bwrap=BwrapConfig(shutil.which("bwrap"), False, writable))
 
     assert (provided.venv, provided.warnings) == (f"{project.root}/.venv", [])
     assert not leak.exists()

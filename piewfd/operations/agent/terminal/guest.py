@@ -10,12 +10,12 @@ import anyio
 from anyio.abc import SocketAttribute
 
 from piewf_protocol.terminal import Open
-from piewfd.operations.agent.host.environment import in_terminal
-from piewfd.operations.agent.host.exchange import HostLost
-from piewfd.operations.agent.host.host import Host
-from piewfd.operations.agent.host.pi import command_for, find_pi
-from piewfd.operations.agent.host.process import ARGUMENTS, SOCKET_VARIABLE, START_SECONDS, with_our_modules
-from piewfd.operations.agent.terminal.visits import Visit
+from piewfd.harnesses.pi.environment import in_terminal
+from piewfd.harnesses.pi.exchange import HostLost
+from piewfd.harnesses.pi.host import Host
+from piewfd.harnesses.pi.pi import command_for, find_pi
+from piewfd.harnesses.pi.process import ARGUMENTS, SOCKET_VARIABLE, START_SECONDS, with_our_modules
+from piewfd.operations.agent.terminal.visits import AttachRequest
 from piewfd.operations.job import Job
 from piewfd.system.channel import PEER_GONE, Channel
 from piewfd.system.files import claim_folder
@@ -48,7 +48,7 @@ class _Process:
 
 
 @asynccontextmanager
-async def guest_host(job: Job, visit: Visit, announce: Callable[[], None]) -> AsyncIterator[Host]:
+async def guest_host(job: Job, visit: AttachRequest, announce: Callable[[], None]) -> AsyncIterator[Host]:
     """`announce` is called once the visit has a Pi to open. That Pi exits when the block ends."""
     folder, address = job.site.state.created.cwd, visit.folder / f"terminal-{secrets.token_hex(4)}.sock"
     env = with_our_modules(in_terminal(job.site.env, visit.env))

@@ -12,15 +12,15 @@ from piewf_protocol.base import Json
 from piewf_protocol.errors import Code, WorkflowError
 from piewf_protocol.host import Converse, Display
 from piewf_protocol.terminal import Release
+from piewfd.harnesses.pi.exchange import HostLost
+from piewfd.harnesses.pi.host import Host
 from piewfd.operations.agent.access import Deferred
-from piewfd.operations.agent.host.exchange import HostLost
-from piewfd.operations.agent.host.host import Host
 from piewfd.operations.agent.terminal import panes
 from piewfd.operations.agent.terminal.guest import end_guest, guest_host
 from piewfd.operations.agent.terminal.inspection import title_of
-from piewfd.operations.agent.terminal.visits import Visit
+from piewfd.operations.agent.terminal.visits import AttachRequest
 from piewfd.operations.job import Job, OverBudget
-from piewfd.system.secrets import conceal
+from piewfd.system.secrets import redact_failure
 
 _RETURN_SECONDS = 10  # for a terminal to find a new daemon
 _PANE_SECONDS = 30  # Herdr starts the person's shell first
@@ -29,7 +29,7 @@ Start = Callable[[], Awaitable[Converse]]
 Talk = Callable[[Host, Converse], Awaitable[Json]]
 
 
-class Wanted(Exception):
+class AttachRequested(Exception):
     """Ends a conversation in the run's host, because a terminal has asked for the agent."""
 
 
@@ -49,7 +49,7 @@ class Handover:
                 if visit.released == "answered":
                     return value
             else:
-                with suppress(Wanted):
+                with suppress(AttachRequested):
                     return await self._talk(self._pi, order)
             order, held = await start(), True
 
@@ -62,7 +62,7 @@ class Handover:
                 job.site.journal.append(events.AgentReleased(path=job.path, reason="lost"))
         if self._visits.to(job.path):
             return before != "working"
-        return not (panes.is_for_every_agent(job.site.state.footing.settings, job.site.env) and await self._open_pane())
+        return not (panes.is_for_every_agent(job.site.state.config.settings, job.site.env) and await self._open_pane())
 
     async def _open_pane(self) -> bool:
         site = self._job.site
@@ -75,7 +75,7 @@ class Handover:
             site.warn(f"An agent's pane did not start in {_PANE_SECONDS} seconds, so it works out of sight.")
         return arrived
 
-    async def _lend(self, visit: Visit, order: Converse) -> Json:
+    async def _lend(self, visit: AttachRequest, order: Converse) -> Json:
         """Being cut off releases nothing, since the terminal is then expected back."""
         try:
             with anyio.CancelScope() as visit.presence:
@@ -97,13 +97,13 @@ class Handover:
             if error.code == Code.CANCELLED:
                 self._release(visit, "left")
             else:
-                visit.error = conceal(error.failure, self._job.site.env)
+                visit.error = redact_failure(error.failure, self._job.site.env)
                 self._release(visit, "failed")
                 if is_its_own:
                     raise
         return None
 
-    async def _talk_in_terminal(self, visit: Visit, order: Converse) -> Json:
+    async def _talk_in_terminal(self, visit: AttachRequest, order: Converse) -> Json:
         assert order.display
         job, journal = self._job, self._job.site.journal
         announce = partial(journal.append, events.AgentAttached(path=job.path, held=order.display.held))
@@ -113,6 +113,6 @@ class Handover:
             await journal.durable()  # a new daemon must know to look for that Pi
             return await self._talk(guest, order)
 
-    def _release(self, visit: Visit, reason: Release) -> None:
+    def _release(self, visit: AttachRequest, reason: Release) -> None:
         visit.released = reason
         self._job.site.journal.append(events.AgentReleased(path=self._job.path, reason=reason))

@@ -7,56 +7,56 @@ import msgspec
 
 from piewf_protocol.locations import Environment
 from piewf_protocol.terminal import Copy, Open
-from piewfd.operations.agent.host.pi import command_for, find_pi
-from piewfd.operations.agent.host.pool import HostPool
-from piewfd.operations.agent.host.process import with_our_modules
-from piewfd.operations.agent.preparation.equipment import Equipment, left_by
-from piewfd.operations.agent.preparation.trust import catalog_anew, second_opinion
+from piewfd.engine.trust import catalog_anew, second_opinion
+from piewfd.harnesses.pi.pi import command_for, find_pi
+from piewfd.harnesses.pi.pool import HostPool
+from piewfd.harnesses.pi.process import with_our_modules
+from piewfd.harnesses.preparation.resources import AgentResources, left_by
+from piewfd.model.operation import Operation
+from piewfd.model.state import RunState
 from piewfd.store.journal import Journal
 from piewfd.views.agents.transcript import end_of
-from piewfd.views.operation import Operation
-from piewfd.views.state import State
 
 _READING_TOOLS = ("read", "grep", "find", "ls")
 _NO_MCP_TOOLS = "mcp__"  # Pi lets all of those past a list that has no such name
 _EXTENSION = Path(__file__).with_name("inspection.ts")
 
 
-def title_of(run: State, agent: Operation) -> str:
+def title_of(run: RunState, agent: Operation) -> str:
     return f"{agent.caption} (agent {agent.number} of {run.short_id})"
 
 
-async def copy_of(run: State, journal: Journal, agent: Operation, env: Environment, hosts: HostPool) -> Copy | None:
+async def copy_of(run: RunState, journal: Journal, agent: Operation, env: Environment, hosts: HostPool) -> Copy | None:
     """None if the agent has no session."""
     if not agent.prepared or not agent.attempts:
         return None
     if not await anyio.Path(transcript := journal.directory / agent.attempts[-1].transcript).exists():
         return None
-    equipment = await journal.read(agent.prepared.equipment, Equipment)
+    resources = await journal.read(agent.prepared.resources, AgentResources)
     if set_up := agent.attempts[-1].set_up:
-        equipment = left_by(set_up, equipment)
+        resources = left_by(set_up, resources)
     prompt = msgspec.json.decode(await journal.unpack(agent.system_prompt)) if agent.system_prompt else None
-    is_trusted = run.footing.relies_on_trust
-    if found := await second_opinion(run.footing, catalog_anew(run, hosts, env)):
+    is_trusted = run.config.relies_on_trust
+    if found := await second_opinion(run.config, catalog_anew(run, hosts, env)):
         is_trusted = found.trusted and not found.unasked
-        extensions = [each for each in equipment.extensions if each in found.extensions]
-        equipment = msgspec.structs.replace(equipment, extensions=extensions)
-    pi = await anyio.to_thread.run_sync(_pi, run, agent, equipment, env, is_trusted)
+        extensions = [each for each in resources.extensions if each in found.extensions]
+        resources = msgspec.structs.replace(resources, extensions=extensions)
+    pi = await anyio.to_thread.run_sync(_pi, run, agent, resources, env, is_trusted)
     section = agent.attempts[-1].section
     length = await anyio.to_thread.run_sync(lambda: end_of(section, transcript.read_bytes()))
     return Copy(pi, str(transcript), prompt, length or None)
 
 
-def _pi(run: State, agent: Operation, equipment: Equipment, env: Environment, is_trusted: bool) -> Open:
+def _pi(run: RunState, agent: Operation, resources: AgentResources, env: Environment, is_trusted: bool) -> Open:
     """Skills and context files are in the system prompt, and the model is in the session."""
     worktree = run.worktrees.get(agent.worktree or "")
     cwd = worktree.cwd if worktree and Path(worktree.cwd).is_dir() else run.created.cwd
-    extensions = [each for each in equipment.extensions if each.startswith("builtin:") or Path(each).exists()]
+    extensions = [each for each in resources.extensions if each.startswith("builtin:") or Path(each).exists()]
     command = [
         *command_for(find_pi(env, cwd), env),
         "--approve" if is_trusted else "--no-approve",
         *("--no-extensions", "--no-mcp", "--no-skills", "--no-context-files"),
-        *("--tools", ",".join([*(name for name in equipment.tools if name in _READING_TOOLS), _NO_MCP_TOOLS])),
+        *("--tools", ",".join([*(name for name in resources.tools if name in _READING_TOOLS), _NO_MCP_TOOLS])),
         *(word for each in [*extensions, str(_EXTENSION)] for word in ("--extension", each)),
     ]
     return Open(command, cwd, {**with_our_modules(env), "PWD": cwd, "PIEWF_COPY_OF": title_of(run, agent)})

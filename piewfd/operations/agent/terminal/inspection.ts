@@ -2,7 +2,7 @@
 
 import { rmSync } from "node:fs";
 import type { ExtensionAPI } from "@earendil-works/pi-coding-agent";
-import { showBanner, stayInSession } from "../host/extension/conversation/banner.ts";
+import { showBanner, stayInSession } from "../../../harnesses/pi/extension/conversation/banner.ts";
 
 export default function inspection(pi: ExtensionAPI): void {
   stayInSession(pi);

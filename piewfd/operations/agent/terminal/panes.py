@@ -14,9 +14,9 @@ from piewf_protocol.errors import Code, WorkflowError
 from piewf_protocol.locations import Environment, store_home
 from piewf_protocol.settings import Settings
 from piewf_protocol.terminal import Pane
+from piewfd.model.operation import Operation
+from piewfd.model.state import RunState
 from piewfd.system.processes import Output, capture
-from piewfd.views.operation import Operation
-from piewfd.views.state import State
 
 _ANSWER_SECONDS = 10
 _ANSWER_BYTES = 1024 * 1024
@@ -36,7 +36,7 @@ def is_for_every_agent(settings: Settings, env: Environment) -> bool:
     return bool(herdr.get("enableFullyInspectableMode") and multiplexer_of(env))
 
 
-async def open_beside(env: Environment, run: State, agent: Operation) -> Pane:
+async def open_beside(env: Environment, run: RunState, agent: Operation) -> Pane:
     """Splits the caller's pane, and moves the person there."""
     command = [*_attach(run, agent), "--linger"]
     match multiplexer_of(env):
@@ -56,7 +56,7 @@ async def open_beside(env: Environment, run: State, agent: Operation) -> Pane:
             )
 
 
-async def open_apart(env: Environment, run: State, agent: Operation) -> Pane:
+async def open_apart(env: Environment, run: RunState, agent: Operation) -> Pane:
     """In a window or a workspace of its own, and without moving the person."""
     # tmux would run a `#(…)` in a name, and both would take a leading `-` for a flag.
     words = re.sub(r"[^\w.,:/ -]+", " ", agent.caption).split()
@@ -69,7 +69,7 @@ async def open_apart(env: Environment, run: State, agent: Operation) -> Pane:
     return await _tmux_pane(env, ["new-window", "-d", "-t", f"{session}:", "-n", name], command)
 
 
-def _attach(run: State, agent: Operation) -> list[str]:
+def _attach(run: RunState, agent: Operation) -> list[str]:
     return [sys.executable, "-P", "-m", "piewfctl", "attach", run.run_id, str(agent.number)]
 
 

@@ -10,11 +10,11 @@ import anyio
 from piewf_protocol.errors import Failure
 from piewf_protocol.locations import Environment
 from piewf_protocol.terminal import Open, Release
-from piewfd.system.changes import Changes
+from piewfd.system.condition import Condition
 
 
 @dataclass
-class Visit:
+class AttachRequest:
     """The agent logs an event with each change that it makes here, so the client's handler need only watch the log."""
 
     env: Environment = field(repr=False)
@@ -27,25 +27,25 @@ class Visit:
     """Around the agent's time in the terminal, once that has begun."""
 
 
-class Visits:
+class AttachRequests:
     def __init__(self) -> None:
-        self._visits: dict[str, Visit] = {}
-        self._arrivals = Changes()
+        self._visits: dict[str, AttachRequest] = {}
+        self._arrivals = Condition()
 
-    def to(self, path: str) -> Visit | None:
+    def to(self, path: str) -> AttachRequest | None:
         visit = self._visits.get(path)
         return None if visit is None or visit.released else visit
 
     async def arrival(self, path: str, seconds: float) -> bool:
         with anyio.move_on_after(seconds):
-            await self._arrivals.until(lambda: self.to(path))
+            await self._arrivals.wait_for(lambda: self.to(path))
         return self.to(path) is not None
 
     @contextmanager
-    def receive(self, path: str, visit: Visit) -> Iterator[None]:
+    def receive(self, path: str, visit: AttachRequest) -> Iterator[None]:
         assert not self.to(path)
         self._visits[path] = visit
-        self._arrivals.announce()
+        self._arrivals.notify_all()
         try:
             yield
         finally:

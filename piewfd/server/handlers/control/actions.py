@@ -6,9 +6,9 @@ from piewf_protocol.errors import Code, WorkflowError
 from piewf_protocol.methods import AnswerDialog, CancelAction, ListActions, RunAction
 from piewf_protocol.results import Taken
 from piewf_protocol.session import ShowDialog
-from piewfd.operations.agent.host.exchange import HostLost
-from piewfd.runs.attempt_actions import Target, attempted, target_of
-from piewfd.runs.supervisor import Supervisor
+from piewfd.engine.attempt_actions import Target, attempted, target_of
+from piewfd.engine.supervisor import Supervisor
+from piewfd.harnesses.pi.exchange import HostLost
 from piewfd.server.handlers.guards import require_owner
 from piewfd.server.peer import Peer, RunningAction
 
@@ -16,7 +16,7 @@ from piewfd.server.peer import Peer, RunningAction
 async def list_actions(request: ListActions, peer: Peer, supervisor: Supervisor) -> OfferedActions:
     if not (target := await _target(request, peer, supervisor)):
         return OfferedActions()
-    return (await target.outfitter.catalog.ask(host.Offer(target.project, target.records), host.Offered)).offered
+    return (await target.resolver.catalog.ask(host.Offer(target.project, target.records), host.Offered)).offered
 
 
 async def run_action(request: RunAction, peer: Peer, supervisor: Supervisor) -> None:
@@ -50,7 +50,7 @@ async def _run(request: RunAction, running: RunningAction, peer: Peer, superviso
     if not (target := await _target(request, peer, supervisor)):
         raise WorkflowError(Code.INVALID_STATE, "The agent has no actions. `action.list` gives those that apply.")
     order = host.Act(target.project, target.records, request.action)
-    async with target.outfitter.catalog.host() as pi, pi.exchange(order) as running.exchange:
+    async with target.resolver.catalog.host() as pi, pi.exchange(order) as running.exchange:
         while isinstance(report := await running.exchange.receive(), host.Asked):
             await peer.notify(ShowDialog.method, [ShowDialog(request.key, report.dialog)])
     if isinstance(report, host.Failed):

@@ -4,9 +4,9 @@ from piewf_protocol import events
 from piewf_protocol.errors import Code, WorkflowError
 from piewf_protocol.methods import Restart, Steer
 from piewf_protocol.results import AgentStatus
-from piewf_protocol.states import AT_REST
+from piewf_protocol.states import INACTIVE
+from piewfd.engine.supervisor import Supervisor
 from piewfd.operations.remote.eligibility import is_remote, not_remote
-from piewfd.runs.supervisor import Supervisor
 from piewfd.server.handlers.guards import require_owner
 from piewfd.server.peer import Peer
 from piewfd.system.clock import now
@@ -17,7 +17,7 @@ from piewfd.views.status.run import agent_status
 async def steer(request: Steer, peer: Peer, supervisor: Supervisor) -> AgentStatus:
     if (run := await supervisor.open(request.run_id)).state.created.subagent:
         with peer.patience():  # a person sees the subagent before its script has asked for its agent
-            await run.journal.progress.until(lambda: "agent" in run.state.counts or run.state.state in AT_REST)
+            await run.journal.progress.wait_for(lambda: "agent" in run.state.counts or run.state.state in INACTIVE)
     async with supervisor.hold(request.run_id) as run:
         require_owner(run.state, request.context)
         agent = agent_named(run.state, request.agent)

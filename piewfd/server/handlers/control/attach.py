@@ -2,17 +2,17 @@
 
 from piewf_protocol.methods import Attach, AttachInPane
 from piewf_protocol.terminal import Attached, Pane, Waiting
-from piewfd.operations.agent.host.environment import in_terminal
+from piewfd.engine.archive.record import StoredRun
+from piewfd.engine.attach import is_going, require_attachable, session_copy
+from piewfd.engine.live.run import Run
+from piewfd.engine.supervisor import Supervisor
+from piewfd.harnesses.pi.environment import in_terminal
+from piewfd.model.operation import Operation
 from piewfd.operations.agent.terminal import panes
-from piewfd.operations.agent.terminal.visits import Visit
-from piewfd.runs.archive.record import Record
-from piewfd.runs.attach import is_going, require_attachable, session_copy
-from piewfd.runs.live.run import Run
-from piewfd.runs.supervisor import Supervisor
+from piewfd.operations.agent.terminal.visits import AttachRequest
 from piewfd.server.handlers.guards import require_owner
 from piewfd.server.peer import Peer
 from piewfd.views.agents.lookup import agent_named
-from piewfd.views.operation import Operation
 
 
 async def attach(request: Attach, peer: Peer, supervisor: Supervisor) -> Attached:
@@ -20,7 +20,7 @@ async def attach(request: Attach, peer: Peer, supervisor: Supervisor) -> Attache
     record, agent, run = await _find(request, supervisor)
     id, title = record.state.agent_id(agent), agent.caption
     if run and is_going(record.state, agent):
-        visit = Visit(env, supervisor.services.daemon_paths.runtime)
+        visit = AttachRequest(env, supervisor.services.daemon_paths.runtime)
         with peer.patience(), run.visits.receive(agent.path, visit):
             await _attend(visit, record, agent, peer, id)
         if visit.presence:
@@ -35,7 +35,7 @@ async def attach_in_pane(request: AttachInPane, peer: Peer, supervisor: Supervis
     return await panes.open_beside(env, record.state, agent)
 
 
-async def _find(request: Attach | AttachInPane, supervisor: Supervisor) -> tuple[Record, Operation, Run | None]:
+async def _find(request: Attach | AttachInPane, supervisor: Supervisor) -> tuple[StoredRun, Operation, Run | None]:
     record = await supervisor.open(request.run_id)
     require_owner(record.state, request.context)
     agent, run = agent_named(record.state, request.agent), supervisor.live.get(record.state.run_id)
@@ -43,7 +43,7 @@ async def _find(request: Attach | AttachInPane, supervisor: Supervisor) -> tuple
     return record, agent, run
 
 
-async def _attend(visit: Visit, record: Record, agent: Operation, peer: Peer, id: str) -> None:
+async def _attend(visit: AttachRequest, record: StoredRun, agent: Operation, peer: Peer, id: str) -> None:
     def is_over() -> bool:
         return visit.released is not None or not is_going(record.state, agent)
 
@@ -63,5 +63,5 @@ async def _attend(visit: Visit, record: Record, agent: Operation, peer: Peer, id
         if pi := visit.to_open:
             visit.to_open = None
             await peer.notify(pi.method, [pi])
-        await record.journal.progress.until(lambda: visit.to_open or awaits_others() or is_over())
+        await record.journal.progress.wait_for(lambda: visit.to_open or awaits_others() or is_over())
     await record.journal.acknowledge()

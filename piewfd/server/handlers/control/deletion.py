@@ -3,8 +3,8 @@
 from piewf_protocol.methods import Cleanup, Delete
 from piewf_protocol.results import Deletion
 from piewf_protocol.settings import Retention
-from piewfd.runs.deletion import Deleter
-from piewfd.runs.supervisor import Supervisor
+from piewfd.engine.deletion import Deleter
+from piewfd.engine.supervisor import Supervisor
 from piewfd.server.handlers.guards import require_owner
 from piewfd.server.peer import Peer
 

@@ -7,11 +7,11 @@ from piewf_protocol.errors import Code, WorkflowError
 from piewf_protocol.methods import Respond
 from piewf_protocol.results import Responded
 from piewf_protocol.states import ENDED
+from piewfd.engine import resume as resumption
+from piewfd.engine.archive.record import StoredRun
+from piewfd.engine.retry.family import latest_of
+from piewfd.engine.supervisor import Supervisor
 from piewfd.operations import question
-from piewfd.runs import resume as resumption
-from piewfd.runs.archive.record import Record
-from piewfd.runs.retry.family import latest_of
-from piewfd.runs.supervisor import Supervisor
 from piewfd.server.handlers.guards import require_owner
 from piewfd.server.peer import Peer
 
@@ -38,7 +38,7 @@ async def _respond(request: Respond, peer: Peer, supervisor: Supervisor) -> Resp
         return Responded(True, "checkpoint_answered", request.approved, "checkpoint")
 
 
-async def _decide(request: Respond, run: Record, peer: Peer, supervisor: Supervisor) -> Responded:
+async def _decide(request: Respond, run: StoredRun, peer: Peer, supervisor: Supervisor) -> Responded:
     state, proposal = run.state, run.state.budget.proposal
     if request.approved is None:
         raise WorkflowError(Code.INVALID_METADATA, "A budget proposal is either approved or rejected.")

@@ -5,7 +5,7 @@ from piewf_protocol.errors import Code, WorkflowError
 from piewf_protocol.methods import Pause, Stop
 from piewf_protocol.results import RunResult, Stopped
 from piewf_protocol.states import ENDED, RUN_MOVES
-from piewfd.runs.supervisor import Supervisor
+from piewfd.engine.supervisor import Supervisor
 from piewfd.server.handlers.guards import require_owner, wrong_state
 from piewfd.server.peer import Peer
 

@@ -9,9 +9,9 @@ from piewf_protocol.catalog import Aliases, Catalog
 from piewf_protocol.doctor import Report
 from piewf_protocol.host import Discovered
 from piewf_protocol.methods import Doctor, EditAliases, GetCatalog
-from piewfd.runs.doctor.examination import Examination
-from piewfd.runs.launch.context import alias_entries, read_context
-from piewfd.runs.supervisor import Supervisor
+from piewfd.engine.doctor.examination import Examination
+from piewfd.engine.launch.context import alias_entries, read_context
+from piewfd.engine.supervisor import Supervisor
 from piewfd.server.peer import Peer
 from piewfd.settings import aliases, files
 from piewfd.system.secrets import redact
@@ -20,18 +20,18 @@ from piewfd.system.secrets import redact
 async def catalog(request: GetCatalog, peer: Peer, supervisor: Supervisor) -> Catalog:
     caller = await peer.caller(request.context)
     context = await read_context(caller, caller.choices(), supervisor.services, has_agents=True)
-    footing, survey = context.footing, await context.outfitter.survey()
-    settings, project_file = footing.settings, str(files.project_file(caller.cwd))
+    config, survey = context.config, await context.resolver.survey()
+    settings, project_file = config.settings, str(files.project_file(caller.cwd))
     told = {key: value for key, value in msgspec.to_builtins(settings).items() if key not in ("modelAliases", "layers")}
     paths = {"globalSettingsPath": str(files.global_file(caller.env)), "projectSettingsPath": project_file}
     return Catalog(
         functions=survey.registered.functions,
         model_alias_entries=alias_entries(settings, survey.registered.aliases, caller.cwd),
         roles=[role.entry for role in survey.registered.roles],
-        settings={**told, **paths, "projectTrusted": bool(footing.trusted)},
+        settings={**told, **paths, "projectTrusted": bool(config.trusted)},
         warnings=[*context.warnings, *_distrust(await context.catalog.discover())],
         problems=[msgspec.structs.replace(each, message=redact(each.message, caller.env)) for each in survey.problems],
-        scripts=await supervisor.services.saved.listed(context.outfitter),
+        scripts=await supervisor.services.saved.listed(context.resolver),
     )
 
 
@@ -48,7 +48,7 @@ async def edit_aliases(request: EditAliases, peer: Peer, supervisor: Supervisor)
     caller = await peer.caller(request.context)
     async with supervisor.locks.on("settings files"):
         context = await read_context(caller, caller.choices(), supervisor.services, has_agents=False)
-        settings = context.footing.settings
+        settings = context.config.settings
         path = Path(caller.cwd, settings.sources.get("modelAliases") or files.global_file(caller.env))
         current = settings.model_aliases
         if request.changes:

@@ -7,7 +7,7 @@ from piewf_protocol.base import Json
 from piewf_protocol.errors import Code, WorkflowError
 from piewf_protocol.methods import Discover, Hello
 from piewf_protocol.results import DaemonInfo
-from piewfd.runs.supervisor import Supervisor
+from piewfd.engine.supervisor import Supervisor
 from piewfd.server.instance import Instance
 from piewfd.server.peer import Peer
 

@@ -2,7 +2,7 @@
 
 from piewf_protocol.governor import Providers, UsageReport
 from piewf_protocol.methods import GetProviders, GetUsage
-from piewfd.runs.supervisor import Supervisor
+from piewfd.engine.supervisor import Supervisor
 from piewfd.server.peer import Peer
 
 

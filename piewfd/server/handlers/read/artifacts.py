@@ -7,14 +7,14 @@ from piewf_protocol.errors import Code, WorkflowError
 from piewf_protocol.events import Payload
 from piewf_protocol.methods import GetArtifact, GetTranscript
 from piewf_protocol.tree import STREAMS, Artifact, ArtifactKind
-from piewfd.runs.archive.legacy import ReadOnly
-from piewfd.runs.archive.record import Record
-from piewfd.runs.supervisor import Supervisor
+from piewfd.engine.archive.legacy import ReadOnly
+from piewfd.engine.archive.record import StoredRun
+from piewfd.engine.supervisor import Supervisor
+from piewfd.model.operation import Operation
 from piewfd.server.handlers.read.output import send_output
 from piewfd.server.peer import Peer
 from piewfd.views.agents.lookup import agent_named
 from piewfd.views.agents.transcript import as_markdown
-from piewfd.views.operation import Operation
 from piewfd.views.status import legacy
 from piewfd.views.status.tree import artifacts_of
 
@@ -37,17 +37,17 @@ async def artifact(request: GetArtifact, peer: Peer, supervisor: Supervisor) -> 
     return await artifact_in(run, kind, path, supervisor)
 
 
-def source_of(run: Record, kind: ArtifactKind, path: str | None) -> str | None:
+def source_of(run: StoredRun, kind: ArtifactKind, path: str | None) -> str | None:
     """The earlier run that has this text, if reusing the operation left it there."""
     operation = run.state.operations.get(path or "")
     return operation.reused_from if operation and kind in ("systemPrompt", "transcript") else None
 
 
-async def artifact_in(run: Record, kind: ArtifactKind, path: str | None, supervisor: Supervisor) -> Artifact:
+async def artifact_in(run: StoredRun, kind: ArtifactKind, path: str | None, supervisor: Supervisor) -> Artifact:
     """Of the operation at `path`, or else of the run, which must be the text's source."""
     if path is None:
         if kind == "script":
-            return Artifact(await run.script(), "dot" if run.state.created.blueprint else "js")
+            return Artifact(await run.script(), "dot" if run.state.created.compiled else "js")
         if kind == "result" and run.state.value:
             return await _value(run, run.state.value)
     elif (operation := run.state.operations.get(path)) and kind in artifacts_of(operation):
@@ -76,7 +76,7 @@ async def transcript(request: GetTranscript, peer: Peer, supervisor: Supervisor)
     return Artifact(_encodable(text), "md")
 
 
-async def _of_agent(run: Record, agent: Operation, kind: ArtifactKind) -> Artifact:
+async def _of_agent(run: StoredRun, agent: Operation, kind: ArtifactKind) -> Artifact:
     if kind == "prompt":
         return Artifact(await _subject(run, agent), "md")
     if kind == "transcript":
@@ -88,18 +88,18 @@ async def _of_agent(run: Record, agent: Operation, kind: ArtifactKind) -> Artifa
     return await _value(run, payload)
 
 
-async def _subject(run: Record, operation: Operation) -> str:
+async def _subject(run: StoredRun, operation: Operation) -> str:
     return str(msgspec.json.decode(await run.journal.unpack(operation.request.request))["subject"])
 
 
-async def _value(run: Record, payload: Payload) -> Artifact:
+async def _value(run: StoredRun, payload: Payload) -> Artifact:
     json = await run.journal.unpack(payload)
     if json.startswith(b'"'):
         return Artifact(msgspec.json.decode(json), "md")
     return Artifact(msgspec.json.format(json).decode(), "json")
 
 
-async def _output(run: Record, shell: Operation, supervisor: Supervisor) -> Artifact:
+async def _output(run: StoredRun, shell: Operation, supervisor: Supervisor) -> Artifact:
     live = supervisor.live.get(run.state.run_id)
     if output := live and live.outputs.get(shell.path):
         streams = [output.text(stream) for stream in STREAMS]

@@ -2,8 +2,8 @@
 
 from piewf_protocol.methods import GetDiff
 from piewf_protocol.results import Diff
-from piewfd.runs.diff import diff_of
-from piewfd.runs.supervisor import Supervisor
+from piewfd.engine.diff import diff_of
+from piewfd.engine.supervisor import Supervisor
 from piewfd.server.peer import Peer
 
 

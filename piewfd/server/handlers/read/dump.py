@@ -11,7 +11,7 @@ import anyio
 from piewf_protocol.errors import Code, WorkflowError
 from piewf_protocol.methods import Dump
 from piewf_protocol.results import Dumped
-from piewfd.runs.supervisor import Supervisor
+from piewfd.engine.supervisor import Supervisor
 from piewfd.server.peer import Peer
 from piewfd.store import blobs
 from piewfd.store.layout import LOG

@@ -9,8 +9,8 @@ import msgspec
 from piewf_protocol.errors import WorkflowError
 from piewf_protocol.methods import Subscribe
 from piewf_protocol.results import Delivered, EventNotice, Summary
-from piewfd.runs.live.run import Run
-from piewfd.runs.supervisor import Supervisor
+from piewfd.engine.live.run import Run
+from piewfd.engine.supervisor import Supervisor
 from piewfd.server.peer import Peer
 from piewfd.store.layout import LOG
 from piewfd.store.logfile import Reader
@@ -40,7 +40,7 @@ async def _deliver(request: Subscribe, found: Summary, peer: Peer, supervisor: S
             return Delivered(found.run_id, reader.seq)
         with anyio.move_on_after(_GATHER_SECONDS):
             await run.rested.wait()
-        await run.record.journal.progress.until(partial(_has_news, run, reader))
+        await run.record.journal.progress.wait_for(partial(_has_news, run, reader))
 
 
 def _has_news(run: Run, reader: Reader) -> bool:

@@ -4,16 +4,16 @@ import anyio
 import msgspec
 
 from piewf_protocol.errors import Code, WorkflowError
-from piewf_protocol.graph import Blueprint
+from piewf_protocol.graph import CompiledGraph
 from piewf_protocol.methods import Draw
 from piewf_protocol.results import Drawing
-from piewf_protocol.states import RunState
-from piewfd.runs.archive.record import Record
-from piewfd.runs.launch.graph.reading import graph_in, read_graph
-from piewfd.runs.launch.graph.vetting import graph_refusal
-from piewfd.runs.launch.submission import Submission
-from piewfd.runs.services import Services
-from piewfd.runs.supervisor import Supervisor
+from piewf_protocol.states import RunStatus
+from piewfd.engine.archive.record import StoredRun
+from piewfd.engine.launch.submission import Submission
+from piewfd.engine.services import Services
+from piewfd.engine.supervisor import Supervisor
+from piewfd.languages.graph.launch.reading import graph_in, read_graph
+from piewfd.languages.graph.launch.vetting import graph_refusal
 from piewfd.server.peer import Peer
 from piewfd.store.layout import LOG
 from piewfd.store.logfile import Reader
@@ -37,20 +37,20 @@ async def draw(request: Draw, peer: Peer, supervisor: Supervisor) -> Drawing:
     return await _of_file(submission, supervisor.services)
 
 
-async def dot_of(run: Record) -> str:
+async def dot_of(run: StoredRun) -> str:
     state = run.state
     title = f"{wrapped(state.created.name, 80)} ({state.short_id}): {state.state.replace('_', ' ')}"
-    if state.created.blueprint is None:
+    if state.created.compiled is None:
         return draw_tree(tree(state, run.directory, now(), {}, _MOST_OPERATIONS), title)
     at_the_time = state.state
     await run.journal.durable_or_stuck()
-    blueprint = await run.journal.unpack(state.created.blueprint)
-    return await anyio.to_thread.run_sync(_of_stages, run, blueprint, at_the_time, title)
+    compiled = await run.journal.unpack(state.created.compiled)
+    return await anyio.to_thread.run_sync(_of_stages, run, compiled, at_the_time, title)
 
 
-def _of_stages(run: Record, blueprint: bytes, state: RunState, title: str) -> str:
+def _of_stages(run: StoredRun, compiled: bytes, state: RunStatus, title: str) -> str:
     events = (event for event, _ in Reader(run.directory / LOG).read(run.journal.stored_size))
-    return draw_trail(trail_of(msgspec.json.decode(blueprint, type=Blueprint).graph, events, state), title)
+    return draw_trail(trail_of(msgspec.json.decode(compiled, type=CompiledGraph).graph, events, state), title)
 
 
 async def _of_file(submission: Submission, services: Services) -> Drawing:

@@ -13,18 +13,18 @@ from piewf_protocol.errors import Code, WorkflowError
 from piewf_protocol.methods import GetArtifact
 from piewf_protocol.scope import scope_path
 from piewf_protocol.tree import STREAMS, Awaited, Mark, Printed, Stream
-from piewfd.runs.archive.record import Record
-from piewfd.runs.live.run import Run
+from piewfd.engine.archive.record import StoredRun
+from piewfd.engine.live.run import Run
+from piewfd.model.operation import Operation
 from piewfd.server.peer import Peer
 from piewfd.system.processes import Output
 from piewfd.system.secrets import redact_printed
-from piewfd.views.operation import Operation
 
 _GATHER_SECONDS = 0.05
 _MOST_LISTED = 20
 
 
-async def send_output(request: GetArtifact, run: Record, live: Run | None, peer: Peer) -> None:
+async def send_output(request: GetArtifact, run: StoredRun, live: Run | None, peer: Peer) -> None:
     state, unmatched = run.state, set(request.commands)
     feeds: list[_Feed] = []
     opening: list[Operation] = []  # worktrees, which are commands only once their set-up starts
@@ -52,7 +52,7 @@ async def send_output(request: GetArtifact, run: Record, live: Run | None, peer:
         is_first = False
         await anyio.sleep(_GATHER_SECONDS)
         if not live.outputs:
-            await run.journal.progress.until(partial(_has_news, live, seq))
+            await run.journal.progress.wait_for(partial(_has_news, live, seq))
     if unmatched:
         raise WorkflowError(Code.INVALID_REQUEST, _no_such_command(run, min(unmatched)))
 
@@ -61,7 +61,7 @@ def _has_news(live: Run, seq: int) -> bool:
     return live.record.state.seq > seq or live.rested.is_set()
 
 
-def _requested_since(run: Record, start: int) -> list[Operation]:
+def _requested_since(run: StoredRun, start: int) -> list[Operation]:
     operations = run.state.operations
     return list(islice(reversed(operations.values()), len(operations) - start))[::-1]
 
@@ -80,7 +80,7 @@ def _number(command: Operation) -> str:
     return "" if command.is_setup else str(command.number)
 
 
-def _no_such_command(run: Record, name: str) -> str:
+def _no_such_command(run: StoredRun, name: str) -> str:
     if not (commands := [each for each in run.state.operations.values() if each.shown_kind == "shell"]):
         return f"The run has no command. For an agent: piewfctl transcript {run.state.short_id} AGENT"
     listed = "\n".join(f"{_number(each):>4}  {each.state:<9}  {_title(each)}" for each in commands[-_MOST_LISTED:])
@@ -121,7 +121,7 @@ class _Feed:
     """How much of it the client has."""
     taps: list[_Tap] = field(default_factory=list)
 
-    async def news(self, run: Record, live: Run | None, *, sole: bool) -> list[Printed]:
+    async def news(self, run: StoredRun, live: Run | None, *, sole: bool) -> list[Printed]:
         command = self.command
         has_ended = command.outcome is not None or command.state == "cancelled"
         if self.mark.ended or not (has_ended or command.starts):
@@ -151,7 +151,7 @@ class _Feed:
                 self.mark = msgspec.structs.replace(self.mark, **{stream: before + len(text)})
                 yield stream, unseen
 
-    async def _stored(self, run: Record) -> dict[Stream, tuple[int, str]]:
+    async def _stored(self, run: StoredRun) -> dict[Stream, tuple[int, str]]:
         """Of one that was cut off only the two ends are kept, which do not continue what a client has."""
         payload = self.command.command_result or (None if self.mark.stdout or self.mark.stderr else self.command.cut)
         printed = msgspec.json.decode(await run.journal.unpack(payload)) if payload else {}

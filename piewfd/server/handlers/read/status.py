@@ -5,10 +5,10 @@ import msgspec
 from piewf_protocol.errors import Code, WorkflowError
 from piewf_protocol.methods import GetStatus
 from piewf_protocol.results import Status
-from piewf_protocol.states import AT_REST
-from piewfd.runs.archive.legacy import ReadOnly
-from piewfd.runs.retry.family import overtaker_of
-from piewfd.runs.supervisor import Supervisor
+from piewf_protocol.states import INACTIVE
+from piewfd.engine.archive.legacy import ReadOnly
+from piewfd.engine.retry.family import overtaker_of
+from piewfd.engine.supervisor import Supervisor
 from piewfd.server.handlers.guards import require_owner
 from piewfd.server.peer import Peer
 from piewfd.system.clock import now
@@ -31,7 +31,7 @@ async def get_status(request: GetStatus, peer: Peer, supervisor: Supervisor) -> 
     overtaken_by = await overtaker_of(run, supervisor)
     answer = status(run.state, run.directory, now(), attended=attended, overtaken_by=overtaken_by)
     if await run.journal.durable_or_stuck():
-        if answer.state in AT_REST:
+        if answer.state in INACTIVE:
             await supervisor.rest(run)  # whoever reads "completed" will look for result.json next
         return answer
     async with run.as_stored() as stored:

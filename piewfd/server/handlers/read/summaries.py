@@ -5,8 +5,8 @@ import msgspec
 from piewf_protocol.errors import WorkflowError
 from piewf_protocol.methods import List
 from piewf_protocol.results import Summary
-from piewf_protocol.states import AT_REST, ENDED
-from piewfd.runs.supervisor import Supervisor
+from piewf_protocol.states import ENDED, INACTIVE
+from piewfd.engine.supervisor import Supervisor
 from piewfd.server.peer import Peer
 from piewfd.system.clock import now
 from piewfd.views.status.run import summary
@@ -27,7 +27,7 @@ async def newest(request: List, supervisor: Supervisor) -> list[Summary]:
 
 
 async def fresh(indexed: Summary, supervisor: Supervisor) -> Summary:
-    if indexed.state in AT_REST:
+    if indexed.state in INACTIVE:
         return indexed
     try:
         run = await supervisor.open(indexed.run_id)

@@ -9,19 +9,19 @@ from piewf_protocol.methods import GetTree
 from piewf_protocol.results import Obstacle
 from piewf_protocol.states import ENDED
 from piewf_protocol.tree import Tree
-from piewfd.runs.archive.legacy import ReadOnly
-from piewfd.runs.archive.record import Record
-from piewfd.runs.retry.family import overtaker_of
-from piewfd.runs.supervisor import Supervisor
+from piewfd.engine.archive.legacy import ReadOnly
+from piewfd.engine.archive.record import StoredRun
+from piewfd.engine.retry.family import overtaker_of
+from piewfd.engine.supervisor import Supervisor
+from piewfd.model.state import RunState
 from piewfd.server.handlers.read.summaries import fresh
 from piewfd.server.peer import Peer
 from piewfd.store.legacy.files import completed_paths
 from piewfd.system.clock import now
-from piewfd.views.state import State
 from piewfd.views.status import legacy
 from piewfd.views.status.obstacles import storage_obstacle
 from piewfd.views.status.tree import tree
-from piewfd.views.status.why import Surroundings, reasons
+from piewfd.views.status.why import MachineLimits, reasons
 
 _SMALL_TREE = 200  # a larger one would hold up the event loop
 
@@ -36,7 +36,7 @@ async def get_tree(request: GetTree, peer: Peer, supervisor: Supervisor) -> Tree
     live = supervisor.live.get(run.state.run_id)
     last_lines = live.last_lines() if live else {}
 
-    def draw(state: State, stuck_on: Obstacle | None = None) -> Tree:
+    def draw(state: RunState, stuck_on: Obstacle | None = None) -> Tree:
         drawn = tree(state, run.directory, now(), last_lines, request.limit)
         waiting_on = [stuck_on] if stuck_on else drawn.waiting_on
         why = reasons(state, waiting_on, around, drawn.at) if around else []
@@ -51,17 +51,19 @@ async def get_tree(request: GetTree, peer: Peer, supervisor: Supervisor) -> Tree
         return await anyio.to_thread.run_sync(draw, still, stuck_on)
 
 
-async def _surroundings(run: Record, supervisor: Supervisor) -> Surroundings:
+async def _surroundings(run: StoredRun, supervisor: Supervisor) -> MachineLimits:
     governor, state = supervisor.services.governor, run.state
     if state.state in ENDED:
         heirs = [entry.summary for entry in await supervisor.archive.index.needing(state.run_id)]
-        retries = [await fresh(heir, supervisor) for heir in heirs if heir.parent_run_id == state.run_id]
-        return Surroundings(retries=retries, overtaken_by=await overtaker_of(run, supervisor))
+        retries = [
+            await fresh(retry_draft, supervisor) for retry_draft in heirs if retry_draft.parent_run_id == state.run_id
+        ]
+        return MachineLimits(retries=retries, overtaken_by=await overtaker_of(run, supervisor))
     agents, commands = (
         each.capacity if each.active >= each.capacity else None for each in (governor.agents, governor.commands)
     )
     ceilings = {name.lower(): most for name, most in governor.settings.ceilings.items()}
-    return Surroundings(
+    return MachineLimits(
         settings_file=str(supervisor.services.governor_io.file),
         max_agents=agents,
         max_commands=commands,

@@ -13,10 +13,10 @@ from anyio.abc import TaskGroup
 from piewf_protocol.errors import WorkflowError
 from piewf_protocol.results import RunResult
 from piewf_protocol.session import INLINE_LIMIT, Deleted, News, Notice, Progress, Welcome
-from piewf_protocol.states import AT_REST
-from piewfd.runs.live.run import Run
-from piewfd.runs.supervisor import Change, Supervisor
-from piewfd.server.handlers.session.shadow import Shadow
+from piewf_protocol.states import INACTIVE
+from piewfd.engine.live.run import Run
+from piewfd.engine.supervisor import Change, Supervisor
+from piewfd.server.handlers.session.shadow import LogFollower
 from piewfd.server.peer import Peer
 from piewfd.store import blobs
 from piewfd.system.clock import now
@@ -33,7 +33,7 @@ _OUTPUT_SECONDS = 0.3
 _QUIET_SECONDS = 60  # an agent stalls without an event
 
 
-class Attendant:
+class SessionSubscription:
     def __init__(self, session_id: str, peer: Peer, supervisor: Supervisor) -> None:
         self._session_id = session_id
         self._peer = peer
@@ -91,12 +91,12 @@ class Attendant:
             tasks.start_soon(self._follow, change)
         self._again[change.run_id] = True
         if run := self._supervisor.live.get(change.run_id):
-            run.record.journal.progress.announce()  # its follower may be waiting for the log to grow
+            run.record.journal.progress.notify_all()  # its follower may be waiting for the log to grow
         return None
 
     async def _follow(self, change: Change) -> None:
         run_id = change.run_id
-        shadow = Shadow(change.directory, max(change.since, self._seen.get(run_id, 0)))
+        shadow = LogFollower(change.directory, max(change.since, self._seen.get(run_id, 0)))
         try:
             with suppress(WorkflowError, FileNotFoundError):  # it is damaged or deleted, which `status` will say
                 while self._again[run_id] or run_id in self._supervisor.live:
@@ -106,9 +106,9 @@ class Attendant:
         finally:
             del self._again[run_id]
 
-    async def _report(self, shadow: Shadow, run: Run | None) -> None:
+    async def _report(self, shadow: LogFollower, run: Run | None) -> None:
         """Say what is new, and wait for more."""
-        if run and run.record.state.state in AT_REST:
+        if run and run.record.state.state in INACTIVE:
             await run.rested.wait()  # whoever hears of the end will look for result.json
             run = None
         began, last_lines = anyio.current_time(), run.last_lines() if run else {}
@@ -126,7 +126,7 @@ class Attendant:
             await self._until_changed(run, shadow, last_lines)
             self._again[shadow.state.run_id] = True
 
-    async def _until_changed(self, run: Run, shadow: Shadow, last_lines: dict[str, str]) -> None:
+    async def _until_changed(self, run: Run, shadow: LogFollower, last_lines: dict[str, str]) -> None:
         def has_news() -> bool:
             has_grown = run.record.journal.stored_size > shadow.offset
             return has_grown or run.rested.is_set() or self._again[shadow.state.run_id]
@@ -134,15 +134,15 @@ class Attendant:
         with anyio.move_on_after(_QUIET_SECONDS if run.record.state.running else math.inf):
             while not has_news() and run.last_lines() == last_lines:
                 with anyio.move_on_after(_OUTPUT_SECONDS if run.record.state.running else math.inf):
-                    await run.record.journal.progress.until(has_news)
+                    await run.record.journal.progress.wait_for(has_news)
 
-    def _untold(self, shadow: Shadow) -> list[News]:
+    def _untold(self, shadow: LogFollower) -> list[News]:
         """Blocks."""
         run, directory = shadow.state, shadow.directory
         fresh = {seq for seq in news.unheard(run) if (run.run_id, seq) not in self._told}
         self._told.update((run.run_id, seq) for seq in fresh)
         about = msgspec.structs.replace(summary(run, directory), error=brief(run.error))
-        of_run = partial(News, about, foreground=run.footing.launch_mode == "foreground")
+        of_run = partial(News, about, foreground=run.config.launch_mode == "foreground")
         if (outcome := news.outcome_news(run)) in fresh:
             return [of_run(outcome, result=_brief_result(shadow))]
         asked = [question for question in run.questions.values() if question.seq in fresh]
@@ -153,7 +153,7 @@ class Attendant:
             await self._peer.notify(method, alike)
 
 
-def _brief_result(shadow: Shadow) -> RunResult:
+def _brief_result(shadow: LogFollower) -> RunResult:
     """Blocks."""
     value = blobs.read(shadow.directory, shadow.state.value) if shadow.state.value else None
     whole = result(shadow.state, shadow.directory, value)

@@ -9,11 +9,11 @@ from piewf_protocol import events
 from piewf_protocol.methods import Acknowledge, AnswerTool, Attend, Detach, Reload
 from piewf_protocol.results import Taken
 from piewf_protocol.session import Welcome
-from piewf_protocol.states import AT_REST, ENDED
-from piewfd.runs.supervisor import Supervisor
+from piewf_protocol.states import ENDED, INACTIVE
+from piewfd.engine.supervisor import Supervisor
 from piewfd.server.handlers.guards import require_owner
 from piewfd.server.handlers.read.summaries import fresh
-from piewfd.server.handlers.session.attendant import Attendant
+from piewfd.server.handlers.session.attendant import SessionSubscription
 from piewfd.server.peer import Peer
 from piewfd.system.channel import PEER_GONE
 from piewfd.views.notices import news
@@ -22,7 +22,9 @@ from piewfd.views.notices import news
 async def attend(request: Attend, peer: Peer, supervisor: Supervisor) -> None:
     with peer.patience():
         try:
-            await Attendant(request.session_id, peer, supervisor).attend(partial(_welcome, request, supervisor))
+            await SessionSubscription(request.session_id, peer, supervisor).attend(
+                partial(_welcome, request, supervisor)
+            )
         except* PEER_GONE:
             pass
 
@@ -51,7 +53,7 @@ async def acknowledge(request: Acknowledge, peer: Peer, supervisor: Supervisor) 
 async def detach(request: Detach, peer: Peer, supervisor: Supervisor) -> Taken:
     async with supervisor.hold(request.run_id) as run:
         require_owner(run.state, request.context)
-        if taken := run.state.state not in ENDED and run.state.footing.launch_mode == "foreground":
+        if taken := run.state.state not in ENDED and run.state.config.launch_mode == "foreground":
             await supervisor.amend(run, events.RunDetached())
     return Taken(taken)
 
@@ -64,6 +66,6 @@ async def answer_tool(request: AnswerTool, peer: Peer, supervisor: Supervisor) -
     if (run := supervisor.live.get(request.run_id)) is None or not supervisor.services.sessions.answer(request):
         return Taken(False)
     state, journal = run.record.state, run.record.journal
-    await journal.progress.until(lambda: request.path not in state.unsettled or state.state in AT_REST)
+    await journal.progress.wait_for(lambda: request.path not in state.unsettled or state.state in INACTIVE)
     await journal.durable()
     return Taken(True)

@@ -4,14 +4,14 @@ from pathlib import Path
 
 from piewf_protocol.events import RunCreated
 from piewf_protocol.session import Lifecycle
+from piewfd.model.state import RunState
 from piewfd.store.layout import LOG
 from piewfd.store.logfile import Reader
 from piewfd.views.notices import lifecycle
-from piewfd.views.state import State
 
 
-class Shadow:
-    state: State
+class LogFollower:
+    state: RunState
 
     def __init__(self, directory: Path, since: int) -> None:
         """The events up to `since` are old: they are folded in silence."""
@@ -28,7 +28,7 @@ class Shadow:
         said = []
         for event, _ in self._reader.read(stored_size):
             if isinstance(event, RunCreated):
-                self.state = State.of(event)
+                self.state = RunState.of(event)
                 said += [] if self._since else [lifecycle.started(self.state, self.directory)]
             elif event.seq > self._since:
                 said += lifecycle.apply_aloud(self.state, event, self.directory)

@@ -6,13 +6,13 @@ from piewf_protocol.errors import Code
 from piewf_protocol.events import Choices
 from piewf_protocol.methods import Check, Launch
 from piewf_protocol.results import Checked, RunResult
-from piewfd.runs.archive.record import Record
-from piewfd.runs.launch.caller import Caller
-from piewfd.runs.launch.draft import draft_launch
-from piewfd.runs.launch.submission import Submission
-from piewfd.runs.launch.vetting import vet
-from piewfd.runs.retry.family import family_lock
-from piewfd.runs.supervisor import Supervisor
+from piewfd.engine.archive.record import StoredRun
+from piewfd.engine.launch.caller import Caller
+from piewfd.engine.launch.draft import draft_launch
+from piewfd.engine.launch.submission import Submission
+from piewfd.engine.launch.vetting import validate
+from piewfd.engine.retry.family import family_lock
+from piewfd.engine.supervisor import Supervisor
 from piewfd.server.handlers.guards import open_own
 from piewfd.server.handlers.start.result import start_once
 from piewfd.server.peer import Peer
@@ -30,10 +30,10 @@ async def check(request: Check, peer: Peer, supervisor: Supervisor) -> Checked:
     submission = Submission(
         request.script, request.script_path, caller.cwd, caller, choices, request.args, request.goal
     )
-    return (await vet(submission, supervisor.services, thoroughly=True)).report
+    return (await validate(submission, supervisor.services, thoroughly=True)).report
 
 
-async def _launch(request: Launch, caller: Caller, supervisor: Supervisor) -> Record:
+async def _launch(request: Launch, caller: Caller, supervisor: Supervisor) -> StoredRun:
     if request.parent_run_id is None:
         return await supervisor.create(await draft_launch(request, caller, None, supervisor.services))
     async with supervisor.locks.on(family_lock(caller.cwd)):

@@ -7,11 +7,11 @@ from typing import TypeVar
 from piewf_protocol.errors import INTERNAL_FAULT, WorkflowError
 from piewf_protocol.methods import Fork, Launch, Retry, RetrySubagent, RunSubagent, Start, Wait
 from piewf_protocol.results import RunResult
-from piewf_protocol.states import AT_REST
-from piewfd.runs.archive.record import Record
-from piewfd.runs.launch.caller import Caller
-from piewfd.runs.retry.family import overtaker_of
-from piewfd.runs.supervisor import Supervisor
+from piewf_protocol.states import INACTIVE
+from piewfd.engine.archive.record import StoredRun
+from piewfd.engine.launch.caller import Caller
+from piewfd.engine.retry.family import overtaker_of
+from piewfd.engine.supervisor import Supervisor
 from piewfd.server.peer import Peer
 from piewfd.views.status.run import result
 
@@ -25,7 +25,7 @@ async def wait(request: Wait, peer: Peer, supervisor: Supervisor) -> RunResult:
 
 
 async def start_once(
-    create: Callable[[_Keyed, Caller, Supervisor], Awaitable[Record]],
+    create: Callable[[_Keyed, Caller, Supervisor], Awaitable[StoredRun]],
     request: _Keyed,
     peer: Peer,
     supervisor: Supervisor,
@@ -36,17 +36,17 @@ async def start_once(
     return await started(request, run, peer, supervisor)
 
 
-async def started(request: Start, run: Record, peer: Peer, supervisor: Supervisor) -> RunResult:
+async def started(request: Start, run: StoredRun, peer: Peer, supervisor: Supervisor) -> RunResult:
     supervisor.services.sessions.claim(run.state, peer.line)
-    if run.state.footing.launch_mode == "foreground" if request.wait is None else request.wait:
+    if run.state.config.launch_mode == "foreground" if request.wait is None else request.wait:
         return await _result(run, peer, supervisor)
     return RunResult(run.state.run_id, "running", parent_run_id=run.state.created.parent_run_id)
 
 
-async def _result(run: Record, peer: Peer, supervisor: Supervisor) -> RunResult:
+async def _result(run: StoredRun, peer: Peer, supervisor: Supervisor) -> RunResult:
     with peer.patience():
         await supervisor.rest(run)
-    if run.state.state not in AT_REST:
+    if run.state.state not in INACTIVE:
         raise WorkflowError.of(INTERNAL_FAULT)
     value = await run.journal.unpack(run.state.value) if run.state.value else None
     return result(run.state, run.directory, value, await overtaker_of(run, supervisor))

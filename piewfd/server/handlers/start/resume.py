@@ -6,8 +6,8 @@ from piewf_protocol.errors import Code
 from piewf_protocol.methods import Resume
 from piewf_protocol.results import RunResult
 from piewf_protocol.states import ENDED
-from piewfd.runs import resume as resumption
-from piewfd.runs.supervisor import Supervisor
+from piewfd.engine import resume as resumption
+from piewfd.engine.supervisor import Supervisor
 from piewfd.server.handlers.guards import not_found_as, require_expected, require_owner, wrong_state
 from piewfd.server.handlers.start.result import started
 from piewfd.server.peer import Peer

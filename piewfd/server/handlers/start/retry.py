@@ -6,15 +6,15 @@ from piewf_protocol.errors import Code
 from piewf_protocol.methods import Fork, PlanRetry, Retry
 from piewf_protocol.results import Plan, RunResult
 from piewf_protocol.states import ENDED
-from piewfd.runs.archive.record import Record
-from piewfd.runs.launch.caller import Caller
-from piewfd.runs.launch.draft import Draft
-from piewfd.runs.retry.draft import draft_retry
-from piewfd.runs.retry.family import family_lock, family_of
-from piewfd.runs.retry.fork import draft_fork
-from piewfd.runs.retry.plan import describe
-from piewfd.runs.retry.rehearsal import Rehearsal
-from piewfd.runs.supervisor import Supervisor
+from piewfd.engine.archive.record import StoredRun
+from piewfd.engine.launch.caller import Caller
+from piewfd.engine.launch.draft import NewRun
+from piewfd.engine.retry.draft import draft_retry
+from piewfd.engine.retry.family import family_lock, family_of
+from piewfd.engine.retry.fork import draft_fork
+from piewfd.engine.retry.plan import describe
+from piewfd.engine.retry.planner import RetryPlanner
+from piewfd.engine.supervisor import Supervisor
 from piewfd.server.handlers.guards import open_own, require_expected, require_owner, wrong_state
 from piewfd.server.handlers.start.result import start_once
 from piewfd.server.peer import Peer
@@ -26,8 +26,8 @@ async def retry(request: Retry, peer: Peer, supervisor: Supervisor) -> RunResult
 
 async def plan(request: PlanRetry, peer: Peer, supervisor: Supervisor) -> Plan:
     as_retry = Retry(**msgspec.structs.asdict(request))
-    draft, rehearsal = await _draft_retry(as_retry, await peer.caller(request.context), supervisor)
-    described = describe(rehearsal)
+    draft, planner = await _draft_retry(as_retry, await peer.caller(request.context), supervisor)
+    described = describe(planner)
     return msgspec.structs.replace(described, notes=[*draft.context.warnings, *described.notes])
 
 
@@ -35,14 +35,14 @@ async def fork(request: Fork, peer: Peer, supervisor: Supervisor) -> RunResult:
     return await start_once(_fork, request, peer, supervisor)
 
 
-async def _retry(request: Retry, caller: Caller, supervisor: Supervisor) -> Record:
+async def _retry(request: Retry, caller: Caller, supervisor: Supervisor) -> StoredRun:
     source = await open_own(request.run_id, request.context, supervisor, otherwise=Code.RESUME_INCOMPATIBLE)
     async with supervisor.locks.on(family_lock(source.state.created.cwd)):
         draft, _ = await _draft_retry(request, caller, supervisor)
         return await supervisor.create(draft)
 
 
-async def _fork(request: Fork, caller: Caller, supervisor: Supervisor) -> Record:
+async def _fork(request: Fork, caller: Caller, supervisor: Supervisor) -> StoredRun:
     found = await supervisor.archive.find(request.run_id)
     async with supervisor.locks.on(family_lock(found.summary.cwd)):
         source = await supervisor.open(found.summary.run_id)
@@ -51,7 +51,7 @@ async def _fork(request: Fork, caller: Caller, supervisor: Supervisor) -> Record
         return await supervisor.create(draft)
 
 
-async def _draft_retry(request: Retry, caller: Caller, supervisor: Supervisor) -> tuple[Draft, Rehearsal]:
+async def _draft_retry(request: Retry, caller: Caller, supervisor: Supervisor) -> tuple[NewRun, RetryPlanner]:
     source = await open_own(request.run_id, request.context, supervisor, otherwise=Code.RESUME_INCOMPATIBLE)
     require_expected(source.state, request.expected_state)
     may_take_any = request.by_person or not caller.session_id

@@ -7,11 +7,11 @@ import anyio
 from piewf_protocol.methods import ClosePage, OpenPage
 from piewf_protocol.results import Taken
 from piewf_protocol.timeline import PageAddress
-from piewfd.runs.charts import Charts
-from piewfd.runs.supervisor import Supervisor
+from piewfd.engine.charts import Charts
+from piewfd.engine.supervisor import Supervisor
 from piewfd.server.peer import Peer
+from piewfd.server.web.switch import PageSwitch
 from piewfd.settings import files
-from piewfd.web.switch import PageSwitch
 
 
 async def open_page(switch: PageSwitch, request: OpenPage, peer: Peer, supervisor: Supervisor) -> PageAddress:

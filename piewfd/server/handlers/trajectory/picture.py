@@ -7,8 +7,8 @@ from piewf_protocol.errors import Code, WorkflowError
 from piewf_protocol.locations import Environment
 from piewf_protocol.methods import GetPicture
 from piewf_protocol.timeline import Picture
-from piewfd.runs.archive.record import Record
-from piewfd.runs.supervisor import Supervisor
+from piewfd.engine.archive.record import StoredRun
+from piewfd.engine.supervisor import Supervisor
 from piewfd.server.handlers.read.graph import dot_of
 from piewfd.server.peer import Peer
 
@@ -20,7 +20,7 @@ async def picture(request: GetPicture, peer: Peer, supervisor: Supervisor) -> Pi
     return await picture_of(await supervisor.open(request.run_id), caller.env)
 
 
-async def picture_of(run: Record, env: Environment) -> Picture:
+async def picture_of(run: StoredRun, env: Environment) -> Picture:
     dot = await dot_of(run)
     try:
         with anyio.fail_after(_LAYOUT_SECONDS):

@@ -16,26 +16,26 @@ from piewf_protocol.methods import Export
 from piewf_protocol.results import Diff, WorktreeDiff
 from piewf_protocol.timeline import Exported
 from piewf_protocol.tree import Artifact, ArtifactKind
-from piewfd.runs.archive.record import Record
-from piewfd.runs.charts import Charts
-from piewfd.runs.diff import diff_of
-from piewfd.runs.supervisor import Supervisor
+from piewfd.engine.archive.record import StoredRun
+from piewfd.engine.charts import Charts
+from piewfd.engine.diff import diff_of
+from piewfd.engine.supervisor import Supervisor
 from piewfd.server.handlers.read import artifacts
 from piewfd.server.handlers.trajectory.picture import picture_of
 from piewfd.server.handlers.trajectory.timeline import timeline_of
 from piewfd.server.peer import Peer
+from piewfd.server.web.concealment import Concealer
+from piewfd.server.web.report import Answer, Question, write_report
 from piewfd.views.diff.patches import files_in, folded, logged_patch
-from piewfd.web.concealment import Concealer
-from piewfd.web.report import Answer, Question, write_report
 
 
 class _Texts:
     """Reads each earlier run's log once, and each transcript too, which all of a handle's turns share."""
 
-    def __init__(self, run: Record, supervisor: Supervisor) -> None:
+    def __init__(self, run: StoredRun, supervisor: Supervisor) -> None:
         self._run = run
         self._supervisor = supervisor
-        self._sources: dict[str, Record] = {}
+        self._sources: dict[str, StoredRun] = {}
         self._transcripts: dict[Path, Artifact] = {}
 
     async def get(self, kind: ArtifactKind, path: str | None) -> Artifact:
@@ -83,7 +83,7 @@ async def export(charts: Charts, request: Export, peer: Peer, supervisor: Superv
     return Exported(about.run_id, str(output), size)
 
 
-async def _logged_diff(run: Record, commits: list[Payload]) -> Diff:
+async def _logged_diff(run: StoredRun, commits: list[Payload]) -> Diff:
     """From the log's own patches, since `diff` reads the whole log for each node."""
     logged = [msgspec.json.decode(await run.journal.unpack(each)) for each in commits]
     patches = [logged_patch(each) or b"" for each in logged]

@@ -8,12 +8,12 @@ from msgspec.structs import replace
 from piewf_protocol.methods import GetGlances, GetTimeline, List
 from piewf_protocol.results import Summary
 from piewf_protocol.timeline import Glance, Timeline
-from piewfd.runs.charts import Charts
-from piewfd.runs.supervisor import Supervisor
+from piewfd.engine.charts import Charts
+from piewfd.engine.supervisor import Supervisor
 from piewfd.server.handlers.read.summaries import fresh, newest
 from piewfd.server.peer import Peer
 from piewfd.system.clock import now
-from piewfd.views.failures.messages import discreet
+from piewfd.views.failures.messages import without_tool_output
 from piewfd.views.status.glance import glance, glance_from_summary
 from piewfd.views.status.obstacles import storage_obstacle
 from piewfd.views.timeline.chart import Chart
@@ -50,4 +50,4 @@ async def timeline_of(chart: Chart, run: Summary, after: int, supervisor: Superv
 
 
 def _discreet(run: Summary) -> Summary:
-    return replace(run, error=run.error and discreet(run.error))
+    return replace(run, error=run.error and without_tool_output(run.error))

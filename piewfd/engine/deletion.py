@@ -1,0 +1,163 @@
+"""Deleting runs. Neither a run that another needs, nor work that exists nowhere else, goes by accident."""
+
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from pathlib import Path
+
+import structlog
+
+from piewf_protocol.errors import Code, WorkflowError
+from piewf_protocol.events import Worktree
+from piewf_protocol.results import Deletion, Summary
+from piewf_protocol.settings import Retention
+from piewf_protocol.states import ENDED
+from piewfd.engine.archive.record import StoredRun
+from piewfd.engine.retry.family import family_lock
+from piewfd.engine.supervisor import Change, Supervisor
+from piewfd.model.state import RunState
+from piewfd.operations.process_tags import end_processes_of
+from piewfd.operations.remote.refs import AttemptRefs, complaint
+from piewfd.sandbox.confinement import SandboxPolicy
+from piewfd.store.index import Entry
+from piewfd.system.clock import now
+from piewfd.workspaces import losses, removal
+from piewfd.workspaces.git import Git
+from piewfd.workspaces.origin import Origin
+from piewfd.workspaces.workspace import repository_of
+
+_DAY_MS = 24 * 60 * 60 * 1000
+
+log = structlog.get_logger()
+
+
+class Deleter:
+    def __init__(
+        self, supervisor: Supervisor, env: Mapping[str, str], *, force: bool = False, dry_run: bool = False
+    ) -> None:
+        self._supervisor = supervisor
+        self._archive = supervisor.archive
+        self._env = env
+        self._force = force
+        self._dry_run = dry_run
+        self._gone: set[str] = set()
+
+    async def delete(self, found: Entry) -> None:
+        run = found.summary
+        async with self._supervisor.locks.on(family_lock(run.cwd)):
+            try:
+                async with self._supervisor.hold(run.run_id) as record:
+                    await self._delete(record, run)
+            except WorkflowError as error:
+                if error.code != Code.RUN_DAMAGED:
+                    raise
+                if not self._force:
+                    advice = f"To delete it as it is: piewfctl delete {run.run_id[:8]} --force"
+                    raise WorkflowError(error.code, f"{error.failure.message} {advice}") from None
+                await self._refuse_if_needed(run)
+                await self._remove(run, Git(run.cwd, self._env), [])
+        self._gone.add(run.run_id)
+
+    async def prune(
+        self, cwd: str, retention: Retention, spare: Callable[[Entry], bool] = lambda _: False
+    ) -> list[Deletion]:
+        """Newest first, so that a retry goes before the run that it needs."""
+        ended = [entry for entry in await self._archive.index.newest(cwd, None) if entry.summary.state in ENDED]
+        ended = [entry for entry in ended if entry.summary.cwd == cwd]
+        by_end = sorted((entry.summary for entry in ended), key=lambda run: -run.updated_at)
+        doomed = {run.run_id for run in by_end[retention.max_terminal_runs or len(by_end) :]}
+        if retention.older_than_days is not None:
+            doomed |= {run.run_id for run in by_end if run.updated_at <= now() - retention.older_than_days * _DAY_MS}
+        due = (entry for entry in ended if entry.summary.run_id in doomed and not spare(entry))
+        return [await self._try_to_delete(entry) for entry in due]
+
+    async def _try_to_delete(self, found: Entry) -> Deletion:
+        run = found.summary
+        try:
+            await self.delete(found)
+        except WorkflowError as error:
+            return Deletion(run.run_id, run.workflow_name, deleted=False, reason=error.failure.message)
+        return Deletion(run.run_id, run.workflow_name, deleted=True)
+
+    async def _delete(self, record: StoredRun, run: Summary) -> None:
+        state = record.state
+        if state.state not in ENDED:
+            raise WorkflowError(
+                Code.INVALID_STATE, f"The run is {state.state}. End it first: piewfctl stop {state.short_id}"
+            )
+        await self._supervisor.rest(record)
+        await self._refuse_if_needed(run)
+        checkout = state.created.checkout  # the launch folder itself may have been renamed since
+        own = [worktree for worktree in state.worktrees.values() if worktree.owner == state.run_id]
+        git = Git(state.checkout_of(own[0]) if own else checkout.root if checkout else run.cwd, self._env)
+        if own and not self._force:
+            await self._refuse_if_only_copy(state, git, own)
+        if not self._dry_run:
+            await self._clear_remotes(state, git)
+        await self._remove(run, git, [worktree.root for worktree in own])
+
+    async def _refuse_if_only_copy(self, state: RunState, git: Git, worktrees: list[Worktree]) -> None:
+        """Refuse if any work would be lost for good. The message names all of it, since `--force` drops all."""
+        services, force = self._supervisor.services, f"piewfctl delete {state.short_id} --force"
+        confinement = SandboxPolicy(state.created, self._env, services.daemon_paths)
+        try:
+            origin = await Origin.locate(git, services.git_locks, is_confined=confinement.is_on)
+            work = await losses.unmerged_work(origin, state.run_id, worktrees)
+            for worktree in worktrees:
+                confined = git.within(await confinement.of_git(worktree.root, origin.common))
+                work += await losses.unrecorded_work(repository_of(worktree, origin, confined), state.created.at)
+            work += await losses.files_beside(worktrees)
+        except (WorkflowError, OSError) as error:
+            cause = error.failure.message if isinstance(error, WorkflowError) else str(error)
+            raise WorkflowError(
+                Code.WORKTREE_FAILED,
+                f"The run may hold work that exists nowhere else, and git cannot tell. To delete it anyway: {force}\n"
+                + cause,
+            ) from None
+        if work:
+            folder = Path(worktrees[0].root).parents[1]
+            raise WorkflowError(
+                Code.WORKTREE_FAILED,
+                f"The run holds work that exists nowhere else: {'; '.join(work)}. Its folder is {folder}. "
+                f"Merge or move out what you want, and drop the rest with: {force}",
+            )
+
+    async def _clear_remotes(self, state: RunState, git: Git) -> None:
+        for remote in {each.trip.dispatch.remote for each in state.operations.values() if each.trip}:
+            try:
+                await AttemptRefs(git, remote, state.run_id).clear()
+            except WorkflowError as error:
+                if not self._force:
+                    advice = f"To delete it and leave them there: piewfctl delete {state.short_id} --force"
+                    message = f"The run's refs cannot be removed from {remote}. {advice}\n{complaint(error)}"
+                    raise WorkflowError(error.code, message) from None
+
+    async def _refuse_if_needed(self, run: Summary) -> None:
+        dependents = [entry.summary.run_id for entry in await self._archive.index.needing(run.run_id)]
+        if remaining := [run_id[:8] for run_id in dependents if run_id not in self._gone]:
+            raise WorkflowError(
+                Code.INVALID_STATE,
+                f"The run's results or worktrees are used by {', '.join(remaining)}. Delete that first.",
+            )
+
+    async def _remove(self, run: Summary, git: Git, worktrees: list[str]) -> None:
+        if not self._dry_run:
+            await end_processes_of(run.run_id, kept_too=True)
+            with suppress(WorkflowError):  # the repository may be gone
+                origin = await Origin.locate(git, self._supervisor.services.git_locks)
+                await removal.remove_refs(origin, run.run_id, worktrees)
+            await self._archive.remove(run)
+            self._supervisor.announce(run.session_id, Change(run.run_id, Path(run.run_directory), 0, deleted=True))
+            log.info("run deleted", run=run.run_id)
+
+
+async def apply_retention(supervisor: Supervisor, record: StoredRun, env: Mapping[str, str]) -> None:
+    created = record.state.created
+
+    def may_be_awaited(run: Entry) -> bool:
+        """By its session, or by a client, if it ended while this one went on."""
+        return run.unheard or run.summary.updated_at > created.at
+
+    if (retention := record.state.config.settings.retention) != Retention():
+        for run in await Deleter(supervisor, env).prune(created.cwd, retention, spare=may_be_awaited):
+            if not run.deleted:
+                log.info("run kept despite retention", run=run.run_id, reason=run.reason)

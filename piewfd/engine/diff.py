@@ -1,0 +1,112 @@
+"""What a run has changed, together with the runs that it builds on. Git is asked first, and else the log."""
+
+import base64
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+
+import anyio
+import msgspec
+
+from piewf_protocol import events
+from piewf_protocol.errors import Code, WorkflowError
+from piewf_protocol.events import Event, Worktree, WorktreeCommitted
+from piewf_protocol.results import Diff, WorktreeDiff
+from piewf_protocol.scope import GRAPH_WORKTREE, lies_within
+from piewfd.engine.archive.archive import Archive
+from piewfd.engine.archive.record import StoredRun
+from piewfd.engine.lineage.earlier_runs import EarlierRuns
+from piewfd.store import blobs
+from piewfd.views.diff.ledger import accounts_of
+from piewfd.views.diff.patches import files_in, folded, logged_patch
+from piewfd.views.points import find, points_in
+from piewfd.workspaces.git import Git
+
+_PATCH_LIMIT = 40 * 1024 * 1024  # in base64, it still fits a line of the protocol
+
+
+@dataclass(frozen=True)
+class _Span:
+    worktree: Worktree
+    commits: list[WorktreeCommitted]
+
+    @property
+    def ends(self) -> tuple[str, str]:
+        return self.commits[0].previous, self.commits[-1].commit
+
+
+async def diff_of(run: StoredRun, node: str | None, env: Mapping[str, str], archive: Archive, *, stat: bool) -> Diff:
+    created, worktrees = run.state.created, dict(run.state.worktrees)
+    if not worktrees:
+        advice = f"For what it may have changed in {created.cwd}, use `git diff` there."
+        why = "It is a dry run." if created.dry_run else advice
+        raise WorkflowError(Code.INVALID_STATE, f"The run has no worktree, so it has committed nothing. {why}")
+    earlier_runs, log = await EarlierRuns.behind(run, archive), await run.events()
+    earlier_runs.directories[created.run_id] = run.directory
+    earlier_runs.history += log
+    if whole := {name: each for name, each in worktrees.items() if node in (f"@{name}", each.branch)}:
+        worktrees, node = whole, None  # with the edits that no operation made
+    elif created.compiled and node is None:
+        worktrees = {GRAPH_WORKTREE: worktrees[GRAPH_WORKTREE]} if GRAPH_WORKTREE in worktrees else {}
+    spans = await anyio.to_thread.run_sync(lambda: list(_spans(worktrees, earlier_runs.history, log, node)))
+    git = Git(created.checkout.root if created.checkout else created.cwd, env, limit=_PATCH_LIMIT)
+    changed, size = [], 0
+    for span in spans:
+        patch = await _from_git(git, span)
+        if patch is None:
+            patch = await anyio.to_thread.run_sync(_from_log, earlier_runs, span)
+        if (size := size + len(patch) * (not stat)) > _PATCH_LIMIT:
+            raise _too_large(span)
+        if patch:
+            changed.append(await anyio.to_thread.run_sync(_described, span, patch, stat))
+    lost = [run_id[:8] for run_id in run.line if run_id not in earlier_runs.directories]
+    return Diff(changed, [f"The earlier run {each} cannot be read, so its changes are left out." for each in lost])
+
+
+def _spans(worktrees: dict[str, Worktree], history: list[Event], log: list[Event], node: str | None) -> Iterator[_Span]:
+    accounts = accounts_of(history)
+    point = None if node is None else find(points_in(log), node, ended=False)
+    paths = set(point.paths if point else ())
+    for name, worktree in worktrees.items():
+        commits = accounts[name].line_to(worktree.tip)
+        if commits is None:
+            message = f"The log of a run that changed {worktree.branch} cannot be read. Restore it, or ask git."
+            raise WorkflowError(Code.RUN_DAMAGED, message)
+        if point:
+            own = [at for at, each in enumerate(commits) if each.path in paths or lies_within(each.path or "", paths)]
+            commits = commits[own[0] : own[-1] + 1] if own and point.worktree in (None, name) else []
+        if commits:
+            yield _Span(worktree, commits)
+
+
+async def _from_git(git: Git, span: _Span) -> bytes | None:
+    try:
+        return bytes(await git.bytes("diff-tree", "-r", "--patch", "--binary", *span.ends))
+    except WorkflowError:
+        return None
+
+
+def _from_log(earlier_runs: EarlierRuns, span: _Span) -> bytes:
+    """Blocks."""
+    wanted, patches, directory = set(map(id, span.commits)), [], None
+    for event in earlier_runs.history:
+        if isinstance(event, events.RunCreated):
+            directory = earlier_runs.directories[event.run_id]
+        elif directory and isinstance(event, WorktreeCommitted) and id(event) in wanted:
+            if (patch := logged_patch(msgspec.json.decode(blobs.read(directory, event.changes)))) is None:
+                raise _too_large(span)
+            patches.append(patch)
+    return folded(patches)
+
+
+def _described(span: _Span, patch: bytes, stat: bool) -> WorktreeDiff:
+    text = None if stat else base64.b64encode(patch).decode()
+    return WorktreeDiff(span.worktree.name, span.worktree.branch, *span.ends, files_in(patch), text)
+
+
+def _too_large(span: _Span) -> WorkflowError:
+    base, tip = span.ends
+    return WorkflowError(
+        Code.RPC_LIMIT_EXCEEDED,
+        f"The changes in {span.worktree.name!r} are too large: a diff may have 40 MB, and the log keeps 10 MB of a "
+        f"commit. In a repository that has them: git diff --binary {base[:12]} {tip[:12]}",
+    )

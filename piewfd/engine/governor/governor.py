@@ -1,0 +1,158 @@
+"""Says whether a model may be asked now, from the ceilings, each account's circuit and the day's spend. No I/O."""
+
+from collections import Counter
+from collections.abc import Callable, Sequence
+
+from piewf_protocol.governor import Account, Delay, ProviderState, Trouble
+from piewfd.engine.governor import circuit as policy
+from piewfd.engine.governor.circuit import Circuit
+from piewfd.engine.governor.daily_spend import DailySpend
+from piewfd.engine.governor.refusals import Refusal
+from piewfd.engine.governor.scheduler import Scheduler
+from piewfd.model.state import RunState
+from piewfd.operations.agent.access import Route
+from piewfd.settings.daemon import DaemonSettings
+from piewfd.system.clock import midnight_after, now
+from piewfd.system.condition import Condition
+
+_SESSION_AGENTS = 16
+_UNTRIED = Circuit()
+_WORDS: dict[Trouble, str] = {
+    "rate_limit": "is limiting requests",
+    "unreachable": "cannot be reached",
+    "quota": "has no quota left",
+    "login": "refuses the login",
+}
+
+
+class Governor:
+    def __init__(self, daily_spend: DailySpend) -> None:
+        self.daily_spend = daily_spend
+        self.settings = DaemonSettings()
+        self.circuits: dict[Account, Circuit] = {}
+        # They admit nothing until the settings are read, and what recovered runs have spent is known.
+        self.agents = Scheduler(0, _SESSION_AGENTS)
+        self.commands = Scheduler(0)
+        self.requests: Counter[Account] = Counter()
+        self.waiting: Counter[Account] = Counter()
+        self.seats: Counter[str] = Counter()
+        """Agents at work, by provider and by model."""
+        self.watchers: set[Callable[[], None]] = set()
+        """Of the runs that have agents waiting."""
+
+        self.revision = 0
+        """Counts the changes that are worth saving and telling."""
+        self.published = 0
+        self.changes = Condition()
+        self._ceilings: dict[str, int] = {}
+
+    def configure(self, settings: DaemonSettings) -> None:
+        self.settings, self._ceilings = settings, {name.lower(): most for name, most in settings.ceilings.items()}
+        self.agents.resize(settings.max_agents)
+        self.commands.resize(settings.max_commands)
+        self.note_change()
+
+    def note_change(self) -> None:
+        self.revision += 1
+        self.changes.notify_all()
+
+    def publish(self, revision: int) -> None:
+        self.published = revision
+        self.agents.hand_out()
+        for watcher in list(self.watchers):
+            watcher()
+        self.changes.notify_all()
+
+    async def durable(self) -> None:
+        revision = self.revision
+        await self.changes.wait_for(lambda: self.published >= revision)
+
+    # Questions
+
+    def circuit(self, account: Account) -> Circuit:
+        return self.circuits.get(account, _UNTRIED)
+
+    @property
+    def is_over_cap(self) -> bool:
+        cap = self.settings.daily_cost_usd
+        return cap is not None and self.daily_spend.today_usd >= cap
+
+    def choose(self, routes: Sequence[Route]) -> Route:
+        """The first that is not closed, else the one that opens soonest. A login is no reason to leave one's own."""
+        moment, first = now(), routes[0]
+        if not first.is_fallback and self.circuit(first.account).trouble == "login":
+            return first
+        return min(routes, key=lambda route: max(self.circuit(route.account).until, moment))
+
+    def takes_request(self, route: Route) -> bool:
+        return self.requests[route.account] < policy.room(self.circuit(route.account), now()) and not self.is_over_cap
+
+    def has_seat(self, route: Route) -> bool:
+        return all(self.seats[name] < self._ceilings[name] for name in route.names if name in self._ceilings)
+
+    def is_hopeless(self, routes: Sequence[Route], waiting_since: int) -> bool:
+        limit_ms = self.settings.max_wait_seconds * 1000
+        circuit = self.circuit(self.choose(routes).account)
+        return not self.is_over_cap and policy.is_hopeless(circuit, waiting_since, limit_ms, now())
+
+    def delay(self, routes: Sequence[Route]) -> Delay | None:
+        """Why an agent has to wait, unless it is only for a ceiling."""
+        if self.is_over_cap:
+            message = f"Today's spend has reached daily_cost_usd, which is ${self.settings.daily_cost_usd:,g}."
+            return Delay("daily_cost_usd", message, until=midnight_after(now()), resets=True)
+        if not routes:
+            return None
+        account = self.choose(routes).account
+        circuit = self.circuit(account)
+        if circuit.trouble:
+            place = f" at {account.address}" if circuit.trouble == "unreachable" else ""
+            message = f"{account.provider} {_WORDS[circuit.trouble]}{place} ({circuit.detail})."
+            return Delay(circuit.trouble, message, account.provider, circuit.until, circuit.resets)
+        if circuit.window and self.requests[account] >= circuit.window:
+            return Delay("rate_limit", f"{account.provider} {_WORDS['rate_limit']}.", account.provider)
+        return None
+
+    def next_opening(self) -> int | None:
+        moment = now()
+        times = [each.until for each in self.circuits.values() if each.until > moment]
+        return min([*times, *([midnight_after(moment)] if self.is_over_cap else [])], default=None)
+
+    def providers(self) -> list[ProviderState]:
+        def state(account: Account, it: Circuit) -> ProviderState:
+            word = it.trouble or ("ok" if it.heard_at else "unknown")
+            busy = self.requests[account], self.waiting[account]
+            return ProviderState(account, word, *busy, it.window, it.until or None, it.resets, it.detail or None)
+
+        accounts = {*self.circuits, *+self.requests, *+self.waiting}
+        return [state(each, self.circuit(each)) for each in sorted(accounts, key=repr)]
+
+    # News
+
+    def spent(self, run: RunState) -> None:
+        was_over = self.is_over_cap
+        self.daily_spend.note(run)
+        if self.is_over_cap and not was_over:
+            self.note_change()
+
+    def answered(self, account: Account) -> None:
+        self._move(account, policy.answered(self.circuit(account), now()))
+
+    def replied(self, account: Account, epoch: int) -> None:
+        self._move(account, policy.replied(self.circuit(account), epoch, now()))
+
+    def refused(self, account: Account, epoch: int, trouble: Trouble, refusal: Refusal) -> None:
+        facts = {"epoch": epoch, "in_flight": self.requests[account], "now": now()}
+        self._move(account, policy.refused(self.circuit(account), trouble, refusal.detail, refusal.wait_ms, **facts))
+
+    def hurry(self, account: Account) -> None:
+        if account in self.circuits:
+            self._move(account, policy.hurried(self.circuits[account], now()))
+
+    def _move(self, account: Account, circuit: Circuit) -> None:
+        before, self.circuits[account] = self.circuit(account), circuit
+        if _notable(before) != _notable(circuit):
+            self.note_change()
+
+
+def _notable(circuit: Circuit) -> object:
+    return circuit.trouble, circuit.until, circuit.window is None, circuit.heard_at // 86_400_000

@@ -1,0 +1,117 @@
+"""All the governor's I/O: it reads `daemon.toml`, keeps the circuits on disk, and keeps time."""
+
+from functools import partial
+from pathlib import Path
+
+import anyio
+import msgspec
+import structlog
+from anyio.abc import TaskGroup
+
+from piewf_protocol.errors import WorkflowError
+from piewf_protocol.governor import Account
+from piewfd.engine.governor.circuit import Circuit
+from piewfd.engine.governor.governor import Governor
+from piewfd.settings import daemon
+from piewfd.settings.daemon import DaemonSettings
+from piewfd.system.clock import now, sleep_until
+from piewfd.system.files import replace_file
+from piewfd.system.race import first_of
+
+_SETTLING_SECONDS = 2
+_FORGOTTEN_MS = 90 * 86_400_000
+
+log = structlog.get_logger()
+
+
+class _Saved(msgspec.Struct):
+    settings: DaemonSettings = DaemonSettings()
+    """The last good ones, so that a bad edit and a restart do not lift a cap."""
+    circuits: list[tuple[Account, Circuit]] = []
+
+
+class GovernorIO:
+    def __init__(self, governor: Governor, home: Path, settings_file: Path | None = None) -> None:
+        self.file = settings_file or home / daemon.FILE
+        self.problem: str | None = None
+        self._governor = governor
+        self._memory = home / "governor.json"
+        self._stored = msgspec.json.encode(_Saved())
+        self._reading = anyio.Lock()
+
+    async def recall(self) -> None:
+        """Before any run is taken up."""
+        try:
+            self._stored = await anyio.Path(self._memory).read_bytes()
+            saved = msgspec.json.decode(self._stored, type=_Saved)
+            self._governor.settings, self._governor.circuits = saved.settings, dict(saved.circuits)
+        except FileNotFoundError:
+            pass
+        except (OSError, msgspec.DecodeError) as error:
+            log.error("cannot read the providers' states", file=str(self._memory), cause=str(error))
+        await self._governor.daily_spend.open()
+
+    async def start(self, tasks: TaskGroup) -> None:
+        """Once they all have been."""
+        self._governor.configure(await self._read())
+        tasks.start_soon(self._watch)
+        tasks.start_soon(self._keep)
+
+    async def reload(self) -> None:
+        async with self._reading:
+            settings = await self._read()
+            if settings == DaemonSettings() != self._governor.settings:  # an editor empties a file as it saves it
+                await anyio.sleep(_SETTLING_SECONDS)
+                settings = await self._read()
+            if settings != self._governor.settings:
+                log.info("settings reloaded", file=str(self.file))
+                self._governor.configure(settings)
+
+    async def _read(self) -> DaemonSettings:
+        try:
+            settings, self.problem = await anyio.to_thread.run_sync(daemon.load, self.file), None
+        except WorkflowError as error:
+            if self.problem != error.failure.message:
+                log.error("bad settings", cause=error.failure.message)
+            settings, self.problem = self._governor.settings, error.failure.message
+        return settings
+
+    async def _watch(self) -> None:
+        """Its folder is watched, because editors replace a file; and so is its target's, if it is a link."""
+        from watchfiles import awatch
+
+        files = {self.file, Path(await anyio.Path(self.file).resolve())}
+        edits = awatch(
+            *{file.parent for file in files},
+            watch_filter=lambda _, path: Path(path) in files,
+            recursive=False,
+            debounce=400,
+            step=400,  # it wakes this often, even when nothing changes
+        )
+        try:
+            async for _ in edits:
+                await self.reload()
+        except (OSError, RuntimeError) as error:
+            log.error("cannot watch the settings, which are now read only at a launch", cause=str(error))
+
+    async def _keep(self) -> None:
+        """A change is on disk before any run hears of it."""
+        governor = self._governor
+        while True:
+            revision = governor.revision
+            await self._save()
+            opening = governor.next_opening()  # first, or one could pass between the two and be missed by both
+            governor.publish(revision)
+            changed = partial(governor.changes.wait_for, lambda: governor.revision > governor.published)
+            await (first_of(changed, partial(sleep_until, opening)) if opening else changed())
+
+    async def _save(self) -> None:
+        circuits, oldest = self._governor.circuits, now() - _FORGOTTEN_MS
+        kept = [(account, each) for account, each in circuits.items() if max(each.heard_at, each.wait_for) > oldest]
+        if (content := msgspec.json.encode(_Saved(self._governor.settings, kept))) == self._stored:
+            return
+        try:
+            await anyio.to_thread.run_sync(partial(replace_file, self._memory, content, durable=True))
+            self._stored = content
+        except OSError as error:
+            log.error("cannot keep the providers' states", file=str(self._memory), cause=str(error))

@@ -1,0 +1,118 @@
+"""Reads a retry's earlier runs from disk, and carries their unfinished agents over."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import anyio
+import msgspec
+
+from piewf_protocol import events
+from piewf_protocol.errors import Code, WorkflowError
+from piewf_protocol.events import Cut, Event, OperationEffects, Payload
+from piewfd.engine.archive.archive import Archive
+from piewfd.engine.archive.record import StoredRun, read_events
+from piewfd.engine.lineage.lineage import CachedResult, Lineage
+from piewfd.model.operation import Operation
+from piewfd.store import blobs, layout
+from piewfd.store.journal import Journal
+
+
+@dataclass
+class EarlierRuns:
+    directories: dict[str, Path] = field(default_factory=dict)
+    history: list[Event] = field(default_factory=list)
+    unreadable: list[str] = field(default_factory=list)
+
+    @classmethod
+    async def of(cls, run_ids: Iterable[str], cuts: Iterable[Cut], archive: Archive) -> "EarlierRuns":
+        """A damaged run is passed over: each log holds all that its run reused, so no result is lost with it."""
+        earlier_runs, ends = cls(), {cut.run_id: cut.seq for cut in cuts}
+        for run_id in run_ids:
+            try:
+                directory = Path((await archive.find(run_id)).summary.run_directory)
+                earlier_runs.history += await anyio.to_thread.run_sync(read_events, directory, ends.get(run_id))
+                earlier_runs.directories[run_id] = directory
+            except WorkflowError as error:
+                if error.code not in (Code.RUN_DAMAGED, Code.RUN_NOT_FOUND):
+                    raise
+                earlier_runs.unreadable.append(
+                    f"The earlier run {run_id[:8]} is left out, so its edits cannot be rolled back. {error}"
+                )
+        return earlier_runs
+
+    @classmethod
+    async def behind(cls, run: StoredRun, archive: Archive) -> "EarlierRuns":
+        ancestry = run.state.created.ancestry
+        return await cls.of(ancestry.runs, ancestry.cuts, archive) if ancestry else cls()
+
+    async def lineage(self, own: Iterable[Event]) -> Lineage:
+        """As it stands after the present run's `own` events."""
+
+        def fold() -> Lineage:
+            lineage = Lineage()
+            for event in (*self.history, *own):
+                lineage.apply(event)
+            return lineage
+
+        return await anyio.to_thread.run_sync(fold)
+
+    async def value_from(self, run_id: str, payload: Payload) -> bytes:
+        return await blobs.fetch(self.directories[run_id], payload)
+
+    async def effects_of(self, cached: CachedResult, journal: Journal) -> OperationEffects:
+        """Copied, so that the retry's log and blobs tell all of what it reuses."""
+
+        async def copied(payload: Payload) -> Payload:
+            return journal.pack(msgspec.Raw(await self.value_from(cached.run_id, payload)))
+
+        family = sorted([*cached.operation.descendants(), cached.operation], key=lambda each: each.last_event_at)
+        prints = [each.effects for each in family]
+        return msgspec.structs.replace(
+            cached.operation.effects,
+            written=sorted({name for each in prints for name in each.written}),
+            changes=[await copied(change) for each in prints for change in each.changes],
+            artifacts={name: await copied(content) for each in prints for name, content in each.artifacts.items()},
+        )
+
+    async def carry_over(self, cached: CachedResult, agent: Operation, journal: Journal) -> None:
+        """An agent keeps the model and tools that it had and, if that is worth anything, its session."""
+        if agent.prepared or agent.attempts or (prepared := cached.operation.prepared) is None:
+            return
+        resources = msgspec.Raw(await self.value_from(cached.run_id, prepared.resources))
+        if is_worth_continuing(cached.operation):
+            attempt, transcript = cached.operation.attempts[-1], layout.transcript(agent.number, 1)
+            if await self._copy(cached.run_id, attempt.transcript, journal, transcript):
+                journal.append(
+                    events.AgentCarried(
+                        path=agent.path,
+                        source=cached.run_id,
+                        transcript=transcript,
+                        spent=attempt.spent,
+                        section=attempt.section,
+                    )
+                )
+        if not cached.operation.trip:  # a worker's tools and paths are its own
+            journal.append(msgspec.structs.replace(prepared, resources=journal.pack(resources, repeats=True)))
+
+    async def bring_conversation(self, turn: Operation, journal: Journal) -> None:
+        """A handle's first turn to run in a retry goes on in a copy: an ended run's files never change."""
+        if (after := turn.after) and after.run_id in self.directories and not turn.attempts:
+            await self._copy(after.run_id, after.transcript, journal, layout.transcript(turn.number, 1))
+
+    async def _copy(self, run_id: str, transcript: str, journal: Journal, name: str) -> bool:
+        source = anyio.Path(self.directories[run_id], transcript)
+        if exists := await source.exists():
+            await journal.keep_file(name, await source.read_bytes())
+        return exists
+
+
+def is_worth_continuing(agent: Operation) -> bool:
+    """A model that could not give a valid result is better off with a fresh start."""
+    if not agent.attempts or agent.attempts[-1].error:
+        return False
+    if agent.error is None:
+        return True
+    attempt = agent.attempts[-1]
+    is_mendable = agent.error.code in (Code.AGENT_FAILED, Code.AGENT_TIMEOUT, Code.PROVIDER_UNAVAILABLE)
+    return is_mendable and bool(attempt.turns or attempt.spent.tokens)

@@ -1,0 +1,159 @@
+"""When a run's operations may go ahead, and the moves of state that follow from what they do.
+
+Four things hold an operation back: a question that was asked before it, a pause, the budget, and the governor.
+"""
+
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+
+from msgspec.structs import replace
+
+from piewf_protocol import events
+from piewf_protocol.events import Event
+from piewf_protocol.scope import branches_of
+from piewfd.engine import budget
+from piewfd.engine.governor.access import GovernedAccess
+from piewfd.engine.governor.scheduler import RunQueue, Scheduler, Slot
+from piewfd.engine.governor.waiting_room import Routes, WaitQueue
+from piewfd.engine.services import Services
+from piewfd.model.operation import Operation
+from piewfd.model.state import RunState
+from piewfd.operations.job import Job, OverBudget
+from piewfd.settings.files import MAX_CONCURRENCY
+from piewfd.store.journal import Journal
+from piewfd.system.condition import Condition
+
+_RUN_COMMANDS = 128
+
+
+class RunAdmission:
+    def __init__(self, state: RunState, journal: Journal, services: Services) -> None:
+        group = state.created.session_id or state.run_id
+        self._state = state
+        self._journal = journal
+        self._agents = RunQueue(services.governor.agents, group)
+        # Remote agents take the run's concurrency, but nothing of this machine's.
+        self._remote_agents = RunQueue(Scheduler(MAX_CONCURRENCY), group)
+        self._agents.shares_limit_with, self._remote_agents.shares_limit_with = self._remote_agents, self._agents
+        self._commands = RunQueue(services.governor.commands, group)
+        self._governor = services.governor
+        self._room = WaitQueue(state, journal, services.governor)
+        self._slots: dict[str, Slot] = {}
+        self._answers = Condition()
+        self._budgets = Condition()
+        self.activity = Condition()
+        """Announced when the run begins or ceases to be at work."""
+        self._was_at_work = state.is_working
+        self._open_questions = len(state.questions)
+        self._adjust_lanes()
+
+    @property
+    def paused(self) -> bool:
+        return self._state.state in ("pausing", "paused")
+
+    @asynccontextmanager
+    async def slot(self, operation: Operation, *, is_remote: bool = False) -> AsyncIterator[None]:
+        await self._answers.wait_for(lambda: not self._held_by_question(operation))
+        agents = self._remote_agents if is_remote else self._agents
+        lane = agents if operation.request.kind == "agent" else self._commands
+        async with lane.slot(rank=operation.request.seq) as slot:
+            self._slots[operation.path] = slot
+            try:
+                yield
+            finally:
+                del self._slots[operation.path]
+
+    def step_aside(self, operation: Operation) -> None:
+        """Let another have its slot. To do so twice frees no more."""
+        self._slots[operation.path].give_up()
+
+    async def come_back(self, operation: Operation) -> None:
+        """At the back of the queue, if it has stepped aside."""
+        await self._slots[operation.path].take(rank=self._state.seq)
+
+    def access(self, job: Job, routes: Routes) -> GovernedAccess:
+        return GovernedAccess(job, routes, self._slots[job.path], self._governor, self._room, self._move_on)
+
+    @property
+    def is_over_cap(self) -> bool:
+        return self._governor.is_over_cap
+
+    async def wait_out_cap(self) -> None:
+        while self.is_over_cap:
+            with self._room.waiting((), None):
+                await self._governor.changes.wait_for(lambda: not self.is_over_cap)
+
+    def allow_model_work(self, *, launch: bool) -> list[str]:
+        if not (limits := self._state.budget.limits):
+            return []
+        usage = self._state.usage(self._journal.waking_time())
+        usage = replace(usage, agent_launches=usage.agent_launches + len(self._state.launching))
+        if dimensions := budget.blocking(limits, usage, launch=launch):
+            raise OverBudget(dimensions)
+        self._note_soft_limits()
+        return [budget.WRAP_UP] if "soft" in self._state.budget.crossings else []
+
+    async def budget_changed(self, operation: Operation) -> None:
+        await self._budgets.wait_for(lambda: operation.state != "paused")
+
+    def observe(self, event: Event) -> None:
+        state = self._state
+        if isinstance(event, events.RunMoved | events.RunResumed):
+            self._adjust_lanes()
+        if isinstance(event, events.BudgetChanged | events.RunResumed):
+            self._budgets.notify_all()
+        if isinstance(event, events.RunResumed):
+            self._room.hurry()
+        if isinstance(event, events.AgentSpent):
+            self._governor.spent(state)
+            self._note_soft_limits()
+            self._note_missing_price(event)
+        if len(state.questions) != self._open_questions:
+            self._open_questions = len(state.questions)
+            self._answers.notify_all()
+        if state.is_working != self._was_at_work:
+            self._was_at_work = state.is_working
+            self.activity.notify_all()
+        self._move_on()
+
+    def _move_on(self) -> None:
+        state = self._state
+        if state.state == "running" and state.questions:
+            self._journal.append(events.RunMoved(state="awaiting_input"))
+        elif state.state == "awaiting_input" and not state.questions:
+            self._journal.append(events.RunMoved(state="running"))
+        elif state.state == "pausing" and not any(
+            lane.active for lane in (self._agents, self._remote_agents, self._commands)
+        ):
+            self._journal.append(events.RunMoved(state="paused"))
+
+    def _adjust_lanes(self) -> None:
+        for lane in (self._agents, self._remote_agents):
+            lane.allow(0 if self.paused else self._state.config.settings.concurrency)
+        self._commands.allow(0 if self.paused else _RUN_COMMANDS)
+
+    def _held_by_question(self, operation: Operation) -> bool:
+        """A branch that a person has just answered goes on, though another's question is still open."""
+        state, request = self._state, operation.request
+        if not state.questions:
+            return False
+        released = max(state.answered.get(branch, 0) for branch in branches_of(request.scope))
+        return any(
+            question.seq > released and state.operations[question.path].request.seq < request.seq
+            for question in state.questions.values()
+        )
+
+    def _note_missing_price(self, event: events.AgentSpent) -> None:
+        state, cap = self._state, self._governor.settings.daily_cost_usd
+        if event.spent.cost or (cap is None and "costUsd" not in state.budget.limits):
+            return
+        model = state.operations[event.path].model_name
+        if (warning := f"Pi has no price for {model}, so no limit on cost can count it.") not in state.warnings:
+            self._journal.append(events.RunWarned(message=warning))
+
+    def _note_soft_limits(self) -> None:
+        state = self._state
+        if state.budget.limits and "soft" not in state.budget.crossings:
+            usage = state.usage(self._journal.waking_time())
+            if dimensions := budget.reached(state.budget.limits, "soft", usage):
+                self._journal.append(events.BudgetCrossed(crossing="soft", dimensions=dimensions, usage=usage))

@@ -1,0 +1,68 @@
+"""Runs the `notify` command when a run ends or needs a person. Nothing that the command does can touch a run."""
+
+import os
+from collections.abc import Mapping
+from pathlib import Path
+
+import anyio
+import msgspec
+import structlog
+from anyio.abc import TaskGroup
+
+from piewf_protocol.base import Json
+from piewf_protocol.states import INACTIVE
+from piewfd.engine.archive.record import StoredRun
+from piewfd.engine.governor.governor import Governor
+from piewfd.system.processes import PROCESS_TAG, Output, capture
+from piewfd.system.secrets import redact
+from piewfd.views.notices.notify import Notices
+
+_SECONDS = 30
+_AT_ONCE = 4
+_OUTPUT_LIMIT = 1024 * 1024
+
+log = structlog.get_logger()
+
+
+class Notifier:
+    def __init__(self, tasks: TaskGroup, governor: Governor, home: Path) -> None:
+        self.problem: str | None = None
+        """How the command failed, the last time that it ran."""
+        self._tasks = tasks
+        self._governor = governor
+        self._home = home
+        self._limiter = anyio.CapacityLimiter(_AT_ONCE)
+
+    def review(self, run: StoredRun, notices: Notices, env: Mapping[str, str] | None = None) -> None:
+        """Without its launcher's environment, the command has the daemon's."""
+        if self._governor.settings.notify:
+            self._tasks.start_soon(self._tell, run, notices, env or os.environ, run.state.state in INACTIVE)
+
+    async def _tell(self, run: StoredRun, notices: Notices, env: Mapping[str, str], was_at_rest: bool) -> None:
+        await run.journal.durable_or_stuck()  # by when a question that answers itself is gone
+        if run.state.state in INACTIVE and not was_at_rest:  # that has a review of its own, once its files are written
+            return
+        if (facts := notices.fresh(run.state, run.directory)) is None:
+            return
+        output = Output()
+        try:
+            async with self._limiter:
+                code = await self._run(facts, {name: text for name, text in env.items() if name != PROCESS_TAG}, output)
+            fault = None if code == 0 else f"exit code {code}: {output.last_line or 'no output'}"
+        except TimeoutError:
+            fault = f"it took over {_SECONDS} seconds"
+        except OSError as error:
+            fault = str(error)
+        self.problem = fault and f"The `notify` command failed: {redact(fault, env)}"
+        if self.problem:
+            log.error("cannot notify", run=run.state.run_id, cause=self.problem)
+
+    async def _run(self, facts: Json, env: Mapping[str, str], output: Output) -> int | None:
+        command = self._governor.settings.notify or ":"
+        words = ["/bin/sh", "-c", "--", command] if isinstance(command, str) else command
+        async with anyio.TemporaryFile() as file:
+            await file.write(msgspec.json.encode(facts) + b"\n")
+            await file.seek(0)
+            with anyio.fail_after(_SECONDS):
+                stdin = file.wrapped.fileno()
+                return await capture(words, output, cwd=self._home, env=env, limit=_OUTPUT_LIMIT, stdin=stdin)

@@ -1,0 +1,68 @@
+"""Brings an active run's files back into agreement after the machine has stopped without writing them all to disk."""
+
+import os
+from contextlib import suppress
+from pathlib import Path
+
+from piewf_protocol import events
+from piewf_protocol.events import Event
+from piewfd.engine.archive.record import StoredRun, read_record
+from piewfd.model.durability import trusted_length
+from piewfd.model.state import RunState
+from piewfd.store.layout import LOG, WORKTREES
+from piewfd.store.logfile import Reader
+from piewfd.workspaces.rebuilding import mark_suspect, remove_locks_after_boot
+
+_OF_A_WORKTREE = (events.WorktreeProvided, events.WorktreeSetUp, events.WorktreeCommitted, events.WorktreeRolledBack)
+
+
+def rewind(record: StoredRun) -> tuple[StoredRun, list[Event]]:
+    """Cut the log and the transcripts back to what is known to be whole. Blocks, and can be done twice.
+
+    Return the run as it then stands, and the events that tell of this.
+    """
+    reader, log, ends = Reader(record.directory / LOG), list[Event](), list[int]()
+    for event, _ in reader.read():
+        log.append(event)
+        ends.append(reader.offset)
+    kept = trusted_length(log)
+    in_use = _worktrees_in_use(record.state, log[kept:])
+    for worktree in record.state.worktrees.values():
+        if worktree.name in in_use:
+            mark_suspect(worktree.root)
+    worktrees = record.state.worktrees.values()
+    owners = [record.state.run_id, *(each.owner for each in worktrees)]
+    unlogged = (record.directory / WORKTREES).glob("[!.]*")
+    remove_locks_after_boot([*(Path(each.root) for each in worktrees), *unlogged], owners)
+    if kept < len(log):
+        _truncate(record.directory / LOG, ends[kept - 1])
+        record = read_record(record.directory)
+    for agent in record.state.unsettled.values():
+        attempt = agent.attempts[-1] if agent.attempts and not agent.trip else None
+        if attempt and attempt.saved is not None and not attempt.error:
+            _truncate(record.directory / attempt.transcript, attempt.saved)
+    told: list[Event] = [events.RunRecovered(power_cut=True)]
+    if count := sum(isinstance(event, events.ShellExited) for event in log[kept:]):
+        subject = "The last command had" if count == 1 else f"The last {count} commands had"
+        message = f"{subject} ended too shortly before the machine stopped to reach the disk, and will run again."
+        told.append(events.RunWarned(message=message))
+    return record, told
+
+
+def _worktrees_in_use(run: RunState, dropped: list[Event]) -> set[str | None]:
+    """Name the worktrees that may be damaged. The others were synced, and keep what a person has done since."""
+    names: set[str | None] = {*run.rollbacks}
+    names |= {event.worktree.name for event in dropped if isinstance(event, events.WorktreeCreated)}
+    names |= {event.name for event in dropped if isinstance(event, _OF_A_WORKTREE)}
+    touched = [run.operations[event.path] for event in dropped if isinstance(event, events.OperationEvent)]
+    touched += [each for each in run.unsettled.values() if each.starts or each.trip or run.state == "running"]
+    for operation in touched:
+        if operation.request.kind not in ("checkpoint", "ask", "wait"):
+            names.add(operation.trip.dispatch.worktree if operation.trip else operation.worktree)
+    return names
+
+
+def _truncate(file: Path, length: int) -> None:
+    with suppress(FileNotFoundError), file.open("r+b") as opened:
+        opened.truncate(min(length, opened.seek(0, os.SEEK_END)))
+        os.fsync(opened.fileno())

@@ -1,0 +1,56 @@
+"""An operation's identity: its scope, its kind, a digest of what it asks for, and its number among equals.
+
+Source positions and resolved settings are no part of it, so an edit elsewhere changes nothing.
+Identities are stored, and matched by later versions: the digest's recipe must never change.
+"""
+
+import hashlib
+from collections import Counter
+from typing import NamedTuple
+
+import msgspec
+import orjson
+
+from piewf_protocol.events import OperationRequested, Turn
+from piewf_protocol.scope import scope_path
+from piewfd.engine.program import Call
+
+_INCIDENTAL = frozenset({"label", "phase", "timeoutMs", "retries", "fallbacks", "on"})
+
+
+class Identity(NamedTuple):
+    path: str
+    digest: str
+    turn: Turn | None = None
+
+
+class Identities:
+    """Names a program's calls, which it must be shown in order."""
+
+    def __init__(self, parent: OperationRequested | None = None) -> None:
+        """A child's path goes on from its parent's."""
+        self._prefix, self._depth = (parent.path, len(parent.scope)) if parent else ("", 0)
+        self._equals: Counter[str] = Counter()
+        self._turns: dict[tuple[str, int], str] = {}
+
+    def of(self, call: Call) -> Identity:
+        asked = {name: value for name, value in call.options.items() if name not in _INCIDENTAL}
+        asked = orjson.loads(msgspec.json.encode(asked))  # an integer wider than 64 bits is a float, as from a script
+        turn = call.turn and self._placed(call.turn)
+        conversation = [turn.handle, turn.follows] if turn else []  # so a changed turn changes all that follow it
+        digest = hashlib.sha256(
+            orjson.dumps([call.subject, asked, *conversation], option=orjson.OPT_SORT_KEYS)
+        ).hexdigest()
+        named = tuple(frame for frame in call.scope[self._depth :] if not frame.is_positional)
+        path = "/".join(
+            filter(None, [self._prefix, scope_path(named), call.line and f"~{call.line}", f"{call.kind}:{digest[:10]}"])
+        )
+        self._equals[path] += 1
+        number = self._equals[path]
+        identity = Identity(path if number == 1 else f"{path}:{number}", digest, turn)
+        if turn:
+            self._turns[turn.handle, turn.number] = identity.path
+        return identity
+
+    def _placed(self, turn: Turn) -> Turn:
+        return Turn(turn.handle, turn.number, self._turns.get((turn.handle, turn.number - 1)))

@@ -1,0 +1,77 @@
+"""Letting a held run go on, under a changed budget if need be."""
+
+import uuid
+from dataclasses import replace
+
+from piewf_protocol import events
+from piewf_protocol.budget import Budget
+from piewf_protocol.errors import Code, WorkflowError
+from piewf_protocol.events import Event
+from piewf_protocol.methods import Resume, Start
+from piewf_protocol.states import INACTIVE
+from piewf_protocol.usage import used
+from piewfd.engine import budget
+from piewfd.engine.archive.record import StoredRun
+from piewfd.engine.launch.caller import Caller
+from piewfd.engine.launch.context import compare, launch_context
+from piewfd.engine.supervisor import Supervisor
+from piewfd.model.state import RunState
+from piewfd.operations.question import auto_approve
+from piewfd.sandbox.confinement import SandboxPolicy
+
+
+async def resume(request: Resume, run: StoredRun, caller: Caller, supervisor: Supervisor) -> str | None:
+    """Gives the ID of a proposal, if the run must wait for one."""
+    state = run.state
+    limits = budget.patched(state.budget.limits, request.budget)
+    _require_room(state, limits)
+    if budget.loosens(state.budget.limits, limits) and not request.auto_approve:
+        proposal_id = str(uuid.uuid4())
+        await supervisor.amend(run, events.BudgetProposed(proposal_id=proposal_id, budget=limits))
+        return proposal_id
+    change = [events.BudgetChanged(budget=limits)] if limits != state.budget.limits else []
+    if state.is_resumable:
+        await _go_on(request, run, caller, supervisor, *change)
+    else:
+        await supervisor.amend(run, *change)
+    return None
+
+
+async def approve(proposal: events.BudgetProposed, run: StoredRun, caller: Caller, supervisor: Supervisor) -> None:
+    """A run that a person has paused stays so."""
+    change = events.BudgetChanged(budget=proposal.budget, proposal_id=proposal.proposal_id)
+    if run.state.state in INACTIVE:
+        await _go_on(Start(auto_approve=run.state.config.auto_approve), run, caller, supervisor, change)
+    else:
+        await supervisor.amend(run, change)
+
+
+def _require_room(state: RunState, limits: Budget) -> None:
+    if state.state != "budget_exhausted":
+        return
+    usage, stoppers = state.usage(), state.budget.crossings.get("exhausted", [])
+    if still := budget.blocking(limits, usage, launch="agentLaunches" in stoppers):
+        needs = " and ".join(f"{name}.hard above {used(usage, name):,}" for name in still)
+        raise WorkflowError(
+            Code.RESUME_INCOMPATIBLE, f"The budget is still used up. Resume with one that sets {needs}, or null."
+        )
+
+
+async def _go_on(request: Start, run: StoredRun, caller: Caller, supervisor: Supervisor, *changes: Event) -> None:
+    state = run.state
+    there, choices = replace(caller, cwd=state.created.cwd), caller.choices(state.config.choices)
+    has_agents, is_dry = state.created.has_agents, state.created.dry_run
+    context = await launch_context(there, choices, supervisor.services, has_agents=has_agents, is_dry=is_dry)
+    compare(state.config, context)
+    await SandboxPolicy(state.created, caller.env, supervisor.services.daemon_paths).require()
+    for operation in list(state.unsettled.values()):
+        if operation.prepared and not operation.trip:
+            await context.require(await run.journal.unpack(operation.prepared.resources), operation.path)
+
+    warnings = [events.RunWarned(message=warning) for warning in context.warnings if warning not in state.warnings]
+    if (await run.program_spec()).auto_approves:
+        request = Start(foreground=request.foreground, auto_approve=True)
+    resumed = events.RunResumed(config=context.for_start(request, state.config))
+    await supervisor.wake(run, context.catalog, [*changes, *warnings, resumed])
+    for name in list(state.questions):
+        auto_approve(state, run.journal, name)

@@ -1,0 +1,54 @@
+"""A run and all its retries. Only one of them is live at a time. A fork founds a family of its own."""
+
+from dataclasses import dataclass
+
+from piewf_protocol.errors import Code, Failure, WorkflowError
+from piewf_protocol.states import ENDED
+from piewfd.engine.archive.record import StoredRun
+from piewfd.engine.supervisor import Supervisor
+from piewfd.views.next_step import step
+
+
+@dataclass(frozen=True)
+class Family:
+    source: StoredRun
+    """The run that is retried."""
+    latest: StoredRun
+
+
+def family_lock(cwd: str) -> str:
+    """Held while one run comes to depend on another, and while one is deleted. Such runs share a launch folder."""
+    return f"runs of {cwd}"
+
+
+async def family_of(source: StoredRun, supervisor: Supervisor) -> Family:
+    latest = await latest_of(source, supervisor)
+    if (state := latest.state).state not in ENDED:
+        fact = f"The run already has a retry, {state.short_id}, which is {state.state}. "
+        refusal = Failure(Code.RESUME_INCOMPATIBLE.value, fact)
+        raise WorkflowError.of(refusal.advising("Go on with that one, or end it: ", step("stop", state)))
+    await supervisor.rest(latest)
+    return Family(source, latest)
+
+
+async def overtaker_of(source: StoredRun, supervisor: Supervisor) -> str | None:
+    """The short ID of the later retry that now has a completed run's branches, and may have rolled them back."""
+    if source.state.state != "completed" or not source.state.worktrees:
+        return None
+    latest = await latest_of(source, supervisor)
+    return None if latest is source else latest.state.short_id
+
+
+async def latest_of(source: StoredRun, supervisor: Supervisor) -> StoredRun:
+    ancestry = source.state.created.ancestry
+    first = ancestry.family[0] if ancestry and ancestry.family else source.state.run_id
+    retries = [entry.summary for entry in await supervisor.archive.index.needing(first) if entry.retry_of == first]
+    for retry in sorted(retries, key=lambda run: (run.state in ENDED, -run.created_at)):
+        if retry.run_id == source.state.run_id:
+            break
+        try:
+            return await supervisor.open(retry.run_id)
+        except WorkflowError as error:
+            if error.code not in (Code.RUN_DAMAGED, Code.RUN_NOT_FOUND):
+                raise
+    return source

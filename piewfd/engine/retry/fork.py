@@ -1,0 +1,100 @@
+"""From a point in a run to the first event of its fork: a retry of the log so far, with worktrees of its own."""
+
+import dataclasses
+import re
+
+import anyio
+from msgspec.structs import replace
+
+from piewf_protocol import events
+from piewf_protocol.errors import Code, WorkflowError
+from piewf_protocol.events import Cut, Event, Worktree
+from piewf_protocol.methods import Fork
+from piewfd.engine.archive.archive import Archive
+from piewfd.engine.archive.program_spec import ProgramSpec
+from piewfd.engine.archive.record import StoredRun
+from piewfd.engine.launch.caller import Caller
+from piewfd.engine.launch.draft import NewRun
+from piewfd.engine.lineage.earlier_runs import EarlierRuns
+from piewfd.engine.retry.draft import draft_heir, finished
+from piewfd.engine.retry.inheritance import inherit
+from piewfd.engine.services import Services
+from piewfd.model.state import RunState
+from piewfd.views.diff.ledger import accounts_of
+from piewfd.views.points import Settled, choices, find, points_in
+from piewfd.workspaces.git import Git
+
+_NUMBER = re.compile("-?[0-9]{1,18}")
+
+
+async def draft_fork(request: Fork, source: StoredRun, caller: Caller, archive: Archive, services: Services) -> NewRun:
+    before, log = (await EarlierRuns.behind(source, archive)).history, await source.events()
+    cut = await anyio.to_thread.run_sync(_cut_at, str(request.at), source.state.run_id, log)
+    then = await anyio.to_thread.run_sync(_folded, log[: cut.seq])
+    retry_draft, draft = await draft_heir(request, source, caller, services)
+    copies = await anyio.to_thread.run_sync(_copies, then, [*before, *log[: cut.seq]], retry_draft.spec)
+    for copy in copies:
+        await _require_commit(retry_draft.git, copy)
+    if _goes_on_in_launch_folder(source.state, then):
+        draft.context.warn(
+            f"The launch folder is never reset: what {then.short_id} did in {then.created.cwd} after this point stays, "
+            "and the fork works in the same place."
+        )
+    retry_draft = dataclasses.replace(retry_draft, cut=cut, copies=copies)
+    return await finished(draft, await inherit(retry_draft, source, archive, services.workers))
+
+
+def _cut_at(at: str, run_id: str, log: list[Event]) -> Cut:
+    points, numbers = points_in(log), f"an event's number, from 1 to {len(log)}"
+    if not _NUMBER.fullmatch(at):
+        point = find(points, at, ended=True, otherwise=numbers)
+        if point.fan_out:  # its siblings' progress at that moment was only chance
+            point = find(points, point.fan_out.title, ended=True, otherwise=numbers)
+        assert point.end
+        return Cut(run_id, point.end, point.title)
+    if not 1 <= int(at) <= len(log):
+        advice = choices([point for point in points if point.end], numbers)
+        raise WorkflowError(Code.INVALID_METADATA, f"The run has no event {at}. {advice}")
+    return Cut(run_id, int(at))
+
+
+def _folded(log: list[Event]) -> RunState:
+    assert isinstance(log[0], events.RunCreated)
+    state = RunState.of(log[0])
+    for event in log[1:]:
+        state.apply(event)
+    return state
+
+
+def _copies(then: RunState, history: list[Event], spec: ProgramSpec) -> list[Worktree]:
+    """A retry's worktrees hold work that it has yet to reuse, so their tips at the time are not to be trusted."""
+    accounts, settled = accounts_of(history), Settled(then)
+    steps = spec.preparations if then.stage_starts else {}
+    return [
+        replace(
+            each,
+            tip=accounts[name].tip_after(settled),
+            checked_out=False,
+            ready=False,
+            preparation=steps.get(name, each.preparation),
+        )
+        for name, each in then.worktrees.items()
+    ]
+
+
+async def _require_commit(git: Git, copy: Worktree) -> None:
+    if not await git.has_commit(copy.tip):
+        raise WorkflowError(
+            Code.WORKTREE_FAILED,
+            f"The worktree {copy.name!r} was at {copy.tip[:12]}, and git does not find that commit from {git.cwd}. "
+            f"Restore the repository, or its branch {copy.branch}.",
+        )
+
+
+def _goes_on_in_launch_folder(source: RunState, then: RunState) -> bool:
+    settled = Settled(then)
+    return not source.created.dry_run and any(
+        each.worktree is None and each.request.kind in ("agent", "shell", "tool") and path not in settled
+        for path, each in source.operations.items()
+        if each is not source.retro and not each.trip
+    )

@@ -1,0 +1,41 @@
+"""What all runs share."""
+
+from pathlib import Path
+
+from anyio.abc import TaskGroup
+
+from piewfd.engine.governor.daily_spend import DailySpend
+from piewfd.engine.governor.governor import Governor
+from piewfd.engine.governor.governor_io import GovernorIO
+from piewfd.engine.notifier import Notifier
+from piewfd.engine.scripts.saved import SavedScripts
+from piewfd.harnesses.pi.pool import HostPool
+from piewfd.languages.script.workers import ScriptWorkers
+from piewfd.operations.remote.cluster import Cluster
+from piewfd.operations.sessions import Sessions
+from piewfd.sandbox.confinement import DaemonPaths
+from piewfd.store.ledger import Ledger
+from piewfd.system.locks import Locks
+
+
+class Services:
+    def __init__(
+        self,
+        tasks: TaskGroup,
+        daemon_paths: DaemonPaths,
+        *,
+        hosts: HostPool | None = None,
+        daily_spend: type[DailySpend] = DailySpend,
+        settings_file: Path | None = None,
+    ) -> None:
+        """The keywords are for a remote worker."""
+        self.daemon_paths = daemon_paths
+        self.workers = ScriptWorkers(tasks)
+        self.saved = SavedScripts(self.workers)
+        self.hosts = hosts or HostPool(tasks, daemon_paths.runtime)
+        self.governor = Governor(daily_spend(Ledger(daemon_paths.store / "usage.db")))
+        self.governor_io = GovernorIO(self.governor, daemon_paths.store, settings_file)
+        self.notifier = Notifier(tasks, self.governor, daemon_paths.store)
+        self.sessions = Sessions()
+        self.git_locks = Locks()
+        self.cluster = Cluster(lambda: self.governor.settings.cluster)

@@ -1,0 +1,290 @@
+"""Owns every live run. A run is either live here or at rest on disk, and has one writer either way."""
+
+import os
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Mapping
+from contextlib import asynccontextmanager, contextmanager, suppress
+from pathlib import Path
+from typing import NamedTuple
+
+import anyio
+import structlog
+from anyio.abc import TaskGroup
+
+from piewf_protocol import events
+from piewf_protocol.errors import Code, WorkflowError
+from piewf_protocol.events import Event
+from piewf_protocol.states import ENDED, INACTIVE
+from piewfd.engine.archive.archive import Archive
+from piewfd.engine.archive.record import StoredRun, read_events
+from piewfd.engine.launch.draft import NewRun
+from piewfd.engine.lineage.earlier_runs import EarlierRuns
+from piewfd.engine.live.admission import RunAdmission
+from piewfd.engine.live.ending import ending
+from piewfd.engine.live.run import Run
+from piewfd.engine.power_cut import rewind
+from piewfd.engine.services import Services
+from piewfd.engine.trust import catalog_anew
+from piewfd.harnesses.pi.catalog import Catalog
+from piewfd.operations.job import Site
+from piewfd.operations.process_tags import end_leftovers, end_processes_of, end_unfinished_processes
+from piewfd.operations.remote.trip import cancel_remote
+from piewfd.operations.worktree.worktrees import Worktrees
+from piewfd.store.environments import Environments
+from piewfd.store.index import Entry
+from piewfd.system.locks import Locks
+from piewfd.views.notices.notify import Notices
+
+log = structlog.get_logger()
+
+FinishHook = Callable[[StoredRun, Mapping[str, str]], Awaitable[None]]
+
+
+class Change(NamedTuple):
+    """A run has been set going, or has changed while at rest."""
+
+    run_id: str
+    directory: Path
+    since: int
+    """The `seq` of its last event before that."""
+    deleted: bool = False
+
+
+class Supervisor:
+    def __init__(self, tasks: TaskGroup, archive: Archive, environments: Environments, services: Services) -> None:
+        self.archive = archive
+        self.services = services
+        self.live: dict[str, Run] = {}
+        self.locks = Locks()
+        self.on_finish: list[FinishHook] = []
+        """Called for each run that comes to rest, once its waiters have been told."""
+        self.to_rewind: set[str] = set()
+        """The runs that were active at a power cut, and could not be rewound yet, as on a full disk."""
+        self._tasks = tasks
+        self._environments = environments
+        self._watchers: dict[Callable[[Change], None], str] = {}
+
+    @contextmanager
+    def watched(self, session_id: str, watcher: Callable[[Change], None]) -> Iterator[None]:
+        """Tell the watcher of that session's runs, during the block."""
+        self._watchers[watcher] = session_id
+        try:
+            yield
+        finally:
+            del self._watchers[watcher]
+
+    def announce(self, session_id: str | None, change: Change) -> None:
+        for watcher, watched in self._watchers.items():
+            if watched == session_id:
+                watcher(change)
+
+    async def recover(self, *, power_cut: bool = False) -> None:
+        """Take up every run that an earlier daemon left active."""
+        active = await self.archive.index.active()
+        await self._environments.forget_all_but({entry.summary.run_id for entry in active})
+        self.to_rewind = {entry.summary.run_id for entry in active if power_cut}
+        if active:
+            await self.services.hosts.end_leftovers()
+        for entry in active:
+            try:
+                await self.archive.restore_views(await self._open(entry))
+            except (WorkflowError, OSError) as error:
+                if isinstance(error, WorkflowError) and error.code != Code.STORAGE_FAILED:
+                    self.to_rewind.discard(entry.summary.run_id)
+                log.error("cannot recover a run", run=entry.summary.run_id, cause=str(error))
+        if power_cut:
+            await self.archive.rewrite_recent_views()
+
+    async def keep_environments(self) -> None:
+        """Write the live runs' again, after their folder was removed."""
+        for run_id, run in list(self.live.items()):
+            await self._environments.keep(run_id, run.env)
+
+    async def open(self, prefix: str) -> StoredRun:
+        """For reading. A live run's record goes on changing."""
+        if run := self.live.get(prefix):
+            return run.record
+        found = await self.archive.find(prefix)
+        if run := self.live.get(found.summary.run_id):
+            return run.record
+        async with self.hold(found.summary.run_id) as record:
+            return record
+
+    @asynccontextmanager
+    async def hold(self, prefix: str) -> AsyncIterator[StoredRun]:
+        """For changing. A run at rest stays so during the block, unless the block wakes it."""
+        run_id = prefix if prefix in self.live else (await self.archive.find(prefix)).summary.run_id
+        async with self.locks.on(run_id):
+            run = self.live.get(run_id)
+            yield run.record if run else await self._open(await self.archive.find(run_id))
+
+    async def rest(self, record: StoredRun) -> None:
+        """Wait until the run is at rest, with its views written."""
+        if (run := self.live.get(record.state.run_id)) and run.record is record:
+            await run.rested.wait()
+
+    async def amend(self, record: StoredRun, *additions: Event) -> None:
+        """Add to a held run's log, and return when that is on disk."""
+        if record.state.state in INACTIVE:
+            await self.rest(record)
+        state = record.state
+        is_live, change = state.run_id in self.live, Change(state.run_id, record.directory, state.seq)
+        for event in additions:
+            record.journal.append(event)
+        if is_live:
+            return await record.journal.acknowledge()
+        async with record.journal.writing():
+            await record.journal.durable_or_stuck()
+        await record.journal.acknowledge()
+        await self._shelve(record)
+        if any(isinstance(event, events.RunMoved | events.BudgetProposed) for event in additions):
+            self.services.notifier.review(record, Notices(state))
+        if not all(isinstance(event, events.RunAcknowledged) for event in additions):
+            self.announce(state.created.session_id, change)
+        return None
+
+    async def once(self, key: str | None, create: Callable[[], Awaitable[StoredRun]]) -> StoredRun:
+        """The run that has this idempotency key, which is created only if there is none."""
+        if key is None:
+            return await create()
+        async with self.locks.on(f"key {key}"):
+            earlier = await self.archive.index.with_key(key)
+            return await self.open(earlier[0].summary.run_id) if earlier else await create()
+
+    async def create(self, draft: NewRun) -> StoredRun:
+        """Return once the new run is on disk, and going."""
+        created, catalog = draft.created, draft.context.catalog
+        await self.services.governor_io.reload()  # an edit just before a launch is meant for it
+        if problem := self.services.governor_io.problem:
+            draft.context.warn(problem)
+        if (created.config.choices.on or draft.context.names_queues) and not created.dry_run:
+            await self.services.cluster.require(created, catalog.env, problem)
+        async with self.locks.on(created.run_id):
+            await self._environments.keep(created.run_id, catalog.env)
+            try:
+                record = await self.archive.create(created, draft.blobs)
+            except OSError:
+                await self._environments.forget(created.run_id)
+                raise
+            warnings = [events.RunWarned(message=warning) for warning in draft.context.warnings]
+            await self._start(record, catalog, [*warnings, events.RunMoved(state="running")])
+        log.info("run launched", run=created.run_id, parent=created.parent_run_id)
+        return record
+
+    async def wake(self, record: StoredRun, catalog: Catalog, opening: list[Event]) -> None:
+        """Set a held run going again, in a new environment."""
+        run_id = record.state.run_id
+        await self._environments.keep(run_id, catalog.env)
+        if record.state.state not in INACTIVE:
+            _open_with(self.live[run_id], opening, catalog)
+            return await record.journal.acknowledge()
+        await self.rest(record)
+        if record.state.state in ENDED:  # it was in its last step
+            await self._environments.forget(run_id)
+        else:
+            await self._environments.keep(run_id, catalog.env)  # coming to rest may have removed it
+            await self.archive.note(record, active=True)
+            await self._start(record, catalog, opening)
+        return await record.journal.acknowledge()
+
+    async def stop(self, record: StoredRun) -> None:
+        """End a held run that has not ended, unless it completes first."""
+        if record.state.state not in INACTIVE:
+            run = self.live[record.state.run_id]
+            try:
+                await self.amend(record, events.RunStopping())
+            finally:  # a full disk is no reason to keep spending
+                run.stop()
+        await self.rest(record)
+        if record.state.state not in ENDED:
+            leftovers = await end_leftovers(record.state)
+            await self._abandon_trips(record)
+            await self.amend(record, *leftovers, events.RunMoved(state="stopped"))
+
+    async def _abandon_trips(self, record: StoredRun) -> None:
+        """Workers go on while a run is at rest. Its launcher's environment is gone, so the daemon's must serve."""
+        state, journal, services = record.state, record.journal, self.services
+        if not any(each.is_remote for each in state.unsettled.values()):
+            return
+        site = Site(state, journal, RunAdmission(state, journal, services), os.environ, services.daemon_paths)
+        worktrees, change = Worktrees(site, services.git_locks), Change(state.run_id, record.directory, state.seq)
+        async with journal.writing():
+            await cancel_remote(site, state.unsettled.values(), services.cluster, worktrees)
+        services.governor.spent(state)
+        await services.governor.daily_spend.save(state)
+        self.announce(state.created.session_id, change)
+
+    async def _open(self, found: Entry) -> StoredRun:
+        """The log is the truth: the index lags after a crash, and is wrong about a log that was mended or torn."""
+        try:
+            record = await self.archive.read(found)
+        except WorkflowError as error:
+            if error.code == Code.RUN_DAMAGED and found.summary.state not in INACTIVE:
+                await end_processes_of(found.summary.run_id)
+            raise
+        if record.state.state not in INACTIVE:
+            opening: list[Event] = [events.RunRecovered()]
+            if found.summary.run_id in self.to_rewind:
+                record, opening = await anyio.to_thread.run_sync(rewind, record)
+            self.to_rewind.discard(found.summary.run_id)
+            await self._take_up(record, opening)
+        elif record.state.state != found.summary.state or found.summary.error != record.state.error:
+            await self._shelve(record)
+        self.to_rewind.discard(found.summary.run_id)
+        return record
+
+    async def _take_up(self, record: StoredRun, opening: list[Event]) -> None:
+        state = record.state
+        self.services.governor.daily_spend.note(state)
+        await self.services.governor.daily_spend.save(state)
+        env = await self._environments.recall(state.run_id)
+        if env is None and not state.stopping:
+            await end_unfinished_processes(state)
+            if state.conclusion:  # a retro is no reason to hold back a result
+                return await self.amend(record, *opening, *await end_leftovers(state), *ending(state.conclusion, state))
+            reason = "its launcher's environment is gone, as after a reboot"
+            return await self.amend(record, *opening, events.RunMoved(state="interrupted", reason=reason))
+        if state.state == "queued":
+            opening.append(events.RunMoved(state="running"))
+        log.info("run recovered", run=state.run_id)
+        return await self._start(record, catalog_anew(state, self.services.hosts, env or {}), opening)
+
+    async def _start(self, record: StoredRun, catalog: Catalog, opening: list[Event]) -> None:
+        earlier_runs, lineage = EarlierRuns(), None
+        if record.state.created.ancestry:
+            earlier_runs = await EarlierRuns.behind(record, self.archive)
+            lineage = await earlier_runs.lineage(await anyio.to_thread.run_sync(read_events, record.directory))
+            earlier_runs.history.clear()
+        run = self.live[record.state.run_id] = Run(record, catalog, earlier_runs, lineage, self.services)
+        since = 0 if record.state.state == "queued" else record.state.seq
+        self.announce(record.state.created.session_id, Change(record.state.run_id, record.directory, since))
+        _open_with(run, opening, catalog)
+        self._tasks.start_soon(self._drive, run)
+
+    async def _drive(self, run: Run) -> None:
+        """Nothing that befalls one run may reach the task group of them all."""
+        state = run.record.state
+        try:
+            try:
+                await run.drive()
+                await self._shelve(run.record)
+            finally:
+                del self.live[state.run_id]
+                run.rested.set()
+                run.record.journal.progress.notify_all()
+            log.info("run at rest", run=state.run_id, state=state.state)
+            self.services.notifier.review(run.record, run.notices, run.env)
+            for care in self.on_finish:
+                await care(run.record, run.env)
+        except Exception:
+            log.exception("a run hit a fault in the daemon", run=state.run_id)
+
+    async def _shelve(self, record: StoredRun) -> None:
+        with suppress(OSError):
+            await self._environments.forget(record.state.run_id)
+        await self.archive.shelve(record)
+
+
+def _open_with(run: Run, opening: list[Event], catalog: Catalog) -> None:
+    for event in opening:
+        run.record.journal.append(event)
+    run.hand_over_to(catalog)

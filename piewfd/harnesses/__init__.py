@@ -1,0 +1,1 @@
+"""Coding agents that operations can run, behind one interface."""

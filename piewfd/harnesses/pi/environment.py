@@ -1,0 +1,29 @@
+"""What a host keeps of its launcher's environment."""
+
+import re
+
+from piewf_protocol.locations import Environment
+from piewfd.system.processes import PROCESS_TAG
+
+_PER_SHELL = re.compile(
+    rf"""
+    {PROCESS_TAG} | _ | PWD | OLDPWD | SHLVL | PS[0-4] | COLUMNS | LINES
+    | STARSHIP_SESSION_KEY | ATUIN_(SESSION|HISTORY_ID)
+    | TTY | GPG_TTY | TERM | TERM_\w+ | COLORTERM | COLORFGBG | WINDOWID | WINDOW | STY | TMUX | TMUX_PANE
+    | (ALACRITTY|GHOSTTY|GNOME_TERMINAL|HERDR|ITERM|KITTY|KONSOLE|VTE|WEZTERM|WT|ZELLIJ)(_\w+)?
+    | SSH_(TTY|CLIENT|CONNECTION) | XDG_(SESSION_ID|VTNR) | INVOCATION_ID | JOURNAL_STREAM | SYSTEMD_EXEC_PID
+    | PI_(SESSION_ID|SESSION_FILE|PROVIDER|MODEL|REASONING_LEVEL)
+    """,
+    re.VERBOSE,
+)
+
+
+def shared_by_shells(env: Environment) -> dict[str, str]:
+    """Without the variables that differ from one terminal to the next, so that all of them can use one host."""
+    return {name: value for name, value in env.items() if not _PER_SHELL.fullmatch(name)}
+
+
+def in_terminal(env: Environment, terminal: Environment) -> dict[str, str]:
+    """With that terminal's own variables. No mark goes with it, since a sweep would end the person's shell."""
+    own = {name: value for name, value in terminal.items() if _PER_SHELL.fullmatch(name) and name != PROCESS_TAG}
+    return shared_by_shells(env) | own

@@ -1,0 +1,191 @@
+/** A session's file, and what it says about work that was interrupted. Only its owner can read it. */
+
+import { closeSync, fchmodSync, ftruncateSync, openSync, readFileSync } from "node:fs";
+import { dirname } from "node:path";
+import { type AssistantMessage, contentText, type ToolCall, type ToolResultMessage } from "@earendil-works/pi-ai";
+import { type AgentSession, type SessionEntry, SessionManager } from "@earendil-works/pi-coding-agent";
+import { type Exchange, Failure, messageOf } from "../exchange.ts";
+import { type Converse, RESULT_TOOL } from "../wire.ts";
+import { enterSection, ownBranch } from "./sections.ts";
+import { ACCEPTED, CONTINUE, CUT_OFF, NOT_RUN } from "./wording.ts";
+
+const NOTE = "piewf.note";
+const RESULT = "piewf.result";
+const REWOUND = "piewf.rewound";
+
+export type Accepted = { value: unknown };
+export type SavedReply = { id: string; message: AssistantMessage };
+
+/**
+ * Opens or creates the file, and gives every call that a crash left open the result that providers insist on.
+ * The exchange halts if a write fails, whoever made it: work that is not saved would be paid for twice.
+ */
+export function openTranscript({ sessionFile, cwd, continuation }: Converse, exchange: Exchange): SessionManager {
+  const write = haltingOnFailure(exchange);
+  const transcript = write(() => open(sessionFile, cwd));
+  const persist = transcript._persist.bind(transcript);
+  transcript._persist = (entry) => write(() => persist(entry));
+  if (continuation) enterSection(transcript, continuation);
+  const past = ownBranch(transcript);
+  for (const call of openCalls(past)) {
+    const wasAccepted = call.name === RESULT_TOOL && acceptedResult(past) !== undefined; // a later turn will read it
+    transcript.appendMessage({
+      role: "toolResult",
+      toolCallId: call.id,
+      toolName: call.name,
+      content: [{ type: "text", text: wasAccepted ? ACCEPTED : call.name === RESULT_TOOL ? NOT_RUN : CUT_OFF }],
+      isError: !wasAccepted,
+      timestamp: Date.now(),
+    });
+  }
+  return transcript;
+}
+
+function open(file: string, cwd: string): SessionManager {
+  const descriptor = openSync(file, "a+", 0o600);
+  try {
+    fchmodSync(descriptor, 0o600);
+    // Pi skips a torn line, unless it is the first. On a full disk, cutting off any other would make just enough room
+    // to ask again for a reply that cannot be saved.
+    if (!readFileSync(descriptor).includes("\n")) ftruncateSync(descriptor);
+  } finally {
+    closeSync(descriptor);
+  }
+  return SessionManager.open(file, dirname(file), cwd);
+}
+
+/** No write follows one that failed: it would be joined to half a line, or hide a gap. */
+function haltingOnFailure(exchange: Exchange): <T>(write: () => T) => T {
+  let failure: Failure | undefined;
+  return (write) => {
+    if (failure) throw failure;
+    try {
+      return write();
+    } catch (error) {
+      failure = new Failure("STORAGE_FAILED", `The agent's transcript could not be saved: ${messageOf(error)}`);
+      exchange.halt(failure);
+      throw failure;
+    }
+  };
+}
+
+/** Text for the model that is not the task. */
+export function note(text: string) {
+  return { customType: NOTE, content: text, display: true };
+}
+
+/** Without a request, for a person who has the agent before it has begun. */
+export function recordTask(session: AgentSession, text: string): void {
+  session.sessionManager.appendMessage({ role: "user", content: [{ type: "text", text }], timestamp: Date.now() });
+  session.refreshContext();
+}
+
+export function recordNote(transcript: SessionManager, text: string): void {
+  transcript.appendCustomMessageEntry(NOTE, text, true);
+}
+
+export function recordResult(transcript: SessionManager, accepted: Accepted): void {
+  transcript.appendCustomEntry(RESULT, accepted);
+}
+
+/** Sets aside all that followed a reply. Pi reopens a file at its last line, so only a new entry makes that last. */
+export function rewindTo(transcript: SessionManager, reply: SavedReply): void {
+  transcript.branch(reply.id);
+  transcript.appendCustomEntry(REWOUND);
+}
+
+/** An agent that waits for hours is told to continue at every probe, and should read that once. */
+export function dropIdleContinuation(session: AgentSession): void {
+  const { sessionManager: transcript } = session;
+  const past = ownBranch(transcript);
+  const at = past.findLastIndex((entry) => entry.type === "custom_message" && entry.content === CONTINUE);
+  const [before, since] = [past[at - 1], past.slice(at + 1)];
+  const saidNothing = messagesOf(since).every((message) => message.role === "assistant" && !isFinished(message));
+  if (!before || !saidNothing || since.some(({ type }) => type === "compaction" || type === "custom_message")) return;
+  transcript.branch(before.id);
+  session.refreshContext();
+}
+
+export function holdsTask(entries: SessionEntry[]): boolean {
+  return entries.some((entry) => entry.type === "message" && entry.message.role === "user");
+}
+
+/** A note that was sent twice is to be read twice. */
+export function unread(notes: string[], entries: SessionEntry[]): string[] {
+  const read = entries.flatMap((entry) =>
+    entry.type === "custom_message" && entry.customType === NOTE ? [entry.content] : [],
+  );
+  return notes.filter((text) => {
+    const index = read.indexOf(text);
+    if (index >= 0) read.splice(index, 1);
+    return index < 0;
+  });
+}
+
+export function acceptedResult(entries: SessionEntry[]): Accepted | undefined {
+  const entry = entries.findLast((entry) => entry.type === "custom" && entry.customType === RESULT);
+  return entry?.type === "custom" ? (entry.data as Accepted) : undefined;
+}
+
+/** A result that was the whole of the last reply. It is paid for, and may never have been judged. */
+export function lastSubmission(entries: SessionEntry[]): ToolCall | undefined {
+  const reply = lastReply(entries)?.message;
+  const [call, ...others] = reply && reply.stopReason !== "length" ? callsOf(reply) : [];
+  return call?.name === RESULT_TOOL && others.length === 0 ? call : undefined;
+}
+
+/** The last reply, if its work was interrupted, and all of that is known not to have begun or is `repeatable`. */
+export function stoppedReply(entries: SessionEntry[], repeatable: string[] = []): SavedReply | undefined {
+  const reply = lastReply(entries);
+  if (!reply || !asksForWork(reply.message)) return undefined;
+  const results = resultsAfter(reply, entries).filter(({ toolName }) => toolName !== RESULT_TOOL);
+  const isSafe = (result: ToolResultMessage) => saysNotRun(result) || repeatable.includes(result.toolName);
+  return results.every(isSafe) && results.some(wasInterrupted) ? reply : undefined;
+}
+
+/** Pi runs no call of a reply that hit the output limit. */
+export function asksForWork(reply: AssistantMessage): boolean {
+  return reply.stopReason !== "length" && callsOf(reply).some(({ name }) => name !== RESULT_TOOL);
+}
+
+export function callsOf(reply: AssistantMessage): ToolCall[] {
+  return reply.content.filter((part) => part.type === "toolCall");
+}
+
+/** A request that failed may leave half a call behind, which means nothing. */
+export function isFinished(reply: AssistantMessage): boolean {
+  return reply.stopReason !== "error" && reply.stopReason !== "aborted";
+}
+
+function messagesOf(entries: SessionEntry[]) {
+  return entries.flatMap((entry) => (entry.type === "message" ? [entry.message] : []));
+}
+
+function lastReply(entries: SessionEntry[]): SavedReply | undefined {
+  return entries
+    .flatMap((entry) =>
+      entry.type === "message" && entry.message.role === "assistant" ? [{ id: entry.id, message: entry.message }] : [],
+    )
+    .findLast(({ message }) => isFinished(message));
+}
+
+function resultsAfter(reply: SavedReply, entries: SessionEntry[]): ToolResultMessage[] {
+  const messages = messagesOf(entries);
+  return messages.slice(messages.indexOf(reply.message)).filter((message) => message.role === "toolResult");
+}
+
+/** A call that ran has a duration, whatever its output says. */
+function saysNotRun(result: ToolResultMessage): boolean {
+  return result.durationMs === undefined && contentText(result.content) === NOT_RUN;
+}
+
+function wasInterrupted(result: ToolResultMessage): boolean {
+  return saysNotRun(result) || (result.isError && contentText(result.content).endsWith(CUT_OFF));
+}
+
+function openCalls(entries: SessionEntry[]): ToolCall[] {
+  const reply = lastReply(entries);
+  if (!reply) return [];
+  const results = resultsAfter(reply, entries);
+  return callsOf(reply.message).filter(({ id }) => !results.some(({ toolCallId }) => toolCallId === id));
+}

@@ -1,0 +1,198 @@
+"""From the layers to one `Configuration`."""
+
+import re
+import shlex
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from piewf_protocol.base import Json
+from piewf_protocol.graph import Configuration, Hook, ShellCommand
+from piewfd.languages.graph.compiler.attributes import milliseconds
+from piewfd.languages.graph.compiler.conditions import Malformed, search
+from piewfd.languages.graph.compiler.configuration.layers import Layer
+from piewfd.languages.graph.compiler.configuration.schema import Keys
+from piewfd.languages.graph.compiler.files import Unreadable, locate, read_text
+from piewfd.languages.graph.compiler.findings import Fault, Findings, Place
+from piewfd.languages.graph.compiler.masks import unmask
+from piewfd.languages.graph.compiler.templates import Templates
+
+_VARIABLE = re.compile(r"\{\{\s*+env\.([A-Za-z_]\w*+)\s*+\}\}", re.ASCII)
+_REPLACED_WHOLE = ("inputs", "metadata", "goal")
+_BLOCKING = ("run_start", "sandbox_ready", "stage_start", "edge_selected", "pre_tool_use")
+_HOOK_KINDS = ("script", "command", "url", "prompt", "agent")
+_PREPARE_TIMEOUT, _HOOK_TIMEOUT = "5m", "60s"
+
+
+class Resolver:
+    def __init__(self, inherited: list[Layer], own: Layer | None, env: Mapping[str, str], findings: Findings) -> None:
+        self._layers = [*inherited, own] if own else inherited
+        self._own = own
+        self._env = env
+        self._findings = findings
+        self._tables: dict[str, Any] = {}
+        for layer in self._layers:
+            self._tables = _merge(self._tables, layer.tables)
+
+    def configuration(self, cwd: Path, inputs: dict[str, Json]) -> Configuration:
+        working_dir, hooks = self._text("working_dir"), self._hooks()
+        return Configuration(
+            text=self._own.text if self._own else None,
+            # The user's settings for other programs may hold their credentials.
+            merged=_redacted({key: table for key, table in self._tables.items() if key not in ("cli", "server")}),
+            inputs=self._get("inputs", {}) | inputs,
+            labels={
+                name: label
+                for table in ("project", "workflow", "run")
+                for name, label in self._tables.get(table, {}).get("metadata", {}).items()
+            },
+            working_dir=working_dir and str(locate(working_dir, cwd, self._env.get("HOME"))),
+            model=self._text("model.name"),
+            provider=self._text("model.provider"),
+            fallbacks=[self._fill(name, self._place("model.fallbacks")) for name in self._get("model.fallbacks", [])],
+            permissions=self._get("agent.permissions", "full"),
+            prepare=self._prepare(),
+            hooks=hooks,
+            artifacts=self._get("artifacts.include", []),
+            dry_run=self._get("execution.mode") == "dry_run",
+            auto_approve=self._get("execution.approval") == "auto",
+            retro=self._get("execution.retros", False),
+            sandbox=self._text("sandbox.provider"),
+            network=self._get("sandbox.network", True),
+            env={
+                name: self._defer(value, self._place("sandbox.env", name))
+                for name, value in self._get("sandbox.env", {}).items()
+            },
+            worktree_mode=self._get("sandbox.local.worktree_mode", "always"),
+            exclude_globs=self._get("checkpoint.exclude_globs", []),
+            author_name=self._text("git.author.name"),
+            author_email=self._text("git.author.email"),
+        )
+
+    def goal(self, templates: Templates) -> str | None:
+        goal, place = self._get("goal"), self._place("goal")
+        if isinstance(goal, dict):
+            path = locate(self._fill(goal["file"], place), Path(place.file or "").parent, self._env.get("HOME"))
+            try:
+                return unmask(templates.render(read_text(path), Place(str(path))).text)
+            except Unreadable as unreadable:
+                raise Fault("unresolved_file_ref", place, unreadable.message, unreadable.fix) from None
+        if goal is None:
+            return None
+        env = {found[1]: self._fill(found[0], place) for found in _VARIABLE.finditer(goal)}
+        return unmask(templates.render(goal, place, env=env).text)
+
+    def _prepare(self) -> list[ShellCommand]:
+        steps = []
+        for index, step in enumerate(self._get("prepare.steps", [])):
+            place = self._place("prepare.steps", index)
+            if self._kind(step, ("script", "command"), place):
+                steps.append(self._command(step, self._get("prepare.timeout", _PREPARE_TIMEOUT), place))
+        return steps
+
+    def _hooks(self) -> list[Hook]:
+        written: dict[object, tuple[dict[str, Any], Place]] = {}
+        for layer in self._layers:
+            for index, entry in enumerate(layer.get(("run", "hooks")) or []):
+                written[entry.get("id") or object()] = (entry, layer.place_of(("run", "hooks", index)))
+        if written:
+            self._tables["run"]["hooks"] = [entry for entry, _ in written.values()]
+        return [hook for entry, place in written.values() if (hook := self._hook(entry, place))]
+
+    def _hook(self, entry: dict[str, Any], place: Place) -> Hook | None:
+        kind = self._kind(entry, _HOOK_KINDS, place)
+        if "event" not in entry:
+            self._findings.error("config_value", place, "The hook has no event.", 'Add one: event = "stage_start".')
+            return None
+        if kind not in ("script", "command"):
+            if kind:
+                message = f"This hook is not run: it has `{kind}`, and only commands can be hooks."
+                self._findings.warn("config_unused", place, message, "Do its work in a `script`.")
+            return None
+        try:
+            search(entry.get("matcher", ""), "")
+        except Malformed as malformed:
+            self._findings.error("config_value", place, f"The matcher {malformed}.", "Write one such as '^test$'.")
+        return Hook(
+            event=entry["event"],
+            name=entry.get("name") or entry.get("id") or entry["event"],
+            command=self._command(entry, entry.get("timeout", _HOOK_TIMEOUT), place),
+            blocking=entry.get("blocking", entry["event"] in _BLOCKING),
+            matcher=entry.get("matcher"),
+            sandboxed=entry.get("sandbox", True),
+        )
+
+    def _kind(self, entry: dict[str, Any], kinds: tuple[str, ...], place: Place) -> str | None:
+        given = [kind for kind in kinds if entry.get(kind)]
+        if kinds == _HOOK_KINDS and given == ["prompt", "agent"]:
+            return "agent"
+        if len(given) == 1:
+            return given[0]
+        message = f"This has both `{given[0]}` and `{given[1]}`." if given else "This has nothing to run."
+        self._findings.error("config_value", place, message, "Give either `script` or `command`.")
+        return None
+
+    def _command(self, entry: dict[str, Any], timeout: str | int, place: Place) -> ShellCommand:
+        env = {name: self._defer(value, place) for name, value in entry.get("env", {}).items()}
+        words = []
+        for index, word in enumerate(entry.get("command", [])):
+            if _VARIABLE.search(word):  # by way of the environment, it stays one word whatever it comes to
+                env[f"PIEWF_ARGUMENT_{index}"] = self._defer(word, place)
+                words.append(f'"$PIEWF_ARGUMENT_{index}"')
+            else:
+                words.append(shlex.quote(word))
+        return ShellCommand(
+            " ".join(words) or self._defer(entry["script"], place), milliseconds(str(timeout)) or 0, env
+        )
+
+    def _get(self, dotted: str, default: Any = None) -> Any:
+        *tables, last = "run", *dotted.split(".")
+        table = self._tables
+        for key in tables:
+            table = table.get(key, {})
+        return table.get(last, default)
+
+    def _place(self, dotted: str, *within: str | int) -> Place:
+        keys: Keys = ("run", *dotted.split("."), *within)
+        named = tuple(key for key in keys if isinstance(key, str))
+        setters = (layer for layer in reversed(self._layers) if layer.get(named) is not None)
+        return next((layer.place_of(keys) for layer in setters), Place(None))
+
+    def _text(self, dotted: str) -> str | None:
+        text = self._get(dotted)
+        return self._fill(text, self._place(dotted)) or None if text else None
+
+    def _fill(self, text: str, place: Place) -> str:
+        for name in self._unset(text):
+            self._findings.error("config_env", place, f"${name} is not set.", "Export it before you launch.")
+        return _VARIABLE.sub(lambda found: self._env.get(found[1], ""), text)
+
+    def _defer(self, text: str, place: Place) -> str:
+        """The value may be a secret, so it is filled in only as the command starts."""
+        for name in self._unset(text):
+            self._findings.warn("config_env", place, f"${name} is not set.", "Export it before you launch.")
+        return _VARIABLE.sub(r"{{ env.\1 }}", text)
+
+    def _unset(self, text: str) -> list[str]:
+        return [name for name in _VARIABLE.findall(text) if name not in self._env]
+
+
+def _merge(lower: dict[str, Any], upper: dict[str, Any]) -> dict[str, Any]:
+    merged = dict(lower)
+    for key, value in upper.items():
+        inherited = lower.get(key)
+        if isinstance(value, dict) and key not in _REPLACED_WHOLE:
+            value = _merge(inherited if isinstance(inherited, dict) else {}, value)
+        elif key == "fallbacks" and isinstance(value, list) and "..." in value:
+            splice, rest = value.index("..."), [name for name in value if name != "..."]
+            value = [*rest[:splice], *(inherited if isinstance(inherited, list) else []), *rest[splice:]]
+        merged[key] = value
+    return merged
+
+
+def _redacted(value: Any, key: str = "") -> Any:
+    if isinstance(value, list):
+        return [_redacted(item) for item in value]
+    if not isinstance(value, dict):
+        return value
+    return {name: None if key in ("env", "headers") else _redacted(item, name) for name, item in value.items()}

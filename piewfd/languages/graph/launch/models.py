@@ -1,0 +1,140 @@
+"""Gives each of a graph's nodes its model, as Pi names it. Fabro's files name a model and a provider apart."""
+
+import math
+import re
+from collections.abc import Collection, Iterator
+
+from msgspec.structs import replace
+
+from piewf_protocol.base import Json
+from piewf_protocol.errors import WorkflowError
+from piewf_protocol.graph import CompiledGraph, Configuration, Graph, GraphNode
+from piewf_protocol.results import Diagnostic
+from piewfd.engine.launch.context import LaunchContext
+from piewfd.languages.graph.interpreter.handlers.models import model_use
+from piewfd.settings import models
+
+_PROVIDERS = {"gemini": "google", "kimi": "moonshotai"}
+_DEFAULT_EFFORT = "high"
+
+
+def needs_pi(graph: Graph) -> bool:
+    nodes = graph.nodes.values()
+    return any(model_use(node)[0] in ("agent", "prompt") or (node.child and needs_pi(node.child)) for node in nodes)
+
+
+def command_line_nodes(graph: Graph) -> Iterator[str]:
+    for node in graph.nodes.values():
+        if node.child:
+            yield from command_line_nodes(node.child)
+        elif model_use(node)[0] == "cli":
+            yield node.id
+
+
+async def assign_models(
+    compiled: CompiledGraph, context: LaunchContext | None, *, is_remote: bool = False
+) -> tuple[CompiledGraph, list[Diagnostic]]:
+    """Gives a warning for each model that Pi lacks. With no context, the names stay as they are written."""
+    survey = await context.resolver.survey() if context else None
+    available, prices = (survey.models, survey.prices) if survey else ([], {})
+    unknown: dict[str | None, Diagnostic] = {}
+
+    def assign_node(node: GraphNode, graph: Graph) -> GraphNode:
+        if node.child:
+            return replace(node, child=assign_graph(node.child))
+        if (mode := model_use(node)[0]) is None:
+            return node
+        node = _with_defaults(node, graph, compiled.configuration)
+        if is_remote and mode != "cli":
+            return replace(node, model=_as_written(node), fallbacks=compiled.configuration.fallbacks or None)
+        if mode == "cli" or context is None:
+            return node
+        config = context.config
+        aliases = {*config.settings.model_aliases, *config.dynamic_aliases}
+        reference = _reference(node.model, node.provider, node.reasoning_effort, aliases, config.model, available)
+        try:
+            model, _ = models.resolve(reference, config.settings, config.model, available, config.dynamic_aliases)
+        except WorkflowError as error:
+            rule = "node_model_known" if "model" in node.attributes or not node.model else "stylesheet_model_known"
+            found = Diagnostic(rule, "warning", f"{node.id}: {error.failure.message}", node.line, node_id=node.id)
+            unknown.setdefault(node.model, found)
+            return replace(node, model=reference)
+        fallbacks = {name: _fallback(name, model, aliases, prices) for name in compiled.configuration.fallbacks}
+        for name in (name for name, found in fallbacks.items() if found is None):
+            context.warn(f"Pi has no model or credentials for {name!r} in `run.model.fallbacks`, so it is left out.")
+        return replace(node, model=reference, fallbacks=list(filter(None, fallbacks.values())) if fallbacks else None)
+
+    def assign_graph(graph: Graph) -> Graph:
+        return replace(graph, nodes={name: assign_node(node, graph) for name, node in graph.nodes.items()})
+
+    return replace(compiled, graph=assign_graph(compiled.graph)), list(unknown.values())
+
+
+def _with_defaults(node: GraphNode, graph: Graph, configuration: Configuration) -> GraphNode:
+    """A default provider goes only with a default model."""
+    if node.model:
+        return node
+    provider = node.provider or configuration.provider or graph.default_provider
+    return replace(node, model=configuration.model or graph.default_model, provider=provider)
+
+
+def _as_written(node: GraphNode) -> str | None:
+    """For a worker, since only it knows its models: `provider/name:effort`, less what the node leaves open."""
+    name, written = models.parse(node.model or "")
+    if name and node.provider and "/" not in name:
+        name = f"{node.provider}/{name}"
+    return ":".join([name, *filter(None, [written or node.reasoning_effort])]) or None
+
+
+async def assign_models_on_worker(options: dict[str, Json], context: LaunchContext) -> dict[str, Json]:
+    """The options of a remote node's agent, with its models as this Pi names them."""
+    survey, config = await context.resolver.survey(), context.config
+    aliases = {*config.settings.model_aliases, *config.dynamic_aliases}
+    name, effort = models.parse(options.get("model") or "")
+    provider, _, rest = name.partition("/")
+    if not rest or name in survey.models:
+        provider, rest = "", name
+    reference = _reference(rest or None, provider, effort, aliases, config.model, survey.models)
+    model, _ = models.resolve(reference, config.settings, config.model, survey.models, config.dynamic_aliases)
+    fallbacks = [_fallback(each, model, aliases, survey.prices) for each in options.get("fallbacks") or []]
+    return options | {"model": reference, "fallbacks": list(filter(None, fallbacks)) if fallbacks else None}
+
+
+def _reference(
+    model: str | None,
+    provider: str | None,
+    effort: str | None,
+    aliases: Collection[str],
+    default: str | None,
+    available: list[str],
+) -> str | None:
+    if model is None:
+        return f"{models.parse(default).name}:{effort}" if default and effort else None
+    name, written = models.parse(model)
+    effort = written or effort
+    if name in aliases:
+        return f"{name}:{effort}" if effort else name
+    return f"{_found(name, provider, available) or name}:{effort or _DEFAULT_EFFORT}"
+
+
+def _fallback(name: str, model: str, aliases: Collection[str], prices: dict[str, float]) -> str | None:
+    """A provider's name stands for the latest of its models that are nearest in price."""
+    if name in aliases:
+        return name
+    provider, _, rest = name.partition("/")
+    provider = _PROVIDERS.get(provider, provider)
+    if not rest and (own := [each for each in prices if each.partition("/")[0] == provider]):
+        latest = models.latest_first(own)
+        return min(latest, key=lambda each: abs(math.log1p(prices[each]) - math.log1p(prices[model])))
+    return _found(name, None, list(prices)) or _found(rest or name, provider, list(prices))
+
+
+def _found(name: str, provider: str | None, available: list[str]) -> str | None:
+    """A family's name, such as `sonnet`, stands for its latest model. The named provider is preferred to others."""
+    if name in available:
+        return name
+    matches = [each for each in available if each.partition("/")[2] == name]
+    if not matches and not re.search(r"[\d/]", name):
+        matches = models.family(name, available)
+    wanted = _PROVIDERS.get(provider or "", provider)
+    return min(matches, key=lambda each: each.partition("/")[0] != wanted, default=None)

@@ -1,0 +1,444 @@
+"""A run's state, as a fold of its events. Live runs, recovery and every view share it. No I/O and no clock.
+
+The fold updates in place, because a copy for each event would make it quadratic.
+It raises ValueError or LookupError for an event that cannot follow from those before it.
+"""
+
+from collections import Counter, deque
+from pathlib import PurePath
+from typing import assert_never
+
+import msgspec
+from msgspec.structs import replace
+
+from piewf_protocol import events
+from piewf_protocol.budget import Budget, BudgetSnapshot, Dimension
+from piewf_protocol.errors import Failure
+from piewf_protocol.events import Base, Event, Payload, Rollback, RunConfig, Worktree
+from piewf_protocol.governor import Delay, Spending
+from piewf_protocol.host import RESULT_TOOL
+from piewf_protocol.scope import Place, Scope, branches_of, is_retro
+from piewf_protocol.states import ENDED, RESUMABLE, RUN_MOVES, OperationStatus, RunStatus
+from piewf_protocol.usage import Accounting, Usage
+from piewfd.model.operation import Operation, OutcomeEvent
+from piewfd.system.clock import day_of
+
+_Settling = OutcomeEvent | events.OperationCancelled
+
+_LOGS_KEPT = 20
+_SIMULATED_OUTPUT = 1000  # so that a loop which watches its budget ends in a dry run too
+
+
+class SystemPrompt(msgspec.Struct, frozen=True):
+    session_id: str | None
+    attempt: int
+    turn: int
+    text: Payload
+
+
+class BudgetState(msgspec.Struct):
+    """One version of the budget."""
+
+    limits: Budget
+    version: int
+    crossings: dict[str, list[Dimension]] = {}
+    proposal: events.BudgetProposed | None = None
+    stopped: dict[str, list[Dimension]] = {}
+    """The agents that it has stopped, by path."""
+
+
+def token_limit(budget: Budget) -> int | None:
+    """The hard one, else the soft one."""
+    return int(max(budget["tokens"].values())) if "tokens" in budget else None
+
+
+class RunState(msgspec.Struct):
+    created: events.RunCreated
+    config: RunConfig
+    budget: BudgetState
+    worktrees: dict[str, Worktree]
+    rollbacks: dict[str, Rollback]
+    """Those that are still to be carried out."""
+    seq: int
+    updated_at: int
+    state: RunStatus = "queued"
+    reason: str | None = None
+    moved_seq: int = 0
+    """Of the event that gave it that state."""
+    stopping: bool = False
+    has_run_commands: bool = False
+    """Whether a command, or an agent's tool that may be one, has started on this machine."""
+    phase: str | None = None
+    phases: dict[str, int] = {}
+    """The `seq` at which each was first entered."""
+    value: Payload | None = None
+    error: Failure | None = None
+    failed_at: str | None = None
+    warnings: dict[str, None] = {}
+    conclusion: events.RunConcluded | None = None
+    retro: Operation | None = None
+
+    base: Base | None = None
+    """Where worktrees start, once that is not the launch's own commit."""
+    base_seq: int = 0
+    launch_folder_seq: int = 0
+    """Of the last outcome of an operation that worked in the launch folder."""
+    answered_seq: int = 0
+
+    acknowledged: set[int] = set()
+    """The `seq` of each piece of news that the run's session has."""
+    mentioned: set[int] = set()
+
+    markers: int = 0
+    """How many things the program has said that are not calls."""
+    last_logs: deque[str] = msgspec.field(default_factory=lambda: deque(maxlen=_LOGS_KEPT))
+    open_scopes: Counter[Scope] = msgspec.field(default_factory=Counter)
+    failed_frames: set[Place] = set()
+    nulls: list[events.Nulled] = []
+    stage_starts: dict[Scope, int] = {}
+    """The `seq` at which each of a graph's nodes was last entered."""
+    operations: dict[str, Operation] = {}
+    unsettled: dict[str, Operation] = {}
+    settled: list[Operation] = []
+    """The program's own, in the order in which it is handed their outcomes."""
+    reading: BudgetSnapshot = BudgetSnapshot(None, 0)
+    """What `budget` reads after those."""
+    running: set[str] = set()
+    waiting: set[str] = set()
+    """Those that only wait for their children, and so do not count as running."""
+    counts: dict[str, int] = {}
+    transcript_writers: dict[str, str] = {}
+    """For each session file that a handle's turns share, the last turn to start in it."""
+
+    questions: dict[str, events.QuestionAsked] = {}
+    """Those that wait for an answer, by name, oldest first."""
+    question_names: set[str] = set()
+    answered: dict[Scope, int] = {}
+    """For each branch, the `seq` of the last answer that a person gave it."""
+
+    system_prompts: list[SystemPrompt] = []
+    spent: Accounting = Accounting()
+    active_ms: int = 0
+    launches: int = 0
+    spending: dict[tuple[str, str], Spending] = {}
+    """By day and model."""
+    delays: list[Delay] = []
+    remote_blocks: dict[str, events.RemoteBlocked] = {}
+    """What remote operations wait for, by path."""
+    launching: set[str] = set()
+    """The agents that are on their way to a worker, and are not yet counted among the `launches`."""
+
+    @classmethod
+    def of(cls, created: events.RunCreated) -> "RunState":
+        budget = BudgetState(created.budget, created.ancestry.budget_version if created.ancestry else 1)
+        worktrees = {worktree.name: worktree for worktree in created.borrowed}
+        rollbacks = {each.worktree: each for each in (created.ancestry.rollbacks if created.ancestry else [])}
+        reading = BudgetSnapshot(created.token_limit, 0)
+        return cls(created, created.config, budget, worktrees, rollbacks, created.seq, created.at, reading=reading)
+
+    @property
+    def run_id(self) -> str:
+        return self.created.run_id
+
+    @property
+    def short_id(self) -> str:
+        return self.run_id[:8]
+
+    @property
+    def is_resumable(self) -> bool:
+        """A run that waits for a provider can be given another key."""
+        return self.state in RESUMABLE or bool(self.delays)
+
+    def usage(self, now: int | None = None) -> Usage:
+        """With what a retry carries over. As of `now` for a live run, else as of the last event."""
+        carried = self.created.ancestry.usage if self.created.ancestry else Usage()
+        return Usage(
+            carried.tokens + self.spent.tokens,
+            round(carried.cost_usd + self.spent.cost, 12),
+            carried.duration_ms + self.active_ms + self._active_until(now or self.updated_at),
+            carried.agent_launches + self.launches,
+        )
+
+    @property
+    def outside_edit_seq(self) -> int:
+        """Give the `seq` of the last answer or launch-folder operation, after which any file may have changed."""
+        return max(self.launch_folder_seq, self.answered_seq)
+
+    def checkout_of(self, worktree: Worktree) -> str:
+        """Give the top folder of the user's checkout, of which this worktree's root is the counterpart."""
+        folder = PurePath(self.created.cwd)
+        for _ in PurePath(worktree.cwd).relative_to(worktree.root).parts:
+            folder = folder.parent
+        return str(folder)
+
+    def agent_id(self, agent: Operation) -> str:
+        return f"{self.run_id}:{agent.number}"
+
+    def ancestors(self, operation: Operation) -> list[Operation]:
+        """Its parent first."""
+        line = []
+        while operation.request.parent:
+            operation = self.operations[operation.request.parent]
+            line.append(operation)
+        return line
+
+    def parent_agent(self, request: events.OperationRequested) -> Operation | None:
+        parent = self.operations.get(request.parent or "")
+        return parent if parent and parent.request.kind == "agent" else None
+
+    def turn_before(self, request: events.OperationRequested) -> Operation | None:
+        return self.operations[request.turn.follows] if request.turn and request.turn.follows else None
+
+    def position_before(self, request: events.OperationRequested) -> events.TranscriptPosition | None:
+        """A turn that failed is no part of the conversation."""
+        if (before := self.turn_before(request)) is None:
+            return None
+        return before.position if before.value else before.after
+
+    @property
+    def is_working(self) -> bool:
+        """Whether time counts against it: not while it is paused, or only waits for a person or a provider."""
+        is_blocked = self.state == "awaiting_input" or self.delays or self.remote_blocks
+        return self.state in ("running", "pausing", "awaiting_input") and (bool(self.running) or not is_blocked)
+
+    def _active_until(self, now: int) -> int:
+        return max(0, now - self.updated_at) if self.is_working else 0
+
+    def apply(self, event: Event) -> None:
+        # The time before a recovery was spent offline.
+        active_ms = 0 if isinstance(event, events.RunRecovered) else self._active_until(event.at - event.slept_ms)
+        was = self.state
+        match event:
+            case events.OperationRequested():
+                self._request(event)
+            case events.OperationEvent():
+                self._advance(self.unsettled[event.path], event)
+            case events.Marker():
+                self._hear(event)
+            case events.RunCreated():
+                raise ValueError("a run is created once")
+            case events.RunMoved():
+                self._move(event.state, event.reason)
+            case events.RunRecovered():
+                self._halt_operations("queued")
+                for operation in self.unsettled.values() if event.power_cut else ():
+                    operation.note_power_cut()
+            case events.RunSynced():
+                pass
+            case events.RunStopping():
+                self.stopping = True
+            case events.RunLeftoversEnded():
+                pass  # only a retry's lineage needs it
+            case events.RunResumed():
+                if self.state not in ("running", "awaiting_input"):
+                    self._move("running")
+                self.config = event.config
+                self._requeue_stopped_agents()
+            case events.RunConcluded():
+                self.conclusion = event
+                self._halt_operations("cancelled")
+                self.unsettled.clear()
+                self.questions.clear()
+            case events.RunCompleted():
+                self._move("completed")
+                self.value = event.value
+            case events.RunFailed():
+                self._move("failed")
+                self.error, self.failed_at = event.error, event.failed_at
+                if self.created.subagent:  # its script is ours, so a line of it would tell nobody anything
+                    self.error = msgspec.structs.replace(event.error, line=None)
+            case events.RunWarned():
+                self.warnings[event.message] = None
+            case events.RunDelayed():
+                self.delays = event.delays
+            case events.RunDetached():
+                self.config = replace(self.config, launch_mode="background")
+            case events.RunAcknowledged():
+                (self.mentioned if event.mentioned else self.acknowledged).add(event.news)
+                self.seq = event.seq
+                return  # the run itself is as old as it was
+            case events.BudgetCrossed():
+                self.budget.crossings[event.crossing] = event.dimensions
+            case events.BudgetProposed():
+                self.budget.proposal = event
+            case events.BudgetRejected():
+                self.budget.proposal = None
+            case events.BudgetChanged():
+                self._requeue_stopped_agents()
+                self.budget = BudgetState(event.budget, self.budget.version + 1)
+            case events.WorktreeCreated():
+                self.worktrees[event.worktree.name] = event.worktree
+            case events.WorktreeBaseMoved():
+                self.base, self.base_seq = event.base, event.seq
+            case events.WorktreeProvided():
+                self.worktrees[event.name] = replace(self.worktrees[event.name], provided=True, venv=event.venv)
+            case events.WorktreeSaved():
+                self.worktrees[event.name] = replace(self.worktrees[event.name], saved=event.saved)
+            case events.WorktreeSetUp():
+                self.worktrees[event.name] = replace(self.worktrees[event.name], ready=True)
+            case events.WorktreeCommitted():
+                worktree = self.worktrees[event.name]
+                self.worktrees[event.name] = replace(worktree, tip=event.commit, saved=None, pending=event.pending)
+                if event.path:
+                    self.operations[event.path].commits += 1
+                    self.operations[event.path].changes.append(event.changes)
+            case events.WorktreeRolledBack():
+                worktree = self.worktrees[event.name]
+                self.worktrees[event.name] = replace(worktree, tip=event.commit, saved=None, pending=event.pending)
+                del self.rollbacks[event.name]
+            case events.ArtifactsKept():
+                if event.path:
+                    self.operations[event.path].artifacts |= event.files
+            case _:
+                assert_never(event)
+        self.seq, self.updated_at = event.seq, event.at
+        self.active_ms += active_ms
+        if self.state != was:
+            self.moved_seq = event.seq
+
+    def _hear(self, event: events.Marker) -> None:
+        emitter = self.operations[event.emitter] if event.emitter else self
+        emitter.markers += 1
+        match event:
+            case events.Logged():
+                self.last_logs.append(event.message)
+            case events.Nulled():
+                self.nulls.append(event)
+            case events.ScopeEntered():
+                self.open_scopes[event.scope] += 1
+            case events.ScopeLeft():
+                self.open_scopes[event.scope] -= 1
+                if event.failed:
+                    self.failed_frames.add((event.emitter, event.frame))
+            case events.StageStarted():
+                self.stage_starts[event.scope] = event.seq
+            case events.PhaseEntered():
+                self.phase = event.name
+                self.phases.setdefault(event.name, event.seq)
+
+    def _move(self, state: RunStatus, reason: str | None = None) -> None:
+        if state not in RUN_MOVES[self.state]:
+            raise ValueError(f"a run cannot go from {self.state} to {state}")
+        self.state, self.reason = state, reason
+        if state == "interrupted":
+            self._halt_operations("queued")
+        if state in ENDED:
+            self._halt_operations("cancelled")
+            self.questions.clear()
+            self.budget.proposal = None
+
+    def _halt_operations(self, state: OperationStatus) -> None:
+        for operation in self.unsettled.values():
+            operation.move(state)
+        self.running.clear()
+        self.waiting.clear()
+        self.delays = []
+        self.remote_blocks.clear()
+        self.budget.stopped.clear()
+
+    def _requeue_stopped_agents(self) -> None:
+        for path in self.budget.stopped:
+            self.unsettled[path].move("queued")
+        self.budget.stopped.clear()
+
+    def _request(self, event: events.OperationRequested) -> None:
+        number = self.counts[event.kind] = self.counts.get(event.kind, 0) + 1
+        operation = self.operations[event.path] = self.unsettled[event.path] = Operation(event, number, event.at)
+        operation.after = self.position_before(event)
+        operation.reading_before = self.reading
+        if is_retro(event.scope):
+            self.retro = operation
+        if event.kind in ("checkpoint", "ask"):
+            operation.name = self._name_question(event.label or "")
+        elif event.kind == "function":
+            key = f"{event.path.rpartition('function:')[0]} {event.title}"
+            operation.occurrence = self.counts[key] = self.counts.get(key, 0) + 1
+        if event.parent:
+            parent = self.unsettled[event.parent]
+            parent.children.append(operation)
+            parent.open_children += 1
+            self._classify(parent)
+
+    def _classify(self, operation: Operation) -> None:
+        path, waits = operation.path, operation.only_waits
+        (self.waiting.add if waits else self.waiting.discard)(path)
+        (self.running.add if operation.state == "running" and not waits else self.running.discard)(path)
+
+    def _settle(self, operation: Operation, seq: int) -> None:
+        del self.unsettled[operation.path]
+        self.budget.stopped.pop(operation.path, None)
+        parent = self.operations.get(operation.request.parent or "")
+        if operation.outcome:
+            (parent.settled_children if parent else self.settled).append(operation)
+            operation.reading = reading = self._reading_from(operation)
+            if not parent:
+                self.reading = BudgetSnapshot(reading.total, self.reading.spent + reading.spent)
+        if parent:
+            parent.note_end_of(operation)
+            self._classify(parent)
+        if self.questions.pop(operation.name or "", None) and operation.outcome:
+            self.answered[branches_of(operation.request.scope)[-1]] = self.answered_seq = seq
+        if operation.starts and operation.works_in_launch_folder:
+            self.launch_folder_seq = seq
+
+    def _reading_from(self, operation: Operation) -> BudgetSnapshot:
+        if inherited := operation.inherited:
+            return BudgetSnapshot(inherited.token_limit, inherited.output_tokens)
+        if operation.request.kind not in ("agent", "function"):
+            return BudgetSnapshot(token_limit(self.budget.limits), 0)
+        is_simulated = self.created.dry_run and operation.request.kind == "agent"
+        own = _SIMULATED_OUTPUT if is_simulated else sum(attempt.spent.output for attempt in operation.attempts)
+        return BudgetSnapshot(
+            token_limit(self.budget.limits), own + sum(each.reading.spent for each in operation.children)
+        )
+
+    def _name_question(self, wanted: str) -> str:
+        name, key = wanted, f"question {wanted}"
+        while name in self.question_names:
+            self.counts[key] = self.counts.get(key, 1) + 1
+            name = f"{wanted}#{self.counts[key]}"
+        self.question_names.add(name)
+        return name
+
+    def _advance(self, operation: Operation, event: events.OperationEvent) -> None:
+        attempts = len(operation.attempts)
+        operation.apply(event)
+        self._classify(operation)
+        if operation.trip:
+            self._follow_trip(operation, event)
+        match event:
+            case _ if isinstance(event, _Settling):
+                self._settle(operation, event.seq)
+            case events.AgentStarted():
+                self.launches += len(operation.attempts) - attempts
+                if operation.request.turn:
+                    self.transcript_writers[event.transcript] = event.path
+            case events.ShellStarted() | events.ToolStarted() if not (operation.trip or self.created.dry_run):
+                self.has_run_commands |= isinstance(event, events.ShellStarted) or event.name != RESULT_TOOL
+            case events.AgentPrompted():
+                attempt = operation.attempts[-1]
+                self.system_prompts.append(
+                    SystemPrompt(attempt.session_id, attempts, attempt.turns + 1, event.system_prompt)
+                )
+            case events.AgentSpent():
+                self._spend(operation, event)
+            case events.AgentPaused():
+                self.budget.stopped[event.path] = event.dimensions
+            case events.QuestionAsked():
+                self.questions[event.name] = event
+
+    def _follow_trip(self, operation: Operation, event: events.OperationEvent) -> None:
+        path, is_going = operation.path, operation.is_remote and operation.state != "cancelled"
+        if isinstance(event, events.RemoteBlocked) and event.cause:
+            self.remote_blocks[path] = event
+        elif isinstance(event, events.RemoteBlocked | events.RemoteTaken) or not is_going:
+            self.remote_blocks.pop(path, None)
+        is_launching = is_going and operation.request.kind == "agent" and not operation.attempts
+        (self.launching.add if is_launching else self.launching.discard)(path)
+
+    def _spend(self, agent: Operation, event: events.AgentSpent) -> None:
+        self.spent += event.spent
+        model = agent.model_name
+        key, unpriced = (day_of(event.at), model), 0 if event.spent.cost else event.spent.tokens
+        before = self.spending.get(key) or Spending(model, Accounting())
+        self.spending[key] = Spending(model, before.spent + event.spent, before.unpriced_tokens + unpriced)

@@ -1,1 +1,0 @@
-"""Registered functions as programs. They run in an agent host."""

@@ -1,1 +1,0 @@
-"""From a graph's files to a `Blueprint`. The rest of the daemon uses `load` and `conditions`, which are light."""

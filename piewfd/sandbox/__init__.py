@@ -1,0 +1,1 @@
+"""Confinement: what a run's processes may read, write and reach."""

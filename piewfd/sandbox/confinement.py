@@ -1,0 +1,160 @@
+"""What a run under bubblewrap may see and write.
+
+Nothing that it can write is run outside the sandbox on its behalf. So git's configuration and Pi's are read-only; and
+since git also obeys any repository that it meets among the files, our own git reads those from inside the walls too.
+"""
+
+import os
+import shutil
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import anyio
+
+from piewf_protocol import locations
+from piewf_protocol.errors import Code, WorkflowError
+from piewf_protocol.events import RunCreated, Worktree
+from piewfd.system.bubblewrap import BwrapConfig
+from piewfd.system.files import real_path
+from piewfd.system.processes import Output, capture
+from piewfd.workspaces.creation import is_private
+from piewfd.workspaces.sidecar import Sidecar
+
+_PRIVATE = ("/tmp", "/var/tmp", "/run")  # where other programs keep their sockets
+_GIT_OBEYS = ("config", "config.worktree", "commondir", "hooks")
+_COMPLAINT_BYTES = 4096
+
+
+@dataclass(frozen=True)
+class DaemonPaths:
+    """The daemon's own places."""
+
+    store: Path
+    runtime: Path
+    socket: Path
+
+
+@dataclass(frozen=True)
+class SandboxPolicy:
+    """Each of its walls is None for a run that has none."""
+
+    created: RunCreated
+    env: Mapping[str, str] = field(repr=False)
+    daemon_paths: DaemonPaths
+
+    @property
+    def is_on(self) -> bool:
+        return self.created.sandbox.provider != "local"
+
+    async def require(self) -> None:
+        if (bwrap := await self.of_reading()) is None:
+            return
+        (command, env), output = bwrap.around(["/bin/sh", "-c", ":"], "/", self.env), Output()
+        try:
+            if await capture(command, output, cwd="/", env=env, limit=_COMPLAINT_BYTES) == 0:
+                return
+            complaint = output.last_line or "it gave no reason"
+        except OSError as error:
+            complaint = str(error.strerror)
+        raise WorkflowError(
+            Code.SANDBOX_UNAVAILABLE,
+            f"{bwrap.program} cannot make a sandbox here ({complaint}). It needs user namespaces: allow them in the "
+            "kernel's settings, AppArmor or the container, or launch with `--sandbox local`, which confines nothing.",
+        )
+
+    def workspace(self, worktree: Worktree | None) -> Path:
+        """Blocks."""
+        return real_path(worktree.root if worktree else self.created.cwd)
+
+    async def of_work(self, worktree: Worktree | None) -> BwrapConfig | None:
+        """For commands and agents."""
+
+        def build() -> BwrapConfig:
+            root, pi = self.workspace(worktree), Path(worktree.cwd if worktree else self.created.cwd, ".pi")
+            bwrap = self._in_worktree(root) if worktree else self._bare().granting("write", root)
+            if self.created.has_agents and not os.path.lexists(pi):
+                pi.mkdir(exist_ok=True)  # only what exists can be made read-only
+            unwrap = _existing(pi, locations.pi_agent_folder(self.env), *self._search_path())
+            unwrap += [] if worktree else _existing(root / ".git")
+            return self._sealed(bwrap.guarding("read", *(each for each in unwrap if each != root)))
+
+        return await self._built(build)
+
+    async def of_git(self, root: str, *readable: Path) -> BwrapConfig | None:
+        """For our own git in a worktree, and for what gives it its dependencies."""
+        return await self._built(lambda: self._sealed(self._in_worktree(real_path(root)).granting("read", *readable)))
+
+    async def of_snapshot(self, repository: Path, folder: Path) -> BwrapConfig | None:
+        """For our own git in the launch folder, which adds its objects to `folder`."""
+
+        def build() -> BwrapConfig:
+            bwrap = self._sealed(self._bare().granting("read", real_path(repository)))
+            return bwrap.granting("write", real_path(folder), *_existing(repository / "lfs"))
+
+        return await self._built(build)
+
+    async def of_reading(self, *more: str) -> BwrapConfig | None:
+        """For what has no business writing anywhere."""
+        return await self._built(lambda: self._sealed(self._bare().granting("read", *map(real_path, more))))
+
+    async def _built(self, build: Callable[[], BwrapConfig]) -> BwrapConfig | None:
+        if not self.is_on:
+            return None
+        try:
+            return await anyio.to_thread.run_sync(build)
+        except OSError as error:
+            message = f"The sandbox cannot be made: {error.filename}: {error.strerror}. Mend that, and retry the run."
+            raise WorkflowError(Code.SANDBOX_UNAVAILABLE, message) from None
+
+    def _bare(self) -> BwrapConfig:
+        """Nothing is writable yet. What the run needs is shown even if it lies in a private folder."""
+        created, private = self.created, _existing(*_PRIVATE, self.env.get("XDG_RUNTIME_DIR"))
+        bwrap = BwrapConfig(self._program(), created.sandbox.network, dict.fromkeys(private, "scratch"))
+        checkout, home = created.checkout.root if created.checkout else None, locations.user_home(self.env)
+        needed = _existing(home, self.daemon_paths.store, checkout, created.cwd, "/etc/resolv.conf")
+        for path in [*needed, *self._search_path()]:
+            if bwrap.access_to(path) == "scratch" and path not in private:
+                bwrap = bwrap.granting("read", path)
+        return bwrap
+
+    def _sealed(self, bwrap: BwrapConfig) -> BwrapConfig:
+        """Whoever reaches the daemon can start a command that is not confined."""
+        bwrap = bwrap.guarding("read", real_path(self.daemon_paths.store))
+        for path in _existing(self.daemon_paths.runtime.parent, self.daemon_paths.socket):
+            if bwrap.access_to(path) != "scratch":
+                bwrap = bwrap.guarding("read", path).granting("scratch" if path.is_dir() else "blank", path)
+        return bwrap
+
+    def _in_worktree(self, root: Path) -> BwrapConfig:
+        """The worktree's own repository is writable, but for the files that would give a person's git a command."""
+        sidecar, git_dir = Sidecar.of(root), root / ".git"
+        bwrap = self._bare().granting("read", *_existing(sidecar.origin))
+        bwrap = bwrap.granting("write", root, sidecar.python, sidecar.pycache)
+        if not is_private(root):
+            return bwrap
+        for name, content in (("config.worktree", ""), ("commondir", ".\n")):
+            with suppress(FileExistsError), (git_dir / name).open("x") as file:  # only what exists can be guarded
+                file.write(content)
+        return bwrap.guarding("read", *(git_dir / name for name in _GIT_OBEYS))
+
+    def _search_path(self) -> list[Path]:
+        return [Path(os.path.normpath(each)) for each in os.get_exec_path(self.env) if each.startswith("/")]
+
+    def _program(self) -> str:
+        """Never one that the run could have written."""
+        folders = [
+            str(each) for each in self._search_path() if not real_path(each).is_relative_to(self.workspace(None))
+        ]
+        if found := shutil.which("bwrap", path=os.pathsep.join(folders)):
+            return found
+        raise WorkflowError(
+            Code.SANDBOX_UNAVAILABLE,
+            "The bubblewrap sandbox needs `bwrap`, which is not on PATH. Install it (`sudo apt install bubblewrap`), "
+            "or launch with `--sandbox local`, which confines nothing.",
+        )
+
+
+def _existing(*paths: Path | str | None) -> list[Path]:
+    return [real_path(path) for path in paths if path and os.path.exists(path)]  # noqa: PTH110 - it never raises

@@ -1,0 +1,3 @@
+/// <reference lib="dom" />
+
+export type * from "../../../../client/pi/src/protocol.ts";

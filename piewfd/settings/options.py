@@ -1,0 +1,32 @@
+"""Reading an operation's options. Preflight and the call itself judge them by the same rules."""
+
+from typing import Annotated, TypeVar
+
+import msgspec
+
+from piewf_protocol.base import QUEUE_NAME, Json
+from piewf_protocol.errors import Code, WorkflowError
+
+BAD_OPTION = "Bad option for "
+
+Options = TypeVar("Options")
+
+Text = Annotated[str, msgspec.Meta(pattern=r"\S")]
+Milliseconds = Annotated[int, msgspec.Meta(ge=1)]
+
+
+def read_options(primitive: str, options: dict[str, Json], kind: type[Options]) -> Options:
+    try:
+        return msgspec.convert(options, kind)
+    except msgspec.ValidationError as error:
+        fault = str(error).replace("`str` matching regex '\\\\S'", "text that is not blank").replace("`$.", "`")
+        fault = fault.replace(f"`str` matching regex {QUEUE_NAME!r}", "a queue's name, of letters, digits and `_.-`")
+        raise misuse(primitive, fault) from None
+
+
+def misuse(primitive: str, fault: str) -> WorkflowError:
+    return WorkflowError(Code.INVALID_METADATA, f"{BAD_OPTION}{primitive}(): {fault}.")
+
+
+def seconds(milliseconds: int | None) -> float | None:
+    return milliseconds and milliseconds / 1000

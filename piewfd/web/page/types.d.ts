@@ -1,3 +1,0 @@
-/// <reference lib="dom" />
-
-export type * from "../../../client/pi/src/protocol.ts";

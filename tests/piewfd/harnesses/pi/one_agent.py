@@ -1,0 +1,26 @@
+"""Stands in for a daemon that a test can kill: `one_agent.py FOLDER ORDER` runs one agent and opens its gates."""
+
+import sys
+from pathlib import Path
+
+import anyio
+import msgspec
+
+from piewf_protocol.host import Converse, Gate, Proceed
+from piewfd.harnesses.pi.pool import HostPool
+
+
+async def main(folder, order):
+    async with (
+        anyio.create_task_group() as tasks,
+        HostPool(tasks, folder).lease(order.env, order.cwd) as host,
+        host.converse(order) as conversation,
+    ):
+        while not conversation.closing:
+            if isinstance(await conversation.receive(), Gate):
+                conversation.send(Proceed())
+        tasks.cancel_scope.cancel()
+
+
+if __name__ == "__main__":
+    anyio.run(main, Path(sys.argv[1]), msgspec.json.decode(sys.argv[2], type=Converse))
