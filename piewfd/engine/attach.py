@@ -27,7 +27,7 @@ async def require_attachable(record: StoredRun, agent: Operation, run: Run | Non
         raise not_remote(
             "Attaching", "Follow its transcript with `piewfctl inspect`, or attach once it has ended", is_launch=False
         )
-    set_up = agent.attempts[-1].set_up if agent.attempts else None
+    set_up = agent.agent.attempts[-1].set_up if agent.agent.attempts else None
     if set_up and set_up.transport != LOCAL and is_going(record.state, agent):
         raise WorkflowError(
             Code.INVALID_STATE,

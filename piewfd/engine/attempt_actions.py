@@ -35,7 +35,9 @@ async def attempted(asked: StoredRun, name: str, supervisor: Supervisor) -> Atte
     agent = agent_named(asked.state, name)
     run = await supervisor.open(agent.reused_from) if agent.reused_from else asked
     agent = run.state.operations.get(agent.path, agent)
-    return Attempted(agent, run) if asked.state.config.extended and agent.attempts and agent.prepared else None
+    return (
+        Attempted(agent, run) if asked.state.config.extended and agent.agent.attempts and agent.agent.prepared else None
+    )
 
 
 async def target_of(found: Attempted, asked: StoredRun, caller: Caller, supervisor: Supervisor) -> Target | None:
@@ -61,8 +63,8 @@ async def _records(run: StoredRun, agent: Operation) -> host.AttemptRecords:
     state, journal = run.state, run.journal
     prompt = msgspec.json.decode(await journal.unpack(agent.request.request))["subject"]
     texts = {"prompt": prompt}
-    if agent.system_prompt:
-        texts["systemPrompt"] = msgspec.json.decode(await journal.unpack(agent.system_prompt))
+    if agent.agent.system_prompt:
+        texts["systemPrompt"] = msgspec.json.decode(await journal.unpack(agent.agent.system_prompt))
     recorder = Recorder(state, run.directory, await _tools(run))
     attempts = recorder.of_attempts(agent)
     if state.created.subagent:
@@ -76,11 +78,11 @@ async def _tools(run: StoredRun) -> dict[str, list[str]]:
     tools: dict[str, list[str]] = {}
     read: dict[str, list[str]] = {}
     for agent in list(run.state.operations.values()):
-        if agent.prepared:
-            key = agent.prepared.resources.blob or agent.path
+        if agent.agent.prepared:
+            key = agent.agent.prepared.resources.blob or agent.path
             if key not in read:
                 read[key] = msgspec.json.decode(
-                    await run.journal.unpack(agent.prepared.resources), type=AgentResources
+                    await run.journal.unpack(agent.agent.prepared.resources), type=AgentResources
                 ).tools
             tools[agent.path] = read[key]
     return tools

@@ -122,7 +122,7 @@ class Deleter:
             )
 
     async def _clear_remotes(self, state: RunState, git: Git) -> None:
-        for remote in {each.trip.dispatch.remote for each in state.operations.values() if each.trip}:
+        for remote in {each.remote.dispatch.remote for each in state.operations.values() if each.remote}:
             try:
                 await AttemptRefs(git, remote, state.run_id).clear()
             except WorkflowError as error:

@@ -38,7 +38,7 @@ def rewind(record: StoredRun) -> tuple[StoredRun, list[Event]]:
         _truncate(record.directory / LOG, ends[kept - 1])
         record = read_record(record.directory)
     for agent in record.state.unsettled.values():
-        attempt = agent.attempts[-1] if agent.attempts and not agent.trip else None
+        attempt = agent.agent.attempts[-1] if agent.agent.attempts and not agent.remote else None
         if attempt and attempt.saved is not None and not attempt.error:
             _truncate(record.directory / attempt.transcript, attempt.saved)
     told: list[Event] = [events.RunRecovered(power_cut=True)]
@@ -55,10 +55,10 @@ def _worktrees_in_use(run: RunState, dropped: list[Event]) -> set[str | None]:
     names |= {event.worktree.name for event in dropped if isinstance(event, events.WorktreeCreated)}
     names |= {event.name for event in dropped if isinstance(event, _OF_A_WORKTREE)}
     touched = [run.operations[event.path] for event in dropped if isinstance(event, events.OperationEvent)]
-    touched += [each for each in run.unsettled.values() if each.starts or each.trip or run.state == "running"]
+    touched += [each for each in run.unsettled.values() if each.starts or each.remote or run.state == "running"]
     for operation in touched:
         if operation.request.kind not in ("checkpoint", "ask", "wait"):
-            names.add(operation.trip.dispatch.worktree if operation.trip else operation.worktree)
+            names.add(operation.remote.dispatch.worktree if operation.remote else operation.worktree)
     return names
 
 

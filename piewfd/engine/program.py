@@ -10,7 +10,7 @@ from typing import NamedTuple, Protocol
 from piewf_protocol.base import Dialect, Json, Message
 from piewf_protocol.budget import BudgetSnapshot
 from piewf_protocol.errors import Failure
-from piewf_protocol.events import EdgeSelected, StageFinished, StageRetrying, StageStarted, Turn
+from piewf_protocol.events import CallPolicy, EdgeSelected, StageFinished, StageRetrying, StageStarted, Turn
 from piewf_protocol.scope import OperationKind, Scope
 
 
@@ -34,6 +34,7 @@ class Call(BaseCommand, frozen=True, tag="call"):
     """If it is sent to a handle. The program need not say what it `follows`."""
     line: str = ""
     """Within an array's item: a mark of the item's first call, if that is another."""
+    policy: CallPolicy = CallPolicy()
 
 
 class Entered(BaseCommand, frozen=True, tag="entered"):

@@ -65,8 +65,8 @@ async def _go_on(request: Start, run: StoredRun, caller: Caller, supervisor: Sup
     compare(state.config, context)
     await SandboxPolicy(state.created, caller.env, supervisor.services.daemon_paths).require()
     for operation in list(state.unsettled.values()):
-        if operation.prepared and not operation.trip:
-            await context.require(await run.journal.unpack(operation.prepared.resources), operation.path)
+        if operation.agent.prepared and not operation.remote:
+            await context.require(await run.journal.unpack(operation.agent.prepared.resources), operation.path)
 
     warnings = [events.RunWarned(message=warning) for warning in context.warnings if warning not in state.warnings]
     if (await run.program_spec()).auto_approves:

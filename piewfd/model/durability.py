@@ -10,7 +10,8 @@ from collections.abc import Sequence
 from piewf_protocol import events
 from piewf_protocol.events import Event
 from piewf_protocol.states import INACTIVE
-from piewfd.model.operation import READ_ONLY_TOOLS, Operation
+from piewfd.model.operation import Operation
+from piewfd.model.progress import READ_ONLY_TOOLS
 from piewfd.model.state import RunState
 from piewfd.store.writeback import FileNeeds
 
@@ -48,13 +49,17 @@ def file_needs(run: RunState, event: Event) -> FileNeeds:
         return _CHEAP
     match event:
         case events.ShellExited() | events.ShellCut():
-            return _BARRIER if run.operations[event.path].trip else _UNSYNCED
+            return _BARRIER if run.operations[event.path].remote else _UNSYNCED
         case events.OperationCompleted(synced=True):
             return _BARRIER
         case events.OperationCompleted() | events.OperationFailed():
             return _of_outcome(run.operations[event.path])
         case events.ToolEnded():
-            return _CHEAP if run.operations[event.path].tools_running.get(event.call) in READ_ONLY_TOOLS else _UNSYNCED
+            return (
+                _CHEAP
+                if run.operations[event.path].agent.tools_running.get(event.call) in READ_ONLY_TOOLS
+                else _UNSYNCED
+            )
         case events.WorktreeCommitted():
             return _UNSYNCED if event.path else _SYNCED  # a person's edits cannot be made again
         case events.RemoteDispatched():
@@ -68,11 +73,11 @@ def file_needs(run: RunState, event: Event) -> FileNeeds:
 
 
 def _of_outcome(operation: Operation) -> FileNeeds:
-    if operation.trip:
+    if operation.remote:
         return _BARRIER
     if operation.request.kind == "shell" or operation.is_internal:
         return _CHEAP
-    return _SYNCED if operation.request.kind in ("function", "tool") or operation.has_unsaved_edits else _BARRIER
+    return _SYNCED if operation.request.kind in ("function", "tool") or operation.agent.has_unsaved_edits else _BARRIER
 
 
 def trusted_length(log: Sequence[Event]) -> int:

@@ -17,10 +17,11 @@ from piewf_protocol.errors import Failure
 from piewf_protocol.events import Base, Event, Payload, Rollback, RunConfig, Worktree
 from piewf_protocol.governor import Delay, Spending
 from piewf_protocol.host import RESULT_TOOL
-from piewf_protocol.scope import Place, Scope, branches_of, is_retro
+from piewf_protocol.scope import Place, Scope, branches_of
 from piewf_protocol.states import ENDED, RESUMABLE, RUN_MOVES, OperationStatus, RunStatus
 from piewf_protocol.usage import Accounting, Usage
 from piewfd.model.operation import Operation, OutcomeEvent
+from piewfd.model.progress import AgentProgress, FunctionProgress, Progress, QuestionProgress
 from piewfd.system.clock import day_of
 
 _Settling = OutcomeEvent | events.OperationCancelled
@@ -193,7 +194,7 @@ class RunState(msgspec.Struct):
         """A turn that failed is no part of the conversation."""
         if (before := self.turn_before(request)) is None:
             return None
-        return before.position if before.value else before.after
+        return before.agent.ended_at if before.value else before.agent.starts_from
 
     @property
     def is_working(self) -> bool:
@@ -280,7 +281,6 @@ class RunState(msgspec.Struct):
                 worktree = self.worktrees[event.name]
                 self.worktrees[event.name] = replace(worktree, tip=event.commit, saved=None, pending=event.pending)
                 if event.path:
-                    self.operations[event.path].commits += 1
                     self.operations[event.path].changes.append(event.changes)
             case events.WorktreeRolledBack():
                 worktree = self.worktrees[event.name]
@@ -297,7 +297,7 @@ class RunState(msgspec.Struct):
             self.moved_seq = event.seq
 
     def _hear(self, event: events.Marker) -> None:
-        emitter = self.operations[event.emitter] if event.emitter else self
+        emitter = self.operations[event.emitter].function if event.emitter else self
         emitter.markers += 1
         match event:
             case events.Logged():
@@ -344,20 +344,27 @@ class RunState(msgspec.Struct):
     def _request(self, event: events.OperationRequested) -> None:
         number = self.counts[event.kind] = self.counts.get(event.kind, 0) + 1
         operation = self.operations[event.path] = self.unsettled[event.path] = Operation(event, number, event.at)
-        operation.after = self.position_before(event)
-        operation.reading_before = self.reading
-        if is_retro(event.scope):
+        operation.progress, operation.budget_before = self._first_progress(event), self.reading
+        if self.conclusion:  # the program is over, so only the run itself can ask
             self.retro = operation
-        if event.kind in ("checkpoint", "ask"):
-            operation.name = self._name_question(event.label or "")
-        elif event.kind == "function":
-            key = f"{event.path.rpartition('function:')[0]} {event.title}"
-            operation.occurrence = self.counts[key] = self.counts.get(key, 0) + 1
         if event.parent:
             parent = self.unsettled[event.parent]
             parent.children.append(operation)
             parent.open_children += 1
             self._classify(parent)
+
+    def _first_progress(self, request: events.OperationRequested) -> Progress | None:
+        """Give the progress of the kinds that need some before their first event."""
+        match request.kind:
+            case "agent":
+                return AgentProgress(starts_from=self.position_before(request))
+            case "checkpoint" | "ask":
+                return QuestionProgress(self._name_question(request.label or ""))
+            case "function":
+                key = f"{request.path.rpartition('function:')[0]} {request.title}"
+                self.counts[key] = self.counts.get(key, 0) + 1
+                return FunctionProgress(occurrence=self.counts[key])
+        return None
 
     def _classify(self, operation: Operation) -> None:
         path, waits = operation.path, operation.only_waits
@@ -370,13 +377,13 @@ class RunState(msgspec.Struct):
         parent = self.operations.get(operation.request.parent or "")
         if operation.outcome:
             (parent.settled_children if parent else self.settled).append(operation)
-            operation.reading = reading = self._reading_from(operation)
+            operation.budget = reading = self._reading_from(operation)
             if not parent:
                 self.reading = BudgetSnapshot(reading.total, self.reading.spent + reading.spent)
         if parent:
             parent.note_end_of(operation)
             self._classify(parent)
-        if self.questions.pop(operation.name or "", None) and operation.outcome:
+        if self.questions.pop(operation.question_name or "", None) and operation.outcome:
             self.answered[branches_of(operation.request.scope)[-1]] = self.answered_seq = seq
         if operation.starts and operation.works_in_launch_folder:
             self.launch_folder_seq = seq
@@ -387,9 +394,9 @@ class RunState(msgspec.Struct):
         if operation.request.kind not in ("agent", "function"):
             return BudgetSnapshot(token_limit(self.budget.limits), 0)
         is_simulated = self.created.dry_run and operation.request.kind == "agent"
-        own = _SIMULATED_OUTPUT if is_simulated else sum(attempt.spent.output for attempt in operation.attempts)
+        own = _SIMULATED_OUTPUT if is_simulated else sum(attempt.spent.output for attempt in operation.agent.attempts)
         return BudgetSnapshot(
-            token_limit(self.budget.limits), own + sum(each.reading.spent for each in operation.children)
+            token_limit(self.budget.limits), own + sum(each.budget.spent for each in operation.children)
         )
 
     def _name_question(self, wanted: str) -> str:
@@ -401,22 +408,22 @@ class RunState(msgspec.Struct):
         return name
 
     def _advance(self, operation: Operation, event: events.OperationEvent) -> None:
-        attempts = len(operation.attempts)
+        attempts = len(operation.agent.attempts)
         operation.apply(event)
         self._classify(operation)
-        if operation.trip:
+        if operation.remote:
             self._follow_trip(operation, event)
         match event:
             case _ if isinstance(event, _Settling):
                 self._settle(operation, event.seq)
             case events.AgentStarted():
-                self.launches += len(operation.attempts) - attempts
+                self.launches += len(operation.agent.attempts) - attempts
                 if operation.request.turn:
                     self.transcript_writers[event.transcript] = event.path
-            case events.ShellStarted() | events.ToolStarted() if not (operation.trip or self.created.dry_run):
+            case events.ShellStarted() | events.ToolStarted() if not (operation.remote or self.created.dry_run):
                 self.has_run_commands |= isinstance(event, events.ShellStarted) or event.name != RESULT_TOOL
             case events.AgentPrompted():
-                attempt = operation.attempts[-1]
+                attempt = operation.agent.attempts[-1]
                 self.system_prompts.append(
                     SystemPrompt(attempt.session_id, attempts, attempt.turns + 1, event.system_prompt)
                 )
@@ -433,7 +440,7 @@ class RunState(msgspec.Struct):
             self.remote_blocks[path] = event
         elif isinstance(event, events.RemoteBlocked | events.RemoteTaken) or not is_going:
             self.remote_blocks.pop(path, None)
-        is_launching = is_going and operation.request.kind == "agent" and not operation.attempts
+        is_launching = is_going and operation.request.kind == "agent" and not operation.agent.attempts
         (self.launching.add if is_launching else self.launching.discard)(path)
 
     def _spend(self, agent: Operation, event: events.AgentSpent) -> None:

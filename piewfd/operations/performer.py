@@ -5,7 +5,6 @@ import math
 import os
 from collections.abc import Awaitable, Callable, Iterable
 from functools import partial
-from typing import assert_never
 
 import anyio
 
@@ -126,7 +125,7 @@ class Performer:
             case "agent" | "function" | "wait" | "checkpoint" | "ask":
                 raise AssertionError("`perform` has seen to it")
             case _:
-                assert_never(kind)
+                raise AssertionError(kind)
 
     async def _agent(self, job: Job) -> Json:
         options, children = agent_options(job.options), self._children_of(job)

@@ -12,7 +12,7 @@ _KEPT = "/kept"
 
 def process_tag_of(run: RunState, operation: Operation) -> str:
     """The mark itself tells of `keepAlive`, so that those processes are spared even if the log is damaged."""
-    return f"{run.run_id}/{operation.request.kind}-{operation.number}{_KEPT if operation.keep_alive else ''}"
+    return f"{run.run_id}/{operation.request.kind}-{operation.number}{_KEPT if operation.command.keep_alive else ''}"
 
 
 def git_tag_of(run: RunState) -> str:
@@ -31,7 +31,9 @@ async def end_processes_cut_off(run: RunState, unfinished: Iterable[Operation]) 
 
 
 def _cut_off(run: RunState, unfinished: Iterable[Operation]) -> set[str]:
-    return {process_tag_of(run, operation) for operation in unfinished if operation.starts and not operation.exited}
+    return {
+        process_tag_of(run, operation) for operation in unfinished if operation.starts and not operation.command.exited
+    }
 
 
 async def end_leftovers(run: RunState) -> list[Event]:
@@ -43,7 +45,7 @@ async def end_leftovers(run: RunState) -> list[Event]:
     was_at_work = any(each.starts or each.request.kind == "worktree" for each in run.unsettled.values())
     if not (run.has_run_commands or run.worktrees or was_at_work):
         return []
-    unfinished = _cut_off(run, (each for each in run.operations.values() if each.keep_alive))
+    unfinished = _cut_off(run, (each for each in run.operations.values() if each.command.keep_alive))
     found = await sweep(lambda mark: mark in unfinished or _is_of(run.run_id, mark, kept_too=False))
     paths = [path for path, each in run.operations.items() if process_tag_of(run, each) in found] if found else []
     return [RunLeftoversEnded(paths=paths)] if paths else []

@@ -26,7 +26,7 @@ class _Question(Message, frozen=True):
 
 async def pose(job: Job) -> None:
     """Only a gate that has a timeout needs its task any longer. When that passes, the answer is null."""
-    kind, name, state = job.operation.request.kind, job.operation.name, job.site.state
+    kind, name, state = job.operation.request.kind, job.operation.question_name, job.site.state
     assert name is not None
     if job.operation.outcome:  # after a recovery, the answer can come before the script asks again
         return

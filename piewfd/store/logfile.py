@@ -12,6 +12,7 @@ import msgspec
 
 from piewf_protocol.errors import Code, WorkflowError
 from piewf_protocol.events import FORMAT, Event
+from piewfd.store import migration
 
 _encode = msgspec.json.Encoder().encode
 _decode = msgspec.json.Decoder(Event).decode
@@ -40,6 +41,7 @@ class Reader:
         self.path = path
         self.offset = 0
         self.seq = 0
+        self.format = FORMAT
 
     def read(self, until: int | None = None) -> Iterator[tuple[Event, bytes]]:
         """Each event with its own JSON, up to the byte offset `until`."""
@@ -62,14 +64,16 @@ class Reader:
         if line[-_ENDING:] != _ending(line[:-_ENDING]):
             raise self.damage(number, "its checksum is wrong")
         try:
-            if number == 1 and msgspec.json.decode(line, type=_Header).format > FORMAT:
+            if number == 1:
+                self.format = msgspec.json.decode(line, type=_Header).format
+            if self.format > FORMAT:
                 raise self.damage(number, "a newer piewfd wrote it, so upgrade this one")
             event: Event = _decode(line)
         except msgspec.DecodeError as error:
             raise self.damage(number, f"this piewfd does not know the record ({error})") from None
         if event.seq != number:
             raise self.damage(number, f"it holds event {event.seq}")
-        return event
+        return migration.from_format_1(event) if self.format == 1 else event
 
     def damage(self, line: int, cause: str) -> WorkflowError:
         return WorkflowError(

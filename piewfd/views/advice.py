@@ -37,7 +37,7 @@ def edit_left_out(file: str, method: str) -> str:
 
 
 def reading(run: RunState, operation: Operation) -> Iterator[Advice]:
-    if operation.attempts:
+    if operation.agent.attempts:
         yield advice("For its conversation", "transcript", run, str(operation.number))
     elif operation.request.kind == "shell":
         yield advice("For its output", "logs", run, str(operation.number))

@@ -80,7 +80,7 @@ class Outbox:
         if isinstance(event, events.ToolStarted) and event.file and Path(event.file).is_relative_to(root):
             return replace(event, file=str(Path(event.file).relative_to(root)))
         if isinstance(event, events.ShellExited):
-            return replace(event, ran_ms=self._operation.ran_ms)
+            return replace(event, ran_ms=self._operation.command.ran_ms)
         return event
 
     def _read_transcripts(self) -> dict[str, bytes]:

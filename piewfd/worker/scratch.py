@@ -15,6 +15,7 @@ from piewfd.engine.live.admission import RunAdmission
 from piewfd.engine.services import Services
 from piewfd.harnesses.pi.host import Conversation
 from piewfd.harnesses.preparation.resources import AgentResources
+from piewfd.model.progress import AgentProgress
 from piewfd.model.state import RunState
 from piewfd.operations.agent.clock import Clock
 from piewfd.operations.job import Job
@@ -47,8 +48,9 @@ def state_for(run_id: str, order: TaskSpec, cwd: str) -> RunState:
     state.apply(events.RunMoved(at=now(), state="running"))
     state.apply(replace(order.request, at=now(), scope=scope))
     operation = state.operations[order.request.path]
-    operation.number, operation.starts, operation.attempts = order.number, order.starts, order.attempts
-    operation.failover, operation.after = order.failover, order.after
+    operation.number, operation.starts = order.number, order.starts
+    if operation.is_agent:
+        operation.progress = AgentProgress(order.after, attempts=order.attempts, failover=order.failover)
     return state
 
 
@@ -96,7 +98,7 @@ class NoChildren:
 
     async def come_back(self) -> None:
         """Only now is it known what a role or a hook has given the agent."""
-        prepared = self.job.operation.prepared
+        prepared = self.job.operation.agent.prepared
         assert prepared
         resources = await self.job.site.journal.read(prepared.resources, AgentResources)
         refuse_children(resources.tools)

@@ -7,9 +7,8 @@ from urllib.parse import quote
 
 from piewf_protocol.base import Message
 
-OperationKind = Literal[
-    "agent", "shell", "worktree", "commit", "checkpoint", "ask", "tool", "function", "wait", "random", "report"
-]
+OperationKind = str
+"""Names the handler that carries out an operation, such as `agent` or `shell`."""
 
 FrameKind = Literal[
     "parallel", "pipeline", "branch", "stage", "array", "item", "step", "worktree", "node", "hook", "retro"
@@ -48,8 +47,6 @@ RETRO: Scope = (Frame("retro", "retro"),)
 GRAPH_WORKTREE = "run"
 """Where a graph works. Its branches have others."""
 
-SANDBOX_READY, SANDBOX_CLEANUP = Frame("hook", "sandbox_ready"), Frame("hook", "sandbox_cleanup")
-
 Place = tuple[str | None, int]
 """A frame's number, after the path of the operation that counts it; or after None, for the run's own program."""
 
@@ -74,16 +71,6 @@ def branches_of(scope: Scope) -> list[Scope]:
 
 def is_of_graph(scope: Scope) -> bool:
     return any(frame.kind in ("node", "hook") for frame in scope)
-
-
-def is_fixture(scope: Scope) -> bool:
-    """Whether it is a hook that sets a run's surroundings up or tears them down. Each run has its own."""
-    return bool(scope) and scope[-1] in (SANDBOX_READY, SANDBOX_CLEANUP)
-
-
-def is_closing_hook(scope: Scope) -> bool:
-    """Whether it is a hook that runs as a graph ends."""
-    return bool(scope) and scope[-1] in (Frame("hook", "run_complete"), Frame("hook", "run_failed"), SANDBOX_CLEANUP)
 
 
 def is_retro(scope: Scope) -> bool:

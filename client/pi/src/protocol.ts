@@ -865,7 +865,7 @@ export interface PlanRetry {
 
 export interface Planned {
   path: string;
-  kind: "agent" | "ask" | "checkpoint" | "commit" | "function" | "random" | "report" | "shell" | "tool" | "wait" | "worktree";
+  kind: string;
   title: string;
   reason: string;
   lastTime: Usage | null;

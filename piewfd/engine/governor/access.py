@@ -9,7 +9,6 @@ from piewf_protocol import events
 from piewf_protocol.errors import Code, WorkflowError
 from piewf_protocol.governor import RefusalCause, Trouble
 from piewf_protocol.host import Refused
-from piewf_protocol.scope import is_retro
 from piewfd.engine.governor import refusals
 from piewfd.engine.governor.governor import Governor
 from piewfd.engine.governor.scheduler import Slot
@@ -36,7 +35,7 @@ class GovernedAccess:
         self._governor = governor
         self._room = room
         self._on_wait = on_wait
-        current = self._agent.failover.model if self._agent.failover else None
+        current = self._agent.agent.failover.model if self._agent.agent.failover else None
         self.route = next((each for each in routes if each.model == current), routes[0])
         self._seat: Route | None = None
         self._has_permit = False
@@ -93,7 +92,7 @@ class GovernedAccess:
     def _counted_as(self, cause: RefusalCause, *, paid: bool) -> Trouble | Literal["fault", "request"]:
         """It is a fault if waiting would only cost more, or if none of the agent's providers has ever answered."""
         may_have_cost = cause == "cut_off" or (paid and cause == "rate_limit")
-        if may_have_cost and self._agent.cuts >= _CUTS_TO_FAIL:
+        if may_have_cost and self._agent.agent.broken_replies >= _CUTS_TO_FAIL:
             return "fault"
         if cause == "cut_off" or cause == "unreachable":
             has_answered = any(self._governor.circuit(each.account).heard_at for each in self._chain)
@@ -156,15 +155,15 @@ class GovernedAccess:
 
     async def _wait(self, seconds: float | None) -> None:
         self._on_wait()
-        if is_retro(self._agent.request.scope):
-            seconds = self._retros_patience()
-        if self._governor.is_hopeless(self.key, self._agent.replied_at or self._agent.request.at):
+        if self._agent.policy.best_effort:
+            seconds = self._best_effort_wait()
+        if self._governor.is_hopeless(self.key, self._agent.agent.replied_at or self._agent.request.at):
             self._probe_or_give_up()
         with self._room.waiting(self.key, seconds):
             return await self._slot.take()
         raise Deferred
 
-    def _retros_patience(self) -> float:
+    def _best_effort_wait(self) -> float:
         """A run's result is not kept waiting for its retro."""
         deadline, delay = self._agent.request.at + _LINGER_SECONDS * 1000, self._governor.delay(self.key)
         if delay and (delay.until or 0) >= deadline:

@@ -107,7 +107,7 @@ class GovernorIO:
 
     async def _save(self) -> None:
         circuits, oldest = self._governor.circuits, now() - _FORGOTTEN_MS
-        kept = [(account, each) for account, each in circuits.items() if max(each.heard_at, each.wait_for) > oldest]
+        kept = [(account, each) for account, each in circuits.items() if max(each.heard_at, each.until) > oldest]
         if (content := msgspec.json.encode(_Saved(self._governor.settings, kept))) == self._stored:
             return
         try:

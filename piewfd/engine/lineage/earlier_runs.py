@@ -77,11 +77,11 @@ class EarlierRuns:
 
     async def carry_over(self, cached: CachedResult, agent: Operation, journal: Journal) -> None:
         """An agent keeps the model and tools that it had and, if that is worth anything, its session."""
-        if agent.prepared or agent.attempts or (prepared := cached.operation.prepared) is None:
+        if agent.agent.prepared or agent.agent.attempts or (prepared := cached.operation.agent.prepared) is None:
             return
         resources = msgspec.Raw(await self.value_from(cached.run_id, prepared.resources))
         if is_worth_continuing(cached.operation):
-            attempt, transcript = cached.operation.attempts[-1], layout.transcript(agent.number, 1)
+            attempt, transcript = cached.operation.agent.attempts[-1], layout.transcript(agent.number, 1)
             if await self._copy(cached.run_id, attempt.transcript, journal, transcript):
                 journal.append(
                     events.AgentCarried(
@@ -92,12 +92,12 @@ class EarlierRuns:
                         section=attempt.section,
                     )
                 )
-        if not cached.operation.trip:  # a worker's tools and paths are its own
+        if not cached.operation.remote:  # a worker's tools and paths are its own
             journal.append(msgspec.structs.replace(prepared, resources=journal.pack(resources, repeats=True)))
 
     async def bring_conversation(self, turn: Operation, journal: Journal) -> None:
         """A handle's first turn to run in a retry goes on in a copy: an ended run's files never change."""
-        if (after := turn.after) and after.run_id in self.directories and not turn.attempts:
+        if (after := turn.agent.starts_from) and after.run_id in self.directories and not turn.agent.attempts:
             await self._copy(after.run_id, after.transcript, journal, layout.transcript(turn.number, 1))
 
     async def _copy(self, run_id: str, transcript: str, journal: Journal, name: str) -> bool:
@@ -109,10 +109,10 @@ class EarlierRuns:
 
 def is_worth_continuing(agent: Operation) -> bool:
     """A model that could not give a valid result is better off with a fresh start."""
-    if not agent.attempts or agent.attempts[-1].error:
+    if not agent.agent.attempts or agent.agent.attempts[-1].error:
         return False
     if agent.error is None:
         return True
-    attempt = agent.attempts[-1]
+    attempt = agent.agent.attempts[-1]
     is_mendable = agent.error.code in (Code.AGENT_FAILED, Code.AGENT_TIMEOUT, Code.PROVIDER_UNAVAILABLE)
     return is_mendable and bool(attempt.turns or attempt.spent.tokens)

@@ -17,7 +17,7 @@ from dataclasses import dataclass, field
 from piewf_protocol import events
 from piewf_protocol.commands import option
 from piewf_protocol.events import Cause, Event, OperationRequested
-from piewf_protocol.scope import Scope, is_fixture, is_of_graph, lies_within
+from piewf_protocol.scope import Scope, is_of_graph, lies_within
 from piewf_protocol.usage import Usage
 from piewfd.engine.lineage import past
 from piewfd.engine.lineage.flow import ScopeDataflow
@@ -92,15 +92,15 @@ class Lineage:
     def cause_to_run(self, request: OperationRequested) -> Cause | None:
         """None if it can be reused."""
         cached, now = self.earlier.get(request.path), self._now
-        if is_fixture(request.scope):
+        if request.policy.reuse == "never":
             return "fixture"
         if cached is None or cached.operation.request.digest != request.digest:
             return "new"
         if cached.invalidated_by not in _ONLY_REOPENED:
             return cached.invalidated_by
-        if cached.revision < now.stale.at(request.place) or cached.operation.after != now.state.position_before(
-            request
-        ):
+        if cached.revision < now.stale.at(
+            request.place
+        ) or cached.operation.agent.starts_from != now.state.position_before(request):
             return "stale"
         if cached.revision < now.revision and self._search.within(cached.past) is DependencyStatus.GAP:
             return "after_removed"
@@ -173,7 +173,7 @@ class Lineage:
         unsettled = self._now.state.unsettled
         if (operation := unsettled.get(path)) is None:
             return False
-        return not (operation.is_timer and any(each.request.cause for each in unsettled.values()))
+        return not (operation.policy.background and any(each.request.cause for each in unsettled.values()))
 
     def _own_cause(self, cached: CachedResult) -> Cause | None:
         if cause := cached.invalidated_by or self._now.discards.get(cached.operation.path):
@@ -267,7 +267,7 @@ class Lineage:
         for path, cached in ended.results.items():
             # One that was cut off before it had anything of its own leaves the earlier one standing.
             operation = cached.operation
-            if operation.outcome or operation.prepared or operation.request.cause not in _UNCHANGED:
+            if operation.outcome or operation.agent.prepared or operation.request.cause not in _UNCHANGED:
                 self.earlier[path] = cached
             else:
                 self.earlier.setdefault(path, cached)
@@ -307,7 +307,7 @@ class Lineage:
             now.stale.leave((operation.path, 0))
             now.redone.leave((operation.path, 0))
         cached.usage = before.usage if operation.reused_from and before else operation.usage
-        if is_fixture(operation.request.scope):  # nothing depends on its result
+        if operation.policy.reuse == "never":  # nothing depends on its result
             return
         self._note_try(cached, before)
         now.stale.add(place, cached.stales)
@@ -318,7 +318,7 @@ class Lineage:
 
     def _note_try(self, cached: CachedResult, before: CachedResult | None) -> None:
         request, failures = cached.operation.request, self._now.failures
-        if request.parent or not request.scope or request.scope[-1].kind != "node":
+        if request.parent or request.policy.reuse != "superseded_failures":
             return
         if cached.operation.error:
             cached.is_superseded = request.cause is None and before is not None and before.is_superseded

@@ -10,8 +10,8 @@ from typing import NamedTuple
 
 from piewf_protocol import events
 from piewf_protocol.events import Event, Rollback
-from piewf_protocol.scope import INTERNAL_KINDS, is_fixture, lies_within, worktree_of
-from piewfd.model.operation import READ_ONLY_TOOLS
+from piewf_protocol.scope import INTERNAL_KINDS, lies_within, worktree_of
+from piewfd.model.progress import READ_ONLY_TOOLS
 
 
 class _Layer(NamedTuple):
@@ -87,7 +87,7 @@ class WorktreeHistory:
         if isinstance(event, events.RemoteDispatched):
             self._destinations[event.path] = event.worktree
         worktree = worktree_of(request.scope) or self._destinations.get(event.path)
-        if worktree is None or request.kind == "worktree" or is_fixture(request.scope):
+        if worktree is None or request.kind == "worktree" or request.policy.reuse == "never":
             return
         pile = self._piles[worktree]
         match event:
@@ -112,7 +112,7 @@ class WorktreeHistory:
 
     def _is_work(self, path: str) -> bool:
         request = self._requests[path]
-        return request.kind not in INTERNAL_KINDS and not is_fixture(request.scope)
+        return request.kind not in INTERNAL_KINDS and request.policy.reuse != "never"
 
     def _begin(self, ancestry: events.Ancestry | None) -> None:
         self._edition = ancestry.revision if ancestry else 0

@@ -115,7 +115,7 @@ class Dispatcher:
             written = await self._earlier_runs.value_from(cached.run_id, request.request)
         else:
             return None
-        call = Call(0, request.scope, request.kind, **msgspec.json.decode(written))
+        call = Call(0, request.scope, request.kind, **msgspec.json.decode(written), policy=request.policy)
         return await self._provide(parent, call, Identity(path, request.digest))
 
     async def _provide(self, parent: Operation, call: Call, identity: Identity) -> Operation:
@@ -124,7 +124,7 @@ class Dispatcher:
             log_request(call, identity, self._state, self._journal, self._lineage, parent.path)
         child = self._state.operations[identity.path]
         if child.path in self._state.unsettled:
-            if self._lineage and child.request.cause is None and not child.is_timer:
+            if self._lineage and child.request.cause is None and not child.policy.background:
                 cached = self._lineage.earlier[child.path]
                 effects = await self._earlier_runs.effects_of(cached, self._journal)
                 await log_reuse(cached, effects, self._earlier_runs.value_from, self._journal, self._lineage)

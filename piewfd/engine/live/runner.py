@@ -89,6 +89,6 @@ class ProgramRunner:
         state = self._state
         if state.state != "running" or not state.budget.stopped:
             return False
-        timers = {path for path, each in state.unsettled.items() if each.is_timer}
+        timers = {path for path, each in state.unsettled.items() if each.policy.background}
         unwanted = (self._dispatcher.unwanted | timers) - state.waiting - state.budget.stopped.keys()
         return len(state.budget.stopped) + len(state.waiting) + len(unwanted) == len(state.unsettled)

@@ -79,19 +79,19 @@ async def log_reuse(
 ) -> None:
     operation = cached.operation
     value = operation.value and recorder.pack(msgspec.Raw(await value_from(cached.run_id, operation.value)))
-    if operation.request.turn and (prepared := operation.prepared):  # the next turn needs these
+    if operation.request.turn and (prepared := operation.agent.prepared):  # the next turn needs these
         resources = recorder.pack(msgspec.Raw(await value_from(cached.run_id, prepared.resources)), repeats=True)
         recorder.append(msgspec.structs.replace(prepared, resources=resources))
     if value is None:
         assert operation.error
-        if operation.cut:
-            output = recorder.pack(msgspec.Raw(await value_from(cached.run_id, operation.cut)))
-            reason: Literal["timeout", "output"] = "timeout" if operation.timed_out else "output"
+        if operation.command.partial_output:
+            output = recorder.pack(msgspec.Raw(await value_from(cached.run_id, operation.command.partial_output)))
+            reason: Literal["timeout", "output"] = "timeout" if operation.command.timed_out else "output"
             recorder.append(events.ShellCut(path=operation.path, reason=reason, output=output))
         recorder.append(events.OperationFailed(path=operation.path, error=operation.error, effects=effects))
         return
-    if operation.position:
-        recorder.append(events.AgentTurnEnded(path=operation.path, position=operation.position))
+    if operation.agent.ended_at:
+        recorder.append(events.AgentTurnEnded(path=operation.path, position=operation.agent.ended_at))
     if warning := lineage.doubt(operation.path):
         recorder.append(events.RunWarned(message=warning))
     source, exit_code = operation.reused_from or cached.run_id, operation.exit_code
@@ -121,6 +121,7 @@ def requested(
         request=pack({"subject": call.subject, "options": options}),
         parent=parent,
         turn=turn,
+        policy=call.policy,
     )
 
 

@@ -109,7 +109,7 @@ class Replay:
         resolutions, size = [], 0
         for operation in ready:
             outcome = await outcome_of(operation, self._recorder)
-            resolutions.append(Resolution(self._numbers[operation.path], outcome, operation.reading))
+            resolutions.append(Resolution(self._numbers[operation.path], outcome, operation.budget))
             if (size := size + (len(outcome.json) if isinstance(outcome, Value) else 0)) > _HANDED_BYTES:
                 break
         taken, step = await program.activate(resolutions)

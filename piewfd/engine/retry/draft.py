@@ -147,5 +147,5 @@ def _worth(planner: RetryPlanner) -> int:
 async def _require_equipment(planner: RetryPlanner, context: LaunchContext) -> None:
     for operation in planner.state.unsettled.values():
         cached = planner.lineage.to_continue(operation.request)
-        if cached and not cached.operation.trip and (prepared := cached.operation.prepared):
+        if cached and not cached.operation.remote and (prepared := cached.operation.agent.prepared):
             await context.require(await planner.value_from(cached.run_id, prepared.resources), operation.path)

@@ -96,5 +96,5 @@ def _goes_on_in_launch_folder(source: RunState, then: RunState) -> bool:
     return not source.created.dry_run and any(
         each.worktree is None and each.request.kind in ("agent", "shell", "tool") and path not in settled
         for path, each in source.operations.items()
-        if each is not source.retro and not each.trip
+        if each is not source.retro and not each.remote
     )

@@ -9,7 +9,6 @@ import msgspec
 from piewf_protocol import events
 from piewf_protocol.errors import Code, WorkflowError
 from piewf_protocol.events import Event, OperationEffects, Payload, RunCreated
-from piewf_protocol.scope import is_fixture
 from piewfd.engine.archive.program_spec import ProgramSpec
 from piewfd.engine.lineage.earlier_runs import EarlierRuns
 from piewfd.engine.lineage.lineage import CachedResult, Lineage
@@ -57,7 +56,7 @@ class RetryPlanner:
         return msgspec.json.encode(payload.value)
 
     async def effects_of(self, cached: CachedResult) -> OperationEffects:
-        total, spent = cached.operation.reading
+        total, spent = cached.operation.budget
         return OperationEffects(
             output_tokens=spent, token_limit=total
         )  # no plan depends on the rest, which may be large
@@ -67,7 +66,7 @@ class RetryPlanner:
 
     async def carry_out(self, work: Work, has_outcome: Callable[[], bool]) -> bool:
         for _, operation in work:
-            if operation.is_internal or is_fixture(operation.request.scope):
+            if operation.is_internal or operation.policy.reuse == "never":
                 self.append(events.OperationCompleted(path=operation.path, value=Payload(self._foreseen(operation))))
             elif self._failing_again and operation.request.cause == "failed":
                 heapq.heappush(self._failures, (self.lineage.earlier[operation.path].order, operation.path))

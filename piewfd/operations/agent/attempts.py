@@ -11,7 +11,6 @@ from piewf_protocol import events
 from piewf_protocol.base import Json
 from piewf_protocol.errors import Code, WorkflowError
 from piewf_protocol.host import Confined, Converse, InWorktree, Project
-from piewf_protocol.scope import is_retro
 from piewfd.harnesses.options import AgentOptions
 from piewfd.harnesses.pi.crashes import Crashes
 from piewfd.harnesses.pi.exchange import HookFailed, HostLost
@@ -39,11 +38,11 @@ _WORTH_RETRYING = (Code.AGENT_FAILED, Code.AGENT_TIMEOUT, Code.RESULT_INVALID)
 async def run_agent(
     job: Job, options: AgentOptions, resolver: AgentConfigResolver, children: ChildAgents, saver: Saver
 ) -> Json:
-    if job.operation.prepared is None:
+    if job.operation.agent.prepared is None:
         await turns.inherit_outfit(job, resolver)
     await _prepare(job, resolver)
-    assert job.operation.prepared
-    access = job.site.admission.access(job, await routes_of(job.operation.prepared, options, resolver))
+    assert job.operation.agent.prepared
+    access = job.site.admission.access(job, await routes_of(job.operation.agent.prepared, options, resolver))
     while True:
         try:
             value = await _attempt(job, options, resolver, children, access, saver)
@@ -51,7 +50,7 @@ async def run_agent(
         except HookFailed:
             raise
         except WorkflowError as error:
-            if error.code not in _WORTH_RETRYING or len(job.operation.attempts) > options.retries:
+            if error.code not in _WORTH_RETRYING or len(job.operation.agent.attempts) > options.retries:
                 raise
             await children.cancel()
             job.site.journal.append(
@@ -66,7 +65,7 @@ async def _prepare(job: Job, resolver: AgentConfigResolver) -> None:
     journal, parent = job.site.journal, job.site.state.parent_agent(job.operation.request)
     within = await _ceiling_from(parent, journal) if parent else None
     # A child that a retry carries over may find that its parent has less than it had.
-    if (prepared := job.operation.prepared) and (
+    if (prepared := job.operation.agent.prepared) and (
         within is None or is_within((await _outfit_of(prepared, journal)).resources, within.resources)
     ):
         return
@@ -85,9 +84,9 @@ async def _prepare(job: Job, resolver: AgentConfigResolver) -> None:
 
 
 async def _ceiling_from(parent: Operation, journal: Journal) -> AgentConfig:
-    assert parent.prepared
-    outfit = await _outfit_of(parent.prepared, journal)
-    setup = next((attempt.set_up for attempt in reversed(parent.attempts) if attempt.set_up), None)
+    assert parent.agent.prepared
+    outfit = await _outfit_of(parent.agent.prepared, journal)
+    setup = next((attempt.set_up for attempt in reversed(parent.agent.attempts) if attempt.set_up), None)
     return dataclasses.replace(outfit, resources=left_by(setup, outfit.resources)) if setup else outfit
 
 
@@ -138,25 +137,29 @@ async def _start(
     job: Job, options: AgentOptions, project: Project, resolver: AgentConfigResolver, route: Route, saver: Saver
 ) -> Converse:
     """Log where the session is kept before it exists, so that no session is ever lost track of."""
-    journal, agent, prepared = job.site.journal, job.operation, job.operation.prepared
+    journal, agent, prepared = job.site.journal, job.operation, job.operation.agent.prepared
     assert prepared
-    errors = [attempt.error for attempt in agent.attempts if attempt.error]
+    errors = [attempt.error for attempt in agent.agent.attempts if attempt.error]
     number = len(errors) + 1
     notes = [_retry_note(number, str(errors[-1]))] if errors else []
-    notes += job.site.admission.allow_model_work(launch=number > len(agent.attempts)) + agent.steering + saver.notes
+    notes += (
+        job.site.admission.allow_model_work(launch=number > len(agent.agent.attempts))
+        + agent.agent.steering
+        + saver.notes
+    )
     transcript, continuation = layout.transcript(agent.number, number), None
-    if agent.after:
-        notes = turns.notes_of_moves(job, agent.after) + notes
+    if agent.agent.starts_from:
+        notes = turns.notes_of_moves(job, agent.agent.starts_from) + notes
         transcript, continuation = (
-            await turns.transcript_to_extend(job, agent.after),
-            turns.continuation(job, agent.after, number),
+            await turns.transcript_to_extend(job, agent.agent.starts_from),
+            turns.continuation(job, agent.agent.starts_from, number),
         )
     section = continuation.section if continuation else None
-    saved = 0 if number > len(agent.attempts) and not agent.after else None
+    saved = 0 if number > len(agent.agent.attempts) and not agent.agent.starts_from else None
     journal.append(
         events.AgentStarted(path=job.path, attempt=number, transcript=transcript, section=section, saved=saved)
     )
-    if saved is None or agent.has_unsaved_edits:  # it goes on from earlier work
+    if saved is None or agent.agent.has_unsaved_edits:  # it goes on from earlier work
         await saver.save()
     await journal.durable()
     resources = (await _outfit_of(prepared, journal)).resources
@@ -183,7 +186,7 @@ async def _start(
 
 async def _confined(job: Job) -> Confined | None:
     confinement = job.site.confinement
-    only_reads = is_retro(job.operation.request.scope)
+    only_reads = job.operation.policy.read_only
     if (bwrap := await (confinement.of_reading() if only_reads else confinement.of_work(job.worktree))) is None:
         return None
     workspace = await anyio.to_thread.run_sync(confinement.workspace, job.worktree)

@@ -27,13 +27,13 @@ async def call_of(
     if not registered.setup_hooks and not registered.attempt_actions:
         return None
     run, agent = job.site.state, job.operation
-    attempt = agent.attempts[-1]
+    attempt = agent.agent.attempts[-1]
     return AgentCall(
         path=agent.path,
-        label=f"{run.created.name}:{agent.display_label}:attempt-{len(agent.attempts)}",
+        label=f"{run.created.name}:{agent.display_label}:attempt-{len(agent.agent.attempts)}",
         options=job.options,
         identity=identity_of(agent, run),
-        attempt=len(agent.attempts),
+        attempt=len(agent.agent.attempts),
         excluded_tools=resources.excluded_tools,
         aliases=_aliases(resolver),
         spent=attempt.in_session,
@@ -46,7 +46,7 @@ async def _guards(job: Job) -> Guards:
     """The outermost ancestor's options win, since a model wrote all the others."""
     hooks, stand_ins, options = set[str](), set[str](), dict[str, Json]()
     for ancestor in job.site.state.ancestors(job.operation):
-        setup = next((attempt.set_up for attempt in reversed(ancestor.attempts) if attempt.set_up), None)
+        setup = next((attempt.set_up for attempt in reversed(ancestor.agent.attempts) if attempt.set_up), None)
         if setup and setup.guards:
             hooks.update(setup.guards)
             stand_ins.update(setup.stand_ins)

@@ -43,7 +43,7 @@ async def converse(
             async with pi.converse(order) as conversation, children.attending(conversation, clock) as attended:
                 if order.call:
                     await _set_up(job, conversation, order)
-                with clock.running(unless=job.operation.attachment == "held"):
+                with clock.running(unless=job.operation.agent.attachment == "held"):
                     return await _follow(job, attended, order, clock, access, saver)
         finally:
             if conversation and conversation.closing:  # an agent that is cut off has still cost something
@@ -81,7 +81,7 @@ async def _follow(
     while True:
         match report := await conversation.receive():
             case host.Opened():
-                logged = job.operation.attempts[-1].in_session
+                logged = job.operation.agent.attempts[-1].in_session
                 journal.append(
                     events.AgentOpened(
                         path=path,
@@ -93,7 +93,7 @@ async def _follow(
                     )
                 )
                 _record_spending(job, report.spent)
-                if job.operation.attachment == "held":
+                if job.operation.agent.attachment == "held":
                     access.between_requests()
             case host.Metered():
                 _record_spending(job, report.spent)
@@ -105,7 +105,7 @@ async def _follow(
                 access.replied()
             case host.Refused():
                 paid = _record_spending(job, report.spent)
-                is_governed = await access.refused(report, paid=paid) and job.operation.attachment != "held"
+                is_governed = await access.refused(report, paid=paid) and job.operation.agent.attachment != "held"
                 conversation.send(host.Again() if is_governed else host.Proceed())
             case host.Gate():
                 if report.before == "turn":
@@ -113,7 +113,7 @@ async def _follow(
                         await saver.save()
                 await _pass_governor(job, report, clock, access)
                 await journal.durable()  # nothing more is spent while the log cannot be written
-                notes = Counter(job.site.admission.allow_model_work(launch=False) + job.operation.steering)
+                notes = Counter(job.site.admission.allow_model_work(launch=False) + job.operation.agent.steering)
                 if report.before == "turn" and not order.display and job.site.visits.to(path):
                     raise AttachRequested
                 for text in (notes - told).elements():
@@ -143,7 +143,7 @@ async def _follow(
 
 async def _pass_governor(job: Job, gate: host.Gate, clock: Clock, access: ModelAccess) -> None:
     """A person who holds the agent decides for themselves when to ask."""
-    if gate.before == "tools" or job.operation.attachment == "held":
+    if gate.before == "tools" or job.operation.agent.attachment == "held":
         return access.between_requests()
     job.site.admission.allow_model_work(launch=False)  # there is no sense in waiting, only to be stopped
     with clock.paused():
@@ -152,7 +152,7 @@ async def _pass_governor(job: Job, gate: host.Gate, clock: Clock, access: ModelA
 
 def _record_spending(job: Job, total: Accounting | None) -> bool:
     """The host reports a session's total, so whatever a crash kept from the log is made up for here."""
-    logged = job.operation.attempts[-1].in_session
+    logged = job.operation.agent.attempts[-1].in_session
     if total is None or (total.tokens <= logged.tokens and total.cost <= logged.cost + 1e-9):
         return False
     job.site.journal.append(events.AgentSpent(path=job.path, spent=total - logged))

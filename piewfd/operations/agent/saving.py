@@ -27,18 +27,18 @@ class Saver:
 
     async def save(self) -> None:
         """Log that the transcript and the files are on disk as they stand, unless neither has changed."""
-        agent, attempt = self.job.operation, self.job.operation.attempts[-1]
+        agent, attempt = self.job.operation, self.job.operation.agent.attempts[-1]
         length = await anyio.to_thread.run_sync(_length_of, self.job.site.journal.directory / attempt.transcript)
-        if not agent.has_unsaved_edits and length == attempt.saved:
+        if not agent.agent.has_unsaved_edits and length == attempt.saved:
             return
-        if not agent.has_unsaved_edits or await self._save_files():
+        if not agent.agent.has_unsaved_edits or await self._save_files():
             self.sync_transcript()
             self.job.site.journal.append(events.AgentSaved(path=agent.path, length=length))
 
     def sync_transcript(self) -> None:
         """Have the transcript synced before the next event is stored."""
         journal = self.job.site.journal
-        for attempt in self.job.operation.attempts[-1:]:
+        for attempt in self.job.operation.agent.attempts[-1:]:
             journal.writeback.sync_first(journal.directory / attempt.transcript)
 
     async def _save_files(self) -> bool:

@@ -23,7 +23,7 @@ class _Entry(msgspec.Struct):
 async def inherit_outfit(job: Job, resolver: AgentConfigResolver) -> None:
     """A turn has what the one before it had, which may have been on another day and under another trust."""
     before, journal = job.site.state.turn_before(job.operation.request), job.site.journal
-    if before and not before.trip and (prepared := before.prepared):
+    if before and not before.remote and (prepared := before.agent.prepared):
         resources = await journal.read(prepared.resources, AgentResources)
         if lost := await resolver.lost(resources):
             raise _cannot_go_on(job, f"began with {', '.join(lost)}, which it cannot have now")
@@ -33,8 +33,8 @@ async def inherit_outfit(job: Job, resolver: AgentConfigResolver) -> None:
 async def transcript_to_extend(job: Job, after: events.TranscriptPosition) -> str:
     """The file that holds the conversation, for an attempt that is logged before anything else is awaited."""
     state, journal, turn = job.site.state, job.site.journal, job.operation
-    if turn.attempts:
-        return turn.attempts[-1].transcript
+    if turn.agent.attempts:
+        return turn.agent.attempts[-1].transcript
     own = layout.transcript(turn.number, 1)
     holder = after.transcript if after.run_id == state.run_id else own  # a retry has made the copy
     file = anyio.Path(journal.directory, holder)
@@ -49,7 +49,7 @@ async def transcript_to_extend(job: Job, after: events.TranscriptPosition) -> st
 def continuation(job: Job, after: events.TranscriptPosition, attempt: int) -> Continuation:
     """An attempt that goes on keeps its section, even one that an earlier run named."""
     turn = job.operation
-    begun = turn.attempts[-1].section if attempt <= len(turn.attempts) else None
+    begun = turn.agent.attempts[-1].section if attempt <= len(turn.agent.attempts) else None
     return Continuation(begun or f"{job.site.state.run_id}:{turn.number}-{attempt}", after.entry)
 
 
@@ -67,7 +67,7 @@ def notes_of_moves(job: Job, after: events.TranscriptPosition) -> list[str]:
 
 
 async def mark_end(job: Job) -> None:
-    transcript = job.operation.attempts[-1].transcript
+    transcript = job.operation.agent.attempts[-1].transcript
     with job.site.grace.to_finish():  # a stop must not cost a result that is paid for
         if entry := await anyio.to_thread.run_sync(_last_entry, job.site.journal.directory / transcript):
             position = events.TranscriptPosition(job.site.state.run_id, transcript, entry)

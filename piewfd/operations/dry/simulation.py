@@ -1,7 +1,5 @@
 """Gives an operation a likely outcome without doing it. Its options are judged as they would be in a real run."""
 
-from typing import assert_never
-
 import anyio
 
 from piewf_protocol.base import Json
@@ -67,7 +65,7 @@ async def simulate(job: Job, resolver: AgentConfigResolver) -> Json:
             case "checkpoint" | "ask":
                 raise AssertionError("a question is posed, and answers itself")
             case kind:
-                assert_never(kind)
+                raise AssertionError(kind)
 
 
 async def _agent(job: Job, resolver: AgentConfigResolver) -> Json:

@@ -32,11 +32,11 @@ async def run_remotely(job: Job, queue: str, cluster: Cluster, worktrees: Worktr
             if isinstance(outcome, OperationFailed):
                 raise WorkflowError.of(outcome.error)
             return outcome.value.value
-        if operation.trip and operation.trip.losses >= _LOSSES_TO_FAIL:
+        if operation.remote and operation.remote.losses >= _LOSSES_TO_FAIL:
             raise WorkflowError(
                 Code.WORKER_UNRESPONSIVE,
                 f"{_LOSSES_TO_FAIL} workers in a row fell silent under `{operation.request.title}`, the last being "
-                f"{operation.trip.worker}. See their logs: is memory short? If they were only slow, raise "
+                f"{operation.remote.worker}. See their logs: is memory short? If they were only slow, raise "
                 "`heartbeat_seconds` under [cluster] in daemon.toml.",
             )
 
@@ -55,7 +55,12 @@ async def _dispatch(job: Job, queue: str, cluster: Cluster, worktrees: Worktrees
         replace(await _order(job, name), branches=await _branches(attempt_refs.git, files)), files
     )
     _require_budget(job)  # another may have taken the last launch meanwhile
-    identity = [state.run_id, job.path, operation.request.digest, operation.trip.number + 1 if operation.trip else 1]
+    identity = [
+        state.run_id,
+        job.path,
+        operation.request.digest,
+        operation.remote.number + 1 if operation.remote else 1,
+    ]
     id = hashlib.sha256(msgspec.json.encode(identity)).hexdigest()[:32]
     job.site.journal.append(
         RemoteDispatched(
@@ -66,7 +71,7 @@ async def _dispatch(job: Job, queue: str, cluster: Cluster, worktrees: Worktrees
 
 def _require_budget(job: Job) -> None:
     if job.operation.request.kind == "agent":
-        attempts = job.operation.attempts
+        attempts = job.operation.agent.attempts
         job.site.admission.allow_model_work(launch=not attempts or attempts[-1].error is not None)
 
 
@@ -81,7 +86,10 @@ async def _branches(git: Git, files: str) -> dict[str, str]:
 
 async def _order(job: Job, worktree: str) -> TaskSpec:
     state, operation, choices = job.site.state, job.operation, job.site.state.config.choices
-    session, after = operation.attempts[-1].transcript if operation.attempts else None, operation.after
+    session, after = (
+        operation.agent.attempts[-1].transcript if operation.agent.attempts else None,
+        operation.agent.starts_from,
+    )
     if after:
         session = await turns.transcript_to_extend(job, after)
         after = TranscriptPosition(state.run_id, session, after.entry)
@@ -102,8 +110,8 @@ async def _order(job: Job, worktree: str) -> TaskSpec:
         budget=state.budget.limits,
         usage=state.usage(),
         starts=operation.starts,
-        attempts=operation.attempts,
-        failover=operation.failover,
+        attempts=operation.agent.attempts,
+        failover=operation.agent.failover,
         after=after,
         transcript=TranscriptChunk(session, 0, await file.read_bytes()) if session and await file.exists() else None,
     )

@@ -8,7 +8,6 @@ from piewf_protocol.base import Json
 from piewf_protocol.errors import Code, WorkflowError
 from piewf_protocol.events import OperationRequested
 from piewf_protocol.host import SPAWN_TOOL
-from piewf_protocol.scope import is_retro
 from piewfd.harnesses.options import agent_options
 from piewfd.model.operation import Operation
 from piewfd.model.state import RunState
@@ -30,9 +29,7 @@ async def is_remote(operation: Operation, run: RunState, journal: Journal) -> bo
 
 
 def _queue(request: OperationRequested, options: dict[str, Json], run: RunState) -> str | None:
-    """A retro reads the run's own files, and a graph's hooks are for the machine that it was launched on."""
-    is_hook = request.kind == "shell" and any(frame.kind == "hook" for frame in request.scope)
-    if request.kind not in ("agent", "shell") or is_hook or is_retro(request.scope):
+    if request.kind not in ("agent", "shell") or request.policy.local:
         return None
     return options.get("on") or run.created.config.choices.on
 

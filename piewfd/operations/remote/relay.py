@@ -47,7 +47,7 @@ def relay_heartbeat(job: Job, heartbeat: Heartbeat) -> None:
 
 
 def _relay(job: Job, told: Sequence[Relayed], first: int) -> None:
-    trip, journal = job.operation.trip, job.site.journal
+    trip, journal = job.operation.remote, job.site.journal
     assert trip
     for event in told[trip.relayed - first :] if first <= trip.relayed else ():
         if not _can_follow(job, event):
@@ -76,18 +76,18 @@ def _can_follow(job: Job, event: Relayed) -> bool:
                 return False
             return operation.request.kind == "agent"
         case events.AgentStarted():
-            return operation.prepared is not None and _is_own(job, event.transcript)
+            return operation.agent.prepared is not None and _is_own(job, event.transcript)
         case events.AgentTurnEnded():
             return event.position.run_id == job.site.state.run_id and _is_own(job, event.position.transcript)
         case events.AgentDeferred() | events.AgentContinued() | events.AgentFailedOver():
             return operation.request.kind == "agent"
         case _:
-            return bool(operation.attempts)
+            return bool(operation.agent.attempts)
 
 
 def _is_own(job: Job, transcript: str) -> bool:
     """A handle's turn may go on in the file of the one before it."""
-    agent, after = job.operation, job.operation.after
+    agent, after = job.operation, job.operation.agent.starts_from
     if after and (after.run_id, after.transcript) == (job.site.state.run_id, transcript):
         return True
     return agent.request.kind == "agent" and bool(

@@ -56,9 +56,9 @@ async def cancel_remote(site: Site, operations: Iterable[Operation], cluster: Cl
 
 class RemoteMonitor:
     def __init__(self, job: Job, cluster: Cluster, worktrees: Worktrees) -> None:
-        assert job.operation.trip
+        assert job.operation.remote
         self._job, self._site, self._cluster, self._worktrees = job, job.site, cluster, worktrees
-        self._logged, self._dispatch = job.operation.trip, job.operation.trip.dispatch
+        self._logged, self._dispatch = job.operation.remote, job.operation.remote.dispatch
         self._refs = refs_for(job, self._dispatch.remote)
         self._last_read = self._dispatch.commit
         self._batch: ProgressBatch | None = None

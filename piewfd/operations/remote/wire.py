@@ -19,7 +19,7 @@ from piewf_protocol.events import (
     Worktree,
 )
 from piewf_protocol.usage import Usage
-from piewfd.model.operation import Attempt
+from piewfd.model.progress import Attempt
 
 ACTIVITY = "piewf.operation.1"
 

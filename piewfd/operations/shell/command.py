@@ -10,7 +10,6 @@ import msgspec
 from piewf_protocol.base import VALUE_LIMIT, Json
 from piewf_protocol.errors import Code, WorkflowError
 from piewf_protocol.events import ShellCut, ShellExited, ShellStarted
-from piewf_protocol.scope import is_closing_hook
 from piewfd.operations.job import Job
 from piewfd.operations.shell.invocation import invocation, templated_values
 from piewfd.operations.shell.options import ShellOptions
@@ -26,7 +25,7 @@ _SHUTDOWN_SECONDS = 0.5
 
 
 async def run_shell(job: Job, options: ShellOptions) -> Json:
-    journal, exited = job.site.journal, job.operation.exited
+    journal, exited = job.site.journal, job.operation.command.exited
     if exited and exited.result:
         return msgspec.Raw(await journal.unpack(exited.result))
     return await run_logged(job, job.subject, options)
@@ -54,7 +53,7 @@ async def _run(job: Job, command: str, options: ShellOptions, output: Output) ->
             cwd=job.cwd,
             again=job.operation.starts > 0,
             # What a graph's last hooks start in the background, such as an upload, would otherwise be ended at once.
-            keep_alive=options.keep_alive or is_closing_hook(request.scope),
+            keep_alive=options.keep_alive or request.policy.keep_alive,
             command=None if request.kind == "shell" else command,
         )
     )

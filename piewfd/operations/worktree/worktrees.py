@@ -11,7 +11,6 @@ from piewf_protocol.base import Json
 from piewf_protocol.errors import Code, WorkflowError
 from piewf_protocol.events import Rollback, Worktree
 from piewf_protocol.graph import ShellCommand
-from piewf_protocol.scope import SANDBOX_READY
 from piewfd.operations.job import Job, Site
 from piewfd.operations.process_tags import git_tag_of
 from piewfd.operations.worktree import merging
@@ -104,7 +103,7 @@ class Worktrees:
         """Do what is still due of the set-up. A fork's copy gets it only once it has work, since most never do."""
         worktree, is_opening = self._state.worktrees[workspace.worktree.name], job.operation.request.kind == "worktree"
         # A graph's prepare steps come after its `sandbox_ready` hook, and may need it.
-        is_too_early = job.operation.request.scope[-1:] == (SANDBOX_READY,)
+        is_too_early = job.operation.policy.before_preparation
         if worktree.ready or (is_too_early and not self._state.config.settings.worktree_setup):
             return
         await anyio.Path(workspace.repository.sidecar.setup_begun).touch()
@@ -216,7 +215,7 @@ class Worktrees:
 
     async def checkpoint(self, job: Job, *, even_if_empty: bool) -> str:
         """Record the end of a graph's stage, and return its commit."""
-        name, is_due = self._place_of(job)[0], even_if_empty and not job.operation.commits
+        name, is_due = self._place_of(job)[0], even_if_empty and not job.operation.changes
         if is_due or not self._is_fresh(name):
             async with self._keeper.holding(name) as workspace:
                 await self._record(job, workspace, even_if_empty=is_due)

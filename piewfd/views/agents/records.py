@@ -8,7 +8,8 @@ import msgspec
 from piewf_protocol.base import Json
 from piewf_protocol.states import ENDED
 from piewf_protocol.transport import LOCAL
-from piewfd.model.operation import Attempt, Operation
+from piewfd.model.operation import Operation
+from piewfd.model.progress import Attempt
 from piewfd.model.state import RunState
 
 Record = dict[str, Json]
@@ -31,7 +32,7 @@ class Recorder(msgspec.Struct, frozen=True):
             state=run.state,
             error=run.error,
             agents=[self.of_agent(agent) for agent in agents],
-            agentSessions=[self._session(each) for agent in agents for each in agent.attempts if each.session],
+            agentSessions=[self._session(each) for agent in agents for each in agent.agent.attempts if each.session],
         )
 
     def of_subagent(self, agent: Operation) -> Record:
@@ -48,7 +49,7 @@ class Recorder(msgspec.Struct, frozen=True):
     def of_agent(self, agent: Operation) -> Record:
         run, parent = self.run, self.run.parent_agent(agent.request)
         asker = run.operations.get(agent.request.parent or "")
-        setup = self._setup(agent, agent.attempts[-1] if agent.attempts else None)
+        setup = self._setup(agent, agent.agent.attempts[-1] if agent.agent.attempts else None)
         return _without_blanks(
             id=run.agent_id(agent),
             name=agent.display_label,
@@ -62,7 +63,7 @@ class Recorder(msgspec.Struct, frozen=True):
             role=agent.role,
             model=setup["model"],
             tools=setup["tools"],
-            attempts=len(agent.attempts),
+            attempts=len(agent.agent.attempts),
             startedAt=agent.started_at,
             durationMs=agent.usage.duration_ms,
             lastEventAt=agent.last_event_at,
@@ -76,10 +77,10 @@ class Recorder(msgspec.Struct, frozen=True):
                 transport=attempt.transport,
                 session=self._session(attempt),
                 setup=self._setup(agent, attempt),
-                error=attempt.error or (agent.error if number == len(agent.attempts) else None),
+                error=attempt.error or (agent.error if number == len(agent.agent.attempts) else None),
                 accounting=attempt.spent,
             )
-            for number, attempt in enumerate(agent.attempts, 1)
+            for number, attempt in enumerate(agent.agent.attempts, 1)
         ]
 
     def _session(self, attempt: Attempt) -> Json:
@@ -90,7 +91,7 @@ class Recorder(msgspec.Struct, frozen=True):
 
     def _setup(self, agent: Operation, attempt: Attempt | None) -> Record:
         hooked = attempt.set_up if attempt else None
-        chosen, worktree = hooked or agent.prepared, self.run.worktrees.get(agent.worktree or "")
+        chosen, worktree = hooked or agent.agent.prepared, self.run.worktrees.get(agent.worktree or "")
         assert chosen
         provider, _, model = chosen.model.partition("/")
         return {

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 
 from piewf_protocol import events
 from piewf_protocol.events import Event, WorktreeCommitted
-from piewf_protocol.scope import is_fixture, worktree_of
+from piewf_protocol.scope import worktree_of
 
 
 @dataclass
@@ -64,7 +64,7 @@ def accounts_of(history: Iterable[Event]) -> dict[str, Account]:
                 for path in event.discarded:
                     account.marks.pop(path, None)
             case events.OperationRequested() if event.kind != "worktree" and (name := worktree_of(event.scope)):
-                if not is_fixture(event.scope):  # in a retry it runs on top of all the work that is yet to be reused
+                if event.policy.reuse != "never":  # in a retry it runs on top of all the work that is yet to be reused
                     places[event.path] = name
             case events.OperationFailed() if event.effects:
                 pass

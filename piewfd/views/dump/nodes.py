@@ -51,7 +51,7 @@ def _of_command_line_agent(visit: Visit, command: Operation, values: Values) -> 
     request = values.json(command.request.request)
     yield File("prompt.md", request["options"]["input"].encode())
     yield json_file("provider_used.json", shapes.ProviderUsed("cli", *visit.model, request["subject"]))
-    if printed := command.value or command.cut:
+    if printed := command.value or command.command.partial_output:
         yield from _streams("cli_", values.json(printed))
     if reply := _reply(visit):
         yield File("response.md", values.text(reply))
@@ -68,10 +68,10 @@ def _of_command(command: Operation, values: Values) -> Iterator[File]:
         request["subject"], "python" if is_python else "shell", options.get("timeoutMs")
     )
     yield json_file("script_invocation.json", invocation)
-    if printed := command.value or command.cut:
+    if printed := command.value or command.command.partial_output:
         result = values.json(printed)
         yield from _streams("", result)
-        timing = shapes.ScriptTiming(command.effects.ran_ms, result.get("exitCode"), command.timed_out)
+        timing = shapes.ScriptTiming(command.effects.ran_ms, result.get("exitCode"), command.command.timed_out)
         yield json_file("script_timing.json", timing)
 
 

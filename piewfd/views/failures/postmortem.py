@@ -59,13 +59,13 @@ def _fan_out(operation: Operation) -> object:
 
 
 def _reference(run: RunState, agent: Operation, directory: Path | None = None) -> AgentReference:
-    last = agent.attempts[-1] if directory and agent.attempts else None
+    last = agent.agent.attempts[-1] if directory and agent.agent.attempts else None
     return AgentReference(
         id=run.agent_id(agent),
         structural_path=agent.structural_path,
         label=agent.label,
         role=agent.role,
-        attempt=len(agent.attempts) or None,
+        attempt=len(agent.agent.attempts) or None,
         transcript=f"{directory}/{last.transcript}" if last else None,
         transport=last.transport if last else None,
         session=last.session if last else None,

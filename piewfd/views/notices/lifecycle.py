@@ -84,12 +84,12 @@ def _of_operation(
             "parentBreadcrumb": " > ".join(functions) or None,
             "worktreeOwner": operation.worktree and _owner(operation.worktree),
         }
-        move = {"previousState": was, "state": operation.state, "attempt": len(operation.attempts)}
+        move = {"previousState": was, "state": operation.state, "attempt": len(operation.agent.attempts)}
         yield "agent-state-changed", agent | move
     elif operation.request.kind == "checkpoint" and isinstance(event, events.QuestionAsked):
-        yield "checkpoint-state-changed", {"name": operation.name, "state": "awaiting"}
+        yield "checkpoint-state-changed", {"name": operation.question_name, "state": "awaiting"}
     elif operation.request.kind == "checkpoint" and isinstance(event, events.OperationCompleted):
-        yield "checkpoint-state-changed", {"name": operation.name, "state": event.value.value}
+        yield "checkpoint-state-changed", {"name": operation.question_name, "state": event.value.value}
 
 
 def _of_budget(event: Event, was: object, proposal: events.BudgetProposed | None) -> dict[str, Json] | None:

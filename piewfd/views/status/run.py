@@ -102,7 +102,7 @@ def simulated(run: RunState) -> DryRun | None:
     done = [each for each in run.operations.values() if isinstance(each.outcome, OperationCompleted)]
     kinds, models = (
         Counter(each.request.kind for each in done),
-        Counter(each.prepared.model for each in done if each.prepared),
+        Counter(each.agent.prepared.model for each in done if each.agent.prepared),
     )
     return DryRun(dict(models.most_common()), kinds["shell"], kinds["checkpoint"] + kinds["ask"])
 
@@ -144,16 +144,16 @@ def agent_status(run: RunState, agent: Operation, directory: Path, now: int | No
         label=agent.display_label,
         role=agent.role,
         model=agent.model,
-        attempt=len(agent.attempts) or None,
-        activity=", ".join(agent.tools_running.values()) or None,
+        attempt=len(agent.agent.attempts) or None,
+        activity=", ".join(agent.agent.tools_running.values()) or None,
         stalled=agent.is_stalled(now or 0),
         reused_from=agent.reused_from,
-        transcript=f"{directory}/{agent.attempts[-1].transcript}" if agent.attempts else None,
+        transcript=f"{directory}/{agent.agent.attempts[-1].transcript}" if agent.agent.attempts else None,
         error=agent.error,
         attached=agent.attached,
         handle=turn.handle if turn else None,
         turn=turn.number if turn else None,
         parent_id=run.agent_id(parent) if parent else None,
-        queue=agent.trip.dispatch.queue if agent.trip else None,
-        worker=agent.trip.worker if agent.trip else None,
+        queue=agent.remote.dispatch.queue if agent.remote else None,
+        worker=agent.remote.worker if agent.remote else None,
     )

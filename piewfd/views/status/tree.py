@@ -90,7 +90,7 @@ def _interest(operation: Operation) -> tuple[int, int]:
 
 
 def _state_of(operation: Operation) -> OperationStatus:
-    return "paused" if operation.name and operation.state == "queued" else operation.state
+    return "paused" if operation.question_name and operation.state == "queued" else operation.state
 
 
 def _grouped(run: RunState) -> _Group:
@@ -161,7 +161,7 @@ class _Painter:
             state=state,
             started_at=min((each.started_at for each in below if each.started_at), default=None),
             ended_at=max((each.last_event_at for each in below), default=None) if state in FINISHED else None,
-            accounting=sum((attempt.spent for each in below for attempt in each.attempts), Accounting()),
+            accounting=sum((attempt.spent for each in below for attempt in each.agent.attempts), Accounting()),
             children=[node for member in group.members.values() if (node := self._member(member))],
             hidden=sum(each.path not in self.shown for each in below),
             tally=dict(tally),
@@ -209,7 +209,7 @@ class _Painter:
             worktree=operation.worktree,
             reused=operation.reused_from is not None,
             error=Failure(error.code, "") if error and request.kind == "tool" else error,
-            until=operation.until,
+            until=operation.wait_until,
             artifacts=artifacts_of(operation),
         )
         if request.kind == "agent":
@@ -219,14 +219,14 @@ class _Painter:
                 agent_id=self.run.agent_id(operation),
                 model=operation.model,
                 role=operation.role,
-                attempt=len(operation.attempts) or None,
-                tool_calls=[ToolCall(*call) for call in operation.tools_running.items()],
+                attempt=len(operation.agent.attempts) or None,
+                tool_calls=[ToolCall(*call) for call in operation.agent.tools_running.items()],
                 last_event_at=operation.last_event_at,
                 stalled=operation.is_stalled(self.now),
                 attached=operation.attached,
             )
         if operation.shown_kind == "shell":
-            exited = operation.exited
+            exited = operation.command.exited
             return replace(
                 node,
                 command=_command(operation),
@@ -240,7 +240,7 @@ class _Painter:
 
 def _command(shell: Operation) -> str:
     if shell.is_setup:
-        return (shell.setup_command or shell.title)[:_COMMAND_LENGTH]
+        return (shell.command.setup_command or shell.title)[:_COMMAND_LENGTH]
     written = _inline(shell.request.request)
     return str(written["subject"])[:_COMMAND_LENGTH] if written else shell.request.title
 
@@ -256,12 +256,15 @@ def artifacts_of(operation: Operation) -> list[ArtifactKind]:
     if operation.request.kind == "agent":
         has = {
             "prompt": True,
-            "systemPrompt": operation.system_prompt or operation.reused_from,
+            "systemPrompt": operation.agent.system_prompt or operation.reused_from,
             "result": operation.value,
-            "transcript": operation.attempts or operation.reused_from,
+            "transcript": operation.agent.attempts or operation.reused_from,
         }
     elif operation.request.kind == "function":
         has = {"result": operation.value}
     elif operation.shown_kind == "shell":
-        has = {"result": operation.command_result or operation.cut or operation.state == "running", "command": True}
+        has = {
+            "result": operation.command_result or operation.command.partial_output or operation.state == "running",
+            "command": True,
+        }
     return [kind for kind, present in has.items() if present]

@@ -104,7 +104,7 @@ def _ways_past(run: RunState, obstacle: Obstacle) -> Iterator[Advice]:
 def _stalls(run: RunState, now: int) -> Iterator[Reason]:
     for agent in _at_work(run):
         if agent.is_stalled(now):
-            tools = f", in {', '.join(agent.tools_running.values())}" if agent.tools_running else ""
+            tools = f", in {', '.join(agent.agent.tools_running.values())}" if agent.agent.tools_running else ""
             message = f"No word from {_named(agent)} for {(now - agent.last_event_at) // 60_000} minutes{tools}."
             restart = advice("To go on from its last finished turn", "restart", run, str(agent.number))
             yield Reason("stalled", message, advice=[restart, *reading(run, agent)], needs_person=True)
@@ -131,10 +131,10 @@ def _at_work(run: RunState) -> list[Operation]:
 
 
 def _doing(operation: Operation) -> str:
-    if operation.until:
-        return f"{_named(operation)}, until {local_time(operation.until)}"
-    doing = "trying again" if operation.state == "retrying" else ", ".join(operation.tools_running.values())
-    where = f" on {operation.trip.worker}" if operation.trip and operation.trip.worker else ""
+    if operation.wait_until:
+        return f"{_named(operation)}, until {local_time(operation.wait_until)}"
+    doing = "trying again" if operation.state == "retrying" else ", ".join(operation.agent.tools_running.values())
+    where = f" on {operation.remote.worker}" if operation.remote and operation.remote.worker else ""
     return _named(operation) + where + (f": {doing}" if doing else "")
 
 
@@ -159,13 +159,13 @@ def _queues(run: RunState, around: MachineLimits) -> Iterator[Reason]:
 def _cause(run: RunState, queued: Operation, at_work: Counter[OperationKind], around: MachineLimits) -> tuple[str, str]:
     """The run's own limit comes before those that it shares, since raising one of those would not help."""
     is_agent, model = queued.request.kind == "agent", queued.model_name.lower()
-    if queued.trip and queued.is_remote:
-        return "queued", f" for a worker on {queued.trip.dispatch.queue}"
+    if queued.remote and queued.is_remote:
+        return "queued", f" for a worker on {queued.remote.dispatch.queue}"
     if is_agent and at_work["agent"] >= (most := run.config.settings.concurrency):
         return "concurrency", f" behind the run's concurrency of {most}, which `piewfctl run --concurrency` sets"
     if not is_agent and around.max_commands is not None:
         return "max_commands", f" behind the machine's max_commands, which is {around.max_commands}"
-    if is_agent and (queued.trip or run.config.choices.on):
+    if is_agent and (queued.remote or run.config.choices.on):
         around = MachineLimits()  # this machine's ceilings are nothing to it
     if is_agent and around.max_agents is not None:
         return "max_agents", f" behind the machine's max_agents, which is {around.max_agents}"

@@ -69,7 +69,7 @@ class Chart:
         state, created = self.state, self.state.created
         about, fork = summary(state, directory, now), created.ancestry.fork if created.ancestry else None
         unfinished = (track.operation for track in self._open.values())
-        awaited = (each.path for each in unfinished if not each.request.parent and not each.is_timer)
+        awaited = (each.path for each in unfinished if not each.request.parent and not each.policy.background)
         running = (state.operations[path] for path in state.running)
         return Timeline(
             run=replace(about, error=about.error and without_tool_output(about.error)),
@@ -128,7 +128,9 @@ class Chart:
             self._cut_calls(path, at)
         if track.ended_at is not None:
             del self._open[path]
-            if not operation.reused_from and (operation.outcome or not operation.is_timer):  # or nothing waited for it
+            if not operation.reused_from and (
+                operation.outcome or not operation.policy.background
+            ):  # or nothing waited for it
                 self._precedence.end(operation.request, seq)
 
     def _cut_calls(self, path: str, at: int) -> None:

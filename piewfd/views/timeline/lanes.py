@@ -70,26 +70,26 @@ class Track(msgspec.Struct):
             last_child=self.last_child,
             reused_from=operation.reused_from,
             worktree=operation.worktree,
-            queue=operation.trip.dispatch.queue if operation.trip else None,
-            worker=operation.trip.worker if operation.trip else None,
+            queue=operation.remote.dispatch.queue if operation.remote else None,
+            worker=operation.remote.worker if operation.remote else None,
             error=_error(operation),
             artifacts=artifacts_of(operation),
             change=self.change,
-            accounting=operation.spent if operation.attempts else None,
+            accounting=operation.spent if operation.agent.attempts else None,
             model=operation.model,
             role=operation.role,
-            attempts=len(operation.attempts),
-            steering=operation.steering[:],
+            attempts=len(operation.agent.attempts),
+            steering=operation.agent.steering[:],
             exit_code=operation.exit_code if kind == "shell" and operation.command_result else None,
             variables=_variables(request.request) if kind == "shell" else [],
-            answer=_answer(operation.value) if operation.name else None,
+            answer=_answer(operation.value) if operation.question_name else None,
         )
 
 
 def _doing(operation: Operation) -> Doing:
-    if operation.state == "queued" and not operation.name:
+    if operation.state == "queued" and not operation.question_name:
         return "queued"
-    is_working = operation.state == "running" and not (operation.only_waits or operation.until)
+    is_working = operation.state == "running" and not (operation.only_waits or operation.wait_until)
     return "running" if is_working else "waiting"
 
 

@@ -9,7 +9,7 @@ from piewf_protocol.events.remote import *
 from piewf_protocol.events.run import *
 from piewf_protocol.events.worktrees import *
 
-FORMAT = 1
+FORMAT = 2
 
 Event = (
     RunCreated

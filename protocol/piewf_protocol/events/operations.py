@@ -7,7 +7,7 @@ from msgspec import field
 from piewf_protocol.base import Json
 from piewf_protocol.errors import Failure
 from piewf_protocol.events.base import OperationEvent, Payload
-from piewf_protocol.events.parts import Cause, OperationEffects, SavedScript, Turn
+from piewf_protocol.events.parts import CallPolicy, Cause, OperationEffects, SavedScript, Turn
 from piewf_protocol.scope import OperationKind, Place, Scope
 
 
@@ -27,6 +27,7 @@ class OperationRequested(OperationEvent, frozen=True, kw_only=True, tag="operati
     parent: str | None = None
     """The path of the function or the agent that asks for it. `frame` is then one of that parent's."""
     turn: Turn | None = None
+    policy: CallPolicy = CallPolicy()
 
     @property
     def place(self) -> Place:

@@ -189,6 +189,26 @@ class Ancestry(Message, frozen=True):
         return self.runs[self.runs.index(self.cuts[-1].run_id) + 1 :] if self.cuts else self.runs
 
 
+class CallPolicy(Message, frozen=True):
+    """How the engine must treat one call, as its program states. It is no part of the operation's identity."""
+
+    reuse: Literal["default", "never", "superseded_failures"] = "default"
+    """What a retry does with the outcome. With `never`, each run does it anew and nothing depends on it. With
+    `superseded_failures`, a failure is reused too if a later call of the same kind and scope succeeded."""
+    local: bool = False
+    """Whether it stays on this machine when the run's work goes to remote workers."""
+    read_only: bool = False
+    """Whether a sandbox must keep it from writing anywhere."""
+    best_effort: bool = False
+    """Whether it fails rather than wait long for a provider."""
+    background: bool = False
+    """Whether the program may end without its outcome, as with `setTimeout`."""
+    keep_alive: bool = False
+    """Whether the processes that it leaves behind outlive the run."""
+    before_preparation: bool = False
+    """Whether it runs in its worktree before the run's prepare steps have."""
+
+
 class Turn(Message, frozen=True):
     """An agent operation's place in a handle's conversation."""
 

@@ -122,7 +122,7 @@ class BodyReplay:
 
     def _hear_remark(self, command: Entered | Left | Phase | Log | Nulled) -> None:
         self._markers += 1
-        if self._markers > self._function.markers:
+        if self._markers > self._function.function.markers:
             self._job.site.journal.append(remark(command, self._function.path))
 
     def _notice(self, child: Operation) -> None:
@@ -145,4 +145,4 @@ class BodyReplay:
             self._handed += 1
             if isinstance(outcome := await outcome_of(child, self._job.site.journal), Value):
                 outcome = Value(bytes(self._dispatcher.onward.of_value(msgspec.Raw(outcome.json))))
-            self._body.hand(number, outcome, child.reading)
+            self._body.hand(number, outcome, child.budget)

@@ -133,11 +133,11 @@ class _Attended(Conversation):
         def is_taken(path: str) -> bool:
             return path in self._known or (path in self._state.operations and bool(self._state.operations[path].error))
 
-        call = Call(0, self._parent.request.scope, "agent", prompt, options)
+        call = Call(0, self._parent.request.scope, "agent", prompt, options, policy=self._parent.policy)
         return await self._dispatcher.nest(self._parent, call, self._identities, is_taken)
 
     def _steer(self, child: Operation, message: str, occurrence: int | None) -> None:
-        if occurrence and occurrence <= child.steering.count(message):
+        if occurrence and occurrence <= child.agent.steering.count(message):
             return
         if child.path not in self._state.unsettled:
             raise WorkflowError(Code.AGENT_FAILED, f"The child is {child.state}, so it will read nothing more.")

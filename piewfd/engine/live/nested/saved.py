@@ -22,18 +22,18 @@ from piewfd.system.condition import Condition
 
 async def run_saved(job: Job, resolver: AgentConfigResolver, dispatcher: Dispatcher, services: Services) -> Json:
     journal, call = job.site.journal, job.operation
-    if any(each.script for each in job.site.state.ancestors(call)):
+    if any(each.function.script for each in job.site.state.ancestors(call)):
         message = f"workflow() goes one level deep, so a script that it runs cannot call {job.subject}."
         raise WorkflowError(Code.INVALID_METADATA, message)
     # The file is read once, since an edit must not reach a replay.
-    found = None if call.script else await dispatcher.kept_script(call) or await _find(job, resolver, services)
+    found = None if call.function.script else await dispatcher.kept_script(call) or await _find(job, resolver, services)
     journal.append(FunctionStarted(path=job.path, script=found))
-    assert call.script
+    assert call.function.script
     try:
-        value = await _play(job, call.script, dispatcher, services.workers)
+        value = await _play(job, call.function.script, dispatcher, services.workers)
     except WorkflowError as error:
         await dispatcher.cancel_children(call)
-        raise _located(error, call.script.file) from None
+        raise _located(error, call.function.script.file) from None
     await dispatcher.cancel_children(call)  # its timers
     return value
 
@@ -59,7 +59,7 @@ async def _play(job: Job, script: SavedScript, dispatcher: Dispatcher, workers: 
 
     async def play() -> Json:
         async with workers.open(
-            source, args, script.functions, script.dialect, call.reading_before, job.path
+            source, args, script.functions, script.dialect, call.budget_before, job.path
         ) as program:
             return await BodyReplay(job, _Sandboxed(program), dispatcher).play()
 

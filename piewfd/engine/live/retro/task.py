@@ -3,6 +3,7 @@
 import msgspec
 
 from piewf_protocol.base import Json
+from piewf_protocol.events import CallPolicy
 from piewf_protocol.host import SPAWN_TOOL
 from piewf_protocol.scope import RETRO
 from piewfd.engine.program import Call
@@ -96,7 +97,7 @@ def call_for(builder: DumpBuilder) -> Call:
         selection=f" ({len(shown)} of {len(visits)}: those with trouble, and the last)" * (len(shown) < len(visits)),
         stages="\n".join(map(_line, stages)),
     )
-    return Call(0, RETRO, "agent", prompt, _OPTIONS)
+    return Call(0, RETRO, "agent", prompt, _OPTIONS, policy=CallPolicy(local=True, read_only=True, best_effort=True))
 
 
 def _interest(visits: list[Visit], index: int) -> tuple[bool, int]:

@@ -12,7 +12,7 @@ import anyio
 import orjson
 
 from piewf_protocol.base import Json
-from piewf_protocol.events import Turn
+from piewf_protocol.events import CallPolicy, Turn
 from piewf_protocol.scope import Frame, FrameKind, OperationKind, Scope
 from piewfd.engine.program import (
     Activation,
@@ -31,15 +31,18 @@ from piewfd.engine.program import (
 Result = TypeVar("Result")
 Routine = Coroutine[object, Any, None]
 
+_USUAL = CallPolicy()
+
 
 @dataclass(frozen=True)
 class Place:
     scope: Scope = ()
     frame: int = 0
+    policy: CallPolicy = _USUAL
 
-    def within(self, kind: FrameKind, name: str) -> "Place":
+    def within(self, kind: FrameKind, name: str, policy: CallPolicy = _USUAL) -> "Place":
         """The same line of work, under a longer path."""
-        return Place((*self.scope, Frame(kind, name)), self.frame)
+        return Place((*self.scope, Frame(kind, name)), self.frame, policy)
 
 
 class OperationFailed(Exception):
@@ -94,7 +97,7 @@ class Driver(Program):
     ) -> Json:
         """Options that are None are left out."""
         number, given = next(self._calls), {name: value for name, value in options.items() if value is not None}
-        self.say(Call(number, place.scope, kind, subject, given, place.frame, turn))
+        self.say(Call(number, place.scope, kind, subject, given, place.frame, turn, policy=place.policy))
         outcome: Outcome = await _park(number)
         if isinstance(outcome, Fault):
             raise OperationFailed(outcome)

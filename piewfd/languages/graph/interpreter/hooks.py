@@ -5,12 +5,21 @@ from dataclasses import dataclass
 import msgspec
 
 from piewf_protocol.base import Json
+from piewf_protocol.events import CallPolicy
 from piewf_protocol.graph import Hook, HookEvent
 from piewfd.languages.graph.compiler.conditions import search
 from piewfd.languages.graph.interpreter.decisions import Decision, decision_in
 from piewfd.languages.graph.interpreter.driver import Driver, OperationFailed, Place
 from piewfd.languages.graph.interpreter.outcomes import Blocked
 
+HOOK_POLICY = CallPolicy(local=True)
+# Each run sets up its own surroundings. What its last hooks start, such as an upload, must not end with it.
+_POLICIES: dict[HookEvent, CallPolicy] = {
+    "sandbox_ready": CallPolicy(reuse="never", local=True, before_preparation=True),
+    "sandbox_cleanup": CallPolicy(reuse="never", local=True, keep_alive=True),
+    "run_complete": CallPolicy(local=True, keep_alive=True),
+    "run_failed": CallPolicy(local=True, keep_alive=True),
+}
 _MATCHED = ("node_id", "handler_type", "edge_from", "edge_to", "tool_name")
 _FABRO_TOOLS = {
     "bash": "shell",
@@ -34,7 +43,7 @@ class Hooks:
         verdict = Decision()
         for hook in self.hooks:
             if is_due(hook, event, facts):
-                decision = await self._run(hook, place.within("hook", event), facts)
+                decision = await self._run(hook, place.within("hook", event, _POLICIES.get(event, HOOK_POLICY)), facts)
                 if hook.blocking and decision.decision == "block":
                     at = f" of {facts['node_id']}" if "node_id" in facts else ""
                     raise Blocked(f"The hook {hook.name!r} blocked the {event}{at}. {decision.grounds}")

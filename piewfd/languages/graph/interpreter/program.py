@@ -10,7 +10,7 @@ from piewfd.languages.graph.interpreter.driver import Driver, OperationFailed, P
 from piewfd.languages.graph.interpreter.graph_run import GraphRun
 from piewfd.languages.graph.interpreter.handlers.commands import complaint
 from piewfd.languages.graph.interpreter.handlers.parallel import worktree_options
-from piewfd.languages.graph.interpreter.hooks import Hooks
+from piewfd.languages.graph.interpreter.hooks import HOOK_POLICY, Hooks
 from piewfd.languages.graph.interpreter.outcomes import GraphFailed
 from piewfd.languages.graph.interpreter.routes import Routes
 from piewfd.languages.graph.interpreter.walk import Traversal, graph_context
@@ -47,7 +47,7 @@ async def _main(compiled: CompiledGraph, run_id: str, cwd: str, is_dry: bool, dr
 async def _prepare(driver: Driver, place: Place, configuration: Configuration) -> None:
     for step in configuration.prepare:
         options = {"language": "bash", "timeoutMs": step.timeout_ms, "env": step.env, "templated": True}
-        result = await driver.call(place.within("hook", "prepare"), "shell", step.script, **options)
+        result = await driver.call(place.within("hook", "prepare", HOOK_POLICY), "shell", step.script, **options)
         if result["exitCode"] != 0:
             raise GraphFailed(f"The prepare step `{step.script.strip()[:200]}` failed.\n{complaint(result)}")
 

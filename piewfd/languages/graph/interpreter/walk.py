@@ -4,7 +4,7 @@ from collections import Counter
 from dataclasses import dataclass, field, replace
 
 from piewf_protocol.base import Json
-from piewf_protocol.events import EdgeSelected, StageFinished, StageStarted
+from piewf_protocol.events import CallPolicy, EdgeSelected, StageFinished, StageStarted
 from piewf_protocol.graph import Graph, GraphEdge, GraphNode
 from piewfd.engine.program import Noted
 from piewfd.languages.graph.interpreter.attempts import attempt
@@ -116,7 +116,8 @@ class Traversal:
             text = preamble(fidelity, goal, run.run_id, self.history, self.context)
             changes |= self.context.change({"current.preamble": text})
 
-        place, visit = self.place.within("node", node.id), run.visits[(*self.managers, node.id)]
+        place = self.place.within("node", node.id, CallPolicy(reuse="superseded_failures"))
+        visit = run.visits[(*self.managers, node.id)]
         facts = {"visit": visit, "label": node.label, "handler": node.handler, "context": changes}
         run.driver.say(Noted(StageStarted(scope=place.scope, mode=mode, provider=provider, model=model, **facts)))  # type: ignore[arg-type]
         self.path.append(node.id)

@@ -17,6 +17,6 @@ async def close_stage(job: Job, worktrees: Worktrees) -> Json:
     if job.operation.worktree is None:
         return {"elapsedMs": elapsed}
     commit = await worktrees.checkpoint(
-        job, even_if_empty=job.options["always"] and not any(each.commits for each in work)
+        job, even_if_empty=job.options["always"] and not any(each.changes for each in work)
     )
     return {"commit": commit, "elapsedMs": elapsed}

@@ -15,7 +15,7 @@ _REPORT_BYTES = 256 * 1024
 async def find_reports(job: Job) -> list[str]:
     """The texts of `status.json` and of the agent's last file, if it wrote them and they name one of the keys."""
     agent = next(each for each in work_of_stage(job) if each.request.kind == "agent" or each.request.kind == "shell")
-    paths = [Path(job.cwd, name) for name in dict.fromkeys(["status.json", agent.last_file or "status.json"])]
+    paths = [Path(job.cwd, name) for name in dict.fromkeys(["status.json", agent.agent.last_file or "status.json"])]
 
     def read() -> Iterator[str]:
         for path in paths:

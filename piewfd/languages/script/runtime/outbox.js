@@ -68,10 +68,11 @@ export function makeOutbox(currentScope, onSaid = () => {}) {
     const mark = markCall(line, subject);
     const number = ++callsMade;
     const place = turn ? `,"turn":{"handle":${stringify(turn.handle)},"number":${turn.number}}` : "";
+    const policy = kind === "wait" ? ',"policy":{"background":true}' : "";
     say(
       () =>
         `{"type":"call","number":${number},"scope":[${json}],"frame":${frame},"kind":"${kind}",` +
-        `"subject":${stringify(subject)},"options":${rest}${place}${mark && `,"line":"${mark}"`}}`,
+        `"subject":${stringify(subject)},"options":${rest}${place}${policy}${mark && `,"line":"${mark}"`}}`,
     );
     if (kind === "wait") timersOpen += 1;
     return new Promise((resolve, reject) => openCalls.set(number, { resolve, reject, origin, kind }));

@@ -55,7 +55,7 @@ class Handover:
 
     async def _expect_terminal(self) -> bool:
         """Waits for one that had the agent until an interruption, or that is due. Tells whether it is a person's."""
-        job, before = self._job, self._job.operation.attachment
+        job, before = self._job, self._job.operation.agent.attachment
         if before:
             await end_guest(job)
             if not await self._visits.arrival(job.path, _RETURN_SECONDS):
@@ -93,7 +93,7 @@ class Handover:
             raise
         except WorkflowError as error:
             # What goes wrong in a person's hands, or for want of a local session, costs the agent no attempt.
-            is_its_own = self._job.operation.attachment == "working" and error.code != Code.INVALID_STATE
+            is_its_own = self._job.operation.agent.attachment == "working" and error.code != Code.INVALID_STATE
             if error.code == Code.CANCELLED:
                 self._release(visit, "left")
             else:

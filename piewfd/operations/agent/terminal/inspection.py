@@ -28,21 +28,21 @@ def title_of(run: RunState, agent: Operation) -> str:
 
 async def copy_of(run: RunState, journal: Journal, agent: Operation, env: Environment, hosts: HostPool) -> Copy | None:
     """None if the agent has no session."""
-    if not agent.prepared or not agent.attempts:
+    if not agent.agent.prepared or not agent.agent.attempts:
         return None
-    if not await anyio.Path(transcript := journal.directory / agent.attempts[-1].transcript).exists():
+    if not await anyio.Path(transcript := journal.directory / agent.agent.attempts[-1].transcript).exists():
         return None
-    resources = await journal.read(agent.prepared.resources, AgentResources)
-    if set_up := agent.attempts[-1].set_up:
+    resources = await journal.read(agent.agent.prepared.resources, AgentResources)
+    if set_up := agent.agent.attempts[-1].set_up:
         resources = left_by(set_up, resources)
-    prompt = msgspec.json.decode(await journal.unpack(agent.system_prompt)) if agent.system_prompt else None
+    prompt = msgspec.json.decode(await journal.unpack(agent.agent.system_prompt)) if agent.agent.system_prompt else None
     is_trusted = run.config.relies_on_trust
     if found := await second_opinion(run.config, catalog_anew(run, hosts, env)):
         is_trusted = found.trusted and not found.unasked
         extensions = [each for each in resources.extensions if each in found.extensions]
         resources = msgspec.structs.replace(resources, extensions=extensions)
     pi = await anyio.to_thread.run_sync(_pi, run, agent, resources, env, is_trusted)
-    section = agent.attempts[-1].section
+    section = agent.agent.attempts[-1].section
     length = await anyio.to_thread.run_sync(lambda: end_of(section, transcript.read_bytes()))
     return Copy(pi, str(transcript), prompt, length or None)
 

@@ -48,11 +48,11 @@ async def _attend(visit: AttachRequest, record: StoredRun, agent: Operation, pee
         return visit.released is not None or not is_going(record.state, agent)
 
     def awaits_others() -> bool:
-        return not visit.presence and not agent.awaited <= told
+        return not visit.presence and not agent.agent.awaited <= told
 
     async def explain() -> None:
-        told.update(agent.awaited)
-        children = [child.caption for child in agent.children if child.path in agent.awaited]
+        told.update(agent.agent.awaited)
+        children = [child.caption for child in agent.children if child.path in agent.agent.awaited]
         await peer.notify(Waiting.method, [Waiting(id, agent.caption, agent.state == "queued", children)])
 
     told: set[str] = set()

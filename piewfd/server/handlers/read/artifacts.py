@@ -52,7 +52,7 @@ async def artifact_in(run: StoredRun, kind: ArtifactKind, path: str | None, supe
             return await _value(run, run.state.value)
     elif (operation := run.state.operations.get(path)) and kind in artifacts_of(operation):
         if kind == "command":
-            return Artifact(operation.setup_command or await _subject(run, operation), "txt")
+            return Artifact(operation.command.setup_command or await _subject(run, operation), "txt")
         if operation.shown_kind == "shell":
             return await _output(run, operation, supervisor)
         return await _of_agent(run, operation, kind)
@@ -80,10 +80,10 @@ async def _of_agent(run: StoredRun, agent: Operation, kind: ArtifactKind) -> Art
     if kind == "prompt":
         return Artifact(await _subject(run, agent), "md")
     if kind == "transcript":
-        file = anyio.Path(run.directory, agent.attempts[-1].transcript)
+        file = anyio.Path(run.directory, agent.agent.attempts[-1].transcript)
         saved = await file.read_bytes() if await file.exists() else b""  # it is named before it is made
         return Artifact(_encodable(await anyio.to_thread.run_sync(as_markdown, saved)), "md")
-    payload = agent.system_prompt if kind == "systemPrompt" else agent.value
+    payload = agent.agent.system_prompt if kind == "systemPrompt" else agent.value
     assert payload
     return await _value(run, payload)
 
@@ -104,7 +104,7 @@ async def _output(run: StoredRun, shell: Operation, supervisor: Supervisor) -> A
     if output := live and live.outputs.get(shell.path):
         streams = [output.text(stream) for stream in STREAMS]
     else:
-        payload = shell.command_result or shell.cut
+        payload = shell.command_result or shell.command.partial_output
         printed = msgspec.json.decode(await run.journal.unpack(payload)) if payload else {}
         streams = [printed.get("stdout", ""), printed.get("stderr", "")]
     return Artifact("\n".join(filter(None, streams)), "txt")

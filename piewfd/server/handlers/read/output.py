@@ -153,7 +153,9 @@ class _Feed:
 
     async def _stored(self, run: StoredRun) -> dict[Stream, tuple[int, str]]:
         """Of one that was cut off only the two ends are kept, which do not continue what a client has."""
-        payload = self.command.command_result or (None if self.mark.stdout or self.mark.stderr else self.command.cut)
+        payload = self.command.command_result or (
+            None if self.mark.stdout or self.mark.stderr else self.command.command.partial_output
+        )
         printed = msgspec.json.decode(await run.journal.unpack(payload)) if payload else {}
         return {stream: (0, printed.get(stream, "")) for stream in STREAMS}
 

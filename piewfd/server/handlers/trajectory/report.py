@@ -43,9 +43,9 @@ class _Texts:
         if source := artifacts.source_of(run, kind, path):
             run = self._sources[source] = self._sources.get(source) or await self._supervisor.open(source)
         agent = run.state.operations.get(path or "")
-        if not (kind == "transcript" and agent and agent.attempts):
+        if not (kind == "transcript" and agent and agent.agent.attempts):
             return await artifacts.artifact_in(run, kind, path, self._supervisor)
-        if (file := run.directory / agent.attempts[-1].transcript) not in self._transcripts:
+        if (file := run.directory / agent.agent.attempts[-1].transcript) not in self._transcripts:
             self._transcripts[file] = await artifacts.artifact_in(run, kind, path, self._supervisor)
         return self._transcripts[file]
 

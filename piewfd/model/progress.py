@@ -1,0 +1,197 @@
+"""What an operation's own events say of its progress. Each family of events folds into one struct here."""
+
+from msgspec import Struct
+
+from piewf_protocol import events
+from piewf_protocol.errors import Failure
+from piewf_protocol.events import Payload
+from piewf_protocol.terminal import Attachment
+from piewf_protocol.transport import LOCAL, SessionReference
+from piewf_protocol.usage import Accounting
+
+READ_ONLY_TOOLS = frozenset({"read", "grep", "find", "ls"})
+
+
+class Attempt(Struct):
+    """One session of an agent. A failed attempt is followed by a new one while `retries` allows."""
+
+    transcript: str
+    set_up: events.AgentSetUp | None = None
+    session: SessionReference | None = None
+    spent: Accounting = Accounting()
+    section: str | None = None
+    turns: int = 0
+    error: Failure | None = None
+    forgotten: Accounting = Accounting()
+    """What was paid for but is missing from the session, as after a power cut."""
+    saved: int | None = None
+    """How many bytes of the transcript are on disk together with the files that they describe."""
+
+    @property
+    def in_session(self) -> Accounting:
+        """The part of `spent` that the session's own total includes."""
+        return self.spent - self.forgotten
+
+    @property
+    def transport(self) -> str:
+        return self.set_up.transport if self.set_up else LOCAL
+
+    @property
+    def session_id(self) -> str | None:
+        return self.session.session_id if self.session else None
+
+
+class AgentProgress(Struct):
+    """An agent's configuration, attempts and current activity."""
+
+    starts_from: events.TranscriptPosition | None = None
+    """For a handle's turn, where the turn before it left the conversation."""
+    ended_at: events.TranscriptPosition | None = None
+    prepared: events.AgentPrepared | None = None
+    failover: events.AgentFailedOver | None = None
+    system_prompt: Payload | None = None
+    attempts: list[Attempt] = []
+    replied_at: int = 0
+    broken_replies: int = 0
+    """How many replies in a row ended in an error after they had begun."""
+    tools_running: dict[str, str] = {}
+    writing: dict[str, str] = {}
+    """The files that it is about to change, by tool call."""
+    written: set[str] = set()
+    last_file: str | None = None
+    has_unsaved_edits: bool = False
+    """Whether it has used a tool that can write since its last saved turn."""
+    steering: list[str] = []
+    attachment: Attachment | None = None
+    """Set while a terminal has its session. It survives a restart, so the next daemon waits for that terminal."""
+    awaited: set[str] = set()
+    """The children that it is waiting for."""
+
+    def apply(self, event: events.OperationEvent) -> None:
+        match event:
+            case events.AgentPrompted():
+                self.system_prompt = event.system_prompt
+            case events.AgentPrepared():
+                self.prepared = event
+            case events.AgentCarried():
+                self.attempts.append(Attempt(event.transcript, spent=event.spent, section=event.section))
+            case events.AgentStarted() if event.attempt > len(self.attempts):
+                self.attempts.append(Attempt(event.transcript, section=event.section, saved=event.saved))
+            case events.AgentSaved():
+                self.attempts[-1].saved, self.has_unsaved_edits = event.length, False
+            case events.AgentSetUp():
+                self.attempts[-1].set_up = event
+            case events.AgentOpened():
+                self.attempts[-1].session = SessionReference(event.transport, event.session_id, event.locator)
+                self.attempts[-1].forgotten += event.forgotten or Accounting()
+            case events.AgentReplied():
+                self.attempts[-1].turns += 1
+                self.replied_at, self.broken_replies = event.at, 0
+            case events.AgentRefused() if event.cause == "cut_off" or event.paid:
+                self.broken_replies += 1
+            case events.AgentFailedOver():
+                self.failover = event
+            case events.AgentSpent():
+                self.attempts[-1].spent += event.spent
+            case events.ToolStarted():
+                self.tools_running[event.call] = event.name
+                self.has_unsaved_edits |= event.name not in READ_ONLY_TOOLS
+                if event.file:
+                    self.last_file = self.writing[event.call] = event.file
+            case events.ToolEnded():
+                self.tools_running.pop(event.call, None)
+                if (file := self.writing.pop(event.call, None)) and not event.failed:
+                    self.written.add(file)
+            case events.AgentWaiting():
+                self.awaited.add(event.child)
+            case events.AgentTurnEnded():
+                self.ended_at = event.position
+            case events.AgentRetrying():
+                self.attempts[-1].error, self.broken_replies = event.error, 0
+            case events.AgentAttached():
+                self.attachment = "held" if event.held else "working"
+            case events.AgentReleased():
+                self.attachment = None
+                self.tools_running.clear()
+            case events.AgentSteered():
+                self.steering.append(event.text)
+
+
+class CommandProgress(Struct):
+    """The process of a `shell()` call, or of a worktree's set-up command."""
+
+    exited: events.ShellExited | None = None
+    partial_output: Payload | None = None
+    """What it had printed when it was ended early."""
+    timed_out: bool = False
+    keep_alive: bool = False
+    setup_command: str | None = None
+    started_at: int = 0
+    ran_ms: int = 0
+
+    def apply(self, event: events.OperationEvent) -> None:
+        match event:
+            case events.ShellStarted():
+                self.exited, self.timed_out, self.keep_alive = None, False, event.keep_alive
+                self.setup_command, self.started_at = event.command, event.at
+            case events.ShellExited():
+                self.exited, self.ran_ms = event, event.ran_ms or event.at - self.started_at
+            case events.ShellCut():
+                self.partial_output, self.timed_out = event.output, event.reason == "timeout"
+                self.ran_ms = event.at - (self.started_at or event.at)
+
+
+class FunctionProgress(Struct):
+    """A call of a registered function, or of `workflow()`."""
+
+    occurrence: int = 1
+    """Counts the calls of one function from one scope."""
+    markers: int = 0
+    """How many markers of its body are in the log."""
+    script: events.SavedScript | None = None
+
+    def apply(self, event: events.OperationEvent) -> None:
+        if isinstance(event, events.FunctionStarted) and event.script:
+            self.script = event.script
+
+
+class QuestionProgress(Struct):
+    """A checkpoint or a question."""
+
+    name: str
+    """What a person answers it by. It is unique in the run."""
+
+
+class TimerProgress(Struct):
+    """A wait that has begun."""
+
+    until: int
+    """When it ends, in milliseconds since the epoch."""
+
+
+Progress = AgentProgress | CommandProgress | FunctionProgress | QuestionProgress | TimerProgress
+
+
+class RemoteAttempt(Struct):
+    """One dispatch of an operation to a queue of remote workers."""
+
+    dispatch: events.RemoteDispatched
+    number: int
+    losses: int
+    """How many workers have died under the operation since it last made progress."""
+    is_open: bool = True
+    worker: str | None = None
+    relayed: int = 0
+    """How many of the worker's events are in the log."""
+
+    def apply(self, event: events.OperationEvent) -> None:
+        if isinstance(event, events.RemoteTaken):
+            self.worker = event.worker
+        elif isinstance(event, events.RemoteReturned):
+            self.is_open = False
+            if event.reason == "lost":
+                self.losses += 1
+        elif isinstance(event, events.Relayed):
+            self.relayed += 1
+            if isinstance(event, events.AgentReplied):
+                self.losses = 0
