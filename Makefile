@@ -3,7 +3,7 @@ BIN := .venv/bin
 # Pi, Node and npm come from the runtime that `make setup` installs.
 WITH_RUNTIME = PATH="$$($(BIN)/piewfctl runtime path):$$PATH"
 
-.PHONY: setup demo test lint bench soak lock types
+.PHONY: setup demo test test-typescript lint bench soak lock types
 
 setup: .venv/installed
 	@$(BIN)/piewfctl runtime install
@@ -11,8 +11,11 @@ setup: .venv/installed
 demo: setup
 	@$(WITH_RUNTIME) $(BIN)/piewfctl demo
 
-test: setup .ci/node_modules
+test: test-typescript
 	$(BIN)/pytest -q -n auto --dist worksteal
+
+test-typescript: setup .ci/node_modules
+	$(WITH_RUNTIME) node --import ./tests/typescript/packages.ts --test --test-reporter=dot 'tests/typescript/**/*.test.ts'
 
 bench: setup
 	@$(BIN)/python -m tests.bench

@@ -14,6 +14,6 @@ def created(**changes):
         "args": events.Payload(),
         "has_agents": True,
         "cwd": "/",
-        "footing": events.RunConfig(Settings()),
+        "config": events.RunConfig(Settings()),
     }
     return events.RunCreated(**fields | changes)

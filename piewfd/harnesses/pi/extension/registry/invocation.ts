@@ -1,7 +1,6 @@
 /** Runs a registered function's body as a program: its calls go to the daemon, and their outcomes come back. */
 
 import { WorkflowError } from "pi-extensible-workflows";
-import { Body } from "./body.ts";
 import { type Exchange, Failure, messageOf } from "../exchange.ts";
 import { answeringFor } from "../faults.ts";
 import { whereIn } from "../frames.ts";
@@ -9,6 +8,7 @@ import { frozen } from "../preparation/context.ts";
 import { loaded } from "../project/editions.ts";
 import { runContext } from "../project/runs.ts";
 import { type Done, type Invoke, VALUE_LIMIT } from "../wire.ts";
+import { Body } from "./body.ts";
 import { registeringIn } from "./registrar.ts";
 
 export async function invoke(order: Invoke, exchange: Exchange): Promise<Done> {

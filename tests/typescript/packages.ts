@@ -1,0 +1,12 @@
+/** Lets Node's test runner find the packages that Pi supplies to its extensions. They are installed in `.ci`. */
+
+import { registerHooks } from "node:module";
+
+const installed = new URL("../../.ci/package.json", import.meta.url).href;
+
+registerHooks({
+  resolve(specifier, context, next) {
+    const isFromPi = /^(@earendil-works\/|typebox)/.test(specifier) && !context.parentURL?.includes("/node_modules/");
+    return next(specifier, isFromPi ? { ...context, parentURL: installed } : context);
+  },
+});
