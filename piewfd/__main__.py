@@ -25,9 +25,9 @@ def main() -> None:
     parser.add_argument("--version", action="version", version=f"piewfd {__version__}")
     parser.parse_args()
     with lean_imports():
-        from piewfd.server import logs
         from piewfd.server.daemon import run_daemon
         from piewfd.server.instance import sole_instance
+        from piewfd.system import logs
         from piewfd.system.sleep import WakingLoop
         from piewfd.system.systemd import Notifier, take_listener
     logs.configure()

@@ -18,11 +18,12 @@ from piewfd.engine.supervisor import Supervisor
 from piewfd.sandbox.confinement import DaemonPaths
 from piewfd.server import connection
 from piewfd.server.handlers.table import dispatcher
-from piewfd.server.instance import Instance, claim_runtime, listening
+from piewfd.server.instance import Instance, listening
 from piewfd.server.uptime import UptimeMark
 from piewfd.server.web.access import GrantFile
 from piewfd.server.web.switch import PageSwitch
 from piewfd.store.environments import Environments
+from piewfd.system.files import claim_runtime
 from piewfd.system.systemd import Notifier
 
 log = structlog.get_logger()

@@ -22,7 +22,7 @@ import structlog
 from piewf_protocol import locations, lock
 from piewf_protocol.errors import Code, WorkflowError
 from piewf_protocol.locations import Environment
-from piewfd.system.files import claim_folder, make_folder, private
+from piewfd.system.files import claim_folder, claim_runtime, make_folder, private
 
 _GLANCE_SECONDS = 0.2  # a client holds the lock for an instant when it looks for a daemon
 _SHUTDOWN_SECONDS = 30
@@ -74,11 +74,6 @@ def _hide_from_git(store: Path) -> None:
     if not (store / ".git").exists():
         with suppress(OSError), open(store / ".gitignore", "x", opener=private) as file:
             file.write("*\n")
-
-
-def claim_runtime(runtime: Path) -> None:
-    claim_folder(runtime.parent)
-    claim_folder(runtime)
 
 
 def _acquire(lock_file: BinaryIO, seconds: float) -> bool:

@@ -71,6 +71,12 @@ def claim_folder(folder: Path) -> None:
         )
 
 
+def claim_runtime(runtime: Path) -> None:
+    """Create a runtime folder and its parent, and check that both are private."""
+    claim_folder(runtime.parent)
+    claim_folder(runtime)
+
+
 def replace_file(path: Path, content: bytes, *, durable: bool = False) -> None:
     """A reader sees the old content or the new, never a part."""
     draft = path.with_name(f"{path.name}.tmp")

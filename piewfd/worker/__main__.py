@@ -30,8 +30,8 @@ def _work(address: str | None, queue: str, concurrency: int | None) -> None:
         from piewfd.operations.remote.cluster import require_library
 
         require_library()
-        from piewfd.server import logs
         from piewfd.settings import daemon
+        from piewfd.system import logs
         from piewfd.system.sleep import WakingLoop
         from piewfd.worker.folders import claim_folders
         from piewfd.worker.service import serve

@@ -12,8 +12,7 @@ import anyio
 
 from piewf_protocol import locations, lock
 from piewfd.sandbox.confinement import DaemonPaths
-from piewfd.server.instance import claim_runtime
-from piewfd.system.files import make_folder, remove_tree
+from piewfd.system.files import claim_runtime, make_folder, remove_tree
 from piewfd.system.locks import Locks
 from piewfd.system.processes import sweep
 
