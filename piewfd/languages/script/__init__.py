@@ -1,1 +1,1 @@
-"""JavaScript workflows. `workers` and `link` run in the daemon; the analysis and the sandbox, in a worker process."""
+"""JavaScript workflows. `workers` runs in the daemon; the analysis and the sandbox run in a worker process."""

@@ -1,4 +1,4 @@
-"""What a script may use. Time is CPU time, so a stopped process or a sleeping laptop harms no run."""
+"""Resource limits for scripts. Time is CPU time, so a stopped process or a sleeping laptop does not fail a run."""
 
 from piewf_protocol.base import Message
 from piewf_protocol.errors import Code, Failure
@@ -6,17 +6,17 @@ from piewf_protocol.errors import Code, Failure
 
 class Limits(Message, frozen=True):
     cpu_seconds: float = 5.0
-    """From being handed an outcome until it can only wait."""
+    """The CPU time allowed from receiving an outcome until the script has to wait again."""
     grace_seconds: float = 2.0
-    """How much longer its worker lives when the script is stuck where it cannot be interrupted."""
-    reading_seconds: float = 60.0
-    """To check and rewrite its source."""
+    """Extra time before the worker is killed, for a script that is stuck where it cannot be interrupted."""
+    analysis_seconds: float = 60.0
+    """The CPU time allowed for checking and rewriting the source."""
     heap_bytes: int = 128 * 1024 * 1024
     stack_bytes: int = 16 * 1024 * 1024
-    """Room for about 10,000 nested calls, as in Node, or 3,000 of async functions."""
+    """Enough for about 10,000 nested calls, as in Node, or 3,000 nested async calls."""
     workers: int = 4
     idle_seconds: float = 60.0
-    """How long a worker without work is kept, unless it is the last."""
+    """How long an idle worker is kept. The last worker is never stopped."""
 
     def out_of_time(self) -> Failure:
         return Failure(

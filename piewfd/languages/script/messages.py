@@ -1,6 +1,6 @@
-"""What the daemon and a worker say to each other, one JSON text per line.
+"""The messages between the daemon and a script worker, sent as one JSON text per line.
 
-A worker serves requests one at a time and in order, so a reply needs no number: it answers the oldest request.
+A worker serves requests one at a time and in order, so a response needs no ID: it answers the oldest request.
 """
 
 from typing import Generic, TypeVar
@@ -12,26 +12,26 @@ from piewfd.engine.program import Fault
 Body = TypeVar("Body")
 
 
-class Asked(Message, frozen=True, tag=True):
-    pass
+class BaseRequest(Message, frozen=True, tag=True):
+    """A request from the daemon to a worker."""
 
 
-class GetOutline(Asked, frozen=True):
-    """Answered with an `Outline`."""
+class GetOutline(BaseRequest, frozen=True):
+    """A request to analyse a script. The response is an `Outline`."""
 
     source: str
     dialect: Dialect | None = None
     lives_with_claude: bool = False
 
 
-class GetHeader(Asked, frozen=True):
-    """Answered with a `Header`."""
+class GetHeader(BaseRequest, frozen=True):
+    """A request to read a script's `meta`. The response is a `Header`."""
 
     source: str
 
 
-class Start(Asked, frozen=True):
-    """Answered with a `Step`."""
+class Start(BaseRequest, frozen=True):
+    """A request to start a script, under the ID `program`. The response is an `Activation`."""
 
     program: int
     source: str
@@ -42,25 +42,25 @@ class Start(Asked, frozen=True):
     path: str = ""
 
 
-class Hand(Asked, frozen=True):
-    """Answered with how many were taken, and then a `Step`."""
+class Activate(BaseRequest, frozen=True):
+    """A request to deliver outcomes to a script. The response is the number delivered, then an `Activation`."""
 
     program: int
     resolutions: list[tuple[int, str | Fault, BudgetSnapshot | None]]
-    """A value is its JSON text."""
+    """For each call: its number, its JSON value or failure, and the budget at that point."""
 
 
-class Close(Asked, frozen=True):
-    """Not answered."""
+class Close(BaseRequest, frozen=True):
+    """A request to discard a script's sandbox. It has no response."""
 
     program: int
 
 
-Request = GetOutline | GetHeader | Start | Hand | Close
+Request = GetOutline | GetHeader | Start | Activate | Close
 
 
-class Reply(Message, Generic[Body], frozen=True, array_like=True):
-    """A long step comes in several parts, so that decoding one never holds up the daemon."""
+class Response(Message, Generic[Body], frozen=True, array_like=True):
+    """One part of a response. A long activation is split, so that decoding it never blocks the daemon."""
 
     body: Body
     last: bool

@@ -1,7 +1,7 @@
-"""One script in a QuickJS context of its own.
+"""Run one script in its own QuickJS context.
 
-Nothing but JSON text crosses the boundary, and the script never calls out: what it says waits in an outbox until
-every job has run. One CPU budget covers all of that. Each step is returned as one or more batches of sayings.
+Only JSON text crosses the boundary, and the script never calls into Python. Its commands wait in an outbox until every
+pending job has run, all under one CPU budget. An activation is returned as one or more batches of commands.
 """
 
 import re
@@ -20,7 +20,7 @@ from piewf_protocol.base import VALUE_LIMIT
 from piewf_protocol.budget import BudgetSnapshot
 from piewf_protocol.errors import GENERATED, Code, Failure
 from piewfd.engine.program import Fault, Threw
-from piewfd.languages.script.analysis.absent import ABSENT
+from piewfd.languages.script.analysis.names import REMOVED_GLOBALS
 from piewfd.languages.script.analysis.rewrite import HOOKS
 from piewfd.languages.script.limits import Limits
 from piewfd.languages.script.messages import Start
@@ -29,26 +29,33 @@ Batch = msgspec.Raw | list[Threw]
 
 _BATCH_LENGTH = 1024 * 1024
 _NEARLY_FULL = 0.9
-_PINNED = "Error, Promise, ReferenceError, String, Symbol"
-"""Globals that the runtime keeps, even if the script assigns to them."""
+_CAPTURED_GLOBALS = "Error, Promise, ReferenceError, String, Symbol"
+"""Globals whose original values the runtime keeps using, even if the script assigns to them."""
 _IMPORT = re.compile(r'^import [^;]* from "\./([\w.-]+)";$', re.MULTILINE)
 _EXPORT = re.compile(r"^export ", re.MULTILINE)
-# `JSON.stringify` escapes a surrogate only when it is alone. An escaped backslash is matched to be stepped over.
+# `JSON.stringify` escapes only lone surrogates. An escaped backslash is matched so that it is skipped.
 _LONE_SURROGATE = re.compile(r"\\\\|\\u(d[89a-f]..)")
 
 
-def _link(folder: Path) -> str:
-    """The runtime's modules as one expression, since the engine cannot import. They share their top-level names."""
+def _bundle_modules(folder: Path) -> str:
+    """Concatenate the runtime's ES modules, in dependency order, into one expression that evaluates to `entry`.
+
+    The Python binding of QuickJS installs no module loader, so `import` always fails there. The files are modules so
+    that tsc can check them and Node can import them. Here their `import` lines and `export` keywords are removed, so
+    they may use only `import {…} from "./file.js"` without `as`, and their top-level names must be unique.
+    """
     modules = {path.name: path.read_text("utf-8") for path in sorted(folder.glob("*.js"))}
     order = TopologicalSorter({name: _IMPORT.findall(text) for name, text in modules.items()}).static_order()
     body = "".join(_EXPORT.sub("", _IMPORT.sub("", modules[name])) for name in order)
-    return f'(({_PINNED}) => {{"use strict";{body}return entry;}})({_PINNED})'
+    return f'(({_CAPTURED_GLOBALS}) => {{"use strict";{body}return entry;}})({_CAPTURED_GLOBALS})'
 
 
-_RUNTIME = _link(Path(__file__).with_name("runtime"))
+_RUNTIME = _bundle_modules(Path(__file__).with_name("runtime"))
 
 
 class Sandbox:
+    """A script's QuickJS context, with limits on its CPU time, heap and stack."""
+
     def __init__(self, code: str, limits: Limits) -> None:
         self._code = code
         self._limits = limits
@@ -56,42 +63,48 @@ class Sandbox:
         self._lines = code.count("\n") + 1
         self._context = quickjs.Context()
         self._context.set_max_stack_size(limits.stack_bytes)
-        # Stack traces name no files, so the runtime is told from the script by lying below its last line.
+        # Stack traces have no file names, so the runtime is given line numbers past the script's last line.
         entry = self._context.eval("\n" * (self._lines + 1) + _RUNTIME)
-        self._advance, self._start, self._awaits = map(entry, ("advance", "start", "awaits"))
+        self._update_budget, self._start, self._awaits = map(entry, ("updateBudget", "start", "awaits"))
         self._resolve, self._reject = map(entry, ("resolve", "reject"))
-        self._probe, self._conclude, self._take = map(entry, ("probe", "conclude", "take"))
+        self._check_memory, self._finish, self._take = map(entry, ("checkMemory", "finish", "take"))
 
-    def start(self, opening: Start) -> list[Batch]:
+    def start(self, request: Start) -> list[Batch]:
+        """Run the script until it first has to wait, and return its commands."""
         settings = {
-            "advice": ABSENT[opening.dialect],
+            "alternatives": REMOVED_GLOBALS[request.dialect],
             "codes": list(Code),
-            "dialect": opening.dialect,
-            "functions": opening.functions,
+            "dialect": request.dialect,
+            "functions": request.functions,
             "hooksName": HOOKS,
             "lines": 0 if self._code.startswith(GENERATED) else self._lines,
             "outOfMemory": self._limits.out_of_memory().message,
-            "path": opening.path,
+            "path": request.path,
             "valueLimit": VALUE_LIMIT,
         }
-        opened = partial(self._drain, self._start, orjson.dumps(settings).decode(), self._code, opening.args)
-        return _batches(*self._step(opening.reading, opened))
+        start_script = partial(
+            self._run_with_jobs, self._start, msgspec.json.encode(settings).decode(), self._code, request.args
+        )
+        return _to_batches(*self._step(request.reading, start_script))
 
     def activate(
         self, resolutions: Sequence[tuple[int, str | Fault, BudgetSnapshot | None]], seconds: float
     ) -> tuple[int, list[Batch]]:
-        """Gives how many it took before it had used `seconds`, or had said a batch's worth."""
-        said: list[str] = []
-        enough, length = time.monotonic() + seconds, 0
-        for taken, (call, outcome, reading) in enumerate(resolutions):
-            if taken and (time.monotonic() > enough or length > _BATCH_LENGTH or not self._is_awaited(call)):
-                return taken, _batches(said)
-            texts, failure = self._step(reading, partial(self._settle, call, outcome))
-            said += texts
+        """Deliver outcomes in order, and return how many were delivered and the resulting commands.
+
+        Delivery stops early after `seconds`, once a batch is full, or at a call that the script is not waiting for.
+        """
+        commands: list[str] = []
+        deadline, length = time.monotonic() + seconds, 0
+        for delivered, (call, outcome, budget) in enumerate(resolutions):
+            if delivered and (time.monotonic() > deadline or length > _BATCH_LENGTH or not self._is_awaited(call)):
+                return delivered, _to_batches(commands)
+            texts, failure = self._step(budget, partial(self._settle, call, outcome))
+            commands += texts
             length += sum(map(len, texts))
             if failure:
-                return taken + 1, _batches(said, failure)
-        return len(resolutions), _batches(said)
+                return delivered + 1, _to_batches(commands, failure)
+        return len(resolutions), _to_batches(commands)
 
     def _is_awaited(self, call: int) -> bool:
         self._context.set_time_limit(self._limits.cpu_seconds)
@@ -99,28 +112,28 @@ class Sandbox:
 
     def _settle(self, call: int, outcome: str | Fault) -> None:
         if isinstance(outcome, Fault):
-            self._drain(self._reject, call, msgspec.json.encode(outcome).decode())
+            self._run_with_jobs(self._reject, call, msgspec.json.encode(outcome).decode())
         else:
-            self._drain(self._resolve, call, outcome)
+            self._run_with_jobs(self._resolve, call, outcome)
 
-    def _step(self, reading: BudgetSnapshot | None, begin: Callable[[], None]) -> tuple[list[str], Failure | None]:
-        """Gives lists of sayings as JSON, or else a failure that the script could not catch."""
+    def _step(self, budget: BudgetSnapshot | None, begin: Callable[[], None]) -> tuple[list[str], Failure | None]:
+        """Call `begin` under the limits. Return JSON lists of commands, or a failure that the script cannot catch."""
         self._deadline = time.process_time() + self._limits.cpu_seconds
         try:
-            if reading:
-                self._run(self._advance, msgspec.json.encode(reading).decode())
+            if budget:
+                self._run(self._update_budget, msgspec.json.encode(budget).decode())
             self._context.set_memory_limit(self._limits.heap_bytes)
             begin()
-            self._drain(self._probe)
-            self._context.set_memory_limit(2 * self._limits.heap_bytes)  # rendering is not the script's expense
-            is_unsettled = self._run(self._conclude)
-            if is_unsettled and self._heap_is_full():  # there was no room even for the error
+            self._run_with_jobs(self._check_memory)
+            self._context.set_memory_limit(2 * self._limits.heap_bytes)  # Serializing gets its own allowance.
+            is_unsettled = self._run(self._finish)
+            if is_unsettled and self._heap_is_full():  # There was no memory left even for the error.
                 raise MemoryError
             return self._empty_outbox(), None
         except (TimeoutError, MemoryError, quickjs.JSException) as error:
-            return [], self._explain(error)
+            return [], self._to_failure(error)
 
-    def _drain(self, action: Callable[..., None], *arguments: object) -> None:
+    def _run_with_jobs(self, action: Callable[..., None], *arguments: object) -> None:
         self._run(action, *arguments)
         while self._run(self._context.execute_pending_job):
             pass
@@ -129,7 +142,7 @@ class Sandbox:
         remaining = self._deadline - time.process_time()
         if remaining <= 0:
             raise TimeoutError
-        self._context.set_time_limit(remaining)  # the engine's own clock starts anew with each call
+        self._context.set_time_limit(remaining)  # QuickJS restarts its own timer on each call.
         return action(*arguments)
 
     def _heap_is_full(self) -> bool:
@@ -137,33 +150,34 @@ class Sandbox:
 
     def _empty_outbox(self) -> list[str]:
         texts: list[str] = []
-        room = 2 * self._limits.heap_bytes  # sayings can share one string inside the heap, but not outside it
+        bytes_left = 2 * self._limits.heap_bytes  # Commands can share one string inside the heap, but not outside it.
         while text := self._run(self._take):
-            room -= len(text)
-            if room < 0:
+            bytes_left -= len(text)
+            if bytes_left < 0:
                 raise MemoryError
             texts.append(text)
         return texts
 
-    def _explain(self, error: Exception) -> Failure:
-        """Only what the script cannot catch comes this far."""
-        said = str(error).partition("\n")[0]
-        if isinstance(error, TimeoutError) or "interrupted" in said:
+    def _to_failure(self, error: Exception) -> Failure:
+        """Convert an error that the script cannot catch into a failure."""
+        message = str(error).partition("\n")[0]
+        if isinstance(error, TimeoutError) or "interrupted" in message:
             return self._limits.out_of_time()
-        if isinstance(error, MemoryError) or "out of memory" in said or self._heap_is_full():
+        if isinstance(error, MemoryError) or "out of memory" in message or self._heap_is_full():
             return self._limits.out_of_memory()
-        return Failure(Code.SCRIPT_ERROR, f"The script could not go on: {said}")
+        return Failure(Code.SCRIPT_ERROR, f"The script could not continue: {message}")
 
 
-def _batches(texts: list[str], failure: Failure | None = None) -> list[Batch]:
+def _to_batches(texts: list[str], failure: Failure | None = None) -> list[Batch]:
     if len(texts) > 1 and sum(map(len, texts)) <= _BATCH_LENGTH:
         texts = [f"[{','.join(text[1:-1] for text in texts)}]"]
-    batches: list[Batch] = [_portable(text) for text in texts]
+    batches: list[Batch] = [_to_strict_json(text) for text in texts]
     return [*batches, [Threw(failure)]] if failure else batches or [[]]
 
 
-def _portable(text: str) -> msgspec.Raw:
-    """The same JSON without what strict readers refuse: lone surrogates, and integers wider than 64 bits."""
+def _to_strict_json(text: str) -> msgspec.Raw:
+    """Replace what strict JSON readers reject: lone surrogates, and integers wider than 64 bits."""
     if "\\ud" in text:
         text = _LONE_SURROGATE.sub(lambda found: "\ufffd" if found[1] else found[0], text)
+    # orjson reads such an integer as a float, whereas msgspec would keep it.
     return msgspec.Raw(orjson.dumps(orjson.loads(text)))

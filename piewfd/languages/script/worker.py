@@ -1,7 +1,7 @@
-"""A worker process: many sandboxes, one request at a time, until stdin closes.
+"""The script worker process. It holds many sandboxes, and serves one request at a time until stdin closes.
 
-Some built-ins cannot be interrupted, so every request runs under a CPU timer whose signal kills the process. The
-daemon tells from that signal who is to blame, and an orphaned worker cannot spin for long.
+Some built-ins cannot be interrupted, so every request runs under a CPU timer whose signal kills the process. That
+signal tells the daemon that the current request was the cause, and it keeps an orphaned worker from spinning.
 """
 
 import os
@@ -19,16 +19,15 @@ from piewf_protocol.errors import WorkflowError
 from piewf_protocol.framing import frame
 from piewfd.engine.program import Outline, Threw
 from piewfd.languages.script.analysis.dialect import dialect_of
-from piewfd.languages.script.analysis.header import header_of, split_meta
 from piewfd.languages.script.analysis.outline import outline
 from piewfd.languages.script.analysis.rewrite import rewrite
-from piewfd.languages.script.analysis.source import check_rewritten, plain, read
+from piewfd.languages.script.analysis.source import check_rewritten, header_of, normalize, read, split_meta
 from piewfd.languages.script.limits import Limits
-from piewfd.languages.script.messages import Close, GetHeader, GetOutline, Hand, Reply, Request, Start
+from piewfd.languages.script.messages import Activate, Close, GetHeader, GetOutline, Request, Response, Start
 from piewfd.languages.script.sandbox import Sandbox
 
-_TURN_SECONDS = 0.02
-"""After so long a script is handed no more outcomes until the worker's other scripts have had a turn."""
+_TIME_SLICE_SECONDS = 0.02
+"""How long one script may process outcomes before the worker's other scripts get to run."""
 
 _STACK_MARGIN = 8 * 1024 * 1024
 
@@ -39,25 +38,26 @@ class Worker:
         self._sandboxes: dict[int, Sandbox] = {}
 
     def serve(self) -> None:
+        """Read requests from stdin and write their responses to stdout."""
         decode = msgspec.json.Decoder(Request).decode
         for line in sys.stdin.buffer:
             if not line.endswith(b"\n"):
-                return  # the daemon died while it wrote
-            parts = self._answer(decode(line))
-            _die_after(0)
-            _write(b"".join(frame(Reply(part, last=count == len(parts))) for count, part in enumerate(parts, 1)))
+                return  # The daemon died in the middle of a write.
+            parts = self._respond(decode(line))
+            _set_cpu_timer(0)
+            _write(b"".join(frame(Response(part, last=count == len(parts))) for count, part in enumerate(parts, 1)))
 
-    def _answer(self, request: Request) -> list[object]:
+    def _respond(self, request: Request) -> list[object]:
         match request:
             case GetOutline():
                 return [self._outline(request)]
             case GetHeader(source):
-                _die_after(self._limits.reading_seconds)
-                return [header_of(split_meta(plain(source))[0] or {})]
+                _set_cpu_timer(self._limits.analysis_seconds)
+                return [header_of(split_meta(normalize(source))[0] or {})]
             case Start():
                 return self._start(request)
-            case Hand():
-                return self._hand(request)
+            case Activate():
+                return self._activate(request)
             case Close(program):
                 self._sandboxes.pop(program, None)
                 return []
@@ -65,34 +65,34 @@ class Worker:
                 assert_never(request)
 
     def _outline(self, request: GetOutline) -> Outline:
-        _die_after(self._limits.reading_seconds)
+        _set_cpu_timer(self._limits.analysis_seconds)
         try:
             script = read(request.source, self._limits)
             dialect = request.dialect or dialect_of(script, lives_with_claude=request.lives_with_claude)
             check_rewritten(rewrite(script, dialect), self._limits)
             return outline(script, dialect)
-        except WorkflowError as refusal:
-            return Outline(frozenset(), [], [], [refusal.failure])
+        except WorkflowError as error:
+            return Outline(frozenset(), [], [], [error.failure])
 
     def _start(self, request: Start) -> list[object]:
-        _die_after(self._limits.reading_seconds)
+        _set_cpu_timer(self._limits.analysis_seconds)
         try:
             code = rewrite(read(request.source, self._limits), request.dialect)
             check_rewritten(code, self._limits)
-        except WorkflowError as refusal:
-            return [[Threw(refusal.failure)]]
-        _die_after(self._limits.cpu_seconds + self._limits.grace_seconds)
+        except WorkflowError as error:
+            return [[Threw(error.failure)]]
+        _set_cpu_timer(self._limits.cpu_seconds + self._limits.grace_seconds)
         sandbox = self._sandboxes[request.program] = Sandbox(code, self._limits)
         return [*sandbox.start(request)]
 
-    def _hand(self, request: Hand) -> list[object]:
-        _die_after(_TURN_SECONDS + self._limits.cpu_seconds + self._limits.grace_seconds)
-        taken, batches = self._sandboxes[request.program].activate(request.resolutions, _TURN_SECONDS)
+    def _activate(self, request: Activate) -> list[object]:
+        _set_cpu_timer(_TIME_SLICE_SECONDS + self._limits.cpu_seconds + self._limits.grace_seconds)
+        taken, batches = self._sandboxes[request.program].activate(request.resolutions, _TIME_SLICE_SECONDS)
         return [taken, *batches]
 
 
-def _die_after(cpu_seconds: float) -> None:
-    """Zero means never."""
+def _set_cpu_timer(cpu_seconds: float) -> None:
+    """Kill this process once it has used `cpu_seconds` more. Zero cancels the timer."""
     signal.setitimer(signal.ITIMER_PROF, cpu_seconds)
 
 
@@ -104,7 +104,7 @@ def _write(data: bytes) -> None:
 
 def main() -> None:
     limits = msgspec.json.decode(sys.argv[1], type=Limits)
-    os.environ["TZ"] = "UTC"  # a `Date` must read the same after a move, or under another daemon
+    os.environ["TZ"] = "UTC"  # A `Date` must format the same way on every machine and under every daemon.
     time.tzset()
     signal.signal(signal.SIGPROF, signal.SIG_DFL)
     # The main thread's stack is whatever `ulimit` says, and overflowing it would be a crash instead of an error.

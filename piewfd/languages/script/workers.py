@@ -1,61 +1,171 @@
-"""Scripts as programs, run by a few worker processes.
+"""Run scripts as programs in a small pool of worker processes.
 
-A script's source is never parsed or run in the daemon. A program stays on the worker that opened it, and a worker
-is ended only when it has had no work for a while and is not the last.
+A script's source is never parsed or run in the daemon. A program stays on the worker that opened it. A worker is
+stopped only when it has been idle for a while and is not the last one.
 """
 
 import itertools
 import math
+import os
+import signal
+import sys
+from collections import deque
 from collections.abc import AsyncIterator, Iterator, Sequence
-from contextlib import asynccontextmanager, contextmanager, suppress
+from contextlib import AsyncExitStack, asynccontextmanager, contextmanager, suppress
 from dataclasses import dataclass, field
 
 import anyio
 import msgspec
-from anyio.abc import TaskGroup
+from anyio.abc import ByteReceiveStream, TaskGroup
 from anyio.lowlevel import checkpoint
 
 from piewf_protocol.base import Dialect
 from piewf_protocol.budget import BudgetSnapshot
-from piewf_protocol.errors import Code, WorkflowError
+from piewf_protocol.errors import Code, Failure, WorkflowError
+from piewf_protocol.framing import Splitter, frame
 from piewfd.engine.program import Activation, Header, Outline, Program, ProgramLost, Resolution, Threw, Value
 from piewfd.languages.script.limits import Limits
-from piewfd.languages.script.link import Link, WorkerBroke
-from piewfd.languages.script.messages import Close, GetHeader, GetOutline, Hand, Start
+from piewfd.languages.script.messages import Activate, Close, GetHeader, GetOutline, Response, Start
+from piewfd.system.channel import PEER_GONE
+from piewfd.system.outlet import Outlet
+from piewfd.system.processes import child
 
-_READING_ATTEMPTS = 3
-_decode_step = msgspec.json.Decoder(Activation).decode
+_ANALYSIS_ATTEMPTS = 3
+_decode_activation = msgspec.json.Decoder(Activation).decode
 _decode_outline = msgspec.json.Decoder(Outline).decode
+_CRASH_SIGNALS = (signal.SIGSEGV, signal.SIGBUS, signal.SIGABRT, signal.SIGILL, signal.SIGFPE)
+_decode_response = msgspec.json.Decoder(Response[msgspec.Raw]).decode
+
+
+class WorkerCrashed(WorkflowError):
+    """The worker died because of this request, so sending it again would kill the next worker too."""
+
+
+@dataclass(slots=True)
+class _PendingResponse:
+    """The parts of a response that have arrived so far."""
+
+    parts: list[msgspec.Raw] = field(default_factory=list)
+    error: Exception | None = None
+    ready: anyio.Event = field(default_factory=anyio.Event)
+
+
+class WorkerConnection:
+    """The daemon's connection to one worker process.
+
+    Only the connection's own tasks touch the pipes, so a caller may be cancelled at any moment: its request is still
+    sent whole, and the response is read and dropped.
+    """
+
+    def __init__(self, limits: Limits) -> None:
+        self.alive = True
+        self._limits = limits
+        self._pending: deque[_PendingResponse] = deque()
+        self._outlet = Outlet()
+
+    async def request(self, request: GetOutline | GetHeader | Start | Activate) -> list[msgspec.Raw]:
+        """Send a request and return its response's parts. Raise `WorkerCrashed` or `ProgramLost` if the worker dies."""
+        if not self.alive:
+            raise ProgramLost("The script's worker has ended.")
+        self._outlet.post(frame(request))
+        pending = _PendingResponse()
+        self._pending.append(pending)
+        await pending.ready.wait()
+        if pending.error:
+            raise pending.error
+        return pending.parts
+
+    def notify(self, request: Close) -> None:
+        if self.alive:
+            self._outlet.post(frame(request))
+
+    async def run(self) -> None:
+        """Run the process until it dies or this task is cancelled, then fail the pending requests."""
+        failure = None
+        try:
+            failure = self._failure_for_exit(await self._run_process())
+        except OSError as error:
+            failure = Failure(Code.INTERNAL_ERROR, f"A script worker could not be started: {error}.")
+        finally:
+            self.alive = False
+            for index, pending in enumerate(self._pending):
+                pending.error = WorkerCrashed.of(failure) if failure and index == 0 else ProgramLost("The worker died.")
+                pending.ready.set()
+
+    async def _run_process(self) -> int:
+        """Start the process, relay messages until it ends, and return its exit status."""
+        command = [sys.executable, "-m", "piewfd.languages.script.worker", msgspec.json.encode(self._limits).decode()]
+        async with AsyncExitStack() as stack:
+            with self._outlet.piped(stack) as stdin:
+                process = await stack.enter_async_context(
+                    child(command, cwd="/", env=_environment(), stdin=stdin, stderr=None)
+                )
+            assert process.stdout
+            async with anyio.create_task_group() as tasks:
+                tasks.start_soon(self._outlet.keep_flushing)
+                await self._read_responses(process.stdout)
+                tasks.cancel_scope.cancel()
+            self.alive = False
+            return await process.wait()
+
+    async def _read_responses(self, stdout: ByteReceiveStream) -> None:
+        splitter = Splitter(sys.maxsize)  # The worker limits the size of its own output.
+        with suppress(*PEER_GONE):
+            while True:
+                for line in splitter.feed(await stdout.receive(256 * 1024)):
+                    assert isinstance(line, bytes)
+                    response = _decode_response(line)
+                    self._pending[0].parts.append(response.body)
+                    if response.last:
+                        self._pending.popleft().ready.set()
+
+    def _failure_for_exit(self, status: int) -> Failure | None:
+        """Return the failure that the current request caused, or None if the worker was killed from outside."""
+        if status == -signal.SIGPROF:
+            return self._limits.out_of_time()
+        if status > 0 or -status in _CRASH_SIGNALS:
+            return Failure(Code.INTERNAL_ERROR, f"The script's worker crashed (status {status}). See the daemon's log.")
+        return None
+
+
+def _environment() -> dict[str, str]:
+    """Build a worker's environment: enough to import the daemon's code, and none of its secrets."""
+    inherited = {name: os.environ[name] for name in ("LD_LIBRARY_PATH", "PYTHONHOME") if name in os.environ}
+    return {**inherited, "PYTHONPATH": os.pathsep.join(map(os.path.abspath, sys.path))}
 
 
 @dataclass(eq=False)
 class _Worker:
-    link: Link
+    """A worker in the pool. `load` counts its open programs and analysis requests."""
+
+    connection: WorkerConnection
     load: int = 0
-    life: anyio.CancelScope = field(default_factory=anyio.CancelScope)
+    cancel_scope: anyio.CancelScope = field(default_factory=anyio.CancelScope)
 
     async def run(self) -> None:
-        with self.life:
-            await self.link.run()
+        with self.cancel_scope:
+            await self.connection.run()
 
 
 class ScriptWorkers:
+    """The pool of worker processes that analyse and run scripts."""
+
     def __init__(self, tasks: TaskGroup, limits: Limits = Limits()) -> None:  # noqa: B008 - it is frozen
         self._tasks = tasks
         self._limits = limits
         self._workers: list[_Worker] = []
-        self._numbers = itertools.count(1)
+        self._program_ids = itertools.count(1)
 
     async def outline(self, source: str, dialect: Dialect | None = None, *, lives_with_claude: bool = False) -> Outline:
-        """What can be told of a script without running it."""
+        """Analyse a script without running it."""
         try:
-            return _decode_outline(await self._read(GetOutline(source, dialect, lives_with_claude)))
-        except WorkerBroke as broke:
-            return Outline(frozenset(), [], [], [broke.failure])
+            return _decode_outline(await self._analyse(GetOutline(source, dialect, lives_with_claude)))
+        except WorkerCrashed as crash:
+            return Outline(frozenset(), [], [], [crash.failure])
 
     async def header(self, source: str) -> Header:
-        """Far quicker than an outline."""
-        return msgspec.json.decode(await self._read(GetHeader(source)), type=Header)
+        """Read a script's `meta` header, which is much faster than a full outline."""
+        return msgspec.json.decode(await self._analyse(GetHeader(source)), type=Header)
 
     @asynccontextmanager
     async def open(
@@ -67,72 +177,77 @@ class ScriptWorkers:
         reading: BudgetSnapshot | None = None,
         path: str = "",
     ) -> AsyncIterator[Program]:
-        """`path` is that of the `workflow()` call which runs the script, if one does."""
-        number = next(self._numbers)
-        with self._borrow() as link:
+        """Open a script as a program. `path` is the path of the `workflow()` call that runs it, if any."""
+        number = next(self._program_ids)
+        with self._borrow() as connection:
             try:
-                yield _Script(link, Start(number, source, args.decode(), list(functions), dialect, reading, path))
+                yield _ScriptProgram(
+                    connection, Start(number, source, args.decode(), list(functions), dialect, reading, path)
+                )
             finally:
-                link.tell(Close(number))
+                connection.notify(Close(number))
 
-    async def _read(self, request: GetOutline | GetHeader) -> msgspec.Raw:
-        for _ in range(_READING_ATTEMPTS):
-            with self._borrow() as link, suppress(ProgramLost):
-                (body,) = await link.ask(request)
+    async def _analyse(self, request: GetOutline | GetHeader) -> msgspec.Raw:
+        for _ in range(_ANALYSIS_ATTEMPTS):
+            with self._borrow() as connection, suppress(ProgramLost):
+                (body,) = await connection.request(request)
                 return body
         raise WorkflowError(Code.INTERNAL_ERROR, "Script workers keep being killed. Is the machine out of memory?")
 
     @contextmanager
-    def _borrow(self) -> Iterator[Link]:
+    def _borrow(self) -> Iterator[WorkerConnection]:
+        """Reserve the least loaded worker, and start its idle timer once it has no more work."""
         worker = self._least_loaded()
         worker.load += 1
-        worker.life.deadline = math.inf
+        worker.cancel_scope.deadline = math.inf
         try:
-            yield worker.link
+            yield worker.connection
         finally:
             worker.load -= 1
-            if worker.load == 0 and any(other.life.deadline == math.inf for other in self._living() if other != worker):
-                worker.life.deadline = anyio.current_time() + self._limits.idle_seconds
+            if worker.load == 0 and any(
+                other.cancel_scope.deadline == math.inf for other in self._live_workers() if other != worker
+            ):
+                worker.cancel_scope.deadline = anyio.current_time() + self._limits.idle_seconds
 
     def _least_loaded(self) -> _Worker:
-        self._workers = self._living()
+        self._workers = self._live_workers()
         if len(self._workers) < self._limits.workers and all(worker.load for worker in self._workers):
-            worker = _Worker(Link(self._limits))
+            worker = _Worker(WorkerConnection(self._limits))
             self._tasks.start_soon(worker.run, name="script worker")
             self._workers.append(worker)
         return min(self._workers, key=lambda worker: worker.load)
 
-    def _living(self) -> list[_Worker]:
-        return [worker for worker in self._workers if worker.link.alive and not worker.life.cancel_called]
+    def _live_workers(self) -> list[_Worker]:
+        return [worker for worker in self._workers if worker.connection.alive and not worker.cancel_scope.cancel_called]
 
 
 @dataclass(frozen=True)
-class _Script(Program):
-    link: Link
-    opening: Start
+class _ScriptProgram(Program):
+    connection: WorkerConnection
+    start_request: Start
 
     async def start(self) -> Activation:
         try:
-            return await _joined(await self.link.ask(self.opening))
-        except WorkerBroke as broke:
-            return [Threw(broke.failure)]
+            return await _join_parts(await self.connection.request(self.start_request))
+        except WorkerCrashed as crash:
+            return [Threw(crash.failure)]
 
     async def activate(self, resolutions: Sequence[Resolution]) -> tuple[int, Activation]:
-        has_budget = self.opening.dialect == "claude"
+        has_budget = self.start_request.dialect == "claude"
         sent = [
             (call, outcome.json.decode() if isinstance(outcome, Value) else outcome, reading if has_budget else None)
             for call, outcome, reading in resolutions
         ]
         try:
-            taken, *parts = await self.link.ask(Hand(self.opening.program, sent))
-        except WorkerBroke as broke:
-            return 1, [Threw(broke.failure)]
-        return int(bytes(taken)), await _joined(parts)
+            taken, *parts = await self.connection.request(Activate(self.start_request.program, sent))
+        except WorkerCrashed as crash:
+            return 1, [Threw(crash.failure)]
+        return int(bytes(taken)), await _join_parts(parts)
 
 
-async def _joined(parts: list[msgspec.Raw]) -> Activation:
-    step = _decode_step(parts[0])
+async def _join_parts(parts: list[msgspec.Raw]) -> Activation:
+    activation = _decode_activation(parts[0])
     for part in parts[1:]:
         await checkpoint()
-        step += _decode_step(part)
-    return step
+        activation += _decode_activation(part)
+    return activation

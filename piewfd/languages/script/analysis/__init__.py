@@ -1,1 +1,1 @@
-"""Reads, judges and rewrites a script's source. Nothing here runs it."""
+"""Parse, validate and rewrite a script's source, without running it."""

@@ -1,4 +1,4 @@
-"""The JSON that an expression is sure to give, whatever the rest of the script does."""
+"""Evaluate JavaScript literals to JSON without running the script."""
 
 import math
 import re
@@ -10,16 +10,17 @@ from piewf_protocol.base import Json
 from piewfd.languages.script.analysis.tree import Script, operands
 
 COMPUTED: Final = object()
-"""Stands for a value that only running the script would tell."""
+"""The marker for a value that is known only at run time."""
 
 _DEPTH_LIMIT = 64
-"""Anything deeper counts as computed, and is checked when it is called."""
+"""A more deeply nested value counts as computed, and is validated at run time."""
 _CONSTANTS = {"true": True, "false": False, "null": None}
 _ESCAPE = re.compile(r"\\(?:u\{(\w+)\}|u(\w{4})|x(\w{2})|([0-3][0-7]{0,2}|[4-7][0-7]?)|(.))", re.DOTALL)
 _ESCAPED = dict(zip("bfnrtv", "\b\f\n\r\t\v", strict=True)) | dict.fromkeys("\n\u2028\u2029", "")
 
 
 def literal(script: Script, node: Node, depth: int = 0) -> Json:
+    """Return the JSON value of an expression, or `COMPUTED` if it is not a literal."""
     if depth > _DEPTH_LIMIT:
         return COMPUTED
     match node.type:
@@ -42,13 +43,13 @@ def literal(script: Script, node: Node, depth: int = 0) -> Json:
 
 
 def members(script: Script, node: Node, depth: int = 0) -> tuple[dict[str, Json], bool]:
-    """The members that an object is sure to have, some `COMPUTED`, and whether it can have no others."""
+    """Return an object's known members, whose values may be `COMPUTED`, and whether those are all of its members."""
     nodes, complete = member_nodes(script, node)
     return {key: literal(script, value, depth + 1) for key, value in nodes.items()}, complete
 
 
 def member_nodes(script: Script, node: Node) -> tuple[dict[str, Node], bool]:
-    """Like `members`, but gives each one's expression. A method or a shorthand is its own."""
+    """Like `members`, but return each member's expression. A method or a shorthand is its own expression."""
     known: dict[str, Node] = {}
     complete = True
     for member in operands(node):
@@ -66,6 +67,7 @@ def is_never_callable(script: Script, node: Node) -> bool:
 
 
 def member_key(script: Script, member: Node) -> str | None:
+    """Return a member's key, or None for a computed key, a spread or `__proto__`."""
     key = member.child_by_field_name("key") or member.child_by_field_name("name") or member
     if key.type in ("property_identifier", "shorthand_property_identifier"):
         name = _string(script.text(key))

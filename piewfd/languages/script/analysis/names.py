@@ -1,9 +1,13 @@
-"""Which mentions of a name mean ours, and not something that the script declared itself."""
+"""Find the globals that a script refers to, including those that are undefined or removed from the sandbox."""
 
 from collections import defaultdict
 from collections.abc import Container, Iterator
+from functools import cache
 
-from piewfd.languages.script.analysis.tree import FUNCTIONS, Script, Spot
+import quickjs  # type: ignore[import-untyped]
+
+from piewf_protocol.base import Dialect
+from piewfd.languages.script.analysis.tree import FUNCTIONS, Script, SyntaxNode, arguments_of, is_assigned
 
 _VAR_SCOPES = FUNCTIONS | {"program", "class_static_block"}
 _SCOPES = _VAR_SCOPES | {"statement_block", "switch_body", "for_statement", "for_in_statement", "catch_clause", "class"}
@@ -21,54 +25,136 @@ _PATTERN_PARTS = {
 
 
 class _Scope:
-    def __init__(self, spot: Spot, outer: "_Scope | None") -> None:
+    def __init__(self, syntax: SyntaxNode, outer: "_Scope | None") -> None:
         self.outer = outer
-        self.of_vars: _Scope = outer.of_vars if outer and spot.type not in _VAR_SCOPES else self
+        self.var_scope: _Scope = outer.var_scope if outer and syntax.type not in _VAR_SCOPES else self
         self.names: set[str] = set()
 
 
-def free_mentions(script: Script, wanted: Container[str] | None = None) -> Iterator[tuple[str, Spot]]:
-    """In source order. A declaration counts in all of its scope, before it too."""
-    root, *spots = script.spots
+def global_references(script: Script, wanted: Container[str] | None = None) -> Iterator[tuple[str, SyntaxNode]]:
+    """Yield the references to names that the script does not declare, in source order.
+
+    A declaration covers its whole scope, including the code before it. `wanted` limits the names to look for.
+    """
+    root, *nodes = script.nodes
     scopes = [_Scope(root, None)]
-    inside = {root: scopes[0]}
-    declares: defaultdict[Spot, _Scope | None] = defaultdict(lambda: None)
-    mentions: list[tuple[str, Spot]] = []
-    for spot in spots:
-        parent = spot.parent
+    scope_of = {root: scopes[0]}
+    declares: defaultdict[SyntaxNode, _Scope | None] = defaultdict(lambda: None)
+    references: list[tuple[str, SyntaxNode]] = []
+    for syntax in nodes:
+        parent = syntax.parent
         assert parent
-        scope = inside[spot] = inside[parent]
-        if spot.type in _SCOPES:
-            inside[spot] = _Scope(spot, scope)
-            scopes.append(inside[spot])
-        home = declares[parent] if (parent.type, spot.field) in _PATTERN_PARTS else _home(spot, parent, inside)
-        if spot.type in _NAMES:
-            name = script.text(spot.node)
+        scope = scope_of[syntax] = scope_of[parent]
+        if syntax.type in _SCOPES:
+            scope_of[syntax] = _Scope(syntax, scope)
+            scopes.append(scope_of[syntax])
+        declaring_scope = (
+            declares[parent]
+            if (parent.type, syntax.field) in _PATTERN_PARTS
+            else _declaring_scope(syntax, parent, scope_of)
+        )
+        if syntax.type in _NAMES:
+            name = script.text(syntax.node)
             if wanted is not None and name not in wanted:
                 continue
-            if home:
-                home.names.add(name)
+            if declaring_scope:
+                declaring_scope.names.add(name)
             else:
-                mentions.append((name, spot))
-        elif home:
-            declares[spot] = home
+                references.append((name, syntax))
+        elif declaring_scope:
+            declares[syntax] = declaring_scope
     for scope in scopes:
         if scope.outer:
             scope.names |= scope.outer.names
-    return ((name, spot) for name, spot in mentions if name not in inside[spot].names)
+    return ((name, syntax) for name, syntax in references if name not in scope_of[syntax].names)
 
 
-def _home(spot: Spot, parent: Spot, inside: dict[Spot, _Scope]) -> _Scope | None:
-    """The scope that gets the names in `spot`, if it is where a declaration lists them."""
-    match spot.field:
+def _declaring_scope(syntax: SyntaxNode, parent: SyntaxNode, scope_of: dict[SyntaxNode, _Scope]) -> _Scope | None:
+    """Return the scope that receives the names in `syntax`, or None if `syntax` does not declare names."""
+    match syntax.field:
         case "parameter" | "parameters":
-            return inside[parent]
+            return scope_of[parent]
         case "name" if parent.parent and parent.type in _DECLARATIONS:
-            return inside[parent.parent]
+            return scope_of[parent.parent]
         case "name" if parent.parent and parent.parent.type == "variable_declaration":
-            return inside[parent].of_vars
+            return scope_of[parent].var_scope
         case "name":
-            return inside[parent]
+            return scope_of[parent]
         case "left" if parent.type == "for_in_statement" and (kind := parent.node.child_by_field_name("kind")):
-            return inside[parent].of_vars if kind.type == "var" else inside[parent]
+            return scope_of[parent].var_scope if kind.type == "var" else scope_of[parent]
     return None
+
+
+_CLOCK = 'Pass the time in args, or take it from shell("date").'
+_TIMER = 'To wait, use await shell("sleep 1").'
+_NETWORK = "Reach the network through shell() or agent()."
+_MODULE = "A script is one file that ends in `return`; run other code through shell()."
+_CODE = "Code cannot be made at run time; parse data with JSON.parse()."
+_MEMORY = "Use an ordinary variable, Map or ArrayBuffer."
+_RANDOM = 'Pass a seed in args, or take one from shell("od -An -N4 -tu4 /dev/urandom").'
+
+ALTERNATIVES = {
+    "Atomics": _MEMORY,
+    "Date": _CLOCK,
+    "FinalizationRegistry": _MEMORY,
+    "Function": _CODE,
+    "Intl": "Use localeCompare(), toFixed() or padStart().",
+    "Math.random": _RANDOM,
+    "SharedArrayBuffer": _MEMORY,
+    "WeakRef": _MEMORY,
+    "WebAssembly": _CODE,
+    "WebSocket": _NETWORK,
+    "XMLHttpRequest": _NETWORK,
+    "console": "Use log(message).",
+    "crypto": _RANDOM,
+    "eval": _CODE,
+    "exports": _MODULE,
+    "fetch": _NETWORK,
+    "module": _MODULE,
+    "performance": _CLOCK,
+    "process": "Pass values in args, or read the environment through shell().",
+    "queueMicrotask": "Use Promise.resolve().then(callback).",
+    "require": _MODULE,
+    "setImmediate": _TIMER,
+    "setInterval": _TIMER,
+    "setTimeout": _TIMER,
+}
+"""What to use instead of each global that is removed because it reaches outside or differs on replay."""
+
+_KEPT_FOR_CLAUDE = ("Date", "console", "setTimeout")
+
+REMOVED_GLOBALS: dict[Dialect, dict[str, str]] = {
+    "pi": ALTERNATIVES,
+    "claude": {"Date.now": _CLOCK}
+    | {name: alternative for name, alternative in ALTERNATIVES.items() if name not in _KEPT_FOR_CLAUDE},
+}
+
+_REMOVED_ROOT_NAMES = {name.partition(".")[0] for name in ALTERNATIVES}
+
+
+def removed_global_references(script: Script, dialect: Dialect) -> Iterator[tuple[str, SyntaxNode]]:
+    """Yield each reference to a removed global, as its name and the expression that refers to it."""
+    for name, syntax in global_references(script, _REMOVED_ROOT_NAMES):
+        if name in REMOVED_GLOBALS[dialect]:
+            yield name, syntax
+        elif syntax.parent and syntax.parent.type == "member_expression":
+            path = script.text(syntax.parent.node)
+            if path in REMOVED_GLOBALS[dialect]:
+                yield path, syntax.parent
+
+
+def undefined_names(script: Script, primitives: Container[str]) -> dict[str, int | None]:
+    """Map each name that nothing defines to the line of its first call, if any. It may be a registered function."""
+    references = [(name, syntax) for name, syntax in global_references(script) if name not in primitives]
+    known = _globals() | {name for name, syntax in references if is_assigned(syntax)}
+    found: dict[str, int | None] = {}
+    for name, syntax in references:
+        if name not in known:
+            found[name] = found.get(name) or (None if arguments_of(syntax) is None else syntax.line)
+    return found
+
+
+@cache
+def _globals() -> frozenset[str]:
+    builtins = quickjs.Context().eval("Object.getOwnPropertyNames(globalThis).join()").split(",")
+    return frozenset({*builtins, *ALTERNATIVES, "arguments", "structuredClone"})

@@ -1,4 +1,4 @@
-"""What a script's source tells before it runs. Only literals are judged; the rest is checked when it is called."""
+"""Build a script's outline from its source. Only literals are validated here; other values are at run time."""
 
 from collections.abc import Callable, Iterable, Iterator
 from typing import NamedTuple
@@ -11,126 +11,131 @@ from piewf_protocol.errors import Code, Failure
 from piewf_protocol.scope import OperationKind
 from piewfd.engine.program import Header, LiteralCall, Outline
 from piewfd.languages.script.analysis.dialect import takes_array
-from piewfd.languages.script.analysis.hazards import hazards
-from piewfd.languages.script.analysis.header import header_of
-from piewfd.languages.script.analysis.imports import dynamic_imports
 from piewfd.languages.script.analysis.literals import COMPUTED, is_never_callable, literal, member_nodes, members
-from piewfd.languages.script.analysis.names import free_mentions
+from piewfd.languages.script.analysis.names import global_references, undefined_names
+from piewfd.languages.script.analysis.predicted_errors import dynamic_imports, predict_errors
 from piewfd.languages.script.analysis.rewrite import HOOKS
+from piewfd.languages.script.analysis.source import header_of
 from piewfd.languages.script.analysis.tree import (
     FUNCTIONS,
     Script,
-    Spot,
+    SyntaxNode,
     arguments_of,
     has_spread,
     is_assigned,
     operands,
 )
-from piewfd.languages.script.analysis.undefined import undefined_names
 
 _RESERVED_PREFIXES = (HOOKS.encode(), b"__pi_extensible_workflows_")
 _NEVER_TEXT = FUNCTIONS | {"array", "object"}
 
-Rule = Callable[[Script, Node], str | None]
-"""Says what an argument must be, if it surely is not."""
+ArgumentRule = Callable[[Script, Node], str | None]
+"""A check of one argument. It returns what the argument must be if it is certainly wrong, and otherwise None."""
 
 
-def _anything(script: Script, node: Node) -> None:
+def _accept_any(script: Script, node: Node) -> None:
     return None
 
 
-def _text(script: Script, node: Node) -> str | None:
-    wrong = node.type in _NEVER_TEXT or _is_not_a_name(literal(script, node))
+def _require_text(script: Script, node: Node) -> str | None:
+    wrong = node.type in _NEVER_TEXT or _is_invalid_text(literal(script, node))
     return "a string that is not blank" if wrong else None
 
 
-def _record(script: Script, node: Node) -> str | None:
+def _require_object(script: Script, node: Node) -> str | None:
     value = literal(script, node)
     wrong = node.type in _NEVER_TEXT - {"object"} or not (value is COMPUTED or isinstance(value, dict))
     return "an object" if wrong else None
 
 
-def _callback(script: Script, node: Node) -> str | None:
+def _require_function(script: Script, node: Node) -> str | None:
     return "a function" if is_never_callable(script, node) else None
 
 
-def _named(script: Script, node: Node) -> str | None:
+def _require_named_object(script: Script, node: Node) -> str | None:
     if node.type != "object":
-        return _record(script, node)
+        return _require_object(script, node)
     known, complete = members(script, node)
-    return "an object with a name" if _is_not_a_name(known.get("name", None if complete else COMPUTED)) else None
+    return "an object with a name" if _is_invalid_text(known.get("name", None if complete else COMPUTED)) else None
 
 
-def _is_not_a_name(value: object) -> bool:
+def _is_invalid_text(value: object) -> bool:
     return value is not COMPUTED and not (isinstance(value, str) and value.strip())
 
 
 class _Primitive(NamedTuple):
+    """The kinds of operation that a primitive can start, and the rules for its arguments."""
+
     kinds: tuple[OperationKind, ...]
-    parameters: dict[str, Rule]
-    """An optional one's name ends in `?`."""
+    parameters: dict[str, ArgumentRule]
+    """The name of an optional parameter ends in `?`."""
 
 
 _PRIMITIVES = {
-    "agent": _Primitive(("agent",), {"prompt": _anything, "options?": _record}),
-    "shell": _Primitive(("shell",), {"command": _text, "options?": _record}),
-    "withWorktree": _Primitive(("worktree", "commit"), {"name": _text, "callback": _callback, "options?": _record}),
-    "checkpoint": _Primitive(("checkpoint",), {"question": _named}),
-    "ask": _Primitive(("ask",), {"question": _named}),
-    "parallel": _Primitive((), {"name": _text, "tasks": _record}),
-    "pipeline": _Primitive((), {"name": _text, "items": _record, "stages": _record}),
-    "workflow": _Primitive(("function", "agent"), {"nameOrRef": _anything, "args?": _anything}),
+    "agent": _Primitive(("agent",), {"prompt": _accept_any, "options?": _require_object}),
+    "shell": _Primitive(("shell",), {"command": _require_text, "options?": _require_object}),
+    "withWorktree": _Primitive(
+        ("worktree", "commit"), {"name": _require_text, "callback": _require_function, "options?": _require_object}
+    ),
+    "checkpoint": _Primitive(("checkpoint",), {"question": _require_named_object}),
+    "ask": _Primitive(("ask",), {"question": _require_named_object}),
+    "parallel": _Primitive((), {"name": _require_text, "tasks": _require_object}),
+    "pipeline": _Primitive((), {"name": _require_text, "items": _require_object, "stages": _require_object}),
+    "workflow": _Primitive(("function", "agent"), {"nameOrRef": _accept_any, "args?": _accept_any}),
 }
-_OTHER_NAMES: dict[Dialect, set[str]] = {"pi": set(), "claude": {"budget", "clearTimeout"}}
+_DIALECT_GLOBALS: dict[Dialect, set[str]] = {"pi": set(), "claude": {"budget", "clearTimeout"}}
 
 
 def outline(script: Script, dialect: Dialect) -> Outline:
+    """List the script's operation kinds, literal calls, phases, errors, warnings and undefined names."""
     kinds: set[OperationKind] = set()
     calls: list[LiteralCall] = []
     header = header_of(script.meta or {}) if dialect == "claude" else Header()
     phases = dict.fromkeys(header.phases)
-    problems = list(_reserved_names(script))
-    warnings = list(hazards(script, dialect))
+    problems = list(_reserved_name_errors(script))
+    warnings = list(predict_errors(script, dialect))
     for failure, may_be_caught in dynamic_imports(script):
         (warnings if may_be_caught else problems).append(failure)
-    for name, spot in free_mentions(script, {*_PRIMITIVES, "phase", "conversation"}):
+    for name, syntax in global_references(script, {*_PRIMITIVES, "phase", "conversation"}):
         if name in _PRIMITIVES:
             kinds.update(_PRIMITIVES[name].kinds)
-        if name == "agent" and (creation := _handle_created(script, spot)) is not None:
-            problems += _handle_mistakes(script, spot.line, creation)
-            calls.append(_literal_handle(script, spot, creation))
-        arguments = arguments_of(spot)
+        if name == "agent" and (creation := _create_arguments(script, syntax)) is not None:
+            problems += _create_errors(script, syntax.line, creation)
+            calls.append(_literal_create_call(script, syntax, creation))
+        arguments = arguments_of(syntax)
         if arguments is None:
             continue
         if name == "phase":
             if arguments and isinstance(phase := literal(script, arguments[0]), str):
                 phases[phase] = None
-        elif mistake := next(_mistakes(script, name, arguments), None):
-            problems.append(Failure(Code.INVALID_METADATA, mistake, spot.line))
+        elif message := next(_argument_errors(script, name, arguments), None):
+            problems.append(Failure(Code.INVALID_METADATA, message, syntax.line))
         elif name in ("agent", "shell"):
-            calls.append(_literal_call(script, _PRIMITIVES[name].kinds[0], spot.line, arguments))
+            calls.append(_literal_call(script, _PRIMITIVES[name].kinds[0], syntax.line, arguments))
         elif name == "workflow" and isinstance(saved := literal(script, arguments[0]), str):
-            calls.append(LiteralCall("function", spot.line, {"name": saved}, complete=True))
-    if tools := list(_tools_named(script)):
+            calls.append(LiteralCall("function", syntax.line, {"name": saved}, complete=True))
+    if tools := list(_tool_calls(script)):
         kinds.add("tool")
         calls += tools
-    unknown = undefined_names(script, {*_PRIMITIVES, "args", "log", "phase", "prompt", "tools", *_OTHER_NAMES[dialect]})
-    problems, warnings = _by_line(problems), _by_line(warnings)
+    unknown = undefined_names(
+        script, {*_PRIMITIVES, "args", "log", "phase", "prompt", "tools", *_DIALECT_GLOBALS[dialect]}
+    )
+    problems, warnings = _sorted_by_line(problems), _sorted_by_line(warnings)
     return Outline(frozenset(kinds), calls, list(phases), problems, warnings, unknown, dialect, header)
 
 
-def _tools_named(script: Script) -> Iterator[LiteralCall]:
-    mentions = [spot for _, spot in free_mentions(script, {"tools"})]
-    if any(map(is_assigned, mentions)):  # it has become the script's own variable
+def _tool_calls(script: Script) -> Iterator[LiteralCall]:
+    references = [syntax for _, syntax in global_references(script, {"tools"})]
+    if any(map(is_assigned, references)):  # The script uses `tools` as its own variable.
         return
-    for spot in mentions:
-        if spot.parent and spot.field == "object":
-            member, index = map(spot.parent.node.child_by_field_name, ("property", "index"))
+    for syntax in references:
+        if syntax.parent and syntax.field == "object":
+            member, index = map(syntax.parent.node.child_by_field_name, ("property", "index"))
             if isinstance(name := script.text(member) if member else index and literal(script, index), str):
-                yield LiteralCall("tool", spot.line, {"name": name}, complete=True)
+                yield LiteralCall("tool", syntax.line, {"name": name}, complete=True)
 
 
-def _mistakes(script: Script, name: str, arguments: list[Node]) -> Iterator[str]:
+def _argument_errors(script: Script, name: str, arguments: list[Node]) -> Iterator[str]:
     if name == "conversation":
         yield "There is no conversation(). Pass one agent's result into the next one's prompt."
         return
@@ -138,8 +143,8 @@ def _mistakes(script: Script, name: str, arguments: list[Node]) -> Iterator[str]
         return
     parameters = _PRIMITIVES[name].parameters
     usage = f"{name}({', '.join(parameters)})"
-    if not sum(not parameter.endswith("?") for parameter in parameters) <= len(arguments) <= len(parameters):
-        yield f"{usage} cannot be called with {len(arguments)} argument{'s' * (len(arguments) != 1)}."
+    if not len([name for name in parameters if not name.endswith("?")]) <= len(arguments) <= len(parameters):
+        yield f"{usage} cannot be called with {len(arguments)} {'argument' if len(arguments) == 1 else 'arguments'}."
     for (parameter, rule), argument in zip(parameters.items(), arguments, strict=False):
         if wanted := rule(script, argument):
             yield f"In {usage}, {parameter.removesuffix('?')} must be {wanted}."
@@ -155,18 +160,18 @@ def _literal_call(script: Script, kind: OperationKind, line: int, arguments: lis
     return LiteralCall(kind, line, options, complete and not computed, tools, computed)
 
 
-def _handle_created(script: Script, agent: Spot) -> list[Node] | None:
-    """The arguments, if this mention of `agent` begins a call of `agent.create`."""
+def _create_arguments(script: Script, agent: SyntaxNode) -> list[Node] | None:
+    """Return the arguments if this reference to `agent` begins a call of `agent.create`."""
     member = agent.parent.node.child_by_field_name("property") if agent.parent and agent.field == "object" else None
     return arguments_of(agent.parent) if agent.parent and member and script.text(member) == "create" else None
 
 
-def _handle_mistakes(script: Script, line: int, arguments: list[Node]) -> Iterator[Failure]:
-    if not has_spread(arguments) and (len(arguments) != 1 or _named(script, arguments[0])):
+def _create_errors(script: Script, line: int, arguments: list[Node]) -> Iterator[Failure]:
+    if not has_spread(arguments) and (len(arguments) != 1 or _require_named_object(script, arguments[0])):
         yield Failure(Code.INVALID_METADATA, "agent.create() takes one object, with a name.", line)
 
 
-def _literal_handle(script: Script, agent: Spot, arguments: list[Node]) -> LiteralCall:
+def _literal_create_call(script: Script, agent: SyntaxNode, arguments: list[Node]) -> LiteralCall:
     call = _literal_call(script, "agent", agent.line, [agent.node, *arguments])
     return replace(call, options={key: value for key, value in call.options.items() if key != "name"})
 
@@ -176,13 +181,13 @@ def _literal_selectors(script: Script, tools: Node | None) -> list[str]:
     return [selector for item in items if isinstance(selector := literal(script, item), str)]
 
 
-def _by_line(failures: Iterable[Failure]) -> list[Failure]:
+def _sorted_by_line(failures: Iterable[Failure]) -> list[Failure]:
     return sorted(dict.fromkeys(failures), key=lambda failure: failure.line or 0)
 
 
-def _reserved_names(script: Script) -> Iterator[Failure]:
-    for spot in script.spots:
-        is_name = spot.type == "identifier" or spot.type.startswith("shorthand_")
-        if is_name and script.code.startswith(_RESERVED_PREFIXES, spot.node.start_byte):
-            message = f"The name {script.text(spot.node)} is reserved. Choose another."
-            yield Failure(Code.INVALID_METADATA, message, spot.line)
+def _reserved_name_errors(script: Script) -> Iterator[Failure]:
+    for syntax in script.nodes:
+        is_name = syntax.type == "identifier" or syntax.type.startswith("shorthand_")
+        if is_name and script.code.startswith(_RESERVED_PREFIXES, syntax.node.start_byte):
+            message = f"The name {script.text(syntax.node)} is reserved. Choose another."
+            yield Failure(Code.INVALID_METADATA, message, syntax.line)

@@ -1,19 +1,21 @@
-"""From a user's text to a script that is known to be the body of an async function.
+"""Check that a script's source is the body of an async function, parse it, and read its `meta` header.
 
-The engine alone judges syntax; tree-sitter only supplies positions. Nothing here moves a line or runs any code.
+Only QuickJS validates syntax; tree-sitter only supplies positions. Nothing here moves a line or runs any code.
 """
 
 import re
 
 import quickjs  # type: ignore[import-untyped]
 
+from piewf_protocol.base import Json
 from piewf_protocol.errors import Code, WorkflowError
-from piewfd.languages.script.analysis.header import split_meta
-from piewfd.languages.script.analysis.tree import Script, parse, too_unusual, walk
+from piewfd.engine.program import Header
+from piewfd.languages.script.analysis.literals import COMPUTED, members
+from piewfd.languages.script.analysis.tree import Script, operands, parse, unsupported_syntax_error, walk
 from piewfd.languages.script.limits import Limits
 from piewfd.system import files
 
-# A stray `}` can end a method only if `,` or `}` follows it, and a declaration only if neither does.
+# Both must compile: a stray `}` can end a method only before `,` or `}`, and a declaration only before neither.
 _WRAPPERS = (("({async script(){", "\n}})"), ("async function script(){", "\n}"))
 _COMPILED = "compiled"
 _POSITION = re.compile(r"<input>:(\d+)")
@@ -22,34 +24,35 @@ _MODULE_SYNTAX = re.compile(r"\s*(import|export)\b")
 
 
 def read(source: str, limits: Limits) -> Script:
+    """Validate and parse a script. Raise `WorkflowError` for a syntax error."""
     if not source.removeprefix("\ufeff").strip():
         raise WorkflowError(Code.INVALID_SYNTAX, "The script is empty. Write the body of an async function.")
-    meta, code = split_meta(plain(source))
-    _check(code, _Judge(limits))
+    meta, code = split_meta(normalize(source))
+    _check_syntax(code, _SyntaxChecker(limits))
     return Script.of(code, meta)
 
 
-def plain(source: str) -> bytes:
-    """However it was saved."""
+def normalize(source: str) -> bytes:
+    """Encode the source without its byte order mark, with Unix line endings, and with a shebang commented out."""
     text = files.plain(source)
     return ("//" + text[2:] if text.startswith("#!") else text).encode()
 
 
 def check_rewritten(code: str, limits: Limits) -> None:
-    """Where tree-sitter missed an automatic semicolon, a hook's brackets span two statements and do not compile."""
+    """Raise if the rewritten code does not compile, as when tree-sitter has missed an automatic semicolon."""
     opening, closing = _WRAPPERS[0]
-    if said := _Judge(limits).complaint(opening + code + closing):
-        raise too_unusual(_line_in(said))
+    if engine_error := _SyntaxChecker(limits).syntax_error(opening + code + closing):
+        raise unsupported_syntax_error(_line_in(engine_error))
 
 
-class _Judge:
+class _SyntaxChecker:
     def __init__(self, limits: Limits) -> None:
         context = quickjs.Context()
         context.set_max_stack_size(limits.stack_bytes)
-        self._evaluate = context.get("eval")  # unlike `Context.eval`, it takes a NUL
+        self._evaluate = context.get("eval")  # Unlike `Context.eval`, this accepts a NUL.
 
-    def complaint(self, text: str) -> str | None:
-        """Compiles all of `text`, and stops before its first statement."""
+    def syntax_error(self, text: str) -> str | None:
+        """Compile `text` without running it, and return the syntax error, if any."""
         try:
             self._evaluate(f'throw "{_COMPILED}";{text}')
         except quickjs.JSException as error:
@@ -58,32 +61,65 @@ class _Judge:
         return None
 
 
-def _check(code: bytes, judge: _Judge) -> None:
+def _check_syntax(code: bytes, checker: _SyntaxChecker) -> None:
     text = code.decode()
-    said = next(filter(None, (judge.complaint(opening + text + closing) for opening, closing in _WRAPPERS)), None)
-    if said is None:
+    engine_error = next(
+        filter(None, (checker.syntax_error(opening + text + closing) for opening, closing in _WRAPPERS)), None
+    )
+    if engine_error is None:
         return
-    if _TOO_DEEP.search(said):
+    if _TOO_DEEP.search(engine_error):
         raise WorkflowError(Code.INVALID_SYNTAX, "The script is nested too deeply to be read. Flatten it.")
-    if line := _line_in(said):
-        raise _refusal(said, text, line)
-    # The engine does not say where a regular expression is wrong.
-    for spot in walk(parse(code)):
-        if spot.type == "regex" and judge.complaint(code[slice(*spot.node.byte_range)].decode()):
-            raise _refusal(f"Invalid regular expression: {said}", text, spot.node.start_point.row + 1)
-    raise _refusal(said, text, None)
+    if line := _line_in(engine_error):
+        raise _syntax_failure(engine_error, text, line)
+    # QuickJS reports no line for an invalid regular expression.
+    for syntax in walk(parse(code)):
+        if syntax.type == "regex" and checker.syntax_error(code[slice(*syntax.node.byte_range)].decode()):
+            raise _syntax_failure(f"Invalid regular expression: {engine_error}", text, syntax.node.start_point.row + 1)
+    raise _syntax_failure(engine_error, text, None)
 
 
-def _line_in(said: str) -> int | None:
-    position = _POSITION.search(said)
+def _line_in(engine_error: str) -> int | None:
+    position = _POSITION.search(engine_error)
     return int(position[1]) if position else None
 
 
-def _refusal(said: str, text: str, line: int | None) -> WorkflowError:
-    message = said.partition("\n")[0].replace("SyntaxError: ", "")
+def _syntax_failure(engine_error: str, text: str, line: int | None) -> WorkflowError:
+    message = engine_error.partition("\n")[0].replace("SyntaxError: ", "")
     lines = text.rstrip().split("\n")
     if line and line > len(lines):
         line, message = len(lines), "A bracket, quote or comment has no partner by the end of the script"
     elif line and _MODULE_SYNTAX.match(lines[line - 1]):
         message = "A script cannot import or export, but for a leading `export const meta`. Use `return` for its value"
     return WorkflowError(Code.INVALID_SYNTAX, f"{message[:1].upper()}{message[1:]}.", line)
+
+
+def split_meta(code: bytes) -> tuple[dict[str, Json] | None, bytes]:
+    """Split a leading `export const meta = {…}` from the script. Return its literal members and the remaining code.
+
+    The declaration is never run. It is replaced by blank lines, so line numbers do not change.
+    """
+    first = next(iter(operands(parse(code))), None) if b"export" in code else None
+    if first is None or first.type != "export_statement" or first.has_error:
+        return None, code
+    declaration = first.child_by_field_name("declaration")
+    if declaration is None or declaration.children[0].type != "const":
+        return None, code
+    whole, declarators = Script(code, []), operands(declaration)
+    if [whole.text(each.children[0]) for each in declarators] != ["meta"]:
+        return None, code
+    value, (start, end) = declarators[0].child_by_field_name("value"), first.byte_range
+    known = members(whole, value)[0] if value and value.type == "object" else {}
+    meta = {key: member for key, member in known.items() if member is not COMPUTED}
+    return meta, code[:start] + b"\n" * code.count(b"\n", start, end) + code[end:]
+
+
+def header_of(meta: dict[str, Json]) -> Header:
+    phases = meta["phases"] if isinstance(meta.get("phases"), list) else []
+    titles = (_text(each.get("title") if isinstance(each, dict) else each) for each in phases)
+    name, description, when_to_use = (_text(meta.get(key)) for key in ("name", "description", "whenToUse"))
+    return Header(name, description, when_to_use, list(filter(None, titles)))
+
+
+def _text(value: Json) -> str | None:
+    return value if isinstance(value, str) and value.strip() else None

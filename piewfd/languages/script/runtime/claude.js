@@ -1,57 +1,68 @@
-// What a script in Claude Code's dialect has besides ours, or has otherwise.
+// The globals that Claude Code's dialect adds or replaces.
 
 import { failureOf, isCoded } from "./errors.js";
-import { freeze, guarded, includes, install, isObject, join, map, parse, stringify } from "./intrinsics.js";
+import {
+  defineBuiltin,
+  freeze,
+  includes,
+  isObject,
+  join,
+  map,
+  parse,
+  stringify,
+  withOwnMethods,
+} from "./intrinsics.js";
 import { settings } from "./settings.js";
 
 /** @import {Outbox} from "./outbox.js" */
 /** @import {makePrimitives} from "./primitives.js" */
 
-/** An agent that could not be had. One that gave a bad result, or was asked for wrongly, still throws. */
-const GIVE_NULL = ["AGENT_FAILED", "PROVIDER_UNAVAILABLE"];
+/** The failures for which `agent()` returns null. An invalid result or invalid options still throw. */
+const NULL_RESULT_CODES = ["AGENT_FAILED", "PROVIDER_UNAVAILABLE"];
 
-const meter = { total: /** @type {number | null} */ (null), spent: 0 };
+const tokenBudget = { total: /** @type {number | null} */ (null), spent: 0 };
 
-/** @param {string} json The limit from now on, and the tokens to add. */
-export function advance(json) {
+/** Update the `budget` global. @param {string} json The new token limit, and the tokens spent since the last update. */
+export function updateBudget(json) {
   const [total, spent] = parse(json);
-  meter.total = total;
-  meter.spent += spent;
+  tokenBudget.total = total;
+  tokenBudget.spent += spent;
 }
 
 /**
- * @param {ReturnType<typeof makePrimitives>} ours
+ * Create the dialect's globals, and replace `Date`.
+ * @param {ReturnType<typeof makePrimitives>} base
  * @param {Outbox} outbox
  * @param {unknown} args
  */
-export function claudeNames({ primitives, operation, askAgent, nullFor }, outbox, args) {
+export function claudeGlobals({ primitives, operation, askAgent, nullFor }, outbox, args) {
   /** @type {typeof askAgent} */
-  const agent = (origin, prompt, options) =>
-    askAgent(origin, prompt, options ?? undefined).catch((error) => {
-      if (isCoded(error) && includes(GIVE_NULL, error.code)) return nullFor(error);
+  const agent = (stack, prompt, options) =>
+    askAgent(stack, prompt, options ?? undefined).catch((error) => {
+      if (isCoded(error) && includes(NULL_RESULT_CODES, error.code)) return nullFor(error);
       throw error;
     });
-  const log = (/** @type {unknown[]} */ ...parts) => primitives.log(join(map(parts, shown), " "));
-  globalThis.Date = stoppedDate();
+  const log = (/** @type {unknown[]} */ ...parts) => primitives.log(join(map(parts, formatLogValue), " "));
+  globalThis.Date = dateWithoutClock();
   return {
     agent: Object.assign(operation("agent", agent), { create: Reflect.get(primitives.agent, "create") }),
     args: args ?? undefined,
     budget: freeze({
       get total() {
-        return meter.total;
+        return tokenBudget.total;
       },
-      spent: () => meter.spent,
-      remaining: () => (meter.total === null ? Infinity : Math.max(0, meter.total - meter.spent)),
+      spent: () => tokenBudget.spent,
+      remaining: () => (tokenBudget.total === null ? Infinity : Math.max(0, tokenBudget.total - tokenBudget.spent)),
     }),
     console: freeze({ debug: log, error: log, info: log, log, warn: log }),
     log,
-    phase: (/** @type {unknown} */ title) => primitives.phase(shown(title)),
-    ...timers(outbox),
+    phase: (/** @type {unknown} */ title) => primitives.phase(formatLogValue(title)),
+    ...makeTimers(outbox),
   };
 }
 
 /** @param {unknown} value */
-function shown(value) {
+function formatLogValue(value) {
   if (!isObject(value)) return String(value);
   if (value instanceof Error) return failureOf(value).message;
   try {
@@ -61,32 +72,33 @@ function shown(value) {
   }
 }
 
-/** A `Date` that can be told a time, but never tells the present one. */
-function stoppedDate() {
+/** Create a `Date` class that accepts a given time, but throws when asked for the current time. */
+function dateWithoutClock() {
   const refuse = (/** @type {string} */ form) => {
-    throw new ReferenceError(`${form} is not available in a workflow script. ${settings.advice["Date.now"]}`);
+    throw new ReferenceError(`${form} is not available in a workflow script. ${settings.alternatives["Date.now"]}`);
   };
-  const stopped = new Proxy(Date, {
+  const restricted = new Proxy(Date, {
     apply: () => refuse("Date()"),
-    construct: (real, given, heir) => (given.length > 0 ? Reflect.construct(real, given, heir) : refuse("new Date()")),
+    construct: (real, given, newTarget) =>
+      given.length > 0 ? Reflect.construct(real, given, newTarget) : refuse("new Date()"),
   });
-  install(Date.prototype, "constructor", stopped);
-  return stopped;
+  defineBuiltin(Date.prototype, "constructor", restricted);
+  return restricted;
 }
 
-/** A timer is an operation, so that a replay has it go off at the same point. @param {Outbox} outbox */
-function timers({ request }) {
+/** Create `setTimeout` and `clearTimeout`. A timer is an operation, so it fires at the same point on replay. @param {Outbox} outbox */
+function makeTimers({ request }) {
   /** @type {Set<unknown>} */
-  const going = guarded(new Set());
-  let made = 0;
+  const pending = withOwnMethods(new Set());
+  let lastId = 0;
   return {
     /** @type {(callback: Function, delay?: unknown, ...given: unknown[]) => number} */
     setTimeout(callback, delay, ...given) {
-      const [timer, ms] = [++made, Math.round(Math.min(Math.max(Number(delay) || 0, 0), 2 ** 31))];
-      going.add(timer);
-      request(undefined, "wait", `${ms} ms`, { ms }).then(() => going.delete(timer) && callback(...given));
+      const [timer, ms] = [++lastId, Math.round(Math.min(Math.max(Number(delay) || 0, 0), 2 ** 31))];
+      pending.add(timer);
+      request(undefined, "wait", `${ms} ms`, { ms }).then(() => pending.delete(timer) && callback(...given));
       return timer;
     },
-    clearTimeout: (/** @type {unknown} */ timer) => void going.delete(timer),
+    clearTimeout: (/** @type {unknown} */ timer) => void pending.delete(timer),
   };
 }

@@ -1,4 +1,4 @@
-// `localeCompare`, the same on every machine. It follows Unicode's root order for ASCII and accented Latin letters:
+// A `localeCompare` that is the same on every machine. It uses Unicode's root order for ASCII and accented Latin letters:
 // letters decide first, then accents, then case. Other characters go by their code, and the locale is ignored.
 
 /** @typedef {{letters: string, accents: string, cases: string}} SortKey Each level is compared as a plain string. */
@@ -14,9 +14,9 @@ const LEVELS = {
   case: ["letters", "cases"],
   variant: ["letters", "accents", "cases"],
 };
-const KEYS_REMEMBERED = 20_000;
+const KEY_CACHE_SIZE = 20_000;
 
-/** A sort asks for each key many times. @type {Map<string, SortKey>} */
+/** A cache, because a sort needs each key many times. @type {Map<string, SortKey>} */
 const sortKeys = new Map();
 
 /** @type {(this: unknown, other: unknown, locales?: unknown, options?: Intl.CollatorOptions) => number} */
@@ -38,7 +38,7 @@ const sortKey = (text, numeric) => {
   const name = (numeric ? "1" : "0") + text;
   let key = sortKeys.get(name);
   if (!key) {
-    if (sortKeys.size >= KEYS_REMEMBERED) sortKeys.clear();
+    if (sortKeys.size >= KEY_CACHE_SIZE) sortKeys.clear();
     key = makeSortKey(text, numeric);
     sortKeys.set(name, key);
   }
@@ -69,7 +69,7 @@ function weight(character) {
   return rank < 0 ? `\uffff${character}` : String.fromCharCode(rank);
 }
 
-/** A longer number is a larger one. @param {string} digits */
+/** Encode a number so that one with more digits sorts later. @param {string} digits */
 function numberWeight(digits) {
   const significant = digits.replace(/^0+/, "");
   return weight("0") + String.fromCharCode(significant.length) + significant;

@@ -1,27 +1,27 @@
-// The errors that a script is given, and the failure that stands for whatever it throws.
+// Create the errors that a script can catch, and convert whatever it throws into a failure.
 
-import { exec, guarded, includes, isObject, setPrototypeOf, slice, stringify } from "./intrinsics.js";
+import { exec, includes, isObject, setPrototypeOf, slice, stringify, withOwnMethods } from "./intrinsics.js";
 import { settings } from "./settings.js";
 
 /** @typedef {{code: string, message: string, line?: number, failedAt?: string}} Failure */
 
 const MESSAGE_LIMIT = 16 * 1024;
-const THROWS_REMEMBERED = 256;
+const MAX_THROW_LINES = 256;
 
 /** The lines of the latest `throw` statements, by the value thrown. @type {Map<unknown, number>} */
-const throwLines = guarded(new Map());
+const throwLines = withOwnMethods(new Map());
 
-/** @type {<T>(value: T, line: number) => T} */
-export const thrown = (value, line) => {
-  if (throwLines.size >= THROWS_REMEMBERED) throwLines.clear();
+/** Record the line of a `throw`, and return the value. @type {<T>(value: T, line: number) => T} */
+export const noteThrow = (value, line) => {
+  if (throwLines.size >= MAX_THROW_LINES) throwLines.clear();
   throwLines.set(value, line);
   return value;
 };
 
 /** @type {WeakSet<object>} */
-const codedErrors = guarded(new WeakSet());
+const codedErrors = withOwnMethods(new WeakSet());
 
-/** @type {(code: string, message: string) => Error & {code: string, failedAt?: string}} */
+/** Create an error with a code. @type {(code: string, message: string) => Error & {code: string, failedAt?: string}} */
 export const coded = (code, message) => {
   const error = /** @type {Error & {code: string}} */ (new Error(message));
   error.code = code;
@@ -35,10 +35,11 @@ export const coded = (code, message) => {
  */
 export const isCoded = (error) => isObject(error) && codedErrors.has(error);
 
-/** @param {string} message */
-export const misuse = (message) => coded("INVALID_METADATA", message);
+/** Create the error for an invalid argument to a primitive. @param {string} message */
+export const argumentError = (message) => coded("INVALID_METADATA", message);
 
 /**
+ * Convert a thrown value into a failure, with the script's line if that is known.
  * @param {unknown} reason
  * @returns {Failure}
  */
@@ -64,13 +65,13 @@ export function failureOf(reason) {
   }
 }
 
-/** @type {(type: "threw" | "nulled", failure: Failure, item?: string) => string} */
-export const sayingOf = (type, { failedAt, ...failure }, item) =>
+/** Serialize the command that reports a failure. @type {(type: "threw" | "nulled", failure: Failure, item?: string) => string} */
+export const failureCommand = (type, { failedAt, ...failure }, item) =>
   stringify(setPrototypeOf({ type, failure: setPrototypeOf(failure, null), failedAt, item }, null));
 
 /** @param {any} reason */
 function describe(reason) {
-  // With no room left for an error object, the engine throws null.
+  // With no memory left for an error object, QuickJS throws null.
   if (reason === null && !throwLines.has(null)) return settings.outOfMemory;
   if (!isObject(reason)) return String(reason) || "The script threw an empty string.";
   const { name = "Error", message } = /** @type {Error} */ (reason);
@@ -81,10 +82,10 @@ function describe(reason) {
   return name === "Error" ? message : `${name}: ${message}`;
 }
 
-/** The innermost line of a stack trace that is the script's own. @param {unknown} stack */
+/** Return the innermost line of a stack trace that belongs to the script. @param {unknown} stack */
 function scriptLine(stack) {
   if (typeof stack !== "string") return undefined;
-  const positions = /\(<input>:(\d+)/g; // a place in the text given to `JSON.parse` has no bracket
+  const positions = /\(<input>:(\d+)/g; // The bracket excludes positions in the input of `JSON.parse`.
   for (let found = exec(positions, stack); found; found = exec(positions, stack)) {
     const line = +(found[1] ?? 0);
     if (line <= settings.lines) return line;

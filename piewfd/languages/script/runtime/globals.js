@@ -1,34 +1,34 @@
-// Leaves a script no clock, no chance and no way to make code, and supplies what it would miss from Node.
+// Remove the globals that read the clock, make random numbers or compile code, and add two that Node has.
 
 import { structuredClone } from "./clone.js";
 import { localeCompare } from "./collation.js";
-import { create, defineProperty, entries, getPrototypeOf, install } from "./intrinsics.js";
+import { create, defineBuiltin, defineProperty, entries, getPrototypeOf } from "./intrinsics.js";
 import { settings } from "./settings.js";
 
 /** Enough to reach the script's own line from inside a primitive. */
 const STACK_FRAMES = 32;
 
-/** Stands in for the global object where a script uses what it lacks, to say what would work. */
-export const absent = create(null);
+/** The object through which a rewritten script reads removed globals. Its getters throw an error with advice. */
+export const removed = create(null);
 
 export function prepareGlobals() {
   /** @type {Record<string, any>} */
-  const world = globalThis;
-  for (const [path, advice] of entries(settings.advice)) {
+  const globalObject = globalThis;
+  for (const [path, alternative] of entries(settings.alternatives)) {
     const [name = "", member] = path.split(".");
-    const owner = member ? world[name] : world;
-    install(owner, member ?? name, undefined);
-    defineProperty(absent, name, {
+    const owner = member ? globalObject[name] : globalObject;
+    defineBuiltin(owner, member ?? name, undefined);
+    defineProperty(removed, name, {
       get() {
-        if (owner[member ?? name] !== undefined) return world[name]; // the script has supplied its own
-        throw new ReferenceError(`${path} is not available in a workflow script. ${advice}`);
+        if (owner[member ?? name] !== undefined) return globalObject[name]; // The script has defined its own.
+        throw new ReferenceError(`${path} is not available in a workflow script. ${alternative}`);
       },
     });
   }
   for (const example of [() => {}, async () => {}, function* () {}, async function* () {}]) {
-    install(getPrototypeOf(example), "constructor", undefined);
+    defineBuiltin(getPrototypeOf(example), "constructor", undefined);
   }
   Error.stackTraceLimit = STACK_FRAMES;
-  install(world, "structuredClone", structuredClone);
-  install(String.prototype, "localeCompare", localeCompare);
+  defineBuiltin(globalObject, "structuredClone", structuredClone);
+  defineBuiltin(String.prototype, "localeCompare", localeCompare);
 }

@@ -8,7 +8,7 @@ export const { isArray } = Array;
 export const { isFinite: isFiniteNumber } = Number;
 export const objectPrototype = Object.prototype;
 
-/** @type {(method: Function) => (self: any, ...rest: any[]) => any} */
+/** Turn a method into a function that takes `this` first. @type {(method: Function) => (self: any, ...rest: any[]) => any} */
 export const uncurry = (method) => Function.prototype.call.bind(method);
 
 /** @type {<T>(list: T[], item: T) => number} */
@@ -31,12 +31,12 @@ export const charCodeAt = uncurry(String.prototype.charCodeAt);
 export const exec = uncurry(RegExp.prototype.exec);
 
 /**
- * Gives a collection its own copy of its methods.
+ * Copy a collection's methods onto it, so that a script that patches the prototype does not affect it.
  * @template {object} T
  * @param {T} collection
  * @returns {T}
  */
-export const guarded = (collection) =>
+export const withOwnMethods = (collection) =>
   defineProperties(collection, Object.getOwnPropertyDescriptors(getPrototypeOf(collection)));
 
 /** @type {(value: unknown) => value is object} */
@@ -49,9 +49,9 @@ export const isObject = (value) => (typeof value === "object" && value !== null)
 export const isPlain = (value) => isObject(value) && (getPrototypeOf(value) ?? objectPrototype) === objectPrototype;
 
 /**
- * Sets a property as the language's own are set: replaceable, but hidden from `for … in`.
+ * Define a property as built-in ones are: replaceable, but hidden from `for … in`.
  * @type {(owner: object, key: PropertyKey, value: unknown) => void}
  */
-export const install = (owner, key, value) => {
+export const defineBuiltin = (owner, key, value) => {
   defineProperty(owner, key, { value, writable: true, configurable: true, enumerable: false });
 };

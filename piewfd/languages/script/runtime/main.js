@@ -1,10 +1,11 @@
-// The worker's way in. A step is `advance`; `start`, `resolve` or `reject`; `probe`; `conclude`; and `take` until nothing is left.
+// The runtime's entry points. For each activation the sandbox calls `updateBudget`; then `start`, `resolve` or
+// `reject`; then `checkMemory` and `finish`; and then `take` until no command is left.
 //
 // The runtime's modules are joined into one function, so their top-level names must differ.
 
-import { advance, claudeNames } from "./claude.js";
-import { coded, failureOf, sayingOf, thrown } from "./errors.js";
-import { absent, prepareGlobals } from "./globals.js";
+import { claudeGlobals, updateBudget } from "./claude.js";
+import { coded, failureCommand, failureOf, noteThrow } from "./errors.js";
+import { prepareGlobals, removed } from "./globals.js";
 import { freeze, parse, repeat } from "./intrinsics.js";
 import { resultJson } from "./json.js";
 import { makeOutbox } from "./outbox.js";
@@ -12,8 +13,8 @@ import { makePrimitives } from "./primitives.js";
 import {
   currentScope,
   firstUnhandled,
-  followPromises,
   ifJobsWereDropped,
+  installPromiseTracking,
   iterate,
   keep,
   watch,
@@ -28,37 +29,40 @@ const KILOBYTE = " ".repeat(1024);
 // biome-ignore lint/security/noGlobalEval: this is how the script is compiled, before `eval` is taken from it
 const compile = globalThis.eval;
 
-const ownOutbox = makeOutbox(currentScope);
-const { isAtWork, isOpen, isWaiting, rejectCall, resolveCall, say, take } = ownOutbox;
+const scriptOutbox = makeOutbox(currentScope);
+const { hasPendingWork, isOpen, isWaiting, rejectCall, resolveCall, enqueue, take } = scriptOutbox;
 
 /** @type {{state: "running" | "over"} | {state: "returned" | "threw", outcome: unknown}} */
 let script = { state: "running" };
 /** The script's own promise. @type {Promise<unknown>} */
-let whole;
+let scriptPromise;
 
 /** @type {(settingsJson: string, code: string, argsJson: string) => void} */
 const start = (settingsJson, code, argsJson) => {
   Object.assign(settings, parse(settingsJson));
   prepareGlobals();
-  followPromises();
-  const hooks = freeze({ absent, iterate, keep, thrown, watch });
-  const ours = makePrimitives(settings.path, ownOutbox, { currentScope, keep, watch, within });
+  installPromiseTracking();
+  const hooks = freeze({ removed, iterate, keep, noteThrow, watch });
+  const base = makePrimitives(settings.path, scriptOutbox, { currentScope, keep, watch, within });
   const args = parse(argsJson);
-  const functions = Object.fromEntries(settings.functions.map((name) => [name, ours.registered(name)]));
-  const theirs = settings.dialect === "claude" && claudeNames(ours, ownOutbox, args);
-  const names = { ...functions, ...ours.primitives, args, ...theirs, [settings.hooksName]: hooks };
-  // They are an outer function's parameters, so that the script may declare the same names.
+  const functions = Object.fromEntries(settings.functions.map((name) => [name, base.registered(name)]));
+  const dialectGlobals = settings.dialect === "claude" && claudeGlobals(base, scriptOutbox, args);
+  const names = { ...functions, ...base.primitives, args, ...dialectGlobals, [settings.hooksName]: hooks };
+  // The globals are an outer function's parameters, so that the script may declare the same names.
   const body = compile(`(({${Object.keys(names)}}) => async function () {${code}\n})`)(names);
-  follow(body);
+  runBody(body);
 };
 
-/** @param {() => Promise<unknown>} body */
-async function follow(body) {
-  // Made beforehand, because there may be no memory left afterwards.
-  const ending = { state: /** @type {"returned" | "threw"} */ ("returned"), outcome: /** @type {unknown} */ (null) };
+/** Run the script's body and record how it ends. @param {() => Promise<unknown>} body */
+async function runBody(body) {
+  // This is allocated first, because there may be no memory left afterwards.
+  const ending = {
+    state: /** @type {"returned" | "threw"} */ ("returned"),
+    outcome: /** @type {unknown} */ (null),
+  };
   try {
-    whole = watch(body());
-    ending.outcome = await whole;
+    scriptPromise = watch(body());
+    ending.outcome = await scriptPromise;
   } catch (error) {
     ending.state = "threw";
     ending.outcome = error;
@@ -66,49 +70,58 @@ async function follow(body) {
   script = ending;
 }
 
-/** With its heap full, the engine drops jobs in silence. This finds out, whether or not there is room again. */
-function probe() {
-  repeat(KILOBYTE, 32); // throws if there is none
+/** Fail the script if QuickJS has silently dropped jobs because the heap was full, even if memory is free again. */
+function checkMemory() {
+  repeat(KILOBYTE, 32); // This throws if the heap is still full.
   if (script.state !== "running" || isWaiting()) return;
-  watch(whole); // the job that watches it may have run, and only the one that follows it been dropped
+  watch(scriptPromise); // The earlier watcher's job may have run, and only the job that resumes `runBody` been dropped.
   ifJobsWereDropped(() => {
     script = { state: "threw", outcome: coded("SCRIPT_ERROR", settings.outOfMemory) };
   });
 }
 
-/** Says the script's last word, if the time for it has come. Tells whether it was left unsettled. */
-function conclude() {
+/** Queue the final command if the script has ended or is stuck. Return true if its promise never settled. */
+function finish() {
   if (script.state === "over") return false;
-  if (script.state === "running" ? isWaiting() : script.state === "returned" && isAtWork()) return false;
-  const [word, isUnsettled] = [lastWord(), script.state !== "threw" && script.state !== "returned"];
+  if (script.state === "running" ? isWaiting() : script.state === "returned" && hasPendingWork()) return false;
+  const [command, isUnsettled] = [finalCommand(), script.state !== "threw" && script.state !== "returned"];
   script = { state: "over" };
-  say(() => word);
+  enqueue(() => command);
   return isUnsettled;
 }
 
-function lastWord() {
-  if (script.state === "threw") return threw(failureOf(script.outcome));
-  const lost = firstUnhandled();
-  if (!lost.done) return threw(failureOf(lost.value));
+function finalCommand() {
+  if (script.state === "threw") return threwCommand(failureOf(script.outcome));
+  const rejection = firstUnhandled();
+  if (!rejection.done) return threwCommand(failureOf(rejection.value));
   if (script.state !== "returned") {
     const message =
       "The script waits for a promise that can never settle: no operation is left to wake it. " +
       "Look for a `new Promise` that is not resolved on every path, or for a loop that fills its memory.";
-    return threw({ code: "SCRIPT_ERROR", message });
+    return threwCommand({ code: "SCRIPT_ERROR", message });
   }
   try {
     return `{"type":"returned","value":${resultJson(script.outcome)}}`;
   } catch (error) {
-    return threw(failureOf(error));
+    return threwCommand(failureOf(error));
   }
 }
 
 /** @type {(failure: Failure) => string} */
-const threw = (failure) => sayingOf("threw", failure);
+const threwCommand = (failure) => failureCommand("threw", failure);
 
 const awaits = (/** @type {number} */ call) => script.state !== "over" && isOpen(call);
 
-const ways = { advance, start, awaits, resolve: resolveCall, reject: rejectCall, probe, conclude, take };
+const entryPoints = {
+  updateBudget,
+  start,
+  awaits,
+  resolve: resolveCall,
+  reject: rejectCall,
+  checkMemory,
+  finish,
+  take,
+};
 
-/** @param {keyof typeof ways} name */
-export const entry = (name) => ways[name];
+/** @param {keyof typeof entryPoints} name */
+export const entry = (name) => entryPoints[name];

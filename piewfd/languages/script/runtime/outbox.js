@@ -1,39 +1,40 @@
-// What a program has said and nobody has taken yet, and the calls that wait for an outcome.
+// The queue of commands that a script has issued, and the calls that are waiting for an outcome.
 //
-// A saying is rendered only when it is taken, so that a prompt is not held twice. It was checked when it was said.
+// A command is validated when it is queued and serialized only when it is taken, so a prompt is not held twice.
 
+import { recordItemCall } from "./arrays.js";
 import { coded } from "./errors.js";
-import { guarded, join, parse, push, stringify } from "./intrinsics.js";
-import { fitting, fittingText, plainData } from "./json.js";
-import { markCall } from "./lines.js";
+import { join, parse, push, stringify, withOwnMethods } from "./intrinsics.js";
+import { checkTextSize, fitting, plainData } from "./json.js";
 
 /** @import {Scope} from "./promises.js" */
 /** @typedef {ReturnType<typeof makeOutbox>} Outbox */
-/** @typedef {string | undefined} Origin The stack trace of the script's own call. */
+/** @typedef {string | undefined} CallStack The stack trace of the script's own call. */
 /** @typedef {{handle: string, number: number}} Turn */
-/** @typedef {{resolve: (value: any) => void, reject: (error: Error) => void, origin: Origin, kind: string}} OpenCall */
+/** @typedef {{resolve: (value: any) => void, reject: (error: Error) => void, stack: CallStack, kind: string}} OpenCall */
 
 const BATCH_LENGTH = 1024 * 1024;
 
 /**
+ * Create an outbox. `onEnqueue` is called after each command is queued.
  * @param {() => Scope} currentScope
- * @param {() => void} [onSaid]
+ * @param {() => void} [onEnqueue]
  */
-export function makeOutbox(currentScope, onSaid = () => {}) {
+export function makeOutbox(currentScope, onEnqueue = () => {}) {
   /** @type {((() => string) | undefined)[]} */
   const outbox = [];
   let taken = 0;
   /** @type {Map<number, OpenCall>} */
-  const openCalls = guarded(new Map());
+  const openCalls = withOwnMethods(new Map());
   let callsMade = 0;
 
-  /** @param {() => string} render Gives the saying's JSON. */
-  function say(render) {
+  /** @param {() => string} render Returns the command's JSON. */
+  function enqueue(render) {
     push(outbox, render);
-    onSaid();
+    onEnqueue();
   }
 
-  /** The next sayings as a JSON list, or "" when none is left. */
+  /** Remove the next batch of commands and return it as a JSON list, or "" when none is left. */
   function take() {
     /** @type {string[]} */
     const batch = [];
@@ -43,7 +44,7 @@ export function makeOutbox(currentScope, onSaid = () => {}) {
       length += json.length;
       push(batch, json);
     }
-    if (batch.length > 0) return join(["[", join(batch, ","), "]"], ""); // `+` may give a rope, which cannot cross
+    if (batch.length > 0) return join(["[", join(batch, ","), "]"], ""); // `+` may make a rope, which Python cannot read.
     outbox.length = taken = 0;
     return "";
   }
@@ -51,31 +52,31 @@ export function makeOutbox(currentScope, onSaid = () => {}) {
   let timersOpen = 0;
   const isOpen = (/** @type {number} */ number) => openCalls.has(number);
   const isWaiting = () => openCalls.size > 0;
-  /** A timer that is still going does not hold up a script that has returned. */
-  const isAtWork = () => openCalls.size > timersOpen;
+  /** Whether a call other than a timer is open. A timer does not delay a script that has returned. */
+  const hasPendingWork = () => openCalls.size > timersOpen;
 
   /**
-   * Asks for an operation in the current scope.
-   * @type {(origin: Origin, kind: string, subject: string, options: object, turn?: Turn) => Promise<any>}
+   * Request an operation in the current scope.
+   * @type {(stack: CallStack, kind: string, subject: string, options: object, turn?: Turn) => Promise<any>}
    */
-  const request = (origin, kind, subject, options, turn) => {
-    fittingText(subject, `The text of this ${kind} call`);
+  const request = (stack, kind, subject, options, turn) => {
+    checkTextSize(subject, `The text of this ${kind} call`);
     const rest = fitting(
       stringify(plainData(options, "options", { exact: false })),
       `The ${kind} call's options object`,
     );
-    const { json, frame, line } = currentScope();
-    const mark = markCall(line, subject);
+    const { json, frame, itemKey } = currentScope();
+    const itemHash = recordItemCall(itemKey, subject);
     const number = ++callsMade;
-    const place = turn ? `,"turn":{"handle":${stringify(turn.handle)},"number":${turn.number}}` : "";
+    const turnJson = turn ? `,"turn":{"handle":${stringify(turn.handle)},"number":${turn.number}}` : "";
     const policy = kind === "wait" ? ',"policy":{"background":true}' : "";
-    say(
+    enqueue(
       () =>
         `{"type":"call","number":${number},"scope":[${json}],"frame":${frame},"kind":"${kind}",` +
-        `"subject":${stringify(subject)},"options":${rest}${place}${policy}${mark && `,"line":"${mark}"`}}`,
+        `"subject":${stringify(subject)},"options":${rest}${turnJson}${policy}${itemHash && `,"line":"${itemHash}"`}}`,
     );
     if (kind === "wait") timersOpen += 1;
-    return new Promise((resolve, reject) => openCalls.set(number, { resolve, reject, origin, kind }));
+    return new Promise((resolve, reject) => openCalls.set(number, { resolve, reject, stack, kind }));
   };
 
   /** @param {number} number */
@@ -92,13 +93,13 @@ export function makeOutbox(currentScope, onSaid = () => {}) {
 
   /** @type {(number: number, json: string) => void} */
   const rejectCall = (number, json) => {
-    const { reject, origin } = closeCall(number);
+    const { reject, stack } = closeCall(number);
     const { failure, path } = parse(json);
     const error = coded(failure.code, failure.message);
     error.failedAt = path;
-    error.stack = origin;
+    error.stack = stack;
     reject(error);
   };
 
-  return { say, take, isWaiting, isAtWork, isOpen, request, resolveCall, rejectCall };
+  return { enqueue, take, isWaiting, hasPendingWork, isOpen, request, resolveCall, rejectCall };
 }

@@ -1,17 +1,16 @@
-// The primitives that ask for operations. Only shapes are checked here: an operation judges its own options.
+// The functions that a script calls to request operations. Only argument types are checked here, not option values.
 //
 // To add one, write a function that takes the call's origin first, list it in `primitives`, and give it a row in
 // the outline's table.
 
-import { makeArrayForms } from "./arrays.js";
-import { callback, keyed, keyedCallbacks, record, text } from "./checks.js";
-import { failureOf, misuse, sayingOf } from "./errors.js";
+import { fingerprint, itemHash, makeArrayForms } from "./arrays.js";
+import { requireEntries, requireFunction, requireFunctionEntries, requireObject, requireText } from "./checks.js";
+import { argumentError, failureCommand, failureOf } from "./errors.js";
 import { makeHandles } from "./handles.js";
 import {
   defineProperties,
   freeze,
   fromEntries,
-  guarded,
   includes,
   isArray,
   isPlain,
@@ -20,44 +19,44 @@ import {
   map,
   stringify,
   trim,
+  withOwnMethods,
 } from "./intrinsics.js";
-import { cut, fitting, fittingText } from "./json.js";
-import { fingerprint, markOf } from "./lines.js";
+import { checkTextSize, fitting, truncateUtf8 } from "./json.js";
 import { prompt } from "./prompt.js";
 
-/** @import {Origin, Outbox} from "./outbox.js" */
+/** @import {CallStack, Outbox} from "./outbox.js" */
 /** @import * as Promises from "./promises.js" */
 
 const LOG_BYTES = 4096;
 
 /**
- * A script has one set of these, and so has each call of a registered function.
- * @param {string} path That of the call, or "" for the run's own script.
+ * Create the primitives for one script, or for one call of a registered function.
+ * @param {string} path The path of that call, or "" for the run's own script.
  * @param {Outbox} outbox
  * @param {Pick<typeof Promises, "currentScope" | "keep" | "watch" | "within">} scopes
  */
-export function makePrimitives(path, { request, say }, { currentScope, keep, watch, within }) {
+export function makePrimitives(path, { request, enqueue }, { currentScope, keep, watch, within }) {
   let framesEntered = 0;
 
-  /** @type {import("./arrays.js").InFrame} */
+  /** Run `body` in a nested scope, and report entering and leaving it. @type {import("./arrays.js").InFrame} */
   const inFrame = async (kind, name, body) => {
     const outer = currentScope();
-    const line = kind === "item" ? { mark: markOf(outer.line) } : outer.line;
+    const itemKey = kind === "item" ? { hash: itemHash(outer.itemKey) } : outer.itemKey;
     const json = fitting(`${outer.json}${outer.json && ","}["${kind}",${stringify(name)}]`, "The scope's name");
     const frame = ++framesEntered;
     let failed = true;
-    say(() => `{"type":"entered","scope":[${json}],"frame":${frame},"parent":${outer.frame}}`);
+    enqueue(() => `{"type":"entered","scope":[${json}],"frame":${frame},"parent":${outer.frame}}`);
     try {
-      const value = await keep(within({ json, frame, line }, body));
+      const value = await keep(within({ json, frame, itemKey }, body));
       failed = false;
       return value;
     } finally {
-      say(() => `{"type":"left","scope":[${json}],"frame":${frame},"failed":${failed}}`);
+      enqueue(() => `{"type":"left","scope":[${json}],"frame":${frame},"failed":${failed}}`);
     }
   };
 
   /**
-   * Runs a branch for each item, and waits for them all. The first failure in key order is the failure of the whole.
+   * Run a branch for each item, and wait for all of them. If any fails, throw the first failure in key order.
    * @type {<T>(items: [string, T][], run: (item: T) => unknown) => Promise<object>}
    */
   const fanOut = async (items, run) => {
@@ -80,33 +79,34 @@ export function makePrimitives(path, { request, say }, { currentScope, keep, wat
     return fromEntries(values);
   };
 
-  /** A failure that the script never sees must still be counted. @type {import("./arrays.js").NullFor} */
+  /** Report a failure that the script will see only as null, so that it is still counted. @type {import("./arrays.js").NullFor} */
   const nullFor = (error, item) => {
-    const saying = sayingOf("nulled", failureOf(error), item);
-    say(() => saying);
+    const command = failureCommand("nulled", failureOf(error), item);
+    enqueue(() => command);
     return null;
   };
   const arrays = makeArrayForms(inFrame, nullFor);
 
-  /** @type {(origin: Origin, name: unknown, tasks: unknown) => Promise<object>} */
+  /** @type {(stack: CallStack, name: unknown, tasks: unknown) => Promise<object>} */
   const parallel = (_, name, tasks) => {
     if (isArray(name)) return arrays.parallel(name);
     if (typeof name !== "string" && tasks === undefined)
-      throw misuse("parallel() takes an array, or a name and tasks.");
-    const title = text(name, "parallel()'s name");
-    const branches = keyedCallbacks(tasks, "parallel()'s tasks");
+      throw argumentError("parallel() takes an array, or a name and tasks.");
+    const title = requireText(name, "parallel()'s name");
+    const branches = requireFunctionEntries(tasks, "parallel()'s tasks");
     return inFrame("parallel", title, () => fanOut(branches, (task) => task()));
   };
 
-  /** @type {(origin: Origin, name: unknown, ...rest: unknown[]) => Promise<object>} */
+  /** @type {(stack: CallStack, name: unknown, ...rest: unknown[]) => Promise<object>} */
   const pipeline = (_, name, ...rest) => {
     if (isArray(name)) return arrays.pipeline(name, rest);
     const [items, stages] = rest;
-    if (typeof items === "function") throw misuse("pipeline()'s items must be an array, when stages follow them.");
-    const title = text(name, "pipeline()'s name");
-    const inputs = keyed(items, "pipeline()'s items");
-    const steps = keyedCallbacks(stages, "pipeline()'s stages");
-    if (steps.length === 0) throw misuse("pipeline() needs at least one stage.");
+    if (typeof items === "function")
+      throw argumentError("pipeline()'s items must be an array, when stages follow them.");
+    const title = requireText(name, "pipeline()'s name");
+    const inputs = requireEntries(items, "pipeline()'s items");
+    const steps = requireFunctionEntries(stages, "pipeline()'s stages");
+    if (steps.length === 0) throw argumentError("pipeline() needs at least one stage.");
     return inFrame("pipeline", title, () =>
       fanOut(inputs, async (item) => {
         let value = item;
@@ -116,104 +116,108 @@ export function makePrimitives(path, { request, say }, { currentScope, keep, wat
     );
   };
 
-  /** @type {(origin: Origin, name: unknown, body: unknown, options?: unknown) => Promise<unknown>} */
-  const withWorktree = (origin, name, body, options = {}) => {
-    const title = trim(text(name, "withWorktree()'s name"));
-    const work = callback(body, "withWorktree()'s callback");
-    const given = record(options, "withWorktree()'s options");
+  /** @type {(stack: CallStack, name: unknown, body: unknown, options?: unknown) => Promise<unknown>} */
+  const withWorktree = (stack, name, body, options = {}) => {
+    const title = trim(requireText(name, "withWorktree()'s name"));
+    const work = requireFunction(body, "withWorktree()'s callback");
+    const given = requireObject(options, "withWorktree()'s options");
     for (const key of keys(given)) {
-      if (key !== "base") throw misuse(`withWorktree() has no option ${stringify(key)}. It takes only \`base\`.`);
+      if (key !== "base")
+        throw argumentError(`withWorktree() has no option ${stringify(key)}. It takes only \`base\`.`);
     }
     return inFrame("worktree", title, async () => {
-      const { path, branch } = await request(origin, "worktree", title, given);
+      const { path, branch } = await request(stack, "worktree", title, given);
       let value;
       try {
         value = await keep(work(freeze({ path, branch })));
       } catch (error) {
         try {
-          await request(origin, "commit", title, {});
-        } catch {} // the callback's own error says more
+          await request(stack, "commit", title, {});
+        } catch {} // The callback's own error is more useful.
         throw error;
       }
-      await request(origin, "commit", title, {});
+      await request(stack, "commit", title, {});
       return value;
     });
   };
 
-  /** @type {(kind: string, subject: string) => (origin: Origin, first: unknown, options: unknown) => Promise<unknown>} */
+  /** @type {(kind: string, subject: string) => (stack: CallStack, first: unknown, options: unknown) => Promise<unknown>} */
   const withOptions =
     (kind, subject) =>
-    (origin, first, options = {}) =>
-      request(origin, kind, text(first, `${kind}()'s ${subject}`), record(options, `${kind}()'s options`));
+    (stack, first, options = {}) =>
+      request(stack, kind, requireText(first, `${kind}()'s ${subject}`), requireObject(options, `${kind}()'s options`));
 
   /** @type {Map<string, number>} */
-  const isolated = guarded(new Map());
+  const worktreeCounts = withOwnMethods(new Map());
 
-  /** It is part of the agent's identity, so it comes from no label or position. @param {string} task */
+  /** Name an isolated agent's worktree. The name is part of its identity, so it uses no label or index. @param {string} task */
   const worktreeFor = (task) => {
-    const name = `agent-${fingerprint(path, markOf(currentScope().line), task)}`;
-    const count = (isolated.get(name) ?? 0) + 1;
-    isolated.set(name, count);
+    const name = `agent-${fingerprint(path, itemHash(currentScope().itemKey), task)}`;
+    const count = (worktreeCounts.get(name) ?? 0) + 1;
+    worktreeCounts.set(name, count);
     return count === 1 ? name : `${name}-${count}`;
   };
 
   /** @type {ReturnType<typeof withOptions>} */
-  const askAgent = (origin, task, options) => {
-    const ask = () => withOptions("agent", "prompt")(origin, task, options);
+  const askAgent = (stack, task, options) => {
+    const ask = () => withOptions("agent", "prompt")(stack, task, options);
     if (!isPlain(options) || options.isolation !== "worktree") return ask();
-    return withWorktree(origin, worktreeFor(text(task, "agent()'s prompt")), ask);
+    return withWorktree(stack, worktreeFor(requireText(task, "agent()'s prompt")), ask);
   };
 
-  /** A saved script is called as a function is. @type {(origin: Origin, saved: unknown, input: unknown) => Promise<unknown>} */
-  const workflow = (origin, saved, input) => {
+  /** Call a saved script, as a function operation. @type {(stack: CallStack, saved: unknown, input: unknown) => Promise<unknown>} */
+  const workflow = (stack, saved, input) => {
     const [by, subject] = isPlain(saved) ? ["path", saved.scriptPath] : ["name", saved];
-    return request(origin, "function", text(subject, "workflow()'s name, or its `scriptPath`,"), { saved: by, input });
+    return request(stack, "function", requireText(subject, "workflow()'s name, or its `scriptPath`,"), {
+      saved: by,
+      input,
+    });
   };
 
-  /** @type {(kind: string, required: string[], optional: string[]) => (origin: Origin, given: unknown) => Promise<unknown>} */
-  const question = (kind, required, optional) => (origin, given) => {
+  /** @type {(kind: string, required: string[], optional: string[]) => (stack: CallStack, given: unknown) => Promise<unknown>} */
+  const question = (kind, required, optional) => (stack, given) => {
     const usage = `${kind}({ ${join(["name", ...required, ...map(optional, (key) => `${key}?`)], ", ")} })`;
-    const { name, ...options } = record(given, `The argument of ${usage}`);
+    const { name, ...options } = requireObject(given, `The argument of ${usage}`);
     for (const key of required) {
-      if (options[key] === undefined) throw misuse(`${usage} lacks its ${key}.`);
+      if (options[key] === undefined) throw argumentError(`${usage} lacks its ${key}.`);
     }
     for (const key of keys(options)) {
       if (options[key] !== undefined && !includes([...required, ...optional], key)) {
-        throw misuse(`${usage} has no ${stringify(key)}.`);
+        throw argumentError(`${usage} has no ${stringify(key)}.`);
       }
     }
-    return request(origin, kind, text(name, `${kind}()'s name`), options);
+    return request(stack, kind, requireText(name, `${kind}()'s name`), options);
   };
 
   /** @param {unknown} name */
   function phase(name) {
-    if (typeof name !== "string") throw misuse("phase()'s name must be a string.");
-    fittingText(name, "The phase's name");
-    say(() => `{"type":"phase","name":${stringify(name)}}`);
+    if (typeof name !== "string") throw argumentError("phase()'s name must be a string.");
+    checkTextSize(name, "The phase's name");
+    enqueue(() => `{"type":"phase","name":${stringify(name)}}`);
     return keep(undefined);
   }
 
   /** @param {unknown} message */
   function log(message) {
-    if (typeof message !== "string") throw misuse("log()'s message must be a string. Try JSON.stringify().");
-    const kept = cut(message, LOG_BYTES);
-    say(() => `{"type":"log","message":${stringify(kept)}}`);
+    if (typeof message !== "string") throw argumentError("log()'s message must be a string. Try JSON.stringify().");
+    const kept = truncateUtf8(message, LOG_BYTES);
+    enqueue(() => `{"type":"log","message":${stringify(kept)}}`);
     return keep(undefined);
   }
 
   /**
-   * What the script calls. Misuse is a rejection like any other failure, and the promise refuses to pass for its value.
-   * @type {(name: string, begin: (origin: Origin, ...given: any[]) => Promise<unknown>) => Function}
+   * Wrap a primitive so that invalid arguments reject, and its promise throws if it is used without `await`.
+   * @type {(name: string, begin: (stack: CallStack, ...given: any[]) => Promise<unknown>) => Function}
    */
   const operation = (name, begin) => {
-    const refusal = {
+    const missingAwait = {
       value() {
-        throw misuse(
-          `${name}() gives a promise, which was used as if it were the result. Put \`await\` before the call.`,
+        throw argumentError(
+          `${name}() returns a promise, which was used as if it were the result. Put \`await\` before the call.`,
         );
       },
     };
-    const refusals = { toJSON: refusal, toString: refusal, [Symbol.toPrimitive]: refusal };
+    const conversions = { toJSON: missingAwait, toString: missingAwait, [Symbol.toPrimitive]: missingAwait };
     return (/** @type {unknown[]} */ ...given) => {
       let promise;
       try {
@@ -221,24 +225,26 @@ export function makePrimitives(path, { request, say }, { currentScope, keep, wat
       } catch (error) {
         promise = new Promise((_, reject) => reject(error));
       }
-      return watch(defineProperties(promise, refusals));
+      return watch(defineProperties(promise, conversions));
     };
   };
 
-  const refuseToList = () => {
-    throw misuse("The names in `tools` cannot be probed, since a run may be resumed by another Pi. Just call one.");
+  const throwOnListing = () => {
+    throw argumentError(
+      "The names in `tools` cannot be probed, since a run may be resumed by another Pi. Just call one.",
+    );
   };
 
   const tools = new Proxy(freeze({}), {
     get: (_, name) =>
       typeof name === "symbol" || name === "then" || name === "toJSON"
         ? undefined
-        : operation(`tools.${name}`, (origin, args = {}) =>
-            request(origin, "tool", name, { args: record(args, `tools.${name}()'s argument`) }),
+        : operation(`tools.${name}`, (stack, args = {}) =>
+            request(stack, "tool", name, { args: requireObject(args, `tools.${name}()'s argument`) }),
           ),
-    has: refuseToList,
-    ownKeys: refuseToList,
-    getOwnPropertyDescriptor: refuseToList,
+    has: throwOnListing,
+    ownKeys: throwOnListing,
+    getOwnPropertyDescriptor: throwOnListing,
   });
 
   const primitives = {
@@ -258,18 +264,18 @@ export function makePrimitives(path, { request, say }, { currentScope, keep, wat
     tools,
   };
 
-  /** @type {(origin: Origin, name: unknown, input: unknown, label?: unknown) => Promise<unknown>} */
-  const callFunction = (origin, name, input, label) =>
-    request(origin, "function", text(name, "A function's name"), {
-      input: record(input, `${name}()'s argument`),
+  /** @type {(stack: CallStack, name: unknown, input: unknown, label?: unknown) => Promise<unknown>} */
+  const callFunction = (stack, name, input, label) =>
+    request(stack, "function", requireText(name, "A function's name"), {
+      input: requireObject(input, `${name}()'s argument`),
       label,
     });
 
-  /** @param {string} name */
+  /** Create the global that calls the registered function `name`. @param {string} name */
   const registered = (name) =>
-    operation(name, (origin, ...given) => {
-      if (given.length !== 1) throw misuse(`${name}() takes exactly one object.`);
-      return callFunction(origin, name, given[0]);
+    operation(name, (stack, ...given) => {
+      if (given.length !== 1) throw argumentError(`${name}() takes exactly one object.`);
+      return callFunction(stack, name, given[0]);
     });
 
   return { primitives, registered, invoke: operation("invoke", callFunction), operation, askAgent, nullFor };

@@ -1,64 +1,72 @@
-// Two things that the engine does not do: carry a scope across `await`, and notice a rejection that nobody handles.
+// Add two things that QuickJS lacks: a scope that survives `await`, and detection of unhandled rejections.
 //
-// Every wait on a promise, the engine's own included, begins by reading its `constructor`. A getter there adds a
+// Every wait on a promise, including QuickJS's own, begins by reading its `constructor`. A getter there adds a
 // reaction that restores the waiter's scope, and that reaction's job runs just before the waiter's. So all that is
 // left is to make sure that whatever is awaited is a promise. Jobs are added, but none changes places with another.
 
-import { apply, defineProperty, getPrototypeOf, guarded, install, isObject, uncurry } from "./intrinsics.js";
+import {
+  apply,
+  defineBuiltin,
+  defineProperty,
+  getPrototypeOf,
+  isObject,
+  uncurry,
+  withOwnMethods,
+} from "./intrinsics.js";
 
 /**
  * @typedef {object} Scope
- * @property {string} json Its frames, outermost first, without the list's brackets.
- * @property {number} frame The number of the innermost, or 0 if there is none.
- * @property {import("./lines.js").Line} [line] That of the innermost item of an array.
+ * @property {string} json The scope's frames as JSON, outermost first, without the list's brackets.
+ * @property {number} frame The number of the innermost frame, or 0 if there is none.
+ * @property {import("./arrays.js").ItemKey} [itemKey] The key of the innermost array item.
  */
 
 /** @type {Scope} */
-let scopeNow = { json: "", frame: 0 };
+let activeScope = { json: "", frame: 0 };
 /** Whether the runtime itself is reading a promise's `constructor`, with no intent to wait. */
-let peeking = false;
+let isInternalRead = false;
 /** @type {WeakSet<object>} */
-const handled = guarded(new WeakSet());
+const handled = withOwnMethods(new WeakSet());
 /** @type {Set<object>} */
-const unsettled = guarded(new Set());
-/** Oldest first. @type {Map<object, unknown>} */
-const unhandled = guarded(new Map());
+const unsettled = withOwnMethods(new Set());
+/** The unhandled rejections, oldest first. @type {Map<object, unknown>} */
+const unhandled = withOwnMethods(new Map());
 
 const nativeThen = uncurry(Promise.prototype.then);
 const nativeResolve = uncurry(Promise.resolve);
 const alreadySettled = Promise.resolve();
 
-export const currentScope = () => scopeNow;
+export const currentScope = () => activeScope;
 
-/** @type {<T>(scope: Scope, action: () => T) => T} */
+/** Run `action` with `scope` as the current scope. @type {<T>(scope: Scope, action: () => T) => T} */
 export const within = (scope, action) => {
-  const outer = scopeNow;
-  scopeNow = scope;
+  const outer = activeScope;
+  activeScope = scope;
   try {
     return action();
   } finally {
-    scopeNow = outer;
+    activeScope = outer;
   }
 };
 
 /** @type {(native: (...given: any[]) => any, self: unknown, first: unknown, second?: unknown) => any} */
-const quietly = (native, self, first, second) => {
-  const before = peeking;
-  peeking = true;
+const callUntracked = (native, self, first, second) => {
+  const before = isInternalRead;
+  isInternalRead = true;
   try {
     return native(self, first, second);
   } finally {
-    peeking = before;
+    isInternalRead = before;
   }
 };
 
 /** @type {(promise: object) => void} */
 const restoreScopeAfter = (promise) => {
-  const scope = scopeNow;
+  const scope = activeScope;
   const restore = () => {
-    scopeNow = scope;
+    activeScope = scope;
   };
-  quietly(nativeThen, promise, restore, restore);
+  callUntracked(nativeThen, promise, restore, restore);
 };
 
 /** @type {(promise: object) => void} */
@@ -68,23 +76,23 @@ const markHandled = (promise) => {
 };
 
 /**
- * A thenable's `then` is called in a job of its own, which is about to be queued.
+ * Return `value`. If it is a thenable, first arrange for the job that calls its `then` to run in the current scope.
  * @type {<T>(value: T) => T}
  */
-const aboutToAdopt = (value) => {
+const prepareThenable = (value) => {
   if (isObject(value) && !(value instanceof Promise) && "then" in value) restoreScopeAfter(alreadySettled);
   return value;
 };
 
-/** The promise that `await value` would make. @type {(value: unknown) => Promise<any>} */
-export const keep = (value) => quietly(nativeResolve, Promise, aboutToAdopt(value));
+/** Convert `value` to the promise that `await` would make, so that the scope is kept. @type {(value: unknown) => Promise<any>} */
+export const keep = (value) => callUntracked(nativeResolve, Promise, prepareThenable(value));
 
-/** Remembers a promise's rejection until somebody handles it. @type {<T>(promise: T) => T} */
+/** Track a promise, so that a rejection is remembered until it is handled. @type {<T>(promise: T) => T} */
 export const watch = (promise) => {
   if (promise instanceof Promise && getPrototypeOf(promise) === Promise.prototype) {
     const settle = () => unsettled.delete(promise);
     unsettled.add(promise);
-    quietly(nativeThen, promise, settle, (/** @type {unknown} */ reason) => {
+    callUntracked(nativeThen, promise, settle, (/** @type {unknown} */ reason) => {
       settle();
       if (!handled.has(promise)) unhandled.set(promise, reason);
     });
@@ -93,12 +101,12 @@ export const watch = (promise) => {
 };
 
 /**
- * Calls back, in a job, if a watched promise has settled without its reactions being run.
+ * Queue `callback` if a watched promise has settled without its reactions being run.
  * @param {() => void} callback
  */
 export function ifJobsWereDropped(callback) {
   unsettled.forEach((promise) => {
-    quietly(nativeThen, promise, callback, callback);
+    callUntracked(nativeThen, promise, callback, callback);
   });
 }
 
@@ -108,7 +116,7 @@ const nextValue = uncurry(unhandled.values().next);
 export const firstUnhandled = () => nextValue(unhandled.values());
 
 /**
- * The same async iterable, but one whose steps are always promises. The engine sees to that for a synchronous one.
+ * Wrap an async iterable so that each step is a promise. QuickJS already does that for a synchronous one.
  * @param {any} iterable
  */
 export function iterate(iterable) {
@@ -128,7 +136,7 @@ export function iterate(iterable) {
 }
 
 /**
- * The engine's own `Array.fromAsync` awaits bare values, and would lose the scope.
+ * Replace `Array.fromAsync`, whose built-in version awaits bare values and would lose the scope.
  * @type {(items: any, change?: Function, self?: unknown) => Promise<unknown[]>}
  */
 const fromAsync = async (items, change, self) => {
@@ -142,11 +150,11 @@ const fromAsync = async (items, change, self) => {
 };
 
 /** @type {(callback: unknown, scope: Scope) => unknown} */
-const bound = (callback, scope) => {
+const bindToScope = (callback, scope) => {
   if (typeof callback !== "function") return callback;
   return (/** @type {unknown} */ value) => {
-    scopeNow = scope;
-    return aboutToAdopt(callback(value));
+    activeScope = scope;
+    return prepareThenable(callback(value));
   };
 };
 
@@ -159,13 +167,14 @@ const intercept = (owner, name, around) => {
       return around(native, this, given);
     },
   };
-  install(owner, name, methods[name]);
+  defineBuiltin(owner, name, methods[name]);
 };
 
-export function followPromises() {
+/** Patch `Promise` and async generators to restore scopes and track rejections. */
+export function installPromiseTracking() {
   defineProperty(Promise.prototype, "constructor", {
     get() {
-      if (!peeking && getPrototypeOf(this) === Promise.prototype) {
+      if (!isInternalRead && getPrototypeOf(this) === Promise.prototype) {
         markHandled(this);
         restoreScopeAfter(this);
       }
@@ -173,12 +182,17 @@ export function followPromises() {
     },
   });
   intercept(Promise.prototype, "then", (_, promise, given) => {
-    const derived = quietly(nativeThen, promise, bound(given[0], scopeNow), bound(given[1], scopeNow));
+    const derived = callUntracked(
+      nativeThen,
+      promise,
+      bindToScope(given[0], activeScope),
+      bindToScope(given[1], activeScope),
+    );
     markHandled(promise);
     return watch(derived);
   });
   intercept(Promise, "resolve", (_, self, given) => {
-    const promise = quietly(nativeResolve, self, aboutToAdopt(given[0]));
+    const promise = callUntracked(nativeResolve, self, prepareThenable(given[0]));
     return promise === given[0] || !isObject(given[0]) ? promise : watch(promise);
   });
   /** @type {Parameters<typeof intercept>[2]} */

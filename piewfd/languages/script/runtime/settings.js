@@ -1,8 +1,8 @@
-// What the worker tells the runtime, once, before the script starts.
+// The settings that the sandbox passes in once, before the script starts.
 
 export const settings = {
   /** What to use instead of each global that a script lacks. @type {Record<string, string>} */
-  advice: {},
+  alternatives: {},
   /** The error codes that a script's own error may keep. @type {string[]} */
   codes: [],
   /** @type {"pi" | "claude"} */
@@ -14,7 +14,7 @@ export const settings = {
   /** How many lines the script has. Any later line in a stack trace is the runtime's. */
   lines: 0,
   outOfMemory: "",
-  /** That of the `workflow()` call which runs the script, if one does. */
+  /** The path of the `workflow()` call that runs the script, if any. */
   path: "",
   valueLimit: 0,
 };

@@ -2,7 +2,7 @@ import pytest
 
 from piewf_protocol.errors import Failure
 from piewfd.engine.program import Threw
-from piewfd.languages.script.analysis.absent import ADVICE
+from piewfd.languages.script.analysis.names import ALTERNATIVES
 
 
 async def test_a_fault_is_an_ordinary_error(play):
@@ -86,7 +86,7 @@ async def test_a_failure_that_is_handled_however_late_does_not(play, careful):
 
 async def test_what_could_differ_on_replay_is_undefined(play):
     makers = ["(() => {})", "(async () => {})", "(function* () {})", "(async function* () {})"]
-    absent = [*ADVICE, *(f"{maker}.constructor" for maker in makers), "console?.log(1)", "Math.random?.()"]
+    absent = [*ALTERNATIVES, *(f"{maker}.constructor" for maker in makers), "console?.log(1)", "Math.random?.()"]
     played = await play(f"return [{', '.join(f'typeof {name}' for name in absent)}]")
     assert played.value == ["undefined"] * len(absent)
 
