@@ -95,7 +95,7 @@ class PiProcess:
 
     def with_last_words(self, fate: str) -> str:
         lines = redact(self._stderr.decode(errors="replace"), self._env).strip().splitlines()[-_STDERR_LINES:]
-        return "\n".join([f"{fate}{', after command:' if lines else '.'}", *(line[:500] for line in lines)])
+        return "\n".join([f"{fate}{', after saying:' if lines else '.'}", *(line[:500] for line in lines)])
 
 
 @asynccontextmanager

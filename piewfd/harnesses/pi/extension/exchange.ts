@@ -32,12 +32,12 @@ export class Failure extends Error {
   }
 
   /** `code` is for an error that has none of ours. */
-  static of(error: unknown, code: string): Failure {
+  static from(error: unknown, code: string): Failure {
     if (error instanceof Failure) return error;
     return new Failure(error instanceof WorkflowError ? error.code : code, messageOf(error));
   }
 
-  report(spent?: Accounting): Failed {
+  toMessage(spent?: Accounting): Failed {
     return { type: "failed", failure: { code: this.code, message: this.message.slice(0, MESSAGE_LIMIT) }, spent };
   }
 }
@@ -52,18 +52,18 @@ export class Exchange {
   /** Why the work must end, if it must. */
   failure: Failure | undefined;
 
-  #send: ((report: Report) => void) | undefined;
+  #write: ((report: Report) => void) | undefined;
   /** The daemon answers in the order of asking. */
-  readonly #unanswered: ((answer?: Answer) => void)[] = [];
-  readonly #listeners = new Map<Order["type"], (order: never) => void>();
+  readonly #pendingAnswers: ((answer?: Answer) => void)[] = [];
+  readonly #listeners = new Map<Order["type"], (request: never) => void>();
   readonly #abort = new AbortController();
   readonly #halted = Promise.withResolvers<Failure>();
-  readonly #overdue = this.#halted.promise.then(
+  readonly #graceExpired = this.#halted.promise.then(
     (failure) => new Promise<Failure>((resolve) => setTimeout(resolve, GRACE_MS, failure)),
   );
 
-  constructor(send: (report: Report) => void) {
-    this.#send = send;
+  constructor(write: (report: Report) => void) {
+    this.#write = write;
   }
 
   get halted(): Promise<Failure> {
@@ -75,43 +75,43 @@ export class Exchange {
     return this.#abort.signal;
   }
 
-  listen<Type extends Order["type"]>(type: Type, listener: (order: Extract<Order, { type: Type }>) => void): void {
+  on<Type extends Order["type"]>(type: Type, listener: (request: Extract<Order, { type: Type }>) => void): void {
     this.#listeners.set(type, listener);
   }
 
-  receive(order: Order): void {
-    if (order.type === "steer") this.steering.push(order.text);
-    else if (order.type === "abort") this.halt(new Failure("CANCELLED", "The agent was stopped."));
-    else if (order.type === "proceed" || order.type === "again" || order.type === "verdict")
-      this.#unanswered.shift()?.(order);
-    else this.#listeners.get(order.type)?.(order as never);
+  receive(request: Order): void {
+    if (request.type === "steer") this.steering.push(request.text);
+    else if (request.type === "abort") this.halt(new Failure("CANCELLED", "The agent was stopped."));
+    else if (request.type === "proceed" || request.type === "again" || request.type === "verdict")
+      this.#pendingAnswers.shift()?.(request);
+    else this.#listeners.get(request.type)?.(request as never);
   }
 
-  report(report: Report): void {
-    this.#send?.(report);
+  send(report: Report): void {
+    this.#write?.(report);
   }
 
   /** The daemon's answer, or nothing if the exchange halts first. */
   ask(question: Gate | Refused | Proposed | ToolUse): Promise<Answer | undefined> {
     if (this.failure) return Promise.resolve(undefined);
-    this.report(question);
-    return new Promise((resolve) => this.#unanswered.push(resolve));
+    this.send(question);
+    return new Promise((resolve) => this.#pendingAnswers.push(resolve));
   }
 
   halt(failure: Failure): void {
     this.failure ??= failure;
     this.#halted.resolve(this.failure);
-    for (const answer of this.#unanswered.splice(0)) answer();
+    for (const answer of this.#pendingAnswers.splice(0)) answer();
     this.#abort.abort(this.failure);
   }
 
   /** Waits for work that runs users' code, which need not heed a halt, and so may have to be left behind. */
-  patiently<T>(work: Promise<T>): Promise<T> {
-    return Promise.race([work, this.#overdue.then((failure) => Promise.reject(failure))]);
+  waitFor<T>(work: Promise<T>): Promise<T> {
+    return Promise.race([work, this.#graceExpired.then((failure) => Promise.reject(failure))]);
   }
 
   close(closing: Closing): void {
-    this.report(closing);
-    this.#send = undefined;
+    this.send(closing);
+    this.#write = undefined;
   }
 }

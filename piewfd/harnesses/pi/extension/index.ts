@@ -6,47 +6,46 @@
 
 import { connect } from "node:net";
 import { type ExtensionAPI, VERSION } from "@earendil-works/pi-coding-agent";
-import { act, offer } from "./actions/actions.ts";
+import { listActions, runAction } from "./actions.ts";
 import { converse } from "./conversation/conversation.ts";
-import { identify } from "./conversation/provider.ts";
+import { identifyAccount } from "./conversation/provider.ts";
 import { Exchange, Failure } from "./exchange.ts";
-import { containFaults } from "./faults.ts";
-import { consult } from "./preparation/consult.ts";
-import { prepare } from "./preparation/prepare.ts";
+import { catchUncaughtErrors } from "./extension-errors.ts";
+import { prepare, resolveLaunchSettings } from "./preparation.ts";
+import { pinProject, survey } from "./project/cache.ts";
 import { discover } from "./project/discover.ts";
-import { survey } from "./project/editions.ts";
-import { keep } from "./project/runs.ts";
 import { invoke } from "./registry/invocation.ts";
-import { attempt } from "./setup/attempt.ts";
+import { runAttempt } from "./setup/attempt.ts";
 import { inspect } from "./setup/inspection.ts";
 import {
   type Closing,
   frame,
+  frameWithinLimits,
+  lineSplitter,
   type Opening,
   type Order,
   type OrderEnvelope,
   type Report,
-  readableFrame,
-  splitter,
 } from "./wire.ts";
 
-type Work<Opened> = (order: Opened, exchange: Exchange) => Promise<Closing>;
+type Handler<Opened> = (request: Opened, exchange: Exchange) => Promise<Closing>;
 
-const UNREADABLE =
+const TOO_LARGE =
   "An extension or a model gave a value that is too large or too deep. Keep it in a file, and pass its path.";
 
-const WORK: { [Type in Opening["type"]]: Work<Extract<Opening, { type: Type }>> } = {
-  discover: (order, exchange) => exchange.patiently(discover(order)),
-  survey: (order, exchange) => exchange.patiently(survey(order.project)),
-  keep,
-  consult,
+const HANDLERS: { [Type in Opening["type"]]: Handler<Extract<Opening, { type: Type }>> } = {
+  discover: (request, exchange) => exchange.waitFor(discover(request)),
+  survey: (request, exchange) => exchange.waitFor(survey(request.project)),
+  keep: pinProject,
+  consult: resolveLaunchSettings,
   prepare,
-  identify,
+  identify: identifyAccount,
   invoke,
-  converse: (order, exchange) => (order.call ? attempt(order, order.call, exchange) : converse(order, exchange)),
+  converse: (request, exchange) =>
+    request.call ? runAttempt(request, request.call, exchange) : converse(request, exchange),
   inspect,
-  offer,
-  act,
+  offer: listActions,
+  act: runAction,
 };
 
 export default async function host(pi: ExtensionAPI): Promise<void> {
@@ -65,40 +64,40 @@ export default async function host(pi: ExtensionAPI): Promise<void> {
     await Promise.all([...open.values()].map(({ closed }) => closed));
   }
 
-  const leave = () => abortAll().finally(() => process.exit());
+  const shutDown = () => abortAll().finally(() => process.exit());
 
   function serve(address: string): void {
-    containFaults();
+    catchUncaughtErrors();
     const socket = connect(address).setEncoding("utf8");
     socket.write(frame({ pi: VERSION, node: process.versions.bun ? null : process.versions.node }));
 
-    function dispatch({ exchange: number, order }: OrderEnvelope): void {
-      if (isOpening(order)) {
+    function dispatch({ exchange: number, order: request }: OrderEnvelope): void {
+      if (isOpening(request)) {
         const send = (report: Report) => {
-          const line = readableFrame({ exchange: number, report });
+          const line = frameWithinLimits({ exchange: number, report });
           if (line) return void (socket.writable && socket.write(line));
-          const excess = new Failure("RPC_LIMIT_EXCEEDED", UNREADABLE);
+          const excess = new Failure("RPC_LIMIT_EXCEEDED", TOO_LARGE);
           if (open.has(number))
             queueMicrotask(() => exchange.halt(excess)); // once the sender waits for its answer
-          else send(excess.report());
+          else send(excess.toMessage());
         };
         const exchange = new Exchange(send);
-        const closed = perform(order, exchange).then((closing) => {
+        const closed = handle(request, exchange).then((closing) => {
           open.delete(number);
           exchange.close(closing);
         });
         open.set(number, { exchange, closed });
       } else {
-        open.get(number)?.exchange.receive(order);
+        open.get(number)?.exchange.receive(request);
       }
     }
 
     socket.on(
       "data",
-      splitter((line) => dispatch(JSON.parse(line))),
+      lineSplitter((line) => dispatch(JSON.parse(line))),
     );
     socket.on("error", (error) => console.error(`Lost the daemon: ${error.message}`));
-    socket.on("close", leave);
+    socket.on("close", shutDown);
 
     pi.on("session_shutdown", () => {
       // Hang up first: to the daemon this is a lost host, and not agents that it cancelled.
@@ -109,18 +108,18 @@ export default async function host(pi: ExtensionAPI): Promise<void> {
 
   if (!isInTerminal) return void pi.on("session_start", () => serve(address));
   serve(address);
-  process.on("SIGTERM", leave);
+  process.on("SIGTERM", shutDown);
   await new Promise(() => {}); // this Pi never gets to its own interface, since the agent's has the terminal
 }
 
-function isOpening(order: Order): order is Opening {
-  return order.type in WORK;
+function isOpening(request: Order): request is Opening {
+  return request.type in HANDLERS;
 }
 
-async function perform(order: Opening, exchange: Exchange): Promise<Closing> {
+async function handle(request: Opening, exchange: Exchange): Promise<Closing> {
   try {
-    return await (WORK[order.type] as Work<Opening>)(order, exchange);
+    return await (HANDLERS[request.type] as Handler<Opening>)(request, exchange);
   } catch (error) {
-    return Failure.of(error, order.type === "converse" ? "AGENT_FAILED" : "CONFIG_ERROR").report();
+    return Failure.from(error, request.type === "converse" ? "AGENT_FAILED" : "CONFIG_ERROR").toMessage();
   }
 }

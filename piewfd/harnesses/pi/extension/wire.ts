@@ -18,7 +18,7 @@ export function frame(message: Greeting | ReportEnvelope): string {
 }
 
 /** Nothing, if the daemon could not read it, and so would end the host with all that it serves. */
-export function readableFrame(envelope: ReportEnvelope): string | undefined {
+export function frameWithinLimits(envelope: ReportEnvelope): string | undefined {
   if (nestsDeeperThan(REPORT_DEPTH_LIMIT, envelope)) return undefined;
   const line = frame(envelope);
   return Buffer.byteLength(line) <= FRAME_LIMIT ? line : undefined;
@@ -30,7 +30,7 @@ export function nestsDeeperThan(levels: number, value: unknown): boolean {
 }
 
 /** Cuts a stream at line feeds alone: `readline` would also cut at U+2028, which JSON leaves bare. */
-export function splitter(onLine: (line: string) => void): (chunk: string) => void {
+export function lineSplitter(onLine: (line: string) => void): (chunk: string) => void {
   let partial = "";
   return (chunk) => {
     const pieces = chunk.split("\n");

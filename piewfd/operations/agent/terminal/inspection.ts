@@ -2,12 +2,12 @@
 
 import { rmSync } from "node:fs";
 import type { ExtensionAPI } from "@earendil-works/pi-coding-agent";
-import { showBanner, stayInSession } from "../../../harnesses/pi/extension/conversation/banner.ts";
+import { blockSessionSwitching, showStatus } from "../../../harnesses/pi/extension/conversation/terminal.ts";
 
 export default function inspection(pi: ExtensionAPI): void {
-  stayInSession(pi);
+  blockSessionSwitching(pi);
   pi.on("session_start", (_, { ui }) =>
-    showBanner(ui, `A copy of ${process.env.PIEWF_COPY_OF}`, "Nothing here reaches the run. /quit discards it."),
+    showStatus(ui, `A copy of ${process.env.PIEWF_COPY_OF}`, "Nothing here reaches the run. /quit discards it."),
   );
   pi.on("session_shutdown", ({ reason }, { sessionManager }) => {
     const copy = sessionManager.getSessionFile();

@@ -12,11 +12,11 @@ import {
   type StartChild,
   type SteerChild,
 } from "../wire.ts";
-import { callsOf, type SavedReply } from "./transcript.ts";
-import { AWAIT_DESCRIPTION, START_DESCRIPTION, STEER_DESCRIPTION, STEERED } from "./wording.ts";
+import { AWAIT_DESCRIPTION, START_DESCRIPTION, STEER_DESCRIPTION, STEERED } from "./prompts.ts";
+import { type SavedReply, toolCallsOf } from "./transcript.ts";
 
-type Request = Omit<StartChild, "call"> | Omit<AwaitChild, "call"> | Omit<SteerChild, "call">;
-type Told = { id: string; ok?: boolean };
+type ChildRequest = Omit<StartChild, "call"> | Omit<AwaitChild, "call"> | Omit<SteerChild, "call">;
+type ChildReply = { id: string; ok?: boolean };
 
 const START = "agent";
 const AWAIT = "get_subagent_result";
@@ -49,7 +49,7 @@ const OUTCOME = Type.Object({
   error: Type.Optional(Type.Object({ code: Type.String(), message: Type.String() })),
 });
 
-export class Children {
+export class ChildTools {
   readonly tools: ToolDefinition[];
 
   readonly #exchange: Exchange;
@@ -62,11 +62,11 @@ export class Children {
   constructor({ childTools: names = [] }: Converse, exchange: Exchange) {
     this.#exchange = exchange;
     this.tools = names.length > 0 ? this.#define().filter(({ name }) => names.includes(name)) : [];
-    exchange.listen("hand", (hand) => this.#open.get(hand.call)?.(hand));
+    exchange.on("hand", (hand) => this.#open.get(hand.call)?.(hand));
   }
 
   /** Picks up the children that a saved session knows of. The calls of a reply that is replayed count as not made. */
-  rejoin(past: SessionEntry[], replayed: SavedReply | undefined): void {
+  restore(past: SessionEntry[], replayed: SavedReply | undefined): void {
     if (this.tools.length === 0) return;
     const kept = replayed
       ? past.slice(
@@ -74,12 +74,12 @@ export class Children {
           past.findIndex(({ id }) => id === replayed.id),
         )
       : past;
-    const collected = toldBy(AWAIT, kept);
+    const collected = savedReplies(AWAIT, kept);
     for (const { id } of collected) this.#collected.add(id);
     if (replayed) this.#numberSteering(kept, replayed);
-    this.#exchange.report({
+    this.#exchange.send({
       type: "rejoined",
-      children: toldBy(START, kept).map(({ id }) => id),
+      children: savedReplies(START, kept).map(({ id }) => id),
       givenUp: collected.filter(({ ok }) => !ok).map(({ id }) => id),
     });
   }
@@ -90,10 +90,10 @@ export class Children {
     );
     const counts = new Map<string, number>();
     for (const reply of [...replies, replayed]) {
-      for (const { id, arguments: given } of callsOf(reply).filter(({ name }) => name === STEER)) {
-        const said = JSON.stringify([given.id, given.message]);
-        const count = (counts.get(said) ?? 0) + 1;
-        counts.set(said, count);
+      for (const { id, arguments: given } of toolCallsOf(reply).filter(({ name }) => name === STEER)) {
+        const key = JSON.stringify([given.id, given.message]);
+        const count = (counts.get(key) ?? 0) + 1;
+        counts.set(key, count);
         if (reply === replayed) this.#occurrences.set(id, count);
       }
     }
@@ -111,7 +111,7 @@ export class Children {
           if (nestsDeeperThan(DEPTH_LIMIT, options)) {
             throw new Error(`RPC_LIMIT_EXCEEDED: The options nest more than ${DEPTH_LIMIT} levels deep. Flatten them.`);
           }
-          return resultOf(await this.#ask({ type: "startChild", prompt, options }, signal));
+          return toToolResult(await this.#ask({ type: "startChild", prompt, options }, signal));
         },
       }),
       defineTool({
@@ -120,7 +120,7 @@ export class Children {
         description: AWAIT_DESCRIPTION,
         parameters: Type.Object({ id: ID }),
         outputSchema: OUTCOME,
-        execute: async (_call, { id }, signal) => resultOf(await this.#collect(id, signal)),
+        execute: async (_call, { id }, signal) => toToolResult(await this.#collect(id, signal)),
       }),
       defineTool({
         name: STEER,
@@ -137,7 +137,7 @@ export class Children {
     ];
   }
 
-  async #collect(id: string, signal: AbortSignal | undefined): Promise<Told> {
+  async #collect(id: string, signal: AbortSignal | undefined): Promise<ChildReply> {
     if (this.#collected.has(id)) throw new Error(`AGENT_RESULT_COLLECTED: You have already had the result of ${id}.`);
     this.#collected.add(id);
     try {
@@ -148,43 +148,45 @@ export class Children {
     }
   }
 
-  async #ask(request: Request, signal: AbortSignal | undefined): Promise<Told> {
+  async #ask(request: ChildRequest, signal: AbortSignal | undefined): Promise<ChildReply> {
     const stop = AbortSignal.any(signal ? [signal, this.#exchange.signal] : [this.#exchange.signal]);
     stop.throwIfAborted();
     const call = ++this.#calls;
     const answer = Promise.withResolvers<Hand>();
-    const giveUp = () => answer.reject(stop.reason);
-    stop.addEventListener("abort", giveUp);
+    const onAbort = () => answer.reject(stop.reason);
+    stop.addEventListener("abort", onAbort);
     this.#open.set(call, answer.resolve);
-    this.#exchange.report({ ...request, call });
+    this.#exchange.send({ ...request, call });
     try {
       const { value, failure } = await answer.promise;
       if (failure) throw new Error(`${failure.code}: ${failure.message}`);
-      return value as Told;
+      return value as ChildReply;
     } finally {
-      stop.removeEventListener("abort", giveUp);
+      stop.removeEventListener("abort", onAbort);
       this.#open.delete(call);
     }
   }
 }
 
 /** Whoever takes `agent` out of a list of tools means all three. */
-export function lostWithAgent(before: readonly string[], after: readonly string[]): string[] {
+export function childToolsRemoved(before: readonly string[], after: readonly string[]): string[] {
   return before.includes(START) && !after.includes(START) ? [START, AWAIT, STEER] : [];
 }
 
-function resultOf(told: Told) {
-  const text = JSON.stringify(told);
+function toToolResult(reply: ChildReply) {
+  const text = JSON.stringify(reply);
   return {
     content: [{ type: "text" as const, text }],
-    details: { id: told.id, ok: told.ok },
+    details: { id: reply.id, ok: reply.ok },
     structuredContent: JSON.parse(text),
   };
 }
 
-function toldBy(tool: string, entries: SessionEntry[]): Told[] {
+function savedReplies(tool: string, entries: SessionEntry[]): ChildReply[] {
   return entries
     .flatMap((entry) => (entry.type === "message" && entry.message.role === "toolResult" ? [entry.message] : []))
-    .flatMap(({ toolName, isError, details }) => (toolName === tool && !isError ? [details as Told | undefined] : []))
-    .filter((told): told is Told => typeof told?.id === "string");
+    .flatMap(({ toolName, isError, details }) =>
+      toolName === tool && !isError ? [details as ChildReply | undefined] : [],
+    )
+    .filter((reply): reply is ChildReply => typeof reply?.id === "string");
 }

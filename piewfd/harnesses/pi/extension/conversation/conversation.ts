@@ -10,101 +10,101 @@ import type { AgentContext, AgentEvent } from "@earendil-works/pi-agent-core";
 import { type AssistantMessage, contentText } from "@earendil-works/pi-ai";
 import type { AgentSession, AgentSessionEvent, ExtensionAPI } from "@earendil-works/pi-coding-agent";
 import { type Exchange, Failure } from "../exchange.ts";
-import { answeringFor } from "../faults.ts";
-import { close } from "../session/resources.ts";
-import { type Additions, createSession, spentBy } from "../session/session.ts";
-import { fileChangedBy, userBashFor } from "../session/tools.ts";
+import { runInErrorScope } from "../extension-errors.ts";
+import { closeSession } from "../session/resources.ts";
+import { createUserShell, fileChangedBy } from "../session/tools.ts";
 import { guardCheckout } from "../session/worktree.ts";
-import { type Accounting, type Answered, type Converse, type Failed, RESULT_TOOL } from "../wire.ts";
-import { Children } from "./children.ts";
-import { Refusals } from "./provider.ts";
-import { Referee } from "./referee.ts";
+import { type Accounting, type Answered, type Converse, type Failed, RESULT_TOOL, type ToolUse } from "../wire.ts";
+import { ChildTools } from "./children.ts";
+import { CONTINUE, CUT_OFF, NOT_RUN } from "./prompts.ts";
+import { ProviderErrors } from "./provider.ts";
 import { replay } from "./replay.ts";
-import { ownBranch } from "./sections.ts";
+import { ResultValidator } from "./result-validator.ts";
+import { createSession, type SessionExtras, sessionUsage } from "./session.ts";
 import { Terminal } from "./terminal.ts";
-import { submitToHooks } from "./tool-hooks.ts";
 import * as transcript from "./transcript.ts";
-import { CONTINUE, CUT_OFF, NOT_RUN } from "./wording.ts";
+import { sectionBranch } from "./transcript.ts";
 
 const ANY_ARGUMENTS = { type: "object" };
 
-export function converse(order: Converse, exchange: Exchange): Promise<Answered | Failed> {
-  return answeringFor(
-    order.extensions,
+export function converse(request: Converse, exchange: Exchange): Promise<Answered | Failed> {
+  return runInErrorScope(
+    request.extensions,
     (fault) => exchange.halt(new Failure("AGENT_FAILED", fault)),
-    () => new Conversation(order, exchange).run(),
+    () => new Conversation(request, exchange).run(),
   );
 }
 
 export class Conversation {
-  readonly #order: Converse;
+  readonly #request: Converse;
   readonly #exchange: Exchange;
-  readonly #referee: Referee;
-  readonly #additions: Additions;
-  readonly #children: Children;
+  readonly #validator: ResultValidator;
+  readonly #extras: SessionExtras;
+  readonly #children: ChildTools;
   readonly #terminal: Terminal | undefined;
   readonly #runningCalls = new Set<string>();
   #session!: AgentSession;
-  #refusals!: Refusals;
-  #admitted = true;
+  #providerErrors!: ProviderErrors;
+  #hasPermit = true;
   /** Whether the next reply is a saved one, which takes no request. */
   #replaying = false;
   #lastReply: AssistantMessage | undefined;
   #systemPrompt: string | undefined;
 
   constructor(
-    order: Converse,
+    request: Converse,
     exchange: Exchange,
-    additions: Additions & { referee?: Referee; children?: Children } = {},
+    extras: SessionExtras & { validator?: ResultValidator; children?: ChildTools } = {},
   ) {
-    this.#order = order;
+    this.#request = request;
     this.#exchange = exchange;
-    this.#terminal = order.display && new Terminal(order.display, exchange);
-    this.#children = additions.children ?? new Children(order, exchange);
-    this.#additions = { customTools: this.#children.tools, ...additions };
-    this.#referee =
-      additions.referee ?? new Referee(order.outputSchema, exchange, (accepted) => this.recordResult(accepted));
+    this.#terminal = request.display && new Terminal(request.display, exchange);
+    this.#children = extras.children ?? new ChildTools(request, exchange);
+    this.#extras = { customTools: this.#children.tools, ...extras };
+    this.#validator =
+      extras.validator ??
+      new ResultValidator(request.outputSchema, exchange, (accepted) => this.recordResult(accepted));
   }
 
   get spent(): Accounting {
-    return spentBy(this.#session);
+    return sessionUsage(this.#session);
   }
 
   get lastReply(): AssistantMessage | undefined {
     return this.#lastReply;
   }
 
-  get #over(): boolean {
-    return this.#referee.accepted !== undefined || this.#exchange.failure !== undefined;
+  get #isOver(): boolean {
+    return this.#validator.accepted !== undefined || this.#exchange.failure !== undefined;
   }
 
   /** The whole of it. Behind a transport, `setup/` takes the same steps one by one. */
   async run(): Promise<Answered | Failed> {
     const exchange = this.#exchange;
     const { sessionId, thinkingLevel } = await this.open();
-    exchange.report({ type: "opened", sessionId, thinking: thinkingLevel, spent: this.spent });
+    exchange.send({ type: "opened", sessionId, thinking: thinkingLevel, spent: this.spent });
     try {
-      await exchange.patiently(this.#work());
+      await exchange.waitFor(this.#work());
     } catch (error) {
-      exchange.halt(Failure.of(error, "AGENT_FAILED"));
+      exchange.halt(Failure.from(error, "AGENT_FAILED"));
     }
     await this.close();
     return this.outcome();
   }
 
   async open(): Promise<AgentSession> {
-    const [exchange, { tool }] = [this.#exchange, this.#referee];
-    const session = await createSession(this.#order, exchange, tool, (pi) => this.#extend(pi), this.#additions);
+    const [exchange, { tool }] = [this.#exchange, this.#validator];
+    const session = await createSession(this.#request, exchange, tool, (pi) => this.#extend(pi), this.#extras);
     this.#session = session;
-    this.#refusals = new Refusals(session, exchange);
-    this.#takeControl();
+    this.#providerErrors = new ProviderErrors(session, exchange);
+    this.#installHooks();
     void exchange.halted.then(() => session.abort());
     return session;
   }
 
   close(): Promise<void> {
     this.#terminal?.close();
-    return close(this.#session);
+    return closeSession(this.#session);
   }
 
   recordResult(accepted: transcript.Accepted): void {
@@ -112,86 +112,89 @@ export class Conversation {
   }
 
   async outcome(): Promise<Answered | Failed> {
-    const { accepted } = this.#referee;
+    const { accepted } = this.#validator;
     // A result that was accepted is paid for, so it outranks whatever went wrong after it.
     if (accepted) return { type: "answered", value: accepted.value, spent: this.spent };
-    return (await this.#exchange.halted).report(this.spent);
+    return (await this.#exchange.halted).toMessage(this.spent);
   }
 
   async #work(): Promise<void> {
-    await this.begin(this.#order.prompt, this.#order.notes);
-    while (!this.#over) {
+    await this.begin(this.#request.prompt, this.#request.notes);
+    while (!this.#isOver) {
       const { stopReason, content } = this.#finishedReply();
-      await this.tell(this.#referee.reminderAfter(stopReason, contentText(content)));
+      await this.sendNote(this.#validator.reminderAfter(stopReason, contentText(content)));
     }
   }
 
   /** Works until the model stops. */
   async begin(prompt: string, notes: string[]): Promise<void> {
     const session = this.#session;
-    transcript.dropIdleContinuation(session);
-    const past = ownBranch(session.sessionManager);
-    this.#referee.accepted = transcript.acceptedResult(past);
-    const submission = transcript.lastSubmission(past);
-    if (submission && !this.#over) await this.#referee.judge(submission.arguments);
+    transcript.dropUnansweredContinuation(session);
+    const past = sectionBranch(session.sessionManager);
+    this.#validator.accepted = transcript.acceptedResult(past);
+    const submission = transcript.lastResultCall(past);
+    if (submission && !this.#isOver) await this.#validator.validate(submission.arguments);
     const held = this.#terminal?.held;
-    const stopped = held ? undefined : transcript.stoppedReply(past, this.#order.childTools);
+    const stopped = held ? undefined : transcript.replayableReply(past, this.#request.childTools);
     if (stopped) replay(session, stopped);
     this.#replaying = stopped !== undefined;
-    if (held && !transcript.holdsTask(past)) transcript.recordTask(session, prompt);
+    if (held && !transcript.hasTask(past)) transcript.recordTask(session, prompt);
     await (this.#terminal?.open(session) ?? session.bindExtensions({ mode: "print" }));
-    if (this.#over) return;
+    if (this.#isOver) return;
 
-    this.#children.rejoin(past, stopped);
-    this.#exchange.steering.unshift(...transcript.unread(notes, past));
-    if (held) return this.#settle();
-    if (transcript.holdsTask(past)) await this.tell(CONTINUE);
+    this.#children.restore(past, stopped);
+    this.#exchange.steering.unshift(...transcript.unreadNotes(notes, past));
+    if (held) return this.#waitUntilIdle();
+    if (transcript.hasTask(past)) await this.sendNote(CONTINUE);
     else await session.prompt(prompt, { expandPromptTemplates: false });
-    await this.#settle();
+    await this.#waitUntilIdle();
   }
 
-  async tell(text: string): Promise<void> {
-    if (this.#over) return;
+  async sendNote(text: string): Promise<void> {
+    if (this.#isOver) return;
     this.#lastReply = undefined;
     await this.#session.sendCustomMessage(transcript.note(text), { triggerTurn: true });
-    await this.#settle();
+    await this.#waitUntilIdle();
   }
 
   /** Waits for the model to stop; and if a person has the agent, for the end. */
-  async #settle(): Promise<void> {
+  async #waitUntilIdle(): Promise<void> {
     await this.#session.waitForIdle();
-    if (this.#over || !this.#terminal?.isWanted) return;
-    this.#admitted = false; // they may take their time
-    await this.#terminal.hold(this.#session, () => this.#over);
+    if (this.#isOver || !this.#terminal?.isUserInControl) return;
+    this.#hasPermit = false; // they may take their time
+    await this.#terminal.hold(this.#session, () => this.#isOver);
   }
 
   /** The reply that ended a run. Pi reports a provider's error there, and not by throwing. */
   #finishedReply(): AssistantMessage {
     const reply = this.#lastReply;
     if (reply && transcript.isFinished(reply)) return reply;
-    if (reply?.stopReason === "error") throw new Failure("AGENT_FAILED", `${this.#order.model}: ${reply.errorMessage}`);
+    if (reply?.stopReason === "error")
+      throw new Failure("AGENT_FAILED", `${this.#request.model}: ${reply.errorMessage}`);
     throw new Failure("AGENT_FAILED", "An extension stopped the agent. Leave it out with the `extensions` option.");
   }
 
   /** Whether the next request may be made. Compaction and the request that it makes room for share one gate. */
-  async #admit(): Promise<boolean> {
-    if (!this.#admitted && !this.#over) await this.#exchange.ask({ type: "gate", before: "turn" });
-    this.#admitted = true;
-    this.#refusals.beforeRequest();
-    return !this.#over;
+  async #passGate(): Promise<boolean> {
+    if (!this.#hasPermit && !this.#isOver) await this.#exchange.ask({ type: "gate", before: "turn" });
+    this.#hasPermit = true;
+    this.#providerErrors.beforeRequest();
+    return !this.#isOver;
   }
 
   /** Runs after the user's extensions. */
   #extend(pi: ExtensionAPI): void {
     this.#terminal?.extend(pi);
-    guardCheckout(pi, this.#order);
-    if (this.#order.hasToolHooks) submitToHooks(pi, this.#exchange);
-    const { confined } = this.#order;
+    guardCheckout(pi, this.#request);
+    if (this.#request.hasToolHooks) installToolHooks(pi, this.#exchange);
+    const { confined } = this.#request;
     if (confined)
-      pi.on("user_bash", () => ({ operations: userBashFor(this.#order, confined, this.#session.settingsManager) }));
+      pi.on("user_bash", () => ({
+        operations: createUserShell(this.#request, confined, this.#session.settingsManager),
+      }));
     // A replay would set the summary aside.
     pi.on("session_before_compact", async () =>
-      !this.#replaying && (await this.#admit()) ? undefined : { cancel: true },
+      !this.#replaying && (await this.#passGate()) ? undefined : { cancel: true },
     );
     pi.on("before_agent_start", () => {
       const active = pi.getActiveTools();
@@ -199,7 +202,7 @@ export class Conversation {
     });
   }
 
-  #takeControl(): void {
+  #installHooks(): void {
     const session = this.#session;
     const { agent } = session;
     const { prepareRequest, finishTurn } = agent;
@@ -210,12 +213,12 @@ export class Conversation {
     agent.prepareRequest = async (request, signal) => {
       // Asked before the transcript is rewound, so that even a kill at this gate leaves the calls known not to have run.
       if (this.#replaying) await this.#exchange.ask({ type: "gate", before: "tools" });
-      if (!(await this.#admit())) {
+      if (!(await this.#passGate())) {
         // Also catches an abort that Pi dropped because it came before the run had begun.
         void session.abort();
         throw new Error("The run halted the agent here.");
       }
-      this.#admitted = false;
+      this.#hasPermit = false;
       if (this.#replaying) return { context: withResultUnchecked(request.context) };
       this.#beforeRequest();
       const prepared = await prepareRequest?.(request, signal);
@@ -224,8 +227,8 @@ export class Conversation {
 
     agent.finishTurn = async (turn, signal) => {
       const decision = await finishTurn?.(turn, signal);
-      if (transcript.isFinished(turn.message)) this.#referee.noteTurn(turn.message, turn.toolResults);
-      if (!this.#over) return decision ?? undefined;
+      if (transcript.isFinished(turn.message)) this.#validator.onTurnEnd(turn.message, turn.toolResults);
+      if (!this.#isOver) return decision ?? undefined;
       session.clearQueue(); // or a queued message would start another run
       return { action: "end" };
     };
@@ -239,7 +242,7 @@ export class Conversation {
     if (steering.length > 0) session.refreshContext();
 
     const text = session.systemPrompt;
-    if (text !== this.#systemPrompt) this.#exchange.report({ type: "systemPrompt", text });
+    if (text !== this.#systemPrompt) this.#exchange.send({ type: "systemPrompt", text });
     this.#systemPrompt = text;
   }
 
@@ -249,7 +252,7 @@ export class Conversation {
     if (event.type === "message_end" && event.message.role === "assistant") {
       this.#lastReply = event.message;
       if (transcript.isFinished(event.message)) await this.#onReply(event.message);
-      else await this.#refusals.hear(event.message);
+      else await this.#providerErrors.report(event.message);
     } else if (event.type === "tool_execution_start" && event.toolName !== RESULT_TOOL) {
       if (exchange.failure || this.#lastReply?.stopReason === "length") return;
       this.#onCallStart(
@@ -280,21 +283,21 @@ export class Conversation {
 
   #onCallStart(call: string, name: string, file: string | undefined): void {
     this.#runningCalls.add(call);
-    this.#exchange.report({ type: "toolStarted", call, name, file });
+    this.#exchange.send({ type: "toolStarted", call, name, file });
   }
 
   #onCallEnd(call: string, failed: boolean): void {
-    if (this.#runningCalls.delete(call)) this.#exchange.report({ type: "toolEnded", call, failed });
+    if (this.#runningCalls.delete(call)) this.#exchange.send({ type: "toolEnded", call, failed });
   }
 
   async #onReply(reply: AssistantMessage): Promise<void> {
-    this.#referee.noteReply(reply);
+    this.#validator.onReply(reply);
     if (this.#replaying) {
       this.#replaying = false;
       return;
     }
-    this.#exchange.report({ type: "replied", text: contentText(reply.content), spent: spentBy(this.#session) });
-    if (transcript.asksForWork(reply)) {
+    this.#exchange.send({ type: "replied", text: contentText(reply.content), spent: sessionUsage(this.#session) });
+    if (transcript.callsWorkTools(reply)) {
       await this.#exchange.ask({ type: "gate", before: "tools" });
       if (this.#exchange.failure) void this.#session.abort();
     }
@@ -307,4 +310,24 @@ function withResultUnchecked(context: AgentContext): AgentContext {
     tool.name === RESULT_TOOL ? { ...tool, parameters: ANY_ARGUMENTS } : tool,
   );
   return { ...context, tools };
+}
+
+/** It must follow the user's extensions, which may rewrite a call. */
+export function installToolHooks(pi: ExtensionAPI, exchange: Exchange): void {
+  async function askHooks(use: Omit<ToolUse, "type">): Promise<string | null | undefined> {
+    if (use.name === RESULT_TOOL) return null;
+    const answer = await exchange.ask({ type: "toolUse", ...use });
+    return answer?.type === "verdict" ? answer.objection : undefined;
+  }
+
+  pi.on("tool_call", async ({ toolCallId: call, toolName: name, input }) => {
+    const validationError = await askHooks({ event: "pre_tool_use", call, name, input: { ...input } });
+    return validationError === null ? undefined : { block: true, reason: validationError ?? NOT_RUN };
+  });
+
+  pi.on("tool_result", async ({ toolCallId: call, toolName: name, input, content, isError }) => {
+    const event = isError ? "post_tool_use_failure" : "post_tool_use";
+    const text = await askHooks({ event, call, name, input, output: contentText(content) });
+    return text ? { content: [...content, { type: "text", text }], isError: true } : undefined;
+  });
 }

@@ -10,18 +10,18 @@ import {
 } from "@earendil-works/pi-ai";
 import { type AgentSession, getAgentDir, type ModelRuntime } from "@earendil-works/pi-coding-agent";
 import { type Exchange, MESSAGE_LIMIT } from "../exchange.ts";
-import { loaded } from "../project/editions.ts";
-import { availableModel } from "../session/models.ts";
-import { spentBy } from "../session/session.ts";
+import { cachedProject } from "../project/cache.ts";
+import { requireModel } from "../session/models.ts";
 import type { Done, Identify, Refused } from "../wire.ts";
+import { sessionUsage } from "./session.ts";
 
 const SHORTEST_KEY = 8;
-const AT_ONCE = { enabled: true, maxRetries: Number.POSITIVE_INFINITY, baseDelayMs: 0 };
+const IMMEDIATE_RETRY = { enabled: true, maxRetries: Number.POSITIVE_INFINITY, baseDelayMs: 0 };
 
-export async function identify({ project, model: name }: Identify, exchange: Exchange): Promise<Done> {
-  const { runtime } = (await exchange.patiently(loaded(project))).models;
-  const model = await exchange.patiently(availableModel(runtime, name));
-  const auth = await exchange.patiently(keyOf(runtime, model));
+export async function identifyAccount({ project, model: name }: Identify, exchange: Exchange): Promise<Done> {
+  const { runtime } = (await exchange.waitFor(cachedProject(project))).models;
+  const model = await exchange.waitFor(requireModel(runtime, name));
+  const auth = await exchange.waitFor(authOf(runtime, model));
   const secret = auth ? [auth.apiKey, auth.headers] : getAgentDir();
   const value = {
     provider: model.provider,
@@ -32,7 +32,7 @@ export async function identify({ project, model: name }: Identify, exchange: Exc
 }
 
 /** A login's token changes with every refresh. A key that cannot be had is for the request itself to report. */
-async function keyOf(runtime: ModelRuntime, model: Model<Api>) {
+async function authOf(runtime: ModelRuntime, model: Model<Api>) {
   return runtime.isUsingOAuth(model.provider) ? undefined : (await runtime.getAuth(model).catch(() => {}))?.auth;
 }
 
@@ -40,7 +40,7 @@ async function keyOf(runtime: ModelRuntime, model: Model<Api>) {
  * Passes a session's errors to the daemon. For those that the governor sees to, Pi's retry is only the means of asking
  * again: it has no count and no delay, and the wait is at the gate before the request. Others keep the user's settings.
  */
-export class Refusals {
+export class ProviderErrors {
   readonly #session: AgentSession;
   readonly #exchange: Exchange;
   #response: Pick<Refused, "status" | "headers"> = {};
@@ -52,7 +52,7 @@ export class Refusals {
     const { agent, settingsManager: settings } = session;
     settings.applyOverrides({ retry: { provider: { maxRetries: 0 } } });
     const usual = settings.getRetrySettings.bind(settings);
-    settings.getRetrySettings = () => (this.#isGoverned ? { ...usual(), ...AT_ONCE } : usual());
+    settings.getRetrySettings = () => (this.#isGoverned ? { ...usual(), ...IMMEDIATE_RETRY } : usual());
 
     const { onResponse } = agent;
     agent.onResponse = (response, model) => {
@@ -70,16 +70,16 @@ export class Refusals {
     this.#isGoverned = false;
   }
 
-  async hear(reply: AssistantMessage): Promise<void> {
+  async report(reply: AssistantMessage): Promise<void> {
     if (reply.stopReason !== "error" || isContextOverflow(reply, this.#session.model?.contextWindow)) return;
-    reply.errorMessage = await this.#withoutKey(reply.errorMessage ?? ""); // the attempt may yet fail with it
+    reply.errorMessage = await this.#redactKey(reply.errorMessage ?? ""); // the attempt may yet fail with it
     this.#isGoverned = await this.#ask(reply.errorMessage, isRetryableAssistantError(reply));
   }
 
   /** The daemon knows only the secrets that are in the environment. */
-  async #withoutKey(text: string): Promise<string> {
+  async #redactKey(text: string): Promise<string> {
     const { modelRuntime, model } = this.#session;
-    const key = model && (await keyOf(modelRuntime, model))?.apiKey;
+    const key = model && (await authOf(modelRuntime, model))?.apiKey;
     const isInEnvironment = Object.entries(process.env).some(([name, value]) => value === key && /KEY/.test(name));
     return key && key.length >= SHORTEST_KEY && !isInEnvironment ? text.replaceAll(key, "[its key]") : text;
   }
@@ -89,7 +89,7 @@ export class Refusals {
       ...this.#response,
       message: message.slice(0, MESSAGE_LIMIT),
       isTransient,
-      spent: spentBy(this.#session),
+      spent: sessionUsage(this.#session),
     };
     return (await this.#exchange.ask({ type: "refused", ...report }))?.type === "again";
   }

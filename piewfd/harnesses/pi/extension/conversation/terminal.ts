@@ -1,5 +1,6 @@
 /** Pi's own interface on an agent's session, for a host that a person has started in their terminal. */
 
+import { stripVTControlCharacters } from "node:util";
 import {
   type AgentSession,
   AgentSessionRuntime,
@@ -11,10 +12,9 @@ import {
 } from "@earendil-works/pi-coding-agent";
 import { type Exchange, Failure } from "../exchange.ts";
 import { type Display, RESULT_TOOL } from "../wire.ts";
-import { showBanner, stayInSession } from "./banner.ts";
 
-const HELD = `/quit gives it back to the run. A valid ${RESULT_TOOL} ends its task.`;
-const WORKING = "Type to steer it, Escape to take it over. After /quit it goes on out of sight.";
+const HELD_HINT = `/quit gives it back to the run. A valid ${RESULT_TOOL} ends its task.`;
+const WATCHING_HINT = "Type to steer it, Escape to take it over. After /quit it goes on out of sight.";
 
 export class Terminal {
   held: boolean;
@@ -31,18 +31,18 @@ export class Terminal {
   }
 
   /** Whether the person has the agent, or has asked for it by cutting a turn short, as Escape does. */
-  get isWanted(): boolean {
+  get isUserInControl(): boolean {
     return this.held || this.#wasInterrupted;
   }
 
   extend(pi: ExtensionAPI): void {
-    stayInSession(pi);
+    blockSessionSwitching(pi);
     pi.on("agent_start", (_, { signal }) => {
       signal?.addEventListener("abort", () => (this.#wasInterrupted = true));
     });
     pi.on("session_start", (_, { ui }) => {
       this.#ui = ui;
-      this.#showBanner();
+      this.#showStatus();
     });
   }
 
@@ -61,14 +61,14 @@ export class Terminal {
     initTheme(settingsManager.getTheme());
     this.#mode = new InteractiveMode(runtime);
     await this.#mode.init();
-    this.#mode.run().catch((error) => this.#exchange.halt(Failure.of(error, "AGENT_FAILED")));
+    this.#mode.run().catch((error) => this.#exchange.halt(Failure.from(error, "AGENT_FAILED")));
   }
 
   /** Leaves every turn to the person, until there is a result or they go. */
   async hold(session: AgentSession, isOver: () => boolean): Promise<void> {
-    if (!this.held) this.#exchange.report({ type: "held" });
+    if (!this.held) this.#exchange.send({ type: "held" });
     this.held = true;
-    this.#showBanner();
+    this.#showStatus();
     const over = Promise.withResolvers<void>();
     session.subscribe(() => isOver() && over.resolve());
     await Promise.race([over.promise, this.#exchange.halted]);
@@ -79,8 +79,26 @@ export class Terminal {
     this.#mode?.stop();
   }
 
-  #showBanner(): void {
+  #showStatus(): void {
     if (this.#ui)
-      showBanner(this.#ui, `${this.held ? "Holding" : "Watching"} ${this.#title}`, this.held ? HELD : WORKING);
+      showStatus(
+        this.#ui,
+        `${this.held ? "Holding" : "Watching"} ${this.#title}`,
+        this.held ? HELD_HINT : WATCHING_HINT,
+      );
   }
+}
+
+export function showStatus(ui: ExtensionContext["ui"], heading: string, advice: string): void {
+  const plain = stripVTControlCharacters(heading).replace(/\p{Cc}/gu, " ");
+  ui.setWidget("piewf", [ui.theme.fg("accent", plain), ui.theme.fg("muted", advice)]);
+}
+
+export function blockSessionSwitching(pi: ExtensionAPI): void {
+  const refuse = (_: unknown, { ui }: ExtensionContext) => {
+    ui.notify("This Pi is for one agent's session. Use /quit to leave it.", "warning");
+    return { cancel: true };
+  };
+  pi.on("session_before_switch", refuse);
+  pi.on("session_before_fork", refuse);
 }

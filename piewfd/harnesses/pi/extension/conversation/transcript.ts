@@ -5,9 +5,8 @@ import { dirname } from "node:path";
 import { type AssistantMessage, contentText, type ToolCall, type ToolResultMessage } from "@earendil-works/pi-ai";
 import { type AgentSession, type SessionEntry, SessionManager } from "@earendil-works/pi-coding-agent";
 import { type Exchange, Failure, messageOf } from "../exchange.ts";
-import { type Converse, RESULT_TOOL } from "../wire.ts";
-import { enterSection, ownBranch } from "./sections.ts";
-import { ACCEPTED, CONTINUE, CUT_OFF, NOT_RUN } from "./wording.ts";
+import { type Continuation, type Converse, RESULT_TOOL } from "../wire.ts";
+import { ACCEPTED, CONTINUE, CUT_OFF, NOT_RUN } from "./prompts.ts";
 
 const NOTE = "piewf.note";
 const RESULT = "piewf.result";
@@ -22,12 +21,12 @@ export type SavedReply = { id: string; message: AssistantMessage };
  */
 export function openTranscript({ sessionFile, cwd, continuation }: Converse, exchange: Exchange): SessionManager {
   const write = haltingOnFailure(exchange);
-  const transcript = write(() => open(sessionFile, cwd));
+  const transcript = write(() => openPrivateFile(sessionFile, cwd));
   const persist = transcript._persist.bind(transcript);
   transcript._persist = (entry) => write(() => persist(entry));
   if (continuation) enterSection(transcript, continuation);
-  const past = ownBranch(transcript);
-  for (const call of openCalls(past)) {
+  const past = sectionBranch(transcript);
+  for (const call of unansweredCalls(past)) {
     const wasAccepted = call.name === RESULT_TOOL && acceptedResult(past) !== undefined; // a later turn will read it
     transcript.appendMessage({
       role: "toolResult",
@@ -41,7 +40,7 @@ export function openTranscript({ sessionFile, cwd, continuation }: Converse, exc
   return transcript;
 }
 
-function open(file: string, cwd: string): SessionManager {
+function openPrivateFile(file: string, cwd: string): SessionManager {
   const descriptor = openSync(file, "a+", 0o600);
   try {
     fchmodSync(descriptor, 0o600);
@@ -95,9 +94,9 @@ export function rewindTo(transcript: SessionManager, reply: SavedReply): void {
 }
 
 /** An agent that waits for hours is told to continue at every probe, and should read that once. */
-export function dropIdleContinuation(session: AgentSession): void {
+export function dropUnansweredContinuation(session: AgentSession): void {
   const { sessionManager: transcript } = session;
-  const past = ownBranch(transcript);
+  const past = sectionBranch(transcript);
   const at = past.findLastIndex((entry) => entry.type === "custom_message" && entry.content === CONTINUE);
   const [before, since] = [past[at - 1], past.slice(at + 1)];
   const saidNothing = messagesOf(since).every((message) => message.role === "assistant" && !isFinished(message));
@@ -106,12 +105,12 @@ export function dropIdleContinuation(session: AgentSession): void {
   session.refreshContext();
 }
 
-export function holdsTask(entries: SessionEntry[]): boolean {
+export function hasTask(entries: SessionEntry[]): boolean {
   return entries.some((entry) => entry.type === "message" && entry.message.role === "user");
 }
 
 /** A note that was sent twice is to be read twice. */
-export function unread(notes: string[], entries: SessionEntry[]): string[] {
+export function unreadNotes(notes: string[], entries: SessionEntry[]): string[] {
   const read = entries.flatMap((entry) =>
     entry.type === "custom_message" && entry.customType === NOTE ? [entry.content] : [],
   );
@@ -128,27 +127,27 @@ export function acceptedResult(entries: SessionEntry[]): Accepted | undefined {
 }
 
 /** A result that was the whole of the last reply. It is paid for, and may never have been judged. */
-export function lastSubmission(entries: SessionEntry[]): ToolCall | undefined {
+export function lastResultCall(entries: SessionEntry[]): ToolCall | undefined {
   const reply = lastReply(entries)?.message;
-  const [call, ...others] = reply && reply.stopReason !== "length" ? callsOf(reply) : [];
+  const [call, ...others] = reply && reply.stopReason !== "length" ? toolCallsOf(reply) : [];
   return call?.name === RESULT_TOOL && others.length === 0 ? call : undefined;
 }
 
 /** The last reply, if its work was interrupted, and all of that is known not to have begun or is `repeatable`. */
-export function stoppedReply(entries: SessionEntry[], repeatable: string[] = []): SavedReply | undefined {
+export function replayableReply(entries: SessionEntry[], repeatable: string[] = []): SavedReply | undefined {
   const reply = lastReply(entries);
-  if (!reply || !asksForWork(reply.message)) return undefined;
+  if (!reply || !callsWorkTools(reply.message)) return undefined;
   const results = resultsAfter(reply, entries).filter(({ toolName }) => toolName !== RESULT_TOOL);
   const isSafe = (result: ToolResultMessage) => saysNotRun(result) || repeatable.includes(result.toolName);
   return results.every(isSafe) && results.some(wasInterrupted) ? reply : undefined;
 }
 
 /** Pi runs no call of a reply that hit the output limit. */
-export function asksForWork(reply: AssistantMessage): boolean {
-  return reply.stopReason !== "length" && callsOf(reply).some(({ name }) => name !== RESULT_TOOL);
+export function callsWorkTools(reply: AssistantMessage): boolean {
+  return reply.stopReason !== "length" && toolCallsOf(reply).some(({ name }) => name !== RESULT_TOOL);
 }
 
-export function callsOf(reply: AssistantMessage): ToolCall[] {
+export function toolCallsOf(reply: AssistantMessage): ToolCall[] {
   return reply.content.filter((part) => part.type === "toolCall");
 }
 
@@ -183,9 +182,48 @@ function wasInterrupted(result: ToolResultMessage): boolean {
   return saysNotRun(result) || (result.isError && contentText(result.content).endsWith(CUT_OFF));
 }
 
-function openCalls(entries: SessionEntry[]): ToolCall[] {
+function unansweredCalls(entries: SessionEntry[]): ToolCall[] {
   const reply = lastReply(entries);
   if (!reply) return [];
   const results = resultsAfter(reply, entries);
-  return callsOf(reply.message).filter(({ id }) => !results.some(({ toolCallId }) => toolCallId === id));
+  return toolCallsOf(reply.message).filter(({ id }) => !results.some(({ toolCallId }) => toolCallId === id));
+}
+
+const SECTION_MARKER = "piewf.section";
+
+/** Leaves the session at the end of that section, which is begun if it is new. */
+export function enterSection(transcript: SessionManager, { section, after }: Continuation): void {
+  const end = entriesOf(section, transcript.getEntries()).at(-1)?.id ?? after;
+  if (!transcript.getEntry(end)) {
+    const advice = "To begin it anew, retry with --rerun and its name.";
+    throw new Failure("RESUME_INCOMPATIBLE", `The handle's transcript has lost the end of its last turn. ${advice}`);
+  }
+  transcript.branch(end);
+  transcript.appendCustomEntry(SECTION_MARKER, section);
+}
+
+/** What the model sees of the present section. */
+export function sectionBranch(transcript: SessionManager): SessionEntry[] {
+  return lastSection(transcript.getBranch());
+}
+
+/** All of the present section, what was set aside included. */
+export function sectionEntries(transcript: SessionManager): SessionEntry[] {
+  return lastSection(transcript.getEntries());
+}
+
+function lastSection(entries: SessionEntry[]): SessionEntry[] {
+  return entriesOf(entries.map(sectionStartedBy).findLast(Boolean), entries);
+}
+
+function entriesOf(section: string | undefined, entries: SessionEntry[]): SessionEntry[] {
+  let current: string | undefined;
+  return entries.filter((entry) => {
+    current = sectionStartedBy(entry) ?? current;
+    return current === section;
+  });
+}
+
+function sectionStartedBy(entry: SessionEntry): string | undefined {
+  return entry.type === "custom" && entry.customType === SECTION_MARKER ? (entry.data as string) : undefined;
 }

@@ -3,21 +3,22 @@
  * factories instead, and no edit or removal reaches those that start from this reading.
  */
 
-import { dirname } from "node:path";
-import { fileURLToPath } from "node:url";
+import { statSync } from "node:fs";
+import * as nodeModule from "node:module";
+import { dirname, isAbsolute } from "node:path";
+import { fileURLToPath, pathToFileURL } from "node:url";
 import {
   createEventBus,
   discoverAndLoadExtensions,
   type ExtensionFactory,
   type InlineExtension,
 } from "@earendil-works/pi-coding-agent";
-import { outdateEditedModules } from "./cache.ts";
 
 type Importer = (file: string) => Promise<{ default?: unknown }>;
 
 const IMPORTER = fileURLToPath(new URL("importer.ts", import.meta.url));
 
-export class Modules {
+export class ExtensionModules {
   readonly #factories = new Map<string, Promise<ExtensionFactory>>();
 
   /** A file is read when its factory is first called. Pi then reports a fault in it as the factory's. */
@@ -26,20 +27,20 @@ export class Modules {
   }
 
   #factory(file: string): Promise<ExtensionFactory> {
-    const factory = this.#factories.get(file) ?? read(file);
+    const factory = this.#factories.get(file) ?? importFactory(file);
     this.#factories.set(file, factory);
     return factory;
   }
 }
 
 /** Puts the files back in the place of Pi's names for them. */
-export function withFiles(text: string): string {
+export function restoreFilePaths(text: string): string {
   return text.replace(/<inline:(\/.*?)>/g, "$1");
 }
 
-async function read(file: string): Promise<ExtensionFactory> {
+async function importFactory(file: string): Promise<ExtensionFactory> {
   const importer = await newImporter();
-  outdateEditedModules();
+  invalidateEditedModules();
   const module = await importer(file);
   const factory = module.default ?? module;
   if (typeof factory !== "function") throw new Error("Its default export must be a function that takes Pi's API.");
@@ -53,4 +54,53 @@ async function newImporter(): Promise<Importer> {
   const { errors } = await discoverAndLoadExtensions([IMPORTER], withoutExtensions, withoutExtensions, bus);
   if (errors[0]) throw new Error(errors[0].error);
   return (await promise) as Importer;
+}
+
+const API = /^pi-extensible-workflows(\/registry)?$/;
+const nodeRequire = nodeModule.createRequire(import.meta.url);
+
+/** When each of those files was last changed. */
+const changeTimes = new Map<string, number | undefined>();
+let revision = 0;
+let isHooked = false;
+
+export function invalidateEditedModules(): void {
+  if (!isHooked) nodeModule.registerHooks?.({ resolve: resolveHook }); // Bun has no such hooks
+  isHooked = true;
+  if ([...changeTimes].every(([path, time]) => changeTimeOf(path) === time)) return;
+  revision++;
+  for (const path of changeTimes.keys()) {
+    changeTimes.set(path, changeTimeOf(path));
+    if (!path.endsWith(".node")) delete nodeRequire.cache[path]; // an addon can be opened only once
+  }
+}
+
+const resolveHook: nodeModule.ResolveHookSync = (specifier, context, next) => {
+  const isImport = [...context.conditions].includes("import");
+  const found = next(isImport && API.test(specifier) ? resolveOurApi(specifier) : specifier, context);
+  if (!found.url.startsWith("file:") || !(isResolvedByPi(specifier) || isWatched(context.parentURL))) return found;
+  const path = fileURLToPath(found.url);
+  if (!changeTimes.has(path)) changeTimes.set(path, changeTimeOf(path));
+  if (revision === 0 || !isImport) return found;
+  const url = new URL(found.url);
+  url.searchParams.set("revision", String(revision));
+  return { ...found, url: url.href };
+};
+
+/** Node's `import`, unlike its `require`, does not look in NODE_PATH. */
+function resolveOurApi(specifier: string): string {
+  return pathToFileURL(nodeRequire.resolve(specifier)).href;
+}
+
+/** Pi's compiler has already resolved what it leaves to Node. Pi's own imports are relative or bare. */
+function isResolvedByPi(specifier: string): boolean {
+  return isAbsolute(specifier) || specifier.startsWith("file:");
+}
+
+function isWatched(url: string | undefined): boolean {
+  return url?.startsWith("file:") === true && changeTimes.has(fileURLToPath(url));
+}
+
+function changeTimeOf(path: string): number | undefined {
+  return statSync(path, { throwIfNoEntry: false })?.ctimeMs;
 }

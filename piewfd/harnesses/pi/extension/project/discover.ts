@@ -1,7 +1,7 @@
 /** Which extensions Pi would load in a folder. None of them runs. */
 
-import { existsSync, realpathSync } from "node:fs";
-import { join } from "node:path";
+import { existsSync, readFileSync, realpathSync } from "node:fs";
+import { dirname, join } from "node:path";
 import {
   CONFIG_DIR_NAME,
   DefaultPackageManager,
@@ -11,11 +11,10 @@ import {
 } from "@earendil-works/pi-coding-agent";
 import { BUILTINS } from "../session/resources.ts";
 import type { Discover, Discovered } from "../wire.ts";
-import { belongsToAnEngine, extendsWorkflows } from "./engines.ts";
-import { SavedSettings } from "./settings.ts";
+import { SettingsSnapshot } from "./settings.ts";
 
 /** What we read of a project only if it is trusted. Pi does not ask about these. */
-const OUR_FILES = [
+const TRUSTED_ONLY_PATHS = [
   `${CONFIG_DIR_NAME}/pi-extensible-workflows`,
   `${CONFIG_DIR_NAME}/pi-ext-roles`,
   `${CONFIG_DIR_NAME}/workflows`,
@@ -28,20 +27,20 @@ type Trust = Pick<Discovered, "trusted" | "trustSource" | "unasked">;
 
 export async function discover({ cwd, trusted: decided, brought = [] }: Discover): Promise<Discovered> {
   const piAsks = hasTrustRequiringProjectResources(cwd);
-  const trustRequired = piAsks || OUR_FILES.some((file) => existsSync(join(cwd, file)));
+  const trustRequired = piAsks || TRUSTED_ONLY_PATHS.some((file) => existsSync(join(cwd, file)));
   const trust = decided === null ? headlessTrust(cwd, piAsks) : { trusted: decided, trustSource: "the caller chose" };
   const { extensions } = await new DefaultPackageManager({
     cwd,
     agentDir: getAgentDir(),
-    settingsManager: new SavedSettings({ cwd, ...trust }).copy(),
+    settingsManager: new SettingsSnapshot({ cwd, ...trust }).copy(),
     builtinExtensions: Object.keys(BUILTINS),
   }).resolve();
   const paths = extensions
     .filter(({ enabled }) => enabled)
-    .flatMap(({ path }) => (path.startsWith("builtin:") ? [path] : usersExtension(path)));
+    .flatMap(({ path }) => (path.startsWith("builtin:") ? [path] : resolveUserExtension(path)));
   const wanted = [...brought, ...paths].filter((path) => !path.startsWith("!") && !brought.includes(`!${path}`));
   const distinct = [...new Set(wanted)];
-  const registrants = distinct.filter(extendsWorkflows);
+  const registrants = distinct.filter(usesWorkflowApi);
   return { type: "discovered", ...trust, extensions: distinct, registrants, trustRequired };
 }
 
@@ -49,12 +48,49 @@ export async function discover({ cwd, trusted: decided, brought = [] }: Discover
 function headlessTrust(cwd: string, piAsks: boolean): Trust {
   const saved = new ProjectTrustStore(getAgentDir()).get(cwd);
   if (saved !== null) return { trusted: saved, trustSource: "Pi has a saved decision" };
-  const policy = new SavedSettings({ cwd, trusted: false }).copy().getDefaultProjectTrust();
+  const policy = new SettingsSnapshot({ cwd, trusted: false }).copy().getDefaultProjectTrust();
   if (policy === "ask" && !piAsks) return { trusted: true, trustSource: "nothing here makes Pi ask", unasked: true };
   return { trusted: policy === "always", trustSource: `Pi's defaultProjectTrust is "${policy}"` };
 }
 
-function usersExtension(path: string): string[] {
+function resolveUserExtension(path: string): string[] {
   const real = existsSync(path) ? realpathSync(path) : path;
-  return belongsToAnEngine(real) ? [] : [real];
+  return isInWorkflowPackage(real) ? [] : [real];
+}
+
+const API = "pi-extensible-workflows";
+/** The last would open panes of its own, beside the daemon's. */
+const WORKFLOW_PACKAGES = ["piewf", API, "@piewf/herdr"];
+
+type Manifest = { name: string; pi?: object; dependencies?: object; peerDependencies?: object };
+
+export function isInWorkflowPackage(path: string): boolean {
+  return WORKFLOW_PACKAGES.includes(findManifest(path)?.name ?? "");
+}
+
+/** Whether an extension's file names the workflow API, or its Pi package depends on that. It is not run to find out. */
+export function usesWorkflowApi(path: string): boolean {
+  if (path.startsWith("builtin:")) return false;
+  const { pi, dependencies, peerDependencies } = findManifest(path) ?? {};
+  if (pi && API in { ...dependencies, ...peerDependencies }) return true;
+  return new RegExp(`["']${API}(/registry)?["']`).test(readOrEmpty(path));
+}
+
+/** The nearest one that has a name. */
+function findManifest(path: string): Manifest | undefined {
+  try {
+    const manifest = JSON.parse(readFileSync(join(path, "package.json"), "utf8"));
+    if (manifest.name) return manifest;
+  } catch {
+    // Most folders have none.
+  }
+  return dirname(path) === path ? undefined : findManifest(dirname(path));
+}
+
+function readOrEmpty(path: string): string {
+  try {
+    return readFileSync(path, "utf8");
+  } catch {
+    return ""; // loading it will tell why
+  }
 }

@@ -1,52 +1,61 @@
 /** Loads what the agents of a project share: settings, models, and all that its extensions register. */
 
+import { homedir } from "node:os";
+import { join } from "node:path";
 import {
+  CONFIG_DIR_NAME,
   createAgentSessionFromServices,
   createAgentSessionServices,
+  getAgentDir,
   ModelRuntime,
   SessionManager,
   VERSION,
 } from "@earendil-works/pi-coding-agent";
-import { describeRoles, ROLES, registerBundled } from "../bundled/index.ts";
-import { answeringFor } from "../faults.ts";
-import { type Modules, withFiles } from "../modules/modules.ts";
-import { registeringIn } from "../registry/registrar.ts";
-import { Registry } from "../registry/registry.ts";
+import { messageOf } from "../exchange.ts";
+import { runInErrorScope } from "../extension-errors.ts";
+import { type ExtensionModules, restoreFilePaths } from "../modules/modules.ts";
 import { connectServers } from "../session/mcp.ts";
-import { Models, nameOf, startingModel } from "../session/models.ts";
-import { close, only } from "../session/resources.ts";
-import { toolsOnOffer } from "../session/tools.ts";
+import { defaultModel, Models, nameOf } from "../session/models.ts";
+import { closeSession, loaderOptionsFor } from "../session/resources.ts";
+import { listTools } from "../session/tools.ts";
+import { isMissingFile, readUtf8 } from "../util.ts";
 import type { Problem, Project, Surveyed } from "../wire.ts";
-import { readBasePrompt } from "./base-prompt.ts";
-import { belongsToAnEngine } from "./engines.ts";
-import { SavedSettings } from "./settings.ts";
+import { describeRoles, ROLES, registerBundled } from "./bundled.ts";
+import { isInWorkflowPackage } from "./discover.ts";
+import { Registry, withRegistry } from "./registry.ts";
+import { SettingsSnapshot } from "./settings.ts";
 
 export type LoadedProject = {
-  settings: SavedSettings;
+  settings: SettingsSnapshot;
   models: Models;
-  modules: Modules;
+  modules: ExtensionModules;
   registry: Registry;
   surveyed: Surveyed;
   dispose(): Promise<void>;
 };
 
-export function load(project: Project, modules: Modules): Promise<LoadedProject> {
+export function loadProject(project: Project, modules: ExtensionModules): Promise<LoadedProject> {
   const registry = new Registry();
   const faults: Problem[] = [];
-  const work = () => registeringIn(registry, project.extensions, () => read(project, modules, registry, faults));
-  return answeringFor(project.extensions, (fault) => faults.push(other(fault)), work);
+  const work = () => withRegistry(registry, project.extensions, () => readProject(project, modules, registry, faults));
+  return runInErrorScope(project.extensions, (fault) => faults.push(otherProblem(fault)), work);
 }
 
 /** Extensions may register tools, skills and providers as late as a session's start, so this starts one. */
-async function read(project: Project, modules: Modules, registry: Registry, faults: Problem[]): Promise<LoadedProject> {
+async function readProject(
+  project: Project,
+  modules: ExtensionModules,
+  registry: Registry,
+  faults: Problem[],
+): Promise<LoadedProject> {
   const { cwd, extensions } = project;
-  const settings = new SavedSettings(project);
+  const settings = new SettingsSnapshot(project);
   const models = new Models(await ModelRuntime.create({ refreshOnCreate: false }));
   const services = await createAgentSessionServices({
     cwd,
     settingsManager: settings.copy(),
     modelRuntime: models.runtime,
-    resourceLoaderOptions: { ...only(extensions, modules), noContextFiles: true },
+    resourceLoaderOptions: { ...loaderOptionsFor(extensions, modules), noContextFiles: true },
   });
   const { session, extensionsResult } = await createAgentSessionFromServices({
     services,
@@ -55,28 +64,28 @@ async function read(project: Project, modules: Modules, registry: Registry, faul
   try {
     // Pi also counts it an error if two extensions that did load have a tool of the same name.
     const hasLoaded = (name: string) => extensionsResult.extensions.some(({ path }) => path === name);
-    registry.drop(extensionsResult.errors.flatMap(({ path }) => (hasLoaded(path) ? [] : [withFiles(path)])));
+    registry.drop(extensionsResult.errors.flatMap(({ path }) => (hasLoaded(path) ? [] : [restoreFilePaths(path)])));
     const library = await registerBundled(registry, project);
     registry.frozen = true;
     await session.bindExtensions({
       mode: "print",
-      onError: ({ extensionPath, error }) => faults.push(ofExtension(extensionPath, error)),
+      onError: ({ extensionPath, error }) => faults.push(extensionProblem(extensionPath, error)),
     });
     const unconnected = await connectServers(session, extensionsResult);
     const available = await models.runtime.getAvailable();
-    const { choice, problem } = await startingModel(session, available);
+    const { choice, problem } = await defaultModel(session, available);
     const basePrompt = await readBasePrompt(project);
     const problems: Problem[] = [
       ...settings.problems,
       ...extensionsResult.errors.map(({ path, error }) =>
-        ofExtension(path, hasLoaded(path) ? error : `Failed to load: ${error}`),
+        extensionProblem(path, hasLoaded(path) ? error : `Failed to load: ${error}`),
       ),
-      ...services.diagnostics.map(({ message }) => other(message)),
-      ...[library?.rolesFault, library?.sharedFault]
+      ...services.diagnostics.map(({ message }) => otherProblem(message)),
+      ...[library?.rolesError, library?.sharedError]
         .filter((fault) => fault !== undefined)
         .map(({ message }): Problem => ({ kind: "roles", source: ROLES, message })),
       ...faults,
-      ...unconnected.map(other),
+      ...unconnected.map(otherProblem),
       ...(problem ? [{ kind: "model", message: problem } as const] : []),
       ...(basePrompt.problem ? [basePrompt.problem] : []),
     ];
@@ -87,12 +96,12 @@ async function read(project: Project, modules: Modules, registry: Registry, faul
       models: available.map(nameOf),
       prices: Object.fromEntries(available.map((model) => [nameOf(model), Math.max(model.cost?.output || 0, 0)])),
       defaultModel: choice ?? null,
-      ...toolsOnOffer(session),
+      ...listTools(session),
       skills: services.resourceLoader
         .getSkills()
-        .skills.filter(({ filePath }) => !belongsToAnEngine(filePath))
+        .skills.filter(({ filePath }) => !isInWorkflowPackage(filePath))
         .map(({ name, filePath }) => ({ name, path: filePath })),
-      problems: problems.map(tidied),
+      problems: problems.map(normalizeProblem),
       basePrompt: basePrompt.text,
       registered: {
         ...registered,
@@ -102,24 +111,42 @@ async function read(project: Project, modules: Modules, registry: Registry, faul
     };
     // Registered code may use the `pi` that its factory was given, which works only while the session is open.
     const staysOpen = registered.custom;
-    if (!staysOpen) await close(session);
-    const dispose = async () => (staysOpen ? close(session) : undefined);
+    if (!staysOpen) await closeSession(session);
+    const dispose = async () => (staysOpen ? closeSession(session) : undefined);
     return { settings, models, modules, registry, surveyed, dispose };
   } catch (error) {
-    await close(session);
+    await closeSession(session);
     throw error;
   }
 }
 
 /** The user cannot mend one of Pi's own. */
-function ofExtension(source: string, message: string): Problem {
+function extensionProblem(source: string, message: string): Problem {
   return { kind: source.startsWith("builtin:") ? "other" : "extension", source, message };
 }
 
-function other(message: string): Problem {
+function otherProblem(message: string): Problem {
   return { kind: "other", message };
 }
 
-function tidied({ kind, source, message }: Problem): Problem {
-  return { kind, source: source && withFiles(source), message: withFiles(message).replace(/\s+/g, " ").trim() };
+function normalizeProblem({ kind, source, message }: Problem): Problem {
+  return {
+    kind,
+    source: source && restoreFilePaths(source),
+    message: restoreFilePaths(message).replace(/\s+/g, " ").trim(),
+  };
+}
+
+/** The nearest one decides, even if it cannot be read. */
+export async function readBasePrompt({ cwd, trusted }: Project): Promise<{ text?: string; problem?: Problem }> {
+  const homes = [...(trusted ? [join(cwd, CONFIG_DIR_NAME)] : []), join(homedir(), CONFIG_DIR_NAME), getAgentDir()];
+  for (const file of homes.map((home) => join(home, "pi-extensible-workflows", "SYSTEM.md"))) {
+    try {
+      return { text: await readUtf8(file) };
+    } catch (error) {
+      if (isMissingFile(error)) continue;
+      return { problem: { kind: "prompt", message: `The system prompt ${file} cannot be used: ${messageOf(error)}.` } };
+    }
+  }
+  return {};
 }

@@ -6,7 +6,7 @@ import type { Problem, Project } from "../wire.ts";
 type Settings = ReturnType<SettingsManager["getGlobalSettings"]>;
 type Folder = Pick<Project, "cwd" | "trusted" | "unasked">;
 
-export class SavedSettings {
+export class SettingsSnapshot {
   readonly problems: Problem[];
   readonly #global: Settings;
   readonly #project: Settings;

@@ -1,7 +1,7 @@
 /**
- * A registered function's body, as a program. It has a script's primitives, and says what a script would.
+ * Runs a registered function as a program: it gets a script's primitives, and emits the same commands as a script.
  *
- * It runs in an agent host and is not sandboxed, so it may also speak between outcomes.
+ * It runs in an agent host and is not sandboxed, so it may also emit commands between outcomes.
  */
 
 import { AsyncLocalStorage } from "node:async_hooks";
@@ -18,10 +18,11 @@ type Outcome = { call: number; value?: unknown; failure?: object | null; path?: 
 
 const TOP: Scope = { json: "", frame: 0 };
 
+/** One running call of a registered function. */
 export class Body {
   static readonly isOurs = isCoded;
 
-  /** Its rejected promises that nothing has handled yet, oldest first. Whoever hears of those keeps this up. */
+  /** The function's rejected promises that have no handler yet, oldest first. The error scope maintains it. */
   readonly unhandled = new Map<Promise<unknown>, unknown>();
 
   readonly #scopes = new AsyncLocalStorage<Scope>();
@@ -33,14 +34,17 @@ export class Body {
   #step: NodeJS.Immediate | undefined;
   #onIdle: (() => void) | undefined;
 
-  /** `onStep` hears all that the body has said once it can only wait, and how many outcomes it has had. */
+  /** Each time the function blocks, `onStep` gets its new commands and the number of outcomes delivered so far. */
   constructor(path: string, valueLimit: number, onStep: (sayings: unknown[], handed: number) => void) {
     settings.valueLimit = valueLimit;
     this.#path = path;
     this.#onStep = onStep;
   }
 
-  /** Like a script, it is over only when every call has had its outcome, and a rejection that is unhandled then fails it. */
+  /**
+   * Run the function, and return its result as JSON. Like a script, it ends only when every call has its outcome, and
+   * it fails if a rejection is still unhandled then.
+   */
   async run(
     definition: WorkflowFunction,
     input: Record<string, unknown>,
@@ -48,7 +52,7 @@ export class Body {
   ): Promise<unknown> {
     try {
       const value = await definition.run(input, this.#context(given));
-      await nextTurn(); // Node tells of rejections only between turns
+      await nextTurn(); // Node reports rejections only between turns of the event loop.
       while (this.#outbox.isWaiting()) await new Promise<void>((resolve) => (this.#onIdle = resolve));
       if (this.unhandled.size > 0) throw this.unhandled.values().next().value;
       return jsonOf(value);
@@ -58,6 +62,7 @@ export class Body {
     }
   }
 
+  /** Deliver the outcome of one of the function's calls. */
   hand({ call, value, failure, path }: Outcome): void {
     this.#handed++;
     if (failure) this.#outbox.rejectCall(call, JSON.stringify({ failure, path }));

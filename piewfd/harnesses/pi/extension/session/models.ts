@@ -41,7 +41,7 @@ export function nameOf(model: Model<Api>): string {
 }
 
 /** A session that is given no model takes the default in silence, so a missing one must stop here. */
-export async function availableModel(runtime: ModelRuntime, name: string): Promise<Model<Api>> {
+export async function requireModel(runtime: ModelRuntime, name: string): Promise<Model<Api>> {
   const [provider = "", ...id] = name.split("/");
   const model = runtime.getModel(provider, id.join("/"));
   if (!model) throw new Failure("UNKNOWN_MODEL", `Pi has no model ${name}. \`pi --list-models\` shows those it has.`);
@@ -55,7 +55,7 @@ export async function availableModel(runtime: ModelRuntime, name: string): Promi
  * What Pi would start with, given a session that was left to choose. Where Pi would put another model in the place of
  * a default that is out of reach, the answer is a problem instead.
  */
-export async function startingModel(
+export async function defaultModel(
   session: AgentSession,
   available: readonly Model<Api>[],
 ): Promise<{ choice?: string; problem?: string }> {

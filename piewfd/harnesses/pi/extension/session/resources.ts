@@ -17,9 +17,9 @@ import {
   type SettingsManager,
 } from "@earendil-works/pi-coding-agent";
 import { GRACE_MS } from "../exchange.ts";
-import { type Modules, withFiles } from "../modules/modules.ts";
+import { type ExtensionModules, restoreFilePaths } from "../modules/modules.ts";
 import type { ContextScope, Converse } from "../wire.ts";
-import { contextAsInCheckout } from "./worktree.ts";
+import { checkoutContextFiles } from "./worktree.ts";
 
 type LoaderOptions = ConstructorParameters<typeof DefaultResourceLoader>[0];
 
@@ -31,7 +31,11 @@ export const BUILTINS = {
 };
 
 /** Options under which exactly these extensions run. Filtering a loader's findings would come after they had. */
-export function only(extensions: string[], modules: Modules, ...inline: InlineExtension[]): Partial<LoaderOptions> {
+export function loaderOptionsFor(
+  extensions: string[],
+  modules: ExtensionModules,
+  ...inline: InlineExtension[]
+): Partial<LoaderOptions> {
   const builtins = Object.entries(BUILTINS).map(([name, create]) => ({
     name,
     factory: create(),
@@ -40,7 +44,7 @@ export function only(extensions: string[], modules: Modules, ...inline: InlineEx
   }));
   const isBuiltin = (path: string) => path.startsWith("builtin:");
   const files = extensions.filter((path) => !isBuiltin(path)).map((file) => modules.inline(file));
-  const place = ({ path }: Extension) => [...extensions, withFiles(path)].indexOf(withFiles(path));
+  const place = ({ path }: Extension) => [...extensions, restoreFilePaths(path)].indexOf(restoreFilePaths(path));
   return {
     noExtensions: true,
     additionalExtensionPaths: extensions.filter(isBuiltin),
@@ -56,21 +60,21 @@ export function only(extensions: string[], modules: Modules, ...inline: InlineEx
 }
 
 export async function loadForAgent(
-  order: Converse,
-  modules: Modules,
+  request: Converse,
+  modules: ExtensionModules,
   settingsManager: SettingsManager,
   ...inline: InlineExtension[]
 ): Promise<DefaultResourceLoader> {
-  const skillPaths = order.skills.map(({ path }) => path);
+  const skillPaths = request.skills.map(({ path }) => path);
   const loader = new DefaultResourceLoader({
-    ...only(order.extensions, modules, ...inline),
-    cwd: order.cwd,
+    ...loaderOptionsFor(request.extensions, modules, ...inline),
+    cwd: request.cwd,
     agentDir: getAgentDir(),
     settingsManager,
     // The options that take text would read it as a path, if a file had that name.
-    systemPromptOverride: (base) => order.systemPrompt ?? order.basePrompt ?? base,
-    appendSystemPromptOverride: (base) => (order.systemPromptAppend ? [...base, order.systemPromptAppend] : base),
-    noThemes: !order.display,
+    systemPromptOverride: (base) => request.systemPrompt ?? request.basePrompt ?? base,
+    appendSystemPromptOverride: (base) => (request.systemPromptAppend ? [...base, request.systemPromptAppend] : base),
+    noThemes: !request.display,
     noSkills: true,
     additionalSkillPaths: skillPaths,
     // Extensions can add skills of their own later.
@@ -79,14 +83,14 @@ export async function loadForAgent(
       skills: found.skills.filter((skill) => skillPaths.includes(skill.filePath)),
     }),
     agentsFilesOverride: ({ agentsFiles }) => ({
-      agentsFiles: contextAsInCheckout(order, agentsFiles).filter(({ path }) =>
-        order.contextFiles.includes(scopeOf(path, order.cwd)),
+      agentsFiles: checkoutContextFiles(request, agentsFiles).filter(({ path }) =>
+        request.contextFiles.includes(scopeOf(path, request.cwd)),
       ),
     }),
   });
   await loader.reload();
   // An extension may ask which file a tool or a command is from.
-  for (const { path, sourceInfo } of loader.getExtensions().extensions) sourceInfo.path = withFiles(path);
+  for (const { path, sourceInfo } of loader.getExtensions().extensions) sourceInfo.path = restoreFilePaths(path);
   return loader;
 }
 
@@ -96,7 +100,7 @@ function scopeOf(contextFile: string, cwd: string): ContextScope {
 }
 
 /** Afterwards the session neither writes nor spends, even if an extension never finished shutting down. */
-export async function close(session: AgentSession): Promise<void> {
+export async function closeSession(session: AgentSession): Promise<void> {
   const overdue = Promise.withResolvers<void>();
   const timer = setTimeout(overdue.resolve, GRACE_MS);
   try {

@@ -29,9 +29,9 @@ export function localShell(shellPath: string | undefined): BashOperations {
       const pipes = [child.stdout, child.stderr];
       for (const pipe of pipes) pipe?.on("data", onData); // there are none if file descriptors have run out
 
-      let cutOff: string | undefined;
+      let killReason: string | undefined;
       const kill = (reason: string) => {
-        cutOff ??= reason;
+        killReason ??= reason;
         killGroup(child.pid);
       };
       const abort = () => kill("aborted");
@@ -45,7 +45,7 @@ export function localShell(shellPath: string | undefined): BashOperations {
       // On a busy event loop the timer may fire first, so one more turn reads what the shell left in the pipes.
       await Promise.race([closed, sleep(LATE_OUTPUT_MS).then(() => setImmediate())]);
       for (const pipe of pipes) if (!pipe.off("data", onData).readableEnded) discardTheRest(pipe);
-      if (cutOff) throw new Error(cutOff);
+      if (killReason) throw new Error(killReason);
       return { exitCode: code ?? 128 + constants.signals[killedBy as NodeJS.Signals] };
     },
   };

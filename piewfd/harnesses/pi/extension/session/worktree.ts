@@ -9,11 +9,11 @@ import { resolveToolPath } from "./tools.ts";
 type ContextFile = { path: string; content: string };
 
 /** As many as the kernel follows. */
-const MOST_LINKS = 40;
+const MAX_SYMLINKS = 40;
 
 /** Replaces the context files that Pi found above the worktree, in the store, with those above the checkout. */
-export function contextAsInCheckout(order: Converse, found: ContextFile[]): ContextFile[] {
-  const worktree = worktreeOf(order);
+export function checkoutContextFiles(request: Converse, found: ContextFile[]): ContextFile[] {
+  const worktree = worktreeOf(request);
   if (!worktree) return found;
   const agentDir = resolve(getAgentDir());
   const outer = loadProjectContextFiles({ cwd: worktree.checkout, agentDir }).filter(
@@ -23,13 +23,13 @@ export function contextAsInCheckout(order: Converse, found: ContextFile[]): Cont
 }
 
 /** Refuses `write` and `edit` in the checkout. It must follow the user's extensions, which may rewrite a call. */
-export function guardCheckout(pi: ExtensionAPI, order: Converse): void {
-  const worktree = worktreeOf(order);
+export function guardCheckout(pi: ExtensionAPI, request: Converse): void {
+  const worktree = worktreeOf(request);
   if (!worktree) return;
   pi.on("tool_call", async ({ toolName, input }) => {
     const { path } = input as { path?: unknown };
     if ((toolName !== "write" && toolName !== "edit") || typeof path !== "string") return undefined;
-    const reason = await objectionTo(resolveToolPath(path, order.cwd), worktree);
+    const reason = await reasonToBlock(resolveToolPath(path, request.cwd), worktree);
     return reason ? { block: true, reason } : undefined;
   });
 }
@@ -39,35 +39,37 @@ function worktreeOf({ worktree, cwd }: Converse): InWorktree | undefined {
   return worktree && isWithin(worktree.root, cwd) ? worktree : undefined;
 }
 
-async function objectionTo(path: string, worktree: InWorktree): Promise<string | undefined> {
+async function reasonToBlock(path: string, worktree: InWorktree): Promise<string | undefined> {
   const [file, root, checkout, store] = await Promise.all([
-    physical(path),
-    physical(worktree.root),
-    physical(worktree.checkout),
-    physical(worktree.store),
+    resolveWriteTarget(path),
+    resolveWriteTarget(worktree.root),
+    resolveWriteTarget(worktree.checkout),
+    resolveWriteTarget(worktree.store),
   ]);
   // A store inside the checkout holds the run's other worktrees, and none of the user's files.
-  const isRuns = (each: string) => isWithin(root, each) || (isWithin(store, each) && !isWithin(store, checkout));
-  const isUsers = (each: string) => isWithin(checkout, each) && !isRuns(each);
+  const belongsToRun = (each: string) => isWithin(root, each) || (isWithin(store, each) && !isWithin(store, checkout));
+  const belongsToUser = (each: string) => isWithin(checkout, each) && !belongsToRun(each);
   // The path as it is written counts too, since a link in the checkout may lead out of it.
-  const inCheckout = isRuns(file) ? undefined : [file, path].find(isUsers);
+  const inCheckout = belongsToRun(file) ? undefined : [file, path].find(belongsToUser);
   if (!inCheckout) return undefined;
 
   const refusal = `Nothing was written: ${path} is in the user's checkout, and you work in the worktree ${worktree.root}.`;
   const counterpart = join(worktree.root, relative(checkout, inCheckout));
-  return isUsers(await physical(counterpart))
+  return belongsToUser(await resolveWriteTarget(counterpart))
     ? `${refusal} A symbolic link leads from ${counterpart} to the checkout. Replace the link with a copy first.`
     : `${refusal} Use ${counterpart} instead.`;
 }
 
 /** Where a write to this path would land, even if the file, its folders or a link's target do not exist yet. */
-async function physical(path: string, links = { left: MOST_LINKS }): Promise<string> {
+async function resolveWriteTarget(path: string, links = { left: MAX_SYMLINKS }): Promise<string> {
   const existing = await realpath(path).catch(() => undefined);
   if (existing) return existing;
-  const folder = await physical(dirname(path), links);
+  const folder = await resolveWriteTarget(dirname(path), links);
   const entry = join(folder, basename(path));
   const target = await readlink(entry).catch(() => undefined);
-  return target && links.left-- > 0 ? physical(isAbsolute(target) ? target : `${folder}/${target}`, links) : entry;
+  return target && links.left-- > 0
+    ? resolveWriteTarget(isAbsolute(target) ? target : `${folder}/${target}`, links)
+    : entry;
 }
 
 function isWithin(folder: string, path: string): boolean {

@@ -2,63 +2,67 @@
 
 import { setTimeout as sleep } from "node:timers/promises";
 import type { AgentTransport, PreparedAgentSession, WorkflowAgentSession } from "pi-extensible-workflows";
-import { offerLive } from "../actions/live.ts";
-import { Children } from "../conversation/children.ts";
+import { registerLiveSession } from "../actions.ts";
+import { ChildTools } from "../conversation/children.ts";
 import { Conversation } from "../conversation/conversation.ts";
 import { type Exchange, Failure, GRACE_MS } from "../exchange.ts";
-import { answeringFor } from "../faults.ts";
-import { runContext } from "../project/runs.ts";
+import { runInErrorScope } from "../extension-errors.ts";
+import { runContext } from "../project/cache.ts";
 import { type AgentCall, type Answered, type Converse, type Failed, RESULT_TOOL } from "../wire.ts";
-import { Breach, requireWithin, toolNames } from "./ceiling.ts";
-import { Driver } from "./driver.ts";
-import { standIns } from "./guards.ts";
-import { runHooks, type Setting, type Setup } from "./hooks.ts";
-import { watchedFactories } from "./inline.ts";
-import { Local } from "./local.ts";
-import { orderOf, preparedOf } from "./prepared.ts";
-import { settingOf } from "./setting.ts";
+import { TransportDriver } from "./driver.ts";
+import {
+  createHookEnvironment,
+  type HookEnvironment,
+  replacementTools,
+  runSetupHooks,
+  type SetupResult,
+  withToolWarnings,
+} from "./hooks.ts";
+import { LimitViolation, requireWithin, toolNames } from "./limits.ts";
+import { applyToRequest, toPreparedSession } from "./prepared.ts";
+import { LocalSession } from "./sessions.ts";
 
 const REFERENCE_LIMIT = 1024;
 
-export function attempt(order: Converse, call: AgentCall, exchange: Exchange): Promise<Answered | Failed> {
-  return answeringFor(
-    [...new Set([...order.project.extensions, ...order.extensions])],
+export function runAttempt(request: Converse, call: AgentCall, exchange: Exchange): Promise<Answered | Failed> {
+  return runInErrorScope(
+    [...new Set([...request.project.extensions, ...request.extensions])],
     (fault) => exchange.halt(new Failure("AGENT_FAILED", fault)),
-    () => new Attempt(order, call, exchange).run(),
+    () => new Attempt(request, call, exchange).run(),
   );
 }
 
 class Attempt {
-  readonly #order: Converse;
+  readonly #request: Converse;
   readonly #call: AgentCall;
   readonly #exchange: Exchange;
-  readonly #driver: Driver;
-  readonly #children: Children;
-  #setting!: Setting;
-  #setup: Setup | undefined;
+  readonly #driver: TransportDriver;
+  readonly #children: ChildTools;
+  #environment!: HookEnvironment;
+  #setup: SetupResult | undefined;
   #session: WorkflowAgentSession | undefined;
-  #withdraw: (() => void) | undefined;
+  #unregister: (() => void) | undefined;
   #hasLocal = false;
   #ended = false;
 
-  constructor(order: Converse, call: AgentCall, exchange: Exchange) {
-    [this.#order, this.#call, this.#exchange] = [order, call, exchange];
-    this.#driver = new Driver(order, call, exchange);
-    this.#children = new Children(order, exchange);
+  constructor(request: Converse, call: AgentCall, exchange: Exchange) {
+    [this.#request, this.#call, this.#exchange] = [request, call, exchange];
+    this.#driver = new TransportDriver(request, call, exchange);
+    this.#children = new ChildTools(request, exchange);
   }
 
   async run(): Promise<Answered | Failed> {
-    const [order, call, exchange] = [this.#order, this.#call, this.#exchange];
+    const [request, call, exchange] = [this.#request, this.#call, this.#exchange];
     const local: AgentTransport = { id: "local", createSession: (wanted) => this.#openLocal(wanted) };
-    const run = runContext(order.project, exchange);
-    this.#setting = await settingOf(order, call, exchange, { run, mode: "execution", local });
-    const given = preparedOf(order, call, this.#driver.resultTool, this.#children.tools);
-    const setup = await runHooks(given, this.#setting);
+    const run = runContext(request.project, exchange);
+    this.#environment = await createHookEnvironment(request, call, exchange, { run, mode: "execution", local });
+    const given = toPreparedSession(request, call, this.#driver.resultTool, this.#children.tools);
+    const setup = await runSetupHooks(given, this.#environment);
     this.#setup = setup;
 
-    const { model, thinking, cwd, skills, extensions } = orderOf(setup.prepared, order);
+    const { model, thinking, cwd, skills, extensions } = applyToRequest(setup.prepared, request);
     const { hooks, transport } = setup;
-    if (order.display && transport.id !== "local") {
+    if (request.display && transport.id !== "local") {
       throw new Failure(
         "INVALID_STATE",
         `The agent runs on the transport ${transport.id}, which no terminal can show.`,
@@ -67,27 +71,30 @@ class Attempt {
     const tools = toolNames(setup.prepared).filter((name) => name !== RESULT_TOOL);
     const forChildren = {
       guards: setup.guards,
-      standIns: standIns(setup.prepared, given).map(({ name }) => name),
-      removedSkills: order.skills.filter((skill) => !skills.includes(skill)).map(({ name }) => name),
-      removedExtensions: order.extensions.filter((path) => !extensions.includes(path)),
+      standIns: replacementTools(setup.prepared, given).map(({ name }) => name),
+      removedSkills: request.skills.filter((skill) => !skills.includes(skill)).map(({ name }) => name),
+      removedExtensions: request.extensions.filter((path) => !extensions.includes(path)),
     };
-    exchange.report({ type: "setUp", hooks, transport: transport.id, model, thinking, tools, cwd, ...forChildren });
+    exchange.send({ type: "setUp", hooks, transport: transport.id, model, thinking, tools, cwd, ...forChildren });
     try {
-      await exchange.patiently(this.#work(setup));
+      await exchange.waitFor(this.#work(setup));
     } catch (error) {
-      exchange.halt(this.#blamed(error));
+      exchange.halt(this.#attribute(error));
     }
     await this.#release();
     return this.#driver.outcome();
   }
 
-  async #work({ transport, prepared }: Setup): Promise<void> {
-    const session = await transport.createSession(prepared, this.#setting.context);
+  async #work({ transport, prepared }: SetupResult): Promise<void> {
+    const session = await transport.createSession(prepared, this.#environment.context);
     if (this.#ended) return session.dispose();
     this.#session = session;
     requireReference(session, transport);
-    this.#withdraw = offerLive(this.#setting.context.run.runId, this.#call.path, { liveSession: session, prepared });
-    await this.#driver.drive(session, prepared, (error) => this.#exchange.halt(this.#blamed(error)));
+    this.#unregister = registerLiveSession(this.#environment.context.run.runId, this.#call.path, {
+      liveSession: session,
+      prepared,
+    });
+    await this.#driver.drive(session, prepared, (error) => this.#exchange.halt(this.#attribute(error)));
   }
 
   async #openLocal(wanted: PreparedAgentSession): Promise<WorkflowAgentSession> {
@@ -98,17 +105,17 @@ class Attempt {
       );
     }
     requireWithin(setup.prepared, { tools: toolNames(wanted) });
-    const prepared = this.#setting.ceiling.admit(wanted, setup.prepared);
-    const order = orderOf(prepared, this.#order);
-    const warn = (message: string) => exchange.report({ type: "warned", message });
-    const conversation = new Conversation(order, exchange, {
+    const prepared = this.#environment.limits.apply(wanted, setup.prepared);
+    const request = applyToRequest(prepared, this.#request);
+    const warn = (message: string) => exchange.send({ type: "warned", message });
+    const conversation = new Conversation(request, exchange, {
       ...prepared,
-      extensionFactories: watchedFactories(prepared, setup, this.#call.excludedTools, warn),
-      referee: this.#driver.referee,
+      extensionFactories: withToolWarnings(prepared, setup, this.#call.excludedTools, warn),
+      validator: this.#driver.validator,
       children: this.#children,
     });
     this.#hasLocal = true;
-    const local = new Local(conversation, await conversation.open(), order, exchange);
+    const local = new LocalSession(conversation, await conversation.open(), request, exchange);
     if (this.#ended) await local.session.dispose();
     else this.#driver.local = local;
     return local.session;
@@ -117,30 +124,33 @@ class Attempt {
   /** A transport's disposal is waited for, but not for long once the work has to end. */
   async #release(): Promise<void> {
     this.#ended = true;
-    this.#withdraw?.();
-    this.#driver.letGo();
+    this.#unregister?.();
+    this.#driver.stop();
     const disposal = Promise.resolve().then(() => this.#session?.dispose());
     const overdue = this.#exchange.halted.then(() => sleep(GRACE_MS));
-    await Promise.race([disposal, overdue]).catch((error) => console.error(this.#blamed(error).message));
+    await Promise.race([disposal, overdue]).catch((error) => console.error(this.#attribute(error).message));
     await this.#driver.local?.session.dispose();
   }
 
-  #blamed(error: unknown): Failure {
-    const failure = Failure.of(error, "AGENT_FAILED");
+  #attribute(error: unknown): Failure {
+    const failure = Failure.from(error, "AGENT_FAILED");
     const { origin, transport } = this.#setup ?? {};
-    const isBreach = error instanceof Breach;
-    if (!origin || (error instanceof Failure && !isBreach)) return failure;
+    const isViolation = error instanceof LimitViolation;
+    if (!origin || (error instanceof Failure && !isViolation)) return failure;
     const subject = `The transport ${transport?.id}, from the ${origin}`;
-    return new Failure(failure.code, `${subject} ${isBreach ? "" : "failed: "}${failure.message}`);
+    return new Failure(failure.code, `${subject} ${isViolation ? "" : "failed: "}${failure.message}`);
   }
 }
 
 function requireReference(session: WorkflowAgentSession, { id }: AgentTransport): void {
   const { transport, sessionId } = session?.reference ?? {};
   if (transport !== id || typeof sessionId !== "string") {
-    throw new Breach("INTERNAL_ERROR", `gave a session whose reference is not {transport: "${id}", sessionId}.`);
+    throw new LimitViolation(
+      "INTERNAL_ERROR",
+      `gave a session whose reference is not {transport: "${id}", sessionId}.`,
+    );
   }
   if (JSON.stringify(session.reference).length > REFERENCE_LIMIT) {
-    throw new Breach("INTERNAL_ERROR", `gave a session whose reference is over ${REFERENCE_LIMIT} characters.`);
+    throw new LimitViolation("INTERNAL_ERROR", `gave a session whose reference is over ${REFERENCE_LIMIT} characters.`);
   }
 }

@@ -3,34 +3,38 @@
 import { statSync } from "node:fs";
 import { resolve } from "node:path";
 import { isDeepStrictEqual } from "node:util";
-import type { InlineExtension } from "@earendil-works/pi-coding-agent";
+import type { ExtensionFactory, InlineExtension } from "@earendil-works/pi-coding-agent";
 import {
+  type AgentInspectionMode,
   type AgentSetup,
   type AgentSetupContext,
   type AgentTransport,
+  LOCAL_TRANSPORT,
   localAgentTransport,
   type ModelSpec,
   type PreparedAgentSession,
+  type WorkflowRunContext,
 } from "pi-extensible-workflows";
 import { type Exchange, Failure } from "../exchange.ts";
-import { whereIn } from "../frames.ts";
+import { errorLocation } from "../extension-errors.ts";
+import { cachedProject } from "../project/cache.ts";
 import type { LoadedProject } from "../project/project.ts";
-import { registeringIn } from "../registry/registrar.ts";
-import type { AgentCall, Failed } from "../wire.ts";
-import type { Ceiling } from "./ceiling.ts";
-import { hasGuarded, heldTo, withOptions } from "./guards.ts";
-import { editable, LEVELS, modelSpec, sealed } from "./prepared.ts";
+import { withRegistry } from "../project/registry.ts";
+import { deepFreeze } from "../util.ts";
+import type { AgentCall, Converse, Failed, Guards } from "../wire.ts";
+import { exactPolicy, ResourceLimits, toolNames } from "./limits.ts";
+import { editableCopy, frozenCopy, modelSpec, THINKING_LEVELS } from "./prepared.ts";
 import { select } from "./selectors.ts";
 
-export interface Setting {
+export interface HookEnvironment {
   project: LoadedProject;
   call: AgentCall;
-  ceiling: Ceiling;
+  limits: ResourceLimits;
   context: AgentSetupContext;
   exchange: Exchange;
 }
 
-export interface Setup {
+export interface SetupResult {
   hooks: string[];
   /** Those of them that the agent's children are held to. */
   guards: string[];
@@ -50,54 +54,71 @@ class HookFailure extends Failure {
     this.#hook = hook;
   }
 
-  override report(): Failed {
-    return { ...super.report(), hook: this.#hook };
+  override toMessage(): Failed {
+    return { ...super.toMessage(), hook: this.#hook };
   }
 }
 
-export async function runHooks(baseline: PreparedAgentSession, setting: Setting): Promise<Setup> {
-  const { project, call, context, exchange } = setting;
-  const authors: Setup["authors"] = new Map();
-  let setup: Setup = { hooks: [], guards: [], prepared: sealed(baseline), transport: localAgentTransport, authors };
+export async function runSetupHooks(
+  baseline: PreparedAgentSession,
+  environment: HookEnvironment,
+): Promise<SetupResult> {
+  const { project, call, context, exchange } = environment;
+  const authors: SetupResult["authors"] = new Map();
+  let setup: SetupResult = {
+    hooks: [],
+    guards: [],
+    prepared: frozenCopy(baseline),
+    transport: localAgentTransport,
+    authors,
+  };
   for (const { name, member, file } of project.registry.all("agentSetupHooks")) {
     const subject = `setup hook ${name}, of ${file},`;
     const own = setup.prepared.options;
-    const lent = call.guards?.hooks.includes(name) && ({ ...own, ...call.guards.options } as typeof own);
-    const agent = offer(lent ? { ...setup, prepared: withOptions(setup.prepared, lent) } : setup);
-    const blaming = (verb: string) => (error: unknown) => {
-      const { code, message } = Failure.of(error, "AGENT_FAILED");
-      throw exchange.failure ?? new HookFailure(name, code, `The ${subject} ${verb}${message}${whereIn(file, error)}`);
+    const inheritedOptions = call.guards?.hooks.includes(name) && ({ ...own, ...call.guards.options } as typeof own);
+    const agent = createAgentSetup(
+      inheritedOptions ? { ...setup, prepared: withOptions(setup.prepared, inheritedOptions) } : setup,
+    );
+    const failWith = (verb: string) => (error: unknown) => {
+      const { code, message } = Failure.from(error, "AGENT_FAILED");
+      throw (
+        exchange.failure ?? new HookFailure(name, code, `The ${subject} ${verb}${message}${errorLocation(file, error)}`)
+      );
     };
     if (exchange.failure) throw exchange.failure;
-    const work = registeringIn(project.registry, [], async () => member.setup(agent, context));
-    await exchange.patiently(work).catch(blaming("threw: "));
-    const prepared = await judged(agent, baseline, setting).catch(blaming(""));
+    const work = withRegistry(project.registry, [], async () => member.setup(agent, context));
+    await exchange.waitFor(work).catch(failWith("threw: "));
+    const prepared = await validateSetup(agent, baseline, environment).catch(failWith(""));
     const origin = agent.transport === setup.transport ? setup.origin : subject;
     for (const each of prepared.extensionFactories ?? []) authors.set(each, authors.get(each) ?? subject);
     setup = {
       hooks: [...setup.hooks, name],
-      guards: hasGuarded(setup.prepared, prepared, baseline) ? [...setup.guards, name] : setup.guards,
-      prepared: lent ? withOptions(prepared, own) : prepared,
+      guards: addsGuard(setup.prepared, prepared, baseline) ? [...setup.guards, name] : setup.guards,
+      prepared: inheritedOptions ? withOptions(prepared, own) : prepared,
       transport: agent.transport,
       origin,
       authors,
     };
   }
   if (exchange.failure) throw exchange.failure;
-  return call.guards ? { ...setup, prepared: heldTo(call.guards, setup.prepared, baseline) } : setup;
+  return call.guards ? { ...setup, prepared: applyInheritedGuards(call.guards, setup.prepared, baseline) } : setup;
 }
 
-function offer({ prepared, transport }: Setup): AgentSetup {
-  const sessionInput = editable(prepared);
+function createAgentSetup({ prepared, transport }: SetupResult): AgentSetup {
+  const sessionInput = editableCopy(prepared);
   const agent = { prompt: prepared.initialPrompt ?? "", options: sessionInput.options ?? {}, sessionInput, transport };
   return Object.defineProperty(agent, "prepared", { value: prepared, enumerable: true }) as AgentSetup;
 }
 
-async function judged(agent: AgentSetup, limit: PreparedAgentSession, setting: Setting): Promise<PreparedAgentSession> {
+async function validateSetup(
+  agent: AgentSetup,
+  limit: PreparedAgentSession,
+  environment: HookEnvironment,
+): Promise<PreparedAgentSession> {
   try {
-    const wanted = withOptionsApplied(agent, setting);
-    requireSound(wanted, agent.transport, setting.project.surveyed.models, limit.model);
-    return sealed(setting.ceiling.admit(wanted, limit));
+    const wanted = withOptionsApplied(agent, environment);
+    requireUsable(wanted, agent.transport, environment.project.surveyed.models, limit.model);
+    return frozenCopy(environment.limits.apply(wanted, limit));
   } catch (error) {
     if (error instanceof Failure) throw error;
     throw new Failure("INVALID_METADATA", `left the agent in a shape that cannot be used (${error}).`);
@@ -105,7 +126,7 @@ async function judged(agent: AgentSetup, limit: PreparedAgentSession, setting: S
 }
 
 /** The options have been read by now, but a hook may still change the session through three of them. */
-function withOptionsApplied(agent: AgentSetup, { call, project }: Setting): PreparedAgentSession {
+function withOptionsApplied(agent: AgentSetup, { call, project }: HookEnvironment): PreparedAgentSession {
   const { options, prepared, sessionInput } = agent;
   const changed = (key: string) => !isDeepStrictEqual(options[key], prepared.options?.[key]) && options[key];
   const [model, tools, cwd] = ["model", "tools", "cwd"].map(changed);
@@ -114,42 +135,47 @@ function withOptionsApplied(agent: AgentSetup, { call, project }: Setting): Prep
     initialPrompt: agent.prompt,
     options,
     cwd: resolve(prepared.cwd, cwd || sessionInput.cwd),
-    model: model ? modelCalled(model, call, project.surveyed.models, sessionInput.model) : sessionInput.model,
-    tools: tools ? toolsChosen(tools, sessionInput.tools) : sessionInput.tools,
+    model: model ? resolveModel(model, call, project.surveyed.models, sessionInput.model) : sessionInput.model,
+    tools: tools ? selectTools(tools, sessionInput.tools) : sessionInput.tools,
   };
 }
 
-function modelCalled(reference: string, call: AgentCall, available: string[], earlier: ModelSpec): ModelSpec {
-  const [written, level] = withLevel(reference);
-  const [name, aliasLevel] = withLevel(Object.hasOwn(call.aliases, written) ? `${call.aliases[written]}` : written);
+function resolveModel(reference: string, call: AgentCall, available: string[], earlier: ModelSpec): ModelSpec {
+  const [written, level] = splitThinkingLevel(reference);
+  const [name, aliasLevel] = splitThinkingLevel(
+    Object.hasOwn(call.aliases, written) ? `${call.aliases[written]}` : written,
+  );
   const [match, ...others] = available.filter((model) => model.slice(model.indexOf("/") + 1) === name);
   const full = match && others.length === 0 && !available.includes(name) ? match : name;
   return modelSpec(full, level ?? aliasLevel ?? earlier.thinking);
 }
 
-function withLevel(reference: string): [name: string, level?: string] {
-  const level = LEVELS.find((each) => reference.endsWith(`:${each}`));
+function splitThinkingLevel(reference: string): [name: string, level?: string] {
+  const level = THINKING_LEVELS.find((each) => reference.endsWith(`:${each}`));
   return level ? [reference.slice(0, -level.length - 1), level] : [reference];
 }
 
 /** A name that the agent lacks stays in, for the ceiling to refuse. */
-function toolsChosen(selectors: string[], held: string[]): string[] {
+function selectTools(selectors: string[], held: string[]): string[] {
   return select([...new Set([...held, ...selectors.filter((each) => /^[\w.-]+$/.test(each))])], selectors);
 }
 
-function requireSound(wanted: PreparedAgentSession, transport: AgentTransport, models: string[], given: ModelSpec) {
+function requireUsable(wanted: PreparedAgentSession, transport: AgentTransport, models: string[], given: ModelSpec) {
   const { initialPrompt, model, cwd, systemPrompt = "", systemPromptAppend = "" } = wanted;
-  const faults: [found: boolean, fault: string][] = [
+  const checks: [found: boolean, fault: string][] = [
     [typeof initialPrompt !== "string" || !initialPrompt.trim(), "a prompt that is no text, or is blank"],
     [typeof systemPrompt !== "string" || typeof systemPromptAppend !== "string", "a system prompt that is no text"],
     [!statSync(cwd, { throwIfNoEntry: false })?.isDirectory(), `the cwd ${cwd}, which is no folder`],
-    [!LEVELS.includes(model.thinking ?? "off"), `a thinking level that is none of ${LEVELS.join(", ")}`],
+    [
+      !THINKING_LEVELS.includes(model.thinking ?? "off"),
+      `a thinking level that is none of ${THINKING_LEVELS.join(", ")}`,
+    ],
     [
       typeof transport?.id !== "string" || !transport.id || typeof transport.createSession !== "function",
       "a transport that lacks an id or a createSession",
     ],
   ];
-  const fault = faults.find(([found]) => found)?.[1];
+  const fault = checks.find(([found]) => found)?.[1];
   if (fault) throw new Failure("INVALID_METADATA", `gave the agent ${fault}.`);
 
   // Another transport may have models that Pi does not.
@@ -158,4 +184,87 @@ function requireSound(wanted: PreparedAgentSession, transport: AgentTransport, m
     const advice = "`pi --list-models` shows those that are.";
     throw new Failure("UNKNOWN_MODEL", `chose the model ${name.replace(/\/$/, "")}, which is not available. ${advice}`);
   }
+}
+
+export async function createHookEnvironment(
+  request: Converse,
+  call: AgentCall,
+  exchange: Exchange,
+  { run, mode, local }: { run: WorkflowRunContext; mode: AgentInspectionMode; local?: AgentTransport },
+): Promise<HookEnvironment> {
+  const project = await exchange.waitFor(cachedProject(request.project));
+  const context = Object.freeze({
+    run,
+    mode,
+    identity: deepFreeze(call.identity),
+    attempt: call.attempt,
+    interrupted: deepFreeze(call.interrupted),
+    signal: exchange.signal,
+    env: Object.freeze({ ...request.env }),
+    [LOCAL_TRANSPORT]: local,
+  });
+  return {
+    project,
+    call,
+    context,
+    exchange,
+    limits: new ResourceLimits(request.project, project.surveyed, call.excludedTools),
+  };
+}
+
+/** Whether the hook that made `is` of `was` may have guarded the agent. */
+export function addsGuard(
+  before: PreparedAgentSession,
+  after: PreparedAgentSession,
+  given: PreparedAgentSession,
+): boolean {
+  return (
+    after.cwd !== before.cwd ||
+    (after.extensionFactories ?? []).some((each) => !before.extensionFactories?.includes(each)) ||
+    replacementTools(after, given).some((each) => !before.customTools?.includes(each))
+  );
+}
+
+/** The custom tools that have taken the place of one that the agent was given. */
+export function replacementTools({ customTools = [] }: PreparedAgentSession, given: PreparedAgentSession) {
+  return customTools.filter((tool) => given.tools.includes(tool.name) && !given.customTools?.includes(tool));
+}
+
+export function withOptions(prepared: PreparedAgentSession, options: PreparedAgentSession["options"]) {
+  return frozenCopy({ ...prepared, options });
+}
+
+/** With all the extensions that the child was given, and without the originals of its ancestors' stand-ins. */
+export function applyInheritedGuards(guards: Guards, prepared: PreparedAgentSession, given: PreparedAgentSession) {
+  const replaced = replacementTools(prepared, given).map(({ name }) => name);
+  const isAllowed = (name: string) => !guards.standIns.includes(name) || replaced.includes(name);
+  const tools = prepared.tools.filter(isAllowed);
+  const customTools = prepared.customTools?.filter(({ name }) => isAllowed(name));
+  const { projectTrusted = false, selectedSkills: skills = [] } = prepared.resourcePolicy ?? {};
+  const extensions = given.resourcePolicy?.selectedExtensions ?? [];
+  const resourcePolicy = exactPolicy(projectTrusted, { skills, extensions, tools });
+  return frozenCopy({ ...prepared, tools, customTools, resourcePolicy });
+}
+
+export function withToolWarnings(
+  prepared: PreparedAgentSession,
+  { authors }: SetupResult,
+  excluded: readonly string[],
+  warn: (message: string) => void,
+): InlineExtension[] {
+  const expected = [...toolNames(prepared), ...excluded];
+  return (prepared.extensionFactories ?? []).map((extension) => {
+    const subject = `An inline extension from the ${authors.get(extension) ?? "transport"}`;
+    const advice = "A hook gives a new tool through `sessionInput.customTools`.";
+    const factory: ExtensionFactory = (pi) => {
+      const register = pi.registerTool.bind(pi);
+      pi.registerTool = (tool) => {
+        if (!expected.includes(tool.name))
+          warn(`${subject} registers ${tool.name}, which the agent does not get. ${advice}`);
+        register(tool);
+      };
+      return typeof extension === "function" ? extension(pi) : extension.factory(pi);
+    };
+    return typeof extension === "function" ? factory : { ...extension, factory };
+  });
 }

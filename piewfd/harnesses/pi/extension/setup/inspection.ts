@@ -1,24 +1,24 @@
 /** Takes an agent as far as its first request, and makes none. Nothing is saved, and no other transport is opened. */
 
 import { SessionManager } from "@earendil-works/pi-coding-agent";
-import { Children } from "../conversation/children.ts";
-import { Referee } from "../conversation/referee.ts";
+import { ChildTools } from "../conversation/children.ts";
+import { ResultValidator } from "../conversation/result-validator.ts";
+import { createSession } from "../conversation/session.ts";
 import { type Exchange, Failure } from "../exchange.ts";
-import { answeringFor } from "../faults.ts";
-import { close } from "../session/resources.ts";
-import { createSession } from "../session/session.ts";
+import { runInErrorScope } from "../extension-errors.ts";
+import { closeSession } from "../session/resources.ts";
 import { type AgentCall, type Converse, type Inspect, type Inspected, RESULT_TOOL } from "../wire.ts";
-import { runHooks } from "./hooks.ts";
-import { watchedFactories } from "./inline.ts";
-import { orderOf, preparedOf } from "./prepared.ts";
-import { settingOf } from "./setting.ts";
+import { createHookEnvironment, runSetupHooks, withToolWarnings } from "./hooks.ts";
+import { applyToRequest, toPreparedSession } from "./prepared.ts";
 
-export function inspect({ converse: order }: Inspect, exchange: Exchange): Promise<Inspected> {
-  const onFault = (fault: string) => exchange.halt(new Failure("AGENT_FAILED", fault));
-  return answeringFor(order.project.extensions, onFault, () => rehearse(order, order.call ?? NO_CALL, exchange));
+export function inspect({ converse: request }: Inspect, exchange: Exchange): Promise<Inspected> {
+  const onError = (fault: string) => exchange.halt(new Failure("AGENT_FAILED", fault));
+  return runInErrorScope(request.project.extensions, onError, () =>
+    inspectAgent(request, request.call ?? PLACEHOLDER_CALL, exchange),
+  );
 }
 
-const NO_CALL: AgentCall = {
+const PLACEHOLDER_CALL: AgentCall = {
   path: "inspection",
   label: "inspection",
   options: {},
@@ -28,42 +28,49 @@ const NO_CALL: AgentCall = {
   aliases: {},
 };
 
-async function rehearse(given: Converse, call: AgentCall, exchange: Exchange): Promise<Inspected> {
+async function inspectAgent(given: Converse, call: AgentCall, exchange: Exchange): Promise<Inspected> {
   const { cwd } = given.project;
   const run = { cwd, sessionId: "", runId: "", workflow: { name: "inspection" }, args: null, signal: exchange.signal };
-  const setting = await settingOf(given, call, exchange, { run, mode: "inspection" });
-  const { tool } = new Referee(given.outputSchema, exchange, () => {});
-  const setup = await runHooks(preparedOf(given, call, tool, new Children(given, exchange).tools), setting);
+  const environment = await createHookEnvironment(given, call, exchange, { run, mode: "inspection" });
+  const { tool } = new ResultValidator(given.outputSchema, exchange, () => {});
+  const setup = await runSetupHooks(
+    toPreparedSession(given, call, tool, new ChildTools(given, exchange).tools),
+    environment,
+  );
   const { hooks, prepared, transport } = setup;
 
-  const [order, prompt] = [orderOf(prepared, given), prepared.initialPrompt ?? ""];
-  const transcript = SessionManager.inMemory(order.cwd);
+  const [request, prompt] = [applyToRequest(prepared, given), prepared.initialPrompt ?? ""];
+  const transcript = SessionManager.inMemory(request.cwd);
   const warnings: string[] = [];
-  const extensionFactories = watchedFactories(prepared, setup, call.excludedTools, (each) => warnings.push(each));
-  const session = await createSession(order, exchange, tool, () => {}, { ...prepared, extensionFactories, transcript });
-  const look = () => ({ systemPrompt: session.systemPrompt, tools: session.getActiveToolNames() });
+  const extensionFactories = withToolWarnings(prepared, setup, call.excludedTools, (each) => warnings.push(each));
+  const session = await createSession(request, exchange, tool, () => {}, {
+    ...prepared,
+    extensionFactories,
+    transcript,
+  });
+  const snapshot = () => ({ systemPrompt: session.systemPrompt, tools: session.getActiveToolNames() });
   try {
-    let seen: ReturnType<typeof look> | undefined;
+    let seen: ReturnType<typeof snapshot> | undefined;
     // Extensions change the prompt and the tools for one run only, so one is begun.
     session.agent.prepareRequest = async () => {
-      seen ??= look();
+      seen ??= snapshot();
       void session.abort();
       throw new Error("An inspection makes no request.");
     };
-    await exchange.patiently(session.bindExtensions({ mode: "print" }));
-    await exchange.patiently(session.prompt(prompt, { expandPromptTemplates: false }));
+    await exchange.waitFor(session.bindExtensions({ mode: "print" }));
+    await exchange.waitFor(session.prompt(prompt, { expandPromptTemplates: false }));
     if (exchange.failure) throw exchange.failure;
-    const { systemPrompt, tools } = seen ?? look();
-    const { model, extensions, skills } = order;
+    const { systemPrompt, tools } = seen ?? snapshot();
+    const { model, extensions, skills } = request;
     return {
       type: "inspected",
       ...{ systemPrompt, prompt, model, extensions, skills, hooks, warnings },
       tools: tools.filter((name) => name !== RESULT_TOOL),
       thinking: session.thinkingLevel,
-      cwd: order.cwd,
+      cwd: request.cwd,
       transport: transport.id,
     };
   } finally {
-    await close(session);
+    await closeSession(session);
   }
 }

@@ -2,34 +2,34 @@
 
 import { getAgentDir, type ToolDefinition } from "@earendil-works/pi-coding-agent";
 import type { ModelSpec, PreparedAgentSession, SessionInput, ThinkingLevel } from "pi-extensible-workflows";
-import { frozen } from "../preparation/context.ts";
+import { deepFreeze } from "../util.ts";
 import type { AgentCall, Converse } from "../wire.ts";
-import { policyOf } from "./ceiling.ts";
+import { exactPolicy } from "./limits.ts";
 
-export const LEVELS = ["off", "minimal", "low", "medium", "high", "xhigh", "max"];
+export const THINKING_LEVELS = ["off", "minimal", "low", "medium", "high", "xhigh", "max"];
 
-export function preparedOf(
-  order: Converse,
+export function toPreparedSession(
+  request: Converse,
   call: AgentCall,
   resultTool: ToolDefinition,
   customTools: ToolDefinition[],
 ): PreparedAgentSession {
-  const { tools, extensions } = order;
+  const { tools, extensions } = request;
   return {
-    cwd: order.cwd,
-    model: modelSpec(order.model, order.thinking),
+    cwd: request.cwd,
+    model: modelSpec(request.model, request.thinking),
     tools,
     sessionLabel: call.label,
-    initialPrompt: order.prompt,
+    initialPrompt: request.prompt,
     agentDir: getAgentDir(),
     resultTool,
     customTools,
-    sessionPath: order.continuation ? order.sessionFile : undefined,
-    systemPrompt: order.systemPrompt,
-    systemPromptAppend: order.systemPromptAppend ?? "",
-    contextFiles: order.contextFiles,
-    resourcePolicy: policyOf(order.project.trusted, {
-      skills: order.skills.map(({ name }) => name),
+    sessionPath: request.continuation ? request.sessionFile : undefined,
+    systemPrompt: request.systemPrompt,
+    systemPromptAppend: request.systemPromptAppend ?? "",
+    contextFiles: request.contextFiles,
+    resourcePolicy: exactPolicy(request.project.trusted, {
+      skills: request.skills.map(({ name }) => name),
       extensions,
       tools,
     }),
@@ -38,18 +38,18 @@ export function preparedOf(
 }
 
 /** `prepared` must have been admitted. */
-export function orderOf(prepared: PreparedAgentSession, order: Converse): Converse {
+export function applyToRequest(prepared: PreparedAgentSession, request: Converse): Converse {
   const { cwd, model, resourcePolicy: policy } = prepared;
   return {
-    ...order,
+    ...request,
     cwd,
-    env: { ...order.env, PWD: cwd },
+    env: { ...request.env, PWD: cwd },
     model: `${model.provider}/${model.model}`,
-    thinking: model.thinking ?? order.thinking,
+    thinking: model.thinking ?? request.thinking,
     tools: [...prepared.tools],
-    extensions: order.extensions.filter((path) => policy?.selectedExtensions?.includes(path)),
-    skills: order.skills.filter(({ name }) => policy?.selectedSkills?.includes(name)),
-    contextFiles: [...(prepared.contextFiles ?? order.contextFiles)],
+    extensions: request.extensions.filter((path) => policy?.selectedExtensions?.includes(path)),
+    skills: request.skills.filter(({ name }) => policy?.selectedSkills?.includes(name)),
+    contextFiles: [...(prepared.contextFiles ?? request.contextFiles)],
     systemPrompt: prepared.systemPrompt,
     systemPromptAppend: prepared.systemPromptAppend,
   };
@@ -61,7 +61,7 @@ export function modelSpec(name: string, thinking: string | undefined): ModelSpec
 }
 
 /** Shares nothing that a hook is meant to change. */
-export function editable({ initialPrompt: _, ...prepared }: PreparedAgentSession): SessionInput {
+export function editableCopy({ initialPrompt: _, ...prepared }: PreparedAgentSession): SessionInput {
   const { resultTool, customTools = [], extensionFactories = [], ...data } = prepared;
   return {
     ...structuredClone(data),
@@ -73,10 +73,10 @@ export function editable({ initialPrompt: _, ...prepared }: PreparedAgentSession
 }
 
 /** Tools and factories are their authors' own objects, so only their lists are frozen. */
-export function sealed(prepared: PreparedAgentSession): PreparedAgentSession {
+export function frozenCopy(prepared: PreparedAgentSession): PreparedAgentSession {
   const { resultTool, customTools = [], extensionFactories = [], ...data } = prepared;
   return Object.freeze({
-    ...frozen(structuredClone(data)),
+    ...deepFreeze(structuredClone(data)),
     resultTool,
     customTools: Object.freeze([...customTools]),
     extensionFactories: Object.freeze([...extensionFactories]),

@@ -19,22 +19,22 @@ export function isName(selector: string): boolean {
 }
 
 /** A selector of extensions may be relative. */
-export function anchored(selector: string, cwd: string): string {
+export function anchorSelector(selector: string, cwd: string): string {
   const pattern = selector.replace(/^!/, "");
   if (ANYWHERE.test(pattern)) return selector;
   return (pattern === selector ? "" : "!") + resolve(cwd, pattern.replace(/^~(?=\/|$)/, homedir));
 }
 
 function matches(name: string, pattern: string): boolean {
-  return pattern === "*" || pattern === name || matchesGlob(undotted(name), undotted(unescaped(pattern)));
+  return pattern === "*" || pattern === name || matchesGlob(maskDots(name), maskDots(bracketEscapes(pattern)));
 }
 
 /** Node's wildcards pass over hidden folders, and extensions live in `.pi`. */
-function undotted(text: string): string {
+function maskDots(text: string): string {
   return text.replace(RANGE_OR_DOT, (found) => (found === "." ? "\u2024" : found));
 }
 
 /** Node takes a backslash for a slash. */
-function unescaped(pattern: string): string {
+function bracketEscapes(pattern: string): string {
   return pattern.replace(/\\([*?[\]()])/g, "[$1]");
 }

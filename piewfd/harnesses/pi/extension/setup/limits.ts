@@ -2,11 +2,11 @@
 
 import type { ToolDefinition } from "@earendil-works/pi-coding-agent";
 import type { PreparedAgentSession } from "pi-extensible-workflows";
-import { lostWithAgent } from "../conversation/children.ts";
+import { childToolsRemoved } from "../conversation/children.ts";
 import { Failure } from "../exchange.ts";
 import { isWorkflowTool } from "../session/tools.ts";
 import { RESULT_TOOL, type Surveyed } from "../wire.ts";
-import { anchored, isName, select } from "./selectors.ts";
+import { anchorSelector, isName, select } from "./selectors.ts";
 
 type Resource = "skills" | "extensions" | "tools";
 
@@ -17,9 +17,9 @@ const TOOL_NAME = /^[\w.-]+$/;
 export type Selection = Record<Resource, readonly string[]>;
 
 /** Its message follows the name of the hook or the transport that is to blame. */
-export class Breach extends Failure {}
+export class LimitViolation extends Failure {}
 
-export class Ceiling {
+export class ResourceLimits {
   readonly #existing: Selection;
   readonly #excluded: readonly string[];
   readonly #cwd: string;
@@ -35,65 +35,74 @@ export class Ceiling {
   }
 
   /** What `wanted` comes to, with its selectors applied. It throws if that is too much. */
-  admit(wanted: PreparedAgentSession, limit: PreparedAgentSession): PreparedAgentSession {
+  apply(wanted: PreparedAgentSession, limit: PreparedAgentSession): PreparedAgentSession {
     const moved = (["agentDir", "additionalSkillPaths", "sessionPath", "sessionManager"] as const).find(
       (key) => String(Reflect.get(wanted, key) ?? "") !== String(Reflect.get(limit, key) ?? ""),
     );
-    if (moved) throw new Breach("INVALID_METADATA", `set ${moved}, which is the run's to decide.`);
+    if (moved) throw new LimitViolation("INVALID_METADATA", `set ${moved}, which is the run's to decide.`);
     const projectTrusted = Boolean(limit.resourcePolicy?.projectTrusted);
     if (wanted.resourcePolicy?.projectTrusted !== projectTrusted) {
-      throw new Breach("INVALID_METADATA", "changed whether the project is trusted, or removed resourcePolicy.");
+      throw new LimitViolation(
+        "INVALID_METADATA",
+        "changed whether the project is trusted, or removed resourcePolicy.",
+      );
     }
     if (wanted.resultTool?.name !== RESULT_TOOL) {
-      throw new Breach("INVALID_METADATA", `removed or renamed ${RESULT_TOOL}, which is how an agent answers.`);
+      throw new LimitViolation("INVALID_METADATA", `removed or renamed ${RESULT_TOOL}, which is how an agent answers.`);
     }
-    const customTools = this.#customTools(wanted, limit);
-    const allowed = this.#resource("tools", wanted, limit);
-    const brought = [RESULT_TOOL, ...this.#excluded.filter((name) => wanted.customTools?.some(isCalled(name)))];
+    const customTools = this.#validateCustomTools(wanted, limit);
+    const allowed = this.#selectResources("tools", wanted, limit);
+    const exempt = [RESULT_TOOL, ...this.#excluded.filter((name) => wanted.customTools?.some(isNamed(name)))];
     for (const name of wanted.tools) {
-      if (!limit.tools.includes(name) && !customTools.some(isCalled(name)) && !brought.includes(name)) {
-        throw outside(name);
+      if (!limit.tools.includes(name) && !customTools.some(isNamed(name)) && !exempt.includes(name)) {
+        throw forbiddenTool(name);
       }
     }
     // A hook may give back, by name, a tool that an earlier one took away.
     const deselected = wanted.resourcePolicy.selectedTools?.filter((name) => !allowed.includes(name));
     const tools = limit.tools.filter((name) => wanted.tools.includes(name) && !deselected?.includes(name));
-    const skills = this.#resource("skills", wanted, limit);
-    const extensions = this.#resource("extensions", wanted, limit);
-    const resourcePolicy = policyOf(projectTrusted, { skills, extensions, tools });
-    const lost = lostWithAgent(limit.tools, tools);
+    const skills = this.#selectResources("skills", wanted, limit);
+    const extensions = this.#selectResources("extensions", wanted, limit);
+    const resourcePolicy = exactPolicy(projectTrusted, { skills, extensions, tools });
+    const lost = childToolsRemoved(limit.tools, tools);
     return { ...wanted, tools, customTools: customTools.filter(({ name }) => !lost.includes(name)), resourcePolicy };
   }
 
   /** One may stand in for a tool that the agent has, but not for one that it was denied. */
-  #customTools(wanted: PreparedAgentSession, limit: PreparedAgentSession): ToolDefinition[] {
+  #validateCustomTools(wanted: PreparedAgentSession, limit: PreparedAgentSession): ToolDefinition[] {
     const tools = (wanted.customTools ?? []).filter(({ name }) => !this.#excluded.includes(name));
     for (const { name, execute } of tools) {
       if (!TOOL_NAME.test(name ?? "") || typeof execute !== "function") {
-        throw new Breach("INVALID_METADATA", `added the tool "${name}", which needs a plain name and an execute.`);
+        throw new LimitViolation(
+          "INVALID_METADATA",
+          `added the tool "${name}", which needs a plain name and an execute.`,
+        );
       }
       const isDenied = this.#existing.tools.includes(name) && !limit.tools.includes(name);
-      if (isDenied || isWorkflowTool(name)) throw outside(name);
+      if (isDenied || isWorkflowTool(name)) throw forbiddenTool(name);
     }
     return tools;
   }
 
-  #resource(kind: Resource, wanted: PreparedAgentSession, limit: PreparedAgentSession): string[] {
-    const held = limit.resourcePolicy?.[SELECTED[kind]] ?? [];
-    const listed = wanted.resourcePolicy?.[SELECTED[kind]] ?? held;
-    const written = wanted.resourcePolicy?.effective[kind] ?? ["!*", ...held];
-    const selectors = kind === "extensions" ? written.map((each) => anchored(each, this.#cwd)) : written;
-    const chosen = select([...new Set([...held, ...this.#existing[kind], ...selectors.filter(isName)])], selectors);
-    const extra = [...chosen, ...listed].find((name) => !held.includes(name));
+  #selectResources(kind: Resource, wanted: PreparedAgentSession, limit: PreparedAgentSession): string[] {
+    const allowedNames = limit.resourcePolicy?.[SELECTED[kind]] ?? [];
+    const listed = wanted.resourcePolicy?.[SELECTED[kind]] ?? allowedNames;
+    const written = wanted.resourcePolicy?.effective[kind] ?? ["!*", ...allowedNames];
+    const selectors = kind === "extensions" ? written.map((each) => anchorSelector(each, this.#cwd)) : written;
+    const chosen = select(
+      [...new Set([...allowedNames, ...this.#existing[kind], ...selectors.filter(isName)])],
+      selectors,
+    );
+    const extra = [...chosen, ...listed].find((name) => !allowedNames.includes(name));
     if (extra !== undefined) {
       const advice = 'A selector can only take away, as in "!name".';
-      throw new Breach("INVALID_METADATA", `widened the agent's ${kind} with ${extra}. ${advice}`);
+      throw new LimitViolation("INVALID_METADATA", `widened the agent's ${kind} with ${extra}. ${advice}`);
     }
     return chosen;
   }
 }
 
-export function policyOf(projectTrusted: boolean, { skills, extensions, tools }: Selection) {
+export function exactPolicy(projectTrusted: boolean, { skills, extensions, tools }: Selection) {
   return {
     projectTrusted,
     effective: { skills: ["!*", ...skills], extensions: ["!*", ...extensions], tools: ["!*", ...tools] },
@@ -111,19 +120,19 @@ export function toolNames(prepared: PreparedAgentSession): string[] {
 /** For what a transport's session has, or asks for. */
 export function requireWithin(prepared: PreparedAgentSession, found: Partial<Selection>): void {
   const { selectedSkills = [], selectedExtensions = [] } = prepared.resourcePolicy ?? {};
-  const held = { tools: toolNames(prepared), skills: selectedSkills, extensions: selectedExtensions };
+  const allowedNames = { tools: toolNames(prepared), skills: selectedSkills, extensions: selectedExtensions };
   for (const kind of ["tools", "skills", "extensions"] as const) {
-    const extra = found[kind]?.find((name) => !held[kind].includes(name));
+    const extra = found[kind]?.find((name) => !allowedNames[kind].includes(name));
     const code = kind === "tools" ? "INTERNAL_ERROR" : "INVALID_METADATA";
-    if (extra !== undefined) throw new Breach(code, `widened the agent's ${kind} with ${extra}.`);
+    if (extra !== undefined) throw new LimitViolation(code, `widened the agent's ${kind} with ${extra}.`);
   }
 }
 
-function isCalled(name: string): (tool: ToolDefinition) => boolean {
+function isNamed(name: string): (tool: ToolDefinition) => boolean {
   return (tool) => tool.name === name;
 }
 
-function outside(tool: string): Breach {
+function forbiddenTool(tool: string): LimitViolation {
   const advice = "Allow it in the call's `tools`, or add a custom tool with a name of its own.";
-  return new Breach("UNKNOWN_TOOL", `gave the agent the tool ${tool}, which it may not have. ${advice}`);
+  return new LimitViolation("UNKNOWN_TOOL", `gave the agent the tool ${tool}, which it may not have. ${advice}`);
 }

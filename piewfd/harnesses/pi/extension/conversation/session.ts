@@ -9,18 +9,17 @@ import {
   type SessionManager,
   type ToolDefinition,
 } from "@earendil-works/pi-coding-agent";
-import { ownEntries } from "../conversation/sections.ts";
-import { openTranscript } from "../conversation/transcript.ts";
 import type { Exchange } from "../exchange.ts";
-import { loaded } from "../project/editions.ts";
+import { cachedProject } from "../project/cache.ts";
+import { NO_OTHER_MCP_TOOLS } from "../session/mcp.ts";
+import { requireModel } from "../session/models.ts";
+import { loadForAgent } from "../session/resources.ts";
+import { createBashTool, isIndirect, isWorkflowTool, sandboxedTools } from "../session/tools.ts";
 import type { Accounting, Converse } from "../wire.ts";
-import { NO_OTHER_MCP_TOOLS } from "./mcp.ts";
-import { availableModel } from "./models.ts";
-import { loadForAgent } from "./resources.ts";
-import { bashFor, confinedTools, isIndirect, isWorkflowTool } from "./tools.ts";
+import { openTranscript, sectionEntries } from "./transcript.ts";
 
 /** What an order cannot carry. */
-export interface Additions {
+export interface SessionExtras {
   customTools?: readonly ToolDefinition[];
   extensionFactories?: readonly InlineExtension[];
   /** In place of the plain one. */
@@ -31,40 +30,40 @@ export interface Additions {
 
 /** The session is not started yet, and the caller must close it. */
 export async function createSession(
-  order: Converse,
+  request: Converse,
   exchange: Exchange,
   plainResultTool: ToolDefinition,
   inline: ExtensionFactory,
-  { customTools = [], extensionFactories = [], resultTool = plainResultTool, transcript }: Additions = {},
+  { customTools = [], extensionFactories = [], resultTool = plainResultTool, transcript }: SessionExtras = {},
 ): Promise<AgentSession> {
-  const project = await exchange.patiently(loaded(order.project));
-  const modelRuntime = await exchange.patiently(project.models.forSession());
-  const model = await exchange.patiently(availableModel(modelRuntime, order.model));
+  const project = await exchange.waitFor(cachedProject(request.project));
+  const modelRuntime = await exchange.waitFor(project.models.forSession());
+  const model = await exchange.waitFor(requireModel(modelRuntime, request.model));
   // The order names what it needs of the packages, which Pi would otherwise look through for every agent.
-  const settingsManager = project.settings.copy({ packages: [] }, order.cwd);
-  const resourceLoader = await exchange.patiently(
-    loadForAgent(order, project.modules, settingsManager, ...extensionFactories, inline),
+  const settingsManager = project.settings.copy({ packages: [] }, request.cwd);
+  const resourceLoader = await exchange.waitFor(
+    loadForAgent(request, project.modules, settingsManager, ...extensionFactories, inline),
   );
   const hasOwnBash = resourceLoader.getExtensions().extensions.some(({ tools }) => tools.has("bash"));
-  const brought = [...customTools, resultTool];
+  const added = [...customTools, resultTool];
   // Of two tools with one name, the later counts.
-  const supplied = order.confined
-    ? [...brought, ...confinedTools(order, order.confined, settingsManager)]
-    : [...(hasOwnBash ? [] : [bashFor(order, settingsManager)]), ...brought];
+  const supplied = request.confined
+    ? [...added, ...sandboxedTools(request, request.confined, settingsManager)]
+    : [...(hasOwnBash ? [] : [createBashTool(request, settingsManager)]), ...added];
   const { session } = await createAgentSession({
-    cwd: order.cwd,
+    cwd: request.cwd,
     modelRuntime,
     model,
-    thinkingLevel: order.thinking as ModelThinkingLevel,
+    thinkingLevel: request.thinking as ModelThinkingLevel,
     settingsManager,
     resourceLoader,
     sessionStartEvent: Object.assign({ type: "session_start", reason: "startup" } as const, {
-      settings: order.settings ?? {},
+      settings: request.settings ?? {},
     }),
-    sessionManager: transcript ?? openTranscript(order, exchange),
+    sessionManager: transcript ?? openTranscript(request, exchange),
     tools: [
-      ...order.tools.filter((name) => !isWorkflowTool(name) && !(order.confined && name === "powershell")),
-      ...brought.map(({ name }) => name),
+      ...request.tools.filter((name) => !isWorkflowTool(name) && !(request.confined && name === "powershell")),
+      ...added.map(({ name }) => name),
       NO_OTHER_MCP_TOOLS,
     ],
     customTools: supplied,
@@ -80,8 +79,8 @@ export async function createSession(
 }
 
 /** As Pi totals a session, but with reasoning tokens, and without a handle's other turns. */
-export function spentBy(session: AgentSession): Accounting {
-  const usages = ownEntries(session.sessionManager)
+export function sessionUsage(session: AgentSession): Accounting {
+  const usages = sectionEntries(session.sessionManager)
     .map((entry) => (entry.type === "message" ? entry.message : entry))
     .flatMap((spender) => ("usage" in spender && spender.usage ? [spender.usage] : []));
   const total = (of: (usage: Usage) => number | undefined) => usages.reduce((sum, each) => sum + (of(each) || 0), 0);

@@ -9,10 +9,10 @@ import {
   WorkflowError,
   type WorkflowExtensionSettings,
 } from "pi-extensible-workflows";
-import { isAbsent, textOf } from "../../text.ts";
+import { isMissingFile, isObject, isText, readUtf8 } from "../util.ts";
 
 export type Policy = AgentResourceSelectors & { extensionSettings?: WorkflowExtensionSettings };
-export type Shared = Policy & { modelAliases?: Record<string, string> };
+export type SharedSettings = Policy & { modelAliases?: Record<string, string> };
 export type Role = Policy & {
   name: string;
   file: string;
@@ -28,13 +28,12 @@ export type Role = Policy & {
   overrideSystemPrompt?: boolean;
 };
 
-type Fields = Record<string, [wanted: string, passes: (value: unknown) => boolean]>;
+type Fields = Record<string, [expected: string, isValid: (value: unknown) => boolean]>;
 
-export const LEVEL = /:(off|minimal|low|medium|high|xhigh|max)$/;
+export const THINKING_SUFFIX = /:(off|minimal|low|medium|high|xhigh|max)$/;
 
-const isText = (value: unknown): value is string => typeof value === "string" && value.trim() !== "";
-const isMap = (value: unknown): value is object => typeof value === "object" && value !== null && !Array.isArray(value);
-const listOf = (passes: (each: unknown) => boolean) => (value: unknown) => Array.isArray(value) && value.every(passes);
+const listOf = (isValid: (each: unknown) => boolean) => (value: unknown) =>
+  Array.isArray(value) && value.every(isValid);
 
 const selectors: Fields[string] = ['a list of selectors, such as ["!*", read]', listOf((s) => isText(s) && s !== "!")];
 const flag: Fields[string] = ["true or false", (value) => typeof value === "boolean"];
@@ -42,18 +41,18 @@ const POLICY: Fields = {
   tools: selectors,
   skills: selectors,
   extensions: selectors,
-  extensionSettings: ["a map", isMap],
+  extensionSettings: ["a map", isObject],
 };
 const SHARED: Fields = {
   ...POLICY,
-  modelAliases: ["a map of names to models", (value) => isMap(value) && Object.values(value).every(isText)],
+  modelAliases: ["a map of names to models", (value) => isObject(value) && Object.values(value).every(isText)],
 };
 const ROLE: Fields = {
   ...POLICY,
   description: ["one line of up to 1,024 characters", (value) => isText(value) && /^.{1,1024}$/u.test(value.trim())],
   model: [
     "an alias, or provider/model:thinking",
-    (value) => isText(value) && (!value.includes("/") || LEVEL.test(value)),
+    (value) => isText(value) && (!value.includes("/") || THINKING_SUFFIX.test(value)),
   ],
   contextFiles: ["a list of global, project and cwd", listOf((each) => /^(global|project|cwd)$/.test(`${each}`))],
   overrideSystemPrompt: flag,
@@ -61,19 +60,23 @@ const ROLE: Fields = {
   is_system_prompt: flag,
 };
 const STRAY_KEY = new RegExp(`^(${Object.keys(ROLE).join("|")}):`, "m");
-const RETIRED = new Map([
+const REMOVED_KEYS = new Map([
   ["thinking", "the thinking level is part of `model`, as in provider/model:high"],
   ["disabledAgentResources", 'disabledAgentResources has given way to selectors, such as "!name" in `skills`'],
 ]);
 
 export async function readRole(file: string): Promise<Role> {
   try {
-    const text = await textOf(file);
-    const [{ frontmatter, body }, isFenced] = [parse(text), text.trimStart().startsWith("---")];
+    const text = await readUtf8(file);
+    const [{ frontmatter, body }, isFenced] = [parseYamlFrontMatter(text), text.trimStart().startsWith("---")];
     if (isFenced && !/[\r\n]---/.test(text.trimStart())) throw new Error("its front matter has no closing ---");
-    if (!isMap(frontmatter)) throw new Error("its front matter must be keys with values");
-    for (const key of Object.keys(frontmatter)) refuseMisleading(key);
-    const { override_system_prompt, is_system_prompt, description, ...fields } = await read(frontmatter, ROLE, file);
+    if (!isObject(frontmatter)) throw new Error("its front matter must be keys with values");
+    for (const key of Object.keys(frontmatter)) rejectMisspelledKey(key);
+    const { override_system_prompt, is_system_prompt, description, ...fields } = await readFields(
+      frontmatter,
+      ROLE,
+      file,
+    );
     return {
       overrideSystemPrompt: override_system_prompt ?? is_system_prompt,
       ...fields,
@@ -88,23 +91,23 @@ export async function readRole(file: string): Promise<Role> {
   }
 }
 
-export async function readShared(file: string): Promise<Shared | undefined> {
+export async function readSharedSettings(file: string): Promise<SharedSettings | undefined> {
   let code = "CONFIG_ERROR";
   try {
-    const content: unknown = JSON.parse(await textOf(file));
+    const content: unknown = JSON.parse(await readUtf8(file));
     code = "INVALID_SETTINGS";
-    if (!isMap(content)) throw new Error("it must be one JSON object");
+    if (!isObject(content)) throw new Error("it must be one JSON object");
     const unknown = Object.keys(content).find((key) => !Object.hasOwn(SHARED, key));
     if (unknown) throw new Error(`it has the unknown key "${unknown}". Its keys are ${Object.keys(SHARED).join(", ")}`);
-    return await read(content, SHARED, file);
+    return await readFields(content, SHARED, file);
   } catch (error) {
-    if (isAbsent(error)) return undefined;
+    if (isMissingFile(error)) return undefined;
     throw new WorkflowError(code, `The roles' settings in ${file} cannot be used: ${(error as Error).message}`);
   }
 }
 
 /** YAML counts its lines from the first after `---`, and quotes the bad one below its message. */
-function parse(text: string): ReturnType<typeof parseFrontmatter> {
+function parseYamlFrontMatter(text: string): ReturnType<typeof parseFrontmatter> {
   try {
     return parseFrontmatter(text.trimStart());
   } catch (error) {
@@ -138,17 +141,17 @@ function strayKeys(text: string): string[] {
 }
 
 /** These can only be slips, and passing over `tool:` would lift a restriction. */
-function refuseMisleading(key: string): void {
-  if (RETIRED.has(key)) throw new Error(RETIRED.get(key));
+function rejectMisspelledKey(key: string): void {
+  if (REMOVED_KEYS.has(key)) throw new Error(REMOVED_KEYS.get(key));
   const stem = (name: string) => name.toLowerCase().replace(/[_-]|s$/g, "");
   const meant = Object.hasOwn(ROLE, key) ? undefined : Object.keys(ROLE).find((name) => stem(name) === stem(key));
   if (meant) throw new Error(`write \`${key}\` as \`${meant}\``);
 }
 
-async function read(content: object, fields: Fields, file: string) {
+async function readFields(content: object, fields: Fields, file: string) {
   const given = Object.entries(content).filter(([key]) => Object.hasOwn(fields, key));
-  for (const [key, [wanted, passes]] of Object.entries(fields)) {
-    if (key in content && !passes(Reflect.get(content, key))) throw new Error(`\`${key}\` must be ${wanted}`);
+  for (const [key, [expected, isValid]] of Object.entries(fields)) {
+    if (key in content && !isValid(Reflect.get(content, key))) throw new Error(`\`${key}\` must be ${expected}`);
   }
   const values = Object.fromEntries(given);
   for (const kind of ["tools", "skills", "extensions"]) {
@@ -157,13 +160,13 @@ async function read(content: object, fields: Fields, file: string) {
   }
   if (values.extensions) {
     const folder = await realpath(dirname(file));
-    values.extensions = values.extensions.map((selector: string) => anchored(selector, folder));
+    values.extensions = values.extensions.map((selector: string) => anchorToFolder(selector, folder));
   }
   return values;
 }
 
 /** A relative path starts at the file's folder, whose own brackets and braces are no pattern. */
-function anchored(selector: string, folder: string): string {
+function anchorToFolder(selector: string, folder: string): string {
   const pattern = selector.replace(/^!/, "");
   if (/^(\*\*?$|\*\*\/|builtin:|file:|~|\/)/.test(pattern)) return selector;
   return (pattern === selector ? "" : "!") + join(folder.replace(/[\\*?[\]{}()]/g, "\\$&"), pattern);

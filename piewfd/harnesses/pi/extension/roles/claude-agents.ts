@@ -5,21 +5,21 @@ import { readdir } from "node:fs/promises";
 import { homedir } from "node:os";
 import { basename, dirname, join } from "node:path";
 import { type AgentPreparationContext, WorkflowError } from "pi-extensible-workflows";
-import { isAbsent, textOf } from "../../text.ts";
+import { isMissingFile, readUtf8 } from "../util.ts";
 import type { Role } from "./files.ts";
 
 const FOLDER = join(".claude", "agents");
 const FRONT_MATTER = /^\s*---[ \t]*\n(?<entries>.*?\n)?---.*?(?:\n|$)/s;
 
-const READER = {
+const READ_ONLY_AGENT = {
   tools: ["!write", "!edit", "grep", "find", "ls"],
   body: "Your task is to look, and to report. Change no file, by any tool or command.",
 };
 const BUILT_IN = new Map<string, Partial<Role>>([
   ["claude", {}],
   ["general-purpose", {}],
-  ["Explore", READER],
-  ["Plan", READER],
+  ["Explore", READ_ONLY_AGENT],
+  ["Plan", READ_ONLY_AGENT],
 ]);
 
 /** Those with none only keep Claude Code's own books. Any name that is not here is asked of Pi as it is. */
@@ -46,24 +46,28 @@ const PI_TOOLS = new Map(
 );
 
 /** Selectors for a list of Claude Code's tools. A rule in brackets, as in `Bash(git *)`, stands for the whole tool. */
-export function piTools(listed: unknown): string[] {
+export function toPiTools(listed: unknown): string[] {
   const names = `${listed ?? ""}`.replace(/\([^)]*\)/g, "").match(/[^\s,[\]]+/g) ?? [];
   return names.flatMap((name) => PI_TOOLS.get(name) ?? [name]);
 }
 
-export async function agentType(wanted: string, context: AgentPreparationContext): Promise<Role | undefined> {
+export async function findAgentType(wanted: string, context: AgentPreparationContext): Promise<Role | undefined> {
   const name = withoutPlugin(wanted);
-  for (const folder of foldersOf(context)) {
+  for (const folder of searchFolders(context)) {
     const files = await agentFiles(folder);
-    const file = files.find((each) => basename(each, ".md") === name) ?? (await declaring(name, files));
-    if (file) return read(file, name, context);
+    const file = files.find((each) => basename(each, ".md") === name) ?? (await findByDeclaredName(name, files));
+    if (file) return readAgentFile(file, name, context);
   }
   const builtIn = BUILT_IN.get(name);
   return builtIn && { name, file: `builtin:${name}`, doubts: [], body: "", ...builtIn };
 }
 
-export async function unknownType(wanted: string, roles: string[], context: AgentPreparationContext): Promise<Error> {
-  const files = (await Promise.all(foldersOf(context).map(agentFiles))).flat();
+export async function unknownAgentTypeError(
+  wanted: string,
+  roles: string[],
+  context: AgentPreparationContext,
+): Promise<Error> {
+  const files = (await Promise.all(searchFolders(context).map(agentFiles))).flat();
   const known = new Set([...roles, ...BUILT_IN.keys(), ...files.map((file) => basename(file, ".md"))]);
   const advice = context.projectTrusted
     ? `Save it as ${FOLDER}/${withoutPlugin(wanted)}.md, or use one of: ${[...known].sort().join(", ")}.`
@@ -75,23 +79,25 @@ function withoutPlugin(type: string): string {
   return type.slice(type.lastIndexOf(":") + 1);
 }
 
-function foldersOf({ projectTrusted, projectCwd, cwd }: AgentPreparationContext): string[] {
-  return [...(projectTrusted ? upToRoot(projectCwd ?? cwd) : []), homedir()].map((home) => join(home, FOLDER));
+function searchFolders({ projectTrusted, projectCwd, cwd }: AgentPreparationContext): string[] {
+  return [...(projectTrusted ? foldersUpToRepositoryRoot(projectCwd ?? cwd) : []), homedir()].map((home) =>
+    join(home, FOLDER),
+  );
 }
 
 /** Outside a repository, only the folder itself. */
-function upToRoot(cwd: string): string[] {
-  const line: string[] = [];
-  for (let folder = cwd; folder !== line.at(-1); folder = dirname(folder)) {
-    line.push(folder);
-    if (existsSync(join(folder, ".git"))) return line;
+function foldersUpToRepositoryRoot(cwd: string): string[] {
+  const folders: string[] = [];
+  for (let folder = cwd; folder !== folders.at(-1); folder = dirname(folder)) {
+    folders.push(folder);
+    if (existsSync(join(folder, ".git"))) return folders;
   }
   return [cwd];
 }
 
 async function agentFiles(folder: string): Promise<string[]> {
   const names = await readdir(folder, { recursive: true }).catch((error) => {
-    if (isAbsent(error)) return [];
+    if (isMissingFile(error)) return [];
     throw new WorkflowError("INVALID_METADATA", `The agents in ${folder} cannot be read: ${error.message}`);
   });
   return names
@@ -100,14 +106,14 @@ async function agentFiles(folder: string): Promise<string[]> {
     .map((name) => join(folder, name));
 }
 
-async function declaring(name: string, files: string[]): Promise<string | undefined> {
-  const contents = await Promise.all(files.map((file) => contentOf(file).catch(() => undefined)));
+async function findByDeclaredName(name: string, files: string[]): Promise<string | undefined> {
+  const contents = await Promise.all(files.map((file) => parseAgentFile(file).catch(() => undefined)));
   return files.find((_, at) => contents[at]?.entry("name") === name);
 }
 
 /** Their front matter is often not YAML, which Claude Code forgives. Each entry that matters is only words. */
-async function contentOf(file: string) {
-  const text = (await textOf(file)).replace(/\r\n?/g, "\n");
+async function parseAgentFile(file: string) {
+  const text = (await readUtf8(file)).replace(/\r\n?/g, "\n");
   const front = FRONT_MATTER.exec(text);
   if (!front && text.trimStart().startsWith("---")) throw new Error("its front matter has no closing ---");
   const entry = (key: string) =>
@@ -118,20 +124,20 @@ async function contentOf(file: string) {
   return { entry, body: text.slice(front?.[0].length).trim() };
 }
 
-async function read(file: string, name: string, { options }: AgentPreparationContext): Promise<Role> {
+async function readAgentFile(file: string, name: string, { options }: AgentPreparationContext): Promise<Role> {
   try {
-    const { entry, body } = await contentOf(file);
+    const { entry, body } = await parseAgentFile(file);
     const [tools, model, effort, isolation] = ["tools", "model", "effort", "isolation"].map(entry);
     if (isolation && isolation !== options.isolation) {
       throw new Error(`it asks for isolation, which only a call can give. Add \`isolation: "worktree"\` to the call`);
     }
-    const allowed = !tools || /^(\*|all( tools)?)$/i.test(tools) ? [] : ["!*", ...piTools(tools)];
+    const allowed = !tools || /^(\*|all( tools)?)$/i.test(tools) ? [] : ["!*", ...toPiTools(tools)];
     return {
       name,
       file,
       doubts: [],
       body,
-      tools: [...allowed, ...piTools(entry("disallowedTools")).map((tool) => `!${tool}`)],
+      tools: [...allowed, ...toPiTools(entry("disallowedTools")).map((tool) => `!${tool}`)],
       model: effort ? `${model || "inherit"}:${effort}` : model || undefined,
     };
   } catch (error) {

@@ -1,8 +1,12 @@
 /** What a project's extensions have registered. It is filled while they load, and frozen once they have. */
 
-import { WorkflowError, type WorkflowExtension } from "pi-extensible-workflows";
+import { AsyncLocalStorage } from "node:async_hooks";
+import { dirname } from "node:path";
+import { REGISTRAR, WorkflowError, type WorkflowExtension } from "pi-extensible-workflows";
+import { REGISTRY, type WorkflowRegistryApi } from "pi-extensible-workflows/registry";
+import { isInFolderOf, stackFrames } from "../extension-errors.ts";
 import type { Registered } from "../wire.ts";
-import { KINDS, type Kind, requireShape } from "./shapes.ts";
+import { KINDS, type Kind, validateRegistration } from "./validation.ts";
 
 const DEFAULT_PRIORITY = 10;
 /** What a script has already, or is kept from. The language's own globals are looked up. */
@@ -24,9 +28,9 @@ export class Registry {
     if (this.frozen) {
       throw new WorkflowError("REGISTRY_FROZEN", "Register in the extension's factory, before the session starts.");
     }
-    requireShape(extension);
+    validateRegistration(extension);
     for (const kind of KINDS) {
-      for (const name of Object.keys(extension[kind] ?? {})) this.#requireFree(kind, name);
+      for (const name of Object.keys(extension[kind] ?? {})) this.#requireUnusedName(kind, name);
     }
     this.registrations.push({ extension, file });
   }
@@ -91,7 +95,7 @@ export class Registry {
     };
   }
 
-  #requireFree(kind: Kind, name: string): void {
+  #requireUnusedName(kind: Kind, name: string): void {
     const earlier = this.find(kind, name);
     if (earlier) {
       const code = kind === "functions" ? "GLOBAL_COLLISION" : "DUPLICATE_NAME";
@@ -101,4 +105,39 @@ export class Registry {
       throw new WorkflowError("GLOBAL_COLLISION", `Scripts already have a use for the name ${name}. Choose another.`);
     }
   }
+}
+
+const activeRegistry = new AsyncLocalStorage<{ registry: Registry; extensions: string[] }>();
+
+const api: WorkflowRegistryApi = {
+  get frozen() {
+    return activeRegistry.getStore()?.registry.frozen ?? true;
+  },
+  register,
+  agentPreparationHooks: () => activeRegistry.getStore()?.registry.all("agentPreparationHooks") ?? [],
+};
+
+export function withRegistry<T>(registry: Registry, extensions: string[], work: () => T): T {
+  Reflect.set(globalThis, REGISTRAR, register);
+  // The real package replaces a registry that no host is using.
+  Reflect.set(globalThis, REGISTRY, { api, activeHosts: 1 });
+  return activeRegistry.run({ registry, extensions }, work);
+}
+
+function register(extension: WorkflowExtension): void {
+  const active = activeRegistry.getStore();
+  try {
+    active?.registry.add(extension, callingExtension(active.extensions));
+  } catch (error) {
+    // Pi keeps only the message of what a factory throws.
+    throw error instanceof WorkflowError ? new WorkflowError(error.code, `${error.code}: ${error.message}`) : error;
+  }
+}
+
+function callingExtension(extensions: string[]): string {
+  const callers = stackFrames(new Error()).map(({ file }) => file);
+  const files = extensions.filter((path) => !path.startsWith("builtin:"));
+  const deepestFirst = files.toSorted((a, b) => dirname(b).length - dirname(a).length);
+  const named = files.find((path) => callers.includes(path));
+  return named ?? deepestFirst.find((path) => callers.some((file) => isInFolderOf(file, path))) ?? "an extension";
 }

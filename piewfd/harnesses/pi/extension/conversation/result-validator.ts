@@ -16,9 +16,6 @@ import {
 import type { ToolDefinition } from "@earendil-works/pi-coding-agent";
 import { type Exchange, Failure } from "../exchange.ts";
 import { DEPTH_LIMIT, nestsDeeperThan, RESULT_TOOL, type Schema, VALUE_LIMIT } from "../wire.ts";
-import { isFaithful } from "./coercion.ts";
-import { goesBare, wrap } from "./schema.ts";
-import { type Accepted, callsOf } from "./transcript.ts";
 import {
   ACCEPTED,
   ALREADY_ACCEPTED,
@@ -28,26 +25,28 @@ import {
   REMINDERS,
   RESULT_DESCRIPTION,
   TOO_LONG,
-} from "./wording.ts";
+} from "./prompts.ts";
+import { isLosslessCoercion, isObjectSchema, wrapSchema } from "./result-schema.ts";
+import { type Accepted, toolCallsOf } from "./transcript.ts";
 
 const INVALID_LIMIT = 5;
 /** Far more than any real result has, and far less than would exhaust the daemon's stack. */
 const OUTPUT_LIMIT_HIT = "The reply was cut off by the model's output limit.";
 /** One object for all agents, because Pi compiles a validator for each that it meets. */
-const TEXT_PARAMETERS = wrap({ type: "string", description: "The complete result." });
+const TEXT_PARAMETERS = wrapSchema({ type: "string", description: "The complete result." });
 
 type Arguments = ToolCall["arguments"];
 
-export class Referee {
+export class ResultValidator {
   readonly tool: ToolDefinition;
   accepted: Accepted | undefined;
 
   readonly #schema: Schema | null;
   readonly #exchange: Exchange;
   readonly #onAccepted: (accepted: Accepted) => void;
-  #invalid = 0;
+  #invalidResults = 0;
   #reminders = 0;
-  #crowdedReplies = 0;
+  #mixedReplies = 0;
   #premature = false;
 
   constructor(schema: Schema | null, exchange: Exchange, onAccepted: (accepted: Accepted) => void) {
@@ -58,40 +57,40 @@ export class Referee {
       name: RESULT_TOOL,
       label: "Result",
       description: RESULT_DESCRIPTION,
-      parameters: !schema ? TEXT_PARAMETERS : goesBare(schema) ? schema : wrap(schema),
+      parameters: !schema ? TEXT_PARAMETERS : isObjectSchema(schema) ? schema : wrapSchema(schema),
       exposure: "model-only", // or a codemode script could call it, and the run would go on
       executionMode: "sequential",
       execute: async (_call, sent) => {
-        const objection = this.#premature ? PREMATURE : await this.judge(sent as Arguments);
-        if (objection !== undefined) throw new Error(objection);
+        const validationError = this.#premature ? PREMATURE : await this.validate(sent as Arguments);
+        if (validationError !== undefined) throw new Error(validationError);
         return { content: [{ type: "text", text: ACCEPTED }], details: {}, terminate: true };
       },
     };
   }
 
   /** A result that comes with other calls is a guess at what they will return. Once, the model is told to look. */
-  noteReply(reply: AssistantMessage): void {
-    const isResult = callsOf(reply).map(({ name }) => name === RESULT_TOOL);
-    const crowded = reply.stopReason !== "length" && isResult.includes(true) && isResult.includes(false);
-    this.#premature = crowded && ++this.#crowdedReplies === 1;
+  onReply(reply: AssistantMessage): void {
+    const isResult = toolCallsOf(reply).map(({ name }) => name === RESULT_TOOL);
+    const isMixed = reply.stopReason !== "length" && isResult.includes(true) && isResult.includes(false);
+    this.#premature = isMixed && ++this.#mixedReplies === 1;
   }
 
   /** Pi would let a model get it wrong for ever. */
-  noteTurn(reply: AssistantMessage, results: ToolResultMessage[]): void {
+  onTurnEnd(reply: AssistantMessage, results: ToolResultMessage[]): void {
     if (this.accepted || this.#premature) return;
-    const refusals = results.filter(({ toolName }) => toolName === RESULT_TOOL);
-    if (reply.stopReason === "length") this.noteCutOff();
-    else this.noteObjections(refusals.map(({ content }) => contentText(content)));
+    const rejected = results.filter(({ toolName }) => toolName === RESULT_TOOL);
+    if (reply.stopReason === "length") this.countTruncatedReply();
+    else this.countErrors(rejected.map(({ content }) => contentText(content)));
   }
 
-  noteCutOff(): void {
-    this.noteObjections([OUTPUT_LIMIT_HIT]);
+  countTruncatedReply(): void {
+    this.countErrors([OUTPUT_LIMIT_HIT]);
   }
 
-  noteObjections(objections: string[]): void {
-    this.#invalid += objections.length;
-    if (this.#invalid >= INVALID_LIMIT) {
-      const message = `The agent gave no valid result in ${INVALID_LIMIT} tries. The last: ${objections.at(-1)}`;
+  countErrors(errors: string[]): void {
+    this.#invalidResults += errors.length;
+    if (this.#invalidResults >= INVALID_LIMIT) {
+      const message = `The agent gave no valid result in ${INVALID_LIMIT} tries. The last: ${errors.at(-1)}`;
       this.#exchange.halt(new Failure("RESULT_INVALID", message));
     }
   }
@@ -106,23 +105,23 @@ export class Referee {
   }
 
   /** Accepts a call's arguments, or says what is wrong with them. */
-  async judge(sent: Arguments): Promise<string | undefined> {
+  async validate(sent: Arguments): Promise<string | undefined> {
     if (this.accepted) return ALREADY_ACCEPTED;
     if (nestsDeeperThan(DEPTH_LIMIT, sent)) return `The result nests more than ${DEPTH_LIMIT} levels deep.`;
     if (!this.#schema) {
       const coerced = this.#coerce(sent);
-      return coerced ? this.#consider(coerced.result) : NOT_TEXT;
+      return coerced ? this.#propose(coerced.result) : NOT_TEXT;
     }
-    const objection = await this.#consider(this.#unwrap(sent));
-    if (objection === undefined || this.#exchange.failure) return objection;
+    const validationError = await this.#propose(this.#unwrap(sent));
+    if (validationError === undefined || this.#exchange.failure) return validationError;
     const coerced = this.#coerce(sent);
-    if (!coerced || isDeepStrictEqual(coerced, sent)) return objection;
-    return this.#consider(this.#unwrap(coerced));
+    if (!coerced || isDeepStrictEqual(coerced, sent)) return validationError;
+    return this.#propose(this.#unwrap(coerced));
   }
 
   /** A model may leave out the wrapper around an object, and that does no harm. */
   #unwrap(sent: Arguments): unknown {
-    return this.#schema && !goesBare(this.#schema) && Object.hasOwn(sent, "result") ? sent.result : sent;
+    return this.#schema && !isObjectSchema(this.#schema) && Object.hasOwn(sent, "result") ? sent.result : sent;
   }
 
   /** The arguments as Pi would pass them to a tool, unless it would refuse them or change their meaning. */
@@ -134,13 +133,13 @@ export class Referee {
         name: RESULT_TOOL,
         arguments: sent,
       });
-      return isFaithful(coerced, sent) ? coerced : undefined;
+      return isLosslessCoercion(coerced, sent) ? coerced : undefined;
     } catch {
       return undefined;
     }
   }
 
-  async #consider(value: unknown): Promise<string | undefined> {
+  async #propose(value: unknown): Promise<string | undefined> {
     if (Buffer.byteLength(JSON.stringify(value)) > VALUE_LIMIT) {
       const message = "The agent's result is over 10 MB. Have it write a file, and return the path.";
       this.#exchange.halt(new Failure("RPC_LIMIT_EXCEEDED", message));

@@ -9,9 +9,9 @@ import {
   WorkflowError,
   type WorkflowExtension,
 } from "pi-extensible-workflows";
-import { agentType, piTools, unknownType } from "./agent-types.ts";
-import { LEVEL, type Role } from "./files.ts";
-import { type Library, roleFolders } from "./library.ts";
+import { findAgentType, toPiTools, unknownAgentTypeError } from "./claude-agents.ts";
+import { type Role, THINKING_SUFFIX } from "./files.ts";
+import { type RoleLibrary, roleFolders } from "./library.ts";
 
 const OPTIONS = {
   type: "object",
@@ -25,7 +25,7 @@ const OPTIONS = {
   },
 };
 
-export function rolesExtension(library: Library): WorkflowExtension {
+export function rolesExtension(library: RoleLibrary): WorkflowExtension {
   return {
     version: "1.0.0",
     headline: "Roles",
@@ -33,18 +33,18 @@ export function rolesExtension(library: Library): WorkflowExtension {
       roles: {
         optionsSchema: OPTIONS,
         // Shared settings apply to agents without a role too.
-        optIn: library.shared.length === 0 && !library.sharedFault,
+        optIn: library.shared.length === 0 && !library.sharedError,
         prepare: (configuration, context) => prepare(configuration, context, library),
       },
     },
   };
 }
 
-async function prepare(configuration: AgentPreparation, context: AgentPreparationContext, library: Library) {
-  if (library.sharedFault) throw library.sharedFault;
+async function prepare(configuration: AgentPreparation, context: AgentPreparationContext, library: RoleLibrary) {
+  if (library.sharedError) throw library.sharedError;
   const { options, defaults } = context;
   const { shared } = library;
-  const role = await roleOf(library, context);
+  const role = await resolveRole(library, context);
 
   for (const kind of ["tools", "skills", "extensions"] as const) {
     const { global, project } = defaults.selectorSources;
@@ -54,7 +54,7 @@ async function prepare(configuration: AgentPreparation, context: AgentPreparatio
     const before = ofSettings.every((selector, at) => rest[at] === selector) ? rest.splice(0, ofSettings.length) : [];
     configuration[kind] = [...shared.flatMap((each) => each[kind] ?? []), ...before, ...(role?.[kind] ?? []), ...rest];
   }
-  configuration.tools.push(...piTools(options.disallowedTools).map((tool) => `!${tool}`));
+  configuration.tools.push(...toPiTools(options.disallowedTools).map((tool) => `!${tool}`));
   configuration.settings = {
     ...shared.findLast((each) => each.extensionSettings)?.extensionSettings,
     ...configuration.settings,
@@ -62,27 +62,27 @@ async function prepare(configuration: AgentPreparation, context: AgentPreparatio
     ...options.extensionSettings,
   };
   const model = options.model ? configuration.model : (role?.model ?? configuration.model);
-  configuration.model = model && pastSharedAliases(model, library, defaults);
+  configuration.model = model && resolveSharedAliases(model, library, defaults);
   configuration.contextFiles ??= role?.contextFiles;
   configuration.label ??= role?.name;
-  instruct(configuration, options, role);
+  applySystemPrompt(configuration, options, role);
 }
 
 /** For an `agentType`, a user's role comes first, then Claude Code's agent, and a bundled role last. */
-async function roleOf(library: Library, context: AgentPreparationContext): Promise<Role | undefined> {
+async function resolveRole(library: RoleLibrary, context: AgentPreparationContext): Promise<Role | undefined> {
   const { role, agentType: type } = context.options;
-  if (role !== undefined) return find(role, library, context);
+  if (role !== undefined) return requireRole(role, library, context);
   if (!type) return undefined;
-  if (library.rolesFault) throw library.rolesFault;
-  const namesake = library.roles.get(type);
-  if (namesake && !namesake.bundled) return namesake;
-  const found = (await agentType(type, context)) ?? namesake;
-  if (!found) throw await unknownType(type, [...library.roles.keys()], context);
+  if (library.rolesError) throw library.rolesError;
+  const sameName = library.roles.get(type);
+  if (sameName && !sameName.bundled) return sameName;
+  const found = (await findAgentType(type, context)) ?? sameName;
+  if (!found) throw await unknownAgentTypeError(type, [...library.roles.keys()], context);
   return found;
 }
 
-function find(name: string, { roles, rolesFault }: Library, context: AgentPreparationContext): Role {
-  if (rolesFault) throw rolesFault;
+function requireRole(name: string, { roles, rolesError }: RoleLibrary, context: AgentPreparationContext): Role {
+  if (rolesError) throw rolesError;
   const role = roles.get(name);
   if (role) return role;
   const known = [...roles.keys()].sort().join(", ");
@@ -93,7 +93,11 @@ function find(name: string, { roles, rolesFault }: Library, context: AgentPrepar
   throw new WorkflowError("INVALID_METADATA", `Unknown agent role: ${name}. ${advice}`);
 }
 
-function instruct(configuration: AgentPreparation, options: AgentPreparationContext["options"], role?: Role): void {
+function applySystemPrompt(
+  configuration: AgentPreparation,
+  options: AgentPreparationContext["options"],
+  role?: Role,
+): void {
   const overrides = role?.overrideSystemPrompt;
   if (overrides && options.systemPrompt !== undefined) {
     const message = `${role.file} replaces the system prompt, so a call cannot. Use \`systemPromptAppend\`.`;
@@ -105,7 +109,11 @@ function instruct(configuration: AgentPreparation, options: AgentPreparationCont
 }
 
 /** Shared aliases rank above extensions' and below the settings'. The core follows those two kinds itself. */
-function pastSharedAliases(reference: string, { shared }: Library, defaults: AgentPreparationContext["defaults"]) {
+function resolveSharedAliases(
+  reference: string,
+  { shared }: RoleLibrary,
+  defaults: AgentPreparationContext["defaults"],
+) {
   const aliases = new Map(Object.entries(shared.findLast((each) => each.modelAliases)?.modelAliases ?? {}));
   for (const name of Object.keys(defaults.modelAliases)) {
     if (!defaults.dynamicModelAliasNames.includes(name)) aliases.delete(name);
@@ -113,7 +121,7 @@ function pastSharedAliases(reference: string, { shared }: Library, defaults: Age
   let [name, level] = ["", ""];
   const seen = new Set<string>();
   for (let next: string | undefined = reference; next !== undefined; next = aliases.get(name)) {
-    name = next.replace(LEVEL, "");
+    name = next.replace(THINKING_SUFFIX, "");
     level ||= next.slice(name.length);
     if (seen.has(name)) {
       throw new WorkflowError("CONFIG_ERROR", `In pi-ext-roles/settings.json, the alias ${name} leads back to itself.`);

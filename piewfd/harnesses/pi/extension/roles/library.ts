@@ -5,19 +5,19 @@ import { dirname, join, resolve } from "node:path";
 import { fileURLToPath } from "node:url";
 import { CONFIG_DIR_NAME } from "@earendil-works/pi-coding-agent";
 import { WorkflowError } from "pi-extensible-workflows";
-import { isAbsent } from "../../text.ts";
-import { type Role, readRole, readShared, type Shared } from "./files.ts";
+import { isMissingFile } from "../util.ts";
+import { type Role, readRole, readSharedSettings, type SharedSettings } from "./files.ts";
 
 const FOLDER = "pi-ext-roles";
 const OLD_FOLDER = "pi-extensible-workflows";
 
-export type Library = {
+export type RoleLibrary = {
   roles: Map<string, Role>;
   /** Why no role can be used. With only some of them, a name could fall through to a role that allows more. */
-  rolesFault?: WorkflowError;
+  rolesError?: WorkflowError;
   /** The global file's, and then the project's. */
-  shared: Shared[];
-  sharedFault?: WorkflowError;
+  shared: SharedSettings[];
+  sharedError?: WorkflowError;
   /** Whether the user has added anything. */
   custom: boolean;
 };
@@ -26,10 +26,10 @@ type Packaged = { folder: string | URL; owner: string };
 /** `project` is absent if it is not trusted. */
 type Places = { packaged: Packaged[]; agentDir: string; project?: string };
 
-let bundled: Promise<Library> | undefined;
+let bundled: Promise<RoleLibrary> | undefined;
 
-export function bundledLibrary(): Promise<Library> {
-  bundled ??= rolesIn(fileURLToPath(new URL("defaults", import.meta.url))).then((roles = []) => ({
+export function bundledLibrary(): Promise<RoleLibrary> {
+  bundled ??= readRoleFolder(fileURLToPath(new URL("../../../../roles", import.meta.url))).then((roles = []) => ({
     roles: new Map(roles.map((role) => [role.name, { ...role, bundled: true }])),
     shared: [],
     custom: false,
@@ -37,27 +37,27 @@ export function bundledLibrary(): Promise<Library> {
   return bundled;
 }
 
-export async function readLibrary({ packaged, agentDir, project }: Places): Promise<Library> {
+export async function readLibrary({ packaged, agentDir, project }: Places): Promise<RoleLibrary> {
   const homes = [agentDir, ...(project ? [join(project, CONFIG_DIR_NAME)] : [])];
-  const library: Library = { roles: new Map((await bundledLibrary()).roles), shared: [], custom: false };
+  const library: RoleLibrary = { roles: new Map((await bundledLibrary()).roles), shared: [], custom: false };
   try {
     const added = await packagedRoles(packaged);
     for (const folder of homes.flatMap(roleFolders)) {
-      added.push(...((await rolesIn(folder)) ?? []));
+      added.push(...((await readRoleFolder(folder)) ?? []));
     }
     for (const role of added) library.roles.set(role.name, role);
     library.custom = added.length > 0;
   } catch (error) {
-    library.rolesFault = error as WorkflowError;
+    library.rolesError = error as WorkflowError;
     library.roles.clear();
   }
   try {
-    const files = await Promise.all(homes.map((home) => readShared(join(home, FOLDER, "settings.json"))));
+    const files = await Promise.all(homes.map((home) => readSharedSettings(join(home, FOLDER, "settings.json"))));
     library.shared = files.filter((each) => each !== undefined);
   } catch (error) {
-    library.sharedFault = error as WorkflowError;
+    library.sharedError = error as WorkflowError;
   }
-  library.custom ||= Boolean(library.shared.length > 0 || library.rolesFault || library.sharedFault);
+  library.custom ||= Boolean(library.shared.length > 0 || library.rolesError || library.sharedError);
   return library;
 }
 
@@ -69,11 +69,12 @@ async function packagedRoles(packaged: Packaged[]): Promise<Role[]> {
   const found = new Map<string, Role>();
   for (const { folder, owner } of packaged) {
     const path = `${folder}`.startsWith("file:") ? fileURLToPath(folder) : resolve(dirname(owner), `${folder}`);
-    const roles = await rolesIn(path);
+    const roles = await readRoleFolder(path);
     if (!roles) throw invalid(`${owner} has ${path} in its roleDirectories, and there is no such folder.`);
     for (const role of roles) {
-      const twin = found.get(role.name)?.file ?? role.file;
-      if (twin !== role.file) throw invalid(`Both ${twin} and ${role.file} define the role ${role.name}. Rename one.`);
+      const otherFile = found.get(role.name)?.file ?? role.file;
+      if (otherFile !== role.file)
+        throw invalid(`Both ${otherFile} and ${role.file} define the role ${role.name}. Rename one.`);
       found.set(role.name, { ...role, extension: owner });
     }
   }
@@ -81,9 +82,9 @@ async function packagedRoles(packaged: Packaged[]): Promise<Role[]> {
 }
 
 /** Editors and macOS leave dot files beside the real ones. */
-async function rolesIn(folder: string): Promise<Role[] | undefined> {
+async function readRoleFolder(folder: string): Promise<Role[] | undefined> {
   const names = await readdir(folder).catch((error) => {
-    if (!isAbsent(error)) throw invalid(`The roles in ${folder} cannot be read: ${error.message}`);
+    if (!isMissingFile(error)) throw invalid(`The roles in ${folder} cannot be read: ${error.message}`);
   });
   const files = names?.filter((name) => name.endsWith(".md") && !name.startsWith("."));
   return files && Promise.all(files.sort().map((name) => readRole(join(folder, name))));

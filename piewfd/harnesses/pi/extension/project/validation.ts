@@ -1,26 +1,29 @@
 /** Judges a registration by itself, before it is compared with any other, and what its hooks hand back. */
 
 import { type AgentPreparation, WorkflowError, type WorkflowExtension } from "pi-extensible-workflows";
-import { isObject } from "../conversation/schema.ts";
+import { isObject, isText } from "../util.ts";
 
-type Test = [wanted: string, passes: (value: unknown) => boolean];
+type Check = [expected: string, isValid: (value: unknown) => boolean];
 /** An optional field's name ends in `?`. */
-type Shape = Record<string, Test>;
+type Shape = Record<string, Check>;
 
-const text: Test = ["text that is not blank", (value) => typeof value === "string" && value.trim() !== ""];
-const anyText: Test = ["text", (value) => typeof value === "string"];
-const flag: Test = ["true or false", (value) => typeof value === "boolean"];
-const callable: Test = ["a function", (value) => typeof value === "function"];
-const object: Test = ["an object", isObject];
-const number: Test = ["a finite number", Number.isFinite];
-const version: Test = ["a version such as 1.0.0", (value) => /^\d+\.\d+\.\d+(-[\w.-]+)?(\+[\w.-]+)?$/.test(`${value}`)];
-const names: Test = [
-  "a list of distinct names",
-  (value) => Array.isArray(value) && value.every(text[1]) && new Set(value).size === value.length,
+const text: Check = ["text that is not blank", isText];
+const anyText: Check = ["text", (value) => typeof value === "string"];
+const flag: Check = ["true or false", (value) => typeof value === "boolean"];
+const callable: Check = ["a function", (value) => typeof value === "function"];
+const object: Check = ["an object", isObject];
+const number: Check = ["a finite number", Number.isFinite];
+const version: Check = [
+  "a version such as 1.0.0",
+  (value) => /^\d+\.\d+\.\d+(-[\w.-]+)?(\+[\w.-]+)?$/.test(`${value}`),
 ];
-const folders: Test = [
+const names: Check = [
+  "a list of distinct names",
+  (value) => Array.isArray(value) && value.every(isText) && new Set(value).size === value.length,
+];
+const folders: Check = [
   "a list of paths or URLs",
-  (value) => Array.isArray(value) && value.every((each) => each instanceof URL || text[1](each)),
+  (value) => Array.isArray(value) && value.every((each) => each instanceof URL || isText(each)),
 ];
 
 /** Each kind of named thing, what its names look like, and its fields. */
@@ -49,7 +52,7 @@ const EXTENSION: Shape = {
   ...Object.fromEntries(KINDS.map((kind) => [`${kind}?`, object])),
 };
 
-const selectors: Test = ["a list of selectors", (value) => Array.isArray(value) && value.every(text[1])];
+const selectors: Check = ["a list of selectors", (value) => Array.isArray(value) && value.every(isText)];
 const PREPARATION: Shape = {
   "label?": text,
   "model?": text,
@@ -65,11 +68,11 @@ const PREPARATION: Shape = {
   settings: object,
 };
 
-export function requirePreparation(configuration: AgentPreparation): void {
+export function validatePreparation(configuration: AgentPreparation): void {
   requireFields(configuration, PREPARATION, "The configuration");
 }
 
-export function requireShape(extension: WorkflowExtension): void {
+export function validateRegistration(extension: WorkflowExtension): void {
   requireFields(extension, EXTENSION, "The registration");
   for (const kind of KINDS) {
     const [pattern, shape] = NAMED[kind];
@@ -108,10 +111,10 @@ function requireFields(value: unknown, shape: Shape, what: string): void {
   const known = Object.keys(shape).map((key) => key.replace("?", ""));
   const unknown = Object.keys(value).find((key) => !known.includes(key));
   if (unknown) throw invalid(`${what} has the unknown key "${unknown}". Its keys are ${known.join(", ")}.`);
-  for (const [key, [wanted, passes]] of Object.entries(shape)) {
+  for (const [key, [expected, isValid]] of Object.entries(shape)) {
     const name = key.replace("?", "");
-    if (value[name] === undefined ? name === key : !passes(value[name])) {
-      throw invalid(`${what} needs its ${name} to be ${wanted}.`);
+    if (value[name] === undefined ? name === key : !isValid(value[name])) {
+      throw invalid(`${what} needs its ${name} to be ${expected}.`);
     }
   }
 }

@@ -1,0 +1,133 @@
+/** Lists and runs the actions that extensions have registered for an agent's latest attempt. */
+
+import type {
+  AgentAttemptActionContext,
+  AgentAttemptActionUi,
+  PreparedAgentSession,
+  StandaloneAgentAttemptActionContext,
+  WorkflowAgentSession,
+} from "pi-extensible-workflows";
+import { type Exchange, Failure } from "./exchange.ts";
+import { runInErrorScope } from "./extension-errors.ts";
+import { cachedProject } from "./project/cache.ts";
+import { type Entry, withRegistry } from "./project/registry.ts";
+import { deepFreeze } from "./util.ts";
+import type { Act, AttemptRecords, Dialog, Done, Offer, Offered } from "./wire.ts";
+
+/** A subagent's has no `run`. */
+type Context = AgentAttemptActionContext | StandaloneAgentAttemptActionContext;
+type Action = Entry<"agentAttemptActions">;
+
+export async function listActions({ project, records }: Offer, exchange: Exchange): Promise<Offered> {
+  const { registry } = await exchange.waitFor(cachedProject(project));
+  const context = createContext(records, NO_UI, exchange);
+  const problems: string[] = [];
+  const visible = registry.all("agentAttemptActions").filter((action) => {
+    try {
+      return isVisible(action, context);
+    } catch (error) {
+      problems.push(actionFailure(action, error).message);
+      return false;
+    }
+  });
+  const actions = visible.map(({ name, member }) => ({ name, label: member.label }));
+  return { type: "offered", offered: { actions, problems } };
+}
+
+export async function runAction({ project, records, name }: Act, exchange: Exchange): Promise<Done> {
+  const { registry } = await exchange.waitFor(cachedProject(project));
+  const action = registry.find("agentAttemptActions", name);
+  if (!action) throw new Failure("INVALID_REQUEST", `No extension registers the action ${name}.`);
+  const context = createContext(records, createUi(exchange), exchange);
+  const work = async () => {
+    if (!isVisible(action, context)) {
+      throw new Failure("INVALID_STATE", `"${action.member.label}" does not apply to this agent now.`);
+    }
+    await ("run" in context ? action.member.run(context) : action.member.runStandalone?.(context));
+  };
+  const onError = (fault: string) => exchange.halt(new Failure("SCRIPT_ERROR", fault));
+  try {
+    await exchange.waitFor(withRegistry(registry, [], () => runInErrorScope([action.file], onError, work)));
+  } catch (error) {
+    throw error instanceof Failure ? error : actionFailure(action, error);
+  }
+  if (exchange.failure) throw exchange.failure;
+  return { type: "done", value: null };
+}
+
+function createContext(records: AttemptRecords, ui: AgentAttemptActionUi, exchange: Exchange): Context {
+  const { runId, path, ...snapshots } = deepFreeze(records);
+  const { signal } = exchange;
+  const context = { ...snapshots, session: records.attempt.session, ...findLiveSession(runId, path), signal, ui };
+  return Object.freeze(context) as unknown as Context;
+}
+
+function isVisible({ member }: Action, context: Context): boolean {
+  if ("run" in context) return Boolean(member.visible(context));
+  return Boolean(member.runStandalone && member.visibleStandalone?.(context));
+}
+
+function actionFailure({ name, file }: Action, error: unknown): Failure {
+  const { code, message } = Failure.from(error, "SCRIPT_ERROR");
+  return new Failure(code, `The action ${name}, of ${file}, threw: ${message}`);
+}
+
+export type LiveSession = { liveSession: WorkflowAgentSession; prepared: PreparedAgentSession };
+
+const liveSessions = new Map<string, LiveSession>();
+
+/** Gives the function that withdraws it. */
+export function registerLiveSession(runId: string, path: string, live: LiveSession): () => void {
+  liveSessions.set(`${runId}/${path}`, live);
+  return () => liveSessions.delete(`${runId}/${path}`);
+}
+
+export function findLiveSession(runId: string, path: string): LiveSession | undefined {
+  return liveSessions.get(`${runId}/${path}`);
+}
+
+export function createUi(exchange: Exchange): AgentAttemptActionUi {
+  const unanswered = new Map<number, (value?: unknown) => void>();
+  let count = 0;
+  exchange.on("answer", ({ dialog, value }) => unanswered.get(dialog)?.(value));
+
+  function show(dialog: Omit<Dialog, "number">): number {
+    exchange.send({ type: "asked", dialog: { ...dialog, number: ++count } });
+    return count;
+  }
+
+  /** A halt dismisses it. */
+  function ask(dialog: Omit<Dialog, "number">): Promise<unknown> {
+    const answer = new Promise((resolve) => unanswered.set(show(dialog), resolve));
+    return Promise.race([answer, exchange.halted.then(() => undefined)]);
+  }
+
+  return Object.freeze<AgentAttemptActionUi>({
+    notify(message, level) {
+      show({
+        kind: "notify",
+        title: String(message),
+        level: level === "warning" || level === "error" ? level : "info",
+      });
+    },
+    async confirm(title, message = "") {
+      return (await ask({ kind: "confirm", title: String(title), text: String(message) })) === true;
+    },
+    async select(title, options) {
+      const chosen = await ask({ kind: "select", title: String(title), options: options.map(String) });
+      return options.find((option) => String(option) === chosen);
+    },
+    async input(title, placeholder = "") {
+      const text = await ask({ kind: "input", title: String(title), text: String(placeholder) });
+      return typeof text === "string" ? text : undefined;
+    },
+  });
+}
+
+/** For `visible`, which is asked whenever a list is drawn. */
+export const NO_UI: AgentAttemptActionUi = Object.freeze({
+  notify() {},
+  confirm: async () => false,
+  select: async () => undefined,
+  input: async () => undefined,
+});

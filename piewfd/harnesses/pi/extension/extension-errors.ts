@@ -1,0 +1,78 @@
+/** An error that an extension lets escape belongs to the work that set it off, and never ends the host. */
+
+import { AsyncLocalStorage } from "node:async_hooks";
+import { dirname, relative } from "node:path";
+import { fileURLToPath } from "node:url";
+import { messageOf } from "./exchange.ts";
+
+type Rejections = Map<Promise<unknown>, unknown>;
+type ErrorScope = { extensions: string[]; onError: (description: string) => void; unhandled?: Rejections };
+
+const errorScope = new AsyncLocalStorage<ErrorScope>();
+const rejectionOwners = new WeakMap<Promise<unknown>, Rejections>();
+
+export function catchUncaughtErrors(): void {
+  process.on("uncaughtException", reportUncaught);
+  process.on("unhandledRejection", (reason, promise) => {
+    const unhandled = errorScope.getStore()?.unhandled;
+    if (unhandled) rejectionOwners.set(promise, unhandled.set(promise, reason));
+    else reportUncaught(reason);
+  });
+  process.on("rejectionHandled", (promise) => rejectionOwners.get(promise)?.delete(promise));
+}
+
+/**
+ * Does `work`, and tells `onError` of any error that escapes from it or from what it leaves running. Given `unhandled`,
+ * a rejection is no fault yet, and stays there until it is handled.
+ */
+export function runInErrorScope<T>(
+  extensions: string[],
+  onError: ErrorScope["onError"],
+  work: () => T,
+  unhandled?: Rejections,
+): T {
+  return errorScope.run({ extensions, onError, unhandled }, work);
+}
+
+function reportUncaught(error: unknown): void {
+  const { extensions = [], onError = console.error } = errorScope.getStore() ?? {};
+  onError(`${describeSource(error, extensions)} left an error uncaught: ${messageOf(error)}`);
+}
+
+function describeSource(error: unknown, extensions: string[]): string {
+  const callers = stackFrames(error).map(({ file }) => file);
+  const files = extensions.filter((path) => !path.startsWith("builtin:"));
+  const named = files.filter((path) => callers.includes(path));
+  const beside = files.filter((path) => callers.some((file) => isInFolderOf(file, path)));
+  const suspects = [named, beside, files].find((paths) => paths.length > 0);
+  if (!suspects) return "Pi";
+  return suspects.length === 1 ? `The extension ${suspects[0]}` : `One of the extensions ${suspects.join(", ")}`;
+}
+
+type Frame = { file: string; line: number };
+
+const FRAME = /(?:\(|^\s+at (?:async )?)((?:file:\/\/)?\/.+):(\d+):\d+\)?$/gm;
+
+/** The innermost is first. */
+export function stackFrames(error: unknown): Frame[] {
+  const stack = error instanceof Error ? (error.stack ?? "") : "";
+  return [...stack.matchAll(FRAME)].map(([, place = "", line]) => ({
+    file: place.startsWith("file:///") ? fileURLToPath(place) : place,
+    line: Number(line),
+  }));
+}
+
+export function isInFolderOf(file: string, extension: string): boolean {
+  return file.startsWith(`${dirname(extension)}/`);
+}
+
+/** Where an extension slipped, as a sentence's tail. What it threw on purpose speaks for itself. */
+export function errorLocation(extension: string, error: unknown): string {
+  const isBug = [TypeError, ReferenceError, RangeError, SyntaxError].some((kind) => error instanceof kind);
+  if (!isBug && !Object(error).syscall) return "";
+  const own = stackFrames(error)
+    .filter(({ file }) => isInFolderOf(file, extension))
+    .map(({ file, line }) => `${relative(dirname(extension), file)}:${line}`)
+    .find((place) => !place.includes("node_modules/"));
+  return own ? `, at ${own}` : "";
+}

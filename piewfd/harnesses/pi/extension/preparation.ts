@@ -1,0 +1,155 @@
+/** Passes one agent's configuration through the preparation hooks. The daemon resolves what they leave. */
+
+import { isDeepStrictEqual } from "node:util";
+import { getAgentDir } from "@earendil-works/pi-coding-agent";
+import type {
+  AgentPreparation,
+  AgentPreparationContext,
+  ModelSpec,
+  WorkflowExtensionSettings,
+  WorkflowExtensionSettingsValidatorContext,
+} from "pi-extensible-workflows";
+import { type Exchange, Failure, messageOf } from "./exchange.ts";
+import { errorLocation, runInErrorScope } from "./extension-errors.ts";
+import { bundledRegistry } from "./project/bundled.ts";
+import { cachedProject } from "./project/cache.ts";
+import type { LoadedProject } from "./project/project.ts";
+import { type Registry, withRegistry } from "./project/registry.ts";
+import { validatePreparation } from "./project/validation.ts";
+import { nameOf } from "./session/models.ts";
+import { deepFreeze } from "./util.ts";
+import type { Consult, Done, Layer, Prepare, Project } from "./wire.ts";
+
+/** One of ours, whatever class it came in. Node's own all begin with E. */
+const CODE = /^(?!E)[A-Z]+(_[A-Z]+)*$/;
+
+export async function prepare(request: Prepare, exchange: Exchange): Promise<Done> {
+  const project = await exchange.waitFor(cachedProject(request.project));
+  const registry = request.custom ? project.registry : await bundledRegistry();
+  const context = createContext(request, project, exchange);
+  let configuration: AgentPreparation = structuredClone(request.configuration);
+  for (const name of request.hooks) {
+    const { member, file } = registry.require("agentPreparationHooks", name);
+    const work = async () => {
+      await withRegistry(registry, [], () => member.prepare(configuration, context));
+      validatePreparation(configuration);
+      return JSON.parse(JSON.stringify(configuration));
+    };
+    configuration = await callExtension(file, exchange, work, (fault, error) => {
+      const { code } = Object(error);
+      const message = file.startsWith("builtin:")
+        ? fault
+        : `The preparation hook ${name}, of ${file}, failed: ${fault}`;
+      return new Failure(typeof code === "string" && CODE.test(code) ? code : "AGENT_FAILED", message);
+    });
+  }
+  if (!isDeepStrictEqual(configuration.settings, context.defaults.settings)) {
+    const { role } = context.options;
+    const source = typeof role === "string" ? ({ source: "role", role } as const) : ({ source: "effective" } as const);
+    const place = { cwd: context.cwd, projectTrusted: context.projectTrusted };
+    await validateSettings(registry, configuration.settings, { ...place, ...source }, exchange);
+  }
+  return { type: "done", value: configuration };
+}
+
+function createContext(request: Prepare, project: LoadedProject, exchange: Exchange): AgentPreparationContext {
+  const selectorsOf = (source: Layer["source"]) => {
+    const { tools = [], skills = [], extensions = [] } = request.layers.find((each) => each.source === source) ?? {};
+    return { tools, skills, extensions };
+  };
+  return Object.freeze({
+    ...baseContext(request.project, project, exchange),
+    ...deepFreeze({
+      options: request.options,
+      cwd: request.cwd,
+      projectCwd: request.project.cwd,
+      agentDir: getAgentDir(),
+      defaults: {
+        model: parseModelSpec(request.model),
+        modelAliases: { ...request.dynamicAliases, ...request.aliases },
+        dynamicModelAliasNames: Object.keys(request.dynamicAliases),
+        selectorSources: { global: selectorsOf("global"), project: selectorsOf("project") },
+        settings: request.configuration.settings,
+      },
+      capabilities: request.capabilities,
+      mode: request.mode,
+    }),
+  });
+}
+
+export async function resolveLaunchSettings(request: Consult, exchange: Exchange): Promise<Done> {
+  const project = await exchange.waitFor(cachedProject(request.project));
+  const { registry } = project;
+  const place = { cwd: request.project.cwd, projectTrusted: request.project.trusted };
+  let settingsPath: string | undefined;
+  for (const { source, path, extensionSettings } of request.layers) {
+    if (!extensionSettings) continue;
+    settingsPath = path;
+    await validateSettings(registry, extensionSettings, { ...place, source, settingsPath }, exchange);
+  }
+  await validateSettings(registry, request.settings, { ...place, source: "effective", settingsPath }, exchange);
+
+  const context = Object.freeze({
+    ...baseContext(request.project, project, exchange),
+    rootModel: parseModelSpec(request.model),
+  });
+  const targets: Record<string, string> = {};
+  for (const name of request.aliases) {
+    const { member, file } = registry.require("modelAliases", name);
+    const aliasFailure = (fault: string) =>
+      new Failure("CONFIG_ERROR", `The alias ${name}, of ${file}, failed: ${fault}`);
+    const target: unknown = await callExtension(file, exchange, () => member.resolve(context), aliasFailure);
+    if (typeof target !== "string" || !target.trim())
+      throw aliasFailure("its resolver must return a model or an alias.");
+    targets[name] = target.trim();
+  }
+  return { type: "done", value: targets };
+}
+
+export async function validateSettings(
+  registry: Registry,
+  settings: WorkflowExtensionSettings,
+  context: WorkflowExtensionSettingsValidatorContext,
+  exchange: Exchange,
+): Promise<void> {
+  const origin = context.settingsPath ?? (context.role ? `the role ${context.role}` : "this agent");
+  for (const { extension, file } of registry.registrations) {
+    await callExtension(
+      file,
+      exchange,
+      () => extension.validateSettings?.(deepFreeze(structuredClone(settings)), Object.freeze(context)),
+      (fault) => new Failure("INVALID_SETTINGS", `${file} refuses the extensionSettings of ${origin}: ${fault}`),
+    );
+  }
+}
+
+export function baseContext(project: Project, { models, surveyed }: LoadedProject, exchange: Exchange) {
+  return {
+    cwd: project.cwd,
+    projectTrusted: project.trusted,
+    knownModels: new Set(models.runtime.getModels().map(nameOf)),
+    availableModels: new Set(surveyed.models),
+    signal: exchange.signal,
+  };
+}
+
+export function parseModelSpec(reference: string | null): ModelSpec {
+  const [, provider = "", model = "", thinking] = /^([^/]*)\/(.*):(\w+)$/.exec(reference ?? "") ?? [];
+  return Object.freeze({ provider, model, thinking } as ModelSpec);
+}
+
+/** Runs an extension's code. What it throws, at once or from a callback, becomes the failure that `blame` makes. */
+export async function callExtension<T>(
+  file: string,
+  exchange: Exchange,
+  work: () => T | Promise<T>,
+  toFailure: (message: string, error?: unknown) => Failure,
+): Promise<T> {
+  const escaped = Promise.withResolvers<never>();
+  try {
+    const working = runInErrorScope([file], escaped.reject, async () => work());
+    return await exchange.waitFor(Promise.race([working, escaped.promise]));
+  } catch (error) {
+    throw exchange.failure ?? toFailure(messageOf(error) + errorLocation(file, error), error);
+  }
+}

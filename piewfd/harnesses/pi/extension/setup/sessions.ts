@@ -1,0 +1,164 @@
+/**
+ * A conversation, in the shape of a transport's session. It still saves, reports and asks leave by itself, so whatever
+ * wraps it changes none of that.
+ */
+
+import type { AgentSession, SessionManager } from "@earendil-works/pi-coding-agent";
+import type {
+  PreparedAgentSession,
+  WorkflowAgentMessage,
+  WorkflowAgentSession,
+  WorkflowAgentSessionEvent,
+} from "pi-extensible-workflows";
+import type { Conversation } from "../conversation/conversation.ts";
+import * as transcript from "../conversation/transcript.ts";
+import { sectionBranch } from "../conversation/transcript.ts";
+import type { Exchange } from "../exchange.ts";
+import { nameOf } from "../session/models.ts";
+import type { Accounting, Converse } from "../wire.ts";
+import { modelSpec } from "./prepared.ts";
+
+export class LocalSession {
+  readonly conversation: Conversation;
+  /** A plain object, since wrappers copy it with `...`. */
+  readonly session: WorkflowAgentSession;
+  readonly initialUsage: Accounting;
+  /** Whether a prompt is in hand. */
+  busy = false;
+  hasBegun = false;
+
+  readonly #exchange: Exchange;
+  readonly #unread: string[] = [];
+  #closing: Promise<void> | undefined;
+
+  constructor(conversation: Conversation, pi: AgentSession, request: Converse, exchange: Exchange) {
+    this.conversation = conversation;
+    this.initialUsage = conversation.spent;
+    this.#exchange = exchange;
+    this.session = {
+      reference: { transport: "local", sessionId: pi.sessionId, locator: { sessionFile: request.sessionFile } },
+      getState: () => ({
+        model: modelSpec(pi.model ? nameOf(pi.model) : request.model, pi.thinkingLevel),
+        thinking: pi.thinkingLevel,
+        tools: pi.getActiveToolNames(),
+        systemPrompt: pi.systemPrompt,
+      }),
+      getSessionStats() {
+        const { input, output, cacheRead, cacheWrite, cost } = conversation.spent;
+        const total = input + output + cacheRead + cacheWrite;
+        return { tokens: { input, output, cacheRead, cacheWrite, total }, cost };
+      },
+      getLastAssistant: () => conversation.lastReply,
+      getResourceInspection: () => ({ skills: request.skills.map(({ name }) => name), extensions: request.extensions }),
+      subscribe: (listener) => pi.subscribe((event) => listener(event as WorkflowAgentSessionEvent)),
+      subscribeAsync: (listener) => pi.agent.subscribe((event) => listener(event as WorkflowAgentSessionEvent)),
+      prompt: async (text) => ({ assistant: await this.#prompt(text) }),
+      steer: async (text) => void (this.busy ? exchange.steering : this.#unread).push(text),
+      abort: async () => (this.#closing ? undefined : pi.abort()),
+      dispose: () => (this.#closing ??= conversation.close()),
+    };
+  }
+
+  async #prompt(text: string): Promise<WorkflowAgentMessage | undefined> {
+    if (this.#closing) throw new Error("The session has been disposed of.");
+    if (this.busy) throw new Error("The session is at work. Use `steer` to tell it something.");
+    const [isFirst, unread] = [!this.hasBegun, this.#unread.splice(0)];
+    this.busy = this.hasBegun = true;
+    try {
+      if (!isFirst) this.#exchange.steering.unshift(...unread);
+      await (isFirst ? this.conversation.begin(text, unread) : this.conversation.sendNote(text));
+      return this.conversation.lastReply;
+    } finally {
+      this.busy = false;
+    }
+  }
+}
+
+const ZERO_TOKENS = { input: 0, output: 0, cacheRead: 0, cacheWrite: 0 };
+
+export class ExternalTranscript {
+  readonly #file: SessionManager;
+  readonly #prepared: PreparedAgentSession;
+  #hasTask: boolean;
+
+  constructor(request: Converse, prepared: PreparedAgentSession, exchange: Exchange) {
+    this.#file = transcript.openTranscript(request, exchange);
+    this.#prepared = prepared;
+    this.#hasTask = transcript.hasTask(sectionBranch(this.#file));
+  }
+
+  get hasTask(): boolean {
+    return this.#hasTask;
+  }
+
+  get accepted(): transcript.Accepted | undefined {
+    return transcript.acceptedResult(sectionBranch(this.#file));
+  }
+
+  recordReply(text: string): void {
+    const { provider, model } = this.#prepared.model;
+    this.#withTask().appendMessage({
+      role: "assistant",
+      content: [{ type: "text", text }],
+      ...{ api: "transport", provider, model },
+      usage: { ...ZERO_TOKENS, totalTokens: 0, cost: { ...ZERO_TOKENS, total: 0 } },
+      stopReason: "stop",
+      timestamp: Date.now(),
+    });
+  }
+
+  recordResult(accepted: transcript.Accepted): void {
+    transcript.recordResult(this.#withTask(), accepted);
+  }
+
+  /** The task waits until there is more to save, since the transport may yet hand it to a local session. */
+  #withTask(): SessionManager {
+    const content = this.#prepared.initialPrompt ?? "";
+    if (!this.#hasTask) this.#file.appendMessage({ role: "user", content, timestamp: Date.now() });
+    this.#hasTask = true;
+    return this.#file;
+  }
+}
+
+type Part = { type?: string; text?: string; id?: string; name?: string; arguments?: object };
+
+/** A transport's content is a string, or a list of parts as Pi has them. */
+export function partsOf({ content }: WorkflowAgentMessage): Part[] {
+  return typeof content === "string" ? [{ type: "text", text: content }] : Array.isArray(content) ? content : [];
+}
+
+export function textOf(message: WorkflowAgentMessage): string {
+  return partsOf(message)
+    .flatMap((part) => (part.type === "text" ? [part.text] : []))
+    .join("\n");
+}
+
+const FIELDS = ["input", "output", "cacheRead", "cacheWrite", "cost", "reasoning"] as const;
+
+export class UsageMeter {
+  readonly #logged: Partial<Accounting>;
+  #first: Partial<Accounting> | undefined;
+  #latest: Partial<Accounting> = {};
+
+  constructor(logged: Partial<Accounting> = {}) {
+    this.#logged = logged;
+  }
+
+  read(session: WorkflowAgentSession): void {
+    const { tokens, cost } = session.getSessionStats();
+    this.#latest = { ...tokens, cost };
+    this.#first ??= this.#latest;
+  }
+
+  /** A session that begins below what is logged is a new one, and adds to it. No wrapper can hide a local one's cost. */
+  total(local: LocalSession | undefined): Accounting {
+    const own = local?.conversation.spent;
+    const sums = FIELDS.map((field) => {
+      const of = (spent: Partial<Accounting> = {}) => (Number.isFinite(spent[field]) ? Number(spent[field]) : 0);
+      const earlier = Math.max(of(this.#logged) - Math.max(of(this.#first), of(local?.initialUsage)), 0);
+      const sum = earlier + Math.max(of(this.#latest), of(own), 0);
+      return [field, field === "cost" ? Number(sum.toFixed(12)) : Math.round(sum)];
+    });
+    return Object.fromEntries(sums);
+  }
+}
