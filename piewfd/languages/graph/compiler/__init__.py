@@ -1,1 +1,1 @@
-"""From a graph's files to a `CompiledGraph`. The rest of the daemon uses `load` and `conditions`, which are light."""
+"""Compile a graph's files to a `CompiledGraph`. The daemon imports only `load` and `conditions`, which load quickly."""

@@ -1,4 +1,4 @@
-"""From the text of attributes to the typed fields that a run goes by. Quoted or bare, a value means the same."""
+"""Convert the text of attributes to the typed fields of a `Graph`. Quoted and bare values mean the same."""
 
 import math
 import re
@@ -8,8 +8,8 @@ from typing import Any, get_args
 
 from piewf_protocol.base import Json
 from piewf_protocol.graph import Fidelity, Graph, GraphEdge, GraphNode, RetryPolicy
-from piewfd.languages.graph.compiler.findings import Findings, one_of, quoted
-from piewfd.languages.graph.compiler.sketch import Edge, Node, ParsedGraph, Part, Value
+from piewfd.languages.graph.compiler.diagnostics import Diagnostics, one_of, quoted
+from piewfd.languages.graph.compiler.parsed import AttributeValue, Edge, Element, Node, ParsedGraph
 
 _UNITS = {"ms": 1, "s": 1000, "m": 60_000, "h": 3_600_000, "d": 86_400_000}
 _DURATION = re.compile(r"(\d{1,9}(?:\.\d{1,9})?) ?(ms|s|m|h|d)?", re.ASCII)
@@ -18,38 +18,42 @@ _FLOAT = re.compile(r"-?\d{0,15}\.\d+", re.ASCII)
 DURATION_FIX = 'Write a number and a unit (ms, s, m, h or d), such as "90s".'
 
 
-def milliseconds(text: str) -> int | None:
-    """A number without a unit is in seconds."""
+def parse_duration_ms(text: str) -> int | None:
+    """Parse a duration, or return None if it is invalid. A number without a unit is in seconds."""
     found = _DURATION.fullmatch(text.strip())
     return round(float(found[1]) * _UNITS[found[2] or "s"]) if found else None
 
 
 @dataclass(frozen=True)
-class _Kind:
+class _AttributeType:
+    """How to parse one type of attribute, and what to suggest for an invalid value."""
+
     read: Callable[[str], Any]
-    """Gives None for text that is not of this kind."""
+    """The parser. It returns None for invalid text."""
     fix: str = ""
     warning: str | None = None
-    """The rule under which a bad value is only a warning, and the default is used."""
+    """If set, an invalid value is only a warning under this rule, and the default is used."""
     words: Sequence[str] = ()
 
 
-def _whole(least: float, fix: str) -> _Kind:
-    return _Kind(lambda text: int(text) if _INTEGER.fullmatch(text) and int(text) >= least else None, fix)
+def _integer(minimum: float, fix: str) -> _AttributeType:
+    return _AttributeType(lambda text: int(text) if _INTEGER.fullmatch(text) and int(text) >= minimum else None, fix)
 
 
-def _word(words: Sequence[str], warning: str) -> _Kind:
-    return _Kind(lambda text: text if text in words else None, one_of(words), warning, words)
+def _enum(words: Sequence[str], warning: str) -> _AttributeType:
+    return _AttributeType(lambda text: text if text in words else None, one_of(words), warning, words)
 
 
-_TEXT = _Kind(str)
-_FLAG = _Kind(lambda text: {"true": True, "false": False}.get(text.lower()), "Write true or false.")
-_COUNT = _whole(0, "Write a whole number, 0 or more.")
-_POSITIVE = _whole(1, "Write a whole number, 1 or more.")
-_TIME = _Kind(milliseconds, DURATION_FIX)
-_SOME_TIME = _Kind(lambda text: milliseconds(text) or None, f"{DURATION_FIX} It cannot be 0.")
-_FIDELITY = _word(get_args(Fidelity), "fidelity_valid")
-_LANGUAGE = _Kind({"shell": "shell", "bash": "shell", "sh": "shell", "python": "python"}.get, "Write shell or python.")
+_TEXT = _AttributeType(str)
+_FLAG = _AttributeType(lambda text: {"true": True, "false": False}.get(text.lower()), "Write true or false.")
+_COUNT = _integer(0, "Write a whole number, 0 or more.")
+_POSITIVE = _integer(1, "Write a whole number, 1 or more.")
+_DURATION_TYPE = _AttributeType(parse_duration_ms, DURATION_FIX)
+_NONZERO_DURATION = _AttributeType(lambda text: parse_duration_ms(text) or None, f"{DURATION_FIX} It cannot be 0.")
+_FIDELITY = _enum(get_args(Fidelity), "fidelity_valid")
+_LANGUAGE = _AttributeType(
+    {"shell": "shell", "bash": "shell", "sh": "shell", "python": "python"}.get, "Write shell or python."
+)
 
 _GRAPH = {
     "default_model": _TEXT,
@@ -60,35 +64,35 @@ _GRAPH = {
     "retry_target": _TEXT,
     "fallback_retry_target": _TEXT,
     "max_node_visits": _COUNT,
-    "stall_timeout": _TIME,
+    "stall_timeout": _DURATION_TYPE,
     "loop_restart_signature_limit": _POSITIVE,
 }
 _NODE = {
-    "timeout": _TIME,
+    "timeout": _DURATION_TYPE,
     "max_visits": _COUNT,
     "max_retries": _COUNT,
-    "retry_policy": _word(get_args(RetryPolicy), "retry_policy_valid"),
+    "retry_policy": _enum(get_args(RetryPolicy), "retry_policy_valid"),
     "retry_target": _TEXT,
     "fallback_retry_target": _TEXT,
     "goal_gate": _FLAG,
     "auto_status": _FLAG,
     "allow_partial": _FLAG,
-    "selection": _word(("deterministic", "random"), "selection_valid"),
+    "selection": _enum(("deterministic", "random"), "selection_valid"),
     "model": _TEXT,
     "provider": _TEXT,
     "reasoning_effort": _TEXT,
     "fidelity": _FIDELITY,
     "thread_id": _TEXT,
-    "backend": _word(("api", "cli"), "backend_valid"),
+    "backend": _enum(("api", "cli"), "backend_valid"),
     "project_memory": _FLAG,
 }
-_BY_HANDLER: dict[str, dict[str, _Kind]] = {
+_BY_NODE_TYPE: dict[str, dict[str, _AttributeType]] = {
     "command": {"language": _LANGUAGE},
     "human": {"human.default_choice": _TEXT},
-    "wait": {"duration": _TIME},
-    "parallel": {"join_policy": _word(("wait_all", "first_success"), "join_policy_valid"), "max_parallel": _POSITIVE},
+    "wait": {"duration": _DURATION_TYPE},
+    "parallel": {"join_policy": _enum(("wait_all", "first_success"), "join_policy_valid"), "max_parallel": _POSITIVE},
     "stack.manager_loop": {
-        "manager.poll_interval": _SOME_TIME,
+        "manager.poll_interval": _NONZERO_DURATION,
         "manager.max_cycles": _POSITIVE,
         "manager.stop_condition": _TEXT,
     },
@@ -96,78 +100,81 @@ _BY_HANDLER: dict[str, dict[str, _Kind]] = {
 _EDGE = {
     "label": _TEXT,
     "condition": _TEXT,
-    "weight": _whole(-math.inf, "Write a whole number."),
+    "weight": _integer(-math.inf, "Write a whole number."),
     "fidelity": _FIDELITY,
     "thread_id": _TEXT,
     "loop_restart": _FLAG,
     "freeform": _FLAG,
 }
-# What a slip of the pen may have been meant as, beside the above.
+# Other valid keys, which are also suggested for a typo.
 _OTHER_KEYS = ("goal", "model_stylesheet", "label", "shape", "type", "class", "prompt", "script", "import")
 _GRAPHVIZ_KEYS = ("xlabel", "taillabel", "headlabel", "labelloc", "height", "mode", "style")
 
 
-def build(parsed: ParsedGraph, children: dict[str, Graph], findings: Findings) -> Graph:
+def build_graph(parsed: ParsedGraph, children: dict[str, Graph], diagnostics: Diagnostics) -> Graph:
+    """Build the typed graph, and report invalid attributes. `children` holds each manager node's child graph."""
     return Graph(
         name=parsed.name,
-        nodes={name: _node(node, children.get(name), findings) for name, node in parsed.nodes.items()},
-        edges=[_edge(edge, findings) for edge in parsed.edges],
+        nodes={name: _node(node, children.get(name), diagnostics) for name, node in parsed.nodes.items()},
+        edges=[_edge(edge, diagnostics) for edge in parsed.edges],
         goal=parsed.text("goal"),
-        **_fields(parsed, _GRAPH, findings),
+        **_fields(parsed, _GRAPH, diagnostics),
     )
 
 
-def is_set(part: Part, flag: str) -> bool:
-    return bool(_FLAG.read(part.text(flag).strip()))
+def is_set(element: Element, flag: str) -> bool:
+    return bool(_FLAG.read(element.text(flag).strip()))
 
 
-def _node(node: Node, child: Graph | None, findings: Findings) -> GraphNode:
-    handler, label = node.handler, node.text("label") or node.id
-    fields = _fields(node, _NODE | _BY_HANDLER.get(handler, {}), findings)
+def _node(node: Node, child: Graph | None, diagnostics: Diagnostics) -> GraphNode:
+    node_type, label = node.node_type, node.text("label") or node.id
+    fields = _fields(node, _NODE | _BY_NODE_TYPE.get(node_type, {}), diagnostics)
     for limit in ("max_visits", "timeout_ms"):
-        fields[limit] = fields.get(limit) or None  # 0 is as if unset, as for the graph's own limits
+        fields[limit] = fields.get(limit) or None  # 0 means no limit, as it does for the graph's own limits.
     return GraphNode(
         id=node.id,
-        handler=handler,
+        handler=node_type,
         label=label,
         classes=list(node.classes),
         line=node.line,
-        prompt=node.text("prompt") or (label if handler in ("agent", "prompt") else None),
+        prompt=node.text("prompt") or (label if node_type in ("agent", "prompt") else None),
         script=node.text("script"),
         child=child,
         **fields,
     )
 
 
-def _edge(edge: Edge, findings: Findings) -> GraphEdge:
-    return GraphEdge(source=edge.source, target=edge.target, line=edge.line, **_fields(edge, _EDGE, findings))
+def _edge(edge: Edge, diagnostics: Diagnostics) -> GraphEdge:
+    return GraphEdge(source=edge.source, target=edge.target, line=edge.line, **_fields(edge, _EDGE, diagnostics))
 
 
-def _fields(part: Part, kinds: dict[str, _Kind], findings: Findings) -> dict[str, Any]:
-    fields: dict[str, Any] = {"attributes": {key: _as_json(value) for key, value in part.attributes.items()}}
-    for key, value in part.attributes.items():
-        text, kind = value.text.strip(), kinds.get(key)
+def _fields(element: Element, types: dict[str, _AttributeType], diagnostics: Diagnostics) -> dict[str, Any]:
+    fields: dict[str, Any] = {"attributes": {key: _as_json(value) for key, value in element.attributes.items()}}
+    for key, value in element.attributes.items():
+        text, kind = value.text.strip(), types.get(key)
         if kind is None:
-            _notice_slip(part, key, kinds, findings)
+            _warn_of_typo(element, key, types, diagnostics)
         elif text and (read := kind.read(text)) is not None:
-            fields[key.rpartition(".")[2] + ("_ms" if kind in (_TIME, _SOME_TIME) else "")] = read
+            fields[key.rpartition(".")[2] + ("_ms" if kind in (_DURATION_TYPE, _NONZERO_DURATION) else "")] = read
         elif text:
-            message, fix = f"`{key}` cannot be {quoted(text)}.", findings.suggest(text, kind.words) + kind.fix
+            message, fix = f"`{key}` cannot be {quoted(text)}.", diagnostics.suggest(text, kind.words) + kind.fix
             if kind.warning:
-                findings.warn(kind.warning, part.place_of(key), f"{message} It is ignored.", fix)
+                diagnostics.warn(kind.warning, element.location_of(key), f"{message} It is ignored.", fix)
             else:
-                findings.error("attribute_value", part.place_of(key), message, fix)
+                diagnostics.error("attribute_value", element.location_of(key), message, fix)
     return fields
 
 
-def _notice_slip(part: Part, key: str, kinds: dict[str, _Kind], findings: Findings) -> None:
+def _warn_of_typo(element: Element, key: str, types: dict[str, _AttributeType], diagnostics: Diagnostics) -> None:
     if key in _OTHER_KEYS or key in _GRAPHVIZ_KEYS:
         return
-    if near := findings.suggest(key, (*kinds, *_OTHER_KEYS)):
-        findings.warn("attribute_known", part.place_of(key), f"{quoted(key)} has no effect here.", near.strip())
+    if near := diagnostics.suggest(key, (*types, *_OTHER_KEYS)):
+        diagnostics.warn(
+            "attribute_known", element.location_of(key), f"{quoted(key)} has no effect here.", near.strip()
+        )
 
 
-def _as_json(value: Value) -> Json:
+def _as_json(value: AttributeValue) -> Json:
     if value.bare and _INTEGER.fullmatch(value.text):
         return int(value.text)
     if value.bare and _FLOAT.fullmatch(value.text):

@@ -1,4 +1,4 @@
-"""The conditions on edges: `outcome=succeeded && context.score >= 8 || !context.strict`."""
+"""Parse and evaluate edge conditions, such as `outcome=succeeded && context.score >= 8 || !context.strict`."""
 
 import operator
 import re
@@ -6,6 +6,7 @@ from collections import deque
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import lru_cache
+from typing import cast
 
 import msgspec
 
@@ -21,64 +22,52 @@ _TOKEN = re.compile(
 _NUMBER = re.compile(r"\s*[+-]?(\d++\.?\d*+|\.\d++)([eE][+-]?\d++)?\s*", re.ASCII)
 _ORDERINGS = {">": operator.gt, "<": operator.lt, ">=": operator.ge, "<=": operator.le}
 _OPERATORS = {("sign", sign) for sign in ("=", "!=", *_ORDERINGS)} | {("word", "contains"), ("word", "matches")}
-_OLDER_OUTCOMES = {"success": "succeeded", "fail": "failed", "partial_success": "partially_succeeded"}
+_OUTCOME_ALIASES = {"success": "succeeded", "fail": "failed", "partial_success": "partially_succeeded"}
 OUTCOME_KEYS = ("outcome", "context.outcome")
 
-# The validator reads a pattern as JavaScript would, which does not know these classes.
-_POSIX_CLASSES = {
-    "[:alnum:]": "0-9A-Za-z",
-    "[:alpha:]": "A-Za-z",
-    "[:blank:]": r" \t",
-    "[:digit:]": "0-9",
-    "[:lower:]": "a-z",
-    "[:punct:]": r"\x21-\x2f\x3a-\x40\x5b-\x60\x7b-\x7e",
-    "[:space:]": r" \t-\r",
-    "[:upper:]": "A-Z",
-    "[:word:]": "0-9A-Za-z_",
-    "[:xdigit:]": "0-9A-Fa-f",
-}
 
-
-class Malformed(ValueError):
-    """A condition or a pattern that cannot be read. One that is in a blueprint has been read already."""
+class ConditionError(ValueError):
+    """A condition or a pattern is invalid. Those in a `CompiledGraph` have already been validated."""
 
 
 @dataclass(frozen=True)
 class Clause:
+    """One comparison. Without an operator, it tests whether the key's value is truthy."""
+
     key: str
     operator: str | None = None
     value: str = ""
     negated: bool = False
 
 
-def holds(condition: str, look_up: Callable[[str], Json]) -> bool:
-    """`look_up` gets each key as it was written, and gives None for one that is missing."""
+def evaluate(condition: str, look_up: Callable[[str], Json]) -> bool:
+    """Evaluate a condition. `look_up` receives each key as written, and returns None for a missing one."""
     return any(
-        all(_is_met(clause, look_up(clause.key)) != clause.negated for clause in clauses)
+        all(_evaluate_clause(clause, look_up(clause.key)) != clause.negated for clause in clauses)
         for clauses in parse(condition)
     )
 
 
 def search(pattern: str, text: str) -> bool:
-    """Whether the pattern occurs in the text. The time is linear in the text, whatever the pattern."""
-    return _compile(pattern)(text.encode(errors="replace").decode())
+    """Return whether the pattern occurs in the text. The time is linear in the text, whatever the pattern."""
+    return _compile(pattern)(text.encode(errors="replace")) is not None
 
 
 @lru_cache(maxsize=1024)
 def parse(condition: str) -> tuple[tuple[Clause, ...], ...]:
-    """Alternatives, each of clauses that must all hold. Without parentheses, every condition has this form."""
+    """Parse a condition into alternatives (`||`) of clauses (`&&`). Raise `ConditionError` if it is invalid."""
     tokens = deque((str(found.lastgroup), found[found.lastgroup or 0]) for found in _TOKEN.finditer(condition.strip()))
     if ("stray", '"') in tokens:
-        raise Malformed("a quote is not closed")
+        raise ConditionError("a quote is not closed")
     if not tokens:
         return ((),)
     alternatives = [[_take_clause(tokens)]]
     while tokens:
-        joint = tokens.popleft()
-        if joint == ("sign", "||"):
+        connective = tokens.popleft()
+        if connective == ("sign", "||"):
             alternatives.append([])
-        elif joint != ("sign", "&&"):
-            raise Malformed(f"`&&` or `||` should come where `{joint[1]}` is")
+        elif connective != ("sign", "&&"):
+            raise ConditionError(f"`&&` or `||` should come where `{connective[1]}` is")
         alternatives[-1].append(_take_clause(tokens))
     return tuple(map(tuple, alternatives))
 
@@ -90,7 +79,7 @@ def _take_clause(tokens: deque[tuple[str, str]]) -> Clause:
         negated = not negated
     key = _take_text(tokens, "a key")
     if key.startswith("("):
-        raise Malformed("conditions have no parentheses")
+        raise ConditionError("conditions have no parentheses")
     if not tokens or tokens[0] not in _OPERATORS:
         return Clause(key, negated=negated)
     _, sign = tokens.popleft()
@@ -98,20 +87,20 @@ def _take_clause(tokens: deque[tuple[str, str]]) -> Clause:
     if sign == "matches":
         _compile(value)
     elif key in OUTCOME_KEYS and sign in ("=", "!="):
-        value = _OLDER_OUTCOMES.get(value, value)
+        value = _OUTCOME_ALIASES.get(value, value)
     return Clause(key, sign, value, negated)
 
 
 def _take_text(tokens: deque[tuple[str, str]], wanted: str) -> str:
     if not tokens:
-        raise Malformed(f"{wanted} is missing at the end")
+        raise ConditionError(f"{wanted} is missing at the end")
     kind, text = tokens.popleft()
     if kind not in ("word", "quoted"):
-        raise Malformed(f"{wanted} should come where `{text}` is")
+        raise ConditionError(f"{wanted} should come where `{text}` is")
     return re.sub(r'\\(["\\])', r"\1", text) if kind == "quoted" else text
 
 
-def _is_met(clause: Clause, found: Json) -> bool:
+def _evaluate_clause(clause: Clause, found: Json) -> bool:
     if clause.operator == "contains" and isinstance(found, list | tuple):
         return clause.value in map(_as_text, found)
     text = _as_text(found)
@@ -120,7 +109,7 @@ def _is_met(clause: Clause, found: Json) -> bool:
             return text not in ("", "false", "0")
         case "=" | "!=":
             if clause.key in OUTCOME_KEYS:
-                text = _OLDER_OUTCOMES.get(text, text)
+                text = _OUTCOME_ALIASES.get(text, text)
             return (text == clause.value) == (clause.operator == "=")
         case "contains":
             return clause.value in text
@@ -138,12 +127,15 @@ def _as_text(value: Json) -> str:
 
 
 @lru_cache(maxsize=256)
-def _compile(pattern: str) -> Callable[[str], bool]:
-    import jsonschema_rs  # for Rust's regex engine: `re` backtracks, and would hold the daemon up while it did
+def _compile(pattern: str) -> Callable[[bytes], object]:
+    """Compile a pattern to its search function. RE2 is used because `re` backtracks, which could block the daemon."""
+    import re2  # type: ignore[import-untyped]
 
-    spelled_out = re.sub(r"\[:[a-z]+:\]", lambda found: _POSIX_CLASSES.get(found[0], found[0]), pattern)
-    options = jsonschema_rs.RegexOptions()
+    options = re2.Options()
+    options.log_errors = False
     try:
-        return jsonschema_rs.validator_for({"pattern": spelled_out}, pattern_options=options).is_valid
-    except ValueError:
-        raise Malformed(f"`{pattern}` is not a regular expression, or has look-around or a back-reference") from None
+        return cast(Callable[[bytes], object], re2.compile(pattern.encode(errors="replace"), options).search)
+    except re2.error:
+        raise ConditionError(
+            f"`{pattern}` is not a regular expression, or has look-around or a back-reference"
+        ) from None

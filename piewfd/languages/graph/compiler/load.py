@@ -1,4 +1,4 @@
-"""The way in. What is heavy is imported only once a graph is met."""
+"""The compiler's entry points: detect a graph, find one by name, and compile it."""
 
 import re
 from collections.abc import Mapping
@@ -8,11 +8,11 @@ from pathlib import Path
 from piewf_protocol.base import Json
 from piewf_protocol.graph import CompiledGraph, Graph
 from piewf_protocol.results import Diagnostic
-from piewfd.languages.graph.compiler.files import is_there, project_folders
+from piewfd.languages.graph.compiler.files import path_exists, project_folders
 
 _EXTENSIONS = (".fabro", ".dot", ".gv", ".toml")
-# Two words on one line are not JavaScript, unless the second is an operator.
-_OPENING = re.compile(
+# Two words on one line cannot be JavaScript, unless the second is an operator.
+_GRAPH_START = re.compile(
     r"""(?: [\s\ufeff]++ | //[^\r\n]*+ | /\*.*?\*/ | \{\#.*?\#\} | \{%.*?%\} )*+
         (?: strict [ \t]++ (?:di)?graph\b
           | (?:di)?graph (?: [ \t]*+ [{"] | [ \t]++ (?!(?:in|instanceof)\b) \w ) )""",
@@ -22,28 +22,31 @@ _OPENING = re.compile(
 
 @dataclass(frozen=True)
 class CompileResult:
+    """A compiled graph, or the diagnostics that explain why it did not compile."""
+
     source: str
-    """The graph's own file, also when a TOML file led to it."""
+    """The text of the graph's DOT file, even when the path given was a TOML file."""
     source_path: str | None
     compiled: CompiledGraph | None
-    """None if there is an error."""
+    """The compiled graph, or None if there is an error."""
     diagnostics: list[Diagnostic]
     nodes: int | None
     edges: int | None
     graph: Graph | None = None
-    """As far as it could be read, errors or not. It is only for looking at."""
+    """As much of the graph as could be read, even with errors. It is for display and must not be run."""
 
 
 def is_graph(path: str | None, text: str | None) -> bool:
-    """True also of DOT that we refuse, so that its author hears about DOT and not about JavaScript."""
-    return (path is not None and path.lower().endswith(_EXTENSIONS)) or bool(text and _OPENING.match(text))
+    """Return whether the file is a graph. Unsupported DOT counts, so that its author gets errors about DOT."""
+    return (path is not None and path.lower().endswith(_EXTENSIONS)) or bool(text and _GRAPH_START.match(text))
 
 
 def named(cwd: str, name: str) -> Path | None:
+    """Find `.fabro/workflows/NAME/workflow.toml` in `cwd` or above it in the same repository."""
     if name in ("", ".", "..") or "/" in name:
         return None
     candidates = (folder / ".fabro" / "workflows" / name / "workflow.toml" for folder in project_folders(Path(cwd)))
-    return next(filter(is_there, candidates), None)
+    return next(filter(path_exists, candidates), None)
 
 
 def load(
@@ -56,16 +59,20 @@ def load(
     goal: str | None,
     trusted: bool,
 ) -> CompileResult:
-    """Blocks, and does not raise for bad input. `text`, if given with a path, is taken as that file's content."""
-    from piewfd.languages.graph.compiler.loader import Loader
+    """Compile a graph, and report bad input as diagnostics. This blocks on file I/O.
+
+    If both `path` and `text` are given, `text` is used as that file's content.
+    """
+    # Imported here, so that a daemon that runs only scripts never loads the parser.
+    from piewfd.languages.graph.compiler.assembler import Loader
 
     loader = Loader(Path(cwd), env)
     compiled = loader.load(path and Path(cwd, path), text, inputs, goal, trusted)
     return CompileResult(
         source=loader.source,
         source_path=str(loader.source_path) if loader.source_path else None,
-        compiled=None if loader.findings.failed else compiled,
-        diagnostics=loader.findings.diagnostics,
+        compiled=None if loader.diagnostics.failed else compiled,
+        diagnostics=loader.diagnostics.items,
         nodes=len(compiled.graph.nodes) if compiled else None,
         edges=len(compiled.graph.edges) if compiled else None,
         graph=compiled.graph if compiled else None,

@@ -1,14 +1,14 @@
-"""Keeps what a template puts in from being read as DOT, as `@file` or as `$goal`.
+"""Keep the values that a template inserts from being parsed as DOT, as `@file` or as `$goal`.
 
-Its punctuation is swapped for Unicode's noncharacters, which exist for such use, and swapped back once all is parsed.
+Masking replaces their punctuation with Unicode noncharacters, which exist for such use. It is undone after parsing.
 """
 
 import string
 
-_SIGNS = "".join(sign for sign in string.punctuation if sign not in "_.-") + "\n"
-_MASKS = "".join(chr(0xFDD0 + index) for index in range(len(_SIGNS)))
-_MASKING = str.maketrans(_SIGNS, _MASKS)
-_UNMASKING = str.maketrans(_MASKS, _SIGNS)
+_PUNCTUATION = "".join(char for char in string.punctuation if char not in "_.-") + "\n"
+_MASKS = "".join(chr(0xFDD0 + index) for index in range(len(_PUNCTUATION)))
+_MASKING = str.maketrans(_PUNCTUATION, _MASKS)
+_UNMASKING = str.maketrans(_MASKS, _PUNCTUATION)
 
 
 def mask(text: str) -> str:

@@ -1,6 +1,6 @@
-"""The process that renders templates: a JSON line in, a JSON line out.
+"""The subprocess that renders templates. It reads one JSON request per line and writes one JSON response per line.
 
-It is not the daemon because an expression or a value that is nested deeply enough overflows MiniJinja's stack.
+It is a separate process because a deeply nested expression or value overflows MiniJinja's stack.
 """
 
 import json
@@ -17,7 +17,7 @@ _LIMITS = {resource.RLIMIT_CORE: 0, resource.RLIMIT_CPU: 20, resource.RLIMIT_AS:
 
 
 class _Inputs(dict[str, object]):
-    """Has no methods, or a missing input named `items` or `copy` would be taken for one."""
+    """A dict that hides its methods, so that a missing input named `items` or `copy` is reported as missing."""
 
     def __getattribute__(self, name: str) -> object:
         if name.startswith("__"):
@@ -34,26 +34,27 @@ def main() -> None:
         keep_trailing_newline=True,
         fuel=_FUEL,
         finalizer=_finalize,
-        filters={"quote": lambda value: shlex.quote(_spell(value))},
+        filters={"quote": lambda value: shlex.quote(_to_text(value))},
     )
     environment.remove_global("debug")
     for line in sys.stdin:
         template, variables = json.loads(line)
         variables["inputs"] = _Inputs(variables["inputs"])
         try:
-            answer: dict[str, object] = {"text": environment.render_str(template, **variables)}
+            response: dict[str, object] = {"text": environment.render_str(template, **variables)}
         except minijinja.TemplateError as error:
-            answer = {"kind": error.kind, "detail": error.detail, "line": error.line}
+            response = {"kind": error.kind, "detail": error.detail, "line": error.line}
         except TypeError:
-            answer = {"kind": "UndefinedError", "detail": "it prints a function", "line": None}
-        print(json.dumps(answer), flush=True)
+            response = {"kind": "UndefinedError", "detail": "it prints a function", "line": None}
+        print(json.dumps(response), flush=True)
 
 
 def _finalize(value: object) -> str:
-    return str(value) if hasattr(value, "__html__") else mask(_spell(value))
+    """Convert a value that a template prints to text, and mask it unless it is marked `safe`."""
+    return str(value) if hasattr(value, "__html__") else mask(_to_text(value))
 
 
-def _spell(value: object) -> str:
+def _to_text(value: object) -> str:
     if value is None:
         return ""
     if isinstance(value, _Inputs):

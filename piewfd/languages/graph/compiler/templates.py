@@ -1,4 +1,4 @@
-"""MiniJinja templates. A file is rendered once, whole, and what is put into it comes out masked."""
+"""Render a graph's MiniJinja templates. Each file is rendered once, as a whole, and inserted values are masked."""
 
 import json
 import re
@@ -9,59 +9,63 @@ from contextlib import ExitStack, suppress
 from dataclasses import dataclass
 
 from piewf_protocol.base import Json
-from piewfd.languages.graph.compiler.findings import Fault, Findings, Place, quoted
+from piewfd.languages.graph.compiler.diagnostics import CompileError, Diagnostics, Location, quoted
 
 _TAG = re.compile(r"\{[{%]|(?<!\$)\{#")
-# Blocks and comments add and remove lines. So the line after one is marked with its number, where that moves no space.
+# Blocks and comments add and remove lines, so the line after one gets a marker with its source line number, unless
+# the marker would change how whitespace is trimmed.
 _AFTER_BLOCK = re.compile(r"[%#]\}[ \t]*+\n\s*+(?!\{[%#]|\{\{-|\Z)")
-_MARK = re.compile("\uffff(\\d{0,9})\uffff")
-_EMPTY_MARK = "\uffff\uffff"
+_LINE_MARKER = re.compile("\uffff(\\d{0,9})\uffff")
+_EMPTY_MARKER = "\uffff\uffff"
 _CODE = re.compile(r"\{[{%](.*?)(?:[%}]\}|\Z)", re.DOTALL)
 _INPUT = re.compile(r"""\binputs\b(?:\.(\w++)|\[["']([^"'\]]*+)["']\])?""")
 
 
 @dataclass(frozen=True)
 class Rendered:
+    """A rendered template, with a function that maps each of its lines to the source location."""
+
     text: str
-    place_of: Callable[[int], Place]
+    location_of: Callable[[int], Location]
 
 
 class Templates(ExitStack):
-    """Starts the renderer when it first meets a tag, and ends it on exit."""
+    """A template renderer for one compilation. Its subprocess starts at the first tag, and ends on exit."""
 
-    def __init__(self, inputs: dict[str, Json], findings: Findings) -> None:
+    def __init__(self, inputs: dict[str, Json], diagnostics: Diagnostics) -> None:
         super().__init__()
         self._inputs = inputs
-        self._findings = findings
-        self._named: set[str] = set()
-        """The inputs that the templates name, on any path through them. "" is a use of them all."""
+        self._diagnostics = diagnostics
+        self._used_inputs: set[str] = set()
+        """The inputs that any template mentions, even in a branch not taken. "" means that all of `inputs` is used."""
         self._renderer: subprocess.Popen[bytes] | None = None
 
-    def render(self, template: str, start: Place, **variables: Json) -> Rendered:
-        """`start` is where the template's first line is."""
+    def render(self, template: str, start: Location, **variables: Json) -> Rendered:
+        """Render a template whose first line is at `start`. Raise `CompileError` if it is invalid."""
 
-        def place_of(line: int) -> Place:
-            return Place(start.file, (start.line or 1) + line - 1)
+        def location_of(line: int) -> Location:
+            return Location(start.file, (start.line or 1) + line - 1)
 
         if not _TAG.search(template):
-            return Rendered(template, place_of)
-        self._named.update("".join(names) for code in _CODE.findall(template) for names in _INPUT.findall(code))
-        answer = self._ask(_marked(template), {"inputs": self._inputs, **variables})
-        if "text" not in answer:
-            message, fix = self._explain(answer["kind"], answer["detail"] or answer["kind"])
-            raise Fault("template", place_of(answer["line"] or 1), message, fix)
-        self._findings.spend(max(0, len(answer["text"]) - len(template)), start)
-        lines = _source_lines(answer["text"])
-        return Rendered(_MARK.sub("", answer["text"]), lambda line: place_of(lines[line - 1]))
+            return Rendered(template, location_of)
+        self._used_inputs.update("".join(names) for code in _CODE.findall(template) for names in _INPUT.findall(code))
+        response = self._request(_insert_line_markers(template), {"inputs": self._inputs, **variables})
+        if "text" not in response:
+            message, fix = self._explain(response["kind"], response["detail"] or response["kind"])
+            raise CompileError("template", location_of(response["line"] or 1), message, fix)
+        self._diagnostics.add_size(max(0, len(response["text"]) - len(template)), start)
+        lines = _source_lines(response["text"])
+        return Rendered(_LINE_MARKER.sub("", response["text"]), lambda line: location_of(lines[line - 1]))
 
-    def warn_of_unread(self, given: Iterable[str], place: Place) -> None:
+    def warn_of_unused_inputs(self, given: Iterable[str], location: Location) -> None:
+        """Warn about each given input that no template mentions."""
         for name in given:
-            if self._named.isdisjoint((name, "")):
-                near = self._findings.suggest(name, sorted(self._named))
+            if self._used_inputs.isdisjoint((name, "")):
+                near = self._diagnostics.suggest(name, sorted(self._used_inputs))
                 fix = f"{near}Read it with {{{{ inputs.NAME }}}}, or leave it out."
-                self._findings.warn("input_unused", place, f"No template reads the input {quoted(name)}.", fix)
+                self._diagnostics.warn("input_unused", location, f"No template reads the input {quoted(name)}.", fix)
 
-    def _ask(self, template: str, variables: dict[str, Json]) -> dict[str, Json]:
+    def _request(self, template: str, variables: dict[str, Json]) -> dict[str, Json]:
         if self._renderer is None:
             command = [sys.executable, "-P", "-m", "piewfd.languages.graph.compiler.renderer"]
             pipe = subprocess.PIPE
@@ -81,21 +85,22 @@ class Templates(ExitStack):
         return {"kind": "Crash", "detail": None, "line": None}
 
     def _explain(self, kind: str, detail: str) -> tuple[str, str]:
-        literal = "If the braces are meant as text, put them between {% raw %} and {% endraw %}."
+        """Return the message and the suggested fix for a MiniJinja error."""
+        raw_hint = "If the braces are meant as text, put them between {% raw %} and {% endraw %}."
         if kind in ("OutOfFuel", "Crash"):
             return "The template loops, nests or expands too much.", "Leave that work to a command node."
         if kind != "UndefinedError":
-            return f"The template is wrong: {detail}.", f"Use 'single quotes' inside a tag. {literal}"
+            return f"The template is wrong: {detail}.", f"Use 'single quotes' inside a tag. {raw_hint}"
         if missing := re.match(r"`inputs\.(\w+)`", detail):
-            near = self._findings.suggest(missing[1], self._inputs)
+            near = self._diagnostics.suggest(missing[1], self._inputs)
             fix = f"{near}Pass it at launch, set it in [run.inputs], or add `| default('...')`."
             return f"The input `{missing[1]}` was not given.", fix
         if detail.startswith("`env"):
             return "A graph's templates cannot read `env`.", "Pass the value as an input, or use $NAME in a script."
-        return f"The template is wrong: {detail}.", f"A template can read `goal` and `inputs.NAME`. {literal}"
+        return f"The template is wrong: {detail}.", f"A template can read `goal` and `inputs.NAME`. {raw_hint}"
 
 
-def _marked(template: str) -> str:
+def _insert_line_markers(template: str) -> str:
     line, counted = 1, 0
 
     def number(found: re.Match[str]) -> str:
@@ -104,12 +109,12 @@ def _marked(template: str) -> str:
         return f"{found[0]}\uffff{line}\uffff"
 
     # A shell's `${#list[@]}` does not open a comment.
-    return _AFTER_BLOCK.sub(number, template).replace("${#", f"${{{_EMPTY_MARK}#")
+    return _AFTER_BLOCK.sub(number, template).replace("${#", f"${{{_EMPTY_MARKER}#")
 
 
 def _source_lines(rendered: str) -> list[int]:
     lines = [0]
     for line in rendered.split("\n"):
-        numbers = [int(number) for number in _MARK.findall(line) if number]
+        numbers = [int(number) for number in _LINE_MARKER.findall(line) if number]
         lines.append(numbers[-1] if numbers else lines[-1] + 1)
     return lines[1:]

@@ -1,44 +1,127 @@
-"""The values that stages hand on to one another. Keys are flat."""
+"""The context that stages share, and the preamble that summarizes the run so far for a model."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from textwrap import indent
+
+import orjson
 
 from piewf_protocol.base import Json
 from piewf_protocol.events import Payload
-from piewfd.languages.graph.compiler.conditions import holds
-from piewfd.languages.graph.interpreter.outcomes import Outcome
+from piewf_protocol.graph import Fidelity, GraphNode
+from piewfd.languages.graph.compiler.conditions import evaluate
+from piewfd.languages.graph.interpreter.results import NodeResult
 
 _ABSENT = object()
 
 
 class Context:
+    """The values that stages pass on to later ones. Keys are flat strings, even if they contain dots."""
+
     def __init__(self, values: Mapping[str, Json] = {}) -> None:
         self.values = dict(values)
 
-    def change(self, wanted: Mapping[str, Json]) -> dict[str, Payload]:
-        """Gives what was not so already, for the log."""
-        changes = {key: value for key, value in wanted.items() if not _is_same(self.values.get(key, _ABSENT), value)}
+    def update(self, updates: Mapping[str, Json]) -> dict[str, Payload]:
+        """Set the values, and return those that changed, for the log."""
+        changes = {key: value for key, value in updates.items() if not _is_same(self.values.get(key, _ABSENT), value)}
         self.values |= changes
         return payloads(changes)
 
-    def satisfies(self, condition: str, outcome: Outcome) -> bool:
+    def satisfies(self, condition: str, result: NodeResult) -> bool:
+        """Evaluate an edge condition against these values and a stage's result."""
+
         def look_up(key: str) -> Json:
             if key == "outcome":
-                return outcome.status
+                return result.status
             if key == "preferred_label":
-                return outcome.preferred_label
+                return result.preferred_label
             return self.values.get(key, self.values.get(key.removeprefix("context.")))
 
-        return holds(condition, look_up)
+        return evaluate(condition, look_up)
 
 
 def payloads(values: Mapping[str, Json]) -> dict[str, Payload]:
     return {key: Payload(value) for key, value in values.items()}
 
 
-def is_own(key: str) -> bool:
-    """Whether the walk keeps it for itself."""
+def is_internal_key(key: str) -> bool:
+    """Return whether the key is the interpreter's own bookkeeping."""
     return key.startswith(("internal.", "graph.", "thread.", "current"))
 
 
 def _is_same(one: object, other: object) -> bool:
-    return type(one) is type(other) and one == other  # or 1 would pass for true
+    return type(one) is type(other) and one == other  # Without the type check, 1 would equal True.
+
+
+History = dict[str, tuple[GraphNode, NodeResult]]
+"""Each node's latest result, oldest first. Earlier visits are dropped, so a loop cannot make a preamble grow."""
+
+_SHOWN_WITH_STAGES = ("response.", "command.", "last_", "failure_")
+
+
+@dataclass(frozen=True)
+class _Detail:
+    """How much of the history a preamble includes at one fidelity."""
+
+    stages: int
+    lines: int
+    characters: int
+    """The limit on any single text."""
+    replies: bool = False
+
+
+_DETAILS: dict[Fidelity, _Detail] = {
+    "summary:low": _Detail(stages=2, lines=5, characters=400),
+    "summary:medium": _Detail(stages=5, lines=10, characters=600),
+    "compact": _Detail(stages=100, lines=25, characters=8_000),
+    "summary:high": _Detail(stages=100, lines=50, characters=32_000, replies=True),
+}
+
+
+def build_preamble(fidelity: Fidelity, goal: str, run_id: str, history: History, context: Context) -> str:
+    """Build the text that precedes a node's prompt: the goal, the recent stages and the context."""
+    if fidelity == "full":
+        return ""
+    heading = f"Goal: {goal}" if goal else ""
+    if fidelity == "truncate":
+        return f"{heading}\nRun ID: {run_id}".strip()
+    detail = _DETAILS[fidelity]
+    stages = [
+        line
+        for node, result in list(history.values())[-detail.stages :]
+        for line in _describe_stage(node, result, detail)
+    ]
+    values = [
+        f"- {key}: {_as_text(value)[: detail.characters]}"
+        for key, value in sorted(context.values.items())
+        if not is_internal_key(key)
+        and not key.startswith(_SHOWN_WITH_STAGES)
+        and key not in ("outcome", "preferred_label")
+    ]
+    sections = {"## Stages so far": stages, "## Context": values}
+    parts = [heading, *("\n".join([title, *lines]) for title, lines in sections.items() if lines)]
+    return "\n\n".join(filter(None, parts))
+
+
+def _describe_stage(node: GraphNode, result: NodeResult, detail: _Detail) -> Iterator[str]:
+    yield f"- {node.id}: {result.status}" + (f" ({result.notes})" if result.notes else "")
+    texts = {"Failure": result.failure.message if result.failure else ""}
+    if node.handler == "command":
+        printed = {"Stdout": result.updates.get("command.output"), "Stderr": result.updates.get("command.stderr")}
+        # The rest of the failure's message would repeat the output.
+        texts = {"Command": node.script, "Failure": texts["Failure"].partition("\n")[0]}
+        texts |= {name: _tail(text or "", detail.lines) for name, text in printed.items()}
+    elif detail.replies:
+        texts["Reply"] = _as_text(result.updates.get(f"response.{node.id}", ""))
+    for name, text in texts.items():
+        if text.strip():
+            yield f"  - {name}:\n{indent(text.strip()[-detail.characters :], ' ' * 6)}"
+
+
+def _tail(text: str, lines: int) -> str:
+    parts = text.rstrip().rsplit("\n", lines)
+    return "\n".join(["[earlier lines left out]", *parts[1:]] if len(parts) > lines else parts)
+
+
+def _as_text(value: Json) -> str:
+    return value if isinstance(value, str) else orjson.dumps(value).decode()

@@ -1,4 +1,4 @@
-"""Runs coroutines as a program. They may await only the `Driver`, which resumes them in a fixed order."""
+"""Run coroutines as a deterministic program. They may await only the `Driver`, which resumes them in a fixed order."""
 
 import itertools
 import types
@@ -31,36 +31,42 @@ from piewfd.engine.program import (
 Result = TypeVar("Result")
 Routine = Coroutine[object, Any, None]
 
-_USUAL = CallPolicy()
+_DEFAULT_POLICY = CallPolicy()
 
 
 @dataclass(frozen=True)
-class Place:
+class CallSite:
+    """The scope, frame and policy with which calls are made."""
+
     scope: Scope = ()
     frame: int = 0
-    policy: CallPolicy = _USUAL
+    policy: CallPolicy = _DEFAULT_POLICY
 
-    def within(self, kind: FrameKind, name: str, policy: CallPolicy = _USUAL) -> "Place":
-        """The same line of work, under a longer path."""
-        return Place((*self.scope, Frame(kind, name)), self.frame, policy)
+    def within(self, kind: FrameKind, name: str, policy: CallPolicy = _DEFAULT_POLICY) -> "CallSite":
+        """Extend the scope by one name, and stay in the same frame."""
+        return CallSite((*self.scope, Frame(kind, name)), self.frame, policy)
 
 
 class OperationFailed(Exception):
+    """The operation that a coroutine was waiting for has failed."""
+
     def __init__(self, fault: Fault) -> None:
         self.failure, self.path = fault.failure, fault.path
 
 
 class Driver(Program):
+    """A minimal event loop that turns coroutines' calls into commands, and resumes them with the outcomes."""
+
     def __init__(self, main: Callable[["Driver"], Routine]) -> None:
-        """`main` says the program's last word."""
+        """`main` must end by emitting `Returned` or `Threw`."""
         self._main = main
-        self._said: Activation = []
+        self._commands: Activation = []
         self._ready: deque[tuple[Routine, object]] = deque()
-        self._parked: dict[object, Routine] = {}
+        self._suspended: dict[object, Routine] = {}
         self._calls = itertools.count(1)
         self._frames = itertools.count(1)
 
-    # As a program. A step may have megabytes of output to search, so it is kept off the event loop.
+    # The `Program` interface. An activation may search megabytes of output, so it runs in a thread.
 
     async def start(self) -> Activation:
         return await anyio.to_thread.run_sync(self._resume, self._main(self), None)
@@ -69,76 +75,76 @@ class Driver(Program):
         return await anyio.to_thread.run_sync(self._resume_each, resolutions)
 
     def _resume_each(self, resolutions: Sequence[Resolution]) -> tuple[int, Activation]:
-        said: Activation = []
-        for taken, (call, outcome, _) in enumerate(resolutions):
-            if call not in self._parked or (said and isinstance(said[-1], Returned | Threw)):
-                return taken, said
-            said += self._resume(self._parked.pop(call), outcome)
-        return len(resolutions), said
+        commands: Activation = []
+        for delivered, (call, outcome, _) in enumerate(resolutions):
+            if call not in self._suspended or (commands and isinstance(commands[-1], Returned | Threw)):
+                return delivered, commands
+            commands += self._resume(self._suspended.pop(call), outcome)
+        return len(resolutions), commands
 
     def _resume(self, first: Routine, given: object) -> Activation:
         self._ready.append((first, given))
         while self._ready:
             routine, given = self._ready.popleft()
             try:
-                self._parked[routine.send(given)] = routine
+                self._suspended[routine.send(given)] = routine
             except StopIteration:
                 continue
-        said, self._said = self._said, []
-        return said
+        commands, self._commands = self._commands, []
+        return commands
 
-    # For the coroutines
+    # The interface for the coroutines.
 
-    def say(self, command: ProgramCommand) -> None:
-        self._said.append(command)
+    def emit(self, command: ProgramCommand) -> None:
+        self._commands.append(command)
 
     async def call(
-        self, place: Place, kind: OperationKind, subject: str, turn: Turn | None = None, /, **options: Json
+        self, site: CallSite, kind: OperationKind, subject: str, turn: Turn | None = None, /, **options: Json
     ) -> Json:
-        """Options that are None are left out."""
+        """Request an operation and return its value, or raise `OperationFailed`. Options that are None are left out."""
         number, given = next(self._calls), {name: value for name, value in options.items() if value is not None}
-        self.say(Call(number, place.scope, kind, subject, given, place.frame, turn, policy=place.policy))
-        outcome: Outcome = await _park(number)
+        self.emit(Call(number, site.scope, kind, subject, given, site.frame, turn, policy=site.policy))
+        outcome: Outcome = await _suspend(number)
         if isinstance(outcome, Fault):
             raise OperationFailed(outcome)
         return orjson.loads(outcome.json)
 
     @contextmanager
-    def frame(self, outer: Place, kind: Literal["parallel", "branch"], name: str) -> Iterator[Place]:
-        """A line of work of its own, which a retry judges apart from its siblings."""
-        inner, failed = Place(outer.within(kind, name).scope, next(self._frames)), True
-        self.say(Entered(inner.scope, inner.frame, outer.frame))
+    def frame(self, outer: CallSite, kind: Literal["parallel", "branch"], name: str) -> Iterator[CallSite]:
+        """Open a frame for concurrent work, so that a retry decides what to reuse in it apart from its siblings."""
+        inner, failed = CallSite(outer.within(kind, name).scope, next(self._frames)), True
+        self.emit(Entered(inner.scope, inner.frame, outer.frame))
         try:
             yield inner
             failed = False
         finally:
-            self.say(Left(inner.scope, failed, inner.frame))
+            self.emit(Left(inner.scope, failed, inner.frame))
 
-    async def together(self, works: Sequence[Callable[[], Awaitable[Result]]], limit: int) -> list[Result]:
-        """At most `limit` at once. After an error none is begun, and it is raised once the others have ended."""
-        queue, results, errors, key = deque(enumerate(works)), dict[int, Result](), list[Exception](), object()
-        going = min(limit, len(works))
+    async def gather(self, tasks: Sequence[Callable[[], Awaitable[Result]]], limit: int) -> list[Result]:
+        """Run the tasks, at most `limit` at once. After an error, start no more, and raise it once the others end."""
+        queue, results, errors, key = deque(enumerate(tasks)), dict[int, Result](), list[Exception](), object()
+        running = min(limit, len(tasks))
 
-        async def work_off() -> None:
-            nonlocal going
+        async def worker() -> None:
+            nonlocal running
             while queue and not errors:
-                index, work = queue.popleft()
+                index, task = queue.popleft()
                 try:
-                    results[index] = await work()
+                    results[index] = await task()
                 except Exception as error:
                     errors.append(error)
-            going -= 1
-            if not going:
-                self._ready.append((self._parked.pop(key), None))
+            running -= 1
+            if not running:
+                self._ready.append((self._suspended.pop(key), None))
 
-        if going:
-            self._ready.extend((work_off(), None) for _ in range(going))
-            await _park(key)
+        if running:
+            self._ready.extend((worker(), None) for _ in range(running))
+            await _suspend(key)
         if errors:
             raise errors[0]
-        return [results[index] for index in range(len(works))]
+        return [results[index] for index in range(len(tasks))]
 
 
 @types.coroutine
-def _park(key: object) -> Generator[object, Any, Any]:
+def _suspend(key: object) -> Generator[object, Any, Any]:
     return (yield key)

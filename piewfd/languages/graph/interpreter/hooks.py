@@ -1,4 +1,4 @@
-"""Commands that the configuration runs at points of the walk. One that blocks has a say in what comes next."""
+"""Run the configured hook commands at events of a graph's run. A blocking hook can change what happens next."""
 
 from dataclasses import dataclass
 
@@ -9,18 +9,19 @@ from piewf_protocol.events import CallPolicy
 from piewf_protocol.graph import Hook, HookEvent
 from piewfd.languages.graph.compiler.conditions import search
 from piewfd.languages.graph.interpreter.decisions import Decision, decision_in
-from piewfd.languages.graph.interpreter.driver import Driver, OperationFailed, Place
-from piewfd.languages.graph.interpreter.outcomes import Blocked
+from piewfd.languages.graph.interpreter.driver import CallSite, Driver, OperationFailed
+from piewfd.languages.graph.interpreter.results import HookBlocked
 
 HOOK_POLICY = CallPolicy(local=True)
-# Each run sets up its own surroundings. What its last hooks start, such as an upload, must not end with it.
+# Sandbox hooks are never reused, since each run has its own sandbox. What a final hook starts, such as an upload,
+# must outlive the run.
 _POLICIES: dict[HookEvent, CallPolicy] = {
     "sandbox_ready": CallPolicy(reuse="never", local=True, before_preparation=True),
     "sandbox_cleanup": CallPolicy(reuse="never", local=True, keep_alive=True),
     "run_complete": CallPolicy(local=True, keep_alive=True),
     "run_failed": CallPolicy(local=True, keep_alive=True),
 }
-_MATCHED = ("node_id", "handler_type", "edge_from", "edge_to", "tool_name")
+_MATCHER_FIELDS = ("node_id", "handler_type", "edge_from", "edge_to", "tool_name")
 _FABRO_TOOLS = {
     "bash": "shell",
     "read": "read_file",
@@ -38,36 +39,37 @@ class Hooks:
     run_id: str
     workflow: str
 
-    async def fire(self, event: HookEvent, place: Place, **facts: Json) -> Decision:
-        """Gives the first decision to skip or to override. One to block fails the walk."""
-        verdict = Decision()
+    async def fire(self, event: HookEvent, site: CallSite, **details: Json) -> Decision:
+        """Run the event's hooks. Return the first `skip` or `override` of a blocking hook, or raise on a `block`."""
+        chosen = Decision()
         for hook in self.hooks:
-            if is_due(hook, event, facts):
-                decision = await self._run(hook, place.within("hook", event, _POLICIES.get(event, HOOK_POLICY)), facts)
+            if is_due(hook, event, details):
+                decision = await self._run(hook, site.within("hook", event, _POLICIES.get(event, HOOK_POLICY)), details)
                 if hook.blocking and decision.decision == "block":
-                    at = f" of {facts['node_id']}" if "node_id" in facts else ""
-                    raise Blocked(f"The hook {hook.name!r} blocked the {event}{at}. {decision.grounds}")
-                if hook.blocking and verdict.decision == "proceed":
-                    verdict = decision
-        return verdict
+                    at = f" of {details['node_id']}" if "node_id" in details else ""
+                    raise HookBlocked(f"The hook {hook.name!r} blocked the {event}{at}. {decision.grounds}")
+                if hook.blocking and chosen.decision == "proceed":
+                    chosen = decision
+        return chosen
 
-    async def _run(self, hook: Hook, place: Place, facts: dict[str, Json]) -> Decision:
-        options = options_for(hook, self.run_id, self.workflow, facts)
+    async def _run(self, hook: Hook, site: CallSite, details: dict[str, Json]) -> Decision:
+        options = options_for(hook, self.run_id, self.workflow, details)
         try:
-            return decision_in(await self.driver.call(place, "shell", hook.command.script, **options))
+            return decision_in(await self.driver.call(site, "shell", hook.command.script, **options))
         except OperationFailed as error:
             return Decision("block", error.failure.message)
 
 
-def is_due(hook: Hook, event: HookEvent, facts: dict[str, Json]) -> bool:
-    names = [*(facts.get(key) for key in _MATCHED), _FABRO_TOOLS.get(facts.get("tool_name", ""))]
+def is_due(hook: Hook, event: HookEvent, details: dict[str, Json]) -> bool:
+    """Return whether the hook is for this event, and its matcher fits the node, edge or tool."""
+    names = [*(details.get(key) for key in _MATCHER_FIELDS), _FABRO_TOOLS.get(details.get("tool_name", ""))]
     return hook.event == event and (hook.matcher is None or any(search(hook.matcher, name) for name in names if name))
 
 
-def options_for(hook: Hook, run_id: str, workflow: str, facts: dict[str, Json]) -> dict[str, Json]:
-    """Those of the shell operation that runs it."""
-    known = {"event": hook.event, "run_id": run_id, "workflow_name": workflow, **facts}
-    names = {"EVENT": hook.event, "RUN_ID": run_id, "WORKFLOW": workflow, "NODE_ID": facts.get("node_id")}
+def options_for(hook: Hook, run_id: str, workflow: str, details: dict[str, Json]) -> dict[str, Json]:
+    """Build the options of the shell operation that runs the hook."""
+    known = {"event": hook.event, "run_id": run_id, "workflow_name": workflow, **details}
+    names = {"EVENT": hook.event, "RUN_ID": run_id, "WORKFLOW": workflow, "NODE_ID": details.get("node_id")}
     return {
         "label": hook.name,
         "language": "bash",

@@ -1,23 +1,24 @@
-"""A human gate: its edges are the choices."""
+"""Human nodes, which ask a person to choose one of the outgoing edges."""
 
 from collections import Counter
 
 from piewf_protocol.graph import GraphEdge
-from piewfd.languages.graph.interpreter.outcomes import Outcome, failed
+from piewfd.languages.graph.interpreter.results import NodeResult, failed_result
 from piewfd.languages.graph.interpreter.routes import split_hotkey
-from piewfd.languages.graph.interpreter.stage import Stage
+from piewfd.languages.graph.interpreter.state import Stage
 
-_SHOWN = 12_000  # of the last reply
+_MAX_REPLY_LENGTH = 12_000  # How much of the last model reply is shown with the question.
 _LABEL_LENGTH = 200
 
 
-async def ask(stage: Stage) -> Outcome:
-    node, values = stage.node, stage.walk.context.values
-    edges = stage.walk.routes.out_of[node.id]
+async def ask(stage: Stage) -> NodeResult:
+    """Ask the question, and return a result that selects the chosen edge, or the default choice after a timeout."""
+    node, values = stage.node, stage.traversal.context.values
+    edges = stage.traversal.routes.outgoing[node.id]
     choices, freeform = _choices(edges), next((edge for edge in edges if edge.freeform), None)
     if not edges:
-        return failed(node.id, "The gate has no edge to choose.", is_dead_end=True)
-    reply = str(values.get(f"response.{values.get('last_stage')}", ""))[:_SHOWN]
+        return failed_result(node.id, "The gate has no edge to choose.", is_dead_end=True)
+    reply = str(values.get(f"response.{values.get('last_stage')}", ""))[:_MAX_REPLY_LENGTH]
     answer: str | None = await stage.call(
         "ask",
         node.id,
@@ -27,18 +28,20 @@ async def ask(stage: Stage) -> Outcome:
         freeform=freeform is not None,
         timeoutMs=node.timeout_ms,
     )
-    if answer is None and node.default_choice in stage.walk.graph.nodes:
-        told = {"human.gate.selected": "timeout", "human.gate.label": node.default_choice}
-        return Outcome(jump_to_node=node.default_choice, updates=told, notes="nobody answered in time")
+    if answer is None and node.default_choice in stage.traversal.graph.nodes:
+        updates = {"human.gate.selected": "timeout", "human.gate.label": node.default_choice}
+        return NodeResult(jump_to_node=node.default_choice, updates=updates, notes="nobody answered in time")
     if answer is None:
         flags = {"is_retryable": True, "wants_retry": True, "is_dead_end": True}
-        return failed(node.id, "Nobody answered in time, and it has no `human.default_choice`.", "canceled", **flags)
+        return failed_result(
+            node.id, "Nobody answered in time, and it has no `human.default_choice`.", "canceled", **flags
+        )
     if edge := choices.get(answer):
-        told = {"human.gate.selected": split_hotkey(answer)[0].upper(), "human.gate.label": answer}
-        return Outcome(preferred_label=edge.label or edge.target, suggested_next_ids=[edge.target], updates=told)
+        updates = {"human.gate.selected": split_hotkey(answer)[0].upper(), "human.gate.label": answer}
+        return NodeResult(preferred_label=edge.label or edge.target, suggested_next_ids=[edge.target], updates=updates)
     assert freeform
-    told = {"human.gate.selected": "freeform", "human.gate.label": answer, "human.gate.text": answer}
-    return Outcome(suggested_next_ids=[freeform.target], updates=told)
+    updates = {"human.gate.selected": "freeform", "human.gate.label": answer, "human.gate.text": answer}
+    return NodeResult(suggested_next_ids=[freeform.target], updates=updates)
 
 
 def _choices(edges: list[GraphEdge]) -> dict[str, GraphEdge]:
@@ -51,7 +54,7 @@ def _choices(edges: list[GraphEdge]) -> dict[str, GraphEdge]:
 
 
 def _shorthands(choices: dict[str, GraphEdge]) -> dict[str, str]:
-    """A hotkey, a label without it, or a target, unless that would stand for two choices."""
+    """Map short answers (a hotkey, a label without it, or a target) to their choices, leaving out ambiguous ones."""
     names = {text: {*split_hotkey(text), text.lower(), edge.target.lower()} for text, edge in choices.items()}
     uses = Counter(name for each in names.values() for name in each)
     return {name: text for text, each in names.items() for name in sorted(each) if uses[name] == 1}

@@ -1,45 +1,45 @@
-"""A manager runs a child graph in the same workspace, on a copy of the context, for a limited working time."""
+"""Manager nodes, which run a child graph in the same worktree, on a copy of the context, for a limited time."""
 
-from piewfd.languages.graph.interpreter.context import is_own
-from piewfd.languages.graph.interpreter.graph_run import TimeBudget
-from piewfd.languages.graph.interpreter.outcomes import Blocked, GraphFailed, Outcome, failed
-from piewfd.languages.graph.interpreter.stage import Stage
+from piewfd.languages.graph.interpreter.context import is_internal_key
+from piewfd.languages.graph.interpreter.results import GraphFailed, HookBlocked, NodeResult, failed_result
+from piewfd.languages.graph.interpreter.state import Stage, TimeBudget
 
-_RESULTING = ("outcome", "failure_class", "failure_signature", "preferred_label")
+_RESULT_KEYS = ("outcome", "failure_class", "failure_signature", "preferred_label")
 
 
-async def supervise(stage: Stage) -> Outcome:
-    node, walk = stage.node, stage.walk
+async def run_child_graph(stage: Stage) -> NodeResult:
+    """Run the child graph until it ends, its stop condition is true, or its time runs out."""
+    node, traversal = stage.node, stage.traversal
     if node.child is None:
-        return failed(node.id, "It has neither `stack.child_workflow` nor `stack.child_dot_source`.")
+        return failed_result(node.id, "It has neither `stack.child_workflow` nor `stack.child_dot_source`.")
     condition, interval = node.stop_condition, max(node.poll_interval_ms, 1)
     # A context changes only between stages. So unless the condition holds already, no poll can cut a stage short.
-    will_stop = condition is not None and walk.context.satisfies(condition, Outcome())
+    will_stop = condition is not None and traversal.context.satisfies(condition, NodeResult())
     time_budget = TimeBudget(min(interval * (1 if will_stop else node.max_cycles), stage.timeout_ms() or float("inf")))
-    child, fault, is_stopped = walk.child(stage.place, node.id, node.child, time_budget), None, False
+    child, child_error, is_stopped = traversal.child(stage.site, node.id, node.child, time_budget), None, False
     try:
-        while child.next and not time_budget.is_spent and not is_stopped:
+        while child.next and not time_budget.is_exhausted and not is_stopped:
             polls = time_budget.used_ms // interval
             await child.step()
             if condition and time_budget.used_ms // interval > polls:
-                is_stopped = will_stop or child.context.satisfies(condition, child.outcome)
-    except Blocked:
+                is_stopped = will_stop or child.context.satisfies(condition, child.result)
+    except HookBlocked:
         raise
     except GraphFailed as error:
-        fault = error
-    walk.time_budget.used_ms += time_budget.used_ms
-    walk.commit = child.commit
+        child_error = error
+    traversal.time_budget.used_ms += time_budget.used_ms
+    traversal.commit = child.commit
 
-    before = walk.context.values
+    before = traversal.context.values
     changed = {key: value for key, value in child.context.values.items() if (key, value) not in before.items()}
-    updates = {key: value for key, value in changed.items() if not is_own(key) and key not in _RESULTING}
-    if is_stopped or (will_stop and time_budget.is_spent):
-        return Outcome(updates=updates, notes="its stop condition held")
-    if time_budget.is_spent and (child.next or fault):
+    updates = {key: value for key, value in changed.items() if not is_internal_key(key) and key not in _RESULT_KEYS}
+    if is_stopped or (will_stop and time_budget.is_exhausted):
+        return NodeResult(updates=updates, notes="its stop condition held")
+    if time_budget.is_exhausted and (child.next or child_error):
         message = f"The child graph ran out of time, after {time_budget.limit_ms:.0f} ms. Raise `manager.max_cycles`."
-        return failed(node.id, message, "deterministic", updates=updates)
-    if fault and walk.run.is_dry:  # a child that never hears of a failure may well never end
-        return Outcome(updates=updates, notes=fault.failure.message)
-    if fault:
-        return failed(node.id, fault.failure.message, updates=updates, failed_at=fault.path)
-    return Outcome(updates=updates)
+        return failed_result(node.id, message, "deterministic", updates=updates)
+    if child_error and traversal.run.is_dry:  # Every stage succeeds in a dry run, so the child may well loop forever.
+        return NodeResult(updates=updates, notes=child_error.failure.message)
+    if child_error:
+        return failed_result(node.id, child_error.failure.message, updates=updates, failed_at=child_error.path)
+    return NodeResult(updates=updates)

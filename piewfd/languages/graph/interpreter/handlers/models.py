@@ -1,55 +1,64 @@
-"""Agent and prompt nodes: a model is asked, through Pi or through its maker's own command."""
+"""Agent and prompt nodes, which ask a model through Pi or, with `backend=cli`, through its provider's own CLI."""
 
-from typing import Literal
+import shlex
+from contextlib import suppress
+from typing import Literal, NamedTuple
+
+import orjson
 
 from piewf_protocol.base import Json
 from piewf_protocol.events import Turn
 from piewf_protocol.graph import GraphNode
-from piewfd.languages.graph.interpreter.handlers import command_line
-from piewfd.languages.graph.interpreter.handlers.commands import complaint
-from piewfd.languages.graph.interpreter.outcomes import Outcome, failed
-from piewfd.languages.graph.interpreter.reports import KEYS, report_in, reported
-from piewfd.languages.graph.interpreter.stage import Stage
+from piewfd.languages.graph.interpreter.handlers.commands import describe_failure
+from piewfd.languages.graph.interpreter.results import (
+    REPORT_KEYS,
+    GraphFailed,
+    NodeResult,
+    failed_result,
+    find_report,
+    result_from_report,
+)
+from piewfd.languages.graph.interpreter.state import Stage
 
 Mode = Literal["agent", "prompt", "cli"]
 
-_EXCERPT = 200
-_READING = ["!*", "read", "grep", "find", "ls"]
-_TOOLS = {"read-only": _READING, "read-write": [*_READING, "write", "edit"], "full": None}
+_EXCERPT_BYTES = 200
+_READ_ONLY_TOOLS = ["!*", "read", "grep", "find", "ls"]
+_TOOLS = {"read-only": _READ_ONLY_TOOLS, "read-write": [*_READ_ONLY_TOOLS, "write", "edit"], "full": None}
 
 
 def model_use(node: GraphNode) -> tuple[Mode | None, str | None, str | None]:
-    """How the node asks a model, if it does; and for a command-line agent, its provider and model."""
+    """Return how the node uses a model, if it does, and for a CLI agent also its provider and model."""
     if node.handler == "agent":
-        return ("cli", command_line.provider_of(node), node.model) if node.backend == "cli" else ("agent", None, None)
-    return (
-        "prompt" if node.handler == "prompt" or (node.handler == "parallel.fan_in" and node.prompt) else None,
-        None,
-        None,
-    )
+        return ("cli", provider_of(node), node.model) if node.backend == "cli" else ("agent", None, None)
+    if node.handler == "prompt" or (node.handler == "parallel.fan_in" and node.prompt):
+        return "prompt", None, None
+    return None, None, None
 
 
-async def consult(stage: Stage) -> Outcome:
+async def run_model_node(stage: Stage) -> NodeResult:
+    """Send the node's prompt, and build its result from the status report in the reply or in a file that it wrote."""
     node, (mode, _, _) = stage.node, model_use(stage.node)
     prompt = "\n\n".join(filter(None, [stage.preamble, node.prompt or node.label]))
-    if mode == "cli" and stage.walk.run.is_dry:  # so that it is counted among the agents
-        reply = await stage.call("agent", prompt, model=node.model or command_line.provider_of(node))
+    if mode == "cli" and stage.traversal.run.is_dry:  # A dry run should count it as an agent.
+        reply = await stage.call("agent", prompt, model=node.model or provider_of(node))
     elif mode == "cli":
-        result = await command_line.run(stage, prompt)
+        result = await _run_cli_agent(stage, prompt)
         if result["exitCode"] != 0:
-            return failed(node.id, complaint(result), is_retryable=True)
-        reply = command_line.reply_in(result["stdout"])
+            return failed_result(node.id, describe_failure(result), is_retryable=True)
+        reply = _extract_cli_reply(result["stdout"])
     else:
         reply = await ask_pi(stage, prompt)
-    report = report_in(reply)
+    report = find_report(reply)
     if report is None and node.handler == "agent":
-        files: list[str] = await stage.call("report", node.id, keys=list(KEYS))
-        report = next(filter(None, map(report_in, files)), None)
-    return reported(node.id, report or {}, remembered(node, reply))
+        files: list[str] = await stage.call("report", node.id, keys=list(REPORT_KEYS))
+        report = next(filter(None, map(find_report, files)), None)
+    return result_from_report(node.id, report or {}, reply_updates(node, reply))
 
 
 async def ask_pi(stage: Stage, prompt: str) -> str:
-    node, run, turn = stage.node, stage.walk.run, None
+    """Run an agent operation for the node, and return its reply. Only an agent node has tools and threads."""
+    node, run, turn = stage.node, stage.traversal.run, None
     if node.handler != "agent":
         options = {"tools": ["!*"], "contextFiles": None if node.project_memory else []}
     else:
@@ -61,6 +70,64 @@ async def ask_pi(stage: Stage, prompt: str) -> str:
     return str(await stage.call("agent", prompt, turn, model=node.model, timeoutMs=stage.timeout_ms(), **options))
 
 
-def remembered(node: GraphNode, reply: str) -> dict[str, Json]:
-    excerpt = reply.encode()[:_EXCERPT].decode(errors="ignore")
+def reply_updates(node: GraphNode, reply: str) -> dict[str, Json]:
+    """Return the context updates that record a node's reply."""
+    excerpt = reply.encode()[:_EXCERPT_BYTES].decode(errors="ignore")
     return {"last_stage": node.id, "last_response": excerpt, f"response.{node.id}": reply}
+
+
+_COMMAND_NOT_FOUND = 127
+
+
+class _CliAgent(NamedTuple):
+    command: str
+    credentials: list[str]
+
+
+_CLI_AGENTS = {
+    "anthropic": _CliAgent(
+        "CLAUDECODE= claude -p --verbose --output-format stream-json --dangerously-skip-permissions",
+        ["ANTHROPIC_API_KEY", "ANTHROPIC_AUTH_TOKEN", "CLAUDE_CODE_OAUTH_TOKEN"],
+    ),
+    "gemini": _CliAgent("gemini -o json --yolo", ["GEMINI_API_KEY", "GOOGLE_API_KEY"]),
+    "openai": _CliAgent("codex exec --json --full-auto", ["OPENAI_API_KEY", "CODEX_API_KEY"]),
+}
+
+
+def provider_of(node: GraphNode) -> str:
+    """Return the provider whose CLI runs a `backend=cli` node: the one named, or a guess from the model's prefix."""
+    if node.provider:
+        return "gemini" if node.provider == "google" else node.provider
+    model = node.model or "claude"
+    if model.startswith("gemini"):
+        return "gemini"
+    return "anthropic" if model.startswith(("claude", "opus", "sonnet", "haiku")) else "openai"
+
+
+async def _run_cli_agent(stage: Stage, prompt: str) -> dict[str, Json]:
+    """Run the provider's coding agent as a shell command, with the prompt on stdin, and return the shell result."""
+    agent, model = _CLI_AGENTS.get(provider_of(stage.node), _CLI_AGENTS["openai"]), stage.node.model
+    command = agent.command + (f" --model {shlex.quote(model)}" if model else "")
+    options = {"language": "bash", "input": prompt, "credentials": agent.credentials, "timeoutMs": stage.timeout_ms()}
+    result = dict(await stage.call("shell", command, **options))
+    if result["exitCode"] == _COMMAND_NOT_FOUND:  # Neither a retry nor an edge could fix this.
+        program = next(word for word in agent.command.split() if "=" not in word)
+        message = f"{stage.node.id} has `backend=cli`, and `{program}` or a program that it needs is not on PATH."
+        raise GraphFailed(
+            f"{message} Install it, or take that attribute out.\n{describe_failure(result)}", stage.node.line
+        )
+    return result
+
+
+def _extract_cli_reply(stdout: str) -> str:
+    """Extract the reply. Gemini prints one JSON object, and the others one per line. Other output is returned whole."""
+    for text in (stdout, *reversed(stdout.split("\n"))):
+        with suppress(orjson.JSONDecodeError):
+            match orjson.loads(text):
+                case (
+                    {"type": "result", "result": str(reply)}
+                    | {"item": {"type": "agent_message", "text": str(reply)}}
+                    | {"response": str(reply)}
+                ):
+                    return reply
+    return stdout

@@ -2,7 +2,7 @@ import random
 
 import pytest
 
-from piewfd.languages.graph.compiler.conditions import Malformed, holds, parse, search
+from piewfd.languages.graph.compiler.conditions import ConditionError, evaluate, parse, search
 
 CONTEXT = {
     "outcome": "succeeded",
@@ -44,7 +44,7 @@ CONTEXT = {
     ],
 )
 def test_a_condition_holds(condition):
-    assert holds(condition, CONTEXT.get)
+    assert evaluate(condition, CONTEXT.get)
 
 
 @pytest.mark.parametrize(
@@ -52,8 +52,20 @@ def test_a_condition_holds(condition):
     ["a==b", "a=b c", "a &&", "|| a", "a & b", "(a || b)", 'a="b', "a>", "a= && b", "!", "a matches [", "=b"],
 )
 def test_a_malformed_condition_is_refused(condition):
-    with pytest.raises(Malformed):
+    with pytest.raises(ConditionError):
         parse(condition)
+
+
+def test_a_pattern_has_ascii_classes_and_matches_whole_characters():
+    assert not search(r"\w", "é") and not search(r"\d", "٣")
+    assert search("^.$", "é") and search(r"^\p{L}+$", "éa")
+
+
+@pytest.mark.parametrize("pattern", ["(?=a)", "(?<!a)b", r"(a)\1"])
+def test_look_around_and_back_references_are_refused_quietly(pattern, capfd):
+    with pytest.raises(ConditionError, match="look-around or a back-reference"):
+        search(pattern, "")
+    assert capfd.readouterr().err == ""
 
 
 def test_a_pattern_that_would_backtrack_for_ever_is_answered():
@@ -74,4 +86,4 @@ def test_conditions_agree_with_pythons_own_logic():
             ours += ["!" * nots + (f"{key}{gap}{sign}{gap}{value}" if sign else key), gap + joint[0]]
             python += ["not " * nots + (f"{key} {'==' if sign == '=' else sign} {number}" if sign else key), joint[1]]
         condition = "".join(ours[:-1])
-        assert holds(condition, values.get) == bool(eval(" ".join(python[:-1]), {}, values)), (condition, values)
+        assert evaluate(condition, values.get) == bool(eval(" ".join(python[:-1]), {}, values)), (condition, values)

@@ -7,9 +7,8 @@ import pytest
 from piewf_protocol.errors import Failure
 from piewfd.engine.program import Call, Fault, Noted, Returned, Threw, Value
 from piewfd.languages.graph.compiler.load import load
-from piewfd.languages.graph.interpreter.outcomes import failed
 from piewfd.languages.graph.interpreter.program import graph_program
-from piewfd.languages.graph.interpreter.reports import report_in
+from piewfd.languages.graph.interpreter.results import failed_result, find_report
 from tests.support.graphs import command, dot, node
 
 
@@ -144,7 +143,7 @@ async def test_the_breaker_knows_a_failure_whatever_its_numbers_but_leaves_trans
     ],
 )
 def test_a_failure_is_classed_by_its_words(message, kind):
-    assert failed("n", message).failure_class == kind
+    assert failed_result("n", message).failure_class == kind
 
 
 @pytest.mark.parametrize(
@@ -330,4 +329,4 @@ async def test_a_child_graph_hands_back_its_changes_or_its_failure(walk):
     ],
 )
 def test_the_report_is_the_object_that_starts_last(reply, report):
-    assert report_in(reply) == report
+    assert find_report(reply) == report

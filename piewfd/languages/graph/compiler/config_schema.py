@@ -1,30 +1,32 @@
-"""The keys that a TOML file may have, and what each may hold."""
+"""The keys and values allowed in a graph's TOML files, and their validation."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, get_args
 
 from piewf_protocol.graph import HookEvent
-from piewfd.languages.graph.compiler.attributes import DURATION_FIX, milliseconds
-from piewfd.languages.graph.compiler.findings import Findings, Place, one_of, quoted
+from piewfd.languages.graph.compiler.attributes import DURATION_FIX, parse_duration_ms
+from piewfd.languages.graph.compiler.diagnostics import Diagnostics, Location, one_of, quoted
 
 Keys = tuple[str | int, ...]
 
 
 @dataclass(frozen=True)
 class _Leaf:
+    """A check for one value, and the fix to suggest if it fails."""
+
     accepts: Callable[[Any], bool]
     fix: str
 
 
 @dataclass(frozen=True)
 class _Unused:
-    """Allowed, with a warning."""
+    """A setting that is accepted but ignored, with a warning."""
 
     why: str
 
 
-def _word(*words: str) -> _Leaf:
+def _enum(*words: str) -> _Leaf:
     return _Leaf(lambda value: value in words, one_of(words))
 
 
@@ -37,7 +39,7 @@ _ANY = _Leaf(lambda _: True, "")
 _TEXT = _Leaf(lambda value: isinstance(value, str) and "\0" not in value, "Write a string, in quotes.")
 _FLAG = _Leaf(lambda value: isinstance(value, bool), "Write true or false, without quotes.")
 _TABLE = _Leaf(lambda value: isinstance(value, dict), "Write a table.")
-_TIME = _Leaf(lambda value: bool(milliseconds(str(value))), f"{DURATION_FIX} It cannot be 0.")
+_DURATION = _Leaf(lambda value: bool(parse_duration_ms(str(value))), f"{DURATION_FIX} It cannot be 0.")
 _TEXTS = _Leaf(
     lambda value: isinstance(value, list) and all(map(_TEXT.accepts, value)), 'Write a list of strings: ["a", "b"].'
 )
@@ -50,16 +52,16 @@ _ENV = _Leaf(
 )
 _REMOTE = _Unused("it is for a remote service")
 
-_ABOUT = {"name": _TEXT, "description": _TEXT, "metadata": _LABELS}
+_DESCRIPTION = {"name": _TEXT, "description": _TEXT, "metadata": _LABELS}
 _COMMAND = {"script": _TEXT, "command": _TEXTS}
 _HOOK = {
     **_COMMAND,
-    "event": _word(*get_args(HookEvent)),
+    "event": _enum(*get_args(HookEvent)),
     "id": _TEXT,
     "name": _TEXT,
     "matcher": _TEXT,
     "blocking": _FLAG,
-    "timeout": _TIME,
+    "timeout": _DURATION,
     "sandbox": _FLAG,
     **dict.fromkeys(("url", "headers", "allowed_env_vars", "tls", "prompt", "model", "agent", "max_tool_rounds"), _ANY),
 }
@@ -69,21 +71,21 @@ _RUN = {
     "inputs": _TABLE,
     "metadata": _LABELS,
     "model": {"name": _TEXT, "provider": _TEXT, "fallbacks": _TEXTS},
-    "prepare": {"timeout": _TIME, "steps": [{**_COMMAND, "env": _ENV}]},
-    "execution": {"mode": _word("normal", "dry_run"), "approval": _word("prompt", "auto"), "retros": _FLAG},
+    "prepare": {"timeout": _DURATION, "steps": [{**_COMMAND, "env": _ENV}]},
+    "execution": {"mode": _enum("normal", "dry_run"), "approval": _enum("prompt", "auto"), "retros": _FLAG},
     "sandbox": {
         "provider": _TEXT,
         "network": _FLAG,
         "preserve": _FLAG,
         "env": _ENV,
-        "local": {"worktree_mode": _word("always", "clean", "dirty", "never")},
+        "local": {"worktree_mode": _enum("always", "clean", "dirty", "never")},
         **dict.fromkeys(("docker", "daytona", "devcontainer"), _Unused("runs are not made in containers")),
     },
     "checkpoint": {"exclude_globs": _TEXTS},
     "git": {"author": {"name": _TEXT, "email": _TEXT}},
     "artifacts": {"include": _TEXTS},
     "agent": {
-        "permissions": _word("read-only", "read-write", "full"),
+        "permissions": _enum("read-only", "read-write", "full"),
         "mcps": _Unused("agents have the MCP servers that Pi is set up with"),
     },
     "hooks": [_HOOK],
@@ -91,14 +93,14 @@ _RUN = {
 }
 _FILE = {
     "_version": _Leaf(lambda value: value == 1 and value is not True, "Write `_version = 1`."),
-    "project": {**_ABOUT, "directory": _TEXT},
-    "workflow": {**_ABOUT, "graph": _TEXT},
+    "project": {**_DESCRIPTION, "directory": _TEXT},
+    "workflow": {**_DESCRIPTION, "graph": _TEXT},
     "run": _RUN,
     "cli": _TABLE,
     "features": _TABLE,
     "server": _REMOTE,
 }
-_OLDER_KEYS = {
+_MOVED_KEYS = {
     "version": "_version",
     "vars": "run.inputs",
     "graph": "workflow.graph",
@@ -109,35 +111,37 @@ _OLDER_KEYS = {
 }
 
 
-def weed(tables: dict[str, Any], place_of: Callable[[Keys], Place], findings: Findings) -> None:
-    """Reports and removes whatever is wrong. No value is repeated in a message, as it may be a secret."""
+def remove_invalid(tables: dict[str, Any], location_of: Callable[[Keys], Location], diagnostics: Diagnostics) -> None:
+    """Report and remove the invalid keys and values. Messages never quote a value, which may be a secret."""
 
-    def is_sound(value: Any, shape: Any, keys: Keys) -> bool:
+    def validate(value: Any, schema: Any, keys: Keys) -> bool:
         name = quoted(".".join(key for key in keys if isinstance(key, str)))
-        if isinstance(shape, _Unused):
-            findings.warn("config_unused", place_of(keys), f"{name} is ignored: {shape.why}.", "It can be removed.")
+        if isinstance(schema, _Unused):
+            diagnostics.warn(
+                "config_unused", location_of(keys), f"{name} is ignored: {schema.why}.", "It can be removed."
+            )
             return True
-        if isinstance(shape, dict) and isinstance(value, dict):
+        if isinstance(schema, dict) and isinstance(value, dict):
             for key in list(value):
-                if not (is_known(key, shape, keys) and is_sound(value[key], shape[key], (*keys, key))):
+                if not (is_known(key, schema, keys) and validate(value[key], schema[key], (*keys, key))):
                     del value[key]
             return True
-        if isinstance(shape, list) and isinstance(value, list):
-            verdicts = [is_sound(item, shape[0], (*keys, index)) for index, item in enumerate(value)]
-            return all(verdicts)
-        if isinstance(shape, _Leaf) and shape.accepts(value):
+        if isinstance(schema, list) and isinstance(value, list):
+            results = [validate(item, schema[0], (*keys, index)) for index, item in enumerate(value)]
+            return all(results)
+        if isinstance(schema, _Leaf) and schema.accepts(value):
             return True
-        fix = shape.fix if isinstance(shape, _Leaf) else "Write a table."
-        if isinstance(shape, list):
+        fix = schema.fix if isinstance(schema, _Leaf) else "Write a table."
+        if isinstance(schema, list):
             fix = f"Begin each entry with [[{name[1:-1]}]]."
-        findings.error("config_value", place_of(keys), f"{name} cannot have this value.", fix)
+        diagnostics.error("config_value", location_of(keys), f"{name} cannot have this value.", fix)
         return False
 
-    def is_known(key: str, shape: dict[str, Any], keys: Keys) -> bool:
-        if key not in shape:
-            moved = not keys and key in _OLDER_KEYS
-            fix = f"Write `{_OLDER_KEYS[key]}`." if moved else findings.suggest(key, shape) + one_of(shape)
-            findings.error("config_key", place_of((*keys, key)), f"{quoted(key)} is not a setting here.", fix)
-        return key in shape
+    def is_known(key: str, schema: dict[str, Any], keys: Keys) -> bool:
+        if key not in schema:
+            moved = not keys and key in _MOVED_KEYS
+            fix = f"Write `{_MOVED_KEYS[key]}`." if moved else diagnostics.suggest(key, schema) + one_of(schema)
+            diagnostics.error("config_key", location_of((*keys, key)), f"{quoted(key)} is not a setting here.", fix)
+        return key in schema
 
-    is_sound(tables, _FILE, ())
+    validate(tables, _FILE, ())

@@ -1,4 +1,4 @@
-"""From the layers to one `Configuration`."""
+"""Merge a graph's TOML files into one `Configuration`."""
 
 import re
 import shlex
@@ -8,28 +8,32 @@ from typing import Any
 
 from piewf_protocol.base import Json
 from piewf_protocol.graph import Configuration, Hook, ShellCommand
-from piewfd.languages.graph.compiler.attributes import milliseconds
-from piewfd.languages.graph.compiler.conditions import Malformed, search
-from piewfd.languages.graph.compiler.configuration.layers import Layer
-from piewfd.languages.graph.compiler.configuration.schema import Keys
-from piewfd.languages.graph.compiler.files import Unreadable, locate, read_text
-from piewfd.languages.graph.compiler.findings import Fault, Findings, Place
+from piewfd.languages.graph.compiler.attributes import parse_duration_ms
+from piewfd.languages.graph.compiler.conditions import ConditionError, search
+from piewfd.languages.graph.compiler.config_files import Layer
+from piewfd.languages.graph.compiler.config_schema import Keys
+from piewfd.languages.graph.compiler.diagnostics import CompileError, Diagnostics, Location
+from piewfd.languages.graph.compiler.files import UnreadableFile, read_text, resolve_path
 from piewfd.languages.graph.compiler.masks import unmask
 from piewfd.languages.graph.compiler.templates import Templates
 
 _VARIABLE = re.compile(r"\{\{\s*+env\.([A-Za-z_]\w*+)\s*+\}\}", re.ASCII)
 _REPLACED_WHOLE = ("inputs", "metadata", "goal")
-_BLOCKING = ("run_start", "sandbox_ready", "stage_start", "edge_selected", "pre_tool_use")
+_BLOCKING_EVENTS = ("run_start", "sandbox_ready", "stage_start", "edge_selected", "pre_tool_use")
 _HOOK_KINDS = ("script", "command", "url", "prompt", "agent")
 _PREPARE_TIMEOUT, _HOOK_TIMEOUT = "5m", "60s"
 
 
-class Resolver:
-    def __init__(self, inherited: list[Layer], own: Layer | None, env: Mapping[str, str], findings: Findings) -> None:
+class ConfigResolver:
+    """The merged settings of all layers, with `{{ env.NAME }}` expanded where that is safe."""
+
+    def __init__(
+        self, inherited: list[Layer], own: Layer | None, env: Mapping[str, str], diagnostics: Diagnostics
+    ) -> None:
         self._layers = [*inherited, own] if own else inherited
         self._own = own
         self._env = env
-        self._findings = findings
+        self._diagnostics = diagnostics
         self._tables: dict[str, Any] = {}
         for layer in self._layers:
             self._tables = _merge(self._tables, layer.tables)
@@ -46,12 +50,14 @@ class Resolver:
                 for table in ("project", "workflow", "run")
                 for name, label in self._tables.get(table, {}).get("metadata", {}).items()
             },
-            working_dir=working_dir and str(locate(working_dir, cwd, self._env.get("HOME"))),
+            working_dir=working_dir and str(resolve_path(working_dir, cwd, self._env.get("HOME"))),
             model=self._text("model.name"),
             provider=self._text("model.provider"),
-            fallbacks=[self._fill(name, self._place("model.fallbacks")) for name in self._get("model.fallbacks", [])],
+            fallbacks=[
+                self._expand_env(name, self._location("model.fallbacks")) for name in self._get("model.fallbacks", [])
+            ],
             permissions=self._get("agent.permissions", "full"),
-            prepare=self._prepare(),
+            prepare=self._prepare_steps(),
             hooks=hooks,
             artifacts=self._get("artifacts.include", []),
             dry_run=self._get("execution.mode") == "dry_run",
@@ -60,7 +66,7 @@ class Resolver:
             sandbox=self._text("sandbox.provider"),
             network=self._get("sandbox.network", True),
             env={
-                name: self._defer(value, self._place("sandbox.env", name))
+                name: self._defer_env(value, self._location("sandbox.env", name))
                 for name, value in self._get("sandbox.env", {}).items()
             },
             worktree_mode=self._get("sandbox.local.worktree_mode", "always"),
@@ -70,79 +76,88 @@ class Resolver:
         )
 
     def goal(self, templates: Templates) -> str | None:
-        goal, place = self._get("goal"), self._place("goal")
+        """Render `run.goal`, which is either text or a reference to a file."""
+        goal, location = self._get("goal"), self._location("goal")
         if isinstance(goal, dict):
-            path = locate(self._fill(goal["file"], place), Path(place.file or "").parent, self._env.get("HOME"))
+            path = resolve_path(
+                self._expand_env(goal["file"], location), Path(location.file or "").parent, self._env.get("HOME")
+            )
             try:
-                return unmask(templates.render(read_text(path), Place(str(path))).text)
-            except Unreadable as unreadable:
-                raise Fault("unresolved_file_ref", place, unreadable.message, unreadable.fix) from None
+                return unmask(templates.render(read_text(path), Location(str(path))).text)
+            except UnreadableFile as unreadable:
+                raise CompileError("unresolved_file_ref", location, unreadable.message, unreadable.fix) from None
         if goal is None:
             return None
-        env = {found[1]: self._fill(found[0], place) for found in _VARIABLE.finditer(goal)}
-        return unmask(templates.render(goal, place, env=env).text)
+        env = {found[1]: self._expand_env(found[0], location) for found in _VARIABLE.finditer(goal)}
+        return unmask(templates.render(goal, location, env=env).text)
 
-    def _prepare(self) -> list[ShellCommand]:
+    def _prepare_steps(self) -> list[ShellCommand]:
         steps = []
         for index, step in enumerate(self._get("prepare.steps", [])):
-            place = self._place("prepare.steps", index)
-            if self._kind(step, ("script", "command"), place):
-                steps.append(self._command(step, self._get("prepare.timeout", _PREPARE_TIMEOUT), place))
+            location = self._location("prepare.steps", index)
+            if self._kind(step, ("script", "command"), location):
+                steps.append(self._command(step, self._get("prepare.timeout", _PREPARE_TIMEOUT), location))
         return steps
 
     def _hooks(self) -> list[Hook]:
-        written: dict[object, tuple[dict[str, Any], Place]] = {}
+        """Collect the hooks of all layers. A later hook replaces an earlier one with the same `id`."""
+        written: dict[object, tuple[dict[str, Any], Location]] = {}
         for layer in self._layers:
             for index, entry in enumerate(layer.get(("run", "hooks")) or []):
-                written[entry.get("id") or object()] = (entry, layer.place_of(("run", "hooks", index)))
+                written[entry.get("id") or object()] = (entry, layer.location_of(("run", "hooks", index)))
         if written:
             self._tables["run"]["hooks"] = [entry for entry, _ in written.values()]
-        return [hook for entry, place in written.values() if (hook := self._hook(entry, place))]
+        return [hook for entry, location in written.values() if (hook := self._hook(entry, location))]
 
-    def _hook(self, entry: dict[str, Any], place: Place) -> Hook | None:
-        kind = self._kind(entry, _HOOK_KINDS, place)
+    def _hook(self, entry: dict[str, Any], location: Location) -> Hook | None:
+        kind = self._kind(entry, _HOOK_KINDS, location)
         if "event" not in entry:
-            self._findings.error("config_value", place, "The hook has no event.", 'Add one: event = "stage_start".')
+            self._diagnostics.error(
+                "config_value", location, "The hook has no event.", 'Add one: event = "stage_start".'
+            )
             return None
         if kind not in ("script", "command"):
             if kind:
                 message = f"This hook is not run: it has `{kind}`, and only commands can be hooks."
-                self._findings.warn("config_unused", place, message, "Do its work in a `script`.")
+                self._diagnostics.warn("config_unused", location, message, "Do its work in a `script`.")
             return None
         try:
             search(entry.get("matcher", ""), "")
-        except Malformed as malformed:
-            self._findings.error("config_value", place, f"The matcher {malformed}.", "Write one such as '^test$'.")
+        except ConditionError as malformed:
+            self._diagnostics.error(
+                "config_value", location, f"The matcher {malformed}.", "Write one such as '^test$'."
+            )
         return Hook(
             event=entry["event"],
             name=entry.get("name") or entry.get("id") or entry["event"],
-            command=self._command(entry, entry.get("timeout", _HOOK_TIMEOUT), place),
-            blocking=entry.get("blocking", entry["event"] in _BLOCKING),
+            command=self._command(entry, entry.get("timeout", _HOOK_TIMEOUT), location),
+            blocking=entry.get("blocking", entry["event"] in _BLOCKING_EVENTS),
             matcher=entry.get("matcher"),
             sandboxed=entry.get("sandbox", True),
         )
 
-    def _kind(self, entry: dict[str, Any], kinds: tuple[str, ...], place: Place) -> str | None:
+    def _kind(self, entry: dict[str, Any], kinds: tuple[str, ...], location: Location) -> str | None:
+        """Return which one of `kinds` the entry sets, and report an error if it sets none or several."""
         given = [kind for kind in kinds if entry.get(kind)]
         if kinds == _HOOK_KINDS and given == ["prompt", "agent"]:
             return "agent"
         if len(given) == 1:
             return given[0]
         message = f"This has both `{given[0]}` and `{given[1]}`." if given else "This has nothing to run."
-        self._findings.error("config_value", place, message, "Give either `script` or `command`.")
+        self._diagnostics.error("config_value", location, message, "Give either `script` or `command`.")
         return None
 
-    def _command(self, entry: dict[str, Any], timeout: str | int, place: Place) -> ShellCommand:
-        env = {name: self._defer(value, place) for name, value in entry.get("env", {}).items()}
+    def _command(self, entry: dict[str, Any], timeout: str | int, location: Location) -> ShellCommand:
+        env = {name: self._defer_env(value, location) for name, value in entry.get("env", {}).items()}
         words = []
         for index, word in enumerate(entry.get("command", [])):
-            if _VARIABLE.search(word):  # by way of the environment, it stays one word whatever it comes to
-                env[f"PIEWF_ARGUMENT_{index}"] = self._defer(word, place)
+            if _VARIABLE.search(word):  # Passed as a variable, it stays one word whatever its value.
+                env[f"PIEWF_ARGUMENT_{index}"] = self._defer_env(word, location)
                 words.append(f'"$PIEWF_ARGUMENT_{index}"')
             else:
                 words.append(shlex.quote(word))
         return ShellCommand(
-            " ".join(words) or self._defer(entry["script"], place), milliseconds(str(timeout)) or 0, env
+            " ".join(words) or self._defer_env(entry["script"], location), parse_duration_ms(str(timeout)) or 0, env
         )
 
     def _get(self, dotted: str, default: Any = None) -> Any:
@@ -152,28 +167,28 @@ class Resolver:
             table = table.get(key, {})
         return table.get(last, default)
 
-    def _place(self, dotted: str, *within: str | int) -> Place:
+    def _location(self, dotted: str, *within: str | int) -> Location:
         keys: Keys = ("run", *dotted.split("."), *within)
         named = tuple(key for key in keys if isinstance(key, str))
         setters = (layer for layer in reversed(self._layers) if layer.get(named) is not None)
-        return next((layer.place_of(keys) for layer in setters), Place(None))
+        return next((layer.location_of(keys) for layer in setters), Location(None))
 
     def _text(self, dotted: str) -> str | None:
         text = self._get(dotted)
-        return self._fill(text, self._place(dotted)) or None if text else None
+        return self._expand_env(text, self._location(dotted)) or None if text else None
 
-    def _fill(self, text: str, place: Place) -> str:
-        for name in self._unset(text):
-            self._findings.error("config_env", place, f"${name} is not set.", "Export it before you launch.")
+    def _expand_env(self, text: str, location: Location) -> str:
+        for name in self._unset_variables(text):
+            self._diagnostics.error("config_env", location, f"${name} is not set.", "Export it before you launch.")
         return _VARIABLE.sub(lambda found: self._env.get(found[1], ""), text)
 
-    def _defer(self, text: str, place: Place) -> str:
-        """The value may be a secret, so it is filled in only as the command starts."""
-        for name in self._unset(text):
-            self._findings.warn("config_env", place, f"${name} is not set.", "Export it before you launch.")
+    def _defer_env(self, text: str, location: Location) -> str:
+        """Check a text's variables but leave them unexpanded until the command starts, since they may be secrets."""
+        for name in self._unset_variables(text):
+            self._diagnostics.warn("config_env", location, f"${name} is not set.", "Export it before you launch.")
         return _VARIABLE.sub(r"{{ env.\1 }}", text)
 
-    def _unset(self, text: str) -> list[str]:
+    def _unset_variables(self, text: str) -> list[str]:
         return [name for name in _VARIABLE.findall(text) if name not in self._env]
 
 

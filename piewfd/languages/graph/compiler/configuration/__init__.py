@@ -1,1 +1,0 @@
-"""`workflow.toml`, and the layers beneath it."""

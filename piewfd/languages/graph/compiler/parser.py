@@ -1,0 +1,203 @@
+"""Parse DOT text into a `ParsedGraph`, with defaults applied and subgraphs flattened, and explain syntax errors."""
+
+import re
+from collections.abc import Callable
+from dataclasses import replace
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+from lark import Lark, Token, Tree, UnexpectedInput, UnexpectedToken
+
+from piewfd.languages.graph.compiler.diagnostics import CompileError, Diagnostics, Location, quoted
+from piewfd.languages.graph.compiler.masks import is_masked, unmask
+from piewfd.languages.graph.compiler.parsed import Attributes, AttributeValue, Edge, Node, ParsedGraph
+
+_ESCAPES = {'"': '"', "\\": "\\", "n": "\n", "t": "\t"}
+_KEY_ALIASES = {"codergen_mode": "type", "tool_command": "script", "stack.child_dotfile": "stack.child_workflow"}
+_MAX_DEPTH = 50
+
+
+def parse(text: str, location_of: Callable[[int], Location], diagnostics: Diagnostics) -> ParsedGraph:
+    """Parse a graph, or raise `CompileError`. `location_of` maps a line of the rendered text to its source location."""
+    try:
+        name, *body = _parser().parse(text).children
+    except UnexpectedInput as error:
+        ended = isinstance(error, UnexpectedToken) and error.token.type == "$END"
+        offset = len(text.rstrip()) if ended else error.pos_in_stream or 0
+        expected = getattr(error, "expected", None) or getattr(error, "allowed", None) or set()
+        location = location_of(text.count("\n", 0, offset) + 1)
+        raise CompileError("syntax", location, *_explain_syntax_error(text, offset, set(expected))) from None
+    assert isinstance(name, Token)
+    flattener = _Flattener(ParsedGraph(location_of(name.line or 1), {}, str(name)), location_of, diagnostics)
+    flattener.read(body, {"node": {}, "edge": {}}, 0)
+    return flattener.parsed
+
+
+def class_name(label: str) -> str:
+    """Convert a subgraph's label or an import's ID to a stylesheet class."""
+    return re.sub(r"[^a-z0-9-]", "", label.lower().replace(" ", "-"))
+
+
+@cache
+def _parser() -> Lark:
+    return Lark(Path(__file__).with_name("dot.lark").read_text(encoding="utf-8"), parser="lalr")
+
+
+class _Flattener:
+    """A visitor that collects the nodes and edges of nested subgraphs into one graph."""
+
+    def __init__(self, parsed: ParsedGraph, location_of: Callable[[int], Location], diagnostics: Diagnostics) -> None:
+        self.parsed = parsed
+        self._location_of = location_of
+        self._diagnostics = diagnostics
+
+    def read(self, body: list[Any], inherited: dict[str, Attributes], depth: int) -> None:
+        defaults = {kind: dict(attributes) for kind, attributes in inherited.items()}
+        own = {} if depth else self.parsed.attributes
+        tables = {**defaults, "graph": own}
+        if depth:  # A subgraph's settings apply to all of it, wherever in it they are written.
+            body = [statement for statement in body if not self._apply_setting(statement, tables)]
+        label = class_name(own["label"].text) if depth and "label" in own else ""
+        for statement in body:
+            if statement.data == "subgraph":
+                if depth == _MAX_DEPTH:
+                    raise CompileError(
+                        "syntax", self.parsed.location, f"Subgraphs nest over {_MAX_DEPTH} deep.", "Flatten them."
+                    )
+                self._diagnostics.add_size(sum(map(len, defaults.values())), self.parsed.location)
+                self.read(statement.children[1:], defaults, depth + 1)
+            elif not self._apply_setting(statement, tables):
+                self._add_statement(statement, defaults, label)
+
+    def _apply_setting(self, statement: Tree[Any], tables: dict[str, Attributes]) -> bool:
+        """Apply a statement that sets graph attributes or defaults. Return False for any other statement."""
+        match statement.data, statement.children:
+            case "assignment", _:
+                tables["graph"].update(self._attributes([statement]))
+            case "statement", [Token() as kind, Tree() as attributes] if kind in tables:
+                tables[kind].update(self._attributes(attributes.children))
+            case _:
+                return False
+        return True
+
+    def _add_statement(self, statement: Any, defaults: dict[str, Attributes], label: str) -> None:
+        *names, written = statement.children
+        attributes = self._attributes(written.children) if written else {}
+        nodes = [self._get_or_add_node(name, defaults["node"], label) for name in names]
+        if len(nodes) == 1:
+            self._declare(nodes[0], self._location_of(names[0].line), attributes)
+        for source, target, token in zip(nodes, nodes[1:], names[1:], strict=False):
+            location = replace(self._location_of(token.line), edge=(source.id, target.id))
+            edge = Edge(location, defaults["edge"] | attributes, source.id, target.id, location.line)
+            self._diagnostics.add_size(edge.size, location)
+            self.parsed.edges.append(edge)
+
+    def _get_or_add_node(self, token: Token, defaults: Attributes, label: str) -> Node:
+        name = str(token)
+        if name not in self.parsed.nodes:
+            location = replace(self._location_of(token.line or 1), node_id=name)
+            self.parsed.nodes[name] = Node(location, dict(defaults), name, location.line)
+            self._diagnostics.add_size(self.parsed.nodes[name].size, location)
+        node = self.parsed.nodes[name]
+        if label:
+            node.classes[label] = None
+        return node
+
+    def _declare(self, node: Node, location: Location, attributes: Attributes) -> None:
+        if not node.declared:
+            node.declared, node.location, node.line = True, replace(location, node_id=node.id), location.line
+        node.attributes.update({_KEY_ALIASES.get(key, key): value for key, value in attributes.items()})
+
+    def _attributes(self, pairs: list[Any]) -> Attributes:
+        attributes: Attributes = {}
+        for key, token in (pair.children for pair in pairs):
+            bare = token.type == "BARE"
+            text = str(token) if bare else re.sub(r'\\(["\\nt])', lambda found: _ESCAPES[found[1]], token[1:-1])
+            location = self._location_of(token.line)
+            if key in attributes:
+                self._diagnostics.warn(
+                    "attribute_repeated", location, f"{quoted(key)} is set twice.", "Remove the first."
+                )
+            attributes[str(key)] = AttributeValue(text, location, bare, self._location_of(token.end_line).line)
+        return attributes
+
+
+_DIGRAPH_FIX = "Write `digraph NAME { ... }`."
+_QUOTE_FIX = 'Put the value in double quotes, and write a quote inside it as \\".'
+_TERMINAL_NAMES = {
+    "NAME": "a name",
+    "KEY": "an attribute",
+    "STRING": "a value",
+    "EQUAL": "`=`",
+    "COMMA": "`,`",
+    "LBRACE": "`{`",
+    "RBRACE": "`}`",
+    "RSQB": "`]`",
+}
+
+
+def _explain_syntax_error(text: str, offset: int, expected: set[str]) -> tuple[str, str]:
+    """Return the message and the fix for a syntax error. `expected` names the terminals allowed at `offset`.
+
+    Most text that fails is valid DOT that uses a feature outside the supported subset.
+    """
+    rest, last = text[offset : offset + 200], text[:offset].rstrip()[-1:]
+    word = re.match(r"\w+|\S*", rest)
+    found = quoted(unmask(word[0]) if word else "")
+    if "DIGRAPH" in expected:
+        if rest.startswith("strict"):
+            return "A workflow cannot be `strict`.", "Remove the word."
+        return (f"A workflow begins with `digraph`, not {found}." if rest else "There is no graph here."), _DIGRAPH_FIX
+    if not rest.strip():
+        return "The file ends before the graph does.", "Close each `[` and `{`."
+    if is_masked(rest[0]):
+        return "A template puts more than a word outside quotes.", "Put it in quotes, or add `| safe` if it is DOT."
+    if rest.startswith("/*"):
+        return "A comment is not closed.", "End it with `*/`."
+    if rest.startswith("#"):
+        return "A comment cannot begin with `#`.", "Use `//`."
+    if rest.startswith("--"):
+        return "Edges have a direction.", "Write `->`."
+    if expected <= {"$END", "<END-OF-FILE>"}:
+        return f"{found} comes after the end of the graph.", "A file holds one graph. Look for a `}` too many."
+    message, fix = _explain_in_attributes(rest, expected) or _explain_in_statements(rest, last, expected)
+    wanted = " or ".join(spelling for name, spelling in _TERMINAL_NAMES.items() if name in expected)
+    return message or f"Expected {wanted}, but found {found}.", fix
+
+
+def _explain_in_attributes(rest: str, expected: set[str]) -> tuple[str, str] | None:
+    if "STRING" in expected:
+        if rest.startswith("<"):
+            return "A label cannot be HTML.", _QUOTE_FIX
+        return ("A string is not closed." if rest.startswith('"') else ""), _QUOTE_FIX
+    if "KEY" in expected:
+        if rest.startswith("]"):
+            return "A comma cannot follow the last attribute.", "Remove it."
+        return "", "Write `key=value`, with no quotes around the key."
+    if "COMMA" in expected:
+        if re.match(r";|[\w.]+\s*=", rest):
+            return "Attributes need a comma between them.", "Write `[a=1, b=2]`."
+        return "", f"Close the list with `]`. {_QUOTE_FIX}"
+    if expected == {"EQUAL"}:
+        return ("A key cannot hold `-`.", "Write `_`.") if rest.startswith("-") else ("", "Write `key=value`.")
+    return None
+
+
+def _explain_in_statements(rest: str, last: str, expected: set[str]) -> tuple[str, str]:
+    match rest[0]:
+        case "{" if last == "h" and expected == {"NAME"}:
+            return "The graph has no name.", _DIGRAPH_FIX
+        case "{":
+            return "Nodes cannot be grouped with `{ }`.", "Write an edge for each, or `subgraph NAME { ... }`."
+        case '"':
+            return "A name cannot be in quotes.", "Use letters, digits and `_`, and put other text in `label`."
+        case ":":
+            return "Nodes have no ports.", "Remove the `:` and what follows it."
+        case "[" if last == "]":
+            return "A statement has one list of attributes.", "Join the two with a comma."
+        case ";" if last == "}":
+            return "A `;` cannot follow a subgraph.", "Remove it."
+        case ".":
+            return "A `.` can only be in a key inside `[...]`.", "Write `_` in a name, or `graph [a.b=value]`."
+    return "", "A statement is `a [key=value]` or `a -> b`. A name has letters, digits and `_`, and no digit first."
