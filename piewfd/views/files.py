@@ -1,10 +1,9 @@
-"""The readable files of a run directory. Each can be deleted: nothing reads them back."""
+"""Build the human-readable files of a run's directory. Nothing reads them back, so each can be deleted."""
 
 import hashlib
 from collections.abc import Callable
 
 import msgspec
-import orjson
 
 from piewf_protocol.events import Payload
 from piewfd.model.state import RunState
@@ -15,8 +14,9 @@ Unpack = Callable[[Payload], bytes]
 
 
 def at_launch(run: RunState, unpack: Unpack) -> dict[str, bytes]:
+    """Return the files written when a run is created, by name: its source and a snapshot of its settings."""
     created, config = run.created, run.created.config
-    script: str = orjson.loads(unpack(created.source))
+    script: str = msgspec.json.decode(unpack(created.source))
     snapshot = {
         "runId": created.run_id,
         "metadata": {"name": created.name, "description": created.description},
@@ -36,11 +36,12 @@ def at_launch(run: RunState, unpack: Unpack) -> dict[str, bytes]:
 
 
 def at_rest(run: RunState, unpack: Unpack) -> dict[str, bytes]:
+    """Return the files written when a run becomes inactive, by name: its result, retro and system prompts."""
     files = {}
     if run.value is not None:
         files[RESULT] = pretty(unpack(run.value))
     if run.retro and run.retro.value:
-        files[RETRO] = as_markdown(run, orjson.loads(unpack(run.retro.value))).encode()
+        files[RETRO] = as_markdown(run, msgspec.json.decode(unpack(run.retro.value))).encode()
     if run.system_prompts:
         files["system-prompts.json"] = _system_prompts(run, unpack)
     return files
@@ -49,10 +50,10 @@ def at_rest(run: RunState, unpack: Unpack) -> dict[str, bytes]:
 def _system_prompts(run: RunState, unpack: Unpack) -> bytes:
     entries = []
     for each in run.system_prompts:
-        text: str = orjson.loads(unpack(each.text))
+        text: str = msgspec.json.decode(unpack(each.text))
         origin = {"sessionId": each.session_id, "attempt": each.attempt, "turn": each.turn}
         entries.append(origin | {"sha256": hashlib.sha256(text.encode()).hexdigest(), "prompt": text})
-    return pretty(orjson.dumps({"version": 1, "entries": entries}))
+    return pretty(msgspec.json.encode({"version": 1, "entries": entries}))
 
 
 def pretty(json: bytes) -> bytes:

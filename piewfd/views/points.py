@@ -1,4 +1,4 @@
-"""The points in a run that a person can name: a graph's stages, and a script's operations and scopes."""
+"""List and look up the points in a run that a user can name: a graph's stages, or a script's operations and scopes."""
 
 import re
 from collections import Counter
@@ -15,11 +15,11 @@ from piewfd.model.state import RunState
 from piewfd.views.dump.names import Names, folder_of, line_of
 
 _NUMBERED = re.compile(r"(.*)@([0-9]{1,9})", re.DOTALL)
-_LISTED = 20
+_MAX_LISTED = 20
 
 
 class Settled:
-    """The paths of the operations that have had their outcome. One that was reused stands for its children."""
+    """The set of paths of the operations that have an outcome, including all children of a reused operation."""
 
     def __init__(self, state: RunState) -> None:
         self._own = {path for path, operation in state.operations.items() if operation.outcome}
@@ -31,61 +31,67 @@ class Settled:
 
 @dataclass
 class Point:
+    """A named part of a run, at which it can be forked or diffed."""
+
     title: str
-    """Names it, and no other."""
+    """Its unique name."""
     names: set[str]
-    """Others may share these."""
+    """Its other names, which other points may share."""
     paths: list[str] = field(default_factory=list)
-    """Of its operations."""
+    """The paths of its operations."""
     end: int | None = None
     """The `seq` of the event that ends it."""
     label: str | None = None
     is_listed: bool = True
     worktree: str | None = None
-    """A stage's. Its branches have others."""
+    """For a stage, its worktree. A parallel stage's branches have their own."""
     fan_out: "Point | None" = None
-    """For a stage in a branch, that of the outermost parallel node."""
+    """For a stage in a branch, the point of the outermost parallel node."""
     folder: str | None = None
-    """Its own in a dump."""
+    """Its folder in a dump."""
 
 
 def points_in(log: list[Event]) -> list[Point]:
-    """In the order in which they began."""
+    """List a run's points in the order in which they began."""
     is_graph = isinstance(log[0], events.RunCreated) and log[0].language == "dot"
-    return _stages(log) if is_graph else _operations(log)
+    return _graph_points(log) if is_graph else _script_points(log)
 
 
 def find(points: list[Point], wanted: str, *, ended: bool, otherwise: str = "") -> Point:
-    """The last of that name, or the Nth for `NAME@N`. A bare `@N` counts them all."""
-    fit = [point for point in points if point.end or not ended]
+    """Return the last point with that name, or the Nth for `NAME@N`. A bare `@N` counts all listed points.
+
+    With `ended`, only a point that has ended matches. The error lists the choices, and `otherwise` as an alternative.
+    """
+    eligible = [point for point in points if point.end or not ended]
     name, number = wanted, None
-    if not _called(wanted, points) and (numbered := _NUMBERED.fullmatch(wanted)):
+    if not _matching(wanted, points) and (numbered := _NUMBERED.fullmatch(wanted)):
         name, number = numbered[1], int(numbered[2])
-    called = _called(name, points) if name or not number else [point for point in fit if point.is_listed]
-    chosen = called if number is None else called[number - 1 : number]
+    matches = _matching(name, points) if name or not number else [point for point in eligible if point.is_listed]
+    chosen = matches if number is None else matches[number - 1 : number]
     if found := [point for point in chosen if point.end or not ended]:
         return found[-1]
     if chosen:
-        fault = f"The run has not come to the end of {chosen[-1].title}."
+        problem = f"The run has not come to the end of {chosen[-1].title}."
     else:
-        names = {each for point in fit for each in (point.title, *point.names)}
-        near = [] if called else get_close_matches(name[:200], names, n=1)
-        fault = f"The run has no {wanted[:200]!r}." + "".join(f" Did you mean {each}?" for each in near)
+        names = {each for point in eligible for each in (point.title, *point.names)}
+        near = [] if matches else get_close_matches(name[:200], names, n=1)
+        problem = f"The run has no {wanted[:200]!r}." + "".join(f" Did you mean {each}?" for each in near)
     raise WorkflowError(
-        Code.INVALID_METADATA, f"{fault} {choices(called if called and not chosen else fit, otherwise)}"
+        Code.INVALID_METADATA, f"{problem} {choices(matches if matches and not chosen else eligible, otherwise)}"
     )
 
 
 def choices(points: list[Point], otherwise: str) -> str:
+    """Format the points as a list of valid choices, for an error message."""
     lines = [f"  {each.title}  {each.label or ''}".rstrip() for each in points if each.is_listed]
-    if len(lines) > _LISTED:
-        lines[_LISTED // 2 : -_LISTED // 2] = [f"  … and {len(lines) - _LISTED} more"]
+    if len(lines) > _MAX_LISTED:
+        lines[_MAX_LISTED // 2 : -_MAX_LISTED // 2] = [f"  … and {len(lines) - _MAX_LISTED} more"]
     if not lines:
         return f"Give {otherwise}." if otherwise else "It has nothing to name yet."
     return "\n".join([f"Give {otherwise}, or one of these:" if otherwise else "Give one of these:", *lines])
 
 
-def _called(name: str, points: list[Point]) -> list[Point]:
+def _matching(name: str, points: list[Point]) -> list[Point]:
     folders = (name.rstrip("/"), f"nodes/{name.rstrip('/')}")
     return (
         [each for each in points if each.title == name]
@@ -94,12 +100,12 @@ def _called(name: str, points: list[Point]) -> list[Point]:
     )
 
 
-def _stages(log: Iterable[Event]) -> list[Point]:
-    points, current, dumped = list[Point](), dict[Scope, Point](), Names()
+def _graph_points(log: Iterable[Event]) -> list[Point]:
+    points, current, dump_names = list[Point](), dict[Scope, Point](), Names()
     for event in log:
         match event:
             case events.StageStarted(scope=scope):
-                folder = folder_of(dumped.of_stage(scope), event.visit)
+                folder = folder_of(dump_names.of_stage(scope), event.visit)
                 if event.handler == "exit":
                     continue
                 name, kinds = "/".join(line_of(scope)), [frame.kind for frame in scope]
@@ -118,9 +124,9 @@ def _stages(log: Iterable[Event]) -> list[Point]:
     return points
 
 
-def _operations(log: Iterable[Event]) -> list[Point]:
+def _script_points(log: Iterable[Event]) -> list[Point]:
     points, ends = dict[str, Point](), dict[str, int]()
-    dumped, visits, fan_outs = Names(), Counter[str](), dict[Scope, Point]()
+    dump_names, visits, fan_outs = Names(), Counter[str](), dict[Scope, Point]()
 
     def next_folder(node: str) -> str:
         visits[node] += 1
@@ -128,16 +134,16 @@ def _operations(log: Iterable[Event]) -> list[Point]:
 
     for event in log:
         if isinstance(event, events.ScopeEntered) and event.scope[-1].kind in FAN_OUTS:
-            folder = next_folder(dumped.of_fan_out(event.scope))
+            folder = next_folder(dump_names.of_fan_out(event.scope))
             points[f"/{folder}"] = fan_outs[event.scope] = Point(folder, set(), is_listed=False, folder=folder)
         elif isinstance(event, events.OperationRequested) and not is_retro(event.scope):
             for fan_out in filter(None, map(fan_outs.get, _prefixes(event.scope))):
                 fan_out.paths.append(event.path)
-            for title in (*map(scope_path, _prefixes(event.scope)), *_own_worktree(event.scope)):
+            for title in (*map(scope_path, _prefixes(event.scope)), *_worktree_titles(event.scope)):
                 points.setdefault(title, Point(title, {title}, is_listed=False)).paths.append(event.path)
             if event.kind not in INTERNAL_KINDS:
                 names = {event.title, *filter(None, [event.label, event.turn.handle if event.turn else None])}
-                folder = next_folder(dumped.of_operation(event))
+                folder = next_folder(dump_names.of_operation(event))
                 points[event.path] = Point(event.path, names, [event.path], label=event.title, folder=folder)
         elif isinstance(event, OutcomeEvent | events.OperationCancelled):
             ends[event.path] = event.seq
@@ -147,8 +153,8 @@ def _operations(log: Iterable[Event]) -> list[Point]:
     return list(points.values())
 
 
-def _own_worktree(scope: Scope) -> list[str]:
-    """`@fix` names a worktree, however deep it is opened."""
+def _worktree_titles(scope: Scope) -> list[str]:
+    """Return `@NAME` for the scope's worktree, if it has one, however deeply it is nested."""
     name = worktree_of(scope)
     return [f"@{name}"] if name else []
 

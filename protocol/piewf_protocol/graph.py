@@ -1,6 +1,6 @@
-"""A graph workflow as it is run: parsed, with its files, imports, templates, stylesheet and configuration applied.
+"""A compiled graph workflow: parsed, with its files, imports, templates, stylesheet and configuration applied.
 
-It is stored with the run, so a field is never renamed or given a new meaning, nor is a default changed.
+It is stored with the run, so a field is never renamed or given a new meaning, and a default never changes.
 """
 
 from typing import Literal
@@ -44,14 +44,16 @@ TOOL_EVENTS = ("pre_tool_use", "post_tool_use", "post_tool_use_failure")
 
 
 class GraphNode(Message, frozen=True):
+    """A node, with its attributes parsed. `handler` is the node's type."""
+
     id: str
     handler: Handler
     label: str
     attributes: dict[str, Json] = {}
-    """All that it was given, understood or not. The fields below are what a run goes by."""
+    """Every attribute as written, including unknown ones. A run uses the typed fields below."""
     classes: list[str] = []
     line: int | None = None
-    """Of its declaration; for an imported node, of the placeholder."""
+    """The line of its declaration, or of the import that brought it in."""
 
     timeout_ms: int | None = None
     max_visits: int | None = None
@@ -64,7 +66,7 @@ class GraphNode(Message, frozen=True):
     allow_partial: bool = False
     selection: Literal["deterministic", "random"] = "deterministic"
 
-    # For a model
+    # For the nodes that use a model.
     prompt: str | None = None
     model: str | None = None
     provider: str | None = None
@@ -75,7 +77,7 @@ class GraphNode(Message, frozen=True):
     backend: Literal["api", "cli"] = "api"
     project_memory: bool = True
 
-    # For one handler each
+    # Each of these applies to one type of node.
     script: str = ""
     language: Literal["shell", "python"] = "shell"
     default_choice: str | None = None
@@ -121,7 +123,7 @@ class Graph(Message, frozen=True):
 
 
 class ShellCommand(Message, frozen=True):
-    """For bash. Here and in `Configuration.env`, `{{ env.NAME }}` is kept in that spelling, as it may be a secret."""
+    """A bash command. `{{ env.NAME }}` is kept unexpanded here and in `Configuration.env`, as it may be a secret."""
 
     script: str
     timeout_ms: int
@@ -129,6 +131,8 @@ class ShellCommand(Message, frozen=True):
 
 
 class Hook(Message, frozen=True):
+    """A command to run at an event. Only a blocking hook's decision affects the run."""
+
     event: HookEvent
     name: str
     command: ShellCommand
@@ -138,12 +142,12 @@ class Hook(Message, frozen=True):
 
 
 class Configuration(Message, frozen=True):
-    """What the layers of TOML come to."""
+    """The merged settings of a graph's TOML files."""
 
     text: str | None = None
-    """The workflow's own file, as written."""
+    """The text of the workflow's own TOML file."""
     merged: dict[str, Json] = {}
-    """Every layer's tables, for people to read. The values of `env` and `headers` tables are left out."""
+    """The merged tables, for display. The values of `env` and `headers` tables are redacted."""
     inputs: dict[str, Json] = {}
     labels: dict[str, str] = {}
     working_dir: str | None = None
@@ -158,7 +162,7 @@ class Configuration(Message, frozen=True):
     auto_approve: bool = False
     retro: bool = False
     sandbox: str | None = None
-    """The provider as it was asked for, which we may not have."""
+    """The sandbox provider that was requested, which may be unsupported."""
     network: bool = True
     env: dict[str, str] = {}
     worktree_mode: Literal["always", "clean", "dirty", "never"] = "always"

@@ -1,4 +1,4 @@
-"""What is said when `dot` fails. A client runs it for `graph`, and the daemon for the page."""
+"""The errors for a failed run of Graphviz's `dot`, which both the CLI and the daemon run."""
 
 from subprocess import CompletedProcess
 
@@ -11,7 +11,8 @@ def not_installed() -> WorkflowError:
 
 
 def picture_from(done: CompletedProcess[bytes]) -> bytes:
+    """Return the image that `dot` wrote, or raise if it failed."""
     if done.returncode:
-        said = done.stderr.decode(errors="replace").strip()
-        raise WorkflowError(Code.GRAPHVIZ_FAILED, f"Graphviz's `dot` ended with status {done.returncode}.\n{said}")
+        stderr = done.stderr.decode(errors="replace").strip()
+        raise WorkflowError(Code.GRAPHVIZ_FAILED, f"Graphviz's `dot` ended with status {done.returncode}.\n{stderr}")
     return done.stdout

@@ -1,4 +1,4 @@
-"""How a stage ends. A stage is one visit to one of a graph's nodes."""
+"""The types that describe how a stage ends. A stage is one visit to one of a graph's nodes."""
 
 from typing import Literal
 
@@ -15,4 +15,4 @@ class StageFailure(Message, frozen=True):
     message: str
     failure_class: FailureClass
     signature: str
-    """`node|class|text`, less whatever would differ between two like failures."""
+    """`node|class|text`, without the details that differ between two occurrences of the same failure."""

@@ -1,1 +1,1 @@
-"""One agent of a run: finding it by name, its conversation, and its records."""
+"""Views of one agent: lookup by name, its transcript, and the records that extensions receive."""

@@ -1,4 +1,4 @@
-"""A run, an agent and its attempts in the shapes that attempt actions are written for."""
+"""Describe a run, its agents and their attempts as the JSON records that extensions' attempt actions receive."""
 
 from collections.abc import Mapping
 from pathlib import Path
@@ -16,15 +16,17 @@ Record = dict[str, Json]
 
 
 class Recorder(msgspec.Struct, frozen=True):
+    """A builder of those records from one run's state."""
+
     run: RunState
     directory: Path
     tools: Mapping[str, list[str]]
-    """Those that each agent was prepared with, by its path."""
+    """The tools that each agent was prepared with, by the agent's path."""
 
     def of_run(self) -> Record:
         run, created = self.run, self.run.created
         agents = [each for each in run.operations.values() if each.path in self.tools]
-        return _without_blanks(
+        return _without_none(
             id=run.run_id,
             workflowName=created.name,
             cwd=created.cwd,
@@ -36,21 +38,22 @@ class Recorder(msgspec.Struct, frozen=True):
         )
 
     def of_subagent(self, agent: Operation) -> Record:
+        """Return the short record of an agent, for an action that sees it as a subagent."""
         run = self.run
-        is_cut_off = agent.state == "cancelled" or run.state in ENDED
-        return _without_blanks(
+        is_stopped = agent.state == "cancelled" or run.state in ENDED
+        return _without_none(
             id=run.agent_id(agent) if agent.request.parent else run.run_id,
             name=agent.display_label,
             label=agent.request.label,
-            state=agent.state if agent.outcome else "stopped" if is_cut_off else "running",
+            state=agent.state if agent.outcome else "stopped" if is_stopped else "running",
             structuralPath=agent.structural_path,
         )
 
     def of_agent(self, agent: Operation) -> Record:
         run, parent = self.run, self.run.parent_agent(agent.request)
-        asker = run.operations.get(agent.request.parent or "")
+        caller = run.operations.get(agent.request.parent or "")
         setup = self._setup(agent, agent.agent.attempts[-1] if agent.agent.attempts else None)
-        return _without_blanks(
+        return _without_none(
             id=run.agent_id(agent),
             name=agent.display_label,
             label=agent.request.label,
@@ -58,7 +61,7 @@ class Recorder(msgspec.Struct, frozen=True):
             state=agent.state,
             parentId=parent and run.agent_id(parent),
             structuralPath=agent.structural_path,
-            parentBreadcrumb=asker and asker.caption,
+            parentBreadcrumb=caller and caller.caption,
             worktreeOwner=agent.worktree,
             role=agent.role,
             model=setup["model"],
@@ -72,7 +75,7 @@ class Recorder(msgspec.Struct, frozen=True):
 
     def of_attempts(self, agent: Operation) -> list[Record]:
         return [
-            _without_blanks(
+            _without_none(
                 attempt=number,
                 transport=attempt.transport,
                 session=self._session(attempt),
@@ -90,6 +93,7 @@ class Recorder(msgspec.Struct, frozen=True):
         return attempt.session
 
     def _setup(self, agent: Operation, attempt: Attempt | None) -> Record:
+        """Return the model, tools and folder that an attempt used, after any setup hooks."""
         hooked = attempt.set_up if attempt else None
         chosen, worktree = hooked or agent.agent.prepared, self.run.worktrees.get(agent.worktree or "")
         assert chosen
@@ -102,5 +106,5 @@ class Recorder(msgspec.Struct, frozen=True):
         }
 
 
-def _without_blanks(**fields: Json) -> Record:
+def _without_none(**fields: Json) -> Record:
     return {name: value for name, value in fields.items() if value is not None}

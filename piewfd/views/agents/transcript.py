@@ -1,4 +1,4 @@
-"""Readings of an agent's Pi session file."""
+"""Read an agent's Pi session file."""
 
 import json
 from collections.abc import Iterator
@@ -6,15 +6,16 @@ from contextlib import suppress
 
 from piewf_protocol.base import Json
 
-_SPEAKERS = {"user": "Task", "assistant": "Agent", "custom": "Note"}
+_ROLE_HEADINGS = {"user": "Task", "assistant": "Agent", "custom": "Note"}
 
 
 def as_markdown(session_file: bytes) -> str:
+    """Render the conversation as Markdown."""
     return "\n\n".join(block for message in _messages(session_file) for block in _blocks(message)) + "\n"
 
 
 def end_of(section: str | None, session_file: bytes) -> int:
-    """The offset after a section's last entry. A handle's turns share one file, whose first section has no heading."""
+    """Return the offset after a section's last entry. A handle's turns share one file, whose first section is None."""
     current, offset, end = None, 0, 0
     for line in session_file.splitlines(keepends=True):
         offset += len(line)
@@ -29,7 +30,7 @@ def end_of(section: str | None, session_file: bytes) -> int:
 
 def _messages(session_file: bytes) -> Iterator[dict[str, Json]]:
     for line in session_file.splitlines():
-        with suppress(ValueError):  # a crash may have torn it, and Pi skips such a line too
+        with suppress(ValueError):  # A crash may have truncated the line. Pi skips such lines too.
             match json.loads(line):
                 case {"type": "message", "message": dict(message)}:
                     yield message
@@ -45,8 +46,8 @@ def _blocks(message: dict[str, Json]) -> Iterator[str]:
     if role == "toolResult":
         yield f"**{message.get('toolName')} {'failed' if message.get('isError') else 'gave'}:**"
         yield _fenced("\n".join(part.get("text", f"[{part.get('type')}]") for part in parts))
-    elif role in _SPEAKERS:
-        yield f"## {_SPEAKERS[role]}"
+    elif role in _ROLE_HEADINGS:
+        yield f"## {_ROLE_HEADINGS[role]}"
         yield from filter(None, map(_part, parts))
         if error := message.get("errorMessage"):
             yield f"**Error:** {error}"
@@ -59,17 +60,17 @@ def _part(part: Json) -> str:
         case {"type": "thinking", "thinking": str(thinking)}:
             return "\n".join(f"> {line}" for line in thinking.strip().splitlines())
         case {"type": "toolCall", "name": name, "arguments": arguments}:
-            return f"**Calls {name}:**\n\n{_fenced(_outlined(arguments).lstrip())}"
+            return f"**Calls {name}:**\n\n{_fenced(_as_outline(arguments).lstrip())}"
     return ""
 
 
-def _outlined(value: Json, indent: str = "\n") -> str:
-    """Not JSON, in which a file or a script is one line of escapes."""
+def _as_outline(value: Json, indent: str = "\n") -> str:
+    """Format a value as an indented outline, because JSON would show a file or a script as one line of escapes."""
     match value:
         case dict() if value:
-            return "".join(f"{indent}{key}:{_outlined(each, f'{indent}  ')}" for key, each in value.items())
+            return "".join(f"{indent}{key}:{_as_outline(each, f'{indent}  ')}" for key, each in value.items())
         case list() if value:
-            return "".join(f"{indent}-{_outlined(each, f'{indent}  ')}" for each in value)
+            return "".join(f"{indent}-{_as_outline(each, f'{indent}  ')}" for each in value)
         case str() if "\n" in value:
             return "".join(indent + line for line in value.rstrip().split("\n"))
     return f" {value if value and isinstance(value, str) else json.dumps(value)}"

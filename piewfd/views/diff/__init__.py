@@ -1,1 +1,1 @@
-"""What runs did to their worktrees, from their logs alone."""
+"""Reconstruct the changes that runs made to their worktrees, from their logs alone."""

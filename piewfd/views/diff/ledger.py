@@ -1,4 +1,4 @@
-"""The commits of a line of runs, worktree by worktree. A fold of their logs, oldest first."""
+"""Track each worktree's commits across a run and the runs that it retries, by folding their logs, oldest first."""
 
 from collections.abc import Container, Iterable
 from dataclasses import dataclass, field
@@ -9,67 +9,73 @@ from piewf_protocol.scope import worktree_of
 
 
 @dataclass
-class Account:
+class WorktreeHistory:
+    """The commit history of one worktree."""
+
     start: str
-    """Where the line found it: after a snapshot of the user's own work, or after what a lender had done."""
+    """The commit at which the first run got it: after a snapshot of the user's work, or after a lending run's work."""
     tip: str
     commits: dict[str, WorktreeCommitted] = field(default_factory=dict)
-    """By the commit that each first led to."""
-    marks: dict[str, str] = field(default_factory=dict)
-    """For each operation, the tip when it really ended, as against when it was reused. The latest is last."""
-    mendings: dict[str, str] = field(default_factory=dict)
-    """The commits of people's edits that the last run has made, by the commit before."""
+    """The first event that produced each commit, by the commit's hash."""
+    operation_tips: dict[str, str] = field(default_factory=dict)
+    """For each operation, the tip when it ran to its end, as opposed to being reused. The latest is last."""
+    manual_commits: dict[str, str] = field(default_factory=dict)
+    """The commits of a person's own edits that the last run made, by their parent commit."""
 
     def line_to(self, tip: str) -> list[WorktreeCommitted] | None:
-        """Oldest first, and without what was rolled back. None if a log is missing."""
-        line: list[WorktreeCommitted] = []
+        """List the commits up to `tip`, oldest first and without rolled-back ones. Return None if a log is missing."""
+        chain: list[WorktreeCommitted] = []
         while tip != self.start:
-            if (commit := self.commits.get(tip)) is None or len(line) == len(self.commits):
+            if (commit := self.commits.get(tip)) is None or len(chain) == len(self.commits):
                 return None
-            line.append(commit)
+            chain.append(commit)
             tip = commit.previous
-        return line[::-1]
+        return chain[::-1]
 
     def tip_after(self, settled: Container[str]) -> str:
-        """Short of whatever the other operations have committed since."""
-        tip = next((tip for path, tip in reversed(self.marks.items()) if path in settled), self.start)
-        mendings = dict(self.mendings)
-        while tip in mendings:
-            tip = mendings.pop(tip)
+        """Return the tip after the last of the `settled` operations, without what other operations committed later."""
+        tip = next((tip for path, tip in reversed(self.operation_tips.items()) if path in settled), self.start)
+        manual_commits = dict(self.manual_commits)
+        while tip in manual_commits:
+            tip = manual_commits.pop(tip)
         return tip
 
 
-def accounts_of(history: Iterable[Event]) -> dict[str, Account]:
-    accounts, places = dict[str, Account](), dict[str, str]()
+def accounts_of(history: Iterable[Event]) -> dict[str, WorktreeHistory]:
+    """Return the history of each worktree, by name."""
+    histories, worktree_by_path = dict[str, WorktreeHistory](), dict[str, str]()
     for event in history:
         match event:
             case events.RunCreated():
-                accounts = {
-                    each.name: accounts.get(each.name) or Account(each.tip, each.tip) for each in event.borrowed
+                histories = {
+                    each.name: histories.get(each.name) or WorktreeHistory(each.tip, each.tip)
+                    for each in event.borrowed
                 }
                 for worktree in event.borrowed:
-                    accounts[worktree.name].tip = worktree.tip
-                    accounts[worktree.name].mendings.clear()
+                    histories[worktree.name].tip = worktree.tip
+                    histories[worktree.name].manual_commits.clear()
             case events.WorktreeCreated(worktree=worktree):
-                accounts.setdefault(worktree.name, Account(worktree.tip, worktree.tip))
+                histories.setdefault(worktree.name, WorktreeHistory(worktree.tip, worktree.tip))
             case events.WorktreeCommitted():
-                account = accounts[event.name]
-                account.tip = event.commit
-                account.commits.setdefault(event.commit, event)
+                record = histories[event.name]
+                record.tip = event.commit
+                record.commits.setdefault(event.commit, event)
                 if event.path is None:
-                    account.mendings[event.previous] = event.commit
+                    record.manual_commits[event.previous] = event.commit
             case events.WorktreeRolledBack():
-                account = accounts[event.name]
-                account.tip = event.commit
+                record = histories[event.name]
+                record.tip = event.commit
                 for path in event.discarded:
-                    account.marks.pop(path, None)
+                    record.operation_tips.pop(path, None)
             case events.OperationRequested() if event.kind != "worktree" and (name := worktree_of(event.scope)):
-                if event.policy.reuse != "never":  # in a retry it runs on top of all the work that is yet to be reused
-                    places[event.path] = name
+                if event.policy.reuse != "never":  # Those run on top of work that a retry has yet to reuse.
+                    worktree_by_path[event.path] = name
             case events.OperationFailed() if event.effects:
                 pass
-            case events.OperationCompleted() | events.OperationFailed() if places.get(event.path) in accounts:
-                account = accounts[places[event.path]]
-                account.marks.pop(event.path, None)
-                account.marks[event.path] = account.tip
-    return accounts
+            case events.OperationCompleted() | events.OperationFailed() if (
+                worktree_by_path.get(event.path) in histories
+            ):
+                record = histories[worktree_by_path[event.path]]
+                record.operation_tips.pop(event.path, None)
+                record.operation_tips[event.path] = record.tip
+    return histories

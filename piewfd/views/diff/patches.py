@@ -1,4 +1,4 @@
-"""Reading git's patches, and folding a series of them into one. They are bytes, as the files are."""
+"""Parse git patches, and combine a series of them into one. Patches are bytes, as the files are."""
 
 import base64
 import codecs
@@ -6,10 +6,11 @@ import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from difflib import SequenceMatcher
+from itertools import groupby
 
 from piewf_protocol.base import Json
 from piewf_protocol.results import FileChange
-from piewfd.views.diff.hunks import combined
 
 _FILE = re.compile(rb"^(?=diff --git )", re.MULTILINE)
 _BODY = re.compile(rb"^(?=@@ |GIT binary patch$)", re.MULTILINE)
@@ -19,7 +20,7 @@ _NEW_MODE = re.compile(rb"^new (?:file )?mode (\d+)$", re.MULTILINE)
 
 
 @dataclass(frozen=True)
-class _Side:
+class _FileVersion:
     """A file before or after a change. It has no mode if it does not exist, and no blob if only its mode changes."""
 
     mode: bytes | None
@@ -27,13 +28,13 @@ class _Side:
 
 
 @dataclass(frozen=True)
-class _Step:
-    """What one patch does to one file."""
+class _FilePatch:
+    """The part of one patch that changes one file."""
 
     names: bytes
-    """`a/PATH b/PATH`, each quoted if need be. No patch of ours renames a file."""
-    old: _Side
-    new: _Side
+    """`a/PATH b/PATH`, each quoted if necessary. The logged patches never rename a file."""
+    old: _FileVersion
+    new: _FileVersion
     head: bytes
     body: bytes
 
@@ -50,75 +51,80 @@ class _Step:
 
 
 def logged_patch(changes: dict[str, Json]) -> bytes | None:
-    """From a commit's `changes`. None if it was too large for the log."""
+    """Return the patch in a commit's `changes`, or None if it was too large for the log."""
     if "patchBase64" in changes:
         return base64.b64decode(changes["patchBase64"])
     return None if changes.get("patch") is None else str(changes["patch"]).encode()
 
 
 def files_in(patch: bytes) -> list[FileChange]:
+    """Count the lines added and removed in each file of a patch."""
     totals: dict[bytes, FileChange] = {}
-    for step in _steps(patch):
-        so_far = totals.get(step.names, FileChange(step.path, 0, 0))
-        added, removed = (0 if step.is_binary else step.body.count(sign) for sign in (b"\n+", b"\n-"))
-        is_binary = so_far.binary or step.is_binary or b"\nBinary files " in step.head
-        totals[step.names] = FileChange(so_far.path, so_far.added + added, so_far.removed + removed, is_binary)
+    for part in _split_by_file(patch):
+        so_far = totals.get(part.names, FileChange(part.path, 0, 0))
+        added, removed = (0 if part.is_binary else part.body.count(sign) for sign in (b"\n+", b"\n-"))
+        is_binary = so_far.binary or part.is_binary or b"\nBinary files " in part.head
+        totals[part.names] = FileChange(so_far.path, so_far.added + added, so_far.removed + removed, is_binary)
     return list(totals.values())
 
 
 def folded(patches: Iterable[bytes]) -> bytes:
-    """Merely joining them would not do: `git apply` leaves a file behind that one changes and a later one deletes."""
-    by_file: defaultdict[bytes, list[_Step]] = defaultdict(list)
+    """Combine patches into one. If only concatenated, `git apply` would keep a file that is changed, then deleted."""
+    by_file: defaultdict[bytes, list[_FilePatch]] = defaultdict(list)
     for patch in patches:
-        for step in _steps(patch):
-            by_file[step.names].append(step)
-    return b"".join(_of_file(steps) for steps in sorted(by_file.values(), key=lambda steps: steps[0].path))
+        for part in _split_by_file(patch):
+            by_file[part.names].append(part)
+    return b"".join(_combine_file(parts) for parts in sorted(by_file.values(), key=lambda parts: parts[0].path))
 
 
-def _steps(patch: bytes) -> Iterator[_Step]:
+def _split_by_file(patch: bytes) -> Iterator[_FilePatch]:
     for text in _FILE.split(patch)[1:]:
         head, body, *_ = *_BODY.split(text, maxsplit=1), b""
         old_blob, new_blob, mode = index.groups() if (index := _INDEX.search(head)) else (None, None, None)
         old_mode, new_mode = (found[1] if (found := each.search(head)) else mode for each in (_OLD_MODE, _NEW_MODE))
         names = head.partition(b"\n")[0].removeprefix(b"diff --git ")
-        yield _Step(names, _Side(old_mode, old_blob), _Side(new_mode, new_blob), head, body)
+        yield _FilePatch(names, _FileVersion(old_mode, old_blob), _FileVersion(new_mode, new_blob), head, body)
 
 
-def _of_file(steps: list[_Step]) -> bytes:
-    """A file that is deleted and made again has several lives. Only the first and the last can matter."""
-    old, new = _ends(steps)
+def _combine_file(parts: list[_FilePatch]) -> bytes:
+    """Combine one file's changes. It has a new lifetime after each deletion, and only the first and last matter."""
+    old, new = _first_and_last_versions(parts)
     if old == new:
         return b""
-    lives: list[list[_Step]] = [[]]
-    for step in steps:
-        lives[-1].append(step)
-        if step.new.mode is None:
-            lives.append([])
-    return b"".join(_of_life(life) for life in lives if life and (life[0].old.mode or life[-1].new.mode))
+    lifetimes: list[list[_FilePatch]] = [[]]
+    for part in parts:
+        lifetimes[-1].append(part)
+        if part.new.mode is None:
+            lifetimes.append([])
+    return b"".join(
+        _combine_lifetime(lifetime)
+        for lifetime in lifetimes
+        if lifetime and (lifetime[0].old.mode or lifetime[-1].new.mode)
+    )
 
 
-def _ends(steps: list[_Step]) -> tuple[_Side, _Side]:
-    edits = [step for step in steps if step.old.blob] or steps
-    return _Side(steps[0].old.mode, edits[0].old.blob), _Side(steps[-1].new.mode, edits[-1].new.blob)
+def _first_and_last_versions(parts: list[_FilePatch]) -> tuple[_FileVersion, _FileVersion]:
+    edits = [part for part in parts if part.old.blob] or parts
+    return _FileVersion(parts[0].old.mode, edits[0].old.blob), _FileVersion(parts[-1].new.mode, edits[-1].new.blob)
 
 
-def _of_life(steps: list[_Step]) -> bytes:
-    (old, new), names = _ends(steps), steps[0].names
-    is_binary = any(step.is_binary for step in steps)
-    if len(steps) == 1 or (is_binary and new.mode):  # binary deltas cannot be added up, but git applies them in turn
-        return b"".join(step.head + step.body for step in steps)
-    half, tab = len(names) // 2, b"\t" * (names.count(b" ") > 1)
+def _combine_lifetime(parts: list[_FilePatch]) -> bytes:
+    (old, new), names = _first_and_last_versions(parts), parts[0].names
+    is_binary = any(part.is_binary for part in parts)
+    if len(parts) == 1 or (is_binary and new.mode):  # git applies binary deltas in turn; they cannot be merged.
+        return b"".join(part.head + part.body for part in parts)
+    half, tab = len(names) // 2, b"\t" if names.count(b" ") > 1 else b""
     before, after = names[:half] if old.mode else b"/dev/null", names[half + 1 :] if new.mode else b"/dev/null"
-    head = b"".join([b"diff --git %s\n" % names, *_changes(old, new)])
+    head = b"".join([b"diff --git %s\n" % names, *_header_lines(old, new)])
     if old.blob == new.blob:
         return head
     if is_binary:
         return head + b"Binary files %s and %s differ\n" % (before, after)
-    hunks = combined(step.body for step in steps)
+    hunks = _combine_hunks(part.body for part in parts)
     return head + (b"--- %s%s\n+++ %s%s\n%s" % (before, tab, after, tab, hunks) if hunks else b"")
 
 
-def _changes(old: _Side, new: _Side) -> Iterator[bytes]:
+def _header_lines(old: _FileVersion, new: _FileVersion) -> Iterator[bytes]:
     if old.mode and new.mode:
         if old.mode != new.mode:
             yield b"old mode %s\nnew mode %s\n" % (old.mode, new.mode)
@@ -126,3 +132,76 @@ def _changes(old: _Side, new: _Side) -> Iterator[bytes]:
         yield b"deleted file mode %s\n" % old.mode if old.mode else b"new file mode %s\n" % (new.mode or b"")
     if old.blob and new.blob and old.blob != new.blob:
         yield b"index %s..%s%s\n" % (old.blob, new.blob, b" " + old.mode if old.mode and old.mode == new.mode else b"")
+
+
+_HUNK = re.compile(rb"^@@ -\d+(?:,\d+)? \+(\d+)(?:,(\d+))? @@.*\n", re.MULTILINE)
+_LINE = re.compile(rb"^([ +-]?)(.*\n(?:\\ .*\n)?)", re.MULTILINE)  # Includes any "\ No newline at end of file"
+
+_Row = tuple[bytes, bytes | None]
+"""A diff sign and the line's text, which is None if no hunk has shown that line."""
+
+
+class _PartialFile:
+    """A text file of which only the lines shown in hunks are known."""
+
+    def __init__(self) -> None:
+        self.original: list[bytes | None] = []
+        self.lines: list[int | bytes] = []
+        """The current lines up to the last hunk. Each is an index into `original`, or the text of an added line."""
+
+    def apply(self, hunks: bytes) -> None:
+        parts = _HUNK.split(hunks)
+        for start, length, body in zip(parts[1::3], parts[2::3], parts[3::3], strict=True):
+            first = int(start) if length == b"0" else int(start) - 1  # An empty range names the line before it.
+            rows = _LINE.findall(body)
+            end = first + len([sign for sign, _ in rows if sign != b"+"])
+            self._extend_to(end)
+            present, result = iter(self.lines[first:end]), list[int | bytes]()
+            for sign, text in rows:
+                line = text if sign == b"+" else next(present)
+                if isinstance(line, int):
+                    self.original[line] = text
+                if sign != b"-":
+                    result.append(line)
+            self.lines[first:end] = result
+
+    def _extend_to(self, end: int) -> None:
+        while len(self.lines) < end:
+            self.lines.append(len(self.original))
+            self.original.append(None)
+
+    def rows(self) -> Iterator[_Row]:
+        passed, added = 0, list[bytes | None]()
+        for line in (*self.lines, len(self.original)):
+            if isinstance(line, bytes):
+                added.append(line)
+                continue
+            if added or passed < line:
+                yield from _diff_lines(self.original[passed:line], added)
+            yield from ((b" ", text) for text in self.original[line : line + 1])
+            passed, added = line + 1, []
+
+
+def _combine_hunks(changes: Iterable[bytes]) -> bytes:
+    """Combine successive changes to one file. Each range of known lines becomes one hunk, which keeps all context."""
+    file = _PartialFile()
+    for hunks in changes:
+        file.apply(hunks)
+    output, old_passed, new_passed = [], 0, 0
+    for _, stretch in groupby(file.rows(), key=lambda row: row[1] is None):
+        rows = list(stretch)
+        old, new = (len([sign for sign, _ in rows if sign != other]) for other in (b"+", b"-"))
+        if not old == new == len(rows):
+            old_start, new_start = old_passed + 1 if old else old_passed, new_passed + 1 if new else new_passed
+            output.append(b"@@ -%d,%d +%d,%d @@\n" % (old_start, old, new_start, new))
+            output += (sign + (text or b"") for sign, text in rows)
+        old_passed, new_passed = old_passed + old, new_passed + new
+    return b"".join(output)
+
+
+def _diff_lines(removed: list[bytes | None], added: list[bytes | None]) -> Iterator[_Row]:
+    """Diff the removed lines against the added ones, so that a line that was changed back is unchanged."""
+    for verb, old_start, old_end, new_start, new_end in SequenceMatcher(None, removed, added).get_opcodes():
+        yield from ((b" " if verb == "equal" else b"-", text) for text in removed[old_start:old_end])
+        if verb != "equal":
+            yield from ((b"+", text) for text in added[new_start:new_end])

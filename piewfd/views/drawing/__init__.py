@@ -1,1 +1,1 @@
-"""Graphs and runs as DOT, for Graphviz to draw."""
+"""Render graphs and runs as DOT, for Graphviz to draw."""

@@ -1,9 +1,9 @@
-"""A graph, plain or with the trail of a run on it."""
+"""Draw a graph, either plain or with a run's progress."""
 
 from collections.abc import Iterator
 
 from piewf_protocol.graph import Graph, GraphEdge, Handler
-from piewfd.views.drawing.dot import FAINT, TAKEN, document, literal, look, statement, wrapped
+from piewfd.views.drawing.dot import FAINT, TAKEN, document, quote, state_style, statement, wrapped
 from piewfd.views.drawing.trail import Trail
 
 _SHAPES: dict[Handler, str] = {
@@ -28,33 +28,34 @@ def draw_graph(graph: Graph) -> str:
 
 
 def draw_trail(trail: Trail, title: str) -> str:
+    """Draw a graph with the nodes' states and the edges that the run took highlighted."""
     return _document(trail, title, _UNVISITED)
 
 
 def _document(trail: Trail, title: str, unvisited: dict[str, str]) -> str:
-    asked = trail.graph.attributes.get("rankdir")
-    direction = asked if asked in ("LR", "BT", "RL") else "TB"
+    rankdir = trail.graph.attributes.get("rankdir")
+    direction = rankdir if rankdir in ("LR", "BT", "RL") else "TB"
     return document(trail.graph.name, title, direction, _statements(trail, "", unvisited))
 
 
 def _statements(trail: Trail, prefix: str, unvisited: dict[str, str]) -> Iterator[str]:
     def arrow(source: str, target: str) -> str:
-        return f"{literal(prefix + source)} -> {literal(prefix + target)}"
+        return f"{quote(prefix + source)} -> {quote(prefix + target)}"
 
     for name, node in trail.graph.nodes.items():
         style: dict[str, object] = {"label": wrapped(node.label), **unvisited}
         if name in trail.states:
-            style = look(node.label, trail.states[name], f", visit {n}" if (n := trail.visits[name]) > 1 else "")
-        yield statement(literal(prefix + name), shape=_SHAPES[node.handler], **style)
+            style = state_style(node.label, trail.states[name], f", visit {n}" if (n := trail.visits[name]) > 1 else "")
+        yield statement(quote(prefix + name), shape=_SHAPES[node.handler], **style)
     for index, edge in enumerate(trail.graph.edges):
         times = trail.taken[index]
-        label = _counted(_caption(edge), times)
+        label = _with_count(_caption(edge), times)
         yield statement(arrow(edge.source, edge.target), label=label, **(_TAKEN if times else unvisited))
-    for (source, target, reason), times in trail.leaps.items():
-        label = _counted(reason.replace("_", " "), times)
+    for (source, target, reason), times in trail.jumps.items():
+        label = _with_count(reason.replace("_", " "), times)
         yield statement(arrow(source, target), label=label, style="dashed", constraint="false", **_TAKEN)
     for name, child in trail.children.items():
-        yield f"subgraph {literal(f'cluster {prefix}{name}')} {{"
+        yield f"subgraph {quote(f'cluster {prefix}{name}')} {{"
         yield statement("graph", label=child.graph.name, style="rounded,dashed", color=FAINT, fontsize=12)
         yield from _statements(child, f"{prefix}{name}/", unvisited)
         yield "}"
@@ -66,5 +67,5 @@ def _caption(edge: GraphEdge) -> str:
     return "\n".join(wrapped(text) for text in (edge.label, edge.condition) if text)
 
 
-def _counted(label: str, times: int) -> str:
+def _with_count(label: str, times: int) -> str:
     return f"{label}\n{times} times".strip() if times > 1 else label

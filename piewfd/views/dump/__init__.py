@@ -1,1 +1,1 @@
-"""A run as the folder of files that `piewfctl dump` writes. It is a fold of the log, and reads nothing else."""
+"""Build the folder of files that `piewfctl dump` writes for a run, from its log alone."""

@@ -1,54 +1,60 @@
-"""From a run's events to its files, one at a time. A checkpoint is given as the log comes to it, and is not kept."""
+"""Generate a dump's files from a run's events, one file at a time, so that checkpoints are not kept in memory."""
 
 from collections.abc import Iterator
+from pathlib import Path
 
+import msgspec
+
+from piewf_protocol.base import Json
 from piewf_protocol.events import Event, RunCreated
+from piewf_protocol.graph import Configuration
 from piewf_protocol.states import ENDED
 from piewfd.model.state import RunState
-from piewfd.views.dump import run
-from piewfd.views.dump.course import DumpBuilder
-from piewfd.views.dump.graph import GraphDumpBuilder
-from piewfd.views.dump.nodes import files_of_visit
+from piewfd.store.layout import run_directory
+from piewfd.views.dump import shapes
+from piewfd.views.dump.course import DumpBuilder, GraphDumpBuilder, ScriptDumpBuilder
 from piewfd.views.dump.retro import files_of_retro
-from piewfd.views.dump.script import ScriptDumpBuilder
 from piewfd.views.dump.values import File, Values, json_file
+from piewfd.views.dump.visit import Visit, files_of_visit
 from piewfd.views.files import Unpack
 
-# Each checkpoint lists all the nodes before it, so only ever wider gaps keep their bytes in line with the run's length.
-_UNTHINNED = 100
+# Each checkpoint lists all earlier nodes. After the first 100, the gaps between those written grow by a quarter each
+# time, so that the dump's size stays linear in the run's length.
+_ALWAYS_WRITTEN = 100
 _GROWTH = 1.25
 
 
 def files_of(history: Iterator[Event], unpack: Unpack) -> Iterator[File]:
-    """No path comes twice."""
+    """Yield every file of the dump. No path is yielded twice."""
     log = list(history)
-    builder, count, given, completed_at, latest = _begun(log[0], unpack), 0, 0, 0, None
+    builder, count, last_written, completed_at, latest = _new_builder(log[0], unpack), 0, 0, 0, None
     state, values = builder.run, builder.values
-    yield from run.at_launch(state.created, values)
+    yield from _launch_files(state.created, values)
     for index, event in enumerate(log[1:], 1):
-        if builder.take(event):
+        if builder.apply(event):
             count, completed_at = count + 1, index
-            if count <= _UNTHINNED or count >= given * _GROWTH:
-                given = count
+            if count <= _ALWAYS_WRITTEN or count >= last_written * _GROWTH:
+                last_written = count
                 yield (latest := _checkpoint(count, event, builder))
-    if given < count:  # the course has moved on since its last checkpoint
+    if last_written < count:  # The last checkpoint was skipped, and the builder has changed since, so rebuild it.
         yield (latest := _checkpoint(count, log[completed_at], builder_of(iter(log[: completed_at + 1]), unpack)))
     if latest:
         yield File("checkpoint.json", latest.content)
     if builder.started_at:
-        yield from run.at_start(builder, builder.started_at)
+        yield from _start_files(builder, builder.started_at)
     for visit in builder.visits:
         yield from files_of_visit(visit, values)
-    yield from values.referred_to()
+    yield from values.blob_files()
     yield from files_of_retro(builder)
     if state.state in ENDED:
-        yield run.conclusion(builder, builder.started_at or state.created.at)
+        yield _conclusion_file(builder, builder.started_at or state.created.at)
 
 
 def builder_of(history: Iterator[Event], unpack: Unpack) -> DumpBuilder:
-    builder = _begun(next(history), unpack)
+    """Return a builder with all the events applied."""
+    builder = _new_builder(next(history), unpack)
     for event in history:
-        builder.take(event)
+        builder.apply(event)
     return builder
 
 
@@ -56,6 +62,83 @@ def _checkpoint(number: int, event: Event, builder: DumpBuilder) -> File:
     return json_file(f"checkpoints/{number:04}-{event.at}.json", builder.checkpoint)
 
 
-def _begun(created: Event, unpack: Unpack) -> DumpBuilder:
+def _new_builder(created: Event, unpack: Unpack) -> DumpBuilder:
     assert isinstance(created, RunCreated)
     return (GraphDumpBuilder if created.compiled else ScriptDumpBuilder)(RunState.of(created), Values(unpack))
+
+
+def _launch_files(created: RunCreated, values: Values) -> Iterator[File]:
+    """Yield the files that describe the run as it was created."""
+    compiled = values.compiled_graph(created)
+    configuration, checkout = compiled.configuration if compiled else Configuration(), created.checkout
+    at, in_store = shapes.timestamp(created.at), run_directory(Path(), created.cwd, created.session_id, created.run_id)
+    source = "workflow.fabro" if compiled else "workflow.js"
+    yield json_file("_init.json", shapes.Init(created.run_id, at, str(in_store), created.directory))
+    run = shapes.Run(
+        run_id=created.run_id,
+        created_at=at,
+        settings=_settings(created, values) | configuration.merged,
+        graph=compiled.graph if compiled else {"name": created.name, "script": source, "phases": created.phases},
+        workflow_slug=(compiled.slug if compiled else None) or created.name,
+        working_directory=created.cwd,
+        host_repo_path=checkout.root if checkout else None,
+        base_branch=checkout.branch if checkout else None,
+        labels=configuration.labels,
+    )
+    yield json_file("run.json", run)
+    yield File(source, values.text(created.source))
+    if configuration.text is not None:
+        yield File("workflow.toml", configuration.text.encode())
+
+
+def _settings(created: RunCreated, values: Values) -> dict[str, Json]:
+    config = created.config
+    return {
+        **msgspec.to_builtins(config.settings),
+        "model": config.model,
+        "projectTrusted": config.trusted,
+        "autoApprove": config.auto_approve,
+        "budget": created.budget,
+        "dryRun": created.dry_run,
+        "retro": created.retro,
+        "args": msgspec.Raw(values.unpack(created.args)),
+    }
+
+
+def _start_files(builder: DumpBuilder, started_at: int) -> Iterator[File]:
+    """Yield the files that describe where the run started: its branch and its sandbox."""
+    created, worktree = builder.run.created, builder.worktree
+    base = worktree.base if worktree else created.checkout.commit if created.checkout else None
+    branch = worktree.branch if worktree else None
+    yield json_file("start.json", shapes.Start(created.run_id, shapes.timestamp(started_at), branch, base))
+    if worktree or builder.visits or not created.compiled:  # A graph's folder is unknown before that.
+        sandbox, cwd = created.sandbox, worktree.cwd if worktree and created.compiled else created.cwd
+        yield json_file("sandbox.json", shapes.Sandbox(sandbox.provider, sandbox.network, cwd, created.cwd))
+
+
+def _conclusion_file(builder: DumpBuilder, started_at: int) -> File:
+    """Build `conclusion.json` for a run that has ended."""
+    run, spent, worktree = builder.run, builder.run.spent, builder.worktree
+    reason = "The run was stopped." if run.state == "stopped" else run.error.message if run.error else None
+    concluded = shapes.Conclusion(
+        timestamp=shapes.timestamp(run.updated_at),
+        status="success" if run.state == "completed" else "fail",
+        duration_ms=run.updated_at - started_at,
+        failure_reason=reason,
+        final_git_commit_sha=worktree.tip if worktree else None,
+        stages=[_summary(visit) for visit in builder.stages],
+        total_cost=spent.cost or None,
+        total_retries=sum(visit.retries for visit in builder.visits),
+        total_input_tokens=spent.input,
+        total_output_tokens=spent.output,
+        total_cache_read_tokens=spent.cache_read,
+        total_cache_write_tokens=spent.cache_write,
+        total_reasoning_tokens=spent.reasoning,
+        has_pricing=spent.cost > 0,
+    )
+    return json_file("conclusion.json", concluded)
+
+
+def _summary(visit: Visit) -> shapes.StageSummary:
+    cost = spent.cost if (spent := visit.spent) else None
+    return shapes.StageSummary(visit.node, visit.label, visit.duration_ms, cost, visit.retries)

@@ -1,4 +1,4 @@
-"""Turns users' text into the names of files. No name can leave its folder, and no two things get the same one."""
+"""Turn users' text into file names. No name can escape its folder, and no two nodes get the same name."""
 
 import hashlib
 import re
@@ -10,19 +10,19 @@ from itertools import pairwise
 from piewf_protocol.events import OperationRequested
 from piewf_protocol.scope import Scope
 
-_NODE_BYTES = 160  # leaves room for both suffixes
+_NODE_BYTES = 160  # This leaves room for the `~N` and `-visit_N` suffixes.
 _FILE_BYTES = 255
 
 
 class Names:
-    """Names are given in the order of the log, so a dump at an earlier event has the same ones."""
+    """The folder names of a run's nodes. They are assigned in log order, so a dump of an earlier point has the same."""
 
     def __init__(self) -> None:
-        self._given: dict[Hashable, str] = {}
-        self._claims: Counter[str] = Counter()
+        self._assigned: dict[Hashable, str] = {}
+        self._uses: Counter[str] = Counter()
 
     def of_stage(self, scope: Scope) -> str:
-        return self._of(line := line_of(scope), ".".join(line))
+        return self._assign(parts := line_of(scope), ".".join(parts))
 
     def of_operation(self, request: OperationRequested) -> str:
         name = request.label or (request.turn.handle if request.turn else f"{request.kind}-{request.digest[:10]}")
@@ -32,22 +32,22 @@ class Names:
         return self._in_script(scope[:-1], "fan-out", scope[-1].name)
 
     def _in_script(self, scope: Scope, kind: str, name: str) -> str:
-        line = (*(frame.name for frame in scope if frame.kind != "worktree"), name)
-        return self._of((line, kind), ".".join(line))
+        parts = (*(frame.name for frame in scope if frame.kind != "worktree"), name)
+        return self._assign((parts, kind), ".".join(parts))
 
-    def _of(self, node: Hashable, text: str) -> str:
-        """`~2` tells apart two that look alike, even if only to a file system that ignores case."""
-        if node not in self._given:
+    def _assign(self, node: Hashable, text: str) -> str:
+        """Return the node's name, adding `~2` and so on if it collides with another, even only by case."""
+        if node not in self._assigned:
             plain = re.sub(r"[^\w.]+", "-", text).strip("-.")
-            name = _start(re.sub(r"(?i)-(?=visit_)", "_", plain), _NODE_BYTES) or "node"
-            look = unicodedata.normalize("NFKC", name).casefold()
-            self._claims[look] += 1
-            self._given[node] = name if self._claims[look] == 1 else f"{name}~{self._claims[look]}"
-        return self._given[node]
+            name = _truncate(re.sub(r"(?i)-(?=visit_)", "_", plain), _NODE_BYTES) or "node"
+            normalized = unicodedata.normalize("NFKC", name).casefold()
+            self._uses[normalized] += 1
+            self._assigned[node] = name if self._uses[normalized] == 1 else f"{name}~{self._uses[normalized]}"
+        return self._assigned[node]
 
 
 def line_of(scope: Scope) -> tuple[str, ...]:
-    """A stage's node, after its managers. A child graph's node lies right in its manager's frame, unlike a branch's."""
+    """Return the IDs of a stage's manager nodes, then its own. Only a manager's frame directly contains a node's."""
     return *(outer.name for outer, inner in pairwise(scope) if outer.kind == inner.kind == "node"), scope[-1].name
 
 
@@ -55,16 +55,16 @@ def folder_of(name: str, visit: int) -> str:
     return f"nodes/{name}" if visit == 1 else f"nodes/{name}-visit_{visit}"
 
 
-def kept_path(path: str) -> str:
-    """An artifact keeps its path, but for any part of that which could not be a file's name."""
+def artifact_path(path: str) -> str:
+    """Return an artifact's path, with a hash added to any part that is not a valid file name."""
 
-    def fit(part: str) -> str:
+    def sanitize(part: str) -> str:
         if part not in ("", ".", "..") and len(part.encode()) <= _FILE_BYTES:
             return part
-        return f"{_start(part, _NODE_BYTES)}~{hashlib.sha256(part.encode()).hexdigest()[:16]}"
+        return f"{_truncate(part, _NODE_BYTES)}~{hashlib.sha256(part.encode()).hexdigest()[:16]}"
 
-    return "/".join(map(fit, path.split("/")))
+    return "/".join(map(sanitize, path.split("/")))
 
 
-def _start(text: str, size: int) -> str:
+def _truncate(text: str, size: int) -> str:
     return text.encode()[:size].decode(errors="ignore")

@@ -1,4 +1,4 @@
-"""The JSON files of a dump. Names and words are those of Fabro's run directory, so tools made for that can read it."""
+"""The JSON files of a dump. Their names and values match Fabro's run directory, so that its tools can read them."""
 
 from datetime import UTC, datetime, timedelta
 from typing import Literal
@@ -20,6 +20,7 @@ STATUSES: dict[StageStatus, Status] = {
 
 
 def timestamp(at: int) -> str:
+    """Format milliseconds since the epoch as ISO 8601 in UTC."""
     moment = datetime(1970, 1, 1, tzinfo=UTC) + timedelta(milliseconds=at)
     return moment.isoformat(timespec="milliseconds").replace("+00:00", "Z")
 
@@ -76,8 +77,8 @@ class Usage(Struct):
     speed: None = None
 
 
-class Outcome(Struct, omit_defaults=True):
-    """Every later checkpoint repeats it, so it leaves out what it does not have."""
+class NodeOutcome(Struct, omit_defaults=True):
+    """A node's result in a checkpoint. Empty fields are omitted, because every later checkpoint repeats it."""
 
     status: Status
     duration_ms: int
@@ -97,7 +98,7 @@ class Checkpoint(Struct):
     completed_nodes: list[str] = []
     node_retries: dict[str, int] = {}
     context_values: dict[str, Raw] = {}
-    node_outcomes: dict[str, Outcome] = {}
+    node_outcomes: dict[str, NodeOutcome] = {}
     next_node_id: str | None = None
     git_commit_sha: str | None = None
     loop_failure_signatures: dict[str, int] = {}
@@ -191,7 +192,7 @@ class Retro(Struct):
     stages: list[RetroStage]
     stats: RetroStats
 
-    # The agent's
+    # The retro agent writes these.
     smoothness: str | None = None
     intent: str | None = None
     outcome: str | None = None

@@ -1,4 +1,4 @@
-"""What the log's payloads hold, and how a dump's files are made of that."""
+"""Read the log's payloads, and turn them into a dump's files."""
 
 from collections.abc import Iterator
 from typing import NamedTuple
@@ -6,15 +6,16 @@ from typing import NamedTuple
 import msgspec
 
 from piewf_protocol.base import Json
-from piewf_protocol.events import Payload
+from piewf_protocol.events import Payload, RunCreated
+from piewf_protocol.graph import CompiledGraph
 from piewfd.views.files import Unpack, pretty
 
-_QUOTED_BYTES = 100 * 1024
+_MAX_INLINE_BYTES = 100 * 1024
 
 
 class File(NamedTuple):
     path: str
-    """From the top of the dump."""
+    """The path relative to the dump's folder."""
     content: bytes
 
 
@@ -23,27 +24,32 @@ def json_file(path: str, value: object) -> File:
 
 
 class Values:
+    """A reader of payloads, which remembers the large ones that the dump must include as blobs."""
+
     def __init__(self, unpack: Unpack) -> None:
         self.unpack = unpack
-        self._referred: dict[str, Payload] = {}
+        self._blobs: dict[str, Payload] = {}
 
     def json(self, payload: Payload) -> Json:
         return msgspec.json.decode(self.unpack(payload))
 
     def text(self, payload: Payload) -> bytes:
-        """A string as it is, and anything else as JSON."""
+        """Return a string payload as it is, and any other as indented JSON."""
         json = self.unpack(payload)
         return msgspec.json.decode(json, type=str).encode() if json.startswith(b'"') else pretty(json)
 
-    def quoted(self, table: dict[str, Payload]) -> dict[str, msgspec.Raw]:
-        """For checkpoints, which would repeat a large value many times, and so only refer to it."""
-        return {key: msgspec.Raw(self._quoted(payload)) for key, payload in table.items()}
+    def compiled_graph(self, created: RunCreated) -> CompiledGraph | None:
+        return msgspec.json.decode(self.unpack(created.compiled), type=CompiledGraph) if created.compiled else None
 
-    def referred_to(self) -> Iterator[File]:
-        return (File(f"blobs/{name}", self.unpack(payload)) for name, payload in self._referred.items())
+    def for_checkpoint(self, table: dict[str, Payload]) -> dict[str, msgspec.Raw]:
+        """Return the values for a checkpoint. A large one becomes a `blob://` reference, so that it is not repeated."""
+        return {key: msgspec.Raw(self._inline_or_refer(payload)) for key, payload in table.items()}
 
-    def _quoted(self, payload: Payload) -> bytes:
-        if payload.blob is None or (payload.size or 0) <= _QUOTED_BYTES:
+    def blob_files(self) -> Iterator[File]:
+        return (File(f"blobs/{name}", self.unpack(payload)) for name, payload in self._blobs.items())
+
+    def _inline_or_refer(self, payload: Payload) -> bytes:
+        if payload.blob is None or (payload.size or 0) <= _MAX_INLINE_BYTES:
             return self.unpack(payload)
-        self._referred[payload.blob] = payload
+        self._blobs[payload.blob] = payload
         return msgspec.json.encode(f"blob://sha256/{payload.blob}")

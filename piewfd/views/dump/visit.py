@@ -1,72 +1,79 @@
-"""One visit to one node: a graph's stage, or a script's operation, `parallel` or `pipeline`."""
+"""A visit to a node, and the files in its folder of a dump."""
 
+import base64
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import PurePath
 
+from piewf_protocol.base import Json
 from piewf_protocol.events import Payload, StageFinished, StageStarted
 from piewf_protocol.usage import Accounting
 from piewfd.model.operation import Operation
+from piewfd.views.diff.patches import logged_patch
 from piewfd.views.dump import shapes
-from piewfd.views.dump.values import Values
+from piewfd.views.dump.names import artifact_path
+from piewfd.views.dump.values import File, Values, json_file
 
 
 @dataclass
 class Visit:
+    """One execution of a node: a graph's stage, or a script's operation, `parallel` or `pipeline`."""
+
     node: str
     label: str
     folder: str
-    began_at: int
+    started_at: int
     stage: StageStarted | None = None
     main: Operation | None = None
-    """The agent or the command that it is for. Of several tries, the last."""
+    """The node's agent or command. If it was retried, this is the last one."""
     work: list[Operation] = field(default_factory=list)
-    """All whose spending and edits count as its own."""
+    """All the operations whose cost and edits count towards the visit."""
     retries: int = 0
     ending: StageFinished | None = None
-    """A script's node ends in the terms of a stage too."""
+    """How it ended. For a script, the builder makes up an equivalent event."""
     branches: list[shapes.BranchResult] | None = None
 
     @property
     def duration_ms(self) -> int:
-        return self.ending.at - self.began_at if self.ending else 0
+        return self.ending.at - self.started_at if self.ending else 0
 
     @property
     def spent(self) -> Accounting | None:
-        """None if it had no agent."""
+        """What its agents spent, or None if it had no agent."""
         agents = [each.spent for each in self.work if each.request.kind == "agent"]
         return sum(agents, Accounting()) if agents else None
 
     @property
     def model(self) -> tuple[str | None, str | None]:
-        """The provider, and the model's ID there."""
+        """The provider and the model's ID."""
         if self.stage and self.stage.mode == "cli":
             return self.stage.provider, self.stage.model
         if self.main is None or (model := self.main.effects.model) is None:
             return None, None
         provider, _, name = model.partition("/")
-        return (provider, name) if name else (None, model)  # a dry run may know it only as it was written
+        return (provider, name) if name else (None, model)  # A dry run may not have resolved the provider.
 
     @property
     def changes(self) -> list[Payload]:
         return [change for each in self.work for change in each.effects.changes]
 
     def files_touched(self, values: Values, cwd: str) -> list[str]:
-        """Git knows of all edits in a worktree. Elsewhere only those of Pi's `write` and `edit` are known."""
+        """List the files that it changed. Outside a worktree, only Pi's `write` and `edit` calls are known."""
         committed = {name for change in self.changes for name in values.json(change)["files"]}
         written = (PurePath(name) for each in self.work if not each.worktree for name in each.effects.written)
         return sorted(
             committed | {str(path.relative_to(cwd) if path.is_relative_to(cwd) else path) for path in written}
         )
 
-    def outcome(self, values: Values, cwd: str) -> shapes.Outcome:
+    def outcome(self, values: Values, cwd: str) -> shapes.NodeOutcome:
         assert self.ending
         ending, failure = self.ending, self.ending.failure
-        return shapes.Outcome(
+        return shapes.NodeOutcome(
             status=shapes.STATUSES[ending.status],
             duration_ms=self.duration_ms,
             preferred_label=ending.preferred_label,
             suggested_next_ids=ending.suggested_next_ids,
-            context_updates=values.quoted(ending.updates),
+            context_updates=values.for_checkpoint(ending.updates),
             jump_to_node=ending.jump_to_node,
             notes=self.notes,
             failure=shapes.Failure(failure.message, failure.failure_class, failure.signature) if failure else None,
@@ -89,3 +96,72 @@ class Visit:
             return None
         tokens = spent.input, spent.output, spent.cache_read, spent.cache_write, spent.reasoning
         return shapes.Usage(self.model[1], *tokens, spent.cost)
+
+
+_TOO_LARGE = b"# A patch of over 10 MB belongs here. It is on the run's branch, but not in its log.\n"
+
+
+def files_of_visit(visit: Visit, values: Values) -> Iterator[File]:
+    """Yield the files in a visit's folder."""
+    return (File(f"{visit.folder}/{name}", content) for name, content in _files(visit, values))
+
+
+def _files(visit: Visit, values: Values) -> Iterator[File]:
+    if visit.main and visit.main.request.kind == "agent":
+        yield from agent_files(visit, visit.main, values)
+    elif visit.main and visit.main.request.kind == "shell":
+        is_agent = visit.stage and visit.stage.mode == "cli"
+        yield from _cli_agent_files(visit, visit.main, values) if is_agent else _command_files(visit.main, values)
+    patches = (logged_patch(values.json(change)) for change in visit.changes)
+    if patch := b"".join(_TOO_LARGE if each is None else each for each in patches):
+        yield File("diff.patch", patch)
+    artifacts = {path: content for each in visit.work for path, content in each.effects.artifacts.items()}
+    for path, content in artifacts.items():
+        yield File(f"artifacts/{artifact_path(path)}", base64.b64decode(values.json(content)))
+    if ending := visit.ending:
+        status, at = shapes.STATUSES[ending.status], shapes.timestamp(ending.at)
+        yield json_file("status.json", shapes.NodeStatus(status, visit.notes, visit.failure_reason, at))
+        if visit.branches is not None:
+            yield json_file("parallel_results.json", visit.branches)
+
+
+def agent_files(visit: Visit, agent: Operation, values: Values) -> Iterator[File]:
+    """Yield an agent's prompt, provider and response files."""
+    yield File("prompt.md", values.json(agent.request.request)["subject"].encode())
+    yield json_file(
+        "provider_used.json", shapes.ProviderUsed((visit.stage and visit.stage.mode) or "agent", *visit.model)
+    )
+    if agent.value:
+        yield File("response.md", values.text(agent.value))
+
+
+def _cli_agent_files(visit: Visit, command: Operation, values: Values) -> Iterator[File]:
+    request = values.json(command.request.request)
+    yield File("prompt.md", request["options"]["input"].encode())
+    yield json_file("provider_used.json", shapes.ProviderUsed("cli", *visit.model, request["subject"]))
+    if output := command.value or command.command.partial_output:
+        yield from _streams("cli_", values.json(output))
+    if reply := _reply(visit):
+        yield File("response.md", values.text(reply))
+
+
+def _reply(visit: Visit) -> Payload | None:
+    return visit.ending.updates.get(f"response.{visit.ending.scope[-1].name}") if visit.ending else None
+
+
+def _command_files(command: Operation, values: Values) -> Iterator[File]:
+    request = values.json(command.request.request)
+    options, is_python = request["options"], request["options"].get("language") == "python"
+    invocation = shapes.ScriptInvocation(
+        request["subject"], "python" if is_python else "shell", options.get("timeoutMs")
+    )
+    yield json_file("script_invocation.json", invocation)
+    if output := command.value or command.command.partial_output:
+        result = values.json(output)
+        yield from _streams("", result)
+        timing = shapes.ScriptTiming(command.effects.ran_ms, result.get("exitCode"), command.command.timed_out)
+        yield json_file("script_timing.json", timing)
+
+
+def _streams(prefix: str, result: dict[str, Json]) -> Iterator[File]:
+    return (File(f"{prefix}{name}.log", result[name].encode()) for name in ("stdout", "stderr"))

@@ -24,7 +24,7 @@ SHAPES = {
     "retro.json": shapes.Retro,
     "retro/provider_used.json": shapes.ProviderUsed,
     "retro/status.json": shapes.RetroStatus,
-    "node_outcomes": shapes.Outcome,
+    "node_outcomes": shapes.NodeOutcome,
     "failure": shapes.Failure,
     "usage": shapes.Usage,
     "stages of the conclusion": shapes.StageSummary,
