@@ -1,7 +1,7 @@
-"""A Pi process with our extension in it, from its start to its end.
+"""Starts and stops the Pi process of an agent host.
 
-Its stdin stays open and silent: Pi exits when that closes, as it does however the daemon dies.
-Its output may hold secrets, so it is dropped, but for the end of stderr, which explains a death.
+Its stdin stays open and unused. Pi exits when stdin closes, so it ends with the daemon however the daemon dies.
+Its output may hold secrets, so it is dropped, except for the end of stderr, which explains an exit.
 """
 
 import os
@@ -16,7 +16,7 @@ import anyio
 import msgspec
 from anyio.abc import Process, SocketListener
 
-from piewf_protocol.errors import WorkflowError
+from piewf_protocol.errors import Code, WorkflowError
 from piewf_protocol.host import Greeting
 from piewf_protocol.locations import NODE_MODULES, Environment
 from piewfd.harnesses.pi.pi import command_for, diagnose, require_versions
@@ -34,26 +34,29 @@ ARGUMENTS = [
 ]
 _STDERR_BYTES = 8192
 _STDERR_LINES = 8
+_INCOMPATIBLE_STATUS = 78  # The extension's check of Pi's internals failed, and its last line says why.
 
 
 def host_mark(folder: Path) -> str:
-    """Marks the hosts of one store, and what their extensions start. Agents' commands have marks of their own."""
+    """Return the process tag of a store's hosts and of what their extensions start. Agents' commands have others."""
     return f"hosts/{folder.name}"
 
 
 def with_our_modules(env: Environment) -> dict[str, str]:
-    """So that extensions can import `pi-extensible-workflows`."""
+    """Return `env` with a NODE_PATH that lets extensions import `pi-extensible-workflows`."""
     return {**env, "NODE_PATH": os.pathsep.join(filter(None, [str(NODE_MODULES), env.get("NODE_PATH")]))}
 
 
 class KilledAtStart(WorkflowError):
-    """That says nothing of the Pi itself, so another may well start."""
+    """Pi was killed by a signal while it started, so a second try may succeed."""
 
 
 class PiProcess:
+    """A running Pi, and the end of what it has written to stderr."""
+
     def __init__(self, process: Process, env: Environment) -> None:
         self.was_killed = False
-        """Known once `cause_of_exit` has returned."""
+        """Whether something else killed it. This is set by `cause_of_exit`."""
         self._process = process
         self._env = env
         self._stderr = b""
@@ -64,7 +67,7 @@ class PiProcess:
             os.killpg(self._process.pid, signal.SIGKILL)
 
     async def drain(self) -> None:
-        """Keep its pipes from filling, until they close."""
+        """Read stdout and stderr until they close, so that Pi never blocks on a full pipe."""
         assert self._process.stderr
         async with anyio.create_task_group() as tasks:
             tasks.start_soon(self._drop_stdout)
@@ -81,26 +84,31 @@ class PiProcess:
         await self._process.wait()
 
     async def cause_of_exit(self) -> str:
-        """How a process that has hung up ended. It is dead when this returns."""
+        """Wait for a Pi that has disconnected to exit, kill it if it does not, and describe how it ended."""
         with anyio.move_on_after(GRACE_SECONDS):
             await self._process.wait()
         status = self._process.returncode
-        self.was_killed = status in (-signal.SIGKILL, -signal.SIGTERM)  # now, since our own kill does not count
+        self.was_killed = status in (-signal.SIGKILL, -signal.SIGTERM)  # Our own kill, below, does not count.
         self.kill()
-        with anyio.move_on_after(GRACE_SECONDS):  # a process that left the group may hold the pipe
+        with anyio.move_on_after(GRACE_SECONDS):  # A process that left the group may hold the pipe open.
             await self._stderr_closed.wait()
         if status is None:
-            return self.with_last_words("hung up, and was killed")
-        return self.with_last_words(f"was killed by signal {-status}" if status < 0 else f"exited with status {status}")
+            return self.with_stderr("hung up, and was killed")
+        return self.with_stderr(f"was killed by signal {-status}" if status < 0 else f"exited with status {status}")
 
-    def with_last_words(self, fate: str) -> str:
-        lines = redact(self._stderr.decode(errors="replace"), self._env).strip().splitlines()[-_STDERR_LINES:]
-        return "\n".join([f"{fate}{', after saying:' if lines else '.'}", *(line[:500] for line in lines)])
+    def last_lines(self) -> list[str]:
+        """Return the last lines of stderr, with secrets redacted."""
+        return redact(self._stderr.decode(errors="replace"), self._env).strip().splitlines()[-_STDERR_LINES:]
+
+    def with_stderr(self, summary: str) -> str:
+        """Return `summary`, followed by the last lines of stderr."""
+        lines = self.last_lines()
+        return "\n".join([f"{summary}{', after saying:' if lines else '.'}", *(line[:500] for line in lines)])
 
 
 @asynccontextmanager
 async def started(pi: Path, env: Environment, cwd: str, folder: Path) -> AsyncIterator[tuple[PiProcess, Channel]]:
-    """A Pi that is ready for orders, until the block ends. Otherwise PI_UNAVAILABLE, perhaps in an exception group."""
+    """Run a host until the block ends. Raise PI_UNAVAILABLE, perhaps in an exception group, if it cannot start."""
     address = folder / f"host-{secrets.token_hex(4)}.sock"
     async with AsyncExitStack() as stack:
         stack.callback(address.unlink, missing_ok=True)
@@ -109,34 +117,37 @@ async def started(pi: Path, env: Environment, cwd: str, folder: Path) -> AsyncIt
         try:
             command = [*command_for(pi, env), "--mode", "rpc", *ARGUMENTS]
             spawned = await stack.enter_async_context(child(command, cwd=cwd, env=own_env, stdin=PIPE))
-        except OSError as error:
-            raise await diagnose(pi, env, cwd, f"could not be run: {error.strerror}.") from error
+        except OSError as os_error:
+            raise await diagnose(pi, env, cwd, f"could not be run: {os_error.strerror}.") from os_error
         process = PiProcess(spawned, env)
         tasks = await stack.enter_async_context(anyio.create_task_group())
         stack.callback(tasks.cancel_scope.cancel)
         tasks.start_soon(process.drain)
 
-        with anyio.move_on_after(START_SECONDS) as patience:
-            met = await _meet(listener, process, stack)
-        if patience.cancelled_caught:
+        with anyio.move_on_after(START_SECONDS) as deadline:
+            connected = await _connect(listener, process, stack)
+        if deadline.cancelled_caught:
             process.kill()
-            raise await diagnose(pi, env, cwd, process.with_last_words(f"was not ready in {START_SECONDS:g} seconds"))
-        if met is None:
-            refusal = await diagnose(pi, env, cwd, await process.cause_of_exit())
-            raise KilledAtStart.of(refusal.failure) if process.was_killed else refusal
-        channel, greeting = met
+            raise await diagnose(pi, env, cwd, process.with_stderr(f"was not ready in {START_SECONDS:g} seconds"))
+        if connected is None:
+            cause = await process.cause_of_exit()
+            if spawned.returncode == _INCOMPATIBLE_STATUS and (lines := process.last_lines()):
+                raise WorkflowError(Code.PI_UNAVAILABLE, f"{pi}: {lines[-1]}")
+            error = await diagnose(pi, env, cwd, cause)
+            raise KilledAtStart.of(error.failure) if process.was_killed else error
+        channel, greeting = connected
         require_versions(pi, greeting.pi, greeting.node)
-        address.unlink(missing_ok=True)  # now, because a daemon that is killed tidies nothing
+        address.unlink(missing_ok=True)  # Remove it now, because a daemon that is killed cannot.
         yield process, channel
 
 
-async def _meet(listener: SocketListener, process: PiProcess, stack: AsyncExitStack) -> tuple[Channel, Greeting] | None:
-    """None if the process ends first."""
-    met = None
+async def _connect(listener: SocketListener, pi: PiProcess, stack: AsyncExitStack) -> tuple[Channel, Greeting] | None:
+    """Accept the host's connection and read its greeting. Return None if the process ends first."""
+    connected = None
     async with anyio.create_task_group() as race:
 
         async def watch() -> None:
-            await process.wait()
+            await pi.wait()
             race.cancel_scope.cancel()
 
         race.start_soon(watch)
@@ -146,6 +157,6 @@ async def _meet(listener: SocketListener, process: PiProcess, stack: AsyncExitSt
         with suppress(*PEER_GONE):
             line = await channel.receive()
             assert isinstance(line, bytes)
-            met = channel, msgspec.json.decode(line, type=Greeting)
+            connected = channel, msgspec.json.decode(line, type=Greeting)
         race.cancel_scope.cancel()
-    return met
+    return connected

@@ -4,13 +4,15 @@
  * Every exchange is closed exactly once, and the host lives no longer than its connection to the daemon.
  */
 
+import { writeSync } from "node:fs";
 import { connect } from "node:net";
 import { type ExtensionAPI, VERSION } from "@earendil-works/pi-coding-agent";
 import { listActions, runAction } from "./actions.ts";
 import { converse } from "./conversation/conversation.ts";
 import { identifyAccount } from "./conversation/provider.ts";
-import { Exchange, Failure } from "./exchange.ts";
+import { Exchange, Failure, messageOf } from "./exchange.ts";
 import { catchUncaughtErrors } from "./extension-errors.ts";
+import { checkPiInternals } from "./pi-internals.ts";
 import { prepare, resolveLaunchSettings } from "./preparation.ts";
 import { pinProject, survey } from "./project/cache.ts";
 import { discover } from "./project/discover.ts";
@@ -30,6 +32,8 @@ import {
 
 type Handler<Opened> = (request: Opened, exchange: Exchange) => Promise<Closing>;
 
+/** The exit status by which `process.py` knows that the last line of stderr says why this Pi cannot be used. */
+const INCOMPATIBLE_STATUS = 78;
 const TOO_LARGE =
   "An extension or a model gave a value that is too large or too deep. Keep it in a file, and pass its path.";
 
@@ -55,6 +59,11 @@ export default async function host(pi: ExtensionAPI): Promise<void> {
   delete process.env.PIEWF_HOST_SOCKET;
   delete process.env.PIEWF_TERMINAL_FOR;
   delete process.env.PIEWF_HOST_FOR; // or a run that a function launches would have its agents here
+
+  await checkPiInternals().catch((error) => {
+    writeSync(process.stderr.fd, `${messageOf(error)}\n`);
+    process.exit(error instanceof Failure ? INCOMPATIBLE_STATUS : 1);
+  });
 
   const open = new Map<number, { exchange: Exchange; closed: Promise<void> }>();
 

@@ -11,6 +11,7 @@ import { type AssistantMessage, contentText } from "@earendil-works/pi-ai";
 import type { AgentSession, AgentSessionEvent, ExtensionAPI } from "@earendil-works/pi-coding-agent";
 import { type Exchange, Failure } from "../exchange.ts";
 import { runInErrorScope } from "../extension-errors.ts";
+import { type GateHook, RequestGate, wrapFinishTurn } from "../pi-internals.ts";
 import { closeSession } from "../session/resources.ts";
 import { createUserShell, fileChangedBy } from "../session/tools.ts";
 import { guardCheckout } from "../session/worktree.ts";
@@ -18,12 +19,10 @@ import { type Accounting, type Answered, type Converse, type Failed, RESULT_TOOL
 import { ChildTools } from "./children.ts";
 import { CONTINUE, CUT_OFF, NOT_RUN } from "./prompts.ts";
 import { ProviderErrors } from "./provider.ts";
-import { replay } from "./replay.ts";
 import { ResultValidator } from "./result-validator.ts";
 import { createSession, type SessionExtras, sessionUsage } from "./session.ts";
 import { Terminal } from "./terminal.ts";
 import * as transcript from "./transcript.ts";
-import { sectionBranch } from "./transcript.ts";
 
 const ANY_ARGUMENTS = { type: "object" };
 
@@ -44,8 +43,9 @@ export class Conversation {
   readonly #terminal: Terminal | undefined;
   readonly #runningCalls = new Set<string>();
   #session!: AgentSession;
+  #gate!: RequestGate;
   #providerErrors!: ProviderErrors;
-  #hasPermit = true;
+  #hasPassedGate = true;
   /** Whether the next reply is a saved one, which takes no request. */
   #replaying = false;
   #lastReply: AssistantMessage | undefined;
@@ -130,13 +130,13 @@ export class Conversation {
   async begin(prompt: string, notes: string[]): Promise<void> {
     const session = this.#session;
     transcript.dropUnansweredContinuation(session);
-    const past = sectionBranch(session.sessionManager);
+    const past = transcript.sectionBranch(session.sessionManager);
     this.#validator.accepted = transcript.acceptedResult(past);
     const submission = transcript.lastResultCall(past);
     if (submission && !this.#isOver) await this.#validator.validate(submission.arguments);
     const held = this.#terminal?.held;
     const stopped = held ? undefined : transcript.replayableReply(past, this.#request.childTools);
-    if (stopped) replay(session, stopped);
+    if (stopped) this.#gate.replay(stopped.message, () => transcript.rewindTo(session, stopped));
     this.#replaying = stopped !== undefined;
     if (held && !transcript.hasTask(past)) transcript.recordTask(session, prompt);
     await (this.#terminal?.open(session) ?? session.bindExtensions({ mode: "print" }));
@@ -161,7 +161,7 @@ export class Conversation {
   async #waitUntilIdle(): Promise<void> {
     await this.#session.waitForIdle();
     if (this.#isOver || !this.#terminal?.isUserInControl) return;
-    this.#hasPermit = false; // they may take their time
+    this.#hasPassedGate = false; // they may take their time
     await this.#terminal.hold(this.#session, () => this.#isOver);
   }
 
@@ -176,8 +176,8 @@ export class Conversation {
 
   /** Whether the next request may be made. Compaction and the request that it makes room for share one gate. */
   async #passGate(): Promise<boolean> {
-    if (!this.#hasPermit && !this.#isOver) await this.#exchange.ask({ type: "gate", before: "turn" });
-    this.#hasPermit = true;
+    if (!this.#hasPassedGate && !this.#isOver) await this.#exchange.ask({ type: "gate", before: "turn" });
+    this.#hasPassedGate = true;
     this.#providerErrors.beforeRequest();
     return !this.#isOver;
   }
@@ -194,7 +194,7 @@ export class Conversation {
       }));
     // A replay would set the summary aside.
     pi.on("session_before_compact", async () =>
-      !this.#replaying && (await this.#passGate()) ? undefined : { cancel: true },
+      !this.#replaying && (await this.#passGate()) ? this.#gate.allowCompaction() : { cancel: true },
     );
     pi.on("before_agent_start", () => {
       const active = pi.getActiveTools();
@@ -205,33 +205,34 @@ export class Conversation {
   #installHooks(): void {
     const session = this.#session;
     const { agent } = session;
-    const { prepareRequest, finishTurn } = agent;
 
     agent.subscribe((event) => this.#observe(event));
     session.subscribe((event) => this.#observeNested(event));
 
-    agent.prepareRequest = async (request, signal) => {
-      // Asked before the transcript is rewound, so that even a kill at this gate leaves the calls known not to have run.
-      if (this.#replaying) await this.#exchange.ask({ type: "gate", before: "tools" });
-      if (!(await this.#passGate())) {
-        // Also catches an abort that Pi dropped because it came before the run had begun.
-        void session.abort();
-        throw new Error("The run halted the agent here.");
-      }
-      this.#hasPermit = false;
-      if (this.#replaying) return { context: withResultUnchecked(request.context) };
-      this.#beforeRequest();
-      const prepared = await prepareRequest?.(request, signal);
-      return { ...prepared, context: withResultUnchecked(prepared?.context ?? request.context) };
-    };
-
-    agent.finishTurn = async (turn, signal) => {
+    const hasUser = this.#terminal !== undefined;
+    this.#gate = new RequestGate(session, this.#exchange, (...turn) => this.#prepareRequest(...turn), hasUser);
+    wrapFinishTurn(agent, (finishTurn) => async (turn, signal) => {
       const decision = await finishTurn?.(turn, signal);
       if (transcript.isFinished(turn.message)) this.#validator.onTurnEnd(turn.message, turn.toolResults);
       if (!this.#isOver) return decision ?? undefined;
-      session.clearQueue(); // or a queued message would start another run
+      session.clearQueue(); // A queued message would start Pi's loop again.
       return { action: "end" };
-    };
+    });
+  }
+
+  /** Wait at the gate before a model request, and throw if the request may not be made. */
+  async #prepareRequest(...[context, prepareInPi]: Parameters<GateHook>): ReturnType<GateHook> {
+    // Ask before the transcript is rewound, so that even after a kill at this gate the calls are known not to have run.
+    if (this.#replaying) await this.#exchange.ask({ type: "gate", before: "tools" });
+    if (!(await this.#passGate())) {
+      void this.#session.abort(); // This also repeats an abort that Pi dropped because its loop had not begun.
+      throw new Error("The run halted the agent here.");
+    }
+    this.#hasPassedGate = false;
+    if (this.#replaying) return { context: withResultUnchecked(context) };
+    this.#beforeRequest();
+    const prepared = await prepareInPi();
+    return { ...prepared, context: withResultUnchecked(prepared?.context ?? context) };
   }
 
   /** Steering bypasses Pi's queue, which has been read by now. Pi builds the request from the transcript. */

@@ -10,6 +10,7 @@ import {
 } from "@earendil-works/pi-ai";
 import { type AgentSession, getAgentDir, type ModelRuntime } from "@earendil-works/pi-coding-agent";
 import { type Exchange, MESSAGE_LIMIT } from "../exchange.ts";
+import { overrideRetrySettings, wrapOnResponse } from "../pi-internals.ts";
 import { cachedProject } from "../project/cache.ts";
 import { requireModel } from "../session/models.ts";
 import type { Done, Identify, Refused } from "../wire.ts";
@@ -51,15 +52,12 @@ export class ProviderErrors {
     this.#exchange = exchange;
     const { agent, settingsManager: settings } = session;
     settings.applyOverrides({ retry: { provider: { maxRetries: 0 } } });
-    const usual = settings.getRetrySettings.bind(settings);
-    settings.getRetrySettings = () => (this.#isGoverned ? { ...usual(), ...IMMEDIATE_RETRY } : usual());
-
-    const { onResponse } = agent;
-    agent.onResponse = (response, model) => {
+    overrideRetrySettings(settings, () => (this.#isGoverned ? IMMEDIATE_RETRY : undefined));
+    wrapOnResponse(agent, (onResponse) => (response, model) => {
       const headers = Object.entries(response.headers).filter(([name]) => name.startsWith("retry-after"));
       this.#response = { status: response.status, headers: Object.fromEntries(headers) };
       return onResponse?.(response, model);
-    };
+    });
     session.subscribe((event) => {
       if (event.type === "compaction_end" && event.errorMessage) void this.#ask(event.errorMessage, false);
     });

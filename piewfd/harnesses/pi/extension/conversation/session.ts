@@ -11,12 +11,14 @@ import {
 } from "@earendil-works/pi-coding-agent";
 import type { Exchange } from "../exchange.ts";
 import { cachedProject } from "../project/cache.ts";
-import { NO_OTHER_MCP_TOOLS } from "../session/mcp.ts";
 import { requireModel } from "../session/models.ts";
 import { loadForAgent } from "../session/resources.ts";
 import { createBashTool, isIndirect, isWorkflowTool, sandboxedTools } from "../session/tools.ts";
 import type { Accounting, Converse } from "../wire.ts";
 import { openTranscript, sectionEntries } from "./transcript.ts";
+
+/** Pi lets every MCP tool past a list of allowed tools, unless the list has a name with this prefix. */
+const NO_OTHER_MCP_TOOLS = "mcp__";
 
 /** What an order cannot carry. */
 export interface SessionExtras {

@@ -11,6 +11,7 @@ import {
   initTheme,
 } from "@earendil-works/pi-coding-agent";
 import { type Exchange, Failure } from "../exchange.ts";
+import { interceptQuit } from "../pi-internals.ts";
 import { type Display, RESULT_TOOL } from "../wire.ts";
 
 const HELD_HINT = `/quit gives it back to the run. A valid ${RESULT_TOOL} ends its task.`;
@@ -52,11 +53,8 @@ export class Terminal {
     const [cwd, agentDir] = [session.sessionManager.getCwd(), getAgentDir()];
     const services = { cwd, agentDir, modelRuntime, settingsManager, resourceLoader, diagnostics: [] };
     const runtime = new AgentSessionRuntime(session, services, () => Promise.reject(new Error("It has one session.")));
-    // Pi exits when this returns. The host must first tell the daemon what was spent, and exits when that hangs up.
-    runtime.dispose = () => {
-      this.#exchange.halt(new Failure("CANCELLED", "The person has left."));
-      return new Promise(() => {});
-    };
+    // The host must first tell the daemon what was spent. It exits when the daemon disconnects.
+    interceptQuit(runtime, () => this.#exchange.halt(new Failure("CANCELLED", "The person has left.")));
     settingsManager.setFullscreenExitOutput("resume-hint"); // or the banner would stay on the screen. It is a copy.
     initTheme(settingsManager.getTheme());
     this.#mode = new InteractiveMode(runtime);

@@ -5,6 +5,7 @@ import { dirname } from "node:path";
 import { type AssistantMessage, contentText, type ToolCall, type ToolResultMessage } from "@earendil-works/pi-ai";
 import { type AgentSession, type SessionEntry, SessionManager } from "@earendil-works/pi-coding-agent";
 import { type Exchange, Failure, messageOf } from "../exchange.ts";
+import { wrapTranscriptWrites } from "../pi-internals.ts";
 import { type Continuation, type Converse, RESULT_TOOL } from "../wire.ts";
 import { ACCEPTED, CONTINUE, CUT_OFF, NOT_RUN } from "./prompts.ts";
 
@@ -22,8 +23,7 @@ export type SavedReply = { id: string; message: AssistantMessage };
 export function openTranscript({ sessionFile, cwd, continuation }: Converse, exchange: Exchange): SessionManager {
   const write = haltingOnFailure(exchange);
   const transcript = write(() => openPrivateFile(sessionFile, cwd));
-  const persist = transcript._persist.bind(transcript);
-  transcript._persist = (entry) => write(() => persist(entry));
+  wrapTranscriptWrites(transcript, write);
   if (continuation) enterSection(transcript, continuation);
   const past = sectionBranch(transcript);
   for (const call of unansweredCalls(past)) {
@@ -88,9 +88,11 @@ export function recordResult(transcript: SessionManager, accepted: Accepted): vo
 }
 
 /** Sets aside all that followed a reply. Pi reopens a file at its last line, so only a new entry makes that last. */
-export function rewindTo(transcript: SessionManager, reply: SavedReply): void {
-  transcript.branch(reply.id);
-  transcript.appendCustomEntry(REWOUND);
+export function rewindTo(session: AgentSession, reply: SavedReply): string {
+  session.sessionManager.branch(reply.id);
+  session.sessionManager.appendCustomEntry(REWOUND);
+  session.refreshContext();
+  return reply.id;
 }
 
 /** An agent that waits for hours is told to continue at every probe, and should read that once. */

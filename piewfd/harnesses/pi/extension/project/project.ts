@@ -14,11 +14,11 @@ import {
 import { messageOf } from "../exchange.ts";
 import { runInErrorScope } from "../extension-errors.ts";
 import { type ExtensionModules, restoreFilePaths } from "../modules/modules.ts";
-import { connectServers } from "../session/mcp.ts";
+import { untestedVersionWarning, waitForMcpServers } from "../pi-internals.ts";
 import { defaultModel, Models, nameOf } from "../session/models.ts";
 import { closeSession, loaderOptionsFor } from "../session/resources.ts";
 import { listTools } from "../session/tools.ts";
-import { isMissingFile, readUtf8 } from "../util.ts";
+import { isMissingFile, isText, readUtf8 } from "../util.ts";
 import type { Problem, Project, Surveyed } from "../wire.ts";
 import { describeRoles, ROLES, registerBundled } from "./bundled.ts";
 import { isInWorkflowPackage } from "./discover.ts";
@@ -71,7 +71,7 @@ async function readProject(
       mode: "print",
       onError: ({ extensionPath, error }) => faults.push(extensionProblem(extensionPath, error)),
     });
-    const unconnected = await connectServers(session, extensionsResult);
+    const unconnected = await waitForMcpServers(session, extensionsResult);
     const available = await models.runtime.getAvailable();
     const { choice, problem } = await defaultModel(session, available);
     const basePrompt = await readBasePrompt(project);
@@ -85,7 +85,7 @@ async function readProject(
         .filter((fault) => fault !== undefined)
         .map(({ message }): Problem => ({ kind: "roles", source: ROLES, message })),
       ...faults,
-      ...unconnected.map(otherProblem),
+      ...[...unconnected, untestedVersionWarning()].filter(isText).map(otherProblem),
       ...(problem ? [{ kind: "model", message: problem } as const] : []),
       ...(basePrompt.problem ? [basePrompt.problem] : []),
     ];

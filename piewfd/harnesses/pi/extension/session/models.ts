@@ -8,23 +8,16 @@
 import { type Api, clampThinkingLevel, type Model } from "@earendil-works/pi-ai";
 import { type AgentSession, ModelRuntime, resolveModelScopeWithDiagnostics } from "@earendil-works/pi-coding-agent";
 import { Failure } from "../exchange.ts";
-
-const REGISTRARS = ["registerProvider", "registerNativeProvider", "registerVirtualModel"] as const;
+import { recordProviderRegistrations } from "../pi-internals.ts";
 
 export class Models {
   readonly runtime: ModelRuntime;
-  readonly #registrations: ((runtime: ModelRuntime) => void)[] = [];
+  readonly #registrations: ((runtime: ModelRuntime) => void)[];
 
   /** Takes note of all that is registered with `runtime` from now on. */
   constructor(runtime: ModelRuntime) {
     this.runtime = runtime;
-    for (const name of REGISTRARS) {
-      const register = runtime[name];
-      runtime[name] = (...parameters: unknown[]) => {
-        Reflect.apply(register, runtime, parameters);
-        this.#registrations.push((other) => Reflect.apply(register, other, parameters));
-      };
-    }
+    this.#registrations = recordProviderRegistrations(runtime);
   }
 
   async forSession(): Promise<ModelRuntime> {

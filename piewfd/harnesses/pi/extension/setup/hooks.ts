@@ -17,6 +17,7 @@ import {
 } from "pi-extensible-workflows";
 import { type Exchange, Failure } from "../exchange.ts";
 import { errorLocation } from "../extension-errors.ts";
+import { observeToolRegistrations } from "../pi-internals.ts";
 import { cachedProject } from "../project/cache.ts";
 import type { LoadedProject } from "../project/project.ts";
 import { withRegistry } from "../project/registry.ts";
@@ -257,12 +258,9 @@ export function withToolWarnings(
     const subject = `An inline extension from the ${authors.get(extension) ?? "transport"}`;
     const advice = "A hook gives a new tool through `sessionInput.customTools`.";
     const factory: ExtensionFactory = (pi) => {
-      const register = pi.registerTool.bind(pi);
-      pi.registerTool = (tool) => {
-        if (!expected.includes(tool.name))
-          warn(`${subject} registers ${tool.name}, which the agent does not get. ${advice}`);
-        register(tool);
-      };
+      observeToolRegistrations(pi, (name) => {
+        if (!expected.includes(name)) warn(`${subject} registers ${name}, which the agent does not get. ${advice}`);
+      });
       return typeof extension === "function" ? extension(pi) : extension.factory(pi);
     };
     return typeof extension === "function" ? factory : { ...extension, factory };

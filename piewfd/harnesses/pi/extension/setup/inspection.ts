@@ -6,6 +6,7 @@ import { ResultValidator } from "../conversation/result-validator.ts";
 import { createSession } from "../conversation/session.ts";
 import { type Exchange, Failure } from "../exchange.ts";
 import { runInErrorScope } from "../extension-errors.ts";
+import { RequestGate } from "../pi-internals.ts";
 import { closeSession } from "../session/resources.ts";
 import { type AgentCall, type Converse, type Inspect, type Inspected, RESULT_TOOL } from "../wire.ts";
 import { createHookEnvironment, runSetupHooks, withToolWarnings } from "./hooks.ts";
@@ -52,11 +53,11 @@ async function inspectAgent(given: Converse, call: AgentCall, exchange: Exchange
   try {
     let seen: ReturnType<typeof snapshot> | undefined;
     // Extensions change the prompt and the tools for one run only, so one is begun.
-    session.agent.prepareRequest = async () => {
+    new RequestGate(session, exchange, async () => {
       seen ??= snapshot();
       void session.abort();
       throw new Error("An inspection makes no request.");
-    };
+    });
     await exchange.waitFor(session.bindExtensions({ mode: "print" }));
     await exchange.waitFor(session.prompt(prompt, { expandPromptTemplates: false }));
     if (exchange.failure) throw exchange.failure;
