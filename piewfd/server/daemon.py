@@ -2,6 +2,7 @@
 
 import signal
 import socket
+from collections.abc import AsyncIterator, Callable
 from functools import partial
 
 import anyio
@@ -30,42 +31,51 @@ log = structlog.get_logger()
 
 
 async def run_daemon(instance: Instance, notifier: Notifier) -> None:
+    """Serve the store until this process is told to end."""
+    with anyio.open_signal_receiver(signal.SIGTERM, signal.SIGINT, LISTEN_AGAIN) as signals:
+        await serve(instance, notifier, signals, Services)
+
+
+async def serve(
+    instance: Instance,
+    notifier: Notifier,
+    signals: AsyncIterator[signal.Signals],
+    make_services: Callable[[TaskGroup, DaemonPaths], Services],
+) -> None:
+    """Recover the store's runs and answer clients until a signal to end arrives. Tests call this in process."""
     home, runtime, address = instance.home, instance.runtime, instance.address
     archive, uptime = Archive(home), UptimeMark(home, runtime)
     power_cut = await anyio.to_thread.run_sync(uptime.shows_power_cut)
     # The groups end from the inside out. Clients go first, so that none takes a shutdown for the end of its run;
     # hosts and workers go last, so that runs can leave them in good order.
-    with anyio.open_signal_receiver(signal.SIGTERM, signal.SIGINT, LISTEN_AGAIN) as signals:
-        async with anyio.create_task_group() as machinery:
-            machinery.start_soon(notifier.feed_watchdog)
-            async with anyio.create_task_group() as runs:
-                services = Services(machinery, DaemonPaths(home, runtime, address))
-                supervisor = Supervisor(runs, archive, Environments(instance.environments), services)
-                await services.governor_io.recall()
-                if not power_cut:  # or else the mark stays as it is until every run has been rewound
-                    await anyio.to_thread.run_sync(uptime.set)
-                await supervisor.recover(power_cut=power_cut)
-                if power_cut and not supervisor.to_rewind:
-                    await anyio.to_thread.run_sync(uptime.set)
-                await services.governor_io.start(machinery)
-                supervisor.on_finish.append(partial(apply_retention, supervisor))
-                async with anyio.create_task_group() as clients:
-                    switch = PageSwitch(clients, GrantFile(runtime), lambda: _dial(clients, handler))
-                    handler: connection.Handler = dispatcher(supervisor, instance, switch)
-                    clients.start_soon(switch.recover)
-                    clients.start_soon(_accept, await SocketListener.from_socket(instance.listener), handler)
-                    notifier.ready()
-                    log.info("ready", version=__version__, socket=str(address))
-                    while (received := await anext(signals)) == LISTEN_AGAIN:
-                        clients.start_soon(_listen_again, instance, supervisor, switch, handler)
-                    notifier.stopping()
-                    log.info("shutting down", signal=received.name, runs=len(supervisor.live))
-                    clients.cancel_scope.cancel()
-                in_use = {
-                    each for run in supervisor.live.values() for each in (str(home), run.record.state.created.cwd)
-                }
-                runs.cancel_scope.cancel()
-            machinery.cancel_scope.cancel()
+    async with anyio.create_task_group() as machinery:
+        machinery.start_soon(notifier.feed_watchdog)
+        async with anyio.create_task_group() as runs:
+            services = make_services(machinery, DaemonPaths(home, runtime, address))
+            supervisor = Supervisor(runs, archive, Environments(instance.environments), services)
+            await services.governor_io.recall()
+            if not power_cut:  # or else the mark stays as it is until every run has been rewound
+                await anyio.to_thread.run_sync(uptime.set)
+            await supervisor.recover(power_cut=power_cut)
+            if power_cut and not supervisor.to_rewind:
+                await anyio.to_thread.run_sync(uptime.set)
+            await services.governor_io.start(machinery)
+            supervisor.on_finish.append(partial(apply_retention, supervisor))
+            async with anyio.create_task_group() as clients:
+                switch = PageSwitch(clients, GrantFile(runtime), lambda: _dial(clients, handler))
+                handler: connection.Handler = dispatcher(supervisor, instance, switch)
+                clients.start_soon(switch.recover)
+                clients.start_soon(_accept, await SocketListener.from_socket(instance.listener), handler)
+                notifier.ready()
+                log.info("ready", version=__version__, socket=str(address))
+                while (received := await anext(signals)) == LISTEN_AGAIN:
+                    clients.start_soon(_listen_again, instance, supervisor, switch, handler)
+                notifier.stopping()
+                log.info("shutting down", signal=received.name, runs=len(supervisor.live))
+                clients.cancel_scope.cancel()
+            in_use = {each for run in supervisor.live.values() for each in (str(home), run.record.state.created.cwd)}
+            runs.cancel_scope.cancel()
+        machinery.cancel_scope.cancel()
     archive.index.close()
     if not supervisor.to_rewind:
         await anyio.to_thread.run_sync(uptime.clear, in_use)

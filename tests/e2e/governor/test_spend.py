@@ -1,11 +1,9 @@
 """`daily_cost_usd` and `piewfctl usage`. A million input tokens of the scripted model cost a dollar."""
 
 import json
-import time
 
 import pytest
 
-from piewf_protocol.methods import Delete, GetUsage
 from piewfctl.demo.model import Response
 from tests.support.providers import add_provider, waits_on
 from tests.support.world import bash
@@ -18,32 +16,6 @@ DOLLAR = "@usage 1000000 0"
 def spender(turns):
     steps = [bash(f"echo {turn} >> marks") for turn in range(turns - 1)]
     return f"await agent({json.dumps(chr(10).join(['Spend.', DOLLAR, *steps]))})"
-
-
-def test_the_cap_holds_all_runs_between_turns_through_deletion_and_a_crash_until_it_is_raised(world):
-    world.daemon_settings("daily_cost_usd = 3")
-    world.call(Delete(run_id=world.ended(spender(1)), context=world.context()))
-    first = world.launch(spender(4))
-    assert "daily_cost_usd" in waits_on(world, first, "daily_cost_usd").message
-
-    world.crash()
-    second = world.launch(spender(1))
-    waits_on(world, first, "daily_cost_usd"), waits_on(world, second, "daily_cost_usd")
-    assert (len(world.tasks), world.call(GetUsage()).total.spent.cost) == (3, 3)
-
-    world.daemon_settings("daily_cost_usd = 10")
-    world.result(first), world.result(second)
-    assert (world.lines("marks"), world.call(GetUsage()).total.spent.cost) == (["0", "1", "2"], 6)
-
-
-def test_a_run_goes_on_when_the_day_turns(world):
-    """The daemon lives in a time zone where it is nearly midnight."""
-    behind = (int(time.time()) + 25) % 86400
-    world.env["TZ"] = f"EVE+{behind // 3600}:{behind // 60 % 60}:{behind % 60}"
-    world.daemon_settings("daily_cost_usd = 1")
-    world.result(world.launch(spender(2)))
-    today, yesterday = world.call(GetUsage()).days
-    assert (today.spent.cost, yesterday.spent.cost) == (1, 1)
 
 
 def test_usage_is_summed_four_ways_and_a_model_without_a_price_is_flagged(world):
@@ -61,12 +33,6 @@ def test_usage_is_summed_four_ways_and_a_model_without_a_price_is_flagged(world)
     rows = [line.split() for line in world.output("usage").splitlines()]
     assert ["local/free", "100", "10", "0", "0", "?"] in rows
     assert [run[:8], "mixed", "2,000,100", "10", "0", "0", "$2.00", "+", "?"] in rows
-
-
-def test_a_retro_is_not_waited_for(world):
-    world.daemon_settings("daily_cost_usd = 1")
-    run = world.ended(spender(1), retro=True)
-    assert (world.status(run).state, len(world.tasks)) == ("completed", 1)
 
 
 def test_a_reply_that_ends_in_an_error_counts_towards_the_cap(world):

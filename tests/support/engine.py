@@ -1,0 +1,163 @@
+"""A `World` whose daemon runs in a thread of the test's process, with a fake harness and a virtual clock.
+
+All else is real: the socket and its handlers, the supervisor, the governor, the store, the script sandbox, commands
+and git. Like a real daemon, it starts when a client needs it.
+"""
+
+import asyncio
+import shutil
+import signal
+import tempfile
+import threading
+import time
+from concurrent.futures import Future
+from contextlib import contextmanager
+from pathlib import Path
+
+import anyio
+import pytest
+from structlog.testing import capture_logs
+
+from piewfctl.client import Client
+from piewfd.engine.services import Services
+from piewfd.server.daemon import serve
+from piewfd.server.instance import sole_instance
+from piewfd.system.systemd import Notifier
+from tests.support.fake_harness import FakeHosts
+from tests.support.fake_model import FakeModel
+from tests.support.virtual_clock import VirtualClock
+from tests.support.world import PATIENCE_SECONDS, World
+
+
+class _Daemon(threading.Thread):
+    """One life of the daemon, from taking the store's lock until it is cancelled."""
+
+    def __init__(self, env, clock, model):
+        super().__init__(name="daemon", daemon=True)
+        self._env, self._clock, self._model = env, clock, model
+        self._listening, self._ended = Future(), Future()
+        self._signals, self._edits = asyncio.Queue(), asyncio.Queue()
+        self.start()
+        self._loop = self._listening.result(PATIENCE_SECONDS)
+
+    def run(self):
+        try:
+            with sole_instance(self._env, None) as instance:
+                anyio.run(self._serve, instance, backend_options={"loop_factory": self._clock.new_loop})
+            self._ended.set_result(None)
+        except BaseException as error:
+            (self._ended if self._listening.done() else self._listening).set_exception(error)
+
+    def cancel(self):
+        if not self._ended.done():
+            self._loop.call_soon_threadsafe(self._signals.put_nowait, signal.SIGTERM)
+        self._ended.result(PATIENCE_SECONDS)
+
+    def notice_edit(self):
+        self._loop.call_soon_threadsafe(self._edits.put_nowait, set())
+
+    def watch_edits(self, *_, **__):
+        """Stand in for `watchfiles.awatch`, which waits on the real clock."""
+        return _items_of(self._edits)
+
+    async def _serve(self, instance):
+        self._listening.set_result(asyncio.get_running_loop())
+        await serve(instance, Notifier("", 0), _items_of(self._signals), self._services)
+
+    def _services(self, tasks, paths):
+        return Services(tasks, paths, hosts=FakeHosts(tasks, self._model))
+
+
+async def _items_of(queue):
+    while True:
+        yield await queue.get()
+
+
+class Engine(World):
+    """The clock skips while a test waits in `call`, `wait`, `result` or a command, and never in `until`."""
+
+    def __init__(self, root):
+        super().__init__(root, root / "bin", FakeModel())
+        self.client = Client(self.env, autostart=False)
+        self.clock = VirtualClock()
+        self._daemon = None
+
+    def call(self, request):
+        self.start()
+        with self.clock.skipping():
+            return super().call(request)
+
+    def events(self, run, *types):
+        self.start()
+        return super().events(run, *types)
+
+    def spawn(self, *arguments, **options):
+        assert arguments[:2] != ("daemon", "stop"), "That would end the test's own process."
+        self.start()
+        return super().spawn(*arguments, **options)
+
+    def finish(self, process):
+        with self.clock.skipping(process.pid):
+            return super().finish(process)
+
+    def daemon_settings(self, text):
+        file = super().daemon_settings(text)
+        if self._daemon:
+            self._daemon.notice_edit()
+        return file
+
+    @property
+    def daemon(self):
+        raise AssertionError("The engine has no process of its own. This test belongs in tests/e2e.")
+
+    def start(self):
+        """Start the daemon, unless it runs."""
+        if not self._daemon:
+            self._daemon = _Daemon(dict(self.env), self.clock, self.model)
+
+    def stop_daemon(self):
+        """Cancel the daemon's tasks. The next request starts it again on the same store."""
+        self.client.close()
+        if daemon := self._daemon:
+            try:
+                daemon.cancel()
+            finally:
+                self._daemon = None
+
+    crash = stop_daemon
+
+    def watch_edits(self, *_, **__):
+        return threading.current_thread().watch_edits()
+
+
+@contextmanager
+def scratch_engine():
+    """Provide an `Engine` in a new folder, and fail if its daemon logs an exception."""
+    root = Path(tempfile.mkdtemp(prefix="piewf-")).resolve()  # pytest's own folders are too deep for a socket
+    try:
+        engine = Engine(root)
+        with pytest.MonkeyPatch.context() as patch, capture_logs() as log:
+            patch.setattr(time, "time", engine.clock.time)
+            patch.setattr(time, "time_ns", engine.clock.time_ns)
+            patch.setattr("watchfiles.awatch", engine.watch_edits)
+            patch.setattr("piewfd.server.uptime.sync_file_systems", lambda *_: None)  # it would sync the whole disk
+            try:
+                with _time_limit():
+                    yield engine
+            finally:
+                engine.close()
+        assert not [entry for entry in log if entry.get("exc_info")]
+    finally:
+        shutil.rmtree(root, ignore_errors=True)
+
+
+@contextmanager
+def _time_limit():
+    """Fail a test that waits for an answer that never comes."""
+    before = signal.signal(signal.SIGALRM, lambda *_: pytest.fail("The test is stuck."))
+    signal.alarm(2 * PATIENCE_SECONDS)
+    try:
+        yield
+    finally:
+        signal.alarm(0)
+        signal.signal(signal.SIGALRM, before)
