@@ -1,4 +1,4 @@
-"""Checks that several methods share."""
+"""Checks on a run's owner and state that several handlers share."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -15,7 +15,7 @@ from piewfd.views.status.obstacles import resuming
 
 @contextmanager
 def not_found_as(code: Code) -> Iterator[None]:
-    """For the methods whose contract reports an unknown run under a code of their own."""
+    """Report an unknown run under `code`, for the methods that are documented to do so."""
     try:
         yield
     except WorkflowError as error:
@@ -25,15 +25,16 @@ def not_found_as(code: Code) -> Iterator[None]:
 
 
 def require_owner(run: RunState, context: Context, command: str = "status") -> None:
-    """A Pi session acts only on its own runs. A caller with no session is the user, who may act on all."""
+    """Reject a Pi session that does not own the run. A caller with no session may act on any run."""
     if context.session_id not in (None, run.created.session_id):
-        whose = "is another session's. Go back to that with /resume, or use"
-        whose = whose if run.created.session_id else "was launched outside Pi. Use"
-        message = f"The run {run.short_id} {whose} a terminal: piewfctl {command} {run.short_id}"
+        advice = "is another session's. Go back to that with /resume, or use"
+        advice = advice if run.created.session_id else "was launched outside Pi. Use"
+        message = f"The run {run.short_id} {advice} a terminal: piewfctl {command} {run.short_id}"
         raise WorkflowError(Code.RUN_NOT_FOUND, message)
 
 
 async def open_own(run_id: str, context: Context, supervisor: Supervisor, *, otherwise: Code) -> StoredRun:
+    """Open a run that the caller owns. An unknown run, or another session's, fails with the code `otherwise`."""
     with not_found_as(otherwise):
         run = await supervisor.open(run_id)
         require_owner(run.state, context)
@@ -41,17 +42,18 @@ async def open_own(run_id: str, context: Context, supervisor: Supervisor, *, oth
 
 
 def require_expected(run: RunState, expected: str | None) -> None:
+    """Reject the request if the caller expected the run to be in another state."""
     if expected not in (None, run.state):
         raise wrong_state(run, Code.RESUME_INCOMPATIBLE, f", not {expected}")
 
 
-def wrong_state(run: RunState, code: Code, so: str) -> WorkflowError:
-    """Says what can be done with a run in this state instead."""
-    refusal = Failure(code.value, f"The run is {run.state}{so}. ")
+def wrong_state(run: RunState, code: Code, consequence: str) -> WorkflowError:
+    """Build the error for a run whose state forbids a request, with advice on what to do instead."""
+    failure = Failure(code.value, f"The run is {run.state}{consequence}. ")
     if run.state in ENDED:
-        refusal = refusal.advising("To run it again, reusing what it completed: ", step("retry", run))
+        failure = failure.advising("To run it again, reusing what it completed: ", step("retry", run))
         # Only a person may retry a run that did not fail.
-        return WorkflowError.of(refusal) if run.state == "failed" else WorkflowError(code, refusal.message)
+        return WorkflowError.of(failure) if run.state == "failed" else WorkflowError(code, failure.message)
     if run.state in RESUMABLE:
-        return WorkflowError.of(refusal.advising("To go on with it: ", resuming(run)))
-    return WorkflowError.of(refusal.advising("To follow it: ", step("wait", run)))
+        return WorkflowError.of(failure.advising("To go on with it: ", resuming(run)))
+    return WorkflowError.of(failure.advising("To follow it: ", step("wait", run)))

@@ -1,4 +1,4 @@
-"""Which handler answers which method. Each is given the request, its sender and the supervisor."""
+"""Maps each RPC method to its handler. A handler takes the request, the client and the supervisor."""
 
 from collections.abc import Awaitable, Callable
 from functools import partial
@@ -8,10 +8,8 @@ from piewf_protocol import methods
 from piewfd.engine.charts import Charts
 from piewfd.engine.supervisor import Supervisor
 from piewfd.server.connection import Handler
-from piewfd.server.handlers.control import actions, agents, attach, deletion, respond, run
-from piewfd.server.handlers.machine import catalog, daemon, governor
+from piewfd.server.handlers import control, machine, session
 from piewfd.server.handlers.read import artifacts, diff, dump, events, graph, status, summaries, tree
-from piewfd.server.handlers.session import methods as session
 from piewfd.server.handlers.start import launch, result, resume, retry, subagents
 from piewfd.server.handlers.trajectory import page, picture, report, timeline
 from piewfd.server.instance import Instance
@@ -21,6 +19,7 @@ from piewfd.system.clock import now
 
 
 def dispatcher(supervisor: Supervisor, instance: Instance, switch: PageSwitch) -> Handler:
+    """Return a function that passes each request to its method's handler."""
     charts = Charts(supervisor)
     handlers: dict[type, Callable[[Any, Peer, Supervisor], Awaitable[object]]] = {
         # start
@@ -44,27 +43,27 @@ def dispatcher(supervisor: Supervisor, instance: Instance, switch: PageSwitch) -
         methods.GetDiff: diff.diff,
         methods.Dump: dump.dump,
         # control
-        methods.Respond: respond.respond,
-        methods.Pause: run.pause,
-        methods.Stop: run.stop,
-        methods.Steer: agents.steer,
-        methods.Restart: agents.restart,
-        methods.Attach: attach.attach,
-        methods.AttachInPane: attach.attach_in_pane,
-        methods.ListActions: actions.list_actions,
-        methods.RunAction: actions.run_action,
-        methods.AnswerDialog: actions.answer,
-        methods.CancelAction: actions.cancel,
-        methods.Delete: deletion.delete,
-        methods.Cleanup: deletion.cleanup,
+        methods.Respond: control.respond,
+        methods.Pause: control.pause,
+        methods.Stop: control.stop,
+        methods.Steer: control.steer,
+        methods.Restart: control.restart,
+        methods.Attach: control.attach,
+        methods.AttachInPane: control.attach_in_pane,
+        methods.ListActions: control.list_actions,
+        methods.RunAction: control.run_action,
+        methods.AnswerDialog: control.answer_dialog,
+        methods.CancelAction: control.cancel_action,
+        methods.Delete: control.delete,
+        methods.Cleanup: control.cleanup,
         # machine
-        methods.Hello: partial(daemon.hello, instance, now()),
-        methods.Discover: daemon.discover,
-        methods.GetCatalog: catalog.catalog,
-        methods.Doctor: catalog.doctor,
-        methods.EditAliases: catalog.edit_aliases,
-        methods.GetProviders: governor.providers,
-        methods.GetUsage: governor.usage,
+        methods.Hello: partial(machine.hello, instance, now()),
+        methods.Discover: machine.discover,
+        methods.GetCatalog: machine.catalog,
+        methods.Doctor: machine.doctor,
+        methods.EditAliases: machine.edit_aliases,
+        methods.GetProviders: machine.providers,
+        methods.GetUsage: machine.usage,
         # session
         methods.Attend: session.attend,
         methods.Acknowledge: session.acknowledge,

@@ -1,1 +1,0 @@
-"""The methods that act on a run, or on one of its agents."""

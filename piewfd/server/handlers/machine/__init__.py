@@ -1,1 +1,0 @@
-"""The methods about the daemon, and about what a launch would find."""

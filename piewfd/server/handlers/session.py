@@ -1,0 +1,263 @@
+"""Handlers of the `session.*` methods, through which a Pi session follows its runs and serves their tool calls.
+
+A run's "news" is its outcome or an open question. News is sent again on each new connection until the session
+acknowledges it. Notifications are made only from events that are on disk, so a slow session never delays a run.
+"""
+
+import math
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
+from functools import partial
+from itertools import groupby
+from os.path import realpath
+from pathlib import Path
+
+import anyio
+import msgspec
+from anyio.abc import TaskGroup
+
+from piewf_protocol import events
+from piewf_protocol.errors import WorkflowError
+from piewf_protocol.events import RunCreated
+from piewf_protocol.methods import Acknowledge, AnswerTool, Attend, Detach, Reload
+from piewf_protocol.results import RunResult, Taken
+from piewf_protocol.session import INLINE_LIMIT, Deleted, Lifecycle, News, Notice, Progress, Welcome
+from piewf_protocol.states import ENDED, INACTIVE
+from piewfd.engine.live.run import Run
+from piewfd.engine.supervisor import Change, Supervisor
+from piewfd.model.state import RunState
+from piewfd.server.handlers.guards import require_owner
+from piewfd.server.handlers.read.summaries import fresh
+from piewfd.server.peer import Peer
+from piewfd.store import blobs
+from piewfd.store.layout import LOG
+from piewfd.store.logfile import Reader
+from piewfd.system.channel import PEER_GONE
+from piewfd.system.clock import now
+from piewfd.views.failures.messages import brief
+from piewfd.views.notices import lifecycle, news
+from piewfd.views.status.obstacles import question_obstacle
+from piewfd.views.status.run import result, summary
+from piewfd.views.status.tree import tree
+
+_PROGRESS_ROWS = 40
+_PROGRESS_SECONDS = 0.1
+_PAUSE_FACTOR = 10  # After an update, pause this many times as long as it took, so huge runs get fewer.
+_OUTPUT_POLL_SECONDS = 0.3
+_REFRESH_SECONDS = 60  # An agent can become stalled without any event being logged.
+
+
+async def attend(request: Attend, peer: Peer, supervisor: Supervisor) -> None:
+    """Send a Pi session the notifications of its runs until it disconnects."""
+    with peer.patience():
+        subscription = SessionSubscription(request.session_id, peer, supervisor)
+        try:
+            await subscription.serve(partial(_welcome, request, supervisor))
+        except* PEER_GONE:
+            pass
+
+
+async def _welcome(request: Attend, supervisor: Supervisor, owed: list[str]) -> Welcome:
+    """Build the first notification, which lists the session's interrupted runs and the folder's other open ones."""
+    index, cwd = supervisor.archive.index, await anyio.to_thread.run_sync(realpath, request.cwd)
+    own = [entry.summary for entry in await index.open_in_session(request.session_id)]
+    others = [await fresh(entry.summary, supervisor) for entry in await index.open_in_folder(cwd)]
+    return Welcome(
+        interrupted=[run.run_id for run in own if run.state == "interrupted"],
+        elsewhere=[run for run in others if run.session_id != request.session_id],
+        owed=owed,
+    )
+
+
+async def acknowledge(request: Acknowledge, peer: Peer, supervisor: Supervisor) -> Taken:
+    """Record that the session has saved a run's news or, without `seq`, that the user was told of the run's end."""
+    async with supervisor.hold(request.run_id) as run:
+        state, mentioned = run.state, request.seq is None
+        if taken := news.is_unmentioned(state) if mentioned else request.seq in news.unheard(state):
+            await supervisor.amend(
+                run, events.RunAcknowledged(news=request.seq or state.moved_seq, mentioned=mentioned)
+            )
+    return Taken(taken)
+
+
+async def detach(request: Detach, peer: Peer, supervisor: Supervisor) -> Taken:
+    """Move an unfinished foreground run to the background."""
+    async with supervisor.hold(request.run_id) as run:
+        require_owner(run.state, request.context)
+        if taken := run.state.state not in ENDED and run.state.config.launch_mode == "foreground":
+            await supervisor.amend(run, events.RunDetached())
+    return Taken(taken)
+
+
+async def reload(request: Reload, peer: Peer, supervisor: Supervisor) -> None:
+    """Note that a session is about to reconnect, so that its tool calls wait for it."""
+    supervisor.services.sessions.expect(request.session_id)
+
+
+async def answer_tool(request: AnswerTool, peer: Peer, supervisor: Supervisor) -> Taken:
+    """Deliver the result of a tool that the session ran for a script, and return once that is on disk."""
+    if (run := supervisor.live.get(request.run_id)) is None or not supervisor.services.sessions.answer(request):
+        return Taken(False)
+    state, journal = run.record.state, run.record.journal
+    await journal.progress.wait_for(lambda: request.path not in state.unsettled or state.state in INACTIVE)
+    await journal.durable()
+    return Taken(True)
+
+
+class LogFollower:
+    """A reader of a run's log that keeps its own copy of the run's state."""
+
+    state: RunState
+
+    def __init__(self, directory: Path, since: int) -> None:
+        """The events up to `since` are applied to the state, but produce no notifications."""
+        self.directory = directory
+        self._reader = Reader(directory / LOG)
+        self._since = since
+
+    @property
+    def offset(self) -> int:
+        return self._reader.offset
+
+    def catch_up(self, stored_size: int | None) -> list[Lifecycle]:
+        """Read the log up to `stored_size` bytes, and return the new events' notifications. This blocks."""
+        notices = []
+        for event, _ in self._reader.read(stored_size):
+            if isinstance(event, RunCreated):
+                self.state = RunState.of(event)
+                if not self._since:
+                    notices.append(lifecycle.started(self.state, self.directory))
+            elif event.seq > self._since:
+                notices += lifecycle.apply_aloud(self.state, event, self.directory)
+            else:
+                self.state.apply(event)
+        return [] if self.state.created.subagent else notices
+
+
+class SessionSubscription:
+    """The notifications for one connection of a Pi session. One task follows each of the session's active runs."""
+
+    def __init__(self, session_id: str, peer: Peer, supervisor: Supervisor) -> None:
+        self._session_id = session_id
+        self._peer = peer
+        self._supervisor = supervisor
+        self._sessions = supervisor.services.sessions
+        self._queue_in, self._queue_out = anyio.create_memory_object_stream[Notice | Change](math.inf)
+        self._sink = peer.line = self._enqueue
+        self._has_changed: dict[str, bool] = {}
+        """For each run that is being followed, whether it has changed since its last update was sent."""
+        self._last_seq: dict[str, int] = {}
+        self._sent: set[tuple[str, int]] = set()
+
+    async def serve(self, welcome: Callable[[list[str]], Awaitable[Welcome]]) -> None:
+        """Send notifications until cancelled. `welcome` builds the first, from the runs that have news."""
+        with (
+            self._queue_in,
+            self._queue_out,
+            self._sessions.connected(self._session_id, self._sink),
+            self._supervisor.watched(self._session_id, self._enqueue),
+        ):
+            async with anyio.create_task_group() as tasks:
+                tasks.start_soon(self._take_over_news, tasks)
+                await self._send(await welcome(await self._follow_open_runs()))
+                async for item in self._queue_out:
+                    await (self._on_change(item, tasks) if isinstance(item, Change) else self._send(item))
+
+    def _enqueue(self, item: Notice | Change) -> None:
+        with suppress(anyio.ClosedResourceError):
+            self._queue_in.send_nowait(item)
+
+    def _is_recipient(self, run_id: str) -> bool:
+        return self._sessions.line_to(self._session_id, run_id) is self._sink
+
+    async def _take_over_news(self, tasks: TaskGroup) -> None:
+        """Rescan the runs when another connection of the session closes, since it may leave unacknowledged news."""
+        while True:
+            await self._sessions.until_one_leaves(self._session_id)
+            tasks.start_soon(self._follow_open_runs)
+
+    async def _follow_open_runs(self) -> list[str]:
+        """Follow each open run from its current event, and return those that have news for this connection."""
+        with_news = []
+        for entry in await self._supervisor.archive.index.open_in_session(self._session_id):
+            with suppress(WorkflowError):  # The run is damaged or deleted.
+                run = await self._supervisor.open(run_id := entry.summary.run_id)
+                self._enqueue(Change(run_id, run.directory, run.state.seq))
+                if news.unheard(run.state) and self._is_recipient(run_id):
+                    with_news.append(run_id)
+        return with_news
+
+    async def _on_change(self, change: Change, tasks: TaskGroup) -> None:
+        if change.deleted:
+            return await self._send(Deleted(change.run_id))
+        if change.run_id not in self._has_changed:
+            tasks.start_soon(self._follow, change)
+        self._has_changed[change.run_id] = True
+        if run := self._supervisor.live.get(change.run_id):
+            run.record.journal.progress.notify_all()  # The run's follower may be waiting for the log to grow.
+        return None
+
+    async def _follow(self, change: Change) -> None:
+        run_id = change.run_id
+        follower = LogFollower(change.directory, max(change.since, self._last_seq.get(run_id, 0)))
+        try:
+            with suppress(WorkflowError, FileNotFoundError):  # `status` reports a damaged or deleted run.
+                while self._has_changed[run_id] or run_id in self._supervisor.live:
+                    self._has_changed[run_id] = False
+                    await self._send_update(follower, self._supervisor.live.get(run_id))
+                    self._last_seq[run_id] = follower.state.seq
+        finally:
+            del self._has_changed[run_id]
+
+    async def _send_update(self, follower: LogFollower, run: Run | None) -> None:
+        """Send a run's new events, progress and news. If it is still active, wait until it changes again."""
+        if run and run.record.state.state in INACTIVE:
+            await run.rested.wait()  # A session that is told of the end reads result.json next.
+            run = None
+        began, last_lines = anyio.current_time(), run.last_lines() if run else {}
+        stored_size = run.record.journal.stored_size if run else None
+        await self._send(*await anyio.to_thread.run_sync(follower.catch_up, stored_size))
+        build_tree = partial(tree, follower.state, follower.directory, now(), last_lines, _PROGRESS_ROWS)
+        await self._send(Progress(await anyio.to_thread.run_sync(build_tree)))
+        if self._is_recipient(follower.state.run_id):
+            unsent = await anyio.to_thread.run_sync(self._take_unsent_news, follower)
+            unheard = news.unheard(run.record.state if run else follower.state)  # An answer may not be on disk yet.
+            await self._send(*(each for each in unsent if each.seq in unheard))
+        if run:
+            with anyio.move_on_after(max(_PROGRESS_SECONDS, _PAUSE_FACTOR * (anyio.current_time() - began))):
+                await run.rested.wait()
+            await self._until_changed(run, follower, last_lines)
+            self._has_changed[follower.state.run_id] = True
+
+    async def _until_changed(self, run: Run, follower: LogFollower, last_lines: dict[str, str]) -> None:
+        def has_changed() -> bool:
+            has_grown = run.record.journal.stored_size > follower.offset
+            return has_grown or run.rested.is_set() or self._has_changed[follower.state.run_id]
+
+        with anyio.move_on_after(_REFRESH_SECONDS if run.record.state.running else math.inf):
+            while not has_changed() and run.last_lines() == last_lines:
+                with anyio.move_on_after(_OUTPUT_POLL_SECONDS if run.record.state.running else math.inf):
+                    await run.record.journal.progress.wait_for(has_changed)
+
+    def _take_unsent_news(self, follower: LogFollower) -> list[News]:
+        """Build the news that this connection has not been sent, and mark it as sent. This reads from disk."""
+        run, directory = follower.state, follower.directory
+        new_seqs = {seq for seq in news.unheard(run) if (run.run_id, seq) not in self._sent}
+        self._sent.update((run.run_id, seq) for seq in new_seqs)
+        brief_summary = msgspec.structs.replace(summary(run, directory), error=brief(run.error))
+        make_news = partial(News, brief_summary, foreground=run.config.launch_mode == "foreground")
+        if (outcome := news.outcome_news(run)) in new_seqs:
+            return [make_news(outcome, result=_brief_result(follower))]
+        questions = [question for question in run.questions.values() if question.seq in new_seqs]
+        return [make_news(question.seq, question=question_obstacle(run, question)) for question in questions]
+
+    async def _send(self, *notices: Notice) -> None:
+        for method, group in groupby(notices, key=lambda notice: notice.method):
+            await self._peer.notify(method, group)
+
+
+def _brief_result(follower: LogFollower) -> RunResult:
+    """Read the run's result from disk, and leave out a value that is too large for a notification."""
+    value = blobs.read(follower.directory, follower.state.value) if follower.state.value else None
+    whole = result(follower.state, follower.directory, value)
+    return msgspec.structs.replace(whole, value=msgspec.UNSET) if (whole.result_bytes or 0) > INLINE_LIMIT else whole

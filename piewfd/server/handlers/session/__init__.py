@@ -1,1 +1,0 @@
-"""Keeps a Pi session told of its runs."""
