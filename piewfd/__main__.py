@@ -13,7 +13,7 @@ from piewf_protocol import __version__
 from piewf_protocol.errors import Code, WorkflowError
 from piewfd.system.imports import lean_imports
 
-_DESCRIPTORS = 16_384  # each command in flight holds two, and the usual soft limit is 1,024
+_MAX_OPEN_FILES = 16_384  # Each running command holds two descriptors, and the usual soft limit is 1,024.
 
 
 def main() -> None:
@@ -32,10 +32,11 @@ def main() -> None:
         from piewfd.system.systemd import Notifier, take_listener
     logs.configure()
     for number in (signal.SIGHUP, signal.SIGQUIT):
-        if signal.getsignal(number) == signal.SIG_IGN:  # as under nohup. Commands would inherit that, but not a handler
+        # Commands would inherit an ignored signal, as under nohup. They do not inherit a handler that does nothing.
+        if signal.getsignal(number) == signal.SIG_IGN:
             signal.signal(number, lambda *_: None)
     soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
-    resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, min(hard, _DESCRIPTORS)), hard))
+    resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, min(hard, _MAX_OPEN_FILES)), hard))
     gc.set_threshold(20_000, 10, 20)
     try:
         with sole_instance(os.environ, take_listener(os.environ)) as instance:

@@ -1,4 +1,4 @@
-"""JSON-RPC 2.0 on one connection. Requests run side by side, and nothing that a client sends harms the daemon."""
+"""Serves JSON-RPC 2.0 on a connection. Requests run concurrently, and bad input gets an error response."""
 
 import os
 from collections.abc import Awaitable, Callable
@@ -22,41 +22,43 @@ from piewfd.system.linux import peer_credentials, peer_has_closed
 
 Handler = Callable[[Method[Json], Peer], Awaitable[object]]
 
-_OPEN_REQUESTS = 1024  # past these a connection is read no further, which bounds what it can make us hold
-_MOST_CONNECTIONS = 4096  # leaves most of the daemon's descriptors to its runs
-_GREETING_SECONDS = 1
+_MAX_OPEN_REQUESTS = 1024  # Reading pauses at this many, which bounds a connection's memory.
+_MAX_CONNECTIONS = 4096  # This leaves most of the daemon's descriptors to its runs.
+_FIRST_REQUEST_SECONDS = 1
 _NO_PARAMS = (msgspec.Raw(b"[]"), msgspec.Raw(b"null"))
 
 log = structlog.get_logger()
 
 
 class Listener:
-    """Serves the socket's connections, as far as there is room for them."""
+    """A counter of the socket's open connections, which rejects those beyond the limit."""
 
     def __init__(self, handler: Handler) -> None:
         self._handler = handler
-        self._inside = 0
+        self._connections = 0
 
     async def answer(self, stream: SocketStream) -> None:
-        if self._inside >= _MOST_CONNECTIONS:
-            return await _turn_away(stream)
-        self._inside += 1
+        """Serve one accepted connection until it closes, or reject it if too many are open."""
+        if self._connections >= _MAX_CONNECTIONS:
+            return await _reject_connection(stream)
+        self._connections += 1
         try:
             return await serve(stream, self._handler)
         finally:
-            self._inside -= 1
+            self._connections -= 1
 
 
-async def _turn_away(stream: SocketStream) -> None:
-    message = f"The daemon has {_MOST_CONNECTIONS:,} connections. Close some: one can carry many requests."
+async def _reject_connection(stream: SocketStream) -> None:
+    message = f"The daemon has {_MAX_CONNECTIONS:,} connections. Close some: one can carry many requests."
     async with stream:
         with suppress(*PEER_GONE):
-            with anyio.move_on_after(_GREETING_SECONDS):  # a client whose first write fails reads no answer
+            with anyio.move_on_after(_FIRST_REQUEST_SECONDS):  # A client whose first write fails reads nothing.
                 await stream.receive()
-            await stream.send(frame(_refusal(None, jsonrpc.INVALID_REQUEST, message, Code.RPC_LIMIT_EXCEEDED)))
+            await stream.send(frame(_error_response(None, jsonrpc.INVALID_REQUEST, message, Code.RPC_LIMIT_EXCEEDED)))
 
 
 async def serve(stream: SocketStream, handler: Handler) -> None:
+    """Serve a connection until it closes. A connection from another user is closed at once."""
     async with stream:
         socket = stream.extra(SocketAttribute.raw_socket)
         caller = peer_credentials(socket)
@@ -71,88 +73,88 @@ class _Connection:
         self._channel = channel
         self._peer = Peer(channel, pid)
         self._handler = handler
-        self._room = anyio.Semaphore(_OPEN_REQUESTS, fast_acquire=True)
+        self._request_slots = anyio.Semaphore(_MAX_OPEN_REQUESTS, fast_acquire=True)
 
     async def serve(self, has_closed: Callable[[], bool]) -> None:
         async with anyio.create_task_group() as requests:
             with suppress(*PEER_GONE):
                 while True:
                     line = await self._channel.receive()
-                    await self._room.acquire()
+                    await self._request_slots.acquire()
                     requests.start_soon(self._reply_to, line)
             if last := self._channel.unterminated():
-                await self._room.acquire()
+                await self._request_slots.acquire()
                 requests.start_soon(self._reply_to, last)
             # A client such as `socat` stops sending and still reads. Nothing signals its final close.
-            while self._room.value < _OPEN_REQUESTS and not has_closed():  # noqa: ASYNC110
+            while self._request_slots.value < _MAX_OPEN_REQUESTS and not has_closed():  # noqa: ASYNC110
                 await anyio.sleep(0.1)
-            self._peer.leave()
+            self._peer.disconnect()
 
     async def _reply_to(self, line: bytes | Oversized) -> None:
         try:
-            if reply := await self._framed_answer(line):
+            if reply := await self._encoded_response(line):
                 with suppress(*PEER_GONE):
                     await self._channel.send(reply)
         finally:
-            self._room.release()
+            self._request_slots.release()
 
-    async def _framed_answer(self, line: bytes | Oversized) -> bytes | None:
+    async def _encoded_response(self, line: bytes | Oversized) -> bytes | None:
         try:
-            answer = await self._answer_line(line)
+            answer = await self._handle_line(line)
             return frame(answer) if answer else None
         except Exception:
             log.exception("a request hit a fault in the daemon")
             return frame(Response("2.0", None, error=Error.of(INTERNAL_FAULT)))
 
-    async def _answer_line(self, line: bytes | Oversized) -> Response | list[Response] | None:
+    async def _handle_line(self, line: bytes | Oversized) -> Response | list[Response] | None:
         if isinstance(line, Oversized):
             message = f"A request is limited to {FRAME_LIMIT >> 20} MB. Pass large data as a file's path."
-            return _refusal(None, jsonrpc.INVALID_REQUEST, message, Code.RPC_LIMIT_EXCEEDED)
+            return _error_response(None, jsonrpc.INVALID_REQUEST, message, Code.RPC_LIMIT_EXCEEDED)
         try:
-            whole = msgspec.json.decode(line, type=msgspec.Raw)
+            text = msgspec.json.decode(line, type=msgspec.Raw)
         except (ValueError, RecursionError) as error:
-            return _refusal(None, jsonrpc.PARSE_ERROR, f"Send one JSON text on each line ({error}).")
+            return _error_response(None, jsonrpc.PARSE_ERROR, f"Send one JSON text on each line ({error}).")
         if not line.lstrip().startswith(b"["):
-            return await self._answer(whole)
-        calls = msgspec.json.decode(whole, type=list[msgspec.Raw])
-        if not 0 < len(calls) <= _OPEN_REQUESTS:
-            return _refusal(None, jsonrpc.INVALID_REQUEST, f"A batch holds 1 to {_OPEN_REQUESTS} requests.")
-        return await self._answer_batch(calls)
+            return await self._handle_request(text)
+        calls = msgspec.json.decode(text, type=list[msgspec.Raw])
+        if not 0 < len(calls) <= _MAX_OPEN_REQUESTS:
+            return _error_response(None, jsonrpc.INVALID_REQUEST, f"A batch holds 1 to {_MAX_OPEN_REQUESTS} requests.")
+        return await self._handle_batch(calls)
 
-    async def _answer_batch(self, calls: list[msgspec.Raw]) -> list[Response]:
+    async def _handle_batch(self, calls: list[msgspec.Raw]) -> list[Response]:
         responses: list[Response | None] = [None] * len(calls)
 
         async def answer(index: int) -> None:
-            responses[index] = await self._answer(calls[index])
+            responses[index] = await self._handle_request(calls[index])
 
         async with anyio.create_task_group() as batch:
             for index in range(len(calls)):
                 batch.start_soon(answer, index)
         return [response for response in responses if response]
 
-    async def _answer(self, call: msgspec.Raw) -> Response | None:
+    async def _handle_request(self, call: msgspec.Raw) -> Response | None:
         try:
             request = msgspec.json.decode(call, type=Request)
         except (ValueError, RecursionError) as error:
             shape = '{"jsonrpc": "2.0", "id": 1, "method": "…", "params": {…}}'
-            return _refusal(None, jsonrpc.INVALID_REQUEST, f"A request looks like {shape}. {error}.")
-        response = await self._carry_out(None if request.id is msgspec.UNSET else request.id, request)
+            return _error_response(None, jsonrpc.INVALID_REQUEST, f"A request looks like {shape}. {error}.")
+        response = await self._call_method(None if request.id is msgspec.UNSET else request.id, request)
         return None if request.id is msgspec.UNSET else response
 
-    async def _carry_out(self, id: jsonrpc.Id, request: Request) -> Response | None:
+    async def _call_method(self, id: jsonrpc.Id, request: Request) -> Response | None:
         if (kind := METHODS.get(request.method)) is None:
             near = get_close_matches(request.method[:100], METHODS, n=1)
             hint = f"Did you mean {near[0]!r}?" if near else "`rpc.discover` lists the methods."
             message = f"There is no method {request.method[:100]!r}. {hint}"
-            return _refusal(id, jsonrpc.METHOD_NOT_FOUND, message, Code.UNKNOWN_METHOD)
+            return _error_response(id, jsonrpc.METHOD_NOT_FOUND, message, Code.UNKNOWN_METHOD)
         try:
             params = msgspec.json.decode(b"{}" if request.params in _NO_PARAMS else request.params, type=kind)
         except (ValueError, RecursionError) as error:
             message = f"Bad parameters for {request.method}: {error}. `rpc.discover` describes them."
-            return _refusal(id, jsonrpc.INVALID_PARAMS, message)
+            return _error_response(id, jsonrpc.INVALID_PARAMS, message)
         try:
             return Response("2.0", id, result=await self._handler(params, self._peer))
-        except (anyio.BrokenResourceError, anyio.ClosedResourceError):  # the client has gone
+        except (anyio.BrokenResourceError, anyio.ClosedResourceError):  # The client has disconnected.
             return None
         except WorkflowError as error:
             failure = error.failure
@@ -167,5 +169,5 @@ class _Connection:
         return Response("2.0", id, error=Error.of(failure))
 
 
-def _refusal(id: jsonrpc.Id, number: int, message: str, code: Code = Code.INVALID_REQUEST) -> Response:
+def _error_response(id: jsonrpc.Id, number: int, message: str, code: Code = Code.INVALID_REQUEST) -> Response:
     return Response("2.0", id, error=Error.of(Failure(code, message), number))

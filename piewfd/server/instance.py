@@ -1,7 +1,7 @@
-"""Becoming the one daemon of a store: its lock, its private folders and its socket.
+"""Makes this process the only daemon of a store, by taking its lock, its private folders and its socket.
 
-A daemon that was activated outranks one that was not. Clients already queue on its socket, and nobody else can answer
-them, so it ends the holder of the lock where any other daemon would give up.
+A daemon that finds the lock held gives up, unless systemd activated it. In that case clients are already queued on a
+socket that no other daemon can serve, so it ends the holder of the lock.
 """
 
 import errno
@@ -24,7 +24,7 @@ from piewf_protocol.errors import Code, WorkflowError
 from piewf_protocol.locations import Environment
 from piewfd.system.files import claim_folder, claim_runtime, make_folder, private
 
-_GLANCE_SECONDS = 0.2  # a client holds the lock for an instant when it looks for a daemon
+_PROBE_SECONDS = 0.2  # A client holds the lock for an instant when it looks for a daemon.
 _SHUTDOWN_SECONDS = 30
 _ENVIRONMENTS = "env"
 
@@ -33,6 +33,8 @@ log = structlog.get_logger()
 
 @dataclass(frozen=True)
 class Instance:
+    """What the running daemon owns: its store (`home`), its runtime folder and its listening socket."""
+
     home: Path
     runtime: Path
     address: Path
@@ -45,7 +47,7 @@ class Instance:
 
 @contextmanager
 def sole_instance(env: Environment, inherited: socket.socket | None) -> Iterator[Instance]:
-    """An inherited socket outlives the daemon: clients wait in its backlog for the next one."""
+    """Hold the store's lock and socket during the block. An `inherited` socket stays open for the next daemon."""
     home, runtime, lock_path = locations.store_home(env), locations.runtime_folder(env), locations.lock_file(env)
     address = Path(inherited.getsockname()) if inherited else locations.socket_path(env)
     make_folder(home)
@@ -53,7 +55,7 @@ def sole_instance(env: Environment, inherited: socket.socket | None) -> Iterator
     with lock.open_lock(lock_path) as lock_file:
         if inherited:
             _take_over(lock_file, lock_path)
-        elif not _acquire(lock_file, _GLANCE_SECONDS):
+        elif not _acquire(lock_file, _PROBE_SECONDS):
             holder = lock.named_in(lock_path)
             raise WorkflowError(
                 Code.DAEMON_UNAVAILABLE,
@@ -61,16 +63,16 @@ def sole_instance(env: Environment, inherited: socket.socket | None) -> Iterator
                 "`piewfctl daemon stop` ends it.",
             )
         claim_runtime(runtime)
-        if (earlier := lock.named_in(lock_path)) and earlier.runtime:
-            _adopt_environments(Path(earlier.runtime), runtime)
-        # Written over the old content, which needs no new block on a full disk.
+        if (previous := lock.named_in(lock_path)) and previous.runtime:
+            _adopt_environments(Path(previous.runtime), runtime)
+        # Overwriting the old content needs no new block, so it works on a full disk.
         lock_file.truncate(lock_file.write(msgspec.json.encode(lock.Holder(os.getpid(), str(address), str(runtime)))))
         with nullcontext(inherited) if inherited else listening(address) as listener:
             yield Instance(home, runtime, address, listener)
 
 
 def _hide_from_git(store: Path) -> None:
-    """A store may lie inside a repository, and nobody's `git add` should take its transcripts."""
+    """Write a `.gitignore`, so that `git add` cannot stage the transcripts of a store inside a repository."""
     if not (store / ".git").exists():
         with suppress(OSError), open(store / ".gitignore", "x", opener=private) as file:
             file.write("*\n")
@@ -84,38 +86,40 @@ def _acquire(lock_file: BinaryIO, seconds: float) -> bool:
 
 
 def _take_over(lock_file: BinaryIO, path: Path) -> None:
-    while not _acquire(lock_file, _GLANCE_SECONDS):
+    while not _acquire(lock_file, _PROBE_SECONDS):
         with suppress(psutil.Error):
-            if rival := _holder_of(path):
-                log.info("taking over from another daemon", pid=rival.pid)
-                rival.terminate()
+            if holder := _holder_of(path):
+                log.info("taking over from another daemon", pid=holder.pid)
+                holder.terminate()
                 if not _acquire(lock_file, _SHUTDOWN_SECONDS):
-                    rival.kill()  # safe: runs survive it
+                    holder.kill()  # This is safe, because runs recover from a crash.
 
 
 def _holder_of(path: Path) -> psutil.Process | None:
-    """Until a new holder has written its name, the file has an old pid, which may be anyone's by now."""
-    if (named := lock.named_in(path)) is None or named.pid == os.getpid():
+    """Find the process that holds the lock. The pid in the file is checked, since it may be stale and reused."""
+    if (recorded := lock.named_in(path)) is None or recorded.pid == os.getpid():
         return None
-    process = psutil.Process(named.pid)
+    process = psutil.Process(recorded.pid)
     return process if any(file.path == str(path) for file in process.open_files()) else None
 
 
-def _adopt_environments(earlier: Path, runtime: Path) -> None:
-    if earlier == runtime:
+def _adopt_environments(previous: Path, runtime: Path) -> None:
+    """Move runs' saved environments here from the previous daemon's runtime folder, if that was another."""
+    if previous == runtime:
         return
     try:
-        if left := list((earlier / _ENVIRONMENTS).glob("*")):
-            claim_folder(earlier.parent)
+        if files := list((previous / _ENVIRONMENTS).glob("*")):
+            claim_folder(previous.parent)
             make_folder(runtime / _ENVIRONMENTS)
-        for file in left:
+        for file in files:
             shutil.move(file, runtime / _ENVIRONMENTS / file.name)
-    except (OSError, WorkflowError) as error:  # those runs wait to be resumed, and the others go on
+    except (OSError, WorkflowError) as error:  # Those runs wait to be resumed, and the others go on.
         log.warning("cannot adopt an earlier daemon's environments", cause=str(error))
 
 
 @contextmanager
 def listening(path: Path) -> Iterator[socket.socket]:
+    """Listen on a Unix socket that only this user can reach, and remove its file afterwards."""
     make_folder(path.parent)
     if path.is_socket():
         _remove_dead_socket(path)
@@ -127,20 +131,20 @@ def listening(path: Path) -> Iterator[socket.socket]:
                 Code.CONFIG_ERROR,
                 f"Cannot listen on {path}: {error.strerror or error}. Set PIEWF_SOCKET to a short, free path.",
             ) from None
-        ours = _identity(path)
+        bound = _file_identity(path)
         try:
-            path.chmod(0o600)  # nobody can connect before `listen`
+            path.chmod(0o600)  # Nobody can connect before `listen`.
             listener.listen(socket.SOMAXCONN)
             yield listener
         finally:
             with suppress(FileNotFoundError):
-                if _identity(path) == ours:  # systemd binds its own over whatever it finds
+                if _file_identity(path) == bound:  # systemd may have replaced it with its own socket.
                     path.unlink()
 
 
-def _identity(path: Path) -> tuple[int, int]:
+def _file_identity(path: Path) -> tuple[int, int]:
     found = path.stat()
-    return found.st_ino, found.st_mtime_ns  # an inode's number is soon reused
+    return found.st_ino, found.st_mtime_ns  # An inode's number alone is soon reused.
 
 
 def _remove_dead_socket(path: Path) -> None:

@@ -20,33 +20,37 @@ from piewfd.system.channel import Channel
 
 @dataclass
 class RunningAction:
+    """An extension's action that this client has started: its cancel scope and its exchange with the host."""
+
     scope: anyio.CancelScope = field(default_factory=anyio.CancelScope)
     exchange: Exchange | None = None
 
 
 class Peer:
+    """A connected client."""
+
     def __init__(self, channel: Channel, pid: int) -> None:
         self.actions: dict[str, RunningAction] = {}
         self.line: Line | None = None
-        """If it attends as a Pi session."""
+        """Queues a notification for the client. It is set only if the client has subscribed as a Pi session."""
         self._channel = channel
         self._pid = pid
-        self._gone = False
+        self._is_disconnected = False
         self._waits: set[anyio.CancelScope] = set()
 
     async def notify(self, method: str, each_params: Iterable[object]) -> None:
-        """Waits for a slow client, which holds up nothing but this request."""
+        """Send one notification for each of `each_params`. A slow client delays only the calling request."""
         await self._channel.send(
             b"".join(frame({"jsonrpc": "2.0", "method": method, "params": p}) for p in each_params)
         )
 
     @contextmanager
     def patience(self) -> Iterator[None]:
-        """Give up the block if the client goes. The rest of a request, such as a launch, is seen through."""
+        """Cancel the block if the client disconnects. Work outside such a block, such as a launch, still finishes."""
         with anyio.CancelScope() as wait:
             self._waits.add(wait)
             try:
-                if self._gone:
+                if self._is_disconnected:
                     wait.cancel()
                 yield
             finally:
@@ -54,12 +58,13 @@ class Peer:
         if wait.cancelled_caught:
             raise anyio.BrokenResourceError
 
-    def leave(self) -> None:
-        self._gone = True
+    def disconnect(self) -> None:
+        self._is_disconnected = True
         for wait in self._waits:
             wait.cancel()
 
     async def caller(self, context: Context) -> Caller:
+        """Validate a request's context, and fill in a missing folder or environment from the client's process."""
         return await anyio.to_thread.run_sync(self._caller, context)
 
     def _caller(self, context: Context) -> Caller:
@@ -70,9 +75,9 @@ class Peer:
             raise WorkflowError(
                 Code.INVALID_REQUEST, "The calling process cannot be read, so give `context.cwd` and `context.env`."
             ) from None
-        if not os.path.isabs(cwd) or not os.path.isdir(cwd):  # noqa: PTH112, PTH117 - these take any text
+        if not os.path.isabs(cwd) or not os.path.isdir(cwd):  # noqa: PTH112, PTH117 - Unlike Path's, these take any text.
             raise WorkflowError(Code.INVALID_REQUEST, f"The launch folder {cwd!r} must be absolute, and exist.")
         if not passable({"PWD": (cwd := os.path.realpath(cwd))}):
             raise WorkflowError(Code.INVALID_REQUEST, f"The launch folder {cwd!a} is not valid UTF-8. Rename it.")
-        chosen = context.trusted, context.model, context.tools, context.extensions
-        return Caller(cwd, passable(env), context.session_id, *chosen)
+        choices = context.trusted, context.model, context.tools, context.extensions
+        return Caller(cwd, passable(env), context.session_id, *choices)

@@ -1,7 +1,7 @@
-"""Tells whether the machine has stopped under the last daemon, as against shutting it down or only killing it.
+"""Detects whether the machine lost power or crashed while the last daemon was running.
 
 While a daemon runs, a link in the store points to a file in its runtime folder, which holds the kernel's boot ID. The
-link survives a power cut, and the file does not. Everything here blocks.
+link survives a power cut, and the file does not. Both survive if only the daemon is killed. Everything here blocks.
 """
 
 from collections.abc import Iterable
@@ -13,6 +13,8 @@ from piewfd.system.linux import boot_id, sync_file_systems
 
 
 class UptimeMark:
+    """The link and the file that record that a daemon is running in this boot."""
+
     def __init__(self, store: Path, runtime: Path) -> None:
         self._link, self._boot = store / "running", runtime / "boot"
 
@@ -20,17 +22,17 @@ class UptimeMark:
         return self._link.is_symlink() and not (self._link.exists() and self._link.read_bytes() == boot_id())
 
     def set(self) -> None:
-        with suppress(OSError):  # a daemon has to start on a full disk, so that runs can be deleted
+        with suppress(OSError):  # A daemon has to start on a full disk, so that runs can be deleted.
             replace_file(self._boot, boot_id())
             if self._link.resolve() != self._boot.resolve():
-                draft = self._link.with_suffix(".tmp")
-                draft.unlink(missing_ok=True)
-                draft.symlink_to(self._boot)
-                draft.replace(self._link)
+                temporary = self._link.with_suffix(".tmp")
+                temporary.unlink(missing_ok=True)
+                temporary.symlink_to(self._boot)
+                temporary.replace(self._link)
                 sync_folder(self._link.parent)
 
     def clear(self, folders_in_use: Iterable[Path | str]) -> None:
-        """Note a clean stop, once all that was written in those folders is on disk."""
+        """Record a clean shutdown, after syncing the file systems of `folders_in_use`."""
         with suppress(OSError):
             sync_file_systems(*folders_in_use)
             self._link.unlink()

@@ -1,1 +1,1 @@
-"""The user's workflow settings: strict files, model aliases and selectors."""
+"""Reads and validates the user's settings: their files, model references, selectors and schemas."""

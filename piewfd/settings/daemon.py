@@ -1,4 +1,4 @@
-"""`daemon.toml`: the settings of the machine, rather than of a run."""
+"""Reads `daemon.toml`, which has the settings that apply to the whole machine."""
 
 import re
 import tomllib
@@ -16,21 +16,25 @@ from piewfd.system.files import read_utf8
 FILE = "daemon.toml"
 
 _Count = Annotated[int, Meta(ge=1)]
-_Plain = Annotated[str, Meta(pattern=r"^[^\x00-][^\x00]*$")]
-_Word = Annotated[str, Meta(pattern=r"^[^\x00]*$")]
+_NonOption = Annotated[str, Meta(pattern=r"^[^\x00-][^\x00]*$")]
+_Argument = Annotated[str, Meta(pattern=r"^[^\x00]*$")]
 
 
 class Ceiling(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
+    """The most agents that may use one provider or model at once."""
+
     max_agents: _Count
 
 
 class ClusterSettings(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
-    address: _Plain | None = None
-    """Of Temporal, as HOST:PORT."""
-    remote: _Plain | None = None
+    """The `[cluster]` table, which configures remote workers."""
+
+    address: _NonOption | None = None
+    """The Temporal server, as HOST:PORT."""
+    remote: _NonOption | None = None
     """A git remote's name or URL. It has no default, since `origin` may be public."""
     heartbeat_seconds: Annotated[float, Meta(ge=3, le=3600)] = 15
-    """A worker that is silent for so long is taken for dead."""
+    """A worker that sends no heartbeat for this long is considered dead."""
 
 
 class DaemonSettings(msgspec.Struct, frozen=True):
@@ -40,7 +44,7 @@ class DaemonSettings(msgspec.Struct, frozen=True):
     models: dict[str, Ceiling] = {}
     daily_cost_usd: Annotated[float, Meta(ge=0, le=1e12)] | None = None
     max_wait_seconds: Annotated[float, Meta(ge=0, le=1e12)] = 24 * 3600
-    notify: _Word | list[_Word] = ""
+    notify: _Argument | list[_Argument] = ""
     cluster: ClusterSettings = ClusterSettings()
 
     @property
@@ -49,9 +53,9 @@ class DaemonSettings(msgspec.Struct, frozen=True):
 
 
 def load(path: Path) -> DaemonSettings:
-    """Blocks."""
+    """Read and validate the file, or return the defaults if it does not exist. This blocks."""
 
-    def refuse(fault: object) -> NoReturn:
+    def reject(fault: object) -> NoReturn:
         message = (
             f"{path}: {fault}. None of it counts until you fix it: the last good values apply, or else the defaults."
         )
@@ -63,19 +67,19 @@ def load(path: Path) -> DaemonSettings:
     except FileNotFoundError:
         return DaemonSettings()
     except OSError as error:
-        refuse(error.strerror)
+        reject(error.strerror)
     except RecursionError:
-        refuse("it is nested too deeply")
+        reject("it is nested too deeply")
     except ValueError as error:
-        refuse(error)
+        reject(error)
     known = DaemonSettings.__struct_fields__
     for key in content.keys() - set(known):
         near = get_close_matches(key, known, n=1)
-        refuse(f"unknown key {key!r} ({f'did you mean {near[0]!r}?' if near else 'the keys are ' + ', '.join(known)})")
+        reject(f"unknown key {key!r} ({f'did you mean {near[0]!r}?' if near else 'the keys are ' + ', '.join(known)})")
     for name in (name for name in settings.providers if "/" in name):
-        refuse(f'{name!r} is a model, so write [models."{name}"]')
+        reject(f'{name!r} is a model, so write [models."{name}"]')
     for name in (name for name in settings.models if "/" not in name or models.parse(name).thinking):
-        refuse(f'write the model {name!r} as [models."provider/id"], with no thinking level')
+        reject(f'write the model {name!r} as [models."provider/id"], with no thinking level')
     if re.match(r"https?://[^/]*@", settings.cluster.remote or ""):
-        refuse("`[cluster] remote` is logged, so give its login to git's credential helper, or name a remote")
+        reject("`[cluster] remote` is logged, so give its login to git's credential helper, or name a remote")
     return settings

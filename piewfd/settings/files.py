@@ -1,6 +1,7 @@
-"""Reads the settings files. They are read at each launch, so an edit needs no restart. Everything here blocks."""
+"""Reads and edits the settings files. Each launch reads them, so an edit needs no restart. Everything here blocks."""
 
 import json
+from collections.abc import Mapping
 from difflib import get_close_matches
 from pathlib import Path
 from typing import Annotated, Literal, NoReturn
@@ -13,7 +14,7 @@ from piewf_protocol.errors import Code, WorkflowError
 from piewf_protocol.locations import SETTINGS_FILE, Environment, pi_agent_folder
 from piewf_protocol.settings import Retention, Settings
 from piewfd.settings import models, selectors
-from piewfd.system.files import NotText, read_bounded
+from piewfd.system.files import NotText, make_folder, read_bounded, replace_file
 
 MAX_CONCURRENCY = 16
 
@@ -21,6 +22,8 @@ _SELECTORS = ("tools", "skills", "extensions")
 
 
 class _ProjectFile(Message, frozen=True):
+    """The keys that a project's settings file may have."""
+
     concurrency: Annotated[int, Meta(ge=1, le=MAX_CONCURRENCY)] | UnsetType = UNSET
     model_aliases: dict[str, str] | UnsetType = UNSET
     fallbacks: dict[str, list[str]] | UnsetType = UNSET
@@ -51,7 +54,7 @@ class _Namespaces(Message, frozen=True):
 
 
 class _BuiltInSettings(Message, frozen=True):
-    """The rest of `extensionSettings` is its extensions' to judge."""
+    """The parts of `extensionSettings` that the daemon validates. Extensions validate the rest."""
 
     extension_settings: _Namespaces = _Namespaces()
 
@@ -65,7 +68,7 @@ def project_file(cwd: str) -> Path:
 
 
 def load(cwd: str, env: Environment, *, trusted: bool) -> Settings:
-    """The project's selectors follow the global ones. Any other setting of the project's replaces the global."""
+    """Merge the global settings with a trusted project's, whose selectors are appended and other values replace."""
     files: list[tuple[str, Path, type[_ProjectFile]]] = [("global", Path(cwd, global_file(env)), _GlobalFile)]
     if trusted:
         files.append(("project", project_file(cwd), _ProjectFile))
@@ -84,47 +87,48 @@ def load(cwd: str, env: Environment, *, trusted: bool) -> Settings:
 
 
 def _read(path: Path, schema: type[_ProjectFile]) -> dict[str, Json]:
-    def refuse(code: Code, fault: str) -> NoReturn:
+    def reject(code: Code, fault: str) -> NoReturn:
         raise WorkflowError(code, f"{path}: {fault}. Fix the file; the next launch reads it again.") from None
 
     try:
-        content = json.loads(read_bounded(path), parse_float=_number)
-        msgspec.json.encode(content)  # refuses half of a surrogate pair, which no event could hold
+        # Unlike msgspec, `json` accepts a byte order mark and reports an error's line and column.
+        content = json.loads(read_bounded(path), parse_float=_parse_number)
+        msgspec.json.encode(content)  # This rejects a lone surrogate, which no event could hold.
     except (FileNotFoundError, NotADirectoryError):
         return {}
     except OSError as error:
-        refuse(Code.CONFIG_ERROR, f"cannot be read ({error.strerror})")
+        reject(Code.CONFIG_ERROR, f"cannot be read ({error.strerror})")
     except NotText as error:
-        refuse(Code.CONFIG_ERROR, str(error))
+        reject(Code.CONFIG_ERROR, str(error))
     except UnicodeError:
-        refuse(Code.CONFIG_ERROR, "not valid UTF-8")
+        reject(Code.CONFIG_ERROR, "not valid UTF-8")
     except (ValueError, RecursionError) as error:
-        refuse(Code.CONFIG_ERROR, f"not JSON, which allows no comments or trailing commas ({error})")
+        reject(Code.CONFIG_ERROR, f"not JSON, which allows no comments or trailing commas ({error})")
 
     if not isinstance(content, dict):
-        refuse(Code.INVALID_SETTINGS, "settings must be one JSON object")
+        reject(Code.INVALID_SETTINGS, "settings must be one JSON object")
     for key in content:
         if key not in schema.__struct_encode_fields__:
-            refuse(Code.INVALID_SETTINGS, _unknown(key, schema))
+            reject(Code.INVALID_SETTINGS, _unknown_key_message(key, schema))
     try:
         msgspec.convert(content, schema)
         msgspec.convert(content, _BuiltInSettings)
     except msgspec.ValidationError as error:
-        refuse(Code.CONFIG_ERROR if "$.modelAliases" in str(error) else Code.INVALID_SETTINGS, str(error))
-    if fault := models.fault_in(content.get("modelAliases", {})):
-        refuse(Code.CONFIG_ERROR, fault)
+        reject(Code.CONFIG_ERROR if "$.modelAliases" in str(error) else Code.INVALID_SETTINGS, str(error))
+    if fault := models.validate_aliases(content.get("modelAliases", {})):
+        reject(Code.CONFIG_ERROR, fault)
     for key in _SELECTORS:
         for fault in filter(None, map(selectors.fault_in, content.get(key, []))):
-            refuse(Code.INVALID_SETTINGS, f"in {key!r}, {fault}")
+            reject(Code.INVALID_SETTINGS, f"in {key!r}, {fault}")
     return content
 
 
-def _number(text: str) -> int | float:
-    """As in JavaScript, 4.0 is 4."""
+def _parse_number(text: str) -> int | float:
+    """Parse a number as JavaScript does, so that 4.0 is the integer 4."""
     return int(number) if (number := float(text)).is_integer() and abs(number) < 2**53 else number
 
 
-def _unknown(key: str, schema: type[_ProjectFile]) -> str:
+def _unknown_key_message(key: str, schema: type[_ProjectFile]) -> str:
     known = schema.__struct_encode_fields__
     if key in _GlobalFile.__struct_encode_fields__:
         return f"{key!r} belongs in the global settings file, not a project's"
@@ -132,3 +136,17 @@ def _unknown(key: str, schema: type[_ProjectFile]) -> str:
         return f"{key!r} has given way to selectors: write \"!name\" in 'tools', 'skills' or 'extensions'"
     near = get_close_matches(key, known, n=1)
     return f"unknown key {key!r} (" + (f"did you mean {near[0]!r}?)" if near else f"the keys are {', '.join(known)})")
+
+
+def edit_aliases(path: Path, aliases: Mapping[str, str], changes: Mapping[str, str | None]) -> dict[str, str]:
+    """Apply `changes` to a valid settings file's `aliases`, keep the rest of the file, and return the new aliases."""
+    edited = {name: target for name, target in {**aliases, **changes}.items() if target is not None}
+    if fault := models.validate_aliases(edited):
+        raise WorkflowError(Code.CONFIG_ERROR, f"Nothing is changed, because {fault}.")
+    path = path.resolve()  # It may be a link into a repository of dotfiles.
+    content, mode = (json.loads(path.read_bytes()), path.stat().st_mode) if path.exists() else ({}, 0o600)
+    make_folder(path.parent)
+    text = json.dumps(content | {"modelAliases": edited}, indent=2, ensure_ascii=False)
+    replace_file(path, f"{text}\n".encode(), durable=True)
+    path.chmod(mode)
+    return edited

@@ -1,4 +1,4 @@
-"""Model references: `provider/id:thinking`, an alias, or a bare ID. Resolution never falls back on another model."""
+"""Resolves model references: `provider/id:thinking`, an alias or a bare ID. No other model is ever substituted."""
 
 import json
 import re
@@ -25,7 +25,7 @@ class Model(NamedTuple):
 
 
 def parse(reference: str) -> Model:
-    """An ID may hold colons of its own, as `ollama/qwen3:8b` does."""
+    """Split the thinking level off a reference. An ID may have colons of its own, as `ollama/qwen3:8b` does."""
     name, colon, level = reference.rpartition(":")
     return Model(name, level) if colon and level in LEVELS else Model(reference, None)
 
@@ -44,7 +44,7 @@ def follow(reference: str, aliases: Mapping[str, str]) -> Model:
 
 
 def fallbacks_of(references: Iterable[str | None], settings: Settings) -> list[str]:
-    """Those of the first name that has any, on the way from each reference through its aliases."""
+    """Return the first list of fallbacks that is set for any of the references, or for an alias's target."""
     for reference in filter(None, references):
         name = parse(reference).name
         while name in settings.model_aliases and name not in settings.fallbacks:
@@ -54,7 +54,8 @@ def fallbacks_of(references: Iterable[str | None], settings: Settings) -> list[s
     return []
 
 
-def fault_in(aliases: Mapping[str, str]) -> str | None:
+def validate_aliases(aliases: Mapping[str, str]) -> str | None:
+    """Describe the first alias with a bad name, a cycle or a bad target, or return None."""
     for alias in aliases:
         if not _ALIAS_NAME.fullmatch(alias):
             return f"the alias name {alias!r} must be a letter followed by letters, digits, `_` or `-`"
@@ -73,7 +74,7 @@ def resolve(
     available: Collection[str],
     dynamic: Mapping[str, str] | None = None,
 ) -> tuple[str, str]:
-    """The `provider/id` and the thinking level for an agent whose `model` option is `reference`."""
+    """Return the `provider/id` and the thinking level for an agent whose `model` option is `reference`."""
     wanted = reference or default
     if wanted is None:
         raise WorkflowError(Code.UNKNOWN_MODEL, f"Pi has no model to use. {HOW_TO_GET_A_MODEL}")
@@ -89,22 +90,22 @@ def resolve(
         )
     matches = [model for model in available if name == (model if "/" in name else model.partition("/")[2])]
     if not matches and name in _FAMILIES:
-        matches = [_of_family(name, settings, default, available)]
+        matches = [_latest_of_family(name, settings, default, available)]
     if len(matches) > 1:
         raise WorkflowError(Code.UNKNOWN_MODEL, f"The model {name!r} is ambiguous: write {' or '.join(matches)}.")
     if not matches:
-        raise WorkflowError(Code.UNKNOWN_MODEL, _unavailable(wanted, name, settings, available))
+        raise WorkflowError(Code.UNKNOWN_MODEL, _unavailable_message(wanted, name, settings, available))
     return matches[0], thinking or parse(default or "").thinking or "off"
 
 
 def family(name: str, available: Iterable[str]) -> list[str]:
-    """The models that a name such as `sonnet` or `gemini-flash` stands for, the latest first."""
+    """List the models that a name such as `sonnet` or `gemini-flash` stands for, the latest first."""
     words = set(name.split("-"))
     return latest_first(each for each in available if words <= set(re.split("[-/]", each)[1:]))
 
 
 def latest_first(names: Iterable[str]) -> list[str]:
-    """Dates are no part of a version, and of equals the plainest name is the latest."""
+    """Sort models by descending version. Dates in names are ignored, and the shortest name wins a tie."""
 
     def version(model: str) -> tuple[list[int], int]:
         return [int(number) for number in re.findall(r"\d+", model.partition("/")[2]) if len(number) < 3], -len(model)
@@ -112,8 +113,8 @@ def latest_first(names: Iterable[str]) -> list[str]:
     return sorted(names, key=version, reverse=True)
 
 
-def _of_family(name: str, settings: Settings, default: str | None, available: Collection[str]) -> str:
-    """The default model's provider is preferred to others."""
+def _latest_of_family(name: str, settings: Settings, default: str | None, available: Collection[str]) -> str:
+    """Choose the latest model of a family, preferring the default model's provider."""
     if members := family(name, available):
         return min(members, key=lambda each: each.partition("/")[0] != (default or "").partition("/")[0])
     alias = json.dumps({"modelAliases": {name: default or "PROVIDER/MODEL:medium"}})
@@ -121,7 +122,7 @@ def _of_family(name: str, settings: Settings, default: str | None, available: Co
     raise WorkflowError(Code.UNKNOWN_MODEL, f"Pi has no {name} model. Name one to stand in for it, in {file}: {alias}")
 
 
-def _unavailable(wanted: str, name: str, settings: Settings, available: Collection[str]) -> str:
+def _unavailable_message(wanted: str, name: str, settings: Settings, available: Collection[str]) -> str:
     subject = f"The model {name!r}"
     if (alias := parse(wanted).name) in settings.model_aliases:
         subject += f", which the alias {alias!r} in {settings.sources['modelAliases']} names,"

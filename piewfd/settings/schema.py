@@ -1,56 +1,55 @@
-"""Judging a user's JSON Schema, and values against it."""
+"""Validates users' JSON Schemas, and values against them."""
 
 from functools import lru_cache
 from itertools import islice
 
 import jsonschema_rs
 import msgspec
-import orjson
 
 from piewf_protocol.base import Json
 from piewf_protocol.errors import Code, WorkflowError
 
-_SHAPES = ("type", "$ref", "anyOf", "oneOf", "allOf", "const", "enum")
+_TYPE_KEYWORDS = ("type", "$ref", "anyOf", "oneOf", "allOf", "const", "enum")
 _OUTPUT_SCHEMA = "`outputSchema`"
 
 
 def validator(schema: Json, subject: str = _OUTPUT_SCHEMA) -> jsonschema_rs.Validator:
-    """`subject` is what an error calls the schema."""
-    if not isinstance(schema, dict) or not any(keyword in schema for keyword in _SHAPES):
+    """Compile a schema, or raise INVALID_SCHEMA. `subject` is the schema's name in error messages."""
+    if not isinstance(schema, dict) or not any(keyword in schema for keyword in _TYPE_KEYWORDS):
         raise WorkflowError(
-            Code.INVALID_SCHEMA, f"{subject} must be a JSON Schema object with one of: {', '.join(_SHAPES)}."
+            Code.INVALID_SCHEMA, f"{subject} must be a JSON Schema object with one of: {', '.join(_TYPE_KEYWORDS)}."
         )
-    return _compile(msgspec.json.encode(schema), subject)  # orjson writes no integer that is wider than 64 bits
+    return _compile(msgspec.json.encode(schema), subject)
 
 
 @lru_cache(maxsize=128)
 def _compile(schema: bytes, subject: str) -> jsonschema_rs.Validator:
     try:
-        return _in_its_draft(orjson.loads(schema))
+        return _build_validator(msgspec.json.decode(schema))
     except (ValueError, jsonschema_rs.ReferencingError) as error:
-        fault = _located(error) + _advice(error) if isinstance(error, jsonschema_rs.ValidationError) else str(error)
+        fault = _describe(error) + _advice(error) if isinstance(error, jsonschema_rs.ValidationError) else str(error)
         raise WorkflowError(
             Code.INVALID_SCHEMA, f"{subject} is not a valid, self-contained JSON Schema: {fault}"
         ) from None
 
 
-def _in_its_draft(schema: dict[str, Json]) -> jsonschema_rs.Validator:
-    """Offline, or a `$ref` could make the daemon read any file or address on a script's behalf."""
+def _build_validator(schema: dict[str, Json]) -> jsonschema_rs.Validator:
+    """Compile a schema offline, so that a script's `$ref` cannot make the daemon read a file or a URL."""
     try:
         return jsonschema_rs.validator_for(schema, offline=True)
     except jsonschema_rs.ValidationError as error:
-        if "$schema" in schema or not _is_old_tuple(error):
+        if "$schema" in schema or not _is_array_items_error(error):
             raise
-    # The last draft with such tuples. Draft 7 would also enforce formats, and ignore whatever stands beside a `$ref`.
+    # This is the last draft where `items` may be a list. Draft 7 enforces formats and ignores a `$ref`'s siblings.
     return jsonschema_rs.Draft201909Validator(schema, offline=True)
 
 
-def _is_old_tuple(error: jsonschema_rs.ValidationError) -> bool:
+def _is_array_items_error(error: jsonschema_rs.ValidationError) -> bool:
     return error.instance_path[-1:] == ["items"] and isinstance(error.instance, list)
 
 
 def _advice(error: jsonschema_rs.ValidationError) -> str:
-    if _is_old_tuple(error):
+    if _is_array_items_error(error):
         return ". In this draft, list a tuple's items under `prefixItems`."
     if isinstance(error.kind, jsonschema_rs.ValidationErrorKind.Format) and error.kind.format == "regex":
         return (
@@ -61,11 +60,11 @@ def _advice(error: jsonschema_rs.ValidationError) -> str:
 
 
 def objection(schema: Json, value: Json, subject: str = _OUTPUT_SCHEMA) -> str | None:
-    """What is wrong with `value`, in words that the model can act on."""
-    return "; ".join(map(_located, islice(validator(schema, subject).iter_errors(value), 5))) or None
+    """Describe how `value` violates the schema, in words that a model can act on, or return None if it is valid."""
+    return "; ".join(map(_describe, islice(validator(schema, subject).iter_errors(value), 5))) or None
 
 
-def _located(error: jsonschema_rs.ValidationError) -> str:
+def _describe(error: jsonschema_rs.ValidationError) -> str:
     place = "/".join(map(str, error.instance_path))
     message = error.message if len(error.message) < 400 else f"{error.message[:100]} … {error.message[-200:]}"
     return f"at {place}: {message}" if place else message

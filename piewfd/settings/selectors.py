@@ -1,4 +1,4 @@
-"""Selectors: minimatch patterns in order, where `!` turns a match off and the last match wins."""
+"""Selectors choose tools, skills and extensions. They are minimatch patterns: `!` excludes, and the last match wins."""
 
 import os
 import posixpath
@@ -18,7 +18,7 @@ _ANYWHERE = re.compile(r"\*$|\*\*$|\*\*/|builtin:")
 
 
 def select(candidates: Iterable[str], selectors: Sequence[str], optional: Iterable[str] = ()) -> list[str]:
-    """Candidates start on. An `optional` one starts off, and only its exact name turns it on."""
+    """Return the names that the selectors leave on. Candidates start on. An `optional` one needs its exact name."""
     chosen = dict.fromkeys(optional, False) | dict.fromkeys(candidates, True)
     patterned = {name for name, on in chosen.items() if on}
     for selector in selectors:
@@ -31,7 +31,7 @@ def select(candidates: Iterable[str], selectors: Sequence[str], optional: Iterab
 
 
 def restricts_nothing(written: Sequence[str], on: list[str]) -> bool:
-    """Whether it turns nothing off, and names what is `on` already. A list that only turns things on may be meant."""
+    """Detect a likely mistaken allow-list: selectors that exclude nothing and match a name that is already `on`."""
     if any(each.startswith("!") for each in written):
         return False
     return any(each != "*" and select(on, ["!*", each]) for each in written)
@@ -42,7 +42,7 @@ def is_pattern(text: str) -> bool:
 
 
 def fault_in(selector: str) -> str | None:
-    """Why `selector` cannot be used, if it cannot."""
+    """Describe why a selector is invalid, or return None."""
     pattern = selector.removeprefix("!")
     if not pattern.strip() or "\0" in pattern:
         return f"the selector {selector!r} names nothing"
@@ -59,27 +59,27 @@ def _matcher(pattern: str) -> Callable[[str], bool]:
 
 
 def from_settings(selector: str, folder: Path, env: Environment) -> str:
-    """An extension selector in a settings file in `folder`, made absolute and real. Blocks."""
-    sign, pattern = _split(selector)
+    """Make an extension selector of a settings file in `folder` absolute, and resolve its links. This blocks."""
+    sign, pattern = _split_negation(selector)
     if _ANYWHERE.match(pattern):
         return selector
     if pattern.startswith("file://"):
         pattern = unquote(urlsplit(pattern).path)
     fixed, rest = _fixed_prefix(pattern)
-    return sign + _joined(os.path.realpath(folder / expand_home(fixed, env)), rest)
+    return sign + _join_escaped(os.path.realpath(folder / expand_home(fixed, env)), rest)
 
 
 def from_call(selector: str, cwd: str) -> str:
-    """An extension selector in an agent's options, made absolute; and real, if it is no pattern. Blocks."""
-    sign, pattern = _split(selector)
+    """Make an extension selector of an agent's options absolute. Resolve its links unless it is a pattern."""
+    sign, pattern = _split_negation(selector)
     if _ANYWHERE.match(pattern):
         return selector
     fixed, rest = _fixed_prefix(pattern)
     resolve = os.path.normpath if rest else os.path.realpath
-    return sign + _joined(resolve(Path(cwd, fixed)), rest)
+    return sign + _join_escaped(resolve(Path(cwd, fixed)), rest)
 
 
-def _split(selector: str) -> tuple[str, str]:
+def _split_negation(selector: str) -> tuple[str, str]:
     return ("!", selector[1:]) if selector.startswith("!") else ("", selector)
 
 
@@ -89,6 +89,6 @@ def _fixed_prefix(pattern: str) -> tuple[str, list[str]]:
     return "/".join(parts[:fixed]) or ("/" if pattern.startswith("/") else "."), parts[fixed:]
 
 
-def _joined(folder: str, rest: list[str]) -> str:
-    """A folder's own brackets and braces are no pattern."""
+def _join_escaped(folder: str, rest: list[str]) -> str:
+    """Join a folder and the parts of a pattern, escaping the folder's own brackets and braces."""
     return posixpath.join(glob.escape(folder, unix=True), *rest)

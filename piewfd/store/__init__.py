@@ -1,1 +1,1 @@
-"""What is kept on disk: logs, blobs and the index."""
+"""On-disk storage: runs' event logs and blobs, the index of runs, and the spending ledger."""

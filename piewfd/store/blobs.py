@@ -1,4 +1,4 @@
-"""Large values, kept beside the log under their SHA-256. Equal values are stored once."""
+"""Stores large values as files beside a run's log, named by their SHA-256, so that equal values are stored once."""
 
 import hashlib
 from collections.abc import Mapping
@@ -16,7 +16,7 @@ INLINE_LIMIT = 4096
 
 
 def pack(json: bytes, blobs: dict[str, bytes], inline_limit: int = INLINE_LIMIT) -> Payload:
-    """Make the payload for `json`. If it needs a blob, that is added to `blobs` for the caller to write."""
+    """Return a payload that holds `json` inline or names a blob. A blob is added to `blobs` for the caller to write."""
     if len(json) <= inline_limit:
         return Payload(value=msgspec.Raw(json))
     name = hashlib.sha256(json).hexdigest()
@@ -25,6 +25,7 @@ def pack(json: bytes, blobs: dict[str, bytes], inline_limit: int = INLINE_LIMIT)
 
 
 def write(directory: Path, blobs: Mapping[str, bytes]) -> None:
+    """Write the blobs that the run's directory lacks, and sync them to disk."""
     folder = directory / BLOBS
     new = [name for name in blobs if not (folder / name).exists()]
     if new:
@@ -35,10 +36,12 @@ def write(directory: Path, blobs: Mapping[str, bytes]) -> None:
 
 
 async def fetch(directory: Path, payload: Payload) -> bytes:
+    """Read a payload's JSON without blocking the event loop."""
     return await anyio.to_thread.run_sync(read, directory, payload) if payload.blob else read(directory, payload)
 
 
 def read(directory: Path, payload: Payload) -> bytes:
+    """Return a payload's JSON. A blob is read from disk, and checked against its hash."""
     if payload.blob is None:
         return msgspec.json.encode(payload.value)
     path = directory / BLOBS / payload.blob

@@ -1,4 +1,4 @@
-"""A SQLite file that is only a cache. If it is missing, unreadable or of another version, it is made anew."""
+"""A SQLite database that is only a cache. It is rebuilt if it is missing, corrupt or of another version."""
 
 import os
 import sqlite3
@@ -13,14 +13,16 @@ from piewfd.system.files import private
 
 Result = TypeVar("Result")
 Batch = Mapping[str, Iterable[Sequence[object]]]
-"""Statements, each with the rows to run it for."""
+"""SQL statements, each with the rows of parameters to run it for."""
 
 log = structlog.get_logger()
 
 
 class Database:
+    """A connection that opens on first use, and runs one statement at a time in a thread."""
+
     def __init__(self, path: Path, version: int, schema: str, contents: Callable[[], Batch]) -> None:
-        """`contents` is called only when the file is made."""
+        """`contents` supplies the rows whenever the file has to be built."""
         self._path = path
         self._version = version
         self._schema = schema
@@ -32,7 +34,7 @@ class Database:
         return await self._use(lambda connection: connection.execute(statement, parameters).fetchall())
 
     async def write(self, batch: Batch) -> None:
-        """All of it or none."""
+        """Run a batch in one transaction."""
 
         def write(connection: sqlite3.Connection) -> None:
             connection.execute("BEGIN")
@@ -65,9 +67,9 @@ class Database:
         return connection if is_current else self._rebuild()
 
     def _connect(self) -> sqlite3.Connection:
-        os.close(private(self._path, os.O_CREAT))  # SQLite gives its other files this one's mode
+        os.close(private(self._path, os.O_CREAT))  # SQLite creates its other files with this one's mode.
         connection = sqlite3.connect(self._path, isolation_level=None, check_same_thread=False)
-        # An exclusive lock spares the shared-memory file, which a full disk would refuse.
+        # An exclusive lock needs no shared-memory file, which could not be made on a full disk.
         connection.executescript("PRAGMA locking_mode = EXCLUSIVE; PRAGMA journal_mode = WAL")
         self._connection = connection
         return connection

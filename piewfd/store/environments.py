@@ -1,4 +1,4 @@
-"""Launchers' environments. They hold secrets, so they live in the runtime folder and only while a run is active."""
+"""Stores the environment that each active run was launched with, so that the next daemon can recover the run."""
 
 from collections.abc import Container, Mapping
 from pathlib import Path
@@ -10,6 +10,8 @@ from piewfd.system.files import make_folder, replace_file
 
 
 class Environments:
+    """One file for each run. It holds secrets, so it is kept in the runtime folder, while the run is active."""
+
     def __init__(self, folder: Path) -> None:
         self._folder = folder
 

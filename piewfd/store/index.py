@@ -1,7 +1,7 @@
 """A SQLite table of run summaries, for listing and look-up. It is only a cache: delete it and it is rebuilt.
 
-A row may lag behind its log in one direction only: it may call a run active that is at rest.
-So start-up need read only the logs of active rows.
+A row can be stale in one way only: it may show an inactive run as active. So start-up needs to read only the logs of
+the rows that are active.
 """
 
 from collections.abc import Callable, Iterable
@@ -33,15 +33,18 @@ _PUT = "INSERT OR REPLACE INTO runs VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)"
 
 
 class Entry(Message, frozen=True):
+    """One run's row in the index."""
+
     summary: Summary
     idempotency_key: str | None = None
     needs: list[str] = []
     """The runs whose results or worktrees this one uses."""
     retry_of: str | None = None
-    """The first run of its family."""
+    """For a retry, the first run of its chain of retries."""
     unheard: bool = False
-    """It has news that its session has not acknowledged."""
+    """Whether it has an outcome or a question that its Pi session has not acknowledged."""
     unmentioned: bool = False
+    """Whether it has ended, and neither its own session nor another has told the user."""
 
 
 _decode = msgspec.json.Decoder(Entry).decode
@@ -60,25 +63,29 @@ class Index:
         await self._database.execute("DELETE FROM runs WHERE id = ?", run_id)
 
     async def starting_with(self, prefix: str, limit: int) -> list[Entry]:
+        """List the runs whose ID starts with `prefix`."""
         return await self._select("id >= ?1 AND id < ?1 || x'7f' LIMIT ?2", prefix, limit)
 
     async def with_key(self, idempotency_key: str) -> list[Entry]:
         return await self._select("key = ?", idempotency_key)
 
     async def needing(self, run_id: str) -> list[Entry]:
+        """List the runs that use the results or the worktrees of a run."""
         return await self._select("needs IS NOT NULL AND instr(needs, ?)", run_id)
 
     async def active(self) -> list[Entry]:
         return await self._select("active")
 
     async def open_in_session(self, session_id: str) -> list[Entry]:
+        """List a session's runs that have not ended or are `unheard`, oldest first."""
         return await self._select("session = ? AND (NOT ended OR unheard) ORDER BY created_at", session_id)
 
     async def open_in_folder(self, folder: str) -> list[Entry]:
+        """List the runs launched in `folder` that have not ended or are `unmentioned`, oldest first."""
         return await self._select("cwd = ? AND (NOT ended OR unmentioned) ORDER BY created_at", folder)
 
     async def newest(self, folder: str | None, limit: int | None, session_id: str | None = None) -> list[Entry]:
-        """Runs launched in or below `folder`: all that have not ended, and the newest `limit` that have."""
+        """List the runs launched in or below `folder`: all that have not ended, and the newest `limit` that have."""
         of_session = "session = ?1" if session_id else "?1 IS NULL"
         query = f"{of_session} AND instr(cwd || '/', ?2) = 1 AND ended = ?3 ORDER BY created_at DESC LIMIT ?4"
         select = partial(self._select, query, session_id, (folder or "").rstrip("/") + "/")

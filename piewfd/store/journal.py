@@ -1,9 +1,9 @@
-"""Writes a run's log.
+"""Writes a run's event log.
 
-`append` only queues, so that deciding and recording are one step that no other task can come between.
-Whoever is about to act on an event, or tell anyone of it, first awaits `durable`.
-All that is queued meanwhile goes to disk under one `fdatasync`, and what nobody waits for lingers a moment, so that
-one operation's outcome shares a sync with the next one's start. The files that events speak of go first (`writeback`).
+`append` only queues an event, so no other task can run between a decision and its record. Code that is about to act on
+an event, or report it, first awaits `durable`. All queued events are written with one `fdatasync`. Events that nobody
+awaits are held for a few milliseconds, so that one operation's outcome shares a sync with the next one's start. The
+files that events refer to are synced first (see `writeback`).
 """
 
 import asyncio
@@ -34,58 +34,59 @@ from piewfd.system.sleep import SleepMeter
 Value = TypeVar("Value")
 
 _RETRY_SECONDS = 0.5
-_LINGER_SECONDS = 0.003
+_BATCH_SECONDS = 0.003
 _WRITERS = ThreadPoolExecutor(16, "journal")
-"""Every step waits for one, so they queue behind no other use of a thread, and are reached by the shortest way."""
+"""Every step of a run waits for a log write, so these threads are not shared with any other work."""
 
 log = structlog.get_logger()
 
 
 def create(directory: Path, first: RunCreated, new_blobs: Mapping[str, bytes]) -> int:
-    """Make a run directory appear whole or not at all, and return the size of its log. Blocks."""
-    draft = hidden(directory)
+    """Create a run's directory and first event atomically, and return the size of its log. This blocks."""
+    temporary = hidden(directory)
     record = logfile.encode(first)
     try:
-        make_folder(draft)
-        (draft / TRANSCRIPTS).mkdir(mode=0o700)
-        blobs.write(draft, new_blobs)
-        replace_file(draft / LOG, record, durable=True)
-        sync_folder(draft)
-        draft.rename(directory)
+        make_folder(temporary)
+        (temporary / TRANSCRIPTS).mkdir(mode=0o700)
+        blobs.write(temporary, new_blobs)
+        replace_file(temporary / LOG, record, durable=True)
+        sync_folder(temporary)
+        temporary.rename(directory)
     except OSError:
-        shutil.rmtree(draft, ignore_errors=True)
+        shutil.rmtree(temporary, ignore_errors=True)
         raise
     sync_folder(directory.parent)
     return len(record)
 
 
 class Journal:
-    """The one writer of a log that holds `seq` events in `size` bytes."""
+    """The only writer of a run's log, which starts with `seq` events in `size` bytes."""
 
     def __init__(
         self, directory: Path, seq: int, size: int, fold: Callable[[Event], None], writeback: Writeback | None = None
     ) -> None:
-        """`fold` sees each event before it is queued, and may refuse it by raising."""
+        """`fold` applies each event to the run's state before it is queued, and may reject it by raising."""
         self.directory = directory
         self._log = str(directory / LOG)
         self.observer: Callable[[Event], None] | None = None
-        """Sees each event once it is queued, and may append more."""
+        """Called with each event once it is queued. It may append more events."""
         self._fold = fold
         self.writeback = writeback or Writeback([], lambda _: FileNeeds())
         self.stored_size = size
         self.trouble: str | None = None
-        """Why the disk refuses what is queued. Nothing is dropped: the write is tried until it works."""
+        """The error of the last write, if it failed. Nothing is dropped: the write is retried until it works."""
         self.progress = Condition()
-        """Announced when `stored_size` or `trouble` changes."""
+        """Notified when `stored_size` or `trouble` changes."""
         self._seq = self._stored_seq = seq
         self._lines: list[bytes] = []
         self._blobs: dict[str, bytes] = {}
-        self._is_due = False
-        self._due = Condition()
-        self._linger: asyncio.TimerHandle | None = None
+        self._is_write_due = False
+        self._write_due = Condition()
+        self._write_timer: asyncio.TimerHandle | None = None
         self._sleep = SleepMeter()
 
     def append(self, event: Event) -> None:
+        """Number and timestamp an event, apply it to the run's state, and queue it for writing."""
         event = msgspec.structs.replace(event, seq=self._seq + 1, at=now(), slept_ms=self._sleep.take())
         line = logfile.encode(event)
         needs = self.writeback.needs_of(event)
@@ -93,56 +94,58 @@ class Journal:
         self._seq += 1
         self.writeback.note(self._seq, needs)
         self._lines.append(line)
-        if not self._is_due and self._linger is None:
-            self._linger = asyncio.get_running_loop().call_later(_LINGER_SECONDS, self._hurry)
+        if not self._is_write_due and self._write_timer is None:
+            self._write_timer = asyncio.get_running_loop().call_later(_BATCH_SECONDS, self._request_write)
         if self.observer:
             self.observer(event)
 
     def waking_time(self) -> int:
-        """The present, less any sleep that no event has told of yet."""
+        """Return the current time, minus any time that the machine has slept since the last event."""
         return now() - self._sleep.read()
 
     def pack(self, value: object, *, repeats: bool = False) -> Payload:
-        """A value for an event that is about to be appended. One that often `repeats` is worth a blob sooner."""
+        """Encode a value for an event that is about to be appended. One that `repeats` becomes a blob sooner."""
         return blobs.pack(msgspec.json.encode(value), self._blobs, 256 if repeats else blobs.INLINE_LIMIT)
 
     async def keep_value(self, value: object) -> Payload:
-        """Like `pack`, for one of many large values: it is hashed in a thread, and is out of memory on return."""
+        """Like `pack`, for many large values: hash it in a thread, and return once its blob is on disk."""
         new: dict[str, bytes] = {}
         payload = await anyio.to_thread.run_sync(lambda: blobs.pack(msgspec.json.encode(value), new))
         self._blobs |= new
-        self._hurry()
+        self._request_write()
         await self.progress.wait_for(lambda: payload.blob not in self._blobs)
         return payload
 
     async def unpack(self, payload: Payload) -> bytes:
+        """Return a payload's JSON, whether or not its blob has been written yet."""
         return self._blobs.get(payload.blob or "") or await blobs.fetch(self.directory, payload)
 
     async def read(self, payload: Payload, kind: type[Value]) -> Value:
         return msgspec.json.decode(await self.unpack(payload), type=kind)
 
     async def keep_file(self, name: str, content: bytes) -> None:
-        """Store a file that an event is about to name. As for events, a full disk is waited out."""
+        """Write a file that an event is about to refer to. On a full disk, retry until it works."""
         while True:
             try:
                 await anyio.to_thread.run_sync(partial(replace_file, self.directory / name, content, durable=True))
                 self.trouble = None
                 return
             except OSError as error:
-                await self._wait_out(error)
+                await self._pause_after_error(error)
 
     async def durable(self) -> None:
-        seq = self._hurry()
+        """Wait until all the events appended so far are on disk."""
+        seq = self._request_write()
         await self.progress.wait_for(lambda: self._stored_seq >= seq)
 
     async def durable_or_stuck(self) -> bool:
-        """Like `durable`, but give False rather than wait for a disk in trouble."""
-        seq = self._hurry()
+        """Like `durable`, but return False as soon as a write fails."""
+        seq = self._request_write()
         await self.progress.wait_for(lambda: self._stored_seq >= seq or self.trouble)
         return self._stored_seq >= seq
 
     async def acknowledge(self) -> None:
-        """For a client that must be told either that its request is on disk, or why not."""
+        """Like `durable`, but raise STORAGE_FAILED if a write fails, so that a client gets an answer."""
         if not await self.durable_or_stuck():
             raise WorkflowError(
                 Code.STORAGE_FAILED,
@@ -151,7 +154,7 @@ class Journal:
 
     @asynccontextmanager
     async def writing(self) -> AsyncIterator[None]:
-        """Keep the log written during the block. However it ends, its events are stored if the disk allows."""
+        """Run the writer during the block. However the block ends, queued events are written if the disk allows."""
         writer = anyio.CancelScope(shield=True)
         async with anyio.create_task_group() as tasks:
             tasks.start_soon(self._keep_writing, writer)
@@ -159,24 +162,24 @@ class Journal:
             try:
                 yield
             finally:
-                tasks.cancel_scope.cancel()  # the writer is shielded from this
+                tasks.cancel_scope.cancel()  # The writer is shielded from this.
                 with anyio.CancelScope(shield=True):
                     await self.durable_or_stuck()
                 writer.cancel()
 
-    def _hurry(self) -> int:
-        """Gives the `seq` of the last event that is queued."""
-        if self._linger:
-            self._linger.cancel()
-        self._linger, self._is_due = None, True
-        self._due.notify_all()
+    def _request_write(self) -> int:
+        """Wake the writer now, and return the `seq` of the last queued event."""
+        if self._write_timer:
+            self._write_timer.cancel()
+        self._write_timer, self._is_write_due = None, True
+        self._write_due.notify_all()
         return self._seq
 
     async def _keep_writing(self, scope: anyio.CancelScope) -> None:
         with scope:
             while True:
-                await self._due.wait_for(lambda: self._is_due)
-                self._is_due = False
+                await self._write_due.wait_for(lambda: self._is_write_due)
+                self._is_write_due = False
                 if self._lines or self._blobs:
                     await self._write_queued()
 
@@ -184,11 +187,11 @@ class Journal:
         count, data, new_blobs = len(self._lines), b"".join(self._lines), dict(self._blobs)
         files = self.writeback.due()
         try:
-            with anyio.CancelScope(shield=True):  # a write that was left to itself could cross a later one
+            with anyio.CancelScope(shield=True):  # An abandoned write could overlap a later one.
                 await asyncio.get_running_loop().run_in_executor(_WRITERS, self._write, data, new_blobs, files)
         except OSError as error:
-            self._is_due = True
-            await self._wait_out(error)
+            self._is_write_due = True
+            await self._pause_after_error(error)
             return
         self.writeback.done(files)
         del self._lines[:count]
@@ -199,7 +202,7 @@ class Journal:
         self.trouble = None
         self.progress.notify_all()
 
-    async def _wait_out(self, error: OSError) -> None:
+    async def _pause_after_error(self, error: OSError) -> None:
         if not self.trouble:
             log.error("cannot write a run's files", directory=str(self.directory), cause=error.strerror)
         self.trouble = error.strerror
@@ -210,9 +213,9 @@ class Journal:
         files.sync()
         if new_blobs:
             blobs.write(self.directory, new_blobs)
-        # Opened for each group, so that an idle run holds no descriptor.
+        # The file is opened for each write, so that an idle run holds no descriptor.
         with open(self._log, "r+b") as file:
-            if file.seek(0, os.SEEK_END) != self.stored_size:  # a torn record, or the start of a failed write
+            if file.seek(0, os.SEEK_END) != self.stored_size:  # A crash or a failed write left a partial record.
                 file.truncate(file.seek(self.stored_size))
             file.write(data)
             file.flush()

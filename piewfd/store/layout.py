@@ -1,4 +1,4 @@
-"""Where a run's files are."""
+"""The paths of runs' directories in the store, and of the files in them."""
 
 import hashlib
 import re
@@ -20,11 +20,12 @@ def run_directory(home: Path, cwd: str, session_id: str | None, run_id: str) -> 
 
 
 def transcript(agent: int, attempt: int) -> str:
+    """Return the path of an attempt's transcript, relative to the run's directory."""
     return f"{TRANSCRIPTS}/{agent}-{attempt}.jsonl"
 
 
 def hidden(directory: Path) -> Path:
-    """Where a run's directory is while it is being made or deleted."""
+    """Return the temporary path that a run's directory has while it is being created or deleted."""
     return directory.with_name(f".{directory.name}")
 
 
@@ -33,12 +34,12 @@ def run_directories(home: Path) -> Iterator[Path]:
 
 
 def session_folders(home: Path) -> Iterator[Path]:
-    """Each holds the sessions of one project."""
+    """List each project's `sessions` folder."""
     return (folder for folder in home.glob("projects/*/sessions") if is_well_named(folder.parent))
 
 
 def is_well_named(path: Path) -> bool:
-    """Whether it could be a project's, a session's or a run's."""
+    """Tell whether a path could be the folder of a project, a session or a run, and is not a temporary one."""
     return path.name.isascii() and not path.name.endswith(".tmp") and not path.match("runs/.*")
 
 

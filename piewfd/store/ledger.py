@@ -1,4 +1,4 @@
-"""What runs have spent, by day and model. Unlike the index it is no cache: it outlives the runs that it tells of."""
+"""A SQLite record of what runs have spent, by day and model. It is not a cache: it outlives deleted runs."""
 
 import os
 import sqlite3
@@ -29,6 +29,8 @@ _SUMS = "sum(input), sum(output), sum(cache_read), sum(cache_write), round(sum(c
 
 
 class Row(NamedTuple):
+    """What one run spent on one model in one day. `name` is the workflow's."""
+
     day: str
     model: str
     project: str
@@ -43,7 +45,7 @@ class Ledger:
         self._one_at_a_time = anyio.CapacityLimiter(1)
 
     async def put(self, rows_by_run: Mapping[str, list[Row]]) -> None:
-        """In place of what it had for those runs, so that to say it twice does no harm."""
+        """Replace all the rows of those runs, so that repeating a call is harmless."""
 
         def put(database: sqlite3.Connection) -> None:
             for run, rows in rows_by_run.items():
@@ -54,6 +56,7 @@ class Ledger:
         await self._transact(put)
 
     async def sums(self, by: Column, since: str) -> list[Spending]:
+        """Sum the spending from the day `since` on, grouped by a column: the latest day or highest cost first."""
         order = "day" if by == "day" else "sum(cost)"
         name = "max(name)" if by == "run" else "NULL"
         query = f"SELECT {by}, {name}, sum(unpriced), {_SUMS} FROM spending WHERE day >= ? GROUP BY 1"

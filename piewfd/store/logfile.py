@@ -1,7 +1,7 @@
-"""The format of `events.jsonl`: one event a line, whose last member is a CRC-32 of the bytes before it.
+"""Encodes and reads `events.jsonl`. Each line is an event, whose last member is a CRC-32 of the bytes before it.
 
-A last line with no newline was torn by a crash. It was never acknowledged, so it is passed over.
-Any other line that does not check out is damage.
+A last line with no newline was torn by a crash. It was never acknowledged, so it is skipped. Any other invalid line
+means that the log is damaged.
 """
 
 import zlib
@@ -24,18 +24,18 @@ class _Header(msgspec.Struct):
 
 def encode(event: Event) -> bytes:
     body = _encode(event)[:-1]
-    return body + _ending(body)
+    return body + _checksum_suffix(body)
 
 
-def _ending(body: bytes) -> bytes:
+def _checksum_suffix(body: bytes) -> bytes:
     return b',"crc":"%08x"}\n' % zlib.crc32(body)
 
 
-_ENDING = len(_ending(b""))
+_SUFFIX_LENGTH = len(_checksum_suffix(b""))
 
 
 class Reader:
-    """A position in a log, which each read moves on. Reading blocks."""
+    """A reader of a log that continues from where its last read stopped. Reading blocks."""
 
     def __init__(self, path: Path) -> None:
         self.path = path
@@ -44,24 +44,24 @@ class Reader:
         self.format = FORMAT
 
     def read(self, until: int | None = None) -> Iterator[tuple[Event, bytes]]:
-        """Each event with its own JSON, up to the byte offset `until`."""
+        """Yield each new event with its JSON, up to the byte offset `until`."""
         try:
             with self.path.open("rb") as file:
                 file.seek(self.offset)
                 while (until is None or self.offset < until) and (line := file.readline()).endswith(b"\n"):
-                    event = self._check(line)
+                    event = self._parse(line)
                     self.offset += len(line)
                     self.seq += 1
-                    yield event, line[:-_ENDING] + b"}"
+                    yield event, line[:-_SUFFIX_LENGTH] + b"}"
         except OSError as error:
             message = f"Cannot read {self.path}: {error.strerror}. Restore it, or fix its permissions."
             raise WorkflowError(Code.STORAGE_FAILED, message) from None
         if self.seq == 0:
             raise self.damage(1, "the first record is missing")
 
-    def _check(self, line: bytes) -> Event:
+    def _parse(self, line: bytes) -> Event:
         number = self.seq + 1
-        if line[-_ENDING:] != _ending(line[:-_ENDING]):
+        if line[-_SUFFIX_LENGTH:] != _checksum_suffix(line[:-_SUFFIX_LENGTH]):
             raise self.damage(number, "its checksum is wrong")
         try:
             if number == 1:
@@ -76,6 +76,7 @@ class Reader:
         return migration.from_format_1(event) if self.format == 1 else event
 
     def damage(self, line: int, cause: str) -> WorkflowError:
+        """Build the error for a damaged line."""
         return WorkflowError(
             Code.RUN_DAMAGED,
             f"{self.path}, line {line}: {cause}. The run is set aside with its files untouched; "

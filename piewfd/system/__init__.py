@@ -1,1 +1,1 @@
-"""Processes, sockets and files: plumbing that knows nothing of workflows."""
+"""Operating-system and concurrency utilities that know nothing of workflows."""

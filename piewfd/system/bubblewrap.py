@@ -1,4 +1,4 @@
-"""The one place where a `bwrap` command is made. What has no mount of its own is visible, and read-only."""
+"""Builds `bwrap` (bubblewrap) command lines. A path with no mount of its own is visible and read-only."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -6,25 +6,31 @@ from pathlib import Path
 from typing import Literal
 
 Access = Literal["read", "write", "scratch", "blank"]
-"""`scratch` puts an empty folder of the command's own in a folder's place, and `blank` puts nothing in a file's."""
+"""`scratch` replaces a folder with an empty, private one. `blank` replaces a file with /dev/null."""
 
 # There is no `--new-session`: we start commands without a terminal, and end them by their process group.
 _ISOLATION = ("--unshare-all", "--die-with-parent", "--cap-drop", "ALL", "--setenv", "TMPDIR", "/tmp")
 _SYSTEM = ("--ro-bind", "/", "/", "--dev", "/dev", "--proc", "/proc")
-_LOADS_CODE = ("LD_", "GCONV_PATH")
+_LOADER_VARIABLES = ("LD_", "GCONV_PATH")
 
 
 @dataclass(frozen=True)
 class BwrapConfig:
+    """The mounts and network access of a sandbox. `program` is the path of `bwrap`."""
+
     program: str
     network: bool
     mounts: Mapping[Path, Access]
 
     def granting(self, access: Access, *paths: Path) -> "BwrapConfig":
+        """Return a copy in which `paths` are mounted with `access`."""
         return replace(self, mounts={**self.mounts, **dict.fromkeys(paths, access)})
 
     def guarding(self, access: Access, *paths: Path) -> "BwrapConfig":
-        """Takes away the right to write those. The folders above one become mounts too, which cannot be renamed."""
+        """Return a copy in which those of `paths` that were writable have `access` instead.
+
+        The writable folders above them become mount points too, so that a command cannot rename them.
+        """
         bwrap = self
         for path in paths:
             if bwrap.access_to(path) == "write":
@@ -33,21 +39,26 @@ class BwrapConfig:
         return bwrap
 
     def access_to(self, path: Path) -> Access:
+        """Return the access of the innermost mount that contains `path`."""
         return next((self.mounts[each] for each in (path, *path.parents) if each in self.mounts), "read")
 
     def options(self) -> list[str]:
-        """The program and all its options but `--chdir`."""
-        return [self.program, *_ISOLATION, *["--share-net"] * self.network, *_SYSTEM, *self._mounting()]
+        """Return the program and all its options except `--chdir`."""
+        network = ["--share-net"] if self.network else []
+        return [self.program, *_ISOLATION, *network, *_SYSTEM, *self._mount_options()]
 
     def around(self, command: Sequence[str], cwd: str, env: Mapping[str, str]) -> tuple[list[str], dict[str, str]]:
-        """Variables that would load code into `bwrap` itself are set behind it. The rest stay off its command line."""
-        late = {name: value for name, value in env.items() if name.startswith(_LOADS_CODE)}
-        setting = [word for variable in late.items() for word in ("--setenv", *variable)]
-        early = {name: value for name, value in env.items() if name not in late}
-        return [*self.options(), *setting, "--chdir", cwd, "--", *command], early
+        """Return the command line and the environment that run `command` in the sandbox.
 
-    def _mounting(self) -> Iterator[str]:
-        for path in sorted(self.mounts):  # a folder comes before what is in it
+        Variables that would load code into `bwrap` itself are set only inside. The others stay off its command line.
+        """
+        inside = {name: value for name, value in env.items() if name.startswith(_LOADER_VARIABLES)}
+        setenv = [word for variable in inside.items() for word in ("--setenv", *variable)]
+        outside = {name: value for name, value in env.items() if name not in inside}
+        return [*self.options(), *setenv, "--chdir", cwd, "--", *command], outside
+
+    def _mount_options(self) -> Iterator[str]:
+        for path in sorted(self.mounts):  # A folder must be mounted before what is in it.
             match self.mounts[path]:
                 case "read":
                     yield from ("--ro-bind-try", str(path), str(path))

@@ -1,4 +1,4 @@
-"""Lines of JSON over a byte stream."""
+"""Sends and receives newline-delimited JSON over a byte stream."""
 
 from collections import deque
 
@@ -11,7 +11,7 @@ PEER_GONE = (anyio.EndOfStream, anyio.BrokenResourceError, anyio.ClosedResourceE
 
 
 class Channel:
-    """One task may receive, and any number may send. Both raise one of `PEER_GONE` when the other side is."""
+    """A line connection for one receiving task and any number of senders. A closed peer raises `PEER_GONE`."""
 
     def __init__(self, incoming: ByteReceiveStream, outgoing: ByteSendStream, limit: int = FRAME_LIMIT) -> None:
         self._incoming = incoming
@@ -21,15 +21,16 @@ class Channel:
         self._sending = anyio.Lock(fast_acquire=True)
 
     async def receive(self) -> bytes | Oversized:
+        """Return the next line, or `Oversized` for one that exceeds the limit."""
         while not self._frames:
             self._frames.extend(self._splitter.feed(await self._incoming.receive(256 * 1024)))
         return self._frames.popleft()
 
     def unterminated(self) -> bytes | None:
-        """Once the other side has finished: its last line, if it left off the newline."""
+        """Return the peer's last line if it has no newline. Call this once the peer has finished sending."""
         return next((line for line in self._splitter.feed(b"\n") if isinstance(line, bytes)), None)
 
     async def send(self, frames: bytes) -> None:
-        """A send that is cancelled may leave half a line, so cancel one only to abandon the channel."""
+        """Send complete lines. Cancelling may leave half a line, so cancel only to abandon the channel."""
         async with self._sending:
             await self._outgoing.send(frames)

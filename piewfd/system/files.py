@@ -1,9 +1,10 @@
-"""People's files, read within bounds, and our own, written whole. Everything here blocks, so it runs on a thread."""
+"""File helpers: size-limited reads of users' files, and atomic writes of ours. Call those that do I/O in a thread."""
 
 import os
 import re
 import shutil
 from contextlib import suppress
+from itertools import chain
 from pathlib import Path
 
 from piewf_protocol.errors import Code, WorkflowError
@@ -13,7 +14,7 @@ MOST_NAMED = 10
 
 
 class NotText(ValueError):
-    """Its message is the cause, as a clause."""
+    """A file that cannot be read as text. The message is the cause, as a clause, and `fix` is the advice."""
 
     def __init__(self, cause: str, fix: str, line: int | None = None) -> None:
         super().__init__(cause)
@@ -21,11 +22,12 @@ class NotText(ValueError):
 
 
 class TooLarge(NotText):
-    pass
+    """A file that is larger than `TEXT_LIMIT`."""
 
 
 def read_bounded(path: Path) -> bytes:
-    if "\0" in str(path) or (path.exists() and not path.is_file()):  # a pipe or a device could keep us for ever
+    """Read a regular file of at most `TEXT_LIMIT` bytes, or raise `NotText`."""
+    if "\0" in str(path) or (path.exists() and not path.is_file()):  # A pipe or a device could block for ever.
         raise NotText("it is not a regular file", "Correct the path.")
     with path.open("rb") as file:
         content = file.read(TEXT_LIMIT + 1)
@@ -35,7 +37,7 @@ def read_bounded(path: Path) -> bytes:
 
 
 def read_utf8(path: Path) -> str:
-    """With its byte order mark, if it has one."""
+    """Read a UTF-8 file as `read_bounded` does. A byte order mark is kept."""
     content = read_bounded(path)
     try:
         return content.decode()
@@ -44,17 +46,17 @@ def read_utf8(path: Path) -> str:
 
 
 def plain(text: str) -> str:
-    """Without what an editor adds: a byte order mark, and its own line ends."""
+    """Remove a byte order mark, and convert all line endings to LF."""
     return re.sub(r"\r\n?", "\n", text.lstrip("\ufeff"))
 
 
 def private(path: str | Path, flags: int) -> int:
-    """An `opener` for files that only their owner can read. The umask is left alone: commands inherit it."""
+    """Open a file that only its owner can read, as an `opener`. The umask stays, since commands inherit it."""
     return os.open(path, flags, 0o600)
 
 
 def make_folder(folder: Path) -> None:
-    """Like `mkdir -p`, but each new level is private and is on disk on return."""
+    """Create a folder like `mkdir -p`. Each new level is private, and is on disk on return."""
     if not folder.is_dir():
         make_folder(folder.parent)
         folder.mkdir(mode=0o700, exist_ok=True)
@@ -62,7 +64,7 @@ def make_folder(folder: Path) -> None:
 
 
 def claim_folder(folder: Path) -> None:
-    """Make a private folder in a place where someone else could have made it first."""
+    """Create a folder in a shared place, and fail unless it belongs to this user alone."""
     make_folder(folder)
     found = folder.lstat()
     if found.st_uid != os.getuid() or found.st_mode & 0o077:
@@ -78,14 +80,14 @@ def claim_runtime(runtime: Path) -> None:
 
 
 def replace_file(path: Path, content: bytes, *, durable: bool = False) -> None:
-    """A reader sees the old content or the new, never a part."""
-    draft = path.with_name(f"{path.name}.tmp")
-    with open(draft, "wb", opener=private) as file:
+    """Write a file atomically, through a rename. With `durable`, sync its content to disk first."""
+    temporary = path.with_name(f"{path.name}.tmp")
+    with open(temporary, "wb", opener=private) as file:
         file.write(content)
         if durable:
             file.flush()
             os.fsync(file.fileno())
-    draft.replace(path)
+    temporary.replace(path)
 
 
 def sync_folder(folder: Path) -> None:
@@ -97,23 +99,24 @@ def sync_folder(folder: Path) -> None:
 
 
 def sync_files(*paths: Path) -> None:
-    """Write files or folders to disk. Those that do not exist are passed over."""
+    """Sync files or folders to disk, skipping those that do not exist."""
     for path in paths:
         with suppress(FileNotFoundError, NotADirectoryError):
             sync_folder(path)
 
 
-def remove_tree(folder: Path) -> None:
-    """Remove a file, a link or a folder if it exists, with the read-only folders that builds leave in it."""
-    if folder.is_symlink() or not folder.is_dir():
-        folder.unlink(missing_ok=True)
+def remove_tree(path: Path, *, ignore_errors: bool = True) -> None:
+    """Remove a file, a link or a folder if it exists, including the read-only folders that builds leave."""
+    if path.is_symlink() or not path.is_dir():
+        path.unlink(missing_ok=True)
         return
-    shutil.rmtree(folder, ignore_errors=True)
-    for inner in folder.rglob("*"):
-        with suppress(OSError):
-            if inner.is_dir() and not inner.is_symlink():
-                inner.chmod(0o700)
-    shutil.rmtree(folder, ignore_errors=True)
+    shutil.rmtree(path, ignore_errors=True)
+    if path.exists():
+        for inner in chain([path], path.rglob("*")):
+            with suppress(OSError):
+                if inner.is_dir() and not inner.is_symlink():
+                    inner.chmod(0o700)
+        shutil.rmtree(path, ignore_errors=ignore_errors)
 
 
 def real_path(path: Path | str) -> Path:
@@ -128,4 +131,4 @@ def printable(text: str) -> str:
 
 def named(files: list[str]) -> str:
     """List the first few files, for a message."""
-    return ", ".join(map(printable, files[:MOST_NAMED])) + " and more" * (len(files) > MOST_NAMED)
+    return ", ".join(map(printable, files[:MOST_NAMED])) + (" and more" if len(files) > MOST_NAMED else "")

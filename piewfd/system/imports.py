@@ -1,4 +1,4 @@
-"""Imports are most of a daemon's start, which a person's first command waits for."""
+"""Speeds up the imports at start-up, which a user's first command waits for."""
 
 import gc
 import sys
@@ -8,11 +8,11 @@ from contextlib import contextmanager
 
 @contextmanager
 def lean_imports() -> Iterator[None]:
-    """For those of a process that logs and never draws. It cannot import rich afterwards either."""
-    sys.modules["rich"] = None  # type: ignore[assignment]  # structlog would load it, for tracebacks that we keep plain
+    """Pause garbage collection while the block imports modules, and keep `rich` out of this process for good."""
+    sys.modules["rich"] = None  # type: ignore[assignment]  # structlog would load it, only to colour tracebacks.
     gc.disable()
     try:
         yield
     finally:
-        gc.freeze()  # what they made is never garbage, and looking through it again and again stalls every run
+        gc.freeze()  # Modules never become garbage, and scanning them in each collection would stall every run.
         gc.enable()

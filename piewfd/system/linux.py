@@ -1,4 +1,4 @@
-"""All that is particular to Linux. Another platform needs a twin of this file and nothing else."""
+"""The system calls that are specific to Linux. A port to another platform replaces only this file."""
 
 import ctypes
 import fcntl
@@ -16,7 +16,7 @@ sync_data = os.fdatasync
 
 
 def sync_file_systems(*folders: Path | str) -> None:
-    """Write to disk all that is pending on the file systems of those folders, whoever wrote it. Blocks."""
+    """Flush the whole file systems that hold `folders` to disk. This blocks."""
     for descriptor in _one_for_each_device(folders):
         if ctypes.CDLL(None, use_errno=True).syncfs(descriptor):
             raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
@@ -25,7 +25,7 @@ def sync_file_systems(*folders: Path | str) -> None:
 def _one_for_each_device(folders: Iterable[Path | str]) -> Iterator[int]:
     devices = set[int]()
     for folder in folders:
-        with suppress(OSError):  # a folder that is gone must not hold up the log
+        with suppress(OSError):  # A missing folder must not keep the log from being written.
             descriptor = os.open(folder, os.O_RDONLY | os.O_DIRECTORY)
             try:
                 if (device := os.fstat(descriptor).st_dev) not in devices:
@@ -49,6 +49,8 @@ def memory_file(content: bytes) -> Iterator[int]:
 
 
 class Credentials(NamedTuple):
+    """The process, user and group at the other end of a Unix socket."""
+
     pid: int
     uid: int
     gid: int
@@ -60,7 +62,7 @@ def peer_credentials(connection: socket.socket) -> Credentials:
 
 
 def peer_has_closed(connection: socket.socket) -> bool:
-    """Tells a peer that has gone from one that has only finished sending, without sending it anything."""
+    """Tell whether the peer has closed the socket, rather than only finished sending. Nothing is sent."""
     try:
         os.write(connection.fileno(), b"")
     except OSError:
@@ -70,7 +72,7 @@ def peer_has_closed(connection: socket.socket) -> bool:
 
 @contextmanager
 def exit_descriptor(child: int) -> Iterator[int]:
-    """Give a file descriptor that becomes readable when the child exits. The caller still has to reap the child."""
+    """Open a descriptor that becomes readable when the child exits. The caller still has to reap the child."""
     descriptor = os.pidfd_open(child)
     try:
         yield descriptor
@@ -79,7 +81,7 @@ def exit_descriptor(child: int) -> Iterator[int]:
 
 
 async def until_exit(child: int) -> None:
-    """It is left for the caller to reap."""
+    """Wait until a child process exits, without reaping it."""
     with exit_descriptor(child) as descriptor:
         await anyio.wait_readable(descriptor)
 

@@ -1,3 +1,5 @@
+"""Locks that are looked up by name."""
+
 from collections import Counter
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
@@ -14,6 +16,7 @@ class Locks:
 
     @asynccontextmanager
     async def on(self, name: str) -> AsyncIterator[None]:
+        """Hold the lock called `name` during the block."""
         if name not in self._locks:
             self._locks[name] = anyio.Lock(fast_acquire=True)
         self._users[name] += 1

@@ -1,4 +1,4 @@
-"""The daemon's own log, on stderr: readable on a terminal, JSON lines anywhere else."""
+"""Configures the process's diagnostic log on stderr: readable text on a terminal, and JSON lines elsewhere."""
 
 import sys
 from contextlib import suppress
@@ -7,7 +7,7 @@ import structlog
 
 
 class _Printer:
-    """A full disk or a closed terminal must not fail the work that is being logged."""
+    """A logger that ignores write errors, so that a full disk or a closed terminal cannot fail the work."""
 
     def msg(self, line: str) -> None:
         with suppress(OSError):
@@ -22,7 +22,7 @@ def configure() -> None:
         processors=[
             structlog.processors.add_log_level,
             structlog.processors.TimeStamper(fmt="iso"),
-            structlog.processors.format_exc_info,  # a plain traceback: local variables may hold secrets
+            structlog.processors.format_exc_info,  # This leaves out local variables, which may hold secrets.
             renderer,
         ],
         logger_factory=_Printer,

@@ -1,4 +1,4 @@
-"""A pipe to a child that is written without waiting, and without waking a task unless it is full."""
+"""Writes to a child process's pipe without blocking."""
 
 import os
 from collections.abc import Iterator
@@ -10,6 +10,8 @@ from piewfd.system.condition import Condition
 
 
 class Outlet:
+    """A buffered pipe writer. Data is written at once if it fits, and otherwise by the `keep_flushing` task."""
+
     def __init__(self) -> None:
         self._pipe: int | None = None
         self._unsent = bytearray()
@@ -17,16 +19,17 @@ class Outlet:
 
     @contextmanager
     def piped(self, until: AsyncExitStack) -> Iterator[int]:
-        """Gives the child's end, for the block in which it is started. Ours stays open until the stack closes."""
-        theirs, self._pipe = os.pipe()
+        """Create the pipe, and yield its read end for starting the child. The write end closes with `until`."""
+        read_end, self._pipe = os.pipe()
         until.callback(self._close, self._pipe)
         os.set_blocking(self._pipe, False)
         try:
-            yield theirs
+            yield read_end
         finally:
-            os.close(theirs)
+            os.close(read_end)
 
     def post(self, data: bytes) -> None:
+        """Write as much of `data` as the pipe takes now, and buffer the rest."""
         has_backlog = bool(self._unsent)
         self._unsent += data
         if not has_backlog:
@@ -35,6 +38,7 @@ class Outlet:
             self._backlog.notify_all()
 
     async def keep_flushing(self) -> None:
+        """Write buffered data whenever the pipe has room, until the pipe is closed."""
         while self._pipe is not None:
             await self._backlog.wait_for(lambda: self._unsent)
             await anyio.wait_writable(self._pipe)
@@ -46,7 +50,7 @@ class Outlet:
                 del self._unsent[: os.write(self._pipe, self._unsent)]
         except BlockingIOError:
             pass
-        except BrokenPipeError:  # whoever reads from the child will learn that it is gone
+        except BrokenPipeError:  # The task that reads from the child will notice that it has exited.
             self._unsent.clear()
 
     def _close(self, pipe: int) -> None:

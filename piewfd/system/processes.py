@@ -1,4 +1,4 @@
-"""Child processes, and ending them together with all that they started."""
+"""Starts child processes, captures their output, and ends them together with their descendants."""
 
 import os
 import selectors
@@ -21,16 +21,16 @@ from piewfd.system.linux import exit_descriptor, pipe_capacity, until_exit
 from piewfd.system.secrets import redact_printed
 
 PROCESS_TAG = "PIEWF_OPERATION"
-"""Names the operation that a process works for. It is inherited where a process group is not."""
+"""The variable that names a process's operation. Descendants keep it even if they leave the process group."""
 
 GRACE_SECONDS = 1.0
 
 _CHUNK_BYTES = 64 * 1024
-_LATE_SECONDS = 0.1  # for the last output of `> >(tee log)`, which the shell does not wait for
-_LATE_BYTES = 1024 * 1024  # so that a background process cannot fail a finished command by flooding its output
+_LATE_SECONDS = 0.1  # Allows for the last output of `> >(tee log)`, which the shell does not wait for.
+_LATE_BYTES = 1024 * 1024  # Keeps a background process from failing a finished command by flooding its output.
 _TAIL_BYTES = 2048
 _LINE_LENGTH = 200
-_LOOKS = 5
+_MAX_TRIES = 5
 _EXEC_SECONDS = 0.005
 
 
@@ -43,7 +43,7 @@ async def child(
     stdin: int = DEVNULL,
     stderr: int | None = PIPE,
 ) -> AsyncIterator[Process]:
-    """A process in a group of its own. Unless the block ends normally with it finished, the group is ended."""
+    """Start a process in its own group. End the group unless the block ends normally after the process has exited."""
     process = await anyio.open_process(
         command, stdin=stdin, stdout=PIPE, stderr=stderr, cwd=cwd, env=env, start_new_session=True
     )
@@ -60,7 +60,7 @@ async def child(
 
 @dataclass
 class Output:
-    """What a command has printed so far. It outlives a capture that is cancelled."""
+    """What a command has printed so far. The caller owns it, so it survives a cancelled `capture`."""
 
     stdout: bytearray = field(default_factory=bytearray)
     stderr: bytearray = field(default_factory=bytearray)
@@ -68,9 +68,9 @@ class Output:
     tail: bytes = b""
     """The end of both streams, in the order of arrival."""
     secrets: Mapping[str, str] = field(default_factory=dict, repr=False)
-    """What nobody who looks on may be shown."""
+    """The variables whose values are redacted from `text` and `last_line`."""
     is_whole: bool = False
-    """Whether its capture is over."""
+    """Whether the capture has finished."""
 
     def text(self, stream: Literal["stdout", "stderr"]) -> str:
         return redact_printed(bytes(getattr(self, stream)), self.secrets).decode(errors="replace")
@@ -78,20 +78,20 @@ class Output:
     @property
     def last_line(self) -> str | None:
         tail = redact_printed(self.tail, self.secrets).decode(errors="replace")
-        lines = tail.strip().splitlines()  # a progress bar's `\r` ends a line too
+        lines = tail.strip().splitlines()  # A progress bar's `\r` ends a line too.
         return lines[-1].strip()[:_LINE_LENGTH] if lines else None
 
 
 async def capture(
     command: Sequence[str], output: Output, *, cwd: Path | str, env: Mapping[str, str], limit: int, stdin: int = DEVNULL
 ) -> int | None:
-    """Run a command until it exits or has printed `limit` bytes, and give its exit code, or None after a signal.
+    """Run a command until it exits or has printed `limit` bytes. Return its exit code, or None if it was killed.
 
     A process that it leaves in the background may go on printing, and that output is discarded.
     """
-    # The event loop's own way with a child costs more than a short command does: transports, tasks and a thread.
+    # This uses Popen because asyncio's transports, tasks and thread cost more than a short command does.
     await checkpoint_if_cancelled()
-    process = Popen(  # noqa: ASYNC220 - it blocks until the exec, as the loop's does
+    process = Popen(  # noqa: ASYNC220 - It blocks only until the exec, as asyncio's own does.
         command, stdin=stdin, stdout=PIPE, stderr=PIPE, cwd=cwd, env=env, start_new_session=True, bufsize=0
     )
     assert process.stdout and process.stderr
@@ -101,20 +101,20 @@ async def capture(
             await _drain(process.pid, pipes, output, limit)
             if output.overflowed:
                 return None
-            code = await _exit_of(process)
+            code = await _wait_for_exit(process)
             return code if code >= 0 else None
         finally:
             if process.returncode is None:
                 with anyio.CancelScope(shield=True):
-                    await _end_group(process.pid, partial(_exit_of, process))
-                    await _exit_of(process)
+                    await _end_group(process.pid, partial(_wait_for_exit, process))
+                    await _wait_for_exit(process)
 
 
 async def _drain(pid: int, pipes: dict[int, bytearray], output: Output, limit: int) -> None:
     """Read the pipes until the process has exited. Each is taken out of `pipes` when its last writer closes it."""
 
-    def read(pipe: int, most: int = _CHUNK_BYTES) -> int:
-        chunk = os.read(pipe, most)
+    def read(pipe: int, size: int = _CHUNK_BYTES) -> int:
+        chunk = os.read(pipe, size)
         pipes[pipe].extend(chunk)
         if not chunk:
             selector.unregister(pipe)
@@ -151,7 +151,7 @@ async def _drain(pid: int, pipes: dict[int, bytearray], output: Output, limit: i
 async def _discard_the_rest(pipe: int) -> None:
     """Hand a pipe to a `cat` that outlives the daemon, and ends when the last background process has closed the pipe.
 
-    It has no mark, so that a process which is being ended can still print.
+    The `cat` has no process tag, so `sweep` spares it and a process that is being ended can still print.
     """
     command, env = ["/bin/sh", "-c", "exec 3<&0; cat <&3 &"], {"PATH": os.environ.get("PATH", os.defpath)}
     with anyio.CancelScope(shield=True):
@@ -160,7 +160,7 @@ async def _discard_the_rest(pipe: int) -> None:
         )
 
 
-async def _exit_of(process: "Popen[bytes]") -> int:
+async def _wait_for_exit(process: "Popen[bytes]") -> int:
     if process.poll() is None:
         await until_exit(process.pid)
     return process.wait()
@@ -178,50 +178,47 @@ def _signal_group(leader: int, number: signal.Signals) -> None:
         os.killpg(leader, number)
 
 
-async def sweep(doomed: Callable[[str], bool]) -> set[str]:
-    """End every process whose mark is doomed, and give the marks that were found."""
-    marks = set[str]()
-    await _end_all(partial(_find_marked, doomed, set(), marks))
-    return marks
+async def sweep(should_end: Callable[[str], bool]) -> set[str]:
+    """End every process whose `PROCESS_TAG` satisfies `should_end`, and return the tags that were found."""
+    tags = set[str]()
+    await _end_all(partial(_find_tagged, should_end, set(), tags))
+    return tags
 
 
 async def end_carriers(variable: str, value: str) -> None:
-    """End the processes that were started with this variable, and no others: they may share a person's terminal."""
-    await _end_all(partial(_find_carriers, variable, value))
+    """End exactly the processes that have this variable, and not their session, which may be a user's terminal."""
+    await _end_all(partial(_find_with_variable, variable, value))
 
 
 async def _end_all(find: Callable[[], set[int]]) -> None:
-    """Until none is left: one may fork while it is being found."""
-    kill_at, asked = anyio.current_time() + GRACE_SECONDS, set[int]()
-    with (
-        anyio.CancelScope(shield=True),
-        anyio.move_on_after(10),
-    ):  # one that is stuck in the kernel never dies
+    """Send SIGTERM, and later SIGKILL, until `find` finds nothing. It repeats because a process may fork meanwhile."""
+    kill_at, terminated = anyio.current_time() + GRACE_SECONDS, set[int]()
+    with anyio.move_on_after(10, shield=True):  # A process that is stuck in the kernel never dies.
         while found := await anyio.to_thread.run_sync(find):
             overdue = anyio.current_time() > kill_at
-            for pid in found if overdue else found - asked:
+            for pid in found if overdue else found - terminated:
                 with suppress(ProcessLookupError, PermissionError):
                     os.kill(pid, signal.SIGKILL if overdue else signal.SIGTERM)
-            asked |= found
+            terminated |= found
             await anyio.sleep(0.01)
 
 
-def _find_carriers(variable: str, value: str) -> set[int]:
-    every = psutil.process_iter(["environ"])
-    return {process.pid for process in every if (process.info["environ"] or {}).get(variable) == value}
+def _find_with_variable(variable: str, value: str) -> set[int]:
+    processes = psutil.process_iter(["environ"])
+    return {process.pid for process in processes if (process.info["environ"] or {}).get(variable) == value}
 
 
-def _find_marked(doomed: Callable[[str], bool], sessions: set[int], marks: set[str]) -> set[int]:
-    """Also those that have dropped their environment but share a session with one. Adds to `sessions` and `marks`."""
+def _find_tagged(should_end: Callable[[str], bool], sessions: set[int], tags: set[str]) -> set[int]:
+    """Find the tagged processes and all others in their sessions. This adds to `sessions` and `tags`."""
     session_of = {}
     for pid in _every_pid():
         with suppress(psutil.Error, ProcessLookupError):
             process = psutil.Process(pid)
             if process.uids().real == os.getuid() and (status := process.status()) != psutil.STATUS_ZOMBIE:
                 session_of[pid] = os.getsid(pid)
-                if (mark := _environment_of(process, status).get(PROCESS_TAG)) and doomed(mark):
+                if (tag := _environment_of(process, status).get(PROCESS_TAG)) and should_end(tag):
                     sessions.add(session_of[pid])
-                    marks.add(mark)
+                    tags.add(tag)
     sessions.discard(os.getsid(0))
     return {pid for pid, session in session_of.items() if session in sessions}
 
@@ -229,7 +226,7 @@ def _find_marked(doomed: Callable[[str], bool], sessions: set[int], marks: set[s
 def _every_pid() -> Iterator[int]:
     """List the processes, and then those that have appeared meanwhile: a server may be forking to detach itself."""
     seen = set[int]()
-    for _ in range(_LOOKS):
+    for _ in range(_MAX_TRIES):
         if not (new := set(psutil.pids()) - seen):
             return
         seen |= new
@@ -238,7 +235,7 @@ def _every_pid() -> Iterator[int]:
 
 def _environment_of(process: psutil.Process, status: str) -> dict[str, str]:
     """Read a process's environment. It seems empty during an exec, so a busy process with none is read again."""
-    for _ in range(_LOOKS):
+    for _ in range(_MAX_TRIES):
         if (env := process.environ()) or status not in (psutil.STATUS_RUNNING, psutil.STATUS_DISK_SLEEP):
             break
         time.sleep(_EXEC_SECONDS)

@@ -1,3 +1,5 @@
+"""Races concurrent tasks against each other."""
+
 from collections.abc import Awaitable, Callable
 from typing import TypeVar
 
@@ -9,16 +11,16 @@ from piewfd.system.ungrouped import ungrouped
 Result = TypeVar("Result")
 
 
-async def first_of(*works: Callable[[], Awaitable[Result]]) -> Result:
-    """The result of the one that ends first. The others are cancelled."""
+async def first_of(*functions: Callable[[], Awaitable[Result]]) -> Result:
+    """Run the functions concurrently, return the result of the first to finish, and cancel the others."""
     results: list[Result] = []
 
-    async def enter(work: Callable[[], Awaitable[Result]]) -> None:
-        results.append(await work())
+    async def run(function: Callable[[], Awaitable[Result]]) -> None:
+        results.append(await function())
         tasks.cancel_scope.cancel()
 
     with ungrouped(WorkflowError):
         async with anyio.create_task_group() as tasks:
-            for work in works:
-                tasks.start_soon(enter, work)
+            for function in functions:
+                tasks.start_soon(run, function)
     return results[0]

@@ -1,4 +1,4 @@
-"""Providers and extensions sometimes quote a credential in an error, and errors are logged."""
+"""Redacts the values of secret environment variables, which errors and commands' output sometimes quote."""
 
 import os
 import re
@@ -13,11 +13,12 @@ SHORTEST_SECRET = 8
 
 
 def is_secret(name: str, value: str) -> bool:
+    """Guess from its name and length whether an environment variable is a secret."""
     return len(value) >= SHORTEST_SECRET and _SECRET.search(name) is not None
 
 
 def redact(text: str, env: Environment) -> str:
-    """Put each secret's name in place of its value. The longest go first, since one may hold another."""
+    """Replace each secret's value with `$NAME`. The longest go first, since one may contain another."""
     for name, value in sorted(env.items(), key=lambda variable: -len(variable[1])):
         if is_secret(name, value):
             text = text.replace(value, f"${name}")
@@ -25,7 +26,7 @@ def redact(text: str, env: Environment) -> str:
 
 
 def redact_printed(printed: bytes, secrets: Environment) -> bytes:
-    """All of these count, whatever their names. So does each line of one, since errors quote a line at a time."""
+    """Redact every value of `secrets`, whatever its name, and each line of one, since errors quote single lines."""
     names = {part: name for name, value in secrets.items() for part in (value, *value.splitlines())}
     for part in sorted(names, key=len, reverse=True):
         if len(part) >= SHORTEST_SECRET:

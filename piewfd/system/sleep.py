@@ -1,4 +1,9 @@
-"""Time in which the daemon could not run is held against nobody: it counts towards no timeout and no budget."""
+"""Keeps the time in which the machine was suspended, or the process frozen, out of timeouts and budgets.
+
+The kernel's monotonic clock stops during a suspend, but not during a freeze (SIGSTOP, a cgroup freezer or a paused
+virtual machine). Linux does not tell a process how long it was frozen, so the only evidence is a gap between two
+readings of the clock. Every timeout reads the event loop's clock, so that is the one place in which to correct it.
+"""
 
 import asyncio
 import time
@@ -6,48 +11,53 @@ import time
 from piewfd.system.clock import now
 
 _TICK_SECONDS = 1
-_SLEEP_SECONDS = 2  # a longer gap is no mere delay
+_MIN_FREEZE_SECONDS = 2  # A shorter gap counts as ordinary time.
 
 
 class WakingLoop(asyncio.SelectorEventLoop):
-    """Its clock stands still while the process is frozen, as the kernel's does only while the machine is suspended."""
+    """An event loop whose clock skips every gap of over two seconds between two readings.
+
+    A callback that blocks the loop for that long is skipped too. That only lengthens the timeouts, by a time in which
+    the daemon could not have served the work that they limit.
+    """
 
     def __init__(self) -> None:
         super().__init__()
-        self._read_at, self._slept = time.monotonic(), 0.0
+        self._last_read, self._frozen_seconds = time.monotonic(), 0.0
         self._tick()
 
     def time(self) -> float:
         moment = time.monotonic()
-        if moment - self._read_at > _SLEEP_SECONDS:
-            self._slept += moment - self._read_at
-        self._read_at = moment
-        return moment - self._slept
+        if moment - self._last_read > _MIN_FREEZE_SECONDS:
+            self._frozen_seconds += moment - self._last_read
+        self._last_read = moment
+        return moment - self._frozen_seconds
 
     def _tick(self) -> None:
-        """So that being idle leaves no gap."""
+        """Wake the loop every second, so that an idle loop leaves no gap."""
         self.call_later(_TICK_SECONDS, self._tick)
 
 
 class SleepMeter:
-    """How far the wall clock has run ahead of the event loop's."""
+    """A measure of the time spent suspended or frozen: how far the wall clock has run ahead of the loop's."""
 
     def __init__(self) -> None:
-        self._lead: int | None = None
+        self._offset: int | None = None
 
     def read(self) -> int:
-        """The milliseconds of sleep since the last `take`."""
-        return self._since(_lead())
+        """Return the milliseconds of sleep since the last `take`."""
+        return self._sleep_before(_clock_offset())
 
     def take(self) -> int:
-        slept = self._since(lead := _lead())
-        self._lead = lead
+        """Return the same as `read`, and start counting from zero again."""
+        slept = self._sleep_before(offset := _clock_offset())
+        self._offset = offset
         return slept
 
-    def _since(self, lead: int) -> int:
-        slept = 0 if self._lead is None else lead - self._lead
-        return slept if slept > _SLEEP_SECONDS * 1000 else 0
+    def _sleep_before(self, offset: int) -> int:
+        slept = 0 if self._offset is None else offset - self._offset
+        return slept if slept > _MIN_FREEZE_SECONDS * 1000 else 0
 
 
-def _lead() -> int:
+def _clock_offset() -> int:
     return now() - round(asyncio.get_running_loop().time() * 1000)

@@ -1,4 +1,4 @@
-"""The service's side of sd_listen_fds(3) and sd_notify(3). Without a service manager, all of it does nothing."""
+"""Socket activation and status messages for systemd: sd_listen_fds(3) and sd_notify(3). Both are no-ops without it."""
 
 import os
 import socket
@@ -12,19 +12,19 @@ import structlog
 from piewf_protocol.errors import Code, WorkflowError
 
 _FIRST_DESCRIPTOR = 3
-_PINGS_PER_PERIOD = 4  # one that is late or lost must not cost a restart
+_PINGS_PER_PERIOD = 4  # One late or lost ping must not cause a restart.
 
 log = structlog.get_logger()
 
 
 def take_listener(env: MutableMapping[str, str]) -> socket.socket | None:
-    """The socket that this process was activated with. No child inherits it, or the variables that describe it."""
+    """Return the socket that systemd passed in, if any. Children inherit neither it nor its variables."""
     recipient, count, _ = (env.pop(name, "") for name in ("LISTEN_PID", "LISTEN_FDS", "LISTEN_FDNAMES"))
     if recipient != str(os.getpid()):
         return None
     with suppress(OSError):
         listener = socket.socket(fileno=_FIRST_DESCRIPTOR)
-        if count == "1" and _listens_on_a_path(listener):
+        if count == "1" and _is_unix_listener(listener):
             listener.set_inheritable(False)
             return listener
         listener.close()
@@ -35,22 +35,24 @@ def take_listener(env: MutableMapping[str, str]) -> socket.socket | None:
     )
 
 
-def _listens_on_a_path(listener: socket.socket) -> bool:
+def _is_unix_listener(listener: socket.socket) -> bool:
     return (
         (listener.family, listener.type) == (socket.AF_UNIX, socket.SOCK_STREAM)
         and bool(listener.getsockopt(socket.SOL_SOCKET, socket.SO_ACCEPTCONN))
-        and isinstance(listener.getsockname(), str)  # an abstract name is bytes, and has no permissions
+        and isinstance(listener.getsockname(), str)  # An abstract address is bytes, and has no permissions.
     )
 
 
 @dataclass(frozen=True)
 class Notifier:
+    """A sender of readiness, shutdown and watchdog messages to systemd."""
+
     address: str
     watchdog_seconds: float
 
     @classmethod
     def take(cls, env: MutableMapping[str, str]) -> "Notifier":
-        """Removes the variables, so that no child speaks for the daemon."""
+        """Read systemd's variables and remove them from `env`, so that no child can send messages as the daemon."""
         address, period = env.pop("NOTIFY_SOCKET", ""), env.pop("WATCHDOG_USEC", "")
         watched = env.pop("WATCHDOG_PID", "") in ("", str(os.getpid())) and period.isdecimal()
         return cls(f"\0{address[1:]}" if address.startswith("@") else address, int(period) / 1e6 if watched else 0)
@@ -62,7 +64,7 @@ class Notifier:
         self._send(b"STOPPING=1")
 
     async def feed_watchdog(self) -> None:
-        """A task rather than a thread, so that a stuck event loop falls silent."""
+        """Ping the watchdog until cancelled. This is a task, not a thread, so a stuck event loop stops the pings."""
         while self.watchdog_seconds:
             self._send(b"WATCHDOG=1")
             await anyio.sleep(self.watchdog_seconds / _PINGS_PER_PERIOD)

@@ -1,4 +1,4 @@
-"""A task group wraps whatever is raised inside it, and callers catch errors by their kind."""
+"""Unwraps the exception group that a task group raises, so that callers can catch an error by its type."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -6,7 +6,7 @@ from contextlib import contextmanager
 
 @contextmanager
 def ungrouped(*kinds: type[Exception]) -> Iterator[None]:
-    """Raise the first error of a group that holds only these kinds.
+    """Replace an exception group that holds only these types with its first exception.
 
     `except*` cannot do this: before Python 3.11.4, and so on Debian 12, what it raises is wrapped again.
     """

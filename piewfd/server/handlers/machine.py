@@ -20,7 +20,7 @@ from piewfd.engine.launch.context import alias_entries, read_context
 from piewfd.engine.supervisor import Supervisor
 from piewfd.server.instance import Instance
 from piewfd.server.peer import Peer
-from piewfd.settings import aliases, files
+from piewfd.settings import files
 from piewfd.system.secrets import redact
 
 
@@ -85,7 +85,7 @@ async def edit_aliases(request: EditAliases, peer: Peer, supervisor: Supervisor)
         path = Path(caller.cwd, settings.sources.get("modelAliases") or files.global_file(caller.env))
         current = settings.model_aliases
         if request.changes:
-            current = await anyio.to_thread.run_sync(aliases.edit, path, current, request.changes)
+            current = await anyio.to_thread.run_sync(files.edit_aliases, path, current, request.changes)
     return Aliases(str(path), current)
 
 

@@ -1,7 +1,7 @@
-"""Who may use the page. It can start commands as the user, so its token is as good as their shell.
+"""Authentication for the web page. The page can start commands, so its token is as powerful as the user's shell.
 
-The token is in no address: a browser's history keeps those, and `ps` shows the one that a browser is started with.
-An address has a ticket instead, which the page trades for the token once.
+The token never appears in a URL, since browser history and `ps` would show it. A URL carries a single-use ticket
+instead, which the page exchanges for the token.
 """
 
 import secrets
@@ -17,46 +17,47 @@ _TICKET_SECONDS = 600
 
 
 class Grant(msgspec.Struct):
-    """All that the next daemon needs to serve the same page. It has secrets, so it stays in the runtime folder."""
+    """The page's port, token and tickets, from which the next daemon can serve the same page."""
 
     port: int
     env: dict[str, str]
-    """Of the client that last asked for the page."""
+    """The environment of the client that last opened the page."""
     token: str = msgspec.field(default_factory=secrets.token_urlsafe)
     tickets: dict[str, float] = {}
-    """When each expires."""
+    """The unused tickets, each with its expiry time."""
 
     def __repr__(self) -> str:
         return f"Grant(port={self.port}, ...)"
 
-    def admits(self, token: str) -> bool:
+    def accepts_token(self, token: str) -> bool:
         return secrets.compare_digest(token.encode(errors="replace"), self.token.encode())
 
     def issue_ticket(self) -> str:
-        self.tickets = {
-            activity_input: expiry for activity_input, expiry in self.tickets.items() if expiry > time.time()
-        }
-        self.tickets[activity_input := secrets.token_urlsafe(18)] = time.time() + _TICKET_SECONDS
-        return activity_input
+        self.tickets = {ticket: expiry for ticket, expiry in self.tickets.items() if expiry > time.time()}
+        self.tickets[ticket := secrets.token_urlsafe(18)] = time.time() + _TICKET_SECONDS
+        return ticket
 
-    def redeem(self, activity_input: str) -> bool:
-        return self.tickets.pop(activity_input, 0) > time.time()
+    def redeem(self, ticket: str) -> bool:
+        """Use up a ticket, and return whether it was valid."""
+        return self.tickets.pop(ticket, 0) > time.time()
 
 
 class GrantFile:
+    """The file that stores the grant. It holds secrets, so it is in the runtime folder."""
+
     def __init__(self, runtime: Path) -> None:
         self._path = runtime / "trajectory.json"
         self._one_at_a_time = anyio.CapacityLimiter(1)
 
-    async def keep(self, grant: Grant) -> None:
+    async def save(self, grant: Grant) -> None:
         content = msgspec.json.encode(grant)
         await anyio.to_thread.run_sync(replace_file, self._path, content, limiter=self._one_at_a_time)
 
-    async def recall(self) -> Grant | None:
+    async def load(self) -> Grant | None:
         try:
             return msgspec.json.decode(await anyio.Path(self._path).read_bytes(), type=Grant)
         except (FileNotFoundError, msgspec.DecodeError):
             return None
 
-    async def forget(self) -> None:
+    async def delete(self) -> None:
         await anyio.to_thread.run_sync(self._path.unlink, True, limiter=self._one_at_a_time)

@@ -1,8 +1,9 @@
-"""Keeps secrets out of a report, in whatever shape a view has given them."""
+"""Redacts secrets from an exported report, including ones that a view has escaped, split into lines or truncated."""
 
-import json
 import re
 from collections.abc import Iterable
+
+import msgspec
 
 from piewf_protocol.base import Json
 from piewf_protocol.locations import Environment
@@ -13,25 +14,29 @@ _LOGIN = re.compile(r"(://[^\s/:@]*):[^\s/@]+@")
 
 
 class Concealer:
+    """A redactor of the secrets in some environments, of passwords in URLs, and of `SECRET=value` assignments."""
+
     def __init__(self, environments: Iterable[Environment]) -> None:
         names = {
-            shape: f"${name}"
+            form: f"${name}"
             for env in environments
             for name, value in env.items()
-            for part in (value, *value.splitlines())  # a diff or a transcript sets its lines apart
+            for part in (value, *value.splitlines())  # A diff or a transcript may separate its lines.
             if is_secret(name, part)
-            for shape in (part, json.dumps(part, ensure_ascii=False)[1:-1])
+            for form in (part, msgspec.json.encode(part).decode()[1:-1])
         }
-        self._secrets = sorted(names.items(), key=lambda each: -len(each[0]))  # one may hold another
+        self._secrets = sorted(names.items(), key=lambda each: -len(each[0]))  # One may contain another.
 
     def text(self, text: str) -> str:
+        """Replace each secret in a text with `$NAME`."""
         for secret, name in self._secrets:
             text = text.replace(secret, name)
         *cut_short, rest = text.split("…")
-        text = "…".join([*map(self._without_stump, cut_short), rest])
-        return _ASSIGNMENT.sub(_unset, _LOGIN.sub(r"\1:$PASSWORD@", text))
+        text = "…".join([*map(self._redact_cut_secret, cut_short), rest])
+        return _ASSIGNMENT.sub(_redact_assignment, _LOGIN.sub(r"\1:$PASSWORD@", text))
 
     def value(self, value: Json) -> Json:
+        """Redact every string in a JSON value, except for the keys of objects."""
         match value:
             case str():
                 return self.text(value)
@@ -41,15 +46,15 @@ class Concealer:
                 return {key: self.value(each) for key, each in value.items()}
         return value
 
-    def _without_stump(self, text: str) -> str:
-        """A title may have been cut in the middle of a secret."""
+    def _redact_cut_secret(self, text: str) -> str:
+        """Redact the start of a secret at the end of a truncated text, such as a title."""
         for secret, name in self._secrets:
             if (start := text.rfind(secret[:SHORTEST_SECRET])) >= 0 and secret.startswith(text[start:]):
                 return text[:start] + name
         return text
 
 
-def _unset(assignment: re.Match[str]) -> str:
-    """What `env` or `cat .env` prints shows a secret for what it is, though its environment is long gone."""
+def _redact_assignment(assignment: re.Match[str]) -> str:
+    """Redact `NAME=value`, as `env` or `cat .env` prints it, if it looks like a secret in any environment."""
     before, name, value = assignment.groups()
     return f"{before}${name}" if is_secret(name, value) else assignment[0]

@@ -1,4 +1,4 @@
-"""Turning the page on and off. It stays on, at one address and with one token, through the daemon's restarts."""
+"""Starts and stops the web page's server. Once started, it keeps its port and token across restarts of the daemon."""
 
 import errno
 import os
@@ -18,95 +18,96 @@ if TYPE_CHECKING:
     from piewfd.server.web.server import WebServer
 
 _HOST = "127.0.0.1"
-_USUAL_PORT = 7432
+_DEFAULT_PORT = 7432
 
 log = structlog.get_logger()
 
 
 @dataclass
-class _Service:
+class _RunningServer:
     grant: Grant
     scope: anyio.CancelScope = field(default_factory=anyio.CancelScope)
-    over: anyio.Event = field(default_factory=anyio.Event)
+    stopped: anyio.Event = field(default_factory=anyio.Event)
 
 
 class PageSwitch:
-    def __init__(self, tasks: TaskGroup, grant_file: GrantFile, dial: Callable[[], Awaitable[ByteStream]]) -> None:
-        """`dial` gives a new connection to the daemon's methods."""
+    """The owner of the page's server, of which at most one runs. `connect` opens a connection to the daemon."""
+
+    def __init__(self, tasks: TaskGroup, grant_file: GrantFile, connect: Callable[[], Awaitable[ByteStream]]) -> None:
         self._tasks = tasks
         self._grant_file = grant_file
-        self._dial = dial
-        self._service: _Service | None = None
-        self._changing = anyio.Lock()
+        self._connect = connect
+        self._running: _RunningServer | None = None
+        self._lock = anyio.Lock()
 
     async def open(self, port: int | None, env: Mapping[str, str]) -> str:
-        """Gives an address that lets one browser in. With no `port` it stays where it is, and with 0 too."""
-        async with self._changing:
-            if self._service is None or port not in (None, 0, self._service.grant.port):
+        """Serve the page, and return a single-use URL. A running server keeps its port if `port` is None or 0."""
+        async with self._lock:
+            if self._running is None or port not in (None, 0, self._running.grant.port):
                 listener = _listen(port)
                 await self._stop()
                 await self._start(Grant(listener.getsockname()[1], {}), listener)
-            assert self._service
-            grant = self._service.grant
-            grant.env, activity_input = dict(env), grant.issue_ticket()
-            await self._grant_file.keep(grant)
-            return f"http://{_HOST}:{grant.port}/#ticket={activity_input}"
+            assert self._running
+            grant = self._running.grant
+            grant.env, ticket = dict(env), grant.issue_ticket()
+            await self._grant_file.save(grant)
+            return f"http://{_HOST}:{grant.port}/#ticket={ticket}"
 
     async def close(self) -> bool:
-        """Whether it was open."""
-        async with self._changing:
+        """Stop the server and delete its grant. Return whether it was running."""
+        async with self._lock:
             was_open = await self._stop()
-            await self._grant_file.forget()
+            await self._grant_file.delete()
             return was_open
 
     async def recover(self) -> None:
-        """Serve what an earlier daemon did."""
-        async with self._changing:
+        """Serve the page again if the previous daemon was serving it."""
+        async with self._lock:
             try:
-                if not self._service and (grant := await self._grant_file.recall()):
+                if not self._running and (grant := await self._grant_file.load()):
                     await self._start(grant, _listen(grant.port))
             except (WorkflowError, OSError) as error:
                 log.warning("cannot serve the page again", cause=str(error))
-                if isinstance(error, WorkflowError):  # whoever has the port now may have been sent the token
-                    await self._grant_file.forget()
+                if isinstance(error, WorkflowError):  # The port's new owner may have been sent the token.
+                    await self._grant_file.delete()
 
     async def keep_grant(self) -> None:
-        """Write it again, after its folder was removed."""
-        if self._service:
-            await self._grant_file.keep(self._service.grant)
+        """Save the grant again, after the runtime folder was removed."""
+        if self._running:
+            await self._grant_file.save(self._running.grant)
 
     async def _start(self, grant: Grant, listener: socket.socket) -> None:
-        def load() -> "WebServer":
+        def build() -> "WebServer":
             from piewfd.server.web.server import WebServer
 
-            return WebServer(grant, self._grant_file, self._dial)
+            return WebServer(grant, self._grant_file, self._connect)
 
-        server = await anyio.to_thread.run_sync(load)
-        self._service = _Service(grant)
-        self._tasks.start_soon(_serve, server, listener, self._service)
+        server = await anyio.to_thread.run_sync(build)
+        self._running = _RunningServer(grant)
+        self._tasks.start_soon(_serve, server, listener, self._running)
         log.info("serving the page", port=grant.port)
 
     async def _stop(self) -> bool:
-        service, self._service = self._service, None
-        if service:
-            service.scope.cancel()
-            await service.over.wait()
-        return service is not None
+        running, self._running = self._running, None
+        if running:
+            running.scope.cancel()
+            await running.stopped.wait()
+        return running is not None
 
 
-async def _serve(server: "WebServer", listener: socket.socket, service: _Service) -> None:
+async def _serve(server: "WebServer", listener: socket.socket, running: _RunningServer) -> None:
     try:
-        with listener, service.scope:
+        with listener, running.scope:
             await server.serve_until_cancelled(listener)
-    except Exception:  # the page is no reason to take runs down
+    except Exception:  # A fault in the page must not stop the daemon's runs.
         log.exception("the page hit a fault in the daemon")
     finally:
-        service.over.set()
+        running.stopped.set()
 
 
 def _listen(port: int | None) -> socket.socket:
     try:
-        return socket.create_server((_HOST, _USUAL_PORT if port is None else port))
+        return socket.create_server((_HOST, _DEFAULT_PORT if port is None else port))
     except OSError as error:
         if port is None and error.errno == errno.EADDRINUSE:
             return _listen(0)
