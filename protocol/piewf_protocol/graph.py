@@ -20,6 +20,19 @@ Handler = Literal[
     "wait",
     "stack.manager_loop",
 ]
+SHAPES: dict[str, Handler] = {
+    "Mdiamond": "start",
+    "Msquare": "exit",
+    "box": "agent",
+    "tab": "prompt",
+    "parallelogram": "command",
+    "hexagon": "human",
+    "diamond": "conditional",
+    "component": "parallel",
+    "tripleoctagon": "parallel.fan_in",
+    "insulator": "wait",
+    "house": "stack.manager_loop",
+}
 Fidelity = Literal["full", "truncate", "compact", "summary:low", "summary:medium", "summary:high"]
 RetryPolicy = Literal["none", "standard", "aggressive", "linear", "patient"]
 HookEvent = Literal[

@@ -82,9 +82,8 @@ class Sandbox:
             "path": request.path,
             "valueLimit": VALUE_LIMIT,
         }
-        start_script = partial(
-            self._run_with_jobs, self._start, msgspec.json.encode(settings).decode(), self._code, request.args
-        )
+        settings_json = msgspec.json.encode(settings).decode()
+        start_script = partial(self._run_with_jobs, self._start, settings_json, self._code, request.args)
         return _to_batches(*self._step(request.reading, start_script))
 
     def activate(

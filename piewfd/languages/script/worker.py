@@ -18,8 +18,7 @@ import msgspec
 from piewf_protocol.errors import WorkflowError
 from piewf_protocol.framing import frame
 from piewfd.engine.program import Outline, Threw
-from piewfd.languages.script.analysis.dialect import dialect_of
-from piewfd.languages.script.analysis.outline import outline
+from piewfd.languages.script.analysis.outline import dialect_of, outline
 from piewfd.languages.script.analysis.rewrite import rewrite
 from piewfd.languages.script.analysis.source import check_rewritten, header_of, normalize, read, split_meta
 from piewfd.languages.script.limits import Limits

@@ -140,10 +140,10 @@ class _Worker:
 
     connection: WorkerConnection
     load: int = 0
-    cancel_scope: anyio.CancelScope = field(default_factory=anyio.CancelScope)
+    lifetime: anyio.CancelScope = field(default_factory=anyio.CancelScope)
 
     async def run(self) -> None:
-        with self.cancel_scope:
+        with self.lifetime:
             await self.connection.run()
 
 
@@ -181,9 +181,7 @@ class ScriptWorkers:
         number = next(self._program_ids)
         with self._borrow() as connection:
             try:
-                yield _ScriptProgram(
-                    connection, Start(number, source, args.decode(), list(functions), dialect, reading, path)
-                )
+                yield _Script(connection, Start(number, source, args.decode(), list(functions), dialect, reading, path))
             finally:
                 connection.notify(Close(number))
 
@@ -199,15 +197,14 @@ class ScriptWorkers:
         """Reserve the least loaded worker, and start its idle timer once it has no more work."""
         worker = self._least_loaded()
         worker.load += 1
-        worker.cancel_scope.deadline = math.inf
+        worker.lifetime.deadline = math.inf
         try:
             yield worker.connection
         finally:
             worker.load -= 1
-            if worker.load == 0 and any(
-                other.cancel_scope.deadline == math.inf for other in self._live_workers() if other != worker
-            ):
-                worker.cancel_scope.deadline = anyio.current_time() + self._limits.idle_seconds
+            others = [other for other in self._live_workers() if other != worker]
+            if worker.load == 0 and any(other.lifetime.deadline == math.inf for other in others):
+                worker.lifetime.deadline = anyio.current_time() + self._limits.idle_seconds
 
     def _least_loaded(self) -> _Worker:
         self._workers = self._live_workers()
@@ -218,11 +215,11 @@ class ScriptWorkers:
         return min(self._workers, key=lambda worker: worker.load)
 
     def _live_workers(self) -> list[_Worker]:
-        return [worker for worker in self._workers if worker.connection.alive and not worker.cancel_scope.cancel_called]
+        return [worker for worker in self._workers if worker.connection.alive and not worker.lifetime.cancel_called]
 
 
 @dataclass(frozen=True)
-class _ScriptProgram(Program):
+class _Script(Program):
     connection: WorkerConnection
     start_request: Start
 

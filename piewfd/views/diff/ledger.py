@@ -43,7 +43,7 @@ class WorktreeHistory:
 
 def accounts_of(history: Iterable[Event]) -> dict[str, WorktreeHistory]:
     """Return the history of each worktree, by name."""
-    histories, worktree_by_path = dict[str, WorktreeHistory](), dict[str, str]()
+    histories, worktrees = dict[str, WorktreeHistory](), dict[str, str]()
     for event in history:
         match event:
             case events.RunCreated():
@@ -69,13 +69,11 @@ def accounts_of(history: Iterable[Event]) -> dict[str, WorktreeHistory]:
                     record.operation_tips.pop(path, None)
             case events.OperationRequested() if event.kind != "worktree" and (name := worktree_of(event.scope)):
                 if event.policy.reuse != "never":  # Those run on top of work that a retry has yet to reuse.
-                    worktree_by_path[event.path] = name
+                    worktrees[event.path] = name
             case events.OperationFailed() if event.effects:
                 pass
-            case events.OperationCompleted() | events.OperationFailed() if (
-                worktree_by_path.get(event.path) in histories
-            ):
-                record = histories[worktree_by_path[event.path]]
+            case events.OperationCompleted() | events.OperationFailed() if worktrees.get(event.path) in histories:
+                record = histories[worktrees[event.path]]
                 record.operation_tips.pop(event.path, None)
                 record.operation_tips[event.path] = record.tip
     return histories

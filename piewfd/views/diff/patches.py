@@ -96,11 +96,7 @@ def _combine_file(parts: list[_FilePatch]) -> bytes:
         lifetimes[-1].append(part)
         if part.new.mode is None:
             lifetimes.append([])
-    return b"".join(
-        _combine_lifetime(lifetime)
-        for lifetime in lifetimes
-        if lifetime and (lifetime[0].old.mode or lifetime[-1].new.mode)
-    )
+    return b"".join(_combine_lifetime(each) for each in lifetimes if each and (each[0].old.mode or each[-1].new.mode))
 
 
 def _first_and_last_versions(parts: list[_FilePatch]) -> tuple[_FileVersion, _FileVersion]:

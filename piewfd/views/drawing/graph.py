@@ -2,23 +2,12 @@
 
 from collections.abc import Iterator
 
-from piewf_protocol.graph import Graph, GraphEdge, Handler
+from piewf_protocol.graph import SHAPES, Graph, GraphEdge
 from piewfd.views.drawing.dot import FAINT, TAKEN, document, quote, state_style, statement, wrapped
 from piewfd.views.drawing.trail import Trail
 
-_SHAPES: dict[Handler, str] = {
-    "start": "Mdiamond",
-    "exit": "Msquare",
-    "agent": "box",
-    "prompt": "tab",
-    "command": "parallelogram",
-    "human": "hexagon",
-    "conditional": "diamond",
-    "parallel": "component",
-    "parallel.fan_in": "tripleoctagon",
-    "wait": "ellipse",  # Graphviz draws an insulator through its label
-    "stack.manager_loop": "house",
-}
+# Graphviz draws an insulator through its label, so a wait node is an ellipse.
+_SHAPES = {node_type: shape for shape, node_type in SHAPES.items()} | {"wait": "ellipse"}
 _UNVISITED = {"color": FAINT, "fontcolor": FAINT}
 _TAKEN = {"color": TAKEN, "fontcolor": TAKEN, "penwidth": 2.2, "class": "taken"}
 

@@ -7,17 +7,12 @@ from pathlib import Path
 
 from piewf_protocol.base import Json
 from piewf_protocol.graph import CompiledGraph, Graph
+from piewfd.languages.graph.compiler import config_files
 from piewfd.languages.graph.compiler.attributes import build_graph
 from piewfd.languages.graph.compiler.config import ConfigResolver
-from piewfd.languages.graph.compiler.config_files import (
-    Layer,
-    graph_path_of,
-    inherited_layers,
-    layer_beside,
-    read_layer,
-)
+from piewfd.languages.graph.compiler.config_files import Layer
 from piewfd.languages.graph.compiler.diagnostics import SIZE_LIMIT, CompileError, Diagnostics, Location, TooLarge
-from piewfd.languages.graph.compiler.files import UnreadableFile, read_text, real_path, resolve_path
+from piewfd.languages.graph.compiler.files import read_text, real_path, resolve_path
 from piewfd.languages.graph.compiler.imports import splice_imports
 from piewfd.languages.graph.compiler.lint import lint
 from piewfd.languages.graph.compiler.masks import mask, unmask
@@ -66,9 +61,8 @@ class Assembler:
             if (value := _child_attribute(node)) in self._children
         }
         for element in (parsed, *parsed.nodes.values(), *parsed.edges):
-            element.attributes = {
-                key: replace(value, text=unmask(value.text)) for key, value in element.attributes.items()
-            }
+            for key, value in element.attributes.items():
+                element.attributes[key] = replace(value, text=unmask(value.text))
         apply_stylesheet(parsed, self._diagnostics)
         lint(parsed, self._diagnostics)
         return build_graph(parsed, children, self._diagnostics)
@@ -81,7 +75,7 @@ class Assembler:
             if goal != fallback_goal and _GOAL_IN_A_TAG.search(document.text):  # Render again with the real goal.
                 parsed = self._parse(document, goal)
         if goal or "goal" in parsed.attributes:
-            parsed.attributes["goal"] = AttributeValue(mask(goal), parsed.location_of("goal"))
+            parsed.attributes["goal"] = AttributeValue(mask(goal), parsed.locate("goal"))
         for node in parsed.nodes.values():
             node.classes |= dict.fromkeys(unmask(node.text("class")).replace(",", " ").split())
             self._inline_file(node, "prompt", document, goal)
@@ -98,7 +92,7 @@ class Assembler:
             file, first = document.start.file, document.start.line or 1
             return parse(document.text, lambda line: Location(file, first + line - 1), self._diagnostics)
         rendered = self._templates.render(document.text, document.start, goal=goal)
-        return parse(rendered.text, rendered.location_of, self._diagnostics)
+        return parse(rendered.text, rendered.locate, self._diagnostics)
 
     def _inline_file(self, element: Element, key: str, document: Document, goal: str) -> None:
         """Replace an attribute of the form `@file` with the file's rendered text."""
@@ -106,7 +100,7 @@ class Assembler:
             return
         path = self._path(element.text(key)[1:], document)
         try:
-            text = self._read(path, "unresolved_file_ref", element.location_of(key))
+            text = self._read(path, "unresolved_file_ref", element.locate(key))
             rendered = self._templates.render(text, Location(str(path)), goal=goal)
             element.attributes[key] = replace(element.attributes[key], text=rendered.text)
         except CompileError as error:
@@ -116,7 +110,7 @@ class Assembler:
         """Expand `$goal` in the prompt and the label. In a script it is left as the shell's own variable."""
         for key in ("prompt", "label"):
             if uses := node.text(key).count("$goal"):
-                self._diagnostics.add_size(uses * len(goal), node.location_of(key))
+                self._diagnostics.add_size(uses * len(goal), node.locate(key))
                 text = _GOAL.sub(lambda found: mask("$goal" if found[1] else goal), node.text(key))
                 node.attributes[key] = replace(node.attributes[key], text=text)
 
@@ -136,7 +130,7 @@ class Assembler:
             self._diagnostics.record(error)
 
     def _open(self, node: Node, key: str, document: Document) -> Document:
-        rule, location = "import_error" if key == "import" else "child_workflow", node.location_of(key)
+        rule, location = "import_error" if key == "import" else "child_workflow", node.locate(key)
         path = self._path(node.text(key), document)
         text = self._read(path, rule, location)
         include_chain = (*document.include_chain, real_path(path))
@@ -151,10 +145,7 @@ class Assembler:
         return resolve_path(unmask(reference).strip(), document.folder, self._home)
 
     def _read(self, path: Path, rule: str, location: Location) -> str:
-        try:
-            text = read_text(path)
-        except UnreadableFile as unreadable:
-            raise CompileError(rule, location, unreadable.message, unreadable.fix) from None
+        text = read_text(path, rule, location)
         self._diagnostics.add_size(len(text) + _FILE_COST, location)
         return text
 
@@ -181,7 +172,7 @@ class Loader:
         """Compile the graph. The result must not be run if `diagnostics` has errors."""
         self.source_path = path
         try:
-            self.source = _read_or_fail(path, None) if path and text is None else plain(text or "")
+            self.source = read_text(path) if path and text is None else plain(text or "")
             return self._load(self._workflow_layer(path) if path else None, inputs, goal, trusted)
         except CompileError as error:
             self.diagnostics.record(error)
@@ -194,21 +185,18 @@ class Loader:
 
     def _workflow_layer(self, path: Path) -> Layer | None:
         if path.suffix.lower() == ".toml":
-            return read_layer(path, self.source, self.diagnostics)
-        return layer_beside(path, self._env.get("HOME"), self.diagnostics)
+            return config_files.read_layer(path, self.source, self.diagnostics)
+        return config_files.layer_beside(path, self._env.get("HOME"), self.diagnostics)
 
     def _load(self, own: Layer | None, inputs: dict[str, Json], goal: str | None, trusted: bool) -> CompiledGraph:
         home = self._env.get("HOME")
-        resolver = ConfigResolver(
-            inherited_layers(self._cwd, home, trusted, self.diagnostics), own, self._env, self.diagnostics
-        )
+        inherited = config_files.inherited_layers(self._cwd, home, trusted, self.diagnostics)
+        resolver = ConfigResolver(inherited, own, self._env, self.diagnostics)
         configuration = resolver.configuration(self._cwd, inputs)
         if own and own.path == self.source_path:
-            graph_path = graph_path_of(own, home)
-            self.source, self.source_path = (
-                _read_or_fail(graph_path, own.location_of(("workflow", "graph"))),
-                graph_path,
-            )
+            graph_path = config_files.graph_path_of(own, home)
+            self.source = read_text(graph_path, named_at=own.locate(("workflow", "graph")))
+            self.source_path = graph_path
         path = self.source_path
         if path:
             document = Document(self.source, Location(str(path)), path.parent, (real_path(path),))
@@ -221,14 +209,6 @@ class Loader:
             if not self.diagnostics.failed:  # After an error, some templates may not have been rendered.
                 templates.warn_of_unused_inputs(inputs, document.start)
         return CompiledGraph(graph, configuration, _slug(own.path if own else path))
-
-
-def _read_or_fail(path: Path, named_at: Location | None) -> str:
-    try:
-        return read_text(path)
-    except UnreadableFile as unreadable:
-        location = named_at or Location(str(path), unreadable.line)
-        raise CompileError("file_unreadable", location, unreadable.message, unreadable.fix) from None
 
 
 def _slug(path: Path | None) -> str | None:

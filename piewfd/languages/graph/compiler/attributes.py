@@ -159,9 +159,9 @@ def _fields(element: Element, types: dict[str, _AttributeType], diagnostics: Dia
         elif text:
             message, fix = f"`{key}` cannot be {quoted(text)}.", diagnostics.suggest(text, kind.words) + kind.fix
             if kind.warning:
-                diagnostics.warn(kind.warning, element.location_of(key), f"{message} It is ignored.", fix)
+                diagnostics.warn(kind.warning, element.locate(key), f"{message} It is ignored.", fix)
             else:
-                diagnostics.error("attribute_value", element.location_of(key), message, fix)
+                diagnostics.error("attribute_value", element.locate(key), message, fix)
     return fields
 
 
@@ -169,9 +169,7 @@ def _warn_of_typo(element: Element, key: str, types: dict[str, _AttributeType], 
     if key in _OTHER_KEYS or key in _GRAPHVIZ_KEYS:
         return
     if near := diagnostics.suggest(key, (*types, *_OTHER_KEYS)):
-        diagnostics.warn(
-            "attribute_known", element.location_of(key), f"{quoted(key)} has no effect here.", near.strip()
-        )
+        diagnostics.warn("attribute_known", element.locate(key), f"{quoted(key)} has no effect here.", near.strip())
 
 
 def _as_json(value: AttributeValue) -> Json:

@@ -43,7 +43,7 @@ class Clause:
 def evaluate(condition: str, look_up: Callable[[str], Json]) -> bool:
     """Evaluate a condition. `look_up` receives each key as written, and returns None for a missing one."""
     return any(
-        all(_evaluate_clause(clause, look_up(clause.key)) != clause.negated for clause in clauses)
+        all(_is_met(clause, look_up(clause.key)) != clause.negated for clause in clauses)
         for clauses in parse(condition)
     )
 
@@ -100,7 +100,7 @@ def _take_text(tokens: deque[tuple[str, str]], wanted: str) -> str:
     return re.sub(r'\\(["\\])', r"\1", text) if kind == "quoted" else text
 
 
-def _evaluate_clause(clause: Clause, found: Json) -> bool:
+def _is_met(clause: Clause, found: Json) -> bool:
     if clause.operator == "contains" and isinstance(found, list | tuple):
         return clause.value in map(_as_text, found)
     text = _as_text(found)

@@ -10,10 +10,9 @@ from piewf_protocol.base import Json
 from piewf_protocol.graph import Configuration, Hook, ShellCommand
 from piewfd.languages.graph.compiler.attributes import parse_duration_ms
 from piewfd.languages.graph.compiler.conditions import ConditionError, search
-from piewfd.languages.graph.compiler.config_files import Layer
-from piewfd.languages.graph.compiler.config_schema import Keys
-from piewfd.languages.graph.compiler.diagnostics import CompileError, Diagnostics, Location
-from piewfd.languages.graph.compiler.files import UnreadableFile, read_text, resolve_path
+from piewfd.languages.graph.compiler.config_files import Keys, Layer
+from piewfd.languages.graph.compiler.diagnostics import Diagnostics, Location
+from piewfd.languages.graph.compiler.files import read_text, resolve_path
 from piewfd.languages.graph.compiler.masks import unmask
 from piewfd.languages.graph.compiler.templates import Templates
 
@@ -54,7 +53,7 @@ class ConfigResolver:
             model=self._text("model.name"),
             provider=self._text("model.provider"),
             fallbacks=[
-                self._expand_env(name, self._location("model.fallbacks")) for name in self._get("model.fallbacks", [])
+                self._expand(name, self._locate("model.fallbacks")) for name in self._get("model.fallbacks", [])
             ],
             permissions=self._get("agent.permissions", "full"),
             prepare=self._prepare_steps(),
@@ -66,7 +65,7 @@ class ConfigResolver:
             sandbox=self._text("sandbox.provider"),
             network=self._get("sandbox.network", True),
             env={
-                name: self._defer_env(value, self._location("sandbox.env", name))
+                name: self._defer_env(value, self._locate("sandbox.env", name))
                 for name, value in self._get("sandbox.env", {}).items()
             },
             worktree_mode=self._get("sandbox.local.worktree_mode", "always"),
@@ -77,24 +76,21 @@ class ConfigResolver:
 
     def goal(self, templates: Templates) -> str | None:
         """Render `run.goal`, which is either text or a reference to a file."""
-        goal, location = self._get("goal"), self._location("goal")
+        goal, location = self._get("goal"), self._locate("goal")
         if isinstance(goal, dict):
             path = resolve_path(
-                self._expand_env(goal["file"], location), Path(location.file or "").parent, self._env.get("HOME")
+                self._expand(goal["file"], location), Path(location.file or "").parent, self._env.get("HOME")
             )
-            try:
-                return unmask(templates.render(read_text(path), Location(str(path))).text)
-            except UnreadableFile as unreadable:
-                raise CompileError("unresolved_file_ref", location, unreadable.message, unreadable.fix) from None
+            return unmask(templates.render(read_text(path, "unresolved_file_ref", location), Location(str(path))).text)
         if goal is None:
             return None
-        env = {found[1]: self._expand_env(found[0], location) for found in _VARIABLE.finditer(goal)}
+        env = {found[1]: self._expand(found[0], location) for found in _VARIABLE.finditer(goal)}
         return unmask(templates.render(goal, location, env=env).text)
 
     def _prepare_steps(self) -> list[ShellCommand]:
         steps = []
         for index, step in enumerate(self._get("prepare.steps", [])):
-            location = self._location("prepare.steps", index)
+            location = self._locate("prepare.steps", index)
             if self._kind(step, ("script", "command"), location):
                 steps.append(self._command(step, self._get("prepare.timeout", _PREPARE_TIMEOUT), location))
         return steps
@@ -104,7 +100,7 @@ class ConfigResolver:
         written: dict[object, tuple[dict[str, Any], Location]] = {}
         for layer in self._layers:
             for index, entry in enumerate(layer.get(("run", "hooks")) or []):
-                written[entry.get("id") or object()] = (entry, layer.location_of(("run", "hooks", index)))
+                written[entry.get("id") or object()] = (entry, layer.locate(("run", "hooks", index)))
         if written:
             self._tables["run"]["hooks"] = [entry for entry, _ in written.values()]
         return [hook for entry, location in written.values() if (hook := self._hook(entry, location))]
@@ -167,17 +163,17 @@ class ConfigResolver:
             table = table.get(key, {})
         return table.get(last, default)
 
-    def _location(self, dotted: str, *within: str | int) -> Location:
+    def _locate(self, dotted: str, *within: str | int) -> Location:
         keys: Keys = ("run", *dotted.split("."), *within)
         named = tuple(key for key in keys if isinstance(key, str))
         setters = (layer for layer in reversed(self._layers) if layer.get(named) is not None)
-        return next((layer.location_of(keys) for layer in setters), Location(None))
+        return next((layer.locate(keys) for layer in setters), Location(None))
 
     def _text(self, dotted: str) -> str | None:
         text = self._get(dotted)
-        return self._expand_env(text, self._location(dotted)) or None if text else None
+        return self._expand(text, self._locate(dotted)) or None if text else None
 
-    def _expand_env(self, text: str, location: Location) -> str:
+    def _expand(self, text: str, location: Location) -> str:
         for name in self._unset_variables(text):
             self._diagnostics.error("config_env", location, f"${name} is not set.", "Export it before you launch.")
         return _VARIABLE.sub(lambda found: self._env.get(found[1], ""), text)

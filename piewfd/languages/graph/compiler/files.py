@@ -4,29 +4,23 @@ import os
 from collections.abc import Iterator
 from pathlib import Path
 
+from piewfd.languages.graph.compiler.diagnostics import CompileError, Location
 from piewfd.system.files import NotText, plain, read_utf8
 
 
-class UnreadableFile(Exception):
-    """A file is missing, inaccessible or not UTF-8 text."""
-
-    def __init__(self, path: Path, cause: str, fix: str = "Correct the path.", line: int | None = None) -> None:
-        self.message, self.fix, self.line = f"Cannot read {path}: {cause}.", fix, line
-
-
-def read_text(path: Path) -> str:
-    """Read a UTF-8 file, without a byte order mark and with Unix line endings."""
+def read_text(path: Path, rule: str = "file_unreadable", named_at: Location | None = None) -> str:
+    """Read a UTF-8 file, with Unix line endings. A `CompileError` points to `named_at`, or else into the file."""
     try:
         text = read_utf8(path)
     except OSError as error:
-        raise UnreadableFile(path, str(error.strerror)) from None
+        cause, fix, line = str(error.strerror), "Correct the path.", None
     except NotText as error:
-        raise UnreadableFile(path, str(error), error.fix, error.line) from None
-    if "\0" in text:
-        raise UnreadableFile(
-            path, "it holds NUL bytes", "Save it as UTF-8 text.", text.count("\n", 0, text.find("\0")) + 1
-        )
-    return plain(text)
+        cause, fix, line = str(error), error.fix, error.line
+    else:
+        if "\0" not in text:
+            return plain(text)
+        cause, fix, line = "it holds NUL bytes", "Save it as UTF-8 text.", text.count("\n", 0, text.find("\0")) + 1
+    raise CompileError(rule, named_at or Location(str(path), line), f"Cannot read {path}: {cause}.", fix)
 
 
 def resolve_path(reference: str, folder: Path, home: str | None) -> Path:

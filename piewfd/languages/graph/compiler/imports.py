@@ -59,13 +59,11 @@ def splice_imports(parsed: ParsedGraph, read: Callable[[Node], ParsedGraph], dia
 
 def _check_placeholder(node: Node, loops: bool) -> None:
     if loops:
-        raise _import_error(
-            node.location, f"The import `{node.id}` has an edge to itself.", "Loop through another node."
-        )
+        raise _error(node.location, f"The import `{node.id}` has an edge to itself.", "Loop through another node.")
     for key in node.attributes:
         if key not in ("import", "class", *_INHERITED_KEYS):
             fix = f"Set it in the imported file. An import can carry: class, {', '.join(_INHERITED_KEYS)}."
-            raise _import_error(node.location_of(key), f"The import `{node.id}` cannot carry {quoted(key)}.", fix)
+            raise _error(node.locate(key), f"The import `{node.id}` cannot carry {quoted(key)}.", fix)
 
 
 def _build_splice(placeholder: Node, imported: ParsedGraph, diagnostics: Diagnostics) -> _Splice:
@@ -74,9 +72,7 @@ def _build_splice(placeholder: Node, imported: ParsedGraph, diagnostics: Diagnos
     ends = (first.source, final.target)
     names = {name: f"{placeholder.id}.{name}" for name in imported.nodes if name not in ends}
     if names and first is final:
-        raise _import_error(
-            first.location, "An imported graph goes from start to exit past its nodes.", "Lead through them."
-        )
+        raise _error(first.location, "An imported graph goes from start to exit past its nodes.", "Lead through them.")
     defaults = {key: value for key, value in placeholder.attributes.items() if key in _INHERITED_KEYS}
     classes = placeholder.classes | dict.fromkeys(filter(None, [class_name(placeholder.id)]))
     nodes = [
@@ -108,14 +104,12 @@ def _boundary_edges(imported: ParsedGraph) -> tuple[Edge, Edge]:
     starts, exits = imported.nodes_of_type("start"), imported.nodes_of_type("exit")
     if len(starts) != 1 or len(exits) != 1:
         message = f"An imported graph needs one start and one exit. This has {len(starts)} and {len(exits)}."
-        raise _import_error(
-            imported.location, message, "Give it one node with shape=Mdiamond and one with shape=Msquare."
-        )
+        raise _error(imported.location, message, "Give it one node with shape=Mdiamond and one with shape=Msquare.")
     first, final = (_only_edge(imported, node) for node in (starts[0], exits[0]))
     if first.source != starts[0].id or first.target == first.source:
-        raise _import_error(first.location, "An edge leads into an imported graph's start.", "Turn it round.")
+        raise _error(first.location, "An edge leads into an imported graph's start.", "Turn it round.")
     if final.target != exits[0].id or final.target == final.source:
-        raise _import_error(final.location, "An edge leads out of an imported graph's exit.", "Turn it round.")
+        raise _error(final.location, "An edge leads out of an imported graph's exit.", "Turn it round.")
     return first, final
 
 
@@ -123,10 +117,10 @@ def _only_edge(imported: ParsedGraph, end: Node) -> Edge:
     edges = [edge for edge in imported.edges if end.id in (edge.source, edge.target)]
     if len(edges) != 1:
         message = f"An imported graph's {end.node_type} must have exactly one edge. `{end.id}` has {len(edges)}."
-        raise _import_error(end.location, message, "Lead them through one node, such as a diamond.")
+        raise _error(end.location, message, "Lead them through one node, such as a diamond.")
     if key := _routing_key(edges[0]):
         message = f"The edge at an imported graph's {end.node_type} is dropped, so it cannot have `{key}`."
-        raise _import_error(edges[0].location_of(key), message, "Set it on the importing graph's edge.")
+        raise _error(edges[0].locate(key), message, "Set it on the importing graph's edge.")
     return edges[0]
 
 
@@ -164,5 +158,5 @@ def _rename_references(element: Element, names: dict[str, str]) -> None:
             element.attributes[key] = replace(element.attributes[key], text=names[element.text(key)])
 
 
-def _import_error(location: Location, message: str, fix: str) -> CompileError:
+def _error(location: Location, message: str, fix: str) -> CompileError:
     return CompileError("import_error", location, message, fix)

@@ -28,7 +28,7 @@ def lint(parsed: ParsedGraph, diagnostics: Diagnostics) -> None:
     _check_threads(parsed, diagnostics)
     if (direction := parsed.text("rankdir", "TB")) not in _DIRECTIONS:
         message = f"`rankdir` cannot be {quoted(direction)}."
-        diagnostics.warn("direction_valid", parsed.location_of("rankdir"), message, one_of(_DIRECTIONS))
+        diagnostics.warn("direction_valid", parsed.locate("rankdir"), message, one_of(_DIRECTIONS))
     for edge in parsed.edges:
         _check_condition(edge, "condition", diagnostics)
     for node in parsed.nodes.values():
@@ -82,16 +82,14 @@ def _check_references(parsed: ParsedGraph, diagnostics: Diagnostics) -> None:
             if (name := element.text(key).strip()) and name not in parsed.nodes:
                 rule = "retry_target_exists" if key in _RETRY_TARGETS else "edge_target_exists"
                 fix = f"{diagnostics.suggest(name, parsed.nodes)}Name one of the graph's nodes."
-                diagnostics.warn(
-                    rule, element.location_of(key), f"`{key}` names {quoted(name)}, which is not a node.", fix
-                )
+                diagnostics.warn(rule, element.locate(key), f"`{key}` names {quoted(name)}, which is not a node.", fix)
     for node in parsed.nodes.values():
         if is_set(node, "goal_gate") and not any(
             element.text(key) for element in (node, parsed) for key in _RETRY_TARGETS
         ):
             message = f"If the goal gate `{node.id}` fails, the run has nowhere to try again."
             fix = "Set `retry_target` on it or on the graph."
-            diagnostics.warn("goal_gate_has_retry", node.location_of("goal_gate"), message, fix)
+            diagnostics.warn("goal_gate_has_retry", node.locate("goal_gate"), message, fix)
 
 
 def _check_threads(parsed: ParsedGraph, diagnostics: Diagnostics) -> None:
@@ -99,7 +97,7 @@ def _check_threads(parsed: ParsedGraph, diagnostics: Diagnostics) -> None:
         if element.text(key) and "full" not in (*fidelities, parsed.text("default_fidelity")):
             message = f"`{key}` has no effect unless the fidelity is full."
             fix = 'Set fidelity="full" there, or default_fidelity="full" on the graph.'
-            diagnostics.warn("thread_id_requires_fidelity_full", element.location_of(key), message, fix)
+            diagnostics.warn("thread_id_requires_fidelity_full", element.locate(key), message, fix)
 
     entered_in_full = {edge.target for edge in parsed.edges if edge.text("fidelity") == "full"}
     check(parsed, "default_thread", *(element.text("fidelity") for element in (*parsed.nodes.values(), *parsed.edges)))
@@ -118,10 +116,10 @@ def _check_condition(element: Element, key: str, diagnostics: Diagnostics) -> No
         fix = (
             'Join `key=value` (or !=, <, <=, >, >=, contains, matches) with && and ||. Put \\"quotes\\" around spaces.'
         )
-        diagnostics.error("condition_syntax", element.location_of(key), message, fix)
+        diagnostics.error("condition_syntax", element.locate(key), message, fix)
         return
     for clause in (clause for clauses in alternatives for clause in clauses):
-        _check_comparison(clause, element.location_of(key), diagnostics)
+        _check_comparison(clause, element.locate(key), diagnostics)
 
 
 def _check_comparison(clause: conditions.Clause, location: Location, diagnostics: Diagnostics) -> None:
@@ -143,7 +141,7 @@ def _check_id_and_type(node: Node, diagnostics: Diagnostics) -> None:
     if (written := node.text("type")) and written not in TYPES | TYPE_ALIASES:
         message = f"{quoted(written)} is not a type, so `{node.id}` runs as `{node.node_type}`."
         diagnostics.warn(
-            "type_known", node.location_of("type"), message, diagnostics.suggest(written, TYPES) + one_of(TYPES)
+            "type_known", node.locate("type"), message, diagnostics.suggest(written, TYPES) + one_of(TYPES)
         )
 
 
@@ -160,11 +158,11 @@ def _check_routing(node: Node, edges: list[Edge], diagnostics: Diagnostics) -> N
     if conditional and node.text("selection") == "random":
         message = f"`{node.id}` chooses an edge at random, so its edges cannot have conditions."
         fix = "Use `weight` for the odds, or remove `selection`."
-        diagnostics.error("random_selection_no_conditions", conditional[0].location_of("condition"), message, fix)
+        diagnostics.error("random_selection_no_conditions", conditional[0].locate("condition"), message, fix)
     if node.node_type == "human":
         for extra in [edge for edge in edges if is_set(edge, "freeform")][1:]:
             message = f"`{node.id}` has more than one edge for a free answer."
-            diagnostics.error("freeform_edge_count", extra.location_of("freeform"), message, "Keep `freeform` on one.")
+            diagnostics.error("freeform_edge_count", extra.locate("freeform"), message, "Keep `freeform` on one.")
 
 
 def _expects_outcome(edge: Edge) -> bool:
@@ -189,7 +187,7 @@ def _check_type_attributes(node: Node, diagnostics: Diagnostics) -> None:
             diagnostics.warn("prompt_on_llm_nodes", node.location, message, "Add `prompt`.")
         case "agent" if node.text("script"):
             message = f"`{node.id}` is an agent, so its script is not run."
-            diagnostics.warn("attribute_known", node.location_of("script"), message, "Add shape=parallelogram.")
+            diagnostics.warn("attribute_known", node.locate("script"), message, "Add shape=parallelogram.")
         case "start" | "exit" if node.text("prompt") or node.text("script"):
             message = f"`{node.id}` is the {node.node_type} node, so its prompt or script is not run."
             diagnostics.warn("attribute_known", node.location, message, "Give that work a node with another name.")
@@ -199,7 +197,7 @@ def _check_type_attributes(node: Node, diagnostics: Diagnostics) -> None:
             )
         case "command" if _ABSOLUTE_CD.search(node.text("script")):
             message = f"`{node.id}` changes to an absolute path, which may be outside the run's worktree."
-            diagnostics.warn("script_absolute_cd", node.location_of("script"), message, "Use a relative path.")
+            diagnostics.warn("script_absolute_cd", node.locate("script"), message, "Use a relative path.")
         case "wait" if not node.text("duration").strip():
             diagnostics.error("attribute_value", node.location, f"`{node.id}` has no duration.", 'Add duration="30s".')
         case "stack.manager_loop":

@@ -2,22 +2,9 @@
 
 from dataclasses import dataclass, field, replace
 
-from piewf_protocol.graph import Handler
+from piewf_protocol.graph import SHAPES, Handler
 from piewfd.languages.graph.compiler.diagnostics import Location
 
-SHAPES: dict[str, Handler] = {
-    "Mdiamond": "start",
-    "Msquare": "exit",
-    "box": "agent",
-    "tab": "prompt",
-    "parallelogram": "command",
-    "hexagon": "human",
-    "diamond": "conditional",
-    "component": "parallel",
-    "tripleoctagon": "parallel.fan_in",
-    "insulator": "wait",
-    "house": "stack.manager_loop",
-}
 TYPES: dict[str, Handler] = {handler: handler for handler in SHAPES.values()}
 TYPE_ALIASES: dict[str, Handler] = {"agent_loop": "agent", "one_shot": "prompt", "tool": "command"}
 _BY_ID: dict[str, Handler] = {
@@ -50,7 +37,7 @@ class Element:
     def text(self, key: str, default: str = "") -> str:
         return self.attributes[key].text if key in self.attributes else default
 
-    def location_of(self, key: str) -> Location:
+    def locate(self, key: str) -> Location:
         """Return this element's location, with the file and line at which the attribute is set."""
         written = self.attributes[key].location if key in self.attributes else self.location
         return replace(self.location, file=written.file, line=written.line)

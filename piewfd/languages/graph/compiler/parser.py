@@ -18,18 +18,18 @@ _KEY_ALIASES = {"codergen_mode": "type", "tool_command": "script", "stack.child_
 _MAX_DEPTH = 50
 
 
-def parse(text: str, location_of: Callable[[int], Location], diagnostics: Diagnostics) -> ParsedGraph:
-    """Parse a graph, or raise `CompileError`. `location_of` maps a line of the rendered text to its source location."""
+def parse(text: str, locate: Callable[[int], Location], diagnostics: Diagnostics) -> ParsedGraph:
+    """Parse a graph, or raise `CompileError`. `locate` maps a line of the rendered text to its source location."""
     try:
         name, *body = _parser().parse(text).children
     except UnexpectedInput as error:
         ended = isinstance(error, UnexpectedToken) and error.token.type == "$END"
         offset = len(text.rstrip()) if ended else error.pos_in_stream or 0
         expected = getattr(error, "expected", None) or getattr(error, "allowed", None) or set()
-        location = location_of(text.count("\n", 0, offset) + 1)
+        location = locate(text.count("\n", 0, offset) + 1)
         raise CompileError("syntax", location, *_explain_syntax_error(text, offset, set(expected))) from None
     assert isinstance(name, Token)
-    flattener = _Flattener(ParsedGraph(location_of(name.line or 1), {}, str(name)), location_of, diagnostics)
+    flattener = _Flattener(ParsedGraph(locate(name.line or 1), {}, str(name)), locate, diagnostics)
     flattener.read(body, {"node": {}, "edge": {}}, 0)
     return flattener.parsed
 
@@ -47,9 +47,9 @@ def _parser() -> Lark:
 class _Flattener:
     """A visitor that collects the nodes and edges of nested subgraphs into one graph."""
 
-    def __init__(self, parsed: ParsedGraph, location_of: Callable[[int], Location], diagnostics: Diagnostics) -> None:
+    def __init__(self, parsed: ParsedGraph, locate: Callable[[int], Location], diagnostics: Diagnostics) -> None:
         self.parsed = parsed
-        self._location_of = location_of
+        self._locate = locate
         self._diagnostics = diagnostics
 
     def read(self, body: list[Any], inherited: dict[str, Attributes], depth: int) -> None:
@@ -86,9 +86,9 @@ class _Flattener:
         attributes = self._attributes(written.children) if written else {}
         nodes = [self._get_or_add_node(name, defaults["node"], label) for name in names]
         if len(nodes) == 1:
-            self._declare(nodes[0], self._location_of(names[0].line), attributes)
+            self._declare(nodes[0], self._locate(names[0].line), attributes)
         for source, target, token in zip(nodes, nodes[1:], names[1:], strict=False):
-            location = replace(self._location_of(token.line), edge=(source.id, target.id))
+            location = replace(self._locate(token.line), edge=(source.id, target.id))
             edge = Edge(location, defaults["edge"] | attributes, source.id, target.id, location.line)
             self._diagnostics.add_size(edge.size, location)
             self.parsed.edges.append(edge)
@@ -96,7 +96,7 @@ class _Flattener:
     def _get_or_add_node(self, token: Token, defaults: Attributes, label: str) -> Node:
         name = str(token)
         if name not in self.parsed.nodes:
-            location = replace(self._location_of(token.line or 1), node_id=name)
+            location = replace(self._locate(token.line or 1), node_id=name)
             self.parsed.nodes[name] = Node(location, dict(defaults), name, location.line)
             self._diagnostics.add_size(self.parsed.nodes[name].size, location)
         node = self.parsed.nodes[name]
@@ -114,12 +114,12 @@ class _Flattener:
         for key, token in (pair.children for pair in pairs):
             bare = token.type == "BARE"
             text = str(token) if bare else re.sub(r'\\(["\\nt])', lambda found: _ESCAPES[found[1]], token[1:-1])
-            location = self._location_of(token.line)
+            location = self._locate(token.line)
             if key in attributes:
                 self._diagnostics.warn(
                     "attribute_repeated", location, f"{quoted(key)} is set twice.", "Remove the first."
                 )
-            attributes[str(key)] = AttributeValue(text, location, bare, self._location_of(token.end_line).line)
+            attributes[str(key)] = AttributeValue(text, location, bare, self._locate(token.end_line).line)
         return attributes
 
 

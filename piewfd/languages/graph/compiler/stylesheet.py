@@ -13,7 +13,7 @@ _RULE = re.compile(r"\s*+(?P<selector>[^{}]*+)(?:\{(?P<body>[^{}]*+)\})?")
 _SELECTOR = re.compile(r"\*|#[\w.-]+|\.?[\w-]+")
 _DECLARATION = re.compile(r"[^;\s][^;]*")
 _PROPERTY = re.compile(r"([\w-]++)\s*+:\s*+(\S.*)", re.DOTALL)
-_SYNTAX_FIX = "Write `selector { property: value; }`, with `*`, a shape, `.class` or `#id`, and no lists or comments."
+_FIX = "Write `selector { property: value; }`, with `*`, a shape, `.class` or `#id`, and no lists or comments."
 
 
 def apply_stylesheet(parsed: ParsedGraph, diagnostics: Diagnostics) -> None:
@@ -27,9 +27,8 @@ def apply_stylesheet(parsed: ParsedGraph, diagnostics: Diagnostics) -> None:
                 rules[selector][name] = (order, value)
             else:
                 fix = diagnostics.suggest(name, PROPERTIES) + one_of(PROPERTIES)
-                diagnostics.warn(
-                    "stylesheet_property_known", value.location, f"{quoted(name)} has no effect here.", fix
-                )
+                message = f"{quoted(name)} has no effect here."
+                diagnostics.warn("stylesheet_property_known", value.location, message, fix)
     except CompileError as error:
         diagnostics.record(error)
         return
@@ -58,17 +57,15 @@ def _declarations(sheet: AttributeValue) -> Iterator[tuple[str, str, AttributeVa
         selector, location = rule["selector"].strip(), location_at(rule.start("selector"))
         if not _SELECTOR.fullmatch(selector):
             message = f"{quoted(selector)} is not a selector." if selector else "A rule has no selector."
-            raise CompileError("stylesheet_syntax", location, message, _SYNTAX_FIX)
+            raise CompileError("stylesheet_syntax", location, message, _FIX)
         if rule["body"] is None:
-            raise CompileError(
-                "stylesheet_syntax", location, f"The rule for {quoted(selector)} lacks a brace.", _SYNTAX_FIX
-            )
+            raise CompileError("stylesheet_syntax", location, f"The rule for {quoted(selector)} lacks a brace.", _FIX)
         for found in _DECLARATION.finditer(text, *rule.span("body")):
             location, written = location_at(found.start()), found[0].strip()
             declaration = _PROPERTY.fullmatch(written)
             if declaration is None or re.search(r"\s[\w-]++\s*+:", declaration[2]):
                 raise CompileError(
-                    "stylesheet_syntax", location, f"{quoted(written)} is not one `property: value`.", _SYNTAX_FIX
+                    "stylesheet_syntax", location, f"{quoted(written)} is not one `property: value`.", _FIX
                 )
             yield selector, declaration[1], AttributeValue(declaration[2].strip("'\""), location)
         start = rule.end()

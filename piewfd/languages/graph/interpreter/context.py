@@ -56,7 +56,8 @@ def _is_same(one: object, other: object) -> bool:
 History = dict[str, tuple[GraphNode, NodeResult]]
 """Each node's latest result, oldest first. Earlier visits are dropped, so a loop cannot make a preamble grow."""
 
-_SHOWN_WITH_STAGES = ("response.", "command.", "last_", "failure_")
+_STAGE_KEYS = ("outcome", "preferred_label")
+_STAGE_PREFIXES = ("response.", "command.", "last_", "failure_")
 
 
 @dataclass(frozen=True)
@@ -94,9 +95,7 @@ def build_preamble(fidelity: Fidelity, goal: str, run_id: str, history: History,
     values = [
         f"- {key}: {_as_text(value)[: detail.characters]}"
         for key, value in sorted(context.values.items())
-        if not is_internal_key(key)
-        and not key.startswith(_SHOWN_WITH_STAGES)
-        and key not in ("outcome", "preferred_label")
+        if not is_internal_key(key) and not key.startswith(_STAGE_PREFIXES) and key not in _STAGE_KEYS
     ]
     sections = {"## Stages so far": stages, "## Context": values}
     parts = [heading, *("\n".join([title, *lines]) for title, lines in sections.items() if lines)]

@@ -14,19 +14,8 @@ import orjson
 from piewf_protocol.base import Json
 from piewf_protocol.events import CallPolicy, Turn
 from piewf_protocol.scope import Frame, FrameKind, OperationKind, Scope
-from piewfd.engine.program import (
-    Activation,
-    Call,
-    Entered,
-    Fault,
-    Left,
-    Outcome,
-    Program,
-    ProgramCommand,
-    Resolution,
-    Returned,
-    Threw,
-)
+from piewfd.engine import program
+from piewfd.engine.program import Activation, Call, Entered, Fault, Left, Resolution, Returned, Threw
 
 Result = TypeVar("Result")
 Routine = Coroutine[object, Any, None]
@@ -54,7 +43,7 @@ class OperationFailed(Exception):
         self.failure, self.path = fault.failure, fault.path
 
 
-class Driver(Program):
+class Driver(program.Program):
     """A minimal event loop that turns coroutines' calls into commands, and resumes them with the outcomes."""
 
     def __init__(self, main: Callable[["Driver"], Routine]) -> None:
@@ -95,7 +84,7 @@ class Driver(Program):
 
     # The interface for the coroutines.
 
-    def emit(self, command: ProgramCommand) -> None:
+    def emit(self, command: program.ProgramCommand) -> None:
         self._commands.append(command)
 
     async def call(
@@ -104,7 +93,7 @@ class Driver(Program):
         """Request an operation and return its value, or raise `OperationFailed`. Options that are None are left out."""
         number, given = next(self._calls), {name: value for name, value in options.items() if value is not None}
         self.emit(Call(number, site.scope, kind, subject, given, site.frame, turn, policy=site.policy))
-        outcome: Outcome = await _suspend(number)
+        outcome: program.Outcome = await _suspend(number)
         if isinstance(outcome, Fault):
             raise OperationFailed(outcome)
         return orjson.loads(outcome.json)

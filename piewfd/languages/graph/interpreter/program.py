@@ -7,10 +7,9 @@ from piewf_protocol.graph import CompiledGraph, Configuration
 from piewf_protocol.scope import GRAPH_WORKTREE
 from piewfd.engine.program import Program, Returned, Threw
 from piewfd.languages.graph.interpreter.driver import CallSite, Driver, OperationFailed
-from piewfd.languages.graph.interpreter.handlers.commands import describe_failure
 from piewfd.languages.graph.interpreter.handlers.parallel import worktree_options
 from piewfd.languages.graph.interpreter.hooks import HOOK_POLICY, Hooks
-from piewfd.languages.graph.interpreter.results import GraphFailed
+from piewfd.languages.graph.interpreter.results import GraphFailed, describe_failure
 from piewfd.languages.graph.interpreter.routes import Routes
 from piewfd.languages.graph.interpreter.state import GraphRun
 from piewfd.languages.graph.interpreter.traversal import Traversal, graph_context

@@ -13,7 +13,7 @@ from piewfd.languages.graph.interpreter.results import NodeResult
 
 _HOTKEY = re.compile(r"\[(\w+)\]\s*|(\w)\)\s*|(\w) - ")
 
-RandomSource = Callable[[], Awaitable[float]]
+Random = Callable[[], Awaitable[float]]
 
 
 @dataclass(frozen=True)
@@ -43,15 +43,13 @@ class Routes:
         for edge in graph.edges:
             self.outgoing[edge.source].append(edge)
 
-    async def choose(
-        self, node: GraphNode, result: NodeResult, context: Context, random: RandomSource
-    ) -> Transition | None:
+    async def choose(self, node: GraphNode, result: NodeResult, context: Context, draw: Random) -> Transition | None:
         """Choose the next node: by jump, condition, preferred label, suggested ID, plain edge, then retry target."""
         if result.jump_to_node:
             return Transition(result.jump_to_node, "jump")
         edges = self.outgoing[node.id]
         if matching := [edge for edge in edges if edge.condition and context.satisfies(edge.condition, result)]:
-            return await _pick_edge(matching, "condition", node, random)
+            return await _pick_edge(matching, "condition", node, draw)
         plain = [] if result.is_dead_end else [edge for edge in edges if not edge.condition]
         if result.preferred_label:
             _, wanted = split_hotkey(result.preferred_label)
@@ -63,7 +61,7 @@ class Routes:
             if found := next((edge for edge in plain if edge.target == target), None):
                 return Transition(target, "suggested_next", found)
         if plain:
-            return await _pick_edge(plain, "unconditional", node, random)
+            return await _pick_edge(plain, "unconditional", node, draw)
         fallback = self.retry_target(node) if result.status == "failed" else None
         return Transition(fallback, "retry_target") if fallback else None
 
@@ -75,7 +73,7 @@ class Routes:
     def common_successor(self, branches: list[str]) -> str | None:
         """Return a node that every one of `branches` has a direct edge to, if there is one."""
         return min(
-            set.intersection(*({edge.target for edge in self.outgoing[each]} for each in branches)), default=None
+            set.intersection(*({edge.target for edge in self.outgoing[name]} for name in branches)), default=None
         )
 
     def meeting_point(self, fork: str, branches: list[str]) -> str | None:
@@ -96,10 +94,10 @@ class Routes:
         return reached
 
 
-async def _pick_edge(edges: list[GraphEdge], reason: EdgeReason, node: GraphNode, random: RandomSource) -> Transition:
+async def _pick_edge(edges: list[GraphEdge], reason: EdgeReason, node: GraphNode, draw: Random) -> Transition:
     if node.selection == "random" and len(edges) > 1:
         bounds = list(accumulate(max(edge.weight, 1) for edge in edges))
-        point = await random() * bounds[-1]
+        point = await draw() * bounds[-1]
         best = next(edge for edge, bound in zip(edges, bounds, strict=True) if point < bound)
     else:
         best = min(edges, key=lambda edge: (-edge.weight, edge.target))

@@ -10,8 +10,8 @@ from piewfd.engine.program import Noted
 from piewfd.languages.graph.interpreter.context import Context, History, build_preamble, payloads
 from piewfd.languages.graph.interpreter.driver import CallSite
 from piewfd.languages.graph.interpreter.handlers.models import model_use
+from piewfd.languages.graph.interpreter.nodes import run_with_retries
 from piewfd.languages.graph.interpreter.results import DeadEnd, GraphFailed, NodeResult
-from piewfd.languages.graph.interpreter.retries import run_with_retries
 from piewfd.languages.graph.interpreter.routes import Routes, Transition
 from piewfd.languages.graph.interpreter.state import GraphRun, Stage, TimeBudget
 
@@ -88,10 +88,9 @@ class Traversal:
         if stage.node.handler == "exit":
             return self.run.driver.emit(Noted(StageFinished(scope=stage.site.scope, status="succeeded")))
         decision = await self.run.hooks.fire("stage_start", stage.site, **stage.hook_input())
-        is_skipped = decision.decision == "skip"
-        result, retries = (
-            (NodeResult("skipped", notes=decision.reason), 0) if is_skipped else await run_with_retries(stage)
-        )
+        result, retries = NodeResult("skipped", notes=decision.reason), 0
+        if decision.decision != "skip":
+            result, retries = await run_with_retries(stage)
         result = replace(result, scope=stage.site.scope)
         try:
             await self._finish(stage, result, retries)
@@ -190,16 +189,14 @@ class Traversal:
 
     async def _choose_transition(self, stage: Stage, own: NodeResult) -> Transition | None:
         node, driver = stage.node, self.run.driver
-        routed_by = replace(self.result, jump_to_node=None, is_dead_end=False) if node.handler == "conditional" else own
-        move = await self.routes.choose(
-            node, routed_by, self.context, lambda: driver.call(stage.site, "random", node.id)
-        )
+        latest = replace(self.result, jump_to_node=None, is_dead_end=False) if node.handler == "conditional" else own
+        move = await self.routes.choose(node, latest, self.context, lambda: driver.call(stage.site, "random", node.id))
         if move is None:
-            if routed_by.failure:
+            if latest.failure:
                 message = (
-                    f"{node.id} failed, and neither an edge nor a `retry_target` leads on.\n{routed_by.failure.message}"
+                    f"{node.id} failed, and neither an edge nor a `retry_target` leads on.\n{latest.failure.message}"
                 )
-                raise DeadEnd(message, node.line, routed_by)
+                raise DeadEnd(message, node.line, latest)
             return None
         move = await self._apply_edge_hooks(stage, move)
         if move.edge and move.edge.loop_restart and own.failure:

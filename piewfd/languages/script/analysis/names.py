@@ -48,7 +48,7 @@ def global_references(script: Script, wanted: Container[str] | None = None) -> I
         if syntax.type in _SCOPES:
             scope_of[syntax] = _Scope(syntax, scope)
             scopes.append(scope_of[syntax])
-        declaring_scope = (
+        target = (
             declares[parent]
             if (parent.type, syntax.field) in _PATTERN_PARTS
             else _declaring_scope(syntax, parent, scope_of)
@@ -57,12 +57,12 @@ def global_references(script: Script, wanted: Container[str] | None = None) -> I
             name = script.text(syntax.node)
             if wanted is not None and name not in wanted:
                 continue
-            if declaring_scope:
-                declaring_scope.names.add(name)
+            if target:
+                target.names.add(name)
             else:
                 references.append((name, syntax))
-        elif declaring_scope:
-            declares[syntax] = declaring_scope
+        elif target:
+            declares[syntax] = target
     for scope in scopes:
         if scope.outer:
             scope.names |= scope.outer.names
@@ -121,12 +121,11 @@ ALTERNATIVES = {
 }
 """What to use instead of each global that is removed because it reaches outside or differs on replay."""
 
-_KEPT_FOR_CLAUDE = ("Date", "console", "setTimeout")
+_CLAUDE_HAS = ("Date", "console", "setTimeout")
 
 REMOVED_GLOBALS: dict[Dialect, dict[str, str]] = {
     "pi": ALTERNATIVES,
-    "claude": {"Date.now": _CLOCK}
-    | {name: alternative for name, alternative in ALTERNATIVES.items() if name not in _KEPT_FOR_CLAUDE},
+    "claude": {"Date.now": _CLOCK} | {name: advice for name, advice in ALTERNATIVES.items() if name not in _CLAUDE_HAS},
 }
 
 _REMOVED_ROOT_NAMES = {name.partition(".")[0] for name in ALTERNATIVES}

@@ -1,4 +1,4 @@
-"""Build a script's outline from its source. Only literals are validated here; other values are at run time."""
+"""Detect a script's dialect and build its outline. Only literals are validated here; other values are at run time."""
 
 from collections.abc import Callable, Iterable, Iterator
 from typing import NamedTuple
@@ -10,8 +10,14 @@ from piewf_protocol.base import Dialect
 from piewf_protocol.errors import Code, Failure
 from piewf_protocol.scope import OperationKind
 from piewfd.engine.program import Header, LiteralCall, Outline
-from piewfd.languages.script.analysis.dialect import takes_array
-from piewfd.languages.script.analysis.literals import COMPUTED, is_never_callable, literal, member_nodes, members
+from piewfd.languages.script.analysis.literals import (
+    COMPUTED,
+    is_never_callable,
+    literal,
+    member_key,
+    member_nodes,
+    members,
+)
 from piewfd.languages.script.analysis.names import global_references, undefined_names
 from piewfd.languages.script.analysis.predicted_errors import dynamic_imports, predict_errors
 from piewfd.languages.script.analysis.rewrite import HOOKS
@@ -83,7 +89,7 @@ _PRIMITIVES = {
     "pipeline": _Primitive((), {"name": _require_text, "items": _require_object, "stages": _require_object}),
     "workflow": _Primitive(("function", "agent"), {"nameOrRef": _accept_any, "args?": _accept_any}),
 }
-_DIALECT_GLOBALS: dict[Dialect, set[str]] = {"pi": set(), "claude": {"budget", "clearTimeout"}}
+_EXTRA_GLOBALS: dict[Dialect, set[str]] = {"pi": set(), "claude": {"budget", "clearTimeout"}}
 
 
 def outline(script: Script, dialect: Dialect) -> Outline:
@@ -117,9 +123,8 @@ def outline(script: Script, dialect: Dialect) -> Outline:
     if tools := list(_tool_calls(script)):
         kinds.add("tool")
         calls += tools
-    unknown = undefined_names(
-        script, {*_PRIMITIVES, "args", "log", "phase", "prompt", "tools", *_DIALECT_GLOBALS[dialect]}
-    )
+    provided = {*_PRIMITIVES, "args", "log", "phase", "prompt", "tools", *_EXTRA_GLOBALS[dialect]}
+    unknown = undefined_names(script, provided)
     problems, warnings = _sorted_by_line(problems), _sorted_by_line(warnings)
     return Outline(frozenset(kinds), calls, list(phases), problems, warnings, unknown, dialect, header)
 
@@ -139,7 +144,7 @@ def _argument_errors(script: Script, name: str, arguments: list[Node]) -> Iterat
     if name == "conversation":
         yield "There is no conversation(). Pass one agent's result into the next one's prompt."
         return
-    if has_spread(arguments) or (name in ("parallel", "pipeline") and takes_array(script, name, arguments)):
+    if has_spread(arguments) or (name in ("parallel", "pipeline") and _takes_array(script, name, arguments)):
         return
     parameters = _PRIMITIVES[name].parameters
     usage = f"{name}({', '.join(parameters)})"
@@ -191,3 +196,45 @@ def _reserved_name_errors(script: Script) -> Iterator[Failure]:
         if is_name and script.code.startswith(_RESERVED_PREFIXES, syntax.node.start_byte):
             message = f"The name {script.text(syntax.node)} is reserved. Choose another."
             yield Failure(Code.INVALID_METADATA, message, syntax.line)
+
+
+_CLAUDE_AGENT_OPTIONS = {"agentType", "effort", "isolation", "schema"}
+
+
+def dialect_of(script: Script, *, lives_with_claude: bool) -> Dialect:
+    """Detect the dialect. `meta` alone is not enough to mean Claude Code, because Pi scripts may have one too."""
+    is_claude = script.meta is not None and (lives_with_claude or _uses_claude_api(script))
+    return "claude" if is_claude else "pi"
+
+
+def _takes_array(script: Script, name: str, arguments: list[Node]) -> bool:
+    """Return whether a call of `parallel` or `pipeline` must be the form that takes an array."""
+    if not arguments or has_spread(arguments[:1]):
+        return False
+    first = arguments[0]
+    if first.type == "array":
+        return True
+    if first.type in FUNCTIONS | {"object", "template_string"} or literal(script, first) is not COMPUTED:
+        return False
+    if name == "parallel":
+        return len(arguments) == 1
+    return len(arguments) != 3 or any(each.type in FUNCTIONS for each in arguments)
+
+
+def _uses_claude_api(script: Script) -> bool:
+    references = list(global_references(script, {"agent", "budget", "parallel", "pipeline", "workflow"}))
+    reassigned = {name for name, syntax in references if is_assigned(syntax)}
+    return any(_is_claude_usage(script, name, syntax) for name, syntax in references if name not in reassigned)
+
+
+def _is_claude_usage(script: Script, name: str, syntax: SyntaxNode) -> bool:
+    match name, arguments_of(syntax):
+        case "budget", None:
+            return True
+        case "workflow", list():
+            return True
+        case "agent", [_, options] if options.type == "object":
+            return any(member_key(script, each) in _CLAUDE_AGENT_OPTIONS for each in operands(options))
+        case (("parallel" | "pipeline"), list(arguments)):
+            return _takes_array(script, name, arguments)
+    return False

@@ -9,12 +9,7 @@ from tree_sitter import Node
 from piewf_protocol.base import Dialect
 from piewf_protocol.errors import Code, Failure
 from piewfd.languages.script.analysis.literals import is_never_callable, literal, member_nodes
-from piewfd.languages.script.analysis.names import (
-    ALTERNATIVES,
-    REMOVED_GLOBALS,
-    global_references,
-    removed_global_references,
-)
+from piewfd.languages.script.analysis.names import REMOVED_GLOBALS, global_references, removed_global_references
 from piewfd.languages.script.analysis.tree import Script, SyntaxNode, arguments_of, child_token, has_spread, is_assigned
 
 _PLACEHOLDER = re.compile(r"\{\{|\}\}|\{([A-Za-z_$][\w$]*)\}", re.ASCII)
@@ -27,10 +22,8 @@ def predict_errors(script: Script, dialect: Dialect) -> Iterator[Failure]:
     for name, syntax in global_references(script, {"parallel", "pipeline", "prompt"}):
         arguments = arguments_of(syntax)
         if arguments is not None and not has_spread(arguments):
-            yield from (
-                Failure(Code.INVALID_METADATA, message, syntax.line)
-                for message in _argument_errors(script, name, arguments)
-            )
+            for message in _argument_errors(script, name, arguments):
+                yield Failure(Code.INVALID_METADATA, message, syntax.line)
 
 
 def _argument_errors(script: Script, name: str, arguments: list[Node]) -> Iterator[str]:
@@ -90,19 +83,19 @@ def dynamic_imports(script: Script) -> Iterator[tuple[Failure, bool]]:
     calls = [syntax.parent for syntax in script.nodes if syntax.type == "import" and syntax.parent]
     if not calls:
         return
-    inside_try: set[SyntaxNode] = set()
+    in_try: set[SyntaxNode] = set()
     for syntax in script.nodes:
-        if syntax.parent in inside_try or (
+        if syntax.parent in in_try or (
             syntax.field == "body" and syntax.parent and syntax.parent.type == "try_statement"
         ):
-            inside_try.add(syntax)
-    catches = bool(inside_try) or any(
+            in_try.add(syntax)
+    catches = bool(in_try) or any(
         syntax.type == "property_identifier" and script.text(syntax.node) in _CATCHING_METHODS
         for syntax in script.nodes
     )
     for call in calls:
-        failure = Failure(Code.INVALID_SYNTAX, f"A script cannot import. {ALTERNATIVES['require']}", call.line)
-        yield failure, call in inside_try or (catches and not _is_awaited_at_top_level(call))
+        failure = Failure(Code.INVALID_SYNTAX, f"A script cannot import. {REMOVED_GLOBALS['pi']['require']}", call.line)
+        yield failure, call in in_try or (catches and not _is_awaited_at_top_level(call))
 
 
 def _is_awaited_at_top_level(call: SyntaxNode) -> bool:

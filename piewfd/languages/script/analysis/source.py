@@ -41,8 +41,8 @@ def normalize(source: str) -> bytes:
 def check_rewritten(code: str, limits: Limits) -> None:
     """Raise if the rewritten code does not compile, as when tree-sitter has missed an automatic semicolon."""
     opening, closing = _WRAPPERS[0]
-    if engine_error := _SyntaxChecker(limits).syntax_error(opening + code + closing):
-        raise unsupported_syntax_error(_line_in(engine_error))
+    if error_text := _SyntaxChecker(limits).syntax_error(opening + code + closing):
+        raise unsupported_syntax_error(_line_in(error_text))
 
 
 class _SyntaxChecker:
@@ -63,29 +63,28 @@ class _SyntaxChecker:
 
 def _check_syntax(code: bytes, checker: _SyntaxChecker) -> None:
     text = code.decode()
-    engine_error = next(
-        filter(None, (checker.syntax_error(opening + text + closing) for opening, closing in _WRAPPERS)), None
-    )
-    if engine_error is None:
+    errors = (checker.syntax_error(opening + text + closing) for opening, closing in _WRAPPERS)
+    error_text = next(filter(None, errors), None)
+    if error_text is None:
         return
-    if _TOO_DEEP.search(engine_error):
+    if _TOO_DEEP.search(error_text):
         raise WorkflowError(Code.INVALID_SYNTAX, "The script is nested too deeply to be read. Flatten it.")
-    if line := _line_in(engine_error):
-        raise _syntax_failure(engine_error, text, line)
+    if line := _line_in(error_text):
+        raise _syntax_failure(error_text, text, line)
     # QuickJS reports no line for an invalid regular expression.
     for syntax in walk(parse(code)):
         if syntax.type == "regex" and checker.syntax_error(code[slice(*syntax.node.byte_range)].decode()):
-            raise _syntax_failure(f"Invalid regular expression: {engine_error}", text, syntax.node.start_point.row + 1)
-    raise _syntax_failure(engine_error, text, None)
+            raise _syntax_failure(f"Invalid regular expression: {error_text}", text, syntax.node.start_point.row + 1)
+    raise _syntax_failure(error_text, text, None)
 
 
-def _line_in(engine_error: str) -> int | None:
-    position = _POSITION.search(engine_error)
+def _line_in(error_text: str) -> int | None:
+    position = _POSITION.search(error_text)
     return int(position[1]) if position else None
 
 
-def _syntax_failure(engine_error: str, text: str, line: int | None) -> WorkflowError:
-    message = engine_error.partition("\n")[0].replace("SyntaxError: ", "")
+def _syntax_failure(error_text: str, text: str, line: int | None) -> WorkflowError:
+    message = error_text.partition("\n")[0].replace("SyntaxError: ", "")
     lines = text.rstrip().split("\n")
     if line and line > len(lines):
         line, message = len(lines), "A bracket, quote or comment has no partner by the end of the script"

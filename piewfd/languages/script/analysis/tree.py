@@ -109,10 +109,8 @@ def operands(node: Node) -> list[Node]:
 
 def arguments_of(syntax: SyntaxNode) -> list[Node] | None:
     """Return the call's arguments if `syntax` is the function of a call, and None otherwise."""
-    listed = (
-        syntax.parent.node.child_by_field_name("arguments") if syntax.parent and syntax.field == "function" else None
-    )
-    return operands(listed) if listed and listed.type == "arguments" else None
+    args = syntax.parent.node.child_by_field_name("arguments") if syntax.parent and syntax.field == "function" else None
+    return operands(args) if args and args.type == "arguments" else None
 
 
 def is_assigned(syntax: SyntaxNode) -> bool:

@@ -1,24 +1,24 @@
 // Type checks for the primitives' arguments. Each returns the value, or throws an error that calls it `what`.
 
-import { argumentError } from "./errors.js";
+import { usageError } from "./errors.js";
 import { entries, isPlain, map, stringify, trim } from "./intrinsics.js";
 
 /** @type {(value: unknown, what: string) => string} */
 export const requireText = (value, what) => {
   if (typeof value === "string" && trim(value)) return value;
-  throw argumentError(`${what} must be a string that is not blank.`);
+  throw usageError(`${what} must be a string that is not blank.`);
 };
 
 /** @type {(value: unknown, what: string) => Record<string, any>} */
 export const requireObject = (value, what) => {
   if (isPlain(value)) return value;
-  throw argumentError(`${what} must be a plain object.`);
+  throw usageError(`${what} must be a plain object.`);
 };
 
 /** @type {(value: unknown, what: string) => Function} */
 export const requireFunction = (value, what) => {
   if (typeof value === "function") return value;
-  throw argumentError(`${what} must be a function${value instanceof Promise ? ": put `() =>` before the call" : ""}.`);
+  throw usageError(`${what} must be a function${value instanceof Promise ? ": put `() =>` before the call" : ""}.`);
 };
 
 /** @type {(value: unknown, what: string) => [string, any][]} */

@@ -36,7 +36,7 @@ export const coded = (code, message) => {
 export const isCoded = (error) => isObject(error) && codedErrors.has(error);
 
 /** Create the error for an invalid argument to a primitive. @param {string} message */
-export const argumentError = (message) => coded("INVALID_METADATA", message);
+export const usageError = (message) => coded("INVALID_METADATA", message);
 
 /**
  * Convert a thrown value into a failure, with the script's line if that is known.

@@ -1,6 +1,6 @@
 // Validate the values that leave a script: they must be JSON of limited size and depth.
 
-import { argumentError, coded } from "./errors.js";
+import { coded, usageError } from "./errors.js";
 import {
   charCodeAt,
   create,
@@ -91,7 +91,7 @@ export function plainData(root, what, { exact }) {
   const ancestors = [];
 
   /** @type {(path: string, found: string) => Error} */
-  const notJsonError = (path, found) => argumentError(`${path} must be plain JSON, but is ${found}.`);
+  const notJsonError = (path, found) => usageError(`${path} must be plain JSON, but is ${found}.`);
 
   /** @type {(value: any, path: string) => unknown} */
   const copy = (value, path) => {

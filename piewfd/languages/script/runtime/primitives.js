@@ -1,14 +1,14 @@
 // The functions that a script calls to request operations. Only argument types are checked here, not option values.
 //
-// To add one, write a function that takes the call's origin first, list it in `primitives`, and give it a row in
+// To add one, write a function that takes the call's stack trace first, list it in `primitives`, and give it a row in
 // the outline's table.
 
 import { fingerprint, itemHash, makeArrayForms } from "./arrays.js";
 import { requireEntries, requireFunction, requireFunctionEntries, requireObject, requireText } from "./checks.js";
-import { argumentError, failureCommand, failureOf } from "./errors.js";
-import { makeHandles } from "./handles.js";
+import { failureCommand, failureOf, usageError } from "./errors.js";
 import {
   defineProperties,
+  entries,
   freeze,
   fromEntries,
   includes,
@@ -17,17 +17,20 @@ import {
   join,
   keys,
   map,
+  parse,
   stringify,
   trim,
   withOwnMethods,
 } from "./intrinsics.js";
-import { checkTextSize, fitting, truncateUtf8 } from "./json.js";
+import { checkTextSize, fitting, plainData, truncateUtf8 } from "./json.js";
 import { prompt } from "./prompt.js";
 
 /** @import {CallStack, Outbox} from "./outbox.js" */
 /** @import * as Promises from "./promises.js" */
 
 const LOG_BYTES = 4096;
+const HANDLE_NAME_LENGTH = 200;
+const SEND_OPTIONS = ["outputSchema", "timeoutMs"];
 
 /**
  * Create the primitives for one script, or for one call of a registered function.
@@ -91,7 +94,7 @@ export function makePrimitives(path, { request, enqueue }, { currentScope, keep,
   const parallel = (_, name, tasks) => {
     if (isArray(name)) return arrays.parallel(name);
     if (typeof name !== "string" && tasks === undefined)
-      throw argumentError("parallel() takes an array, or a name and tasks.");
+      throw usageError("parallel() takes an array, or a name and tasks.");
     const title = requireText(name, "parallel()'s name");
     const branches = requireFunctionEntries(tasks, "parallel()'s tasks");
     return inFrame("parallel", title, () => fanOut(branches, (task) => task()));
@@ -101,12 +104,11 @@ export function makePrimitives(path, { request, enqueue }, { currentScope, keep,
   const pipeline = (_, name, ...rest) => {
     if (isArray(name)) return arrays.pipeline(name, rest);
     const [items, stages] = rest;
-    if (typeof items === "function")
-      throw argumentError("pipeline()'s items must be an array, when stages follow them.");
+    if (typeof items === "function") throw usageError("pipeline()'s items must be an array, when stages follow them.");
     const title = requireText(name, "pipeline()'s name");
     const inputs = requireEntries(items, "pipeline()'s items");
     const steps = requireFunctionEntries(stages, "pipeline()'s stages");
-    if (steps.length === 0) throw argumentError("pipeline() needs at least one stage.");
+    if (steps.length === 0) throw usageError("pipeline() needs at least one stage.");
     return inFrame("pipeline", title, () =>
       fanOut(inputs, async (item) => {
         let value = item;
@@ -122,8 +124,7 @@ export function makePrimitives(path, { request, enqueue }, { currentScope, keep,
     const work = requireFunction(body, "withWorktree()'s callback");
     const given = requireObject(options, "withWorktree()'s options");
     for (const key of keys(given)) {
-      if (key !== "base")
-        throw argumentError(`withWorktree() has no option ${stringify(key)}. It takes only \`base\`.`);
+      if (key !== "base") throw usageError(`withWorktree() has no option ${stringify(key)}. It takes only \`base\`.`);
     }
     return inFrame("worktree", title, async () => {
       const { path, branch } = await request(stack, "worktree", title, given);
@@ -179,11 +180,11 @@ export function makePrimitives(path, { request, enqueue }, { currentScope, keep,
     const usage = `${kind}({ ${join(["name", ...required, ...map(optional, (key) => `${key}?`)], ", ")} })`;
     const { name, ...options } = requireObject(given, `The argument of ${usage}`);
     for (const key of required) {
-      if (options[key] === undefined) throw argumentError(`${usage} lacks its ${key}.`);
+      if (options[key] === undefined) throw usageError(`${usage} lacks its ${key}.`);
     }
     for (const key of keys(options)) {
       if (options[key] !== undefined && !includes([...required, ...optional], key)) {
-        throw argumentError(`${usage} has no ${stringify(key)}.`);
+        throw usageError(`${usage} has no ${stringify(key)}.`);
       }
     }
     return request(stack, kind, requireText(name, `${kind}()'s name`), options);
@@ -191,7 +192,7 @@ export function makePrimitives(path, { request, enqueue }, { currentScope, keep,
 
   /** @param {unknown} name */
   function phase(name) {
-    if (typeof name !== "string") throw argumentError("phase()'s name must be a string.");
+    if (typeof name !== "string") throw usageError("phase()'s name must be a string.");
     checkTextSize(name, "The phase's name");
     enqueue(() => `{"type":"phase","name":${stringify(name)}}`);
     return keep(undefined);
@@ -199,7 +200,7 @@ export function makePrimitives(path, { request, enqueue }, { currentScope, keep,
 
   /** @param {unknown} message */
   function log(message) {
-    if (typeof message !== "string") throw argumentError("log()'s message must be a string. Try JSON.stringify().");
+    if (typeof message !== "string") throw usageError("log()'s message must be a string. Try JSON.stringify().");
     const kept = truncateUtf8(message, LOG_BYTES);
     enqueue(() => `{"type":"log","message":${stringify(kept)}}`);
     return keep(undefined);
@@ -212,8 +213,8 @@ export function makePrimitives(path, { request, enqueue }, { currentScope, keep,
   const operation = (name, begin) => {
     const missingAwait = {
       value() {
-        throw argumentError(
-          `${name}() returns a promise, which was used as if it were the result. Put \`await\` before the call.`,
+        throw usageError(
+          `${name}() gives a promise, which was used as if it were the result. Put \`await\` before the call.`,
         );
       },
     };
@@ -230,9 +231,7 @@ export function makePrimitives(path, { request, enqueue }, { currentScope, keep,
   };
 
   const throwOnListing = () => {
-    throw argumentError(
-      "The names in `tools` cannot be probed, since a run may be resumed by another Pi. Just call one.",
-    );
+    throw usageError("The names in `tools` cannot be probed, since a run may be resumed by another Pi. Just call one.");
   };
 
   const tools = new Proxy(freeze({}), {
@@ -274,9 +273,60 @@ export function makePrimitives(path, { request, enqueue }, { currentScope, keep,
   /** Create the global that calls the registered function `name`. @param {string} name */
   const registered = (name) =>
     operation(name, (stack, ...given) => {
-      if (given.length !== 1) throw argumentError(`${name}() takes exactly one object.`);
+      if (given.length !== 1) throw usageError(`${name}() takes exactly one object.`);
       return callFunction(stack, name, given[0]);
     });
 
   return { primitives, registered, invoke: operation("invoke", callFunction), operation, askAgent, nullFor };
+}
+
+/**
+ * Create `agent.create`, which returns a handle to a conversation. A handle only counts turns; the log holds the history.
+ * @param {Outbox["request"]} request
+ * @param {Pick<typeof Promises, "currentScope" | "within">} scopes
+ * @param {(name: string, begin: (stack: CallStack, ...given: any[]) => Promise<unknown>) => Function} operation
+ */
+function makeHandles(request, { currentScope, within }, operation) {
+  /** @type {Set<string>} */
+  const names = withOwnMethods(new Set());
+
+  return (/** @type {unknown} */ given) => {
+    const { name: givenName, ...rest } = requireObject(given, "The argument of agent.create({ name })");
+    const name = requireText(givenName, "agent.create()'s name");
+    if (name.length > HANDLE_NAME_LENGTH)
+      throw usageError(`A handle's name is limited to ${HANDLE_NAME_LENGTH} characters.`);
+    if (names.has(name))
+      throw usageError(`There is already a handle named ${stringify(name)}. Give each its own name.`);
+    const configuration = parse(stringify(plainData(rest, "options", { exact: false })));
+    const handleScope = currentScope();
+    let sent = 0;
+    let isBusy = false;
+    names.add(name);
+
+    /** @type {(stack: CallStack, message: unknown, options?: unknown) => Promise<unknown>} */
+    const send = async (stack, message, options = {}) => {
+      const subject = requireText(message, "send()'s prompt");
+      const all = { ...configuration };
+      for (const [key, value] of entries(requireObject(options, "send()'s options"))) {
+        if (value === undefined) continue;
+        if (!includes(SEND_OPTIONS, key)) {
+          throw usageError(`send() takes only outputSchema and timeoutMs. Give ${stringify(key)} to agent.create().`);
+        }
+        all[key] = value;
+      }
+      if (isBusy) throw usageError(`The handle ${stringify(name)} is still on its last turn. Await that send() first.`);
+      // The handle's scope selects the worktree. The sender's frame records which earlier work the turn depends on.
+      const outcome = within({ json: handleScope.json, frame: currentScope().frame }, () =>
+        request(stack, "agent", subject, all, { handle: name, number: sent + 1 }),
+      );
+      sent += 1;
+      isBusy = true;
+      try {
+        return await outcome;
+      } finally {
+        isBusy = false;
+      }
+    };
+    return freeze({ name, send: operation("send", send) });
+  };
 }

@@ -1,6 +1,6 @@
 // `prompt()`, which fills a template's placeholders in one pass, so that a value is never read as a template.
 
-import { argumentError } from "./errors.js";
+import { usageError } from "./errors.js";
 import { create, exec, hasOwn, isPlain, keys, slice, stringify } from "./intrinsics.js";
 import { plainData } from "./json.js";
 
@@ -9,8 +9,8 @@ import { plainData } from "./json.js";
  * @param {unknown} values
  */
 export function prompt(template, values) {
-  if (typeof template !== "string") throw argumentError("prompt()'s template must be a string.");
-  if (!isPlain(values)) throw argumentError("prompt()'s values must be a plain object.");
+  if (typeof template !== "string") throw usageError("prompt()'s template must be a string.");
+  if (!isPlain(values)) throw usageError("prompt()'s values must be a plain object.");
   const data = /** @type {Record<string, unknown>} */ (plainData(values, "prompt()'s values", { exact: true }));
   /** @type {Record<string, string>} */
   const rendered = create(null);
@@ -18,7 +18,7 @@ export function prompt(template, values) {
   /** @param {string} name */
   const render = (name) => {
     if (!hasOwn(data, name))
-      throw argumentError(`prompt() has no value for {${name}}. For plain braces, write {{${name}}}.`);
+      throw usageError(`prompt() has no value for {${name}}. For plain braces, write {{${name}}}.`);
     const value = data[name];
     rendered[name] ??= typeof value === "string" ? value : stringify(value, null, 2);
     return rendered[name];
@@ -32,7 +32,7 @@ export function prompt(template, values) {
     copied = placeholders.lastIndex;
   }
   for (const name of keys(data)) {
-    if (!hasOwn(rendered, name)) throw argumentError(`prompt() was given ${name}, but its template has no {${name}}.`);
+    if (!hasOwn(rendered, name)) throw usageError(`prompt() was given ${name}, but its template has no {${name}}.`);
   }
   return filled + slice(template, copied);
 }

@@ -1,5 +1,7 @@
 """Agent and prompt nodes, which ask a model through Pi or, with `backend=cli`, through its provider's own CLI."""
 
+import json
+import re
 import shlex
 from contextlib import suppress
 from typing import Literal, NamedTuple
@@ -9,15 +11,8 @@ import orjson
 from piewf_protocol.base import Json
 from piewf_protocol.events import Turn
 from piewf_protocol.graph import GraphNode
-from piewfd.languages.graph.interpreter.handlers.commands import describe_failure
-from piewfd.languages.graph.interpreter.results import (
-    REPORT_KEYS,
-    GraphFailed,
-    NodeResult,
-    failed_result,
-    find_report,
-    result_from_report,
-)
+from piewf_protocol.stages import StageStatus
+from piewfd.languages.graph.interpreter.results import GraphFailed, NodeResult, describe_failure, failed_result
 from piewfd.languages.graph.interpreter.state import Stage
 
 Mode = Literal["agent", "prompt", "cli"]
@@ -51,9 +46,9 @@ async def run_model_node(stage: Stage) -> NodeResult:
         reply = await ask_pi(stage, prompt)
     report = find_report(reply)
     if report is None and node.handler == "agent":
-        files: list[str] = await stage.call("report", node.id, keys=list(REPORT_KEYS))
+        files: list[str] = await stage.call("report", node.id, keys=list(_REPORT_KEYS))
         report = next(filter(None, map(find_report, files)), None)
-    return result_from_report(node.id, report or {}, reply_updates(node, reply))
+    return _result_from_report(node.id, report or {}, reply_updates(node, reply))
 
 
 async def ask_pi(stage: Stage, prompt: str) -> str:
@@ -131,3 +126,48 @@ def _extract_cli_reply(stdout: str) -> str:
                 ):
                     return reply
     return stdout
+
+
+_REPORT_KEYS = ("outcome", "failure_reason", "preferred_next_label", "suggested_next_ids", "context_updates")
+
+_SEARCH_LENGTH = 256 * 1024  # Only the end is searched, since each `{` may start a parse of all the rest.
+_STATUSES: dict[str, StageStatus] = {
+    "partially_succeeded": "partially_succeeded",
+    "partial_success": "partially_succeeded",
+    "skipped": "skipped",
+    "failed": "failed",
+    "fail": "failed",
+    "retry": "failed",
+}
+
+
+def find_report(text: str) -> dict[str, Json] | None:
+    """Find the status report in a reply: the last JSON object, even a nested one, that has one of `_REPORT_KEYS`."""
+    text, decoder = text[-_SEARCH_LENGTH:], json.JSONDecoder()
+    last_key = max(text.rfind(f'"{key}"') for key in _REPORT_KEYS)
+    for start in reversed([found.start() for found in re.finditer(r'\{\s*"', text[: last_key + 1])]):
+        with suppress(ValueError, RecursionError):
+            found, end = decoder.raw_decode(text, start)
+            if found.keys() & _REPORT_KEYS:
+                return dict(orjson.loads(text[start:end]))  # orjson rejects what the log cannot store, such as NaN.
+    return None
+
+
+def _result_from_report(node: str, report: dict[str, Json], updates: dict[str, Json]) -> NodeResult:
+    """Convert a status report to a result. A field of the wrong type, or an unknown outcome, is ignored."""
+
+    def read(key: str, kind: type) -> Json:
+        return report[key] if isinstance(report.get(key), kind) else kind()
+
+    word = read("outcome", str).strip().lower()
+    fields = {
+        "preferred_label": read("preferred_next_label", str) or None,
+        "suggested_next_ids": [each for each in read("suggested_next_ids", list) if isinstance(each, str)],
+        "updates": updates | read("context_updates", dict),
+    }
+    if (status := _STATUSES.get(word, "succeeded")) != "failed":
+        return NodeResult(status, **fields)
+    reason = read("failure_reason", str) or "The model reported a failure, and gave no reason."
+    return failed_result(
+        node, reason, "deterministic", is_retryable=word == "retry", wants_retry=word == "retry", **fields
+    )

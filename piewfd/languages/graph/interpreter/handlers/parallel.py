@@ -40,9 +40,7 @@ async def fan_out(stage: Stage) -> NodeResult:
 
     await run.hooks.fire("parallel_start", stage.site, **stage.hook_input())
     with run.driver.frame(stage.site, "parallel", "branches") as site:
-        tasks = [
-            partial(_run_branch, stage, site, edge, join, bool(direct)) for to, edge in edges.items() if to != join
-        ]
+        tasks = [partial(_branch, stage, site, edge, join, bool(direct)) for to, edge in edges.items() if to != join]
         results = await run.driver.gather(tasks, max(node.max_parallel, 1))
     await run.hooks.fire("parallel_complete", stage.site, **stage.hook_input())
 
@@ -57,9 +55,7 @@ async def fan_out(stage: Stage) -> NodeResult:
     return NodeResult(status, updates=updates, jump_to_node=join, is_dead_end=True)  # type: ignore[arg-type]
 
 
-async def _run_branch(
-    stage: Stage, fork: CallSite, edge: GraphEdge, join: str | None, is_one_node: bool
-) -> BranchResult:
+async def _branch(stage: Stage, fork: CallSite, edge: GraphEdge, join: str | None, is_one_node: bool) -> BranchResult:
     traversal, driver = stage.traversal, stage.traversal.run.driver
     with driver.frame(fork, "branch", edge.target) as site:
         result: BranchResult = {"id": edge.target}

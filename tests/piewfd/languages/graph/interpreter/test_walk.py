@@ -7,8 +7,9 @@ import pytest
 from piewf_protocol.errors import Failure
 from piewfd.engine.program import Call, Fault, Noted, Returned, Threw, Value
 from piewfd.languages.graph.compiler.load import load
+from piewfd.languages.graph.interpreter.handlers.models import find_report
 from piewfd.languages.graph.interpreter.program import graph_program
-from piewfd.languages.graph.interpreter.results import failed_result, find_report
+from piewfd.languages.graph.interpreter.results import failed_result
 from tests.support.graphs import command, dot, node
 
 

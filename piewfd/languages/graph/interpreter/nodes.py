@@ -1,18 +1,20 @@
-"""Run a node, and retry it according to its retry policy."""
+"""Run a node according to its type, and retry it according to its retry policy."""
 
+from collections.abc import Awaitable, Callable
 from dataclasses import replace
 from typing import NamedTuple
 
 from piewf_protocol.errors import Code
 from piewf_protocol.events import StageRetrying
-from piewf_protocol.graph import RetryPolicy
+from piewf_protocol.graph import Handler, RetryPolicy
 from piewfd.engine.program import Noted
 from piewfd.languages.graph.interpreter.driver import OperationFailed
-from piewfd.languages.graph.interpreter.handlers import NODE_RUNNERS
-from piewfd.languages.graph.interpreter.results import NodeResult, failed_result
+from piewfd.languages.graph.interpreter.handlers import human, manager, models, parallel
+from piewfd.languages.graph.interpreter.results import NodeResult, describe_failure, failed_result
 from piewfd.languages.graph.interpreter.state import Stage
 from piewfd.views.failures.signatures import class_of_provider_error
 
+_COMMAND_TIMEOUT_MS = 600_000
 _MAX_DELAY_MS = 60_000
 
 
@@ -61,7 +63,7 @@ async def _run_once(stage: Stage) -> NodeResult:
     """Run the node once. An error that no edge could handle, such as an unknown model, is raised and fails the run."""
     node, limit = stage.node.id, stage.timeout_ms()
     try:
-        return await NODE_RUNNERS[stage.node.handler](stage)
+        return await _RUNNERS[stage.node.handler](stage)
     except OperationFailed as error:
         code, message = error.failure.code, error.failure.message
         if code == Code.AGENT_TIMEOUT or (code == Code.SHELL_FAILED and " timed out after " in message):
@@ -74,3 +76,38 @@ async def _run_once(stage: Stage) -> NodeResult:
         if code in (Code.SHELL_FAILED, Code.RESULT_INVALID, Code.RPC_LIMIT_EXCEEDED):
             return failed_result(node, message, "deterministic", failed_at=error.path, is_retryable=True)
         raise
+
+
+async def _do_nothing(stage: Stage) -> NodeResult:
+    return NodeResult()
+
+
+async def _wait(stage: Stage) -> NodeResult:
+    await stage.call("wait", stage.node.id, ms=stage.traversal.time_budget.clamp(stage.node.duration_ms))
+    return NodeResult()
+
+
+async def _run_command(stage: Stage) -> NodeResult:
+    node = stage.node
+    if not node.script.strip():
+        return failed_result(node.id, "The node has no `script`.")
+    language = "python" if node.language == "python" else "bash"
+    result = await stage.call("shell", node.script, language=language, timeoutMs=stage.timeout_ms(_COMMAND_TIMEOUT_MS))
+    updates = {"command.output": result["stdout"], "command.stderr": result["stderr"]}
+    if result["exitCode"] != 0:
+        return failed_result(node.id, describe_failure(result), updates=updates)
+    return NodeResult(updates=updates)
+
+
+_RUNNERS: dict[Handler, Callable[[Stage], Awaitable[NodeResult]]] = {
+    "start": _do_nothing,
+    "conditional": _do_nothing,
+    "wait": _wait,
+    "agent": models.run_model_node,
+    "prompt": models.run_model_node,
+    "command": _run_command,
+    "human": human.ask,
+    "parallel": parallel.fan_out,
+    "parallel.fan_in": parallel.fan_in,
+    "stack.manager_loop": manager.run_child_graph,
+}
