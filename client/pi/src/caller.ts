@@ -1,4 +1,4 @@
-/** What the daemon is told of the Pi that asks. */
+/** Describes this Pi to the daemon: its folder, environment, model, tools and trust decision. */
 
 import { existsSync, realpathSync } from "node:fs";
 import {
@@ -10,16 +10,17 @@ import {
 } from "@earendil-works/pi-coding-agent";
 import type { Context, SessionTools } from "./protocol.ts";
 
-/** Pi trusts a folder that has nothing for it to ask about. That is no decision, and is left to the daemon. */
+/** Reports whether Pi made a trust decision. It trusts a folder with no project resources without making one. */
 export function hasDecidedTrust(ctx: ExtensionContext): boolean {
   return hasTrustRequiringProjectResources(ctx.cwd) || parseArgs(process.argv.slice(2)).projectTrustOverride === true;
 }
 
-export function caller(pi: ExtensionAPI, ctx: ExtensionContext, isTrustDecided: boolean): Context {
+/** Builds the `context` parameter of a request. If Pi has not decided on trust, the daemon decides. */
+export function callerContext(pi: ExtensionAPI, ctx: ExtensionContext, isTrustDecided: boolean): Context {
   const { PIEWF_LAUNCHER_PI, PIEWF_LAUNCHER_NODE, ...env } = process.env as Record<string, string>;
   return {
     cwd: ctx.cwd,
-    env: { ...env, ...thisPi() },
+    env: { ...env, ...launcherVariables() },
     sessionId: ctx.sessionManager.getSessionId(),
     trusted: ctx.isProjectTrusted() && (isTrustDecided || undefined),
     model: ctx.model && `${ctx.model.provider}/${ctx.model.id}:${pi.getThinkingLevel()}`,
@@ -27,12 +28,12 @@ export function caller(pi: ExtensionAPI, ctx: ExtensionContext, isTrustDecided: 
   };
 }
 
-/** So that agents run in this very Pi, whatever is on PATH. */
-function thisPi(): Record<string, string> {
+/** Returns the variables that make agents run in this same Pi, whatever is on PATH. */
+function launcherVariables(): Record<string, string> {
   const script = process.argv[1] ?? "";
   const isOneBinary = /\$bunfs|~BUN/.test(script) || script === process.execPath;
   if (isOneBinary) return { PIEWF_LAUNCHER_PI: process.execPath };
-  // A program that only embeds Pi has a title of its own, and is no `pi` command.
+  // A program that embeds Pi has its own process title, and cannot be run as `pi`.
   if (!["pi", "pi-rpc"].includes(process.title) || !existsSync(script)) return {};
   return { PIEWF_LAUNCHER_PI: realpathSync(script), PIEWF_LAUNCHER_NODE: process.execPath };
 }
@@ -40,14 +41,14 @@ function thisPi(): Record<string, string> {
 function sessionTools(pi: ExtensionAPI): SessionTools {
   const active = new Set(pi.getActiveTools());
   const known = pi.getAllTools().filter(({ name, exposure }) => exposure !== "hidden" && !isWorkflowTool(name));
-  const on = known.filter(
+  const enabled = known.filter(
     ({ name, exposure }) => active.has(name) || exposure === "codemode" || exposure === "deferred",
   );
   const names = (tools: ToolInfo[]) => tools.map(({ name }) => name);
   return {
-    active: names(on),
+    active: names(enabled),
     known: names(known),
-    callable: names(on.filter((tool) => tool.exposure !== "model-only")),
+    callable: names(enabled.filter((tool) => tool.exposure !== "model-only")),
   };
 }
 

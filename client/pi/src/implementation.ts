@@ -1,24 +1,25 @@
-/** All that `index.ts` leaves until it is needed. The navigator is left until it is first opened. */
+/** Everything that `index.ts` loads lazily. The navigator is loaded later still, when it is first opened. */
 
 import type { ExtensionAPI } from "@earendil-works/pi-coding-agent";
 import { keepReceipts } from "./draw/receipts.ts";
 import { showWidget } from "./draw/widget.ts";
-import type { Command, Opening } from "./index.ts";
 import { LiveSession } from "./live-session.ts";
 import { announceRelease } from "./notices/changelog.ts";
-import type { Settings } from "./settings.ts";
+import type { StartupState } from "./session.ts";
+import type { Command } from "./tools/declarations.ts";
 
 export { renderCall, renderMessage, renderReceipt, renderResult } from "./draw/conversation.ts";
 export { execute } from "./tools/index.ts";
 
-export function open(pi: ExtensionAPI, opening: Opening, settings: Settings): LiveSession {
-  const { ctx } = opening;
-  const session = new LiveSession(pi, opening);
-  if (ctx.hasUI && settings.backgroundWidget) {
+/** Creates the session object, and starts the widget and the release notice if there is a UI. */
+export function openSession(pi: ExtensionAPI, startup: StartupState, hasWidget: boolean): LiveSession {
+  const { ctx } = startup;
+  const session = new LiveSession(pi, startup);
+  if (ctx.hasUI && hasWidget) {
     showWidget(session);
     keepReceipts(pi, session);
   }
-  // A notice that is lost, or shown again, is no reason to trouble anyone.
+  // A notice that is lost or repeated is not worth an error message.
   if (ctx.hasUI) announceRelease(ctx).catch(() => {});
   return session;
 }

@@ -1,36 +1,47 @@
-/** One Pi session's line to the daemon: all that the tools and the drawing share. It lasts until `session_shutdown`. */
+/** What tools, screens and delivery need of a Pi session. It lasts until `session_shutdown`. */
 
 import type { ExtensionContext } from "@earendil-works/pi-coding-agent";
 import type { Context, Methods, Notices } from "./protocol.ts";
 
-/** What the daemon says, and the one thing that it cannot. */
-export type Tidings = Notices & { lost: null };
+/** The daemon's notifications, and `lost`, which is emitted when the connection drops. */
+export type SessionEvents = Notices & { lost: null };
+export type EventName = keyof SessionEvents;
+
+/** How far Pi has got in starting a session. The entry point records it, since `LiveSession` is loaded later. */
+export interface StartupState {
+  readonly ctx: ExtensionContext;
+  /** Whether this is the first session of the Pi process. */
+  readonly isFirst: boolean;
+  /** Whether every extension has handled `session_start`. */
+  isReady: boolean;
+  promptCount: number;
+}
 
 export interface Session {
   readonly id: string;
   /** Pi's context. It is stale once `signal` is aborted. */
   readonly ctx: ExtensionContext;
   readonly signal: AbortSignal;
-  /** When the daemon went away, unless it is back. No run moves meanwhile. */
+  /** When the connection was lost, or `undefined` while it is up. No run makes progress meanwhile. */
   readonly lostAt: number | undefined;
 
-  /** Starts the daemon if need be, and rides out its restarts. A refusal is thrown as a `WorkflowError`. */
+  /** Sends a request, starting the daemon or reconnecting as needed. An error response is thrown as `WorkflowError`. */
   call<M extends keyof Methods>(method: M, params: Methods[M][0], signal?: AbortSignal): Promise<Methods[M][1]>;
-  /** Who is asking, as of now. */
+  /** Builds the `context` parameter of a request from Pi's current state. */
   context(): Context;
-  /** Gives a function that stops listening. After each reconnection the daemon begins again with its welcome. */
-  on<N extends keyof Tidings>(notice: N, listener: (params: Tidings[N]) => unknown): () => void;
-  /** For work that no caller awaits, whose fault would take Pi down. It is skipped once the session is closed. */
+  /** Listens until `until` is aborted or the returned function is called. Each connection begins with a welcome. */
+  on<N extends EventName>(event: N, listener: (params: SessionEvents[N]) => unknown, until?: AbortSignal): () => void;
+  /** Runs work that nobody awaits, and shows its error instead of crashing Pi. Does nothing once closed. */
   guard(work: () => unknown): void;
-  /** For a last use of `ctx`. It is skipped if Pi has already dropped the session. */
+  /** Runs `work` as the session closes, unless Pi has already invalidated `ctx`. */
   onClose(work: () => void): void;
 
   /** Whether a tool call is waiting for the run, and so draws it. */
   isAwaited(runId: string): boolean;
-  /** Whether the call that waited for it ended first, and so left no picture of it. */
+  /** Whether the tool call that waited for the run ended first, so that its result does not show the run. */
   isAbandoned(runId: string): boolean;
-  /** Lets that tool call return, and leaves the run going. */
+  /** Makes the tool call that waits for the run return. The run continues. */
   moveToBackground(runId: string): Promise<void>;
-  /** Tells other extensions that a dialog waits for the person, while it does. */
-  blocked<T>(label: string, dialog: () => Promise<T>): Promise<T>;
+  /** Runs a dialog, and tells other extensions for its duration that Pi is waiting for the user. */
+  whileBlocked<T>(label: string, dialog: () => Promise<T>): Promise<T>;
 }

@@ -1,8 +1,11 @@
+/** Predicates on the states of runs and operations. */
+
 import { AT_REST, ENDED, type Node, type Obstacle, type RunResult, type Summary } from "./protocol.ts";
 
-/** Of a run, or of one of its operations. */
+/** The state of a run or of an operation. */
 export type State = Summary["state"] | Node["state"];
 
+/** Whether the run or operation has finished for good: completed, failed, stopped or cancelled. */
 export function hasEnded(state: State | RunResult["state"]): boolean {
   return ENDED.includes(state) || state === "cancelled";
 }
@@ -11,7 +14,7 @@ export function isAnswerable({ kind }: Obstacle): boolean {
   return ["checkpoint", "ask", "proposal"].includes(kind);
 }
 
-/** Nothing happens in such a run unless someone resumes it. */
-export function isAtRest(state: Summary["state"]): boolean {
+/** Whether the run will do nothing more unless someone resumes or retries it. */
+export function isInactive(state: Summary["state"]): boolean {
   return AT_REST.includes(state);
 }

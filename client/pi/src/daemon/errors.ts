@@ -1,3 +1,5 @@
+/** The extension's error type, and the text of errors. */
+
 import type { Failure } from "../protocol.ts";
 
 /** An error that a user can act on. */
@@ -14,12 +16,14 @@ export class WorkflowError extends Error {
   }
 }
 
+/** Formats a failure as `CODE: message (line N)`. */
 export function describe({ code, message, line }: Failure): string {
-  const whose = /^.* \//.test(message) ? " of the workflow" : ""; // after a path, a bare line would seem to be that file's
-  return `${code}: ${line ? message.replace(/$/m, ` (line ${line}${whose})`) : message}`;
+  // After a file's path, a bare line number would seem to refer to that file.
+  const qualifier = /^.* \//.test(message) ? " of the workflow" : "";
+  return `${code}: ${line ? message.replace(/$/m, ` (line ${line}${qualifier})`) : message}`;
 }
 
-export function unavailable(message: string): WorkflowError {
+export function daemonUnavailable(message: string): WorkflowError {
   return new WorkflowError({ code: "DAEMON_UNAVAILABLE", message });
 }
 

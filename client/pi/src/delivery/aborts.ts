@@ -1,8 +1,8 @@
 /**
- * What becomes of a foreground run whose tool call is aborted.
+ * Decides whether a foreground run is stopped, paused or kept going when its tool call is aborted.
  *
- * Pi aborts a call in the same way for Esc as for quitting, and says that it quits only afterwards, behind any slower
- * extension. So a run is stopped only on a sure sign, and paused where there is doubt.
+ * Pi aborts a call in the same way for Esc as for quitting, and announces a quit only afterwards, behind any slower
+ * extension. So a run is stopped only when the intent is certain, and paused when it is not.
  */
 
 import { setTimeout as sleep } from "node:timers/promises";
@@ -10,75 +10,75 @@ import { getKeybindings } from "@earendil-works/pi-tui";
 import type { Summary } from "../protocol.ts";
 import type { Session } from "../session.ts";
 
-/** How long Pi has to say that it quits, which spares the run its pause. */
-const QUITTING_MS = 1000;
+/** How long to wait before pausing a run. If Pi announces in this time that it is quitting, the run continues. */
+const QUIT_GRACE_MS = 1000;
 
-export type Fate = "stopped" | "paused" | "kept";
+export type AbortEffect = "stopped" | "paused" | "kept";
 
-export class Aborts {
+export class AbortHandler {
   readonly #session: Session;
-  readonly #fates = new WeakMap<AbortSignal, Fate>();
-  #isEscaping = false;
-  #isLeaving = false;
+  readonly #effects = new WeakMap<AbortSignal, AbortEffect>();
+  #isEscapePressed = false;
+  #isSwitchingSession = false;
   #settled = Promise.withResolvers<void>();
 
   constructor(session: Session) {
     this.#session = session;
   }
 
-  /** Pi is about to show another session. */
-  leaving(): void {
-    this.#isLeaving = true;
+  /** Records that Pi is about to switch to another session. */
+  sessionSwitching(): void {
+    this.#isSwitchingSession = true;
   }
 
-  /** Pi has finished responding. */
-  settled(): void {
+  /** Records that Pi has finished responding. */
+  agentSettled(): void {
     this.#settled.resolve();
     this.#settled = Promise.withResolvers();
   }
 
-  /** The signs last only for the moment of the abort, so a call is watched from its start. Gives what ends that. */
+  /** Watches a call, to classify an abort at the moment it happens. Returns a function that stops watching. */
   watch(signal: AbortSignal): () => void {
     const { ctx } = this.#session;
-    this.#isLeaving = false; // another extension called it off
-    const judge = () => this.#session.guard(() => this.#fates.set(signal, this.#judge()));
-    signal.addEventListener("abort", judge);
-    const stopListening = ctx.mode === "tui" ? ctx.ui.onTerminalInput((key) => void this.#pressed(key)) : undefined;
+    this.#isSwitchingSession = false; // Another extension cancelled any earlier switch.
+    const onAbort = () => this.#session.guard(() => this.#effects.set(signal, this.#chooseEffect()));
+    signal.addEventListener("abort", onAbort);
+    const stopListening = ctx.mode === "tui" ? ctx.ui.onTerminalInput((key) => void this.#onKey(key)) : undefined;
     return () => {
-      signal.removeEventListener("abort", judge);
+      signal.removeEventListener("abort", onAbort);
       stopListening?.();
     };
   }
 
-  /** Sets about what the abort means for the run, and says which that is. */
-  apply(signal: AbortSignal, { runId, subagent }: Summary): Fate {
+  /** Stops or pauses the run of an aborted call, without waiting for the daemon. Returns the effect it chose. */
+  apply(signal: AbortSignal, { runId, subagent }: Summary): AbortEffect {
     const session = this.#session;
-    const fate = this.#fates.get(signal) ?? "paused";
-    if (fate === "paused" && subagent) return "kept"; // a pause lets what is in flight finish, which is all of it
-    if (fate === "stopped") session.guard(() => session.call("stop", { runId, context: session.context() }));
-    if (fate === "paused") this.#pauseUnlessQuitting(runId).catch(() => {}); // Pi quit, or the run ended
-    return fate;
+    const effect = this.#effects.get(signal) ?? "paused";
+    if (effect === "paused" && subagent) return "kept"; // A pause would let its only agent finish anyway.
+    if (effect === "stopped") session.guard(() => session.call("stop", { runId, context: session.context() }));
+    if (effect === "paused") this.#pauseUnlessQuitting(runId).catch(() => {}); // Pi quit or the run ended.
+    return effect;
   }
 
-  /** Pi acts on a key before any promise settles. */
-  #pressed(key: string): void {
-    this.#isEscaping = getKeybindings().matches(key, "app.interrupt");
+  /** Flags Esc until the next microtask. Pi acts on a key synchronously, so an abort by Esc sees the flag. */
+  #onKey(key: string): void {
+    this.#isEscapePressed = getKeybindings().matches(key, "app.interrupt");
     queueMicrotask(() => {
-      this.#isEscaping = false;
+      this.#isEscapePressed = false;
     });
   }
 
-  #judge(): Fate {
+  #chooseEffect(): AbortEffect {
     const { signal, mode } = this.#session.ctx;
-    const isCallAlone = !signal?.aborted; // as when a script in codemode gives it up
-    if (this.#isEscaping || isCallAlone) return "stopped";
-    return this.#isLeaving || mode === "tui" ? "kept" : "paused"; // in a terminal, a person who meant it pressed Esc
+    const isOnlyCallAborted = !signal?.aborted; // For example, a script in codemode cancelled it.
+    if (this.#isEscapePressed || isOnlyCallAborted) return "stopped";
+    return this.#isSwitchingSession || mode === "tui" ? "kept" : "paused"; // In a terminal, only Esc means to stop.
   }
 
   async #pauseUnlessQuitting(runId: string): Promise<void> {
     const session = this.#session;
     if (!session.ctx.isIdle()) await this.#settled.promise;
-    await sleep(QUITTING_MS, undefined, { signal: session.signal, ref: false });
+    await sleep(QUIT_GRACE_MS, undefined, { signal: session.signal, ref: false });
     await session.call("pause", { runId, context: session.context() });
   }
 }

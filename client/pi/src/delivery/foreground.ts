@@ -1,58 +1,59 @@
-/** The tool calls that wait for their runs. */
+/** Tracks the tool calls that wait for their runs, which are called foreground runs. */
 
+import { abortable } from "../abortable.ts";
 import type { News, RunResult, Summary, Tree } from "../protocol.ts";
 import type { Session } from "../session.ts";
-import { unless } from "../signals.ts";
-import type { Aborts, Fate } from "./aborts.ts";
+import type { AbortEffect, AbortHandler } from "./aborts.ts";
 import type { Inbox } from "./inbox.ts";
 
-export type Ending =
-  | { kind: "rested"; result: RunResult }
+/** Why a wait ended: the run became inactive, asked a question or moved to the background, or the call was aborted. */
+export type WaitResult =
+  | { kind: "inactive"; result: RunResult }
   | { kind: "asked"; news: News }
   | { kind: "detached" }
-  | { kind: "aborted"; fate: Fate };
+  | { kind: "aborted"; effect: AbortEffect };
 
-export class Foreground {
+export class ForegroundCalls {
   readonly #session: Session;
   readonly #inbox: Inbox;
-  readonly #aborts: Aborts;
-  readonly #awaited = new Map<string, (ending: Ending) => void>();
-  /** Whether each run was in the foreground when last heard of. */
-  readonly #modes = new Map<string, boolean>();
-  /** Runs that were first heard of while a call was starting one. Their progress comes before that call's answer. */
-  readonly #presumed = new Set<string>();
+  readonly #aborts: AbortHandler;
+  readonly #waiters = new Map<string, (waited: WaitResult) => void>();
+  /** Whether each run was in the foreground in its latest progress notification. */
+  readonly #wasForeground = new Map<string, boolean>();
+  /** Runs first seen while a call was starting one. A run's progress can arrive before the response with its ID. */
+  readonly #starting = new Set<string>();
   readonly #abandoned = new Set<string>();
-  #calls = 0;
+  #activeCalls = 0;
 
-  constructor(session: Session, inbox: Inbox, aborts: Aborts) {
+  constructor(session: Session, inbox: Inbox, aborts: AbortHandler) {
     this.#session = session;
     this.#inbox = inbox;
     this.#aborts = aborts;
     session.on("session.progress", ({ tree: { run, foreground } }) => {
-      const was = this.#modes.get(run.runId);
-      this.#modes.set(run.runId, foreground);
+      const was = this.#wasForeground.get(run.runId);
+      this.#wasForeground.set(run.runId, foreground);
       if (was && !foreground) this.#release(run.runId);
-      if (was === undefined && foreground && this.#calls > 0) this.#presumed.add(run.runId);
+      if (was === undefined && foreground && this.#activeCalls > 0) this.#starting.add(run.runId);
     });
   }
 
   isAwaited(runId: string): boolean {
-    return this.#awaited.has(runId) || this.#presumed.has(runId);
+    return this.#waiters.has(runId) || this.#starting.has(runId);
   }
 
   isAbandoned(runId: string): boolean {
     return this.#abandoned.has(runId);
   }
 
-  /** For the whole of a tool call that may start a run. */
-  async during<T>(signal: AbortSignal, call: () => Promise<T>): Promise<T> {
+  /** Runs a tool call that may start a run, and watches it for an abort. */
+  async track<T>(signal: AbortSignal, call: () => Promise<T>): Promise<T> {
     const stopWatching = this.#aborts.watch(signal);
-    this.#calls++;
+    this.#activeCalls++;
     try {
       return await call();
     } finally {
       stopWatching();
-      if (--this.#calls === 0) this.#presumed.clear();
+      if (--this.#activeCalls === 0) this.#starting.clear();
     }
   }
 
@@ -61,45 +62,43 @@ export class Foreground {
     this.#release(runId);
   }
 
-  async wait(run: Summary, signal: AbortSignal, onTree: (tree: Tree) => void): Promise<Ending> {
+  /** Waits for a run, passing each update to `onTree`. A run that asks a question moves to the background. */
+  async wait(run: Summary, signal: AbortSignal, onTree: (tree: Tree) => void): Promise<WaitResult> {
     const { runId } = run;
-    const { promise, resolve: end, reject } = Promise.withResolvers<Ending>();
-    const over = new AbortController();
-    this.#awaited.set(runId, end);
+    const { promise, resolve: end, reject } = Promise.withResolvers<WaitResult>();
+    const finished = new AbortController();
+    this.#waiters.set(runId, end);
     this.#abandoned.delete(runId);
-    const stopListening = this.#session.on("session.progress", ({ tree }) => {
-      if (tree.run.runId === runId) onTree(tree);
-    });
-    this.#rest(runId, over.signal).then((result) => end({ kind: "rested", result }), reject);
-    void this.#inbox.claimQuestion(runId, over.signal).then((news) => end({ kind: "asked", news }));
+    this.#session.on("session.progress", ({ tree }) => tree.run.runId === runId && onTree(tree), finished.signal);
+    this.#waitUntilInactive(runId, finished.signal).then((result) => end({ kind: "inactive", result }), reject);
+    void this.#inbox.claimQuestion(runId, finished.signal).then((news) => end({ kind: "asked", news }));
     try {
-      const ending = await unless(signal, promise);
-      if (ending.kind === "asked") await this.#detach(runId);
-      return ending;
+      const waited = await abortable(signal, promise);
+      if (waited.kind === "asked") await this.#detach(runId);
+      return waited;
     } catch (error) {
       this.#abandoned.add(runId);
       if (!signal.aborted) throw error;
-      return { kind: "aborted", fate: this.#aborts.apply(signal, run) };
+      return { kind: "aborted", effect: this.#aborts.apply(signal, run) };
     } finally {
-      over.abort();
-      stopListening();
+      finished.abort();
       this.#release(runId);
     }
   }
 
-  /** A daemon that has lost the run's environment asks for it again in its welcome. */
-  async #rest(runId: string, signal: AbortSignal): Promise<RunResult> {
+  /** Waits for the run's result. A run that a daemon restart interrupted is resumed with this Pi's environment. */
+  async #waitUntilInactive(runId: string, signal: AbortSignal): Promise<RunResult> {
     const result = await this.#session.call("wait", { runId }, signal);
     if (result.state !== "interrupted") return result;
     const resume = { runId, expectedState: result.state, wait: false, context: this.#session.context() };
-    await this.#session.call("resume", resume, signal).catch(() => {}); // the welcome's came first, or it is refused
+    await this.#session.call("resume", resume, signal).catch(() => {}); // It may have been resumed already.
     return this.#session.call("wait", { runId }, signal);
   }
 
   #release(runId: string): void {
-    this.#awaited.get(runId)?.({ kind: "detached" });
-    this.#awaited.delete(runId);
-    this.#presumed.delete(runId);
+    this.#waiters.get(runId)?.({ kind: "detached" });
+    this.#waiters.delete(runId);
+    this.#starting.delete(runId);
   }
 
   async #detach(runId: string): Promise<void> {

@@ -1,21 +1,20 @@
 /**
- * Gets each piece of news into the session exactly once.
+ * Delivers each piece of news (a run's result or question) into the Pi session exactly once.
  *
- * News waits here until Pi is idle, never in Pi's own queue, which Esc empties without a word. Whatever carries it
- * names it in its details, and the daemon is told only when that is among the session's entries.
+ * News is queued here until Pi is idle, because Esc silently empties Pi's own queue. The message or tool result that
+ * carries it has its ID in `details`. The daemon resends news until it is acknowledged, which happens only once that ID
+ * is among the session's saved entries.
  */
 
-import type { ExtensionAPI, SessionEntry } from "@earendil-works/pi-coding-agent";
-import type { Opening } from "../index.ts";
+import { type ExtensionAPI, parseArgs, type SessionEntry } from "@earendil-works/pi-coding-agent";
 import type { News, Tree } from "../protocol.ts";
-import type { Session } from "../session.ts";
-import { isAtRest } from "../states.ts";
-import { hasPromptToSend } from "./command-line.ts";
-import type { Questions } from "./questions.ts";
-import { roomIn, tell } from "./wording.ts";
+import type { Session, StartupState } from "../session.ts";
+import { isInactive } from "../states.ts";
+import { freeContextBytes, newsMessage } from "./model-messages.ts";
+import type { QuestionDialogs } from "./questions.ts";
 
-const MESSAGE = "workflow";
-const MARK = "workflow-heard";
+const MESSAGE_TYPE = "workflow";
+const RECEIVED_ENTRY_TYPE = "workflow-heard";
 const POLL_MS = 200;
 
 function newsId(runId: string, seq: number): string {
@@ -25,108 +24,110 @@ function newsId(runId: string, seq: number): string {
 export class Inbox {
   readonly #pi: ExtensionAPI;
   readonly #session: Session;
-  readonly #questions: Questions;
-  readonly #opening: Opening;
-  /** For the model, and not yet given to Pi. */
-  readonly #held = new Map<string, News>();
-  /** Given to Pi, and not yet seen among its entries. */
+  readonly #questions: Pick<QuestionDialogs, "askUser">;
+  readonly #startup: StartupState;
+  /** News for the model that has not been passed to Pi yet. */
+  readonly #queued = new Map<string, News>();
+  /** News that was passed to Pi, but has not been seen among its saved entries yet. */
   readonly #sent = new Map<string, { runId: string; seq: number; inToolResult: boolean }>();
   readonly #saved = new Set<string>();
-  readonly #claims = new Map<string, (question: News) => void>();
-  /** What the shim itself has to ask of the model. */
+  readonly #questionWaiters = new Map<string, (question: News) => void>();
+  /** A message to the model from the extension itself, waiting to be delivered. */
   #request: string | undefined;
-  #owed = new Set<string>();
-  readonly #paid = Promise.withResolvers<void>();
+  #backlog = new Set<string>();
+  readonly #backlogReceived = Promise.withResolvers<void>();
   #entriesRead = 0;
   #poll: NodeJS.Timeout | undefined;
 
-  constructor(pi: ExtensionAPI, session: Session, questions: Questions, opening: Opening) {
+  constructor(pi: ExtensionAPI, session: Session, questions: Pick<QuestionDialogs, "askUser">, startup: StartupState) {
     this.#pi = pi;
     this.#session = session;
     this.#questions = questions;
-    this.#opening = opening;
+    this.#startup = startup;
     session.on("session.welcome", ({ owed }) => {
-      this.#owed = new Set(owed);
+      this.#backlog = new Set(owed);
     });
     session.on("session.news", async (news) => {
       await this.#receive(news);
-      if (this.#owed.delete(news.run.runId) && this.#owed.size === 0) this.#paid.resolve();
+      if (this.#backlog.delete(news.run.runId) && this.#backlog.size === 0) this.#backlogReceived.resolve();
     });
-    session.on("session.progress", ({ tree }) => this.#drop(tree.run.runId, (news) => isOvertaken(news, tree)));
+    session.on("session.progress", ({ tree }) => this.#drop(tree.run.runId, (news) => isOutdated(news, tree)));
     session.on("session.deleted", ({ runId }) => this.#drop(runId, () => true));
     session.signal.addEventListener("abort", () => clearTimeout(this.#poll));
   }
 
-  /** Waits for the news that the welcome announced. */
-  async caughtUp(): Promise<void> {
-    if (this.#owed.size > 0) await this.#paid.promise;
+  /** Waits until the news that the daemon announced on connection has arrived. */
+  async waitForBacklog(): Promise<void> {
+    if (this.#backlog.size > 0) await this.#backlogReceived.promise;
   }
 
-  /** For a tool call that awaits the run: its first question that is left to the model. */
+  /** Waits for the run's first question that the user leaves unanswered, for a tool call to return. */
   claimQuestion(runId: string, signal: AbortSignal): Promise<News> {
-    const held = [...this.#held.values()].find(({ run, question }) => run.runId === runId && question);
-    if (held) return Promise.resolve(held);
-    signal.addEventListener("abort", () => this.#claims.delete(runId));
-    return new Promise((resolve) => this.#claims.set(runId, resolve));
+    const queued = [...this.#queued.values()].find(({ run, question }) => run.runId === runId && question);
+    if (queued) return Promise.resolve(queued);
+    signal.addEventListener("abort", () => this.#questionWaiters.delete(runId));
+    return new Promise((resolve) => this.#questionWaiters.set(runId, resolve));
   }
 
-  /** A tool's result is about to tell this news. Gives the name to put in its details. */
-  carry(runId: string, seq: number): string {
+  /** Records that a tool result will carry this news instead of a message. Returns the ID for its `details`. */
+  attachToToolResult(runId: string, seq: number): string {
     const id = newsId(runId, seq);
-    this.#held.delete(id);
+    this.#queued.delete(id);
     this.#sent.set(id, { runId, seq, inToolResult: true });
     return id;
   }
 
-  /** Every tool result is saved by now. That of a call from codemode is not, so a mark stands in for it. */
+  /** Acknowledges news in tool results. Pi does not save results from codemode, so a marker entry is saved instead. */
   turnEnded(): void {
     this.acknowledge();
-    for (const [news, { inToolResult }] of this.#sent) if (inToolResult) this.#pi.appendEntry(MARK, { news });
+    for (const [news, { inToolResult }] of this.#sent)
+      if (inToolResult) this.#pi.appendEntry(RECEIVED_ENTRY_TYPE, { news });
     this.acknowledge();
   }
 
-  /** Replaces the last request, if that has yet to be delivered. */
-  request(words: string | undefined): void {
-    this.#request = words;
-    if (words) this.#pollIn(0);
+  /** Queues a message from the extension to the model, replacing or withdrawing any undelivered one. */
+  setRequest(text: string | undefined): void {
+    this.#request = text;
+    if (text) this.#pollIn(0);
   }
 
-  /** Pi is idle. Without a UI it prints its last message, so news waits to precede the next prompt. */
-  offer({ mayStartTurn }: { mayStartTurn: boolean }): void {
-    if (!this.#session.ctx.hasUI || !this.#opening.isReady || !this.#isHolding) return;
-    this.deliver({ mayStartTurn: mayStartTurn && !hasPromptToSend(this.#pi, this.#opening) });
+  /** Delivers the queue now that Pi is idle. With no UI, Pi prints its last message, so news waits for a prompt. */
+  onIdle({ mayStartTurn }: { mayStartTurn: boolean }): void {
+    if (!this.#session.ctx.hasUI || !this.#startup.isReady || !this.#hasQueued) return;
+    this.deliver({ mayStartTurn: mayStartTurn && !hasPromptToSend(this.#pi, this.#startup) });
   }
 
-  /** Gives Pi all that is held. Only the last message starts a turn, so that the model reads them together. */
+  /** Passes all queued news to Pi. Only the last message starts a turn, so that the model reads them together. */
   deliver({ mayStartTurn }: { mayStartTurn: boolean }): void {
-    const batch = [...this.#held];
-    this.#held.clear();
+    const batch = [...this.#queued];
+    this.#queued.clear();
     const request = this.#request;
     this.#request = undefined;
-    const isUrgent = mayStartTurn && !request && batch.some(([, { result }]) => result?.state !== "stopped");
-    let room = batch.length > 0 ? roomIn(this.#session.ctx) : 0;
+    const startsTurn = mayStartTurn && !request && batch.some(([, { result }]) => result?.state !== "stopped");
+    let freeBytes = batch.length > 0 ? freeContextBytes(this.#session.ctx) : 0;
     for (const [index, [id, news]] of batch.entries()) {
-      const content = tell(news, room);
-      room -= Buffer.byteLength(content);
+      const content = newsMessage(news, freeBytes);
+      freeBytes -= Buffer.byteLength(content);
       this.#sent.set(id, { runId: news.run.runId, seq: news.seq, inToolResult: false });
       const prose = typeof news.result?.value === "string" ? news.result.value : undefined;
       this.#pi.sendMessage(
-        { customType: MESSAGE, content, display: true, details: { news: id, run: news.run, prose } },
-        { triggerTurn: isUrgent && index === batch.length - 1, deliverAs: "followUp" },
+        { customType: MESSAGE_TYPE, content, display: true, details: { news: id, run: news.run, prose } },
+        { triggerTurn: startsTurn && index === batch.length - 1, deliverAs: "followUp" },
       );
     }
     if (request) {
-      const message = { customType: MESSAGE, content: request, display: true, details: {} };
+      const message = { customType: MESSAGE_TYPE, content: request, display: true, details: {} };
       this.#pi.sendMessage(message, { triggerTurn: mayStartTurn, deliverAs: "followUp" });
     }
     this.acknowledge();
   }
 
+  /** Tells the daemon which of the sent news Pi has saved. */
   acknowledge(): void {
     for (const [id, { runId, seq }] of this.#sent) {
       if (!this.#isSaved(id)) continue;
       this.#sent.delete(id);
-      this.#session.call("session.acknowledge", { runId, seq }).catch(() => {}); // then the news comes again
+      this.#session.call("session.acknowledge", { runId, seq }).catch(() => {}); // The daemon will resend the news.
     }
   }
 
@@ -135,30 +136,30 @@ export class Inbox {
     const id = newsId(runId, news.seq);
     if (this.#isSaved(id)) this.#sent.set(id, { runId, seq: news.seq, inToolResult: false });
     if (this.#sent.has(id)) return this.acknowledge();
-    if (this.#held.has(id)) return;
-    if (news.question && !(await this.#questions.isLeftToModel(news.run, news.question))) return;
+    if (this.#queued.has(id)) return;
+    if (news.question && (await this.#questions.askUser(news.run, news.question)) === "answered") return;
     if (this.#session.signal.aborted || this.#sent.has(id)) return;
-    this.#held.set(id, news);
-    if (news.question) this.#claims.get(runId)?.(news);
+    this.#queued.set(id, news);
+    if (news.question) this.#questionWaiters.get(runId)?.(news);
     this.#pollIn(0);
   }
 
-  get #isHolding(): boolean {
-    return this.#held.size > 0 || this.#request !== undefined;
+  get #hasQueued(): boolean {
+    return this.#queued.size > 0 || this.#request !== undefined;
   }
 
-  /** Pi has no event for each way of falling idle. */
+  /** Polls until Pi is idle and the queue is delivered. Pi has no event for some ways of becoming idle. */
   #pollIn(milliseconds: number): void {
     const poll = () => {
       this.#poll = undefined;
-      if (this.#session.ctx.isIdle()) this.offer({ mayStartTurn: true });
-      if (this.#isHolding && this.#session.ctx.hasUI) this.#pollIn(POLL_MS);
+      if (this.#session.ctx.isIdle()) this.onIdle({ mayStartTurn: true });
+      if (this.#hasQueued && this.#session.ctx.hasUI) this.#pollIn(POLL_MS);
     };
     this.#poll ??= setTimeout(() => this.#session.guard(poll), milliseconds).unref();
   }
 
   #drop(runId: string, isStale: (news: News) => boolean): void {
-    for (const [id, news] of this.#held) if (news.run.runId === runId && isStale(news)) this.#held.delete(id);
+    for (const [id, news] of this.#queued) if (news.run.runId === runId && isStale(news)) this.#queued.delete(id);
   }
 
   #isSaved(id: string): boolean {
@@ -178,7 +179,16 @@ function detailsOf(entry: SessionEntry): unknown {
   return entry.type === "message" && entry.message.role === "toolResult" ? entry.message.details : undefined;
 }
 
-/** The question has been answered, or the run resumed. */
-function isOvertaken({ question }: News, { run, waitingOn = [] }: Tree): boolean {
-  return question ? !waitingOn.some(({ name }) => name === question.name) : !isAtRest(run.state);
+/** Whether the question has since been answered, or the run resumed. */
+function isOutdated({ question }: News, { run, waitingOn = [] }: Tree): boolean {
+  return question ? !waitingOn.some(({ name }) => name === question.name) : !isInactive(run.state);
+}
+
+/** Whether Pi has yet to send a prompt from its command line. It drops that prompt if a turn has already begun. */
+function hasPromptToSend(pi: ExtensionAPI, { ctx, isFirst, promptCount }: StartupState): boolean {
+  if (!isFirst || ctx.mode !== "tui") return false;
+  const { messages, fileArgs } = parseArgs(process.argv.slice(2));
+  const commands = pi.getCommands().flatMap(({ name, source }) => (source === "extension" ? [`/${name}`] : []));
+  const prompts = messages.filter((message) => message && !commands.includes(message.split(" ", 1).join()));
+  return promptCount < Math.max(prompts.length, Math.min(fileArgs.length, 1)); // Files go with the first message.
 }

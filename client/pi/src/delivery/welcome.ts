@@ -1,4 +1,4 @@
-/** What a session does on being greeted: it revives its interrupted runs, and mentions the project's other ones. */
+/** Handles `session.welcome`, the notification that the daemon sends on every connection. */
 
 import { messageOf } from "../daemon/errors.ts";
 import { byAttention } from "../draw/look.ts";
@@ -7,8 +7,8 @@ import type { Summary } from "../protocol.ts";
 import type { Session } from "../session.ts";
 import { hasEnded } from "../states.ts";
 
-const MENTIONS = 5;
-const WORDS: Partial<Record<Summary["state"], string>> = {
+const MAX_LISTED = 5;
+const STATE_PHRASES: Partial<Record<Summary["state"], string>> = {
   awaiting_input: "waits for an answer",
   budget_exhausted: "is out of budget",
   interrupted: "was interrupted",
@@ -19,15 +19,18 @@ const WORDS: Partial<Record<Summary["state"], string>> = {
   stopped: "was stopped",
 };
 
-export function welcome(session: Session): void {
-  session.on("session.welcome", ({ interrupted }) => Promise.all(interrupted.map((runId) => revive(session, runId))));
+/** Resumes the session's interrupted runs on each connection, and lists other sessions' runs on the first. */
+export function handleWelcome(session: Session): void {
+  session.on("session.welcome", ({ interrupted }) =>
+    Promise.all(interrupted.map((runId) => resumeInterrupted(session, runId))),
+  );
   const stop = session.on("session.welcome", ({ elsewhere }) => {
     stop();
-    if (session.ctx.hasUI && elsewhere.length > 0) mention(session, elsewhere);
+    if (session.ctx.hasUI && elsewhere.length > 0) listOtherRuns(session, elsewhere);
   });
 }
 
-async function revive(session: Session, runId: string): Promise<void> {
+async function resumeInterrupted(session: Session, runId: string): Promise<void> {
   try {
     await session.call("resume", { runId, expectedState: "interrupted", wait: false, context: session.context() });
   } catch (error) {
@@ -36,17 +39,17 @@ async function revive(session: Session, runId: string): Promise<void> {
   }
 }
 
-function mention(session: Session, runs: Summary[]): void {
-  const shown = runs.toSorted(byAttention).slice(0, MENTIONS);
+function listOtherRuns(session: Session, runs: Summary[]): void {
+  const shown = runs.toSorted(byAttention).slice(0, MAX_LISTED);
   const lines = shown.map(({ runId, workflowName, state }) => {
     const command = `piewfctl ${state === "completed" ? "wait" : "status"} ${runId.slice(0, 8)}`;
-    return `  ${oneLine(workflowName)} ${WORDS[state] ?? state}: ${command}`;
+    return `  ${oneLine(workflowName)} ${STATE_PHRASES[state] ?? state}: ${command}`;
   });
   if (runs.length > shown.length) lines.push(`  and ${runs.length - shown.length} more: piewfctl list`);
   if (runs.some(({ state, sessionId }) => sessionId && !hasEnded(state)))
     lines.push("Their results go to their own sessions, which /resume opens.");
   session.ctx.ui.notify(["Workflow runs from other sessions of this project:", ...lines].join("\n"), "info");
   for (const { runId, state } of runs) {
-    if (hasEnded(state)) session.call("session.acknowledge", { runId }).catch(() => {}); // then it is mentioned again
+    if (hasEnded(state)) session.call("session.acknowledge", { runId }).catch(() => {}); // It will be listed again.
   }
 }

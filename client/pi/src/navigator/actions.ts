@@ -1,4 +1,4 @@
-/** What a person can do to a run or to one of its operations. To add an action, add an offer to one of the lists. */
+/** The actions that the user can take on a run or an operation. To add one, add a provider to one of the two lists. */
 
 import { randomUUID } from "node:crypto";
 import { copyToClipboard, type ExtensionAPI } from "@earendil-works/pi-coding-agent";
@@ -8,61 +8,60 @@ import { isOpenQuestion } from "../draw/rows.ts";
 import type { GetArtifact, Node, Tree } from "../protocol.ts";
 import type { Session } from "../session.ts";
 import { hasEnded, isAnswerable } from "../states.ts";
-import { openInEditor, readInPlace } from "./artifacts.ts";
-import { attach } from "./attach.ts";
+import { openInEditor, openInPager } from "./artifacts.ts";
 import { editBudget } from "./budget.ts";
-import { putToPerson } from "./dialogs.ts";
-import { confirm, required, write } from "./prompts.ts";
-import type { Outcome } from "./screen.ts";
+import { showQuestion } from "./dialogs.ts";
+import { confirm, promptText, requireText } from "./prompts.ts";
+import type { StatusMessage } from "./screen.ts";
 
-export interface Subject {
+export interface ActionTarget {
   pi: ExtensionAPI;
   session: Session;
   tui: TUI;
   tree: Tree;
-  /** Turns the dashboard to another run, or closes it. */
+  /** Switches the dashboard to another run, or closes it. */
   goTo(runId: string | undefined): void;
 }
 
 export interface Action {
-  /** Need not be safe. */
+  /** The menu text. Escape codes are removed before it is drawn. */
   label: string;
-  /** Tells it from another of the same label. */
+  /** Distinguishes the action from another with the same label. */
   key?: string;
-  run(): Promise<Outcome>;
+  run(): Promise<StatusMessage>;
 }
 
-/** Gives the actions that apply now, if any. */
-type Offer<S> = (subject: S) => Action | Action[] | false | undefined;
-export type Operation = Subject & { node: Node };
+/** Returns the actions that apply now, if any. */
+type ActionProvider<S> = (target: S) => Action | Action[] | false | undefined;
+export type NodeActionTarget = ActionTarget & { node: Node };
 
-/** The actions of the run, or of one of its nodes. A subagent is its one agent, so it has both kinds. */
-export function actionsFor(subject: Subject, node: Node | undefined): Action[] {
+/** Lists the actions for the run, or for one of its nodes. A subagent is a single agent, so it gets both kinds. */
+export function actionsFor(target: ActionTarget, node: Node | undefined): Action[] {
   const offered = [
-    ...(node ? OPERATION.map((offer) => offer({ ...subject, node })) : []),
-    ...(!node || subject.tree.run.subagent ? RUN.map((offer) => offer(subject)) : []),
+    ...(node ? NODE_ACTIONS.map((provide) => provide({ ...target, node })) : []),
+    ...(!node || target.tree.run.subagent ? RUN_ACTIONS.map((provide) => provide(target)) : []),
   ];
   return offered.flatMap((actions) => actions || []);
 }
 
-const RUN: Offer<Subject>[] = [
-  answers,
+const RUN_ACTIONS: ActionProvider<ActionTarget>[] = [
+  answerActions,
   pause,
   resume,
-  budget,
-  background,
+  changeBudget,
+  moveToBackground,
   retry,
-  (subject) => subject.tree.run.state === "completed" && runText(subject, "result"),
-  (subject) => runText(subject, "script"),
+  (target) => target.tree.run.state === "completed" && openRunArtifact(target, "result"),
+  (target) => openRunArtifact(target, "script"),
   ({ tree }) => copy("the run's ID", tree.run.runId),
   stop,
   remove,
 ];
 
-const OPERATION: Offer<Operation>[] = [
-  (subject) => isOpenQuestion(subject.node) && answers(subject),
-  read,
-  (subject) => (subject.node.artifacts ?? []).map((kind) => operationText(subject, kind)),
+const NODE_ACTIONS: ActionProvider<NodeActionTarget>[] = [
+  (target) => isOpenQuestion(target.node) && answerActions(target),
+  readOutput,
+  (target) => (target.node.artifacts ?? []).map((kind) => openNodeArtifact(target, kind)),
   steer,
   restart,
   attach,
@@ -76,61 +75,63 @@ export function worktreeOf(node: Node, tree: Tree) {
   return tree.worktrees?.find((worktree) => worktree.name === node.worktree);
 }
 
-function target({ session, tree }: Subject) {
+function requestParams({ session, tree }: ActionTarget) {
   return { runId: tree.run.runId, context: session.context() };
 }
 
-/** A run that is set going here has no tool call to return to, unless one already waits for it. */
-function unattended(subject: Subject) {
-  const { session, tree } = subject;
-  return { ...target(subject), wait: false, foreground: session.isAwaited(tree.run.runId) ? undefined : false };
+/** Builds the parameters that continue a run in the background, unless a tool call is already waiting for it. */
+function backgroundParams(target: ActionTarget) {
+  const { session, tree } = target;
+  return { ...requestParams(target), wait: false, foreground: session.isAwaited(tree.run.runId) ? undefined : false };
 }
 
-function answers({ session, tree }: Subject): Action[] {
+function answerActions({ session, tree }: ActionTarget): Action[] {
   return (tree.waitingOn ?? []).filter(isAnswerable).map((obstacle) => ({
     label: obstacle.kind === "proposal" ? "Answer the budget proposal…" : `Answer ${obstacle.name}…`,
-    run: async () => (await putToPerson(session, tree.run, obstacle)) && "Answered.",
+    run: async () => (await showQuestion(session, tree.run, obstacle)) && "Answered.",
   }));
 }
 
-function pause(subject: Subject): Action | false {
-  const { state, subagent } = subject.tree.run;
+function pause(target: ActionTarget): Action | false {
+  const { state, subagent } = target.tree.run;
   const run = async () => {
-    await subject.session.call("pause", target(subject));
+    await target.session.call("pause", requestParams(target));
     return "What is in flight will finish, and nothing more will start.";
   };
   return !subagent && (state === "running" || state === "awaiting_input") && { label: "Pause", run };
 }
 
-function resume(subject: Subject): Action | false {
-  const { state } = subject.tree.run;
+function resume(target: ActionTarget): Action | false {
+  const { state } = target.tree.run;
   const run = async () => {
-    await subject.session.call("resume", unattended(subject));
+    await target.session.call("resume", backgroundParams(target));
     return "The run goes on.";
   };
   if (state === "pausing") return { label: "Cancel the pause", run };
   return (state === "paused" || state === "interrupted") && { label: "Resume", run };
 }
 
-function budget(subject: Subject): Action | false {
-  const { session, tree } = subject;
+function changeBudget(target: ActionTarget): Action | false {
+  const { session, tree } = target;
   const { state, subagent } = tree.run;
   const paused = state === "paused" || state === "pausing";
-  const held = paused || state === "budget_exhausted" || state === "interrupted";
+  const isHalted = paused || state === "budget_exhausted" || state === "interrupted";
   const run = () =>
     editBudget(session, tree, async (budget) => {
-      const { proposalId } = await session.call("resume", { ...unattended(subject), budget });
+      const { proposalId } = await session.call("resume", { ...backgroundParams(target), budget });
       if (proposalId) {
-        // The one whose approval a raise needs has just asked for it.
-        await session.call("respond", { ...target(subject), proposalId, approved: true });
-        if (paused) await session.call("resume", unattended(subject));
+        // A raise needs the user's approval, and the user has just asked for it.
+        await session.call("respond", { ...requestParams(target), proposalId, approved: true });
+        if (paused) await session.call("resume", backgroundParams(target));
       }
       return "The budget is changed.";
     });
-  return !subagent && !hasEnded(state) && { label: held ? "Resume with another budget…" : "Change the budget…", run };
+  return (
+    !subagent && !hasEnded(state) && { label: isHalted ? "Resume with another budget…" : "Change the budget…", run }
+  );
 }
 
-function background({ session, tree }: Subject): Action | false {
+function moveToBackground({ session, tree }: ActionTarget): Action | false {
   const run = async () => {
     await session.moveToBackground(tree.run.runId);
     return "Its result will come as a follow-up.";
@@ -138,95 +139,95 @@ function background({ session, tree }: Subject): Action | false {
   return session.isAwaited(tree.run.runId) && { label: "Move to the background", run };
 }
 
-function retry(subject: Subject): Action | false {
-  const { state, subagent } = subject.tree.run;
+function retry(target: ActionTarget): Action | false {
+  const { state, subagent } = target.tree.run;
   const run = async () => {
-    const request = { ...unattended(subject), idempotencyKey: randomUUID() };
-    const { session } = subject;
+    const request = { ...backgroundParams(target), idempotencyKey: randomUUID() };
+    const { session } = target;
     const retried = subagent
       ? session.call("subagent.retry", request)
       : session.call("retry", { ...request, byPerson: true });
-    subject.goTo((await retried).runId);
+    target.goTo((await retried).runId);
   };
   return (state === "failed" || state === "stopped") && { label: "Retry", run };
 }
 
-function stop(subject: Subject): Action | false {
-  const { session, tree } = subject;
+function stop(target: ActionTarget): Action | false {
+  const { session, tree } = target;
   const run = async () => {
     const text = tree.run.subagent
       ? "It ends at once. A retry would start afresh."
       : "Its agents and commands end at once. A retry would reuse what has completed.";
     if (!(await confirm(session, `Stop ${tree.run.workflowName}?`, text, "Stop"))) return;
-    return (await session.call("stop", target(subject))).stopped ? "Stopped." : "It had ended already.";
+    return (await session.call("stop", requestParams(target))).stopped ? "Stopped." : "It had ended already.";
   };
   return !hasEnded(tree.run.state) && { label: "Stop…", run };
 }
 
-function remove(subject: Subject): Action | false {
-  const { session, tree } = subject;
+function remove(target: ActionTarget): Action | false {
+  const { session, tree } = target;
   const run = async () => {
     const text = "Its results, transcripts, worktrees and branches go with it.";
     if (!(await confirm(session, `Delete ${tree.run.workflowName}?`, text, "Delete"))) return;
-    await session.call("delete", target(subject));
-    subject.goTo(undefined);
+    await session.call("delete", requestParams(target));
+    target.goTo(undefined);
   };
   return hasEnded(tree.run.state) && { label: "Delete…", run };
 }
 
-function runText(subject: Subject, kind: "script" | "result"): Action | false {
-  const { runId, subagent } = subject.tree.run;
-  return !subagent && { label: `Open the ${kind} in the editor`, run: () => openInEditor(subject, { runId, kind }) };
+function openRunArtifact(target: ActionTarget, kind: "script" | "result"): Action | false {
+  const { runId, subagent } = target.tree.run;
+  return !subagent && { label: `Open the ${kind} in the editor`, run: () => openInEditor(target, { runId, kind }) };
 }
 
-function textName(node: Node, kind: GetArtifact["kind"]): string {
+function artifactName(node: Node, kind: GetArtifact["kind"]): string {
   return kind === "systemPrompt" ? "system prompt" : kind === "result" && node.kind === "shell" ? "output" : kind;
 }
 
-function operationText(subject: Operation, kind: GetArtifact["kind"]): Action {
-  const { tree, node } = subject;
-  const run = () => openInEditor(subject, { runId: tree.run.runId, kind, path: node.id });
-  return { label: `Open the ${textName(node, kind)} in the editor`, run };
+function openNodeArtifact(target: NodeActionTarget, kind: GetArtifact["kind"]): Action {
+  const { tree, node } = target;
+  const run = () => openInEditor(target, { runId: tree.run.runId, kind, path: node.id });
+  return { label: `Open the ${artifactName(node, kind)} in the editor`, run };
 }
 
-function read(subject: Operation): Action | undefined | false {
-  const { tree, node } = subject;
+function readOutput(target: NodeActionTarget): Action | undefined | false {
+  const { tree, node } = target;
   const kind = node.kind === "shell" ? "result" : "transcript";
-  const name = textName(node, kind);
-  const run = () => readInPlace(subject, { runId: tree.run.runId, kind, path: node.id }, `${node.title} › ${name}`);
+  const name = artifactName(node, kind);
+  const run = () => openInPager(target, { runId: tree.run.runId, kind, path: node.id }, `${node.title} › ${name}`);
   return node.artifacts?.includes(kind) && { label: `Read the ${name}`, run };
 }
 
-function steer(subject: Operation): Action | false {
-  const { session, node } = subject;
+function steer(target: NodeActionTarget): Action | false {
+  const { session, node } = target;
   const run = () =>
-    write(session, {
+    promptText(session, {
       title: `Steer ${node.title}`,
       text: "The agent reads this before its next turn.",
       async accept(text) {
-        await session.call("steer", { ...target(subject), agent: node.id, text: required(text) });
+        await session.call("steer", { ...requestParams(target), agent: node.id, text: requireText(text) });
         return "Sent.";
       },
     });
   return node.kind === "agent" && !hasEnded(node.state) && { label: "Steer…", run };
 }
 
-function restart(subject: Operation): Action | false {
-  const { session, node } = subject;
+function restart(target: NodeActionTarget): Action | false {
+  const { session, node } = target;
   const run = async () => {
     const text = "What it is doing is cut off, and it goes on from its last finished turn.";
     if (!(await confirm(session, `Restart ${node.title}?`, text, "Restart"))) return;
-    await session.call("restart", { ...target(subject), agent: node.id });
+    await session.call("restart", { ...requestParams(target), agent: node.id });
     return "Restarted.";
   };
   return node.kind === "agent" && node.state === "running" && { label: "Restart…", run };
 }
 
-/** A node has only the beginning of its command. */
-function copyCommand({ session, tree, node }: Operation): Action | false {
-  const whole = async () =>
+/** Offers to copy a shell command. It is fetched, because a node holds only its beginning. */
+function copyCommand({ session, tree, node }: NodeActionTarget): Action | false {
+  const fetchCommand = async () =>
     (await session.call("artifact", { runId: tree.run.runId, kind: "command", path: node.id })).text;
-  return node.kind === "shell" && copy("the command", whole);
+  return node.kind === "shell" && copy("the command", fetchCommand);
 }
 
 function copy(name: string, source: string | (() => Promise<string>) | undefined): Action | false {
@@ -236,9 +237,20 @@ function copy(name: string, source: string | (() => Promise<string>) | undefined
     try {
       await copyToClipboard(text);
     } catch (error) {
-      throw new Error(`${messageOf(error)}\n${text}`); // so that it can be selected instead
+      throw new Error(`${messageOf(error)}\n${text}`); // The user can then select the text instead.
     }
     return `Copied ${text}`;
   };
   return { label: `Copy ${name}`, run };
+}
+
+/** Offers to open an agent's session in a new pane. If none can be opened, the error names a command to type. */
+function attach({ session, tree, node }: NodeActionTarget): Action | false {
+  const isActive = !hasEnded(node.state) && node.state !== "paused" && tree.run.state !== "interrupted";
+  const run = async () => {
+    await session.call("attach.pane", { runId: tree.run.runId, agent: node.id, context: session.context() });
+    return isActive ? "It moves to the new pane when its turn is over." : "A copy is open in the new pane.";
+  };
+  const isOffered = node.kind === "agent" && !node.attached && (isActive || node.artifacts?.includes("transcript"));
+  return Boolean(isOffered) && { label: isActive ? "Take over in Pi" : "Open a copy in Pi", run };
 }

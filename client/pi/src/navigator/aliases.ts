@@ -1,12 +1,13 @@
-/** The editor of model aliases. The daemon judges each change, and writes it to the settings file. */
+/** The editor of model aliases. The daemon validates each change, and writes it to the settings file. */
 
 import { fuzzyFilter } from "@earendil-works/pi-tui";
 import { messageOf } from "../daemon/errors.ts";
 import type { Session } from "../session.ts";
-import { choose, confirm, enter, required } from "./prompts.ts";
+import { choose, confirm, promptLine, requireText } from "./prompts.ts";
 
 const ADD = Symbol("add");
 
+/** Lets the user add, change and delete aliases until they press Escape. */
 export async function editAliases(session: Session): Promise<void> {
   const save = (changes: Record<string, string | null>) =>
     session.call("aliases", { changes, context: session.context() });
@@ -15,7 +16,7 @@ export async function editAliases(session: Session): Promise<void> {
   async function askTarget(name: string) {
     const models = session.ctx.modelRegistry.getAvailable().map((model) => `${model.provider}/${model.id}`);
     const targets = [...models, ...Object.keys(aliases).filter((other) => other !== name)];
-    return enter(session, {
+    return promptLine(session, {
       title: `Model aliases › ${name}`,
       text: "A model as provider/model:thinking, or another alias.",
       value: Object.hasOwn(aliases, name) ? aliases[name] : "",
@@ -23,16 +24,16 @@ export async function editAliases(session: Session): Promise<void> {
         targets.includes(text.replace(/:\w*$/, "")) ? [] : fuzzyFilter(targets, text, (each) => each),
       async accept(text) {
         const isKnown = !text.includes("/") || [text, text.replace(/:\w*$/, "")].some((each) => models.includes(each));
-        const doubt = "It may be mistyped, or its provider may have no key. A launch that uses it would be refused.";
-        if (!isKnown && !(await confirm(session, `Pi has no model ${text}`, doubt, "Save it anyway")))
+        const warning = "It may be mistyped, or its provider may have no key. A launch that uses it would be refused.";
+        if (!isKnown && !(await confirm(session, `Pi has no model ${text}`, warning, "Save it anyway")))
           throw new Error("Not saved.");
-        return save({ [name]: required(text) });
+        return save({ [name]: requireText(text) });
       },
     });
   }
 
   async function add() {
-    const name = await enter(session, {
+    const name = await promptLine(session, {
       title: "Model aliases › a new alias",
       text: "Its name.",
       accept(name) {
@@ -52,18 +53,21 @@ export async function editAliases(session: Session): Promise<void> {
       ["Change its target…", () => askTarget(name)],
       ["Delete…", remove],
     ];
-    return (
-      await choose(session, { title: `Model aliases › ${name}`, text: `${name} → ${aliases[name]}`, options })
-    )?.();
+    const action = await choose(session, {
+      title: `Model aliases › ${name}`,
+      text: `${name} → ${aliases[name]}`,
+      options,
+    });
+    return action?.();
   }
 
-  for (let trouble: string | undefined; ; ) {
+  for (let problem: string | undefined; ; ) {
     const longest = Math.max(...Object.keys(aliases).map((name) => name.length));
     const options = Object.entries(aliases).map(([name, target]): [string, string | typeof ADD] => [
       `${name.padEnd(longest)}  →  ${target}`,
       name,
     ]);
-    const text = trouble ?? `Launches and resumes read these from ${path}`;
+    const text = problem ?? `Launches and resumes read these from ${path}`;
     const picked = await choose<string | typeof ADD>(session, {
       title: "Model aliases",
       text,
@@ -72,9 +76,9 @@ export async function editAliases(session: Session): Promise<void> {
     if (picked === undefined) return;
     try {
       ({ path, aliases } = (await (picked === ADD ? add() : change(picked))) ?? { path, aliases });
-      trouble = undefined;
+      problem = undefined;
     } catch (error) {
-      trouble = messageOf(error);
+      problem = messageOf(error);
     }
   }
 }

@@ -1,4 +1,4 @@
-/** A run's texts: in place, or in the person's editor. */
+/** Shows a run's artifacts (script, prompts, transcripts and results) in a built-in pager or the user's editor. */
 
 import { spawn } from "node:child_process";
 import { once } from "node:events";
@@ -11,24 +11,23 @@ import { messageOf } from "../daemon/errors.ts";
 import { joined, oneLine, type Paint, plain, wrapped } from "../draw/text.ts";
 import type { Artifact, GetArtifact } from "../protocol.ts";
 import type { Session } from "../session.ts";
-import { keepFresh } from "./refresh.ts";
-import { show } from "./screen.ts";
-import { Window } from "./scrolling.ts";
+import { refreshOnChange, showScreen } from "./screen.ts";
+import { Viewport } from "./scrolling.ts";
 
-/** Wrapping more than this at each refresh would be felt. */
-const MOST_IN_PLACE = 200_000;
+/** Wrapping more text than this on each refresh would cause a noticeable lag. */
+const MAX_PAGER_CHARS = 200_000;
 
-interface Place {
+interface Host {
   pi: ExtensionAPI;
   session: Session;
   tui: TUI;
 }
 
-/** The copy is made safe too, since an "editor" may be a pager that hands escape codes on. */
-export async function openInEditor({ pi, session, tui }: Place, request: GetArtifact): Promise<void> {
+/** Opens a read-only copy in the editor. Escape codes are removed, since the "editor" may pass them through. */
+export async function openInEditor({ pi, session, tui }: Host, request: GetArtifact): Promise<void> {
   const { text, format } = await session.call("artifact", request);
   const editor = pi.getSettings().externalEditor?.trim() || process.env.VISUAL || process.env.EDITOR || "nano";
-  const [program = "", ...args] = editor.split(" "); // as Pi reads it
+  const [program = "", ...args] = editor.split(" "); // Pi splits the setting in the same way.
   const folder = await mkdtemp(join(tmpdir(), "piewf-"));
   try {
     const file = join(folder, `${request.kind}.${format}`);
@@ -47,48 +46,38 @@ export async function openInEditor({ pi, session, tui }: Place, request: GetArti
   }
 }
 
-/** Opens at the end, and follows a text that still grows. */
-export async function readInPlace(place: Place, request: GetArtifact, title: string): Promise<void> {
-  const { session } = place;
+/** Shows an artifact scrolled to its end, and follows it as it grows. */
+export async function openInPager(host: Host, request: GetArtifact, title: string): Promise<void> {
+  const { session } = host;
   let artifact = await session.call("artifact", request);
-  await show(session, (frame) => {
+  await showScreen(session, {}, (frame) => {
     const { theme } = frame;
-    const window = new Window(true);
+    const viewport = new Viewport(true);
     let laidOut: { text: string; width: number; lines: string[] } | undefined;
-    keepFresh(
-      session,
-      frame,
-      (runId) => runId === request.runId,
-      async () => {
-        artifact = await session.call("artifact", request);
-      },
-    );
+    refreshOnChange(session, frame, request.runId, async () => {
+      artifact = await session.call("artifact", request);
+    });
     return {
-      title: () => joined([theme.bold(oneLine(title)), window.place && theme.fg("dim", window.place)], "  "),
+      title: () => joined([theme.bold(oneLine(title)), viewport.position && theme.fg("dim", viewport.position)], "  "),
       body(_, width, height) {
         if (laidOut?.text !== artifact.text || laidOut.width !== width) {
           laidOut = { text: artifact.text, width, lines: layOut(artifact, theme, width) };
         }
-        return window.view(laidOut.lines, height);
+        return viewport.view(laidOut.lines, height);
       },
-      hints: () => [
-        ["↑↓", "scroll"],
-        ["g/G", "start/end"],
-        ["e", "editor"],
-        ["esc", "back"],
-      ],
+      hints: () => ({ "↑↓": "scroll", "g/G": "start/end", e: "editor", esc: "back" }),
       press(key) {
         if (key === "cancel" || key === "left") frame.close();
-        else if (key === "editor") frame.attempt(() => openInEditor(place, request));
-        else window.move(key);
+        else if (key === "editor") frame.runAction(() => openInEditor(host, request));
+        else viewport.move(key);
       },
     };
   });
 }
 
-/** Not Pi's Markdown component, which would turn the links that an agent wrote into escape codes. */
+/** Wraps and styles an artifact. Pi's Markdown component would turn an agent's links into escape codes. */
 function layOut({ text, format }: Artifact, paint: Paint, width: number): string[] {
-  const cut = text.length - MOST_IN_PLACE;
+  const cut = text.length - MAX_PAGER_CHARS;
   const lines = cut > 0 ? [paint.fg("dim", "… The editor has what came before.")] : [];
   const add = (words: string, style = (line: string) => line, room = width) => {
     for (const line of wrapped(words, room)) lines.push(style(line));
@@ -100,12 +89,12 @@ function layOut({ text, format }: Artifact, paint: Paint, width: number): string
     const ticks = format === "md" ? /^`{3,}/.exec(line)?.[0] : undefined;
     if (ticks && (!fence || line === fence)) fence = fence ? undefined : ticks;
     else if (end <= cut) continue;
-    else if (format !== "md") add(line.slice(-MOST_IN_PLACE));
+    else if (format !== "md") add(line.slice(-MAX_PAGER_CHARS));
     else if (fence)
-      add(line.slice(-MOST_IN_PLACE), (code) => paint.fg("dim", "│ ") + paint.fg("toolOutput", code), width - 2);
+      add(line.slice(-MAX_PAGER_CHARS), (code) => paint.fg("dim", "│ ") + paint.fg("toolOutput", code), width - 2);
     else if (line.startsWith("## ")) add(line.slice(3), (heading) => paint.fg("mdHeading", paint.bold(heading)));
     else if (/^\*\*[^*]+\*\*$/.test(line)) add(line.slice(2, -2), (lead) => paint.fg("accent", lead));
-    else add(line.slice(-MOST_IN_PLACE));
+    else add(line.slice(-MAX_PAGER_CHARS));
   }
   return lines;
 }

@@ -1,10 +1,10 @@
-/** The editor of a run's limits. */
+/** The editor of a run's budget limits. */
 
 import { messageOf } from "../daemon/errors.ts";
 import { DIMENSIONS, type Dimension, LIMITS, limitText } from "../draw/figures.ts";
 import type { Tree } from "../protocol.ts";
 import type { Session } from "../session.ts";
-import { choose, enter } from "./prompts.ts";
+import { choose, promptLine } from "./prompts.ts";
 
 type Limit = (typeof LIMITS)[number];
 type Patch = Partial<Record<Dimension, Partial<Record<Limit["threshold"], number | null>>>>;
@@ -17,31 +17,31 @@ const UNITS: Record<Dimension, { example: string; scales: Record<string, number>
   agentLaunches: { example: "40", scales: { "": 1 } },
 };
 
-/** Gives what `apply` gave. If that throws, the person is told why and keeps the changes. */
+/** Lets the user edit limits, and returns the result of `apply`. If that throws, the error is shown and edits stay. */
 export async function editBudget<T>(session: Session, tree: Tree, apply: (patch: Patch) => Promise<T>) {
   const patch: Patch = {};
-  let trouble: string | undefined;
+  let problem: string | undefined;
   const label = ({ dimension, threshold }: Limit) => {
     const { name, exact } = DIMENSIONS[dimension];
     const [before, after] = [tree.budget, patch].map((limits) => limits?.[dimension]?.[threshold]);
     const limits = limitText(dimension, before) + (after === undefined ? "" : ` → ${limitText(dimension, after)}`);
     return `${`${name}, ${threshold}`.padEnd(14)}${limits.padEnd(26)}  ${exact(tree.run.usage[dimension])} used`;
   };
-  const stopper = LIMITS.find(
+  const exhausted = LIMITS.find(
     (each) => each.threshold === "hard" && tree.crossings?.exhausted?.includes(each.dimension),
   );
 
-  for (let selected = stopper && label(stopper); ; ) {
+  for (let selected = exhausted && label(exhausted); ; ) {
     const options = LIMITS.map((limit): [string, Limit | "apply"] => [label(limit), limit]);
     if (Object.keys(patch).length) options.push(["Apply", "apply"]);
-    const text = trouble ?? "Agents are asked to wrap up at a soft limit, and are stopped at a hard one.";
+    const text = problem ?? "Agents are asked to wrap up at a soft limit, and are stopped at a hard one.";
     const picked = await choose(session, { title: `${tree.run.workflowName} › budget`, text, options, selected });
     if (picked === undefined) return undefined;
     if (picked === "apply") {
       try {
         return await apply(patch);
       } catch (error) {
-        trouble = messageOf(error);
+        problem = messageOf(error);
         continue;
       }
     }
@@ -52,10 +52,10 @@ export async function editBudget<T>(session: Session, tree: Tree, apply: (patch:
   }
 }
 
-/** Gives `undefined` if it is left as it is. Only a word removes a limit, so that no run of Enters can. */
+/** Asks for a limit; `undefined` means unchanged. Removing one takes a word, so repeated Enters cannot do it. */
 function askLimit(session: Session, { dimension, threshold }: Limit, current: number | null | undefined) {
-  const value = typeof current === "number" ? written(dimension, current) : "";
-  return enter(session, {
+  const value = typeof current === "number" ? formatLimit(dimension, current) : "";
+  return promptLine(session, {
     title: `The ${threshold} limit on ${DIMENSIONS[dimension].name}`,
     text: `Such as ${UNITS[dimension].example}. For no limit, write ${NONE}.`,
     value,
@@ -63,14 +63,15 @@ function askLimit(session: Session, { dimension, threshold }: Limit, current: nu
   });
 }
 
-/** In the largest unit that it is a whole number of. */
-function written(dimension: Dimension, amount: number): string {
+/** Formats an amount in the largest unit that divides it evenly. */
+export function formatLimit(dimension: Dimension, amount: number): string {
   const units = Object.entries(UNITS[dimension].scales);
   const [unit, scale] = units.findLast(([, scale], index) => !index || (amount && amount % scale === 0)) ?? ["", 1];
   return `${amount / scale}${dimension === "tokens" && unit === "m" ? "M" : unit}`;
 }
 
-function parseLimit(dimension: Dimension, text: string): number | null {
+/** Parses an amount such as `500k` or `1.5h`. Returns null for "none", and throws for anything else. */
+export function parseLimit(dimension: Dimension, text: string): number | null {
   if (text.toLowerCase() === NONE) return null;
   const { example, scales } = UNITS[dimension];
   const [, digits, unit = ""] = /^\$?((?:\d{1,3}(?:,\d{3})+|\d*)(?:\.\d+)?) ?([a-z]?)$/.exec(text.toLowerCase()) ?? [];

@@ -1,4 +1,4 @@
-/** One run: its tree, and the details and actions of the selected row. They stand side by side if there is room. */
+/** The screen for one run: its tree, and the details and actions of the selected row, side by side if there is room. */
 
 import type { ExtensionAPI } from "@earendil-works/pi-coding-agent";
 import { obstacleText } from "../draw/card.ts";
@@ -8,25 +8,24 @@ import { clip, joined, oneLine, pad } from "../draw/text.ts";
 import type { Node, Tree } from "../protocol.ts";
 import type { Session } from "../session.ts";
 import { type Action, actionsFor } from "./actions.ts";
-import { details, headline } from "./details.ts";
-import { keepFresh } from "./refresh.ts";
-import { RegisteredActions } from "./registered.ts";
-import { type Frame, type Hint, type Key, pointed, type Screen, show } from "./screen.ts";
-import { Cursor, Window } from "./scrolling.ts";
+import { detailLines, headline } from "./details.ts";
+import { ExtensionActions } from "./extension-actions.ts";
+import { type Frame, type Hints, type Key, listRow, refreshOnChange, type Screen, showScreen } from "./screen.ts";
+import { Cursor, Viewport } from "./scrolling.ts";
 
 const WIDE = 110;
-/** The tree grows and the details change, and the screen should not jump for every line of either. */
-const LEAST_HEIGHT = 16;
+/** A minimum height keeps the screen from jumping as the tree grows and the details change. */
+const MIN_HEIGHT = 16;
 
 /** The run's own row, above its tree. */
 const ROOT = "root";
 
 const keyOf = (action: Action) => action.key ?? action.label;
 
-/** Gives the run to turn to next, if any. */
-export async function dashboard(pi: ExtensionAPI, session: Session, runId: string): Promise<string | undefined> {
+/** Shows a run until the user leaves. Returns the ID of the run to show next, if any. */
+export async function showDashboard(pi: ExtensionAPI, session: Session, runId: string): Promise<string | undefined> {
   const tree = await session.call("tree", { runId });
-  return show<string>(session, (frame) => new Dashboard(pi, session, frame, tree));
+  return showScreen<string>(session, {}, (frame) => new Dashboard(pi, session, frame, tree));
 }
 
 class Dashboard implements Screen {
@@ -35,52 +34,45 @@ class Dashboard implements Screen {
   readonly #frame: Frame<string>;
   readonly #rows = new Cursor<Row | typeof ROOT>((row) => (row === ROOT ? "" : row.node.id));
   readonly #folded = new Set<string>();
-  readonly #registered: RegisteredActions;
+  readonly #extensionActions: ExtensionActions;
   #tree: Tree;
   #focus: "tree" | "details" | "actions" = "tree";
-  #details = new Window();
+  #details = new Viewport();
   #actions = new Cursor<Action>(keyOf);
   #wide = false;
 
   constructor(pi: ExtensionAPI, session: Session, frame: Frame<string>, tree: Tree) {
     [this.#pi, this.#session, this.#frame, this.#tree] = [pi, session, frame, tree];
-    this.#registered = new RegisteredActions(session, frame);
+    this.#extensionActions = new ExtensionActions(session, frame);
     const { runId } = tree.run;
     this.#layOut();
-    frame.signal.addEventListener(
-      "abort",
-      session.on("session.deleted", (deleted) => deleted.runId === runId && frame.close()),
-    );
-    keepFresh(
-      session,
-      frame,
-      (changed) => changed === runId,
-      () => this.#refresh(),
-    );
+    session.on("session.deleted", (deleted) => deleted.runId === runId && frame.close(), frame.signal);
+    refreshOnChange(session, frame, runId, () => this.#refresh());
   }
 
   title(): string {
     const { theme } = this.#frame;
     const { subagent, workflowName, runId } = this.#tree.run;
-    const place = this.#focus === "tree" ? this.#rows.place : this.#details.place;
+    const position = this.#focus === "tree" ? this.#rows.position : this.#details.position;
     const name = theme.fg("muted", subagent ? "Subagents › " : "Workflows › ") + theme.bold(oneLine(workflowName));
-    return `${name}  ${theme.fg("dim", joined([runId.slice(0, 8), place], "  "))}`;
+    return `${name}  ${theme.fg("dim", joined([runId.slice(0, 8), position], "  "))}`;
   }
 
   isMoving(): boolean {
     return isMoving(this.#tree);
   }
 
-  body(look: Look, width: number, most: number): string[] {
-    const height = Math.min(most, Math.max(this.#rows.items.length + 3, LEAST_HEIGHT));
-    if (this.#isLone) return this.#sidePane(look, width, most);
+  body(look: Look, width: number, maxHeight: number): string[] {
+    const height = Math.min(maxHeight, Math.max(this.#rows.items.length + 3, MIN_HEIGHT));
+    if (this.#isSingleAgent) return this.#sidePane(look, width, maxHeight);
     this.#wide = width >= WIDE;
     if (!this.#wide) {
-      const lines = this.#focus === "tree" ? this.#treePane(look, width, height) : this.#sidePane(look, width, most);
+      const lines =
+        this.#focus === "tree" ? this.#treePane(look, width, height) : this.#sidePane(look, width, maxHeight);
       return Array.from({ length: Math.max(height, lines.length) }, (_, row) => lines[row] ?? "");
     }
     const left = Math.min(Math.floor(width * 0.58), 110);
-    const side = this.#sidePane(look, width - left - 3, most);
+    const side = this.#sidePane(look, width - left - 3, maxHeight);
     const tree = this.#treePane(look, left, Math.max(height, side.length));
     const bar = look.paint.fg(this.#focus === "tree" ? "borderMuted" : "borderAccent", "│");
     return Array.from(
@@ -89,38 +81,29 @@ class Dashboard implements Screen {
     );
   }
 
-  hints(): Hint[] {
-    const enter = this.#onEnter();
+  hints(): Hints {
+    const enter = this.#enterEffect();
     if (this.#focus === "actions")
-      return [
-        ["↑↓", "choose"],
-        ["enter", "do it"],
-        ["esc", this.#isLone ? "back" : "tree"],
-      ];
-    if (this.#focus === "details") return [["↑↓", "scroll"], enter !== "details" && ["enter", enter], ["esc", "tree"]];
-    return [
-      ["↑↓", "move"],
-      ["←→", "fold"],
-      ["enter", enter],
-      enter !== "details" && ["tab", "details"],
-      ["n", "next busy or failed"],
-      ["esc", "back"],
-    ];
+      return { "↑↓": "choose", enter: "do it", esc: this.#isSingleAgent ? "back" : "tree" };
+    if (this.#focus === "details") return { "↑↓": "scroll", enter: enter !== "details" && enter, esc: "tree" };
+    const tab = enter !== "details" && "details";
+    return { "↑↓": "move", "←→": "fold", enter, tab, n: "next busy or failed", esc: "back" };
   }
 
   press(key: Key | undefined): void {
-    if (this.#isLone && (key === "cancel" || key === "left")) this.#frame.close();
-    else if (this.#isLone) this.#pressInActions(key);
-    else if (this.#focus !== "tree" && (key === "cancel" || key === "left" || key === "details")) this.#turnTo("tree");
+    if (this.#isSingleAgent && (key === "cancel" || key === "left")) this.#frame.close();
+    else if (this.#isSingleAgent) this.#pressInActions(key);
+    else if (this.#focus !== "tree" && (key === "cancel" || key === "left" || key === "details"))
+      this.#setFocus("tree");
     else if (this.#focus === "actions") this.#pressInActions(key);
-    else if (key === "actions") this.#turnTo("actions");
+    else if (key === "actions") this.#setFocus("actions");
     else if (key === "confirm") this.#enter();
     else if (this.#focus === "details") this.#details.move(key);
     else this.#pressInTree(key);
   }
 
-  /** A subagent is one row, and that needs no tree to be chosen from. */
-  get #isLone(): boolean {
+  /** Whether the run is a subagent with one row, for which no tree is shown. */
+  get #isSingleAgent(): boolean {
     return Boolean(this.#tree.run.subagent) && this.#rows.items.length === 1;
   }
 
@@ -128,22 +111,22 @@ class Dashboard implements Screen {
     return this.#rows.item === ROOT ? undefined : this.#rows.item;
   }
 
-  #offered(): Action[] {
+  #availableActions(): Action[] {
     const { tui, close } = this.#frame;
     const subject = { pi: this.#pi, session: this.#session, tui, tree: this.#tree, goTo: close };
-    return [...actionsFor(subject, this.#row?.node), ...this.#registered.of(this.#row?.node)];
+    return [...actionsFor(subject, this.#row?.node), ...this.#extensionActions.forNode(this.#row?.node)];
   }
 
   async #refresh(): Promise<void> {
     this.#tree = await this.#session.call("tree", { runId: this.#tree.run.runId });
     this.#layOut();
-    await this.#loadRegistered();
+    await this.#loadExtensionActions();
   }
 
-  /** They may take a Pi's start to learn, so the others do not wait for them. */
-  async #loadRegistered(): Promise<void> {
+  /** Loads the extensions' actions. That may have to start a Pi, so the built-in actions are shown first. */
+  async #loadExtensionActions(): Promise<void> {
     if (this.#focus !== "actions" || this.#frame.signal.aborted) return;
-    await this.#registered.load(this.#tree, this.#row?.node).catch(this.#frame.complain);
+    await this.#extensionActions.load(this.#tree, this.#row?.node).catch(this.#frame.showError);
     this.#layOut();
     this.#frame.tui.requestRender();
   }
@@ -152,33 +135,35 @@ class Dashboard implements Screen {
     const rows = flatten(this.#tree.nodes, (node) => this.#folded.has(node.id));
     const agent = this.#tree.run.subagent && rows.find((row) => row.node.kind === "agent");
     this.#rows.items = agent && !agent.node.children?.length ? [agent] : [ROOT, ...rows];
-    if (this.#isLone) this.#focus = "actions";
-    if (this.#focus === "actions") this.#actions.items = this.#offered();
+    if (this.#isSingleAgent) this.#focus = "actions";
+    if (this.#focus === "actions") this.#actions.items = this.#availableActions();
   }
 
-  #turnTo(focus: "tree" | "details" | "actions"): void {
-    const actions = focus === "actions" ? this.#offered() : [];
+  #setFocus(focus: "tree" | "details" | "actions"): void {
+    const actions = focus === "actions" ? this.#availableActions() : [];
     this.#focus = focus === "actions" && !actions.length ? "details" : focus;
-    this.#details = new Window();
+    this.#details = new Viewport();
     this.#actions = new Cursor(keyOf);
     this.#actions.items = actions;
-    void this.#loadRegistered();
+    void this.#loadExtensionActions();
   }
 
-  #onEnter(): "actions" | "details" | "fold" | "unfold" {
+  #enterEffect(): "actions" | "details" | "fold" | "unfold" {
     const row = this.#row;
     if (!row) return "actions";
     if (!this.#wide && this.#focus === "tree") return "details";
     if (isHolder(row.node) && row.node.children?.length) return row.folded ? "unfold" : "fold";
-    return row.node.kind === "agent" || (this.#focus === "details" && this.#offered().length) ? "actions" : "details";
+    return row.node.kind === "agent" || (this.#focus === "details" && this.#availableActions().length)
+      ? "actions"
+      : "details";
   }
 
   #enter(): void {
-    const effect = this.#onEnter();
+    const effect = this.#enterEffect();
     if (effect === "fold" || effect === "unfold") {
       this.#fold(effect === "fold");
-      this.#turnTo("tree");
-    } else this.#turnTo(effect);
+      this.#setFocus("tree");
+    } else this.#setFocus(effect);
   }
 
   #fold(folded: boolean): void {
@@ -190,7 +175,7 @@ class Dashboard implements Screen {
   #pressInTree(key: Key | undefined): void {
     const row = this.#row;
     if (key === "cancel") this.#frame.close();
-    else if (key === "details") this.#turnTo("details");
+    else if (key === "details") this.#setFocus("details");
     else if (key === "next") this.#selectNext((node) => !isHolder(node) && (isAtWork(node.state) || isAmiss(node)));
     else if (key === "right") this.#fold(false);
     else if (key === "left" && row?.node.children?.length && !row.folded) this.#fold(true);
@@ -201,10 +186,10 @@ class Dashboard implements Screen {
   #pressInActions(key: Key | undefined): void {
     const action = this.#actions.item;
     if (key !== "confirm" || !action) this.#actions.move(key);
-    else this.#frame.attempt(() => action.run().finally(() => (action.key ? this.#refresh() : this.#layOut())));
+    else this.#frame.runAction(() => action.run().finally(() => (action.key ? this.#refresh() : this.#layOut())));
   }
 
-  /** Looks inside what is folded too, and goes round. */
+  /** Selects the next matching node, unfolding its parents and wrapping around at the end. */
   #selectNext(wanted: (node: Node) => boolean): void {
     const all = flatten(this.#tree.nodes);
     const here = all.findIndex((row) => row.node.id === this.#row?.node.id);
@@ -216,12 +201,12 @@ class Dashboard implements Screen {
 
   #treePane(look: Look, width: number, height: number): string[] {
     const tree = this.#tree;
-    // On a narrow screen nothing else would say why the run stands still.
+    // On a narrow screen nothing else shows what the run is waiting for.
     const waits = this.#wide
       ? []
       : (tree.waitingOn ?? []).slice(0, 2).map((each) => look.paint.fg("warning", `  ${obstacleText(each)}`));
     const rows = this.#rows.view(Math.max(height - waits.length, 1), (row, selected) =>
-      pointed(
+      listRow(
         selected,
         this.#frame.theme,
         width,
@@ -235,10 +220,10 @@ class Dashboard implements Screen {
   #sidePane(look: Look, width: number, height: number): string[] {
     const node = this.#row?.node;
     const actions = this.#actions.view(height - 2, ({ label }, selected) =>
-      pointed(selected, this.#frame.theme, width, () => oneLine(label)),
+      listRow(selected, this.#frame.theme, width, () => oneLine(label)),
     );
     const top = [headline(this.#tree, node, look, width), "", ...(actions.length ? [...actions, ""] : [])];
-    const facts = this.#details.view(details(this.#tree, node, look, width), Math.max(height - top.length, 0));
+    const facts = this.#details.view(detailLines(this.#tree, node, look, width), Math.max(height - top.length, 0));
     return [...top, ...facts].slice(0, height).map((line) => clip(line, width));
   }
 }

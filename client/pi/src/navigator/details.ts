@@ -1,4 +1,4 @@
-/** All that is known of the selected row. */
+/** Draws the dashboard's details pane for the selected row: the run itself, or one of its nodes. */
 
 import type { ThemeColor } from "@earendil-works/pi-coding-agent";
 import { obstacleText } from "../draw/card.ts";
@@ -12,9 +12,9 @@ import { worktreeOf } from "./actions.ts";
 
 type Fact = [name: string, value: string | false | undefined, colour?: ThemeColor];
 
-const NAMES = 10;
+const NAME_WIDTH = 10;
 /** An error or a log line may be megabytes long. */
-const LONGEST_FACT = 4000;
+const MAX_FACT_CHARS = 4000;
 
 export function headline(tree: Tree, node: Node | undefined, look: Look, width: number): string {
   const { paint } = look;
@@ -24,11 +24,12 @@ export function headline(tree: Tree, node: Node | undefined, look: Look, width: 
   return `${node ? nodeMark(node, look) : mark(state, look)} ${title}  ${kind}  ${word(state, paint)}`;
 }
 
-export function details(tree: Tree, node: Node | undefined, look: Look, width: number): string[] {
+export function detailLines(tree: Tree, node: Node | undefined, look: Look, width: number): string[] {
   const { paint } = look;
   const facts = (node ? nodeFacts(node, tree, look) : runFacts(tree, look)).flatMap(([name, value, colour]) =>
-    (value ? wrapped(value.slice(0, LONGEST_FACT), width - NAMES) : []).map(
-      (line, index) => paint.fg("muted", (index ? "" : name).padEnd(NAMES)) + (colour ? paint.fg(colour, line) : line),
+    (value ? wrapped(value.slice(0, MAX_FACT_CHARS), width - NAME_WIDTH) : []).map(
+      (line, index) =>
+        paint.fg("muted", (index ? "" : name).padEnd(NAME_WIDTH)) + (colour ? paint.fg(colour, line) : line),
     ),
   );
   const gauges = node ? [] : budgetRows(tree, usageAt(tree, look.now), paint);
@@ -41,11 +42,11 @@ function runFacts(tree: Tree, look: Look): Fact[] {
   return [
     ["About", tree.description],
     ...(tree.waitingOn ?? []).map((obstacle): Fact => ["Waits on", obstacleText(obstacle), "warning"]),
-    ["Error", failure(run.error), "error"],
+    ["Error", errorText(run.error), "error"],
     ["Work", tallyText(tree.tally, UNPAINTED)],
     ["Agents", `${whole(run.usage.agentLaunches)} launched`],
     ["Time", duration(usageAt(tree, look.now).durationMs)],
-    ...spending(tree.accounting),
+    ...usageFacts(tree.accounting),
     ["Mode", tree.foreground ? "foreground" : "background"],
     ["ID", run.runId],
     ["Parent", run.parentRunId],
@@ -57,9 +58,9 @@ function runFacts(tree: Tree, look: Look): Fact[] {
 
 function nodeFacts(node: Node, tree: Tree, look: Look): Fact[] {
   const worktree = worktreeOf(node, tree);
-  const silence = node.lastEventAt !== undefined && !hasEnded(node.state) && duration(look.now - node.lastEventAt);
+  const idleTime = node.lastEventAt !== undefined && !hasEnded(node.state) && duration(look.now - node.lastEventAt);
   return [
-    ["Error", failure(node.error), "error"],
+    ["Error", errorText(node.error), "error"],
     ["Command", node.command],
     [node.kind === "shell" ? "Last line" : "Answer", node.lastLine],
     ["Exit code", node.exitCode?.toString(), node.exitCode ? "warning" : undefined],
@@ -68,11 +69,11 @@ function nodeFacts(node: Node, tree: Tree, look: Look): Fact[] {
     ["Terminal", node.attached && (node.attached === "held" ? "held by a person" : "works in a pane"), "warning"],
     ["Model", node.model],
     ["Calling", node.toolCalls?.map((call) => call.name).join(", "), "accent"],
-    ["Activity", silence && `${silence} ago`, node.stalled ? "warning" : undefined],
+    ["Activity", idleTime && `${idleTime} ago`, node.stalled ? "warning" : undefined],
     ["Attempt", (node.attempt ?? 1) > 1 && String(node.attempt)],
     ["Time", node.reused ? "reused from an earlier run" : elapsed(node, look.now)],
     ["Waits", timeLeft(node, look.now)],
-    ...spending(node.accounting),
+    ...usageFacts(node.accounting),
     ["Scope", scopesOf(node).join(" › ")],
     ["Branch", worktree?.branch],
     ["Worktree", worktree?.path],
@@ -80,11 +81,11 @@ function nodeFacts(node: Node, tree: Tree, look: Look): Fact[] {
   ];
 }
 
-function failure(error: Failure | undefined): string | undefined {
+function errorText(error: Failure | undefined): string | undefined {
   return error && joined([error.code + (error.line ? ` at line ${error.line}` : ""), error.message], ": ");
 }
 
-function spending(accounting: Accounting | undefined): Fact[] {
+function usageFacts(accounting: Accounting | undefined): Fact[] {
   if (!accounting?.input && !accounting?.output) return [];
   const { input, output, reasoning, cacheRead, cacheWrite, cost } = accounting;
   return [

@@ -1,64 +1,66 @@
-/** Puts a checkpoint, a question or a budget proposal before the person. To dismiss it is no answer: the run waits on. */
+/** The dialogs for checkpoints, questions and budget proposals. Dismissing one is not an answer: the run waits on. */
 
+import { setTimeout as sleep } from "node:timers/promises";
+import type { Component, TUI } from "@earendil-works/pi-tui";
 import { DIMENSIONS, LIMITS, limitText } from "../draw/figures.ts";
 import { joined, oneLine, plain } from "../draw/text.ts";
 import type { Obstacle, Respond, Summary, Tree } from "../protocol.ts";
 import type { Session } from "../session.ts";
-import { lull } from "./lull.ts";
-import { type Choice, choose, required, write } from "./prompts.ts";
+import { type Choice, choose, promptText, requireText } from "./prompts.ts";
+import { isScreen } from "./screen.ts";
 
-const OWN_WORDS = Symbol("own words");
+const FREE_TEXT = Symbol("own words");
 
 type Answer = Pick<Respond, "approved" | "text">;
-type Dialog = Choice<Answer | typeof OWN_WORDS>;
+type Dialog = Choice<Answer | typeof FREE_TEXT>;
 
-/** For a dialog that comes unasked. Gives whether the person answered. */
-export async function answerObstacle(session: Session, run: Summary, obstacle: Obstacle, signal: AbortSignal) {
+/** Shows a question that the user did not open, once they pause. Returns whether they answered. */
+export async function interruptWithQuestion(session: Session, run: Summary, obstacle: Obstacle, signal: AbortSignal) {
   if (!session.ctx.hasUI) return false;
-  if (session.ctx.mode === "tui") await lull(session, signal);
-  return (await putToPerson(session, run, obstacle, { signal, wary: true })) !== undefined;
+  if (session.ctx.mode === "tui") await waitUntilInterruptible(session, signal);
+  return (await showQuestion(session, run, obstacle, { signal, isUnprompted: true })) !== undefined;
 }
 
-/** Gives the answer, if there was one and it was in time. */
-export async function putToPerson(
+/** Shows a question and sends the answer to the daemon. Returns the answer if the daemon accepted it. */
+export async function showQuestion(
   session: Session,
   run: Summary,
   obstacle: Obstacle,
-  { signal, wary }: { signal?: AbortSignal; wary?: boolean } = {},
+  { signal, isUnprompted }: { signal?: AbortSignal; isUnprompted?: boolean } = {},
 ): Promise<Answer | undefined> {
   const { runId } = run;
-  const dismissal = AbortSignal.any([session.signal, ...(signal ? [signal] : [])]);
-  if (dismissal.aborted) return undefined;
+  const dismissed = AbortSignal.any([session.signal, ...(signal ? [signal] : [])]);
+  if (dismissed.aborted) return undefined;
   const tree = obstacle.kind === "proposal" ? await session.call("tree", { runId, limit: 0 }) : undefined;
-  const choice = { ...(tree ? proposal(tree, obstacle) : question(run, obstacle)), wary };
-  const answer = await (session.ctx.mode === "tui" ? onScreen : overRpc)(session, choice, dismissal);
-  if (!answer || dismissal.aborted) return undefined;
+  const choice = { ...(tree ? proposalDialog(tree, obstacle) : questionDialog(run, obstacle)), isUnprompted };
+  const answer = await (session.ctx.mode === "tui" ? askInTerminal : askOverRpc)(session, choice, dismissed);
+  if (!answer || dismissed.aborted) return undefined;
   const subject = tree ? { proposalId: obstacle.proposalId } : { name: obstacle.name };
   const { accepted } = await session.call("respond", { runId, ...subject, ...answer, context: session.context() });
   if (!accepted) session.ctx.ui.notify("That had been answered already, so your answer was not used.", "warning");
   return accepted ? answer : undefined;
 }
 
-const VERDICTS: [string, Answer][] = [
+const APPROVAL_OPTIONS: [string, Answer][] = [
   ["Approve", { approved: true }],
   ["Reject", { approved: false }],
 ];
 
-function question(run: Summary, obstacle: Obstacle): Dialog {
+function questionDialog(run: Summary, obstacle: Obstacle): Dialog {
   const { kind, name, prompt, context, choices = [], shorthands = {}, freeform } = obstacle;
   const answers: Dialog["options"] = choices.map((text) => [text, { text }]);
   if (freeform || !choices.length)
-    answers.push([choices.length ? "Write another answer…" : "Write an answer", OWN_WORDS]);
+    answers.push([choices.length ? "Write another answer…" : "Write an answer", FREE_TEXT]);
   const facts = context !== undefined && context !== null && JSON.stringify(context, null, 2);
   return {
     title: `${run.workflowName} › ${kind === "ask" ? "question" : "checkpoint"} ${name}`,
     text: joined([prompt, facts !== "{}" && facts], "\n\n"),
-    options: kind === "ask" ? answers : VERDICTS,
+    options: kind === "ask" ? answers : APPROVAL_OPTIONS,
     hotkeys: new Map(Object.entries(shorthands).filter(([key]) => key.length === 1)),
   };
 }
 
-function proposal({ run, budget }: Tree, { proposed }: Obstacle): Dialog {
+function proposalDialog({ run, budget }: Tree, { proposed }: Obstacle): Dialog {
   const changes = LIMITS.flatMap(({ dimension, threshold }) => {
     const [before, after] = [budget, proposed].map((limits) => limits?.[dimension]?.[threshold]);
     if (before === undefined && after === undefined) return [];
@@ -67,36 +69,69 @@ function proposal({ run, budget }: Tree, { proposed }: Obstacle): Dialog {
     const limits = `${limitText(dimension, before)} ${change}`;
     return `${`${name}, ${threshold}`.padEnd(14)}${limits.padEnd(26)}  ${exact(run.usage[dimension])} used`;
   });
-  return { title: `${run.workflowName} › a larger budget`, text: changes.join("\n"), options: VERDICTS };
+  return { title: `${run.workflowName} › a larger budget`, text: changes.join("\n"), options: APPROVAL_OPTIONS };
 }
 
-async function onScreen(session: Session, choice: Dialog, signal: AbortSignal): Promise<Answer | undefined> {
+async function askInTerminal(session: Session, choice: Dialog, signal: AbortSignal): Promise<Answer | undefined> {
   const options = { signal, blocked: { kind: "question", message: oneLine(choice.title) } } as const;
-  const written = () => write(session, { ...choice, accept: (text) => ({ text: required(text) }) }, options);
-  // Unasked, an open field would take the rest of a message, and its Enter, for the answer.
-  if (isOnlyText(choice) && !choice.wary) return written();
-  for (let shown = choice; ; shown = { ...choice, wary: false, selected: choice.options.at(-1)?.[0] }) {
+  const askForText = () => promptText(session, { ...choice, accept: (text) => ({ text: requireText(text) }) }, options);
+  // An unprompted text field would take the rest of a message being typed, and its Enter, as the answer.
+  if (isOnlyText(choice) && !choice.isUnprompted) return askForText();
+  for (let shown = choice; ; shown = { ...choice, isUnprompted: false, selected: choice.options.at(-1)?.[0] }) {
     const picked = await choose(session, shown, options);
-    if (picked !== OWN_WORDS) return picked;
-    const answer = await written();
+    if (picked !== FREE_TEXT) return picked;
+    const answer = await askForText();
     if (answer || isOnlyText(choice)) return answer;
   }
 }
 
-/** Not `confirm`, which cannot tell a dismissal from a no. A client may well start on the first option. */
-async function overRpc(session: Session, choice: Dialog, signal: AbortSignal): Promise<Answer | undefined> {
+/** Asks an RPC client. `confirm` cannot tell dismissal from no. The first option, often preselected, is harmless. */
+async function askOverRpc(session: Session, choice: Dialog, signal: AbortSignal): Promise<Answer | undefined> {
   const { ui } = session.ctx;
   const title = `${oneLine(choice.title)}\n\n${plain(choice.text ?? "")}`;
   if (!isOnlyText(choice)) {
     const labels = choice.options.map(([label]) => oneLine(label));
     const label = await ui.select(title, ["Decide later", ...labels], { signal });
     const picked = label === undefined ? undefined : choice.options[labels.indexOf(label)]?.[1];
-    if (picked !== OWN_WORDS) return picked;
+    if (picked !== FREE_TEXT) return picked;
   }
   const text = await ui.input(title, undefined, { signal });
   return text ? { text } : undefined;
 }
 
 function isOnlyText({ options }: Dialog): boolean {
-  return options.every(([, answer]) => answer === OWN_WORDS);
+  return options.every(([, answer]) => answer === FREE_TEXT);
+}
+
+const TYPING_PAUSE_MS = 700;
+const POLL_MS = 100;
+
+/** Waits for a pause in typing, and for any selector such as `/model` to close, since a dialog would discard it. */
+async function waitUntilInterruptible(session: Session, signal: AbortSignal): Promise<void> {
+  const tui = getTui(session);
+  let busyAt = performance.now();
+  const stopListening = session.ctx.ui.onTerminalInput(() => {
+    busyAt = performance.now();
+    return undefined;
+  });
+  while (!signal.aborted && (performance.now() - busyAt < TYPING_PAUSE_MS || !canBeCovered(tui))) await sleep(POLL_MS);
+  stopListening();
+}
+
+type FocusAwareTui = TUI & { getFocusedComponent?(): Component | null };
+
+function canBeCovered(tui: FocusAwareTui | undefined): boolean {
+  const focused = tui?.getFocusedComponent?.();
+  return !focused || "getText" in focused || isScreen(focused); // Every editor has `getText`.
+}
+
+/** Gets the TUI through a temporary widget, because Pi passes it only to components. */
+function getTui({ ctx: { ui } }: Session): TUI | undefined {
+  let found: TUI | undefined;
+  ui.setWidget("workflow-tui-probe", (tui) => {
+    found = tui;
+    return { render: () => [], invalidate() {} };
+  });
+  ui.setWidget("workflow-tui-probe", undefined);
+  return found;
 }

@@ -1,5 +1,6 @@
-/** The frame around every screen. Screens take the editor's place, and Pi stacks them with its own dialogs. */
+/** Shows a screen in a frame, and keeps its data fresh. A screen replaces the editor, and stacks with Pi's dialogs. */
 
+import { setTimeout as sleep } from "node:timers/promises";
 import type { KeybindingsManager, Theme } from "@earendil-works/pi-coding-agent";
 import { type KeyId, matchesKey, type TUI, visibleWidth } from "@earendil-works/pi-tui";
 import { messageOf } from "../daemon/errors.ts";
@@ -8,8 +9,8 @@ import { clip, pad, wrapped } from "../draw/text.ts";
 import { coverWidget } from "../draw/widget.ts";
 import type { Session } from "../session.ts";
 
-/** Pi's footer, and the gap above the editor. */
-const ROWS_OF_PI = 5;
+/** The rows taken by Pi's footer and the gap above the editor. */
+const RESERVED_ROWS = 5;
 
 const LOST = { text: NO_DAEMON, colour: "warning" } as const;
 
@@ -28,57 +29,59 @@ const KEYS = {
   editor: ["e"],
   cancel: ["q"],
 } satisfies Record<string, KeyId[]>;
-const BOUND = ["up", "down", "pageUp", "pageDown", "confirm", "cancel"] as const;
+const PI_BOUND_KEYS = ["up", "down", "pageUp", "pageDown", "confirm", "cancel"] as const;
 
-const OURS = Symbol("screen");
+const SCREEN_MARKER = Symbol("screen");
 
 export function isScreen(component: object): boolean {
-  return OURS in component;
+  return SCREEN_MARKER in component;
 }
 
-export type Key = keyof typeof KEYS | (typeof BOUND)[number];
+export type Key = keyof typeof KEYS | (typeof PI_BOUND_KEYS)[number];
 
-export type Hint = [keys: string, effect: string] | false;
+/** What each key does, for the footer. A key with no text is left out. */
+export type Hints = Record<string, string | false>;
 
 export interface Screen {
-  /** Safe already, like all that a screen gives. */
+  /** Returns the title. Like all text that a screen returns, it must be free of untrusted escape codes. */
   title(): string;
-  /** At most `height` lines. */
+  /** Returns at most `height` lines. */
   body(look: Look, width: number, height: number): string[];
-  hints(): Hint[];
+  hints(): Hints;
   press(key: Key | undefined, data: string): void;
   /** Whether it must be drawn again as time passes. */
   isMoving?(): boolean;
-  /** If so, letters are text and not commands. */
+  /** Whether letter keys are typed text rather than commands. */
   takesText?: boolean;
 }
 
-/** What a screen can ask of its frame. */
+/** The services that the frame provides to its screen. */
 export interface Frame<T> {
   tui: TUI;
   theme: Theme;
   /** Aborted when the screen closes. */
   signal: AbortSignal;
   close(result?: T): void;
-  /** Shows what the work has to say, or why it failed. No key but Escape counts meanwhile. */
-  attempt(work: () => Promise<Outcome>): void;
-  complain(error: unknown): void;
+  /** Runs `work`, and shows its message or error. Keys other than Escape are ignored meanwhile. */
+  runAction(work: () => Promise<StatusMessage>): void;
+  showError(error: unknown): void;
 }
 
-/** A sentence for the person, if there is anything to say. */
+/** A sentence to show the user after an action, if there is one. */
 // biome-ignore lint/suspicious/noConfusingVoidType: work that says nothing need not return `undefined`
-export type Outcome = string | undefined | void;
+export type StatusMessage = string | undefined | void;
 
-export interface Options {
+export interface ScreenOptions {
   signal?: AbortSignal;
-  /** For a terminal that shows when Pi waits for the person. */
+  /** What Pi is waiting for, for a terminal that shows when the user is needed. */
   blocked?: { kind: "question" | "permission"; message: string };
 }
 
-export function show<T = void>(session: Session, make: (frame: Frame<T>) => Screen, options: Options = {}) {
+/** Shows the screen that `make` builds until it closes. Returns its result, or `undefined` if it was dismissed. */
+export function showScreen<T = void>(session: Session, options: ScreenOptions, make: (frame: Frame<T>) => Screen) {
   const closing = new AbortController();
-  const dismissal = AbortSignal.any([session.signal, ...(options.signal ? [options.signal] : [])]);
-  if (dismissal.aborted) return Promise.resolve(undefined);
+  const dismissed = AbortSignal.any([session.signal, ...(options.signal ? [options.signal] : [])]);
+  if (dismissed.aborted) return Promise.resolve(undefined);
 
   return session.ctx.ui.custom<T | undefined>(
     (tui, theme, bindings, done) => {
@@ -93,14 +96,14 @@ export function show<T = void>(session: Session, make: (frame: Frame<T>) => Scre
           closing.abort();
           done(result);
         },
-        complain(error) {
+        showError(error) {
           note = { text: messageOf(error), colour: "error" };
           tui.requestRender();
         },
-        attempt(work) {
+        runAction(work) {
           busy = true;
           work()
-            .then((text) => (note = text ? { text, colour: "success" } : undefined), frame.complain)
+            .then((text) => (note = text ? { text, colour: "success" } : undefined), frame.showError)
             .finally(() => {
               busy = false;
               tui.requestRender();
@@ -109,33 +112,29 @@ export function show<T = void>(session: Session, make: (frame: Frame<T>) => Scre
       };
       const screen = make(frame);
       coverWidget(session, closing.signal);
-      closing.signal.addEventListener(
-        "abort",
-        session.on("lost", () => tui.requestRender()),
-      );
-      dismissal.addEventListener("abort", () => frame.close(), { signal: closing.signal });
+      session.on("lost", () => tui.requestRender(), closing.signal);
+      dismissed.addEventListener("abort", () => frame.close(), { signal: closing.signal });
 
       return {
-        [OURS]: true,
+        [SCREEN_MARKER]: true,
         capturesViewportInput: true,
         render(columns) {
           clearTimeout(timer);
           if (screen.isMoving?.()) timer = setTimeout(() => tui.requestRender(), FRAME_MS).unref();
           const width = columns - 2;
           const { text = "", colour = "success" } = note ?? (session.lostAt === undefined ? {} : LOST);
-          const said = text ? wrapped(text, width).slice(0, 6) : [];
-          const hints = screen
-            .hints()
-            .filter((hint) => hint !== false)
-            .map(([keys, effect]) => `${theme.fg("muted", keys)} ${theme.fg("dim", effect)}`);
-          const foot = [
-            ...said.map((line) => theme.fg(colour, line)),
+          const noteLines = text ? wrapped(text, width).slice(0, 6) : [];
+          const hints = Object.entries(screen.hints()).flatMap(([keys, effect]) =>
+            effect ? `${theme.fg("muted", keys)} ${theme.fg("dim", effect)}` : [],
+          );
+          const footer = [
+            ...noteLines.map((line) => theme.fg(colour, line)),
             busy ? theme.fg("dim", "working…") : hints.join("  "),
           ];
-          const height = Math.max(tui.terminal.rows - ROWS_OF_PI - foot.length - 3, 3);
+          const height = Math.max(tui.terminal.rows - RESERVED_ROWS - footer.length - 3, 3);
           const body = screen.body(liveLook(session, theme), width, height);
-          const inside = [...body, "", ...foot].map((line) => clip(` ${line}`, columns));
-          return [rule(screen.title(), theme, columns), ...inside, rule("", theme, columns)];
+          const inside = [...body, "", ...footer].map((line) => clip(` ${line}`, columns));
+          return [border(screen.title(), theme, columns), ...inside, border("", theme, columns)];
         },
         handleInput(data) {
           const key = keyOf(data, bindings, screen.takesText);
@@ -160,18 +159,18 @@ export function show<T = void>(session: Session, make: (frame: Frame<T>) => Scre
 }
 
 function keyOf(data: string, bindings: KeybindingsManager, takesText = false): Key | undefined {
-  const bound = BOUND.find((key) => bindings.matches(data, `tui.select.${key}`));
+  const bound = PI_BOUND_KEYS.find((key) => bindings.matches(data, `tui.select.${key}`));
   if (bound || takesText) return bound;
   return (Object.keys(KEYS) as (keyof typeof KEYS)[]).find((key) => KEYS[key].some((id) => matchesKey(data, id)));
 }
 
-function rule(title: string, theme: Theme, width: number): string {
+function border(title: string, theme: Theme, width: number): string {
   const head = title && `${theme.fg("border", "─")} ${clip(title, width - 4)} `;
   return clip(head + theme.fg("border", "─".repeat(Math.max(width - visibleWidth(head), 0))), width);
 }
 
-/** A row of a list. `draw` is given the width that the pointer leaves. Only the list that has the keys has a pointer. */
-export function pointed(
+/** Draws a list's row, highlighted if selected, with a pointer if focused. `draw` gets the remaining width. */
+export function listRow(
   selected: boolean,
   theme: Theme,
   width: number,
@@ -181,4 +180,43 @@ export function pointed(
   const line = draw(width - 2);
   const pointer = focused ? theme.fg("accent", "→") : " ";
   return selected ? theme.bg("selectedBg", `${pointer} ${pad(line, width - 2)}`) : `  ${line}`;
+}
+
+const MIN_REFRESH_GAP_MS = 200;
+
+/**
+ * Calls `load` whenever the watched run (or, with none, any run) changes, until the screen closes. Loads never overlap,
+ * and slower loads get longer gaps, so that watching a huge run does not slow it down.
+ */
+export function refreshOnChange(
+  session: Session,
+  frame: Pick<Frame<unknown>, "signal" | "tui" | "showError">,
+  watchedRunId: string | undefined,
+  load: () => Promise<void>,
+): void {
+  let [stale, loading] = [false, false];
+  // The frame reports a lost connection itself, and the next welcome triggers a refresh.
+  const isLost = () => session.lostAt !== undefined;
+
+  async function refresh(): Promise<void> {
+    stale = true;
+    if (loading) return;
+    loading = true;
+    while (stale && !frame.signal.aborted && !isLost()) {
+      stale = false;
+      const startedAt = performance.now();
+      await load().catch((error) => isLost() || frame.showError(error));
+      frame.tui.requestRender();
+      await sleep(Math.max(MIN_REFRESH_GAP_MS, 4 * Math.min(performance.now() - startedAt, 1000)), undefined, {
+        ref: false,
+      });
+    }
+    loading = false;
+  }
+
+  const refreshFor = (runId: string) => (watchedRunId === undefined || runId === watchedRunId) && refresh();
+  session.on("session.welcome", refresh, frame.signal);
+  session.on("session.progress", ({ tree }) => refreshFor(tree.run.runId), frame.signal);
+  session.on("session.deleted", ({ runId }) => refreshFor(runId), frame.signal);
+  void refresh(); // This picks up what changed while the screen was opening.
 }

@@ -1,9 +1,9 @@
-/** Places in lists that may be longer than the screen. Only what is in view is ever drawn. */
+/** Tracks the selection and scroll position in lists and texts that may be longer than the screen. */
 
 import type { Key } from "./screen.ts";
 
-function stride(key: Key | undefined, page: number): number {
-  const strides: Partial<Record<Key, number>> = {
+function stepFor(key: Key | undefined, page: number): number {
+  const steps: Partial<Record<Key, number>> = {
     up: -1,
     down: 1,
     pageUp: -page,
@@ -11,14 +11,14 @@ function stride(key: Key | undefined, page: number): number {
     first: -Infinity,
     last: Infinity,
   };
-  return (key && strides[key]) ?? 0;
+  return (key && steps[key]) ?? 0;
 }
 
-function clamp(value: number, least: number, most: number): number {
-  return Math.max(Math.min(value, most), least);
+function clamp(value: number, min: number, max: number): number {
+  return Math.max(Math.min(value, max), min);
 }
 
-/** The selected item. It stays selected while others come, go and change places. */
+/** A list with one selected item, which stays selected while other items are added, removed or reordered. */
 export class Cursor<T> {
   readonly #identify: (item: T) => string;
   #items: T[] = [];
@@ -45,8 +45,8 @@ export class Cursor<T> {
     return this.#items[this.#index];
   }
 
-  /** Such as `12/2000`, if not all is in view. */
-  get place(): string {
+  /** The position, such as `12/2000`, or an empty string if the whole list is visible. */
+  get position(): string {
     return this.#items.length > this.#height ? `${this.#index + 1}/${this.#items.length}` : "";
   }
 
@@ -56,9 +56,10 @@ export class Cursor<T> {
   }
 
   move(key: Key | undefined): void {
-    this.#index = clamp(this.#index + stride(key, this.#height), 0, this.#items.length - 1);
+    this.#index = clamp(this.#index + stepFor(key, this.#height), 0, this.#items.length - 1);
   }
 
+  /** Scrolls to keep the selection visible, and draws only the visible items. */
   view(height: number, draw: (item: T, selected: boolean) => string): string[] {
     const margin = height > 6 ? 2 : 0;
     this.#height = height;
@@ -70,8 +71,8 @@ export class Cursor<T> {
   }
 }
 
-/** A window on lines of text. One that `follows` keeps to the end as the text grows, until it is scrolled back. */
-export class Window {
+/** The visible part of a text. With `follows`, it stays at the end as the text grows, until the user scrolls back. */
+export class Viewport {
   readonly #follows: boolean;
   #top: number;
   #height = 1;
@@ -82,7 +83,7 @@ export class Window {
     this.#top = follows ? Infinity : 0;
   }
 
-  get place(): string {
+  get position(): string {
     const top = this.#first;
     return this.#length > this.#height ? `${top + 1}–${top + this.#height}/${this.#length}` : "";
   }
@@ -92,7 +93,7 @@ export class Window {
   }
 
   move(key: Key | undefined): void {
-    this.#top = Math.max(this.#first + stride(key, this.#height), 0);
+    this.#top = Math.max(this.#first + stepFor(key, this.#height), 0);
     if (this.#follows && this.#top >= this.#length - this.#height) this.#top = Infinity;
   }
 

@@ -1,7 +1,7 @@
 /**
- * This version's part of the changelog, shown once.
+ * Shows this version's section of the changelog, once.
  *
- * Pi's own notice is turned off in package.json: it says nothing after a first install, or outside its terminal UI.
+ * Pi's own notice is turned off in package.json, because it shows nothing after a first install or outside the TUI.
  */
 
 import { mkdir, readFile, writeFile } from "node:fs/promises";

@@ -1,9 +1,9 @@
-/** What Pi and its model are told of each tool. Results are open, since they may gain fields. */
+/** The tools and slash commands, as declared to Pi and its model. Result schemas are open, as they may gain fields. */
 
 import { type TProperties, type TSchema, Type } from "typebox";
 
 const text = (description?: string) => Type.String(description ? { description } : {});
-const maybeText = (description?: string) => Type.Optional(text(description));
+const optionalText = (description?: string) => Type.Optional(text(description));
 const flag = (description: string) => Type.Optional(Type.Boolean({ description }));
 const texts = (description?: string) => Type.Array(Type.String(), description ? { description } : {});
 const record = (description?: string) =>
@@ -24,13 +24,13 @@ function outcome(properties: TProperties) {
 }
 
 const runId = text("The run's ID.");
-const expectedState = maybeText("The state that workflow_status gave. The call is refused if it has changed.");
-const asBefore = flag("Wait for the result. By default, as the run did before.");
+const expectedState = optionalText("The state that workflow_status gave. The call is refused if it has changed.");
+const foreground = flag("Wait for the result. By default, as the run did before.");
 
 const runOutcome = outcome({
   runId: text(),
-  parentRunId: maybeText(),
-  proposalId: maybeText(),
+  parentRunId: optionalText(),
+  proposalId: optionalText(),
   detached: Type.Optional(Type.Boolean()),
   waitingOn: Type.Optional(Type.Array(record())),
 });
@@ -40,7 +40,7 @@ const subagent = outcome({ id: text() });
 
 interface Declaration {
   label: string;
-  /** A tool that `starts` a run, or sets one going again, may wait for it. */
+  /** A tool of kind `starts` starts or continues a run, and may wait for it. */
   kind: "reads" | "acts" | "starts";
   description: string;
   promptSnippet?: string;
@@ -59,17 +59,17 @@ export const TOOLS = {
     promptSnippet: "Run a durable multi-agent workflow script",
     parameters: {
       name: text("A short name for the run."),
-      description: maybeText(),
-      script: maybeText("The body of an async function, or a digraph. Give this or scriptPath."),
-      scriptPath: maybeText("A file that holds either, a workflow.toml, or the name of a saved script or graph."),
+      description: optionalText(),
+      script: optionalText("The body of an async function, or a digraph. Give this or scriptPath."),
+      scriptPath: optionalText("A file that holds either, a workflow.toml, or the name of a saved script or graph."),
       args: Type.Optional(Type.Unknown({ description: "Any JSON, which a script reads as `args`. A graph's inputs." })),
-      goal: maybeText("Replaces a graph's goal."),
+      goal: optionalText("Replaces a graph's goal."),
       dryRun: flag("Simulate the run, and ask no model."),
       retro: flag("Have a retrospective written when the run ends."),
       foreground: flag("Wait for the result."),
       concurrency: Type.Optional(Type.Integer({ minimum: 1, maximum: 16, description: "Agents at once." })),
       budget: Type.Optional(record("{soft?, hard?} for any of tokens, costUsd, durationMs and agentLaunches.")),
-      parentRunId: maybeText("An ended run whose named worktrees this one uses."),
+      parentRunId: optionalText("An ended run whose named worktrees this one uses."),
     },
     output: runOutcome,
   },
@@ -84,7 +84,7 @@ export const TOOLS = {
       workflowName: text(),
       state: text(),
       error: Type.Optional(failure),
-      agents: Type.Array(Type.Object({ id: text(), path: text(), state: text(), label: maybeText() })),
+      agents: Type.Array(Type.Object({ id: text(), path: text(), state: text(), label: optionalText() })),
       waitingOn: Type.Optional(Type.Array(record())),
     }),
   },
@@ -98,7 +98,7 @@ export const TOOLS = {
       runId,
       expectedState,
       budget: Type.Optional(record("Limits to change, such as {tokens: {hard: 120000}}. Null removes one.")),
-      foreground: asBefore,
+      foreground: foreground,
     },
     output: runOutcome,
   },
@@ -111,10 +111,10 @@ export const TOOLS = {
     parameters: {
       runId,
       expectedState,
-      script: maybeText("A corrected script."),
-      scriptPath: maybeText("A file that holds one."),
+      script: optionalText("A corrected script."),
+      scriptPath: optionalText("A file that holds one."),
       rerun: Type.Optional(texts("Completed operations to run anew, each by its path or label.")),
-      foreground: asBefore,
+      foreground: foreground,
     },
     output: runOutcome,
   },
@@ -125,16 +125,16 @@ export const TOOLS = {
     description: "Give the user's answer to a run's checkpoint, question or budget proposal.",
     parameters: {
       runId,
-      name: maybeText("The checkpoint or question."),
-      proposalId: maybeText("Or else the budget proposal."),
+      name: optionalText("The checkpoint or question."),
+      proposalId: optionalText("Or else the budget proposal."),
       approved: flag("For a checkpoint or a proposal."),
-      text: maybeText("For a question."),
+      text: optionalText("For a question."),
     },
     output: outcome({
       accepted: Type.Boolean(),
       approved: Type.Union([Type.Boolean(), Type.Null()]),
       reason: text(),
-      message: maybeText(),
+      message: optionalText(),
     }),
   },
 
@@ -147,8 +147,8 @@ export const TOOLS = {
       runId: text(),
       state: text(),
       stopped: Type.Boolean(),
-      reason: maybeText(),
-      message: maybeText(),
+      reason: optionalText(),
+      message: optionalText(),
     }),
   },
 
@@ -157,14 +157,14 @@ export const TOOLS = {
     kind: "reads",
     description:
       "List the registered functions, saved scripts, roles and model aliases that workflows can use, or describe one by name.",
-    parameters: { name: maybeText() },
+    parameters: { name: optionalText() },
     output: Type.Object({
       functions: Type.Optional(Type.Array(Type.Object({ name: text(), description: text(), input: record() }))),
       modelAliasEntries: Type.Optional(Type.Array(Type.Object({ name: text(), kind: text(), provenance: text() }))),
-      roles: Type.Optional(Type.Array(Type.Object({ name: text(), description: maybeText() }))),
+      roles: Type.Optional(Type.Array(Type.Object({ name: text(), description: optionalText() }))),
       scripts: Type.Optional(Type.Array(Type.Object({ name: text(), file: text("For workflow's scriptPath.") }))),
       settings: Type.Optional(record()),
-      name: maybeText(),
+      name: optionalText(),
       error: Type.Optional(failure),
     }),
   },
@@ -179,10 +179,10 @@ export const TOOLS = {
     parameters: {
       prompt: text(),
       mode: Type.Optional(oneOf(["background", "foreground"], "By default, background.")),
-      worktree: maybeText("The name of a git worktree to make for it."),
-      label: maybeText(),
-      role: maybeText("Such as developer, reviewer, scout, oracle or researcher. workflow_catalog describes them."),
-      model: maybeText("An alias, or provider/model:thinking."),
+      worktree: optionalText("The name of a git worktree to make for it."),
+      label: optionalText(),
+      role: optionalText("Such as developer, reviewer, scout, oracle or researcher. workflow_catalog describes them."),
+      model: optionalText("An alias, or provider/model:thinking."),
       tools: Type.Optional(texts('Selectors, such as ["!*", "read"].')),
       excludeTools: Type.Optional(texts()),
       skills: Type.Optional(texts()),
@@ -230,3 +230,10 @@ export const TOOLS = {
 } satisfies Record<string, Declaration>;
 
 export type ToolName = keyof typeof TOOLS;
+
+export const COMMANDS = {
+  workflow: "See and control this session's workflow runs",
+  subagents: "See and control this session's subagents",
+};
+
+export type Command = keyof typeof COMMANDS;

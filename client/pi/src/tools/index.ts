@@ -1,15 +1,16 @@
-/** Carries out a call of one of the tools. */
+/** Executes a tool call: normalizes its arguments, runs its handler, and rewrites the advice in any error. */
 
+import { homedir } from "node:os";
 import { setImmediate as nextTick } from "node:timers/promises";
 import type { ToolDefinition } from "@earendil-works/pi-coding-agent";
+import { Type } from "typebox";
+import { abortable } from "../abortable.ts";
 import { WorkflowError } from "../daemon/errors.ts";
-import { advised } from "../delivery/wording.ts";
+import { withToolAdvice } from "../delivery/model-messages.ts";
 import type { LiveSession } from "../live-session.ts";
 import type { Tree } from "../protocol.ts";
-import { unless } from "../signals.ts";
-import { tidied } from "./arguments.ts";
 import { TOOLS, type ToolName } from "./declarations.ts";
-import type { Answer } from "./invocation.ts";
+import type { ToolResult } from "./invocation.ts";
 import { SUBAGENT_TOOLS } from "./subagents.ts";
 import { WORKFLOW_TOOLS } from "./workflows.ts";
 
@@ -19,22 +20,23 @@ export async function execute(
   name: ToolName,
   session: LiveSession,
   [, params, signal = session.signal, onUpdate, ctx]: Parameters<ToolDefinition["execute"]>,
-): Promise<Answer> {
+): Promise<ToolResult> {
   const starts = TOOLS[name].kind === "starts";
-  const onTree = (tree: Tree) => onUpdate?.({ content: [{ type: "text", text: progress(tree) }], details: { tree } });
-  const call = () => HANDLERS[name](tidied(name, params) as never, { session, ctx, signal, onTree });
+  const onTree = (tree: Tree) =>
+    onUpdate?.({ content: [{ type: "text", text: progressText(tree) }], details: { tree } });
+  const call = () => HANDLERS[name](normalizeArguments(name, params) as never, { session, ctx, signal, onTree });
   try {
-    session.scriptTools.lend(ctx);
-    return await promptly(signal, starts ? session.foreground.during(signal, call) : call());
+    session.scriptTools.provideContext(ctx);
+    return await returnOnAbort(signal, starts ? session.foreground.track(signal, call) : call());
   } catch (error) {
-    throw error instanceof WorkflowError ? new WorkflowError(advised(error.failure)) : error;
+    throw error instanceof WorkflowError ? new WorkflowError(withToolAdvice(error.failure)) : error;
   }
 }
 
-/** Neither Esc nor quitting waits for a slow daemon. A call that has its own words for an abort has a tick to say them. */
-async function promptly(signal: AbortSignal, call: Promise<Answer>): Promise<Answer> {
+/** Waits for the call, but not for a slow daemon after an abort. The call gets one tick to report the abort itself. */
+async function returnOnAbort(signal: AbortSignal, call: Promise<ToolResult>): Promise<ToolResult> {
   try {
-    return await unless(signal, call);
+    return await abortable(signal, call);
   } catch (error) {
     if (!signal.aborted) throw error;
     const late = await Promise.race([call.catch(() => {}), nextTick()]);
@@ -44,8 +46,25 @@ async function promptly(signal: AbortSignal, call: Promise<Answer>): Promise<Ans
   }
 }
 
-/** For a client that does not draw the tree. */
-function progress({ run, tally }: Tree): string {
+/** Summarizes progress in one line, for a client that does not draw the tree. */
+function progressText({ run, tally }: Tree): string {
   const counts = Object.entries(tally).map(([state, count]) => `${count} ${state}`);
   return [`${run.runId} ${run.state}`, ...counts].join(", ");
+}
+
+/** For these parameters an empty string is a value. For any other optional one, it means "omitted". */
+const MAY_BE_EMPTY = ["args", "text"];
+/** Matches a Markdown code fence. The first line break is kept, so that line numbers match what the model wrote. */
+const FENCED = /^(\s*)(`{3,})[\w -]*(\r?\n.*)\n[ \t]*\2\s*$/s;
+
+/** Corrects the slips that models make: empty optional strings, a fenced script, and `@` or `~` before a path. */
+export function normalizeArguments(tool: ToolName, params: unknown): object {
+  const declared: Record<string, object> = TOOLS[tool].parameters;
+  const isLeftOut = ([name, value]: [string, unknown]) =>
+    value === "" && !MAY_BE_EMPTY.includes(name) && Type.IsOptional(declared[name]);
+  const args = Object.fromEntries(Object.entries(params as object).filter((entry) => !isLeftOut(entry)));
+  if (args.script) args.script = args.script.replace(FENCED, "$1$3");
+  // Pi's own tools read paths in the same way.
+  if (args.scriptPath) args.scriptPath = args.scriptPath.replace(/^@/, "").replace(/^~(?=\/)/, homedir);
+  return args;
 }

@@ -1,4 +1,4 @@
-/** The first screen: the session's runs, those that need a person first. */
+/** The first screen: a list of the session's runs, starting with those that need the user. */
 
 import type { ExtensionAPI } from "@earendil-works/pi-coding-agent";
 import { messageOf, WorkflowError } from "../daemon/errors.ts";
@@ -6,16 +6,15 @@ import { WIDEST } from "../draw/card.ts";
 import { count, dollars, duration } from "../draw/figures.ts";
 import { byAttention, isAtWork, type Look, mark, usageAt, word } from "../draw/look.ts";
 import { joined, oneLine, pad, spread } from "../draw/text.ts";
-import type { Command } from "../index.ts";
 import type { Summary } from "../protocol.ts";
 import type { Session } from "../session.ts";
 import { hasEnded } from "../states.ts";
+import type { Command } from "../tools/declarations.ts";
 import type { Action } from "./actions.ts";
 import { editAliases } from "./aliases.ts";
-import { dashboard } from "./dashboard.ts";
+import { showDashboard } from "./dashboard.ts";
 import { choose, confirm } from "./prompts.ts";
-import { keepFresh } from "./refresh.ts";
-import { pointed, show } from "./screen.ts";
+import { listRow, refreshOnChange, showScreen } from "./screen.ts";
 import { Cursor } from "./scrolling.ts";
 
 export const NOTHING_YET = {
@@ -28,7 +27,7 @@ export async function listRuns(session: Session, command: Command): Promise<Summ
   return runs.filter((run) => Boolean(run.subagent) === (command === "subagents")).sort(byAttention);
 }
 
-/** `at` is when the summary was true. */
+/** Draws a run as one line. `at` is the time at which the summary was fetched. */
 export function summaryLine(run: Summary, at: number, look: Look, width: number): string {
   const { costUsd, durationMs } = usageAt({ run, at }, look.now);
   const age = hasEnded(run.state) ? `${duration(look.now - run.updatedAt).split(" ")[0]} ago` : "";
@@ -37,9 +36,9 @@ export function summaryLine(run: Summary, at: number, look: Look, width: number)
   return spread(`${mark(run.state, look)} ${oneLine(run.workflowName)}`, right, width);
 }
 
-export async function picker(pi: ExtensionAPI, session: Session, command: Command): Promise<void> {
+export async function showRunList(pi: ExtensionAPI, session: Session, command: Command): Promise<void> {
   let [runs, at] = [await listRuns(session, command), Date.now()];
-  await show(session, (frame) => {
+  await showScreen(session, {}, (frame) => {
     const { theme } = frame;
     const cursor = new Cursor<Summary | Action>((item) => ("runId" in item ? item.runId : item.label));
     const layOut = () => {
@@ -51,69 +50,55 @@ export async function picker(pi: ExtensionAPI, session: Session, command: Comman
       ];
     };
     const open = async (first: string) => {
-      for (let runId: string | undefined = first; runId; ) runId = await dashboard(pi, session, runId);
+      for (let runId: string | undefined = first; runId; ) runId = await showDashboard(pi, session, runId);
     };
     layOut();
-    keepFresh(
-      session,
-      frame,
-      () => true,
-      async () => {
-        [runs, at] = [await listRuns(session, command), Date.now()];
-        layOut();
-      },
-    );
+    refreshOnChange(session, frame, undefined, async () => {
+      [runs, at] = [await listRuns(session, command), Date.now()];
+      layOut();
+    });
+    const heading = theme.bold(command === "workflow" ? "Workflows" : "Subagents");
     return {
-      title: () =>
-        joined(
-          [
-            theme.bold(command === "workflow" ? "Workflows" : "Subagents"),
-            cursor.place && theme.fg("dim", cursor.place),
-          ],
-          "  ",
-        ),
+      title: () => joined([heading, cursor.position && theme.fg("dim", cursor.position)], "  "),
       isMoving: () => runs.some((run) => isAtWork(run.state)),
       body: (look, width, height) => [
         ...(runs.length ? [] : [theme.fg("muted", `  ${NOTHING_YET[command]}`)]),
         ...cursor.view(height, (item, selected) =>
-          pointed(selected, theme, Math.min(width, WIDEST), (room) =>
+          listRow(selected, theme, Math.min(width, WIDEST), (room) =>
             "runId" in item ? summaryLine(item, at, look, room) : theme.fg("muted", item.label),
           ),
         ),
       ],
-      hints: () => [
-        ["↑↓", "move"],
-        ["enter", "open"],
-        ["esc", "close"],
-      ],
+      hints: () => ({ "↑↓": "move", enter: "open", esc: "close" }),
       press(key) {
         const { item } = cursor;
         if (key === "cancel") frame.close();
-        else if (key === "confirm" && item) frame.attempt(() => ("runId" in item ? open(item.runId) : item.run()));
+        else if (key === "confirm" && item) frame.runAction(() => ("runId" in item ? open(item.runId) : item.run()));
         else cursor.move(key);
       },
     };
   });
 }
 
+/** Asks which of the ended runs to delete, deletes them, and reports those that the daemon kept. */
 async function deleteMany(session: Session, ended: Summary[]): Promise<string | undefined> {
   const groups = Object.entries(Object.groupBy(ended, (run) => run.state));
   const options = groups.map(([state, runs]): [string, Summary[]] => [count(runs.length, `${state} run`), runs]);
   if (groups.length > 1) options.push([`All ${ended.length}`, ended]);
-  const doomed = groups.length > 1 ? await choose(session, { title: "Delete which runs?", options }) : ended;
+  const chosen = groups.length > 1 ? await choose(session, { title: "Delete which runs?", options }) : ended;
   const text =
     "Their results, transcripts, worktrees and branches go with them. A run that another needs, or whose work exists nowhere else, is kept.";
-  if (!doomed || !(await confirm(session, `Delete ${count(doomed.length, "run")}?`, text, "Delete"))) return;
+  if (!chosen || !(await confirm(session, `Delete ${count(chosen.length, "run")}?`, text, "Delete"))) return;
 
   const kept: string[] = [];
-  // Newest first, so that a retry goes before the run that it needs.
-  for (const { runId, workflowName } of doomed.toSorted((a, b) => b.createdAt - a.createdAt)) {
+  // Delete the newest first, so that a retry is deleted before the run that it depends on.
+  for (const { runId, workflowName } of chosen.toSorted((a, b) => b.createdAt - a.createdAt)) {
     await session.call("delete", { runId, context: session.context() }).catch((error) => {
       const reason = error instanceof WorkflowError ? error.failure.message : messageOf(error);
       kept.push(`${oneLine(workflowName)} (${runId.slice(0, 8)})\n${reason}`);
     });
   }
-  const deleted = `Deleted ${count(doomed.length - kept.length, "run")}`;
+  const deleted = `Deleted ${count(chosen.length - kept.length, "run")}`;
   if (!kept.length) return `${deleted}.`;
   await choose(session, {
     title: `${deleted}, and kept ${kept.length}`,

@@ -1,5 +1,5 @@
-/** Gives up waiting once `signal` is aborted. The work itself goes on. */
-export function unless<T>(signal: AbortSignal, work: Promise<T>): Promise<T> {
+/** Waits for `work`, but rejects as soon as `signal` is aborted. The work itself is not cancelled. */
+export function abortable<T>(signal: AbortSignal, work: Promise<T>): Promise<T> {
   return new Promise((resolve, reject) => {
     const giveUp = () => reject(signal.reason);
     if (signal.aborted) giveUp();

@@ -1,0 +1,148 @@
+/** Builds the messages that the model reads about a run. Advice names Pi's tools instead of `piewfctl` commands. */
+
+import type { ExtensionContext } from "@earendil-works/pi-coding-agent";
+import { describe } from "../daemon/errors.ts";
+import {
+  type CallTool,
+  type Failure,
+  INLINE_LIMIT,
+  type News,
+  type NextStep,
+  type Obstacle,
+  type RunResult,
+  type Summary,
+  type WorktreeSummary,
+} from "../protocol.ts";
+import type { AbortEffect } from "./aborts.ts";
+
+const BYTES_PER_TOKEN = 4;
+const MAX_ERROR_BYTES = 2048;
+const MAX_NULLS = 3;
+const MAX_WARNINGS = 10;
+
+/** Returns how many bytes fit in the model's context beside a full reply, or 0 if the usage is unknown. */
+export function freeContextBytes(ctx: ExtensionContext): number {
+  const usage = ctx.getContextUsage();
+  if (typeof usage?.tokens !== "number" || !ctx.model) return 0;
+  return (usage.contextWindow - usage.tokens - ctx.model.maxTokens) * BYTES_PER_TOKEN;
+}
+
+/** Passes `wrap` the run's value as JSON if the result fits in `freeBytes`, or else a reference to its file. */
+export function inlineOrReference(result: RunResult, freeBytes: number, wrap: (json: string) => string) {
+  if ("value" in result && (result.resultBytes ?? 0) <= INLINE_LIMIT) {
+    const text = wrap(JSON.stringify(result.value));
+    if (Buffer.byteLength(text) <= freeBytes) return { inlined: true, text };
+  }
+  return { inlined: false, text: wrap(JSON.stringify(resultReference(result))) };
+}
+
+export function resultReference({ runId, resultPath, resultBytes }: RunResult) {
+  return { state: "completed", runId, resultPath, resultBytes, inlined: false };
+}
+
+/** Builds the follow-up message that reports a run's result or question. */
+export function newsMessage({ run, result, question }: News, freeBytes: number): string {
+  if (!result) return question ? questionMessage(run, question) : "";
+  const { runId } = run;
+  if (run.subagent) {
+    const state = result.state === "completed" || result.state === "stopped" ? result.state : "failed";
+    return `Subagent ${runId} (${run.workflowName}) ${state}. ${formatCall("subagents_inspect", { id: runId })} has more.`;
+  }
+  const subject = `Workflow ${run.workflowName} (${runId})`;
+  if (result.state === "completed") {
+    const notes = [...resultNotes(result), ...warningLines(result.warnings?.slice(0, MAX_WARNINGS))];
+    return inlineOrReference(result, freeBytes, (json) => [`${subject} completed: ${json}`, ...notes].join("\n")).text;
+  }
+  if (result.state === "stopped" || !result.error) return `${subject} was stopped.`;
+  const error = describe(withToolAdvice(result.error)).replace(/\s*\n\s*/g, " ");
+  const brief = new TextDecoder().decode(Buffer.from(error).subarray(0, MAX_ERROR_BYTES), { stream: true });
+  if (result.state !== "failed") return `${subject} cannot go on. ${brief}`;
+  return [
+    `${subject} failed${result.failedAt ? ` at ${result.failedAt.slice(0, 512)}` : ""}. ${brief}`,
+    result.diagnostics?.retry.needsEdit
+      ? `A plain retry would fail in the same way. Add a corrected script or scriptPath (or rerun, if an answer was at fault) to: ${retryCall(runId)}`
+      : `To go on without repeating what is done: ${retryCall(runId)}`,
+    `Its files are in ${run.runDirectory}`,
+  ].join(" | ");
+}
+
+/** Lists what a completed run's value does not show: its changed worktrees, and the calls that returned null. */
+export function resultNotes({ worktrees = [], nulls }: RunResult): string[] {
+  return [
+    ...worktrees.filter(({ changed }) => changed).map(worktreeNote),
+    ...(nulls ? [replaceCommand(nulls.message, nulls.nextStep)] : []),
+    ...(nulls?.first ?? [])
+      .slice(0, MAX_NULLS)
+      .map(({ title, error }) => `Null for ${title}: ${describe(error).replace(/\s+/g, " ").slice(0, 200)}`),
+  ];
+}
+
+function worktreeNote({ branch, path, snapshot }: WorktreeSummary): string {
+  const where = `Changes are on ${branch}, in ${path}`;
+  if (!snapshot) return where;
+  return (
+    `${where} | The branch starts with a snapshot of the user's uncommitted files, which a merge or a push would carry. ` +
+    `To take only the run's changes, at the top of the repository: git diff-tree -p --binary ${snapshot.slice(0, 12)} ${branch} | git apply`
+  );
+}
+
+export function warningLines(warnings: string[] = []): string[] {
+  return warnings.map((warning) => `Warning: ${warning}`);
+}
+
+function questionMessage(run: Summary, question: Obstacle): string {
+  const { kind, name, prompt, context, choices = [], freeform } = question;
+  return [
+    `Workflow ${run.workflowName} (${run.runId}) waits at the ${kind === "ask" ? "question" : kind} "${name}": ${prompt}`,
+    ...(context == null ? [] : [`Context: ${JSON.stringify(context)}`]),
+    ...(choices.length > 0 ? [`Choices: ${JSON.stringify(choices)}${freeform ? ", or any other text" : ""}`] : []),
+    `Ask the user unless they have said what to answer, then call ${respondCall(run.runId, question)}.`,
+  ].join("\n");
+}
+
+/** Formats the `workflow_respond` call that answers a checkpoint, question or budget proposal. */
+export function respondCall(runId: string, { kind, name, proposalId }: Obstacle): string {
+  const answer = kind === "ask" ? 'text: "…"' : "approved: true or false";
+  return formatCall("workflow_respond", { runId, name, proposalId }).replace(/ }\)$/, `, ${answer} })`);
+}
+
+/** Explains what an aborted tool call did to its run. */
+export function abortMessage({ runId, subagent }: Summary, effect: AbortEffect): string {
+  const stop = subagent ? formatCall("subagents_stop", { id: runId }) : formatCall("workflow_stop", { runId });
+  if (effect === "stopped") return "The call was aborted, which stops the run.";
+  if (effect === "kept") return `The call was aborted. The run goes on, and a message will report it. ${stop} ends it.`;
+  return (
+    `The call was aborted, which pauses the run: ${formatCall("workflow_resume", { runId })} goes on, and ${stop} ends it. ` +
+    "If Pi was closing instead, it may have gone on, and then a message will report it."
+  );
+}
+
+/** Asks the model to make a tool call, without which a script cannot call Pi's tools. */
+export function toolAccessMessage({ runId, name }: CallTool): string {
+  return (
+    `The workflow run ${runId.slice(0, 8)} waits to call ${name}. Pi was reloaded or reopened, and runs tools for a script ` +
+    `only after a tool call: ${formatCall("workflow_status", { runId })} lets it go on.`
+  );
+}
+
+export function retryCall(runId: string): string {
+  return formatCall("workflow_retry", { runId, expectedState: "failed" });
+}
+
+/** Returns the failure with its suggested `piewfctl` command replaced by the equivalent tool call. */
+export function withToolAdvice({ nextStep, ...failure }: Failure): Failure {
+  return { ...failure, message: replaceCommand(failure.message, nextStep) };
+}
+
+/** Replaces the command that ends a message with a tool call. A truncated message gets the call appended. */
+export function replaceCommand(message: string, step: NextStep | undefined): string {
+  if (!step) return message;
+  const { command, method, params } = step;
+  const tool = method === "wait" || method === "plan" ? "workflow_status" : `workflow_${method}`;
+  return (message.endsWith(command) ? message.slice(0, -command.length) : `${message}… `) + formatCall(tool, params);
+}
+
+function formatCall(tool: string, args: Record<string, unknown>): string {
+  const entries = Object.entries(args).filter(([, value]) => value !== undefined);
+  return `${tool}({ ${entries.map(([key, value]) => `${key}: ${JSON.stringify(value)}`).join(", ")} })`;
+}
