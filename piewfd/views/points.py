@@ -76,9 +76,8 @@ def find(points: list[Point], wanted: str, *, ended: bool, otherwise: str = "") 
         names = {each for point in eligible for each in (point.title, *point.names)}
         near = [] if matches else get_close_matches(name[:200], names, n=1)
         problem = f"The run has no {wanted[:200]!r}." + "".join(f" Did you mean {each}?" for each in near)
-    raise WorkflowError(
-        Code.INVALID_METADATA, f"{problem} {choices(matches if matches and not chosen else eligible, otherwise)}"
-    )
+    listed = matches if matches and not chosen else eligible
+    raise WorkflowError(Code.INVALID_METADATA, f"{problem} {choices(listed, otherwise)}")
 
 
 def choices(points: list[Point], otherwise: str) -> str:

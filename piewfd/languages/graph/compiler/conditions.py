@@ -136,6 +136,5 @@ def _compile(pattern: str) -> Callable[[bytes], object]:
     try:
         return cast(Callable[[bytes], object], re2.compile(pattern.encode(errors="replace"), options).search)
     except re2.error:
-        raise ConditionError(
-            f"`{pattern}` is not a regular expression, or has look-around or a back-reference"
-        ) from None
+        message = f"`{pattern}` is not a regular expression, or has look-around or a back-reference"
+        raise ConditionError(message) from None

@@ -31,7 +31,7 @@ class ConfigResolver:
     ) -> None:
         self._layers = [*inherited, own] if own else inherited
         self._own = own
-        self._env = env
+        self._env, self._home = env, env.get("HOME")
         self._diagnostics = diagnostics
         self._tables: dict[str, Any] = {}
         for layer in self._layers:
@@ -49,7 +49,7 @@ class ConfigResolver:
                 for table in ("project", "workflow", "run")
                 for name, label in self._tables.get(table, {}).get("metadata", {}).items()
             },
-            working_dir=working_dir and str(resolve_path(working_dir, cwd, self._env.get("HOME"))),
+            working_dir=working_dir and str(resolve_path(working_dir, cwd, self._home)),
             model=self._text("model.name"),
             provider=self._text("model.provider"),
             fallbacks=[
@@ -78,9 +78,7 @@ class ConfigResolver:
         """Render `run.goal`, which is either text or a reference to a file."""
         goal, location = self._get("goal"), self._locate("goal")
         if isinstance(goal, dict):
-            path = resolve_path(
-                self._expand(goal["file"], location), Path(location.file or "").parent, self._env.get("HOME")
-            )
+            path = resolve_path(self._expand(goal["file"], location), Path(location.file or "").parent, self._home)
             return unmask(templates.render(read_text(path, "unresolved_file_ref", location), Location(str(path))).text)
         if goal is None:
             return None
@@ -108,9 +106,7 @@ class ConfigResolver:
     def _hook(self, entry: dict[str, Any], location: Location) -> Hook | None:
         kind = self._kind(entry, _HOOK_KINDS, location)
         if "event" not in entry:
-            self._diagnostics.error(
-                "config_value", location, "The hook has no event.", 'Add one: event = "stage_start".'
-            )
+            self._invalid(location, "The hook has no event.", 'Add one: event = "stage_start".')
             return None
         if kind not in ("script", "command"):
             if kind:
@@ -120,9 +116,7 @@ class ConfigResolver:
         try:
             search(entry.get("matcher", ""), "")
         except ConditionError as malformed:
-            self._diagnostics.error(
-                "config_value", location, f"The matcher {malformed}.", "Write one such as '^test$'."
-            )
+            self._invalid(location, f"The matcher {malformed}.", "Write one such as '^test$'.")
         return Hook(
             event=entry["event"],
             name=entry.get("name") or entry.get("id") or entry["event"],
@@ -140,8 +134,11 @@ class ConfigResolver:
         if len(given) == 1:
             return given[0]
         message = f"This has both `{given[0]}` and `{given[1]}`." if given else "This has nothing to run."
-        self._diagnostics.error("config_value", location, message, "Give either `script` or `command`.")
+        self._invalid(location, message, "Give either `script` or `command`.")
         return None
+
+    def _invalid(self, location: Location, message: str, fix: str) -> None:
+        self._diagnostics.error("config_value", location, message, fix)
 
     def _command(self, entry: dict[str, Any], timeout: str | int, location: Location) -> ShellCommand:
         env = {name: self._defer_env(value, location) for name, value in entry.get("env", {}).items()}
@@ -152,9 +149,8 @@ class ConfigResolver:
                 words.append(f'"$PIEWF_ARGUMENT_{index}"')
             else:
                 words.append(shlex.quote(word))
-        return ShellCommand(
-            " ".join(words) or self._defer_env(entry["script"], location), parse_duration_ms(str(timeout)) or 0, env
-        )
+        script = " ".join(words) or self._defer_env(entry["script"], location)
+        return ShellCommand(script, parse_duration_ms(str(timeout)) or 0, env)
 
     def _get(self, dotted: str, default: Any = None) -> Any:
         *tables, last = "run", *dotted.split(".")

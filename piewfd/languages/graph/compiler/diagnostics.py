@@ -8,6 +8,7 @@ from typing import Literal
 
 from piewf_protocol.results import Diagnostic
 
+_Severity = Literal["error", "warning"]
 SIZE_LIMIT = 16 * 1024 * 1024
 """Roughly how many characters a graph may have, counting its files, templates, defaults, imports and children."""
 _MAX_DIAGNOSTICS = 200  # The limit applies to each severity.
@@ -74,9 +75,7 @@ class Diagnostics:
             return ""
         return _suggestion(word[:100], tuple(known))
 
-    def _add(
-        self, severity: Literal["error", "warning"], rule: str, location: Location, message: str, fix: str
-    ) -> None:
+    def _add(self, severity: _Severity, rule: str, location: Location, message: str, fix: str) -> None:
         found = self._by_severity[severity]
         if len(found) < _MAX_DIAGNOSTICS:
             edge = list(location.edge) if location.edge else None

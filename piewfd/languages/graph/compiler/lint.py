@@ -84,9 +84,7 @@ def _check_references(parsed: ParsedGraph, diagnostics: Diagnostics) -> None:
                 fix = f"{diagnostics.suggest(name, parsed.nodes)}Name one of the graph's nodes."
                 diagnostics.warn(rule, element.locate(key), f"`{key}` names {quoted(name)}, which is not a node.", fix)
     for node in parsed.nodes.values():
-        if is_set(node, "goal_gate") and not any(
-            element.text(key) for element in (node, parsed) for key in _RETRY_TARGETS
-        ):
+        if is_set(node, "goal_gate") and not any(each.text(key) for each in (node, parsed) for key in _RETRY_TARGETS):
             message = f"If the goal gate `{node.id}` fails, the run has nowhere to try again."
             fix = "Set `retry_target` on it or on the graph."
             diagnostics.warn("goal_gate_has_retry", node.locate("goal_gate"), message, fix)
@@ -140,18 +138,16 @@ def _check_id_and_type(node: Node, diagnostics: Diagnostics) -> None:
         diagnostics.warn("reserved_keyword_node_id", node.location, message, "Rename the node.")
     if (written := node.text("type")) and written not in TYPES | TYPE_ALIASES:
         message = f"{quoted(written)} is not a type, so `{node.id}` runs as `{node.node_type}`."
-        diagnostics.warn(
-            "type_known", node.locate("type"), message, diagnostics.suggest(written, TYPES) + one_of(TYPES)
-        )
+        fix = diagnostics.suggest(written, TYPES) + one_of(TYPES)
+        diagnostics.warn("type_known", node.locate("type"), message, fix)
 
 
 def _check_routing(node: Node, edges: list[Edge], diagnostics: Diagnostics) -> None:
     conditional = [edge for edge in edges if edge.conditional]
     if edges and len(conditional) == len(edges):
         fix = "Remove the condition from the edge that should be taken otherwise."
-        diagnostics.error(
-            "all_conditional_edges", node.location, f"Every edge out of `{node.id}` has a condition.", fix
-        )
+        message = f"Every edge out of `{node.id}` has a condition."
+        diagnostics.error("all_conditional_edges", node.location, message, fix)
         if any(map(_expects_outcome, edges)):
             message = f"An outcome of `{node.id}` that no edge names would lead nowhere."
             diagnostics.warn("orphan_custom_outcome", node.location, message, fix)
@@ -192,9 +188,8 @@ def _check_type_attributes(node: Node, diagnostics: Diagnostics) -> None:
             message = f"`{node.id}` is the {node.node_type} node, so its prompt or script is not run."
             diagnostics.warn("attribute_known", node.location, message, "Give that work a node with another name.")
         case "command" if not node.text("script").strip():
-            diagnostics.warn(
-                "script_on_command_nodes", node.location, f"`{node.id}` has nothing to run.", "Add `script`."
-            )
+            message = f"`{node.id}` has nothing to run."
+            diagnostics.warn("script_on_command_nodes", node.location, message, "Add `script`.")
         case "command" if _ABSOLUTE_CD.search(node.text("script")):
             message = f"`{node.id}` changes to an absolute path, which may be outside the run's worktree."
             diagnostics.warn("script_absolute_cd", node.locate("script"), message, "Use a relative path.")

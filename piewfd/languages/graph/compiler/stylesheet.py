@@ -61,11 +61,11 @@ def _declarations(sheet: AttributeValue) -> Iterator[tuple[str, str, AttributeVa
         if rule["body"] is None:
             raise CompileError("stylesheet_syntax", location, f"The rule for {quoted(selector)} lacks a brace.", _FIX)
         for found in _DECLARATION.finditer(text, *rule.span("body")):
-            location, written = location_at(found.start()), found[0].strip()
-            declaration = _PROPERTY.fullmatch(written)
+            location, source = location_at(found.start()), found[0].strip()
+            declaration = _PROPERTY.fullmatch(source)
             if declaration is None or re.search(r"\s[\w-]++\s*+:", declaration[2]):
                 raise CompileError(
-                    "stylesheet_syntax", location, f"{quoted(written)} is not one `property: value`.", _FIX
+                    "stylesheet_syntax", location, f"{quoted(source)} is not one `property: value`.", _FIX
                 )
             yield selector, declaration[1], AttributeValue(declaration[2].strip("'\""), location)
         start = rule.end()

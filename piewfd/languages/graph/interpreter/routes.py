@@ -72,9 +72,8 @@ class Routes:
 
     def common_successor(self, branches: list[str]) -> str | None:
         """Return a node that every one of `branches` has a direct edge to, if there is one."""
-        return min(
-            set.intersection(*({edge.target for edge in self.outgoing[name]} for name in branches)), default=None
-        )
+        common = set.intersection(*({edge.target for edge in self.outgoing[name]} for name in branches))
+        return min(common, default=None)
 
     def meeting_point(self, fork: str, branches: list[str]) -> str | None:
         """Return the nearest fan-in that all branches reach, or else the nearest node that they all reach."""

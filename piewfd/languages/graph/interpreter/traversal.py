@@ -193,18 +193,14 @@ class Traversal:
         move = await self.routes.choose(node, latest, self.context, lambda: driver.call(stage.site, "random", node.id))
         if move is None:
             if latest.failure:
-                message = (
-                    f"{node.id} failed, and neither an edge nor a `retry_target` leads on.\n{latest.failure.message}"
-                )
-                raise DeadEnd(message, node.line, latest)
+                message = f"{node.id} failed, and neither an edge nor a `retry_target` leads on."
+                raise DeadEnd(f"{message}\n{latest.failure.message}", node.line, latest)
             return None
         move = await self._apply_edge_hooks(stage, move)
         if move.edge and move.edge.loop_restart and own.failure:
             if own.failure.failure_class != "transient_infra":
-                message = (
-                    f"{node.id} failed, and only a transient failure may restart the loop: {own.failure.signature}"
-                )
-                raise GraphFailed(f"{message}\n{own.failure.message}", move.edge.line, own)
+                message = f"{node.id} failed, and only a transient failure may restart the loop:"
+                raise GraphFailed(f"{message} {own.failure.signature}\n{own.failure.message}", move.edge.line, own)
             self._restarts[own.failure.signature] += 1
             self._check_repeated_failure(self._restarts[own.failure.signature], node, own)
         is_leaving = self.graph.nodes[move.target].handler == "exit" and move.target != self.until

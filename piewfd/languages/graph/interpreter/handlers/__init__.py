@@ -1,1 +1,1 @@
-"""The larger node types. `nodes` has the small ones, and the table of all."""
+"""The node types that use models or run branches. The other types, and the table of all, are in `nodes`."""

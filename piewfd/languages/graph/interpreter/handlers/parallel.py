@@ -55,7 +55,7 @@ async def fan_out(stage: Stage) -> NodeResult:
     return NodeResult(status, updates=updates, jump_to_node=join, is_dead_end=True)  # type: ignore[arg-type]
 
 
-async def _branch(stage: Stage, fork: CallSite, edge: GraphEdge, join: str | None, is_one_node: bool) -> BranchResult:
+async def _branch(stage: Stage, fork: CallSite, edge: GraphEdge, join: str | None, single_node: bool) -> BranchResult:
     traversal, driver = stage.traversal, stage.traversal.run.driver
     with driver.frame(fork, "branch", edge.target) as site:
         result: BranchResult = {"id": edge.target}
@@ -66,7 +66,7 @@ async def _branch(stage: Stage, fork: CallSite, edge: GraphEdge, join: str | Non
             result["branch"] = (await driver.call(site, "worktree", name, base=traversal.commit, **options))["branch"]
         branch = traversal.branch(site, traversal.graph.nodes[edge.target], edge, join)
         try:
-            await (branch.step(advance=False) if is_one_node else branch.run_to_end())
+            await (branch.step(advance=False) if single_node else branch.run_to_end())
             result["status"] = branch.result.status
         except DeadEnd:
             result["status"] = "failed"
