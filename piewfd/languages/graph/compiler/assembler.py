@@ -8,7 +8,7 @@ from pathlib import Path
 from piewf_protocol.base import Json
 from piewf_protocol.graph import CompiledGraph, Graph
 from piewfd.languages.graph.compiler import config_files
-from piewfd.languages.graph.compiler.attributes import build_graph
+from piewfd.languages.graph.compiler.attributes import apply_stylesheet, build_graph
 from piewfd.languages.graph.compiler.config import ConfigResolver
 from piewfd.languages.graph.compiler.config_files import Layer
 from piewfd.languages.graph.compiler.diagnostics import SIZE_LIMIT, CompileError, Diagnostics, Location, TooLarge
@@ -18,7 +18,6 @@ from piewfd.languages.graph.compiler.lint import lint
 from piewfd.languages.graph.compiler.masks import mask, unmask
 from piewfd.languages.graph.compiler.parsed import AttributeValue, Element, Node, ParsedGraph
 from piewfd.languages.graph.compiler.parser import parse
-from piewfd.languages.graph.compiler.stylesheet import apply_stylesheet
 from piewfd.languages.graph.compiler.templates import Templates
 from piewfd.system.files import plain
 

@@ -127,7 +127,6 @@ class ConfigResolver:
         )
 
     def _kind(self, entry: dict[str, Any], kinds: tuple[str, ...], location: Location) -> str | None:
-        """Return which one of `kinds` the entry sets, and report an error if it sets none or several."""
         given = [kind for kind in kinds if entry.get(kind)]
         if kinds == _HOOK_KINDS and given == ["prompt", "agent"]:
             return "agent"

@@ -3,10 +3,10 @@
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 
+from piewfd.languages.graph.compiler.attributes import PROPERTIES
 from piewfd.languages.graph.compiler.diagnostics import CompileError, Diagnostics, Location, quoted
 from piewfd.languages.graph.compiler.parsed import Edge, Element, Node, ParsedGraph
 from piewfd.languages.graph.compiler.parser import class_name
-from piewfd.languages.graph.compiler.stylesheet import PROPERTIES
 
 _INHERITED_KEYS = (*PROPERTIES, "fidelity", "max_retries", "thread_id")
 _ROUTING_KEYS = ("condition", "label", "weight", "fidelity", "thread_id", "loop_restart", "freeform")

@@ -68,12 +68,8 @@ def load(
 
     loader = Loader(Path(cwd), env)
     compiled = loader.load(path and Path(cwd, path), text, inputs, goal, trusted)
-    return CompileResult(
-        source=loader.source,
-        source_path=str(loader.source_path) if loader.source_path else None,
-        compiled=None if loader.diagnostics.failed else compiled,
-        diagnostics=loader.diagnostics.items,
-        nodes=len(compiled.graph.nodes) if compiled else None,
-        edges=len(compiled.graph.edges) if compiled else None,
-        graph=compiled.graph if compiled else None,
-    )
+    graph = compiled.graph if compiled else None
+    source_path = str(loader.source_path) if loader.source_path else None
+    nodes, edges = (len(graph.nodes), len(graph.edges)) if graph else (None, None)
+    runnable = None if loader.diagnostics.failed else compiled
+    return CompileResult(loader.source, source_path, runnable, loader.diagnostics.items, nodes, edges, graph)

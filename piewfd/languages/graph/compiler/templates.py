@@ -85,7 +85,6 @@ class Templates(ExitStack):
         return {"kind": "Crash", "detail": None, "line": None}
 
     def _explain(self, kind: str, detail: str) -> tuple[str, str]:
-        """Return the message and the suggested fix for a MiniJinja error."""
         raw_hint = "If the braces are meant as text, put them between {% raw %} and {% endraw %}."
         if kind in ("OutOfFuel", "Crash"):
             return "The template loops, nests or expands too much.", "Leave that work to a command node."
