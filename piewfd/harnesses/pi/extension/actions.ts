@@ -8,16 +8,17 @@ import type {
   WorkflowAgentSession,
 } from "pi-extensible-workflows";
 import { type Exchange, Failure } from "./exchange.ts";
-import { runInErrorScope } from "./extension-errors.ts";
+import { haltOnUncaught } from "./extension-errors.ts";
 import { cachedProject } from "./project/cache.ts";
 import { type Entry, withRegistry } from "./project/registry.ts";
 import { deepFreeze } from "./util.ts";
 import type { Act, AttemptRecords, Dialog, Done, Offer, Offered } from "./wire.ts";
 
-/** A subagent's has no `run`. */
+/** What an action is given. The context for a subagent has no `run`. */
 type Context = AgentAttemptActionContext | StandaloneAgentAttemptActionContext;
 type Action = Entry<"agentAttemptActions">;
 
+/** List the actions that are visible for an agent. One whose `visible` throws is listed as a problem. */
 export async function listActions({ project, records }: Offer, exchange: Exchange): Promise<Offered> {
   const { registry } = await exchange.waitFor(cachedProject(project));
   const context = createContext(records, NO_UI, exchange);
@@ -34,6 +35,7 @@ export async function listActions({ project, records }: Offer, exchange: Exchang
   return { type: "offered", offered: { actions, problems } };
 }
 
+/** Run the action that a person chose, if it is still visible. */
 export async function runAction({ project, records, name }: Act, exchange: Exchange): Promise<Done> {
   const { registry } = await exchange.waitFor(cachedProject(project));
   const action = registry.find("agentAttemptActions", name);
@@ -45,9 +47,9 @@ export async function runAction({ project, records, name }: Act, exchange: Excha
     }
     await ("run" in context ? action.member.run(context) : action.member.runStandalone?.(context));
   };
-  const onError = (fault: string) => exchange.halt(new Failure("SCRIPT_ERROR", fault));
+  const guarded = () => haltOnUncaught(exchange, "SCRIPT_ERROR", [action.file], work);
   try {
-    await exchange.waitFor(withRegistry(registry, [], () => runInErrorScope([action.file], onError, work)));
+    await exchange.waitFor(withRegistry(registry, [], guarded));
   } catch (error) {
     throw error instanceof Failure ? error : actionFailure(action, error);
   }
@@ -74,9 +76,10 @@ function actionFailure({ name, file }: Action, error: unknown): Failure {
 
 export type LiveSession = { liveSession: WorkflowAgentSession; prepared: PreparedAgentSession };
 
+/** The sessions that are running in this host, by run and operation. */
 const liveSessions = new Map<string, LiveSession>();
 
-/** Gives the function that withdraws it. */
+/** Make a running session available to actions. Return a function that removes it again. */
 export function registerLiveSession(runId: string, path: string, live: LiveSession): () => void {
   liveSessions.set(`${runId}/${path}`, live);
   return () => liveSessions.delete(`${runId}/${path}`);
@@ -86,6 +89,7 @@ export function findLiveSession(runId: string, path: string): LiveSession | unde
   return liveSessions.get(`${runId}/${path}`);
 }
 
+/** Create an action's `ui`, whose dialogs go through the daemon to the client that chose the action. */
 export function createUi(exchange: Exchange): AgentAttemptActionUi {
   const unanswered = new Map<number, (value?: unknown) => void>();
   let count = 0;
@@ -96,7 +100,7 @@ export function createUi(exchange: Exchange): AgentAttemptActionUi {
     return count;
   }
 
-  /** A halt dismisses it. */
+  /** Show a dialog and wait for its answer. A halt dismisses it. */
   function ask(dialog: Omit<Dialog, "number">): Promise<unknown> {
     const answer = new Promise((resolve) => unanswered.set(show(dialog), resolve));
     return Promise.race([answer, exchange.halted.then(() => undefined)]);
@@ -124,7 +128,7 @@ export function createUi(exchange: Exchange): AgentAttemptActionUi {
   });
 }
 
-/** For `visible`, which is asked whenever a list is drawn. */
+/** A `ui` that shows nothing. It is for `visible`, which is called whenever a list is drawn. */
 export const NO_UI: AgentAttemptActionUi = Object.freeze({
   notify() {},
   confirm: async () => false,

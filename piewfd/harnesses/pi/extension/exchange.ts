@@ -1,4 +1,4 @@
-/** The host's end of one exchange. The first reason to halt is the one that counts, and no wait outlasts it for long. */
+/** The host's side of an exchange: one request from the daemon, and all the messages about it until it is closed. */
 
 import { WorkflowError } from "pi-extensible-workflows";
 import type {
@@ -16,13 +16,15 @@ import type {
   Verdict,
 } from "./wire.ts";
 
-/** How long an extension may hold up work that has to end. The daemon allows for twice this, and more. */
+/** How long an extension may delay work that has been halted. The daemon waits more than twice as long. */
 export const GRACE_MS = 2000;
 
+/** The most characters of an error message that are sent to the daemon. */
 export const MESSAGE_LIMIT = 4000;
 
 type Answer = Proceed | Again | Verdict;
 
+/** An error with one of the daemon's stable codes. */
 export class Failure extends Error {
   readonly code: string;
 
@@ -31,7 +33,7 @@ export class Failure extends Error {
     this.code = code;
   }
 
-  /** `code` is for an error that has none of ours. */
+  /** Convert any thrown value to a Failure. `code` is used if the value has no code of ours. */
   static from(error: unknown, code: string): Failure {
     if (error instanceof Failure) return error;
     return new Failure(error instanceof WorkflowError ? error.code : code, messageOf(error));
@@ -46,14 +48,15 @@ export function messageOf(error: unknown): string {
   return error instanceof Error ? error.message : String(error);
 }
 
+/** Sends and receives the messages of one request, and lets its work be halted. The first halt reason is kept. */
 export class Exchange {
-  /** Text from the daemon that the model has yet to read. */
+  /** Steering messages from the daemon that the model has not read yet. */
   readonly steering: string[] = [];
-  /** Why the work must end, if it must. */
+  /** Why the exchange was halted, if it was. */
   failure: Failure | undefined;
 
   #write: ((report: Report) => void) | undefined;
-  /** The daemon answers in the order of asking. */
+  /** One resolver for each unanswered question. The daemon answers in the order that they were asked. */
   readonly #pendingAnswers: ((answer?: Answer) => void)[] = [];
   readonly #listeners = new Map<Order["type"], (request: never) => void>();
   readonly #abort = new AbortController();
@@ -70,7 +73,7 @@ export class Exchange {
     return this.#halted.promise;
   }
 
-  /** For users' code. It is aborted when the exchange halts. */
+  /** A signal for extensions' code, which is aborted when the exchange halts. */
   get signal(): AbortSignal {
     return this.#abort.signal;
   }
@@ -79,6 +82,7 @@ export class Exchange {
     this.#listeners.set(type, listener);
   }
 
+  /** Handle a message from the daemon. */
   receive(request: Order): void {
     if (request.type === "steer") this.steering.push(request.text);
     else if (request.type === "abort") this.halt(new Failure("CANCELLED", "The agent was stopped."));
@@ -91,13 +95,14 @@ export class Exchange {
     this.#write?.(report);
   }
 
-  /** The daemon's answer, or nothing if the exchange halts first. */
+  /** Send a question, and return the daemon's answer, or undefined if the exchange halts first. */
   ask(question: Gate | Refused | Proposed | ToolUse): Promise<Answer | undefined> {
     if (this.failure) return Promise.resolve(undefined);
     this.send(question);
     return new Promise((resolve) => this.#pendingAnswers.push(resolve));
   }
 
+  /** Tell the work to stop: release every pending question and abort `signal`. */
   halt(failure: Failure): void {
     this.failure ??= failure;
     this.#halted.resolve(this.failure);
@@ -105,11 +110,12 @@ export class Exchange {
     this.#abort.abort(this.failure);
   }
 
-  /** Waits for work that runs users' code, which need not heed a halt, and so may have to be left behind. */
+  /** Wait for work that runs an extension's code. That may ignore a halt, so reject `GRACE_MS` after one. */
   waitFor<T>(work: Promise<T>): Promise<T> {
     return Promise.race([work, this.#graceExpired.then((failure) => Promise.reject(failure))]);
   }
 
+  /** Send the last message. Anything that is sent afterwards is dropped. */
   close(closing: Closing): void {
     this.send(closing);
     this.#write = undefined;

@@ -1,7 +1,8 @@
 /**
- * Turns the Pi that loads it into an agent host. That Pi's own session stays idle; each agent gets one of its own.
+ * The entry point of an agent host: the Pi that loads this extension connects to the daemon and serves its requests.
  *
- * Every exchange is closed exactly once, and the host lives no longer than its connection to the daemon.
+ * That Pi's own session stays idle, and each agent gets a new one. Every exchange is closed exactly once, and the host
+ * exits when its connection to the daemon closes.
  */
 
 import { writeSync } from "node:fs";
@@ -52,13 +53,14 @@ const HANDLERS: { [Type in Opening["type"]]: Handler<Extract<Opening, { type: Ty
   act: runAction,
 };
 
+/** Check Pi's internals, connect to the daemon, and pass each of its messages to the exchange that it is for. */
 export default async function host(pi: ExtensionAPI): Promise<void> {
   const address = process.env.PIEWF_HOST_SOCKET;
   if (!address) throw new Error("This extension is for piewfd to load.");
   const isInTerminal = process.env.PIEWF_TERMINAL_FOR !== undefined;
   delete process.env.PIEWF_HOST_SOCKET;
   delete process.env.PIEWF_TERMINAL_FOR;
-  delete process.env.PIEWF_HOST_FOR; // or a run that a function launches would have its agents here
+  delete process.env.PIEWF_HOST_FOR; // Otherwise a run that a function launches would use this host.
 
   await checkPiInternals().catch((error) => {
     writeSync(process.stderr.fd, `${messageOf(error)}\n`);
@@ -67,7 +69,7 @@ export default async function host(pi: ExtensionAPI): Promise<void> {
 
   const open = new Map<number, { exchange: Exchange; closed: Promise<void> }>();
 
-  /** Ends the agents' commands, and leaves sessions that say what was cut off. */
+  /** Abort every open exchange. This ends the agents' commands, and records in each session what was interrupted. */
   async function abortAll(): Promise<void> {
     for (const { exchange } of open.values()) exchange.receive({ type: "abort" });
     await Promise.all([...open.values()].map(({ closed }) => closed));
@@ -87,7 +89,7 @@ export default async function host(pi: ExtensionAPI): Promise<void> {
           if (line) return void (socket.writable && socket.write(line));
           const excess = new Failure("RPC_LIMIT_EXCEEDED", TOO_LARGE);
           if (open.has(number))
-            queueMicrotask(() => exchange.halt(excess)); // once the sender waits for its answer
+            queueMicrotask(() => exchange.halt(excess)); // Let the sender start waiting for its answer first.
           else send(excess.toMessage());
         };
         const exchange = new Exchange(send);
@@ -109,7 +111,7 @@ export default async function host(pi: ExtensionAPI): Promise<void> {
     socket.on("close", shutDown);
 
     pi.on("session_shutdown", () => {
-      // Hang up first: to the daemon this is a lost host, and not agents that it cancelled.
+      // Disconnect first, so that the daemon sees a lost host and not cancelled agents.
       socket.end();
       return abortAll();
     });
@@ -118,13 +120,14 @@ export default async function host(pi: ExtensionAPI): Promise<void> {
   if (!isInTerminal) return void pi.on("session_start", () => serve(address));
   serve(address);
   process.on("SIGTERM", shutDown);
-  await new Promise(() => {}); // this Pi never gets to its own interface, since the agent's has the terminal
+  await new Promise(() => {}); // Never start this Pi's own interface, because the agent's uses the terminal.
 }
 
 function isOpening(request: Order): request is Opening {
   return request.type in HANDLERS;
 }
 
+/** Run the handler for a request, and return the message that closes its exchange, even if it throws. */
 async function handle(request: Opening, exchange: Exchange): Promise<Closing> {
   try {
     return await (HANDLERS[request.type] as Handler<Opening>)(request, exchange);

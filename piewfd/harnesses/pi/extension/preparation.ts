@@ -1,4 +1,4 @@
-/** Passes one agent's configuration through the preparation hooks. The daemon resolves what they leave. */
+/** Runs the extension code that configures agents: preparation hooks, settings validators and model alias resolvers. */
 
 import { isDeepStrictEqual } from "node:util";
 import { getAgentDir } from "@earendil-works/pi-coding-agent";
@@ -20,9 +20,10 @@ import { nameOf } from "./session/models.ts";
 import { deepFreeze } from "./util.ts";
 import type { Consult, Done, Layer, Prepare, Project } from "./wire.ts";
 
-/** One of ours, whatever class it came in. Node's own all begin with E. */
+/** Matches one of our error codes, on an error of any class. Node's own codes all begin with E. */
 const CODE = /^(?!E)[A-Z]+(_[A-Z]+)*$/;
 
+/** Pass an agent's configuration through the preparation hooks, and return the result for the daemon to resolve. */
 export async function prepare(request: Prepare, exchange: Exchange): Promise<Done> {
   const project = await exchange.waitFor(cachedProject(request.project));
   const registry = request.custom ? project.registry : await bundledRegistry();
@@ -35,11 +36,11 @@ export async function prepare(request: Prepare, exchange: Exchange): Promise<Don
       validatePreparation(configuration);
       return JSON.parse(JSON.stringify(configuration));
     };
-    configuration = await callExtension(file, exchange, work, (fault, error) => {
+    configuration = await callExtension(file, exchange, work, (reason, error) => {
       const { code } = Object(error);
       const message = file.startsWith("builtin:")
-        ? fault
-        : `The preparation hook ${name}, of ${file}, failed: ${fault}`;
+        ? reason
+        : `The preparation hook ${name}, of ${file}, failed: ${reason}`;
       return new Failure(typeof code === "string" && CODE.test(code) ? code : "AGENT_FAILED", message);
     });
   }
@@ -77,6 +78,7 @@ function createContext(request: Prepare, project: LoadedProject, exchange: Excha
   });
 }
 
+/** Validate the extension settings at a launch or a resume, and return the target of each dynamic model alias. */
 export async function resolveLaunchSettings(request: Consult, exchange: Exchange): Promise<Done> {
   const project = await exchange.waitFor(cachedProject(request.project));
   const { registry } = project;
@@ -96,8 +98,8 @@ export async function resolveLaunchSettings(request: Consult, exchange: Exchange
   const targets: Record<string, string> = {};
   for (const name of request.aliases) {
     const { member, file } = registry.require("modelAliases", name);
-    const aliasFailure = (fault: string) =>
-      new Failure("CONFIG_ERROR", `The alias ${name}, of ${file}, failed: ${fault}`);
+    const aliasFailure = (reason: string) =>
+      new Failure("CONFIG_ERROR", `The alias ${name}, of ${file}, failed: ${reason}`);
     const target: unknown = await callExtension(file, exchange, () => member.resolve(context), aliasFailure);
     if (typeof target !== "string" || !target.trim())
       throw aliasFailure("its resolver must return a model or an alias.");
@@ -106,7 +108,8 @@ export async function resolveLaunchSettings(request: Consult, exchange: Exchange
   return { type: "done", value: targets };
 }
 
-export async function validateSettings(
+/** Call every extension's `validateSettings`, and throw INVALID_SETTINGS if one of them throws. */
+async function validateSettings(
   registry: Registry,
   settings: WorkflowExtensionSettings,
   context: WorkflowExtensionSettingsValidatorContext,
@@ -118,12 +121,13 @@ export async function validateSettings(
       file,
       exchange,
       () => extension.validateSettings?.(deepFreeze(structuredClone(settings)), Object.freeze(context)),
-      (fault) => new Failure("INVALID_SETTINGS", `${file} refuses the extensionSettings of ${origin}: ${fault}`),
+      (reason) => new Failure("INVALID_SETTINGS", `${file} refuses the extensionSettings of ${origin}: ${reason}`),
     );
   }
 }
 
-export function baseContext(project: Project, { models, surveyed }: LoadedProject, exchange: Exchange) {
+/** Return the fields that alias resolvers and preparation hooks both get. */
+function baseContext(project: Project, { models, surveyed }: LoadedProject, exchange: Exchange) {
   return {
     cwd: project.cwd,
     projectTrusted: project.trusted,
@@ -133,13 +137,14 @@ export function baseContext(project: Project, { models, surveyed }: LoadedProjec
   };
 }
 
-export function parseModelSpec(reference: string | null): ModelSpec {
+/** Parse `provider/model:thinking`. */
+function parseModelSpec(reference: string | null): ModelSpec {
   const [, provider = "", model = "", thinking] = /^([^/]*)\/(.*):(\w+)$/.exec(reference ?? "") ?? [];
   return Object.freeze({ provider, model, thinking } as ModelSpec);
 }
 
-/** Runs an extension's code. What it throws, at once or from a callback, becomes the failure that `blame` makes. */
-export async function callExtension<T>(
+/** Run an extension's code. An error from it, or from one of its callbacks, is thrown as `toFailure` describes it. */
+async function callExtension<T>(
   file: string,
   exchange: Exchange,
   work: () => T | Promise<T>,

@@ -1,9 +1,9 @@
-/** Reading a file that a person wrote for a model. */
+/** Small helpers for files and values. */
 
 import { isUtf8 } from "node:buffer";
 import { readFile } from "node:fs/promises";
 
-/** Less its byte order mark. UTF-16 that has none is valid UTF-8, but for its NULs. */
+/** Read a UTF-8 file without its byte order mark. A NUL is refused, since UTF-16 would otherwise pass as UTF-8. */
 export async function readUtf8(file: string): Promise<string> {
   const bytes = await readFile(file);
   if (!isUtf8(bytes) || bytes.includes(0)) throw new Error("it is not UTF-8. Save it as UTF-8");
@@ -18,6 +18,7 @@ export function isObject(value: unknown): value is Record<string, unknown> {
   return typeof value === "object" && value !== null && !Array.isArray(value);
 }
 
+/** Whether a value is a string that is not blank. */
 export function isText(value: unknown): value is string {
   return typeof value === "string" && value.trim() !== "";
 }

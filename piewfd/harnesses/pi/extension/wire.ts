@@ -1,4 +1,4 @@
-/** The lines that the daemon and a host exchange. `piewf_protocol/host.py` explains each message. */
+/** Encodes and splits the JSON lines between the daemon and a host. `piewf_protocol/host.py` defines the messages. */
 
 import { FRAME_LIMIT, type Greeting, type ReportEnvelope } from "./messages.ts";
 
@@ -6,18 +6,18 @@ export * from "./messages.ts";
 
 export type Schema = Record<string, unknown>;
 
-/** For a value of a user's or a model's. */
+/** How deeply a value from a user or a model may nest. */
 export const DEPTH_LIMIT = 200;
-/** With room for the messages around such a value. */
+/** How deeply a whole message may nest, which leaves room for the envelope around such a value. */
 const REPORT_DEPTH_LIMIT = 250;
 
-/** One line, with no lone surrogate in it. Those are the only surrogates that `JSON.stringify` writes as escapes. */
+/** Encode a message as a line. Lone surrogates, the only ones that `JSON.stringify` escapes, become U+FFFD. */
 export function frame(message: Greeting | ReportEnvelope): string {
   const json = JSON.stringify(message);
   return `${json.replace(/\\\\|\\ud[89a-f]../g, (escaped) => (escaped === "\\\\" ? escaped : "\ufffd"))}\n`;
 }
 
-/** Nothing, if the daemon could not read it, and so would end the host with all that it serves. */
+/** Encode a message, or return undefined if it is too large or deep. The daemon would kill the host for that. */
 export function frameWithinLimits(envelope: ReportEnvelope): string | undefined {
   if (nestsDeeperThan(REPORT_DEPTH_LIMIT, envelope)) return undefined;
   const line = frame(envelope);
@@ -29,7 +29,7 @@ export function nestsDeeperThan(levels: number, value: unknown): boolean {
   return levels === 0 || Object.values(value).some((child) => nestsDeeperThan(levels - 1, child));
 }
 
-/** Cuts a stream at line feeds alone: `readline` would also cut at U+2028, which JSON leaves bare. */
+/** Return a function that splits chunks into lines. `readline` would also split at U+2028, which JSON leaves bare. */
 export function lineSplitter(onLine: (line: string) => void): (chunk: string) => void {
   let partial = "";
   return (chunk) => {

@@ -1,4 +1,4 @@
-/** What setup hooks, transports and attempt actions are given to work with. */
+/** The types for setup hooks, transports and attempt actions. */
 
 import type { InlineExtension, ToolDefinition } from "@earendil-works/pi-coding-agent";
 import type { AgentOptions, JsonValue, WorkflowRunContext } from "./functions.ts";
@@ -15,6 +15,7 @@ export interface ModelSpec {
 
 // Setup hooks
 
+/** Changes an agent before each attempt. Hooks run in order of priority, lowest first. */
 export interface AgentSetupHook {
   priority?: number;
   setup(agent: AgentSetup, context: Readonly<AgentSetupContext>): void | Promise<void>;
@@ -22,10 +23,10 @@ export interface AgentSetupHook {
 
 export interface AgentSetup {
   prompt: string;
-  /** As the call wrote them, unknown ones included. */
+  /** The options as the call wrote them, including unknown ones. */
   options: AgentOptions;
   sessionInput: SessionInput;
-  /** As the hook before this one left things. */
+  /** The session as the previous hook left it. */
   readonly prepared: Readonly<PreparedAgentSession>;
   transport: AgentTransport;
 }
@@ -37,10 +38,10 @@ export interface AgentSetupContext extends AgentTransportContext {
 export interface AgentIdentity {
   /** The names and keys of the `parallel` and `pipeline` calls around it. */
   structuralPath: readonly string[];
-  /** The operation's path, less its `occurrence`. */
+  /** The operation's path, without its `occurrence`. */
   callSite: string;
   occurrence: number;
-  /** The function or the agent that asked for it. */
+  /** The function or the agent that started it. */
   parentBreadcrumb?: string;
   /** The name of its worktree. */
   worktreeOwner?: string;
@@ -73,7 +74,7 @@ export interface AgentResourceSelectorSet {
 
 export interface AgentResourcePolicy {
   projectTrusted: boolean;
-  /** Selectors that give exactly what the agent has. A hook adds its own at the end. */
+  /** Selectors that select exactly what the agent has. A hook appends its own. */
   effective: AgentResourceSelectorSet;
   selectedSkills?: readonly string[];
   selectedExtensions?: readonly string[];
@@ -82,6 +83,7 @@ export interface AgentResourcePolicy {
 
 // Transports
 
+/** Creates the session that an agent runs in, which need not be Pi's. */
 export interface AgentTransport {
   readonly id: string;
   createSession(
@@ -95,7 +97,7 @@ export interface PreparedAgentSession extends Omit<SessionInput, "tools" | "cust
   customTools?: readonly ToolDefinition[];
   extensionFactories?: readonly InlineExtension[];
   initialPrompt?: string;
-  /** These three are never given. */
+  /** piewfd never sets these three. */
   piRuntime?: { executable: string; entrypoint?: string };
   piRuntimeError?: string;
   systemPromptPath?: string;
@@ -107,11 +109,11 @@ export interface AgentTransportContext {
   /** Counts from 1. */
   readonly attempt: number;
   readonly signal: AbortSignal;
-  /** That of the agent's commands. A process that is given it is ended with the agent, even after a crash. */
+  /** The environment of the agent's commands. A process that has it is ended with the agent, even after a crash. */
   readonly env: Readonly<Record<string, string>>;
   /** The session that this attempt had before a crash, a restart or a budget cut it off. */
   readonly interrupted?: WorkflowAgentSessionReference;
-  /** These two are never given. */
+  /** piewfd never sets these two. */
   readonly tuiIndex?: number;
   readonly tuiLabel?: string;
 }
@@ -121,12 +123,12 @@ export interface WorkflowAgentSession {
   /** Ignored: notes always come through `steer`. */
   readonly turnControlDelivered?: boolean;
   getState(): Readonly<WorkflowAgentSessionState>;
-  /** All that it has cost so far. */
+  /** Return the session's total usage so far. */
   getSessionStats(): WorkflowAgentSessionStats;
   getLastAssistant(): WorkflowAgentMessage | undefined;
   getResourceInspection?(): { readonly skills: readonly string[]; readonly extensions: readonly string[] };
   subscribe(listener: (event: WorkflowAgentSessionEvent) => void): () => void;
-  /** A session that waits for this listener can be held before it spends more. */
+  /** Subscribe a listener that the session awaits, so that a budget can pause it before it spends more. */
   subscribeAsync?(listener: (event: WorkflowAgentSessionEvent) => void | Promise<void>): () => void;
   prompt(text: string): Promise<WorkflowAgentTurnResult>;
   steer(text: string): Promise<void>;
@@ -136,7 +138,7 @@ export interface WorkflowAgentSession {
   dispose(): Promise<void>;
 }
 
-/** It is kept in the run's log, so it must hold no secret. */
+/** Identifies a transport's session. It is stored in the run's log, so it must hold no secret. */
 export interface WorkflowAgentSessionReference {
   readonly transport: string;
   readonly sessionId: string;
@@ -165,7 +167,7 @@ export interface WorkflowAgentMessage {
   readonly usage?: Tokens & { readonly cost: { readonly total: number } };
 }
 
-/** Named and shaped as Pi's are. */
+/** An event of a session, with the same names and fields as Pi's. */
 export interface WorkflowAgentSessionEvent {
   readonly type: string;
   readonly state?: Readonly<WorkflowAgentSessionState>;
@@ -182,6 +184,7 @@ export interface WorkflowAgentTurnResult {
 
 // Attempt actions
 
+/** A command that a person can run on an agent's latest attempt. */
 export interface AgentAttemptAction {
   readonly label: string;
   visible(context: Readonly<AgentAttemptActionContext>): boolean;
@@ -195,10 +198,10 @@ export interface StandaloneAgentAttemptActionContext {
   readonly agent: Readonly<StandaloneAgentRecord>;
   readonly attempt: Readonly<AgentAttemptSummary>;
   readonly session?: WorkflowAgentSessionReference;
-  /** This and `prepared` are given only while the agent is at work. */
+  /** This and `prepared` are set only while the agent is running. */
   readonly liveSession?: WorkflowAgentSession;
   readonly prepared?: Readonly<PreparedAgentSession>;
-  /** Never given: `piewfctl attach` takes an agent over. */
+  /** piewfd never sets this. Use `piewfctl attach` to take an agent over. */
   readonly handoff?: LiveSessionHandoff;
   readonly signal: AbortSignal;
   readonly ui: Readonly<AgentAttemptActionUi>;
@@ -214,7 +217,7 @@ export interface AgentAttemptActionUi {
   confirm(title: string, message: string): Promise<boolean>;
   select(title: string, options: readonly string[]): Promise<string | undefined>;
   input(title: string, placeholder?: string): Promise<string | undefined>;
-  /** Never given. */
+  /** piewfd never sets this. */
   setWorkingMessage?(message?: string): void;
 }
 
@@ -255,7 +258,7 @@ export interface AgentRecord {
   durationMs?: number;
   lastEventAt?: number;
   accounting?: AgentAccounting;
-  /** These three are given only for the agent that the action is for. */
+  /** These three are set only for the agent that the action is for. */
   prompt?: string;
   systemPrompt?: string;
   attemptDetails?: readonly AgentAttemptSummary[];

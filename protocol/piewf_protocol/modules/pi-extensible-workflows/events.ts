@@ -1,4 +1,4 @@
-/** The lifecycle events on `pi.events`. */
+/** The names and payloads of the lifecycle events on `pi.events`. */
 
 export const WORKFLOW_RUN_STARTED_EVENT = "workflow:run-started";
 export const WORKFLOW_RUN_RESUMED_EVENT = "workflow:run-resumed";
@@ -21,20 +21,20 @@ export interface WorkflowEventBase {
   timestamp: number;
 }
 
-type Told<Facts> = WorkflowEventBase & Facts;
+type EventWith<Facts> = WorkflowEventBase & Facts;
 type Limits = Record<string, { soft?: number; hard?: number }>;
 
 export type WorkflowRunStartedEvent = WorkflowEventBase;
 export type WorkflowRunResumedEvent = WorkflowEventBase;
-export type WorkflowRunStateChangedEvent = Told<{
+export type WorkflowRunStateChangedEvent = EventWith<{
   previousState: string;
   state: string;
   reason?: string;
   errorCode?: string;
 }>;
-export type WorkflowRunCompletedEvent = Told<{ resultPath: string }>;
-export type WorkflowRunFailedEvent = Told<{ error: { code: string; message: string } }>;
-export type WorkflowAgentStateChangedEvent = Told<{
+export type WorkflowRunCompletedEvent = EventWith<{ resultPath: string }>;
+export type WorkflowRunFailedEvent = EventWith<{ error: { code: string; message: string } }>;
+export type WorkflowAgentStateChangedEvent = EventWith<{
   agentId: string;
   displayLabel: string;
   role?: string;
@@ -46,9 +46,12 @@ export type WorkflowAgentStateChangedEvent = Told<{
   state: string;
   attempt: number;
 }>;
-export type WorkflowPhaseChangedEvent = Told<{ previousPhase?: string; phase: string }>;
-export type WorkflowCheckpointStateChangedEvent = Told<{ name: string; state: "awaiting" | "approved" | "rejected" }>;
-export type WorkflowBudgetEvent = Told<{
+export type WorkflowPhaseChangedEvent = EventWith<{ previousPhase?: string; phase: string }>;
+export type WorkflowCheckpointStateChangedEvent = EventWith<{
+  name: string;
+  state: "awaiting" | "approved" | "rejected";
+}>;
+export type WorkflowBudgetEvent = EventWith<{
   type: string;
   budgetVersion: number;
   dimensions: string[];
@@ -59,5 +62,5 @@ export type WorkflowBudgetEvent = Told<{
   previous?: Limits;
   proposed?: Limits;
 }>;
-export type WorkflowWorktreeCreatedEvent = Told<{ owner: string; branch: string; path: string; base: string }>;
+export type WorkflowWorktreeCreatedEvent = EventWith<{ owner: string; branch: string; path: string; base: string }>;
 export type WorkflowBlockedEvent = { active: boolean; label?: string };

@@ -1,4 +1,4 @@
-/** What a registered function is given to work with. */
+/** The types for registered functions and the context that they run in. */
 
 // biome-ignore lint/suspicious/noExplicitAny: its shape is set by a schema, which is checked when it is used
 export type JsonValue = any;

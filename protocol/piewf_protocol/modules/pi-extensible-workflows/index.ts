@@ -1,8 +1,8 @@
 /**
- * What an extension gets from `import … from "pi-extensible-workflows"`.
+ * The API that an extension imports from "pi-extensible-workflows".
  *
- * Each importer may get a copy of this module, so it holds no state. The registry is an agent host's; in any other
- * Pi, registering does nothing.
+ * Each importer may get its own copy of this module, so it holds no state. The registry belongs to an agent host, and
+ * in any other Pi, registering does nothing.
  */
 
 import type { WorkflowExtension, WorkflowFunction } from "./registration.ts";
@@ -15,7 +15,7 @@ export type * from "./registration.ts";
 export * from "./transport.ts";
 
 export const REGISTRAR = Symbol.for("piewf.registrar");
-/** The real package's too, so that an error from a copy of that keeps its code. */
+/** Marks a WorkflowError. The original package uses the same symbol, so its errors also keep their codes. */
 const BRAND = Symbol.for("pi-extensible-workflows.workflow-error");
 
 export function registerWorkflowExtension(extension: WorkflowExtension): void {
@@ -26,7 +26,7 @@ export function defineWorkflowFunction<Definition extends WorkflowFunction>(defi
   return definition;
 }
 
-/** Thrown from a function or a hook, it keeps its code. */
+/** An error with a code, which is kept when a function or a hook throws it. */
 export class WorkflowError extends Error {
   override readonly name = "WorkflowError";
   readonly code: string;
@@ -38,7 +38,7 @@ export class WorkflowError extends Error {
   }
 }
 
-/** So that `instanceof` holds between copies of this module. A subclass keeps the ordinary test. */
+/** Make `instanceof` work between copies of this module. A subclass keeps the ordinary test. */
 Object.defineProperty(WorkflowError, Symbol.hasInstance, {
   value(this: object, value: unknown): boolean {
     if (this !== WorkflowError) return Function.prototype[Symbol.hasInstance].call(this, value);

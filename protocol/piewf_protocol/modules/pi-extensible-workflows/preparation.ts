@@ -1,22 +1,22 @@
-/** What aliases, settings validators and preparation hooks are given to work with. */
+/** The types for model aliases, settings validators and preparation hooks. */
 
 import type { ContextFileScope, ModelSpec } from "./agents.ts";
 import type { AgentOptions, JsonSchema, JsonValue } from "./functions.ts";
 
-/** Each extension keeps to a key of its own. */
+/** The `extensionSettings`, in which each extension uses a key of its own. */
 export type WorkflowExtensionSettings = Readonly<Record<string, JsonValue>>;
 export type AgentResourceSelectors = { [Kind in "tools" | "skills" | "extensions"]?: readonly string[] };
 
-interface Surroundings {
+interface ProjectContext {
   cwd: string;
   projectTrusted: boolean;
-  /** As `provider/id`. Those with credentials are also available. */
+  /** All models, as `provider/id`. Those with credentials are also in `availableModels`. */
   knownModels: ReadonlySet<string>;
   availableModels: ReadonlySet<string>;
   signal: AbortSignal;
 }
 
-export interface WorkflowModelAliasResolverContext extends Surroundings {
+export interface WorkflowModelAliasResolverContext extends ProjectContext {
   rootModel: ModelSpec;
 }
 
@@ -35,7 +35,7 @@ export interface WorkflowExtensionSettingsValidatorContext {
 export interface AgentPreparation {
   label?: string;
   model?: string;
-  /** These three are selectors: at first the settings', and then the call's. */
+  /** These three are lists of selectors, with the settings' first and the call's after them. */
   tools: string[];
   skills: string[];
   extensions: string[];
@@ -45,9 +45,9 @@ export interface AgentPreparation {
   settings: WorkflowExtensionSettings;
 }
 
-export interface AgentPreparationContext extends Surroundings {
+export interface AgentPreparationContext extends ProjectContext {
   options: Readonly<AgentOptions>;
-  /** The launch folder. In a worktree, `cwd` is its counterpart. */
+  /** The launch folder. In a worktree, `cwd` is the matching folder there. */
   projectCwd: string;
   agentDir: string;
   defaults: Readonly<{
@@ -63,9 +63,9 @@ export interface AgentPreparationContext extends Surroundings {
 
 export interface AgentPreparationHook {
   priority?: number;
-  /** Checks every call's options. Its `properties` declare those that the hook owns. */
+  /** A schema that every call's options must match. Its `properties` declare the options that the hook owns. */
   optionsSchema?: JsonSchema;
-  /** Run only for a call that gives one of those. */
+  /** Whether the hook runs only for a call that has one of those options. */
   optIn?: boolean;
   prepare(configuration: AgentPreparation, context: Readonly<AgentPreparationContext>): void | Promise<void>;
 }

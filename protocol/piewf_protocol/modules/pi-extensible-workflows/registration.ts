@@ -1,4 +1,4 @@
-/** What an extension can register. Names are shared by all extensions. */
+/** The types for what an extension can register. All extensions share one set of names. */
 
 import type { AgentAttemptAction, AgentSetupHook } from "./agents.ts";
 import type { JsonSchema, JsonValue, WorkflowFunctionContext } from "./functions.ts";
@@ -20,13 +20,13 @@ export interface WorkflowExtension {
   version: string;
   headline: string;
   description?: string;
-  /** `import.meta.url`. */
+  /** The extension's own `import.meta.url`. */
   source?: string;
-  /** The packages that a bundle of it must hold. */
+  /** The packages that a bundle of the extension must include. */
   dependencies?: readonly string[];
   functions?: Record<string, WorkflowFunction>;
   modelAliases?: Record<string, WorkflowModelAlias>;
-  /** Throws to refuse them. */
+  /** Check the extension settings, and throw to refuse them. */
   validateSettings?(
     settings: WorkflowExtensionSettings,
     context: Readonly<WorkflowExtensionSettingsValidatorContext>,

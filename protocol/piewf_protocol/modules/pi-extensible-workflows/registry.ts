@@ -4,7 +4,7 @@ import type { WorkflowExtension } from "./registration.ts";
 
 export { registerWorkflowExtension } from "./index.ts";
 
-/** Where the real package looks for the registry too, so that an extension with a copy of that finds a host's. */
+/** The global key of the registry. The original package uses it too, so a copy of that finds the host's registry. */
 export const REGISTRY = Symbol.for("pi-extensible-workflows.workflow-registry");
 
 export interface WorkflowRegistryApi {
@@ -15,6 +15,7 @@ export interface WorkflowRegistryApi {
 
 const NONE: WorkflowRegistryApi = { frozen: true, register() {}, agentPreparationHooks: () => [] };
 
+/** Return the registry that extensions are being loaded into, or a frozen, empty one outside a host. */
 export function loadingRegistry(): WorkflowRegistryApi {
   return Reflect.get(globalThis, REGISTRY)?.api ?? NONE;
 }

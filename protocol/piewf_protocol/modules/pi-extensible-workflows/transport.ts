@@ -1,9 +1,9 @@
 import type { AgentTransport } from "./agents.ts";
 
-/** Under this key, a transport's context holds the local transport of its own attempt. */
+/** The key under which a transport's context holds the local transport of its attempt. */
 export const LOCAL_TRANSPORT = Symbol.for("piewf.localTransport");
 
-/** A Pi session in the agent host, which is what `agent.transport` is until a hook replaces it. */
+/** The default transport, which runs a Pi session in the agent host. */
 export const localAgentTransport: AgentTransport = Object.freeze<AgentTransport>({
   id: "local",
   async createSession(prepared, context) {

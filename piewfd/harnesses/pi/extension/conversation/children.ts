@@ -1,4 +1,4 @@
-/** The tools with which an agent starts children and hears from them. The daemon runs the children. */
+/** The tools with which an agent starts, steers and waits for child agents. The daemon runs the children. */
 
 import { defineTool, type SessionEntry, type ToolDefinition } from "@earendil-works/pi-coding-agent";
 import { Type } from "typebox";
@@ -49,13 +49,14 @@ const OUTCOME = Type.Object({
   error: Type.Optional(Type.Object({ code: Type.String(), message: Type.String() })),
 });
 
+/** One agent's tools for children. Each call becomes a request to the daemon. */
 export class ChildTools {
   readonly tools: ToolDefinition[];
 
   readonly #exchange: Exchange;
   readonly #open = new Map<number, (hand: Hand) => void>();
   readonly #collected = new Set<string>();
-  /** Which of its equals each replayed call to steer is, by its ID. */
+  /** For each replayed steering call, by its ID: how many identical calls there have been, including it. */
   readonly #occurrences = new Map<string, number>();
   #calls = 0;
 
@@ -65,7 +66,7 @@ export class ChildTools {
     exchange.on("hand", (hand) => this.#open.get(hand.call)?.(hand));
   }
 
-  /** Picks up the children that a saved session knows of. The calls of a reply that is replayed count as not made. */
+  /** Tell the daemon which children a saved session knows of. The calls of a replayed reply count as not yet made. */
   restore(past: SessionEntry[], replayed: SavedReply | undefined): void {
     if (this.tools.length === 0) return;
     const kept = replayed
@@ -129,7 +130,7 @@ export class ChildTools {
         parameters: Type.Object({ id: ID, message: Type.String({ pattern: "\\S" }) }),
         execute: async (call, { id, message }, signal) => {
           const occurrence = this.#occurrences.get(call);
-          this.#occurrences.delete(call); // some providers use an ID again
+          this.#occurrences.delete(call); // Some providers reuse call IDs.
           await this.#ask({ type: "steerChild", id, message, occurrence }, signal);
           return { content: [{ type: "text", text: STEERED }], details: {} };
         },
@@ -168,7 +169,7 @@ export class ChildTools {
   }
 }
 
-/** Whoever takes `agent` out of a list of tools means all three. */
+/** Return all three child tools if `agent` was removed from a list of tools, since the others need it. */
 export function childToolsRemoved(before: readonly string[], after: readonly string[]): string[] {
   return before.includes(START) && !after.includes(START) ? [START, AWAIT, STEER] : [];
 }
@@ -182,6 +183,7 @@ function toToolResult(reply: ChildReply) {
   };
 }
 
+/** Return what each successful call of a child tool returned in a saved session. */
 function savedReplies(tool: string, entries: SessionEntry[]): ChildReply[] {
   return entries
     .flatMap((entry) => (entry.type === "message" && entry.message.role === "toolResult" ? [entry.message] : []))

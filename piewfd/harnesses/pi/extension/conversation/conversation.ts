@@ -1,16 +1,16 @@
 /**
- * One agent's work on its task, from the first request or from where its session file stops.
+ * Runs one agent on its task until it has a result, from the start or from where its session file ends.
  *
- * Every request passes `#admit`, whoever caused it: the model's calls, a reminder, Pi's retries or an extension. So
- * none but the first is made without the daemon's leave, and none at all once there is a result or a failure.
- * The outcome comes from this conversation's own events, because Pi takes failed replies out of `session.messages`.
+ * Every model request passes `#passGate`, whether tool calls, a reminder, Pi's retries or an extension caused it. So
+ * each but the first needs the daemon's permission, and none is made after a result or a failure. The outcome comes
+ * from events, because Pi removes failed replies from `session.messages`.
  */
 
 import type { AgentContext, AgentEvent } from "@earendil-works/pi-agent-core";
 import { type AssistantMessage, contentText } from "@earendil-works/pi-ai";
 import type { AgentSession, AgentSessionEvent, ExtensionAPI } from "@earendil-works/pi-coding-agent";
 import { type Exchange, Failure } from "../exchange.ts";
-import { runInErrorScope } from "../extension-errors.ts";
+import { haltOnUncaught } from "../extension-errors.ts";
 import { type GateHook, RequestGate, wrapFinishTurn } from "../pi-internals.ts";
 import { closeSession } from "../session/resources.ts";
 import { createUserShell, fileChangedBy } from "../session/tools.ts";
@@ -26,14 +26,12 @@ import * as transcript from "./transcript.ts";
 
 const ANY_ARGUMENTS = { type: "object" };
 
+/** Run an agent that has no setup hooks. An uncaught error from one of its extensions fails it. */
 export function converse(request: Converse, exchange: Exchange): Promise<Answered | Failed> {
-  return runInErrorScope(
-    request.extensions,
-    (fault) => exchange.halt(new Failure("AGENT_FAILED", fault)),
-    () => new Conversation(request, exchange).run(),
-  );
+  return haltOnUncaught(exchange, "AGENT_FAILED", request.extensions, () => new Conversation(request, exchange).run());
 }
 
+/** Drives one agent's Pi session, and reports its replies, tool calls and cost to the daemon. */
 export class Conversation {
   readonly #request: Converse;
   readonly #exchange: Exchange;
@@ -46,7 +44,7 @@ export class Conversation {
   #gate!: RequestGate;
   #providerErrors!: ProviderErrors;
   #hasPassedGate = true;
-  /** Whether the next reply is a saved one, which takes no request. */
+  /** Whether the next reply is a saved one, for which no request is sent. */
   #replaying = false;
   #lastReply: AssistantMessage | undefined;
   #systemPrompt: string | undefined;
@@ -78,7 +76,7 @@ export class Conversation {
     return this.#validator.accepted !== undefined || this.#exchange.failure !== undefined;
   }
 
-  /** The whole of it. Behind a transport, `setup/` takes the same steps one by one. */
+  /** Open the session, work until there is an outcome, and close it. `setup/` calls these steps one by one instead. */
   async run(): Promise<Answered | Failed> {
     const exchange = this.#exchange;
     const { sessionId, thinkingLevel } = await this.open();
@@ -111,9 +109,10 @@ export class Conversation {
     transcript.recordResult(this.#session.sessionManager, accepted);
   }
 
+  /** Return the accepted result, or else wait for the failure. */
   async outcome(): Promise<Answered | Failed> {
     const { accepted } = this.#validator;
-    // A result that was accepted is paid for, so it outranks whatever went wrong after it.
+    // An accepted result is already paid for, so it counts even if something failed after it.
     if (accepted) return { type: "answered", value: accepted.value, spent: this.spent };
     return (await this.#exchange.halted).toMessage(this.spent);
   }
@@ -126,7 +125,7 @@ export class Conversation {
     }
   }
 
-  /** Works until the model stops. */
+  /** Send the task, or resume the saved session, and wait until the model stops. */
   async begin(prompt: string, notes: string[]): Promise<void> {
     const session = this.#session;
     transcript.dropUnansweredContinuation(session);
@@ -150,6 +149,7 @@ export class Conversation {
     await this.#waitUntilIdle();
   }
 
+  /** Send the model a message that starts a turn, and wait until it stops. */
   async sendNote(text: string): Promise<void> {
     if (this.#isOver) return;
     this.#lastReply = undefined;
@@ -157,15 +157,15 @@ export class Conversation {
     await this.#waitUntilIdle();
   }
 
-  /** Waits for the model to stop; and if a person has the agent, for the end. */
+  /** Wait for the model to stop. If a person has taken control, wait until they leave or there is an outcome. */
   async #waitUntilIdle(): Promise<void> {
     await this.#session.waitForIdle();
     if (this.#isOver || !this.#terminal?.isUserInControl) return;
-    this.#hasPassedGate = false; // they may take their time
+    this.#hasPassedGate = false; // The budget may run out while the person thinks.
     await this.#terminal.hold(this.#session, () => this.#isOver);
   }
 
-  /** The reply that ended a run. Pi reports a provider's error there, and not by throwing. */
+  /** Return the last reply, or throw if it failed. Pi reports a provider's error in the reply, and does not throw. */
   #finishedReply(): AssistantMessage {
     const reply = this.#lastReply;
     if (reply && transcript.isFinished(reply)) return reply;
@@ -174,7 +174,7 @@ export class Conversation {
     throw new Failure("AGENT_FAILED", "An extension stopped the agent. Leave it out with the `extensions` option.");
   }
 
-  /** Whether the next request may be made. Compaction and the request that it makes room for share one gate. */
+  /** Ask the daemon whether the next request may be made. A compaction and the request after it share one answer. */
   async #passGate(): Promise<boolean> {
     if (!this.#hasPassedGate && !this.#isOver) await this.#exchange.ask({ type: "gate", before: "turn" });
     this.#hasPassedGate = true;
@@ -182,7 +182,7 @@ export class Conversation {
     return !this.#isOver;
   }
 
-  /** Runs after the user's extensions. */
+  /** Add the host's handlers to the session. They run after those of the user's extensions. */
   #extend(pi: ExtensionAPI): void {
     this.#terminal?.extend(pi);
     guardCheckout(pi, this.#request);
@@ -192,7 +192,7 @@ export class Conversation {
       pi.on("user_bash", () => ({
         operations: createUserShell(this.#request, confined, this.#session.settingsManager),
       }));
-    // A replay would set the summary aside.
+    // Do not compact before a replay, which would discard the summary.
     pi.on("session_before_compact", async () =>
       !this.#replaying && (await this.#passGate()) ? this.#gate.allowCompaction() : { cancel: true },
     );
@@ -235,7 +235,7 @@ export class Conversation {
     return { ...prepared, context: withResultUnchecked(prepared?.context ?? context) };
   }
 
-  /** Steering bypasses Pi's queue, which has been read by now. Pi builds the request from the transcript. */
+  /** Report a changed system prompt, and write steering straight to the transcript: Pi has already read its queue. */
   #beforeRequest(): void {
     const session = this.#session;
     const steering = this.#exchange.steering.splice(0);
@@ -247,7 +247,7 @@ export class Conversation {
     this.#systemPrompt = text;
   }
 
-  /** Pi waits for this, and has saved a message by the time that it tells of its end. */
+  /** Report replies and tool calls. Pi waits for this, and has saved a message before it emits `message_end`. */
   async #observe(event: AgentEvent): Promise<void> {
     const exchange = this.#exchange;
     if (event.type === "message_end" && event.message.role === "assistant") {
@@ -263,7 +263,7 @@ export class Conversation {
       );
     } else if (event.type === "tool_execution_end" && event.toolName !== RESULT_TOOL) {
       if (exchange.failure && event.isError) {
-        // Pi's "aborted" would leave whoever continues the session guessing whether the call had begun.
+        // Say whether the call had begun, which Pi's "aborted" does not, for whoever continues the session.
         const ran = event.durationMs !== undefined;
         const output = ran ? event.result.content : [];
         event.result.content = [...output, { type: "text", text: ran ? CUT_OFF : NOT_RUN }];
@@ -272,7 +272,7 @@ export class Conversation {
     }
   }
 
-  /** Of the calls that a tool such as codemode makes, only those that change a file are worth telling. */
+  /** Report the calls that a tool such as codemode makes, but only those that change a file. */
   #observeNested(event: AgentSessionEvent): void {
     if (event.type === "tool_execution_start" && event.parentToolCallId) {
       const file = fileChangedBy(this.#session, event.toolName, event.args?.path);
@@ -305,7 +305,7 @@ export class Conversation {
   }
 }
 
-/** Pi checks and coerces arguments by a request's tools, while the model is shown those of the transcript. */
+/** Stop Pi from validating and coercing a result. The model still sees the real schema, from the transcript. */
 function withResultUnchecked(context: AgentContext): AgentContext {
   const tools = context.tools?.map((tool) =>
     tool.name === RESULT_TOOL ? { ...tool, parameters: ANY_ARGUMENTS } : tool,
@@ -313,8 +313,8 @@ function withResultUnchecked(context: AgentContext): AgentContext {
   return { ...context, tools };
 }
 
-/** It must follow the user's extensions, which may rewrite a call. */
-export function installToolHooks(pi: ExtensionAPI, exchange: Exchange): void {
+/** Have the daemon run a graph's hooks on each tool call and result. It must follow the user's extensions. */
+function installToolHooks(pi: ExtensionAPI, exchange: Exchange): void {
   async function askHooks(use: Omit<ToolUse, "type">): Promise<string | null | undefined> {
     if (use.name === RESULT_TOOL) return null;
     const answer = await exchange.ask({ type: "toolUse", ...use });
@@ -322,8 +322,8 @@ export function installToolHooks(pi: ExtensionAPI, exchange: Exchange): void {
   }
 
   pi.on("tool_call", async ({ toolCallId: call, toolName: name, input }) => {
-    const validationError = await askHooks({ event: "pre_tool_use", call, name, input: { ...input } });
-    return validationError === null ? undefined : { block: true, reason: validationError ?? NOT_RUN };
+    const reason = await askHooks({ event: "pre_tool_use", call, name, input: { ...input } });
+    return reason === null ? undefined : { block: true, reason: reason ?? NOT_RUN };
   });
 
   pi.on("tool_result", async ({ toolCallId: call, toolName: name, input, content, isError }) => {

@@ -1,4 +1,4 @@
-/** All that the host says to a model. */
+/** The texts that the host sends to a model. */
 
 import { RESULT_TOOL } from "../wire.ts";
 
@@ -16,7 +16,7 @@ export const PREMATURE =
   "The result was not accepted, because you sent it before seeing what your other tool calls returned. " +
   `Read those, then call ${RESULT_TOOL} by itself.`;
 
-/** One for each time that the model stops without a result. */
+/** The reminder for each time that the model stops without a result. */
 export const REMINDERS = [
   `You have not submitted a result. When the task is done, call ${RESULT_TOOL}.`,
   `There is still no result, and prose does not count as one. Call ${RESULT_TOOL} now, with arguments that match ` +
@@ -27,14 +27,14 @@ export const TOO_LONG = `Your reply was cut off by the output limit. Be briefer,
 
 export const CONTINUE = "Your work was interrupted. Continue the task from here, without repeating finished steps.";
 
-/** Saved sessions are read for these very words, to find the calls that can still be run. */
+/** Do not reword this: saved sessions are searched for it, to find the calls that can still be run. */
 export const NOT_RUN =
   "This call was not run: the work was interrupted before it began. Repeat it if it is still needed.";
 
 export const CUT_OFF =
   "This call was cut off by an interruption, so its effects are unknown. Check what it did before you repeat it.";
 
-/** For the session of another transport, which may know nothing of the one before it. */
+/** A note for the new session of a custom transport, which may know nothing of the interrupted one. */
 export const STARTED_OVER =
   "Earlier work on this task was interrupted, and files are as it left them. Check what is done before you repeat it.";
 

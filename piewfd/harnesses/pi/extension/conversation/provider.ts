@@ -1,4 +1,4 @@
-/** What the daemon's governor is told of a provider: whose limits a model comes under, and how it refused. */
+/** Tells the daemon's governor which provider account a model uses, and which errors the provider returns. */
 
 import { createHash } from "node:crypto";
 import {
@@ -19,6 +19,7 @@ import { sessionUsage } from "./session.ts";
 const SHORTEST_KEY = 8;
 const IMMEDIATE_RETRY = { enabled: true, maxRetries: Number.POSITIVE_INFINITY, baseDelayMs: 0 };
 
+/** Return a model's provider, its address, and a hash of its credential. Rate limits are shared by these. */
 export async function identifyAccount({ project, model: name }: Identify, exchange: Exchange): Promise<Done> {
   const { runtime } = (await exchange.waitFor(cachedProject(project))).models;
   const model = await exchange.waitFor(requireModel(runtime, name));
@@ -26,20 +27,20 @@ export async function identifyAccount({ project, model: name }: Identify, exchan
   const secret = auth ? [auth.apiKey, auth.headers] : getAgentDir();
   const value = {
     provider: model.provider,
-    address: URL.parse(auth?.baseUrl ?? model.baseUrl)?.origin ?? model.provider, // a path or a query may hold a key
+    address: URL.parse(auth?.baseUrl ?? model.baseUrl)?.origin ?? model.provider, // A path or query may hold a key.
     credential: createHash("sha256").update(JSON.stringify(secret)).digest("hex").slice(0, 8),
   };
   return { type: "done", value };
 }
 
-/** A login's token changes with every refresh. A key that cannot be had is for the request itself to report. */
+/** Return a model's API key and headers, but not an OAuth token, which changes. A failure is left to the request. */
 async function authOf(runtime: ModelRuntime, model: Model<Api>) {
   return runtime.isUsingOAuth(model.provider) ? undefined : (await runtime.getAuth(model).catch(() => {}))?.auth;
 }
 
 /**
- * Passes a session's errors to the daemon. For those that the governor sees to, Pi's retry is only the means of asking
- * again: it has no count and no delay, and the wait is at the gate before the request. Others keep the user's settings.
+ * Reports a session's provider errors to the daemon. If the governor handles an error, Pi retries at once and without
+ * limit, and the waiting happens at the gate. Other errors follow the user's retry settings.
  */
 export class ProviderErrors {
   readonly #session: AgentSession;
@@ -68,13 +69,14 @@ export class ProviderErrors {
     this.#isGoverned = false;
   }
 
+  /** Report a failed reply, unless the context overflowed, and note whether the governor handles it. */
   async report(reply: AssistantMessage): Promise<void> {
     if (reply.stopReason !== "error" || isContextOverflow(reply, this.#session.model?.contextWindow)) return;
-    reply.errorMessage = await this.#redactKey(reply.errorMessage ?? ""); // the attempt may yet fail with it
+    reply.errorMessage = await this.#redactKey(reply.errorMessage ?? ""); // The attempt may fail with it.
     this.#isGoverned = await this.#ask(reply.errorMessage, isRetryableAssistantError(reply));
   }
 
-  /** The daemon knows only the secrets that are in the environment. */
+  /** Redact the model's API key, unless it is in the environment. The daemon redacts only those that are. */
   async #redactKey(text: string): Promise<string> {
     const { modelRuntime, model } = this.#session;
     const key = model && (await authOf(modelRuntime, model))?.apiKey;

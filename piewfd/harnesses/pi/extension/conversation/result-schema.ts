@@ -1,11 +1,12 @@
-/** A tool's arguments are always an object, so any other result travels as `{result: …}`. */
+/** Adapts a result's JSON Schema to a tool's parameters, and checks Pi's coercion of a result. */
 
 import { isObject } from "../util.ts";
 import type { Schema } from "../wire.ts";
 
-/** Keywords that hold data, where a `$ref` is no reference, and keywords whose keys are names and no keywords. */
-const DATA_KEYWORDS = new Set(["const", "default", "enum", "examples"]);
-const MAP_KEYWORDS = new Set([
+/** The keywords that hold data, in which a `$ref` is not a reference. */
+const DATA_KEYS = new Set(["const", "default", "enum", "examples"]);
+/** The keywords whose keys are names, and not keywords. */
+const MAP_KEYS = new Set([
   "$defs",
   "definitions",
   "dependencies",
@@ -18,7 +19,10 @@ export function isObjectSchema(schema: Schema): boolean {
   return schema.type === "object";
 }
 
-/** Definitions move to the new root, which is the only place where every provider keeps them. */
+/**
+ * Wrap a schema as `{result: …}`, since a tool's arguments are always an object. Definitions move to the new root,
+ * which is the only place where every provider keeps them.
+ */
 export function wrapSchema({ $id, ...schema }: Schema): Schema {
   const { $schema, $defs, definitions, ...result } = rewriteReferences(
     schema,
@@ -40,9 +44,8 @@ function rewriteReferences(node: unknown, rootId: string): unknown {
   if (!isObject(node) || typeof node.$id === "string") return node;
   return mapValues(node, (value, keyword) => {
     if (keyword === "$ref" && typeof value === "string") return rewriteReference(value, rootId);
-    if (MAP_KEYWORDS.has(keyword) && isObject(value))
-      return mapValues(value, (child) => rewriteReferences(child, rootId));
-    return DATA_KEYWORDS.has(keyword) ? value : rewriteReferences(value, rootId);
+    if (MAP_KEYS.has(keyword) && isObject(value)) return mapValues(value, (child) => rewriteReferences(child, rootId));
+    return DATA_KEYS.has(keyword) ? value : rewriteReferences(value, rootId);
   });
 }
 
@@ -57,7 +60,7 @@ function mapValues(object: Schema, change: (value: unknown, key: string) => unkn
   return Object.fromEntries(Object.entries(object).map(([key, value]) => [key, change(value, key)]));
 }
 
-/** Whether `coerced` says all that `sent` does, and nothing more. */
+/** Whether `coerced` means the same as `sent`. Pi's coercion may not: it turns null into 0, and 3.7 into 3. */
 export function isLosslessCoercion(coerced: unknown, sent: unknown): boolean {
   if (Array.isArray(coerced)) {
     if (!Array.isArray(sent)) return isLoneItem(sent) && isLosslessCoercion(coerced, [sent]);
@@ -76,7 +79,7 @@ export function isLosslessCoercion(coerced: unknown, sent: unknown): boolean {
   return (typeof sent === "boolean" || Number.isSafeInteger(sent)) && coerced === String(sent);
 }
 
-/** Null and blank text stand for no items, and a list that was sent as text for several. */
+/** Whether a value can stand for a list of one item, as null, blank text and a list sent as text cannot. */
 function isLoneItem(sent: unknown): boolean {
   return typeof sent === "string" ? /^\s*[^\s[]/.test(sent) : sent !== null;
 }

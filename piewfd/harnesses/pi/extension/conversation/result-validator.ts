@@ -1,8 +1,8 @@
 /**
- * Decides what counts as an agent's result, and when to stop waiting for one.
+ * Provides the result tool, validates what an agent submits with it, and limits how often the agent may try.
  *
- * The daemon alone judges a value against the user's schema. It sees the value as the model sent it, and Pi's coercion
- * of it ("5" to 5) only after refusing that, so faithful coercion can rescue a result but never change a valid one.
+ * The daemon checks a value against the user's schema. It gets the value as the model sent it, and Pi's coercion ("5"
+ * to 5) only if it rejects that. So a lossless coercion can rescue a result, but never changes a valid one.
  */
 
 import { isDeepStrictEqual } from "node:util";
@@ -30,13 +30,13 @@ import { isLosslessCoercion, isObjectSchema, wrapSchema } from "./result-schema.
 import { type Accepted, toolCallsOf } from "./transcript.ts";
 
 const INVALID_LIMIT = 5;
-/** Far more than any real result has, and far less than would exhaust the daemon's stack. */
 const OUTPUT_LIMIT_HIT = "The reply was cut off by the model's output limit.";
-/** One object for all agents, because Pi compiles a validator for each that it meets. */
+/** The parameters for a text result. All agents share the object, because Pi compiles a validator for each one. */
 const TEXT_PARAMETERS = wrapSchema({ type: "string", description: "The complete result." });
 
 type Arguments = ToolCall["arguments"];
 
+/** One agent's result tool. `accepted` holds the result once a valid one has been submitted. */
 export class ResultValidator {
   readonly tool: ToolDefinition;
   accepted: Accepted | undefined;
@@ -58,7 +58,7 @@ export class ResultValidator {
       label: "Result",
       description: RESULT_DESCRIPTION,
       parameters: !schema ? TEXT_PARAMETERS : isObjectSchema(schema) ? schema : wrapSchema(schema),
-      exposure: "model-only", // or a codemode script could call it, and the run would go on
+      exposure: "model-only", // A codemode script that called it would not end the agent.
       executionMode: "sequential",
       execute: async (_call, sent) => {
         const validationError = this.#premature ? PREMATURE : await this.validate(sent as Arguments);
@@ -68,14 +68,14 @@ export class ResultValidator {
     };
   }
 
-  /** A result that comes with other calls is a guess at what they will return. Once, the model is told to look. */
+  /** The first time that a result comes with other calls, mark it premature, since it guesses at their output. */
   onReply(reply: AssistantMessage): void {
     const isResult = toolCallsOf(reply).map(({ name }) => name === RESULT_TOOL);
     const isMixed = reply.stopReason !== "length" && isResult.includes(true) && isResult.includes(false);
     this.#premature = isMixed && ++this.#mixedReplies === 1;
   }
 
-  /** Pi would let a model get it wrong for ever. */
+  /** Count a turn's rejected results, or its truncated reply. Pi would let a model try for ever. */
   onTurnEnd(reply: AssistantMessage, results: ToolResultMessage[]): void {
     if (this.accepted || this.#premature) return;
     const rejected = results.filter(({ toolName }) => toolName === RESULT_TOOL);
@@ -87,6 +87,7 @@ export class ResultValidator {
     this.countErrors([OUTPUT_LIMIT_HIT]);
   }
 
+  /** Count invalid results, and halt the agent when there are too many. */
   countErrors(errors: string[]): void {
     this.#invalidResults += errors.length;
     if (this.#invalidResults >= INVALID_LIMIT) {
@@ -95,7 +96,7 @@ export class ResultValidator {
     }
   }
 
-  /** What to tell a model that has stopped without a result. */
+  /** Return the reminder for a model that stopped without a result. Throw if it has had them all. */
   reminderAfter(stopReason: string | undefined, text: string): string {
     const reminder = stopReason === "length" ? TOO_LONG : REMINDERS[this.#reminders++];
     if (reminder) return reminder;
@@ -104,7 +105,7 @@ export class ResultValidator {
     throw new Failure("RESULT_INVALID", said ? `${message} It said: ${said}` : message);
   }
 
-  /** Accepts a call's arguments, or says what is wrong with them. */
+  /** Accept the arguments of a result call and return undefined, or return what is wrong with them. */
   async validate(sent: Arguments): Promise<string | undefined> {
     if (this.accepted) return ALREADY_ACCEPTED;
     if (nestsDeeperThan(DEPTH_LIMIT, sent)) return `The result nests more than ${DEPTH_LIMIT} levels deep.`;
@@ -119,12 +120,12 @@ export class ResultValidator {
     return this.#propose(this.#unwrap(coerced));
   }
 
-  /** A model may leave out the wrapper around an object, and that does no harm. */
+  /** Take the result out of its `{result: …}` wrapper. A model may leave out the wrapper around an object. */
   #unwrap(sent: Arguments): unknown {
     return this.#schema && !isObjectSchema(this.#schema) && Object.hasOwn(sent, "result") ? sent.result : sent;
   }
 
-  /** The arguments as Pi would pass them to a tool, unless it would refuse them or change their meaning. */
+  /** Coerce the arguments as Pi would, or return undefined if Pi refuses them or changes their meaning. */
   #coerce(sent: Arguments): Arguments | undefined {
     try {
       const coerced = validateToolArguments(this.tool, {
@@ -139,6 +140,7 @@ export class ResultValidator {
     }
   }
 
+  /** Check a value's size, and have the daemon check its schema. Accept it, or return what is wrong. */
   async #propose(value: unknown): Promise<string | undefined> {
     if (Buffer.byteLength(JSON.stringify(value)) > VALUE_LIMIT) {
       const message = "The agent's result is over 10 MB. Have it write a file, and return the path.";

@@ -1,4 +1,4 @@
-/** One agent's Pi session, with exactly the model, tools, extensions, skills and context that were ordered. */
+/** Creates an agent's Pi session, with exactly the requested model, tools, extensions, skills and context. */
 
 import type { ModelThinkingLevel, Usage } from "@earendil-works/pi-ai";
 import {
@@ -20,17 +20,17 @@ import { openTranscript, sectionEntries } from "./transcript.ts";
 /** Pi lets every MCP tool past a list of allowed tools, unless the list has a name with this prefix. */
 const NO_OTHER_MCP_TOOLS = "mcp__";
 
-/** What an order cannot carry. */
+/** The parts of a session that are objects in this process, and so cannot come in the daemon's request. */
 export interface SessionExtras {
   customTools?: readonly ToolDefinition[];
   extensionFactories?: readonly InlineExtension[];
-  /** In place of the plain one. */
+  /** Replaces the default result tool. */
   resultTool?: ToolDefinition;
-  /** In place of the order's file. */
+  /** Replaces the request's session file. */
   transcript?: SessionManager;
 }
 
-/** The session is not started yet, and the caller must close it. */
+/** Create the session without starting it. The caller must close it. */
 export async function createSession(
   request: Converse,
   exchange: Exchange,
@@ -41,14 +41,14 @@ export async function createSession(
   const project = await exchange.waitFor(cachedProject(request.project));
   const modelRuntime = await exchange.waitFor(project.models.forSession());
   const model = await exchange.waitFor(requireModel(modelRuntime, request.model));
-  // The order names what it needs of the packages, which Pi would otherwise look through for every agent.
+  // The request lists what it needs from packages, so Pi need not search them again for every agent.
   const settingsManager = project.settings.copy({ packages: [] }, request.cwd);
   const resourceLoader = await exchange.waitFor(
     loadForAgent(request, project.modules, settingsManager, ...extensionFactories, inline),
   );
   const hasOwnBash = resourceLoader.getExtensions().extensions.some(({ tools }) => tools.has("bash"));
   const added = [...customTools, resultTool];
-  // Of two tools with one name, the later counts.
+  // If two tools have the same name, the later one is used.
   const supplied = request.confined
     ? [...added, ...sandboxedTools(request, request.confined, settingsManager)]
     : [...(hasOwnBash ? [] : [createBashTool(request, settingsManager)]), ...added];
@@ -80,7 +80,7 @@ export async function createSession(
   return session;
 }
 
-/** As Pi totals a session, but with reasoning tokens, and without a handle's other turns. */
+/** Total a session's tokens and cost as Pi does, but with reasoning tokens and without a handle's other turns. */
 export function sessionUsage(session: AgentSession): Accounting {
   const usages = sectionEntries(session.sessionManager)
     .map((entry) => (entry.type === "message" ? entry.message : entry))

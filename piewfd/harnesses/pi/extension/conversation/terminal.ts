@@ -1,4 +1,4 @@
-/** Pi's own interface on an agent's session, for a host that a person has started in their terminal. */
+/** Shows an agent's session in Pi's own interface, in a host that a person has started in their terminal. */
 
 import { stripVTControlCharacters } from "node:util";
 import {
@@ -17,6 +17,7 @@ import { type Display, RESULT_TOOL } from "../wire.ts";
 const HELD_HINT = `/quit gives it back to the run. A valid ${RESULT_TOOL} ends its task.`;
 const WATCHING_HINT = "Type to steer it, Escape to take it over. After /quit it goes on out of sight.";
 
+/** Pi's interface on one agent. The person either watches it work, or holds it and writes each prompt. */
 export class Terminal {
   held: boolean;
   readonly #title: string;
@@ -31,7 +32,7 @@ export class Terminal {
     this.#exchange = exchange;
   }
 
-  /** Whether the person has the agent, or has asked for it by cutting a turn short, as Escape does. */
+  /** Whether the person holds the agent, or has asked to by interrupting a turn, as Escape does. */
   get isUserInControl(): boolean {
     return this.held || this.#wasInterrupted;
   }
@@ -47,22 +48,24 @@ export class Terminal {
     });
   }
 
-  /** Starts the session's extensions too. */
+  /** Start Pi's interface, which also starts the session's extensions. */
   async open(session: AgentSession): Promise<void> {
     const { modelRuntime, settingsManager, resourceLoader } = session;
     const [cwd, agentDir] = [session.sessionManager.getCwd(), getAgentDir()];
     const services = { cwd, agentDir, modelRuntime, settingsManager, resourceLoader, diagnostics: [] };
-    const runtime = new AgentSessionRuntime(session, services, () => Promise.reject(new Error("It has one session.")));
+    const runtime = new AgentSessionRuntime(session, services, () =>
+      Promise.reject(new Error("Cannot switch sessions.")),
+    );
     // The host must first tell the daemon what was spent. It exits when the daemon disconnects.
-    interceptQuit(runtime, () => this.#exchange.halt(new Failure("CANCELLED", "The person has left.")));
-    settingsManager.setFullscreenExitOutput("resume-hint"); // or the banner would stay on the screen. It is a copy.
+    interceptQuit(runtime, () => this.#exchange.halt(new Failure("CANCELLED", "The person quit Pi.")));
+    settingsManager.setFullscreenExitOutput("resume-hint"); // Clear our status on exit. These settings are a copy.
     initTheme(settingsManager.getTheme());
     this.#mode = new InteractiveMode(runtime);
     await this.#mode.init();
     this.#mode.run().catch((error) => this.#exchange.halt(Failure.from(error, "AGENT_FAILED")));
   }
 
-  /** Leaves every turn to the person, until there is a result or they go. */
+  /** Leave every turn to the person, until there is a result or they quit. */
   async hold(session: AgentSession, isOver: () => boolean): Promise<void> {
     if (!this.held) this.#exchange.send({ type: "held" });
     this.held = true;
@@ -87,11 +90,13 @@ export class Terminal {
   }
 }
 
+/** Show two lines above the editor, which say whose session this is and how to leave it. */
 export function showStatus(ui: ExtensionContext["ui"], heading: string, advice: string): void {
   const plain = stripVTControlCharacters(heading).replace(/\p{Cc}/gu, " ");
   ui.setWidget("piewf", [ui.theme.fg("accent", plain), ui.theme.fg("muted", advice)]);
 }
 
+/** Refuse the commands that would switch to another session or fork this one. */
 export function blockSessionSwitching(pi: ExtensionAPI): void {
   const refuse = (_: unknown, { ui }: ExtensionContext) => {
     ui.notify("This Pi is for one agent's session. Use /quit to leave it.", "warning");

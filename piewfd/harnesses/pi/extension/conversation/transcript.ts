@@ -1,4 +1,9 @@
-/** A session's file, and what it says about work that was interrupted. Only its owner can read it. */
+/**
+ * Reads and writes an agent's session file, and works out from it where interrupted work stopped.
+ *
+ * The turns of a handle share one file. Each attempt at a later turn has its own section there, which begins with a
+ * marker entry. A file without markers is one section.
+ */
 
 import { closeSync, fchmodSync, ftruncateSync, openSync, readFileSync } from "node:fs";
 import { dirname } from "node:path";
@@ -17,8 +22,8 @@ export type Accepted = { value: unknown };
 export type SavedReply = { id: string; message: AssistantMessage };
 
 /**
- * Opens or creates the file, and gives every call that a crash left open the result that providers insist on.
- * The exchange halts if a write fails, whoever made it: work that is not saved would be paid for twice.
+ * Open or create the session file, and add a result for each call that a crash left without one, as providers require.
+ * Any failed write halts the exchange, because work that is not saved would be paid for twice.
  */
 export function openTranscript({ sessionFile, cwd, continuation }: Converse, exchange: Exchange): SessionManager {
   const write = haltingOnFailure(exchange);
@@ -27,7 +32,7 @@ export function openTranscript({ sessionFile, cwd, continuation }: Converse, exc
   if (continuation) enterSection(transcript, continuation);
   const past = sectionBranch(transcript);
   for (const call of unansweredCalls(past)) {
-    const wasAccepted = call.name === RESULT_TOOL && acceptedResult(past) !== undefined; // a later turn will read it
+    const wasAccepted = call.name === RESULT_TOOL && acceptedResult(past) !== undefined; // A later turn reads it.
     transcript.appendMessage({
       role: "toolResult",
       toolCallId: call.id,
@@ -40,12 +45,13 @@ export function openTranscript({ sessionFile, cwd, continuation }: Converse, exc
   return transcript;
 }
 
+/** Open a session file that only its owner can read. */
 function openPrivateFile(file: string, cwd: string): SessionManager {
   const descriptor = openSync(file, "a+", 0o600);
   try {
     fchmodSync(descriptor, 0o600);
-    // Pi skips a torn line, unless it is the first. On a full disk, cutting off any other would make just enough room
-    // to ask again for a reply that cannot be saved.
+    // Pi skips a partly written line unless it is the first, so only that one is removed. On a full disk, removing any
+    // other would free just enough room to request another reply that cannot be saved.
     if (!readFileSync(descriptor).includes("\n")) ftruncateSync(descriptor);
   } finally {
     closeSync(descriptor);
@@ -53,7 +59,7 @@ function openPrivateFile(file: string, cwd: string): SessionManager {
   return SessionManager.open(file, dirname(file), cwd);
 }
 
-/** No write follows one that failed: it would be joined to half a line, or hide a gap. */
+/** Return a wrapper that halts on a failed write. It refuses later ones, which would join half a line or hide a gap. */
 function haltingOnFailure(exchange: Exchange): <T>(write: () => T) => T {
   let failure: Failure | undefined;
   return (write) => {
@@ -68,12 +74,12 @@ function haltingOnFailure(exchange: Exchange): <T>(write: () => T) => T {
   };
 }
 
-/** Text for the model that is not the task. */
+/** Build a message for the model that is not its task. */
 export function note(text: string) {
   return { customType: NOTE, content: text, display: true };
 }
 
-/** Without a request, for a person who has the agent before it has begun. */
+/** Save the task without sending a request, for a person who takes over an agent before it has begun. */
 export function recordTask(session: AgentSession, text: string): void {
   session.sessionManager.appendMessage({ role: "user", content: [{ type: "text", text }], timestamp: Date.now() });
   session.refreshContext();
@@ -87,7 +93,10 @@ export function recordResult(transcript: SessionManager, accepted: Accepted): vo
   transcript.appendCustomEntry(RESULT, accepted);
 }
 
-/** Sets aside all that followed a reply. Pi reopens a file at its last line, so only a new entry makes that last. */
+/**
+ * Go back to a saved reply and return its ID. So a replayed reply is counted once, and stays as the provider signed it.
+ * A new entry makes that stick, because Pi reopens a file at its last line.
+ */
 export function rewindTo(session: AgentSession, reply: SavedReply): string {
   session.sessionManager.branch(reply.id);
   session.sessionManager.appendCustomEntry(REWOUND);
@@ -95,7 +104,7 @@ export function rewindTo(session: AgentSession, reply: SavedReply): string {
   return reply.id;
 }
 
-/** An agent that waits for hours is told to continue at every probe, and should read that once. */
+/** Drop the last "continue" note if no reply followed. An agent that waits for hours would collect one per probe. */
 export function dropUnansweredContinuation(session: AgentSession): void {
   const { sessionManager: transcript } = session;
   const past = sectionBranch(transcript);
@@ -111,7 +120,7 @@ export function hasTask(entries: SessionEntry[]): boolean {
   return entries.some((entry) => entry.type === "message" && entry.message.role === "user");
 }
 
-/** A note that was sent twice is to be read twice. */
+/** Return the notes that are not in the transcript yet. A note that was sent twice must appear twice. */
 export function unreadNotes(notes: string[], entries: SessionEntry[]): string[] {
   const read = entries.flatMap((entry) =>
     entry.type === "custom_message" && entry.customType === NOTE ? [entry.content] : [],
@@ -128,14 +137,14 @@ export function acceptedResult(entries: SessionEntry[]): Accepted | undefined {
   return entry?.type === "custom" ? (entry.data as Accepted) : undefined;
 }
 
-/** A result that was the whole of the last reply. It is paid for, and may never have been judged. */
+/** Return the result call if it was the last reply's only call. It is paid for, and may not have been validated. */
 export function lastResultCall(entries: SessionEntry[]): ToolCall | undefined {
   const reply = lastReply(entries)?.message;
   const [call, ...others] = reply && reply.stopReason !== "length" ? toolCallsOf(reply) : [];
   return call?.name === RESULT_TOOL && others.length === 0 ? call : undefined;
 }
 
-/** The last reply, if its work was interrupted, and all of that is known not to have begun or is `repeatable`. */
+/** Return the last reply if its calls were interrupted, and each of them either never began or is `repeatable`. */
 export function replayableReply(entries: SessionEntry[], repeatable: string[] = []): SavedReply | undefined {
   const reply = lastReply(entries);
   if (!reply || !callsWorkTools(reply.message)) return undefined;
@@ -144,7 +153,7 @@ export function replayableReply(entries: SessionEntry[], repeatable: string[] = 
   return results.every(isSafe) && results.some(wasInterrupted) ? reply : undefined;
 }
 
-/** Pi runs no call of a reply that hit the output limit. */
+/** Whether Pi will run tools other than the result tool. It runs none for a reply that hit the output limit. */
 export function callsWorkTools(reply: AssistantMessage): boolean {
   return reply.stopReason !== "length" && toolCallsOf(reply).some(({ name }) => name !== RESULT_TOOL);
 }
@@ -153,7 +162,7 @@ export function toolCallsOf(reply: AssistantMessage): ToolCall[] {
   return reply.content.filter((part) => part.type === "toolCall");
 }
 
-/** A request that failed may leave half a call behind, which means nothing. */
+/** Whether a reply is complete. One that failed or was aborted may hold half a call, which must be ignored. */
 export function isFinished(reply: AssistantMessage): boolean {
   return reply.stopReason !== "error" && reply.stopReason !== "aborted";
 }
@@ -175,7 +184,7 @@ function resultsAfter(reply: SavedReply, entries: SessionEntry[]): ToolResultMes
   return messages.slice(messages.indexOf(reply.message)).filter((message) => message.role === "toolResult");
 }
 
-/** A call that ran has a duration, whatever its output says. */
+/** Whether a call never began. One that ran has a duration, whatever its output says. */
 function saysNotRun(result: ToolResultMessage): boolean {
   return result.durationMs === undefined && contentText(result.content) === NOT_RUN;
 }
@@ -193,23 +202,23 @@ function unansweredCalls(entries: SessionEntry[]): ToolCall[] {
 
 const SECTION_MARKER = "piewf.section";
 
-/** Leaves the session at the end of that section, which is begun if it is new. */
-export function enterSection(transcript: SessionManager, { section, after }: Continuation): void {
+/** Move to the end of a section, or start it if it is new. */
+function enterSection(transcript: SessionManager, { section, after }: Continuation): void {
   const end = entriesOf(section, transcript.getEntries()).at(-1)?.id ?? after;
   if (!transcript.getEntry(end)) {
-    const advice = "To begin it anew, retry with --rerun and its name.";
+    const advice = "To start it again, retry with --rerun and its name.";
     throw new Failure("RESUME_INCOMPATIBLE", `The handle's transcript has lost the end of its last turn. ${advice}`);
   }
   transcript.branch(end);
   transcript.appendCustomEntry(SECTION_MARKER, section);
 }
 
-/** What the model sees of the present section. */
+/** Return the entries of the current section that the model sees. */
 export function sectionBranch(transcript: SessionManager): SessionEntry[] {
   return lastSection(transcript.getBranch());
 }
 
-/** All of the present section, what was set aside included. */
+/** Return all entries of the current section, including those on abandoned branches. */
 export function sectionEntries(transcript: SessionManager): SessionEntry[] {
   return lastSection(transcript.getEntries());
 }

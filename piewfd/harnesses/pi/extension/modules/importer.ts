@@ -1,4 +1,4 @@
-/** Lends an `import` that is Pi's own: it compiles TypeScript, supplies Pi's packages, and has seen no module yet. */
+/** An extension that hands out Pi's `import`, which compiles TypeScript, finds Pi's packages, and starts uncached. */
 
 import type { ExtensionAPI } from "@earendil-works/pi-coding-agent";
 

@@ -1,6 +1,7 @@
 /**
- * One reading of the extensions' code. Pi would read a file again for a later session, so sessions are given the
- * factories instead, and no edit or removal reaches those that start from this reading.
+ * Imports extensions' code, so that a run keeps the version that it started with and a new run sees edits.
+ *
+ * Pi would read a file again for each session, so sessions are given factories that were imported once.
  */
 
 import { statSync } from "node:fs";
@@ -18,10 +19,11 @@ type Importer = (file: string) => Promise<{ default?: unknown }>;
 
 const IMPORTER = fileURLToPath(new URL("importer.ts", import.meta.url));
 
+/** The factories of a project's extensions. Each file is imported once, so later edits do not affect it. */
 export class ExtensionModules {
   readonly #factories = new Map<string, Promise<ExtensionFactory>>();
 
-  /** A file is read when its factory is first called. Pi then reports a fault in it as the factory's. */
+  /** Wrap a file as an inline extension. It is imported on first use, so Pi reports an error in it as the factory's. */
   inline(file: string): InlineExtension {
     return { name: file, factory: async (pi) => (await this.#factory(file))(pi) };
   }
@@ -33,7 +35,7 @@ export class ExtensionModules {
   }
 }
 
-/** Puts the files back in the place of Pi's names for them. */
+/** Replace Pi's `<inline:PATH>` names in a text with the paths. */
 export function restoreFilePaths(text: string): string {
   return text.replace(/<inline:(\/.*?)>/g, "$1");
 }
@@ -59,19 +61,23 @@ async function newImporter(): Promise<Importer> {
 const API = /^pi-extensible-workflows(\/registry)?$/;
 const nodeRequire = nodeModule.createRequire(import.meta.url);
 
-/** When each of those files was last changed. */
+/** The change time of each file that Node has imported for an extension. */
 const changeTimes = new Map<string, number | undefined>();
 let revision = 0;
 let isHooked = false;
 
-export function invalidateEditedModules(): void {
-  if (!isHooked) nodeModule.registerHooks?.({ resolve: resolveHook }); // Bun has no such hooks
+/**
+ * Make Node read the extensions' modules again if any was edited. Pi leaves JavaScript and JSON to Node, which never
+ * reads a module twice, so they get new URLs and are dropped from the cache of `require`.
+ */
+function invalidateEditedModules(): void {
+  if (!isHooked) nodeModule.registerHooks?.({ resolve: resolveHook }); // Bun has no such hooks.
   isHooked = true;
   if ([...changeTimes].every(([path, time]) => changeTimeOf(path) === time)) return;
   revision++;
   for (const path of changeTimes.keys()) {
     changeTimes.set(path, changeTimeOf(path));
-    if (!path.endsWith(".node")) delete nodeRequire.cache[path]; // an addon can be opened only once
+    if (!path.endsWith(".node")) delete nodeRequire.cache[path]; // An addon can be loaded only once.
   }
 }
 
@@ -87,12 +93,12 @@ const resolveHook: nodeModule.ResolveHookSync = (specifier, context, next) => {
   return { ...found, url: url.href };
 };
 
-/** Node's `import`, unlike its `require`, does not look in NODE_PATH. */
+/** Find `pi-extensible-workflows` with `require`, because Node's `import` does not look in NODE_PATH. */
 function resolveOurApi(specifier: string): string {
   return pathToFileURL(nodeRequire.resolve(specifier)).href;
 }
 
-/** Pi's compiler has already resolved what it leaves to Node. Pi's own imports are relative or bare. */
+/** Whether Pi's compiler resolved this import of an extension's. Pi's own imports are relative or bare. */
 function isResolvedByPi(specifier: string): boolean {
   return isAbsolute(specifier) || specifier.startsWith("file:");
 }

@@ -1,4 +1,8 @@
-/** The extensions that come with piewfd. Each uses only the public API, and gives way to a user's of the same name. */
+/**
+ * The two extensions that come with piewfd: roles, and the function `reviewLoop`.
+ *
+ * Each uses only the public API, and is left out if a user's extension registers the same name.
+ */
 
 import { getAgentDir } from "@earendil-works/pi-coding-agent";
 import type { WorkflowExtension, WorkflowFunction } from "pi-extensible-workflows";
@@ -10,7 +14,7 @@ import { Registry } from "./registry.ts";
 export const ROLES = "builtin:roles";
 const REVIEW_LOOP = "builtin:review-loop";
 
-/** Gives the roles, unless those are a user's hook's affair. */
+/** Register the bundled extensions. Return the project's roles, unless a user's hook has replaced ours. */
 export async function registerBundled(registry: Registry, { cwd, trusted }: Project): Promise<RoleLibrary | undefined> {
   if (!registry.find("functions", "reviewLoop")) registry.add(reviewLoop, REVIEW_LOOP);
   if (registry.find("agentPreparationHooks", "roles")) return undefined;
@@ -22,6 +26,7 @@ export async function registerBundled(registry: Registry, { cwd, trusted }: Proj
   return library;
 }
 
+/** List the roles for a survey, with those that each bundled function needs. */
 export function describeRoles(
   registry: Registry,
   library: RoleLibrary | undefined,
@@ -29,16 +34,16 @@ export function describeRoles(
   const roles = [...(library?.roles.values() ?? [])]
     .sort((a, b) => (a.name < b.name ? -1 : 1))
     .map(
-      ({ name, file, description, extension, model, bundled, tools = [], skills = [], extensions = [], doubts }) => ({
+      ({ name, file, description, extension, model, bundled, tools = [], skills = [], extensions = [], warnings }) => ({
         entry: { name, file, description, extension, model },
-        ...{ bundled, doubts, tools: [...tools], skills: [...skills], extensions: [...extensions] },
+        ...{ bundled, doubts: warnings, tools: [...tools], skills: [...skills], extensions: [...extensions] },
       }),
     );
   const isBundled = registry.find("functions", "reviewLoop")?.file === REVIEW_LOOP;
   return { roles, casts: isBundled ? { reviewLoop: REVIEW_LOOP_ROLES } : {} };
 }
 
-/** The hooks of a project to which the user has added nothing. */
+/** Return a registry with only the default roles, for a project to which the user has added nothing. */
 export async function bundledRegistry(): Promise<Registry> {
   const registry = new Registry();
   registry.add(rolesExtension(await bundledLibrary()), ROLES);
@@ -49,8 +54,8 @@ type Review = { pass: boolean; findings: string[] };
 
 const DEFAULT_ITERATIONS = 5;
 
-/** The roles that it uses, which a launch checks before the first of them is paid for. */
-export const REVIEW_LOOP_ROLES = ["developer", "reviewer"];
+/** The roles that `reviewLoop` uses. A launch checks them before any agent is paid for. */
+const REVIEW_LOOP_ROLES = ["developer", "reviewer"];
 
 const REVIEW_SCHEMA = {
   type: "object",
@@ -59,7 +64,8 @@ const REVIEW_SCHEMA = {
   additionalProperties: false,
 };
 
-const run: WorkflowFunction["run"] = async ({ task, maxIterations = DEFAULT_ITERATIONS }, { agent }) => {
+/** Have a developer and a reviewer take turns, until the review passes or the iterations run out. */
+const runReviewLoop: WorkflowFunction["run"] = async ({ task, maxIterations = DEFAULT_ITERATIONS }, { agent }) => {
   let findings: string[] = [];
   for (let iterations = 1; ; iterations++) {
     const earlier = findings.length > 0 ? [`The last review found:\n- ${findings.join("\n- ")}`] : [];
@@ -80,7 +86,7 @@ const run: WorkflowFunction["run"] = async ({ task, maxIterations = DEFAULT_ITER
   }
 };
 
-export const reviewLoop: WorkflowExtension = {
+const reviewLoop: WorkflowExtension = {
   version: "1.0.0",
   headline: "Develop and review",
   functions: {
@@ -110,7 +116,7 @@ export const reviewLoop: WorkflowExtension = {
         },
         required: ["pass", "iterations", "devResult", "review"],
       },
-      run,
+      run: runReviewLoop,
     },
   },
 };

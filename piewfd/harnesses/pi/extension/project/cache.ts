@@ -1,6 +1,6 @@
 /**
- * Which reading of a project serves an order. A survey reads it afresh, and a run that is kept stays with the
- * edition that it began with. An edition is closed once it is neither the latest nor kept.
+ * Caches loaded projects. A survey loads a project again, while a run that has pinned it keeps the copy that it began
+ * with. A copy is disposed of when it is neither the latest nor pinned.
  */
 
 import type { WorkflowRunContext } from "pi-extensible-workflows";
@@ -12,9 +12,10 @@ import { type LoadedProject, loadProject } from "./project.ts";
 type CacheEntry = { loading: Promise<LoadedProject>; references: number };
 
 const cache = new Map<string, CacheEntry>();
-/** By keeper. */
+/** The copy that each run has pinned, by the pin's ID, which is `Project.keeper`. */
 const pinned = new Map<string | undefined, CacheEntry>();
 
+/** Return what a project's agents can use. The project is loaded again unless the run has pinned it. */
 export async function survey(project: Project): Promise<Surveyed> {
   const own = pinned.get(project.keeper);
   if (own && !cache.has(keyOf(project, project.keeper))) return surveySubset(project, await own.loading);
@@ -22,19 +23,20 @@ export async function survey(project: Project): Promise<Surveyed> {
   return (await cachedProject(project)).surveyed;
 }
 
-/** Other extensions than the run's, as one of its agents selects them. */
+/** Survey the extensions that one agent selects, with the code that its run has pinned. */
 async function surveySubset(project: Project, { modules }: LoadedProject): Promise<Surveyed> {
   const { surveyed, dispose } = await loadProject(project, modules);
   await dispose();
   return surveyed;
 }
 
+/** Return the run's pinned copy of a project, or else the latest copy, which is loaded if there is none. */
 export function cachedProject(project: Project): Promise<LoadedProject> {
   return (cache.get(keyOf(project, project.keeper)) ?? latest(project)).loading;
 }
 
-/** Gives the function that lets go of it. */
-export function pinLatest(project: Project): () => void {
+/** Pin the latest copy of a project. Return a function that unpins it. */
+function pinLatest(project: Project): () => void {
   const key = keyOf(project, project.keeper);
   pinned.set(project.keeper, retain(key, latest(project)));
   return () => {
@@ -67,7 +69,7 @@ function keyOf({ cwd, trusted, unasked, extensions }: Project, keeper: Project["
 
 const runs = new Map<string | undefined, RunFacts>();
 
-/** Lasts until the daemon aborts it. */
+/** Pin a project for a run, and remember the run's details, until the daemon aborts the exchange. */
 export async function pinProject({ project, run }: Keep, exchange: Exchange): Promise<Done> {
   const unpin = pinLatest(project);
   runs.set(project.keeper, run);
@@ -77,7 +79,7 @@ export async function pinProject({ project, run }: Keep, exchange: Exchange): Pr
   return { type: "done", value: null };
 }
 
-/** Its signal is that of the work in hand, which ends if the run does. */
+/** Build the `run` that extensions are given. Its signal is the exchange's, which is aborted if the run ends. */
 export function runContext(project: Project, exchange: Exchange, run = runs.get(project.keeper)): WorkflowRunContext {
   if (!run) throw new Error("The daemon has not told this host of the run.");
   const { runId, sessionId, name, description, args } = run;

@@ -1,4 +1,4 @@
-/** Which extensions Pi would load in a folder. None of them runs. */
+/** Finds the extensions that Pi would load in a folder, without running them, and whether it is trusted. */
 
 import { existsSync, readFileSync, realpathSync } from "node:fs";
 import { dirname, join } from "node:path";
@@ -13,7 +13,7 @@ import { BUILTINS } from "../session/resources.ts";
 import type { Discover, Discovered } from "../wire.ts";
 import { SettingsSnapshot } from "./settings.ts";
 
-/** What we read of a project only if it is trusted. Pi does not ask about these. */
+/** What piewfd reads of a project only if it is trusted. Pi does not ask for trust because of these. */
 const TRUSTED_ONLY_PATHS = [
   `${CONFIG_DIR_NAME}/pi-extensible-workflows`,
   `${CONFIG_DIR_NAME}/pi-ext-roles`,
@@ -25,6 +25,7 @@ const TRUSTED_ONLY_PATHS = [
 
 type Trust = Pick<Discovered, "trusted" | "trustSource" | "unasked">;
 
+/** Return a folder's trust and its enabled extensions, with the caller's additions and removals applied. */
 export async function discover({ cwd, trusted: decided, brought = [] }: Discover): Promise<Discovered> {
   const piAsks = hasTrustRequiringProjectResources(cwd);
   const trustRequired = piAsks || TRUSTED_ONLY_PATHS.some((file) => existsSync(join(cwd, file)));
@@ -44,7 +45,7 @@ export async function discover({ cwd, trusted: decided, brought = [] }: Discover
   return { type: "discovered", ...trust, extensions: distinct, registrants, trustRequired };
 }
 
-/** What a Pi with no one to ask decides, except that "never" holds for our files too. */
+/** Decide trust as Pi does when it cannot ask, except that "never" also applies to piewfd's own files. */
 function headlessTrust(cwd: string, piAsks: boolean): Trust {
   const saved = new ProjectTrustStore(getAgentDir()).get(cwd);
   if (saved !== null) return { trusted: saved, trustSource: "Pi has a saved decision" };
@@ -59,30 +60,31 @@ function resolveUserExtension(path: string): string[] {
 }
 
 const API = "pi-extensible-workflows";
-/** The last would open panes of its own, beside the daemon's. */
+/** The packages that start workflows. `@piewf/herdr` is here because it would open panes beside the daemon's. */
 const WORKFLOW_PACKAGES = ["piewf", API, "@piewf/herdr"];
 
 type Manifest = { name: string; pi?: object; dependencies?: object; peerDependencies?: object };
 
+/** Whether a file is part of a package that starts workflows. Agents get neither its extensions nor its skills. */
 export function isInWorkflowPackage(path: string): boolean {
   return WORKFLOW_PACKAGES.includes(findManifest(path)?.name ?? "");
 }
 
-/** Whether an extension's file names the workflow API, or its Pi package depends on that. It is not run to find out. */
-export function usesWorkflowApi(path: string): boolean {
+/** Whether an extension's source names the workflow API, or its Pi package depends on it. */
+function usesWorkflowApi(path: string): boolean {
   if (path.startsWith("builtin:")) return false;
   const { pi, dependencies, peerDependencies } = findManifest(path) ?? {};
   if (pi && API in { ...dependencies, ...peerDependencies }) return true;
   return new RegExp(`["']${API}(/registry)?["']`).test(readOrEmpty(path));
 }
 
-/** The nearest one that has a name. */
+/** Return the nearest `package.json` that has a name. */
 function findManifest(path: string): Manifest | undefined {
   try {
     const manifest = JSON.parse(readFileSync(join(path, "package.json"), "utf8"));
     if (manifest.name) return manifest;
   } catch {
-    // Most folders have none.
+    // Most folders have no package.json.
   }
   return dirname(path) === path ? undefined : findManifest(dirname(path));
 }
@@ -91,6 +93,6 @@ function readOrEmpty(path: string): string {
   try {
     return readFileSync(path, "utf8");
   } catch {
-    return ""; // loading it will tell why
+    return ""; // Loading the extension will report the error.
   }
 }

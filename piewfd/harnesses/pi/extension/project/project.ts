@@ -34,19 +34,20 @@ export type LoadedProject = {
   dispose(): Promise<void>;
 };
 
+/** Load a project's extensions, and survey what they provide. Their errors become the survey's problems. */
 export function loadProject(project: Project, modules: ExtensionModules): Promise<LoadedProject> {
   const registry = new Registry();
-  const faults: Problem[] = [];
-  const work = () => withRegistry(registry, project.extensions, () => readProject(project, modules, registry, faults));
-  return runInErrorScope(project.extensions, (fault) => faults.push(otherProblem(fault)), work);
+  const errors: Problem[] = [];
+  const work = () => withRegistry(registry, project.extensions, () => readProject(project, modules, registry, errors));
+  return runInErrorScope(project.extensions, (error) => errors.push(otherProblem(error)), work);
 }
 
-/** Extensions may register tools, skills and providers as late as a session's start, so this starts one. */
+/** Do the loading in a throwaway session, because extensions may register things as late as a session's start. */
 async function readProject(
   project: Project,
   modules: ExtensionModules,
   registry: Registry,
-  faults: Problem[],
+  errors: Problem[],
 ): Promise<LoadedProject> {
   const { cwd, extensions } = project;
   const settings = new SettingsSnapshot(project);
@@ -62,14 +63,14 @@ async function readProject(
     sessionManager: SessionManager.inMemory(cwd),
   });
   try {
-    // Pi also counts it an error if two extensions that did load have a tool of the same name.
+    // Pi also reports an error if two extensions that did load have a tool of the same name.
     const hasLoaded = (name: string) => extensionsResult.extensions.some(({ path }) => path === name);
     registry.drop(extensionsResult.errors.flatMap(({ path }) => (hasLoaded(path) ? [] : [restoreFilePaths(path)])));
     const library = await registerBundled(registry, project);
     registry.frozen = true;
     await session.bindExtensions({
       mode: "print",
-      onError: ({ extensionPath, error }) => faults.push(extensionProblem(extensionPath, error)),
+      onError: ({ extensionPath, error }) => errors.push(extensionProblem(extensionPath, error)),
     });
     const unconnected = await waitForMcpServers(session, extensionsResult);
     const available = await models.runtime.getAvailable();
@@ -82,9 +83,9 @@ async function readProject(
       ),
       ...services.diagnostics.map(({ message }) => otherProblem(message)),
       ...[library?.rolesError, library?.sharedError]
-        .filter((fault) => fault !== undefined)
+        .filter((error) => error !== undefined)
         .map(({ message }): Problem => ({ kind: "roles", source: ROLES, message })),
-      ...faults,
+      ...errors,
       ...[...unconnected, untestedVersionWarning()].filter(isText).map(otherProblem),
       ...(problem ? [{ kind: "model", message: problem } as const] : []),
       ...(basePrompt.problem ? [basePrompt.problem] : []),
@@ -120,7 +121,7 @@ async function readProject(
   }
 }
 
-/** The user cannot mend one of Pi's own. */
+/** Describe an extension's error. A built-in's is of the kind "other", because the user cannot fix it. */
 function extensionProblem(source: string, message: string): Problem {
   return { kind: source.startsWith("builtin:") ? "other" : "extension", source, message };
 }
@@ -137,8 +138,8 @@ function normalizeProblem({ kind, source, message }: Problem): Problem {
   };
 }
 
-/** The nearest one decides, even if it cannot be read. */
-export async function readBasePrompt({ cwd, trusted }: Project): Promise<{ text?: string; problem?: Problem }> {
+/** Read the nearest `SYSTEM.md`, which replaces Pi's system prompt for agents. An unreadable one is a problem. */
+async function readBasePrompt({ cwd, trusted }: Project): Promise<{ text?: string; problem?: Problem }> {
   const homes = [...(trusted ? [join(cwd, CONFIG_DIR_NAME)] : []), join(homedir(), CONFIG_DIR_NAME), getAgentDir()];
   for (const file of homes.map((home) => join(home, "pi-extensible-workflows", "SYSTEM.md"))) {
     try {

@@ -1,4 +1,4 @@
-/** What a project's extensions have registered. It is filled while they load, and frozen once they have. */
+/** Collects what a project's extensions pass to `registerWorkflowExtension`. */
 
 import { AsyncLocalStorage } from "node:async_hooks";
 import { dirname } from "node:path";
@@ -9,16 +9,18 @@ import type { Registered } from "../wire.ts";
 import { KINDS, type Kind, validateRegistration } from "./validation.ts";
 
 const DEFAULT_PRIORITY = 10;
-/** What a script has already, or is kept from. The language's own globals are looked up. */
+/** The names that scripts already have, or may not use. JavaScript's own globals are checked separately. */
 const RESERVED = new Set(
   `agent args ask checkpoint log parallel phase pipeline prompt shell tools withWorktree workflow
   exports extensions module require workflow_catalog XMLHttpRequest`.split(/\s+/),
 );
 
-/** `file` is the extension's entry, or `builtin:NAME`. */
+/** One registered extension. `file` is its entry point, or `builtin:NAME`. */
 export type Registration = { extension: WorkflowExtension; file: string };
+/** One named function, alias, hook or action, with the registration that it came from. */
 export type Entry<K extends Kind> = Registration & { name: string; member: NonNullable<WorkflowExtension[K]>[string] };
 
+/** A project's registrations. It is filled while the extensions load, and then frozen. */
 export class Registry {
   registrations: Registration[] = [];
   frozen = false;
@@ -35,13 +37,13 @@ export class Registry {
     this.registrations.push({ extension, file });
   }
 
-  /** An extension that registered and then failed to load counts for nothing. */
+  /** Remove the registrations of extensions that then failed to load. */
   drop(failed: string[]): void {
     this.registrations = this.registrations.filter(({ file }) => !failed.includes(file));
     this.#failed = failed;
   }
 
-  /** By priority where they have one, and then by name. */
+  /** List the entries of one kind, by priority and then by name. */
   all<K extends Kind>(kind: K): Entry<K>[] {
     const entries = this.registrations.flatMap((registration) =>
       Object.entries(registration.extension[kind] ?? {}).map(([name, member]) => ({ ...registration, name, member })),
@@ -54,13 +56,14 @@ export class Registry {
     return this.all(kind).find((entry) => entry.name === name);
   }
 
-  /** For what an earlier survey found. To go on without it could lift a restriction. */
+  /** Return an entry that an earlier survey found, or throw, because going on without it could lift a restriction. */
   require<K extends Kind>(kind: K, name: string): Entry<K> {
     const entry = this.find(kind, name);
     if (entry) return entry;
     throw new WorkflowError("CONFIG_ERROR", `No extension registers ${kind}.${name} any more. Retry the run.`);
   }
 
+  /** Summarize the registrations for a survey. */
   describe(): Registered {
     return {
       custom: this.registrations.some(({ file }) => !file.startsWith("builtin:")),
@@ -102,11 +105,12 @@ export class Registry {
       throw new WorkflowError(code, `${kind}.${name} is already registered by ${earlier.file}. Rename one of them.`);
     }
     if (kind === "functions" && (RESERVED.has(name) || Object.hasOwn(globalThis, name))) {
-      throw new WorkflowError("GLOBAL_COLLISION", `Scripts already have a use for the name ${name}. Choose another.`);
+      throw new WorkflowError("GLOBAL_COLLISION", `Scripts already use the name ${name}. Choose another.`);
     }
   }
 }
 
+/** Where registrations go now. Factories run again in each agent's session, where it is unset and they are ignored. */
 const activeRegistry = new AsyncLocalStorage<{ registry: Registry; extensions: string[] }>();
 
 const api: WorkflowRegistryApi = {
@@ -117,9 +121,10 @@ const api: WorkflowRegistryApi = {
   agentPreparationHooks: () => activeRegistry.getStore()?.registry.all("agentPreparationHooks") ?? [],
 };
 
+/** Run `work` with `registry` as the one that `pi-extensible-workflows` uses. `extensions` are the possible callers. */
 export function withRegistry<T>(registry: Registry, extensions: string[], work: () => T): T {
   Reflect.set(globalThis, REGISTRAR, register);
-  // The real package replaces a registry that no host is using.
+  // The original pi-extensible-workflows package replaces a registry that has no active host.
   Reflect.set(globalThis, REGISTRY, { api, activeHosts: 1 });
   return activeRegistry.run({ registry, extensions }, work);
 }

@@ -1,4 +1,4 @@
-/** Pi's settings as they were when they were read. Sessions work on copies, so nothing reaches the user's files. */
+/** A snapshot of Pi's settings. Sessions work on copies of it, so that nothing is written to the user's files. */
 
 import { getAgentDir, hasTrustRequiringProjectResources, SettingsManager } from "@earendil-works/pi-coding-agent";
 import type { Problem, Project } from "../wire.ts";
@@ -18,13 +18,13 @@ export class SettingsSnapshot {
     this.problems = files
       .drainErrors()
       .map(({ path, scope, error }) => ({ kind: "settings", source: path ?? scope, message: error.message }));
-    // Warming would spend while an agent waits at a gate, where no budget sees it.
+    // Cache warming would spend money while an agent waits at a gate, where no budget counts it.
     this.#global = { ...files.getGlobalSettings(), cacheWarming: "off" };
     this.#project = files.getProjectSettings();
     this.#folder = folder;
   }
 
-  /** `cwd` is where the session works, which may be a worktree. */
+  /** Return an in-memory copy with `changes` applied. `cwd` is where the session works, which may be a worktree. */
   copy(changes: Settings = {}, cwd = this.#folder.cwd): SettingsManager {
     const texts = {
       global: JSON.stringify({ ...this.#global, ...changes }),
@@ -41,7 +41,7 @@ export class SettingsSnapshot {
   }
 }
 
-/** A checkout, or an agent, may have brought files that Pi would have asked about. */
+/** Whether a folder is still trusted. A checkout or an agent may have added files that Pi would ask about. */
 function isTrustedNow({ cwd, trusted, unasked }: Folder): boolean {
   return trusted && !(unasked && hasTrustRequiringProjectResources(cwd));
 }

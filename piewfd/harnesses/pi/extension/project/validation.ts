@@ -1,10 +1,11 @@
-/** Judges a registration by itself, before it is compared with any other, and what its hooks hand back. */
+/** Validates the shape of an extension's registration, and of the configuration that a preparation hook leaves. */
 
 import { type AgentPreparation, WorkflowError, type WorkflowExtension } from "pi-extensible-workflows";
 import { isObject, isText } from "../util.ts";
 
+/** A description of the valid values, and the check for them. */
 type Check = [expected: string, isValid: (value: unknown) => boolean];
-/** An optional field's name ends in `?`. */
+/** The check for each field of an object. An optional field's name ends in `?`. */
 type Shape = Record<string, Check>;
 
 const text: Check = ["text that is not blank", isText];
@@ -26,8 +27,8 @@ const folders: Check = [
   (value) => Array.isArray(value) && value.every((each) => each instanceof URL || isText(each)),
 ];
 
-/** Each kind of named thing, what its names look like, and its fields. */
-export const NAMED = {
+/** For each kind of thing that can be registered by name: the pattern of its names, and its fields. */
+const NAMED = {
   functions: [/^[A-Za-z_$][\w$]*$/, { description: text, input: object, output: object, run: callable }],
   modelAliases: [/^[A-Za-z][\w-]*$/, { resolve: callable }],
   agentPreparationHooks: [/\S/, { "priority?": number, "optionsSchema?": object, "optIn?": flag, prepare: callable }],
@@ -72,19 +73,21 @@ export function validatePreparation(configuration: AgentPreparation): void {
   requireFields(configuration, PREPARATION, "The configuration");
 }
 
+/** Throw if a registration is malformed or empty. Clashes with other registrations are the registry's to find. */
 export function validateRegistration(extension: WorkflowExtension): void {
   requireFields(extension, EXTENSION, "The registration");
   for (const kind of KINDS) {
     const [pattern, shape] = NAMED[kind];
     for (const [name, member] of Object.entries(extension[kind] ?? {})) {
-      if (!pattern.test(name)) throw invalid(`${JSON.stringify(name)} in ${kind} is no name that matches ${pattern}.`);
+      if (!pattern.test(name))
+        throw invalid(`${JSON.stringify(name)} in ${kind} is not a name that matches ${pattern}.`);
       requireFields(member, shape, `${kind}.${name}`);
     }
   }
   for (const [name, { input, output }] of Object.entries(extension.functions ?? {})) {
     if (Reflect.get(input, "type") !== "object" || !hasShapeKeyword(output)) {
-      const fault = `functions.${name} needs an input schema of type "object", and an output schema with a type.`;
-      throw new WorkflowError("INVALID_SCHEMA", fault);
+      const reason = `functions.${name} needs an input schema of type "object", and an output schema with a type.`;
+      throw new WorkflowError("INVALID_SCHEMA", reason);
     }
   }
   for (const [name, { optionsSchema }] of Object.entries(extension.agentPreparationHooks ?? {})) {
@@ -92,13 +95,13 @@ export function validateRegistration(extension: WorkflowExtension): void {
       optionsSchema &&
       !(hasShapeKeyword(optionsSchema) && isObject(Reflect.get(optionsSchema, "properties") ?? {}))
     ) {
-      const fault = `agentPreparationHooks.${name} needs an optionsSchema with a type, and an object for properties.`;
-      throw new WorkflowError("INVALID_SCHEMA", fault);
+      const reason = `agentPreparationHooks.${name} needs an optionsSchema with a type, and an object for properties.`;
+      throw new WorkflowError("INVALID_SCHEMA", reason);
     }
   }
   const offersNamed = KINDS.some((kind) => Object.keys(extension[kind] ?? {}).length > 0);
   if (!offersNamed && !extension.validateSettings && !extension.roleDirectories?.length) {
-    throw invalid(`The registration offers nothing. Give it validateSettings, or one of ${KINDS.join(", ")}.`);
+    throw invalid(`The registration is empty. Give it validateSettings, or one of ${KINDS.join(", ")}.`);
   }
 }
 

@@ -1,4 +1,4 @@
-/** Claude Code's subagents, as roles. A file is read only if it is asked for, so a bad one harms no other agent. */
+/** Turns Claude Code's subagent files into roles. A file is read only on request, so a bad one harms no other agent. */
 
 import { existsSync } from "node:fs";
 import { readdir } from "node:fs/promises";
@@ -22,7 +22,7 @@ const BUILT_IN = new Map<string, Partial<Role>>([
   ["Plan", READ_ONLY_AGENT],
 ]);
 
-/** Those with none only keep Claude Code's own books. Any name that is not here is asked of Pi as it is. */
+/** Pi's tools for each of Claude Code's. Bookkeeping tools have none, and a name that is not listed is kept. */
 const PI_TOOLS = new Map(
   Object.entries({
     Agent: ["agent"],
@@ -45,12 +45,13 @@ const PI_TOOLS = new Map(
   }),
 );
 
-/** Selectors for a list of Claude Code's tools. A rule in brackets, as in `Bash(git *)`, stands for the whole tool. */
+/** Translate a list of Claude Code's tools to Pi's. A rule such as `Bash(git *)` stands for the whole tool. */
 export function toPiTools(listed: unknown): string[] {
   const names = `${listed ?? ""}`.replace(/\([^)]*\)/g, "").match(/[^\s,[\]]+/g) ?? [];
   return names.flatMap((name) => PI_TOOLS.get(name) ?? [name]);
 }
 
+/** Return the role for an `agentType`, from the project's files, the user's, or Claude Code's built-in types. */
 export async function findAgentType(wanted: string, context: AgentPreparationContext): Promise<Role | undefined> {
   const name = withoutPlugin(wanted);
   for (const folder of searchFolders(context)) {
@@ -59,9 +60,10 @@ export async function findAgentType(wanted: string, context: AgentPreparationCon
     if (file) return readAgentFile(file, name, context);
   }
   const builtIn = BUILT_IN.get(name);
-  return builtIn && { name, file: `builtin:${name}`, doubts: [], body: "", ...builtIn };
+  return builtIn && { name, file: `builtin:${name}`, warnings: [], body: "", ...builtIn };
 }
 
+/** Build the error for an `agentType` that was not found, which lists the known ones. */
 export async function unknownAgentTypeError(
   wanted: string,
   roles: string[],
@@ -71,7 +73,7 @@ export async function unknownAgentTypeError(
   const known = new Set([...roles, ...BUILT_IN.keys(), ...files.map((file) => basename(file, ".md"))]);
   const advice = context.projectTrusted
     ? `Save it as ${FOLDER}/${withoutPlugin(wanted)}.md, or use one of: ${[...known].sort().join(", ")}.`
-    : "The project is not trusted, so its own are left out. `--approve` trusts it.";
+    : "The project is not trusted, so its agent types are left out. `--approve` trusts it.";
   return new WorkflowError("UNKNOWN_AGENT_TYPE", `The agent type '${wanted}' was not found. ${advice}`);
 }
 
@@ -80,13 +82,11 @@ function withoutPlugin(type: string): string {
 }
 
 function searchFolders({ projectTrusted, projectCwd, cwd }: AgentPreparationContext): string[] {
-  return [...(projectTrusted ? foldersUpToRepositoryRoot(projectCwd ?? cwd) : []), homedir()].map((home) =>
-    join(home, FOLDER),
-  );
+  return [...(projectTrusted ? foldersUpToRoot(projectCwd ?? cwd) : []), homedir()].map((home) => join(home, FOLDER));
 }
 
-/** Outside a repository, only the folder itself. */
-function foldersUpToRepositoryRoot(cwd: string): string[] {
+/** Return `cwd` and its parents up to the repository's root, or only `cwd` if it is in no repository. */
+function foldersUpToRoot(cwd: string): string[] {
   const folders: string[] = [];
   for (let folder = cwd; folder !== folders.at(-1); folder = dirname(folder)) {
     folders.push(folder);
@@ -111,7 +111,7 @@ async function findByDeclaredName(name: string, files: string[]): Promise<string
   return files.find((_, at) => contents[at]?.entry("name") === name);
 }
 
-/** Their front matter is often not YAML, which Claude Code forgives. Each entry that matters is only words. */
+/** Split an agent file into entries and a body. It uses no YAML parser, as Claude Code accepts invalid YAML here. */
 async function parseAgentFile(file: string) {
   const text = (await readUtf8(file)).replace(/\r\n?/g, "\n");
   const front = FRONT_MATTER.exec(text);
@@ -135,7 +135,7 @@ async function readAgentFile(file: string, name: string, { options }: AgentPrepa
     return {
       name,
       file,
-      doubts: [],
+      warnings: [],
       body,
       tools: [...allowed, ...toPiTools(entry("disallowedTools")).map((tool) => `!${tool}`)],
       model: effort ? `${model || "inherit"}:${effort}` : model || undefined,

@@ -1,4 +1,4 @@
-/** Reads one role file, or one file of the settings that roles share. */
+/** Parses and validates role files, and the settings file that all roles share. */
 
 import { realpath } from "node:fs/promises";
 import { basename, dirname, join } from "node:path";
@@ -11,16 +11,17 @@ import {
 } from "pi-extensible-workflows";
 import { isMissingFile, isObject, isText, readUtf8 } from "../util.ts";
 
+/** The resource selectors and extension settings that a role or the shared settings can give. */
 export type Policy = AgentResourceSelectors & { extensionSettings?: WorkflowExtensionSettings };
 export type SharedSettings = Policy & { modelAliases?: Record<string, string> };
 export type Role = Policy & {
   name: string;
   file: string;
-  /** The file of the extension that brings it. */
+  /** The path of the extension that provides the role. */
   extension?: string;
   bundled?: boolean;
-  /** What the file says to no effect. */
-  doubts: string[];
+  /** Warnings about parts of the file that have no effect. */
+  warnings: string[];
   body: string;
   description?: string;
   model?: string;
@@ -28,6 +29,7 @@ export type Role = Policy & {
   overrideSystemPrompt?: boolean;
 };
 
+/** For each key: a description of its valid values, and the check for them. */
 type Fields = Record<string, [expected: string, isValid: (value: unknown) => boolean]>;
 
 export const THINKING_SUFFIX = /:(off|minimal|low|medium|high|xhigh|max)$/;
@@ -62,9 +64,10 @@ const ROLE: Fields = {
 const STRAY_KEY = new RegExp(`^(${Object.keys(ROLE).join("|")}):`, "m");
 const REMOVED_KEYS = new Map([
   ["thinking", "the thinking level is part of `model`, as in provider/model:high"],
-  ["disabledAgentResources", 'disabledAgentResources has given way to selectors, such as "!name" in `skills`'],
+  ["disabledAgentResources", 'disabledAgentResources has been replaced by selectors, such as "!name" in `skills`'],
 ]);
 
+/** Read a role's Markdown file. Throw INVALID_METADATA, with the reason, if it cannot be used. */
 export async function readRole(file: string): Promise<Role> {
   try {
     const text = await readUtf8(file);
@@ -83,7 +86,7 @@ export async function readRole(file: string): Promise<Role> {
       description: description?.trim(),
       name: basename(file, ".md"),
       file,
-      doubts: isFenced ? ignoredKeys(frontmatter) : strayKeys(text),
+      warnings: isFenced ? ignoredKeys(frontmatter) : strayKeys(text),
       body: body.trim(),
     };
   } catch (error) {
@@ -91,6 +94,7 @@ export async function readRole(file: string): Promise<Role> {
   }
 }
 
+/** Read a `pi-ext-roles/settings.json`, or return undefined if there is none. */
 export async function readSharedSettings(file: string): Promise<SharedSettings | undefined> {
   let code = "CONFIG_ERROR";
   try {
@@ -106,7 +110,7 @@ export async function readSharedSettings(file: string): Promise<SharedSettings |
   }
 }
 
-/** YAML counts its lines from the first after `---`, and quotes the bad one below its message. */
+/** Parse the front matter. An error gets the file's line number, since YAML counts from the line after `---`. */
 function parseYamlFrontMatter(text: string): ReturnType<typeof parseFrontmatter> {
   try {
     return parseFrontmatter(text.trimStart());
@@ -122,7 +126,7 @@ function lineAt(text: string, index: number): number {
   return text.slice(0, index).split(/\r\n?|\n/).length;
 }
 
-/** Other programs share these files, so a key of theirs is no error. It may be meant to restrict, all the same. */
+/** Warn of each unknown key. It is not an error, as other programs share these files, but it may mean to restrict. */
 function ignoredKeys(frontmatter: object): string[] {
   return Object.keys(frontmatter)
     .filter((key) => key !== "name" && !Object.hasOwn(ROLE, key))
@@ -132,7 +136,7 @@ function ignoredKeys(frontmatter: object): string[] {
     });
 }
 
-/** For a file with no front matter. */
+/** Warn of a role's key in a file that has no front matter. */
 function strayKeys(text: string): string[] {
   const stray = STRAY_KEY.exec(text);
   if (!stray) return [];
@@ -140,7 +144,7 @@ function strayKeys(text: string): string[] {
   return [`has ${place}, where it has no effect. Front matter must begin the file, between two lines of ---.`];
 }
 
-/** These can only be slips, and passing over `tool:` would lift a restriction. */
+/** Throw for a removed key or a near miss such as `tool:`, because ignoring it would lift a restriction. */
 function rejectMisspelledKey(key: string): void {
   if (REMOVED_KEYS.has(key)) throw new Error(REMOVED_KEYS.get(key));
   const stem = (name: string) => name.toLowerCase().replace(/[_-]|s$/g, "");
@@ -148,6 +152,7 @@ function rejectMisspelledKey(key: string): void {
   if (meant) throw new Error(`write \`${key}\` as \`${meant}\``);
 }
 
+/** Validate and return the known keys of `content`. */
 async function readFields(content: object, fields: Fields, file: string) {
   const given = Object.entries(content).filter(([key]) => Object.hasOwn(fields, key));
   for (const [key, [expected, isValid]] of Object.entries(fields)) {
@@ -165,7 +170,7 @@ async function readFields(content: object, fields: Fields, file: string) {
   return values;
 }
 
-/** A relative path starts at the file's folder, whose own brackets and braces are no pattern. */
+/** Make a relative selector start at `folder`, whose own glob characters are escaped. */
 function anchorToFolder(selector: string, folder: string): string {
   const pattern = selector.replace(/^!/, "");
   if (/^(\*\*?$|\*\*\/|builtin:|file:|~|\/)/.test(pattern)) return selector;

@@ -1,4 +1,4 @@
-/** The preparation hook `roles`: a role is a named set of defaults, which rank between the settings and the call. */
+/** The preparation hook `roles`. A role is a named set of defaults, which override the settings but not the call. */
 
 import { existsSync } from "node:fs";
 import { join } from "node:path";
@@ -25,6 +25,7 @@ const OPTIONS = {
   },
 };
 
+/** Return the extension that applies a library's roles and shared settings to agents. */
 export function rolesExtension(library: RoleLibrary): WorkflowExtension {
   return {
     version: "1.0.0",
@@ -50,7 +51,7 @@ async function prepare(configuration: AgentPreparation, context: AgentPreparatio
     const { global, project } = defaults.selectorSources;
     const ofSettings = [...(global[kind] ?? []), ...(project[kind] ?? [])];
     const rest = [...configuration[kind]];
-    // An earlier hook may have replaced them.
+    // The role's selectors go after the settings', unless an earlier hook has replaced those.
     const before = ofSettings.every((selector, at) => rest[at] === selector) ? rest.splice(0, ofSettings.length) : [];
     configuration[kind] = [...shared.flatMap((each) => each[kind] ?? []), ...before, ...(role?.[kind] ?? []), ...rest];
   }
@@ -68,7 +69,7 @@ async function prepare(configuration: AgentPreparation, context: AgentPreparatio
   applySystemPrompt(configuration, options, role);
 }
 
-/** For an `agentType`, a user's role comes first, then Claude Code's agent, and a bundled role last. */
+/** Return the call's role. An `agentType` means a user's role, else a Claude Code agent, else a bundled role. */
 async function resolveRole(library: RoleLibrary, context: AgentPreparationContext): Promise<Role | undefined> {
   const { role, agentType: type } = context.options;
   if (role !== undefined) return requireRole(role, library, context);
@@ -108,7 +109,7 @@ function applySystemPrompt(
   configuration.systemPromptAppend = parts.filter(Boolean).join("\n\n");
 }
 
-/** Shared aliases rank above extensions' and below the settings'. The core follows those two kinds itself. */
+/** Follow the shared settings' aliases, which override extensions' but not the settings'. The daemon does the rest. */
 function resolveSharedAliases(
   reference: string,
   { shared }: RoleLibrary,

@@ -1,4 +1,4 @@
-/** All the roles of one project, read at once: from this package, extensions, the user and the project, in that order. */
+/** Loads a project's roles from `piewfd/roles`, extensions, the user and the project. The last of a name wins. */
 
 import { readdir } from "node:fs/promises";
 import { dirname, join, resolve } from "node:path";
@@ -13,9 +13,9 @@ const OLD_FOLDER = "pi-extensible-workflows";
 
 export type RoleLibrary = {
   roles: Map<string, Role>;
-  /** Why no role can be used. With only some of them, a name could fall through to a role that allows more. */
+  /** Why no role can be used. With only some roles loaded, a name could fall through to one that allows more. */
   rolesError?: WorkflowError;
-  /** The global file's, and then the project's. */
+  /** The user's shared settings, and then the project's. */
   shared: SharedSettings[];
   sharedError?: WorkflowError;
   /** Whether the user has added anything. */
@@ -23,11 +23,12 @@ export type RoleLibrary = {
 };
 
 type Packaged = { folder: string | URL; owner: string };
-/** `project` is absent if it is not trusted. */
+/** Where roles are looked for. `project` is absent if the project is not trusted. */
 type Places = { packaged: Packaged[]; agentDir: string; project?: string };
 
 let bundled: Promise<RoleLibrary> | undefined;
 
+/** Return the default roles, which are read once. */
 export function bundledLibrary(): Promise<RoleLibrary> {
   bundled ??= readRoleFolder(fileURLToPath(new URL("../../../../roles", import.meta.url))).then((roles = []) => ({
     roles: new Map(roles.map((role) => [role.name, { ...role, bundled: true }])),
@@ -37,6 +38,7 @@ export function bundledLibrary(): Promise<RoleLibrary> {
   return bundled;
 }
 
+/** Read all roles and shared settings. Errors are stored in the library, and thrown when an agent needs it. */
 export async function readLibrary({ packaged, agentDir, project }: Places): Promise<RoleLibrary> {
   const homes = [agentDir, ...(project ? [join(project, CONFIG_DIR_NAME)] : [])];
   const library: RoleLibrary = { roles: new Map((await bundledLibrary()).roles), shared: [], custom: false };
@@ -81,7 +83,7 @@ async function packagedRoles(packaged: Packaged[]): Promise<Role[]> {
   return [...found.values()];
 }
 
-/** Editors and macOS leave dot files beside the real ones. */
+/** Read a folder's roles, or return undefined if it is missing. Dot files, which editors leave, are skipped. */
 async function readRoleFolder(folder: string): Promise<Role[] | undefined> {
   const names = await readdir(folder).catch((error) => {
     if (!isMissingFile(error)) throw invalid(`The roles in ${folder} cannot be read: ${error.message}`);

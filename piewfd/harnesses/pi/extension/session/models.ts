@@ -1,25 +1,24 @@
-/**
- * The models of one project, its extensions' providers included.
- *
- * Sessions share one runtime, which halves the cost of an agent, unless an extension registers with it. A provider may
- * hold on to the session that registered it, so then each session gets its own, with the project's providers in it.
- */
+/** Finds a project's models, including those of the providers that its extensions register. */
 
 import { type Api, clampThinkingLevel, type Model } from "@earendil-works/pi-ai";
 import { type AgentSession, ModelRuntime, resolveModelScopeWithDiagnostics } from "@earendil-works/pi-coding-agent";
 import { Failure } from "../exchange.ts";
 import { recordProviderRegistrations } from "../pi-internals.ts";
 
+/** A project's model runtime, and the providers that have been registered with it. */
 export class Models {
   readonly runtime: ModelRuntime;
   readonly #registrations: ((runtime: ModelRuntime) => void)[];
 
-  /** Takes note of all that is registered with `runtime` from now on. */
   constructor(runtime: ModelRuntime) {
     this.runtime = runtime;
     this.#registrations = recordProviderRegistrations(runtime);
   }
 
+  /**
+   * Return the shared runtime, which halves an agent's start-up cost. If extensions have registered providers, return a
+   * new one with the same providers, because a provider may hold on to the session that registered it.
+   */
   async forSession(): Promise<ModelRuntime> {
     if (this.#registrations.length === 0) return this.runtime;
     const own = await ModelRuntime.create({ refreshOnCreate: false });
@@ -33,7 +32,7 @@ export function nameOf(model: Model<Api>): string {
   return `${model.provider}/${model.id}`;
 }
 
-/** A session that is given no model takes the default in silence, so a missing one must stop here. */
+/** Return a model that has credentials, or throw. A session that got no model would silently use the default. */
 export async function requireModel(runtime: ModelRuntime, name: string): Promise<Model<Api>> {
   const [provider = "", ...id] = name.split("/");
   const model = runtime.getModel(provider, id.join("/"));
@@ -45,8 +44,7 @@ export async function requireModel(runtime: ModelRuntime, name: string): Promise
 }
 
 /**
- * What Pi would start with, given a session that was left to choose. Where Pi would put another model in the place of
- * a default that is out of reach, the answer is a problem instead.
+ * Return the model that Pi would start with. If the saved default is unavailable, return a problem, and no substitute.
  */
 export async function defaultModel(
   session: AgentSession,

@@ -1,7 +1,7 @@
 /**
- * Loading extensions, skills and context for one session, and letting go of them.
+ * Loads the extensions, skills and context files of one session, and shuts its extensions down.
  *
- * A loader is never shared: disposing of a session makes its loader's extensions stale for every user.
+ * A loader is never shared, because disposing of a session makes its loader's extensions stale for all who use them.
  */
 
 import { dirname, resolve } from "node:path";
@@ -23,14 +23,14 @@ import { checkoutContextFiles } from "./worktree.ts";
 
 type LoaderOptions = ConstructorParameters<typeof DefaultResourceLoader>[0];
 
-/** The SDK has Pi's built-in extensions only if it is given them. */
+/** Pi's built-in extensions, which its SDK loads only if it is given them. */
 export const BUILTINS = {
   codemode: createCodemodeExtension,
   "tool-search": createToolSearchExtension,
   mcp: createMcpExtension,
 };
 
-/** Options under which exactly these extensions run. Filtering a loader's findings would come after they had. */
+/** Return loader options that run exactly these extensions. Filtering afterwards would be too late: they have run. */
 export function loaderOptionsFor(
   extensions: string[],
   modules: ExtensionModules,
@@ -49,7 +49,7 @@ export function loaderOptionsFor(
     noExtensions: true,
     additionalExtensionPaths: extensions.filter(isBuiltin),
     extensionFactories: [...builtins, ...files, ...inline],
-    // Pi puts every factory after its built-ins.
+    // Restore the requested order, since Pi puts every factory after its built-ins.
     extensionsOverride: (loaded) => ({
       ...loaded,
       extensions: loaded.extensions.toSorted((a, b) => place(a) - place(b)),
@@ -59,6 +59,7 @@ export function loaderOptionsFor(
   };
 }
 
+/** Load exactly the extensions, skills, system prompt and context files that a request names. */
 export async function loadForAgent(
   request: Converse,
   modules: ExtensionModules,
@@ -99,7 +100,7 @@ function scopeOf(contextFile: string, cwd: string): ContextScope {
   return folder === resolve(getAgentDir()) ? "global" : folder === resolve(cwd) ? "cwd" : "project";
 }
 
-/** Afterwards the session neither writes nor spends, even if an extension never finished shutting down. */
+/** Shut a session down. Afterwards it neither writes nor spends, even if an extension never finished shutting down. */
 export async function closeSession(session: AgentSession): Promise<void> {
   const overdue = Promise.withResolvers<void>();
   const timer = setTimeout(overdue.resolve, GRACE_MS);

@@ -1,6 +1,6 @@
 /**
- * Runs an agent's commands outside a sandbox. Pi's own runner waits for as long as a background process keeps printing,
- * and then closes the pipe under it.
+ * Runs an agent's commands outside a sandbox. It replaces Pi's runner, which waits for as long as a background process
+ * keeps printing, and then closes that process's pipe.
  */
 
 import { spawn } from "node:child_process";
@@ -11,11 +11,11 @@ import type { Readable } from "node:stream";
 import { setImmediate, setTimeout as sleep } from "node:timers/promises";
 import { type BashOperations, getShellConfig } from "@earendil-works/pi-coding-agent";
 
-/** Time for the last output of `> >(tee log)`, which the shell does not wait for. */
+/** How long to wait for the last output of `> >(tee log)`, which the shell does not wait for. */
 const LATE_OUTPUT_MS = 100;
 const LONGEST_TIMER_MS = 2 ** 31 - 1;
 
-/** A command ends when its shell does. The errors "aborted" and "timeout:N" are those that Pi's tool expects. */
+/** Return a runner whose commands end when their shell does. Pi's tool expects the errors "aborted" and "timeout:N". */
 export function localShell(shellPath: string | undefined): BashOperations {
   return {
     async exec(command, cwd, { onData, signal, timeout, env }) {
@@ -27,7 +27,7 @@ export function localShell(shellPath: string | undefined): BashOperations {
       const child = spawn(shell, [...args, command], { cwd, env, detached: true, stdio: ["ignore", "pipe", "pipe"] });
       const closed = new Promise((resolve) => child.once("close", resolve));
       const pipes = [child.stdout, child.stderr];
-      for (const pipe of pipes) pipe?.on("data", onData); // there are none if file descriptors have run out
+      for (const pipe of pipes) pipe?.on("data", onData); // They are missing if descriptors ran out.
 
       let killReason: string | undefined;
       const kill = (reason: string) => {
@@ -55,14 +55,14 @@ function killGroup(leader: number | undefined): void {
   try {
     if (leader) process.kill(-leader, "SIGKILL");
   } catch {
-    // It has just ended by itself.
+    // The group has already exited.
   }
 }
 
-/** Hands a pipe to a `cat` that outlives this host, and ends when the last background process has closed the pipe. */
+/** Hand a pipe to a `cat` that outlives this host, and ends when the last background process closes the pipe. */
 function discardTheRest(pipe: Readable): void {
   if (pipe.destroyed) return;
-  const env = { PATH: process.env.PATH }; // with no mark, so that a process which is being ended can still print
+  const env = { PATH: process.env.PATH }; // It has no process tag, so a process being killed can still print.
   spawn("cat", { cwd: "/", env, detached: true, stdio: [pipe, "ignore", "ignore"] })
     .once("spawn", () => pipe.destroy())
     .once("error", () => pipe.resume())

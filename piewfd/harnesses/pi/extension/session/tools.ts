@@ -1,4 +1,4 @@
-/** The tools that agents work with, as opposed to the one that they answer with. */
+/** Lists an agent's tools, and builds its `bash`, `write` and `edit`, with or without a sandbox. */
 
 import { execFile } from "node:child_process";
 import { access, readFile } from "node:fs/promises";
@@ -22,7 +22,7 @@ import {
 import type { Confined, Converse, Surveyed } from "../wire.ts";
 import { localShell } from "./shell.ts";
 
-/** What Pi tells every command about itself. */
+/** The variables that Pi sets for every command. */
 const PI_VARIABLES = [
   "AI_AGENT",
   "PI_CODING_AGENT",
@@ -33,10 +33,10 @@ const PI_VARIABLES = [
   "PI_REASONING_LEVEL",
 ];
 
-/** Pi's own `write` and `edit`, as a sandbox has them. */
+/** The sandboxed versions of Pi's `write` and `edit`. */
 const sandboxedWriters = new WeakSet<object>();
 
-/** An agent with one of these could start work that its run neither owns nor pays for. */
+/** Whether a tool starts workflows. Agents get none, since the run would neither own that work nor pay for it. */
 export function isWorkflowTool(name: string): boolean {
   return /^(workflow$|workflow_|subagents_)/.test(name);
 }
@@ -46,6 +46,7 @@ export function isIndirect({ exposure }: ToolInfo): boolean {
   return exposure === "codemode" || exposure === "deferred";
 }
 
+/** List a session's tools: those that are on by default, and those that an agent must ask for. */
 export function listTools(session: AgentSession): Pick<Surveyed, "tools" | "optionalTools"> {
   const active = session.getActiveToolNames();
   const known = session.getAllTools().filter(({ name, exposure }) => exposure !== "hidden" && !isWorkflowTool(name));
@@ -56,7 +57,7 @@ export function listTools(session: AgentSession): Pick<Surveyed, "tools" | "opti
   };
 }
 
-/** The file that a call is about to change, if the tool is Pi's own: an extension's may mean anything by `path`. */
+/** Return the file that a call of Pi's `write` or `edit` will change. An extension's `path` could mean anything. */
 export function fileChangedBy(session: AgentSession, name: string, path: unknown): string | undefined {
   if ((name !== "write" && name !== "edit") || typeof path !== "string") return undefined;
   const isBuiltIn = session.getAllTools().find((tool) => tool.name === name)?.sourceInfo.source === "builtin";
@@ -64,17 +65,17 @@ export function fileChangedBy(session: AgentSession, name: string, path: unknown
   return resolveToolPath(path, session.sessionManager.getCwd());
 }
 
-/** Makes a path absolute as Pi's `write` and `edit` do, by rules that Pi does not export. */
+/** Make a path absolute as Pi's `write` and `edit` do, by rules that Pi does not export. */
 export function resolveToolPath(path: string, cwd: string): string {
   const plain = path.replace(/[\u00A0\u2000-\u200A\u202F\u205F\u3000]/g, " ").replace(/^@/, "");
   try {
     return resolve(cwd, plain.startsWith("file://") ? fileURLToPath(plain) : plain.replace(/^~(?=\/|$)/, homedir));
   } catch {
-    return resolve(cwd, plain); // a malformed URL, which the tool itself will report
+    return resolve(cwd, plain); // The URL is malformed, which the tool itself will report.
   }
 }
 
-/** Pi's bash, with the agent's environment in the place of the host's. */
+/** Create Pi's `bash` tool, with the agent's environment instead of the host's. */
 export function createBashTool(
   request: Converse,
   settings: SettingsManager,
@@ -89,7 +90,7 @@ export function createBashTool(
   );
 }
 
-/** They take the place of Pi's own, and of any that an extension has under the same names. */
+/** Create a sandboxed `bash`, `write` and `edit`. They replace Pi's, and any extension's tools of those names. */
 export function sandboxedTools(request: Converse, confined: Confined, settings: SettingsManager): ToolDefinition[] {
   const bash = createBashTool(request, settings, sandboxedShell(confined, settings.getShellPath()));
   const writers = sandboxedFileTools(request, confined);
@@ -97,7 +98,7 @@ export function sandboxedTools(request: Converse, confined: Confined, settings: 
   return [{ ...bash, description: `${bash.description} ${describeSandbox(confined)}` }, ...writers];
 }
 
-/** For the `!` commands of a person who has attached. */
+/** Create the sandboxed runner for the `!` commands of a person who has attached. */
 export function createUserShell(request: Converse, confined: Confined, settings: SettingsManager): BashOperations {
   const { exec } = sandboxedShell(confined, settings.getShellPath());
   return {
@@ -112,21 +113,22 @@ function environmentOf(request: Converse, piEnv: NodeJS.ProcessEnv): NodeJS.Proc
   return { ...request.env, ...Object.fromEntries(PI_VARIABLES.map((name) => [name, piEnv[name]])), PATH };
 }
 
-/** The sandbox would let a file be written to its own /tmp, and lose it. */
+/** The script that writes a file. It refuses paths outside the workspace, as the sandbox's /tmp would lose them. */
 const WRITE = `
   file=$(realpath -m -- "$1") || exit
   case $file in "$2"/*) ;; *) echo "It is outside the workspace, $2." >&2; exit 1 ;; esac
   mkdir -p -- "\${file%/*}" && cat > "$file"`;
 
-export function describeSandbox({ workspace, network }: Confined): string {
+function describeSandbox({ workspace, network }: Confined): string {
   return (
     `Commands run in a sandbox${network ? "" : " with no network"}, and can write only in ${workspace}. ` +
     "Each has an empty /tmp of its own, and what it leaves in the background ends with it."
   );
 }
 
-export function sandboxedShell({ command: bwrap }: Confined, shellPath: string | undefined): BashOperations {
-  const outside = createLocalBashOperations({ shellPath: "/bin/sh" }); // bash would first run $BASH_ENV
+/** Return a runner that puts each command inside the daemon's `bwrap` command line. */
+function sandboxedShell({ command: bwrap }: Confined, shellPath: string | undefined): BashOperations {
+  const outside = createLocalBashOperations({ shellPath: "/bin/sh" }); // Bash would first run $BASH_ENV.
   return {
     exec(command, cwd, options) {
       const { shell, args } = getShellConfig(shellPath);
@@ -136,7 +138,8 @@ export function sandboxedShell({ command: bwrap }: Confined, shellPath: string |
   };
 }
 
-export function sandboxedFileTools({ cwd, env }: Converse, { command, workspace }: Confined): ToolDefinition[] {
+/** Create a `write` and an `edit` that write from inside the sandbox, so no link can be swapped after a check. */
+function sandboxedFileTools({ cwd, env }: Converse, { command, workspace }: Confined): ToolDefinition[] {
   const [bwrap = "", ...options] = command;
   const writeFile = (path: string, content: string) =>
     new Promise<void>((resolve, reject) => {
@@ -144,7 +147,7 @@ export function sandboxedFileTools({ cwd, env }: Converse, { command, workspace 
       const { stdin } = execFile(bwrap, words, { env }, (error, _, stderr) =>
         error ? reject(new Error(`The sandbox did not write ${path}. ${stderr.trim() || error.code}`)) : resolve(),
       );
-      stdin?.on("error", () => {}).end(content); // a refusal closes the pipe
+      stdin?.on("error", () => {}).end(content); // A refusal closes the pipe.
     });
   return [
     defineTool(createWriteToolDefinition(cwd, { operations: { writeFile, mkdir: async () => {} } })),

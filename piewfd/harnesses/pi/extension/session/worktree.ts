@@ -1,4 +1,4 @@
-/** An agent in a worktree has the instructions that it would have in the user's checkout, but may not write there. */
+/** Gives an agent in a worktree the context files of the user's checkout, and keeps it from writing to the checkout. */
 
 import { readlink, realpath } from "node:fs/promises";
 import { basename, dirname, isAbsolute, join, relative, resolve } from "node:path";
@@ -8,10 +8,10 @@ import { resolveToolPath } from "./tools.ts";
 
 type ContextFile = { path: string; content: string };
 
-/** As many as the kernel follows. */
+/** The most links that the kernel follows. */
 const MAX_SYMLINKS = 40;
 
-/** Replaces the context files that Pi found above the worktree, in the store, with those above the checkout. */
+/** Replace the context files that Pi found above the worktree, in the store, with those above the checkout. */
 export function checkoutContextFiles(request: Converse, found: ContextFile[]): ContextFile[] {
   const worktree = worktreeOf(request);
   if (!worktree) return found;
@@ -22,7 +22,7 @@ export function checkoutContextFiles(request: Converse, found: ContextFile[]): C
   return [...outer, ...found.filter(({ path }) => isWithin(worktree.root, path))];
 }
 
-/** Refuses `write` and `edit` in the checkout. It must follow the user's extensions, which may rewrite a call. */
+/** Block `write` and `edit` in the user's checkout. Call it after the extensions that may rewrite a call. */
 export function guardCheckout(pi: ExtensionAPI, request: Converse): void {
   const worktree = worktreeOf(request);
   if (!worktree) return;
@@ -34,7 +34,7 @@ export function guardCheckout(pi: ExtensionAPI, request: Converse): void {
   });
 }
 
-/** A setup hook may have moved the agent out of its worktree on purpose. */
+/** Return the agent's worktree, unless a setup hook has moved the agent out of it. */
 function worktreeOf({ worktree, cwd }: Converse): InWorktree | undefined {
   return worktree && isWithin(worktree.root, cwd) ? worktree : undefined;
 }
@@ -60,7 +60,7 @@ async function reasonToBlock(path: string, worktree: InWorktree): Promise<string
     : `${refusal} Use ${counterpart} instead.`;
 }
 
-/** Where a write to this path would land, even if the file, its folders or a link's target do not exist yet. */
+/** Return the real path that a write would reach, even if the file, its folders or a link's target do not exist. */
 async function resolveWriteTarget(path: string, links = { left: MAX_SYMLINKS }): Promise<string> {
   const existing = await realpath(path).catch(() => undefined);
   if (existing) return existing;

@@ -1,4 +1,4 @@
-/** One attempt of an agent whose project has setup hooks or attempt actions: the hooks, and then a transport's session. */
+/** Runs an attempt in a project with setup hooks or attempt actions: first the hooks, then a transport's session. */
 
 import { setTimeout as sleep } from "node:timers/promises";
 import type { AgentTransport, PreparedAgentSession, WorkflowAgentSession } from "pi-extensible-workflows";
@@ -6,7 +6,7 @@ import { registerLiveSession } from "../actions.ts";
 import { ChildTools } from "../conversation/children.ts";
 import { Conversation } from "../conversation/conversation.ts";
 import { type Exchange, Failure, GRACE_MS } from "../exchange.ts";
-import { runInErrorScope } from "../extension-errors.ts";
+import { haltOnUncaught } from "../extension-errors.ts";
 import { runContext } from "../project/cache.ts";
 import { type AgentCall, type Answered, type Converse, type Failed, RESULT_TOOL } from "../wire.ts";
 import { TransportDriver } from "./driver.ts";
@@ -24,12 +24,10 @@ import { LocalSession } from "./sessions.ts";
 
 const REFERENCE_LIMIT = 1024;
 
+/** Run one attempt of an agent. An uncaught error from one of the project's extensions fails it. */
 export function runAttempt(request: Converse, call: AgentCall, exchange: Exchange): Promise<Answered | Failed> {
-  return runInErrorScope(
-    [...new Set([...request.project.extensions, ...request.extensions])],
-    (fault) => exchange.halt(new Failure("AGENT_FAILED", fault)),
-    () => new Attempt(request, call, exchange).run(),
-  );
+  const extensions = [...new Set([...request.project.extensions, ...request.extensions])];
+  return haltOnUncaught(exchange, "AGENT_FAILED", extensions, () => new Attempt(request, call, exchange).run());
 }
 
 class Attempt {
@@ -97,6 +95,7 @@ class Attempt {
     await this.#driver.drive(session, prepared, (error) => this.#exchange.halt(this.#attribute(error)));
   }
 
+  /** Open the attempt's one Pi session, for the local transport or for a transport that wraps it. */
   async #openLocal(wanted: PreparedAgentSession): Promise<WorkflowAgentSession> {
     const [exchange, setup] = [this.#exchange, this.#setup];
     if (!setup || this.#ended || this.#hasLocal) {
@@ -121,7 +120,7 @@ class Attempt {
     return local.session;
   }
 
-  /** A transport's disposal is waited for, but not for long once the work has to end. */
+  /** Dispose of the sessions. After a halt, wait only briefly for the transport to do so. */
   async #release(): Promise<void> {
     this.#ended = true;
     this.#unregister?.();
@@ -132,6 +131,7 @@ class Attempt {
     await this.#driver.local?.session.dispose();
   }
 
+  /** Convert an error to a Failure that names the custom transport, if that is where it came from. */
   #attribute(error: unknown): Failure {
     const failure = Failure.from(error, "AGENT_FAILED");
     const { origin, transport } = this.#setup ?? {};

@@ -1,8 +1,8 @@
 /**
- * Takes a transport's session to a result.
+ * Prompts a transport's session until it has a result, and enforces the budget and the agent's limits on it.
  *
- * While a local session is at work inside it, that reports and asks leave for itself. At all other times this does so,
- * after each reply that it hears of, and on a pulse for the sake of sessions that tell of none.
+ * While a local session runs inside the transport, that session reports and passes the gate itself. At other times the
+ * driver does so: after each reply, and once a second for sessions that emit no events.
  */
 
 import { setTimeout as sleep } from "node:timers/promises";
@@ -23,6 +23,7 @@ import { ExternalTranscript, type LocalSession, partsOf, textOf, UsageMeter } fr
 
 const POLL_MS = 1000;
 
+/** Drives one transport's session to a result. */
 export class TransportDriver {
   readonly validator: ResultValidator;
   readonly resultTool: ToolDefinition;
@@ -33,8 +34,8 @@ export class TransportDriver {
   readonly #exchange: Exchange;
   readonly #meter: UsageMeter;
   readonly #done = new AbortController();
-  /** The calls of the result tool that have been judged. */
-  readonly #validatedCalls = new Set<string | undefined>();
+  /** The IDs of the result calls whose rejection has been counted. */
+  readonly #rejectedCalls = new Set<string | undefined>();
   #session!: WorkflowAgentSession;
   #prepared!: PreparedAgentSession;
   #externalTranscript: ExternalTranscript | undefined;
@@ -61,7 +62,7 @@ export class TransportDriver {
     return this.validator.accepted !== undefined || this.#exchange.failure !== undefined;
   }
 
-  /** `fail` takes what goes wrong outside of this call. */
+  /** Prompt the session until there is an outcome. `fail` is called with errors from listeners and timers. */
   async drive(session: WorkflowAgentSession, prepared: PreparedAgentSession, fail: (error: unknown) => void) {
     [this.#session, this.#prepared, this.#fail] = [session, prepared, fail];
     const exchange = this.#exchange;
@@ -80,7 +81,7 @@ export class TransportDriver {
     if (this.#isOver) return;
     this.#watch();
     for (const text of notes) await session.steer(text);
-    if (!this.local) await this.#gate("tools"); // so that its reference is on disk before it spends
+    if (!this.local) await this.#gate("tools"); // This saves its reference before it spends.
 
     let reply = await this.#prompt(prepared.initialPrompt ?? "");
     while (!this.#isOver) {
@@ -90,12 +91,12 @@ export class TransportDriver {
     }
   }
 
-  /** Before the session is disposed of, and may know its cost no longer. */
+  /** Stop watching the session, and read its cost one last time. Call it before the session is disposed of. */
   stop(): void {
     try {
       if (this.#session) this.#meter.read(this.#session);
     } catch {
-      // The last reading stands.
+      // The previous reading is used.
     }
     this.#done.abort();
   }
@@ -118,7 +119,7 @@ export class TransportDriver {
     return reply;
   }
 
-  /** A session that cannot call the result tool may put the call in its reply. */
+  /** Validate a result call that a session put in its reply. Return the error, "" if valid, or undefined if none. */
   async #validateInlineResult(reply: WorkflowAgentMessage | undefined): Promise<string | undefined> {
     if (
       !reply ||
@@ -128,7 +129,7 @@ export class TransportDriver {
       return undefined;
     }
     const call = partsOf(reply).find(({ name }) => name === RESULT_TOOL);
-    if (!call || (call.id && this.#validatedCalls.has(call.id))) return undefined;
+    if (!call || (call.id && this.#rejectedCalls.has(call.id))) return undefined;
     const validationError = await this.validator.validate({ ...call.arguments });
     if (validationError !== undefined) this.#countRejection(undefined, validationError);
     return validationError ?? "";
@@ -197,7 +198,7 @@ export class TransportDriver {
     for (const text of this.#isOver ? [] : this.#exchange.steering.splice(0)) await this.#session.steer(text);
   }
 
-  /** What a session says that it has is all that can be known of it. */
+  /** Check the tools and resources that the session claims to have against its limits, and report its system prompt. */
   #checkState(): void {
     if (this.#session === this.local?.session) return;
     const { tools, systemPrompt: text } = this.#session.getState();
@@ -215,8 +216,8 @@ export class TransportDriver {
   }
 
   #countRejection(call: string | undefined, validationError: string): void {
-    if (this.local?.busy || (call && this.#validatedCalls.has(call))) return;
-    this.#validatedCalls.add(call);
+    if (this.local?.busy || (call && this.#rejectedCalls.has(call))) return;
+    this.#rejectedCalls.add(call);
     this.validator.countErrors([validationError]);
   }
 

@@ -1,4 +1,9 @@
-/** Runs the setup hooks of one attempt. Each one's work is judged as it returns, so a fault has a name and a file. */
+/**
+ * Runs the setup hooks of one attempt. Each hook's changes are validated as it returns, so an error can name the hook.
+ *
+ * A hook may restrict an agent by what it adds. Such a hook is a guard, and it also runs for the agent's children with
+ * the parent's options, because a model writes a child's options and must not be able to avoid it.
+ */
 
 import { statSync } from "node:fs";
 import { resolve } from "node:path";
@@ -27,6 +32,7 @@ import { exactPolicy, ResourceLimits, toolNames } from "./limits.ts";
 import { editableCopy, frozenCopy, modelSpec, THINKING_LEVELS } from "./prepared.ts";
 import { select } from "./selectors.ts";
 
+/** What an attempt's hooks and its transport work with. */
 export interface HookEnvironment {
   project: LoadedProject;
   call: AgentCall;
@@ -35,15 +41,16 @@ export interface HookEnvironment {
   exchange: Exchange;
 }
 
+/** The agent as the hooks have left it. */
 export interface SetupResult {
   hooks: string[];
-  /** Those of them that the agent's children are held to. */
+  /** The hooks that also apply to the agent's children. */
   guards: string[];
   prepared: PreparedAgentSession;
   transport: AgentTransport;
-  /** The hook that chose the transport, as a message would name it. */
+  /** The hook that chose the transport, as an error message names it. */
   origin?: string;
-  /** The hook that added each inline extension, likewise. */
+  /** The hook that added each inline extension, as an error message names it. */
   authors: Map<InlineExtension, string>;
 }
 
@@ -60,6 +67,7 @@ class HookFailure extends Failure {
   }
 }
 
+/** Run every setup hook in order, starting from `baseline`. */
 export async function runSetupHooks(
   baseline: PreparedAgentSession,
   environment: HookEnvironment,
@@ -122,11 +130,11 @@ async function validateSetup(
     return frozenCopy(environment.limits.apply(wanted, limit));
   } catch (error) {
     if (error instanceof Failure) throw error;
-    throw new Failure("INVALID_METADATA", `left the agent in a shape that cannot be used (${error}).`);
+    throw new Failure("INVALID_METADATA", `left the agent with an invalid setup (${error}).`);
   }
 }
 
-/** The options have been read by now, but a hook may still change the session through three of them. */
+/** Apply a hook's changes to the options `model`, `tools` and `cwd`. The daemon has already read all the others. */
 function withOptionsApplied(agent: AgentSetup, { call, project }: HookEnvironment): PreparedAgentSession {
   const { options, prepared, sessionInput } = agent;
   const changed = (key: string) => !isDeepStrictEqual(options[key], prepared.options?.[key]) && options[key];
@@ -156,28 +164,28 @@ function splitThinkingLevel(reference: string): [name: string, level?: string] {
   return level ? [reference.slice(0, -level.length - 1), level] : [reference];
 }
 
-/** A name that the agent lacks stays in, for the ceiling to refuse. */
+/** Apply tool selectors. A name that the agent lacks is kept, so that `ResourceLimits` refuses it. */
 function selectTools(selectors: string[], held: string[]): string[] {
   return select([...new Set([...held, ...selectors.filter((each) => /^[\w.-]+$/.test(each))])], selectors);
 }
 
 function requireUsable(wanted: PreparedAgentSession, transport: AgentTransport, models: string[], given: ModelSpec) {
   const { initialPrompt, model, cwd, systemPrompt = "", systemPromptAppend = "" } = wanted;
-  const checks: [found: boolean, fault: string][] = [
-    [typeof initialPrompt !== "string" || !initialPrompt.trim(), "a prompt that is no text, or is blank"],
-    [typeof systemPrompt !== "string" || typeof systemPromptAppend !== "string", "a system prompt that is no text"],
-    [!statSync(cwd, { throwIfNoEntry: false })?.isDirectory(), `the cwd ${cwd}, which is no folder`],
+  const checks: [found: boolean, reason: string][] = [
+    [typeof initialPrompt !== "string" || !initialPrompt.trim(), "a prompt that is not text, or is blank"],
+    [typeof systemPrompt !== "string" || typeof systemPromptAppend !== "string", "a system prompt that is not text"],
+    [!statSync(cwd, { throwIfNoEntry: false })?.isDirectory(), `the cwd ${cwd}, which is not a folder`],
     [
       !THINKING_LEVELS.includes(model.thinking ?? "off"),
-      `a thinking level that is none of ${THINKING_LEVELS.join(", ")}`,
+      `a thinking level that is not one of ${THINKING_LEVELS.join(", ")}`,
     ],
     [
       typeof transport?.id !== "string" || !transport.id || typeof transport.createSession !== "function",
       "a transport that lacks an id or a createSession",
     ],
   ];
-  const fault = checks.find(([found]) => found)?.[1];
-  if (fault) throw new Failure("INVALID_METADATA", `gave the agent ${fault}.`);
+  const reason = checks.find(([found]) => found)?.[1];
+  if (reason) throw new Failure("INVALID_METADATA", `gave the agent ${reason}.`);
 
   // Another transport may have models that Pi does not.
   const name = `${model.provider}/${model.model}`;
@@ -213,12 +221,8 @@ export async function createHookEnvironment(
   };
 }
 
-/** Whether the hook that made `is` of `was` may have guarded the agent. */
-export function addsGuard(
-  before: PreparedAgentSession,
-  after: PreparedAgentSession,
-  given: PreparedAgentSession,
-): boolean {
+/** Whether a hook's changes may restrict the agent: a new folder, an inline extension or a replaced tool. */
+function addsGuard(before: PreparedAgentSession, after: PreparedAgentSession, given: PreparedAgentSession): boolean {
   return (
     after.cwd !== before.cwd ||
     (after.extensionFactories ?? []).some((each) => !before.extensionFactories?.includes(each)) ||
@@ -226,17 +230,17 @@ export function addsGuard(
   );
 }
 
-/** The custom tools that have taken the place of one that the agent was given. */
+/** Return the custom tools that replace one that the agent was given. */
 export function replacementTools({ customTools = [] }: PreparedAgentSession, given: PreparedAgentSession) {
   return customTools.filter((tool) => given.tools.includes(tool.name) && !given.customTools?.includes(tool));
 }
 
-export function withOptions(prepared: PreparedAgentSession, options: PreparedAgentSession["options"]) {
+function withOptions(prepared: PreparedAgentSession, options: PreparedAgentSession["options"]) {
   return frozenCopy({ ...prepared, options });
 }
 
-/** With all the extensions that the child was given, and without the originals of its ancestors' stand-ins. */
-export function applyInheritedGuards(guards: Guards, prepared: PreparedAgentSession, given: PreparedAgentSession) {
+/** Restore all of a child's extensions, and remove each tool that was replaced for an ancestor but not for it. */
+function applyInheritedGuards(guards: Guards, prepared: PreparedAgentSession, given: PreparedAgentSession) {
   const replaced = replacementTools(prepared, given).map(({ name }) => name);
   const isAllowed = (name: string) => !guards.standIns.includes(name) || replaced.includes(name);
   const tools = prepared.tools.filter(isAllowed);
@@ -247,6 +251,7 @@ export function applyInheritedGuards(guards: Guards, prepared: PreparedAgentSess
   return frozenCopy({ ...prepared, tools, customTools, resourcePolicy });
 }
 
+/** Wrap the inline extensions to warn of each tool that they register and the agent does not get. Pi says nothing. */
 export function withToolWarnings(
   prepared: PreparedAgentSession,
   { authors }: SetupResult,

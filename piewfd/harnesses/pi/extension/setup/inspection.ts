@@ -1,22 +1,25 @@
-/** Takes an agent as far as its first request, and makes none. Nothing is saved, and no other transport is opened. */
+/**
+ * Shows what an agent would be given, by running it up to its first request.
+ *
+ * No request is made, nothing is saved, and no custom transport is opened.
+ */
 
 import { SessionManager } from "@earendil-works/pi-coding-agent";
 import { ChildTools } from "../conversation/children.ts";
 import { ResultValidator } from "../conversation/result-validator.ts";
 import { createSession } from "../conversation/session.ts";
-import { type Exchange, Failure } from "../exchange.ts";
-import { runInErrorScope } from "../extension-errors.ts";
+import type { Exchange } from "../exchange.ts";
+import { haltOnUncaught } from "../extension-errors.ts";
 import { RequestGate } from "../pi-internals.ts";
 import { closeSession } from "../session/resources.ts";
 import { type AgentCall, type Converse, type Inspect, type Inspected, RESULT_TOOL } from "../wire.ts";
 import { createHookEnvironment, runSetupHooks, withToolWarnings } from "./hooks.ts";
 import { applyToRequest, toPreparedSession } from "./prepared.ts";
 
+/** Return an agent's system prompt, tools and resources, as its hooks and extensions leave them. */
 export function inspect({ converse: request }: Inspect, exchange: Exchange): Promise<Inspected> {
-  const onError = (fault: string) => exchange.halt(new Failure("AGENT_FAILED", fault));
-  return runInErrorScope(request.project.extensions, onError, () =>
-    inspectAgent(request, request.call ?? PLACEHOLDER_CALL, exchange),
-  );
+  const work = () => inspectAgent(request, request.call ?? PLACEHOLDER_CALL, exchange);
+  return haltOnUncaught(exchange, "AGENT_FAILED", request.project.extensions, work);
 }
 
 const PLACEHOLDER_CALL: AgentCall = {
@@ -52,7 +55,7 @@ async function inspectAgent(given: Converse, call: AgentCall, exchange: Exchange
   const snapshot = () => ({ systemPrompt: session.systemPrompt, tools: session.getActiveToolNames() });
   try {
     let seen: ReturnType<typeof snapshot> | undefined;
-    // Extensions change the prompt and the tools for one run only, so one is begun.
+    // Extensions change the prompt and the tools only while Pi's loop runs, so start it and stop at the gate.
     new RequestGate(session, exchange, async () => {
       seen ??= snapshot();
       void session.abort();

@@ -1,4 +1,4 @@
-/** Holds a hook's or a transport's wishes to what the agent was given. Tools may be brought along, and nothing else. */
+/** Keeps setup hooks and transports within what an agent was given. They may add custom tools, and nothing else. */
 
 import type { ToolDefinition } from "@earendil-works/pi-coding-agent";
 import type { PreparedAgentSession } from "pi-extensible-workflows";
@@ -16,9 +16,10 @@ const TOOL_NAME = /^[\w.-]+$/;
 
 export type Selection = Record<Resource, readonly string[]>;
 
-/** Its message follows the name of the hook or the transport that is to blame. */
+/** A hook or transport exceeded the agent's limits. The message continues a sentence that begins with its name. */
 export class LimitViolation extends Failure {}
 
+/** Checks changes to an agent's tools, skills and extensions, given all that the project has. */
 export class ResourceLimits {
   readonly #existing: Selection;
   readonly #excluded: readonly string[];
@@ -34,12 +35,12 @@ export class ResourceLimits {
     this.#cwd = project.cwd;
   }
 
-  /** What `wanted` comes to, with its selectors applied. It throws if that is too much. */
+  /** Return `wanted` with its selectors applied. Throw a LimitViolation if it has more than `limit`. */
   apply(wanted: PreparedAgentSession, limit: PreparedAgentSession): PreparedAgentSession {
     const moved = (["agentDir", "additionalSkillPaths", "sessionPath", "sessionManager"] as const).find(
       (key) => String(Reflect.get(wanted, key) ?? "") !== String(Reflect.get(limit, key) ?? ""),
     );
-    if (moved) throw new LimitViolation("INVALID_METADATA", `set ${moved}, which is the run's to decide.`);
+    if (moved) throw new LimitViolation("INVALID_METADATA", `set ${moved}, which only the run may set.`);
     const projectTrusted = Boolean(limit.resourcePolicy?.projectTrusted);
     if (wanted.resourcePolicy?.projectTrusted !== projectTrusted) {
       throw new LimitViolation(
@@ -68,7 +69,7 @@ export class ResourceLimits {
     return { ...wanted, tools, customTools: customTools.filter(({ name }) => !lost.includes(name)), resourcePolicy };
   }
 
-  /** One may stand in for a tool that the agent has, but not for one that it was denied. */
+  /** Return the custom tools. One may replace a tool that the agent has, but not one that it was denied. */
   #validateCustomTools(wanted: PreparedAgentSession, limit: PreparedAgentSession): ToolDefinition[] {
     const tools = (wanted.customTools ?? []).filter(({ name }) => !this.#excluded.includes(name));
     for (const { name, execute } of tools) {
@@ -102,6 +103,7 @@ export class ResourceLimits {
   }
 }
 
+/** Build a resource policy that selects exactly these names. */
 export function exactPolicy(projectTrusted: boolean, { skills, extensions, tools }: Selection) {
   return {
     projectTrusted,
@@ -112,12 +114,12 @@ export function exactPolicy(projectTrusted: boolean, { skills, extensions, tools
   };
 }
 
-/** Every tool that a session may have. */
+/** List every tool that a session may have. */
 export function toolNames(prepared: PreparedAgentSession): string[] {
   return [...new Set([...prepared.tools, ...(prepared.customTools ?? []).map(({ name }) => name), RESULT_TOOL])];
 }
 
-/** For what a transport's session has, or asks for. */
+/** Throw if a transport's session has or uses a resource that the agent was not given. */
 export function requireWithin(prepared: PreparedAgentSession, found: Partial<Selection>): void {
   const { selectedSkills = [], selectedExtensions = [] } = prepared.resourcePolicy ?? {};
   const allowedNames = { tools: toolNames(prepared), skills: selectedSkills, extensions: selectedExtensions };

@@ -1,4 +1,4 @@
-/** An order as hooks and transports see it, and back. */
+/** Converts between the daemon's request and the `PreparedAgentSession` that hooks and transports see. */
 
 import { getAgentDir, type ToolDefinition } from "@earendil-works/pi-coding-agent";
 import type { ModelSpec, PreparedAgentSession, SessionInput, ThinkingLevel } from "pi-extensible-workflows";
@@ -37,7 +37,7 @@ export function toPreparedSession(
   };
 }
 
-/** `prepared` must have been admitted. */
+/** Return the request with the hooks' changes. `prepared` must have passed `ResourceLimits`. */
 export function applyToRequest(prepared: PreparedAgentSession, request: Converse): Converse {
   const { cwd, model, resourcePolicy: policy } = prepared;
   return {
@@ -60,7 +60,7 @@ export function modelSpec(name: string, thinking: string | undefined): ModelSpec
   return { provider, model: id.join("/"), thinking: thinking as ThinkingLevel };
 }
 
-/** Shares nothing that a hook is meant to change. */
+/** Copy a session for a hook to change. */
 export function editableCopy({ initialPrompt: _, ...prepared }: PreparedAgentSession): SessionInput {
   const { resultTool, customTools = [], extensionFactories = [], ...data } = prepared;
   return {
@@ -72,7 +72,7 @@ export function editableCopy({ initialPrompt: _, ...prepared }: PreparedAgentSes
   };
 }
 
-/** Tools and factories are their authors' own objects, so only their lists are frozen. */
+/** Return a frozen copy. Tools and factories belong to their authors, so only their lists are frozen. */
 export function frozenCopy(prepared: PreparedAgentSession): PreparedAgentSession {
   const { resultTool, customTools = [], extensionFactories = [], ...data } = prepared;
   return Object.freeze({

@@ -1,4 +1,4 @@
-/** The selectors that setup hooks add. They are read as `piewfd/settings/selectors.py` reads all others. */
+/** Applies the selectors that setup hooks add, by the same rules as `piewfd/settings/selectors.py`. */
 
 import { homedir } from "node:os";
 import { matchesGlob, resolve } from "node:path";
@@ -6,7 +6,7 @@ import { matchesGlob, resolve } from "node:path";
 const ANYWHERE = /^(\*$|\*\*$|\*\*\/|builtin:)/;
 const RANGE_OR_DOT = /\{-?\w+(\.\.-?\w+){1,2}\}|\./g;
 
-/** All start on, and the last selector that matches decides. */
+/** Filter names by glob selectors. Every name starts selected, and the last selector that matches it decides. */
 export function select(candidates: readonly string[], selectors: readonly string[]): string[] {
   return candidates.filter((name) => {
     const last = selectors.findLast((selector) => matches(name, selector.replace(/^!/, "")));
@@ -14,11 +14,12 @@ export function select(candidates: readonly string[], selectors: readonly string
   });
 }
 
+/** Whether a selector is a plain name, with no `!` and no wildcard. */
 export function isName(selector: string): boolean {
   return !/^!|[*?[{(]/.test(selector);
 }
 
-/** A selector of extensions may be relative. */
+/** Make a relative selector of extensions absolute. */
 export function anchorSelector(selector: string, cwd: string): string {
   const pattern = selector.replace(/^!/, "");
   if (ANYWHERE.test(pattern)) return selector;
@@ -29,12 +30,12 @@ function matches(name: string, pattern: string): boolean {
   return pattern === "*" || pattern === name || matchesGlob(maskDots(name), maskDots(bracketEscapes(pattern)));
 }
 
-/** Node's wildcards pass over hidden folders, and extensions live in `.pi`. */
+/** Replace dots with a look-alike, because Node's wildcards skip hidden folders and extensions live in `.pi`. */
 function maskDots(text: string): string {
   return text.replace(RANGE_OR_DOT, (found) => (found === "." ? "\u2024" : found));
 }
 
-/** Node takes a backslash for a slash. */
+/** Rewrite an escaped character as `[c]`, because Node treats a backslash as a slash. */
 function bracketEscapes(pattern: string): string {
   return pattern.replace(/\\([*?[\]()])/g, "[$1]");
 }

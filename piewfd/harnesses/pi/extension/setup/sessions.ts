@@ -1,7 +1,4 @@
-/**
- * A conversation, in the shape of a transport's session. It still saves, reports and asks leave by itself, so whatever
- * wraps it changes none of that.
- */
+/** Adapters between a transport's session and the host: the local session, a transcript for others, and their cost. */
 
 import type { AgentSession, SessionManager } from "@earendil-works/pi-coding-agent";
 import type {
@@ -18,12 +15,13 @@ import { nameOf } from "../session/models.ts";
 import type { Accounting, Converse } from "../wire.ts";
 import { modelSpec } from "./prepared.ts";
 
+/** A Conversation behind the transport interface. It saves, reports and passes the gate itself, whatever wraps it. */
 export class LocalSession {
   readonly conversation: Conversation;
-  /** A plain object, since wrappers copy it with `...`. */
+  /** The session that transports get. It is a plain object, because wrappers copy it with `...`. */
   readonly session: WorkflowAgentSession;
   readonly initialUsage: Accounting;
-  /** Whether a prompt is in hand. */
+  /** Whether a prompt is running. */
   busy = false;
   hasBegun = false;
 
@@ -61,7 +59,7 @@ export class LocalSession {
 
   async #prompt(text: string): Promise<WorkflowAgentMessage | undefined> {
     if (this.#closing) throw new Error("The session has been disposed of.");
-    if (this.busy) throw new Error("The session is at work. Use `steer` to tell it something.");
+    if (this.busy) throw new Error("The session is busy. Use `steer` to send it a message.");
     const [isFirst, unread] = [!this.hasBegun, this.#unread.splice(0)];
     this.busy = this.hasBegun = true;
     try {
@@ -76,6 +74,7 @@ export class LocalSession {
 
 const ZERO_TOKENS = { input: 0, output: 0, cacheRead: 0, cacheWrite: 0 };
 
+/** The session file for a custom transport, which holds only the task, the text of the replies, and the result. */
 export class ExternalTranscript {
   readonly #file: SessionManager;
   readonly #prepared: PreparedAgentSession;
@@ -111,7 +110,7 @@ export class ExternalTranscript {
     transcript.recordResult(this.#withTask(), accepted);
   }
 
-  /** The task waits until there is more to save, since the transport may yet hand it to a local session. */
+  /** Return the file with the task in it. That is saved late, since the transport may yet start a local session. */
   #withTask(): SessionManager {
     const content = this.#prepared.initialPrompt ?? "";
     if (!this.#hasTask) this.#file.appendMessage({ role: "user", content, timestamp: Date.now() });
@@ -122,7 +121,7 @@ export class ExternalTranscript {
 
 type Part = { type?: string; text?: string; id?: string; name?: string; arguments?: object };
 
-/** A transport's content is a string, or a list of parts as Pi has them. */
+/** Return a message's content as a list of Pi's parts. A transport may give a plain string instead. */
 export function partsOf({ content }: WorkflowAgentMessage): Part[] {
   return typeof content === "string" ? [{ type: "text", text: content }] : Array.isArray(content) ? content : [];
 }
@@ -135,6 +134,7 @@ export function textOf(message: WorkflowAgentMessage): string {
 
 const FIELDS = ["input", "output", "cacheRead", "cacheWrite", "cost", "reasoning"] as const;
 
+/** Totals an attempt's tokens and cost over all the sessions that it has had. */
 export class UsageMeter {
   readonly #logged: Partial<Accounting>;
   #first: Partial<Accounting> | undefined;
@@ -150,7 +150,7 @@ export class UsageMeter {
     this.#first ??= this.#latest;
   }
 
-  /** A session that begins below what is logged is a new one, and adds to it. No wrapper can hide a local one's cost. */
+  /** Return the total. A session that starts below the logged usage adds to it. A wrapper cannot hide a local cost. */
   total(local: LocalSession | undefined): Accounting {
     const own = local?.conversation.spent;
     const sums = FIELDS.map((field) => {
