@@ -1,4 +1,4 @@
-"""Turns commits into a private repository's files, with its submodules."""
+"""Checks out and merges commits in a worktree's repository, including its submodules."""
 
 import anyio
 
@@ -8,16 +8,16 @@ from piewfd.workspaces.repository import SEQUENCE_STATE, Repository
 
 
 async def check_out(repository: Repository, commit: str) -> list[str]:
-    """Make HEAD and the tracked files those of `commit`. Return the submodules that could not follow."""
+    """Reset HEAD and the tracked files to `commit`. Return the submodules that could not be updated."""
     await repository.git("reset", "--quiet", "--hard", commit)
     return await update_submodules(repository, commit)
 
 
 async def switch_to(repository: Repository, commit: str) -> None:
-    """Move HEAD and the files to `commit`. Set-up's edits stay, except in the files that this changes."""
+    """Move HEAD and the files to `commit`. The set-up command's edits stay, except in the files that this changes."""
     changed = await repository.git.fields("diff-tree", "-r", "--name-only", "--diff-filter=a", "-z", "HEAD", commit)
-    if in_the_way := [f":(literal){path}" for path in changed if path in repository.unrecorded]:
-        await repository.git("checkout", "--quiet", "HEAD", "--", *in_the_way)
+    if blocking := [f":(literal){path}" for path in changed if path in repository.unrecorded]:
+        await repository.git("checkout", "--quiet", "HEAD", "--", *blocking)
     await repository.git("reset", "--quiet", "--keep", commit)
     await update_submodules(repository, commit)
 
@@ -37,32 +37,32 @@ async def merge(repository: Repository, commit: str, subject: str) -> list[str]:
 
 
 async def abandon_work_in_progress(repository: Repository) -> None:
-    """Forget a rebase or a bisection, and put HEAD back on the run's branch."""
+    """Discard the state of a rebase or a bisection, and put HEAD back on the run's branch."""
     for name in SEQUENCE_STATE:
         await anyio.to_thread.run_sync(remove_tree, repository.git_dir / name)
     await repository.git("symbolic-ref", "HEAD", f"refs/heads/{repository.branch}")
 
 
 async def update_submodules(repository: Repository, commit: str) -> list[str]:
-    """Check out each submodule that the user has, with no network. Return those whose commit they lack."""
-    lacking = []
+    """Check out submodules from the user's copies, with no network. Return those whose commit is missing."""
+    missing = []
     for path, gitlink in (await repository.gitlinks(commit)).items():
         submodule = await repository.submodule(path)
         if not submodule and (planned := await planned_submodule(repository, path)):
             assert planned.origin
             if not await planned.origin.git.has_commit(gitlink):
-                lacking.append(path)
+                missing.append(path)
                 continue
             await create_git_dir(submodule := planned, gitlink)
         if submodule and await submodule.git.has_commit(gitlink):
-            lacking += [f"{path}/{each}" for each in await check_out(submodule, gitlink)]
+            missing += [f"{path}/{each}" for each in await check_out(submodule, gitlink)]
         elif submodule:
-            lacking.append(path)
-    return lacking
+            missing.append(path)
+    return missing
 
 
 async def planned_submodule(parent: Repository, path: str) -> Repository | None:
-    """Describe the private repository that a submodule gets, if the user has it checked out. Nothing is made."""
+    """Describe a submodule's repository without creating it. Return None unless the user has it checked out."""
     root, origin = parent.root / path, await parent.origin.submodule(path) if parent.origin else None
     if origin is None or await anyio.Path(root).resolve() != root:
         return None
@@ -73,7 +73,7 @@ async def unchecked_submodules_with_files(repository: Repository, commit: str) -
     """List the submodules that have files but are not checked out, so that git does not look into them."""
     folders = {path: repository.root / path for path in await repository.gitlinks(commit)}
 
-    def look() -> list[str]:
+    def find() -> list[str]:
         return [path for path, folder in folders.items() if any(folder.glob("*")) and not (folder / ".git").exists()]
 
-    return await anyio.to_thread.run_sync(look) if folders else []
+    return await anyio.to_thread.run_sync(find) if folders else []

@@ -1,7 +1,7 @@
-"""Turns a private repository's files into a commit.
+"""Commits the files of a worktree.
 
-A command may leave git in any state, so the commit is made from the files alone, in a scratch index. Git's own state
-follows only when that disturbs nothing.
+A command may leave git in any state, so the commit is made from the files alone, in a scratch index. HEAD and the real
+index are updated only when that interrupts no merge or rebase.
 """
 
 import os
@@ -13,9 +13,18 @@ from functools import partial
 import anyio
 
 from piewf_protocol.errors import WorkflowError
-from piewfd.workspaces.index import ScratchIndex, remove_stale_locks
 from piewfd.workspaces.repository import GITLINK, MERGE_STATE, SEQUENCE_STATE, Repository
-from piewfd.workspaces.staging import Status, list_untracked, read_status, set_entries, stage, update_index, write_tree
+from piewfd.workspaces.staging import (
+    ScratchIndex,
+    Status,
+    list_untracked,
+    read_status,
+    remove_stale_locks,
+    set_entries,
+    stage,
+    update_index,
+    write_tree,
+)
 
 # In `git ls-files -v --stage`: an entry that is flagged as unchanged or skipped, or that is a gitlink.
 _UNUSUAL_ENTRY = re.compile(rb"\0(?:([a-zS]) \d+|. (160000)) [^\t]*\t([^\0]*)")
@@ -29,29 +38,32 @@ class Snapshot:
 
     commit: str
     head: str
+    """HEAD after the commit. It differs from `commit` if HEAD was not moved."""
     status: Status
-    """As it was before the commit."""
+    """The result of `git status` before the commit."""
     is_busy: bool
     """Whether a merge, a rebase or a bisection is in progress."""
     nested: Sequence[str] = ()
-    """The untracked repositories whose files it includes."""
+    """The untracked repositories whose files the commit includes."""
     unreadable: Sequence[str] = ()
-    """The files that it had to leave out."""
+    """The files that were left out because they could not be read."""
 
 
 async def snapshot(repository: Repository, message: str, tip: str) -> Snapshot:
     """Commit the files, and leave HEAD and the index alone. `tip` is their last recorded commit."""
-    return await _Commit(repository, message, tip).make(advance=False)
+    return await _Committer(repository, message, tip).make(advance=False)
 
 
 async def commit(
     repository: Repository, message: str, tip: str, *, is_last: bool = False, even_if_empty: bool = False
 ) -> Snapshot:
-    """Commit the files, and move HEAD on. A conflict or a rebase is left for the next command, unless `is_last`."""
-    return await _Commit(repository, message, tip).make(advance=True, is_last=is_last, even_if_empty=even_if_empty)
+    """Commit the files and advance HEAD. During a conflict or a rebase HEAD stays where it is, unless `is_last`."""
+    return await _Committer(repository, message, tip).make(advance=True, is_last=is_last, even_if_empty=even_if_empty)
 
 
-class _Commit:
+class _Committer:
+    """The steps that make one commit of a repository's files."""
+
     def __init__(self, repository: Repository, message: str, tip: str) -> None:
         self._repository, self._message, self._tip = repository, message, tip
         self._index = ScratchIndex(repository.git_dir)
@@ -66,13 +78,13 @@ class _Commit:
             return Snapshot(head, head, status, is_busy)
         advance = advance and (is_last or not is_busy)
         nested, unreadable = await self._stage(status, advance=advance)
-        made = await self._write([head, *merging], needs_commit=needs_commit)
-        if advance and await self._advance(status, made):
-            head, merging = made, []
-        return Snapshot(made, head, status, is_busy or bool(merging), nested, unreadable)
+        new_commit = await self._write([head, *merging], needs_commit=needs_commit)
+        if advance and await self._advance(status, new_commit):
+            head, merging = new_commit, []
+        return Snapshot(new_commit, head, status, is_busy or bool(merging), nested, unreadable)
 
     def _read_state(self) -> tuple[bool, list[str]]:
-        """Tell whether a rebase or the like is in progress, and list the commits that are being merged. Blocks."""
+        """Tell whether a rebase or the like is in progress, and list the commits that are being merged. This blocks."""
         git_dir = self._repository.git_dir
         remove_stale_locks(self._repository.root, git_dir, self._repository.branch)
         merge_head = git_dir / "MERGE_HEAD"
@@ -83,7 +95,7 @@ class _Commit:
     async def _status(self) -> Status:
         """Read the status in a copy of the index, or in a new one if a command has removed or damaged that."""
         git, index, pathspec = self._git, self._index, self._repository.pathspec
-        is_as_we_left_it, exists = await anyio.to_thread.run_sync(lambda: (index.is_current(), index.copy()))
+        is_unchanged, exists = await anyio.to_thread.run_sync(lambda: (index.is_current(), index.copy()))
         try:
             status = await read_status(git, pathspec) if exists else None
         except WorkflowError as error:
@@ -94,15 +106,16 @@ class _Commit:
             await anyio.to_thread.run_sync(index.discard)
             head = await git.maybe("rev-parse", "--verify", "--quiet", "HEAD")
             await git("reset", "--quiet", head or self._tip, "--", ".")
-        if status is None or (not is_as_we_left_it and await self._reveal_files()):
+        if status is None or (not is_unchanged and await self._unhide_files()):
             status = await read_status(git, pathspec)
         await anyio.to_thread.run_sync(index.install_if_refreshed)
         return status
 
-    async def _reveal_files(self) -> bool:
-        """Undo what hides files from git, or a test could pass on code that no commit has. Return whether any did.
+    async def _unhide_files(self) -> bool:
+        """Undo index entries that hide files, so that no tested code goes uncommitted. Return whether any did.
 
-        A flag can hide a file's edits, and `git add` of a nested repository stages only the name of its commit.
+        An assume-unchanged or skip-worktree flag hides a file's edits, and `git add` of a nested repository stages only
+        the ID of its commit.
         """
         git, repository = self._git, self._repository
         entries = _UNUSUAL_ENTRY.findall(b"\0" + await git.bytes("ls-files", "-v", "--stage", "-z"))
@@ -142,24 +155,24 @@ class _Commit:
             if submodule := await self._repository.submodule(path):
                 head, gitlinks[path] = await submodule.git("rev-parse", "HEAD"), staged
                 if has_edits or head != before.get(path):
-                    gitlinks[path] = (await _Commit(submodule, self._message, head).make(advance=advance)).commit
-                elif advance:  # a merge has moved the entry, and git does not move the submodule with it
+                    gitlinks[path] = (await _Committer(submodule, self._message, head).make(advance=advance)).commit
+                elif advance:  # A merge has moved the entry, and git does not move the submodule with it.
                     await submodule.git.maybe("checkout", "--quiet", "--detach", staged)
         return gitlinks
 
     async def _write(self, parents: list[str], *, needs_commit: bool) -> str:
-        """Return a commit of the scratch index, which is a new one only if neither HEAD nor the tip will do."""
+        """Commit the scratch index, or return HEAD or the tip if one of them already has that content."""
         tree, head, tip = await write_tree(self._git), parents[0], self._tip
         known = await self._git("rev-parse", f"{head}^{{tree}}", f"{tip}^{{tree}}", f"{tip}^@")
         head_tree, tip_tree, *tip_parents = known.split()
         if tree == head_tree and not needs_commit:
             return head
-        if (tree, parents) == (tip_tree, tip_parents):  # it was recorded while HEAD had to stay
+        if (tree, parents) == (tip_tree, tip_parents):  # An earlier commit had these files, but could not move HEAD.
             return tip
         return await self._git.commit_tree(tree, parents, self._message)
 
     async def _advance(self, status: Status, to: str) -> bool:
-        """Move HEAD and the index to a commit. If another git is in the way, the next commit makes up for it."""
+        """Move HEAD and the index to a commit. Return False if another git has the lock: a later commit catches up."""
         for _ in range(_LOCK_TRIES):
             if await anyio.to_thread.run_sync(self._index.lock):
                 break

@@ -1,4 +1,4 @@
-"""Copies the user's git configuration for a private repository, so that git behaves there as in their checkout."""
+"""Copies the user's git configuration for a worktree's repository, so that git behaves there as in their checkout."""
 
 import os
 import re
@@ -25,19 +25,21 @@ _URL = re.compile(r"remote\..*\.(push)?url")
 
 @dataclass(frozen=True)
 class UserConfig:
+    """The user's git configuration, split by the file that each part is copied to."""
+
     own: list[Entry]
-    """For the repository's own file, which is written once."""
+    """The entries for the repository's own `config`, which is written once."""
     included: list[Entry]
-    """For a file that it includes, which is written again whenever a run takes the worktree up."""
+    """The entries for a file that `config` includes, which is rewritten whenever a run opens the worktree."""
     global_: list[Entry]
     hooks: Path
     """The folder to copy the repository's hooks from."""
     shared_hooks: dict[Path, Path]
-    """The folders outside the checkout that `core.hooksPath` names, by the stand-ins that the entries name instead."""
+    """Maps each folder of hook stubs to the `core.hooksPath` folder, outside the checkout, that it replaces."""
 
     @classmethod
     async def read(cls, origin: Origin, sidecar: Sidecar) -> "UserConfig":
-        """Read it in the user's checkout, where their conditional includes apply."""
+        """Read the configuration in the user's checkout, where their conditional includes apply."""
         fields = await origin.git.fields("config", "--list", "-z", "--show-scope")
         scopes: dict[str, list[Entry]] = {"global": [], "local": []}
         for scope, field in zip(fields[::2], fields[1::2], strict=True):
@@ -47,9 +49,10 @@ class UserConfig:
             if not _LEFT_OUT.fullmatch(key):
                 scopes.get(scope.replace("worktree", "local"), []).append((key, value if has_value else None))
         local, hooks = scopes["local"], origin.common / "hooks"
-        named = Path(dict(local).get(_HOOKS) or "")
-        if named.is_relative_to(origin.root) or named.is_relative_to(origin.common):  # or an install would write there
-            local, hooks = [each for each in local if each[0] != _HOOKS], named
+        hooks_path = Path(dict(local).get(_HOOKS) or "")
+        # Hooks inside the user's repository are copied, or installing a hook in the worktree would change theirs.
+        if hooks_path.is_relative_to(origin.root) or hooks_path.is_relative_to(origin.common):
+            local, hooks = [each for each in local if each[0] != _HOOKS], hooks_path
         shared_hooks = {}
         for scope, entries in (("global", scopes["global"]), ("local", local)):
             folder = Path(re.sub(r"^~(?=/)", lambda _: origin.git.env.get("HOME", ""), dict(entries).get(_HOOKS) or ""))

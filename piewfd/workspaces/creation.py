@@ -1,4 +1,4 @@
-"""Makes the `.git` of a private repository. It borrows the user's objects, and has its own copy of everything else."""
+"""Creates a worktree's own `.git`. It borrows the user's objects, and has copies of their refs, hooks and settings."""
 
 import os
 import shlex
@@ -21,17 +21,17 @@ _ALTERNATES = "objects/info/alternates"
 
 
 def is_private(root: Path) -> bool:
-    """Tell whether `root` still has a `.git` that was made here. Blocks."""
+    """Tell whether `root` still has a `.git` that `create_git_dir` made. This blocks."""
     return all((root / ".git" / name).is_file() for name in ("HEAD", "config", _ALTERNATES))
 
 
 def config_heading(sidecar: Sidecar) -> bytes:
-    """Give the lines that a private repository's configuration begins with. Its own entries overrule them."""
+    """Return the first lines of a worktree's `config`, which include the user's. Later entries override them."""
     return format_config([("include.path", str(sidecar.user_config))])
 
 
 async def create_git_dir(repository: Repository, head: str) -> None:
-    """Make `.git` from nothing, with HEAD at the commit `head`. No file beside it is touched."""
+    """Create `.git`, replacing any that exists, with HEAD at the commit `head`. No other file is touched."""
     origin, sidecar, git_dir = repository.origin, repository.sidecar, repository.git_dir
     assert origin
     form = "--format=%(refname) %(objectname) %(symref)"
@@ -42,11 +42,11 @@ async def create_git_dir(repository: Repository, head: str) -> None:
         pointers |= {"HEAD": f"ref: refs/heads/{branch}", f"refs/heads/{branch}": head}
     config = await UserConfig.read(origin, sidecar)
 
-    def fill() -> None:
+    def write_files() -> None:
         _copy_files(origin, git_dir, config)
         _write_refs(git_dir, refs, pointers)
-        probed = (git_dir / "config").read_bytes()
-        replace_file(git_dir / "config", config_heading(sidecar) + probed + format_config(config.own))
+        initial = (git_dir / "config").read_bytes()
+        replace_file(git_dir / "config", config_heading(sidecar) + initial + format_config(config.own))
         make_folder(sidecar.folder)
         sidecar.copied_refs.write(refs)
         replace_file(sidecar.user_config, format_config(config.included))
@@ -60,19 +60,19 @@ async def create_git_dir(repository: Repository, head: str) -> None:
     await anyio.to_thread.run_sync(remove_tree, git_dir)
     init = replace(origin.git, settings=()).using(GIT_DEFAULT_REF_FORMAT="files")
     await init("init", "--quiet", "--template=", f"--object-format={origin.object_format}", str(repository.root))
-    await anyio.to_thread.run_sync(fill)
+    await anyio.to_thread.run_sync(write_files)
 
 
 def write_hook_stubs(config: UserConfig) -> None:
-    """Make the missing stand-ins for folders of shared hooks, so that an install cannot change the user's. Blocks.
+    """Write scripts that call the user's shared hooks, so that installing a hook cannot change those. This blocks.
 
-    Each hook is run where it is, because it may find other files from its own path.
+    Each hook runs from its original path, because it may find other files from there.
     """
-    for stand_in, folder in config.shared_hooks.items():
-        if not stand_in.exists():
-            stand_in.mkdir(parents=True)
+    for stubs, folder in config.shared_hooks.items():
+        if not stubs.exists():
+            stubs.mkdir(parents=True)
             for hook in filter(Path.is_file, folder.glob("*")):
-                path, stub = shlex.quote(str(hook)), stand_in / hook.name
+                path, stub = shlex.quote(str(hook)), stubs / hook.name
                 stub.write_bytes(os.fsencode(f'#!/bin/sh\n[ ! -x {path} ] || exec {path} "$@"\n'))
                 stub.chmod(0o755)
 
@@ -82,21 +82,21 @@ def _copy_files(origin: Origin, git_dir: Path, config: UserConfig) -> None:
         (git_dir / folder).mkdir()
     for name in _COPIED:
         _copy(origin.common / name, git_dir / name)
-    for name in ("info/sparse-checkout", "git-crypt"):  # a linked checkout has its own
+    for name in ("info/sparse-checkout", "git-crypt"):  # A linked checkout has its own copy of these.
         _copy(origin.git_dir / name, git_dir / name)
     for hook in config.hooks.glob("*"):
-        if hook.is_symlink() and hook.readlink().parts[:2] == ("..", ".."):  # it leads to the worktree's own file
+        if hook.is_symlink() and hook.readlink().parts[:2] == ("..", ".."):  # It points to a tracked file.
             (git_dir / "hooks" / hook.name).symlink_to(hook.readlink())
         elif hook.suffix != ".sample":
             _copy(hook, git_dir / "hooks" / hook.name)
-    if not origin.is_confined:  # a command could write to the user's objects through the links
-        lfs.borrow_objects(origin.common, git_dir)
+    if not origin.is_confined:  # A sandboxed command could write to the user's objects through the links.
+        lfs.link_objects(origin.common, git_dir)
 
 
 def _copy(source: Path, destination: Path) -> None:
     if source.is_dir():
         destination.mkdir(exist_ok=True)
-        for each in source.iterdir():  # `copytree` takes a relative link for a dangling one
+        for each in source.iterdir():  # `copytree` mistakes a relative link for a dangling one.
             _copy(each, destination / each.name)
     elif source.is_file():
         shutil.copy2(source, destination)

@@ -1,4 +1,4 @@
-"""Keeps what set-up makes, copies or edits out of a worktree's commits, and out of an agent's `git add --all` too."""
+"""Keeps the files that a worktree's set-up creates or edits out of its commits, and out of `git add --all`."""
 
 import hashlib
 import json
@@ -13,41 +13,42 @@ import anyio
 
 from piewfd.system.files import replace_file
 from piewfd.workspaces.ignored import remember_setup_files
-from piewfd.workspaces.index import ScratchIndex
 from piewfd.workspaces.repository import Repository
 from piewfd.workspaces.sidecar import Sidecar
-from piewfd.workspaces.staging import list_untracked, read_status, update_index
+from piewfd.workspaces.staging import ScratchIndex, list_untracked, read_status, update_index
 
-_MOST_LISTED = 200  # a new folder with more files is excluded whole
+_MAX_LISTED_FILES = 200  # A new folder with more files is excluded whole.
 
 
 @dataclass
 class _Exclusions:
+    """The excluded paths, as they are stored in the worktree's sidecar folder."""
+
     made: dict[str, str] = field(default_factory=dict)
     """Untracked files and folders. A file that git does not ignore has its digest, so that an edit can be noticed."""
     edited: dict[str, str] = field(default_factory=dict)
-    """Tracked files, each with the digest that set-up left it with. A later edit makes one part of the work."""
+    """Tracked files, each with its digest after set-up. A file that is edited again is no longer excluded."""
 
     @classmethod
     def load(cls, sidecar: Sidecar) -> "_Exclusions":
         return cls(**json.loads(sidecar.exclusions.read_bytes())) if sidecar.exclusions.exists() else cls()
 
     def save(self, sidecar: Sidecar) -> None:
-        # The standard library's JSON keeps the escapes of a name that is not UTF-8.
+        # Unlike msgspec, `json` can encode a file name that is not UTF-8.
         replace_file(sidecar.exclusions, json.dumps(asdict(self)).encode(), durable=True)
 
 
 async def exclude(
     repository: Repository, made: Iterable[str], *, watched: Iterable[str] = (), edited: Iterable[str] = ()
 ) -> None:
-    """Exclude those paths from now on. `watched` are made too, and `edited` are tracked."""
+    """Exclude the new paths `made` and `watched`, and the tracked files `edited`. Edits of `watched` are noticed."""
 
     def add() -> list[str]:
         exclusions = _Exclusions.load(repository.sidecar)
         exclusions.made |= dict.fromkeys(made, "") | {path: _digest(repository.root / path) for path in watched}
         exclusions.edited |= {path: _digest(repository.root / path) for path in edited}
         exclusions.save(repository.sidecar)
-        _tell_git(repository.git_dir, exclusions.made)
+        _add_to_git_exclude(repository.git_dir, exclusions.made)
         return list(exclusions.edited)
 
     await _set_flag(repository, "--assume-unchanged", await anyio.to_thread.run_sync(add))
@@ -56,15 +57,15 @@ async def exclude(
 async def edited_after_setup(repository: Repository) -> list[str]:
     """List the files that set-up made and that have been edited since. They are still never committed."""
 
-    def look() -> list[str]:
+    def find() -> list[str]:
         made = _Exclusions.load(repository.sidecar).made
         return [path for path, digest in made.items() if digest and _digest(repository.root / path) not in (digest, "")]
 
-    return await anyio.to_thread.run_sync(look)
+    return await anyio.to_thread.run_sync(find)
 
 
 async def exclude_changes(repository: Repository) -> list[str]:
-    """Exclude all that is not committed now, and return the tracked files among it."""
+    """Exclude every change that is uncommitted now, and return the tracked files among them."""
     index = ScratchIndex(repository.git_dir)
     await anyio.to_thread.run_sync(index.copy)
     git = repository.git.using(GIT_INDEX_FILE=index.path)
@@ -73,9 +74,9 @@ async def exclude_changes(repository: Repository) -> list[str]:
         return await exclude_changes(repository)
     files, nested = await list_untracked(git, status)
     folders = {each for each in status.untracked if each.endswith("/")}
-    homes = {file: next((it for it in _folders_of(file) if it in folders), None) for file in files}
-    sizes = Counter(homes.values())
-    made = [home if home and sizes[home] > _MOST_LISTED else file for file, home in homes.items()]
+    folder_of = {file: next((it for it in _folders_of(file) if it in folders), None) for file in files}
+    sizes = Counter(folder_of.values())
+    made = [home if home and sizes[home] > _MAX_LISTED_FILES else file for file, home in folder_of.items()]
     whole = {each.rstrip("/") for each in (*made, *nested) if each.endswith("/")}
     await exclude(repository, whole, watched=[each for each in made if not each.endswith("/")], edited=status.unstaged)
     await remember_setup_files(repository.runner, repository.root)
@@ -83,8 +84,8 @@ async def exclude_changes(repository: Repository) -> list[str]:
 
 
 async def without_setup(repository: Repository) -> Repository:
-    """Return the repository, set to leave out set-up's files. One that has been edited since is part of the work."""
-    exclusions, changed = await anyio.to_thread.run_sync(_find_edits_over_setup, repository)
+    """Return the repository with set-up's files marked `unrecorded`, except for tracked ones edited since."""
+    exclusions, changed = await anyio.to_thread.run_sync(_find_later_edits, repository)
     if changed:
         await _set_flag(repository, "--no-assume-unchanged", changed)
         exclusions.edited = {path: digest for path, digest in exclusions.edited.items() if path not in changed}
@@ -94,10 +95,10 @@ async def without_setup(repository: Repository) -> Repository:
 
 async def has_edits_over_setup(repository: Repository) -> bool:
     """Tell whether a tracked file that set-up edited has been edited again, which `git status` does not see."""
-    return bool((await anyio.to_thread.run_sync(_find_edits_over_setup, repository))[1])
+    return bool((await anyio.to_thread.run_sync(_find_later_edits, repository))[1])
 
 
-def _find_edits_over_setup(repository: Repository) -> tuple[_Exclusions, list[str]]:
+def _find_later_edits(repository: Repository) -> tuple[_Exclusions, list[str]]:
     found = _Exclusions.load(repository.sidecar)
     return found, [path for path, digest in found.edited.items() if _digest(repository.root / path) != digest]
 
@@ -126,9 +127,9 @@ def _digest(file: Path) -> str:
         return hashlib.file_digest(content, "sha256").hexdigest()
 
 
-def _tell_git(git_dir: Path, paths: Iterable[str]) -> None:
+def _add_to_git_exclude(git_dir: Path, paths: Iterable[str]) -> None:
     file = git_dir / "info" / "exclude"
-    if file.resolve() == file:  # a confined command could have made it a link to any file
+    if file.resolve() == file:  # A sandboxed command could have made it a link to any file.
         file.parent.mkdir(exist_ok=True)
         present = os.fsdecode(file.read_bytes()).split("\n") if file.exists() else []
         patterns = {"/" + re.sub(r"[\\*?\[ ]", r"\\\g<0>", path).replace("\n", "?") for path in paths}

@@ -1,4 +1,4 @@
-"""Runs git for the daemon's own purposes: no hooks, no signing, no prompts, and no background upkeep."""
+"""Runs the daemon's own git commands, with no hooks, signing, prompts or background maintenance."""
 
 import builtins
 import os
@@ -23,7 +23,7 @@ _SETTINGS = (
 )
 # By default git syncs neither objects nor refs, and a power cut then leaves empty ones in the user's repository.
 _SYNCED = ("core.fsync=all", "core.fsyncMethod=fsync")
-# A launcher inside a git hook has these set, and they would aim a worktree's commands at its own checkout.
+# A run launched from a git hook inherits these, and they would point a worktree's commands at the user's checkout.
 _REDIRECTS = frozenset(
     f"GIT_{name}"
     for name in ("DIR", "WORK_TREE", "INDEX_FILE", "COMMON_DIR", "PREFIX", "OBJECT_DIRECTORY", "QUARANTINE_PATH")
@@ -33,6 +33,7 @@ _OUTPUT_LIMIT = 1024**3
 
 
 def without_redirects(env: Mapping[str, str]) -> dict[str, str]:
+    """Remove the variables, such as GIT_DIR, that would point git at another repository."""
     return {name: value for name, value in env.items() if name not in _REDIRECTS}
 
 
@@ -45,32 +46,35 @@ class Git:
     name: str = "piewf"
     email: str = "piewf@localhost"
     limit: int = _OUTPUT_LIMIT
-    """The most that one command may print."""
+    """The most bytes that one command may print."""
     bwrap: BwrapConfig | None = None
     settings: tuple[str, ...] = _SYNCED
     variables: Mapping[str, str] = field(default_factory=dict)
     """Our own additions to `env`."""
 
     def within(self, bwrap: BwrapConfig | None) -> "Git":
+        """Return a copy that runs git in a sandbox."""
         return replace(self, bwrap=bwrap)
 
     def signed(self, name: str | None, email: str | None) -> "Git":
+        """Return a copy that commits with this name and email."""
         return replace(self, name=name or self.name, email=email or self.email)
 
     def using(self, **variables: Path | str) -> "Git":
+        """Return a copy with more environment variables."""
         return replace(self, variables={**self.variables, **{name: str(value) for name, value in variables.items()}})
 
     def in_worktree(self, root: Path | str) -> "Git":
-        """Run in a repository of our own. If its `.git` is gone, git fails, and does not find one around the store."""
+        """Return a copy that runs in a worktree. If its `.git` is gone, git fails and does not search upwards."""
         moved = replace(self, cwd=str(root), settings=(), variables={})
         return moved.using(GIT_CEILING_DIRECTORIES=Path(root).parent)
 
     async def __call__(self, *arguments: str) -> str:
-        """Run a command, and return what it printed, less its last newline."""
+        """Run a command, and return its output without the last newline."""
         return (await self.bytes(*arguments)).decode(errors="replace").removesuffix("\n")
 
     async def fields(self, *arguments: str, separator: str = "\0", stdin: int = DEVNULL, also: int = 0) -> list[str]:
-        """Run a command that ends each item with `separator`. Names that are not UTF-8 can be passed back to git."""
+        """Run a command, and split its output at `separator`. Names that are not UTF-8 can be passed back to git."""
         return os.fsdecode(builtins.bytes(await self.bytes(*arguments, stdin=stdin, also=also))).split(separator)[:-1]
 
     async def fed(self, content: builtins.bytes | str, *arguments: str) -> str:
@@ -79,20 +83,20 @@ class Git:
             return (await self.bytes(*arguments, stdin=stdin)).decode().strip()
 
     async def bytes(self, *arguments: str, stdin: int = DEVNULL, also: int = 0) -> bytearray:
-        """Run a command, and return what it printed. `also` is an exit code that is no failure."""
+        """Run a command, and return its output. `also` is another exit code that counts as success."""
         code, output = await self._run(arguments, stdin)
         if code not in (0, also):
-            said = "too much output" if output.overflowed else output.stderr.decode(errors="replace").strip()
-            if any(words in said for words in _FULL_DISK):
+            cause = "too much output" if output.overflowed else output.stderr.decode(errors="replace").strip()
+            if any(phrase in cause for phrase in _FULL_DISK):
                 raise WorkflowError(Code.STORAGE_FAILED, f"git has no space left in {self.cwd}")
             raise WorkflowError(
                 Code.WORKTREE_FAILED,
-                f"`git {arguments[0]}` failed in {self.cwd}. Mend that, and retry the run.\n{said}",
+                f"`git {arguments[0]}` failed in {self.cwd}. Mend that, and retry the run.\n{cause}",
             )
         return output.stdout
 
     async def maybe(self, *arguments: str) -> str | None:
-        """Run a command that may fail as its answer, and return None if it does."""
+        """Run a command, and return None if it fails."""
         try:
             return await self(*arguments)
         except WorkflowError:
@@ -105,7 +109,7 @@ class Git:
         return await self.maybe("cat-file", "-e", f"{commit}^{{commit}}") is not None
 
     async def is_complete(self, commit: str, *trusted: str) -> bool:
-        """Tell whether all the objects that `commit` needs are here. Those of the `trusted` revisions are assumed."""
+        """Tell whether every object that `commit` needs exists. Those of the `trusted` revisions are assumed to."""
         options = ("--objects", "--quiet", "--missing=allow-promisor")
         return await self.maybe("rev-list", *options, commit, "--not", *trusted, "--") is not None
 
@@ -117,8 +121,8 @@ class Git:
 
     async def refs(self, *patterns: str) -> dict[str, str]:
         """List the refs that match, with their values. Symbolic refs are left out."""
-        form = "--format=%(if)%(symref)%(then)%(else)%(refname) %(objectname)%(end)"
-        lines = await self.fields("for-each-ref", form, *patterns, separator="\n")
+        line_format = "--format=%(if)%(symref)%(then)%(else)%(refname) %(objectname)%(end)"
+        lines = await self.fields("for-each-ref", line_format, *patterns, separator="\n")
         return {ref: value for ref, _, value in (line.partition(" ") for line in lines if line)}
 
     async def submodule_paths(self) -> list[str]:
@@ -128,10 +132,10 @@ class Git:
 
     async def checkout(self) -> Checkout | None:
         """Describe the checkout, or return None outside a repository or before its first commit."""
-        answer = await self.maybe("rev-parse", "--show-toplevel", "HEAD", "--abbrev-ref", "HEAD")
-        if answer is None:
+        output = await self.maybe("rev-parse", "--show-toplevel", "HEAD", "--abbrev-ref", "HEAD")
+        if output is None:
             return None
-        root, commit, branch = answer.rsplit("\n", 2)
+        root, commit, branch = output.rsplit("\n", 2)
         return Checkout(root, commit, None if branch == "HEAD" else branch)
 
     async def _run(self, arguments: tuple[str, ...], stdin: int) -> tuple[int | None, Output]:

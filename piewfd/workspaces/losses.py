@@ -1,4 +1,4 @@
-"""Describes the work that exists only in a run's refs and worktrees, and so would be lost with the run."""
+"""Describes the work that deleting a run would lose, because it exists only in the run's refs and worktrees."""
 
 import os
 from collections.abc import Sequence
@@ -10,7 +10,7 @@ from piewf_protocol.events import Worktree
 from piewfd.system.files import named, printable
 from piewfd.workspaces.exclusions import has_edits_over_setup
 from piewfd.workspaces.git import Git
-from piewfd.workspaces.ignored import is_remade, only_copies
+from piewfd.workspaces.ignored import irreplaceable_files, is_regenerated
 from piewfd.workspaces.names import backup_refs, cluster_refs, namespaces
 from piewfd.workspaces.origin import Origin
 from piewfd.workspaces.repository import Repository
@@ -21,8 +21,8 @@ _STASH = "refs/stash"
 
 
 async def unmerged_work(origin: Origin, run_id: str, worktrees: list[Worktree]) -> list[str]:
-    """Describe each of the run's refs that has commits which no other has, in the repository or in a submodule."""
-    snapshots = {each.base for each in worktrees if each.snapshot}  # only copies of the user's own files
+    """Describe each of the run's refs that has commits which no other ref has, in the repository or a submodule."""
+    snapshots = {each.base for each in worktrees if each.snapshot}  # These only copy the user's own files.
     ours = namespaces(run_id)
     elsewhere = [*(f"--exclude={namespace}/*" for namespace in (*ours, cluster_refs("*"))), "--all"]
     found = []
@@ -34,12 +34,12 @@ async def unmerged_work(origin: Origin, run_id: str, worktrees: list[Worktree]) 
                 if ref.startswith(backup_refs(run_id)):
                     found.append(f"{name} has what a retry rolled back, or a power cut left")
                 else:
-                    found.append(f"{name} has {count} commit{'s' * (count > 1)} that no other branch has")
+                    found.append(f"{name} has {count} commit{'s' if count > 1 else ''} that no other branch has")
     return found
 
 
 async def unrecorded_work(repository: Repository, launched_at: int) -> list[str]:
-    """Describe what only the worktree has, by paths from the run's folder. `launched_at` is in epoch milliseconds."""
+    """Describe the edits, refs and ignored files that only the worktree has. `launched_at` is in epoch ms."""
     root, origin, git = repository.root, repository.origin, repository.runner
     assert origin
     if not await anyio.Path(root).exists():
@@ -49,42 +49,42 @@ async def unrecorded_work(repository: Repository, launched_at: int) -> list[str]
     for folder in await anyio.to_thread.run_sync(_repositories_in, root):
         users_copy = None if folder == root else await origin.submodule(str(folder.relative_to(root)))
         users = [users_copy.git, origin.git] if users_copy else [origin.git]
-        refs = await _unkept_refs(git.in_worktree(folder), users, launched_at // 1000)
+        refs = await _unique_refs(git.in_worktree(folder), users, launched_at // 1000)
         if _STASH in refs:
             found.append((folder, "a stash"))
         if others := [ref.removeprefix("refs/") for ref in refs if ref != _STASH]:
             found.append((folder, f"commits or tags that your repository lacks ({named(others)})"))
-    if ignored := await only_copies(git, root, origin.root):
+    if ignored := await irreplaceable_files(git, root, origin.root):
         found.append((root, f"files that git ignores ({named(ignored)})"))
     return [printable(f"{folder.relative_to(root.parents[1])} has {work}") for folder, work in found]
 
 
 async def files_beside(worktrees: list[Worktree]) -> list[str]:
-    """Describe what commands have left in the worktrees' own folder, as `git worktree add ../fix` does."""
+    """Describe the files that commands have left next to the worktrees, as `git worktree add ../fix` does."""
     folder, ours = Path(worktrees[0].root).parent, {SIDECARS, *(Path(each.root).name for each in worktrees)}
     others = sorted({each.name async for each in anyio.Path(folder).glob("*")} - ours)
     return [f"{folder.name}/ has files that are in no worktree ({named(others)})"] if others else []
 
 
 def _repositories_in(root: Path) -> list[Path]:
-    """List the worktree itself, its submodules, and the clones in it that are no part of a dependency. Blocks."""
+    """List the worktree itself, its submodules, and the clones in it that are no part of a dependency. This blocks."""
     found = []
     for folder, folders, files in os.walk(root):
         if ".git" in (*folders, *files):
             found.append(Path(folder))
-        folders[:] = sorted(name for name in folders if name != ".git" and not is_remade(Path(folder, name)))
+        folders[:] = sorted(name for name in folders if name != ".git" and not is_regenerated(Path(folder, name)))
     return found
 
 
-async def _unkept_refs(git: Git, users: Sequence[Git], since: int) -> list[str]:
-    """List the refs, and HEAD, that hold something which neither the user's repositories nor a remote has.
+async def _unique_refs(git: Git, users: Sequence[Git], since: int) -> list[str]:
+    """List the refs, and HEAD, whose commits neither the user's repositories nor a remote has.
 
-    Git does not record whether a tag or a detached HEAD was fetched, so one from before `since` is taken to be.
+    Git does not record whether a tag or a detached HEAD was fetched, so one older than `since` counts as fetched.
     """
-    if await git.maybe("rev-parse", "--git-dir") is None:  # it only looks like a repository, as some fixtures do
+    if await git.maybe("rev-parse", "--git-dir") is None:  # Some test fixtures only look like a repository.
         return []
     refs = await git.refs()
-    pruned = await _missing_from(git, {*refs.values()})  # by the user, from whom it was borrowed
+    pruned = await _missing_from(git, {*refs.values()})  # The user has pruned these borrowed objects.
     refs = {ref: value for ref, value in refs.items() if value not in pruned}
     tags = {ref: refs.pop(ref) for ref in [*refs] if ref.startswith("refs/tags/")}
     head = await git.maybe("rev-list", "-1", f"--max-age={since}", "HEAD", "--")
@@ -95,10 +95,10 @@ async def _unkept_refs(git: Git, users: Sequence[Git], since: int) -> list[str]:
     revisions = [*unique, *(f"^{value}" for ref, value in refs.items() if ref.startswith("refs/remotes/"))]
     unique &= {*(await git.fed("".join(f"{each}\n" for each in revisions), "rev-list", "--stdin")).split()}
     own_tags = [ref for ref, _ in tags.items() - (await users[0].refs("refs/tags")).items()]
-    return [*(ref for ref, value in refs.items() if value in unique), *await _made_since(git, own_tags, since)]
+    return [*(ref for ref, value in refs.items() if value in unique), *await _tags_since(git, own_tags, since)]
 
 
-async def _made_since(git: Git, tags: list[str], since: int) -> list[str]:
+async def _tags_since(git: Git, tags: list[str], since: int) -> list[str]:
     """Select tags by their date, which is the commit's if a tag is not annotated."""
     form = "--format=%(refname) %(creatordate:unix)"
     lines = await git.fields("for-each-ref", form, *tags, separator="\n") if tags else []

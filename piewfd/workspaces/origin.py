@@ -1,7 +1,7 @@
-"""The user's repository, from which worktrees borrow objects.
+"""Reads and writes the user's repository, from which worktrees borrow objects.
 
-All that the daemon writes there goes through this module, and is on disk on return. Objects are synced before the ref
-that names them, so a power cut at any moment leaves the repository whole.
+Everything that the daemon writes there goes through this module, and is on disk on return. Objects are synced before
+the ref that names them, so a power cut at any moment leaves the repository consistent.
 """
 
 import errno
@@ -25,7 +25,7 @@ from piewfd.workspaces.git import Git
 SHARED_REFS = ("refs/heads", "refs/tags", "refs/remotes", "refs/notes", "refs/replace")
 """The refs that a worktree gets a copy of."""
 
-_UNPACK_LIMIT = 100  # as in `git fetch`: more objects are kept as a pack
+_UNPACK_LIMIT = 100  # As in `git fetch`, this many objects or more are kept as a pack.
 
 
 class IncompleteHistory(WorkflowError):
@@ -39,25 +39,27 @@ class Branch(NamedTuple):
 
 @dataclass(frozen=True)
 class Origin:
+    """The user's git repository and checkout, which is not the remote called `origin`."""
+
     git: Git
     """Runs at `root`."""
     root: Path
     prefix: str
-    """The launch folder's place in the checkout: empty, or ending in a slash."""
+    """The launch folder, relative to `root`. It is empty or ends in a slash."""
     git_dir: Path
     common: Path
     """Holds the objects and the refs. It differs from `git_dir` if the checkout is a linked worktree."""
     object_format: str
     locks: Locks
     is_confined: bool
-    """Whether the run is in a sandbox, and so must not be trusted with anything that it can write."""
+    """Whether the run is sandboxed, so that files which its commands can write must not be trusted."""
 
     @classmethod
     async def locate(cls, git: Git, locks: Locks, *, is_confined: bool = False) -> "Origin":
         """Find the repository around `git.cwd`."""
-        asked = ("--show-toplevel", "--show-prefix", "--git-dir", "--git-common-dir", "--show-object-format")
+        options = ("--show-toplevel", "--show-prefix", "--git-dir", "--git-common-dir", "--show-object-format")
         try:
-            answers = await git.fields("rev-parse", "--path-format=absolute", *asked, separator="\n")
+            values = await git.fields("rev-parse", "--path-format=absolute", *options, separator="\n")
         except WorkflowError as error:
             if "not a git repository" not in error.failure.message:
                 raise
@@ -66,9 +68,9 @@ class Origin:
                 f"withWorktree() needs a git repository, and {git.cwd} is not in one. "
                 "Run `git init` there, or launch the workflow from your project.",
             ) from None
-        root, prefix, git_dir, common, object_format = answers
-        places = Path(root), prefix, Path(git_dir), Path(common)
-        return cls(replace(git, cwd=root), *places, object_format, locks, is_confined)
+        root, prefix, git_dir, common, object_format = values
+        paths = Path(root), prefix, Path(git_dir), Path(common)
+        return cls(replace(git, cwd=root), *paths, object_format, locks, is_confined)
 
     async def submodule(self, path: str) -> "Origin | None":
         """Find the repository of a submodule, if the user has checked it out."""
@@ -79,7 +81,7 @@ class Origin:
             found = await Origin.locate(git, self.locks, is_confined=self.is_confined)
         except WorkflowError:
             return None
-        if self.is_confined and not found.common.is_relative_to(self.common):  # a command could have redirected it
+        if self.is_confined and not found.common.is_relative_to(self.common):  # A command could redirect it.
             return None
         return found if found.root == self.root / path else None
 
@@ -94,15 +96,17 @@ class Origin:
         return found
 
     async def branches(self, *names: str) -> dict[str, Branch]:
-        """Look those branches up. The missing ones are left out."""
-        form = "--format=%(refname:lstrip=2) %(objectname) %(if)%(worktreepath)%(then)yes%(end)"
-        lines = await self.git.fields("for-each-ref", form, *(f"refs/heads/{each}" for each in names), separator="\n")
+        """Look up branches by name. Missing ones are left out."""
+        line_format = "--format=%(refname:lstrip=2) %(objectname) %(if)%(worktreepath)%(then)yes%(end)"
+        lines = await self.git.fields(
+            "for-each-ref", line_format, *(f"refs/heads/{each}" for each in names), separator="\n"
+        )
         return {name: Branch(commit, bool(used)) for name, commit, used in (line.split(" ") for line in lines)}
 
     async def receive(self, source: Git, git_dir: Path, commit: str, known: str | None, branch: str | None) -> None:
         """Copy the objects of `commit` from a repository that borrows ours, and check that none is missing.
 
-        We should have the commit `known` already, as on `branch`. But the user may have deleted and pruned that.
+        Only what is new since `known`, a commit on `branch`, is copied, unless the user has deleted and pruned that.
         """
         if known and await self._fetch(source, git_dir, commit, known) and await self._is_complete(commit, branch):
             return
@@ -162,7 +166,7 @@ class Origin:
             await anyio.to_thread.run_sync(self._sync_refs, list(changes))
 
     async def keep(self, branch: str, commit: str, replacing: str | None = None) -> str:
-        """Put a commit on a branch, and return its name. If that would lose a person's commit, use another name."""
+        """Put a commit on `branch`, or on a new one if that is checked out or has other work. Return the name."""
         found = (await self.branches(branch)).get(branch)
         if found and found.commit == commit:
             return branch
@@ -174,14 +178,14 @@ class Origin:
         return branch
 
     def remove_locks(self, branch: str) -> None:
-        """Remove the locks that a killed git left on a branch of ours, and on those named after it. Blocks."""
+        """Remove the locks that a killed git left on a run's branch and on those named after it. This blocks."""
         ref = self.common / "refs" / "heads" / branch
         for pattern in (f"{ref.name}.lock", f"{ref.name}[.+]*.lock"):
             for lock in ref.parent.glob(pattern):
                 lock.unlink(missing_ok=True)
 
     def unlink_worktree(self, root: Path, keep_as: Path | None = None) -> None:
-        """Unregister the linked worktree that release 0.1 made at `root`, if there is one. Blocks."""
+        """Unregister a linked worktree that release 0.1 made at `root`, or move its state to `keep_as`. This blocks."""
         for pointer in self.common.glob("worktrees/*/gitdir"):
             if (pointer.parent / os.fsdecode(pointer.read_bytes()).removesuffix("\n")).resolve() == root / ".git":
                 if keep_as:
@@ -201,7 +205,7 @@ def _open_pack(stem: Path) -> tuple[int, int, list[str]]:
         raise OSError(errno.ELOOP, "It is a link", str(stem.parent))
     pack, index = (stem.with_name(f"{stem.name}.{suffix}") for suffix in ("pack", "idx"))
     with index.open("rb") as file:
-        totals = (0, *struct.unpack(">8x256I", file.read(8 + 256 * 4)))  # of the objects up to each first byte
+        totals = (0, *struct.unpack(">8x256I", file.read(8 + 256 * 4)))  # These are running totals by first byte.
     descriptor = os.open(pack, os.O_RDONLY | os.O_NOFOLLOW)
     pack.unlink()
     index.unlink()

@@ -1,7 +1,7 @@
-"""Puts a worktree's commits in the user's repository, under the run's own refs.
+"""Publishes a worktree's commits to the user's repository, under the run's own refs.
 
-The run's branch follows the worktree's files. But people can check it out and commit to it, so it moves only when that
-harms neither their checkout nor their commits. Until then the commits wait on a pending branch.
+The run's branch follows the worktree's files. But the user can check it out and commit to it, so it moves only when
+that harms neither their checkout nor their commits. Until then the commits wait on a pending branch.
 """
 
 from collections.abc import Callable
@@ -20,18 +20,20 @@ Warn = Callable[[str], None]
 
 
 class Blocked(NamedTuple):
-    """Says why the run's branch could not be moved."""
+    """Why the run's branch could not be moved."""
 
     pending_branch: str
-    """Where the commit is instead."""
+    """The branch that has the commit instead."""
     by_hand: str | None
-    """A person's commit on the branch, which the worktree lacks. If there is none, the branch is checked out."""
+    """The user's commit on the branch, which the worktree lacks. If it is None, the branch is checked out."""
     is_first: bool
-    """Whether the branch had all of the worktree's earlier commits."""
+    """Whether this is the first commit to be blocked, so that the branch has all the earlier ones."""
 
 
 @dataclass(frozen=True)
 class Publisher:
+    """A sender of one worktree's commits to `branch` in the user's repository."""
+
     repository: Repository
     origin: Origin
     branch: str
@@ -44,7 +46,7 @@ class Publisher:
         await self.origin.receive(self.repository.git, self.repository.git_dir, commit, known, self.branch)
 
     async def publish(self, commit: str, tip: str, *, has_persons_work: bool = False) -> Blocked | None:
-        """Send `commit` and move the branch to it, or else say why not. `tip` is where the log has the branch.
+        """Send `commit` and move the branch to it, or return why not. `tip` is the branch's last logged commit.
 
         A crash can leave a commit on the branch that the log lacks. It is replaced later, unless it `has_persons_work`.
         """
@@ -72,12 +74,12 @@ class Publisher:
         return branch.commit not in await anyio.to_thread.run_sync(self.repository.sidecar.replaceable.read)
 
     async def keep_branch(self, name: str, commit: str, replacing: str | None = None) -> None:
-        """Keep a branch that was made in the worktree, whose objects are sent."""
+        """Publish a branch that a command made in the worktree. Its objects must have been sent."""
         kept = await self.origin.keep(f"{self.branch}+{name.replace('/', '+')}", commit, replacing)
         self.warn(printable(f"The branch {name} of the worktree is kept as {kept}."))
 
     async def _keep_dropped_commits(self, commit: str) -> None:
-        """Give a branch of its own to each commit of a person's that the history of `commit` no longer has."""
+        """Create a branch for each commit of the user's that the history of `commit` no longer has."""
         file = self.repository.sidecar.added_by_hand
         added = await anyio.to_thread.run_sync(file.read)
         dropped = [each for each in added if not await self.origin.git.is_ancestor(each, commit)]
@@ -89,17 +91,17 @@ class Publisher:
             await anyio.to_thread.run_sync(file.write, [each for each in added if each not in dropped])
 
     async def keep_submodule_commit(self, path: str, commit: str) -> None:
-        """Keep a commit that was made in a submodule elsewhere, and whose objects the user's repository has."""
+        """Put on a branch a submodule's commit that was made elsewhere, and whose objects the user's repository has."""
         submodule = await self.repository.submodule(path)
         if submodule and await submodule.fetch(self.origin.common, commit):
             await self._send_submodule(submodule, commit, None)
         else:
-            await self._keep_in_submodule_branch(path, commit, *self._home_of(path, None))
+            await self._keep_in_submodule_branch(path, commit, *self._submodule_destination(path, None))
 
     async def _send_submodule(self, submodule: Repository, commit: str, known: str | None) -> None:
         """Send and keep a submodule's commit. A failure only warns, since the worktree still has it."""
         path = str(submodule.root.relative_to(self.repository.root))
-        origin, branch = self._home_of(path, submodule.origin)
+        origin, branch = self._submodule_destination(path, submodule.origin)
         try:
             await origin.receive(submodule.git, submodule.git_dir, commit, known, branch)
             await self._keep_in_submodule_branch(path, commit, origin, branch)
@@ -115,6 +117,6 @@ class Publisher:
             f"{printable(str(origin.root))}. Push them before a commit that refers to them."
         )
 
-    def _home_of(self, path: str, users_copy: Origin | None) -> tuple[Origin, str]:
+    def _submodule_destination(self, path: str, users_copy: Origin | None) -> tuple[Origin, str]:
         """Choose where a submodule's commits go: the user's copy of it or, if they have none, the superproject."""
         return (users_copy, self.branch) if users_copy else (self.origin, f"{self.branch}.submodule-{slug(path)}")

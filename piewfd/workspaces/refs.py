@@ -1,4 +1,4 @@
-"""Keeps a private repository's refs in step with the user's, and keeps the branches that are made in it."""
+"""Syncs refs both ways: the user's into a worktree, and the branches that commands make there back to the user."""
 
 from pathlib import PurePosixPath
 
@@ -12,7 +12,7 @@ _HEADS = "refs/heads/"
 
 
 async def refresh_refs(publisher: Publisher) -> None:
-    """Bring in the user's refs, with the run's other branches. One that a command has moved or is on stays."""
+    """Copy the user's changed refs into the worktree, except those that a command has moved or checked out."""
     git, file = publisher.repository.git, publisher.repository.sidecar.copied_refs
     copied, theirs = await anyio.to_thread.run_sync(file.read), await publisher.origin.git.refs(*SHARED_REFS)
     moved = {ref for ref in {*copied, *theirs} if copied.get(ref) != theirs.get(ref)} - {_HEADS + publisher.branch}
@@ -21,7 +21,7 @@ async def refresh_refs(publisher: Publisher) -> None:
     ours, head = await git.refs(*SHARED_REFS), await git.maybe("symbolic-ref", "HEAD")
     untouched = [ref for ref in moved - {head or ""} if ours.get(ref) in (copied.get(ref), theirs.get(ref))]
     deleted = {ref for ref in untouched if ref not in theirs}
-    updated = _without_clashes([ref for ref in untouched if ref in theirs], ours.keys() - deleted)
+    updated = _without_name_conflicts([ref for ref in untouched if ref in theirs], ours.keys() - deleted)
     # Deletions go first and alone, since `a` cannot be deleted in the transaction that creates `a/b`.
     for lines in ([f"delete {ref}\n" for ref in deleted], [f"update {ref} {theirs[ref]}\n" for ref in updated]):
         if lines:
@@ -29,7 +29,7 @@ async def refresh_refs(publisher: Publisher) -> None:
     await anyio.to_thread.run_sync(file.write, copied | {ref: theirs.get(ref, "") for ref in (*deleted, *updated)})
 
 
-def _without_clashes(wanted: list[str], present: set[str]) -> list[str]:
+def _without_name_conflicts(wanted: list[str], present: set[str]) -> list[str]:
     """Leave out the refs that cannot exist beside those that are present, as `a/b` cannot beside `a`."""
     folders = {ref.rpartition("/")[0] for ref in present}
     folders |= {str(parent) for folder in folders for parent in PurePosixPath(folder).parents}
@@ -39,7 +39,7 @@ def _without_clashes(wanted: list[str], present: set[str]) -> list[str]:
 async def keep_branches(publisher: Publisher, snapshot: Snapshot, tip: str) -> str | None:
     """Publish the branches that commands have made or moved. `tip` is the published commit of `snapshot`'s files.
 
-    If HEAD has left the run's branch with work on it, that is kept too, and the name that it has is returned.
+    If HEAD has left the run's branch with work on it, that work is published too, and its branch's name is returned.
     """
     sidecar, heads = publisher.repository.sidecar, await publisher.repository.git.refs("refs/heads")
     copied, before = await anyio.to_thread.run_sync(lambda: (sidecar.copied_refs.read(), sidecar.kept_refs.read()))
@@ -70,7 +70,7 @@ async def _follow_head(publisher: Publisher, local: str | None, snapshot: Snapsh
 
 
 async def _keep_left_behind(publisher: Publisher, commit: str | None, earlier: str | None, tip: str) -> str | None:
-    """Keep the commit that HEAD has left, and drop the `earlier` one once HEAD is back on the run's branch."""
+    """Publish the commit that HEAD has left as `BRANCH.previous`, and delete that branch once HEAD is back."""
     origin, name = publisher.origin, f"{publisher.branch}.previous"
     if commit and commit != earlier:
         await publisher.send(commit, tip)

@@ -19,5 +19,5 @@ async def remove_refs(origin: Origin, run_id: str, roots: list[str]) -> None:
             refs = await each.git.refs(*namespaces(run_id), cluster_refs(run_id))
             branches = await each.branches(branch_prefix(run_id))
             in_use = {f"refs/heads/{name}" for name, branch in branches.items() if branch.is_checked_out}
-            if doomed := refs.keys() - in_use:
-                await each.set_refs(dict.fromkeys(doomed))
+            if unused := refs.keys() - in_use:
+                await each.set_refs(dict.fromkeys(unused))

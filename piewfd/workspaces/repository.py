@@ -1,4 +1,4 @@
-"""A handle on a private repository. Each submodule in it is another."""
+"""Describes the git repository of a worktree, or of one of its submodules."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
@@ -18,7 +18,7 @@ GITLINK = "160000"
 SEQUENCE_STATE = ("rebase-merge", "rebase-apply", "sequencer", "BISECT_LOG")
 """What git keeps while a rebase, a series of cherry-picks or a bisection is in progress."""
 MERGE_STATE = ("MERGE_HEAD", "MERGE_MSG", "MERGE_MODE", "AUTO_MERGE", "SQUASH_MSG", "CHERRY_PICK_HEAD", "REVERT_HEAD")
-"""What it keeps until the next commit."""
+"""What git keeps from a merge, a cherry-pick or a revert until the next commit."""
 
 
 class SubmoduleWork(NamedTuple):
@@ -32,8 +32,10 @@ class SubmoduleWork(NamedTuple):
 
 @dataclass(frozen=True)
 class Repository:
+    """A worktree's own repository at `root`, and the user's repository that it borrows objects from."""
+
     runner: Git
-    """Gives `git` its environment, identity and sandbox."""
+    """The environment, identity and sandbox with which `git` runs."""
     root: Path
     git_dir: Path
     sidecar: Sidecar
@@ -42,7 +44,7 @@ class Repository:
     branch: str | None = None
     pathspec: Sequence[str] = ()
     unrecorded: frozenset[str] = field(default_factory=frozenset)
-    """The files and folders that set-up made or edited."""
+    """The files and folders that set-up made or edited, which are never committed."""
 
     @property
     def git(self) -> Git:
@@ -87,7 +89,7 @@ class Repository:
         return found
 
     async def fetch(self, source: Path, commit: str) -> bool:
-        """Copy a commit from another repository on this machine, and return whether all its history has come."""
+        """Copy a commit from another repository on this machine, and return whether its history is complete."""
         if not await self.git.has_commit(commit):
             options = ("--quiet", "--no-tags", "--no-write-fetch-head", "--recurse-submodules=no")
             await self.git.using(GIT_ALLOW_PROTOCOL="file").maybe("fetch", *options, "--", str(source), commit)

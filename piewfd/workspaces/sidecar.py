@@ -1,6 +1,6 @@
-"""The daemon's own files for one worktree. They lie outside it, so nothing that runs there can change them.
+"""A worktree's sidecar is the folder in which the daemon keeps its records of that worktree.
 
-Everything here that reads or writes blocks.
+It lies outside the worktree, so nothing that runs there can change it. All reads and writes here block.
 """
 
 import os
@@ -10,16 +10,16 @@ from pathlib import Path
 from piewfd.system.files import remove_tree, replace_file, sync_files
 from piewfd.workspaces.names import slug
 
-SIDECARS = ".sidecars"  # no slug begins with a dot
+SIDECARS = ".sidecars"  # No worktree's name begins with a dot.
 
 
 def snapshots_folder(worktrees: Path) -> Path:
-    """Name the folder in which a run keeps its snapshots of the launch folder."""
+    """Return the folder in which a run keeps its snapshots of the launch folder."""
     return worktrees / SIDECARS / ".launch-folder"
 
 
 class RefsFile:
-    """Stores refs with their values."""
+    """A file of refs with their values."""
 
     def __init__(self, path: Path) -> None:
         self._path = path
@@ -33,7 +33,7 @@ class RefsFile:
 
 
 class CommitsFile:
-    """Stores a list of commits, each of which is on disk once it has been added."""
+    """A file of commit IDs, each of which is on disk once it has been added."""
 
     def __init__(self, path: Path) -> None:
         self.path = path
@@ -45,7 +45,7 @@ class CommitsFile:
     def add(self, commit: str) -> None:
         is_new = not self.path.exists()
         with self.path.open("a") as file:
-            file.write(f"\n{commit}\n")  # the first newline ends a line that a power cut has torn
+            file.write(f"\n{commit}\n")  # The first newline ends a line that a power cut has torn.
             file.flush()
             os.fsync(file.fileno())
         if is_new:
@@ -56,18 +56,18 @@ class CommitsFile:
 
 
 class Sidecar:
-    """Names those files."""
+    """The paths of the files in one worktree's sidecar folder."""
 
     def __init__(self, folder: Path) -> None:
         self.folder = folder
         self.origin = folder / "origin"
-        """A link to the user's repository, which a sandbox must show."""
+        """A link to the user's repository, which a sandbox must mount."""
         self.user_config = folder / "user-config"
         """The part of the user's configuration that the repository includes."""
         self.global_config = folder / "global-config"
-        """Stands in for the user's `~/.gitconfig`."""
+        """The copy of the user's `~/.gitconfig` that the worktree's commands use."""
         self.hooks = folder / "hooks"
-        """Holds stand-ins for the hooks that the user's repositories share."""
+        """The stubs that call the hooks which the user's repositories share."""
         self.copied_refs = RefsFile(folder / "copied-refs")
         """The user's refs as they were copied, by which a command's change can be told from the user's."""
         self.kept_refs = RefsFile(folder / "kept-refs")
@@ -75,23 +75,23 @@ class Sidecar:
         self.replaceable = CommitsFile(folder / "replaceable")
         """The commits that the daemon may move the run's branch away from."""
         self.added_by_hand = CommitsFile(folder / "added-by-hand")
-        """The commits that people have put on the run's branch."""
+        """The commits that the user has put on the run's branch."""
         self.exclusions = folder / "exclusions.json"
         self.setup_files = folder / "setup-files.json"
         """The ignored files as set-up left them."""
         self.python = folder / "python"
-        """Holds a thin venv that no command in the worktree can remove."""
+        """Holds a Python venv that no command in the worktree can remove."""
         self.pycache = folder.parent / ".pycache"
-        """Shared by the run's worktrees."""
+        """Python's bytecode, which the run's worktrees share."""
         self.setup_begun = folder / "setup-begun"
-        """If it exists and the set-up is not logged as done, what is uncommitted is the set-up's."""
+        """If this exists and set-up is not logged as done, all uncommitted changes came from set-up."""
         self.suspect = folder / "suspect"
         """Exists from a power cut until the worktree is rebuilt."""
         self.earlier_git = folder / "earlier-git"
-        """Holds the last `.git` for as long as a new one is being made."""
+        """Holds the previous `.git` while a new one is being built."""
         self.earlier_copied_refs = RefsFile(folder / "earlier-copied-refs")
         self.linked_git = folder / "linked-git"
-        """Likewise holds a linked worktree's state while that is being converted."""
+        """Holds a linked worktree's state while it is being converted."""
 
     @classmethod
     def of(cls, root: Path | str) -> "Sidecar":
@@ -101,6 +101,6 @@ class Sidecar:
         return Sidecar(self.folder / "modules" / slug(path))
 
     def clear(self) -> None:
-        """Remove all but what is known of the branch, which outlives the worktree's files."""
+        """Remove everything except the records of the branch, which outlives the worktree's files."""
         for entry in set(self.folder.glob("*")) - {self.replaceable.path, self.added_by_hand.path}:
             remove_tree(entry)

@@ -1,4 +1,4 @@
-"""Commits a checkout as it stands, without touching its files, its index or its branch."""
+"""Commits the user's checkout as it is now, without touching its files, its index or its branch."""
 
 import os
 import shutil
@@ -30,7 +30,7 @@ class Snapshots:
         self._last: tuple[object, Base] | None = None
 
     def prepare(self) -> None:
-        """Make the folder. Blocks."""
+        """Create the folder for the snapshots' objects. This blocks."""
         if not (alternates := self._folder / "objects" / "info" / "alternates").exists():
             make_folder(alternates.parent)
             replace_file(alternates, bytes(self.origin.common / "objects") + b"\n", durable=True)
@@ -51,14 +51,14 @@ class Snapshots:
         if self._last is None or self._last[0] != version:
             for group in (status.unstaged, untracked):
                 await stage(git, group)
-                await anyio.to_thread.run_sync(_postdate, self._folder / "index")
+                await anyio.to_thread.run_sync(_postdate_index, self._folder / "index")
             self._last = version, await self._commit(git, status.head, status.branch)
         return self._last[1]
 
     async def carry(self, git: Git, onto: Base, since: Base | None, now: Base) -> Base:
-        """Add to `onto` the files that have changed in the checkout between two snapshots of another branch.
+        """Apply to `onto` the changes to the checkout between the snapshots `since` and `now`.
 
-        If the branch was changed in between, only uncommitted files count, since the rest came with that branch.
+        If the user switched branches in between, only uncommitted files count, since the rest came with that branch.
         """
         git = self._scratch(git)
         changed = await _changes(git, (since or onto).commit, now.commit)
@@ -104,15 +104,15 @@ def _copy_index(git_dir: Path, folder: Path) -> None:
         shutil.copy2(git_dir / "index", folder / "index")
 
 
-def _postdate(index: Path) -> None:
-    """Keep git from reading each file again as it writes the index, which it does for any that is newer than that."""
+def _postdate_index(index: Path) -> None:
+    """Date the index an hour ahead. When git writes an index, it rereads every file that is not older than it."""
     with suppress(FileNotFoundError):
         os.utime(index, (0, time.time() + 3600))
 
 
 def _versions(origin: Origin, paths: Sequence[str], with_index: bool) -> dict[str, object]:
     versions = dict[str, object]()
-    for path in [*paths, *[str(origin.git_dir / "index")] * with_index]:
+    for path in [*paths, str(origin.git_dir / "index")] if with_index else paths:
         with suppress(OSError):
             found = os.lstat(origin.root / path)
             versions[path] = found.st_ino, found.st_size, found.st_ctime_ns

@@ -1,9 +1,13 @@
-"""Finds what has changed in a checkout, and stages it."""
+"""Reads a checkout's status, and stages its changes in a scratch index."""
 
 import os
 from collections.abc import Collection, Iterable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Literal, NamedTuple
+
+import psutil
 
 from piewfd.system.files import printable
 from piewfd.workspaces.git import Git
@@ -28,7 +32,7 @@ class Status:
     """None on a detached HEAD."""
     has_staged: bool = False
     unstaged: list[str] = field(default_factory=list)
-    """The tracked paths that differ from the index, with the conflicts and submodules below."""
+    """The tracked paths that differ from the index. They include `conflicts` and `submodules`."""
     conflicts: list[str] = field(default_factory=list)
     submodules: list[ChangedSubmodule] = field(default_factory=list)
     untracked: list[str] = field(default_factory=list)
@@ -40,7 +44,7 @@ class Status:
 
 
 def all_but(globs: Iterable[str]) -> list[str]:
-    """Make the pathspec that leaves out `globs`. With none it is empty, which lets git use its untracked cache."""
+    """Build the pathspec that excludes `globs`. With none it is empty, which lets git use its untracked cache."""
     return [f":(top,exclude,glob){each}" for each in globs]
 
 
@@ -98,7 +102,7 @@ async def list_untracked(
 
 
 async def stage(git: Git, paths: Sequence[str]) -> None:
-    """Make the index agree with those paths. Unlike `git add`, it takes any number, and any outside a sparse cone."""
+    """Stage those paths. Unlike `git add`, this takes any number of paths, and ones outside a sparse checkout."""
     await update_index(git, paths, "--add", "--remove", "--replace")
 
 
@@ -116,4 +120,77 @@ async def set_entries(git: Git, entries: Sequence[tuple[str, str, str]]) -> None
 
 
 async def write_tree(git: Git) -> str:
-    return await git("write-tree", "--missing-ok")  # or a partial clone would fetch every blob
+    return await git("write-tree", "--missing-ok")  # Otherwise a partial clone would fetch every blob.
+
+
+class ScratchIndex:
+    """A scratch copy of a worktree's git index, so that the daemon need not rely on the real one. Methods block."""
+
+    def __init__(self, git_dir: Path) -> None:
+        self.path = git_dir / "piewf-index"
+        self._real, self._lock = git_dir / "index", git_dir / "index.lock"
+        self._copied: tuple[int, int] | None = None
+
+    def is_current(self) -> bool:
+        """Tell whether the real index is still the same file as the copy, so that no command has changed it."""
+        return _version(self.path) == _version(self._real)
+
+    def copy(self) -> bool:
+        """Copy the real index, or return False if there is none. A link is enough, since git replaces the file."""
+        self.discard()
+        with suppress(FileNotFoundError):
+            os.link(self._real, self.path, follow_symlinks=False)
+        self._copied = _version(self.path)
+        return self._copied is not None
+
+    def discard(self) -> None:
+        self.path.unlink(missing_ok=True)
+        self.path.with_suffix(".lock").unlink(missing_ok=True)
+
+    def lock(self) -> bool:
+        """Take git's lock on the real index, or return False if another git has it."""
+        try:
+            os.link(self.path, self._lock)
+        except FileExistsError:
+            return False
+        return True
+
+    def unlock(self, *, install: bool) -> None:
+        """Release the lock. With `install`, the copy becomes the real index."""
+        if install:
+            self._lock.replace(self._real)
+        self._lock.unlink(missing_ok=True)
+
+    def install(self) -> None:
+        """Make the copy the real index, even if that is locked."""
+        self.path.replace(self._real)
+
+    def install_if_refreshed(self) -> None:
+        """Install the file times that `git status` has refreshed, so that it need not read those files again."""
+        if _version(self.path) not in (self._copied, None) and self.lock():
+            self.unlock(install=_version(self._real) == self._copied)
+
+
+def remove_stale_locks(root: Path, git_dir: Path, branch: str | None) -> None:
+    """Remove the locks that a killed git has left, unless a git process is running in `root`. This blocks."""
+    names = ("index", "HEAD", "packed-refs", "config", f"refs/heads/{branch}")
+    locks = [lock for name in names if (lock := git_dir / f"{name}.lock").exists()]
+    if locks and not any(_is_git_in(root, process) for process in psutil.process_iter()):
+        for lock in locks:
+            if lock.resolve().is_relative_to(git_dir):
+                lock.unlink(missing_ok=True)
+
+
+def _is_git_in(root: Path, process: psutil.Process) -> bool:
+    try:
+        return process.name() == "git" and Path(process.cwd()).is_relative_to(root)
+    except psutil.Error:
+        return False
+
+
+def _version(file: Path) -> tuple[int, int] | None:
+    try:
+        found = file.lstat()
+    except FileNotFoundError:
+        return None
+    return found.st_ino, found.st_mtime_ns

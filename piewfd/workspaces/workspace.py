@@ -1,6 +1,6 @@
-"""One worktree on disk: a private repository, with what the log says of it.
+"""Joins a worktree's record in the log to its repository on disk.
 
-A worktree is a cache of commits that are safe in the user's repository, so it can always be made again.
+A worktree is only a cache of commits that are safe in the user's repository, so it can always be created again.
 """
 
 from dataclasses import dataclass
@@ -22,13 +22,13 @@ from piewfd.workspaces.repository import Repository
 from piewfd.workspaces.sidecar import Sidecar
 from piewfd.workspaces.staging import all_but
 
-Condition = Literal["sound", "missing", "suspect", "not_private"]
-"""A worktree is `suspect` if the power failed while it was in use. One that is `not_private` has its files, but a
-command has removed its `.git`, or that is a linked worktree's."""
+Health = Literal["sound", "missing", "suspect", "not_private"]
+"""A worktree is `suspect` if the power failed while it was in use. One that is `not_private` has its files, but its
+`.git` was removed by a command or belongs to a linked worktree."""
 
 
-def condition_of(root: str) -> Condition:
-    """Tell whether a worktree is fit for use. Blocks."""
+def condition_of(root: str) -> Health:
+    """Tell whether a worktree is usable, or what is wrong with it. This blocks."""
     sidecar = Sidecar.of(root)
     if not Path(root).is_dir():
         return "missing"
@@ -38,6 +38,7 @@ def condition_of(root: str) -> Condition:
 
 
 def backups_of(worktree: Worktree) -> str:
+    """Return the prefix of the refs that back up a worktree's files."""
     return f"{backup_refs(worktree.owner)}/{Path(worktree.root).name}"
 
 
@@ -49,7 +50,7 @@ def repository_of(worktree: Worktree, origin: Origin, git: Git) -> Repository:
 
 @dataclass(frozen=True)
 class Workspace:
-    """Joins a worktree's repository to the user's. Whoever uses one holds the worktree's lock."""
+    """A worktree with its own repository and the user's. The caller must hold the worktree's lock."""
 
     worktree: Worktree
     origin: Origin
@@ -61,7 +62,7 @@ class Workspace:
         return Publisher(self.repository, self.origin, self.worktree.branch, self.warn)
 
     def clear(self) -> None:
-        """Remove the files and what is known of them, and leave an empty folder. Blocks."""
+        """Remove the worktree's files and their records in the sidecar, and leave an empty folder. This blocks."""
         root = self.repository.root
         self.origin.unlink_worktree(root)
         remove_tree(root)
@@ -70,22 +71,23 @@ class Workspace:
         root.mkdir()
 
     async def refresh_config(self) -> None:
-        """Copy the user's configuration again, since they may have mended it for a retry."""
+        """Copy the user's git configuration again, since they may have fixed it for a retry."""
         sidecar = self.repository.sidecar
         config = await UserConfig.read(self.origin, sidecar)
         await anyio.to_thread.run_sync(replace_file, sidecar.user_config, format_config(config.included))
         await anyio.to_thread.run_sync(write_hook_stubs, config)
 
     async def check_out(self, commit: str) -> None:
+        """Check out a commit, and warn of each submodule that could not be updated."""
         for path in await check_out(self.repository, commit):
             self.warn(
                 f"The submodule {printable(path)} is not checked out in the worktree {self.worktree.name!r}, since "
                 "your copy lacks its commit. `git submodule update` in your checkout fetches that."
             )
-        await anyio.Path(self.worktree.cwd).mkdir(parents=True, exist_ok=True)  # git keeps no empty folder
+        await anyio.Path(self.worktree.cwd).mkdir(parents=True, exist_ok=True)  # Git does not track empty folders.
 
     async def back_up(self, commit: str) -> str:
-        """Keep a commit in the user's repository. The ref is named by it, so doing this twice overwrites nothing."""
+        """Save a commit in the user's repository, under a ref named after the commit, and return the ref."""
         await self.publisher.send(commit, self.worktree.tip)
         ref = f"{backups_of(self.worktree)}/{commit[:12]}"
         await self.origin.set_refs({ref: commit})

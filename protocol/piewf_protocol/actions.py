@@ -1,4 +1,4 @@
-"""The actions that extensions register for an agent's latest attempt, and what they ask of a person."""
+"""The actions that extensions register for an agent's latest attempt, and the dialogs that those show."""
 
 from typing import Literal
 
@@ -13,11 +13,11 @@ class OfferedAction(Message, frozen=True):
 class OfferedActions(Message, frozen=True):
     actions: list[OfferedAction] = []
     problems: list[str] = []
-    """One for each action that threw when it was asked whether it is visible."""
+    """One message for each action whose visibility check threw an error."""
 
 
 class Dialog(Message, frozen=True):
-    """One call of an action's `ui`. All but `notify` wait for an answer. Its text is an extension's, so clean it."""
+    """A dialog that an action shows. All kinds but `notify` wait for an answer. Sanitise its text before display."""
 
     number: int
     kind: Literal["notify", "confirm", "select", "input"]

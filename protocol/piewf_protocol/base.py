@@ -1,26 +1,26 @@
-"""The conventions that every message shares."""
+"""The base class, types and limits that all messages share."""
 
 from typing import Annotated, Any, Literal, TypeAlias
 
 import msgspec
 
 Json: TypeAlias = Any
-"""A user's own JSON value, whose shape is none of our business."""
+"""A user's JSON value, of any shape."""
 
 Dialect = Literal["pi", "claude"]
-"""Whose rules a script runs under: ours, or those of Claude Code's workflows."""
+"""The script API that a script is written for: piewfd's own, or that of Claude Code's workflows."""
 
 QUEUE_NAME = r"^[A-Za-z0-9][A-Za-z0-9_.-]{0,99}$"
 
 Queue = Annotated[str, msgspec.Meta(pattern=QUEUE_NAME)]
-"""Where remote workers take their work from."""
+"""The name of a task queue from which remote workers take their work."""
 
 VALUE_LIMIT = 10 * 1024 * 1024
 """The most bytes of JSON that may enter or leave a workflow as one value."""
 
 DEPTH_LIMIT = 200
-"""How many of its arrays and objects may lie one inside the other."""
+"""The deepest that arrays and objects may be nested in such a value."""
 
 
 class Message(msgspec.Struct, frozen=True, rename="camel", omit_defaults=True):
-    """Immutable, camelCase on the wire, and silent about fields that hold their default."""
+    """An immutable struct with camelCase names on the wire, where fields that hold their default are omitted."""

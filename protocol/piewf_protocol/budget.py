@@ -6,11 +6,11 @@ Dimension = Literal["tokens", "costUsd", "durationMs", "agentLaunches"]
 Threshold = Literal["soft", "hard"]
 
 Budget = dict[Dimension, dict[Threshold, int | float]]
-"""What is left out is unlimited. Agents are asked to wrap up at a soft limit, and are stopped at a hard one."""
+"""A missing limit means unlimited. Agents are asked to finish at a soft limit, and are stopped at a hard one."""
 
 
 class BudgetSnapshot(NamedTuple):
-    """What a script's `budget` goes by: the limit on tokens, and a count of output tokens."""
+    """What a script reads through `budget`: the limit on tokens, and the output tokens spent."""
 
     total: int | None
     spent: int

@@ -1,4 +1,4 @@
-"""What a workflow launched from a folder can call on."""
+"""The catalog: the functions, model aliases, roles and saved scripts that a workflow launched from a folder can use."""
 
 from typing import Literal
 
@@ -6,10 +6,12 @@ from piewf_protocol.base import Json, Message
 
 
 class AliasEntry(Message, frozen=True):
+    """A model alias: `static` if a settings file defines it, and `dynamic` if an extension resolves it."""
+
     name: str
     kind: Literal["static", "dynamic"]
     provenance: str
-    """For a dynamic one, the extension's file."""
+    """Where it is defined. For a dynamic alias this is the extension's file."""
     version: str | None = None
     headline: str | None = None
 
@@ -19,13 +21,13 @@ class RoleEntry(Message, frozen=True):
     file: str
     description: str | None = None
     extension: str | None = None
-    """The file of the extension that brings it, if one does."""
+    """The file of the extension that provides the role, if one does."""
     model: str | None = None
-    """As its file has it."""
+    """The model, as written in the role's file."""
 
 
 class Problem(Message, frozen=True):
-    """Something of a project's that Pi or the roles could not load."""
+    """An extension, a role or another resource of the project that failed to load."""
 
     kind: Literal["extension", "roles", "settings", "prompt", "model", "other"]
     message: str
@@ -37,6 +39,8 @@ class Problem(Message, frozen=True):
 
 
 class FunctionEntry(Message, frozen=True):
+    """A function that an extension registers for workflows. `input` and `output` are JSON Schemas."""
+
     name: str
     version: str
     headline: str
@@ -54,14 +58,14 @@ class ScriptEntry(Message, frozen=True):
     """A saved script."""
 
     name: str
-    """The one in its `meta`, else its file's."""
+    """The name in its `meta`, or else its file's name."""
     file: str
     description: str | None = None
     when_to_use: str | None = None
 
     @staticmethod
     def called(name: str, scripts: list["ScriptEntry"]) -> "ScriptEntry | None":
-        """The first that has the name, or whose file has. A plugin's prefix, as in `plugin:name`, may be left over."""
+        """Find the first script with this name or file name. Failing that, try `name` without a `plugin:` prefix."""
         wanted = (name, name.rpartition(":")[2])
         return next(
             (each for key in wanted for each in scripts if key == each.name or each.file.endswith(f"/{key}.js")), None
@@ -69,7 +73,7 @@ class ScriptEntry(Message, frozen=True):
 
 
 class Catalog(Message, frozen=True):
-    """The lists are sorted by name. No alias's target is told."""
+    """What a workflow can use. The lists are sorted by name, and aliases' targets are left out."""
 
     functions: list[FunctionEntry]
     model_alias_entries: list[AliasEntry]
@@ -78,12 +82,14 @@ class Catalog(Message, frozen=True):
     """Why something may be missing, such as an extension that failed to load."""
     roles: list[RoleEntry] = []
     problems: list[Problem] = []
-    """Those of the warnings that are of a failure to load, as data."""
+    """The warnings that report a failure to load, as structured data."""
     scripts: list[ScriptEntry] = []
     """In the order in which they are tried for a name."""
 
 
 class Aliases(Message, frozen=True):
+    """The model aliases in force."""
+
     path: str
     """The settings file whose aliases are in force, or would be."""
     aliases: dict[str, str]

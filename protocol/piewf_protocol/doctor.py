@@ -1,4 +1,4 @@
-"""The doctor's report. Its fields are those that pi-extensible-workflows prints, and `checks`."""
+"""The report of `piewfctl doctor`. Its fields are those that pi-extensible-workflows prints, plus `checks`."""
 
 from typing import Literal
 
@@ -12,6 +12,8 @@ Severity = Literal["error", "warning"]
 
 
 class Finding(Message, frozen=True):
+    """An error or a warning that the doctor found."""
+
     severity: Severity
     code: str
     message: str
@@ -21,7 +23,7 @@ class Finding(Message, frozen=True):
 
 
 class Checkup(Message, frozen=True):
-    """One part of the machine."""
+    """The result of checking one program or resource of the machine."""
 
     name: Literal["daemon", "pi", "node", "git", "disk"]
     status: Literal["ok", "warning", "error"]
@@ -29,6 +31,8 @@ class Checkup(Message, frozen=True):
 
 
 class Trust(Message, frozen=True):
+    """Whether the project needs the user's trust and has it, and how that was decided."""
+
     required: bool
     trusted: bool
     source: str
@@ -48,7 +52,7 @@ class Selectors(Message, frozen=True, omit_defaults=False):
 
 
 class ResourcePolicy(Message, frozen=True, omit_defaults=False):
-    """The selectors in the settings, and what they make of all that Pi offers."""
+    """The selectors in the settings, and which of Pi's skills, extensions and tools they select."""
 
     global_settings_path: str
     project_settings_path: str
@@ -92,7 +96,7 @@ class AgentSetup(Message, frozen=True):
 
 
 class AgentInspection(Message, frozen=True):
-    """An agent as it would be when its first request is about to be sent."""
+    """An agent's configuration as it would be just before its first request."""
 
     model: AgentModel
     tools: list[str]
@@ -104,7 +108,7 @@ class AgentInspection(Message, frozen=True):
 
 
 class Report(Message, frozen=True, omit_defaults=False):
-    """What could not be learnt is empty, and a diagnostic says why."""
+    """The doctor's report. A field that could not be determined is empty, and a diagnostic says why."""
 
     cwd: str
     agent_dir: str
@@ -120,8 +124,8 @@ class Report(Message, frozen=True, omit_defaults=False):
     functions: list[FunctionHealth] = []
     model_aliases: list[AliasEntry] = []
     alias_targets: dict[str, str] = {}
-    """As the settings write them, or as a resolver gave them just now."""
+    """Each alias's target, as written in the settings or as an extension resolved it just now."""
     agent_inspection: AgentInspection | UnsetType = UNSET
     checks: list[Checkup] = []
-    """Left to the client, which can make them when there is no daemon."""
+    """The client fills these in, so that they work when there is no daemon."""
     diagnostics: list[Finding] = []

@@ -1,4 +1,4 @@
-"""Stable error codes. A message names the cause and, where there is one, the next step."""
+"""Error codes, and errors as data and as exceptions. A message names the cause and, if there is one, the next step."""
 
 from enum import StrEnum
 
@@ -53,10 +53,10 @@ class Code(StrEnum):
 
 
 class NextStep(Message, frozen=True):
-    """What a message advises, for a client that has other means than `piewfctl`."""
+    """The action that an error advises, as an RPC call, for clients other than `piewfctl`."""
 
     command: str
-    """The end of the message, which says it for a terminal."""
+    """The same action as a shell command. The error's message ends with it."""
     method: str
     params: dict[str, Json]
 
@@ -72,16 +72,17 @@ class Failure(Message, frozen=True):
     next_step: NextStep | None = None
 
     def advising(self, words: str, step: NextStep) -> "Failure":
+        """Return a copy with `step` as its next step, and with `words` and the step's command after its message."""
         return Failure(self.code, f"{self.message}{words}{step.command}", self.line, step)
 
     def __str__(self) -> str:
         first, newline, rest = self.message.partition("\n")
-        whose = " of the workflow" if " /" in first else ""  # after a path, a bare line would seem to be that file's
-        return f"{self.code}: {first}{f' (line {self.line}{whose})' if self.line else ''}{newline}{rest}"
+        of_what = " of the workflow" if " /" in first else ""  # After a path, a bare line number would mislead.
+        return f"{self.code}: {first}{f' (line {self.line}{of_what})' if self.line else ''}{newline}{rest}"
 
 
 GENERATED = "// Generated, so errors name no line of it."
-"""The first line of a script that the user has never seen."""
+"""The first line of a script that a client generated, and whose line numbers would mean nothing to the user."""
 
 INTERNAL_FAULT = Failure(
     Code.INTERNAL_ERROR, "piewfd has a fault. Its log, which `piewfctl daemon status` names, has more."
@@ -89,7 +90,7 @@ INTERNAL_FAULT = Failure(
 
 
 class WorkflowError(Exception):
-    """An error that a user can act on. Any other exception is a fault of ours."""
+    """An error that a user can act on. Any other exception is a bug in piewfd."""
 
     def __init__(self, code: str, message: str, line: int | None = None) -> None:
         self.failure = Failure(str(code), message, line)

@@ -1,23 +1,24 @@
-"""One JSON text per line, on every socket and pipe. Bytes in, frames out: the caller does the I/O."""
+"""Newline-delimited JSON, which every socket and pipe uses. The caller does the I/O."""
 
 import msgspec
 
 FRAME_LIMIT = 64 * 1024 * 1024
-"""Room for a script and a largest value together, even when JSON escapes most of their characters."""
+"""The longest line. It fits a script and the largest value, even when JSON escapes most of their characters."""
 
 _encode = msgspec.json.Encoder().encode
 
 
 def frame(message: object) -> bytes:
+    """Encode a message as one line of JSON."""
     return _encode(message) + b"\n"
 
 
 class Oversized:
-    """Stands for a line that passed the limit. Its bytes are dropped as they arrive."""
+    """A placeholder for a line that exceeded the limit. Its bytes are dropped as they arrive."""
 
 
 class Splitter:
-    """Cuts a stream into lines in linear time, and never holds more than `limit` bytes."""
+    """A splitter of a byte stream into lines, which takes linear time and never holds more than `limit` bytes."""
 
     def __init__(self, limit: int = FRAME_LIMIT) -> None:
         self._limit = limit
@@ -25,7 +26,7 @@ class Splitter:
         self._skipping = False
 
     def feed(self, data: bytes) -> list[bytes | Oversized]:
-        """The lines that `data` completes, without blank ones. A long one is reported as soon as it is known."""
+        """Return the non-blank lines that `data` completes. An oversized line is reported before it ends."""
         frames: list[bytes | Oversized] = []
         pieces = data.split(b"\n")
         for number, piece in enumerate(pieces, 1):

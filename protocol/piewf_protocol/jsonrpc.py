@@ -18,7 +18,7 @@ Id = int | float | str | None
 
 
 class Request(msgspec.Struct, frozen=True):
-    """Without an `id` it is a notification, and gets no answer."""
+    """A JSON-RPC request. Without an `id` it is a notification, and gets no response."""
 
     jsonrpc: Literal["2.0"]
     method: str

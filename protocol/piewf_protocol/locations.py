@@ -1,4 +1,4 @@
-"""Where things are, as a function of an environment, so that the daemon and its clients agree."""
+"""Computes the paths of the store, the socket and Pi from an environment, so that the daemon and its clients agree."""
 
 import hashlib
 import os
@@ -8,13 +8,13 @@ from pathlib import Path
 
 from piewf_protocol.versions import PI_VERSION
 
-_SOCKET_FOLDER_LIMIT = 60  # a socket's whole path must fit in about 100 bytes
-_UNFIT = re.compile("[\0\ud800-\udfff]")
+_SOCKET_FOLDER_LIMIT = 60  # A socket's whole path must fit in about 100 bytes.
+_UNENCODABLE = re.compile("[\0\ud800-\udfff]")
 
 Environment = Mapping[str, str]
 
 NODE_MODULES = Path(__file__).with_name("modules")
-"""Holds what extensions import as `pi-extensible-workflows`."""
+"""The folder of the package that extensions import as `pi-extensible-workflows`."""
 
 SETTINGS_FILE = Path("pi-extensible-workflows", "settings.json")
 """The workflow settings, within Pi's agent folder or a project's `.pi`."""
@@ -25,17 +25,17 @@ def user_home(env: Environment) -> Path:
 
 
 def expand_home(path: str, env: Environment) -> Path:
-    """Like `Path.expanduser`, but for the owner of `env` rather than for this process."""
+    """Expand a leading `~` to the home folder of `env`, which may not be this process's."""
     return user_home(env) / path[2:] if path == "~" or path.startswith("~/") else Path(path)
 
 
 def store_home(env: Environment) -> Path:
-    """`PIEWF_HOME`: the runs, their index, and the daemon's lock and log."""
+    """Return the store's folder, `PIEWF_HOME`, which holds the runs, their index, and the daemon's lock and log."""
     return expand_home(env.get("PIEWF_HOME") or "~/.pi/workflows", env).resolve()
 
 
 def lock_file(env: Environment) -> Path:
-    """Held by the one daemon of this store. It names the socket, for clients with another environment."""
+    """Return the file that the store's daemon locks. It names the socket, for clients with another environment."""
     return store_home(env) / "daemon.lock"
 
 
@@ -44,7 +44,7 @@ def daemon_log(env: Environment) -> Path:
 
 
 def runtime_folder(env: Environment) -> Path:
-    """Private, distinct for each store, and gone after a reboot: the place for sockets and secrets."""
+    """Return the folder for sockets and secrets. It is private, distinct for each store, and gone after a reboot."""
     runtime = env.get("XDG_RUNTIME_DIR", "")
     usable = len(os.fsencode(runtime)) <= _SOCKET_FOLDER_LIMIT and os.access(runtime, os.W_OK)
     base = Path(runtime, "piewf") if usable else Path(f"/tmp/piewf-{os.getuid()}")
@@ -61,10 +61,12 @@ def pi_agent_folder(env: Environment) -> Path:
 
 
 def pi_runtime(env: Environment) -> Path:
-    """Where `piewfctl runtime install` puts Pi. Its `bin` holds `pi`, `node` and `npm`."""
+    """Return the folder in which `piewfctl runtime install` puts Pi. Its `bin` holds `pi`, `node` and `npm`."""
     return expand_home(env.get("XDG_DATA_HOME") or "~/.local/share", env) / "piewf" / f"pi-{PI_VERSION}"
 
 
 def passable(env: Environment) -> dict[str, str]:
-    """The variables that both JSON and `exec` can carry: a stray byte in one must not cost a launch."""
-    return {name: value for name, value in env.items() if name and "=" not in name and not _UNFIT.search(name + value)}
+    """Keep the variables that both JSON and `exec` can carry, so that a stray byte in one cannot fail a launch."""
+    return {
+        name: value for name, value in env.items() if name and "=" not in name and not _UNENCODABLE.search(name + value)
+    }

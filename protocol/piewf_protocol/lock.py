@@ -1,4 +1,4 @@
-"""The lock that keeps a store to one daemon. The kernel releases it however the daemon ends."""
+"""The file lock that limits a store to one daemon. The kernel releases it however the daemon ends."""
 
 import fcntl
 import os
@@ -11,7 +11,7 @@ import msgspec
 from piewf_protocol.base import Message
 
 LISTEN_AGAIN = signal.SIGURG
-"""Tells the holder that its socket file is gone. Any other process that gets this signal ignores it."""
+"""Tells the daemon that its socket file is gone. Any other process ignores this signal by default."""
 
 
 class Holder(Message, frozen=True):
@@ -20,7 +20,7 @@ class Holder(Message, frozen=True):
     pid: int
     socket: str
     runtime: str | None = None
-    """Its runtime folder. The next daemon may have another, if cron starts it."""
+    """The daemon's runtime folder. The next daemon may have a different one, as when cron starts it."""
 
 
 def open_lock(path: Path) -> BinaryIO:
@@ -36,7 +36,7 @@ def try_lock(file: BinaryIO, mode: int = fcntl.LOCK_EX) -> bool:
 
 
 def named_in(path: Path) -> Holder | None:
-    """The last daemon to have held the lock, which may be gone."""
+    """Read which daemon last held the lock. It may have exited since."""
     try:
         return msgspec.json.decode(path.read_bytes(), type=Holder)
     except (OSError, msgspec.DecodeError):

@@ -1,4 +1,4 @@
-"""The OpenRPC document, made from the message types so that it cannot drift from them."""
+"""Generates the OpenRPC document from the message types, so that it cannot drift from them."""
 
 import inspect
 

@@ -8,25 +8,25 @@ from piewf_protocol.base import Json, Message
 
 
 class Retention(Message, frozen=True, forbid_unknown_fields=True):
-    """An ended run is deleted once it breaks either limit."""
+    """How long ended runs are kept. One is deleted once it exceeds either limit."""
 
     older_than_days: Annotated[int, Meta(ge=1)] | None = None
     max_terminal_runs: Annotated[int, Meta(ge=1)] | None = None
 
 
 class SessionTools(Message, frozen=True, forbid_unknown_fields=True):
-    """The tools of a launching Pi, which bound what its runs may use."""
+    """The tools of the Pi session that launches a run, which limit what the run may use."""
 
     active: list[str]
-    """Those that its model can use now. Agents get these by default."""
+    """The tools that the session's model can use now. Agents get these by default."""
     known: list[str]
-    """All that it has. An agent may name one that Pi leaves off by default, such as `grep`."""
+    """All the session's tools. An agent may name one that Pi leaves off by default, such as `grep`."""
     callable: list[str]
-    """Those that a script may call through it."""
+    """The tools that a script may call through the session."""
 
 
 class Layer(Message, frozen=True):
-    """What one file gave, of the settings that extensions are shown file by file."""
+    """One settings file's own values, for the settings that extensions see file by file."""
 
     source: Literal["global", "project"]
     path: str
@@ -42,7 +42,7 @@ class Settings(Message, frozen=True, omit_defaults=False):
     concurrency: int = 8
     model_aliases: dict[str, str] = {}
     fallbacks: dict[str, list[str]] = {}
-    """For an alias or a `provider/id`."""
+    """The models to fall back on, for each alias or `provider/id`."""
     tools: list[str] = []
     skills: list[str] = []
     extensions: list[str] = []
@@ -50,5 +50,5 @@ class Settings(Message, frozen=True, omit_defaults=False):
     worktree_setup: str | None = None
     retention: Retention = Retention()
     sources: dict[str, str] = {}
-    """For each setting that a file gave, the last file to give it."""
+    """For each setting that a file sets, the path of the last such file."""
     layers: list[Layer] = []

@@ -1,4 +1,4 @@
-"""The states of runs and of their operations, and the legal moves between them. The fold allows no others."""
+"""The states of runs and operations, and the legal transitions between them. Applying an event allows no others."""
 
 from typing import Literal
 
@@ -20,30 +20,30 @@ OperationStatus = Literal[
 ]
 
 ENDED: frozenset[RunStatus] = frozenset({"completed", "failed", "stopped"})
-"""Nothing more happens in such a run. Its log may still note that its session has heard of it."""
+"""The final states. The log of such a run may only gain its session's acknowledgement."""
 
 INACTIVE: frozenset[RunStatus] = ENDED | {"budget_exhausted", "interrupted"}
-"""The daemon holds nothing of such a run in memory, and `wait` returns."""
+"""The states in which the daemon holds nothing of the run in memory, and `wait` returns."""
 
 HALTED: frozenset[RunStatus] = frozenset({"paused", "budget_exhausted", "interrupted"})
-"""Nothing happens in such a run until it is resumed."""
+"""The states in which nothing happens until the run is resumed."""
 
 RESUMABLE: frozenset[RunStatus] = HALTED | {"pausing"}
 
 NEEDS_PERSON: frozenset[RunStatus] = HALTED | {"awaiting_input"}
-"""A run in another state may need one too, for one of its obstacles."""
+"""The states in which a run always waits for the user. In other states, one of its operations may."""
 
 FINISHED: frozenset[OperationStatus] = frozenset({"completed", "failed", "cancelled"})
 
 GROUP_STATES: list[OperationStatus] = [
     "running", "retrying", "waiting_for_child", "paused", "queued", "failed", "cancelled", "completed"
 ]  # fmt: skip
-"""A phase or a scope goes by the first of these that any of its members is in."""
+"""A phase or a scope takes the first of these states that any of its members is in."""
 
 ENDS_AS: dict[RunStatus, OperationStatus] = {"completed": "completed", "failed": "failed", "stopped": "cancelled"}
-"""What becomes of a phase or a scope that is open when its run ends."""
+"""The state that an open phase or scope takes when its run ends."""
 
-# A script may be in its last step when it is paused, so it can come to rest from the pausing states too.
+# A script may be in its last step when it is paused, so it can also end from `pausing` and `paused`.
 RUN_MOVES: dict[RunStatus, set[RunStatus]] = {
     "queued": {"running", "interrupted", "stopped"},
     "running": {"pausing", "awaiting_input", "budget_exhausted", "interrupted", *ENDED},
@@ -57,8 +57,8 @@ RUN_MOVES: dict[RunStatus, set[RunStatus]] = {
     "stopped": set(),
 }
 
-# An operation that is cut off goes back to `queued`, and so does a parent whose wait is over.
-# One is `paused` while the budget stops it.
+# An interrupted operation goes back to `queued`, and so does a parent whose wait is over.
+# An operation is `paused` while the budget holds it back.
 OPERATION_MOVES: dict[OperationStatus, set[OperationStatus]] = {
     "queued": {"running", "waiting_for_child", "paused", "retrying", "completed", "failed", "cancelled"},
     "running": {"queued", "waiting_for_child", "paused", "retrying", "completed", "failed", "cancelled"},

@@ -1,4 +1,4 @@
-"""Where an agent's session is, whichever transport keeps it."""
+"""Identifies an agent's session. A transport is what runs it: Pi itself (`local`), or one that an extension adds."""
 
 from piewf_protocol.base import Json, Message
 
@@ -9,4 +9,4 @@ class SessionReference(Message, frozen=True):
     transport: str
     session_id: str
     locator: Json = None
-    """The transport's own way to find it again."""
+    """Whatever the transport needs to find the session again."""

@@ -1,4 +1,4 @@
-"""The messages as TypeScript. `make types` saves them beside the code that speaks them, and a test compares."""
+"""Generates TypeScript types from the messages. `make types` saves them, and a test checks that they are current."""
 
 import inspect
 import json
@@ -27,6 +27,7 @@ _SCALARS: dict[type[types.Type], str] = {
 
 
 def for_shim() -> str:
+    """Generate the types of the RPC methods and notifications, for the Pi extension that calls the daemon."""
     structs: dict[str, types.StructType] = {}
 
     def name(kind: object) -> str:
@@ -49,6 +50,7 @@ def for_shim() -> str:
 
 
 def for_host() -> str:
+    """Generate the types of the messages between the daemon and an agent host."""
     structs: dict[str, types.StructType] = {}
     for kind in (host.Greeting, host.OrderEnvelope, host.ReportEnvelope):
         _expression(types.type_info(kind), structs)
@@ -79,14 +81,15 @@ def _interface(struct: types.StructType, structs: dict[str, types.StructType]) -
     omits = struct.cls.__struct_config__.omit_defaults
     for field in struct.fields:
         kind = field.type
-        if field.default is None and omits and isinstance(kind, types.UnionType):  # None is sent as absence
+        if field.default is None and omits and isinstance(kind, types.UnionType):  # None is omitted.
             kind = types.UnionType(tuple(each for each in kind.types if not isinstance(each, types.NoneType)))
-        yield f"  {field.encode_name}{'?' * (omits and not field.required)}: {_expression(kind, structs)};"
+        optional = "?" if omits and not field.required else ""
+        yield f"  {field.encode_name}{optional}: {_expression(kind, structs)};"
     yield "}"
 
 
 def _expression(kind: types.Type, structs: dict[str, types.StructType]) -> str:
-    """Adds the structs that it reaches to `structs`."""
+    """Return a type as TypeScript, and add the structs that it uses to `structs`."""
     match kind:
         case types.Metadata():
             return _expression(kind.type, structs)

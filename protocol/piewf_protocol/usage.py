@@ -1,4 +1,4 @@
-"""What model work has cost."""
+"""Counts of tokens, cost and time."""
 
 from piewf_protocol.base import Message
 from piewf_protocol.budget import Dimension
@@ -13,11 +13,11 @@ class Accounting(Message, frozen=True, omit_defaults=False):
     cache_write: int = 0
     cost: float = 0.0
     reasoning: int = 0
-    """The part of `output` that was thinking, if the provider tells."""
+    """The part of `output` that was thinking, if the provider reports it."""
 
     @property
     def tokens(self) -> int:
-        """Cache traffic is left out, as it is from budgets."""
+        """The input and output tokens. As in budgets, cache reads and writes are not counted."""
         return self.input + self.output
 
     def __add__(self, other: "Accounting") -> "Accounting":
@@ -32,7 +32,7 @@ class Accounting(Message, frozen=True, omit_defaults=False):
             self.output + sign * other.output,
             self.cache_read + sign * other.cache_read,
             self.cache_write + sign * other.cache_write,
-            round(self.cost + sign * other.cost, 12),  # keeps binary noise out of sums
+            round(self.cost + sign * other.cost, 12),  # Rounding keeps float error out of sums.
             self.reasoning + sign * other.reasoning,
         )
 
@@ -47,6 +47,7 @@ class Usage(Message, frozen=True, omit_defaults=False):
 
 
 def used(usage: Usage, dimension: Dimension) -> int | float:
+    """Return the usage in one dimension of a budget."""
     return {
         "tokens": usage.tokens,
         "costUsd": usage.cost_usd,

@@ -88,7 +88,7 @@ export interface Accounting {
   reasoning: number;
 }
 
-/** Say that the news of event `seq` is saved in its session; or, without one, that a run's end was mentioned. */
+/** Record that the session has saved the news of event `seq` or, without it, that the user was told of the end. */
 export interface Acknowledge {
   runId: string;
   seq?: number;
@@ -99,7 +99,7 @@ export interface Advice {
   command: string;
 }
 
-/** An agent as it would be when its first request is about to be sent. */
+/** An agent's configuration as it would be just before its first request. */
 export interface AgentInspection {
   model: AgentModel;
   tools: string[];
@@ -161,6 +161,7 @@ export interface AgentStatus {
   worker?: string;
 }
 
+/** A model alias: `static` if a settings file defines it, and `dynamic` if an extension resolves it. */
 export interface AliasEntry {
   name: string;
   kind: "dynamic" | "static";
@@ -169,6 +170,7 @@ export interface AliasEntry {
   headline?: string;
 }
 
+/** The model aliases in force. */
 export interface Aliases {
   path: string;
   aliases: Record<string, string>;
@@ -181,7 +183,7 @@ export interface AnswerDialog {
   value?: boolean | string;
 }
 
-/** Give the value of a `session.callTool`, or its `error`. Once it is taken, it is on disk. */
+/** Deliver the value of a `session.callTool`, or its `error`. If the result is `taken`, it is on disk. */
 export interface AnswerTool {
   runId: string;
   path: string;
@@ -199,7 +201,7 @@ export interface Artifacts {
   journalPath: string;
 }
 
-/** Move an agent to the caller's terminal at its next turn boundary, and answer when the run has it back. */
+/** Move an agent to the caller's terminal at its next turn boundary, and return when it is back in the run. */
 export interface Attach {
   runId: string;
   agent?: string;
@@ -213,7 +215,7 @@ export interface AttachInPane {
   context?: Context;
 }
 
-/** With neither `released` nor `copy`, the agent was cancelled while it was in the terminal. */
+/** The result of `attach`. With neither `released` nor `copy`, the agent was cancelled in the terminal. */
 export interface Attached {
   agent: string;
   title: string;
@@ -222,7 +224,7 @@ export interface Attached {
   copy?: Copy;
 }
 
-/** Send the `session.*` notifications of a Pi session's runs, for as long as the connection lasts. */
+/** Subscribe to the `session.*` notifications of a Pi session's runs, for as long as the connection lasts. */
 export interface Attend {
   sessionId: string;
   cwd: string;
@@ -246,7 +248,7 @@ export interface CancelTool {
   path: string;
 }
 
-/** The lists are sorted by name. No alias's target is told. */
+/** What a workflow can use. The lists are sorted by name, and aliases' targets are left out. */
 export interface Catalog {
   functions: FunctionEntry[];
   modelAliasEntries: AliasEntry[];
@@ -257,7 +259,7 @@ export interface Catalog {
   scripts?: ScriptEntry[];
 }
 
-/** Find what would refuse a launch, and run nothing. */
+/** Validate a script or a graph as a launch would, without running it. */
 export interface Check {
   script?: string;
   scriptPath?: string;
@@ -275,14 +277,14 @@ export interface Checked {
   dialect?: "claude" | "pi";
 }
 
-/** One part of the machine. */
+/** The result of checking one program or resource of the machine. */
 export interface Checkup {
   name: "daemon" | "disk" | "git" | "node" | "pi";
   status: "error" | "ok" | "warning";
   detail: string;
 }
 
-/** Delete the old, ended runs of the caller's folder, sparing those that `delete` would refuse. */
+/** Delete the old, ended runs of the caller's folder, except those that `delete` would refuse. */
 export interface Cleanup {
   olderThanDays?: number;
   dryRun?: boolean;
@@ -293,7 +295,7 @@ export interface Cleanup {
 export interface ClosePage {
 }
 
-/** Who is asking. A missing `cwd` or `env` is read from the calling process, never taken from the daemon. */
+/** The caller's folder, environment and Pi session. A missing `cwd` or `env` is read from the calling process. */
 export interface Context {
   cwd?: string;
   env?: Record<string, string>;
@@ -304,7 +306,7 @@ export interface Context {
   extensions?: string[];
 }
 
-/** For an agent that is not going. Run `pi` with `--session` on a copy of `transcript`, never on the file itself. */
+/** How to inspect an inactive agent. Run `pi` with `--session` on a copy of `transcript`, never on the original. */
 export interface Copy {
   pi: Open;
   transcript: string;
@@ -329,7 +331,7 @@ export interface DaemonInfo {
   activeRuns: number;
 }
 
-/** Delete an ended run with its worktrees and branches. `force` also drops work that exists nowhere else. */
+/** Delete an ended run with its worktrees and branches. `force` also deletes work that exists nowhere else. */
 export interface Delete {
   runId: string;
   force?: boolean;
@@ -376,7 +378,7 @@ export interface Diagnostic {
   fix?: string;
 }
 
-/** One call of an action's `ui`. All but `notify` wait for an answer. Its text is an extension's, so clean it. */
+/** A dialog that an action shows. All kinds but `notify` wait for an answer. Sanitise its text before display. */
 export interface Dialog {
   number: number;
   kind: "confirm" | "input" | "notify" | "select";
@@ -395,14 +397,14 @@ export interface Diff {
 export interface Discover {
 }
 
-/** Report what a launch from the caller's folder would find, and what is wrong. No model is asked. */
+/** Diagnose the configuration that a launch from the caller's folder would use. No model is called. */
 export interface Doctor {
   agentOptions?: Record<string, unknown>;
   prompt?: string;
   context?: Context;
 }
 
-/** Give DOT text for Graphviz: of a run, coloured by state, or of the graph in `script` or `scriptPath`. */
+/** Return DOT text for Graphviz: of a run, coloured by state, or of the graph in `script` or `scriptPath`. */
 export interface Draw {
   runId?: string;
   script?: string;
@@ -423,7 +425,7 @@ export interface DryRun {
   questions: number;
 }
 
-/** Write a run's directory, from its log alone, into `output`: the absolute path of a new or empty folder. */
+/** Export a run as files, built from its log alone. `output` is the absolute path of a new or empty folder. */
 export interface Dump {
   runId: string;
   output: string;
@@ -437,7 +439,7 @@ export interface Dumped {
   files: number;
 }
 
-/** Give the model aliases that are in force, after making any `changes` to their file. Null removes one. */
+/** Apply any `changes` to the model aliases' file, and return the aliases in force. Null removes an alias. */
 export interface EditAliases {
   changes?: Record<string, string | null>;
   context?: Context;
@@ -471,6 +473,7 @@ export interface FileChange {
   binary?: boolean;
 }
 
+/** An error or a warning that the doctor found. */
 export interface Finding {
   severity: "error" | "warning";
   code: string;
@@ -479,7 +482,7 @@ export interface Finding {
   hint?: string;
 }
 
-/** Start a run that goes on from a point in another, in copies of its worktrees as they were then. */
+/** Start a run that continues from a point in another, in copies of its worktrees as they were then. */
 export interface Fork {
   foreground?: boolean;
   wait?: boolean;
@@ -492,6 +495,7 @@ export interface Fork {
   idempotencyKey?: string;
 }
 
+/** A function that an extension registers for workflows. `input` and `output` are JSON Schemas. */
 export interface FunctionEntry {
   name: string;
   version: string;
@@ -510,7 +514,7 @@ export interface FunctionHealth {
   valid: boolean;
 }
 
-/** Give a text to read: one of the operation at `path`, or else the run's own script or result. */
+/** Return a text of the operation at `path`, such as its prompt, or else the run's own script or result. */
 export interface GetArtifact {
   runId: string;
   kind: "command" | "prompt" | "result" | "script" | "systemPrompt" | "transcript" | "output";
@@ -526,7 +530,7 @@ export interface GetCatalog {
   context?: Context;
 }
 
-/** Give what a run, with those that it builds on, has committed; or only what `node` has, named as for `fork`. */
+/** Return the changes committed by a run and the runs that it builds on, or only by `node` (as in `fork`). */
 export interface GetDiff {
   runId: string;
   node?: string;
@@ -539,7 +543,7 @@ export interface GetGlances {
   limit?: number;
 }
 
-/** Give what `graph` gives for a run, laid out by the Graphviz on the caller's PATH. */
+/** Return a run's `graph`, laid out by the Graphviz on the caller's PATH. */
 export interface GetPicture {
   runId: string;
   context?: Context;
@@ -555,25 +559,25 @@ export interface GetStatus {
   context?: Context;
 }
 
-/** Give a run's operations, tool calls and cost over time: those that have changed since the event `after`. */
+/** Return a run's operations, tool calls and cost over time, as far as they changed since the event `after`. */
 export interface GetTimeline {
   runId: string;
   after?: number;
 }
 
-/** Give the conversation in a Pi session file, as Markdown. `file` is an absolute path. */
+/** Return the conversation in a Pi session file, as Markdown. `file` is an absolute path. */
 export interface GetTranscript {
   file: string;
 }
 
-/** Give a run's phases, scopes and operations; with `limit`, so many of the busiest and newest, in brief. */
+/** Return a run's phases, scopes and operations. With `limit`, summarise only the busiest and newest. */
 export interface GetTree {
   runId: string;
   limit?: number;
   why?: boolean;
 }
 
-/** Return what all runs have spent, deleted ones included, in so many days up to today. */
+/** Return what all runs, including deleted ones, have spent in the last `days` days. */
 export interface GetUsage {
   days?: number;
 }
@@ -589,7 +593,7 @@ export interface Glance {
   need?: string;
 }
 
-/** Describe the daemon. Optional; given a `protocol`, it fails if the two sides cannot work together. */
+/** Describe the daemon. Calling this is optional. It fails if `protocol` is given and is not the daemon's. */
 export interface Hello {
   protocol?: number;
   version?: string;
@@ -650,7 +654,7 @@ export interface Launch {
   on?: string;
 }
 
-/** What one file gave, of the settings that extensions are shown file by file. */
+/** One settings file's own values, for the settings that extensions see file by file. */
 export interface Layer {
   source: "global" | "project";
   path: string;
@@ -672,7 +676,7 @@ export interface Lifecycle {
   payload: Record<string, unknown>;
 }
 
-/** List runs, newest first: those launched in or below `cwd`, else all. `limit` hides only ended ones. */
+/** List runs, newest first: those launched in or below `cwd`, or else all. `limit` hides only ended ones. */
 export interface List {
   cwd?: string;
   limit?: number;
@@ -735,7 +739,7 @@ export interface News {
   question?: Obstacle;
 }
 
-/** What a message advises, for a client that has other means than `piewfctl`. */
+/** The action that an error advises, as an RPC call, for clients other than `piewfctl`. */
 export interface NextStep {
   command: string;
   method: string;
@@ -814,14 +818,14 @@ export interface OfferedActions {
   problems?: string[];
 }
 
-/** A Pi to run in the terminal. If the agent is restarted, that Pi exits and another follows. */
+/** The Pi command to run in the terminal. If the agent is restarted, that Pi exits and another `Open` follows. */
 export interface Open {
   command: string[];
   cwd: string;
   env: Record<string, string>;
 }
 
-/** Serve the page on loopback. Whatever it resumes or retries from now on gets the caller's environment. */
+/** Serve the page on loopback. Runs that it resumes or retries from now on get the caller's environment. */
 export interface OpenPage {
   runId?: string;
   port?: number;
@@ -832,12 +836,13 @@ export interface PageAddress {
   url: string;
 }
 
+/** The tmux or Herdr pane that `attach.pane` opened. */
 export interface Pane {
   multiplexer: "herdr" | "tmux";
   id: string;
 }
 
-/** Let a run's operations in flight finish, and start no more until it is resumed. */
+/** Let a run's current operations finish, and start no more until it is resumed. */
 export interface Pause {
   runId: string;
   context?: Context;
@@ -854,7 +859,7 @@ export interface Plan {
   notes: string[];
 }
 
-/** Say what that retry would reuse and what it would run, and do nothing. */
+/** Report what a retry would reuse and what it would run, without starting it. */
 export interface PlanRetry {
   runId: string;
   script?: string;
@@ -885,7 +890,7 @@ export interface Postmortem {
   failedAgent?: AgentReference;
 }
 
-/** Something of a project's that Pi or the roles could not load. */
+/** An extension, a role or another resource of the project that failed to load. */
 export interface Problem {
   kind: "extension" | "model" | "other" | "prompt" | "roles" | "settings";
   message: string;
@@ -930,12 +935,12 @@ export interface Reason {
   needsPerson?: boolean;
 }
 
-/** Say that a session is about to hang up and attend again, so that its tool calls wait for it. */
+/** Announce that a session is about to disconnect and reconnect, so that its tool calls wait for it. */
 export interface Reload {
   sessionId: string;
 }
 
-/** What could not be learnt is empty, and a diagnostic says why. */
+/** The doctor's report. A field that could not be determined is empty, and a diagnostic says why. */
 export interface Report {
   cwd: string;
   agentDir: string;
@@ -956,7 +961,7 @@ export interface Report {
   diagnostics: Finding[];
 }
 
-/** The selectors in the settings, and what they make of all that Pi offers. */
+/** The selectors in the settings, and which of Pi's skills, extensions and tools they select. */
 export interface ResourcePolicy {
   globalSettingsPath: string;
   projectSettingsPath: string;
@@ -997,14 +1002,14 @@ export interface Responded {
   retryRunId?: string;
 }
 
-/** Cut off what a hung agent is doing, and have it go on from its last finished turn. */
+/** Interrupt a hung agent, and make it continue from its last finished turn. */
 export interface Restart {
   runId: string;
   agent: string;
   context?: Context;
 }
 
-/** Go on with a run that is paused, interrupted or out of budget. A `budget` that raises a limit is a proposal. */
+/** Continue a run that is paused, interrupted or out of budget. A `budget` that raises a limit needs approval. */
 export interface Resume {
   foreground?: boolean;
   wait?: boolean;
@@ -1015,7 +1020,7 @@ export interface Resume {
   budget?: unknown;
 }
 
-/** An ended run is deleted once it breaks either limit. */
+/** How long ended runs are kept. One is deleted once it exceeds either limit. */
 export interface Retention {
   olderThanDays?: number;
   maxTerminalRuns?: number;
@@ -1046,7 +1051,7 @@ export interface RetryAdvice {
   needsEdit?: boolean;
 }
 
-/** Give the task of a failed or stopped subagent to a new one. */
+/** Start a new subagent with the task of a failed or stopped one. */
 export interface RetrySubagent {
   foreground?: boolean;
   wait?: boolean;
@@ -1064,7 +1069,7 @@ export interface RoleEntry {
   model?: string;
 }
 
-/** Run one of those, and answer when it is over. Its `action.dialog` notifications carry the caller's own `key`. */
+/** Run a listed action, and return when it ends. Its `action.dialog` notifications carry the caller's `key`. */
 export interface RunAction {
   runId: string;
   agent: string;
@@ -1096,7 +1101,7 @@ export interface RunResult {
   advice?: Advice[];
 }
 
-/** Start a run of one agent. It is refused if the session has as many going as the `concurrency` setting allows. */
+/** Start a run of one agent. It is refused if the session already has `concurrency` subagents active. */
 export interface RunSubagent {
   foreground?: boolean;
   wait?: boolean;
@@ -1128,7 +1133,7 @@ export interface SessionReference {
   locator?: unknown;
 }
 
-/** The tools of a launching Pi, which bound what its runs may use. */
+/** The tools of the Pi session that launches a run, which limit what the run may use. */
 export interface SessionTools {
   active: string[];
   known: string[];
@@ -1190,7 +1195,7 @@ export interface Status {
   advice?: Advice[];
 }
 
-/** Give an agent text to read before its next turn. `agent` is its number, ID, path or label. */
+/** Send an agent text to read before its next turn. `agent` is its number, ID, path or label. */
 export interface Steer {
   runId: string;
   agent: string;
@@ -1198,7 +1203,7 @@ export interface Steer {
   context?: Context;
 }
 
-/** End a run and all its processes, and answer when they are gone. */
+/** End a run and all its processes, and return when they are gone. */
 export interface Stop {
   runId: string;
   context?: Context;
@@ -1218,7 +1223,7 @@ export interface Stretch {
   since: number;
 }
 
-/** Send each event whose `seq` is above `after` as an `event` notification, then answer. */
+/** Send each event whose `seq` is above `after` as an `event` notification, then return. */
 export interface Subscribe {
   runId: string;
   after?: number;
@@ -1305,6 +1310,7 @@ export interface Tree {
   legacy?: Legacy;
 }
 
+/** Whether the project needs the user's trust and has it, and how that was decided. */
 export interface Trust {
   required: boolean;
   trusted: boolean;
@@ -1329,7 +1335,7 @@ export interface UsageReport {
   dailyCostUsd?: number;
 }
 
-/** Answer when the run is at rest. */
+/** Wait until the run ends, is interrupted or runs out of budget, and return its result. */
 export interface Wait {
   runId: string;
 }

@@ -13,15 +13,15 @@ from anyio import to_thread
 from piewfd.system.bubblewrap import BwrapConfig
 from piewfd.system.files import real_path
 from piewfd.system.processes import Output, capture
-from piewfd.workspaces.dependencies.drafts import drafting, open_up
+from piewfd.workspaces.dependencies.drafts import building, make_writable
 
 _OUTPUT_LIMIT = 1024 * 1024
 _HIDDEN = ("scratch", "blank")
 
 
 @dataclass(frozen=True)
-class Copy:
-    """Copies one path of the checkout to `destination` in the worktree at `root`."""
+class Copier:
+    """A copier of one path, `source`, from the checkout to `destination` in the worktree at `root`."""
 
     checkout: Path
     root: Path
@@ -30,29 +30,29 @@ class Copy:
     bwrap: BwrapConfig | None
     warnings: list[str]
 
-    async def of_node_modules(self, env: Mapping[str, str]) -> None:
-        """Copy the folder. If the source is a link, copy the folder that it leads to."""
+    async def copy_node_modules(self, env: Mapping[str, str]) -> None:
+        """Copy a `node_modules` folder. If the source is a link, copy the folder that it points to."""
         if await to_thread.run_sync(self._may_read):
-            async with drafting(self.root, self.destination) as draft:
+            async with building(self.root, self.destination) as draft:
                 await _copy_folder(self.source, draft, env)
-                await to_thread.run_sync(self._adapt_folder, draft, True)
+                await to_thread.run_sync(self._fix_links_and_scripts, draft, True)
 
-    async def of_included(self, env: Mapping[str, str]) -> None:
+    async def copy_included(self, env: Mapping[str, str]) -> None:
         """Copy a file, a link or a folder. A link to a file that the worktree lacks becomes a copy of that file."""
         if not await to_thread.run_sync(self._may_read):
             return
-        async with drafting(self.root, self.destination) as draft:
+        async with building(self.root, self.destination) as draft:
             if await anyio.Path(self.source).is_symlink():
                 await to_thread.run_sync(self._make_link, draft, self.source, self.destination, False)
             elif await anyio.Path(self.source).is_dir():
                 await _copy_folder(self.source, draft, env)
-                await to_thread.run_sync(self._adapt_folder, draft, False)
+                await to_thread.run_sync(self._fix_links_and_scripts, draft, False)
             else:
                 await to_thread.run_sync(shutil.copy2, self.source, draft)
 
-    def _adapt_folder(self, draft: Path, is_packages: bool) -> None:
+    def _fix_links_and_scripts(self, draft: Path, is_packages: bool) -> None:
         source = real_path(self.source)
-        for entry in open_up(draft):
+        for entry in make_writable(draft):
             if entry.is_symlink():
                 link = Path(entry.path)
                 name = link.relative_to(draft)
@@ -94,7 +94,7 @@ class Copy:
         content = script.read_bytes()
         if content.startswith(b"#!"):
             mode = script.stat().st_mode
-            script.unlink()  # it may be read-only, or a hard link
+            script.unlink()  # It may be read-only, or a hard link.
             script.write_bytes(re.sub(pattern, lambda match: moves[match[1]], content))
             script.chmod(mode)
 

@@ -1,8 +1,7 @@
-"""Builds a file or folder under a temporary name, so that one which has its final name is always whole."""
+"""Builds a file or folder under a temporary name (a draft), so that one with its final name is always complete."""
 
 import errno
 import os
-import shutil
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from pathlib import Path
@@ -11,43 +10,38 @@ import anyio
 from anyio import to_thread
 
 from piewf_protocol.errors import Code, WorkflowError
-from piewfd.system.files import printable
+from piewfd.system.files import printable, remove_tree
 
 _DRAFT = ".piewf-draft"
 _FULL_DISK = (os.strerror(errno.ENOSPC), os.strerror(errno.EDQUOT))
 
 
 @asynccontextmanager
-async def drafting(folder: Path, destination: Path) -> AsyncIterator[Path]:
+async def building(folder: Path, destination: Path) -> AsyncIterator[Path]:
     """Yield a free path in `folder`, and rename what the block makes there to `destination`."""
     draft = folder / _DRAFT
     try:
-        await to_thread.run_sync(discard_draft, folder)
+        await discard_draft(folder)
         yield draft
         await to_thread.run_sync(_rename, draft, destination)
     except BaseException as error:
         with anyio.CancelScope(shield=True):
-            await to_thread.run_sync(discard_draft, folder)
+            await discard_draft(folder)
         if not isinstance(error, OSError):
             raise
-        place = printable(str(destination))
-        if any(words in str(error) for words in _FULL_DISK):
-            raise WorkflowError(Code.STORAGE_FAILED, f"There is no space left to make {place}") from None
-        message = f"Cannot make {place}. Fix the cause below, and retry the run.\n{error}"
+        path = printable(str(destination))
+        if any(phrase in str(error) for phrase in _FULL_DISK):
+            raise WorkflowError(Code.STORAGE_FAILED, f"There is no space left to make {path}") from None
+        message = f"Cannot make {path}. Fix the cause below, and retry the run.\n{error}"
         raise WorkflowError(Code.WORKTREE_FAILED, message) from None
 
 
-def discard_draft(folder: Path) -> None:
+async def discard_draft(folder: Path) -> None:
     """Remove what an interrupted build left in the folder."""
-    draft = folder / _DRAFT
-    if draft.is_symlink() or not draft.is_dir():
-        draft.unlink(missing_ok=True)
-    else:
-        open_up(draft)
-        shutil.rmtree(draft)
+    await to_thread.run_sync(lambda: remove_tree(folder / _DRAFT, ignore_errors=False))
 
 
-def open_up(folder: Path) -> list[os.DirEntry[str]]:
+def make_writable(folder: Path) -> list[os.DirEntry[str]]:
     """Let the owner write to every folder of a tree, and return the entries that are not folders."""
     found, pending = [], [folder]
     while pending:

@@ -1,4 +1,4 @@
-"""Points a launcher's environment variables at a worktree. Nothing here touches the disk."""
+"""Points the launching environment's variables, such as PATH, at a worktree. Nothing here touches the disk."""
 
 import os
 from collections.abc import Mapping
@@ -9,14 +9,14 @@ from pathlib import Path
 _BYPASS_A_VENV = ("PYTHONHOME", "UV_SYSTEM_PYTHON")
 
 
-def spare_venv(outside: Path) -> Path:
-    """Name the thin venv that lies outside a worktree, in a folder of that worktree's."""
+def fallback_venv(outside: Path) -> Path:
+    """Return the path of a worktree's venv in `outside`, a folder that `git clean` cannot reach."""
     return outside / "venv"
 
 
 def tool_links(outside: Path) -> Path:
-    """Name the folder of links to a worktree's own tools."""
-    # The daemon itself writes it, so it is not in `outside`, where a confined command could put a link in its way.
+    """Return the path of the folder of links to a worktree's own `uv tool` and `pipx` programs."""
+    # The daemon itself writes it, so it is not in `outside`, where a sandboxed command could put a link in its way.
     return outside.with_name(f"{outside.name}-tools")
 
 
@@ -35,15 +35,16 @@ def relocate(
         if name in env:
             result[name] = ":".join(map(move, env[name].split(":")))
 
-    # The original entry follows the moved one, because a worktree may lack an ignored folder of tools. It has its own
-    # packages, though, and the user's programs would test or change the user's.
+    # The original entry follows the moved one, because a worktree may lack an ignored folder of tools. The user's own
+    # venv and node_modules/.bin are dropped, because their programs would test or change the user's packages.
     search = [each for entry in os.get_exec_path(env) for each in (move(entry), entry)]
     users_own = {entry for entry in search if entry.endswith("/node_modules/.bin") and move(entry) != entry}
-    users_own |= {f"{env['VIRTUAL_ENV']}/bin"} if venv and env.get("VIRTUAL_ENV") else set()
+    if venv and env.get("VIRTUAL_ENV"):
+        users_own.add(f"{env['VIRTUAL_ENV']}/bin")
     search = [str(tool_links(outside)), *(entry for entry in search if entry not in users_own)]
     if venv:
-        search[:0] = f"{venv}/bin", f"{spare_venv(outside)}/bin"
-        result["PIP_REQUIRE_VIRTUALENV"] = "true"  # in a venv that has no pip, another's would install elsewhere
+        search[:0] = f"{venv}/bin", f"{fallback_venv(outside)}/bin"
+        result["PIP_REQUIRE_VIRTUALENV"] = "true"  # Otherwise another Python's pip could install outside the venv.
         result["VIRTUAL_ENV"] = venv
         for name in _BYPASS_A_VENV:
             result.pop(name, None)

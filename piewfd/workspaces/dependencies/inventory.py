@@ -1,4 +1,4 @@
-"""Finds what a checkout has that its commits do not, and that a worktree needs. It only reads the checkout."""
+"""Finds the dependencies and ignored files that a worktree needs from the user's checkout, which it only reads."""
 
 import os
 from dataclasses import dataclass, field
@@ -22,13 +22,13 @@ _PACKAGE_FOLDERS = ("**/node_modules", "**/lib/python*/site-packages")
 
 @dataclass(frozen=True)
 class Inventory:
-    """Lists what to provide, as paths relative to the checkout's root. One inventory serves many worktrees."""
+    """The paths to provide, relative to the checkout's root. One inventory serves many worktrees."""
 
     checkout: Path
     node_modules: list[str]
     venvs: list[str]
     files: list[str]
-    """A folder stands for all that is in it."""
+    """The ignored files to copy. A folder stands for all that is in it."""
 
 
 async def take_inventory(git: Git, prefix: str, store: Path) -> Inventory:
@@ -47,7 +47,7 @@ async def take_inventory(git: Git, prefix: str, store: Path) -> Inventory:
 
 @dataclass
 class _Untracked:
-    """Sorts a checkout's untracked paths by kind, without entering ignored folders, dependencies or the store."""
+    """A checkout's untracked paths by kind, found without entering ignored folders, dependencies or the store."""
 
     checkout: Path
     store: str | None

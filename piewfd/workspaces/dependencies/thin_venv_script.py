@@ -1,7 +1,7 @@
-"""Makes a thin venv: an empty one that imports the packages of the interpreter that runs this script.
+"""Creates a thin venv: an empty one that imports the packages of the interpreter that runs this script.
 
-The user's own Python runs this file's text, so it needs only Python 3.8 and the standard library. It writes nothing
-but the draft, and prints one warning a line.
+Paths that lead into the user's checkout are moved to the worktree at `root`. The user's own Python runs this file's
+text, so it needs only Python 3.8 and the standard library. It writes only in `draft`, and prints one warning a line.
 """
 
 from __future__ import annotations
@@ -30,7 +30,7 @@ _SHEBANG_LIMIT = 127
 _PATH_LITERAL = re.compile(r"""(['"])/(?:\\.|(?!\1)[^\\\n])*\1""")
 _SHEBANG = re.compile(r"#! ?(?P<python>/.*/(?:python|pypy)[\w.]*\"?)(?P<options>(?: +-.*)?)\r?\n")
 # pip and uv write this form when the interpreter's path is long or has spaces.
-_TRAMPOLINE = re.compile(
+_SHELL_SHEBANG = re.compile(
     r"""#!/bin/sh\n'''exec' (?P<python>.*(?:python|pypy)[\w.]*['"]?)(?P<options>(?: -.*)?) "\$0" "\$@"\n' ?'''.*\n"""
 )
 _INTERPRETER = re.compile(r"(python|pypy)[\d.]*t?")
@@ -41,7 +41,7 @@ _NOT_SOURCE = re.compile(r"(\.\.|[^/]*\.dist-info)?/.*|.*\.(pyc|pth)")
 
 
 class ThinVenv(venv.EnvBuilder):
-    """Builds in `draft` a venv that works once it is renamed to `final`."""
+    """A builder of a venv in `draft`, which works once it is renamed to `final`."""
 
     def __init__(self, draft: Path, final: Path, checkout: Path, root: Path, pycache: Path) -> None:
         super().__init__(symlinks=True, prompt=final.name)
@@ -51,6 +51,7 @@ class ThinVenv(venv.EnvBuilder):
         self.unmoved = [*map(_real, self.site_folders), *([prefix] if checkout in prefix.parents else [])]
 
     def build(self) -> None:
+        """Create the venv, add the running interpreter's packages to its path, and copy or wrap their programs."""
         if _IN_VENV and sys.version_info[:2] < (3, 11):
             sys._base_executable = str(_base_interpreter())  # type: ignore[attr-defined]
         self.create(self.draft)
@@ -84,20 +85,20 @@ class ThinVenv(venv.EnvBuilder):
         """List the worktree's folders that hold the sources of an installed copy, and warn of files that they lack."""
         project = self.root / project.relative_to(self.checkout)
         candidates = [project, project / "src", *sorted(project.glob("[!.]*/"))]
-        sources, lacking = [], []
+        sources, missing = [], []
         for files in _installed_files(metadata):
             absent = {folder: [file for file in files if not os.path.lexists(folder / file)] for folder in candidates}
             best = min(candidates, key=lambda folder: len(absent[folder]))
-            lacking += absent[best]
+            missing += absent[best]
             if absent[best] != files:
                 sources.append(best)
         copy = f"{sys.prefix} has an installed copy of {metadata.stem}"
-        if lacking and sources:
+        if missing and sources:
             print(
-                f"{copy} with files that the worktree lacks, such as {lacking[0]!a}. If git ignores them, list them in "
+                f"{copy} with files that the worktree lacks, such as {missing[0]!a}. If git ignores them, list them in "
                 ".worktreeinclude. If a build makes them, run `pip install -e .` in worktreeSetup."
             )
-        elif lacking:
+        elif missing:
             print(
                 f"{copy} whose sources were not found in the worktree, so commands there import that copy. "
                 "Install it in that environment again, as an editable install (`-e`)."
@@ -157,7 +158,7 @@ class ThinVenv(venv.EnvBuilder):
             try:
                 path = ast.literal_eval(literal[0])
                 moved = self._move(path)
-            except (SyntaxError, ValueError):  # the quotes belonged to different strings
+            except (SyntaxError, ValueError):  # The quotes belonged to different strings.
                 return literal[0]
             return literal[0] if moved == path else ascii(moved)
 
@@ -192,7 +193,7 @@ def installs_from(checkout: Path, site_folder: Path) -> list[tuple[Path, Path, b
             origin = json.loads(_read(file))
             project = Path(unquote(origin["url"].split("file://", 1)[1]))
             installs.append((file.parent, project, bool(origin["dir_info"].get("editable"))))
-        except (OSError, ValueError, LookupError):  # an archive or a repository has no `dir_info`
+        except (OSError, ValueError, LookupError):  # An archive or a repository has no `dir_info`.
             continue
     resolved = [(metadata, _real(project), is_editable) for metadata, project, is_editable in installs]
     return [install for install in resolved if checkout in (install[1], *install[1].parents)]
@@ -240,7 +241,7 @@ def _console_script_header(program: Path) -> re.Match[str] | None:
         return None
     with program.open("rb") as file:
         start = file.read(8192).decode(errors="surrogateescape")
-    header = _TRAMPOLINE.match(start) or _SHEBANG.match(start)
+    header = _SHELL_SHEBANG.match(start) or _SHEBANG.match(start)
     if header is None or _IN_VENV:
         return header
     # A shared folder also has scripts of other environments, whose interpreter may be a link to this one.

@@ -1,18 +1,26 @@
-"""Chooses the Python environment that a worktree's commands use, and makes thin venvs over the user's."""
+"""Creates a worktree's Python environments, and chooses the one that its commands use.
+
+Each is a thin venv: an empty venv that imports the packages of one of the user's environments. Installs go into the
+thin venv, and the project's own code is imported from the worktree.
+"""
 
 import os
 import shutil
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
 import anyio
+from anyio import to_thread
 
 from piewfd.system.bubblewrap import BwrapConfig
+from piewfd.system.files import real_path
 from piewfd.system.processes import Output, capture
-from piewfd.workspaces.dependencies.drafts import drafting
+from piewfd.workspaces.dependencies.drafts import building
+from piewfd.workspaces.dependencies.environment import tool_links
 from piewfd.workspaces.dependencies.inventory import Inventory
-from piewfd.workspaces.dependencies.thin_venv_script import LAYER_FILE
+from piewfd.workspaces.dependencies.thin_venv_script import LAYER_FILE, installs_from
 
 # The script is passed as text, because a sandbox may hide the daemon's own files.
 _SCRIPT = Path(__file__).with_name("thin_venv_script.py").read_text(encoding="utf-8")
@@ -29,7 +37,7 @@ class _BrokenPython(Exception):
 
 @dataclass(frozen=True)
 class ThinVenvs:
-    """Makes the thin venvs of the worktree at `root`."""
+    """A maker of thin venvs for the worktree at `root`. `prefix` is the launch folder, relative to `checkout`."""
 
     checkout: Path
     root: Path
@@ -42,7 +50,7 @@ class ThinVenvs:
     async def make(self, python: Path, destination: Path, drafts: Path) -> bool:
         """Make a thin venv over the environment of `python`. If that is broken, warn and return False."""
         try:
-            async with drafting(drafts, destination) as draft:
+            async with building(drafts, destination) as draft:
                 await self._run_script(python, draft, destination)
         except _BrokenPython as error:
             self.warnings.append(
@@ -56,7 +64,7 @@ class ThinVenvs:
         paths = (draft, destination, self.checkout, self.root, self.pycache)
         command = [str(python), "-B", "-c", _RUN_SCRIPT, _SCRIPT, *map(str, paths)]
         env = {name: value for name, value in self.env.items() if name not in ("PYTHONPATH", "PYTHONHOME")}
-        cwd = str(self.checkout / self.prefix)  # a version manager's shim chooses the interpreter by the folder
+        cwd = str(self.checkout / self.prefix)  # A version manager chooses the interpreter by the folder.
         if self.bwrap:
             command, env = self.bwrap.around(command, cwd, env)
         output = Output()
@@ -97,3 +105,56 @@ def interpreters_to_activate(inventory: Inventory, prefix: str, env: Mapping[str
 def _first_python(launch: Path, env: Mapping[str, str]) -> Path | None:
     programs = (launch / folder / name for folder in os.get_exec_path(env) for name in ("python3", "python"))
     return next(filter(shutil.which, programs), None)
+
+
+async def provide_tools(venvs: ThinVenvs, outside: Path) -> None:
+    """Give the worktree its own version of each program that `uv tool` or `pipx` installed from the checkout."""
+    folder = tool_links(outside)
+    if await anyio.Path(folder).exists():
+        return
+    links: dict[str, Path] = {}
+    for venv, programs in (await to_thread.run_sync(_find_tools, venvs.checkout, venvs.env)).items():
+        thin = outside / f"tool-{min(programs)}"  # Two venvs can share a name, but not a program.
+        if await anyio.Path(thin).exists() or await venvs.make(venv / "bin" / "python", thin, outside):
+            links |= {name: thin / "bin" / program for name, program in programs.items()}
+    if links:
+        async with building(folder.parent, folder) as draft:
+            await anyio.Path(draft).mkdir()
+            for name, target in links.items():
+                await anyio.Path(draft, name).symlink_to(target)
+
+
+def _find_tools(checkout: Path, env: Mapping[str, str]) -> dict[Path, dict[str, str]]:
+    """Map each venv with an install from the checkout to its programs: their names on PATH, and in the venv."""
+    search = [folder for folder in os.get_exec_path(env) if folder.startswith("/")]
+    tools: dict[Path, dict[str, str]] = {}
+    for scripts, programs in _links_by_target(search).items():
+        venv = real_path(scripts).parent
+        if not _has_install_from(checkout, venv):
+            continue
+        for name, program in programs.items():
+            first = shutil.which(name, path=os.pathsep.join(search))
+            if first and real_path(first) == real_path(venv / "bin" / program):
+                tools.setdefault(venv, {})[name] = program
+    return tools
+
+
+def _links_by_target(folders: list[str]) -> dict[str, dict[str, str]]:
+    """Map each `bin` folder that links in `folders` lead to, to the names of those links and of their targets."""
+    found: dict[str, dict[str, str]] = {}
+    for folder in dict.fromkeys(map(real_path, folders)):
+        with suppress(OSError), os.scandir(folder) as entries:
+            for link in filter(os.DirEntry.is_symlink, entries):
+                # /usr/bin has hundreds of links, which `Path` would make several times slower.
+                parent, _, program = os.readlink(link).rpartition("/")  # noqa: PTH115
+                if parent.endswith("/bin"):
+                    found.setdefault(str(folder / parent), {})[link.name] = program
+    return found
+
+
+def _has_install_from(checkout: Path, venv: Path) -> bool:
+    try:
+        site_folders = venv.glob("lib/*/site-packages") if (venv / "pyvenv.cfg").exists() else ()
+        return any(installs_from(checkout, folder) for folder in site_folders)
+    except OSError:  # The venv may belong to another user.
+        return False

@@ -1,4 +1,4 @@
-"""The methods. Each is one struct: its fields are the parameters, and its type argument is the result."""
+"""The RPC methods. Each is one struct: its fields are the parameters, and its type argument is the result."""
 
 from piewf_protocol.base import Json
 from piewf_protocol.methods.base import *
@@ -14,5 +14,6 @@ METHODS = {kind.method: kind for kind in _KINDS if kind is not Start}
 
 
 def result_type(kind: type[Method[Result]]) -> type[Result]:
+    """Return the type of a method's result."""
     declared: type[Result] = kind.__orig_bases__[0].__args__[0]  # type: ignore[attr-defined]
     return declared

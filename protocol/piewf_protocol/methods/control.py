@@ -6,14 +6,7 @@ from msgspec import Meta
 
 from piewf_protocol.actions import OfferedActions
 from piewf_protocol.methods.base import Context, Method, Name, RunId
-from piewf_protocol.results import (
-    AgentStatus,
-    Deletion,
-    Responded,
-    RunResult,
-    Stopped,
-    Taken,
-)
+from piewf_protocol.results import AgentStatus, Deletion, Responded, RunResult, Stopped, Taken
 from piewf_protocol.terminal import Attached, Pane
 
 
@@ -30,7 +23,7 @@ class Respond(Method[Responded], frozen=True, kw_only=True):
 
 
 class Pause(Method[RunResult], frozen=True, kw_only=True):
-    """Let a run's operations in flight finish, and start no more until it is resumed."""
+    """Let a run's current operations finish, and start no more until it is resumed."""
 
     method = "pause"
     run_id: RunId
@@ -38,7 +31,7 @@ class Pause(Method[RunResult], frozen=True, kw_only=True):
 
 
 class Stop(Method[Stopped], frozen=True, kw_only=True):
-    """End a run and all its processes, and answer when they are gone."""
+    """End a run and all its processes, and return when they are gone."""
 
     method = "stop"
     run_id: RunId
@@ -46,7 +39,7 @@ class Stop(Method[Stopped], frozen=True, kw_only=True):
 
 
 class Steer(Method[AgentStatus], frozen=True, kw_only=True):
-    """Give an agent text to read before its next turn. `agent` is its number, ID, path or label."""
+    """Send an agent text to read before its next turn. `agent` is its number, ID, path or label."""
 
     method = "steer"
     run_id: RunId
@@ -56,7 +49,7 @@ class Steer(Method[AgentStatus], frozen=True, kw_only=True):
 
 
 class Restart(Method[AgentStatus], frozen=True, kw_only=True):
-    """Cut off what a hung agent is doing, and have it go on from its last finished turn."""
+    """Interrupt a hung agent, and make it continue from its last finished turn."""
 
     method = "restart"
     run_id: RunId
@@ -65,16 +58,16 @@ class Restart(Method[AgentStatus], frozen=True, kw_only=True):
 
 
 class Attach(Method[Attached], frozen=True, kw_only=True):
-    """Move an agent to the caller's terminal at its next turn boundary, and answer when the run has it back.
+    """Move an agent to the caller's terminal at its next turn boundary, and return when it is back in the run.
 
-    An `attach.open` notification gives the Pi to run there. Hanging up gives the agent back too.
-    An agent that is not going is answered with a `copy` to look at.
+    An `attach.open` notification has the Pi command to run there. Closing the connection returns the agent too. For an
+    agent that is not active, the result has a `copy` of its session to inspect.
     """
 
     method = "attach"
     run_id: RunId
     agent: str = ""
-    """It may be left out if there is only one, or only one that is unfinished."""
+    """This may be left out if the run has only one agent, or only one that is unfinished."""
     context: Context = Context()
 
 
@@ -88,7 +81,7 @@ class AttachInPane(Method[Pane], frozen=True, kw_only=True):
 
 
 class Delete(Method[Deletion], frozen=True, kw_only=True):
-    """Delete an ended run with its worktrees and branches. `force` also drops work that exists nowhere else."""
+    """Delete an ended run with its worktrees and branches. `force` also deletes work that exists nowhere else."""
 
     method = "delete"
     run_id: RunId
@@ -97,7 +90,7 @@ class Delete(Method[Deletion], frozen=True, kw_only=True):
 
 
 class Cleanup(Method[list[Deletion]], frozen=True, kw_only=True):
-    """Delete the old, ended runs of the caller's folder, sparing those that `delete` would refuse."""
+    """Delete the old, ended runs of the caller's folder, except those that `delete` would refuse."""
 
     method = "cleanup"
     older_than_days: Annotated[int, Meta(ge=0, le=10**6)] = 90
@@ -115,7 +108,7 @@ class ListActions(Method[OfferedActions], frozen=True, kw_only=True):
 
 
 class RunAction(Method[None], frozen=True, kw_only=True):
-    """Run one of those, and answer when it is over. Its `action.dialog` notifications carry the caller's own `key`."""
+    """Run a listed action, and return when it ends. Its `action.dialog` notifications carry the caller's `key`."""
 
     method = "action.run"
     run_id: RunId

@@ -1,4 +1,4 @@
-"""The methods about the daemon, and about what a launch would find."""
+"""The methods that describe the daemon, its governor, and what a launch would find."""
 
 from typing import Annotated
 
@@ -9,13 +9,11 @@ from piewf_protocol.catalog import Aliases, Catalog
 from piewf_protocol.doctor import Report
 from piewf_protocol.governor import Providers, UsageReport
 from piewf_protocol.methods.base import Context, Method
-from piewf_protocol.results import (
-    DaemonInfo,
-)
+from piewf_protocol.results import DaemonInfo
 
 
 class Hello(Method[DaemonInfo], frozen=True, kw_only=True):
-    """Describe the daemon. Optional; given a `protocol`, it fails if the two sides cannot work together."""
+    """Describe the daemon. Calling this is optional. It fails if `protocol` is given and is not the daemon's."""
 
     method = "hello"
     protocol: int | None = None
@@ -36,18 +34,18 @@ class GetCatalog(Method[Catalog], frozen=True, kw_only=True):
 
 
 class Doctor(Method[Report], frozen=True, kw_only=True):
-    """Report what a launch from the caller's folder would find, and what is wrong. No model is asked."""
+    """Diagnose the configuration that a launch from the caller's folder would use. No model is called."""
 
     method = "doctor"
     agent_options: dict[str, Json] | None = None
-    """Also prepare an agent with these options, and say what it would get."""
+    """Also prepare an agent with these options, and report its model, tools and system prompt."""
     prompt: str | None = None
     """That agent's task."""
     context: Context = Context()
 
 
 class EditAliases(Method[Aliases], frozen=True, kw_only=True):
-    """Give the model aliases that are in force, after making any `changes` to their file. Null removes one."""
+    """Apply any `changes` to the model aliases' file, and return the aliases in force. Null removes an alias."""
 
     method = "aliases"
     changes: dict[str, str | None] = {}
@@ -61,7 +59,7 @@ class GetProviders(Method[Providers], frozen=True, kw_only=True):
 
 
 class GetUsage(Method[UsageReport], frozen=True, kw_only=True):
-    """Return what all runs have spent, deleted ones included, in so many days up to today."""
+    """Return what all runs, including deleted ones, have spent in the last `days` days."""
 
     method = "usage"
     days: Annotated[int, Meta(ge=1, le=36_500)] = 30

@@ -6,13 +6,7 @@ from msgspec import Meta
 
 from piewf_protocol.base import Json
 from piewf_protocol.methods.base import Context, Method, Name, RunId
-from piewf_protocol.results import (
-    Delivered,
-    Diff,
-    Drawing,
-    Dumped,
-    Status,
-)
+from piewf_protocol.results import Delivered, Diff, Drawing, Dumped, Status
 from piewf_protocol.tree import Artifact, ArtifactKind, Listed, Mark, Tree
 
 
@@ -25,17 +19,17 @@ class GetStatus(Method[Status], frozen=True, kw_only=True):
 
 
 class GetTree(Method[Tree], frozen=True, kw_only=True):
-    """Give a run's phases, scopes and operations; with `limit`, so many of the busiest and newest, in brief."""
+    """Return a run's phases, scopes and operations. With `limit`, summarise only the busiest and newest."""
 
     method = "tree"
     run_id: RunId
     limit: Annotated[int, Meta(ge=0)] | None = None
     why: bool = False
-    """Also say why it is where it is, and what to type next."""
+    """Also explain the run's state, and suggest the next command."""
 
 
 class Draw(Method[Drawing], frozen=True, kw_only=True):
-    """Give DOT text for Graphviz: of a run, coloured by state, or of the graph in `script` or `scriptPath`."""
+    """Return DOT text for Graphviz: of a run, coloured by state, or of the graph in `script` or `scriptPath`."""
 
     method = "graph"
     run_id: RunId | None = None
@@ -46,17 +40,17 @@ class Draw(Method[Drawing], frozen=True, kw_only=True):
 
 
 class Dump(Method[Dumped], frozen=True, kw_only=True):
-    """Write a run's directory, from its log alone, into `output`: the absolute path of a new or empty folder."""
+    """Export a run as files, built from its log alone. `output` is the absolute path of a new or empty folder."""
 
     method = "dump"
     run_id: RunId
     output: str
     at: int | None = None
-    """The `seq` of the last event to go by."""
+    """The `seq` of the last event to include."""
 
 
 class GetDiff(Method[Diff], frozen=True, kw_only=True):
-    """Give what a run, with those that it builds on, has committed; or only what `node` has, named as for `fork`."""
+    """Return the changes committed by a run and the runs that it builds on, or only by `node` (as in `fork`)."""
 
     method = "diff"
     run_id: RunId
@@ -67,9 +61,9 @@ class GetDiff(Method[Diff], frozen=True, kw_only=True):
 
 
 class GetArtifact(Method[Artifact], frozen=True, kw_only=True):
-    """Give a text to read: one of the operation at `path`, or else the run's own script or result.
+    """Return a text of the operation at `path`, such as its prompt, or else the run's own script or result.
 
-    The `output` of its commands is sent as `artifact.printed` notifications instead, and the answer is empty.
+    Commands' `output` is sent as `artifact.printed` notifications instead, and the result is empty.
     """
 
     method = "artifact"
@@ -79,36 +73,36 @@ class GetArtifact(Method[Artifact], frozen=True, kw_only=True):
     agent: str | None = None
     """In place of `path`: an agent's number or label, or "" for the only one."""
     commands: list[str] = []
-    """Only their `output`: by number, path or scope, or by the start of a label or a command."""
+    """Send only these commands' `output`. Name each by number, path, scope, or the start of its label or text."""
     follow: bool = False
-    """Go on until those have ended, or else until the run is at rest."""
+    """Keep sending output until those commands have ended, or else until the run is inactive."""
     seen: dict[str, Mark] = {}
-    """By path: the `output` to leave out, since an earlier request has had it."""
+    """For each path, how much `output` to skip because an earlier request has received it."""
 
 
 class GetTranscript(Method[Artifact], frozen=True, kw_only=True):
-    """Give the conversation in a Pi session file, as Markdown. `file` is an absolute path."""
+    """Return the conversation in a Pi session file, as Markdown. `file` is an absolute path."""
 
     method = "transcript"
     file: str
 
 
 class List(Method[list[Listed]], frozen=True, kw_only=True):
-    """List runs, newest first: those launched in or below `cwd`, else all. `limit` hides only ended ones."""
+    """List runs, newest first: those launched in or below `cwd`, or else all. `limit` hides only ended ones."""
 
     method = "list"
     cwd: str | None = None
     limit: Annotated[int, Meta(ge=1, le=2**31)] | None = None
     session_id: Name | None = None
-    """Only that Pi session's."""
+    """List only this Pi session's runs."""
     legacy: bool = False
-    """Also those that pi-extensible-workflows left. `limit` counts them all as ended."""
+    """Also list the runs of pi-extensible-workflows. `limit` counts them all as ended."""
 
 
 class Subscribe(Method[Delivered], frozen=True, kw_only=True):
-    """Send each event whose `seq` is above `after` as an `event` notification, then answer.
+    """Send each event whose `seq` is above `after` as an `event` notification, then return.
 
-    With `follow`, new events are sent as they are stored, until the run is at rest.
+    With `follow`, new events are sent as they are stored, until the run ends, is interrupted or runs out of budget.
     """
 
     method = "subscribe"

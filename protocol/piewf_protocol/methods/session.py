@@ -1,17 +1,15 @@
-"""The methods that keep a Pi session and its runs in touch."""
+"""The methods through which a Pi session follows its runs and serves their tool calls."""
 
 from piewf_protocol.base import Json
 from piewf_protocol.methods.base import Context, Method, Name, RunId
-from piewf_protocol.results import (
-    Taken,
-)
+from piewf_protocol.results import Taken
 
 
 class Attend(Method[None], frozen=True, kw_only=True):
-    """Send the `session.*` notifications of a Pi session's runs, for as long as the connection lasts.
+    """Subscribe to the `session.*` notifications of a Pi session's runs, for as long as the connection lasts.
 
-    If a session is open twice, a run's news and tool calls go to the connection that last launched, retried, resumed,
-    answered or awaited it, and else to the oldest.
+    If a session is open twice, a run's outcome, questions and tool calls go to the connection that last launched,
+    retried, resumed, answered or awaited it, or else to the oldest.
     """
 
     method = "session.attend"
@@ -20,7 +18,7 @@ class Attend(Method[None], frozen=True, kw_only=True):
 
 
 class Acknowledge(Method[Taken], frozen=True, kw_only=True):
-    """Say that the news of event `seq` is saved in its session; or, without one, that a run's end was mentioned."""
+    """Record that the session has saved the news of event `seq` or, without it, that the user was told of the end."""
 
     method = "session.acknowledge"
     run_id: RunId
@@ -36,14 +34,14 @@ class Detach(Method[Taken], frozen=True, kw_only=True):
 
 
 class Reload(Method[None], frozen=True, kw_only=True):
-    """Say that a session is about to hang up and attend again, so that its tool calls wait for it."""
+    """Announce that a session is about to disconnect and reconnect, so that its tool calls wait for it."""
 
     method = "session.reload"
     session_id: Name
 
 
 class AnswerTool(Method[Taken], frozen=True, kw_only=True):
-    """Give the value of a `session.callTool`, or its `error`. Once it is taken, it is on disk."""
+    """Deliver the value of a `session.callTool`, or its `error`. If the result is `taken`, it is on disk."""
 
     method = "session.answerTool"
     run_id: RunId

@@ -1,23 +1,19 @@
-"""The methods that set a run going, say what that would do, or wait for its result."""
+"""The methods that start or resume a run, preview that, or wait for its result."""
 
 from typing import Literal
 
 from piewf_protocol.base import Dialect, Json, Queue
 from piewf_protocol.methods.base import Context, Method, Name, RunId
-from piewf_protocol.results import (
-    Checked,
-    Plan,
-    RunResult,
-)
+from piewf_protocol.results import Checked, Plan, RunResult
 
 
 class Start(Method[RunResult], frozen=True, kw_only=True):
-    """What the methods that set a run going have in common."""
+    """The parameters shared by the methods that start or resume a run."""
 
     foreground: bool | None = None
-    """By default a launch is in the background, and a retry or a resume is as the run was before."""
+    """By default a launch is in the background, and a retry or a resume keeps the run's earlier mode."""
     wait: bool | None = None
-    """Whether to answer only once the run is at rest. By default, a run in the foreground does."""
+    """Whether to return only once the run is inactive. This is the default for a run in the foreground."""
     auto_approve: bool = False
     """Approve every checkpoint and a raised budget, and take the first choice of every question that has some."""
     context: Context = Context()
@@ -29,7 +25,7 @@ class Launch(Start, frozen=True, kw_only=True):
     method = "workflow"
     name: str | None = None
     default_name: str | None = None
-    """For want of a `name`, and of one in the `meta` of a script in Claude Code's dialect."""
+    """The name to use if there is no `name`, and none in the `meta` of a script in Claude Code's dialect."""
     description: str | None = None
     script: str | None = None
     script_path: str | None = None
@@ -41,17 +37,17 @@ class Launch(Start, frozen=True, kw_only=True):
     idempotency_key: Name | None = None
     """A second launch with the same key returns the first one's run."""
     goal: str | None = None
-    """For a graph, in place of its own. Its `args` are its inputs."""
+    """Replaces a graph's own goal. A graph's inputs are given as `args`."""
     dry_run: bool = False
     """Simulate every agent, command and question."""
     retro: bool = False
-    """Have an agent look back on the run as it ends."""
+    """Have an agent write a retrospective when the run ends."""
     sandbox: Literal["local", "bubblewrap"] | None = None
-    """What confines its commands and agents. By default a graph's `run.sandbox.provider`, or else `local`."""
+    """The sandbox for its commands and agents. By default it is a graph's `run.sandbox.provider`, or else `local`."""
     network: bool | None = None
-    """Whether they have the network, which only `bubblewrap` can take away."""
+    """Whether they may use the network. Only `bubblewrap` can deny it."""
     dialect: Dialect | None = None
-    """By default the script and its path tell."""
+    """By default it is detected from the script and its path."""
     on: Queue | None = None
     """The queue of the remote workers that are to run its agents and commands."""
 
@@ -65,26 +61,26 @@ class Retry(Start, frozen=True, kw_only=True):
     script: str | None = None
     script_path: str | None = None
     rerun: list[str] = []
-    """Operations to run anew: each by its path, its scope's path or its label."""
+    """The operations to run again, each named by its path, its scope's path or its label."""
     idempotency_key: Name | None = None
     by_person: bool = False
-    """A session's model may retry only a failure. Its person may retry any ended run, as a caller without one may."""
+    """Whether the user asks, who may retry any ended run. A session's model may retry only a failed one."""
 
 
 class Fork(Start, frozen=True, kw_only=True):
-    """Start a run that goes on from a point in another, in copies of its worktrees as they were then."""
+    """Start a run that continues from a point in another, in copies of its worktrees as they were then."""
 
     method = "fork"
     run_id: RunId
     at: int | str
-    """The last event to keep; or the node, operation or scope to go on after, with `@N` for the Nth of that name."""
+    """The last event to keep, or the node, operation or scope to continue after. `@N` picks the Nth of that name."""
     script: str | None = None
     script_path: str | None = None
     idempotency_key: Name | None = None
 
 
 class PlanRetry(Method[Plan], frozen=True, kw_only=True):
-    """Say what that retry would reuse and what it would run, and do nothing."""
+    """Report what a retry would reuse and what it would run, without starting it."""
 
     method = "plan"
     run_id: RunId
@@ -95,17 +91,17 @@ class PlanRetry(Method[Plan], frozen=True, kw_only=True):
 
 
 class Resume(Start, frozen=True, kw_only=True):
-    """Go on with a run that is paused, interrupted or out of budget. A `budget` that raises a limit is a proposal."""
+    """Continue a run that is paused, interrupted or out of budget. A `budget` that raises a limit needs approval."""
 
     method = "resume"
     run_id: RunId
     expected_state: str | None = None
     budget: Json = None
-    """A patch: what it leaves out stays, and null removes a limit."""
+    """Changes to the budget. A limit that is left out stays, and null removes one."""
 
 
 class Check(Method[Checked], frozen=True, kw_only=True):
-    """Find what would refuse a launch, and run nothing."""
+    """Validate a script or a graph as a launch would, without running it."""
 
     method = "check"
     script: str | None = None
@@ -117,7 +113,7 @@ class Check(Method[Checked], frozen=True, kw_only=True):
 
 
 class RunSubagent(Start, frozen=True, kw_only=True):
-    """Start a run of one agent. It is refused if the session has as many going as the `concurrency` setting allows."""
+    """Start a run of one agent. It is refused if the session already has `concurrency` subagents active."""
 
     method = "subagent.run"
     prompt: str
@@ -128,7 +124,7 @@ class RunSubagent(Start, frozen=True, kw_only=True):
 
 
 class RetrySubagent(Start, frozen=True, kw_only=True):
-    """Give the task of a failed or stopped subagent to a new one."""
+    """Start a new subagent with the task of a failed or stopped one."""
 
     method = "subagent.retry"
     run_id: RunId
@@ -136,7 +132,7 @@ class RetrySubagent(Start, frozen=True, kw_only=True):
 
 
 class Wait(Method[RunResult], frozen=True, kw_only=True):
-    """Answer when the run is at rest."""
+    """Wait until the run ends, is interrupted or runs out of budget, and return its result."""
 
     method = "wait"
     run_id: RunId

@@ -1,4 +1,4 @@
-"""The methods behind Trajectory, the view in a browser."""
+"""The methods of Trajectory, the web page that shows runs."""
 
 from typing import Annotated
 
@@ -10,13 +10,13 @@ from piewf_protocol.timeline import Exported, Glance, PageAddress, Picture, Time
 
 
 class OpenPage(Method[PageAddress], frozen=True, kw_only=True):
-    """Serve the page on loopback. Whatever it resumes or retries from now on gets the caller's environment."""
+    """Serve the page on loopback. Runs that it resumes or retries from now on get the caller's environment."""
 
     method = "trajectory.open"
     run_id: RunId | None = None
     """The run to show first."""
     port: Annotated[int, Meta(ge=0, le=65535)] | None = None
-    """In place of the setting `extensionSettings.trajectory.port`. 0 is any free one."""
+    """Overrides the setting `extensionSettings.trajectory.port`. 0 means any free port."""
     context: Context = Context()
 
 
@@ -34,7 +34,7 @@ class GetGlances(Method[list[Glance]], frozen=True, kw_only=True):
 
 
 class GetTimeline(Method[Timeline], frozen=True, kw_only=True):
-    """Give a run's operations, tool calls and cost over time: those that have changed since the event `after`."""
+    """Return a run's operations, tool calls and cost over time, as far as they changed since the event `after`."""
 
     method = "trajectory.timeline"
     run_id: RunId
@@ -42,7 +42,7 @@ class GetTimeline(Method[Timeline], frozen=True, kw_only=True):
 
 
 class GetPicture(Method[Picture], frozen=True, kw_only=True):
-    """Give what `graph` gives for a run, laid out by the Graphviz on the caller's PATH."""
+    """Return a run's `graph`, laid out by the Graphviz on the caller's PATH."""
 
     method = "trajectory.picture"
     run_id: RunId

@@ -60,6 +60,7 @@ export interface AgentIdentity {
   worktreeOwner?: string;
 }
 
+/** A model alias: `static` if a settings file defines it, and `dynamic` if an extension resolves it. */
 export interface AliasEntry {
   name: string;
   kind: "dynamic" | "static";
@@ -173,7 +174,7 @@ export interface Converse {
   hasToolHooks?: boolean;
 }
 
-/** One call of an action's `ui`. All but `notify` wait for an answer. Its text is an extension's, so clean it. */
+/** A dialog that an action shows. All kinds but `notify` wait for an answer. Sanitise its text before display. */
 export interface Dialog {
   number: number;
   kind: "confirm" | "input" | "notify" | "select";
@@ -229,6 +230,7 @@ export interface Failure {
   nextStep?: NextStep;
 }
 
+/** A function that an extension registers for workflows. `input` and `output` are JSON Schemas. */
 export interface FunctionEntry {
   name: string;
   version: string;
@@ -327,7 +329,7 @@ export interface Keep {
   run: RunFacts;
 }
 
-/** What one file gave, of the settings that extensions are shown file by file. */
+/** One settings file's own values, for the settings that extensions see file by file. */
 export interface Layer {
   source: "global" | "project";
   path: string;
@@ -343,7 +345,7 @@ export interface Metered {
   spent: Accounting;
 }
 
-/** What a message advises, for a client that has other means than `piewfctl`. */
+/** The action that an error advises, as an RPC call, for clients other than `piewfctl`. */
 export interface NextStep {
   command: string;
   method: string;
@@ -411,7 +413,7 @@ export interface Preparer {
   optIn?: boolean;
 }
 
-/** Something of a project's that Pi or the roles could not load. */
+/** An extension, a role or another resource of the project that failed to load. */
 export interface Problem {
   kind: "extension" | "model" | "other" | "prompt" | "roles" | "settings";
   message: string;
