@@ -7,11 +7,12 @@ from piewf_protocol.terminal import Copy
 from piewf_protocol.transport import LOCAL
 from piewfd.engine.archive.record import StoredRun
 from piewfd.engine.live.run import Run
+from piewfd.engine.session_copy import copy_of
 from piewfd.engine.supervisor import Supervisor
 from piewfd.model.operation import Operation
 from piewfd.model.state import RunState
-from piewfd.operations.agent.terminal.inspection import copy_of
-from piewfd.operations.remote.eligibility import is_remote, not_remote
+from piewfd.operations.remote.dispatch import is_remote
+from piewfd.operations.remote.wire import not_remote
 
 
 def is_going(run: RunState, agent: Operation) -> bool:

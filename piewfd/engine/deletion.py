@@ -98,7 +98,7 @@ class Deleter:
     async def _refuse_if_only_copy(self, state: RunState, git: Git, worktrees: list[Worktree]) -> None:
         """Refuse if any work would be lost for good. The message names all of it, since `--force` drops all."""
         services, force = self._supervisor.services, f"piewfctl delete {state.short_id} --force"
-        confinement = SandboxPolicy(state.created, self._env, services.daemon_paths)
+        confinement = SandboxPolicy.of(state.created, self._env, services.daemon_paths)
         try:
             origin = await Origin.locate(git, services.git_locks, is_confined=confinement.is_on)
             work = await losses.unmerged_work(origin, state.run_id, worktrees)

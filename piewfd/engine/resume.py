@@ -63,7 +63,7 @@ async def _go_on(request: Start, run: StoredRun, caller: Caller, supervisor: Sup
     has_agents, is_dry = state.created.has_agents, state.created.dry_run
     context = await launch_context(there, choices, supervisor.services, has_agents=has_agents, is_dry=is_dry)
     compare(state.config, context)
-    await SandboxPolicy(state.created, caller.env, supervisor.services.daemon_paths).require()
+    await SandboxPolicy.of(state.created, caller.env, supervisor.services.daemon_paths).require()
     for operation in list(state.unsettled.values()):
         if operation.agent.prepared and not operation.remote:
             await context.require(await run.journal.unpack(operation.agent.prepared.resources), operation.path)

@@ -25,15 +25,16 @@ class Services:
         daemon_paths: DaemonPaths,
         *,
         hosts: HostPool | None = None,
-        daily_spend: type[DailySpend] = DailySpend,
         settings_file: Path | None = None,
     ) -> None:
         """The keywords are for a remote worker."""
-        self.daemon_paths = daemon_paths
+        from piewfd.languages.table import LANGUAGE_HANDLERS
+
+        self.daemon_paths, self.handlers = daemon_paths, LANGUAGE_HANDLERS
         self.workers = ScriptWorkers(tasks)
         self.saved = SavedScripts(self.workers)
         self.hosts = hosts or HostPool(tasks, daemon_paths.runtime)
-        self.governor = Governor(daily_spend(Ledger(daemon_paths.store / "usage.db")))
+        self.governor = Governor(DailySpend(Ledger(daemon_paths.store / "usage.db")))
         self.governor_io = GovernorIO(self.governor, daemon_paths.store, settings_file)
         self.notifier = Notifier(tasks, self.governor, daemon_paths.store)
         self.sessions = Sessions()

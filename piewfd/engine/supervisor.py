@@ -18,16 +18,15 @@ from piewfd.engine.archive.archive import Archive
 from piewfd.engine.archive.record import StoredRun, read_events
 from piewfd.engine.launch.draft import NewRun
 from piewfd.engine.lineage.earlier_runs import EarlierRuns
-from piewfd.engine.live.admission import RunAdmission
 from piewfd.engine.live.ending import ending
 from piewfd.engine.live.run import Run
 from piewfd.engine.power_cut import rewind
 from piewfd.engine.services import Services
 from piewfd.engine.trust import catalog_anew
 from piewfd.harnesses.pi.catalog import Catalog
-from piewfd.operations.job import Site
 from piewfd.operations.process_tags import end_leftovers, end_processes_of, end_unfinished_processes
-from piewfd.operations.remote.trip import cancel_remote
+from piewfd.operations.remote.dispatch import RemoteDispatcher
+from piewfd.operations.run_context import RunContext
 from piewfd.operations.worktree.worktrees import Worktrees
 from piewfd.store.environments import Environments
 from piewfd.store.index import Entry
@@ -197,18 +196,20 @@ class Supervisor:
         await self.rest(record)
         if record.state.state not in ENDED:
             leftovers = await end_leftovers(record.state)
-            await self._abandon_trips(record)
+            await self._cancel_remote_work(record)
             await self.amend(record, *leftovers, events.RunMoved(state="stopped"))
 
-    async def _abandon_trips(self, record: StoredRun) -> None:
+    async def _cancel_remote_work(self, record: StoredRun) -> None:
         """Workers go on while a run is at rest. Its launcher's environment is gone, so the daemon's must serve."""
         state, journal, services = record.state, record.journal, self.services
         if not any(each.is_remote for each in state.unsettled.values()):
             return
-        site = Site(state, journal, RunAdmission(state, journal, services), os.environ, services.daemon_paths)
-        worktrees, change = Worktrees(site, services.git_locks), Change(state.run_id, record.directory, state.seq)
+        policy = (await record.program_spec()).policy(state.created)
+        run = RunContext(state, journal, policy, services.daemon_paths, os.environ)
+        remote = RemoteDispatcher(run, services.cluster, Worktrees(run, services.git_locks))
+        change = Change(state.run_id, record.directory, state.seq)
         async with journal.writing():
-            await cancel_remote(site, state.unsettled.values(), services.cluster, worktrees)
+            await remote.cancel(state.unsettled.values())
         services.governor.spent(state)
         await services.governor.daily_spend.save(state)
         self.announce(state.created.session_id, change)
@@ -249,12 +250,13 @@ class Supervisor:
         return await self._start(record, catalog_anew(state, self.services.hosts, env or {}), opening)
 
     async def _start(self, record: StoredRun, catalog: Catalog, opening: list[Event]) -> None:
+        spec = await record.program_spec()
         earlier_runs, lineage = EarlierRuns(), None
         if record.state.created.ancestry:
             earlier_runs = await EarlierRuns.behind(record, self.archive)
             lineage = await earlier_runs.lineage(await anyio.to_thread.run_sync(read_events, record.directory))
             earlier_runs.history.clear()
-        run = self.live[record.state.run_id] = Run(record, catalog, earlier_runs, lineage, self.services)
+        run = self.live[record.state.run_id] = Run(record, spec, catalog, earlier_runs, lineage, self.services)
         since = 0 if record.state.state == "queued" else record.state.seq
         self.announce(record.state.created.session_id, Change(record.state.run_id, record.directory, since))
         _open_with(run, opening, catalog)

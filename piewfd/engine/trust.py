@@ -9,7 +9,7 @@ from piewf_protocol.locations import Environment
 from piewfd.harnesses.pi.catalog import Catalog
 from piewfd.harnesses.pi.pool import HostPool
 from piewfd.model.state import RunState
-from piewfd.operations.job import Interrupted
+from piewfd.operations.context import Interrupted
 
 
 def catalog_anew(run: RunState, hosts: HostPool, env: Environment) -> Catalog:

@@ -1,1 +1,1 @@
-"""What carries out one operation. An operation knows nothing of the program that asked for it."""
+"""Carries out a program's calls: one handler for each kind of operation, and the wrappers that they share."""

@@ -1,71 +1,101 @@
-"""`checkpoint()`, `ask()` and human gates. A question is in the log, and its answer is appended as its outcome."""
+"""`checkpoint()`, `ask()` and a graph's human gates. The question is logged, and its answer is its outcome."""
 
+from typing import ClassVar
+
+import anyio
 import msgspec
 
 from piewf_protocol.base import Json, Message
 from piewf_protocol.errors import Code, WorkflowError
 from piewf_protocol.events import OperationCompleted, Payload, QuestionAsked
 from piewfd.model.state import RunState
-from piewfd.operations.job import Job
+from piewfd.operations.handler import Handler
+from piewfd.operations.local import LocalContext
 from piewfd.settings.options import Text, misuse, read_options
 from piewfd.store.journal import Journal
 from piewfd.system.clock import sleep_until
 
 _NAME_LIMIT = 200
-_PROMPT_BYTES = {"checkpoint": 1024, "ask": 64 * 1024}
 _DETAIL_BYTES = 4 * 1024
 
 
-class _Question(Message, frozen=True):
+class QuestionRequest(Message, frozen=True):
     prompt: Text
     context: Json = None
     choices: list[Text] = []
     shorthands: dict[str, str] = {}
     freeform: bool = False
+    timeout_ms: float | None = None
 
 
-async def pose(job: Job) -> None:
-    """Only a gate that has a timeout needs its task any longer. When that passes, the answer is null."""
-    kind, name, state = job.operation.request.kind, job.operation.question_name, job.site.state
-    assert name is not None
-    if job.operation.outcome:  # after a recovery, the answer can come before the script asks again
-        return
-    question = read_options(kind, job.options, _Question)
-    if len(job.subject) > _NAME_LIMIT:
-        raise misuse(kind, f"its name is limited to {_NAME_LIMIT} characters")
-    if "\0" in name and name not in state.questions:  # one that an earlier version has asked stays open
-        raise misuse(kind, "its name cannot hold a NUL character, since no command line could answer it")
-    if len(question.prompt.encode()) > _PROMPT_BYTES[kind]:
-        raise misuse(kind, "the prompt is limited to 1 KB for checkpoint(), and to 64 KB for ask()")
-    if len(msgspec.json.encode(question.choices or question.context)) > _DETAIL_BYTES:
-        raise misuse(kind, f"its {'choices are' if question.choices else 'context is'} limited to 4 KB of JSON")
-    if name not in state.questions:
-        asked = QuestionAsked(path=job.path, name=name, **msgspec.structs.asdict(question))
-        job.site.journal.append(asked)
-    auto_approve(state, job.site.journal, name)
-    if (timeout_ms := job.options.get("timeoutMs")) and name in state.questions:
-        await sleep_until(state.questions[name].at + timeout_ms)
-        if name in state.questions:
-            job.site.journal.append(OperationCompleted(path=job.path, value=Payload(None)))
+class AskHandler(Handler[QuestionRequest, LocalContext]):
+    """Asks a person for text or a choice. The answer is null if the question's timeout passes first."""
+
+    pool = None
+    kind: ClassVar[str] = "ask"
+    prompt_bytes: ClassVar[int] = 64 * 1024
+
+    @classmethod
+    def parse(cls, subject: str, options: dict[str, Json]) -> QuestionRequest:
+        question = read_options(cls.kind, options, QuestionRequest)
+        if len(subject) > _NAME_LIMIT:
+            raise misuse(cls.kind, f"its name is limited to {_NAME_LIMIT} characters")
+        if "\0" in subject:
+            raise misuse(cls.kind, "its name cannot hold a NUL character, since no command line could answer it")
+        if len(question.prompt.encode()) > cls.prompt_bytes:
+            raise misuse(cls.kind, "the prompt is limited to 1 KB for checkpoint(), and to 64 KB for ask()")
+        if len(msgspec.json.encode(question.choices or question.context)) > _DETAIL_BYTES:
+            raise misuse(cls.kind, f"its {'choices are' if question.choices else 'context is'} limited to 4 KB of JSON")
+        return question
+
+    async def run(self) -> str | None:
+        """Log the question and wait. A person's answer is logged from outside, which cancels this."""
+        context, name = self.context, self.context.operation.question_name
+        assert name is not None
+        if context.operation.outcome:  # after a recovery, the answer can come before the script asks again
+            return None
+        if context.open_question is None:
+            fields = msgspec.structs.asdict(self.request)
+            del fields["timeout_ms"]
+            context.emit(QuestionAsked(path=context.path, name=name, **fields))
+        question = context.open_question
+        assert question
+        if question.answers_itself(self.kind, auto_approve=context.config.auto_approve, is_dry=context.is_dry_run):
+            return _default_answer(self.kind, question)
+        await (sleep_until(question.at + round(ms)) if (ms := self.request.timeout_ms) else anyio.sleep_forever())
+        return None
+
+    async def simulate(self) -> str | None:
+        return await self.run()
+
+
+class CheckpointHandler(AskHandler):
+    """Asks a person to approve or reject."""
+
+    kind = "checkpoint"
+    prompt_bytes = 1024
 
 
 def auto_approve(state: RunState, journal: Journal, name: str) -> None:
-    """If the run is set to."""
+    """Answer an open question by its default, if the run is set to approve automatically."""
     if (question := state.questions.get(name)) is None:
         return
     kind = state.operations[question.path].request.kind
     if question.answers_itself(kind, auto_approve=state.config.auto_approve, is_dry=state.created.dry_run):
-        if kind == "checkpoint":
-            journal.append(answer(state, question, approved=True))
-        else:
-            journal.append(answer(state, question, text=next(iter(question.choices), "auto-approved")))
+        journal.append(OperationCompleted(path=question.path, value=Payload(_default_answer(kind, question))))
+
+
+def _default_answer(kind: str, question: QuestionAsked) -> str:
+    return "approved" if kind == "checkpoint" else next(iter(question.choices), "auto-approved")
 
 
 def answer(
     state: RunState, question: QuestionAsked, approved: bool | None = None, text: str | None = None
 ) -> OperationCompleted:
-    def refuse(fault: str) -> WorkflowError:
-        return WorkflowError(Code.INVALID_METADATA, f"{question.name!r} {fault}.")
+    """Validate a person's answer to a question, and return the outcome to log for it."""
+
+    def refuse(reason: str) -> WorkflowError:
+        return WorkflowError(Code.INVALID_METADATA, f"{question.name!r} {reason}.")
 
     if state.operations[question.path].request.kind == "checkpoint":
         if approved is None or text is not None:

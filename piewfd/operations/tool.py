@@ -2,6 +2,7 @@
 
 import re
 from difflib import get_close_matches
+from typing import NamedTuple
 
 import msgspec
 
@@ -10,8 +11,8 @@ from piewf_protocol.errors import Code, WorkflowError
 from piewf_protocol.events import ToolCalled
 from piewf_protocol.session import CallTool
 from piewf_protocol.settings import SessionTools
-from piewfd.operations.job import Job
-from piewfd.operations.sessions import Sessions
+from piewfd.operations.handler import Handler
+from piewfd.operations.local import LocalContext
 from piewfd.views.failures.messages import TOOL_SAID
 
 _NOT_IN_IDENTIFIERS = re.compile(r"^[0-9]|[^A-Za-z0-9_$]")
@@ -19,7 +20,7 @@ _MESSAGE_LENGTH = 16 * 1024
 
 
 def tool_named(identifier: str, tools: SessionTools | None) -> str:
-    """Scripts spell a tool's name as Pi's codemode does."""
+    """Return the name of the tool that a script's identifier means. Scripts spell names as Pi's codemode does."""
     if tools is None:
         message = f"tools.{identifier} needs a Pi to call it in. Launch this workflow with Pi's `workflow` tool."
         raise WorkflowError(Code.UNKNOWN_TOOL, message)
@@ -36,26 +37,48 @@ def tool_named(identifier: str, tools: SessionTools | None) -> str:
     return names[0]
 
 
-def tool_call(job: Job) -> CallTool:
-    state = job.site.state
-    if job.operation.worktree:
-        raise WorkflowError(
-            Code.INVALID_METADATA,
-            f"tools.{job.subject} works in Pi's own folder, so it cannot be called inside withWorktree(). Use shell().",
-        )
-    return CallTool(state.run_id, job.path, tool_named(job.subject, state.config.choices.tools), job.options["args"])
+class ToolRequest(NamedTuple):
+    identifier: str
+    """The tool's name as the script spells it."""
+    args: Json
 
 
-async def run_tool(job: Job, call: CallTool, sessions: Sessions) -> Json:
-    job.site.journal.append(ToolCalled(path=job.path))
-    await job.site.journal.durable()
-    answer = await sessions.call(job.site.state.created.session_id or "", call)
-    if answer is None:
-        fault = "The Pi that launched this run is gone. Reopen its session, and go on from here with workflow_retry."
-    elif answer.error is not None:
-        raise WorkflowError(Code.TOOL_FAILED, f"tools.{job.subject}{TOOL_SAID}{answer.error[:_MESSAGE_LENGTH]}")
-    elif len(msgspec.json.encode(answer.value)) > VALUE_LIMIT:
-        fault = "Its result is over 10 MB. Ask it for less."
-    else:
-        return answer.value
-    raise WorkflowError(Code.TOOL_FAILED, f"tools.{job.subject} failed. {fault}")
+class ToolHandler(Handler[ToolRequest, LocalContext]):
+    """Has the launching Pi call one of its tools, and returns the tool's result."""
+
+    @classmethod
+    def parse(cls, subject: str, options: dict[str, Json]) -> ToolRequest:
+        return ToolRequest(subject, options["args"])
+
+    async def start(self) -> None:
+        self._call()  # so that a mistake waits in no queue
+
+    async def run(self) -> Json:
+        call, name = self._call(), f"tools.{self.request.identifier}"
+        self.context.emit(ToolCalled(path=call.path))
+        await self.context.flush()
+        answer = await self.context.call_session_tool(call)
+        if answer is None:
+            cause = (
+                "The Pi that launched this run is gone. Reopen its session, and go on from here with workflow_retry."
+            )
+        elif answer.error is not None:
+            raise WorkflowError(Code.TOOL_FAILED, f"{name}{TOOL_SAID}{answer.error[:_MESSAGE_LENGTH]}")
+        elif len(msgspec.json.encode(answer.value)) > VALUE_LIMIT:
+            cause = "Its result is over 10 MB. Ask it for less."
+        else:
+            return answer.value
+        raise WorkflowError(Code.TOOL_FAILED, f"{name} failed. {cause}")
+
+    async def simulate(self) -> str:
+        return f"[Simulated] Result of {self._call().name}"
+
+    def _call(self) -> CallTool:
+        context, (identifier, args) = self.context, self.request
+        if context.operation.worktree:
+            raise WorkflowError(
+                Code.INVALID_METADATA,
+                f"tools.{identifier} works in Pi's own folder, so it cannot be called inside withWorktree(). "
+                "Use shell().",
+            )
+        return CallTool(context.run_id, context.path, tool_named(identifier, context.config.choices.tools), args)

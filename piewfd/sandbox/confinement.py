@@ -15,7 +15,7 @@ import anyio
 
 from piewf_protocol import locations
 from piewf_protocol.errors import Code, WorkflowError
-from piewf_protocol.events import RunCreated, Worktree
+from piewf_protocol.events import RunCreated, Sandbox, Worktree
 from piewfd.system.bubblewrap import BwrapConfig
 from piewfd.system.files import real_path
 from piewfd.system.processes import Output, capture
@@ -40,13 +40,22 @@ class DaemonPaths:
 class SandboxPolicy:
     """Each of its walls is None for a run that has none."""
 
-    created: RunCreated
+    settings: Sandbox
+    launch_folder: str
+    checkout: str | None
+    """The top of the git repository that the launch folder is in."""
+    has_agents: bool
     env: Mapping[str, str] = field(repr=False)
     daemon_paths: DaemonPaths
 
+    @classmethod
+    def of(cls, created: RunCreated, env: Mapping[str, str], daemon_paths: DaemonPaths) -> "SandboxPolicy":
+        checkout = created.checkout.root if created.checkout else None
+        return cls(created.sandbox, created.cwd, checkout, created.has_agents, env, daemon_paths)
+
     @property
     def is_on(self) -> bool:
-        return self.created.sandbox.provider != "local"
+        return self.settings.provider != "local"
 
     async def require(self) -> None:
         if (bwrap := await self.of_reading()) is None:
@@ -66,15 +75,15 @@ class SandboxPolicy:
 
     def workspace(self, worktree: Worktree | None) -> Path:
         """Blocks."""
-        return real_path(worktree.root if worktree else self.created.cwd)
+        return real_path(worktree.root if worktree else self.launch_folder)
 
     async def of_work(self, worktree: Worktree | None) -> BwrapConfig | None:
         """For commands and agents."""
 
         def build() -> BwrapConfig:
-            root, pi = self.workspace(worktree), Path(worktree.cwd if worktree else self.created.cwd, ".pi")
+            root, pi = self.workspace(worktree), Path(worktree.cwd if worktree else self.launch_folder, ".pi")
             bwrap = self._in_worktree(root) if worktree else self._bare().granting("write", root)
-            if self.created.has_agents and not os.path.lexists(pi):
+            if self.has_agents and not os.path.lexists(pi):
                 pi.mkdir(exist_ok=True)  # only what exists can be made read-only
             unwrap = _existing(pi, locations.pi_agent_folder(self.env), *self._search_path())
             unwrap += [] if worktree else _existing(root / ".git")
@@ -110,10 +119,10 @@ class SandboxPolicy:
 
     def _bare(self) -> BwrapConfig:
         """Nothing is writable yet. What the run needs is shown even if it lies in a private folder."""
-        created, private = self.created, _existing(*_PRIVATE, self.env.get("XDG_RUNTIME_DIR"))
-        bwrap = BwrapConfig(self._program(), created.sandbox.network, dict.fromkeys(private, "scratch"))
-        checkout, home = created.checkout.root if created.checkout else None, locations.user_home(self.env)
-        needed = _existing(home, self.daemon_paths.store, checkout, created.cwd, "/etc/resolv.conf")
+        private = _existing(*_PRIVATE, self.env.get("XDG_RUNTIME_DIR"))
+        bwrap = BwrapConfig(self._program(), self.settings.network, dict.fromkeys(private, "scratch"))
+        home = locations.user_home(self.env)
+        needed = _existing(home, self.daemon_paths.store, self.checkout, self.launch_folder, "/etc/resolv.conf")
         for path in [*needed, *self._search_path()]:
             if bwrap.access_to(path) == "scratch" and path not in private:
                 bwrap = bwrap.granting("read", path)

@@ -1,4 +1,4 @@
-"""One trip, as its worker sees it: check out, perform, and send back. However it ends, what was done is sent."""
+"""One remote attempt as its worker sees it: check out the files, run the operation, and send back what was done."""
 
 from contextlib import AsyncExitStack, suppress
 from functools import partial
@@ -14,183 +14,178 @@ from piewf_protocol import events
 from piewf_protocol.errors import Code, Failure, WorkflowError
 from piewf_protocol.events import Event
 from piewf_protocol.host import RunFacts
-from piewf_protocol.scope import is_of_graph
 from piewfd.engine.launch.caller import Caller
-from piewfd.engine.launch.context import launch_context
+from piewfd.engine.launch.context import LaunchContext, launch_context
 from piewfd.engine.services import Services
-from piewfd.harnesses.preparation.resolver import AgentConfigResolver
 from piewfd.languages.graph.launch.models import assign_models_on_worker
-from piewfd.operations.job import Job, Site
-from piewfd.operations.performer import Performer
+from piewfd.languages.table import LANGUAGE_HANDLERS
+from piewfd.model.operation import Operation
+from piewfd.operations.executor import failure_event, with_slot
 from piewfd.operations.remote.refs import complaint
-from piewfd.operations.remote.wire import ActivityInput, ActivityResult, Heartbeat
+from piewfd.operations.remote.wire import ActivityInput, ActivityResult, Heartbeat, TaskSpec
 from piewfd.operations.worktree.setup import repeat_setup
-from piewfd.operations.worktree.worktrees import Worktrees
+from piewfd.store.layout import TRANSCRIPTS
+from piewfd.system.processes import sweep
 from piewfd.system.race import first_of
 from piewfd.system.secrets import redact, redact_failure
 from piewfd.worker.checkout import Checkout, check_out
+from piewfd.worker.context import RemoteContext, operation_of
 from piewfd.worker.folders import WorkerFolders
 from piewfd.worker.outbox import Outbox
-from piewfd.worker.scratch import NoChildren, NotingAdmission, ScratchJob, ScratchJournal, state_for
 
 _SAVE_SECONDS = 1.0
 _SAVE_SHARE = 0.2  # of the time, in a repository where a save is slow
-_LAST_SECONDS = 30
+_WIND_DOWN_SECONDS = 30
 _OUTPUT_BYTES = 4096
-_OF_THE_MACHINE = (Code.UNKNOWN_MODEL, Code.UNKNOWN_TOOL, Code.PI_UNAVAILABLE, Code.INVALID_SETTINGS, Code.CONFIG_ERROR)
+_MACHINE_FAULTS = (Code.UNKNOWN_MODEL, Code.UNKNOWN_TOOL, Code.PI_UNAVAILABLE, Code.INVALID_SETTINGS, Code.CONFIG_ERROR)
 
 log = structlog.get_logger()
 
 
 class Assignment:
-    def __init__(self, trip: str, activity_input: ActivityInput, folders: WorkerFolders, services: Services) -> None:
-        self.over = anyio.Event()
-        self.receipt: ActivityResult = None
-        self._trip, self._input, self._folders, self._services = trip, activity_input, folders, services
-        self._log = log.bind(run=activity_input.run_id, trip=trip)
-        self._life, self._called_off = anyio.CancelScope(), anyio.Event()
-        self._job: Job | None = None
-        self._outbox: Outbox | None = None
-        self._trouble: str | None = None
+    """Runs one operation on this worker. However that ends, its events and files are pushed for the daemon."""
 
-    def call_off(self) -> None:
-        self._called_off.set()
-        self._life.deadline = min(self._life.deadline, anyio.current_time() + _LAST_SECONDS)
+    def __init__(self, attempt_id: str, input: ActivityInput, folders: WorkerFolders, services: Services) -> None:
+        self.done = anyio.Event()
+        self.result: ActivityResult = None
+        self._attempt_id, self._input, self._folders, self._services = attempt_id, input, folders, services
+        self._log = log.bind(run=input.run_id, trip=attempt_id)
+        self._lifetime, self._cancelled = anyio.CancelScope(), anyio.Event()
+        self._context: RemoteContext | None = None
+        self._outbox: Outbox | None = None
+        self._push_error: str | None = None
+
+    def cancel(self) -> None:
+        """Stop the operation, and allow a little time to push what it has done."""
+        self._cancelled.set()
+        self._lifetime.deadline = min(self._lifetime.deadline, anyio.current_time() + _WIND_DOWN_SECONDS)
 
     def heartbeat(self) -> Heartbeat:
-        if not self._job or not self._outbox:
-            return Heartbeat()
-        site, env = self._job.site, self._folders.env
-        heartbeat = replace(
-            self._outbox.heartbeat(), waits_for=self._trouble or next((it.message for it in site.state.delays), None)
-        )
-        if output := site.outputs.get(self._job.path):
+        """Return the events that are not pushed yet, what the operation waits for, and the end of its output."""
+        heartbeat = replace(self._outbox.heartbeat() if self._outbox else Heartbeat(), waits_for=self._push_error)
+        if (context := self._context) is None:
+            return heartbeat
+        if context.delays and not self._push_error:
+            heartbeat = replace(heartbeat, waits_for=context.delays[0].message)
+        if output := context.output:
             ends = (each[-_OUTPUT_BYTES:].decode(errors="replace") for each in (output.stdout, output.stderr))
-            stdout, stderr = (redact(each, env) for each in ends)
-            return replace(heartbeat, stdout=stdout, stderr=stderr)
+            stdout, stderr = (redact(each, context.env) for each in ends)
+            heartbeat = replace(heartbeat, stdout=stdout, stderr=stderr)
         return heartbeat
 
     async def run(self) -> None:
-        """Nothing that befalls one trip may reach the task group of them all."""
+        """Do the work, and set `done`. It never raises, so that one failure cannot end the worker's other work."""
         try:
-            with self._life:
+            with self._lifetime:
                 async with self._folders.workspace() as workspace:
-                    await self._run_at(workspace)
+                    await self._run_in(workspace)
         except WorkflowError as error:
-            self._log.error("cannot carry out a trip", cause=redact(str(error), self._folders.env))
-            self.receipt = self._blamed(error.failure)
+            self._log.error("cannot carry out an operation", cause=redact(str(error), self._folders.env))
+            self.result = self._naming_worker(error.failure)
         except Exception:
-            self._log.exception("a trip hit a fault in the worker")
-            self.receipt = self._blamed(Failure(Code.INTERNAL_ERROR, "piewfd has a fault. The worker's log has more."))
+            self._log.exception("an operation hit a fault in the worker")
+            fault = Failure(Code.INTERNAL_ERROR, "piewfd has a fault. The worker's log has more.")
+            self.result = self._naming_worker(fault)
         finally:
-            self.over.set()
+            self.done.set()
 
-    async def _run_at(self, workspace: Path) -> None:
-        checkout = await check_out(self._trip, self._input, workspace, self._folders)
-        job = self._job = await self._job_for(checkout, workspace / "run")
-        outbox = self._outbox = Outbox(self._trip, self._input.commit, checkout, workspace / "run", job.operation)
-        self._log.info("taken", operation=job.path)
-        async with job.site.journal.writing():
-            if not self._called_off.is_set():
-                await first_of(
-                    partial(self._perform, job, checkout), self._called_off.wait, partial(self._save, outbox)
-                )
-        await job.end_processes()  # even a server that it meant to leave running is about to lose its folder
-        if isinstance(outcome := outbox.outcome, events.OperationFailed) and outcome.error.code in _OF_THE_MACHINE:
-            outbox.outcome = replace(outcome, error=self._blamed(outcome.error))
-        await self._wrap_up(job, outbox)
-        while True:
-            if await self._push(outbox):
-                break
+    async def _run_in(self, workspace: Path) -> None:
+        checkout = await check_out(self._attempt_id, self._input, workspace, self._folders)
+        operation, directory = operation_of(checkout.task), workspace / "run"
+        await anyio.to_thread.run_sync(_write_transcript, directory, checkout.task)
+        outbox = self._outbox = Outbox(self._input.commit, checkout, directory, operation)
+        self._log.info("taken", operation=operation.path)
+        if not self._cancelled.is_set():
+            execute = partial(self._execute, operation, checkout, directory)
+            await first_of(execute, self._cancelled.wait, partial(self._keep_saving, outbox))
+        # Even a server that it meant to leave running is about to lose its folder.
+        await sweep(self._folders.process_tag(self._attempt_id).__eq__)
+        if isinstance(outcome := outbox.outcome, events.OperationFailed) and outcome.error.code in _MACHINE_FAULTS:
+            outbox.outcome = replace(outcome, error=self._naming_worker(outcome.error))
+        await self._commit_last_batch(operation, outbox)
+        while not await self._push(outbox):  # noqa: ASYNC110 - it retries, and waits for nothing
             await anyio.sleep(_SAVE_SECONDS)
-        self._log.info("done" if outbox.outcome else "given back", operation=job.path)
+        self._log.info("done" if outbox.outcome else "given back", operation=operation.path)
 
-    async def _wrap_up(self, job: Job, outbox: Outbox) -> None:
-        """Even if the files are lost, what was spent and said goes back."""
+    async def _execute(self, operation: Operation, checkout: Checkout, directory: Path) -> None:
+        caller, services = Caller(checkout.worktree.cwd, self._folders.env), self._services
         try:
-            await outbox.wrap()
+            launch = await launch_context(caller, checkout.task.choices, services, has_agents=operation.is_agent)
         except WorkflowError as error:
-            message = (
-                "The last edits are lost, since git cannot commit the checkout. "
-                f"See that the work leaves its folder in place, and retry the run.\n{complaint(error)}"
-            )
-            failure = Failure(Code.WORKTREE_FAILED, message)
-            cause = failure if error.failure.code == failure.code else error.failure
-            outbox.outcome = events.OperationFailed(path=job.path, error=self._blamed(cause))
-            await outbox.wrap(with_files=False)
-
-    async def _job_for(self, checkout: Checkout, folder: Path) -> Job:
-        order, cwd, services = checkout.order, checkout.worktree.cwd, self._services
-        state = state_for(self._input.run_id, order, cwd)
-        journal = await anyio.to_thread.run_sync(ScratchJournal.make, folder, order, state)
-        moved = f"The work has moved to {cwd}. Use no earlier folder. Files that git ignores have not come along."
-        admission = NotingAdmission(state, journal, services, [moved] if order.transcript else [])
-
-        def observe(event: Event) -> None:
-            assert self._outbox
-            self._outbox.observe(event)
-            admission.observe(event)
-            if isinstance(event, events.AgentPaused):  # only the daemon can raise the budget
-                self.call_off()
-
-        journal.observer = observe
-        site = Site(state, journal, admission, self._folders.env, services.daemon_paths)
-        options = order.options | ({"env": self._input.env} if self._input.env else {})
-        operation, mark = state.operations[order.request.path], self._folders.mark(self._trip)
-        return ScratchJob(site, operation, order.subject, options, mark, checkout.repository.sidecar.global_config)
-
-    async def _perform(self, job: Job, checkout: Checkout) -> None:
-        site, services, order = job.site, self._services, checkout.order
-        is_agent = order.request.kind == "agent"
+            failure = redact_failure(error.failure, caller.env)
+            return self._send(events.OperationFailed(path=operation.path, error=failure))
+        context = RemoteContext(operation, checkout, directory, launch, self._folders, services.governor, self._send)
+        self._context = context
         try:
-            context = await launch_context(Caller(job.cwd, site.env), order.choices, services, has_agents=is_agent)
-            if is_agent and is_of_graph(order.request.scope):
-                job.options.update(await assign_models_on_worker(job.options, context))
-            site.state.config = context.config
-            site.journal.append(events.WorktreeCreated(worktree=checkout.worktree))
-            await repeat_setup(job, checkout.repository, checkout.worktree)
+            value = await self._run_handler(context, checkout, launch)
         except WorkflowError as error:
-            return site.journal.append(
-                events.OperationFailed(path=job.path, error=redact_failure(error.failure, site.env))
-            )
-        for warning in context.warnings:
-            site.warn(warning)
-        resolver, worktrees = (
-            AgentConfigResolver(context.catalog, context.config, site.warn),
-            Worktrees(site, services.git_locks),
-        )
-        performer = Performer(resolver, worktrees, services.sessions, _no_function, NoChildren, services.cluster)
-        async with AsyncExitStack() as kept:
-            facts = RunFacts(site.state.run_id, "", order.workflow, None, msgspec.Raw(b"null"))
-            context.catalog.keep(facts, kept, has_functions=False)
-            return await performer.perform(job)
+            return context.emit(await failure_event(context, error))
+        return context.emit(events.OperationCompleted(path=operation.path, value=context.pack(value)))
 
-    async def _save(self, outbox: Outbox) -> NoReturn:
-        """So that a worker which is killed loses only the last moments. An agent that is quick is saved just once."""
+    async def _run_handler(self, context: RemoteContext, checkout: Checkout, launch: LaunchContext) -> object:
+        task = checkout.task
+        options = task.options | ({"env": self._input.env} if self._input.env else {})
+        if context.operation.is_agent and task.language == "dot":
+            options = await assign_models_on_worker(options, launch)
+        await repeat_setup(context, checkout.repository, checkout.worktree)
+        for warning in launch.warnings:
+            context.warn(warning)
+        handler = LANGUAGE_HANDLERS[task.language][task.request.kind](task.subject, options, context)
+        assert handler.pool
+        async with AsyncExitStack() as stack:
+            facts = RunFacts(context.run_id, "", task.workflow, None, msgspec.Raw(b"null"))
+            launch.catalog.keep(facts, stack, has_functions=False)
+            await handler.start()
+            return await with_slot(handler.run, partial(context.slot, handler.pool), context)
+
+    def _send(self, event: Event) -> None:
+        assert self._outbox
+        self._outbox.add(event)
+        if isinstance(event, events.AgentPaused):  # only the daemon can raise the budget
+            self.cancel()
+
+    async def _keep_saving(self, outbox: Outbox) -> NoReturn:
+        """Push progress as it is made, so that a killed worker loses little. A quick agent is saved only at its end."""
         took = 0.0
         while True:
             await outbox.until_due()
             await anyio.sleep(max(_SAVE_SECONDS, took / _SAVE_SHARE))
             began = anyio.current_time()
             with suppress(WorkflowError):  # the agent's own git may be in the way, and the next save makes up for it
-                await outbox.wrap()
+                await outbox.commit_batch()
                 await self._push(outbox)
             took = anyio.current_time() - began
 
+    async def _commit_last_batch(self, operation: Operation, outbox: Outbox) -> None:
+        """Commit what is left to send. If the files cannot be committed, the events and transcripts still are."""
+        try:
+            await outbox.commit_batch()
+        except WorkflowError as error:
+            message = (
+                "The last edits are lost, since git cannot commit the checkout. "
+                f"See that the work leaves its folder in place, and retry the run.\n{complaint(error)}"
+            )
+            cause = Failure(error.code, message) if error.code == Code.WORKTREE_FAILED else error.failure
+            outbox.outcome = events.OperationFailed(path=operation.path, error=self._naming_worker(cause))
+            await outbox.commit_batch(with_files=False)
+
     async def _push(self, outbox: Outbox) -> bool:
+        """Push the committed batches, and return whether that worked."""
         try:
             await outbox.push()
-            self._trouble = None
+            self._push_error = None
         except WorkflowError as error:
-            if not self._trouble:
-                self._trouble = redact(f"It cannot push to the git remote ({complaint(error)}).", self._folders.env)
-                self._log.error("cannot push, and will keep trying", cause=self._trouble)
-        return self._trouble is None
+            if not self._push_error:
+                self._push_error = redact(f"It cannot push to the git remote ({complaint(error)}).", self._folders.env)
+                self._log.error("cannot push, and will keep trying", cause=self._push_error)
+        return self._push_error is None
 
-    def _blamed(self, failure: Failure) -> Failure:
+    def _naming_worker(self, failure: Failure) -> Failure:
         named = replace(failure, message=f"On the worker {self._folders.name}: {failure.message}")
         return redact_failure(named, self._folders.env)
 
 
-async def _no_function(job: Job, resolver: AgentConfigResolver) -> NoReturn:
-    raise AssertionError("only agents and commands are sent to workers")
+def _write_transcript(directory: Path, task: TaskSpec) -> None:
+    (directory / TRANSCRIPTS).mkdir(parents=True)
+    if task.transcript:
+        (directory / task.transcript.name).write_bytes(task.transcript.content)

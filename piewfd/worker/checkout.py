@@ -10,7 +10,6 @@ from piewf_protocol.errors import Code, WorkflowError
 from piewf_protocol.events import Worktree
 from piewfd.operations.remote.refs import AttemptRefs, complaint
 from piewfd.operations.remote.wire import ActivityInput, TaskSpec
-from piewfd.operations.worktree.recording import message_for
 from piewfd.system.files import printable
 from piewfd.system.processes import PROCESS_TAG
 from piewfd.worker.folders import WorkerFolders
@@ -35,14 +34,15 @@ class Checkout:
     repository: Repository
     attempt_refs: AttemptRefs
     """Works in the repository's own folder, which is apart from the files, so that it outlasts them."""
-    order: TaskSpec
+    attempt_id: str
+    task: TaskSpec
     worktree: Worktree
     """The daemon's, as it is here."""
 
     async def files(self) -> str:
         """A commit of them as they stand, which follows from the one that was sent."""
         git, base = self.repository.git, self.worktree.tip
-        subject = message_for(self.attempt_refs.run_id, self.order.request)
+        subject = self.task.commit_message
         commit = (await snapshot(await without_setup(self.repository), subject, base)).commit
         if await git.is_ancestor(base, commit):
             return commit
@@ -54,7 +54,7 @@ class Checkout:
         moved = {
             printable(ref.removeprefix("refs/heads/")): at
             for ref, at in found.items()
-            if self.order.branches.get(ref) != at
+            if self.task.branches.get(ref) != at
         }
         return {name: commit for name, commit in moved.items() if name != self.worktree.branch}
 
@@ -72,7 +72,7 @@ class Checkout:
 
 async def check_out(trip: str, activity_input: ActivityInput, workspace: Path, folders: WorkerFolders) -> Checkout:
     mirror, repository, root = folders.mirror(activity_input.url), workspace / "git", workspace / "checkout"
-    git = Git(str(folders.home), {**folders.env, PROCESS_TAG: folders.mark(f"{trip}/git")})
+    git = Git(str(folders.home), {**folders.env, PROCESS_TAG: folders.process_tag(f"{trip}/git")})
     hashing = f"--object-format={'sha1' if len(activity_input.commit) == 40 else 'sha256'}"
     async with folders.locks.on(str(mirror)):
         if not await anyio.Path(mirror, "objects").exists():
@@ -98,7 +98,7 @@ async def check_out(trip: str, activity_input: ActivityInput, workspace: Path, f
     attempt_refs = AttemptRefs(git.in_worktree(str(repository)), activity_input.url, activity_input.run_id)
     await anyio.Path(sidecar := workspace / "sidecar").mkdir()
     private = Repository(git, root, repository, Sidecar(sidecar), None, there.branch, all_but(there.excluded))
-    checkout = Checkout(private, attempt_refs, order, replace(there, root=str(root), cwd=str(cwd), tip=tip))
+    checkout = Checkout(private, attempt_refs, trip, order, replace(there, root=str(root), cwd=str(cwd), tip=tip))
     config = await UserConfig.read(await Origin.locate(git, folders.locks), private.sidecar)
     await anyio.Path(private.sidecar.global_config).write_bytes(format_config(config.global_))
     await anyio.to_thread.run_sync(write_hook_stubs, config)

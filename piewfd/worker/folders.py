@@ -35,7 +35,7 @@ class WorkerFolders:
     def daemon_paths(self) -> DaemonPaths:
         return DaemonPaths(self.home, self.runtime, locations.socket_path(self.env))
 
-    def mark(self, trip: str) -> str:
+    def process_tag(self, trip: str) -> str:
         """Unlike a daemon's, so that neither ends the other's processes."""
         return f"worker-{self.runtime.name}/{trip}"
 
@@ -44,7 +44,7 @@ class WorkerFolders:
 
     async def sweep(self) -> None:
         """Whatever a killed predecessor left running, and lying about."""
-        await sweep(lambda mark: mark.startswith(self.mark("")))
+        await sweep(lambda mark: mark.startswith(self.process_tag("")))
         await anyio.to_thread.run_sync(remove_tree, self.home / _WORKSPACES)
         async for left in anyio.Path(self.home).glob("mirrors/*/refs/*.lock"):
             await left.unlink()

@@ -18,9 +18,9 @@ _BEAT_BYTES = 64 * 1024
 
 
 class Outbox:
-    def __init__(self, trip: str, commit: str, checkout: Checkout, folder: Path, operation: Operation) -> None:
+    def __init__(self, commit: str, checkout: Checkout, folder: Path, operation: Operation) -> None:
         self.outcome: events.OperationCompleted | events.OperationFailed | None = None
-        self._trip, self._checkout, self._folder, self._operation = trip, checkout, folder, operation
+        self._checkout, self._folder, self._operation = checkout, folder, operation
         self._last, self._files = commit, checkout.worktree.tip
         self._branches: dict[str, str] = {}
         self._submodules: dict[str, str] = {}
@@ -29,12 +29,12 @@ class Outbox:
         """Each with its size."""
         self._unpushed = 0
         self._warnings: list[str] = []
-        first = checkout.order.transcript
+        first = checkout.task.transcript
         self._transcripts = {first.name: first.content} if first else {}
         self._is_due = False
         self._news = Condition()
 
-    def observe(self, event: Event) -> None:
+    def add(self, event: Event) -> None:
         if isinstance(event, events.RunWarned):
             self._warnings.append(event.message)
         elif isinstance(event, events.OperationCompleted | events.OperationFailed):
@@ -56,7 +56,7 @@ class Outbox:
     async def until_due(self) -> None:
         await self._news.wait_for(lambda: self._is_due)
 
-    async def wrap(self, *, with_files: bool = True) -> None:
+    async def commit_batch(self, *, with_files: bool = True) -> None:
         """The transcripts are read before the files, so that they never tell of an edit which those lack."""
         self._is_due = False
         told, outcome = [event for event, _ in self._unsaved[self._unpushed :]], self.outcome
@@ -71,7 +71,7 @@ class Outbox:
         self._transcripts, self._unpushed = transcripts, self._unpushed + len(told)
 
     async def push(self) -> None:
-        await self._checkout.attempt_refs.push(self._trip, self._last)
+        await self._checkout.attempt_refs.push(self._checkout.attempt_id, self._last)
         del self._unsaved[: self._unpushed]
         self._saved, self._unpushed = self._saved + self._unpushed, 0
 

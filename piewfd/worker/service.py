@@ -18,12 +18,10 @@ from temporalio.worker import Worker
 
 from piewf_protocol import locations
 from piewf_protocol.errors import WorkflowError
-from piewfd.engine.governor.daily_spend import DailySpend
 from piewfd.engine.services import Services
 from piewfd.harnesses.pi.host import Host
 from piewfd.harnesses.pi.pi import find_pi
 from piewfd.harnesses.pi.pool import HostPool
-from piewfd.model.state import RunState
 from piewfd.operations.remote.wire import ACTIVITY, ActivityInput
 from piewfd.settings import daemon
 from piewfd.system.race import first_of
@@ -46,11 +44,6 @@ class _OneHost(HostPool):
 
     def lease(self, env: Mapping[str, str], cwd: str) -> AbstractAsyncContextManager[Host]:  # type: ignore[override]
         return super().lease(env, self._home)
-
-
-class _UncountedSpend(DailySpend):
-    def note(self, run: RunState) -> None:
-        """What an agent spends is for its daemon to count."""
 
 
 async def serve(folders: WorkerFolders, address: str, queue: str, concurrency: int) -> None:
@@ -84,7 +77,6 @@ async def _services(tasks: TaskGroup, folders: WorkerFolders) -> Services:
         tasks,
         folders.daemon_paths,
         hosts=_OneHost(tasks, folders.runtime, folders.home),
-        daily_spend=_UncountedSpend,
         settings_file=locations.store_home(folders.env) / daemon.FILE,
     )
     await services.hosts.end_leftovers()
@@ -132,11 +124,11 @@ class _Activity:
             trip, msgspec.json.decode(activity_input, type=ActivityInput), self._folders, self._services
         )
         self._tasks.start_soon(assignment.run)
-        while not assignment.over.is_set():
+        while not assignment.done.is_set():
             activity.heartbeat(msgspec.json.encode(assignment.heartbeat()))
             try:
                 with suppress(TimeoutError):
-                    await asyncio.wait_for(assignment.over.wait(), _TICK_SECONDS)
+                    await asyncio.wait_for(assignment.done.wait(), _TICK_SECONDS)
             except asyncio.CancelledError:
-                assignment.call_off()
-        return msgspec.json.encode(assignment.receipt)
+                assignment.cancel()
+        return msgspec.json.encode(assignment.result)

@@ -8,11 +8,12 @@ from msgspec.structs import replace
 
 from piewf_protocol.budget import BudgetSnapshot
 from piewf_protocol.events import RunCreated
-from piewf_protocol.graph import CompiledGraph, ShellCommand
-from piewf_protocol.scope import GRAPH_WORKTREE
+from piewf_protocol.graph import CompiledGraph
 from piewfd.engine.program import Program
 from piewfd.languages.graph.interpreter.program import graph_program
+from piewfd.languages.graph.operations.policy import graph_policy
 from piewfd.languages.script.workers import ScriptWorkers
+from piewfd.operations.run_context import RunPolicy
 from piewfd.store.blobs import pack
 from piewfd.store.journal import Journal
 
@@ -34,10 +35,8 @@ class ProgramSpec:
     def auto_approves(self) -> bool:
         return self.compiled is not None and self.compiled.configuration.auto_approve
 
-    @property
-    def preparations(self) -> dict[str, list[ShellCommand]]:
-        """The commands that make a new checkout fit to work in, by worktree."""
-        return {GRAPH_WORKTREE: self.compiled.configuration.prepare} if self.compiled else {}
+    def policy(self, created: RunCreated) -> RunPolicy:
+        return graph_policy(self.compiled, created) if self.compiled else RunPolicy()
 
     def stored_in(self, created: RunCreated, blobs: dict[str, bytes]) -> RunCreated:
         return replace(

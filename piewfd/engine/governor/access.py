@@ -12,9 +12,9 @@ from piewf_protocol.host import Refused
 from piewfd.engine.governor import refusals
 from piewfd.engine.governor.governor import Governor
 from piewfd.engine.governor.scheduler import Slot
-from piewfd.engine.governor.waiting_room import Routes, WaitQueue
+from piewfd.engine.governor.wait_queue import Routes, WaitQueue
 from piewfd.operations.agent.access import Deferred, Route
-from piewfd.operations.job import Job
+from piewfd.operations.context import OperationContext
 from piewfd.system.clock import local_time, now
 from piewfd.system.secrets import redact
 
@@ -27,9 +27,16 @@ class GovernedAccess:
     """It is also its slot's `Claim`, so a waiting agent holds nothing that another could use."""
 
     def __init__(
-        self, job: Job, routes: Routes, slot: Slot, governor: Governor, room: WaitQueue, on_wait: Callable[[], None]
+        self,
+        context: OperationContext,
+        routes: Routes,
+        slot: Slot,
+        governor: Governor,
+        room: WaitQueue,
+        run_started_at: int,
+        on_wait: Callable[[], None] = lambda: None,
     ) -> None:
-        self._job, self._agent, self._journal = job, job.operation, job.site.journal
+        self._context, self._agent, self._run_started_at = context, context.operation, run_started_at
         self._chain = routes
         self._slot = slot
         self._governor = governor
@@ -57,11 +64,11 @@ class GovernedAccess:
             return
         if not self._slot.claim(self):
             delay = self._governor.delay(self.key)
-            self._journal.append(events.AgentDeferred(path=self._agent.path))
+            self._context.emit(events.AgentDeferred(path=self._agent.path))
             if delay and (delay.until or 0) > now() + _LINGER_SECONDS * 1000:
                 raise Deferred
             await self._wait(_LINGER_SECONDS)
-            self._journal.append(events.AgentContinued(path=self._agent.path))
+            self._context.emit(events.AgentContinued(path=self._agent.path))
         if self._follow_seat():
             raise Deferred
 
@@ -75,9 +82,9 @@ class GovernedAccess:
 
     async def refused(self, report: Refused, *, paid: bool) -> bool:
         governor, account = self._governor, self.route.account
-        refusal = refusals.read(replace(report, message=redact(report.message, self._job.site.env)), now())
+        refusal = refusals.read(replace(report, message=redact(report.message, self._context.env)), now())
         cause, message = refusal.cause, refusal.detail[:_MESSAGE_LENGTH]
-        self._journal.append(events.AgentRefused(path=self._agent.path, cause=cause, message=message, paid=paid))
+        self._context.emit(events.AgentRefused(path=self._agent.path, cause=cause, message=message, paid=paid))
         if report.status is not None:
             governor.answered(account)
         counted = self._counted_as(cause, paid=paid)
@@ -181,16 +188,16 @@ class GovernedAccess:
     def _fail_over(self, route: Route, reason: str) -> None:
         previous, self.route, (model, thinking, *_) = self.route.model, route, route
         path = self._agent.path
-        self._journal.append(
+        self._context.emit(
             events.AgentFailedOver(path=path, previous=previous, model=model, thinking=thinking, reason=reason)
         )
-        self._job.site.warn(f"An agent went on with {model}, since {previous} was not to be had.")
+        self._context.warn(f"An agent went on with {model}, since {previous} was not to be had.")
 
     def _probe_or_give_up(self) -> None:
         """No run fails on what was heard before it began: the plan may have been upgraded since."""
         account = self._governor.choose(self.key).account
         circuit, limit = self._governor.circuit(account), self._governor.settings.max_wait_seconds
-        if circuit.closed_at < self._job.site.state.created.at:
+        if circuit.closed_at < self._run_started_at:
             return self._governor.hurry(account)
         raise WorkflowError(
             Code.PROVIDER_UNAVAILABLE,

@@ -15,7 +15,7 @@ async def configured(
     created: RunCreated, spec: ProgramSpec, env: Mapping[str, str], daemon_paths: DaemonPaths
 ) -> tuple[ProgramSpec, RunCreated, dict[str, bytes]]:
     """The program as it will run, the first event and its blobs. A sandbox that cannot be had refuses the run here."""
-    confinement, blobs = SandboxPolicy(created, env, daemon_paths), dict[str, bytes]()
+    confinement, blobs = SandboxPolicy.of(created, env, daemon_paths), dict[str, bytes]()
     await confinement.require()
     if compiled := spec.compiled:
         configuration = await with_settled_mode(compiled.configuration, confinement)

@@ -6,8 +6,8 @@ from piewfd.engine.program import LiteralCall, Outline
 from piewfd.engine.scripts.saved import SavedScripts
 from piewfd.harnesses.options import agent_options, likely_mistakes
 from piewfd.harnesses.preparation import preparers
-from piewfd.operations.remote.eligibility import refuse_children, refuse_command
-from piewfd.operations.shell.options import refuse_keep_alive_in, shell_options
+from piewfd.operations.agent.children import refuse_children
+from piewfd.operations.shell.handler import ShellHandler, require_fit_for_sandbox, require_fit_for_worker
 from piewfd.operations.tool import tool_named
 
 _FALLEN_BACK_FROM = (Code.MISSING_WORKFLOW, Code.UNKNOWN_AGENT_TYPE)
@@ -24,7 +24,7 @@ async def mistakes(outline: Outline, context: LaunchContext, saved: SavedScripts
             if call.kind == "function":
                 await saved.file_of(call.options["name"], context.resolver)
             elif call.kind == "shell":
-                refuse_keep_alive_in(sandbox, shell_options(call.options))
+                require_fit_for_sandbox(ShellHandler.parse("", call.options).options, sandbox)
             await examine(call, context)
         except WorkflowError as error:
             if error.code in _FALLEN_BACK_FROM:
@@ -56,9 +56,9 @@ async def examine(call: LiteralCall, context: LaunchContext) -> None:
     if call.kind == "agent" and (call.names_queue or context.config.choices.on):
         refuse_children([*agent_options(call.options).tools, *call.tools])  # the rest is for its worker to judge
     elif call.kind == "shell":
-        options = shell_options(call.options)
+        options = ShellHandler.parse("", call.options).options
         if call.names_queue or context.config.choices.on:
-            refuse_command(options)
+            require_fit_for_worker(options)
     elif call.kind == "tool":
         tool_named(call.options["name"], context.config.choices.tools)
     elif call.kind == "agent":

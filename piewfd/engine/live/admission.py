@@ -10,15 +10,16 @@ from msgspec.structs import replace
 
 from piewf_protocol import events
 from piewf_protocol.events import Event
+from piewf_protocol.governor import Delay
 from piewf_protocol.scope import branches_of
 from piewfd.engine import budget
 from piewfd.engine.governor.access import GovernedAccess
 from piewfd.engine.governor.scheduler import RunQueue, Scheduler, Slot
-from piewfd.engine.governor.waiting_room import Routes, WaitQueue
+from piewfd.engine.governor.wait_queue import Routes, WaitQueue
 from piewfd.engine.services import Services
 from piewfd.model.operation import Operation
 from piewfd.model.state import RunState
-from piewfd.operations.job import Job, OverBudget
+from piewfd.operations.context import OperationContext, OverBudget, Pool
 from piewfd.settings.files import MAX_CONCURRENCY
 from piewfd.store.journal import Journal
 from piewfd.system.condition import Condition
@@ -37,7 +38,7 @@ class RunAdmission:
         self._agents.shares_limit_with, self._remote_agents.shares_limit_with = self._remote_agents, self._agents
         self._commands = RunQueue(services.governor.commands, group)
         self._governor = services.governor
-        self._room = WaitQueue(state, journal, services.governor)
+        self._room = WaitQueue(services.governor, self._log_delays)
         self._slots: dict[str, Slot] = {}
         self._answers = Condition()
         self._budgets = Condition()
@@ -52,10 +53,10 @@ class RunAdmission:
         return self._state.state in ("pausing", "paused")
 
     @asynccontextmanager
-    async def slot(self, operation: Operation, *, is_remote: bool = False) -> AsyncIterator[None]:
+    async def slot(self, operation: Operation, pool: Pool, *, is_remote: bool = False) -> AsyncIterator[None]:
         await self._answers.wait_for(lambda: not self._held_by_question(operation))
         agents = self._remote_agents if is_remote else self._agents
-        lane = agents if operation.request.kind == "agent" else self._commands
+        lane = agents if pool == "agents" else self._commands
         async with lane.slot(rank=operation.request.seq) as slot:
             self._slots[operation.path] = slot
             try:
@@ -71,19 +72,27 @@ class RunAdmission:
         """At the back of the queue, if it has stepped aside."""
         await self._slots[operation.path].take(rank=self._state.seq)
 
-    def access(self, job: Job, routes: Routes) -> GovernedAccess:
-        return GovernedAccess(job, routes, self._slots[job.path], self._governor, self._room, self._move_on)
+    def model_access(self, context: OperationContext, routes: Routes) -> GovernedAccess:
+        return GovernedAccess(
+            context,
+            routes,
+            self._slots[context.path],
+            self._governor,
+            self._room,
+            self._state.created.at,
+            self._move_on,
+        )
 
     @property
-    def is_over_cap(self) -> bool:
+    def is_over_daily_cap(self) -> bool:
         return self._governor.is_over_cap
 
-    async def wait_out_cap(self) -> None:
-        while self.is_over_cap:
+    async def wait_out_daily_cap(self) -> None:
+        while self.is_over_daily_cap:
             with self._room.waiting((), None):
-                await self._governor.changes.wait_for(lambda: not self.is_over_cap)
+                await self._governor.changes.wait_for(lambda: not self.is_over_daily_cap)
 
-    def allow_model_work(self, *, launch: bool) -> list[str]:
+    def check_budget(self, *, launch: bool) -> list[str]:
         if not (limits := self._state.budget.limits):
             return []
         usage = self._state.usage(self._journal.waking_time())
@@ -93,7 +102,7 @@ class RunAdmission:
         self._note_soft_limits()
         return [budget.WRAP_UP] if "soft" in self._state.budget.crossings else []
 
-    async def budget_changed(self, operation: Operation) -> None:
+    async def wait_for_budget(self, operation: Operation) -> None:
         await self._budgets.wait_for(lambda: operation.state != "paused")
 
     def observe(self, event: Event) -> None:
@@ -126,6 +135,10 @@ class RunAdmission:
             lane.active for lane in (self._agents, self._remote_agents, self._commands)
         ):
             self._journal.append(events.RunMoved(state="paused"))
+
+    def _log_delays(self, delays: list[Delay]) -> None:
+        if delays != self._state.delays:
+            self._journal.append(events.RunDelayed(delays=delays))
 
     def _adjust_lanes(self) -> None:
         for lane in (self._agents, self._remote_agents):

@@ -1,6 +1,6 @@
 """Owns a task for each of a run's operations, those that other operations ask for included."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Awaitable, Callable, Iterable
 
 import anyio
 import msgspec
@@ -8,6 +8,7 @@ from anyio.abc import TaskGroup
 from anyio.lowlevel import checkpoint
 
 from piewf_protocol import events
+from piewf_protocol.base import Json
 from piewf_protocol.events import Event
 from piewfd.engine.lineage.earlier_runs import EarlierRuns
 from piewfd.engine.lineage.lineage import Lineage
@@ -17,9 +18,9 @@ from piewfd.engine.replay.recording import log_request, log_reuse
 from piewfd.engine.replay.relocation import Relocation
 from piewfd.engine.replay.replay import YIELD_EVERY, Work
 from piewfd.model.operation import Operation, OutcomeEvent
-from piewfd.operations.job import Job, Site
-from piewfd.operations.performer import Performer
 from piewfd.operations.process_tags import end_processes_cut_off
+from piewfd.operations.remote.dispatch import RemoteDispatcher
+from piewfd.operations.run_context import RunContext
 from piewfd.operations.worktree.worktrees import Worktrees
 from piewfd.system.condition import Condition
 
@@ -35,16 +36,21 @@ class Dispatcher:
     """Set for as long as the run works."""
 
     def __init__(
-        self, site: Site, performer: Performer, worktrees: Worktrees, earlier_runs: EarlierRuns, lineage: Lineage | None
+        self,
+        run: RunContext,
+        execute: Callable[[Operation, str, dict[str, Json]], Awaitable[None]],
+        remote: RemoteDispatcher,
+        worktrees: Worktrees,
+        earlier_runs: EarlierRuns,
+        lineage: Lineage | None,
     ) -> None:
-        self._site = site
-        self._state, self._journal = site.state, site.journal
-        self._performer = performer
+        self.state, self.journal = run.state, run.journal
+        self._execute, self._remote = execute, remote
         self._worktrees = worktrees
         self._earlier_runs = earlier_runs
         self._lineage = lineage
-        self.onward = Relocation.onward(site.state.created.borrowed)
-        self._back = Relocation.back(site.state.created.borrowed)
+        self.onward = Relocation.onward(run.state.created.borrowed)
+        self._back = Relocation.back(run.state.created.borrowed)
         self._in_hand: dict[str, _Task] = {}
         self._set_aside: set[str] = set()
         self.news = Condition()
@@ -58,35 +64,35 @@ class Dispatcher:
         await self._make_way_for(work)
         for count, (call, operation) in enumerate(work, 1):
             task = self._in_hand[operation.path] = _Task()
-            self.tasks.start_soon(self._see_to, Job(self._site, operation, call.subject, call.options), task)
+            self.tasks.start_soon(self._see_to, operation, call, task)
             if count % YIELD_EVERY == 0:
                 await checkpoint()
 
     async def roll_back(self, worktrees: list[str]) -> None:
         async with self._rolling_back:
             for name in worktrees:
-                if rollback := self._state.rollbacks.get(name):
+                if rollback := self.state.rollbacks.get(name):
                     await self._worktrees.roll_back(rollback)
 
     async def _make_way_for(self, work: Work) -> None:
         """Rollbacks wait until they are needed, so that an edit with a slip in it destroys nothing."""
         places = {operation.worktree for _, operation in work if not operation.is_internal}
-        if due := [name for name in self._state.rollbacks if places & {name, None}]:
+        if due := [name for name in self.state.rollbacks if places & {name, None}]:
             await self.roll_back(due)
         for _, operation in work:
             if self._lineage and (cached := self._lineage.to_continue(operation.request)):
-                await self._earlier_runs.carry_over(cached, operation, self._journal)
-            await self._earlier_runs.bring_conversation(operation, self._journal)
+                await self._earlier_runs.carry_over(cached, operation, self.journal)
+            await self._earlier_runs.bring_conversation(operation, self.journal)
 
-    async def _see_to(self, job: Job, task: _Task) -> None:
+    async def _see_to(self, operation: Operation, call: Call, task: _Task) -> None:
         try:
             with task.scope:
-                await self._performer.perform(job)
+                await self._execute(operation, call.subject, call.options)
         finally:
             task.over.set()
-            self._child_news.pop(job.path, None)
-            if job.operation.outcome:
-                self._in_hand.pop(job.path, None)
+            self._child_news.pop(operation.path, None)
+            if operation.outcome:
+                self._in_hand.pop(operation.path, None)
 
     # For an operation that asks for others
 
@@ -97,19 +103,19 @@ class Dispatcher:
         as_at_first = self._back.of_call(call)
         identity = identities.of(as_at_first)
         while is_taken(identity.path) or (
-            (logged := self._state.operations.get(identity.path)) and logged.state == "cancelled"
+            (logged := self.state.operations.get(identity.path)) and logged.state == "cancelled"
         ):
             identity = identities.of(as_at_first)
         return await self._provide(parent, call, identity)
 
     async def find_child(self, parent: Operation, path: str) -> Operation | None:
         """Like `nest`, for a call that the parent has made before, in this run or an earlier one."""
-        child = self._state.operations.get(path)
+        child = self.state.operations.get(path)
         cached = self._lineage.earlier.get(path) if self._lineage else None
         if child and child.request.parent == parent.path:
-            if path in self._in_hand or path not in self._state.unsettled:
+            if path in self._in_hand or path not in self.state.unsettled:
                 return child
-            request, written = child.request, await self._journal.unpack(child.request.request)
+            request, written = child.request, await self.journal.unpack(child.request.request)
         elif cached and cached.operation.request.parent == parent.path:
             request = cached.operation.request
             written = await self._earlier_runs.value_from(cached.run_id, request.request)
@@ -120,14 +126,14 @@ class Dispatcher:
 
     async def _provide(self, parent: Operation, call: Call, identity: Identity) -> Operation:
         call = self.onward.of_call(call)
-        if identity.path not in self._state.operations:
-            log_request(call, identity, self._state, self._journal, self._lineage, parent.path)
-        child = self._state.operations[identity.path]
-        if child.path in self._state.unsettled:
+        if identity.path not in self.state.operations:
+            log_request(call, identity, self.state, self.journal, self._lineage, parent.path)
+        child = self.state.operations[identity.path]
+        if child.path in self.state.unsettled:
             if self._lineage and child.request.cause is None and not child.policy.background:
                 cached = self._lineage.earlier[child.path]
-                effects = await self._earlier_runs.effects_of(cached, self._journal)
-                await log_reuse(cached, effects, self._earlier_runs.value_from, self._journal, self._lineage)
+                effects = await self._earlier_runs.effects_of(cached, self.journal)
+                await log_reuse(cached, effects, self._earlier_runs.value_from, self.journal, self._lineage)
             else:
                 await self.start([(call, child)])
         return child
@@ -137,7 +143,7 @@ class Dispatcher:
         if not (kept := self._lineage and self._lineage.kept_script(call.path)):
             return None
         source = msgspec.Raw(await self._earlier_runs.value_from(kept[0], kept[1].source))
-        return msgspec.structs.replace(kept[1], source=self._journal.pack(source, repeats=True))
+        return msgspec.structs.replace(kept[1], source=self.journal.pack(source, repeats=True))
 
     def paid_for(self, parent: Operation) -> set[str]:
         """The children that it had completed in an earlier run, if a retry goes on with it."""
@@ -146,14 +152,14 @@ class Dispatcher:
 
     def set_aside(self, children: Iterable[str]) -> None:
         """The log has these, but their parent has taken another course. It may yet ask for them."""
-        for child in filter(None, map(self._state.unsettled.get, children)):
+        for child in filter(None, map(self.state.unsettled.get, children)):
             self._set_aside |= {child.path, *(each.path for each in child.descendants())}
         self.news.notify_all()
 
     @property
     def unwanted(self) -> set[str]:
         """The unsettled operations that nobody runs, and nobody is about to."""
-        return {path for path in self._set_aside if path in self._state.unsettled and path not in self._in_hand}
+        return {path for path in self._set_aside if path in self.state.unsettled and path not in self._in_hand}
 
     def rank(self, child: Operation) -> tuple[int, int]:
         """Puts outcomes in the order in which they first came, be that in an earlier run."""
@@ -165,14 +171,16 @@ class Dispatcher:
         return self._child_news.setdefault(parent.path, Condition())
 
     def observe(self, event: Event) -> None:
+        if isinstance(event, OutcomeEvent) and (task := self._in_hand.get(event.path)):
+            task.scope.cancel()  # a question's task is still waiting when a person answers
         if isinstance(event, OutcomeEvent | events.AgentPaused):
-            parent = self._state.operations[event.path].request.parent
+            parent = self.state.operations[event.path].request.parent
             if parent in self._child_news:
                 self._child_news[parent].notify_all()
 
     async def cancel_children(self, parent: Operation) -> None:
         """End all that is unfinished below it. A retry goes on with those, as with any that were cut off."""
-        doomed = [each for each in parent.descendants() if each.path in self._state.unsettled]
+        doomed = [each for each in parent.descendants() if each.path in self.state.unsettled]
         going = [task for each in doomed if (task := self._in_hand.pop(each.path, None))]
         for task in going:
             task.scope.cancel()
@@ -181,10 +189,10 @@ class Dispatcher:
         # One of them may have asked for more, or had its outcome, as it was being cancelled.
         if any(each.path in self._in_hand for each in parent.descendants() if not each.outcome):
             return await self.cancel_children(parent)
-        left = [each for each in parent.descendants() if each.path in self._state.unsettled]
-        await end_processes_cut_off(self._state, left)
-        await self._performer.recall(self._site, left)
+        left = [each for each in parent.descendants() if each.path in self.state.unsettled]
+        await end_processes_cut_off(self.state, left)
+        await self._remote.cancel(left)
         for each in left:
-            if each.path in self._state.unsettled:  # a person may just have answered it
-                self._journal.append(events.OperationCancelled(path=each.path))
+            if each.path in self.state.unsettled:  # a person may just have answered it
+                self.journal.append(events.OperationCancelled(path=each.path))
         return None

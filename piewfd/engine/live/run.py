@@ -13,16 +13,16 @@ from piewf_protocol.errors import INTERNAL_FAULT, WorkflowError
 from piewf_protocol.events import Event
 from piewf_protocol.host import RunFacts
 from piewf_protocol.states import ENDED
+from piewfd.engine.archive.program_spec import ProgramSpec
 from piewfd.engine.archive.record import StoredRun
 from piewfd.engine.lineage.earlier_runs import EarlierRuns
 from piewfd.engine.lineage.lineage import Lineage
 from piewfd.engine.live.admission import RunAdmission
+from piewfd.engine.live.context import LiveResources
 from piewfd.engine.live.dispatcher import Dispatcher
 from piewfd.engine.live.ending import conclusion_of, ending
-from piewfd.engine.live.nested.children import Children
-from piewfd.engine.live.nested.function import run_function
+from piewfd.engine.live.nested.context import ParentContext
 from piewfd.engine.live.nested.function_hosts import FunctionHosts
-from piewfd.engine.live.nested.saved import run_saved
 from piewfd.engine.live.retro.agent import run_retro
 from piewfd.engine.live.runner import ProgramRunner
 from piewfd.engine.program import Returned, Threw
@@ -30,11 +30,13 @@ from piewfd.engine.services import Services
 from piewfd.engine.trust import require_trust
 from piewfd.harnesses.pi.catalog import Catalog
 from piewfd.harnesses.preparation.resolver import AgentConfigResolver
-from piewfd.model.operation import OutcomeEvent
+from piewfd.model.operation import Operation, OutcomeEvent
 from piewfd.operations.agent.terminal.visits import AttachRequests
-from piewfd.operations.job import Interrupted, Job, Site
-from piewfd.operations.performer import Performer
+from piewfd.operations.context import Interrupted
+from piewfd.operations.executor import Executor
 from piewfd.operations.process_tags import end_leftovers, end_unfinished_processes
+from piewfd.operations.remote.dispatch import RemoteDispatcher
+from piewfd.operations.run_context import RunContext
 from piewfd.operations.worktree.worktrees import Worktrees
 from piewfd.store.layout import TRANSCRIPTS
 from piewfd.system.clock import now
@@ -52,6 +54,7 @@ class Run:
     def __init__(
         self,
         record: StoredRun,
+        spec: ProgramSpec,
         catalog: Catalog,
         earlier_runs: EarlierRuns,
         lineage: Lineage | None,
@@ -65,19 +68,17 @@ class Run:
         self._journal = record.journal
         self._services = services
         self._admission = RunAdmission(self._state, self._journal, services)
-        self._site = Site(self._state, self._journal, self._admission, catalog.env, services.daemon_paths)
-        self._worktrees = Worktrees(self._site, services.git_locks)
-        self._performer = Performer(
-            self._resolver(catalog),
-            self._worktrees,
-            services.sessions,
-            self._run_function,
-            self._children_of,
-            services.cluster,
+        self._spec = spec
+        run = self._context = RunContext(
+            self._state, self._journal, spec.policy(self._state.created), services.daemon_paths, catalog.env
         )
-        self._dispatcher = Dispatcher(self._site, self._performer, self._worktrees, earlier_runs, lineage)
+        self._worktrees = Worktrees(run, services.git_locks)
+        self._remote = RemoteDispatcher(run, services.cluster, self._worktrees)
+        self._executor = Executor(run, services.handlers[self._state.created.language], self._remote)
+        self._resources = LiveResources(self._admission, self._worktrees, services.sessions, self._resolver(catalog))
+        self._dispatcher = Dispatcher(run, self._execute, self._remote, self._worktrees, earlier_runs, lineage)
         self._runner = ProgramRunner(
-            self._site, self._dispatcher, self._admission, earlier_runs, lineage, services.workers
+            run, self._dispatcher, self._admission, earlier_runs, lineage, services.workers, self._resources.outputs
         )
         self._lineage = lineage
         self._is_recovery = bool(self._state.operations)
@@ -89,32 +90,32 @@ class Run:
 
     @property
     def env(self) -> Mapping[str, str]:
-        return self._site.env
+        return self._context.env
 
     @property
     def resolver(self) -> AgentConfigResolver:
-        return self._performer.resolver
+        return self._resources.resolver
 
     @property
     def outputs(self) -> Mapping[str, Output]:
-        return self._site.outputs
+        return self._resources.outputs
 
     @property
     def visits(self) -> AttachRequests:
-        return self._site.visits
+        return self._resources.attach_requests
 
     def last_lines(self) -> dict[str, str]:
         return {path: line for path, output in self.outputs.items() if (line := output.last_line)}
 
     def hand_over_to(self, catalog: Catalog) -> None:
         """After a resume, what starts from now on uses the resumer's environment and Pi, and the new settings."""
-        self._site.env = catalog.env
-        self._performer.resolver = self._resolver(catalog)
+        self._context.env = catalog.env
+        self._resources.resolver = self._resolver(catalog)
         self._keep_extensions()
 
     def stop(self) -> None:
         self._stop.cancel()
-        self._site.grace.count_down()
+        self._context.grace.begin()
 
     async def drive(self) -> None:
         """Return when the run is at rest, and that is on disk. If this is cancelled, the run stays to be recovered."""
@@ -131,7 +132,7 @@ class Run:
                 last = [events.RunMoved(state="stopped")]
             if any(map(_ends_the_run, last)):
                 last = [*await end_leftovers(self._state), *last]
-                await anyio.Path(self._site.git_trace).unlink(missing_ok=True)
+                await anyio.Path(self._context.git_trace).unlink(missing_ok=True)
             await self._services.governor.daily_spend.save(self._state)
             self._journal.observer = None
             for event in last:
@@ -139,25 +140,23 @@ class Run:
             await self._journal.durable()
 
     def _resolver(self, catalog: Catalog) -> AgentConfigResolver:
-        return AgentConfigResolver(catalog, self._state.config, self._site.warn)
+        return AgentConfigResolver(catalog, self._state.config, self._context.warn)
 
     def _keep_extensions(self) -> None:
         if self._facts:
             self.resolver.catalog.keep(self._facts, self._kept, has_functions=bool(self._state.created.functions))
 
-    async def _run_function(self, job: Job, resolver: AgentConfigResolver) -> Json:
-        if job.is_saved_script:
-            return await run_saved(job, resolver, self._dispatcher, self._services)
-        return await run_function(job, resolver, self._dispatcher, self._function_hosts)
-
-    def _children_of(self, job: Job) -> Children:
-        return Children(job, self._dispatcher, self._admission)
+    async def _execute(self, operation: Operation, subject: str, options: dict[str, Json]) -> None:
+        context = ParentContext(
+            operation, self._context, self._resources, self._dispatcher, self._function_hosts, self._services
+        )
+        await self._executor.execute(subject, options, context)
 
     def _observe(self, event: Event) -> None:
         if self._lineage:
             self._lineage.apply(event)
-        if isinstance(event, events.AgentRestarted):
-            self._site.restarts.ask(event.path)
+        if isinstance(event, events.AgentRestarted) and (scope := self._resources.restart_scopes.get(event.path)):
+            scope.cancel()
         if isinstance(event, OutcomeEvent | events.AgentPaused | events.AgentWaiting | events.RunResumed):
             self._news.notify_all()
         if isinstance(event, events.QuestionAsked | events.BudgetProposed | events.RunDelayed):
@@ -187,31 +186,30 @@ class Run:
             try:
                 result = await self._play()
             finally:
-                self._site.grace.count_down()
+                self._context.grace.begin()
             self._dispatcher.tasks.cancel_scope.cancel()
         await self._recall()
         return conclusion_of(result, self._state, self._journal.pack) if result else None
 
     async def _recall(self) -> None:
-        await self._performer.recall(self._site, self._state.unsettled.values())
+        await self._remote.cancel(self._state.unsettled.values())
 
     async def _run_retro(self, conclusion: events.RunConcluded) -> None:
         """The conclusion is logged first, so that the program is never played again, and nothing can change it."""
-        self._site.tool_hooks = None  # they are the program's
         try:
             if self._state.conclusion:
                 await self._make_ready()
             else:
                 await end_unfinished_processes(self._state)
                 self._journal.append(conclusion)
-            await run_retro(self._site, self._performer.perform, self._news)
+            await run_retro(self._context, self._execute, self._news)
         except WorkflowError as error:
-            self._site.warn(f"There is no retro. {error}")
+            self._context.warn(f"There is no retro. {error}")
 
     async def _play(self) -> Returned | Threw | None:
         try:
             await self._make_ready()
-            result = await self._runner.play(await self.record.program_spec())
+            result = await self._runner.play(self._spec)
             if isinstance(result, Returned):
                 await self._dispatcher.roll_back(list(self._state.rollbacks))
             return result
@@ -224,7 +222,7 @@ class Run:
             await anyio.to_thread.run_sync(make_folder, self.record.directory / TRANSCRIPTS)
         await require_trust(self._state.config, self.resolver.catalog)
         if self._state.worktrees:
-            await self._worktrees.restore((await self.record.program_spec()).preparations)
+            await self._worktrees.restore()
         await self._load_extensions()
 
     async def _load_extensions(self) -> None:
@@ -234,7 +232,7 @@ class Run:
         self._keep_extensions()
         if created.has_agents and self.resolver.catalog.is_read:  # before another launch can read them anew
             with suppress(WorkflowError):  # whatever needs Pi will report it
-                await self._performer.resolver.project()
+                await self._resources.resolver.project()
         # A function may put the ID in its calls, which a retry must find again.
         facts = msgspec.structs.replace(self._facts, run_id=created.origin or created.run_id)
         self._function_hosts = FunctionHosts(self._services.hosts, facts)

@@ -1,6 +1,6 @@
 """Plays a live run's program: `Replay` follows the log, and this has the calls carried out and waits for them."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from functools import partial
 
 import anyio
@@ -12,12 +12,14 @@ from piewfd.engine.lineage.earlier_runs import EarlierRuns
 from piewfd.engine.lineage.lineage import CachedResult, Lineage
 from piewfd.engine.live.admission import RunAdmission
 from piewfd.engine.live.dispatcher import Dispatcher
-from piewfd.engine.live.graph.rules import under_rules_of
 from piewfd.engine.live.losses import through_losses
+from piewfd.engine.live.watchdog import stall
 from piewfd.engine.program import Returned, Threw
 from piewfd.engine.replay.replay import Replay, Work
 from piewfd.languages.script.workers import ScriptWorkers
-from piewfd.operations.job import Site
+from piewfd.operations.run_context import RunContext
+from piewfd.system.processes import Output
+from piewfd.system.race import first_of
 
 _WAKEFUL_SECONDS = 2
 
@@ -34,25 +36,29 @@ class _Dozing(Exception):
 class ProgramRunner:
     def __init__(
         self,
-        site: Site,
+        run: RunContext,
         dispatcher: Dispatcher,
         admission: RunAdmission,
         earlier_runs: EarlierRuns,
         lineage: Lineage | None,
         workers: ScriptWorkers,
+        outputs: Mapping[str, Output],
     ) -> None:
-        self._site = site
-        self._state, self._journal = site.state, site.journal
+        self._run = run
+        self._state, self._journal = run.state, run.journal
         self._dispatcher, self._news = dispatcher, dispatcher.news
         self._admission = admission
         self._earlier_runs = earlier_runs
         self._lineage = lineage
         self._workers = workers
+        self._outputs = outputs
 
     async def play(self, spec: ProgramSpec) -> Returned | Threw | None:
         """Gives the program's last word, or None if the budget has stopped all its work."""
         play = partial(through_losses, partial(self._play_from_the_top, spec), self._state.operations)
-        return await under_rules_of(spec, self._site, play)
+        if timeout_ms := self._run.policy.stall_timeout_ms:
+            return await first_of(play, partial(stall, self._state, self._outputs, timeout_ms))
+        return await play()
 
     async def _play_from_the_top(self, spec: ProgramSpec) -> Returned | Threw | None:
         while True:
@@ -77,7 +83,7 @@ class ProgramRunner:
 
     async def carry_out(self, work: Work, has_outcome: Callable[[], bool]) -> bool:
         await self._dispatcher.start(work)
-        if all(each.request.kind in ("checkpoint", "ask") for each in self._state.unsettled.values()):
+        if all(each.question_name is not None for each in self._state.unsettled.values()):
             with anyio.move_on_after(_WAKEFUL_SECONDS):
                 await self._news.wait_for(has_outcome)
                 return True

@@ -1,21 +1,24 @@
 """Fails a graph's run whose agents and commands have all been silent for its `stall_timeout`."""
 
+from collections.abc import Mapping
+
 import anyio
 
 from piewf_protocol.errors import Code, Failure
 from piewfd.engine.program import Threw
-from piewfd.operations.job import Site
+from piewfd.model.state import RunState
+from piewfd.system.processes import Output
 
 _LOOKS = 10
 
 
-async def stall(site: Site, timeout_ms: int) -> Threw:
+async def stall(state: RunState, outputs: Mapping[str, Output], timeout_ms: int) -> Threw:
     """Waits, questions and pauses are silent on purpose, and do not count."""
-    state, seen, silent_looks = site.state, (0, 0), 0
+    seen, silent_looks = (0, 0), 0
     while True:
         await anyio.sleep(timeout_ms / 1000 / _LOOKS)
         busy = [each for path in state.running if (each := state.operations[path]).request.kind in ("agent", "shell")]
-        signs = state.seq, sum(hash((len(it.stdout), len(it.stderr), it.tail)) for it in site.outputs.values())
+        signs = state.seq, sum(hash((len(it.stdout), len(it.stderr), it.tail)) for it in outputs.values())
         seen, silent_looks = signs, silent_looks + 1 if busy and signs == seen else 0
         if silent_looks == _LOOKS:
             stalled = min(busy, key=lambda each: each.request.seq)

@@ -132,7 +132,7 @@ async def _best_inheritance(
     rehearsals, refusals = [], []
     for base in sorted(is_edit, key=is_edit.__getitem__):  # of two that are worth the same, the first is taken
         try:
-            rehearsals.append(await inherit(retry_draft, base, archive, services.workers))
+            rehearsals.append(await inherit(retry_draft, base, archive, services))
         except WorkflowError as refusal:  # `rerun` may name what only one of them has
             refusals.append(refusal)
     if not rehearsals:

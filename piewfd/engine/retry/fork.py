@@ -41,7 +41,7 @@ async def draft_fork(request: Fork, source: StoredRun, caller: Caller, archive: 
             "and the fork works in the same place."
         )
     retry_draft = dataclasses.replace(retry_draft, cut=cut, copies=copies)
-    return await finished(draft, await inherit(retry_draft, source, archive, services.workers))
+    return await finished(draft, await inherit(retry_draft, source, archive, services))
 
 
 def _cut_at(at: str, run_id: str, log: list[Event]) -> Cut:
@@ -69,7 +69,8 @@ def _folded(log: list[Event]) -> RunState:
 def _copies(then: RunState, history: list[Event], spec: ProgramSpec) -> list[Worktree]:
     """A retry's worktrees hold work that it has yet to reuse, so their tips at the time are not to be trusted."""
     accounts, settled = accounts_of(history), Settled(then)
-    steps = spec.preparations if then.stage_starts else {}
+    policy = spec.policy(then.created)
+    steps = {policy.prepared_worktree: list(policy.prepare_steps)} if then.stage_starts else {}
     return [
         replace(
             each,

@@ -20,8 +20,8 @@ from piewfd.engine.lineage.lineage import CachedResult
 from piewfd.engine.lineage.worktree_history import WorktreeHistory
 from piewfd.engine.retry.planner import RetryPlanner, plan_in_memory
 from piewfd.engine.scripts.source import read_source
-from piewfd.languages.script.workers import ScriptWorkers
-from piewfd.operations.worktree.keeper import rehomed
+from piewfd.engine.services import Services
+from piewfd.operations.worktree.checkouts import rehomed
 from piewfd.operations.worktree.rollback import is_rolled_back
 from piewfd.workspaces.git import Git
 
@@ -39,7 +39,7 @@ class RetryDraft:
     """For a fork: its source's worktrees as they were at the cut."""
 
 
-async def inherit(retry_draft: RetryDraft, base: StoredRun, archive: Archive, workers: ScriptWorkers) -> RetryPlanner:
+async def inherit(retry_draft: RetryDraft, base: StoredRun, archive: Archive, services: Services) -> RetryPlanner:
     """The rehearsal's first event is the retry's, or the fork's."""
     assert retry_draft.created.ancestry
     earlier = base.state.created.ancestry
@@ -67,7 +67,7 @@ async def inherit(retry_draft: RetryDraft, base: StoredRun, archive: Archive, wo
         planned = replace(ancestry, rollbacks=list((restorations | rollbacks).values()))
         return replace(retry_draft.created, borrowed=worktrees, ancestry=planned)
 
-    play = partial(plan_in_memory, retry_draft.spec, earlier_runs, workers)
+    play = partial(plan_in_memory, retry_draft.spec, earlier_runs, services)
     rollbacks = {}
     if worktrees and (is_edit if retry_draft.cut else ancestry.revision):
         history = [*earlier_runs.history, first_event({})] if retry_draft.cut else earlier_runs.history

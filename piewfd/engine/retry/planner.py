@@ -8,29 +8,27 @@ import msgspec
 
 from piewf_protocol import events
 from piewf_protocol.errors import Code, WorkflowError
-from piewf_protocol.events import Event, OperationEffects, Payload, RunCreated
+from piewf_protocol.events import Address, Event, OperationEffects, Payload, RunCreated
 from piewfd.engine.archive.program_spec import ProgramSpec
 from piewfd.engine.lineage.earlier_runs import EarlierRuns
 from piewfd.engine.lineage.lineage import CachedResult, Lineage
 from piewfd.engine.program import ProgramLost, Returned, Threw
 from piewfd.engine.replay.replay import Replay, Work
-from piewfd.languages.script.workers import ScriptWorkers
+from piewfd.engine.services import Services
 from piewfd.model.operation import Operation
 from piewfd.model.state import RunState
+from piewfd.operations.handler import Handlers
 
 _TRIES = 3
-_FORESEEN: dict[str, object] = {
-    "commit": {"commit": "(new)"},
-    "report": [],
-    "random": 0,
-    "shell": {"exitCode": 0, "stdout": "", "stderr": ""},
-}
 
 
 class RetryPlanner:
     """Stands in for both the journal and the live run."""
 
-    def __init__(self, created: RunCreated, lineage: Lineage, earlier_runs: EarlierRuns, failing_again: bool) -> None:
+    def __init__(
+        self, created: RunCreated, lineage: Lineage, earlier_runs: EarlierRuns, failing_again: bool, handlers: Handlers
+    ) -> None:
+        self._handlers = handlers
         self.state = RunState.of(created)
         self.lineage = lineage
         self.result: Returned | Threw | None = None
@@ -67,7 +65,7 @@ class RetryPlanner:
     async def carry_out(self, work: Work, has_outcome: Callable[[], bool]) -> bool:
         for _, operation in work:
             if operation.is_internal or operation.policy.reuse == "never":
-                self.append(events.OperationCompleted(path=operation.path, value=Payload(self._foreseen(operation))))
+                self.append(events.OperationCompleted(path=operation.path, value=Payload(self._placeholder(operation))))
             elif self._failing_again and operation.request.cause == "failed":
                 heapq.heappush(self._failures, (self.lineage.earlier[operation.path].order, operation.path))
         if self._failures and not has_outcome():
@@ -77,27 +75,32 @@ class RetryPlanner:
             self.append(failure)
         return has_outcome()
 
-    def _foreseen(self, operation: Operation) -> object:
-        """Neither bookkeeping nor a fixture need stop a plan."""
-        if operation.request.kind != "worktree":
-            return _FORESEEN[operation.request.kind]
+    def _placeholder(self, operation: Operation) -> object:
+        """Return a likely value for an operation that need not stop a plan."""
         worktree = self.state.worktrees.get(operation.worktree or "")
-        return {"path": worktree.root, "branch": worktree.branch} if worktree else {"path": "(new)", "branch": "(new)"}
+        address = Address(worktree.root, worktree.branch) if worktree else Address("(new)", "(new)")
+        return self._handlers[operation.request.kind].placeholder(address if operation.worktree else None)
 
 
 async def plan_in_memory(
     spec: ProgramSpec,
     earlier_runs: EarlierRuns,
-    workers: ScriptWorkers,
+    services: Services,
     created: RunCreated,
     *,
     failing_again: bool = False,
 ) -> RetryPlanner:
     """With `failing_again`, what failed does so again, which shows what lies beyond a failure that was caught."""
     for _ in range(_TRIES):
-        planner = RetryPlanner(created, await earlier_runs.lineage([created]), earlier_runs, failing_again)
+        planner = RetryPlanner(
+            created,
+            await earlier_runs.lineage([created]),
+            earlier_runs,
+            failing_again,
+            services.handlers[created.language],
+        )
         with suppress(ProgramLost):
-            async with spec.open(created, workers) as program:
+            async with spec.open(created, services.workers) as program:
                 planner.result = await Replay(planner.state, planner, planner.lineage).play(program, planner)
             return planner
     raise WorkflowError(Code.WORKER_UNRESPONSIVE, "Script workers keep dying. Is memory short?")

@@ -13,7 +13,7 @@ class OutOfTime(Exception):
 
 class Clock:
     def __init__(self, seconds: float | None) -> None:
-        self._left = seconds or math.inf
+        self._left = self._seconds = seconds or math.inf
         self._scope: anyio.CancelScope | None = None
         self._pauses = 0
 
@@ -38,6 +38,14 @@ class Clock:
         finally:
             self._pauses -= 1
             self._go_on()
+
+    @property
+    def has_limit(self) -> bool:
+        return self._seconds < math.inf
+
+    def reset(self) -> None:
+        """Restore the full time, for a new session."""
+        self._left = self._seconds
 
     def stop(self) -> None:
         """For the rest of the block."""

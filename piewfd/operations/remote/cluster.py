@@ -11,8 +11,8 @@ import anyio
 
 from piewf_protocol.errors import Code, WorkflowError
 from piewf_protocol.events import RunCreated
-from piewfd.operations.remote.eligibility import not_remote
 from piewfd.operations.remote.refs import AttemptRefs
+from piewfd.operations.remote.wire import not_remote
 from piewfd.settings.daemon import FILE, ClusterSettings
 from piewfd.workspaces.git import Git
 

@@ -1,6 +1,7 @@
-"""A remote operation: as many trips as it takes to get an outcome. Each goes on from what the last one saved."""
+"""Runs an operation on remote workers, in as many attempts as it takes. Each goes on from what the last one saved."""
 
 import hashlib
+from collections.abc import Iterable
 
 import anyio
 import msgspec
@@ -9,109 +10,132 @@ from msgspec.structs import replace
 from piewf_protocol.base import Json
 from piewf_protocol.errors import Code, WorkflowError
 from piewf_protocol.events import Choices, OperationFailed, Payload, RemoteDispatched, TranscriptPosition
+from piewfd.model.operation import Operation
+from piewfd.model.state import RunState
 from piewfd.operations.agent import turns
-from piewfd.operations.job import Job
+from piewfd.operations.local import LocalContext
 from piewfd.operations.remote.cluster import Cluster
-from piewfd.operations.remote.trip import RemoteMonitor, refs_for
+from piewfd.operations.remote.monitor import RemoteMonitor, refs_for
 from piewfd.operations.remote.wire import TaskSpec, TranscriptChunk
+from piewfd.operations.run_context import RunContext
+from piewfd.operations.worktree.recording import message_for
 from piewfd.operations.worktree.worktrees import Worktrees
+from piewfd.store.journal import Journal
 from piewfd.workspaces.git import Git
 
 OWN_WORKTREE = "remote"
-"""Stands in for the launch folder, which is never written to."""
+"""The worktree that stands in for the launch folder, which remote work never writes to."""
 
 _LOSSES_TO_FAIL = 4
 
 
-async def run_remotely(job: Job, queue: str, cluster: Cluster, worktrees: Worktrees) -> Json:
-    operation = job.operation
-    while True:
-        if is_new := not operation.is_remote:
-            await _dispatch(job, queue, cluster, worktrees)
-        if outcome := await RemoteMonitor(job, cluster, worktrees).make(is_new=is_new):
-            if isinstance(outcome, OperationFailed):
-                raise WorkflowError.of(outcome.error)
-            return outcome.value.value
-        if operation.remote and operation.remote.losses >= _LOSSES_TO_FAIL:
-            raise WorkflowError(
-                Code.WORKER_UNRESPONSIVE,
-                f"{_LOSSES_TO_FAIL} workers in a row fell silent under `{operation.request.title}`, the last being "
-                f"{operation.remote.worker}. See their logs: is memory short? If they were only slow, raise "
-                "`heartbeat_seconds` under [cluster] in daemon.toml.",
+def queue_for(operation: Operation, options: dict[str, Json], state: RunState) -> str | None:
+    """Return the queue of the workers that an agent or a command goes to, or None if it runs here."""
+    return None if operation.policy.local else options.get("on") or state.created.config.choices.on
+
+
+async def is_remote(agent: Operation, state: RunState, journal: Journal) -> bool:
+    """Tell whether an agent is for remote workers, even if it has not been sent yet."""
+    options = msgspec.json.decode(await journal.unpack(agent.request.request))["options"]
+    return queue_for(agent, options, state) is not None
+
+
+class RemoteDispatcher:
+    """Sends one run's operations to remote workers, and cancels them there."""
+
+    def __init__(self, run: RunContext, cluster: Cluster, worktrees: Worktrees) -> None:
+        self._run, self._cluster, self._worktrees = run, cluster, worktrees
+
+    async def run(self, queue: str, subject: str, options: dict[str, Json], context: LocalContext) -> Json:
+        """Have a worker carry out the operation, and return its value."""
+        operation = context.operation
+        sent = {name: value for name, value in options.items() if name != "on"}
+        env = sent.pop("env", {}) if operation.request.kind == "shell" else {}  # it may be secret, so not through git
+        while True:
+            if is_new := not operation.is_remote:
+                await self._dispatch(queue, subject, sent, context)
+            if outcome := await self._monitor(operation).run(context, env, is_new=is_new):
+                if isinstance(outcome, OperationFailed):
+                    raise WorkflowError.of(outcome.error)
+                return outcome.value.value
+            if operation.remote and operation.remote.losses >= _LOSSES_TO_FAIL:
+                raise WorkflowError(
+                    Code.WORKER_UNRESPONSIVE,
+                    f"{_LOSSES_TO_FAIL} workers in a row fell silent under `{operation.request.title}`, the last being "
+                    f"{operation.remote.worker}. See their logs: is memory short? If they were only slow, raise "
+                    "`heartbeat_seconds` under [cluster] in daemon.toml.",
+                )
+
+    async def cancel(self, operations: Iterable[Operation]) -> None:
+        """Stop the workers that have any of these. Cancelling a task does not, because they outlive a shutdown."""
+        async with anyio.create_task_group() as tasks:
+            for operation in [each for each in operations if each.is_remote]:
+                tasks.start_soon(self._monitor(operation).abandon)
+
+    def _monitor(self, operation: Operation) -> RemoteMonitor:
+        return RemoteMonitor(self._run, operation, self._cluster, self._worktrees)
+
+    async def _dispatch(self, queue: str, subject: str, options: dict[str, Json], context: LocalContext) -> None:
+        """Commit the files and the task, and log that. The monitor does the rest, as it would after a crash."""
+        state, operation = self._run.state, context.operation
+        address, remote = await self._cluster.require(state.created, context.env)
+        if operation.is_agent:
+            await context.wait_out_daily_cap()
+        _require_budget(context)
+        name = operation.worktree or OWN_WORKTREE
+        files = await self._worktrees.export(name, follows_launch_folder=operation.worktree is None)
+        refs, task = refs_for(self._run, remote), await self._task(subject, options, name, context)
+        commit = await refs.wrap(replace(task, branches=await _merged_branches(refs.git, files)), files)
+        _require_budget(context)  # another agent may have taken the last launch meanwhile
+        number = operation.remote.number + 1 if operation.remote else 1
+        identity = msgspec.json.encode([state.run_id, operation.path, operation.request.digest, number])
+        id = hashlib.sha256(identity).hexdigest()[:32]
+        context.emit(
+            RemoteDispatched(
+                path=operation.path, queue=queue, id=id, address=address, remote=remote, worktree=name, commit=commit
             )
-
-
-async def _dispatch(job: Job, queue: str, cluster: Cluster, worktrees: Worktrees) -> None:
-    """Only logs it. The trip does the rest, as it would after a crash."""
-    state, operation = job.site.state, job.operation
-    address, remote = await cluster.require(state.created, job.site.env)
-    if operation.request.kind == "agent":
-        await job.site.admission.wait_out_cap()
-    _require_budget(job)
-    name = operation.worktree or OWN_WORKTREE
-    files = await worktrees.export(name, follows_launch_folder=operation.worktree is None)
-    attempt_refs = refs_for(job, remote)
-    commit = await attempt_refs.wrap(
-        replace(await _order(job, name), branches=await _branches(attempt_refs.git, files)), files
-    )
-    _require_budget(job)  # another may have taken the last launch meanwhile
-    identity = [
-        state.run_id,
-        job.path,
-        operation.request.digest,
-        operation.remote.number + 1 if operation.remote else 1,
-    ]
-    id = hashlib.sha256(msgspec.json.encode(identity)).hexdigest()[:32]
-    job.site.journal.append(
-        RemoteDispatched(
-            path=job.path, queue=queue, id=id, address=address, remote=remote, worktree=name, commit=commit
         )
-    )
+
+    async def _task(self, subject: str, options: dict[str, Json], worktree: str, context: LocalContext) -> TaskSpec:
+        state, operation, choices = self._run.state, context.operation, context.config.choices
+        request, agent = operation.request, operation.agent
+        transcript, after = agent.attempts[-1].transcript if agent.attempts else None, agent.starts_from
+        if after:
+            transcript = await turns.transcript_to_extend(context, after)
+            after = TranscriptPosition(state.run_id, transcript, after.entry)
+        file, turn = anyio.Path(context.directory, transcript or ""), request.turn
+        chunk = TranscriptChunk(transcript, 0, await file.read_bytes()) if transcript and await file.exists() else None
+        return TaskSpec(
+            workflow=state.created.name,
+            language=state.created.language,
+            commit_message=message_for(self._run, request),
+            request=replace(request, request=Payload(), parent=None, turn=turn and replace(turn, follows=None)),
+            number=operation.number,
+            subject=subject,
+            options=options,
+            choices=Choices(trusted=state.config.relies_on_trust, model=choices.model, tools=choices.tools),
+            sandbox=state.created.sandbox,
+            worktree=replace(state.worktrees[worktree], preparation=list(self._run.policy.prepare_steps)),
+            budget=state.budget.limits,
+            usage=state.usage(),
+            starts=operation.starts,
+            attempts=agent.attempts,
+            failover=agent.failover,
+            after=after,
+            transcript=chunk,
+        )
 
 
-def _require_budget(job: Job) -> None:
-    if job.operation.request.kind == "agent":
-        attempts = job.operation.agent.attempts
-        job.site.admission.allow_model_work(launch=not attempts or attempts[-1].error is not None)
+def _require_budget(context: LocalContext) -> None:
+    if context.operation.is_agent:
+        attempts = context.operation.agent.attempts
+        context.check_budget(launch=not attempts or attempts[-1].error is not None)
 
 
-async def _branches(git: Git, files: str) -> dict[str, str]:
-    """So that `git diff main` works there, at no cost in what is pushed."""
+async def _merged_branches(git: Git, files: str) -> dict[str, str]:
+    """List the branches in the history that is sent, so that `git diff main` works on the worker at no extra cost."""
     listed = await git(
         "for-each-ref", f"--merged={files}", "--format=%(refname) %(objectname)", "refs/heads", "refs/remotes"
     )
     pairs = (line.rsplit(" ", 1) for line in listed.split("\n") if line)
     return {ref: commit for ref, commit in pairs if not ref.startswith("refs/heads/piewf/")}
-
-
-async def _order(job: Job, worktree: str) -> TaskSpec:
-    state, operation, choices = job.site.state, job.operation, job.site.state.config.choices
-    session, after = (
-        operation.agent.attempts[-1].transcript if operation.agent.attempts else None,
-        operation.agent.starts_from,
-    )
-    if after:
-        session = await turns.transcript_to_extend(job, after)
-        after = TranscriptPosition(state.run_id, session, after.entry)
-    file = anyio.Path(job.site.journal.directory, session or "")
-    request = operation.request
-    left_out = ("on", "env") if request.kind == "shell" else ("on",)
-    return TaskSpec(
-        workflow=state.created.name,
-        request=replace(
-            request, request=Payload(), parent=None, turn=request.turn and replace(request.turn, follows=None)
-        ),
-        number=operation.number,
-        subject=job.subject,
-        options={name: value for name, value in job.options.items() if name not in left_out},
-        choices=Choices(trusted=state.config.relies_on_trust, model=choices.model, tools=choices.tools),
-        sandbox=state.created.sandbox,
-        worktree=replace(state.worktrees[worktree], preparation=job.site.preparation),
-        budget=state.budget.limits,
-        usage=state.usage(),
-        starts=operation.starts,
-        attempts=operation.agent.attempts,
-        failover=operation.agent.failover,
-        after=after,
-        transcript=TranscriptChunk(session, 0, await file.read_bytes()) if session and await file.exists() else None,
-    )

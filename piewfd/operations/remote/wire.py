@@ -6,7 +6,7 @@ from msgspec import Meta
 
 from piewf_protocol.base import Json, Message
 from piewf_protocol.budget import Budget
-from piewf_protocol.errors import Failure
+from piewf_protocol.errors import Code, Failure, WorkflowError
 from piewf_protocol.events import (
     AgentFailedOver,
     Choices,
@@ -21,7 +21,8 @@ from piewf_protocol.events import (
 from piewf_protocol.usage import Usage
 from piewfd.model.progress import Attempt
 
-ACTIVITY = "piewf.operation.1"
+ACTIVITY = "piewf.operation.2"
+ENV_LIMIT = 1024 * 1024  # Temporal refuses an input of twice that
 
 _Commit = Annotated[str, Meta(pattern=r"^[0-9a-f]{40,64}$")]  # git would take other text for an option
 _Branch = Annotated[str, Meta(pattern=r"^[^\x00-\x20]+\Z")]
@@ -31,6 +32,12 @@ _Count = Annotated[int, Meta(ge=0, le=1024**3)]
 
 class ProtocolError(Exception):
     """A worker has said what none of this version would."""
+
+
+def not_remote(what: str, advice: str, *, is_launch: bool = True) -> WorkflowError:
+    """Return the error for something that cannot be done on a remote worker."""
+    otherwise = ", or run it on this machine, without `on`" if is_launch else ""
+    return WorkflowError(Code.NOT_REMOTE, f"{what} does not work on a remote worker. {advice}{otherwise}.")
 
 
 # Through Temporal
@@ -77,6 +84,8 @@ class TaskSpec(Message, frozen=True):
     """An operation, with as much of its run and its past as it takes to go on with it."""
 
     workflow: str
+    language: str
+    commit_message: str
     request: OperationRequested
     number: int
     subject: str

@@ -1,4 +1,4 @@
-"""`shell(command, options)`. A nonzero exit is a result; only a command that could not finish is a failure."""
+"""Runs a command for an operation, with a timeout and a limit on its output."""
 
 import errno
 import signal
@@ -10,9 +10,8 @@ import msgspec
 from piewf_protocol.base import VALUE_LIMIT, Json
 from piewf_protocol.errors import Code, WorkflowError
 from piewf_protocol.events import ShellCut, ShellExited, ShellStarted
-from piewfd.operations.job import Job
-from piewfd.operations.shell.invocation import invocation, templated_values
-from piewfd.operations.shell.options import ShellOptions
+from piewfd.operations.context import OperationContext
+from piewfd.operations.shell.invocation import CommandOptions, invocation, templated_values
 from piewfd.settings.options import seconds
 from piewfd.system.processes import Output, capture
 from piewfd.system.secrets import redact_printed
@@ -24,62 +23,54 @@ _SIGNALLED = (None, *(128 + number for number in (signal.SIGHUP, signal.SIGINT, 
 _SHUTDOWN_SECONDS = 0.5
 
 
-async def run_shell(job: Job, options: ShellOptions) -> Json:
-    journal, exited = job.site.journal, job.operation.command.exited
-    if exited and exited.result:
-        return msgspec.Raw(await journal.unpack(exited.result))
-    return await run_logged(job, job.subject, options)
-
-
-async def run_logged(job: Job, command: str, options: ShellOptions) -> dict[str, Json]:
+async def run_logged(context: OperationContext, command: str, options: CommandOptions) -> dict[str, Json]:
     """Run a command for an operation, show its output live, and log its start and its exit. It always runs anew."""
-    journal, operation = job.site.journal, job.operation
-    output = job.site.outputs[job.path] = Output()
+    operation = context.operation
+    context.show_output(output := Output())
     try:
-        result = await _run(job, command, options, output)
+        result = await _run(context, command, options, output)
     finally:
-        del job.site.outputs[job.path]
+        context.show_output(None)
     is_logged_next = operation.request.kind == "shell" and not operation.worktree  # as the operation's outcome
-    kept = None if is_logged_next else journal.pack(result)
-    journal.append(ShellExited(path=job.path, exit_code=result["exitCode"], result=kept, last_line=output.last_line))
+    kept = None if is_logged_next else context.pack(result)
+    context.emit(ShellExited(path=context.path, exit_code=result["exitCode"], result=kept, last_line=output.last_line))
     return result
 
 
-async def _run(job: Job, command: str, options: ShellOptions, output: Output) -> dict[str, Json]:
-    journal, request = job.site.journal, job.operation.request
-    journal.append(
+async def _run(context: OperationContext, command: str, options: CommandOptions, output: Output) -> dict[str, Json]:
+    request = context.operation.request
+    context.emit(
         ShellStarted(
-            path=job.path,
-            cwd=job.cwd,
-            again=job.operation.starts > 0,
-            # What a graph's last hooks start in the background, such as an upload, would otherwise be ended at once.
+            path=context.path,
+            cwd=context.cwd,
+            again=context.operation.starts > 0,
             keep_alive=options.keep_alive or request.policy.keep_alive,
             command=None if request.kind == "shell" else command,
         )
     )
-    await journal.durable()
+    await context.flush()
 
     try:
         with anyio.move_on_after(seconds(options.timeout_ms)) as deadline:
-            exit_code = await _spawn(job, command, options, output)
+            exit_code = await _spawn(context, command, options, output)
     except anyio.get_cancelled_exc_class():
-        _record_cut(job, "cancelled", output)
+        _record_cut(context, "cancelled", output)
         raise
     if deadline.cancelled_caught:
-        _record_cut(job, "timeout", output)
-        await job.end_processes()
+        _record_cut(context, "timeout", output)
+        await context.end_processes()
         raise WorkflowError(
             Code.SHELL_FAILED,
-            f"`{job.operation.title}` timed out after {options.timeout_ms} ms. "
+            f"`{context.operation.title}` timed out after {options.timeout_ms} ms. "
             f"Raise its `timeoutMs`, or make it quicker.{_last_words(output)}",
         )
     result = _result(exit_code, output)
     if output.overflowed or len(msgspec.json.encode(result)) > VALUE_LIMIT:
-        _record_cut(job, "output", output)
-        await job.end_processes()
+        _record_cut(context, "output", output)
+        await context.end_processes()
         raise WorkflowError(
             Code.RPC_LIMIT_EXCEEDED,
-            f"`{job.operation.title}` printed over 10 MB, as JSON counts it. "
+            f"`{context.operation.title}` printed over 10 MB, as JSON counts it. "
             f"Send its output to a file, or through `tail`.\n{_first_and_last_lines(output)}",
         )
     if exit_code in _SIGNALLED:
@@ -88,11 +79,11 @@ async def _run(job: Job, command: str, options: ShellOptions, output: Output) ->
     return result
 
 
-async def run_aside(job: Job, command: str, options: ShellOptions) -> dict[str, Json]:
+async def run_aside(context: OperationContext, command: str, options: CommandOptions) -> dict[str, Json]:
     """A command that serves another kind of operation, and so is not logged."""
     output = Output()
     with anyio.move_on_after(seconds(options.timeout_ms)):
-        return _result(await _spawn(job, command, options, output), output)
+        return _result(await _spawn(context, command, options, output), output)
     raise WorkflowError(Code.SHELL_FAILED, f"It timed out after {options.timeout_ms} ms.")
 
 
@@ -100,18 +91,18 @@ def _result(exit_code: int | None, output: Output) -> dict[str, Json]:
     return {"exitCode": exit_code, "stdout": _text(output.stdout), "stderr": _text(output.stderr)}
 
 
-async def _spawn(job: Job, command: str, options: ShellOptions, output: Output) -> int | None:
+async def _spawn(context: OperationContext, command: str, options: CommandOptions, output: Output) -> int | None:
     if "\0" in command:
         raise WorkflowError(Code.SHELL_FAILED, "A command cannot hold a NUL character.")
-    secrets = output.secrets = templated_values(job, command, options)
+    secrets = output.secrets = templated_values(context, command, options)
     try:
-        async with invocation(job, command, options) as it:
-            return await capture(it.arguments, output, cwd=job.cwd, env=it.env, limit=VALUE_LIMIT, stdin=it.stdin)
+        async with invocation(context, command, options) as it:
+            return await capture(it.arguments, output, cwd=context.cwd, env=it.env, limit=VALUE_LIMIT, stdin=it.stdin)
     except OSError as error:
-        named = f" ({error.filename})" if error.filename and str(error.filename) != job.cwd else ""
+        named = f" ({error.filename})" if error.filename and str(error.filename) != context.cwd else ""
         advice = " Pass long text in a file." if error.errno == errno.E2BIG else ""
         raise WorkflowError(
-            Code.SHELL_FAILED, f"The command could not start in {job.cwd}: {error.strerror}{named}.{advice}"
+            Code.SHELL_FAILED, f"The command could not start in {context.cwd}: {error.strerror}{named}.{advice}"
         ) from None
     finally:
         if secrets:
@@ -120,9 +111,9 @@ async def _spawn(job: Job, command: str, options: ShellOptions, output: Output) 
             output.tail = redact_printed(output.tail, secrets)
 
 
-def _record_cut(job: Job, reason: Literal["timeout", "output", "cancelled"], output: Output) -> None:
-    so_far = job.site.journal.pack({"stdout": _ends(output.stdout), "stderr": _ends(output.stderr)})
-    job.site.journal.append(ShellCut(path=job.path, reason=reason, output=so_far))
+def _record_cut(context: OperationContext, reason: Literal["timeout", "output", "cancelled"], output: Output) -> None:
+    so_far = context.pack({"stdout": _ends(output.stdout), "stderr": _ends(output.stderr)})
+    context.emit(ShellCut(path=context.path, reason=reason, output=so_far))
 
 
 def _text(printed: bytearray) -> str:

@@ -1,37 +1,71 @@
-"""From a shell operation's options to the process that is started."""
+"""Turns a command and its options into the arguments, variables and input of a process."""
 
 from collections.abc import AsyncIterator, Collection, Mapping
 from contextlib import AsyncExitStack, asynccontextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 from subprocess import DEVNULL
+from typing import Literal
 
 import anyio
 
-from piewfd.operations.job import Job
-from piewfd.operations.shell.options import ShellOptions
+from piewf_protocol.base import Message, Queue
+from piewfd.operations.context import OperationContext
 from piewfd.operations.shell.variables import by_reference, filled, values_in
+from piewfd.sandbox.unattended import unattended
+from piewfd.settings.options import Milliseconds, Text
+from piewfd.system.processes import PROCESS_TAG
+from piewfd.workspaces.git import without_redirects
 
 _INTERPRETERS = {"sh": ["/bin/sh", "-c", "--"], "bash": ["bash", "-c", "--"], "python": ["python3", "-c"]}
-_CREDENTIAL = ("_API_KEY", "_SECRET", "_TOKEN", "_PASSWORD", "_CREDENTIAL")
+_CREDENTIAL_SUFFIXES = ("_API_KEY", "_SECRET", "_TOKEN", "_PASSWORD", "_CREDENTIAL")
+
+
+class ShellOptions(Message, frozen=True, forbid_unknown_fields=True):
+    """The options that a script may give `shell()`."""
+
+    timeout_ms: Milliseconds | None = None
+    env: dict[str, str] = {}
+    label: Text | None = None
+    phase: Text | None = None
+    on: Queue | None = None
+    keep_alive: bool = False
+
+
+class CommandOptions(ShellOptions, frozen=True):
+    """All the options of a command. Those added here are not for scripts, since some lead out of the sandbox."""
+
+    label: str | None = None
+    language: Literal["sh", "bash", "python"] = "sh"
+    input: str | None = None
+    input_variable: str | None = None
+    """A variable to set to the name of a file that holds `input`."""
+    templated: bool = False
+    """Whether `{{ env.NAME }}` in the command and in `env` stands for the launcher's variable."""
+    credentials: list[str] = []
+    """Variables that it gets even if the run withholds credentials."""
+    sandboxed: bool = True
 
 
 @dataclass(frozen=True)
 class Invocation:
+    """What a process is started with."""
+
     arguments: list[str] = field(repr=False)
     env: dict[str, str] = field(repr=False)
     stdin: int
 
 
 @asynccontextmanager
-async def invocation(job: Job, command: str, options: ShellOptions) -> AsyncIterator[Invocation]:
-    launcher, own = job.site.env, options.env
+async def invocation(context: OperationContext, command: str, options: CommandOptions) -> AsyncIterator[Invocation]:
+    """Prepare a command's process, inside the run's sandbox if it has one. Its input file lasts for the block."""
+    launcher, own = context.env, options.env
     if options.templated:
-        command, carriers = by_reference(command, launcher)
-        own = carriers | {name: filled(text, launcher) for name, text in own.items()}
+        command, references = by_reference(command, launcher)
+        own = references | {name: filled(text, launcher) for name, text in own.items()}
     credentials, stdin = options.credentials if options.sandboxed else launcher, DEVNULL
-    env = environment(job, own, credentials, leaves_sandbox=job.site.confinement.is_on and not options.sandboxed)
-    bwrap = await job.site.confinement.of_work(job.worktree) if options.sandboxed else None
+    env = environment(context, own, credentials, leaves_sandbox=context.sandbox.is_on and not options.sandboxed)
+    bwrap = await context.sandbox.of_work(context.worktree) if options.sandboxed else None
     async with AsyncExitStack() as stack:
         if options.input is not None:
             file = await stack.enter_async_context(anyio.NamedTemporaryFile(prefix="piewf-"))
@@ -43,25 +77,34 @@ async def invocation(job: Job, command: str, options: ShellOptions) -> AsyncIter
                 bwrap = bwrap and bwrap.granting("read", Path(name))
         arguments = [*_INTERPRETERS[options.language], command]
         if bwrap:
-            arguments, env = bwrap.around(arguments, job.cwd, env)
+            arguments, env = bwrap.around(arguments, context.cwd, env)
         yield Invocation(arguments, env, stdin)
 
 
 def environment(
-    job: Job, own: Mapping[str, str] = {}, credentials: Collection[str] = (), *, leaves_sandbox: bool = False
+    context: OperationContext,
+    own: Mapping[str, str] = {},
+    credentials: Collection[str] = (),
+    *,
+    leaves_sandbox: bool = False,
 ) -> dict[str, str]:
-    """Of a command, or of all an agent's. It gets those `credentials` even if such are withheld."""
-    sandbox = job.site.state.created.sandbox
-    given = {**{name: filled(text, job.site.env) for name, text in sandbox.env.items()}, **own}
+    """Return the variables of a command, or of all an agent's commands.
+
+    It gets the named `credentials` even if the run withholds such. One that `leaves_sandbox` does not get the
+    worktree's PATH, since confined commands can write programs there.
+    """
+    settings = context.sandbox.settings
+    given = {**{name: filled(text, context.env) for name, text in settings.env.items()}, **own}
 
     def is_withheld(name: str) -> bool:
-        return sandbox.withholds_secrets and name.upper().endswith(_CREDENTIAL) and name not in credentials
+        return settings.withholds_secrets and name.upper().endswith(_CREDENTIAL_SUFFIXES) and name not in credentials
 
-    env = job.environment(given, leaves_sandbox=leaves_sandbox)
+    inherited = without_redirects(context.env) if leaves_sandbox else context.inherited_env()
+    env = unattended(inherited, {"PWD": context.cwd, **given, PROCESS_TAG: context.process_tag})
     return {name: text for name, text in env.items() if name in given or not is_withheld(name)}
 
 
-def templated_values(job: Job, command: str, options: ShellOptions) -> dict[str, str]:
-    """What a templated command is given of the launcher's variables, and so must not be heard to repeat."""
-    texts = [command, *options.env.values(), *job.site.state.created.sandbox.env.values()] if options.templated else []
-    return values_in("\n".join(texts), job.site.env)
+def templated_values(context: OperationContext, command: str, options: CommandOptions) -> dict[str, str]:
+    """Return the launcher's variables that a templated command is given, so that its output can be redacted."""
+    texts = [command, *options.env.values(), *context.sandbox.settings.env.values()] if options.templated else []
+    return values_in("\n".join(texts), context.env)

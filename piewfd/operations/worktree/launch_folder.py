@@ -16,7 +16,7 @@ import anyio
 from piewf_protocol.errors import Code, WorkflowError
 from piewf_protocol.events import Base, WorktreeBaseMoved
 from piewfd.model.operation import Operation
-from piewfd.operations.job import Site
+from piewfd.operations.run_context import RunContext
 from piewfd.store.layout import WORKTREES
 from piewfd.system.linux import sync_file_systems
 from piewfd.system.locks import Locks
@@ -31,8 +31,8 @@ _LOOKING_SHARE = 0.05  # of the time, among commands that follow one another qui
 
 
 class LaunchFolder:
-    def __init__(self, site: Site, locks: Locks) -> None:
-        self._site, self._state, self._locks = site, site.state, locks
+    def __init__(self, run: RunContext, locks: Locks) -> None:
+        self._run, self._state, self._locks = run, run.state, locks
         self._lock = anyio.Lock(fast_acquire=True)
         self._snapshots: Snapshots | None = None
         self._seen: Base | None = None
@@ -47,7 +47,7 @@ class LaunchFolder:
         if not created.has_worktrees or not created.checkout or created.dry_run or not self._is_stale():
             return
         is_soon = anyio.current_time() < self._look_again_at and state.answered_seq <= self._seen_seq
-        if is_soon and operation.works_in_launch_folder and not await anyio.Path(self._site.git_trace).exists():
+        if is_soon and operation.works_in_launch_folder and not await anyio.Path(self._run.git_trace).exists():
             return
         with suppress(WorkflowError, OSError):  # opening a worktree meets the same fault, and reports it
             async with self._lock:
@@ -79,7 +79,7 @@ class LaunchFolder:
         async with self._lock:
             seq = self._state.outside_edit_seq
             if self._inventories.get(origin.root, (None,))[0] != seq:
-                git, store = await self._confined(origin), self._site.daemon_paths.store
+                git, store = await self._confined(origin), self._run.daemon_paths.store
                 self._inventories[origin.root] = seq, await take_inventory(git, self._prefix_in(origin), store)
             return self._inventories[origin.root][1]
 
@@ -96,12 +96,12 @@ class LaunchFolder:
         origin = await self._locate()
         snapshots, git = await self._snapshots_of(origin), await self._confined(origin)
         now = wanted = await snapshots.take(git)
-        trace = await anyio.to_thread.run_sync(_take, self._site.git_trace)
+        trace = await anyio.to_thread.run_sync(_take, self._run.git_trace)
         if base and self._has_person_moved(base, now, trace):
             has_worked = self._state.launch_folder_seq > self._seen_seq
             wanted = await snapshots.carry(git, base, self._seen, now) if has_worked else base
         if wanted != base:
-            self._site.journal.append(WorktreeBaseMoved(base=wanted))
+            self._run.journal.append(WorktreeBaseMoved(base=wanted))
         self._seen, self._seen_seq = now, seq
         self._look_again_at = anyio.current_time() + (anyio.current_time() - began) / _LOOKING_SHARE
 
@@ -134,7 +134,7 @@ class LaunchFolder:
         folder = (
             created.cwd if await anyio.Path(created.cwd).exists() or not created.checkout else created.checkout.root
         )
-        origin = await Origin.locate(self._site.git_in(folder), self._locks, is_confined=self._site.confinement.is_on)
+        origin = await Origin.locate(self._run.git_in(folder), self._locks, is_confined=self._run.sandbox.is_on)
         # A repository that has appeared in the launch folder could have any folder for its objects.
         if origin.is_confined and not (created.checkout and created.checkout.root == str(origin.root)):
             raise WorkflowError(
@@ -150,16 +150,16 @@ class LaunchFolder:
 
     async def _snapshots_of(self, origin: Origin) -> Snapshots:
         if self._snapshots is None or self._snapshots.origin.common != origin.common:
-            self._snapshots = Snapshots(origin, self._folder, self._site.daemon_paths.store)
+            self._snapshots = Snapshots(origin, self._folder, self._run.daemon_paths.store)
             await anyio.to_thread.run_sync(self._snapshots.prepare)
         return self._snapshots
 
     async def _confined(self, origin: Origin) -> Git:
-        return origin.git.within(await self._site.confinement.of_snapshot(origin.common, self._folder))
+        return origin.git.within(await self._run.sandbox.of_snapshot(origin.common, self._folder))
 
     @property
     def _folder(self) -> Path:
-        return snapshots_folder(self._site.journal.directory / WORKTREES)
+        return snapshots_folder(self._run.journal.directory / WORKTREES)
 
 
 def _may_lead_to(branch: str | None, trace: bytes) -> bool:

@@ -1,7 +1,7 @@
 """Brings commits that were made elsewhere into a worktree. A conflict leaves the worktree as it was."""
 
 from piewf_protocol.errors import Code, WorkflowError
-from piewfd.operations.job import Job
+from piewfd.model.operation import Operation
 from piewfd.operations.worktree.recording import Recorder
 from piewfd.system.files import named
 from piewfd.workspaces.checkouts import merge
@@ -18,16 +18,16 @@ async def adopt(recorder: Recorder, commit: str) -> None:
     await recorder.workspace.check_out(commit)
 
 
-async def land(recorder: Recorder, job: Job, commit: str) -> None:
+async def land(recorder: Recorder, operation: Operation, commit: str) -> None:
     """Merge a remote operation's commit. Doing so twice changes nothing."""
-    repository, request = await without_setup(recorder.workspace.repository), job.operation.request
+    repository, request = await without_setup(recorder.workspace.repository), operation.request
     if await repository.git.is_ancestor(commit, recorder.worktree.tip):
         return
     if not await repository.git.is_ancestor(commit, "HEAD"):  # else a crash kept the merge from the log
         await recorder.record(None)
         if conflicts := await merge(repository, commit, f"Merge {request.kind}: {request.title}"):
             ours = recorder.worktree.branch
-            theirs = f"{ours}+{request.kind}-{job.operation.number}-{commit[:7]}"
+            theirs = f"{ours}+{request.kind}-{operation.number}-{commit[:7]}"
             await recorder.workspace.origin.keep(theirs, commit)
             raise WorkflowError(
                 Code.WORKTREE_FAILED,
@@ -51,7 +51,7 @@ async def bring_in(recorder: Recorder, launch_folder: str) -> None:
     if conflicts := await merge(
         repository, await git.commit_tree(tree, [seen], _BROUGHT_IN), "Merge the launch folder"
     ):
-        recorder.site.warn(
+        recorder.run.warn(
             f"Workers do not see the launch folder's changes, which conflict with their own in {named(conflicts)}."
         )
     await recorder.record(None)

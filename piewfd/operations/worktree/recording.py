@@ -8,8 +8,7 @@ import anyio
 from piewf_protocol.base import VALUE_LIMIT
 from piewf_protocol.errors import Code, WorkflowError
 from piewf_protocol.events import OperationRequested, SavedFiles, Worktree, WorktreeCommitted, WorktreeSaved
-from piewf_protocol.scope import is_of_graph
-from piewfd.operations.job import Site
+from piewfd.operations.run_context import RunContext
 from piewfd.system.files import MOST_NAMED, named, printable
 from piewfd.workspaces import committing
 from piewfd.workspaces.checkouts import merge, switch_to, unchecked_submodules_with_files
@@ -26,21 +25,26 @@ _TRIES = 3
 
 @dataclass(frozen=True)
 class Recorder:
-    site: Site
+    run: RunContext
     workspace: Workspace
 
     @property
     def worktree(self) -> Worktree:
-        return self.site.state.worktrees[self.workspace.worktree.name]
+        return self.run.state.worktrees[self.workspace.worktree.name]
 
     async def record(
-        self, author: OperationRequested | None, *, even_if_empty: bool = False, is_alone: bool = False
+        self,
+        author: OperationRequested | None,
+        *,
+        even_if_empty: bool = False,
+        is_alone: bool = False,
+        is_last: bool = False,
     ) -> bool:
         """Record the files as the work of `author`, or else of a person. Return whether nothing is left to settle.
 
         If the caller `is_alone` in the worktree, commits that a person has added to its branch are merged in.
+        `is_last` says that its scope is ending, so nothing may be left uncommitted.
         """
-        is_last = author is not None and author.kind == "commit" and not is_of_graph(author.scope)
         snapshot = await self._commit(author, is_last=is_last, even_if_empty=even_if_empty)
         tip = self.worktree.tip
         commit, blocked = await self._publish(snapshot.commit, author)
@@ -59,12 +63,12 @@ class Recorder:
         saved = SavedFiles(snapshot.head, snapshot.commit, snapshot.status.branch, snapshot.is_busy)
         wanted = None if saved == SavedFiles(worktree.tip, worktree.tip, worktree.branch) else saved
         if wanted != worktree.saved:
-            self.site.journal.append(WorktreeSaved(name=worktree.name, saved=wanted))
+            self.run.journal.append(WorktreeSaved(name=worktree.name, saved=wanted))
 
     async def _commit(self, author: OperationRequested | None, *, is_last: bool, even_if_empty: bool) -> Snapshot:
         repository, message = (
             await without_setup(self.workspace.repository),
-            message_for(self.site.state.run_id, author),
+            message_for(self.run, author),
         )
         tip = self.worktree.tip
         for left in reversed(range(_TRIES)):
@@ -83,17 +87,17 @@ class Recorder:
             return commit, await publisher.publish(commit, tip)
         except IncompleteHistory:
             tree, before = await git.trees(commit, tip)
-            message = message_for(self.site.state.run_id, author)
+            message = message_for(self.run, author)
             commit = tip if tree == before else await git.commit_tree(tree, [tip], message)
             blocked = await publisher.publish(commit, tip)
-            self.site.warn(
+            self.run.warn(
                 f"{self.worktree.branch} gets the worktree's files but not its history, part of which your repository "
                 "lacks, as a shallow clone does."
             )
             return commit, blocked
 
     async def _log(self, commit: str, author: OperationRequested | None, blocked: Blocked | None) -> None:
-        worktree, journal = self.worktree, self.site.journal
+        worktree, journal = self.worktree, self.run.journal
         if commit == worktree.tip:
             return
         repository = await without_setup(self.workspace.repository)
@@ -110,7 +114,7 @@ class Recorder:
             )
         )
         if author and (forced := [each for each in files if repository.is_unrecorded(each)]):
-            self.site.warn(f"A command has committed files of the set-up to {worktree.branch}: {named(forced)}")
+            self.run.warn(f"A command has committed files of the set-up to {worktree.branch}: {named(forced)}")
 
     async def _keep_branches(self, snapshot: Snapshot) -> str | None:
         try:
@@ -118,7 +122,7 @@ class Recorder:
         except WorkflowError as error:
             if error.code != Code.WORKTREE_FAILED:
                 raise
-            self.site.warn(f"A branch that was made in {self.worktree.root} exists only there. {error.failure.message}")
+            self.run.warn(f"A branch that was made in {self.worktree.root} exists only there. {error.failure.message}")
             return None
 
     async def _take_in(self, blocked: Blocked, theirs: str, *, has_nothing_new: bool) -> Blocked | None:
@@ -128,7 +132,7 @@ class Recorder:
         if has_nothing_new:
             await switch_to(repository, theirs)
         elif conflicts := await merge(repository, theirs, f"Merge the commits added to {worktree.branch} by hand"):
-            self.site.warn(
+            self.run.warn(
                 f"Commits that were added to {worktree.branch} by hand conflict with the run's, in {named(conflicts)}. "
                 f"The run's are on {blocked.pending_branch}: merge that into the branch."
             )
@@ -142,7 +146,7 @@ class Recorder:
         self, snapshot: Snapshot, blocked: Blocked | None, left_behind: str | None, *, is_last: bool
     ) -> None:
         """Warn of all that makes the branch differ from what a person would expect."""
-        worktree, repository, warn = self.worktree, self.workspace.repository, self.site.warn
+        worktree, repository, warn = self.worktree, self.workspace.repository, self.run.warn
         if is_last and snapshot.status.conflicts:
             literal = [f":(literal){path}" for path in snapshot.status.conflicts]
             if marked := await repository.git.maybe("grep", "--files-with-matches", "^<<<<<<< ", "--", *literal):
@@ -167,13 +171,12 @@ class Recorder:
                 warn(f"{worktree.branch} lacks the edits in {kind} {path}. They are in {worktree.root}.")
 
 
-def message_for(run_id: str, author: OperationRequested | None) -> str:
+def message_for(run: RunContext, author: OperationRequested | None) -> str:
+    """Return the message of the commit that records an operation's edits, or with None a person's."""
+    run_id = run.state.run_id
     if author is None:
         return f"Keep the edits made between operations\n\nWorkflow-Run: {run_id}"
-    if is_of_graph(author.scope):
-        subject = f"{author.scope[-1].name}: {author.title}"
-    else:
-        subject = "Keep the remaining edits" if author.kind == "commit" else f"{author.kind}: {author.title}"
+    subject = run.policy.commit_subject(author)
     return f"{subject}\n\nWorkflow-Run: {run_id}\nWorkflow-Operation: {author.path[-1000:]}"
 
 

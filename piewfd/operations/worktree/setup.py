@@ -6,9 +6,10 @@ import anyio
 
 from piewf_protocol.errors import Code, WorkflowError
 from piewf_protocol.events import Worktree, WorktreeProvided, WorktreeSetUp
-from piewfd.operations.job import Job, Site
+from piewfd.operations.context import OperationContext
+from piewfd.operations.run_context import RunContext
 from piewfd.operations.shell.command import run_aside, run_logged
-from piewfd.operations.shell.options import ShellOptions
+from piewfd.operations.shell.invocation import CommandOptions
 from piewfd.system.files import make_folder, named
 from piewfd.workspaces.dependencies.inventory import Inventory
 from piewfd.workspaces.dependencies.provide import provide
@@ -18,22 +19,24 @@ from piewfd.workspaces.repository import Repository
 from piewfd.workspaces.staging import update_index
 
 
-async def provide_dependencies(site: Site, repository: Repository, worktree: Worktree, inventory: Inventory) -> None:
+async def provide_dependencies(
+    run: RunContext, repository: Repository, worktree: Worktree, inventory: Inventory
+) -> None:
     """Give the worktree its own Python environment, `node_modules` and included files, none of which is committed."""
     if worktree.provided is None:
         await _drop_links_to_checkout(repository, worktree, inventory)
     sidecar, prefix = repository.sidecar, Path(worktree.cwd).relative_to(worktree.root)
     for folder in (sidecar.python, sidecar.pycache):
         await anyio.to_thread.run_sync(make_folder, folder)
-    bwrap = await site.confinement.of_git(worktree.root)
+    bwrap = await run.sandbox.of_git(worktree.root)
     provided = await provide(
-        inventory, repository.root, f"{prefix}/".removeprefix("./"), sidecar.python, sidecar.pycache, site.env, bwrap
+        inventory, repository.root, f"{prefix}/".removeprefix("./"), sidecar.python, sidecar.pycache, run.env, bwrap
     )
     await exclude(repository, provided.paths)
     await anyio.to_thread.run_sync(remember_copies, repository.root, provided.paths, inventory.checkout)
     for warning in provided.warnings:
-        site.warn(warning)
-    site.journal.append(WorktreeProvided(name=worktree.name, venv=provided.venv))
+        run.warn(warning)
+    run.journal.append(WorktreeProvided(name=worktree.name, venv=provided.venv))
 
 
 async def _drop_links_to_checkout(repository: Repository, worktree: Worktree, inventory: Inventory) -> None:
@@ -58,13 +61,13 @@ async def _drop_links_to_checkout(repository: Repository, worktree: Worktree, in
         await exclude(repository, links)
 
 
-async def run_setup(job: Job, repository: Repository) -> None:
+async def run_setup(context: OperationContext, repository: Repository, name: str) -> None:
     """Run `worktreeSetup` as the work of the operation that opens the worktree, which fails if the command does."""
-    settings = job.site.state.config.settings
+    settings = context.config.settings
     if settings.worktree_setup:
-        result = await run_logged(job, settings.worktree_setup, _setup_options(job))
+        result = await run_logged(context, settings.worktree_setup, _setup_options(context))
         if edited := await exclude_changes(repository):
-            job.site.warn(
+            context.warn(
                 f"`worktreeSetup` has edited tracked files, and those edits are not committed: {named(edited)}. "
                 "If a merge in the worktree objects to them, `git checkout` them first."
             )
@@ -75,41 +78,41 @@ async def run_setup(job: Job, repository: Repository) -> None:
                 f"The `worktreeSetup` command in {settings.sources['worktreeSetup']} exited with "
                 f"{result['exitCode']}. Fix it, and retry the run.\n{said}".rstrip(),
             )
-    job.site.journal.append(WorktreeSetUp(name=job.subject))
+    context.emit(WorktreeSetUp(name=name))
 
 
-async def repeat_setup(job: Job, repository: Repository, worktree: Worktree) -> None:
+async def repeat_setup(context: OperationContext, repository: Repository, worktree: Worktree) -> None:
     """Run the set-up again in a new checkout of work that has begun, for the sake of the files that git ignores."""
-    setup = job.site.state.config.settings.worktree_setup
+    setup = context.config.settings.worktree_setup
     if setup or worktree.preparation:
-        await job.end_processes()  # those of a try that a crash cut off
+        await context.end_processes()  # those of a try that a crash cut off
     if setup:
-        await _repeat(job, worktree, setup, _setup_options(job))
+        await _repeat(context, worktree, setup, _setup_options(context))
         await exclude_changes(repository)
     for step in worktree.preparation:
-        options = ShellOptions(timeout_ms=step.timeout_ms, env=step.env, language="bash", templated=True)
-        await _repeat(job, worktree, step.script, options)
+        options = CommandOptions(timeout_ms=step.timeout_ms, env=step.env, language="bash", templated=True)
+        await _repeat(context, worktree, step.script, options)
     if worktree.preparation:  # the commit has what the steps first made
         await repository.git("reset", "--quiet", "--hard", worktree.tip)
         await repository.git("clean", "--quiet", "--force", "-d", "--", *repository.pathspec)
         await anyio.Path(worktree.cwd).mkdir(parents=True, exist_ok=True)
-    job.site.journal.append(WorktreeSetUp(name=worktree.name))
+    context.emit(WorktreeSetUp(name=worktree.name))
 
 
-def _setup_options(job: Job) -> ShellOptions:
-    return ShellOptions(env={"PIEWF_PROJECT": job.site.state.created.cwd})
+def _setup_options(context: OperationContext) -> CommandOptions:
+    return CommandOptions(env={"PIEWF_PROJECT": context.launch_folder})
 
 
-async def _repeat(job: Job, worktree: Worktree, command: str, options: ShellOptions) -> None:
+async def _repeat(context: OperationContext, worktree: Worktree, command: str, options: CommandOptions) -> None:
     """A failure only warns, since a command may well object to finding its own earlier work."""
     try:
-        result = await run_aside(job, command, options)
+        result = await run_aside(context, command, options)
         if result["exitCode"] == 0:
             return
         said = (result["stderr"] or result["stdout"]).strip().rpartition("\n")[2][:200]
     except WorkflowError as error:
         said = error.failure.message
-    job.site.warn(
+    context.warn(
         f"`{command.strip()[:200]}` failed when it was repeated in the worktree {worktree.name!r}, "
         f"which may therefore lack files that git ignores. {said}".rstrip()
     )

@@ -1,25 +1,27 @@
 """A run's worktrees. Files follow the log: each operation's edits are committed before its outcome is logged."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from pathlib import Path
 from typing import NamedTuple
 
 import anyio
 from anyio.lowlevel import checkpoint
 
-from piewf_protocol.base import Json
+from piewf_protocol.base import Message
 from piewf_protocol.errors import Code, WorkflowError
 from piewf_protocol.events import Rollback, Worktree
 from piewf_protocol.graph import ShellCommand
-from piewfd.operations.job import Job, Site
+from piewfd.model.operation import Operation
+from piewfd.operations.context import OperationContext
 from piewfd.operations.process_tags import git_tag_of
+from piewfd.operations.run_context import RunContext
 from piewfd.operations.worktree import merging
-from piewfd.operations.worktree.keeper import Keeper, address_for
+from piewfd.operations.worktree.checkouts import Keeper, address_for
 from piewfd.operations.worktree.launch_folder import LaunchFolder
-from piewfd.operations.worktree.options import WorktreeOptions, worktree_options
 from piewfd.operations.worktree.recording import Recorder, message_for
 from piewfd.operations.worktree.rollback import roll_back
 from piewfd.operations.worktree.setup import provide_dependencies, repeat_setup, run_setup
+from piewfd.settings.options import Text
 from piewfd.system.locks import Locks
 from piewfd.system.processes import sweep
 from piewfd.workspaces.committing import snapshot
@@ -30,6 +32,16 @@ from piewfd.workspaces.workspace import Workspace
 _FRESH_SECONDS = 0.25
 
 
+class WorktreeOptions(Message, frozen=True, forbid_unknown_fields=True):
+    """How a worktree is made. A script can give only `base`."""
+
+    base: Text | None = None
+    preparation: list[ShellCommand] = []
+    excluded: list[str] = []
+    author_name: str | None = None
+    author_email: str | None = None
+
+
 class _Recorded(NamedTuple):
     """When a worktree was last found with nothing left to record."""
 
@@ -38,23 +50,22 @@ class _Recorded(NamedTuple):
 
 
 class Worktrees:
-    def __init__(self, site: Site, locks: Locks) -> None:
-        self._site, self._state = site, site.state
-        self._keeper = Keeper(site, locks)
-        self._launch_folder = LaunchFolder(site, locks)
+    def __init__(self, run: RunContext, locks: Locks) -> None:
+        self._run, self._state = run, run.state
+        self._keeper = Keeper(run, locks)
+        self._launch_folder = LaunchFolder(run, locks)
         self._recorded: dict[str, _Recorded] = {}
         self._tips_seen: dict[str, int] = {}
         self._about_to_start: set[str] = set()
 
-    async def restore(self, preparations: Mapping[str, Sequence[ShellCommand]]) -> None:
+    async def restore(self) -> None:
         """Make a fork's copies, and mend any worktree that needs it, before the program is handed any outcome."""
-        self._keeper.preparations = dict(preparations)
         if any(not each.checked_out for each in self._state.worktrees.values()):
             await sweep(git_tag_of(self._state).__eq__)  # a git that outlived a killed daemon may be at it still
         await self._keeper.restore_all()
 
-    async def open(self, job: Job) -> Json:
-        name, options = job.subject, worktree_options(job.options)
+    async def open(self, context: OperationContext, name: str, options: WorktreeOptions) -> Worktree:
+        """Return the worktree of that name, which is created and set up if need be."""
         is_new = await self._create(name, options)
         worktree = self._state.worktrees[name]
         if options.base not in (None, worktree.started_from, worktree.base):
@@ -64,18 +75,18 @@ class Worktrees:
             )
         async with self._keeper.holding(name) as workspace:
             await self._provide(workspace)
-            await self._set_up(job, workspace)
+            await self._set_up(context, workspace)
         if is_new:
             self._note_recorded(name)
             self._tips_seen[name] = self._other_tips(name)
-        return {"path": worktree.root, "branch": worktree.branch}
+        return worktree
 
     async def _create(self, name: str, options: WorktreeOptions) -> bool:
         """Make the worktree unless it exists, and return whether it is new."""
         if name in self._state.worktrees:
             return False
         origin, base = await self._launch_folder.start_of_worktree(options.base)
-        address = address_for(name, self._state.run_id, self._site.journal.directory)
+        address = address_for(name, self._state.run_id, self._run.journal.directory)
         worktree = Worktree(
             name=name,
             owner=self._state.run_id,
@@ -97,84 +108,88 @@ class Worktrees:
     async def _provide(self, workspace: Workspace) -> None:
         if not workspace.worktree.provided:
             inventory = await self._launch_folder.inventory(workspace.origin)
-            await provide_dependencies(self._site, workspace.repository, workspace.worktree, inventory)
+            await provide_dependencies(self._run, workspace.repository, workspace.worktree, inventory)
 
-    async def _set_up(self, job: Job, workspace: Workspace) -> None:
+    async def _set_up(self, context: OperationContext, workspace: Workspace) -> None:
         """Do what is still due of the set-up. A fork's copy gets it only once it has work, since most never do."""
-        worktree, is_opening = self._state.worktrees[workspace.worktree.name], job.operation.request.kind == "worktree"
+        worktree, is_opening = (
+            self._state.worktrees[workspace.worktree.name],
+            context.operation.request.kind == "worktree",
+        )
         # A graph's prepare steps come after its `sandbox_ready` hook, and may need it.
-        is_too_early = job.operation.policy.before_preparation
+        is_too_early = context.operation.policy.before_preparation
         if worktree.ready or (is_too_early and not self._state.config.settings.worktree_setup):
             return
         await anyio.Path(workspace.repository.sidecar.setup_begun).touch()
         if is_opening and not worktree.preparation:
-            await run_setup(job, workspace.repository)
+            await run_setup(context, workspace.repository, worktree.name)
         else:
-            await repeat_setup(job, workspace.repository, worktree)
+            await repeat_setup(context, workspace.repository, worktree)
 
     # Around each operation
 
-    async def observe_launch_folder(self, job: Job) -> None:
-        await self._launch_folder.observe_before(job.operation)
+    async def observe_launch_folder(self, operation: Operation) -> None:
+        await self._launch_folder.observe_before(operation)
 
-    async def prepare(self, job: Job) -> None:
+    async def prepare(self, context: OperationContext) -> None:
         """Get the worktree ready for an operation: sound, set up, and with the latest refs."""
-        name, worktree = self._place_of(job)
+        name, worktree = self._place_of(context.operation)
         is_ready = worktree.ready and worktree.provided and self._tips_seen.get(name) == self._other_tips(name)
         if not (is_ready and self._is_fresh(name)):
-            await self._site.journal.durable()  # or a power cut could damage a worktree that the log calls idle
+            await self._run.journal.durable()  # or a power cut could damage a worktree that the log calls idle
             async with self._keeper.holding(name) as workspace:
                 await self._provide(workspace)
-                if not self._is_fresh(name) and not job.operation.starts and self._is_alone(job):
-                    await self._record_edits_by_hand(job, workspace)
-                await self._set_up(job, workspace)
+                if not self._is_fresh(name) and not context.operation.starts and self._is_alone(context.operation):
+                    await self._record_edits_by_hand(context.operation, workspace)
+                await self._set_up(context, workspace)
                 await self._refresh_refs(workspace)
         self._recorded.pop(name, None)
-        self._about_to_start.add(job.path)
+        self._about_to_start.add(context.path)
 
-    async def _record_edits_by_hand(self, job: Job, workspace: Workspace) -> None:
+    async def _record_edits_by_hand(self, operation: Operation, workspace: Workspace) -> None:
         """Edits that no operation made, such as a person's fixes, must not pass for the next one's."""
         if workspace.worktree.ready or not await anyio.Path(workspace.repository.sidecar.setup_begun).exists():
-            parent = self._state.parent_agent(job.operation.request)  # it waits, and so does not count as running
+            parent = self._state.parent_agent(operation.request)  # it waits, and so does not count as running
             try:
-                await Recorder(self._site, workspace).record(parent.request if parent else None, is_alone=not parent)
+                await Recorder(self._run, workspace).record(parent.request if parent else None, is_alone=not parent)
             except WorkflowError as error:
-                self.warn_of_uncommitted(job, error)
+                self.warn_of_uncommitted(operation, error)
 
-    async def commit_after(self, job: Job) -> None:
-        """Record an operation's edits, or at the end of a `withWorktree` whatever is left."""
-        name, request = self._place_of(job)[0], job.operation.request
-        if request.kind == "commit" and request.parent is None and self._is_fresh(name):
-            return
+    async def commit_after(self, operation: Operation, *, is_last: bool = False) -> None:
+        """Commit an operation's edits."""
+        name = self._place_of(operation)[0]
         self._recorded.pop(name, None)
-        async with self._keeper.holding(name, has_work=job.operation.starts > 0) as workspace:
-            await self._record(job, workspace)
+        async with self._keeper.holding(name, has_work=operation.starts > 0) as workspace:
+            await self._record(operation, workspace, is_last=is_last)
 
-    async def _record(self, job: Job, workspace: Workspace, *, even_if_empty: bool = False) -> None:
-        recorder, is_alone = Recorder(self._site, workspace), self._is_alone(job)
-        is_settled = await recorder.record(job.operation.request, even_if_empty=even_if_empty, is_alone=is_alone)
-        if is_settled and is_alone and self._is_alone(job) and not self._state.parent_agent(job.operation.request):
+    async def commit_remaining(self, operation: Operation) -> None:
+        """Commit whatever is left at the end of a `withWorktree`."""
+        if operation.request.parent or not self._is_fresh(self._place_of(operation)[0]):
+            await self.commit_after(operation, is_last=True)
+
+    async def _record(self, operation: Operation, workspace: Workspace, **how: bool) -> None:
+        recorder, is_alone = Recorder(self._run, workspace), self._is_alone(operation)
+        is_settled = await recorder.record(operation.request, is_alone=is_alone, **how)
+        if is_settled and is_alone and self._is_alone(operation) and not self._state.parent_agent(operation.request):
             self._note_recorded(workspace.worktree.name)
 
-    def warn_of_uncommitted(self, job: Job, error: WorkflowError) -> None:
+    def warn_of_uncommitted(self, operation: Operation, error: WorkflowError) -> None:
         """Only warn, since a result may be paid for. The end of the scope commits again, and fails if it cannot."""
         if error.code == Code.STORAGE_FAILED:
             raise error
-        self._site.warn(
-            f"Edits in the worktree {job.operation.worktree!r} are not committed yet: {error.failure.message}"
-        )
+        self._run.warn(f"Edits in the worktree {operation.worktree!r} are not committed yet: {error.failure.message}")
 
-    async def save_files(self, job: Job) -> None:
+    async def save_files(self, operation: Operation) -> None:
         """Snapshot the files of an agent that is between two turns, and leave its git state alone."""
-        if job.operation.worktree is None:
+        if operation.worktree is None:
             return
-        name = job.operation.worktree
+        name = operation.worktree
         async with self._keeper.holding(name, has_work=True) as workspace:
             if self._tips_seen.get(name) != self._other_tips(name):
                 await self._refresh_refs(workspace)
             repository, worktree = await without_setup(workspace.repository), workspace.worktree
-            message = message_for(self._state.run_id, job.operation.request)
-            Recorder(self._site, workspace).save(await snapshot(repository, message, worktree.tip))
+            message = message_for(self._run, operation.request)
+            Recorder(self._run, workspace).save(await snapshot(repository, message, worktree.tip))
 
     async def _refresh_refs(self, workspace: Workspace) -> None:
         name = workspace.worktree.name
@@ -182,24 +197,24 @@ class Worktrees:
         try:
             await refresh_refs(workspace.publisher)
         except WorkflowError as error:  # a command's git may hold a lock, and the next operation tries again
-            self._site.warn(f"The worktree {name!r} may not see the latest branches. {error.failure.message}")
+            self._run.warn(f"The worktree {name!r} may not see the latest branches. {error.failure.message}")
         else:
             self._tips_seen[name] = tips
 
-    def _place_of(self, job: Job) -> tuple[str, Worktree]:
-        assert job.worktree
-        return job.worktree.name, job.worktree
+    def _place_of(self, operation: Operation) -> tuple[str, Worktree]:
+        assert operation.worktree is not None
+        return operation.worktree, self._state.worktrees[operation.worktree]
 
     def _other_tips(self, name: str) -> int:
         return hash(tuple(each.tip for each in self._state.worktrees.values() if each.name != name))
 
-    def _is_alone(self, job: Job) -> bool:
+    def _is_alone(self, operation: Operation) -> bool:
         state = self._state
         self._about_to_start = {
             it for it in self._about_to_start if it in state.unsettled and not state.unsettled[it].starts
         }
-        others = (state.operations[path] for path in (*state.running, *self._about_to_start) if path != job.path)
-        return not any(each.worktree == job.operation.worktree for each in others)
+        others = (state.operations[path] for path in (*state.running, *self._about_to_start) if path != operation.path)
+        return not any(each.worktree == operation.worktree for each in others)
 
     def _note_recorded(self, name: str) -> None:
         self._recorded[name] = _Recorded(anyio.current_time(), self._state.seq)
@@ -213,34 +228,34 @@ class Worktrees:
 
     # For graphs, retries and remote workers
 
-    async def checkpoint(self, job: Job, *, even_if_empty: bool) -> str:
+    async def checkpoint(self, operation: Operation, *, even_if_empty: bool) -> str:
         """Record the end of a graph's stage, and return its commit."""
-        name, is_due = self._place_of(job)[0], even_if_empty and not job.operation.changes
+        name, is_due = self._place_of(operation)[0], even_if_empty and not operation.changes
         if is_due or not self._is_fresh(name):
             async with self._keeper.holding(name) as workspace:
-                await self._record(job, workspace, even_if_empty=is_due)
+                await self._record(operation, workspace, even_if_empty=is_due)
         return self._state.worktrees[name].tip
 
-    async def take(self, job: Job, commit: str) -> None:
+    async def take(self, operation: Operation, commit: str) -> None:
         """Make the worktree's files those of another's commit."""
-        async with self._keeper.holding(self._place_of(job)[0]) as workspace:
-            recorder = Recorder(self._site, workspace)
+        async with self._keeper.holding(self._place_of(operation)[0]) as workspace:
+            recorder = Recorder(self._run, workspace)
             await recorder.record(None)
             await merging.adopt(recorder, commit)
-            await recorder.record(job.operation.request)
+            await recorder.record(operation.request)
 
     async def roll_back(self, rollback: Rollback) -> None:
-        await self._site.journal.durable()
-        with self._site.grace.to_finish():
+        await self._run.journal.durable()
+        with self._run.grace.shield():
             async with self._keeper.holding(rollback.worktree) as workspace:
-                self._site.journal.append(await roll_back(workspace, rollback))
+                self._run.journal.append(await roll_back(workspace, rollback))
         await checkpoint()
 
     async def export(self, name: str, *, follows_launch_folder: bool) -> str:
         """Return a commit of the worktree's files, for work elsewhere. It is made if need be, and not set up."""
         is_new = await self._create(name, WorktreeOptions())
         async with self._keeper.holding(name) as workspace:
-            recorder = Recorder(self._site, workspace)
+            recorder = Recorder(self._run, workspace)
             await recorder.record(None)
             if follows_launch_folder and not is_new:
                 _, base = await self._launch_folder.start_of_worktree(afresh=True)
@@ -248,7 +263,7 @@ class Worktrees:
             return recorder.worktree.tip
 
     async def receive(
-        self, job: Job, name: str, commit: str, branches: Mapping[str, str], submodules: Mapping[str, str]
+        self, operation: Operation, name: str, commit: str, branches: Mapping[str, str], submodules: Mapping[str, str]
     ) -> None:
         """Merge what the operation has done elsewhere, and keep the branches and submodules' commits that it made."""
         async with self._keeper.holding(name) as workspace:
@@ -256,4 +271,4 @@ class Worktrees:
                 await workspace.publisher.keep_branch(branch, tip)
             for path, tip in submodules.items():
                 await workspace.publisher.keep_submodule_commit(path, tip)
-            await merging.land(Recorder(self._site, workspace), job, commit)
+            await merging.land(Recorder(self._run, workspace), operation, commit)

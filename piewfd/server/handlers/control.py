@@ -39,7 +39,8 @@ from piewfd.model.operation import Operation
 from piewfd.operations import question
 from piewfd.operations.agent.terminal import panes
 from piewfd.operations.agent.terminal.visits import AttachRequest
-from piewfd.operations.remote.eligibility import is_remote, not_remote
+from piewfd.operations.remote.dispatch import is_remote
+from piewfd.operations.remote.wire import not_remote
 from piewfd.server.handlers.guards import require_owner, wrong_state
 from piewfd.server.peer import Peer, RunningAction
 from piewfd.system.clock import now

@@ -36,7 +36,7 @@ from piewfd.engine.replay.recording import outcome_of, remark
 from piewfd.engine.replay.replay import YIELD_EVERY
 from piewfd.harnesses.pi.exchange import HostLost
 from piewfd.model.operation import Operation
-from piewfd.operations.job import Job
+from piewfd.operations.context import OperationContext
 from piewfd.system.ungrouped import ungrouped
 
 
@@ -48,15 +48,15 @@ class Body(Protocol):
 
 
 class BodyReplay:
-    def __init__(self, job: Job, body: Body, dispatcher: Dispatcher) -> None:
-        self._job = job
-        self._function = job.operation
+    def __init__(self, context: OperationContext, name: str, body: Body, dispatcher: Dispatcher) -> None:
+        self._context, self._name = context, name
+        self._function = context.operation
         self._body = body
         self._dispatcher = dispatcher
-        self._news = dispatcher.child_news(job.operation)
-        self._identities = Identities(job.operation.request)
-        self._logged = {child.path for child in job.operation.children if child.state != "cancelled"}
-        self._logged |= dispatcher.paid_for(job.operation)
+        self._news = dispatcher.child_news(context.operation)
+        self._identities = Identities(context.operation.request)
+        self._logged = {child.path for child in context.operation.children if child.state != "cancelled"}
+        self._logged |= dispatcher.paid_for(context.operation)
         self._has_strayed = False
         """Whether it has asked for anything that it had not before."""
         self._has_caught_up = False
@@ -64,7 +64,7 @@ class BodyReplay:
         self._markers = 0
         self._open: dict[str, int] = {}
         self._ready: list[tuple[tuple[int, int], int, str]] = []
-        self._noticed = len(job.operation.settled_children)
+        self._noticed = len(context.operation.settled_children)
         self._handed = 0
         self._is_waiting = False
         """Whether the body has said all that followed from the last outcome."""
@@ -77,8 +77,8 @@ class BodyReplay:
                     pass
                 tasks.cancel_scope.cancel()
         if self._logged and (self._has_strayed or isinstance(result, Returned)):
-            self._job.site.warn(
-                f"The function {self._job.subject} took another course when it was replayed, and no longer asked for "
+            self._context.warn(
+                f"The function {self._name} took another course when it was replayed, and no longer asked for "
                 f"{min(self._logged)}. Whatever it asked for instead ran anew."
             )
         if isinstance(result, Threw):
@@ -123,7 +123,7 @@ class BodyReplay:
     def _hear_remark(self, command: Entered | Left | Phase | Log | Nulled) -> None:
         self._markers += 1
         if self._markers > self._function.function.markers:
-            self._job.site.journal.append(remark(command, self._function.path))
+            self._context.emit(remark(command, self._function.path))
 
     def _notice(self, child: Operation) -> None:
         if child.outcome and child.path in self._open:
@@ -141,8 +141,8 @@ class BodyReplay:
         while True:
             await self._news.wait_for(self._can_hand_over)
             _, number, path = heapq.heappop(self._ready)
-            child, self._is_waiting = self._job.site.state.operations[path], False
+            child, self._is_waiting = self._dispatcher.state.operations[path], False
             self._handed += 1
-            if isinstance(outcome := await outcome_of(child, self._job.site.journal), Value):
+            if isinstance(outcome := await outcome_of(child, self._dispatcher.journal), Value):
                 outcome = Value(bytes(self._dispatcher.onward.of_value(msgspec.Raw(outcome.json))))
             self._body.hand(number, outcome, child.budget)

@@ -3,7 +3,7 @@
 Every request can be made again after a crash, and then finds what it did the first time.
 """
 
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Iterable
 from contextlib import asynccontextmanager
 
 import anyio
@@ -22,7 +22,7 @@ from piewfd.harnesses.pi.exchange import Exchange
 from piewfd.harnesses.pi.host import Conversation
 from piewfd.model.operation import Operation
 from piewfd.operations.agent.clock import Clock
-from piewfd.operations.job import Job
+from piewfd.operations.run_context import RunContext
 from piewfd.system.ungrouped import ungrouped
 
 _DEPTH_LIMIT = 32
@@ -30,42 +30,45 @@ _CANCELLED = Failure(Code.CANCELLED, "The child was cancelled. Start another, if
 
 
 class Children:
-    def __init__(self, job: Job, dispatcher: Dispatcher, admission: RunAdmission) -> None:
-        self.job = job
+    def __init__(self, parent: Operation, run: RunContext, dispatcher: Dispatcher, admission: RunAdmission) -> None:
+        self.parent, self.state, self.journal = parent, run.state, run.journal
         self.dispatcher = dispatcher
         self._admission = admission
 
+    def check_tools(self, tools: Iterable[str]) -> None:
+        pass
+
     async def resume(self) -> None:
-        for child in self.job.operation.children:
-            if child.path in self.job.site.state.unsettled:
-                await self.dispatcher.find_child(self.job.operation, child.path)
+        for child in self.parent.children:
+            if child.path in self.state.unsettled:
+                await self.dispatcher.find_child(self.parent, child.path)
 
     @asynccontextmanager
     async def attending(self, conversation: Conversation, clock: Clock) -> AsyncIterator[Conversation]:
         with ungrouped(Exception):
             async with anyio.create_task_group() as waits:
-                if self.job.options.get("timeoutMs"):
+                if clock.has_limit:
                     waits.start_soon(self._mind, clock)
                 yield _Attended(conversation.exchange, self, waits, clock)
                 waits.cancel_scope.cancel()
 
     def step_aside(self, child: Operation) -> None:
-        self._admission.step_aside(self.job.operation)
-        self.job.site.journal.append(events.AgentWaiting(path=self.job.path, child=child.path))
+        self._admission.step_aside(self.parent)
+        self.journal.append(events.AgentWaiting(path=self.parent.path, child=child.path))
 
     async def come_back(self) -> None:
-        await self._admission.come_back(self.job.operation)
+        await self._admission.come_back(self.parent)
 
     async def _mind(self, clock: Clock) -> None:
         """A child's pause, or its wait for a provider, takes none of its parent's time."""
-        state, activity = self.job.site.state, self._admission.activity
+        state, activity = self.state, self._admission.activity
         while True:
             await activity.wait_for(lambda: not state.is_working)
             with clock.paused():
                 await activity.wait_for(lambda: state.is_working)
 
     async def cancel(self) -> None:
-        await self.dispatcher.cancel_children(self.job.operation)
+        await self.dispatcher.cancel_children(self.parent)
 
 
 class _Attended(Conversation):
@@ -74,8 +77,8 @@ class _Attended(Conversation):
         self._clock = clock
         self._children = children
         self._waits = waits
-        self._dispatcher, self._parent = children.dispatcher, children.job.operation
-        self._state, self._journal = children.job.site.state, children.job.site.journal
+        self._dispatcher, self._parent = children.dispatcher, children.parent
+        self._state, self._journal = children.state, children.journal
         self._identities = Identities(self._parent.request)
         self._known: set[str] = set()
         """The children that the model was told of before this conversation."""

@@ -9,35 +9,33 @@ from piewf_protocol.budget import BudgetSnapshot
 from piewf_protocol.catalog import FunctionEntry
 from piewf_protocol.errors import Code, WorkflowError
 from piewf_protocol.events import FunctionStarted
-from piewfd.engine.live.dispatcher import Dispatcher
 from piewfd.engine.live.nested.body import BodyReplay
-from piewfd.engine.live.nested.function_hosts import FunctionHosts
+from piewfd.engine.live.nested.context import ParentContext
 from piewfd.engine.program import Activation, Fault, Outcome, Returned, Threw
 from piewfd.harnesses.pi.crashes import Crashes
 from piewfd.harnesses.pi.exchange import Exchange, HostLost
 from piewfd.harnesses.preparation.resolver import AgentConfigResolver
-from piewfd.operations.job import Interrupted, Job
+from piewfd.operations.context import Interrupted
 from piewfd.settings.schema import objection
 
 _DEPTH_LIMIT = 32
 
 
-async def run_function(
-    job: Job, resolver: AgentConfigResolver, dispatcher: Dispatcher, function_hosts: FunctionHosts
-) -> Json:
-    if job.operation.starts or job.subject in job.site.state.created.functions:
-        _require_loaded(job.subject, (await resolver.survey()).registered)
-    definition = await resolver.function(job.subject)
-    if len(job.site.state.ancestors(job.operation)) > _DEPTH_LIMIT:
-        message = f"{job.subject} is called from {_DEPTH_LIMIT} functions deep. Look for a recursion that never ends."
+async def run_function(context: ParentContext, name: str, input: Json) -> Json:
+    resolver, dispatcher = context.resolver, context.dispatcher
+    if context.operation.starts or name in context.launch_functions:
+        _require_loaded(name, (await resolver.survey()).registered)
+    definition = await resolver.function(name)
+    if len(context.ancestors) > _DEPTH_LIMIT:
+        message = f"{name} is called from {_DEPTH_LIMIT} functions deep. Look for a recursion that never ends."
         raise WorkflowError(Code.SCRIPT_ERROR, message)
-    await _require_fit(definition, "input", job.options["input"])
+    await _require_fit(definition, "input", input)
     try:
-        value = await _through_losses(job, definition, resolver, dispatcher, function_hosts)
+        value = await _through_losses(context, definition, input, resolver)
     except WorkflowError:
-        await dispatcher.cancel_children(job.operation)
+        await dispatcher.cancel_children(context.operation)
         raise
-    await dispatcher.cancel_children(job.operation)  # what an earlier course of the body asked for
+    await dispatcher.cancel_children(context.operation)  # what an earlier course of the body asked for
     await _require_fit(definition, "output", value)
     return value
 
@@ -55,33 +53,28 @@ async def _require_fit(definition: FunctionEntry, side: str, value: Json) -> Non
 
 
 async def _through_losses(
-    job: Job,
-    definition: FunctionEntry,
-    resolver: AgentConfigResolver,
-    dispatcher: Dispatcher,
-    function_hosts: FunctionHosts,
+    context: ParentContext, definition: FunctionEntry, input: Json, resolver: AgentConfigResolver
 ) -> Json:
     """Its children carry on while the body is started again."""
+    name, dispatcher, function_hosts = definition.name, context.dispatcher, context.function_hosts
     settings, crashes = resolver.settings.extension_settings, Crashes()
     usual = function_hosts.shared if definition.file.startswith(host.BUNDLED) else function_hosts.own
     while not crashes.are_too_many:
-        job.site.journal.append(FunctionStarted(path=job.path))
-        await job.site.journal.durable()
-        progress = len(job.operation.children)
-        place = function_hosts.apart(resolver, job.mark) if crashes.call_for_isolation else usual(resolver)
+        context.emit(FunctionStarted(path=context.path))
+        await context.flush()
+        progress = len(context.operation.children)
+        place = function_hosts.apart(resolver, context.process_tag) if crashes.call_for_isolation else usual(resolver)
         crashes.begin()
         try:
             async with place as loaded:
-                _require_loaded(job.subject, loaded.registered)
-                order = host.Invoke(
-                    loaded.project, function_hosts.run, job.subject, job.options["input"], settings, job.path
-                )
+                _require_loaded(name, loaded.registered)
+                order = host.Invoke(loaded.project, function_hosts.run, name, input, settings, context.path)
                 async with loaded.host.exchange(order) as exchange:
-                    return await BodyReplay(job, _Hosted(exchange), dispatcher).play()
+                    return await BodyReplay(context, name, _Hosted(exchange), dispatcher).play()
         except HostLost as lost:
-            crashes.note(made_progress=len(job.operation.children) > progress)
+            crashes.note(made_progress=len(context.operation.children) > progress)
             cause = str(lost)
-    raise WorkflowError(Code.WORKER_UNRESPONSIVE, f"Pi crashed {crashes.in_a_row} times under {job.subject}. {cause}")
+    raise WorkflowError(Code.WORKER_UNRESPONSIVE, f"Pi crashed {crashes.in_a_row} times under {name}. {cause}")
 
 
 class _Hosted:

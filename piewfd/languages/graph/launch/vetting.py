@@ -16,7 +16,7 @@ from piewfd.languages.graph.launch.models import assign_models, command_line_nod
 from piewfd.languages.graph.launch.reading import GraphFile
 from piewfd.languages.graph.launch.revision import in_same_workspace, read_revision
 from piewfd.languages.graph.launch.workspace import in_working_dir, with_possible_mode
-from piewfd.operations.remote.eligibility import not_remote
+from piewfd.operations.remote.wire import not_remote
 
 _TOLD = 10
 

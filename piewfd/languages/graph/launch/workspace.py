@@ -38,7 +38,7 @@ async def with_settled_mode(configuration: Configuration, confinement: SandboxPo
     """`git status` runs what the repository's configuration names, so it waits until the sandbox is known."""
     if configuration.worktree_mode in ("always", "never"):
         return configuration
-    git = Git(confinement.created.cwd, confinement.env)
+    git = Git(confinement.launch_folder, confinement.env)
     bwrap = await confinement.of_reading(await git("rev-parse", "--path-format=absolute", "--git-common-dir"))
     found = "dirty" if await git.within(bwrap)("status", "--porcelain") else "clean"
     return replace(configuration, worktree_mode="always" if configuration.worktree_mode == found else "never")

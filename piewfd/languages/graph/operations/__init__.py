@@ -1,1 +1,1 @@
-"""What is done in the workspace after a graph's stage."""
+"""The operations that only a graph has, or has in its own way, and what it asks of its whole run."""

@@ -16,7 +16,7 @@ from piewfd.harnesses.pi.host import Host
 from piewfd.harnesses.pi.pi import command_for, find_pi
 from piewfd.harnesses.pi.process import ARGUMENTS, SOCKET_VARIABLE, START_SECONDS, with_our_modules
 from piewfd.operations.agent.terminal.visits import AttachRequest
-from piewfd.operations.job import Job
+from piewfd.operations.context import OperationContext
 from piewfd.system.channel import PEER_GONE, Channel
 from piewfd.system.files import claim_folder
 from piewfd.system.linux import peer_credentials
@@ -26,14 +26,14 @@ from piewfd.system.ungrouped import ungrouped
 _GUEST = "PIEWF_TERMINAL_FOR"
 
 
-async def end_guest(job: Job) -> None:
+async def end_guest(context: OperationContext) -> None:
     """Afterwards no terminal writes the agent's session, not even one that was suspended under an earlier daemon."""
-    await end_carriers(_GUEST, job.mark)
+    await end_carriers(_GUEST, context.process_tag)
 
 
 class _Process:
-    def __init__(self, job: Job, pid: int) -> None:
-        self._job = job
+    def __init__(self, context: OperationContext, pid: int) -> None:
+        self._context = context
         self._pid: int | None = pid
 
     def kill(self) -> None:
@@ -42,22 +42,24 @@ class _Process:
                 os.kill(self._pid, signal.SIGKILL)
 
     async def cause_of_exit(self) -> str:
-        await end_guest(self._job)
+        await end_guest(self._context)
         self._pid = None  # it may be another's by now
         return "is gone from its terminal."
 
 
 @asynccontextmanager
-async def guest_host(job: Job, visit: AttachRequest, announce: Callable[[], None]) -> AsyncIterator[Host]:
+async def guest_host(
+    context: OperationContext, visit: AttachRequest, announce: Callable[[], None]
+) -> AsyncIterator[Host]:
     """`announce` is called once the visit has a Pi to open. That Pi exits when the block ends."""
-    folder, address = job.site.state.created.cwd, visit.folder / f"terminal-{secrets.token_hex(4)}.sock"
-    env = with_our_modules(in_terminal(job.site.env, visit.env))
+    folder, address = context.launch_folder, visit.folder / f"terminal-{secrets.token_hex(4)}.sock"
+    env = with_our_modules(in_terminal(context.env, visit.env))
     pi = await anyio.to_thread.run_sync(find_pi, env, folder)
     await anyio.to_thread.run_sync(claim_folder, visit.folder)
     async with AsyncExitStack() as stack:
         try:
             async with await anyio.create_unix_listener(address, mode=0o600) as listener:
-                env |= {"PWD": folder, SOCKET_VARIABLE: str(address), _GUEST: job.mark}
+                env |= {"PWD": folder, SOCKET_VARIABLE: str(address), _GUEST: context.process_tag}
                 visit.to_open = Open([*command_for(pi, env), *ARGUMENTS], folder, env)
                 announce()
                 with anyio.fail_after(START_SECONDS):
@@ -67,7 +69,7 @@ async def guest_host(job: Job, visit: AttachRequest, announce: Callable[[], None
             raise HostLost("Pi did not start in the terminal.") from None
         finally:
             address.unlink(missing_ok=True)
-        host = Host(_Process(job, peer_credentials(stream.extra(SocketAttribute.raw_socket)).pid), channel)
+        host = Host(_Process(context, peer_credentials(stream.extra(SocketAttribute.raw_socket)).pid), channel)
         async with _serving(host):
             yield host
 

@@ -17,9 +17,8 @@ from piewfd.harnesses.pi.host import Host
 from piewfd.operations.agent.access import Deferred
 from piewfd.operations.agent.terminal import panes
 from piewfd.operations.agent.terminal.guest import end_guest, guest_host
-from piewfd.operations.agent.terminal.inspection import title_of
 from piewfd.operations.agent.terminal.visits import AttachRequest
-from piewfd.operations.job import Job, OverBudget
+from piewfd.operations.context import OperationContext, OverBudget
 from piewfd.system.secrets import redact_failure
 
 _RETURN_SECONDS = 10  # for a terminal to find a new daemon
@@ -34,17 +33,17 @@ class AttachRequested(Exception):
 
 
 class Handover:
-    def __init__(self, job: Job, pi: Host, talk: Talk) -> None:
-        self._job = job
-        self._visits = job.site.visits
+    def __init__(self, context: OperationContext, pi: Host, talk: Talk) -> None:
+        self._context = context
+        self._visits = context.attach_requests
         self._pi = pi
         self._talk = talk
 
     async def converse(self, order: Converse, start: Start) -> Json:
         held = await self._expect_terminal()
         while True:
-            if visit := self._visits.to(self._job.path):
-                display = Display(title_of(self._job.site.state, self._job.operation), held)
+            if visit := self._visits.to(self._context.path):
+                display = Display(panes.title_of(self._context.run_id, self._context.operation), held)
                 value = await self._lend(visit, replace(order, display=display))
                 if visit.released == "answered":
                     return value
@@ -55,24 +54,24 @@ class Handover:
 
     async def _expect_terminal(self) -> bool:
         """Waits for one that had the agent until an interruption, or that is due. Tells whether it is a person's."""
-        job, before = self._job, self._job.operation.agent.attachment
+        context, before = self._context, self._context.operation.agent.attachment
         if before:
-            await end_guest(job)
-            if not await self._visits.arrival(job.path, _RETURN_SECONDS):
-                job.site.journal.append(events.AgentReleased(path=job.path, reason="lost"))
-        if self._visits.to(job.path):
+            await end_guest(context)
+            if not await self._visits.arrival(context.path, _RETURN_SECONDS):
+                context.emit(events.AgentReleased(path=context.path, reason="lost"))
+        if self._visits.to(context.path):
             return before != "working"
-        return not (panes.is_for_every_agent(job.site.state.config.settings, job.site.env) and await self._open_pane())
+        return not (panes.is_for_every_agent(context.config.settings, context.env) and await self._open_pane())
 
     async def _open_pane(self) -> bool:
-        site = self._job.site
+        context = self._context
         try:
-            await panes.open_apart(site.env, site.state, self._job.operation)
+            await panes.open_apart(context.env, context.run_id, context.launch_folder, context.operation)
         except WorkflowError as error:
-            site.warn(f"Agents work out of sight. {error.failure.message}")
+            context.warn(f"Agents work out of sight. {error.failure.message}")
             return False
-        if not (arrived := await self._visits.arrival(self._job.path, _PANE_SECONDS)):
-            site.warn(f"An agent's pane did not start in {_PANE_SECONDS} seconds, so it works out of sight.")
+        if not (arrived := await self._visits.arrival(self._context.path, _PANE_SECONDS)):
+            context.warn(f"An agent's pane did not start in {_PANE_SECONDS} seconds, so it works out of sight.")
         return arrived
 
     async def _lend(self, visit: AttachRequest, order: Converse) -> Json:
@@ -93,11 +92,11 @@ class Handover:
             raise
         except WorkflowError as error:
             # What goes wrong in a person's hands, or for want of a local session, costs the agent no attempt.
-            is_its_own = self._job.operation.agent.attachment == "working" and error.code != Code.INVALID_STATE
+            is_its_own = self._context.operation.agent.attachment == "working" and error.code != Code.INVALID_STATE
             if error.code == Code.CANCELLED:
                 self._release(visit, "left")
             else:
-                visit.error = redact_failure(error.failure, self._job.site.env)
+                visit.error = redact_failure(error.failure, self._context.env)
                 self._release(visit, "failed")
                 if is_its_own:
                     raise
@@ -105,14 +104,14 @@ class Handover:
 
     async def _talk_in_terminal(self, visit: AttachRequest, order: Converse) -> Json:
         assert order.display
-        job, journal = self._job, self._job.site.journal
-        announce = partial(journal.append, events.AgentAttached(path=job.path, held=order.display.held))
-        async with guest_host(job, visit, announce) as guest, AsyncExitStack() as kept:
+        context = self._context
+        announce = partial(context.emit, events.AgentAttached(path=context.path, held=order.display.held))
+        async with guest_host(context, visit, announce) as guest, AsyncExitStack() as kept:
             if keep := self._pi.keeping.get(order.project.keeper):
                 await kept.enter_async_context(guest.exchange(keep))
-            await journal.durable()  # a new daemon must know to look for that Pi
+            await context.flush()  # a new daemon must know to look for that Pi
             return await self._talk(guest, order)
 
     def _release(self, visit: AttachRequest, reason: Release) -> None:
         visit.released = reason
-        self._job.site.journal.append(events.AgentReleased(path=self._job.path, reason=reason))
+        self._context.emit(events.AgentReleased(path=self._context.path, reason=reason))

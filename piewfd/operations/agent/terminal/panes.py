@@ -38,7 +38,7 @@ def is_for_every_agent(settings: Settings, env: Environment) -> bool:
 
 async def open_beside(env: Environment, run: RunState, agent: Operation) -> Pane:
     """Splits the caller's pane, and moves the person there."""
-    command = [*_attach(run, agent), "--linger"]
+    command = [*_attach(run.run_id, agent), "--linger"]
     match multiplexer_of(env):
         case "tmux":
             here = ("-t", env["TMUX_PANE"])
@@ -56,21 +56,23 @@ async def open_beside(env: Environment, run: RunState, agent: Operation) -> Pane
             )
 
 
-async def open_apart(env: Environment, run: RunState, agent: Operation) -> Pane:
+def title_of(run_id: str, agent: Operation) -> str:
+    return f"{agent.caption} (agent {agent.number} of {run_id[:8]})"
+
+
+async def open_apart(env: Environment, run_id: str, cwd: str, agent: Operation) -> Pane:
     """In a window or a workspace of its own, and without moving the person."""
     # tmux would run a `#(…)` in a name, and both would take a leading `-` for a flag.
     words = re.sub(r"[^\w.,:/ -]+", " ", agent.caption).split()
-    name, command = f"{agent.number} {' '.join(words)}"[:40].strip(), _attach(run, agent)
+    name, command = f"{agent.number} {' '.join(words)}"[:40].strip(), _attach(run_id, agent)
     if multiplexer_of(env) == "herdr":
-        return await _herdr_pane(
-            env, ["workspace", "create", "--cwd", run.created.cwd, "--label", name, "--no-focus"], command
-        )
+        return await _herdr_pane(env, ["workspace", "create", "--cwd", cwd, "--label", name, "--no-focus"], command)
     session = await _tmux(env, "display-message", "-p", "-t", env["TMUX_PANE"], "#{session_id}")
     return await _tmux_pane(env, ["new-window", "-d", "-t", f"{session}:", "-n", name], command)
 
 
-def _attach(run: RunState, agent: Operation) -> list[str]:
-    return [sys.executable, "-P", "-m", "piewfctl", "attach", run.run_id, str(agent.number)]
+def _attach(run_id: str, agent: Operation) -> list[str]:
+    return [sys.executable, "-P", "-m", "piewfctl", "attach", run_id, str(agent.number)]
 
 
 def _variables(flag: str, env: Environment) -> list[str]:

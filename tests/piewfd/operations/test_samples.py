@@ -2,7 +2,7 @@ import pytest
 from jsonschema_rs import is_valid
 
 from piewf_protocol.errors import WorkflowError
-from piewfd.operations.dry.samples import sample
+from piewfd.operations.samples import sample
 
 TEXT = {"type": "string"}
 TREE = {

@@ -1,7 +1,7 @@
 """Hands out a run's worktrees under their locks, and makes one again whenever it is not fit for use."""
 
 import errno
-from collections.abc import AsyncIterator, Sequence
+from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from pathlib import Path
 
@@ -11,8 +11,7 @@ from msgspec.structs import replace
 
 from piewf_protocol.errors import Code, WorkflowError
 from piewf_protocol.events import Address, SavedFiles, Worktree, WorktreeCreated, WorktreeSaved
-from piewf_protocol.graph import ShellCommand
-from piewfd.operations.job import Site
+from piewfd.operations.run_context import RunContext
 from piewfd.store.layout import WORKTREES
 from piewfd.system.files import remove_tree
 from piewfd.system.locks import Locks
@@ -50,13 +49,11 @@ def _is_half_set_up(worktree: Worktree) -> bool:
 
 
 class Keeper:
-    def __init__(self, site: Site, locks: Locks) -> None:
+    def __init__(self, run: RunContext, locks: Locks) -> None:
         """`locks` is shared by all runs, as repositories and borrowed worktrees are."""
-        self._site, self._state, self._locks = site, site.state, locks
+        self._run, self._state, self._locks = run, run.state, locks
         self._origins: dict[str, Origin] = {}
         self._in_use: set[str] = set()
-        self.preparations: dict[str, Sequence[ShellCommand]] = {}
-        """A graph's prepare steps, for a worktree in which they first ran as operations."""
 
     @asynccontextmanager
     async def holding(self, name: str, *, has_work: bool = False) -> AsyncIterator[Workspace]:
@@ -104,7 +101,7 @@ class Keeper:
             except WorkflowError as error:
                 if not worktree.checked_out:
                     raise
-                self._site.warn(error.failure.message)  # it fails the run only if the run needs it
+                self._run.warn(error.failure.message)  # it fails the run only if the run needs it
 
     @asynccontextmanager
     async def _locked(self, root: str) -> AsyncIterator[None]:
@@ -118,18 +115,18 @@ class Keeper:
             raise WorkflowError(Code.WORKTREE_FAILED, message) from None
 
     async def _workspace(self, worktree: Worktree) -> Workspace:
-        checkout, site = self._state.checkout_of(worktree), self._site
-        git = site.git_in(checkout)
+        checkout, run = self._state.checkout_of(worktree), self._run
+        git = run.git_in(checkout)
         if checkout not in self._origins or self._origins[checkout].git.env != git.env:  # a resume brings another
-            self._origins[checkout] = await Origin.locate(git, self._locks, is_confined=site.confinement.is_on)
+            self._origins[checkout] = await Origin.locate(git, self._locks, is_confined=run.sandbox.is_on)
         origin = self._origins[checkout]
-        confined = git.within(await site.confinement.of_git(worktree.root, origin.common))
-        return Workspace(worktree, origin, repository_of(worktree, origin, confined), site.warn)
+        confined = git.within(await run.sandbox.of_git(worktree.root, origin.common))
+        return Workspace(worktree, origin, repository_of(worktree, origin, confined), run.warn)
 
     async def _check_out(self, worktree: Worktree) -> None:
         """Make the folder from nothing. Whatever a crash has left there was never logged, so nothing has run in it."""
-        await self._site.journal.durable()
-        with self._site.grace.to_finish():  # a branch that is made is logged, so that none goes astray
+        await self._run.journal.durable()
+        with self._run.grace.shield():  # a branch that is made is logged, so that none goes astray
             workspace = await self._workspace(worktree)
             await self._require_tip(workspace)
             await anyio.to_thread.run_sync(workspace.clear)
@@ -143,7 +140,7 @@ class Keeper:
                 await anyio.to_thread.run_sync(remove_tree, Path(worktree.root))
                 raise
             fresh = replace(worktree, checked_out=True, provided=False, venv=None, saved=None, pending=False)
-            self._site.journal.append(WorktreeCreated(worktree=fresh))
+            self._run.journal.append(WorktreeCreated(worktree=fresh))
             self._in_use.add(worktree.name)
         await checkpoint()
 
@@ -152,11 +149,12 @@ class Keeper:
         if not _is_half_set_up(worktree):
             has_edits = worktree.saved and worktree.saved.files != worktree.tip
             lost = "Its uncommitted edits and its ignored files are" if has_edits else "Its ignored files are"
-            self._site.warn(f"The worktree {worktree.name!r} was gone, and is made again from its branch. {lost} lost.")
-        has_begun = worktree.tip != worktree.base
-        steps = list(worktree.preparation or (self.preparations.get(worktree.name, ()) if has_begun else ()))
+            self._run.warn(f"The worktree {worktree.name!r} was gone, and is made again from its branch. {lost} lost.")
+        policy = self._run.policy
+        has_run_steps = worktree.name == policy.prepared_worktree and worktree.tip != worktree.base
+        steps = list(worktree.preparation or (policy.prepare_steps if has_run_steps else ()))
         planned = replace(worktree, checked_out=False, ready=False, preparation=steps)
-        self._site.journal.append(WorktreeCreated(worktree=planned))  # so that half a checkout is never trusted
+        self._run.journal.append(WorktreeCreated(worktree=planned))  # so that half a checkout is never trusted
         await self._check_out(planned)
 
     async def _renew(self, workspace: Workspace, *, is_suspect: bool) -> None:
@@ -168,10 +166,10 @@ class Keeper:
         workspace = await self._workspace(worktree)  # a sandbox guards only the files that exist
         is_whole, backup = await finish_renewal(workspace, saved if is_suspect else None)
         if not is_whole:
-            self._site.warn(f"The worktree {worktree.name!r} has lost the edits of its unfinished agents.")
-            self._site.journal.append(WorktreeSaved(name=worktree.name))
+            self._run.warn(f"The worktree {worktree.name!r} has lost the edits of its unfinished agents.")
+            self._run.journal.append(WorktreeSaved(name=worktree.name))
         if backup:
-            self._site.warn(
+            self._run.warn(
                 f"The machine stopped while the worktree {worktree.name!r} was in use, so it is back at its last saved "
                 f"step. Its files as they were found are in {backup}"
             )

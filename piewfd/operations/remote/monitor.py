@@ -4,7 +4,7 @@ Temporal says whether a worker is still at it. What the worker has done is read 
 To be cancelled is to stop looking, and no more: only `abandon` and the run's own limits call a worker off.
 """
 
-from collections.abc import Awaitable, Callable, Iterable
+from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from typing import TYPE_CHECKING, Literal, TypeVar
 
@@ -21,12 +21,14 @@ from piewf_protocol.events import (
     RemoteTaken,
 )
 from piewfd.model.operation import Operation
-from piewfd.operations.job import Job, OverBudget, Site
+from piewfd.operations.context import OverBudget
+from piewfd.operations.local import LocalContext
 from piewfd.operations.remote.cluster import Cluster
 from piewfd.operations.remote.refs import AttemptRefs, complaint
 from piewfd.operations.remote.relay import relay_batches, relay_heartbeat
 from piewfd.operations.remote.status import ActivityStatus, Unreachable
 from piewfd.operations.remote.wire import ActivityInput, ProgressBatch, ProtocolError
+from piewfd.operations.run_context import RunContext
 from piewfd.operations.worktree.worktrees import Worktrees
 from piewfd.system.secrets import redact
 
@@ -44,37 +46,35 @@ _LAND_SECONDS = 60.0
 _PUSHES = 3
 
 
-def refs_for(job: Job, remote: str) -> AttemptRefs:
-    return AttemptRefs(job.site.git_in(job.site.state.created.cwd), remote, job.site.state.run_id)
-
-
-async def cancel_remote(site: Site, operations: Iterable[Operation], cluster: Cluster, worktrees: Worktrees) -> None:
-    async with anyio.create_task_group() as tasks:
-        for operation in [each for each in operations if each.is_remote]:
-            tasks.start_soon(RemoteMonitor(Job(site, operation, "", {}), cluster, worktrees).abandon)
+def refs_for(run: RunContext, remote: str) -> AttemptRefs:
+    return AttemptRefs(run.git_in(run.state.created.cwd), remote, run.state.run_id)
 
 
 class RemoteMonitor:
-    def __init__(self, job: Job, cluster: Cluster, worktrees: Worktrees) -> None:
-        assert job.operation.remote
-        self._job, self._site, self._cluster, self._worktrees = job, job.site, cluster, worktrees
-        self._logged, self._dispatch = job.operation.remote, job.operation.remote.dispatch
-        self._refs = refs_for(job, self._dispatch.remote)
+    """Starts, follows or cancels an operation's latest remote attempt, and logs what its worker reports."""
+
+    def __init__(self, run: RunContext, operation: Operation, cluster: Cluster, worktrees: Worktrees) -> None:
+        assert operation.remote
+        self._run, self._operation, self._cluster, self._worktrees = run, operation, cluster, worktrees
+        self._logged, self._dispatch = operation.remote, operation.remote.dispatch
+        self._refs = refs_for(run, self._dispatch.remote)
         self._last_read = self._dispatch.commit
         self._batch: ProgressBatch | None = None
         self._saved = 0
         self._is_taken = self._is_recalled = False
 
-    async def make(self, *, is_new: bool) -> OperationCompleted | OperationFailed | None:
+    async def run(
+        self, context: LocalContext, env: dict[str, str], *, is_new: bool
+    ) -> OperationCompleted | OperationFailed | None:
         """Gives the outcome, or else logs that there was none."""
-        await self._site.journal.durable()
+        await self._run.journal.durable()
         try:
             if is_new or await self._never_left():
-                await self._leave()
+                await self._leave(env)
             seen = None
             while seen is None:
-                with self._site.restarts.until_asked(self._job.path):
-                    seen = await self._follow()
+                with context.until_restarted():
+                    seen = await self._follow(context)
                 if seen is None:
                     await self._recall()
         except ProtocolError as fault:
@@ -84,16 +84,16 @@ class RemoteMonitor:
             return outcome
         if seen.failure:
             raise WorkflowError.of(seen.failure)
-        self._site.journal.append(RemoteReturned(path=self._job.path, reason=self._reason(seen)))
+        self._run.journal.append(RemoteReturned(path=self._operation.path, reason=self._reason(seen)))
         return None
 
     async def abandon(self) -> None:
         """The run has no more use for it. What was paid for is kept for a retry, whoever fails to answer."""
-        journal, path, seen = self._site.journal, self._job.path, None
+        journal, path, seen = self._run.journal, self._operation.path, None
         with anyio.move_on_after(_ABANDON_SECONDS, shield=True), suppress(Unreachable, ProtocolError, WorkflowError):
             await (await self._temporal()).cancel(self._dispatch.id)
             self._is_recalled = True
-            seen = await self._follow()
+            seen = await self._follow(None)
         with anyio.move_on_after(_LAND_SECONDS, shield=True):
             try:
                 if seen is None:
@@ -101,15 +101,15 @@ class RemoteMonitor:
                 if isinstance(outcome := await self._land(), OperationCompleted):
                     journal.append(OperationCompleted(path=path, value=journal.pack(outcome.value.value)))
             except WorkflowError as error:
-                self._site.warn(error.failure.message)
+                self._run.warn(error.failure.message)
             except ProtocolError as fault:
-                self._site.warn(self._blame(fault))
+                self._run.warn(self._blame(fault))
         if not self._is_recalled and not (self._batch and self._batch.outcome):
-            self._site.warn(
-                f"Temporal could not be told to cancel `{self._job.operation.request.title}`, so a worker may go on "
+            self._run.warn(
+                f"Temporal could not be told to cancel `{self._operation.request.title}`, so a worker may go on "
                 f"with it. Once it answers: temporal activity cancel --activity-id {self._dispatch.id}"
             )
-        if self._job.operation.is_remote:
+        if self._operation.is_remote:
             journal.append(RemoteReturned(path=path, reason="recalled"))
 
     async def _never_left(self) -> bool:
@@ -119,13 +119,12 @@ class RemoteMonitor:
         await self._read_batches()
         return self._batch is None
 
-    async def _leave(self) -> None:
+    async def _leave(self, env: dict[str, str]) -> None:
         await self._push_order()
-        env = self._job.options.get("env", {}) if self._job.operation.request.kind == "shell" else {}
         activity_input = ActivityInput(await self._refs.url(), self._refs.run_id, self._dispatch.commit, env)
 
         async def start(server: "Temporal") -> None:
-            with self._site.grace.to_finish():  # or a stop's cancellation could overtake it
+            with self._run.grace.shield():  # or a stop's cancellation could overtake it
                 seconds = self._cluster.settings().heartbeat_seconds
                 await server.start(self._dispatch.id, self._dispatch.queue, activity_input, seconds)
 
@@ -145,11 +144,11 @@ class RemoteMonitor:
             f"Mend that, and retry the run.\n{said}",
         )
 
-    async def _follow(self) -> ActivityStatus:
+    async def _follow(self, context: LocalContext | None) -> ActivityStatus:
         began = anyio.current_time()
         try:
             while (seen := await self._look()).is_going:
-                await self._hear(seen)
+                await self._hear(seen, context)
                 queued_for = anyio.current_time() - began if seen.state == "queued" else 0
                 if queued_for > _UNCLAIMED_SECONDS:
                     queue, address = self._dispatch.queue, self._address
@@ -162,24 +161,26 @@ class RemoteMonitor:
                     self._hindered("worker_waits", f"The worker {seen.worker} waits: {seen.heartbeat.waits_for}")
                 else:
                     self._hindered(None)
-                if not self._is_recalled and self._is_over_limit():
+                if context and not self._is_recalled and _is_over_limit(context):
                     await self._recall()
                 seconds = min(max(_LOOK_SECONDS, queued_for / 10), _SLOW_LOOK_SECONDS)
                 await (await self._temporal()).pause(self._dispatch.id, seconds)
-            await self._hear(seen)
+            await self._hear(seen, context)
             return seen
         finally:
-            self._site.outputs.pop(self._job.path, None)
+            if context:
+                context.show_output(None)
 
-    async def _hear(self, seen: ActivityStatus) -> None:
+    async def _hear(self, seen: ActivityStatus, context: LocalContext | None) -> None:
         if seen.worker and not self._is_taken:
             self._is_taken = True
-            self._site.journal.append(RemoteTaken(path=self._job.path, worker=seen.worker))
+            self._run.journal.append(RemoteTaken(path=self._operation.path, worker=seen.worker))
         if seen.failure:  # it may be that nobody can reach the remote
             await self._read_batches(is_patient=False)
         elif seen.heartbeat.saved > self._saved or not (seen.is_going or seen.state == "unclaimed"):
             await self._read_batches()
-        relay_heartbeat(self._job, seen.heartbeat)
+        if (output := relay_heartbeat(self._run, self._operation, seen.heartbeat)) and context:
+            context.show_output(output)
 
     async def _read_batches(self, *, is_patient: bool = True) -> None:
         """They are paid for, so as a rule the remote is waited for."""
@@ -189,7 +190,7 @@ class RemoteMonitor:
             with anyio.move_on_after(_ABANDON_SECONDS), suppress(WorkflowError):
                 await self._refs.collect(self._dispatch.id)
         batches, last = await self._refs.batches_after(self._dispatch.id, self._last_read)
-        await relay_batches(self._job, batches, self._saved)
+        await relay_batches(self._run, self._operation, batches, self._saved)
         self._saved += sum(len(each.events) for each in batches)
         self._batch, self._last_read = batches[-1] if batches else self._batch, last
 
@@ -206,7 +207,9 @@ class RemoteMonitor:
         """A trip that has an outcome stays open until that is logged, so a crash in between only reads it again."""
         if (batch := self._batch) is None:
             return None
-        await self._worktrees.receive(self._job, self._dispatch.worktree, batch.files, batch.branches, batch.submodules)
+        await self._worktrees.receive(
+            self._operation, self._dispatch.worktree, batch.files, batch.branches, batch.submodules
+        )
         await self._refs.forget(self._dispatch.id)
         return batch.outcome
 
@@ -220,18 +223,9 @@ class RemoteMonitor:
 
     def _blame(self, fault: ProtocolError) -> str:
         return (
-            f"What a worker on {self._dispatch.queue} sent of `{self._job.operation.request.title}` cannot be used: "
+            f"What a worker on {self._dispatch.queue} sent of `{self._operation.request.title}` cannot be used: "
             f"{fault}. Install the same version of piewfd on every machine, and retry the run."
         )
-
-    def _is_over_limit(self) -> bool:
-        """A worker keeps to the budget as it was at the dispatch, but knows nothing of what others have spent since."""
-        if self._job.operation.request.kind != "agent":
-            return False
-        with suppress(OverBudget):
-            self._site.admission.allow_model_work(launch=False)
-            return self._site.admission.is_over_cap
-        return True
 
     async def _recall(self) -> None:
         await self._ask(lambda server: server.cancel(self._dispatch.id))
@@ -255,7 +249,7 @@ class RemoteMonitor:
                 await anyio.sleep(_AGAIN_SECONDS)
 
     async def _temporal(self) -> "Temporal":
-        return await self._cluster.temporal(self._address, self._site.env)
+        return await self._cluster.temporal(self._address, self._run.env)
 
     @property
     def _address(self) -> str:
@@ -263,10 +257,20 @@ class RemoteMonitor:
 
     @property
     def _hindrance(self) -> BlockedReason | None:
-        logged = self._site.state.remote_blocks.get(self._job.path)
+        logged = self._run.state.remote_blocks.get(self._operation.path)
         return logged.cause if logged else None
 
     def _hindered(self, cause: BlockedReason | None, message: str = "") -> None:
-        logged, message = self._site.state.remote_blocks.get(self._job.path), redact(message, self._site.env)
+        logged, message = self._run.state.remote_blocks.get(self._operation.path), redact(message, self._run.env)
         if message != (logged.message if logged else ""):
-            self._site.journal.append(RemoteBlocked(path=self._job.path, cause=cause, message=message))
+            self._run.journal.append(RemoteBlocked(path=self._operation.path, cause=cause, message=message))
+
+
+def _is_over_limit(context: LocalContext) -> bool:
+    """Tell whether a remote agent must stop. Its worker does not know what others have spent since the dispatch."""
+    if not context.operation.is_agent:
+        return False
+    with suppress(OverBudget):
+        context.check_budget(launch=False)
+        return context.is_over_daily_cap
+    return True

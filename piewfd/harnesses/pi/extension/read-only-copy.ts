@@ -2,7 +2,7 @@
 
 import { rmSync } from "node:fs";
 import type { ExtensionAPI } from "@earendil-works/pi-coding-agent";
-import { blockSessionSwitching, showStatus } from "../../../harnesses/pi/extension/conversation/terminal.ts";
+import { blockSessionSwitching, showStatus } from "./conversation/terminal.ts";
 
 export default function inspection(pi: ExtensionAPI): void {
   blockSessionSwitching(pi);

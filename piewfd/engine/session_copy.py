@@ -8,22 +8,20 @@ import msgspec
 from piewf_protocol.locations import Environment
 from piewf_protocol.terminal import Copy, Open
 from piewfd.engine.trust import catalog_anew, second_opinion
+from piewfd.harnesses.pi import pi
 from piewfd.harnesses.pi.pi import command_for, find_pi
 from piewfd.harnesses.pi.pool import HostPool
 from piewfd.harnesses.pi.process import with_our_modules
 from piewfd.harnesses.preparation.resources import AgentResources, left_by
 from piewfd.model.operation import Operation
 from piewfd.model.state import RunState
+from piewfd.operations.agent.terminal.panes import title_of
 from piewfd.store.journal import Journal
 from piewfd.views.agents.transcript import end_of
 
 _READING_TOOLS = ("read", "grep", "find", "ls")
 _NO_MCP_TOOLS = "mcp__"  # Pi lets all of those past a list that has no such name
-_EXTENSION = Path(__file__).with_name("inspection.ts")
-
-
-def title_of(run: RunState, agent: Operation) -> str:
-    return f"{agent.caption} (agent {agent.number} of {run.short_id})"
+_EXTENSION = Path(pi.__file__).with_name("extension") / "read-only-copy.ts"
 
 
 async def copy_of(run: RunState, journal: Journal, agent: Operation, env: Environment, hosts: HostPool) -> Copy | None:
@@ -41,10 +39,10 @@ async def copy_of(run: RunState, journal: Journal, agent: Operation, env: Enviro
         is_trusted = found.trusted and not found.unasked
         extensions = [each for each in resources.extensions if each in found.extensions]
         resources = msgspec.structs.replace(resources, extensions=extensions)
-    pi = await anyio.to_thread.run_sync(_pi, run, agent, resources, env, is_trusted)
+    command = await anyio.to_thread.run_sync(_pi, run, agent, resources, env, is_trusted)
     section = agent.agent.attempts[-1].section
     length = await anyio.to_thread.run_sync(lambda: end_of(section, transcript.read_bytes()))
-    return Copy(pi, str(transcript), prompt, length or None)
+    return Copy(command, str(transcript), prompt, length or None)
 
 
 def _pi(run: RunState, agent: Operation, resources: AgentResources, env: Environment, is_trusted: bool) -> Open:
@@ -59,4 +57,4 @@ def _pi(run: RunState, agent: Operation, resources: AgentResources, env: Environ
         *("--tools", ",".join([*(name for name in resources.tools if name in _READING_TOOLS), _NO_MCP_TOOLS])),
         *(word for each in [*extensions, str(_EXTENSION)] for word in ("--extension", each)),
     ]
-    return Open(command, cwd, {**with_our_modules(env), "PWD": cwd, "PIEWF_COPY_OF": title_of(run, agent)})
+    return Open(command, cwd, {**with_our_modules(env), "PWD": cwd, "PIEWF_COPY_OF": title_of(run.run_id, agent)})

@@ -1,23 +1,21 @@
 """One run's agents that wait for the governor. Why they wait is logged once for the run, however many they are."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 import anyio
 
-from piewf_protocol.events import RunDelayed
+from piewf_protocol.governor import Delay
 from piewfd.engine.governor.governor import Governor
-from piewfd.model.state import RunState
 from piewfd.operations.agent.access import Route
-from piewfd.store.journal import Journal
 
 Routes = tuple[Route, ...]
 
 
 class WaitQueue:
-    def __init__(self, state: RunState, journal: Journal, governor: Governor) -> None:
-        self._state = state
-        self._journal = journal
+    def __init__(self, governor: Governor, report: Callable[[list[Delay]], None]) -> None:
+        """`report` is told the reasons for the waits whenever they may have changed."""
+        self._report = report
         self._governor = governor
         self._waits: dict[Routes, set[anyio.CancelScope]] = {}
 
@@ -34,7 +32,7 @@ class WaitQueue:
             governor.waiting.update(accounts)
             if is_first:
                 governor.watchers.add(self._review)
-                self._log_delays()
+                self._report_delays()
             try:
                 yield scope
             finally:
@@ -42,7 +40,7 @@ class WaitQueue:
                 self._waits[routes].remove(scope)
                 if not self._waits[routes]:
                     del self._waits[routes]
-                    self._log_delays()
+                    self._report_delays()
                 if not self._waits:
                     governor.watchers.discard(self._review)
 
@@ -53,7 +51,7 @@ class WaitQueue:
             self._rouse(routes)
 
     def _review(self) -> None:
-        self._log_delays()
+        self._report_delays()
         for routes in filter(None, self._waits):
             if self._governor.is_hopeless(routes, waiting_since=0):
                 self._rouse(routes)
@@ -62,7 +60,5 @@ class WaitQueue:
         for scope in self._waits[routes]:
             scope.cancel()
 
-    def _log_delays(self) -> None:
-        delays = sorted(set(filter(None, map(self._governor.delay, self._waits))), key=repr)
-        if delays != self._state.delays:
-            self._journal.append(RunDelayed(delays=delays))
+    def _report_delays(self) -> None:
+        self._report(sorted(set(filter(None, map(self._governor.delay, self._waits))), key=repr))

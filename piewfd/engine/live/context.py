@@ -1,0 +1,208 @@
+"""The daemon's implementation of an operation's context."""
+
+from collections.abc import Iterator, Mapping
+from contextlib import AbstractAsyncContextManager, AbstractContextManager, contextmanager
+from dataclasses import dataclass, field
+from itertools import takewhile
+
+import anyio
+
+from piewf_protocol.events import Event, Payload, QuestionAsked, RunConfig, Worktree
+from piewf_protocol.host import InWorktree
+from piewf_protocol.methods import AnswerTool
+from piewf_protocol.session import CallTool
+from piewfd.engine.live.admission import RunAdmission
+from piewfd.harnesses.preparation.resolver import AgentConfigResolver
+from piewfd.model.operation import Operation
+from piewfd.operations.agent.access import ModelAccess, Route
+from piewfd.operations.agent.terminal.visits import AttachRequests
+from piewfd.operations.context import Pool
+from piewfd.operations.local import LocalContext
+from piewfd.operations.process_tags import process_tag_of
+from piewfd.operations.run_context import RunContext
+from piewfd.operations.sessions import Sessions
+from piewfd.operations.worktree.worktrees import Worktrees
+from piewfd.sandbox.confinement import SandboxPolicy
+from piewfd.system.processes import Output
+from piewfd.workspaces.dependencies.environment import relocate
+from piewfd.workspaces.git import without_redirects
+from piewfd.workspaces.sidecar import Sidecar
+
+
+@dataclass
+class LiveResources:
+    """What a live run holds for its operations, beyond its state."""
+
+    admission: RunAdmission
+    worktrees: Worktrees
+    sessions: Sessions
+    resolver: AgentConfigResolver
+    """A resume replaces it."""
+    attach_requests: AttachRequests = field(default_factory=AttachRequests)
+    outputs: dict[str, Output] = field(default_factory=dict)
+    """The output of each running command, which people can watch. It reaches the log only when it is whole."""
+    restart_scopes: dict[str, anyio.CancelScope] = field(default_factory=dict)
+    """What to cancel when a person restarts an operation."""
+
+
+class LiveContext(LocalContext):
+    """Connects one operation to its live run. The methods are documented in the base classes."""
+
+    def __init__(self, operation: Operation, run: RunContext, resources: LiveResources) -> None:
+        self._run, self._state, self._journal, self._resources = run, run.state, run.journal, resources
+        created = run.state.created
+        self.operation, self.directory = operation, run.journal.directory
+        self.run_id, self.run_name, self.launch_folder = created.run_id, created.name, created.cwd
+        self.is_dry_run, self.has_harness = created.dry_run, created.has_agents
+        self.worktrees, self.attach_requests = resources.worktrees, resources.attach_requests
+        self.tool_hooks = None if run.state.conclusion else run.policy.tool_hooks  # they end with the program
+
+    # Where it runs
+
+    @property
+    def process_tag(self) -> str:
+        return process_tag_of(self._state, self.operation)
+
+    @property
+    def config(self) -> RunConfig:
+        return self._state.config
+
+    @property
+    def resolver(self) -> AgentConfigResolver:
+        return self._resources.resolver
+
+    @property
+    def env(self) -> Mapping[str, str]:
+        return self._run.env
+
+    @property
+    def sandbox(self) -> SandboxPolicy:
+        return self._run.sandbox
+
+    def inherited_env(self) -> Mapping[str, str]:
+        if (worktree := self.worktree) and (paths := self.worktree_paths):
+            sidecar, env = Sidecar.of(worktree.root), without_redirects(self.env)
+            moved = relocate(env, paths.checkout, worktree.root, worktree.venv, sidecar.python, paths.store)
+            return moved | {"GIT_CONFIG_GLOBAL": str(sidecar.global_config)}
+        if self._state.created.has_worktrees and not self.sandbox.is_on:  # a confined command cannot change branch
+            return {"GIT_TRACE": str(self._run.git_trace), **self.env}
+        return self.env
+
+    @property
+    def worktree(self) -> Worktree | None:
+        return None if (name := self.operation.worktree) is None else self._state.worktrees[name]
+
+    @property
+    def worktree_paths(self) -> InWorktree | None:
+        if (worktree := self.worktree) is None:
+            return None
+        return InWorktree(worktree.root, self._state.checkout_of(worktree), str(self._run.daemon_paths.store))
+
+    # The log
+
+    def emit(self, event: Event) -> None:
+        self._journal.append(event)
+
+    async def flush(self) -> None:
+        await self._journal.durable()
+
+    def pack(self, value: object, *, repeats: bool = False) -> Payload:
+        return self._journal.pack(value, repeats=repeats)
+
+    async def pack_large(self, value: object) -> Payload:
+        return await self._journal.keep_value(value)
+
+    async def unpack(self, payload: Payload) -> bytes:
+        return await self._journal.unpack(payload)
+
+    async def store_file(self, name: str, content: bytes) -> None:
+        await self._journal.keep_file(name, content)
+
+    def sync_with_next_event(self, name: str) -> None:
+        self._journal.writeback.sync_first(self.directory / name)
+
+    def warn(self, message: str) -> None:
+        self._run.warn(message)
+
+    def show_output(self, output: Output | None) -> None:
+        if output is None:
+            self._resources.outputs.pop(self.path, None)
+        else:
+            self._resources.outputs[self.path] = output
+
+    # Limits and cancellation
+
+    def slot(self, pool: Pool) -> AbstractAsyncContextManager[None]:
+        return self._resources.admission.slot(self.operation, pool)
+
+    def remote_slot(self, pool: Pool) -> AbstractAsyncContextManager[None]:
+        return self._resources.admission.slot(self.operation, pool, is_remote=True)
+
+    def model_access(self, routes: tuple[Route, ...]) -> ModelAccess:
+        return self._resources.admission.model_access(self, routes)
+
+    def check_budget(self, *, launch: bool) -> list[str]:
+        return self._resources.admission.check_budget(launch=launch)
+
+    async def wait_for_budget(self) -> None:
+        await self._resources.admission.wait_for_budget(self.operation)
+
+    @property
+    def is_over_daily_cap(self) -> bool:
+        return self._resources.admission.is_over_daily_cap
+
+    async def wait_out_daily_cap(self) -> None:
+        await self._resources.admission.wait_out_daily_cap()
+
+    def shielded(self) -> AbstractContextManager[None]:
+        return self._run.grace.shield()
+
+    @contextmanager
+    def until_restarted(self) -> Iterator[None]:
+        with anyio.CancelScope() as self._resources.restart_scopes[self.path]:
+            try:
+                yield
+            finally:
+                del self._resources.restart_scopes[self.path]
+
+    # The rest of the run
+
+    @property
+    def ancestors(self) -> list[Operation]:
+        return self._state.ancestors(self.operation)
+
+    @property
+    def previous_turn(self) -> Operation | None:
+        return self._state.turn_before(self.operation.request)
+
+    def is_transcript_in_use(self, name: str) -> bool:
+        return self._state.transcript_writers.get(name) in self._state.unsettled
+
+    def relocation_notes(self) -> list[str]:
+        """Return the new paths for a conversation from before a fork, which remembers those of its source."""
+        state, after = self._state, self.operation.agent.starts_from
+        ancestry = state.created.ancestry
+        if after is None or ancestry is None or after.run_id in (state.run_id, *ancestry.family):
+            return []
+        moves = " ".join(
+            f"Use {each.root} (branch {each.branch}) in place of {' or '.join(old.root for old in each.formerly)}."
+            for each in state.worktrees.values()
+            if each.formerly and self.operation.worktree in (each.name, None)
+        )
+        return [f"The work has moved to a copy, and the old one must be left alone. {moves}"] if moves else []
+
+    async def save_files(self) -> None:
+        await self.worktrees.save_files(self.operation)
+
+    @property
+    def open_question(self) -> QuestionAsked | None:
+        return self._state.questions.get(self.operation.question_name or "")
+
+    async def call_session_tool(self, call: CallTool) -> AnswerTool | None:
+        return await self._resources.sessions.call(self._state.created.session_id or "", call)
+
+    def stage_operations(self) -> list[Operation]:
+        scope = self.operation.request.scope
+        began = self._state.stage_starts[scope]
+        recent = takewhile(lambda each: each.request.seq > began, reversed(self._state.operations.values()))
+        return [each for each in recent if each.request.scope == scope and each is not self.operation]

@@ -1,0 +1,84 @@
+"""`agent(prompt, options)`."""
+
+import anyio
+
+from piewf_protocol.base import Json
+from piewf_protocol.errors import Code, WorkflowError
+from piewf_protocol.events import AgentPrepared
+from piewfd.harnesses.options import agent_options
+from piewfd.harnesses.preparation import preparers
+from piewfd.harnesses.preparation.resources import AgentResources
+from piewfd.operations.agent.attempts import run_agent
+from piewfd.operations.agent.children import refuse_children
+from piewfd.operations.agent.clock import Clock
+from piewfd.operations.agent.request import AgentRequest
+from piewfd.operations.context import OperationContext
+from piewfd.operations.handler import Handler
+from piewfd.operations.local import LocalContext
+from piewfd.operations.remote.wire import not_remote
+from piewfd.operations.samples import sample
+from piewfd.settings import models
+from piewfd.settings.options import seconds
+
+_NO_RESOURCES = AgentResources([], [], [], [])
+
+
+class AgentHandler(Handler[AgentRequest, OperationContext]):
+    """Runs an agent until it has a result, and returns that: text, or a value that fits its `outputSchema`."""
+
+    pool = "agents"
+    may_run_remotely = True
+
+    def __init__(self, subject: str, options: dict[str, Json], context: OperationContext) -> None:
+        super().__init__(subject, options, context)
+        self._clock = Clock(seconds(self.request.options.timeout_ms))
+
+    @classmethod
+    def parse(cls, subject: str, options: dict[str, Json]) -> AgentRequest:
+        return AgentRequest(subject, agent_options(options), options)
+
+    def check_remote(self) -> None:
+        refuse_children(self.request.options.tools)
+        if self.context.parent_agent:
+            raise not_remote("A child agent", "Start it from the script")
+
+    async def start(self) -> None:
+        await self.context.children.resume()
+
+    async def run(self) -> Json:
+        try:
+            value = await run_agent(self.request, self.context, self._clock)
+        except WorkflowError as error:
+            if error.code != Code.STORAGE_FAILED:  # it goes on once the disk has space
+                await self.context.children.cancel()
+            raise
+        await self.context.children.cancel()
+        return value
+
+    async def simulate(self) -> Json:
+        context, (model, thinking) = self.context, await self._likely_model()
+        resources = context.pack(_NO_RESOURCES)
+        context.emit(AgentPrepared(path=context.path, model=model, thinking=thinking, resources=resources))
+        await context.flush()  # as a real agent does, so that a dry run costs the engine what a real one would
+        if (schema := self.request.options.schema) is not None:
+            return await anyio.to_thread.run_sync(sample, schema)
+        return self.simulated_text()
+
+    def simulated_text(self) -> str:
+        return f"[Simulated] Response {self.context.operation.number}"
+
+    async def _likely_model(self) -> tuple[str, str]:
+        """Return the model that a real run would use or, where Pi or credentials are missing, the one that is named."""
+        _, options, written = self.request
+        resolver, config, wanted = self.context.resolver, self.context.config, options.model
+        if isinstance(self.context, LocalContext) and self.context.has_harness:
+            hooks = preparers.due((await resolver.survey()).registered, written)
+            configuration = await resolver.configure(written, options, list(filter(preparers.is_bundled, hooks)))
+            try:
+                return await resolver.model(written, configuration)
+            except WorkflowError as error:
+                if error.code != Code.UNKNOWN_MODEL:
+                    raise
+                wanted = configuration.model
+        name, thinking = models.follow(wanted or config.model or "default", config.settings.model_aliases)
+        return name, thinking or "off"

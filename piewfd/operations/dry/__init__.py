@@ -1,1 +1,0 @@
-"""What stands in for operations in a dry run."""
