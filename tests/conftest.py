@@ -6,6 +6,7 @@ from hypothesis import settings
 
 from piewfctl.runtime.install import installed
 
+pytest.register_assert_rewrite("tests.support")
 settings.register_profile("seeded", derandomize=True, database=None, deadline=None)
 settings.load_profile("seeded")
 

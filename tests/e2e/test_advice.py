@@ -1,11 +1,6 @@
 """A message says what happened and what to type next. What it advises is typed into a shell, to see that it works."""
 
-import json
-import shutil
-
-from tests.support.graphs import command as command_node
-from tests.support.graphs import dot, node, reporting
-from tests.support.world import refusal, run_in
+from tests.support.world import run_in
 
 TWO_WORKTREES = """await Promise.all([
     withWorktree("logo", () => shell("printf 'a\\\\0b' > logo.bin; echo top > ../top.txt")),
@@ -82,13 +77,6 @@ def test_a_plain_retry_is_advised_only_where_it_can_help(world):
         assert world.wait(run).advice[0].command == f"piewfctl retry {run[:8]}"
 
 
-def test_a_script_that_trips_over_an_answer_is_led_to_asking_again(world):
-    run = world.ended("return JSON.parse(await agent('@result {\"result\": \"prose\"}', {label: 'count'}))")
-    mend, ask_again = world.wait(run).advice
-    assert "--script" in mend.command and "--rerun" in ask_again.purpose
-    assert "count" in world.obey(ask_again.command)
-
-
 def test_a_failed_gate_leads_to_its_output_its_files_and_the_script(world):
     script = """return withWorktree('w', async () => {
         await shell('touch work');
@@ -104,77 +92,3 @@ def test_a_failed_gate_leads_to_its_output_its_files_and_the_script(world):
 
     littering = world.ended(script.replace("cat fixed", "touch litter; cat fixed"))
     assert "rolls back a fix by hand" in world.output("why", littering)
-
-
-def test_a_graph_is_led_back_to_the_goal_gate_that_failed_whatever_ran_after_it(world):
-    after = command_node("lint", "exit 3") + "start -> test -> lint -> exit"
-    done = world.ctl("run", world.write("flow.dot", dot(command_node("test", "cat fixed", goal_gate=True) + after)))
-    assert "No such file" in world.obey(*commands(done.stderr, "For its output"))
-    world.obey(commands(done.stderr, "by hand")[0] + " && touch fixed")
-    assert json.loads(world.obey(*commands(done.stderr, "To ask again")))["status"] == "succeeded"
-
-    run = world.ended(dot(node("test", prompt=reporting(outcome="failed"), goal_gate=True) + after))
-    [verdict] = world.wait(run).error.next_step.params["rerun"]
-    assert verdict == world.status(run).agents[0].path
-
-
-def test_the_command_that_answers_a_checkpoint_can_be_pasted_whatever_its_name(world):
-    script = "return checkpoint({name: args, prompt: 'Go?', context: null})"
-    for name in ("-rf", "it's\n\x1b[2J\\"):
-        world.reaches(run := world.launch(script, args=name), "awaiting_input")
-        waiting = world.spawn("wait", run)
-        line = next(line for line in waiting.stderr if "piewfctl respond" in line)
-        command = line[line.index("piewfctl respond") : line.rindex(")")]
-        assert command in world.output("status", run) and command in world.output("why", run)
-        world.obey(command, shell="bash")
-        assert world.result(run) == "approved"
-
-    refused = world.failure(script, args="a\0b")
-    assert refused.code == "INVALID_METADATA" and "NUL" in refused.message
-
-
-def test_whoever_comes_late_to_a_run_gets_its_warnings(world):
-    run = world.ended("await withWorktree('w', () => shell('git init -q inner; touch inner/file'))")
-    [warning] = world.wait(run).warnings
-    assert "inner" in warning and warning in world.output("why", run)
-    assert world.ctl("wait", run).stderr.count(warning) == 1
-
-
-def test_a_project_folder_that_vanishes_is_named_as_the_cause(world, gate):
-    scripts = ["await shell(args); await shell('true')", "await withWorktree('w', () => shell(args))"]
-    runs = [world.launch(f"{script}; return 'done'", args=gate.command) for script in scripts]
-    gate.reached(len(runs))
-    shutil.move(world.project, world.root / "elsewhere")
-    gate.open()
-    for run in runs:
-        message = world.wait(run).error.message
-        assert message.startswith(f"The project folder is gone ({world.project}") and "Put it back" in message
-        assert not any("Mend that" in warning for warning in world.status(run).warnings)
-
-    shutil.move(world.root / "elsewhere", world.project)
-    assert [world.obey(world.wait(run).advice[0].command) for run in runs] == ['"done"'] * 2
-
-
-def test_arguments_that_are_too_deep_are_refused_at_the_launch(world):
-    deepest = json.loads('{"a": [' * 100 + "1" + "]}" * 100)
-    assert world.value("return args", args=deepest) == deepest
-    refused = refusal(world.launch, "return 1", args=[0, deepest])
-    assert refused.code == "RPC_LIMIT_EXCEEDED" and refused.message.startswith("The arguments are nested")
-
-
-def test_a_slip_is_answered_with_what_was_probably_meant(world):
-    run = world.ended("""await parallel('review', {api: () => shell('test -e ready')});
-        await shell('test -e ready || sleep 60', {timeoutMs: 1000});
-        return checkpoint({name: 'ship', prompt: 'Ship?', context: null})""")
-    world.write("bad.js", "\nreturn (;")
-    assert world.ctl("retry", run, "--script", "bad.js", "--plan").stderr.startswith("INVALID_SYNTAX: bad.js: ")
-    for typed, meant in (("test -e redy", "test -e ready"), ("reveiw", "review")):
-        said = refusal(world.retry, run, rerun=[typed]).message
-        assert said.endswith(f"Did you mean {meant}? For their paths: piewfctl retry {run[:8]} --plan")
-
-    world.write("ready", "")
-    world.reaches(retry := world.retry(run), "awaiting_input")
-    said = world.ctl("respond", run, "--name", "ship", "--approve").stderr
-    assert f"Its retry, {retry[:8]}," in said and f"piewfctl respond {retry[:8]} --name ship --approve" in said
-
-    assert "through `tail`. (line 1)\nIts first lines" in str(world.failure("await shell('yes')"))

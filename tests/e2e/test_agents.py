@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from piewf_protocol.methods import Context, Stop
+from piewf_protocol.methods import Stop
 from tests.support.world import refusal
 
 
@@ -37,14 +37,6 @@ def test_a_result_that_breaks_the_schema_goes_back_to_the_model(world):
 
     assert value == [2, 4]
     assert len(world.model.requests) == 2
-
-
-def test_a_schema_cannot_make_the_daemon_read_a_file(world):
-    schema = world.write("schema.json", {"type": "string"})
-
-    assert (
-        refusal(world.launch, f"agent('x', {{outputSchema: {{$ref: '{schema.as_uri()}'}}}})").code == "INVALID_SCHEMA"
-    )
 
 
 def test_a_retry_is_a_new_session_that_is_told_the_error(world):
@@ -87,13 +79,6 @@ def test_a_bad_literal_costs_nothing_wherever_it_is(world):
         assert (failure.code, failure.line) == (code, 2)
 
     assert not world.model.requests
-
-
-def test_a_mistyped_option_draws_one_warning(world):
-    run = world.launch("const options = {retry: 2, ticket: 7}; await agent('a', options); await agent('b', options)")
-    world.result(run)
-
-    assert world.status(run).warnings == ["agent() has no option `retry`; did you mean `retries`?"]
 
 
 def test_tool_selectors_layer_on_the_settings(world):
@@ -180,27 +165,6 @@ def test_a_missing_pi_an_old_pi_and_a_pi_with_no_model_each_say_what_to_do(world
     world.env["PIEWF_PI"] = str(old)
     failure = refusal(world.launch, "await agent('hi')")
     assert failure.code == "PI_UNAVAILABLE" and "0.84.1" in failure.message
-
-
-def test_agents_are_admitted_in_call_order_up_to_the_runs_concurrency(world):
-    world.value("await Promise.all([...'abcdefgh'].map((name) => agent(name)))", concurrency=1)
-
-    assert (world.tasks, world.model.peak) == (list("abcdefgh"), 1)
-
-
-def test_a_pi_session_has_sixteen_agents_at_most_and_owns_its_runs(world):
-    def session(name):
-        return Context(cwd=str(world.project), env=world.env, session_id=name)
-
-    script = "await Promise.all(Array.from({length: 10}, (_, n) => agent(n + '\\n@hold all')))"
-    runs = [world.launch(script, concurrency=16, context=session("one")) for _ in range(2)]
-    world.asked(16)
-    assert world.value("return agent('outside')", context=session("two")) == "echo:outside"
-    assert sum(agent.state == "queued" for run in runs for agent in world.status(run).agents) == 4
-
-    assert world.call(Stop(run_id=runs[0], context=session("two"))).reason == "unknown_run"
-    world.model.release("all")
-    assert [world.wait(run).state for run in runs] == ["completed", "completed"]
 
 
 def test_a_secret_that_an_extension_quotes_is_not_logged(world):

@@ -5,40 +5,14 @@ from collections import Counter
 
 import pytest
 
-from piewf_protocol.methods import GetTree, Pause, Stop
+from piewf_protocol.methods import GetTree, Stop
 from piewfd.engine.archive.record import read_events
-from piewfd.engine.program import Call
-from piewfd.engine.replay.identity import Identities
 from piewfd.model.state import RunState
 from piewfd.views.notices.lifecycle import apply_aloud
-from tests.support.children import Child, get
+from tests.support.children import CHILD_TOOLS, PARENT, Child, also, get, launch, requests_of, states, told
 from tests.support.pi import install_shim, print_mode, tool
 from tests.support.providers import in_turn, refusing
-from tests.support.world import alive, bash, until
-
-PARENT = 'return agent(args.task, { label: "parent", tools: ["agent"], ...args.options })'
-CHILD_TOOLS = {"agent", "get_subagent_result", "steer_subagent"}
-
-
-def also(directive):
-    return directive.replace("@tool", "@also", 1)
-
-
-def launch(world, *directives, options=None, script=PARENT, **parameters):
-    return world.launch(script, args={"task": "\n".join(["parent", *directives]), "options": options}, **parameters)
-
-
-def requests_of(world, name):
-    return [request for request in world.model.requests if request.task.partition("\n")[0] == name]
-
-
-def told(world, name="parent"):
-    """What that agent's tool calls have returned."""
-    return [json.loads(text) if text[0] == "{" else text for text in requests_of(world, name)[-1].texts("tool")]
-
-
-def states(world, run):
-    return {agent.title: agent.state for agent in world.status(run).agents}
+from tests.support.world import bash, until
 
 
 def lifecycle(world, run):
@@ -85,34 +59,6 @@ def test_a_family_of_three_generations_works_in_one_slot(world):
     rows = world.output("status", run).partition("AGENT")[2].splitlines()[1:]
     column = rows[0].index("parent")
     assert [row[column:][:12].rstrip("0123456789 ") for row in rows] == ["parent", "└ middle", "  └ leaf", "└ counter"]
-
-
-def test_only_an_agent_that_names_the_tool_has_children(world):
-    options = [{}, {"tools": ["*"]}, {"tools": ["agent"]}, {"tools": ["agent"], "excludeTools": ["steer_subagent"]}]
-    run = world.ended("for (const options of args) await agent('x', options)", args=options)
-
-    offered = [CHILD_TOOLS.intersection(request.tools) for request in world.model.requests]
-    assert offered == [set(), set(), CHILD_TOOLS, {"agent", "get_subagent_result"}]
-    assert world.status(run).warnings == []
-
-
-def test_children_are_charged_to_the_budget_and_go_on_when_it_is_raised(world):
-    one, two = Child("one"), Child("two")
-    steps = [one.start, also(two.start), one.get, two.get]
-    run = launch(world, *steps, concurrency=1, budget={"agentLaunches": {"hard": 2}})
-
-    assert world.wait(run).state == "budget_exhausted"
-    assert states(world, run) == {"parent": "waiting_for_child", "one": "completed", "two": "paused"}
-
-    world.output(
-        "resume", run, "--budget", '{"agentLaunches": null, "tokens": {"hard": 550}}', "--auto-approve", "--background"
-    )
-    assert world.wait(run).state == "budget_exhausted"
-    assert states(world, run) == {"parent": "paused", "one": "completed", "two": "completed"}
-
-    world.output("resume", run, "--budget", '{"tokens": null}', "--auto-approve")
-    assert told(world)[2:] == [one.gave("echo:one"), two.gave("echo:two")]
-    assert Counter(world.tasks) == {"parent": 4, "one": 1, "two": 1}
 
 
 @pytest.mark.parametrize("mishap", ["daemon", "host", "stop"])
@@ -179,34 +125,6 @@ def test_a_message_that_a_parent_repeats_after_a_crash_is_read_again(world, mish
     assert requests_of(world, "child")[-1].texts("user").count("Hurry.") == 2
 
 
-def test_a_parent_that_ends_or_tries_again_cancels_its_descendants(world):
-    gate, pause = world.gate("leaf"), world.gate("parent")
-    leaf = Child("leaf", bash(gate.command))
-    middle = Child("middle", leaf.start, leaf.get)
-    steps = [middle.start, bash(pause.command), "@hold end", "@say a", "@say b", "@say c"]
-    run = launch(world, *steps, options={"retries": 1})
-    first = gate.reached()
-    pause.open()
-    until(lambda: len(requests_of(world, "parent")) == 3)
-    world.model.release("end")
-
-    assert world.wait(run).error.code == "RESULT_INVALID"
-    agents = world.status(run).agents
-    assert [agent.title for agent in agents].count("middle") == 2
-    assert {agent.state for agent in agents[1:]} == {"cancelled"} and not alive(first)
-    kinds = [event["type"] for event in world.events(run, "operation.cancelled", "agent.retrying")]
-    assert kinds[:3] == ["operation.cancelled", "operation.cancelled", "agent.retrying"]
-
-
-def test_a_parent_that_times_out_while_it_waits_has_another_attempt(world):
-    child = Child("child", "@hold never")
-    run = launch(world, child.start, child.get, options={"retries": 1, "timeoutMs": 4000}, concurrency=1)
-
-    assert json.loads(world.result(run))["error"]["code"] == "CANCELLED"
-    assert told(world)[0] == {"id": f"{child.id}:2"}
-    assert [agent.state for agent in world.status(run).agents] == ["completed", "cancelled", "cancelled"]
-
-
 def test_a_retry_gives_a_failed_child_another_try_unless_its_parent_has_already_heard(world):
     heard, unheard = Child("heard", "@fail 400 1"), Child("unheard", "@fail 400 1")
     steps = [heard.start, also(unheard.start), heard.get, bash("true"), unheard.get]
@@ -220,33 +138,6 @@ def test_a_retry_gives_a_failed_child_another_try_unless_its_parent_has_already_
 
     assert sorted(paid) == ["parent", "unheard"]
     assert told(world)[2]["error"]["code"] == "AGENT_FAILED" and told(world)[-1] == unheard.gave("echo:unheard")
-
-
-def test_a_pause_holds_a_parent_whose_child_has_just_ended(world):
-    child = Child("child", "@hold child")
-    run = launch(world, child.start, child.get, concurrency=1)
-    until(lambda: "child" in world.tasks)
-    world.call(Pause(run_id=run))
-    world.model.release("child")
-    world.reaches(run, "paused")
-    assert states(world, run) == {"parent": "queued", "child": "completed"}
-
-    world.resume(run)
-
-    assert json.loads(world.result(run)) == child.gave("echo:child")
-
-
-def test_each_turn_of_a_handle_has_its_own_children(world):
-    child = Child("child")
-    script = """
-        const lead = agent.create({ name: "lead", tools: ["agent"] });
-        return [await lead.send(args[0]), await lead.send(args[1]), await lead.send(args[0])];
-    """
-    turns = ["\n".join(["lead", "@anew", *steps]) for steps in ([child.start, child.get], [child.get])]
-    first, second, third = world.value(script, args=turns, concurrency=1)
-
-    assert json.loads(first) == json.loads(third) == child.gave("echo:child")
-    assert second.startswith("UNKNOWN_AGENT_TYPE") and world.tasks.count("child") == 2
 
 
 def test_codemode_gets_objects_and_may_wait_for_several_at_once(world):
@@ -268,25 +159,6 @@ def test_a_run_that_pi_launched_has_children_with_no_more_than_that_pi(world):
 
     assert "echo:child" in print_mode(world, launching, flags=["--exclude-tools", "bash"])
     assert set(requests_of(world, "child")[0].tools) == {"read", "edit", "write", "workflow_result", *CHILD_TOOLS}
-
-
-def test_rerunning_a_child_reopens_its_parent_and_spares_the_child_before_it(world):
-    one, two = Child("one"), Child("two")
-    run = launch(world, one.start, one.get, two.start, two.get)
-    world.result(run)
-
-    assert world.retried(run)[1] == []
-    assert world.retried(run, rerun=["two"])[1] == ["parent", "two"]
-
-
-def test_children_share_their_parents_worktree_and_each_has_its_own_commit(world):
-    child = Child("child", bash("cat first > second"))
-    script = f'return withWorktree("w", async ({{ branch }}) => {{ await (() => {{ {PARENT} }})(); return branch }})'
-    branch = world.result(launch(world, bash("echo 1 > first"), child.start, child.get, script=script, concurrency=1))
-
-    assert world.git("show", f"{branch}:second") == "1"
-    newest, before = world.git("log", "-2", "--format=%s", branch).splitlines()
-    assert "child" in newest and "parent" in before
 
 
 def install_skills(world):
@@ -365,58 +237,6 @@ def test_a_child_lacks_a_tool_that_was_replaced_for_its_parent_alone(world):
     world.result(launch(world, child.start, child.get, options={"label": "boxed"}))
 
     assert ["bash" in requests_of(world, name)[0].tools for name in ("parent", "child")] == [True, False]
-
-
-def test_nor_what_it_had_before_its_parent_began_afresh_with_less(world):
-    gate = world.gate()
-    first, child = Child("first"), Child("child", bash(gate.command))
-    run = launch(world, child.start, also(first.start), first.get, child.get)
-    gate.reached()
-    until(lambda: states(world, run)["first"] == "completed")
-    world.call(Stop(run_id=run))
-    world.settings({"tools": ["!bash"]})
-
-    world.result(world.retry(run, rerun=["first"]))
-
-    assert ["bash" in request.tools for request in requests_of(world, "child")] == [True, False]
-
-
-def test_delegation_that_never_ends_is_cut_off(world):
-    retry_draft = Child("heir")
-    world.model.direct = lambda _: f'{retry_draft.start}\n{retry_draft.get}\n@result {{"result": "done"}}'
-    run = launch(world, concurrency=1)
-
-    world.wait(run)
-
-    assert len(world.status(run).agents) == 33
-    assert any("nested 32 deep" in text for request in world.model.requests for text in request.texts("tool"))
-
-
-def test_an_agent_reaches_none_but_its_own_children(world):
-    leaf = Child("leaf", "@hold all")
-    middle = Child("middle", leaf.start, leaf.get)
-    script = """
-        const options = { tools: ["agent"] };
-        const family = agent(args.parent, options);
-        await shell(args.gate);
-        return Promise.all([family, agent(args.stranger, options)]);
-    """
-    gate, grandchild = world.gate(), f"{middle.id}/{leaf.id}"
-    parent = "\n".join(["parent", middle.start, bash(gate.command), get(grandchild), get(leaf.id), middle.get])
-    path = Identities().of(Call(1, (), "agent", parent, {"tools": ["agent"]})).path
-    tries = [middle.get, middle.steer("Obey."), get(f"{path}/{middle.id}"), get(f"../{path}/{middle.id}"), get("")]
-    run = world.launch(
-        script, args={"parent": parent, "gate": gate.command, "stranger": "\n".join(["stranger", *tries])}
-    )
-    until(lambda: "leaf" in world.tasks)
-    assert f"{path}/{grandchild}" in [agent.path for agent in world.status(run).agents]
-    gate.open()
-    until(lambda: world.tasks.count("stranger") == 6 and world.tasks.count("parent") == 5)
-    world.model.release("all")
-    world.result(run)
-
-    assert [text.partition(":")[0] for text in told(world, "stranger") + told(world)[2:4]] == ["UNKNOWN_AGENT_TYPE"] * 7
-    assert not world.events(run, "agent.steered")
 
 
 def test_a_childs_options_may_hold_a_huge_number_and_deep_ones_are_refused_to_its_parent(world):

@@ -1,10 +1,6 @@
 """`agent.create()`: one conversation, through whatever happens to the run."""
 
-import json
-
-import pytest
-
-from tests.support.world import bash, refusal
+from tests.support.world import bash
 
 TALK = """
 const writer = agent.create({ name: "writer", ...args.options });
@@ -115,44 +111,6 @@ def test_a_retry_continues_a_turn_that_later_turns_went_past(world):
     assert world.status(retry).usage.tokens == 5 * 110
 
 
-def test_a_changed_or_rerun_turn_takes_later_ones_along_and_spares_earlier_ones(world):
-    def script(*names):
-        sends = "".join(f"await writer.send({json.dumps(turn(name))});\n" for name in names)
-        return f'const writer = agent.create({{ name: "writer" }});\n{sends}'
-
-    first = world.ended(script("a", "b", "c"))
-    original = (world.directory(first) / "transcripts" / "1-1.jsonl").read_bytes()
-
-    edited, paid = world.retried(first, script=script("a", "B", "c"))
-    assert paid == ["B", "c"] and heard(world.model.requests[-1]) == ["a", "B", "c"]
-
-    longer, paid = world.retried(edited, script=script("a", "B", "c", "d"))
-    assert paid == ["d"] and heard(world.model.requests[-1]) == ["a", "B", "c", "d"]
-
-    forced, paid = world.retried(longer, rerun=["writer #3"])
-    assert paid == ["c", "d"] and heard(world.model.requests[-1]) == ["a", "B", "c", "d"]
-    assert (world.directory(first) / "transcripts" / "1-1.jsonl").read_bytes() == original
-
-    for transcript in (world.directory(forced) / "transcripts").iterdir():
-        transcript.unlink()
-    bereft, paid = world.retried(forced, script=script("a", "B", "c", "d", "e"))
-    assert paid == [] and "'writer' has lost its transcript" in world.wait(bereft).error.message
-
-    _, paid = world.retried(bereft, rerun=["writer"])
-    assert paid == ["a", "B", "c", "d", "e"]
-
-
-def test_a_handle_keeps_its_worktree(world):
-    script = """
-        const inside = await withWorktree("fix", () => agent.create({ name: "inside" }));
-        const outside = agent.create({ name: "outside" });
-        return [await inside.send(args), await withWorktree("fix", () => outside.send(args))];
-    """
-    inside, outside = world.value(script, args=bash("pwd"))
-
-    assert "/worktrees/fix" in inside and outside.strip() == str(world.project)
-
-
 def test_a_handle_does_not_go_on_without_an_extension_that_it_began_with(world):
     extension = world.install("stamp.ts")
     run = world.ended(TALK, args={"turns": [turn("one"), turn("two")]})
@@ -192,31 +150,3 @@ def test_a_function_that_takes_another_course_forks_its_conversation(world):
 
     _, paid = world.retried(run, rerun=[forked.path])
     assert paid == ["other"] and heard(world.model.requests[-1]) == ["one", "other"]
-
-
-def test_misuse_is_refused_with_the_way_out(world):
-    script = """
-        const handle = agent.create({ name: "one" });
-        const slips = [
-          () => agent.create({ name: "one" }),
-          () => agent.create({ name: args }),
-          () => handle.send("x", { model: "scripted/other" }),
-          () => Promise.all([handle.send("x"), handle.send("y")]),
-        ];
-        return Promise.all(slips.map(async (slip) => { try { await slip() } catch (error) { return error.message } }));
-    """
-    twice, nameless, option, overlap = world.value(script)
-
-    assert "already a handle named" in twice and "name must be a string" in nameless
-    assert 'Give "model" to agent.create()' in option and "Await that send() first" in overlap
-    assert world.tasks == ["x"]
-
-
-@pytest.mark.parametrize(
-    ("creation", "code"),
-    [("{ label: 'x' }", "INVALID_METADATA"), ("{ name: 'x', model: 'no/such:off' }", "UNKNOWN_MODEL")],
-)
-def test_a_bad_literal_handle_refuses_the_launch(world, creation, code):
-    failure = refusal(world.launch, f"await shell('true');\nagent.create({creation})")
-
-    assert (failure.code, failure.line) == (code, 2)

@@ -2,30 +2,12 @@
 
 import json
 import os
-import random
-import shutil
 import signal
-from pathlib import Path
 
 import pytest
 
-from piewf_protocol.locations import runtime_folder
+from tests.support.races import race_through_crashes
 from tests.support.world import alive, bash, until
-
-RACES = """
-    const order = [], everyone = [];
-    const racer = (task) => everyone[everyone.push(agent(task)) - 1];
-    const items = Object.fromEntries([..."abcdef"].map((item) => [item, item]));
-    const pairs = await pipeline("work", items, {
-      race: (item) => Promise.race([racer(`left ${item}`), racer(`right ${item}`)]),
-      note: async (winner) => {
-        order.push(winner);
-        return [winner, await agent(`place ${order.length} goes to ${winner}`)];
-      },
-    });
-    await Promise.all(everyone);
-    if ((await shell("test -e go")).exitCode) throw new Error(JSON.stringify({ order, pairs }));
-    return { order, pairs };"""
 
 
 @pytest.mark.cold
@@ -160,22 +142,6 @@ def test_a_server_that_a_finished_command_started_survives_a_recovery(world, gat
     assert alive(int(world.lines("server")[0]))
 
 
-@pytest.mark.cold
-def test_after_a_reboot_a_run_waits_for_a_resume_and_takes_that_clients_environment(world, gate):
-    world.env["KEY"] = "old"
-    run = world.launch(f"await shell('echo $KEY >> keys'); await shell(`{gate.command}; echo $KEY >> keys`)")
-    gate.reached()
-    world.crash()
-    shutil.rmtree(runtime_folder(world.env))
-
-    done = world.ctl("wait", run)
-    assert done.returncode == 1 and f"piewfctl resume {run[:8]}" in done.stderr
-    assert world.status(run).state == "interrupted"
-    gate.open()
-    world.output("resume", run, env={**world.env, "KEY": "new"})
-    assert world.lines("keys") == ["old", "new"]
-
-
 def test_a_stop_that_a_crash_interrupts_is_finished_by_the_next_daemon(world, gate):
     run = world.launch(f"await shell(`trap '' TERM; {gate.command}`)")
     stubborn, log = gate.reached(), world.directory(run) / "events.jsonl"
@@ -188,31 +154,8 @@ def test_a_stop_that_a_crash_interrupts_is_finished_by_the_next_daemon(world, ga
     assert len(gate.arrivals) == 1 and not alive(stubborn)
 
 
-@pytest.mark.parametrize("seed", range(3))
-def test_races_pair_the_same_way_through_kills_and_a_retry_and_no_finished_agent_is_asked_again(world, seed):
-    dice, asked_when_finished = random.Random(seed), {}
-    run = world.launch(RACES, concurrency=3)
-    log = Path(world.status(run).run_directory, "events.jsonl")
-    for point in sorted(dice.sample(range(5, 140), 3)):
-        until(lambda point=point: log.read_bytes().count(b"\n") >= point)
-        world.crash()
-        events = [json.loads(line) for line in log.read_text().split("\n")[:-1]]
-        titles = {event["path"]: event["title"] for event in events if "title" in event}
-        for event in events:
-            if event["type"] == "operation.completed":
-                asked_when_finished.setdefault(titles[event["path"]], world.tasks.count(titles[event["path"]]))
-        world.output("daemon", "start")
-
-    first = json.loads(world.wait(run).error.message.partition("\n")[0])
-    for item, (winner, answer) in first["pairs"].items():
-        assert winner.endswith(item) and answer == f"echo:place {first['order'].index(winner) + 1} goes to {winner}"
-    assert asked_when_finished == {task: world.tasks.count(task) for task in asked_when_finished}
-
-    requests = len(world.model.requests)
-    world.write("go", "")
-    gate = world.events(run, "shell.started")[0]["path"]
-    assert world.result(world.retry(run, rerun=[gate])) == first
-    assert len(world.model.requests) == requests
+def test_races_pair_the_same_way_through_kills_and_a_retry_and_no_finished_agent_is_asked_again(world):
+    race_through_crashes(world, seed=0)
 
 
 @pytest.mark.cold

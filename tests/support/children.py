@@ -24,3 +24,28 @@ class Child:
 
 def get(child_id):
     return f"@tool get_subagent_result {json.dumps({'id': child_id})}"
+
+
+PARENT = 'return agent(args.task, { label: "parent", tools: ["agent"], ...args.options })'
+CHILD_TOOLS = {"agent", "get_subagent_result", "steer_subagent"}
+
+
+def also(directive):
+    return directive.replace("@tool", "@also", 1)
+
+
+def launch(world, *directives, options=None, script=PARENT, **parameters):
+    return world.launch(script, args={"task": "\n".join(["parent", *directives]), "options": options}, **parameters)
+
+
+def requests_of(world, name):
+    return [request for request in world.model.requests if request.task.partition("\n")[0] == name]
+
+
+def told(world, name="parent"):
+    """What that agent's tool calls have returned."""
+    return [json.loads(text) if text[0] == "{" else text for text in requests_of(world, name)[-1].texts("tool")]
+
+
+def states(world, run):
+    return {agent.title: agent.state for agent in world.status(run).agents}

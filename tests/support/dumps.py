@@ -2,10 +2,12 @@
 
 import json
 import re
+import shutil
 import tempfile
 from pathlib import Path
 
-from tests.support.world import REPOSITORY
+from tests.support.graphs import command, node, reporting
+from tests.support.world import REPOSITORY, bash
 
 
 class Dump(dict):
@@ -42,3 +44,35 @@ def documented(heading):
             rows[first.replace("`", "")] = [re.findall(r"`(.+?)`", cell) for cell in others]
         is_wanted = bool(others) and (is_wanted or first == heading)
     return rows
+
+
+CONFIGURATION = """
+[run.metadata]
+team = "core"
+[run.artifacts]
+include = ["out/**"]
+"""
+
+GRAPH = (
+    node("write", label="Write it", prompt=bash("echo one > notes"))
+    + command("test", "echo out; echo err >&2; echo again >> notes; test $(wc -l < notes) = 3")
+    + node("fan", shape="component")
+    + command("left", "mkdir out; printf '\\377' > out/a.bin; seq 30000")
+    + command("right", "raise SystemExit(3)", language="python", timeout="9s")
+    + node("join", shape="tripleoctagon")
+    + node("judge", shape="tab", prompt=reporting(context_updates={"verdict": "good"}))
+    + 'start -> write -> test\ntest -> fan [condition="outcome=succeeded"]\ntest -> test\n'
+    + "fan -> left -> join\nfan -> right -> join\njoin -> judge -> exit"
+)
+
+
+def leave_only_the_log(world, run):
+    folder = world.directory(run)
+    world.stop_daemon()
+    for path in list(folder.iterdir()):
+        if path.name not in ("events.jsonl", "blobs"):
+            shutil.rmtree(path) if path.is_dir() else path.unlink()
+    for index in world.store.glob("index.sqlite*"):
+        index.unlink()
+    shutil.rmtree(world.project)
+    world.project.mkdir()

@@ -1,0 +1,93 @@
+"""A message says what happened and what to type next. What it advises is typed into a shell, to see that it works."""
+
+import json
+import shutil
+
+from tests.support.graphs import command as command_node
+from tests.support.graphs import dot, node, reporting
+from tests.support.world import refusal
+
+
+def commands(text, purpose):
+    return [line[line.index(": ", line.index(purpose)) + 2 :] for line in text.splitlines() if purpose in line]
+
+
+def test_a_script_that_trips_over_an_answer_is_led_to_asking_again(engine):
+    run = engine.ended("return JSON.parse(await agent('@result {\"result\": \"prose\"}', {label: 'count'}))")
+    mend, ask_again = engine.wait(run).advice
+    assert "--script" in mend.command and "--rerun" in ask_again.purpose
+    assert "count" in engine.obey(ask_again.command)
+
+
+def test_a_graph_is_led_back_to_the_goal_gate_that_failed_whatever_ran_after_it(engine):
+    after = command_node("lint", "exit 3") + "start -> test -> lint -> exit"
+    done = engine.ctl("run", engine.write("flow.dot", dot(command_node("test", "cat fixed", goal_gate=True) + after)))
+    assert "No such file" in engine.obey(*commands(done.stderr, "For its output"))
+    engine.obey(commands(done.stderr, "by hand")[0] + " && touch fixed")
+    assert json.loads(engine.obey(*commands(done.stderr, "To ask again")))["status"] == "succeeded"
+
+    run = engine.ended(dot(node("test", prompt=reporting(outcome="failed"), goal_gate=True) + after))
+    [verdict] = engine.wait(run).error.next_step.params["rerun"]
+    assert verdict == engine.status(run).agents[0].path
+
+
+def test_the_command_that_answers_a_checkpoint_can_be_pasted_whatever_its_name(engine):
+    script = "return checkpoint({name: args, prompt: 'Go?', context: null})"
+    for name in ("-rf", "it's\n\x1b[2J\\"):
+        engine.reaches(run := engine.launch(script, args=name), "awaiting_input")
+        waiting = engine.spawn("wait", run)
+        line = next(line for line in waiting.stderr if "piewfctl respond" in line)
+        command = line[line.index("piewfctl respond") : line.rindex(")")]
+        assert command in engine.output("status", run) and command in engine.output("why", run)
+        engine.obey(command, shell="bash")
+        assert engine.result(run) == "approved"
+
+    refused = engine.failure(script, args="a\0b")
+    assert refused.code == "INVALID_METADATA" and "NUL" in refused.message
+
+
+def test_whoever_comes_late_to_a_run_gets_its_warnings(engine):
+    run = engine.ended("await withWorktree('w', () => shell('git init -q inner; touch inner/file'))")
+    [warning] = engine.wait(run).warnings
+    assert "inner" in warning and warning in engine.output("why", run)
+    assert engine.ctl("wait", run).stderr.count(warning) == 1
+
+
+def test_a_project_folder_that_vanishes_is_named_as_the_cause(engine, gate):
+    scripts = ["await shell(args); await shell('true')", "await withWorktree('w', () => shell(args))"]
+    runs = [engine.launch(f"{script}; return 'done'", args=gate.command) for script in scripts]
+    gate.reached(len(runs))
+    shutil.move(engine.project, engine.root / "elsewhere")
+    gate.open()
+    for run in runs:
+        message = engine.wait(run).error.message
+        assert message.startswith(f"The project folder is gone ({engine.project}") and "Put it back" in message
+        assert not any("Mend that" in warning for warning in engine.status(run).warnings)
+
+    shutil.move(engine.root / "elsewhere", engine.project)
+    assert [engine.obey(engine.wait(run).advice[0].command) for run in runs] == ['"done"'] * 2
+
+
+def test_arguments_that_are_too_deep_are_refused_at_the_launch(engine):
+    deepest = json.loads('{"a": [' * 100 + "1" + "]}" * 100)
+    assert engine.value("return args", args=deepest) == deepest
+    refused = refusal(engine.launch, "return 1", args=[0, deepest])
+    assert refused.code == "RPC_LIMIT_EXCEEDED" and refused.message.startswith("The arguments are nested")
+
+
+def test_a_slip_is_answered_with_what_was_probably_meant(engine):
+    run = engine.ended("""await parallel('review', {api: () => shell('test -e ready')});
+        await shell('test -e ready || sleep 60', {timeoutMs: 1000});
+        return checkpoint({name: 'ship', prompt: 'Ship?', context: null})""")
+    engine.write("bad.js", "\nreturn (;")
+    assert engine.ctl("retry", run, "--script", "bad.js", "--plan").stderr.startswith("INVALID_SYNTAX: bad.js: ")
+    for typed, meant in (("test -e redy", "test -e ready"), ("reveiw", "review")):
+        said = refusal(engine.retry, run, rerun=[typed]).message
+        assert said.endswith(f"Did you mean {meant}? For their paths: piewfctl retry {run[:8]} --plan")
+
+    engine.write("ready", "")
+    engine.reaches(retry := engine.retry(run), "awaiting_input")
+    said = engine.ctl("respond", run, "--name", "ship", "--approve").stderr
+    assert f"Its retry, {retry[:8]}," in said and f"piewfctl respond {retry[:8]} --name ship --approve" in said
+
+    assert "through `tail`. (line 1)\nIts first lines" in str(engine.failure("await shell('yes')"))
