@@ -22,7 +22,7 @@ import structlog
 from piewf_protocol import locations, lock
 from piewf_protocol.errors import Code, WorkflowError
 from piewf_protocol.locations import Environment
-from piewfd.system.files import claim_folder, claim_runtime, make_folder, private
+from piewfd.system.files import claim_folder, claim_runtime, file_version, make_folder, private
 
 _PROBE_SECONDS = 0.2  # A client holds the lock for an instant when it looks for a daemon.
 _SHUTDOWN_SECONDS = 30
@@ -131,20 +131,15 @@ def listening(path: Path) -> Iterator[socket.socket]:
                 Code.CONFIG_ERROR,
                 f"Cannot listen on {path}: {error.strerror or error}. Set PIEWF_SOCKET to a short, free path.",
             ) from None
-        bound = _file_identity(path)
+        bound = file_version(path)
         try:
             path.chmod(0o600)  # Nobody can connect before `listen`.
             listener.listen(socket.SOMAXCONN)
             yield listener
         finally:
             with suppress(FileNotFoundError):
-                if _file_identity(path) == bound:  # systemd may have replaced it with its own socket.
+                if file_version(path) == bound:  # systemd may have replaced it with its own socket.
                     path.unlink()
-
-
-def _file_identity(path: Path) -> tuple[int, int]:
-    found = path.stat()
-    return found.st_ino, found.st_mtime_ns  # An inode's number alone is soon reused.
 
 
 def _remove_dead_socket(path: Path) -> None:

@@ -119,6 +119,14 @@ def remove_tree(path: Path, *, ignore_errors: bool = True) -> None:
         shutil.rmtree(path, ignore_errors=ignore_errors)
 
 
+def file_version(path: Path) -> tuple[int, int] | None:
+    """Return a value that changes when a file is replaced, or None if it does not exist."""
+    with suppress(FileNotFoundError):
+        found = path.lstat()
+        return found.st_ino, found.st_mtime_ns  # An inode's number alone is soon reused.
+    return None
+
+
 def real_path(path: Path | str) -> Path:
     """Resolve a path. Unlike `Path.resolve`, this accepts a loop of links."""
     return Path(os.path.realpath(path))

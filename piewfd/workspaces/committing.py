@@ -13,18 +13,9 @@ from functools import partial
 import anyio
 
 from piewf_protocol.errors import WorkflowError
+from piewfd.workspaces import staging
 from piewfd.workspaces.repository import GITLINK, MERGE_STATE, SEQUENCE_STATE, Repository
-from piewfd.workspaces.staging import (
-    ScratchIndex,
-    Status,
-    list_untracked,
-    read_status,
-    remove_stale_locks,
-    set_entries,
-    stage,
-    update_index,
-    write_tree,
-)
+from piewfd.workspaces.staging import ScratchIndex, Status, read_status, update_index
 
 # In `git ls-files -v --stage`: an entry that is flagged as unchanged or skipped, or that is a gitlink.
 _UNUSUAL_ENTRY = re.compile(rb"\0(?:([a-zS]) \d+|. (160000)) [^\t]*\t([^\0]*)")
@@ -86,7 +77,7 @@ class _Committer:
     def _read_state(self) -> tuple[bool, list[str]]:
         """Tell whether a rebase or the like is in progress, and list the commits that are being merged. This blocks."""
         git_dir = self._repository.git_dir
-        remove_stale_locks(self._repository.root, git_dir, self._repository.branch)
+        staging.remove_stale_locks(self._repository.root, git_dir, self._repository.branch)
         merge_head = git_dir / "MERGE_HEAD"
         is_merging = merge_head.is_file() and not merge_head.is_symlink()
         merging = merge_head.read_text(errors="replace").split() if is_merging else []
@@ -134,7 +125,7 @@ class _Committer:
     async def _stage(self, status: Status, *, advance: bool) -> tuple[list[str], list[str]]:
         """Stage all changes. Return the nested repositories among them, and the files that cannot be read."""
         repository = self._repository
-        untracked, nested = await list_untracked(self._git, status, repository.pathspec)
+        untracked, nested = await staging.list_untracked(self._git, status, repository.pathspec)
         gitlinks = await self._commit_submodules(status, advance=advance)
 
         def choose() -> tuple[list[str], list[str]]:
@@ -144,8 +135,8 @@ class _Committer:
             return list(dict.fromkeys(paths).keys() - denied if denied else paths), denied
 
         paths, unreadable = await anyio.to_thread.run_sync(choose)
-        await stage(self._git, paths)
-        await set_entries(self._git, [(GITLINK, gitlink, path) for path, gitlink in gitlinks.items()])
+        await staging.stage(self._git, paths)
+        await staging.set_entries(self._git, [(GITLINK, gitlink, path) for path, gitlink in gitlinks.items()])
         return nested, unreadable
 
     async def _commit_submodules(self, status: Status, *, advance: bool) -> dict[str, str]:
@@ -162,7 +153,7 @@ class _Committer:
 
     async def _write(self, parents: list[str], *, needs_commit: bool) -> str:
         """Commit the scratch index, or return HEAD or the tip if one of them already has that content."""
-        tree, head, tip = await write_tree(self._git), parents[0], self._tip
+        tree, head, tip = await staging.write_tree(self._git), parents[0], self._tip
         known = await self._git("rev-parse", f"{head}^{{tree}}", f"{tip}^{{tree}}", f"{tip}^@")
         head_tree, tip_tree, *tip_parents = known.split()
         if tree == head_tree and not needs_commit:

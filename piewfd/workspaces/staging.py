@@ -9,7 +9,7 @@ from typing import Literal, NamedTuple
 
 import psutil
 
-from piewfd.system.files import printable
+from piewfd.system.files import file_version, printable
 from piewfd.workspaces.git import Git
 
 _PLACEHOLDER = ".piewf-placeholder"
@@ -133,14 +133,14 @@ class ScratchIndex:
 
     def is_current(self) -> bool:
         """Tell whether the real index is still the same file as the copy, so that no command has changed it."""
-        return _version(self.path) == _version(self._real)
+        return file_version(self.path) == file_version(self._real)
 
     def copy(self) -> bool:
         """Copy the real index, or return False if there is none. A link is enough, since git replaces the file."""
         self.discard()
         with suppress(FileNotFoundError):
             os.link(self._real, self.path, follow_symlinks=False)
-        self._copied = _version(self.path)
+        self._copied = file_version(self.path)
         return self._copied is not None
 
     def discard(self) -> None:
@@ -167,8 +167,8 @@ class ScratchIndex:
 
     def install_if_refreshed(self) -> None:
         """Install the file times that `git status` has refreshed, so that it need not read those files again."""
-        if _version(self.path) not in (self._copied, None) and self.lock():
-            self.unlock(install=_version(self._real) == self._copied)
+        if file_version(self.path) not in (self._copied, None) and self.lock():
+            self.unlock(install=file_version(self._real) == self._copied)
 
 
 def remove_stale_locks(root: Path, git_dir: Path, branch: str | None) -> None:
@@ -186,11 +186,3 @@ def _is_git_in(root: Path, process: psutil.Process) -> bool:
         return process.name() == "git" and Path(process.cwd()).is_relative_to(root)
     except psutil.Error:
         return False
-
-
-def _version(file: Path) -> tuple[int, int] | None:
-    try:
-        found = file.lstat()
-    except FileNotFoundError:
-        return None
-    return found.st_ino, found.st_mtime_ns

@@ -1,22 +1,30 @@
-"""Copies `node_modules` and ignored files into a worktree, so that nothing in a copy leads back to the checkout."""
+"""Copies `node_modules` and ignored files into a worktree, so that nothing in a copy leads back to the checkout.
 
+Each is built under a temporary name (a draft) and then renamed, so one that has its final name is always complete.
+"""
+
+import errno
 import os
 import re
 import shutil
-from collections.abc import Mapping
+from collections.abc import AsyncIterator, Mapping
+from contextlib import asynccontextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
 import anyio
 from anyio import to_thread
 
+from piewf_protocol.errors import Code, WorkflowError
 from piewfd.system.bubblewrap import BwrapConfig
-from piewfd.system.files import real_path
+from piewfd.system.files import printable, real_path, remove_tree
 from piewfd.system.processes import Output, capture
-from piewfd.workspaces.dependencies.drafts import building, make_writable
 
 _OUTPUT_LIMIT = 1024 * 1024
 _HIDDEN = ("scratch", "blank")
+
+_DRAFT = ".piewf-draft"
+_FULL_DISK = (os.strerror(errno.ENOSPC), os.strerror(errno.EDQUOT))
 
 
 @dataclass(frozen=True)
@@ -52,7 +60,7 @@ class Copier:
 
     def _fix_links_and_scripts(self, draft: Path, is_packages: bool) -> None:
         source = real_path(self.source)
-        for entry in make_writable(draft):
+        for entry in _make_writable(draft):
             if entry.is_symlink():
                 link = Path(entry.path)
                 name = link.relative_to(draft)
@@ -118,3 +126,49 @@ async def _copy_folder(source: Path, draft: Path, env: Mapping[str, str]) -> Non
     command = ["cp", "-a", "--reflink=auto", "-H", "--", str(source), str(draft)]
     if await capture(command, output, cwd="/", env={**env, "LC_ALL": "C"}, limit=_OUTPUT_LIMIT) != 0:
         raise OSError(output.text("stderr").partition("\n")[0] or "cp was killed")
+
+
+@asynccontextmanager
+async def building(folder: Path, destination: Path) -> AsyncIterator[Path]:
+    """Yield a free path in `folder`, and rename what the block makes there to `destination`."""
+    draft = folder / _DRAFT
+    try:
+        await discard_draft(folder)
+        yield draft
+        await to_thread.run_sync(_rename, draft, destination)
+    except BaseException as error:
+        with anyio.CancelScope(shield=True):
+            await discard_draft(folder)
+        if not isinstance(error, OSError):
+            raise
+        path = printable(str(destination))
+        if any(phrase in str(error) for phrase in _FULL_DISK):
+            raise WorkflowError(Code.STORAGE_FAILED, f"There is no space left to make {path}") from None
+        message = f"Cannot make {path}. Fix the cause below, and retry the run.\n{error}"
+        raise WorkflowError(Code.WORKTREE_FAILED, message) from None
+
+
+async def discard_draft(folder: Path) -> None:
+    """Remove what an interrupted build left in the folder."""
+    await to_thread.run_sync(lambda: remove_tree(folder / _DRAFT, ignore_errors=False))
+
+
+def _make_writable(folder: Path) -> list[os.DirEntry[str]]:
+    """Let the owner write to every folder of a tree, and return the entries that are not folders."""
+    found, pending = [], [folder]
+    while pending:
+        folder = pending.pop()
+        if (mode := folder.stat().st_mode) & 0o700 != 0o700:
+            folder.chmod(mode | 0o700)
+        with os.scandir(folder) as entries:
+            for entry in entries:
+                if entry.is_dir(follow_symlinks=False):
+                    pending.append(Path(entry.path))
+                else:
+                    found.append(entry)
+    return found
+
+
+def _rename(draft: Path, destination: Path) -> None:
+    destination.parent.mkdir(parents=True, exist_ok=True)
+    draft.rename(destination)

@@ -10,8 +10,7 @@ from anyio import to_thread
 
 from piewfd.system.bubblewrap import BwrapConfig
 from piewfd.system.files import printable, real_path
-from piewfd.workspaces.dependencies.copies import Copier
-from piewfd.workspaces.dependencies.drafts import discard_draft
+from piewfd.workspaces.dependencies.copies import Copier, discard_draft
 from piewfd.workspaces.dependencies.environment import fallback_venv
 from piewfd.workspaces.dependencies.inventory import Inventory
 from piewfd.workspaces.dependencies.venvs import ThinVenvs, interpreters_to_activate, is_thin, provide_tools

@@ -17,7 +17,7 @@ from anyio import to_thread
 from piewfd.system.bubblewrap import BwrapConfig
 from piewfd.system.files import real_path
 from piewfd.system.processes import Output, capture
-from piewfd.workspaces.dependencies.drafts import building
+from piewfd.workspaces.dependencies.copies import building
 from piewfd.workspaces.dependencies.environment import tool_links
 from piewfd.workspaces.dependencies.inventory import Inventory
 from piewfd.workspaces.dependencies.thin_venv_script import LAYER_FILE, installs_from
