@@ -1,8 +1,8 @@
-"""`python -P -m piewfctl`, which needs nothing on PATH. It is how the shim starts the daemon."""
+"""Runs `python -P -m piewfctl`, which needs nothing on PATH. The Pi extension starts the daemon this way."""
 
 import sys
 
 from piewfctl.cli import main
 
-sys.argv[0] = "piewfctl"  # for usage messages
+sys.argv[0] = "piewfctl"  # argparse shows it in usage messages.
 main()

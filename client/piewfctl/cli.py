@@ -1,4 +1,4 @@
-"""`piewfctl`: parses the command line, runs one command, and turns its errors into an exit status."""
+"""The `piewfctl` entry point: parses the command line, runs one command, and turns errors into an exit status."""
 
 import gc
 import os
@@ -17,7 +17,7 @@ def main() -> None:
         options = parse(sys.argv[1:])
         module, function = options.command.split(":")
         command = getattr(import_module(f"piewfctl.commands.{module}"), function)
-        gc.freeze()  # or the exit looks through all that was imported, for a tenth of a short command's time
+        gc.freeze()  # Otherwise the final garbage collection takes a tenth of a short command's time.
         status = command(options)
         sys.stdout.flush()
         sys.exit(status)
@@ -27,7 +27,7 @@ def main() -> None:
         _fail(f"{Code.INVALID_REQUEST}: An argument, or the current folder's path, is not valid UTF-8. Rename it.")
     except KeyboardInterrupt:
         sys.exit(128 + signal.SIGINT)
-    except BrokenPipeError:  # the reader, such as `head`, has all that it wants
+    except BrokenPipeError:  # The reader, such as `head`, has closed the pipe.
         os._exit(128 + signal.SIGPIPE)
     except OSError as error:
         place = error.filename or ("The current folder" if isinstance(error, FileNotFoundError) else "The output")
@@ -36,4 +36,4 @@ def main() -> None:
 
 def _fail(message: str) -> NoReturn:
     tell(message)
-    os._exit(1)  # an ordinary exit would try a broken stdout again
+    os._exit(1)  # A normal exit would flush stdout again, which may be what failed.

@@ -1,4 +1,4 @@
-"""The Python client. It is synchronous, and imports little, since every command pays for what it loads.
+"""The Python client. It is synchronous and imports little, to keep every command's start-up short.
 
 with Client() as client:
     run = client.call(Launch(name="hello", script="return 1", context=client.context()))
@@ -23,19 +23,19 @@ from piewf_protocol.methods import Context, Hello, Method, Result, Subscribe, re
 from piewf_protocol.results import EventNotice
 from piewfctl import daemon
 
-_RECONNECTS = 20
-_HEALTHY_SECONDS = 5  # a connection that lasted this long is no sign of a crash loop
+_MAX_DISCONNECTS = 20
+_HEALTHY_SECONDS = 5  # A connection that lasted this long resets the count of disconnects.
 _decode = msgspec.json.Decoder(Incoming).decode
 
 
 class Client:
-    """Starts the daemon if none runs, and rides out its restarts where asking twice is safe."""
+    """A connection to the daemon. It starts the daemon if none runs, and resends a request after a restart."""
 
     def __init__(self, env: Environment | None = None, *, autostart: bool = True) -> None:
         self._env = os.environ if env is None else env
         self._autostart = autostart
         self.extensions: list[str] = []
-        """For each `context`."""
+        """The extensions to load, which `context` adds to each request."""
         self._connection: _Connection | None = None
 
     def __enter__(self) -> Self:
@@ -50,46 +50,47 @@ class Client:
             self._connection = None
 
     def context(self, cwd: Path | None = None, *, trusted: bool | None = None, model: str | None = None) -> Context:
+        """Build a request's `context` parameter: the caller's folder, environment, trust decision and model."""
         cwd, env = cwd or Path.cwd(), passable(self._env)
         return Context(cwd=str(cwd), env=env, trusted=trusted, model=model, extensions=self.extensions)
 
     def call(self, request: Method[Result]) -> Result:
-        """Raises `WorkflowError` for an error response."""
+        """Send a request and return its result. An error response is raised as `WorkflowError`."""
         if hasattr(request, "idempotency_key") and request.idempotency_key is None:
             request = msgspec.structs.replace(request, idempotency_key=os.urandom(16).hex())
-        *_, answer = self._exchange(lambda: request)
-        return msgspec.json.decode(answer.result, type=result_type(type(request)))
+        *_, response = self._exchange(lambda: request)
+        return msgspec.json.decode(response.result, type=result_type(type(request)))
 
     def events(self, run_id: str, *, after: int = 0, follow: bool = False) -> Iterator[bytes]:
-        """Each event's JSON, once and in order. `piewf_protocol.events.Event` decodes it."""
+        """Yield the JSON of each of a run's events, once and in order. `piewf_protocol.events.Event` decodes it."""
 
-        def from_where_we_are() -> Subscribe:
+        def subscription() -> Subscribe:
             return Subscribe(run_id=run_id, after=after, follow=follow)
 
-        for message in self._exchange(from_where_we_are):
+        for message in self._exchange(subscription):
             if message.method == "event":
                 after += 1
                 yield bytes(msgspec.json.decode(message.params, type=EventNotice).event)
 
-    def converse(self, request: Callable[[], Method[Result]], hear: Callable[[Incoming], None]) -> Result:
-        """Like `call`, for a method that sends notifications before its answer."""
+    def converse(self, request: Callable[[], Method[Result]], on_notification: Callable[[Incoming], None]) -> Result:
+        """Send a request like `call`, and pass each notification before the response to `on_notification`."""
         for message in self._exchange(request):
             if message.method:
-                hear(message)
+                on_notification(message)
         return msgspec.json.decode(message.result, type=result_type(type(request())))
 
     def _exchange(self, request: Callable[[], Method[Result]]) -> Iterator[Incoming]:
-        """Notifications, and then the response. A request is made afresh for each connection."""
-        hangups = 0
-        while hangups < _RECONNECTS:
-            began = time.monotonic()
-            # Taken for the while, so that an exchange that is given up leaves no answer for the next to find.
+        """Yield the notifications and then the response. `request` is called again after each reconnection."""
+        disconnects = 0
+        while disconnects < _MAX_DISCONNECTS:
+            started_at = time.monotonic()
+            # Take the connection while it is in use, so an abandoned exchange leaves no response for the next one.
             connection, self._connection = self._connection, None
             try:
                 connection = connection or self._connect()
                 yield from connection.exchange(request())
             except ConnectionError:
-                hangups = hangups + 1 if time.monotonic() - began < _HEALTHY_SECONDS else 0
+                disconnects = disconnects + 1 if time.monotonic() - started_at < _HEALTHY_SECONDS else 0
             else:
                 connection, self._connection = self._connection, connection
                 return
@@ -101,25 +102,25 @@ class Client:
         )
 
     def _connect(self) -> "_Connection":
-        dialled = daemon.dial_or_start(self._env) if self._autostart else daemon.dial(self._env)
-        if dialled is None:
+        connected = daemon.connect_or_start(self._env) if self._autostart else daemon.connect_if_running(self._env)
+        if connected is None:
             raise WorkflowError(Code.DAEMON_UNAVAILABLE, "No daemon is running. `piewfctl daemon start` starts one.")
-        return _Connection(dialled)
+        return _Connection(connected)
 
 
 class _Connection:
-    def __init__(self, dialled: socket.socket) -> None:
-        self._socket = dialled
-        self._lines = dialled.makefile("rb")
-        self._greeted = False
+    def __init__(self, connected: socket.socket) -> None:
+        self._socket = connected
+        self._lines = connected.makefile("rb")
+        self._sent_hello = False
 
     def close(self) -> None:
         self._lines.close()
         self._socket.close()
 
     def exchange(self, request: Method[Result]) -> Iterator[Incoming]:
-        if not self._greeted:
-            self._greeted = True
+        if not self._sent_hello:
+            self._sent_hello = True
             list(self.exchange(Hello(protocol=PROTOCOL, version=__version__)))
         self._socket.sendall(frame({"jsonrpc": "2.0", "id": 1, "method": request.method, "params": request}))
         while (line := self._lines.readline()).endswith(b"\n"):

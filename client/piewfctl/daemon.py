@@ -1,6 +1,6 @@
-"""Finding, starting and stopping the daemon of a store.
+"""Finds, starts and stops the daemon of a store.
 
-Under systemd the socket outlives the daemon, and connecting to it starts one. Only the lock says whether one runs.
+Under systemd the socket outlives the daemon and connecting starts one, so only the lock shows whether one is running.
 """
 
 import fcntl
@@ -27,20 +27,30 @@ from piewfctl.systemd import units
 JOURNAL = "journalctl --user -u piewfd"
 
 _HELLO = frame({"jsonrpc": "2.0", "id": 0, "method": Hello.method})
-_PATIENCE_SECONDS = 60
+_TIMEOUT_SECONDS = 60
 _POLL_SECONDS = 0.01
 _LOG_LIMIT = 10 * 1024 * 1024
-# The daemon outlives whoever starts it and serves everyone else, so it gets none of the starter's secrets.
-_INHERITED = ("HOME", "PATH", "LANG", "LC_ALL", "TZ", "TMPDIR", "XDG_RUNTIME_DIR", "PYTHONPATH", "LD_LIBRARY_PATH")
+# The daemon outlives the client that starts it and serves all others, so it inherits none of that client's secrets.
+_INHERITED_VARIABLES = (
+    "HOME",
+    "PATH",
+    "LANG",
+    "LC_ALL",
+    "TZ",
+    "TMPDIR",
+    "XDG_RUNTIME_DIR",
+    "PYTHONPATH",
+    "LD_LIBRARY_PATH",
+)
 
 
-def dial(env: Environment) -> socket.socket | None:
-    """Connect to the daemon only if it is running."""
+def connect_if_running(env: Environment) -> socket.socket | None:
+    """Connect to the daemon, or return None if none is running."""
     return _connect(env) if lock.is_held(locations.lock_file(env)) else None
 
 
-def dial_or_start(env: Environment) -> socket.socket:
-    connection = _connect(env) or _start_in_turn(env)
+def connect_or_start(env: Environment) -> socket.socket:
+    connection = _connect(env) or _start_exclusively(env)
     if units.installed_for(env):
         try:
             _await_service(connection, locations.lock_file(env))
@@ -51,19 +61,19 @@ def dial_or_start(env: Environment) -> socket.socket:
 
 
 def is_managed(env: Environment) -> bool:
-    """Whether it falls to systemd to start this store's daemon."""
+    """Return whether systemd is responsible for starting this store's daemon."""
     from piewfctl.systemd import manager
 
     return units.installed_for(env) and manager.is_reachable(env)
 
 
 def _connect(env: Environment) -> socket.socket | None:
-    """The lock file names the socket of a daemon that was started with another environment."""
+    """Connect to the socket that the lock file names, which another environment may have chosen, or else to ours."""
     holder = lock.named_in(locations.lock_file(env))
     for path in [*([holder.socket] if holder else []), str(locations.socket_path(env))]:
         connection = socket.socket(socket.AF_UNIX)
         with suppress(OSError):
-            if Path(path).stat().st_uid == os.getuid():  # our environment must not reach someone else's socket
+            if Path(path).stat().st_uid == os.getuid():  # Never send our environment to another user's socket.
                 connection.connect(path)
                 return connection
         connection.close()
@@ -71,12 +81,12 @@ def _connect(env: Environment) -> socket.socket | None:
 
 
 def _await_service(connection: socket.socket, lock_file: Path) -> None:
-    """systemd keeps a client waiting for ever on a daemon that cannot start. One that is only slow keeps its lock."""
+    """Wait for the daemon's first response. Fail if it keeps losing its lock, as systemd would keep us waiting."""
     connection.sendall(_HELLO)
-    answer = select.poll()
-    answer.register(connection, select.POLLIN)
+    poller = select.poll()
+    poller.register(connection, select.POLLIN)
     earlier = None
-    while not answer.poll(_PATIENCE_SECONDS / 2 * 1000):
+    while not poller.poll(_TIMEOUT_SECONDS / 2 * 1000):
         holder = lock.named_in(lock_file)
         if not lock.is_held(lock_file) or earlier not in (None, holder):
             raise WorkflowError(Code.DAEMON_UNAVAILABLE, f"systemd cannot start the daemon. See `{JOURNAL}`.")
@@ -85,12 +95,12 @@ def _await_service(connection: socket.socket, lock_file: Path) -> None:
         lines.readline()
 
 
-def _start_in_turn(env: Environment) -> socket.socket:
+def _start_exclusively(env: Environment) -> socket.socket:
     home = locations.store_home(env)
     try:
         home.mkdir(mode=0o700, parents=True, exist_ok=True)
-        with lock.open_lock(home / "start.lock") as turn:
-            fcntl.flock(turn, fcntl.LOCK_EX)  # of clients that race, one starts the daemon and the rest find it
+        with lock.open_lock(home / "start.lock") as start_lock:
+            fcntl.flock(start_lock, fcntl.LOCK_EX)  # If clients race, one starts the daemon and the others find it.
             return _start(env)
     except OSError as error:
         message = f"Cannot start the daemon: {error.filename or home}: {error.strerror}. Check PIEWF_HOME."
@@ -100,8 +110,8 @@ def _start_in_turn(env: Environment) -> socket.socket:
 def _start(env: Environment) -> socket.socket:
     if is_managed(env):
         return _start_service(env)
-    deadline, log = time.monotonic() + _PATIENCE_SECONDS, locations.daemon_log(env)
-    exited = None
+    deadline, log = time.monotonic() + _TIMEOUT_SECONDS, locations.daemon_log(env)
+    has_exited = None
     while (connection := _connect(env)) is None:
         if time.monotonic() > deadline:
             message = (
@@ -109,12 +119,12 @@ def _start(env: Environment) -> socket.socket:
                 "The next command starts a new daemon, and runs carry on."
             )
             raise WorkflowError(Code.DAEMON_UNAVAILABLE, message)
-        if holder := _holder(env):  # it is on its way up or down, or has lost its socket
+        if holder := _holder(env):  # It is starting or stopping, or its socket was deleted.
             with suppress(OSError):
                 os.kill(holder.pid, lock.LISTEN_AGAIN)
-        elif exited is None:
-            exited = _spawn(env, log)
-        elif exited():
+        elif has_exited is None:
+            has_exited = _spawn(env, log)
+        elif has_exited():
             last = log.read_text(errors="replace").strip().rpartition("\n")[2]
             raise WorkflowError(Code.DAEMON_UNAVAILABLE, f"The daemon could not start (see {log}). {last}")
         time.sleep(_POLL_SECONDS)
@@ -126,7 +136,7 @@ def _holder(env: Environment) -> lock.Holder | None:
 
 
 def _start_service(env: Environment) -> socket.socket:
-    """The units have been stopped. A daemon of our own would have nobody to restart it."""
+    """Start the stopped systemd units. A daemon spawned directly would not be restarted after a crash."""
     from piewfctl.systemd import manager
 
     manager.systemctl(env, "start", units.SERVICE)
@@ -137,13 +147,13 @@ def _start_service(env: Environment) -> socket.socket:
 
 
 def _spawn(env: Environment, log: Path) -> Callable[[], bool]:
-    """Gives a test of whether the daemon has exited."""
+    """Start the daemon as a detached process. Return a function that tells whether it has exited."""
     import subprocess
     import threading
 
     if log.exists() and log.stat().st_size > _LOG_LIMIT:
         log.replace(log.with_suffix(".log.old"))
-    own_env = {name: env[name] for name in _INHERITED if name in env}
+    own_env = {name: env[name] for name in _INHERITED_VARIABLES if name in env}
     own_env |= {"PIEWF_HOME": str(locations.store_home(env)), "PIEWF_SOCKET": str(locations.socket_path(env))}
     with open(os.open(log, os.O_WRONLY | os.O_APPEND | os.O_CREAT, 0o600), "ab") as output:
         process = subprocess.Popen(
@@ -155,12 +165,12 @@ def _spawn(env: Environment, log: Path) -> Callable[[], bool]:
             env=own_env,
             start_new_session=True,
         )
-    threading.Thread(target=process.wait, daemon=True).start()  # a client that lives long must leave no zombie
+    threading.Thread(target=process.wait, daemon=True).start()  # Reap it, so that a long-lived client leaves no zombie.
     return lambda: process.returncode is not None
 
 
 def _holder_of_a_deleted_lock(env: Environment) -> lock.Holder | None:
-    """A daemon outlives `rm -r $PIEWF_HOME`, and then only its socket knows of it."""
+    """Identify the daemon through its socket, for when the store was deleted while it ran."""
     if locations.lock_file(env).exists() or units.installed_for(env) or (connection := _connect(env)) is None:
         return None
     with connection, connection.makefile("rb") as lines:
@@ -169,9 +179,9 @@ def _holder_of_a_deleted_lock(env: Environment) -> lock.Holder | None:
 
 
 def stop(env: Environment) -> bool:
-    """Return when the daemon is gone; False if none ran. It works on one of any version, and on one that hangs.
+    """Stop the daemon, whatever its version and even if it hangs, and wait for it. Return False if none was running.
 
-    systemd takes the exit for a clean one, and starts the next daemon only for the next client.
+    systemd treats the exit as clean, and starts another daemon only when a client connects.
     """
     import psutil
 
@@ -180,11 +190,11 @@ def stop(env: Environment) -> bool:
     with suppress(psutil.NoSuchProcess):
         daemon = psutil.Process(holder.pid)
         daemon.send_signal(signal.SIGTERM)
-        deadline = time.monotonic() + _PATIENCE_SECONDS
+        deadline = time.monotonic() + _TIMEOUT_SECONDS
         while daemon.is_running() and daemon.status() != psutil.STATUS_ZOMBIE:
             if time.monotonic() > deadline:
-                daemon.kill()  # safe: runs survive it
+                daemon.kill()  # Runs survive this.
             time.sleep(_POLL_SECONDS)
         with suppress(psutil.TimeoutExpired):
-            daemon.wait(timeout=0.2)  # for its parent to reap it
+            daemon.wait(timeout=0.2)  # Give its parent time to reap it.
     return True

@@ -1,4 +1,4 @@
-"""Staying with a run until it is at rest."""
+"""Follows a run in the terminal until it is inactive, and reports its result."""
 
 import signal
 from collections.abc import Iterator
@@ -15,18 +15,18 @@ from piewfctl.progress.display import show
 from piewfctl.text import advised, print_json, simulated, tell, totals
 
 
-def set_going(client: Client, start: Start) -> None:
-    """Print the run's value when it has one or, for a run in the background, its ID."""
+def start_and_report(client: Client, start: Start) -> None:
+    """Start a run, and print its value when it finishes. For a background run, print its ID instead."""
     if start.foreground:
-        print_json(conclude(attend(client, start)))
+        print_json(report_result(start_and_follow(client, start)))
     else:
         started = client.call(start)
         if started.proposal_id:
-            tell(questions.proposal(client, started.run_id).message)
+            tell(questions.pending_proposal(client, started.run_id).message)
         print(started.run_id)
 
 
-def attend(client: Client, start: Start) -> RunResult:
+def start_and_follow(client: Client, start: Start) -> RunResult:
     """Start a run and follow it. Ctrl-C stops it."""
     run_id = None
     try:
@@ -46,8 +46,8 @@ def attend(client: Client, start: Start) -> RunResult:
         return client.call(Wait(run_id=run_id))
 
 
-def watch(client: Client, run: str) -> RunResult:
-    """Follow a run from now on. Ctrl-C leaves it going."""
+def follow_existing(client: Client, run: str) -> RunResult:
+    """Follow a run from now on. Ctrl-C leaves it running."""
     status = client.call(GetStatus(run_id=run))
     tell(f"Run ID: {status.run_id}")
     if status.state == "paused":
@@ -65,8 +65,8 @@ def _follow(client: Client, run_id: str, since: int) -> RunResult:
     return client.call(Wait(run_id=run_id))
 
 
-def conclude(result: RunResult) -> Json:
-    """Sum a run up, and give its value or raise its error."""
+def report_result(result: RunResult) -> Json:
+    """Print a summary of the run to stderr, and return its value or raise its error."""
     for worktree in result.worktrees:
         if worktree.changed:
             tell(f"Changes are on the branch {worktree.branch}")
@@ -88,7 +88,7 @@ def conclude(result: RunResult) -> Json:
 
 @contextmanager
 def _interrupt_deferred() -> Iterator[None]:
-    """A run can be stopped only once its ID is known, so the first Ctrl-C waits for that. A second does not."""
+    """Delay the first Ctrl-C until the block ends, since stopping a run needs its ID. A second one is immediate."""
     pressed = False
 
     def remember(*_: object) -> None:

@@ -1,6 +1,5 @@
-"""Puts what a run waits on to the person at the terminal. An answer from elsewhere ends the asking."""
+"""Asks the user at the terminal to answer a run's checkpoints, questions and budget proposals."""
 
-import json
 import os
 import select
 import sys
@@ -11,24 +10,25 @@ from piewf_protocol.errors import Code, WorkflowError
 from piewf_protocol.methods import GetStatus, Respond
 from piewf_protocol.results import Obstacle
 from piewfctl.client import Client
+from piewfctl.parameters import json_text
 from piewfctl.text import tell
 
 _POLL_SECONDS = 0.5
 _PASTE_SECONDS = 0.05
-_VERDICTS = {"y": True, "yes": True, "n": False, "no": False}
+_YES_OR_NO = {"y": True, "yes": True, "n": False, "no": False}
 
 
 def can_ask() -> bool:
-    """Not for a job in the background of its shell, which reading the terminal would suspend."""
+    """Return whether there is a terminal to read. A shell's background job would be suspended for reading it."""
     if not (sys.stdin.isatty() and sys.stderr.isatty()):
         return False
     try:
         return os.tcgetpgrp(sys.stdin.fileno()) == os.getpgrp()
-    except OSError:  # a terminal, but not the one that controls us
+    except OSError:  # It is a terminal, but not our controlling one.
         return True
 
 
-def proposal(client: Client, run_id: str) -> Obstacle:
+def pending_proposal(client: Client, run_id: str) -> Obstacle:
     for obstacle in client.call(GetStatus(run_id=run_id)).waiting_on:
         if obstacle.proposal_id:
             return obstacle
@@ -36,11 +36,11 @@ def proposal(client: Client, run_id: str) -> Obstacle:
 
 
 def ask_proposal(client: Client, run_id: str) -> None:
-    """Returns only if the budget is approved."""
-    waiting = proposal(client, run_id)
+    """Ask the user to approve the run's budget proposal. Raise `WorkflowError` unless they do."""
+    waiting = pending_proposal(client, run_id)
     if can_ask():
-        tell(f"Raise the budget to {json.dumps(waiting.proposed)}?")
-        if (approved := _verdict(lambda: True)) is not None:
+        tell(f"Raise the budget to {json_text(waiting.proposed)}?")
+        if (approved := _ask_approval(lambda: True)) is not None:
             client.call(
                 Respond(run_id=run_id, proposal_id=waiting.proposal_id, approved=approved, context=client.context())
             )
@@ -53,6 +53,8 @@ def ask_proposal(client: Client, run_id: str) -> None:
 
 
 def ask_question(client: Client, run_id: str, name: str) -> None:
+    """Ask a checkpoint or question, and send the answer. Stop asking if it is answered elsewhere."""
+
     def still_open() -> Obstacle | None:
         return next((each for each in client.call(GetStatus(run_id=run_id)).waiting_on if each.name == name), None)
 
@@ -60,30 +62,30 @@ def ask_question(client: Client, run_id: str, name: str) -> None:
         return
     tell(f"\n{name}: {question.prompt}")
     if question.context is not None:
-        tell(json.dumps(question.context, indent=2, ensure_ascii=False))
-    approved = _verdict(still_open) if question.kind == "checkpoint" else None
-    text = _text(question, still_open) if question.kind == "ask" else None
+        tell(json_text(question.context, indent=2))
+    approved = _ask_approval(still_open) if question.kind == "checkpoint" else None
+    text = _ask_text(question, still_open) if question.kind == "ask" else None
     if approved is not None or text is not None:
         client.call(Respond(run_id=run_id, name=name, approved=approved, text=text))
     else:
         tell(f"\n{question.message}" if still_open() else "\nIt was answered elsewhere.")
 
 
-def _verdict(still_open: Callable[[], object]) -> bool | None:
-    while (line := _line("Approve? [y/n] ", still_open)) is not None:
-        if line.lower() in _VERDICTS:
-            return _VERDICTS[line.lower()]
+def _ask_approval(still_open: Callable[[], object]) -> bool | None:
+    while (line := _read_line("Approve? [y/n] ", still_open)) is not None:
+        if line.lower() in _YES_OR_NO:
+            return _YES_OR_NO[line.lower()]
     return None
 
 
-def _text(question: Obstacle, still_open: Callable[[], object]) -> str | None:
+def _ask_text(question: Obstacle, still_open: Callable[[], object]) -> str | None:
     choices = question.choices
     numbered = {str(number): choice for number, choice in enumerate(choices, 1)}
     for number, choice in numbered.items():
         tell(f"  {number}. {choice}")
     if choices and question.freeform:
         tell("  Or write an answer of your own.")
-    while (line := _line("> ", still_open)) is not None:
+    while (line := _read_line("> ", still_open)) is not None:
         if line in choices or line.lower() in question.shorthands:
             return line
         if line in numbered:
@@ -93,10 +95,10 @@ def _text(question: Obstacle, still_open: Callable[[], object]) -> str | None:
     return None
 
 
-def _line(prompt: str, still_open: Callable[[], object]) -> str | None:
-    """None at the end of input, or once the question is closed."""
+def _read_line(prompt: str, still_open: Callable[[], object]) -> str | None:
+    """Read an answer. Return None at the end of input, or once the question has been answered elsewhere."""
     terminal = sys.stdin.fileno()
-    termios.tcflush(terminal, termios.TCIFLUSH)  # what was typed before the question is no answer to it
+    termios.tcflush(terminal, termios.TCIFLUSH)  # Discard what was typed before the question.
     print(prompt, end="", file=sys.stderr, flush=True)
     while not select.select([terminal], [], [], _POLL_SECONDS)[0]:
         if not still_open():

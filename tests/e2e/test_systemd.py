@@ -357,7 +357,7 @@ def test_a_client_asks_systemd_to_start_units_that_were_stopped(world, gate):
 @pytest.mark.usefixtures("listener")
 def test_a_client_does_not_wait_for_ever_on_a_service_that_cannot_start(world, monkeypatch):
     world.output("daemon", "install")
-    monkeypatch.setattr(daemon, "_PATIENCE_SECONDS", 0.1)
+    monkeypatch.setattr(daemon, "_TIMEOUT_SECONDS", 0.1)
     failure = refusal(world.call, Hello())
 
     assert failure.code == "DAEMON_UNAVAILABLE" and "journalctl" in failure.message

@@ -6,7 +6,12 @@ import pytest
 
 from piewf_protocol.errors import WorkflowError
 from piewf_protocol.versions import PI_VERSION
-from piewfctl.runtime.install import install, installed, make_snapshot
+from piewfctl.runtime.install import install, installed
+
+FAKE_NPM = """#!/bin/sh
+mkdir -p "$3/node_modules/.bin"
+echo "console.log(process.argv[2])" > "$3/node_modules/.bin/pi"
+"""
 
 
 def test_the_installed_pi_runs_whatever_node_is_on_path(runtime, tmp_path):
@@ -25,10 +30,13 @@ def test_an_install_that_fails_uses_the_users_node_says_why_and_counts_as_none(r
     assert installed(env) is None
 
 
-def test_a_node_that_starts_from_our_snapshot_takes_its_own_environment_and_arguments(runtime, tmp_path):
-    flags = make_snapshot(runtime / "node", tmp_path / "startup.blob")
-    (script := tmp_path / "show.js").write_text("console.log(process.argv[2], process.env.WHO, new Date(0).getHours())")
+def test_a_new_runtime_starts_pi_in_its_own_node_with_the_arguments_given(runtime, tmp_path):
+    tools = tmp_path / "tools"
+    tools.mkdir()
+    (tools / "node").symlink_to(runtime / "node")
+    (tools / "npm").write_text(FAKE_NPM)
+    (tools / "npm").chmod(0o755)
 
-    shown = subprocess.check_output([runtime / "node", *flags, script, "--help"], env={"WHO": "me", "TZ": "Asia/Tokyo"})
-    assert flags and shown == b"--help me 9\n"
-    assert make_snapshot(runtime / "node", tmp_path / "no such folder" / "startup.blob") == []
+    folder = install({"HOME": str(tmp_path / "a home"), "PATH": f"{tools}:/usr/bin:/bin"}, print)
+
+    assert subprocess.check_output([folder / "pi", "two words"], env={"PATH": "/nowhere"}) == b"two words\n"

@@ -1,11 +1,11 @@
-"""The command line's grammar. A command names its function, whose module is imported only if it is chosen."""
+"""Parses the command line. Each command names its handler as a string, so only the chosen one is imported."""
 
 import argparse
 import re
 from argparse import Action, ArgumentParser, Namespace
 
 from piewf_protocol import __version__
-from piewfctl.arguments import control, functions, machine, read, start, trajectory
+from piewfctl.arguments import machine, read, runs
 from piewfctl.arguments.grammar import Commands
 
 _EPILOG = """\
@@ -20,18 +20,18 @@ environment:
 """
 
 _GROUPS = {
-    "to start a run": start,
-    "to look at runs": read,
-    "in a browser": trajectory,
-    "to act on a run": control,
-    "for registered functions": functions,
-    "for this machine": machine,
+    "to start a run": runs.declare_start,
+    "to look at runs": read.declare,
+    "in a browser": runs.declare_browser,
+    "to act on a run": runs.declare_control,
+    "for registered functions": machine.declare_functions,
+    "for this machine": machine.declare_machine,
 }
-_FUNCTION_NAME = re.compile(r"[A-Za-z_$][\w$-]*", re.ASCII)  # a hyphen may be a slip for camelCase
+_FUNCTION_NAME = re.compile(r"[A-Za-z_$][\w$-]*", re.ASCII)  # A hyphen may be a mistake for camelCase.
 
 
-class _WithoutCommands(argparse.RawDescriptionHelpFormatter):
-    """argparse has one list for them all, so the epilog lists them instead, under headings."""
+class _HelpFormatter(argparse.RawDescriptionHelpFormatter):
+    """Hides argparse's flat list of commands, because the epilog lists them under headings."""
 
     def add_argument(self, action: Action) -> None:
         if action.nargs != argparse.PARSER:
@@ -39,63 +39,68 @@ class _WithoutCommands(argparse.RawDescriptionHelpFormatter):
 
 
 def parse(words: list[str]) -> Namespace:
-    """What follows a function's name has a grammar that only its schema knows, and is left in `words`."""
+    """Parse the arguments. Those after a function's name depend on its schema, so they are left in `words`."""
     if not words:
-        parser, _ = build()
+        parser, _ = build_parser()
         parser.exit(2, parser.format_help())
     if words[0] == "help":
         words = [*words[1:], "--help"]
     if words[:1] == ["export"] and "--bundle" in words:
         words = ["bundle", *(word for word in words[1:] if word != "--bundle")]
-    parser, commands = build(only=(name := "".join(words[:1])))
-    if name not in commands:
-        parser, commands = build()
-        if meant := _probably_meant(name, commands):
-            parser.error(f"{name!r} is no command. Did you mean {meant}?")
+    name = "".join(words[:1])
+    parser, commands = build_parser(needed=name)
+    if name not in commands and (closest := _closest_command(name, commands)):
+        parser.error(f"{name!r} is no command. Did you mean {closest}?")
     end = _end_of_name(words, commands)
     options, unknown = parser.parse_known_args(words[:end], Namespace(words=None if end is None else words[end:]))
-    if unknown:  # argparse would show the usage of `piewfctl` itself, which lists none of the command's flags
+    if unknown:  # argparse would show the top-level usage, which lists none of the command's flags.
         options.parser.error(f"unrecognized arguments: {' '.join(unknown)}")
     return options
 
 
-def _probably_meant(name: str, commands: Commands) -> str | None:
-    from difflib import get_close_matches  # not for a command that is spelled right
+def _closest_command(name: str, commands: Commands) -> str | None:
+    from difflib import get_close_matches  # It is needed only after a typo.
 
     return None if name.startswith("-") else next(iter(get_close_matches(name, commands.summaries)), None)
 
 
 def launcher_options(run: ArgumentParser) -> list[Action]:
-    """Those of `run` that may follow a function's name."""
+    """Return the options of `run` that may also come after a function's name."""
     return [
         each for each in run._actions if each.option_strings and each.dest not in ("script", "alias", "goal", "dialect")
     ]
 
 
 def _end_of_name(words: list[str], commands: Commands) -> int | None:
+    """Return the index just after the function's name or the bundle's folder, or None if there is neither."""
     if words[:1] == ["run-bundle"]:
         return 2
     if words[:1] != ["run"]:
         return None
-    valued = {option for action in commands["run"]._actions if action.nargs is None for option in action.option_strings}
+    with_value = {
+        option for action in commands["run"]._actions if action.nargs is None for option in action.option_strings
+    }
     for index, word in enumerate(words[1:], 1):
-        if not word.startswith("-") and words[index - 1] not in valued:
+        if not word.startswith("-") and words[index - 1] not in with_value:
             return index + 1 if _FUNCTION_NAME.fullmatch(word) else None
     return None
 
 
-def build(only: str | None = None) -> tuple[ArgumentParser, Commands]:
+def build_parser(needed: str | None = None) -> tuple[ArgumentParser, Commands]:
+    """Build the parser. With `needed`, stop after that command's group, since each parser adds to start-up time."""
     parser = ArgumentParser(
         description="Run multi-agent Pi workflows through the piewfd daemon.",
-        formatter_class=_WithoutCommands,
+        formatter_class=_HelpFormatter,
         allow_abbrev=False,
     )
     parser.add_argument("--version", action="version", version=f"piewfctl {__version__}")
-    commands, sections = Commands(parser, only=only), []
-    for heading, group in _GROUPS.items():
+    commands, sections = Commands(parser), []
+    for heading, declare in _GROUPS.items():
         before = len(commands.summaries)
-        group.declare(commands)
+        declare(commands)
         rows = [f"  {name:12}{summary}\n" for name, summary in list(commands.summaries.items())[before:]]
         sections.append(f"{heading}:\n{''.join(rows)}")
+        if needed in commands.summaries:
+            break
     parser.epilog = "\n".join([*sections, _EPILOG])
     return parser, commands

@@ -1,4 +1,4 @@
-"""The commands that read runs."""
+"""Declares the commands that read runs."""
 
 from piewfctl.arguments.grammar import Commands, add_json, add_trust
 
@@ -12,7 +12,7 @@ examples:
 """
 
 _WATCH = """\
-q or Ctrl-C leaves, and the runs go on. With RUN, it leaves by itself when that is at rest.
+q or Ctrl-C leaves, and the runs go on. With RUN, it leaves by itself when that run is inactive.
 In a pipe, RUN is followed in plain lines, and all runs are shown once.
 """
 
@@ -35,7 +35,7 @@ def declare(commands: Commands) -> None:
 
     watch = commands.add("watch", "read.watch:watch", "show a run's live tree, or all runs and what they need", _WATCH)
     watch.add_argument("run", metavar="RUN", nargs="?", help="a run's ID, or the start of it")
-    watch.add_argument("--once", action="store_true", help="print one picture, however tall, and return")
+    watch.add_argument("--once", action="store_true", help="print one snapshot, however tall, and return")
 
     add_json(
         commands.add_for_run("why", "read.why:why", "say what a run waits on or why it failed, and what to type next")
@@ -65,7 +65,7 @@ def declare(commands: Commands) -> None:
     diff.add_argument("--stat", action="store_true", help="count the lines of each file instead")
 
     events = commands.add_for_run("events", "read.events:events", "print a run's events as JSON lines")
-    events.add_argument("--follow", "-f", action="store_true", help="go on until the run is at rest")
+    events.add_argument("--follow", "-f", action="store_true", help="go on until the run is inactive")
     events.add_argument("--after", metavar="SEQ", type=int, default=0, help="skip the events up to this one")
 
     dump = commands.add_for_run(
@@ -83,5 +83,5 @@ def declare(commands: Commands) -> None:
 
     transcript = commands.add("transcript", "read.transcript:transcript", "print an agent's conversation as Markdown")
     transcript.add_argument("subject", metavar="RUN|FILE", help="a run's ID, or any Pi session file")
-    agent = "its number in `piewfctl status`, its label or its path; needless if the run has one agent"
+    agent = "its number in `piewfctl status`, its label or its path; optional if the run has one agent"
     transcript.add_argument("agent", metavar="AGENT", nargs="?", default="", help=agent)

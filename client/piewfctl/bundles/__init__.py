@@ -1,1 +1,1 @@
-"""Portable bundles: a registered function, with all that it needs, as a folder that runs on another machine."""
+"""Portable bundles: a registered function and all that it needs, in a folder that runs on another machine."""

@@ -1,4 +1,4 @@
-"""Makes a bundle beside its place, loads it once in Pi, and only then moves it there."""
+"""Builds a bundle in a temporary folder, checks that Pi loads it, and only then moves it to its destination."""
 
 import os
 import shutil
@@ -15,58 +15,60 @@ from piewf_protocol.methods import EditAliases, GetCatalog
 from piewf_protocol.versions import PI_VERSION
 from piewfctl.bundles import manifest as manifests
 from piewfctl.bundles.esbuild import Esbuild
-from piewfctl.bundles.leftovers import left_behind
 from piewfctl.bundles.load import load_bundle
 from piewfctl.bundles.manifest import MANIFEST, PAYLOAD, STATE, Manifest, Requirements, Workflow
-from piewfctl.bundles.resources import copy_resources
+from piewfctl.bundles.resources import copy_resources, missing_file_warnings
 from piewfctl.client import Client
-from piewfctl.functions.call import function_named
-from piewfctl.functions.launcher import command_name, require_vacant
+from piewfctl.functions.call import command_name, find_function, require_absent
 from piewfctl.text import tell
 
 _HERE = Path(__file__).parent
 
 
 def make_bundle(client: Client, options: Namespace) -> tuple[Path, Manifest]:
+    """Build the bundle that the options describe, and return its folder and manifest."""
     catalog = client.call(GetCatalog(context=client.context(trusted=options.approve)))
-    function = function_named(options.function, catalog)
+    function = find_function(options.function, catalog)
     command = command_name(function.name, options.name)
     if command in (MANIFEST, STATE, PAYLOAD):
         raise WorkflowError(Code.INVALID_METADATA, f"A bundle has a {command} of its own. Choose another --name.")
     default = Path.home() / ".local/share/pi-extensible-workflows/bundles" / command
-    place = default if options.output is None else Path(options.output).expanduser().resolve()
-    _require_replaceable(place, force=options.force)
+    destination = default if options.output is None else Path(options.output).expanduser().resolve()
+    _require_replaceable(destination, force=options.force)
 
-    place.parent.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(prefix=f".{place.name}-", dir=place.parent) as scratch:
-        draft = Path(scratch, "new").resolve()
-        manifest = _assemble(draft, command, function, catalog, client, options)
-        load_bundle(client, draft, manifest, catalog, trusted=options.approve)
+    destination.parent.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(prefix=f".{destination.name}-", dir=destination.parent) as scratch:
+        staged = Path(scratch, "new").resolve()
+        manifest = _assemble(staged, command, function, catalog, client, options)
+        load_bundle(client, staged, manifest, catalog, trusted=options.approve)
         with suppress(FileNotFoundError):
-            place.rename(Path(scratch, "old"))
-        draft.rename(place)
-    return place, manifest
+            destination.rename(Path(scratch, "old"))
+        staged.rename(destination)
+    return destination, manifest
 
 
-def _require_replaceable(place: Path, *, force: bool) -> None:
-    """`--force` deletes a whole folder, so a slip in `--output` must not cost one that is no bundle."""
-    is_bundle = (place / MANIFEST).is_file() and (place / PAYLOAD).is_dir()
-    if os.path.lexists(place) and not is_bundle and (not place.is_dir() or any(place.iterdir())):
-        raise WorkflowError(Code.INVALID_REQUEST, f"{place} exists, and is no bundle. Give --output a new folder.")
+def _require_replaceable(destination: Path, *, force: bool) -> None:
+    """Refuse to replace anything but a bundle or an empty folder, since `--force` deletes the whole folder."""
+    is_bundle = (destination / MANIFEST).is_file() and (destination / PAYLOAD).is_dir()
+    if os.path.lexists(destination) and not is_bundle and (not destination.is_dir() or any(destination.iterdir())):
+        raise WorkflowError(
+            Code.INVALID_REQUEST, f"{destination} exists, and is no bundle. Give --output a new folder."
+        )
     if is_bundle:
-        require_vacant(place, force=force)
+        require_absent(destination, force=force)
 
 
 def _assemble(
     folder: Path, command: str, function: FunctionEntry, catalog: Catalog, client: Client, options: Namespace
 ) -> Manifest:
+    """Write the bundle's payload, launcher and manifest into `folder`."""
     source, payload = _source_of(function), folder / PAYLOAD
-    esbuild, roles = Esbuild(source), _roles(options.role, function, catalog)
+    esbuild, roles = Esbuild(source), _roles_to_copy(options.role, function, catalog)
     shutil.copytree(_HERE / PAYLOAD, payload, copy_function=shutil.copyfile)
     modules = esbuild.build(payload / "extension.mjs", function.dependencies)
     for name in "roles", "skills":
         (payload / name).mkdir()
-        (payload / name / ".keep").touch()  # git would drop an empty folder
+        (payload / name / ".keep").touch()  # Git does not track empty folders.
     for role in roles:
         shutil.copyfile(role.file, payload / "roles" / f"{role.name}.md")
     shutil.copyfile(_HERE / "launcher.sh", folder / command)
@@ -84,14 +86,14 @@ def _assemble(
         requirements=Requirements(
             [role.name for role in roles], aliases, options.tool, options.commands, options.environment
         ),
-        alias_targets=_targets(aliases, known),
+        alias_targets=_alias_targets(aliases, known),
         source={"module": source.name, "export": "default"},
         bundler={"esbuild": esbuild.version()},
         dependencies=sorted(function.dependencies),
         payload=copy_resources(options, payload),
     )
     manifests.write(folder / MANIFEST, manifest)
-    for warning in left_behind(modules, payload, [Path(role.file) for role in roles]):
+    for warning in missing_file_warnings(modules, payload, [Path(role.file) for role in roles]):
         tell(f"Warning: {warning}")
     return manifest
 
@@ -108,16 +110,16 @@ def _source_of(function: FunctionEntry) -> Path:
     return path
 
 
-def _roles(named: list[str], function: FunctionEntry, catalog: Catalog) -> list[RoleEntry]:
-    """Those that the extension brings go with it unasked."""
+def _roles_to_copy(named: list[str], function: FunctionEntry, catalog: Catalog) -> list[RoleEntry]:
+    """Return the named roles, and those that the function's extension provides."""
     known = [role.name for role in catalog.roles]
     for name in set(named) - set(known):
         raise WorkflowError(Code.INVALID_METADATA, f"There is no role {name}. The roles are {', '.join(known)}.")
     return [role for role in catalog.roles if role.name in named or role.extension == function.file]
 
 
-def _targets(aliases: list[str], known: dict[str, str]) -> dict[str, str]:
-    """With the aliases that they lead through."""
+def _alias_targets(aliases: list[str], known: dict[str, str]) -> dict[str, str]:
+    """Map each alias to its target, including the aliases that it resolves through."""
     targets: dict[str, str] = {}
     for name in aliases:
         while name in known and name not in targets:

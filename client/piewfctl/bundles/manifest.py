@@ -1,4 +1,4 @@
-"""`manifest.json` and `bundle-state.json`. Their fields are those that pi-extensible-workflows writes."""
+"""Reads and writes a bundle's `manifest.json` and `bundle-state.json`, in pi-extensible-workflows' format."""
 
 from pathlib import Path
 
@@ -30,7 +30,7 @@ class Requirements(Message, frozen=True, omit_defaults=False):
 
 
 class Payload(Message, frozen=True):
-    """The names of what was copied in."""
+    """The names of the extra files and folders that were copied into the bundle."""
 
     extensions: list[str] = []
     skills: list[str] = []
@@ -55,6 +55,8 @@ class Manifest(Message, frozen=True, omit_defaults=False):
 
 
 class State(Message, frozen=True):
+    """The record that `setup` leaves once it has checked this machine."""
+
     format: str
     version: int
     pi: str
@@ -63,7 +65,7 @@ class State(Message, frozen=True):
 
 
 def read_manifest(folder: Path) -> Manifest:
-    """Refuses a bundle that this piewfd cannot run."""
+    """Read a bundle's manifest, rejecting a bundle that this version of piewfd cannot run."""
     try:
         manifest = msgspec.json.decode((folder / MANIFEST).read_text("utf-8-sig"), type=Manifest)
     except (OSError, ValueError) as error:
@@ -84,7 +86,7 @@ def write(path: Path, content: Manifest | State) -> None:
 
 
 def extensions_of(folder: Path, manifest: Manifest) -> list[str]:
-    """What Pi is to load. `resources.ts` is last, since it gives way to the others."""
+    """List the bundle's Pi extensions. `resources.ts` is last, so that the others' aliases take precedence."""
     payload = folder.resolve() / PAYLOAD
     copied = [payload / "extensions" / name for name in manifest.payload.extensions]
     return [str(path) for path in (payload / "extension.mjs", *copied, payload / "resources.ts")]

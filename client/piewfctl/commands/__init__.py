@@ -1,1 +1,1 @@
-"""A function for each command, in the groups of `arguments`. It takes the options, and gives an exit status or None."""
+"""The handlers of the commands. Each takes the parsed options, and returns an exit status or None."""

@@ -1,4 +1,4 @@
-"""`ui` and `report`."""
+"""The `ui` and `report` commands, which show runs on the Trajectory web page."""
 
 import os
 import subprocess
@@ -12,6 +12,7 @@ from piewfctl.text import tell
 
 
 def ui(options: Namespace) -> None:
+    """Have the daemon serve the page and open it in a browser or, with `--stop`, stop serving it."""
     if options.port is not None and not 0 <= options.port <= 65535:
         options.parser.error("--port is a number from 0 to 65535")
     with Client() as client:
@@ -24,6 +25,7 @@ def ui(options: Namespace) -> None:
 
 
 def report(options: Namespace) -> None:
+    """Write a run's page as one HTML file."""
     with Client() as client:
         output = str(Path(options.output).absolute())
         size = client.call(Export(run_id=options.run, output=output, context=client.context())).size
@@ -32,8 +34,8 @@ def report(options: Namespace) -> None:
 
 
 def _open_browser(url: str) -> None:
-    """Not by `webbrowser`, which over SSH would give the terminal to a browser that runs no scripts."""
+    """Open the URL if there is a desktop. Over SSH, `webbrowser` would start a text browser that runs no scripts."""
     if any(map(os.environ.get, ("BROWSER", "DISPLAY", "WAYLAND_DISPLAY"))):
-        command, nowhere = [os.environ.get("BROWSER") or "xdg-open", url], subprocess.DEVNULL
-        with suppress(OSError):  # the address has been printed
-            subprocess.Popen(command, stdin=nowhere, stdout=nowhere, stderr=nowhere, start_new_session=True)
+        command, devnull = [os.environ.get("BROWSER") or "xdg-open", url], subprocess.DEVNULL
+        with suppress(OSError):  # The address has already been printed.
+            subprocess.Popen(command, stdin=devnull, stdout=devnull, stderr=devnull, start_new_session=True)

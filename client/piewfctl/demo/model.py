@@ -1,4 +1,4 @@
-"""A model that does as its task says: an OpenAI-compatible server on loopback, for the demo, tests and benchmarks.
+"""A fake OpenAI-compatible model on loopback that follows directives in its prompt, for the demo and the tests.
 
 The task is a conversation's first user message, so notes, reminders and steering never change it. A reply depends on
 the task and on how many replies precede it. Lines of the task that start with `@` are directives.
@@ -20,7 +20,7 @@ For the whole task:
     @usage IN OUT        the tokens that each turn reports (100 and 10 by default)
     @anew                in a later user message: it is the task from here on, as when a person asks for the next thing
 
-When the turns are used up, the default answer is the last tool result, or else "echo:" and the task less directives.
+After the last turn, the default answer is the last tool result, or else "echo:" and the task without its directives.
 """
 
 import itertools
@@ -40,16 +40,18 @@ RESULT_TOOL = "workflow_result"
 CONTEXT_WINDOW = 10_000_000
 OUTPUT_LIMIT = 8192
 
-_DIRECTIVE = re.compile("@[a-z]")  # not the `@@` of a diff
+_DIRECTIVE = re.compile("@[a-z]")  # This does not match the `@@` of a diff.
 
 Object = dict[str, Any]
 
 
 @dataclass(frozen=True)
 class Request:
+    """A chat completion request that the model received."""
+
     body: Object
     headers: dict[str, str]
-    """With names in lower case."""
+    """The HTTP headers, with names in lower case."""
 
     @property
     def model(self) -> str:
@@ -73,7 +75,7 @@ class Request:
 
     @property
     def turn(self) -> int:
-        """Counted from 0."""
+        """The number of replies since the task, so 0 for the first request."""
         return len(self._since_task.texts("assistant"))
 
     @property
@@ -83,7 +85,7 @@ class Request:
         return Request({"messages": messages[max(anew, default=0) :]}, self.headers)
 
     def texts(self, *roles: str) -> list[str]:
-        """The text of each message that has one of these roles."""
+        """Return the text of each message that has one of these roles."""
         return [_text(message) for message in self.messages if message["role"] in roles]
 
 
@@ -99,15 +101,19 @@ class Call(NamedTuple):
 
 @dataclass
 class Turn:
+    """One scripted reply, and any hold, delay or fault that goes with it."""
+
     text: str = ""
     calls: list[Call] = field(default_factory=list)
     hold: str | None = None
-    mishap: str | None = None
+    fault: str | None = None
     seconds: float = 0
 
 
 @dataclass
 class Script:
+    """The parsed directives of a task."""
+
     turns: list[Turn] = field(default_factory=list)
     default: Turn = field(default_factory=Turn)
     failure_status: int = 500
@@ -120,10 +126,10 @@ class Script:
         script = cls()
         for line in text.split("\n"):
             if _DIRECTIVE.match(line):
-                script._obey(*line[1:].split(" ", 1))
+                script._add_directive(*line[1:].split(" ", 1))
         return script
 
-    def _obey(self, directive: str, rest: str = "") -> None:
+    def _add_directive(self, directive: str, rest: str = "") -> None:
         upcoming = self.default
         match directive, rest.split(" ", 1):
             case "tool", [tool, arguments]:
@@ -139,7 +145,7 @@ class Script:
             case "sleep", _:
                 upcoming.seconds = int(rest) / 1000
             case "cut" | "drop" | "overflow", _:
-                upcoming.mishap = directive
+                upcoming.fault = directive
             case "fail", [status, times]:
                 self.failure_status, self.failures = int(status), int(times)
             case "usage", [tokens_in, tokens_out]:
@@ -165,20 +171,22 @@ class Script:
 class Response(NamedTuple):
     status: int
     body: str
-    whole: bool = True
+    is_complete: bool = True
     headers: dict[str, str] | None = None
 
 
 _call_numbers = itertools.count(1)
 
 
-def _refusal(status: int, message: str) -> Response:
+def _error_response(status: int, message: str) -> Response:
     return Response(status, json.dumps({"error": {"message": message}}))
 
 
-def _stream(model: str, script: Script, turn: Turn, mishap: str | None) -> Response:
-    def said(text: str) -> str:
-        return text[: len(text) // 2] if mishap else text
+def _stream(model: str, script: Script, turn: Turn, fault: str | None) -> Response:
+    """Encode a reply as server-sent events, cut short if there is a fault."""
+
+    def maybe_truncated(text: str) -> str:
+        return text[: len(text) // 2] if fault else text
 
     def event(choice: Object, **rest: object) -> str:
         chunk = {"id": "scripted", "object": "chat.completion.chunk", "model": model, **rest}
@@ -189,40 +197,40 @@ def _stream(model: str, script: Script, turn: Turn, mishap: str | None) -> Respo
             "index": index,
             "id": f"call_{next(_call_numbers)}",
             "type": "function",
-            "function": {"name": call.tool, "arguments": said(call.arguments)},
+            "function": {"name": call.tool, "arguments": maybe_truncated(call.arguments)},
         }
         for index, call in enumerate(turn.calls)
     ]
-    content = event({"delta": {"role": "assistant", "content": said(turn.text), "tool_calls": calls}})
-    if mishap == "drop":
-        return Response(200, content, whole=False)
-    reason = "length" if mishap == "cut" else "tool_calls" if calls else "stop"
+    content = event({"delta": {"role": "assistant", "content": maybe_truncated(turn.text), "tool_calls": calls}})
+    if fault == "drop":
+        return Response(200, content, is_complete=False)
+    reason = "length" if fault == "cut" else "tool_calls" if calls else "stop"
     usage = {"prompt_tokens": script.tokens_in, "completion_tokens": script.tokens_out}
-    if mishap == "cut":
+    if fault == "cut":
         usage["completion_tokens"] = OUTPUT_LIMIT
     return Response(200, content + event({"delta": {}, "finish_reason": reason}, usage=usage) + "data: [DONE]\n\n")
 
 
 @dataclass
-class _Record:
-    """All that `reset` forgets. A request that is still in flight keeps the record that it began with."""
+class _History:
+    """The state that `reset` replaces. A request in flight keeps the one that it began with."""
 
     requests: list[Request] = field(default_factory=list)
     in_flight: int = 0
     peak: int = 0
-    asked: Counter[str] = field(default_factory=Counter)
+    request_counts: Counter[str] = field(default_factory=Counter)
     dropped: set[tuple[str, int]] = field(default_factory=set)
     released: set[str] = field(default_factory=set)
 
 
 class ScriptedModel:
-    """Serves while it is entered. `direct` gives the directives for a task, so that the task can be plain prose."""
+    """The server, which runs inside a `with` block. `direct` maps a task in plain prose to its directives."""
 
     def __init__(self, direct: Callable[[str], str] = lambda task: task) -> None:
         self.direct = direct
         self.refuse: Callable[[Request, int], Response | None] = lambda request, in_flight: None
-        """Has the first say on each request, as a provider's limits do."""
-        self._record = _Record()
+        """A hook that may reject a request, as a provider's limits do, by returning a response."""
+        self._history = _History()
         self._changed = threading.Condition()
 
     def __enter__(self) -> Self:
@@ -232,8 +240,8 @@ class ScriptedModel:
     def __exit__(self, *_: object) -> None:
         self._server.shutdown()
         self._server.server_close()
-        with self._changed:  # lets go of held requests, but leaves them to be looked at
-            self._record = _Record(self._record.requests, peak=self._record.peak)
+        with self._changed:  # Release held requests, but keep the list for inspection.
+            self._history = _History(self._history.requests, peak=self._history.peak)
             self._changed.notify_all()
 
     @contextmanager
@@ -256,17 +264,17 @@ class ScriptedModel:
 
     @property
     def requests(self) -> list[Request]:
-        """In order of arrival, held and refused ones included."""
-        return list(self._record.requests)
+        """All requests in order of arrival, including held and rejected ones."""
+        return list(self._history.requests)
 
     @property
     def peak(self) -> int:
         """The most requests that were in flight at once."""
-        return self._record.peak
+        return self._history.peak
 
     def configure(self, agent_folder: Path) -> None:
-        """Make `scripted/echo` the default of the Pi whose settings are in this folder, beside `scripted/other`."""
-        traits = {
+        """Write Pi settings that define `scripted/echo`, the default model, and `scripted/other`."""
+        properties = {
             "reasoning": True,
             "contextWindow": CONTEXT_WINDOW,
             "maxTokens": OUTPUT_LIMIT,
@@ -276,7 +284,7 @@ class ScriptedModel:
             "baseUrl": self.url,
             "api": "openai-completions",
             "apiKey": "unused",
-            "models": [{"id": name, **traits} for name in ("echo", "other")],
+            "models": [{"id": name, **properties} for name in ("echo", "other")],
         }
         settings = {
             "defaultProvider": "scripted",
@@ -291,40 +299,42 @@ class ScriptedModel:
     def release(self, name: str) -> None:
         """Let every `@hold NAME` through, from now until `reset`."""
         with self._changed:
-            self._record.released.add(name)
+            self._history.released.add(name)
             self._changed.notify_all()
 
     def reset(self) -> None:
-        """Forget all requests and releases, and let go of the requests that are held."""
+        """Forget all requests and releases, and release the requests that are held."""
         with self._changed:
-            self._record = _Record()
+            self._history = _History()
             self._changed.notify_all()
 
     def _respond(self, request: Request) -> Response:
         try:
             script = Script.parse(self.direct(request.task))
         except ValueError as error:
-            return _refusal(400, f"The scripted model was misdirected: {error}")
+            return _error_response(400, f"The scripted model was misdirected: {error}")
         turn = script.turn_for(request)
         with self._changed:
-            record = self._record
-            record.requests.append(request)
-            if refusal := self.refuse(request, record.in_flight):
-                return refusal
-            record.asked[request.task] += 1
-            record.peak = max(record.peak, record.in_flight + 1)
-            if record.asked[request.task] <= script.failures:
-                return _refusal(script.failure_status, f"scripted failure {script.failure_status}")
-            record.in_flight += 1
-            self._changed.wait_for(lambda: not turn.hold or turn.hold in record.released or record is not self._record)
-            self._changed.wait_for(lambda: record is not self._record, turn.seconds)
-            record.in_flight -= 1
-            mishap = None if (request.task, request.turn) in record.dropped else turn.mishap
-            if mishap == "drop":
-                record.dropped.add((request.task, request.turn))
-        if mishap == "overflow":
-            return _refusal(400, f"This model's maximum context length is {CONTEXT_WINDOW} tokens.")
-        return _stream(request.model, script, turn, mishap)
+            history = self._history
+            history.requests.append(request)
+            if response := self.refuse(request, history.in_flight):
+                return response
+            history.request_counts[request.task] += 1
+            history.peak = max(history.peak, history.in_flight + 1)
+            if history.request_counts[request.task] <= script.failures:
+                return _error_response(script.failure_status, f"scripted failure {script.failure_status}")
+            history.in_flight += 1
+            self._changed.wait_for(
+                lambda: not turn.hold or turn.hold in history.released or history is not self._history
+            )
+            self._changed.wait_for(lambda: history is not self._history, turn.seconds)
+            history.in_flight -= 1
+            fault = None if (request.task, request.turn) in history.dropped else turn.fault
+            if fault == "drop":
+                history.dropped.add((request.task, request.turn))
+        if fault == "overflow":
+            return _error_response(400, f"This model's maximum context length is {CONTEXT_WINDOW} tokens.")
+        return _stream(request.model, script, turn, fault)
 
 
 class _Server(ThreadingHTTPServer):
@@ -341,7 +351,7 @@ class _Handler(BaseHTTPRequestHandler):
     disable_nagle_algorithm = True
 
     def handle(self) -> None:
-        with suppress(ConnectionError):  # an agent that is stopped hangs up
+        with suppress(ConnectionError):  # A stopped agent closes its connection.
             super().handle()
 
     def do_POST(self) -> None:
@@ -353,12 +363,13 @@ class _Handler(BaseHTTPRequestHandler):
         body = response.body.encode()
         self.send_response(response.status)
         self.send_header("Content-Type", "text/event-stream" if response.status == 200 else "application/json")
-        self.send_header("Content-Length", str(len(body) if response.whole else 2 * len(body)))
+        self.send_header("Content-Length", str(len(body) if response.is_complete else 2 * len(body)))
         for name, value in (response.headers or {}).items():
             self.send_header(name, value)
         self.end_headers()
         self.wfile.write(body)
-        self.close_connection |= not response.whole
+        if not response.is_complete:
+            self.close_connection = True
 
     def log_message(self, format: str, *args: object) -> None:
-        """Says nothing: `ScriptedModel.requests` is the log."""
+        """Log nothing, since `ScriptedModel.requests` records each request."""

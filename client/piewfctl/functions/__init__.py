@@ -1,1 +1,1 @@
-"""Registered functions as commands: their flags, their help, and the launchers and bundles that call them."""
+"""Runs registered functions from the command line, with flags and help derived from their input schemas."""

@@ -1,6 +1,7 @@
-"""Running a registered function. The run is that of a script which only calls it, and as durable as any."""
+"""Finds a registered function and runs it, as a one-line script that is as durable as any other run."""
 
 import os
+import re
 import sys
 from argparse import Namespace
 from difflib import get_close_matches
@@ -12,40 +13,45 @@ from piewf_protocol.errors import GENERATED, Code, WorkflowError
 from piewf_protocol.methods import GetCatalog, Launch
 from piewfctl.arguments import launcher_options
 from piewfctl.client import Client
-from piewfctl.foreground import set_going
-from piewfctl.functions.flags import Signature, UsageError
+from piewfctl.foreground import start_and_report
+from piewfctl.functions.flags import Signature, UsageError, before_dashes, kebab_case, parse_words, trust_flag
 from piewfctl.functions.help import function_help, usage
-from piewfctl.functions.words import before_dashes, sort_words, trust_in
 from piewfctl.parameters import launch_parameters, read_json
 from piewfctl.text import tell
 
 
-def function_named(name: str, catalog: Catalog) -> FunctionEntry:
+def find_function(name: str, catalog: Catalog) -> FunctionEntry:
+    """Return the catalog's function of that name, or raise an error that suggests a similar name."""
     functions = {each.name: each for each in catalog.functions}
     if name in functions:
         return functions[name]
-    near = get_close_matches(name, [*functions, *(each.name for each in catalog.scripts if each.name != name)], n=1)
-    hint = f"Did you mean {near[0]}?" if near else "`piewfctl catalog` lists those that are registered."
-    notes = [] if near else ["Nor is there such a file, or a saved script in .pi/workflows or .claude/workflows."]
+    closest = get_close_matches(name, [*functions, *(each.name for each in catalog.scripts if each.name != name)], n=1)
+    hint = f"Did you mean {closest[0]}?" if closest else "`piewfctl catalog` lists those that are registered."
+    notes = (
+        []
+        if closest
+        else ["There is also no such file, and no such saved script in .pi/workflows or .claude/workflows."]
+    )
     notes += [f"Note: {warning}" for warning in catalog.warnings]
     raise WorkflowError(Code.MISSING_WORKFLOW, "\n".join([f"No extension registers a function {name}. {hint}", *notes]))
 
 
-def entry_named(name: str, catalog: Catalog) -> FunctionEntry | ScriptEntry:
+def find_entry(name: str, catalog: Catalog) -> FunctionEntry | ScriptEntry:
+    """Return the function of that name, or else the saved script."""
     is_function = any(each.name == name for each in catalog.functions)
-    return (not is_function and ScriptEntry.called(name, catalog.scripts)) or function_named(name, catalog)
+    return (not is_function and ScriptEntry.called(name, catalog.scripts)) or find_function(name, catalog)
 
 
-def meant_by_name(client: Client, options: Namespace) -> FunctionEntry | ScriptEntry | None:
-    """None for a file. A function comes first, or a file that a checkout happens to hold could take its place."""
+def resolve_name(client: Client, options: Namespace) -> FunctionEntry | ScriptEntry | None:
+    """Resolve `run NAME`, or return None for a file. A function wins, so that a checkout's file cannot shadow it."""
     name = options.file
     graphs = (folder / ".fabro" / "workflows" / name for folder in Path(name).absolute().parents)
     is_file = options.alias is None and (Path(name).is_file() or any(map(os.path.isdir, graphs)))
     if is_file and "-" in name:
         return None
     try:
-        catalog = client.call(GetCatalog(context=client.context(trusted=trust_in(options.words, options.approve))))
-        found = function_named(name, catalog) if is_file or options.alias else entry_named(name, catalog)
+        catalog = client.call(GetCatalog(context=client.context(trusted=trust_flag(options.words, options.approve))))
+        found = find_function(name, catalog) if is_file or options.alias else find_entry(name, catalog)
     except WorkflowError as error:
         if is_file and error.code in (Code.MISSING_WORKFLOW, Code.PI_UNAVAILABLE):
             return None
@@ -56,10 +62,11 @@ def meant_by_name(client: Client, options: Namespace) -> FunctionEntry | ScriptE
 
 
 def run_function(client: Client, function: FunctionEntry, options: Namespace) -> None:
+    """Print the function's help if that was asked for, and otherwise run it."""
     if wants_help(options):
         print_help(function, options)
     else:
-        call(client, function, read_input(function, options), options)
+        launch_function(client, function, read_input(function, options), options)
 
 
 def wants_help(options: Namespace) -> bool:
@@ -77,12 +84,12 @@ def print_help(function: FunctionEntry, options: Namespace) -> None:
 
 
 def read_input(function: FunctionEntry, options: Namespace) -> dict[str, Json]:
-    """The launcher's options that are among the function's words are added to `options`."""
+    """Parse the words after the function's name into its input. Options of `run` among them update `options`."""
     signature, actions = Signature(function.input), launcher_options(options.parser)
-    launchers = {option: action.nargs is None for action in actions for option in action.option_strings}
+    takes_value = {option: action.nargs is None for action in actions for option in action.option_strings}
     try:
-        found = sort_words(options.words, signature, launchers)
-        options.parser.parse_args([options.file, *found.launchers], options)
+        found = parse_words(options.words, signature, takes_value)
+        options.parser.parse_args([options.file, *found.run_options], options)
         given = found.values if options.input is None else read_json("--input", options.input)
         if options.input is not None and found.values:
             raise UsageError("--input is the whole input, so it goes with no other argument")
@@ -95,7 +102,7 @@ def read_input(function: FunctionEntry, options: Namespace) -> dict[str, Json]:
         sys.exit(2)
 
 
-def call(client: Client, function: FunctionEntry, given: dict[str, Json], options: Namespace) -> None:
+def launch_function(client: Client, function: FunctionEntry, given: dict[str, Json], options: Namespace) -> None:
     request = Launch(
         name=function.name if options.name is None else options.name,
         description=function.description,
@@ -103,8 +110,22 @@ def call(client: Client, function: FunctionEntry, given: dict[str, Json], option
         args=given,
         **launch_parameters(options, client),
     )
-    set_going(client, request)
+    start_and_report(client, request)
 
 
 def _command(function: FunctionEntry, options: Namespace) -> str:
     return options.alias or f"piewfctl run {function.name}"
+
+
+def command_name(function: str, chosen: str | None) -> str:
+    """Return the command's name for `export` or `bundle`: the chosen one, or the function's in kebab-case."""
+    name = kebab_case(function.replace("$", "_")) if chosen is None else chosen
+    if not re.fullmatch(r"\w[\w.+-]*", name):
+        message = f"{name!r} cannot be a command's name. Give --name a word of letters, digits and hyphens."
+        raise WorkflowError(Code.INVALID_METADATA, message)
+    return name
+
+
+def require_absent(path: Path, *, force: bool) -> None:
+    if os.path.lexists(path) and not force:
+        raise WorkflowError(Code.INVALID_REQUEST, f"{path} already exists. Add --force to replace it.")

@@ -1,36 +1,48 @@
-"""A function's input schema as command-line flags."""
+"""Derives flags from a function's input schema, and parses the words after the function's name.
 
-import json
+A flag that both the function and `run` have goes to the function, since that of `run` can come before the name. The
+exceptions are in `RESERVED`, as they must work before the schema is known. After `--`, everything is the function's.
+"""
+
 import math
 import re
-from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from collections import deque
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from difflib import get_close_matches
+from itertools import takewhile
 
 from piewf_protocol.base import Json
+from piewfctl.parameters import json_text
 
 _SCALARS = ("string", "integer", "number", "boolean")
 _SAFE_INTEGER = 2**53 - 1
 _WORD_BREAK = re.compile(r"(?<=[a-z0-9])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z])|[_\s=]+")
 
+RESERVED = ("--approve", "--no-approve", "--input", "--help", "-h")
+
+_OPTION = re.compile(r"--?[A-Za-z][^\s=]*(=|$)")
+
 
 class UsageError(Exception):
-    """The words do not fit the function."""
+    """The arguments do not match the function's input schema."""
 
 
 @dataclass(frozen=True)
 class Flag:
     name: str
-    """Of the property that it sets."""
+    """The name of the input property that the flag sets."""
     option: str
     kind: str
-    """One of JSON Schema's scalar types: the property's or, if the flag is repeated, its items'."""
+    """The JSON Schema type of the property or, if the flag is repeated, of its items."""
     choices: list[Json]
     repeated: bool
 
     def read(self, text: str) -> Json:
-        value = _scalar(text, self.kind)
+        """Convert an argument to the flag's type, or raise `UsageError`."""
+        value = _parse_scalar(text, self.kind)
         if self.choices and value not in self.choices:
-            raise UsageError(f"{self.option} takes one of {', '.join(map(spelled, self.choices))}, not {text!r}")
+            raise UsageError(f"{self.option} takes one of {', '.join(map(format_value, self.choices))}, not {text!r}")
         if value is None:
             wanted = {"integer": "an integer", "number": "a number", "boolean": "true or false"}[self.kind]
             raise UsageError(f"{self.option} takes {wanted}, not {text!r}")
@@ -38,13 +50,13 @@ class Flag:
 
 
 class Signature:
-    """A property that is neither a scalar nor a list of scalars has no flag, and is left to `--input`."""
+    """A function's flags. A property that is not a scalar or a list of scalars has none, and needs `--input`."""
 
     def __init__(self, schema: dict[str, Json]) -> None:
         self._schema = schema
         properties, required = schema.get("properties"), schema.get("required")
         self.properties: dict[str, dict[str, Json]] = {
-            name: _object(each) for name, each in _object(properties).items()
+            name: _as_object(each) for name, each in _as_object(properties).items()
         }
         self.required: list[str] = [str(name) for name in required] if isinstance(required, list) else []
         self.flags: dict[str, Flag] = {}
@@ -57,31 +69,31 @@ class Signature:
         return next((flag for flag in self.flags.values() if flag.name == name), None)
 
     def complete(self, given: Mapping[str, Json]) -> dict[str, Json]:
-        """With the defaults filled in. Input that does not fit is refused here, before it can make a run."""
+        """Fill in defaults and validate the input, so that bad input is rejected before it creates a run."""
         values = dict(given)
         for name, schema in self.properties.items():
             if "default" in schema:
                 values.setdefault(name, schema["default"])
-        if missing := [self._asked_as(name) for name in self.required if name not in values]:
+        if missing := [self._display_name(name) for name in self.required if name not in values]:
             raise UsageError(f"the following arguments are required: {', '.join(missing)}")
-        if misfit := self._misfit(values):
-            raise UsageError(misfit)
+        if error := self._schema_error(values):
+            raise UsageError(error)
         return values
 
-    def _misfit(self, values: dict[str, Json]) -> str | None:
+    def _schema_error(self, values: dict[str, Json]) -> str | None:
         import jsonschema_rs
 
         try:
             errors = jsonschema_rs.validator_for(self._schema, offline=True).iter_errors(values)
         except (ValueError, jsonschema_rs.ReferencingError):
-            return None  # the daemon reads older drafts too, and says what is wrong with a schema
+            return None  # The daemon also reads older drafts, and reports an invalid schema.
         for error in errors:
             place = "/".join(map(str, error.instance_path))
             flag = self.flag_for(place.partition("/")[0])
             return f"{flag.option if flag else place or 'the input'}: {error.message[:400]}"
         return None
 
-    def _asked_as(self, name: str) -> str:
+    def _display_name(self, name: str) -> str:
         flag = self.flag_for(name)
         return flag.option if flag else f"{name!r} in --input"
 
@@ -90,21 +102,21 @@ def kebab_case(name: str) -> str:
     return _WORD_BREAK.sub("-", name).strip("-").lower()
 
 
-def spelled(value: Json) -> str:
-    """As it would be typed."""
-    return value if value and isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+def format_value(value: Json) -> str:
+    """Format a value as the user would type it."""
+    return value if value and isinstance(value, str) else json_text(value)
 
 
 def _flags(properties: dict[str, dict[str, Json]]) -> Iterator[Flag]:
     for name, schema in properties.items():
         repeated = _type_of(schema) == "array"
-        scalar = _object(schema.get("items")) if repeated else schema
+        scalar = _as_object(schema.get("items")) if repeated else schema
         if (kind := _type_of(scalar)) in _SCALARS and kebab_case(name):
             yield Flag(name, f"--{kebab_case(name)}", kind, _choices(scalar), repeated)
 
 
 def _type_of(schema: dict[str, Json]) -> str:
-    """A type that may also be null counts as that type, and so do choices of one type."""
+    """Return the schema's single type, ignoring null, or "" if it has none. An enum of strings counts as a string."""
     declared = schema.get("type") or [each.get("type") for each in _alternatives(schema)]
     if not declared and (choices := _choices(schema)) and all(isinstance(each, str) for each in choices):
         return "string"
@@ -113,7 +125,7 @@ def _type_of(schema: dict[str, Json]) -> str:
 
 
 def _choices(schema: dict[str, Json]) -> list[Json]:
-    """TypeBox writes a union of literals as alternatives."""
+    """Return the allowed values, from `enum` or from the `const` alternatives that TypeBox writes."""
     if isinstance(listed := schema.get("enum"), list):
         return [each for each in listed if each is not None]
     alternatives = _alternatives(schema)
@@ -122,15 +134,15 @@ def _choices(schema: dict[str, Json]) -> list[Json]:
 
 def _alternatives(schema: dict[str, Json]) -> list[dict[str, Json]]:
     listed = schema.get("anyOf") or schema.get("oneOf")
-    return [_object(each) for each in listed] if isinstance(listed, list) else []
+    return [_as_object(each) for each in listed] if isinstance(listed, list) else []
 
 
-def _object(value: Json) -> dict[str, Json]:
+def _as_object(value: Json) -> dict[str, Json]:
     return value if isinstance(value, dict) else {}
 
 
-def _scalar(text: str, kind: str) -> Json:
-    """None if the text is not of that kind."""
+def _parse_scalar(text: str, kind: str) -> Json:
+    """Parse text as that type, or return None if it is not valid."""
     match kind:
         case "string":
             return text
@@ -141,3 +153,82 @@ def _scalar(text: str, kind: str) -> Json:
         case "number" if re.fullmatch(r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?", text) and math.isfinite(float(text)):
             return float(text)
     return None
+
+
+@dataclass
+class ParsedWords:
+    """The function's input, and the words that are options of `run`."""
+
+    values: dict[str, Json] = field(default_factory=dict)
+    run_options: list[str] = field(default_factory=list)
+
+
+def before_dashes(words: Sequence[str]) -> list[str]:
+    return list(takewhile("--".__ne__, words))
+
+
+def trust_flag(words: Sequence[str], otherwise: bool | None) -> bool | None:
+    """Return the choice of the last `--approve` or `--no-approve`, or `otherwise` if there is neither."""
+    choices = [word == "--approve" for word in before_dashes(words) if word in ("--approve", "--no-approve")]
+    return choices[-1] if choices else otherwise
+
+
+def parse_words(words: Sequence[str], signature: Signature, takes_value: Mapping[str, bool]) -> ParsedWords:
+    """Split words into input and `run` options. `takes_value` says for each `run` option whether it has a value."""
+    found, mixed = ParsedWords(), deque(before_dashes(words))
+    own = deque(words[len(mixed) + 1 :])
+    while mixed:
+        word = mixed.popleft()
+        option, equals, _ = word.partition("=")
+        if option not in RESERVED and _take_flag(word, mixed, signature, found.values):
+            continue
+        if option in takes_value:
+            found.run_options += [word, mixed.popleft()] if takes_value[option] and mixed and not equals else [word]
+        elif _OPTION.match(word):
+            closest = get_close_matches(option, [*signature.flags, *takes_value], n=1, cutoff=0.7)
+            raise UsageError(f"there is no option {option}" + (f"; did you mean {closest[0]}?" if closest else ""))
+        else:
+            _take_positional(word, signature, found.values)
+    # A single word after `--` is always the positional value, so that `NAME -- "$text"` is safe for any text.
+    is_text = len(own) == 1 and signature.positional and signature.positional.name not in found.values
+    while own:
+        word = own.popleft()
+        if is_text or not _take_flag(word, own, signature, found.values):
+            _take_positional(word, signature, found.values)
+    return found
+
+
+def _take_flag(word: str, rest: deque[str], signature: Signature, values: dict[str, Json]) -> bool:
+    """If `word` is one of the function's flags, store its value (taken from `rest` if needed) and return True."""
+    option, equals, text = word.partition("=")
+    if flag := signature.flags.get(option):
+        _assign(flag, text if equals else _value_for(flag, rest), values)
+        return True
+    negated = signature.flags.get(word.replace("--no-", "--", 1))
+    if negated and negated.kind == "boolean":
+        _assign(negated, "false", values)
+        return True
+    return False
+
+
+def _value_for(flag: Flag, rest: deque[str]) -> str:
+    if flag.kind == "boolean":
+        return rest.popleft() if rest and rest[0] in ("true", "false") else "true"
+    if not rest or (rest[0].startswith("--") and _OPTION.match(rest[0])):
+        raise UsageError(f"{flag.option} needs a value. Write one that starts with -- as {flag.option}=VALUE")
+    return rest.popleft()
+
+
+def _take_positional(word: str, signature: Signature, values: dict[str, Json]) -> None:
+    if signature.positional is None:
+        raise UsageError(f"unexpected argument {word!r}; each of this function's values follows its flag")
+    if signature.positional.name in values:
+        raise UsageError(f"unexpected argument {word!r}; put quotes around a value that has spaces")
+    _assign(signature.positional, word, values)
+
+
+def _assign(flag: Flag, text: str, values: dict[str, Json]) -> None:
+    if flag.repeated:
+        values.setdefault(flag.name, []).append(flag.read(text))
+    else:
+        values[flag.name] = flag.read(text)

@@ -1,12 +1,11 @@
-"""A function's `--help`. All its text is an extension's, so none of it reaches a terminal uncleaned."""
+"""Formats a function's `--help`. The text comes from an extension, so control characters are removed from it."""
 
 import shutil
 import textwrap
 from collections.abc import Iterator, Mapping
 
 from piewf_protocol.catalog import FunctionEntry
-from piewfctl.functions.flags import Flag, Signature, spelled
-from piewfctl.functions.words import RESERVED
+from piewfctl.functions.flags import RESERVED, Flag, Signature, format_value
 from piewfctl.text import printable
 
 _WIDEST_TERM = 28
@@ -20,21 +19,21 @@ def usage(command: str, signature: Signature) -> str:
     return printable(" ".join(["usage:", command, *words, "[options]"]))
 
 
-def function_help(command: str, function: FunctionEntry, launchers: Mapping[str, tuple[str, str]]) -> str:
-    """`launchers` has the term and the text of each of the launcher's options."""
+def function_help(command: str, function: FunctionEntry, run_options: Mapping[str, tuple[str, str]]) -> str:
+    """Return the help text. `run_options` holds the term and description of each option of `run`."""
     signature = Signature(function.input)
-    hidden = [option for option in launchers if option in signature.flags and option not in RESERVED]
+    hidden = [option for option in run_options if option in signature.flags and option not in RESERVED]
     sections = {
         "arguments:": [_row(flag, signature) for flag in signature.flags.values()],
         "only through --input:": [
-            (name, _described(name, signature)) for name in signature.properties if not signature.flag_for(name)
+            (name, _description(name, signature)) for name in signature.properties if not signature.flag_for(name)
         ],
-        "options:": [row for option, row in launchers.items() if option not in hidden],
+        "options:": [row for option, row in run_options.items() if option not in hidden],
     }
     terms = [len(term) for rows in sections.values() for term, _ in rows]
     width = max(length for length in [0, *terms] if length <= _WIDEST_TERM)
     blocks = [usage(command, signature), "\n".join(_wrapped(function.description, ""))]
-    blocks += ["\n".join([heading, *_laid_out(rows, width)]) for heading, rows in sections.items() if rows]
+    blocks += ["\n".join([heading, *_format_rows(rows, width)]) for heading, rows in sections.items() if rows]
     if hidden:
         note = f"Here {', '.join(hidden)} is the function's. `piewfctl run` takes its own before the function's name."
         blocks.append("\n".join(_wrapped(note, "")))
@@ -42,15 +41,18 @@ def function_help(command: str, function: FunctionEntry, launchers: Mapping[str,
 
 
 def _row(flag: Flag, signature: Signature) -> tuple[str, str]:
-    notes = ["the flag may be left out"] * (flag is signature.positional) + ["may be repeated"] * flag.repeated
-    notes += ["write it after --"] * (flag.option in RESERVED)
-    return _term(flag), _described(flag.name, signature, *notes)
+    notes = {
+        "the flag may be left out": flag is signature.positional,
+        "may be repeated": flag.repeated,
+        "write it after --": flag.option in RESERVED,
+    }
+    return _term(flag), _description(flag.name, signature, *(note for note, applies in notes.items() if applies))
 
 
-def _described(name: str, signature: Signature, *notes: str) -> str:
+def _description(name: str, signature: Signature, *notes: str) -> str:
     schema = signature.properties[name]
     if "default" in schema:
-        notes = (f"default: {spelled(schema['default'])}", *notes)
+        notes = (f"default: {format_value(schema['default'])}", *notes)
     elif name in signature.required:
         notes = ("required", *notes)
     return str(schema.get("description", "")) + (f" ({'; '.join(notes)})" if notes else "")
@@ -64,11 +66,11 @@ def _term(flag: Flag) -> str:
 
 def _placeholder(flag: Flag) -> str:
     if flag.choices or flag.kind == "boolean":
-        return "|".join(map(spelled, flag.choices or [True, False]))
+        return "|".join(map(format_value, flag.choices or [True, False]))
     return {"integer": "N", "number": "NUMBER"}.get(flag.kind, flag.option[2:].upper())
 
 
-def _laid_out(rows: Rows, width: int) -> Iterator[str]:
+def _format_rows(rows: Rows, width: int) -> Iterator[str]:
     margin = " " * (width + 4)
     for term, text in rows:
         lead, lines = f"  {printable(term)}", _wrapped(text, margin)

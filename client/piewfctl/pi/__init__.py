@@ -1,1 +1,1 @@
-"""Adding the shim to a person's Pi. `package` is the shim: a link in a checkout, and its files in a wheel."""
+"""Installs the Pi extension (the shim). Its files are in `package`: a link in a checkout, and a copy in a wheel."""

@@ -1,1 +1,1 @@
-"""A pinned Pi, and a Node to run it, for a machine that lacks them."""
+"""The private runtime: a pinned Pi, and a Node to run it, for a machine that lacks them."""

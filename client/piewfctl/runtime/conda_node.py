@@ -1,6 +1,6 @@
-"""`python -m piewfctl.runtime.conda_node PREFIX` installs conda-forge's Node there.
+"""Installs conda-forge's Node when run as `python -m piewfctl.runtime.conda_node PREFIX`.
 
-It is a process of its own because rattler's threads can crash an interpreter that is shutting down.
+It runs as a separate process because rattler's threads can crash an interpreter that is shutting down.
 """
 
 import os

@@ -1,4 +1,4 @@
-"""Installs the runtime. `bin/pi` is written last, so a runtime that has it is whole."""
+"""Installs the private runtime. `bin/pi` is written last, so a runtime that has it is complete."""
 
 import fcntl
 import importlib.util
@@ -18,27 +18,27 @@ PI_PACKAGE = "@earendil-works/pi-coding-agent"
 
 
 def installed(env: Environment) -> Path | None:
-    """The folder that holds `pi` and `node`. The user's own Node may have gone since it was linked there."""
+    """Return the folder with `pi` and `node`, or None if either is missing, as when a linked Node was removed."""
     folder = pi_runtime(env) / "bin"
     return folder if (folder / "pi").exists() and (folder / "node").exists() else None
 
 
 def install(env: Environment, tell: Callable[[str], None]) -> Path:
+    """Install the runtime unless it is already installed, and return the folder with its `pi` and `node`."""
     root = pi_runtime(env)
     root.mkdir(parents=True, exist_ok=True)
     with (root / "install.lock").open("w") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
-        return installed(env) or _install_afresh(root, env, tell)
+        return installed(env) or _reinstall(root, env, tell)
 
 
-def _install_afresh(root: Path, env: Environment, tell: Callable[[str], None]) -> Path:
+def _reinstall(root: Path, env: Environment, tell: Callable[[str], None]) -> Path:
     folder = root / "bin"
     shutil.rmtree(folder, ignore_errors=True)
-    tools, flags = _users_node(env), []
+    tools = _users_node(env)
     if tools is None:
         tell(f"No Node {NODE_VERSION} or newer with npm is on PATH; fetching conda-forge's.")
         tools = _conda_node(root / "node", env)
-        flags = make_snapshot(tools["node"], root / "node" / "startup.blob")
     folder.mkdir()
     for name, target in tools.items():
         (folder / name).symlink_to(target)
@@ -51,26 +51,27 @@ def _install_afresh(root: Path, env: Environment, tell: Callable[[str], None]) -
         {**env, "PATH": f"{folder}{os.pathsep}{env.get('PATH', os.defpath)}"},
     )
     # Pi's own launcher takes whichever Node is first on PATH, which may be the one that is too old.
-    command = shlex.join([str(folder / "node"), *flags, str(root / "node_modules" / ".bin" / "pi")])
-    draft = folder / "pi.new"
-    draft.write_text(f'#!/bin/sh\nexec {command} "$@"\n')
-    draft.chmod(0o755)
-    draft.rename(folder / "pi")
+    command = shlex.join([str(folder / "node"), str(root / "node_modules" / ".bin" / "pi")])
+    temporary = folder / "pi.new"
+    temporary.write_text(f'#!/bin/sh\nexec {command} "$@"\n')
+    temporary.chmod(0o755)
+    temporary.rename(folder / "pi")
     return folder
 
 
 def _users_node(env: Environment) -> dict[str, Path] | None:
+    """Return the paths of `node` and `npm` on PATH, or None if either is missing or Node is too old."""
     node, npm = (shutil.which(name, path=env.get("PATH")) for name in ("node", "npm"))
     if not node or not npm:
         return None
-    # A version manager's shim picks a Node by folder; ask for the one behind it.
-    asked = subprocess.run(
+    # A version manager's wrapper picks a Node by folder, so ask for the real executable.
+    reply = subprocess.run(
         [node, "--print", "[process.version, process.execPath].join()"],
         capture_output=True,
         text=True,
         env=env,
     )
-    version, _, path = asked.stdout.strip().partition(",")
+    version, _, path = reply.stdout.strip().partition(",")
     if is_older(version, NODE_VERSION):
         return None
     return {"node": Path(path), "npm": Path(npm).absolute()}
@@ -85,18 +86,6 @@ def _conda_node(prefix: Path, env: Environment) -> dict[str, Path]:
         )
     _run("fetch Node", [sys.executable, "-m", "piewfctl.runtime.conda_node", prefix], env)
     return {name: prefix / "bin" / name for name in ("node", "npm")}
-
-
-def make_snapshot(node: Path, file: Path) -> list[str]:
-    """conda-forge's Node lacks the usual start-up snapshot, which costs each Pi a tenth of a second.
-
-    Gives the flags that use it, or none if this Node cannot make one: Pi runs without it.
-    """
-    # Nodes with and without a snapshot reject each other's compile cache. V8's flags pick its folder; this one is idle.
-    flags = ["--regexp-backtracks-before-fallback=50001", "--snapshot-blob", str(file)]
-    building = [str(node), *flags, "--build-snapshot", os.devnull]
-    built = subprocess.run(building, env={}, capture_output=True)  # NODE_OPTIONS would become part of it
-    return [] if built.returncode else flags
 
 
 def _run(purpose: str, command: Sequence[str | Path], env: Environment) -> None:

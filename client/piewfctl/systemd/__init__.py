@@ -1,1 +1,1 @@
-"""Running the daemon as a systemd user service."""
+"""Runs the daemon and workers as systemd user services."""

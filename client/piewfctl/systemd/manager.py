@@ -1,19 +1,36 @@
-"""Asking things of the user's service manager, which may not be there."""
+"""Installs the units, and talks to the user's systemd manager, which may not be running."""
 
 import os
 import subprocess
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
 
+from piewf_protocol import locations
 from piewf_protocol.errors import Code, WorkflowError
 from piewf_protocol.locations import Environment
+from piewfctl.systemd import units
+from piewfctl.systemd.units import SERVICE, SOCKET
+
+_NO_MANAGER = f"""\
+No systemd user manager answers here, so they have not been started. They will be when one next starts;
+until then any piewfctl command starts the daemon, as before. To start them from a login session:
+  systemctl --user daemon-reload && systemctl --user restart {SOCKET} {SERVICE}"""
+
+_NO_LINGERING = """\
+Lingering is not on, so {} will stop when you log out. To prevent that:
+  loginctl enable-linger"""
 
 
 def is_reachable(env: Environment) -> bool:
-    return bool(_answer(env, "systemctl", "--user", "show", "--property=Version"))
+    """Return whether a systemd user manager responds."""
+    return bool(_output(env, "systemctl", "--user", "show", "--property=Version"))
 
 
 def user_lingers(env: Environment) -> bool:
-    """Whether the manager runs from boot to shutdown, rather than from the first login to the last logout."""
-    return _answer(env, "loginctl", "show-user", str(os.getuid()), "--property=Linger") == "Linger=yes"
+    """Return whether the manager runs from boot to shutdown, rather than only while the user is logged in."""
+    return _output(env, "loginctl", "show-user", str(os.getuid()), "--property=Linger") == "Linger=yes"
 
 
 def systemctl(env: Environment, *arguments: str) -> None:
@@ -25,7 +42,7 @@ def systemctl(env: Environment, *arguments: str) -> None:
         )
 
 
-def _answer(env: Environment, *command: str) -> str | None:
+def _output(env: Environment, *command: str) -> str | None:
     try:
         done = _run(env, *command)
     except FileNotFoundError:
@@ -35,3 +52,64 @@ def _answer(env: Environment, *command: str) -> str | None:
 
 def _run(env: Environment, *command: str) -> subprocess.CompletedProcess[str]:
     return subprocess.run(command, env=env, stdin=subprocess.DEVNULL, capture_output=True, errors="replace")
+
+
+def install_units(env: Environment, tell: Callable[[str], None]) -> None:
+    """Write, enable and restart the daemon's units. The service takes over from a daemon that is already running."""
+    folder, texts = units.folder(env), units.render(env, sys.executable)
+    with _writing_in(folder):
+        changed = {unit for unit, text in texts.items() if _write_if_changed(folder / unit, text.encode())}
+        for unit, target in units.WANTED_BY.items():
+            _enable(folder / unit, target)
+    tell(f"Wrote and enabled {SOCKET} and {SERVICE} in {folder}, for the store {locations.store_home(env)}.")
+
+    if is_reachable(env):
+        systemctl(env, "daemon-reload")
+        # Restart the socket only if it changed, so that waiting clients survive an upgrade.
+        systemctl(env, "restart", *([SOCKET] if SOCKET in changed else []), SERVICE)
+        tell("piewfd is running under systemd.")
+    else:
+        tell(_NO_MANAGER)
+    if not user_lingers(env):
+        tell(_NO_LINGERING.format("the daemon and its runs"))
+
+
+def install_worker(env: Environment, queue: str, flags: list[str], tell: Callable[[str], None]) -> None:
+    """Write a worker's unit without starting it, because the user must add credentials first."""
+    folder = units.folder(env)
+    settings = folder.parents[1] / "piewf" / "worker.env"
+    with _writing_in(folder):
+        for name, text in units.render_worker(env, sys.executable, queue, flags).items():
+            _write_if_changed(folder / name, text.encode())
+    tell(f"Wrote {units.WORKER} in {folder}. Put its PATH and its API keys in {settings}, and then:")
+    tell(f"  systemctl --user daemon-reload && systemctl --user enable --now {units.worker_for(queue)}")
+    if not user_lingers(env):
+        tell(_NO_LINGERING.format("the worker"))
+
+
+@contextmanager
+def _writing_in(folder: Path) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        message = f"Cannot write the units: {error.filename or folder}: {error.strerror}. Fix that, and try again."
+        raise WorkflowError(Code.STORAGE_FAILED, message) from None
+
+
+def _write_if_changed(path: Path, content: bytes) -> bool:
+    """Write a file atomically. Return False if it already had this content."""
+    if path.exists() and path.read_bytes() == content:
+        return False
+    path.parent.mkdir(parents=True, exist_ok=True)
+    temporary = path.with_name(f".{path.name}.tmp")
+    temporary.write_bytes(content)
+    temporary.replace(path)
+    return True
+
+
+def _enable(unit: Path, target: str) -> None:
+    """Create the link that `systemctl enable` would. That command needs a running manager."""
+    link = unit.with_name(f"{target}.wants") / unit.name
+    link.parent.mkdir(exist_ok=True)
+    link.unlink(missing_ok=True)
+    link.symlink_to(Path("..", unit.name))

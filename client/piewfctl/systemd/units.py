@@ -1,4 +1,4 @@
-"""The unit files: what they say for one user's store, and where they go."""
+"""Renders the systemd unit files for one user's store."""
 
 import os
 import re
@@ -17,11 +17,12 @@ _SOCKET_PATH_LIMIT = 107
 
 
 def folder(env: Environment) -> Path:
+    """Return the folder of the user's systemd units."""
     return locations.expand_home(env.get("XDG_CONFIG_HOME") or "~/.config", env) / "systemd" / "user"
 
 
 def installed_for(env: Environment) -> bool:
-    """A user has one pair of units, which may serve another store than this one."""
+    """Return whether the daemon's units are installed for this store. A user's one pair may serve another store."""
     try:
         service = (folder(env) / SERVICE).read_text(encoding="utf-8", errors="replace")
     except OSError:
@@ -30,60 +31,63 @@ def installed_for(env: Environment) -> bool:
 
 
 def render(env: Environment, python: str) -> dict[str, str]:
-    """Each unit's text, by its name."""
+    """Return the text of the daemon's socket and service units, by file name."""
     return {
-        SOCKET: _filled(SOCKET, ListenStream=_address(env)),
-        SERVICE: _filled(SERVICE, ExecStart=_command(python), Environment=_assignments(env)),
+        SOCKET: _fill_template(SOCKET, ListenStream=_socket_address(env)),
+        SERVICE: _fill_template(SERVICE, ExecStart=_command(python), Environment=_environment_setting(env)),
     }
 
 
 def render_worker(env: Environment, python: str, queue: str, flags: list[str]) -> dict[str, str]:
-    """The template, and a drop-in with the flags of one queue's instance."""
+    """Return the worker's template unit, and a drop-in with the flags of one queue's instance, by file name."""
     command = f"{_command(python)}.worker --queue=%i"
-    own = " ".join([command, *map(_quoted, flags)])
-    if not own.isprintable():
-        raise _unfit(own, "it has a character that cannot be printed", "Mend the flags.")
+    instance_command = " ".join([command, *map(_quoted, flags)])
+    if not instance_command.isprintable():
+        raise _unsupported(instance_command, "it has a character that cannot be printed", "Correct the flags.")
     return {
-        WORKER: _filled(WORKER, ExecStart=command, Environment=_assignments(env)),
-        f"{worker_for(queue)}.d/flags.conf": f"[Service]\nExecStart=\nExecStart={own}\n",
+        WORKER: _fill_template(WORKER, ExecStart=command, Environment=_environment_setting(env)),
+        f"{worker_for(queue)}.d/flags.conf": f"[Service]\nExecStart=\nExecStart={instance_command}\n",
     }
 
 
 def worker_for(queue: str) -> str:
+    """Return the name of the worker unit's instance for a queue."""
     return WORKER.replace("@", f"@{queue}")
 
 
-def _assignments(env: Environment) -> str:
+def _environment_setting(env: Environment) -> str:
     variables = {"PIEWF_HOME": str(locations.store_home(env))}
     variables |= {name: env[name] for name in _INTERPRETER_NEEDS if env.get(name)}
     return " ".join(_quoted(f"{name}={value}") for name, value in variables.items())
 
 
-def _filled(unit: str, **settings: str) -> str:
+def _fill_template(unit: str, **settings: str) -> str:
     lines = []
     for line in Path(__file__).with_name(unit).read_text(encoding="utf-8").splitlines():
         key = line.partition("=")[0]
         lines.append(f"{key}={settings[key]}" if key in settings else line)
         if not lines[-1].isprintable():
-            raise _unfit(lines[-1], "it has a character that cannot be printed", "Use a plainer path.")
+            raise _unsupported(lines[-1], "it has a character that cannot be printed", "Use a plainer path.")
     return "\n".join(lines) + "\n"
 
 
-def _address(env: Environment) -> str:
-    """`ListenStream=` takes the rest of its line as it stands, and knows no quoting."""
+def _socket_address(env: Environment) -> str:
+    """Return the value for `ListenStream=`, which takes the rest of its line literally and has no quoting."""
     path = locations.socket_path(env)
-    if not env.get("PIEWF_SOCKET"):  # the manager has a runtime directory even if this shell has none
+    if not env.get("PIEWF_SOCKET"):  # The manager has a runtime directory even if this shell has none.
         return f"%t/{Path('piewf', *path.parts[-2:])}"
     if len(os.fsencode(path)) > _SOCKET_PATH_LIMIT or path.name.endswith((" ", "\\")):
         cause = f"a socket's path has at most {_SOCKET_PATH_LIMIT} bytes, and ends in no space or backslash"
-        raise _unfit(str(path), cause, "Change PIEWF_SOCKET, or unset it.")
+        raise _unsupported(str(path), cause, "Change PIEWF_SOCKET, or unset it.")
     return str(path).replace("%", "%%")
 
 
 def _command(python: str) -> str:
     if re.search(r"""["'\\]""", python):
-        raise _unfit(python, "a program's path can have no quote or backslash", "Install piewfd in another folder.")
-    return f"{_quoted(f':{python}')} -m piewfd"  # the colon turns off the expansion of `$`
+        raise _unsupported(
+            python, "a program's path can have no quote or backslash", "Install piewfd in another folder."
+        )
+    return f"{_quoted(f':{python}')} -m piewfd"  # The colon turns off the expansion of `$`.
 
 
 def _quoted(word: str) -> str:
@@ -91,5 +95,5 @@ def _quoted(word: str) -> str:
     return f'"{escaped}"'
 
 
-def _unfit(text: str, cause: str, advice: str) -> WorkflowError:
+def _unsupported(text: str, cause: str, advice: str) -> WorkflowError:
     return WorkflowError(Code.CONFIG_ERROR, f"A systemd unit cannot hold {text!r}: {cause}. {advice}")

@@ -1,4 +1,4 @@
-/** What a bundled extension gets in the place of the workflow API. Its role folders are now the bundle's one. */
+/** The workflow API as a bundled extension sees it. Role folders are redirected to the bundle's `roles` folder. */
 
 import { registerWorkflowExtension as register, type WorkflowExtension } from "pi-extensible-workflows";
 

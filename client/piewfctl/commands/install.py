@@ -1,4 +1,4 @@
-"""`pi` and `runtime`: the shim in the user's Pi, and a private Pi for a machine that has none."""
+"""The `pi` commands, which manage the Pi extension, and the `runtime` commands, which manage a private Pi."""
 
 import os
 import shlex

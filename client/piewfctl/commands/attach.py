@@ -1,4 +1,4 @@
-"""`attach`: runs in this terminal the Pi that the daemon names."""
+"""The `attach` command, which opens an agent's session in an interactive Pi."""
 
 import os
 import signal
@@ -24,6 +24,7 @@ _RESET = "\x1b[?2026l\x1b[<u\x1b[>4;0m\x1b[?1049l\x1b[?1000;1002;1003;1004;1006;
 
 
 def attach(options: Namespace) -> int:
+    """Take over an agent, or open a copy of a finished one, in this terminal or in a new pane."""
     try:
         with Client() as client:
             if options.pane:
@@ -43,30 +44,31 @@ def _attach_here(client: Client, request: Attach) -> None:
     if not (sys.stdin.isatty() and sys.stdout.isatty()):
         raise WorkflowError(Code.INVALID_REQUEST, "Pi needs a terminal. Run this in one, or add --pane.")
 
-    def hear(notice: Incoming) -> None:
+    def on_notification(notification: Incoming) -> None:
         nonlocal request
-        if notice.method == Waiting.method:
-            waiting = msgspec.json.decode(notice.params, type=Waiting)
-            request = msgspec.structs.replace(request, agent=waiting.agent)  # a name may mean another after a restart
-            tell(f"{_reason(waiting)} Ctrl-C gives up.")
-        elif notice.method == Open.method:
-            _run(msgspec.json.decode(notice.params, type=Open), "The run takes the agent back.")
+        if notification.method == Waiting.method:
+            waiting = msgspec.json.decode(notification.params, type=Waiting)
+            request = msgspec.structs.replace(request, agent=waiting.agent)  # A label may be ambiguous after a restart.
+            tell(f"{_waiting_message(waiting)} Ctrl-C gives up.")
+        elif notification.method == Open.method:
+            _run_pi(msgspec.json.decode(notification.params, type=Open), "The run takes the agent back.")
 
-    outcome = client.converse(lambda: request, hear)
+    outcome = client.converse(lambda: request, on_notification)
     if outcome.copy:
-        _inspect(outcome.copy)
+        _open_copy(outcome.copy)
     else:
-        tell(_farewell(outcome))
+        tell(_release_message(outcome))
 
 
-def _reason(waiting: Waiting) -> str:
+def _waiting_message(waiting: Waiting) -> str:
     if not waiting.children:
         return f"Waiting for {waiting.title!r} to {'start' if waiting.queued else 'finish its turn'}."
     children = f"{'child' if len(waiting.children) == 1 else 'children'} {', '.join(map(repr, waiting.children))}"
     return f"Waiting for {waiting.title!r}, whose turn waits for its {children}."
 
 
-def _farewell(outcome: Attached) -> str:
+def _release_message(outcome: Attached) -> str:
+    """Say what became of the agent after the user left it, or raise its error."""
     name, run = repr(outcome.title), outcome.agent[:8]
     if outcome.error:
         raise WorkflowError(outcome.error.code, f"{outcome.error.message}\nThe run has taken {name} back.")
@@ -83,7 +85,8 @@ def _farewell(outcome: Attached) -> str:
             return f"The run has taken {name} back."
 
 
-def _inspect(copy: Copy) -> None:
+def _open_copy(copy: Copy) -> None:
+    """Open Pi on a temporary copy of the transcript, so that the run is not changed."""
     with tempfile.TemporaryDirectory(prefix="piewf-copy-") as folder:
         session, prompt = Path(folder, "session.jsonl"), Path(folder, "SYSTEM.md")
         session.write_bytes(Path(copy.transcript).read_bytes()[: copy.length])
@@ -91,22 +94,23 @@ def _inspect(copy: Copy) -> None:
         if copy.system_prompt:
             prompt.write_text(copy.system_prompt, encoding="utf-8")
             flags += ["--system-prompt", str(prompt)]
-        _run(msgspec.structs.replace(copy.pi, command=[*copy.pi.command, *flags]), "The run is as it was.")
+        _run_pi(msgspec.structs.replace(copy.pi, command=[*copy.pi.command, *flags]), "The run is as it was.")
 
 
-def _run(pi: Open, consequence: str) -> None:
+def _run_pi(pi: Open, consequence: str) -> None:
+    """Run Pi in this terminal. If it fails, raise an error that ends with `consequence`."""
     modes = termios.tcgetattr(sys.stdin)
-    # These are Pi's to act on. Unlike ignoring them, a handler is not inherited.
+    # Pi handles these signals. A no-op handler is used because Pi would inherit SIG_IGN.
     handlers = {number: signal.signal(number, lambda *_: None) for number in (signal.SIGINT, signal.SIGHUP)}
     try:
         status = subprocess.call(pi.command, cwd=pi.cwd, env=pi.env)
     finally:
         for number, handler in handlers.items():
             signal.signal(number, handler)
-    if status < 0:  # it had no chance to put the terminal right
+    if status < 0:  # Pi was killed before it could restore the terminal.
         with suppress(OSError, termios.error):
             termios.tcsetattr(sys.stdin, termios.TCSAFLUSH, modes)
             os.write(sys.stdout.fileno(), _RESET.encode())
     if status:
-        fate = f"was killed by signal {-status}" if status < 0 else f"exited with status {status}"
-        raise WorkflowError(Code.PI_UNAVAILABLE, f"Pi {fate}. {consequence}")
+        how = f"was killed by signal {-status}" if status < 0 else f"exited with status {status}"
+        raise WorkflowError(Code.PI_UNAVAILABLE, f"Pi {how}. {consequence}")

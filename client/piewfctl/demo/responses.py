@@ -1,4 +1,4 @@
-"""What the scripted model does in the demo. Its first fix of `leap.py` falls short, so that the gate has work to do."""
+"""The scripted model's replies in the demo. The first fix of `leap.py` is incomplete, to show a second round."""
 
 import json
 import re
@@ -21,7 +21,8 @@ _FIXES = (
 )
 
 
-def direct(task: str) -> str:
+def directives_for(task: str) -> str:
+    """Return the directives that fix the bug which the task describes, or else that sum up the results."""
     for fix in _FIXES:
         if task.startswith(f"Fix the bug in {fix.file}") and fix.symptom in task:
             edit = {"path": fix.file, "edits": [{"oldText": fix.old, "newText": fix.new}]}
@@ -32,6 +33,6 @@ def direct(task: str) -> str:
                     f"@result {json.dumps({'result': fix.note})}",
                 ]
             )
-    verdicts = re.findall(r'"passed": (true|false)', task)
-    summary = f"{verdicts.count('true')} of {len(verdicts)} bugs are fixed. Each fix is on a branch of its own."
+    results = re.findall(r'"passed": (true|false)', task)
+    summary = f"{results.count('true')} of {len(results)} bugs are fixed. Each fix is on a branch of its own."
     return f"@result {json.dumps({'result': summary})}"

@@ -1,4 +1,4 @@
-"""`respond`, `pause`, `stop`, `steer`, `restart` and `delete`."""
+"""The commands that act on a run: `respond`, `pause`, `stop`, `steer`, `restart` and `delete`."""
 
 from argparse import Namespace
 
@@ -9,6 +9,7 @@ from piewfctl.text import printable
 
 
 def respond(options: Namespace) -> None:
+    """Answer a checkpoint, question or budget proposal. If none matches, the error says what the run waits on."""
     with Client() as client:
         subject = {"name": options.name, "proposal_id": options.proposal}
         request = Respond(
@@ -16,36 +17,38 @@ def respond(options: Namespace) -> None:
         )
         if not (responded := client.call(request)).accepted:
             run = client.call(GetStatus(run_id=options.run))
-            fault = f"The run is {run.state}, and does not wait on {options.proposal or options.name!r}."
+            problem = f"The run is {run.state}, and does not wait on {options.proposal or options.name!r}."
             if responded.retry_run_id:
                 run = client.call(GetStatus(run_id=responded.retry_run_id))
-                fault += f" Its retry, {run.run_id[:8]}, is {run.state}."
-            raise WorkflowError(Code.INVALID_STATE, "\n".join([fault, *(each.message for each in run.waiting_on)]))
+                problem += f" Its retry, {run.run_id[:8]}, is {run.state}."
+            raise WorkflowError(Code.INVALID_STATE, "\n".join([problem, *(each.message for each in run.waiting_on)]))
     print({True: "Approved.", False: "Rejected.", None: "Answered."}[options.approved])
 
 
 def pause(options: Namespace) -> None:
     with Client() as client:
         run = client.call(Pause(run_id=options.run))
-    now = "The run is paused." if run.state == "paused" else "The run pauses when its work in flight has finished."
-    print(f"{now} To go on: piewfctl resume {run.run_id[:8]}")
+    state = "The run is paused." if run.state == "paused" else "The run pauses when its work in flight has finished."
+    print(f"{state} To go on: piewfctl resume {run.run_id[:8]}")
 
 
 def stop(options: Namespace) -> None:
     with Client() as client:
         outcome = client.call(Stop(run_id=options.run))
         if outcome.reason == "unknown_run":
-            client.call(GetStatus(run_id=options.run))  # raises, and says whether no run or several have that ID
+            client.call(GetStatus(run_id=options.run))  # Its error says whether no run or several match.
     print(f"Stopped {outcome.run_id}." if outcome.stopped else f"{outcome.run_id} had already {outcome.state}.")
 
 
 def steer(options: Namespace) -> None:
+    """Send an agent a message to read before its next turn."""
     with Client() as client:
         agent = client.call(Steer(run_id=options.run, agent=options.agent, text=options.text))
     print(printable(f"{agent.title!r} reads that before its next turn, if it has one."))
 
 
 def restart(options: Namespace) -> None:
+    """Interrupt an agent, and continue it from its last finished turn."""
     with Client() as client:
         agent = client.call(Restart(run_id=options.run, agent=options.agent))
     print(printable(f"{agent.title!r} goes on from its last finished turn."))
@@ -53,6 +56,5 @@ def restart(options: Namespace) -> None:
 
 def delete(options: Namespace) -> None:
     with Client() as client:
-        print(
-            f"Deleted {client.call(Delete(run_id=options.run, force=options.force, context=client.context())).run_id}."
-        )
+        deleted = client.call(Delete(run_id=options.run, force=options.force, context=client.context()))
+    print(f"Deleted {deleted.run_id}.")

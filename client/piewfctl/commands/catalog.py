@@ -1,4 +1,4 @@
-"""`catalog` and `export`."""
+"""The `catalog` and `export` commands."""
 
 import os
 import shlex
@@ -7,23 +7,22 @@ import sys
 from argparse import Namespace
 from pathlib import Path
 
-import msgspec
-
 from piewf_protocol.catalog import Catalog, FunctionEntry, ScriptEntry
 from piewf_protocol.errors import Code, WorkflowError
 from piewf_protocol.methods import GetCatalog
 from piewfctl.client import Client
-from piewfctl.functions.call import entry_named, function_named
+from piewfctl.functions.call import command_name, find_entry, find_function, require_absent
 from piewfctl.functions.flags import Signature
 from piewfctl.functions.help import usage
-from piewfctl.functions.launcher import command_name, require_vacant
+from piewfctl.parameters import json_text
 from piewfctl.text import first_line, print_json, print_table, printable, tell
 
 
 def catalog(options: Namespace) -> None:
-    found = _catalog(options)
+    """List the functions, saved scripts, model aliases and roles, or describe one function or script."""
+    found = _fetch_catalog(options)
     if options.function is not None:
-        entry = entry_named(options.function, found)
+        entry = find_entry(options.function, found)
         if options.json:
             return print_json(entry)
         return _print_script(entry) if isinstance(entry, ScriptEntry) else _print_function(entry)
@@ -57,25 +56,26 @@ def _print_function(function: FunctionEntry) -> None:
     command = usage(f"piewfctl run {function.name}", Signature(function.input)).removeprefix("usage: ")
     print_table([("Extension", f"{function.headline} {function.version}"), ("File", function.file), ("Run", command)])
     for heading, schema in ("Input", function.input), ("Output", function.output):
-        print(printable(f"\n{heading}\n{msgspec.json.format(msgspec.json.encode(schema)).decode()}", keep="\n"))
+        print(printable(f"\n{heading}\n{json_text(schema, indent=2)}", keep="\n"))
 
 
 def export(options: Namespace) -> None:
-    function = function_named(options.function, _catalog(options))
+    """Write a shell script that runs a registered function as a command of its own."""
+    function = find_function(options.function, _fetch_catalog(options))
     output = None if options.output is None else Path(options.output).expanduser().absolute()
     command = command_name(function.name, options.name)
     path = output or Path.home() / ".local" / "bin" / command
     if path.is_dir():
         raise WorkflowError(Code.INVALID_REQUEST, f"{path} is a folder. Give --output the path of a file.")
-    require_vacant(path, force=options.force)
+    require_absent(path, force=options.force)
 
     # Without -P, Python would import from whatever folder the command is run in.
     words = shlex.join([sys.executable, "-P", "-m", "piewfctl", "run", f"--as={path.name}", function.name])
     path.parent.mkdir(parents=True, exist_ok=True)
-    draft = path.with_name(f".{path.name}.{os.getpid()}")
-    draft.write_bytes(os.fsencode(f'#!/bin/sh\n# Made by `piewfctl export`.\nexec {words} "$@"\n'))
-    draft.chmod(0o755)
-    draft.replace(path)  # a link is replaced, and what it leads to is left alone
+    temporary = path.with_name(f".{path.name}.{os.getpid()}")
+    temporary.write_bytes(os.fsencode(f'#!/bin/sh\n# Made by `piewfctl export`.\nexec {words} "$@"\n'))
+    temporary.chmod(0o755)
+    temporary.replace(path)  # This replaces a symbolic link, not its target.
 
     print(printable(f"Exported {function.name} as {path}"), flush=True)
     if (first := shutil.which(path.name)) is None:
@@ -86,6 +86,6 @@ def export(options: Namespace) -> None:
         tell("The function is this project's own, so the command works only here. `piewfctl bundle` frees it of that.")
 
 
-def _catalog(options: Namespace) -> Catalog:
+def _fetch_catalog(options: Namespace) -> Catalog:
     with Client() as client:
         return client.call(GetCatalog(context=client.context(trusted=options.approve)))

@@ -1,4 +1,4 @@
-"""`bundle`, and `run-bundle`, which is what a bundle's launcher calls."""
+"""The `bundle` command, and `run-bundle`, which a bundle's launcher script calls."""
 
 import os
 import shlex
@@ -16,17 +16,18 @@ from piewfctl import questions
 from piewfctl.arguments import parse
 from piewfctl.bundles import manifest as manifests
 from piewfctl.bundles.build import make_bundle
-from piewfctl.bundles.load import load_bundle, require_met
+from piewfctl.bundles.load import check_requirements, load_bundle
 from piewfctl.bundles.manifest import STATE, Manifest, State, read_manifest
 from piewfctl.client import Client
-from piewfctl.functions.call import call, print_help, read_input, wants_help
-from piewfctl.functions.words import trust_in
-from piewfctl.pi.program import Pi
+from piewfctl.functions.call import launch_function, print_help, read_input, wants_help
+from piewfctl.functions.flags import trust_flag
+from piewfctl.pi.executable import Pi
 from piewfctl.runtime.install import install
 from piewfctl.text import print_table, printable, tell
 
 
 def bundle(options: Namespace) -> None:
+    """Build a bundle, and print what it contains and requires."""
     with Client() as client:
         folder, manifest = make_bundle(client, options)
     print(printable(f"Bundled {manifest.workflow.name} in {folder}"))
@@ -42,13 +43,14 @@ def bundle(options: Namespace) -> None:
     print(f"Copy that folder to a machine with piewfd, and run `./{manifest.command} setup` in it.")
 
 
-def run_bundle(given: Namespace) -> None:
-    folder = Path(given.folder).resolve()
+def run_bundle(arguments: Namespace) -> None:
+    """Run a bundle's function, print its help, or set the bundle up, as the launcher's arguments ask."""
+    folder = Path(arguments.folder).resolve()
     manifest = read_manifest(folder)
-    if given.words[:1] == ["setup"]:
-        return _set_up(folder, manifest, given.words[1:])
+    if arguments.words[:1] == ["setup"]:
+        return _set_up(folder, manifest, arguments.words[1:])
     workflow = manifest.workflow
-    options = parse(["run", f"--as={manifest.command}", workflow.name, *given.words])
+    options = parse(["run", f"--as={manifest.command}", workflow.name, *arguments.words])
     if options.words is None:
         raise WorkflowError(Code.CONFIG_ERROR, f"In the bundle's manifest, {workflow.name!r} is no function's name.")
     described = FunctionEntry(workflow.name, "", "", workflow.description, workflow.input, workflow.output, "")
@@ -60,8 +62,8 @@ def run_bundle(given: Namespace) -> None:
         raise WorkflowError(Code.CONFIG_ERROR, f"The bundle has not been set up. Run: {command} setup")
     values = read_input(described, options)
     with Client() as client:
-        function = _ready(client, folder, manifest, trust_in(options.words, None))
-        return call(client, function, values, options)
+        function = _load_and_check(client, folder, manifest, trust_flag(options.words, None))
+        return launch_function(client, function, values, options)
 
 
 def _set_up(folder: Path, manifest: Manifest, words: list[str]) -> None:
@@ -72,17 +74,18 @@ def _set_up(folder: Path, manifest: Manifest, words: list[str]) -> None:
     options = parser.parse_args(words)
     _require_pi(approved=options.yes)
     with Client() as client:
-        _ready(client, folder, manifest, options.approve)
+        _load_and_check(client, folder, manifest, options.approve)
     pi, now = Pi(os.environ).version(), datetime.now(UTC).isoformat(timespec="seconds")
     manifests.write(folder / STATE, State(manifest.format, manifest.version, pi, __version__, now))
     print(printable(f"{manifest.command} is ready, on Pi {pi} and piewfd {__version__}."))
 
 
 def _require_pi(*, approved: bool) -> None:
+    """Make sure that there is a Pi, installing a private one if the user agrees."""
     try:
         Pi(os.environ)
     except WorkflowError as error:
-        if os.environ.get("PIEWF_PI"):  # it would hide a new one
+        if os.environ.get("PIEWF_PI"):  # It would take precedence over a newly installed Pi.
             raise
         if not approved and questions.can_ask():
             print(f"There is no Pi. Install Pi {PI_VERSION} privately? [y/N] ", end="", file=sys.stderr, flush=True)
@@ -92,8 +95,8 @@ def _require_pi(*, approved: bool) -> None:
         install(os.environ, tell)
 
 
-def _ready(client: Client, folder: Path, manifest: Manifest, trusted: bool | None) -> FunctionEntry:
+def _load_and_check(client: Client, folder: Path, manifest: Manifest, trusted: bool | None) -> FunctionEntry:
     installed = client.call(GetCatalog(context=client.context(trusted=trusted)))
     function = load_bundle(client, folder, manifest, installed, trusted=trusted)
-    require_met(client, manifest, trusted=trusted)
+    check_requirements(client, manifest, trusted=trusted)
     return function

@@ -1,6 +1,7 @@
-"""`daemon start`, `stop`, `install` and `status`."""
+"""The `daemon start`, `stop`, `install` and `status` commands, and `worker`."""
 
 import os
+import sys
 import time
 from argparse import Namespace
 
@@ -8,7 +9,7 @@ from piewf_protocol.locations import daemon_log
 from piewf_protocol.methods import Hello
 from piewfctl import daemon
 from piewfctl.client import Client
-from piewfctl.systemd.install import install_units
+from piewfctl.systemd.manager import install_units, install_worker
 from piewfctl.text import duration, print_json, print_table, tell
 
 
@@ -25,6 +26,7 @@ def stop_daemon(_: Namespace) -> None:
 
 
 def install_daemon(_: Namespace) -> None:
+    """Install the daemon as a systemd user service."""
     install_units(os.environ, tell)
 
 
@@ -44,3 +46,15 @@ def daemon_status(options: Namespace) -> None:
             ("Log", daemon.JOURNAL if daemon.is_managed(os.environ) else str(daemon_log(os.environ))),
         ]
     )
+
+
+def worker(options: Namespace) -> None:
+    """Replace this process with a remote worker or, with `--install`, write the worker's systemd unit."""
+    given = {"--address": options.address, "--concurrency": options.concurrency}
+    flags = [f"{flag}={value}" for flag, value in given.items() if value is not None]
+    if options.install:
+        install_worker(os.environ, options.queue, flags, tell)
+        if not options.address:
+            tell("It has no --address, so it starts only if the store's daemon.toml has `[cluster] address`.")
+    else:  # Clients never import the daemon. -P keeps the current folder out of its imports.
+        os.execv(sys.executable, [sys.executable, "-P", "-m", "piewfd.worker", f"--queue={options.queue}", *flags])

@@ -1,4 +1,4 @@
-"""`check`: a workflow's mistakes, found without running it."""
+"""The `check` command, which reports a workflow's mistakes without running it."""
 
 import os
 from argparse import Namespace

@@ -2,8 +2,7 @@ import shlex
 
 import pytest
 
-from piewfctl.functions.flags import Signature, UsageError, kebab_case
-from piewfctl.functions.words import sort_words, trust_in
+from piewfctl.functions.flags import Signature, UsageError, kebab_case, parse_words, trust_flag
 
 SIGNATURE = Signature(
     {
@@ -29,8 +28,8 @@ LAUNCHERS = {"--budget": True, "--input": True, "--name": True, "--background": 
 
 
 def sort(line):
-    found = sort_words(shlex.split(line), SIGNATURE, LAUNCHERS)
-    return found.values, found.launchers
+    found = parse_words(shlex.split(line), SIGNATURE, LAUNCHERS)
+    return found.values, found.run_options
 
 
 @pytest.mark.parametrize(
@@ -60,7 +59,7 @@ def test_a_flag_that_both_have_is_the_functions_unless_it_is_reserved():
         {"budget": 5},
         ["--name", "n", "--background", "--approve", "--input={}"],
     )
-    assert trust_in(["--approve", "--no-approve", "--", "--approve"], None) is False
+    assert trust_flag(["--approve", "--no-approve", "--", "--approve"], None) is False
 
 
 @pytest.mark.parametrize(

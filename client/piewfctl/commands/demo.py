@@ -1,4 +1,4 @@
-"""`demo`. It has a store, a daemon and a repository of its own, and leaves the user's alone."""
+"""The `demo` command. It uses a temporary store, daemon and repository, and leaves the user's own alone."""
 
 import os
 import shlex
@@ -16,15 +16,16 @@ from piewf_protocol.locations import runtime_folder
 from piewf_protocol.methods import Launch
 from piewfctl import daemon
 from piewfctl.client import Client
-from piewfctl.demo import screenplay
+from piewfctl.demo import responses
 from piewfctl.demo.model import ScriptedModel
-from piewfctl.foreground import attend, conclude
+from piewfctl.foreground import report_result, start_and_follow
 from piewfctl.text import printable, tell
 
-_DEMO = Path(screenplay.__file__).parent
+_DEMO = Path(responses.__file__).parent
 
 
 def demo(options: Namespace) -> int:
+    """Have agents fix three bugs in a scratch repository, on a scripted model unless `--model` is given."""
     # `make demo` runs it from a virtual environment that is not on PATH.
     piewfctl = "piewfctl" if shutil.which("piewfctl") else shlex.quote(str(Path(sys.executable).with_name("piewfctl")))
     with ExitStack() as cleanup:
@@ -38,22 +39,24 @@ def demo(options: Namespace) -> int:
         else:
             tell("Agents run in the real Pi, but on a bundled, scripted model: its answers and prices are made up.")
             tell(f"To use a real model: {piewfctl} demo --model provider/model:thinking\n")
-            cleanup.enter_context(ScriptedModel(screenplay.direct)).configure(scratch / "pi")
+            cleanup.enter_context(ScriptedModel(responses.directives_for)).configure(scratch / "pi")
             env |= {"PI_CODING_AGENT_DIR": str(scratch / "pi"), "PI_OFFLINE": "1"}
             env |= dict.fromkeys(("NO_PROXY", "no_proxy"), "127.0.0.1")
         cleanup.callback(shutil.rmtree, runtime_folder(env), ignore_errors=True)
         cleanup.callback(daemon.stop, env)
-        passed = _perform(scratch / "project", env, options.model or "scripted/echo:off")
+        passed = _run_demo(scratch / "project", env, options.model or "scripted/echo:off")
     if options.keep:
         print(f"\nTo look around: cd {shlex.quote(str(scratch))}/project; PIEWF_HOME=../store {piewfctl} list")
     return 0 if passed else 1
 
 
-def _perform(project: Path, env: dict[str, str], model: str) -> bool:
+def _run_demo(project: Path, env: dict[str, str], model: str) -> bool:
+    """Create the repository, run the workflow and print its fixes. Return whether all of them pass the tests."""
+
     def git(*arguments: str) -> str:
         command = ["git", "-c", "user.name=piewf", "-c", "user.email=piewf@localhost", *arguments]
-        own = {**env, "GIT_CONFIG_GLOBAL": os.devnull}
-        return run(command, cwd=project, env=own, check=True, capture_output=True, text=True).stdout
+        git_env = {**env, "GIT_CONFIG_GLOBAL": os.devnull}
+        return run(command, cwd=project, env=git_env, check=True, capture_output=True, text=True).stdout
 
     shutil.copytree(_DEMO / "project", project, ignore=shutil.ignore_patterns("__pycache__"))
     git("init", "--initial-branch=main")
@@ -64,7 +67,9 @@ def _perform(project: Path, env: dict[str, str], model: str) -> bool:
     with Client(env) as client:
         script, context = str(_DEMO / "workflow.js"), client.context(project)
         launch = Launch(name="demo", script_path=script, args=args, foreground=True, wait=False, context=context)
-        value = conclude(replace(attend(client, launch), advice=[]))  # its project is about to go
+        value = report_result(
+            replace(start_and_follow(client, launch), advice=[])
+        )  # The advice is about a project that will be deleted.
 
     for fix in value["fixes"].values():
         print(f"\n{fix['branch']}: the tests {'pass' if fix['passed'] else 'still fail'}")

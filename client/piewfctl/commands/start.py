@@ -1,0 +1,122 @@
+"""The commands that start or follow a run: `run`, `wait`, `retry`, `fork` and `resume`."""
+
+from argparse import Namespace
+from pathlib import Path
+
+from piewf_protocol.catalog import FunctionEntry, ScriptEntry
+from piewf_protocol.methods import Fork, GetStatus, Launch, PlanRetry, Resume, Retry
+from piewf_protocol.results import Plan, Planned
+from piewfctl.client import Client
+from piewfctl.foreground import follow_existing, report_result, start_and_report
+from piewfctl.parameters import json_text, launch_parameters, read_json, script_parameters, start_parameters
+from piewfctl.text import dollars, duration, print_json, print_table, printable, spending, tell
+
+
+def run(options: Namespace) -> None:
+    """Run a workflow's file, a registered function or a saved script."""
+    with Client() as client:
+        if options.words is None:
+            return _run_script(client, options)
+        from piewfctl.functions.call import resolve_name, run_function
+
+        match resolve_name(client, options):
+            case FunctionEntry() as function:
+                return run_function(client, function, options)
+            case ScriptEntry() as script:
+                return _run_saved(client, script, options)
+        return _run_script(client, options.parser.parse_args([options.file, *options.words], options))
+
+
+def _run_saved(client: Client, script: ScriptEntry, options: Namespace) -> None:
+    """Run a saved script. Arguments that are not options become its `args` as one string, as in Claude Code."""
+    from piewfctl.functions.flags import before_dashes
+
+    own_words = before_dashes(options.words)
+    _, words = options.parser.parse_known_args([script.file, *own_words], options)
+    if unknown := [word for word in words if word.startswith("-")]:
+        options.parser.error(f"unrecognized arguments: {unknown[0]}. A script takes --input JSON, or plain words")
+    if words := [*words, *options.words[len(own_words) + 1 :]]:
+        if options.input is not None:
+            options.parser.error("--input is the whole input, so it goes with no other argument")
+        options.input = json_text(" ".join(words))
+    tell(f"Script: {script.file}")
+    _run_script(client, options)
+
+
+def _run_script(client: Client, options: Namespace) -> None:
+    file = options.file or options.script or ""
+    request = Launch(
+        name=options.name,
+        default_name=_default_name(Path(file)),
+        dialect=options.dialect,
+        **script_parameters(file),
+        args=read_json("--input", options.input),
+        goal=options.goal,
+        **launch_parameters(options, client),
+    )
+    start_and_report(client, request)
+
+
+def _default_name(file: Path) -> str:
+    """Name a run after its file, or after the folder if the file has Fabro's generic name."""
+    is_generic = file.name in ("workflow.toml", "workflow.fabro")
+    return (file.absolute().parent.name if is_generic else file.stem) or "workflow"
+
+
+def wait(options: Namespace) -> None:
+    """Follow an existing run, and print its value."""
+    with Client() as client:
+        print_json(report_result(follow_existing(client, options.run)))
+
+
+def retry(options: Namespace) -> None:
+    """Run an ended run again, reusing its completed operations. With `--plan`, only show what would be reused."""
+    edits = {"run_id": options.run, "rerun": options.rerun, **script_parameters(options.script)}
+    with Client() as client:
+        if options.plan:
+            plan = client.call(PlanRetry(**edits, context=client.context(trusted=options.approve)))
+            (print_json if options.json else _print_plan)(plan)
+        else:
+            start_and_report(
+                client, Retry(**edits, expected_state=options.expected_state, **start_parameters(options, client))
+            )
+
+
+def fork(options: Namespace) -> None:
+    """Start a new run that reuses another run's operations up to a given point."""
+    with Client() as client:
+        edit = script_parameters(options.script)
+        request = Fork(run_id=options.run, at=options.at, **edit, **start_parameters(options, client))
+        if request.foreground:
+            return start_and_report(client, request)
+        print(run_id := client.call(request).run_id, flush=True)
+        for warning in client.call(
+            GetStatus(run_id=run_id)
+        ).warnings:  # A background run prints no progress to show them.
+            tell(warning)
+        return None
+
+
+def resume(options: Namespace) -> None:
+    """Continue a run that is paused, interrupted or out of budget."""
+    with Client() as client:
+        changes = {"budget": read_json("--budget", options.budget), "expected_state": options.expected_state}
+        start_and_report(client, Resume(run_id=options.run, **changes, **start_parameters(options, client)))
+
+
+def _print_plan(plan: Plan) -> None:
+    sections = ("Reused", plan.reused), ("Run anew", plan.rerun), ("Not reached by the plan", plan.unreached)
+    for heading, operations in sections:
+        if operations:
+            cost = sum(each.last_time.cost_usd for each in operations if each.last_time)
+            print(f"{heading} ({len(operations)}{f', {dollars(cost)} last time' if cost else ''}):")
+            print_table([_plan_row(each, explain=operations is plan.rerun) for each in operations], indent="  ")
+            print()
+    for note in plan.notes:
+        print(printable(note, keep="\n"))
+
+
+def _plan_row(operation: Planned, explain: bool) -> tuple[str, ...]:
+    last = operation.last_time
+    cost = "" if last is None else spending(last.tokens, last.cost_usd) if last.tokens else duration(last.duration_ms)
+    return operation.path, operation.title, cost, operation.reason if explain else ""

@@ -1,1 +1,0 @@
-"""The client's half of `doctor`: the checks that must work with no daemon, and the report in words."""
