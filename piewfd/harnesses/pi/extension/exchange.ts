@@ -1,20 +1,7 @@
 /** The host's side of an exchange: one request from the daemon, and all the messages about it until it is closed. */
 
 import { WorkflowError } from "pi-extensible-workflows";
-import type {
-  Accounting,
-  Again,
-  Closing,
-  Failed,
-  Gate,
-  Order,
-  Proceed,
-  Proposed,
-  Refused,
-  Report,
-  ToolUse,
-  Verdict,
-} from "./wire.ts";
+import type * as wire from "./wire.ts";
 
 /** How long an extension may delay work that has been halted. The daemon waits more than twice as long. */
 export const GRACE_MS = 2000;
@@ -22,15 +9,18 @@ export const GRACE_MS = 2000;
 /** The most characters of an error message that are sent to the daemon. */
 export const MESSAGE_LIMIT = 4000;
 
-type Answer = Proceed | Again | Verdict;
+type Answer = wire.Proceed | wire.Again | wire.Verdict;
 
 /** An error with one of the daemon's stable codes. */
 export class Failure extends Error {
   readonly code: string;
+  /** The setup hook that caused it, if one did. */
+  readonly hook: string | undefined;
 
-  constructor(code: string, message: string) {
+  constructor(code: string, message: string, hook?: string) {
     super(message);
     this.code = code;
+    this.hook = hook;
   }
 
   /** Convert any thrown value to a Failure. `code` is used if the value has no code of ours. */
@@ -39,8 +29,9 @@ export class Failure extends Error {
     return new Failure(error instanceof WorkflowError ? error.code : code, messageOf(error));
   }
 
-  toMessage(spent?: Accounting): Failed {
-    return { type: "failed", failure: { code: this.code, message: this.message.slice(0, MESSAGE_LIMIT) }, spent };
+  toMessage(spent?: wire.Accounting): wire.Failed {
+    const { code, message, hook } = this;
+    return { type: "failed", failure: { code, message: message.slice(0, MESSAGE_LIMIT) }, spent, hook };
   }
 }
 
@@ -55,17 +46,17 @@ export class Exchange {
   /** Why the exchange was halted, if it was. */
   failure: Failure | undefined;
 
-  #write: ((report: Report) => void) | undefined;
+  #write: ((report: wire.Report) => void) | undefined;
   /** One resolver for each unanswered question. The daemon answers in the order that they were asked. */
   readonly #pendingAnswers: ((answer?: Answer) => void)[] = [];
-  readonly #listeners = new Map<Order["type"], (request: never) => void>();
+  readonly #listeners = new Map<wire.Order["type"], (request: never) => void>();
   readonly #abort = new AbortController();
   readonly #halted = Promise.withResolvers<Failure>();
   readonly #graceExpired = this.#halted.promise.then(
     (failure) => new Promise<Failure>((resolve) => setTimeout(resolve, GRACE_MS, failure)),
   );
 
-  constructor(write: (report: Report) => void) {
+  constructor(write: (report: wire.Report) => void) {
     this.#write = write;
   }
 
@@ -78,12 +69,15 @@ export class Exchange {
     return this.#abort.signal;
   }
 
-  on<Type extends Order["type"]>(type: Type, listener: (request: Extract<Order, { type: Type }>) => void): void {
+  on<Type extends wire.Order["type"]>(
+    type: Type,
+    listener: (request: Extract<wire.Order, { type: Type }>) => void,
+  ): void {
     this.#listeners.set(type, listener);
   }
 
   /** Handle a message from the daemon. */
-  receive(request: Order): void {
+  receive(request: wire.Order): void {
     if (request.type === "steer") this.steering.push(request.text);
     else if (request.type === "abort") this.halt(new Failure("CANCELLED", "The agent was stopped."));
     else if (request.type === "proceed" || request.type === "again" || request.type === "verdict")
@@ -91,12 +85,12 @@ export class Exchange {
     else this.#listeners.get(request.type)?.(request as never);
   }
 
-  send(report: Report): void {
+  send(report: wire.Report): void {
     this.#write?.(report);
   }
 
   /** Send a question, and return the daemon's answer, or undefined if the exchange halts first. */
-  ask(question: Gate | Refused | Proposed | ToolUse): Promise<Answer | undefined> {
+  ask(question: wire.Gate | wire.Refused | wire.Proposed | wire.ToolUse): Promise<Answer | undefined> {
     if (this.failure) return Promise.resolve(undefined);
     this.send(question);
     return new Promise((resolve) => this.#pendingAnswers.push(resolve));
@@ -116,7 +110,7 @@ export class Exchange {
   }
 
   /** Send the last message. Anything that is sent afterwards is dropped. */
-  close(closing: Closing): void {
+  close(closing: wire.Closing): void {
     this.send(closing);
     this.#write = undefined;
   }

@@ -5,7 +5,6 @@ import { getAgentDir } from "@earendil-works/pi-coding-agent";
 import type {
   AgentPreparation,
   AgentPreparationContext,
-  ModelSpec,
   WorkflowExtensionSettings,
   WorkflowExtensionSettingsValidatorContext,
 } from "pi-extensible-workflows";
@@ -17,7 +16,7 @@ import type { LoadedProject } from "./project/project.ts";
 import { type Registry, withRegistry } from "./project/registry.ts";
 import { validatePreparation } from "./project/validation.ts";
 import { nameOf } from "./session/models.ts";
-import { deepFreeze } from "./util.ts";
+import { deepFreeze, modelSpec, splitThinkingLevel } from "./util.ts";
 import type { Consult, Done, Layer, Prepare, Project } from "./wire.ts";
 
 /** Matches one of our error codes, on an error of any class. Node's own codes all begin with E. */
@@ -66,7 +65,7 @@ function createContext(request: Prepare, project: LoadedProject, exchange: Excha
       projectCwd: request.project.cwd,
       agentDir: getAgentDir(),
       defaults: {
-        model: parseModelSpec(request.model),
+        model: modelSpec(...splitThinkingLevel(request.model ?? "")),
         modelAliases: { ...request.dynamicAliases, ...request.aliases },
         dynamicModelAliasNames: Object.keys(request.dynamicAliases),
         selectorSources: { global: selectorsOf("global"), project: selectorsOf("project") },
@@ -93,7 +92,7 @@ export async function resolveLaunchSettings(request: Consult, exchange: Exchange
 
   const context = Object.freeze({
     ...baseContext(request.project, project, exchange),
-    rootModel: parseModelSpec(request.model),
+    rootModel: Object.freeze(modelSpec(...splitThinkingLevel(request.model ?? ""))),
   });
   const targets: Record<string, string> = {};
   for (const name of request.aliases) {
@@ -135,12 +134,6 @@ function baseContext(project: Project, { models, surveyed }: LoadedProject, exch
     availableModels: new Set(surveyed.models),
     signal: exchange.signal,
   };
-}
-
-/** Parse `provider/model:thinking`. */
-function parseModelSpec(reference: string | null): ModelSpec {
-  const [, provider = "", model = "", thinking] = /^([^/]*)\/(.*):(\w+)$/.exec(reference ?? "") ?? [];
-  return Object.freeze({ provider, model, thinking } as ModelSpec);
 }
 
 /** Run an extension's code. An error from it, or from one of its callbacks, is thrown as `toFailure` describes it. */

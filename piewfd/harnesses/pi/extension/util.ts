@@ -1,7 +1,10 @@
-/** Small helpers for files and values. */
+/** Small helpers for files, values and model names. */
 
 import { isUtf8 } from "node:buffer";
 import { readFile } from "node:fs/promises";
+import type { ModelSpec, ThinkingLevel } from "pi-extensible-workflows";
+
+export const THINKING_LEVELS = ["off", "minimal", "low", "medium", "high", "xhigh", "max"];
 
 /** Read a UTF-8 file without its byte order mark. A NUL is refused, since UTF-16 would otherwise pass as UTF-8. */
 export async function readUtf8(file: string): Promise<string> {
@@ -26,4 +29,16 @@ export function isText(value: unknown): value is string {
 export function deepFreeze<T>(value: T): T {
   if (typeof value === "object" && value !== null) Object.values(Object.freeze(value)).forEach(deepFreeze);
   return value;
+}
+
+/** Split `name:level` in two. A suffix that is not a thinking level is part of the name. */
+export function splitThinkingLevel(reference: string): [name: string, level?: string] {
+  const level = THINKING_LEVELS.find((each) => reference.endsWith(`:${each}`));
+  return level ? [reference.slice(0, -level.length - 1), level] : [reference];
+}
+
+/** Split `provider/model` into the object that extensions are given. */
+export function modelSpec(name: string, thinking?: string): ModelSpec {
+  const [provider = "", ...id] = name.split("/");
+  return { provider, model: id.join("/"), thinking: thinking as ThinkingLevel };
 }

@@ -16,16 +16,7 @@ import {
 import type { ToolDefinition } from "@earendil-works/pi-coding-agent";
 import { type Exchange, Failure } from "../exchange.ts";
 import { DEPTH_LIMIT, nestsDeeperThan, RESULT_TOOL, type Schema, VALUE_LIMIT } from "../wire.ts";
-import {
-  ACCEPTED,
-  ALREADY_ACCEPTED,
-  NOT_RUN,
-  NOT_TEXT,
-  PREMATURE,
-  REMINDERS,
-  RESULT_DESCRIPTION,
-  TOO_LONG,
-} from "./prompts.ts";
+import * as prompts from "./prompts.ts";
 import { isLosslessCoercion, isObjectSchema, wrapSchema } from "./result-schema.ts";
 import { type Accepted, toolCallsOf } from "./transcript.ts";
 
@@ -56,14 +47,14 @@ export class ResultValidator {
     this.tool = {
       name: RESULT_TOOL,
       label: "Result",
-      description: RESULT_DESCRIPTION,
+      description: prompts.RESULT_DESCRIPTION,
       parameters: !schema ? TEXT_PARAMETERS : isObjectSchema(schema) ? schema : wrapSchema(schema),
       exposure: "model-only", // A codemode script that called it would not end the agent.
       executionMode: "sequential",
       execute: async (_call, sent) => {
-        const validationError = this.#premature ? PREMATURE : await this.validate(sent as Arguments);
+        const validationError = this.#premature ? prompts.PREMATURE : await this.validate(sent as Arguments);
         if (validationError !== undefined) throw new Error(validationError);
-        return { content: [{ type: "text", text: ACCEPTED }], details: {}, terminate: true };
+        return { content: [{ type: "text", text: prompts.ACCEPTED }], details: {}, terminate: true };
       },
     };
   }
@@ -98,7 +89,7 @@ export class ResultValidator {
 
   /** Return the reminder for a model that stopped without a result. Throw if it has had them all. */
   reminderAfter(stopReason: string | undefined, text: string): string {
-    const reminder = stopReason === "length" ? TOO_LONG : REMINDERS[this.#reminders++];
+    const reminder = stopReason === "length" ? prompts.TOO_LONG : prompts.REMINDERS[this.#reminders++];
     if (reminder) return reminder;
     const said = text.trim().slice(0, 300);
     const message = `The agent never called ${RESULT_TOOL}, though it was reminded twice.`;
@@ -107,11 +98,11 @@ export class ResultValidator {
 
   /** Accept the arguments of a result call and return undefined, or return what is wrong with them. */
   async validate(sent: Arguments): Promise<string | undefined> {
-    if (this.accepted) return ALREADY_ACCEPTED;
+    if (this.accepted) return prompts.ALREADY_ACCEPTED;
     if (nestsDeeperThan(DEPTH_LIMIT, sent)) return `The result nests more than ${DEPTH_LIMIT} levels deep.`;
     if (!this.#schema) {
       const coerced = this.#coerce(sent);
-      return coerced ? this.#propose(coerced.result) : NOT_TEXT;
+      return coerced ? this.#propose(coerced.result) : prompts.NOT_TEXT;
     }
     const validationError = await this.#propose(this.#unwrap(sent));
     if (validationError === undefined || this.#exchange.failure) return validationError;
@@ -149,7 +140,7 @@ export class ResultValidator {
     }
     if (this.#schema) {
       const verdict = await this.#exchange.ask({ type: "proposed", value });
-      if (verdict?.type !== "verdict") return NOT_RUN;
+      if (verdict?.type !== "verdict") return prompts.NOT_RUN;
       if (verdict.objection !== null) return verdict.objection;
     }
     this.accepted = { value };

@@ -27,10 +27,7 @@ export async function registerBundled(registry: Registry, { cwd, trusted }: Proj
 }
 
 /** List the roles for a survey, with those that each bundled function needs. */
-export function describeRoles(
-  registry: Registry,
-  library: RoleLibrary | undefined,
-): Pick<Registered, "roles" | "casts"> {
+export function describeRoles(registry: Registry, library?: RoleLibrary): Pick<Registered, "roles" | "casts"> {
   const roles = [...(library?.roles.values() ?? [])]
     .sort((a, b) => (a.name < b.name ? -1 : 1))
     .map(

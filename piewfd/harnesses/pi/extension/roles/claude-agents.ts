@@ -4,7 +4,7 @@ import { existsSync } from "node:fs";
 import { readdir } from "node:fs/promises";
 import { homedir } from "node:os";
 import { basename, dirname, join } from "node:path";
-import { type AgentPreparationContext, WorkflowError } from "pi-extensible-workflows";
+import { type AgentPreparationContext as Context, WorkflowError } from "pi-extensible-workflows";
 import { isMissingFile, readUtf8 } from "../util.ts";
 import type { Role } from "./files.ts";
 
@@ -52,7 +52,7 @@ export function toPiTools(listed: unknown): string[] {
 }
 
 /** Return the role for an `agentType`, from the project's files, the user's, or Claude Code's built-in types. */
-export async function findAgentType(wanted: string, context: AgentPreparationContext): Promise<Role | undefined> {
+export async function findAgentType(wanted: string, context: Context): Promise<Role | undefined> {
   const name = withoutPlugin(wanted);
   for (const folder of searchFolders(context)) {
     const files = await agentFiles(folder);
@@ -64,11 +64,7 @@ export async function findAgentType(wanted: string, context: AgentPreparationCon
 }
 
 /** Build the error for an `agentType` that was not found, which lists the known ones. */
-export async function unknownAgentTypeError(
-  wanted: string,
-  roles: string[],
-  context: AgentPreparationContext,
-): Promise<Error> {
+export async function unknownAgentTypeError(wanted: string, roles: string[], context: Context): Promise<Error> {
   const files = (await Promise.all(searchFolders(context).map(agentFiles))).flat();
   const known = new Set([...roles, ...BUILT_IN.keys(), ...files.map((file) => basename(file, ".md"))]);
   const advice = context.projectTrusted
@@ -81,7 +77,7 @@ function withoutPlugin(type: string): string {
   return type.slice(type.lastIndexOf(":") + 1);
 }
 
-function searchFolders({ projectTrusted, projectCwd, cwd }: AgentPreparationContext): string[] {
+function searchFolders({ projectTrusted, projectCwd, cwd }: Context): string[] {
   return [...(projectTrusted ? foldersUpToRoot(projectCwd ?? cwd) : []), homedir()].map((home) => join(home, FOLDER));
 }
 
@@ -124,7 +120,7 @@ async function parseAgentFile(file: string) {
   return { entry, body: text.slice(front?.[0].length).trim() };
 }
 
-async function readAgentFile(file: string, name: string, { options }: AgentPreparationContext): Promise<Role> {
+async function readAgentFile(file: string, name: string, { options }: Context): Promise<Role> {
   try {
     const { entry, body } = await parseAgentFile(file);
     const [tools, model, effort, isolation] = ["tools", "model", "effort", "isolation"].map(entry);

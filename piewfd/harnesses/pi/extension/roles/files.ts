@@ -9,7 +9,7 @@ import {
   WorkflowError,
   type WorkflowExtensionSettings,
 } from "pi-extensible-workflows";
-import { isMissingFile, isObject, isText, readUtf8 } from "../util.ts";
+import { isMissingFile, isObject, isText, readUtf8, splitThinkingLevel } from "../util.ts";
 
 /** The resource selectors and extension settings that a role or the shared settings can give. */
 export type Policy = AgentResourceSelectors & { extensionSettings?: WorkflowExtensionSettings };
@@ -32,8 +32,6 @@ export type Role = Policy & {
 /** For each key: a description of its valid values, and the check for them. */
 type Fields = Record<string, [expected: string, isValid: (value: unknown) => boolean]>;
 
-export const THINKING_SUFFIX = /:(off|minimal|low|medium|high|xhigh|max)$/;
-
 const listOf = (isValid: (each: unknown) => boolean) => (value: unknown) =>
   Array.isArray(value) && value.every(isValid);
 
@@ -54,7 +52,7 @@ const ROLE: Fields = {
   description: ["one line of up to 1,024 characters", (value) => isText(value) && /^.{1,1024}$/u.test(value.trim())],
   model: [
     "an alias, or provider/model:thinking",
-    (value) => isText(value) && (!value.includes("/") || THINKING_SUFFIX.test(value)),
+    (value) => isText(value) && (!value.includes("/") || splitThinkingLevel(value).length > 1),
   ],
   contextFiles: ["a list of global, project and cwd", listOf((each) => /^(global|project|cwd)$/.test(`${each}`))],
   overrideSystemPrompt: flag,

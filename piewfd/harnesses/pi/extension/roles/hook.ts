@@ -5,12 +5,13 @@ import { join } from "node:path";
 import { CONFIG_DIR_NAME } from "@earendil-works/pi-coding-agent";
 import {
   type AgentPreparation,
-  type AgentPreparationContext,
+  type AgentPreparationContext as Context,
   WorkflowError,
   type WorkflowExtension,
 } from "pi-extensible-workflows";
+import { splitThinkingLevel } from "../util.ts";
 import { findAgentType, toPiTools, unknownAgentTypeError } from "./claude-agents.ts";
-import { type Role, THINKING_SUFFIX } from "./files.ts";
+import type { Role } from "./files.ts";
 import { type RoleLibrary, roleFolders } from "./library.ts";
 
 const OPTIONS = {
@@ -41,7 +42,7 @@ export function rolesExtension(library: RoleLibrary): WorkflowExtension {
   };
 }
 
-async function prepare(configuration: AgentPreparation, context: AgentPreparationContext, library: RoleLibrary) {
+async function prepare(configuration: AgentPreparation, context: Context, library: RoleLibrary) {
   if (library.sharedError) throw library.sharedError;
   const { options, defaults } = context;
   const { shared } = library;
@@ -70,7 +71,7 @@ async function prepare(configuration: AgentPreparation, context: AgentPreparatio
 }
 
 /** Return the call's role. An `agentType` means a user's role, else a Claude Code agent, else a bundled role. */
-async function resolveRole(library: RoleLibrary, context: AgentPreparationContext): Promise<Role | undefined> {
+async function resolveRole(library: RoleLibrary, context: Context): Promise<Role | undefined> {
   const { role, agentType: type } = context.options;
   if (role !== undefined) return requireRole(role, library, context);
   if (!type) return undefined;
@@ -82,7 +83,7 @@ async function resolveRole(library: RoleLibrary, context: AgentPreparationContex
   return found;
 }
 
-function requireRole(name: string, { roles, rolesError }: RoleLibrary, context: AgentPreparationContext): Role {
+function requireRole(name: string, { roles, rolesError }: RoleLibrary, context: Context): Role {
   if (rolesError) throw rolesError;
   const role = roles.get(name);
   if (role) return role;
@@ -94,11 +95,7 @@ function requireRole(name: string, { roles, rolesError }: RoleLibrary, context: 
   throw new WorkflowError("INVALID_METADATA", `Unknown agent role: ${name}. ${advice}`);
 }
 
-function applySystemPrompt(
-  configuration: AgentPreparation,
-  options: AgentPreparationContext["options"],
-  role?: Role,
-): void {
+function applySystemPrompt(configuration: AgentPreparation, options: Context["options"], role?: Role): void {
   const overrides = role?.overrideSystemPrompt;
   if (overrides && options.systemPrompt !== undefined) {
     const message = `${role.file} replaces the system prompt, so a call cannot. Use \`systemPromptAppend\`.`;
@@ -110,11 +107,7 @@ function applySystemPrompt(
 }
 
 /** Follow the shared settings' aliases, which override extensions' but not the settings'. The daemon does the rest. */
-function resolveSharedAliases(
-  reference: string,
-  { shared }: RoleLibrary,
-  defaults: AgentPreparationContext["defaults"],
-) {
+function resolveSharedAliases(reference: string, { shared }: RoleLibrary, defaults: Context["defaults"]) {
   const aliases = new Map(Object.entries(shared.findLast((each) => each.modelAliases)?.modelAliases ?? {}));
   for (const name of Object.keys(defaults.modelAliases)) {
     if (!defaults.dynamicModelAliasNames.includes(name)) aliases.delete(name);
@@ -122,7 +115,7 @@ function resolveSharedAliases(
   let [name, level] = ["", ""];
   const seen = new Set<string>();
   for (let next: string | undefined = reference; next !== undefined; next = aliases.get(name)) {
-    name = next.replace(THINKING_SUFFIX, "");
+    name = splitThinkingLevel(next)[0];
     level ||= next.slice(name.length);
     if (seen.has(name)) {
       throw new WorkflowError("CONFIG_ERROR", `In pi-ext-roles/settings.json, the alias ${name} leads back to itself.`);

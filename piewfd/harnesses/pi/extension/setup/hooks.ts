@@ -26,10 +26,10 @@ import { observeToolRegistrations } from "../pi-internals.ts";
 import { cachedProject } from "../project/cache.ts";
 import type { LoadedProject } from "../project/project.ts";
 import { withRegistry } from "../project/registry.ts";
-import { deepFreeze } from "../util.ts";
-import type { AgentCall, Converse, Failed, Guards } from "../wire.ts";
+import { deepFreeze, modelSpec, splitThinkingLevel, THINKING_LEVELS } from "../util.ts";
+import type { AgentCall, Converse, Guards } from "../wire.ts";
 import { exactPolicy, ResourceLimits, toolNames } from "./limits.ts";
-import { editableCopy, frozenCopy, modelSpec, THINKING_LEVELS } from "./prepared.ts";
+import { editableCopy, frozenCopy } from "./prepared.ts";
 import { select } from "./selectors.ts";
 
 /** What an attempt's hooks and its transport work with. */
@@ -54,76 +54,44 @@ export interface SetupResult {
   authors: Map<InlineExtension, string>;
 }
 
-class HookFailure extends Failure {
-  readonly #hook: string;
-
-  constructor(hook: string, code: string, message: string) {
-    super(code, message);
-    this.#hook = hook;
-  }
-
-  override toMessage(): Failed {
-    return { ...super.toMessage(), hook: this.#hook };
-  }
-}
-
-/** Run every setup hook in order, starting from `baseline`. */
-export async function runSetupHooks(
-  baseline: PreparedAgentSession,
-  environment: HookEnvironment,
-): Promise<SetupResult> {
+/** Run every setup hook in order, starting from the session that the agent was given. */
+export async function runSetupHooks(given: PreparedAgentSession, environment: HookEnvironment): Promise<SetupResult> {
   const { project, call, context, exchange } = environment;
-  const authors: SetupResult["authors"] = new Map();
-  let setup: SetupResult = {
-    hooks: [],
-    guards: [],
-    prepared: frozenCopy(baseline),
-    transport: localAgentTransport,
-    authors,
-  };
+  const [prepared, authors] = [frozenCopy(given), new Map<InlineExtension, string>()];
+  const setup: SetupResult = { hooks: [], guards: [], prepared, transport: localAgentTransport, authors };
   for (const { name, member, file } of project.registry.all("agentSetupHooks")) {
-    const subject = `setup hook ${name}, of ${file},`;
-    const own = setup.prepared.options;
-    const inheritedOptions = call.guards?.hooks.includes(name) && ({ ...own, ...call.guards.options } as typeof own);
-    const agent = createAgentSetup(
-      inheritedOptions ? { ...setup, prepared: withOptions(setup.prepared, inheritedOptions) } : setup,
-    );
+    const [before, subject] = [setup.prepared, `setup hook ${name}, of ${file},`];
+    const inherited = call.guards?.hooks.includes(name) && { ...before.options, ...call.guards.options };
+    const agent = createAgentSetup(inherited ? withOptions(before, inherited) : before, setup.transport);
     const failWith = (verb: string) => (error: unknown) => {
       const { code, message } = Failure.from(error, "AGENT_FAILED");
       throw (
-        exchange.failure ?? new HookFailure(name, code, `The ${subject} ${verb}${message}${errorLocation(file, error)}`)
+        exchange.failure ?? new Failure(code, `The ${subject} ${verb}${message}${errorLocation(file, error)}`, name)
       );
     };
     if (exchange.failure) throw exchange.failure;
     const work = withRegistry(project.registry, [], async () => member.setup(agent, context));
     await exchange.waitFor(work).catch(failWith("threw: "));
-    const prepared = await validateSetup(agent, baseline, environment).catch(failWith(""));
-    const origin = agent.transport === setup.transport ? setup.origin : subject;
-    for (const each of prepared.extensionFactories ?? []) authors.set(each, authors.get(each) ?? subject);
-    setup = {
-      hooks: [...setup.hooks, name],
-      guards: addsGuard(setup.prepared, prepared, baseline) ? [...setup.guards, name] : setup.guards,
-      prepared: inheritedOptions ? withOptions(prepared, own) : prepared,
-      transport: agent.transport,
-      origin,
-      authors,
-    };
+    const after = await validateSetup(agent, given, environment).catch(failWith(""));
+
+    setup.hooks.push(name);
+    if (addsGuard(before, after, given)) setup.guards.push(name);
+    if (agent.transport !== setup.transport) [setup.transport, setup.origin] = [agent.transport, subject];
+    for (const each of after.extensionFactories ?? []) authors.set(each, authors.get(each) ?? subject);
+    setup.prepared = inherited ? withOptions(after, before.options) : after;
   }
   if (exchange.failure) throw exchange.failure;
-  return call.guards ? { ...setup, prepared: applyInheritedGuards(call.guards, setup.prepared, baseline) } : setup;
+  return call.guards ? { ...setup, prepared: applyInheritedGuards(call.guards, setup.prepared, given) } : setup;
 }
 
-function createAgentSetup({ prepared, transport }: SetupResult): AgentSetup {
+function createAgentSetup(prepared: PreparedAgentSession, transport: AgentTransport): AgentSetup {
   const sessionInput = editableCopy(prepared);
   const agent = { prompt: prepared.initialPrompt ?? "", options: sessionInput.options ?? {}, sessionInput, transport };
   return Object.defineProperty(agent, "prepared", { value: prepared, enumerable: true }) as AgentSetup;
 }
 
-async function validateSetup(
-  agent: AgentSetup,
-  limit: PreparedAgentSession,
-  environment: HookEnvironment,
-): Promise<PreparedAgentSession> {
+/** Return the session that a hook has left, or throw if it is unusable or exceeds `limit`. */
+async function validateSetup(agent: AgentSetup, limit: PreparedAgentSession, environment: HookEnvironment) {
   try {
     const wanted = withOptionsApplied(agent, environment);
     requireUsable(wanted, agent.transport, environment.project.surveyed.models, limit.model);
@@ -151,22 +119,16 @@ function withOptionsApplied(agent: AgentSetup, { call, project }: HookEnvironmen
 
 function resolveModel(reference: string, call: AgentCall, available: string[], earlier: ModelSpec): ModelSpec {
   const [written, level] = splitThinkingLevel(reference);
-  const [name, aliasLevel] = splitThinkingLevel(
-    Object.hasOwn(call.aliases, written) ? `${call.aliases[written]}` : written,
-  );
+  const target = Object.hasOwn(call.aliases, written) ? `${call.aliases[written]}` : written;
+  const [name, aliasLevel] = splitThinkingLevel(target);
   const [match, ...others] = available.filter((model) => model.slice(model.indexOf("/") + 1) === name);
   const full = match && others.length === 0 && !available.includes(name) ? match : name;
   return modelSpec(full, level ?? aliasLevel ?? earlier.thinking);
 }
 
-function splitThinkingLevel(reference: string): [name: string, level?: string] {
-  const level = THINKING_LEVELS.find((each) => reference.endsWith(`:${each}`));
-  return level ? [reference.slice(0, -level.length - 1), level] : [reference];
-}
-
 /** Apply tool selectors. A name that the agent lacks is kept, so that `ResourceLimits` refuses it. */
-function selectTools(selectors: string[], held: string[]): string[] {
-  return select([...new Set([...held, ...selectors.filter((each) => /^[\w.-]+$/.test(each))])], selectors);
+function selectTools(selectors: string[], current: string[]): string[] {
+  return select([...new Set([...current, ...selectors.filter((each) => /^[\w.-]+$/.test(each))])], selectors);
 }
 
 function requireUsable(wanted: PreparedAgentSession, transport: AgentTransport, models: string[], given: ModelSpec) {
@@ -195,6 +157,7 @@ function requireUsable(wanted: PreparedAgentSession, transport: AgentTransport, 
   }
 }
 
+/** Load the project, and build the context that hooks and the transport are called with. */
 export async function createHookEnvironment(
   request: Converse,
   call: AgentCall,
@@ -212,13 +175,8 @@ export async function createHookEnvironment(
     env: Object.freeze({ ...request.env }),
     [LOCAL_TRANSPORT]: local,
   });
-  return {
-    project,
-    call,
-    context,
-    exchange,
-    limits: new ResourceLimits(request.project, project.surveyed, call.excludedTools),
-  };
+  const limits = new ResourceLimits(request.project, project.surveyed, call.excludedTools);
+  return { project, call, context, exchange, limits };
 }
 
 /** Whether a hook's changes may restrict the agent: a new folder, an inline extension or a replaced tool. */

@@ -1,13 +1,12 @@
 /** Converts between the daemon's request and the `PreparedAgentSession` that hooks and transports see. */
 
 import { getAgentDir, type ToolDefinition } from "@earendil-works/pi-coding-agent";
-import type { ModelSpec, PreparedAgentSession, SessionInput, ThinkingLevel } from "pi-extensible-workflows";
-import { deepFreeze } from "../util.ts";
+import type { PreparedAgentSession, SessionInput } from "pi-extensible-workflows";
+import { deepFreeze, modelSpec } from "../util.ts";
 import type { AgentCall, Converse } from "../wire.ts";
 import { exactPolicy } from "./limits.ts";
 
-export const THINKING_LEVELS = ["off", "minimal", "low", "medium", "high", "xhigh", "max"];
-
+/** Describe a request as the session that the first hook sees. */
 export function toPreparedSession(
   request: Converse,
   call: AgentCall,
@@ -15,6 +14,7 @@ export function toPreparedSession(
   customTools: ToolDefinition[],
 ): PreparedAgentSession {
   const { tools, extensions } = request;
+  const skills = request.skills.map(({ name }) => name);
   return {
     cwd: request.cwd,
     model: modelSpec(request.model, request.thinking),
@@ -28,11 +28,7 @@ export function toPreparedSession(
     systemPrompt: request.systemPrompt,
     systemPromptAppend: request.systemPromptAppend ?? "",
     contextFiles: request.contextFiles,
-    resourcePolicy: exactPolicy(request.project.trusted, {
-      skills: request.skills.map(({ name }) => name),
-      extensions,
-      tools,
-    }),
+    resourcePolicy: exactPolicy(request.project.trusted, { skills, extensions, tools }),
     options: call.options,
   };
 }
@@ -53,11 +49,6 @@ export function applyToRequest(prepared: PreparedAgentSession, request: Converse
     systemPrompt: prepared.systemPrompt,
     systemPromptAppend: prepared.systemPromptAppend,
   };
-}
-
-export function modelSpec(name: string, thinking: string | undefined): ModelSpec {
-  const [provider = "", ...id] = name.split("/");
-  return { provider, model: id.join("/"), thinking: thinking as ThinkingLevel };
 }
 
 /** Copy a session for a hook to change. */

@@ -12,8 +12,8 @@ import * as transcript from "../conversation/transcript.ts";
 import { sectionBranch } from "../conversation/transcript.ts";
 import type { Exchange } from "../exchange.ts";
 import { nameOf } from "../session/models.ts";
+import { modelSpec } from "../util.ts";
 import type { Accounting, Converse } from "../wire.ts";
-import { modelSpec } from "./prepared.ts";
 
 /** A Conversation behind the transport interface. It saves, reports and passes the gate itself, whatever wraps it. */
 export class LocalSession {
