@@ -332,7 +332,7 @@ def test_an_extension_that_cannot_register_is_named_and_the_others_work(world, e
     action = "agentAttemptActions: { same: { label: 'x', visible: () => true, run() {} } }"
     faults = {
         "twin.ts": (function("edition"), f"GLOBAL_COLLISION: functions.edition is already registered by {extension}"),
-        "reserved.ts": (function("shell"), "GLOBAL_COLLISION: Scripts already have a use"),
+        "reserved.ts": (function("shell"), "GLOBAL_COLLISION: Scripts already use the name"),
         "typo.js": ("function: {}", 'INVALID_METADATA: The registration has the unknown key "function"'),
         "x1.ts": ("agentSetupHooks: { same: { setup() {} } }", None),
         "x2.ts": ("agentSetupHooks: { same: { setup() {} } }", "DUPLICATE_NAME: agentSetupHooks.same"),
