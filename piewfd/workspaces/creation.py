@@ -10,9 +10,8 @@ from pathlib import Path
 import anyio
 
 from piewfd.system.files import make_folder, remove_tree, replace_file
-from piewfd.workspaces import lfs
 from piewfd.workspaces.config import UserConfig, format_config
-from piewfd.workspaces.origin import SHARED_REFS, Origin
+from piewfd.workspaces.origin import SHARED_REFS, Origin, link_lfs_objects
 from piewfd.workspaces.repository import Repository
 from piewfd.workspaces.sidecar import Sidecar
 
@@ -90,7 +89,7 @@ def _copy_files(origin: Origin, git_dir: Path, config: UserConfig) -> None:
         elif hook.suffix != ".sample":
             _copy(hook, git_dir / "hooks" / hook.name)
     if not origin.is_confined:  # A sandboxed command could write to the user's objects through the links.
-        lfs.link_objects(origin.common, git_dir)
+        link_lfs_objects(origin.common, git_dir)
 
 
 def _copy(source: Path, destination: Path) -> None:

@@ -5,10 +5,12 @@ the ref that names them, so a power cut at any moment leaves the repository cons
 """
 
 import errno
+import hashlib
 import os
 import shutil
 import struct
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from itertools import pairwise
 from pathlib import Path
@@ -19,7 +21,6 @@ import anyio
 from piewf_protocol.errors import Code, WorkflowError
 from piewfd.system.files import sync_files
 from piewfd.system.locks import Locks
-from piewfd.workspaces import lfs
 from piewfd.workspaces.git import Git
 
 SHARED_REFS = ("refs/heads", "refs/tags", "refs/remotes", "refs/notes", "refs/replace")
@@ -133,7 +134,7 @@ class Origin:
                 raise
             return False
         if name:
-            await anyio.to_thread.run_sync(lfs.export_objects, git_dir, self.common)
+            await anyio.to_thread.run_sync(copy_lfs_objects, git_dir, self.common)
             await self._unpack(Path(f"{stem}-{name}"))
         return True
 
@@ -210,3 +211,32 @@ def _open_pack(stem: Path) -> tuple[int, int, list[str]]:
     pack.unlink()
     index.unlink()
     return descriptor, totals[-1], [f"{byte:02x}" for byte, (a, b) in enumerate(pairwise(totals)) if b > a]
+
+
+def link_lfs_objects(source: Path, git_dir: Path) -> None:
+    """Hard-link Git LFS objects into a new repository, which needs them to push but not to check out. This blocks."""
+    for file, target in _missing_lfs_objects(source, git_dir):
+        with suppress(OSError):
+            target.parent.mkdir(parents=True, exist_ok=True)
+            os.link(file, target)
+
+
+def copy_lfs_objects(git_dir: Path, destination: Path) -> None:
+    """Copy and sync the Git LFS objects that `destination` lacks, except for damaged ones. This blocks."""
+    for file, target in _missing_lfs_objects(git_dir, destination):
+        with file.open("rb") as content:
+            if hashlib.file_digest(content, "sha256").hexdigest() != file.name:
+                continue
+        target.parent.mkdir(parents=True, exist_ok=True)
+        temporary = target.with_name(f"{target.name}.{os.urandom(4).hex()}.tmp")
+        shutil.copyfile(file, temporary)
+        sync_files(temporary)
+        temporary.rename(target)
+        sync_files(*target.parents[:4])
+
+
+def _missing_lfs_objects(source: Path, destination: Path) -> Iterator[tuple[Path, Path]]:
+    for file in source.glob("lfs/objects/*/*/*"):
+        target = destination / file.relative_to(source)
+        if not target.exists() and file.is_file():
+            yield file, target

@@ -19,12 +19,12 @@ import psutil
 from piewf_protocol.events import SavedFiles
 from piewfd.system.files import make_folder, remove_tree, sync_files
 from piewfd.system.linux import sync_file_systems
-from piewfd.workspaces import lfs
 from piewfd.workspaces.checkouts import planned_submodule, update_submodules
 from piewfd.workspaces.committing import snapshot
 from piewfd.workspaces.creation import config_heading, create_git_dir
 from piewfd.workspaces.exclusions import exclude, without_setup
 from piewfd.workspaces.names import branch_prefix
+from piewfd.workspaces.origin import copy_lfs_objects
 from piewfd.workspaces.repository import MERGE_STATE, SEQUENCE_STATE, Repository
 from piewfd.workspaces.sidecar import Sidecar
 from piewfd.workspaces.workspace import Workspace
@@ -206,7 +206,7 @@ def _copy_objects(earlier: Path, git_dir: Path) -> None:
     for file in (*(each for each in packs if each.name.startswith("pack-")), *loose):
         (target := git_dir / file.relative_to(earlier)).parent.mkdir(exist_ok=True)
         os.link(file, target, follow_symlinks=False)
-    lfs.export_objects(earlier, git_dir)
+    copy_lfs_objects(earlier, git_dir)
     _copy_entries(earlier, git_dir, ["modules", "shallow", "logs/refs/stash"])
 
 
