@@ -37,6 +37,7 @@ class CheckResult:
 
     @property
     def checkup(self) -> Checkup:
+        """The result as a row of the doctor's report."""
         return Checkup(self.name, self.finding.severity if self.finding else "ok", self.detail)
 
 
@@ -98,40 +99,32 @@ def _check_pi(path: str, env: Environment) -> CheckResult:
 
 
 def _check_node(path: str | None, env: Environment, *, needed: bool) -> CheckResult:
-    def fault(detail: str, message: str) -> CheckResult:
-        severity: Severity = "error" if needed else "warning"
-        hint = f"Install Node {NODE_VERSION} or newer, {_RUNTIME_HINT}."
-        return CheckResult("node", detail, Finding(severity, "NODE_UNAVAILABLE", message, path, hint))
-
-    if path is None:
-        return (
-            fault("not found", "There is no `node` on PATH.")
-            if needed
-            else CheckResult("node", "Pi needs none on PATH")
-        )
-    try:
-        version = _version_of(path, env)
-    except _VersionError as error:
-        return fault(f"does not start, {path}", str(error))
-    if is_older(version, NODE_VERSION):
-        return fault(f"{version}, {path}", f"Node is {version}, and Pi needs {NODE_VERSION} or newer.")
-    return CheckResult("node", f"{version}, {path}")
+    if path is None and not needed:
+        return CheckResult("node", "Pi needs none on PATH")
+    too_old = f"Node is {{}}, and Pi needs {NODE_VERSION} or newer."
+    detail, problem = _inspect_program("node", path, env, NODE_VERSION, too_old)
+    hint = f"Install Node {NODE_VERSION} or newer, {_RUNTIME_HINT}."
+    severity: Severity = "error" if needed else "warning"
+    return CheckResult("node", detail, Finding(severity, "NODE_UNAVAILABLE", problem, path, hint) if problem else None)
 
 
 def check_git(env: Environment) -> CheckResult:
-    def fault(detail: str, message: str) -> CheckResult:
-        hint = f"Install git {GIT_VERSION} or newer. Only worktrees need it."
-        return CheckResult("git", detail, Finding("warning", "GIT_UNAVAILABLE", message, path, hint))
+    """Warn if git is missing, broken or too old."""
+    path, too_old = _which("git", env), "git is {}, which a power cut can leave with damaged files."
+    detail, problem = _inspect_program("git", path, env, GIT_VERSION, too_old)
+    hint = f"Install git {GIT_VERSION} or newer. Only worktrees need it."
+    return CheckResult("git", detail, Finding("warning", "GIT_UNAVAILABLE", problem, path, hint) if problem else None)
 
-    if (path := _which("git", env)) is None:
-        return fault("not found", "There is no `git` on PATH.")
+
+def _inspect_program(name: str, path: str | None, env: Environment, minimum: str, too_old: str) -> tuple[str, str]:
+    """Return a program's line of detail, and its problem or "". `too_old` is a message with `{}` for the version."""
+    if path is None:
+        return "not found", f"There is no `{name}` on PATH."
     try:
         version = _version_of(path, env)
     except _VersionError as error:
-        return fault(f"does not start, {path}", str(error))
-    if is_older(version, GIT_VERSION):
-        return fault(f"{version}, {path}", f"git is {version}, which a power cut can leave with damaged files.")
-    return CheckResult("git", f"{version}, {path}")
+        return f"does not start, {path}", str(error)
+    return f"{version}, {path}", too_old.format(version) if is_older(version, minimum) else ""
 
 
 def check_disk(env: Environment) -> CheckResult:

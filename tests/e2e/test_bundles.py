@@ -90,7 +90,7 @@ def test_a_bundle_runs_beside_its_own_extension_and_is_replaced_only_when_forced
 
     again = "bundle", "announceNews", "--resource", "motto.txt", "--name", "cry", "--output"
     assert "Add --force" in maker.ctl(*again, "out").stderr
-    assert "is no bundle" in maker.ctl(*again, ".", "--force").stderr and (maker.project / "README.md").exists()
+    assert "is not a bundle" in maker.ctl(*again, ".", "--force").stderr and (maker.project / "README.md").exists()
     maker.output(*again, "out", "--force")
     maker.output("setup", program=command)
     assert json.loads(maker.output("calm", program=command))["said"] == "echo:calm"

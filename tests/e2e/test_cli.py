@@ -38,7 +38,7 @@ def test_bad_usage_exits_2(world, arguments):
 def test_a_slip_of_the_keys_is_answered_with_the_command_or_its_flags(world):
     misspelled, unknown_flag = world.ctl("stauts"), world.ctl("retry", "abc", "--plans")
     assert misspelled.returncode == unknown_flag.returncode == 2
-    assert misspelled.stderr.endswith("'stauts' is no command. Did you mean status?\n")
+    assert misspelled.stderr.endswith("'stauts' is not a command. Did you mean status?\n")
     assert "[--plan]" in unknown_flag.stderr and unknown_flag.stderr.endswith("unrecognized arguments: --plans\n")
 
 

@@ -1,10 +1,12 @@
 /** Everything that `index.ts` loads lazily. The navigator is loaded later still, when it is first opened. */
 
-import type { ExtensionAPI } from "@earendil-works/pi-coding-agent";
+import { mkdir, readFile, writeFile } from "node:fs/promises";
+import { dirname, join } from "node:path";
+import { type ExtensionAPI, type ExtensionContext, getAgentDir } from "@earendil-works/pi-coding-agent";
 import { keepReceipts } from "./draw/receipts.ts";
 import { showWidget } from "./draw/widget.ts";
 import { LiveSession } from "./live-session.ts";
-import { announceRelease } from "./notices/changelog.ts";
+import { VERSION } from "./protocol.ts";
 import type { StartupState } from "./session.ts";
 import type { Command } from "./tools/declarations.ts";
 
@@ -26,4 +28,20 @@ export function openSession(pi: ExtensionAPI, startup: StartupState, hasWidget: 
 
 export async function navigate(pi: ExtensionAPI, session: LiveSession, command: Command, args: string): Promise<void> {
   await (await import("./navigator/index.ts")).navigate(pi, session, command, args);
+}
+
+/** Shows this version's changelog once. Pi's own notice is off: it skips first installs, and needs the TUI. */
+async function announceRelease(ctx: ExtensionContext): Promise<void> {
+  const marker = join(getAgentDir(), "piewf", "announced-version");
+  if ((await readFile(marker, "utf8").catch(() => "")) === VERSION) return;
+  const notes = notesOf(VERSION, await readFile(new URL("../CHANGELOG.md", import.meta.url), "utf8"));
+  if (!notes) return;
+  ctx.ui.notify(`New in piewf ${VERSION}\n${notes}`, "info");
+  await mkdir(dirname(marker), { recursive: true });
+  await writeFile(marker, VERSION);
+}
+
+function notesOf(version: string, changelog: string): string | undefined {
+  const section = changelog.split(/^## /m).find((text) => text.split(/\s/, 1)[0] === version);
+  return section?.replace(/.*/, "").trim();
 }

@@ -11,7 +11,7 @@ import { type ExtensionAPI, type ExtensionContext, getAgentDir } from "@earendil
 import type { Component } from "@earendil-works/pi-tui";
 import { Type } from "typebox";
 import type { LiveSession } from "./live-session.ts";
-import { warnOfConflict } from "./notices/conflict.ts";
+import { warnOfConflict } from "./package-conflict.ts";
 import type { Summary, Tree } from "./protocol.ts";
 import type { StartupState } from "./session.ts";
 import { COMMANDS, type Command, TOOLS, type ToolName } from "./tools/declarations.ts";
@@ -24,6 +24,7 @@ const HAS_RUNS = "workflow-used";
 
 const TRAJECTORY = { value: "trajectory", label: "trajectory", description: "Follow runs in a browser" };
 
+type SessionGetter = () => Promise<LiveSession>;
 type Implementation = typeof import("./implementation.ts");
 let loading: Promise<Implementation> | undefined;
 let loaded: Implementation | undefined;
@@ -96,12 +97,7 @@ function hasRuns(ctx: ExtensionContext): boolean {
   return ctx.sessionManager.getEntries().some((entry) => entry.type === "custom" && entry.customType === HAS_RUNS);
 }
 
-function register(
-  pi: ExtensionAPI,
-  settings: Settings,
-  getSession: () => Promise<LiveSession>,
-  redraw: () => void,
-): void {
+function register(pi: ExtensionAPI, settings: Settings, getSession: SessionGetter, redraw: () => void): void {
   /** Draws a placeholder until the implementation has loaded, because a renderer cannot be asynchronous. */
   function lazyComponent(draw: (implementation: Implementation) => Component | undefined): Component {
     let component = loaded && draw(loaded);

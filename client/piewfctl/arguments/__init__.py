@@ -50,7 +50,7 @@ def parse(words: list[str]) -> Namespace:
     name = "".join(words[:1])
     parser, commands = build_parser(needed=name)
     if name not in commands and (closest := _closest_command(name, commands)):
-        parser.error(f"{name!r} is no command. Did you mean {closest}?")
+        parser.error(f"{name!r} is not a command. Did you mean {closest}?")
     end = _end_of_name(words, commands)
     options, unknown = parser.parse_known_args(words[:end], Namespace(words=None if end is None else words[end:]))
     if unknown:  # argparse would show the top-level usage, which lists none of the command's flags.

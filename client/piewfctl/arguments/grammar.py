@@ -56,6 +56,7 @@ def add_start_options(parser: ArgumentParser) -> None:
 
 
 def add_trust(parser: ArgumentParser) -> None:
+    """Add `--approve` and `--no-approve`, which decide whether the project is trusted."""
     text = "use, or ignore, the project's own settings and extensions (default: as Pi has decided)"
     parser.add_argument("--approve", action=BooleanOptionalAction, help=text)
 

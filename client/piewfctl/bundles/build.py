@@ -13,10 +13,20 @@ from piewf_protocol.catalog import Catalog, FunctionEntry, RoleEntry
 from piewf_protocol.errors import Code, WorkflowError
 from piewf_protocol.methods import EditAliases, GetCatalog
 from piewf_protocol.versions import PI_VERSION
-from piewfctl.bundles import manifest as manifests
 from piewfctl.bundles.esbuild import Esbuild
-from piewfctl.bundles.load import load_bundle
-from piewfctl.bundles.manifest import MANIFEST, PAYLOAD, STATE, Manifest, Requirements, Workflow
+from piewfctl.bundles.load import (
+    ENGINE,
+    FORMAT,
+    MANIFEST,
+    PAYLOAD,
+    STATE,
+    VERSION,
+    Manifest,
+    Requirements,
+    Workflow,
+    load_bundle,
+    write_json,
+)
 from piewfctl.bundles.resources import copy_resources, missing_file_warnings
 from piewfctl.client import Client
 from piewfctl.functions.call import command_name, find_function, require_absent
@@ -52,7 +62,7 @@ def _require_replaceable(destination: Path, *, force: bool) -> None:
     is_bundle = (destination / MANIFEST).is_file() and (destination / PAYLOAD).is_dir()
     if os.path.lexists(destination) and not is_bundle and (not destination.is_dir() or any(destination.iterdir())):
         raise WorkflowError(
-            Code.INVALID_REQUEST, f"{destination} exists, and is no bundle. Give --output a new folder."
+            Code.INVALID_REQUEST, f"{destination} exists, and is not a bundle. Give --output a new folder."
         )
     if is_bundle:
         require_absent(destination, force=force)
@@ -78,11 +88,11 @@ def _assemble(
     models = [role.model.partition(":")[0] for role in roles if role.model]
     aliases = list(dict.fromkeys([*options.alias, *(name for name in models if name in known)]))
     manifest = Manifest(
-        format=manifests.FORMAT,
-        version=manifests.VERSION,
+        format=FORMAT,
+        version=VERSION,
         command=command,
         workflow=Workflow(function.name, function.description, function.input, function.output),
-        runtime={"pi": f">={PI_VERSION}", manifests.ENGINE: f">={__version__}"},
+        runtime={"pi": f">={PI_VERSION}", ENGINE: f">={__version__}"},
         requirements=Requirements(
             [role.name for role in roles], aliases, options.tool, options.commands, options.environment
         ),
@@ -92,7 +102,7 @@ def _assemble(
         dependencies=sorted(function.dependencies),
         payload=copy_resources(options, payload),
     )
-    manifests.write(folder / MANIFEST, manifest)
+    write_json(folder / MANIFEST, manifest)
     for warning in missing_file_warnings(modules, payload, [Path(role.file) for role in roles]):
         tell(f"Warning: {warning}")
     return manifest
@@ -105,7 +115,9 @@ def _source_of(function: FunctionEntry) -> Path:
     named = urlsplit(function.source or "")
     path = Path(unquote(named.path) if named.scheme == "file" else function.source or function.file)
     if not path.is_absolute() or not path.is_file():
-        message = f"The `source` of {function.file} is {function.source}, which is no file. Set it to import.meta.url."
+        message = (
+            f"The `source` of {function.file} is {function.source}, which is not a file. Set it to import.meta.url."
+        )
         raise WorkflowError(Code.INVALID_METADATA, message)
     return path
 

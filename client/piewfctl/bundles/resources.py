@@ -10,7 +10,7 @@ from pathlib import Path
 import msgspec
 
 from piewf_protocol.errors import Code, WorkflowError
-from piewfctl.bundles.manifest import Payload
+from piewfctl.bundles.load import Payload
 
 _SECRET = re.compile(
     r"auth\.json|models\.json|\.(npmrc|netrc)|\.env(\.(?!example$|sample$).*)?|id_(rsa|ecdsa|ed25519)|.*\.(pem|key)",

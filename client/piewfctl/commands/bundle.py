@@ -14,10 +14,8 @@ from piewf_protocol.methods import GetCatalog
 from piewf_protocol.versions import PI_VERSION
 from piewfctl import questions
 from piewfctl.arguments import parse
-from piewfctl.bundles import manifest as manifests
 from piewfctl.bundles.build import make_bundle
-from piewfctl.bundles.load import check_requirements, load_bundle
-from piewfctl.bundles.manifest import STATE, Manifest, State, read_manifest
+from piewfctl.bundles.load import STATE, Manifest, State, check_requirements, load_bundle, read_manifest, write_json
 from piewfctl.client import Client
 from piewfctl.functions.call import launch_function, print_help, read_input, wants_help
 from piewfctl.functions.flags import trust_flag
@@ -52,7 +50,7 @@ def run_bundle(arguments: Namespace) -> None:
     workflow = manifest.workflow
     options = parse(["run", f"--as={manifest.command}", workflow.name, *arguments.words])
     if options.words is None:
-        raise WorkflowError(Code.CONFIG_ERROR, f"In the bundle's manifest, {workflow.name!r} is no function's name.")
+        raise WorkflowError(Code.CONFIG_ERROR, f"In the bundle's manifest, {workflow.name!r} is not a function's name.")
     described = FunctionEntry(workflow.name, "", "", workflow.description, workflow.input, workflow.output, "")
     if wants_help(options):
         print_help(described, options)
@@ -76,7 +74,7 @@ def _set_up(folder: Path, manifest: Manifest, words: list[str]) -> None:
     with Client() as client:
         _load_and_check(client, folder, manifest, options.approve)
     pi, now = Pi(os.environ).version(), datetime.now(UTC).isoformat(timespec="seconds")
-    manifests.write(folder / STATE, State(manifest.format, manifest.version, pi, __version__, now))
+    write_json(folder / STATE, State(manifest.format, manifest.version, pi, __version__, now))
     print(printable(f"{manifest.command} is ready, on Pi {pi} and piewfd {__version__}."))
 
 

@@ -1,4 +1,4 @@
-"""The `check` command, which reports a workflow's mistakes without running it."""
+"""The `check` command."""
 
 import os
 from argparse import Namespace
@@ -10,6 +10,7 @@ from piewfctl.text import print_json, printable
 
 
 def check(options: Namespace) -> int:
+    """Print a workflow's mistakes without running it. Return 1 if it is invalid."""
     file = options.file or options.script or ""
     with Client() as client:
         args, context = read_json("--input", options.input), client.context(trusted=options.approve)

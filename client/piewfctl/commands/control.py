@@ -26,6 +26,7 @@ def respond(options: Namespace) -> None:
 
 
 def pause(options: Namespace) -> None:
+    """Let a run's operations in flight finish, and start no more."""
     with Client() as client:
         run = client.call(Pause(run_id=options.run))
     state = "The run is paused." if run.state == "paused" else "The run pauses when its work in flight has finished."

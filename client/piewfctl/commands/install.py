@@ -12,6 +12,7 @@ from piewfctl.text import tell
 
 
 def install_in_pi(_: Namespace) -> None:
+    """Add the workflow extension to the user's Pi."""
     install_shim(os.environ, tell)
 
 

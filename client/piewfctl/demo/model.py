@@ -71,6 +71,7 @@ class Request:
 
     @property
     def task(self) -> str:
+        """The first user message, or the latest one with `@anew`."""
         return self._since_task.texts("user")[0]
 
     @property
@@ -159,6 +160,7 @@ class Script:
             self.default = Turn()
 
     def turn_for(self, request: Request) -> Turn:
+        """Return the scripted reply to a request, or the default answer after the last turn."""
         if request.turn < len(self.turns):
             return self.turns[request.turn]
         prose = "\n".join(line for line in request.task.split("\n") if not _DIRECTIVE.match(line))
@@ -169,6 +171,8 @@ class Script:
 
 
 class Response(NamedTuple):
+    """An HTTP response. If it is not complete, the connection is dropped before the promised length is sent."""
+
     status: int
     body: str
     is_complete: bool = True

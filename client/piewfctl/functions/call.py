@@ -102,12 +102,13 @@ def read_input(function: FunctionEntry, options: Namespace) -> dict[str, Json]:
         sys.exit(2)
 
 
-def launch_function(client: Client, function: FunctionEntry, given: dict[str, Json], options: Namespace) -> None:
+def launch_function(client: Client, function: FunctionEntry, arguments: dict[str, Json], options: Namespace) -> None:
+    """Start a run that calls the function with this input, and print its value or its ID."""
     request = Launch(
         name=function.name if options.name is None else options.name,
         description=function.description,
         script=f"{GENERATED}\nreturn {function.name}(args);\n",
-        args=given,
+        args=arguments,
         **launch_parameters(options, client),
     )
     start_and_report(client, request)

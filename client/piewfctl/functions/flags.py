@@ -30,6 +30,8 @@ class UsageError(Exception):
 
 @dataclass(frozen=True)
 class Flag:
+    """A command-line flag that sets one property of a function's input."""
+
     name: str
     """The name of the input property that the flag sets."""
     option: str

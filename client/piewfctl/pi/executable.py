@@ -46,10 +46,10 @@ class Pi:
             message = f"{self.path} is Pi {version}, and piewf needs {PI_VERSION} or newer. Update it, and try again."
             raise WorkflowError(Code.PI_UNAVAILABLE, message)
 
-    def install(self, package: Path) -> None:
+    def install_package(self, package: Path) -> None:
         self._run("install", str(package), "--no-approve")  # The project is irrelevant, so skip the trust prompt.
 
-    def remove(self, package: Path) -> None:
+    def remove_package(self, package: Path) -> None:
         self._run("remove", str(package), "--no-approve")
 
     def _which(self, command: str) -> str | None:

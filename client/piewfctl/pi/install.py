@@ -32,10 +32,10 @@ def install_shim(env: Environment, tell: Callable[[str], None]) -> None:
     others = [copy for copy in _installed_copies(env) if copy.resolve() != SHIM]
     pi.require_version()
     for copy in others:  # Remove these first, because Pi cannot start with two copies.
-        pi.remove(copy)
+        pi.remove_package(copy)
         tell(f"Removed the copy in {copy}.")
     _write_record(env)
-    pi.install(SHIM)
+    pi.install_package(SHIM)
     _link_module(env, tell)
     tell(f"Installed piewf in {pi_agent_folder(env)}. Start `{pi.name}`, or /reload one that is running.")
     if removals := list(_conflict_removal_commands(pi, env)):
@@ -46,7 +46,7 @@ def install_shim(env: Environment, tell: Callable[[str], None]) -> None:
 def uninstall_shim(env: Environment, tell: Callable[[str], None]) -> None:
     copies = _installed_copies(env)
     for copy in copies:
-        Pi(env).remove(copy)
+        Pi(env).remove_package(copy)
     _record_path(env).unlink(missing_ok=True)
     if copies:
         _unlink_module(env)

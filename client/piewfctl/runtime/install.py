@@ -84,7 +84,8 @@ def _conda_node(prefix: Path, env: Environment) -> dict[str, Path]:
             f"Pi needs Node {NODE_VERSION} or newer. Install one, or let piewfctl fetch it: "
             f"`{shlex.quote(sys.executable)} -m pip install 'piewfd[runtime]'`, then `piewfctl runtime install`.",
         )
-    _run("fetch Node", [sys.executable, "-m", "piewfctl.runtime.conda_node", prefix], env)
+    # Fetch in a separate process, because rattler's threads can crash an interpreter that is shutting down.
+    _run("fetch Node", [sys.executable, "-m", __name__, prefix], env)
     return {name: prefix / "bin" / name for name in ("node", "npm")}
 
 
@@ -96,3 +97,17 @@ def _run(purpose: str, command: Sequence[str | Path], env: Environment) -> None:
             f"Could not {purpose}. Check the network, then run `piewfctl runtime install` again.\n"
             + "\n".join(done.stderr.splitlines()[-8:]),
         )
+
+
+async def _fetch_node(prefix: str) -> None:
+    import rattler  # It is an optional dependency.
+
+    packages = await rattler.solve(["conda-forge"], ["nodejs 24.*"], virtual_packages=rattler.VirtualPackage.detect())
+    await rattler.install(packages, target_prefix=prefix, show_progress=False)
+
+
+if __name__ == "__main__":
+    import anyio
+
+    anyio.run(_fetch_node, sys.argv[1])
+    os._exit(0)

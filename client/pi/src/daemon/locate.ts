@@ -10,6 +10,7 @@ import { promisify } from "node:util";
 import { getAgentDir } from "@earendil-works/pi-coding-agent";
 import { daemonUnavailable, messageOf } from "./errors.ts";
 
+/** Returns the folder in which the daemon stores runs. */
 export function storeHome(): string {
   return resolve((process.env.PIEWF_HOME || "~/.pi/workflows").replace(/^~(?=\/|$)/, homedir));
 }

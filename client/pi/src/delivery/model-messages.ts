@@ -36,6 +36,7 @@ export function inlineOrReference(result: RunResult, freeBytes: number, wrap: (j
   return { inlined: false, text: wrap(JSON.stringify(resultReference(result))) };
 }
 
+/** Describes where a completed run's value is stored, for a value that is too large to inline. */
 export function resultReference({ runId, resultPath, resultBytes }: RunResult) {
   return { state: "completed", runId, resultPath, resultBytes, inlined: false };
 }

@@ -46,29 +46,29 @@ export function actionsFor(target: ActionTarget, node: Node | undefined): Action
 
 const RUN_ACTIONS: ActionProvider<ActionTarget>[] = [
   answerActions,
-  pause,
-  resume,
-  changeBudget,
-  moveToBackground,
-  retry,
-  (target) => target.tree.run.state === "completed" && openRunArtifact(target, "result"),
-  (target) => openRunArtifact(target, "script"),
-  ({ tree }) => copy("the run's ID", tree.run.runId),
-  stop,
-  remove,
+  pauseAction,
+  resumeAction,
+  budgetAction,
+  backgroundAction,
+  retryAction,
+  (target) => target.tree.run.state === "completed" && runArtifactAction(target, "result"),
+  (target) => runArtifactAction(target, "script"),
+  ({ tree }) => copyAction("the run's ID", tree.run.runId),
+  stopAction,
+  deleteAction,
 ];
 
 const NODE_ACTIONS: ActionProvider<NodeActionTarget>[] = [
   (target) => isOpenQuestion(target.node) && answerActions(target),
-  readOutput,
-  (target) => (target.node.artifacts ?? []).map((kind) => openNodeArtifact(target, kind)),
-  steer,
-  restart,
-  attach,
-  ({ node }) => copy("the agent's ID", node.agentId),
-  copyCommand,
-  ({ node, tree }) => copy("the branch", worktreeOf(node, tree)?.branch),
-  ({ node, tree }) => copy("the worktree's path", worktreeOf(node, tree)?.path),
+  readAction,
+  (target) => (target.node.artifacts ?? []).map((kind) => nodeArtifactAction(target, kind)),
+  steerAction,
+  restartAction,
+  attachAction,
+  ({ node }) => copyAction("the agent's ID", node.agentId),
+  copyCommandAction,
+  ({ node, tree }) => copyAction("the branch", worktreeOf(node, tree)?.branch),
+  ({ node, tree }) => copyAction("the worktree's path", worktreeOf(node, tree)?.path),
 ];
 
 export function worktreeOf(node: Node, tree: Tree) {
@@ -92,7 +92,7 @@ function answerActions({ session, tree }: ActionTarget): Action[] {
   }));
 }
 
-function pause(target: ActionTarget): Action | false {
+function pauseAction(target: ActionTarget): Action | false {
   const { state, subagent } = target.tree.run;
   const run = async () => {
     await target.session.call("pause", requestParams(target));
@@ -101,7 +101,7 @@ function pause(target: ActionTarget): Action | false {
   return !subagent && (state === "running" || state === "awaiting_input") && { label: "Pause", run };
 }
 
-function resume(target: ActionTarget): Action | false {
+function resumeAction(target: ActionTarget): Action | false {
   const { state } = target.tree.run;
   const run = async () => {
     await target.session.call("resume", backgroundParams(target));
@@ -111,11 +111,11 @@ function resume(target: ActionTarget): Action | false {
   return (state === "paused" || state === "interrupted") && { label: "Resume", run };
 }
 
-function changeBudget(target: ActionTarget): Action | false {
+function budgetAction(target: ActionTarget): Action | false {
   const { session, tree } = target;
   const { state, subagent } = tree.run;
   const paused = state === "paused" || state === "pausing";
-  const isHalted = paused || state === "budget_exhausted" || state === "interrupted";
+  const willResume = paused || state === "budget_exhausted" || state === "interrupted";
   const run = () =>
     editBudget(session, tree, async (budget) => {
       const { proposalId } = await session.call("resume", { ...backgroundParams(target), budget });
@@ -126,12 +126,11 @@ function changeBudget(target: ActionTarget): Action | false {
       }
       return "The budget is changed.";
     });
-  return (
-    !subagent && !hasEnded(state) && { label: isHalted ? "Resume with another budget…" : "Change the budget…", run }
-  );
+  const label = willResume ? "Resume with another budget…" : "Change the budget…";
+  return !subagent && !hasEnded(state) && { label, run };
 }
 
-function moveToBackground({ session, tree }: ActionTarget): Action | false {
+function backgroundAction({ session, tree }: ActionTarget): Action | false {
   const run = async () => {
     await session.moveToBackground(tree.run.runId);
     return "Its result will come as a follow-up.";
@@ -139,7 +138,7 @@ function moveToBackground({ session, tree }: ActionTarget): Action | false {
   return session.isAwaited(tree.run.runId) && { label: "Move to the background", run };
 }
 
-function retry(target: ActionTarget): Action | false {
+function retryAction(target: ActionTarget): Action | false {
   const { state, subagent } = target.tree.run;
   const run = async () => {
     const request = { ...backgroundParams(target), idempotencyKey: randomUUID() };
@@ -152,7 +151,7 @@ function retry(target: ActionTarget): Action | false {
   return (state === "failed" || state === "stopped") && { label: "Retry", run };
 }
 
-function stop(target: ActionTarget): Action | false {
+function stopAction(target: ActionTarget): Action | false {
   const { session, tree } = target;
   const run = async () => {
     const text = tree.run.subagent
@@ -164,7 +163,7 @@ function stop(target: ActionTarget): Action | false {
   return !hasEnded(tree.run.state) && { label: "Stop…", run };
 }
 
-function remove(target: ActionTarget): Action | false {
+function deleteAction(target: ActionTarget): Action | false {
   const { session, tree } = target;
   const run = async () => {
     const text = "Its results, transcripts, worktrees and branches go with it.";
@@ -175,7 +174,7 @@ function remove(target: ActionTarget): Action | false {
   return hasEnded(tree.run.state) && { label: "Delete…", run };
 }
 
-function openRunArtifact(target: ActionTarget, kind: "script" | "result"): Action | false {
+function runArtifactAction(target: ActionTarget, kind: "script" | "result"): Action | false {
   const { runId, subagent } = target.tree.run;
   return !subagent && { label: `Open the ${kind} in the editor`, run: () => openInEditor(target, { runId, kind }) };
 }
@@ -184,13 +183,13 @@ function artifactName(node: Node, kind: GetArtifact["kind"]): string {
   return kind === "systemPrompt" ? "system prompt" : kind === "result" && node.kind === "shell" ? "output" : kind;
 }
 
-function openNodeArtifact(target: NodeActionTarget, kind: GetArtifact["kind"]): Action {
+function nodeArtifactAction(target: NodeActionTarget, kind: GetArtifact["kind"]): Action {
   const { tree, node } = target;
   const run = () => openInEditor(target, { runId: tree.run.runId, kind, path: node.id });
   return { label: `Open the ${artifactName(node, kind)} in the editor`, run };
 }
 
-function readOutput(target: NodeActionTarget): Action | undefined | false {
+function readAction(target: NodeActionTarget): Action | undefined | false {
   const { tree, node } = target;
   const kind = node.kind === "shell" ? "result" : "transcript";
   const name = artifactName(node, kind);
@@ -198,7 +197,7 @@ function readOutput(target: NodeActionTarget): Action | undefined | false {
   return node.artifacts?.includes(kind) && { label: `Read the ${name}`, run };
 }
 
-function steer(target: NodeActionTarget): Action | false {
+function steerAction(target: NodeActionTarget): Action | false {
   const { session, node } = target;
   const run = () =>
     promptText(session, {
@@ -212,7 +211,7 @@ function steer(target: NodeActionTarget): Action | false {
   return node.kind === "agent" && !hasEnded(node.state) && { label: "Steer…", run };
 }
 
-function restart(target: NodeActionTarget): Action | false {
+function restartAction(target: NodeActionTarget): Action | false {
   const { session, node } = target;
   const run = async () => {
     const text = "What it is doing is cut off, and it goes on from its last finished turn.";
@@ -224,13 +223,13 @@ function restart(target: NodeActionTarget): Action | false {
 }
 
 /** Offers to copy a shell command. It is fetched, because a node holds only its beginning. */
-function copyCommand({ session, tree, node }: NodeActionTarget): Action | false {
+function copyCommandAction({ session, tree, node }: NodeActionTarget): Action | false {
   const fetchCommand = async () =>
     (await session.call("artifact", { runId: tree.run.runId, kind: "command", path: node.id })).text;
-  return node.kind === "shell" && copy("the command", fetchCommand);
+  return node.kind === "shell" && copyAction("the command", fetchCommand);
 }
 
-function copy(name: string, source: string | (() => Promise<string>) | undefined): Action | false {
+function copyAction(name: string, source: string | (() => Promise<string>) | undefined): Action | false {
   if (source === undefined) return false;
   const run = async () => {
     const text = typeof source === "string" ? source : await source();
@@ -245,7 +244,7 @@ function copy(name: string, source: string | (() => Promise<string>) | undefined
 }
 
 /** Offers to open an agent's session in a new pane. If none can be opened, the error names a command to type. */
-function attach({ session, tree, node }: NodeActionTarget): Action | false {
+function attachAction({ session, tree, node }: NodeActionTarget): Action | false {
   const isActive = !hasEnded(node.state) && node.state !== "paused" && tree.run.state !== "interrupted";
   const run = async () => {
     await session.call("attach.pane", { runId: tree.run.runId, agent: node.id, context: session.context() });

@@ -53,11 +53,8 @@ export async function editAliases(session: Session): Promise<void> {
       ["Change its target…", () => askTarget(name)],
       ["Delete…", remove],
     ];
-    const action = await choose(session, {
-      title: `Model aliases › ${name}`,
-      text: `${name} → ${aliases[name]}`,
-      options,
-    });
+    const title = `Model aliases › ${name}`;
+    const action = await choose(session, { title, text: `${name} → ${aliases[name]}`, options });
     return action?.();
   }
 
@@ -68,11 +65,8 @@ export async function editAliases(session: Session): Promise<void> {
       name,
     ]);
     const text = problem ?? `Launches and resumes read these from ${path}`;
-    const picked = await choose<string | typeof ADD>(session, {
-      title: "Model aliases",
-      text,
-      options: [...options, ["Add an alias…", ADD]],
-    });
+    options.push(["Add an alias…", ADD]);
+    const picked = await choose(session, { title: "Model aliases", text, options });
     if (picked === undefined) return;
     try {
       ({ path, aliases } = (await (picked === ADD ? add() : change(picked))) ?? { path, aliases });

@@ -16,6 +16,7 @@ const NAME_WIDTH = 10;
 /** An error or a log line may be megabytes long. */
 const MAX_FACT_CHARS = 4000;
 
+/** Draws the pane's first line: the title, kind and state of the node, or else of the run. */
 export function headline(tree: Tree, node: Node | undefined, look: Look, width: number): string {
   const { paint } = look;
   const state = node && isOpenQuestion(node) ? "awaiting_input" : (node ?? tree.run).state;
@@ -24,6 +25,7 @@ export function headline(tree: Tree, node: Node | undefined, look: Look, width: 
   return `${node ? nodeMark(node, look) : mark(state, look)} ${title}  ${kind}  ${word(state, paint)}`;
 }
 
+/** Draws the labelled facts about the node, or else about the run and its budget. */
 export function detailLines(tree: Tree, node: Node | undefined, look: Look, width: number): string[] {
   const { paint } = look;
   const facts = (node ? nodeFacts(node, tree, look) : runFacts(tree, look)).flatMap(([name, value, colour]) =>

@@ -23,6 +23,7 @@ export interface Choice<T> {
   hotkeys?: Map<string, string>;
 }
 
+/** Shows a menu, and returns the value of the option that the user chooses. */
 export function choose<T>(session: Session, choice: Choice<T>, options: ScreenOptions = {}): Promise<T | undefined> {
   return showScreen<T>(session, options, ({ theme, close }) => {
     const cursor = new Cursor<[string, T]>(([label]) => label);

@@ -22,6 +22,7 @@ export const NOTHING_YET = {
   subagents: "No subagent has run in this session.",
 };
 
+/** Fetches this session's workflows or, for `/subagents`, its subagents. */
 export async function listRuns(session: Session, command: Command): Promise<Summary[]> {
   const runs = await session.call("list", { sessionId: session.id });
   return runs.filter((run) => Boolean(run.subagent) === (command === "subagents")).sort(byAttention);
@@ -100,9 +101,6 @@ async function deleteMany(session: Session, ended: Summary[]): Promise<string | 
   }
   const deleted = `Deleted ${count(chosen.length - kept.length, "run")}`;
   if (!kept.length) return `${deleted}.`;
-  await choose(session, {
-    title: `${deleted}, and kept ${kept.length}`,
-    text: kept.join("\n\n"),
-    options: [["Close", true]],
-  });
+  const title = `${deleted}, and kept ${kept.length}`;
+  await choose(session, { title, text: kept.join("\n\n"), options: [["Close", true]] });
 }

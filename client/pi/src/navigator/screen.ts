@@ -33,6 +33,7 @@ const PI_BOUND_KEYS = ["up", "down", "pageUp", "pageDown", "confirm", "cancel"] 
 
 const SCREEN_MARKER = Symbol("screen");
 
+/** Whether the component is one that `showScreen` made. */
 export function isScreen(component: object): boolean {
   return SCREEN_MARKER in component;
 }

@@ -1,4 +1,4 @@
-/** Executes a tool call: normalizes its arguments, runs its handler, and rewrites the advice in any error. */
+/** Dispatches tool calls to their handlers. */
 
 import { homedir } from "node:os";
 import { setImmediate as nextTick } from "node:timers/promises";
@@ -16,6 +16,7 @@ import { WORKFLOW_TOOLS } from "./workflows.ts";
 
 const HANDLERS = { ...WORKFLOW_TOOLS, ...SUBAGENT_TOOLS };
 
+/** Runs a tool's handler on normalized arguments, and rewrites any error's advice to name tools. */
 export async function execute(
   name: ToolName,
   session: LiveSession,

@@ -20,6 +20,7 @@ const CONFLICTING_ADDRESS = new RegExp(`[:/]${CONFLICTING}(\\.git)?/?([@#].*)?$`
 
 type Package = { source: string; scope: string; installedPath?: string };
 
+/** Registers the handlers that show the advice, on a failed start-up or in a reloaded session. */
 export function warnOfConflict(pi: ExtensionAPI): void {
   const onExit = (status: number) => {
     const text = status === 1 && advice(configuredPackages());
