@@ -3,13 +3,19 @@ BIN := .venv/bin
 # Pi, Node and npm come from the runtime that `make setup` installs.
 WITH_RUNTIME = PATH="$$($(BIN)/piewfctl runtime path):$$PATH"
 
-.PHONY: setup demo test test-typescript lint bench soak lock types
+.PHONY: setup demo quick test test-typescript lint bench soak lock types
 
 setup: .venv/installed
 	@$(BIN)/piewfctl runtime install
 
 demo: setup
 	@$(WITH_RUNTIME) $(BIN)/piewfctl demo
+
+# Leaves out the tests that need Pi, a browser or a daemon's own process, and those of git and dependencies.
+SLOW := tests/e2e tests/piewfd/harnesses tests/piewfd/workspaces tests/piewfctl/test_runtime.py
+
+quick: test-typescript
+	$(BIN)/pytest -q -n "$$(nproc)" --dist worksteal $(addprefix --ignore=,$(SLOW))
 
 test: test-typescript
 	$(BIN)/pytest -q -n auto --dist worksteal

@@ -12,7 +12,9 @@ def path(engine, run):
 
 
 def test_a_fix_loop_that_meets_one_failure_three_times_stops_with_its_signature(engine):
-    graph = command("test", "echo FAILED test_sum in $RANDOM ms; test -e fixed") + node("fix", prompt="Fix it")
+    graph = command("test", "echo FAILED test_sum in $((1000 + RANDOM)) ms; test -e fixed") + node(
+        "fix", prompt="Fix it"
+    )
     graph += 'start -> test\ntest -> exit [condition="outcome=succeeded"]\ntest -> fix -> test'
 
     run = engine.ended(dot(graph))

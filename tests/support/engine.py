@@ -1,12 +1,16 @@
 """A `World` whose daemon runs in a thread of the test's process, with a fake harness and a virtual clock.
 
 All else is real: the socket and its handlers, the supervisor, the governor, the store, the script sandbox, commands
-and git. Like a real daemon, it starts when a client needs it.
+and git. `piewfctl` runs in the test's process too. Like a real daemon, it starts when a client needs it.
 """
 
 import asyncio
+import gc
+import os
 import shutil
 import signal
+import subprocess
+import sys
 import tempfile
 import threading
 import time
@@ -18,6 +22,7 @@ import anyio
 import pytest
 from structlog.testing import capture_logs
 
+from piewfctl import cli
 from piewfctl.client import Client
 from piewfd.engine.services import Services
 from piewfd.server.daemon import serve
@@ -27,6 +32,8 @@ from tests.support.fake_harness import FakeHosts
 from tests.support.fake_model import FakeModel
 from tests.support.virtual_clock import VirtualClock
 from tests.support.world import PATIENCE_SECONDS, World
+
+_MEMORY = "/dev/shm"
 
 
 class _Daemon(threading.Thread):
@@ -56,7 +63,7 @@ class _Daemon(threading.Thread):
     def notice_edit(self):
         self._loop.call_soon_threadsafe(self._edits.put_nowait, set())
 
-    def watch_edits(self, *_, **__):
+    def watch_edits(self):
         """Stand in for `watchfiles.awatch`, which waits on the real clock."""
         return _items_of(self._edits)
 
@@ -92,9 +99,20 @@ class Engine(World):
         return super().events(run, *types)
 
     def spawn(self, *arguments, **options):
+        self._prepare_for(arguments)
+        return super().spawn(*arguments, **options)
+
+    def ctl(self, *arguments, **options):
+        """Run `piewfctl` in this process, unless the options need a process of its own."""
+        if options.keys() - {"cwd", "env"}:
+            return super().ctl(*arguments, **options)
+        self._prepare_for(arguments)
+        with self.clock.skipping():
+            return _run_cli(list(map(str, arguments)), options.get("cwd", self.project), options.get("env", self.env))
+
+    def _prepare_for(self, arguments):
         assert arguments[:2] != ("daemon", "stop"), "That would end the test's own process."
         self.start()
-        return super().spawn(*arguments, **options)
 
     def finish(self, process):
         with self.clock.skipping(process.pid):
@@ -126,20 +144,47 @@ class Engine(World):
 
     crash = stop_daemon
 
-    def watch_edits(self, *_, **__):
-        return threading.current_thread().watch_edits()
+
+def _run_cli(arguments, cwd, env):
+    with (
+        tempfile.TemporaryFile("w+") as stdout,
+        tempfile.TemporaryFile("w+") as stderr,
+        open(os.devnull) as stdin,
+        pytest.MonkeyPatch.context() as patch,
+    ):
+        patch.chdir(cwd)
+        patch.setattr(os, "environ", dict(env))
+        patch.setattr(os, "_exit", sys.exit)
+        patch.setattr(gc, "freeze", lambda: None)
+        for name, value in {
+            "argv": ["piewfctl", *arguments],
+            "stdin": stdin,
+            "stdout": stdout,
+            "stderr": stderr,
+        }.items():
+            patch.setattr(sys, name, value)
+        with pytest.raises(SystemExit) as ended:
+            cli.main()
+        stdout.seek(0), stderr.seek(0)
+        return subprocess.CompletedProcess(arguments, ended.value.code or 0, stdout.read(), stderr.read())
+
+
+def _folder_in_memory():
+    """Find a folder where `fsync` costs nothing and programs can run. None means the usual temporary folder."""
+    is_usable = os.access(_MEMORY, os.W_OK) and not os.statvfs(_MEMORY).f_flag & os.ST_NOEXEC
+    return _MEMORY if is_usable else None
 
 
 @contextmanager
 def scratch_engine():
     """Provide an `Engine` in a new folder, and fail if its daemon logs an exception."""
-    root = Path(tempfile.mkdtemp(prefix="piewf-")).resolve()  # pytest's own folders are too deep for a socket
+    root = Path(tempfile.mkdtemp(prefix="piewf-", dir=_folder_in_memory())).resolve()
     try:
         engine = Engine(root)
         with pytest.MonkeyPatch.context() as patch, capture_logs() as log:
             patch.setattr(time, "time", engine.clock.time)
             patch.setattr(time, "time_ns", engine.clock.time_ns)
-            patch.setattr("watchfiles.awatch", engine.watch_edits)
+            patch.setattr("watchfiles.awatch", lambda *_, **__: threading.current_thread().watch_edits())
             patch.setattr("piewfd.server.uptime.sync_file_systems", lambda *_: None)  # it would sync the whole disk
             try:
                 with _time_limit():

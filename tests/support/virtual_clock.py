@@ -11,7 +11,7 @@ import time
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-_QUIET_SECONDS = 0.001
+_SHORTEST_PAUSE, _LONGEST_PAUSE = 0.001, 0.02
 _real_time_ns = time.time_ns
 
 
@@ -66,6 +66,8 @@ class _SkippingSelector(selectors.DefaultSelector):
     def __init__(self, clock):
         super().__init__()
         self._clock = clock
+        self._pause = _SHORTEST_PAUSE
+        """The seconds between looks at the other threads. It grows while they are busy, since looking is costly."""
 
     def select(self, timeout=None):
         if not timeout:
@@ -76,9 +78,12 @@ class _SkippingSelector(selectors.DefaultSelector):
                 if not (events := super().select(0)) and self._clock.may_skip:
                     self._clock.skipped += left
                 return events
-            if events := super().select(min(left, _QUIET_SECONDS if idle_looks else 5 * _QUIET_SECONDS)):
+            if events := super().select(min(left, self._pause)):
                 return events
-            idle_looks = idle_looks + 1 if self._clock.may_skip and _is_idle(self._clock.client) else 0
+            if self._clock.may_skip and _is_idle(self._clock.client):
+                idle_looks, self._pause = idle_looks + 1, _SHORTEST_PAUSE
+            else:
+                idle_looks, self._pause = 0, min(2 * self._pause, _LONGEST_PAUSE)
         return []
 
 
