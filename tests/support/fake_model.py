@@ -83,7 +83,7 @@ class FakeModel:
             raise ProviderError("Connection error. connect ECONNREFUSED")
         record, script = self._record, Script.parse(self.direct(request.task))
         turn = script.turn_for(request)
-        assert turn.mishap in (None, "drop"), f"Only the real Pi handles @{turn.mishap}."
+        assert turn.fault in (None, "drop"), f"Only the real Pi handles @{turn.fault}."
         record.requests.append(request)
         if refusal := self.refuse(request, record.in_flight):
             raise ProviderError(json.dumps(json.loads(refusal.body)["error"]), refusal.status, refusal.headers)
@@ -98,7 +98,7 @@ class FakeModel:
             await anyio.sleep(turn.seconds)
         finally:
             record.in_flight -= 1
-        if turn.mishap and (request.task, request.turn) not in record.dropped:
+        if turn.fault and (request.task, request.turn) not in record.dropped:
             record.dropped.add((request.task, request.turn))
             raise ProviderError("terminated", 200)
         return Reply(turn.text, turn.calls, script.tokens_in, script.tokens_out)

@@ -27,7 +27,7 @@ def event(type, **fields):
 
 
 def prepared(resources=EQUIPMENT):
-    return event("agent.prepared", model="a/b", thinking="off", resources={"value": resources})
+    return event("agent.prepared", model="a/b", thinking="off", equipment={"value": resources})
 
 
 def started(transcript="transcripts/1-1.jsonl"):
