@@ -1,25 +1,30 @@
-"""The seam between the engine and whatever decides a run's next operation.
+"""The interface between the engine and whatever decides a run's next operation.
 
-A program is a deterministic machine. It is handed one outcome at a time, and answers with what it now wants.
-The same outcomes in the same order give the same answers, which is all that replay needs.
+A program is a deterministic machine that does no I/O. It is given one outcome at a time, and answers with commands:
+the calls that it makes or cancels, markers for the log, and at last its result. The same outcomes in the same order
+give the same commands, which is all that replay needs.
 """
 
-from collections.abc import Sequence
-from typing import NamedTuple, Protocol
+from collections.abc import Awaitable, Callable, Sequence, Sized
+from typing import NamedTuple, Protocol, TypeVar
 
 from piewf_protocol.base import Dialect, Json, Message
 from piewf_protocol.budget import BudgetSnapshot
-from piewf_protocol.errors import Failure
-from piewf_protocol.events import CallPolicy, EdgeSelected, StageFinished, StageRetrying, StageStarted, Turn
+from piewf_protocol.errors import Code, Failure, WorkflowError
+from piewf_protocol.events import CallPolicy, Marker, Turn
 from piewf_protocol.scope import OperationKind, Scope
+
+_LOSSES_TO_FAIL = 5
+
+Result = TypeVar("Result")
 
 
 class BaseCommand(Message, frozen=True, tag_field="type"):
-    """One thing that a program says."""
+    """One thing that a program asks of the engine."""
 
 
 class Call(BaseCommand, frozen=True, tag="call"):
-    """A request for an operation, as the user wrote it. The operation judges `options`."""
+    """A request for an operation, as the user wrote it. The kind's handler validates `options`."""
 
     number: int
     """Counts a program's calls from 1."""
@@ -29,76 +34,95 @@ class Call(BaseCommand, frozen=True, tag="call"):
     """The prompt, the command or the name."""
     options: dict[str, Json]
     frame: int = 0
-    """The innermost frame that it is made in, or 0 at the top."""
+    """The number of the innermost frame that it is made in, or 0 at the top."""
     turn: Turn | None = None
-    """If it is sent to a handle. The program need not say what it `follows`."""
-    line: str = ""
-    """Within an array's item: a mark of the item's first call, if that is another."""
+    """Set if it is sent to a handle. The engine fills in `follows`."""
+    item_hash: str = ""
+    """Within an array's item, a hash of the item's first call, which identifies the item in place of its index."""
     policy: CallPolicy = CallPolicy()
 
 
+class Cancel(BaseCommand, frozen=True, tag="cancel"):
+    """Withdraws an open call. Its operation is stopped, and the program never gets its outcome."""
+
+    number: int
+
+
 class Entered(BaseCommand, frozen=True, tag="entered"):
+    """Marks the start of a nested scope, such as a branch of `parallel`."""
+
     scope: Scope
     frame: int = 0
-    """Counts a program's frames from 1. Scopes cannot tell them apart: two that are open at once may be equal."""
+    """Counts a program's frames from 1. Two that are open at once may have equal scopes."""
     parent: int = 0
 
 
 class Left(BaseCommand, frozen=True, tag="left"):
+    """Marks the end of a nested scope."""
+
     scope: Scope
     failed: bool
     frame: int = 0
 
 
 class Phase(BaseCommand, frozen=True, tag="phase"):
+    """Marks the start of a phase, under which views group the operations that follow."""
+
     name: str
 
 
 class Log(BaseCommand, frozen=True, tag="log"):
+    """A line for the run's log."""
+
     message: str
 
 
 class Nulled(BaseCommand, frozen=True, tag="nulled"):
-    """The script has been given `null` in place of this failure."""
+    """Reports a failure that the script has seen only as `null`."""
 
     failure: Failure
     failed_at: str | None = None
     item: str | None = None
 
 
-class Noted(BaseCommand, frozen=True, tag="noted"):
-    """How a graph's walk is going. The event's payloads hold their values, however large."""
+class Annotate(BaseCommand, frozen=True, tag="annotate"):
+    """Has the engine log a language's own marker, unread. The marker's tables of payloads hold their values inline."""
 
-    event: StageStarted | StageRetrying | StageFinished | EdgeSelected
+    event: Marker
 
 
 class Returned(BaseCommand, frozen=True, tag="returned"):
-    """A last word, said only once every call has had its outcome."""
+    """Ends the program with a value. Only background calls may still be open."""
 
     value: Json
 
 
 class Threw(BaseCommand, frozen=True, tag="threw"):
-    """A last word. Calls may still be open."""
+    """Ends the program with a failure. Calls may still be open."""
 
     failure: Failure
     failed_at: str | None = None
-    """The path of the operation whose failure this is, if it is one's."""
+    """The path of the operation that the failure came from, if any."""
     blamed: Scope | None = None
-    """The scope whose last answer made the program give up, if it can tell."""
+    """The scope whose last result made the program give up, if it can tell."""
 
 
-ProgramCommand = Call | Entered | Left | Phase | Log | Nulled | Noted | Returned | Threw
+ProgramResult = Returned | Threw
+ProgramCommand = Call | Cancel | Entered | Left | Phase | Log | Nulled | Annotate | ProgramResult
 Activation = list[ProgramCommand]
-"""All that a program says, in order, until it can only wait."""
+"""The commands that a program emits, in order, until it has to wait."""
 
 
 class Value(Message, frozen=True):
+    """The outcome of an operation that completed."""
+
     json: bytes
     """UTF-8 JSON, as it is stored, so that a live run and its replay see the same bytes."""
 
 
 class Fault(Message, frozen=True):
+    """The outcome of an operation that failed."""
+
     failure: Failure
     path: str
 
@@ -107,26 +131,45 @@ Outcome = Value | Fault
 
 
 class Resolution(NamedTuple):
+    """An outcome, addressed to the call that waits for it."""
+
     call: int
     outcome: Outcome
-    reading: BudgetSnapshot | None = None
-
-
-class ProgramLost(Exception):
-    """The program's machinery died through no fault of the program. Open it again and replay."""
+    budget: BudgetSnapshot | None = None
 
 
 class Program(Protocol):
-    async def start(self) -> Activation: ...
+    """A script, a graph or a function's body, as it runs."""
+
+    async def start(self) -> Activation:
+        """Run from the top until the first wait."""
 
     async def activate(self, resolutions: Sequence[Resolution]) -> tuple[int, Activation]:
-        """One at a time, each once the program can only wait. Gives how many it took, and all that it said.
+        """Deliver outcomes one by one, each once the program waits. Return how many it took, and its commands.
 
-        It takes the first, and may stop before any other. It does at a call that is not open, and after a last word.
+        It takes the first, and may stop before any other. It always stops at a call that is not open, and at its end.
         """
 
-    async def hand(self, call: int, outcome: Outcome, reading: BudgetSnapshot | None = None) -> Activation:
-        return (await self.activate([Resolution(call, outcome, reading)]))[1]
+    def has_commands(self) -> bool:
+        """Tell whether it has emitted commands with no outcome to cause them. `activate([])` then returns those."""
+        return False
+
+
+class ProgramLost(Exception):
+    """The process that runs a program died through no fault of the program. Open it again, and replay it."""
+
+
+async def retry_on_loss(run: Callable[[], Awaitable[Result]], operations: Sized) -> Result:
+    """Call `run` again whenever its program is lost, unless that keeps happening with no new `operations` between."""
+    losses, progress = 0, 0
+    while losses < _LOSSES_TO_FAIL:
+        try:
+            return await run()
+        except ProgramLost:
+            losses = losses + 1 if len(operations) == progress else 1
+            progress = len(operations)
+    message = f"The process that runs the script died {losses} times at the same point. Is memory short?"
+    raise WorkflowError(Code.WORKER_UNRESPONSIVE, message)
 
 
 class LiteralCall(Message, frozen=True):

@@ -69,7 +69,7 @@ async def _go_on(request: Start, run: StoredRun, caller: Caller, supervisor: Sup
             await context.require(await run.journal.unpack(operation.agent.prepared.resources), operation.path)
 
     warnings = [events.RunWarned(message=warning) for warning in context.warnings if warning not in state.warnings]
-    if (await run.program_spec()).auto_approves:
+    if (await supervisor.languages.spec_of(run)).policy(state.created).auto_approve:
         request = Start(foreground=request.foreground, auto_approve=True)
     resumed = events.RunResumed(config=context.for_start(request, state.config))
     await supervisor.wake(run, context.catalog, [*changes, *warnings, resumed])

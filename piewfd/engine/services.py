@@ -8,9 +8,7 @@ from piewfd.engine.governor.daily_spend import DailySpend
 from piewfd.engine.governor.governor import Governor
 from piewfd.engine.governor.governor_io import GovernorIO
 from piewfd.engine.notifier import Notifier
-from piewfd.engine.scripts.saved import SavedScripts
 from piewfd.harnesses.pi.pool import HostPool
-from piewfd.languages.script.workers import ScriptWorkers
 from piewfd.operations.remote.cluster import Cluster
 from piewfd.operations.sessions import Sessions
 from piewfd.sandbox.confinement import DaemonPaths
@@ -28,11 +26,7 @@ class Services:
         settings_file: Path | None = None,
     ) -> None:
         """The keywords are for a remote worker."""
-        from piewfd.languages.table import LANGUAGE_HANDLERS
-
-        self.daemon_paths, self.handlers = daemon_paths, LANGUAGE_HANDLERS
-        self.workers = ScriptWorkers(tasks)
-        self.saved = SavedScripts(self.workers)
+        self.daemon_paths = daemon_paths
         self.hosts = hosts or HostPool(tasks, daemon_paths.runtime)
         self.governor = Governor(DailySpend(Ledger(daemon_paths.store / "usage.db")))
         self.governor_io = GovernorIO(self.governor, daemon_paths.store, settings_file)

@@ -17,6 +17,7 @@ from piewf_protocol.states import ENDED, INACTIVE
 from piewfd.engine.archive.archive import Archive
 from piewfd.engine.archive.record import StoredRun, read_events
 from piewfd.engine.launch.draft import NewRun
+from piewfd.engine.launch.language import Languages
 from piewfd.engine.lineage.earlier_runs import EarlierRuns
 from piewfd.engine.live.ending import ending
 from piewfd.engine.live.run import Run
@@ -49,7 +50,10 @@ class Change(NamedTuple):
 
 
 class Supervisor:
-    def __init__(self, tasks: TaskGroup, archive: Archive, environments: Environments, services: Services) -> None:
+    def __init__(
+        self, tasks: TaskGroup, archive: Archive, environments: Environments, services: Services, languages: Languages
+    ) -> None:
+        self.languages = languages
         self.archive = archive
         self.services = services
         self.live: dict[str, Run] = {}
@@ -204,7 +208,7 @@ class Supervisor:
         state, journal, services = record.state, record.journal, self.services
         if not any(each.is_remote for each in state.unsettled.values()):
             return
-        policy = (await record.program_spec()).policy(state.created)
+        policy = (await self.languages.spec_of(record)).policy(state.created)
         run = RunContext(state, journal, policy, services.daemon_paths, os.environ)
         remote = RemoteDispatcher(run, services.cluster, Worktrees(run, services.git_locks))
         change = Change(state.run_id, record.directory, state.seq)
@@ -250,7 +254,7 @@ class Supervisor:
         return await self._start(record, catalog_anew(state, self.services.hosts, env or {}), opening)
 
     async def _start(self, record: StoredRun, catalog: Catalog, opening: list[Event]) -> None:
-        spec = await record.program_spec()
+        spec = await self.languages.spec_of(record)
         earlier_runs, lineage = EarlierRuns(), None
         if record.state.created.ancestry:
             earlier_runs = await EarlierRuns.behind(record, self.archive)

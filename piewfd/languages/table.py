@@ -1,11 +1,7 @@
-"""The languages that workflows are written in."""
+"""The workflow languages, by the name that a run stores. Each gets a submission in turn; the last takes any."""
 
-from piewfd.engine.live.nested.handler import FunctionHandler
-from piewfd.languages.graph.operations.handlers import GRAPH_HANDLERS
-from piewfd.operations.handler import Handlers
-from piewfd.operations.table import HANDLERS
+from piewfd.engine.launch.language import Language
+from piewfd.languages.graph.language import GraphLanguage
+from piewfd.languages.script.language import ScriptLanguage
 
-LANGUAGE_HANDLERS: dict[str, Handlers] = {
-    "javascript": {**HANDLERS, "function": FunctionHandler},
-    "dot": {**HANDLERS, **GRAPH_HANDLERS},
-}
+LANGUAGES: dict[str, type[Language]] = {"dot": GraphLanguage, "javascript": ScriptLanguage}

@@ -37,6 +37,8 @@ class RunPolicy:
     """The worktree in which the program itself first runs those steps."""
     stall_timeout_ms: int | None = None
     """How long the run's agents and commands may all be silent before it fails."""
+    auto_approve: bool = False
+    retro: bool = False
     commit_subject: Callable[[OperationRequested], str] = _commit_subject
 
 

@@ -14,8 +14,10 @@ from piewf_protocol.errors import WorkflowError
 from piewf_protocol.lock import LISTEN_AGAIN
 from piewfd.engine.archive.archive import Archive
 from piewfd.engine.deletion import apply_retention
+from piewfd.engine.launch.language import Languages
 from piewfd.engine.services import Services
 from piewfd.engine.supervisor import Supervisor
+from piewfd.languages.table import LANGUAGES
 from piewfd.sandbox.confinement import DaemonPaths
 from piewfd.server import connection
 from piewfd.server.handlers.table import dispatcher
@@ -52,7 +54,8 @@ async def serve(
         machinery.start_soon(notifier.feed_watchdog)
         async with anyio.create_task_group() as runs:
             services = make_services(machinery, DaemonPaths(home, runtime, address))
-            supervisor = Supervisor(runs, archive, Environments(instance.environments), services)
+            languages = Languages(LANGUAGES, machinery, services)
+            supervisor = Supervisor(runs, archive, Environments(instance.environments), services, languages)
             await services.governor_io.recall()
             if not power_cut:  # or else the mark stays as it is until every run has been rewound
                 await anyio.to_thread.run_sync(uptime.set)

@@ -20,8 +20,12 @@ class Condition:
             self._next.set()
             self._next = None
 
+    async def wait(self) -> None:
+        """Wait for the next `notify_all`."""
+        self._next = self._next or anyio.Event()
+        await self._next.wait()
+
     async def wait_for(self, predicate: Callable[[], object]) -> None:
         """Return once the predicate is true, which may be at once."""
         while not predicate():
-            self._next = self._next or anyio.Event()
-            await self._next.wait()
+            await self.wait()

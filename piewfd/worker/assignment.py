@@ -17,8 +17,7 @@ from piewf_protocol.host import RunFacts
 from piewfd.engine.launch.caller import Caller
 from piewfd.engine.launch.context import LaunchContext, launch_context
 from piewfd.engine.services import Services
-from piewfd.languages.graph.launch.models import assign_models_on_worker
-from piewfd.languages.table import LANGUAGE_HANDLERS
+from piewfd.languages.table import LANGUAGES
 from piewfd.model.operation import Operation
 from piewfd.operations.executor import failure_event, with_slot
 from piewfd.operations.remote.refs import complaint
@@ -124,13 +123,13 @@ class Assignment:
 
     async def _run_handler(self, context: RemoteContext, checkout: Checkout, launch: LaunchContext) -> object:
         task = checkout.task
+        language, kind = LANGUAGES[task.language], task.request.kind
         options = task.options | ({"env": self._input.env} if self._input.env else {})
-        if context.operation.is_agent and task.language == "dot":
-            options = await assign_models_on_worker(options, launch)
+        options = await language.options_on_worker(kind, options, launch)
         await repeat_setup(context, checkout.repository, checkout.worktree)
         for warning in launch.warnings:
             context.warn(warning)
-        handler = LANGUAGE_HANDLERS[task.language][task.request.kind](task.subject, options, context)
+        handler = language.spec_type.handlers[kind](task.subject, options, context)
         assert handler.pool
         async with AsyncExitStack() as stack:
             facts = RunFacts(context.run_id, "", task.workflow, None, msgspec.Raw(b"null"))

@@ -60,13 +60,13 @@ def test_a_paste_of_several_lines_is_one_answer(world):
 
 
 @pytest.mark.cold
-def test_a_run_that_dozes_at_a_question_wakes_with_all_that_it_knew(world):
+def test_a_run_that_is_evicted_at_a_question_wakes_with_all_that_it_knew(world):
     run = world.launch("""
         const seen = [(await shell("echo once | tee -a log")).stdout];
         log("asking");
         return [...seen, await ask({ name: "word", prompt: "Which?" })];
     """)
-    until(lambda: "run dozes" in locations.daemon_log(world.env).read_text())
+    until(lambda: "program evicted" in locations.daemon_log(world.env).read_text())
 
     world.respond(run, name="word", text="twice")
 

@@ -9,7 +9,7 @@ from piewf_protocol import events
 from piewf_protocol.errors import Failure
 from piewf_protocol.events import Payload
 from piewfd.engine.lineage.lineage import Lineage
-from piewfd.engine.program import Activation, Value
+from piewfd.engine.program import Activation, Resolution, Value
 from piewfd.engine.replay.replay import Replay
 from piewfd.languages.script.analysis.rewrite import rewrite
 from piewfd.languages.script.analysis.source import read
@@ -26,6 +26,9 @@ class Script:
     def __init__(self, source):
         self._sandbox = Sandbox(rewrite(read(source, Limits()), "pi"), Limits())
 
+    def has_commands(self):
+        return False
+
     async def start(self):
         return self._step(self._sandbox.start(Start(1, "", "null", [])))
 
@@ -36,6 +39,11 @@ class Script:
 
     def _step(self, batches):
         return [each for batch in batches for each in msgspec.json.decode(msgspec.json.encode(batch), type=Activation)]
+
+
+async def deliver(program, call, outcome, budget=None):
+    """Give a program one outcome, and return its commands."""
+    return (await program.activate([Resolution(call, outcome, budget)]))[1]
 
 
 class Paper:
@@ -71,6 +79,9 @@ class Paper:
 
     async def effects_of(self, cached):
         return events.OperationEffects()
+
+    async def cancel(self, operation):
+        self.append(events.OperationCancelled(path=operation.path))
 
     async def wait_out_pause(self):
         pass

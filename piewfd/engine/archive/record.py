@@ -9,7 +9,6 @@ from pathlib import Path
 import anyio
 
 from piewf_protocol.events import Event, RunCreated
-from piewfd.engine.archive.program_spec import ProgramSpec
 from piewfd.model.durability import file_needs
 from piewfd.model.state import RunState
 from piewfd.store import journal, layout
@@ -52,9 +51,6 @@ class StoredRun:
         seq = self.state.seq
         await self.journal.acknowledge()
         return await anyio.to_thread.run_sync(read_events, self.directory, seq)
-
-    async def program_spec(self) -> ProgramSpec:
-        return await ProgramSpec.of(self.state.created, self.journal)
 
 
 def read_events(directory: Path, last_seq: int | None = None) -> list[Event]:

@@ -1,5 +1,6 @@
-"""From a request to the first event of a run. Nothing is stored here, so a refusal leaves no trace."""
+"""Builds the first event of a new run from a request. Nothing is stored here, so a refusal leaves no trace."""
 
+import dataclasses
 import uuid
 from dataclasses import dataclass
 
@@ -15,28 +16,30 @@ from piewf_protocol.methods import Launch
 from piewf_protocol.states import ENDED
 from piewfd.engine.budget import patched
 from piewfd.engine.launch.caller import Caller
-from piewfd.engine.launch.configured import configured
-from piewfd.engine.launch.context import LaunchContext
-from piewfd.engine.launch.sandbox import sandbox_for
-from piewfd.engine.launch.submission import Submission
-from piewfd.engine.launch.vetting import validate
-from piewfd.engine.services import Services
+from piewfd.engine.launch.context import WOULD_REFUSE, LaunchContext
+from piewfd.engine.launch.language import Languages, ProgramSpec, Submission, ValidatedLaunch
 from piewfd.model.state import RunState, token_limit
+from piewfd.sandbox.confinement import DaemonPaths, SandboxPolicy
 from piewfd.settings.files import MAX_CONCURRENCY
+from piewfd.store.blobs import pack
 from piewfd.workspaces.git import Git
 
 _NAME_LIMIT = 200
-_GOAL_LENGTH = 500
 
 
 @dataclass(frozen=True)
 class NewRun:
+    """A run that is ready to be stored: its first event, that event's large values, and its launch's context."""
+
     created: RunCreated
     blobs: dict[str, bytes]
     context: LaunchContext
 
 
-async def draft_launch(request: Launch, caller: Caller, lender: RunState | None, services: Services) -> NewRun:
+async def draft_launch(
+    request: Launch, caller: Caller, lender: RunState | None, languages: Languages, daemon_paths: DaemonPaths
+) -> NewRun:
+    """Validate a launch, and draft its run. `lender` is an ended run whose worktrees it borrows."""
     name = None if request.name is None else _checked_name(request.name)
     args, budget = msgspec.json.encode(request.args), patched({}, request.budget)
     if request.concurrency is not None and not 1 <= request.concurrency <= MAX_CONCURRENCY:
@@ -61,7 +64,7 @@ async def draft_launch(request: Launch, caller: Caller, lender: RunState | None,
         sandbox=request.sandbox,
         network=request.network,
     )
-    validated = (await validate(submission, services)).unwrap()
+    validated = (await languages.validate(submission)).unwrap()
     context, is_dry = validated.context, request.dry_run or validated.context.is_dry
     lent = lender.worktrees.values() if lender and not is_dry else ()
 
@@ -69,11 +72,9 @@ async def draft_launch(request: Launch, caller: Caller, lender: RunState | None,
         format=FORMAT,
         version=__version__,
         run_id=str(uuid.uuid4()),
-        name=name or _checked_name(validated.header.name or request.default_name or ""),
-        description=request.description
-        or (validated.compiled.graph.goal[:_GOAL_LENGTH] if validated.compiled else None)
-        or validated.header.description,
-        language="javascript",
+        name=name or _checked_name(validated.name or request.default_name or ""),
+        description=request.description or validated.description,
+        language=validated.spec.language,
         source=Payload(),
         args=Payload(),
         has_agents=False,
@@ -87,13 +88,76 @@ async def draft_launch(request: Launch, caller: Caller, lender: RunState | None,
         borrowed=[replace(each, formerly=[]) for each in lent if each.checked_out],
         idempotency_key=request.idempotency_key,
         goal=request.goal,
-        sandbox=Sandbox() if is_dry else sandbox_for(submission, validated.compiled),
+        sandbox=Sandbox() if is_dry else _sandbox_for(submission, validated.sandbox, validated.network),
         dry_run=is_dry,
         retro=request.retro,
     )
-    created, spec = validated.facts_in(created), validated.spec(args)
-    _, created, blobs = await configured(created, spec, caller.env, services.daemon_paths)
-    return NewRun(created, blobs, context)
+    spec = dataclasses.replace(validated.spec, args=args)
+    _, new_run = await with_program(with_findings(created, validated), spec, context, daemon_paths)
+    return new_run
+
+
+def with_findings(created: RunCreated, validated: ValidatedLaunch) -> RunCreated:
+    """Add to a first event what validating its program has found out."""
+    context = validated.context
+    return replace(
+        created,
+        source_path=validated.source_path,
+        phases=validated.phases,
+        has_agents=context.has_agents,
+        has_worktrees=validated.has_worktrees or bool(context.config.choices.on or context.names_queues),
+        functions=context.functions,
+        dialect=validated.dialect,
+    )
+
+
+async def with_program(
+    created: RunCreated, spec: ProgramSpec, context: LaunchContext, daemon_paths: DaemonPaths
+) -> tuple[ProgramSpec, NewRun]:
+    """Put a program and its policy in a first event, and return it as it will run. A missing sandbox is refused."""
+    sandbox, blobs = SandboxPolicy.of(created, context.catalog.env, daemon_paths), dict[str, bytes]()
+    await sandbox.require()
+    spec, created = await spec.configure(created, sandbox)
+    policy, compiled = spec.policy(created), spec.compiled_form()
+    created = replace(
+        created,
+        config=replace(created.config, auto_approve=created.config.auto_approve or policy.auto_approve),
+        retro=created.retro or policy.retro,
+        language=spec.language,
+        source=pack(msgspec.json.encode(spec.source), blobs),
+        args=pack(spec.args, blobs),
+        compiled=None if compiled is None else pack(msgspec.json.encode(compiled), blobs),
+    )
+    return spec, NewRun(created, blobs, context)
+
+
+def _sandbox_for(submission: Submission, provider: str | None, network: bool) -> Sandbox:
+    """Return the sandbox that the launch, or else the program, asks for. One that cannot be had is refused."""
+    network = network if submission.network is None else submission.network
+    provider = submission.sandbox or provider or "local"
+    if provider == "local" and network:
+        return Sandbox()
+    if provider == "bubblewrap":
+        return Sandbox("bubblewrap", network)
+    if provider == "local":
+        message = "Only bubblewrap can turn the network off. Add `--sandbox bubblewrap`, or allow it with `--network`."
+    else:
+        message = (
+            f'piewfd has no sandbox {provider!r}. Choose "bubblewrap", which confines the run to its workspace, or '
+            '"local", which does not: set `run.sandbox.provider`, or pass `--sandbox`.'
+        )
+    raise WorkflowError(Code.CONFIG_ERROR, message)
+
+
+def warn_of_sandbox(
+    submission: Submission, context: LaunchContext, provider: str | None = None, network: bool = True
+) -> None:
+    """Warn if a real launch would be refused for its sandbox. `check` and dry runs need none themselves."""
+    try:
+        if not submission.earlier:
+            _sandbox_for(submission, provider, network)
+    except WorkflowError as error:
+        context.warn(f"{WOULD_REFUSE}{error.failure.message}")
 
 
 def _is_too_deep(value: Json) -> bool:

@@ -1,60 +1,24 @@
-"""All that can be found wrong with a workflow before anything is paid for. `check` reports it; a launch obeys it."""
+"""Finds the mistakes in a call whose options are known before the run starts."""
 
-from piewf_protocol.errors import Code, Failure, WorkflowError
 from piewfd.engine.launch.context import LaunchContext
-from piewfd.engine.program import LiteralCall, Outline
-from piewfd.engine.scripts.saved import SavedScripts
+from piewfd.engine.program import LiteralCall
 from piewfd.harnesses.options import agent_options, likely_mistakes
 from piewfd.harnesses.preparation import preparers
 from piewfd.operations.agent.children import refuse_children
-from piewfd.operations.shell.handler import ShellHandler, require_fit_for_sandbox, require_fit_for_worker
+from piewfd.operations.shell.handler import ShellHandler, require_fit_for_worker
 from piewfd.operations.tool import tool_named
-
-_FALLEN_BACK_FROM = (Code.MISSING_WORKFLOW, Code.UNKNOWN_AGENT_TYPE)
-"""Scripts try for a plugin's workflow or agent, and catch the failure."""
-
-
-async def mistakes(outline: Outline, context: LaunchContext, saved: SavedScripts, sandbox: str | None) -> list[Failure]:
-    """In the order of their lines. Lesser ones become the context's warnings."""
-    found = list(outline.problems)
-    for warning in outline.warnings:
-        context.warn(warning.message, warning.line)
-    for call in [*outline.calls, *await _foreseen(context)]:
-        try:
-            if call.kind == "function":
-                await saved.file_of(call.options["name"], context.resolver)
-            elif call.kind == "shell":
-                require_fit_for_sandbox(ShellHandler.parse("", call.options).options, sandbox)
-            await examine(call, context)
-        except WorkflowError as error:
-            if error.code in _FALLEN_BACK_FROM:
-                context.warn(error.failure.message, call.line)
-                continue
-            found.append(Failure(error.code, error.failure.message, call.line or None))
-    return sorted(found, key=lambda failure: failure.line or 0)
-
-
-def refusal(mistake: Failure, context: LaunchContext) -> WorkflowError:
-    """A warning may be the cause: a broken models.json, say, or project settings that are not trusted."""
-    notes = [warning for warning, line in context.warnings.items() if line is None]
-    lines = [f"Note: {note}" for note in notes if not note.endswith(mistake.message)]
-    return WorkflowError(mistake.code, "\n".join([mistake.message, *lines]), mistake.line)
-
-
-async def _foreseen(context: LaunchContext) -> list[LiteralCall]:
-    """The calls that the script's functions are known to make."""
-    casts = (await context.resolver.survey()).registered.casts if context.functions else {}
-    return [call_of(role) for name in context.functions for role in casts.get(name, [])]
 
 
 def call_of(role: str) -> LiteralCall:
+    """Return a call of an agent that has only this role."""
     return LiteralCall("agent", 0, {"role": role}, complete=True)
 
 
 async def examine(call: LiteralCall, context: LaunchContext) -> None:
+    """Raise the error that the call would fail with, as far as its literal options tell."""
     context.names_queues |= call.names_queue
     if call.kind == "agent" and (call.names_queue or context.config.choices.on):
-        refuse_children([*agent_options(call.options).tools, *call.tools])  # the rest is for its worker to judge
+        refuse_children([*agent_options(call.options).tools, *call.tools])  # the rest is for its worker to check
     elif call.kind == "shell":
         options = ShellHandler.parse("", call.options).options
         if call.names_queue or context.config.choices.on:
@@ -66,7 +30,7 @@ async def examine(call: LiteralCall, context: LaunchContext) -> None:
 
 
 async def _examine_agent(call: LiteralCall, context: LaunchContext) -> None:
-    """The user's hooks may have effects, so only bundled ones run here. What the others could change is not judged."""
+    """Resolve an agent's configuration. A user's hooks may have effects, so what they could change is not checked."""
     options, resolver = agent_options(call.options), context.resolver
     if not context.has_agents:  # a dry run with no Pi
         return

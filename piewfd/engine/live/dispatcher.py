@@ -1,4 +1,4 @@
-"""Owns a task for each of a run's operations, those that other operations ask for included."""
+"""Owns a task for each operation of a live run, including those that other operations ask for."""
 
 from collections.abc import Awaitable, Callable, Iterable
 
@@ -9,9 +9,9 @@ from anyio.lowlevel import checkpoint
 
 from piewf_protocol import events
 from piewf_protocol.base import Json
-from piewf_protocol.events import Event
+from piewf_protocol.events import Event, OperationEffects, Payload
 from piewfd.engine.lineage.earlier_runs import EarlierRuns
-from piewfd.engine.lineage.lineage import Lineage
+from piewfd.engine.lineage.lineage import CachedResult, Lineage
 from piewfd.engine.program import Call
 from piewfd.engine.replay.identity import Identities, Identity
 from piewfd.engine.replay.recording import log_request, log_reuse
@@ -24,101 +24,184 @@ from piewfd.operations.run_context import RunContext
 from piewfd.operations.worktree.worktrees import Worktrees
 from piewfd.system.condition import Condition
 
+_Wakes = OutcomeEvent | events.AgentPaused | events.AgentWaiting | events.QuestionAsked | events.RunResumed
+
+Execute = Callable[[Operation, str, dict[str, Json]], Awaitable[None]]
+"""Carries out an operation, given its call's subject and options."""
+
 
 class _Task:
     def __init__(self) -> None:
         self.scope = anyio.CancelScope()
-        self.over = anyio.Event()
+        self.done = anyio.Event()
 
 
 class Dispatcher:
+    """Starts and cancels a run's operations, and wakes the programs that wait for them."""
+
     tasks: TaskGroup
-    """Set for as long as the run works."""
+    """Where operations run. It is set while the run's program does."""
 
     def __init__(
         self,
         run: RunContext,
-        execute: Callable[[Operation, str, dict[str, Json]], Awaitable[None]],
+        execute: Execute,
         remote: RemoteDispatcher,
         worktrees: Worktrees,
         earlier_runs: EarlierRuns,
         lineage: Lineage | None,
     ) -> None:
-        self.state, self.journal = run.state, run.journal
-        self._execute, self._remote = execute, remote
-        self._worktrees = worktrees
-        self._earlier_runs = earlier_runs
-        self._lineage = lineage
+        self.state, self.journal, self.warn = run.state, run.journal, run.warn
+        self.earlier_runs, self.lineage = earlier_runs, lineage
         self.onward = Relocation.onward(run.state.created.borrowed)
-        self._back = Relocation.back(run.state.created.borrowed)
-        self._in_hand: dict[str, _Task] = {}
-        self._set_aside: set[str] = set()
         self.news = Condition()
-        """Announced when the run may have something to hand its program, or nothing left that can go on."""
+        """Notified when the run's own program may be able to go on, or may never be."""
+        self._execute, self._remote, self._worktrees = execute, remote, worktrees
+        self._back = Relocation.back(run.state.created.borrowed)
+        self._started: dict[str, _Task] = {}
+        self._set_aside: set[str] = set()
         self._child_news: dict[str, Condition] = {}
         self._rolling_back = anyio.Lock(fast_acquire=True)
 
+    # Starting
+
     async def start(self, work: Work) -> None:
-        """Those that are going already are left alone."""
-        work = [(call, operation) for call, operation in work if operation.path not in self._in_hand]
-        await self._make_way_for(work)
+        """Start a task for each operation that has none."""
+        work = [(call, operation) for call, operation in work if operation.path not in self._started]
+        await self._prepare_for(work)
         for count, (call, operation) in enumerate(work, 1):
-            task = self._in_hand[operation.path] = _Task()
-            self.tasks.start_soon(self._see_to, operation, call, task)
+            task = self._started[operation.path] = _Task()
+            self.tasks.start_soon(self._run_task, operation, call, task)
             if count % YIELD_EVERY == 0:
                 await checkpoint()
 
     async def roll_back(self, worktrees: list[str]) -> None:
+        """Carry out the rollbacks that a retry still owes those worktrees."""
         async with self._rolling_back:
             for name in worktrees:
                 if rollback := self.state.rollbacks.get(name):
                     await self._worktrees.roll_back(rollback)
 
-    async def _make_way_for(self, work: Work) -> None:
-        """Rollbacks wait until they are needed, so that an edit with a slip in it destroys nothing."""
+    async def _prepare_for(self, work: Work) -> None:
+        """Roll back the worktrees that the work can see, and copy in the conversations that it continues.
+
+        Rollbacks wait until now, so that an edit with a slip in it destroys nothing.
+        """
         places = {operation.worktree for _, operation in work if not operation.is_internal}
         if due := [name for name in self.state.rollbacks if places & {name, None}]:
             await self.roll_back(due)
         for _, operation in work:
-            if self._lineage and (cached := self._lineage.to_continue(operation.request)):
-                await self._earlier_runs.carry_over(cached, operation, self.journal)
-            await self._earlier_runs.bring_conversation(operation, self.journal)
+            if self.lineage and (cached := self.lineage.to_continue(operation.request)):
+                await self.earlier_runs.carry_over(cached, operation, self.journal)
+            await self.earlier_runs.bring_conversation(operation, self.journal)
 
-    async def _see_to(self, operation: Operation, call: Call, task: _Task) -> None:
+    async def _run_task(self, operation: Operation, call: Call, task: _Task) -> None:
         try:
             with task.scope:
                 await self._execute(operation, call.subject, call.options)
         finally:
-            task.over.set()
+            task.done.set()
             self._child_news.pop(operation.path, None)
             if operation.outcome:
-                self._in_hand.pop(operation.path, None)
+                self._started.pop(operation.path, None)
 
-    # For an operation that asks for others
+    # Cancelling
+
+    async def cancel(self, operation: Operation) -> None:
+        """Stop an operation with all that is below it."""
+        await self._cancel(lambda: [operation, *operation.descendants()])
+
+    async def cancel_children(self, parent: Operation) -> None:
+        """Stop all that is unfinished below an operation. A retry continues those, as it does after a crash."""
+        await self._cancel(parent.descendants)
+
+    async def _cancel(self, members: Callable[[], Iterable[Operation]]) -> None:
+        def unsettled() -> list[Operation]:
+            return [each for each in members() if each.path in self.state.unsettled]
+
+        # While they are being cancelled, one of them may yet ask for more, or have its outcome.
+        while tasks := [task for each in unsettled() if (task := self._started.pop(each.path, None))]:
+            for task in tasks:
+                task.scope.cancel()
+            for task in tasks:
+                await task.done.wait()
+        left = unsettled()
+        await end_processes_cut_off(self.state, left)
+        await self._remote.cancel(left)
+        for each in left:
+            if each.path in self.state.unsettled:  # a person may just have answered it
+                self.journal.append(events.OperationCancelled(path=each.path))
+
+    # Waiting
+
+    def child_news(self, parent: Operation) -> Condition:
+        """Return what is notified whenever a child of that operation has its outcome, or is stopped by the budget."""
+        return self._child_news.setdefault(parent.path, Condition())
+
+    def observe(self, event: Event) -> None:
+        """Wake whatever waits for an event that has just been logged."""
+        if isinstance(event, OutcomeEvent) and (task := self._started.get(event.path)):
+            task.scope.cancel()  # a question's task is still waiting when a person answers
+        if isinstance(event, OutcomeEvent | events.AgentPaused):
+            parent = self.state.operations[event.path].request.parent
+            if parent in self._child_news:
+                self._child_news[parent].notify_all()
+        if isinstance(event, _Wakes):
+            self.news.notify_all()
+            for condition in self._child_news.values() if self.only_waits_for_people else ():
+                condition.notify_all()
+
+    @property
+    def only_waits_for_people(self) -> bool:
+        """Whether nothing in the run can go on until a question is answered."""
+        unsettled = self.state.unsettled.values()
+        return bool(self.state.questions) and all(each.question_name or each.only_waits for each in unsettled)
+
+    @property
+    def is_out_of_budget(self) -> bool:
+        """Whether the budget has stopped some agents, and all else that is unsettled cannot go on without them."""
+        state = self.state
+        if state.state != "running" or not state.budget.stopped:
+            return False
+        return all(
+            path in state.budget.stopped
+            or path in state.waiting
+            or each.policy.background
+            or (path in self._set_aside and path not in self._started)
+            for path, each in state.unsettled.items()
+        )
+
+    def set_aside(self, children: Iterable[str]) -> None:
+        """Note logged children that their parent has not asked for again, so that the run does not wait for them."""
+        for child in filter(None, map(self.state.unsettled.get, children)):
+            self._set_aside |= {child.path, *(each.path for each in child.descendants())}
+            self.news.notify_all()
+
+    # An agent's children, which come from a model's tool calls and not from a program
 
     async def nest(
-        self, parent: Operation, call: Call, identities: Identities, is_taken: Callable[[str], bool] = lambda _: False
+        self, parent: Operation, call: Call, identities: Identities, is_taken: Callable[[str], bool]
     ) -> Operation:
-        """The child for a call: as the log has it, or reused, or set going. `call.scope` is the whole scope."""
-        as_at_first = self._back.of_call(call)
-        identity = identities.of(as_at_first)
+        """Return the child for a call: the logged one, a reused one, or a new one, which is started."""
+        original = self._back.of_call(call)
+        identity = identities.of(original)
         while is_taken(identity.path) or (
             (logged := self.state.operations.get(identity.path)) and logged.state == "cancelled"
         ):
-            identity = identities.of(as_at_first)
+            identity = identities.of(original)
         return await self._provide(parent, call, identity)
 
     async def find_child(self, parent: Operation, path: str) -> Operation | None:
         """Like `nest`, for a call that the parent has made before, in this run or an earlier one."""
         child = self.state.operations.get(path)
-        cached = self._lineage.earlier.get(path) if self._lineage else None
+        cached = self.lineage.earlier.get(path) if self.lineage else None
         if child and child.request.parent == parent.path:
-            if path in self._in_hand or path not in self.state.unsettled:
+            if path in self._started or path not in self.state.unsettled:
                 return child
             request, written = child.request, await self.journal.unpack(child.request.request)
         elif cached and cached.operation.request.parent == parent.path:
             request = cached.operation.request
-            written = await self._earlier_runs.value_from(cached.run_id, request.request)
+            written = await self.value_from(cached.run_id, request.request)
         else:
             return None
         call = Call(0, request.scope, request.kind, **msgspec.json.decode(written), policy=request.policy)
@@ -127,72 +210,27 @@ class Dispatcher:
     async def _provide(self, parent: Operation, call: Call, identity: Identity) -> Operation:
         call = self.onward.of_call(call)
         if identity.path not in self.state.operations:
-            log_request(call, identity, self.state, self.journal, self._lineage, parent.path)
+            log_request(call, identity, self.state, self.journal, self.lineage, parent.path)
         child = self.state.operations[identity.path]
         if child.path in self.state.unsettled:
-            if self._lineage and child.request.cause is None and not child.policy.background:
-                cached = self._lineage.earlier[child.path]
-                effects = await self._earlier_runs.effects_of(cached, self.journal)
-                await log_reuse(cached, effects, self._earlier_runs.value_from, self.journal, self._lineage)
+            if self.lineage and child.request.cause is None:
+                await log_reuse(self.lineage.earlier[child.path], self, self.journal, self.lineage)
             else:
                 await self.start([(call, child)])
         return child
 
-    async def kept_script(self, call: Operation) -> events.SavedScript | None:
-        """What a call of `workflow()` ran in an earlier run, if it is to go on with that. Fit to be logged here."""
-        if not (kept := self._lineage and self._lineage.kept_script(call.path)):
+    # What earlier runs have stored
+
+    async def value_from(self, run_id: str, payload: Payload) -> bytes:
+        return await self.earlier_runs.value_from(run_id, payload)
+
+    async def effects_of(self, cached: CachedResult) -> OperationEffects:
+        return await self.earlier_runs.effects_of(cached, self.journal)
+
+    async def earlier_script(self, call: Operation) -> events.SavedScript | None:
+        """Return the script that a call of `workflow()` ran in an earlier run, if it is to go on with that one."""
+        if not (kept := self.lineage and self.lineage.kept_script(call.path)):
             return None
-        source = msgspec.Raw(await self._earlier_runs.value_from(kept[0], kept[1].source))
-        return msgspec.structs.replace(kept[1], source=self.journal.pack(source, repeats=True))
-
-    def paid_for(self, parent: Operation) -> set[str]:
-        """The children that it had completed in an earlier run, if a retry goes on with it."""
-        cached = self._lineage.to_continue(parent.request) if self._lineage else None
-        return {each.path for each in cached.operation.children if each.value} if cached else set()
-
-    def set_aside(self, children: Iterable[str]) -> None:
-        """The log has these, but their parent has taken another course. It may yet ask for them."""
-        for child in filter(None, map(self.state.unsettled.get, children)):
-            self._set_aside |= {child.path, *(each.path for each in child.descendants())}
-        self.news.notify_all()
-
-    @property
-    def unwanted(self) -> set[str]:
-        """The unsettled operations that nobody runs, and nobody is about to."""
-        return {path for path in self._set_aside if path in self.state.unsettled and path not in self._in_hand}
-
-    def rank(self, child: Operation) -> tuple[int, int]:
-        """Puts outcomes in the order in which they first came, be that in an earlier run."""
-        assert child.outcome
-        return self._lineage.order_of(child.path) if self._lineage else (0, child.outcome.seq)
-
-    def child_news(self, parent: Operation) -> Condition:
-        """Announced whenever a child of that operation has its outcome, or is stopped by the budget."""
-        return self._child_news.setdefault(parent.path, Condition())
-
-    def observe(self, event: Event) -> None:
-        if isinstance(event, OutcomeEvent) and (task := self._in_hand.get(event.path)):
-            task.scope.cancel()  # a question's task is still waiting when a person answers
-        if isinstance(event, OutcomeEvent | events.AgentPaused):
-            parent = self.state.operations[event.path].request.parent
-            if parent in self._child_news:
-                self._child_news[parent].notify_all()
-
-    async def cancel_children(self, parent: Operation) -> None:
-        """End all that is unfinished below it. A retry goes on with those, as with any that were cut off."""
-        doomed = [each for each in parent.descendants() if each.path in self.state.unsettled]
-        going = [task for each in doomed if (task := self._in_hand.pop(each.path, None))]
-        for task in going:
-            task.scope.cancel()
-        for task in going:
-            await task.over.wait()
-        # One of them may have asked for more, or had its outcome, as it was being cancelled.
-        if any(each.path in self._in_hand for each in parent.descendants() if not each.outcome):
-            return await self.cancel_children(parent)
-        left = [each for each in parent.descendants() if each.path in self.state.unsettled]
-        await end_processes_cut_off(self.state, left)
-        await self._remote.cancel(left)
-        for each in left:
-            if each.path in self.state.unsettled:  # a person may just have answered it
-                self.journal.append(events.OperationCancelled(path=each.path))
-        return None
+        run_id, script = kept
+        source = msgspec.Raw(await self.value_from(run_id, script.source))
+        return msgspec.structs.replace(script, source=self.journal.pack(source, repeats=True))

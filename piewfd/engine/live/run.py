@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from contextlib import AsyncExitStack, suppress
+from functools import partial
 
 import anyio
 import msgspec
@@ -13,8 +14,8 @@ from piewf_protocol.errors import INTERNAL_FAULT, WorkflowError
 from piewf_protocol.events import Event
 from piewf_protocol.host import RunFacts
 from piewf_protocol.states import ENDED
-from piewfd.engine.archive.program_spec import ProgramSpec
 from piewfd.engine.archive.record import StoredRun
+from piewfd.engine.launch.language import ProgramSpec
 from piewfd.engine.lineage.earlier_runs import EarlierRuns
 from piewfd.engine.lineage.lineage import Lineage
 from piewfd.engine.live.admission import RunAdmission
@@ -25,12 +26,13 @@ from piewfd.engine.live.nested.context import ParentContext
 from piewfd.engine.live.nested.function_hosts import FunctionHosts
 from piewfd.engine.live.retro.agent import run_retro
 from piewfd.engine.live.runner import ProgramRunner
+from piewfd.engine.live.watchdog import stall
 from piewfd.engine.program import Returned, Threw
 from piewfd.engine.services import Services
 from piewfd.engine.trust import require_trust
 from piewfd.harnesses.pi.catalog import Catalog
 from piewfd.harnesses.preparation.resolver import AgentConfigResolver
-from piewfd.model.operation import Operation, OutcomeEvent
+from piewfd.model.operation import Operation
 from piewfd.operations.agent.terminal.visits import AttachRequests
 from piewfd.operations.context import Interrupted
 from piewfd.operations.executor import Executor
@@ -42,6 +44,7 @@ from piewfd.store.layout import TRANSCRIPTS
 from piewfd.system.clock import now
 from piewfd.system.files import make_folder
 from piewfd.system.processes import Output
+from piewfd.system.race import first_of
 from piewfd.views.notices.notify import Notices
 
 log = structlog.get_logger()
@@ -74,12 +77,9 @@ class Run:
         )
         self._worktrees = Worktrees(run, services.git_locks)
         self._remote = RemoteDispatcher(run, services.cluster, self._worktrees)
-        self._executor = Executor(run, services.handlers[self._state.created.language], self._remote)
+        self._executor = Executor(run, spec.handlers, self._remote)
         self._resources = LiveResources(self._admission, self._worktrees, services.sessions, self._resolver(catalog))
         self._dispatcher = Dispatcher(run, self._execute, self._remote, self._worktrees, earlier_runs, lineage)
-        self._runner = ProgramRunner(
-            run, self._dispatcher, self._admission, earlier_runs, lineage, services.workers, self._resources.outputs
-        )
         self._lineage = lineage
         self._is_recovery = bool(self._state.operations)
         self._stop = anyio.CancelScope()
@@ -148,7 +148,7 @@ class Run:
 
     async def _execute(self, operation: Operation, subject: str, options: dict[str, Json]) -> None:
         context = ParentContext(
-            operation, self._context, self._resources, self._dispatcher, self._function_hosts, self._services
+            operation, self._context, self._resources, self._dispatcher, self._function_hosts, self._spec
         )
         await self._executor.execute(subject, options, context)
 
@@ -157,8 +157,6 @@ class Run:
             self._lineage.apply(event)
         if isinstance(event, events.AgentRestarted) and (scope := self._resources.restart_scopes.get(event.path)):
             scope.cancel()
-        if isinstance(event, OutcomeEvent | events.AgentPaused | events.AgentWaiting | events.RunResumed):
-            self._news.notify_all()
         if isinstance(event, events.QuestionAsked | events.BudgetProposed | events.RunDelayed):
             self._services.notifier.review(self.record, self.notices, self.env)
         self._dispatcher.observe(event)
@@ -209,7 +207,10 @@ class Run:
     async def _play(self) -> Returned | Threw | None:
         try:
             await self._make_ready()
-            result = await self._runner.play(self._spec)
+            run = partial(ProgramRunner(self._dispatcher).run, partial(self._spec.open, self._state.created))
+            if timeout_ms := self._context.policy.stall_timeout_ms:
+                run = partial(first_of, run, partial(stall, self._state, self.outputs, timeout_ms))
+            result = await run()
             if isinstance(result, Returned):
                 await self._dispatcher.roll_back(list(self._state.rollbacks))
             return result

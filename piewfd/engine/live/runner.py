@@ -1,100 +1,102 @@
-"""Plays a live run's program: `Replay` follows the log, and this has the calls carried out and waits for them."""
+"""Runs a program in a live run: `Replay` follows the log, and this starts the calls and waits for their outcomes."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
+from contextlib import AbstractAsyncContextManager
 from functools import partial
 
 import anyio
 import structlog
 
 from piewf_protocol.events import OperationEffects, Payload
-from piewfd.engine.archive.program_spec import ProgramSpec
-from piewfd.engine.lineage.earlier_runs import EarlierRuns
-from piewfd.engine.lineage.lineage import CachedResult, Lineage
-from piewfd.engine.live.admission import RunAdmission
+from piewfd.engine.lineage.lineage import CachedResult
 from piewfd.engine.live.dispatcher import Dispatcher
-from piewfd.engine.live.losses import through_losses
-from piewfd.engine.live.watchdog import stall
-from piewfd.engine.program import Returned, Threw
-from piewfd.engine.replay.replay import Replay, Work
-from piewfd.languages.script.workers import ScriptWorkers
-from piewfd.operations.run_context import RunContext
-from piewfd.system.processes import Output
-from piewfd.system.race import first_of
+from piewfd.engine.program import Program, ProgramResult, Returned, retry_on_loss
+from piewfd.engine.replay.replay import Replay, TolerantReplay, Work
+from piewfd.model.operation import Operation
 
-_WAKEFUL_SECONDS = 2
+_EVICT_AFTER_SECONDS = 2
+
+OpenProgram = Callable[[], AbstractAsyncContextManager[Program]]
 
 log = structlog.get_logger()
 
 
-class _Dozing(Exception):
-    """A program that only waits for a person is closed, and replayed once there is an answer. That may take days."""
+class _Evicted(Exception):
+    """Closes a program that only waits for a person, which may take days. It is replayed once it can go on."""
 
-    def __init__(self, has_outcome: Callable[[], bool]) -> None:
-        self.has_outcome = has_outcome
+    def __init__(self, can_go_on: Callable[[], bool]) -> None:
+        self.can_go_on = can_go_on
 
 
 class ProgramRunner:
-    def __init__(
-        self,
-        run: RunContext,
-        dispatcher: Dispatcher,
-        admission: RunAdmission,
-        earlier_runs: EarlierRuns,
-        lineage: Lineage | None,
-        workers: ScriptWorkers,
-        outputs: Mapping[str, Output],
-    ) -> None:
-        self._run = run
-        self._state, self._journal = run.state, run.journal
-        self._dispatcher, self._news = dispatcher, dispatcher.news
-        self._admission = admission
-        self._earlier_runs = earlier_runs
-        self._lineage = lineage
-        self._workers = workers
-        self._outputs = outputs
+    """Runs the run's own program or, with a `parent`, one whose calls become that operation's children."""
 
-    async def play(self, spec: ProgramSpec) -> Returned | Threw | None:
-        """Gives the program's last word, or None if the budget has stopped all its work."""
-        play = partial(through_losses, partial(self._play_from_the_top, spec), self._state.operations)
-        if timeout_ms := self._run.policy.stall_timeout_ms:
-            return await first_of(play, partial(stall, self._state, self._outputs, timeout_ms))
-        return await play()
+    def __init__(self, dispatcher: Dispatcher, parent: Operation | None = None) -> None:
+        self._dispatcher, self._parent = dispatcher, parent
+        self._state, self._journal = dispatcher.state, dispatcher.journal
+        self.wakeup = dispatcher.child_news(parent) if parent else dispatcher.news
+        """Notified whenever the program may be able to go on."""
+        self._tolerant: TolerantReplay | None = None
 
-    async def _play_from_the_top(self, spec: ProgramSpec) -> Returned | Threw | None:
+    async def run(self, open_program: OpenProgram) -> ProgramResult | None:
+        """Run a deterministic program to its result. Return None if the budget has stopped all the run's work."""
+        operations = self._parent.children if self._parent else self._state.operations
+        return await retry_on_loss(partial(self._run_from_top, open_program), operations)
+
+    async def _run_from_top(self, open_program: OpenProgram) -> ProgramResult | None:
         while True:
             try:
-                async with spec.open(self._state.created, self._workers) as program:
-                    return await Replay(self._state, self._journal, self._lineage).play(program, self)
-            except _Dozing as dozing:
-                log.info("run dozes", run=self._state.run_id)
-                has_outcome = dozing.has_outcome
-            await self._news.wait_for(has_outcome)
+                async with open_program() as program:
+                    # Format 1 logged a nested script's reused outcomes in another order than it delivered them.
+                    if self._parent and self._state.created.format == 1:
+                        return await self.run_tolerantly(program)
+                    replay = Replay(self._state, self._journal, self._dispatcher.lineage, self._parent)
+                    return await replay.play(program, self)
+            except _Evicted as evicted:
+                log.info("program evicted", run=self._state.run_id, operation=self._parent and self._parent.path)
+                can_go_on = evicted.can_go_on
+            await self.wakeup.wait_for(can_go_on)
 
-    # As a replay's executor
+    async def run_tolerantly(self, program: Program) -> ProgramResult:
+        """Run a nested program that may make other calls than its log has, and warn if it does."""
+        assert self._parent
+        replay = self._tolerant = TolerantReplay(self._state, self._journal, self._dispatcher.lineage, self._parent)
+        result = await replay.play(program, self)
+        assert result
+        if replay.unmatched and (replay.has_new_calls or isinstance(result, Returned)):
+            self._dispatcher.warn(
+                f"The function {self._parent.request.title} took another course when it was replayed, and no longer "
+                f"asked for {min(replay.unmatched)}. Whatever it asked for instead ran anew."
+            )
+        return result
+
+    # As the replay's `CallRunner`
 
     async def value_from(self, run_id: str, payload: Payload) -> bytes:
-        return await self._earlier_runs.value_from(run_id, payload)
+        return await self._dispatcher.value_from(run_id, payload)
 
     async def effects_of(self, cached: CachedResult) -> OperationEffects:
-        return await self._earlier_runs.effects_of(cached, self._journal)
+        return await self._dispatcher.effects_of(cached)
+
+    async def cancel(self, operation: Operation) -> None:
+        await self._dispatcher.cancel(operation)
 
     async def wait_out_pause(self) -> None:
-        await self._news.wait_for(lambda: not self._admission.paused)
+        await self._dispatcher.news.wait_for(lambda: self._state.state not in ("pausing", "paused"))
 
-    async def carry_out(self, work: Work, has_outcome: Callable[[], bool]) -> bool:
-        await self._dispatcher.start(work)
-        if all(each.question_name is not None for each in self._state.unsettled.values()):
-            with anyio.move_on_after(_WAKEFUL_SECONDS):
-                await self._news.wait_for(has_outcome)
-                return True
-            raise _Dozing(has_outcome)
-        await self._news.wait_for(lambda: has_outcome() or self._out_of_budget())
-        return has_outcome()
-
-    def _out_of_budget(self) -> bool:
-        state = self._state
-        if state.state != "running" or not state.budget.stopped:
-            return False
-        timers = {path for path, each in state.unsettled.items() if each.policy.background}
-        unwanted = (self._dispatcher.unwanted | timers) - state.waiting - state.budget.stopped.keys()
-        return len(state.budget.stopped) + len(state.waiting) + len(unwanted) == len(state.unsettled)
+    async def carry_out(self, work: Work, can_go_on: Callable[[], bool]) -> bool:
+        dispatcher = self._dispatcher
+        await dispatcher.start(work)
+        if self._tolerant:  # it is never evicted, since a replay might not bring it back to where it is
+            if not can_go_on():
+                dispatcher.set_aside(self._tolerant.unmatched)
+            await self.wakeup.wait_for(can_go_on)
+            return True
+        while not can_go_on():
+            if self._parent is None and dispatcher.is_out_of_budget:
+                return False
+            with anyio.move_on_after(_EVICT_AFTER_SECONDS if dispatcher.only_waits_for_people else None) as idle:
+                await self.wakeup.wait()
+            if idle.cancelled_caught and dispatcher.only_waits_for_people:
+                raise _Evicted(can_go_on)
+        return True

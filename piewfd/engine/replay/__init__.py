@@ -1,1 +1,1 @@
-"""Keeps a program and its log in step, be that in a live run or in the plan of a retry."""
+"""Keeps a program and its log in step, in a live run and in the plan of a retry."""

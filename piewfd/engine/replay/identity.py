@@ -15,7 +15,7 @@ from piewf_protocol.events import OperationRequested, Turn
 from piewf_protocol.scope import scope_path
 from piewfd.engine.program import Call
 
-_INCIDENTAL = frozenset({"label", "phase", "timeoutMs", "retries", "fallbacks", "on"})
+_NOT_HASHED = frozenset({"label", "phase", "timeoutMs", "retries", "fallbacks", "on"})
 
 
 class Identity(NamedTuple):
@@ -25,7 +25,7 @@ class Identity(NamedTuple):
 
 
 class Identities:
-    """Names a program's calls, which it must be shown in order."""
+    """Computes the identities of one program's calls, which it must be given in order."""
 
     def __init__(self, parent: OperationRequested | None = None) -> None:
         """A child's path goes on from its parent's."""
@@ -34,16 +34,24 @@ class Identities:
         self._turns: dict[tuple[str, int], str] = {}
 
     def of(self, call: Call) -> Identity:
-        asked = {name: value for name, value in call.options.items() if name not in _INCIDENTAL}
+        asked = {name: value for name, value in call.options.items() if name not in _NOT_HASHED}
         asked = orjson.loads(msgspec.json.encode(asked))  # an integer wider than 64 bits is a float, as from a script
-        turn = call.turn and self._placed(call.turn)
+        turn = call.turn and self._with_previous(call.turn)
         conversation = [turn.handle, turn.follows] if turn else []  # so a changed turn changes all that follow it
         digest = hashlib.sha256(
             orjson.dumps([call.subject, asked, *conversation], option=orjson.OPT_SORT_KEYS)
         ).hexdigest()
         named = tuple(frame for frame in call.scope[self._depth :] if not frame.is_positional)
         path = "/".join(
-            filter(None, [self._prefix, scope_path(named), call.line and f"~{call.line}", f"{call.kind}:{digest[:10]}"])
+            filter(
+                None,
+                [
+                    self._prefix,
+                    scope_path(named),
+                    call.item_hash and f"~{call.item_hash}",
+                    f"{call.kind}:{digest[:10]}",
+                ],
+            )
         )
         self._equals[path] += 1
         number = self._equals[path]
@@ -52,5 +60,5 @@ class Identities:
             self._turns[turn.handle, turn.number] = identity.path
         return identity
 
-    def _placed(self, turn: Turn) -> Turn:
+    def _with_previous(self, turn: Turn) -> Turn:
         return Turn(turn.handle, turn.number, self._turns.get((turn.handle, turn.number - 1)))

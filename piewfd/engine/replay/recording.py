@@ -1,8 +1,8 @@
-"""From what a program says to the log's events, and from a logged outcome to what the program is handed."""
+"""Turns a program's commands into events, and logged outcomes into what a program is given."""
 
 import re
-from collections.abc import Awaitable, Callable
-from typing import Literal, Protocol
+from collections.abc import Callable
+from typing import Literal, Protocol, cast
 
 import msgspec
 
@@ -11,6 +11,7 @@ from piewf_protocol.errors import Code, WorkflowError
 from piewf_protocol.events import Event, OperationEffects, OperationRequested, Payload
 from piewfd.engine.lineage.lineage import CachedResult, Lineage
 from piewfd.engine.program import (
+    Annotate,
     Call,
     Entered,
     Fault,
@@ -22,6 +23,7 @@ from piewfd.engine.program import (
     Value,
 )
 from piewfd.engine.replay.identity import Identity
+from piewfd.engine.replay.relocation import Relocation
 from piewfd.model.operation import Operation
 from piewfd.model.state import RunState
 from piewfd.views.failures.messages import without_tool_output
@@ -35,8 +37,8 @@ _ESCAPE_CODE = re.compile(
 )
 
 
-class Recorder(Protocol):
-    """Folds what is appended into the run's state, and into its lineage if it has one."""
+class EventLog(Protocol):
+    """A run's journal, or a plan's stand-in for one. It folds what is appended into the run's state and lineage."""
 
     def append(self, event: Event) -> None: ...
 
@@ -45,57 +47,62 @@ class Recorder(Protocol):
     async def unpack(self, payload: Payload) -> bytes: ...
 
 
-async def outcome_of(operation: Operation, recorder: Recorder) -> Outcome:
+class EarlierValues(Protocol):
+    """Reads what the runs before a retry have stored."""
+
+    async def value_from(self, run_id: str, payload: Payload) -> bytes: ...
+
+    async def effects_of(self, cached: CachedResult) -> OperationEffects:
+        """Return an earlier operation's effects, with their values copied into this run."""
+
+
+async def outcome_of(operation: Operation, log: EventLog) -> Outcome:
     if operation.error:
         return Fault(operation.error, operation.path)
     assert operation.value
-    return Value(await recorder.unpack(operation.value))
+    return Value(await log.unpack(operation.value))
 
 
 def log_request(
     call: Call,
     identity: Identity,
     state: RunState,
-    recorder: Recorder,
+    log: EventLog,
     lineage: Lineage | None,
     parent: str | None = None,
 ) -> None:
+    """Log a new call and, in a retry, why it cannot be reused."""
     if len(state.operations) >= _MOST_OPERATIONS:
         raise WorkflowError(
             Code.RPC_LIMIT_EXCEEDED,
             f"A run is limited to {_MOST_OPERATIONS:,} operations. Look for a loop that never ends, or share the work "
             "among several runs.",
         )
-    request = requested(call, identity, parent, state.phase, recorder.pack)
-    recorder.append(msgspec.structs.replace(request, cause=lineage.cause_to_run(request)) if lineage else request)
+    request = requested(call, identity, parent, state.phase, log.pack)
+    log.append(msgspec.structs.replace(request, cause=lineage.cause_to_run(request)) if lineage else request)
 
 
-async def log_reuse(
-    cached: CachedResult,
-    effects: OperationEffects,
-    value_from: Callable[[str, Payload], Awaitable[bytes]],
-    recorder: Recorder,
-    lineage: Lineage,
-) -> None:
-    operation = cached.operation
-    value = operation.value and recorder.pack(msgspec.Raw(await value_from(cached.run_id, operation.value)))
+async def log_reuse(cached: CachedResult, earlier: EarlierValues, log: EventLog, lineage: Lineage) -> None:
+    """Log an earlier run's outcome as this run's, with what later operations need of it."""
+    operation, effects, value_from = cached.operation, await earlier.effects_of(cached), earlier.value_from
+    value = operation.value and log.pack(msgspec.Raw(await value_from(cached.run_id, operation.value)))
     if operation.request.turn and (prepared := operation.agent.prepared):  # the next turn needs these
-        resources = recorder.pack(msgspec.Raw(await value_from(cached.run_id, prepared.resources)), repeats=True)
-        recorder.append(msgspec.structs.replace(prepared, resources=resources))
+        resources = log.pack(msgspec.Raw(await value_from(cached.run_id, prepared.resources)), repeats=True)
+        log.append(msgspec.structs.replace(prepared, resources=resources))
     if value is None:
         assert operation.error
         if operation.command.partial_output:
-            output = recorder.pack(msgspec.Raw(await value_from(cached.run_id, operation.command.partial_output)))
+            output = log.pack(msgspec.Raw(await value_from(cached.run_id, operation.command.partial_output)))
             reason: Literal["timeout", "output"] = "timeout" if operation.command.timed_out else "output"
-            recorder.append(events.ShellCut(path=operation.path, reason=reason, output=output))
-        recorder.append(events.OperationFailed(path=operation.path, error=operation.error, effects=effects))
+            log.append(events.ShellCut(path=operation.path, reason=reason, output=output))
+        log.append(events.OperationFailed(path=operation.path, error=operation.error, effects=effects))
         return
     if operation.agent.ended_at:
-        recorder.append(events.AgentTurnEnded(path=operation.path, position=operation.agent.ended_at))
+        log.append(events.AgentTurnEnded(path=operation.path, position=operation.agent.ended_at))
     if warning := lineage.doubt(operation.path):
-        recorder.append(events.RunWarned(message=warning))
+        log.append(events.RunWarned(message=warning))
     source, exit_code = operation.reused_from or cached.run_id, operation.exit_code
-    recorder.append(
+    log.append(
         events.OperationReused(path=operation.path, source=source, value=value, exit_code=exit_code, effects=effects)
     )
 
@@ -103,7 +110,7 @@ async def log_reuse(
 def requested(
     call: Call, identity: Identity, parent: str | None, phase: str | None, pack: Callable[[object], Payload]
 ) -> OperationRequested:
-    """Its operation has yet to judge the call, so an option may hold anything."""
+    """Return the event for a call. Its handler has yet to validate it, so an option may hold anything."""
     options = {} if call.kind == "tool" else call.options
     if isinstance(env := options.get("env"), dict):  # the log is shown to people, and the values may be secrets
         options = {**options, "env": list(env)}
@@ -125,24 +132,31 @@ def requested(
     )
 
 
-def remark(command: Entered | Left | Phase | Log | Nulled, emitter: str | None) -> Event:
+def marker_event(
+    command: Entered | Left | Phase | Log | Nulled | Annotate,
+    emitter: str | None,
+    relocation: Relocation,
+    log: EventLog,
+) -> Event:
+    """Return the event for a command that is no call. `emitter` is the path of the function that gave it, if any."""
     match command:
-        case Entered():
-            return events.ScopeEntered(emitter=emitter, scope=command.scope, frame=command.frame, parent=command.parent)
-        case Left():
-            return events.ScopeLeft(emitter=emitter, scope=command.scope, frame=command.frame, failed=command.failed)
+        case Entered(scope, frame, parent):
+            return events.ScopeEntered(emitter=emitter, scope=scope, frame=frame, parent=parent)
+        case Left(scope, failed, frame):
+            return events.ScopeLeft(emitter=emitter, scope=scope, frame=frame, failed=failed)
         case Phase(name):
             return events.PhaseEntered(emitter=emitter, name=name)
-        case Log(message):
-            return events.Logged(emitter=emitter, message=message)
+        case Log():
+            return events.Logged(emitter=emitter, message=relocation.of_fields(command, "message").message)
         case Nulled(failure, failed_at, item):
             return events.Nulled(emitter=emitter, error=without_tool_output(failure), failed_at=failed_at, item=item)
-
-
-def noted(event: Event, pack: Callable[[object], Payload]) -> Event:
-    tables = {name: getattr(event, name) for name in ("context", "updates") if hasattr(event, name)}
-    packed = {name: {key: pack(each.value) for key, each in table.items()} for name, table in tables.items()}
-    return msgspec.structs.replace(event, **packed)
+        case Annotate(event):
+            tables = {name: each for name, each in msgspec.structs.asdict(event).items() if isinstance(each, dict)}
+            packed = {
+                name: {key: log.pack(relocation.of_value(each.value)) for key, each in table.items()}
+                for name, table in tables.items()
+            }
+            return cast(Event, msgspec.structs.replace(event, **packed))
 
 
 def _text(value: object) -> str | None:
@@ -150,6 +164,7 @@ def _text(value: object) -> str | None:
 
 
 def title(text: str) -> str:
+    """Return the start of the text as one short, printable line."""
     first_line = _ESCAPE_CODE.sub("", text[:1000]).strip().partition("\n")[0].strip()
     line = "".join(character if character.isprintable() else " " for character in first_line)
     return line if len(line) <= _TITLE_LENGTH else f"{line[: _TITLE_LENGTH - 1]}…"

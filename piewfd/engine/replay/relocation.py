@@ -1,10 +1,10 @@
 """Keeps a fork out of its source's worktrees.
 
-A fork's program is handed the very values that its source had, paths and branches included, so that it makes the very
-same calls and none is paid for again. Only what it then says is rewritten to name the fork's own copies.
+A fork's program is given the very values that its source had, paths and branches included, so that it makes the very
+same calls and none is paid for again. Only its commands are rewritten to name the fork's own copies.
 
-A registered function can reach files by itself. So it is told of the copies, and its calls are rewritten back to find
-their identities.
+A registered function can reach files by itself. So a nested program is told of the copies, and its calls are
+rewritten back to find their identities.
 """
 
 import json
@@ -22,6 +22,8 @@ Struct = TypeVar("Struct", bound=msgspec.Struct)
 
 
 class Relocation:
+    """Rewrites worktrees' paths and branch names in JSON values."""
+
     def __init__(self, moves: Iterable[tuple[Address, Address]]) -> None:
         self._spellings = {
             _in_json(old, is_ascii): _in_json(new, is_ascii)
@@ -33,10 +35,12 @@ class Relocation:
 
     @classmethod
     def onward(cls, worktrees: list[Worktree]) -> "Relocation":
+        """Map every earlier address of each worktree to its present one."""
         return cls((old, Address(each.root, each.branch)) for each in worktrees for old in each.formerly)
 
     @classmethod
     def back(cls, worktrees: list[Worktree]) -> "Relocation":
+        """Map every later address of each worktree to its first one."""
         lines = ([*each.formerly, Address(each.root, each.branch)] for each in worktrees)
         return cls((address, first) for first, *later in lines for address in later)
 
@@ -48,7 +52,7 @@ class Relocation:
         return msgspec.structs.replace(struct, **msgspec.json.decode(text)) if text else struct
 
     def of_value(self, value: Json) -> Json:
-        """For a value that is only going to be encoded."""
+        """Rewrite a value. The result may be raw JSON, so it is fit only to be encoded."""
         return msgspec.Raw(text) if (text := self._rewritten(value)) else value
 
     def _rewritten(self, value: Json) -> bytes | None:

@@ -1,170 +1,268 @@
-"""Keeps a program and its log in step. It does no I/O of its own.
+"""The one replay loop, for a run's own program and for those that its operations run. It does no I/O of its own.
 
-A program always starts from the top. What it says is checked against the log for as far as the log goes, and
-appended from there on; outcomes are handed to it in the log's order. So a live run is a replay that has caught up.
+A program always starts from the top. Its calls are matched with the log for as far as that goes, and appended from
+there on. Outcomes are delivered in the order of the log. So a live run is a replay that has caught up.
 """
 
-from collections import deque
-from collections.abc import Callable
-from functools import partial
+import heapq
+from collections.abc import Callable, Iterable
 from typing import Protocol, assert_never
 
+import msgspec
 from anyio.lowlevel import checkpoint
+from msgspec.structs import replace
 
 from piewf_protocol.errors import Code, WorkflowError
-from piewf_protocol.events import Event, OperationEffects, Payload
-from piewfd.engine.lineage.lineage import CachedResult, Lineage
+from piewfd.engine.lineage.lineage import Lineage
 from piewfd.engine.program import (
     Activation,
+    Annotate,
     Call,
+    Cancel,
     Entered,
     Left,
     Log,
-    Noted,
     Nulled,
+    Outcome,
     Phase,
     Program,
+    ProgramResult,
     Resolution,
     Returned,
     Threw,
     Value,
 )
-from piewfd.engine.replay.identity import Identities
-from piewfd.engine.replay.recording import Recorder, log_request, log_reuse, noted, outcome_of, remark
+from piewfd.engine.replay.identity import Identities, Identity
+from piewfd.engine.replay.recording import EarlierValues, EventLog, log_request, log_reuse, marker_event, outcome_of
 from piewfd.engine.replay.relocation import Relocation
 from piewfd.model.operation import Operation
 from piewfd.model.state import RunState
 
 YIELD_EVERY = 200
-"""How many items of a long step are dealt with before other runs get a turn."""
+"""How many items of a long list are dealt with before other runs get a turn."""
 
-_HANDED_BYTES = 256 * 1024
-
+_BATCH_BYTES = 256 * 1024
 
 Work = list[tuple[Call, Operation]]
 
 
-class Executor(Protocol):
-    """What carries out a program's calls: a live run, or the plan of a retry."""
+class CallRunner(EarlierValues, Protocol):
+    """Carries out a program's calls: a live run, or the plan of a retry."""
 
-    async def value_from(self, run_id: str, payload: Payload) -> bytes:
-        """Read a value of an earlier run's."""
+    async def carry_out(self, work: Work, can_go_on: Callable[[], bool]) -> bool:
+        """Start new calls, and wait until the program can go on. Return False if it never will."""
 
-    async def effects_of(self, cached: CachedResult) -> OperationEffects:
-        """Fit to be logged in this run."""
+    async def cancel(self, operation: Operation) -> None:
+        """Stop an unsettled operation, and log that."""
 
-    async def carry_out(self, work: Work, has_outcome: Callable[[], bool]) -> bool:
-        """Set new calls going, and wait for any outcome. False if none will come."""
-
-    async def wait_out_pause(self) -> None:
-        """Wait out a pause."""
+    async def wait_out_pause(self) -> None: ...
 
 
 class Replay:
-    def __init__(self, state: RunState, recorder: Recorder, lineage: Lineage | None) -> None:
-        self._state = state
-        self._recorder = recorder
-        self._lineage = lineage
-        self._identities = Identities()
-        self._relocation = Relocation.onward(state.created.borrowed)
-        self._expected = deque(each for each in state.operations.values() if each.request.parent is None)
-        self._numbers = {each.path: number for number, each in enumerate(self._expected, 1)}
-        """Of the calls whose outcomes are yet to be handed over."""
-        self._markers = 0
-        self._handed = 0
-        self._open: dict[str, Call] = {}
-        self._unclaimed: list[str] = []
+    """Runs a deterministic program against the log. A call that differs from the logged one is an error."""
 
-    async def play(self, program: Program, executor: Executor) -> Returned | Threw | None:
-        """Gives the program's last word, or None if it waits for outcomes that will not come."""
-        result = await self._hear(await program.start())
+    def __init__(
+        self, state: RunState, log: EventLog, lineage: Lineage | None, parent: Operation | None = None
+    ) -> None:
+        """`parent` is the operation that runs the program, unless it is the run's own."""
+        self._state, self._log, self._lineage, self._parent = state, log, lineage, parent
+        self._identities = Identities(parent.request if parent else None)
+        self._onward, self._back = Relocation.onward(state.created.borrowed), Relocation.back(state.created.borrowed)
+        self._settled = parent.settled_children if parent else state.settled
+        logged = parent.children if parent else [each for each in state.operations.values() if not each.request.parent]
+        self._unmatched = {each.path: each for each in reversed(logged)}
+        """The logged operations that the program has yet to ask for again, the next one last."""
+        self._numbers = {each.path: number for number, each in enumerate(logged, 1)}
+        """The call number of each operation whose outcome is still to be delivered."""
+        self._open: dict[int, Operation] = {}
+        self._unstarted: Work = []
+        self._reusable: list[tuple[tuple[int, int], str]] = []
+        self._markers = self._delivered = 0
+
+    async def play(self, program: Program, runner: CallRunner) -> ProgramResult | None:
+        """Run the program to its result. Return None if it waits for outcomes that will not come."""
+
+        def can_go_on() -> bool:
+            return self._has_outcome() or program.has_commands()
+
+        result = await self._handle(await program.start(), runner)
         while result is None:
-            if not self._has_outcome() and not await self._reuse(executor):  # noqa: SIM102 - the order is the point
-                if not await executor.carry_out(self._claim_work(), self._has_outcome):
-                    return None
-            await executor.wait_out_pause()
-            result = await self._hand_over(program)
+            is_blocked = not can_go_on() and not await self._reuse_next(runner)
+            if is_blocked and not await runner.carry_out(self._take_work(), can_go_on):
+                return None
+            await runner.wait_out_pause()
+            result = await self._deliver(program, runner)
         return result
+
+    # Outcomes
 
     def _has_outcome(self) -> bool:
-        return self._handed < len(self._state.settled)
+        while self._delivered < len(self._settled) and self._settled[self._delivered].path not in self._numbers:
+            self._delivered += 1  # it is delivered, or its call was cancelled
+        return self._delivered < len(self._settled)
 
-    async def _reuse(self, executor: Executor) -> bool:
-        """What is already paid for is handed over first, in the order that it had then."""
-        if self._lineage is None or (cached := self._lineage.next_reusable()) is None:
-            return False
-        await log_reuse(cached, await executor.effects_of(cached), executor.value_from, self._recorder, self._lineage)
-        return True
-
-    def _claim_work(self) -> Work:
-        """The calls that have no outcome, each given once, in the order in which they were made."""
-        paths, self._unclaimed = self._unclaimed, []
-        return [(self._open[path], self._state.unsettled[path]) for path in paths if path in self._state.unsettled]
-
-    async def _hand_over(self, program: Program) -> Returned | Threw | None:
-        """All that is ready goes at once, even for calls that the program has yet to make again."""
-        ready = self._state.settled[self._handed : self._handed + YIELD_EVERY]
-        if ready[0].path not in self._open:
+    def _next_outcomes(self) -> Iterable[Operation]:
+        """List the operations to deliver next. On replay that includes calls which the program is about to make."""
+        ready = self._settled[self._delivered : self._delivered + YIELD_EVERY] if self._has_outcome() else []
+        if ready and ready[0].path in self._unmatched:
             raise _diverged(f"no longer asks for {ready[0].path}")
-        resolutions, size = [], 0
-        for operation in ready:
-            outcome = await outcome_of(operation, self._recorder)
+        return (each for each in ready if each.path in self._numbers)
+
+    async def _deliver(self, program: Program, runner: CallRunner) -> ProgramResult | None:
+        resolutions, paths, size = [], [], 0
+        for operation in self._next_outcomes():
+            outcome = self._relocated(await outcome_of(operation, self._log))
             resolutions.append(Resolution(self._numbers[operation.path], outcome, operation.budget))
-            if (size := size + (len(outcome.json) if isinstance(outcome, Value) else 0)) > _HANDED_BYTES:
+            paths.append(operation.path)
+            if isinstance(outcome, Value) and (size := size + len(outcome.json)) > _BATCH_BYTES:
                 break
-        taken, step = await program.activate(resolutions)
-        result = await self._hear(step)
-        for operation in ready[:taken]:
-            self._open.pop(operation.path, None)
-            del self._numbers[operation.path]
-        self._handed += taken
+        taken, commands = await program.activate(resolutions)
+        result = await self._handle(commands, runner)
+        for path in paths[:taken]:
+            self._open.pop(self._numbers.pop(path, 0), None)
         return result
 
-    async def _hear(self, step: Activation) -> Returned | Threw | None:
-        for count, command in enumerate(step, 1):
+    def _relocated(self, outcome: Outcome) -> Outcome:
+        """Tell a nested program of a fork's own worktrees, as its input already has."""
+        if self._parent and isinstance(outcome, Value):
+            return Value(bytes(self._onward.of_value(msgspec.Raw(outcome.json))))
+        return outcome
+
+    async def _reuse_next(self, runner: CallRunner) -> bool:
+        """Log one outcome of an earlier run, in the order that they had there. Return False if none is left."""
+        while self._lineage and self._reusable:
+            operation = self._state.unsettled.get(heapq.heappop(self._reusable)[1])
+            # A timer that fired at once would win any race against work that runs anew, so it runs anew too.
+            if operation and not (operation.policy.background and any(it.request.cause for it in self._open.values())):
+                await log_reuse(self._lineage.earlier[operation.path], runner, self._log, self._lineage)
+                return True
+        return False
+
+    def _take_work(self) -> Work:
+        """Return the calls that are yet to be started, in the order in which they were made."""
+        work, self._unstarted = self._unstarted, []
+        for call, operation in work:
+            if operation.state == "cancelled" and call.number in self._open:
+                raise _diverged(f"waits for {operation.path}, which it had given up")
+        return [(call, operation) for call, operation in work if operation.path in self._state.unsettled]
+
+    # Commands
+
+    async def _handle(self, commands: Activation, runner: CallRunner) -> ProgramResult | None:
+        outer = self._parent.request.scope if self._parent else ()
+        for count, command in enumerate(commands, 1):
+            if outer and isinstance(command, Call | Entered | Left):
+                command = replace(command, scope=outer + command.scope)
             match command:
                 case Call():
-                    self._hear_call(command)
-                case Log():
-                    self._hear_remark(partial(remark, self._relocation.of_fields(command, "message"), None))
-                case Entered() | Left() | Phase() | Nulled():
-                    self._hear_remark(partial(remark, command, None))
-                case Noted(event):
-                    self._hear_remark(partial(noted, event, self._pack_relocated))
-                case Returned() if self._expected:
-                    raise _diverged(f"no longer asks for {self._expected[0].path}")
+                    self._open_call(command)
+                case Cancel(number):
+                    del self._numbers[(operation := self._open.pop(number)).path]
+                    if operation.path in self._state.unsettled:
+                        await runner.cancel(operation)
+                case Entered() | Left() | Phase() | Log() | Nulled() | Annotate():
+                    self._markers += 1
+                    if self._markers > (self._parent.function if self._parent else self._state).markers:
+                        emitter = self._parent.path if self._parent else None
+                        self._log.append(marker_event(command, emitter, self._onward, self._log))
                 case Returned(value):
-                    return Returned(self._relocation.of_value(value))
-                case Threw(failure, failed_at, blamed):
-                    return Threw(self._relocation.of_fields(failure, "message"), failed_at, blamed)
+                    self._check_complete()
+                    return Returned(self._onward.of_value(value))
+                case Threw():
+                    return replace(command, failure=self._onward.of_fields(command.failure, "message"))
                 case _:
                     assert_never(command)
             if count % YIELD_EVERY == 0:
-                await checkpoint()
+                await self._yield(runner)
         return None
 
-    def _pack_relocated(self, value: object) -> Payload:
-        return self._recorder.pack(self._relocation.of_value(value))
+    async def _yield(self, runner: CallRunner) -> None:
+        """Let other runs go on in the middle of a long activation."""
+        await checkpoint()
 
-    def _hear_remark(self, event: Callable[[], Event]) -> None:
-        self._markers += 1
-        if self._markers > self._state.markers:
-            self._recorder.append(event())
+    def _open_call(self, call: Call) -> None:
+        identity = self._match(self._back.of_call(call) if self._parent else call)
+        call = self._onward.of_call(call)
+        if identity.path not in self._state.operations:
+            parent = self._parent.path if self._parent else None
+            log_request(call, identity, self._state, self._log, self._lineage, parent)
+        operation = self._open[call.number] = self._state.operations[identity.path]
+        self._numbers[operation.path] = call.number
+        if operation.outcome is None:
+            self._unstarted.append((call, operation))
+            if self._lineage and operation.request.cause is None:
+                heapq.heappush(self._reusable, (self._lineage.earlier[operation.path].order, operation.path))
 
-    def _hear_call(self, call: Call) -> None:
-        identity, call = self._identities.of(call), self._relocation.of_call(call)
-        if self._expected:
-            logged = self._expected.popleft().request
+    def _match(self, call: Call) -> Identity:
+        """Return the call's identity, which must be the next one in the log, if that goes so far."""
+        identity = self._identities.of(call)
+        if self._unmatched:
+            logged = self._unmatched.popitem()[1].request
             if (logged.path, logged.digest) != (identity.path, identity.digest):
                 raise _diverged(f"asks for {identity.path} where it asked for {logged.path}")
-        else:
-            log_request(call, identity, self._state, self._recorder, self._lineage)
-        self._open[identity.path], self._numbers[identity.path] = call, call.number
-        self._unclaimed.append(identity.path)
+        return identity
+
+    def _check_complete(self) -> None:
+        if self._unmatched:
+            raise _diverged(f"no longer asks for {next(reversed(self._unmatched))}")
+
+
+class TolerantReplay(Replay):
+    """Runs a program that need not make the same calls twice, such as a registered function, which no sandbox holds.
+
+    Each call is looked up by its identity. One that the log has is answered from there, and any other runs anew.
+    """
+
+    def __init__(self, state: RunState, log: EventLog, lineage: Lineage | None, parent: Operation) -> None:
+        super().__init__(state, log, lineage, parent)
+        earlier = lineage.to_continue(parent.request) if lineage else None
+        paid_for = [each for each in earlier.operation.children if each.value] if earlier else []
+        self._unmatched = {each.path: each for each in [*paid_for, *parent.children] if each.state != "cancelled"}
+        self._numbers.clear()
+        self._ready: list[tuple[int, str]] = []
+        """A heap of the open calls that have an outcome, by its place in the log."""
+        self._noticed = len(self._settled)
+        self.has_new_calls = False
+
+    @property
+    def unmatched(self) -> Iterable[str]:
+        """The paths of the logged calls that the program has not made again."""
+        return self._unmatched.keys()
+
+    def _match(self, call: Call) -> Identity:
+        identity = self._identities.of(call)
+        while (logged := self._state.operations.get(identity.path)) and logged.state == "cancelled":
+            identity = self._identities.of(call)
+        if self._unmatched.pop(identity.path, None) is None:
+            self.has_new_calls = True
+        if logged and logged.outcome:
+            heapq.heappush(self._ready, (logged.outcome.seq, logged.path))
+        return identity
+
+    def _has_outcome(self) -> bool:
+        for each in self._settled[self._noticed :]:
+            assert each.outcome
+            heapq.heappush(self._ready, (each.outcome.seq, each.path))
+        self._noticed = len(self._settled)
+        while self._ready and self._ready[0][1] not in self._numbers:
+            heapq.heappop(self._ready)
+        return bool(self._ready)
+
+    def _next_outcomes(self) -> Iterable[Operation]:
+        return [self._state.operations[self._ready[0][1]]] if self._has_outcome() else []
+
+    async def _yield(self, runner: CallRunner) -> None:
+        if not self._reusable:  # nothing later in the activation can show these calls to be wrong
+            await runner.carry_out(self._take_work(), lambda: True)
+        await checkpoint()
+
+    def _check_complete(self) -> None:
+        pass
 
 
 def _diverged(how: str) -> WorkflowError:
     return WorkflowError(
         Code.RESUME_INCOMPATIBLE,
-        f"The workflow has left the course in its log: it {how}. `piewfctl retry` reuses all that still fits.",
+        f"The workflow made different calls on replay than its log records: it {how}. "
+        "`piewfctl retry` reuses all that still fits.",
     )

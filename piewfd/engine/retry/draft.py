@@ -11,44 +11,39 @@ from piewf_protocol.errors import Code, WorkflowError
 from piewf_protocol.events import FORMAT, Ancestry, Checkout, RunCreated
 from piewf_protocol.methods import Fork, Retry
 from piewf_protocol.usage import Usage
-from piewfd.engine.archive.archive import Archive
-from piewfd.engine.archive.program_spec import ProgramSpec
 from piewfd.engine.archive.record import StoredRun
 from piewfd.engine.launch.caller import Caller
-from piewfd.engine.launch.configured import configured
 from piewfd.engine.launch.context import LaunchContext, compare, launch_context
-from piewfd.engine.launch.draft import NewRun
-from piewfd.engine.launch.submission import Submission, ValidatedLaunch
-from piewfd.engine.launch.vetting import validate
+from piewfd.engine.launch.draft import NewRun, with_findings, with_program
+from piewfd.engine.launch.language import ProgramSpec, Submission, ValidatedLaunch
+from piewfd.engine.launch.source import read_source
 from piewfd.engine.retry.family import Family
 from piewfd.engine.retry.inheritance import RetryDraft, inherit
 from piewfd.engine.retry.planner import RetryPlanner
-from piewfd.engine.scripts.source import read_source
-from piewfd.engine.services import Services
-from piewfd.languages.graph.launch.revision import warn_of_unchangeable, without_configured_retro
+from piewfd.engine.supervisor import Supervisor
 from piewfd.system.files import plain
 from piewfd.views.advice import edit_left_out
 from piewfd.workspaces.git import Git
 
 
 async def draft_retry(
-    request: Retry, family: Family, caller: Caller, archive: Archive, services: Services
+    request: Retry, family: Family, caller: Caller, supervisor: Supervisor
 ) -> tuple[NewRun, RetryPlanner]:
     latest = family.latest.state
-    retry_draft, draft = await draft_heir(request, family.source, caller, services)
+    retry_draft, draft = await draft_heir(request, family.source, caller, supervisor)
     carried = Ancestry([], 0, latest.usage(), latest.budget.version)
     created = replace(retry_draft.created, budget=latest.budget.limits, ancestry=carried)
     retry_draft = dataclasses.replace(retry_draft, created=created, rerun=request.rerun)
-    planner = await _best_inheritance(retry_draft, family, archive, services)
+    planner = await _best_inheritance(retry_draft, family, supervisor)
     return await finished(draft, planner), planner
 
 
 async def draft_heir(
-    request: Retry | Fork, source: StoredRun, caller: Caller, services: Services
+    request: Retry | Fork, source: StoredRun, caller: Caller, supervisor: Supervisor
 ) -> tuple[RetryDraft, NewRun]:
     """A run like `source`, which has inherited nothing yet."""
     state = source.state
-    spec, revised, context = await _revise(request, source, caller, services)
+    spec, revised, context = await _revise(request, source, caller, supervisor)
     git = Git(state.created.cwd, caller.env)
     created = replace(
         revised,
@@ -63,8 +58,8 @@ async def draft_heir(
         ancestry=Ancestry([], 0, Usage(), 1),
         idempotency_key=request.idempotency_key,
     )
-    spec, created, blobs = await configured(created, spec, caller.env, services.daemon_paths)
-    return RetryDraft(created, spec, [], git), NewRun(created, blobs, context)
+    spec, new_run = await with_program(created, spec, context, supervisor.services.daemon_paths)
+    return RetryDraft(new_run.created, spec, [], git), new_run
 
 
 async def _checkout(git: Git, source: RunCreated) -> Checkout | None:
@@ -81,35 +76,36 @@ async def finished(draft: NewRun, planner: RetryPlanner) -> NewRun:
 
 
 async def _revise(
-    request: Retry | Fork, source: StoredRun, caller: Caller, services: Services
+    request: Retry | Fork, source: StoredRun, caller: Caller, supervisor: Supervisor
 ) -> tuple[ProgramSpec, RunCreated, LaunchContext]:
     """The heir's script, the source's first event with the facts of that script, and what it will work under."""
-    created, earlier, spec = source.state.created, source.state.config, await source.program_spec()
+    created, earlier, spec = source.state.created, source.state.config, await supervisor.languages.spec_of(source)
     there, choices = dataclasses.replace(caller, cwd=created.cwd), caller.choices(earlier.choices)
     if request.script is None and request.script_path is None:
         # What completed need not be possible any more, so its calls are not judged again.
-        context = await launch_context(there, choices, services, has_agents=created.has_agents, is_dry=created.dry_run)
+        context = await launch_context(
+            there, choices, supervisor.services, has_agents=created.has_agents, is_dry=created.dry_run
+        )
         if created.source_path and await _has_changed(created.source_path, spec.source):
             context.warn(edit_left_out(created.source_path, request.method))
     else:
         args, script, path = msgspec.json.decode(spec.args), request.script, request.script_path
         if created.dialect == "claude":  # though the edited copy lies elsewhere
             choices = replace(choices, dialect="claude")
-        edit = Submission(
-            script, path, caller.cwd, there, choices, args, created.goal, created.dry_run, is_retry=True, earlier=spec
-        )
-        validated = await _cleared(edit, services)
-        created = without_configured_retro(validated.facts_in(created), spec)
-        warn_of_unchangeable(created, validated, request.method)
-        spec, context = validated.spec(spec.args), validated.context
+        edit = Submission(script, path, caller.cwd, there, choices, args, created.goal, created.dry_run, earlier=spec)
+        validated = await _validated(edit, supervisor)
+        # A retro that the earlier program asked for is the new one's to decide.
+        created = replace(with_findings(created, validated), retro=created.retro and not spec.policy(created).retro)
+        spec, context = dataclasses.replace(validated.spec, args=spec.args), validated.context
+        spec.warn_of_edit(created, context, request.method)
     compare(earlier, context)
     return spec, created, context
 
 
-async def _cleared(submission: Submission, services: Services) -> ValidatedLaunch:
+async def _validated(submission: Submission, supervisor: Supervisor) -> ValidatedLaunch:
     """There are two scripts in play, so a line says whose it is. A graph's faults name their files already."""
     try:
-        return (await validate(submission, services)).unwrap()
+        return (await supervisor.languages.validate(submission)).unwrap()
     except WorkflowError as error:
         fault, file = error.failure, submission.script_path
         if file and fault.line and error.code != Code.INVALID_GRAPH:
@@ -124,15 +120,15 @@ async def _has_changed(path: str, source: str) -> bool:
         return False
 
 
-async def _best_inheritance(
-    retry_draft: RetryDraft, family: Family, archive: Archive, services: Services
-) -> RetryPlanner:
+async def _best_inheritance(retry_draft: RetryDraft, family: Family, supervisor: Supervisor) -> RetryPlanner:
     """People retry the first run again and again, meaning either "and then this" or "no, this instead"."""
-    is_edit = {base: retry_draft.spec != await base.program_spec() for base in (family.latest, family.source)}
+    is_edit = {
+        base: retry_draft.spec != await supervisor.languages.spec_of(base) for base in (family.latest, family.source)
+    }
     rehearsals, refusals = [], []
     for base in sorted(is_edit, key=is_edit.__getitem__):  # of two that are worth the same, the first is taken
         try:
-            rehearsals.append(await inherit(retry_draft, base, archive, services))
+            rehearsals.append(await inherit(retry_draft, base, supervisor))
         except WorkflowError as refusal:  # `rerun` may name what only one of them has
             refusals.append(refusal)
     if not rehearsals:

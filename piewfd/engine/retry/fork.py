@@ -10,15 +10,14 @@ from piewf_protocol import events
 from piewf_protocol.errors import Code, WorkflowError
 from piewf_protocol.events import Cut, Event, Worktree
 from piewf_protocol.methods import Fork
-from piewfd.engine.archive.archive import Archive
-from piewfd.engine.archive.program_spec import ProgramSpec
 from piewfd.engine.archive.record import StoredRun
 from piewfd.engine.launch.caller import Caller
 from piewfd.engine.launch.draft import NewRun
+from piewfd.engine.launch.language import ProgramSpec
 from piewfd.engine.lineage.earlier_runs import EarlierRuns
 from piewfd.engine.retry.draft import draft_heir, finished
 from piewfd.engine.retry.inheritance import inherit
-from piewfd.engine.services import Services
+from piewfd.engine.supervisor import Supervisor
 from piewfd.model.state import RunState
 from piewfd.views.diff.ledger import accounts_of
 from piewfd.views.points import Settled, choices, find, points_in
@@ -27,11 +26,11 @@ from piewfd.workspaces.git import Git
 _NUMBER = re.compile("-?[0-9]{1,18}")
 
 
-async def draft_fork(request: Fork, source: StoredRun, caller: Caller, archive: Archive, services: Services) -> NewRun:
-    before, log = (await EarlierRuns.behind(source, archive)).history, await source.events()
+async def draft_fork(request: Fork, source: StoredRun, caller: Caller, supervisor: Supervisor) -> NewRun:
+    before, log = (await EarlierRuns.behind(source, supervisor.archive)).history, await source.events()
     cut = await anyio.to_thread.run_sync(_cut_at, str(request.at), source.state.run_id, log)
     then = await anyio.to_thread.run_sync(_folded, log[: cut.seq])
-    retry_draft, draft = await draft_heir(request, source, caller, services)
+    retry_draft, draft = await draft_heir(request, source, caller, supervisor)
     copies = await anyio.to_thread.run_sync(_copies, then, [*before, *log[: cut.seq]], retry_draft.spec)
     for copy in copies:
         await _require_commit(retry_draft.git, copy)
@@ -41,7 +40,7 @@ async def draft_fork(request: Fork, source: StoredRun, caller: Caller, archive: 
             "and the fork works in the same place."
         )
     retry_draft = dataclasses.replace(retry_draft, cut=cut, copies=copies)
-    return await finished(draft, await inherit(retry_draft, source, archive, services))
+    return await finished(draft, await inherit(retry_draft, source, supervisor))
 
 
 def _cut_at(at: str, run_id: str, log: list[Event]) -> Cut:

@@ -12,15 +12,14 @@ from msgspec.structs import replace
 from piewf_protocol.errors import Code, WorkflowError
 from piewf_protocol.events import Ancestry, Cut, FunctionStarted, Rollback, RunCreated, Worktree
 from piewf_protocol.scope import lies_within
-from piewfd.engine.archive.archive import Archive
-from piewfd.engine.archive.program_spec import ProgramSpec
 from piewfd.engine.archive.record import StoredRun
+from piewfd.engine.launch.language import ProgramSpec
+from piewfd.engine.launch.source import read_source
 from piewfd.engine.lineage.earlier_runs import EarlierRuns
 from piewfd.engine.lineage.lineage import CachedResult
 from piewfd.engine.lineage.worktree_history import WorktreeHistory
 from piewfd.engine.retry.planner import RetryPlanner, plan_in_memory
-from piewfd.engine.scripts.source import read_source
-from piewfd.engine.services import Services
+from piewfd.engine.supervisor import Supervisor
 from piewfd.operations.worktree.checkouts import rehomed
 from piewfd.operations.worktree.rollback import is_rolled_back
 from piewfd.workspaces.git import Git
@@ -39,16 +38,16 @@ class RetryDraft:
     """For a fork: its source's worktrees as they were at the cut."""
 
 
-async def inherit(retry_draft: RetryDraft, base: StoredRun, archive: Archive, services: Services) -> RetryPlanner:
+async def inherit(retry_draft: RetryDraft, base: StoredRun, supervisor: Supervisor) -> RetryPlanner:
     """The rehearsal's first event is the retry's, or the fork's."""
     assert retry_draft.created.ancestry
     earlier = base.state.created.ancestry
     cuts = [*(earlier.cuts if earlier else []), *filter(None, [retry_draft.cut])]
-    earlier_runs = await EarlierRuns.of(base.line, cuts, archive)
+    earlier_runs = await EarlierRuns.of(base.line, cuts, supervisor.archive)
     has_scripts = any(isinstance(event, FunctionStarted) and event.script for event in earlier_runs.history)
     results = (await earlier_runs.lineage([retry_draft.created])).earlier if retry_draft.rerun or has_scripts else {}
     revised = [] if retry_draft.cut else await _revised(results, earlier_runs)
-    is_edit = bool(retry_draft.rerun or revised) or retry_draft.spec != await base.program_spec()
+    is_edit = bool(retry_draft.rerun or revised) or retry_draft.spec != await supervisor.languages.spec_of(base)
     ancestry = replace(
         retry_draft.created.ancestry,
         runs=base.line,
@@ -58,7 +57,7 @@ async def inherit(retry_draft: RetryDraft, base: StoredRun, archive: Archive, se
         cuts=cuts,
     )
     found = retry_draft.copies if retry_draft.cut else list(base.state.worktrees.values())
-    directory = archive.directory_for(retry_draft.created)
+    directory = supervisor.archive.directory_for(retry_draft.created)
     # A fork that ended before it had made a copy leaves that to its retry.
     worktrees = [each if each.checked_out else rehomed(each, retry_draft.created.run_id, directory) for each in found]
     restorations = await _restorations(retry_draft.git, worktrees)
@@ -67,7 +66,7 @@ async def inherit(retry_draft: RetryDraft, base: StoredRun, archive: Archive, se
         planned = replace(ancestry, rollbacks=list((restorations | rollbacks).values()))
         return replace(retry_draft.created, borrowed=worktrees, ancestry=planned)
 
-    play = partial(plan_in_memory, retry_draft.spec, earlier_runs, services)
+    play = partial(plan_in_memory, retry_draft.spec, earlier_runs)
     rollbacks = {}
     if worktrees and (is_edit if retry_draft.cut else ancestry.revision):
         history = [*earlier_runs.history, first_event({})] if retry_draft.cut else earlier_runs.history

@@ -2,28 +2,23 @@
 
 import heapq
 from collections.abc import Callable
-from contextlib import suppress
 
 import msgspec
 
 from piewf_protocol import events
-from piewf_protocol.errors import Code, WorkflowError
 from piewf_protocol.events import Address, Event, OperationEffects, Payload, RunCreated
-from piewfd.engine.archive.program_spec import ProgramSpec
+from piewfd.engine.launch.language import ProgramSpec
 from piewfd.engine.lineage.earlier_runs import EarlierRuns
 from piewfd.engine.lineage.lineage import CachedResult, Lineage
-from piewfd.engine.program import ProgramLost, Returned, Threw
+from piewfd.engine.program import Returned, Threw, retry_on_loss
 from piewfd.engine.replay.replay import Replay, Work
-from piewfd.engine.services import Services
 from piewfd.model.operation import Operation
 from piewfd.model.state import RunState
 from piewfd.operations.handler import Handlers
 
-_TRIES = 3
-
 
 class RetryPlanner:
-    """Stands in for both the journal and the live run."""
+    """Stands in for both the journal and the live run, to find what a retry would reuse."""
 
     def __init__(
         self, created: RunCreated, lineage: Lineage, earlier_runs: EarlierRuns, failing_again: bool, handlers: Handlers
@@ -39,6 +34,7 @@ class RetryPlanner:
 
     @property
     def reused(self) -> set[str]:
+        """The paths of the operations that the retry is sure to reuse."""
         causes = {path: operation.request.cause for path, operation in self.state.operations.items()}
         return {path for path, cause in (causes | self.lineage.forecast()).items() if cause is None}
 
@@ -59,21 +55,24 @@ class RetryPlanner:
             output_tokens=spent, token_limit=total
         )  # no plan depends on the rest, which may be large
 
+    async def cancel(self, operation: Operation) -> None:
+        self.append(events.OperationCancelled(path=operation.path))
+
     async def wait_out_pause(self) -> None:
         pass
 
-    async def carry_out(self, work: Work, has_outcome: Callable[[], bool]) -> bool:
+    async def carry_out(self, work: Work, can_go_on: Callable[[], bool]) -> bool:
         for _, operation in work:
             if operation.is_internal or operation.policy.reuse == "never":
                 self.append(events.OperationCompleted(path=operation.path, value=Payload(self._placeholder(operation))))
             elif self._failing_again and operation.request.cause == "failed":
                 heapq.heappush(self._failures, (self.lineage.earlier[operation.path].order, operation.path))
-        if self._failures and not has_outcome():
+        if self._failures and not can_go_on():
             _, path = heapq.heappop(self._failures)
             failure = self.lineage.earlier[path].operation.outcome
             assert failure
             self.append(failure)
-        return has_outcome()
+        return can_go_on()
 
     def _placeholder(self, operation: Operation) -> object:
         """Return a likely value for an operation that need not stop a plan."""
@@ -83,24 +82,15 @@ class RetryPlanner:
 
 
 async def plan_in_memory(
-    spec: ProgramSpec,
-    earlier_runs: EarlierRuns,
-    services: Services,
-    created: RunCreated,
-    *,
-    failing_again: bool = False,
+    spec: ProgramSpec, earlier_runs: EarlierRuns, created: RunCreated, *, failing_again: bool = False
 ) -> RetryPlanner:
-    """With `failing_again`, what failed does so again, which shows what lies beyond a failure that was caught."""
-    for _ in range(_TRIES):
-        planner = RetryPlanner(
-            created,
-            await earlier_runs.lineage([created]),
-            earlier_runs,
-            failing_again,
-            services.handlers[created.language],
-        )
-        with suppress(ProgramLost):
-            async with spec.open(created, services.workers) as program:
-                planner.result = await Replay(planner.state, planner, planner.lineage).play(program, planner)
-            return planner
-    raise WorkflowError(Code.WORKER_UNRESPONSIVE, "Script workers keep dying. Is memory short?")
+    """Play the retry. With `failing_again`, what failed does so again, to show what lies beyond a caught failure."""
+
+    async def play() -> RetryPlanner:
+        lineage = await earlier_runs.lineage([created])
+        planner = RetryPlanner(created, lineage, earlier_runs, failing_again, spec.handlers)
+        async with spec.open(created) as program:
+            planner.result = await Replay(planner.state, planner, lineage).play(program, planner)
+        return planner
+
+    return await retry_on_loss(play, ())

@@ -40,7 +40,7 @@ async def draft_subagent(
         foreground=request.foreground,
         idempotency_key=request.idempotency_key,
     )
-    draft = await draft_launch(launch, caller, None, supervisor.services)
+    draft = await draft_launch(launch, caller, None, supervisor.languages, supervisor.services.daemon_paths)
     await examine(LiteralCall("agent", 0, task.options, complete=True), draft.context)
     _require_room(draft.created.config.settings.concurrency, caller, supervisor)
     # Its one worktree, if it has one, is opened at once, so the launch folder need not be followed.

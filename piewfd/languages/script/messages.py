@@ -40,6 +40,7 @@ class Start(BaseRequest, frozen=True):
     dialect: Dialect = "pi"
     reading: BudgetSnapshot | None = None
     path: str = ""
+    primitives: list[str] = []
 
 
 class Activate(BaseRequest, frozen=True):

@@ -80,6 +80,7 @@ class Sandbox:
             "lines": 0 if self._code.startswith(GENERATED) else self._lines,
             "outOfMemory": self._limits.out_of_memory().message,
             "path": request.path,
+            "primitives": request.primitives,
             "valueLimit": VALUE_LIMIT,
         }
         settings_json = msgspec.json.encode(settings).decode()

@@ -150,7 +150,9 @@ class _Worker:
 class ScriptWorkers:
     """The pool of worker processes that analyse and run scripts."""
 
-    def __init__(self, tasks: TaskGroup, limits: Limits = Limits()) -> None:  # noqa: B008 - it is frozen
+    def __init__(self, tasks: TaskGroup, limits: Limits = Limits(), primitives: Sequence[str] = ()) -> None:  # noqa: B008
+        """`primitives` are the kinds of operation that get a global of the plain shape `kind(subject, options)`."""
+        self.primitives = list(primitives)
         self._tasks = tasks
         self._limits = limits
         self._workers: list[_Worker] = []
@@ -181,7 +183,10 @@ class ScriptWorkers:
         number = next(self._program_ids)
         with self._borrow() as connection:
             try:
-                yield _Script(connection, Start(number, source, args.decode(), list(functions), dialect, reading, path))
+                yield _Script(
+                    connection,
+                    Start(number, source, args.decode(), list(functions), dialect, reading, path, self.primitives),
+                )
             finally:
                 connection.notify(Close(number))
 

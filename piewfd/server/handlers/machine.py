@@ -61,7 +61,7 @@ async def catalog(request: GetCatalog, peer: Peer, supervisor: Supervisor) -> Ca
         problems=[
             msgspec.structs.replace(each, message=redact(each.message, caller.env)) for each in registry.problems
         ],
-        scripts=await supervisor.services.saved.listed(context.resolver),
+        scripts=await supervisor.languages.saved_workflows(context),
     )
 
 

@@ -28,7 +28,7 @@ class RunCreated(BaseEvent, frozen=True, kw_only=True, tag="run.created"):
     run_id: str
     name: str
     description: str | None = None
-    language: Literal["javascript", "dot"]
+    language: str
     source: Payload
     source_path: str | None = None
     args: Payload

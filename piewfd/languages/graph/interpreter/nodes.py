@@ -8,7 +8,7 @@ from typing import NamedTuple
 from piewf_protocol.errors import Code
 from piewf_protocol.events import StageRetrying
 from piewf_protocol.graph import GraphEdge, Handler, RetryPolicy
-from piewfd.engine.program import Noted
+from piewfd.engine.program import Annotate
 from piewfd.languages.graph.interpreter.context import is_internal_key
 from piewfd.languages.graph.interpreter.driver import OperationFailed
 from piewfd.languages.graph.interpreter.handlers import models, parallel
@@ -59,7 +59,7 @@ async def run_with_retries(stage: Stage) -> tuple[NodeResult, int]:
         retries += 1
         message, kind = result.failure.message, result.failure.failure_class
         run.driver.emit(
-            Noted(StageRetrying(scope=stage.site.scope, attempt=retries, message=message, failure_class=kind))
+            Annotate(StageRetrying(scope=stage.site.scope, attempt=retries, message=message, failure_class=kind))
         )
         hook_input = stage.hook_input(attempt=retries, max_attempts=policy.attempts, failure_reason=message)
         await run.hooks.fire("stage_retrying", stage.site, **hook_input)

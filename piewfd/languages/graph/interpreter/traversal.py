@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 from piewf_protocol.base import Json
 from piewf_protocol.events import CallPolicy, EdgeSelected, StageFinished, StageStarted
 from piewf_protocol.graph import Graph, GraphEdge, GraphNode
-from piewfd.engine.program import Noted
+from piewfd.engine.program import Annotate
 from piewfd.languages.graph.interpreter.context import Context, History, build_preamble, payloads
 from piewfd.languages.graph.interpreter.driver import CallSite
 from piewfd.languages.graph.interpreter.handlers.models import model_use
@@ -86,7 +86,7 @@ class Traversal:
         assert self.next
         stage, self.next = self._enter(self.next), None
         if stage.node.handler == "exit":
-            return self.run.driver.emit(Noted(StageFinished(scope=stage.site.scope, status="succeeded")))
+            return self.run.driver.emit(Annotate(StageFinished(scope=stage.site.scope, status="succeeded")))
         decision = await self.run.hooks.fire("stage_start", stage.site, **stage.hook_input())
         result, retries = NodeResult("skipped", notes=decision.reason), 0
         if decision.decision != "skip":
@@ -123,7 +123,7 @@ class Traversal:
         site = self.site.within("node", node.id, CallPolicy(reuse="superseded_failures"))
         visit = run.visits[(*self.managers, node.id)]
         fields = {"visit": visit, "label": node.label, "handler": node.handler, "context": changes}
-        run.driver.emit(Noted(StageStarted(scope=site.scope, mode=mode, provider=provider, model=model, **fields)))  # type: ignore[arg-type]
+        run.driver.emit(Annotate(StageStarted(scope=site.scope, mode=mode, provider=provider, model=model, **fields)))  # type: ignore[arg-type]
         self.path.append(node.id)
         return Stage(self, node, site, text, self._conversation_name(thread) if thread and fidelity == "full" else None)
 
@@ -173,7 +173,7 @@ class Traversal:
             updates=payloads(result.updates),
             context=self.context.update(derived),
         )
-        self.run.driver.emit(Noted(finished))
+        self.run.driver.emit(Annotate(finished))
         hook_input = stage.hook_input(status=result.status, failure_reason=failure and failure.message)
         await self.run.hooks.fire("stage_failed" if failure else "stage_complete", stage.site, **hook_input)
         self._check_repeated_failure(repeats, node, result)
@@ -244,7 +244,7 @@ class Traversal:
         selected = EdgeSelected(
             scope=stage.site.scope, target=target, reason=reason, commit=self.commit, restart=restart, repeats=repeats
         )
-        run.driver.emit(Noted(selected))
+        run.driver.emit(Annotate(selected))
         await run.hooks.fire("checkpoint_saved", stage.site, **stage.hook_input())
         if restart:
             self.context, self.result, self.history, self._goal_gates = Context(), NodeResult(), {}, {}

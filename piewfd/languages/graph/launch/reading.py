@@ -9,19 +9,21 @@ import anyio
 
 from piewf_protocol.base import Json
 from piewf_protocol.errors import Code, WorkflowError
-from piewfd.engine.launch.submission import Submission
+from piewfd.engine.launch.language import Submission
 from piewfd.engine.services import Services
 from piewfd.harnesses.pi.catalog import Catalog
 from piewfd.languages.graph.compiler.load import CompileResult, is_graph, load, named
 
 
 class GraphFile(NamedTuple):
+    """A graph, by either its path or its text."""
+
     path: Path | None
     text: str | None
 
 
 def graph_in(submission: Submission) -> GraphFile | None:
-    """Blocks."""
+    """Return the graph that a submission holds or names, or None if it is no graph. Blocks."""
     text, given = submission.script, submission.script_path
     if given is None:
         return GraphFile(None, text) if is_graph(None, text) else None
@@ -34,6 +36,7 @@ def graph_in(submission: Submission) -> GraphFile | None:
 
 
 async def read_graph(file: GraphFile, submission: Submission, services: Services) -> CompileResult:
+    """Compile the graph with the submission's inputs and goal."""
     caller, inputs = submission.caller, {} if submission.args is None else submission.args
     if not isinstance(inputs, dict):
         raise WorkflowError(Code.INVALID_METADATA, 'A graph\'s inputs are an object, such as {"name": "value"}.')
@@ -43,7 +46,7 @@ async def read_graph(file: GraphFile, submission: Submission, services: Services
 
 
 async def _is_trusted(submission: Submission, services: Services) -> bool:
-    """Pi is asked only if it matters."""
+    """Tell whether the project's own configuration may be used. Pi is asked only if there is one."""
     caller, trusted = submission.caller, submission.choices.trusted
     if trusted is not None or not await anyio.Path(caller.cwd, ".fabro", "project.toml").exists():
         return bool(trusted)

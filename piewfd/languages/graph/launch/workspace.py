@@ -14,6 +14,7 @@ from piewfd.workspaces.git import Git
 
 
 async def in_working_dir(caller: Caller, folder: str | None) -> Caller:
+    """Move the caller to the graph's `run.working_dir`, if it has one."""
     if folder is None:
         return caller
     if not await (path := anyio.Path(caller.cwd, folder)).is_dir():
@@ -24,6 +25,7 @@ async def in_working_dir(caller: Caller, folder: str | None) -> Caller:
 
 
 async def with_possible_mode(configuration: Configuration, context: LaunchContext) -> Configuration:
+    """Override the worktree mode where there is no choice: on remote workers, in a dry run, or with no repository."""
     git = Git(context.catalog.cwd, context.catalog.env)
     if context.config.choices.on and not context.is_dry:  # what workers do never reaches the launch folder
         configuration = replace(configuration, worktree_mode="always")
@@ -34,11 +36,11 @@ async def with_possible_mode(configuration: Configuration, context: LaunchContex
     return replace(configuration, worktree_mode="never")
 
 
-async def with_settled_mode(configuration: Configuration, confinement: SandboxPolicy) -> Configuration:
-    """`git status` runs what the repository's configuration names, so it waits until the sandbox is known."""
+async def with_settled_mode(configuration: Configuration, sandbox: SandboxPolicy) -> Configuration:
+    """Resolve the modes `clean` and `dirty`. This needs the sandbox, as `git status` runs what a repository names."""
     if configuration.worktree_mode in ("always", "never"):
         return configuration
-    git = Git(confinement.launch_folder, confinement.env)
-    bwrap = await confinement.of_reading(await git("rev-parse", "--path-format=absolute", "--git-common-dir"))
+    git = Git(sandbox.launch_folder, sandbox.env)
+    bwrap = await sandbox.of_reading(await git("rev-parse", "--path-format=absolute", "--git-common-dir"))
     found = "dirty" if await git.within(bwrap)("status", "--porcelain") else "clean"
     return replace(configuration, worktree_mode="always" if configuration.worktree_mode == found else "never")

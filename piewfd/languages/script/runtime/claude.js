@@ -87,18 +87,22 @@ function dateWithoutClock() {
 }
 
 /** Create `setTimeout` and `clearTimeout`. A timer is an operation, so it fires at the same point on replay. @param {Outbox} outbox */
-function makeTimers({ request }) {
-  /** @type {Set<unknown>} */
-  const pending = withOwnMethods(new Set());
+function makeTimers({ request, lastCall, cancel, isOpen }) {
+  /** The call of each timer that has not fired. @type {Map<unknown, number>} */
+  const calls = withOwnMethods(new Map());
   let lastId = 0;
   return {
     /** @type {(callback: Function, delay?: unknown, ...given: unknown[]) => number} */
     setTimeout(callback, delay, ...given) {
       const [timer, ms] = [++lastId, Math.round(Math.min(Math.max(Number(delay) || 0, 0), 2 ** 31))];
-      pending.add(timer);
-      request(undefined, "wait", `${ms} ms`, { ms }).then(() => pending.delete(timer) && callback(...given));
+      request(undefined, "wait", `${ms} ms`, { ms }).then(() => calls.delete(timer) && callback(...given));
+      calls.set(timer, lastCall());
       return timer;
     },
-    clearTimeout: (/** @type {unknown} */ timer) => void pending.delete(timer),
+    clearTimeout(/** @type {unknown} */ timer) {
+      const call = calls.get(timer) ?? 0;
+      calls.delete(timer);
+      if (isOpen(call)) cancel(call);
+    },
   };
 }

@@ -47,7 +47,8 @@ const start = (settingsJson, code, argsJson) => {
   const args = parse(argsJson);
   const functions = Object.fromEntries(settings.functions.map((name) => [name, base.registered(name)]));
   const dialectGlobals = settings.dialect === "claude" && claudeGlobals(base, scriptOutbox, args);
-  const names = { ...functions, ...base.primitives, args, ...dialectGlobals, [settings.hooksName]: hooks };
+  const simple = Object.fromEntries(settings.primitives.map((kind) => [kind, base.simple(kind)]));
+  const names = { ...simple, ...functions, ...base.primitives, args, ...dialectGlobals, [settings.hooksName]: hooks };
   // The globals are an outer function's parameters, so that the script may declare the same names.
   const body = compile(`(({${Object.keys(names)}}) => async function () {${code}\n})`)(names);
   runBody(body);

@@ -73,7 +73,7 @@ export function makeOutbox(currentScope, onEnqueue = () => {}) {
     enqueue(
       () =>
         `{"type":"call","number":${number},"scope":[${json}],"frame":${frame},"kind":"${kind}",` +
-        `"subject":${stringify(subject)},"options":${rest}${turnJson}${policy}${itemHash && `,"line":"${itemHash}"`}}`,
+        `"subject":${stringify(subject)},"options":${rest}${turnJson}${policy}${itemHash && `,"itemHash":"${itemHash}"`}}`,
     );
     if (kind === "wait") timersOpen += 1;
     return new Promise((resolve, reject) => openCalls.set(number, { resolve, reject, stack, kind }));
@@ -86,6 +86,12 @@ export function makeOutbox(currentScope, onEnqueue = () => {}) {
     openCalls.delete(number);
     if (call.kind === "wait") timersOpen -= 1;
     return call;
+  }
+
+  /** Withdraw an open call, whose promise then never settles. @param {number} number */
+  function cancel(number) {
+    closeCall(number);
+    enqueue(() => `{"type":"cancel","number":${number}}`);
   }
 
   /** @type {(number: number, json: string) => void} */
@@ -101,5 +107,16 @@ export function makeOutbox(currentScope, onEnqueue = () => {}) {
     reject(error);
   };
 
-  return { enqueue, take, isWaiting, hasPendingWork, isOpen, request, resolveCall, rejectCall };
+  return {
+    enqueue,
+    take,
+    isWaiting,
+    hasPendingWork,
+    isOpen,
+    request,
+    lastCall: () => callsMade,
+    cancel,
+    resolveCall,
+    rejectCall,
+  };
 }

@@ -277,7 +277,10 @@ export function makePrimitives(path, { request, enqueue }, { currentScope, keep,
       return callFunction(stack, name, given[0]);
     });
 
-  return { primitives, registered, invoke: operation("invoke", callFunction), operation, askAgent, nullFor };
+  /** Create the global `kind(subject, options)` for a handler that declares itself a primitive. @param {string} kind */
+  const simple = (kind) => operation(kind, withOptions(kind, "first argument"));
+
+  return { primitives, simple, registered, invoke: operation("invoke", callFunction), operation, askAgent, nullFor };
 }
 
 /**

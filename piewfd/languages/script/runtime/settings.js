@@ -16,5 +16,7 @@ export const settings = {
   outOfMemory: "",
   /** The path of the `workflow()` call that runs the script, if any. */
   path: "",
+  /** The kinds of operation that get a global of their name. @type {string[]} */
+  primitives: [],
   valueLimit: 0,
 };

@@ -9,11 +9,11 @@ from piewf_protocol.methods import Draw
 from piewf_protocol.results import Drawing
 from piewf_protocol.states import RunStatus
 from piewfd.engine.archive.record import StoredRun
-from piewfd.engine.launch.submission import Submission
+from piewfd.engine.launch.language import Submission
 from piewfd.engine.services import Services
 from piewfd.engine.supervisor import Supervisor
+from piewfd.languages.graph.language import graph_refusal
 from piewfd.languages.graph.launch.reading import graph_in, read_graph
-from piewfd.languages.graph.launch.vetting import graph_refusal
 from piewfd.server.peer import Peer
 from piewfd.store.layout import LOG
 from piewfd.store.logfile import Reader

@@ -9,8 +9,7 @@ from piewf_protocol.results import Checked, RunResult
 from piewfd.engine.archive.record import StoredRun
 from piewfd.engine.launch.caller import Caller
 from piewfd.engine.launch.draft import draft_launch
-from piewfd.engine.launch.submission import Submission
-from piewfd.engine.launch.vetting import validate
+from piewfd.engine.launch.language import Submission
 from piewfd.engine.retry.family import family_lock
 from piewfd.engine.supervisor import Supervisor
 from piewfd.server.handlers.guards import open_own
@@ -30,12 +29,13 @@ async def check(request: Check, peer: Peer, supervisor: Supervisor) -> Checked:
     submission = Submission(
         request.script, request.script_path, caller.cwd, caller, choices, request.args, request.goal
     )
-    return (await validate(submission, supervisor.services, thoroughly=True)).report
+    return (await supervisor.languages.validate(submission, thoroughly=True)).report
 
 
 async def _launch(request: Launch, caller: Caller, supervisor: Supervisor) -> StoredRun:
+    languages, paths = supervisor.languages, supervisor.services.daemon_paths
     if request.parent_run_id is None:
-        return await supervisor.create(await draft_launch(request, caller, None, supervisor.services))
+        return await supervisor.create(await draft_launch(request, caller, None, languages, paths))
     async with supervisor.locks.on(family_lock(caller.cwd)):
         lender = await open_own(request.parent_run_id, request.context, supervisor, otherwise=Code.WORKTREE_FAILED)
-        return await supervisor.create(await draft_launch(request, caller, lender.state, supervisor.services))
+        return await supervisor.create(await draft_launch(request, caller, lender.state, languages, paths))

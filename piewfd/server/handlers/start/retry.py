@@ -47,7 +47,7 @@ async def _fork(request: Fork, caller: Caller, supervisor: Supervisor) -> Stored
     async with supervisor.locks.on(family_lock(found.summary.cwd)):
         source = await supervisor.open(found.summary.run_id)
         require_owner(source.state, request.context)
-        draft = await draft_fork(request, source, caller, supervisor.archive, supervisor.services)
+        draft = await draft_fork(request, source, caller, supervisor)
         return await supervisor.create(draft)
 
 
@@ -58,6 +58,4 @@ async def _draft_retry(request: Retry, caller: Caller, supervisor: Supervisor) -
     retriable = ENDED if may_take_any else {"failed", "completed"} if source.state.nulls else {"failed"}
     if source.state.state not in retriable:
         raise wrong_state(source.state, Code.RESUME_INCOMPATIBLE, ", so it cannot be retried from here")
-    return await draft_retry(
-        request, await family_of(source, supervisor), caller, supervisor.archive, supervisor.services
-    )
+    return await draft_retry(request, await family_of(source, supervisor), caller, supervisor)

@@ -8,9 +8,10 @@ import pytest
 
 from piewf_protocol.errors import Failure
 from piewf_protocol.scope import scope_path
-from piewfd.engine.program import Call, Fault, Returned, Threw, Value
+from piewfd.engine.program import Call, Cancel, Fault, Returned, Threw, Value
 from piewfd.languages.script.limits import Limits
 from piewfd.languages.script.workers import ScriptWorkers
+from tests.support.paper import deliver
 
 
 @dataclass
@@ -58,8 +59,10 @@ class PlayingWorkers(ScriptWorkers):
                 if step and isinstance(step[-1], Returned | Threw):
                     return Played(said)
                 waiting += (command for command in step if isinstance(command, Call))
+                cancelled = {command.number for command in step if isinstance(command, Cancel)}
+                waiting = deque(call for call in waiting if call.number not in cancelled) if cancelled else waiting
                 call = waiting.popleft()
-                step = await program.hand(call.number, outcome_of(call))
+                step = await deliver(program, call.number, outcome_of(call))
 
 
 @pytest.fixture(scope="session")

@@ -4,6 +4,7 @@ import pytest
 
 from piewf_protocol.budget import BudgetSnapshot
 from piewfd.engine.program import Call, Nulled, Returned, Value
+from tests.support.paper import deliver
 
 META = "export const meta = {name: 'audit', description: 'Audits', phases: [{title: 'Find'}, {title: 'Check'}]}\n"
 
@@ -118,9 +119,9 @@ async def test_the_budget_reads_what_came_with_each_outcome(workers):
     """
     async with workers.open(script, b"null", dialect="claude", reading=BudgetSnapshot(None, 0)) as program:
         await program.start()
-        await program.hand(1, Value(b"1"), BudgetSnapshot(100, 30))
+        await deliver(program, 1, Value(b"1"), BudgetSnapshot(100, 30))
 
-        assert await program.hand(2, Value(b"1"), BudgetSnapshot(100, 90)) == [
+        assert await deliver(program, 2, Value(b"1"), BudgetSnapshot(100, 90)) == [
             Returned([[None, 0, "Infinity"], [100, 30, "70"], [100, 120, "0"]])
         ]
 

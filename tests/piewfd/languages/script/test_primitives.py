@@ -4,6 +4,7 @@ import pytest
 from piewf_protocol.base import VALUE_LIMIT
 from piewf_protocol.scope import Frame, scope_path
 from piewfd.engine.program import Call, Entered, Left, Log, Phase, Returned, Value
+from tests.support.paper import deliver
 
 
 def story(played):
@@ -31,14 +32,14 @@ async def test_a_script_says_what_it_wants_and_waits(workers):
     async with workers.open(source, '{"task": "Plan ☕"}'.encode()) as program:
         assert await program.start() == [Phase("plan"), Call(1, (), "agent", "Plan ☕", {"label": "Planner"})]
         plan = Value('{\n"title": "Tea 🫖\\u0000", "steps": [1, 2]}'.encode())
-        assert await program.hand(1, plan) == [Log("Tea 🫖\0"), Returned(2)]
+        assert await deliver(program, 1, plan) == [Log("Tea 🫖\0"), Returned(2)]
 
 
 async def test_the_order_of_outcomes_decides_a_race_and_the_loser_is_waited_for(workers):
     async with workers.open("return Promise.race([shell('slow'), shell('fast')])", b"null") as program:
         slow, fast = await program.start()
-        assert await program.hand(fast.number, Value(b'"hare"')) == []
-        assert await program.hand(slow.number, Value(b'"tortoise"')) == [Returned("hare")]
+        assert await deliver(program, fast.number, Value(b'"hare"')) == []
+        assert await deliver(program, slow.number, Value(b'"tortoise"')) == [Returned("hare")]
 
 
 async def test_parallel_enters_and_leaves_every_frame_before_the_script_goes_on(play):

@@ -8,6 +8,7 @@ import pytest
 from anyio.streams.buffered import BufferedByteReceiveStream
 
 from piewfd.engine.program import ProgramLost, Returned, Value
+from tests.support.paper import deliver
 
 WAITS = "return shell('x')"
 UNSTOPPABLE = "for (;;) new Promise(() => { for (;;); })"  # a promise's executor swallows the interruption
@@ -45,7 +46,7 @@ async def test_an_endless_loop_ends_only_its_own_run(workers_with, loop):
     async with workers_with(cpu_seconds=0.1, workers=1) as workers, workers.open(WAITS, b"null") as neighbour:
         await neighbour.start()
         assert (await workers.play(loop)).failure.code == "WORKER_UNRESPONSIVE"
-        assert await neighbour.hand(1, Value(b"7")) == [Returned(7)]
+        assert await deliver(neighbour, 1, Value(b"7")) == [Returned(7)]
 
 
 async def test_runaway_recursion_and_allocation_are_named(workers_with):
@@ -71,7 +72,7 @@ async def test_when_only_a_kill_helps_the_guilty_run_fails_and_its_neighbour_is_
             await neighbour.start()
             assert (await workers.play(UNSTOPPABLE)).failure.code == "WORKER_UNRESPONSIVE"
             with pytest.raises(ProgramLost):
-                await neighbour.hand(1, Value(b"7"))
+                await deliver(neighbour, 1, Value(b"7"))
         assert (await workers.play(WAITS)).value == "x"
 
 
@@ -82,7 +83,7 @@ async def test_a_kill_from_outside_blames_nobody(workers_with):
             (process,) = worker_processes()
             tasks.start_soon(anyio.to_thread.run_sync, process.kill)
             with pytest.raises(ProgramLost):
-                await busy.hand(1, Value(b"7"))
+                await deliver(busy, 1, Value(b"7"))
         assert (await workers.outline(WAITS)).kinds == {"shell"}
 
 
@@ -97,7 +98,7 @@ async def test_runs_that_are_cancelled_in_mid_request_leave_the_channel_whole(wo
             await anyio.wait_all_tasks_blocked()
             tasks.cancel_scope.cancel()
         process.send_signal(signal.SIGCONT)
-        assert await neighbour.hand(1, Value(b"7")) == [Returned(7)]
+        assert await deliver(neighbour, 1, Value(b"7")) == [Returned(7)]
 
 
 async def test_workers_come_with_the_load_and_all_but_one_go_with_it(workers_with):
@@ -134,7 +135,7 @@ async def test_a_worker_sees_none_of_the_daemons_secrets(workers_with, monkeypat
 
 DAEMON = f"""
 import sys, anyio
-from piewfd.engine.program import Value
+from piewfd.engine.program import Resolution, Value
 from piewfd.languages.script.workers import ScriptWorkers
 from piewfd.languages.script.limits import Limits
 
@@ -144,7 +145,7 @@ async def main():
         async with workers.open("return 1", b"0") as idle, workers.open("await shell('x');{UNSTOPPABLE}", b"0") as busy:
             await idle.start()
             await busy.start()
-            tasks.start_soon(busy.hand, 1, Value(b"0"))
+            tasks.start_soon(busy.activate, [Resolution(1, Value(b"0"))])
             await anyio.wait_all_tasks_blocked()
             print(sorted({{"quickjs", "tree_sitter"}} & sys.modules.keys()), flush=True)
             await anyio.sleep_forever()

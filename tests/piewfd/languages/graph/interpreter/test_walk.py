@@ -5,12 +5,13 @@ import json
 import pytest
 
 from piewf_protocol.errors import Failure
-from piewfd.engine.program import Call, Fault, Noted, Returned, Threw, Value
+from piewfd.engine.program import Annotate, Call, Fault, Returned, Threw, Value
 from piewfd.languages.graph.compiler.load import load
 from piewfd.languages.graph.interpreter.handlers.models import find_report
 from piewfd.languages.graph.interpreter.program import graph_program
 from piewfd.languages.graph.interpreter.results import failed_result
 from tests.support.graphs import command, dot, node
+from tests.support.paper import deliver
 
 
 class Walked:
@@ -51,7 +52,7 @@ def walk(tmp_path):
                     case Call():
                         walked.calls.append(said)
                         waiting.append(said)
-                    case Noted(event):
+                    case Annotate(event):
                         walked.events.append(event)
                     case Returned(value):
                         walked.path = " ".join(value["path"][1:])
@@ -60,7 +61,7 @@ def walk(tmp_path):
                         walked.failure = failure
                         return walked
             call = waiting.pop(0)
-            step = await program.hand(call.number, walked.outcome(call))
+            step = await deliver(program, call.number, walked.outcome(call))
 
     return walk
 

@@ -1,4 +1,4 @@
-"""The script that a request names or holds."""
+"""Reads the text of a workflow that a request names or holds."""
 
 import os
 import re
@@ -20,7 +20,7 @@ class Source:
 
     @property
     def lives_with_claude(self) -> bool:
-        """Claude Code also keeps whole checkouts there, in `worktrees`."""
+        """Whether it lies under a `.claude` folder, but not in `.claude/worktrees`, which holds whole checkouts."""
         return bool(re.search(r"/\.claude/(?!worktrees/)", os.path.normpath(self.path or "")))
 
 

@@ -6,12 +6,14 @@ from pathlib import Path
 from typing import NamedTuple
 
 import anyio
+from msgspec.structs import replace
 
+from piewf_protocol.base import Dialect
 from piewf_protocol.catalog import ScriptEntry
 from piewf_protocol.errors import Code, WorkflowError
 from piewf_protocol.locations import user_home
-from piewfd.engine.program import Header
-from piewfd.engine.scripts.source import read_source
+from piewfd.engine.launch.source import Source, read_source
+from piewfd.engine.program import Header, Outline
 from piewfd.harnesses.preparation.resolver import AgentConfigResolver
 from piewfd.languages.script.workers import ScriptWorkers
 
@@ -20,30 +22,41 @@ _CLAUDE = ".claude/workflows"
 _OF_PROJECT = (".pi/workflows", _CLAUDE)
 
 
-class _Edition(NamedTuple):
+class _FileVersion(NamedTuple):
     file: Path
     changed_at: int
     size: int
 
 
 class SavedScripts:
+    """Finds scripts by name, and holds the workers that read and run them."""
+
     def __init__(self, workers: ScriptWorkers) -> None:
-        self._workers = workers
-        self._entries: dict[_Edition, ScriptEntry] = {}
+        self.workers = workers
+        self._entries: dict[_FileVersion, ScriptEntry] = {}
         self._reading = anyio.Lock(fast_acquire=True)
 
+    async def outline(self, source: Source, dialect: Dialect | None = None) -> Outline:
+        """Analyse a script without running it."""
+        outline = await self.workers.outline(source.text, dialect, lives_with_claude=source.lives_with_claude)
+        undefined = {
+            name: line for name, line in outline.undefined_names.items() if name not in self.workers.primitives
+        }
+        return replace(outline, undefined_names=undefined)
+
     async def listed(self, resolver: AgentConfigResolver) -> list[ScriptEntry]:
-        """In the order in which they are tried."""
-        editions = await anyio.to_thread.run_sync(_editions_in, await _folders(resolver))
+        """List the saved scripts in the order in which a name is looked up."""
+        versions = await anyio.to_thread.run_sync(_versions_in, await _folders(resolver))
         async with self._reading:
             if len(self._entries) > _REMEMBERED:
                 self._entries.clear()
-            for revision in editions:
-                if revision not in self._entries:
-                    self._entries[revision] = await self._entry(revision.file)
-            return [self._entries[revision] for revision in editions]
+            for version in versions:
+                if version not in self._entries:
+                    self._entries[version] = await self._entry(version.file)
+            return [self._entries[version] for version in versions]
 
     async def file_of(self, name: str, resolver: AgentConfigResolver) -> str:
+        """Return the path of the saved script with that name."""
         scripts = await self.listed(resolver)
         if found := ScriptEntry.called(name, scripts):
             return found.file
@@ -55,14 +68,14 @@ class SavedScripts:
 
     async def _entry(self, file: Path) -> ScriptEntry:
         try:
-            header = await self._workers.header((await read_source(None, str(file), "/")).text)
+            header = await self.workers.header((await read_source(None, str(file), "/")).text)
         except WorkflowError as error:  # it keeps its name, so that running it says the same
             header = Header(description=error.failure.message)
         return ScriptEntry(header.name or file.stem, str(file), header.description, header.when_to_use)
 
 
 async def _folders(resolver: AgentConfigResolver) -> list[Path]:
-    """A checkout that nobody has chosen to trust cannot take the name of one of the user's own."""
+    """List the folders to search. A project that nobody has chosen to trust cannot shadow the user's own scripts."""
     catalog = resolver.catalog
     users = [user_home(catalog.env) / _CLAUDE]
     if not resolver.config.trusted:
@@ -73,7 +86,7 @@ async def _folders(resolver: AgentConfigResolver) -> list[Path]:
 
 
 async def _up_to_root(cwd: Path) -> list[Path]:
-    """Outside a repository, only the folder itself."""
+    """List the folder and its parents up to its repository's root, or outside a repository only the folder."""
     line = [cwd, *cwd.parents]
     for end, folder in enumerate(line, 1):
         if await anyio.Path(folder, ".git").exists():
@@ -81,11 +94,11 @@ async def _up_to_root(cwd: Path) -> list[Path]:
     return [cwd]
 
 
-def _editions_in(folders: list[Path]) -> list[_Edition]:
-    """Editors and macOS leave dot files beside the real ones."""
-    editions = []
+def _versions_in(folders: list[Path]) -> list[_FileVersion]:
+    """List the scripts in those folders, without the dot files that editors and macOS leave beside them."""
+    versions = []
     for file in (file for folder in dict.fromkeys(folders) for file in sorted(folder.glob("[!.]*.js"))):
         with suppress(OSError):
             facts = file.stat()
-            editions.append(_Edition(file, facts.st_ctime_ns, facts.st_size))
-    return editions
+            versions.append(_FileVersion(file, facts.st_ctime_ns, facts.st_size))
+    return versions

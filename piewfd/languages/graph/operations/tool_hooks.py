@@ -1,4 +1,4 @@
-"""What a graph asks of its whole run: hooks on tool calls, prepare steps, a stall timeout and its commits' subjects."""
+"""Runs a graph's hooks on its agents' tool calls."""
 
 from dataclasses import dataclass
 
@@ -6,29 +6,13 @@ import msgspec
 
 from piewf_protocol.base import Json
 from piewf_protocol.errors import WorkflowError
-from piewf_protocol.events import RunCreated
-from piewf_protocol.graph import TOOL_EVENTS, CompiledGraph, Hook
+from piewf_protocol.graph import Hook
 from piewf_protocol.host import ToolUse
-from piewf_protocol.scope import GRAPH_WORKTREE
 from piewfd.languages.graph.interpreter.decisions import Decision, decision_in
 from piewfd.languages.graph.interpreter.hooks import is_due, options_for
 from piewfd.operations.context import OperationContext
-from piewfd.operations.run_context import RunPolicy
 from piewfd.operations.shell.command import run_aside
 from piewfd.operations.shell.invocation import CommandOptions
-
-
-def graph_policy(compiled: CompiledGraph, created: RunCreated) -> RunPolicy:
-    """Return the policy for a run of that graph."""
-    configuration, graph = compiled.configuration, compiled.graph
-    hooks = [each for each in configuration.hooks if each.event in TOOL_EVENTS]
-    return RunPolicy(
-        tool_hooks=GraphToolHooks(hooks, created.origin or created.run_id, graph.name) if hooks else None,
-        prepare_steps=configuration.prepare,
-        prepared_worktree=GRAPH_WORKTREE,
-        stall_timeout_ms=graph.stall_timeout_ms,
-        commit_subject=lambda request: f"{request.scope[-1].name}: {request.title}",
-    )
 
 
 @dataclass(frozen=True)

@@ -1,1 +1,0 @@
-"""Finding and reading a script, by its path or by its name."""

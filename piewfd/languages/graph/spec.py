@@ -1,0 +1,66 @@
+"""A compiled graph as a run's program, and what its configuration asks of that run."""
+
+import dataclasses
+from contextlib import AbstractAsyncContextManager, nullcontext
+from dataclasses import dataclass
+
+from msgspec.structs import replace
+
+from piewf_protocol.events import RunCreated
+from piewf_protocol.graph import TOOL_EVENTS, CompiledGraph
+from piewf_protocol.scope import GRAPH_WORKTREE
+from piewfd.engine.launch.context import LaunchContext
+from piewfd.engine.launch.language import ProgramSpec
+from piewfd.engine.program import Program
+from piewfd.languages.graph.interpreter.program import graph_program
+from piewfd.languages.graph.launch.workspace import with_settled_mode
+from piewfd.languages.graph.operations.handlers import GRAPH_HANDLERS
+from piewfd.languages.graph.operations.tool_hooks import GraphToolHooks
+from piewfd.operations.run_context import RunPolicy
+from piewfd.operations.table import HANDLERS
+from piewfd.sandbox.confinement import SandboxPolicy
+
+
+@dataclass(frozen=True)
+class GraphSpec(ProgramSpec):
+    """A graph's source and its compiled form, which is stored so that no file is read again."""
+
+    language = "dot"
+    handlers = {**HANDLERS, **GRAPH_HANDLERS}
+
+    compiled: CompiledGraph
+
+    def open(self, created: RunCreated) -> AbstractAsyncContextManager[Program]:
+        run_id = created.origin or created.run_id
+        return nullcontext(graph_program(self.compiled, run_id, created.cwd, is_dry=created.dry_run))
+
+    def policy(self, created: RunCreated) -> RunPolicy:
+        configuration, graph = self.compiled.configuration, self.compiled.graph
+        hooks = [each for each in configuration.hooks if each.event in TOOL_EVENTS]
+        return RunPolicy(
+            tool_hooks=GraphToolHooks(hooks, created.origin or created.run_id, graph.name) if hooks else None,
+            prepare_steps=configuration.prepare,
+            prepared_worktree=GRAPH_WORKTREE,
+            stall_timeout_ms=graph.stall_timeout_ms,
+            auto_approve=configuration.auto_approve,
+            retro=configuration.retro,
+            commit_subject=lambda request: f"{request.scope[-1].name}: {request.title}",
+        )
+
+    def compiled_form(self) -> CompiledGraph:
+        return self.compiled
+
+    async def configure(self, created: RunCreated, sandbox: SandboxPolicy) -> tuple[ProgramSpec, RunCreated]:
+        configuration = await with_settled_mode(self.compiled.configuration, sandbox)
+        spec = dataclasses.replace(self, compiled=replace(self.compiled, configuration=configuration))
+        return spec, replace(created, sandbox=replace(created.sandbox, env=configuration.env, withholds_secrets=True))
+
+    def warn_of_edit(self, created: RunCreated, context: LaunchContext, method: str) -> None:
+        kept, asked = created.sandbox, self.compiled.configuration
+        if asked.env != kept.env:
+            context.warn("`run.sandbox.env` has changed, but only for what runs anew. A retry's --rerun forces a node.")
+        lacks_sandbox = kept.provider == "local" and asked.sandbox not in (None, "local")
+        if (lacks_sandbox or (kept.network and not asked.network)) and not created.dry_run:
+            context.warn(
+                f"A {method} keeps its run's sandbox, which is looser than `run.sandbox`. A new run would obey it."
+            )

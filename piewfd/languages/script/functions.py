@@ -1,0 +1,239 @@
+"""The calls whose work is another program: `workflow()`, and the functions that extensions register."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from functools import partial
+from typing import NamedTuple
+
+import anyio
+import msgspec
+
+from piewf_protocol import host
+from piewf_protocol.base import Json
+from piewf_protocol.catalog import FunctionEntry
+from piewf_protocol.errors import Code, WorkflowError
+from piewf_protocol.events import FunctionStarted, SavedScript
+from piewfd.engine.launch.language import ProgramSpec
+from piewfd.engine.launch.source import read_source
+from piewfd.engine.live.nested.context import ParentContext
+from piewfd.engine.program import Activation, Fault, Program, ProgramResult, Resolution, Returned, Threw
+from piewfd.harnesses.pi.crashes import Crashes
+from piewfd.harnesses.pi.exchange import Exchange, HostLost
+from piewfd.languages.script.saved import SavedScripts
+from piewfd.operations.context import Interrupted
+from piewfd.operations.handler import Handler
+from piewfd.operations.samples import sample
+from piewfd.settings.schema import objection
+from piewfd.system.condition import Condition
+from piewfd.system.ungrouped import ungrouped
+
+_DEPTH_LIMIT = 32
+
+
+@dataclass(frozen=True)
+class SpecWithScripts(ProgramSpec):
+    """A program that can call saved scripts."""
+
+    scripts: SavedScripts = field(compare=False)
+
+
+class FunctionRequest(NamedTuple):
+    name: str
+    input: Json
+
+
+class WorkflowRequest(NamedTuple):
+    target: str
+    is_named: bool
+    """Whether `target` is the name of a saved script, and not a path."""
+    args: Json
+
+
+class FunctionHandler(Handler[FunctionRequest | WorkflowRequest, ParentContext]):
+    """Runs a saved script or a function's body, whose calls become the operation's children."""
+
+    pool = None
+
+    @classmethod
+    def parse(cls, subject: str, options: dict[str, Json]) -> FunctionRequest | WorkflowRequest:
+        if "saved" in options:
+            return WorkflowRequest(subject, options["saved"] == "name", options.get("input"))
+        return FunctionRequest(subject, options["input"])
+
+    async def run(self) -> Json:
+        context, request = self.context, self.request
+        async with context.slot("commands"):  # it waits its turn, but leaves the slots to its children
+            pass
+        try:
+            if isinstance(request, WorkflowRequest):
+                value = await _run_script(context, request)
+            else:
+                value = await _run_function(context, request)
+        except WorkflowError:
+            await context.children.cancel()
+            raise
+        await context.children.cancel()  # its timers, and what it asked for before a replay took another course
+        return value
+
+    async def simulate(self) -> Json:
+        """Run a saved script or a bundled function, which only ask for operations. Any other body could do anything."""
+        if isinstance(self.request, WorkflowRequest):
+            return await self.run()
+        definition = await self.context.resolver.function(self.request.name)
+        if definition.file.startswith(host.BUNDLED):
+            return await self.run()
+        self.context.warn(f"The function {definition.name} is not run, so any agents of its own are not counted.")
+        return await anyio.to_thread.run_sync(sample, definition.output)
+
+
+def _value_of(result: ProgramResult | None) -> Json:
+    if isinstance(result, Threw):
+        raise WorkflowError.of(result.failure)
+    assert result
+    return result.value
+
+
+# Saved scripts
+
+
+async def _run_script(context: ParentContext, request: WorkflowRequest) -> Json:
+    """Run a saved script. Its file is read once and logged, because an edit must not reach a replay."""
+    call, spec = context.operation, context.spec
+    assert isinstance(spec, SpecWithScripts)
+    if any(each.function.script for each in context.ancestors):
+        message = f"workflow() goes one level deep, so a script that it runs cannot call {request.target}."
+        raise WorkflowError(Code.INVALID_METADATA, message)
+    script = call.function.script or await context.earlier_script() or await _read(context, spec.scripts, request)
+    context.emit(FunctionStarted(path=call.path, script=None if call.function.script else script))
+    source, args = await context.read(script.source, str), msgspec.json.encode(request.args)
+    open_script = partial(
+        spec.scripts.workers.open, source, args, script.functions, script.dialect, call.budget_before, call.path
+    )
+    try:
+        return _value_of(await context.program_runner().run(open_script))
+    except WorkflowError as error:
+        raise _naming_file(error, script.file) from None
+
+
+async def _read(context: ParentContext, scripts: SavedScripts, request: WorkflowRequest) -> SavedScript:
+    """Find and check the script. A path starts at the launch folder even in a worktree, which lacks ignored files."""
+    file = await scripts.file_of(request.target, context.resolver) if request.is_named else request.target
+    source = await read_source(None, file, context.launch_folder)
+    outline = await scripts.outline(source)
+    if outline.problems:
+        raise _naming_file(WorkflowError.of(outline.problems[0]), file)
+    assert source.path and outline.dialect
+    may_call_functions = context.has_harness and outline.undefined_names
+    registered = (await context.resolver.survey()).registered.functions if may_call_functions else []
+    functions = [each.name for each in registered if each.name in outline.undefined_names]
+    return SavedScript(source.path, context.pack(source.text, repeats=True), outline.dialect, functions)
+
+
+def _naming_file(error: WorkflowError, file: str) -> WorkflowError:
+    """Move an error's line into its message, with the file, since it is not a line of the caller's script."""
+    failure = error.failure
+    return WorkflowError(error.code, f"{file}:{failure.line}: {failure.message}") if failure.line else error
+
+
+# Registered functions
+
+
+async def _run_function(context: ParentContext, request: FunctionRequest) -> Json:
+    """Run a registered function in a host, and validate its input and output against their schemas."""
+    name = request.name
+    if context.operation.starts or name in context.launch_functions:
+        _require_loaded(name, (await context.resolver.survey()).registered)
+    definition = await context.resolver.function(name)
+    if len(context.ancestors) > _DEPTH_LIMIT:
+        message = f"{name} is called from {_DEPTH_LIMIT} functions deep. Look for a recursion that never ends."
+        raise WorkflowError(Code.SCRIPT_ERROR, message)
+    await _validate(request.input, definition.input, f"The input of {name}, of {definition.file},")
+    value = _value_of(await _run_body(context, definition, request.input))
+    await _validate(value, definition.output, f"The output of {name}, of {definition.file},")
+    return value
+
+
+def _require_loaded(name: str, registered: host.Registered) -> None:
+    """Interrupt the run if a broken extension hides the function. A half-saved file must not become its outcome."""
+    if registered.failed and all(each.name != name for each in registered.functions):
+        raise Interrupted(f"its function {name} is missing until {' or '.join(registered.failed)} loads again")
+
+
+async def _validate(value: Json, schema: Json, subject: str) -> None:
+    if reason := await anyio.to_thread.run_sync(objection, schema, value, subject):
+        raise WorkflowError(Code.RESULT_INVALID, f"{subject} does not fit its schema: {reason}")
+
+
+async def _run_body(context: ParentContext, definition: FunctionEntry, input: Json) -> ProgramResult:
+    """Run the function's body, and again from the top whenever its host dies. Its children carry on meanwhile."""
+    name, resolver, hosts, crashes = definition.name, context.resolver, context.function_hosts, Crashes()
+    usual = hosts.shared if definition.file.startswith(host.BUNDLED) else hosts.own
+    while not crashes.are_too_many:
+        context.emit(FunctionStarted(path=context.path))
+        await context.flush()
+        children = len(context.operation.children)
+        lease = hosts.apart(resolver, context.process_tag) if crashes.call_for_isolation else usual(resolver)
+        crashes.begin()
+        try:
+            async with lease as loaded:
+                _require_loaded(name, loaded.registered)
+                settings = resolver.settings.extension_settings
+                invoke = host.Invoke(loaded.project, hosts.run, name, input, settings, context.path)
+                async with loaded.host.exchange(invoke) as exchange:
+                    return await _follow_body(context, exchange)
+        except HostLost as lost:
+            crashes.note(made_progress=len(context.operation.children) > children)
+            cause = str(lost)
+    raise WorkflowError(Code.WORKER_UNRESPONSIVE, f"Pi crashed {crashes.in_a_row} times under {name}. {cause}")
+
+
+async def _follow_body(context: ParentContext, exchange: Exchange) -> ProgramResult:
+    runner = context.program_runner()
+    body = _HostedBody(exchange, runner.wakeup)
+    with ungrouped(HostLost, WorkflowError):
+        async with anyio.create_task_group() as tasks:
+            tasks.start_soon(body.receive)
+            result = await runner.run_tolerantly(body)
+            tasks.cancel_scope.cancel()
+    return result
+
+
+class _HostedBody(Program):
+    """A function's body in a Pi host. Nothing confines it, so it can also emit commands between outcomes."""
+
+    def __init__(self, exchange: Exchange, wakeup: Condition) -> None:
+        self._exchange, self._wakeup = exchange, wakeup
+        self._commands: Activation = []
+        self._sent = 0
+        self._is_waiting = False
+        """Whether it has emitted all that followed from the outcomes that it was sent."""
+
+    async def receive(self) -> None:
+        """Collect the body's commands until it ends."""
+        while isinstance(report := await self._exchange.receive(), host.Stepped):
+            self._commands += msgspec.convert(report.sayings, Activation)
+            self._is_waiting = report.handed == self._sent
+            self._wakeup.notify_all()
+        assert isinstance(report, host.Done | host.Failed)
+        self._commands.append(Threw(report.failure) if isinstance(report, host.Failed) else Returned(report.value))
+        self._is_waiting = True
+        self._wakeup.notify_all()
+
+    def has_commands(self) -> bool:
+        return bool(self._commands)
+
+    async def start(self) -> Activation:
+        await self._wakeup.wait_for(lambda: self._is_waiting)
+        commands, self._commands = self._commands, []
+        return commands
+
+    async def activate(self, resolutions: Sequence[Resolution]) -> tuple[int, Activation]:
+        if self._commands or not resolutions:
+            return 0, await self.start()
+        call, outcome, _ = resolutions[0]
+        self._sent, self._is_waiting = self._sent + 1, False
+        if isinstance(outcome, Fault):
+            self._exchange.send(host.Hand(call, None, outcome.failure, outcome.path))
+        else:
+            self._exchange.send(host.Hand(call, msgspec.Raw(outcome.json), None, ""))
+        return 1, await self.start()
