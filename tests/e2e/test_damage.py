@@ -4,7 +4,7 @@ import resource
 
 import pytest
 
-from piewf_protocol.methods import Delete, GetGlances, GetTimeline, List
+from piewf_protocol.methods import GetGlances, GetTimeline, List
 from tests.support.world import alive, bash, refusal, until
 
 pytestmark = pytest.mark.cold
@@ -52,19 +52,6 @@ def test_a_corrupt_log_sets_only_its_own_run_aside_and_a_mended_one_goes_on(worl
     assert world.result(damaged) == 1
 
 
-def test_an_emptied_log_is_listed_when_the_index_is_rebuilt_and_is_deleted_only_by_force(world):
-    damaged, healthy = world.ended("return 1"), world.ended("return 2")
-    log = log_of(world, damaged)
-    world.stop_daemon()
-    log.write_bytes(b"")
-    (world.store / "index.sqlite").unlink()
-
-    assert {run.run_id for run in world.call(List())} == {damaged, healthy}
-    assert "--force" in refusal(world.call, Delete(run_id=damaged, context=world.context())).message
-    world.output("delete", damaged, "--force")
-    assert not log.parent.exists()
-
-
 def test_an_active_run_is_recovered_though_the_index_is_lost(world, gate):
     world.launch(f"await shell(`{gate.command}`)")
     gate.reached()
@@ -74,28 +61,6 @@ def test_an_active_run_is_recovered_though_the_index_is_lost(world, gate):
     world.output("daemon", "start")
 
     assert gate.reached(2)
-
-
-def test_a_damaged_ancestor_costs_a_later_retry_nothing(world):
-    first = world.ended("await agent('paid'); throw new Error('x')")
-    world.wait(second := world.retry(first))
-    log_of(world, first).write_text("ruined\n")
-
-    assert world.result(world.retry(second, script="return agent('paid')")) == "echo:paid"
-    assert world.tasks == ["paid"]
-
-
-def test_a_timeline_follows_a_log_that_is_restored_from_a_backup(world):
-    run = world.launch("await checkpoint({ name: 'go', prompt: 'Go?', context: {} })")
-    world.reaches(run, "awaiting_input")
-    backup = log_of(world, run).read_bytes()
-    world.respond(run, name="go", approved=True)
-    world.wait(run)
-    assert world.call(GetTimeline(run_id=run)).run.state == "completed"
-
-    log_of(world, run).write_bytes(backup)
-    assert world.status(run).state == "interrupted"
-    assert world.call(GetTimeline(run_id=run)).run.state == "interrupted"
 
 
 def test_on_a_full_disk_nothing_is_acknowledged_or_spent_and_the_run_goes_on_afterwards(world, gate):

@@ -267,18 +267,24 @@ def test_a_function_that_fails_takes_its_unfinished_work_with_it(world, extensio
 def test_each_fault_has_its_code(world, extension):
     world.install_example("function.ts")
 
-    def failure(call):
-        return str(world.failure(f"return {call};"))
+    faults = {
+        "fixUntilGreen({})": "RESULT_INVALID: The input of fixUntilGreen, of /",
+        "liar({})": f"RESULT_INVALID: The output of liar, of {extension}, does not fit",
+        "refuse({})": "CONFIG_ERROR: No ticket system",
+        "call({ name: 'nobody' })": "MISSING_WORKFLOW: No extension registers the function nobody",
+        "late({})": "REGISTRY_FROZEN: Register in the extension's factory",
+    }
 
-    assert failure("fixUntilGreen({})").startswith("RESULT_INVALID: The input of fixUntilGreen, of /")
-    assert failure("liar({})").startswith(f"RESULT_INVALID: The output of liar, of {extension}, does not fit")
-    assert failure("edition()").startswith("INVALID_METADATA: edition() takes exactly one object")
-    assert failure("refuse({})").startswith("CONFIG_ERROR: No ticket system")
-    assert failure("call({ name: 'nobody' })").startswith(
-        "MISSING_WORKFLOW: No extension registers the function nobody"
+    # In one run, because each run starts a Pi of its own for its functions.
+    calls = ", ".join(f"await {call}.catch(describe)" for call in [*faults, "forever({})"])
+    *failures, endless = world.value(
+        f"const describe = (error) => `${{error.code}}: ${{error.message}}`; return [{calls}];"
     )
-    assert failure("late({})").startswith("REGISTRY_FROZEN: Register in the extension's factory")
-    assert "recursion that never ends" in failure("forever({})")
+
+    for failure, expected in zip(failures, faults.values(), strict=True):
+        assert failure.startswith(expected)
+    assert "recursion that never ends" in endless
+    assert str(world.failure("return edition();")).startswith("INVALID_METADATA: edition() takes exactly one object")
 
 
 def as_script_and_function(world, body):

@@ -89,12 +89,12 @@ def test_write_and_edit_refuse_the_checkout_however_it_is_spelt_and_give_the_rig
     readme, new = world.project / "README.md", world.project / "new folder" / "file"
     links = bash(f"ln -s {world.project} door; ln -s '{new}' dangling")
     spellings = [new, f"@{new}", new.as_uri(), "~/../project/new folder/file", f"{'../' * 20}{new}"]
+    spellings += ["door/new folder/file", "dangling", str(new).replace(" ", "\u00a0")]
 
-    for path in [*spellings, "door/new folder/file", "dangling", str(new).replace(" ", "\u00a0")]:
-        root, said = work(world, links, write(path), sandbox=sandbox)
-        assert f"Use {root}/new folder/file instead" in said, path
-    root, said = work(world, edit(readme), sandbox=sandbox)
+    root, said = work(world, links, *map(write, spellings), edit(readme), sandbox=sandbox)
 
+    for path, refusal in zip(spellings, world.model.requests[-1].texts("tool")[1:-1], strict=True):
+        assert f"Use {root}/new folder/file instead" in refusal, path
     assert f"Use {root}/README.md instead" in said
     assert not world.git("status", "--short")
 

@@ -5,7 +5,7 @@ import shutil
 
 from tests.support.graphs import command as command_node
 from tests.support.graphs import dot, node, reporting
-from tests.support.world import refusal
+from tests.support.world import refusal, run_in
 
 
 def commands(text, purpose):
@@ -91,3 +91,46 @@ def test_a_slip_is_answered_with_what_was_probably_meant(engine):
     assert f"Its retry, {retry[:8]}," in said and f"piewfctl respond {retry[:8]} --name ship --approve" in said
 
     assert "through `tail`. (line 1)\nIts first lines" in str(engine.failure("await shell('yes')"))
+
+
+def test_a_run_whose_branch_a_later_retry_rolled_back_still_gives_its_own_work(engine):
+    script = "await withWorktree('w', () => shell('touch first'))"
+    run = engine.ended(script)
+    later, _ = engine.retried(run, script=script.replace("first", "second"))
+    assert "git merge piewf/" in engine.output("why", later)
+
+    told = [engine.ctl("wait", run).stderr, engine.output("status", run), engine.output("why", run)]
+    [merge] = {command for each in told for command in commands(each, f"passed to the retry {later[:8]}")}
+    engine.obey(merge)
+    assert engine.git("ls-files").split() == ["README.md", "first"]
+
+
+def test_a_retry_says_that_the_file_has_changed_and_how_to_use_it(engine):
+    engine.write("f.js", "await shell('true'); return missing.value")
+    run = run_in(engine.ctl("run", "f.js").stderr)[:8]
+    assert "has changed" not in engine.output("retry", run, "--plan")
+
+    file = engine.write("f.js", "await shell('true'); return 'mended'")
+    for told in (engine.output("retry", run, "--plan"), engine.ctl("retry", run).stderr):
+        assert "f.js has changed since the run" in told
+        assert commands(told, "as it is now") == [f"--script {file}"]
+    for typed in (f"fork {run} --at true", f"retry {run}"):
+        [addition] = commands(engine.ctl(*typed.split()).stderr, "as it is now")
+        assert engine.obey(f"piewfctl {typed} {addition}") == '"mended"'
+
+
+def test_a_failed_gate_leads_to_its_output_its_files_and_the_script(engine):
+    script = """return withWorktree('w', async () => {
+        await shell('touch work');
+        if ((await shell('cat fixed')).exitCode) throw new Error('red');
+        return 'green' })"""
+    file = engine.write("gate.js", script)
+    done = engine.ctl("run", file)
+    assert "No such file" in engine.obey(*commands(done.stderr, "For its output"))
+    assert commands(done.stderr, "mended script") == [f"piewfctl retry {run_in(done.stderr)[:8]} --script {file}"]
+
+    engine.obey(commands(done.stderr, "by hand")[0] + " && touch fixed")
+    assert engine.obey(*commands(done.stderr, "To ask again")) == '"green"'
+
+    littering = engine.ended(script.replace("cat fixed", "touch litter; cat fixed"))
+    assert "rolls back a fix by hand" in engine.output("why", littering)

@@ -1,6 +1,7 @@
 """A world with remote workers. Each has a home of its own, and shares only Temporal, a git remote and the model."""
 
 import json
+import secrets
 import subprocess
 from contextlib import contextmanager, suppress
 
@@ -42,7 +43,7 @@ class Worker:
 class Cluster:
     def __init__(self, world, server):
         self.world, self.server, self.workers = world, server, {}
-        self.queue, self.remote = f"q{world.root.name}", world.root / "exchange.git"
+        self.queue, self.remote = f"q{secrets.token_hex(7)}", world.root / "exchange.git"
         world.git("init", "--bare", self.remote)
         world.git("remote", "add", "exchange", self.remote)
         self.configure()

@@ -4,12 +4,14 @@ Each test finds it as a new one would be, but for the warm processes. One that c
 """
 
 import shutil
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
+
+import psutil
 
 from piewf_protocol.errors import WorkflowError
 from piewf_protocol.methods import ClosePage, Delete, GetProviders, List, Stop
 from piewf_protocol.states import ENDED
-from tests.support.world import scratch_world
+from tests.support.world import scratch_world, until
 
 
 class SharedWorld:
@@ -28,6 +30,7 @@ class SharedWorld:
             yield world
             world.end_clients()
             if _restore_env(world, env, daemons_env) and _forget_runs(world) and _is_calm(world):
+                _end_strays(world)
                 world.call(ClosePage())
                 world.model.direct, world.model.refuse = habits
                 world.model.reset()
@@ -66,8 +69,21 @@ def _forget_runs(world):
 def _is_calm(world):
     machine, daemon = world.call(GetProviders()), world.daemon
     is_troubled = any(each.state not in ("ok", "unknown") or each.window for each in machine.providers)
-    strays = set(world.processes()) - {daemon, *daemon.children()}
-    return not (is_troubled or machine.agents or machine.commands or strays or world.faults)
+    grandchildren = set(daemon.children(recursive=True)) - set(daemon.children())
+    return not (is_troubled or machine.agents or machine.commands or grandchildren or world.faults)
+
+
+def _end_strays(world):
+    """Kill what the test left running apart from the daemon, such as a Pi that is still closing."""
+    daemon = world.daemon
+
+    def kill_all():
+        for process in (strays := set(world.processes()) - {daemon, *daemon.children()}):
+            with suppress(psutil.Error):
+                process.kill()
+        return strays
+
+    until(lambda: not kill_all())
 
 
 def _refurnish(world):

@@ -1,5 +1,6 @@
 """A scratch machine for trying the product from outside. Only the model is scripted."""
 
+import itertools
 import json
 import os
 import pty
@@ -355,9 +356,21 @@ class World:
         return [line for line in log.read_text().splitlines() if "Traceback" in line] if log.exists() else []
 
 
+def _new_root():
+    """Create a folder with a short path, since pytest's own are too deep for a socket.
+
+    The lowest free number is used again, because Pi caches what it compiles of an extension by the file's path.
+    """
+    numbers = itertools.count()
+    while True:
+        with suppress(FileExistsError):
+            (root := Path(tempfile.gettempdir(), f"piewf-test-{next(numbers):03}")).mkdir(mode=0o700)
+            return root.resolve()
+
+
 @contextmanager
 def scratch_world(runtime):
-    root = Path(tempfile.mkdtemp(prefix="piewf-")).resolve()  # pytest's own folders are too deep for a socket
+    root = _new_root()
     try:
         with ScriptedModel() as model:
             world = World(root, runtime, model)
