@@ -1,4 +1,4 @@
-"""The rules of budgets. No I/O."""
+"""Validates budgets and compares usage with their limits. No I/O."""
 
 import math
 from typing import get_args
@@ -17,7 +17,7 @@ WRAP_UP = (
 
 
 def patched(budget: Budget, patch: Json) -> Budget:
-    """What the patch leaves out stays, and null removes a limit or a dimension. A launch patches no budget at all."""
+    """Apply a patch to a budget. Omitted limits stay, and null removes one. A launch patches the empty budget."""
     result = {dimension: dict(limits) for dimension, limits in budget.items()}
     for dimension, limits in _members("budget", patch, DIMENSIONS).items():
         if limits is None:
@@ -45,7 +45,7 @@ def _members(name: str, given: Json, allowed: tuple[str, ...]) -> Json:
 def _amount(dimension: Dimension, threshold: Threshold, amount: Json) -> int | float:
     whole = dimension != "costUsd"
     if type(amount) not in (int, float) or not 0 <= amount < 2**53 or (whole and amount % 1):
-        raise _invalid(f"budget.{dimension}.{threshold} must be a {'whole ' * whole}number, 0 or more")
+        raise _invalid(f"budget.{dimension}.{threshold} must be a {'whole number' if whole else 'number'}, 0 or more")
     limit: int | float = int(amount) if whole else amount
     return limit
 
@@ -55,19 +55,22 @@ def _invalid(fault: str) -> WorkflowError:
 
 
 def reached(budget: Budget, threshold: Threshold, usage: Usage) -> list[Dimension]:
+    """List the dimensions whose usage is at or above that threshold."""
     return [name for name, limits in budget.items() if used(usage, name) >= limits.get(threshold, math.inf)]
 
 
 def blocking(budget: Budget, usage: Usage, *, launch: bool) -> list[Dimension]:
-    """The limit on launches does not stop an agent that is already launched."""
+    """List the hard limits that forbid more work. The limit on launches does not stop an agent that has started."""
     return [name for name in reached(budget, "hard", usage) if launch or name != "agentLaunches"]
 
 
 def overrun(budget: Budget, usage: Usage) -> list[Dimension]:
+    """List the dimensions whose usage is above the hard limit."""
     return [name for name, limits in budget.items() if used(usage, name) > limits.get("hard", math.inf)]
 
 
 def loosens(old: Budget, new: Budget) -> bool:
+    """Tell whether the new budget raises or removes any limit of the old one."""
     return any(
         new.get(dimension, {}).get(threshold, math.inf) > amount
         for dimension, limits in old.items()

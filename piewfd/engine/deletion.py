@@ -1,4 +1,4 @@
-"""Deleting runs. Neither a run that another needs, nor work that exists nowhere else, goes by accident."""
+"""Deletes runs. It refuses a run that another depends on and, unless forced, one whose work exists nowhere else."""
 
 from collections.abc import Callable, Mapping
 from contextlib import suppress
@@ -31,6 +31,8 @@ log = structlog.get_logger()
 
 
 class Deleter:
+    """Deletes ended runs, with their processes, worktrees and git refs. With `dry_run` it only checks that it could."""
+
     def __init__(
         self, supervisor: Supervisor, env: Mapping[str, str], *, force: bool = False, dry_run: bool = False
     ) -> None:
@@ -39,7 +41,7 @@ class Deleter:
         self._env = env
         self._force = force
         self._dry_run = dry_run
-        self._gone: set[str] = set()
+        self._deleted: set[str] = set()
 
     async def delete(self, found: Entry) -> None:
         run = found.summary
@@ -55,19 +57,19 @@ class Deleter:
                     raise WorkflowError(error.code, f"{error.failure.message} {advice}") from None
                 await self._refuse_if_needed(run)
                 await self._remove(run, Git(run.cwd, self._env), [])
-        self._gone.add(run.run_id)
+        self._deleted.add(run.run_id)
 
     async def prune(
         self, cwd: str, retention: Retention, spare: Callable[[Entry], bool] = lambda _: False
     ) -> list[Deletion]:
-        """Newest first, so that a retry goes before the run that it needs."""
+        """Delete the folder's runs that are past retention. The newest go first, so a retry goes before its source."""
         ended = [entry for entry in await self._archive.index.newest(cwd, None) if entry.summary.state in ENDED]
         ended = [entry for entry in ended if entry.summary.cwd == cwd]
         by_end = sorted((entry.summary for entry in ended), key=lambda run: -run.updated_at)
-        doomed = {run.run_id for run in by_end[retention.max_terminal_runs or len(by_end) :]}
+        expired = {run.run_id for run in by_end[retention.max_terminal_runs or len(by_end) :]}
         if retention.older_than_days is not None:
-            doomed |= {run.run_id for run in by_end if run.updated_at <= now() - retention.older_than_days * _DAY_MS}
-        due = (entry for entry in ended if entry.summary.run_id in doomed and not spare(entry))
+            expired |= {run.run_id for run in by_end if run.updated_at <= now() - retention.older_than_days * _DAY_MS}
+        due = (entry for entry in ended if entry.summary.run_id in expired and not spare(entry))
         return [await self._try_to_delete(entry) for entry in due]
 
     async def _try_to_delete(self, found: Entry) -> Deletion:
@@ -133,7 +135,7 @@ class Deleter:
 
     async def _refuse_if_needed(self, run: Summary) -> None:
         dependents = [entry.summary.run_id for entry in await self._archive.index.needing(run.run_id)]
-        if remaining := [run_id[:8] for run_id in dependents if run_id not in self._gone]:
+        if remaining := [run_id[:8] for run_id in dependents if run_id not in self._deleted]:
             raise WorkflowError(
                 Code.INVALID_STATE,
                 f"The run's results or worktrees are used by {', '.join(remaining)}. Delete that first.",
@@ -151,10 +153,11 @@ class Deleter:
 
 
 async def apply_retention(supervisor: Supervisor, record: StoredRun, env: Mapping[str, str]) -> None:
+    """Prune the launch folder's runs by the `retention` setting, after this run has ended."""
     created = record.state.created
 
     def may_be_awaited(run: Entry) -> bool:
-        """By its session, or by a client, if it ended while this one went on."""
+        """Tell whether its session is yet to be notified, or it ended during this run and a client may wait for it."""
         return run.unheard or run.summary.updated_at > created.at
 
     if (retention := record.state.config.settings.retention) != Retention():

@@ -1,4 +1,4 @@
-"""What a run has changed, together with the runs that it builds on. Git is asked first, and else the log."""
+"""Computes the diff of a run and the earlier runs that it builds on, from git or, if git fails, from the log."""
 
 import base64
 from collections.abc import Iterator, Mapping
@@ -26,6 +26,8 @@ _PATCH_LIMIT = 40 * 1024 * 1024  # in base64, it still fits a line of the protoc
 
 @dataclass(frozen=True)
 class _Span:
+    """Consecutive commits in one worktree."""
+
     worktree: Worktree
     commits: list[WorktreeCommitted]
 
@@ -35,6 +37,7 @@ class _Span:
 
 
 async def diff_of(run: StoredRun, node: str | None, env: Mapping[str, str], archive: Archive, *, stat: bool) -> Diff:
+    """Return each worktree's diff, or only that of `node`: a stage, an operation, a worktree or a branch."""
     created, worktrees = run.state.created, dict(run.state.worktrees)
     if not worktrees:
         advice = f"For what it may have changed in {created.cwd}, use `git diff` there."
@@ -54,7 +57,8 @@ async def diff_of(run: StoredRun, node: str | None, env: Mapping[str, str], arch
         patch = await _from_git(git, span)
         if patch is None:
             patch = await anyio.to_thread.run_sync(_from_log, earlier_runs, span)
-        if (size := size + len(patch) * (not stat)) > _PATCH_LIMIT:
+        size += len(patch)
+        if size > _PATCH_LIMIT and not stat:
             raise _too_large(span)
         if patch:
             changed.append(await anyio.to_thread.run_sync(_described, span, patch, stat))
@@ -86,7 +90,7 @@ async def _from_git(git: Git, span: _Span) -> bytes | None:
 
 
 def _from_log(earlier_runs: EarlierRuns, span: _Span) -> bytes:
-    """Blocks."""
+    """Combine the patches that the logs store for the span's commits. It does blocking I/O."""
     wanted, patches, directory = set(map(id, span.commits)), [], None
     for event in earlier_runs.history:
         if isinstance(event, events.RunCreated):

@@ -1,4 +1,4 @@
-"""Runs the `notify` command when a run ends or needs a person. Nothing that the command does can touch a run."""
+"""Runs the `notify` command when a run ends or needs a person. The command's failure never affects a run."""
 
 import os
 from collections.abc import Mapping
@@ -17,8 +17,8 @@ from piewfd.system.processes import PROCESS_TAG, Output, capture
 from piewfd.system.secrets import redact
 from piewfd.views.notices.notify import Notices
 
-_SECONDS = 30
-_AT_ONCE = 4
+_TIMEOUT_SECONDS = 30
+_MAX_CONCURRENT = 4
 _OUTPUT_LIMIT = 1024 * 1024
 
 log = structlog.get_logger()
@@ -27,20 +27,20 @@ log = structlog.get_logger()
 class Notifier:
     def __init__(self, tasks: TaskGroup, governor: Governor, home: Path) -> None:
         self.problem: str | None = None
-        """How the command failed, the last time that it ran."""
+        """The error from the last time that the command ran, if it failed."""
         self._tasks = tasks
         self._governor = governor
         self._home = home
-        self._limiter = anyio.CapacityLimiter(_AT_ONCE)
+        self._limiter = anyio.CapacityLimiter(_MAX_CONCURRENT)
 
     def review(self, run: StoredRun, notices: Notices, env: Mapping[str, str] | None = None) -> None:
-        """Without its launcher's environment, the command has the daemon's."""
+        """Notify in the background if the run has something new. Without `env`, the command gets the daemon's."""
         if self._governor.settings.notify:
-            self._tasks.start_soon(self._tell, run, notices, env or os.environ, run.state.state in INACTIVE)
+            self._tasks.start_soon(self._notify, run, notices, env or os.environ, run.state.state in INACTIVE)
 
-    async def _tell(self, run: StoredRun, notices: Notices, env: Mapping[str, str], was_at_rest: bool) -> None:
-        await run.journal.durable_or_stuck()  # by when a question that answers itself is gone
-        if run.state.state in INACTIVE and not was_at_rest:  # that has a review of its own, once its files are written
+    async def _notify(self, run: StoredRun, notices: Notices, env: Mapping[str, str], was_inactive: bool) -> None:
+        await run.journal.durable_or_stuck()  # by then, a question with an automatic answer is gone
+        if run.state.state in INACTIVE and not was_inactive:  # it is reviewed again once its files are written
             return
         if (facts := notices.fresh(run.state, run.directory)) is None:
             return
@@ -50,7 +50,7 @@ class Notifier:
                 code = await self._run(facts, {name: text for name, text in env.items() if name != PROCESS_TAG}, output)
             fault = None if code == 0 else f"exit code {code}: {output.last_line or 'no output'}"
         except TimeoutError:
-            fault = f"it took over {_SECONDS} seconds"
+            fault = f"it took over {_TIMEOUT_SECONDS} seconds"
         except OSError as error:
             fault = str(error)
         self.problem = fault and f"The `notify` command failed: {redact(fault, env)}"
@@ -59,10 +59,10 @@ class Notifier:
 
     async def _run(self, facts: Json, env: Mapping[str, str], output: Output) -> int | None:
         command = self._governor.settings.notify or ":"
-        words = ["/bin/sh", "-c", "--", command] if isinstance(command, str) else command
+        arguments = ["/bin/sh", "-c", "--", command] if isinstance(command, str) else command
         async with anyio.TemporaryFile() as file:
             await file.write(msgspec.json.encode(facts) + b"\n")
             await file.seek(0)
-            with anyio.fail_after(_SECONDS):
+            with anyio.fail_after(_TIMEOUT_SECONDS):
                 stdin = file.wrapped.fileno()
-                return await capture(words, output, cwd=self._home, env=env, limit=_OUTPUT_LIMIT, stdin=stdin)
+                return await capture(arguments, output, cwd=self._home, env=env, limit=_OUTPUT_LIMIT, stdin=stdin)

@@ -1,4 +1,4 @@
-"""Brings an active run's files back into agreement after the machine has stopped without writing them all to disk."""
+"""Repairs an active run's log, transcripts and worktrees after the machine stopped without writing them all to disk."""
 
 import os
 from contextlib import suppress
@@ -13,13 +13,13 @@ from piewfd.store.layout import LOG, WORKTREES
 from piewfd.store.logfile import Reader
 from piewfd.workspaces.rebuilding import mark_suspect, remove_locks_after_boot
 
-_OF_A_WORKTREE = (events.WorktreeProvided, events.WorktreeSetUp, events.WorktreeCommitted, events.WorktreeRolledBack)
+_WORKTREE_EVENTS = (events.WorktreeProvided, events.WorktreeSetUp, events.WorktreeCommitted, events.WorktreeRolledBack)
 
 
 def rewind(record: StoredRun) -> tuple[StoredRun, list[Event]]:
-    """Cut the log and the transcripts back to what is known to be whole. Blocks, and can be done twice.
+    """Truncate the log and the transcripts to what is known to be complete, and flag the worktrees that were in use.
 
-    Return the run as it then stands, and the events that tell of this.
+    Return the run as it then stands, and the events to log about this. It does blocking I/O, and is idempotent.
     """
     reader, log, ends = Reader(record.directory / LOG), list[Event](), list[int]()
     for event, _ in reader.read():
@@ -41,19 +41,19 @@ def rewind(record: StoredRun) -> tuple[StoredRun, list[Event]]:
         attempt = agent.agent.attempts[-1] if agent.agent.attempts and not agent.remote else None
         if attempt and attempt.saved is not None and not attempt.error:
             _truncate(record.directory / attempt.transcript, attempt.saved)
-    told: list[Event] = [events.RunRecovered(power_cut=True)]
+    new_events: list[Event] = [events.RunRecovered(power_cut=True)]
     if count := sum(isinstance(event, events.ShellExited) for event in log[kept:]):
         subject = "The last command had" if count == 1 else f"The last {count} commands had"
         message = f"{subject} ended too shortly before the machine stopped to reach the disk, and will run again."
-        told.append(events.RunWarned(message=message))
-    return record, told
+        new_events.append(events.RunWarned(message=message))
+    return record, new_events
 
 
 def _worktrees_in_use(run: RunState, dropped: list[Event]) -> set[str | None]:
     """Name the worktrees that may be damaged. The others were synced, and keep what a person has done since."""
     names: set[str | None] = {*run.rollbacks}
     names |= {event.worktree.name for event in dropped if isinstance(event, events.WorktreeCreated)}
-    names |= {event.name for event in dropped if isinstance(event, _OF_A_WORKTREE)}
+    names |= {event.name for event in dropped if isinstance(event, _WORKTREE_EVENTS)}
     touched = [run.operations[event.path] for event in dropped if isinstance(event, events.OperationEvent)]
     touched += [each for each in run.unsettled.values() if each.starts or each.remote or run.state == "running"]
     for operation in touched:

@@ -1,4 +1,4 @@
-"""Which events depend on files, and how much of a log can be trusted after a power cut. No I/O.
+"""Says which events depend on files, and how much of a log can be trusted after a power cut. No I/O.
 
 Commands that follow one another quickly are cheap to run again, so their events do not wait for their files to reach
 the disk. Every other event is a barrier, which does. A power cut therefore costs at most the commands since the last
@@ -17,11 +17,11 @@ from piewfd.store.writeback import FileNeeds
 
 _CHEAP = FileNeeds()
 _UNSYNCED = FileNeeds(changes_files=True)
-"""It follows changes to files, and does not wait for them to reach the disk."""
+"""The event follows changes to files, and does not wait for them to reach the disk."""
 _BARRIER = FileNeeds(is_barrier=True)
-"""It waits for all earlier changes."""
+"""The event waits for all earlier changes."""
 _SYNCED = FileNeeds(changes_files=True, is_barrier=True)
-"""It follows changes of its own, and waits for those too."""
+"""The event follows changes of its own, and waits for those too."""
 
 _CHEAP_EVENTS = (
     events.OperationRequested,
@@ -55,11 +55,8 @@ def file_needs(run: RunState, event: Event) -> FileNeeds:
         case events.OperationCompleted() | events.OperationFailed():
             return _of_outcome(run.operations[event.path])
         case events.ToolEnded():
-            return (
-                _CHEAP
-                if run.operations[event.path].agent.tools_running.get(event.call) in READ_ONLY_TOOLS
-                else _UNSYNCED
-            )
+            tool = run.operations[event.path].agent.tools_running.get(event.call)
+            return _CHEAP if tool in READ_ONLY_TOOLS else _UNSYNCED
         case events.WorktreeCommitted():
             return _UNSYNCED if event.path else _SYNCED  # a person's edits cannot be made again
         case events.RemoteDispatched():
@@ -81,7 +78,7 @@ def _of_outcome(operation: Operation) -> FileNeeds:
 
 
 def trusted_length(log: Sequence[Event]) -> int:
-    """Count the events before the first that may speak of files which never reached the disk."""
+    """Count the events before the first one whose files may never have reached the disk."""
     assert isinstance(log[0], events.RunCreated)
     run, unsynced = RunState.of(log[0]), list[int]()
     for event in log[1:]:

@@ -38,7 +38,7 @@ class SystemPrompt(msgspec.Struct, frozen=True):
 
 
 class BudgetState(msgspec.Struct):
-    """One version of the budget."""
+    """One version of a run's budget, and what has happened under it."""
 
     limits: Budget
     version: int
@@ -49,29 +49,31 @@ class BudgetState(msgspec.Struct):
 
 
 def token_limit(budget: Budget) -> int | None:
-    """The hard one, else the soft one."""
+    """Return the hard limit on tokens, or else the soft one."""
     return int(max(budget["tokens"].values())) if "tokens" in budget else None
 
 
 class RunState(msgspec.Struct):
+    """Everything that is known of a run from its log."""
+
     created: events.RunCreated
     config: RunConfig
     budget: BudgetState
     worktrees: dict[str, Worktree]
     rollbacks: dict[str, Rollback]
-    """Those that are still to be carried out."""
+    """The rollbacks that are still to be carried out, by worktree."""
     seq: int
     updated_at: int
     state: RunStatus = "queued"
     reason: str | None = None
     moved_seq: int = 0
-    """Of the event that gave it that state."""
+    """The `seq` of the event that gave it its present `state`."""
     stopping: bool = False
     has_run_commands: bool = False
     """Whether a command, or an agent's tool that may be one, has started on this machine."""
     phase: str | None = None
     phases: dict[str, int] = {}
-    """The `seq` at which each was first entered."""
+    """The `seq` at which each phase was first entered."""
     value: Payload | None = None
     error: Failure | None = None
     failed_at: str | None = None
@@ -83,15 +85,15 @@ class RunState(msgspec.Struct):
     """Where worktrees start, once that is not the launch's own commit."""
     base_seq: int = 0
     launch_folder_seq: int = 0
-    """Of the last outcome of an operation that worked in the launch folder."""
+    """The `seq` of the last outcome of an operation that worked in the launch folder."""
     answered_seq: int = 0
 
     acknowledged: set[int] = set()
-    """The `seq` of each piece of news that the run's session has."""
+    """The `seq` of each event that the run's session has been notified of."""
     mentioned: set[int] = set()
 
     markers: int = 0
-    """How many things the program has said that are not calls."""
+    """How many markers, such as logs and phases, the program has emitted."""
     last_logs: deque[str] = msgspec.field(default_factory=lambda: deque(maxlen=_LOGS_KEPT))
     open_scopes: Counter[Scope] = msgspec.field(default_factory=Counter)
     failed_frames: set[Place] = set()
@@ -101,18 +103,18 @@ class RunState(msgspec.Struct):
     operations: dict[str, Operation] = {}
     unsettled: dict[str, Operation] = {}
     settled: list[Operation] = []
-    """The program's own, in the order in which it is handed their outcomes."""
+    """The top-level operations that have an outcome, in the order in which the program receives them."""
     reading: BudgetSnapshot = BudgetSnapshot(None, 0)
-    """What `budget` reads after those."""
+    """What the script's `budget` shows after those outcomes."""
     running: set[str] = set()
     waiting: set[str] = set()
-    """Those that only wait for their children, and so do not count as running."""
+    """The operations that only wait for their children, and so do not count as running."""
     counts: dict[str, int] = {}
     transcript_writers: dict[str, str] = {}
     """For each session file that a handle's turns share, the last turn to start in it."""
 
     questions: dict[str, events.QuestionAsked] = {}
-    """Those that wait for an answer, by name, oldest first."""
+    """The questions that wait for an answer, by name, oldest first."""
     question_names: set[str] = set()
     answered: dict[Scope, int] = {}
     """For each branch, the `seq` of the last answer that a person gave it."""
@@ -122,7 +124,7 @@ class RunState(msgspec.Struct):
     active_ms: int = 0
     launches: int = 0
     spending: dict[tuple[str, str], Spending] = {}
-    """By day and model."""
+    """What it has spent, by day and model."""
     delays: list[Delay] = []
     remote_blocks: dict[str, events.RemoteBlocked] = {}
     """What remote operations wait for, by path."""
@@ -147,11 +149,11 @@ class RunState(msgspec.Struct):
 
     @property
     def is_resumable(self) -> bool:
-        """A run that waits for a provider can be given another key."""
+        """Whether it can be resumed. That includes a run that waits for a provider, which may need another key."""
         return self.state in RESUMABLE or bool(self.delays)
 
     def usage(self, now: int | None = None) -> Usage:
-        """With what a retry carries over. As of `now` for a live run, else as of the last event."""
+        """Return its usage, with what a retry carries over, as of `now` or else of the last event."""
         carried = self.created.ancestry.usage if self.created.ancestry else Usage()
         return Usage(
             carried.tokens + self.spent.tokens,
@@ -162,11 +164,11 @@ class RunState(msgspec.Struct):
 
     @property
     def outside_edit_seq(self) -> int:
-        """Give the `seq` of the last answer or launch-folder operation, after which any file may have changed."""
+        """The `seq` of the last answer or launch-folder operation, before which any file may have been changed."""
         return max(self.launch_folder_seq, self.answered_seq)
 
     def checkout_of(self, worktree: Worktree) -> str:
-        """Give the top folder of the user's checkout, of which this worktree's root is the counterpart."""
+        """Return the top folder of the user's checkout, which corresponds to this worktree's root."""
         folder = PurePath(self.created.cwd)
         for _ in PurePath(worktree.cwd).relative_to(worktree.root).parts:
             folder = folder.parent
@@ -176,12 +178,12 @@ class RunState(msgspec.Struct):
         return f"{self.run_id}:{agent.number}"
 
     def ancestors(self, operation: Operation) -> list[Operation]:
-        """Its parent first."""
-        line = []
+        """List the operations that this one is nested in, its parent first."""
+        ancestors = []
         while operation.request.parent:
             operation = self.operations[operation.request.parent]
-            line.append(operation)
-        return line
+            ancestors.append(operation)
+        return ancestors
 
     def parent_agent(self, request: events.OperationRequested) -> Operation | None:
         parent = self.operations.get(request.parent or "")
@@ -191,14 +193,14 @@ class RunState(msgspec.Struct):
         return self.operations[request.turn.follows] if request.turn and request.turn.follows else None
 
     def position_before(self, request: events.OperationRequested) -> events.TranscriptPosition | None:
-        """A turn that failed is no part of the conversation."""
+        """Return where in the transcript a handle's turn begins. A turn that failed is left out of the conversation."""
         if (before := self.turn_before(request)) is None:
             return None
         return before.agent.ended_at if before.value else before.agent.starts_from
 
     @property
     def is_working(self) -> bool:
-        """Whether time counts against it: not while it is paused, or only waits for a person or a provider."""
+        """Whether its duration grows, as it does unless the run is paused or only waits for a person or a provider."""
         is_blocked = self.state == "awaiting_input" or self.delays or self.remote_blocks
         return self.state in ("running", "pausing", "awaiting_input") and (bool(self.running) or not is_blocked)
 
@@ -213,9 +215,9 @@ class RunState(msgspec.Struct):
             case events.OperationRequested():
                 self._request(event)
             case events.OperationEvent():
-                self._advance(self.unsettled[event.path], event)
+                self._apply_to_operation(self.unsettled[event.path], event)
             case events.Marker():
-                self._hear(event)
+                self._apply_marker(event)
             case events.RunCreated():
                 raise ValueError("a run is created once")
             case events.RunMoved():
@@ -224,12 +226,10 @@ class RunState(msgspec.Struct):
                 self._halt_operations("queued")
                 for operation in self.unsettled.values() if event.power_cut else ():
                     operation.note_power_cut()
-            case events.RunSynced():
-                pass
             case events.RunStopping():
                 self.stopping = True
-            case events.RunLeftoversEnded():
-                pass  # only a retry's lineage needs it
+            case events.RunSynced() | events.RunLeftoversEnded():
+                pass  # only recovery and a retry's lineage need these
             case events.RunResumed():
                 if self.state not in ("running", "awaiting_input"):
                     self._move("running")
@@ -246,8 +246,8 @@ class RunState(msgspec.Struct):
             case events.RunFailed():
                 self._move("failed")
                 self.error, self.failed_at = event.error, event.failed_at
-                if self.created.subagent:  # its script is ours, so a line of it would tell nobody anything
-                    self.error = msgspec.structs.replace(event.error, line=None)
+                if self.created.subagent:  # its script is generated, so a line number would mean nothing
+                    self.error = replace(event.error, line=None)
             case events.RunWarned():
                 self.warnings[event.message] = None
             case events.RunDelayed():
@@ -257,7 +257,7 @@ class RunState(msgspec.Struct):
             case events.RunAcknowledged():
                 (self.mentioned if event.mentioned else self.acknowledged).add(event.news)
                 self.seq = event.seq
-                return  # the run itself is as old as it was
+                return  # this does not count as an update of the run
             case events.BudgetCrossed():
                 self.budget.crossings[event.crossing] = event.dimensions
             case events.BudgetProposed():
@@ -277,15 +277,13 @@ class RunState(msgspec.Struct):
                 self.worktrees[event.name] = replace(self.worktrees[event.name], saved=event.saved)
             case events.WorktreeSetUp():
                 self.worktrees[event.name] = replace(self.worktrees[event.name], ready=True)
-            case events.WorktreeCommitted():
+            case events.WorktreeCommitted() | events.WorktreeRolledBack():
                 worktree = self.worktrees[event.name]
                 self.worktrees[event.name] = replace(worktree, tip=event.commit, saved=None, pending=event.pending)
-                if event.path:
+                if isinstance(event, events.WorktreeRolledBack):
+                    del self.rollbacks[event.name]
+                elif event.path:
                     self.operations[event.path].changes.append(event.changes)
-            case events.WorktreeRolledBack():
-                worktree = self.worktrees[event.name]
-                self.worktrees[event.name] = replace(worktree, tip=event.commit, saved=None, pending=event.pending)
-                del self.rollbacks[event.name]
             case events.ArtifactsKept():
                 if event.path:
                     self.operations[event.path].artifacts |= event.files
@@ -296,7 +294,7 @@ class RunState(msgspec.Struct):
         if self.state != was:
             self.moved_seq = event.seq
 
-    def _hear(self, event: events.Marker) -> None:
+    def _apply_marker(self, event: events.Marker) -> None:
         emitter = self.operations[event.emitter].function if event.emitter else self
         emitter.markers += 1
         match event:
@@ -345,7 +343,7 @@ class RunState(msgspec.Struct):
         number = self.counts[event.kind] = self.counts.get(event.kind, 0) + 1
         operation = self.operations[event.path] = self.unsettled[event.path] = Operation(event, number, event.at)
         operation.progress, operation.budget_before = self._first_progress(event), self.reading
-        if self.conclusion:  # the program is over, so only the run itself can ask
+        if self.conclusion:  # the program has ended, so this can only be the retro
             self.retro = operation
         if event.parent:
             parent = self.unsettled[event.parent]
@@ -354,7 +352,7 @@ class RunState(msgspec.Struct):
             self._classify(parent)
 
     def _first_progress(self, request: events.OperationRequested) -> Progress | None:
-        """Give the progress of the kinds that need some before their first event."""
+        """Return the initial progress of the kinds that need some before their first event."""
         match request.kind:
             case "agent":
                 return AgentProgress(starts_from=self.position_before(request))
@@ -377,7 +375,7 @@ class RunState(msgspec.Struct):
         parent = self.operations.get(operation.request.parent or "")
         if operation.outcome:
             (parent.settled_children if parent else self.settled).append(operation)
-            operation.budget = reading = self._reading_from(operation)
+            operation.budget = reading = self._budget_from(operation)
             if not parent:
                 self.reading = BudgetSnapshot(reading.total, self.reading.spent + reading.spent)
         if parent:
@@ -388,16 +386,15 @@ class RunState(msgspec.Struct):
         if operation.starts and operation.works_in_launch_folder:
             self.launch_folder_seq = seq
 
-    def _reading_from(self, operation: Operation) -> BudgetSnapshot:
+    def _budget_from(self, operation: Operation) -> BudgetSnapshot:
         if inherited := operation.inherited:
             return BudgetSnapshot(inherited.token_limit, inherited.output_tokens)
+        limit = token_limit(self.budget.limits)
         if operation.request.kind not in ("agent", "function"):
-            return BudgetSnapshot(token_limit(self.budget.limits), 0)
+            return BudgetSnapshot(limit, 0)
         is_simulated = self.created.dry_run and operation.request.kind == "agent"
         own = _SIMULATED_OUTPUT if is_simulated else sum(attempt.spent.output for attempt in operation.agent.attempts)
-        return BudgetSnapshot(
-            token_limit(self.budget.limits), own + sum(each.budget.spent for each in operation.children)
-        )
+        return BudgetSnapshot(limit, own + sum(each.budget.spent for each in operation.children))
 
     def _name_question(self, wanted: str) -> str:
         name, key = wanted, f"question {wanted}"
@@ -407,12 +404,12 @@ class RunState(msgspec.Struct):
         self.question_names.add(name)
         return name
 
-    def _advance(self, operation: Operation, event: events.OperationEvent) -> None:
+    def _apply_to_operation(self, operation: Operation, event: events.OperationEvent) -> None:
         attempts = len(operation.agent.attempts)
         operation.apply(event)
         self._classify(operation)
         if operation.remote:
-            self._follow_trip(operation, event)
+            self._track_remote(operation, event)
         match event:
             case _ if isinstance(event, _Settling):
                 self._settle(operation, event.seq)
@@ -434,13 +431,13 @@ class RunState(msgspec.Struct):
             case events.QuestionAsked():
                 self.questions[event.name] = event
 
-    def _follow_trip(self, operation: Operation, event: events.OperationEvent) -> None:
-        path, is_going = operation.path, operation.is_remote and operation.state != "cancelled"
+    def _track_remote(self, operation: Operation, event: events.OperationEvent) -> None:
+        path, is_active = operation.path, operation.is_remote and operation.state != "cancelled"
         if isinstance(event, events.RemoteBlocked) and event.cause:
             self.remote_blocks[path] = event
-        elif isinstance(event, events.RemoteBlocked | events.RemoteTaken) or not is_going:
+        elif isinstance(event, events.RemoteBlocked | events.RemoteTaken) or not is_active:
             self.remote_blocks.pop(path, None)
-        is_launching = is_going and operation.request.kind == "agent" and not operation.agent.attempts
+        is_launching = is_active and operation.request.kind == "agent" and not operation.agent.attempts
         (self.launching.add if is_launching else self.launching.discard)(path)
 
     def _spend(self, agent: Operation, event: events.AgentSpent) -> None:

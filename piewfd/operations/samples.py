@@ -1,7 +1,7 @@
-"""Makes up a value that fits a JSON Schema.
+"""Generates a value that fits a JSON Schema, as an agent's answer in a dry run.
 
-The first try takes the plainest choice at every point, and later ones choose at random. The validator judges each
-whole, so keywords that are hard to build towards, such as `not` and `oneOf`, need no code here.
+The first try takes the simplest choice at every point, and later ones choose at random. Each result is validated as a
+whole, so keywords that are hard to generate for, such as `not` and `oneOf`, need no code here.
 """
 
 import math
@@ -25,8 +25,8 @@ T = TypeVar("T")
 _TRIES = 100
 _STEPS = 20_000
 _FULL_DEPTH = 6  # below this only what is required is made, so that a recursive schema has an end
-_MOST_DEPTH = 60
-_LONGEST = 100_000
+_MAX_DEPTH = 60
+_MAX_LENGTH = 100_000
 _ITEMS = 2
 _FORMATS = {
     "date-time": "2000-01-01T00:00:00Z",
@@ -37,7 +37,13 @@ _FORMATS = {
     "uri": "https://example.com/",
     "uuid": "00000000-0000-4000-8000-000000000000",
 }
-_TELLTALES = {"properties": "object", "required": "object", "items": "array", "minimum": "number", "maximum": "number"}
+_IMPLIED_TYPES = {
+    "properties": "object",
+    "required": "object",
+    "items": "array",
+    "minimum": "number",
+    "maximum": "number",
+}
 
 
 class _DeadEnd(Exception):
@@ -45,11 +51,11 @@ class _DeadEnd(Exception):
 
 
 def sample(schema: Schema) -> Json:
-    """Blocks. The same schema always gives the same value."""
+    """Return a value that fits the schema, and always the same one. It can be slow, so call it in a thread."""
     fault: str | None = "it leads nowhere"
     for attempt in range(_TRIES):
         with suppress(_DeadEnd, LookupError, ValueError, OverflowError, re.error):
-            value = _Maker(schema, attempt).make(schema, "answer", 0, 0)
+            value = _Generator(schema, attempt).generate(schema, "answer", 0, 0)
             if (fault := objection(schema, value)) is None:
                 return value
     raise WorkflowError(
@@ -58,23 +64,23 @@ def sample(schema: Schema) -> Json:
     )
 
 
-class _Maker:
+class _Generator:
     def __init__(self, root: Schema, attempt: int) -> None:
         self._root = root
         self._random = Random(attempt)
-        self._is_plain = attempt == 0
+        self._is_first_try = attempt == 0
         self._steps = 0
 
-    def make(self, schema: Schema | bool, name: str, index: int, depth: int) -> Json:
-        """`index` makes a list's items differ, since scripts use them as keys."""
-        flat = self._flat(schema, depth)
+    def generate(self, schema: Schema | bool, name: str, index: int, depth: int) -> Json:
+        """Generate a value for a subschema. `index` makes a list's items differ, as scripts use them as keys."""
+        flat = self._flatten(schema, depth)
         if "const" in flat:
             return flat["const"]
         if (examples := flat.get("examples")) and self._pick([True, False]):
             return self._pick(examples, index)
         if "enum" in flat:
             return self._pick(flat["enum"], index)
-        kinds = flat.get("type") or next((kind for word, kind in _TELLTALES.items() if word in flat), "string")
+        kinds = flat.get("type") or next((kind for word, kind in _IMPLIED_TYPES.items() if word in flat), "string")
         match kinds if isinstance(kinds, str) else self._pick(sorted(kinds, key="null".__eq__)):
             case "object":
                 return self._object(flat, index, depth + 1)
@@ -90,12 +96,12 @@ class _Maker:
                 return self._number(flat, index, is_whole=kind == "integer")
 
     def _pick(self, choices: Sequence[T], index: int = 0) -> T:
-        return choices[index % max(len(choices), 1)] if self._is_plain else self._random.choice(choices)
+        return choices[index % max(len(choices), 1)] if self._is_first_try else self._random.choice(choices)
 
-    def _flat(self, schema: Schema | bool, depth: int) -> Schema:
-        """With its references followed, and a branch of each choice merged in."""
+    def _flatten(self, schema: Schema | bool, depth: int) -> Schema:
+        """Resolve the schema's references, and merge in one branch of each choice."""
         self._steps += 1
-        if schema is False or depth > _MOST_DEPTH or self._steps > _STEPS:
+        if schema is False or depth > _MAX_DEPTH or self._steps > _STEPS:
             raise _DeadEnd
         if schema is True:
             return {}
@@ -104,7 +110,7 @@ class _Maker:
             parts.append(self._pick(sorted(branches, key=lambda each: each == {"type": "null"})))
         if "if" in schema:
             parts += self._pick([[schema["if"], schema.get("then", True)], [schema.get("else", True)]])
-        return reduce(_merged, (self._flat(part, depth + 1) for part in parts), schema)
+        return reduce(_merged, (self._flatten(part, depth + 1) for part in parts), schema)
 
     def _target(self, reference: str) -> Json:
         found: Json = self._root
@@ -124,9 +130,9 @@ class _Maker:
                 pattern = self._pick(list(patterns))
                 parts[self._string({"pattern": pattern}, "key", number)] = patterns[pattern]
             else:
-                name = self.make(schema.get("propertyNames", True), "key", number, depth)
+                name = self.generate(schema.get("propertyNames", True), "key", number, depth)
                 parts[str(name)] = schema.get("additionalProperties", True)
-        return {name: self.make(part, name, index, depth) for name, part in parts.items()}
+        return {name: self.generate(part, name, index, depth) for name, part in parts.items()}
 
     def _array(self, schema: Schema, name: str, index: int, depth: int) -> list[Json]:
         leading, rest = schema.get("prefixItems", []), schema.get("items", True)
@@ -137,12 +143,12 @@ class _Maker:
         count = len(leading) or (self._pick([_ITEMS, 1, 0]) if depth < _FULL_DEPTH else 0)
         count = int(min(max(count, schema.get("minItems", 0)), schema.get("maxItems", math.inf)))
         return [
-            self.make(leading[at] if at < len(leading) else rest, name, index * count + at, depth)
+            self.generate(leading[at] if at < len(leading) else rest, name, index * count + at, depth)
             for at in range(count)
         ]
 
     def _string(self, schema: Schema, name: str, index: int) -> str:
-        shortest, longest = int(min(schema.get("minLength", 0), _LONGEST)), int(schema.get("maxLength", _LONGEST))
+        shortest, longest = int(min(schema.get("minLength", 0), _MAX_LENGTH)), int(schema.get("maxLength", _MAX_LENGTH))
         if pattern := schema.get("pattern"):
             return Xeger(self._random, star_plus_limit=min(shortest + 8, longest)).xeger(pattern)
         text = _FORMATS.get(schema.get("format", ""), f"simulated-{name}-{index + 1}").ljust(shortest, "0")
@@ -155,7 +161,7 @@ class _Maker:
         first, last = math.ceil(max(low / step, -(2**53))), math.floor(min(high / step, 2**53))
         if first > last and not is_whole:
             return float((low + high) / 2)
-        steps = min(max(first, 1) + (index if self._is_plain else self._random.randrange(10)), last)
+        steps = min(max(first, 1) + (index if self._is_first_try else self._random.randrange(10)), last)
         number: int | float = round(steps * step, 10)
         return number
 

@@ -1,7 +1,7 @@
-"""What a run under bubblewrap may see and write.
+"""Decides what a run under bubblewrap may read and write.
 
-Nothing that it can write is run outside the sandbox on its behalf. So git's configuration and Pi's are read-only; and
-since git also obeys any repository that it meets among the files, our own git reads those from inside the walls too.
+Nothing that the run can write is executed outside the sandbox on its behalf. So git's configuration and Pi's are
+read-only. Git also obeys any repository that it meets among the files, so the daemon's own git runs in the sandbox too.
 """
 
 import os
@@ -23,13 +23,13 @@ from piewfd.workspaces.creation import is_private
 from piewfd.workspaces.sidecar import Sidecar
 
 _PRIVATE = ("/tmp", "/var/tmp", "/run")  # where other programs keep their sockets
-_GIT_OBEYS = ("config", "config.worktree", "commondir", "hooks")
-_COMPLAINT_BYTES = 4096
+_GIT_CONFIG_FILES = ("config", "config.worktree", "commondir", "hooks")
+_ERROR_BYTES = 4096
 
 
 @dataclass(frozen=True)
 class DaemonPaths:
-    """The daemon's own places."""
+    """The daemon's own files, which a sandbox must protect."""
 
     store: Path
     runtime: Path
@@ -38,7 +38,7 @@ class DaemonPaths:
 
 @dataclass(frozen=True)
 class SandboxPolicy:
-    """Each of its walls is None for a run that has none."""
+    """Builds the bubblewrap arguments for each kind of process. Each `of_` method returns None without a sandbox."""
 
     settings: Sandbox
     launch_folder: str
@@ -58,57 +58,62 @@ class SandboxPolicy:
         return self.settings.provider != "local"
 
     async def require(self) -> None:
+        """Raise unless the run's sandbox, if it has one, can be created on this machine."""
         if (bwrap := await self.of_reading()) is None:
             return
         (command, env), output = bwrap.around(["/bin/sh", "-c", ":"], "/", self.env), Output()
         try:
-            if await capture(command, output, cwd="/", env=env, limit=_COMPLAINT_BYTES) == 0:
+            if await capture(command, output, cwd="/", env=env, limit=_ERROR_BYTES) == 0:
                 return
-            complaint = output.last_line or "it gave no reason"
+            cause = output.last_line or "it gave no reason"
         except OSError as error:
-            complaint = str(error.strerror)
+            cause = str(error.strerror)
         raise WorkflowError(
             Code.SANDBOX_UNAVAILABLE,
-            f"{bwrap.program} cannot make a sandbox here ({complaint}). It needs user namespaces: allow them in the "
+            f"{bwrap.program} cannot make a sandbox here ({cause}). It needs user namespaces: allow them in the "
             "kernel's settings, AppArmor or the container, or launch with `--sandbox local`, which confines nothing.",
         )
 
     def workspace(self, worktree: Worktree | None) -> Path:
-        """Blocks."""
+        """Return the real path of the folder that work may write to. It does blocking I/O."""
         return real_path(worktree.root if worktree else self.launch_folder)
 
     async def of_work(self, worktree: Worktree | None) -> BwrapConfig | None:
-        """For commands and agents."""
+        """Return the sandbox for commands and agents."""
 
         def build() -> BwrapConfig:
             root, pi = self.workspace(worktree), Path(worktree.cwd if worktree else self.launch_folder, ".pi")
-            bwrap = self._in_worktree(root) if worktree else self._bare().granting("write", root)
+            bwrap = self._in_worktree(root) if worktree else self._base().granting("write", root)
             if self.has_agents and not os.path.lexists(pi):
                 pi.mkdir(exist_ok=True)  # only what exists can be made read-only
-            unwrap = _existing(pi, locations.pi_agent_folder(self.env), *self._search_path())
-            unwrap += [] if worktree else _existing(root / ".git")
-            return self._sealed(bwrap.guarding("read", *(each for each in unwrap if each != root)))
+            read_only = _existing(pi, locations.pi_agent_folder(self.env), *self._search_path())
+            read_only += [] if worktree else _existing(root / ".git")
+            return self._protect_daemon(bwrap.guarding("read", *(each for each in read_only if each != root)))
 
-        return await self._built(build)
+        return await self._build_if_on(build)
 
     async def of_git(self, root: str, *readable: Path) -> BwrapConfig | None:
-        """For our own git in a worktree, and for what gives it its dependencies."""
-        return await self._built(lambda: self._sealed(self._in_worktree(real_path(root)).granting("read", *readable)))
+        """Return the sandbox for the daemon's git in a worktree, and for copying its dependencies."""
+        return await self._build_if_on(
+            lambda: self._protect_daemon(self._in_worktree(real_path(root)).granting("read", *readable))
+        )
 
     async def of_snapshot(self, repository: Path, folder: Path) -> BwrapConfig | None:
-        """For our own git in the launch folder, which adds its objects to `folder`."""
+        """Return the sandbox for the daemon's git in the launch folder, which writes its objects to `folder`."""
 
         def build() -> BwrapConfig:
-            bwrap = self._sealed(self._bare().granting("read", real_path(repository)))
+            bwrap = self._protect_daemon(self._base().granting("read", real_path(repository)))
             return bwrap.granting("write", real_path(folder), *_existing(repository / "lfs"))
 
-        return await self._built(build)
+        return await self._build_if_on(build)
 
     async def of_reading(self, *more: str) -> BwrapConfig | None:
-        """For what has no business writing anywhere."""
-        return await self._built(lambda: self._sealed(self._bare().granting("read", *map(real_path, more))))
+        """Return a read-only sandbox, in which the `more` paths are visible too."""
+        return await self._build_if_on(
+            lambda: self._protect_daemon(self._base().granting("read", *map(real_path, more)))
+        )
 
-    async def _built(self, build: Callable[[], BwrapConfig]) -> BwrapConfig | None:
+    async def _build_if_on(self, build: Callable[[], BwrapConfig]) -> BwrapConfig | None:
         if not self.is_on:
             return None
         try:
@@ -117,8 +122,8 @@ class SandboxPolicy:
             message = f"The sandbox cannot be made: {error.filename}: {error.strerror}. Mend that, and retry the run."
             raise WorkflowError(Code.SANDBOX_UNAVAILABLE, message) from None
 
-    def _bare(self) -> BwrapConfig:
-        """Nothing is writable yet. What the run needs is shown even if it lies in a private folder."""
+    def _base(self) -> BwrapConfig:
+        """Return a sandbox with nothing writable. What the run needs is visible even if it is in a private folder."""
         private = _existing(*_PRIVATE, self.env.get("XDG_RUNTIME_DIR"))
         bwrap = BwrapConfig(self._program(), self.settings.network, dict.fromkeys(private, "scratch"))
         home = locations.user_home(self.env)
@@ -128,8 +133,8 @@ class SandboxPolicy:
                 bwrap = bwrap.granting("read", path)
         return bwrap
 
-    def _sealed(self, bwrap: BwrapConfig) -> BwrapConfig:
-        """Whoever reaches the daemon can start a command that is not confined."""
+    def _protect_daemon(self, bwrap: BwrapConfig) -> BwrapConfig:
+        """Protect the store and hide the sockets, since whoever reaches the daemon can start an unconfined command."""
         bwrap = bwrap.guarding("read", real_path(self.daemon_paths.store))
         for path in _existing(self.daemon_paths.runtime.parent, self.daemon_paths.socket):
             if bwrap.access_to(path) != "scratch":
@@ -137,25 +142,24 @@ class SandboxPolicy:
         return bwrap
 
     def _in_worktree(self, root: Path) -> BwrapConfig:
-        """The worktree's own repository is writable, but for the files that would give a person's git a command."""
+        """Make the worktree writable, except the files in `.git` that could make a person's git run a command."""
         sidecar, git_dir = Sidecar.of(root), root / ".git"
-        bwrap = self._bare().granting("read", *_existing(sidecar.origin))
+        bwrap = self._base().granting("read", *_existing(sidecar.origin))
         bwrap = bwrap.granting("write", root, sidecar.python, sidecar.pycache)
         if not is_private(root):
             return bwrap
         for name, content in (("config.worktree", ""), ("commondir", ".\n")):
             with suppress(FileExistsError), (git_dir / name).open("x") as file:  # only what exists can be guarded
                 file.write(content)
-        return bwrap.guarding("read", *(git_dir / name for name in _GIT_OBEYS))
+        return bwrap.guarding("read", *(git_dir / name for name in _GIT_CONFIG_FILES))
 
     def _search_path(self) -> list[Path]:
         return [Path(os.path.normpath(each)) for each in os.get_exec_path(self.env) if each.startswith("/")]
 
     def _program(self) -> str:
-        """Never one that the run could have written."""
-        folders = [
-            str(each) for each in self._search_path() if not real_path(each).is_relative_to(self.workspace(None))
-        ]
+        """Find `bwrap` on PATH, skipping the folders that the run could have written to."""
+        writable = self.workspace(None)
+        folders = [str(each) for each in self._search_path() if not real_path(each).is_relative_to(writable)]
         if found := shutil.which("bwrap", path=os.pathsep.join(folders)):
             return found
         raise WorkflowError(

@@ -1,4 +1,4 @@
-"""Reading an operation's options. Preflight and the call itself judge them by the same rules."""
+"""Validates an operation's options, by the same rules before a launch and at the call."""
 
 from typing import Annotated, TypeVar
 
@@ -16,6 +16,7 @@ Milliseconds = Annotated[int, msgspec.Meta(ge=1)]
 
 
 def read_options(primitive: str, options: dict[str, Json], kind: type[Options]) -> Options:
+    """Convert the options of the script function `primitive` to a struct, or raise an error for the script's author."""
     try:
         return msgspec.convert(options, kind)
     except msgspec.ValidationError as error:
@@ -25,6 +26,7 @@ def read_options(primitive: str, options: dict[str, Json], kind: type[Options]) 
 
 
 def misuse(primitive: str, fault: str) -> WorkflowError:
+    """Return the error for a bad option."""
     return WorkflowError(Code.INVALID_METADATA, f"{BAD_OPTION}{primitive}(): {fault}.")
 
 

@@ -1,4 +1,4 @@
-"""What `piewfctl worker` becomes."""
+"""The entry point of a remote worker, which `piewfctl worker` executes."""
 
 import argparse
 import os
@@ -44,8 +44,8 @@ def _work(address: str | None, queue: str, concurrency: int | None) -> None:
         message = f"A worker needs Temporal's address. Pass --address HOST:PORT, or set `[cluster] address` in {file}."
         raise WorkflowError(Code.CLUSTER_UNAVAILABLE, message)
     with claim_folders(env, queue) as folders:
-        places = concurrency or settings.max_agents
-        anyio.run(serve, folders, address, queue, places, backend_options={"loop_factory": WakingLoop})
+        slots = concurrency or settings.max_agents
+        anyio.run(serve, folders, address, queue, slots, backend_options={"loop_factory": WakingLoop})
 
 
 if __name__ == "__main__":

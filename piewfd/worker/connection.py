@@ -1,4 +1,4 @@
-"""A worker's way to Temporal. A server that is away is waited for, but one that says no is believed."""
+"""Connects a worker to Temporal."""
 
 import logging
 from dataclasses import dataclass
@@ -11,11 +11,11 @@ from temporalio.runtime import LogForwardingConfig, LoggingConfig, Runtime, Tele
 from temporalio.service import RPCError, RPCStatusCode
 
 from piewf_protocol.errors import Code, WorkflowError
-from piewfd.operations.remote.status import Unreachable
 from piewfd.operations.remote.temporal import connect
+from piewfd.operations.remote.wire import Unreachable
 from piewfd.worker.folders import WorkerFolders
 
-_AGAIN_SECONDS = 2
+_RETRY_SECONDS = 2
 _REFUSALS = (RPCStatusCode.NOT_FOUND, RPCStatusCode.PERMISSION_DENIED, RPCStatusCode.UNAUTHENTICATED)
 _ADVICE = "Check the address, that the server is up, and that the TEMPORAL_TLS settings suit it."
 
@@ -24,6 +24,8 @@ log = structlog.get_logger()
 
 @dataclass(frozen=True)
 class Refused:
+    """Temporal's rejection of the worker's namespace or credentials."""
+
     cause: str
 
 
@@ -36,8 +38,9 @@ def refusal(address: str, refused: Refused) -> WorkflowError:
 
 
 async def connect_patiently(address: str, folders: WorkerFolders) -> Client | Refused:
-    _adopt_log()
-    told = None
+    """Connect, retrying for as long as the server is unreachable. A rejection is final."""
+    _forward_library_log()
+    last_cause = None
     while True:
         try:
             client = await connect(address, folders.env, folders.name)
@@ -46,19 +49,21 @@ async def connect_patiently(address: str, folders: WorkerFolders) -> Client | Re
         except (Unreachable, RPCError) as cause:
             if isinstance(cause, RPCError) and cause.status in _REFUSALS:
                 return Refused(cause.message)
-            if told != (told := str(cause)):
-                log.warning("cannot reach Temporal, and will keep trying", address=address, cause=told, advice=_ADVICE)
-            await anyio.sleep(_AGAIN_SECONDS)
+            if str(cause) != last_cause:
+                last_cause = str(cause)
+                log.warning(
+                    "cannot reach Temporal, and will keep trying", address=address, cause=last_cause, advice=_ADVICE
+                )
+            await anyio.sleep(_RETRY_SECONDS)
 
 
-def _adopt_log() -> None:
-    """The library's own lines are coloured text, wherever they go, and would spoil a log of JSON."""
+def _forward_library_log() -> None:
+    """Forward the library's log to ours, since its coloured text would spoil a log of JSON."""
     logger = logging.getLogger("temporalio")
     logger.addHandler(_Forwarder())
     forwarding = LogForwardingConfig(logger, prepend_target_on_message=False)
-    Runtime.set_default(
-        Runtime(telemetry=TelemetryConfig(logging=LoggingConfig(LoggingConfig.default.filter, forwarding)))
-    )
+    telemetry = TelemetryConfig(logging=LoggingConfig(LoggingConfig.default.filter, forwarding))
+    Runtime.set_default(Runtime(telemetry=telemetry))
 
 
 class _Forwarder(logging.Handler):

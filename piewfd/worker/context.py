@@ -54,11 +54,8 @@ class RemoteContext(OperationContext):
     ) -> None:
         task = self._task = checkout.task
         self.operation, self.directory, self._checkout = operation, directory, checkout
-        self.run_id, self.run_name, self.launch_folder = (
-            checkout.attempt_refs.run_id,
-            task.workflow,
-            checkout.worktree.cwd,
-        )
+        self.run_id, self.run_name = checkout.attempt_refs.run_id, task.workflow
+        self.launch_folder = checkout.worktree.cwd
         self.attach_requests = AttachRequests()
         self.output: Output | None = None
         self.delays: list[Delay] = []

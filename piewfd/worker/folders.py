@@ -1,4 +1,4 @@
-"""A worker's own folders. A store may have a daemon and any number of workers, which share only daemon.toml."""
+"""Manages a worker's own folders. A store may have a daemon and any number of workers, which share only daemon.toml."""
 
 import hashlib
 import itertools
@@ -21,6 +21,8 @@ _WORKSPACES = "desks"
 
 @dataclass
 class WorkerFolders:
+    """One worker's home and runtime folders, with its git mirrors and its attempts' scratch folders."""
+
     home: Path
     runtime: Path
     env: Mapping[str, str] = field(repr=False)
@@ -35,23 +37,23 @@ class WorkerFolders:
     def daemon_paths(self) -> DaemonPaths:
         return DaemonPaths(self.home, self.runtime, locations.socket_path(self.env))
 
-    def process_tag(self, trip: str) -> str:
-        """Unlike a daemon's, so that neither ends the other's processes."""
-        return f"worker-{self.runtime.name}/{trip}"
+    def process_tag(self, attempt_id: str) -> str:
+        """Return the tag of an attempt's processes. It differs from a daemon's, so neither ends the other's."""
+        return f"worker-{self.runtime.name}/{attempt_id}"
 
     def mirror(self, url: str) -> Path:
         return self.home / "mirrors" / hashlib.sha256(url.encode()).hexdigest()[:16]
 
     async def sweep(self) -> None:
-        """Whatever a killed predecessor left running, and lying about."""
-        await sweep(lambda mark: mark.startswith(self.process_tag("")))
+        """End the processes, and remove the files, that a killed worker left in these folders."""
+        await sweep(lambda tag: tag.startswith(self.process_tag("")))
         await anyio.to_thread.run_sync(remove_tree, self.home / _WORKSPACES)
         async for left in anyio.Path(self.home).glob("mirrors/*/refs/*.lock"):
             await left.unlink()
 
     @asynccontextmanager
     async def workspace(self) -> AsyncIterator[Path]:
-        """An empty folder. The same few paths are used again, since a host remembers something of each."""
+        """Provide an empty folder during the block. Paths are reused, since an agent host keeps state for each."""
         number = next(each for each in itertools.count(1) if each not in self._workspaces)
         folder = self.home / _WORKSPACES / str(number)
         self._workspaces.add(number)
@@ -67,7 +69,7 @@ class WorkerFolders:
 
 @contextmanager
 def claim_folders(env: Mapping[str, str], queue: str) -> Iterator[WorkerFolders]:
-    """The first of the queue's that no living worker has, which is where a killed one was."""
+    """Lock the first of the queue's homes that no running worker has, so that a killed worker's is reused."""
     for number in itertools.count(1):
         home = locations.store_home(env) / "workers" / f"{queue}-{number}"
         make_folder(home)

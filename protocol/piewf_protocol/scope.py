@@ -1,4 +1,4 @@
-"""Where in a workflow something happens."""
+"""Scopes, which say where in a workflow's nesting something happens."""
 
 import re
 from collections.abc import Container
@@ -17,7 +17,7 @@ FAN_OUTS: tuple[FrameKind, ...] = ("parallel", "pipeline", "array")
 BRANCHES: tuple[FrameKind, ...] = ("branch", "item")
 
 INTERNAL_KINDS: frozenset[OperationKind] = frozenset({"worktree", "commit", "random", "report"})
-"""What people don't think of as work."""
+"""The kinds of operation that only serve other work, and are not shown to people."""
 
 _ESCAPED = re.compile(r"[/@%\x00-\x20\x7f-\x9f]")
 
@@ -34,38 +34,36 @@ class Frame(Message, frozen=True, array_like=True):
 
     @property
     def is_positional(self) -> bool:
-        """Whether its name only counts. It is then no part of any operation's identity."""
+        """Whether its name is only a number. It is then no part of any operation's identity."""
         return self.kind in ("array", "item", "step")
 
 
 Scope = tuple[Frame, ...]
-"""Outermost first. The top of a workflow is the empty scope."""
+"""A list of frames, outermost first. The top of a workflow is the empty scope."""
 
 RETRO: Scope = (Frame("retro", "retro"),)
-"""That of the agent which looks back on a run. It is no part of the program."""
+"""The scope of the agent that reviews a finished run. It is no part of the program."""
 
 GRAPH_WORKTREE = "run"
-"""Where a graph works. Its branches have others."""
+"""The name of a graph's main worktree. Its parallel branches have others."""
 
 Place = tuple[str | None, int]
-"""A frame's number, after the path of the operation that counts it; or after None, for the run's own program."""
+"""Identifies an open frame: the path of the function that opened it, or None for the program, and its number."""
 
 
 def scope_path(scope: Scope) -> str:
-    """`review/api/@fix-81`. A name's own `/`, `@`, `%`, spaces and control characters are percent-encoded."""
-    return "/".join(
-        "@" * (frame.kind == "worktree") + _ESCAPED.sub(lambda found: quote(found[0], safe=""), frame.name)
-        for frame in scope
-    )
+    """Format a scope, as in `review/api/@fix-81`. `/`, `@`, `%`, spaces and control characters are percent-encoded."""
+    names = ((frame.kind, _ESCAPED.sub(lambda found: quote(found[0], safe=""), frame.name)) for frame in scope)
+    return "/".join(f"@{name}" if kind == "worktree" else name for kind, name in names)
 
 
 def lies_within(path: str, parents: Container[str]) -> bool:
-    """Whether an operation descends from one of those: a child's path goes on from its parent's."""
+    """Tell whether an operation descends from one of those. A child's path begins with its parent's."""
     return any(path[:end] in parents for end, character in enumerate(path) if character == "/")
 
 
 def branches_of(scope: Scope) -> list[Scope]:
-    """The lines of work that `scope` is part of: the top, and then each enclosing branch."""
+    """List the top scope, and then each parallel branch that encloses `scope`."""
     return [(), *(scope[:end] for end, frame in enumerate(scope, 1) if frame.kind in BRANCHES)]
 
 
@@ -78,9 +76,10 @@ def is_retro(scope: Scope) -> bool:
 
 
 def setup_title(worktree: str) -> str:
-    """Give the title under which a worktree's set-up command is shown."""
+    """Return the title under which a worktree's set-up command is shown."""
     return f"worktreeSetup ({worktree})"
 
 
 def worktree_of(scope: Scope) -> str | None:
+    """Return the name of the innermost worktree around that scope, if any."""
     return next((frame.name for frame in reversed(scope) if frame.kind == "worktree"), None)

@@ -1,1 +1,1 @@
-"""One governor for the machine: ceilings, providers' limits and the spend cap, shared by all runs."""
+"""The governor limits all runs together: concurrency ceilings, providers' rate limits and the daily spend cap."""

@@ -1,4 +1,8 @@
-"""One agent's dealings with the governor: a seat under the ceilings while it works, and a permit for each request."""
+"""Gates one agent's model requests through the governor, and fails over to its fallback models.
+
+A working agent holds a slot, counts against the ceilings of its provider and model, and needs a permit for each
+request. It acquires all three at once, so a waiting agent holds nothing that another could use.
+"""
 
 from collections.abc import Callable
 from typing import Literal
@@ -20,11 +24,11 @@ from piewfd.system.secrets import redact
 
 _LINGER_SECONDS = 60  # a session stays open for a wait this short, and so keeps its extensions' state
 _MESSAGE_LENGTH = 500
-_CUTS_TO_FAIL = 4  # each may have been paid for
+_MAX_BROKEN_REPLIES = 4  # each broken reply may have been paid for
 
 
 class GovernedAccess:
-    """It is also its slot's `Claim`, so a waiting agent holds nothing that another could use."""
+    """The governor's implementation of `ModelAccess`. It is also the `Reservation` that is granted with its slot."""
 
     def __init__(
         self,
@@ -32,44 +36,46 @@ class GovernedAccess:
         routes: Routes,
         slot: Slot,
         governor: Governor,
-        room: WaitQueue,
+        wait_queue: WaitQueue,
         run_started_at: int,
         on_wait: Callable[[], None] = lambda: None,
     ) -> None:
         self._context, self._agent, self._run_started_at = context, context.operation, run_started_at
-        self._chain = routes
+        self._routes = routes
         self._slot = slot
         self._governor = governor
-        self._room = room
+        self._wait_queue = wait_queue
         self._on_wait = on_wait
         current = self._agent.agent.failover.model if self._agent.agent.failover else None
         self.route = next((each for each in routes if each.model == current), routes[0])
-        self._seat: Route | None = None
+        self._held_route: Route | None = None
         self._has_permit = False
         self._epoch = 0
-        """That of the circuit when its last request was allowed."""
+        """The circuit's epoch when the agent's last request was allowed."""
         self._refusal: tuple[RefusalCause, str] | None = None
 
-    # For the agent
+    # The `ModelAccess` interface
 
     async def enter(self) -> None:
+        """Wait until the agent may open its session. Raise `Deferred` if it should be queued again."""
         self._refusal = None
-        if not self._can_ask() and not self._slot.claim(self):
+        if not self._try_take_permit() and not self._slot.try_reserve(self):
             await self._wait(None)
-        self._follow_seat()
+        self._switch_to_held_route()
 
     async def before_turn(self) -> None:
+        """Wait for a permit. Raise `Deferred` to close the session if the wait is long or the model changes."""
         self._refusal = None
-        if self._can_ask():
+        if self._try_take_permit():
             return
-        if not self._slot.claim(self):
+        if not self._slot.try_reserve(self):
             delay = self._governor.delay(self.key)
             self._context.emit(events.AgentDeferred(path=self._agent.path))
             if delay and (delay.until or 0) > now() + _LINGER_SECONDS * 1000:
                 raise Deferred
             await self._wait(_LINGER_SECONDS)
             self._context.emit(events.AgentContinued(path=self._agent.path))
-        if self._follow_seat():
+        if self._switch_to_held_route():
             raise Deferred
 
     def replied(self) -> None:
@@ -78,76 +84,78 @@ class GovernedAccess:
 
     def between_requests(self) -> None:
         self._return_permit()
-        self._governor.agents.hand_out()
+        self._governor.agents.grant_slots()
 
     async def refused(self, report: Refused, *, paid: bool) -> bool:
+        """Log a failed request and report it to the governor. Return whether waiting can cure it."""
         governor, account = self._governor, self.route.account
         refusal = refusals.read(replace(report, message=redact(report.message, self._context.env)), now())
         cause, message = refusal.cause, refusal.detail[:_MESSAGE_LENGTH]
         self._context.emit(events.AgentRefused(path=self._agent.path, cause=cause, message=message, paid=paid))
         if report.status is not None:
             governor.answered(account)
-        counted = self._counted_as(cause, paid=paid)
+        counted = self._classify(cause, paid=paid)
         self._refusal = counted, message
         self._return_permit()
         if counted != "fault" and counted != "request":
             governor.refused(account, self._epoch, counted, refusal)
-        governor.agents.hand_out()
+        governor.agents.grant_slots()
         await governor.durable()
         return counted not in ("fault", "request")
 
-    def _counted_as(self, cause: RefusalCause, *, paid: bool) -> Trouble | Literal["fault", "request"]:
-        """It is a fault if waiting would only cost more, or if none of the agent's providers has ever answered."""
+    def _classify(self, cause: RefusalCause, *, paid: bool) -> Trouble | Literal["fault", "request"]:
+        """Classify a refusal. It is a fault if waiting would only cost more, or if no provider has ever answered."""
         may_have_cost = cause == "cut_off" or (paid and cause == "rate_limit")
-        if may_have_cost and self._agent.agent.broken_replies >= _CUTS_TO_FAIL:
+        if may_have_cost and self._agent.agent.broken_replies >= _MAX_BROKEN_REPLIES:
             return "fault"
         if cause == "cut_off" or cause == "unreachable":
-            has_answered = any(self._governor.circuit(each.account).heard_at for each in self._chain)
+            has_answered = any(self._governor.circuit(each.account).answered_at for each in self._routes)
             return "unreachable" if has_answered else "fault"
         return cause
 
     def after_failure(self, error: WorkflowError) -> WorkflowError:
+        """Return the error that ends the attempt, or raise `Deferred` if the agent can wait or fail over instead."""
         if error.code != Code.AGENT_FAILED or self._refusal is None or self._refusal[0] == "request":
             return error
         cause, detail = self._refusal
         if cause != "fault":
             raise Deferred
-        later = self._chain[self._chain.index(self.route) + 1 :]
-        # One that is closed would only send the agent back here.
+        later = self._routes[self._routes.index(self.route) + 1 :]
+        # A blocked fallback would only send the agent back here.
         if fallback := next((each for each in later if self._governor.circuit(each.account).until <= now()), None):
             self._fail_over(fallback, detail)
             raise Deferred
-        if self._governor.circuit(self.route.account).heard_at:
+        if self._governor.circuit(self.route.account).answered_at:
             return error
         advice = f"Nothing has answered at {self.route.account.address} yet. Check that address, and the network."
         return WorkflowError(error.code, f"{error.failure.message}\n{advice}")
 
-    # As a claim
+    # The `Reservation` interface
 
     @property
     def key(self) -> Routes:
-        """The route that it is on comes first."""
-        return self.route, *(each for each in self._chain if each != self.route)
+        """The agent's routes, with the current one first."""
+        return self.route, *(each for each in self._routes if each != self.route)
 
-    def has_room(self) -> bool:
+    def is_available(self) -> bool:
         route = self._governor.choose(self.key)
-        return self._governor.takes_request(route) and self._governor.has_seat(route)
+        return self._governor.allows_request(route) and self._governor.is_below_ceilings(route)
 
-    def take(self) -> None:
-        self._seat = self._governor.choose(self.key)
-        self._governor.seats.update(self._seat.names)
-        self._take_permit(self._seat)
+    def acquire(self) -> None:
+        self._held_route = self._governor.choose(self.key)
+        self._governor.seats.update(self._held_route.names)
+        self._take_permit(self._held_route)
 
     def release(self) -> None:
         self._return_permit()
-        if self._seat:
-            self._governor.seats.subtract(self._seat.names)
-        self._seat = None
+        if self._held_route:
+            self._governor.seats.subtract(self._held_route.names)
+        self._held_route = None
 
-    def _can_ask(self) -> bool:
-        """On the seat that it has."""
+    def _try_take_permit(self) -> bool:
+        """Take a permit on the route that the agent already holds, and return whether that was possible."""
         self._return_permit()
-        if self._seat == self.route and self._governor.takes_request(self.route):
+        if self._held_route == self.route and self._governor.allows_request(self.route):
             self._take_permit(self.route)
         return self._has_permit
 
@@ -156,33 +164,33 @@ class GovernedAccess:
         self._has_permit, self._epoch = True, self._governor.circuit(route.account).epoch
 
     def _return_permit(self) -> None:
-        if self._seat and self._has_permit:
-            self._governor.requests[self._seat.account] -= 1
+        if self._held_route and self._has_permit:
+            self._governor.requests[self._held_route.account] -= 1
         self._has_permit = False
 
     async def _wait(self, seconds: float | None) -> None:
         self._on_wait()
         if self._agent.policy.best_effort:
             seconds = self._best_effort_wait()
-        if self._governor.is_hopeless(self.key, self._agent.agent.replied_at or self._agent.request.at):
+        if self._governor.exceeds_max_wait(self.key, self._agent.agent.replied_at or self._agent.request.at):
             self._probe_or_give_up()
-        with self._room.waiting(self.key, seconds):
+        with self._wait_queue.waiting(self.key, seconds):
             return await self._slot.take()
         raise Deferred
 
     def _best_effort_wait(self) -> float:
-        """A run's result is not kept waiting for its retro."""
+        """Return how long a best-effort agent may wait. Fail at once if its provider is blocked for longer."""
         deadline, delay = self._agent.request.at + _LINGER_SECONDS * 1000, self._governor.delay(self.key)
         if delay and (delay.until or 0) >= deadline:
             raise WorkflowError(Code.PROVIDER_UNAVAILABLE, delay.message)
         return _LINGER_SECONDS
 
-    def _follow_seat(self) -> bool:
-        """Tells whether it was given another model than it had."""
-        if self._seat is None or self._seat == self.route:
+    def _switch_to_held_route(self) -> bool:
+        """Fail over if the governor granted another route than the current one, and return whether it did."""
+        if self._held_route is None or self._held_route == self.route:
             return False
         delay = self._governor.delay([self.route])
-        self._fail_over(self._seat, delay.message if delay else "")
+        self._fail_over(self._held_route, delay.message if delay else "")
         return True
 
     def _fail_over(self, route: Route, reason: str) -> None:
@@ -194,11 +202,11 @@ class GovernedAccess:
         self._context.warn(f"An agent went on with {model}, since {previous} was not to be had.")
 
     def _probe_or_give_up(self) -> None:
-        """No run fails on what was heard before it began: the plan may have been upgraded since."""
+        """Fail the agent, unless the block predates its run: the plan may have been upgraded, so try once more."""
         account = self._governor.choose(self.key).account
         circuit, limit = self._governor.circuit(account), self._governor.settings.max_wait_seconds
-        if circuit.closed_at < self._run_started_at:
-            return self._governor.hurry(account)
+        if circuit.blocked_at < self._run_started_at:
+            return self._governor.unblock(account)
         raise WorkflowError(
             Code.PROVIDER_UNAVAILABLE,
             f"{account.provider} is not to be tried again until {local_time(circuit.until)} ({circuit.detail}). "

@@ -1,7 +1,8 @@
-"""The policy for one account: how many requests it may be sent, and when. A pure function of its answers and a clock.
+"""A circuit breaker for one provider account: how many requests it may be sent, and when. All functions are pure.
 
-A refusal shrinks the window to the requests that are still in flight, which is what the provider has just shown that it
-takes. With none in flight, or when the provider says so, the circuit closes for a while. Replies widen it again.
+A rate-limit error shrinks the window of concurrent requests to those still in flight, which the provider has just
+accepted. With none in flight, or when the provider names a wait, the account is blocked for a while. Successful replies
+widen the window again.
 """
 
 from typing import get_args
@@ -18,63 +19,68 @@ _PAUSES: dict[Trouble, tuple[int, int]] = {
     "quota": (_MINUTE, 15 * _MINUTE),
     "login": (30_000, 5 * _MINUTE),
 }
-"""The first, which doubles, and the longest."""
-_GRAVITY = get_args(Trouble)
-_MOST_PATIENCE = 8
-_WIDEST = 256
+"""The first and the longest block for each kind of trouble, in milliseconds. Each block in a row doubles."""
+_SEVERITY = get_args(Trouble)
+_MAX_PATIENCE = 8
+_MAX_WINDOW = 256
 _MEMORY_MS = 10 * _MINUTE
 _DETAIL_LENGTH = 300
 
 
 class Circuit(msgspec.Struct, frozen=True, omit_defaults=True):
-    heard_at: int = 0
-    """When it last answered, with a refusal or otherwise. 0 if it never has."""
+    """One account's state. It is stored in `governor.json`, and its times are in milliseconds since the epoch."""
+
+    answered_at: int = msgspec.field(default=0, name="heard_at")
+    """When the provider last answered, even with a refusal. It is 0 if it never has."""
 
     window: int | None = None
+    """The most concurrent requests, or None for no limit."""
     narrowed_at: int = 0
     replies: int = 0
-    """Since the window last changed."""
+    """The successful replies since the window last changed."""
     stride: int = 0
     """What the window last grew by, unless a refusal has come since."""
     patience: int = 1
-    """The windows of replies that it takes to grow. Each growth that is refused makes the next one rarer."""
+    """How many full windows of replies it takes to grow. It doubles each time that a larger window is refused."""
 
     trouble: Trouble | None = None
-    """Set by a closing, and cleared by a reply to a request that was made after it."""
+    """Why it was blocked. A reply to a request that was made after the block clears it."""
     detail: str = ""
     since: int = 0
-    closed_at: int = 0
+    blocked_at: int = msgspec.field(default=0, name="closed_at")
     until: int = 0
     resets: bool = False
+    """Whether `until`, the end of the block, is a time that the provider stated."""
     strikes: int = 0
-    """Closings in a row for this trouble."""
+    """The number of blocks in a row for this trouble."""
     epoch: int = 0
-    """Counts closings. A request of an earlier epoch was in flight at the last one, so its answer is old news."""
+    """Counts blocks. A request of an earlier epoch was sent before the last block, so its answer is out of date."""
 
 
-def room(circuit: Circuit, now: int) -> float:
-    """The most requests that may be in flight."""
+def request_limit(circuit: Circuit, now: int) -> float:
+    """Return the most requests that may be in flight now."""
     if now < circuit.until:
         return 0
-    # One lost connection is no outage, and all would be held up for the length of a probe's reply.
+    # A single probe tests the provider, but not after just one lost connection: all would wait for its reply.
     if circuit.trouble in ("quota", "login") or (circuit.trouble == "unreachable" and circuit.strikes > 1):
         return 1
     return circuit.window or float("inf")
 
 
 def answered(circuit: Circuit, now: int) -> Circuit:
-    return replace(circuit, heard_at=now)
+    return replace(circuit, answered_at=now)
 
 
 def replied(circuit: Circuit, epoch: int, now: int) -> Circuit:
+    """Record a successful reply, which ends any block and may widen the window."""
     circuit = answered(circuit, now)
     if epoch != circuit.epoch:
         return circuit
     circuit = replace(circuit, trouble=None, detail="", since=0, until=0, resets=False, strikes=0)
     if circuit.window is None:
         return circuit
-    if circuit.window >= _WIDEST or now - circuit.narrowed_at > _MEMORY_MS:
-        return Circuit(heard_at=now, epoch=epoch)
+    if circuit.window >= _MAX_WINDOW or now - circuit.narrowed_at > _MEMORY_MS:
+        return Circuit(answered_at=now, epoch=epoch)
     if circuit.replies + 1 < circuit.window * circuit.patience:
         return replace(circuit, replies=circuit.replies + 1)
     stride, patience = (2 * circuit.stride, 1) if circuit.stride else (1, circuit.patience)
@@ -84,16 +90,16 @@ def replied(circuit: Circuit, epoch: int, now: int) -> Circuit:
 def refused(
     circuit: Circuit, trouble: Trouble, detail: str, wait_ms: int | None, *, epoch: int, in_flight: int, now: int
 ) -> Circuit:
-    """`in_flight` counts the other requests."""
+    """Record a refusal, which narrows the window or blocks the account. `in_flight` counts the other requests."""
     if trouble != "unreachable":
         circuit = answered(circuit, now)
     if trouble == "rate_limit":
         circuit = _narrowed(circuit, in_flight, now)
         if in_flight and wait_ms is None:
             return circuit
-    is_news, was = epoch == circuit.epoch, circuit.trouble
-    is_graver = was is None or _GRAVITY.index(trouble) > _GRAVITY.index(was)
-    if not is_news and not is_graver:
+    is_current, was = epoch == circuit.epoch, circuit.trouble
+    is_more_severe = was is None or _SEVERITY.index(trouble) > _SEVERITY.index(was)
+    if not is_current and not is_more_severe:
         is_longer = wait_ms is not None and now + wait_ms > circuit.until
         return replace(circuit, until=now + (wait_ms or 0), resets=was == trouble) if is_longer else circuit
 
@@ -101,14 +107,14 @@ def refused(
     strikes = 0 if is_fresh or trouble != was else circuit.strikes
     first, longest = _PAUSES[trouble]
     pause = min(first << min(strikes, 20), longest)
-    # A time that has once proved wrong is a floor, and no longer a promise.
+    # Once a stated wait has proved too short, our own back-off is the minimum.
     wait = pause if wait_ms is None else max(wait_ms, pause if strikes else 0)
     return replace(
         circuit,
         trouble=trouble,
         detail=" ".join(detail.split())[:_DETAIL_LENGTH],
         since=now if is_fresh else circuit.since,
-        closed_at=now,
+        blocked_at=now,
         until=max(now + wait, circuit.until),
         resets=wait == wait_ms,
         strikes=strikes + 1,
@@ -116,17 +122,17 @@ def refused(
     )
 
 
-def hurried(circuit: Circuit, now: int) -> Circuit:
-    """A person says that it is worth a try."""
+def unblocked(circuit: Circuit, now: int) -> Circuit:
+    """End the block now, so that the next request tests the provider."""
     return replace(circuit, until=min(circuit.until, now), resets=False)
 
 
-def is_hopeless(circuit: Circuit, waiting_since: int, limit_ms: float, now: int) -> bool:
-    """Whether its next try lies beyond what an agent may wait."""
+def exceeds_max_wait(circuit: Circuit, waiting_since: int, limit_ms: float, now: int) -> bool:
+    """Tell whether the block ends later than an agent may wait."""
     return now < circuit.until and circuit.until > max(circuit.since, waiting_since) + limit_ms
 
 
 def _narrowed(circuit: Circuit, in_flight: int, now: int) -> Circuit:
     window = max(1, min(in_flight, circuit.window or in_flight))
-    patience = min(2 * circuit.patience, _MOST_PATIENCE) if circuit.stride else circuit.patience
+    patience = min(2 * circuit.patience, _MAX_PATIENCE) if circuit.stride else circuit.patience
     return replace(circuit, window=window, narrowed_at=now, replies=0, stride=0, patience=patience)

@@ -1,4 +1,4 @@
-"""The day's spend across all runs. A live run's is read from its state, and goes to the ledger when it rests."""
+"""Tracks the day's spend across all runs."""
 
 from datetime import date, timedelta
 
@@ -15,6 +15,8 @@ log = structlog.get_logger()
 
 
 class DailySpend:
+    """Today's total cost. A live run's share is read from its state, and is saved to the ledger later."""
+
     def __init__(self, ledger: Ledger) -> None:
         self._ledger = ledger
         self._unsaved: dict[str, RunState] = {}
@@ -37,13 +39,14 @@ class DailySpend:
         return round(self._total, 9)
 
     def note(self, run: RunState) -> None:
+        """Update the total with the run's current spend."""
         if run.spending:
             self._unsaved[run.run_id], total = run, self.today_usd
             cost = sum(each.spent.cost for (day, _), each in run.spending.items() if day == self._day)
             self._total, self._by_run[run.run_id] = total - self._by_run.get(run.run_id, 0) + cost, cost
 
     async def save(self, run: RunState | None = None) -> None:
-        """Before a run's end is logged, so that after a crash its spend is in the ledger or in a log that is read."""
+        """Write unsaved spend to the ledger. Call it before logging a run's end, as recovery reads no ended log."""
         if run and not run.spending:
             return
         async with self._saving:

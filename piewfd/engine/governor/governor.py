@@ -1,4 +1,4 @@
-"""Says whether a model may be asked now, from the ceilings, each account's circuit and the day's spend. No I/O."""
+"""Decides whether a model request may be made now, from the ceilings, the circuits and the day's spend. No I/O."""
 
 from collections import Counter
 from collections.abc import Callable, Sequence
@@ -17,7 +17,7 @@ from piewfd.system.condition import Condition
 
 _SESSION_AGENTS = 16
 _UNTRIED = Circuit()
-_WORDS: dict[Trouble, str] = {
+_DESCRIPTIONS: dict[Trouble, str] = {
     "rate_limit": "is limiting requests",
     "unreachable": "cannot be reached",
     "quota": "has no quota left",
@@ -26,6 +26,8 @@ _WORDS: dict[Trouble, str] = {
 
 
 class Governor:
+    """The limits that all runs share, and the counts of what is in use under them."""
+
     def __init__(self, daily_spend: DailySpend) -> None:
         self.daily_spend = daily_spend
         self.settings = DaemonSettings()
@@ -36,12 +38,12 @@ class Governor:
         self.requests: Counter[Account] = Counter()
         self.waiting: Counter[Account] = Counter()
         self.seats: Counter[str] = Counter()
-        """Agents at work, by provider and by model."""
+        """The number of working agents for each provider and each model."""
         self.watchers: set[Callable[[], None]] = set()
-        """Of the runs that have agents waiting."""
+        """The callbacks of the runs that have waiting agents. They are called after each published change."""
 
         self.revision = 0
-        """Counts the changes that are worth saving and telling."""
+        """Counts the changes that must be saved and then published."""
         self.published = 0
         self.changes = Condition()
         self._ceilings: dict[str, int] = {}
@@ -57,17 +59,19 @@ class Governor:
         self.changes.notify_all()
 
     def publish(self, revision: int) -> None:
+        """Tell the waiting agents about the changes up to `revision`, which are now on disk."""
         self.published = revision
-        self.agents.hand_out()
+        self.agents.grant_slots()
         for watcher in list(self.watchers):
             watcher()
         self.changes.notify_all()
 
     async def durable(self) -> None:
+        """Wait until all changes so far are saved and published."""
         revision = self.revision
         await self.changes.wait_for(lambda: self.published >= revision)
 
-    # Questions
+    # Queries
 
     def circuit(self, account: Account) -> Circuit:
         return self.circuits.get(account, _UNTRIED)
@@ -78,25 +82,28 @@ class Governor:
         return cap is not None and self.daily_spend.today_usd >= cap
 
     def choose(self, routes: Sequence[Route]) -> Route:
-        """The first that is not closed, else the one that opens soonest. A login is no reason to leave one's own."""
+        """Pick the first unblocked route, else the one that is unblocked soonest. A bad login causes no failover."""
         moment, first = now(), routes[0]
         if not first.is_fallback and self.circuit(first.account).trouble == "login":
             return first
         return min(routes, key=lambda route: max(self.circuit(route.account).until, moment))
 
-    def takes_request(self, route: Route) -> bool:
-        return self.requests[route.account] < policy.room(self.circuit(route.account), now()) and not self.is_over_cap
+    def allows_request(self, route: Route) -> bool:
+        return (
+            self.requests[route.account] < policy.request_limit(self.circuit(route.account), now())
+            and not self.is_over_cap
+        )
 
-    def has_seat(self, route: Route) -> bool:
+    def is_below_ceilings(self, route: Route) -> bool:
         return all(self.seats[name] < self._ceilings[name] for name in route.names if name in self._ceilings)
 
-    def is_hopeless(self, routes: Sequence[Route], waiting_since: int) -> bool:
+    def exceeds_max_wait(self, routes: Sequence[Route], waiting_since: int) -> bool:
         limit_ms = self.settings.max_wait_seconds * 1000
         circuit = self.circuit(self.choose(routes).account)
-        return not self.is_over_cap and policy.is_hopeless(circuit, waiting_since, limit_ms, now())
+        return not self.is_over_cap and policy.exceeds_max_wait(circuit, waiting_since, limit_ms, now())
 
     def delay(self, routes: Sequence[Route]) -> Delay | None:
-        """Why an agent has to wait, unless it is only for a ceiling."""
+        """Return why an agent must wait, or None if nothing but a concurrency ceiling could hold it."""
         if self.is_over_cap:
             message = f"Today's spend has reached daily_cost_usd, which is ${self.settings.daily_cost_usd:,g}."
             return Delay("daily_cost_usd", message, until=midnight_after(now()), resets=True)
@@ -106,53 +113,60 @@ class Governor:
         circuit = self.circuit(account)
         if circuit.trouble:
             place = f" at {account.address}" if circuit.trouble == "unreachable" else ""
-            message = f"{account.provider} {_WORDS[circuit.trouble]}{place} ({circuit.detail})."
+            message = f"{account.provider} {_DESCRIPTIONS[circuit.trouble]}{place} ({circuit.detail})."
             return Delay(circuit.trouble, message, account.provider, circuit.until, circuit.resets)
         if circuit.window and self.requests[account] >= circuit.window:
-            return Delay("rate_limit", f"{account.provider} {_WORDS['rate_limit']}.", account.provider)
+            return Delay("rate_limit", f"{account.provider} {_DESCRIPTIONS['rate_limit']}.", account.provider)
         return None
 
-    def next_opening(self) -> int | None:
+    def next_unblock_at(self) -> int | None:
+        """Return when the next block ends or the daily cap resets."""
         moment = now()
         times = [each.until for each in self.circuits.values() if each.until > moment]
         return min([*times, *([midnight_after(moment)] if self.is_over_cap else [])], default=None)
 
     def providers(self) -> list[ProviderState]:
-        def state(account: Account, it: Circuit) -> ProviderState:
-            word = it.trouble or ("ok" if it.heard_at else "unknown")
-            busy = self.requests[account], self.waiting[account]
-            return ProviderState(account, word, *busy, it.window, it.until or None, it.resets, it.detail or None)
+        def state(account: Account, circuit: Circuit) -> ProviderState:
+            status = circuit.trouble or ("ok" if circuit.answered_at else "unknown")
+            counts = self.requests[account], self.waiting[account], circuit.window
+            return ProviderState(
+                account, status, *counts, circuit.until or None, circuit.resets, circuit.detail or None
+            )
 
         accounts = {*self.circuits, *+self.requests, *+self.waiting}
         return [state(each, self.circuit(each)) for each in sorted(accounts, key=repr)]
 
-    # News
+    # Updates
 
     def spent(self, run: RunState) -> None:
+        """Count the run's spend towards the daily cap."""
         was_over = self.is_over_cap
         self.daily_spend.note(run)
         if self.is_over_cap and not was_over:
             self.note_change()
 
     def answered(self, account: Account) -> None:
-        self._move(account, policy.answered(self.circuit(account), now()))
+        self._update_circuit(account, policy.answered(self.circuit(account), now()))
 
     def replied(self, account: Account, epoch: int) -> None:
-        self._move(account, policy.replied(self.circuit(account), epoch, now()))
+        self._update_circuit(account, policy.replied(self.circuit(account), epoch, now()))
 
     def refused(self, account: Account, epoch: int, trouble: Trouble, refusal: Refusal) -> None:
         facts = {"epoch": epoch, "in_flight": self.requests[account], "now": now()}
-        self._move(account, policy.refused(self.circuit(account), trouble, refusal.detail, refusal.wait_ms, **facts))
+        self._update_circuit(
+            account, policy.refused(self.circuit(account), trouble, refusal.detail, refusal.wait_ms, **facts)
+        )
 
-    def hurry(self, account: Account) -> None:
+    def unblock(self, account: Account) -> None:
         if account in self.circuits:
-            self._move(account, policy.hurried(self.circuits[account], now()))
+            self._update_circuit(account, policy.unblocked(self.circuits[account], now()))
 
-    def _move(self, account: Account, circuit: Circuit) -> None:
+    def _update_circuit(self, account: Account, circuit: Circuit) -> None:
         before, self.circuits[account] = self.circuit(account), circuit
-        if _notable(before) != _notable(circuit):
+        if _saved_fields(before) != _saved_fields(circuit):
             self.note_change()
 
 
-def _notable(circuit: Circuit) -> object:
-    return circuit.trouble, circuit.until, circuit.window is None, circuit.heard_at // 86_400_000
+def _saved_fields(circuit: Circuit) -> object:
+    """Return the parts of a circuit whose change is worth saving."""
+    return circuit.trouble, circuit.until, circuit.window is None, circuit.answered_at // 86_400_000

@@ -1,4 +1,4 @@
-"""All the governor's I/O: it reads `daemon.toml`, keeps the circuits on disk, and keeps time."""
+"""All of the governor's I/O."""
 
 from functools import partial
 from pathlib import Path
@@ -19,43 +19,45 @@ from piewfd.system.files import replace_file
 from piewfd.system.race import first_of
 
 _SETTLING_SECONDS = 2
-_FORGOTTEN_MS = 90 * 86_400_000
+_EXPIRY_MS = 90 * 86_400_000
 
 log = structlog.get_logger()
 
 
 class _Saved(msgspec.Struct):
     settings: DaemonSettings = DaemonSettings()
-    """The last good ones, so that a bad edit and a restart do not lift a cap."""
+    """The last valid settings, so that a bad edit and a restart do not lift a cap."""
     circuits: list[tuple[Account, Circuit]] = []
 
 
 class GovernorIO:
+    """Loads and watches `daemon.toml`, saves the circuits to disk, and wakes the governor when a block ends."""
+
     def __init__(self, governor: Governor, home: Path, settings_file: Path | None = None) -> None:
         self.file = settings_file or home / daemon.FILE
         self.problem: str | None = None
         self._governor = governor
-        self._memory = home / "governor.json"
+        self._state_file = home / "governor.json"
         self._stored = msgspec.json.encode(_Saved())
         self._reading = anyio.Lock()
 
     async def recall(self) -> None:
-        """Before any run is taken up."""
+        """Load the saved circuits, settings and spend. Call it before any run is recovered."""
         try:
-            self._stored = await anyio.Path(self._memory).read_bytes()
+            self._stored = await anyio.Path(self._state_file).read_bytes()
             saved = msgspec.json.decode(self._stored, type=_Saved)
             self._governor.settings, self._governor.circuits = saved.settings, dict(saved.circuits)
         except FileNotFoundError:
             pass
         except (OSError, msgspec.DecodeError) as error:
-            log.error("cannot read the providers' states", file=str(self._memory), cause=str(error))
+            log.error("cannot read the providers' states", file=str(self._state_file), cause=str(error))
         await self._governor.daily_spend.open()
 
     async def start(self, tasks: TaskGroup) -> None:
-        """Once they all have been."""
+        """Read the settings and begin to admit work. Call it after all runs are recovered."""
         self._governor.configure(await self._read())
         tasks.start_soon(self._watch)
-        tasks.start_soon(self._keep)
+        tasks.start_soon(self._save_and_publish)
 
     async def reload(self) -> None:
         async with self._reading:
@@ -77,7 +79,7 @@ class GovernorIO:
         return settings
 
     async def _watch(self) -> None:
-        """Its folder is watched, because editors replace a file; and so is its target's, if it is a link."""
+        """Reload after each edit. It watches the folders of the file and its link target, as editors replace files."""
         from watchfiles import awatch
 
         files = {self.file, Path(await anyio.Path(self.file).resolve())}
@@ -94,24 +96,24 @@ class GovernorIO:
         except (OSError, RuntimeError) as error:
             log.error("cannot watch the settings, which are now read only at a launch", cause=str(error))
 
-    async def _keep(self) -> None:
-        """A change is on disk before any run hears of it."""
+    async def _save_and_publish(self) -> None:
+        """Save each change to disk and then publish it, so that no run acts on a change that a crash could lose."""
         governor = self._governor
         while True:
             revision = governor.revision
             await self._save()
-            opening = governor.next_opening()  # first, or one could pass between the two and be missed by both
+            unblock_at = governor.next_unblock_at()  # first, or one could pass between the two and be missed by both
             governor.publish(revision)
             changed = partial(governor.changes.wait_for, lambda: governor.revision > governor.published)
-            await (first_of(changed, partial(sleep_until, opening)) if opening else changed())
+            await (first_of(changed, partial(sleep_until, unblock_at)) if unblock_at else changed())
 
     async def _save(self) -> None:
-        circuits, oldest = self._governor.circuits, now() - _FORGOTTEN_MS
-        kept = [(account, each) for account, each in circuits.items() if max(each.heard_at, each.until) > oldest]
+        circuits, oldest = self._governor.circuits, now() - _EXPIRY_MS
+        kept = [(account, each) for account, each in circuits.items() if max(each.answered_at, each.until) > oldest]
         if (content := msgspec.json.encode(_Saved(self._governor.settings, kept))) == self._stored:
             return
         try:
-            await anyio.to_thread.run_sync(partial(replace_file, self._memory, content, durable=True))
+            await anyio.to_thread.run_sync(partial(replace_file, self._state_file, content, durable=True))
             self._stored = content
         except OSError as error:
-            log.error("cannot keep the providers' states", file=str(self._memory), cause=str(error))
+            log.error("cannot keep the providers' states", file=str(self._state_file), cause=str(error))

@@ -1,4 +1,4 @@
-"""Reads a provider's error, as Pi passes it on. No I/O and no clock.
+"""Classifies a provider's error, and finds how long it asks us to wait. No I/O and no clock.
 
 A status alone says little: a 429 may be a spent quota, a 400 a bad key, and an error in mid-stream comes after a 200.
 """
@@ -48,10 +48,10 @@ _OVERLOAD = _any("overloaded|server_busy|high demand|at capacity")
 
 _UNITS = {"ms": 1, "mil": 1, "s": 1000, "m": 60_000, "h": 3_600_000, "d": 86_400_000}
 _AMOUNT = r"(\d{1,12}(?:\.\d{1,12})?) ?(ms|mil|s|m|h|d)[a-z]*"
-_SPAN = re.compile(
+_DURATION = re.compile(
     rf'(?:(?:again|retry|resets?) (?:in|after) ~?|retryDelay[\\": ]+)((?:{_AMOUNT},? ?)+)', re.IGNORECASE
 )
-_MOMENT = re.compile(
+_TIMESTAMP = re.compile(
     r"(?:regain access on|resets? (?:at|on)) (\d{4}-\d\d-\d\d)(?:T| at | )(\d\d:\d\d(?::\d\d)?)(?:Z| UTC)"
 )
 _EPOCH = re.compile(r'resets_at[\\": ]+(\d{10})\b')
@@ -62,10 +62,11 @@ class Refusal:
     cause: RefusalCause
     detail: str = ""
     wait_ms: int | None = None
-    """As long as the provider asked for."""
+    """The wait that the provider asked for, if any."""
 
 
 def read(report: Refused, now: int) -> Refusal:
+    """Classify a failed request. A rate limit that asks for a long wait counts as a spent quota."""
     stated = _stated_wait(report, now)
     wait_ms = round(min(stated, _LONGEST_MS)) if stated is not None and stated > 0 else None
     cause = _cause(report)
@@ -107,9 +108,9 @@ def _stated_wait(report: Refused, now: int) -> float | None:
         return parsedate_to_datetime(report.headers["retry-after"]).timestamp() * 1000 - now
     if found := _EPOCH.search(report.message):
         return int(found[1]) * 1000 - now
-    if found := _MOMENT.search(report.message):
+    if found := _TIMESTAMP.search(report.message):
         with suppress(ValueError):
             return datetime.fromisoformat(f"{found[1]}T{found[2]}").replace(tzinfo=UTC).timestamp() * 1000 - now
-    if found := _SPAN.search(report.message):
+    if found := _DURATION.search(report.message):
         return sum(float(number) * _UNITS[unit] for number, unit in re.findall(_AMOUNT, found[1].lower()))
     return None

@@ -1,4 +1,4 @@
-"""One run's agents that wait for the governor. Why they wait is logged once for the run, however many they are."""
+"""Tracks the agents that wait for the governor."""
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -13,17 +13,19 @@ Routes = tuple[Route, ...]
 
 
 class WaitQueue:
+    """One run's waiting agents. Each reason for waiting is reported once for the run, however many agents share it."""
+
     def __init__(self, governor: Governor, report: Callable[[list[Delay]], None]) -> None:
-        """`report` is told the reasons for the waits whenever they may have changed."""
+        """`report` is called with the reasons for the waits whenever they may have changed."""
         self._report = report
         self._governor = governor
         self._waits: dict[Routes, set[anyio.CancelScope]] = {}
 
     @contextmanager
     def waiting(self, routes: Routes, seconds: float | None) -> Iterator[anyio.CancelScope]:
-        """A block that is cut short after so long, or when its agent has reason to think again.
+        """Count an agent as waiting during the block, which is cancelled after `seconds` or when the agent is woken.
 
-        A remote agent has no routes, and waits only for the day's cap.
+        A remote agent has no routes, and waits only for the daily cap.
         """
         accounts = [route.account for route in routes[:1]]
         governor, is_first = self._governor, routes not in self._waits
@@ -45,18 +47,18 @@ class WaitQueue:
                     governor.watchers.discard(self._review)
 
     def hurry(self) -> None:
-        """The run has been resumed, perhaps with another key or other fallbacks."""
+        """Unblock and wake every waiting agent, since a resume may have brought another key or other fallbacks."""
         for routes in filter(None, self._waits):
-            self._governor.hurry(routes[0].account)
-            self._rouse(routes)
+            self._governor.unblock(routes[0].account)
+            self._wake(routes)
 
     def _review(self) -> None:
         self._report_delays()
         for routes in filter(None, self._waits):
-            if self._governor.is_hopeless(routes, waiting_since=0):
-                self._rouse(routes)
+            if self._governor.exceeds_max_wait(routes, waiting_since=0):
+                self._wake(routes)
 
-    def _rouse(self, routes: Routes) -> None:
+    def _wake(self, routes: Routes) -> None:
         for scope in self._waits[routes]:
             scope.cancel()
 

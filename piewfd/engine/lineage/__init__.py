@@ -1,1 +1,1 @@
-"""What a run's earlier runs have already paid for, and what of that still holds."""
+"""Decides what a retry or a fork reuses from its lineage: the earlier runs that it builds on."""

@@ -1,4 +1,4 @@
-"""Reads a retry's earlier runs from disk, and carries their unfinished agents over."""
+"""Reads the earlier runs of a retry or a fork from disk, and copies what it reuses into its own log and files."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass, field
@@ -20,13 +20,15 @@ from piewfd.store.journal import Journal
 
 @dataclass
 class EarlierRuns:
+    """The folders and the concatenated events of the earlier runs, with a warning for each unreadable one."""
+
     directories: dict[str, Path] = field(default_factory=dict)
     history: list[Event] = field(default_factory=list)
     unreadable: list[str] = field(default_factory=list)
 
     @classmethod
     async def of(cls, run_ids: Iterable[str], cuts: Iterable[Cut], archive: Archive) -> "EarlierRuns":
-        """A damaged run is passed over: each log holds all that its run reused, so no result is lost with it."""
+        """Load those runs. A damaged one is skipped, which loses no result, since each log holds all that it reused."""
         earlier_runs, ends = cls(), {cut.run_id: cut.seq for cut in cuts}
         for run_id in run_ids:
             try:
@@ -43,11 +45,12 @@ class EarlierRuns:
 
     @classmethod
     async def behind(cls, run: StoredRun, archive: Archive) -> "EarlierRuns":
+        """Load the runs that this one builds on."""
         ancestry = run.state.created.ancestry
         return await cls.of(ancestry.runs, ancestry.cuts, archive) if ancestry else cls()
 
     async def lineage(self, own: Iterable[Event]) -> Lineage:
-        """As it stands after the present run's `own` events."""
+        """Fold the earlier events, and then the present run's `own`, into a `Lineage`."""
 
         def fold() -> Lineage:
             lineage = Lineage()
@@ -61,46 +64,42 @@ class EarlierRuns:
         return await blobs.fetch(self.directories[run_id], payload)
 
     async def effects_of(self, cached: CachedResult, journal: Journal) -> OperationEffects:
-        """Copied, so that the retry's log and blobs tell all of what it reuses."""
+        """Copy the effects of a cached operation and its descendants, so that the retry's log stands alone."""
 
         async def copied(payload: Payload) -> Payload:
             return journal.pack(msgspec.Raw(await self.value_from(cached.run_id, payload)))
 
         family = sorted([*cached.operation.descendants(), cached.operation], key=lambda each: each.last_event_at)
-        prints = [each.effects for each in family]
+        effects = [each.effects for each in family]
         return msgspec.structs.replace(
             cached.operation.effects,
-            written=sorted({name for each in prints for name in each.written}),
-            changes=[await copied(change) for each in prints for change in each.changes],
-            artifacts={name: await copied(content) for each in prints for name, content in each.artifacts.items()},
+            written=sorted({name for each in effects for name in each.written}),
+            changes=[await copied(change) for each in effects for change in each.changes],
+            artifacts={name: await copied(content) for each in effects for name, content in each.artifacts.items()},
         )
 
     async def carry_over(self, cached: CachedResult, agent: Operation, journal: Journal) -> None:
-        """An agent keeps the model and tools that it had and, if that is worth anything, its session."""
+        """Give an unfinished agent the model and tools that it had, and its session if that is worth continuing."""
         if agent.agent.prepared or agent.agent.attempts or (prepared := cached.operation.agent.prepared) is None:
             return
         resources = msgspec.Raw(await self.value_from(cached.run_id, prepared.resources))
         if is_worth_continuing(cached.operation):
             attempt, transcript = cached.operation.agent.attempts[-1], layout.transcript(agent.number, 1)
-            if await self._copy(cached.run_id, attempt.transcript, journal, transcript):
-                journal.append(
-                    events.AgentCarried(
-                        path=agent.path,
-                        source=cached.run_id,
-                        transcript=transcript,
-                        spent=attempt.spent,
-                        section=attempt.section,
-                    )
+            if await self._copy_transcript(cached.run_id, attempt.transcript, journal, transcript):
+                source, spent = cached.run_id, attempt.spent
+                carried = events.AgentCarried(
+                    path=agent.path, source=source, transcript=transcript, spent=spent, section=attempt.section
                 )
+                journal.append(carried)
         if not cached.operation.remote:  # a worker's tools and paths are its own
             journal.append(msgspec.structs.replace(prepared, resources=journal.pack(resources, repeats=True)))
 
     async def bring_conversation(self, turn: Operation, journal: Journal) -> None:
-        """A handle's first turn to run in a retry goes on in a copy: an ended run's files never change."""
+        """Copy an earlier run's transcript for a handle's turn to continue, as an ended run's files never change."""
         if (after := turn.agent.starts_from) and after.run_id in self.directories and not turn.agent.attempts:
-            await self._copy(after.run_id, after.transcript, journal, layout.transcript(turn.number, 1))
+            await self._copy_transcript(after.run_id, after.transcript, journal, layout.transcript(turn.number, 1))
 
-    async def _copy(self, run_id: str, transcript: str, journal: Journal, name: str) -> bool:
+    async def _copy_transcript(self, run_id: str, transcript: str, journal: Journal, name: str) -> bool:
         source = anyio.Path(self.directories[run_id], transcript)
         if exists := await source.exists():
             await journal.keep_file(name, await source.read_bytes())
@@ -108,11 +107,11 @@ class EarlierRuns:
 
 
 def is_worth_continuing(agent: Operation) -> bool:
-    """A model that could not give a valid result is better off with a fresh start."""
+    """Tell whether a retry should continue the agent's session. One that gave an invalid result starts afresh."""
     if not agent.agent.attempts or agent.agent.attempts[-1].error:
         return False
     if agent.error is None:
         return True
     attempt = agent.agent.attempts[-1]
-    is_mendable = agent.error.code in (Code.AGENT_FAILED, Code.AGENT_TIMEOUT, Code.PROVIDER_UNAVAILABLE)
-    return is_mendable and bool(attempt.turns or attempt.spent.tokens)
+    is_recoverable = agent.error.code in (Code.AGENT_FAILED, Code.AGENT_TIMEOUT, Code.PROVIDER_UNAVAILABLE)
+    return is_recoverable and bool(attempt.turns or attempt.spent.tokens)

@@ -1,6 +1,8 @@
-"""Whose work lies in each worktree, and in what order. A fold of a lineage's logs, from which rollbacks are planned.
+"""Plans a retry's rollbacks, by folding the lineage's logs into a record of which operation made each commit.
 
-Operations that run side by side in one worktree cannot be told apart, so a commit belongs to all that were writing.
+A worktree is reset to just before the first commit of a completed operation that the retry does not reuse. Every
+operation after that point is discarded too. Operations that run side by side in one worktree cannot be told apart, so a
+commit belongs to all that were writing.
 """
 
 from collections import defaultdict
@@ -14,7 +16,7 @@ from piewf_protocol.scope import INTERNAL_KINDS, lies_within, worktree_of
 from piewfd.model.progress import READ_ONLY_TOOLS
 
 
-class _Layer(NamedTuple):
+class _Entry(NamedTuple):
     """A commit, or the moment at which an operation completed. A person's commit has no owner."""
 
     owners: frozenset[str]
@@ -23,21 +25,23 @@ class _Layer(NamedTuple):
 
 @dataclass
 class _CommitStack:
-    layers: list[_Layer] = field(default_factory=list)
+    entries: list[_Entry] = field(default_factory=list)
     writing: set[str] = field(default_factory=set)
     """Operations that may have edits that are not committed yet."""
     completed: dict[str, int] = field(default_factory=dict)
-    """Those that a rollback could be for, each with the edition that it ran in."""
+    """The completed operations that could need a rollback, each with the revision that it ran in."""
 
     def depth_of(self, paths: set[str]) -> int:
-        """Of the first commit that any of them has a share in."""
-        shares = (depth for depth, layer in enumerate(self.layers) if layer.commit and layer.owners & paths)
-        return next(shares, len(self.layers))
+        """Return the index of the first commit that belongs to any of those operations."""
+        shares = (depth for depth, entry in enumerate(self.entries) if entry.commit and entry.owners & paths)
+        return next(shares, len(self.entries))
 
 
 class WorktreeHistory:
+    """The commits of each worktree, in order, with the operations that made them."""
+
     def __init__(self, history: Iterable[Event]) -> None:
-        self._piles: defaultdict[str, _CommitStack] = defaultdict(_CommitStack)
+        self._stacks: defaultdict[str, _CommitStack] = defaultdict(_CommitStack)
         self._destinations: dict[str, str] = {}
         """The worktree that gets each remote operation's files."""
         self._begin(None)
@@ -46,16 +50,18 @@ class WorktreeHistory:
         self._end_run()
 
     def rollbacks(self, revision: int, reused: Container[str]) -> dict[str, Rollback]:
-        """Undo each worktree's first change of an earlier edition that is not reused, and all that lies on it."""
+        """Plan to undo each worktree's first change that is of an older revision and not reused, and all after it."""
         planned = {}
-        for name, pile in self._piles.items():
-            discarded = {path for path, ran_in in pile.completed.items() if ran_in < revision and path not in reused}
-            depth, dragged = len(pile.layers), set[str]()
-            while (deeper := pile.depth_of(discarded | dragged)) < depth:  # what is dragged along may go deeper still
-                dragged.update(pile.writing, *(layer.owners for layer in pile.layers[deeper:depth]))
+        for name, stack in self._stacks.items():
+            discarded = {path for path, ran_in in stack.completed.items() if ran_in < revision and path not in reused}
+            depth, undone = len(stack.entries), set[str]()
+            while (
+                deeper := stack.depth_of(discarded | undone)
+            ) < depth:  # a discarded operation may own an even older commit
+                undone.update(stack.writing, *(entry.owners for entry in stack.entries[deeper:depth]))
                 depth = deeper
-            if dragged and (first := pile.layers[depth].commit):
-                planned[name] = Rollback(name, first.previous, sorted(dragged))
+            if undone and (first := stack.entries[depth].commit):
+                planned[name] = Rollback(name, first.previous, sorted(undone))
         return planned
 
     def _apply(self, event: Event) -> None:
@@ -64,67 +70,67 @@ class WorktreeHistory:
                 self._end_run()
                 self._begin(event.ancestry)
                 if event.ancestry and event.ancestry.fork:
-                    self._copy(event.borrowed)
+                    self._apply_fork(event.borrowed)
             case events.OperationRequested():
                 self._requests[event.path] = event
             case events.WorktreeCommitted():
-                pile = self._piles[event.name]
+                stack = self._stacks[event.name]
                 alone = [event.path] if event.path and self._is_work(event.path) else []
-                pile.layers.append(_Layer(frozenset(pile.writing or alone), event))
-                pile.writing &= self._requests.keys()  # an earlier run's unfinished operations write no more
+                stack.entries.append(_Entry(frozenset(stack.writing or alone), event))
+                stack.writing &= self._requests.keys()  # an earlier run's unfinished operations write no more
             case events.WorktreeRolledBack():
-                pile, discarded = self._piles[event.name], set(event.discarded)
-                del pile.layers[pile.depth_of(discarded) :]
-                pile.completed = {path: ran_in for path, ran_in in pile.completed.items() if path not in discarded}
-                pile.writing.clear()
+                stack, discarded = self._stacks[event.name], set(event.discarded)
+                del stack.entries[stack.depth_of(discarded) :]
+                stack.completed = {path: ran_in for path, ran_in in stack.completed.items() if path not in discarded}
+                stack.writing.clear()
             case events.OperationEvent():
                 self._advance(self._requests[event.path], event)
 
     def _advance(self, request: events.OperationRequested, event: events.OperationEvent) -> None:
         if isinstance(event, events.OperationReused):
             self._reused.add(event.path)
-        self._made_good |= isinstance(event, events.OperationCompleted) and request.cause == "failed"
+        self._has_fixed_failure |= isinstance(event, events.OperationCompleted) and request.cause == "failed"
         if isinstance(event, events.RemoteDispatched):
             self._destinations[event.path] = event.worktree
         worktree = worktree_of(request.scope) or self._destinations.get(event.path)
         if worktree is None or request.kind == "worktree" or request.policy.reuse == "never":
             return
-        pile = self._piles[worktree]
+        stack = self._stacks[worktree]
         match event:
             case events.ShellStarted():
-                pile.writing.add(event.path)
+                stack.writing.add(event.path)
             case events.ToolStarted() if event.name not in READ_ONLY_TOOLS:
-                pile.writing.add(event.path)
+                stack.writing.add(event.path)
             case events.OperationFailed() | events.OperationCancelled():
-                pile.writing.discard(event.path)
+                stack.writing.discard(event.path)
             case events.OperationCompleted():
-                pile.writing.discard(event.path)
-                pile.layers.append(_Layer(frozenset({event.path})))
-                pile.completed[event.path] = self._edition
+                stack.writing.discard(event.path)
+                stack.entries.append(_Entry(frozenset({event.path})))
+                stack.completed[event.path] = self._revision
 
-    def _copy(self, copies: list[events.Worktree]) -> None:
-        """A fork's worktrees hold nothing that came after their tips, and nobody is writing in them."""
+    def _apply_fork(self, copies: list[events.Worktree]) -> None:
+        """Drop the commits after the tips of a fork's worktrees. Nothing is writing in those copies."""
         for copy in copies:
-            pile = self._piles[copy.name]
-            later = (at for at, layer in enumerate(pile.layers) if layer.commit and layer.commit.previous == copy.tip)
-            del pile.layers[next(later, len(pile.layers)) :]
-            pile.writing.clear()
+            stack = self._stacks[copy.name]
+            later = (at for at, entry in enumerate(stack.entries) if entry.commit and entry.commit.previous == copy.tip)
+            del stack.entries[next(later, len(stack.entries)) :]
+            stack.writing.clear()
 
     def _is_work(self, path: str) -> bool:
         request = self._requests[path]
         return request.kind not in INTERNAL_KINDS and request.policy.reuse != "never"
 
     def _begin(self, ancestry: events.Ancestry | None) -> None:
-        self._edition = ancestry.revision if ancestry else 0
+        self._revision = ancestry.revision if ancestry else 0
         self._planned = {path for rollback in (ancestry.rollbacks if ancestry else []) for path in rollback.discarded}
         self._requests: dict[str, events.OperationRequested] = {}
         self._reused: set[str] = set()
-        self._made_good = False
+        self._has_fixed_failure = False
 
     def _end_run(self) -> None:
-        """A fallback that is not needed once a failure is made good was passed over, not discarded: its files stay."""
-        if self._made_good:
-            for pile in self._piles.values():
-                for path in pile.completed.keys() - self._requests.keys() - self._planned:
+        """Keep the files of a fallback that was skipped only because the failure before it succeeded on a retry."""
+        if self._has_fixed_failure:
+            for stack in self._stacks.values():
+                for path in stack.completed.keys() - self._requests.keys() - self._planned:
                     if not lies_within(path, self._reused):
-                        del pile.completed[path]
+                        del stack.completed[path]

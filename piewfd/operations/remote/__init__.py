@@ -1,1 +1,1 @@
-"""The daemon's side of remote work. Temporal carries the ticket and the heartbeats, and git all that is large."""
+"""The daemon's side of remote work. Temporal carries the activity's input and heartbeats, and git everything large."""

@@ -1,4 +1,4 @@
-"""What all remote operations share: `[cluster]` in daemon.toml, and the connections to Temporal."""
+"""Checks that remote work is possible, and keeps the connections to Temporal."""
 
 import importlib
 import importlib.util
@@ -23,6 +23,7 @@ _CLIENT_SETTINGS = ("TEMPORAL_", "HOME", "XDG_CONFIG_HOME")
 
 
 def require_library() -> None:
+    """Raise unless the optional Temporal client is installed."""
     if importlib.util.find_spec("temporalio") is None:
         pip = f"{shlex.quote(sys.executable)} -m pip"  # the one on PATH may be another Python's, as under pipx
         message = f"Remote workers need Temporal's client. Install it: {pip} install 'piewfd[cluster]'"
@@ -30,6 +31,8 @@ def require_library() -> None:
 
 
 class Cluster:
+    """The `[cluster]` settings of daemon.toml and the Temporal connections, which all runs share."""
+
     def __init__(self, settings: Callable[[], ClusterSettings]) -> None:
         self.settings = settings
         self._connections: dict[object, Temporal] = {}
@@ -37,7 +40,7 @@ class Cluster:
     async def require(
         self, run: RunCreated, env: Mapping[str, str], bad_settings: str | None = None
     ) -> tuple[str, str]:
-        """Gives the address and the remote. Neither is tried: a server that is down is waited for."""
+        """Check that the run can use workers, and return Temporal's address and the git remote. It contacts neither."""
         if run.sandbox.provider != "local":
             raise not_remote("The bubblewrap sandbox", "Confine the worker itself, and use `--sandbox local`")
         require_library()
@@ -60,6 +63,7 @@ class Cluster:
         return address, remote
 
     async def temporal(self, address: str, env: Mapping[str, str]) -> "Temporal":
+        """Return the connection for that address and those credentials. The library is imported on first use."""
         own = {name: value for name, value in env.items() if name.startswith(_CLIENT_SETTINGS)}
         if (key := (address, frozenset(own.items()))) not in self._connections:
             require_library()

@@ -1,10 +1,12 @@
-"""A run's refs on the cluster's git remote: one for each trip.
+"""Passes messages between a daemon and its workers through refs on the cluster's git remote.
 
-A trip's ref is a chain of commits, each of which holds one message. The daemon pushes the first, an order, and the
-worker adds parcels. A message's last parent is the commit of the files that it speaks of.
+Each remote attempt has one ref: a chain of commits, each of which holds one message. The daemon pushes the first, a
+`TaskSpec`, and the worker adds a `ProgressBatch` for each save. A message's last parent is the commit of its files.
 """
 
 import re
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TypeVar
@@ -22,6 +24,7 @@ Kind = TypeVar("Kind", TaskSpec, ProgressBatch)
 _FILE = "message.json"
 _MESSAGE_LIMIT = 1024**3
 _REFS_AT_ONCE = 500
+_TRIES = 3
 _TRANSFER_SECONDS = 1800
 _PUSH = ("push", "--quiet", "--no-follow-tags", "--no-signed", "--recurse-submodules=no")
 _FETCH = ("fetch", "--quiet", "--no-tags", "--no-write-fetch-head", "--recurse-submodules=no", "--refmap=")
@@ -30,15 +33,17 @@ _LOGIN = re.compile(r"(tps?://)[^/\s]*@", re.IGNORECASE)  # HTTP's and FTP's. SS
 
 @dataclass(frozen=True)
 class AttemptRefs:
+    """The refs of one run's remote attempts."""
+
     git: Git
     remote: str
     run_id: str
 
-    def ref(self, trip: str) -> str:
-        return f"{cluster_refs(self.run_id)}/{trip}"
+    def ref(self, attempt_id: str) -> str:
+        return f"{cluster_refs(self.run_id)}/{attempt_id}"
 
     async def url(self) -> str:
-        """For a worker, which has its own login."""
+        """Return the remote's URL without credentials, since a worker has its own."""
         url = await self.git("ls-remote", "--get-url", self.remote)
         if url == self.remote and not re.search("[/:]", url):
             raise WorkflowError(
@@ -51,6 +56,7 @@ class AttemptRefs:
         return _LOGIN.sub(r"\1", url)
 
     async def wrap(self, message: TaskSpec | ProgressBatch, *parents: str) -> str:
+        """Store a message in a new commit, and return that commit."""
         blob = await self.git.fed(msgspec.json.encode(message), "hash-object", "-w", "--stdin")
         tree = await self.git.fed(f"100644 blob {blob}\t{_FILE}\n".encode(), "mktree")
         return await self.git.commit_tree(tree, parents, type(message).__name__)
@@ -59,20 +65,20 @@ class AttemptRefs:
         content = await replace(self.git, limit=_MESSAGE_LIMIT).bytes("cat-file", "blob", f"{commit}:{_FILE}")
         return msgspec.json.decode(content, type=kind)
 
-    async def push(self, trip: str, commit: str) -> None:
-        await self._transfer(*_PUSH, "--", self.remote, f"{commit}:{self.ref(trip)}")
+    async def push(self, attempt_id: str, commit: str) -> None:
+        await self._transfer(*_PUSH, "--", self.remote, f"{commit}:{self.ref(attempt_id)}")
 
-    async def fetch(self, trip: str, into: str) -> None:
-        await self._transfer(*_FETCH, "--", self.remote, f"+{self.ref(trip)}:{into}")
+    async def fetch(self, attempt_id: str, into: str) -> None:
+        await self._transfer(*_FETCH, "--", self.remote, f"+{self.ref(attempt_id)}:{into}")
 
-    async def collect(self, trip: str) -> None:
-        """Copy its ref to this repository. That it was never pushed is no failure."""
-        pattern = f"{self.ref(trip)}*"
+    async def collect(self, attempt_id: str) -> None:
+        """Fetch the attempt's ref into this repository. It is no failure if the ref was never pushed."""
+        pattern = f"{self.ref(attempt_id)}*"
         await self._transfer(*_FETCH, "--", self.remote, f"+{pattern}:{pattern}")
 
-    async def batches_after(self, trip: str, commit: str) -> tuple[list[ProgressBatch], str]:
-        """Those that are collected, oldest first, and the last one's commit. There may be thousands."""
-        span = f"{commit}..{self.ref(trip)}"
+    async def batches_after(self, attempt_id: str, commit: str) -> tuple[list[ProgressBatch], str]:
+        """Return the fetched batches after that commit, oldest first, and the last one's commit."""
+        span = f"{commit}..{self.ref(attempt_id)}"
         commits = (await self.git("rev-list", "--ignore-missing", "--first-parent", "--reverse", span)).split()
         if not commits:
             return [], commit
@@ -83,11 +89,12 @@ class AttemptRefs:
         except (ValueError, RecursionError) as error:
             raise ProtocolError(error) from None
 
-    async def forget(self, trip: str) -> None:
-        """Only the copy of its ref in this repository."""
-        await self.git.maybe("update-ref", "-d", self.ref(trip))
+    async def forget(self, attempt_id: str) -> None:
+        """Delete this repository's copy of the attempt's ref."""
+        await self.git.maybe("update-ref", "-d", self.ref(attempt_id))
 
     async def clear(self) -> None:
+        """Delete all the run's refs from the remote."""
         refs = (await self._transfer("ls-remote", "--", self.remote, self.ref("*"))).split()[1::2]
         for start in range(0, len(refs), _REFS_AT_ONCE):
             await self._transfer(*_PUSH, "--delete", "--", self.remote, *refs[start : start + _REFS_AT_ONCE])
@@ -98,7 +105,16 @@ class AttemptRefs:
         raise WorkflowError(Code.WORKTREE_FAILED, f"`git {arguments[0]}` had not ended after half an hour.")
 
 
+async def with_retries(transfer: Callable[[], Awaitable[None]]) -> None:
+    """Try a push or a fetch a few times, and raise its last error."""
+    for _ in range(_TRIES - 1):
+        with suppress(WorkflowError):
+            return await transfer()
+        await anyio.sleep(1)
+    return await transfer()
+
+
 def complaint(error: WorkflowError) -> str:
-    """The first of git's own words."""
-    ours, _, said = error.failure.message.partition("\n")
-    return _LOGIN.sub(r"\1", said.partition("\n")[0] or ours)
+    """Return the first line of git's own message in an error, without credentials."""
+    ours, _, text = error.failure.message.partition("\n")
+    return _LOGIN.sub(r"\1", text.partition("\n")[0] or ours)

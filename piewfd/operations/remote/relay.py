@@ -1,6 +1,6 @@
-"""Puts what a worker tells in the run's log and files. To be told anything twice changes nothing.
+"""Copies a worker's events and transcripts into the run's log and files. Receiving anything twice changes nothing.
 
-An event that the log cannot fold would cost the whole run, so each is judged first.
+An event that cannot be folded would damage the whole run, so each is validated first.
 """
 
 import os
@@ -24,14 +24,14 @@ from piewfd.system.processes import Output
 
 
 async def relay_batches(run: RunContext, operation: Operation, batches: Sequence[ProgressBatch], first: int) -> None:
-    """`first` counts the events of the parcels before them."""
+    """Store the batches' transcripts, events and warnings. `first` is the number of events in earlier batches."""
     transcripts: dict[str, list[TranscriptChunk]] = {}
-    for piece in (piece for batch in batches for piece in batch.transcripts):
-        if not _is_own(run, operation, piece.name):
-            raise ProtocolError(f"{piece.name} is another's transcript")
-        transcripts.setdefault(piece.name, []).append(piece)
-    for name, pieces in transcripts.items():
-        await anyio.to_thread.run_sync(_splice, run.journal.directory / name, pieces)
+    for chunk in (chunk for batch in batches for chunk in batch.transcripts):
+        if not _owns_transcript(run, operation, chunk.name):
+            raise ProtocolError(f"{chunk.name} is the transcript of another operation")
+        transcripts.setdefault(chunk.name, []).append(chunk)
+    for name, chunks in transcripts.items():
+        await anyio.to_thread.run_sync(_write_chunks, run.journal.directory / name, chunks)
     _relay(run, operation, [event for batch in batches for event in batch.events], first)
     for batch in batches:
         if isinstance(batch.outcome, events.OperationCompleted) and operation.state == "retrying":
@@ -41,6 +41,7 @@ async def relay_batches(run: RunContext, operation: Operation, batches: Sequence
 
 
 def relay_heartbeat(run: RunContext, operation: Operation, heartbeat: Heartbeat) -> Output | None:
+    """Log a heartbeat's new events, and return the command output that it carries, if any."""
     _relay(run, operation, heartbeat.events, heartbeat.saved)
     if heartbeat.stdout or heartbeat.stderr:
         stdout, stderr = heartbeat.stdout.encode(), heartbeat.stderr.encode()
@@ -48,25 +49,24 @@ def relay_heartbeat(run: RunContext, operation: Operation, heartbeat: Heartbeat)
     return None
 
 
-def _relay(run: RunContext, operation: Operation, told: Sequence[Relayed], first: int) -> None:
-    trip, journal = operation.remote, run.journal
-    assert trip
-    for event in told[trip.relayed - first :] if first <= trip.relayed else ():
-        if not _can_follow(run, operation, event):
+def _relay(run: RunContext, operation: Operation, received: Sequence[Relayed], first: int) -> None:
+    attempt, journal = operation.remote, run.journal
+    assert attempt
+    for event in received[attempt.relayed - first :] if first <= attempt.relayed else ():
+        if not _is_valid(run, operation, event):
             raise ProtocolError(f"its `{event.__struct_config__.tag}` does not fit the operation")
         repeats = isinstance(event, events.AgentPrepared | events.AgentPrompted)
         values = {name: each.value for name, each in asdict(event).items() if isinstance(each, Payload)}
-        event = replace(
-            event, path=operation.path, **{name: journal.pack(it, repeats=repeats) for name, it in values.items()}
-        )
-        if isinstance(event, events.ToolStarted) and event.file:  # only the checkout's files have their like here
-            root = run.state.worktrees[trip.dispatch.worktree].root
+        packed = {name: journal.pack(value, repeats=repeats) for name, value in values.items()}
+        event = replace(event, path=operation.path, **packed)
+        if isinstance(event, events.ToolStarted) and event.file:  # only files in the checkout have a local counterpart
+            root = run.state.worktrees[attempt.dispatch.worktree].root
             file = Path(os.path.normpath(Path(root, event.file)))
             event = replace(event, file=str(file) if file.is_relative_to(root) else None)
         journal.append(event)
 
 
-def _can_follow(run: RunContext, operation: Operation, event: Relayed) -> bool:
+def _is_valid(run: RunContext, operation: Operation, event: Relayed) -> bool:
     match event:
         case events.ShellStarted() | events.ShellExited() | events.ShellCut():
             return True
@@ -77,30 +77,31 @@ def _can_follow(run: RunContext, operation: Operation, event: Relayed) -> bool:
                 return False
             return operation.request.kind == "agent"
         case events.AgentStarted():
-            return operation.agent.prepared is not None and _is_own(run, operation, event.transcript)
+            return operation.agent.prepared is not None and _owns_transcript(run, operation, event.transcript)
         case events.AgentTurnEnded():
-            return event.position.run_id == run.state.run_id and _is_own(run, operation, event.position.transcript)
+            return event.position.run_id == run.state.run_id and _owns_transcript(
+                run, operation, event.position.transcript
+            )
         case events.AgentDeferred() | events.AgentContinued() | events.AgentFailedOver():
             return operation.request.kind == "agent"
         case _:
             return bool(operation.agent.attempts)
 
 
-def _is_own(run: RunContext, operation: Operation, transcript: str) -> bool:
-    """A handle's turn may go on in the file of the one before it."""
-    agent, after = operation, operation.agent.starts_from
+def _owns_transcript(run: RunContext, operation: Operation, transcript: str) -> bool:
+    """Tell whether the operation may write that transcript. A handle's turn may continue the previous turn's."""
+    after = operation.agent.starts_from
     if after and (after.run_id, after.transcript) == (run.state.run_id, transcript):
         return True
-    return agent.request.kind == "agent" and bool(
-        re.fullmatch(rf"{TRANSCRIPTS}/{agent.number}-\d{{1,9}}\.jsonl", transcript)
-    )
+    pattern = rf"{TRANSCRIPTS}/{operation.number}-\d{{1,9}}\.jsonl"
+    return operation.request.kind == "agent" and bool(re.fullmatch(pattern, transcript))
 
 
-def _splice(transcript: Path, pieces: Sequence[TranscriptChunk]) -> None:
-    """All at once: a trip that is read again begins by cutting its transcript short."""
+def _write_chunks(transcript: Path, chunks: Sequence[TranscriptChunk]) -> None:
+    """Write all the chunks in one go, since reading an attempt again begins by truncating its transcript."""
     with open(transcript, "ab", opener=private) as file:
-        for piece in pieces:
-            file.truncate(piece.offset)
-            file.write(piece.content)
+        for chunk in chunks:
+            file.truncate(chunk.offset)
+            file.write(chunk.content)
         file.flush()
         os.fsync(file.fileno())

@@ -1,4 +1,4 @@
-"""All that the daemon asks of Temporal. Only `cluster.py` imports this, once there is remote work."""
+"""The daemon's calls to Temporal. It is imported only once there is remote work, since the library is optional."""
 
 from collections.abc import AsyncIterator, Mapping
 from contextlib import asynccontextmanager, suppress
@@ -15,16 +15,23 @@ from temporalio.service import RPCError, RPCStatusCode
 
 from piewf_protocol.errors import Code, Failure
 from piewf_protocol.locations import expand_home
-from piewfd.operations.remote.status import ActivityStatus, Unreachable
-from piewfd.operations.remote.wire import ACTIVITY, ActivityInput, ActivityResult, Heartbeat, ProtocolError
+from piewfd.operations.remote.wire import (
+    ACTIVITY,
+    ActivityInput,
+    ActivityResult,
+    ActivityStatus,
+    Heartbeat,
+    ProtocolError,
+    Unreachable,
+)
 
-_ANSWER_SECONDS = 4
-_IN_QUEUE = timedelta(minutes=10)  # so that work which nobody could cancel does not begin days later
-_AT_WORK = timedelta(days=365)  # Temporal wants a limit, but an operation has its own
+_RESPONSE_SECONDS = 4
+_QUEUE_TIMEOUT = timedelta(minutes=10)  # so that work which nobody could cancel does not begin days later
+_RUN_TIMEOUT = timedelta(days=365)  # Temporal wants a limit, but an operation has its own
 
 
 async def connect(address: str, env: Mapping[str, str], identity: str | None = None) -> Client:
-    """With the TLS settings, API key and namespace that Temporal's own variables and file give."""
+    """Connect with the TLS settings, API key and namespace from Temporal's own variables and configuration file."""
     default = expand_home(env.get("XDG_CONFIG_HOME") or "~/.config", env) / "temporalio" / "temporal.toml"
     file = str(Path(env.get("TEMPORAL_CONFIG_FILE") or default))
     try:
@@ -38,7 +45,7 @@ async def connect(address: str, env: Mapping[str, str], identity: str | None = N
 
 
 class Temporal:
-    """Each method may raise `Unreachable`, and does no harm if it is called again."""
+    """A connection that is made on demand. Each method is idempotent, and may raise `Unreachable`."""
 
     def __init__(self, address: str, env: Mapping[str, str]) -> None:
         self._address, self._env = address, env
@@ -46,7 +53,7 @@ class Temporal:
         self._connecting = anyio.Lock(fast_acquire=True)
 
     async def start(self, id: str, queue: str, activity_input: ActivityInput, heartbeat_seconds: float) -> None:
-        async with self._asking() as client:
+        async with self._connected() as client:
             with suppress(ActivityAlreadyStartedError):
                 await client.start_activity(
                     ACTIVITY,
@@ -57,39 +64,39 @@ class Temporal:
                     id_conflict_policy=ActivityIDConflictPolicy.USE_EXISTING,
                     id_reuse_policy=ActivityIDReusePolicy.REJECT_DUPLICATE,
                     retry_policy=RetryPolicy(maximum_attempts=1),
-                    schedule_to_start_timeout=_IN_QUEUE,
-                    start_to_close_timeout=_AT_WORK,
+                    schedule_to_start_timeout=_QUEUE_TIMEOUT,
+                    start_to_close_timeout=_RUN_TIMEOUT,
                     heartbeat_timeout=timedelta(seconds=heartbeat_seconds),
                 )
 
-    async def look(self, id: str) -> ActivityStatus:
-        async with self._asking() as client:
+    async def status(self, id: str) -> ActivityStatus:
+        async with self._connected() as client:
             try:
-                seen = await client.get_activity_handle(id).describe(
+                activity = await client.get_activity_handle(id).describe(
                     include_heartbeat_details=True, include_outcome=True
                 )
             except RPCError as error:
                 if error.status == RPCStatusCode.NOT_FOUND:
                     return ActivityStatus("unknown")
                 raise
-        worker = seen.last_worker_identity or None
+        worker = activity.last_worker_identity or None
         try:
-            details = await seen.heartbeat_details([bytes])
+            details = await activity.heartbeat_details([bytes])
             heartbeat = msgspec.json.decode(details[0], type=Heartbeat) if details else Heartbeat()
-            if seen.status == ActivityExecutionStatus.COMPLETED:
-                receipt = msgspec.json.decode(await seen.result(bytes) or b"null", type=ActivityResult)
-                return ActivityStatus("over", worker, heartbeat, receipt)
+            if activity.status == ActivityExecutionStatus.COMPLETED:
+                result = msgspec.json.decode(await activity.result(bytes) or b"null", type=ActivityResult)
+                return ActivityStatus("over", worker, heartbeat, result)
         except (ValueError, TypeError, RuntimeError) as error:  # the last is the library's, for another encoding
             raise ProtocolError(error) from None
-        if seen.status in (ActivityExecutionStatus.RUNNING, ActivityExecutionStatus.PAUSED):
+        if activity.status in (ActivityExecutionStatus.RUNNING, ActivityExecutionStatus.PAUSED):
             return ActivityStatus("taken" if worker else "queued", worker, heartbeat)
-        if isinstance(cause := await seen.outcome_failure(), ApplicationError) and cause.type == "NotFoundError":
+        if isinstance(cause := await activity.outcome_failure(), ApplicationError) and cause.type == "NotFoundError":
             message = f"The worker {worker} has another version of piewfd. Install the same one on every machine."
             return ActivityStatus("over", worker, heartbeat, Failure(Code.VERSION_MISMATCH, message))
         return ActivityStatus("lost" if worker else "unclaimed", worker, heartbeat)
 
-    async def pause(self, id: str, seconds: float) -> None:
-        """For so long, unless the activity ends first."""
+    async def wait_for_end(self, id: str, seconds: float) -> None:
+        """Wait for that long, or until the activity ends."""
         with anyio.move_on_after(seconds):
             with suppress(RPCError):
                 if self._client:
@@ -99,7 +106,7 @@ class Temporal:
             await anyio.sleep_forever()
 
     async def cancel(self, id: str) -> None:
-        async with self._asking() as client:
+        async with self._connected() as client:
             try:
                 await client.get_activity_handle(id).cancel()
             except RPCError as error:  # it may be over, or cancelled already
@@ -107,9 +114,9 @@ class Temporal:
                     raise
 
     @asynccontextmanager
-    async def _asking(self) -> AsyncIterator[Client]:
+    async def _connected(self) -> AsyncIterator[Client]:
         try:
-            with anyio.fail_after(_ANSWER_SECONDS):
+            with anyio.fail_after(_RESPONSE_SECONDS):
                 async with self._connecting:
                     self._client = self._client or await connect(self._address, self._env)
                 yield self._client

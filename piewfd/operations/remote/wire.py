@@ -1,23 +1,14 @@
-"""What a daemon and a worker say to each other. Both are piewfd, and a change here needs a new `ACTIVITY`."""
+"""The messages between a daemon and a worker. Both are piewfd, and a change to one needs a new `ACTIVITY` name."""
 
-from typing import Annotated
+from typing import Annotated, Literal, NamedTuple
 
 from msgspec import Meta
 
+from piewf_protocol import events
 from piewf_protocol.base import Json, Message
 from piewf_protocol.budget import Budget
 from piewf_protocol.errors import Code, Failure, WorkflowError
-from piewf_protocol.events import (
-    AgentFailedOver,
-    Choices,
-    OperationCompleted,
-    OperationFailed,
-    OperationRequested,
-    Relayed,
-    Sandbox,
-    TranscriptPosition,
-    Worktree,
-)
+from piewf_protocol.events import Relayed
 from piewf_protocol.usage import Usage
 from piewfd.model.progress import Attempt
 
@@ -26,12 +17,12 @@ ENV_LIMIT = 1024 * 1024  # Temporal refuses an input of twice that
 
 _Commit = Annotated[str, Meta(pattern=r"^[0-9a-f]{40,64}$")]  # git would take other text for an option
 _Branch = Annotated[str, Meta(pattern=r"^[^\x00-\x20]+\Z")]
-_Inside = Annotated[str, Meta(pattern=r"(?s)^(?!/|(.*/)?\.\.(/|\Z))[^\x00]+\Z")]  # a path that stays in the worktree
+_RelativePath = Annotated[str, Meta(pattern=r"(?s)^(?!/|(.*/)?\.\.(/|\Z))[^\x00]+\Z")]  # it cannot leave the worktree
 _Count = Annotated[int, Meta(ge=0, le=1024**3)]
 
 
 class ProtocolError(Exception):
-    """A worker has said what none of this version would."""
+    """A worker has sent something that this version of piewfd would not."""
 
 
 def not_remote(what: str, advice: str, *, is_launch: bool = True) -> WorkflowError:
@@ -49,7 +40,7 @@ class ActivityInput(Message, frozen=True):
     url: str
     run_id: str
     commit: _Commit
-    """Holds the `TaskSpec`."""
+    """The commit that holds the `TaskSpec`."""
     env: dict[str, str] = {}
     """A command's `env` option. It may hold secrets, which Temporal forgets in time and git might not."""
 
@@ -58,22 +49,22 @@ ActivityResult = Failure | None
 
 
 class Heartbeat(Message, frozen=True):
-    """Only the latest can be read, so each tells all that is in no parcel yet."""
+    """A worker's live progress. Only the latest can be read, so each repeats the events that are in no batch yet."""
 
     saved: _Count = 0
-    """How many events the parcels hold."""
+    """How many events the pushed batches hold."""
     events: list[Relayed] = []
     waits_for: str | None = None
     stdout: str = ""
     stderr: str = ""
-    """Their ends, for people who watch a command."""
+    """`stdout` and `stderr` are the last of a command's output, for people who watch it."""
 
 
 # Through git
 
 
 class TranscriptChunk(Message, frozen=True):
-    """The end of a transcript, in place of whatever it has from `offset` on."""
+    """The end of a transcript, which replaces whatever the file has from `offset` on."""
 
     name: Annotated[str, Meta(pattern=r"^transcripts/\d+-\d+\.jsonl$")]
     offset: _Count
@@ -81,38 +72,64 @@ class TranscriptChunk(Message, frozen=True):
 
 
 class TaskSpec(Message, frozen=True):
-    """An operation, with as much of its run and its past as it takes to go on with it."""
+    """An operation for a worker, with what it needs to know of the run and of earlier attempts."""
 
     workflow: str
     language: str
     commit_message: str
-    request: OperationRequested
+    request: events.OperationRequested
     number: int
     subject: str
     options: dict[str, Json]
-    choices: Choices
-    sandbox: Sandbox
-    worktree: Worktree
+    choices: events.Choices
+    sandbox: events.Sandbox
+    worktree: events.Worktree
     budget: Budget
     usage: Usage
     starts: int
     attempts: list[Attempt]
-    failover: AgentFailedOver | None
-    after: TranscriptPosition | None
+    failover: events.AgentFailedOver | None
+    after: events.TranscriptPosition | None
     transcript: TranscriptChunk | None
     branches: dict[str, str] = {}
-    """The commit of each that lies in the history which is sent, by its ref."""
+    """The commit of each branch that lies in the history which is sent, by ref."""
 
 
 class ProgressBatch(Message, frozen=True):
-    """What has happened since the last one. Its files and its transcripts agree, so work can go on from it."""
+    """A worker's progress since its last batch. Its files and transcripts agree, so work can resume from it."""
 
     files: _Commit
     events: list[Relayed]
     transcripts: list[TranscriptChunk]
     warnings: list[str]
-    outcome: OperationCompleted | OperationFailed | None = None
+    outcome: events.OperationCompleted | events.OperationFailed | None = None
     branches: dict[_Branch, _Commit] = {}
-    """Those that the work has made or moved."""
-    submodules: dict[_Inside, _Commit] = {}
+    """The branches that the operation has created or moved."""
+    submodules: dict[_RelativePath, _Commit] = {}
     """The commits that it has made in submodules, by path."""
+
+
+# What the daemon learns from Temporal
+
+
+class ActivityStatus(NamedTuple):
+    """What Temporal knows of a remote attempt, in types that do not need its library."""
+
+    state: Literal["unknown", "queued", "taken", "over", "lost", "unclaimed"]
+    """`unknown` means that it was never started, or ended so long ago that the server has forgotten it."""
+    worker: str | None = None
+    heartbeat: Heartbeat = Heartbeat()
+    failure: Failure | None = None
+
+    @property
+    def is_active(self) -> bool:
+        return self.state in ("queued", "taken")
+
+
+class Unreachable(Exception):
+    """The Temporal server does not answer, or refuses the connection."""
+
+    def __str__(self) -> str:
+        """Extract the cause from the layers of Rust debug output that the library wraps it in."""
+        text = super().__str__()
+        return (text.rsplit('"', 2)[1] if text.endswith(")") and text.count('"') > 1 else text)[:300]

@@ -17,7 +17,7 @@ from piewfd.system.processes import Output, capture
 from piewfd.system.secrets import redact_printed
 
 _KEPT = 8 * 1024  # from each end of a stream that was cut
-_QUOTED = 200  # of those, in an error
+_QUOTED = 200  # the bytes of output that an error quotes
 _QUOTED_LINES = 3
 _SIGNALLED = (None, *(128 + number for number in (signal.SIGHUP, signal.SIGINT, signal.SIGKILL, signal.SIGTERM)))
 _SHUTDOWN_SECONDS = 0.5
@@ -54,19 +54,19 @@ async def _run(context: OperationContext, command: str, options: CommandOptions,
         with anyio.move_on_after(seconds(options.timeout_ms)) as deadline:
             exit_code = await _spawn(context, command, options, output)
     except anyio.get_cancelled_exc_class():
-        _record_cut(context, "cancelled", output)
+        _log_interruption(context, "cancelled", output)
         raise
     if deadline.cancelled_caught:
-        _record_cut(context, "timeout", output)
+        _log_interruption(context, "timeout", output)
         await context.end_processes()
         raise WorkflowError(
             Code.SHELL_FAILED,
             f"`{context.operation.title}` timed out after {options.timeout_ms} ms. "
-            f"Raise its `timeoutMs`, or make it quicker.{_last_words(output)}",
+            f"Raise its `timeoutMs`, or make it quicker.{_last_line(output)}",
         )
     result = _result(exit_code, output)
     if output.overflowed or len(msgspec.json.encode(result)) > VALUE_LIMIT:
-        _record_cut(context, "output", output)
+        _log_interruption(context, "output", output)
         await context.end_processes()
         raise WorkflowError(
             Code.RPC_LIMIT_EXCEEDED,
@@ -80,7 +80,7 @@ async def _run(context: OperationContext, command: str, options: CommandOptions,
 
 
 async def run_aside(context: OperationContext, command: str, options: CommandOptions) -> dict[str, Json]:
-    """A command that serves another kind of operation, and so is not logged."""
+    """Run a command without logging it, as part of another operation's work."""
     output = Output()
     with anyio.move_on_after(seconds(options.timeout_ms)):
         return _result(await _spawn(context, command, options, output), output)
@@ -111,7 +111,9 @@ async def _spawn(context: OperationContext, command: str, options: CommandOption
             output.tail = redact_printed(output.tail, secrets)
 
 
-def _record_cut(context: OperationContext, reason: Literal["timeout", "output", "cancelled"], output: Output) -> None:
+def _log_interruption(
+    context: OperationContext, reason: Literal["timeout", "output", "cancelled"], output: Output
+) -> None:
     so_far = context.pack({"stdout": _ends(output.stdout), "stderr": _ends(output.stderr)})
     context.emit(ShellCut(path=context.path, reason=reason, output=so_far))
 
@@ -127,7 +129,7 @@ def _ends(printed: bytearray) -> str:
     return f"{_text(printed[:_KEPT])}\n[{left_out} bytes left out]\n{_text(printed[-_KEPT:])}"
 
 
-def _last_words(output: Output) -> str:
+def _last_line(output: Output) -> str:
     lines = _text((output.stderr or output.stdout)[-_QUOTED:]).strip().splitlines()
     return f" Its last line was: {lines[-1]}" if lines else ""
 

@@ -1,4 +1,4 @@
-"""`shell(command, options)`. A nonzero exit is a result; only a command that could not finish is a failure."""
+"""Handles `shell(command, options)`. A nonzero exit is a result; only a command that could not finish is a failure."""
 
 from typing import NamedTuple
 

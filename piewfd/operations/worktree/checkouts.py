@@ -1,4 +1,4 @@
-"""Hands out a run's worktrees under their locks, and makes one again whenever it is not fit for use."""
+"""Creates, locks and repairs the checkouts of a run's worktrees."""
 
 import errno
 from collections.abc import AsyncIterator
@@ -23,10 +23,11 @@ from piewfd.workspaces.workspace import Workspace, condition_of, repository_of
 
 
 class WorktreeLost(WorkflowError):
-    """An operation's edits are gone, so its result must not stand."""
+    """The worktree was removed with an operation's edits in it, so that operation's result must not be kept."""
 
 
 def address_for(name: str, run_id: str, directory: Path) -> Address:
+    """Return the folder and the branch for a run's worktree of that name."""
     return Address(str(directory / WORKTREES / slug(name)), f"{branch_prefix(run_id)}/{slug(name)}")
 
 
@@ -48,7 +49,9 @@ def _is_half_set_up(worktree: Worktree) -> bool:
     return worktree.provided is False or (bool(worktree.provided) and not worktree.ready)
 
 
-class Keeper:
+class Checkouts:
+    """Locks a run's worktrees for use, and checks one out again whenever it is missing or damaged."""
+
     def __init__(self, run: RunContext, locks: Locks) -> None:
         """`locks` is shared by all runs, as repositories and borrowed worktrees are."""
         self._run, self._state, self._locks = run, run.state, locks
@@ -56,10 +59,10 @@ class Keeper:
         self._in_use: set[str] = set()
 
     @asynccontextmanager
-    async def holding(self, name: str, *, has_work: bool = False) -> AsyncIterator[Workspace]:
-        """Lock a worktree, and see that it is sound. If it `has_work` that is not recorded, it must not be gone."""
+    async def locked(self, name: str, *, has_work: bool = False) -> AsyncIterator[Workspace]:
+        """Lock a worktree, and repair it if need be. If it `has_work` that is not committed, it must still exist."""
         root = self._state.worktrees[name].root
-        async with self._locked(root):
+        async with self._lock_folder(root):
             condition = await anyio.to_thread.run_sync(condition_of, root)
             if condition == "missing" and has_work:
                 raise WorktreeLost(
@@ -73,17 +76,17 @@ class Keeper:
             elif condition == "missing" or (condition == "suspect" and _is_half_set_up(worktree)):
                 await self._check_out_again(worktree)
             elif condition != "sound":
-                await self._renew(await self._workspace(worktree), is_suspect=condition == "suspect")
+                await self._rebuild_git_dir(await self._workspace(worktree), is_suspect=condition == "suspect")
             workspace = await self._workspace(self._state.worktrees[name])
             if name not in self._in_use:
                 await workspace.refresh_config()
-                await anyio.to_thread.run_sync(workspace.origin.remove_locks, worktree.branch)  # of a git that died
+                await anyio.to_thread.run_sync(workspace.origin.remove_locks, worktree.branch)  # left by a killed git
                 self._in_use.add(name)
             yield workspace
 
     async def create(self, worktree: Worktree) -> bool:
         """Make a worktree that is not logged yet. Return False if another operation has just made one of that name."""
-        async with self._locked(worktree.root):
+        async with self._lock_folder(worktree.root):
             if is_new := worktree.name not in self._state.worktrees:
                 await self._check_out(worktree)
             return is_new
@@ -96,7 +99,7 @@ class Keeper:
         )
         for worktree in due:
             try:
-                async with self.holding(worktree.name):
+                async with self.locked(worktree.name):
                     pass
             except WorkflowError as error:
                 if not worktree.checked_out:
@@ -104,7 +107,7 @@ class Keeper:
                 self._run.warn(error.failure.message)  # it fails the run only if the run needs it
 
     @asynccontextmanager
-    async def _locked(self, root: str) -> AsyncIterator[None]:
+    async def _lock_folder(self, root: str) -> AsyncIterator[None]:
         try:
             async with self._locks.on(root):
                 yield
@@ -117,7 +120,7 @@ class Keeper:
     async def _workspace(self, worktree: Worktree) -> Workspace:
         checkout, run = self._state.checkout_of(worktree), self._run
         git = run.git_in(checkout)
-        if checkout not in self._origins or self._origins[checkout].git.env != git.env:  # a resume brings another
+        if checkout not in self._origins or self._origins[checkout].git.env != git.env:  # a resume changes env
             self._origins[checkout] = await Origin.locate(git, self._locks, is_confined=run.sandbox.is_on)
         origin = self._origins[checkout]
         confined = git.within(await run.sandbox.of_git(worktree.root, origin.common))
@@ -126,7 +129,7 @@ class Keeper:
     async def _check_out(self, worktree: Worktree) -> None:
         """Make the folder from nothing. Whatever a crash has left there was never logged, so nothing has run in it."""
         await self._run.journal.durable()
-        with self._run.grace.shield():  # a branch that is made is logged, so that none goes astray
+        with self._run.grace.shield():  # a new branch must reach the log, or nothing would ever delete it
             workspace = await self._workspace(worktree)
             await self._require_tip(workspace)
             await anyio.to_thread.run_sync(workspace.clear)
@@ -157,8 +160,8 @@ class Keeper:
         self._run.journal.append(WorktreeCreated(worktree=planned))  # so that half a checkout is never trusted
         await self._check_out(planned)
 
-    async def _renew(self, workspace: Workspace, *, is_suspect: bool) -> None:
-        """Give the files a new `.git`. After a power cut, also put back those that were last saved."""
+    async def _rebuild_git_dir(self, workspace: Workspace, *, is_suspect: bool) -> None:
+        """Rebuild the worktree's `.git`. After a power cut, also restore the files that were last saved."""
         worktree = workspace.worktree
         await self._require_tip(workspace)
         await renew_git_dir(workspace.repository, worktree.tip)

@@ -1,9 +1,8 @@
-"""Follows the launch folder through a run, to know where the next worktree starts.
+"""Tracks the launch folder through a run, to know which commit the next worktree starts from.
 
-That is the launch folder as it was at the start, or after the run's last operation there or the last answer to a
-question. If a person has changed branch, it stays where it was, and gains only what the run's operations write.
-
-Git does not record who changed the branch, so the run's own commands in the launch folder log their git commands.
+That is a snapshot of the launch folder at the start, or after the run's last operation there or the last answer to a
+question. If a person switches branch, the base stays on the old one, and gains only what the run's operations write.
+Git does not record who switched, so the run's own commands in the launch folder trace their git commands.
 """
 
 import re
@@ -27,32 +26,34 @@ from piewfd.workspaces.sidecar import snapshots_folder
 from piewfd.workspaces.snapshot import Snapshots
 
 _CHANGES_BRANCH = re.compile(r"built-in: git (checkout|switch|symbolic-ref|rebase|bisect|branch(?= -[mM]| --move))(.*)")
-_LOOKING_SHARE = 0.05  # of the time, among commands that follow one another quickly
+_SNAPSHOT_SHARE = 0.05  # the most of the time that snapshots take, between quick commands
 
 
 class LaunchFolder:
+    """Takes snapshots of one run's launch folder, and logs each change of the worktrees' base."""
+
     def __init__(self, run: RunContext, locks: Locks) -> None:
         self._run, self._state, self._locks = run, run.state, locks
         self._lock = anyio.Lock(fast_acquire=True)
         self._snapshots: Snapshots | None = None
         self._seen: Base | None = None
         self._seen_seq = self._state.base_seq
-        self._look_again_at = 0.0
+        self._next_snapshot_at = 0.0
         self._published: set[str] = set()
         self._inventories: dict[Path, tuple[int, Inventory]] = {}
 
     async def observe_before(self, operation: Operation) -> None:
-        """Look at the folder if the run may have changed it, before a person can change branch unnoticed."""
+        """Take a snapshot if the run may have changed the folder, before a person can switch branch unnoticed."""
         created, state = self._state.created, self._state
         if not created.has_worktrees or not created.checkout or created.dry_run or not self._is_stale():
             return
-        is_soon = anyio.current_time() < self._look_again_at and state.answered_seq <= self._seen_seq
+        is_soon = anyio.current_time() < self._next_snapshot_at and state.answered_seq <= self._seen_seq
         if is_soon and operation.works_in_launch_folder and not await anyio.Path(self._run.git_trace).exists():
             return
         with suppress(WorkflowError, OSError):  # opening a worktree meets the same fault, and reports it
             async with self._lock:
                 if self._is_stale():
-                    await self._look()
+                    await self._take_snapshot()
 
     async def start_of_worktree(self, revision: str | None = None, *, afresh: bool = False) -> tuple[Origin, Base]:
         """Return where a worktree starts, with the commit safe in the user's repository.
@@ -64,7 +65,7 @@ class LaunchFolder:
             if revision in (None, "HEAD"):
                 is_busy = any(state.operations[path].works_in_launch_folder for path in state.running)
                 if afresh or is_busy or self._is_stale() or self._snapshots is None:
-                    await self._look()
+                    await self._take_snapshot()
             base = await self._resolve(origin, revision)
             if base.commit not in self._published:
                 if base.commit != base.head:
@@ -91,26 +92,26 @@ class LaunchFolder:
         checkout = self._state.created.checkout
         return self._state.base or (Base(checkout.commit, checkout.commit, checkout.branch) if checkout else None)
 
-    async def _look(self) -> None:
+    async def _take_snapshot(self) -> None:
         began, seq, base = anyio.current_time(), self._state.seq, self._base
         origin = await self._locate()
         snapshots, git = await self._snapshots_of(origin), await self._confined(origin)
         now = wanted = await snapshots.take(git)
-        trace = await anyio.to_thread.run_sync(_take, self._run.git_trace)
-        if base and self._has_person_moved(base, now, trace):
+        trace = await anyio.to_thread.run_sync(_consume_trace, self._run.git_trace)
+        if base and self._has_person_switched(base, now, trace):
             has_worked = self._state.launch_folder_seq > self._seen_seq
             wanted = await snapshots.carry(git, base, self._seen, now) if has_worked else base
         if wanted != base:
             self._run.journal.append(WorktreeBaseMoved(base=wanted))
         self._seen, self._seen_seq = now, seq
-        self._look_again_at = anyio.current_time() + (anyio.current_time() - began) / _LOOKING_SHARE
+        self._next_snapshot_at = anyio.current_time() + (anyio.current_time() - began) / _SNAPSHOT_SHARE
 
-    def _has_person_moved(self, base: Base, now: Base, trace: bytes) -> bool:
+    def _has_person_switched(self, base: Base, now: Base, trace: bytes) -> bool:
         if not self._state.created.has_worktrees:  # nothing is traced
             return False
         if now.branch is None and base.branch is None:
             return now.head != base.head and not trace
-        has_run_moved = now.branch != (self._seen or base).branch and _may_lead_to(now.branch, trace)
+        has_run_moved = now.branch != (self._seen or base).branch and _may_switch_to(now.branch, trace)
         return now.branch != base.branch and not has_run_moved
 
     async def _resolve(self, origin: Origin, revision: str | None) -> Base:
@@ -131,9 +132,8 @@ class LaunchFolder:
     async def _locate(self) -> Origin:
         created = self._state.created
         # The branch that a person has changed to may lack the launch folder.
-        folder = (
-            created.cwd if await anyio.Path(created.cwd).exists() or not created.checkout else created.checkout.root
-        )
+        exists = await anyio.Path(created.cwd).exists()
+        folder = created.cwd if exists or not created.checkout else created.checkout.root
         origin = await Origin.locate(self._run.git_in(folder), self._locks, is_confined=self._run.sandbox.is_on)
         # A repository that has appeared in the launch folder could have any folder for its objects.
         if origin.is_confined and not (created.checkout and created.checkout.root == str(origin.root)):
@@ -162,7 +162,7 @@ class LaunchFolder:
         return snapshots_folder(self._run.journal.directory / WORKTREES)
 
 
-def _may_lead_to(branch: str | None, trace: bytes) -> bool:
+def _may_switch_to(branch: str | None, trace: bytes) -> bool:
     """Tell whether one of the git commands in a trace could have put HEAD on that branch, or with None detached it."""
     for command, words in _CHANGES_BRANCH.findall(trace.decode(errors="replace")):
         names = {word.strip("'") for word in words.split()}
@@ -175,7 +175,7 @@ def _may_lead_to(branch: str | None, trace: bytes) -> bool:
     return False
 
 
-def _take(trace: Path) -> bytes:
+def _consume_trace(trace: Path) -> bytes:
     with suppress(FileNotFoundError):
         content = trace.read_bytes()
         trace.unlink()

@@ -1,13 +1,16 @@
-"""Commits a worktree's files, publishes the commit, and logs it with its diff."""
+"""Commits and merges in a worktree, publishes each commit to the user's repository, and logs it with its diff."""
 
 import base64
+from contextlib import suppress
 from dataclasses import dataclass, replace
+from functools import partial
 
 import anyio
 
 from piewf_protocol.base import VALUE_LIMIT
 from piewf_protocol.errors import Code, WorkflowError
 from piewf_protocol.events import OperationRequested, SavedFiles, Worktree, WorktreeCommitted, WorktreeSaved
+from piewfd.model.operation import Operation
 from piewfd.operations.run_context import RunContext
 from piewfd.system.files import MOST_NAMED, named, printable
 from piewfd.workspaces import committing
@@ -21,10 +24,13 @@ from piewfd.workspaces.refs import keep_branches
 from piewfd.workspaces.workspace import Workspace
 
 _TRIES = 3
+_LAUNCH_FOLDER_SUBJECT = "Bring in the launch folder's changes"
 
 
 @dataclass(frozen=True)
-class Recorder:
+class Committer:
+    """Makes and logs commits in one locked worktree. A merge that conflicts leaves the worktree as it was."""
+
     run: RunContext
     workspace: Workspace
 
@@ -40,10 +46,10 @@ class Recorder:
         is_alone: bool = False,
         is_last: bool = False,
     ) -> bool:
-        """Record the files as the work of `author`, or else of a person. Return whether nothing is left to settle.
+        """Commit the files as the work of `author`, or else of a person. Return whether the branch is fully up to date.
 
-        If the caller `is_alone` in the worktree, commits that a person has added to its branch are merged in.
-        `is_last` says that its scope is ending, so nothing may be left uncommitted.
+        If the caller `is_alone` in the worktree, commits that a person has added to its branch are merged in. `is_last`
+        says that its scope is ending, so nothing may be left uncommitted.
         """
         snapshot = await self._commit(author, is_last=is_last, even_if_empty=even_if_empty)
         tip = self.worktree.tip
@@ -51,7 +57,9 @@ class Recorder:
         await self._log(commit, author, blocked)
         left_behind = await self._keep_branches(snapshot)
         if blocked and blocked.by_hand and is_alone and (is_last or not snapshot.is_busy):
-            blocked = await self._take_in(blocked, blocked.by_hand, has_nothing_new=commit == tip and blocked.is_first)
+            blocked = await self._merge_manual_commits(
+                blocked, blocked.by_hand, has_nothing_new=commit == tip and blocked.is_first
+            )
             snapshot = replace(snapshot, commit=self.worktree.tip, head=self.worktree.tip)
         self.save(snapshot)
         await self._warn(snapshot, blocked, left_behind, is_last=is_last)
@@ -65,20 +73,61 @@ class Recorder:
         if wanted != worktree.saved:
             self.run.journal.append(WorktreeSaved(name=worktree.name, saved=wanted))
 
-    async def _commit(self, author: OperationRequested | None, *, is_last: bool, even_if_empty: bool) -> Snapshot:
-        repository, message = (
-            await without_setup(self.workspace.repository),
-            message_for(self.run, author),
+    async def take_files(self, commit: str) -> None:
+        """Replace the worktree's files with that commit's, keeping both histories."""
+        git = self.workspace.repository.git
+        if not await git.is_ancestor("HEAD", commit):
+            commit = await git.commit_tree(f"{commit}^{{tree}}", ["HEAD", commit], "Take the files of another branch")
+        await self.workspace.check_out(commit)
+
+    async def merge_remote(self, operation: Operation, commit: str) -> None:
+        """Merge a remote operation's commit. Doing so twice changes nothing."""
+        repository, request = await without_setup(self.workspace.repository), operation.request
+        if await repository.git.is_ancestor(commit, self.worktree.tip):
+            return
+        if not await repository.git.is_ancestor(commit, "HEAD"):  # else a crash kept the merge from the log
+            await self.record(None)
+            if conflicts := await merge(repository, commit, f"Merge {request.kind}: {request.title}"):
+                ours = self.worktree.branch
+                theirs = f"{ours}+{request.kind}-{operation.number}-{commit[:7]}"
+                await self.workspace.origin.keep(theirs, commit)
+                raise WorkflowError(
+                    Code.WORKTREE_FAILED,
+                    f"The edits of `{request.title}` conflict with others that were made meanwhile, in "
+                    f"{named(conflicts)}. Its own are on {theirs}, and the others on {ours}. "
+                    "Merge them, or retry the run to redo it.",
+                )
+        await self.record(request)
+
+    async def merge_launch_folder(self, launch_folder: str) -> None:
+        """Merge what has changed in the launch folder since the last such merge, given a commit of it as it is now.
+
+        The last merge is found in git's history, so this stays right after a rollback or a fork.
+        """
+        repository, base = await without_setup(self.workspace.repository), self.worktree.base
+        git = repository.git
+        seen = (
+            await git("rev-list", "-1", "--topo-order", f"--grep=^{_LAUNCH_FOLDER_SUBJECT}$", f"{base}..HEAD") or base
         )
-        tip = self.worktree.tip
-        for left in reversed(range(_TRIES)):
-            try:
-                return await committing.commit(repository, message, tip, is_last=is_last, even_if_empty=even_if_empty)
-            except WorkflowError:
-                if not left:
-                    raise
-                await anyio.sleep(0.1)  # another operation may have changed a file while git was reading it
-        raise AssertionError("the last try returns or raises")
+        tree, earlier = await git.trees(launch_folder, seen)
+        if tree == earlier:
+            return
+        commit = await git.commit_tree(tree, [seen], _LAUNCH_FOLDER_SUBJECT)
+        if conflicts := await merge(repository, commit, "Merge the launch folder"):
+            self.run.warn(
+                f"Workers do not see the launch folder's changes, which conflict with their own in {named(conflicts)}."
+            )
+        await self.record(None)
+
+    async def _commit(self, author: OperationRequested | None, *, is_last: bool, even_if_empty: bool) -> Snapshot:
+        repository, tip = await without_setup(self.workspace.repository), self.worktree.tip
+        message = message_for(self.run, author)
+        commit = partial(committing.commit, repository, message, tip, is_last=is_last, even_if_empty=even_if_empty)
+        for _ in range(_TRIES - 1):
+            with suppress(WorkflowError):
+                return await commit()
+            await anyio.sleep(0.1)  # another operation may have changed a file while git was reading it
+        return await commit()
 
     async def _publish(self, commit: str, author: OperationRequested | None) -> tuple[str, Blocked | None]:
         """Publish a commit or, if the user's repository cannot have its history, one with only its files."""
@@ -125,8 +174,8 @@ class Recorder:
             self.run.warn(f"A branch that was made in {self.worktree.root} exists only there. {error.failure.message}")
             return None
 
-    async def _take_in(self, blocked: Blocked, theirs: str, *, has_nothing_new: bool) -> Blocked | None:
-        """Bring a person's commits into the worktree. If it has nothing that they had not seen, theirs replace it."""
+    async def _merge_manual_commits(self, blocked: Blocked, theirs: str, *, has_nothing_new: bool) -> Blocked | None:
+        """Merge in a person's commits. If the worktree has nothing that they had not seen, switch to theirs."""
         repository, worktree = await without_setup(self.workspace.repository), self.worktree
         await anyio.to_thread.run_sync(repository.sidecar.added_by_hand.add, theirs)
         if has_nothing_new:
@@ -145,7 +194,7 @@ class Recorder:
     async def _warn(
         self, snapshot: Snapshot, blocked: Blocked | None, left_behind: str | None, *, is_last: bool
     ) -> None:
-        """Warn of all that makes the branch differ from what a person would expect."""
+        """Warn about everything that makes the branch differ from what a person would expect."""
         worktree, repository, warn = self.worktree, self.workspace.repository, self.run.warn
         if is_last and snapshot.status.conflicts:
             literal = [f":(literal){path}" for path in snapshot.status.conflicts]
@@ -181,7 +230,7 @@ def message_for(run: RunContext, author: OperationRequested | None) -> str:
 
 
 async def _changes(git: Git, previous: str, commit: str) -> tuple[list[str], dict[str, str | None]]:
-    """List the files that a commit changes, and give its patch as the log keeps it."""
+    """Return the files that a commit changes, and its patch in the form that the log stores."""
     difference = ("diff-tree", "-r", previous, commit)
     files = (await git(*difference, "--name-only", "-z")).split("\0")[:-1]
     try:

@@ -1,4 +1,4 @@
-"""Takes discarded work off a worktree's branch. Nothing is destroyed: it stays under a backup ref."""
+"""Removes discarded work from a worktree's branch. Nothing is destroyed: the work stays under a backup ref."""
 
 import anyio
 

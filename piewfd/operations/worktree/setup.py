@@ -1,4 +1,4 @@
-"""Makes a new worktree fit to work in: its dependencies, the `worktreeSetup` command, and a graph's prepare steps."""
+"""Sets up a new checkout: its dependencies, the `worktreeSetup` command, and the run's prepare steps."""
 
 from pathlib import Path
 
@@ -40,14 +40,12 @@ async def provide_dependencies(
 
 
 async def _drop_links_to_checkout(repository: Repository, worktree: Worktree, inventory: Inventory) -> None:
-    """Take the links that a set-up made out of a converted worktree's commits, or a merge would replace their targets.
+    """Untrack the symlinks into the user's checkout that an older worktree has, or a merge would replace their targets.
 
-    A link to one of the dependencies is removed too, so that a copy can take its place.
+    A link to one of the dependencies is deleted too, so that a copy can take its place.
     """
-    added = await repository.git.fields(
-        "diff-tree", "-r", "-z", "--name-only", "--diff-filter=A", worktree.base, "HEAD"
-    )
-    dependencies = {*inventory.node_modules, *inventory.venvs}
+    git, dependencies = repository.git, {*inventory.node_modules, *inventory.venvs}
+    added = await git.fields("diff-tree", "-r", "-z", "--name-only", "--diff-filter=A", worktree.base, "HEAD")
 
     def find() -> list[str]:
         links = [path for path in {*added, *dependencies} if (repository.root / path).is_symlink()]
@@ -57,7 +55,7 @@ async def _drop_links_to_checkout(repository: Repository, worktree: Worktree, in
         return links
 
     if links := await anyio.to_thread.run_sync(find):
-        await update_index(repository.git, links, "--force-remove")
+        await update_index(git, links, "--force-remove")
         await exclude(repository, links)
 
 
@@ -72,11 +70,11 @@ async def run_setup(context: OperationContext, repository: Repository, name: str
                 "If a merge in the worktree objects to them, `git checkout` them first."
             )
         if result["exitCode"] != 0:
-            said = "\n".join((result["stderr"] or result["stdout"])[-2000:].splitlines()[-10:])
+            output = "\n".join((result["stderr"] or result["stdout"])[-2000:].splitlines()[-10:])
             raise WorkflowError(
                 Code.WORKTREE_FAILED,
                 f"The `worktreeSetup` command in {settings.sources['worktreeSetup']} exited with "
-                f"{result['exitCode']}. Fix it, and retry the run.\n{said}".rstrip(),
+                f"{result['exitCode']}. Fix it, and retry the run.\n{output}".rstrip(),
             )
     context.emit(WorktreeSetUp(name=name))
 
@@ -85,7 +83,7 @@ async def repeat_setup(context: OperationContext, repository: Repository, worktr
     """Run the set-up again in a new checkout of work that has begun, for the sake of the files that git ignores."""
     setup = context.config.settings.worktree_setup
     if setup or worktree.preparation:
-        await context.end_processes()  # those of a try that a crash cut off
+        await context.end_processes()  # those left by a set-up that a crash interrupted
     if setup:
         await _repeat(context, worktree, setup, _setup_options(context))
         await exclude_changes(repository)
@@ -104,15 +102,15 @@ def _setup_options(context: OperationContext) -> CommandOptions:
 
 
 async def _repeat(context: OperationContext, worktree: Worktree, command: str, options: CommandOptions) -> None:
-    """A failure only warns, since a command may well object to finding its own earlier work."""
+    """Run a set-up command again. A failure only warns, since a command may object to finding its earlier work."""
     try:
         result = await run_aside(context, command, options)
         if result["exitCode"] == 0:
             return
-        said = (result["stderr"] or result["stdout"]).strip().rpartition("\n")[2][:200]
+        output = (result["stderr"] or result["stdout"]).strip().rpartition("\n")[2][:200]
     except WorkflowError as error:
-        said = error.failure.message
+        output = error.failure.message
     context.warn(
         f"`{command.strip()[:200]}` failed when it was repeated in the worktree {worktree.name!r}, "
-        f"which may therefore lack files that git ignores. {said}".rstrip()
+        f"which may therefore lack files that git ignores. {output}".rstrip()
     )

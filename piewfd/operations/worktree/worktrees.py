@@ -1,4 +1,4 @@
-"""A run's worktrees. Files follow the log: each operation's edits are committed before its outcome is logged."""
+"""Manages a run's worktrees. Each operation's edits are committed before its outcome is logged."""
 
 from collections.abc import Mapping
 from pathlib import Path
@@ -15,10 +15,9 @@ from piewfd.model.operation import Operation
 from piewfd.operations.context import OperationContext
 from piewfd.operations.process_tags import git_tag_of
 from piewfd.operations.run_context import RunContext
-from piewfd.operations.worktree import merging
-from piewfd.operations.worktree.checkouts import Keeper, address_for
+from piewfd.operations.worktree.checkouts import Checkouts, address_for
 from piewfd.operations.worktree.launch_folder import LaunchFolder
-from piewfd.operations.worktree.recording import Recorder, message_for
+from piewfd.operations.worktree.recording import Committer, message_for
 from piewfd.operations.worktree.rollback import roll_back
 from piewfd.operations.worktree.setup import provide_dependencies, repeat_setup, run_setup
 from piewfd.settings.options import Text
@@ -50,19 +49,23 @@ class _Recorded(NamedTuple):
 
 
 class Worktrees:
+    """Opens a run's worktrees, prepares them for each operation, and commits, merges or rolls back their files."""
+
     def __init__(self, run: RunContext, locks: Locks) -> None:
         self._run, self._state = run, run.state
-        self._keeper = Keeper(run, locks)
+        self._checkouts = Checkouts(run, locks)
         self._launch_folder = LaunchFolder(run, locks)
         self._recorded: dict[str, _Recorded] = {}
         self._tips_seen: dict[str, int] = {}
         self._about_to_start: set[str] = set()
 
     async def restore(self) -> None:
-        """Make a fork's copies, and mend any worktree that needs it, before the program is handed any outcome."""
+        """Create a fork's copies and repair damaged worktrees. Call it before the program receives any outcome."""
         if any(not each.checked_out for each in self._state.worktrees.values()):
-            await sweep(git_tag_of(self._state).__eq__)  # a git that outlived a killed daemon may be at it still
-        await self._keeper.restore_all()
+            await sweep(
+                git_tag_of(self._state).__eq__
+            )  # a git that outlived a killed daemon may still be writing there
+        await self._checkouts.restore_all()
 
     async def open(self, context: OperationContext, name: str, options: WorktreeOptions) -> Worktree:
         """Return the worktree of that name, which is created and set up if need be."""
@@ -73,8 +76,8 @@ class Worktrees:
                 Code.WORKTREE_FAILED,
                 f"The worktree {name!r} exists already, and did not start from {options.base!r}. Give it another name.",
             )
-        async with self._keeper.holding(name) as workspace:
-            await self._provide(workspace)
+        async with self._checkouts.locked(name) as workspace:
+            await self._provide_dependencies(workspace)
             await self._set_up(context, workspace)
         if is_new:
             self._note_recorded(name)
@@ -103,25 +106,22 @@ class Worktrees:
             author_email=options.author_email,
             started_from=options.base,
         )
-        return await self._keeper.create(worktree)
+        return await self._checkouts.create(worktree)
 
-    async def _provide(self, workspace: Workspace) -> None:
+    async def _provide_dependencies(self, workspace: Workspace) -> None:
         if not workspace.worktree.provided:
             inventory = await self._launch_folder.inventory(workspace.origin)
             await provide_dependencies(self._run, workspace.repository, workspace.worktree, inventory)
 
     async def _set_up(self, context: OperationContext, workspace: Workspace) -> None:
-        """Do what is still due of the set-up. A fork's copy gets it only once it has work, since most never do."""
-        worktree, is_opening = (
-            self._state.worktrees[workspace.worktree.name],
-            context.operation.request.kind == "worktree",
-        )
-        # A graph's prepare steps come after its `sandbox_ready` hook, and may need it.
+        """Run what remains of the set-up. A fork's copy is set up only once it has work, since most never do."""
+        worktree = self._state.worktrees[workspace.worktree.name]
+        # The prepare steps may need what such an operation does.
         is_too_early = context.operation.policy.before_preparation
         if worktree.ready or (is_too_early and not self._state.config.settings.worktree_setup):
             return
         await anyio.Path(workspace.repository.sidecar.setup_begun).touch()
-        if is_opening and not worktree.preparation:
+        if context.operation.request.kind == "worktree" and not worktree.preparation:
             await run_setup(context, workspace.repository, worktree.name)
         else:
             await repeat_setup(context, workspace.repository, worktree)
@@ -133,63 +133,63 @@ class Worktrees:
 
     async def prepare(self, context: OperationContext) -> None:
         """Get the worktree ready for an operation: sound, set up, and with the latest refs."""
-        name, worktree = self._place_of(context.operation)
+        worktree = self._worktree_of(context.operation)
+        name = worktree.name
         is_ready = worktree.ready and worktree.provided and self._tips_seen.get(name) == self._other_tips(name)
         if not (is_ready and self._is_fresh(name)):
             await self._run.journal.durable()  # or a power cut could damage a worktree that the log calls idle
-            async with self._keeper.holding(name) as workspace:
-                await self._provide(workspace)
+            async with self._checkouts.locked(name) as workspace:
+                await self._provide_dependencies(workspace)
                 if not self._is_fresh(name) and not context.operation.starts and self._is_alone(context.operation):
-                    await self._record_edits_by_hand(context.operation, workspace)
+                    await self._commit_manual_edits(context.operation, workspace)
                 await self._set_up(context, workspace)
                 await self._refresh_refs(workspace)
         self._recorded.pop(name, None)
         self._about_to_start.add(context.path)
 
-    async def _record_edits_by_hand(self, operation: Operation, workspace: Workspace) -> None:
-        """Edits that no operation made, such as a person's fixes, must not pass for the next one's."""
+    async def _commit_manual_edits(self, operation: Operation, workspace: Workspace) -> None:
+        """Commit the edits that no operation made, such as a person's fixes, so that the next is not credited."""
         if workspace.worktree.ready or not await anyio.Path(workspace.repository.sidecar.setup_begun).exists():
             parent = self._state.parent_agent(operation.request)  # it waits, and so does not count as running
             try:
-                await Recorder(self._run, workspace).record(parent.request if parent else None, is_alone=not parent)
+                await Committer(self._run, workspace).record(parent.request if parent else None, is_alone=not parent)
             except WorkflowError as error:
                 self.warn_of_uncommitted(operation, error)
 
     async def commit_after(self, operation: Operation, *, is_last: bool = False) -> None:
         """Commit an operation's edits."""
-        name = self._place_of(operation)[0]
+        name = self._worktree_of(operation).name
         self._recorded.pop(name, None)
-        async with self._keeper.holding(name, has_work=operation.starts > 0) as workspace:
+        async with self._checkouts.locked(name, has_work=operation.starts > 0) as workspace:
             await self._record(operation, workspace, is_last=is_last)
 
     async def commit_remaining(self, operation: Operation) -> None:
         """Commit whatever is left at the end of a `withWorktree`."""
-        if operation.request.parent or not self._is_fresh(self._place_of(operation)[0]):
+        if operation.request.parent or not self._is_fresh(self._worktree_of(operation).name):
             await self.commit_after(operation, is_last=True)
 
     async def _record(self, operation: Operation, workspace: Workspace, **how: bool) -> None:
-        recorder, is_alone = Recorder(self._run, workspace), self._is_alone(operation)
-        is_settled = await recorder.record(operation.request, is_alone=is_alone, **how)
+        committer, is_alone = Committer(self._run, workspace), self._is_alone(operation)
+        is_settled = await committer.record(operation.request, is_alone=is_alone, **how)
         if is_settled and is_alone and self._is_alone(operation) and not self._state.parent_agent(operation.request):
             self._note_recorded(workspace.worktree.name)
 
     def warn_of_uncommitted(self, operation: Operation, error: WorkflowError) -> None:
-        """Only warn, since a result may be paid for. The end of the scope commits again, and fails if it cannot."""
+        """Warn of a failed commit, as the result is paid for. The scope's end commits again, and fails if it cannot."""
         if error.code == Code.STORAGE_FAILED:
             raise error
         self._run.warn(f"Edits in the worktree {operation.worktree!r} are not committed yet: {error.failure.message}")
 
     async def save_files(self, operation: Operation) -> None:
         """Snapshot the files of an agent that is between two turns, and leave its git state alone."""
-        if operation.worktree is None:
+        if (name := operation.worktree) is None:
             return
-        name = operation.worktree
-        async with self._keeper.holding(name, has_work=True) as workspace:
+        async with self._checkouts.locked(name, has_work=True) as workspace:
             if self._tips_seen.get(name) != self._other_tips(name):
                 await self._refresh_refs(workspace)
             repository, worktree = await without_setup(workspace.repository), workspace.worktree
             message = message_for(self._run, operation.request)
-            Recorder(self._run, workspace).save(await snapshot(repository, message, worktree.tip))
+            Committer(self._run, workspace).save(await snapshot(repository, message, worktree.tip))
 
     async def _refresh_refs(self, workspace: Workspace) -> None:
         name = workspace.worktree.name
@@ -201,18 +201,17 @@ class Worktrees:
         else:
             self._tips_seen[name] = tips
 
-    def _place_of(self, operation: Operation) -> tuple[str, Worktree]:
+    def _worktree_of(self, operation: Operation) -> Worktree:
         assert operation.worktree is not None
-        return operation.worktree, self._state.worktrees[operation.worktree]
+        return self._state.worktrees[operation.worktree]
 
     def _other_tips(self, name: str) -> int:
         return hash(tuple(each.tip for each in self._state.worktrees.values() if each.name != name))
 
     def _is_alone(self, operation: Operation) -> bool:
         state = self._state
-        self._about_to_start = {
-            it for it in self._about_to_start if it in state.unsettled and not state.unsettled[it].starts
-        }
+        unsettled = self._about_to_start & state.unsettled.keys()
+        self._about_to_start = {path for path in unsettled if not state.unsettled[path].starts}
         others = (state.operations[path] for path in (*state.running, *self._about_to_start) if path != operation.path)
         return not any(each.worktree == operation.worktree for each in others)
 
@@ -226,49 +225,49 @@ class Worktrees:
             return False
         return last.seq >= self._state.outside_edit_seq
 
-    # For graphs, retries and remote workers
+    # For stages, retries and remote workers
 
     async def checkpoint(self, operation: Operation, *, even_if_empty: bool) -> str:
-        """Record the end of a graph's stage, and return its commit."""
-        name, is_due = self._place_of(operation)[0], even_if_empty and not operation.changes
+        """Commit the worktree's files at the end of a stage, and return its tip."""
+        name, is_due = self._worktree_of(operation).name, even_if_empty and not operation.changes
         if is_due or not self._is_fresh(name):
-            async with self._keeper.holding(name) as workspace:
+            async with self._checkouts.locked(name) as workspace:
                 await self._record(operation, workspace, even_if_empty=is_due)
         return self._state.worktrees[name].tip
 
     async def take(self, operation: Operation, commit: str) -> None:
-        """Make the worktree's files those of another's commit."""
-        async with self._keeper.holding(self._place_of(operation)[0]) as workspace:
-            recorder = Recorder(self._run, workspace)
-            await recorder.record(None)
-            await merging.adopt(recorder, commit)
-            await recorder.record(operation.request)
+        """Replace the worktree's files with those of a commit from another worktree."""
+        async with self._checkouts.locked(self._worktree_of(operation).name) as workspace:
+            committer = Committer(self._run, workspace)
+            await committer.record(None)
+            await committer.take_files(commit)
+            await committer.record(operation.request)
 
     async def roll_back(self, rollback: Rollback) -> None:
         await self._run.journal.durable()
         with self._run.grace.shield():
-            async with self._keeper.holding(rollback.worktree) as workspace:
+            async with self._checkouts.locked(rollback.worktree) as workspace:
                 self._run.journal.append(await roll_back(workspace, rollback))
         await checkpoint()
 
     async def export(self, name: str, *, follows_launch_folder: bool) -> str:
-        """Return a commit of the worktree's files, for work elsewhere. It is made if need be, and not set up."""
+        """Return a commit of the worktree's files for a remote worker. It is created if need be, but not set up."""
         is_new = await self._create(name, WorktreeOptions())
-        async with self._keeper.holding(name) as workspace:
-            recorder = Recorder(self._run, workspace)
-            await recorder.record(None)
+        async with self._checkouts.locked(name) as workspace:
+            committer = Committer(self._run, workspace)
+            await committer.record(None)
             if follows_launch_folder and not is_new:
                 _, base = await self._launch_folder.start_of_worktree(afresh=True)
-                await merging.bring_in(recorder, base.commit)
-            return recorder.worktree.tip
+                await committer.merge_launch_folder(base.commit)
+            return committer.worktree.tip
 
     async def receive(
         self, operation: Operation, name: str, commit: str, branches: Mapping[str, str], submodules: Mapping[str, str]
     ) -> None:
-        """Merge what the operation has done elsewhere, and keep the branches and submodules' commits that it made."""
-        async with self._keeper.holding(name) as workspace:
+        """Merge a remote operation's commit, and keep the branches and the submodule commits that it made."""
+        async with self._checkouts.locked(name) as workspace:
             for branch, tip in branches.items():
                 await workspace.publisher.keep_branch(branch, tip)
             for path, tip in submodules.items():
                 await workspace.publisher.keep_submodule_commit(path, tip)
-            await merging.land(Recorder(self._run, workspace), operation, commit)
+            await Committer(self._run, workspace).merge_remote(operation, commit)

@@ -5,7 +5,6 @@ from piewf_protocol.events.base import *
 from piewf_protocol.events.operations import *
 from piewf_protocol.events.parts import *
 from piewf_protocol.events.program import *
-from piewf_protocol.events.remote import *
 from piewf_protocol.events.run import *
 from piewf_protocol.events.worktrees import *
 
@@ -87,3 +86,26 @@ Event = (
     | WorktreeSaved
     | ArtifactsKept
 )
+
+
+Relayed = (
+    ShellStarted
+    | ShellExited
+    | ShellCut
+    | AgentPrepared
+    | AgentStarted
+    | AgentSetUp
+    | AgentOpened
+    | AgentPrompted
+    | AgentReplied
+    | AgentSpent
+    | ToolStarted
+    | ToolEnded
+    | AgentContinued
+    | AgentRefused
+    | AgentDeferred
+    | AgentFailedOver
+    | AgentTurnEnded
+    | AgentRetrying
+)
+"""During a remote attempt only the worker emits these, so their count in the log says how many have been received."""

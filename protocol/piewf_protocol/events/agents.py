@@ -1,4 +1,4 @@
-"""What an agent does between its request and its outcome."""
+"""The events of an agent between its request and its outcome."""
 
 from msgspec import field
 
@@ -21,14 +21,14 @@ class AgentPrepared(OperationEvent, frozen=True, kw_only=True, tag="agent.prepar
     resources: Payload = field(name="equipment")
     """`{tools, extensions, skills, contextFiles, excludedTools?, systemPrompt?, systemPromptAppend?, settings?}`."""
     label: str | None = None
-    """One that a preparation hook gave."""
+    """A label that a preparation hook gave."""
     role: str | None = None
     named: str | None = None
     """The model as the call or a hook named it."""
 
 
 class AgentCarried(OperationEvent, frozen=True, kw_only=True, tag="agent.carried"):
-    """Its first attempt goes on from a copy of a session that an earlier run began, and paid `spent` for."""
+    """The agent's first attempt continues a copy of a session that an earlier run began, and paid `spent` for."""
 
     source: str
     transcript: str
@@ -37,7 +37,7 @@ class AgentCarried(OperationEvent, frozen=True, kw_only=True, tag="agent.carried
 
 
 class AgentStarted(OperationEvent, frozen=True, kw_only=True, tag="agent.started"):
-    """A new attempt, or the same attempt going on after an interruption."""
+    """A new attempt begins, or the same attempt continues after an interruption."""
 
     attempt: int
     transcript: str
@@ -52,11 +52,11 @@ class AgentSaved(OperationEvent, frozen=True, kw_only=True, tag="agent.saved"):
     """A turn's files and transcript are both on disk. After a power cut the agent goes on from here."""
 
     length: int
-    """Of the transcript, in bytes."""
+    """The transcript's length in bytes."""
 
 
 class AgentSetUp(OperationEvent, frozen=True, kw_only=True, tag="agent.set_up"):
-    """What the setup hooks made of this attempt. There is none unless the run has hooks or attempt actions."""
+    """The attempt's configuration after the setup hooks. It is logged only if the run has hooks or attempt actions."""
 
     hooks: list[str]
     transport: str
@@ -92,14 +92,14 @@ class AgentReplied(OperationEvent, frozen=True, kw_only=True, tag="agent.replied
 
 class AgentSpent(OperationEvent, frozen=True, kw_only=True, tag="agent.spent"):
     spent: Accounting
-    """Since the last such event."""
+    """The usage since the last such event."""
 
 
 class ToolStarted(OperationEvent, frozen=True, kw_only=True, tag="agent.tool_started"):
     call: str
     name: str
     file: str | None = None
-    """What Pi's own `write` or `edit` is about to change."""
+    """The file that Pi's own `write` or `edit` is about to change."""
 
 
 class ToolEnded(OperationEvent, frozen=True, kw_only=True, tag="agent.tool_ended"):
@@ -108,17 +108,17 @@ class ToolEnded(OperationEvent, frozen=True, kw_only=True, tag="agent.tool_ended
 
 
 class AgentWaiting(OperationEvent, frozen=True, kw_only=True, tag="agent.waiting"):
-    """It has given up its slot. It is queued again once every child that it waits for has ended."""
+    """The agent has released its slot to wait for a child. It is queued again once all such children have ended."""
 
     child: str
 
 
 class AgentContinued(OperationEvent, frozen=True, kw_only=True, tag="agent.continued"):
-    """It has a slot again, after a wait."""
+    """The agent has a slot again, after a wait."""
 
 
 class AgentRefused(OperationEvent, frozen=True, kw_only=True, tag="agent.refused"):
-    """A request has failed, which need not end the attempt."""
+    """A model request has failed, which need not end the attempt."""
 
     cause: RefusalCause
     message: str
@@ -126,11 +126,11 @@ class AgentRefused(OperationEvent, frozen=True, kw_only=True, tag="agent.refused
 
 
 class AgentDeferred(OperationEvent, frozen=True, kw_only=True, tag="agent.deferred"):
-    """It is queued again, for its provider or the day's cap. The same attempt goes on."""
+    """The agent is queued again, to wait for its provider or the daily cap. The same attempt continues afterwards."""
 
 
 class AgentFailedOver(OperationEvent, frozen=True, kw_only=True, tag="agent.failover"):
-    """Its session goes on with another model."""
+    """The agent's session continues with a fallback model."""
 
     previous: str
     model: str
@@ -149,7 +149,7 @@ class AgentRetrying(OperationEvent, frozen=True, kw_only=True, tag="agent.retryi
 
 
 class AgentPaused(OperationEvent, frozen=True, kw_only=True, tag="agent.paused"):
-    """The budget has stopped it. It goes on in the same session if the budget is raised."""
+    """The budget has stopped the agent. It continues in the same session if the budget is raised."""
 
     dimensions: list[Dimension]
 
@@ -159,17 +159,17 @@ class AgentSteered(OperationEvent, frozen=True, kw_only=True, tag="agent.steered
 
 
 class AgentRestarted(OperationEvent, frozen=True, kw_only=True, tag="agent.restarted"):
-    """A person has cut off its request or tool call. The same attempt goes on."""
+    """A person has interrupted the agent's request or tool call. The same attempt continues."""
 
 
 class AgentAttached(OperationEvent, frozen=True, kw_only=True, tag="agent.attached"):
-    """Its session is open in a terminal's Pi, and in no other, until it is released."""
+    """The agent's session is open in a terminal's Pi, and in no other, until it is released."""
 
     held: bool
     """Whether it waits for a person there, rather than work by itself."""
 
 
 class AgentReleased(OperationEvent, frozen=True, kw_only=True, tag="agent.released"):
-    """The run has taken its session back."""
+    """The run has taken the agent's session back from the terminal."""
 
     reason: Release

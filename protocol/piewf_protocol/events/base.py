@@ -1,10 +1,10 @@
-"""What every event has."""
+"""The base classes of events, and the wrapper for the values that they hold."""
 
 from piewf_protocol.base import Json, Message
 
 
 class Payload(Message, frozen=True):
-    """A JSON value: here if it is small, else in the run's `blobs/`, under its SHA-256."""
+    """A JSON value: inline if it is small, else in the run's `blobs/`, under its SHA-256."""
 
     value: Json = None
     blob: str | None = None
@@ -17,7 +17,7 @@ class BaseEvent(Message, frozen=True, kw_only=True, tag_field="type"):
     at: int = 0
     """Milliseconds since the epoch."""
     slept_ms: int = 0
-    """How much of the time since the event before the machine was asleep, or the daemon frozen."""
+    """For how much of the time since the previous event the machine was asleep, or the daemon frozen."""
 
 
 class OperationEvent(BaseEvent, frozen=True, kw_only=True):

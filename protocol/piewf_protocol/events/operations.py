@@ -1,4 +1,4 @@
-"""An operation from its request to its outcome, and what happens in between to all but agents."""
+"""The events of an operation: its request, its outcome, and the progress of every kind but agents."""
 
 from typing import Literal
 
@@ -23,7 +23,7 @@ class OperationRequested(OperationEvent, frozen=True, kw_only=True, tag="operati
     request: Payload
     """`{subject, options}` as written, less the values of `env` and a tool's arguments."""
     cause: Cause | None = None
-    """In a retry or a fork: why it is not reused."""
+    """In a retry or a fork, why it runs rather than being reused."""
     parent: str | None = None
     """The path of the function or the agent that asks for it. `frame` is then one of that parent's."""
     turn: Turn | None = None
@@ -35,17 +35,17 @@ class OperationRequested(OperationEvent, frozen=True, kw_only=True, tag="operati
 
 
 class OperationCancelled(OperationEvent, frozen=True, kw_only=True, tag="operation.cancelled"):
-    """Its parent is over, so it will have no outcome."""
+    """The operation's parent has ended, so it will have no outcome."""
 
 
 class FunctionStarted(OperationEvent, frozen=True, kw_only=True, tag="function.started"):
-    """Its body begins, from the top."""
+    """A function's body starts from its beginning."""
 
     script: SavedScript | None = None
-    """For `workflow()`, the first time: what it found."""
+    """The script that `workflow()` found, at its first start only."""
 
 
-# Outcomes. Their order in the log is the order in which the program is handed them.
+# Outcomes. Their order in the log is the order in which the program receives them.
 
 
 class OperationCompleted(OperationEvent, frozen=True, kw_only=True, tag="operation.completed"):
@@ -60,13 +60,13 @@ class OperationReused(OperationEvent, frozen=True, kw_only=True, tag="operation.
     value: Payload
     exit_code: int | None = 0
     effects: OperationEffects = field(default=OperationEffects(), name="footprint")
-    """With those of its children, which the retry does not ask for."""
+    """Its effects and those of its children, which the retry does not request."""
 
 
 class OperationFailed(OperationEvent, frozen=True, kw_only=True, tag="operation.failed"):
     error: Failure
     effects: OperationEffects | None = field(default=None, name="footprint")
-    """Given only if the failure is an earlier run's, taken as it was."""
+    """Set only if the failure is reused from an earlier run."""
 
 
 # Shell commands
@@ -75,9 +75,9 @@ class OperationFailed(OperationEvent, frozen=True, kw_only=True, tag="operation.
 class ShellStarted(OperationEvent, frozen=True, kw_only=True, tag="shell.started"):
     cwd: str
     again: bool = False
-    """An earlier start was cut off by a crash or a shutdown, and may have had effects."""
+    """Whether an earlier start was interrupted by a crash or a shutdown, and may have had effects."""
     keep_alive: bool = False
-    """What it leaves running is spared until the run is deleted."""
+    """Whether the processes that it leaves are spared until the run is deleted."""
     command: str | None = None
     """Given if the operation's request does not hold it, as with `worktreeSetup`."""
 
@@ -89,10 +89,12 @@ class ShellExited(OperationEvent, frozen=True, kw_only=True, tag="shell.exited")
     for `worktreeSetup`, whose operation has another outcome."""
     last_line: str | None = None
     ran_ms: int | None = None
-    """Given by a worker, whose events reach the log late."""
+    """How long it ran. Only a worker sets this, since its events reach the log late."""
 
 
 class ShellCut(OperationEvent, frozen=True, kw_only=True, tag="shell.cut"):
+    """A command was ended before it exited by itself."""
+
     reason: Literal["timeout", "output", "cancelled"]
     output: Payload
     """`{stdout, stderr}` so far."""
@@ -118,7 +120,7 @@ class ToolCalled(OperationEvent, frozen=True, kw_only=True, tag="tool.called"):
 
 class QuestionAsked(OperationEvent, frozen=True, kw_only=True, tag="question.asked"):
     name: str
-    """What it is answered by: the script's name for it, then `name#2` and so on."""
+    """The name to answer it by: the script's name for it, then `name#2` and so on."""
     prompt: str
     context: Json = None
     choices: list[str] = []
@@ -128,5 +130,43 @@ class QuestionAsked(OperationEvent, frozen=True, kw_only=True, tag="question.ask
     """Whether it takes other text besides its choices."""
 
     def answers_itself(self, kind: OperationKind, *, auto_approve: bool, is_dry: bool) -> bool:
-        """A script's question without choices has no answer but a person's, unless the run is dry."""
+        """Tell whether it is answered automatically. Outside a dry run, one without choices or free text never is."""
         return is_dry or (auto_approve and (kind == "checkpoint" or bool(self.choices) or self.freeform))
+
+
+# Remote attempts. The work itself is logged with the same events as local work.
+
+BlockedReason = Literal["no_worker", "no_server", "no_remote", "worker_waits"]
+
+
+class RemoteDispatched(OperationEvent, frozen=True, kw_only=True, tag="remote.dispatched"):
+    """Begins a remote attempt, which lasts until `remote.returned` or the outcome, even through a daemon's restart."""
+
+    queue: str
+    id: str
+    """The activity's ID in Temporal, which also ends the name of the attempt's git ref."""
+    address: str
+    remote: str
+    worktree: str
+    """The worktree that its files come from, and are merged back into."""
+    commit: str
+    """The commit that holds the task. Its parent holds the files."""
+
+
+class RemoteTaken(OperationEvent, frozen=True, kw_only=True, tag="remote.taken"):
+    """A worker has taken the attempt. A daemon that finds it there after a restart logs this again."""
+
+    worker: str
+
+
+class RemoteBlocked(OperationEvent, frozen=True, kw_only=True, tag="remote.hindered"):
+    """Says what the remote attempt waits for. With no `cause`, the wait is over."""
+
+    cause: BlockedReason | None = None
+    message: str = ""
+
+
+class RemoteReturned(OperationEvent, frozen=True, kw_only=True, tag="remote.returned"):
+    """The remote attempt has ended with no outcome. The next continues from what this one saved."""
+
+    reason: Literal["lost", "unclaimed", "given_back", "recalled"]

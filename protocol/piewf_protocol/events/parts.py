@@ -1,4 +1,4 @@
-"""What events hold, besides plain values."""
+"""The structs that events contain."""
 
 from typing import Literal
 
@@ -35,7 +35,7 @@ class Checkout(Message, frozen=True):
 
 
 class Choices(Message, frozen=True):
-    """What a launcher chose outright, rather than leave to the settings or to Pi. Retries and resumes keep it."""
+    """The options that a launcher set explicitly, rather than leave to the settings or to Pi. Retries keep them."""
 
     concurrency: int | None = None
     trusted: bool | None = None
@@ -48,12 +48,12 @@ class Choices(Message, frozen=True):
 
 
 class RunConfig(Message, frozen=True):
-    """What a run works under, from a launch or a resume until the next resume."""
+    """A run's resolved configuration, from a launch or a resume until the next resume."""
 
     settings: Settings
     choices: Choices = Choices()
     trusted: bool | None = None
-    """None if nothing in the run depends on it."""
+    """Whether the project is trusted, or None if nothing in the run depends on that."""
     model: str | None = None
     """The default for agents, as `provider/id:thinking`."""
     pi_version: str | None = None
@@ -64,7 +64,7 @@ class RunConfig(Message, frozen=True):
     dynamic_aliases: dict[str, str] = {}
     """What extensions' aliases resolved to, less those that the settings define too."""
     trust_is_moot: bool = False
-    """Whether nobody chose, and the project had no file that needs trust."""
+    """Whether trust made no difference: nobody chose it, and the project had no file that needs it."""
 
     @property
     def relies_on_trust(self) -> bool:
@@ -72,7 +72,7 @@ class RunConfig(Message, frozen=True):
 
 
 class Address(Message, frozen=True):
-    """Where a worktree is to be found."""
+    """A worktree's folder and branch."""
 
     root: str
     branch: str
@@ -88,12 +88,12 @@ class Base(Message, frozen=True):
 
 
 class SavedFiles(Message, frozen=True):
-    """A worktree that is not simply on its branch at its tip. The commits may exist only in its own repository."""
+    """The state of a worktree that is not simply at its branch's tip. The commits may exist only in its own `.git`."""
 
     head: str
     files: str
     branch: str | None
-    """The one that HEAD is on."""
+    """The branch that HEAD is on."""
     is_busy: bool = False
     """Whether a merge, a rebase or a bisection is in progress."""
 
@@ -104,7 +104,7 @@ class Worktree(Message, frozen=True):
     """The run that made it, and whose deletion removes it."""
     root: str
     cwd: str
-    """The launch folder's counterpart."""
+    """The folder in it that corresponds to the launch folder."""
     branch: str
     base: str
     tip: str
@@ -117,7 +117,7 @@ class Worktree(Message, frozen=True):
     author_name: str | None = None
     author_email: str | None = None
     formerly: list[Address] = []
-    """For a fork's, those that it is a copy of, oldest first."""
+    """For a fork's worktree, those that it is a copy of, oldest first."""
     checked_out: bool = True
     """False for a copy that is planned, until `worktree.created`."""
     preparation: list[ShellCommand] = []
@@ -146,23 +146,25 @@ class Sandbox(Message, frozen=True):
 
 
 class Rollback(Message, frozen=True):
+    """A planned reset of a worktree to an earlier commit."""
+
     worktree: str
     commit: str
     discarded: list[str]
-    """The operations whose work goes. If they are asked for, they run anew."""
+    """The operations whose work is removed. If they are requested, they run again."""
 
 
 class Cut(Message, frozen=True):
-    """Where a fork leaves a run. Events after `seq` are no part of its history."""
+    """The point in a run's log that a fork starts from. Events after `seq` are no part of the fork's history."""
 
     run_id: str
     seq: int
     after: str | None = None
-    """The stage or the operation that ends there, if the cut was asked for by its name."""
+    """The stage or the operation that ends there, if the point was chosen by its name."""
 
 
 class Ancestry(Message, frozen=True):
-    """What makes a run a retry or a fork."""
+    """How a retry or a fork relates to the earlier runs."""
 
     runs: list[str]
     """The earlier runs that it builds on, oldest first."""
@@ -174,13 +176,13 @@ class Ancestry(Message, frozen=True):
     rollbacks: list[Rollback] = []
     """Each is carried out before the run first does anything that could see that worktree."""
     cuts: list[Cut] = []
-    """One for each of `runs` that the line was forked from, oldest first."""
+    """A fork point for each of `runs` that was forked, oldest first."""
     revised: list[str] = []
     """The calls of `workflow()` whose script has been edited since."""
 
     @property
     def fork(self) -> Cut | None:
-        """The run's own cut, if it is a fork."""
+        """The point that this run starts from, if it is a fork."""
         return self.cuts[-1] if self.cuts and not self.family else None
 
     @property
@@ -219,7 +221,7 @@ class Turn(Message, frozen=True):
 
 
 class TranscriptPosition(Message, frozen=True):
-    """Where a turn left its conversation: the last entry that it wrote in a session file."""
+    """Where a turn's conversation ended: the last entry that it wrote in a session file."""
 
     run_id: str
     transcript: str
@@ -227,7 +229,7 @@ class TranscriptPosition(Message, frozen=True):
 
 
 class SavedScript(Message, frozen=True):
-    """A script that another one calls, as it was then."""
+    """A script that `workflow()` calls, as it was at the time of the call."""
 
     file: str
     source: Payload
@@ -236,7 +238,7 @@ class SavedScript(Message, frozen=True):
 
 
 class OperationEffects(Message, frozen=True):
-    """What an operation has left besides its value."""
+    """What an operation has produced besides its value."""
 
     model: str | None = None
     """As `provider/id`."""
@@ -245,7 +247,7 @@ class OperationEffects(Message, frozen=True):
     written: list[str] = []
     """The files that Pi's own `write` and `edit` changed."""
     changes: list[Payload] = []
-    """Those of each `worktree.committed`."""
+    """The `changes` of each of its `worktree.committed` events."""
     artifacts: dict[str, Payload] = {}
     output_tokens: int = 0
     token_limit: int | None = None

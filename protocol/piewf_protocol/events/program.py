@@ -1,4 +1,4 @@
-"""What the program says."""
+"""Markers: the events that a program emits besides its calls, such as scopes, phases, logs and a graph's stages."""
 
 from typing import Literal
 
@@ -13,7 +13,7 @@ from piewf_protocol.stages import EdgeReason, FailureClass, StageFailure, StageS
 
 class Marker(BaseEvent, frozen=True, kw_only=True):
     emitter: str | None = field(default=None, name="speaker")
-    """The path of the function that says it, which counts its frames by itself. None for the run's own program."""
+    """The path of the function that emits it, which numbers its own frames. None for the run's program."""
 
 
 class ScopeEntered(Marker, frozen=True, kw_only=True, tag="scope.entered"):
@@ -42,13 +42,13 @@ class Nulled(Marker, frozen=True, kw_only=True, tag="program.nulled"):
 
     error: Failure
     failed_at: str | None = None
-    """The path of the operation whose failure it is, if it is one's."""
+    """The path of the operation that failed, if the failure is an operation's."""
     item: str | None = None
-    """Which of an array's it ended, as in `pipeline-1/3`."""
+    """The array item that it ended, as in `pipeline-1/3`."""
 
 
 class StageEvent(Marker, frozen=True, kw_only=True):
-    """The stage's own operations are those that are requested in exactly its scope while it lasts."""
+    """An event of a stage: one visit to a graph's node. Its operations are those requested in exactly its scope."""
 
     scope: Scope
     """It ends in the node's frame. Only a stage with no other node's frame in it changes the run's context."""
@@ -65,12 +65,12 @@ class StageStarted(StageEvent, frozen=True, kw_only=True, tag="stage.started"):
     model: str | None = None
     """These two are for the `cli` mode, whose operation is a command. An agent's are in `agent.prepared`."""
     context: dict[str, Payload] = {}
-    """Here and below: only the keys that change."""
+    """The context's keys that change. Other stage events also hold only those."""
 
 
 class StageRetrying(StageEvent, frozen=True, kw_only=True, tag="stage.retrying"):
     attempt: int
-    """The one that failed, from 1."""
+    """The number of the attempt that failed, from 1."""
     message: str
     failure_class: FailureClass
 
@@ -87,14 +87,14 @@ class StageFinished(StageEvent, frozen=True, kw_only=True, tag="stage.finished")
     updates: dict[str, Payload] = {}
     """The outcome's own changes to the context: `response.NODE`, `command.output`, `parallel.results` and so on."""
     context: dict[str, Payload] = {}
-    """Those that follow from them, such as `outcome`."""
+    """The changes that follow from those, such as `outcome`."""
 
 
 class EdgeSelected(StageEvent, frozen=True, kw_only=True, tag="edge.selected"):
-    """The stage is checkpointed: its files are committed, and the way on is chosen."""
+    """The stage's files are committed, and the next node is chosen."""
 
     target: str | None
-    """None if there is no way on."""
+    """The next node, or None if no edge can be taken."""
     reason: EdgeReason | None = None
     commit: str | None = None
     restart: bool = False

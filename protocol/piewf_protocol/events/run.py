@@ -1,4 +1,4 @@
-"""The life of a run, and its budget."""
+"""The events of a run as a whole, and of its budget."""
 
 from typing import Literal
 
@@ -8,13 +8,7 @@ from piewf_protocol.base import Dialect
 from piewf_protocol.budget import Budget, Dimension
 from piewf_protocol.errors import Failure
 from piewf_protocol.events.base import BaseEvent, Payload
-from piewf_protocol.events.parts import (
-    Ancestry,
-    Checkout,
-    RunConfig,
-    Sandbox,
-    Worktree,
-)
+from piewf_protocol.events.parts import Ancestry, Checkout, RunConfig, Sandbox, Worktree
 from piewf_protocol.governor import Delay
 from piewf_protocol.states import RunStatus
 from piewf_protocol.usage import Usage
@@ -54,15 +48,15 @@ class RunCreated(BaseEvent, frozen=True, kw_only=True, tag="run.created"):
     goal: str | None = None
     """One that the launch gave a graph, in place of its own."""
     origin: str | None = None
-    """The first run of its line of retries and forks, if that is another. Graphs and functions take it for the ID."""
+    """The first run of its lineage, if that is another. Graphs and functions see this as the run's ID."""
     sandbox: Sandbox = Sandbox()
     dry_run: bool = False
     retro: bool = False
     directory: str | None = None
-    """Where it was first stored."""
+    """The folder in which the run was first stored."""
     dialect: Dialect = "pi"
     token_limit: int | None = None
-    """What `budget.total` first read in the first run of its line."""
+    """The first value of `budget.total` in the first run of its lineage."""
 
 
 class RunMoved(BaseEvent, frozen=True, kw_only=True, tag="run.moved"):
@@ -71,14 +65,14 @@ class RunMoved(BaseEvent, frozen=True, kw_only=True, tag="run.moved"):
 
 
 class RunRecovered(BaseEvent, frozen=True, kw_only=True, tag="run.recovered"):
-    """A new daemon has taken the run up. Whatever was running is not any more."""
+    """A new daemon has recovered the run. Whatever was running is queued again."""
 
     power_cut: bool = False
     """Whether the machine had stopped without writing its pending files to disk."""
 
 
 class RunSynced(BaseEvent, frozen=True, kw_only=True, tag="run.synced"):
-    """The files that the events up to `through` speak of are on disk."""
+    """The files that the events up to `through` depend on are on disk."""
 
     through: int
 
@@ -98,7 +92,7 @@ class RunResumed(BaseEvent, frozen=True, kw_only=True, tag="run.resumed"):
 
 
 class RunConcluded(BaseEvent, frozen=True, kw_only=True, tag="run.concluded"):
-    """The program's last word, in a run that has a retro. Whatever befalls that, the run ends in this way."""
+    """The program's result, in a run that has a retro. The run ends with it, whatever happens to the retro."""
 
     value: Payload | None = None
     error: Failure | None = None
@@ -119,21 +113,21 @@ class RunWarned(BaseEvent, frozen=True, kw_only=True, tag="run.warned"):
 
 
 class RunDelayed(BaseEvent, frozen=True, kw_only=True, tag="run.delayed"):
-    """All that its agents now wait for, in place of what they did."""
+    """Lists all that the run's agents now wait for, replacing the previous list."""
 
     delays: list[Delay] = []
 
 
 class RunDetached(BaseEvent, frozen=True, kw_only=True, tag="run.detached"):
-    """It is in the background from now on."""
+    """The run is in the background from now on."""
 
 
 class RunAcknowledged(BaseEvent, frozen=True, kw_only=True, tag="run.acknowledged"):
-    """Its session has the news of that event. The one event that may follow a run's end."""
+    """The run's session has been notified of the event whose `seq` is `news`. Only this may follow a run's end."""
 
     news: int
     mentioned: bool = False
-    """Only another session has told the person of it, so its own is still to hear."""
+    """Whether only another session has told the person, so that the run's own is still to be notified."""
 
 
 # The budget
@@ -148,7 +142,7 @@ class BudgetCrossed(BaseEvent, frozen=True, kw_only=True, tag="budget.crossed"):
 
 
 class BudgetProposed(BaseEvent, frozen=True, kw_only=True, tag="budget.proposed"):
-    """Replaces any earlier proposal."""
+    """A new budget awaits approval. It replaces any earlier proposal."""
 
     proposal_id: str
     budget: Budget

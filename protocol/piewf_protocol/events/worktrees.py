@@ -1,4 +1,4 @@
-"""What becomes of the files."""
+"""The events of worktrees and artifacts."""
 
 from piewf_protocol.events.base import BaseEvent, Payload
 from piewf_protocol.events.parts import Base, SavedFiles, Worktree
@@ -12,13 +12,13 @@ class WorktreeBaseMoved(BaseEvent, frozen=True, kw_only=True, tag="worktree.base
 
 
 class WorktreeCreated(BaseEvent, frozen=True, kw_only=True, tag="worktree.created"):
-    """Logged again if the folder has gone and is made anew."""
+    """A worktree is checked out. This is logged again if its folder has gone and is made anew."""
 
     worktree: Worktree
 
 
 class WorktreeProvided(BaseEvent, frozen=True, kw_only=True, tag="worktree.provided"):
-    """It has its own copies of the checkout's dependencies, and of the ignored files that it needs."""
+    """The worktree has its own copies of the checkout's dependencies, and of the ignored files that it needs."""
 
     name: str
     venv: str | None = None
@@ -50,7 +50,7 @@ class WorktreeCommitted(BaseEvent, frozen=True, kw_only=True, tag="worktree.comm
 
 
 class WorktreeSaved(BaseEvent, frozen=True, kw_only=True, tag="worktree.saved"):
-    """What a power cut brings it back to, after an agent's turn or in an unusual git state. With none, to its tip."""
+    """Says what a power cut restores, after an agent's turn or in an unusual git state. With none, it is the tip."""
 
     name: str
     saved: SavedFiles | None = None
@@ -58,7 +58,7 @@ class WorktreeSaved(BaseEvent, frozen=True, kw_only=True, tag="worktree.saved"):
 
 class ArtifactsKept(BaseEvent, frozen=True, kw_only=True, tag="artifacts.kept"):
     scope: Scope
-    """That of the stage which made or changed them."""
+    """The scope of the stage that made or changed the files."""
     files: dict[str, Payload]
     """Each file's content in base64, by its path in the workspace."""
     path: str | None = None

@@ -7,7 +7,7 @@ from random import Random
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from piewfd.engine.governor.circuit import Circuit, hurried, is_hopeless, refused, replied, room
+from piewfd.engine.governor.circuit import Circuit, exceeds_max_wait, refused, replied, request_limit, unblocked
 
 START = 10**12
 seeded = settings(derandomize=True, max_examples=150, deadline=None, database=None)
@@ -38,7 +38,7 @@ def lived(history):
 def test_a_stated_wait_is_honoured_and_no_old_answer_cuts_a_wait_short(history):
     for (trouble, wait, is_old, *_), (before, after, now) in zip(history, lived(history), strict=True):
         if trouble and wait:
-            assert room(after, now + wait - 1) == 0
+            assert request_limit(after, now + wait - 1) == 0
         if trouble or is_old:
             assert after.until >= before.until
 
@@ -48,19 +48,19 @@ def test_a_stated_wait_is_honoured_and_no_old_answer_cuts_a_wait_short(history):
 def test_whatever_has_happened_it_opens_again_and_replies_restore_it_in_full(history):
     *_, (_, circuit, now) = lived(history)
     assert circuit.until <= now + 10**7
-    assert room(hurried(circuit, now), now) >= 1
+    assert request_limit(unblocked(circuit, now), now) >= 1
     now = max(now, circuit.until)
-    assert room(circuit, now) == 1 or circuit.trouble not in ("quota", "login")
+    assert request_limit(circuit, now) == 1 or circuit.trouble not in ("quota", "login")
     for _ in range(1000):
         circuit = replied(circuit, circuit.epoch, now)
-    assert (room(circuit, now), is_hopeless(circuit, 0, 0, now)) == (math.inf, False)
+    assert (request_limit(circuit, now), exceeds_max_wait(circuit, 0, 0, now)) == (math.inf, False)
 
 
 def fan_out(requests, width, limit, random):
     """Gives the refusals and the time that it takes, where a reply takes about a second."""
     circuit, now, flying, served, refusals = Circuit(), START, [], 0, 0
     while requests or flying:
-        while requests and len(flying) < min(width, room(circuit, now)):
+        while requests and len(flying) < min(width, request_limit(circuit, now)):
             is_served = served < limit
             served, requests = served + is_served, requests - 1
             heapq.heappush(flying, (now + (random.randint(500, 1500) if is_served else 20), is_served, circuit.epoch))

@@ -14,15 +14,15 @@ class Crowd:
     def __init__(self, tasks):
         self._tasks, self._scopes, self.admitted = tasks, {}, []
 
-    async def join(self, lane, names):
+    async def join(self, queue, names):
         for name in names.split():
             self._scopes[name] = anyio.CancelScope()
-            self._tasks.start_soon(self._stay, lane, name)
+            self._tasks.start_soon(self._stay, queue, name)
         await anyio.wait_all_tasks_blocked()
 
-    async def _stay(self, lane, name):
+    async def _stay(self, queue, name):
         with self._scopes[name]:
-            async with lane.slot(next(ARRIVALS)):
+            async with queue.slot(next(ARRIVALS)):
                 self.admitted.append(name)
                 await anyio.sleep_forever()
 
