@@ -37,13 +37,7 @@ _FORMATS = {
     "uri": "https://example.com/",
     "uuid": "00000000-0000-4000-8000-000000000000",
 }
-_IMPLIED_TYPES = {
-    "properties": "object",
-    "required": "object",
-    "items": "array",
-    "minimum": "number",
-    "maximum": "number",
-}
+_TYPE_OF = {"properties": "object", "required": "object", "items": "array", "minimum": "number", "maximum": "number"}
 
 
 class _DeadEnd(Exception):
@@ -80,7 +74,7 @@ class _Generator:
             return self._pick(examples, index)
         if "enum" in flat:
             return self._pick(flat["enum"], index)
-        kinds = flat.get("type") or next((kind for word, kind in _IMPLIED_TYPES.items() if word in flat), "string")
+        kinds = flat.get("type") or next((kind for word, kind in _TYPE_OF.items() if word in flat), "string")
         match kinds if isinstance(kinds, str) else self._pick(sorted(kinds, key="null".__eq__)):
             case "object":
                 return self._object(flat, index, depth + 1)

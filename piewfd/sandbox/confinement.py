@@ -88,32 +88,30 @@ class SandboxPolicy:
                 pi.mkdir(exist_ok=True)  # only what exists can be made read-only
             read_only = _existing(pi, locations.pi_agent_folder(self.env), *self._search_path())
             read_only += [] if worktree else _existing(root / ".git")
-            return self._protect_daemon(bwrap.guarding("read", *(each for each in read_only if each != root)))
+            return self._hide_daemon(bwrap.guarding("read", *(each for each in read_only if each != root)))
 
-        return await self._build_if_on(build)
+        return await self._build(build)
 
     async def of_git(self, root: str, *readable: Path) -> BwrapConfig | None:
         """Return the sandbox for the daemon's git in a worktree, and for copying its dependencies."""
-        return await self._build_if_on(
-            lambda: self._protect_daemon(self._in_worktree(real_path(root)).granting("read", *readable))
+        return await self._build(
+            lambda: self._hide_daemon(self._in_worktree(real_path(root)).granting("read", *readable))
         )
 
     async def of_snapshot(self, repository: Path, folder: Path) -> BwrapConfig | None:
         """Return the sandbox for the daemon's git in the launch folder, which writes its objects to `folder`."""
 
         def build() -> BwrapConfig:
-            bwrap = self._protect_daemon(self._base().granting("read", real_path(repository)))
+            bwrap = self._hide_daemon(self._base().granting("read", real_path(repository)))
             return bwrap.granting("write", real_path(folder), *_existing(repository / "lfs"))
 
-        return await self._build_if_on(build)
+        return await self._build(build)
 
     async def of_reading(self, *more: str) -> BwrapConfig | None:
         """Return a read-only sandbox, in which the `more` paths are visible too."""
-        return await self._build_if_on(
-            lambda: self._protect_daemon(self._base().granting("read", *map(real_path, more)))
-        )
+        return await self._build(lambda: self._hide_daemon(self._base().granting("read", *map(real_path, more))))
 
-    async def _build_if_on(self, build: Callable[[], BwrapConfig]) -> BwrapConfig | None:
+    async def _build(self, build: Callable[[], BwrapConfig]) -> BwrapConfig | None:
         if not self.is_on:
             return None
         try:
@@ -133,7 +131,7 @@ class SandboxPolicy:
                 bwrap = bwrap.granting("read", path)
         return bwrap
 
-    def _protect_daemon(self, bwrap: BwrapConfig) -> BwrapConfig:
+    def _hide_daemon(self, bwrap: BwrapConfig) -> BwrapConfig:
         """Protect the store and hide the sockets, since whoever reaches the daemon can start an unconfined command."""
         bwrap = bwrap.guarding("read", real_path(self.daemon_paths.store))
         for path in _existing(self.daemon_paths.runtime.parent, self.daemon_paths.socket):

@@ -67,23 +67,21 @@ class Checkout:
         return found
 
 
-async def check_out(
-    attempt_id: str, activity_input: ActivityInput, workspace: Path, folders: WorkerFolders
-) -> Checkout:
+async def check_out(attempt_id: str, input: ActivityInput, workspace: Path, folders: WorkerFolders) -> Checkout:
     """Fetch the attempt's task and files, and check them out in `workspace`."""
-    mirror, repository, root = folders.mirror(activity_input.url), workspace / "git", workspace / "checkout"
+    mirror, repository, root = folders.mirror(input.url), workspace / "git", workspace / "checkout"
     git = Git(str(folders.home), {**folders.env, PROCESS_TAG: folders.process_tag(f"{attempt_id}/git")})
-    hashing = f"--object-format={'sha1' if len(activity_input.commit) == 40 else 'sha256'}"
+    hashing = f"--object-format={'sha1' if len(input.commit) == 40 else 'sha256'}"
     async with folders.locks.on(str(mirror)):
         if not await anyio.Path(mirror, "objects").exists():
             await git("init", "--quiet", "--bare", "--template=", hashing, str(mirror))
-        await _fetch(AttemptRefs(git.in_worktree(str(mirror)), activity_input.url, activity_input.run_id), attempt_id)
+        await _fetch(AttemptRefs(git.in_worktree(str(mirror)), input.url, input.run_id), attempt_id)
     await git("init", "--quiet", "--template=", hashing, f"--separate-git-dir={repository}", str(root))
     await anyio.Path(repository, "objects", "info", "alternates").write_text(f"{mirror / 'objects'}\n")
 
     git = git.in_worktree(str(root))
-    task = await AttemptRefs(git, activity_input.url, activity_input.run_id).unwrap(activity_input.commit, TaskSpec)
-    original, tip = task.worktree, await git("rev-parse", f"{activity_input.commit}^")
+    task = await AttemptRefs(git, input.url, input.run_id).unwrap(input.commit, TaskSpec)
+    original, tip = task.worktree, await git("rev-parse", f"{input.commit}^")
     await git("checkout", "--quiet", "-b", original.branch, tip)
     if task.branches:
         updates = "".join(f"update {ref} {commit}\n" for ref, commit in task.branches.items())
@@ -94,16 +92,13 @@ async def check_out(
     if not await git.maybe("config", "user.email"):  # a worker's account often has no identity, and agents commit
         await git("config", "user.name", git.name)
         await git("config", "user.email", git.email)
-    attempt_refs = AttemptRefs(git.in_worktree(str(repository)), activity_input.url, activity_input.run_id)
+    attempt_refs = AttemptRefs(git.in_worktree(str(repository)), input.url, input.run_id)
     await anyio.Path(sidecar := workspace / "sidecar").mkdir()
     private = Repository(git, root, repository, Sidecar(sidecar), None, original.branch, all_but(original.excluded))
-    checkout = Checkout(
-        private, attempt_refs, attempt_id, task, replace(original, root=str(root), cwd=str(cwd), tip=tip)
-    )
     config = await UserConfig.read(await Origin.locate(git, folders.locks), private.sidecar)
     await anyio.Path(private.sidecar.global_config).write_bytes(format_config(config.global_))
     await anyio.to_thread.run_sync(write_hook_stubs, config)
-    return checkout
+    return Checkout(private, attempt_refs, attempt_id, task, replace(original, root=str(root), cwd=str(cwd), tip=tip))
 
 
 async def _fetch(attempt_refs: AttemptRefs, attempt_id: str) -> None:

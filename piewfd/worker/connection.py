@@ -40,7 +40,7 @@ def refusal(address: str, refused: Refused) -> WorkflowError:
 async def connect_patiently(address: str, folders: WorkerFolders) -> Client | Refused:
     """Connect, retrying for as long as the server is unreachable. A rejection is final."""
     _forward_library_log()
-    last_cause = None
+    logged = None
     while True:
         try:
             client = await connect(address, folders.env, folders.name)
@@ -49,10 +49,10 @@ async def connect_patiently(address: str, folders: WorkerFolders) -> Client | Re
         except (Unreachable, RPCError) as cause:
             if isinstance(cause, RPCError) and cause.status in _REFUSALS:
                 return Refused(cause.message)
-            if str(cause) != last_cause:
-                last_cause = str(cause)
+            if str(cause) != logged:
+                logged = str(cause)
                 log.warning(
-                    "cannot reach Temporal, and will keep trying", address=address, cause=last_cause, advice=_ADVICE
+                    "cannot reach Temporal, and will keep trying", address=address, cause=logged, advice=_ADVICE
                 )
             await anyio.sleep(_RETRY_SECONDS)
 

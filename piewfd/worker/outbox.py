@@ -48,6 +48,7 @@ class Outbox:
             self._changes.notify_all()
 
     def heartbeat(self) -> Heartbeat:
+        """Return as many of the unpushed events as fit in a heartbeat."""
         included, bytes_left = [], _HEARTBEAT_BYTES
         for event, size in self._unsaved:
             if (bytes_left := bytes_left - size) < 0:

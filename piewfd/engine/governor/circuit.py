@@ -68,6 +68,7 @@ def request_limit(circuit: Circuit, now: int) -> float:
 
 
 def answered(circuit: Circuit, now: int) -> Circuit:
+    """Record that the provider was reached, whatever it said."""
     return replace(circuit, answered_at=now)
 
 

@@ -61,6 +61,7 @@ class DailySpend:
                 self._unsaved = due | self._unsaved
 
     async def report(self, days: int, cap: float | None) -> UsageReport:
+        """Sum the spend of the last `days` by day, project, model and run."""
         await self.save()
         since, sums = str(date.fromisoformat(day_of(now())) - timedelta(days - 1)), self._ledger.sums
         total = next(iter(await sums("'total'", since)), Spending("total", Accounting()))

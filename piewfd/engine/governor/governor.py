@@ -55,6 +55,7 @@ class Governor:
         self.note_change()
 
     def note_change(self) -> None:
+        """Request that the state be saved and published."""
         self.revision += 1
         self.changes.notify_all()
 
@@ -89,10 +90,9 @@ class Governor:
         return min(routes, key=lambda route: max(self.circuit(route.account).until, moment))
 
     def allows_request(self, route: Route) -> bool:
-        return (
-            self.requests[route.account] < policy.request_limit(self.circuit(route.account), now())
-            and not self.is_over_cap
-        )
+        """Tell whether the route's account and the daily cap allow one more request."""
+        limit = policy.request_limit(self.circuit(route.account), now())
+        return self.requests[route.account] < limit and not self.is_over_cap
 
     def is_below_ceilings(self, route: Route) -> bool:
         return all(self.seats[name] < self._ceilings[name] for name in route.names if name in self._ceilings)
@@ -126,15 +126,13 @@ class Governor:
         return min([*times, *([midnight_after(moment)] if self.is_over_cap else [])], default=None)
 
     def providers(self) -> list[ProviderState]:
-        def state(account: Account, circuit: Circuit) -> ProviderState:
-            status = circuit.trouble or ("ok" if circuit.answered_at else "unknown")
-            counts = self.requests[account], self.waiting[account], circuit.window
-            return ProviderState(
-                account, status, *counts, circuit.until or None, circuit.resets, circuit.detail or None
-            )
-
-        accounts = {*self.circuits, *+self.requests, *+self.waiting}
-        return [state(each, self.circuit(each)) for each in sorted(accounts, key=repr)]
+        """Describe each account that has a circuit, a request in flight or a waiting agent."""
+        states = []
+        for account in sorted({*self.circuits, *+self.requests, *+self.waiting}, key=repr):
+            it, counts = self.circuit(account), (self.requests[account], self.waiting[account])
+            status, until = it.trouble or ("ok" if it.answered_at else "unknown"), it.until or None
+            states.append(ProviderState(account, status, *counts, it.window, until, it.resets, it.detail or None))
+        return states
 
     # Updates
 
@@ -153,9 +151,8 @@ class Governor:
 
     def refused(self, account: Account, epoch: int, trouble: Trouble, refusal: Refusal) -> None:
         facts = {"epoch": epoch, "in_flight": self.requests[account], "now": now()}
-        self._update_circuit(
-            account, policy.refused(self.circuit(account), trouble, refusal.detail, refusal.wait_ms, **facts)
-        )
+        circuit = policy.refused(self.circuit(account), trouble, refusal.detail, refusal.wait_ms, **facts)
+        self._update_circuit(account, circuit)
 
     def unblock(self, account: Account) -> None:
         if account in self.circuits:

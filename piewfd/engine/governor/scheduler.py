@@ -107,6 +107,7 @@ class RunQueue:
         return self.active + (self.shares_limit_with.active if self.shares_limit_with else 0) < self.limit
 
     def allow(self, limit: int) -> None:
+        """Set how many slots the run may hold."""
         self.limit = limit
         self.scheduler.review(self)
 
@@ -151,10 +152,8 @@ class Slot:
     def try_reserve(self, reservation: Reservation) -> bool:
         """Try to hold both the slot and the reservation. On False it holds neither, and `take` waits for both."""
         waiter = self._waiter
-        is_next = (
-            waiter and waiter.granted.is_set() and not waiter.reservation and reservation.key not in self._queue.heaps
-        )
-        if waiter and is_next and reservation.is_available():
+        has_bare_slot = waiter and waiter.granted.is_set() and not waiter.reservation
+        if waiter and has_bare_slot and reservation.key not in self._queue.heaps and reservation.is_available():
             waiter.reservation = reservation
             reservation.acquire()
             return True

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 
 import anyio
@@ -61,6 +62,7 @@ class EarlierRuns:
         return await anyio.to_thread.run_sync(fold)
 
     async def value_from(self, run_id: str, payload: Payload) -> bytes:
+        """Return the JSON of a value in that run's log."""
         return await blobs.fetch(self.directories[run_id], payload)
 
     async def effects_of(self, cached: CachedResult, journal: Journal) -> OperationEffects:
@@ -86,11 +88,8 @@ class EarlierRuns:
         if is_worth_continuing(cached.operation):
             attempt, transcript = cached.operation.agent.attempts[-1], layout.transcript(agent.number, 1)
             if await self._copy_transcript(cached.run_id, attempt.transcript, journal, transcript):
-                source, spent = cached.run_id, attempt.spent
-                carried = events.AgentCarried(
-                    path=agent.path, source=source, transcript=transcript, spent=spent, section=attempt.section
-                )
-                journal.append(carried)
+                carried = partial(events.AgentCarried, path=agent.path, source=cached.run_id, transcript=transcript)
+                journal.append(carried(spent=attempt.spent, section=attempt.section))
         if not cached.operation.remote:  # a worker's tools and paths are its own
             journal.append(msgspec.structs.replace(prepared, resources=journal.pack(resources, repeats=True)))
 

@@ -55,9 +55,8 @@ class WorktreeHistory:
         for name, stack in self._stacks.items():
             discarded = {path for path, ran_in in stack.completed.items() if ran_in < revision and path not in reused}
             depth, undone = len(stack.entries), set[str]()
-            while (
-                deeper := stack.depth_of(discarded | undone)
-            ) < depth:  # a discarded operation may own an even older commit
+            # An operation that is undone may own an even older commit, which must then be undone too.
+            while (deeper := stack.depth_of(discarded | undone)) < depth:
                 undone.update(stack.writing, *(entry.owners for entry in stack.entries[deeper:depth]))
                 depth = deeper
             if undone and (first := stack.entries[depth].commit):

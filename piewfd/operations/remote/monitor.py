@@ -129,9 +129,8 @@ class RemoteMonitor:
             await with_retries(lambda: self._refs.push(self._dispatch.id, self._dispatch.commit))
         except WorkflowError as error:
             message = f"The files cannot be pushed to {self._refs.remote}, the `[cluster] remote`."
-            raise WorkflowError(
-                Code.WORKTREE_FAILED, f"{message} Mend that, and retry the run.\n{complaint(error)}"
-            ) from None
+            advice = f"Mend that, and retry the run.\n{complaint(error)}"
+            raise WorkflowError(Code.WORKTREE_FAILED, f"{message} {advice}") from None
 
     async def _follow(self, context: LocalContext | None) -> ActivityStatus:
         began = anyio.current_time()
@@ -146,10 +145,8 @@ class RemoteMonitor:
                         f"No worker is free on the queue {queue}. The work waits; to start one: "
                         f"piewfctl worker {option('--address', address)} {option('--queue', queue)}",
                     )
-                elif activity.heartbeat.waits_for:
-                    self._log_blocked(
-                        "worker_waits", f"The worker {activity.worker} waits: {activity.heartbeat.waits_for}"
-                    )
+                elif waits_for := activity.heartbeat.waits_for:
+                    self._log_blocked("worker_waits", f"The worker {activity.worker} waits: {waits_for}")
                 else:
                     self._log_blocked(None)
                 if context and not self._is_cancelled and _is_over_limit(context):

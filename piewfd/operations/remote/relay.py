@@ -79,9 +79,8 @@ def _is_valid(run: RunContext, operation: Operation, event: Relayed) -> bool:
         case events.AgentStarted():
             return operation.agent.prepared is not None and _owns_transcript(run, operation, event.transcript)
         case events.AgentTurnEnded():
-            return event.position.run_id == run.state.run_id and _owns_transcript(
-                run, operation, event.position.transcript
-            )
+            end = event.position
+            return end.run_id == run.state.run_id and _owns_transcript(run, operation, end.transcript)
         case events.AgentDeferred() | events.AgentContinued() | events.AgentFailedOver():
             return operation.request.kind == "agent"
         case _:

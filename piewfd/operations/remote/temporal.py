@@ -15,15 +15,8 @@ from temporalio.service import RPCError, RPCStatusCode
 
 from piewf_protocol.errors import Code, Failure
 from piewf_protocol.locations import expand_home
-from piewfd.operations.remote.wire import (
-    ACTIVITY,
-    ActivityInput,
-    ActivityResult,
-    ActivityStatus,
-    Heartbeat,
-    ProtocolError,
-    Unreachable,
-)
+from piewfd.operations.remote import wire
+from piewfd.operations.remote.wire import ActivityInput, ActivityStatus, Heartbeat, ProtocolError, Unreachable
 
 _RESPONSE_SECONDS = 4
 _QUEUE_TIMEOUT = timedelta(minutes=10)  # so that work which nobody could cancel does not begin days later
@@ -56,7 +49,7 @@ class Temporal:
         async with self._connected() as client:
             with suppress(ActivityAlreadyStartedError):
                 await client.start_activity(
-                    ACTIVITY,
+                    wire.ACTIVITY,
                     msgspec.json.encode(activity_input),
                     id=id,
                     task_queue=queue,
@@ -72,9 +65,8 @@ class Temporal:
     async def status(self, id: str) -> ActivityStatus:
         async with self._connected() as client:
             try:
-                activity = await client.get_activity_handle(id).describe(
-                    include_heartbeat_details=True, include_outcome=True
-                )
+                handle = client.get_activity_handle(id)
+                activity = await handle.describe(include_heartbeat_details=True, include_outcome=True)
             except RPCError as error:
                 if error.status == RPCStatusCode.NOT_FOUND:
                     return ActivityStatus("unknown")
@@ -84,7 +76,7 @@ class Temporal:
             details = await activity.heartbeat_details([bytes])
             heartbeat = msgspec.json.decode(details[0], type=Heartbeat) if details else Heartbeat()
             if activity.status == ActivityExecutionStatus.COMPLETED:
-                result = msgspec.json.decode(await activity.result(bytes) or b"null", type=ActivityResult)
+                result = msgspec.json.decode(await activity.result(bytes) or b"null", type=wire.ActivityResult)
                 return ActivityStatus("over", worker, heartbeat, result)
         except (ValueError, TypeError, RuntimeError) as error:  # the last is the library's, for another encoding
             raise ProtocolError(error) from None

@@ -8,7 +8,7 @@ from piewf_protocol import events
 from piewf_protocol.base import Json, Message
 from piewf_protocol.budget import Budget
 from piewf_protocol.errors import Code, Failure, WorkflowError
-from piewf_protocol.events import Relayed
+from piewf_protocol.events import OperationCompleted, OperationFailed, Relayed
 from piewf_protocol.usage import Usage
 from piewfd.model.progress import Attempt
 
@@ -102,7 +102,7 @@ class ProgressBatch(Message, frozen=True):
     events: list[Relayed]
     transcripts: list[TranscriptChunk]
     warnings: list[str]
-    outcome: events.OperationCompleted | events.OperationFailed | None = None
+    outcome: OperationCompleted | OperationFailed | None = None
     branches: dict[_Branch, _Commit] = {}
     """The branches that the operation has created or moved."""
     submodules: dict[_RelativePath, _Commit] = {}

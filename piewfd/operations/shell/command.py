@@ -24,7 +24,7 @@ _SHUTDOWN_SECONDS = 0.5
 
 
 async def run_logged(context: OperationContext, command: str, options: CommandOptions) -> dict[str, Json]:
-    """Run a command for an operation, show its output live, and log its start and its exit. It always runs anew."""
+    """Run a command for an operation, show its output live, and log its start and its exit. It reuses nothing."""
     operation = context.operation
     context.show_output(output := Output())
     try:
@@ -54,10 +54,10 @@ async def _run(context: OperationContext, command: str, options: CommandOptions,
         with anyio.move_on_after(seconds(options.timeout_ms)) as deadline:
             exit_code = await _spawn(context, command, options, output)
     except anyio.get_cancelled_exc_class():
-        _log_interruption(context, "cancelled", output)
+        _log_aborted(context, "cancelled", output)
         raise
     if deadline.cancelled_caught:
-        _log_interruption(context, "timeout", output)
+        _log_aborted(context, "timeout", output)
         await context.end_processes()
         raise WorkflowError(
             Code.SHELL_FAILED,
@@ -66,7 +66,7 @@ async def _run(context: OperationContext, command: str, options: CommandOptions,
         )
     result = _result(exit_code, output)
     if output.overflowed or len(msgspec.json.encode(result)) > VALUE_LIMIT:
-        _log_interruption(context, "output", output)
+        _log_aborted(context, "output", output)
         await context.end_processes()
         raise WorkflowError(
             Code.RPC_LIMIT_EXCEEDED,
@@ -111,9 +111,7 @@ async def _spawn(context: OperationContext, command: str, options: CommandOption
             output.tail = redact_printed(output.tail, secrets)
 
 
-def _log_interruption(
-    context: OperationContext, reason: Literal["timeout", "output", "cancelled"], output: Output
-) -> None:
+def _log_aborted(context: OperationContext, reason: Literal["timeout", "output", "cancelled"], output: Output) -> None:
     so_far = context.pack({"stdout": _ends(output.stdout), "stderr": _ends(output.stderr)})
     context.emit(ShellCut(path=context.path, reason=reason, output=so_far))
 

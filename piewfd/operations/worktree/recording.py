@@ -57,9 +57,8 @@ class Committer:
         await self._log(commit, author, blocked)
         left_behind = await self._keep_branches(snapshot)
         if blocked and blocked.by_hand and is_alone and (is_last or not snapshot.is_busy):
-            blocked = await self._merge_manual_commits(
-                blocked, blocked.by_hand, has_nothing_new=commit == tip and blocked.is_first
-            )
+            has_nothing_new = commit == tip and blocked.is_first
+            blocked = await self._merge_manual_commits(blocked, blocked.by_hand, has_nothing_new=has_nothing_new)
             snapshot = replace(snapshot, commit=self.worktree.tip, head=self.worktree.tip)
         self.save(snapshot)
         await self._warn(snapshot, blocked, left_behind, is_last=is_last)
@@ -106,9 +105,8 @@ class Committer:
         """
         repository, base = await without_setup(self.workspace.repository), self.worktree.base
         git = repository.git
-        seen = (
-            await git("rev-list", "-1", "--topo-order", f"--grep=^{_LAUNCH_FOLDER_SUBJECT}$", f"{base}..HEAD") or base
-        )
+        last_merge = ("rev-list", "-1", "--topo-order", f"--grep=^{_LAUNCH_FOLDER_SUBJECT}$", f"{base}..HEAD")
+        seen = await git(*last_merge) or base
         tree, earlier = await git.trees(launch_folder, seen)
         if tree == earlier:
             return

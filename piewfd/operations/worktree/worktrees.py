@@ -62,9 +62,7 @@ class Worktrees:
     async def restore(self) -> None:
         """Create a fork's copies and repair damaged worktrees. Call it before the program receives any outcome."""
         if any(not each.checked_out for each in self._state.worktrees.values()):
-            await sweep(
-                git_tag_of(self._state).__eq__
-            )  # a git that outlived a killed daemon may still be writing there
+            await sweep(git_tag_of(self._state).__eq__)  # a killed daemon's git may still be writing there
         await self._checkouts.restore_all()
 
     async def open(self, context: OperationContext, name: str, options: WorktreeOptions) -> Worktree:

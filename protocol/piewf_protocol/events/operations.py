@@ -79,13 +79,13 @@ class ShellStarted(OperationEvent, frozen=True, kw_only=True, tag="shell.started
     keep_alive: bool = False
     """Whether the processes that it leaves are spared until the run is deleted."""
     command: str | None = None
-    """Given if the operation's request does not hold it, as with `worktreeSetup`."""
+    """Set if the operation's request does not hold it, as with `worktreeSetup`."""
 
 
 class ShellExited(OperationEvent, frozen=True, kw_only=True, tag="shell.exited"):
     exit_code: int | None
     result: Payload | None = None
-    """Given if a commit comes before the outcome, so that a crash in between does not repeat the command. Also given
+    """Set if a commit comes before the outcome, so that a crash in between does not repeat the command. Also set
     for `worktreeSetup`, whose operation has another outcome."""
     last_line: str | None = None
     ran_ms: int | None = None
