@@ -1,25 +1,27 @@
-"""Words and numbers for a terminal."""
+"""Prints messages, tables and JSON for the terminal, and words a run's totals, budget and advice."""
 
 import os
-import re
 import shutil
 import sys
 import time
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from unicodedata import combining, east_asian_width
 
 import msgspec
 
-from piewf_protocol.results import Advice, DryRun
-from piewf_protocol.usage import Usage
+from piewf_protocol.formats import count as count
+from piewf_protocol.formats import dollars as dollars
+from piewf_protocol.formats import duration as duration
+from piewf_protocol.formats import gauge, strip_escapes
+from piewf_protocol.results import Advice, DryRun, Status
+from piewf_protocol.tree import Tree
+from piewf_protocol.usage import Usage, used
 
 _NARROWEST = 12
-_ESCAPE_CODE = re.compile(r"\x1b(\[[0-?]*[ -/]*[@-~]|\][^\a\x1b]*(\a|\x1b\\)|\([0-~])")
 
 
 def printable(text: str, keep: str = "") -> str:
-    """Users' text stays text: an escape code or a control character in it must not reach a terminal."""
+    """Replace control characters other than those in `keep`, so that users' text cannot control the terminal."""
     if text.isprintable():
         return text
     return "".join(
@@ -28,8 +30,8 @@ def printable(text: str, keep: str = "") -> str:
 
 
 def plain(line: str, keep: str = "") -> str:
-    """For what a command printed, whose colours are no more than noise."""
-    return printable(_ESCAPE_CODE.sub("", line), keep)
+    """Make a command's output printable, removing its colours and other escape codes whole."""
+    return printable(strip_escapes(line), keep)
 
 
 def _is_control(character: str) -> bool:
@@ -37,7 +39,7 @@ def _is_control(character: str) -> bool:
 
 
 def tell(message: str) -> None:
-    """For the person. Stdout is for the answer."""
+    """Print a message on stderr, which leaves stdout to the command's result."""
     with suppress(BrokenPipeError):  # the exit status must still be the run's
         os.write(sys.stderr.fileno(), f"{printable(message, keep=os.linesep)}\n".encode(errors="replace"))
 
@@ -48,7 +50,7 @@ def print_json(value: object) -> None:
 
 
 def print_table(rows: Sequence[Sequence[str]], indent: str = "", spare: Sequence[str] = ()) -> None:
-    """`spare` are the headings of the columns that a narrow terminal does without, in the order in which they go."""
+    """Print aligned columns. If the terminal is too narrow, drop the columns headed `spare`, in that order."""
     columns = [[printable(cell) for cell in column] for column in zip(*rows, strict=True)]
     if columns and sys.stdout.isatty():
         columns = _fitted(columns, shutil.get_terminal_size().columns - len(indent), spare)
@@ -66,7 +68,7 @@ def _width(column: list[str]) -> int:
 
 
 def _fitted(columns: list[list[str]], room: int, spare: Sequence[str]) -> list[list[str]]:
-    """The first and last columns are never cut, since they hold what people copy. The terminal wraps the last."""
+    """Drop and cut columns to fit the room. The first and the last are never cut, since people copy from them."""
     for heading in spare:
         if sum(_width(column) + 2 for column in columns) - 2 > room:
             columns = [column for column in columns if column[0] != heading]
@@ -78,19 +80,21 @@ def _fitted(columns: list[list[str]], room: int, spare: Sequence[str]) -> list[l
 
 
 def cells(text: str) -> int:
-    """How wide a terminal draws it."""
+    """Return how many columns a terminal needs for the text."""
     if text.isascii():
         return len(text)
-    return sum(0 if combining(each) else 2 if east_asian_width(each) in "WF" else 1 for each in text)
+    from rich.cells import cell_len  # rich is slow to import
+
+    return cell_len(text)
 
 
 def clipped(text: str, width: int) -> str:
+    """Cut the text to that many columns, ending it with an ellipsis if it was longer."""
     if cells(text) <= width:
         return text
-    text = text[:width]
-    while cells(text) >= width:
-        text = text[:-1]
-    return f"{text}…"
+    from rich.cells import set_cell_size
+
+    return f"{set_cell_size(text, width - 1)}…"
 
 
 def first_line(text: str) -> str:
@@ -98,26 +102,7 @@ def first_line(text: str) -> str:
 
 
 def local_time(milliseconds: int, *, seconds: bool = False) -> str:
-    return time.strftime("%Y-%m-%d %H:%M" + ":%S" * seconds, time.localtime(milliseconds / 1000))
-
-
-def count(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'' if number == 1 else 's'}"
-
-
-def duration(milliseconds: float) -> str:
-    if milliseconds < 1000:
-        return f"{milliseconds:.0f}ms"
-    if milliseconds < 59_950:
-        return f"{milliseconds / 1000:.1f}s"
-    minutes, seconds = divmod(round(milliseconds / 1000), 60)
-    hours, minutes = divmod(minutes, 60)
-    days, hours = divmod(hours, 24)
-    return f"{days}d {hours}h" if days else f"{hours}h {minutes:02}m" if hours else f"{minutes}m {seconds:02}s"
-
-
-def dollars(cost: float) -> str:
-    return f"${cost:,.2f}" if cost >= 0.1 or not cost else f"${cost:.4f}"
+    return time.strftime("%Y-%m-%d %H:%M:%S" if seconds else "%Y-%m-%d %H:%M", time.localtime(milliseconds / 1000))
 
 
 def spending(tokens: int, cost: float) -> str:
@@ -125,6 +110,7 @@ def spending(tokens: int, cost: float) -> str:
 
 
 def totals(usage: Usage) -> str:
+    """Summarise a run's usage: its time and, if it ran agents, their number, tokens and cost."""
     if not usage.agent_launches:
         return duration(usage.duration_ms)
     agents = count(usage.agent_launches, "agent")
@@ -132,11 +118,23 @@ def totals(usage: Usage) -> str:
 
 
 def advised(advice: Sequence[Advice], besides: str) -> list[str]:
-    """`besides` is a message that is shown too, and may end with one of the commands."""
+    """Format each piece of advice, except one whose command ends `besides`, which the person is shown already."""
     return [f"{each.purpose}: {each.command}" for each in advice if not besides.endswith(each.command)]
 
 
 def simulated(run: DryRun) -> str:
-    """The totals, and then a line for each model."""
+    """Format what a dry run simulated: the totals, and then a line for each model."""
     kinds = [count(run.commands, "command"), count(run.questions, "question"), count(sum(run.agents.values()), "agent")]
     return "\n".join([", ".join(kinds), *(f"{agents:>5,}  {printable(model)}" for model, agents in run.agents.items())])
+
+
+def budget_lines(run: Status | Tree, usage: Usage) -> Iterator[str]:
+    """Yield a line for each limited dimension of the budget, and one for its version if it has been changed."""
+    for dimension, limits in (run.budget or {}).items():
+        amount = round(used(usage, dimension), 4)
+        if measured := gauge(amount, limits, [kind for kind, crossed in run.crossings.items() if dimension in crossed]):
+            share = f" of {measured.limit:,} ({measured.percent}%)" if "hard" in limits else ""
+            soft = f"soft {limits['soft']:,}" if "soft" in limits else None
+            yield ", ".join(filter(None, [f"{dimension}: {amount:,}{share}", soft, measured.label]))
+    if (run.budget_version or 1) > 1:
+        yield f"version {run.budget_version}"

@@ -1,4 +1,4 @@
-"""The timelines that were last asked for. Each reads on in its log from where it left off."""
+"""Caches the timelines that were requested last, so that a repeated request reads only the new events."""
 
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
@@ -12,47 +12,49 @@ from piewfd.engine.supervisor import Supervisor
 from piewfd.store.layout import LOG
 from piewfd.store.logfile import Reader
 from piewfd.system.locks import Locks
-from piewfd.views.timeline.chart import Chart
+from piewfd.views.timeline.builder import TimelineBuilder
 
-_KEPT = 8
+_CAPACITY = 8
 
-_Reading = tuple[Reader, Chart]
+_Entry = tuple[Reader, TimelineBuilder]
 
 
 class Charts:
+    """The timeline builders of the runs that were viewed last."""
+
     def __init__(self, supervisor: Supervisor) -> None:
         self._supervisor = supervisor
-        self._kept: dict[str, _Reading] = {}
+        self._entries: dict[str, _Entry] = {}
         self._locks = Locks()
 
     @asynccontextmanager
-    async def current(self, run: Summary) -> AsyncIterator[Chart]:
-        """It does not change during the block, so a thread may read it."""
+    async def current(self, run: Summary) -> AsyncIterator[TimelineBuilder]:
+        """Lend a run's builder, brought up to date. It does not change during the block, so a thread may read it."""
         async with self._locks.on(run.run_id):
-            # Taken out for the while: one that meets a damaged record is not kept.
-            _, chart = self._kept[run.run_id] = await self._read(run, self._kept.pop(run.run_id, None))
-            if len(self._kept) > _KEPT:
-                del self._kept[next(iter(self._kept))]
-            yield chart
+            # The entry is removed first, so that it is dropped if the log turns out to be damaged.
+            _, builder = self._entries[run.run_id] = await self._read(run, self._entries.pop(run.run_id, None))
+            if len(self._entries) > _CAPACITY:
+                del self._entries[next(iter(self._entries))]
+            yield builder
 
-    async def once(self, run: Summary) -> Chart:
-        """One that is the caller's own, and is not kept."""
-        _, chart = await self._read(run, None)
-        return chart
+    async def build_uncached(self, run: Summary) -> TimelineBuilder:
+        """Return a builder that belongs to the caller."""
+        _, builder = await self._read(run, None)
+        return builder
 
-    def forget(self) -> None:
-        self._kept.clear()
+    def clear(self) -> None:
+        self._entries.clear()
 
-    async def _read(self, run: Summary, begun: _Reading | None) -> _Reading:
+    async def _read(self, run: Summary, cached: _Entry | None) -> _Entry:
         live = self._supervisor.live.get(run.run_id)
         stored_size = live.record.journal.stored_size if live else None
-        return await anyio.to_thread.run_sync(_read, Path(run.run_directory, LOG), begun, stored_size)
+        return await anyio.to_thread.run_sync(_read, Path(run.run_directory, LOG), cached, stored_size)
 
 
-def _read(log: Path, begun: _Reading | None, until: int | None) -> _Reading:
-    if begun and log.exists() and begun[0].offset <= log.stat().st_size:  # a backup may have taken its place
-        reader, chart = begun
+def _read(log: Path, cached: _Entry | None, until: int | None) -> _Entry:
+    if cached and log.exists() and cached[0].offset <= log.stat().st_size:  # a backup may have replaced the log
+        reader, builder = cached
     else:
-        chart = Chart(read_creation(reader := Reader(log)))
-    read_on(reader, chart.apply, until)
-    return reader, chart
+        builder = TimelineBuilder(read_creation(reader := Reader(log)))
+    read_on(reader, builder.apply, until)
+    return reader, builder

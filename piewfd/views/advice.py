@@ -1,4 +1,4 @@
-"""What to type once a run has ended. `run`, `wait`, `status` and `why` all say this, the likeliest first."""
+"""Works out which commands to suggest once a run has ended. `run`, `wait`, `status` and `why` all show them."""
 
 import shlex
 from collections.abc import Iterator
@@ -11,32 +11,47 @@ from piewf_protocol.scope import GRAPH_WORKTREE
 from piewf_protocol.states import ENDED
 from piewfd.model.operation import Operation
 from piewfd.model.state import RunState
-from piewfd.views.failures.blame import may_need_edit, needs_edit
+from piewfd.settings.options import BAD_OPTION
+
+_SCRIPT_FAULTS = {Code.SCRIPT_ERROR, Code.INVALID_SCHEMA, Code.INVALID_SYNTAX, Code.DUPLICATE_NAME}
+_SCRIPT_FAULTS_OUTSIDE_CALLS = {Code.INVALID_METADATA, Code.RPC_LIMIT_EXCEEDED}
+_POSSIBLE_SCRIPT_FAULTS = {
+    Code.UNKNOWN_MODEL,
+    Code.UNKNOWN_TOOL,
+    Code.UNKNOWN_AGENT_TYPE,
+    Code.AGENT_TIMEOUT,
+    Code.WORKER_UNRESPONSIVE,
+}
 
 
 def advice(purpose: str, command: str, run: RunState, *words: str) -> Advice:
-    """`words` are already quoted."""
+    """Build the advice to run `piewfctl COMMAND RUN WORDS...`. The words must be quoted already."""
     return Advice(purpose, " ".join(["piewfctl", command, run.short_id, *words]))
 
 
-def after_the_end(run: RunState, overtaken_by: str | None = None) -> list[Advice]:
-    """`overtaken_by` is a later retry, which works on the same branches."""
+def advice_after_end(run: RunState, overtaken_by: str | None = None) -> list[Advice]:
+    """List what to type next, the most likely first. `overtaken_by` is a later retry that took over the branches."""
     if run.state not in ENDED:
         return []
-    return [*_going_on(run), *_taking(run, overtaken_by)]
+    return [*_retry_advice(run), *_merge_advice(run, overtaken_by)]
 
 
-def mending(run: RunState) -> Advice:
+def retry_edited_advice(run: RunState) -> Advice:
+    """Advise a retry with an edited script."""
     return advice("To go on with a mended script", "retry", run, option("--script", run.created.source_path or "FILE"))
 
 
 def edit_left_out(file: str, method: str) -> str:
-    """For a retry or a fork that is given no script. Not a whole command, which would drop the caller's other flags."""
+    """Return the warning for a retry or a fork that keeps the old script although its file has changed.
+
+    It names only the flag to add, because a whole command would drop the caller's other flags.
+    """
     kept = f"{PurePath(file).name} has changed since the run, and this {method} keeps the old script."
     return f"{kept} To use the file as it is now, add: {option('--script', file)}"
 
 
-def reading(run: RunState, operation: Operation) -> Iterator[Advice]:
+def inspection_advice(run: RunState, operation: Operation) -> Iterator[Advice]:
+    """Advise the command that shows an operation's conversation or output, if it has one."""
     if operation.agent.attempts:
         yield advice("For its conversation", "transcript", run, str(operation.number))
     elif operation.request.kind == "shell":
@@ -45,52 +60,57 @@ def reading(run: RunState, operation: Operation) -> Iterator[Advice]:
         yield advice("For its output", "logs", run, word(operation.title))
 
 
-def culprit(run: RunState) -> Operation | None:
-    """The operation that the run failed at, or else its last command, if that did not succeed."""
+def failed_operation(run: RunState) -> Operation | None:
+    """Return the operation that the run failed at, or else its last command if that did not succeed."""
     last = next((each for each in reversed(run.settled) if each.request.kind == "shell"), None)
     return run.operations.get(run.failed_at or "") or (last if last and last.exit_code != 0 else None)
 
 
-def _going_on(run: RunState) -> Iterator[Advice]:
+def _retry_advice(run: RunState) -> Iterator[Advice]:
     if run.error:
-        yield from _after_failure(run, run.error)
+        yield from _failure_advice(run, run.error)
     elif run.state == "stopped":
         yield advice("To go on from there", "retry", run)
 
 
-def _after_failure(run: RunState, error: Failure) -> Iterator[Advice]:
+def _failure_advice(run: RunState, error: Failure) -> Iterator[Advice]:
     paths = error.next_step.params.get("rerun", []) if error.next_step else []
-    gates = [run.operations[path] for path in paths if path in run.operations]
+    checks = [run.operations[path] for path in paths if path in run.operations]
     if error.next_step:
         yield Advice("To go on", error.next_step.command)
     elif needs_edit(run):
-        yield Advice("A plain retry would fail in the same way. Edit the script, and then", mending(run).command)
+        yield Advice(
+            "A plain retry would fail in the same way. Edit the script, and then", retry_edited_advice(run).command
+        )
         if error.code == Code.SCRIPT_ERROR and any(each.request.kind in ("agent", "shell") for each in run.settled):
             yield advice("If an answer was at fault instead, give `--rerun` its path from", "retry", run, "--plan")
     else:
         yield advice("To go on without repeating what is done", "retry", run)
-    for operation in gates or filter(None, [culprit(run)]):
-        yield from reading(run, operation)
-    yield from _by_hand(run, gates)
+    for operation in checks or filter(None, [failed_operation(run)]):
+        yield from inspection_advice(run, operation)
+    yield from _manual_fix_advice(run, checks)
     if error.next_step or (may_need_edit(run) and not needs_edit(run)):
-        yield mending(run)
+        yield retry_edited_advice(run)
 
 
-def _by_hand(run: RunState, gates: list[Operation]) -> Iterator[Advice]:
+def _manual_fix_advice(run: RunState, checks: list[Operation]) -> Iterator[Advice]:
     for name, worktree in run.worktrees.items():
-        if own := [gate for gate in gates if gate.worktree == name]:
+        if own := [check for check in checks if check.worktree == name]:
             purpose = "To fix the files by hand before you ask again"
-            if any(gate.changes or (gate.inherited and gate.inherited.changes) for gate in own):
+            if any(check.changes or (check.inherited and check.inherited.changes) for check in own):
                 purpose = "It wrote files that git does not ignore, so asking again rolls back a fix by hand. To look"
             yield Advice(purpose, f"cd {word(worktree.cwd)}")
 
 
-def _taking(run: RunState, overtaken_by: str | None) -> Iterator[Advice]:
-    """Git refuses to merge a snapshot over the very files that it was made from, so its branch is taken as a patch."""
+def _merge_advice(run: RunState, overtaken_by: str | None) -> Iterator[Advice]:
+    """Advise how to see and take the run's changes.
+
+    Git refuses to merge a snapshot over the files that it was made from, so such a branch is applied as a patch.
+    """
     changed = [each for each in run.worktrees.values() if each.tip != each.base]
     if run.created.compiled:
         changed = [each for each in changed if each.name == GRAPH_WORKTREE]
-    if snapshots := sum(each.snapshot for each in changed):
+    if snapshots := len([each for each in changed if each.snapshot]):
         which = "The branch" if len(changed) == 1 else "Each branch" if snapshots == len(changed) else "A branch"
         caution = f"{which} starts with a snapshot of your uncommitted files, which a merge or a push would carry."
         yield advice(f"{caution} To see only the run's changes", "diff", run)
@@ -98,10 +118,34 @@ def _taking(run: RunState, overtaken_by: str | None) -> Iterator[Advice]:
         yield advice("For its changes", "diff", run)
     for each in changed if run.state == "completed" else ():
         purpose, only = ("To take them", []) if len(changed) == 1 else (f"To take {each.name!r}", [word(each.branch)])
-        if each.snapshot:  # from a subfolder, `git apply` would skip the files outside it without a word
+        if each.snapshot:  # from a subfolder, `git apply` would skip the files outside it silently
             apply = shlex.join(["git", "-C", run.checkout_of(each), "apply"])
             yield Advice(purpose, f"{advice(purpose, 'diff', run, *only).command} | {apply}")
         elif overtaken_by:
             yield Advice(f"The branch has passed to the retry {overtaken_by}. {purpose}", f"git merge {each.tip[:12]}")
         else:
             yield Advice(purpose, shlex.join(["git", "merge", each.tip[:12] if each.pending else each.branch]))
+
+
+def may_need_edit(run: RunState) -> bool:
+    """Tell whether the script itself may be at fault. A plain retry rereads functions and saved scripts anyway."""
+    call = run.operations.get(run.failed_at or "")
+    if not run.error or run.created.subagent or (call and (call.request.kind == "function" or call.request.parent)):
+        return False
+    return run.error.code in _SCRIPT_FAULTS | _SCRIPT_FAULTS_OUTSIDE_CALLS | _POSSIBLE_SCRIPT_FAULTS
+
+
+def needs_edit(run: RunState) -> bool:
+    """Tell whether a plain retry is sure to fail again, since a script is deterministic.
+
+    It is not if the script caught another failure: the retry makes that call again, and may then go another way.
+    """
+    if not (error := run.error) or not may_need_edit(run):
+        return False
+    if any(each.error and each.path != run.failed_at for each in run.settled):
+        return False
+    if run.failed_at:
+        return error.code in _SCRIPT_FAULTS or error.message.startswith(BAD_OPTION)
+    if error.code == Code.WORKER_UNRESPONSIVE:
+        return error.message.startswith("The script ")  # otherwise the sandbox process keeps dying
+    return error.code in _SCRIPT_FAULTS | _SCRIPT_FAULTS_OUTSIDE_CALLS

@@ -1,17 +1,17 @@
-"""Spells the commands that messages advise, so that they can be pasted into a shell."""
+"""Quotes the arguments of the commands that messages advise, so that they can be pasted into a shell."""
 
 import shlex
 
 
 def word(text: str) -> str:
-    """No terminal is shown a control character, so one is spelt out, as bash and zsh read it."""
+    """Quote one shell word. Control characters become `$'\\xNN'` escapes, so that none reaches a terminal."""
     if text.isprintable():
         return shlex.quote(text)
     return "$'" + "".join(map(_escaped, text)) + "'"
 
 
 def option(flag: str, value: str) -> str:
-    """A value that starts with a hyphen would be taken for another flag."""
+    """Format a flag and its value, joined by `=` if the value could be mistaken for another flag."""
     return f"{flag}{'=' if value.startswith('-') else ' '}{word(value)}"
 
 

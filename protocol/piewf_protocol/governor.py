@@ -1,4 +1,4 @@
-"""What all runs share: providers' limits, the machine's ceilings and the day's spend."""
+"""Messages about what all runs share: providers' limits, the machine's ceilings and the day's spending."""
 
 from typing import Literal
 
@@ -6,10 +6,10 @@ from piewf_protocol.base import Message
 from piewf_protocol.usage import Accounting
 
 Trouble = Literal["rate_limit", "unreachable", "quota", "login"]
-"""Why a provider is waited for, from the lightest to the gravest."""
+"""Why requests to a provider must wait, from the least serious cause to the most."""
 
 RefusalCause = Trouble | Literal["cut_off", "fault", "request"]
-"""Or a connection was lost in mid-reply; the provider had a passing fault; or this one request is to blame."""
+"""Why a request failed: a `Trouble`, a connection lost in mid-reply, a temporary fault, or the request itself."""
 
 DelayKind = Trouble | Literal["daily_cost_usd"]
 
@@ -23,65 +23,73 @@ class Delay(Message, frozen=True):
     until: int | None = None
     """When it is next tried, in milliseconds since the epoch."""
     resets: bool = False
-    """Whether that time is known to end it, rather than being that of a probe."""
+    """Whether the delay is known to end at that time. Otherwise the daemon only probes then."""
 
 
 class Account(Message, frozen=True):
-    """What a provider's limits apply to."""
+    """A provider, address and key. Rate limits and quotas apply to this combination."""
 
     provider: str
     address: str
     credential: str
-    """The start of a digest, which tells two keys apart and gives neither away."""
+    """The start of the key's digest, which tells two keys apart without revealing them."""
     model: str | None = None
     """Set for a fallback on the same account as the model before it, since it may have limits of its own."""
 
 
 class ProviderState(Message, frozen=True):
+    """The present load and health of one account."""
+
     account: Account
     state: Trouble | Literal["ok", "unknown"]
     requests: int
-    """In flight."""
+    """How many requests are in flight."""
     waiting: int
-    """Agents."""
+    """How many agents wait for it."""
     window: int | None = None
     """The most requests that it is sent at once, if it has asked for fewer."""
     until: int | None = None
     resets: bool = False
     detail: str | None = None
-    """Its own last words."""
+    """The provider's last error message."""
 
 
 class Providers(Message, frozen=True):
+    """The result of `providers`: each account's state, and the machine's ceilings."""
+
     providers: list[ProviderState]
     agents: int
     max_agents: int
     commands: int
     max_commands: int
     ceilings: dict[str, int]
-    """On the agents of a provider or a model."""
+    """The most agents at once, by provider or model."""
     today_usd: float
     settings_file: str
     daily_cost_usd: float | None = None
     problem: str | None = None
-    """What is wrong with that file, whose last good values stay in force; or with its `notify` command."""
+    """An error in the settings file, whose last valid values stay in force, or in its `notify` command."""
 
 
 class Spending(Message, frozen=True):
+    """The tokens and cost of one day, project, model or run."""
+
     key: str
     """A local day as YYYY-MM-DD, a launch folder, `provider/id`, or a run's ID."""
     spent: Accounting
     unpriced_tokens: int = 0
-    """Those for which Pi knows no price. They are not in the cost, and need not have been free."""
+    """Tokens for which Pi knows no price. The cost leaves them out, but they need not have been free."""
     name: str | None = None
-    """A run's."""
+    """For a run, its name."""
 
 
 class UsageReport(Message, frozen=True):
+    """The result of `usage`: spending since a day, in total and by day, project, model and run."""
+
     since: str
     total: Spending
     days: list[Spending]
-    """The latest first. The others have the dearest first."""
+    """The latest first. The other lists have the most expensive first."""
     projects: list[Spending]
     models: list[Spending]
     runs: list[Spending]

@@ -1,4 +1,4 @@
-"""What the methods return. Fields are only ever added, so a client ignores those that it does not know."""
+"""The results of the RPC methods. Fields are only ever added, so a client ignores those that it does not know."""
 
 from typing import Literal
 
@@ -25,6 +25,8 @@ class DaemonInfo(Message, frozen=True):
 
 
 class Advice(Message, frozen=True):
+    """A command that a person may want to type next, and what it is for."""
+
     purpose: str
     command: str
     """For a shell. A word in capitals, such as TEXT, is for the person to fill in."""
@@ -40,6 +42,8 @@ class WorktreeSummary(Message, frozen=True):
 
 
 class AgentReference(Message, frozen=True):
+    """Identifies an agent in a failure report."""
+
     id: str
     structural_path: list[str]
     label: str | None = None
@@ -51,6 +55,8 @@ class AgentReference(Message, frozen=True):
 
 
 class RetryAdvice(Message, frozen=True):
+    """What a retry of a failed run would reuse, and what it would run again."""
+
     source_run_id: str
     action: str
     completed_paths: list[str]
@@ -58,10 +64,12 @@ class RetryAdvice(Message, frozen=True):
     named_worktrees: list[str]
     warning: str
     needs_edit: bool = False
-    """Whether `action` would only fail again, unless it is given an edited script."""
+    """Whether `action` would fail in the same way unless the script is edited."""
 
 
 class Artifacts(Message, frozen=True):
+    """Where a run's files are."""
+
     run_directory: str
     journal_path: str
 
@@ -85,32 +93,34 @@ class DryRun(Message, frozen=True):
     """What a dry run has simulated."""
 
     agents: dict[str, int]
-    """By model, the busiest first."""
+    """The number of agents by model, the most used first."""
     commands: int
     questions: int
 
 
 class NullFailure(Message, frozen=True):
+    """One failure for which a script received `null`."""
+
     error: Failure
     path: str | None = None
-    """Of the operation that failed, unless the script threw by itself."""
+    """The operation that failed. None if the script itself threw."""
     title: str | None = None
 
 
 class Nulls(Message, frozen=True):
-    """The failures that a script was given `null` for."""
+    """The failures for which a script received `null`."""
 
     count: int
     codes: dict[str, int]
     first: list[NullFailure]
-    """16 at most."""
+    """The first 16."""
     message: str
-    """All of that in a line or two, with the command that tries them again."""
+    """A summary in a line or two, with the command that tries them again."""
     next_step: NextStep | None = None
 
 
 class RunResult(Message, frozen=True):
-    """A run that has just been set going or paused, or one that has come to rest."""
+    """The state of a run that was just started, resumed or paused, or the outcome of an inactive run."""
 
     run_id: str
     state: RunStatus | Literal["awaiting_approval"]
@@ -119,19 +129,19 @@ class RunResult(Message, frozen=True):
     since: int = 0
     """For a resume: the `seq` of the last event before it."""
     seq: int = 0
-    """For a run at rest: the `seq` of the event that brought it there, which names that news."""
+    """For an inactive run, the event that made it so. A session acknowledges the outcome by this number."""
     value: Json = UNSET
     result_path: str | None = None
     result_bytes: int | None = None
     error: Failure | None = None
-    """Why there is no value, for any run at rest that has none."""
+    """Why an inactive run has no value."""
     failed_at: str | None = None
     diagnostics: Postmortem | None = None
     usage: Usage | None = None
     worktrees: list[WorktreeSummary] = []
     dry_run: DryRun | None = None
     retro_path: str | None = None
-    """The narrative of its retro, as Markdown."""
+    """The Markdown file that holds the narrative of its retro."""
     nulls: Nulls | None = None
     warnings: list[str] = []
     advice: list[Advice] = []
@@ -153,7 +163,7 @@ class AgentStatus(Message, frozen=True):
     attempt: int | None = None
     activity: str | None = None
     stalled: bool = False
-    """Running, but silent for ten minutes. It is never ended for that."""
+    """Whether it is running but has been silent for ten minutes. The daemon never ends it for that."""
     reused_from: str | None = None
     transcript: str | None = None
     error: Failure | None = None
@@ -161,10 +171,10 @@ class AgentStatus(Message, frozen=True):
     handle: str | None = None
     turn: int | None = None
     parent_id: str | None = None
+    """The ID of the agent that started it."""
     queue: str | None = None
     worker: str | None = None
-    """The remote one that has it, or had it last."""
-    """Of the agent that started it."""
+    """The remote worker that has it, or had it last."""
 
 
 class Obstacle(Message, frozen=True):
@@ -175,7 +185,7 @@ class Obstacle(Message, frozen=True):
     or, for remote work, `no_worker`, `no_server`, `no_remote` or `worker_waits`.
     """
     message: str
-    """With the command that clears it."""
+    """A sentence for people. It ends with `command`, if there is one."""
     name: str | None = None
     prompt: str | None = None
     context: Json = None
@@ -183,7 +193,7 @@ class Obstacle(Message, frozen=True):
     proposal_id: str | None = None
     proposed: Budget | None = None
     next_step: NextStep | None = None
-    """Where no answer is needed."""
+    """How to clear it, if it needs no answer."""
     shorthands: dict[str, str] = {}
     """Other ways to give a choice, in lower case."""
     freeform: bool = False
@@ -191,6 +201,8 @@ class Obstacle(Message, frozen=True):
     provider: str | None = None
     until: int | None = None
     """When it resets or is next tried, in milliseconds since the epoch."""
+    command: str | None = None
+    """What to type to clear it, as the message words it."""
 
 
 class Delivery(Message, frozen=True):
@@ -201,6 +213,8 @@ class Delivery(Message, frozen=True):
 
 
 class Status(Message, frozen=True):
+    """The result of `status`: a run's state, usage and agents, and what it waits on."""
+
     run_id: str
     workflow_name: str
     state: RunStatus
@@ -214,7 +228,7 @@ class Status(Message, frozen=True):
     budget: Budget | None = None
     budget_version: int | None = None
     crossings: dict[str, list[Dimension]] = {}
-    """Of this version of the budget, by kind: `soft`, `exhausted` or `overrun`."""
+    """The limits that this version of the budget has crossed, by `soft`, `exhausted` or `overrun`."""
     phase: str | None = None
     error: Failure | None = None
     failed_at: str | None = None
@@ -230,6 +244,8 @@ class Status(Message, frozen=True):
 
 
 class Summary(Message, frozen=True):
+    """The few facts about a run that lists show."""
+
     run_id: str
     workflow_name: str
     state: RunStatus
@@ -250,6 +266,8 @@ class Summary(Message, frozen=True):
 
 
 class Stopped(Message, frozen=True):
+    """The result of `stop`."""
+
     run_id: str
     state: RunStatus | Literal["unknown"]
     stopped: bool
@@ -259,15 +277,19 @@ class Stopped(Message, frozen=True):
 
 
 class Responded(Message, frozen=True):
+    """The result of `respond`."""
+
     accepted: bool
     state: RunStatus | Literal["checkpoint_answered", "not_pending"]
     approved: bool | None
     reason: Literal["checkpoint", "approved", "rejected", "proposal_not_pending"]
     retry_run_id: str | None = None
-    """If the run has ended, the retry of it that is still going."""
+    """If the run has ended, its retry that is still active."""
 
 
 class Deletion(Message, frozen=True):
+    """Whether one run was deleted."""
+
     run_id: str
     workflow_name: str
     deleted: bool
@@ -277,15 +299,19 @@ class Deletion(Message, frozen=True):
 
 
 class Planned(Message, frozen=True):
+    """One operation in a retry's plan, with why it is reused or run again."""
+
     path: str
     kind: OperationKind
     title: str
     reason: str
     last_time: Usage | None
-    """What it cost, or the operation that it replaces did."""
+    """What it cost before, or what the operation that it replaces cost."""
 
 
 class Plan(Message, frozen=True):
+    """What a retry would reuse, and what it would run again."""
+
     reused: list[Planned]
     rerun: list[Planned]
     """Where each branch of the plan stops, since what follows depends on a new result."""
@@ -295,12 +321,14 @@ class Plan(Message, frozen=True):
 
 
 class Taken(Message, frozen=True):
+    """Whether the daemon accepted what a client sent."""
+
     taken: bool
     """False if nothing was waiting for it."""
 
 
 class Delivered(Message, frozen=True):
-    """The end of a subscription."""
+    """The result of `subscribe`, sent after the last event."""
 
     run_id: str
     last_seq: int
@@ -315,12 +343,14 @@ class EventNotice(Message, frozen=True):
 
 
 class Diagnostic(Message, frozen=True):
+    """An error or a warning about a script or a graph."""
+
     rule: str
     severity: Literal["error", "warning"]
     message: str
     line: int | None
     file: str | None = None
-    """For a graph, which may be made of several."""
+    """For a graph, which may consist of several files."""
     node_id: str | None = None
     edge: list[str] | None = None
     """Its source and its target."""
@@ -328,16 +358,20 @@ class Diagnostic(Message, frozen=True):
 
 
 class Drawing(Message, frozen=True):
+    """A graph or a run as DOT."""
+
     dot: str
     diagnostics: list[Diagnostic] = []
     """The errors of a graph that can be drawn but not run."""
 
 
 class Dumped(Message, frozen=True):
+    """The result of `dump`."""
+
     run_id: str
     output: str
     seq: int
-    """Of the last event that it goes by."""
+    """The last event that the dump reflects."""
     files: int
 
 
@@ -355,19 +389,21 @@ class WorktreeDiff(Message, frozen=True):
     tip: str
     files: list[FileChange]
     patch_base64: str | None = None
-    """For `git apply`. It need not be UTF-8."""
+    """A patch for `git apply`. It need not be UTF-8."""
 
 
 class Diff(Message, frozen=True):
     worktrees: list[WorktreeDiff]
-    """Those that have changed."""
+    """Only the worktrees that have changed."""
     notes: list[str] = []
 
 
 class Checked(Message, frozen=True):
+    """The result of `check`."""
+
     valid: bool
     diagnostics: list[Diagnostic]
     nodes: int | None = None
     edges: int | None = None
     dialect: Dialect | None = None
-    """Of a script that could be read."""
+    """Set for a script that could be parsed."""

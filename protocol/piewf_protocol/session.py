@@ -1,4 +1,4 @@
-"""What the daemon tells a Pi session that attends. Each notice is a notification, whose method is its `method`."""
+"""The notifications that the daemon sends to a Pi session that has subscribed with `session.attend`."""
 
 from typing import ClassVar
 
@@ -8,15 +8,17 @@ from piewf_protocol.results import Obstacle, RunResult, Summary
 from piewf_protocol.tree import Tree
 
 INLINE_LIMIT = 50 * 1024
-"""The most that Pi puts before a model as one tool's output."""
+"""The most bytes that Pi shows a model as one tool's output."""
 
 
 class Notice(Message, frozen=True):
+    """A notification. `method` is its JSON-RPC method."""
+
     method: ClassVar[str]
 
 
 class Welcome(Notice, frozen=True):
-    """Always first."""
+    """The first notification on a connection, with the runs that the session should know of."""
 
     method = "session.welcome"
     interrupted: list[str]
@@ -24,33 +26,35 @@ class Welcome(Notice, frozen=True):
     elsewhere: list[Summary]
     """Other runs of the folder that have not ended, or that ended and have not been mentioned to anyone."""
     owed: list[str] = []
-    """The runs whose news follows on this connection, for a Pi that must wait for it before its only prompt."""
+    """The runs whose outcome or question follows. A Pi with only one prompt must wait for those first."""
 
 
 class Progress(Notice, frozen=True):
-    """A run of the session has changed. The tree is cut down to what is busiest and newest."""
+    """A run of the session has changed. The tree has only its most active and most recent operations."""
 
     method = "session.progress"
     tree: Tree
 
 
 class Deleted(Notice, frozen=True):
+    """A run of the session has been deleted."""
+
     method = "session.deleted"
     run_id: str
 
 
 class News(Notice, frozen=True):
-    """Something that the session must hear once. It is sent on each connection until it is acknowledged."""
+    """A run's outcome or question. It is sent on each connection until the session acknowledges it."""
 
     method = "session.news"
     run: Summary
     seq: int
-    """Of the event that it tells of. With the run's ID, it names the news."""
+    """The event that it reports. Together with the run's ID, this identifies the notification."""
     foreground: bool
     result: RunResult | None = None
-    """The run is at rest. A value over `INLINE_LIMIT` is left out."""
+    """Set if the run is inactive. A value over `INLINE_LIMIT` is left out."""
     question: Obstacle | None = None
-    """Or else a checkpoint or a question waits for an answer."""
+    """Set instead if a checkpoint or a question waits for an answer."""
 
 
 class Lifecycle(Notice, frozen=True):
@@ -72,6 +76,8 @@ class CallTool(Notice, frozen=True):
 
 
 class CancelTool(Notice, frozen=True):
+    """A script no longer wants the result of a tool call."""
+
     method = "session.cancelTool"
     run_id: str
     path: str

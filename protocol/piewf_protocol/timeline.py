@@ -1,46 +1,50 @@
-"""A run along its time axis, as Trajectory draws it. Its text is users', and a tool's arguments are never in it."""
+"""The results of the `trajectory` methods. Their text comes from users, and never includes a tool's arguments."""
 
 from typing import Literal
 
 from piewf_protocol.base import Message
-from piewf_protocol.budget import Budget
+from piewf_protocol.budget import Budget, Dimension
 from piewf_protocol.errors import Failure
 from piewf_protocol.results import Nulls, Obstacle, Summary, WorktreeSummary
 from piewf_protocol.states import OperationStatus
-from piewf_protocol.tree import ArtifactKind, NodeKind
+from piewf_protocol.tree import ArtifactKind, DisplayState, RunDisplayState, Tally
 from piewf_protocol.usage import Accounting
 
-Doing = Literal["queued", "waiting", "running", "reused"]
+SegmentKind = Literal["queued", "waiting", "running", "reused"]
 """`queued` is for a slot or a provider. `waiting` is for a person, a child, a timer, the budget or another attempt."""
 
 
-class Stretch(Message, frozen=True):
-    """It lasts until the next one begins, or its lane ends."""
+class Segment(Message, frozen=True):
+    """A period of one kind of activity. It lasts until the next segment begins, or its lane ends."""
 
-    doing: Doing
+    doing: SegmentKind
     since: int
 
 
 class Lane(Message, frozen=True):
-    """A phase or an operation."""
+    """A row of the timeline: a phase, a scope or an operation, grouped as in the tree."""
 
     id: str
     """For an operation, its path."""
     seq: int
-    """Of the event that began it."""
-    kind: NodeKind
+    """The event that added it. Lanes with the same parent are shown in this order."""
+    kind: str
     title: str
     state: OperationStatus
-    stretches: list[Stretch]
+    display_state: DisplayState
+    stretches: list[Segment]
     ended_at: int | None = None
     parent: str | None = None
-    """The operation that asked for it, or else its phase."""
+    """The ID of the lane that it is shown under."""
     scope: list[str] = []
-    """The scopes between that and it, outermost first."""
+    """The scopes between that lane and this one, outermost first. They hold nothing else, so they have no lane."""
+    tally: Tally = {}
+    cost: float = 0.0
+    """In dollars, including the operations below it."""
     follows: str | None = None
-    """The operation whose outcome its line of work waited for last, before it asked for this one."""
+    """The last operation whose outcome its branch waited for before asking for this one."""
     last_child: str | None = None
-    """Where the critical path of its own operations ends."""
+    """The end of the critical path through its children."""
     reused_from: str | None = None
     worktree: str | None = None
     queue: str | None = None
@@ -48,9 +52,9 @@ class Lane(Message, frozen=True):
     error: Failure | None = None
     """For a tool, only the code."""
     artifacts: list[ArtifactKind] = []
-    """What `artifact` can give for it."""
+    """The texts that `artifact` can return for it."""
     change: str | None = None
-    """The `node` for which `diff` gives what it has committed."""
+    """The `node` to pass to `diff` for what it committed."""
     accounting: Accounting | None = None
     model: str | None = None
     role: str | None = None
@@ -66,7 +70,7 @@ class ToolSpan(Message, frozen=True):
     """One tool call of an agent."""
 
     seq: int
-    """Of the event that began it."""
+    """The event that began it."""
     lane: str
     name: str
     started_at: int
@@ -74,11 +78,11 @@ class ToolSpan(Message, frozen=True):
     failed: bool = False
 
 
-class Lull(Message, frozen=True):
-    """A time that does not count against the run: it was paused or at rest, or waited for a person or a provider."""
+class IdlePeriod(Message, frozen=True):
+    """A time that does not count toward the run's duration: it was halted, or waited for a person or a provider."""
 
     seq: int
-    """Of the event that began it."""
+    """The event that began it."""
     since: int
     until: int | None = None
 
@@ -98,16 +102,21 @@ class LogLine(Message, frozen=True):
 
 
 class Timeline(Message, frozen=True):
-    """Lanes, calls and lulls replace an earlier answer's of the same `seq`. Costs and lines are added."""
+    """What has changed in a run since the event `after`.
+
+    A lane replaces an earlier one with the same `id`, and a call or an idle period one with the same `seq`. Costs and
+    lines are appended.
+    """
 
     run: Summary
     at: int
-    """When this was true."""
+    """When the daemon took this snapshot."""
     seq: int
     """The `after` to ask with next."""
+    display_state: RunDisplayState
     lanes: list[Lane] = []
     calls: list[ToolSpan] = []
-    lulls: list[Lull] = []
+    lulls: list[IdlePeriod] = []
     costs: list[CostPoint] = []
     lines: list[LogLine] = []
     last: str | None = None
@@ -115,12 +124,13 @@ class Timeline(Message, frozen=True):
     stalled: list[str] = []
     description: str | None = None
     budget: Budget = {}
+    crossings: dict[str, list[Dimension]] = {}
     waiting_on: list[Obstacle] = []
     worktrees: list[WorktreeSummary] = []
     commits: int = 0
-    """It grows when what `diff` gives has changed."""
+    """A counter that grows whenever the result of `diff` changes."""
     graph_seq: int | None = None
-    """For a graph: it changes when the graph's picture does."""
+    """For a graph, a number that changes whenever its drawing does."""
     family: list[Summary] = []
     """The first run and all its retries, oldest first, if there is a retry."""
     forked_from: str | None = None
@@ -128,14 +138,15 @@ class Timeline(Message, frozen=True):
 
 
 class Glance(Message, frozen=True):
-    """A run in a list. Only a live one has more than its summary."""
+    """A run in the page's list. Only a live run has more than its summary and display state."""
 
     run: Summary
+    display_state: RunDisplayState
     phase: str | None = None
     running: int = 0
     stalled: int = 0
     obstacles: list[str] = []
-    """The kinds of what it waits on."""
+    """The kinds of the obstacles that it waits on."""
     legacy: bool = False
     """Whether pi-extensible-workflows left it, so that it has no timeline."""
     need: str | None = None
@@ -143,16 +154,20 @@ class Glance(Message, frozen=True):
 
 
 class Picture(Message, frozen=True):
+    """A run's graph, as Graphviz drew it."""
+
     svg: str
-    """Graphviz made it of users' words, so show it only as an image."""
+    """It contains users' text, so show it only as an image."""
 
 
 class PageAddress(Message, frozen=True):
     url: str
-    """It lets one browser in, and only for a while."""
+    """It admits one browser, and expires."""
 
 
 class Exported(Message, frozen=True):
+    """A report that has been written, with its size in bytes."""
+
     run_id: str
     output: str
     size: int

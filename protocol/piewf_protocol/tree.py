@@ -1,4 +1,4 @@
-"""A run as people picture it: phases, which hold scopes, which hold operations. Its text is users', so clean it."""
+"""The results of `tree` and `artifact`. Their text comes from users, so a client must clean it before showing it."""
 
 from typing import ClassVar, Literal
 
@@ -6,13 +6,21 @@ from piewf_protocol.base import Message
 from piewf_protocol.budget import Budget, Dimension
 from piewf_protocol.errors import Failure
 from piewf_protocol.results import Advice, Obstacle, Summary, WorktreeSummary
-from piewf_protocol.states import OperationStatus
+from piewf_protocol.states import OperationStatus, RunStatus
 from piewf_protocol.terminal import Attachment
 from piewf_protocol.usage import Accounting
 
 Tally = dict[OperationStatus, int]
 
-NodeKind = Literal["phase", "scope", "function", "agent", "shell", "tool", "checkpoint", "ask", "wait"]
+DisplayState = OperationStatus | Literal["awaiting_input", "stalled", "reused"]
+"""The state to show a row in. Unlike its status, it is `failed` for a command that exits with an error."""
+
+RunDisplayState = RunStatus | Literal["needs_person", "stalled", "waiting"]
+"""The state to show a run in. The last three refine `running`; `waiting` means that nothing in the run is at work."""
+
+GROUP_KINDS = ("phase", "scope")
+ATTACHMENT_LABELS: dict[Attachment, str] = {"held": "held", "working": "in a pane"}
+
 ArtifactKind = Literal["script", "prompt", "systemPrompt", "result", "transcript", "command"]
 
 
@@ -21,24 +29,40 @@ class ToolCall(Message, frozen=True):
     name: str
 
 
+class Fact(Message, frozen=True):
+    """A few words on what an operation is doing. A client adds the time, so that it can keep counting."""
+
+    text: str
+    tone: Literal["quiet", "active", "warning"] = "quiet"
+    since: int | None = None
+    """Follow the text with the time since this moment."""
+    until: int | None = None
+    """Follow the text with the time that is left until this moment."""
+
+
 class Node(Message, frozen=True):
+    """A row of the tree: a phase, a scope or an operation."""
+
     id: str
-    """Stays the same while the run grows. For an operation, its path."""
-    kind: NodeKind
+    """Stable while the run grows. For an operation, it is the path."""
+    kind: str
+    """`phase`, `scope` or an operation's kind. A client must show a kind that it does not know too."""
     title: str
     state: OperationStatus
     """A group is `running` while anything in it is unfinished. A phase that is only planned is `queued`."""
+    display_state: DisplayState
+    activity: list[Fact] = []
     trail: list[str] = []
-    """The scopes around it that hold nothing else, outermost first."""
+    """The enclosing scopes that hold nothing else, outermost first."""
     started_at: int | None = None
     ended_at: int | None = None
     accounting: Accounting | None = None
     children: list["Node"] = []
-    """Those of a function or an agent are the operations that it asked for."""
+    """For a function or an agent, the operations that it asked for."""
     hidden: int = 0
     """How many operations below it a `limit` has left out."""
     tally: Tally = {}
-    """For a group: all the operations below it."""
+    """The number of operations below it, by state."""
     worktree: str | None = None
     reused: bool = False
     error: Failure | None = None
@@ -48,32 +72,33 @@ class Node(Message, frozen=True):
     role: str | None = None
     attempt: int | None = None
     tool_calls: list[ToolCall] = []
-    """Those that an agent has in flight."""
+    """An agent's tool calls that are in progress."""
     last_event_at: int | None = None
     stalled: bool = False
     attached: Attachment | None = None
     command: str | None = None
-    """Its beginning. `artifact` has the whole."""
+    """The start of the command. `artifact` returns all of it."""
     last_line: str | None = None
-    """Of a command's output so far; or the answer to a checkpoint or a question."""
+    """The last line of a command's output so far, or the answer to a checkpoint or a question."""
     exit_code: int | None = None
     until: int | None = None
     """When a wait is over."""
     artifacts: list[ArtifactKind] = []
-    """What `artifact` can give for it."""
+    """The texts that `artifact` can return for it."""
 
 
 class Reason(Message, frozen=True):
-    """One part of why a run is where it is."""
+    """One reason for a run's present state, with what to type next."""
 
     kind: str
-    """An obstacle's; how the run ended, or `retried`; `running`, `pausing`, `stopping`, `stalled` or `legacy`; or what
-    a queue is behind: `concurrency`, `session`, `ceiling`, `max_agents`, `max_commands`, and otherwise `queued`."""
+    """What the reason is about, as the manual lists for `why`: an obstacle's kind, an ending, a queue and so on."""
     message: str
     details: list[str] = []
     advice: list[Advice] = []
-    """The likeliest first."""
+    """The most likely first."""
     needs_person: bool = False
+    command: str | None = None
+    """The command that the message ends with, if it does."""
 
 
 class Legacy(Message, frozen=True):
@@ -84,18 +109,25 @@ class Legacy(Message, frozen=True):
 
 
 class Listed(Summary, frozen=True):
+    """A run's summary in the result of `list`."""
+
     legacy: bool = False
     """Whether pi-extensible-workflows made it. It then has a `status`, a `tree` and transcripts, and nothing else."""
 
 
 class Tree(Message, frozen=True):
+    """A run with its phases, scopes and operations."""
+
     run: Summary
     at: int
-    """When this was true."""
+    """When the daemon took this snapshot."""
+    display_state: RunDisplayState
     foreground: bool
     accounting: Accounting
     tally: Tally
     nodes: list[Node]
+    working: int = 0
+    """How many operations are at work. One that only waits for its children is not."""
     hidden: int = 0
     description: str | None = None
     budget: Budget | None = None
@@ -106,15 +138,17 @@ class Tree(Message, frozen=True):
     worktrees: list[WorktreeSummary] = []
     warnings: list[str] = []
     logs: list[str] = []
-    """The script's last few. With a `limit`, the beginnings of the last two."""
+    """The script's last few log lines. With a `limit`, only the start of the last two."""
     extended: bool = False
     """Whether it began with registered extensions, without which its agents have no `action.list`."""
     why: list[Reason] = []
-    """If it is asked for."""
+    """Empty unless the request asks for it."""
     legacy: Legacy | None = None
 
 
 class Artifact(Message, frozen=True):
+    """One text of a run, such as its script, a prompt or a transcript."""
+
     text: str
     format: Literal["js", "dot", "json", "md", "txt"]
 
@@ -124,23 +158,23 @@ STREAMS: tuple[Stream, ...] = ("stdout", "stderr")
 
 
 class Mark(Message, frozen=True):
-    """A place in a command's output, in characters."""
+    """A position in a command's output, in characters."""
 
     start: int = 0
-    """How often it has been started. One that a crash cut off runs again, and prints from the beginning."""
+    """How many times the command has started. After a crash it runs again, and prints from the beginning."""
     stdout: int = 0
     stderr: int = 0
     ended: bool = False
 
 
 class Printed(Message, frozen=True):
-    """More of a command's output, or else its ending."""
+    """A notification with more of a command's output, or with how the command ended."""
 
     method: ClassVar[str] = "artifact.printed"
     path: str
     title: str
     mark: Mark
-    """The place after it."""
+    """The position after this text."""
     stream: Stream = "stdout"
     text: str = ""
     ending: str | None = None
@@ -150,7 +184,7 @@ class Printed(Message, frozen=True):
 
 
 class Awaited(Message, frozen=True):
-    """Of the commands to follow, these have not been asked for yet."""
+    """A notification that names the commands to follow which the run has not asked for yet."""
 
     method: ClassVar[str] = "artifact.awaited"
     commands: list[str]

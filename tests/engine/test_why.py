@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from piewf_protocol.results import Obstacle
 from piewfd.engine.archive.record import read_record
 from piewfd.model.operation import STALLED_MS
-from piewfd.views.status.why import MachineLimits, reasons
+from piewfd.views.status.why import OutsideFacts, reasons
 from tests.support.world import until
 
 FAN_OUT = "await Promise.all(Array.from({length: args}, (_, i) => agent(`@hold all\\n${i}`, {label: `a${i}`})))"
@@ -95,7 +95,7 @@ def test_a_silent_agent_needs_a_person_and_an_unknown_obstacle_speaks_for_itself
     state = read_record(engine.directory(run)).state
     novel = Obstacle("weather", "It is raining.")
 
-    stalled, waiting, _ = reasons(state, [novel], MachineLimits(), now=state.updated_at + STALLED_MS + 1)
+    stalled, waiting, _ = reasons(state, [novel], OutsideFacts(), now=state.updated_at + STALLED_MS + 1)
 
     assert (stalled.message, stalled.needs_person) == ("No word from agent 1 (a0) for 10 minutes.", True)
     assert (waiting.kind, waiting.message) == ("weather", "It is raining.")

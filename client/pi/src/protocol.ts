@@ -70,7 +70,7 @@ export interface Notices {
   "action.dialog": ShowDialog;
 }
 
-/** What a provider's limits apply to. */
+/** A provider, address and key. Rate limits and quotas apply to this combination. */
 export interface Account {
   provider: string;
   address: string;
@@ -94,6 +94,7 @@ export interface Acknowledge {
   seq?: number;
 }
 
+/** A command that a person may want to type next, and what it is for. */
 export interface Advice {
   purpose: string;
   command: string;
@@ -121,6 +122,7 @@ export interface AgentPrompt {
   text: string;
 }
 
+/** Identifies an agent in a failure report. */
 export interface AgentReference {
   id: string;
   structuralPath: string[];
@@ -191,11 +193,13 @@ export interface AnswerTool {
   error?: string;
 }
 
+/** One text of a run, such as its script, a prompt or a transcript. */
 export interface Artifact {
   text: string;
   format: "dot" | "js" | "json" | "md" | "txt";
 }
 
+/** Where a run's files are. */
 export interface Artifacts {
   runDirectory: string;
   journalPath: string;
@@ -243,6 +247,7 @@ export interface CancelAction {
   key: string;
 }
 
+/** A script no longer wants the result of a tool call. */
 export interface CancelTool {
   runId: string;
   path: string;
@@ -269,6 +274,7 @@ export interface Check {
   context?: Context;
 }
 
+/** The result of `check`. */
 export interface Checked {
   valid: boolean;
   diagnostics: Diagnostic[];
@@ -338,10 +344,12 @@ export interface Delete {
   context?: Context;
 }
 
+/** A run of the session has been deleted. */
 export interface Deleted {
   runId: string;
 }
 
+/** Whether one run was deleted. */
 export interface Deletion {
   runId: string;
   workflowName: string;
@@ -349,7 +357,7 @@ export interface Deletion {
   reason?: string;
 }
 
-/** The end of a subscription. */
+/** The result of `subscribe`, sent after the last event. */
 export interface Delivered {
   runId: string;
   lastSeq: number;
@@ -367,6 +375,7 @@ export interface Detach {
   context?: Context;
 }
 
+/** An error or a warning about a script or a graph. */
 export interface Diagnostic {
   rule: string;
   severity: "error" | "warning";
@@ -413,6 +422,7 @@ export interface Draw {
   context?: Context;
 }
 
+/** A graph or a run as DOT. */
 export interface Drawing {
   dot: string;
   diagnostics?: Diagnostic[];
@@ -432,6 +442,7 @@ export interface Dump {
   at?: number;
 }
 
+/** The result of `dump`. */
 export interface Dumped {
   runId: string;
   output: string;
@@ -452,10 +463,19 @@ export interface Export {
   context?: Context;
 }
 
+/** A report that has been written, with its size in bytes. */
 export interface Exported {
   runId: string;
   output: string;
   size: number;
+}
+
+/** A few words on what an operation is doing. A client adds the time, so that it can keep counting. */
+export interface Fact {
+  text: string;
+  tone?: "active" | "quiet" | "warning";
+  since?: number;
+  until?: number;
 }
 
 /** An error as data: in an event, an outcome or a status. */
@@ -582,9 +602,10 @@ export interface GetUsage {
   days?: number;
 }
 
-/** A run in a list. Only a live one has more than its summary. */
+/** A run in the page's list. Only a live run has more than its summary and display state. */
 export interface Glance {
   run: Summary;
+  displayState: "awaiting_input" | "budget_exhausted" | "completed" | "failed" | "interrupted" | "paused" | "pausing" | "queued" | "running" | "stopped" | "needs_person" | "stalled" | "waiting";
   phase?: string;
   running?: number;
   stalled?: number;
@@ -599,17 +620,27 @@ export interface Hello {
   version?: string;
 }
 
-/** A phase or an operation. */
+/** A time that does not count toward the run's duration: it was halted, or waited for a person or a provider. */
+export interface IdlePeriod {
+  seq: number;
+  since: number;
+  until?: number;
+}
+
+/** A row of the timeline: a phase, a scope or an operation, grouped as in the tree. */
 export interface Lane {
   id: string;
   seq: number;
-  kind: "agent" | "ask" | "checkpoint" | "function" | "phase" | "scope" | "shell" | "tool" | "wait";
+  kind: string;
   title: string;
   state: "cancelled" | "completed" | "failed" | "paused" | "queued" | "retrying" | "running" | "waiting_for_child";
-  stretches: Stretch[];
+  displayState: "cancelled" | "completed" | "failed" | "paused" | "queued" | "retrying" | "running" | "waiting_for_child" | "awaiting_input" | "reused" | "stalled";
+  stretches: Segment[];
   endedAt?: number;
   parent?: string;
   scope?: string[];
+  tally?: Partial<Record<"cancelled" | "completed" | "failed" | "paused" | "queued" | "retrying" | "running" | "waiting_for_child", number>>;
+  cost?: number;
   follows?: string;
   lastChild?: string;
   reusedFrom?: string;
@@ -691,6 +722,7 @@ export interface ListActions {
   context?: Context;
 }
 
+/** A run's summary in the result of `list`. */
 export interface Listed {
   runId: string;
   workflowName: string;
@@ -715,14 +747,7 @@ export interface LogLine {
   text: string;
 }
 
-/** A time that does not count against the run: it was paused or at rest, or waited for a person or a provider. */
-export interface Lull {
-  seq: number;
-  since: number;
-  until?: number;
-}
-
-/** A place in a command's output, in characters. */
+/** A position in a command's output, in characters. */
 export interface Mark {
   start?: number;
   stdout?: number;
@@ -730,7 +755,7 @@ export interface Mark {
   ended?: boolean;
 }
 
-/** Something that the session must hear once. It is sent on each connection until it is acknowledged. */
+/** A run's outcome or question. It is sent on each connection until the session acknowledges it. */
 export interface News {
   run: Summary;
   seq: number;
@@ -746,11 +771,14 @@ export interface NextStep {
   params: Record<string, unknown>;
 }
 
+/** A row of the tree: a phase, a scope or an operation. */
 export interface Node {
   id: string;
-  kind: "agent" | "ask" | "checkpoint" | "function" | "phase" | "scope" | "shell" | "tool" | "wait";
+  kind: string;
   title: string;
   state: "cancelled" | "completed" | "failed" | "paused" | "queued" | "retrying" | "running" | "waiting_for_child";
+  displayState: "cancelled" | "completed" | "failed" | "paused" | "queued" | "retrying" | "running" | "waiting_for_child" | "awaiting_input" | "reused" | "stalled";
+  activity?: Fact[];
   trail?: string[];
   startedAt?: number;
   endedAt?: number;
@@ -776,13 +804,14 @@ export interface Node {
   artifacts?: ("command" | "prompt" | "result" | "script" | "systemPrompt" | "transcript")[];
 }
 
+/** One failure for which a script received `null`. */
 export interface NullFailure {
   error: Failure;
   path?: string;
   title?: string;
 }
 
-/** The failures that a script was given `null` for. */
+/** The failures for which a script received `null`. */
 export interface Nulls {
   count: number;
   codes: Record<string, number>;
@@ -806,6 +835,7 @@ export interface Obstacle {
   freeform?: boolean;
   provider?: string;
   until?: number;
+  command?: string;
 }
 
 export interface OfferedAction {
@@ -848,10 +878,12 @@ export interface Pause {
   context?: Context;
 }
 
+/** A run's graph, as Graphviz drew it. */
 export interface Picture {
   svg: string;
 }
 
+/** What a retry would reuse, and what it would run again. */
 export interface Plan {
   reused: Planned[];
   rerun: Planned[];
@@ -868,6 +900,7 @@ export interface PlanRetry {
   context?: Context;
 }
 
+/** One operation in a retry's plan, with why it is reused or run again. */
 export interface Planned {
   path: string;
   kind: string;
@@ -897,11 +930,12 @@ export interface Problem {
   source?: string;
 }
 
-/** A run of the session has changed. The tree is cut down to what is busiest and newest. */
+/** A run of the session has changed. The tree has only its most active and most recent operations. */
 export interface Progress {
   tree: Tree;
 }
 
+/** The present load and health of one account. */
 export interface ProviderState {
   account: Account;
   state: "login" | "quota" | "rate_limit" | "unreachable" | "ok" | "unknown";
@@ -913,6 +947,7 @@ export interface ProviderState {
   detail?: string;
 }
 
+/** The result of `providers`: each account's state, and the machine's ceilings. */
 export interface Providers {
   providers: ProviderState[];
   agents: number;
@@ -926,13 +961,14 @@ export interface Providers {
   problem?: string;
 }
 
-/** One part of why a run is where it is. */
+/** One reason for a run's present state, with what to type next. */
 export interface Reason {
   kind: string;
   message: string;
   details?: string[];
   advice?: Advice[];
   needsPerson?: boolean;
+  command?: string;
 }
 
 /** Announce that a session is about to disconnect and reconnect, so that its tool calls wait for it. */
@@ -994,6 +1030,7 @@ export interface Respond {
   context?: Context;
 }
 
+/** The result of `respond`. */
 export interface Responded {
   accepted: boolean;
   state: "awaiting_input" | "budget_exhausted" | "completed" | "failed" | "interrupted" | "paused" | "pausing" | "queued" | "running" | "stopped" | "checkpoint_answered" | "not_pending";
@@ -1041,6 +1078,7 @@ export interface Retry {
   byPerson?: boolean;
 }
 
+/** What a retry of a failed run would reuse, and what it would run again. */
 export interface RetryAdvice {
   sourceRunId: string;
   action: string;
@@ -1078,7 +1116,7 @@ export interface RunAction {
   context?: Context;
 }
 
-/** A run that has just been set going or paused, or one that has come to rest. */
+/** The state of a run that was just started, resumed or paused, or the outcome of an inactive run. */
 export interface RunResult {
   runId: string;
   state: "awaiting_input" | "budget_exhausted" | "completed" | "failed" | "interrupted" | "paused" | "pausing" | "queued" | "running" | "stopped" | "awaiting_approval";
@@ -1121,6 +1159,12 @@ export interface ScriptEntry {
   whenToUse?: string;
 }
 
+/** A period of one kind of activity. It lasts until the next segment begins, or its lane ends. */
+export interface Segment {
+  doing: "queued" | "reused" | "running" | "waiting";
+  since: number;
+}
+
 export interface Selectors {
   skills: string[];
   extensions: string[];
@@ -1161,6 +1205,7 @@ export interface ShowDialog {
   dialog: Dialog;
 }
 
+/** The tokens and cost of one day, project, model or run. */
 export interface Spending {
   key: string;
   spent: Accounting;
@@ -1168,6 +1213,7 @@ export interface Spending {
   name?: string;
 }
 
+/** The result of `status`: a run's state, usage and agents, and what it waits on. */
 export interface Status {
   runId: string;
   workflowName: string;
@@ -1209,18 +1255,13 @@ export interface Stop {
   context?: Context;
 }
 
+/** The result of `stop`. */
 export interface Stopped {
   runId: string;
   state: "awaiting_input" | "budget_exhausted" | "completed" | "failed" | "interrupted" | "paused" | "pausing" | "queued" | "running" | "stopped" | "unknown";
   stopped: boolean;
   reason?: "already_terminal" | "unknown_run";
   message?: string;
-}
-
-/** It lasts until the next one begins, or its lane ends. */
-export interface Stretch {
-  doing: "queued" | "reused" | "running" | "waiting";
-  since: number;
 }
 
 /** Send each event whose `seq` is above `after` as an `event` notification, then return. */
@@ -1230,6 +1271,7 @@ export interface Subscribe {
   follow?: boolean;
 }
 
+/** The few facts about a run that lists show. */
 export interface Summary {
   runId: string;
   workflowName: string;
@@ -1247,24 +1289,27 @@ export interface Summary {
   nulls?: number;
 }
 
+/** Whether the daemon accepted what a client sent. */
 export interface Taken {
   taken: boolean;
 }
 
-/** Lanes, calls and lulls replace an earlier answer's of the same `seq`. Costs and lines are added. */
+/** What has changed in a run since the event `after`. */
 export interface Timeline {
   run: Summary;
   at: number;
   seq: number;
+  displayState: "awaiting_input" | "budget_exhausted" | "completed" | "failed" | "interrupted" | "paused" | "pausing" | "queued" | "running" | "stopped" | "needs_person" | "stalled" | "waiting";
   lanes?: Lane[];
   calls?: ToolSpan[];
-  lulls?: Lull[];
+  lulls?: IdlePeriod[];
   costs?: CostPoint[];
   lines?: LogLine[];
   last?: string;
   stalled?: string[];
   description?: string;
   budget?: Partial<Record<"agentLaunches" | "costUsd" | "durationMs" | "tokens", Partial<Record<"hard" | "soft", number>>>>;
+  crossings?: Record<string, ("agentLaunches" | "costUsd" | "durationMs" | "tokens")[]>;
   waitingOn?: Obstacle[];
   worktrees?: WorktreeSummary[];
   commits?: number;
@@ -1289,13 +1334,16 @@ export interface ToolSpan {
   failed?: boolean;
 }
 
+/** A run with its phases, scopes and operations. */
 export interface Tree {
   run: Summary;
   at: number;
+  displayState: "awaiting_input" | "budget_exhausted" | "completed" | "failed" | "interrupted" | "paused" | "pausing" | "queued" | "running" | "stopped" | "needs_person" | "stalled" | "waiting";
   foreground: boolean;
   accounting: Accounting;
   tally: Partial<Record<"cancelled" | "completed" | "failed" | "paused" | "queued" | "retrying" | "running" | "waiting_for_child", number>>;
   nodes: Node[];
+  working?: number;
   hidden?: number;
   description?: string;
   budget?: Partial<Record<"agentLaunches" | "costUsd" | "durationMs" | "tokens", Partial<Record<"hard" | "soft", number>>>>;
@@ -1325,6 +1373,7 @@ export interface Usage {
   agentLaunches: number;
 }
 
+/** The result of `usage`: spending since a day, in total and by day, project, model and run. */
 export interface UsageReport {
   since: string;
   total: Spending;
@@ -1340,7 +1389,7 @@ export interface Wait {
   runId: string;
 }
 
-/** Always first. */
+/** The first notification on a connection, with the runs that the session should know of. */
 export interface Welcome {
   interrupted: string[];
   elsewhere: Summary[];

@@ -1,1 +1,1 @@
-"""A run as it happens, on stderr."""
+"""Reports a run's progress on stderr as its events arrive."""

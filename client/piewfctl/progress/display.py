@@ -9,10 +9,10 @@ from typing import TextIO
 import msgspec
 
 from piewf_protocol.events import Event, OperationEvent, RunWarned
-from piewfctl.progress.narration import Narration, News, Tone
+from piewfctl.progress.tracker import ProgressTracker, Tone, Update
 from piewfctl.text import printable, tell
 
-_WORDS: dict[Tone, str] = {
+_LABELS: dict[Tone, str] = {
     "start": "start",
     "good": "done",
     "bad": "failed",
@@ -27,52 +27,53 @@ _decode = msgspec.json.Decoder(Event).decode
 
 
 def show(stream: Iterable[bytes], since: int, ask: Callable[[str], None] | None) -> None:
-    """Events up to `since` count toward the picture, but are no news. `ask` puts a question to the person."""
-    narration = Narration()
-    news = _news(stream, since, narration)
+    """Show the events after `since`; earlier ones only build up the totals. `ask` puts a question to the person."""
+    tracker = ProgressTracker()
+    updates = _updates(stream, since, tracker)
     if can_draw(sys.stderr):
         from piewfctl.progress.terminal import draw  # rich is slow to import
 
-        draw(news, narration, ask)
+        draw(updates, tracker, ask)
     else:
-        for item in news:
-            if ask and item.question:
-                ask(item.question)
+        for update in updates:
+            if ask and update.question:
+                ask(update.question)
             else:
-                tell(_plain(item))
+                tell(_plain(update))
 
 
 def can_draw(stream: TextIO) -> bool:
+    """Tell whether the stream is a terminal that can redraw its lines."""
     return stream.isatty() and os.environ.get("TERM") != "dumb"
 
 
-def narrated(stream: Iterable[bytes]) -> Iterator[str]:
-    """The plain lines, from the run's beginning."""
-    return (printable(_plain(item), keep="\n") for item in _news(stream, 0, Narration()))
+def progress_lines(stream: Iterable[bytes]) -> Iterator[str]:
+    """Yield the plain lines of progress, from the run's beginning."""
+    return (printable(_plain(update), keep="\n") for update in _updates(stream, 0, ProgressTracker()))
 
 
-def _news(stream: Iterable[bytes], since: int, narration: Narration) -> Iterator[News]:
-    """A question from before `since` is still news if it is still open, and a warning always is."""
-    open_questions: dict[str, News] = {}
-    for event in _known(stream):
-        item = narration.take(event)
+def _updates(stream: Iterable[bytes], since: int, tracker: ProgressTracker) -> Iterator[Update]:
+    """Yield the updates after `since`, and the earlier warnings and questions that are still open."""
+    open_questions: dict[str, Update] = {}
+    for event in _known_events(stream):
+        update = tracker.apply(event)
         if event.seq > since or isinstance(event, RunWarned):
-            yield from filter(None, [item])
+            yield from filter(None, [update])
         elif isinstance(event, OperationEvent):
             open_questions.pop(event.path, None)
-            if item and item.question:
-                open_questions[event.path] = item
+            if update and update.question:
+                open_questions[event.path] = update
         if event.seq == since:
             yield from open_questions.values()
 
 
-def _known(stream: Iterable[bytes]) -> Iterator[Event]:
+def _known_events(stream: Iterable[bytes]) -> Iterator[Event]:
     for line in stream:
         with suppress(msgspec.ValidationError):  # an event of a newer daemon's
             yield _decode(line)
 
 
-def _plain(news: News) -> str:
-    """Later lines are indented, so that no script's words can pass for an error code."""
-    text = f"{news.text} ({printable(news.detail)})" if news.detail else news.text
-    return f"{_WORDS[news.tone]:8}{text}".replace("\n", "\n" + " " * 8)
+def _plain(update: Update) -> str:
+    """Format an update. Later lines are indented, so that a script's text cannot pass for an error code."""
+    text = f"{update.text} ({printable(update.detail)})" if update.detail else update.text
+    return f"{_LABELS[update.tone]:8}{text}".replace("\n", "\n" + " " * 8)

@@ -1,4 +1,4 @@
-"""Progress on a terminal: finished work scrolls up, and running work stays below it."""
+"""Shows progress on a terminal: finished work scrolls up, and running work stays below it."""
 
 import time
 from collections.abc import Callable, Iterable
@@ -7,8 +7,9 @@ from rich.console import Console, Group, RenderableType
 from rich.live import Live
 from rich.text import Text
 
-from piewfctl.progress.narration import Narration, News, Tone
-from piewfctl.text import duration, printable, spending
+from piewf_protocol.formats import duration
+from piewfctl.progress.tracker import ProgressTracker, Tone, Update
+from piewfctl.text import cells, printable, spending
 
 _MARKS: dict[Tone, tuple[str, str]] = {
     "good": ("✓", "green"),
@@ -23,45 +24,47 @@ _SPINNER = "⠋⠙⠹⠸⠼⠴⠦⠧⠇⠏"
 _MOST_ROWS = 16
 
 
-def draw(news: Iterable[News], narration: Narration, ask: Callable[[str], None] | None) -> None:
+def draw(updates: Iterable[Update], tracker: ProgressTracker, ask: Callable[[str], None] | None) -> None:
+    """Print each update above a live list of the running operations, which is put away while `ask` runs."""
     console = Console(stderr=True, highlight=False)
     with Live(
         console=console,
-        get_renderable=lambda: _now(narration, console.width, console.height),
+        get_renderable=lambda: _running_now(tracker, console.width, console.height),
         refresh_per_second=10,
         transient=True,
         redirect_stdout=False,
     ) as live:
-        for item in news:
-            if ask and item.question:
+        for update in updates:
+            if ask and update.question:
                 live.stop()
-                ask(item.question)
+                ask(update.question)
                 live.start(refresh=True)
-            elif item.tone != "start":
-                console.print(_line(item, console.width))
+            elif update.tone != "start":
+                console.print(_line(update, console.width))
 
 
 def spinner(seconds: float) -> str:
+    """Return the spinner's frame for that time."""
     return _SPINNER[int(seconds * 10) % len(_SPINNER)]
 
 
-def _line(news: News, width: int) -> Text:
-    mark, style = _MARKS[news.tone]
-    text = printable(news.text, keep="\n").replace("\n", "\n  ")
-    line = Text.assemble((f"{mark} ", style), (text, style if news.tone == "heading" else ""))
-    return _with_detail(line, news.detail, width if news.tone in ("good", "bad") else None)
+def _line(update: Update, width: int) -> Text:
+    mark, style = _MARKS[update.tone]
+    text = printable(update.text, keep="\n").replace("\n", "\n  ")
+    line = Text.assemble((f"{mark} ", style), (text, style if update.tone == "heading" else ""))
+    return _with_detail(line, update.detail, width if update.tone in ("good", "bad") else None)
 
 
 def _with_detail(line: Text, detail: str, width: int | None) -> Text:
-    """To fit a width, the name gives way: the detail is what changes."""
+    """Append the detail. To fit a width, cut the name rather than the detail, which is what changes."""
     if width:
-        line.truncate(max(width // 2, width - len(detail) - 2), overflow="ellipsis")
+        line.truncate(max(width // 2, width - cells(detail) - 2), overflow="ellipsis")
     return line.append(f"  {printable(detail)}", "dim") if detail else line
 
 
-def _now(narration: Narration, width: int, height: int) -> RenderableType:
-    """Runs on rich's thread, hence the copy."""
-    now, running = time.time(), list(narration.running.values())
+def _running_now(tracker: ProgressTracker, width: int, height: int) -> RenderableType:
+    """Draw the running operations and the totals. This runs on rich's thread, so it copies the list first."""
+    now, running = time.time(), list(tracker.running.values())
     rows = [
         _with_detail(
             Text.assemble((f"{spinner(now)} ", "cyan"), printable(task.name)),
@@ -70,8 +73,8 @@ def _now(narration: Narration, width: int, height: int) -> RenderableType:
         )
         for task in running[: max(1, min(_MOST_ROWS, height - 3))]
     ]
-    counts = f"{len(running)} running, {len(narration.queued)} queued, {narration.finished} finished"
-    cost = f", {spending(narration.spent.tokens, narration.spent.cost)}" if narration.spent.tokens else ""
+    counts = f"{len(running)} running, {len(tracker.queued)} queued, {tracker.finished} finished"
+    cost = f", {spending(tracker.spent.tokens, tracker.spent.cost)}" if tracker.spent.tokens else ""
     rows.append(Text(counts + cost, "dim"))
     for row in rows:
         row.no_wrap, row.overflow = True, "ellipsis"

@@ -1,1 +1,1 @@
-"""The pictures that `watch` draws, and the screen that it keeps them on."""
+"""The display of `piewfctl watch`: its lines, its two views and the terminal screen that shows them."""

@@ -1,4 +1,4 @@
-"""One line for a run, a node or a reason. Each is made of users' text, which is cleaned here."""
+"""Draws one line for a run or a node, and the lines for a reason. Users' text is cleaned here."""
 
 import sys
 from dataclasses import dataclass
@@ -6,24 +6,28 @@ from typing import NamedTuple
 
 from rich.text import Text
 
-from piewf_protocol.results import Summary
+from piewf_protocol.formats import coarse_duration, compact, dollars, duration
+from piewf_protocol.results import Advice, Summary
 from piewf_protocol.states import ENDED, FINISHED
-from piewf_protocol.tree import Node, Reason, Tally, Tree
+from piewf_protocol.tree import DisplayState, Fact, Node, Reason, RunDisplayState, Tally, Tree
 from piewfctl.progress.terminal import spinner
-from piewfctl.text import dollars, duration, first_line, plain, printable
+from piewfctl.text import first_line, plain, printable
 
-_TIGHT, _ROOMY, _WIDE = 50, 60, 100
+# The terminal widths from which a line has room for each column.
+_COST_WIDTH, _TIME_WIDTH, _TOKENS_WIDTH, _MODEL_WIDTH = 50, 60, 80, 100
 
 
 class _Style(NamedTuple):
-    word: str
+    label: str
     colour: str
-    mark: str | None = None
-    """None while it is at work."""
+    glyph: str | None = None
+    """None for a spinner."""
 
 
-_STYLES = {
+_STYLES: dict[DisplayState | RunDisplayState, _Style] = {
     "awaiting_input": _Style("waits for you", "bold yellow", "?"),
+    "needs_person": _Style("needs you", "bold yellow", "!"),
+    "stalled": _Style("stalled", "bold yellow", "!"),
     "budget_exhausted": _Style("out of budget", "bold yellow", "!"),
     "interrupted": _Style("interrupted", "bold yellow", "!"),
     "paused": _Style("paused", "yellow", "‖"),
@@ -31,38 +35,37 @@ _STYLES = {
     "retrying": _Style("retrying", "yellow"),
     "running": _Style("running", "cyan"),
     "waiting_for_child": _Style("waiting", "dim"),
+    "waiting": _Style("waiting", "yellow", "○"),
     "queued": _Style("queued", "dim", "○"),
     "failed": _Style("failed", "red", "✗"),
     "stopped": _Style("stopped", "dim", "■"),
     "cancelled": _Style("cancelled", "dim", "■"),
     "completed": _Style("completed", "green", "✓"),
-    # Not states, but what a person would rather know of a run that is `running`.
-    "needs_person": _Style("needs you", "bold yellow", "!"),
-    "stalled": _Style("stalled", "bold yellow", "!"),
-    "held_up": _Style("waiting", "yellow", "○"),
+    "reused": _Style("reused", "blue", "✓"),
 }
+_FACT_COLOURS = {"quiet": "dim", "active": "cyan", "warning": "yellow"}
 
 
 @dataclass(frozen=True)
-class Look:
-    """What a picture depends on, beside the runs."""
+class Layout:
+    """The terminal and the moment that lines are drawn for."""
 
     width: int | None
     """None for a pipe, whose lines are never cut."""
     now: int
     is_screen: bool = False
-    """Whether it is redrawn in place, and so must wrap its own lines."""
-    is_live: bool = False
+    """Whether the lines are redrawn in place, so that the terminal cannot be left to wrap them."""
+    is_animated: bool = False
 
-    def has(self, columns: int) -> bool:
+    def fits(self, columns: int) -> bool:
         return self.width is None or self.width >= columns
 
-    def mark(self, state: str) -> Text:
+    def glyph(self, state: DisplayState | RunDisplayState) -> Text:
         style = _STYLES[state]
-        return Text.assemble((style.mark or (spinner(self.now / 1000) if self.is_live else "●"), style.colour))
+        return Text.assemble((style.glyph or (spinner(self.now / 1000) if self.is_animated else "●"), style.colour))
 
-    def spread(self, left: Text, right: str) -> Text:
-        """The figures keep to the right edge, and the words give way."""
+    def justify(self, left: Text, right: str) -> Text:
+        """Put `right` at the right edge, and cut `left` to make room for it."""
         if not right:
             return left
         if self.width:
@@ -70,109 +73,102 @@ class Look:
         return Text.assemble(left, "  ", (right if self.width else " ".join(right.split()), "dim"))
 
 
-def run_line(run: Summary, tree: Tree | None, look: Look, name_width: int = 0) -> Text:
-    """With a `name_width`, it is one of a column of them."""
-    state, name = _standing(run, tree), Text(printable(run.workflow_name), "bold")
-    style = _STYLES[state]
-    if name_width or look.width:
-        name.truncate(name_width or (look.width or 0) // 3, overflow="ellipsis", pad=bool(name_width))
-    word = Text(style.word.ljust(13 if name_width else 0), style.colour)
-    has_id = name_width or look.has(_ROOMY)
-    tally = tree.tally if tree and look.has(_ROOMY if name_width else 0) else {}
-    left = _joined(Text(run.run_id[:8], "dim") if has_id else None, name, word, _progress(tally))
-    took = run.usage.duration_ms + (max(0, look.now - tree.at) if tree and not style.mark else 0)
-    cost = "dry run" if run.simulated else dollars(run.usage.cost_usd)
-    figures = _figures(run.usage.tokens, cost, duration(took), look) if look.has(_ROOMY) else cost
-    figures *= not name_width or look.has(_TIGHT)
-    return look.spread(Text.assemble(look.mark(state), " ", left), figures)
+class Sentence(NamedTuple):
+    """A line of a reason. The command that ends it is kept apart, so that it is never cut or broken."""
+
+    words: str
+    style: str = ""
+    command: str = ""
 
 
-def name_room(look: Look) -> int:
-    """What a column of runs can spare for their names."""
-    beside = 27 + 9 * look.has(_TIGHT) + 15 * look.has(_ROOMY) + 10 * look.has(_ROOMY + 20)
-    return max(8, min(look.width - beside, 40)) if look.width else sys.maxsize
+def run_line(run: Summary, tree: Tree | None, layout: Layout, name_width: int = 0) -> Text:
+    """Draw a run's line. With a `name_width`, it is a row in a table of runs."""
+    state, name = tree.display_state if tree else run.state, Text(printable(run.workflow_name), "bold")
+    style, is_in_table = _STYLES[state], name_width > 0
+    if is_in_table or layout.width:
+        name.truncate(name_width or (layout.width or 0) // 3, overflow="ellipsis", pad=is_in_table)
+    label = Text(style.label.ljust(13 if is_in_table else 0), style.colour)
+    run_id = Text(run.run_id[:8], "dim") if is_in_table or layout.fits(_TIME_WIDTH) else None
+    tally = tree.tally if tree and (layout.fits(_TIME_WIDTH) or not is_in_table) else {}
+    took = run.usage.duration_ms + (max(0, layout.now - tree.at) if tree and not style.glyph else 0)
+    figures = "dry run" if run.simulated else dollars(run.usage.cost_usd)
+    if layout.fits(_TIME_WIDTH):
+        figures = _figures(run.usage.tokens, figures, duration(took), layout)
+    elif is_in_table and not layout.fits(_COST_WIDTH):
+        figures = ""
+    left = Text.assemble(layout.glyph(state), " ", _joined(run_id, name, label, _progress(tally)))
+    return layout.justify(left, figures)
 
 
-def _standing(run: Summary, tree: Tree | None) -> str:
-    if tree is None or run.state != "running":
-        return run.state
-    if tree.why and tree.why[0].needs_person:
-        return "stalled" if tree.why[0].kind == "stalled" else "needs_person"
-    return "running" if any(reason.kind in ("running", "stopping", "legacy") for reason in tree.why) else "held_up"
+def widest_name(layout: Layout) -> int:
+    """Return the width that a table of runs has left for their names."""
+    columns = {0: 27, _COST_WIDTH: 9, _TIME_WIDTH: 15, _TOKENS_WIDTH: 10}
+    taken = sum(width for needed, width in columns.items() if layout.fits(needed))
+    return max(8, min(layout.width - taken, 40)) if layout.width else sys.maxsize
 
 
-def node_line(node: Node, guide: str, look: Look) -> Text:
-    lead, title, doing = (
-        Text.assemble((guide, "dim"), look.mark(_condition(node)), " "),
-        _title(node),
-        _doing(node, look),
-    )
-    ended_at = node.ended_at or (look.now if node.state not in ("queued", "paused", *FINISHED) else None)
-    took = duration(max(0, ended_at - node.started_at)) if node.started_at and ended_at else ""
+def node_line(node: Node, guide: str, layout: Layout) -> Text:
+    """Draw a node's line, after the `guide` that connects it to its parent."""
+    lead = Text.assemble((guide, "dim"), layout.glyph(node.display_state), " ")
+    title, activity = _title(node), _activity(node, layout.now)
+    ended_at = node.ended_at or (layout.now if node.state not in ("queued", "paused", *FINISHED) else None)
+    took = duration(ended_at - node.started_at) if node.started_at and ended_at else ""
     spent = node.accounting
-    figures = _figures(spent.tokens, dollars(spent.cost), took, look) if spent and spent.tokens else took
-    if node.model and look.has(_WIDE):
+    figures = _figures(spent.tokens, dollars(spent.cost), took, layout) if spent and spent.tokens else took
+    if node.model and layout.fits(_MODEL_WIDTH):
         figures = f"{printable(node.model).rpartition('/')[2].removesuffix(':off')[:24]} {figures:>25}".rstrip()
-    if look.width:
-        room = look.width - lead.cell_len - len(figures) - 2
-        title.truncate(max(room // 2, room - doing.cell_len - 2, 8), overflow="ellipsis")
-    return look.spread(lead + _joined(title, doing), figures)
+    if layout.width:
+        room = layout.width - lead.cell_len - len(figures) - 2
+        title.truncate(max(room // 2, room - activity.cell_len - 2, 8), overflow="ellipsis")
+    return layout.justify(lead + _joined(title, activity), figures)
 
 
-def reason_lines(reason: Reason, indent: str = "") -> list[Text]:
-    """What is asked; then each of its choices, or the message and the likeliest command if that has none."""
+def reason_sentences(reason: Reason) -> list[Sentence]:
+    """List a reason's question, then its choices or its message, then its likeliest command if those have none."""
     colour = "yellow" if reason.needs_person else "red" if reason.kind == "failed" else "dim"
-    lines = [Text(indent + plain(first_line(reason.message)), colour)]
+    headline = first_line(reason.message)
+    command = reason.command if reason.command and headline == reason.message else ""
+    sentences = [Sentence(plain(headline.removesuffix(command)), colour, printable(command))]
     if reason.kind == "ask" and len(reason.advice) > 1:
-        lines = [Text(f"{indent}{each.purpose}: {printable(each.command)}", colour) for each in reason.advice]
+        sentences = [_advice_sentence(each, colour) for each in reason.advice]
     if reason.kind in ("checkpoint", "ask") and reason.details:
-        lines.insert(0, Text(indent + plain(first_line(reason.details[0])), "bold"))
-    if reason.advice and (reason.needs_person or reason.kind in (*ENDED, "nulls", "legacy")):
-        purpose, command = reason.advice[0].purpose, printable(reason.advice[0].command)
-        lines += [Text(f"{indent}{purpose}: {command}")] * ("piewfctl " not in lines[-1].plain)
-    return lines
+        sentences.insert(0, Sentence(plain(first_line(reason.details[0])), "bold"))
+    is_actionable = reason.needs_person or reason.kind in (*ENDED, "nulls", "legacy")
+    if reason.advice and is_actionable and not sentences[-1].command:
+        sentences.append(_advice_sentence(reason.advice[0]))
+    return sentences
 
 
-def _condition(node: Node) -> str:
-    if node.kind in ("checkpoint", "ask") and node.state == "paused":
-        return "awaiting_input"
-    only_asks = node.kind in ("phase", "scope") and not node.tally.keys() & {"running", "retrying"}
-    if only_asks and any(_condition(child) == "awaiting_input" for child in node.children):
-        return "awaiting_input"
-    return "stalled" if node.stalled else "failed" if node.exit_code else node.state
+def _advice_sentence(advice: Advice, style: str = "") -> Sentence:
+    return Sentence(f"{printable(advice.purpose)}: ", style, printable(advice.command))
 
 
-def _figures(tokens: int, cost: str, took: str, look: Look) -> str:
-    if not look.has(_ROOMY):
+def _figures(tokens: int, cost: str, took: str, layout: Layout) -> str:
+    if not layout.fits(_TIME_WIDTH):
         return took
-    amount = f"{tokens / 1e6:.1f}M" if tokens >= 999_950 else f"{tokens / 1e3:.1f}k" if tokens >= 1000 else str(tokens)
-    return f"{f'{amount} tok' if tokens and look.has(_ROOMY + 20) else ''} {cost:>7} {took:>7}".lstrip()
+    return f"{f'{compact(tokens)} tok' if tokens and layout.fits(_TOKENS_WIDTH) else ''} {cost:>7} {took:>7}".lstrip()
 
 
 def _title(node: Node) -> Text:
-    scopes = node.trail[:-1] if node.trail[-1:] == [node.title] else node.trail
-    sign = {"shell": "$ ", "tool": "tools."}.get(node.kind, "")
+    prefix = printable("".join(f"{each} › " for each in node.trail))
+    prefix += {"shell": "$ ", "tool": "tools."}.get(node.kind, "")
     style = "dim" if node.state == "queued" else "bold" if node.kind in ("phase", "function") else ""
-    return Text.assemble(
-        (printable("".join(f"{each} › " for each in scopes)) + sign, "dim"), (printable(node.title), style)
-    )
+    return Text.assemble((prefix, "dim"), (printable(node.title), style))
 
 
-def _doing(node: Node, look: Look) -> Text:
+def _activity(node: Node, now: int) -> Text:
     if node.error:
         return Text(plain(first_line(node.error.message or node.error.code)), "red")
-    is_over = node.state in FINISHED
-    facts = [
-        (node.stalled and f"silent for {duration(look.now - (node.last_event_at or look.now))}", "yellow"),
-        (not is_over and (node.attempt or 1) > 1 and f"attempt {node.attempt}", "yellow"),
-        (node.attached and {"held": "held", "working": "in a pane"}[node.attached], "yellow"),
-        (", ".join(call.name for call in node.tool_calls), "cyan"),
-        (not is_over and node.until and f"{duration(max(0, node.until - look.now))} left", "dim"),
-        (node.exit_code and f"exit {node.exit_code}", "yellow"),
-        (node.reused and "reused", "blue"),
-        (node.last_line and f"› {first_line(node.last_line)}", "dim"),
-    ]
-    return _joined(_progress(node.tally), *(Text(plain(str(fact)), colour) for fact, colour in facts if fact))
+    return _joined(_progress(node.tally), *(_fact(each, now) for each in node.activity))
+
+
+def _fact(fact: Fact, now: int) -> Text:
+    text = plain(first_line(fact.text))
+    if fact.since:
+        text += f" {coarse_duration(now - fact.since)}"
+    if fact.until:
+        text += f" {coarse_duration(fact.until - now + 999)} more"  # a countdown rounds up
+    return Text(text, _FACT_COLOURS[fact.tone])
 
 
 def _progress(tally: Tally) -> Text | None:

@@ -1,4 +1,4 @@
-"""Keeps a picture on the terminal's other screen, which a resize cannot scramble, and leaves the last one behind."""
+"""Shows a view live on the terminal's alternate screen, which a resize cannot scramble, and prints the last one."""
 
 import math
 import os
@@ -18,8 +18,8 @@ from rich.text import Text
 from piewf_protocol.errors import Code, WorkflowError
 from piewfctl import questions
 from piewfctl.client import Client
-from piewfctl.watch.lines import Look
-from piewfctl.watch.pictures import Picture
+from piewfctl.watch.lines import Layout
+from piewfctl.watch.views import NEVER_CUT, View
 
 _POLL_SECONDS = 0.4
 _LEAST_HEIGHT = 4
@@ -27,69 +27,65 @@ _REST_RATIO = 4  # however large the runs, asking takes no more than a fifth of 
 _NO_DAEMON = "No daemon is running. Runs go on once one is: piewfctl daemon start"
 
 
-def print_picture(picture: Picture, *, fitted: bool = False) -> None:
+def print_view(view: View, *, fitted: bool = False) -> None:
+    """Print a view once: all of it, or only as much as fits on the screen."""
     console = Console(highlight=False)
-    look = Look(console.width if console.is_terminal else None, _now())
-    for line in _fitting(picture, look, console) if fitted else picture.lines(look, None):
+    layout = Layout(console.width if console.is_terminal else None, _now())
+    for line in _lines_that_fit(view, layout, console) if fitted else view.lines(layout, None):
         line.rstrip()
-        if look.width is None or _is_left_whole(line):
+        if layout.width is None or line.overflow == NEVER_CUT:
             console.print(line, soft_wrap=True)
         else:
             console.print(line, no_wrap=True, overflow="ellipsis")
 
 
-def _is_left_whole(line: Text) -> bool:
-    """The terminal wraps it, so that a command can be copied."""
-    return "piewfctl " in line.plain
-
-
-def _fitting(picture: Picture, look: Look, console: Console) -> list[Text]:
-    """With room for the prompt, and for the lines that wrap, so that its head does not scroll away."""
+def _lines_that_fit(view: View, layout: Layout, console: Console) -> list[Text]:
+    """Draw the view with room for the prompt and for wrapped lines, so that its first line does not scroll away."""
     room = max(_LEAST_HEIGHT, console.height - 2)
     for height in range(room, _LEAST_HEIGHT - 1, -1):
-        lines = picture.lines(look, height)
-        if sum(math.ceil(line.cell_len / console.width) if _is_left_whole(line) else 1 for line in lines) <= room:
+        lines = view.lines(layout, height)
+        if sum(math.ceil(line.cell_len / console.width) if line.overflow == NEVER_CUT else 1 for line in lines) <= room:
             break
     return lines
 
 
-def keep_showing(picture: Picture, take: Callable[[Client, int], Picture]) -> None:
-    """Until it is final, or the person has had enough. Looking on is no reason to start a daemon that was stopped."""
+def show_live(view: View, fetch: Callable[[Client, int], View]) -> None:
+    """Refresh the view until it is final or the person quits. This never starts a daemon that was stopped."""
     console, lost_at = Console(highlight=False), None
 
     def frame() -> Group:
-        """Runs on rich's thread, which is what follows a resize."""
+        """Draw the screen. This runs on rich's thread, which is the one that sees a resize."""
         width, height = console.size
         banner: list[Text] = list(Text(_NO_DAEMON, "bold yellow").wrap(console, width)) if lost_at else []
-        look = Look(width, lost_at or _now(), is_screen=True, is_live=not lost_at)
-        lines = banner + picture.lines(look, max(1, height - len(banner)))
+        layout = Layout(width, lost_at or _now(), is_screen=True, is_animated=not lost_at)
+        lines = banner + view.lines(layout, max(1, height - len(banner)))
         for line in lines:
             line.no_wrap, line.overflow = True, "ellipsis"
         return Group(*lines[:height])
 
-    if not picture.is_final:
+    if not view.is_final:
         signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that the terminal is put back
         live = Live(console=console, get_renderable=frame, screen=True, refresh_per_second=8)
-        with suppress(KeyboardInterrupt), _keyboard() as is_quit_within, live, Client(autostart=False) as client:
+        with suppress(KeyboardInterrupt), _keyboard() as wait_for_quit, live, Client(autostart=False) as client:
             pause = _POLL_SECONDS
-            while not picture.is_final and not is_quit_within(pause):
+            while not view.is_final and not wait_for_quit(pause):
                 began = time.monotonic()
                 try:
-                    picture, lost_at = take(client, console.height), None
+                    view, lost_at = fetch(client, console.height), None
                 except WorkflowError as error:
                     if error.code != Code.DAEMON_UNAVAILABLE:
                         raise
                     lost_at = lost_at or _now()
                 pause = max(_POLL_SECONDS, min(10, _REST_RATIO * (time.monotonic() - began)))
-    print_picture(picture, fitted=True)
+    print_view(view, fitted=True)
 
 
 @contextmanager
 def _keyboard() -> Iterator[Callable[[float], bool]]:
-    """Gives a way to wait so many seconds for `q`. Other keys are neither echoed nor left for the shell."""
+    """Provide a function that waits so many seconds for `q`. Other keys are not echoed, nor left for the shell."""
     terminals = [sys.stdin.fileno()] if questions.can_ask() else []
 
-    def is_quit_within(seconds: float) -> bool:
+    def wait_for_quit(seconds: float) -> bool:
         pressed = select.select(terminals, [], [], seconds)[0]
         return bool(pressed) and b"q" in (os.read(terminals[0], 1024) or b"q")
 
@@ -97,7 +93,7 @@ def _keyboard() -> Iterator[Callable[[float], bool]]:
     try:
         for terminal in terminals:
             tty.setcbreak(terminal)
-        yield is_quit_within
+        yield wait_for_quit
     finally:
         for terminal, mode in modes.items():
             termios.tcsetattr(terminal, termios.TCSAFLUSH, mode)

@@ -1,7 +1,7 @@
-"""The page as one document, for the server and for a report alike. Everything here blocks.
+"""Assembles the web page into one HTML document, for the server or for a report. These functions block.
 
-Its modules are joined into one, each after those that it imports. So they import by name only, and no two of them
-declare the same name at the top. Its policy allows that script and that style by their hashes, and nothing else.
+The modules are concatenated, each after those that it imports. So they must import by name only, and no two may
+declare the same top-level name. The content security policy allows that script and that style only.
 """
 
 import base64
@@ -12,11 +12,11 @@ from pathlib import Path
 from string import Template
 from typing import NamedTuple
 
-from piewf_protocol.states import ENDED, FINISHED, GROUP_STATES, INACTIVE
+from piewf_protocol.states import ENDED, FINISHED, INACTIVE
 
 _PAGE = Path(__file__).with_name("page")
 _IMPORT = re.compile(r'^import \{[^}]*\} from "([^"]+)";\n', re.MULTILINE)
-_STATES = json.dumps({"ended": sorted(ENDED | FINISHED), "atRest": sorted(INACTIVE), "ofGroups": GROUP_STATES})
+_STATES = json.dumps({"ended": sorted(ENDED | FINISHED), "inactive": sorted(INACTIVE)})
 
 
 class Document(NamedTuple):
@@ -25,7 +25,7 @@ class Document(NamedTuple):
 
 
 def document(report: bytes | None = None) -> Document:
-    """`report` is the JSON that the page shows in place of asking a daemon."""
+    """Build the page. Given the JSON of a `report`, it shows that instead of asking a daemon."""
     script = "".join(_modules(_PAGE / "main.js", {}).values())
     style = "".join(sheet.read_text("utf-8") for sheet in sorted(_PAGE.glob("style/*.css")))
     directives = {
@@ -46,6 +46,7 @@ def document(report: bytes | None = None) -> Document:
 
 
 def _modules(path: Path, found: dict[Path, str]) -> dict[Path, str]:
+    """Add a module's source to `found`, after the modules that it imports."""
     if path not in found:
         source = path.read_text("utf-8")
         for imported in _IMPORT.findall(source):

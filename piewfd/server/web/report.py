@@ -1,4 +1,4 @@
-"""A report is the page, with the answers to all that it could ask about one run."""
+"""Writes a report: the web page as one file, with every response that it could ask for about one run."""
 
 import base64
 from collections.abc import Mapping
@@ -17,42 +17,40 @@ from piewfd.server.web.concealment import Concealer
 from piewfd.server.web.document import document
 from piewfd.system.files import replace_file
 
-Answer = Artifact | Diff | Picture | Failure
-Question = tuple[str, str | None]
-"""A kind of artifact, `diff` or `picture`; and the operation or node that it is of, unless it is the run's."""
+Response = Artifact | Diff | Picture | Failure
+Request = tuple[str, str | None]
+"""A kind of artifact, `diff` or `picture`, with its operation or node. That is None for the whole run."""
 
 _COMMAND_LENGTH = 16 * 1024
 _TEXT_LENGTH = 1024 * 1024
 
 
-def write_report(
-    output: Path, timeline: Timeline, answers: Mapping[Question, Answer], redact_failure: Concealer
-) -> int:
-    """Gives the file's size. Blocks."""
+def write_report(output: Path, timeline: Timeline, responses: Mapping[Request, Response], concealer: Concealer) -> int:
+    """Write the file with its secrets redacted, and return its size. This blocks."""
     distinct: dict[bytes, int] = {}
 
-    def place(response: Json) -> int:
+    def index_of(response: Json) -> int:
         return distinct.setdefault(msgspec.json.encode(response), len(distinct))
 
     @cache  # a thousand agents have one system prompt, and a thousand turns one transcript
-    def place_text(artifact: Artifact, length: int) -> int:
-        text = _cut(redact_failure.text(artifact.text), length)  # in this order, or a cut could leave half of a secret
-        return place({"result": replace(artifact, text=text)})
+    def index_of_text(artifact: Artifact, length: int) -> int:
+        text = _truncate(concealer.text(artifact.text), length)  # in this order, or a cut could leave half of a secret
+        return index_of({"result": replace(artifact, text=text)})
 
     places = {}
-    for (kind, subject), answer in answers.items():
-        question = redact_failure.text(f"{kind} {subject or ''}")
-        if isinstance(answer, Artifact):
-            places[question] = place_text(answer, _COMMAND_LENGTH if kind == "command" else _TEXT_LENGTH)
+    for (kind, subject), response in responses.items():
+        key = concealer.text(f"{kind} {subject or ''}")
+        if isinstance(response, Artifact):
+            places[key] = index_of_text(response, _COMMAND_LENGTH if kind == "command" else _TEXT_LENGTH)
             continue
-        shown = redact_failure.value(msgspec.to_builtins(answer))
-        if isinstance(answer, Diff):
-            for worktree, original in zip(shown["worktrees"], answer.worktrees, strict=True):
+        shown = concealer.value(msgspec.to_builtins(response))
+        if isinstance(response, Diff):
+            for worktree, original in zip(shown["worktrees"], response.worktrees, strict=True):
                 patch = base64.b64decode(original.patch_base64 or "").decode(errors="replace")
-                worktree["patchBase64"] = redact_failure.text(patch).encode()  # bytes are written in base64
-        places[question] = place({"error": {"data": shown}} if isinstance(answer, Failure) else {"result": shown})
+                worktree["patchBase64"] = concealer.text(patch).encode()  # bytes are written in base64
+        places[key] = index_of({"error": {"data": shown}} if isinstance(response, Failure) else {"result": shown})
     report = {
-        "timeline": redact_failure.value(msgspec.to_builtins(timeline)),
+        "timeline": concealer.value(msgspec.to_builtins(timeline)),
         "places": places,
         "responses": list(map(msgspec.Raw, distinct)),
     }
@@ -61,5 +59,5 @@ def write_report(
     return len(html)
 
 
-def _cut(text: str, length: int) -> str:
+def _truncate(text: str, length: int) -> str:
     return text if len(text) <= length else f"{text[:length]}\n… and {len(text) - length:,} more characters"

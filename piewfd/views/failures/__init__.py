@@ -1,1 +1,1 @@
-"""What is said of a failure, and to whom."""
+"""Words, shortens and classifies failures for those who are told of them."""

@@ -1,17 +1,17 @@
-"""A failure as it may be passed on."""
+"""Shortens a failure's message, or removes its private part, before it is passed on."""
 
 from msgspec.structs import replace
 
 from piewf_protocol.errors import Code, Failure
 
 TOOL_SAID = " failed: "
-"""In the failure of a tool call, what follows this is the tool's own words."""
+"""In the message of a failed tool call, the text after this comes from the tool."""
 
 _BRIEF_LENGTH = 1000
 
 
 def without_tool_output(failure: Failure) -> Failure:
-    """A tool's words may quote its arguments, so they are for the script alone."""
+    """Remove what a failed tool said. It may quote the tool's arguments, so only the script may see it."""
     tool, said, _ = failure.message.partition(TOOL_SAID)
     if failure.code != Code.TOOL_FAILED or not said:
         return failure
@@ -19,7 +19,7 @@ def without_tool_output(failure: Failure) -> Failure:
 
 
 def brief(failure: Failure | None) -> Failure | None:
-    """For what a Pi session saves."""
+    """Shorten a long message, for results that a Pi session saves."""
     if failure is None or len(failure.message) <= _BRIEF_LENGTH:
         return failure
     return Failure(failure.code, f"{failure.message[:_BRIEF_LENGTH]}…", failure.line)

@@ -1,1 +1,1 @@
-"""What a run tells unasked: its Pi session, that Pi's other extensions, and the `notify` command."""
+"""Builds the notifications about a run for its Pi session, that Pi's other extensions and the `notify` command."""

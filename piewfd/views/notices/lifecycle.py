@@ -1,4 +1,4 @@
-"""A run's events as other Pi extensions hear them. No prompt, result or error's own words is among them."""
+"""Translates a run's events into lifecycle events for other Pi extensions. These hold no prompt, result or message."""
 
 from collections.abc import Iterator
 from pathlib import Path
@@ -12,53 +12,56 @@ from piewfd.model.operation import Operation
 from piewfd.model.state import RunState
 from piewfd.store.layout import RESULT
 
-_Happening = tuple[str, dict[str, Json]]
+_Change = tuple[str, dict[str, Json]]
 
 _CROSSINGS = {"soft": "soft_crossed", "exhausted": "hard_exhausted", "overrun": "hard_overrun"}
-_MOVES_AGENTS = (events.RunMoved | events.RunRecovered | events.RunResumed | events.RunCompleted | events.RunFailed) | (
-    events.RunConcluded | events.BudgetChanged
-)
+_AFFECTS_ALL_AGENTS = (
+    events.RunMoved | events.RunRecovered | events.RunResumed | events.RunCompleted | events.RunFailed
+) | (events.RunConcluded | events.BudgetChanged)
 
 
 def started(run: RunState, directory: Path) -> Lifecycle:
-    return _notice(run, directory, run.created.at, "run-started", {})
+    """Build the `run-started` event."""
+    return _notification(run, directory, run.created.at, "run-started", {})
 
 
 def apply_aloud(run: RunState, event: Event, directory: Path) -> list[Lifecycle]:
-    """Fold the event into the state, and say what has changed."""
+    """Fold the event into the run's state, and return a lifecycle event for each thing that it changed."""
     state, phase, limits, proposal = run.state, run.phase, run.budget.limits, run.budget.proposal
     before: dict[str, OperationStatus | None] = {}
     if isinstance(event, events.OperationEvent):
         before = {event.path: found.state if (found := run.operations.get(event.path)) else None}
         if found and (parent := run.parent_agent(found.request)):  # a child's end may end its wait
             before[parent.path] = parent.state
-    elif isinstance(event, _MOVES_AGENTS):
+    elif isinstance(event, _AFFECTS_ALL_AGENTS):
         before = {path: operation.state for path, operation in run.unsettled.items()}
     run.apply(event)
 
-    happenings = [each for path, was in before.items() for each in _of_operation(run, run.operations[path], was, event)]
+    changes = [
+        each for path, was in before.items() for each in _operation_changes(run, run.operations[path], was, event)
+    ]
     if run.phase != phase:
-        happenings.append(("phase-changed", {"previousPhase": phase, "phase": run.phase}))
-    if budget := _of_budget(event, limits, proposal):
+        changes.append(("phase-changed", {"previousPhase": phase, "phase": run.phase}))
+    if budget := _budget_change(event, limits, proposal):
         facts = {"budgetVersion": run.budget.version, "usage": run.usage(), "limits": run.budget.limits, "at": event.at}
-        happenings.append(("budget-event", {"dimensions": [], **facts, **budget}))
+        changes.append(("budget-event", {"dimensions": [], **facts, **budget}))
     if isinstance(event, events.WorktreeCreated):
         made = event.worktree
         place = {"owner": _owner(made.name), "branch": made.branch, "path": made.root, "base": made.base}
-        happenings.append(("worktree-created", place))
+        changes.append(("worktree-created", place))
     if run.state != state:
-        happenings += _of_move(run, state, directory)
-    return [_notice(run, directory, event.at, *happening) for happening in happenings]
+        changes += _run_changes(run, state, directory)
+    return [_notification(run, directory, event.at, *change) for change in changes]
 
 
-def _notice(run: RunState, directory: Path, at: int, name: str, facts: dict[str, Json]) -> Lifecycle:
+def _notification(run: RunState, directory: Path, at: int, name: str, facts: dict[str, Json]) -> Lifecycle:
     created = run.created
     base = {"runId": run.run_id, "sessionId": created.session_id, "workflowName": created.name, "cwd": created.cwd}
     payload = {**base, "runDirectory": str(directory), "timestamp": at, **facts}
     return Lifecycle(f"workflow:{name}", {key: value for key, value in payload.items() if value is not None})
 
 
-def _of_move(run: RunState, was: RunStatus, directory: Path) -> Iterator[_Happening]:
+def _run_changes(run: RunState, was: RunStatus, directory: Path) -> Iterator[_Change]:
     code = run.error.code if run.error else None
     yield "run-state-changed", {"previousState": was, "state": run.state, "reason": run.reason, "errorCode": code}
     if run.state == "running" and was in HALTED:
@@ -69,9 +72,9 @@ def _of_move(run: RunState, was: RunStatus, directory: Path) -> Iterator[_Happen
         yield "run-failed", {"error": {"code": code, "message": "The workflow failed."}}
 
 
-def _of_operation(
+def _operation_changes(
     run: RunState, operation: Operation, was: OperationStatus | None, event: Event
-) -> Iterator[_Happening]:
+) -> Iterator[_Change]:
     if operation.request.kind == "agent" and operation.state != was:
         above = run.ancestors(operation)
         functions = [each.caption for each in reversed(above) if each.request.kind == "function"]
@@ -92,7 +95,7 @@ def _of_operation(
         yield "checkpoint-state-changed", {"name": operation.question_name, "state": event.value.value}
 
 
-def _of_budget(event: Event, was: object, proposal: events.BudgetProposed | None) -> dict[str, Json] | None:
+def _budget_change(event: Event, was: object, proposal: events.BudgetProposed | None) -> dict[str, Json] | None:
     match event:
         case events.BudgetCrossed():
             return {"type": _CROSSINGS[event.crossing], "dimensions": event.dimensions, "usage": event.usage}

@@ -1,4 +1,4 @@
-"""What a run's Pi session must hear. A piece of news is named by the `seq` of the event that it tells of."""
+"""Decides which outcomes and questions a run's Pi session still has to be sent. Each is known by its event's `seq`."""
 
 from piewf_protocol.results import Delivery
 from piewf_protocol.states import ENDED, INACTIVE
@@ -6,24 +6,26 @@ from piewfd.model.state import RunState
 
 
 def outcome_news(run: RunState) -> int | None:
-    """An interruption is none: the session resumes such a run by itself."""
+    """Return the `seq` of the run's outcome. An interruption is no outcome, since the session resumes such a run."""
     return run.moved_seq if run.state in ENDED or run.state == "budget_exhausted" else None
 
 
 def unheard(run: RunState) -> list[int]:
+    """List the `seq` of the outcome, or of each open question, that the session has not acknowledged."""
     if run.created.session_id is None:
         return []
     outcome = outcome_news(run)
-    news = [outcome] if outcome else [question.seq for question in run.questions.values()]
-    return [seq for seq in news if seq not in run.acknowledged]
+    due = [outcome] if outcome else [question.seq for question in run.questions.values()]
+    return [seq for seq in due if seq not in run.acknowledged]
 
 
 def is_unmentioned(run: RunState) -> bool:
-    """It has ended, and nobody has been told."""
+    """Tell whether the run has ended without any session being told."""
     return run.state in ENDED and bool(unheard(run)) and run.moved_seq not in run.mentioned
 
 
 def delivery(run: RunState, *, attended: bool) -> Delivery | None:
+    """Report how the session gets the run's result. `attended` means that the session is connected."""
     if run.created.session_id is None:
         return None
     mode = run.config.launch_mode

@@ -1,4 +1,4 @@
-"""What the `notify` command is told: that a run has ended, or has come to need a person."""
+"""Decides when the `notify` command runs, and what it is told: that a run has ended, or now needs a person."""
 
 from pathlib import Path
 
@@ -6,32 +6,32 @@ from piewf_protocol.base import Json
 from piewf_protocol.results import Obstacle
 from piewf_protocol.states import ENDED
 from piewfd.model.state import RunState
-from piewfd.views.status.attention import needs_person
-from piewfd.views.status.obstacles import obstacles
+from piewfd.views.status.obstacles import needs_person, obstacles
 
 _PROBED = ("login", "quota")
-"""These are out of sight during each probe."""
+"""These obstacles vanish during each probe of the provider, and must not be reported again when they return."""
 
 
 class Notices:
-    """Remembers what has been told of one run, so that each thing is told once."""
+    """Remembers what has been reported of one run, so that each thing is reported once."""
 
     def __init__(self, run: RunState) -> None:
-        """The questions that it has asked already are no news."""
-        self._told = {_identity(each) for each in obstacles(run) if each.name}
+        """Count the questions that the run has asked so far as reported."""
+        self._reported = {_identity(each) for each in obstacles(run) if each.name}
         self._spent = run.spent
 
     def fresh(self, run: RunState, directory: Path) -> dict[str, Json] | None:
-        # A pause is no news to the person who asked for it.
+        # The person who paused the run knows of that already.
+        """Return the command's input if the run has ended or has a new need of a person, and otherwise None."""
         waits = {_identity(each): each for each in obstacles(run) if needs_person(each) and each.kind != "pause"}
-        if run.spent != self._spent:  # a reply has come, so a quota or a login that is waited for now is another
-            self._told = {each for each in self._told if each[0] not in _PROBED}
-        news = [each for identity, each in waits.items() if identity not in self._told]
-        self._told, self._spent = set(waits) | {each for each in self._told if each[0] in _PROBED}, run.spent
+        if run.spent != self._spent:  # a reply came, so any later wait for a quota or a login is a new one
+            self._reported = {each for each in self._reported if each[0] not in _PROBED}
+        new = [each for identity, each in waits.items() if identity not in self._reported]
+        self._reported, self._spent = set(waits) | {each for each in self._reported if each[0] in _PROBED}, run.spent
         if run.state in ENDED:
             event, words = "ended", f"{run.state}. {run.error or ''}".strip()
-        elif news:
-            event, words = "waiting", f"waits. {news[0].message}"
+        elif new:
+            event, words = "waiting", f"waits. {new[0].message}"
         else:
             return None
         return {
@@ -44,7 +44,7 @@ class Notices:
             "runDirectory": str(directory),
             "usage": run.usage(),
             "error": run.error,
-            "waitingOn": news,
+            "waitingOn": new,
         }
 
 

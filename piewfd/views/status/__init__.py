@@ -1,1 +1,1 @@
-"""Where a run stands: as a whole, as a tree or in one line; what it waits on, and why."""
+"""Views of a run's present state: its status, its tree, what it waits on, and why."""

@@ -1,4 +1,4 @@
-"""A run that pi-extensible-workflows left, in the shapes that clients know."""
+"""Presents a run that pi-extensible-workflows left behind as the same results as a run of piewfd."""
 
 import json
 import shlex
@@ -35,6 +35,7 @@ def summary(run: LegacyRun) -> Listed:
 
 
 def damaged(directory: Path, at: int, damage: Failure) -> Listed:
+    """Build the summary of a run whose files cannot be read."""
     return Listed(
         directory.name, "(damaged)", "failed", "/", str(directory), at, at, Usage(), error=damage, legacy=True
     )
@@ -58,24 +59,26 @@ def status(run: LegacyRun) -> Status:
         phase=run.state.phase,
         error=about.error,
         failed_at=_failed_at(run),
-        warnings=[READ_ONLY, *_markers(run, "warning")],
+        warnings=[READ_ONLY, *_messages(run, "warning")],
     )
 
 
 def tree(run: LegacyRun, completed_paths: list[str], now: int, *, why: bool) -> Tree:
-    """Of its agents alone, since nothing says when or where a command ran."""
+    """Build a tree of the run's agents only, since its files do not say when or where a command ran."""
     nodes, retry = [_node(run, agent) for agent in run.state.agents], run.state.retry
     return Tree(
         run=summary(run),
         at=now,
+        display_state=_state(run),
         foreground=False,
         accounting=_spent(run),
         tally=dict(Counter(node.state for node in nodes)),
         nodes=nodes,
+        working=len([node for node in nodes if node.state in ("running", "retrying")]),
         budget=run.state.budget,
         budget_version=run.state.budget_version,
-        warnings=_markers(run, "warning"),
-        logs=_markers(run, "log")[-2:],
+        warnings=_messages(run, "warning"),
+        logs=_messages(run, "log")[-2:],
         why=_reasons(run) if why else [],
         legacy=Legacy(
             replayable_paths=list(dict.fromkeys([*retry.completed_paths, *completed_paths])),
@@ -85,7 +88,7 @@ def tree(run: LegacyRun, completed_paths: list[str], now: int, *, why: bool) -> 
 
 
 def transcript(run: LegacyRun, wanted: str) -> str:
-    """The file of the agent that has this number, path or label; or else of the only one."""
+    """Return the transcript file of the agent with this number, path or label, or else of the only agent."""
     agents = status(run).agents
     found = [each for each in agents if wanted in (each.id, each.id.rpartition(":")[2], each.path, each.title)]
     if (found := found if wanted or len(agents) > 1 else agents) and found[-1].transcript:
@@ -95,6 +98,7 @@ def transcript(run: LegacyRun, wanted: str) -> str:
 
 
 def relaunch(run: LegacyRun) -> str:
+    """Return the shell command that launches the run's script again under piewfd."""
     command = shlex.join(["piewfctl", "run", str(run.directory / "workflow.js"), f"--name={run.state.workflow_name}"])
     if run.args is not None:
         given, snapshot = json.dumps(run.args), shlex.quote(str(run.directory / "snapshot.json"))
@@ -114,7 +118,7 @@ def _reasons(run: LegacyRun) -> list[Reason]:
 
 
 def _state(run: LegacyRun) -> RunStatus:
-    """Its files still call it active if its Pi was killed."""
+    """Return the run's state. If its Pi was killed, its files still call it active, but it is interrupted."""
     return run.state.state if run.is_leased or run.state.state in INACTIVE else "interrupted"
 
 
@@ -143,22 +147,23 @@ def _agent(run: LegacyRun, agent: Agent) -> AgentStatus:
 
 
 def _node(run: LegacyRun, agent: Agent) -> Node:
-    told, began = _agent(run, agent), round(agent.started_at or 0)
+    about, started_at = _agent(run, agent), round(agent.started_at or 0)
     return Node(
-        id=told.path,
+        id=about.path,
         kind="agent",
-        title=told.title,
-        state=told.state,
+        title=about.title,
+        state=about.state,
+        display_state=about.state,
         trail=agent.structural_path,
-        started_at=began or None,
-        ended_at=began + round(agent.duration_ms) if began and agent.duration_ms is not None else None,
-        accounting=told.accounting,
-        error=told.error,
-        agent_id=told.id,
-        model=told.model,
-        role=told.role,
-        attempt=told.attempt,
-        artifacts=["transcript"] if told.transcript else [],
+        started_at=started_at or None,
+        ended_at=started_at + round(agent.duration_ms) if started_at and agent.duration_ms is not None else None,
+        accounting=about.accounting,
+        error=about.error,
+        agent_id=about.id,
+        model=about.model,
+        role=about.role,
+        attempt=about.attempt,
+        artifacts=["transcript"] if about.transcript else [],
     )
 
 
@@ -181,5 +186,5 @@ def _failure(problem: Problem | None) -> Failure | None:
     return Failure(problem.code, problem.message) if problem else None
 
 
-def _markers(run: LegacyRun, kind: str) -> list[str]:
+def _messages(run: LegacyRun, kind: str) -> list[str]:
     return [each.message for each in run.state.events if each.type == kind]

@@ -1,64 +1,67 @@
-"""What a run waits on, each with the command that clears it."""
+"""Lists what a run waits on, with the command that clears each, and decides whether the run needs a person."""
 
 import json
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 from msgspec.structs import replace
 
 from piewf_protocol.budget import Budget, Dimension
 from piewf_protocol.commands import option
 from piewf_protocol.errors import NextStep
-from piewf_protocol.events import QuestionAsked
+from piewf_protocol.events import QuestionAsked, RemoteBlocked
 from piewf_protocol.governor import Delay
 from piewf_protocol.results import Obstacle
+from piewf_protocol.states import NEEDS_PERSON, RunStatus
+from piewf_protocol.tree import RunDisplayState
 from piewf_protocol.usage import used
 from piewfd.model.state import RunState
 from piewfd.system.clock import local_time
 from piewfd.views.next_step import step
 
+_NEEDS_ACTION = {"checkpoint", "ask", "proposal", "login", "quota", "daily_cost_usd", "storage"}
+_NEEDS_RESUME = {"pause", "budget", "environment"}
+
 
 def obstacles(run: RunState) -> Iterator[Obstacle]:
+    """Yield everything that the run's log says it waits on."""
     if proposal := run.budget.proposal:
-        message = (
-            f"A budget of {_compact(proposal.budget)} awaits approval: "
-            f"piewfctl respond {run.short_id} --proposal {proposal.proposal_id} --approve"
-        )
-        yield Obstacle("proposal", message, proposal_id=proposal.proposal_id, proposed=proposal.budget)
+        command = f"piewfctl respond {run.short_id} --proposal {proposal.proposal_id} --approve"
+        message = f"A budget of {_as_json(proposal.budget)} awaits approval: {command}"
+        yield Obstacle("proposal", message, proposal_id=proposal.proposal_id, proposed=proposal.budget, command=command)
     elif run.state == "budget_exhausted":
-        yield _until_resumed("budget", _exhaustion(run), run)
+        yield _resume_obstacle("budget", _exhaustion_message(run), run)
     if run.state == "interrupted":
-        yield _until_resumed("environment", f"The run was interrupted: {run.reason}. To go on", run)
+        yield _resume_obstacle("environment", f"The run was interrupted: {run.reason}. To go on", run)
     if run.state == "paused":
-        yield _until_resumed("pause", "The run is paused. To go on", run)
+        yield _resume_obstacle("pause", "The run is paused. To go on", run)
     for question in run.questions.values():
         yield question_obstacle(run, question)
     for delay in run.delays:
         yield _delay_obstacle(run, delay)
-    for cause, message in dict.fromkeys((each.cause, each.message) for each in run.remote_blocks.values()):
-        yield Obstacle(str(cause), message)
+    yield from {(each.cause, each.message): _remote_obstacle(run, each) for each in run.remote_blocks.values()}.values()
     held = [agent for path in run.running if (agent := run.operations[path]).attached == "held"]
     for number in sorted(agent.number for agent in held):
         yield Obstacle("hold", f"A person holds agent {number} in a terminal. It goes on when they quit that Pi.")
 
 
 def resuming(run: RunState) -> NextStep:
-    """With twice what is spent, of each limit that is used up."""
-    doubled: Budget = {name: {"hard": 2 * amount or 1} for name, amount in _spent(run).items()}
-    return step("resume", run, f"--budget '{_compact(doubled)}'", budget=doubled) if doubled else step("resume", run)
+    """Build the `resume` step. It raises each exhausted limit to twice what has been spent."""
+    doubled: Budget = {name: {"hard": 2 * amount or 1} for name, amount in _exhausted_usage(run).items()}
+    return step("resume", run, f"--budget '{_as_json(doubled)}'", budget=doubled) if doubled else step("resume", run)
 
 
-def _until_resumed(kind: str, words: str, run: RunState) -> Obstacle:
+def _resume_obstacle(kind: str, words: str, run: RunState) -> Obstacle:
     resume = resuming(run)
-    return Obstacle(kind, f"{words}: {resume.command}", next_step=resume)
+    return Obstacle(kind, f"{words}: {resume.command}", next_step=resume, command=resume.command)
 
 
-def _spent(run: RunState) -> dict[Dimension, int | float]:
+def _exhausted_usage(run: RunState) -> dict[Dimension, int | float]:
     exhausted = run.budget.crossings.get("exhausted", []) if run.state == "budget_exhausted" else []
     return {name: used(run.usage(), name) for name in exhausted}
 
 
-def _exhaustion(run: RunState) -> str:
-    if not (spent := _spent(run)):  # a crash came between a raise and the resume that goes with it
+def _exhaustion_message(run: RunState) -> str:
+    if not (spent := _exhausted_usage(run)):  # a crash came between a raise and the resume that goes with it
         return "The budget has been raised. To go on"
     limits = run.budget.limits
     facts = ", ".join(f"{name} is at {amount:,} of {limits[name]['hard']:,}" for name, amount in spent.items())
@@ -72,24 +75,63 @@ def _delay_obstacle(run: RunState, delay: Delay) -> Obstacle:
     if delay.kind == "daily_cost_usd":
         words += " To go on now, raise it in daemon.toml."
     if resume:
-        mend = "Log in with /login in Pi, or export a new key; then" if delay.kind == "login" else "To try now"
-        words += f" {mend}: {resume.command}"
-    return Obstacle(delay.kind, words, next_step=resume, provider=delay.provider, until=delay.until)
+        remedy = "Log in with /login in Pi, or export a new key; then" if delay.kind == "login" else "To try now"
+        words += f" {remedy}: {resume.command}"
+    command = resume.command if resume else None
+    return Obstacle(delay.kind, words, next_step=resume, provider=delay.provider, until=delay.until, command=command)
+
+
+def _remote_obstacle(run: RunState, blocked: RemoteBlocked) -> Obstacle:
+    """Derive the command from the dispatch, since the event has only prose.
+
+    The message names another server if the settings have changed since the dispatch. There is then no command.
+    """
+    if blocked.cause == "no_worker" and (remote := run.operations[blocked.path].remote):
+        flags = option("--address", remote.dispatch.address), option("--queue", remote.dispatch.queue)
+        if blocked.message.endswith(command := f"piewfctl worker {' '.join(flags)}"):
+            return Obstacle(blocked.cause, blocked.message, command=command)
+    return Obstacle(str(blocked.cause), blocked.message)
 
 
 def question_obstacle(run: RunState, question: QuestionAsked) -> Obstacle:
+    """Describe an open checkpoint or question, with the command that answers it."""
     kind = run.operations[question.path].request.kind
     answer = "--approve (or --reject)" if kind == "checkpoint" else "--text TEXT"
     command = f"piewfctl respond {run.short_id} {option('--name', question.name)} {answer}"
     message = f"{question.name!r} waits for an answer: {command}"
     asked = Obstacle(kind, message, question.name, question.prompt, question.context, question.choices)
-    return replace(asked, shorthands=question.shorthands, freeform=question.freeform)
+    return replace(asked, shorthands=question.shorthands, freeform=question.freeform, command=command)
 
 
-def _compact(budget: Budget) -> str:
+def _as_json(budget: Budget) -> str:
     return json.dumps(budget, separators=(",", ":"))
 
 
-def storage_obstacle(trouble: str | None) -> Obstacle:
-    """The one obstacle that no log can tell of."""
-    return Obstacle("storage", f"The run's log cannot be written: {trouble}. It goes on by itself once it can be.")
+def storage_obstacle(cause: str | None) -> Obstacle:
+    """Describe a log that cannot be written, which the log itself cannot record."""
+    return Obstacle("storage", f"The run's log cannot be written: {cause}. It goes on by itself once it can be.")
+
+
+def needs_person(obstacle: Obstacle) -> bool:
+    """Tell whether an obstacle never clears by itself, or not for hours."""
+    return obstacle.kind in _NEEDS_ACTION or obstacle.kind in _NEEDS_RESUME
+
+
+def need_of(state: RunStatus, obstacle_kinds: Iterable[str], stalled: int) -> str | None:
+    """Name the most specific thing that a run needs a person for, or return None."""
+    if kind := next((each for each in obstacle_kinds if each in _NEEDS_ACTION), None):
+        return kind
+    return state if state in NEEDS_PERSON else "stalled" if stalled else None
+
+
+def run_display_state(run: RunState, waiting_on: list[Obstacle], now: int) -> RunDisplayState:
+    """Decide the state that every client shows a run in."""
+    if run.state != "running":
+        return run.state
+    if any(map(needs_person, waiting_on)):
+        return "needs_person"
+    if any(run.operations[path].is_stalled(now) for path in run.running):
+        return "stalled"
+    states = {each.state for each in run.unsettled.values()}
+    is_working = run.running or run.stopping or "retrying" in states
+    return "waiting" if not is_working and (waiting_on or "queued" in states) else "running"

@@ -1,4 +1,4 @@
-"""What clients are told of a run."""
+"""Builds the results that describe a whole run: its status, summary, outcome and entry in the page's list."""
 
 from collections import Counter
 from pathlib import Path
@@ -7,22 +7,25 @@ import msgspec
 
 from piewf_protocol.errors import Code, Failure
 from piewf_protocol.events import OperationCompleted
-from piewf_protocol.results import AgentStatus, DryRun, RunResult, Status, Summary, WorktreeSummary
+from piewf_protocol.results import AgentStatus, DryRun, Obstacle, RunResult, Status, Summary, WorktreeSummary
 from piewf_protocol.states import ENDED
+from piewf_protocol.timeline import Glance
+from piewf_protocol.tree import Listed, RunDisplayState
 from piewfd.model.operation import Operation
 from piewfd.model.state import RunState
 from piewfd.store.layout import RESULT, RETRO
-from piewfd.views.advice import after_the_end
-from piewfd.views.failures.nulls import nulls
-from piewfd.views.failures.postmortem import postmortem
+from piewfd.views.advice import advice_after_end
+from piewfd.views.failures.reports import failure_report, nulls
 from piewfd.views.files import pretty
+from piewfd.views.next_step import step
 from piewfd.views.notices.news import delivery
-from piewfd.views.status.obstacles import obstacles
+from piewfd.views.status.obstacles import need_of, obstacles, run_display_state
 
 
 def status(
     run: RunState, directory: Path, now: int | None = None, *, attended: bool = False, overtaken_by: str | None = None
 ) -> Status:
+    """Build the result of `status`. `overtaken_by` is a later retry that took over the run's branches."""
     return Status(
         run_id=run.run_id,
         workflow_name=run.created.name,
@@ -32,9 +35,7 @@ def status(
         created_at=run.created.at,
         last_seq=run.seq,
         usage=run.usage(now),
-        agents=[
-            agent_status(run, each, directory, now) for each in run.operations.values() if each.request.kind == "agent"
-        ],
+        agents=[agent_status(run, each, directory, now) for each in run.operations.values() if each.is_agent],
         parent_run_id=run.created.parent_run_id,
         budget=run.budget.limits or None,
         budget_version=run.budget.version if run.budget.limits else None,
@@ -47,9 +48,9 @@ def status(
         warnings=list(run.warnings),
         delivery=delivery(run, attended=attended),
         retro_path=_retro_path(run, directory),
-        dry_run=simulated(run),
+        dry_run=_dry_run_counts(run),
         nulls=nulls(run),
-        advice=after_the_end(run, overtaken_by),
+        advice=advice_after_end(run, overtaken_by),
     )
 
 
@@ -73,7 +74,7 @@ def summary(run: RunState, directory: Path, now: int | None = None) -> Summary:
 
 
 def result(run: RunState, directory: Path, value: bytes | None, overtaken_by: str | None = None) -> RunResult:
-    """For a run at rest. `value` is the JSON that it returned, if it did."""
+    """Build the outcome of an inactive run. `value` is the JSON that it returned, if it did."""
     return RunResult(
         run_id=run.run_id,
         state=run.state,
@@ -84,26 +85,24 @@ def result(run: RunState, directory: Path, value: bytes | None, overtaken_by: st
         result_bytes=None if value is None else len(pretty(value)),
         error=_why_no_value(run),
         failed_at=run.failed_at,
-        diagnostics=postmortem(run, run.error, directory) if run.error else None,
+        diagnostics=failure_report(run, run.error, directory) if run.error else None,
         usage=run.usage(),
         retro_path=_retro_path(run, directory),
         worktrees=worktrees(run),
         warnings=list(run.warnings),
-        dry_run=simulated(run),
+        dry_run=_dry_run_counts(run),
         nulls=nulls(run),
-        advice=after_the_end(run, overtaken_by),
+        advice=advice_after_end(run, overtaken_by),
     )
 
 
-def simulated(run: RunState) -> DryRun | None:
-    """What a retry reuses is not counted."""
+def _dry_run_counts(run: RunState) -> DryRun | None:
+    """Count what a dry run simulated, leaving out what it reused."""
     if not run.created.dry_run:
         return None
     done = [each for each in run.operations.values() if isinstance(each.outcome, OperationCompleted)]
-    kinds, models = (
-        Counter(each.request.kind for each in done),
-        Counter(each.agent.prepared.model for each in done if each.agent.prepared),
-    )
+    kinds = Counter(each.request.kind for each in done)
+    models = Counter(each.agent.prepared.model for each in done if each.agent.prepared)
     return DryRun(dict(models.most_common()), kinds["shell"], kinds["checkpoint"] + kinds["ask"])
 
 
@@ -114,12 +113,12 @@ def _retro_path(run: RunState, directory: Path) -> str | None:
 def _why_no_value(run: RunState) -> Failure | None:
     match run.state:
         case "stopped":
-            return Failure(Code.CANCELLED, f"The run was stopped. To go on from there: piewfctl retry {run.short_id}")
-        case "interrupted" | "budget_exhausted":
-            code, obstacle = (
-                Code.CANCELLED if run.state == "interrupted" else Code.BUDGET_EXHAUSTED,
-                next(obstacles(run)),
+            return Failure(Code.CANCELLED, "The run was stopped.").advising(
+                " To go on from there: ", step("retry", run)
             )
+        case "interrupted" | "budget_exhausted":
+            code = Code.CANCELLED if run.state == "interrupted" else Code.BUDGET_EXHAUSTED
+            obstacle = next(obstacles(run))
             return Failure(code, obstacle.message, next_step=obstacle.next_step)
         case _:
             return run.error
@@ -157,3 +156,20 @@ def agent_status(run: RunState, agent: Operation, directory: Path, now: int | No
         queue=agent.remote.dispatch.queue if agent.remote else None,
         worker=agent.remote.worker if agent.remote else None,
     )
+
+
+def overview(about: Summary, run: RunState, now: int) -> Glance:
+    """Build a live run's entry in the page's list."""
+    running = [each for path in run.running if (each := run.operations[path]).is_shown]
+    stalled, waiting_on = len([each for each in running if each.is_stalled(now)]), list(obstacles(run))
+    kinds, state = sorted({obstacle.kind for obstacle in waiting_on}), run_display_state(run, waiting_on, now)
+    return Glance(about, state, run.phase, len(running), stalled, kinds, need=need_of(about.state, kinds, stalled))
+
+
+def overview_from_summary(about: Summary, *waiting_on: Obstacle) -> Glance:
+    """Build the entry of a run that is not live, or whose state is ahead of a log that cannot be written."""
+    if isinstance(about, Listed) and about.legacy:
+        return Glance(about, about.state, legacy=True)
+    kinds = [obstacle.kind for obstacle in waiting_on]
+    state: RunDisplayState = "needs_person" if waiting_on and about.state == "running" else about.state
+    return Glance(about, state, obstacles=kinds, need=need_of(about.state, kinds, stalled=0))

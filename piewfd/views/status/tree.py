@@ -1,11 +1,10 @@
-"""Groups a run's operations by phase and by scope."""
+"""Builds the result of `tree`: a run's rows as nested nodes, with what each operation is doing."""
 
 import heapq
 from collections import Counter
-from collections.abc import Container, Mapping
-from dataclasses import dataclass, field
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Literal, cast
 
 import msgspec
 from msgspec.structs import replace
@@ -13,206 +12,131 @@ from msgspec.structs import replace
 from piewf_protocol.base import Json
 from piewf_protocol.errors import Failure
 from piewf_protocol.events import Payload
-from piewf_protocol.scope import Scope, scope_path
-from piewf_protocol.states import ENDED, ENDS_AS, FINISHED, GROUP_STATES, HALTED, OperationStatus
-from piewf_protocol.tree import ArtifactKind, Node, NodeKind, ToolCall, Tree
-from piewf_protocol.usage import Accounting
+from piewf_protocol.results import Obstacle
+from piewf_protocol.states import FINISHED, OperationStatus
+from piewf_protocol.tree import ATTACHMENT_LABELS, ArtifactKind, Fact, Node, ToolCall, Tree
 from piewfd.model.operation import Operation
 from piewfd.model.state import RunState
 from piewfd.views.failures.messages import brief, without_tool_output
-from piewfd.views.status.obstacles import obstacles
+from piewfd.views.status.obstacles import obstacles, run_display_state
+from piewfd.views.status.rows import Grouping, Row, tree_state
 from piewfd.views.status.run import summary, worktrees
 
-_DEPTH_LIMIT = 12  # a recursive script can nest far deeper than anyone can read
-_COMMAND_LENGTH = 500
+_TEXT_LENGTH = 500
 _LOG_LENGTH = 200
-_URGENCY: dict[OperationStatus, int] = {"running": 3, "retrying": 3, "waiting_for_child": 3, "paused": 3, "failed": 2}
+_PRIORITY: dict[OperationStatus, int] = {"running": 3, "retrying": 3, "waiting_for_child": 3, "paused": 3, "failed": 2}
+_FAMILIAR_KINDS = {"agent", "shell", "function", "tool", "checkpoint", "ask", "wait"}
+"""A row of any other kind says what its kind is, because clients have no symbol for it."""
 
 
-@dataclass
-class _Group:
-    id: str
-    kind: Literal["phase", "scope"]
-    title: str
-    is_open: bool
-    """The script is still in it, so more may come."""
-    members: dict[str, "_Group | Operation"] = field(default_factory=dict)
-    below: list[Operation] = field(default_factory=list)
-    parent: Operation | None = None
-    """The operation whose children these are, if it is one's."""
+def tree(
+    run: RunState,
+    directory: Path,
+    now: int,
+    last_lines: Mapping[str, str],
+    limit: int | None = None,
+    waiting_on: list[Obstacle] | None = None,
+) -> Tree:
+    """Build a run's tree, with at most `limit` operations.
 
-
-def tree(run: RunState, directory: Path, now: int, last_lines: Mapping[str, str], limit: int | None = None) -> Tree:
-    """`last_lines` are those of the commands that are running."""
-    root = _grouped(run)
-    shown = root.below if limit is None else heapq.nlargest(limit, root.below, key=_interest)
-    if limit is not None:
-        _drop_far_phases(root, run, shown, limit)
-    whole = _Painter(run, now, last_lines, {operation.path for operation in shown}, limit is not None).group(root)
-    about = summary(run, directory, now)
+    `last_lines` has the latest output of each running command. `waiting_on` replaces the obstacles in the log.
+    """
+    grouping, about = Grouping.of(run), summary(run, directory, now)
+    root, waiting_on = grouping.root, waiting_on or list(obstacles(run))
+    rows = grouping.operations.values()
+    included = set(rows if limit is None else heapq.nlargest(limit, rows, key=_priority))
+    included_below = Counter(ancestor for row in included for ancestor in row.ancestors())
+    included |= {*included_below, *_nearest_phases(root, run.phase, limit)}
+    builder = _NodeBuilder(run, grouping, now, last_lines, included, included_below, is_brief=limit is not None)
     return Tree(
         run=about if limit is None else replace(about, error=brief(about.error)),
         at=now,
+        display_state=run_display_state(run, waiting_on, now),
         extended=run.config.extended,
         foreground=run.config.launch_mode == "foreground",
         accounting=run.spent,
-        tally=whole.tally,
-        nodes=whole.children,
-        hidden=whole.hidden,
+        tally=root.tally,
+        working=root.count_shown_as("running", "retrying"),
+        nodes=builder.children(root),
+        hidden=builder.hidden(root),
         description=run.created.description,
         budget=run.budget.limits or None,
         budget_version=run.budget.version if run.budget.limits else None,
         crossings=dict(run.budget.crossings),
-        waiting_on=list(obstacles(run)),
+        waiting_on=waiting_on,
         worktrees=worktrees(run),
         warnings=list(run.warnings),
         logs=list(run.last_logs) if limit is None else [log[:_LOG_LENGTH] for log in list(run.last_logs)[-2:]],
     )
 
 
-def _drop_far_phases(root: _Group, run: RunState, shown: list[Operation], limit: int) -> None:
-    """Keeps those that hold a shown operation, and so many of those nearest to the current one."""
-    phases = [member for member in root.members.values() if isinstance(member, _Group) and member.kind == "phase"]
-    current = next((index for index, phase in enumerate(phases) if phase.title == run.phase), 0)
-    near = set(heapq.nsmallest(limit, range(len(phases)), key=lambda index: abs(index - current)))
-    paths = {operation.path for operation in shown}
-    for index, phase in enumerate(phases):
-        if index not in near and not any(each.path in paths for each in phase.below):
-            del root.members[phase.id]
+def _nearest_phases(root: Row, current: str | None, limit: int | None) -> list[Row]:
+    phases = [row for row in root.children.values() if row.kind == "phase"]
+    here = next((index for index, row in enumerate(phases) if row.phase == current), 0)
+    return [row for _, row in sorted(enumerate(phases), key=lambda each: abs(each[0] - here))[:limit]]
 
 
-def _interest(operation: Operation) -> tuple[int, int]:
-    """What is going on, then what went wrong, then what has just finished, and last what is next in the queue."""
-    state = _state_of(operation)
-    if state == "queued":
-        return 0, -operation.request.seq
-    return _URGENCY.get(state, 1), (operation.outcome or operation.request).seq
-
-
-def _state_of(operation: Operation) -> OperationStatus:
-    return "paused" if operation.question_name and operation.state == "queued" else operation.state
-
-
-def _grouped(run: RunState) -> _Group:
-    root = _Group("", "scope", "", is_open=False)
-
-    def enter(outer: _Group, id: str, kind: Literal["phase", "scope"], title: str, *, is_open: bool) -> _Group:
-        found = outer.members.get(id) or outer.members.setdefault(id, _Group(id, kind, title, is_open))
-        assert isinstance(found, _Group)
-        return found
-
-    def phase(name: str) -> _Group:
-        return enter(root, f"phase {name}", "phase", name, is_open=name == run.phase)
-
-    around: dict[str, list[_Group]] = {}
-    entries = [(seq, name) for name, seq in reversed(run.phases.items())]
-    for operation in run.operations.values():
-        request = operation.request
-        while entries and entries[-1][0] < request.seq:
-            phase(entries.pop()[1])
-        if operation.is_shown:
-            outer = run.operations[request.parent].request.scope if request.parent else ()
-            if request.parent:
-                groups = [*around[request.parent], _adopt(around[request.parent][-1], run.operations[request.parent])]
-            else:
-                groups = [root] if request.phase is None else [root, phase(request.phase)]
-            for scope in _nesting(request.scope, len(outer)):
-                id, is_open = f"{groups[-1].id} / {scope_path(scope[-1:])}", run.open_scopes[scope] > 0
-                groups.append(
-                    enter(groups[-1], id, "scope", scope[-1].name, is_open=is_open and request.phase == run.phase)
-                )
-            groups[-1].members[operation.path] = operation
-            for group in groups:
-                group.below.append(operation)
-            if operation.children:
-                around[operation.path] = groups
-    for name in [*run.phases, *([] if run.state in ENDED else run.created.phases)]:
-        phase(name)
-    return root
-
-
-def _adopt(outer: _Group, parent: Operation) -> _Group:
-    """The group of an operation's children, which takes its place."""
-    if not isinstance(group := outer.members[parent.path], _Group):
-        group = outer.members[parent.path] = _Group(parent.path, "scope", "", is_open=False, parent=parent)
-    return group
-
-
-def _nesting(scope: Scope, start: int) -> list[Scope]:
-    frames = enumerate(scope[start:_DEPTH_LIMIT], start + 1)
-    return [scope[:end] for end, frame in frames if frame.kind != "worktree"]
+def _priority(row: Row) -> tuple[int, int]:
+    """Rank active operations highest, then failures, then the latest to finish, and then the next in the queue."""
+    assert row.operation
+    if (state := tree_state(row.operation)) == "queued":
+        return 0, -row.seq
+    return _PRIORITY.get(state, 1), (row.operation.outcome or row.operation.request).seq
 
 
 @dataclass(frozen=True)
-class _Painter:
+class _NodeBuilder:
+    """Turns the rows that are `included` into nodes."""
+
     run: RunState
+    grouping: Grouping
     now: int
     last_lines: Mapping[str, str]
-    shown: Container[str]
+    included: set[Row]
+    included_below: Counter[Row]
     is_brief: bool
 
-    def group(self, group: _Group) -> Node:
-        tally, below = Counter(map(_state_of, group.below)), group.below
-        state = self._group_state(group, tally)
-        return Node(
-            id=group.id,
-            kind=group.kind,
-            title=group.title,
-            state=state,
-            started_at=min((each.started_at for each in below if each.started_at), default=None),
-            ended_at=max((each.last_event_at for each in below), default=None) if state in FINISHED else None,
-            accounting=sum((attempt.spent for each in below for attempt in each.agent.attempts), Accounting()),
-            children=[node for member in group.members.values() if (node := self._member(member))],
-            hidden=sum(each.path not in self.shown for each in below),
-            tally=dict(tally),
-        )
+    def children(self, parent: Row) -> list[Node]:
+        return [self._node(row.unmerged()) for row in parent.children.values() if row in self.included]
 
-    def _member(self, member: _Group | Operation) -> Node | None:
-        if isinstance(member, Operation):
-            return self._operation(member) if member.path in self.shown else None
-        if member.kind == "phase":
-            return self.group(member)
-        if member.parent:
-            return self._family(member.parent, member)
-        if not any(each.path in self.shown for each in member.below):
-            return None
-        if len(member.members) > 1:
-            return self.group(member)
-        only = self._member(*member.members.values())
-        return only and replace(only, trail=[member.title, *only.trail])
+    def hidden(self, row: Row) -> int:
+        """Count the operations below a row that the limit leaves out."""
+        return sum(row.counts.values()) - self.included_below[row]
 
-    def _family(self, parent: Operation, children: _Group) -> Node | None:
-        if not any(each.path in self.shown for each in (parent, *children.below)):
-            return None
-        own, inner = self._operation(parent), self.group(children)
-        accounting = own.accounting or inner.accounting
-        return replace(own, children=inner.children, hidden=inner.hidden, tally=inner.tally, accounting=accounting)
-
-    def _group_state(self, group: _Group, tally: Counter[OperationStatus]) -> OperationStatus:
-        run = self.run.state
-        own = ENDS_AS.get(run, "running") if group.is_open else None
-        state = next((each for each in GROUP_STATES if each in tally or each == own), None)
-        if state is None:  # a phase with nothing in it, which may be only planned
-            return "completed" if run in ENDED or group.title in self.run.phases else "queued"
-        return state if state in FINISHED else "paused" if run in HALTED else "running"
-
-    def _operation(self, operation: Operation) -> Node:
-        request, error = operation.request, operation.error and without_tool_output(operation.error)
-        error = brief(error) if self.is_brief else error
+    def _node(self, row: Row) -> Node:
+        state = self.grouping.state(row)
         node = Node(
-            id=operation.path,
-            kind=cast(NodeKind, operation.shown_kind),  # other bookkeeping has no node
-            title=operation.caption,
-            state=_state_of(operation),
+            id=row.id,
+            kind=row.kind,
+            title=row.title,
+            state=state,
+            display_state=self.grouping.display_state(row, self.now),
+            trail=row.position()[1],
+            started_at=row.started_at,
+            ended_at=row.last_event_at if state in FINISHED else None,
+            accounting=row.spent if row.children or not row.operation else None,
+            children=self.children(row),
+            hidden=self.hidden(row),
+            tally=row.tally if row.children else {},
+        )
+        if not row.operation:
+            return node
+        node = self._with_operation(node, row.operation)
+        return replace(node, activity=list(_activity(node)))
+
+    def _with_operation(self, node: Node, operation: Operation) -> Node:
+        error = visible_error(operation)
+        node = replace(
+            node,
             started_at=operation.started_at,
             ended_at=operation.last_event_at if operation.state in FINISHED else None,
             worktree=operation.worktree,
             reused=operation.reused_from is not None,
-            error=Failure(error.code, "") if error and request.kind == "tool" else error,
+            error=brief(error) if self.is_brief else error,
             until=operation.wait_until,
             artifacts=artifacts_of(operation),
         )
-        if request.kind == "agent":
+        if operation.is_agent:
             return replace(
                 node,
                 accounting=operation.spent,
@@ -225,7 +149,7 @@ class _Painter:
                 stalled=operation.is_stalled(self.now),
                 attached=operation.attached,
             )
-        if operation.shown_kind == "shell":
+        if node.kind == "shell":
             exited = operation.command.exited
             return replace(
                 node,
@@ -233,27 +157,57 @@ class _Painter:
                 last_line=exited.last_line if exited else self.last_lines.get(operation.path),
                 exit_code=operation.exit_code if operation.command_result else None,
             )
-        if request.kind in ("checkpoint", "ask") and operation.value and (answer := _inline(operation.value)):
-            return replace(node, last_line=answer[:_COMMAND_LENGTH])
+        if operation.question_name and operation.value and (answer := _inline_value(operation.value)):
+            return replace(node, last_line=answer[:_TEXT_LENGTH])
         return node
+
+
+def _activity(node: Node) -> Iterator[Fact]:
+    """Yield the facts that clients show after an operation's title."""
+    is_finished = node.state in FINISHED
+    if node.kind not in _FAMILIAR_KINDS:
+        yield Fact(node.kind)
+    if node.stalled:
+        yield Fact("silent for", "warning", since=node.last_event_at)
+    if not is_finished and (node.attempt or 1) > 1:
+        yield Fact(f"attempt {node.attempt}", "warning")
+    if node.attached:
+        yield Fact(ATTACHMENT_LABELS[node.attached], "warning")
+    if node.tool_calls:
+        yield Fact(", ".join(call.name for call in node.tool_calls), "active")
+    if node.kind == "wait":
+        yield Fact("waited") if is_finished else Fact("waits", until=node.until)
+    if node.state == "completed" and node.display_state == "failed":
+        yield Fact("killed" if node.exit_code is None else f"exit {node.exit_code}", "warning")
+    if node.last_line:
+        yield Fact(f"› {node.last_line}")
+    if node.reused:
+        yield Fact("reused")
 
 
 def _command(shell: Operation) -> str:
     if shell.is_setup:
-        return (shell.command.setup_command or shell.title)[:_COMMAND_LENGTH]
-    written = _inline(shell.request.request)
-    return str(written["subject"])[:_COMMAND_LENGTH] if written else shell.request.title
+        return (shell.command.setup_command or shell.title)[:_TEXT_LENGTH]
+    request = _inline_value(shell.request.request)
+    return str(request["subject"])[:_TEXT_LENGTH] if request else shell.request.title
 
 
-def _inline(payload: Payload) -> Json:
-    """None if it is in a blob."""
+def _inline_value(payload: Payload) -> Json:
+    """Decode a payload's value, or return None if it is stored in a blob."""
     return msgspec.json.decode(msgspec.json.encode(payload.value))  # a live run holds it as raw JSON
 
 
+def visible_error(operation: Operation) -> Failure | None:
+    """Return an operation's error without anything that a tool said, since that may quote private arguments."""
+    if (error := operation.error) is None:
+        return None
+    return Failure(error.code, "") if operation.request.kind == "tool" else without_tool_output(error)
+
+
 def artifacts_of(operation: Operation) -> list[ArtifactKind]:
-    """A tool's arguments and result are private."""
+    """List the texts that `artifact` can return for an operation. A tool's arguments and result are private."""
     has: dict[ArtifactKind, object] = {}
-    if operation.request.kind == "agent":
+    if operation.is_agent:
         has = {
             "prompt": True,
             "systemPrompt": operation.agent.system_prompt or operation.reused_from,

@@ -1,1 +1,1 @@
-"""A run along its time axis, folded as its log grows, so that asking again costs only what has changed."""
+"""Builds a run's timeline event by event, so that a repeated request costs only as much as has changed."""

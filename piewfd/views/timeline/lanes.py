@@ -1,109 +1,104 @@
-"""What the timeline keeps of a phase and of an operation, and the lane that each is drawn as."""
+"""Keeps the history of each operation, and turns a row of the grouping into a lane of the timeline."""
 
-from typing import cast
+from dataclasses import dataclass, field
 
 import msgspec
+from msgspec.structs import replace
 
 from piewf_protocol.base import Json
 from piewf_protocol.errors import Failure
-from piewf_protocol.events import Payload, PhaseEntered
-from piewf_protocol.states import FINISHED, OperationStatus
-from piewf_protocol.timeline import Doing, Lane, Stretch
-from piewf_protocol.tree import NodeKind
+from piewf_protocol.events import Payload, StageStarted
+from piewf_protocol.scope import Scope
+from piewf_protocol.states import FINISHED
+from piewf_protocol.timeline import Lane, Segment, SegmentKind
 from piewfd.model.operation import Operation
-from piewfd.views.failures.messages import without_tool_output
-from piewfd.views.status.tree import artifacts_of
+from piewfd.views.dump.names import line_of
+from piewfd.views.status.rows import Grouping, Row
+from piewfd.views.status.tree import artifacts_of, visible_error
 
-_DEPTH_LIMIT = 12
 _ERROR_LENGTH = 16 * 1024
 _ANSWER_LENGTH = 500
 
 
-def phase_id(name: str) -> str:
-    return f"phase {name}"
+class OperationHistory(msgspec.Struct):
+    """What the timeline knows of an operation beyond its present state. `Lane` describes the fields."""
 
-
-class Phase(msgspec.Struct):
-    entered: PhaseEntered
-    """For the first time."""
-    state: OperationStatus = "running"
-    ended_at: int | None = None
-
-    def lane(self) -> Lane:
-        name, stretches = self.entered.name, [Stretch("running", self.entered.at)]
-        return Lane(phase_id(name), self.entered.seq, "phase", name, self.state, stretches, self.ended_at)
-
-
-class Track(msgspec.Struct):
     operation: Operation
-    depth: int
-    """How many frames of its scope are its parent's."""
+    row: Row
     follows: str | None
-    stretches: list[Stretch] = []
+    segments: list[Segment] = []
     ended_at: int | None = None
     last_child: str | None = None
-    change: str | None = None
+    diff_node: str | None = None
 
-    def catch_up(self, at: int) -> None:
+    def update(self, at: int) -> None:
+        """Start a new segment, or end the last one, if the operation's state changed at that time."""
         operation = self.operation
+        self.row.update_totals(at)
         if operation.state in FINISHED:
             self.ended_at = at
             if operation.reused_from:
-                self.stretches = [Stretch("reused", at)]
-        elif not self.stretches or self.stretches[-1].doing != _doing(operation):
-            self.stretches.append(Stretch(_doing(operation), at))
-
-    def lane(self) -> Lane:
-        operation = self.operation
-        request, kind = operation.request, operation.shown_kind
-        return Lane(
-            id=request.path,
-            seq=request.seq,
-            kind=cast(NodeKind, kind),  # other bookkeeping has no track
-            title=operation.caption,
-            state=operation.state,
-            stretches=self.stretches[:],
-            ended_at=self.ended_at,
-            parent=request.parent or (None if request.phase is None else phase_id(request.phase)),
-            scope=[frame.name for frame in request.scope[self.depth : _DEPTH_LIMIT] if frame.kind != "worktree"],
-            follows=self.follows,
-            last_child=self.last_child,
-            reused_from=operation.reused_from,
-            worktree=operation.worktree,
-            queue=operation.remote.dispatch.queue if operation.remote else None,
-            worker=operation.remote.worker if operation.remote else None,
-            error=_error(operation),
-            artifacts=artifacts_of(operation),
-            change=self.change,
-            accounting=operation.spent if operation.agent.attempts else None,
-            model=operation.model,
-            role=operation.role,
-            attempts=len(operation.agent.attempts),
-            steering=operation.agent.steering[:],
-            exit_code=operation.exit_code if kind == "shell" and operation.command_result else None,
-            variables=_variables(request.request) if kind == "shell" else [],
-            answer=_answer(operation.value) if operation.question_name else None,
-        )
+                self.segments = [Segment("reused", at)]
+        elif not self.segments or self.segments[-1].doing != _segment_kind(operation):
+            self.segments.append(Segment(_segment_kind(operation), at))
 
 
-def _doing(operation: Operation) -> Doing:
+def lane_of(row: Row, history: OperationHistory | None, grouping: Grouping, now: int) -> Lane:
+    """Build a row's lane. Only an operation has a `history`; a phase or a scope gets one segment for its whole time."""
+    state, (parent, scopes) = grouping.state(row), row.position()
+    lane = Lane(
+        id=row.id,
+        seq=row.seq,
+        kind=row.kind,
+        title=row.title,
+        state=state,
+        display_state=grouping.display_state(row, now),
+        stretches=[Segment("running", row.created_at)],
+        ended_at=row.last_event_at or row.created_at if state in FINISHED else None,
+        parent=parent,
+        scope=scopes,
+        tally=row.tally if row.children else {},
+        cost=row.spent.cost,
+    )
+    if history is None:
+        return lane
+    operation, error, spent = history.operation, visible_error(history.operation), history.operation.spent
+    return replace(
+        lane,
+        state=operation.state,
+        stretches=history.segments[:],
+        ended_at=history.ended_at,
+        cost=lane.cost + spent.cost,
+        follows=history.follows,
+        last_child=history.last_child,
+        reused_from=operation.reused_from,
+        worktree=operation.worktree,
+        queue=operation.remote.dispatch.queue if operation.remote else None,
+        worker=operation.remote.worker if operation.remote else None,
+        error=error and Failure(error.code, error.message[:_ERROR_LENGTH]),
+        artifacts=artifacts_of(operation),
+        change=history.diff_node,
+        accounting=spent if operation.agent.attempts else None,
+        model=operation.model,
+        role=operation.role,
+        attempts=len(operation.agent.attempts),
+        steering=operation.agent.steering[:],
+        exit_code=operation.exit_code if row.kind == "shell" and operation.command_result else None,
+        variables=_variable_names(operation.request.request) if row.kind == "shell" else [],
+        answer=_answer(operation.value) if operation.question_name else None,
+    )
+
+
+def _segment_kind(operation: Operation) -> SegmentKind:
     if operation.state == "queued" and not operation.question_name:
         return "queued"
     is_working = operation.state == "running" and not (operation.only_waits or operation.wait_until)
     return "running" if is_working else "waiting"
 
 
-def _error(operation: Operation) -> Failure | None:
-    if (error := operation.error) is None:
-        return None
-    return Failure(
-        error.code, "" if operation.request.kind == "tool" else without_tool_output(error).message[:_ERROR_LENGTH]
-    )
-
-
-def _variables(request: Payload) -> list[str]:
-    written: Json = request.value
-    match written:
+def _variable_names(request: Payload) -> list[str]:
+    call: Json = request.value
+    match call:
         case {"options": {"env": list(names) | dict(names)}}:
             return [str(name) for name in names]
     return []
@@ -111,3 +106,38 @@ def _variables(request: Payload) -> list[str]:
 
 def _answer(value: Payload | None) -> str | None:
     return value.value[:_ANSWER_LENGTH] if value and isinstance(value.value, str) else None
+
+
+@dataclass
+class _DiffNode:
+    """A name that `diff` accepts, and the operations whose edits it covers."""
+
+    name: str
+    operations: list[OperationHistory] = field(default_factory=list)
+
+
+class CommitAttribution:
+    """Finds the operations that made each commit. A script commits after an operation, and a graph after a stage."""
+
+    def __init__(self) -> None:
+        self.patches: dict[str, list[Payload]] = {}
+        """The logged patch of each commit, by the node name that `diff` accepts."""
+        self._stages: dict[Scope, _DiffNode] = {}
+
+    def start_stage(self, stage: StageStarted) -> None:
+        self._stages[stage.scope] = _DiffNode(f"{'/'.join(line_of(stage.scope))}@{stage.visit}")
+
+    def add_to_stage(self, history: OperationHistory) -> None:
+        """Count a new operation as part of the graph stage that it runs in, if there is one."""
+        if stage := self._stages.get(history.operation.request.scope):
+            stage.operations.append(history)
+
+    def record(self, scope: Scope, history: OperationHistory | None, patches: list[Payload]) -> list[OperationHistory]:
+        """Record the patches of an operation that has ended. Return the operations that now have a diff."""
+        node = self._stages.get(scope) or (history and _DiffNode(history.operation.path, [history]))
+        if not node:
+            return []
+        self.patches.setdefault(node.name, []).extend(patches)
+        for each in node.operations:
+            each.diff_node = node.name
+        return node.operations

@@ -8,10 +8,9 @@ from piewf_protocol.governor import Delay
 from piewf_protocol.states import GROUP_STATES, OperationStatus
 from piewfd.model.operation import STALLED_MS
 from piewfd.model.state import RunState
-from piewfd.views.status.glance import glance, glance_from_summary
 from piewfd.views.status.obstacles import obstacles
-from piewfd.views.status.run import summary
-from piewfd.views.status.why import MachineLimits, reasons
+from piewfd.views.status.run import overview, overview_from_summary, summary
+from piewfd.views.status.why import OutsideFacts, reasons
 from tests.support.events import created
 
 AT_WORK = [
@@ -46,14 +45,14 @@ def delayed(kind):
 def test_the_page_and_why_agree_on_who_needs_a_person(history, now, need):
     run = running(*history)
 
-    assert glance(summary(run, Path()), run, now).need == need
-    assert any(each.needs_person for each in reasons(run, list(obstacles(run)), MachineLimits(), now)) == bool(need)
+    assert overview(summary(run, Path()), run, now).need == need
+    assert any(each.needs_person for each in reasons(run, list(obstacles(run)), OutsideFacts(), now)) == bool(need)
 
 
 def test_the_summary_of_a_run_at_rest_says_what_it_needs():
     run = running(events.RunMoved(state="interrupted"))
 
-    assert glance_from_summary(summary(run, Path())).need == "interrupted"
+    assert overview_from_summary(summary(run, Path())).need == "interrupted"
 
 
 def test_every_state_of_a_member_has_its_place_in_that_of_a_group():

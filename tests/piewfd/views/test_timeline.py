@@ -7,7 +7,7 @@ from piewf_protocol.timeline import CostPoint
 from piewf_protocol.usage import Accounting
 from piewfd.store.layout import LOG
 from piewfd.store.logfile import Reader
-from piewfd.views.timeline.chart import Chart
+from piewfd.views.timeline.builder import TimelineBuilder
 from tests.support.events import created
 from tests.support.world import REPOSITORY
 
@@ -27,10 +27,10 @@ def ends(path, at):
 
 
 def timeline(*history, after=0):
-    chart = Chart(created())
+    builder = TimelineBuilder(created())
     for seq, event in enumerate([events.RunMoved(state="running"), *history], 2):
-        chart.apply(replace(event, seq=seq))
-    return chart.timeline(Path(), 0, after)
+        builder.apply(replace(event, seq=seq))
+    return builder.timeline(Path(), 0, after)
 
 
 def stretches(drawn):
@@ -110,10 +110,10 @@ def test_the_changes_after_each_event_of_the_stored_runs_add_up_to_the_whole():
     assert logs
     for log in logs:
         first, *rest = (event for event, _ in Reader(log).read())
-        chart, seen, after = Chart(first), {}, 0
+        builder, seen, after = TimelineBuilder(first), {}, 0
         for event in rest:
-            chart.apply(event)
-            news, whole = chart.timeline(Path(), 0, after), chart.timeline(Path(), 0)
+            builder.apply(event)
+            news, whole = builder.timeline(Path(), 0, after), builder.timeline(Path(), 0)
             seen |= {each.seq: each for each in (*news.lanes, *news.calls)}
             assert seen == {each.seq: each for each in (*whole.lanes, *whole.calls)}, (log, event)
             after = news.seq

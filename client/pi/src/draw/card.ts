@@ -1,19 +1,20 @@
-/** A run in a few lines: what the widget, a tool call and a receipt all show. */
+/** Draws a run as a card of a few lines, for the widget, a tool call or the entry that an ended run leaves. */
 
 import { describe } from "../daemon/errors.ts";
 import type { Failure, Node, Obstacle, Summary, Tree } from "../protocol.ts";
 import { hasEnded } from "../states.ts";
-import { budgetRows, count, whole } from "./figures.ts";
+import { budgetRows } from "./figures.ts";
+import { count, whole } from "./formats.mjs";
 import { byAttention, isAtWork, type Look, total, usageAt } from "./look.ts";
-import { flatten, isAmiss, isGroup, isHolder, nodeLine, type Row, runLine } from "./rows.ts";
+import { displayState, flatten, isAmiss, isGroup, isHolder, nodeLine, type Row, runLine } from "./rows.ts";
 import { clip, oneLine, wrapped } from "./text.ts";
 
-/** Any wider, and the eye loses its row on the way to the figures. */
+/** The widest card. In a wider one it is hard to follow a row to its figures. */
 export const WIDEST = 120;
 const CAUSE_HEIGHT = 3;
 
-/** At most `height` lines, however large the run. */
-export function card(given: Tree, look: Look, columns: number, height: number, { saysWhy = true } = {}): string[] {
+/** Draws one run in at most `height` lines, however large it is. */
+export function card(given: Tree, look: Look, columns: number, height: number, { showsCause = true } = {}): string[] {
   const tree = { ...given, nodes: withoutCause(given.nodes, given.run.error) };
   const width = Math.min(columns, WIDEST);
   const { paint } = look;
@@ -26,7 +27,7 @@ export function card(given: Tree, look: Look, columns: number, height: number, {
       const words = clip(obstacleText(obstacle), width - command.length - 4);
       return `${paint.fg("warning", words)}  ${paint.fg("dim", command)}`;
     }),
-    ...wrapped(saysWhy ? cause(run) : "", width - 2)
+    ...wrapped(showsCause ? cause(run) : "", width - 2)
       .filter(Boolean)
       .slice(0, CAUSE_HEIGHT)
       .map((line) => paint.fg("error", line)),
@@ -37,7 +38,7 @@ export function card(given: Tree, look: Look, columns: number, height: number, {
   return [head, ...body, ...notes.map((note) => clip(`  ${note}`, width))];
 }
 
-/** Several runs in at most `height` lines. Those that need a person come first. */
+/** Draws several runs in at most `height` lines. Those that need a person come first. */
 export function cards(trees: Tree[], look: Look, width: number, height: number): string[] {
   const shown = trees
     .toSorted((a, b) => byAttention(a.run, b.run))
@@ -47,19 +48,19 @@ export function cards(trees: Tree[], look: Look, width: number, height: number):
   const lines: string[] = [];
   for (const [index, tree] of shown.entries()) {
     const later = shown.slice(index + 1);
-    const subagents = later.filter((each) => each.run.subagent).length; // which need a line each
+    const subagents = later.filter((each) => each.run.subagent).length; // each needs exactly one line
     const room = height - foot.length - lines.length - subagents;
     lines.push(...card(tree, look, width, Math.ceil(room / (later.length - subagents + 1))));
   }
   return [...lines, ...foot];
 }
 
-/** Why a run failed, if it did. What follows an error's first line is detail and advice, which the navigator has. */
+/** Returns the first line of a failed run's error. The rest is detail and advice, which the navigator shows. */
 export function cause({ state, error }: Pick<Summary, "state" | "error">): string {
   return state === "failed" && error ? oneLine(describe(error).trim().split("\n", 1).join()) : "";
 }
 
-/** The error that ended the run is told once, so the row that it came from keeps only its mark. */
+/** Removes the run's own error from the node that caused it, so that the card shows it only once. */
 function withoutCause(nodes: Node[], error: Failure | undefined): Node[] {
   if (!error) return nodes;
   const isCause = ({ code, message }: Failure) =>
@@ -71,7 +72,7 @@ function withoutCause(nodes: Node[], error: Failure | undefined): Node[] {
   }));
 }
 
-/** The daemon's own words name `piewfctl` commands, which a person in Pi has no need of. */
+/** Words what a run waits on for a person in Pi, who has no need of the daemon's `piewfctl` commands. */
 export function obstacleText({ kind, name, prompt, message }: Obstacle): string {
   const words: Record<string, string> = {
     proposal: "A larger budget waits for your approval",
@@ -83,20 +84,21 @@ export function obstacleText({ kind, name, prompt, message }: Obstacle): string 
   return oneLine(prompt === undefined ? (words[kind] ?? message) : `${name}: ${prompt.trim().split("\n\n", 1)}`);
 }
 
+/** Draws the tree, or as much of it as fits with a count of the rest. */
 function outline(tree: Tree, look: Look, width: number, height: number): string[] {
   if (height < 1) return [];
   const all = flatten(tree.nodes);
   if (all.length <= height && !tree.hidden && !all.some((row) => row.node.hidden)) {
     return all.map((row) => nodeLine(row, look, width));
   }
-  const rows = flatten(pruned(tree.nodes, mostTelling(all, height - 1)));
+  const rows = flatten(pruned(tree.nodes, mostImportant(all, height - 1)));
   const lines = rows.map((row) => nodeLine(row, look, width));
   const left = total(tree.tally) - rows.filter((row) => !isGroup(row.node)).length;
   return rows.length && left > 0 ? [...lines, look.paint.fg("dim", `  … ${whole(left)} more`)] : lines;
 }
 
-/** A row comes with all that it is inside of, or not at all. */
-function mostTelling(rows: Row[], room: number): Set<Node> {
+/** Chooses the nodes to keep. A node is kept together with all its ancestors, or not at all. */
+function mostImportant(rows: Row[], room: number): Set<Node> {
   const kept = new Set<Node>();
   const phases = rows.filter(({ node }) => node.kind === "phase");
   const latest = phases.findLastIndex(({ node }) => node.state !== "queued");
@@ -111,10 +113,11 @@ function mostTelling(rows: Row[], room: number): Set<Node> {
   return kept;
 }
 
+/** Ranks a node for `mostImportant`. The lowest is kept first. */
 function rank(node: Node): number {
   if (node.kind === "phase") return 3;
   if (isHolder(node)) return 6;
-  if (node.stalled) return 0;
+  if (displayState(node) === "stalled") return 0;
   if (isAtWork(node.state) || node.state === "paused") return 1;
   if (isAmiss(node)) return 2;
   return hasEnded(node.state) ? 4 : 5;

@@ -1,4 +1,4 @@
-/** What stays in Pi's conversation: tool calls, follow-ups and receipts. */
+/** Renders the entries in Pi's conversation: tool calls, their results, follow-up messages and receipts. */
 
 import {
   type EntryRenderer,
@@ -20,6 +20,7 @@ const EXPANDED = { card: 200, text: 2000 };
 type ResultRenderer = NonNullable<ToolDefinition["renderResult"]>;
 type Fold = KeybindingHints & { expanded: boolean };
 
+/** Renders the heading of a workflow or subagent tool call. */
 export function renderCall(tool: string, args: unknown, theme: Paint): Component {
   // The arguments are a model's, and may be half written.
   const given = (key: string) => {
@@ -33,9 +34,10 @@ export function renderCall(tool: string, args: unknown, theme: Paint): Component
     subject && theme.fg("accent", subject),
     theme.fg("muted", about),
   ];
-  return still((width) => [clip(joined(line, " "), width)]);
+  return cached((width) => [clip(joined(line, " "), width)]);
 }
 
+/** Renders a tool's result: the run's card, a short summary and the value. */
 export const renderResult: ResultRenderer = ({ content, details }, { isPartial }, paint, context) => {
   const { tree, value, gist } = (details ?? {}) as Details;
   const { card: height } = context.expanded ? EXPANDED : FOLDED;
@@ -45,18 +47,19 @@ export const renderResult: ResultRenderer = ({ content, details }, { isPartial }
   }
   // Only the expanded view adds the JSON that the model reads, unless that is all there is to show.
   const isTooLarge = tree?.run.state === "completed" && value === undefined;
-  const told = context.expanded || isTooLarge || !(tree || gist) ? textOf(content) : "";
-  const data = told || value == null || typeof value === "string" ? "" : JSON.stringify(value);
-  return still((width) =>
+  const raw = context.expanded || isTooLarge || !(tree || gist) ? textOf(content) : "";
+  const data = raw || value == null || typeof value === "string" ? "" : JSON.stringify(value);
+  return cached((width) =>
     paragraphs([
       tree ? card(tree, { paint, now: tree.at, live: false }, width, height) : [],
       excerpt(gist ?? "", paint, width, context),
       typeof value === "string" ? excerpt(value, paint, width, context, markdown) : [],
-      excerpt(told || data, paint, width, context),
+      excerpt(raw || data, paint, width, context),
     ]),
   );
 };
 
+/** Renders the follow-up message that brings a background run's outcome or question. */
 export const renderMessage: MessageRenderer<{ run?: Summary; prose?: string }> = (
   { content, details },
   options,
@@ -70,7 +73,7 @@ export const renderMessage: MessageRenderer<{ run?: Summary; prose?: string }> =
   const prose = details?.prose ?? "";
   const text = options.expanded || !run ? textOf(content) : prose ? "" : cause(run) || textOf(content);
   box.addChild(
-    still((width) => [
+    cached((width) => [
       clip(head, width),
       ...paragraphs([excerpt(prose, paint, width, options, markdown), excerpt(text, paint, width, options)]),
     ]),
@@ -78,12 +81,13 @@ export const renderMessage: MessageRenderer<{ run?: Summary; prose?: string }> =
   return box;
 };
 
+/** Renders the final card of a run that has ended. */
 export const renderReceipt: EntryRenderer<Tree> = ({ data: tree }, { expanded }, paint) => {
   const { card: height } = expanded ? EXPANDED : FOLDED;
   if (!tree) return undefined;
   const look = { paint, now: tree.at, live: false };
   // The message that follows says why it failed.
-  return still((width) => card(tree, look, width - 2, height, { saysWhy: expanded }).map((line) => ` ${line}`));
+  return cached((width) => card(tree, look, width - 2, height, { showsCause: expanded }).map((line) => ` ${line}`));
 };
 
 function textOf(content: string | { type: string; text?: string }[]): string {
@@ -102,6 +106,7 @@ function markdown(text: string, width: number): string[] {
   return new Markdown(plain(text), 0, 0, getMarkdownTheme()).render(width).map((line) => clip(line, width));
 }
 
+/** Draws the start of a text, with a hint on how to expand it if there is more. */
 function excerpt(text: string, paint: Paint, width: number, fold: Fold, draw = verbatim): string[] {
   if (!text) return [];
   const { text: height } = fold.expanded ? EXPANDED : FOLDED;
@@ -115,8 +120,8 @@ function excerpt(text: string, paint: Paint, width: number, fold: Fold, draw = v
   ];
 }
 
-/** Pi asks for every line of the conversation at each frame, so what cannot change is drawn once for a width. */
-function still(draw: (width: number) => string[]): Component {
+/** Caches a component's lines for one width, since Pi asks for the whole conversation at each frame. */
+function cached(draw: (width: number) => string[]): Component {
   let drawn: { width: number; lines: string[] } | undefined;
   return {
     render(width) {

@@ -1,44 +1,24 @@
-/** Numbers, short enough for a column, and budgets. */
+/** Formats a run's usage and budget for Pi's terminal. */
 
 import type { Tree, Usage } from "../protocol.ts";
+import { compact, count, dollars, coarseDuration as duration, gauge, whole } from "./formats.mjs";
 import { joined, type Paint } from "./text.ts";
+
+// Pi redraws many times a second, so its durations are in whole seconds.
+export { count, dollars, duration, whole };
 
 export type Dimension = keyof Usage;
 export type Budget = NonNullable<Tree["budget"]>;
 
-export function whole(amount: number): string {
-  return String(amount).replace(/\B(?=(\d{3})+$)/g, ",");
+/** Formats a cost as a person would type it as a limit: `$0.05` rather than `$0.0500`. */
+function exactDollars(cost: number): string {
+  return dollars(cost).replace(/(\.\d\d)00$/, "$1");
 }
 
-export function count(amount: number, noun: string): string {
-  return `${whole(amount)} ${noun}${amount === 1 ? "" : noun.endsWith("s") ? "es" : "s"}`;
-}
-
-export function compact(amount: number): string {
-  if (amount < 1000) return String(amount);
-  const [scaled, unit] = amount < 999_500 ? [amount / 1e3, "k"] : [amount / 1e6, "M"];
-  return `${Number(scaled.toFixed(scaled < 100 ? 1 : 0))}${unit}`;
-}
-
-export function dollars(cost: number): string {
-  return `$${cost.toFixed(cost && cost < 0.1 ? 4 : 2)}`;
-}
-
-export function duration(milliseconds: number): string {
-  const seconds = Math.max(Math.floor(milliseconds / 1000), 0);
-  const [minutes, hours] = [Math.floor(seconds / 60), Math.floor(seconds / 3600)];
-  const rest = (amount: number) => String(amount % 60).padStart(2, "0");
-  if (hours >= 24) return `${Math.floor(hours / 24)}d ${hours % 24}h`;
-  if (hours) return `${hours}h ${rest(minutes)}m`;
-  return minutes ? `${minutes}m ${rest(seconds)}s` : `${seconds}s`;
-}
-
+/** The name and the format of each dimension that a budget can limit. */
 export const DIMENSIONS: Record<Dimension, { name: string; exact(amount: number): string }> = {
   tokens: { name: "tokens", exact: whole },
-  costUsd: {
-    name: "cost",
-    exact: (cost) => (Number(cost.toFixed(2)) === cost ? `$${cost.toFixed(2)}` : dollars(cost)),
-  },
+  costUsd: { name: "cost", exact: exactDollars },
   durationMs: { name: "time", exact: duration },
   agentLaunches: { name: "agents", exact: whole },
 };
@@ -61,31 +41,31 @@ export function budgetText(budget: Budget = {}): string {
   return joined(limits, ", ") || "no limit";
 }
 
+/** Summarises usage as tokens, cost and time. */
 export function spent({ tokens, costUsd, durationMs }: Usage): string {
   return joined([tokens > 0 && `${compact(tokens)} tok`, tokens > 0 && dollars(costUsd), duration(durationMs)]);
 }
 
-const GAUGE = 12;
-const CROSSINGS = { overrun: "overrun", exhausted: "used up", soft: "past the soft limit" };
+const GAUGE_WIDTH = 12;
 
-/** A gauge for each dimension that has a limit. */
+/** Draws a gauge for each dimension of the budget that has a limit. */
 export function budgetRows(tree: Tree, usage: Usage, paint: Paint): string[] {
   return (Object.keys(DIMENSIONS) as Dimension[]).flatMap((dimension) => {
     const { soft, hard } = tree.budget?.[dimension] ?? {};
-    const limit = hard ?? soft;
-    if (limit === undefined) return [];
+    const crossed = Object.keys(tree.crossings ?? {}).filter((kind) => tree.crossings?.[kind]?.includes(dimension));
+    const measured = gauge(usage[dimension], { soft, hard }, crossed);
+    if (!measured) return [];
+    const { limit, percent, crossing, label } = measured;
     const { name, exact } = DIMENSIONS[dimension];
-    const share = limit ? usage[dimension] / limit : 1;
-    const filled = Math.min(Math.round(share * GAUGE), GAUGE);
-    const [crossing, words] =
-      Object.entries(CROSSINGS).find(([kind]) => tree.crossings?.[kind]?.includes(dimension)) ?? [];
+    const filled = Math.min(Math.round((percent / 100) * GAUGE_WIDTH), GAUGE_WIDTH);
     const colour = crossing === "soft" ? "warning" : crossing ? "error" : "accent";
-    const gauge = paint.fg(colour, "━".repeat(filled)) + paint.fg("dim", "─".repeat(GAUGE - filled));
+    const bar = paint.fg(colour, "━".repeat(filled)) + paint.fg("dim", "─".repeat(GAUGE_WIDTH - filled));
     const facts = joined([
-      `${Math.round(share * 100)}%`,
+      `${percent}%`,
       `${exact(usage[dimension])} of ${exact(limit)}${hard === undefined ? " (soft)" : ""}`,
       hard !== undefined && soft !== undefined && !crossing && `soft ${exact(soft)}`,
     ]);
-    return `${paint.fg("muted", name.padEnd(6))} ${gauge} ${joined([paint.fg("muted", facts), words && paint.fg(colour, words)], "  ")}`;
+    const text = joined([paint.fg("muted", facts), label ? paint.fg(colour, label) : ""], "  ");
+    return `${paint.fg("muted", name.padEnd(6))} ${bar} ${text}`;
   });
 }

@@ -1,20 +1,22 @@
-/** How each state looks, and how much it wants a person's attention. */
+/** The glyph, word and colour of each state, and the order in which runs deserve a person's attention. */
 
 import type { ThemeColor } from "@earendil-works/pi-coding-agent";
 import type { Node, Summary, Tree, Usage } from "../protocol.ts";
 import type { Session } from "../session.ts";
-import { hasEnded, type State } from "../states.ts";
-import { whole } from "./figures.ts";
+import { hasEnded } from "../states.ts";
+import { whole } from "./formats.mjs";
 import { joined, type Paint } from "./text.ts";
 
-/** What a picture depends on, beside the run. Only a live one has spinners that turn. */
+export type DisplayState = Node["displayState"] | Tree["displayState"];
+
+/** The theme and the moment to draw with. Spinners turn only if `live` is set. */
 export interface Look {
   paint: Paint;
   now: number;
   live: boolean;
 }
 
-/** With no daemon, clocks and spinners stand still. */
+/** Returns the look of a live display. While there is no daemon, its clocks and spinners stand still. */
 export function liveLook({ lostAt }: Session, paint: Paint): Look {
   return { paint, now: lostAt ?? Date.now(), live: lostAt === undefined };
 }
@@ -24,9 +26,11 @@ export const NO_DAEMON = "No daemon is running. Runs go on once one is: piewfctl
 export const FRAME_MS = 125;
 const SPINNER = "⠋⠙⠹⠸⠼⠴⠦⠧⠇⠏";
 
-/** In order of attention. A state with no glyph is at work. */
-const STATES: Record<State, { word: string; colour: ThemeColor; glyph?: string }> = {
+/** The states that most need attention come first. One with no glyph is drawn as a spinner. */
+const STATES: Record<DisplayState, { word: string; colour: ThemeColor; glyph?: string }> = {
   awaiting_input: { word: "waits for you", colour: "warning", glyph: "?" },
+  needs_person: { word: "needs you", colour: "warning", glyph: "!" },
+  stalled: { word: "stalled", colour: "warning", glyph: "!" },
   budget_exhausted: { word: "out of budget", colour: "warning", glyph: "!" },
   interrupted: { word: "interrupted", colour: "warning", glyph: "!" },
   paused: { word: "paused", colour: "warning", glyph: "‖" },
@@ -34,34 +38,38 @@ const STATES: Record<State, { word: string; colour: ThemeColor; glyph?: string }
   retrying: { word: "retrying", colour: "warning" },
   running: { word: "running", colour: "accent" },
   waiting_for_child: { word: "waiting", colour: "muted" },
+  waiting: { word: "waiting", colour: "warning", glyph: "○" },
   queued: { word: "queued", colour: "dim", glyph: "○" },
   failed: { word: "failed", colour: "error", glyph: "✗" },
   stopped: { word: "stopped", colour: "muted", glyph: "■" },
   cancelled: { word: "cancelled", colour: "muted", glyph: "■" },
   completed: { word: "completed", colour: "success", glyph: "✓" },
+  reused: { word: "reused", colour: "success", glyph: "✓" },
 };
-const ATTENTION = Object.keys(STATES) as State[];
+const ATTENTION = Object.keys(STATES) as DisplayState[];
 
-export function isAtWork(state: State): boolean {
+export function isAtWork(state: DisplayState): boolean {
   return !STATES[state].glyph;
 }
 
-/** Whether its picture changes by the clock alone. Work may go on while a question is open. */
+/** Whether the run must be redrawn as time passes. Work may go on while a question is open. */
 export function isMoving(tree: Tree): boolean {
-  return isAtWork(tree.run.state) || Boolean(tree.tally.running || tree.tally.retrying);
+  return isAtWork(tree.run.state) || Boolean(tree.working);
 }
 
-export function mark(state: State, look: Look): string {
+/** Draws a state's glyph, or the spinner. */
+export function mark(state: DisplayState, look: Look): string {
   const { colour, glyph } = STATES[state];
   const spinner = look.live ? SPINNER.charAt(Math.floor(look.now / FRAME_MS) % SPINNER.length) : "●";
   return look.paint.fg(colour, glyph ?? spinner);
 }
 
-export function word(state: State, paint: Paint): string {
+/** Draws a state's name in its colour. */
+export function word(state: DisplayState, paint: Paint): string {
   return paint.fg(STATES[state].colour, STATES[state].word);
 }
 
-/** Unresolved runs by what they need, then the ended ones by when they ended. */
+/** Orders runs: unfinished ones by how much they need a person, then ended ones, the latest first. */
 export function byAttention(a: Summary, b: Summary): number {
   const rank = (run: Summary) => (hasEnded(run.state) ? ATTENTION.length : ATTENTION.indexOf(run.state));
   return rank(a) - rank(b) || (hasEnded(a.state) ? b.updatedAt - a.updatedAt : b.createdAt - a.createdAt);
@@ -71,6 +79,7 @@ export function total(tally: Tree["tally"] = {}): number {
   return Object.values(tally).reduce((sum, amount) => sum + amount, 0);
 }
 
+/** Lists how many operations are in each state. */
 export function tallyText(tally: Tree["tally"], paint: Paint): string {
   const counts = ATTENTION.map((state) => {
     const amount = tally[state as Node["state"]];
@@ -79,7 +88,7 @@ export function tallyText(tally: Tree["tally"], paint: Paint): string {
   return joined(counts, paint.fg("dim", " · "));
 }
 
-/** The clock of a run at work has gone on since its picture was taken. */
+/** Returns a run's usage, adding the time that it has been at work since the snapshot. */
 export function usageAt({ run, at }: Pick<Tree, "run" | "at">, now: number): Usage {
   return isAtWork(run.state) ? { ...run.usage, durationMs: run.usage.durationMs + Math.max(now - at, 0) } : run.usage;
 }

@@ -1,4 +1,4 @@
-/** Leaves the last picture of each run in the conversation, unless its tool call has that. */
+/** Adds a receipt to the conversation when a run ends: its final card, unless its tool call shows that already. */
 
 import type { ExtensionAPI } from "@earendil-works/pi-coding-agent";
 import type { Tree } from "../protocol.ts";
@@ -16,7 +16,7 @@ export function keepReceipts(pi: ExtensionAPI, session: Session): void {
   });
 }
 
-/** The session's own file is the memory, so neither a reload nor a reconnection gives a second one. */
+/** Looks in the session's own entries, so that neither a reload nor a reconnection adds a second receipt. */
 function hasReceipt(session: Session, runId: string): boolean {
   return session.ctx.sessionManager
     .getEntries()

@@ -1,12 +1,16 @@
-/** A run's tree as rows: one line for the run, and one for each phase, scope and operation. */
+/** Draws a run's tree as lines: one for the run, and one for each phase, scope and operation. */
 
 import { visibleWidth } from "@earendil-works/pi-tui";
 import type { Node, Tree } from "../protocol.ts";
 import { hasEnded } from "../states.ts";
-import { compact, dollars, duration, whole } from "./figures.ts";
+import { compact, dollars, coarseDuration as duration, whole } from "./formats.mjs";
 import { isAtWork, type Look, mark, total, usageAt, word } from "./look.ts";
 import { clip, joined, oneLine, spread } from "./text.ts";
 
+const FIGURES_WIDTH = 25;
+const FACT_COLOURS = { quiet: "dim", active: "accent", warning: "warning" } as const;
+
+/** A node with its place in the drawn tree. */
 export interface Row {
   node: Node;
   parent: Row | undefined;
@@ -15,6 +19,7 @@ export interface Row {
   folded: boolean;
 }
 
+/** Lists the nodes in the order of their lines, leaving out the children of folded ones. */
 export function flatten(nodes: Node[], isFolded: (node: Node) => boolean = () => false): Row[] {
   const rows: Row[] = [];
   const add = (siblings: Node[], parent: Row | undefined, stem: string) => {
@@ -34,52 +39,55 @@ export function isGroup(node: Node): boolean {
   return node.kind === "phase" || node.kind === "scope";
 }
 
-/** Whether it is only as busy as what it holds. */
+/** Whether the node is mainly a container: a phase, a scope, or a function that has children. */
 export function isHolder(node: Node): boolean {
   return isGroup(node) || (node.kind === "function" && Boolean(node.children?.length));
 }
 
+/** Returns the state that the daemon chose to show. A tree that an earlier version saved in a session has none. */
+export function displayState(node: Node): Node["displayState"] {
+  return node.displayState ?? node.state;
+}
+
+/** Whether it is itself a question that waits for an answer. */
 export function isOpenQuestion(node: Node): boolean {
-  return (node.kind === "checkpoint" || node.kind === "ask") && !hasEnded(node.state);
+  return displayState(node) === "awaiting_input" && !node.tally;
 }
 
-function onlyAsks(node: Node): boolean {
-  if (!isHolder(node)) return isOpenQuestion(node);
-  const open = (node.children ?? []).filter(({ state }) => !hasEnded(state));
-  return open.length > 0 && open.every(onlyAsks);
-}
-
-/** A command that exits with an error has completed all the same, but a tick would mislead. */
+/** Whether it is shown as failed or stalled. */
 export function isAmiss(node: Node): boolean {
-  return node.state === "failed" || Boolean(node.stalled || node.exitCode);
+  return ["failed", "stalled"].includes(displayState(node));
 }
 
 export function nodeMark(node: Node, look: Look): string {
-  if (onlyAsks(node)) return mark("awaiting_input", look);
-  if (isHolder(node) && node.tally?.paused && !node.tally.running) return mark(node.state, { ...look, live: false });
-  if (node.stalled) return look.paint.fg("warning", "!");
-  return node.exitCode ? look.paint.fg("warning", "✗") : mark(node.state, look);
+  return mark(displayState(node), look);
 }
 
+/** Formats how long it has run, or returns nothing if it has not started or is halted. */
 export function elapsed(node: Node, now: number): string {
   const end = node.endedAt ?? (isAtWork(node.state) ? now : undefined);
   return node.startedAt === undefined || end === undefined ? "" : duration(end - node.startedAt);
 }
 
-/** Those that share its row. A graph's branch, the node in it and that node's work may all have one name. */
-export function scopesOf({ trail = [], title }: Node): string[] {
-  return trail.filter((scope, index) => scope !== title && scope !== trail[index - 1]);
+/** Returns the names of the scopes that share the node's line. */
+export function scopesOf({ trail = [] }: Node): string[] {
+  return trail;
 }
 
+/** Formats the time that a wait has left, rounded up. */
 export function timeLeft({ until, state }: Node, now: number): string {
-  return until === undefined || hasEnded(state) ? "" : `${duration(until - now + 999)} more`;
+  return until === undefined || hasEnded(state) ? "" : countdown(until, now);
+}
+
+function countdown(until: number, now: number): string {
+  return `${duration(until - now + 999)} more`;
 }
 
 export function runLine(tree: Tree, look: Look, width: number): string {
   const { paint } = look;
-  const { state, workflowName } = tree.run;
+  const state = tree.displayState ?? tree.run.state;
   const { tokens, costUsd, durationMs } = usageAt(tree, look.now);
-  const name = paint.bold(clip(oneLine(workflowName), Math.floor(width / 3)));
+  const name = paint.bold(clip(oneLine(tree.run.workflowName), Math.floor(width / 3)));
   const left = joined([`${mark(state, look)} ${name}`, word(state, paint), progress(tree.tally, look)], "  ");
   return spread(left, paint.fg("muted", columns(tokens, costUsd, duration(durationMs), width)), width);
 }
@@ -89,7 +97,7 @@ export function nodeLine({ node, guide, folded }: Row, look: Look, width: number
   const { input = 0, output = 0, cost = 0 } = node.accounting ?? {};
   const figures = columns(input + output, cost, elapsed(node, look.now), width);
   const model = node.model && width >= 72 ? clip(shortModel(node.model), width >= 100 ? 28 : 16) : "";
-  const right = joined([model, model ? figures.padStart(COLUMNS) : figures], " ");
+  const right = joined([model, model ? figures.padStart(FIGURES_WIDTH) : figures], " ");
   const lead = `${paint.fg("dim", guide)}${nodeMark(node, look)} `;
   const room = width - visibleWidth(lead) - visibleWidth(right) - 2;
   const doing = activity(node, look);
@@ -98,9 +106,7 @@ export function nodeLine({ node, guide, folded }: Row, look: Look, width: number
   return spread(left, right && paint.fg("dim", right), width);
 }
 
-const COLUMNS = 25;
-
-/** What has cost nothing leaves its columns to the text. */
+/** Formats the figures at the end of a line. A row that has spent nothing shows only its time. */
 function columns(tokens: number, cost: number, time: string, width: number): string {
   if (!tokens || width < 56) return time;
   return `${compact(tokens).padStart(5)} tok${dollars(cost).padStart(8)}${time.padStart(8)}`;
@@ -118,12 +124,8 @@ function progress(tally: Node["tally"], { paint }: Look): string {
 
 function heading(node: Node, { paint }: Look): string {
   const title = oneLine(node.title);
-  const trail = paint.fg(
-    "muted",
-    scopesOf(node)
-      .map((scope) => `${oneLine(scope)} › `)
-      .join(""),
-  );
+  const scopes = scopesOf(node).map((scope) => `${oneLine(scope)} › `);
+  const trail = paint.fg("muted", scopes.join(""));
   if (node.command !== undefined) {
     const command = oneLine(node.command);
     const labelled = !command.startsWith(title.replace(/(…|\.\.\.)$/, ""));
@@ -137,24 +139,12 @@ function heading(node: Node, { paint }: Look): string {
 }
 
 function activity(node: Node, look: Look): string {
-  const { paint } = look;
-  if (isHolder(node) && !node.error) return progress(node.tally, look);
+  const { paint, now } = look;
   if (node.error)
     return paint.fg(node.state === "failed" ? "error" : "muted", oneLine(node.error.message || node.error.code));
-  const unfinished = !hasEnded(node.state);
-  const tools = (node.toolCalls ?? []).map((call) => oneLine(call.name)).join(", ");
-  return joined(
-    [
-      node.stalled && paint.fg("warning", `silent for ${duration(look.now - (node.lastEventAt ?? look.now))}`),
-      unfinished && (node.attempt ?? 1) > 1 && paint.fg("warning", `attempt ${node.attempt}`),
-      node.attached && paint.fg("warning", node.attached === "held" ? "held" : "in a pane"),
-      tools && paint.fg("accent", tools),
-      node.kind === "wait" &&
-        paint.fg("muted", joined([unfinished ? "waits" : "waited", timeLeft(node, look.now)], " ")),
-      Boolean(node.exitCode) && paint.fg("warning", `exit ${node.exitCode}`),
-      node.lastLine && paint.fg("dim", `› ${oneLine(node.lastLine)}`),
-      node.reused && paint.fg("dim", "reused"),
-    ],
-    " ",
-  );
+  const facts = (node.activity ?? []).map(({ text, tone = "quiet", since, until }) => {
+    const time = since ? duration(now - since) : until ? countdown(until, now) : "";
+    return paint.fg(FACT_COLOURS[tone], joined([oneLine(text), time], " "));
+  });
+  return joined([progress(node.tally, look), ...facts], " ");
 }

@@ -1,4 +1,4 @@
-/** The session's background runs, above the editor. It keeps the last picture of each, until the run ends. */
+/** Shows the session's background runs above the editor, each from its latest tree, until it ends. */
 
 import type { TUI } from "@earendil-works/pi-tui";
 import type { Tree } from "../protocol.ts";
@@ -18,14 +18,15 @@ export function showWidget(session: Session): void {
   widgets.set(session, new Widget(session));
 }
 
-/** Leaves the widget's room to a screen, until `closed`. */
+/** Hides the widget until `closed`, to make room for a full screen. */
 export function coverWidget(session: Session, closed: AbortSignal): void {
   widgets.get(session)?.cover(closed);
 }
 
+/** Draws the cards of the unfinished runs, or in RPC mode sends them as plain lines. */
 class Widget {
   readonly #session: Session;
-  readonly #pictures = new Map<string, Tree>();
+  readonly #trees = new Map<string, Tree>();
   #tui: TUI | undefined;
   #timer: NodeJS.Timeout | undefined;
   #sent = "";
@@ -33,13 +34,13 @@ class Widget {
 
   constructor(session: Session) {
     this.#session = session;
-    // A new daemon sends what still goes on, and knows nothing of what this one was told.
-    session.on("session.welcome", () => this.#change(() => this.#pictures.clear()));
+    // A new connection sends every unfinished run again, and says nothing of those that ended meanwhile.
+    session.on("session.welcome", () => this.#change(() => this.#trees.clear()));
     session.on("lost", () => this.#change(() => {}));
-    session.on("session.deleted", ({ runId }) => this.#change(() => this.#pictures.delete(runId)));
+    session.on("session.deleted", ({ runId }) => this.#change(() => this.#trees.delete(runId)));
     session.on("session.progress", ({ tree }) => {
       const { runId, state } = tree.run;
-      this.#change(() => (hasEnded(state) ? this.#pictures.delete(runId) : this.#pictures.set(runId, tree)));
+      this.#change(() => (hasEnded(state) ? this.#trees.delete(runId) : this.#trees.set(runId, tree)));
     });
     session.signal.addEventListener("abort", () => clearTimeout(this.#timer));
     session.onClose(() => (this.#tui || this.#sent) && session.ctx.ui.setWidget(KEY, undefined));
@@ -47,13 +48,13 @@ class Widget {
 
   cover(closed: AbortSignal): void {
     this.#change(() => this.#covers++);
-    // Not at once: Pi may be clearing its UI, or the next screen may be about to open.
+    // This is deferred because Pi may be clearing its UI, or the next screen may be about to open.
     const uncover = () => this.#session.guard(() => this.#change(() => this.#covers--));
     closed.addEventListener("abort", () => setImmediate(uncover));
   }
 
   get #shown(): Tree[] {
-    return this.#covers ? [] : [...this.#pictures.values()].filter(({ run }) => !this.#session.isAwaited(run.runId));
+    return this.#covers ? [] : [...this.#trees.values()].filter(({ run }) => !this.#session.isAwaited(run.runId));
   }
 
   #change(change: () => unknown): void {

@@ -1,4 +1,4 @@
-"""`diff`. A pipe gets the very bytes, for `git apply`; a terminal gets only what is safe to show."""
+"""`piewfctl diff`: prints a run's changes. A pipe gets the exact bytes, and a terminal only what is safe to show."""
 
 import base64
 import os
@@ -6,10 +6,11 @@ import re
 import sys
 from argparse import Namespace
 
+from piewf_protocol.formats import count
 from piewf_protocol.methods import GetDiff
 from piewf_protocol.results import WorktreeDiff
 from piewfctl.client import Client
-from piewfctl.text import count, print_table, printable, tell
+from piewfctl.text import print_table, printable, tell
 
 _BINARY = re.compile(r"^GIT binary patch\n(?:(?!diff --git ).*\n)*", re.MULTILINE)
 _STYLES = {"diff ": 1, "--- ": 1, "+++ ": 1, "# ": 1, "@@": 36, "+": 32, "-": 31}

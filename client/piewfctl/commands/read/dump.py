@@ -1,4 +1,4 @@
-"""`dump`."""
+"""`piewfctl dump`: has the daemon write a run's prompts, output and diffs as files."""
 
 from argparse import Namespace
 from pathlib import Path

@@ -1,4 +1,4 @@
-"""`events`: a run's log, as JSON lines."""
+"""`piewfctl events`: prints a run's log as JSON lines."""
 
 import sys
 from argparse import Namespace

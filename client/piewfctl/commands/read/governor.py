@@ -1,11 +1,12 @@
-"""`providers` and `usage`."""
+"""`piewfctl providers` and `piewfctl usage`: print the providers' state, and what has been spent."""
 
 from argparse import Namespace
 
+from piewf_protocol.formats import dollars
 from piewf_protocol.governor import ProviderState, Spending
 from piewf_protocol.methods import GetProviders, GetUsage
 from piewfctl.client import Client
-from piewfctl.text import dollars, local_time, print_json, print_table, printable, tell
+from piewfctl.text import local_time, print_json, print_table, printable, tell
 
 _MOST_ROWS = 10
 
@@ -38,11 +39,19 @@ def providers(options: Namespace) -> None:
     return None
 
 
-def _provider_row(it: ProviderState) -> tuple[str, ...]:
-    name, state = it.account.model or it.account.provider, it.state.replace("_", " ")
-    requests = f"{it.requests} of {it.window}" if it.window else str(it.requests)
-    until = local_time(it.until, seconds=True) if it.until else ""
-    return name, state, requests, str(it.waiting), until, it.account.credential, it.account.address
+def _provider_row(provider: ProviderState) -> tuple[str, ...]:
+    account, state = provider.account, provider.state.replace("_", " ")
+    requests = f"{provider.requests} of {provider.window}" if provider.window else str(provider.requests)
+    until = local_time(provider.until, seconds=True) if provider.until else ""
+    return (
+        account.model or account.provider,
+        state,
+        requests,
+        str(provider.waiting),
+        until,
+        account.credential,
+        account.address,
+    )
 
 
 def usage(options: Namespace) -> None:
@@ -67,8 +76,8 @@ def usage(options: Namespace) -> None:
     return None
 
 
-def _spending_row(it: Spending) -> tuple[str, ...]:
-    spent, unknown = it.spent, "?" if it.unpriced_tokens else ""
+def _spending_row(entry: Spending) -> tuple[str, ...]:
+    spent, unknown = entry.spent, "?" if entry.unpriced_tokens else ""
     cost = " + ".join(filter(None, [dollars(spent.cost) if spent.cost or not unknown else "", unknown]))
     tokens = (f"{each:,}" for each in (spent.input, spent.output, spent.cache_read, spent.cache_write))
-    return f"{it.key[:8]} {it.name}" if it.name else it.key, *tokens, cost
+    return f"{entry.key[:8]} {entry.name}" if entry.name else entry.key, *tokens, cost

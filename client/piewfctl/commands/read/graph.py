@@ -1,4 +1,4 @@
-"""`graph`. The daemon writes the DOT, and Graphviz lays it out here, where it can be interrupted."""
+"""`piewfctl graph`: draws a graph or a run. Graphviz runs here, not in the daemon, so that it can be interrupted."""
 
 import re
 import subprocess
@@ -31,7 +31,7 @@ def graph(options: Namespace) -> None:
         )
     for found in drawing.diagnostics:
         tell(f"{found.file or subject}:{found.line or 1}: {found.severity}: {found.message} [{found.rule}]")
-    picture = _laid_out(drawing.dot, kind)
+    picture = _run_graphviz(drawing.dot, kind)
     if file:
         file.write_bytes(picture)
     else:
@@ -39,14 +39,14 @@ def graph(options: Namespace) -> None:
 
 
 def _format_of(file: Path) -> str:
-    """Any other ending is refused, which also keeps a picture from replacing a graph or a file that it reads."""
+    """Choose the format by the file's suffix. Refusing others keeps a picture from overwriting a graph's source."""
     if kind := _FORMATS.get(file.suffix.lower()):
         return kind
     message = f"--output {file} is not a picture's name. Give one that ends in .svg, .png or .pdf."
     raise WorkflowError(Code.INVALID_METADATA, message)
 
 
-def _laid_out(dot: str, kind: str) -> bytes:
+def _run_graphviz(dot: str, kind: str) -> bytes:
     try:
         return graphviz.picture_from(subprocess.run(["dot", f"-T{kind}"], input=dot.encode(), capture_output=True))
     except FileNotFoundError:

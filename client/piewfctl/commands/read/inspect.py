@@ -1,4 +1,4 @@
-"""`inspect`: this folder's runs and agents, by Pi session."""
+"""`piewfctl inspect`: prints this folder's runs and agents, grouped by Pi session."""
 
 from argparse import Namespace
 from collections.abc import Iterator
@@ -12,10 +12,19 @@ from piewf_protocol.errors import Code, WorkflowError
 from piewf_protocol.methods import GetStatus, GetTree, List
 from piewf_protocol.results import Status
 from piewf_protocol.states import ENDED
-from piewf_protocol.tree import Listed, Node
+from piewf_protocol.tree import GROUP_KINDS, Listed, Node
 from piewfctl.client import Client
-from piewfctl.gauges import gauges
-from piewfctl.text import first_line, local_time, print_json, print_table, printable, spending, tell, totals
+from piewfctl.text import (
+    budget_lines,
+    first_line,
+    local_time,
+    print_json,
+    print_table,
+    printable,
+    spending,
+    tell,
+    totals,
+)
 
 _NO_SESSION = "cli"
 """Stands for the session of a run that no Pi launched, as it does in the store."""
@@ -91,7 +100,7 @@ def _print_in_full(client: Client, sessions: Sessions) -> None:
 
 
 def _details(run: Status) -> Iterator[str]:
-    yield from (f"Budget, {gauge}" for gauge in gauges(run, run.usage))
+    yield from (f"Budget, {gauge}" for gauge in budget_lines(run, run.usage))
     yield from (f"Warning: {first_line(warning)}" for warning in run.warnings)
     for agent in run.agents:
         facts = agent.state, agent.model, spending(agent.accounting.tokens, agent.accounting.cost)
@@ -101,7 +110,7 @@ def _details(run: Status) -> Iterator[str]:
 
 
 def _status(client: Client, run: Listed) -> Status | None:
-    """None for a run that is damaged or has just been deleted, which must not hide the others."""
+    """Fetch a run's status, or None if it is damaged or was just deleted, which must not hide the others."""
     try:
         return client.call(GetStatus(run_id=run.run_id))
     except WorkflowError as error:
@@ -111,11 +120,11 @@ def _status(client: Client, run: Listed) -> Status | None:
 
 
 def _as_json(client: Client, run: Listed) -> dict[str, Json]:
-    """The shape is that of pi-extensible-workflows, for the scripts that read it."""
+    """Describe a run in the JSON format of pi-extensible-workflows, for the scripts that read that."""
     status = _status(client, run)
     tree = client.call(GetTree(run_id=run.run_id)) if status else None
     work, legacy = list(_operations(tree.nodes)) if tree else [], tree.legacy if tree else None
-    told = {
+    fields = {
         "schemaVersion": 1,
         "runId": run.run_id,
         "sessionId": run.session_id or _NO_SESSION,
@@ -136,12 +145,12 @@ def _as_json(client: Client, run: Listed) -> dict[str, Json]:
         "incompletePaths": [each.id for each in work if each.state != "completed"],
         "artifacts": _artifacts(run),
     }
-    told |= msgspec.to_builtins(legacy) if legacy else {}
-    return {key: value for key, value in told.items() if value is not None}
+    fields |= msgspec.to_builtins(legacy) if legacy else {}
+    return {key: value for key, value in fields.items() if value is not None}
 
 
 def _artifacts(run: Listed) -> dict[str, str]:
-    """A run of ours has a log in place of a state, a journal and a summary."""
+    """Name a run's files. A run of piewfd has one log in place of a state, a journal and a summary."""
     own = {"journalPath": "events.jsonl"}
     legacy = {"statePath": "state.json", "journalPath": "journal.json", "summaryPath": "summary.json"}
     shared = {"snapshotPath": "snapshot.json", "workflowPath": "workflow.js", "resultPath": "result.json"}
@@ -151,7 +160,7 @@ def _artifacts(run: Listed) -> dict[str, str]:
 
 def _operations(nodes: list[Node]) -> Iterator[Node]:
     for node in nodes:
-        if node.kind not in ("phase", "scope"):
+        if node.kind not in GROUP_KINDS:
             yield node
         yield from _operations(node.children)
 

@@ -1,4 +1,4 @@
-"""`logs`: what a run's commands print, on stdout. What is said of them goes to stderr."""
+"""`piewfctl logs`: prints the output of a run's commands on stdout, and how each ended on stderr."""
 
 import re
 from argparse import Namespace
@@ -18,17 +18,17 @@ _LINE_END = re.compile(r"\r*\n|\r+(?=[^\r\n])")  # a progress bar's `\r` ends a 
 def logs(options: Namespace) -> None:
     printer = _Printer()
 
-    def from_where_we_are() -> GetArtifact:
+    def request() -> GetArtifact:
         wanted = {"commands": options.commands, "follow": options.follow}
         return GetArtifact(run_id=options.run, kind="output", seen=printer.seen, **wanted)
 
     with Client() as client:
-        client.converse(from_where_we_are, printer.hear)
+        client.converse(request, printer.handle)
     printer.finish(options.run)
 
 
 class _Printer:
-    """Several commands are interleaved by whole lines, each after its title. One alone is passed on as it comes."""
+    """Prints several commands' output by whole lines, each after its title. A single command's passes as it comes."""
 
     def __init__(self) -> None:
         self.seen: dict[str, Mark] = {}
@@ -36,28 +36,29 @@ class _Printer:
         self._unfinished: dict[tuple[str, Stream], str] = {}
         self._is_mid_line = False
 
-    def hear(self, message: Incoming) -> None:
+    def handle(self, message: Incoming) -> None:
         if message.method == Printed.method:
-            self._take(msgspec.json.decode(message.params, type=Printed))
+            self._handle_output(msgspec.json.decode(message.params, type=Printed))
         elif message.method == Awaited.method:
             for name in msgspec.json.decode(message.params, type=Awaited).commands:
                 tell(f"[{printable(name)}: the run has no such command yet, so it is waited for]")
 
-    def _take(self, news: Printed) -> None:
-        if (earlier := self._latest.get(news.path)) and earlier.mark.start != news.mark.start:
+    def _handle_output(self, printed: Printed) -> None:
+        if (earlier := self._latest.get(printed.path)) and earlier.mark.start != printed.mark.start:
             self._close(earlier, "cut off, so it runs again")
-        self.seen[news.path], self._latest[news.path] = news.mark, news
-        if news.ending:
-            return self._close(news, news.ending)
-        *lines, rest = _LINE_END.split(self._unfinished.pop((news.path, news.stream), "") + news.text)
-        self._print(news, lines)
-        if news.sole and rest.isprintable():  # else an escape code may have been cut in two
-            self._is_mid_line |= bool(rest)
+        self.seen[printed.path], self._latest[printed.path] = printed.mark, printed
+        if printed.ending:
+            return self._close(printed, printed.ending)
+        *lines, rest = _LINE_END.split(self._unfinished.pop((printed.path, printed.stream), "") + printed.text)
+        self._print(printed, lines)
+        if printed.sole and rest.isprintable():  # else an escape code may have been cut in two
+            self._is_mid_line = self._is_mid_line or bool(rest)
             return print(rest, end="", flush=True)
-        self._unfinished[news.path, news.stream] = rest
+        self._unfinished[printed.path, printed.stream] = rest
         return None
 
     def finish(self, run: str) -> None:
+        """Print what is left of each unfinished command, or say that there was no output."""
         for last in self._latest.values():
             if not last.ending:
                 self._close(last, "not finished")
@@ -66,12 +67,13 @@ class _Printer:
 
     def _close(self, last: Printed, words: str) -> None:
         rests = [rest for stream in STREAMS if (rest := self._unfinished.pop((last.path, stream), "").rstrip("\r"))]
-        self._print(last, rests or [""] * (self._is_mid_line and last.sole))
+        self._print(last, rests or ([""] if self._is_mid_line and last.sole else []))
         tell(f"[{printable(last.title)}: {words}]")
 
     def _print(self, source: Printed, lines: list[str]) -> None:
         if lines:
             title = "" if source.sole else f"{clipped(printable(source.title), _TITLE_WIDTH)} | "
-            print("\n" * (self._is_mid_line and not source.sole), end="")
+            if self._is_mid_line and not source.sole:
+                print()
             print(*(title + plain(line, keep="\t") for line in lines), sep="\n", flush=True)
             self._is_mid_line = False

@@ -1,19 +1,12 @@
-"""`list`: the runs of this folder, or of all."""
+"""`piewfctl list`: prints the runs of this folder, or of all folders."""
 
 from argparse import Namespace
 from pathlib import Path
 
+from piewf_protocol.formats import count, dollars, duration
 from piewf_protocol.methods import List
 from piewfctl.client import Client
-from piewfctl.text import (
-    count,
-    dollars,
-    duration,
-    local_time,
-    print_json,
-    print_table,
-    tell,
-)
+from piewfctl.text import local_time, print_json, print_table, tell
 
 _RECENT_RUNS = 50
 
@@ -31,7 +24,8 @@ def list_runs(options: Namespace) -> None:
         for run in runs:
             started = local_time(run.created_at)
             took, cost = duration(run.usage.duration_ms), "dry run" if run.simulated else dollars(run.usage.cost_usd)
-            state = run.state + " (read-only)" * run.legacy + f" ({count(run.nulls, 'null')})" * bool(run.nulls)
+            note = "read-only" if run.legacy else count(run.nulls, "null") if run.nulls else None
+            state = f"{run.state} ({note})" if note else run.state
             rows.append((run.run_id[:8], run.workflow_name, state, started, took, cost, run.cwd))
         print_table([row if options.all else row[:-1] for row in rows], spare=["TOOK", "STARTED", "FOLDER"])
     if not options.all and len(runs) >= _RECENT_RUNS:

@@ -1,4 +1,4 @@
-"""`status`: a run's state, agents and cost."""
+"""`piewfctl status`: prints a run's state, agents and cost."""
 
 from argparse import Namespace
 from collections.abc import Iterator
@@ -8,17 +8,9 @@ import msgspec
 
 from piewf_protocol.methods import GetStatus
 from piewf_protocol.results import AgentStatus, Status
+from piewf_protocol.tree import ATTACHMENT_LABELS
 from piewfctl.client import Client
-from piewfctl.gauges import gauges
-from piewfctl.text import (
-    advised,
-    first_line,
-    print_json,
-    print_table,
-    simulated,
-    spending,
-    totals,
-)
+from piewfctl.text import advised, budget_lines, first_line, print_json, print_table, simulated, spending, totals
 
 _MOST_AGENTS = 30
 
@@ -31,7 +23,7 @@ def status(options: Namespace) -> None:
     print_table([("" if at else name, line) for name, text in _facts(run) for at, line in enumerate(text.splitlines())])
     if run.agents:
         print()
-        shown = _by_family(run.agents)[:_MOST_AGENTS]
+        shown = _nested(run.agents)[:_MOST_AGENTS]
         print_table(
             [("AGENT", "STATE", "LABEL", "SPENT", "PATH"), *starmap(_agent_row, shown)], spare=["PATH", "SPENT"]
         )
@@ -52,16 +44,17 @@ def _facts(run: Status) -> list[tuple[str, str]]:
         each = [f"{null.title or 'The script'}: {first_line(str(null.error))}" for null in run.nulls.first]
         facts.append(("Nulls", "\n".join([run.nulls.message, *each])))
     facts += [("Dry run", simulated(run.dry_run)) if run.dry_run else ("Used", totals(run.usage))]
-    facts += [("Budget", "\n".join(gauges(run, run.usage)))]
+    facts += [("Budget", "\n".join(budget_lines(run, run.usage)))]
     facts += [("Folder", run.cwd), ("Files", run.run_directory)]
     facts += [("Retro", run.retro_path)] if run.retro_path else []
     facts += [("Branch", each.branch + ("" if each.changed else " (no changes)")) for each in run.worktrees]
     facts += [("Warning", warning) for warning in run.warnings]
-    return [*facts, ("Next", "\n".join(advised(run.advice, besides=run.error.message if run.error else "")))]
+    in_error = run.error.next_step.command if run.error and run.error.next_step else ""
+    return [*facts, ("Next", "\n".join(advised(run.advice, besides=in_error)))]
 
 
-def _by_family(agents: list[AgentStatus]) -> list[tuple[AgentStatus, int]]:
-    """Each with its depth, and followed by its children. Those that need attention come first."""
+def _nested(agents: list[AgentStatus]) -> list[tuple[AgentStatus, int]]:
+    """List the agents with their depth, each followed by its children. Active and failed ones come first."""
     children: dict[str | None, list[AgentStatus]] = {}
     for agent in sorted(agents, key=lambda agent: agent.state in ("completed", "queued", "cancelled")):
         children.setdefault(agent.parent_id, []).append(agent)
@@ -79,7 +72,7 @@ def _agent_row(agent: AgentStatus, depth: int) -> tuple[str, ...]:
         agent.error and agent.error.code,
         agent.reused_from and "reused",
         agent.stalled and "stalled",
-        agent.attached and {"held": "held", "working": "in a pane"}[agent.attached],
+        agent.attached and ATTACHMENT_LABELS[agent.attached],
         agent.activity,
     )
     detail = ", ".join(each for each in details if isinstance(each, str))

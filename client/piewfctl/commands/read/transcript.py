@@ -1,4 +1,4 @@
-"""`transcript`: what one agent said and did."""
+"""`piewfctl transcript`: prints one agent's conversation."""
 
 import re
 from argparse import Namespace

@@ -1,4 +1,4 @@
-"""`watch`: one run's tree, or all runs, kept up to date."""
+"""`piewfctl watch`: shows one run's tree, or all runs, and keeps that up to date."""
 
 import sys
 from argparse import Namespace
@@ -6,22 +6,22 @@ from functools import partial
 
 from piewf_protocol.methods import GetTree
 from piewfctl.client import Client
-from piewfctl.progress.display import can_draw, narrated
-from piewfctl.watch.pictures import all_runs, one_run
-from piewfctl.watch.screen import keep_showing, print_picture
+from piewfctl.progress.display import can_draw, progress_lines
+from piewfctl.watch.screen import print_view, show_live
+from piewfctl.watch.views import fetch_all_runs, fetch_run
 
 
 def watch(options: Namespace) -> None:
     with Client() as client:
         if options.run:
             tree = client.call(GetTree(run_id=options.run, limit=0))
-            take = partial(one_run, tree.run.run_id)  # a prefix may cease to be unique
+            fetch = partial(fetch_run, tree.run.run_id)  # a prefix may cease to be unique
         else:
-            take = partial(all_runs)
+            fetch = partial(fetch_all_runs)
         if can_draw(sys.stdout) and not options.once:
-            return keep_showing(take(client, 0), take)
+            return show_live(fetch(client, 0), fetch)
         if options.run and not (options.once or tree.legacy):
-            for line in narrated(client.events(tree.run.run_id, follow=True)):
+            for line in progress_lines(client.events(tree.run.run_id, follow=True)):
                 print(line, flush=True)
             print()
-        return print_picture(take(client, None))
+        return print_view(fetch(client, None))

@@ -1,4 +1,4 @@
-"""`why`: what a run waits on or why it failed, and what to type next."""
+"""`piewfctl why`: prints what a run waits on or why it failed, and what to type next."""
 
 from argparse import Namespace
 from collections.abc import Iterator
@@ -26,10 +26,10 @@ def why(options: Namespace) -> None:
 
 
 def _lines(reason: Reason) -> Iterator[str]:
-    """None is wrapped or cut, so that a command can be copied whole."""
+    """Yield a reason's lines. None is wrapped or cut, so that a command can be copied whole."""
     yield reason.message
     yield from (f"  │ {line}".rstrip() for detail in reason.details for line in detail.rstrip().splitlines())
-    yield from (f"  {line}" for line in advised(reason.advice, besides=reason.message))
+    yield from (f"  {line}" for line in advised(reason.advice, besides=reason.command or ""))
 
 
 def _as_json(tree: Tree) -> dict[str, object]:

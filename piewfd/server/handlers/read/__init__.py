@@ -1,1 +1,1 @@
-"""The methods that read runs. A run's state is ahead of its log, so an answer waits for the log to catch up."""
+"""Handlers for the methods that read runs. A run's state is ahead of its log, so each waits for the log first."""

@@ -1,4 +1,4 @@
-"""`artifact` and `transcript`: the texts of a run that people want to read."""
+"""Handles `artifact` and `transcript`, which return a run's texts: its script, prompts, results and output."""
 
 import anyio
 import msgspec
@@ -38,13 +38,13 @@ async def artifact(request: GetArtifact, peer: Peer, supervisor: Supervisor) -> 
 
 
 def source_of(run: StoredRun, kind: ArtifactKind, path: str | None) -> str | None:
-    """The earlier run that has this text, if reusing the operation left it there."""
+    """Return the ID of the earlier run that holds this text, if the operation was reused from it."""
     operation = run.state.operations.get(path or "")
     return operation.reused_from if operation and kind in ("systemPrompt", "transcript") else None
 
 
 async def artifact_in(run: StoredRun, kind: ArtifactKind, path: str | None, supervisor: Supervisor) -> Artifact:
-    """Of the operation at `path`, or else of the run, which must be the text's source."""
+    """Read a text of the operation at `path`, or of the run itself. For a reused text, pass its source run."""
     if path is None:
         if kind == "script":
             return Artifact(await run.script(), "dot" if run.state.created.compiled else "js")
@@ -55,7 +55,7 @@ async def artifact_in(run: StoredRun, kind: ArtifactKind, path: str | None, supe
             return Artifact(operation.command.setup_command or await _subject(run, operation), "txt")
         if operation.shown_kind == "shell":
             return await _output(run, operation, supervisor)
-        return await _of_agent(run, operation, kind)
+        return await _agent_artifact(run, operation, kind)
     subject = path or f"The run {run.state.short_id}"
     raise WorkflowError(
         Code.INVALID_STATE, f"{subject} has no {kind} to show. See: piewfctl status {run.state.short_id}"
@@ -63,6 +63,7 @@ async def artifact_in(run: StoredRun, kind: ArtifactKind, path: str | None, supe
 
 
 async def transcript(request: GetTranscript, peer: Peer, supervisor: Supervisor) -> Artifact:
+    """Convert any Pi session file to Markdown."""
     file = anyio.Path(request.file)
     try:
         # A pipe or a device could keep us waiting for ever.
@@ -76,7 +77,7 @@ async def transcript(request: GetTranscript, peer: Peer, supervisor: Supervisor)
     return Artifact(_encodable(text), "md")
 
 
-async def _of_agent(run: StoredRun, agent: Operation, kind: ArtifactKind) -> Artifact:
+async def _agent_artifact(run: StoredRun, agent: Operation, kind: ArtifactKind) -> Artifact:
     if kind == "prompt":
         return Artifact(await _subject(run, agent), "md")
     if kind == "transcript":
@@ -111,5 +112,5 @@ async def _output(run: StoredRun, shell: Operation, supervisor: Supervisor) -> A
 
 
 def _encodable(text: str) -> str:
-    """JavaScript can write half of a surrogate pair."""
+    """Replace lone surrogates, which JavaScript can write but UTF-8 cannot encode."""
     return text.encode(errors="replace").decode()

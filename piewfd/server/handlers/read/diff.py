@@ -1,4 +1,4 @@
-"""`diff`: what a run has changed."""
+"""Handles `diff`, which returns what a run changed in its worktrees."""
 
 from piewf_protocol.methods import GetDiff
 from piewf_protocol.results import Diff

@@ -1,4 +1,4 @@
-"""`dump`: writes a run's directory, as its log gives it."""
+"""Handles `dump`, which writes a run's prompts, output and diffs as files, from its log."""
 
 import shutil
 from collections.abc import Iterable
@@ -41,7 +41,7 @@ async def dump(request: Dump, peer: Peer, supervisor: Supervisor) -> Dumped:
 
 
 def _write(output: Path, files: Iterable[File]) -> int:
-    """All of them or, if it fails or its client goes, none. Blocks."""
+    """Write all the files and count them. On an error or a cancellation, remove those written. This blocks."""
     if output.exists() and (not output.is_dir() or any(output.iterdir())):
         raise WorkflowError(Code.INVALID_REQUEST, f"{output} is in the way. Name a folder that is new or empty.")
     output.mkdir(mode=0o700, parents=True, exist_ok=True)

@@ -1,4 +1,4 @@
-"""`subscribe`: sends a run's events. It reads the log on disk, so a slow client costs a run nothing."""
+"""Handles `subscribe`, which streams a run's events. It reads the log on disk, so a slow client never slows the run."""
 
 from functools import partial
 from pathlib import Path
@@ -40,15 +40,15 @@ async def _deliver(request: Subscribe, found: Summary, peer: Peer, supervisor: S
             return Delivered(found.run_id, reader.seq)
         with anyio.move_on_after(_GATHER_SECONDS):
             await run.rested.wait()
-        await run.record.journal.progress.wait_for(partial(_has_news, run, reader))
+        await run.record.journal.progress.wait_for(partial(_has_more, run, reader))
 
 
-def _has_news(run: Run, reader: Reader) -> bool:
+def _has_more(run: Run, reader: Reader) -> bool:
     return run.record.journal.stored_size > reader.offset or run.rested.is_set()
 
 
 def _read(reader: Reader, after: int, stored_size: int | None) -> tuple[list[bytes], WorkflowError | None]:
-    """The events before any damage are still worth sending."""
+    """Read one batch of events. If the log is damaged, return the events before the damage, and the error."""
     lines, enough = [], reader.offset + _BATCH_BYTES
     try:
         for event, line in reader.read(until=min(enough, stored_size or enough)):

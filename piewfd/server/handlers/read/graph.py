@@ -1,4 +1,4 @@
-"""`graph`: a graph's file or a run, as DOT."""
+"""Handles `graph`, which draws a graph's file or a run as DOT."""
 
 import anyio
 import msgspec
@@ -34,10 +34,11 @@ async def draw(request: Draw, peer: Peer, supervisor: Supervisor) -> Drawing:
         return Drawing(await dot_of(await supervisor.open(request.run_id)))
     caller = await peer.caller(request.context)
     submission = Submission(request.script, request.script_path, caller.cwd, caller, caller.choices(), request.args)
-    return await _of_file(submission, supervisor.services)
+    return await _draw_file(submission, supervisor.services)
 
 
 async def dot_of(run: StoredRun) -> str:
+    """Draw a run as DOT: a graph with the state of each node, or a script as its tree."""
     state = run.state
     title = f"{wrapped(state.created.name, 80)} ({state.short_id}): {state.state.replace('_', ' ')}"
     if state.created.compiled is None:
@@ -45,15 +46,15 @@ async def dot_of(run: StoredRun) -> str:
     at_the_time = state.state
     await run.journal.durable_or_stuck()
     compiled = await run.journal.unpack(state.created.compiled)
-    return await anyio.to_thread.run_sync(_of_stages, run, compiled, at_the_time, title)
+    return await anyio.to_thread.run_sync(_draw_stages, run, compiled, at_the_time, title)
 
 
-def _of_stages(run: StoredRun, compiled: bytes, state: RunStatus, title: str) -> str:
+def _draw_stages(run: StoredRun, compiled: bytes, state: RunStatus, title: str) -> str:
     events = (event for event, _ in Reader(run.directory / LOG).read(run.journal.stored_size))
     return draw_trail(trail_of(msgspec.json.decode(compiled, type=CompiledGraph).graph, events, state), title)
 
 
-async def _of_file(submission: Submission, services: Services) -> Drawing:
+async def _draw_file(submission: Submission, services: Services) -> Drawing:
     file = await anyio.to_thread.run_sync(graph_in, submission)
     if file is None:
         subject = submission.script_path or "The text"

@@ -1,4 +1,4 @@
-"""Sends what a run's commands print. Each character goes once, and a slow client costs the run nothing."""
+"""Streams the output of a run's commands. Each character is sent once, and a slow client never slows the run."""
 
 import codecs
 from collections.abc import Iterator
@@ -25,8 +25,9 @@ _MOST_LISTED = 20
 
 
 async def send_output(request: GetArtifact, run: StoredRun, live: Run | None, peer: Peer) -> None:
+    """Send the output of the requested commands as notifications, and follow it if the request says so."""
     state, unmatched = run.state, set(request.commands)
-    feeds: list[_Feed] = []
+    followers: list[_CommandFollower] = []
     opening: list[Operation] = []  # worktrees, which are commands only once their set-up starts
     looked_at, matches, is_first = 0, 0, True
     while True:
@@ -36,28 +37,28 @@ async def send_output(request: GetArtifact, run: StoredRun, live: Run | None, pe
         for operation in (each for each in new if each.shown_kind == "shell"):
             names = {name for name in request.commands if _is_named(operation, name)}
             if names or not request.commands:
-                feeds.append(_Feed(operation, request.seen.get(operation.path, Mark())))
+                followers.append(_CommandFollower(operation, request.seen.get(operation.path, Mark())))
                 unmatched -= names
                 matches += 1
         looked_at = len(state.operations)
-        for feed in feeds:
-            if notices := await feed.news(run, live, sole=len(request.commands) == matches == 1):
+        for follower in followers:
+            if notices := await follower.read_new(run, live, sole=len(request.commands) == matches == 1):
                 await run.journal.durable_or_stuck()
                 await peer.notify(Printed.method, notices)
-        feeds = [feed for feed in feeds if not feed.mark.ended]
-        if is_last or not live or (request.commands and not unmatched and not feeds):
+        followers = [follower for follower in followers if not follower.mark.ended]
+        if is_last or not live or (request.commands and not unmatched and not followers):
             break
         if is_first and unmatched:
             await peer.notify(Awaited.method, [Awaited(sorted(unmatched))])
         is_first = False
         await anyio.sleep(_GATHER_SECONDS)
         if not live.outputs:
-            await run.journal.progress.wait_for(partial(_has_news, live, seq))
+            await run.journal.progress.wait_for(partial(_has_advanced, live, seq))
     if unmatched:
         raise WorkflowError(Code.INVALID_REQUEST, _no_such_command(run, min(unmatched)))
 
 
-def _has_news(live: Run, seq: int) -> bool:
+def _has_advanced(live: Run, seq: int) -> bool:
     return live.record.state.seq > seq or live.rested.is_set()
 
 
@@ -76,7 +77,7 @@ def _is_named(command: Operation, name: str) -> bool:
 
 
 def _number(command: Operation) -> str:
-    """A set-up has none, so that the numbers of the workflow's own commands do not depend on the settings."""
+    """Return a command's number. A set-up has none, so that other commands' numbers do not depend on settings."""
     return "" if command.is_setup else str(command.number)
 
 
@@ -93,7 +94,7 @@ def _title(command: Operation) -> str:
 
 
 @dataclass
-class _Tap:
+class _StreamCursor:
     """A position in one stream of a running command."""
 
     output: Output
@@ -103,7 +104,7 @@ class _Tap:
     decoder: codecs.IncrementalDecoder = field(default_factory=lambda: codecs.getincrementaldecoder("utf-8")("replace"))
 
     def read(self) -> tuple[int, str]:
-        """What is new, after the number of characters before it."""
+        """Return how many characters were read before, and the new text."""
         output, before = self.output, self.characters
         if output.is_whole:  # from now on it may be rewritten, so an offset means nothing
             return 0, output.text(self.stream)
@@ -115,25 +116,26 @@ class _Tap:
 
 
 @dataclass
-class _Feed:
+class _CommandFollower:
+    """Tracks how much of one command's output the client has received."""
+
     command: Operation
     mark: Mark
-    """How much of it the client has."""
-    taps: list[_Tap] = field(default_factory=list)
+    cursors: list[_StreamCursor] = field(default_factory=list)
 
-    async def news(self, run: StoredRun, live: Run | None, *, sole: bool) -> list[Printed]:
+    async def read_new(self, run: StoredRun, live: Run | None, *, sole: bool) -> list[Printed]:
         command = self.command
         has_ended = command.outcome is not None or command.state == "cancelled"
         if self.mark.ended or not (has_ended or command.starts):
             return []
         if command.starts != self.mark.start:
-            self.mark, self.taps = Mark(start=command.starts), []
+            self.mark, self.cursors = Mark(start=command.starts), []
         output = live.outputs.get(command.path) if live and command.state == "running" else None
-        if output and not output.is_whole and not self.taps:
-            self.taps = [_Tap(output, stream) for stream in STREAMS]
-        if self.taps and not command.command_result:
-            pieces = {tap.stream: tap.read() for tap in self.taps}
-            self.taps = [tap for tap in self.taps if not tap.output.is_whole]
+        if output and not output.is_whole and not self.cursors:
+            self.cursors = [_StreamCursor(output, stream) for stream in STREAMS]
+        if self.cursors and not command.command_result:
+            pieces = {cursor.stream: cursor.read() for cursor in self.cursors}
+            self.cursors = [cursor for cursor in self.cursors if not cursor.output.is_whole]
         elif has_ended or command.command_result or not live:
             pieces = await self._stored(run)
         else:
@@ -152,7 +154,7 @@ class _Feed:
                 yield stream, unseen
 
     async def _stored(self, run: StoredRun) -> dict[Stream, tuple[int, str]]:
-        """Of one that was cut off only the two ends are kept, which do not continue what a client has."""
+        """Read the logged output. An interrupted command keeps only its two ends, so a client with a part gets none."""
         payload = self.command.command_result or (
             None if self.mark.stdout or self.mark.stderr else self.command.command.partial_output
         )

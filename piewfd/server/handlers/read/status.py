@@ -1,4 +1,4 @@
-"""`status`: where one run stands."""
+"""Handles `status`, which describes one run."""
 
 import msgspec
 

@@ -1,4 +1,4 @@
-"""`list`: the index's summaries, brought up to date."""
+"""Handles `list`, which returns the index's summaries, brought up to date."""
 
 import msgspec
 
@@ -17,6 +17,7 @@ async def list_runs(request: List, peer: Peer, supervisor: Supervisor) -> list[S
 
 
 async def newest(request: List, supervisor: Supervisor) -> list[Summary]:
+    """List the newest runs that match the request, with those of pi-extensible-workflows if it asks for them."""
     wanted = request.cwd, request.limit, request.session_id
     own = [await fresh(entry.summary, supervisor) for entry in await supervisor.archive.index.newest(*wanted)]
     if not request.legacy:
@@ -27,6 +28,7 @@ async def newest(request: List, supervisor: Supervisor) -> list[Summary]:
 
 
 async def fresh(indexed: Summary, supervisor: Supervisor) -> Summary:
+    """Return a run's present summary. The index is up to date only for inactive runs."""
     if indexed.state in INACTIVE:
         return indexed
     try:

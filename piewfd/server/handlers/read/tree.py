@@ -1,9 +1,9 @@
-"""`tree`: a run's phases, scopes and operations, and why it is where it is."""
+"""Handles `tree`, which returns a run's phases, scopes and operations, and the reasons for its state."""
 
 from contextlib import nullcontext
 
 import anyio
-import msgspec
+from msgspec.structs import replace
 
 from piewf_protocol.methods import GetTree
 from piewf_protocol.results import Obstacle
@@ -21,7 +21,7 @@ from piewfd.system.clock import now
 from piewfd.views.status import legacy
 from piewfd.views.status.obstacles import storage_obstacle
 from piewfd.views.status.tree import tree
-from piewfd.views.status.why import MachineLimits, reasons
+from piewfd.views.status.why import OutsideFacts, reasons
 
 _SMALL_TREE = 200  # a larger one would hold up the event loop
 
@@ -32,38 +32,34 @@ async def get_tree(request: GetTree, peer: Peer, supervisor: Supervisor) -> Tree
     except ReadOnly as found:
         completed = await anyio.to_thread.run_sync(completed_paths, found.run)
         return legacy.tree(found.run, completed, now(), why=request.why)
-    around = await _surroundings(run, supervisor) if request.why else None
+    outside = await _outside_facts(run, supervisor) if request.why else None
     live = supervisor.live.get(run.state.run_id)
     last_lines = live.last_lines() if live else {}
 
-    def draw(state: RunState, stuck_on: Obstacle | None = None) -> Tree:
-        drawn = tree(state, run.directory, now(), last_lines, request.limit)
-        waiting_on = [stuck_on] if stuck_on else drawn.waiting_on
-        why = reasons(state, waiting_on, around, drawn.at) if around else []
-        return msgspec.structs.replace(drawn, waiting_on=waiting_on, why=why)
+    def draw(state: RunState, waiting_on: list[Obstacle] | None = None) -> Tree:
+        drawn = tree(state, run.directory, now(), last_lines, request.limit, waiting_on)
+        return replace(drawn, why=reasons(state, drawn.waiting_on, outside, drawn.at)) if outside else drawn
 
     answer = draw(run.state) if len(run.state.operations) + len(run.state.phases) <= _SMALL_TREE else None
     is_stored = await run.journal.durable_or_stuck()
     if is_stored and answer:
         return answer
-    stuck_on = None if is_stored else storage_obstacle(run.journal.trouble)
-    async with run.as_stored() if live else nullcontext(run.state) as still:  # a live one's would change under a thread
-        return await anyio.to_thread.run_sync(draw, still, stuck_on)
+    waiting_on = None if is_stored else [storage_obstacle(run.journal.trouble)]
+    async with run.as_stored() if live else nullcontext(run.state) as stored:  # a live state changes under a thread
+        return await anyio.to_thread.run_sync(draw, stored, waiting_on)
 
 
-async def _surroundings(run: StoredRun, supervisor: Supervisor) -> MachineLimits:
+async def _outside_facts(run: StoredRun, supervisor: Supervisor) -> OutsideFacts:
     governor, state = supervisor.services.governor, run.state
     if state.state in ENDED:
-        heirs = [entry.summary for entry in await supervisor.archive.index.needing(state.run_id)]
-        retries = [
-            await fresh(retry_draft, supervisor) for retry_draft in heirs if retry_draft.parent_run_id == state.run_id
-        ]
-        return MachineLimits(retries=retries, overtaken_by=await overtaker_of(run, supervisor))
+        dependents = [entry.summary for entry in await supervisor.archive.index.needing(state.run_id)]
+        retries = [await fresh(each, supervisor) for each in dependents if each.parent_run_id == state.run_id]
+        return OutsideFacts(retries=retries, overtaken_by=await overtaker_of(run, supervisor))
     agents, commands = (
         each.capacity if each.active >= each.capacity else None for each in (governor.agents, governor.commands)
     )
     ceilings = {name.lower(): most for name, most in governor.settings.ceilings.items()}
-    return MachineLimits(
+    return OutsideFacts(
         settings_file=str(supervisor.services.governor_io.file),
         max_agents=agents,
         max_commands=commands,

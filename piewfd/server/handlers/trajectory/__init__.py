@@ -1,1 +1,1 @@
-"""The methods behind Trajectory, the view in a browser."""
+"""Handlers for the methods behind Trajectory, the web page."""

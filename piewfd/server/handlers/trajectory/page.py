@@ -1,4 +1,4 @@
-"""`trajectory.open` and `trajectory.close`: turning the page on and off."""
+"""Handles `trajectory.open` and `trajectory.close`, which turn the web page on and off."""
 
 from functools import partial
 
@@ -27,5 +27,5 @@ async def close_page(
     switch: PageSwitch, charts: Charts, request: ClosePage, peer: Peer, supervisor: Supervisor
 ) -> Taken:
     was_open = await switch.close()
-    charts.forget()
+    charts.clear()
     return Taken(was_open)

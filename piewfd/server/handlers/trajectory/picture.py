@@ -1,4 +1,4 @@
-"""`trajectory.picture`: a run's graph, laid out for a client that cannot run Graphviz itself."""
+"""Handles `trajectory.picture`, which lays a run's graph out for a client that cannot run Graphviz itself."""
 
 import anyio
 
@@ -21,6 +21,7 @@ async def picture(request: GetPicture, peer: Peer, supervisor: Supervisor) -> Pi
 
 
 async def picture_of(run: StoredRun, env: Environment) -> Picture:
+    """Draw a run as SVG, with the Graphviz that is on the PATH of `env`."""
     dot = await dot_of(run)
     try:
         with anyio.fail_after(_LAYOUT_SECONDS):

@@ -1,6 +1,6 @@
-"""`trajectory.report`: asks all that the page could, and has the answers written into it.
+"""Handles `trajectory.report`: collects every response that the page could ask for, and writes them into one file.
 
-The script and its arguments are left out, since the values of `env` and a tool's arguments may stand in them.
+The script and its arguments are left out, since the values of `env` and a tool's arguments may appear in them.
 """
 
 import base64
@@ -25,12 +25,12 @@ from piewfd.server.handlers.trajectory.picture import picture_of
 from piewfd.server.handlers.trajectory.timeline import timeline_of
 from piewfd.server.peer import Peer
 from piewfd.server.web.concealment import Concealer
-from piewfd.server.web.report import Answer, Question, write_report
+from piewfd.server.web.report import Request, Response, write_report
 from piewfd.views.diff.patches import files_in, folded, logged_patch
 
 
-class _Texts:
-    """Reads each earlier run's log once, and each transcript too, which all of a handle's turns share."""
+class _ArtifactCache:
+    """Reads a run's artifacts, opening each earlier run once, and once each transcript that a handle's turns share."""
 
     def __init__(self, run: StoredRun, supervisor: Supervisor) -> None:
         self._run = run
@@ -56,35 +56,35 @@ async def export(charts: Charts, request: Export, peer: Peer, supervisor: Superv
         raise WorkflowError(Code.INVALID_METADATA, f"{output} is no name for a report. Give one that ends in .html.")
     if not await anyio.Path(output.parent).is_dir() or await anyio.Path(output).is_dir():
         raise WorkflowError(Code.INVALID_METADATA, f"Cannot write {output}. Name a file in a folder that exists.")
-    chart = await charts.once(about)  # the page may well be off
-    timeline = await timeline_of(chart, about, 0, supervisor)
+    builder = await charts.build_uncached(about)  # the page may be off, and then nothing would clear the cache
+    timeline = await timeline_of(builder, about, 0, supervisor)
     caller, run = await peer.caller(request.context), await supervisor.open(about.run_id)
-    texts, live = _Texts(run, supervisor), supervisor.live.get(about.run_id)
+    texts, live = _ArtifactCache(run, supervisor), supervisor.live.get(about.run_id)
     concealer = Concealer([caller.env, live.env if live else {}])
-    answers: dict[Question, Answer] = {}
+    responses: dict[Request, Response] = {}
 
-    async def note(question: Question, answer: Awaitable[Answer]) -> None:
+    async def collect(key: Request, response: Awaitable[Response]) -> None:
         try:
-            answers[question] = await answer
+            responses[key] = await response
         except WorkflowError as error:
-            answers[question] = error.failure
+            responses[key] = error.failure
 
-    await note(("result", None), texts.get("result", None))
-    await note(("diff", None), diff_of(run, None, caller.env, supervisor.archive, stat=False))
+    await collect(("result", None), texts.get("result", None))
+    await collect(("diff", None), diff_of(run, None, caller.env, supervisor.archive, stat=False))
     if timeline.graph_seq:
-        await note(("picture", None), picture_of(run, caller.env))
+        await collect(("picture", None), picture_of(run, caller.env))
     for lane in timeline.lanes:
         await anyio.lowlevel.checkpoint()
         for kind in lane.artifacts:
-            await note((kind, lane.id), texts.get(kind, lane.id))
-    for node, commits in chart.commits.changes.items():
-        await note(("diff", node), _logged_diff(run, commits))
-    size = await anyio.to_thread.run_sync(write_report, output, timeline, answers, concealer)
+            await collect((kind, lane.id), texts.get(kind, lane.id))
+    for node, commits in builder.commits.patches.items():
+        await collect(("diff", node), _logged_diff(run, commits))
+    size = await anyio.to_thread.run_sync(write_report, output, timeline, responses, concealer)
     return Exported(about.run_id, str(output), size)
 
 
 async def _logged_diff(run: StoredRun, commits: list[Payload]) -> Diff:
-    """From the log's own patches, since `diff` reads the whole log for each node."""
+    """Build a node's diff from the logged patches, since `diff` would read the whole log for each node."""
     logged = [msgspec.json.decode(await run.journal.unpack(each)) for each in commits]
     patches = [logged_patch(each) or b"" for each in logged]
     if not all(patches):

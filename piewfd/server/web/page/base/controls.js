@@ -1,4 +1,4 @@
-/** Buttons, tabs, the dialog and the toast. */
+/** The page's reusable controls: buttons, tabs, a text form, the dialog and the toast. */
 
 /** @import { Child } from "./dom.js" */
 /** @import { IconName } from "./icons.js" */
@@ -10,7 +10,7 @@ const TOAST_MS = 7000;
 /** @type {ReturnType<typeof setTimeout> | undefined} */
 let toastTimer;
 
-/** @type {Map<string, string>} What has been typed and not sent, which outlives a look at another row or run. */
+/** @type {Map<string, string>} Unsent text by subject, kept while the person looks at another row or run. */
 const drafts = new Map();
 
 /**
@@ -56,13 +56,13 @@ export function tabs(choices, current, choose) {
 }
 
 /**
- * A form of one text field. It is emptied once `send` has succeeded.
- * @param {string} subject What the text is for, among all runs.
+ * Creates a form with one text field, which is emptied once `send` has succeeded.
+ * @param {string} subject Identifies the draft among those of all runs.
  * @param {string} label
  * @param {string} verb
  * @param {(text: string) => Promise<unknown>} send
  */
-export function composer(subject, label, verb, send) {
+export function textForm(subject, label, verb, send) {
   const onsubmit = async (/** @type {SubmitEvent} */ event) => {
     event.preventDefault();
     const form = /** @type {HTMLFormElement} */ (event.target);
@@ -89,7 +89,7 @@ export function composer(subject, label, verb, send) {
 }
 
 /**
- * Whether the person chose `verb`. Without one, the dialog only tells.
+ * Opens a modal dialog, and resolves to whether the person chose `verb`. Without one it has only Close.
  * @param {string} title
  * @param {Child} body
  * @param {string} [verb]
@@ -118,7 +118,7 @@ export function toast(text, tone) {
 }
 
 /**
- * What stands in an empty place.
+ * Creates the message that fills an empty pane.
  * @param {string} title
  * @param {...Child} more
  */

@@ -1,4 +1,4 @@
-/** Making elements, and keeping the document like them. Text is only ever a text node, so it never becomes markup. */
+/** Creates elements and updates the document to match them. Text is always a text node, so it never becomes markup. */
 
 /** @typedef {Node | string | false | null | undefined} Child */
 /** @typedef {Record<string, string | number | boolean | null | undefined | ((event: any) => unknown)>} Properties */
@@ -12,6 +12,7 @@ export function byId(id) {
 }
 
 /**
+ * Creates an element.
  * @param {string} selector A tag and its classes, as in `button.primary`.
  * @param {Properties} [properties] Attributes and handlers. `data-key` gives an element its identity for `patch`.
  * @param {...(Child | Child[])} children
@@ -33,7 +34,7 @@ export function h(selector, properties = {}, ...children) {
 }
 
 /**
- * Gives an element those children by changing the ones that it has, so that focus, typing and a click survive.
+ * Updates an element's children in place to match these, so that focus, typing and a click survive.
  * @param {Element} parent
  * @param {...(Child | Child[])} children
  */
@@ -60,6 +61,7 @@ function keyOf(node) {
 }
 
 /**
+ * Changes a node to match the model.
  * @param {Node} node
  * @param {Node} model
  */

@@ -1,4 +1,4 @@
-/** Icons, each one path on a grid of 16, and the marks of states. */
+/** Icons, each one SVG path on a grid of 16, and the icon, colour and label of each state. */
 
 import { h } from "./dom.js";
 
@@ -31,7 +31,7 @@ const ICON_PATHS = {
 /** @typedef {keyof typeof ICON_PATHS} IconName */
 
 /** @type {Record<string, [icon: IconName, tone: string, words: string]>} */
-const STATE_LOOKS = {
+const STATE_APPEARANCES = {
   queued: ["queued", "idle", "Queued"],
   running: ["working", "busy", "Running"],
   pausing: ["working", "wait", "Pausing"],
@@ -42,6 +42,7 @@ const STATE_LOOKS = {
   awaiting_input: ["asking", "wait", "Needs an answer"],
   budget_exhausted: ["alert", "wait", "Out of budget"],
   interrupted: ["alert", "wait", "Interrupted"],
+  needs_person: ["alert", "wait", "Needs you"],
   stalled: ["alert", "wait", "Stalled"],
   completed: ["done", "good", "Completed"],
   reused: ["reused", "reuse", "Reused"],
@@ -56,19 +57,25 @@ export function icon(name) {
 }
 
 /** @param {string} state */
-export function lookOf(state) {
-  const [glyph, tone, words] = STATE_LOOKS[state] ?? ["queued", "idle", state];
+export function appearanceOf(state) {
+  const [glyph, tone, words] = STATE_APPEARANCES[state] ?? ["queued", "idle", state];
   return { glyph, tone, words };
 }
 
-/** @param {string} state */
+/**
+ * Draws a state as an icon.
+ * @param {string} state
+ */
 export function mark(state) {
-  const { glyph, tone, words } = lookOf(state);
+  const { glyph, tone, words } = appearanceOf(state);
   return h(`span.mark.${tone}`, { role: "img", "aria-label": words, title: words }, icon(glyph));
 }
 
-/** @param {string} state */
+/**
+ * Draws a state as an icon with its label.
+ * @param {string} state
+ */
 export function pill(state) {
-  const { glyph, tone, words } = lookOf(state);
+  const { glyph, tone, words } = appearanceOf(state);
   return h(`span.pill.${tone}`, {}, icon(glyph), words);
 }

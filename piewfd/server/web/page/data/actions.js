@@ -1,46 +1,46 @@
-/** What a person can do to a run. Each tells of its refusal, and gives whether it was done. */
+/** The actions that a person can take on a run. Each shows its own error, and resolves to whether it succeeded. */
 
 /** @import { Lane, Methods, Obstacle, Summary } from "../types.d.ts" */
 /** @import { Run } from "./run.js" */
 import { dialog, toast } from "../base/controls.js";
 import { addressOf, refresh } from "./polling.js";
-import { call, Refusal } from "./source.js";
+import { call, RpcError } from "./source.js";
 
-/** @type {Set<string>} So that a double click is one request. */
-const underWay = new Set();
+/** @type {Set<string>} The actions in progress, so that a double click sends one request. */
+const inProgress = new Set();
 
 /**
  * @param {string} what
  * @param {() => Promise<unknown>} work
  */
-async function attempt(what, work) {
-  if (underWay.has(what)) return false;
-  underWay.add(what);
+async function perform(what, work) {
+  if (inProgress.has(what)) return false;
+  inProgress.add(what);
   try {
     await work();
     return true;
   } catch (error) {
-    if (!(error instanceof Refusal)) throw error;
+    if (!(error instanceof RpcError)) throw error;
     toast(`${error.code}: ${error.message}`, "bad");
     return false;
   } finally {
-    underWay.delete(what);
+    inProgress.delete(what);
     refresh();
   }
 }
 
 /** @param {Summary} run */
 export function pauseRun({ runId }) {
-  return attempt(`pause ${runId}`, () => call("pause", { runId }));
+  return perform(`pause ${runId}`, () => call("pause", { runId }));
 }
 
 /**
- * A raise is a proposal, which the person who typed it need not be asked about.
+ * Resumes a run. A raised budget becomes a proposal, which is approved at once for the person who typed it.
  * @param {Summary} run
  * @param {unknown} [budget]
  */
 export function resumeRun({ runId }, budget) {
-  return attempt(`resume ${runId}`, async () => {
+  return perform(`resume ${runId}`, async () => {
     const { proposalId } = await call("resume", { runId, budget, foreground: false });
     if (proposalId) await call("respond", { runId, proposalId, approved: true });
   });
@@ -50,12 +50,12 @@ export function resumeRun({ runId }, budget) {
 export async function stopRun({ runId, workflowName }) {
   const text = "Its agents and commands are ended. A retry reuses all that it has completed.";
   return (
-    (await dialog(`Stop ${workflowName}?`, text, "Stop")) && attempt(`stop ${runId}`, () => call("stop", { runId }))
+    (await dialog(`Stop ${workflowName}?`, text, "Stop")) && perform(`stop ${runId}`, () => call("stop", { runId }))
   );
 }
 
 /**
- * As its error advises: a plain retry would reuse the very answer that the script threw on.
+ * Retries a run with the `--rerun` that its error advises, since a plain retry would fail in the same way.
  * @param {Run} run
  */
 export function retryRun({ latest: { run }, lanes }) {
@@ -69,7 +69,7 @@ export function retryRun({ latest: { run }, lanes }) {
  * @param {string[]} [rerun]
  */
 function startRetry({ runId, subagent, cwd, sessionId }, rerun) {
-  return attempt(`retry ${runId}`, async () => {
+  return perform(`retry ${runId}`, async () => {
     const started = subagent
       ? await call("subagent.retry", { runId, foreground: false }, { cwd, sessionId })
       : await call("retry", { runId, rerun, foreground: false });
@@ -93,7 +93,7 @@ export async function rerunLanes(run, lanes) {
  * @param {string} text
  */
 export function steerAgent({ runId }, lane, text) {
-  return attempt(`steer ${runId} ${lane.id}`, () => call("steer", { runId, agent: lane.id, text }));
+  return perform(`steer ${runId} ${lane.id}`, () => call("steer", { runId, agent: lane.id, text }));
 }
 
 /**
@@ -102,7 +102,7 @@ export function steerAgent({ runId }, lane, text) {
  * @param {Pick<Methods["respond"][0], "approved" | "text">} answer
  */
 export function respondTo({ runId }, { name, proposalId }, answer) {
-  return attempt(`respond ${runId} ${name}`, async () => {
+  return perform(`respond ${runId} ${name}`, async () => {
     const { accepted } = await call("respond", { runId, name, proposalId, ...answer });
     if (!accepted) toast("That had been answered already.", "bad");
   });

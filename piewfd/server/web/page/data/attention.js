@@ -1,13 +1,13 @@
-/** The words for what holds a run up, and the order of the list. The daemon says which runs need a person. */
+/** Labels what a run waits on, and orders the list of runs. The daemon decides which runs need a person. */
 
 /** @import { Glance } from "../types.d.ts" */
-import { lookOf } from "../base/icons.js";
-import { hasEnded } from "./vocabulary.js";
+import { appearanceOf } from "../base/icons.js";
+import { hasEnded } from "./source.js";
 
-export const RANKS = ["Needs you", "Running", "Ended"];
+export const SECTIONS = ["Needs you", "Running", "Ended"];
 
 /** @type {Record<string, string>} */
-const OBSTACLE_WORDS = {
+const OBSTACLE_LABELS = {
   checkpoint: "Needs approval",
   ask: "Needs an answer",
   proposal: "Budget needs approval",
@@ -25,33 +25,24 @@ const OBSTACLE_WORDS = {
 };
 
 /** @param {string} kind An obstacle's. */
-export function wordsFor(kind) {
-  return OBSTACLE_WORDS[kind] ?? "Waiting";
+export function obstacleLabel(kind) {
+  return OBSTACLE_LABELS[kind] ?? "Waiting";
 }
 
 /**
- * Its state, unless that is `running` and nothing in it runs.
+ * Returns the label of what a run needs a person for, if anything.
  * @param {Glance} glance
  */
-export function standingOf({ run, obstacles = [], running, stalled }) {
-  if (run.state !== "running") return run.state;
-  return stalled ? "stalled" : obstacles.length && !running ? "waiting" : "running";
-}
-
-/**
- * What it needs a person for, if anything.
- * @param {Glance} glance
- */
-export function needOf({ need, stalled }) {
+export function needLabel({ need, stalled }) {
   if (need === "stalled") return `${stalled} stalled`;
-  return need && (OBSTACLE_WORDS[need] ?? lookOf(need).words);
+  return need && (OBSTACLE_LABELS[need] ?? appearanceOf(need).words);
 }
 
 /**
- * An index into `RANKS`.
+ * Returns the index in `SECTIONS` of the part of the list that a run belongs to.
  * @param {Glance} glance
  */
-export function rankOf(glance) {
+export function sectionOf(glance) {
   return glance.legacy || hasEnded(glance.run.state) ? 2 : glance.need ? 0 : 1;
 }
 
@@ -60,5 +51,5 @@ export function rankOf(glance) {
  * @param {Glance} b
  */
 export function byAttention(a, b) {
-  return rankOf(a) - rankOf(b) || b.run.createdAt - a.run.createdAt;
+  return sectionOf(a) - sectionOf(b) || b.run.createdAt - a.run.createdAt;
 }

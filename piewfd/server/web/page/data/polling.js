@@ -1,30 +1,30 @@
-/** Keeps the state fresh. The daemon remembers nothing of a page, so after its restart the next question just works. */
+/** Polls the daemon for the runs and the open timeline. The daemon keeps no session, so polling survives a restart. */
 
 import { byAttention } from "./attention.js";
 import { Run } from "./run.js";
-import { call, REPORT, Refusal, redeem } from "./source.js";
-import { app, freshView, update } from "./state.js";
-import { isAtRest } from "./vocabulary.js";
+import { call, isInactive, REPORT, RpcError, redeem } from "./source.js";
+import { app, initialRunView, update } from "./state.js";
 
 const LIVE_MS = 400;
 const SLOW_MS = 1500;
 
 /** @type {Set<() => void>} */
 const sleepers = new Set();
-let nudges = 0;
+let refreshes = 0;
 
-export async function follow() {
-  if (REPORT) return update({ link: "live", runId: REPORT.timeline.run.runId, run: new Run(REPORT.timeline) });
+/** Starts polling, or loads the embedded timeline if the page is a report. */
+export async function startPolling() {
+  if (REPORT) return update({ connection: "live", runId: REPORT.timeline.run.runId, run: new Run(REPORT.timeline) });
   await route();
   addEventListener("hashchange", route);
   document.addEventListener("visibilitychange", refresh);
   repeat(fetchRuns, () => SLOW_MS);
-  repeat(fetchTimeline, () => (app.run && !isAtRest(app.run.latest.run.state) ? LIVE_MS : SLOW_MS));
+  repeat(fetchTimeline, () => (app.run && !isInactive(app.run.latest.run.state) ? LIVE_MS : SLOW_MS));
 }
 
-/** Asks now. */
+/** Polls at once instead of at the next interval. */
 export function refresh() {
-  nudges++;
+  refreshes++;
   for (const wake of sleepers) wake();
 }
 
@@ -33,6 +33,7 @@ export function addressOf(runId) {
   return `#${new URLSearchParams({ run: runId })}`;
 }
 
+/** Opens the run that the address names, after redeeming the address's ticket. */
 async function route() {
   const given = new URLSearchParams(location.hash.slice(1));
   const [ticket, runId] = [given.get("ticket"), given.get("run") ?? ""];
@@ -40,21 +41,21 @@ async function route() {
     history.replaceState(null, "", runId ? addressOf(runId) : "/");
     await redeem(ticket);
   }
-  if (runId !== app.runId) update({ ...freshView(), runId });
+  if (runId !== app.runId) update({ ...initialRunView(), runId });
   refresh();
 }
 
 /**
- * @param {() => Promise<void>} fetchNews
+ * @param {() => Promise<void>} fetchOnce
  * @param {() => number} pause
  */
-async function repeat(fetchNews, pause) {
+async function repeat(fetchOnce, pause) {
   for (;;) {
-    const before = nudges;
-    await fetchNews().catch((error) =>
-      error instanceof Refusal ? update({ link: error.link ?? "lost" }) : reportError(error),
+    const before = refreshes;
+    await fetchOnce().catch((error) =>
+      error instanceof RpcError ? update({ connection: error.connection ?? "lost" }) : reportError(error),
     );
-    if (nudges !== before) continue;
+    if (refreshes !== before) continue;
     const { promise, resolve } = /** @type {PromiseWithResolvers<void>} */ (Promise.withResolvers());
     const timer = setTimeout(resolve, document.hidden ? 4 * SLOW_MS : pause());
     sleepers.add(resolve);
@@ -66,7 +67,7 @@ async function repeat(fetchNews, pause) {
 
 async function fetchRuns() {
   const glances = (await call("trajectory.runs", { limit: app.listLimit })).sort(byAttention);
-  update({ glances, link: "live" });
+  update({ glances, connection: "live" });
   if (!app.runId && glances[0]) location.replace(addressOf(glances[0].run.runId));
 }
 
@@ -74,13 +75,13 @@ async function fetchTimeline() {
   const { runId, run } = app;
   if (!runId || (run && document.hidden)) return;
   try {
-    const news = await call("trajectory.timeline", { runId, after: run?.latest.seq ?? 0 });
+    const changes = await call("trajectory.timeline", { runId, after: run?.latest.seq ?? 0 });
     if (app.runId !== runId || app.run !== run) return;
-    if (run && news.seq < run.latest.seq) return update({ run: undefined }); // its log was restored from a backup
-    run?.absorb(news);
-    update({ run: run ?? new Run(news), refusal: undefined, link: "live" });
+    if (run && changes.seq < run.latest.seq) return update({ run: undefined }); // its log was restored from a backup
+    run?.merge(changes);
+    update({ run: run ?? new Run(changes), loadError: undefined, connection: "live" });
   } catch (error) {
-    if (!(error instanceof Refusal) || error.link) throw error;
-    if (app.runId === runId) update({ run: undefined, refusal: error });
+    if (!(error instanceof RpcError) || error.connection) throw error;
+    if (app.runId === runId) update({ run: undefined, loadError: error });
   }
 }

@@ -1,71 +1,58 @@
-/** One run, as the sum of the timeline's answers so far. */
+/** Holds one run's timeline, and merges into it the changes that the daemon sends. */
 
-/** @import { CostPoint, Lane, LogLine, Lull, Timeline, ToolSpan } from "../types.d.ts" */
-import { REPORT } from "./source.js";
-import { isAtRest } from "./vocabulary.js";
+/** @import { CostPoint, IdlePeriod, Lane, LogLine, Timeline, ToolSpan } from "../types.d.ts" */
+import { isInactive, REPORT } from "./source.js";
 
 export class Run {
-  /** @type {Map<string, Lane>} In the order in which they began. */
+  /** @type {Map<string, Lane>} By ID. */
   lanes = new Map();
   /** @type {Map<string, Map<number, ToolSpan>>} By lane. */
   calls = new Map();
-  /** @type {Map<string, number>} For each lane, the `seq` of the last answer that changed it. */
+  /** @type {Map<string, number>} For each lane, the `seq` of the last response that changed it. */
   revisions = new Map();
-  /** @type {Map<number, Lull>} */
-  lulls = new Map();
+  /** @type {Map<number, IdlePeriod>} */
+  idlePeriods = new Map();
   /** @type {CostPoint[]} */
   costs = [];
   /** @type {LogLine[]} */
   lines = [];
-  /** @type {Set<string>} */
+  /** @type {Set<string>} The IDs of the lanes on the critical path. */
   critical = new Set();
 
   /** @param {Timeline} first */
   constructor(first) {
     this.latest = first;
-    this.absorb(first);
+    this.merge(first);
   }
 
-  /** @param {Timeline} news */
-  absorb(news) {
-    this.latest = news;
-    for (const lane of (news.lanes ?? []).sort((a, b) => a.seq - b.seq)) {
+  /** @param {Timeline} changes What has changed since the last response. */
+  merge(changes) {
+    this.latest = changes;
+    for (const lane of changes.lanes ?? []) {
       this.lanes.set(lane.id, lane);
-      this.revisions.set(lane.id, news.seq);
+      this.revisions.set(lane.id, changes.seq);
     }
-    for (const span of news.calls ?? []) {
+    for (const span of changes.calls ?? []) {
       this.calls.set(span.lane, (this.calls.get(span.lane) ?? new Map()).set(span.seq, span));
     }
-    for (const lull of news.lulls ?? []) this.lulls.set(lull.seq, lull);
-    for (const point of news.costs ?? []) this.costs.push(point);
-    for (const line of news.lines ?? []) this.lines.push(line);
-    if (news.lanes) this.#trace();
+    for (const period of changes.lulls ?? []) this.idlePeriods.set(period.seq, period);
+    for (const point of changes.costs ?? []) this.costs.push(point);
+    for (const line of changes.lines ?? []) this.lines.push(line);
+    if (changes.lanes) this.#findCriticalPath();
   }
 
   get id() {
     return this.latest.run.runId;
   }
 
-  /** Where its time axis ends. */
+  /** The moment at which its time axis ends. */
   get now() {
     const { run, at } = this.latest;
-    if (isAtRest(run.state)) return run.updatedAt;
-    return REPORT ? at : Math.max(at, Math.min(Date.now(), at + 2000)); // it stands still while the daemon is away
+    if (isInactive(run.state)) return run.updatedAt;
+    return REPORT ? at : Math.max(at, Math.min(Date.now(), at + 2000)); // it stops while the daemon is unreachable
   }
 
-  /**
-   * What a person would call its state.
-   * @param {Lane} lane
-   */
-  stateOf(lane) {
-    if (lane.reusedFrom) return "reused";
-    if (this.latest.stalled?.includes(lane.id)) return "stalled";
-    if (lane.state === "completed" && lane.kind === "shell" && lane.exitCode !== 0) return "failed";
-    if (lane.state === "queued" && (lane.kind === "checkpoint" || lane.kind === "ask")) return "awaiting_input";
-    return lane.state;
-  }
-
-  #trace() {
+  #findCriticalPath() {
     this.critical.clear();
     const ends = [this.latest.last];
     for (const end of ends) {

@@ -1,4 +1,4 @@
-/** Where answers come from: the daemon, or the report that this page is. */
+/** Sends the page's RPC calls to the daemon or, in an exported report, answers them from the embedded data. */
 
 /** @import { Failure, Methods, Summary, Timeline } from "../types.d.ts" */
 import { byId } from "../base/dom.js";
@@ -8,23 +8,24 @@ import { byId } from "../base/dom.js";
 /** @type {{timeline: Timeline, places: Record<string, number>, responses: Reply[]} | null} */
 export const REPORT = JSON.parse(byId("report").textContent ?? "null");
 
-/** Local storage is of one origin, port and all. */
+/** The token's key in local storage, which no other origin or port can read. */
 const TOKEN_KEY = "token";
 
-export class Refusal extends Error {
+/** An RPC call that failed. */
+export class RpcError extends Error {
   /**
    * @param {Failure} failure
-   * @param {"lost" | "locked"} [link] What is wrong with the line to the daemon, if that is the cause.
+   * @param {"lost" | "locked"} [connection] Set if the daemon is unreachable, or does not admit this browser.
    */
-  constructor({ code, message }, link) {
+  constructor({ code, message }, connection) {
     super(message);
     this.code = code;
-    this.link = link;
+    this.connection = connection;
   }
 }
 
 /**
- * Throws a `Refusal`.
+ * Calls a method and returns its result, or throws an `RpcError`.
  * @template {keyof Methods} Name
  * @param {Name} method
  * @param {Methods[Name][0]} params
@@ -36,9 +37,12 @@ export async function call(method, params, caller) {
   return post("/rpc", localStorage.getItem(TOKEN_KEY) ?? "", { method, params, ...caller });
 }
 
-/** @param {string} ticket */
+/**
+ * Exchanges the address's one-time ticket for a token, and stores that.
+ * @param {string} ticket
+ */
 export async function redeem(ticket) {
-  // A used ticket is no fault in a browser that has the token. Any other finds out with its first call.
+  // A used ticket does no harm in a browser that has the token. Any other browser is refused at its first call.
   const token = await post("/token", ticket, {}).catch(() => {});
   if (token) localStorage.setItem(TOKEN_KEY, token);
 }
@@ -65,11 +69,13 @@ async function post(path, secret, body) {
     });
     [status, reply] = [response.status, await response.json()];
   } catch {}
-  if (reply.error) throw new Refusal(reply.error.data, status === 401 ? "locked" : status === 503 ? "lost" : undefined);
+  if (reply.error)
+    throw new RpcError(reply.error.data, status === 401 ? "locked" : status === 503 ? "lost" : undefined);
   return reply.result;
 }
 
 /**
+ * Looks up a call's response in the report.
  * @param {NonNullable<typeof REPORT>} report
  * @param {string} method
  * @param {{kind?: string, path?: string, node?: string}} params
@@ -78,5 +84,18 @@ function recorded(report, method, { kind, path, node }) {
   if (method === "trajectory.timeline") return report.timeline;
   const reply = report.responses[report.places[`${kind ?? method.split(".").at(-1)} ${path ?? node ?? ""}`] ?? -1];
   if (reply?.result) return reply.result;
-  throw new Refusal(reply?.error?.data ?? { code: "INVALID_STATE", message: "The report does not have that." });
+  throw new RpcError(reply?.error?.data ?? { code: "INVALID_STATE", message: "The report does not have that." });
+}
+
+/** @type {{ended: string[], inactive: string[]}} The daemon writes these into the document. */
+const STATES = JSON.parse(byId("states").textContent ?? "");
+
+/** @param {string} state Of a run or of an operation. */
+export function hasEnded(state) {
+  return STATES.ended.includes(state);
+}
+
+/** @param {string} state */
+export function isInactive(state) {
+  return STATES.inactive.includes(state);
 }

@@ -1,17 +1,17 @@
-/** All that the panes draw from. Whoever changes it calls `update`, and they are drawn again in the next frame. */
+/** The state that all panes are drawn from. */
 
 /** @import { Glance } from "../types.d.ts" */
 /** @import { Run } from "./run.js" */
-/** @import { Refusal } from "./source.js" */
+/** @import { RpcError } from "./source.js" */
 
 /** @typedef {"timeline" | "graph" | "changes" | "result" | "log"} Tab */
 
-/** What is forgotten when another run is chosen. */
-export function freshView() {
+/** Returns the part of the state that is reset when another run is opened. */
+export function initialRunView() {
   return {
     run: /** @type {Run | undefined} */ (undefined),
-    /** Why there is no `run`. */
-    refusal: /** @type {Refusal | undefined} */ (undefined),
+    /** The error that explains why there is no `run`. */
+    loadError: /** @type {RpcError | undefined} */ (undefined),
     tab: /** @type {Tab} */ ("timeline"),
     /** The row that the cursor is on. */
     selected: "",
@@ -20,7 +20,7 @@ export function freshView() {
     toggled: /** @type {ReadonlySet<string>} */ (new Set()),
     search: "",
     onlyCritical: false,
-    /** The time that is shown, unless it is all. */
+    /** The period that is shown, unless that is the whole run. */
     zoom: /** @type {{from: number, to: number} | undefined} */ (undefined),
     costDimension: /** @type {"costUsd" | "tokens" | undefined} */ (undefined),
     isDrawerOpen: false,
@@ -28,26 +28,29 @@ export function freshView() {
 }
 
 export const app = {
-  link: /** @type {"connecting" | "live" | "lost" | "locked"} */ ("connecting"),
+  connection: /** @type {"connecting" | "live" | "lost" | "locked"} */ ("connecting"),
   glances: /** @type {Glance[]} */ ([]),
   /** How many ended runs are listed. */
   listLimit: 50,
   runFilter: "",
   runId: "",
-  /** The inspector's tab, where the row has it. */
+  /** The inspector's preferred tab. */
   text: "transcript",
-  ...freshView(),
+  ...initialRunView(),
 };
 
-let painter = () => {};
+let redraw = () => {};
 let isDue = false;
 
 /** @param {() => void} paint */
-export function paintWith(paint) {
-  painter = paint;
+export function onUpdate(paint) {
+  redraw = paint;
 }
 
-/** @param {Partial<typeof app>} [changes] */
+/**
+ * Changes the state, and schedules one redraw for the next frame.
+ * @param {Partial<typeof app>} [changes]
+ */
 export function update(changes) {
   Object.assign(app, changes);
   if (isDue) return;
@@ -55,6 +58,6 @@ export function update(changes) {
   // A hidden tab gets no frames, but its title counts the runs that need a person.
   (document.hidden ? queueMicrotask : requestAnimationFrame)(() => {
     isDue = false;
-    painter();
+    redraw();
   });
 }

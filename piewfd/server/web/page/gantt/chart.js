@@ -1,15 +1,14 @@
-/** The Gantt chart. Only the rows in sight are in the document. */
+/** Draws the Gantt chart with its toolbar and its cost curve. Only the rows in sight are in the document. */
 
 /** @import { Run } from "../data/run.js" */
-import { iconButton } from "../base/controls.js";
+/** @import { Span } from "./axis.js" */
+import { iconButton, tabs } from "../base/controls.js";
 import { byId, h, patch } from "../base/dom.js";
+import { DIMENSIONS } from "../base/text.js";
+import { isInactive } from "../data/source.js";
 import { app, update } from "../data/state.js";
-import { isAtRest } from "../data/vocabulary.js";
-import { axisMarks } from "./axis.js";
-import { costView } from "./cost.js";
-import { ROW_PX, rowView } from "./row.js";
-import { rowsOf } from "./rows.js";
-import { placeIn, shownSpan, zoomBy } from "./scale.js";
+import { axisMarks, percentIn, shownSpan, zoomBy } from "./axis.js";
+import { ROW_PX, rowsOf, rowView } from "./rows.js";
 
 const SPARE_ROWS = 8;
 const LEGEND = [
@@ -22,7 +21,7 @@ const LEGEND = [
   ["path", "Critical path"],
 ];
 
-/** What the rows in the document were drawn for. */
+/** The run and the range of rows that are in the document now. */
 let drawn = { run: /** @type {Run | undefined} */ (undefined), first: 0, last: 0 };
 
 export function ganttTools() {
@@ -55,7 +54,7 @@ export function drawGantt(run) {
   const span = shownSpan(run);
   const axis = byId("axis");
   const width = axis.querySelector(".track")?.clientWidth || axis.clientWidth / 2;
-  const now = !isAtRest(run.latest.run.state) && h("i.now", { style: `left: ${placeIn(span, run.now)}%` });
+  const now = !isInactive(run.latest.run.state) && h("i.now", { style: `left: ${percentIn(span, run.now)}%` });
   const headings = [h("span.name", {}, "Operation"), h("span.figure.spend", {}, "Cost"), h("span.figure", {}, "Time")];
   patch(axis, h("div.label", {}, headings), h("div.track", {}, axisMarks(span, width)));
   patch(byId("grid"), h("div.label"), h("div.track", {}, axisMarks(span, width), now));
@@ -85,4 +84,44 @@ export function drawRows(run, hasChanged) {
   }
   drawn = { run, first, last };
   scroller.setAttribute("aria-activedescendant", holder.querySelector("[aria-selected=true]")?.id ?? "");
+}
+
+/**
+ * Draws what the run has spent over time, against its budget.
+ * @param {Run} run
+ * @param {Span} span
+ */
+export function costView(run, span) {
+  const { budget = {}, run: about } = run.latest;
+  if (!about.usage.tokens && !budget.costUsd && !budget.tokens) return [];
+  const isPriced = budget.costUsd || (about.usage.costUsd > 0 && !budget.tokens);
+  const dimension = app.costDimension ?? (isPriced ? "costUsd" : "tokens");
+  const { name, show } = DIMENSIONS[dimension];
+  const [used, limits] = [about.usage[dimension], Object.entries(budget[dimension] ?? {})];
+  const top = Math.max(used, ...limits.map(([, limit]) => limit)) || 1;
+  const heightOf = (/** @type {number} */ amount) => 100 - (amount / top) * 80;
+
+  /** @type {Map<string, number>} A step for each thousandth of the width, at most. */
+  const steps = new Map();
+  const across = (/** @type {number} */ moment) => Math.min(Math.max(percentIn(span, moment), -1), 101).toFixed(1);
+  for (const point of run.costs) steps.set(across(point.at), heightOf(point[dimension]));
+  const line = `M-1 100${[...steps].map(([x, y]) => `H${x}V${y.toFixed(1)}`).join("")}H${across(run.now)}`;
+
+  const words = `${name} over time: ${show(used)}${limits.map(([kind, limit]) => `, ${kind} limit ${show(limit)}`).join("")}`;
+  const chart = h(
+    "svg.curve",
+    { viewBox: "0 0 100 100", preserveAspectRatio: "none", role: "img", "aria-label": words },
+    h("path.area", { d: `${line}V100Z` }),
+    h("path.line", { d: line }),
+  );
+  const thresholds = limits.map(([kind, limit]) =>
+    h(`div.threshold.${kind}`, { style: `top: ${heightOf(limit)}%` }, h("span", {}, `${kind} limit ${show(limit)}`)),
+  );
+  const choices = /** @type {const} */ (["costUsd", "tokens"]);
+  const chooser = tabs(
+    choices.map((each) => [each, DIMENSIONS[each].name]),
+    dimension,
+    (costDimension) => update({ costDimension }),
+  );
+  return [h("div.label", {}, chooser, h("strong", {}, show(used))), h("div.track", {}, chart, thresholds)];
 }

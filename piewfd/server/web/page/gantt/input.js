@@ -1,12 +1,11 @@
-/** The Gantt's pointer, wheel and keys. */
+/** Handles the pointer, the wheel and the keys in the Gantt chart. */
 
 /** @import { Row } from "./rows.js" */
 import { byId } from "../base/dom.js";
 import { app, update } from "../data/state.js";
+import { panBy, zoomBy, zoomTo } from "./axis.js";
 import { drawRows } from "./chart.js";
-import { ROW_PX } from "./row.js";
-import { isGroup, rowsOf } from "./rows.js";
-import { panBy, zoomBy, zoomTo } from "./scale.js";
+import { isGroup, ROW_PX, rowsOf } from "./rows.js";
 
 const DRAG_PX = 4;
 const QUIET_STATES = ["completed", "reused", "queued", "cancelled"];
@@ -14,7 +13,7 @@ const QUIET_STATES = ["completed", "reused", "queued", "cancelled"];
 /** @type {Record<string, string>} */
 const VI_KEYS = { h: "ArrowLeft", j: "ArrowDown", k: "ArrowUp", l: "ArrowRight" };
 
-export function wireGantt() {
+export function listenToGantt() {
   const [gantt, scroller] = [byId("gantt"), byId("scroller")];
   const track = () => (byId("axis").querySelector(".track") ?? gantt).getBoundingClientRect();
   scroller.onscroll = () => app.run && drawRows(app.run, false);
@@ -75,6 +74,7 @@ function zoomToRow(row) {
 }
 
 /**
+ * Selects the row at that index, or the nearest, and scrolls it into view.
  * @param {Row[]} rows
  * @param {number} wanted
  */
@@ -86,7 +86,7 @@ function moveTo(rows, wanted) {
 }
 
 /**
- * Whether the key was the chart's.
+ * Acts on a key, and returns whether the chart uses it.
  * @param {KeyboardEvent} event
  */
 function press({ key, shiftKey }) {

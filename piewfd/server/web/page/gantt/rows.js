@@ -1,25 +1,25 @@
-/** Groups a run's lanes by phase, scope and parent, and lays that tree out as the rows that can be seen. */
+/** Lists the rows of the Gantt chart that are unfolded and pass the filters, and draws one. The daemon groups them. */
 
-/** @import { Lane, Stretch, ToolSpan } from "../types.d.ts" */
 /** @import { Run } from "../data/run.js" */
+/** @import { Lane, Segment, ToolSpan } from "../types.d.ts" */
+/** @import { Span } from "./axis.js" */
+import { h } from "../base/dom.js";
+import { dollars, duration, whole } from "../base/formats.mjs";
+import { icon, mark } from "../base/icons.js";
+import { hasEnded } from "../data/source.js";
 import { app } from "../data/state.js";
-import { groupState } from "../data/vocabulary.js";
+import { percentIn } from "./axis.js";
 
 /**
  * @typedef {object} Row
  * @property {string} id
- * @property {Lane["kind"] | "call"} kind
+ * @property {string} kind A lane's kind, or `call` for an agent's tool call.
  * @property {string} title
  * @property {string} state
  * @property {number} seq
  * @property {number} start
- * @property {number | undefined} end Unless it is still going.
- * @property {Row[]} children
- * @property {string[]} trail The scopes around it that hold nothing else.
+ * @property {number | undefined} end Unset while it is unfinished.
  * @property {number} depth
- * @property {number} cost With all below it.
- * @property {number} operations How many there are below it.
- * @property {number} finished
  * @property {boolean} [isCritical]
  * @property {boolean} [isOpen] Unset if it has nothing to unfold.
  * @property {Lane} [lane]
@@ -28,109 +28,35 @@ import { groupState } from "../data/vocabulary.js";
 
 let laidOut = { inputs: /** @type {unknown[]} */ ([]), rows: /** @type {Row[]} */ ([]) };
 
-/** @param {Run} run */
+/**
+ * Returns the visible rows, given what is folded and filtered. They are cached until one of those inputs changes.
+ * @param {Run} run
+ */
 export function rowsOf(run) {
   const inputs = [run, run.latest.seq, run.latest.stalled?.join(), app.toggled, app.search, app.onlyCritical];
-  if (inputs.some((input, index) => input !== laidOut.inputs[index])) {
-    laidOut = { inputs, rows: [] };
-    for (const row of grouped(run).children) unfold(run, summed(row), 0, false, laidOut.rows);
-  }
+  if (inputs.some((input, index) => input !== laidOut.inputs[index])) laidOut = { inputs, rows: layOut(run) };
   return laidOut.rows;
 }
 
 /**
  * @param {Lane} lane
  * @param {number} now
- * @returns {(Stretch & {until: number})[]}
+ * @returns {(Segment & {until: number})[]}
  */
-export function stretchesOf({ stretches, endedAt }, now) {
+export function segmentsOf({ stretches, endedAt }, now) {
   return stretches.map((each, index) => ({ ...each, until: stretches[index + 1]?.since ?? endedAt ?? now }));
 }
 
 /**
+ * Adds up how long a lane was queued, waiting and running.
  * @param {Lane} lane
  * @param {number} now
  */
 export function timeSpent(lane, now) {
-  /** @type {Partial<Record<Stretch["doing"], number>>} */
+  /** @type {Partial<Record<Segment["doing"], number>>} */
   const spent = {};
-  for (const { doing, since, until } of stretchesOf(lane, now)) spent[doing] = (spent[doing] ?? 0) + until - since;
+  for (const { doing, since, until } of segmentsOf(lane, now)) spent[doing] = (spent[doing] ?? 0) + until - since;
   return spent;
-}
-
-/**
- * @param {Pick<Row, "id" | "kind" | "title" | "seq" | "start"> & Partial<Row>} given
- * @returns {Row}
- */
-function newRow(given) {
-  return {
-    state: "",
-    end: undefined,
-    children: [],
-    trail: [],
-    depth: 0,
-    cost: 0,
-    operations: 0,
-    finished: 0,
-    ...given,
-  };
-}
-
-/** @param {Run} run */
-function grouped(run) {
-  const root = newRow({ id: "", kind: "scope", title: "", seq: 0, start: 0 });
-  /** @type {Map<string, Row>} */
-  const rows = new Map();
-  for (const lane of run.lanes.values()) {
-    const { id, kind, title, seq, parent, endedAt: end } = lane;
-    const start = lane.stretches[0]?.since ?? 0;
-    /** @type {(outer: Row, id: string, kind: Row["kind"], title: string) => Row} */
-    const enter = (outer, id, kind, title) => {
-      const row = rows.get(id) ?? newRow({ id, kind, title, seq, start, end: start });
-      if (!rows.has(id)) outer.children.push(row);
-      rows.set(id, row);
-      return row;
-    };
-    // An operation may name a phase that the script never enters.
-    let outer = parent ? enter(root, parent, "phase", parent.replace(/^phase /, "")) : root;
-    for (const name of lane.scope ?? []) outer = enter(outer, `${outer.id} / ${name}`, "scope", name);
-    const own = {
-      lane,
-      end,
-      state: run.stateOf(lane),
-      cost: lane.accounting?.cost ?? 0,
-      isCritical: run.critical.has(id),
-    };
-    Object.assign(enter(outer, id, kind, title), own);
-  }
-  return root;
-}
-
-/**
- * Adds its members up. A scope with only one gives way to it.
- * @param {Row} row
- * @returns {Row}
- */
-function summed(row) {
-  row.children = row.children.map(summed);
-  const [only] = row.children;
-  if (row.kind === "scope" && only && row.children.length === 1) {
-    if (row.title !== (only.trail[0] ?? only.title)) only.trail.unshift(row.title);
-    return only;
-  }
-  const states = new Set(row.state ? [row.state] : []);
-  for (const child of row.children) {
-    const isOperation = child.kind !== "scope";
-    row.cost += child.cost;
-    row.operations += child.operations + Number(isOperation);
-    row.finished += child.finished + Number(isOperation && child.end !== undefined);
-    if (!isGroup(row)) continue;
-    row.end = row.end === undefined || child.end === undefined ? undefined : Math.max(row.end, child.end);
-    // A command's exit code is a result for the script to judge.
-    states.add(child.kind === "shell" && child.state === "failed" ? (child.lane?.state ?? "") : child.state);
-  }
-  if (isGroup(row)) row.state = groupState(states);
-  return row;
 }
 
 /** @param {Row} row */
@@ -138,36 +64,132 @@ export function isGroup({ kind }) {
   return kind === "phase" || kind === "scope";
 }
 
-/**
- * @param {Run} run
- * @param {Row} row
- * @param {number} depth
- * @param {boolean} isWithinMatch
- * @param {Row[]} rows It is added to these, unless a filter leaves out it and all below it.
- */
-function unfold(run, row, depth, isWithinMatch, rows) {
+/** @param {Run} run */
+function layOut(run) {
+  const lanesUnder = Map.groupBy(run.lanes.values(), ({ parent }) => parent);
   const wanted = app.search.toLowerCase();
-  const matches = isWithinMatch || !wanted || [...row.trail, row.title].join(" ").toLowerCase().includes(wanted);
-  const calls = run.calls.get(row.id);
-  const place = rows.push(row);
-  row.depth = depth;
-  if (row.children.length || calls) {
-    const isOpenAtFirst = row.children.length > 0 || Boolean(run.latest.run.subagent);
-    row.isOpen = isOpenAtFirst !== app.toggled.has(row.id);
-  }
-  const isKept = matches && (!app.onlyCritical || row.isCritical || row.call);
-  if (row.isOpen || !isKept) {
-    const ownCalls = calls && row.isOpen && isKept ? [...calls.values()].map(callRow) : [];
-    const members = calls ? [...row.children, ...ownCalls].sort((a, b) => a.seq - b.seq) : row.children;
-    for (const member of members) unfold(run, member, depth + 1, matches, rows);
-  }
-  if (!isKept && rows.length === place) rows.pop();
-  else if (!row.isOpen) rows.length = place;
+  /** @type {Row[]} */
+  const rows = [];
+  /** @type {(lane: Lane) => Row} */
+  const laneRow = (lane) => {
+    const { id, kind, title, seq, displayState: state, stretches, endedAt: end } = lane;
+    const start = stretches[0]?.since ?? 0;
+    return { id, kind, title, seq, state, start, end, depth: 0, lane, isCritical: run.critical.has(id) };
+  };
+  /** @type {(siblings: Row[], depth: number, isWithinMatch: boolean) => void} */
+  const add = (siblings, depth, isWithinMatch) => {
+    for (const row of siblings.sort((a, b) => a.seq - b.seq)) {
+      const matches = isWithinMatch || [...(row.lane?.scope ?? []), row.title].join(" ").toLowerCase().includes(wanted);
+      const isKept = matches && (!app.onlyCritical || row.isCritical || row.call);
+      const [lanes = [], calls] = [lanesUnder.get(row.id), run.calls.get(row.id)];
+      const length = rows.push(Object.assign(row, { depth }));
+      if (lanes.length || calls) {
+        const startsOpen = lanes.length > 0 || Boolean(run.latest.run.subagent);
+        row.isOpen = startsOpen !== app.toggled.has(row.id);
+      }
+      // A row that a filter rejects stays if a row below it is kept, even if it is folded.
+      const callRows = calls && row.isOpen && isKept ? [...calls.values()].map(callRow) : [];
+      if (row.isOpen || !isKept) add([...lanes.map(laneRow), ...callRows], depth + 1, matches);
+      if (!isKept && rows.length === length) rows.pop();
+      else if (!row.isOpen) rows.length = length;
+    }
+  };
+  add(lanesUnder.get(undefined)?.map(laneRow) ?? [], 0, false);
+  return rows;
 }
 
-/** @param {ToolSpan} call */
+/**
+ * @param {ToolSpan} call
+ * @returns {Row}
+ */
 function callRow(call) {
   const { seq, name: title, startedAt: start, endedAt: end } = call;
   const state = end === undefined ? "running" : call.failed ? "failed" : "completed";
-  return newRow({ id: `call ${seq}`, kind: "call", title, seq, start, end, state, call });
+  return { id: `call ${seq}`, kind: "call", title, seq, start, end, state, depth: 0, call };
+}
+
+/**
+ * Counts the operations below a row: those that have finished, and all.
+ * @param {Row} row
+ */
+export function progressOf({ lane }) {
+  const tally = Object.entries(lane?.tally ?? {});
+  const sum = (/** @type {typeof tally} */ entries) => entries.reduce((total, [, amount]) => total + amount, 0);
+  return { finished: sum(tally.filter(([state]) => hasEnded(state))), operations: sum(tally) };
+}
+
+export const ROW_PX = 28;
+
+/** Tool calls that are closer together than this percentage of the width are drawn as one. */
+const FINEST = 0.2;
+
+/**
+ * Draws one row: its label, its figures and its bars.
+ * @param {Run} run
+ * @param {Row} row
+ * @param {number} index
+ * @param {Span} span
+ */
+export function rowView(run, row, index, span) {
+  const { lane } = row;
+  const { scope = [], cost = 0 } = lane ?? {};
+  const { operations, finished } = progressOf(row);
+  const spent = lane && !isGroup(row) ? timeSpent(lane, run.now) : { running: (row.end ?? run.now) - row.start };
+  const time = (spent.running ?? 0) + (spent.waiting ?? 0);
+  const label = h(
+    "div.label",
+    { style: `--depth: ${row.depth}` },
+    h("span.twisty", {}, row.isOpen !== undefined && icon("fold")),
+    row.call && row.state === "completed" ? h("span.mark.idle", {}, icon("tool")) : mark(row.state),
+    h(
+      "span.name",
+      { title: [...scope, row.title].join(" › ") },
+      scope.length > 0 && h("span.trail", {}, `${scope.slice(-2).join(" › ")} › `),
+      row.kind === "shell" && h("span.trail", {}, "$ "),
+      row.title,
+    ),
+    operations > 0 && h("span.tally", {}, `${whole(finished)}/${whole(operations)}`),
+    h("span.figure.spend", {}, cost > 0 && dollars(cost)),
+    h("span.figure", {}, "running" in spent || "waiting" in spent ? duration(time) : Object.keys(spent).at(-1)),
+  );
+  const properties = {
+    id: `row-${index}`,
+    role: "treeitem",
+    class: row.isCritical && "critical",
+    style: `top: ${index * ROW_PX}px`,
+    "data-key": row.id,
+    "data-kind": row.kind,
+    "data-state": row.state,
+    "aria-level": row.depth + 1,
+    "aria-expanded": row.isOpen,
+    "aria-selected": row.id === app.selected,
+    "aria-description": row.isCritical ? "On the critical path" : undefined,
+  };
+  return h("div.row", properties, label, h("div.track", { "aria-hidden": true }, barsOf(run, row, span)));
+}
+
+/**
+ * @param {Run} run
+ * @param {Row} row
+ * @param {Span} span
+ */
+function barsOf(run, row, span) {
+  /** @type {(kind: string, from: number, to: number, title?: string) => HTMLElement | false} */
+  const bar = (kind, from, to, title = kind) => {
+    const [left, right] = [Math.max(percentIn(span, from), -1), Math.min(percentIn(span, to), 101)];
+    const style = `left: ${left.toFixed(3)}%; width: ${(right - left).toFixed(3)}%`;
+    return (
+      right >= left && h(`i.bar.${kind}`, { style, title: to > from ? `${title}, ${duration(to - from)}` : title })
+    );
+  };
+  const { lane, start, end = run.now } = row;
+  if (!lane || isGroup(row)) return [bar(row.call ? "running" : "extent", start, end, row.title)];
+  const bars = segmentsOf(lane, run.now).map(({ doing, since, until }) => bar(doing, since, until));
+  let drawnTo = -Infinity;
+  for (const { name, startedAt, endedAt = run.now, failed } of run.calls.get(lane.id)?.values() ?? []) {
+    if (percentIn(span, endedAt) < drawnTo + FINEST && !failed) continue;
+    drawnTo = percentIn(span, endedAt);
+    bars.push(bar(failed ? "call.bad" : "call", startedAt, endedAt, name));
+  }
+  return [...bars, row.isCritical && bar("path", start, end, "on the critical path")];
 }

@@ -1,21 +1,20 @@
-/** The details of the selected row. */
+/** Draws the inspector: the selected row's facts, its texts and a form to steer an agent. */
 
-/** @import { Lane } from "../types.d.ts" */
 /** @import { Child } from "../base/dom.js" */
 /** @import { Run } from "../data/run.js" */
 /** @import { Row } from "../gantt/rows.js" */
-import { button, composer, iconButton, tabs } from "../base/controls.js";
+/** @import { Lane } from "../types.d.ts" */
+import { button, iconButton, tabs, textForm } from "../base/controls.js";
 import { byId, h, patch } from "../base/dom.js";
-import { clock, compact, dollars, duration, plain, whole } from "../base/format.js";
+import { compact, dollars, duration, whole } from "../base/formats.mjs";
 import { pill } from "../base/icons.js";
+import { clock, plain } from "../base/text.js";
 import { rerunLanes, steerAgent } from "../data/actions.js";
-import { call, REPORT } from "../data/source.js";
+import { call, hasEnded, REPORT } from "../data/source.js";
 import { app, update } from "../data/state.js";
-import { hasEnded } from "../data/vocabulary.js";
-import { rowsOf, timeSpent } from "../gantt/rows.js";
-import { diffView } from "../text/diff.js";
-import { artifactView, Reader } from "../text/reader.js";
-import { runLink } from "./head.js";
+import { isGroup, progressOf, rowsOf, timeSpent } from "../gantt/rows.js";
+import { runLink } from "./header.js";
+import { artifactView, diffView, Reader } from "./reader.js";
 
 /** @typedef {NonNullable<Lane["artifacts"]>[number] | "diff"} TextKind */
 
@@ -42,7 +41,7 @@ export function drawInspector() {
   const kind = (offered.find(([each]) => each === app.text) ?? offered[0])?.[0];
   const about = run.latest.run;
   const mayRerun =
-    !REPORT && hasEnded(about.state) && !about.subagent && row.lane?.state === "completed" && row.kind !== "phase";
+    !REPORT && hasEnded(about.state) && !about.subagent && row.lane?.state === "completed" && !isGroup(row);
   patch(
     byId("facts"),
     h(
@@ -71,7 +70,7 @@ export function drawInspector() {
   const label = "Steer: it reads this before its next turn";
   patch(
     byId("steering"),
-    maySteer && composer(`${run.id} ${lane.id}`, label, "Send", (text) => steerAgent(about, lane, text)),
+    maySteer && textForm(`${run.id} ${lane.id}`, label, "Send", (text) => steerAgent(about, lane, text)),
   );
   if (lane && kind) readText(run, lane, kind);
   else reading.clear();
@@ -93,7 +92,7 @@ function textsOf({ kind, artifacts = [], change }) {
  */
 function readText(run, lane, kind) {
   const runId = run.id;
-  // A command prints without any event.
+  // A running command's output grows without any event.
   const isPrinting = lane.kind === "shell" && lane.state === "running" && kind === "result";
   const grows = kind === "transcript" || kind === "result" || kind === "diff";
   const version = isPrinting ? run.latest.at : grows && run.revisions.get(lane.id);
@@ -110,9 +109,10 @@ function readText(run, lane, kind) {
  * @returns {[string, Child | 0][]}
  */
 function factsOf(run, row) {
-  const { lane, start, end, cost, operations, finished } = row;
+  const { lane, start, end } = row;
+  const [{ operations, finished }, cost] = [progressOf(row), lane?.cost];
   const began = `${clock(start)}, ${duration(start - run.latest.run.createdAt)} into the run`;
-  if (!lane || lane.kind === "phase") {
+  if (!lane || isGroup(row)) {
     return [
       ["Began", began],
       ["Time", duration((end ?? run.now) - start)],

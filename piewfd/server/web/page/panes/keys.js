@@ -1,12 +1,12 @@
-/** The keys that work anywhere, and the list of them all. None of them changes a run. */
+/** The global keyboard shortcuts, the dialog that lists them, and the theme switch. No shortcut changes a run. */
 
 import { dialog } from "../base/controls.js";
 import { byId, h } from "../base/dom.js";
 import { addressOf } from "../data/polling.js";
+import { REPORT } from "../data/source.js";
 import { app, update } from "../data/state.js";
-import { zoomBy } from "../gantt/scale.js";
+import { zoomBy } from "../gantt/axis.js";
 import { listedRuns } from "./runs.js";
-import { switchTheme } from "./theme.js";
 
 const KEY_HELP = [
   ["[ ]", "The run before, the next run"],
@@ -67,7 +67,7 @@ const GLOBAL_KEYS = {
   },
 };
 
-export function wireKeys() {
+export function listenToKeys() {
   addEventListener("keydown", (event) => {
     const { key, target } = event;
     const isTyping = target instanceof Element && target.matches("input, textarea") && key !== "Escape";
@@ -79,4 +79,19 @@ export function wireKeys() {
     event.preventDefault();
     effect();
   });
+}
+
+const THEME_KEY = "theme";
+
+/** Applies the theme that the person chose last. Until they choose, the page follows the system. */
+export function restoreTheme() {
+  if (!REPORT) document.documentElement.dataset.theme = localStorage.getItem(THEME_KEY) ?? "";
+}
+
+export function switchTheme() {
+  const { dataset } = document.documentElement;
+  const system = matchMedia("(prefers-color-scheme: dark)").matches ? "dark" : "light";
+  const wanted = (dataset.theme || system) === "dark" ? "light" : "dark";
+  dataset.theme = wanted === system ? "" : wanted;
+  if (!REPORT) localStorage.setItem(THEME_KEY, dataset.theme); // a report may be where there is no storage
 }

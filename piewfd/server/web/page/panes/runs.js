@@ -1,15 +1,16 @@
-/** The list of runs and subagents, those that need a person first. */
+/** Draws the sidebar's list of runs and subagents, those that need a person first. */
 
 /** @import { Glance } from "../types.d.ts" */
 import { button, iconButton } from "../base/controls.js";
 import { byId, h, patch } from "../base/dom.js";
-import { ago, dollars, duration, folderName, whole } from "../base/format.js";
+import { dollars, duration, whole } from "../base/formats.mjs";
 import { icon, mark } from "../base/icons.js";
-import { needOf, RANKS, rankOf, standingOf, wordsFor } from "../data/attention.js";
+import { ago, folderName } from "../base/text.js";
+import { needLabel, obstacleLabel, SECTIONS, sectionOf } from "../data/attention.js";
 import { addressOf, refresh } from "../data/polling.js";
 import { app, update } from "../data/state.js";
 
-/** @type {Element | null} The entry that was last brought into sight. */
+/** @type {Element | null} The entry that was last scrolled into view. */
 let revealed = null;
 
 export function listedRuns() {
@@ -19,7 +20,7 @@ export function listedRuns() {
   );
 }
 
-export function wireRuns() {
+export function listenToRuns() {
   const filter = /** @type {HTMLInputElement} */ (byId("run-filter"));
   filter.oninput = () => update({ runFilter: filter.value });
   const shut = () => update({ isDrawerOpen: false });
@@ -28,8 +29,8 @@ export function wireRuns() {
 }
 
 export function drawRuns() {
-  const groups = Map.groupBy(listedRuns(), rankOf);
-  const hasMore = app.glances.filter((glance) => rankOf(glance) === 2).length >= app.listLimit;
+  const groups = Map.groupBy(listedRuns(), sectionOf);
+  const hasMore = app.glances.filter((glance) => sectionOf(glance) === 2).length >= app.listLimit;
   const showMore = () => {
     update({ listLimit: app.listLimit * 4 });
     refresh();
@@ -37,7 +38,7 @@ export function drawRuns() {
   patch(
     byId("runs"),
     [...groups].flatMap(([rank, glances]) => [
-      h("h2", { "data-key": rank }, RANKS[rank], h("span", {}, whole(glances.length))),
+      h("h2", { "data-key": rank }, SECTIONS[rank], h("span", {}, whole(glances.length))),
       ...glances.map(runEntry),
     ]),
     !groups.size && app.runFilter && h("p.quiet", {}, "No run matches."),
@@ -51,9 +52,9 @@ export function drawRuns() {
 /** @param {Glance} glance */
 function runEntry(glance) {
   const { run, phase, running, obstacles = [] } = glance;
-  const isOver = rankOf(glance) === 2;
-  const need = !isOver && needOf(glance);
-  const doing = [obstacles[0] && wordsFor(obstacles[0]), phase, running && `${running} at work`]
+  const isOver = sectionOf(glance) === 2;
+  const need = !isOver && needLabel(glance);
+  const doing = [obstacles[0] && obstacleLabel(obstacles[0]), phase, running && `${running} at work`]
     .filter(Boolean)
     .join(" · ");
   const kind = (glance.legacy && "read-only") || (run.subagent && "subagent") || (run.simulated && "dry run");
@@ -61,7 +62,7 @@ function runEntry(glance) {
   return h(
     "a.entry",
     { href: addressOf(run.runId), "data-key": run.runId, "aria-current": isCurrent ? "page" : undefined },
-    mark(need && run.state === "running" ? "stalled" : standingOf(glance)),
+    mark(glance.displayState),
     h("span.name", { title: run.workflowName }, run.workflowName),
     h("span.figure", {}, run.usage.costUsd > 0 && dollars(run.usage.costUsd)),
     h(

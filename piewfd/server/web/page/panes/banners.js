@@ -1,21 +1,22 @@
-/** What a run waits on, with the means to clear it; and why it failed. */
+/** Draws the banners above the timeline: why the run failed, and what it waits on, with controls to clear that. */
 
-/** @import { Obstacle, Summary, Timeline, Usage } from "../types.d.ts" */
 /** @import { Child } from "../base/dom.js" */
-import { button, composer } from "../base/controls.js";
+/** @import { Obstacle, Summary, Timeline, Usage } from "../types.d.ts" */
+import { button, textForm } from "../base/controls.js";
 import { byId, h, patch } from "../base/dom.js";
-import { count, DIMENSIONS, plain } from "../base/format.js";
+import { count } from "../base/formats.mjs";
 import { mark } from "../base/icons.js";
+import { DIMENSIONS, plain } from "../base/text.js";
 import { respondTo, resumeRun } from "../data/actions.js";
-import { wordsFor } from "../data/attention.js";
+import { obstacleLabel } from "../data/attention.js";
 import { REPORT } from "../data/source.js";
 import { app } from "../data/state.js";
 
 /** @typedef {NonNullable<Timeline["budget"]>} Budget */
 
-const MOST_ASKS = 20;
+const MOST_BANNERS = 20;
 
-export function drawAsks() {
+export function drawBanners() {
   if (!app.run) return patch(byId("asks"));
   const { run, nulls, waitingOn = [] } = app.run.latest;
   const { error } = run;
@@ -24,9 +25,9 @@ export function drawAsks() {
     error &&
       card("error", "failed", `${error.code}${error.line ? `, at line ${error.line}` : ""}`, plain(error.message)),
     nulls && card("nulls", "stalled", "Not all of it worked", nulls.message),
-    waitingOn.slice(0, MOST_ASKS).map((obstacle) => obstacleCard(run, obstacle)),
-    waitingOn.length > MOST_ASKS &&
-      h("p.quiet", {}, `${count(waitingOn.length - MOST_ASKS, "more question")} will follow.`),
+    waitingOn.slice(0, MOST_BANNERS).map((obstacle) => obstacleCard(run, obstacle)),
+    waitingOn.length > MOST_BANNERS &&
+      h("p.quiet", {}, `${count(waitingOn.length - MOST_BANNERS, "more question")} will follow.`),
   );
 }
 
@@ -35,15 +36,15 @@ export function drawAsks() {
  * @param {string} state
  * @param {string} title
  * @param {Child | Child[]} words
- * @param {Child[]} [means]
+ * @param {Child[]} [controls]
  */
-function card(key, state, title, words, means) {
+function card(key, state, title, words, controls) {
   return h(
     `section.card.${state === "failed" ? "bad" : "wait"}`,
     { "data-key": `${app.runId} ${key}`, "aria-label": title },
     mark(state),
     h("div.words", {}, h("strong", {}, title), h("div", {}, words)),
-    means && !REPORT && h("div.means", {}, means),
+    controls && !REPORT && h("div.means", {}, controls),
   );
 }
 
@@ -52,32 +53,34 @@ function card(key, state, title, words, means) {
  * @param {Obstacle} obstacle
  */
 function obstacleCard(run, obstacle) {
-  const { kind, name = "", prompt, context, choices = [], message, nextStep } = obstacle;
-  const verdicts = [
+  const { kind, name = "", prompt, context, choices = [], message, command, nextStep } = obstacle;
+  const approveOrReject = [
     button("Approve", () => respondTo(run, obstacle, { approved: true }), { tone: "primary" }),
     button("Reject", () => respondTo(run, obstacle, { approved: false })),
   ];
   const asked = [plain(prompt ?? ""), ...contextLines(context).map((line) => h("code.context", {}, plain(line)))];
-  if (kind === "checkpoint") return card(name, "awaiting_input", name, asked, verdicts);
+  if (kind === "checkpoint") return card(name, "awaiting_input", name, asked, approveOrReject);
   if (kind === "ask") {
     const answer = (/** @type {string} */ text) => respondTo(run, obstacle, { text });
     const isOpen = obstacle.freeform || !choices.length;
-    const written = isOpen && composer(`${run.runId} ask ${name}`, "Your answer", "Answer", answer);
+    const written = isOpen && textForm(`${run.runId} ask ${name}`, "Your answer", "Answer", answer);
     return card(name, "awaiting_input", name, asked, [
       ...choices.map((each) => button(each, () => answer(each))),
       written,
     ]);
   }
   if (kind === "proposal")
-    return card(kind, "awaiting_input", "A new budget", limitsOf(obstacle.proposed ?? {}), verdicts);
+    return card(kind, "awaiting_input", "A new budget", limitsOf(obstacle.proposed ?? {}), approveOrReject);
   const budget = /** @type {Budget | undefined} */ (nextStep?.params.budget);
-  if (budget) return card(kind, "budget_exhausted", "The budget is used up", "Nothing is lost.", [raise(run, budget)]);
-  const title = { pause: "Paused", environment: "Interrupted" }[kind] ?? wordsFor(kind);
-  return card(`${kind} ${obstacle.provider}`, kind === "pause" ? "paused" : "stalled", title, message);
+  if (budget)
+    return card(kind, "budget_exhausted", "The budget is used up", "Nothing is lost.", [raiseForm(run, budget)]);
+  const title = { pause: "Paused", environment: "Interrupted" }[kind] ?? obstacleLabel(kind);
+  const words = command ? [message.slice(0, -command.length), h("code", {}, command)] : message;
+  return card(`${kind} ${obstacle.provider}`, kind === "pause" ? "paused" : "stalled", title, words);
 }
 
 /**
- * A field a line, with text as it is: a plan or a diff cannot be read as JSON.
+ * Formats a question's context as one field a line. Text stays as it is, since JSON makes a diff unreadable.
  * @param {unknown} context
  */
 function contextLines(context) {
@@ -104,7 +107,7 @@ function limitsOf(budget) {
  * @param {Summary} run
  * @param {Budget} advised
  */
-function raise(run, advised) {
+function raiseForm(run, advised) {
   /** @type {Record<string, string>} */
   const units = { costUsd: "Dollars", tokens: "Tokens", durationMs: "Milliseconds", agentLaunches: "Agents" };
   const onsubmit = (/** @type {SubmitEvent} */ event) => {

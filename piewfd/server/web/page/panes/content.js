@@ -1,21 +1,21 @@
-/** The tabs of a run, and what is under them; or why there is no run to show. */
+/** Draws a run's tabs and the content of the chosen one, or explains why there is no run to show. */
 
 /** @import { Run } from "../data/run.js" */
 /** @import { Tab } from "../data/state.js" */
 import { notice, tabs } from "../base/controls.js";
 import { byId, h, patch } from "../base/dom.js";
-import { clock, count, plain } from "../base/format.js";
+import { count } from "../base/formats.mjs";
+import { clock, plain } from "../base/text.js";
 import { call } from "../data/source.js";
 import { app, update } from "../data/state.js";
 import { drawGantt, ganttTools } from "../gantt/chart.js";
-import { diffView } from "../text/diff.js";
-import { artifactView, Reader } from "../text/reader.js";
 import { drawInspector } from "./inspector.js";
+import { artifactView, diffView, Reader } from "./reader.js";
 
 const MOST_LOG_LINES = 2000;
 const sheet = new Reader(byId("sheet"));
 
-export function drawStage() {
+export function drawContent() {
   const { run, tab } = app;
   byId("blank").hidden = Boolean(run);
   byId("gantt").hidden = !run || tab !== "timeline";
@@ -23,9 +23,9 @@ export function drawStage() {
   patch(byId("bar"), run && [tabs(tabsOf(run), tab, (tab) => update({ tab })), tab === "timeline" && ganttTools()]);
   if (byId("sheet").hidden) sheet.clear();
   drawInspector();
-  if (!run) patch(byId("blank"), whyBlank());
+  if (!run) patch(byId("blank"), emptyNotice());
   else if (tab === "timeline") drawGantt(run);
-  else drawSheet(run, tab);
+  else drawTextTab(run, tab);
 }
 
 /**
@@ -48,7 +48,7 @@ function tabsOf({ latest }) {
  * @param {Run} run
  * @param {Tab} tab
  */
-function drawSheet(run, tab) {
+function drawTextTab(run, tab) {
   const runId = run.id;
   const subject = `${runId} ${tab}`;
   if (tab === "log") sheet.show(subject, run.lines.length, async () => logView(run));
@@ -74,17 +74,17 @@ function logView({ lines }) {
   return h("ol.log", {}, hidden > 0 && h("li.run", {}, `piewfctl events has ${count(hidden, "earlier line")}.`), shown);
 }
 
-function whyBlank() {
-  const { link, refusal, runId } = app;
+function emptyNotice() {
+  const { connection, loadError, runId } = app;
   const command = (/** @type {string} */ text) => h("code", {}, text);
-  if (link === "locked")
+  if (connection === "locked")
     return notice(
       "This browser is not let in",
       "Run ",
       command("piewfctl ui"),
       " and open the address that it prints.",
     );
-  if (refusal && app.glances.some(({ run, legacy }) => legacy && run.runId === runId)) {
+  if (loadError && app.glances.some(({ run, legacy }) => legacy && run.runId === runId)) {
     const advice = command(`piewfctl status ${runId.slice(0, 8)}`);
     return notice(
       "This run is read-only",
@@ -92,8 +92,8 @@ function whyBlank() {
       advice,
     );
   }
-  if (refusal) return notice("This run has no timeline", command(refusal.code), ` ${refusal.message}`);
-  if (link !== "live" || runId) return h("p.quiet.late", {}, "Loading…");
+  if (loadError) return notice("This run has no timeline", command(loadError.code), ` ${loadError.message}`);
+  if (connection !== "live" || runId) return h("p.quiet.late", {}, "Loading…");
   return notice(
     "No runs yet",
     "Start one with ",

@@ -1,25 +1,23 @@
-/** The run's name, controls, totals and retries. */
+/** Draws the header: the run's name and state, its totals, its controls and its retries. */
 
-/** @import { Summary, Timeline, Usage } from "../types.d.ts" */
 /** @import { Run } from "../data/run.js" */
+/** @import { Summary, Timeline, Usage } from "../types.d.ts" */
 import { button, iconButton } from "../base/controls.js";
 import { byId, h, patch } from "../base/dom.js";
-import { DIMENSIONS, dated, folderName } from "../base/format.js";
+import { gauge } from "../base/formats.mjs";
 import { mark, pill } from "../base/icons.js";
+import { DIMENSIONS, dated, folderName } from "../base/text.js";
 import { pauseRun, resumeRun, retryRun, stopRun } from "../data/actions.js";
-import { standingOf } from "../data/attention.js";
 import { addressOf } from "../data/polling.js";
-import { REPORT } from "../data/source.js";
+import { hasEnded, REPORT } from "../data/source.js";
 import { app, update } from "../data/state.js";
-import { hasEnded } from "../data/vocabulary.js";
-import { showKeys } from "./keys.js";
-import { switchTheme } from "./theme.js";
+import { showKeys, switchTheme } from "./keys.js";
 
 /** @param {Summary | undefined} about */
-export function drawHead(about) {
+export function drawHeader(about) {
   const { run } = app;
   const glance = app.glances.find((each) => each.run.runId === about?.runId);
-  const state = about && pill(standingOf({ ...glance, run: about }));
+  const state = about && pill((run?.latest ?? glance)?.displayState ?? about.state);
   const title = about && h("div.title", {}, h("h1", { title: about.workflowName }, about.workflowName), state);
   const dimensions = /** @type {(keyof Usage)[]} */ (Object.keys(DIMENSIONS));
   const totals = about && dimensions.map((each) => total(each, about, run?.latest));
@@ -39,8 +37,8 @@ function runControls(shown) {
   const { latest } = shown;
   const { run, waitingOn = [] } = latest;
   if (hasEnded(run.state)) {
-    const isWorthIt = run.state !== "completed" || latest.nulls?.nextStep;
-    return [isWorthIt && button("Retry", () => retryRun(shown), { glyph: "reused", tone: "primary" })];
+    const mayRetry = run.state !== "completed" || latest.nulls?.nextStep;
+    return [mayRetry && button("Retry", () => retryRun(shown), { glyph: "reused", tone: "primary" })];
   }
   const mayResume = run.state === "pausing" || waitingOn.some(({ nextStep }) => nextStep && !nextStep.params.budget);
   return [
@@ -84,14 +82,15 @@ export function runLink(runId) {
  */
 function total(dimension, { usage }, timeline) {
   const { name, show } = DIMENSIONS[dimension];
-  const { soft, hard } = timeline?.budget?.[dimension] ?? {};
-  const [used, limit] = [usage[dimension], hard ?? soft];
-  const tone = used >= (hard ?? Infinity) ? "bad" : used >= (soft ?? Infinity) ? "wait" : "busy";
-  const gauge = limit !== undefined && [
-    h("span.limit", {}, ` of ${show(limit)}`),
-    h(`span.gauge.${tone}`, {}, h("i", { style: `width: ${Math.min(limit ? used / limit : 1, 1) * 100}%` })),
+  const { budget = {}, crossings = {} } = timeline ?? {};
+  const crossed = Object.keys(crossings).filter((kind) => crossings[kind]?.includes(dimension));
+  const measured = gauge(usage[dimension], budget[dimension] ?? {}, crossed);
+  const tone = measured?.crossing === "soft" ? "wait" : measured?.crossing ? "bad" : "busy";
+  const bar = measured && [
+    h("span.limit", {}, ` of ${show(measured.limit)}`),
+    h(`span.gauge.${tone}`, {}, h("i", { style: `width: ${Math.min(measured.percent, 100)}%` })),
   ];
-  return h("div", {}, h("dt", {}, name), h("dd", {}, show(used), gauge));
+  return h("div", {}, h("dt", {}, name), h("dd", {}, show(usage[dimension]), bar));
 }
 
 /** @param {Timeline} timeline */

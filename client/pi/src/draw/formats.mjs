@@ -1,0 +1,1 @@
+../../../../protocol/piewf_protocol/formats.mjs

@@ -1,0 +1,185 @@
+/** Fetches and renders a run's long texts: transcripts, output and diffs. */
+
+/** @import { Artifact, Diff, WorktreeDiff } from "../types.d.ts" */
+import { notice } from "../base/controls.js";
+import { h, patch } from "../base/dom.js";
+import { count, whole } from "../base/formats.mjs";
+import { plain } from "../base/text.js";
+import { RpcError } from "../data/source.js";
+import { update } from "../data/state.js";
+
+const REST_MS = 1000;
+const LONGEST_TEXT = 400_000;
+
+/** Fills an element with a fetched text, and fetches it again, at a limited rate, when its version changes. */
+export class Reader {
+  /** @type {{subject: string, version: unknown, isBusy: boolean} | undefined} */
+  #shown;
+
+  /** @param {HTMLElement} element */
+  constructor(element) {
+    this.element = element;
+  }
+
+  /** Empties the element. The next `show` fetches again, even for the same subject. */
+  clear() {
+    this.#shown = undefined;
+    this.element.replaceChildren();
+  }
+
+  /**
+   * @param {string} subject
+   * @param {unknown} version
+   * @param {() => Promise<HTMLElement>} fetchView
+   */
+  async show(subject, version, fetchView) {
+    const { element } = this;
+    const isNew = this.#shown?.subject !== subject;
+    if (!isNew && (this.#shown?.isBusy || this.#shown?.version === version)) return;
+    const shown = { subject, version, isBusy: true };
+    this.#shown = shown;
+    if (isNew) element.replaceChildren(h("p.quiet.late", {}, "Loading…"));
+
+    const began = performance.now();
+    const view = await fetchView().catch((error) => {
+      if (!(error instanceof RpcError)) throw error;
+      if (error.connection) shown.version = Number.NaN; // NaN equals no version, so it is fetched again
+      return error.connection
+        ? undefined
+        : notice("This cannot be shown", h("code", {}, error.code), ` ${error.message}`);
+    });
+    if (view && this.#shown === shown) {
+      const wasAtEnd = element.scrollHeight - element.scrollTop - element.clientHeight < 24;
+      patch(element, view);
+      if (!isNew && wasAtEnd) element.scrollTop = element.scrollHeight;
+    }
+    // A slow fetch is repeated less often, so that a page takes only a share of the daemon's time.
+    const rest = Math.max(REST_MS, 4 * (performance.now() - began));
+    setTimeout(() => {
+      shown.isBusy = false;
+      update();
+    }, rest);
+  }
+}
+
+/**
+ * Renders an artifact. Of a very long one it shows only the beginning and the end.
+ * @param {Artifact} artifact
+ */
+export function artifactView({ text: printed, format }) {
+  const text = plain(printed);
+  if (!text.trim()) return h("p.quiet", {}, "Nothing.");
+  const excess = text.length - LONGEST_TEXT;
+  if (excess <= 0) return format === "md" ? markdown(text) : h("pre.plain", {}, text);
+  const gap = h("span.gap", {}, `${count(excess, "character")} are left out here. piewfctl dump writes them all.`);
+  return h("pre.plain", {}, text.slice(0, LONGEST_TEXT / 2), gap, text.slice(-LONGEST_TEXT / 2));
+}
+
+/** The headings that the daemon gives a transcript's messages. */
+const SPEAKERS = ["## Task", "## Agent", "## Note"];
+
+/**
+ * Renders headings, quotes, code and bold text. HTML, links and images stay plain text.
+ * @param {string} text
+ */
+export function markdown(text) {
+  const lines = text.split("\n");
+  const blocks = [];
+  let at = 0;
+  const takeWhile = (/** @type {(line: string) => unknown} */ belongs) => {
+    const from = at;
+    while (at < lines.length && belongs(lines[at] ?? "")) at++;
+    return lines.slice(from, at).join("\n");
+  };
+  while (at < lines.length) {
+    const line = lines[at] ?? "";
+    const fence = /^`{3,}(?=[^`]*$)/.exec(line)?.[0];
+    if (fence) {
+      at++;
+      blocks.push(
+        h(
+          "pre",
+          {},
+          takeWhile((each) => each.trimEnd() !== fence),
+        ),
+      );
+      at++;
+    } else if (line.startsWith("> ")) {
+      blocks.push(h("blockquote", {}, inline(takeWhile((each) => each.startsWith(">")).replace(/^> ?/gm, ""))));
+    } else if (/^#{1,6} /.test(line)) {
+      const heading = line.replace(/^#+ /, "");
+      blocks.push(h(SPEAKERS.includes(line) ? `h3.speaker.${heading.toLowerCase()}` : "h3", {}, inline(heading)));
+      at++;
+    } else if (line.trim()) {
+      const from = at;
+      blocks.push(h("p", {}, inline(takeWhile((each) => at === from || !/^(\s*$|```|> |#{1,6} )/.test(each)))));
+    } else at++;
+  }
+  return h("div.prose", {}, blocks);
+}
+
+/** @param {string} text */
+function inline(text) {
+  return text.split(/(`[^`\n]+`|\*\*[^*\n]+\*\*)/).map((part, index) => {
+    if (index % 2 === 0) return part;
+    return part.startsWith("`") ? h("code", {}, part.slice(1, -1)) : h("strong", {}, part.slice(2, -2));
+  });
+}
+
+const MOST_DIFF_LINES = 5000;
+
+/**
+ * Renders a patch file by file, with line numbers.
+ * @param {Diff} diff
+ */
+export function diffView({ worktrees, notes = [] }) {
+  const room = { lines: MOST_DIFF_LINES };
+  return h(
+    "div.diff",
+    {},
+    notes.map((note) => h("p.quiet", {}, note)),
+    !worktrees.length && h("p.quiet", {}, "No changes."),
+    worktrees.flatMap((each) => [worktrees.length > 1 && h("h3", {}, each.branch), ...fileViews(each, room)]),
+    room.lines < 0 && h("p.quiet", {}, "The rest is too long for a page. piewfctl diff has it all."),
+  );
+}
+
+/**
+ * @param {WorktreeDiff} worktree
+ * @param {{lines: number}} room How many more may be drawn.
+ */
+function fileViews({ files, patchBase64 = "" }, room) {
+  const patch = new TextDecoder().decode(Uint8Array.from(atob(patchBase64), (byte) => byte.charCodeAt(0)));
+  const sections = patch.split(/(?:^|\n)(?=diff --git )/).filter(Boolean);
+  return sections.flatMap((section, index) => {
+    if (room.lines < 0) return [];
+    const lines = section.replace(/\n$/, "").split("\n");
+    // A file that became a link has two sections, and then only their own headings can be trusted.
+    const file = files.length === sections.length ? files[index] : undefined;
+    const start = lines.findIndex((line) => line.startsWith("@@"));
+    const hunks = start < 0 ? [] : lines.slice(start);
+    const body = lineViews(hunks.slice(0, room.lines));
+    room.lines -= hunks.length + 1;
+    const counts = file &&
+      !file.binary && [h("ins", {}, `+${whole(file.added)}`), h("del", {}, `−${whole(file.removed)}`)];
+    const heading = h("header", {}, h("span", {}, file?.path ?? lines[0]), counts, file?.binary && "binary");
+    return [h("section.file", {}, heading, body)];
+  });
+}
+
+/** @param {string[]} lines */
+function lineViews(lines) {
+  let [before, after] = [0, 0];
+  return lines.map((line) => {
+    const hunk = /^@@ -(\d+)\S* \+(\d+)/.exec(line);
+    if (hunk) [before, after] = [Number(hunk[1]), Number(hunk[2])];
+    const kind = { "+": "added", "-": "removed", " ": "same" }[line.charAt(0)];
+    const numbers = [kind && kind !== "added" && String(before++), kind && kind !== "removed" && String(after++)];
+    return h(
+      `div.line.${kind ?? "hunk"}`,
+      {},
+      numbers.map((number) => h("i", {}, number)),
+      h("span", {}, line),
+    );
+  });
+}

@@ -1,0 +1,203 @@
+"""Groups a run's operations into rows by phase, scope and parent, and decides the state that each row is shown in.
+
+The tree builds a `Grouping` from a run's state in one pass. The timeline keeps one, and updates it after each event.
+"""
+
+from collections import Counter
+from collections.abc import Iterator
+from itertools import pairwise
+
+from msgspec import Struct
+
+from piewf_protocol.scope import Scope, scope_path
+from piewf_protocol.states import ENDED, ENDS_AS, FINISHED, GROUP_STATES, HALTED, OperationStatus
+from piewf_protocol.tree import DisplayState, Tally
+from piewf_protocol.usage import Accounting
+from piewfd.model.operation import Operation
+from piewfd.model.state import RunState
+
+_DEPTH_LIMIT = 12  # a recursive script can nest far deeper than anyone can read
+_NOTHING_SPENT = Accounting()
+
+_States = tuple[OperationStatus, DisplayState]
+
+
+class Row(Struct, eq=False):
+    """A phase, a scope or an operation, with the totals of all the operations below it."""
+
+    id: str
+    kind: str
+    seq: int
+    """The event that added the row. Rows with the same parent are in this order."""
+    created_at: int
+    parent: "Row | None"
+    operation: Operation | None = None
+    phase: str | None = None
+    scope: Scope = ()
+    children: dict[str, "Row"] = {}
+
+    counts: dict[_States, int] = {}
+    spent: Accounting = _NOTHING_SPENT
+    started_at: int | None = None
+    last_event_at: int | None = None
+    counted: tuple[_States, Accounting] | None = None
+    """What the row's own operation last added to the totals of its ancestors."""
+
+    @property
+    def title(self) -> str:
+        if self.operation:
+            return self.operation.caption
+        return self.scope[-1].name if self.scope else self.phase or ""
+
+    @property
+    def tally(self) -> Tally:
+        """The number of operations below the row, by state."""
+        tally = Counter[OperationStatus]()
+        for (state, _), number in self.counts.items():
+            tally[state] += number
+        return dict(+tally)
+
+    @property
+    def is_merged(self) -> bool:
+        """Whether it is a scope with only one child. Such a scope is shown as part of that child's line."""
+        return self.kind == "scope" and len(self.children) == 1
+
+    def unmerged(self) -> "Row":
+        """Return the row on whose line this one is shown: itself, or a descendant if it is merged."""
+        return next(iter(self.children.values())).unmerged() if self.is_merged else self
+
+    def ancestors(self) -> Iterator["Row"]:
+        """Yield the row's parent first, and the root last."""
+        row = self.parent
+        while row:
+            yield row
+            row = row.parent
+
+    def position(self) -> tuple[str | None, list[str]]:
+        """Return the ID of the row that this one is shown under, and the names of the merged scopes in between.
+
+        A repeated name is left out, since a graph's branch, its node and the node's work may all have the same one.
+        """
+        names, parent = [self.title], self.parent
+        while parent and parent.is_merged:
+            names.insert(0, parent.title)
+            parent = parent.parent
+        parent_id = parent.id if parent and parent.parent else None
+        return parent_id, [name for name, inner in pairwise(names) if name != inner]
+
+    def count_shown_as(self, *wanted: DisplayState) -> int:
+        """Count the operations below the row whose own display state is one of those."""
+        return sum(number for (_, state), number in self.counts.items() if state in wanted)
+
+    def update_totals(self, at: int) -> None:
+        """Bring the totals of the row's ancestors up to date, after its operation changed at that time."""
+        operation = self.operation
+        assert operation
+        states = tree_state(operation), _own_display_state(operation)
+        spent = operation.spent if operation.agent.attempts else _NOTHING_SPENT
+        old_states, old_spent = self.counted or (None, _NOTHING_SPENT)
+        self.counted, added = (states, spent), None if spent == old_spent else spent - old_spent
+        for row in self.ancestors():
+            if old_states:
+                row.counts[old_states] -= 1
+            row.counts[states] = row.counts.get(states, 0) + 1
+            if added:
+                row.spent += added
+            if started_at := operation.started_at:
+                row.started_at = min(row.started_at or started_at, started_at)
+            row.last_event_at = max(row.last_event_at or at, at)
+
+
+class Grouping:
+    """The rows of one run."""
+
+    def __init__(self, run: RunState) -> None:
+        """Start with no rows. `of` adds all that the run has."""
+        self._run = run
+        self.root = Row("", "run", 0, 0, None)
+        self.operations: dict[str, Row] = {}
+        self.scopes: dict[tuple[str | None, Scope], list[Row]] = {}
+        """The rows of each scope, by phase and scope."""
+
+    @classmethod
+    def of(cls, run: RunState) -> "Grouping":
+        """Group all of a run's operations. Until the run ends, the phases that it only plans get rows too."""
+        grouping, entered = cls(run), list(reversed(run.phases.items()))
+        for operation in run.operations.values():
+            while entered and entered[-1][1] < operation.request.seq:
+                grouping.phase(*entered.pop())
+            if operation.is_shown:
+                grouping.add(operation).update_totals(operation.last_event_at)
+        for name in [*run.phases, *([] if run.state in ENDED else run.created.phases)]:
+            grouping.phase(name)
+        return grouping
+
+    def phase(self, name: str, seq: int = 0, at: int = 0) -> Row:
+        """Return a phase's row, and add it first if it is new."""
+        if (id := f"phase {name}") not in self.root.children:
+            self.root.children[id] = Row(id, "phase", seq, at, self.root, phase=name)
+        return self.root.children[id]
+
+    def add(self, operation: Operation) -> Row:
+        """Add an operation's row under its parent or else its phase, with a row for each scope in between."""
+        request, depth = operation.request, 0
+        if request.parent:
+            parent, depth = self.operations[request.parent], len(self._run.operations[request.parent].request.scope)
+        else:  # it may name a phase that the script never enters
+            parent = self.root if request.phase is None else self.phase(request.phase, request.seq, request.at)
+        for end, frame in enumerate(request.scope[depth:_DEPTH_LIMIT], depth + 1):
+            if frame.kind == "worktree":
+                continue
+            if (id := f"{parent.id} / {scope_path((frame,))}") not in parent.children:
+                row = Row(id, "scope", request.seq, request.at, parent, phase=request.phase, scope=request.scope[:end])
+                parent.children[id] = row
+                self.scopes.setdefault((row.phase, row.scope), []).append(row)
+            parent = parent.children[id]
+        row = Row(request.path, operation.shown_kind, request.seq, request.at, parent, operation)
+        self.operations[row.id] = parent.children[row.id] = row
+        return row
+
+    def state(self, row: Row) -> OperationStatus:
+        """Return a row's status. A phase or a scope is unfinished while any operation in it is, or more may come."""
+        if row.operation:
+            return tree_state(row.operation)
+        run, tally = self._run, row.tally
+        is_open = row.phase == run.phase and (row.kind == "phase" or run.open_scopes[row.scope] > 0)
+        own = ENDS_AS.get(run.state, "running") if is_open else None
+        state = next((each for each in GROUP_STATES if each in tally or each == own), None)
+        if state is None:  # an empty phase, which may be only planned
+            return "completed" if run.state in ENDED or row.phase in run.phases else "queued"
+        return state if state in FINISHED else "paused" if run.state in HALTED else "running"
+
+    def display_state(self, row: Row, now: int) -> DisplayState:
+        """Decide the state that every client shows a row in. A row that only holds others follows those."""
+        if operation := row.operation:
+            if operation.only_waits and not operation.is_agent:
+                return _busiest_state(row) or "running"
+            return "stalled" if operation.is_stalled(now) else _own_display_state(operation)
+        state, busiest = self.state(row), _busiest_state(row)
+        if state == "completed" and 0 < row.count_shown_as("reused") == sum(row.counts.values()):
+            return "reused"
+        return state if busiest is None or (state, busiest) == ("paused", "queued") else busiest
+
+
+def tree_state(operation: Operation) -> OperationStatus:
+    """Return an operation's status as the tree reports it, where an open question is `paused`."""
+    return "paused" if operation.question_name and operation.state == "queued" else operation.state
+
+
+def _own_display_state(operation: Operation) -> DisplayState:
+    """Decide an operation's display state without regard to the clock or to what its children do."""
+    if operation.state == "completed":  # a command that exits with an error completes too, but a tick would mislead
+        return "failed" if operation.exit_code != 0 else "reused" if operation.reused_from else "completed"
+    if operation.question_name and operation.state == "queued":
+        return "awaiting_input"
+    return "waiting_for_child" if operation.only_waits else operation.state
+
+
+def _busiest_state(row: Row) -> DisplayState | None:
+    """Return the most active state among the unfinished operations below a row, if it has any."""
+    if row.count_shown_as("running", "retrying"):
+        return "running"
+    idle: tuple[DisplayState, ...] = "awaiting_input", "paused", "queued"
+    return next((state for state in idle if row.count_shown_as(state)), None)

@@ -1,0 +1,68 @@
+/**
+ * Formats durations, money, counts and budgets for people, and strips terminal escape codes. The Pi extension and the
+ * web page each have a symbolic link to this file. It and `formats.py` must both pass `tests/formats.json`.
+ */
+
+// biome-ignore-start lint/suspicious/noControlCharactersInRegex: escape codes are made of them
+const CONTROL_STRING = /(?:\x1b[\]PX^_]|[\x90\x98\x9d-\x9f])\P{Cc}*(?:\x07|\x1b\\|\x9c)/u;
+const CONTROL_SEQUENCE = /(?:\x1b\[|\x9b)[0-?]*[ -/]*[@-~]|\x1b[()][0-~]/u;
+// biome-ignore-end lint/suspicious/noControlCharactersInRegex: escape codes are made of them
+const ESCAPE_CODE = new RegExp(`${CONTROL_STRING.source}|${CONTROL_SEQUENCE.source}`, "gu");
+const CROSSING_LABELS = { overrun: "overrun", exhausted: "used up", soft: "past the soft limit" };
+
+/**
+ * Measures one dimension of a budget against its hard limit, or else its soft limit. Returns null if it has neither.
+ * @param {number} used
+ * @param {{soft?: number, hard?: number}} limits
+ * @param {string[]} crossings The limits that have been crossed. The result names the most serious.
+ */
+export function gauge(used, { soft, hard }, crossings) {
+  const limit = hard ?? soft;
+  if (limit === undefined) return null;
+  const [crossing, label] = Object.entries(CROSSING_LABELS).find(([each]) => crossings.includes(each)) ?? [null, null];
+  return { limit, percent: limit ? Math.round((used / limit) * 100) : 100, crossing, label };
+}
+
+/** Removes whole escape codes. Other control characters stay. */
+export function stripEscapes(/** @type {string} */ text) {
+  return text.replace(ESCAPE_CODE, "");
+}
+
+/** Formats a length of time, rounded down: `850ms`, `6.7s`, `1m 59s`. */
+export function duration(/** @type {number} */ milliseconds) {
+  if (milliseconds < 1000) return `${Math.max(Math.floor(milliseconds), 0)}ms`;
+  return milliseconds < 60_000 ? `${(Math.floor(milliseconds / 100) / 10).toFixed(1)}s` : coarseDuration(milliseconds);
+}
+
+/** Formats a length of time, rounded down to seconds at the finest: `6s`, `1m 59s`, `2h 05m`, `1d 3h`. */
+export function coarseDuration(/** @type {number} */ milliseconds) {
+  const seconds = Math.max(Math.floor(milliseconds / 1000), 0);
+  const [minutes, hours] = [Math.floor(seconds / 60), Math.floor(seconds / 3600)];
+  const rest = (/** @type {number} */ amount) => String(amount % 60).padStart(2, "0");
+  if (hours) return hours >= 24 ? `${Math.floor(hours / 24)}d ${hours % 24}h` : `${hours}h ${rest(minutes)}m`;
+  return minutes ? `${minutes}m ${rest(seconds)}s` : `${seconds}s`;
+}
+
+/** Formats a cost, with four decimals below ten cents: `$1,234.50`, `$0.0138`. */
+export function dollars(/** @type {number} */ cost) {
+  const digits = cost > 0 && cost < 0.1 ? 4 : 2;
+  const [integer, fraction] = (Math.round(cost * 10 ** digits) / 10 ** digits).toFixed(digits).split(".");
+  return `$${whole(Number(integer))}.${fraction}`;
+}
+
+/** Abbreviates a count to about three digits: `950`, `12.9k`, `1.2M`. */
+export function compact(/** @type {number} */ amount) {
+  if (amount < 1000) return String(amount);
+  const [scaled, unit] = amount < 999_500 ? [amount / 1e3, "k"] : [amount / 1e6, "M"];
+  return `${scaled < 100 ? Math.round(scaled * 10) / 10 : Math.round(scaled)}${unit}`;
+}
+
+/** Formats a count in full, with commas between thousands. */
+export function whole(/** @type {number} */ amount) {
+  return amount.toLocaleString("en");
+}
+
+/** Formats a count with its noun: `1 agent`, `1,200 agents`. */
+export function count(/** @type {number} */ amount, /** @type {string} */ noun) {
+  return `${whole(amount)} ${noun}${amount === 1 ? "" : noun.endsWith("s") ? "es" : "s"}`;
+}
