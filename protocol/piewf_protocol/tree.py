@@ -50,7 +50,8 @@ class Node(Message, frozen=True):
     title: str
     state: OperationStatus
     """A group is `running` while anything in it is unfinished. A phase that is only planned is `queued`."""
-    display_state: DisplayState
+    display_state: DisplayState | None = None
+    """Left out if it equals `state`, since Pi saves trees in its sessions."""
     activity: list[Fact] = []
     trail: list[str] = []
     """The enclosing scopes that hold nothing else, outermost first."""
@@ -85,6 +86,10 @@ class Node(Message, frozen=True):
     """When a wait is over."""
     artifacts: list[ArtifactKind] = []
     """The texts that `artifact` can return for it."""
+
+    @property
+    def shown_state(self) -> DisplayState:
+        return self.display_state or self.state
 
 
 class Reason(Message, frozen=True):

@@ -777,7 +777,7 @@ export interface Node {
   kind: string;
   title: string;
   state: "cancelled" | "completed" | "failed" | "paused" | "queued" | "retrying" | "running" | "waiting_for_child";
-  displayState: "cancelled" | "completed" | "failed" | "paused" | "queued" | "retrying" | "running" | "waiting_for_child" | "awaiting_input" | "reused" | "stalled";
+  displayState?: "cancelled" | "completed" | "failed" | "paused" | "queued" | "retrying" | "running" | "waiting_for_child" | "awaiting_input" | "reused" | "stalled";
   activity?: Fact[];
   trail?: string[];
   startedAt?: number;

@@ -109,7 +109,7 @@ def widest_name(layout: Layout) -> int:
 
 def node_line(node: Node, guide: str, layout: Layout) -> Text:
     """Draw a node's line, after the `guide` that connects it to its parent."""
-    lead = Text.assemble((guide, "dim"), layout.glyph(node.display_state), " ")
+    lead = Text.assemble((guide, "dim"), layout.glyph(node.shown_state), " ")
     title, activity = _title(node), _activity(node, layout.now)
     ended_at = node.ended_at or (layout.now if node.state not in ("queued", "paused", *FINISHED) else None)
     took = duration(ended_at - node.started_at) if node.started_at and ended_at else ""

@@ -148,7 +148,7 @@ def _active_operations(run: Summary, tree: Tree | None, layout: Layout) -> list[
     if tree is None:
         return []
     operations = (node for node, _ in _rows(tree.nodes) if node.kind not in GROUP_KINDS)
-    working = [node for node in operations if node.display_state in _WORKING and not _holds_work(node)]
+    working = [node for node in operations if node.shown_state in _WORKING and not _holds_work(node)]
     blocks = [[node_line(node, "  ", layout)] for node in working]
     if (others := tree.working - len(working)) > 0:
         blocks.append([Text(f"  … {others:,} more at work", "dim")])

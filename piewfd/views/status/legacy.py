@@ -153,7 +153,6 @@ def _node(run: LegacyRun, agent: Agent) -> Node:
         kind="agent",
         title=about.title,
         state=about.state,
-        display_state=about.state,
         trail=agent.structural_path,
         started_at=started_at or None,
         ended_at=started_at + round(agent.duration_ms) if started_at and agent.duration_ms is not None else None,

@@ -104,13 +104,13 @@ class _NodeBuilder:
         return sum(row.counts.values()) - self.included_below[row]
 
     def _node(self, row: Row) -> Node:
-        state = self.grouping.state(row)
+        state, display_state = self.grouping.state(row), self.grouping.display_state(row, self.now)
         node = Node(
             id=row.id,
             kind=row.kind,
             title=row.title,
             state=state,
-            display_state=self.grouping.display_state(row, self.now),
+            display_state=None if display_state == state else display_state,
             trail=row.position()[1],
             started_at=row.started_at,
             ended_at=row.last_event_at if state in FINISHED else None,

@@ -59,7 +59,7 @@ def checked(first, rest):
 
 def rows(nodes, parent=None):
     for node in nodes:
-        yield node.id, parent, node.trail, node.title, node.display_state, node.tally
+        yield node.id, parent, node.trail, node.title, node.shown_state, node.tally
         yield from rows(node.children, node.id)
 
 
@@ -120,7 +120,7 @@ def test_a_command_that_exited_with_an_error_is_shown_as_failed(exit_code, state
     )
 
     [node] = tree_of(run).nodes
-    assert (node.state, node.display_state) == ("completed", state)
+    assert (node.state, node.shown_state) == ("completed", state)
     assert [fact.text for fact in node.activity] == [*facts, "reused"]
 
 
@@ -142,7 +142,7 @@ def test_an_unknown_kind_of_operation_gets_a_row_that_names_the_kind():
     run = played(asks("docs", "http"))
 
     [node] = tree_of(run).nodes
-    assert (node.kind, node.title, node.display_state, node.activity) == ("http", "docs", "queued", [Fact("http")])
+    assert (node.kind, node.title, node.shown_state, node.activity) == ("http", "docs", "queued", [Fact("http")])
     assert [each.message for each in reasons(run.state, [], OutsideFacts(), 0)] == ["1 operation is queued."]
 
 

@@ -15,8 +15,7 @@ const LOOK = { paint: UNPAINTED, now: NOW, live: false };
 const USAGE = { tokens: 0, costUsd: 0, durationMs: 0, agentLaunches: 0 };
 
 function node(title: string, more: Partial<Node> = {}): Node {
-  const state = more.state ?? "running";
-  return { id: title, kind: "agent", title, state, displayState: state, ...more };
+  return { id: title, kind: "agent", title, state: "running", ...more };
 }
 
 function tree(nodes: Node[], more: Partial<Tree> = {}, about: Partial<Summary> = {}): Tree {

@@ -7,7 +7,7 @@ import { hasEnded } from "../states.ts";
 import { whole } from "./formats.mjs";
 import { joined, type Paint } from "./text.ts";
 
-export type DisplayState = Node["displayState"] | Tree["displayState"];
+export type DisplayState = NonNullable<Node["displayState"]> | Tree["displayState"];
 
 /** The theme and the moment to draw with. Spinners turn only if `live` is set. */
 export interface Look {

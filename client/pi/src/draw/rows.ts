@@ -4,7 +4,7 @@ import { visibleWidth } from "@earendil-works/pi-tui";
 import type { Node, Tree } from "../protocol.ts";
 import { hasEnded } from "../states.ts";
 import { compact, dollars, coarseDuration as duration, whole } from "./formats.mjs";
-import { isAtWork, type Look, mark, total, usageAt, word } from "./look.ts";
+import { type DisplayState, isAtWork, type Look, mark, total, usageAt, word } from "./look.ts";
 import { clip, joined, oneLine, spread } from "./text.ts";
 
 const FIGURES_WIDTH = 25;
@@ -44,8 +44,8 @@ export function isHolder(node: Node): boolean {
   return isGroup(node) || (node.kind === "function" && Boolean(node.children?.length));
 }
 
-/** Returns the state that the daemon chose to show. A tree that an earlier version saved in a session has none. */
-export function displayState(node: Node): Node["displayState"] {
+/** Returns the state that the daemon chose to show. It is sent only if it differs from the status. */
+export function displayState(node: Node): DisplayState {
   return node.displayState ?? node.state;
 }
 
@@ -85,7 +85,7 @@ function countdown(until: number, now: number): string {
 
 export function runLine(tree: Tree, look: Look, width: number): string {
   const { paint } = look;
-  const state = tree.displayState ?? tree.run.state;
+  const state = tree.displayState ?? tree.run.state; // a tree that an earlier version saved has none
   const { tokens, costUsd, durationMs } = usageAt(tree, look.now);
   const name = paint.bold(clip(oneLine(tree.run.workflowName), Math.floor(width / 3)));
   const left = joined([`${mark(state, look)} ${name}`, word(state, paint), progress(tree.tally, look)], "  ");
