@@ -1,1 +1,1 @@
-"""Runs, from launch to deletion. `supervisor.py` owns them all; pyproject.toml gives the order of the layers here."""
+"""The life of a run, from launch to deletion. `supervisor.py` owns every live one."""

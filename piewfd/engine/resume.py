@@ -1,4 +1,4 @@
-"""Letting a held run go on, under a changed budget if need be."""
+"""Resumes a run, under a changed budget if need be."""
 
 import uuid
 from dataclasses import replace
@@ -21,7 +21,7 @@ from piewfd.sandbox.confinement import SandboxPolicy
 
 
 async def resume(request: Resume, run: StoredRun, caller: Caller, supervisor: Supervisor) -> str | None:
-    """Gives the ID of a proposal, if the run must wait for one."""
+    """Resume a run that the caller holds. If a higher budget needs approval, return the ID of that proposal."""
     state = run.state
     limits = budget.patched(state.budget.limits, request.budget)
     _require_room(state, limits)
@@ -31,33 +31,34 @@ async def resume(request: Resume, run: StoredRun, caller: Caller, supervisor: Su
         return proposal_id
     change = [events.BudgetChanged(budget=limits)] if limits != state.budget.limits else []
     if state.is_resumable:
-        await _go_on(request, run, caller, supervisor, *change)
+        await _wake(request, run, caller, supervisor, *change)
     else:
         await supervisor.amend(run, *change)
     return None
 
 
 async def approve(proposal: events.BudgetProposed, run: StoredRun, caller: Caller, supervisor: Supervisor) -> None:
-    """A run that a person has paused stays so."""
+    """Apply a proposed budget, and resume the run if it is inactive. A run that a person has paused stays so."""
     change = events.BudgetChanged(budget=proposal.budget, proposal_id=proposal.proposal_id)
     if run.state.state in INACTIVE:
-        await _go_on(Start(auto_approve=run.state.config.auto_approve), run, caller, supervisor, change)
+        await _wake(Start(auto_approve=run.state.config.auto_approve), run, caller, supervisor, change)
     else:
         await supervisor.amend(run, change)
 
 
 def _require_room(state: RunState, limits: Budget) -> None:
+    """Refuse to resume an exhausted run under a budget that is still used up."""
     if state.state != "budget_exhausted":
         return
-    usage, stoppers = state.usage(), state.budget.crossings.get("exhausted", [])
-    if still := budget.blocking(limits, usage, launch="agentLaunches" in stoppers):
+    usage, exhausted = state.usage(), state.budget.crossings.get("exhausted", [])
+    if still := budget.blocking(limits, usage, launch="agentLaunches" in exhausted):
         needs = " and ".join(f"{name}.hard above {used(usage, name):,}" for name in still)
         raise WorkflowError(
             Code.RESUME_INCOMPATIBLE, f"The budget is still used up. Resume with one that sets {needs}, or null."
         )
 
 
-async def _go_on(request: Start, run: StoredRun, caller: Caller, supervisor: Supervisor, *changes: Event) -> None:
+async def _wake(request: Start, run: StoredRun, caller: Caller, supervisor: Supervisor, *changes: Event) -> None:
     state = run.state
     there, choices = replace(caller, cwd=state.created.cwd), caller.choices(state.config.choices)
     has_agents, is_dry = state.created.has_agents, state.created.dry_run

@@ -1,4 +1,4 @@
-"""Owns every live run. A run is either live here or at rest on disk, and has one writer either way."""
+"""Owns every live run. A run is either live here or inactive on disk, and has one writer either way."""
 
 import os
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Mapping
@@ -19,8 +19,7 @@ from piewfd.engine.archive.record import StoredRun, read_events
 from piewfd.engine.launch.draft import NewRun
 from piewfd.engine.launch.language import Languages
 from piewfd.engine.lineage.earlier_runs import EarlierRuns
-from piewfd.engine.live.ending import ending
-from piewfd.engine.live.run import Run
+from piewfd.engine.live.run import Run, final_events
 from piewfd.engine.power_cut import rewind
 from piewfd.engine.services import Services
 from piewfd.engine.trust import catalog_anew
@@ -40,7 +39,7 @@ FinishHook = Callable[[StoredRun, Mapping[str, str]], Awaitable[None]]
 
 
 class Change(NamedTuple):
-    """A run has been set going, or has changed while at rest."""
+    """Tells a watcher that a run has started, or has changed while inactive."""
 
     run_id: str
     directory: Path
@@ -50,6 +49,8 @@ class Change(NamedTuple):
 
 
 class Supervisor:
+    """Creates, recovers, resumes and stops runs, and gives others access to their state."""
+
     def __init__(
         self, tasks: TaskGroup, archive: Archive, environments: Environments, services: Services, languages: Languages
     ) -> None:
@@ -59,7 +60,7 @@ class Supervisor:
         self.live: dict[str, Run] = {}
         self.locks = Locks()
         self.on_finish: list[FinishHook] = []
-        """Called for each run that comes to rest, once its waiters have been told."""
+        """Called for each run that becomes inactive, once its waiters have been told."""
         self.to_rewind: set[str] = set()
         """The runs that were active at a power cut, and could not be rewound yet, as on a full disk."""
         self._tasks = tasks
@@ -68,7 +69,7 @@ class Supervisor:
 
     @contextmanager
     def watched(self, session_id: str, watcher: Callable[[Change], None]) -> Iterator[None]:
-        """Tell the watcher of that session's runs, during the block."""
+        """Call `watcher` for each change to that session's runs, during the block."""
         self._watchers[watcher] = session_id
         try:
             yield
@@ -81,7 +82,7 @@ class Supervisor:
                 watcher(change)
 
     async def recover(self, *, power_cut: bool = False) -> None:
-        """Take up every run that an earlier daemon left active."""
+        """Recover every run that an earlier daemon left active."""
         active = await self.archive.index.active()
         await self._environments.forget_all_but({entry.summary.run_id for entry in active})
         self.to_rewind = {entry.summary.run_id for entry in active if power_cut}
@@ -98,12 +99,12 @@ class Supervisor:
             await self.archive.rewrite_recent_views()
 
     async def keep_environments(self) -> None:
-        """Write the live runs' again, after their folder was removed."""
+        """Store the live runs' environments again, after their folder was removed."""
         for run_id, run in list(self.live.items()):
             await self._environments.keep(run_id, run.env)
 
     async def open(self, prefix: str) -> StoredRun:
-        """For reading. A live run's record goes on changing."""
+        """Return a run by a prefix of its ID, for reading. A live run's state goes on changing."""
         if run := self.live.get(prefix):
             return run.record
         found = await self.archive.find(prefix)
@@ -114,19 +115,19 @@ class Supervisor:
 
     @asynccontextmanager
     async def hold(self, prefix: str) -> AsyncIterator[StoredRun]:
-        """For changing. A run at rest stays so during the block, unless the block wakes it."""
+        """Lock a run by a prefix of its ID, to change it. An inactive one stays so, unless the block wakes it."""
         run_id = prefix if prefix in self.live else (await self.archive.find(prefix)).summary.run_id
         async with self.locks.on(run_id):
             run = self.live.get(run_id)
             yield run.record if run else await self._open(await self.archive.find(run_id))
 
     async def rest(self, record: StoredRun) -> None:
-        """Wait until the run is at rest, with its views written."""
+        """Wait until the run is inactive, with its views written."""
         if (run := self.live.get(record.state.run_id)) and run.record is record:
             await run.rested.wait()
 
     async def amend(self, record: StoredRun, *additions: Event) -> None:
-        """Add to a held run's log, and return when that is on disk."""
+        """Append events to the log of a run that the caller holds, and return when they are on disk."""
         if record.state.state in INACTIVE:
             await self.rest(record)
         state = record.state
@@ -138,7 +139,7 @@ class Supervisor:
         async with record.journal.writing():
             await record.journal.durable_or_stuck()
         await record.journal.acknowledge()
-        await self._shelve(record)
+        await self._archive(record)
         if any(isinstance(event, events.RunMoved | events.BudgetProposed) for event in additions):
             self.services.notifier.review(record, Notices(state))
         if not all(isinstance(event, events.RunAcknowledged) for event in additions):
@@ -146,7 +147,7 @@ class Supervisor:
         return None
 
     async def once(self, key: str | None, create: Callable[[], Awaitable[StoredRun]]) -> StoredRun:
-        """The run that has this idempotency key, which is created only if there is none."""
+        """Return the run that has this idempotency key, creating it only if there is none."""
         if key is None:
             return await create()
         async with self.locks.on(f"key {key}"):
@@ -154,7 +155,7 @@ class Supervisor:
             return await self.open(earlier[0].summary.run_id) if earlier else await create()
 
     async def create(self, draft: NewRun) -> StoredRun:
-        """Return once the new run is on disk, and going."""
+        """Store a drafted run and start it. Return once it is on disk."""
         created, catalog = draft.created, draft.context.catalog
         await self.services.governor_io.reload()  # an edit just before a launch is meant for it
         if problem := self.services.governor_io.problem:
@@ -173,24 +174,24 @@ class Supervisor:
         log.info("run launched", run=created.run_id, parent=created.parent_run_id)
         return record
 
-    async def wake(self, record: StoredRun, catalog: Catalog, opening: list[Event]) -> None:
-        """Set a held run going again, in a new environment."""
+    async def wake(self, record: StoredRun, catalog: Catalog, first_events: list[Event]) -> None:
+        """Resume a run that the caller holds, in a new environment."""
         run_id = record.state.run_id
         await self._environments.keep(run_id, catalog.env)
         if record.state.state not in INACTIVE:
-            _open_with(self.live[run_id], opening, catalog)
+            _log_start(self.live[run_id], first_events, catalog)
             return await record.journal.acknowledge()
         await self.rest(record)
         if record.state.state in ENDED:  # it was in its last step
             await self._environments.forget(run_id)
         else:
-            await self._environments.keep(run_id, catalog.env)  # coming to rest may have removed it
-            await self.archive.note(record, active=True)
-            await self._start(record, catalog, opening)
+            await self._environments.keep(run_id, catalog.env)  # becoming inactive may have removed it
+            await self.archive.update_index(record, active=True)
+            await self._start(record, catalog, first_events)
         return await record.journal.acknowledge()
 
     async def stop(self, record: StoredRun) -> None:
-        """End a held run that has not ended, unless it completes first."""
+        """End a run that the caller holds, unless it has ended or completes first."""
         if record.state.state not in INACTIVE:
             run = self.live[record.state.run_id]
             try:
@@ -204,7 +205,7 @@ class Supervisor:
             await self.amend(record, *leftovers, events.RunMoved(state="stopped"))
 
     async def _cancel_remote_work(self, record: StoredRun) -> None:
-        """Workers go on while a run is at rest. Its launcher's environment is gone, so the daemon's must serve."""
+        """Stop the workers of an inactive run. Its launcher's environment is gone, so the daemon's is used."""
         state, journal, services = record.state, record.journal, self.services
         if not any(each.is_remote for each in state.unsettled.values()):
             return
@@ -219,7 +220,7 @@ class Supervisor:
         self.announce(state.created.session_id, change)
 
     async def _open(self, found: Entry) -> StoredRun:
-        """The log is the truth: the index lags after a crash, and is wrong about a log that was mended or torn."""
+        """Read a run from its log, and recover it if it is active. Correct the index, which lags after a crash."""
         try:
             record = await self.archive.read(found)
         except WorkflowError as error:
@@ -227,17 +228,17 @@ class Supervisor:
                 await end_processes_of(found.summary.run_id)
             raise
         if record.state.state not in INACTIVE:
-            opening: list[Event] = [events.RunRecovered()]
+            first_events: list[Event] = [events.RunRecovered()]
             if found.summary.run_id in self.to_rewind:
-                record, opening = await anyio.to_thread.run_sync(rewind, record)
+                record, first_events = await anyio.to_thread.run_sync(rewind, record)
             self.to_rewind.discard(found.summary.run_id)
-            await self._take_up(record, opening)
+            await self._recover(record, first_events)
         elif record.state.state != found.summary.state or found.summary.error != record.state.error:
-            await self._shelve(record)
+            await self._archive(record)
         self.to_rewind.discard(found.summary.run_id)
         return record
 
-    async def _take_up(self, record: StoredRun, opening: list[Event]) -> None:
+    async def _recover(self, record: StoredRun, first_events: list[Event]) -> None:
         state = record.state
         self.services.governor.daily_spend.note(state)
         await self.services.governor.daily_spend.save(state)
@@ -245,15 +246,17 @@ class Supervisor:
         if env is None and not state.stopping:
             await end_unfinished_processes(state)
             if state.conclusion:  # a retro is no reason to hold back a result
-                return await self.amend(record, *opening, *await end_leftovers(state), *ending(state.conclusion, state))
+                return await self.amend(
+                    record, *first_events, *await end_leftovers(state), *final_events(state.conclusion, state)
+                )
             reason = "its launcher's environment is gone, as after a reboot"
-            return await self.amend(record, *opening, events.RunMoved(state="interrupted", reason=reason))
+            return await self.amend(record, *first_events, events.RunMoved(state="interrupted", reason=reason))
         if state.state == "queued":
-            opening.append(events.RunMoved(state="running"))
+            first_events.append(events.RunMoved(state="running"))
         log.info("run recovered", run=state.run_id)
-        return await self._start(record, catalog_anew(state, self.services.hosts, env or {}), opening)
+        return await self._start(record, catalog_anew(state, self.services.hosts, env or {}), first_events)
 
-    async def _start(self, record: StoredRun, catalog: Catalog, opening: list[Event]) -> None:
+    async def _start(self, record: StoredRun, catalog: Catalog, first_events: list[Event]) -> None:
         spec = await self.languages.spec_of(record)
         earlier_runs, lineage = EarlierRuns(), None
         if record.state.created.ancestry:
@@ -263,34 +266,34 @@ class Supervisor:
         run = self.live[record.state.run_id] = Run(record, spec, catalog, earlier_runs, lineage, self.services)
         since = 0 if record.state.state == "queued" else record.state.seq
         self.announce(record.state.created.session_id, Change(record.state.run_id, record.directory, since))
-        _open_with(run, opening, catalog)
+        _log_start(run, first_events, catalog)
         self._tasks.start_soon(self._drive, run)
 
     async def _drive(self, run: Run) -> None:
-        """Nothing that befalls one run may reach the task group of them all."""
+        """Run it until it is inactive. It never raises, so that one run's fault cannot end the others."""
         state = run.record.state
         try:
             try:
                 await run.drive()
-                await self._shelve(run.record)
+                await self._archive(run.record)
             finally:
                 del self.live[state.run_id]
                 run.rested.set()
                 run.record.journal.progress.notify_all()
-            log.info("run at rest", run=state.run_id, state=state.state)
+            log.info("run inactive", run=state.run_id, state=state.state)
             self.services.notifier.review(run.record, run.notices, run.env)
-            for care in self.on_finish:
-                await care(run.record, run.env)
+            for hook in self.on_finish:
+                await hook(run.record, run.env)
         except Exception:
             log.exception("a run hit a fault in the daemon", run=state.run_id)
 
-    async def _shelve(self, record: StoredRun) -> None:
+    async def _archive(self, record: StoredRun) -> None:
         with suppress(OSError):
             await self._environments.forget(record.state.run_id)
-        await self.archive.shelve(record)
+        await self.archive.save_views(record)
 
 
-def _open_with(run: Run, opening: list[Event], catalog: Catalog) -> None:
-    for event in opening:
+def _log_start(run: Run, first_events: list[Event], catalog: Catalog) -> None:
+    for event in first_events:
         run.record.journal.append(event)
-    run.hand_over_to(catalog)
+    run.use_environment(catalog)

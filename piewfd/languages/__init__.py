@@ -1,1 +1,1 @@
-"""What decides a run's next operation. A program knows nothing of Pi, git or disks."""
+"""The workflow languages. Each turns a source into a program, which decides a run's next operation."""

@@ -1,4 +1,4 @@
-"""The runs on disk: making one, finding and reading one, and keeping its views and its index row in step."""
+"""The runs on disk: creating, finding and reading one, and keeping its view files and its index row up to date."""
 
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
@@ -32,6 +32,8 @@ log = structlog.get_logger()
 
 
 class Archive:
+    """The store of all runs, with its index."""
+
     def __init__(self, home: Path) -> None:
         self._home = home
         self.index = Index(home / "index.sqlite", self._scan)
@@ -41,6 +43,7 @@ class Archive:
         return layout.run_directory(self._home, created.cwd, created.session_id, created.run_id)
 
     async def create(self, created: RunCreated, new_blobs: Mapping[str, bytes]) -> StoredRun:
+        """Make a new run's folder and log."""
         directory = self.directory_for(created)
         created = msgspec.structs.replace(created, seq=1, at=now(), directory=str(directory))
         state = RunState.of(created)
@@ -56,7 +59,7 @@ class Archive:
         return record
 
     async def find(self, prefix: str) -> Entry:
-        """Raises `ReadOnly` for a legacy run, so that nothing can act on one by mistake."""
+        """Find a run by a prefix of its ID. Raises `ReadOnly` for a legacy run, so that nothing acts on one."""
         own = await self.index.starting_with(prefix, limit=4) if prefix else []
         if own and own[0].summary.run_id == prefix:
             return own[0]
@@ -72,7 +75,7 @@ class Archive:
         raise WorkflowError(Code.RUN_NOT_FOUND, f"Several runs start with {prefix!r} ({some}). Give more of the ID.")
 
     async def read(self, found: Entry) -> StoredRun:
-        """A damaged run is set aside in the index; one whose folder is gone is dropped from it."""
+        """Fold a run's log. A damaged run is marked so in the index, and one whose folder is gone is dropped."""
         run = found.summary
         directory = Path(run.run_directory)
         try:
@@ -82,45 +85,46 @@ class Archive:
                 await self._forget(run)
                 raise WorkflowError(Code.RUN_NOT_FOUND, f"The run's folder, {directory}, is gone.") from None
             if error.code == Code.RUN_DAMAGED:
-                aside = msgspec.structs.replace(run, state="failed", error=error.failure)
-                await self.index.put(msgspec.structs.replace(found, summary=aside))
+                damaged = msgspec.structs.replace(run, state="failed", error=error.failure)
+                await self.index.put(msgspec.structs.replace(found, summary=damaged))
             raise
 
-    async def note(self, record: StoredRun, *, active: bool = False) -> None:
-        """A run that is about to be woken is noted as `active` first, so that a crash cannot hide it."""
+    async def update_index(self, record: StoredRun, *, active: bool = False) -> None:
+        """Write the run's row. One that is about to be resumed is marked `active` first, so a crash cannot hide it."""
         entry = _entry(record.state, record.directory)
         if active:
             entry = msgspec.structs.replace(entry, summary=msgspec.structs.replace(entry.summary, state="running"))
         await self.index.put(entry)
 
     async def remove(self, run: Summary) -> None:
-        """The run goes in one step, by being hidden."""
+        """Delete a run. Its folder is first renamed out of sight, so that it goes in one step."""
         await anyio.Path(run.run_directory).rename(layout.hidden(Path(run.run_directory)))
         await self._forget(run)
 
     async def _forget(self, run: Summary) -> None:
-        """The row goes last, since on a full disk it cannot go sooner."""
+        """Remove a hidden run's files, and then its row, which on a full disk cannot go sooner."""
         remains = layout.hidden(Path(run.run_directory))
         await anyio.to_thread.run_sync(remove_tree, remains)
         with suppress(OSError):  # a row without a run is dropped when it is next used
             await self.index.remove(run.run_id)
 
-    async def shelve(self, record: StoredRun) -> None:
-        """For a run that has come to rest. The row goes last, so that after a crash this is done again."""
+    async def save_views(self, record: StoredRun) -> None:
+        """Write an inactive run's view files, and then its row, so that after a crash both are done again."""
         if await self._write_views(record, files.at_rest):
             try:
-                await self.note(record)
+                await self.update_index(record)
             except OSError as error:
                 log.warning("cannot update the index", cause=error.strerror)
 
     async def restore_views(self, record: StoredRun) -> None:
+        """Write again the view files that a run has from its launch."""
         await self._write_views(record, files.at_launch)
 
     async def rewrite_recent_views(self) -> None:
-        """Views are not synced, so a power cut can empty those of the runs that came to rest just before it."""
-        resting = [each for each in await self.index.newest(None, _RECENT_RUNS) if each.summary.state in INACTIVE]
-        latest = max((each.summary.updated_at for each in resting if each.summary.state in ENDED), default=0)
-        for entry in resting:
+        """Write the views of the runs that ended just before a power cut. They are not synced, so may be empty."""
+        inactive = [each for each in await self.index.newest(None, _RECENT_RUNS) if each.summary.state in INACTIVE]
+        latest = max((each.summary.updated_at for each in inactive if each.summary.state in ENDED), default=0)
+        for entry in inactive:
             if entry.summary.updated_at > latest - _WRITEBACK_MS:
                 with suppress(WorkflowError):
                     record = await self.read(entry)
@@ -128,7 +132,7 @@ class Archive:
                     await self._write_views(record, files.at_rest)
 
     async def _write_views(self, record: StoredRun, view: Callable[[RunState, files.Unpack], dict[str, bytes]]) -> bool:
-        """A view that cannot be written costs the run nothing."""
+        """Write some view files, and return whether that worked. A failure does the run no harm."""
 
         def write() -> None:
             for name, content in view(record.state, partial(blobs.read, record.directory)).items():

@@ -17,7 +17,7 @@ from piewfd.store.writeback import Writeback
 
 
 class StoredRun:
-    """A run's state, and the journal that keeps it in step with the log."""
+    """A run's state, and the journal that keeps it in step with the log. The run may be live or inactive."""
 
     def __init__(self, directory: Path, state: RunState, size: int) -> None:
         self.directory = directory
@@ -29,13 +29,13 @@ class StoredRun:
 
     @property
     def line(self) -> list[str]:
-        """The runs that this one builds on, oldest first, and then itself."""
+        """The IDs of the runs that this one builds on, oldest first, and then its own."""
         ancestry = self.state.created.ancestry
         return [*(ancestry.runs if ancestry else []), self.state.run_id]
 
     @asynccontextmanager
     async def as_stored(self) -> AsyncIterator[RunState]:
-        """A second state, of what is on disk. It does not change during the block, so a thread may read it."""
+        """Provide a second state, of what is on disk. It does not change during the block, so a thread may read it."""
         async with self._reading:
             begun, self._stored = self._stored, None  # one that meets a damaged record is not kept
             _, state = self._stored = await anyio.to_thread.run_sync(
@@ -47,14 +47,14 @@ class StoredRun:
         return await self.journal.read(self.state.created.source, str)
 
     async def events(self) -> list[Event]:
-        """All that `state` is a fold of at this moment."""
+        """Return all the events that `state` is a fold of at this moment."""
         seq = self.state.seq
         await self.journal.acknowledge()
         return await anyio.to_thread.run_sync(read_events, self.directory, seq)
 
 
 def read_events(directory: Path, last_seq: int | None = None) -> list[Event]:
-    """Blocks."""
+    """Read a run's events, up to `last_seq` if that is given. Blocks."""
     return [event for event, _ in islice(Reader(directory / layout.LOG).read(), last_seq)]
 
 
@@ -76,7 +76,7 @@ def _fold(
 
 
 def read_creation(reader: Reader) -> RunCreated:
-    """The first event of a log. Blocks."""
+    """Read the first event of a log. Blocks."""
     created, _ = next(reader.read())
     if not isinstance(created, RunCreated):
         raise reader.damage(1, "it does not create the run")
@@ -84,7 +84,7 @@ def read_creation(reader: Reader) -> RunCreated:
 
 
 def read_on(reader: Reader, fold: Callable[[Event], None], until: int | None) -> None:
-    """Hand `fold` the events up to the byte offset `until`. Blocks."""
+    """Pass `fold` the events up to the byte offset `until`. Blocks."""
     try:
         for event, _ in reader.read(until):
             fold(event)

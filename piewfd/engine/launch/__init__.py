@@ -1,1 +1,1 @@
-"""All that comes before a run exists: who asks, what they ask for, and whether it can work."""
+"""All that comes before a run exists: who asks, what for, and whether it can work."""

@@ -1,3 +1,5 @@
+"""Who a request comes from."""
+
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
@@ -20,7 +22,7 @@ class Caller:
     extensions: list[str] = field(default_factory=list)
 
     def choices(self, earlier: Choices = Choices()) -> Choices:  # noqa: B008 - it is immutable
-        """What this caller leaves open stays as it was chosen before."""
+        """Return the earlier choices, with those that this caller makes in their place."""
         trusted = earlier.trusted if self.trusted is None else self.trusted
         model, tools = self.model or earlier.model, self.tools or earlier.tools
         extensions = self.extensions or earlier.extensions

@@ -1,4 +1,4 @@
-"""When a run's operations may go ahead, and the moves of state that follow from what they do.
+"""Decides when a run's operations may go ahead, and logs the changes of status that follow from what they do.
 
 Four things hold an operation back: a question that was asked before it, a pause, the budget, and the governor.
 """
@@ -12,6 +12,7 @@ from piewf_protocol import events
 from piewf_protocol.events import Event
 from piewf_protocol.governor import Delay
 from piewf_protocol.scope import branches_of
+from piewf_protocol.states import RunStatus
 from piewfd.engine import budget
 from piewfd.engine.governor.access import GovernedAccess
 from piewfd.engine.governor.scheduler import RunQueue, Scheduler, Slot
@@ -28,6 +29,8 @@ _RUN_COMMANDS = 128
 
 
 class RunAdmission:
+    """One run's concurrency slots, budget checks and waits for the governor."""
+
     def __init__(self, state: RunState, journal: Journal, services: Services) -> None:
         group = state.created.session_id or state.run_id
         self._state = state
@@ -38,26 +41,27 @@ class RunAdmission:
         self._agents.shares_limit_with, self._remote_agents.shares_limit_with = self._remote_agents, self._agents
         self._commands = RunQueue(services.governor.commands, group)
         self._governor = services.governor
-        self._room = WaitQueue(services.governor, self._log_delays)
+        self._wait_queue = WaitQueue(services.governor, self._log_delays)
         self._slots: dict[str, Slot] = {}
         self._answers = Condition()
         self._budgets = Condition()
         self.activity = Condition()
-        """Announced when the run begins or ceases to be at work."""
-        self._was_at_work = state.is_working
+        """Notified when the run starts or stops working."""
+        self._was_working = state.is_working
         self._open_questions = len(state.questions)
-        self._adjust_lanes()
+        self._apply_limits()
 
     @property
-    def paused(self) -> bool:
+    def _is_paused(self) -> bool:
         return self._state.state in ("pausing", "paused")
 
     @asynccontextmanager
     async def slot(self, operation: Operation, pool: Pool, *, is_remote: bool = False) -> AsyncIterator[None]:
+        """Wait for the questions before the operation and then for a slot, and hold that during the block."""
         await self._answers.wait_for(lambda: not self._held_by_question(operation))
         agents = self._remote_agents if is_remote else self._agents
-        lane = agents if pool == "agents" else self._commands
-        async with lane.slot(rank=operation.request.seq) as slot:
+        queue = agents if pool == "agents" else self._commands
+        async with queue.slot(rank=operation.request.seq) as slot:
             self._slots[operation.path] = slot
             try:
                 yield
@@ -65,11 +69,11 @@ class RunAdmission:
                 del self._slots[operation.path]
 
     def step_aside(self, operation: Operation) -> None:
-        """Let another have its slot. To do so twice frees no more."""
+        """Release the operation's slot while it waits for a child. Doing so twice frees no more."""
         self._slots[operation.path].give_up()
 
     async def come_back(self, operation: Operation) -> None:
-        """At the back of the queue, if it has stepped aside."""
+        """Wait for a slot again, at the back of the queue, if the operation has released its own."""
         await self._slots[operation.path].take(rank=self._state.seq)
 
     def model_access(self, context: OperationContext, routes: Routes) -> GovernedAccess:
@@ -78,9 +82,9 @@ class RunAdmission:
             routes,
             self._slots[context.path],
             self._governor,
-            self._room,
+            self._wait_queue,
             self._state.created.at,
-            self._move_on,
+            self._update_status,
         )
 
     @property
@@ -89,10 +93,11 @@ class RunAdmission:
 
     async def wait_out_daily_cap(self) -> None:
         while self.is_over_daily_cap:
-            with self._room.waiting((), None):
+            with self._wait_queue.waiting((), None):
                 await self._governor.changes.wait_for(lambda: not self.is_over_daily_cap)
 
     def check_budget(self, *, launch: bool) -> list[str]:
+        """Raise `OverBudget`, or return the notes that an agent should have been given by now."""
         if not (limits := self._state.budget.limits):
             return []
         usage = self._state.usage(self._journal.waking_time())
@@ -106,13 +111,14 @@ class RunAdmission:
         await self._budgets.wait_for(lambda: operation.state != "paused")
 
     def observe(self, event: Event) -> None:
+        """Wake the waiters that a newly logged event concerns, and log what follows from it."""
         state = self._state
         if isinstance(event, events.RunMoved | events.RunResumed):
-            self._adjust_lanes()
+            self._apply_limits()
         if isinstance(event, events.BudgetChanged | events.RunResumed):
             self._budgets.notify_all()
         if isinstance(event, events.RunResumed):
-            self._room.hurry()
+            self._wait_queue.hurry()
         if isinstance(event, events.AgentSpent):
             self._governor.spent(state)
             self._note_soft_limits()
@@ -120,33 +126,27 @@ class RunAdmission:
         if len(state.questions) != self._open_questions:
             self._open_questions = len(state.questions)
             self._answers.notify_all()
-        if state.is_working != self._was_at_work:
-            self._was_at_work = state.is_working
+        if state.is_working != self._was_working:
+            self._was_working = state.is_working
             self.activity.notify_all()
-        self._move_on()
+        self._update_status()
 
-    def _move_on(self) -> None:
-        state = self._state
-        if state.state == "running" and state.questions:
-            self._journal.append(events.RunMoved(state="awaiting_input"))
-        elif state.state == "awaiting_input" and not state.questions:
-            self._journal.append(events.RunMoved(state="running"))
-        elif state.state == "pausing" and not any(
-            lane.active for lane in (self._agents, self._remote_agents, self._commands)
-        ):
-            self._journal.append(events.RunMoved(state="paused"))
+    def _update_status(self) -> None:
+        queues = (self._agents, self._remote_agents, self._commands)
+        if status := _next_status(self._state, holds_slots=any(each.active for each in queues)):
+            self._journal.append(events.RunMoved(state=status))
 
     def _log_delays(self, delays: list[Delay]) -> None:
         if delays != self._state.delays:
             self._journal.append(events.RunDelayed(delays=delays))
 
-    def _adjust_lanes(self) -> None:
-        for lane in (self._agents, self._remote_agents):
-            lane.allow(0 if self.paused else self._state.config.settings.concurrency)
-        self._commands.allow(0 if self.paused else _RUN_COMMANDS)
+    def _apply_limits(self) -> None:
+        for queue in (self._agents, self._remote_agents):
+            queue.allow(0 if self._is_paused else self._state.config.settings.concurrency)
+        self._commands.allow(0 if self._is_paused else _RUN_COMMANDS)
 
     def _held_by_question(self, operation: Operation) -> bool:
-        """A branch that a person has just answered goes on, though another's question is still open."""
+        """Tell whether an open question was asked before the operation. A branch that was answered since goes on."""
         state, request = self._state, operation.request
         if not state.questions:
             return False
@@ -170,3 +170,12 @@ class RunAdmission:
             usage = state.usage(self._journal.waking_time())
             if dimensions := budget.reached(state.budget.limits, "soft", usage):
                 self._journal.append(events.BudgetCrossed(crossing="soft", dimensions=dimensions, usage=usage))
+
+
+def _next_status(state: RunState, *, holds_slots: bool) -> RunStatus | None:
+    """Return the status that a live run moves to by itself, if any."""
+    if state.state == "running" and state.questions:
+        return "awaiting_input"
+    if state.state == "awaiting_input" and not state.questions:
+        return "running"
+    return "paused" if state.state == "pausing" and not holds_slots else None

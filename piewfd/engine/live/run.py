@@ -1,6 +1,6 @@
-"""One live run, from its start or recovery until it is at rest. To stop it is to cancel a scope."""
+"""One live run, from its start or recovery until it is inactive. To stop it is to cancel a scope."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from contextlib import AsyncExitStack, suppress
 from functools import partial
 
@@ -11,9 +11,10 @@ import structlog
 from piewf_protocol import events
 from piewf_protocol.base import Json
 from piewf_protocol.errors import INTERNAL_FAULT, WorkflowError
-from piewf_protocol.events import Event
+from piewf_protocol.events import Event, Payload, RunConcluded
 from piewf_protocol.host import RunFacts
 from piewf_protocol.states import ENDED
+from piewfd.engine import budget
 from piewfd.engine.archive.record import StoredRun
 from piewfd.engine.launch.language import ProgramSpec
 from piewfd.engine.lineage.earlier_runs import EarlierRuns
@@ -21,18 +22,17 @@ from piewfd.engine.lineage.lineage import Lineage
 from piewfd.engine.live.admission import RunAdmission
 from piewfd.engine.live.context import LiveResources
 from piewfd.engine.live.dispatcher import Dispatcher
-from piewfd.engine.live.ending import conclusion_of, ending
 from piewfd.engine.live.nested.context import ParentContext
 from piewfd.engine.live.nested.function_hosts import FunctionHosts
-from piewfd.engine.live.retro.agent import run_retro
-from piewfd.engine.live.runner import ProgramRunner
-from piewfd.engine.live.watchdog import stall
-from piewfd.engine.program import Returned, Threw
+from piewfd.engine.live.retro import run_retro
+from piewfd.engine.live.runner import ProgramRunner, fail_on_stall
+from piewfd.engine.program import ProgramResult, Returned, Threw
 from piewfd.engine.services import Services
 from piewfd.engine.trust import require_trust
 from piewfd.harnesses.pi.catalog import Catalog
 from piewfd.harnesses.preparation.resolver import AgentConfigResolver
 from piewfd.model.operation import Operation
+from piewfd.model.state import RunState
 from piewfd.operations.agent.terminal.visits import AttachRequests
 from piewfd.operations.context import Interrupted
 from piewfd.operations.executor import Executor
@@ -45,12 +45,16 @@ from piewfd.system.clock import now
 from piewfd.system.files import make_folder
 from piewfd.system.processes import Output
 from piewfd.system.race import first_of
+from piewfd.views.failures.messages import without_tool_output
+from piewfd.views.failures.rerun import with_rerun_advice
 from piewfd.views.notices.notify import Notices
 
 log = structlog.get_logger()
 
 
 class Run:
+    """Runs one program with its operations, and then its retro if it has one, and logs how that ended."""
+
     _function_hosts: FunctionHosts
     """Set before the program starts."""
 
@@ -83,9 +87,8 @@ class Run:
         self._lineage = lineage
         self._is_recovery = bool(self._state.operations)
         self._stop = anyio.CancelScope()
-        self._kept = AsyncExitStack()
+        self._exit_stack = AsyncExitStack()
         self._facts: RunFacts | None = None
-        self._news = self._dispatcher.news
         self._journal.observer = self._observe
 
     @property
@@ -105,10 +108,11 @@ class Run:
         return self._resources.attach_requests
 
     def last_lines(self) -> dict[str, str]:
+        """Return the last line that each running command has printed, by its path."""
         return {path: line for path, output in self.outputs.items() if (line := output.last_line)}
 
-    def hand_over_to(self, catalog: Catalog) -> None:
-        """After a resume, what starts from now on uses the resumer's environment and Pi, and the new settings."""
+    def use_environment(self, catalog: Catalog) -> None:
+        """Have what starts from now on use a resumer's environment and Pi, and the new settings."""
         self._context.env = catalog.env
         self._resources.resolver = self._resolver(catalog)
         self._keep_extensions()
@@ -118,16 +122,16 @@ class Run:
         self._context.grace.begin()
 
     async def drive(self) -> None:
-        """Return when the run is at rest, and that is on disk. If this is cancelled, the run stays to be recovered."""
+        """Work until the run is inactive, and that is on disk. If this is cancelled, the run stays to be recovered."""
         async with self._journal.writing():
             last: list[Event] = []
             with self._stop:
                 if not self._state.stopping:
                     last = await self._work()
             if self._state.stopping or any(isinstance(event, events.RunFailed) for event in last):
-                await self._recall()
+                await self._cancel_remote_work()
             if self._state.conclusion:  # only its retro can have failed, or been stopped
-                last = ending(self._state.conclusion, self._state, now())
+                last = final_events(self._state.conclusion, self._state, now())
             elif self._state.stopping and not any(isinstance(event, events.RunCompleted) for event in last):
                 last = [events.RunMoved(state="stopped")]
             if any(map(_ends_the_run, last)):
@@ -143,8 +147,9 @@ class Run:
         return AgentConfigResolver(catalog, self._state.config, self._context.warn)
 
     def _keep_extensions(self) -> None:
+        """Have the hosts go on serving this run from the extensions as they were first read."""
         if self._facts:
-            self.resolver.catalog.keep(self._facts, self._kept, has_functions=bool(self._state.created.functions))
+            self.resolver.catalog.keep(self._facts, self._exit_stack, has_functions=bool(self._state.created.functions))
 
     async def _execute(self, operation: Operation, subject: str, options: dict[str, Json]) -> None:
         context = ParentContext(
@@ -153,6 +158,7 @@ class Run:
         await self._executor.execute(subject, options, context)
 
     def _observe(self, event: Event) -> None:
+        """Pass a newly logged event to everything that reacts to one."""
         if self._lineage:
             self._lineage.apply(event)
         if isinstance(event, events.AgentRestarted) and (scope := self._resources.restart_scopes.get(event.path)):
@@ -163,10 +169,10 @@ class Run:
         self._admission.observe(event)
 
     async def _work(self) -> list[Event]:
-        """Gives the events that end this part of the run."""
+        """Run the program and the retro, and return the events that end this part of the run."""
         state, interruption = self._state, None
         try:
-            async with self._kept:
+            async with self._exit_stack:
                 conclusion = state.conclusion or await self._conclude()
                 if conclusion and state.created.retro:
                     await self._run_retro(conclusion)
@@ -177,39 +183,40 @@ class Run:
             conclusion = events.RunConcluded(error=INTERNAL_FAULT)
         finally:
             await end_unfinished_processes(state)
-        return [interruption] if interruption else ending(conclusion, state, now())
+        return [interruption] if interruption else final_events(conclusion, state, now())
 
     async def _conclude(self) -> events.RunConcluded | None:
+        """Run the program and stop what it leaves unfinished. Return None if the budget has stopped it."""
         async with anyio.create_task_group() as self._dispatcher.tasks:
             try:
-                result = await self._play()
+                result = await self._run_program()
             finally:
                 self._context.grace.begin()
             self._dispatcher.tasks.cancel_scope.cancel()
-        await self._recall()
-        return conclusion_of(result, self._state, self._journal.pack) if result else None
+        await self._cancel_remote_work()
+        return _conclusion_of(result, self._state, self._journal.pack) if result else None
 
-    async def _recall(self) -> None:
+    async def _cancel_remote_work(self) -> None:
         await self._remote.cancel(self._state.unsettled.values())
 
     async def _run_retro(self, conclusion: events.RunConcluded) -> None:
-        """The conclusion is logged first, so that the program is never played again, and nothing can change it."""
+        """Log the conclusion, so that the program never runs again and nothing can change it, and run the retro."""
         try:
             if self._state.conclusion:
-                await self._make_ready()
+                await self._prepare()
             else:
                 await end_unfinished_processes(self._state)
                 self._journal.append(conclusion)
-            await run_retro(self._context, self._execute, self._news)
+            await run_retro(self._context, self._execute, self._dispatcher.news)
         except WorkflowError as error:
             self._context.warn(f"There is no retro. {error}")
 
-    async def _play(self) -> Returned | Threw | None:
+    async def _run_program(self) -> ProgramResult | None:
         try:
-            await self._make_ready()
+            await self._prepare()
             run = partial(ProgramRunner(self._dispatcher).run, partial(self._spec.open, self._state.created))
             if timeout_ms := self._context.policy.stall_timeout_ms:
-                run = partial(first_of, run, partial(stall, self._state, self.outputs, timeout_ms))
+                run = partial(first_of, run, partial(fail_on_stall, self._state, self.outputs, timeout_ms))
             result = await run()
             if isinstance(result, Returned):
                 await self._dispatcher.roll_back(list(self._state.rollbacks))
@@ -217,7 +224,8 @@ class Run:
         except WorkflowError as error:
             return Threw(error.failure)
 
-    async def _make_ready(self) -> None:
+    async def _prepare(self) -> None:
+        """End what a crash left running, check the project's trust, and restore the worktrees and extensions."""
         if self._is_recovery:
             await end_unfinished_processes(self._state)
             await anyio.to_thread.run_sync(make_folder, self.record.directory / TRANSCRIPTS)
@@ -237,7 +245,7 @@ class Run:
         # A function may put the ID in its calls, which a retry must find again.
         facts = msgspec.structs.replace(self._facts, run_id=created.origin or created.run_id)
         self._function_hosts = FunctionHosts(self._services.hosts, facts)
-        self._kept.push_async_callback(self._function_hosts.close)
+        self._exit_stack.push_async_callback(self._function_hosts.close)
         if created.functions and not created.dry_run and not self._state.conclusion:
             await self._function_hosts.open(self.resolver, created.functions)
 
@@ -245,3 +253,25 @@ class Run:
 def _ends_the_run(event: Event) -> bool:
     is_stop = isinstance(event, events.RunMoved) and event.state in ENDED
     return is_stop or isinstance(event, events.RunCompleted | events.RunFailed)
+
+
+def _conclusion_of(result: ProgramResult, state: RunState, pack: Callable[[object], Payload]) -> RunConcluded:
+    if isinstance(result, Returned):
+        return RunConcluded(value=pack(result.value))
+    error = with_rerun_advice(state, without_tool_output(result.failure), result.blamed)
+    return RunConcluded(error=error, failed_at=result.failed_at)
+
+
+def final_events(conclusion: RunConcluded | None, state: RunState, now: int | None = None) -> list[Event]:
+    """Return the events that end a run. With no conclusion, it is the budget that has stopped the run."""
+    usage = state.usage(now)
+    if conclusion is None:
+        dimensions = sorted({name for names in state.budget.stopped.values() for name in names})
+        exhausted = events.BudgetCrossed(crossing="exhausted", dimensions=dimensions, usage=usage)
+        return [exhausted, events.RunMoved(state="budget_exhausted")]
+    if conclusion.error:
+        return [events.RunFailed(error=conclusion.error, failed_at=conclusion.failed_at)]
+    assert conclusion.value
+    over = budget.overrun(state.budget.limits, usage)
+    overrun = [events.BudgetCrossed(crossing="overrun", dimensions=over, usage=usage)] if over else []
+    return [*overrun, events.RunCompleted(value=conclusion.value)]

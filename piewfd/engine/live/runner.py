@@ -1,20 +1,24 @@
 """Runs a program in a live run: `Replay` follows the log, and this starts the calls and waits for their outcomes."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from contextlib import AbstractAsyncContextManager
 from functools import partial
 
 import anyio
 import structlog
 
+from piewf_protocol.errors import Code, Failure
 from piewf_protocol.events import OperationEffects, Payload
 from piewfd.engine.lineage.lineage import CachedResult
 from piewfd.engine.live.dispatcher import Dispatcher
-from piewfd.engine.program import Program, ProgramResult, Returned, retry_on_loss
+from piewfd.engine.program import Program, ProgramResult, Returned, Threw, retry_on_loss
 from piewfd.engine.replay.replay import Replay, TolerantReplay, Work
 from piewfd.model.operation import Operation
+from piewfd.model.state import RunState
+from piewfd.system.processes import Output
 
 _EVICT_AFTER_SECONDS = 2
+_STALL_CHECKS = 10
 
 OpenProgram = Callable[[], AbstractAsyncContextManager[Program]]
 
@@ -100,3 +104,20 @@ class ProgramRunner:
             if idle.cancelled_caught and dispatcher.only_waits_for_people:
                 raise _Evicted(can_go_on)
         return True
+
+
+async def fail_on_stall(state: RunState, outputs: Mapping[str, Output], timeout_ms: int) -> Threw:
+    """Return a failure once all running agents and commands have been silent for so long. Waits do not count."""
+    seen, silent_checks = (0, 0), 0
+    while True:
+        await anyio.sleep(timeout_ms / 1000 / _STALL_CHECKS)
+        busy = [each for path in state.running if (each := state.operations[path]).request.kind in ("agent", "shell")]
+        signs = state.seq, sum(hash((len(it.stdout), len(it.stderr), it.tail)) for it in outputs.values())
+        seen, silent_checks = signs, silent_checks + 1 if busy and signs == seen else 0
+        if silent_checks == _STALL_CHECKS:
+            stalled = min(busy, key=lambda each: each.request.seq)
+            message = (
+                f"`{stalled.request.title}` has given no sign of life for {timeout_ms / 1000:g} s, the graph's "
+                "`stall_timeout`. A retry goes on from there."
+            )
+            return Threw(Failure(Code.GRAPH_FAILED, message), stalled.path)

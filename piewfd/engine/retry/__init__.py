@@ -1,1 +1,1 @@
-"""From an ended run to the first event of its retry or its fork."""
+"""Drafts a retry or a fork of an ended run."""

@@ -1,4 +1,4 @@
-"""From an ended run to the first event of its retry. Nothing is stored here, so a plan is free."""
+"""Builds the first event of a run's retry. Nothing is stored here, so a plan is free."""
 
 import dataclasses
 import uuid
@@ -29,19 +29,20 @@ from piewfd.workspaces.git import Git
 async def draft_retry(
     request: Retry, family: Family, caller: Caller, supervisor: Supervisor
 ) -> tuple[NewRun, RetryPlanner]:
+    """Draft a retry, and return it with the plan of what it reuses."""
     latest = family.latest.state
-    retry_draft, draft = await draft_heir(request, family.source, caller, supervisor)
+    retry_draft, draft = await draft_successor(request, family.source, caller, supervisor)
     carried = Ancestry([], 0, latest.usage(), latest.budget.version)
     created = replace(retry_draft.created, budget=latest.budget.limits, ancestry=carried)
     retry_draft = dataclasses.replace(retry_draft, created=created, rerun=request.rerun)
     planner = await _best_inheritance(retry_draft, family, supervisor)
-    return await finished(draft, planner), planner
+    return await with_plan(draft, planner), planner
 
 
-async def draft_heir(
+async def draft_successor(
     request: Retry | Fork, source: StoredRun, caller: Caller, supervisor: Supervisor
 ) -> tuple[RetryDraft, NewRun]:
-    """A run like `source`, which has inherited nothing yet."""
+    """Draft a run like `source`, with its edit if there is one. It has inherited nothing yet."""
     state = source.state
     spec, revised, context = await _revise(request, source, caller, supervisor)
     git = Git(state.created.cwd, caller.env)
@@ -63,26 +64,27 @@ async def draft_heir(
 
 
 async def _checkout(git: Git, source: RunCreated) -> Checkout | None:
-    """A repository that has appeared around a confined run may be of its own making, so it does not count."""
+    """Return the repository as it is now. One that has appeared around a confined run may be of its making."""
     now, before = await git.checkout(), source.checkout
     return now if source.sandbox.provider == "local" or (now and before and now.root == before.root) else before
 
 
-async def finished(draft: NewRun, planner: RetryPlanner) -> NewRun:
+async def with_plan(draft: NewRun, planner: RetryPlanner) -> NewRun:
+    """Complete a draft with the first event that its plan has settled on."""
     for warning in planner.earlier_runs.unreadable:
         draft.context.warn(warning)
-    await _require_equipment(planner, draft.context)
+    await _require_resources(planner, draft.context)
     return dataclasses.replace(draft, created=planner.state.created)
 
 
 async def _revise(
     request: Retry | Fork, source: StoredRun, caller: Caller, supervisor: Supervisor
 ) -> tuple[ProgramSpec, RunCreated, LaunchContext]:
-    """The heir's script, the source's first event with the facts of that script, and what it will work under."""
+    """Return the new run's program, the source's first event with that program's facts, and the new context."""
     created, earlier, spec = source.state.created, source.state.config, await supervisor.languages.spec_of(source)
     there, choices = dataclasses.replace(caller, cwd=created.cwd), caller.choices(earlier.choices)
     if request.script is None and request.script_path is None:
-        # What completed need not be possible any more, so its calls are not judged again.
+        # What completed need not be possible any more, so its calls are not checked again.
         context = await launch_context(
             there, choices, supervisor.services, has_agents=created.has_agents, is_dry=created.dry_run
         )
@@ -103,7 +105,7 @@ async def _revise(
 
 
 async def _validated(submission: Submission, supervisor: Supervisor) -> ValidatedLaunch:
-    """There are two scripts in play, so a line says whose it is. A graph's faults name their files already."""
+    """Validate an edit. Two scripts are in play, so an error names its file, as a graph's does already."""
     try:
         return (await supervisor.languages.validate(submission)).unwrap()
     except WorkflowError as error:
@@ -121,26 +123,30 @@ async def _has_changed(path: str, source: str) -> bool:
 
 
 async def _best_inheritance(retry_draft: RetryDraft, family: Family, supervisor: Supervisor) -> RetryPlanner:
-    """People retry the first run again and again, meaning either "and then this" or "no, this instead"."""
+    """Plan against both the retried run and its latest retry, and return the plan that reuses more.
+
+    People retry the first run again and again, meaning either "and then this" or "no, this instead".
+    """
     is_edit = {
         base: retry_draft.spec != await supervisor.languages.spec_of(base) for base in (family.latest, family.source)
     }
-    rehearsals, refusals = [], []
+    plans, refusals = [], []
     for base in sorted(is_edit, key=is_edit.__getitem__):  # of two that are worth the same, the first is taken
         try:
-            rehearsals.append(await inherit(retry_draft, base, supervisor))
+            plans.append(await inherit(retry_draft, base, supervisor))
         except WorkflowError as refusal:  # `rerun` may name what only one of them has
             refusals.append(refusal)
-    if not rehearsals:
+    if not plans:
         raise refusals[0]
-    return max(rehearsals, key=_worth)
+    return max(plans, key=_reused_count)
 
 
-def _worth(planner: RetryPlanner) -> int:
+def _reused_count(planner: RetryPlanner) -> int:
     return sum(not planner.lineage.earlier[path].operation.is_internal for path in planner.reused)
 
 
-async def _require_equipment(planner: RetryPlanner, context: LaunchContext) -> None:
+async def _require_resources(planner: RetryPlanner, context: LaunchContext) -> None:
+    """Refuse a retry whose continued agents had tools or extensions that Pi no longer offers."""
     for operation in planner.state.unsettled.values():
         cached = planner.lineage.to_continue(operation.request)
         if cached and not cached.operation.remote and (prepared := cached.operation.agent.prepared):

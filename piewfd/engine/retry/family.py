@@ -1,4 +1,4 @@
-"""A run and all its retries. Only one of them is live at a time. A fork founds a family of its own."""
+"""A family is a run and all its retries. Only one of them is live at a time. A fork starts a family of its own."""
 
 from dataclasses import dataclass
 
@@ -11,17 +11,20 @@ from piewfd.views.next_step import step
 
 @dataclass(frozen=True)
 class Family:
+    """The run that is being retried, and the latest run of its family."""
+
     source: StoredRun
     """The run that is retried."""
     latest: StoredRun
 
 
 def family_lock(cwd: str) -> str:
-    """Held while one run comes to depend on another, and while one is deleted. Such runs share a launch folder."""
+    """Name the lock that is held while a run comes to depend on another of that folder, or one is deleted."""
     return f"runs of {cwd}"
 
 
 async def family_of(source: StoredRun, supervisor: Supervisor) -> Family:
+    """Return a run's family, or refuse if its latest retry has not ended."""
     latest = await latest_of(source, supervisor)
     if (state := latest.state).state not in ENDED:
         fact = f"The run already has a retry, {state.short_id}, which is {state.state}. "
@@ -32,7 +35,7 @@ async def family_of(source: StoredRun, supervisor: Supervisor) -> Family:
 
 
 async def overtaker_of(source: StoredRun, supervisor: Supervisor) -> str | None:
-    """The short ID of the later retry that now has a completed run's branches, and may have rolled them back."""
+    """Return the short ID of the later retry that now has a completed run's branches, and may have reset them."""
     if source.state.state != "completed" or not source.state.worktrees:
         return None
     latest = await latest_of(source, supervisor)
@@ -40,6 +43,7 @@ async def overtaker_of(source: StoredRun, supervisor: Supervisor) -> str | None:
 
 
 async def latest_of(source: StoredRun, supervisor: Supervisor) -> StoredRun:
+    """Return the newest readable run of `source`'s family, preferring one that has not ended."""
     ancestry = source.state.created.ancestry
     first = ancestry.family[0] if ancestry and ancestry.family else source.state.run_id
     retries = [entry.summary for entry in await supervisor.archive.index.needing(first) if entry.retry_of == first]

@@ -1,4 +1,4 @@
-"""From a point in a run to the first event of its fork: a retry of the log so far, with worktrees of its own."""
+"""Builds the first event of a fork: a retry of a run's log up to some point, with worktrees of its own."""
 
 import dataclasses
 import re
@@ -15,7 +15,7 @@ from piewfd.engine.launch.caller import Caller
 from piewfd.engine.launch.draft import NewRun
 from piewfd.engine.launch.language import ProgramSpec
 from piewfd.engine.lineage.earlier_runs import EarlierRuns
-from piewfd.engine.retry.draft import draft_heir, finished
+from piewfd.engine.retry.draft import draft_successor, with_plan
 from piewfd.engine.retry.inheritance import inherit
 from piewfd.engine.supervisor import Supervisor
 from piewfd.model.state import RunState
@@ -27,10 +27,11 @@ _NUMBER = re.compile("-?[0-9]{1,18}")
 
 
 async def draft_fork(request: Fork, source: StoredRun, caller: Caller, supervisor: Supervisor) -> NewRun:
+    """Draft a fork of `source` at the point that the request names."""
     before, log = (await EarlierRuns.behind(source, supervisor.archive)).history, await source.events()
     cut = await anyio.to_thread.run_sync(_cut_at, str(request.at), source.state.run_id, log)
     then = await anyio.to_thread.run_sync(_folded, log[: cut.seq])
-    retry_draft, draft = await draft_heir(request, source, caller, supervisor)
+    retry_draft, draft = await draft_successor(request, source, caller, supervisor)
     copies = await anyio.to_thread.run_sync(_copies, then, [*before, *log[: cut.seq]], retry_draft.spec)
     for copy in copies:
         await _require_commit(retry_draft.git, copy)
@@ -40,10 +41,11 @@ async def draft_fork(request: Fork, source: StoredRun, caller: Caller, superviso
             "and the fork works in the same place."
         )
     retry_draft = dataclasses.replace(retry_draft, cut=cut, copies=copies)
-    return await finished(draft, await inherit(retry_draft, source, supervisor))
+    return await with_plan(draft, await inherit(retry_draft, source, supervisor))
 
 
 def _cut_at(at: str, run_id: str, log: list[Event]) -> Cut:
+    """Find the point that `at` names: an event's number, or the end of a stage or an operation."""
     points, numbers = points_in(log), f"an event's number, from 1 to {len(log)}"
     if not _NUMBER.fullmatch(at):
         point = find(points, at, ended=True, otherwise=numbers)
@@ -66,7 +68,7 @@ def _folded(log: list[Event]) -> RunState:
 
 
 def _copies(then: RunState, history: list[Event], spec: ProgramSpec) -> list[Worktree]:
-    """A retry's worktrees hold work that it has yet to reuse, so their tips at the time are not to be trusted."""
+    """Plan the fork's worktrees. A retry's tips may hold work that it had yet to reuse, so history gives theirs."""
     accounts, settled = accounts_of(history), Settled(then)
     policy = spec.policy(then.created)
     steps = {policy.prepared_worktree: list(policy.prepare_steps)} if then.stage_starts else {}
@@ -92,6 +94,7 @@ async def _require_commit(git: Git, copy: Worktree) -> None:
 
 
 def _goes_on_in_launch_folder(source: RunState, then: RunState) -> bool:
+    """Tell whether the source did work in the launch folder after the cut, which a fork cannot undo."""
     settled = Settled(then)
     return not source.created.dry_run and any(
         each.worktree is None and each.request.kind in ("agent", "shell", "tool") and path not in settled

@@ -1,4 +1,4 @@
-"""Works out what a retry would inherit from one earlier run's line: what is reused, and what is rolled back."""
+"""Works out what a retry inherits from an earlier run and its ancestors: what is reused, and what is rolled back."""
 
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field
@@ -39,7 +39,7 @@ class RetryDraft:
 
 
 async def inherit(retry_draft: RetryDraft, base: StoredRun, supervisor: Supervisor) -> RetryPlanner:
-    """The rehearsal's first event is the retry's, or the fork's."""
+    """Plan the retry on top of `base`. The plan's first event is the one that the new run gets."""
     assert retry_draft.created.ancestry
     earlier = base.state.created.ancestry
     cuts = [*(earlier.cuts if earlier else []), *filter(None, [retry_draft.cut])]
@@ -48,10 +48,11 @@ async def inherit(retry_draft: RetryDraft, base: StoredRun, supervisor: Supervis
     results = (await earlier_runs.lineage([retry_draft.created])).earlier if retry_draft.rerun or has_scripts else {}
     revised = [] if retry_draft.cut else await _revised(results, earlier_runs)
     is_edit = bool(retry_draft.rerun or revised) or retry_draft.spec != await supervisor.languages.spec_of(base)
+    revision = earlier.revision if earlier else 0
     ancestry = replace(
         retry_draft.created.ancestry,
         runs=base.line,
-        revision=(earlier.revision if earlier else 0) + is_edit,
+        revision=revision + 1 if is_edit else revision,
         forced=_named(retry_draft.rerun, results, base.state.short_id),
         revised=revised,
         cuts=cuts,
@@ -78,7 +79,7 @@ async def inherit(retry_draft: RetryDraft, base: StoredRun, supervisor: Supervis
 
 
 async def _revised(results: dict[str, CachedResult], earlier_runs: EarlierRuns) -> list[str]:
-    """The calls of `workflow()` whose file has changed. If it is gone, what was logged goes on standing for it."""
+    """List the calls of `workflow()` whose file has changed. If a file is gone, its logged text stands for it."""
     has_changed: dict[tuple[str, bytes], bool] = {}
     revised = []
     for path, cached in results.items():
@@ -89,11 +90,13 @@ async def _revised(results: dict[str, CachedResult], earlier_runs: EarlierRuns) 
                     has_changed[key] = msgspec.json.encode((await read_source(None, script.file, "/")).text) != key[1]
                 except WorkflowError:
                     has_changed[key] = False
-            revised += [path] * has_changed[key]
+            if has_changed[key]:
+                revised.append(path)
     return revised
 
 
 async def _restorations(git: Git, worktrees: list[Worktree]) -> dict[str, Rollback]:
+    """Return a rollback to the logged tip for each worktree whose branch a later retry has rolled back."""
     restorations = {}
     for worktree in worktrees:
         if worktree.checked_out and await is_rolled_back(git, worktree):
@@ -106,7 +109,7 @@ async def _rollbacks(
     ancestry: Ancestry,
     play: Callable[[dict[str, Rollback]], Awaitable[RetryPlanner]],
 ) -> dict[str, Rollback]:
-    """A rollback drags later work in its worktree along, which can make work in another worktree stale in turn."""
+    """Find the rollbacks, by planning until nothing more is lost: each can make work in other worktrees stale."""
     reused = (await play({})).reused
     while rollbacks := worktree_history.rollbacks(ancestry.revision, reused):
         if reused <= (still_reused := (await play(rollbacks)).reused):
@@ -116,6 +119,7 @@ async def _rollbacks(
 
 
 def _named(wanted: list[str], earlier: dict[str, CachedResult], run_id: str) -> list[str]:
+    """Return the paths of the operations that `--rerun` names, with their descendants'."""
     named: set[str] = set()
     for text in wanted:
         within = text.rstrip("/") + "/"
@@ -132,6 +136,6 @@ def _named(wanted: list[str], earlier: dict[str, CachedResult], run_id: str) -> 
 
 
 def _names(earlier: dict[str, CachedResult]) -> set[str]:
-    """All that `--rerun` takes: paths, the scopes around them, and what operations are called."""
+    """Return all that `--rerun` takes: paths, the scopes around them, and what operations are called."""
     scopes = {path[:at] for path in earlier for at, character in enumerate(path) if character == "/"}
     return {*earlier, *scopes, *(name for cached in earlier.values() for name in cached.operation.names)}

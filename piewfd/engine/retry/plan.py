@@ -1,4 +1,4 @@
-"""Puts a rehearsal into words. No I/O."""
+"""Describes a planned retry for people. No I/O."""
 
 from collections import deque
 from collections.abc import Iterator
@@ -29,6 +29,7 @@ _REASONS: dict[Cause, str] = {
 
 
 def describe(planner: RetryPlanner) -> Plan:
+    """List what the retry reuses, what it runs anew and why, and what it does not reach."""
     earlier, asked = planner.lineage.earlier, planner.state.operations
     work = [operation for operation in asked.values() if not operation.is_internal]
     unasked = {

@@ -8,9 +8,8 @@ from piewf_protocol import methods
 from piewfd.engine.charts import Charts
 from piewfd.engine.supervisor import Supervisor
 from piewfd.server.connection import Handler
-from piewfd.server.handlers import control, machine, session
+from piewfd.server.handlers import control, machine, session, start
 from piewfd.server.handlers.read import artifacts, diff, dump, events, graph, status, summaries, tree
-from piewfd.server.handlers.start import launch, result, resume, retry, subagents
 from piewfd.server.handlers.trajectory import page, picture, report, timeline
 from piewfd.server.instance import Instance
 from piewfd.server.peer import Peer
@@ -23,15 +22,15 @@ def dispatcher(supervisor: Supervisor, instance: Instance, switch: PageSwitch) -
     charts = Charts(supervisor)
     handlers: dict[type, Callable[[Any, Peer, Supervisor], Awaitable[object]]] = {
         # start
-        methods.Launch: launch.launch,
-        methods.Check: launch.check,
-        methods.Retry: retry.retry,
-        methods.PlanRetry: retry.plan,
-        methods.Fork: retry.fork,
-        methods.Resume: resume.resume,
-        methods.RunSubagent: subagents.run,
-        methods.RetrySubagent: subagents.retry,
-        methods.Wait: result.wait,
+        methods.Launch: start.launch,
+        methods.Check: start.check,
+        methods.Retry: start.retry,
+        methods.PlanRetry: start.plan,
+        methods.Fork: start.fork,
+        methods.Resume: start.resume,
+        methods.RunSubagent: start.run_subagent,
+        methods.RetrySubagent: start.retry_subagent,
+        methods.Wait: start.wait,
         # read
         methods.GetStatus: status.get_status,
         methods.List: summaries.list_runs,

@@ -1,1 +1,1 @@
-"""Operations that ask for others: registered functions, `workflow()` and agents with children."""
+"""What an operation needs in order to have children."""

@@ -1,13 +1,29 @@
-"""What the retro's agent is asked. No I/O."""
+"""A run's retro: one more agent, which the run asks for itself once its program has ended."""
 
+from collections.abc import Awaitable, Callable
+from functools import partial
+
+import anyio
 import msgspec
 
 from piewf_protocol.base import Json
-from piewf_protocol.events import CallPolicy
+from piewf_protocol.errors import Code, Failure
+from piewf_protocol.events import CallPolicy, OperationFailed
 from piewf_protocol.host import SPAWN_TOOL
 from piewf_protocol.scope import RETRO
 from piewfd.engine.program import Call
+from piewfd.engine.replay.identity import Identities
+from piewfd.engine.replay.recording import requested
+from piewfd.model.operation import Operation
+from piewfd.operations.run_context import RunContext
+from piewfd.store import blobs
+from piewfd.store.journal import Journal
+from piewfd.store.layout import LOG
+from piewfd.store.logfile import Reader
+from piewfd.system.condition import Condition
+from piewfd.system.race import first_of
 from piewfd.views.dump.course import DumpBuilder
+from piewfd.views.dump.fold import builder_of
 from piewfd.views.dump.retro import figures_of
 from piewfd.views.dump.visit import Visit
 
@@ -35,6 +51,38 @@ Totals:
 Stages, in order{selection}:
 {stages}
 """
+_NO_BUDGET = Failure(Code.BUDGET_EXHAUSTED, "The run's budget is used up.")
+
+
+async def run_retro(
+    run: RunContext, execute: Callable[[Operation, str, dict[str, Json]], Awaitable[None]], news: Condition
+) -> None:
+    """Run the retro's agent, which fails rather than wait for more budget.
+
+    It bypasses the dispatcher, which would first carry out the rollbacks that a retry still owes.
+    """
+    state, journal = run.state, run.journal
+    if state.retro is None:
+        await journal.durable()
+        call = await anyio.to_thread.run_sync(_call, journal)
+        journal.append(requested(call, Identities().of(call), None, None, journal.pack))
+    agent = state.retro
+    assert agent
+    if agent.outcome is None:
+        written = await journal.read(agent.request.request, dict)
+        await first_of(
+            partial(execute, agent, written["subject"], written["options"]),
+            partial(news.wait_for, lambda: agent.state == "paused"),
+        )
+    if agent.outcome is None:
+        journal.append(OperationFailed(path=agent.path, error=_NO_BUDGET))
+    if agent.error:
+        run.warn(f"The retro has its figures, but no narrative. {agent.error}")
+
+
+def _call(journal: Journal) -> Call:
+    history = (event for event, _ in Reader(journal.directory / LOG).read(journal.stored_size))
+    return _call_for(builder_of(history, partial(blobs.read, journal.directory)))
 
 
 def _record(**properties: Json) -> dict[str, Json]:
@@ -79,16 +127,18 @@ _OPTIONS = {
 }
 
 
-def call_for(builder: DumpBuilder) -> Call:
-    """However long the run, the prompt is of a bounded size."""
+def _call_for(builder: DumpBuilder) -> Call:
+    """Return the agent's call. However long the run, the prompt is of a bounded size."""
     figures, conclusion, visits = figures_of(builder), builder.run.conclusion, builder.stages
     assert conclusion
-    shown = sorted(sorted(range(len(visits)), key=lambda index: _interest(visits, index))[:_STAGES])
+    shown = sorted(sorted(range(len(visits)), key=lambda index: _dullness(visits, index))[:_STAGES])
     if conclusion.value:
         ending = {"returned": builder.values.text(conclusion.value).decode()}
     else:
         ending = {"failed": str(conclusion.error)}
-    stages = (msgspec.structs.asdict(figures.stages[index]) | _words(visits[index], builder) for index in shown)
+    stages = (
+        msgspec.structs.asdict(figures.stages[index]) | _request_and_result(visits[index], builder) for index in shown
+    )
     prompt = _PROMPT.format(
         name=figures.workflow_name,
         goal=figures.goal[:_GOAL] or "None was given.",
@@ -100,12 +150,13 @@ def call_for(builder: DumpBuilder) -> Call:
     return Call(0, RETRO, "agent", prompt, _OPTIONS, policy=CallPolicy(local=True, read_only=True, best_effort=True))
 
 
-def _interest(visits: list[Visit], index: int) -> tuple[bool, int]:
+def _dullness(visits: list[Visit], index: int) -> tuple[bool, int]:
+    """Sort stages with trouble first, and then the latest."""
     return not (visits[index].failure_reason or visits[index].retries), -index
 
 
-def _words(visit: Visit, builder: DumpBuilder) -> dict[str, Json]:
-    """A tool's arguments and result are private."""
+def _request_and_result(visit: Visit, builder: DumpBuilder) -> dict[str, Json]:
+    """Return what a stage's agent or command was asked, and what it gave. A tool's are private."""
     if (main := visit.main) is None or main.request.kind not in ("agent", "shell"):
         return {}
     asked = builder.values.json(main.request.request)["subject"]
@@ -113,10 +164,10 @@ def _words(visit: Visit, builder: DumpBuilder) -> dict[str, Json]:
 
 
 def _line(facts: dict[str, Json]) -> str:
-    return msgspec.json.encode({name: _cut(value) for name, value in facts.items() if value}).decode()
+    return msgspec.json.encode({name: _shortened(value) for name, value in facts.items() if value}).decode()
 
 
-def _cut(value: Json) -> Json:
+def _shortened(value: Json) -> Json:
     if isinstance(value, str) and len(value) > _EXCERPT:
         return f"{value[: _EXCERPT // 2]} […] {value[-_EXCERPT // 2 :]}"
     return value[:_FILES] if isinstance(value, list) else value

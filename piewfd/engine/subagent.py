@@ -1,4 +1,4 @@
-"""From a task to the first event of the run that gives it to an agent."""
+"""Drafts the run for a subagent: a task that Pi gives to one agent, which `subagent.js` runs."""
 
 import dataclasses
 from pathlib import Path
@@ -17,11 +17,11 @@ from piewfd.engine.replay.recording import title
 from piewfd.engine.supervisor import Supervisor
 from piewfd.harnesses.options import agent_options
 
-_SCRIPT = Path(__file__).with_name("workflow.js").read_text("utf-8")
+_SCRIPT = Path(__file__).with_name("subagent.js").read_text("utf-8")
 
 
 class Task(Message, frozen=True):
-    """The script's arguments."""
+    """The arguments of `subagent.js`."""
 
     prompt: str
     options: dict[str, Json]
@@ -31,6 +31,7 @@ class Task(Message, frozen=True):
 async def draft_subagent(
     task: Task, request: RunSubagent | RetrySubagent, caller: Caller, supervisor: Supervisor
 ) -> NewRun:
+    """Validate the task, and draft its run."""
     if not task.prompt.strip() or (task.worktree is not None and not task.worktree.strip()):
         raise WorkflowError(Code.INVALID_METADATA, "Neither a subagent's prompt nor its worktree's name can be blank.")
     launch = Launch(
@@ -49,6 +50,7 @@ async def draft_subagent(
 
 
 def _require_room(limit: int, caller: Caller, supervisor: Supervisor) -> None:
+    """Refuse a subagent if the session has as many as its `concurrency` allows."""
     going = [run.record.state for run in supervisor.live.values() if run.record.state.state not in INACTIVE]
     if sum(run.created.subagent and run.created.session_id == caller.session_id for run in going) >= limit:
         raise WorkflowError(

@@ -1,1 +1,0 @@
-"""Standalone subagents: runs of one agent."""
