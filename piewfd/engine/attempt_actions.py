@@ -1,6 +1,7 @@
-"""What an extension's attempt actions are given: an agent's records, and the Pi that is to run them."""
+"""Finds what an extension's attempt actions need: an agent's records, and the Pi that runs the actions."""
 
 import dataclasses
+from collections.abc import Awaitable, Callable
 from typing import NamedTuple
 
 import msgspec
@@ -10,6 +11,7 @@ from piewfd.engine.archive.record import StoredRun
 from piewfd.engine.launch.caller import Caller
 from piewfd.engine.launch.context import read_context
 from piewfd.engine.supervisor import Supervisor
+from piewfd.harnesses.pi.catalog import PiCatalog
 from piewfd.harnesses.preparation.resolver import AgentConfigResolver
 from piewfd.harnesses.preparation.resources import AgentResources
 from piewfd.model.operation import Operation
@@ -18,40 +20,32 @@ from piewfd.views.agents.lookup import agent_named
 from piewfd.views.agents.records import Recorder
 
 
-class Attempted(NamedTuple):
-    agent: Operation
-    run: StoredRun
-    """The one that has its attempts, which may be earlier than the one that was asked about."""
-
-
-class Target(NamedTuple):
-    resolver: AgentConfigResolver
+class ActionTarget(NamedTuple):
+    catalog: PiCatalog
     project: host.Project
     records: host.AttemptRecords
 
 
-async def attempted(asked: StoredRun, name: str, supervisor: Supervisor) -> Attempted | None:
-    """None if there can be no actions, which takes no Pi to tell of a run without extensions."""
+async def action_target(
+    asked: StoredRun, name: str, get_caller: Callable[[], Awaitable[Caller]], supervisor: Supervisor
+) -> ActionTarget | None:
+    """Return the target for an agent, or None if it can have no actions. A run without extensions starts no Pi."""
     agent = agent_named(asked.state, name)
-    run = await supervisor.open(agent.reused_from) if agent.reused_from else asked
+    run = await supervisor.open(agent.reused_from) if agent.reused_from else asked  # This run has the attempts.
     agent = run.state.operations.get(agent.path, agent)
-    return (
-        Attempted(agent, run) if asked.state.config.extended and agent.agent.attempts and agent.agent.prepared else None
-    )
-
-
-async def target_of(found: Attempted, asked: StoredRun, caller: Caller, supervisor: Supervisor) -> Target | None:
-    resolver = await _resolver(asked.state, caller, supervisor)
+    if not (asked.state.config.extended and agent.agent.attempts and agent.agent.prepared):
+        return None
+    resolver = await _resolver(asked.state, await get_caller(), supervisor)
     if not (await resolver.survey()).registered.attempt_actions:
         return None
-    return Target(resolver, await resolver.project(), await _records(found.run, found.agent))
+    return ActionTarget(PiCatalog.of(resolver.catalog), await resolver.project(), await _records(run, agent))
 
 
 async def _resolver(state: RunState, caller: Caller, supervisor: Supervisor) -> AgentConfigResolver:
-    """A live run's own, whose host has the sessions. Otherwise the extensions are read as they are now."""
+    """Return a live run's resolver, whose host has the sessions, or else one that loads the extensions afresh."""
     if live := supervisor.live.get(state.run_id):
         return live.resolver
-    if caller.cwd != state.created.cwd:  # its trust is another folder's
+    if caller.cwd != state.created.cwd:  # The caller's trust applies to another folder.
         caller = dataclasses.replace(caller, cwd=state.created.cwd, trusted=None)
     choices = caller.choices(state.config.choices)
     if not state.config.trusted:
@@ -74,7 +68,7 @@ async def _records(run: StoredRun, agent: Operation) -> host.AttemptRecords:
 
 
 async def _tools(run: StoredRun) -> dict[str, list[str]]:
-    """Agents that are equipped alike share one blob, which is read once."""
+    """Return each agent's tools. Agents with equal resources share one blob, which is read once."""
     tools: dict[str, list[str]] = {}
     read: dict[str, list[str]] = {}
     for agent in list(run.state.operations.values()):

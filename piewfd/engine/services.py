@@ -1,4 +1,4 @@
-"""What all runs share."""
+"""The services that all the runs of a daemon, or of a remote worker, share."""
 
 from pathlib import Path
 
@@ -8,7 +8,7 @@ from piewfd.engine.governor.daily_spend import DailySpend
 from piewfd.engine.governor.governor import Governor
 from piewfd.engine.governor.governor_io import GovernorIO
 from piewfd.engine.notifier import Notifier
-from piewfd.harnesses.pi.pool import HostPool
+from piewfd.harnesses.table import DEFAULT_HARNESS, HARNESSES, Harnesses
 from piewfd.operations.remote.cluster import Cluster
 from piewfd.operations.sessions import Sessions
 from piewfd.sandbox.confinement import DaemonPaths
@@ -22,12 +22,11 @@ class Services:
         tasks: TaskGroup,
         daemon_paths: DaemonPaths,
         *,
-        hosts: HostPool | None = None,
+        harnesses: Harnesses = HARNESSES,
         settings_file: Path | None = None,
     ) -> None:
-        """The keywords are for a remote worker."""
         self.daemon_paths = daemon_paths
-        self.hosts = hosts or HostPool(tasks, daemon_paths.runtime)
+        self.harness = harnesses[DEFAULT_HARNESS](tasks, daemon_paths.runtime)
         self.governor = Governor(DailySpend(Ledger(daemon_paths.store / "usage.db")))
         self.governor_io = GovernorIO(self.governor, daemon_paths.store, settings_file)
         self.notifier = Notifier(tasks, self.governor, daemon_paths.store)

@@ -23,7 +23,7 @@ from piewfd.engine.live.run import Run, final_events
 from piewfd.engine.power_cut import rewind
 from piewfd.engine.services import Services
 from piewfd.engine.trust import catalog_anew
-from piewfd.harnesses.pi.catalog import Catalog
+from piewfd.harnesses.catalog import Catalog
 from piewfd.operations.process_tags import end_leftovers, end_processes_of, end_unfinished_processes
 from piewfd.operations.remote.dispatch import RemoteDispatcher
 from piewfd.operations.run_context import RunContext
@@ -87,7 +87,7 @@ class Supervisor:
         await self._environments.forget_all_but({entry.summary.run_id for entry in active})
         self.to_rewind = {entry.summary.run_id for entry in active if power_cut}
         if active:
-            await self.services.hosts.end_leftovers()
+            await self.services.harness.end_leftovers()
         for entry in active:
             try:
                 await self.archive.restore_views(await self._open(entry))
@@ -254,7 +254,7 @@ class Supervisor:
         if state.state == "queued":
             first_events.append(events.RunMoved(state="running"))
         log.info("run recovered", run=state.run_id)
-        return await self._start(record, catalog_anew(state, self.services.hosts, env or {}), first_events)
+        return await self._start(record, catalog_anew(state, self.services.harness, env or {}), first_events)
 
     async def _start(self, record: StoredRun, catalog: Catalog, first_events: list[Event]) -> None:
         spec = await self.languages.spec_of(record)

@@ -1,4 +1,4 @@
-"""A run that is taken up again has its project's trust only if it had it before, and would be given it now."""
+"""Checks a recovered run's trust. It keeps that only if it had it before, and its project is still trusted."""
 
 from contextlib import suppress
 
@@ -6,23 +6,25 @@ from piewf_protocol.errors import WorkflowError
 from piewf_protocol.events import RunConfig
 from piewf_protocol.host import Discovered
 from piewf_protocol.locations import Environment
-from piewfd.harnesses.pi.catalog import Catalog
-from piewfd.harnesses.pi.pool import HostPool
+from piewfd.harnesses.catalog import Catalog
+from piewfd.harnesses.harness import Harness
 from piewfd.model.state import RunState
 from piewfd.operations.context import Interrupted
 
 
-def catalog_anew(run: RunState, hosts: HostPool, env: Environment) -> Catalog:
+def catalog_anew(run: RunState, harness: Harness, env: Environment) -> Catalog:
+    """Return a fresh catalog for a stored run, with no more trust than the run had."""
     choices = run.config.choices
-    return Catalog(hosts, run.created.cwd, env, choices.trusted if run.config.trusted else False, choices.extensions)
+    return harness.catalog(run.created.cwd, env, choices.trusted if run.config.trusted else False, choices.extensions)
 
 
-async def second_opinion(config: RunConfig, catalog: Catalog) -> Discovered | None:
-    """None unless the run relies on a decision of Pi's, which may have changed."""
+async def rediscover(config: RunConfig, catalog: Catalog) -> Discovered | None:
+    """Ask again whether the project is trusted. Return None unless the run relies on the harness's earlier answer."""
     return await catalog.discover() if config.relies_on_trust and config.choices.trusted is None else None
 
 
 async def require_trust(config: RunConfig, catalog: Catalog) -> None:
-    with suppress(WorkflowError):  # whatever needs Pi will ask again, and report it
-        if (found := await second_opinion(config, catalog)) and not found.trusted:
+    """Interrupt a run whose project is no longer trusted."""
+    with suppress(WorkflowError):  # The first operation that needs the harness reports its failure.
+        if (found := await rediscover(config, catalog)) and not found.trusted:
             raise Interrupted("its project is not trusted any more, unless you resume it with `--approve`")

@@ -1,4 +1,4 @@
-"""The options of `agent()`, as far as they can be judged without Pi."""
+"""Parses the options of `agent()`, and validates what can be validated without a harness."""
 
 from collections.abc import Collection, Iterator
 from difflib import get_close_matches
@@ -6,8 +6,8 @@ from typing import Annotated
 
 from msgspec import UNSET, Meta
 
+from piewf_protocol.agents import RESULT_TOOL, ContextScope
 from piewf_protocol.base import Json, Message, Queue
-from piewf_protocol.host import RESULT_TOOL, ContextScope
 from piewfd.settings import selectors
 from piewfd.settings.models import LEVELS
 from piewfd.settings.options import Milliseconds, Text, misuse, read_options
@@ -15,7 +15,7 @@ from piewfd.settings.schema import validator
 
 
 class AgentOptions(Message, frozen=True):
-    """Unknown options are allowed: they belong to extensions."""
+    """The core options. Unknown ones are allowed, because they may belong to extensions."""
 
     label: Text | None = None
     phase: Text | None = None
@@ -36,37 +36,38 @@ class AgentOptions(Message, frozen=True):
         return None if self.output_schema is UNSET else self.output_schema
 
 
-_BORROWED: dict[str, tuple[str, ...]] = {"effort": LEVELS, "isolation": ("worktree",), "bashCommandClamp": ()}
+_CLAUDE_OPTIONS: dict[str, tuple[str, ...]] = {"effort": LEVELS, "isolation": ("worktree",), "bashCommandClamp": ()}
 """Claude Code's options, with the values that work here. Any other value may be meant for an extension."""
 
-CORE_OPTIONS = (*AgentOptions.__struct_encode_fields__, "schema", *_BORROWED)
+CORE_OPTIONS = (*AgentOptions.__struct_encode_fields__, "schema", *_CLAUDE_OPTIONS)
 
 
 def agent_options(options: dict[str, Json]) -> AgentOptions:
+    """Validate a call's options, and return them typed."""
     if "thinking" in options:
         raise misuse("agent", 'the thinking level is part of `model`, as in "provider/model:high"')
     if "schema" in options:
         options = {"outputSchema": options["schema"], **options}
-    read = read_options("agent", options, AgentOptions)
-    for fault in filter(None, map(selectors.fault_in, [*read.tools, *read.skills, *read.extensions])):
-        raise misuse("agent", fault)
-    for name in read.exclude_tools:
+    parsed = read_options("agent", options, AgentOptions)
+    for error in filter(None, map(selectors.fault_in, [*parsed.tools, *parsed.skills, *parsed.extensions])):
+        raise misuse("agent", error)
+    for name in parsed.exclude_tools:
         if name == RESULT_TOOL:
             raise misuse("agent", f"`excludeTools` cannot remove {RESULT_TOOL}, which is how an agent answers")
         if name.startswith("!") or selectors.is_pattern(name):
             raise misuse("agent", f"`excludeTools` takes exact names; put the pattern {name!r} in `tools`")
-    if read.output_schema is not UNSET:
-        validator(read.output_schema)
-    return read
+    if parsed.output_schema is not UNSET:
+        validator(parsed.output_schema)
+    return parsed
 
 
 def likely_mistakes(options: dict[str, Json], declared: Collection[str]) -> Iterator[str]:
-    """`declared` are the options that preparation hooks own."""
+    """Yield warnings about options that are misspelt or have no effect. Preparation hooks own those in `declared`."""
     known = [*CORE_OPTIONS, *declared]
     for name in options:
         if name not in known and (near := get_close_matches(name, known, n=1, cutoff=0.65)):
             yield f"agent() has no option `{name}`; did you mean `{near[0]}`?"
-    for name, values in _BORROWED.items():
+    for name, values in _CLAUDE_OPTIONS.items():
         if options.get(name) is not None and options[name] not in values and name not in declared:
             advice = f" It may be {', '.join(values)}." if values else ""
             yield f"This agent's `{name}` has no effect.{advice}"

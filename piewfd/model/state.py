@@ -12,11 +12,11 @@ import msgspec
 from msgspec.structs import replace
 
 from piewf_protocol import events
+from piewf_protocol.agents import RESULT_TOOL
 from piewf_protocol.budget import Budget, BudgetSnapshot, Dimension
 from piewf_protocol.errors import Failure
 from piewf_protocol.events import Base, Event, Payload, Rollback, RunConfig, Worktree
 from piewf_protocol.governor import Delay, Spending
-from piewf_protocol.host import RESULT_TOOL
 from piewf_protocol.scope import Place, Scope, branches_of
 from piewf_protocol.states import ENDED, RESUMABLE, RUN_MOVES, OperationStatus, RunStatus
 from piewf_protocol.usage import Accounting, Usage

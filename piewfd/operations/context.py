@@ -8,14 +8,15 @@ from typing import Literal, Protocol, TypeVar
 
 import msgspec
 
+from piewf_protocol.agents import InWorktree, ToolUse
 from piewf_protocol.budget import Dimension
 from piewf_protocol.events import Event, Payload, RunConfig, Worktree
-from piewf_protocol.host import InWorktree, ToolUse
+from piewfd.harnesses.harness import Harness
 from piewfd.harnesses.preparation.resolver import AgentConfigResolver
 from piewfd.model.operation import Operation
 from piewfd.operations.agent.access import ModelAccess, Route
 from piewfd.operations.agent.children import ChildAgents, NoChildren
-from piewfd.operations.agent.terminal.visits import AttachRequests
+from piewfd.operations.agent.terminal.requests import AttachRequests
 from piewfd.sandbox.confinement import SandboxPolicy
 from piewfd.system.processes import Output, sweep
 
@@ -52,6 +53,7 @@ class OperationContext(ABC):
     launch_folder: str
     directory: Path
     """The folder that transcripts' names are relative to."""
+    harness: Harness
     attach_requests: AttachRequests
     tool_hooks: ToolHooks | None = None
 
@@ -149,6 +151,10 @@ class OperationContext(ABC):
     @abstractmethod
     def model_access(self, routes: tuple[Route, ...]) -> ModelAccess:
         """Return the governor's gate for an agent that holds its slot and may use these models."""
+
+    @property
+    @abstractmethod
+    def has_budget(self) -> bool: ...
 
     @abstractmethod
     def check_budget(self, *, launch: bool) -> list[str]:

@@ -21,7 +21,7 @@ from piewfd.harnesses.preparation.resolver import AgentConfigResolver
 from piewfd.model.operation import Operation
 from piewfd.model.progress import AgentProgress
 from piewfd.operations.agent.access import ModelAccess, Route
-from piewfd.operations.agent.terminal.visits import AttachRequests
+from piewfd.operations.agent.terminal.requests import AttachRequests
 from piewfd.operations.context import OperationContext, OverBudget, Pool
 from piewfd.operations.remote.wire import TaskSpec
 from piewfd.sandbox.confinement import SandboxPolicy
@@ -56,7 +56,7 @@ class RemoteContext(OperationContext):
         self.operation, self.directory, self._checkout = operation, directory, checkout
         self.run_id, self.run_name = checkout.attempt_refs.run_id, task.workflow
         self.launch_folder = checkout.worktree.cwd
-        self.attach_requests = AttachRequests()
+        self.harness, self.attach_requests = launch.harness, AttachRequests()
         self.output: Output | None = None
         self.delays: list[Delay] = []
         self._resolver = AgentConfigResolver(launch.catalog, launch.config, self.warn)
@@ -126,6 +126,10 @@ class RemoteContext(OperationContext):
     def model_access(self, routes: tuple[Route, ...]) -> ModelAccess:
         assert self._slot
         return GovernedAccess(self, routes, self._slot, self._governor, self._wait_queue, self.operation.request.at)
+
+    @property
+    def has_budget(self) -> bool:
+        return bool(self._task.budget)
 
     def check_budget(self, *, launch: bool) -> list[str]:
         limits, usage = self._task.budget, self._run_usage()

@@ -1,12 +1,11 @@
-"""A worker's life: it waits for its server, takes activities until it is signalled, and then hands them back."""
+"""A remote worker's main loop: it connects to Temporal, runs activities until a signal comes, and returns them."""
 
 import asyncio
 import signal
-from collections.abc import Awaitable, Callable, Mapping
-from contextlib import AbstractAsyncContextManager, suppress
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
 from datetime import timedelta
 from functools import partial
-from pathlib import Path
 
 import anyio
 import msgspec
@@ -19,9 +18,9 @@ from temporalio.worker import Worker
 from piewf_protocol import locations
 from piewf_protocol.errors import WorkflowError
 from piewfd.engine.services import Services
-from piewfd.harnesses.pi.host import Host
+from piewfd.harnesses.pi.harness import PiHarness
 from piewfd.harnesses.pi.pi import find_pi
-from piewfd.harnesses.pi.pool import HostPool
+from piewfd.harnesses.table import HARNESSES
 from piewfd.operations.remote.wire import ACTIVITY, ActivityInput
 from piewfd.settings import daemon
 from piewfd.system.race import first_of
@@ -29,25 +28,15 @@ from piewfd.worker.assignment import Assignment
 from piewfd.worker.connection import Refused, connect_patiently, refusal
 from piewfd.worker.folders import WorkerFolders
 
-_HEARTBEAT = timedelta(seconds=1)  # a cancellation arrives only as the answer to one
+_HEARTBEAT = timedelta(seconds=1)  # A cancellation arrives only in the answer to a heartbeat.
 _TICK_SECONDS = 0.25
 
 log = structlog.get_logger()
 
 
-class _OneHost(HostPool):
-    """Every checkout is a new folder, and a Pi for each would cost a hundred times what a session does."""
-
-    def __init__(self, tasks: TaskGroup, runtime: Path, home: Path) -> None:
-        super().__init__(tasks, runtime)
-        self._home = str(home)
-
-    def lease(self, env: Mapping[str, str], cwd: str) -> AbstractAsyncContextManager[Host]:  # type: ignore[override]
-        return super().lease(env, self._home)
-
-
 async def serve(folders: WorkerFolders, address: str, queue: str, concurrency: int) -> None:
-    hang_up = [] if signal.getsignal(signal.SIGHUP) == signal.SIG_IGN else [signal.SIGHUP]  # as `nohup` asks
+    """Take work from the queue until the process is told to end."""
+    hang_up = [] if signal.getsignal(signal.SIGHUP) == signal.SIG_IGN else [signal.SIGHUP]  # `nohup` ignores it.
     with anyio.open_signal_receiver(signal.SIGTERM, signal.SIGINT, *hang_up) as signals:
         async with anyio.create_task_group() as tasks:
             services = await _services(tasks, folders)
@@ -76,10 +65,11 @@ async def _services(tasks: TaskGroup, folders: WorkerFolders) -> Services:
     services = Services(
         tasks,
         folders.daemon_paths,
-        hosts=_OneHost(tasks, folders.runtime, folders.home),
+        # Every checkout is a new folder, and a Pi for each would cost a hundred times what a session does.
+        harnesses={**HARNESSES, "pi": partial(PiHarness, host_cwd=str(folders.home))},
         settings_file=locations.store_home(folders.env) / daemon.FILE,
     )
-    await services.hosts.end_leftovers()
+    await services.harness.end_leftovers()
     await folders.sweep()
     await services.governor_io.recall()
     await services.governor_io.start(tasks)
@@ -87,7 +77,7 @@ async def _services(tasks: TaskGroup, folders: WorkerFolders) -> Services:
 
 
 def _warn_without_pi(folders: WorkerFolders) -> None:
-    """Only a warning, since a queue may be for commands alone."""
+    """Warn if Pi is missing. That is not an error, since a queue may have only commands."""
     try:
         find_pi(folders.env, str(folders.home))
     except WorkflowError as error:
@@ -112,16 +102,16 @@ async def _run(worker: Worker, signalled: Callable[[], Awaitable[object]]) -> Re
 
 
 class _Activity:
-    """Temporal cancels a task in asyncio's way, which no shield stops. So its task only looks on, and reports."""
+    """Sends an assignment's heartbeats. It runs in another task, since no shield stops Temporal's cancellation."""
 
     def __init__(self, tasks: TaskGroup, folders: WorkerFolders, services: Services) -> None:
         self._tasks, self._folders, self._services = tasks, folders, services
 
     @activity.defn(name=ACTIVITY)
     async def perform(self, activity_input: bytes) -> bytes:
-        trip = activity.info().activity_id
+        attempt_id = activity.info().activity_id
         assignment = Assignment(
-            trip, msgspec.json.decode(activity_input, type=ActivityInput), self._folders, self._services
+            attempt_id, msgspec.json.decode(activity_input, type=ActivityInput), self._folders, self._services
         )
         self._tasks.start_soon(assignment.run)
         while not assignment.done.is_set():

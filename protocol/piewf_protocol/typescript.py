@@ -7,7 +7,7 @@ from collections.abc import Iterator
 
 from msgspec import inspect as types
 
-from piewf_protocol import PROTOCOL, __version__, host
+from piewf_protocol import PROTOCOL, __version__, agents, host
 from piewf_protocol.base import VALUE_LIMIT
 from piewf_protocol.framing import FRAME_LIMIT
 from piewf_protocol.methods import METHODS, result_type
@@ -52,13 +52,13 @@ def for_shim() -> str:
 def for_host() -> str:
     """Generate the types of the messages between the daemon and an agent host."""
     structs: dict[str, types.StructType] = {}
-    for kind in (host.Greeting, host.OrderEnvelope, host.ReportEnvelope):
+    for kind in (host.Greeting, host.RequestEnvelope, host.ResponseEnvelope):
         _expression(types.type_info(kind), structs)
     aliases = [
         f"export type {name} = {_expression(types.type_info(getattr(host, name)), structs)};"
-        for name in ("Opening", "Order", "Closing", "Report", "ContextScope")
+        for name in ("OpeningRequest", "HostRequest", "FinalResponse", "HostResponse", "ContextScope")
     ]
-    constants = {"RESULT_TOOL": host.RESULT_TOOL, "VALUE_LIMIT": VALUE_LIMIT, "FRAME_LIMIT": FRAME_LIMIT}
+    constants = {"RESULT_TOOL": agents.RESULT_TOOL, "VALUE_LIMIT": VALUE_LIMIT, "FRAME_LIMIT": FRAME_LIMIT}
     return _module(constants, structs, aliases)
 
 

@@ -25,10 +25,11 @@ from structlog.testing import capture_logs
 from piewfctl import cli
 from piewfctl.client import Client
 from piewfd.engine.services import Services
+from piewfd.harnesses.table import DEFAULT_HARNESS
 from piewfd.server.daemon import serve
 from piewfd.server.instance import sole_instance
 from piewfd.system.systemd import Notifier
-from tests.support.fake_harness import FakeHosts
+from tests.support.fake_harness import FakeHarness
 from tests.support.fake_model import FakeModel
 from tests.support.virtual_clock import VirtualClock
 from tests.support.world import PATIENCE_SECONDS, World
@@ -39,9 +40,9 @@ _MEMORY = "/dev/shm"
 class _Daemon(threading.Thread):
     """One life of the daemon, from taking the store's lock until it is cancelled."""
 
-    def __init__(self, env, clock, model):
+    def __init__(self, env, clock, harness):
         super().__init__(name="daemon", daemon=True)
-        self._env, self._clock, self._model = env, clock, model
+        self._env, self._clock, self._harness = env, clock, harness
         self._listening, self._ended = Future(), Future()
         self._signals, self._edits = asyncio.Queue(), asyncio.Queue()
         self.start()
@@ -72,7 +73,7 @@ class _Daemon(threading.Thread):
         await serve(instance, Notifier("", 0), _items_of(self._signals), self._services)
 
     def _services(self, tasks, paths):
-        return Services(tasks, paths, hosts=FakeHosts(tasks, self._model))
+        return Services(tasks, paths, harnesses={DEFAULT_HARNESS: lambda *_: self._harness})
 
 
 async def _items_of(queue):
@@ -86,7 +87,7 @@ class Engine(World):
     def __init__(self, root):
         super().__init__(root, root / "bin", FakeModel())
         self.client = Client(self.env, autostart=False)
-        self.clock = VirtualClock()
+        self.clock, self.harness = VirtualClock(), FakeHarness(self.model)
         self._daemon = None
 
     def call(self, request):
@@ -131,7 +132,7 @@ class Engine(World):
     def start(self):
         """Start the daemon, unless it runs."""
         if not self._daemon:
-            self._daemon = _Daemon(dict(self.env), self.clock, self.model)
+            self._daemon = _Daemon(dict(self.env), self.clock, self.harness)
 
     def stop_daemon(self):
         """Cancel the daemon's tasks. The next request starts it again on the same store."""

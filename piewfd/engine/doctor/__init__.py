@@ -1,1 +1,1 @@
-"""What a launch from a folder would find, and all that is wrong there. Nothing is run, stored or paid for."""
+"""`piewfctl doctor`: reports what a launch from a folder would find wrong, without storing or paying for anything."""

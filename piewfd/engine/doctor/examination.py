@@ -1,4 +1,4 @@
-"""Takes the steps of a launch one by one. Where a launch would stop, this notes why, and goes on as far as it can."""
+"""Runs the checks of a launch one by one. Where a launch would stop, this records a finding and continues."""
 
 import dataclasses
 from functools import partial
@@ -11,17 +11,16 @@ from piewf_protocol.catalog import FunctionEntry, RoleEntry
 from piewf_protocol.doctor import Finding, FunctionHealth, Report, Severity, Trust
 from piewf_protocol.errors import Code, WorkflowError
 from piewf_protocol.events import RunConfig
-from piewf_protocol.host import Discovered, Surveyed
+from piewf_protocol.host import Discovered, RegistrySnapshot
 from piewf_protocol.locations import pi_agent_folder
 from piewf_protocol.methods import Doctor
 from piewf_protocol.settings import Settings
 from piewfd.engine.doctor import policy
 from piewfd.engine.doctor.inspection import inspect_agent
 from piewfd.engine.launch.caller import Caller
-from piewfd.engine.launch.context import LaunchContext, alias_entries, consult
+from piewfd.engine.launch.context import LaunchContext, alias_entries, resolve_settings
 from piewfd.engine.launch.preflight import call_of, examine
 from piewfd.engine.services import Services
-from piewfd.harnesses.pi.catalog import Catalog
 from piewfd.settings import files
 from piewfd.settings.models import HOW_TO_GET_A_MODEL
 from piewfd.settings.schema import validator
@@ -31,9 +30,11 @@ _RETIRED_KEY = "disabledAgentResources"
 
 
 class Examination:
+    """Collects the findings for one `doctor` request."""
+
     def __init__(self, caller: Caller, services: Services) -> None:
-        self._caller = caller
-        self._catalog = Catalog(services.hosts, caller.cwd, caller.env, caller.trusted, caller.extensions)
+        self._caller, self._harness = caller, services.harness
+        self._catalog = self._harness.catalog(caller.cwd, caller.env, caller.trusted, caller.extensions)
         self._files = str(Path(caller.cwd, files.global_file(caller.env))), str(files.project_file(caller.cwd))
         self._findings: list[Finding] = []
 
@@ -53,68 +54,72 @@ class Examination:
         )
         if found:
             trust = Trust(found.trust_required, found.trusted, found.trust_source)
-            context = LaunchContext(
-                RunConfig(settings, self._caller.choices(), trusted, self._caller.model), self._catalog
+            config = RunConfig(settings, self._caller.choices(), trusted, self._caller.model)
+            context = LaunchContext(config, self._harness, self._catalog)
+            report = await self._examine_registry(
+                replace(report, trust=trust, pi_extensions=found.extensions), context, request
             )
-            report = await self._with_pi(replace(report, trust=trust, pi_extensions=found.extensions), context, request)
-        concealed = [replace(each, message=redact(each.message, self._caller.env)) for each in self._findings]
-        return replace(report, diagnostics=concealed)
+        redacted = [replace(each, message=redact(each.message, self._caller.env)) for each in self._findings]
+        return replace(report, diagnostics=redacted)
 
     async def _discover(self) -> Discovered | None:
         try:
             found = await self._catalog.discover()
         except WorkflowError as error:
-            self._note("error", "PI_DISCOVERY", f"Pi could not be asked what it offers. {error.failure.message}")
+            self._add("error", "PI_DISCOVERY", f"Pi could not be asked what it offers. {error.failure.message}")
             return None
         if not found.trusted and (found.trust_required or await anyio.Path(self._files[1]).exists()):
             message = "The project is not trusted, so its settings, extensions, skills and roles are left out."
-            self._note("warning", "PROJECT_UNTRUSTED", message, self._caller.cwd, "Trust it in Pi, or add --approve.")
+            self._add("warning", "PROJECT_UNTRUSTED", message, self._caller.cwd, "Trust it in Pi, or add --approve.")
         return found
 
     async def _settings(self, trusted: bool) -> Settings:
-        """Those of the files that are sound, or the defaults."""
+        """Load the settings files up to the first invalid one."""
         settings = Settings()
         for file, with_project in zip(self._files, [False, True] if trusted else [False], strict=False):
             load = partial(files.load, self._caller.cwd, self._caller.env, trusted=with_project)
             try:
                 settings = await anyio.to_thread.run_sync(load)
             except WorkflowError as error:
-                self._note_settings(error.failure.message.removeprefix(f"{file}: "), file)
+                self._add_settings_findings(error.failure.message.removeprefix(f"{file}: "), file)
                 break
         return settings
 
-    def _note_settings(self, fault: str, file: str) -> None:
-        self._note("error", "SETTINGS_INVALID", fault[0].upper() + fault[1:], file)
-        if _RETIRED_KEY in fault:
+    def _add_settings_findings(self, error: str, file: str) -> None:
+        self._add("error", "SETTINGS_INVALID", error[0].upper() + error[1:], file)
+        if _RETIRED_KEY in error:
             message = f"In {_RETIRED_KEY} a pattern turned things off. In a selector it turns them on, and `!` off."
             hint = "Move each pattern to `skills`, `extensions` or `tools`, and add or drop its `!`."
-            self._note("error", "AGENT_RESOURCE_SELECTOR_MIGRATION", message, f"{file}.{_RETIRED_KEY}", hint)
+            self._add("error", "AGENT_RESOURCE_SELECTOR_MIGRATION", message, f"{file}.{_RETIRED_KEY}", hint)
 
-    async def _with_pi(self, report: Report, context: LaunchContext, request: Doctor) -> Report:
+    async def _examine_registry(self, report: Report, context: LaunchContext, request: Doctor) -> Report:
         try:
-            survey = await context.resolver.survey()
+            snapshot = await context.resolver.survey()
         except WorkflowError as error:
-            self._note("error", "PI_DISCOVERY", error.failure.message)
+            self._add("error", "PI_DISCOVERY", error.failure.message)
             return report
-        self._note_problems(survey)
-        context.config = replace(context.config, model=context.config.model or survey.default_model)
-        await self._consult(context)
-        for role in survey.registered.roles:
+        self._add_problems(snapshot)
+        context.config = replace(context.config, model=context.config.model or snapshot.default_model)
+        await self._resolve_aliases(context)
+        for role in snapshot.registered.roles:
             if not role.bundled:
-                await self._try_role(role.entry, context)
+                await self._check_role(role.entry, context)
 
-        skills = [skill.name for skill in survey.skills]
-        offer = policy.Offer(skills, report.pi_extensions, survey.tools, survey.optional_tools)
-        applied, settings = policy.applied(report.resource_policy, offer), context.config.settings
-        self._findings += [*policy.selector_findings(applied, offer), *policy.alias_findings(settings, survey.models)]
+        skills = [skill.name for skill in snapshot.skills]
+        available = policy.Available(skills, report.pi_extensions, snapshot.tools, snapshot.optional_tools)
+        applied, settings = policy.applied(report.resource_policy, available), context.config.settings
+        self._findings += [
+            *policy.selector_findings(applied, available),
+            *policy.alias_findings(settings, snapshot.models),
+        ]
         report = replace(
             report,
             resource_policy=applied,
             default_model=context.config.model,
-            active_tools=survey.tools,
+            active_tools=snapshot.tools,
             pi_skills=skills,
-            functions=[await self._health_of(each) for each in survey.registered.functions],
-            model_aliases=alias_entries(settings, survey.registered.aliases, self._caller.cwd),
+            functions=[await self._health_of(each) for each in snapshot.registered.functions],
+            model_aliases=alias_entries(settings, snapshot.registered.aliases, self._caller.cwd),
             alias_targets=context.config.dynamic_aliases | settings.model_aliases,
         )
         if request.agent_options is None:
@@ -123,58 +128,56 @@ class Examination:
         self._findings += findings
         return report if inspection is None else replace(report, agent_inspection=inspection)
 
-    def _note_problems(self, survey: Surveyed) -> None:
-        for problem in dict.fromkeys(survey.problems):
+    def _add_problems(self, snapshot: RegistrySnapshot) -> None:
+        for problem in dict.fromkeys(snapshot.problems):
             match problem.kind:
                 case "roles":
-                    self._note(
-                        "error", "ROLE_INVALID", problem.message, hint="No role can be used until that is fixed."
-                    )
+                    self._add("error", "ROLE_INVALID", problem.message, hint="No role can be used until that is fixed.")
                 case "extension":
                     hint = "Fix the extension, or turn it off in Pi."
-                    self._note("error", "EXTENSION_LOAD", problem.message, problem.source, hint)
+                    self._add("error", "EXTENSION_LOAD", problem.message, problem.source, hint)
                 case "settings":
-                    self._note("error", "PI_DISCOVERY", problem.message, problem.source)
+                    self._add("error", "PI_DISCOVERY", problem.message, problem.source)
                 case "prompt":
-                    self._note("error", "SYSTEM_PROMPT_INVALID", problem.message)
+                    self._add("error", "SYSTEM_PROMPT_INVALID", problem.message)
                 case "model":
-                    self._note("warning", "MODEL_UNAVAILABLE", problem.message, hint="Use /login or /model in Pi.")
+                    self._add("warning", "MODEL_UNAVAILABLE", problem.message, hint="Use /login or /model in Pi.")
                 case "other":
-                    self._note("warning", "PI_DISCOVERY", str(problem))
-        if not survey.models:
-            self._note("warning", "MODEL_UNAVAILABLE", "Pi has no model with credentials.", hint=HOW_TO_GET_A_MODEL)
+                    self._add("warning", "PI_DISCOVERY", str(problem))
+        if not snapshot.models:
+            self._add("warning", "MODEL_UNAVAILABLE", "Pi has no model with credentials.", hint=HOW_TO_GET_A_MODEL)
 
-    async def _consult(self, context: LaunchContext) -> None:
+    async def _resolve_aliases(self, context: LaunchContext) -> None:
         try:
-            context.config = replace(context.config, dynamic_aliases=await consult(context.resolver))
+            context.config = replace(context.config, dynamic_aliases=await resolve_settings(context.resolver))
         except WorkflowError as error:
             code = "SETTINGS_INVALID" if error.code == Code.INVALID_SETTINGS else "MODEL_INVALID"
-            self._note("error", code, error.failure.message)
+            self._add("error", code, error.failure.message)
 
-    async def _try_role(self, role: RoleEntry, context: LaunchContext) -> None:
-        """As the launch of a script that names it would. What would stop any agent is noted elsewhere."""
+    async def _check_role(self, role: RoleEntry, context: LaunchContext) -> None:
+        """Validate a role as a launch would. Errors that would stop every agent are reported elsewhere."""
         trial = dataclasses.replace(context, warnings=dict(context.warnings), has_agents=True)
         try:
             await examine(call_of(role.name), trial)
         except WorkflowError as error:
             if error.code == Code.UNKNOWN_MODEL and role.model:
-                self._note("warning", "MODEL_UNAVAILABLE", error.failure.message, role.file)
+                self._add("warning", "MODEL_UNAVAILABLE", error.failure.message, role.file)
             elif error.code == Code.INVALID_METADATA:
-                self._note("error", "ROLE_INVALID", error.failure.message, role.file)
+                self._add("error", "ROLE_INVALID", error.failure.message, role.file)
         for warning in trial.warnings:
             if warning not in context.warnings:
-                self._note("warning", "ROLE_INEFFECTIVE", warning, role.file)
+                self._add("warning", "ROLE_INEFFECTIVE", warning, role.file)
 
     async def _health_of(self, function: FunctionEntry) -> FunctionHealth:
-        noted = len(self._findings)
+        before = len(self._findings)
         for side, schema in ("input", function.input), ("output", function.output):
             try:
                 await anyio.to_thread.run_sync(validator, schema, f"The {side} of {function.name}")
             except WorkflowError as error:
-                self._note("error", "FUNCTION_INVALID", error.failure.message, function.file)
-        return FunctionHealth(function.name, function.description, valid=len(self._findings) == noted)
+                self._add("error", "FUNCTION_INVALID", error.failure.message, function.file)
+        return FunctionHealth(function.name, function.description, valid=len(self._findings) == before)
 
-    def _note(
+    def _add(
         self, severity: Severity, code: str, message: str, source: str | None = None, hint: str | None = None
     ) -> None:
         self._findings.append(Finding(severity, code, message, source, hint))

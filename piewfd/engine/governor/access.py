@@ -10,9 +10,9 @@ from typing import Literal
 from msgspec.structs import replace
 
 from piewf_protocol import events
+from piewf_protocol.agents import Refused
 from piewf_protocol.errors import Code, WorkflowError
 from piewf_protocol.governor import RefusalCause, Trouble
-from piewf_protocol.host import Refused
 from piewfd.engine.governor import refusals
 from piewfd.engine.governor.governor import Governor
 from piewfd.engine.governor.scheduler import Slot

@@ -9,8 +9,8 @@ from dataclasses import dataclass
 from datetime import UTC, datetime
 from email.utils import parsedate_to_datetime
 
+from piewf_protocol.agents import Refused
 from piewf_protocol.governor import RefusalCause
-from piewf_protocol.host import Refused
 
 _QUOTA_MS = 5 * 60_000  # a provider that asks for so long is no longer smoothing a burst
 _LONGEST_MS = 400 * 86_400_000

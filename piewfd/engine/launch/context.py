@@ -1,4 +1,4 @@
-"""What a run will work under: the project's trust, the settings and the default model, as they are now."""
+"""Reads the configuration that a run will have: the project's trust, the settings and the default model."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -11,13 +11,14 @@ import msgspec
 from piewf_protocol.catalog import AliasEntry
 from piewf_protocol.errors import Code, WorkflowError
 from piewf_protocol.events import Choices, RunConfig
-from piewf_protocol.host import Consult, Done
+from piewf_protocol.host import Done, ResolveSettings
 from piewf_protocol.methods import Start
 from piewf_protocol.settings import Settings
 from piewfd.engine.launch.caller import Caller
 from piewfd.engine.program import Outline
 from piewfd.engine.services import Services
-from piewfd.harnesses.pi.catalog import Catalog
+from piewfd.harnesses.catalog import Catalog
+from piewfd.harnesses.harness import Harness
 from piewfd.harnesses.preparation.resolver import AgentConfigResolver
 from piewfd.harnesses.preparation.resources import AgentResources
 from piewfd.settings import files, models
@@ -30,25 +31,26 @@ _NEED_TRUST = (".pi", ".agents", ".claude")
 
 @dataclass
 class LaunchContext:
-    """A footing with what was learnt on the way to it, and the environment, which is never stored with it."""
+    """A run's configuration, with the catalog that it came from and the warnings so far. Only `config` is stored."""
 
     config: RunConfig
+    harness: Harness
     catalog: Catalog
     warnings: dict[str, int | None] = field(default_factory=dict)
-    """Each with its line, if it has one."""
+    """The line of each warning, if it has one."""
     has_agents: bool = False
     functions: list[str] = field(default_factory=list)
-    """The registered ones that the program names. They count as having agents."""
+    """The registered functions that the program names. A program with any counts as having agents."""
     is_dry: bool = False
     names_queues: bool = False
-    """Whether a call says `on`."""
+    """Whether any call has the option `on`."""
 
     def warn(self, message: str, line: int | None = None) -> None:
         self.warnings.setdefault(redact(message, self.catalog.env), line)
 
     @contextmanager
     def excusing_models(self, line: int | None = None) -> Iterator[None]:
-        """A dry run needs no model, so the lack of one is only a warning."""
+        """In a dry run, turn UNKNOWN_MODEL into a warning, since no model is asked."""
         try:
             yield
         except WorkflowError as error:
@@ -61,13 +63,14 @@ class LaunchContext:
         return AgentConfigResolver(self.catalog, self.config, self.warn)
 
     def for_start(self, request: Start, earlier: RunConfig | None = None) -> RunConfig:
+        """Return the configuration with the request's launch mode and its choice about approvals."""
         was_foreground = earlier is not None and earlier.launch_mode == "foreground"
         foreground = was_foreground if request.foreground is None else request.foreground
         mode = "foreground" if foreground else "background"
         return msgspec.structs.replace(self.config, launch_mode=mode, auto_approve=request.auto_approve)
 
     async def require(self, resources: bytes, path: str) -> None:
-        """An agent that was prepared earlier keeps its tools and extensions, so they must still be there."""
+        """Refuse to continue an agent whose logged tools or extensions are no longer offered."""
         if lost := await self.resolver.lost(msgspec.json.decode(resources, type=AgentResources)):
             raise WorkflowError(
                 Code.RESUME_INCOMPATIBLE,
@@ -79,7 +82,7 @@ class LaunchContext:
 async def launch_context(
     caller: Caller, choices: Choices, services: Services, *, has_agents: bool, is_dry: bool = False
 ) -> LaunchContext:
-    """A dry run asks Pi if there is one, so that it finds the mistakes and the models that a real run would."""
+    """Read the context, and run the extensions' validators and aliases. A dry run only warns if Pi is missing."""
     try:
         context = await read_context(caller, choices, services, has_agents=has_agents)
     except WorkflowError as error:
@@ -90,17 +93,19 @@ async def launch_context(
     context.is_dry = is_dry
     if context.has_agents:
         with context.excusing_models():
-            context.config = msgspec.structs.replace(context.config, dynamic_aliases=await consult(context.resolver))
+            context.config = msgspec.structs.replace(
+                context.config, dynamic_aliases=await resolve_settings(context.resolver)
+            )
     return context
 
 
 async def read_context(caller: Caller, choices: Choices, services: Services, *, has_agents: bool) -> LaunchContext:
-    """Short of running any validator or resolver."""
-    catalog = Catalog(services.hosts, caller.cwd, caller.env, choices.trusted, choices.extensions)
+    """Read the trust, settings and default model, without running the extensions' validators or aliases."""
+    catalog = services.harness.catalog(caller.cwd, caller.env, choices.trusted, choices.extensions)
     project_file = files.project_file(caller.cwd)
     has_settings = await anyio.Path(project_file).exists()
     trusted, is_moot = choices.trusted, False
-    # Pi decides, and is asked only if it matters: a workflow of shell commands must run without it.
+    # The harness is asked only if trust matters, because a workflow of shell commands must run without Pi.
     is_for_workers = choices.on and any([await anyio.Path(caller.cwd, each).exists() for each in _NEED_TRUST])
     if trusted is None and (has_agents or has_settings or is_for_workers):
         try:
@@ -113,32 +118,36 @@ async def read_context(caller: Caller, choices: Choices, services: Services, *, 
 
     settings = await anyio.to_thread.run_sync(partial(files.load, caller.cwd, caller.env, trusted=bool(trusted)))
     settings = msgspec.structs.replace(settings, concurrency=choices.concurrency or settings.concurrency)
-    if brought := [path for path in choices.extensions if not path.startswith("!")]:  # whatever the files select
-        settings = msgspec.structs.replace(settings, extensions=[*settings.extensions, *brought])
+    if extra := [path for path in choices.extensions if not path.startswith("!")]:  # No selector removes these.
+        settings = msgspec.structs.replace(settings, extensions=[*settings.extensions, *extra])
     config = RunConfig(settings, choices, trusted, choices.model, trust_is_moot=is_moot)
-    context = LaunchContext(config, catalog, has_agents=has_agents)
+    context = LaunchContext(config, services.harness, catalog, has_agents=has_agents)
     if has_settings and not trusted and choices.trusted is None:
         context.warn(f"{project_file} is ignored, since Pi does not trust the project. `--approve` trusts it.")
     if has_agents:
-        survey = await context.resolver.survey()
-        model = choices.model or survey.default_model
+        snapshot = await context.resolver.survey()
+        model = choices.model or snapshot.default_model
         context.config = msgspec.structs.replace(
-            context.config, model=model, pi_version=survey.pi_version, extended=survey.registered.custom
+            context.config, model=model, pi_version=snapshot.pi_version, extended=snapshot.registered.custom
         )
     return context
 
 
-async def consult(resolver: AgentConfigResolver) -> dict[str, str]:
-    """Has extensions judge the settings, and gives their aliases. Each must lead to a model, even if it is unused."""
-    settings, default, survey = resolver.settings, resolver.config.model, await resolver.survey()
-    due = {each.name: each.provenance for each in survey.registered.aliases if each.name not in settings.model_aliases}
-    if not due and not survey.registered.validates_settings:
+async def resolve_settings(resolver: AgentConfigResolver) -> dict[str, str]:
+    """Have the extensions validate the settings, and return their aliases. Even an unused one must lead to a model."""
+    settings, default, snapshot = resolver.settings, resolver.config.model, await resolver.survey()
+    dynamic = {
+        each.name: each.provenance for each in snapshot.registered.aliases if each.name not in settings.model_aliases
+    }
+    if not dynamic and not snapshot.registered.validates_settings:
         return {}
-    order = Consult(await resolver.project(), settings.layers, settings.extension_settings, list(due), default)
-    aliases: dict[str, str] = (await resolver.catalog.ask(order, Done)).value
-    for name, file in due.items():
+    request = ResolveSettings(
+        await resolver.project(), settings.layers, settings.extension_settings, list(dynamic), default
+    )
+    aliases: dict[str, str] = (await resolver.catalog.ask(request, Done)).value
+    for name, file in dynamic.items():
         try:
-            models.resolve(name, settings, default, survey.models, aliases)
+            models.resolve(name, settings, default, snapshot.models, aliases)
         except WorkflowError as error:
             message = f"The alias {name!r}, of {file}, gave {aliases[name]!r}. {error.failure.message}"
             raise WorkflowError(error.code, message) from None
@@ -146,7 +155,7 @@ async def consult(resolver: AgentConfigResolver) -> dict[str, str]:
 
 
 def alias_entries(settings: Settings, dynamic: list[AliasEntry], cwd: str) -> list[AliasEntry]:
-    """An alias in the settings hides an extension's of the same name."""
+    """List the model aliases. One in the settings hides an extension's of the same name."""
     is_projects = settings.sources.get("modelAliases") == str(files.project_file(cwd))
     provenance = "trusted project settings" if is_projects else "global settings"
     entries = {each.name: each for each in dynamic}
@@ -157,7 +166,7 @@ def alias_entries(settings: Settings, dynamic: list[AliasEntry], cwd: str) -> li
 async def script_context(
     outline: Outline, caller: Caller, choices: Choices, services: Services, *, is_dry: bool
 ) -> LaunchContext:
-    """Only Pi can tell whether a name that the script does not define is a function's."""
+    """Return a script's launch context. Pi is asked if it has agents, or undefined names that may be functions."""
     has_agents = "agent" in outline.kinds and not choices.on
     agents = [call for call in outline.calls if call.kind == "agent"]
     all_are_remote = bool(agents) and all(call.names_queue for call in agents)
@@ -178,7 +187,7 @@ async def script_context(
 
 
 def compare(earlier: RunConfig, context: LaunchContext) -> None:
-    """For a retry or a resume."""
+    """Refuse a retry or a resume that has lost the run's trust, and warn if the model aliases have changed."""
     if earlier.relies_on_trust and context.config.trusted is False:
         raise WorkflowError(
             Code.RESUME_INCOMPATIBLE,

@@ -32,6 +32,7 @@ async def examine(call: LiteralCall, context: LaunchContext) -> None:
 async def _examine_agent(call: LiteralCall, context: LaunchContext) -> None:
     """Resolve an agent's configuration. A user's hooks may have effects, so what they could change is not checked."""
     options, resolver = agent_options(call.options), context.resolver
+    context.harness.require_for(options)
     if not context.has_agents:  # a dry run with no Pi
         return
     registered = (await resolver.survey()).registered

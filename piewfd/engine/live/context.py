@@ -7,15 +7,16 @@ from itertools import takewhile
 
 import anyio
 
+from piewf_protocol.agents import InWorktree
 from piewf_protocol.events import Event, Payload, QuestionAsked, RunConfig, Worktree
-from piewf_protocol.host import InWorktree
 from piewf_protocol.methods import AnswerTool
 from piewf_protocol.session import CallTool
 from piewfd.engine.live.admission import RunAdmission
+from piewfd.harnesses.harness import Harness
 from piewfd.harnesses.preparation.resolver import AgentConfigResolver
 from piewfd.model.operation import Operation
 from piewfd.operations.agent.access import ModelAccess, Route
-from piewfd.operations.agent.terminal.visits import AttachRequests
+from piewfd.operations.agent.terminal.requests import AttachRequests
 from piewfd.operations.context import Pool
 from piewfd.operations.local import LocalContext
 from piewfd.operations.process_tags import process_tag_of
@@ -36,6 +37,7 @@ class LiveResources:
     admission: RunAdmission
     worktrees: Worktrees
     sessions: Sessions
+    harness: Harness
     resolver: AgentConfigResolver
     """A resume replaces it."""
     attach_requests: AttachRequests = field(default_factory=AttachRequests)
@@ -55,6 +57,7 @@ class LiveContext(LocalContext):
         self.run_id, self.run_name, self.launch_folder = created.run_id, created.name, created.cwd
         self.is_dry_run, self.has_harness = created.dry_run, created.has_agents
         self.worktrees, self.attach_requests = resources.worktrees, resources.attach_requests
+        self.harness = resources.harness
         self.tool_hooks = None if run.state.conclusion else run.policy.tool_hooks  # they end with the program
 
     # Where it runs
@@ -140,6 +143,10 @@ class LiveContext(LocalContext):
 
     def model_access(self, routes: tuple[Route, ...]) -> ModelAccess:
         return self._resources.admission.model_access(self, routes)
+
+    @property
+    def has_budget(self) -> bool:
+        return bool(self._state.budget.limits)
 
     def check_budget(self, *, launch: bool) -> list[str]:
         return self._resources.admission.check_budget(launch=launch)

@@ -6,10 +6,10 @@ from functools import partial
 import anyio
 import msgspec
 
+from piewf_protocol.agents import SPAWN_TOOL
 from piewf_protocol.base import Json
 from piewf_protocol.errors import Code, Failure
 from piewf_protocol.events import CallPolicy, OperationFailed
-from piewf_protocol.host import SPAWN_TOOL
 from piewf_protocol.scope import RETRO
 from piewfd.engine.program import Call
 from piewfd.engine.replay.identity import Identities

@@ -29,11 +29,11 @@ from piewfd.engine.live.runner import ProgramRunner, fail_on_stall
 from piewfd.engine.program import ProgramResult, Returned, Threw
 from piewfd.engine.services import Services
 from piewfd.engine.trust import require_trust
-from piewfd.harnesses.pi.catalog import Catalog
+from piewfd.harnesses.catalog import Catalog
 from piewfd.harnesses.preparation.resolver import AgentConfigResolver
 from piewfd.model.operation import Operation
 from piewfd.model.state import RunState
-from piewfd.operations.agent.terminal.visits import AttachRequests
+from piewfd.operations.agent.terminal.requests import AttachRequests
 from piewfd.operations.context import Interrupted
 from piewfd.operations.executor import Executor
 from piewfd.operations.process_tags import end_leftovers, end_unfinished_processes
@@ -82,7 +82,9 @@ class Run:
         self._worktrees = Worktrees(run, services.git_locks)
         self._remote = RemoteDispatcher(run, services.cluster, self._worktrees)
         self._executor = Executor(run, spec.handlers, self._remote)
-        self._resources = LiveResources(self._admission, self._worktrees, services.sessions, self._resolver(catalog))
+        self._resources = LiveResources(
+            self._admission, self._worktrees, services.sessions, services.harness, self._resolver(catalog)
+        )
         self._dispatcher = Dispatcher(run, self._execute, self._remote, self._worktrees, earlier_runs, lineage)
         self._lineage = lineage
         self._is_recovery = bool(self._state.operations)
@@ -244,7 +246,7 @@ class Run:
                 await self._resources.resolver.project()
         # A function may put the ID in its calls, which a retry must find again.
         facts = msgspec.structs.replace(self._facts, run_id=created.origin or created.run_id)
-        self._function_hosts = FunctionHosts(self._services.hosts, facts)
+        self._function_hosts = FunctionHosts(facts)
         self._exit_stack.push_async_callback(self._function_hosts.close)
         if created.functions and not created.dry_run and not self._state.conclusion:
             await self._function_hosts.open(self.resolver, created.functions)

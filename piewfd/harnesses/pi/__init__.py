@@ -1,1 +1,1 @@
-"""Agent hosts: long-lived Pi processes, each of which runs many agents as sessions. `extension/` runs inside them."""
+"""The Pi harness. A host is a long-lived Pi process that runs many sessions, and `extension/` is the code inside it."""

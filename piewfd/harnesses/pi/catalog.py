@@ -1,7 +1,7 @@
-"""What the launcher's Pi offers in the launch folder. It is asked once, and only if an answer is needed."""
+"""What the launcher's Pi offers in the launch folder. Each answer is fetched on first use, and cached."""
 
 import uuid
-from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager
 from typing import TypeVar
 
@@ -9,11 +9,13 @@ import anyio
 import msgspec
 from anyio.lowlevel import checkpoint
 
+from piewf_protocol import host as wire
 from piewf_protocol.errors import Code, WorkflowError
 from piewf_protocol.governor import Account
-from piewf_protocol.host import Discover, Discovered, Done, Identify, Keep, Opening, Project, RunFacts, Survey, Surveyed
+from piewf_protocol.locations import Environment
+from piewfd.harnesses.catalog import Catalog, Response
 from piewfd.harnesses.pi.exchange import HostLost
-from piewfd.harnesses.pi.host import Answer, Host
+from piewfd.harnesses.pi.host import Host
 from piewfd.harnesses.pi.pool import HostPool
 
 Result = TypeVar("Result")
@@ -21,88 +23,89 @@ Result = TypeVar("Result")
 _TRIES = 3
 
 
-class Catalog:
-    def __init__(
-        self, hosts: HostPool, cwd: str, env: Mapping[str, str], trusted: bool | None, brought: Sequence[str] = ()
-    ) -> None:
-        """`brought` is a caller's own `extensions`."""
-        self.cwd = cwd
-        self.env = env
-        self._hosts = hosts
-        self._trusted = trusted
-        self._brought = list(brought)
-        self._discovered: Discovered | None = None
-        self._surveys: dict[tuple[str, ...], Surveyed] = {}
-        self._accounts: dict[str, Account] = {}
-        self._asking = anyio.Lock(fast_acquire=True)
-        self._kept_for: tuple[RunFacts, AsyncExitStack] | None = None
-        self._has_functions = False
-        self._kept: Project | None = None
-        self._keepers: set[Host] = set()
+class PiCatalog(Catalog):
+    """Asks a Pi host about one launch folder, and leases hosts that have the run's extensions pinned."""
 
-    async def discover(self) -> Discovered:
-        async with self._asking:
+    def __init__(
+        self, hosts: HostPool, cwd: str, env: Environment, trusted: bool | None, extensions: Sequence[str]
+    ) -> None:
+        self.hosts, self.cwd, self.env = hosts, cwd, env
+        self.pin: wire.Pin | None = None
+        self._discover = wire.Discover(cwd, trusted, list(extensions))
+        self._discovered: wire.Discovered | None = None
+        self._snapshots: dict[tuple[str, ...], wire.RegistrySnapshot] = {}
+        self._accounts: dict[str, Account] = {}
+        self._lock = anyio.Lock(fast_acquire=True)
+        self._run: wire.RunFacts | None = None
+        self._pins = AsyncExitStack()
+        self._has_functions = False
+        self._pinned_hosts: set[Host] = set()
+
+    @staticmethod
+    def of(catalog: Catalog) -> "PiCatalog":
+        """Narrow the type of a catalog that lists functions or actions, which only Pi's extensions can register."""
+        assert isinstance(catalog, PiCatalog)
+        return catalog
+
+    async def discover(self) -> wire.Discovered:
+        async with self._lock:
             if self._discovered is None:
-                self._discovered = await self.ask(Discover(self.cwd, self._trusted, self._brought), Discovered)
+                self._discovered = await self.ask(self._discover, wire.Discovered)
             return self._discovered
 
-    @property
-    def is_read(self) -> bool:
-        return bool(self._surveys)
-
-    def keep(self, run: RunFacts, until: AsyncExitStack, *, has_functions: bool) -> None:
-        """Have hosts serve the run from one reading of its extensions, however they change before the stack closes."""
-        self._kept_for, self._has_functions = (run, until), has_functions
-
-    async def project(self, extensions: list[str]) -> Project:
-        """The one that serves the run, which must always be given the same extensions."""
-        if self._kept_for and not self._kept and await self._is_worth_keeping(extensions):
-            found = await self.discover()
-            self._kept = self._kept or Project(self.cwd, found.trusted, extensions, uuid.uuid4().hex, found.unasked)
-            await self._try(lambda _: checkpoint())
-        return await self._project(extensions)
-
-    async def survey(self, extensions: list[str]) -> Surveyed:
+    async def snapshot(self, extensions: list[str]) -> wire.RegistrySnapshot:
         project, key = await self._project(extensions), tuple(extensions)
-        async with self._asking:
-            if key not in self._surveys:
-                self._surveys[key] = await self.ask(Survey(project), Surveyed)
-            return self._surveys[key]
+        async with self._lock:
+            if key not in self._snapshots:
+                self._snapshots[key] = await self.ask(wire.LoadRegistry(project), wire.RegistrySnapshot)
+                self.is_read = True
+            return self._snapshots[key]
 
-    async def account(self, project: Project, model: str) -> Account:
-        async with self._asking:
+    async def account(self, project: wire.Project, model: str) -> Account:
+        async with self._lock:
             if model not in self._accounts:
-                self._accounts[model] = msgspec.convert((await self.ask(Identify(project, model), Done)).value, Account)
+                done = await self.ask(wire.GetAccount(project, model), wire.Done)
+                self._accounts[model] = msgspec.convert(done.value, Account)
             return self._accounts[model]
 
+    async def project(self, extensions: list[str]) -> wire.Project:
+        if self._run and not self.pin and await self._needs_pin(extensions):
+            project = msgspec.structs.replace(await super().project(extensions), pin_id=uuid.uuid4().hex)
+            self.pin = self.pin or wire.Pin(project, self._run)
+            await self._on_a_host(lambda _: checkpoint())  # Leasing a host sends it the pin.
+        return await self._project(extensions)
+
+    def keep(self, run: wire.RunFacts, until: AsyncExitStack, *, has_functions: bool) -> None:
+        self._run, self._pins, self._has_functions = run, until, has_functions
+
+    async def ask(self, request: wire.OpeningRequest, kind: type[Response]) -> Response:
+        return await self._on_a_host(lambda host: host.ask(request, kind))
+
     @asynccontextmanager
-    async def host(self, env: Mapping[str, str] | None = None) -> AsyncIterator[Host]:
-        async with self._hosts.lease(env or self.env, self.cwd) as host:
-            if self._kept and self._kept_for and host not in self._keepers:
-                run, until = self._kept_for
-                self._keepers.add(host)
-                await until.enter_async_context(host.exchange(Keep(self._kept, run)))
-                await until.enter_async_context(self._hosts.lease(env or self.env, self.cwd))
+    async def host(self, env: Environment | None = None) -> AsyncIterator[Host]:
+        """Lease a host. If the run has a pin, the host gets it and stays leased for as long as the pin lasts."""
+        async with self.hosts.lease(env or self.env, self.cwd) as host:
+            if self.pin and host not in self._pinned_hosts:
+                self._pinned_hosts.add(host)
+                await self._pins.enter_async_context(host.exchange(self.pin))
+                await self._pins.enter_async_context(self.hosts.lease(env or self.env, self.cwd))
             yield host
 
-    async def ask(self, order: Opening, kind: type[Answer]) -> Answer:
-        """For an order that does no harm if it is carried out twice."""
-        return await self._try(lambda host: host.ask(order, kind))
+    async def _needs_pin(self, extensions: list[str]) -> bool:
+        """Tell whether the run uses code that can change. Others get no pin, since one keeps a host running."""
+        registered = (await self.snapshot(extensions)).registered
+        return self._has_functions or registered.custom or any(not each.startswith(wire.BUNDLED) for each in extensions)
 
-    async def _is_worth_keeping(self, extensions: list[str]) -> bool:
-        """To keep a reading holds a host for as long as the run lives."""
-        registered = (await self.survey(extensions)).registered
-        return self._has_functions or registered.custom or any(not each.startswith("builtin:") for each in extensions)
+    async def _project(self, extensions: list[str]) -> wire.Project:
+        project = await super().project(extensions)
+        return msgspec.structs.replace(project, pin_id=self.pin.project.pin_id) if self.pin else project
 
-    async def _project(self, extensions: list[str]) -> Project:
-        found = await self.discover()
-        return Project(self.cwd, found.trusted, extensions, self._kept.keeper if self._kept else None, found.unasked)
-
-    async def _try(self, request: Callable[[Host], Awaitable[Result]]) -> Result:
+    async def _on_a_host(self, work: Callable[[Host], Awaitable[Result]]) -> Result:
+        """Do the work on a leased host, and repeat it on another if that one is lost."""
         for _ in range(_TRIES):
             try:
                 async with self.host() as host:
-                    return await request(host)
+                    return await work(host)
             except HostLost as lost:
                 cause = str(lost)
         raise WorkflowError(

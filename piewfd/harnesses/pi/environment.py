@@ -1,4 +1,4 @@
-"""What a host keeps of its launcher's environment."""
+"""Chooses which of the launcher's environment variables a host gets."""
 
 import re
 
@@ -19,11 +19,11 @@ _PER_SHELL = re.compile(
 
 
 def shared_by_shells(env: Environment) -> dict[str, str]:
-    """Without the variables that differ from one terminal to the next, so that all of them can use one host."""
+    """Drop the variables that differ between terminals, so that launches from all of them can share a host."""
     return {name: value for name, value in env.items() if not _PER_SHELL.fullmatch(name)}
 
 
 def in_terminal(env: Environment, terminal: Environment) -> dict[str, str]:
-    """With that terminal's own variables. No mark goes with it, since a sweep would end the person's shell."""
+    """Add a terminal's own variables, but not its process tag, since a sweep would then end the person's shell."""
     own = {name: value for name, value in terminal.items() if _PER_SHELL.fullmatch(name) and name != PROCESS_TAG}
     return shared_by_shells(env) | own

@@ -1,60 +1,52 @@
-"""The daemon's end of one exchange with a host, which is over once the host has closed it or is lost."""
+"""The daemon's end of one exchange with a host: a request, and all the messages about it."""
 
 from collections import deque
 from collections.abc import Callable
 
 import anyio
 
-from piewf_protocol.errors import WorkflowError
-from piewf_protocol.host import Closing, Failed, Order, Report
+from piewf_protocol.host import FinalResponse, HostRequest, HostResponse
 
 
 class HostLost(Exception):
-    """The host's process is gone. The next lease starts another, where a session can be continued."""
-
-
-class HookFailed(WorkflowError):
-    """A setup hook threw, or overreached. Another attempt would meet the same hook."""
-
-
-def error_of(report: Failed) -> WorkflowError:
-    return (HookFailed if report.hook else WorkflowError).of(report.failure)
+    """The host's process is gone. The next lease starts another."""
 
 
 class Exchange:
-    """Only one task may receive."""
+    """A queue of responses, which ends when the host sends a final one or is lost. Only one task may receive."""
 
-    def __init__(self, post: Callable[[Order], None]) -> None:
-        self.closing: Closing | None = None
-        self.over = anyio.Event()
+    def __init__(self, post: Callable[[HostRequest], None]) -> None:
+        self.final: FinalResponse | None = None
+        self.ended = anyio.Event()
         self._post = post
-        self._reports: deque[Report] = deque()
+        self._responses: deque[HostResponse] = deque()
         self._loss: str | None = None
-        self._news = anyio.Event()
+        self._changed = anyio.Event()
 
-    async def receive(self) -> Report:
-        while not self._reports:
+    async def receive(self) -> HostResponse:
+        """Return the next response. Those that a host sent before it was lost come before `HostLost`."""
+        while not self._responses:
             if self._loss:
                 raise HostLost(self._loss)
-            if self.closing:
-                return self.closing
-            self._news = anyio.Event()
-            await self._news.wait()
-        return self._reports.popleft()
+            if self.final:
+                return self.final
+            self._changed = anyio.Event()
+            await self._changed.wait()
+        return self._responses.popleft()
 
-    def send(self, order: Order) -> None:
-        if not self.over.is_set():
-            self._post(order)
+    def send(self, request: HostRequest) -> None:
+        if not self.ended.is_set():
+            self._post(request)
 
-    def deliver(self, report: Report) -> None:
-        self._reports.append(report)
-        self._news.set()
-        if isinstance(report, Closing):
-            self.closing = report
-            self.over.set()
+    def deliver(self, response: HostResponse) -> None:
+        self._responses.append(response)
+        self._changed.set()
+        if isinstance(response, FinalResponse):
+            self.final = response
+            self.ended.set()
 
-    def lose(self, how: str) -> None:
-        if not self.over.is_set():
-            self._loss = how
-            self._news.set()
-            self.over.set()
+    def mark_lost(self, cause: str) -> None:
+        if not self.ended.is_set():
+            self._loss = cause
+            self._changed.set()
+            self.ended.set()

@@ -1,7 +1,7 @@
-"""Talking to one agent host.
+"""The connection to one Pi host.
 
-Every exchange ends: the host closes it, or the host is lost. Leaving one early aborts it and waits for that end,
-so once a conversation's block is left, nothing writes its session file.
+Every exchange ends with a final response or with the loss of the host. Leaving one early aborts it and waits for that
+end, so nothing writes an agent's session file once its block is left.
 """
 
 import itertools
@@ -9,78 +9,56 @@ import math
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
 from functools import partial
-from typing import Protocol, TypeVar
+from typing import Protocol, cast
 
 import anyio
 import msgspec
 
+from piewf_protocol.agents import Answered, Failed, SessionEvent
 from piewf_protocol.errors import Code, WorkflowError
 from piewf_protocol.framing import Oversized, frame
-from piewf_protocol.host import (
-    Abort,
-    Answered,
-    Closing,
-    Converse,
-    Failed,
-    Keep,
-    Opening,
-    Order,
-    OrderEnvelope,
-    Project,
-    Report,
-    ReportEnvelope,
-    Survey,
-    Surveyed,
-)
-from piewfd.harnesses.pi.exchange import Exchange, HostLost, error_of
+from piewf_protocol.host import Abort, HostRequest, OpeningRequest, RequestEnvelope, ResponseEnvelope, RunAgent
+from piewfd.harnesses.catalog import Response
+from piewfd.harnesses.harness import error_of
+from piewfd.harnesses.pi.exchange import Exchange, HostLost
 from piewfd.system.channel import PEER_GONE, Channel
 from piewfd.system.processes import PROCESS_TAG, sweep
 
 ABORT_SECONDS = 8.0
-"""A host gives up on a session by itself in half of this, so one that takes longer has a stuck event loop."""
+"""How long an abort may take. A host gives up on a session in half of this, unless its event loop is stuck."""
 
 LOAD_SECONDS = 300.0
-"""Generous, because Pi installs a project's missing packages while it loads them."""
+"""How long extensions may take to load. Pi installs a project's missing packages during that time."""
 
-_decode = msgspec.json.Decoder(ReportEnvelope).decode
-
-Answer = TypeVar("Answer", bound=Closing)
+_decode = msgspec.json.Decoder(ResponseEnvelope).decode
 
 
-class Process(Protocol):
+class HostProcess(Protocol):
     def kill(self) -> None: ...
 
     async def cause_of_exit(self) -> str:
-        """How a process that has hung up ended. It is dead when this returns."""
+        """Wait until a process that has disconnected is dead, and describe how it ended."""
 
 
-class Conversation:
-    """An agent's exchange, as the one task that follows it sees it."""
+class PiSession:
+    """An `AgentSession` over an exchange. The host sends the session's events as they are, so none is translated."""
 
-    def __init__(self, exchange: Exchange) -> None:
-        self.exchange = exchange
+    def __init__(self, exchange: Exchange, *, has_setup: bool) -> None:
+        self._exchange, self.has_setup, self.send = exchange, has_setup, exchange.send
 
     @property
-    def closing(self) -> Answered | Failed | None:
-        """How the host ended it, whether or not that has been received."""
-        closing = self.exchange.closing
-        assert closing is None or isinstance(closing, Answered | Failed)
-        return closing
+    def outcome(self) -> Answered | Failed | None:
+        return cast(Answered | Failed | None, self._exchange.final)
 
-    async def receive(self) -> Report:
-        """The next report. Those that a host sent before it was lost still come first."""
-        return await self.exchange.receive()
-
-    def send(self, order: Order) -> None:
-        """Does nothing once the conversation is over: `receive` tells how it ended."""
-        self.exchange.send(order)
+    async def receive(self) -> SessionEvent:
+        return cast(SessionEvent, await self._exchange.receive())
 
 
 class Host:
-    def __init__(self, process: Process, channel: Channel) -> None:
+    """Carries many exchanges over the socket of one Pi process."""
+
+    def __init__(self, process: HostProcess, channel: Channel) -> None:
         self.usable = True
-        self.keeping: dict[str | None, Keep] = {}
-        """The open `Keep` orders, by keeper."""
         self._process = process
         self._channel = channel
         self._numbers = itertools.count(1)
@@ -90,50 +68,47 @@ class Host:
         self._killed_for: str | None = None
         self._loss: str | None = None
 
-    async def survey(self, project: Project) -> Surveyed:
-        return await self.ask(Survey(project), Surveyed)
-
-    @asynccontextmanager
-    async def converse(self, order: Converse) -> AsyncIterator[Conversation]:
-        exchange = None
-        try:
-            async with self.exchange(order) as exchange:
-                yield Conversation(exchange)
-        finally:
-            if exchange and not exchange.closing and PROCESS_TAG in order.env:
-                # Each command has a process group of its own, and outlives a host that was killed.
-                await sweep(lambda mark: mark == order.env[PROCESS_TAG])
-
     async def serve(self) -> None:
-        """Carry orders and reports until the process is gone."""
-        fate = "was shut down."
+        """Send requests and deliver responses until the process is gone."""
+        cause = "was shut down."
         try:
             async with anyio.create_task_group() as tasks:
-                tasks.start_soon(self._send_orders)
-                await self._receive_reports()
+                tasks.start_soon(self._send_requests)
+                await self._receive_responses()
                 self.usable = False
                 tasks.cancel_scope.cancel()
             cause_of_exit = await self._process.cause_of_exit()
-            fate = self._killed_for or cause_of_exit
+            cause = self._killed_for or cause_of_exit
         finally:
             self.usable = False
             if self._exchanges:
                 self._process.kill()
-            self._loss = f"The Pi that hosts agents {fate}"
+            self._loss = f"The Pi that hosts agents {cause}"
             for exchange in self._exchanges.values():
-                exchange.lose(self._loss)
+                exchange.mark_lost(self._loss)
             self._outbox.close()
             self._unsent.close()
 
-    async def ask(self, order: Opening, kind: type[Answer]) -> Answer:
-        """For an order that has one answer, and nothing before it."""
-        async with self.exchange(order) as exchange:
+    @asynccontextmanager
+    async def session(self, request: RunAgent) -> AsyncIterator[PiSession]:
+        """Run an agent during the block. If the host is lost, end the agent's commands, which would outlive it."""
+        exchange = None
+        try:
+            async with self.exchange(request) as exchange:
+                yield PiSession(exchange, has_setup=request.call is not None)
+        finally:
+            if exchange and not exchange.final and PROCESS_TAG in request.env:
+                await sweep(request.env[PROCESS_TAG].__eq__)
+
+    async def ask(self, request: OpeningRequest, kind: type[Response]) -> Response:
+        """Send a request that has a single response, and return that."""
+        async with self.exchange(request) as exchange:
             with anyio.move_on_after(LOAD_SECONDS):
-                report = await exchange.receive()
-                if isinstance(report, Failed):
-                    raise error_of(report)
-                assert isinstance(report, kind)
-                return report
+                response = await exchange.receive()
+                if isinstance(response, Failed):
+                    raise error_of(response)
+                assert isinstance(response, kind)
+                return response
         raise WorkflowError(
             Code.CONFIG_ERROR,
             f"Pi's packages and extensions did not load in {LOAD_SECONDS:g} seconds. "
@@ -141,31 +116,28 @@ class Host:
         )
 
     @asynccontextmanager
-    async def exchange(self, order: Opening) -> AsyncIterator[Exchange]:
+    async def exchange(self, request: OpeningRequest) -> AsyncIterator[Exchange]:
+        """Open an exchange for the block. Abort it afterwards if need be, and kill a host that ignores the abort."""
         if self._loss:
             raise HostLost(self._loss)
         number = next(self._numbers)
-        self._post(number, order)
+        self._post(number, request)
         exchange = self._exchanges[number] = Exchange(partial(self._post, number))
-        if isinstance(order, Keep):
-            self.keeping[order.project.keeper] = order
         try:
             yield exchange
         finally:
-            if isinstance(order, Keep):
-                self.keeping.pop(order.project.keeper, None)
-            if not exchange.over.is_set():
+            if not exchange.ended.is_set():
                 exchange.send(Abort())
                 with anyio.move_on_after(ABORT_SECONDS, shield=True):
-                    await exchange.over.wait()
-            if not exchange.over.is_set():
+                    await exchange.ended.wait()
+            if not exchange.ended.is_set():
                 self._kill("stopped responding, and was killed. An extension may be stuck in a loop.")
                 with anyio.CancelScope(shield=True):
-                    await exchange.over.wait()
+                    await exchange.ended.wait()
             del self._exchanges[number]
 
-    def _post(self, number: int, order: Order) -> None:
-        self._outbox.send_nowait(frame(OrderEnvelope(number, order)))
+    def _post(self, number: int, request: HostRequest) -> None:
+        self._outbox.send_nowait(frame(RequestEnvelope(number, request)))
 
     def _kill(self, reason: str) -> None:
         self.usable = False
@@ -173,22 +145,22 @@ class Host:
         self._process.kill()
         self._connected.cancel()
 
-    async def _send_orders(self) -> None:
-        """Orders of one tick go in one write, so an abort that is right behind its order prevents the request."""
+    async def _send_requests(self) -> None:
+        """Write all queued requests at once, so that an abort right behind its request prevents the model call."""
         with suppress(*PEER_GONE):
             async for first in self._unsent:
                 rest = [self._unsent.receive_nowait() for _ in range(self._unsent.statistics().current_buffer_used)]
                 await self._channel.send(b"".join([first, *rest]))
 
-    async def _receive_reports(self) -> None:
+    async def _receive_responses(self) -> None:
         with self._connected, suppress(*PEER_GONE):
-            while envelope := _read(await self._channel.receive()):
+            while envelope := _parse(await self._channel.receive()):
                 if exchange := self._exchanges.get(envelope.exchange):
-                    exchange.deliver(envelope.report)
-            self._kill("sent a report that could not be read, and was killed.")
+                    exchange.deliver(envelope.response)
+            self._kill("sent a message that could not be read, and was killed.")
 
 
-def _read(line: bytes | Oversized) -> ReportEnvelope | None:
+def _parse(line: bytes | Oversized) -> ResponseEnvelope | None:
     try:
         return _decode(line) if isinstance(line, bytes) else None
     except msgspec.DecodeError:

@@ -1,7 +1,7 @@
-"""The daemon's agent hosts: one for each Pi, project folder and environment that is in use.
+"""The pool of Pi hosts, with one for each combination of Pi program, folder and environment that is in use.
 
-A host's life is one cancel scope, and its deadline is the whole policy: none while the host is leased, the idle time
-once it is not. The scope is shielded, so that agents that are cancelled along with the pool can still be aborted.
+Each host runs in one cancel scope, which has no deadline while the host is leased, and the idle time otherwise. The
+scope is shielded, so that agents that are cancelled along with the pool can still be aborted.
 """
 
 import math
@@ -22,31 +22,30 @@ from piewfd.harnesses.pi.process import KilledAtStart, host_mark, started
 from piewfd.system.files import claim_folder
 from piewfd.system.processes import sweep
 
-IDLE_HOSTS = 3
-"""Each holds 120 MB or more."""
+IDLE_HOSTS = 3  # Each takes 120 MB or more.
 
 OWNER = "PIEWF_HOST_FOR"
-"""A lease with this variable shares a host only with those of the same owner. That host ends with the last of them."""
+"""Leases with this variable share a host only if its values are equal. That host ends with its last lease."""
 
 _STARTS = 4
 
 
-class _Need(NamedTuple):
-    """Leases with equal needs share a host."""
+class _HostKey(NamedTuple):
+    """Leases with equal keys share a host."""
 
     pi: Path
     cwd: str
     env: frozenset[tuple[str, str]]
     inodes: tuple[int, int]
-    """A Pi that was reinstalled, or a folder that was made anew, has its old name but needs a new host."""
+    """A reinstalled Pi or a recreated folder has the same path, but needs a new host."""
 
 
-def _need_of(env: Mapping[str, str], cwd: str) -> _Need:
-    """Blocks, for as long as the slowest file system on PATH takes."""
+def _key_of(env: Mapping[str, str], cwd: str) -> _HostKey:
+    """Find Pi and build the key. This can block on any file system on PATH."""
     shared = shared_by_shells(env)
     pi = find_pi(shared, cwd)
     try:
-        return _Need(pi, cwd, frozenset(shared.items()), (pi.stat().st_ino, Path(cwd).stat().st_ino))
+        return _HostKey(pi, cwd, frozenset(shared.items()), (pi.stat().st_ino, Path(cwd).stat().st_ino))
     except OSError as error:
         raise WorkflowError(
             Code.CONFIG_ERROR, f"Agents cannot work in {cwd}: {error.strerror}. Restore it, or launch elsewhere."
@@ -54,26 +53,26 @@ def _need_of(env: Mapping[str, str], cwd: str) -> _Need:
 
 
 class _PooledHost:
-    """The place of a host, from before it has started until it is gone."""
+    """A host's entry in the pool, from before it starts until it is gone."""
 
     def __init__(self, *, is_owned: bool) -> None:
         self.is_owned = is_owned
-        self.life = anyio.CancelScope(shield=True)
+        self.scope = anyio.CancelScope(shield=True)
         self.leases = 0
         self.retiring = False
-        self.settled = anyio.Event()
+        self.start_finished = anyio.Event()
         self.host: Host | None = None
         self.failure: Failure | None = None
 
     @property
     def usable(self) -> bool:
-        if self.retiring or self.life.cancel_called:
+        if self.retiring or self.scope.cancel_called:
             return False
-        return self.host.usable if self.host else not self.settled.is_set()
+        return self.host.usable if self.host else not self.start_finished.is_set()
 
     async def ready(self) -> Host:
-        if not self.settled.is_set():
-            await self.settled.wait()
+        if not self.start_finished.is_set():
+            await self.start_finished.wait()
         if self.failure:
             raise WorkflowError.of(self.failure)
         if not self.host:
@@ -81,52 +80,54 @@ class _PooledHost:
         return self.host
 
     def retire(self) -> None:
-        """End as soon as the last lease does, and do not wait for longer than an abort can take."""
+        """End the host when its last lease ends, or at the latest after the time that an abort can take."""
         self.retiring = True
-        self.life.deadline = anyio.current_time() + (ABORT_SECONDS if self.leases else 0)
+        self.scope.deadline = anyio.current_time() + (ABORT_SECONDS if self.leases else 0)
 
 
 class HostPool:
-    def __init__(self, tasks: TaskGroup, folder: Path, idle_seconds: float = 300) -> None:
-        """Hosts end when `tasks` is cancelled. `folder` is for their sockets: private, and with a short path."""
-        self._tasks = tasks
-        self._folder = folder
-        self._idle_seconds = idle_seconds
-        self._pooled: dict[_Need, _PooledHost] = {}
+    """Starts hosts on demand, and ends them when they are idle or `tasks` is cancelled."""
+
+    def __init__(self, tasks: TaskGroup, folder: Path, idle_seconds: float = 300, host_cwd: str | None = None) -> None:
+        """`folder` holds the sockets, so it must be private and short. With `host_cwd`, all projects share hosts."""
+        self._tasks, self._folder, self._idle_seconds, self._host_cwd = tasks, folder, idle_seconds, host_cwd
+        self._pooled: dict[_HostKey, _PooledHost] = {}
 
     async def end_leftovers(self) -> None:
-        """A killed daemon's host may be stuck, or slow to go, and must not write to a session that goes on here."""
+        """End the hosts of a killed daemon, which may be stuck or slow to exit."""
         await sweep(host_mark(self._folder).__eq__)
 
     @asynccontextmanager
     async def lease(self, env: Mapping[str, str], cwd: str) -> AsyncIterator[Host]:
-        pooled = self._pooled_for(await anyio.to_thread.run_sync(_need_of, env, cwd, abandon_on_cancel=True))
+        """Use a host during the block, and start one if there is none for this environment and folder."""
+        key = await anyio.to_thread.run_sync(_key_of, env, self._host_cwd or cwd, abandon_on_cancel=True)
+        pooled = self._pooled_for(key)
         pooled.leases += 1
-        pooled.life.deadline = math.inf
+        pooled.scope.deadline = math.inf
         try:
             yield await pooled.ready()
         finally:
             pooled.leases -= 1
             if not pooled.leases:
-                self._rest(pooled)
+                self._release(pooled)
 
-    def _pooled_for(self, need: _Need) -> _PooledHost:
-        """Never waits, so leases that come at once share one start."""
-        pooled = self._pooled.get(need)
+    def _pooled_for(self, key: _HostKey) -> _PooledHost:
+        """Find or start the host for a key. This never waits, so simultaneous leases share one start."""
+        pooled = self._pooled.get(key)
         if not pooled or not pooled.usable:
-            pooled = _PooledHost(is_owned=OWNER in dict(need.env))
-            self._tasks.start_soon(self._keep, need, pooled, name="agent host")
-            self._pooled[need] = pooled
+            pooled = _PooledHost(is_owned=OWNER in dict(key.env))
+            self._tasks.start_soon(self._supervise, key, pooled, name="agent host")
+            self._pooled[key] = pooled
         return pooled
 
-    def _rest(self, pooled: _PooledHost) -> None:
+    def _release(self, pooled: _PooledHost) -> None:
         pooled.retiring |= pooled.is_owned
-        pooled.life.deadline = anyio.current_time() + (0 if pooled.retiring else self._idle_seconds)
+        pooled.scope.deadline = anyio.current_time() + (0 if pooled.retiring else self._idle_seconds)
         idle = [other for other in self._pooled.values() if other.usable and not other.leases]
-        for surplus in sorted(idle, key=lambda other: other.life.deadline)[:-IDLE_HOSTS]:
+        for surplus in sorted(idle, key=lambda other: other.scope.deadline)[:-IDLE_HOSTS]:
             surplus.retire()
 
-    async def _keep(self, need: _Need, pooled: _PooledHost) -> None:
+    async def _supervise(self, key: _HostKey, pooled: _PooledHost) -> None:
         async def retire_on_cancellation() -> None:
             try:
                 await anyio.sleep_forever()
@@ -136,31 +137,31 @@ class HostPool:
         try:
             async with anyio.create_task_group() as watch:
                 watch.start_soon(retire_on_cancellation)
-                with pooled.life:
+                with pooled.scope:
                     for _ in range(_STARTS):
-                        if not isinstance(refusal := await self._run(need, pooled), KilledAtStart):
+                        if not isinstance(error := await self._run(key, pooled), KilledAtStart):
                             break
-                    pooled.failure = refusal.failure if refusal else None
+                    pooled.failure = error.failure if error else None
                 watch.cancel_scope.cancel()
         finally:
-            pooled.settled.set()
-            if self._pooled.get(need) is pooled:
-                del self._pooled[need]
+            pooled.start_finished.set()
+            if self._pooled.get(key) is pooled:
+                del self._pooled[key]
 
-    async def _run(self, need: _Need, pooled: _PooledHost) -> WorkflowError | None:
-        """Gives the reason, if no host could be had."""
-        refusal = None
+    async def _run(self, key: _HostKey, pooled: _PooledHost) -> WorkflowError | None:
+        """Start a host and serve it until it ends. Return the error if it could not start."""
+        error = None
         try:
-            await anyio.to_thread.run_sync(claim_folder, self._folder)  # a logout removes it
-            async with started(need.pi, dict(need.env), need.cwd, self._folder) as (process, channel):
+            await anyio.to_thread.run_sync(claim_folder, self._folder)  # A logout removes it.
+            async with started(key.pi, dict(key.env), key.cwd, self._folder) as (process, channel):
                 pooled.host = Host(process, channel)
-                pooled.settled.set()
+                pooled.start_finished.set()
                 await pooled.host.serve()
-        except* WorkflowError as refusals:
-            assert isinstance(refusals.exceptions[0], WorkflowError)
-            refusal = refusals.exceptions[0]
-        except* (OSError, ValueError) as errors:  # no place for its socket, or an environment that no process can have
-            refusal = WorkflowError(
-                Code.PI_UNAVAILABLE, f"Could not start {need.pi} as an agent host: {errors.exceptions[0]}"
+        except* WorkflowError as failures:
+            assert isinstance(failures.exceptions[0], WorkflowError)
+            error = failures.exceptions[0]
+        except* (OSError, ValueError) as errors:  # The socket cannot be made, or the environment is invalid.
+            error = WorkflowError(
+                Code.PI_UNAVAILABLE, f"Could not start {key.pi} as an agent host: {errors.exceptions[0]}"
             )
-        return refusal
+        return error

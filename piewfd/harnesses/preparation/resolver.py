@@ -1,27 +1,35 @@
-"""Turns an agent's options, the settings and the catalog into the model and capabilities that it gets.
+"""Resolves an agent's options, the settings and a harness's catalog into its model and resources.
 
-The settings and the call make a configuration, which preparation hooks may rewrite at will. Only then is it resolved,
-against what the launching session and a parent have, so no hook can widen either.
+The settings and the call make a configuration, which preparation hooks may rewrite freely. It is then resolved against
+what the launching session and the parent have, so no hook can give an agent more than they do.
 """
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 from typing import Literal
 
 import anyio
 import msgspec
 
+from piewf_protocol.agents import CHILD_TOOLS, SPAWN_TOOL, SessionRequest
 from piewf_protocol.base import Json
 from piewf_protocol.catalog import FunctionEntry
 from piewf_protocol.errors import Code, WorkflowError
 from piewf_protocol.events import RunConfig
-from piewf_protocol.host import Capabilities, Configuration, Done, Prepare, Preparer, Project, Surveyed
+from piewf_protocol.host import Candidates, Configuration, Done, PreparationHook, Prepare, Project, RegistrySnapshot
 from piewf_protocol.settings import Settings
+from piewfd.harnesses.catalog import Catalog
 from piewfd.harnesses.options import AgentOptions, agent_options, effort_in, likely_mistakes
-from piewfd.harnesses.pi.catalog import Catalog
 from piewfd.harnesses.preparation import preparers, roles
-from piewfd.harnesses.preparation.resources import AgentResources, Toolbox, under_parent, under_session, with_children
+from piewfd.harnesses.preparation.resources import (
+    AgentResources,
+    ToolChoice,
+    under_parent,
+    under_session,
+    with_children,
+)
 from piewfd.settings import models, selectors
 
 Mode = Literal["execution", "inspection"]
@@ -29,37 +37,44 @@ Mode = Literal["execution", "inspection"]
 
 @dataclass(frozen=True)
 class AgentConfig:
+    """An agent's resolved model and resources."""
+
     model: str
     thinking: str
     resources: AgentResources
     label: str | None = None
-    """One that a hook gave, for want of the call's own."""
+    """A label from a hook, if the call has none."""
     role: str | None = None
     named: str | None = None
+    """The model as the call or a hook named it, which may be an alias."""
 
 
 @dataclass(frozen=True)
 class AgentConfigResolver:
+    """Resolves the agents of one run. In its methods, `written` is a call's options as they were written."""
+
     catalog: Catalog
     config: RunConfig
     warn: Callable[[str], None]
-    _surveys: dict[tuple[str, ...] | None, Surveyed] = field(default_factory=dict)
-    """By the extensions that are loaded, or None for the project's own. Every agent asks several times."""
+    _snapshots: dict[tuple[str, ...] | None, RegistrySnapshot] = field(default_factory=dict)
+    """A cache by list of extensions, where None stands for the project's own."""
 
     @property
     def settings(self) -> Settings:
         return self.config.settings
 
     async def project(self) -> Project:
-        """Its models and registrations serve every agent, whatever that selects."""
+        """Return the run's project, whose models and registrations serve every agent, whatever its selectors."""
         return await self.catalog.project(await self._project_extensions())
 
-    async def survey(self) -> Surveyed:
-        if None not in self._surveys:
-            self._surveys[None] = await self._survey(await self._project_extensions())
-        return self._surveys[None]
+    async def survey(self) -> RegistrySnapshot:
+        """Return the registry snapshot of the run's project."""
+        if None not in self._snapshots:
+            self._snapshots[None] = await self._snapshot(await self._project_extensions())
+        return self._snapshots[None]
 
     async def holds_back_extensions(self) -> bool:
+        """Tell whether the settings turn off any of the discovered extensions."""
         discovered = (await self.catalog.discover()).extensions
         return selectors.select(discovered, self.settings.extensions) != discovered
 
@@ -70,15 +85,15 @@ class AgentConfigResolver:
             raise WorkflowError(Code.MISSING_WORKFLOW, message)
         return functions[name]
 
-    async def outfit(
+    async def resolve(
         self,
         written: dict[str, Json],
         *,
-        within: AgentConfig | None = None,
+        parent: AgentConfig | None = None,
         mode: Mode = "execution",
         cwd: str | None = None,
     ) -> AgentConfig:
-        """`within` is the outfit of a parent, which bounds its child's. `cwd` is where the agent will work."""
+        """Validate a call, run its hooks, and resolve the result. `parent` limits a child, and `cwd` is its folder."""
         options, registered = agent_options(written), (await self.survey()).registered
         preparers.require_owners(registered, written)
         for warning in likely_mistakes(written, preparers.declared(registered.preparers)):
@@ -86,11 +101,11 @@ class AgentConfigResolver:
         hooks = preparers.due(registered, written)
         for hook in hooks:
             await preparers.require_fit(hook, written)
-        configuration = await self.configure(written, options, hooks, within=within, mode=mode, cwd=cwd)
+        configuration = await self.configure(written, options, hooks, parent=parent, mode=mode, cwd=cwd)
         role = roles.role_named(written) if any(hook.name == "roles" for hook in hooks) else None
         return AgentConfig(
-            *await self.model(written, configuration, within),
-            await self.resources(options, configuration, within.resources if within else None),
+            *await self.model(written, configuration, parent),
+            await self.resources(options, configuration, parent.resources if parent else None),
             label=None if options.label else configuration.label,
             role=role if isinstance(role, str) else None,
             named=configuration.model,
@@ -100,103 +115,122 @@ class AgentConfigResolver:
         self,
         written: dict[str, Json],
         options: AgentOptions,
-        hooks: list[Preparer],
+        hooks: list[PreparationHook],
         *,
-        within: AgentConfig | None = None,
+        parent: AgentConfig | None = None,
         mode: Mode = "inspection",
         cwd: str | None = None,
     ) -> Configuration:
-        settings, parent = self.settings, within.resources if within else None
+        """Combine the settings with the call's options, and run these preparation hooks on the result."""
+        settings, inherited = self.settings, parent.resources if parent else None
         configuration = Configuration(
             tools=settings.tools + options.tools,
             skills=settings.skills + options.skills,
-            extensions=settings.extensions + await self._anchored(options.extensions),
+            extensions=settings.extensions + await self._absolute(options.extensions),
             system_prompt_append="",
-            settings=parent.settings if parent else settings.extension_settings,
+            settings=inherited.settings if inherited else settings.extension_settings,
             label=options.label,
             model=options.model,
             context_files=options.context_files,
         )
         if not hooks:
             return configuration
-        offer = under_parent(await self.survey(), parent)
-        order = Prepare(
+        offer = under_parent(await self.survey(), inherited)
+        request = Prepare(
             project=await self.project(),
             hooks=[hook.name for hook in hooks],
             custom=offer.registered.custom,
             configuration=configuration,
             options=written,
             cwd=cwd or self.catalog.cwd,
-            model=await self._default_model(within),
+            model=await self._default_model(parent),
             aliases=settings.model_aliases,
             dynamic_aliases=self.config.dynamic_aliases,
             layers=settings.layers,
-            capabilities=Capabilities(
+            capabilities=Candidates(
                 tools=[*offer.tools, *offer.optional_tools],
                 skills=[skill.name for skill in offer.skills],
-                extensions=parent.extensions if parent else (await self.catalog.discover()).extensions,
+                extensions=inherited.extensions if inherited else (await self.catalog.discover()).extensions,
             ),
             mode=mode,
         )
-        prepared = msgspec.convert((await self.catalog.ask(order, Done)).value, Configuration)
-        if role := roles.role_in(written, survey := await self.survey()):
-            for doubt in roles.doubts(role, options, prepared, survey, order.capabilities.extensions):
-                self.warn(doubt)
-        return await anyio.to_thread.run_sync(self._vetted, prepared, configuration, hooks)
+        prepared = msgspec.convert((await self.catalog.ask(request, Done)).value, Configuration)
+        if role := roles.user_role(written, snapshot := await self.survey()):
+            for warning in roles.warnings(role, options, prepared, snapshot, request.capabilities.extensions):
+                self.warn(warning)
+        return await anyio.to_thread.run_sync(self._validated, prepared, configuration, hooks)
 
     async def model(
-        self, written: dict[str, Json], configuration: Configuration, within: AgentConfig | None = None
+        self, written: dict[str, Json], configuration: Configuration, parent: AgentConfig | None = None
     ) -> tuple[str, str]:
-        survey, default, wanted = await self.survey(), await self._default_model(within), configuration.model
+        """Return the `provider/id` and thinking level for a configuration."""
+        snapshot, default, wanted = await self.survey(), await self._default_model(parent), configuration.model
         called_for = written.get("model")
         if (effort := effort_in(written)) and (named := wanted or default):
             wanted = f"{models.parse(named).name}:{effort}"
-        elif wanted and wanted != called_for and wanted in survey.models:  # only a call must name a thinking level
+        elif wanted and wanted != called_for and wanted in snapshot.models:  # Only a call must name a level.
             wanted += f":{models.parse(default or '').thinking or 'off'}"
-        names = ["inherit", *(f"{role.entry.name}-model" for role in survey.registered.roles)]
+        names = ["inherit", *(f"{role.entry.name}-model" for role in snapshot.registered.roles)]
         unset = dict.fromkeys(names, default) if default else {}
         try:
-            return models.resolve(wanted, self.settings, default, survey.models, unset | self.config.dynamic_aliases)
+            return models.resolve(wanted, self.settings, default, snapshot.models, unset | self.config.dynamic_aliases)
         except WorkflowError as error:
-            role = None if called_for else roles.role_in(written, survey)
+            role = None if called_for else roles.user_role(written, snapshot)
             if not role or not role.entry.model:
                 raise
             message = f"The role file {role.entry.file} asks for {role.entry.model!r}. {error.failure.message}"
             raise WorkflowError(error.code, message) from None
 
-    async def base_prompt(self, replacement: str | None) -> str | None:
-        """As the run first read it. A bad file is no matter to an agent that has a `replacement`."""
-        survey = await self.survey()
-        for problem in survey.problems:
+    async def session_request(self, resources: AgentResources) -> "partial[SessionRequest]":
+        """Return a constructor of session requests, with the fields that an agent's resources decide filled in."""
+        child_tools = CHILD_TOOLS if SPAWN_TOOL in resources.tools else ()
+        return partial(
+            SessionRequest,
+            tools=resources.tools,
+            extensions=resources.extensions,
+            skills=resources.skills,
+            context_files=resources.context_files,
+            child_tools=[name for name in child_tools if name not in resources.excluded_tools],
+            system_prompt=resources.system_prompt,
+            base_prompt=await self._base_prompt(resources.system_prompt),
+            system_prompt_append=resources.system_prompt_append,
+            settings=resources.settings,
+        )
+
+    async def _base_prompt(self, replacement: str | None) -> str | None:
+        """Return the agents' SYSTEM.md as the run first read it. A bad file is an error unless it is replaced."""
+        snapshot = await self.survey()
+        for problem in snapshot.problems:
             if problem.kind == "prompt" and replacement is None:
                 raise WorkflowError(Code.CONFIG_ERROR, problem.message)
-        return survey.base_prompt
+        return snapshot.base_prompt
 
     async def fallback(self, reference: str, thinking: str) -> tuple[str, str]:
-        """Unless it names a thinking level, it has that of the model which it stands in for."""
-        survey, dynamic = await self.survey(), self.config.dynamic_aliases
+        """Resolve a fallback model. `thinking` is its level unless the reference names one."""
+        snapshot, dynamic = await self.survey(), self.config.dynamic_aliases
         if models.follow(reference, dynamic | self.settings.model_aliases).thinking is None:
             reference += f":{thinking}"
-        return models.resolve(reference, self.settings, None, survey.models, dynamic)
+        return models.resolve(reference, self.settings, None, snapshot.models, dynamic)
 
     async def resources(
         self, options: AgentOptions, configuration: Configuration, parent: AgentResources | None = None
     ) -> AgentResources:
-        await self.base_prompt(configuration.system_prompt)
+        """Apply a configuration's selectors to what the harness, or the parent, offers."""
+        await self._base_prompt(configuration.system_prompt)
         candidates = parent.extensions if parent else (await self.catalog.discover()).extensions
         selected = selectors.select(candidates, configuration.extensions)
-        offer = under_parent(await self._survey(selected), parent)
+        offer = under_parent(await self._snapshot(selected), parent)
         owner = "Its parent" if parent else "The launching Pi" if self.config.choices.tools else "Pi"
-        toolbox = Toolbox(offer, owner)
-        toolbox.require(options.tools)
-        for doubt in toolbox.doubts(options, self.settings.tools, configuration.tools):
-            self.warn(doubt)
+        tools = ToolChoice(offer, owner)
+        tools.require(options.tools)
+        for warning in tools.warnings(options, self.settings.tools, configuration.tools):
+            self.warn(warning)
         excluded = sorted({*options.exclude_tools, *(parent.excluded_tools if parent else [])})
         skills = selectors.select((skill.name for skill in offer.skills), configuration.skills)
         scopes = configuration.context_files
         return AgentResources(
-            tools=[name for name in toolbox.select(configuration.tools) if name not in excluded],
-            extensions=parent.extensions if parent else selected,  # one may be a guard, which a model must not shed
+            tools=[name for name in tools.select(configuration.tools) if name not in excluded],
+            extensions=parent.extensions if parent else selected,  # A model must not drop one that guards it.
             skills=[skill for skill in offer.skills if skill.name in skills],
             context_files=["global", "project", "cwd"] if scopes is None else scopes,
             excluded_tools=excluded,
@@ -206,37 +240,37 @@ class AgentConfigResolver:
         )
 
     async def lost(self, resources: AgentResources) -> list[str]:
-        """The extensions and tools of an earlier day's equipment that are not to be had any more."""
+        """Return the extensions or tools of an earlier agent that are no longer offered."""
         if gone := await self.lost_extensions(resources):
             return gone
-        survey = await self._survey(resources.extensions)
-        return [name for name in resources.tools if name not in (*survey.tools, *survey.optional_tools)]
+        snapshot = await self._snapshot(resources.extensions)
+        return [name for name in resources.tools if name not in (*snapshot.tools, *snapshot.optional_tools)]
 
     async def lost_extensions(self, resources: AgentResources) -> list[str]:
         discovered = (await self.catalog.discover()).extensions
         return [name for name in resources.extensions if name not in discovered]
 
-    async def _default_model(self, within: AgentConfig | None) -> str | None:
-        if within:
-            return f"{within.model}:{within.thinking}"
+    async def _default_model(self, parent: AgentConfig | None) -> str | None:
+        if parent:
+            return f"{parent.model}:{parent.thinking}"
         return self.config.model or (await self.survey()).default_model
 
     async def _project_extensions(self) -> list[str]:
-        """Selectors choose what agents' sessions load. They take away no function, and lift no hook's policy."""
+        """Return the selected extensions and all those for workflows, since selectors remove no function or hook."""
         found = await self.catalog.discover()
         selected = selectors.select(found.extensions, self.settings.extensions)
-        return [name for name in found.extensions if name in selected or name in found.registrants]
+        return [name for name in found.extensions if name in selected or name in found.workflow_extensions]
 
-    async def _anchored(self, written: list[str]) -> list[str]:
+    async def _absolute(self, written: list[str]) -> list[str]:
         if not written:
             return []
         return await anyio.to_thread.run_sync(lambda: [selectors.from_call(each, self.catalog.cwd) for each in written])
 
-    def _vetted(self, prepared: Configuration, before: Configuration, hooks: list[Preparer]) -> Configuration:
-        """The selectors that hooks have added are read as if they were in a settings file. Blocks."""
-        for fault in filter(None, map(selectors.fault_in, [*prepared.tools, *prepared.skills, *prepared.extensions])):
+    def _validated(self, prepared: Configuration, before: Configuration, hooks: list[PreparationHook]) -> Configuration:
+        """Validate the hooks' selectors, and resolve their paths as in a settings file. This blocks on the disk."""
+        for error in filter(None, map(selectors.fault_in, [*prepared.tools, *prepared.skills, *prepared.extensions])):
             files = ", ".join(dict.fromkeys(hook.file for hook in hooks))
-            raise WorkflowError(Code.INVALID_METADATA, f"After the preparation hooks of {files}, {fault}.")
+            raise WorkflowError(Code.INVALID_METADATA, f"After the preparation hooks of {files}, {error}.")
         folder, env = Path(self.catalog.cwd), self.catalog.env
         extensions = [
             each if each in before.extensions else selectors.from_settings(each, folder, env)
@@ -244,10 +278,10 @@ class AgentConfigResolver:
         ]
         return msgspec.structs.replace(prepared, extensions=extensions)
 
-    async def _survey(self, extensions: list[str]) -> Surveyed:
-        if (key := tuple(extensions)) not in self._surveys:
-            survey = preparers.without_bundled(await self.catalog.survey(extensions), self.settings.extensions)
-            for problem in survey.problems:
+    async def _snapshot(self, extensions: list[str]) -> RegistrySnapshot:
+        if (key := tuple(extensions)) not in self._snapshots:
+            snapshot = preparers.without_bundled(await self.catalog.snapshot(extensions), self.settings.extensions)
+            for problem in snapshot.problems:
                 self.warn(str(problem))
-            self._surveys[key] = with_children(under_session(survey, self.config.choices.tools))
-        return self._surveys[key]
+            self._snapshots[key] = with_children(under_session(snapshot, self.config.choices.tools))
+        return self._snapshots[key]

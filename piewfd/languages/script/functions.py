@@ -9,6 +9,7 @@ import anyio
 import msgspec
 
 from piewf_protocol import host
+from piewf_protocol.agents import Failed
 from piewf_protocol.base import Json
 from piewf_protocol.catalog import FunctionEntry
 from piewf_protocol.errors import Code, WorkflowError
@@ -214,8 +215,8 @@ class _HostedBody(Program):
             self._commands += msgspec.convert(report.sayings, Activation)
             self._is_waiting = report.handed == self._sent
             self._wakeup.notify_all()
-        assert isinstance(report, host.Done | host.Failed)
-        self._commands.append(Threw(report.failure) if isinstance(report, host.Failed) else Returned(report.value))
+        assert isinstance(report, host.Done | Failed)
+        self._commands.append(Threw(report.failure) if isinstance(report, Failed) else Returned(report.value))
         self._is_waiting = True
         self._wakeup.notify_all()
 

@@ -1,1 +1,1 @@
-"""Agents: real Pi sessions in long-lived hosts."""
+"""The `agent()` operation: its attempts, and the turns of each session that a harness runs for it."""

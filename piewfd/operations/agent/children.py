@@ -1,12 +1,12 @@
-"""What an agent needs of its run in order to have children. They are operations, so the layer above sees to them."""
+"""The interface through which an agent manages its children. They are operations, so the engine implements it."""
 
 from collections.abc import Iterable
 from contextlib import AbstractAsyncContextManager, nullcontext
 from typing import Protocol
 
-from piewf_protocol.host import SPAWN_TOOL
-from piewfd.harnesses.pi.host import Conversation
-from piewfd.operations.agent.clock import Clock
+from piewf_protocol.agents import SPAWN_TOOL
+from piewfd.harnesses.harness import AgentSession
+from piewfd.operations.agent.timeout import PausableTimeout
 from piewfd.operations.remote.wire import not_remote
 
 
@@ -17,20 +17,20 @@ class ChildAgents(Protocol):
         """Refuse the tools for children, if the agent can have none."""
 
     async def resume(self) -> None:
-        """Set those going again that a crash or an exhausted budget cut off."""
+        """Restart the children that a crash or an exhausted budget interrupted."""
 
-    def attending(self, conversation: Conversation, clock: Clock) -> AbstractAsyncContextManager[Conversation]:
-        """The same conversation, with the calls of the child tools answered and left out."""
+    def serving(self, session: AgentSession, time_limit: PausableTimeout) -> AbstractAsyncContextManager[AgentSession]:
+        """Wrap a session so that its requests about children are answered, and its other events pass through."""
 
-    async def come_back(self) -> None:
+    async def reacquire_slot(self) -> None:
         """Queue for a slot again, if the agent gave its own up to wait."""
 
     async def cancel(self) -> None:
-        """Cancel all that is unfinished below the agent."""
+        """Cancel the agent's unfinished descendants."""
 
 
 class NoChildren:
-    """Stands in on a remote worker, where an agent cannot start children."""
+    """The implementation for a remote worker, where an agent cannot start children."""
 
     def check_tools(self, tools: Iterable[str]) -> None:
         refuse_children(tools)
@@ -38,10 +38,10 @@ class NoChildren:
     async def resume(self) -> None:
         pass
 
-    def attending(self, conversation: Conversation, clock: Clock) -> AbstractAsyncContextManager[Conversation]:
-        return nullcontext(conversation)
+    def serving(self, session: AgentSession, time_limit: PausableTimeout) -> AbstractAsyncContextManager[AgentSession]:
+        return nullcontext(session)
 
-    async def come_back(self) -> None:
+    async def reacquire_slot(self) -> None:
         pass
 
     async def cancel(self) -> None:

@@ -1,4 +1,4 @@
-"""`agent(prompt, options)`."""
+"""The handler of `agent(prompt, options)`."""
 
 import anyio
 
@@ -8,10 +8,9 @@ from piewf_protocol.events import AgentPrepared
 from piewfd.harnesses.options import agent_options
 from piewfd.harnesses.preparation import preparers
 from piewfd.harnesses.preparation.resources import AgentResources
-from piewfd.operations.agent.attempts import run_agent
+from piewfd.operations.agent.attempts import AgentRequest, run_agent
 from piewfd.operations.agent.children import refuse_children
-from piewfd.operations.agent.clock import Clock
-from piewfd.operations.agent.request import AgentRequest
+from piewfd.operations.agent.timeout import PausableTimeout
 from piewfd.operations.context import OperationContext
 from piewfd.operations.handler import Handler
 from piewfd.operations.local import LocalContext
@@ -31,7 +30,7 @@ class AgentHandler(Handler[AgentRequest, OperationContext]):
 
     def __init__(self, subject: str, options: dict[str, Json], context: OperationContext) -> None:
         super().__init__(subject, options, context)
-        self._clock = Clock(seconds(self.request.options.timeout_ms))
+        self._timeout = PausableTimeout(seconds(self.request.options.timeout_ms))
 
     @classmethod
     def parse(cls, subject: str, options: dict[str, Json]) -> AgentRequest:
@@ -47,9 +46,9 @@ class AgentHandler(Handler[AgentRequest, OperationContext]):
 
     async def run(self) -> Json:
         try:
-            value = await run_agent(self.request, self.context, self._clock)
+            value = await run_agent(self.request, self.context, self._timeout)
         except WorkflowError as error:
-            if error.code != Code.STORAGE_FAILED:  # it goes on once the disk has space
+            if error.code != Code.STORAGE_FAILED:  # The agent continues once the disk has space.
                 await self.context.children.cancel()
             raise
         await self.context.children.cancel()
@@ -59,7 +58,7 @@ class AgentHandler(Handler[AgentRequest, OperationContext]):
         context, (model, thinking) = self.context, await self._likely_model()
         resources = context.pack(_NO_RESOURCES)
         context.emit(AgentPrepared(path=context.path, model=model, thinking=thinking, resources=resources))
-        await context.flush()  # as a real agent does, so that a dry run costs the engine what a real one would
+        await context.flush()  # A real agent does too, so a dry run puts the same load on the engine.
         if (schema := self.request.options.schema) is not None:
             return await anyio.to_thread.run_sync(sample, schema)
         return self.simulated_text()
@@ -70,7 +69,7 @@ class AgentHandler(Handler[AgentRequest, OperationContext]):
     async def _likely_model(self) -> tuple[str, str]:
         """Return the model that a real run would use or, where Pi or credentials are missing, the one that is named."""
         _, options, written = self.request
-        resolver, config, wanted = self.context.resolver, self.context.config, options.model
+        resolver, config, named = self.context.resolver, self.context.config, options.model
         if isinstance(self.context, LocalContext) and self.context.has_harness:
             hooks = preparers.due((await resolver.survey()).registered, written)
             configuration = await resolver.configure(written, options, list(filter(preparers.is_bundled, hooks)))
@@ -79,6 +78,6 @@ class AgentHandler(Handler[AgentRequest, OperationContext]):
             except WorkflowError as error:
                 if error.code != Code.UNKNOWN_MODEL:
                     raise
-                wanted = configuration.model
-        name, thinking = models.follow(wanted or config.model or "default", config.settings.model_aliases)
+                named = configuration.model
+        name, thinking = models.follow(named or config.model or "default", config.settings.model_aliases)
         return name, thinking or "off"

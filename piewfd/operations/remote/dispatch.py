@@ -12,7 +12,7 @@ from piewf_protocol.errors import Code, WorkflowError
 from piewf_protocol.events import Choices, OperationFailed, Payload, RemoteDispatched, TranscriptPosition
 from piewfd.model.operation import Operation
 from piewfd.model.state import RunState
-from piewfd.operations.agent import turns
+from piewfd.operations.agent import handles
 from piewfd.operations.local import LocalContext
 from piewfd.operations.remote.cluster import Cluster
 from piewfd.operations.remote.monitor import RemoteMonitor, refs_for
@@ -101,7 +101,7 @@ class RemoteDispatcher:
         request, agent = operation.request, operation.agent
         transcript, after = agent.attempts[-1].transcript if agent.attempts else None, agent.starts_from
         if after:
-            transcript = await turns.transcript_to_extend(context, after)
+            transcript = await handles.transcript_to_extend(context, after)
             after = TranscriptPosition(state.run_id, transcript, after.entry)
         file, turn = anyio.Path(context.directory, transcript or ""), request.turn
         chunk = TranscriptChunk(transcript, 0, await file.read_bytes()) if transcript and await file.exists() else None

@@ -2,7 +2,7 @@
 
 from msgspec.structs import replace
 
-from piewf_protocol import events, host
+from piewf_protocol import agents, events, host
 from piewf_protocol.actions import OfferedActions
 from piewf_protocol.errors import Code, WorkflowError
 from piewf_protocol.methods import (
@@ -27,8 +27,8 @@ from piewf_protocol.states import ENDED, INACTIVE, RUN_MOVES
 from piewf_protocol.terminal import Attached, Pane, Waiting
 from piewfd.engine import resume as resumption
 from piewfd.engine.archive.record import StoredRun
-from piewfd.engine.attach import is_going, require_attachable, session_copy
-from piewfd.engine.attempt_actions import Target, attempted, target_of
+from piewfd.engine.attach import is_active, require_attachable, session_copy
+from piewfd.engine.attempt_actions import ActionTarget, action_target
 from piewfd.engine.deletion import Deleter
 from piewfd.engine.live.run import Run
 from piewfd.engine.retry.family import latest_of
@@ -38,7 +38,7 @@ from piewfd.harnesses.pi.exchange import HostLost
 from piewfd.model.operation import Operation
 from piewfd.operations import question
 from piewfd.operations.agent.terminal import panes
-from piewfd.operations.agent.terminal.visits import AttachRequest
+from piewfd.operations.agent.terminal.requests import AttachRequest
 from piewfd.operations.remote.dispatch import is_remote
 from piewfd.operations.remote.wire import not_remote
 from piewfd.server.handlers.guards import require_owner, wrong_state
@@ -162,11 +162,11 @@ async def attach(request: Attach, peer: Peer, supervisor: Supervisor) -> Attache
     env = (await peer.caller(request.context)).env
     record, agent, run = await _find_attachable(request, supervisor)
     id, title = record.state.agent_id(agent), agent.caption
-    if run and is_going(record.state, agent):
+    if run and is_active(record.state, agent):
         attachment = AttachRequest(env, supervisor.services.daemon_paths.runtime)
-        with peer.patience(), run.visits.receive(agent.path, attachment):
+        with peer.patience(), run.visits.registered(agent.path, attachment):
             await _relay_attachment(attachment, record, agent, peer, id)
-        if attachment.presence:
+        if attachment.scope:
             return Attached(id, title, attachment.released, attachment.error)
     copy = await session_copy(record, agent, in_terminal(run.env if run else env, env), supervisor)
     return Attached(id, title, copy=copy)
@@ -185,7 +185,7 @@ async def _find_attachable(
     record = await supervisor.open(request.run_id)
     require_owner(record.state, request.context)
     agent, run = agent_named(record.state, request.agent), supervisor.live.get(record.state.run_id)
-    await require_attachable(record, agent, run)
+    await require_attachable(record, agent, supervisor)
     return record, agent, run
 
 
@@ -195,10 +195,10 @@ async def _relay_attachment(
     """Tell the client what it waits for and which Pi to open, until the agent is released or ends."""
 
     def is_over() -> bool:
-        return attachment.released is not None or not is_going(record.state, agent)
+        return attachment.released is not None or not is_active(record.state, agent)
 
     def has_new_children() -> bool:
-        return not attachment.presence and not agent.agent.awaited <= reported
+        return not attachment.scope and not agent.agent.awaited <= reported
 
     async def send_waiting() -> None:
         reported.update(agent.agent.awaited)
@@ -221,7 +221,7 @@ async def list_actions(request: ListActions, peer: Peer, supervisor: Supervisor)
     """List the actions that extensions offer for an agent's latest attempt."""
     if not (target := await _action_target(request, peer, supervisor)):
         return OfferedActions()
-    return (await target.resolver.catalog.ask(host.Offer(target.project, target.records), host.Offered)).offered
+    return (await target.catalog.ask(host.ListActions(target.project, target.records), host.ActionsListed)).offered
 
 
 async def run_action(request: RunAction, peer: Peer, supervisor: Supervisor) -> None:
@@ -243,7 +243,7 @@ async def answer_dialog(request: AnswerDialog, peer: Peer, supervisor: Superviso
     """Pass the user's answer to the running action that opened a dialog."""
     running = peer.actions.get(request.key)
     if exchange := running and running.exchange:
-        exchange.send(host.Answer(request.dialog, request.value))
+        exchange.send(host.AnswerDialog(request.dialog, request.value))
     return Taken(bool(exchange))
 
 
@@ -256,16 +256,15 @@ async def cancel_action(request: CancelAction, peer: Peer, supervisor: Superviso
 async def _run_in_host(request: RunAction, running: RunningAction, peer: Peer, supervisor: Supervisor) -> None:
     if not (target := await _action_target(request, peer, supervisor)):
         raise WorkflowError(Code.INVALID_STATE, "The agent has no actions. `action.list` returns those that apply.")
-    host_request = host.Act(target.project, target.records, request.action)
-    async with target.resolver.catalog.host() as pi, pi.exchange(host_request) as running.exchange:
-        while isinstance(response := await running.exchange.receive(), host.Asked):
+    host_request = host.RunAction(target.project, target.records, request.action)
+    async with target.catalog.host() as pi, pi.exchange(host_request) as running.exchange:
+        while isinstance(response := await running.exchange.receive(), host.DialogOpened):
             await peer.notify(ShowDialog.method, [ShowDialog(request.key, response.dialog)])
-    if isinstance(response, host.Failed):
+    if isinstance(response, agents.Failed):
         raise WorkflowError.of(response.failure)
 
 
-async def _action_target(request: ListActions | RunAction, peer: Peer, supervisor: Supervisor) -> Target | None:
+async def _action_target(request: ListActions | RunAction, peer: Peer, supervisor: Supervisor) -> ActionTarget | None:
     run = await supervisor.open(request.run_id)
     require_owner(run.state, request.context)
-    found = await attempted(run, request.agent, supervisor)
-    return await target_of(found, run, await peer.caller(request.context), supervisor) if found else None
+    return await action_target(run, request.agent, lambda: peer.caller(request.context), supervisor)

@@ -5,7 +5,7 @@ import { test } from "node:test";
 import { Exchange, Failure } from "../../../piewfd/harnesses/pi/extension/exchange.ts";
 import { frame, frameWithinLimits, lineSplitter } from "../../../piewfd/harnesses/pi/extension/wire.ts";
 
-const done = (value: unknown) => ({ exchange: 1, report: { type: "done", value } }) as const;
+const done = (value: unknown) => ({ exchange: 1, response: { type: "done", value } }) as const;
 
 test("lines are joined across chunks, and split only at line feeds", () => {
   const lines: string[] = [];
@@ -16,7 +16,7 @@ test("lines are joined across chunks, and split only at line feeds", () => {
 });
 
 test("a lone surrogate is replaced, but a pair and a written escape are kept", () => {
-  assert.equal(JSON.parse(frame(done("\ud83d 😀 \\ud83d"))).report.value, "\ufffd 😀 \\ud83d");
+  assert.equal(JSON.parse(frame(done("\ud83d 😀 \\ud83d"))).response.value, "\ufffd 😀 \\ud83d");
 });
 
 test("a message that is too deep for the daemon is not encoded", () => {

@@ -6,7 +6,7 @@ import type { ToolDefinition } from "@earendil-works/pi-coding-agent";
 import type { PreparedAgentSession } from "pi-extensible-workflows";
 import { exactPolicy, ResourceLimits } from "../../../piewfd/harnesses/pi/extension/setup/limits.ts";
 import { anchorSelector, select } from "../../../piewfd/harnesses/pi/extension/setup/selectors.ts";
-import { RESULT_TOOL, type Surveyed } from "../../../piewfd/harnesses/pi/extension/wire.ts";
+import { RESULT_TOOL, type RegistrySnapshot } from "../../../piewfd/harnesses/pi/extension/wire.ts";
 
 test("every name starts selected, and the last selector that matches it decides", () => {
   const tools = ["read", "bash", "mcp__a", "mcp__b"];
@@ -28,8 +28,8 @@ test("only a relative selector is anchored", () => {
 });
 
 const tool = (name: string) => ({ name, execute() {} }) as unknown as ToolDefinition;
-const surveyed = { skills: [{ name: "secret" }], tools: ["read", "grep", "bash"], optionalTools: [] };
-const limits = new ResourceLimits({ cwd: "/p", extensions: [] }, surveyed as unknown as Surveyed, []);
+const snapshot = { skills: [{ name: "secret" }], tools: ["read", "grep", "bash"], optionalTools: [] };
+const limits = new ResourceLimits({ cwd: "/p", extensions: [] }, snapshot as unknown as RegistrySnapshot, []);
 const policy = exactPolicy(false, { skills: [], extensions: [], tools: ["read", "grep"] });
 const given: PreparedAgentSession = {
   cwd: "/p",

@@ -14,7 +14,7 @@ function validatorFor(schema: Schema | null, isValid: (value: unknown) => boolea
   const exchange = new Exchange((message) => {
     if (message.type !== "proposed") return;
     proposed.push(message.value);
-    queueMicrotask(() => exchange.receive({ type: "verdict", objection: isValid(message.value) ? null : "Wrong." }));
+    queueMicrotask(() => exchange.receive({ type: "verdict", error: isValid(message.value) ? null : "Wrong." }));
   });
   return { validator: new ResultValidator(schema, exchange, () => {}), exchange, proposed };
 }

@@ -1,6 +1,6 @@
-"""Serves an agent's tools for children. A child is a nested operation, and its ID is the tail of its path.
+"""Answers an agent's requests to start, steer and await children. A child's ID is the end of its operation's path.
 
-Every request can be made again after a crash, and then finds what it did the first time.
+Every request is idempotent, because a session may repeat it after a crash.
 """
 
 from collections.abc import AsyncIterator, Iterable
@@ -10,18 +10,17 @@ import anyio
 import msgspec
 from anyio.abc import TaskGroup
 
-from piewf_protocol import events, host
+from piewf_protocol import agents, events
 from piewf_protocol.base import Json
 from piewf_protocol.errors import Code, Failure, WorkflowError
 from piewfd.engine.live.admission import RunAdmission
 from piewfd.engine.live.dispatcher import Dispatcher
 from piewfd.engine.program import Call
 from piewfd.engine.replay.identity import Identities
+from piewfd.harnesses.harness import AgentSession
 from piewfd.harnesses.options import agent_options
-from piewfd.harnesses.pi.exchange import Exchange
-from piewfd.harnesses.pi.host import Conversation
 from piewfd.model.operation import Operation
-from piewfd.operations.agent.clock import Clock
+from piewfd.operations.agent.timeout import PausableTimeout
 from piewfd.operations.run_context import RunContext
 from piewfd.system.ungrouped import ungrouped
 
@@ -30,6 +29,8 @@ _CANCELLED = Failure(Code.CANCELLED, "The child was cancelled. Start another, if
 
 
 class Children:
+    """The `ChildAgents` of an agent in the daemon."""
+
     def __init__(self, parent: Operation, run: RunContext, dispatcher: Dispatcher, admission: RunAdmission) -> None:
         self.parent, self.state, self.journal = parent, run.state, run.journal
         self.dispatcher = dispatcher
@@ -44,89 +45,97 @@ class Children:
                 await self.dispatcher.find_child(self.parent, child.path)
 
     @asynccontextmanager
-    async def attending(self, conversation: Conversation, clock: Clock) -> AsyncIterator[Conversation]:
+    async def serving(self, session: AgentSession, time_limit: PausableTimeout) -> AsyncIterator[AgentSession]:
         with ungrouped(Exception):
             async with anyio.create_task_group() as waits:
-                if clock.has_limit:
-                    waits.start_soon(self._mind, clock)
-                yield _Attended(conversation.exchange, self, waits, clock)
+                if time_limit.has_limit:
+                    waits.start_soon(self._pause_while_idle, time_limit)
+                yield _ParentSession(session, self, waits, time_limit)
                 waits.cancel_scope.cancel()
 
-    def step_aside(self, child: Operation) -> None:
+    def release_slot(self, child: Operation) -> None:
+        """Give up the parent's slot while it waits for a child."""
         self._admission.step_aside(self.parent)
         self.journal.append(events.AgentWaiting(path=self.parent.path, child=child.path))
 
-    async def come_back(self) -> None:
+    async def reacquire_slot(self) -> None:
         await self._admission.come_back(self.parent)
 
-    async def _mind(self, clock: Clock) -> None:
-        """A child's pause, or its wait for a provider, takes none of its parent's time."""
+    async def _pause_while_idle(self, time_limit: PausableTimeout) -> None:
+        """Pause the parent's timeout while nothing in the run works, as when a child waits for a provider."""
         state, activity = self.state, self._admission.activity
         while True:
             await activity.wait_for(lambda: not state.is_working)
-            with clock.paused():
+            with time_limit.paused():
                 await activity.wait_for(lambda: state.is_working)
 
     async def cancel(self) -> None:
         await self.dispatcher.cancel_children(self.parent)
 
 
-class _Attended(Conversation):
-    def __init__(self, exchange: Exchange, children: Children, waits: TaskGroup, clock: Clock) -> None:
-        super().__init__(exchange)
-        self._clock = clock
-        self._children = children
-        self._waits = waits
+class _ParentSession:
+    """Wraps a session, answers its events about children, and passes the others on."""
+
+    def __init__(
+        self, session: AgentSession, children: Children, waits: TaskGroup, time_limit: PausableTimeout
+    ) -> None:
+        self._session, self._children, self._waits, self._time_limit = session, children, waits, time_limit
+        self.has_setup, self.send = session.has_setup, session.send
         self._dispatcher, self._parent = children.dispatcher, children.parent
         self._state, self._journal = children.state, children.journal
         self._identities = Identities(self._parent.request)
         self._known: set[str] = set()
-        """The children that the model was told of before this conversation."""
+        """The children that the model knew of before the session was resumed."""
 
-    async def receive(self) -> host.Report:
+    @property
+    def outcome(self) -> agents.Answered | agents.Failed | None:
+        return self._session.outcome
+
+    async def receive(self) -> agents.SessionEvent:
         while True:
-            match report := await super().receive():
-                case host.Rejoined():
-                    await self._rejoin(report)
-                case host.ChildRequest():
+            match event := await self._session.receive():
+                case agents.KnownChildren():
+                    await self._restore(event)
+                case agents.ChildRequest():
                     try:
-                        await self._serve(report)
+                        await self._serve(event)
                     except WorkflowError as error:
-                        self.send(host.Hand(report.call, None, error.failure, self._parent.path))
-                case host.Gate() if self._needs_slot(report):
-                    with self._clock.paused():
-                        await self._children.come_back()
+                        self.send(agents.ChildResponse(event.call, None, error.failure))
+                case agents.Gate() if self._needs_slot(event):
+                    with self._time_limit.paused():
+                        await self._children.reacquire_slot()
                     self._journal.append(events.AgentContinued(path=self._parent.path))
-                    return report
+                    return event
                 case _:
-                    return report
+                    return event
 
-    def _needs_slot(self, gate: host.Gate) -> bool:
-        """Codemode can leave a wait open and go on. A transport asks leave for its tools all through one."""
+    def _needs_slot(self, gate: agents.Gate) -> bool:
+        """Tell whether the parent must get its slot back. Codemode can start a turn while a wait is still open."""
+        # A transport sends gates for its tools throughout a wait, so those do not count.
         return self._parent.state == "queued" or (self._parent.state == "waiting_for_child" and gate.before == "turn")
 
-    async def _rejoin(self, report: host.Rejoined) -> None:
-        """In a retry, this is what brings an earlier run's children along."""
-        self._known = set(map(self._path_of, report.children))
-        for name in report.children:
-            if name not in report.given_up:
+    async def _restore(self, event: agents.KnownChildren) -> None:
+        """Find the children that a resumed session knows of. In a retry, this brings them from the earlier run."""
+        self._known = set(map(self._path_of, event.children))
+        for name in event.children:
+            if name not in event.given_up:
                 await self._dispatcher.find_child(self._parent, self._path_of(name))
 
-    async def _serve(self, request: host.ChildRequest) -> None:
+    async def _serve(self, request: agents.ChildRequest) -> None:
         match request:
-            case host.StartChild():
+            case agents.StartChild():
                 child = await self._start(request.prompt, request.options)
                 await self._answer(request, {"id": child.path.removeprefix(self._path_of(""))})
-            case host.SteerChild():
-                self._steer(await self._own(request.id), request.message, request.occurrence)
+            case agents.SteerChild():
+                self._steer(await self._child_named(request.id), request.message, request.occurrence)
                 await self._answer(request, None)
-            case host.AwaitChild():
-                if (child := await self._own(request.id)).path in self._state.unsettled:
-                    self._children.step_aside(child)
+            case agents.AwaitChild():
+                if (child := await self._child_named(request.id)).path in self._state.unsettled:
+                    self._children.release_slot(child)
                 self._waits.start_soon(self._await, request, child)
 
     async def _start(self, prompt: str, options: dict[str, Json]) -> Operation:
-        """An equal call whose answer the model never saw has the same child, unless that came to nothing."""
+        """Start a child. An identical call whose answer the model never saw gets the same one, unless that failed."""
         if not prompt.strip():
             raise WorkflowError(Code.INVALID_METADATA, "A child's prompt cannot be blank.")
         if len(self._state.ancestors(self._parent)) >= _DEPTH_LIMIT:
@@ -146,7 +155,7 @@ class _Attended(Conversation):
             raise WorkflowError(Code.AGENT_FAILED, f"The child is {child.state}, so it will read nothing more.")
         self._journal.append(events.AgentSteered(path=child.path, text=message))
 
-    async def _await(self, request: host.AwaitChild, child: Operation) -> None:
+    async def _await(self, request: agents.AwaitChild, child: Operation) -> None:
         await self._dispatcher.child_news(self._parent).wait_for(lambda: child.path not in self._state.unsettled)
         if child.value:
             value = msgspec.Raw(await self._journal.unpack(child.value))
@@ -155,16 +164,16 @@ class _Attended(Conversation):
             outcome = {"ok": False, "error": child.error or _CANCELLED}
         await self._answer(request, {"id": request.id, **outcome})
 
-    async def _own(self, name: str) -> Operation:
+    async def _child_named(self, name: str) -> Operation:
         if child := await self._dispatcher.find_child(self._parent, self._path_of(name)):
             return child
         raise WorkflowError(
             Code.UNKNOWN_AGENT_TYPE, f"You have no child {name[:200]!r}. Use an ID that your own `agent` call gave."
         )
 
-    async def _answer(self, request: host.ChildRequest, value: Json) -> None:
+    async def _answer(self, request: agents.ChildRequest, value: Json) -> None:
         await self._journal.durable()
-        self.send(host.Hand(request.call, value, None, self._parent.path))
+        self.send(agents.ChildResponse(request.call, value))
 
     def _path_of(self, name: str) -> str:
         return f"{self._parent.path}/{name}"

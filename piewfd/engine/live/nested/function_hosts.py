@@ -1,7 +1,7 @@
-"""The hosts in which a run's functions' bodies run.
+"""Leases the Pi hosts that run the bodies of a run's functions.
 
-A user's body may block its process, or end it, so it shares one with no agent and with no other run. Such a host reads
-the extensions once, and so keeps them as they were when it started.
+A user's function may block or end its process, so it shares a host with no agent and no other run. Such a host loads
+the extensions once, so later edits do not reach it.
 """
 
 from collections.abc import AsyncIterator
@@ -12,10 +12,11 @@ import anyio
 from msgspec.structs import replace
 
 from piewf_protocol.errors import WorkflowError
-from piewf_protocol.host import BUNDLED, Project, Registered, RunFacts
+from piewf_protocol.host import BUNDLED, LoadRegistry, Project, Registered, RegistrySnapshot, RunFacts
+from piewfd.harnesses.pi.catalog import PiCatalog
 from piewfd.harnesses.pi.exchange import HostLost
 from piewfd.harnesses.pi.host import Host
-from piewfd.harnesses.pi.pool import OWNER, HostPool
+from piewfd.harnesses.pi.pool import OWNER
 from piewfd.harnesses.preparation.resolver import AgentConfigResolver
 
 
@@ -26,16 +27,15 @@ class LoadedHost(NamedTuple):
 
 
 class FunctionHosts:
-    def __init__(self, hosts: HostPool, run: RunFacts) -> None:
+    def __init__(self, run: RunFacts) -> None:
         self.run = run
-        self._hosts = hosts
         self._own: LoadedHost | None = None
         self._lease = AsyncExitStack()
-        self._changing = anyio.Lock(fast_acquire=True)
+        self._lock = anyio.Lock(fast_acquire=True)
 
     async def open(self, resolver: AgentConfigResolver, functions: list[str]) -> None:
         """Start the run's own host now, if it will need one, so that no later edit reaches it."""
-        with suppress(WorkflowError, HostLost):  # a call will report it
+        with suppress(WorkflowError, HostLost):  # The first call reports it.
             registered = (await resolver.survey()).registered.functions
             if any(each.name in functions and not each.file.startswith(BUNDLED) for each in registered):
                 async with self.own(resolver):
@@ -46,18 +46,18 @@ class FunctionHosts:
 
     @asynccontextmanager
     async def shared(self, resolver: AgentConfigResolver) -> AsyncIterator[LoadedHost]:
-        """The agents' host, for a bundled function, which does nothing but ask for operations."""
-        project, survey = await resolver.project(), await resolver.survey()
-        async with resolver.catalog.host() as host:
-            yield LoadedHost(host, project, survey.registered)
+        """Lease the agents' host. This is for bundled functions, which only make calls."""
+        project, snapshot = await resolver.project(), await resolver.survey()
+        async with PiCatalog.of(resolver.catalog).host() as host:
+            yield LoadedHost(host, project, snapshot.registered)
 
     @asynccontextmanager
     async def own(self, resolver: AgentConfigResolver) -> AsyncIterator[LoadedHost]:
-        """The run's. It lasts until the run rests, or a resume has brought another reading of the extensions."""
-        owner = (await resolver.project()).keeper
+        """Lease the run's own host, which lasts until the run is inactive or a resume reloads the extensions."""
+        owner = (await resolver.project()).pin_id
         assert owner
         async with self._leased(resolver, owner) as host:
-            async with self._changing:
+            async with self._lock:
                 if self._own is None or self._own.host is not host:
                     loaded = await _loaded(host, resolver)
                     await self._lease.aclose()
@@ -66,18 +66,19 @@ class FunctionHosts:
             yield self._own
 
     @asynccontextmanager
-    async def apart(self, resolver: AgentConfigResolver, mark: str) -> AsyncIterator[LoadedHost]:
-        """One for a single call."""
-        async with self._leased(resolver, mark) as host:
+    async def apart(self, resolver: AgentConfigResolver, process_tag: str) -> AsyncIterator[LoadedHost]:
+        """Lease a host for a single call."""
+        async with self._leased(resolver, process_tag) as host:
             yield await _loaded(host, resolver)
 
     def _leased(self, resolver: AgentConfigResolver, owner: str) -> AbstractAsyncContextManager[Host]:
-        return self._hosts.lease({**resolver.catalog.env, OWNER: owner}, resolver.catalog.cwd)
+        catalog = PiCatalog.of(resolver.catalog)
+        return catalog.hosts.lease({**catalog.env, OWNER: owner}, catalog.cwd)
 
 
 async def _loaded(host: Host, resolver: AgentConfigResolver) -> LoadedHost:
-    """Without Pi's built-in extensions, which serve only agents, and would start every MCP server again."""
+    """Load the project's extensions, except Pi's built-in ones, which would start every MCP server again."""
     whole = await resolver.project()
     extensions = [each for each in whole.extensions if not each.startswith(BUNDLED)]
-    project = replace(whole, extensions=extensions, keeper=None)
-    return LoadedHost(host, project, (await host.survey(project)).registered)
+    project = replace(whole, extensions=extensions, pin_id=None)
+    return LoadedHost(host, project, (await host.ask(LoadRegistry(project), RegistrySnapshot)).registered)

@@ -12,14 +12,14 @@ import { haltOnUncaught } from "./extension-errors.ts";
 import { cachedProject } from "./project/cache.ts";
 import { type Entry, withRegistry } from "./project/registry.ts";
 import { deepFreeze } from "./util.ts";
-import type { Act, AttemptRecords, Dialog, Done, Offer, Offered } from "./wire.ts";
+import type { ActionsListed, AttemptRecords, Dialog, Done, ListActions, RunAction } from "./wire.ts";
 
 /** What an action is given. The context for a subagent has no `run`. */
 type Context = AgentAttemptActionContext | StandaloneAgentAttemptActionContext;
 type Action = Entry<"agentAttemptActions">;
 
 /** List the actions that are visible for an agent. One whose `visible` throws is listed as a problem. */
-export async function listActions({ project, records }: Offer, exchange: Exchange): Promise<Offered> {
+export async function listActions({ project, records }: ListActions, exchange: Exchange): Promise<ActionsListed> {
   const { registry } = await exchange.waitFor(cachedProject(project));
   const context = createContext(records, NO_UI, exchange);
   const problems: string[] = [];
@@ -32,11 +32,11 @@ export async function listActions({ project, records }: Offer, exchange: Exchang
     }
   });
   const actions = visible.map(({ name, member }) => ({ name, label: member.label }));
-  return { type: "offered", offered: { actions, problems } };
+  return { type: "actionsListed", offered: { actions, problems } };
 }
 
 /** Run the action that a person chose, if it is still visible. */
-export async function runAction({ project, records, name }: Act, exchange: Exchange): Promise<Done> {
+export async function runAction({ project, records, name }: RunAction, exchange: Exchange): Promise<Done> {
   const { registry } = await exchange.waitFor(cachedProject(project));
   const action = registry.find("agentAttemptActions", name);
   if (!action) throw new Failure("INVALID_REQUEST", `No extension registers the action ${name}.`);
@@ -93,10 +93,10 @@ export function findLiveSession(runId: string, path: string): LiveSession | unde
 export function createUi(exchange: Exchange): AgentAttemptActionUi {
   const unanswered = new Map<number, (value?: unknown) => void>();
   let count = 0;
-  exchange.on("answer", ({ dialog, value }) => unanswered.get(dialog)?.(value));
+  exchange.on("answerDialog", ({ dialog, value }) => unanswered.get(dialog)?.(value));
 
   function show(dialog: Omit<Dialog, "number">): number {
-    exchange.send({ type: "asked", dialog: { ...dialog, number: ++count } });
+    exchange.send({ type: "dialogOpened", dialog: { ...dialog, number: ++count } });
     return count;
   }
 

@@ -9,7 +9,7 @@ export const GRACE_MS = 2000;
 /** The most characters of an error message that are sent to the daemon. */
 export const MESSAGE_LIMIT = 4000;
 
-type Answer = wire.Proceed | wire.Again | wire.Verdict;
+type Answer = wire.Proceed | wire.Retry | wire.Verdict;
 
 /** An error with one of the daemon's stable codes. */
 export class Failure extends Error {
@@ -46,17 +46,17 @@ export class Exchange {
   /** Why the exchange was halted, if it was. */
   failure: Failure | undefined;
 
-  #write: ((report: wire.Report) => void) | undefined;
+  #write: ((response: wire.HostResponse) => void) | undefined;
   /** One resolver for each unanswered question. The daemon answers in the order that they were asked. */
   readonly #pendingAnswers: ((answer?: Answer) => void)[] = [];
-  readonly #listeners = new Map<wire.Order["type"], (request: never) => void>();
+  readonly #listeners = new Map<wire.HostRequest["type"], (request: never) => void>();
   readonly #abort = new AbortController();
   readonly #halted = Promise.withResolvers<Failure>();
   readonly #graceExpired = this.#halted.promise.then(
     (failure) => new Promise<Failure>((resolve) => setTimeout(resolve, GRACE_MS, failure)),
   );
 
-  constructor(write: (report: wire.Report) => void) {
+  constructor(write: (response: wire.HostResponse) => void) {
     this.#write = write;
   }
 
@@ -69,24 +69,24 @@ export class Exchange {
     return this.#abort.signal;
   }
 
-  on<Type extends wire.Order["type"]>(
+  on<Type extends wire.HostRequest["type"]>(
     type: Type,
-    listener: (request: Extract<wire.Order, { type: Type }>) => void,
+    listener: (request: Extract<wire.HostRequest, { type: Type }>) => void,
   ): void {
     this.#listeners.set(type, listener);
   }
 
   /** Handle a message from the daemon. */
-  receive(request: wire.Order): void {
+  receive(request: wire.HostRequest): void {
     if (request.type === "steer") this.steering.push(request.text);
     else if (request.type === "abort") this.halt(new Failure("CANCELLED", "The agent was stopped."));
-    else if (request.type === "proceed" || request.type === "again" || request.type === "verdict")
+    else if (request.type === "proceed" || request.type === "retry" || request.type === "verdict")
       this.#pendingAnswers.shift()?.(request);
     else this.#listeners.get(request.type)?.(request as never);
   }
 
-  send(report: wire.Report): void {
-    this.#write?.(report);
+  send(response: wire.HostResponse): void {
+    this.#write?.(response);
   }
 
   /** Send a question, and return the daemon's answer, or undefined if the exchange halts first. */
@@ -110,8 +110,8 @@ export class Exchange {
   }
 
   /** Send the last message. Anything that is sent afterwards is dropped. */
-  close(closing: wire.Closing): void {
-    this.send(closing);
+  close(final: wire.FinalResponse): void {
+    this.send(final);
     this.#write = undefined;
   }
 }

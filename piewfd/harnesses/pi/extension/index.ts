@@ -15,42 +15,42 @@ import { Exchange, Failure, messageOf } from "./exchange.ts";
 import { catchUncaughtErrors } from "./extension-errors.ts";
 import { checkPiInternals } from "./pi-internals.ts";
 import { prepare, resolveLaunchSettings } from "./preparation.ts";
-import { pinProject, survey } from "./project/cache.ts";
+import { loadRegistry, pinProject } from "./project/cache.ts";
 import { discover } from "./project/discover.ts";
 import { invoke } from "./registry/invocation.ts";
 import { runAttempt } from "./setup/attempt.ts";
 import { inspect } from "./setup/inspection.ts";
 import {
-  type Closing,
+  type FinalResponse,
   frame,
   frameWithinLimits,
+  type HostRequest,
+  type HostResponse,
   lineSplitter,
-  type Opening,
-  type Order,
-  type OrderEnvelope,
-  type Report,
+  type OpeningRequest,
+  type RequestEnvelope,
 } from "./wire.ts";
 
-type Handler<Opened> = (request: Opened, exchange: Exchange) => Promise<Closing>;
+type Handler<Opened> = (request: Opened, exchange: Exchange) => Promise<FinalResponse>;
 
 /** The exit status by which `process.py` knows that the last line of stderr says why this Pi cannot be used. */
 const INCOMPATIBLE_STATUS = 78;
 const TOO_LARGE =
   "An extension or a model gave a value that is too large or too deep. Keep it in a file, and pass its path.";
 
-const HANDLERS: { [Type in Opening["type"]]: Handler<Extract<Opening, { type: Type }>> } = {
+const HANDLERS: { [Type in OpeningRequest["type"]]: Handler<Extract<OpeningRequest, { type: Type }>> } = {
   discover: (request, exchange) => exchange.waitFor(discover(request)),
-  survey: (request, exchange) => exchange.waitFor(survey(request.project)),
-  keep: pinProject,
-  consult: resolveLaunchSettings,
+  loadRegistry: (request, exchange) => exchange.waitFor(loadRegistry(request.project)),
+  pin: pinProject,
+  resolveSettings: resolveLaunchSettings,
   prepare,
-  identify: identifyAccount,
+  getAccount: identifyAccount,
   invoke,
-  converse: (request, exchange) =>
+  runAgent: (request, exchange) =>
     request.call ? runAttempt(request, request.call, exchange) : converse(request, exchange),
   inspect,
-  offer: listActions,
-  act: runAction,
+  listActions,
+  runAction,
 };
 
 /** Check Pi's internals, connect to the daemon, and pass each of its messages to the exchange that it is for. */
@@ -82,10 +82,10 @@ export default async function host(pi: ExtensionAPI): Promise<void> {
     const socket = connect(address).setEncoding("utf8");
     socket.write(frame({ pi: VERSION, node: process.versions.bun ? null : process.versions.node }));
 
-    function dispatch({ exchange: number, order: request }: OrderEnvelope): void {
+    function dispatch({ exchange: number, request }: RequestEnvelope): void {
       if (isOpening(request)) {
-        const send = (report: Report) => {
-          const line = frameWithinLimits({ exchange: number, report });
+        const send = (response: HostResponse) => {
+          const line = frameWithinLimits({ exchange: number, response });
           if (line) return void (socket.writable && socket.write(line));
           const excess = new Failure("RPC_LIMIT_EXCEEDED", TOO_LARGE);
           if (open.has(number))
@@ -93,9 +93,9 @@ export default async function host(pi: ExtensionAPI): Promise<void> {
           else send(excess.toMessage());
         };
         const exchange = new Exchange(send);
-        const closed = handle(request, exchange).then((closing) => {
+        const closed = handle(request, exchange).then((final) => {
           open.delete(number);
-          exchange.close(closing);
+          exchange.close(final);
         });
         open.set(number, { exchange, closed });
       } else {
@@ -123,15 +123,15 @@ export default async function host(pi: ExtensionAPI): Promise<void> {
   await new Promise(() => {}); // Never start this Pi's own interface, because the agent's uses the terminal.
 }
 
-function isOpening(request: Order): request is Opening {
+function isOpening(request: HostRequest): request is OpeningRequest {
   return request.type in HANDLERS;
 }
 
 /** Run the handler for a request, and return the message that closes its exchange, even if it throws. */
-async function handle(request: Opening, exchange: Exchange): Promise<Closing> {
+async function handle(request: OpeningRequest, exchange: Exchange): Promise<FinalResponse> {
   try {
-    return await (HANDLERS[request.type] as Handler<Opening>)(request, exchange);
+    return await (HANDLERS[request.type] as Handler<OpeningRequest>)(request, exchange);
   } catch (error) {
-    return Failure.from(error, request.type === "converse" ? "AGENT_FAILED" : "CONFIG_ERROR").toMessage();
+    return Failure.from(error, request.type === "runAgent" ? "AGENT_FAILED" : "CONFIG_ERROR").toMessage();
   }
 }

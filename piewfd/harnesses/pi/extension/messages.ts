@@ -4,13 +4,13 @@ export const RESULT_TOOL = "workflow_result";
 export const VALUE_LIMIT = 10485760;
 export const FRAME_LIMIT = 67108864;
 
-export type Opening = Discover | Survey | Keep | Consult | Prepare | Identify | Invoke | Converse | Inspect | Offer | Act;
-export type Order = Discover | Survey | Keep | Consult | Prepare | Identify | Invoke | Converse | Inspect | Offer | Act | Hand | Answer | Proceed | Again | Verdict | Steer | Abort;
-export type Closing = Discovered | Surveyed | Done | Inspected | Offered | Answered | Failed;
-export type Report = Discovered | Surveyed | Done | Inspected | Offered | Answered | Failed | Stepped | Asked | SetUp | Opened | Metered | SystemPrompt | Replied | Refused | Gate | Held | ToolStarted | ToolEnded | Proposed | ToolUse | Warned | Rejoined | StartChild | AwaitChild | SteerChild;
+export type OpeningRequest = Discover | LoadRegistry | Pin | ResolveSettings | GetAccount | Prepare | Invoke | RunAgent | Inspect | ListActions | RunAction;
+export type HostRequest = Discover | LoadRegistry | Pin | ResolveSettings | GetAccount | Prepare | Invoke | RunAgent | Inspect | ListActions | RunAction | Hand | AnswerDialog | Abort | Proceed | Retry | Verdict | Steer | ChildResponse;
+export type FinalResponse = Discovered | RegistrySnapshot | Done | Inspected | ActionsListed | Answered | Failed;
+export type HostResponse = Discovered | RegistrySnapshot | Done | Inspected | ActionsListed | Answered | Failed | Stepped | DialogOpened | SetUp | Opened | Warned | Metered | SystemPrompt | Replied | Held | ToolStarted | ToolEnded | KnownChildren | Refused | Gate | ToolUse | Proposed | StartChild | AwaitChild | SteerChild;
 export type ContextScope = "cwd" | "global" | "project";
 
-/** End the exchange now. A conversation leaves a session that a later `Converse` can continue. */
+/** End the exchange now. An agent's session can be resumed afterwards. */
 export interface Abort {
   type: "abort";
 }
@@ -25,20 +25,12 @@ export interface Accounting {
   reasoning: number;
 }
 
-/** Run one of those. */
-export interface Act {
-  type: "act";
-  project: Project;
-  records: AttemptRecords;
-  name: string;
+export interface ActionsListed {
+  type: "actionsListed";
+  offered: OfferedActions;
 }
 
-/** The answer to a `Refused` that the governor sees to: come to the gate again at once. */
-export interface Again {
-  type: "again";
-}
-
-/** What setup hooks and transports are told of an agent, and what they are held to. */
+/** What setup hooks and transports are told about an agent, and the limits on what they may change. */
 export interface AgentCall {
   path: string;
   label: string;
@@ -52,6 +44,7 @@ export interface AgentCall {
   guards?: Guards;
 }
 
+/** An agent's place in its workflow, as setup hooks see it. */
 export interface AgentIdentity {
   structuralPath: string[];
   callSite: string;
@@ -69,25 +62,21 @@ export interface AliasEntry {
   headline?: string;
 }
 
-/** What a person said to an `Asked`, or None if they dismissed it. */
-export interface Answer {
-  type: "answer";
+/** A person's answer to a `DialogOpened`, or None if they dismissed it. */
+export interface AnswerDialog {
+  type: "answerDialog";
   dialog: number;
   value: boolean | string | null;
 }
 
+/** The session has ended with a result. */
 export interface Answered {
   type: "answered";
   value: unknown;
   spent: Accounting;
 }
 
-export interface Asked {
-  type: "asked";
-  dialog: Dialog;
-}
-
-/** What an attempt action is shown, in the shapes of the module's `agents.ts`. */
+/** What an attempt action is shown, in the shapes that the module's `agents.ts` defines. */
 export interface AttemptRecords {
   runId: string;
   path: string;
@@ -103,13 +92,21 @@ export interface AwaitChild {
 }
 
 /** The names that an agent's selectors choose from. */
-export interface Capabilities {
+export interface Candidates {
   tools: string[];
   skills: string[];
   extensions: string[];
 }
 
-/** What preparation hooks work on. The three lists are selectors. */
+/** The answer to a `ChildRequest`. Encode `value` with msgspec, since it may hold structs and raw JSON. */
+export interface ChildResponse {
+  type: "childResponse";
+  call: number;
+  value: unknown;
+  failure?: Failure;
+}
+
+/** The part of an agent's options that preparation hooks can rewrite. The three lists are selectors. */
 export interface Configuration {
   tools: string[];
   skills: string[];
@@ -122,56 +119,10 @@ export interface Configuration {
   systemPrompt?: string;
 }
 
-/** The sandbox of an agent's `bash`, `write` and `edit`. */
-export interface Confined {
-  command: string[];
-  workspace: string;
-  network: boolean;
-}
-
-/** Have the validators judge the settings, and resolve these dynamic aliases. The value maps each to its target. */
-export interface Consult {
-  type: "consult";
-  project: Project;
-  layers: Layer[];
-  settings: Record<string, unknown>;
-  aliases: string[];
-  model: string | null;
-}
-
-/** What makes a task a later turn of a handle. Only the entries of its `section` count as its work and its cost. */
+/** The place of a handle's later turn in the session file. Only entries in `section` count as its work and cost. */
 export interface Continuation {
   section: string;
   after: string;
-}
-
-/** Work on a task until there is a result. If `session_file` already holds the task, go on from there. */
-export interface Converse {
-  type: "converse";
-  project: Project;
-  cwd: string;
-  env: Record<string, string>;
-  sessionFile: string;
-  prompt: string;
-  notes: string[];
-  model: string;
-  thinking: string;
-  tools: string[];
-  extensions: string[];
-  skills: Skill[];
-  contextFiles: ("cwd" | "global" | "project")[];
-  outputSchema: Record<string, unknown> | null;
-  continuation?: Continuation;
-  childTools?: string[];
-  systemPrompt?: string;
-  basePrompt?: string;
-  systemPromptAppend?: string;
-  settings?: Record<string, unknown>;
-  display?: Display;
-  call?: AgentCall;
-  confined?: Confined;
-  worktree?: InWorktree;
-  hasToolHooks?: boolean;
 }
 
 /** A dialog that an action shows. All kinds but `notify` wait for an answer. Sanitise its text before display. */
@@ -184,37 +135,43 @@ export interface Dialog {
   level?: "error" | "info" | "warning";
 }
 
-/** List a folder's extensions without running any. With `trusted` unset, Pi's own decision applies. */
+export interface DialogOpened {
+  type: "dialogOpened";
+  dialog: Dialog;
+}
+
+/** List a folder's extensions without running any. If `trusted` is None, Pi decides. */
 export interface Discover {
   type: "discover";
   cwd: string;
   trusted: boolean | null;
-  brought?: string[];
+  extraExtensions?: string[];
 }
 
+/** A folder's trust and its extensions. */
 export interface Discovered {
   type: "discovered";
   trusted: boolean;
   extensions: string[];
   trustRequired?: boolean;
   trustSource?: string;
-  registrants?: string[];
+  workflowExtensions?: string[];
   unasked?: boolean;
 }
 
-/** How a host that runs in a terminal is to show its one agent. */
+/** How a terminal shows its agent. */
 export interface Display {
   title: string;
   held: boolean;
 }
 
-/** Closes an exchange that has no answer of its own. */
+/** The return value of a request that has no response type of its own. */
 export interface Done {
   type: "done";
   value: unknown;
 }
 
-/** Closes any exchange. After `Abort` the code is CANCELLED. */
+/** The work has ended without a result. After CANCELLED or STORAGE_FAILED, a session can be resumed. */
 export interface Failed {
   type: "failed";
   failure: Failure;
@@ -243,26 +200,33 @@ export interface FunctionEntry {
   dependencies?: string[];
 }
 
-/** More work is about to begin, and waits for `Proceed`. A result is never held up. */
+/** The session is about to run tools or ask the model again, and waits for `Proceed`. A result is never gated. */
 export interface Gate {
   type: "gate";
   before: "tools" | "turn";
 }
 
-/** The versions that the host turned out to run on. */
+/** Return the provider `Account` that this model's requests use. */
+export interface GetAccount {
+  type: "getAccount";
+  project: Project;
+  model: string;
+}
+
+/** The versions that the host runs on. */
 export interface Greeting {
   pi: string;
   node: string | null;
 }
 
-/** What a child is held to, of all that setup hooks did to its ancestors. */
+/** The restrictions that setup hooks put on a child's ancestors, which bind the child too. */
 export interface Guards {
   hooks: string[];
   options: Record<string, unknown>;
   standIns: string[];
 }
 
-/** The outcome of one of a body's calls, or the answer to a `ChildRequest`. */
+/** The outcome of one of a body's calls. */
 export interface Hand {
   type: "hand";
   call: number;
@@ -271,31 +235,25 @@ export interface Hand {
   path: string;
 }
 
-/** A person has interrupted an agent that worked by itself in a terminal, and it now waits for them. */
+/** A person has interrupted an agent in a terminal, and it now waits for their input. */
 export interface Held {
   type: "held";
 }
 
-/** The value is the `Account` that this model is asked on. */
-export interface Identify {
-  type: "identify";
-  project: Project;
-  model: string;
-}
-
-/** The worktree that an agent works in, and the user's checkout that it stands for. All three are top folders. */
+/** The top folders of an agent's worktree, of the user's checkout that it replaces, and of the store. */
 export interface InWorktree {
   root: string;
   checkout: string;
   store: string;
 }
 
-/** Run the setup hooks for inspection, and say what the agent would have. No model is asked, and no file written. */
+/** Run the setup hooks and describe the resulting agent, without asking a model or writing a file. */
 export interface Inspect {
   type: "inspect";
-  converse: Converse;
+  agent: RunAgent;
 }
 
+/** An agent's configuration after its setup hooks. */
 export interface Inspected {
   type: "inspected";
   systemPrompt: string;
@@ -322,11 +280,11 @@ export interface Invoke {
   path: string;
 }
 
-/** Until this is aborted, serve orders for `project` from its last survey, whatever later surveys find. */
-export interface Keep {
-  type: "keep";
-  project: Project;
-  run: RunFacts;
+/** The IDs of the children in a resumed session's history, and of those that it knows to have failed. */
+export interface KnownChildren {
+  type: "knownChildren";
+  children: string[];
+  givenUp: string[];
 }
 
 /** One settings file's own values, for the settings that extensions see file by file. */
@@ -339,7 +297,20 @@ export interface Layer {
   extensionSettings?: Record<string, unknown>;
 }
 
-/** Another transport's session may spend between its replies. */
+/** List the attempt actions that apply to an agent. */
+export interface ListActions {
+  type: "listActions";
+  project: Project;
+  records: AttemptRecords;
+}
+
+/** Load a project's extensions afresh, and return a `RegistrySnapshot`. */
+export interface LoadRegistry {
+  type: "loadRegistry";
+  project: Project;
+}
+
+/** The session has spent more between two replies. */
 export interface Metered {
   type: "metered";
   spent: Accounting;
@@ -352,18 +323,6 @@ export interface NextStep {
   params: Record<string, unknown>;
 }
 
-/** List the attempt actions that are visible for an agent. */
-export interface Offer {
-  type: "offer";
-  project: Project;
-  records: AttemptRecords;
-}
-
-export interface Offered {
-  type: "offered";
-  offered: OfferedActions;
-}
-
 export interface OfferedAction {
   name: string;
   label: string;
@@ -374,6 +333,7 @@ export interface OfferedActions {
   problems?: string[];
 }
 
+/** The session has been created or resumed. */
 export interface Opened {
   type: "opened";
   sessionId: string;
@@ -383,12 +343,21 @@ export interface Opened {
   locator?: unknown;
 }
 
-export interface OrderEnvelope {
-  exchange: number;
-  order: Discover | Survey | Keep | Consult | Prepare | Identify | Invoke | Converse | Inspect | Offer | Act | Hand | Answer | Proceed | Again | Verdict | Steer | Abort;
+/** Serve `project` from the extensions as they were last loaded, and not from later loads, until this is aborted. */
+export interface Pin {
+  type: "pin";
+  project: Project;
+  run: RunFacts;
 }
 
-/** Run these preparation hooks, in this order. The value is the `Configuration` that they leave. */
+export interface PreparationHook {
+  name: string;
+  file: string;
+  optionsSchema?: Record<string, unknown>;
+  optIn?: boolean;
+}
+
+/** Run these preparation hooks in order, and return the resulting `Configuration`. */
 export interface Prepare {
   type: "prepare";
   project: Project;
@@ -401,16 +370,8 @@ export interface Prepare {
   aliases: Record<string, string>;
   dynamicAliases: Record<string, string>;
   layers: Layer[];
-  capabilities: Capabilities;
+  capabilities: Candidates;
   mode: "execution" | "inspection";
-}
-
-/** A preparation hook. */
-export interface Preparer {
-  name: string;
-  file: string;
-  optionsSchema?: Record<string, unknown>;
-  optIn?: boolean;
 }
 
 /** An extension, a role or another resource of the project that failed to load. */
@@ -420,17 +381,17 @@ export interface Problem {
   source?: string;
 }
 
-/** The answer to a `Gate`; and to a `Refused` that is left to Pi's own retries. */
+/** Opens a `Gate`, or leaves a `Refused` request to the harness's own retries. */
 export interface Proceed {
   type: "proceed";
 }
 
-/** A launch folder, and the extensions that may run there. Their providers serve all its agents. */
+/** A launch folder and the extensions that may run there. Their model providers serve all its agents. */
 export interface Project {
   cwd: string;
   trusted: boolean;
   extensions: string[];
-  keeper?: string;
+  pinId?: string;
   unasked?: boolean;
 }
 
@@ -440,7 +401,7 @@ export interface Proposed {
   value: unknown;
 }
 
-/** A request has failed. It waits for `Again` or `Proceed`. */
+/** A model request has failed. The session waits for `Retry` or `Proceed`. */
 export interface Refused {
   type: "refused";
   message: string;
@@ -456,7 +417,7 @@ export interface Registered {
   functions: FunctionEntry[];
   aliases?: AliasEntry[];
   validatesSettings?: boolean;
-  preparers?: Preparer[];
+  preparers?: PreparationHook[];
   roles?: Role[];
   casts?: Record<string, string[]>;
   failed?: string[];
@@ -464,11 +425,19 @@ export interface Registered {
   attemptActions?: string[];
 }
 
-/** The IDs of the children that the session has been told of, and of those that it knows to have failed. */
-export interface Rejoined {
-  type: "rejoined";
-  children: string[];
-  givenUp: string[];
+/** The models, tools, skills and registrations that a project had when its extensions were loaded. */
+export interface RegistrySnapshot {
+  type: "registrySnapshot";
+  piVersion: string;
+  models: string[];
+  defaultModel: string | null;
+  tools: string[];
+  optionalTools: string[];
+  skills: Skill[];
+  problems: Problem[];
+  registered: Registered;
+  basePrompt?: string;
+  prices?: Record<string, number>;
 }
 
 /** The model has finished a reply. */
@@ -478,9 +447,29 @@ export interface Replied {
   spent: Accounting;
 }
 
-export interface ReportEnvelope {
+export interface RequestEnvelope {
   exchange: number;
-  report: Discovered | Surveyed | Done | Inspected | Offered | Answered | Failed | Stepped | Asked | SetUp | Opened | Metered | SystemPrompt | Replied | Refused | Gate | Held | ToolStarted | ToolEnded | Proposed | ToolUse | Warned | Rejoined | StartChild | AwaitChild | SteerChild;
+  request: Discover | LoadRegistry | Pin | ResolveSettings | GetAccount | Prepare | Invoke | RunAgent | Inspect | ListActions | RunAction | Hand | AnswerDialog | Abort | Proceed | Retry | Verdict | Steer | ChildResponse;
+}
+
+/** Run the validators of the settings, and return the target of each of these dynamic aliases. */
+export interface ResolveSettings {
+  type: "resolveSettings";
+  project: Project;
+  layers: Layer[];
+  settings: Record<string, unknown>;
+  aliases: string[];
+  model: string | null;
+}
+
+export interface ResponseEnvelope {
+  exchange: number;
+  response: Discovered | RegistrySnapshot | Done | Inspected | ActionsListed | Answered | Failed | Stepped | DialogOpened | SetUp | Opened | Warned | Metered | SystemPrompt | Replied | Held | ToolStarted | ToolEnded | KnownChildren | Refused | Gate | ToolUse | Proposed | StartChild | AwaitChild | SteerChild;
+}
+
+/** Tells a `Refused` session to send a `Gate` at once, because the governor decides when it tries again. */
+export interface Retry {
+  type: "retry";
 }
 
 export interface Role {
@@ -489,7 +478,7 @@ export interface Role {
   tools?: string[];
   skills?: string[];
   extensions?: string[];
-  doubts?: string[];
+  warnings?: string[];
 }
 
 export interface RoleEntry {
@@ -500,6 +489,43 @@ export interface RoleEntry {
   model?: string;
 }
 
+export interface RunAction {
+  type: "runAction";
+  project: Project;
+  records: AttemptRecords;
+  name: string;
+}
+
+/** Open or resume an agent's session, and work until it has a result. */
+export interface RunAgent {
+  type: "runAgent";
+  cwd: string;
+  env: Record<string, string>;
+  sessionFile: string;
+  prompt: string;
+  notes: string[];
+  model: string;
+  thinking: string;
+  tools: string[];
+  extensions: string[];
+  skills: Skill[];
+  contextFiles: ("cwd" | "global" | "project")[];
+  outputSchema: Record<string, unknown> | null;
+  continuation?: Continuation;
+  childTools?: string[];
+  systemPrompt?: string;
+  basePrompt?: string;
+  systemPromptAppend?: string;
+  settings?: Record<string, unknown>;
+  display?: Display;
+  confined?: ToolSandbox;
+  worktree?: InWorktree;
+  hasToolHooks?: boolean;
+  project: Project;
+  call?: AgentCall;
+}
+
+/** What extensions are told about a run. */
 export interface RunFacts {
   runId: string;
   sessionId: string;
@@ -514,7 +540,7 @@ export interface SessionReference {
   locator?: unknown;
 }
 
-/** The hooks have run, and the agent's time begins. */
+/** The setup hooks have run, and left this configuration. */
 export interface SetUp {
   type: "setUp";
   hooks: string[];
@@ -562,27 +588,7 @@ export interface Stepped {
   handed: number;
 }
 
-/** Load a project afresh, and say what its agents can use. */
-export interface Survey {
-  type: "survey";
-  project: Project;
-}
-
-export interface Surveyed {
-  type: "surveyed";
-  piVersion: string;
-  models: string[];
-  defaultModel: string | null;
-  tools: string[];
-  optionalTools: string[];
-  skills: Skill[];
-  problems: Problem[];
-  registered: Registered;
-  basePrompt?: string;
-  prices?: Record<string, number>;
-}
-
-/** The system prompt as the model gets it. Sent again only if it changes. */
+/** The system prompt as the model gets it. It is sent again only if it changes. */
 export interface SystemPrompt {
   type: "systemPrompt";
   text: string;
@@ -594,6 +600,13 @@ export interface ToolEnded {
   failed: boolean;
 }
 
+/** The sandbox for an agent's `bash`, `write` and `edit`. */
+export interface ToolSandbox {
+  command: string[];
+  workspace: string;
+  network: boolean;
+}
+
 export interface ToolStarted {
   type: "toolStarted";
   call: string;
@@ -601,7 +614,7 @@ export interface ToolStarted {
   file?: string;
 }
 
-/** Waits for a `Verdict`. An objection refuses a call, and is added to a result. */
+/** A tool's call or result, which waits for a `Verdict`. An error refuses a call, and is appended to a result. */
 export interface ToolUse {
   type: "toolUse";
   event: "post_tool_use" | "post_tool_use_failure" | "pre_tool_use";
@@ -611,10 +624,10 @@ export interface ToolUse {
   output?: string;
 }
 
-/** The answer to a `Proposed` or a `ToolUse`: what is wrong with it, or None to accept it. */
+/** Says what is wrong with a `Proposed` or a `ToolUse`, or accepts it with None. */
 export interface Verdict {
   type: "verdict";
-  objection: string | null;
+  error: string | null;
 }
 
 export interface Warned {

@@ -17,7 +17,7 @@ import { type Registry, withRegistry } from "./project/registry.ts";
 import { validatePreparation } from "./project/validation.ts";
 import { nameOf } from "./session/models.ts";
 import { deepFreeze, modelSpec, splitThinkingLevel } from "./util.ts";
-import type { Consult, Done, Layer, Prepare, Project } from "./wire.ts";
+import type { Done, Layer, Prepare, Project, ResolveSettings } from "./wire.ts";
 
 /** Matches one of our error codes, on an error of any class. Node's own codes all begin with E. */
 const CODE = /^(?!E)[A-Z]+(_[A-Z]+)*$/;
@@ -78,7 +78,7 @@ function createContext(request: Prepare, project: LoadedProject, exchange: Excha
 }
 
 /** Validate the extension settings at a launch or a resume, and return the target of each dynamic model alias. */
-export async function resolveLaunchSettings(request: Consult, exchange: Exchange): Promise<Done> {
+export async function resolveLaunchSettings(request: ResolveSettings, exchange: Exchange): Promise<Done> {
   const project = await exchange.waitFor(cachedProject(request.project));
   const { registry } = project;
   const place = { cwd: request.project.cwd, projectTrusted: request.project.trusted };
@@ -126,12 +126,12 @@ async function validateSettings(
 }
 
 /** Return the fields that alias resolvers and preparation hooks both get. */
-function baseContext(project: Project, { models, surveyed }: LoadedProject, exchange: Exchange) {
+function baseContext(project: Project, { models, snapshot }: LoadedProject, exchange: Exchange) {
   return {
     cwd: project.cwd,
     projectTrusted: project.trusted,
     knownModels: new Set(models.runtime.getModels().map(nameOf)),
-    availableModels: new Set(surveyed.models),
+    availableModels: new Set(snapshot.models),
     signal: exchange.signal,
   };
 }

@@ -1,6 +1,6 @@
-/** Encodes and splits the JSON lines between the daemon and a host. `piewf_protocol/host.py` defines the messages. */
+/** Encodes and splits the JSON lines between the daemon and a host. `piewf_protocol` defines the messages. */
 
-import { FRAME_LIMIT, type Greeting, type ReportEnvelope } from "./messages.ts";
+import { FRAME_LIMIT, type Greeting, type ResponseEnvelope } from "./messages.ts";
 
 export * from "./messages.ts";
 
@@ -9,17 +9,17 @@ export type Schema = Record<string, unknown>;
 /** How deeply a value from a user or a model may nest. */
 export const DEPTH_LIMIT = 200;
 /** How deeply a whole message may nest, which leaves room for the envelope around such a value. */
-const REPORT_DEPTH_LIMIT = 250;
+const MESSAGE_DEPTH_LIMIT = 250;
 
 /** Encode a message as a line. Lone surrogates, the only ones that `JSON.stringify` escapes, become U+FFFD. */
-export function frame(message: Greeting | ReportEnvelope): string {
+export function frame(message: Greeting | ResponseEnvelope): string {
   const json = JSON.stringify(message);
   return `${json.replace(/\\\\|\\ud[89a-f]../g, (escaped) => (escaped === "\\\\" ? escaped : "\ufffd"))}\n`;
 }
 
 /** Encode a message, or return undefined if it is too large or deep. The daemon would kill the host for that. */
-export function frameWithinLimits(envelope: ReportEnvelope): string | undefined {
-  if (nestsDeeperThan(REPORT_DEPTH_LIMIT, envelope)) return undefined;
+export function frameWithinLimits(envelope: ResponseEnvelope): string | undefined {
+  if (nestsDeeperThan(MESSAGE_DEPTH_LIMIT, envelope)) return undefined;
   const line = frame(envelope);
   return Buffer.byteLength(line) <= FRAME_LIMIT ? line : undefined;
 }

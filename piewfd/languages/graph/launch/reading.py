@@ -11,7 +11,6 @@ from piewf_protocol.base import Json
 from piewf_protocol.errors import Code, WorkflowError
 from piewfd.engine.launch.language import Submission
 from piewfd.engine.services import Services
-from piewfd.harnesses.pi.catalog import Catalog
 from piewfd.languages.graph.compiler.load import CompileResult, is_graph, load, named
 
 
@@ -51,7 +50,7 @@ async def _is_trusted(submission: Submission, services: Services) -> bool:
     if trusted is not None or not await anyio.Path(caller.cwd, ".fabro", "project.toml").exists():
         return bool(trusted)
     try:
-        return (await Catalog(services.hosts, caller.cwd, caller.env, None).discover()).trusted
+        return (await services.harness.catalog(caller.cwd, caller.env, None).discover()).trusted
     except WorkflowError as error:
         if error.code != Code.PI_UNAVAILABLE:
             raise

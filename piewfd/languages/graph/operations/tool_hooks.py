@@ -4,10 +4,10 @@ from dataclasses import dataclass
 
 import msgspec
 
+from piewf_protocol.agents import ToolUse
 from piewf_protocol.base import Json
 from piewf_protocol.errors import WorkflowError
 from piewf_protocol.graph import Hook
-from piewf_protocol.host import ToolUse
 from piewfd.languages.graph.interpreter.decisions import Decision, decision_in
 from piewfd.languages.graph.interpreter.hooks import is_due, options_for
 from piewfd.operations.context import OperationContext

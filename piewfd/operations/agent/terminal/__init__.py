@@ -1,1 +1,1 @@
-"""Agents in people's terminals. The Pi there is a host of one agent, so the daemon governs it like any other."""
+"""Agents that are attached to people's terminals. The daemon logs and limits them like any others."""

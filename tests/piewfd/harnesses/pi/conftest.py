@@ -13,19 +13,8 @@ import jsonschema_rs
 import pytest
 from msgspec.structs import replace
 
-from piewf_protocol.host import (
-    Answered,
-    Converse,
-    Discover,
-    Discovered,
-    Failed,
-    Gate,
-    Proceed,
-    Project,
-    Proposed,
-    Refused,
-    Verdict,
-)
+from piewf_protocol.agents import Answered, Failed, Gate, Proceed, Proposed, Refused, Verdict
+from piewf_protocol.host import Discover, Discovered, LoadRegistry, Project, RegistrySnapshot, RunAgent
 from piewfctl.demo.model import ScriptedModel
 from piewfd.harnesses.pi.pool import HostPool
 
@@ -97,13 +86,13 @@ class Lab:
         found = await self.discover(trusted)
         self.project = Project(str(self.cwd), found.trusted, found.extensions)
         async with self.lease() as host:
-            self.surveyed = await host.survey(self.project)
+            self.surveyed = await host.ask(LoadRegistry(self.project), RegistrySnapshot)
         return self.surveyed
 
     def order(self, prompt, **changes):
         """An order with all that the last survey found."""
         number = next(self._numbers)
-        order = Converse(
+        order = RunAgent(
             project=self.project,
             cwd=str(self.cwd),
             env=self.env | {"PIEWF_OPERATION": f"{self.root.name}/{number}"},
@@ -124,7 +113,7 @@ class Lab:
     @asynccontextmanager
     async def converse(self, order):
         with anyio.fail_after(PATIENCE_SECONDS):
-            async with self.lease() as host, host.converse(order) as conversation:
+            async with self.lease() as host, host.session(order) as conversation:
                 yield conversation
 
     async def follow(self, conversation, until=lambda report: False, schema=None):

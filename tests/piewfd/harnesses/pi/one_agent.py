@@ -6,7 +6,8 @@ from pathlib import Path
 import anyio
 import msgspec
 
-from piewf_protocol.host import Converse, Gate, Proceed
+from piewf_protocol.agents import Gate, Proceed
+from piewf_protocol.host import RunAgent
 from piewfd.harnesses.pi.pool import HostPool
 
 
@@ -14,13 +15,13 @@ async def main(folder, order):
     async with (
         anyio.create_task_group() as tasks,
         HostPool(tasks, folder).lease(order.env, order.cwd) as host,
-        host.converse(order) as conversation,
+        host.session(order) as conversation,
     ):
-        while not conversation.closing:
+        while not conversation.outcome:
             if isinstance(await conversation.receive(), Gate):
                 conversation.send(Proceed())
         tasks.cancel_scope.cancel()
 
 
 if __name__ == "__main__":
-    anyio.run(main, Path(sys.argv[1]), msgspec.json.decode(sys.argv[2], type=Converse))
+    anyio.run(main, Path(sys.argv[1]), msgspec.json.decode(sys.argv[2], type=RunAgent))

@@ -9,7 +9,8 @@ import psutil
 import pytest
 from msgspec.structs import replace
 
-from piewf_protocol.host import Discover, Discovered, Gate, Opened, Proceed, Proposed, Steer, SystemPrompt, ToolStarted
+from piewf_protocol.agents import Gate, Opened, Proceed, Proposed, Steer, SystemPrompt, ToolStarted
+from piewf_protocol.host import Discover, Discovered
 
 ANY_OBJECT = {"type": "object"}
 
@@ -88,15 +89,15 @@ async def test_an_abort_right_behind_the_order_makes_no_request(lab):
     async with lab.converse(lab.order("@hold forever")) as conversation:
         pass
 
-    assert conversation.closing.failure.code == "CANCELLED"
-    assert (conversation.closing.spent.tokens, lab.model.requests) == (0, [])
+    assert conversation.outcome.failure.code == "CANCELLED"
+    assert (conversation.outcome.spent.tokens, lab.model.requests) == (0, [])
 
 
 async def test_an_abort_before_pi_has_begun_the_run_is_not_lost(lab):
     lab.install("dawdler.ts")
     await lab.survey()
 
-    async with lab.lease() as host, host.converse(lab.order("@hold forever")) as conversation:
+    async with lab.lease() as host, host.session(lab.order("@hold forever")) as conversation:
         await lab.until((lab.cwd / "dawdling").exists)
 
         async def let_go_once_the_abort_is_in():
@@ -105,7 +106,7 @@ async def test_an_abort_before_pi_has_begun_the_run_is_not_lost(lab):
 
         lab.tasks.start_soon(let_go_once_the_abort_is_in)
 
-    assert (conversation.closing.failure.code, lab.model.requests) == ("CANCELLED", [])
+    assert (conversation.outcome.failure.code, lab.model.requests) == ("CANCELLED", [])
 
 
 async def test_a_cancelled_request_is_made_again_and_finished_calls_are_not(lab):
@@ -117,7 +118,7 @@ async def test_a_cancelled_request_is_made_again_and_finished_calls_are_not(lab)
             await lab.until(lambda: len(lab.model.requests) == 2)
             timeout.cancel()
             await conversation.receive()
-    assert (conversation.closing.failure.code, conversation.closing.spent.input) == ("CANCELLED", 100)
+    assert (conversation.outcome.failure.code, conversation.outcome.spent.input) == ("CANCELLED", 100)
 
     lab.model.release("door")
     outcome = await lab.run(order)
@@ -182,7 +183,7 @@ async def test_a_result_that_was_never_judged_is_not_paid_for_again(lab):
     order = lab.order('@result {"n": 1}', output_schema=ANY_OBJECT)
     async with lab.converse(order) as conversation:
         await lab.follow(conversation, until=lambda report: isinstance(report, Proposed))
-    assert conversation.closing.failure.code == "CANCELLED"
+    assert conversation.outcome.failure.code == "CANCELLED"
 
     assert (await lab.run(order)).value == {"n": 1}
     assert len(lab.model.requests) == 1

@@ -3,7 +3,7 @@
 import pytest
 
 from piewf_protocol.host import AgentCall, AgentIdentity, Inspect, Inspected
-from piewfd.harnesses.pi.exchange import HookFailed
+from piewfd.harnesses.harness import HookFailed
 
 pytestmark = pytest.mark.anyio
 

@@ -4,8 +4,8 @@ import json
 
 import pytest
 
+from piewf_protocol.agents import Gate
 from piewf_protocol.errors import WorkflowError
-from piewf_protocol.host import Gate
 from piewf_protocol.versions import PI_VERSION
 from tests.piewfd.harnesses.pi.conftest import EXTENSIONS
 

@@ -11,8 +11,9 @@ import psutil
 import pytest
 from msgspec.json import encode
 
+from piewf_protocol.agents import Gate, Proceed, ToolStarted
 from piewf_protocol.errors import WorkflowError
-from piewf_protocol.host import Gate, Proceed, ToolStarted
+from piewf_protocol.host import LoadRegistry, RegistrySnapshot
 from piewf_protocol.locations import pi_runtime
 from piewfd.harnesses.pi import host as host_module
 from piewfd.harnesses.pi import pool as pool_module
@@ -157,7 +158,7 @@ async def test_a_tool_that_ignores_an_abort_is_left_behind(lab):
     async with lab.converse(order) as conversation:
         await lab.follow(conversation, until=is_started)
 
-    assert (conversation.closing.failure.code, conversation.closing.spent.input) == ("CANCELLED", 100)
+    assert (conversation.outcome.failure.code, conversation.outcome.spent.input) == ("CANCELLED", 100)
     assert "effects are unknown" in (await lab.run(order)).value
 
 
@@ -169,11 +170,11 @@ async def test_a_host_that_exits_is_lost_to_its_own_agents_alone(lab):
         lab.converse(lab.order("Calm.\n@hold door")) as elsewhere,
         lab.lease(SERVICE_TOKEN="hunter2hunter2") as host,
     ):
-        async with host.converse(lab.order("@tool exit {}")) as conversation:
+        async with host.session(lab.order("@tool exit {}")) as conversation:
             with pytest.raises(HostLost, match=r"exited with status 7, after saying:\ngiving up on \$SERVICE_TOKEN"):
                 await lab.follow(conversation)
         with pytest.raises(HostLost):
-            await host.survey(lab.project)
+            await host.ask(LoadRegistry(lab.project), RegistrySnapshot)
         lab.model.release("door")
 
         assert (await lab.follow(elsewhere)).value == "echo:Calm."
@@ -204,7 +205,7 @@ async def test_a_host_that_cannot_answer_an_abort_is_killed(lab, monkeypatch):
             stuck.send(Proceed())
             await lab.until((lab.cwd / "spinning").exists)
 
-        assert stuck.closing is None
+        assert stuck.outcome is None
         with pytest.raises(HostLost, match="stopped responding"):
             await lab.follow(neighbour)
 
@@ -212,13 +213,13 @@ async def test_a_host_that_cannot_answer_an_abort_is_killed(lab, monkeypatch):
 async def test_agents_that_are_cancelled_with_their_pool_still_learn_what_they_spent(lab):
     with anyio.CancelScope() as shutdown:
         async with own_pool(lab) as pool, pool.lease(lab.env, str(lab.cwd)) as host:  # noqa: SIM117
-            async with host.converse(lab.order(LINGER)) as conversation:
+            async with host.session(lab.order(LINGER)) as conversation:
                 await lab.follow(conversation, until=is_started)
                 processes = await lingering(lab)
                 shutdown.cancel()
                 await anyio.sleep_forever()
 
-    assert (conversation.closing.failure.code, conversation.closing.spent.input) == ("CANCELLED", 100)
+    assert (conversation.outcome.failure.code, conversation.outcome.spent.input) == ("CANCELLED", 100)
     assert all(map(is_dead, processes))
 
 
@@ -239,7 +240,7 @@ async def test_an_idle_host_exits_but_a_leased_one_does_not(lab):
         async with pool.lease(lab.env, str(lab.cwd)) as host:
             async with pool.lease(lab.env, str(lab.cwd)):
                 pass
-            async with host.converse(lab.order('@tool bash {"command": "echo $PPID"}')) as conversation:
+            async with host.session(lab.order('@tool bash {"command": "echo $PPID"}')) as conversation:
                 process = psutil.Process(int((await lab.follow(conversation)).value))
 
         assert await lab.until(lambda: is_dead(process))

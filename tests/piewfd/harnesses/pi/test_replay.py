@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 from msgspec.structs import replace
 
-from piewf_protocol.host import Gate, Opened, Proceed, Replied, Steer, ToolEnded, ToolStarted
+from piewf_protocol.agents import Gate, Opened, Proceed, Replied, Steer, ToolEnded, ToolStarted
 
 TASK = '@tool bash {"command": "echo ran >> log; printf built"}\n'
 
@@ -14,8 +14,8 @@ TASK = '@tool bash {"command": "echo ran >> log; printf built"}\n'
 async def stop_at_gate(lab, order):
     async with lab.converse(order) as conversation:
         await lab.follow(conversation, until=lambda report: report == Gate("tools"))
-    assert conversation.closing.failure.code == "CANCELLED"
-    return conversation.closing.spent
+    assert conversation.outcome.failure.code == "CANCELLED"
+    return conversation.outcome.spent
 
 
 def runs(lab):
@@ -39,7 +39,7 @@ async def test_saved_calls_pass_the_usual_gates_and_cost_nothing(lab):
         outcome = await lab.follow(conversation, until=lambda report: report == Gate("turn"))
 
     assert [type(report) for report in outcome.reports] == [Opened, Gate, ToolStarted, ToolEnded, Gate]
-    assert (conversation.closing.spent, len(lab.model.requests)) == (spent, 1)
+    assert (conversation.outcome.spent, len(lab.model.requests)) == (spent, 1)
     assert ((await lab.run(order)).value, runs(lab)) == ("built", 1)
 
 

@@ -7,7 +7,7 @@ from pathlib import Path
 import anyio
 import pytest
 
-from piewf_protocol.host import Opened, Skill, SystemPrompt
+from piewf_protocol.agents import Opened, Skill, SystemPrompt
 
 BUILTINS = ["builtin:codemode", "builtin:tool-search", "builtin:mcp"]
 

@@ -3,7 +3,7 @@ import json
 import jsonschema_rs
 import pytest
 
-from piewf_protocol.host import Gate, Opened, Proposed, Replied, SystemPrompt, ToolEnded, ToolStarted
+from piewf_protocol.agents import Gate, Opened, Proposed, Replied, SystemPrompt, ToolEnded, ToolStarted
 from piewf_protocol.usage import Accounting
 from piewf_protocol.versions import PI_VERSION
 

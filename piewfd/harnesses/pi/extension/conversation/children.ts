@@ -5,10 +5,10 @@ import { Type } from "typebox";
 import type { Exchange } from "../exchange.ts";
 import {
   type AwaitChild,
-  type Converse,
+  type ChildResponse,
   DEPTH_LIMIT,
-  type Hand,
   nestsDeeperThan,
+  type RunAgent,
   type StartChild,
   type SteerChild,
 } from "../wire.ts";
@@ -54,16 +54,16 @@ export class ChildTools {
   readonly tools: ToolDefinition[];
 
   readonly #exchange: Exchange;
-  readonly #open = new Map<number, (hand: Hand) => void>();
+  readonly #open = new Map<number, (response: ChildResponse) => void>();
   readonly #collected = new Set<string>();
   /** For each replayed steering call, by its ID: how many identical calls there have been, including it. */
   readonly #occurrences = new Map<string, number>();
   #calls = 0;
 
-  constructor({ childTools: names = [] }: Converse, exchange: Exchange) {
+  constructor({ childTools: names = [] }: RunAgent, exchange: Exchange) {
     this.#exchange = exchange;
     this.tools = names.length > 0 ? this.#define().filter(({ name }) => names.includes(name)) : [];
-    exchange.on("hand", (hand) => this.#open.get(hand.call)?.(hand));
+    exchange.on("childResponse", (response) => this.#open.get(response.call)?.(response));
   }
 
   /** Tell the daemon which children a saved session knows of. The calls of a replayed reply count as not yet made. */
@@ -79,7 +79,7 @@ export class ChildTools {
     for (const { id } of collected) this.#collected.add(id);
     if (replayed) this.#numberSteering(kept, replayed);
     this.#exchange.send({
-      type: "rejoined",
+      type: "knownChildren",
       children: savedReplies(START, kept).map(({ id }) => id),
       givenUp: collected.filter(({ ok }) => !ok).map(({ id }) => id),
     });
@@ -153,7 +153,7 @@ export class ChildTools {
     const stop = AbortSignal.any(signal ? [signal, this.#exchange.signal] : [this.#exchange.signal]);
     stop.throwIfAborted();
     const call = ++this.#calls;
-    const answer = Promise.withResolvers<Hand>();
+    const answer = Promise.withResolvers<ChildResponse>();
     const onAbort = () => answer.reject(stop.reason);
     stop.addEventListener("abort", onAbort);
     this.#open.set(call, answer.resolve);

@@ -15,7 +15,7 @@ import { type GateHook, RequestGate, wrapFinishTurn } from "../pi-internals.ts";
 import { closeSession } from "../session/resources.ts";
 import { createUserShell, fileChangedBy } from "../session/tools.ts";
 import { guardCheckout } from "../session/worktree.ts";
-import { type Accounting, type Answered, type Converse, type Failed, RESULT_TOOL, type ToolUse } from "../wire.ts";
+import { type Accounting, type Answered, type Failed, RESULT_TOOL, type RunAgent, type ToolUse } from "../wire.ts";
 import { ChildTools } from "./children.ts";
 import { CONTINUE, CUT_OFF, NOT_RUN } from "./prompts.ts";
 import { ProviderErrors } from "./provider.ts";
@@ -27,13 +27,13 @@ import * as transcript from "./transcript.ts";
 const ANY_ARGUMENTS = { type: "object" };
 
 /** Run an agent that has no setup hooks. An uncaught error from one of its extensions fails it. */
-export function converse(request: Converse, exchange: Exchange): Promise<Answered | Failed> {
+export function converse(request: RunAgent, exchange: Exchange): Promise<Answered | Failed> {
   return haltOnUncaught(exchange, "AGENT_FAILED", request.extensions, () => new Conversation(request, exchange).run());
 }
 
 /** Drives one agent's Pi session, and reports its replies, tool calls and cost to the daemon. */
 export class Conversation {
-  readonly #request: Converse;
+  readonly #request: RunAgent;
   readonly #exchange: Exchange;
   readonly #validator: ResultValidator;
   readonly #extras: SessionExtras;
@@ -50,7 +50,7 @@ export class Conversation {
   #systemPrompt: string | undefined;
 
   constructor(
-    request: Converse,
+    request: RunAgent,
     exchange: Exchange,
     extras: SessionExtras & { validator?: ResultValidator; children?: ChildTools } = {},
   ) {
@@ -318,7 +318,7 @@ function installToolHooks(pi: ExtensionAPI, exchange: Exchange): void {
   async function askHooks(use: Omit<ToolUse, "type">): Promise<string | null | undefined> {
     if (use.name === RESULT_TOOL) return null;
     const answer = await exchange.ask({ type: "toolUse", ...use });
-    return answer?.type === "verdict" ? answer.objection : undefined;
+    return answer?.type === "verdict" ? answer.error : undefined;
   }
 
   pi.on("tool_call", async ({ toolCallId: call, toolName: name, input }) => {

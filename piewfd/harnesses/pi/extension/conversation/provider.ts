@@ -13,14 +13,14 @@ import { type Exchange, MESSAGE_LIMIT } from "../exchange.ts";
 import { overrideRetrySettings, wrapOnResponse } from "../pi-internals.ts";
 import { cachedProject } from "../project/cache.ts";
 import { requireModel } from "../session/models.ts";
-import type { Done, Identify, Refused } from "../wire.ts";
+import type { Done, GetAccount, Refused } from "../wire.ts";
 import { sessionUsage } from "./session.ts";
 
 const SHORTEST_KEY = 8;
 const IMMEDIATE_RETRY = { enabled: true, maxRetries: Number.POSITIVE_INFINITY, baseDelayMs: 0 };
 
 /** Return a model's provider, its address, and a hash of its credential. Rate limits are shared by these. */
-export async function identifyAccount({ project, model: name }: Identify, exchange: Exchange): Promise<Done> {
+export async function identifyAccount({ project, model: name }: GetAccount, exchange: Exchange): Promise<Done> {
   const { runtime } = (await exchange.waitFor(cachedProject(project))).models;
   const model = await exchange.waitFor(requireModel(runtime, name));
   const auth = await exchange.waitFor(authOf(runtime, model));
@@ -91,6 +91,6 @@ export class ProviderErrors {
       isTransient,
       spent: sessionUsage(this.#session),
     };
-    return (await this.#exchange.ask({ type: "refused", ...report }))?.type === "again";
+    return (await this.#exchange.ask({ type: "refused", ...report }))?.type === "retry";
   }
 }

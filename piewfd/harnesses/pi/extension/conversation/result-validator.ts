@@ -141,7 +141,7 @@ export class ResultValidator {
     if (this.#schema) {
       const verdict = await this.#exchange.ask({ type: "proposed", value });
       if (verdict?.type !== "verdict") return prompts.NOT_RUN;
-      if (verdict.objection !== null) return verdict.objection;
+      if (verdict.error !== null) return verdict.error;
     }
     this.accepted = { value };
     this.#onAccepted(this.accepted);

@@ -14,7 +14,7 @@ import { cachedProject } from "../project/cache.ts";
 import { requireModel } from "../session/models.ts";
 import { loadForAgent } from "../session/resources.ts";
 import { createBashTool, isIndirect, isWorkflowTool, sandboxedTools } from "../session/tools.ts";
-import type { Accounting, Converse } from "../wire.ts";
+import type { Accounting, RunAgent } from "../wire.ts";
 import { openTranscript, sectionEntries } from "./transcript.ts";
 
 /** Pi lets every MCP tool past a list of allowed tools, unless the list has a name with this prefix. */
@@ -32,7 +32,7 @@ export interface SessionExtras {
 
 /** Create the session without starting it. The caller must close it. */
 export async function createSession(
-  request: Converse,
+  request: RunAgent,
   exchange: Exchange,
   plainResultTool: ToolDefinition,
   inline: ExtensionFactory,

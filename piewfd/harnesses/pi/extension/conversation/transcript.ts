@@ -11,7 +11,7 @@ import { type AssistantMessage, contentText, type ToolCall, type ToolResultMessa
 import { type AgentSession, type SessionEntry, SessionManager } from "@earendil-works/pi-coding-agent";
 import { type Exchange, Failure, messageOf } from "../exchange.ts";
 import { wrapTranscriptWrites } from "../pi-internals.ts";
-import { type Continuation, type Converse, RESULT_TOOL } from "../wire.ts";
+import { type Continuation, RESULT_TOOL, type RunAgent } from "../wire.ts";
 import { ACCEPTED, CONTINUE, CUT_OFF, NOT_RUN } from "./prompts.ts";
 
 const NOTE = "piewf.note";
@@ -25,7 +25,7 @@ export type SavedReply = { id: string; message: AssistantMessage };
  * Open or create the session file, and add a result for each call that a crash left without one, as providers require.
  * Any failed write halts the exchange, because work that is not saved would be paid for twice.
  */
-export function openTranscript({ sessionFile, cwd, continuation }: Converse, exchange: Exchange): SessionManager {
+export function openTranscript({ sessionFile, cwd, continuation }: RunAgent, exchange: Exchange): SessionManager {
   const write = haltingOnFailure(exchange);
   const transcript = write(() => openPrivateFile(sessionFile, cwd));
   wrapTranscriptWrites(transcript, write);

@@ -26,14 +26,14 @@ export async function registerBundled(registry: Registry, { cwd, trusted }: Proj
   return library;
 }
 
-/** List the roles for a survey, with those that each bundled function needs. */
+/** List the roles for a snapshot, with those that each bundled function needs. */
 export function describeRoles(registry: Registry, library?: RoleLibrary): Pick<Registered, "roles" | "casts"> {
   const roles = [...(library?.roles.values() ?? [])]
     .sort((a, b) => (a.name < b.name ? -1 : 1))
     .map(
       ({ name, file, description, extension, model, bundled, tools = [], skills = [], extensions = [], warnings }) => ({
         entry: { name, file, description, extension, model },
-        ...{ bundled, doubts: warnings, tools: [...tools], skills: [...skills], extensions: [...extensions] },
+        ...{ bundled, warnings, tools: [...tools], skills: [...skills], extensions: [...extensions] },
       }),
     );
   const isBundled = registry.find("functions", "reviewLoop")?.file === REVIEW_LOOP;

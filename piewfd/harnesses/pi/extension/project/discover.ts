@@ -26,7 +26,7 @@ const TRUSTED_ONLY_PATHS = [
 type Trust = Pick<Discovered, "trusted" | "trustSource" | "unasked">;
 
 /** Return a folder's trust and its enabled extensions, with the caller's additions and removals applied. */
-export async function discover({ cwd, trusted: decided, brought = [] }: Discover): Promise<Discovered> {
+export async function discover({ cwd, trusted: decided, extraExtensions = [] }: Discover): Promise<Discovered> {
   const piAsks = hasTrustRequiringProjectResources(cwd);
   const trustRequired = piAsks || TRUSTED_ONLY_PATHS.some((file) => existsSync(join(cwd, file)));
   const trust = decided === null ? headlessTrust(cwd, piAsks) : { trusted: decided, trustSource: "the caller chose" };
@@ -39,10 +39,12 @@ export async function discover({ cwd, trusted: decided, brought = [] }: Discover
   const paths = extensions
     .filter(({ enabled }) => enabled)
     .flatMap(({ path }) => (path.startsWith("builtin:") ? [path] : resolveUserExtension(path)));
-  const wanted = [...brought, ...paths].filter((path) => !path.startsWith("!") && !brought.includes(`!${path}`));
+  const wanted = [...extraExtensions, ...paths].filter(
+    (path) => !path.startsWith("!") && !extraExtensions.includes(`!${path}`),
+  );
   const distinct = [...new Set(wanted)];
-  const registrants = distinct.filter(usesWorkflowApi);
-  return { type: "discovered", ...trust, extensions: distinct, registrants, trustRequired };
+  const workflowExtensions = distinct.filter(usesWorkflowApi);
+  return { type: "discovered", ...trust, extensions: distinct, workflowExtensions, trustRequired };
 }
 
 /** Decide trust as Pi does when it cannot ask, except that "never" also applies to piewfd's own files. */

@@ -19,7 +19,7 @@ import { defaultModel, Models, nameOf } from "../session/models.ts";
 import { closeSession, loaderOptionsFor } from "../session/resources.ts";
 import { listTools } from "../session/tools.ts";
 import { isMissingFile, isText, readUtf8 } from "../util.ts";
-import type { Problem, Project, Surveyed } from "../wire.ts";
+import type { Problem, Project, RegistrySnapshot } from "../wire.ts";
 import { describeRoles, ROLES, registerBundled } from "./bundled.ts";
 import { isInWorkflowPackage } from "./discover.ts";
 import { Registry, withRegistry } from "./registry.ts";
@@ -30,11 +30,11 @@ export type LoadedProject = {
   models: Models;
   modules: ExtensionModules;
   registry: Registry;
-  surveyed: Surveyed;
+  snapshot: RegistrySnapshot;
   dispose(): Promise<void>;
 };
 
-/** Load a project's extensions, and survey what they provide. Their errors become the survey's problems. */
+/** Load a project's extensions, and take a snapshot of what they provide. Their errors become its problems. */
 export function loadProject(project: Project, modules: ExtensionModules): Promise<LoadedProject> {
   const registry = new Registry();
   const errors: Problem[] = [];
@@ -91,8 +91,8 @@ async function readProject(
       ...(basePrompt.problem ? [basePrompt.problem] : []),
     ];
     const registered = registry.describe();
-    const surveyed: Surveyed = {
-      type: "surveyed",
+    const snapshot: RegistrySnapshot = {
+      type: "registrySnapshot",
       piVersion: VERSION,
       models: available.map(nameOf),
       prices: Object.fromEntries(available.map((model) => [nameOf(model), Math.max(model.cost?.output || 0, 0)])),
@@ -114,7 +114,7 @@ async function readProject(
     const staysOpen = registered.custom;
     if (!staysOpen) await closeSession(session);
     const dispose = async () => (staysOpen ? closeSession(session) : undefined);
-    return { settings, models, modules, registry, surveyed, dispose };
+    return { settings, models, modules, registry, snapshot, dispose };
   } catch (error) {
     await closeSession(session);
     throw error;

@@ -56,14 +56,14 @@ export class Registry {
     return this.all(kind).find((entry) => entry.name === name);
   }
 
-  /** Return an entry that an earlier survey found, or throw, because going on without it could lift a restriction. */
+  /** Return an entry that an earlier snapshot found, or throw, because going on without it could lift a restriction. */
   require<K extends Kind>(kind: K, name: string): Entry<K> {
     const entry = this.find(kind, name);
     if (entry) return entry;
     throw new WorkflowError("CONFIG_ERROR", `No extension registers ${kind}.${name} any more. Retry the run.`);
   }
 
-  /** Summarize the registrations for a survey. */
+  /** Summarize the registrations for a snapshot. */
   describe(): Registered {
     return {
       custom: this.registrations.some(({ file }) => !file.startsWith("builtin:")),

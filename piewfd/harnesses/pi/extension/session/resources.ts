@@ -18,7 +18,7 @@ import {
 } from "@earendil-works/pi-coding-agent";
 import { GRACE_MS } from "../exchange.ts";
 import { type ExtensionModules, restoreFilePaths } from "../modules/modules.ts";
-import type { ContextScope, Converse } from "../wire.ts";
+import type { ContextScope, RunAgent } from "../wire.ts";
 import { checkoutContextFiles } from "./worktree.ts";
 
 type LoaderOptions = ConstructorParameters<typeof DefaultResourceLoader>[0];
@@ -61,7 +61,7 @@ export function loaderOptionsFor(
 
 /** Load exactly the extensions, skills, system prompt and context files that a request names. */
 export async function loadForAgent(
-  request: Converse,
+  request: RunAgent,
   modules: ExtensionModules,
   settingsManager: SettingsManager,
   ...inline: InlineExtension[]

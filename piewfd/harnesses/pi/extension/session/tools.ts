@@ -19,7 +19,7 @@ import {
   type ToolDefinition,
   type ToolInfo,
 } from "@earendil-works/pi-coding-agent";
-import type { Confined, Converse, Surveyed } from "../wire.ts";
+import type { RegistrySnapshot, RunAgent, ToolSandbox } from "../wire.ts";
 import { localShell } from "./shell.ts";
 
 /** The variables that Pi sets for every command. */
@@ -47,7 +47,7 @@ export function isIndirect({ exposure }: ToolInfo): boolean {
 }
 
 /** List a session's tools: those that are on by default, and those that an agent must ask for. */
-export function listTools(session: AgentSession): Pick<Surveyed, "tools" | "optionalTools"> {
+export function listTools(session: AgentSession): Pick<RegistrySnapshot, "tools" | "optionalTools"> {
   const active = session.getActiveToolNames();
   const known = session.getAllTools().filter(({ name, exposure }) => exposure !== "hidden" && !isWorkflowTool(name));
   const isOn = (tool: ToolInfo) => active.includes(tool.name) || isIndirect(tool);
@@ -77,7 +77,7 @@ export function resolveToolPath(path: string, cwd: string): string {
 
 /** Create Pi's `bash` tool, with the agent's environment instead of the host's. */
 export function createBashTool(
-  request: Converse,
+  request: RunAgent,
   settings: SettingsManager,
   operations?: BashOperations,
 ): ToolDefinition {
@@ -91,7 +91,7 @@ export function createBashTool(
 }
 
 /** Create a sandboxed `bash`, `write` and `edit`. They replace Pi's, and any extension's tools of those names. */
-export function sandboxedTools(request: Converse, confined: Confined, settings: SettingsManager): ToolDefinition[] {
+export function sandboxedTools(request: RunAgent, confined: ToolSandbox, settings: SettingsManager): ToolDefinition[] {
   const bash = createBashTool(request, settings, sandboxedShell(confined, settings.getShellPath()));
   const writers = sandboxedFileTools(request, confined);
   for (const tool of writers) sandboxedWriters.add(tool);
@@ -99,14 +99,14 @@ export function sandboxedTools(request: Converse, confined: Confined, settings: 
 }
 
 /** Create the sandboxed runner for the `!` commands of a person who has attached. */
-export function createUserShell(request: Converse, confined: Confined, settings: SettingsManager): BashOperations {
+export function createUserShell(request: RunAgent, confined: ToolSandbox, settings: SettingsManager): BashOperations {
   const { exec } = sandboxedShell(confined, settings.getShellPath());
   return {
     exec: (command, cwd, options) => exec(command, cwd, { ...options, env: environmentOf(request, process.env) }),
   };
 }
 
-function environmentOf(request: Converse, piEnv: NodeJS.ProcessEnv): NodeJS.ProcessEnv {
+function environmentOf(request: RunAgent, piEnv: NodeJS.ProcessEnv): NodeJS.ProcessEnv {
   const bin = join(getAgentDir(), "bin");
   const path = request.env.PATH?.split(delimiter) ?? [];
   const PATH = (path.includes(bin) ? path : [bin, ...path]).join(delimiter);
@@ -119,7 +119,7 @@ const WRITE = `
   case $file in "$2"/*) ;; *) echo "It is outside the workspace, $2." >&2; exit 1 ;; esac
   mkdir -p -- "\${file%/*}" && cat > "$file"`;
 
-function describeSandbox({ workspace, network }: Confined): string {
+function describeSandbox({ workspace, network }: ToolSandbox): string {
   return (
     `Commands run in a sandbox${network ? "" : " with no network"}, and can write only in ${workspace}. ` +
     "Each has an empty /tmp of its own, and what it leaves in the background ends with it."
@@ -127,7 +127,7 @@ function describeSandbox({ workspace, network }: Confined): string {
 }
 
 /** Return a runner that puts each command inside the daemon's `bwrap` command line. */
-function sandboxedShell({ command: bwrap }: Confined, shellPath: string | undefined): BashOperations {
+function sandboxedShell({ command: bwrap }: ToolSandbox, shellPath: string | undefined): BashOperations {
   const outside = createLocalBashOperations({ shellPath: "/bin/sh" }); // Bash would first run $BASH_ENV.
   return {
     exec(command, cwd, options) {
@@ -139,7 +139,7 @@ function sandboxedShell({ command: bwrap }: Confined, shellPath: string | undefi
 }
 
 /** Create a `write` and an `edit` that write from inside the sandbox, so no link can be swapped after a check. */
-function sandboxedFileTools({ cwd, env }: Converse, { command, workspace }: Confined): ToolDefinition[] {
+function sandboxedFileTools({ cwd, env }: RunAgent, { command, workspace }: ToolSandbox): ToolDefinition[] {
   const [bwrap = "", ...options] = command;
   const writeFile = (path: string, content: string) =>
     new Promise<void>((resolve, reject) => {

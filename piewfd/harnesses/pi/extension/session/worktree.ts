@@ -3,7 +3,7 @@
 import { readlink, realpath } from "node:fs/promises";
 import { basename, dirname, isAbsolute, join, relative, resolve } from "node:path";
 import { type ExtensionAPI, getAgentDir, loadProjectContextFiles } from "@earendil-works/pi-coding-agent";
-import type { Converse, InWorktree } from "../wire.ts";
+import type { InWorktree, RunAgent } from "../wire.ts";
 import { resolveToolPath } from "./tools.ts";
 
 type ContextFile = { path: string; content: string };
@@ -12,7 +12,7 @@ type ContextFile = { path: string; content: string };
 const MAX_SYMLINKS = 40;
 
 /** Replace the context files that Pi found above the worktree, in the store, with those above the checkout. */
-export function checkoutContextFiles(request: Converse, found: ContextFile[]): ContextFile[] {
+export function checkoutContextFiles(request: RunAgent, found: ContextFile[]): ContextFile[] {
   const worktree = worktreeOf(request);
   if (!worktree) return found;
   const agentDir = resolve(getAgentDir());
@@ -23,7 +23,7 @@ export function checkoutContextFiles(request: Converse, found: ContextFile[]): C
 }
 
 /** Block `write` and `edit` in the user's checkout. Call it after the extensions that may rewrite a call. */
-export function guardCheckout(pi: ExtensionAPI, request: Converse): void {
+export function guardCheckout(pi: ExtensionAPI, request: RunAgent): void {
   const worktree = worktreeOf(request);
   if (!worktree) return;
   pi.on("tool_call", async ({ toolName, input }) => {
@@ -35,7 +35,7 @@ export function guardCheckout(pi: ExtensionAPI, request: Converse): void {
 }
 
 /** Return the agent's worktree, unless a setup hook has moved the agent out of it. */
-function worktreeOf({ worktree, cwd }: Converse): InWorktree | undefined {
+function worktreeOf({ worktree, cwd }: RunAgent): InWorktree | undefined {
   return worktree && isWithin(worktree.root, cwd) ? worktree : undefined;
 }
 

@@ -8,7 +8,7 @@ import { Conversation } from "../conversation/conversation.ts";
 import { type Exchange, Failure, GRACE_MS } from "../exchange.ts";
 import { haltOnUncaught } from "../extension-errors.ts";
 import { runContext } from "../project/cache.ts";
-import { type AgentCall, type Answered, type Converse, type Failed, RESULT_TOOL } from "../wire.ts";
+import { type AgentCall, type Answered, type Failed, RESULT_TOOL, type RunAgent } from "../wire.ts";
 import { TransportDriver } from "./driver.ts";
 import {
   createHookEnvironment,
@@ -25,13 +25,13 @@ import { LocalSession } from "./sessions.ts";
 const REFERENCE_LIMIT = 1024;
 
 /** Run one attempt of an agent. An uncaught error from one of the project's extensions fails it. */
-export function runAttempt(request: Converse, call: AgentCall, exchange: Exchange): Promise<Answered | Failed> {
+export function runAttempt(request: RunAgent, call: AgentCall, exchange: Exchange): Promise<Answered | Failed> {
   const extensions = [...new Set([...request.project.extensions, ...request.extensions])];
   return haltOnUncaught(exchange, "AGENT_FAILED", extensions, () => new Attempt(request, call, exchange).run());
 }
 
 class Attempt {
-  readonly #request: Converse;
+  readonly #request: RunAgent;
   readonly #call: AgentCall;
   readonly #exchange: Exchange;
   readonly #driver: TransportDriver;
@@ -43,7 +43,7 @@ class Attempt {
   #hasLocal = false;
   #ended = false;
 
-  constructor(request: Converse, call: AgentCall, exchange: Exchange) {
+  constructor(request: RunAgent, call: AgentCall, exchange: Exchange) {
     [this.#request, this.#call, this.#exchange] = [request, call, exchange];
     this.#driver = new TransportDriver(request, call, exchange);
     this.#children = new ChildTools(request, exchange);

@@ -17,7 +17,7 @@ import { STARTED_OVER } from "../conversation/prompts.ts";
 import { ResultValidator } from "../conversation/result-validator.ts";
 import type { Accepted } from "../conversation/transcript.ts";
 import { type Exchange, Failure, messageOf } from "../exchange.ts";
-import { type AgentCall, type Answered, type Converse, type Failed, type Gate, RESULT_TOOL } from "../wire.ts";
+import { type AgentCall, type Answered, type Failed, type Gate, RESULT_TOOL, type RunAgent } from "../wire.ts";
 import { requireWithin } from "./limits.ts";
 import { ExternalTranscript, type LocalSession, partsOf, textOf, UsageMeter } from "./sessions.ts";
 
@@ -29,7 +29,7 @@ export class TransportDriver {
   readonly resultTool: ToolDefinition;
   local: LocalSession | undefined;
 
-  readonly #request: Converse;
+  readonly #request: RunAgent;
   readonly #call: AgentCall;
   readonly #exchange: Exchange;
   readonly #meter: UsageMeter;
@@ -43,7 +43,7 @@ export class TransportDriver {
   #hasReplied = false;
   #fail: (error: unknown) => void = () => {};
 
-  constructor(request: Converse, call: AgentCall, exchange: Exchange) {
+  constructor(request: RunAgent, call: AgentCall, exchange: Exchange) {
     [this.#request, this.#call, this.#exchange] = [request, call, exchange];
     this.#meter = new UsageMeter(call.spent);
     this.validator = new ResultValidator(request.outputSchema, exchange, (accepted) => this.#record(accepted));

@@ -27,7 +27,7 @@ import { cachedProject } from "../project/cache.ts";
 import type { LoadedProject } from "../project/project.ts";
 import { withRegistry } from "../project/registry.ts";
 import { deepFreeze, modelSpec, splitThinkingLevel, THINKING_LEVELS } from "../util.ts";
-import type { AgentCall, Converse, Guards } from "../wire.ts";
+import type { AgentCall, Guards, RunAgent } from "../wire.ts";
 import { exactPolicy, ResourceLimits, toolNames } from "./limits.ts";
 import { editableCopy, frozenCopy } from "./prepared.ts";
 import { select } from "./selectors.ts";
@@ -94,7 +94,7 @@ function createAgentSetup(prepared: PreparedAgentSession, transport: AgentTransp
 async function validateSetup(agent: AgentSetup, limit: PreparedAgentSession, environment: HookEnvironment) {
   try {
     const wanted = withOptionsApplied(agent, environment);
-    requireUsable(wanted, agent.transport, environment.project.surveyed.models, limit.model);
+    requireUsable(wanted, agent.transport, environment.project.snapshot.models, limit.model);
     return frozenCopy(environment.limits.apply(wanted, limit));
   } catch (error) {
     if (error instanceof Failure) throw error;
@@ -112,7 +112,7 @@ function withOptionsApplied(agent: AgentSetup, { call, project }: HookEnvironmen
     initialPrompt: agent.prompt,
     options,
     cwd: resolve(prepared.cwd, cwd || sessionInput.cwd),
-    model: model ? resolveModel(model, call, project.surveyed.models, sessionInput.model) : sessionInput.model,
+    model: model ? resolveModel(model, call, project.snapshot.models, sessionInput.model) : sessionInput.model,
     tools: tools ? selectTools(tools, sessionInput.tools) : sessionInput.tools,
   };
 }
@@ -159,7 +159,7 @@ function requireUsable(wanted: PreparedAgentSession, transport: AgentTransport, 
 
 /** Load the project, and build the context that hooks and the transport are called with. */
 export async function createHookEnvironment(
-  request: Converse,
+  request: RunAgent,
   call: AgentCall,
   exchange: Exchange,
   { run, mode, local }: { run: WorkflowRunContext; mode: AgentInspectionMode; local?: AgentTransport },
@@ -175,7 +175,7 @@ export async function createHookEnvironment(
     env: Object.freeze({ ...request.env }),
     [LOCAL_TRANSPORT]: local,
   });
-  const limits = new ResourceLimits(request.project, project.surveyed, call.excludedTools);
+  const limits = new ResourceLimits(request.project, project.snapshot, call.excludedTools);
   return { project, call, context, exchange, limits };
 }
 

@@ -12,12 +12,12 @@ import type { Exchange } from "../exchange.ts";
 import { haltOnUncaught } from "../extension-errors.ts";
 import { RequestGate } from "../pi-internals.ts";
 import { closeSession } from "../session/resources.ts";
-import { type AgentCall, type Converse, type Inspect, type Inspected, RESULT_TOOL } from "../wire.ts";
+import { type AgentCall, type Inspect, type Inspected, RESULT_TOOL, type RunAgent } from "../wire.ts";
 import { createHookEnvironment, runSetupHooks, withToolWarnings } from "./hooks.ts";
 import { applyToRequest, toPreparedSession } from "./prepared.ts";
 
 /** Return an agent's system prompt, tools and resources, as its hooks and extensions leave them. */
-export function inspect({ converse: request }: Inspect, exchange: Exchange): Promise<Inspected> {
+export function inspect({ agent: request }: Inspect, exchange: Exchange): Promise<Inspected> {
   const work = () => inspectAgent(request, request.call ?? PLACEHOLDER_CALL, exchange);
   return haltOnUncaught(exchange, "AGENT_FAILED", request.project.extensions, work);
 }
@@ -32,7 +32,7 @@ const PLACEHOLDER_CALL: AgentCall = {
   aliases: {},
 };
 
-async function inspectAgent(given: Converse, call: AgentCall, exchange: Exchange): Promise<Inspected> {
+async function inspectAgent(given: RunAgent, call: AgentCall, exchange: Exchange): Promise<Inspected> {
   const { cwd } = given.project;
   const run = { cwd, sessionId: "", runId: "", workflow: { name: "inspection" }, args: null, signal: exchange.signal };
   const environment = await createHookEnvironment(given, call, exchange, { run, mode: "inspection" });

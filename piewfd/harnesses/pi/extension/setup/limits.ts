@@ -5,7 +5,7 @@ import type { PreparedAgentSession } from "pi-extensible-workflows";
 import { childToolsRemoved } from "../conversation/children.ts";
 import { Failure } from "../exchange.ts";
 import { isWorkflowTool } from "../session/tools.ts";
-import { RESULT_TOOL, type Surveyed } from "../wire.ts";
+import { RESULT_TOOL, type RegistrySnapshot } from "../wire.ts";
 import { anchorSelector, isName, select } from "./selectors.ts";
 
 type Resource = "skills" | "extensions" | "tools";
@@ -25,11 +25,11 @@ export class ResourceLimits {
   readonly #excluded: readonly string[];
   readonly #cwd: string;
 
-  constructor(project: { cwd: string; extensions: string[] }, surveyed: Surveyed, excluded: readonly string[]) {
+  constructor(project: { cwd: string; extensions: string[] }, snapshot: RegistrySnapshot, excluded: readonly string[]) {
     this.#existing = {
-      skills: surveyed.skills.map(({ name }) => name),
+      skills: snapshot.skills.map(({ name }) => name),
       extensions: project.extensions,
-      tools: [...surveyed.tools, ...surveyed.optionalTools],
+      tools: [...snapshot.tools, ...snapshot.optionalTools],
     };
     this.#excluded = excluded;
     this.#cwd = project.cwd;

@@ -3,12 +3,12 @@
 import { getAgentDir, type ToolDefinition } from "@earendil-works/pi-coding-agent";
 import type { PreparedAgentSession, SessionInput } from "pi-extensible-workflows";
 import { deepFreeze, modelSpec } from "../util.ts";
-import type { AgentCall, Converse } from "../wire.ts";
+import type { AgentCall, RunAgent } from "../wire.ts";
 import { exactPolicy } from "./limits.ts";
 
 /** Describe a request as the session that the first hook sees. */
 export function toPreparedSession(
-  request: Converse,
+  request: RunAgent,
   call: AgentCall,
   resultTool: ToolDefinition,
   customTools: ToolDefinition[],
@@ -34,7 +34,7 @@ export function toPreparedSession(
 }
 
 /** Return the request with the hooks' changes. `prepared` must have passed `ResourceLimits`. */
-export function applyToRequest(prepared: PreparedAgentSession, request: Converse): Converse {
+export function applyToRequest(prepared: PreparedAgentSession, request: RunAgent): RunAgent {
   const { cwd, model, resourcePolicy: policy } = prepared;
   return {
     ...request,

@@ -13,7 +13,7 @@ import { sectionBranch } from "../conversation/transcript.ts";
 import type { Exchange } from "../exchange.ts";
 import { nameOf } from "../session/models.ts";
 import { modelSpec } from "../util.ts";
-import type { Accounting, Converse } from "../wire.ts";
+import type { Accounting, RunAgent } from "../wire.ts";
 
 /** A Conversation behind the transport interface. It saves, reports and passes the gate itself, whatever wraps it. */
 export class LocalSession {
@@ -29,7 +29,7 @@ export class LocalSession {
   readonly #unread: string[] = [];
   #closing: Promise<void> | undefined;
 
-  constructor(conversation: Conversation, pi: AgentSession, request: Converse, exchange: Exchange) {
+  constructor(conversation: Conversation, pi: AgentSession, request: RunAgent, exchange: Exchange) {
     this.conversation = conversation;
     this.initialUsage = conversation.spent;
     this.#exchange = exchange;
@@ -80,7 +80,7 @@ export class ExternalTranscript {
   readonly #prepared: PreparedAgentSession;
   #hasTask: boolean;
 
-  constructor(request: Converse, prepared: PreparedAgentSession, exchange: Exchange) {
+  constructor(request: RunAgent, prepared: PreparedAgentSession, exchange: Exchange) {
     this.#file = transcript.openTranscript(request, exchange);
     this.#prepared = prepared;
     this.#hasTask = transcript.hasTask(sectionBranch(this.#file));

@@ -1,4 +1,4 @@
-"""An attempt's `timeoutMs`, which passes only while the agent works by itself."""
+"""An attempt's `timeoutMs`, which counts only the time in which the agent itself works."""
 
 import math
 from collections.abc import Iterator
@@ -7,55 +7,55 @@ from contextlib import contextmanager
 import anyio
 
 
-class OutOfTime(Exception):
-    pass
+class TimedOut(Exception):
+    """The block of `PausableTimeout.running` has used up its time."""
 
 
-class Clock:
+class PausableTimeout:
+    """A time limit that is shared by successive blocks, and that can be paused inside them."""
+
     def __init__(self, seconds: float | None) -> None:
         self._left = self._seconds = seconds or math.inf
+        self.has_limit = self._seconds < math.inf
         self._scope: anyio.CancelScope | None = None
         self._pauses = 0
 
     @contextmanager
-    def running(self, *, unless: bool) -> Iterator[None]:
-        with anyio.CancelScope() as scope:
-            self._scope = None if unless else scope
-            self._go_on()
+    def running(self) -> Iterator[None]:
+        """Count down during the block. If the time runs out, cancel the block and raise `TimedOut`."""
+        with anyio.CancelScope() as self._scope:
+            scope = self._scope
+            self._set_deadline()
             try:
                 yield
             finally:
                 self.stop()
         if scope.cancelled_caught:
-            raise OutOfTime
+            raise TimedOut
 
     @contextmanager
     def paused(self) -> Iterator[None]:
-        self._halt()
+        self._clear_deadline()
         self._pauses += 1
         try:
             yield
         finally:
             self._pauses -= 1
-            self._go_on()
-
-    @property
-    def has_limit(self) -> bool:
-        return self._seconds < math.inf
+            self._set_deadline()
 
     def reset(self) -> None:
         """Restore the full time, for a new session."""
         self._left = self._seconds
 
     def stop(self) -> None:
-        """For the rest of the block."""
-        self._halt()
+        """Stop counting for the rest of the running block."""
+        self._clear_deadline()
         self._scope = None
 
-    def _halt(self) -> None:
+    def _clear_deadline(self) -> None:
         if self._scope and self._scope.deadline < math.inf:
             self._left, self._scope.deadline = self._scope.deadline - anyio.current_time(), math.inf
 
-    def _go_on(self) -> None:
+    def _set_deadline(self) -> None:
         if self._scope and not self._pauses:
             self._scope.deadline = anyio.current_time() + self._left

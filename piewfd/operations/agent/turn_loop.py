@@ -1,0 +1,164 @@
+"""The turn loop of an open session: it logs the session's events, answers its questions, and saves its progress."""
+
+from collections import Counter
+from dataclasses import dataclass
+from pathlib import Path
+
+import anyio
+import msgspec
+
+from piewf_protocol import agents, events
+from piewf_protocol.base import Json
+from piewf_protocol.errors import Code, WorkflowError
+from piewf_protocol.transport import LOCAL
+from piewf_protocol.usage import Accounting
+from piewfd.harnesses.harness import AgentSession, error_of
+from piewfd.operations.agent.access import ModelAccess
+from piewfd.operations.agent.terminal.requests import AttachRequested
+from piewfd.operations.agent.timeout import PausableTimeout
+from piewfd.operations.context import OperationContext
+from piewfd.settings.schema import objection
+
+
+@dataclass
+class TurnLoop:
+    """Drives one open session to its result."""
+
+    context: OperationContext
+    request: agents.SessionRequest
+    session: AgentSession
+    time_limit: PausableTimeout
+    access: ModelAccess
+
+    async def run(self) -> Json:
+        """Handle events until the session answers, and return its result."""
+        if self.session.has_setup:
+            await self._wait_for_setup()
+        sent_notes = Counter(self.request.notes)
+        with self.time_limit.running():
+            if self._is_held:
+                self.time_limit.stop()
+            while not isinstance(event := await self.session.receive(), agents.Answered):
+                await self._handle(event, sent_notes)
+        return event.value
+
+    def log_spending(self, total: Accounting | None) -> bool:
+        """Log the part of the session's total that the log lacks, even after a crash. Return whether there was any."""
+        logged = self.context.operation.agent.attempts[-1].in_session
+        if total is None or (total.tokens <= logged.tokens and total.cost <= logged.cost + 1e-9):
+            return False
+        self.context.emit(events.AgentSpent(path=self.context.path, spent=total - logged))
+        return True
+
+    @property
+    def _is_held(self) -> bool:
+        """Whether a person controls the agent in a terminal. Neither the timeout nor the governor applies then."""
+        return self.context.operation.agent.attachment == "held"
+
+    async def _wait_for_setup(self) -> None:
+        context, event = self.context, await self.session.receive()
+        if isinstance(event, agents.Failed):
+            raise error_of(event)
+        assert isinstance(event, agents.SetUp)
+        context.emit(events.AgentSetUp(path=context.path, **msgspec.structs.asdict(event)))
+        if event.transport != LOCAL and (self.request.confined or self.request.has_tool_hooks):
+            context.warn(f"What the transport {event.transport} runs by itself is outside the sandbox and tool hooks.")
+
+    async def _handle(self, event: agents.SessionEvent, sent_notes: Counter[str]) -> None:
+        context, path, session = self.context, self.context.path, self.session
+        match event:
+            case agents.Opened():
+                self._log_opening(event)
+            case agents.Metered():
+                self.log_spending(event.spent)
+            case agents.SystemPrompt():
+                context.emit(events.AgentPrompted(path=path, system_prompt=context.pack(event.text, repeats=True)))
+            case agents.Replied():
+                context.emit(events.AgentReplied(path=path, text=context.pack(event.text)))
+                self.log_spending(event.spent)
+                self.access.replied()
+            case agents.Refused():
+                is_governed = await self.access.refused(event, paid=self.log_spending(event.spent))
+                session.send(agents.Retry() if is_governed and not self._is_held else agents.Proceed())
+            case agents.Gate():
+                await self._open_gate(event, sent_notes)
+            case agents.Warned():
+                context.warn(event.message)
+            case agents.Held():
+                self.time_limit.stop()
+                context.emit(events.AgentAttached(path=path, held=True))
+            case agents.ToolStarted():
+                context.emit(events.ToolStarted(path=path, call=event.call, name=event.name, file=event.file))
+            case agents.ToolEnded():
+                context.emit(events.ToolEnded(path=path, call=event.call, failed=event.failed))
+            case agents.ToolUse():
+                assert context.tool_hooks
+                session.send(agents.Verdict(await context.tool_hooks.check(context, event)))
+            case agents.Proposed():
+                error = await anyio.to_thread.run_sync(objection, self.request.output_schema, event.value)
+                session.send(agents.Verdict(error))
+            case agents.Failed():
+                raise self.access.after_failure(error_of(event))
+
+    def _log_opening(self, event: agents.Opened) -> None:
+        logged = self.context.operation.agent.attempts[-1].in_session
+        self.context.emit(
+            events.AgentOpened(
+                path=self.context.path,
+                session_id=event.session_id,
+                thinking=event.thinking,
+                transport=event.transport,
+                locator=event.locator,
+                forgotten=logged - event.spent if event.spent.tokens < logged.tokens else None,
+            )
+        )
+        self.log_spending(event.spent)
+        if self._is_held:
+            self.access.between_requests()
+
+    async def _open_gate(self, gate: agents.Gate, sent_notes: Counter[str]) -> None:
+        """Let the session proceed once the governor and the budget allow it, and pass on any new steering."""
+        context, is_turn = self.context, gate.before == "turn"
+        if is_turn:
+            with self.time_limit.paused():
+                await save_progress(context)
+        if is_turn and not self._is_held:
+            context.check_budget(launch=False)  # Do not wait for the governor if the budget will stop the agent.
+            with self.time_limit.paused():
+                await self.access.before_turn()
+        else:
+            self.access.between_requests()
+        await context.flush()  # Nothing more is spent while the log cannot be written.
+        notes = Counter(context.check_budget(launch=False) + context.operation.agent.steering)
+        if is_turn and not self.request.display and context.attach_requests.get(context.path):
+            raise AttachRequested
+        for text in (notes - sent_notes).elements():
+            self.session.send(agents.Steer(text))
+        sent_notes |= notes
+        self.session.send(agents.Proceed())
+
+
+async def save_progress(context: OperationContext) -> None:
+    """Put the agent's transcript and edits on disk and log that, so that the two still agree after a power cut."""
+    progress, attempt = context.operation.agent, context.operation.agent.attempts[-1]
+    length = await anyio.to_thread.run_sync(_length_of, context.directory / attempt.transcript)
+    if progress.has_unsaved_edits:
+        try:
+            await context.save_files()
+        except WorkflowError as error:
+            if error.code not in (Code.WORKTREE_FAILED, Code.STORAGE_FAILED):
+                raise
+            return  # A power cut only goes back further, and the operation's final commit reports the error.
+    elif length == attempt.saved:
+        return
+    sync_transcript(context)
+    context.emit(events.AgentSaved(path=context.path, length=length))
+
+
+def sync_transcript(context: OperationContext) -> None:
+    """Have the latest attempt's transcript synced to disk before the next event is."""
+    context.sync_with_next_event(context.operation.agent.attempts[-1].transcript)
+
+
+def _length_of(file: Path) -> int:
+    return file.stat().st_size if file.exists() else 0
