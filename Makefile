@@ -11,8 +11,9 @@ setup: .venv/installed
 demo: setup
 	@$(WITH_RUNTIME) $(BIN)/piewfctl demo
 
-# Leaves out the tests that need Pi, a browser or a daemon's own process, and those of git and dependencies.
-SLOW := tests/e2e tests/piewfd/harnesses tests/piewfd/workspaces tests/piewfctl/test_runtime.py
+# `make quick` leaves these out. They need Pi, a browser, processes of their own or much git, or try thousands of cases.
+SLOW := tests/e2e tests/piewfctl/test_runtime.py \
+	$(addprefix tests/piewfd/,harnesses workspaces engine/replay languages/script/test_workers.py views/test_patches.py)
 
 quick: test-typescript
 	$(BIN)/pytest -q -n "$$(nproc)" --dist worksteal $(addprefix --ignore=,$(SLOW))

@@ -143,3 +143,30 @@ def test_a_fork_keeps_the_sandbox(world):
     run = world.ended(dot(graph + "start -> a -> b -> exit"), sandbox="bubblewrap")
 
     assert (notes(world, world.fork(run, "a")), outside.read_text()) == (["a", "b"], "untouched")
+
+
+def test_a_visit_is_chosen_by_its_number_and_a_bad_point_lists_the_good_ones(world):
+    graph = command("lap", step(world, "lap", "test $(wc -l < notes) = 3 || { cat notes; exit 1; }"))
+    run = world.ended(dot(graph + 'start -> lap -> lap\nlap -> exit [condition="outcome=succeeded"]'))
+    ran(world)
+
+    for at, laps in [("lap", 0), ("lap@1", 2), ("lap@2", 1), ("@1", 3), (1, 3)]:
+        assert (notes(world, world.fork(run, at)), len(ran(world))) == (["lap"] * 3, laps)
+
+    for at in ("lop", "lap@4", "lap@0", "exit", "", "0", "-1", "9999"):
+        done = world.ctl("fork", run, f"--at={at}")
+        assert (done.returncode, done.stderr.split()[0]) == (1, "INVALID_METADATA:")
+        assert f"from 1 to {world.status(run).last_seq}" in done.stderr
+        assert "  lap@1\n  lap@2\n  lap@3" in done.stderr
+    assert "Did you mean lap?" in refusal(world.fork, run, "lop").message
+
+
+def test_a_fork_at_any_event_runs_exactly_what_had_not_ended(world):
+    script = f"return withWorktree('w', async () => {{ await {shell(world, 'a')}; await {shell(world, 'b')}; }})"
+    run = world.ended(script)
+    ends = [each["seq"] for each in world.events(run, "operation.completed") if "shell" in each["path"]]
+    ran(world)
+
+    for seq in range(1, world.status(run).last_seq + 1):
+        assert notes(world, world.fork(run, seq)) == ["a", "b"]
+        assert ran(world) == [name for name, end in zip("ab", ends, strict=True) if end > seq]

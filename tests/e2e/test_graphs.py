@@ -102,3 +102,15 @@ def test_timeouts_managers_and_the_watchdog_end_what_hangs(world):
     gate, graph = hanging("stalled")
     assert "no sign of life for 1 s" in world.failure(dot(graph + 'stall_timeout="1s"')).message
     assert not any(map(alive, gate.arrivals))
+
+
+def test_a_long_loops_log_grows_in_line_with_its_steps(world):
+    def stored(steps):
+        graph = command("work", "seq 50") + node("think", shape="diamond") + "start -> work -> think -> work\n"
+        graph += f'think -> exit [condition="internal.node_visit_count >= {steps // 2}"]'
+        run = world.ended(None, **configured(world, graph, '[run.sandbox.local]\nworktree_mode = "never"'))
+        assert len(world.result(run)["path"]) == steps + 2
+        folder = world.directory(run)
+        return sum(file.stat().st_size for file in [folder / "events.jsonl", *folder.glob("blobs/*")])
+
+    assert 9 < stored(1000) / stored(100) < 10.3

@@ -66,9 +66,8 @@ def test_a_script_shows_each_worktree_less_what_a_lender_did(engine):
         *(f"# y: piewf/{run[:8]}/y", "c +1 -0"),
     ]
     assert (stat(engine, run, "first")[:-1], stat(engine, run, "@y")[:-1]) == (["a +1 -0"], ["c +1 -0"])
-    assert engine.git("ls-tree", "--name-only", tree_after(engine, engine.project, patch(engine, run))).split()[
-        1:
-    ] == list("abc")
+    tree = tree_after(engine, engine.project, patch(engine, run))
+    assert engine.git("ls-tree", "--name-only", tree).split()[1:] == list("abc")
 
 
 def test_a_run_with_no_worktree_says_so(engine):

@@ -10,33 +10,6 @@ from tests.support.graphs import command, dot, node
 from tests.support.world import alive, bash, refusal, until
 
 
-def test_a_visit_is_chosen_by_its_number_and_a_bad_point_lists_the_good_ones(engine):
-    graph = command("lap", step(engine, "lap", "test $(wc -l < notes) = 3 || { cat notes; exit 1; }"))
-    run = engine.ended(dot(graph + 'start -> lap -> lap\nlap -> exit [condition="outcome=succeeded"]'))
-    ran(engine)
-
-    for at, laps in [("lap", 0), ("lap@1", 2), ("lap@2", 1), ("@1", 3), (1, 3)]:
-        assert (notes(engine, engine.fork(run, at)), len(ran(engine))) == (["lap"] * 3, laps)
-
-    for at in ("lop", "lap@4", "lap@0", "exit", "", "0", "-1", "9999"):
-        done = engine.ctl("fork", run, f"--at={at}")
-        assert (done.returncode, done.stderr.split()[0]) == (1, "INVALID_METADATA:")
-        assert f"from 1 to {engine.status(run).last_seq}" in done.stderr
-        assert "  lap@1\n  lap@2\n  lap@3" in done.stderr
-    assert "Did you mean lap?" in refusal(engine.fork, run, "lop").message
-
-
-def test_a_fork_at_any_event_runs_exactly_what_had_not_ended(engine):
-    script = f"return withWorktree('w', async () => {{ await {shell(engine, 'a')}; await {shell(engine, 'b')}; }})"
-    run = engine.ended(script)
-    ends = [each["seq"] for each in engine.events(run, "operation.completed") if "shell" in each["path"]]
-    ran(engine)
-
-    for seq in range(1, engine.status(run).last_seq + 1):
-        assert notes(engine, engine.fork(run, seq)) == ["a", "b"]
-        assert ran(engine) == [name for name, end in zip("ab", ends, strict=True) if end > seq]
-
-
 def test_paths_and_branches_that_a_script_holds_are_the_forks_own_and_repeat_nothing(engine):
     script = """
         const tree = await withWorktree("w", async (tree) => tree);

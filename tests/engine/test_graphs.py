@@ -138,7 +138,7 @@ def test_a_graph_with_mistakes_is_refused_with_their_lines(engine):
 
 CONFIGURATION = """
 [run.inputs]
-who = "engine"
+who = "world"
 [run.sandbox.env]
 GIVEN_TOKEN = "{{ env.MY_TOKEN }}"
 [[run.prepare.steps]]
@@ -235,15 +235,3 @@ def test_outside_a_repository_a_graph_works_in_place(engine):
 
     assert (folder / "made").exists() and stages(engine, run)[1] == ("a", "skipped")
     assert "in no git repository" in engine.status(run).warnings[0]
-
-
-def test_a_long_loops_log_grows_in_line_with_its_steps(engine):
-    def stored(steps):
-        graph = command("work", "seq 50") + node("think", shape="diamond") + "start -> work -> think -> work\n"
-        graph += f'think -> exit [condition="internal.node_visit_count >= {steps // 2}"]'
-        run = engine.ended(None, **configured(engine, graph, '[run.sandbox.local]\nworktree_mode = "never"'))
-        assert len(engine.result(run)["path"]) == steps + 2
-        folder = engine.directory(run)
-        return sum(file.stat().st_size for file in [folder / "events.jsonl", *folder.glob("blobs/*")])
-
-    assert 9 < stored(1000) / stored(100) < 10.3
