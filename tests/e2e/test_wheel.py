@@ -54,6 +54,11 @@ def test_the_wheel_holds_three_packages_and_serves_the_cli_and_pi_away_from_the_
     assert Path(world.daemon.cmdline()[0]).parent == python.parent
     assert world.output("-c", "import piewfd; print(piewfd.__path__[0])", program=python) == str(packages / "piewfd")
 
+    # The page and the shim reach the module of formats by links, which the wheel turns into files.
+    [run] = json.loads(world.output("list", "--json"))
+    world.output("report", run["runId"], "-o", "report.html")
+    assert "function coarseDuration" in (world.project / "report.html").read_text()
+
     # The wheel's shim takes the place of the checkout's, and starts the wheel's daemon.
     world.stop_daemon()
     world.output("pi", "install")
