@@ -3,9 +3,7 @@
 The tree builds a `Grouping` from a run's state in one pass. The timeline keeps one, and updates it after each event.
 """
 
-from collections import Counter
-from collections.abc import Iterator
-from itertools import pairwise
+from itertools import pairwise, takewhile
 
 from msgspec import Struct
 
@@ -30,7 +28,8 @@ class Row(Struct, eq=False):
     seq: int
     """The event that added the row. Rows with the same parent are in this order."""
     created_at: int
-    parent: "Row | None"
+    ancestors: tuple["Row", ...]
+    """Its parent first, and the root last."""
     operation: Operation | None = None
     phase: str | None = None
     scope: Scope = ()
@@ -52,10 +51,11 @@ class Row(Struct, eq=False):
     @property
     def tally(self) -> Tally:
         """The number of operations below the row, by state."""
-        tally = Counter[OperationStatus]()
+        tally: Tally = {}
         for (state, _), number in self.counts.items():
-            tally[state] += number
-        return dict(+tally)
+            if number:
+                tally[state] = tally.get(state, 0) + number
+        return tally
 
     @property
     def is_merged(self) -> bool:
@@ -66,23 +66,14 @@ class Row(Struct, eq=False):
         """Return the row on whose line this one is shown: itself, or a descendant if it is merged."""
         return next(iter(self.children.values())).unmerged() if self.is_merged else self
 
-    def ancestors(self) -> Iterator["Row"]:
-        """Yield the row's parent first, and the root last."""
-        row = self.parent
-        while row:
-            yield row
-            row = row.parent
-
     def position(self) -> tuple[str | None, list[str]]:
         """Return the ID of the row that this one is shown under, and the names of the merged scopes in between.
 
         A repeated name is left out, since a graph's branch, its node and the node's work may all have the same one.
         """
-        names, parent = [self.title], self.parent
-        while parent and parent.is_merged:
-            names.insert(0, parent.title)
-            parent = parent.parent
-        parent_id = parent.id if parent and parent.parent else None
+        merged = list(takewhile(lambda each: each.is_merged, self.ancestors))
+        names = [*(each.title for each in reversed(merged)), self.title]
+        parent_id = self.ancestors[len(merged)].id or None
         return parent_id, [name for name, inner in pairwise(names) if name != inner]
 
     def count_shown_as(self, *wanted: DisplayState) -> int:
@@ -97,15 +88,17 @@ class Row(Struct, eq=False):
         spent = operation.spent if operation.agent.attempts else _NOTHING_SPENT
         old_states, old_spent = self.counted or (None, _NOTHING_SPENT)
         self.counted, added = (states, spent), None if spent == old_spent else spent - old_spent
-        for row in self.ancestors():
+        started_at = operation.started_at
+        for row in self.ancestors:
             if old_states:
                 row.counts[old_states] -= 1
             row.counts[states] = row.counts.get(states, 0) + 1
             if added:
                 row.spent += added
-            if started_at := operation.started_at:
-                row.started_at = min(row.started_at or started_at, started_at)
-            row.last_event_at = max(row.last_event_at or at, at)
+            if started_at and (row.started_at is None or started_at < row.started_at):
+                row.started_at = started_at
+            if row.last_event_at is None or at > row.last_event_at:
+                row.last_event_at = at
 
 
 class Grouping:
@@ -114,7 +107,7 @@ class Grouping:
     def __init__(self, run: RunState) -> None:
         """Start with no rows. `of` adds all that the run has."""
         self._run = run
-        self.root = Row("", "run", 0, 0, None)
+        self.root = Row("", "run", 0, 0, ())
         self.operations: dict[str, Row] = {}
         self.scopes: dict[tuple[str | None, Scope], list[Row]] = {}
         """The rows of each scope, by phase and scope."""
@@ -135,7 +128,7 @@ class Grouping:
     def phase(self, name: str, seq: int = 0, at: int = 0) -> Row:
         """Return a phase's row, and add it first if it is new."""
         if (id := f"phase {name}") not in self.root.children:
-            self.root.children[id] = Row(id, "phase", seq, at, self.root, phase=name)
+            self.root.children[id] = Row(id, "phase", seq, at, (self.root,), phase=name)
         return self.root.children[id]
 
     def add(self, operation: Operation) -> Row:
@@ -149,11 +142,12 @@ class Grouping:
             if frame.kind == "worktree":
                 continue
             if (id := f"{parent.id} / {scope_path((frame,))}") not in parent.children:
-                row = Row(id, "scope", request.seq, request.at, parent, phase=request.phase, scope=request.scope[:end])
+                ancestors = parent, *parent.ancestors
+                row = Row(id, "scope", request.seq, request.at, ancestors, None, request.phase, request.scope[:end])
                 parent.children[id] = row
                 self.scopes.setdefault((row.phase, row.scope), []).append(row)
             parent = parent.children[id]
-        row = Row(request.path, operation.shown_kind, request.seq, request.at, parent, operation)
+        row = Row(request.path, operation.shown_kind, request.seq, request.at, (parent, *parent.ancestors), operation)
         self.operations[row.id] = parent.children[row.id] = row
         return row
 

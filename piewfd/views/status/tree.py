@@ -45,7 +45,7 @@ def tree(
     root, waiting_on = grouping.root, waiting_on or list(obstacles(run))
     rows = grouping.operations.values()
     included = set(rows if limit is None else heapq.nlargest(limit, rows, key=_priority))
-    included_below = Counter(ancestor for row in included for ancestor in row.ancestors())
+    included_below = Counter(ancestor for row in included for ancestor in row.ancestors)
     included |= {*included_below, *_nearest_phases(root, run.phase, limit)}
     builder = _NodeBuilder(run, grouping, now, last_lines, included, included_below, is_brief=limit is not None)
     return Tree(
@@ -117,7 +117,7 @@ class _NodeBuilder:
             accounting=row.spent if row.children or not row.operation else None,
             children=self.children(row),
             hidden=self.hidden(row),
-            tally=row.tally if row.children else {},
+            tally=row.tally,
         )
         if not row.operation:
             return node

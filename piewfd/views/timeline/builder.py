@@ -62,6 +62,7 @@ class TimelineBuilder:
         self._idle: IdlePeriod | None = None
         self._histories: dict[str, OperationHistory] = {}
         self._unfinished: dict[str, OperationHistory] = {}
+        self._stale_totals: dict[Row, int] = {}  # when each changed; totals are updated only when they are asked for
         self._open_scopes: dict[Scope, None] = {}
         self._open_calls: dict[str, dict[str, ToolSpan]] = {}
         self._graph_seq = created.seq
@@ -84,6 +85,9 @@ class TimelineBuilder:
 
     def timeline(self, directory: Path, now: int, after: int = 0, waiting_on: list[Obstacle] | None = None) -> Timeline:
         """Return what changed after the event `after`. `waiting_on` replaces the obstacles in the log."""
+        while self._stale_totals:
+            row, at = self._stale_totals.popitem()
+            row.update_totals(at)
         state, created, waiting_on = self.state, self.state.created, waiting_on or list(obstacles(self.state))
         about, fork = summary(state, directory, now), created.ancestry.fork if created.ancestry else None
         unfinished = (history.operation for history in self._unfinished.values())
@@ -91,7 +95,7 @@ class TimelineBuilder:
         stalled = [path for path in state.running if state.operations[path].is_stalled(now)]
         # No event marks the start of a stall, so stalled rows are sent every time.
         changed = dict.fromkeys([*self._rows.since(after), *(self._histories[path].row for path in stalled)])
-        rows = (row for row in changed if row.parent and not row.is_merged)
+        rows = (row for row in changed if row.ancestors and not row.is_merged)
         return Timeline(
             run=replace(about, error=about.error and without_tool_output(about.error)),
             at=now,
@@ -189,13 +193,14 @@ class TimelineBuilder:
         self._histories[row.id] = self._unfinished[row.id] = history
         self.commits.add_to_stage(history)
         # A scope gets a line of its own with its second child, and its first child then moves under that line.
-        scopes = (each for each in row.ancestors() if each.kind == "scope" and len(each.children) == 2)
+        scopes = (each for each in row.ancestors if each.kind == "scope" and len(each.children) == 2)
         self._mark_changed(next(iter(scope.children.values())).unmerged() for scope in scopes)
 
     def _update(self, history: OperationHistory, at: int) -> None:
         operation = history.operation
         history.update(at)
-        self._mark_changed([*history.row.ancestors(), history.row])
+        self._stale_totals[history.row] = at
+        self._mark_changed([*history.row.ancestors, history.row])
         if operation.state not in ("running", "waiting_for_child", "queued"):
             self._abort_calls(operation.path, at)
         if history.ended_at is not None:

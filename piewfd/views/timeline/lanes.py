@@ -34,7 +34,6 @@ class OperationHistory(msgspec.Struct):
     def update(self, at: int) -> None:
         """Start a new segment, or end the last one, if the operation's state changed at that time."""
         operation = self.operation
-        self.row.update_totals(at)
         if operation.state in FINISHED:
             self.ended_at = at
             if operation.reused_from:
@@ -57,7 +56,7 @@ def lane_of(row: Row, history: OperationHistory | None, grouping: Grouping, now:
         ended_at=row.last_event_at or row.created_at if state in FINISHED else None,
         parent=parent,
         scope=scopes,
-        tally=row.tally if row.children else {},
+        tally=row.tally,
         cost=row.spent.cost,
     )
     if history is None:
