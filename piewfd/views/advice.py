@@ -79,9 +79,8 @@ def _failure_advice(run: RunState, error: Failure) -> Iterator[Advice]:
     if error.next_step:
         yield Advice("To go on", error.next_step.command)
     elif needs_edit(run):
-        yield Advice(
-            "A plain retry would fail in the same way. Edit the script, and then", retry_edited_advice(run).command
-        )
+        purpose = "A plain retry would fail in the same way. Edit the script, and then"
+        yield Advice(purpose, retry_edited_advice(run).command)
         if error.code == Code.SCRIPT_ERROR and any(each.request.kind in ("agent", "shell") for each in run.settled):
             yield advice("If an answer was at fault instead, give `--rerun` its path from", "retry", run, "--plan")
     else:

@@ -38,7 +38,8 @@ def obstacles(run: RunState) -> Iterator[Obstacle]:
         yield question_obstacle(run, question)
     for delay in run.delays:
         yield _delay_obstacle(run, delay)
-    yield from {(each.cause, each.message): _remote_obstacle(run, each) for each in run.remote_blocks.values()}.values()
+    distinct = {(each.cause, each.message): each for each in run.remote_blocks.values()}
+    yield from (_remote_obstacle(run, each) for each in distinct.values())
     held = [agent for path in run.running if (agent := run.operations[path]).attached == "held"]
     for number in sorted(agent.number for agent in held):
         yield Obstacle("hold", f"A person holds agent {number} in a terminal. It goes on when they quit that Pi.")

@@ -50,7 +50,7 @@ def reasons(run: RunState, waiting_on: list[Obstacle], outside: OutsideFacts, no
 def _end_reason(run: RunState, overtaken_by: str | None) -> Reason:
     if run.error:
         error, details = without_tool_output(run.error), list(_failure_details(run))
-        command = error.next_step.command if error.next_step else None
+        command = error.next_step.command if error.next_step and str(error).endswith(error.next_step.command) else None
         return Reason("failed", str(error), details, advice_after_end(run), command=command)
     if run.state == "stopped":
         return Reason("stopped", "The run was stopped.", advice=advice_after_end(run))
