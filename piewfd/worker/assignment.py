@@ -129,7 +129,7 @@ class Assignment:
         await repeat_setup(context, checkout.repository, checkout.worktree)
         for warning in launch.warnings:
             context.warn(warning)
-        handler = language.spec_type.handlers[kind](task.subject, options, context)
+        handler = language.spec_type.handlers()[kind](task.subject, options, context)
         assert handler.pool
         async with AsyncExitStack() as stack:
             facts = RunFacts(context.run_id, "", task.workflow, None, msgspec.Raw(b"null"))

@@ -60,13 +60,16 @@ def test_a_paste_of_several_lines_is_one_answer(world):
 
 
 @pytest.mark.cold
-def test_a_run_that_is_evicted_at_a_question_wakes_with_all_that_it_knew(world):
-    run = world.launch("""
+@pytest.mark.parametrize("programs", [1, 2], ids=["as the run's own", "under workflow()"])
+def test_a_script_that_is_evicted_at_a_question_wakes_with_all_that_it_knew(world, programs):
+    script = """
         const seen = [(await shell("echo once | tee -a log")).stdout];
         log("asking");
         return [...seen, await ask({ name: "word", prompt: "Which?" })];
-    """)
-    until(lambda: "program evicted" in locations.daemon_log(world.env).read_text())
+    """
+    world.write("inner.js", script)
+    run = world.launch(script if programs == 1 else "return workflow({ scriptPath: 'inner.js' })")
+    until(lambda: locations.daemon_log(world.env).read_text().count("program evicted") == programs)
 
     world.respond(run, name="word", text="twice")
 

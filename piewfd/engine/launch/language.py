@@ -20,6 +20,7 @@ from piewfd.engine.program import Program
 from piewfd.engine.services import Services
 from piewfd.operations.handler import Handlers
 from piewfd.operations.run_context import RunPolicy
+from piewfd.operations.table import HANDLERS
 from piewfd.sandbox.confinement import SandboxPolicy
 
 
@@ -28,12 +29,16 @@ class ProgramSpec(ABC):
     """All that a run's program is made from. Two are equal if a retry from one to the other is no edit."""
 
     language: ClassVar[str]
-    handlers: ClassVar[Handlers]
-    """The handler for each kind of operation that the program can ask for."""
+    own_handlers: ClassVar[Handlers] = {}
+    """The kinds of operation that only this language has, or has in its own way."""
 
     source: str
     args: bytes = field(compare=False)
     """As JSON. No retry can change them."""
+
+    @classmethod
+    def handlers(cls) -> Handlers:
+        return {**HANDLERS, **cls.own_handlers}
 
     @abstractmethod
     def open(self, created: RunCreated) -> AbstractAsyncContextManager[Program]:

@@ -81,7 +81,7 @@ class Run:
         )
         self._worktrees = Worktrees(run, services.git_locks)
         self._remote = RemoteDispatcher(run, services.cluster, self._worktrees)
-        self._executor = Executor(run, spec.handlers, self._remote)
+        self._executor = Executor(run, spec.handlers(), self._remote)
         self._resources = LiveResources(
             self._admission, self._worktrees, services.sessions, services.harness, self._resolver(catalog)
         )

@@ -88,7 +88,7 @@ async def plan_in_memory(
 
     async def play() -> RetryPlanner:
         lineage = await earlier_runs.lineage([created])
-        planner = RetryPlanner(created, lineage, earlier_runs, failing_again, spec.handlers)
+        planner = RetryPlanner(created, lineage, earlier_runs, failing_again, spec.handlers())
         async with spec.open(created) as program:
             planner.result = await Replay(planner.state, planner, lineage).play(program, planner)
         return planner

@@ -17,7 +17,6 @@ from piewfd.languages.graph.launch.workspace import with_settled_mode
 from piewfd.languages.graph.operations.handlers import GRAPH_HANDLERS
 from piewfd.languages.graph.operations.tool_hooks import GraphToolHooks
 from piewfd.operations.run_context import RunPolicy
-from piewfd.operations.table import HANDLERS
 from piewfd.sandbox.confinement import SandboxPolicy
 
 
@@ -26,7 +25,7 @@ class GraphSpec(ProgramSpec):
     """A graph's source and its compiled form, which is stored so that no file is read again."""
 
     language = "dot"
-    handlers = {**HANDLERS, **GRAPH_HANDLERS}
+    own_handlers = GRAPH_HANDLERS
 
     compiled: CompiledGraph
 

@@ -25,7 +25,6 @@ from piewfd.languages.script.functions import FunctionHandler, SpecWithScripts
 from piewfd.languages.script.saved import SavedScripts
 from piewfd.languages.script.workers import ScriptWorkers
 from piewfd.operations.shell.handler import ShellHandler, require_fit_for_sandbox
-from piewfd.operations.table import HANDLERS
 
 _NAME = re.compile(r"[\w:-]{1,200}")
 _OFTEN_CAUGHT = (Code.MISSING_WORKFLOW, Code.UNKNOWN_AGENT_TYPE)
@@ -37,7 +36,7 @@ class ScriptSpec(SpecWithScripts):
     """A script with its arguments."""
 
     language = "javascript"
-    handlers = {**HANDLERS, "function": FunctionHandler}
+    own_handlers = {"function": FunctionHandler}
 
     def open(self, created: RunCreated) -> AbstractAsyncContextManager[Program]:
         budget = BudgetSnapshot(created.token_limit, 0)
@@ -51,7 +50,7 @@ class ScriptLanguage(Language):
 
     def __init__(self, tasks: TaskGroup, services: Services) -> None:
         super().__init__(tasks, services)
-        primitives = [kind for kind, handler in ScriptSpec.handlers.items() if handler.is_primitive]
+        primitives = [kind for kind, handler in ScriptSpec.handlers().items() if handler.is_primitive]
         self._scripts = SavedScripts(ScriptWorkers(tasks, primitives=primitives))
 
     def load(self, source: str, args: bytes, compiled: bytes | None) -> ScriptSpec:

@@ -1,0 +1,86 @@
+"""Every program takes the one replay loop: a run's own, and a script under `workflow()`."""
+
+import json
+
+import pytest
+
+from tests.support.claude import META, save
+from tests.support.world import until
+
+
+@pytest.fixture(params=["as the run's own", "under workflow()"])
+def script_for(request, engine):
+    """Give the text to launch so that `body` runs in one of the two places."""
+
+    def script_for(body):
+        if request.param == "as the run's own":
+            return f"{META}\n{body}"
+        save(engine, "inner", body)
+        return "return workflow('inner')"
+
+    return script_for
+
+
+def test_a_retry_delivers_reused_outcomes_in_their_first_order_even_after_a_crash(engine, script_for):
+    gate = engine.gate()
+    script = script_for(f"""
+        const order = [];
+        await Promise.all(["@hold slow", "quick"].map(async (task) => {{
+          await agent(task);
+          order.push(await agent(`after ${{order.length}} ${{task.slice(-4)}}`));
+        }}));
+        if ((await shell({json.dumps(f'test -n "$FIXED" && {{ {gate.command}; }}')})).exitCode) throw Error("red");
+        return order;
+    """)
+    failed = engine.launch(script)
+    until(lambda: len(engine.events(failed, "operation.completed")) == 2)
+    engine.model.release("slow")
+    assert engine.wait(failed).state == "failed"
+    paid_for = list(engine.tasks)
+
+    engine.env["FIXED"] = "yes"
+    [check] = (each["path"] for each in engine.events(failed, "shell.started"))
+    retry = engine.retry(failed, rerun=[check])
+    gate.reached()
+    engine.crash()
+    gate.open()
+
+    assert engine.result(retry) == ["echo:after 0 uick", "echo:after 1 slow"]
+    assert (engine.tasks, engine.status(retry).warnings) == (paid_for, [])
+
+
+def test_a_cleared_timer_is_cancelled_once_and_never_fires(engine, script_for):
+    gate = engine.gate()
+    script = script_for(f"""
+        let rang = false;
+        const timer = setTimeout(() => (rang = true), 3_600_000);
+        await agent("first");
+        clearTimeout(timer);
+        await shell({json.dumps(gate.command)});
+        return rang;
+    """)
+    run = engine.launch(script, dialect="claude")
+    gate.reached()
+    [timer], [cancelled] = engine.events(run, "wait.started"), engine.events(run, "operation.cancelled")
+    assert cancelled["path"] == timer["path"]
+
+    engine.crash()
+    gate.open()
+
+    assert engine.result(run) is False
+    assert len(engine.events(run, "wait.started", "operation.cancelled")) == 2
+    assert engine.retried(run)[1] == []
+
+
+def test_a_timer_that_is_cleared_after_it_was_due_is_not_delivered(engine, script_for):
+    script = script_for("""
+        const rang = [];
+        const timers = [0, 1, 2].map((index) => setTimeout(() => (rang.push(index), timers.forEach(clearTimeout)), 0));
+        await new Promise((resolve) => setTimeout(resolve, 50));
+        return rang;
+    """)
+
+    run = engine.ended(script, dialect="claude")
+
+    assert engine.result(run) == [0]
+    assert engine.result(engine.retry(run)) == [0]
