@@ -11,7 +11,7 @@ import type { StartupState } from "./session.ts";
 import type { Command } from "./tools/declarations.ts";
 
 export { renderCall, renderMessage, renderReceipt, renderResult } from "./draw/conversation.ts";
-export { execute } from "./tools/index.ts";
+export { execute } from "./tools/handlers.ts";
 
 /** Creates the session object, and starts the widget and the release notice if there is a UI. */
 export function openSession(pi: ExtensionAPI, startup: StartupState, hasWidget: boolean): LiveSession {
@@ -26,8 +26,8 @@ export function openSession(pi: ExtensionAPI, startup: StartupState, hasWidget: 
   return session;
 }
 
-export async function navigate(pi: ExtensionAPI, session: LiveSession, command: Command, args: string): Promise<void> {
-  await (await import("./navigator/index.ts")).navigate(pi, session, command, args);
+export async function navigate(session: LiveSession, command: Command, args: string): Promise<void> {
+  await (await import("./navigator/index.ts")).navigate(session, command, args);
 }
 
 /** Shows this version's changelog once. Pi's own notice is off: it skips first installs, and needs the TUI. */

@@ -80,11 +80,11 @@ export default function piewf(pi: ExtensionAPI): void {
   pi.on("message_start", () => session?.inbox.acknowledge());
   pi.on("turn_end", () => session?.inbox.turnEnded());
   pi.on("agent_settled", ({ aborted }) => {
-    session?.aborts.agentSettled();
+    session?.foreground.aborts.agentSettled();
     session?.inbox.onIdle({ mayStartTurn: !aborted });
   });
-  pi.on("session_before_switch", () => session?.aborts.sessionSwitching());
-  pi.on("session_before_fork", () => session?.aborts.sessionSwitching());
+  pi.on("session_before_switch", () => session?.foreground.aborts.sessionSwitching());
+  pi.on("session_before_fork", () => session?.foreground.aborts.sessionSwitching());
   pi.on("session_shutdown", ({ reason }) => close(reason === "reload"));
 }
 
@@ -135,7 +135,7 @@ function register(pi: ExtensionAPI, settings: Settings, getSession: SessionGette
     });
   }
   for (const [command, description] of Object.entries(COMMANDS) as [Command, string][]) {
-    const handler = async (args: string) => (await load()).navigate(pi, await getSession(), command, args);
+    const handler = async (args: string) => (await load()).navigate(await getSession(), command, args);
     const getArgumentCompletions = command === "workflow" ? completions : undefined;
     pi.registerCommand(command, { description, handler, getArgumentCompletions });
   }

@@ -1,17 +1,22 @@
-/** Implements `Session`: it owns the daemon client and the parts that act on the daemon's notifications. */
+/** Implements `Session`: it owns the daemon client, describes this Pi to the daemon, and dispatches notifications. */
 
 import { setMaxListeners } from "node:events";
-import type { ExtensionAPI, ExtensionContext } from "@earendil-works/pi-coding-agent";
-import { callerContext, hasDecidedTrust } from "./caller.ts";
+import { existsSync, realpathSync } from "node:fs";
+import {
+  type ExtensionAPI,
+  type ExtensionContext,
+  hasTrustRequiringProjectResources,
+  parseArgs,
+  type ToolInfo,
+} from "@earendil-works/pi-coding-agent";
 import { DaemonClient } from "./daemon/client.ts";
 import { messageOf } from "./daemon/errors.ts";
-import { AbortHandler } from "./delivery/aborts.ts";
 import { ForegroundCalls } from "./delivery/foreground.ts";
 import { Inbox } from "./delivery/inbox.ts";
 import { QuestionDialogs } from "./delivery/questions.ts";
 import { handleWelcome } from "./delivery/welcome.ts";
 import { plain } from "./draw/text.ts";
-import type { Context, Methods } from "./protocol.ts";
+import type { Context, Methods, SessionTools } from "./protocol.ts";
 import { ScriptTools } from "./script-tools.ts";
 import type { EventName, Session, SessionEvents, StartupState } from "./session.ts";
 import { isInactive } from "./states.ts";
@@ -24,16 +29,15 @@ type Listener = (params: never) => unknown;
 
 export class LiveSession implements Session {
   readonly id: string;
+  readonly pi: ExtensionAPI;
   readonly ctx: ExtensionContext;
   readonly signal: AbortSignal;
   readonly questions: QuestionDialogs;
   readonly inbox: Inbox;
-  readonly aborts: AbortHandler;
   readonly foreground: ForegroundCalls;
   readonly scriptTools: ScriptTools;
   lostAt: number | undefined;
 
-  readonly #pi: ExtensionAPI;
   /** It is read once as the session starts, because project files may appear later. */
   readonly #isTrustDecided: boolean;
   readonly #client: DaemonClient;
@@ -46,7 +50,7 @@ export class LiveSession implements Session {
 
   constructor(pi: ExtensionAPI, startup: StartupState) {
     const { ctx } = startup;
-    this.#pi = pi;
+    this.pi = pi;
     this.#isTrustDecided = hasDecidedTrust(ctx);
     this.id = ctx.sessionManager.getSessionId();
     this.ctx = ctx;
@@ -63,9 +67,8 @@ export class LiveSession implements Session {
       needsDaemon: () => this.#activeRuns.size > 0,
     });
     this.questions = new QuestionDialogs(this);
-    this.inbox = new Inbox(pi, this, this.questions, startup);
-    this.aborts = new AbortHandler(this);
-    this.foreground = new ForegroundCalls(this, this.inbox, this.aborts);
+    this.inbox = new Inbox(this, this.questions, startup);
+    this.foreground = new ForegroundCalls(this, this.inbox);
     this.scriptTools = new ScriptTools(this, this.inbox);
     handleWelcome(this);
 
@@ -102,7 +105,16 @@ export class LiveSession implements Session {
   }
 
   context(): Context {
-    return callerContext(this.#pi, this.ctx, this.#isTrustDecided);
+    const { pi, ctx } = this;
+    const { PIEWF_LAUNCHER_PI, PIEWF_LAUNCHER_NODE, ...env } = process.env as Record<string, string>;
+    return {
+      cwd: ctx.cwd,
+      env: { ...env, ...launcherVariables() },
+      sessionId: ctx.sessionManager.getSessionId(),
+      trusted: ctx.isProjectTrusted() && (this.#isTrustDecided || undefined), // The daemon decides if Pi has not.
+      model: ctx.model && `${ctx.model.provider}/${ctx.model.id}:${pi.getThinkingLevel()}`,
+      tools: sessionTools(pi),
+    };
   }
 
   on<N extends EventName>(event: N, listener: (params: SessionEvents[N]) => unknown, until?: AbortSignal): () => void {
@@ -138,11 +150,11 @@ export class LiveSession implements Session {
   }
 
   async whileBlocked<T>(label: string, dialog: () => Promise<T>): Promise<T> {
-    if (this.#openDialogs++ === 0) this.#pi.events.emit(BLOCKED, { active: true, label });
+    if (this.#openDialogs++ === 0) this.pi.events.emit(BLOCKED, { active: true, label });
     try {
       return await dialog();
     } finally {
-      if (--this.#openDialogs === 0 && !this.signal.aborted) this.#pi.events.emit(BLOCKED, { active: false });
+      if (--this.#openDialogs === 0 && !this.signal.aborted) this.pi.events.emit(BLOCKED, { active: false });
     }
   }
 
@@ -165,4 +177,37 @@ function isStale(ctx: ExtensionContext): boolean {
   } catch {
     return true;
   }
+}
+
+/** Reports whether Pi made a trust decision. It trusts a folder with no project resources without making one. */
+function hasDecidedTrust(ctx: ExtensionContext): boolean {
+  return hasTrustRequiringProjectResources(ctx.cwd) || parseArgs(process.argv.slice(2)).projectTrustOverride === true;
+}
+
+/** Returns the variables that make agents run in this same Pi, whatever is on PATH. */
+function launcherVariables(): Record<string, string> {
+  const script = process.argv[1] ?? "";
+  const isOneBinary = /\$bunfs|~BUN/.test(script) || script === process.execPath;
+  if (isOneBinary) return { PIEWF_LAUNCHER_PI: process.execPath };
+  // A program that embeds Pi has its own process title, and cannot be run as `pi`.
+  if (!["pi", "pi-rpc"].includes(process.title) || !existsSync(script)) return {};
+  return { PIEWF_LAUNCHER_PI: realpathSync(script), PIEWF_LAUNCHER_NODE: process.execPath };
+}
+
+function sessionTools(pi: ExtensionAPI): SessionTools {
+  const active = new Set(pi.getActiveTools());
+  const known = pi.getAllTools().filter(({ name, exposure }) => exposure !== "hidden" && !isWorkflowTool(name));
+  const enabled = known.filter(
+    ({ name, exposure }) => active.has(name) || exposure === "codemode" || exposure === "deferred",
+  );
+  const names = (tools: ToolInfo[]) => tools.map(({ name }) => name);
+  return {
+    active: names(enabled),
+    known: names(known),
+    callable: names(enabled.filter((tool) => tool.exposure !== "model-only")),
+  };
+}
+
+function isWorkflowTool(name: string): boolean {
+  return /^(workflow$|workflow_|subagents_)/.test(name);
 }

@@ -1,6 +1,6 @@
 /** What tools, screens and delivery need of a Pi session. It lasts until `session_shutdown`. */
 
-import type { ExtensionContext } from "@earendil-works/pi-coding-agent";
+import type { ExtensionAPI, ExtensionContext } from "@earendil-works/pi-coding-agent";
 import type { Context, Methods, Notices } from "./protocol.ts";
 
 /** The daemon's notifications, and `lost`, which is emitted when the connection drops. */
@@ -19,6 +19,7 @@ export interface StartupState {
 
 export interface Session {
   readonly id: string;
+  readonly pi: ExtensionAPI;
   /** Pi's context. It is stale once `signal` is aborted. */
   readonly ctx: ExtensionContext;
   readonly signal: AbortSignal;

@@ -43,6 +43,7 @@ export class FakePi {
 
   readonly session = {
     id: crypto.randomUUID(),
+    pi: this.api,
     ctx: this.ctx,
     signal: new AbortController().signal,
     on: (event: string, listener: (params: unknown) => unknown) => this.#listeners.push([event, listener]),

@@ -8,7 +8,7 @@ const IDLE = { mayStartTurn: true };
 
 function open({ pi = new FakePi(), user = "unanswered" as "answered" | "unanswered" } = {}) {
   const startup = { ctx: pi.session.ctx, isFirst: false, isReady: true, promptCount: 0 };
-  return { pi, inbox: new Inbox(pi.api, pi.session, { askUser: async () => user }, startup) };
+  return { pi, inbox: new Inbox(pi.session, { askUser: async () => user }, startup) };
 }
 
 test("a result waits until Pi is idle, and is acknowledged only once Pi has saved it", async () => {

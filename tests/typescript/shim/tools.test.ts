@@ -1,7 +1,7 @@
 import assert from "node:assert/strict";
 import { homedir } from "node:os";
 import { test } from "node:test";
-import { normalizeArguments } from "../../../client/pi/src/tools/index.ts";
+import { normalizeArguments } from "../../../client/pi/src/tools/handlers.ts";
 import { abridgedResult, type ToolResult } from "../../../client/pi/src/tools/invocation.ts";
 
 function readByModel({ content: [item] }: ToolResult) {

@@ -1,13 +1,20 @@
-/** The client of the daemon. It reconnects after a restart, subscribes the session again, and resends requests. */
+/** The client of the daemon. It finds or starts the daemon, reconnects after a restart, and resends requests. */
 
+import { execFile } from "node:child_process";
 import { randomUUID } from "node:crypto";
+import { once } from "node:events";
 import { existsSync } from "node:fs";
+import { readFile, stat } from "node:fs/promises";
+import { createConnection, type Socket } from "node:net";
+import { homedir } from "node:os";
+import { join, resolve } from "node:path";
 import { setTimeout as sleep } from "node:timers/promises";
+import { promisify } from "node:util";
+import { getAgentDir } from "@earendil-works/pi-coding-agent";
 import { abortable } from "../abortable.ts";
 import { type Attend, type Methods, PROTOCOL, VERSION } from "../protocol.ts";
 import { Connection, ConnectionClosed } from "./connection.ts";
-import { daemonUnavailable } from "./errors.ts";
-import { connectIfRunning, startDaemon, storeHome } from "./locate.ts";
+import { daemonUnavailable, messageOf } from "./errors.ts";
 
 /** Methods that get an idempotency key, which makes them safe to send twice. */
 const WITH_IDEMPOTENCY_KEY = new Set<keyof Methods>(["workflow", "retry", "subagent.run", "subagent.retry"]);
@@ -28,7 +35,7 @@ const FIRST_DELAY_MS = 200;
 const IDLE_DELAY_MS = 2000;
 const MAX_DELAY_MS = 30_000;
 
-export interface ClientOptions {
+interface ClientOptions {
   readonly attend: Attend;
   readonly signal: AbortSignal;
   onNotification(method: string, params: unknown): void;
@@ -124,4 +131,60 @@ export class DaemonClient {
       delay = wasHealthy ? FIRST_DELAY_MS : Math.min(2 * delay, needsDaemon() ? MAX_DELAY_MS : IDLE_DELAY_MS);
     }
   }
+}
+
+/** Returns the folder in which the daemon stores runs. */
+function storeHome(): string {
+  return resolve((process.env.PIEWF_HOME || "~/.pi/workflows").replace(/^~(?=\/|$)/, homedir));
+}
+
+/** Connects to the daemon, or returns `undefined` if none is running. */
+async function connectIfRunning(): Promise<Socket | undefined> {
+  try {
+    const { pid, socket } = JSON.parse(await readFile(join(storeHome(), "daemon.lock"), "utf8"));
+    process.kill(pid, 0); // Under systemd the socket outlives the daemon, and connecting would start one.
+    return await connect(socket);
+  } catch {
+    return undefined;
+  }
+}
+
+/** Starts the daemon and connects to it. Throws `DAEMON_UNAVAILABLE` with advice if that fails. */
+async function startDaemon(signal: AbortSignal): Promise<Socket> {
+  const [program = "", ...rest] = await piewfctlCommand();
+  try {
+    // Run it outside the project, because `python -m` imports from the current folder.
+    const options = { signal, cwd: "/", env: { ...process.env, PIEWF_HOME: storeHome() } };
+    const { stdout } = await promisify(execFile)(program, [...rest, "daemon", "status", "--json"], options);
+    return await connect(JSON.parse(stdout).socket);
+  } catch (error) {
+    const { code, syscall, stderr } = error as NodeJS.ErrnoException & { stderr?: string };
+    if (code === "ENOENT" && syscall?.startsWith("spawn")) {
+      throw daemonUnavailable(
+        `The workflow daemon is not running, and there is no ${program} to start it with. ` +
+          "Install piewfd, run `piewfctl pi install`, and try again.",
+      );
+    }
+    const cause = stderr?.trim().split("\n").at(-1)?.replace("DAEMON_UNAVAILABLE: ", "") || messageOf(error);
+    throw daemonUnavailable(
+      `${cause}\nRun \`piewfctl daemon start\` in a terminal, fix what it reports, and try again.`,
+    );
+  }
+}
+
+/** Returns the `piewfctl` command that installed this package, which may not be on Pi's PATH. */
+async function piewfctlCommand(): Promise<string[]> {
+  try {
+    return [...JSON.parse(await readFile(join(getAgentDir(), "piewf", "install.json"), "utf8")).command];
+  } catch {
+    return ["piewfctl"];
+  }
+}
+
+async function connect(path: string): Promise<Socket> {
+  // Requests carry this process's environment, which must not reach another user.
+  if ((await stat(path)).uid !== process.getuid?.()) throw new Error(`${path} is another user's socket.`);
+  const socket = createConnection(path);
+  await once(socket, "connect");
+  return socket;
 }

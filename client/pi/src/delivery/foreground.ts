@@ -1,10 +1,12 @@
-/** Tracks the tool calls that wait for their runs, which are called foreground runs. */
+/** Tracks the tool calls that wait for their runs, which are called foreground runs, and handles their aborts. */
 
+import { setTimeout as sleep } from "node:timers/promises";
+import { getKeybindings } from "@earendil-works/pi-tui";
 import { abortable } from "../abortable.ts";
 import type { News, RunResult, Summary, Tree } from "../protocol.ts";
 import type { Session } from "../session.ts";
-import type { AbortEffect, AbortHandler } from "./aborts.ts";
 import type { Inbox } from "./inbox.ts";
+import type { AbortEffect } from "./model-messages.ts";
 
 /** Why a wait ended: the run became inactive, asked a question or moved to the background, or the call was aborted. */
 export type WaitResult =
@@ -14,9 +16,9 @@ export type WaitResult =
   | { kind: "aborted"; effect: AbortEffect };
 
 export class ForegroundCalls {
+  readonly aborts: AbortHandler;
   readonly #session: Session;
   readonly #inbox: Inbox;
-  readonly #aborts: AbortHandler;
   readonly #waiters = new Map<string, (waited: WaitResult) => void>();
   /** Whether each run was in the foreground in its latest progress notification. */
   readonly #wasForeground = new Map<string, boolean>();
@@ -25,10 +27,10 @@ export class ForegroundCalls {
   readonly #abandoned = new Set<string>();
   #activeCalls = 0;
 
-  constructor(session: Session, inbox: Inbox, aborts: AbortHandler) {
+  constructor(session: Session, inbox: Inbox) {
     this.#session = session;
     this.#inbox = inbox;
-    this.#aborts = aborts;
+    this.aborts = new AbortHandler(session);
     session.on("session.progress", ({ tree: { run, foreground } }) => {
       const was = this.#wasForeground.get(run.runId);
       this.#wasForeground.set(run.runId, foreground);
@@ -47,7 +49,7 @@ export class ForegroundCalls {
 
   /** Runs a tool call that may start a run, and watches it for an abort. */
   async track<T>(signal: AbortSignal, call: () => Promise<T>): Promise<T> {
-    const stopWatching = this.#aborts.watch(signal);
+    const stopWatching = this.aborts.watch(signal);
     this.#activeCalls++;
     try {
       return await call();
@@ -79,7 +81,7 @@ export class ForegroundCalls {
     } catch (error) {
       this.#abandoned.add(runId);
       if (!signal.aborted) throw error;
-      return { kind: "aborted", effect: this.#aborts.apply(signal, run) };
+      return { kind: "aborted", effect: this.aborts.apply(signal, run) };
     } finally {
       finished.abort();
       this.#release(runId);
@@ -103,5 +105,82 @@ export class ForegroundCalls {
 
   async #detach(runId: string): Promise<void> {
     await this.#session.call("session.detach", { runId, context: this.#session.context() });
+  }
+}
+
+/** How long to wait before pausing a run. If Pi announces in this time that it is quitting, the run continues. */
+const QUIT_GRACE_MS = 1000;
+
+/**
+ * Decides whether a foreground run is stopped, paused or kept going when its tool call is aborted.
+ *
+ * Pi aborts a call in the same way for Esc as for quitting, and announces a quit only afterwards, behind any slower
+ * extension. So a run is stopped only when the intent is certain, and paused when it is not.
+ */
+class AbortHandler {
+  readonly #session: Session;
+  readonly #effects = new WeakMap<AbortSignal, AbortEffect>();
+  #isEscapePressed = false;
+  #isSwitchingSession = false;
+  #settled = Promise.withResolvers<void>();
+
+  constructor(session: Session) {
+    this.#session = session;
+  }
+
+  /** Records that Pi is about to switch to another session. */
+  sessionSwitching(): void {
+    this.#isSwitchingSession = true;
+  }
+
+  /** Records that Pi has finished responding. */
+  agentSettled(): void {
+    this.#settled.resolve();
+    this.#settled = Promise.withResolvers();
+  }
+
+  /** Watches a call, to classify an abort at the moment it happens. Returns a function that stops watching. */
+  watch(signal: AbortSignal): () => void {
+    const { ctx } = this.#session;
+    this.#isSwitchingSession = false; // Another extension cancelled any earlier switch.
+    const onAbort = () => this.#session.guard(() => this.#effects.set(signal, this.#chooseEffect()));
+    signal.addEventListener("abort", onAbort);
+    const stopListening = ctx.mode === "tui" ? ctx.ui.onTerminalInput((key) => void this.#onKey(key)) : undefined;
+    return () => {
+      signal.removeEventListener("abort", onAbort);
+      stopListening?.();
+    };
+  }
+
+  /** Stops or pauses the run of an aborted call, without waiting for the daemon. Returns the effect it chose. */
+  apply(signal: AbortSignal, { runId, subagent }: Summary): AbortEffect {
+    const session = this.#session;
+    const effect = this.#effects.get(signal) ?? "paused";
+    if (effect === "paused" && subagent) return "kept"; // A pause would let its only agent finish anyway.
+    if (effect === "stopped") session.guard(() => session.call("stop", { runId, context: session.context() }));
+    if (effect === "paused") this.#pauseUnlessQuitting(runId).catch(() => {}); // Pi quit or the run ended.
+    return effect;
+  }
+
+  /** Flags Esc until the next microtask. Pi acts on a key synchronously, so an abort by Esc sees the flag. */
+  #onKey(key: string): void {
+    this.#isEscapePressed = getKeybindings().matches(key, "app.interrupt");
+    queueMicrotask(() => {
+      this.#isEscapePressed = false;
+    });
+  }
+
+  #chooseEffect(): AbortEffect {
+    const { signal, mode } = this.#session.ctx;
+    const isOnlyCallAborted = !signal?.aborted; // For example, a script in codemode cancelled it.
+    if (this.#isEscapePressed || isOnlyCallAborted) return "stopped";
+    return this.#isSwitchingSession || mode === "tui" ? "kept" : "paused"; // In a terminal, only Esc means to stop.
+  }
+
+  async #pauseUnlessQuitting(runId: string): Promise<void> {
+    const session = this.#session;
+    if (!session.ctx.isIdle()) await this.#settled.promise;
+    await sleep(QUIT_GRACE_MS, undefined, { signal: session.signal, ref: false });
+    await session.call("pause", { runId, context: session.context() });
   }
 }

@@ -22,7 +22,6 @@ function newsId(runId: string, seq: number): string {
 }
 
 export class Inbox {
-  readonly #pi: ExtensionAPI;
   readonly #session: Session;
   readonly #questions: Pick<QuestionDialogs, "askUser">;
   readonly #startup: StartupState;
@@ -39,8 +38,7 @@ export class Inbox {
   #entriesRead = 0;
   #poll: NodeJS.Timeout | undefined;
 
-  constructor(pi: ExtensionAPI, session: Session, questions: Pick<QuestionDialogs, "askUser">, startup: StartupState) {
-    this.#pi = pi;
+  constructor(session: Session, questions: Pick<QuestionDialogs, "askUser">, startup: StartupState) {
     this.#session = session;
     this.#questions = questions;
     this.#startup = startup;
@@ -81,7 +79,7 @@ export class Inbox {
   turnEnded(): void {
     this.acknowledge();
     for (const [news, { inToolResult }] of this.#sent)
-      if (inToolResult) this.#pi.appendEntry(RECEIVED_ENTRY_TYPE, { news });
+      if (inToolResult) this.#session.pi.appendEntry(RECEIVED_ENTRY_TYPE, { news });
     this.acknowledge();
   }
 
@@ -94,7 +92,7 @@ export class Inbox {
   /** Delivers the queue now that Pi is idle. With no UI, Pi prints its last message, so news waits for a prompt. */
   onIdle({ mayStartTurn }: { mayStartTurn: boolean }): void {
     if (!this.#session.ctx.hasUI || !this.#startup.isReady || !this.#hasQueued) return;
-    this.deliver({ mayStartTurn: mayStartTurn && !hasPromptToSend(this.#pi, this.#startup) });
+    this.deliver({ mayStartTurn: mayStartTurn && !hasPromptToSend(this.#session.pi, this.#startup) });
   }
 
   /** Passes all queued news to Pi. Only the last message starts a turn, so that the model reads them together. */
@@ -110,14 +108,14 @@ export class Inbox {
       freeBytes -= Buffer.byteLength(content);
       this.#sent.set(id, { runId: news.run.runId, seq: news.seq, inToolResult: false });
       const prose = typeof news.result?.value === "string" ? news.result.value : undefined;
-      this.#pi.sendMessage(
+      this.#session.pi.sendMessage(
         { customType: MESSAGE_TYPE, content, display: true, details: { news: id, run: news.run, prose } },
         { triggerTurn: startsTurn && index === batch.length - 1, deliverAs: "followUp" },
       );
     }
     if (request) {
       const message = { customType: MESSAGE_TYPE, content: request, display: true, details: {} };
-      this.#pi.sendMessage(message, { triggerTurn: mayStartTurn, deliverAs: "followUp" });
+      this.#session.pi.sendMessage(message, { triggerTurn: mayStartTurn, deliverAs: "followUp" });
     }
     this.acknowledge();
   }

@@ -13,12 +13,11 @@ import {
   type Summary,
   type WorktreeSummary,
 } from "../protocol.ts";
-import type { AbortEffect } from "./aborts.ts";
 
 const BYTES_PER_TOKEN = 4;
 const MAX_ERROR_BYTES = 2048;
 const MAX_NULLS = 3;
-const MAX_WARNINGS = 10;
+export const MAX_WARNINGS = 10;
 
 /** Returns how many bytes fit in the model's context beside a full reply, or 0 if the usage is unknown. */
 export function freeContextBytes(ctx: ExtensionContext): number {
@@ -28,7 +27,7 @@ export function freeContextBytes(ctx: ExtensionContext): number {
 }
 
 /** Passes `wrap` the run's value as JSON if the result fits in `freeBytes`, or else a reference to its file. */
-export function inlineOrReference(result: RunResult, freeBytes: number, wrap: (json: string) => string) {
+export function inlineOrReference(result: RunResult, freeBytes: number, wrap = (json: string) => json) {
   if ("value" in result && (result.resultBytes ?? 0) <= INLINE_LIMIT) {
     const text = wrap(JSON.stringify(result.value));
     if (Buffer.byteLength(text) <= freeBytes) return { inlined: true, text };
@@ -106,6 +105,8 @@ export function respondCall(runId: string, { kind, name, proposalId }: Obstacle)
   const answer = kind === "ask" ? 'text: "…"' : "approved: true or false";
   return formatCall("workflow_respond", { runId, name, proposalId }).replace(/ }\)$/, `, ${answer} })`);
 }
+
+export type AbortEffect = "stopped" | "paused" | "kept";
 
 /** Explains what an aborted tool call did to its run. */
 export function abortMessage({ runId, subagent }: Summary, effect: AbortEffect): string {

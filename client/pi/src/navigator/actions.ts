@@ -1,21 +1,21 @@
 /** The actions that the user can take on a run or an operation. To add one, add a provider to one of the two lists. */
 
 import { randomUUID } from "node:crypto";
-import { copyToClipboard, type ExtensionAPI } from "@earendil-works/pi-coding-agent";
+import { copyToClipboard } from "@earendil-works/pi-coding-agent";
 import type { TUI } from "@earendil-works/pi-tui";
 import { messageOf } from "../daemon/errors.ts";
 import { isOpenQuestion } from "../draw/rows.ts";
-import type { GetArtifact, Node, Tree } from "../protocol.ts";
+import { plain } from "../draw/text.ts";
+import type { Dialog, GetArtifact, Node, OfferedAction, Tree } from "../protocol.ts";
 import type { Session } from "../session.ts";
 import { hasEnded, isAnswerable } from "../states.ts";
 import { openInEditor, openInPager } from "./artifacts.ts";
 import { editBudget } from "./budget.ts";
 import { showQuestion } from "./dialogs.ts";
-import { confirm, promptText, requireText } from "./prompts.ts";
-import type { StatusMessage } from "./screen.ts";
+import { choose, confirm, promptLine, promptText, requireText } from "./prompts.ts";
+import type { Frame, StatusMessage } from "./screen.ts";
 
-export interface ActionTarget {
-  pi: ExtensionAPI;
+interface ActionTarget {
   session: Session;
   tui: TUI;
   tree: Tree;
@@ -33,7 +33,7 @@ export interface Action {
 
 /** Returns the actions that apply now, if any. */
 type ActionProvider<S> = (target: S) => Action | Action[] | false | undefined;
-export type NodeActionTarget = ActionTarget & { node: Node };
+type NodeActionTarget = ActionTarget & { node: Node };
 
 /** Lists the actions for the run, or for one of its nodes. A subagent is a single agent, so it gets both kinds. */
 export function actionsFor(target: ActionTarget, node: Node | undefined): Action[] {
@@ -142,10 +142,9 @@ function retryAction(target: ActionTarget): Action | false {
   const { state, subagent } = target.tree.run;
   const run = async () => {
     const request = { ...backgroundParams(target), idempotencyKey: randomUUID() };
-    const { session } = target;
     const retried = subagent
-      ? session.call("subagent.retry", request)
-      : session.call("retry", { ...request, byPerson: true });
+      ? target.session.call("subagent.retry", request)
+      : target.session.call("retry", { ...request, byPerson: true });
     target.goTo((await retried).runId);
   };
   return (state === "failed" || state === "stopped") && { label: "Retry", run };
@@ -252,4 +251,62 @@ function attachAction({ session, tree, node }: NodeActionTarget): Action | false
   };
   const isOffered = node.kind === "agent" && !node.attached && (isActive || node.artifacts?.includes("transcript"));
   return Boolean(isOffered) && { label: isActive ? "Take over in Pi" : "Open a copy in Pi", run };
+}
+
+/** The actions that extensions register for an agent. They run in the daemon, and their dialogs are shown here. */
+export class ExtensionActions {
+  readonly #session: Session;
+  readonly #frame: Frame<string>;
+  #offered: { runId: string; agent: string; actions: OfferedAction[] } | undefined;
+  #loads = 0;
+
+  constructor(session: Session, frame: Frame<string>) {
+    [this.#session, this.#frame] = [session, frame];
+  }
+
+  /** Fetches the actions that apply to the node now. */
+  async load(tree: Tree, node: Node | undefined): Promise<void> {
+    if (!tree.extended || node?.kind !== "agent") return;
+    const [target, load] = [{ runId: tree.run.runId, agent: node.id }, ++this.#loads];
+    const request = { ...target, context: this.#session.context() };
+    const { actions = [], problems = [] } = await this.#session.call("action.list", request);
+    if (load !== this.#loads) return;
+    this.#offered = { ...target, actions };
+    if (problems.length > 0) this.#frame.showError(problems.join("\n"));
+  }
+
+  /** Returns the node's actions as of the last `load`. */
+  forNode(node: Node | undefined): Action[] {
+    if (!this.#offered || this.#offered.agent !== node?.id) return [];
+    const { runId, agent, actions } = this.#offered;
+    return actions.map(({ name, label }) => ({ label, key: `/${name}`, run: () => this.#run(runId, agent, name) }));
+  }
+
+  /** Runs an action and shows its dialogs. Closing the navigator cancels it. */
+  async #run(runId: string, agent: string, action: string): Promise<void> {
+    const [session, key, finished] = [this.#session, randomUUID(), new AbortController()];
+    const cancel = () => void session.call("action.cancel", { key }).catch(() => {});
+    this.#frame.signal.addEventListener("abort", cancel, { signal: finished.signal });
+    const onDialog = (request: { key: string; dialog: Dialog }) =>
+      request.key === key && answerDialog(session, key, request.dialog, finished.signal).catch(this.#frame.showError);
+    session.on("action.dialog", onDialog, finished.signal);
+    try {
+      await session.call("action.run", { runId, agent, action, key, context: session.context() });
+    } finally {
+      finished.abort();
+    }
+  }
+}
+
+async function answerDialog(session: Session, key: string, dialog: Dialog, signal: AbortSignal): Promise<void> {
+  if (dialog.kind === "notify") return session.ctx.ui.notify(plain(dialog.title), dialog.level);
+  const value = await showDialog(session, dialog, signal);
+  if (!signal.aborted) await session.call("action.answer", { key, dialog: dialog.number, value });
+}
+
+function showDialog(session: Session, { kind, title, text, options = [] }: Dialog, signal: AbortSignal) {
+  if (kind === "input") return promptLine(session, { title, text, accept: (typed) => typed }, { signal });
+  if (kind === "select")
+    return choose(session, { title, text, options: options.map((each) => [each, each]) }, { signal });
+  return choose(session, { title, text, options: Object.entries({ No: false, Yes: true }) }, { signal });
 }

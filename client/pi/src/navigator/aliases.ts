@@ -45,17 +45,14 @@ export async function editAliases(session: Session): Promise<void> {
   }
 
   async function change(name: string) {
-    const remove = async () =>
-      (await confirm(session, `Delete ${name}?`, "Scripts that name it will be refused.", "Delete"))
-        ? save({ [name]: null })
-        : undefined;
-    const options: [string, () => ReturnType<typeof askTarget>][] = [
-      ["Change its target…", () => askTarget(name)],
-      ["Delete…", remove],
-    ];
     const title = `Model aliases › ${name}`;
-    const action = await choose(session, { title, text: `${name} → ${aliases[name]}`, options });
-    return action?.();
+    const options = Object.entries({ "Change its target…": "change", "Delete…": "delete" });
+    const picked = await choose(session, { title, text: `${name} → ${aliases[name]}`, options });
+    if (picked === "change") return askTarget(name);
+    const warning = "Scripts that name it will be refused.";
+    return picked && (await confirm(session, `Delete ${name}?`, warning, "Delete"))
+      ? save({ [name]: null })
+      : undefined;
   }
 
   for (let problem: string | undefined; ; ) {

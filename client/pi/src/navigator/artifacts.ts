@@ -5,7 +5,6 @@ import { once } from "node:events";
 import { mkdtemp, rm, writeFile } from "node:fs/promises";
 import { tmpdir } from "node:os";
 import { join } from "node:path";
-import type { ExtensionAPI } from "@earendil-works/pi-coding-agent";
 import type { TUI } from "@earendil-works/pi-tui";
 import { messageOf } from "../daemon/errors.ts";
 import { joined, oneLine, type Paint, plain, wrapped } from "../draw/text.ts";
@@ -18,15 +17,14 @@ import { Viewport } from "./scrolling.ts";
 const MAX_PAGER_CHARS = 200_000;
 
 interface Host {
-  pi: ExtensionAPI;
   session: Session;
   tui: TUI;
 }
 
 /** Opens a read-only copy in the editor. Escape codes are removed, since the "editor" may pass them through. */
-export async function openInEditor({ pi, session, tui }: Host, request: GetArtifact): Promise<void> {
+export async function openInEditor({ session, tui }: Host, request: GetArtifact): Promise<void> {
   const { text, format } = await session.call("artifact", request);
-  const editor = pi.getSettings().externalEditor?.trim() || process.env.VISUAL || process.env.EDITOR || "nano";
+  const editor = session.pi.getSettings().externalEditor?.trim() || process.env.VISUAL || process.env.EDITOR || "nano";
   const [program = "", ...args] = editor.split(" "); // Pi splits the setting in the same way.
   const folder = await mkdtemp(join(tmpdir(), "piewf-"));
   try {

@@ -1,15 +1,27 @@
 /** The screen for one run: its tree, and the details and actions of the selected row, side by side if there is room. */
 
-import type { ExtensionAPI } from "@earendil-works/pi-coding-agent";
+import type { ThemeColor } from "@earendil-works/pi-coding-agent";
 import { obstacleText } from "../draw/card.ts";
-import { isAtWork, isMoving, type Look } from "../draw/look.ts";
-import { flatten, isAmiss, isHolder, nodeLine, type Row, runLine } from "../draw/rows.ts";
-import { clip, joined, oneLine, pad } from "../draw/text.ts";
-import type { Node, Tree } from "../protocol.ts";
+import { budgetRows, dollars, duration, whole } from "../draw/figures.ts";
+import { isAtWork, isMoving, type Look, mark, tallyText, usageAt, word } from "../draw/look.ts";
+import {
+  elapsed,
+  flatten,
+  isAmiss,
+  isHolder,
+  isOpenQuestion,
+  nodeLine,
+  nodeMark,
+  type Row,
+  runLine,
+  scopesOf,
+  timeLeft,
+} from "../draw/rows.ts";
+import { clip, joined, oneLine, pad, UNPAINTED, wrapped } from "../draw/text.ts";
+import type { Accounting, Failure, Node, Tree } from "../protocol.ts";
 import type { Session } from "../session.ts";
-import { type Action, actionsFor } from "./actions.ts";
-import { detailLines, headline } from "./details.ts";
-import { ExtensionActions } from "./extension-actions.ts";
+import { hasEnded } from "../states.ts";
+import { type Action, actionsFor, ExtensionActions, worktreeOf } from "./actions.ts";
 import { type Frame, type Hints, type Key, listRow, refreshOnChange, type Screen, showScreen } from "./screen.ts";
 import { Cursor, Viewport } from "./scrolling.ts";
 
@@ -23,13 +35,12 @@ const ROOT = "root";
 const keyOf = (action: Action) => action.key ?? action.label;
 
 /** Shows a run until the user leaves. Returns the ID of the run to show next, if any. */
-export async function showDashboard(pi: ExtensionAPI, session: Session, runId: string): Promise<string | undefined> {
+export async function showDashboard(session: Session, runId: string): Promise<string | undefined> {
   const tree = await session.call("tree", { runId });
-  return showScreen<string>(session, {}, (frame) => new Dashboard(pi, session, frame, tree));
+  return showScreen<string>(session, {}, (frame) => new Dashboard(session, frame, tree));
 }
 
 class Dashboard implements Screen {
-  readonly #pi: ExtensionAPI;
   readonly #session: Session;
   readonly #frame: Frame<string>;
   readonly #rows = new Cursor<Row | typeof ROOT>((row) => (row === ROOT ? "" : row.node.id));
@@ -41,8 +52,8 @@ class Dashboard implements Screen {
   #actions = new Cursor<Action>(keyOf);
   #wide = false;
 
-  constructor(pi: ExtensionAPI, session: Session, frame: Frame<string>, tree: Tree) {
-    [this.#pi, this.#session, this.#frame, this.#tree] = [pi, session, frame, tree];
+  constructor(session: Session, frame: Frame<string>, tree: Tree) {
+    [this.#session, this.#frame, this.#tree] = [session, frame, tree];
     this.#extensionActions = new ExtensionActions(session, frame);
     const { runId } = tree.run;
     this.#layOut();
@@ -73,12 +84,10 @@ class Dashboard implements Screen {
     }
     const left = Math.min(Math.floor(width * 0.58), 110);
     const side = this.#sidePane(look, width - left - 3, maxHeight);
-    const tree = this.#treePane(look, left, Math.max(height, side.length));
+    const length = Math.max(height, side.length);
+    const tree = this.#treePane(look, left, length);
     const bar = look.paint.fg(this.#focus === "tree" ? "borderMuted" : "borderAccent", "│");
-    return Array.from(
-      { length: Math.max(height, side.length) },
-      (_, row) => `${pad(tree[row] ?? "", left)} ${bar} ${side[row] ?? ""}`,
-    );
+    return Array.from({ length }, (_, row) => `${pad(tree[row] ?? "", left)} ${bar} ${side[row] ?? ""}`);
   }
 
   hints(): Hints {
@@ -113,7 +122,7 @@ class Dashboard implements Screen {
 
   #availableActions(): Action[] {
     const { tui, close } = this.#frame;
-    const subject = { pi: this.#pi, session: this.#session, tui, tree: this.#tree, goTo: close };
+    const subject = { session: this.#session, tui, tree: this.#tree, goTo: close };
     return [...actionsFor(subject, this.#row?.node), ...this.#extensionActions.forNode(this.#row?.node)];
   }
 
@@ -205,15 +214,10 @@ class Dashboard implements Screen {
     const waits = this.#wide
       ? []
       : (tree.waitingOn ?? []).slice(0, 2).map((each) => look.paint.fg("warning", `  ${obstacleText(each)}`));
-    const rows = this.#rows.view(Math.max(height - waits.length, 1), (row, selected) =>
-      listRow(
-        selected,
-        this.#frame.theme,
-        width,
-        (room) => (row === ROOT ? runLine(tree, look, room) : nodeLine(row, look, room)),
-        this.#focus === "tree",
-      ),
-    );
+    const rows = this.#rows.view(Math.max(height - waits.length, 1), (row, selected) => {
+      const draw = (room: number) => (row === ROOT ? runLine(tree, look, room) : nodeLine(row, look, room));
+      return listRow(selected, this.#frame.theme, width, draw, this.#focus === "tree");
+    });
     return [...rows, ...waits];
   }
 
@@ -226,4 +230,91 @@ class Dashboard implements Screen {
     const facts = this.#details.view(detailLines(this.#tree, node, look, width), Math.max(height - top.length, 0));
     return [...top, ...facts].slice(0, height).map((line) => clip(line, width));
   }
+}
+
+type Fact = [name: string, value: string | false | undefined, colour?: ThemeColor];
+
+const NAME_WIDTH = 10;
+/** An error or a log line may be megabytes long. */
+const MAX_FACT_CHARS = 4000;
+
+/** Draws the details pane's first line: the title, kind and state of the node, or else of the run. */
+function headline(tree: Tree, node: Node | undefined, look: Look, width: number): string {
+  const { paint } = look;
+  const state = node && isOpenQuestion(node) ? "awaiting_input" : (node ?? tree.run).state;
+  const title = paint.bold(clip(oneLine(node?.title ?? tree.run.workflowName), width - 28));
+  const kind = paint.fg("dim", node?.kind ?? (tree.run.subagent ? "subagent" : "workflow"));
+  return `${node ? nodeMark(node, look) : mark(state, look)} ${title}  ${kind}  ${word(state, paint)}`;
+}
+
+/** Draws the labelled facts about the node, or else about the run and its budget. */
+function detailLines(tree: Tree, node: Node | undefined, look: Look, width: number): string[] {
+  const { paint } = look;
+  const facts = (node ? nodeFacts(node, tree, look) : runFacts(tree, look)).flatMap(([name, value, colour]) =>
+    (value ? wrapped(value.slice(0, MAX_FACT_CHARS), width - NAME_WIDTH) : []).map(
+      (line, index) =>
+        paint.fg("muted", (index ? "" : name).padEnd(NAME_WIDTH)) + (colour ? paint.fg(colour, line) : line),
+    ),
+  );
+  const gauges = node ? [] : budgetRows(tree, usageAt(tree, look.now), paint);
+  const version = paint.fg("muted", (tree.budgetVersion ?? 1) > 1 ? `Budget, version ${tree.budgetVersion}` : "Budget");
+  return [...facts, ...(gauges.length ? ["", version, ...gauges] : [])];
+}
+
+function runFacts(tree: Tree, look: Look): Fact[] {
+  const { run } = tree;
+  return [
+    ["About", tree.description],
+    ...(tree.waitingOn ?? []).map((obstacle): Fact => ["Waits on", obstacleText(obstacle), "warning"]),
+    ["Error", errorText(run.error), "error"],
+    ["Work", tallyText(tree.tally, UNPAINTED)],
+    ["Agents", `${whole(run.usage.agentLaunches)} launched`],
+    ["Time", duration(usageAt(tree, look.now).durationMs)],
+    ...usageFacts(tree.accounting),
+    ["Mode", tree.foreground ? "foreground" : "background"],
+    ["ID", run.runId],
+    ["Parent", run.parentRunId],
+    ...(tree.worktrees ?? []).map(({ branch, changed }): Fact => ["Branch", branch + (changed ? "" : " (unchanged)")]),
+    ...(tree.warnings ?? []).map((warning): Fact => ["Warning", warning, "warning"]),
+    ["Log", tree.logs?.join("\n")],
+  ];
+}
+
+function nodeFacts(node: Node, tree: Tree, look: Look): Fact[] {
+  const worktree = worktreeOf(node, tree);
+  const idleTime = node.lastEventAt !== undefined && !hasEnded(node.state) && duration(look.now - node.lastEventAt);
+  return [
+    ["Error", errorText(node.error), "error"],
+    ["Command", node.command],
+    [node.kind === "shell" ? "Last line" : "Answer", node.lastLine],
+    ["Exit code", node.exitCode?.toString(), node.exitCode ? "warning" : undefined],
+    ["Work", tallyText(node.tally ?? {}, UNPAINTED)],
+    ["Role", node.role],
+    ["Terminal", node.attached && (node.attached === "held" ? "held by a person" : "works in a pane"), "warning"],
+    ["Model", node.model],
+    ["Calling", node.toolCalls?.map((call) => call.name).join(", "), "accent"],
+    ["Activity", idleTime && `${idleTime} ago`, node.stalled ? "warning" : undefined],
+    ["Attempt", (node.attempt ?? 1) > 1 && String(node.attempt)],
+    ["Time", node.reused ? "reused from an earlier run" : elapsed(node, look.now)],
+    ["Waits", timeLeft(node, look.now)],
+    ...usageFacts(node.accounting),
+    ["Scope", scopesOf(node).join(" › ")],
+    ["Branch", worktree?.branch],
+    ["Worktree", worktree?.path],
+    ["ID", node.agentId],
+  ];
+}
+
+function errorText(error: Failure | undefined): string | undefined {
+  return error && joined([error.code + (error.line ? ` at line ${error.line}` : ""), error.message], ": ");
+}
+
+function usageFacts(accounting: Accounting | undefined): Fact[] {
+  if (!accounting?.input && !accounting?.output) return [];
+  const { input, output, reasoning, cacheRead, cacheWrite, cost } = accounting;
+  return [
+    ["Tokens", joined([`${whole(input)} in`, `${whole(output)} out`, reasoning > 0 && `${whole(reasoning)} thinking`])],
+    ["Cache", cacheRead + cacheWrite > 0 && `${whole(cacheRead)} read · ${whole(cacheWrite)} written`],
+    ["Cost", dollars(cost)],
+  ];
 }

@@ -16,7 +16,6 @@ type Dialog = Choice<Answer | typeof FREE_TEXT>;
 
 /** Shows a question that the user did not open, once they pause. Returns whether they answered. */
 export async function interruptWithQuestion(session: Session, run: Summary, obstacle: Obstacle, signal: AbortSignal) {
-  if (!session.ctx.hasUI) return false;
   if (session.ctx.mode === "tui") await waitUntilInterruptible(session, signal);
   return (await showQuestion(session, run, obstacle, { signal, isUnprompted: true })) !== undefined;
 }

@@ -77,24 +77,24 @@ export function choose<T>(session: Session, choice: Choice<T>, options: ScreenOp
 
 /** Asks the user to confirm an action. Cancel is selected at first, so Enter alone declines. */
 export async function confirm(session: Session, title: string, text: string, verb: string): Promise<boolean> {
-  const options: [string, boolean][] = [
-    ["Cancel", false],
-    [verb, true],
-  ];
+  const options = Object.entries({ Cancel: false, [verb]: true });
   return (await choose(session, { title, text, options })) ?? false;
 }
 
-export interface Field<T> {
+interface Field<T> {
   title: string;
   text?: string;
-  value?: string;
-  /** Returns completions. Tab accepts the first. */
-  suggest?(text: string): string[];
   /** Converts the text to the result. If it throws, the error is shown and the text stays. */
   accept(text: string): Promise<T> | T;
 }
 
-export function promptLine<T>(session: Session, field: Field<T>, options: ScreenOptions = {}): Promise<T | undefined> {
+interface LineField<T> extends Field<T> {
+  value?: string;
+  /** Returns completions. Tab accepts the first. */
+  suggest?(text: string): string[];
+}
+
+export function promptLine<T>(session: Session, field: LineField<T>, options: ScreenOptions = {}) {
   return showScreen<T>(session, options, ({ theme, close, runAction }) => {
     const input = new Input();
     const suggestions = () => field.suggest?.(input.getValue()).slice(0, 5).map(oneLine) ?? [];
@@ -120,11 +120,7 @@ export function promptLine<T>(session: Session, field: Field<T>, options: Screen
 }
 
 /** Asks for text that may have several lines. */
-export function promptText<T>(
-  session: Session,
-  field: Pick<Field<T>, "title" | "text" | "accept">,
-  options: ScreenOptions = {},
-) {
+export function promptText<T>(session: Session, field: Field<T>, options: ScreenOptions = {}): Promise<T | undefined> {
   return showScreen<T>(session, options, ({ tui, theme, close, runAction }) => {
     const borderColor = (text: string) => theme.fg("borderMuted", text);
     const editor = new Editor(tui, { borderColor, selectList: getSelectListTheme() });

@@ -208,9 +208,8 @@ export function refreshOnChange(
       const startedAt = performance.now();
       await load().catch((error) => isLost() || frame.showError(error));
       frame.tui.requestRender();
-      await sleep(Math.max(MIN_REFRESH_GAP_MS, 4 * Math.min(performance.now() - startedAt, 1000)), undefined, {
-        ref: false,
-      });
+      const took = Math.min(performance.now() - startedAt, 1000);
+      await sleep(Math.max(MIN_REFRESH_GAP_MS, 4 * took), undefined, { ref: false });
     }
     loading = false;
   }
