@@ -16,7 +16,8 @@ from piewf_protocol.locations import Environment
 from piewf_protocol.methods import GetProviders, Hello
 from piewf_protocol.versions import GIT_VERSION, NODE_VERSION, PI_VERSION, is_older
 from piewfctl.client import Client
-from piewfctl.pi.executable import Pi
+from piewfctl.pi.install import Pi
+from piewfctl.system import run_program, which
 from piewfctl.text import count, first_line
 
 TIMEOUT_SECONDS = 15
@@ -54,9 +55,8 @@ def check_daemon(env: Environment) -> CheckResult:
             problem = client.call(GetProviders()).problem if info.version == __version__ else None
     except TimeoutError:
         message = f"The daemon has not answered in {TIMEOUT_SECONDS} seconds."
-        return CheckResult(
-            "daemon", "does not answer", Finding("error", Code.DAEMON_UNAVAILABLE, message, hint=_RESTART_HINT)
-        )
+        finding = Finding("error", Code.DAEMON_UNAVAILABLE, message, hint=_RESTART_HINT)
+        return CheckResult("daemon", "does not answer", finding)
     except WorkflowError as error:
         return CheckResult("daemon", "cannot be used", Finding("error", error.code, error.failure.message))
     except OSError as error:
@@ -84,7 +84,7 @@ def check_pi_and_node(env: Environment) -> tuple[CheckResult, CheckResult]:
         is_private = Path(path).parent == locations.pi_runtime(env) / "bin"
         private_node = str(Path(path).with_name("node")) if is_private else None
     # A Pi that works may be one binary, or have a Node of its own.
-    return pi, _check_node(private_node or _which("node", env), env, needed=pi.finding is not None)
+    return pi, _check_node(private_node or which("node", env), env, needed=pi.finding is not None)
 
 
 def _check_pi(path: str, env: Environment) -> CheckResult:
@@ -110,7 +110,7 @@ def _check_node(path: str | None, env: Environment, *, needed: bool) -> CheckRes
 
 def check_git(env: Environment) -> CheckResult:
     """Warn if git is missing, broken or too old."""
-    path, too_old = _which("git", env), "git is {}, which a power cut can leave with damaged files."
+    path, too_old = which("git", env), "git is {}, which a power cut can leave with damaged files."
     detail, problem = _inspect_program("git", path, env, GIT_VERSION, too_old)
     hint = f"Install git {GIT_VERSION} or newer. Only worktrees need it."
     return CheckResult("git", detail, Finding("warning", "GIT_UNAVAILABLE", problem, path, hint) if problem else None)
@@ -132,9 +132,8 @@ def check_disk(env: Environment) -> CheckResult:
     nearest = next(folder for folder in (store, *store.parents) if os.path.exists(folder))  # noqa: PTH110 - never raises
     if not nearest.is_dir() or not os.access(nearest, os.W_OK | os.X_OK):
         message, hint = f"{nearest} is not a folder that you can write to.", "Fix that, or set PIEWF_HOME."
-        return CheckResult(
-            "disk", f"cannot write to {store}", Finding("error", Code.STORAGE_FAILED, message, hint=hint)
-        )
+        finding = Finding("error", Code.STORAGE_FAILED, message, hint=hint)
+        return CheckResult("disk", f"cannot write to {store}", finding)
     return check_free_space(shutil.disk_usage(nearest).free, store)
 
 
@@ -147,22 +146,10 @@ def check_free_space(free: int, store: Path) -> CheckResult:
     return CheckResult("disk", f"{amount} free for {store}", finding if free < _LOW_FREE else None)
 
 
-def _which(command: str, env: Environment) -> str | None:
-    return shutil.which(command, path=env.get("PATH", os.defpath))
-
-
 def _version_of(program: str, env: Environment) -> str:
     command = f"`{Path(program).name} --version`"
     try:
-        done = subprocess.run(
-            [program, "--version"],
-            env=env,
-            stdin=subprocess.DEVNULL,
-            stdout=subprocess.PIPE,
-            stderr=subprocess.STDOUT,
-            errors="replace",
-            timeout=TIMEOUT_SECONDS,
-        )
+        done = run_program([program, "--version"], env, merge_stderr=True, timeout=TIMEOUT_SECONDS)
     except subprocess.TimeoutExpired:
         raise _VersionError(f"{command} has not answered in {TIMEOUT_SECONDS} seconds.") from None
     except OSError as error:

@@ -41,15 +41,13 @@ def ask_proposal(client: Client, run_id: str) -> None:
     if can_ask():
         tell(f"Raise the budget to {json_text(waiting.proposed)}?")
         if (approved := _ask_approval(lambda: True)) is not None:
-            client.call(
-                Respond(run_id=run_id, proposal_id=waiting.proposal_id, approved=approved, context=client.context())
-            )
+            context = client.context()
+            client.call(Respond(run_id=run_id, proposal_id=waiting.proposal_id, approved=approved, context=context))
             if approved:
                 return
             raise WorkflowError(Code.BUDGET_EXHAUSTED, "The raise was rejected, and the run stays as it was.")
-    raise WorkflowError(
-        Code.BUDGET_EXHAUSTED, f"{waiting.message}\nOr add --auto-approve, which approves later checkpoints too."
-    )
+    message = f"{waiting.message}\nOr add --auto-approve, which approves later checkpoints too."
+    raise WorkflowError(Code.BUDGET_EXHAUSTED, message)
 
 
 def ask_question(client: Client, run_id: str, name: str) -> None:

@@ -5,7 +5,7 @@ import re
 from argparse import Action, ArgumentParser, Namespace
 
 from piewf_protocol import __version__
-from piewfctl.arguments import machine, read, runs
+from piewfctl.arguments import machine, runs
 from piewfctl.arguments.grammar import Commands
 
 _EPILOG = """\
@@ -21,7 +21,7 @@ environment:
 
 _GROUPS = {
     "to start a run": runs.declare_start,
-    "to look at runs": read.declare,
+    "to look at runs": runs.declare_read,
     "in a browser": runs.declare_browser,
     "to act on a run": runs.declare_control,
     "for registered functions": machine.declare_functions,

@@ -20,7 +20,6 @@ examples:
   piewfctl completion fish > ~/.config/fish/completions/piewfctl.fish
 """
 
-
 _WORKER = """\
 It uses this machine's Pi, credentials and environment, and runs whatever is put on its queue.
 TLS, API keys and the namespace come from Temporal's own TEMPORAL_* variables and temporal.toml.
@@ -33,14 +32,14 @@ examples:
 
 def declare_machine(commands: Commands) -> None:
     daemon = Commands(commands.add("daemon", None, "start, stop or describe the daemon"))
-    daemon.add("start", "daemon:start_daemon", "start the daemon, unless it is running")
-    daemon.add("stop", "daemon:stop_daemon", "stop the daemon; its runs go on when it next starts")
-    daemon.add("install", "daemon:install_daemon", "run the daemon as a systemd user service, or upgrade that service")
-    status = daemon.add("status", "daemon:daemon_status", "show the daemon's pid, socket and version")
+    daemon.add("start", "machine:start_daemon", "start the daemon, unless it is running")
+    daemon.add("stop", "machine:stop_daemon", "stop the daemon; its runs go on when it next starts")
+    daemon.add("install", "machine:install_daemon", "run the daemon as a systemd user service, or upgrade that service")
+    status = daemon.add("status", "machine:daemon_status", "show the daemon's pid, socket and version")
     status.add_argument("--no-start", action="store_true", help="fail rather than start a daemon")
     add_json(status)
 
-    worker = commands.add("worker", "daemon:worker", "run agents and commands for daemons on other machines", _WORKER)
+    worker = commands.add("worker", "machine:worker", "run agents and commands for daemons on other machines", _WORKER)
     worker.add_argument("--address", metavar="HOST:PORT", help="Temporal's (default: `[cluster] address`)")
     worker.add_argument("--queue", metavar="QUEUE", type=queue_name, required=True, help="what runs name with `--on`")
     worker.add_argument(
@@ -49,16 +48,12 @@ def declare_machine(commands: Commands) -> None:
     worker.add_argument("--install", action="store_true", help="write its systemd unit, rather than run it here")
 
     pi = Commands(commands.add("pi", None, "add the workflow tools to your Pi, or remove them"))
-    pi.add(
-        "install",
-        "install:install_in_pi",
-        "add the extension, its skill and its prompts, in place of any other copy",
-    )
-    pi.add("uninstall", "install:uninstall_from_pi", "remove them; runs and the daemon are left alone")
+    pi.add("install", "machine:add_to_pi", "add the extension, its skill and its prompts, in place of any other copy")
+    pi.add("uninstall", "machine:remove_from_pi", "remove them; runs and the daemon are left alone")
 
     runtime = Commands(commands.add("runtime", None, "manage a private Pi, for a machine that has none"))
-    runtime.add("install", "install:install_runtime", "install the pinned Pi, and a Node for it if need be")
-    runtime.add("path", "install:runtime_path", "print the folder that holds its `pi` and `node`")
+    runtime.add("install", "machine:install_runtime", "install the pinned Pi, and a Node for it if need be")
+    runtime.add("path", "machine:runtime_path", "print the folder that holds its `pi` and `node`")
 
     doctor_parser = commands.add(
         "doctor", "doctor:doctor", "check the machine, the settings and the extensions", _DOCTOR

@@ -19,7 +19,7 @@ from piewfctl.bundles.load import STATE, Manifest, State, check_requirements, lo
 from piewfctl.client import Client
 from piewfctl.functions.call import launch_function, print_help, read_input, wants_help
 from piewfctl.functions.flags import trust_flag
-from piewfctl.pi.executable import Pi
+from piewfctl.pi.install import Pi
 from piewfctl.runtime.install import install
 from piewfctl.text import print_table, printable, tell
 

@@ -11,10 +11,10 @@ from piewf_protocol.catalog import Catalog, FunctionEntry, ScriptEntry
 from piewf_protocol.errors import Code, WorkflowError
 from piewf_protocol.methods import GetCatalog
 from piewfctl.client import Client
-from piewfctl.functions.call import command_name, find_entry, find_function, require_absent
+from piewfctl.functions.call import command_name, find_entry, find_function, require_absent, usage
 from piewfctl.functions.flags import Signature
-from piewfctl.functions.help import usage
 from piewfctl.parameters import json_text
+from piewfctl.system import write_atomically
 from piewfctl.text import first_line, print_json, print_table, printable, tell
 
 
@@ -71,11 +71,8 @@ def export(options: Namespace) -> None:
 
     # Without -P, Python would import from whatever folder the command is run in.
     words = shlex.join([sys.executable, "-P", "-m", "piewfctl", "run", f"--as={path.name}", function.name])
-    path.parent.mkdir(parents=True, exist_ok=True)
-    temporary = path.with_name(f".{path.name}.{os.getpid()}")
-    temporary.write_bytes(os.fsencode(f'#!/bin/sh\n# Made by `piewfctl export`.\nexec {words} "$@"\n'))
-    temporary.chmod(0o755)
-    temporary.replace(path)  # This replaces a symbolic link, not its target.
+    script = f'#!/bin/sh\n# Made by `piewfctl export`.\nexec {words} "$@"\n'
+    write_atomically(path, os.fsencode(script), executable=True)
 
     print(printable(f"Exported {function.name} as {path}"), flush=True)
     if (first := shutil.which(path.name)) is None:

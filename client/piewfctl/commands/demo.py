@@ -67,9 +67,8 @@ def _run_demo(project: Path, env: dict[str, str], model: str) -> bool:
     with Client(env) as client:
         script, context = str(_DEMO / "workflow.js"), client.context(project)
         launch = Launch(name="demo", script_path=script, args=args, foreground=True, wait=False, context=context)
-        value = report_result(
-            replace(start_and_follow(client, launch), advice=[])
-        )  # The advice is about a project that will be deleted.
+        result = start_and_follow(client, launch)
+    value = report_result(replace(result, advice=[]))  # The advice is about a project that will be deleted.
 
     for fix in value["fixes"].values():
         print(f"\n{fix['branch']}: the tests {'pass' if fix['passed'] else 'still fail'}")

@@ -30,10 +30,8 @@ def doctor(options: Namespace) -> None:
     """Check this machine and, if the daemon works, the project. Print the report, and fail if it has an error."""
     agent = _agent_options(options)
     with ThreadPoolExecutor() as pool:
-        programs, git = (
-            pool.submit(machine_checks.check_pi_and_node, os.environ),
-            pool.submit(machine_checks.check_git, os.environ),
-        )
+        programs = pool.submit(machine_checks.check_pi_and_node, os.environ)
+        git = pool.submit(machine_checks.check_git, os.environ)
         daemon = machine_checks.check_daemon(os.environ)
         checks = [daemon, *programs.result(), git.result(), machine_checks.check_disk(os.environ)]
     findings = [each.finding for each in checks if each.finding]
@@ -84,9 +82,8 @@ def cleanup(options: Namespace) -> None:
     if options.json:
         return print_json(runs)
     verb, deleted = "deleted" if options.yes else "would delete", sum(run.deleted for run in runs)
-    print_table(
-        [(verb if run.deleted else "kept", run.run_id[:8], run.workflow_name, run.reason or "") for run in runs]
-    )
+    rows = [(verb if run.deleted else "kept", run.run_id[:8], run.workflow_name, run.reason or "") for run in runs]
+    print_table(rows)
     if not runs:
         return print(f"No run of this folder ended over {count(days, 'day')} ago.")
     advice = " Add --yes to do it." if deleted and not options.yes else ""
@@ -111,18 +108,15 @@ def _print_project(report: Report) -> None:
     print("\nProject")
     _print_fact("Folder", _shortened(report.cwd))
     _print_fact("Trust", f"{'trusted' if report.trust.trusted else 'not trusted'}: {report.trust.source}")
-    _print_fact(
-        "Settings", *[_shortened(each) for each in dict.fromkeys(report.settings_sources.values())] or ["the defaults"]
-    )
+    sources = [_shortened(each) for each in dict.fromkeys(report.settings_sources.values())]
+    _print_fact("Settings", *sources or ["the defaults"])
     _print_fact("Concurrency", str(settings.concurrency))
     if not (report.active_tools or report.functions):  # Pi could not be queried.
         return
     _print_fact("Model", report.default_model or "none")
     targets = report.alias_targets
-    _print_fact(
-        "Aliases",
-        *(f"{each.name} → {targets.get(each.name, _shortened(each.provenance))}" for each in report.model_aliases),
-    )
+    aliases = [f"{each.name} → {targets.get(each.name, _shortened(each.provenance))}" for each in report.model_aliases]
+    _print_fact("Aliases", *aliases)
     _print_fact("Tools", _join(_mark_unselected(report.active_tools, policy.selected_tools)))
     _print_fact("Skills", _join(_mark_unselected(report.pi_skills, policy.selected_skills)))
     _print_fact("Extensions", *_extension_lines(_mark_unselected(report.pi_extensions, policy.selected_extensions)))

@@ -17,11 +17,13 @@ def run(options: Namespace) -> None:
     with Client() as client:
         if options.words is None:
             return _run_script(client, options)
-        from piewfctl.functions.call import resolve_name, run_function
+        from piewfctl.functions.call import launch_function, print_help, read_input, resolve_name, wants_help
 
         match resolve_name(client, options):
+            case FunctionEntry() as function if wants_help(options):
+                return print_help(function, options)
             case FunctionEntry() as function:
-                return run_function(client, function, options)
+                return launch_function(client, function, read_input(function, options), options)
             case ScriptEntry() as script:
                 return _run_saved(client, script, options)
         return _run_script(client, options.parser.parse_args([options.file, *options.words], options))
@@ -77,9 +79,8 @@ def retry(options: Namespace) -> None:
             plan = client.call(PlanRetry(**edits, context=client.context(trusted=options.approve)))
             (print_json if options.json else _print_plan)(plan)
         else:
-            start_and_report(
-                client, Retry(**edits, expected_state=options.expected_state, **start_parameters(options, client))
-            )
+            request = Retry(**edits, expected_state=options.expected_state, **start_parameters(options, client))
+            start_and_report(client, request)
 
 
 def fork(options: Namespace) -> None:
@@ -90,9 +91,7 @@ def fork(options: Namespace) -> None:
         if request.foreground:
             return start_and_report(client, request)
         print(run_id := client.call(request).run_id, flush=True)
-        for warning in client.call(
-            GetStatus(run_id=run_id)
-        ).warnings:  # A background run prints no progress to show them.
+        for warning in client.call(GetStatus(run_id=run_id)).warnings:  # No progress is printed to show them.
             tell(warning)
         return None
 

@@ -57,9 +57,7 @@ class Signature:
     def __init__(self, schema: dict[str, Json]) -> None:
         self._schema = schema
         properties, required = schema.get("properties"), schema.get("required")
-        self.properties: dict[str, dict[str, Json]] = {
-            name: _as_object(each) for name, each in _as_object(properties).items()
-        }
+        self.properties = {name: _as_object(each) for name, each in _as_object(properties).items()}
         self.required: list[str] = [str(name) for name in required] if isinstance(required, list) else []
         self.flags: dict[str, Flag] = {}
         for flag in _flags(self.properties):

@@ -5,7 +5,6 @@ import importlib.util
 import os
 import shlex
 import shutil
-import subprocess
 import sys
 from collections.abc import Callable, Sequence
 from pathlib import Path
@@ -13,6 +12,7 @@ from pathlib import Path
 from piewf_protocol.errors import Code, WorkflowError
 from piewf_protocol.locations import Environment, pi_runtime
 from piewf_protocol.versions import NODE_VERSION, PI_VERSION, is_older
+from piewfctl.system import run_program, which, write_atomically
 
 PI_PACKAGE = "@earendil-works/pi-coding-agent"
 
@@ -45,32 +45,21 @@ def _reinstall(root: Path, env: Environment, tell: Callable[[str], None]) -> Pat
 
     tell(f"Installing Pi {PI_VERSION} in {root}")
     quiet = ["--ignore-scripts", "--no-audit", "--no-fund", "--loglevel=error"]
-    _run(
-        "install Pi",
-        [folder / "npm", "install", "--prefix", root, "--save-exact", *quiet, f"{PI_PACKAGE}@{PI_VERSION}"],
-        {**env, "PATH": f"{folder}{os.pathsep}{env.get('PATH', os.defpath)}"},
-    )
+    npm = [str(folder / "npm"), "install", "--prefix", str(root), "--save-exact", *quiet, f"{PI_PACKAGE}@{PI_VERSION}"]
+    _run("install Pi", npm, {**env, "PATH": f"{folder}{os.pathsep}{env.get('PATH', os.defpath)}"})
     # Pi's own launcher takes whichever Node is first on PATH, which may be the one that is too old.
     command = shlex.join([str(folder / "node"), str(root / "node_modules" / ".bin" / "pi")])
-    temporary = folder / "pi.new"
-    temporary.write_text(f'#!/bin/sh\nexec {command} "$@"\n')
-    temporary.chmod(0o755)
-    temporary.rename(folder / "pi")
+    write_atomically(folder / "pi", os.fsencode(f'#!/bin/sh\nexec {command} "$@"\n'), executable=True)
     return folder
 
 
 def _users_node(env: Environment) -> dict[str, Path] | None:
     """Return the paths of `node` and `npm` on PATH, or None if either is missing or Node is too old."""
-    node, npm = (shutil.which(name, path=env.get("PATH")) for name in ("node", "npm"))
+    node, npm = which("node", env), which("npm", env)
     if not node or not npm:
         return None
     # A version manager's wrapper picks a Node by folder, so ask for the real executable.
-    reply = subprocess.run(
-        [node, "--print", "[process.version, process.execPath].join()"],
-        capture_output=True,
-        text=True,
-        env=env,
-    )
+    reply = run_program([node, "--print", "[process.version, process.execPath].join()"], env)
     version, _, path = reply.stdout.strip().partition(",")
     if is_older(version, NODE_VERSION):
         return None
@@ -90,13 +79,10 @@ def _conda_node(prefix: Path, env: Environment) -> dict[str, Path]:
 
 
 def _run(purpose: str, command: Sequence[str | Path], env: Environment) -> None:
-    done = subprocess.run(command, env=env, stdin=subprocess.DEVNULL, capture_output=True, errors="replace")
+    done = run_program(command, env)
     if done.returncode:
-        raise WorkflowError(
-            Code.PI_UNAVAILABLE,
-            f"Could not {purpose}. Check the network, then run `piewfctl runtime install` again.\n"
-            + "\n".join(done.stderr.splitlines()[-8:]),
-        )
+        message = f"Could not {purpose}. Check the network, then run `piewfctl runtime install` again.\n"
+        raise WorkflowError(Code.PI_UNAVAILABLE, message + "\n".join(done.stderr.splitlines()[-8:]))
 
 
 async def _fetch_node(prefix: str) -> None:

@@ -1,7 +1,6 @@
 """Installs the units, and talks to the user's systemd manager, which may not be running."""
 
 import os
-import subprocess
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -10,6 +9,7 @@ from pathlib import Path
 from piewf_protocol import locations
 from piewf_protocol.errors import Code, WorkflowError
 from piewf_protocol.locations import Environment
+from piewfctl.system import run_program, write_atomically
 from piewfctl.systemd import units
 from piewfctl.systemd.units import SERVICE, SOCKET
 
@@ -34,24 +34,18 @@ def user_lingers(env: Environment) -> bool:
 
 
 def systemctl(env: Environment, *arguments: str) -> None:
-    done = _run(env, "systemctl", "--user", *arguments)
+    done = run_program(["systemctl", "--user", *arguments], env)
     if done.returncode != 0:
-        raise WorkflowError(
-            Code.DAEMON_UNAVAILABLE,
-            f"`{' '.join(done.args)}` failed; `systemctl --user status piewfd` has more. {done.stderr.strip()}",
-        )
+        message = f"`{' '.join(done.args)}` failed; `systemctl --user status piewfd` has more. {done.stderr.strip()}"
+        raise WorkflowError(Code.DAEMON_UNAVAILABLE, message)
 
 
 def _output(env: Environment, *command: str) -> str | None:
     try:
-        done = _run(env, *command)
+        done = run_program(command, env)
     except FileNotFoundError:
         return None
     return done.stdout.strip() if done.returncode == 0 else None
-
-
-def _run(env: Environment, *command: str) -> subprocess.CompletedProcess[str]:
-    return subprocess.run(command, env=env, stdin=subprocess.DEVNULL, capture_output=True, errors="replace")
 
 
 def install_units(env: Environment, tell: Callable[[str], None]) -> None:
@@ -100,10 +94,7 @@ def _write_if_changed(path: Path, content: bytes) -> bool:
     """Write a file atomically. Return False if it already had this content."""
     if path.exists() and path.read_bytes() == content:
         return False
-    path.parent.mkdir(parents=True, exist_ok=True)
-    temporary = path.with_name(f".{path.name}.tmp")
-    temporary.write_bytes(content)
-    temporary.replace(path)
+    write_atomically(path, content)
     return True
 
 

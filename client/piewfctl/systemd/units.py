@@ -84,9 +84,8 @@ def _socket_address(env: Environment) -> str:
 
 def _command(python: str) -> str:
     if re.search(r"""["'\\]""", python):
-        raise _unsupported(
-            python, "a program's path can have no quote or backslash", "Install piewfd in another folder."
-        )
+        cause = "a program's path can have no quote or backslash"
+        raise _unsupported(python, cause, "Install piewfd in another folder.")
     return f"{_quoted(f':{python}')} -m piewfd"  # The colon turns off the expansion of `$`.
 
 

@@ -1,14 +1,19 @@
-"""The `daemon start`, `stop`, `install` and `status` commands, and `worker`."""
+"""The commands that manage this machine's daemon, workers, Pi extension and private Pi."""
 
 import os
+import shlex
+import shutil
 import sys
 import time
 from argparse import Namespace
 
+from piewf_protocol.errors import Code, WorkflowError
 from piewf_protocol.locations import daemon_log
 from piewf_protocol.methods import Hello
 from piewfctl import daemon
 from piewfctl.client import Client
+from piewfctl.pi.install import install_shim, uninstall_shim
+from piewfctl.runtime.install import install, installed
 from piewfctl.systemd.manager import install_units, install_worker
 from piewfctl.text import duration, print_json, print_table, tell
 
@@ -58,3 +63,25 @@ def worker(options: Namespace) -> None:
             tell("It has no --address, so it starts only if the store's daemon.toml has `[cluster] address`.")
     else:  # Clients never import the daemon. -P keeps the current folder out of its imports.
         os.execv(sys.executable, [sys.executable, "-P", "-m", "piewfd.worker", f"--queue={options.queue}", *flags])
+
+
+def add_to_pi(_: Namespace) -> None:
+    """Add the workflow extension to the user's Pi."""
+    install_shim(os.environ, tell)
+
+
+def remove_from_pi(_: Namespace) -> None:
+    uninstall_shim(os.environ, tell)
+
+
+def install_runtime(_: Namespace) -> None:
+    folder = install(os.environ, tell)
+    tell(f"Pi is ready in {folder}")
+    if not shutil.which("pi"):
+        tell(f"There is no `pi` on your PATH. To start it yourself, as for /login: {shlex.quote(str(folder / 'pi'))}")
+
+
+def runtime_path(_: Namespace) -> None:
+    if (folder := installed(os.environ)) is None:
+        raise WorkflowError(Code.PI_UNAVAILABLE, "The runtime is not installed. Run `piewfctl runtime install`.")
+    print(folder)
