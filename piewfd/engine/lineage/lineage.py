@@ -21,7 +21,6 @@ Failures are reused in two cases. A fork reuses every outcome up to its starting
 reuses a failure whose policy is `superseded_failures`, if a later call of that kind and scope succeeded.
 """
 
-import heapq
 import operator
 from dataclasses import dataclass, field
 
@@ -55,8 +54,7 @@ class CachedResult:
     """Results that come after it in its scope are stale if their revision is lower than this."""
     order: tuple[int, int] = (0, 0)
     """The sort key for delivering reused outcomes. A later run's sort first, since what remains of an earlier run came
-    after them. Children keep their original order, since they are reused as soon as they are requested.
-    """
+    after them."""
     usage: Usage = field(default_factory=Usage)
     invalidated_by: Cause | None = None
     """Why it can be neither reused nor continued, if so."""
@@ -87,7 +85,6 @@ class _RunFold:
     predecessors: ScopeDataflow[Predecessors] = field(default_factory=lambda: ScopeDataflow(None, concatenate))
     failures: dict[tuple[Scope, str], list[CachedResult]] = field(default_factory=dict)
     """For each scope and kind of operation, the failures since the last success."""
-    reusable: list[tuple[tuple[int, int], str]] = field(default_factory=list)
 
 
 class Lineage:
@@ -149,16 +146,6 @@ class Lineage:
                 paths.append(path)
         return paths
 
-    def order_of(self, path: str) -> tuple[int, int]:
-        return self._current.results[path].order
-
-    def next_reusable(self) -> CachedResult | None:
-        """Return the reused outcome that the program should receive next, in their original order."""
-        waiting = self._current.reusable
-        while waiting and not self._can_deliver(waiting[0][1]):
-            heapq.heappop(waiting)
-        return self.earlier[waiting[0][1]] if waiting else None
-
     def kept_script(self, path: str) -> tuple[str, events.SavedScript] | None:
         """Return the saved script that this call of `workflow()` ran before, and the run that stores it."""
         return self._current.results[path].script
@@ -180,13 +167,6 @@ class Lineage:
     def to_continue(self, request: OperationRequested) -> CachedResult | None:
         """Return the earlier record of an operation that runs again only because it did not complete."""
         return self.earlier.get(request.path) if request.cause in ("failed", "unfinished") else None
-
-    def _can_deliver(self, path: str) -> bool:
-        """Tell whether to deliver the outcome. A timer runs again if other work does, or it would win any race."""
-        unsettled = self._current.state.unsettled
-        if (operation := unsettled.get(path)) is None:
-            return False
-        return not (operation.policy.background and any(each.request.cause for each in unsettled.values()))
 
     def _own_cause(self, cached: CachedResult) -> Cause | None:
         if cause := cached.invalidated_by or self._current.discards.get(cached.operation.path):
@@ -303,15 +283,12 @@ class Lineage:
         if request.kind in _PARENT_KINDS:
             for facts in (current.stale, current.redone, current.predecessors):
                 facts.enter((request.path, 0), request.place)
-        if request.cause is None and request.parent is None and before and before.operation.outcome:
-            heapq.heappush(current.reusable, (before.order, request.path))
 
     def _note_outcome(self, cached: CachedResult, seq: int) -> None:
         current, operation = self._current, cached.operation
         place, before = operation.request.place, self.earlier.get(operation.path)
-        if operation.request.parent is None:
-            cached.order = (-current.number, seq)
-        else:
+        cached.order = (-current.number, seq)
+        if operation.request.parent and current.state.created.format == 1:  # it logged children as they were asked for
             cached.order = before.order if operation.reused_from and before else (current.number, seq)
         if operation.request.kind in _PARENT_KINDS:
             # Its children do not become predecessors outside it, or reusing it would look like their removal.
