@@ -11,10 +11,10 @@ from piewf_protocol import events
 from piewf_protocol.errors import Code, WorkflowError
 from piewf_protocol.events import Event, Worktree, WorktreeCommitted
 from piewf_protocol.results import Diff, WorktreeDiff
-from piewf_protocol.scope import GRAPH_WORKTREE, lies_within
-from piewfd.engine.archive.archive import Archive
+from piewf_protocol.scope import lies_within
 from piewfd.engine.archive.record import StoredRun
 from piewfd.engine.lineage.earlier_runs import EarlierRuns
+from piewfd.engine.supervisor import Supervisor
 from piewfd.store import blobs
 from piewfd.views.diff.ledger import accounts_of
 from piewfd.views.diff.patches import files_in, folded, logged_patch
@@ -36,20 +36,22 @@ class _Span:
         return self.commits[0].previous, self.commits[-1].commit
 
 
-async def diff_of(run: StoredRun, node: str | None, env: Mapping[str, str], archive: Archive, *, stat: bool) -> Diff:
+async def diff_of(
+    run: StoredRun, node: str | None, env: Mapping[str, str], supervisor: Supervisor, *, stat: bool
+) -> Diff:
     """Return each worktree's diff, or only that of `node`: a stage, an operation, a worktree or a branch."""
     created, worktrees = run.state.created, dict(run.state.worktrees)
     if not worktrees:
         advice = f"For what it may have changed in {created.cwd}, use `git diff` there."
         why = "It is a dry run." if created.dry_run else advice
         raise WorkflowError(Code.INVALID_STATE, f"The run has no worktree, so it has committed nothing. {why}")
-    earlier_runs, log = await EarlierRuns.behind(run, archive), await run.events()
+    earlier_runs, log = await EarlierRuns.behind(run, supervisor.archive), await run.events()
     earlier_runs.directories[created.run_id] = run.directory
     earlier_runs.history += log
     if whole := {name: each for name, each in worktrees.items() if node in (f"@{name}", each.branch)}:
         worktrees, node = whole, None  # with the edits that no operation made
-    elif created.compiled and node is None:
-        worktrees = {GRAPH_WORKTREE: worktrees[GRAPH_WORKTREE]} if GRAPH_WORKTREE in worktrees else {}
+    elif node is None and (main := (await supervisor.languages.spec_of(run)).policy(created).prepared_worktree):
+        worktrees = {name: each for name, each in worktrees.items() if name == main}  # the others only feed it
     spans = await anyio.to_thread.run_sync(lambda: list(_spans(worktrees, earlier_runs.history, log, node)))
     git = Git(created.checkout.root if created.checkout else created.cwd, env, limit=_PATCH_LIMIT)
     changed, size = [], 0

@@ -9,4 +9,4 @@ from piewfd.server.peer import Peer
 
 async def diff(request: GetDiff, peer: Peer, supervisor: Supervisor) -> Diff:
     caller, run = await peer.caller(request.context), await supervisor.open(request.run_id)
-    return await diff_of(run, request.node, caller.env, supervisor.archive, stat=request.stat)
+    return await diff_of(run, request.node, caller.env, supervisor, stat=request.stat)

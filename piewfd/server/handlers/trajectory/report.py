@@ -70,7 +70,7 @@ async def export(charts: Charts, request: Export, peer: Peer, supervisor: Superv
             responses[key] = error.failure
 
     await collect(("result", None), texts.get("result", None))
-    await collect(("diff", None), diff_of(run, None, caller.env, supervisor.archive, stat=False))
+    await collect(("diff", None), diff_of(run, None, caller.env, supervisor, stat=False))
     if timeline.graph_seq:
         await collect(("picture", None), picture_of(run, caller.env))
     for lane in timeline.lanes:
