@@ -108,12 +108,10 @@ def _graph_points(log: Iterable[Event]) -> list[Point]:
                 if event.handler == "exit":
                     continue
                 name, kinds = "/".join(line_of(scope)), [frame.kind for frame in scope]
-                point = current[scope] = Point(
-                    f"{name}@{event.visit}", {name}, worktree=worktree_of(scope), folder=folder
-                )
+                current[scope] = Point(f"{name}@{event.visit}", {name}, worktree=worktree_of(scope), folder=folder)
                 if "parallel" in kinds:
-                    point.fan_out = current[scope[: kinds.index("parallel")]]
-                points.append(point)
+                    current[scope].fan_out = current[scope[: kinds.index("parallel")]]
+                points.append(current[scope])
             case events.OperationRequested():
                 for scope in _prefixes(event.scope):
                     if scope in current:
@@ -138,7 +136,10 @@ def _script_points(log: Iterable[Event]) -> list[Point]:
         elif isinstance(event, events.OperationRequested) and not is_retro(event.scope):
             for fan_out in filter(None, map(fan_outs.get, _prefixes(event.scope))):
                 fan_out.paths.append(event.path)
-            for title in (*map(scope_path, _prefixes(event.scope)), *_worktree_titles(event.scope)):
+            titles = [scope_path(scope) for scope in _prefixes(event.scope)]
+            if worktree := worktree_of(event.scope):  # `@NAME` names a worktree, however deeply it is nested.
+                titles.append(f"@{worktree}")
+            for title in titles:
                 points.setdefault(title, Point(title, {title}, is_listed=False)).paths.append(event.path)
             if event.kind not in INTERNAL_KINDS:
                 names = {event.title, *filter(None, [event.label, event.turn.handle if event.turn else None])}
@@ -150,12 +151,6 @@ def _script_points(log: Iterable[Event]) -> list[Point]:
         if point.paths and all(path in ends for path in point.paths):
             point.end = max(ends[path] for path in point.paths)
     return list(points.values())
-
-
-def _worktree_titles(scope: Scope) -> list[str]:
-    """Return `@NAME` for the scope's worktree, if it has one, however deeply it is nested."""
-    name = worktree_of(scope)
-    return [f"@{name}"] if name else []
 
 
 def _prefixes(scope: Scope) -> list[Scope]:

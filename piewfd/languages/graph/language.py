@@ -14,7 +14,7 @@ from piewfd.engine.launch.context import WOULD_REFUSE, LaunchContext, launch_con
 from piewfd.engine.launch.draft import warn_of_sandbox
 from piewfd.engine.launch.language import Language, Submission, ValidatedLaunch, Validation
 from piewfd.engine.services import Services
-from piewfd.languages.graph.launch.models import assign_models, assign_models_on_worker, command_line_nodes, needs_pi
+from piewfd.languages.graph.launch.models import assign_models, assign_models_on_worker, nodes_using
 from piewfd.languages.graph.launch.reading import GraphFile, graph_in
 from piewfd.languages.graph.launch.revision import in_same_workspace, read_revision
 from piewfd.languages.graph.launch.workspace import in_working_dir, with_possible_mode
@@ -53,14 +53,18 @@ async def _validate(file: GraphFile, submission: Submission, services: Services)
     try:
         compiled, context, unknown = await _in_context(loaded.compiled, submission, services)
     except WorkflowError as error:
-        return Validation(_with(report, [Diagnostic(error.code, "warning", error.failure.message, None)]), error)
-    report = _with(report, [*unknown, *(Diagnostic("WARNING", "warning", *each) for each in context.warnings.items())])
+        return Validation(
+            _with_diagnostics(report, [Diagnostic(error.code, "warning", error.failure.message, None)]), error
+        )
+    report = _with_diagnostics(
+        report, [*unknown, *(Diagnostic("WARNING", "warning", *each) for each in context.warnings.items())]
+    )
     if unknown and not context.is_dry:
         return Validation(report, WorkflowError(Code.UNKNOWN_MODEL, unknown[0].message, unknown[0].line))
     for each in unknown:
         context.warn(f"{WOULD_REFUSE}{each.message}", each.line)
     for each in loaded.diagnostics:
-        context.warn(_line(each))
+        context.warn(_format_diagnostic(each))
     launch = ValidatedLaunch(
         GraphSpec(loaded.source, b"", compiled),
         loaded.source_path,
@@ -78,7 +82,7 @@ async def _in_context(
     """Fit the graph to this machine: its models and where it works. Also return a warning for each unknown model."""
     caller = await in_working_dir(submission.caller, None if submission.earlier else compiled.configuration.working_dir)
     is_dry, is_remote = submission.is_dry or compiled.configuration.dry_run, bool(submission.choices.on)
-    has_agents = needs_pi(compiled.graph) and not is_remote
+    has_agents = any(nodes_using(compiled.graph, "agent", "prompt")) and not is_remote
     if submission.earlier and is_dry != submission.is_dry:
         message = "A real run's retry is real. Take `dry_run` out of `run.execution.mode`, or launch a new run."
         raise WorkflowError(Code.CONFIG_ERROR, message)
@@ -87,7 +91,7 @@ async def _in_context(
     if any(hook.event in TOOL_EVENTS for hook in compiled.configuration.hooks):
         if is_remote:
             raise not_remote("A hook on tool calls", "Take the hook out")
-        for name in command_line_nodes(compiled.graph):
+        for name in nodes_using(compiled.graph, "cli"):
             context.warn(f"No hook sees or can refuse the tool calls of {name}, which has `backend=cli`.")
     warn_of_sandbox(submission, context, compiled.configuration.sandbox, compiled.configuration.network)
     if isinstance(submission.earlier, GraphSpec):
@@ -97,22 +101,19 @@ async def _in_context(
     return replace(compiled, configuration=configuration), context, unknown
 
 
-def _with(report: Checked, more: list[Diagnostic]) -> Checked:
+def _with_diagnostics(report: Checked, more: list[Diagnostic]) -> Checked:
     return replace(report, diagnostics=[*report.diagnostics, *more])
 
 
 def graph_refusal(diagnostics: list[Diagnostic]) -> WorkflowError:
     """Return the error that refuses a graph, with its first few errors."""
-    errors = [_line(each) for each in diagnostics if each.severity == "error"]
-    rest = (
-        [f"And {len(errors) - _ERRORS_SHOWN} more, which `piewfctl check` lists."]
-        if len(errors) > _ERRORS_SHOWN
-        else []
-    )
-    return WorkflowError(Code.INVALID_GRAPH, "\n".join([*errors[:_ERRORS_SHOWN], *rest]))
+    errors = [_format_diagnostic(each) for each in diagnostics if each.severity == "error"]
+    if len(errors) > _ERRORS_SHOWN:
+        errors[_ERRORS_SHOWN:] = [f"And {len(errors) - _ERRORS_SHOWN} more, which `piewfctl check` lists."]
+    return WorkflowError(Code.INVALID_GRAPH, "\n".join(errors))
 
 
-def _line(found: Diagnostic) -> str:
+def _format_diagnostic(found: Diagnostic) -> str:
     name = Path(found.file).name if found.file else ""
     place = (f"{name}:{found.line}" if name else f"Line {found.line}") if found.line else name
     return f"{place}{': ' if place else ''}{found.message} {found.fix or ''}".rstrip() + f" [{found.rule}]"

@@ -12,10 +12,9 @@ from piewf_protocol.scope import GRAPH_WORKTREE
 from piewfd.engine.launch.context import LaunchContext
 from piewfd.engine.launch.language import ProgramSpec
 from piewfd.engine.program import Program
-from piewfd.languages.graph.interpreter.program import graph_program
+from piewfd.languages.graph.interpreter.traversal import graph_program
 from piewfd.languages.graph.launch.workspace import with_settled_mode
-from piewfd.languages.graph.operations.handlers import GRAPH_HANDLERS
-from piewfd.languages.graph.operations.tool_hooks import GraphToolHooks
+from piewfd.languages.graph.operations import GRAPH_HANDLERS, GraphToolHooks
 from piewfd.operations.run_context import RunPolicy
 from piewfd.sandbox.confinement import SandboxPolicy
 

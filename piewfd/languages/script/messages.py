@@ -38,7 +38,7 @@ class Start(BaseRequest, frozen=True):
     args: str
     functions: list[str]
     dialect: Dialect = "pi"
-    reading: BudgetSnapshot | None = None
+    budget: BudgetSnapshot | None = None
     path: str = ""
     primitives: list[str] = []
 

@@ -85,7 +85,7 @@ class Sandbox:
         }
         settings_json = msgspec.json.encode(settings).decode()
         start_script = partial(self._run_with_jobs, self._start, settings_json, self._code, request.args)
-        return _to_batches(*self._step(request.reading, start_script))
+        return _to_batches(*self._step(request.budget, start_script))
 
     def activate(
         self, resolutions: Sequence[tuple[int, str | Fault, BudgetSnapshot | None]], seconds: float

@@ -17,9 +17,9 @@ from piewfd.engine.program import Header, Outline
 from piewfd.harnesses.preparation.resolver import AgentConfigResolver
 from piewfd.languages.script.workers import ScriptWorkers
 
-_REMEMBERED = 2000
+_MAX_CACHED = 2000
 _CLAUDE = ".claude/workflows"
-_OF_PROJECT = (".pi/workflows", _CLAUDE)
+_PROJECT_FOLDERS = (".pi/workflows", _CLAUDE)
 
 
 class _FileVersion(NamedTuple):
@@ -39,16 +39,15 @@ class SavedScripts:
     async def outline(self, source: Source, dialect: Dialect | None = None) -> Outline:
         """Analyse a script without running it."""
         outline = await self.workers.outline(source.text, dialect, lives_with_claude=source.lives_with_claude)
-        undefined = {
-            name: line for name, line in outline.undefined_names.items() if name not in self.workers.primitives
-        }
+        primitives = self.workers.primitives
+        undefined = {name: line for name, line in outline.undefined_names.items() if name not in primitives}
         return replace(outline, undefined_names=undefined)
 
     async def listed(self, resolver: AgentConfigResolver) -> list[ScriptEntry]:
         """List the saved scripts in the order in which a name is looked up."""
         versions = await anyio.to_thread.run_sync(_versions_in, await _folders(resolver))
         async with self._reading:
-            if len(self._entries) > _REMEMBERED:
+            if len(self._entries) > _MAX_CACHED:
                 self._entries.clear()
             for version in versions:
                 if version not in self._entries:
@@ -61,7 +60,7 @@ class SavedScripts:
         if found := ScriptEntry.called(name, scripts):
             return found.file
         near = get_close_matches(name, [each.name for each in scripts], n=1)
-        hint = f"Did you mean {near[0]}?" if near else f"Save it in {' or '.join(_OF_PROJECT)}."
+        hint = f"Did you mean {near[0]}?" if near else f"Save it in {' or '.join(_PROJECT_FOLDERS)}."
         if not resolver.config.trusted:
             hint = "The project is not trusted, so its own are left out. `--approve` trusts it."
         raise WorkflowError(Code.MISSING_WORKFLOW, f"There is no saved script {name}. {hint}")
@@ -69,7 +68,7 @@ class SavedScripts:
     async def _entry(self, file: Path) -> ScriptEntry:
         try:
             header = await self.workers.header((await read_source(None, str(file), "/")).text)
-        except WorkflowError as error:  # it keeps its name, so that running it says the same
+        except WorkflowError as error:  # It stays listed, so that running it by name reports the same error.
             header = Header(description=error.failure.message)
         return ScriptEntry(header.name or file.stem, str(file), header.description, header.when_to_use)
 
@@ -80,7 +79,7 @@ async def _folders(resolver: AgentConfigResolver) -> list[Path]:
     users = [user_home(catalog.env) / _CLAUDE]
     if not resolver.config.trusted:
         return users
-    projects = [folder / each for folder in await _up_to_root(Path(catalog.cwd)) for each in _OF_PROJECT]
+    projects = [folder / each for folder in await _up_to_root(Path(catalog.cwd)) for each in _PROJECT_FOLDERS]
     is_chosen = resolver.config.choices.trusted or not (await catalog.discover()).unasked
     return projects + users if is_chosen else users + projects
 

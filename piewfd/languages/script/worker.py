@@ -32,6 +32,8 @@ _STACK_MARGIN = 8 * 1024 * 1024
 
 
 class Worker:
+    """The sandboxes of one process, by program ID, and the loop that serves requests for them."""
+
     def __init__(self, limits: Limits) -> None:
         self._limits = limits
         self._sandboxes: dict[int, Sandbox] = {}
@@ -42,6 +44,7 @@ class Worker:
         for line in sys.stdin.buffer:
             if not line.endswith(b"\n"):
                 return  # The daemon died in the middle of a write.
+            _set_cpu_timer(self._limits.analysis_seconds)  # Running a script sets a shorter limit.
             parts = self._respond(decode(line))
             _set_cpu_timer(0)
             _write(b"".join(frame(Response(part, last=count == len(parts))) for count, part in enumerate(parts, 1)))
@@ -51,12 +54,13 @@ class Worker:
             case GetOutline():
                 return [self._outline(request)]
             case GetHeader(source):
-                _set_cpu_timer(self._limits.analysis_seconds)
                 return [header_of(split_meta(normalize(source))[0] or {})]
             case Start():
                 return self._start(request)
-            case Activate():
-                return self._activate(request)
+            case Activate(program, resolutions):
+                _set_cpu_timer(_TIME_SLICE_SECONDS + self._limits.cpu_seconds + self._limits.grace_seconds)
+                delivered, batches = self._sandboxes[program].activate(resolutions, _TIME_SLICE_SECONDS)
+                return [delivered, *batches]
             case Close(program):
                 self._sandboxes.pop(program, None)
                 return []
@@ -64,7 +68,6 @@ class Worker:
                 assert_never(request)
 
     def _outline(self, request: GetOutline) -> Outline:
-        _set_cpu_timer(self._limits.analysis_seconds)
         try:
             script = read(request.source, self._limits)
             dialect = request.dialect or dialect_of(script, lives_with_claude=request.lives_with_claude)
@@ -74,7 +77,6 @@ class Worker:
             return Outline(frozenset(), [], [], [error.failure])
 
     def _start(self, request: Start) -> list[object]:
-        _set_cpu_timer(self._limits.analysis_seconds)
         try:
             code = rewrite(read(request.source, self._limits), request.dialect)
             check_rewritten(code, self._limits)
@@ -83,11 +85,6 @@ class Worker:
         _set_cpu_timer(self._limits.cpu_seconds + self._limits.grace_seconds)
         sandbox = self._sandboxes[request.program] = Sandbox(code, self._limits)
         return [*sandbox.start(request)]
-
-    def _activate(self, request: Activate) -> list[object]:
-        _set_cpu_timer(_TIME_SLICE_SECONDS + self._limits.cpu_seconds + self._limits.grace_seconds)
-        taken, batches = self._sandboxes[request.program].activate(request.resolutions, _TIME_SLICE_SECONDS)
-        return [taken, *batches]
 
 
 def _set_cpu_timer(cpu_seconds: float) -> None:

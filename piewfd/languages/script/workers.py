@@ -59,6 +59,10 @@ class WorkerConnection:
 
     def __init__(self, limits: Limits) -> None:
         self.alive = True
+        self.load = 0
+        """The number of its open programs and analysis requests."""
+        self.lifetime = anyio.CancelScope()
+        """The scope that stops the process. It has a deadline while the worker is idle."""
         self._limits = limits
         self._pending: deque[_PendingResponse] = deque()
         self._outlet = Outlet()
@@ -83,7 +87,8 @@ class WorkerConnection:
         """Run the process until it dies or this task is cancelled, then fail the pending requests."""
         failure = None
         try:
-            failure = self._failure_for_exit(await self._run_process())
+            with self.lifetime:
+                failure = self._failure_for_exit(await self._run_process())
         except OSError as error:
             failure = Failure(Code.INTERNAL_ERROR, f"A script worker could not be started: {error}.")
         finally:
@@ -134,19 +139,6 @@ def _environment() -> dict[str, str]:
     return {**inherited, "PYTHONPATH": os.pathsep.join(map(os.path.abspath, sys.path))}
 
 
-@dataclass(eq=False)
-class _Worker:
-    """A worker in the pool. `load` counts its open programs and analysis requests."""
-
-    connection: WorkerConnection
-    load: int = 0
-    lifetime: anyio.CancelScope = field(default_factory=anyio.CancelScope)
-
-    async def run(self) -> None:
-        with self.lifetime:
-            await self.connection.run()
-
-
 class ScriptWorkers:
     """The pool of worker processes that analyse and run scripts."""
 
@@ -155,7 +147,7 @@ class ScriptWorkers:
         self.primitives = list(primitives)
         self._tasks = tasks
         self._limits = limits
-        self._workers: list[_Worker] = []
+        self._workers: list[WorkerConnection] = []
         self._program_ids = itertools.count(1)
 
     async def outline(self, source: str, dialect: Dialect | None = None, *, lives_with_claude: bool = False) -> Outline:
@@ -176,17 +168,15 @@ class ScriptWorkers:
         args: bytes,
         functions: Sequence[str] = (),
         dialect: Dialect = "pi",
-        reading: BudgetSnapshot | None = None,
+        budget: BudgetSnapshot | None = None,
         path: str = "",
     ) -> AsyncIterator[Program]:
         """Open a script as a program. `path` is the path of the `workflow()` call that runs it, if any."""
         number = next(self._program_ids)
+        start = Start(number, source, args.decode(), list(functions), dialect, budget, path, self.primitives)
         with self._borrow() as connection:
             try:
-                yield _Script(
-                    connection,
-                    Start(number, source, args.decode(), list(functions), dialect, reading, path, self.primitives),
-                )
+                yield _Script(connection, start)
             finally:
                 connection.notify(Close(number))
 
@@ -204,23 +194,23 @@ class ScriptWorkers:
         worker.load += 1
         worker.lifetime.deadline = math.inf
         try:
-            yield worker.connection
+            yield worker
         finally:
             worker.load -= 1
             others = [other for other in self._live_workers() if other != worker]
             if worker.load == 0 and any(other.lifetime.deadline == math.inf for other in others):
                 worker.lifetime.deadline = anyio.current_time() + self._limits.idle_seconds
 
-    def _least_loaded(self) -> _Worker:
+    def _least_loaded(self) -> WorkerConnection:
         self._workers = self._live_workers()
         if len(self._workers) < self._limits.workers and all(worker.load for worker in self._workers):
-            worker = _Worker(WorkerConnection(self._limits))
+            worker = WorkerConnection(self._limits)
             self._tasks.start_soon(worker.run, name="script worker")
             self._workers.append(worker)
         return min(self._workers, key=lambda worker: worker.load)
 
-    def _live_workers(self) -> list[_Worker]:
-        return [worker for worker in self._workers if worker.connection.alive and not worker.lifetime.cancel_called]
+    def _live_workers(self) -> list[WorkerConnection]:
+        return [worker for worker in self._workers if worker.alive and not worker.lifetime.cancel_called]
 
 
 @dataclass(frozen=True)
@@ -237,8 +227,8 @@ class _Script(Program):
     async def activate(self, resolutions: Sequence[Resolution]) -> tuple[int, Activation]:
         has_budget = self.start_request.dialect == "claude"
         sent = [
-            (call, outcome.json.decode() if isinstance(outcome, Value) else outcome, reading if has_budget else None)
-            for call, outcome, reading in resolutions
+            (call, outcome.json.decode() if isinstance(outcome, Value) else outcome, budget if has_budget else None)
+            for call, outcome, budget in resolutions
         ]
         try:
             taken, *parts = await self.connection.request(Activate(self.start_request.program, sent))

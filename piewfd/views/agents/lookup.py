@@ -11,9 +11,8 @@ def agent_named(run: RunState, wanted: str) -> Operation:
     """Find an agent by number, ID or path, then by label, then by a label's prefix. Prefer an unfinished one."""
     agents = [operation for operation in run.operations.values() if operation.request.kind == "agent"]
     run_id, _, number = wanted.rpartition(":")
-    found = [
-        each for each in agents if (str(each.number) == number and run.run_id.startswith(run_id)) or each.path == wanted
-    ]
+    is_this_run = run.run_id.startswith(run_id)
+    found = [each for each in agents if (is_this_run and str(each.number) == number) or each.path == wanted]
     if not found and (labelled := [each for each in agents if wanted in each.names]):
         found = _unfinished(labelled) or labelled[-1:]
     if not found and not wanted.isdecimal():

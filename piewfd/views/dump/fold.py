@@ -43,7 +43,7 @@ def files_of(history: Iterator[Event], unpack: Unpack) -> Iterator[File]:
     if builder.started_at:
         yield from _start_files(builder, builder.started_at)
     for visit in builder.visits:
-        yield from files_of_visit(visit, values)
+        yield from (File(f"{visit.folder}/{name}", content) for name, content in files_of_visit(visit, values))
     yield from values.blob_files()
     yield from files_of_retro(builder)
     if state.state in ENDED:

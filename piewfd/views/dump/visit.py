@@ -4,6 +4,7 @@ import base64
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import PurePath
+from typing import Literal
 
 from piewf_protocol.base import Json
 from piewf_protocol.events import Payload, StageFinished, StageStarted
@@ -61,9 +62,8 @@ class Visit:
         """List the files that it changed. Outside a worktree, only Pi's `write` and `edit` calls are known."""
         committed = {name for change in self.changes for name in values.json(change)["files"]}
         written = (PurePath(name) for each in self.work if not each.worktree for name in each.effects.written)
-        return sorted(
-            committed | {str(path.relative_to(cwd) if path.is_relative_to(cwd) else path) for path in written}
-        )
+        relative = {str(path.relative_to(cwd) if path.is_relative_to(cwd) else path) for path in written}
+        return sorted(committed | relative)
 
     def outcome(self, values: Values, cwd: str) -> shapes.NodeOutcome:
         assert self.ending
@@ -102,11 +102,7 @@ _TOO_LARGE = b"# A patch of over 10 MB belongs here. It is on the run's branch, 
 
 
 def files_of_visit(visit: Visit, values: Values) -> Iterator[File]:
-    """Yield the files in a visit's folder."""
-    return (File(f"{visit.folder}/{name}", content) for name, content in _files(visit, values))
-
-
-def _files(visit: Visit, values: Values) -> Iterator[File]:
+    """Yield a visit's files, with paths relative to its folder."""
     if visit.main and visit.main.request.kind == "agent":
         yield from agent_files(visit, visit.main, values)
     elif visit.main and visit.main.request.kind == "shell":
@@ -128,9 +124,8 @@ def _files(visit: Visit, values: Values) -> Iterator[File]:
 def agent_files(visit: Visit, agent: Operation, values: Values) -> Iterator[File]:
     """Yield an agent's prompt, provider and response files."""
     yield File("prompt.md", values.json(agent.request.request)["subject"].encode())
-    yield json_file(
-        "provider_used.json", shapes.ProviderUsed((visit.stage and visit.stage.mode) or "agent", *visit.model)
-    )
+    mode = (visit.stage and visit.stage.mode) or "agent"
+    yield json_file("provider_used.json", shapes.ProviderUsed(mode, *visit.model))
     if agent.value:
         yield File("response.md", values.text(agent.value))
 
@@ -141,21 +136,15 @@ def _cli_agent_files(visit: Visit, command: Operation, values: Values) -> Iterat
     yield json_file("provider_used.json", shapes.ProviderUsed("cli", *visit.model, request["subject"]))
     if output := command.value or command.command.partial_output:
         yield from _streams("cli_", values.json(output))
-    if reply := _reply(visit):
+    if visit.ending and (reply := visit.ending.updates.get(f"response.{visit.ending.scope[-1].name}")):
         yield File("response.md", values.text(reply))
-
-
-def _reply(visit: Visit) -> Payload | None:
-    return visit.ending.updates.get(f"response.{visit.ending.scope[-1].name}") if visit.ending else None
 
 
 def _command_files(command: Operation, values: Values) -> Iterator[File]:
     request = values.json(command.request.request)
-    options, is_python = request["options"], request["options"].get("language") == "python"
-    invocation = shapes.ScriptInvocation(
-        request["subject"], "python" if is_python else "shell", options.get("timeoutMs")
-    )
-    yield json_file("script_invocation.json", invocation)
+    script, options = request["subject"], request["options"]
+    language: Literal["shell", "python"] = "python" if options.get("language") == "python" else "shell"
+    yield json_file("script_invocation.json", shapes.ScriptInvocation(script, language, options.get("timeoutMs")))
     if output := command.value or command.command.partial_output:
         result = values.json(output)
         yield from _streams("", result)

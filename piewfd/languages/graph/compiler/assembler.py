@@ -1,5 +1,6 @@
 """Compile a graph from its configuration, its DOT file, the files that it refers to, its imports and its children."""
 
+import os
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
@@ -10,14 +11,12 @@ from piewf_protocol.graph import CompiledGraph, Graph
 from piewfd.languages.graph.compiler import config_files
 from piewfd.languages.graph.compiler.attributes import apply_stylesheet, build_graph
 from piewfd.languages.graph.compiler.config import ConfigResolver
-from piewfd.languages.graph.compiler.config_files import Layer
 from piewfd.languages.graph.compiler.diagnostics import SIZE_LIMIT, CompileError, Diagnostics, Location, TooLarge
-from piewfd.languages.graph.compiler.files import read_text, real_path, resolve_path
+from piewfd.languages.graph.compiler.files import read_text, resolve_path
 from piewfd.languages.graph.compiler.imports import splice_imports
 from piewfd.languages.graph.compiler.lint import lint
 from piewfd.languages.graph.compiler.masks import mask, unmask
-from piewfd.languages.graph.compiler.parsed import AttributeValue, Element, Node, ParsedGraph
-from piewfd.languages.graph.compiler.parser import parse
+from piewfd.languages.graph.compiler.parser import AttributeValue, Element, Node, ParsedGraph, parse
 from piewfd.languages.graph.compiler.templates import Templates
 from piewfd.system.files import plain
 
@@ -88,8 +87,7 @@ class Assembler:
 
     def _parse(self, document: Document, goal: str) -> ParsedGraph:
         if document.rendered:
-            file, first = document.start.file, document.start.line or 1
-            return parse(document.text, lambda line: Location(file, first + line - 1), self._diagnostics)
+            return parse(document.text, document.start.at_line, self._diagnostics)
         rendered = self._templates.render(document.text, document.start, goal=goal)
         return parse(rendered.text, rendered.locate, self._diagnostics)
 
@@ -132,7 +130,7 @@ class Assembler:
         rule, location = "import_error" if key == "import" else "child_workflow", node.locate(key)
         path = self._path(node.text(key), document)
         text = self._read(path, rule, location)
-        include_chain = (*document.include_chain, real_path(path))
+        include_chain = (*document.include_chain, os.path.realpath(path))
         if include_chain[-1] in document.include_chain:
             cycle = " -> ".join(Path(file).name for file in include_chain[include_chain.index(include_chain[-1]) :])
             raise CompileError(rule, location, f"These graphs contain each other: {cycle}.", "To repeat, use an edge.")
@@ -172,7 +170,7 @@ class Loader:
         self.source_path = path
         try:
             self.source = read_text(path) if path and text is None else plain(text or "")
-            return self._load(self._workflow_layer(path) if path else None, inputs, goal, trusted)
+            return self._load(inputs, goal, trusted)
         except CompileError as error:
             self.diagnostics.record(error)
         except TooLarge as error:
@@ -182,23 +180,21 @@ class Loader:
             )
         return None
 
-    def _workflow_layer(self, path: Path) -> Layer | None:
-        if path.suffix.lower() == ".toml":
-            return config_files.read_layer(path, self.source, self.diagnostics)
-        return config_files.layer_beside(path, self._env.get("HOME"), self.diagnostics)
-
-    def _load(self, own: Layer | None, inputs: dict[str, Json], goal: str | None, trusted: bool) -> CompiledGraph:
-        home = self._env.get("HOME")
+    def _load(self, inputs: dict[str, Json], goal: str | None, trusted: bool) -> CompiledGraph:
+        home, path, own = self._env.get("HOME"), self.source_path, None
+        if path and path.suffix.lower() == ".toml":
+            own = config_files.read_layer(path, self.source, self.diagnostics)
+        elif path:
+            own = config_files.layer_beside(path, home, self.diagnostics)
         inherited = config_files.inherited_layers(self._cwd, home, trusted, self.diagnostics)
         resolver = ConfigResolver(inherited, own, self._env, self.diagnostics)
         configuration = resolver.configuration(self._cwd, inputs)
-        if own and own.path == self.source_path:
+        if own and own.path == path:
             graph_path = config_files.graph_path_of(own, home)
             self.source = read_text(graph_path, named_at=own.locate(("workflow", "graph")))
-            self.source_path = graph_path
-        path = self.source_path
+            path = self.source_path = graph_path
         if path:
-            document = Document(self.source, Location(str(path)), path.parent, (real_path(path),))
+            document = Document(self.source, Location(str(path)), path.parent, (os.path.realpath(path),))
         else:
             document = Document(self.source, Location(None), self._cwd)
         self.diagnostics.add_size(len(self.source), document.start)

@@ -5,12 +5,13 @@ import re
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any, get_args
 
 from piewf_protocol.base import Json
 from piewf_protocol.graph import Fidelity, Graph, GraphEdge, GraphNode, RetryPolicy
 from piewfd.languages.graph.compiler.diagnostics import CompileError, Diagnostics, Location, one_of, quoted
-from piewfd.languages.graph.compiler.parsed import AttributeValue, Edge, Element, Node, ParsedGraph
+from piewfd.languages.graph.compiler.parser import AttributeValue, Edge, Element, Node, ParsedGraph
 
 _UNITS = {"ms": 1, "s": 1000, "m": 60_000, "h": 3_600_000, "d": 86_400_000}
 _DURATION = re.compile(r"(\d{1,9}(?:\.\d{1,9})?) ?(ms|s|m|h|d)?", re.ASCII)
@@ -154,7 +155,9 @@ def _fields(element: Element, types: dict[str, _AttributeType], diagnostics: Dia
     for key, value in element.attributes.items():
         text, kind = value.text.strip(), types.get(key)
         if kind is None:
-            _warn_of_typo(element, key, types, diagnostics)
+            is_known = key in _OTHER_KEYS or key in _GRAPHVIZ_KEYS
+            if not is_known and (near := diagnostics.suggest(key, (*types, *_OTHER_KEYS)).strip()):
+                diagnostics.warn("attribute_known", element.locate(key), f"{quoted(key)} has no effect here.", near)
         elif text and (read := kind.read(text)) is not None:
             fields[key.rpartition(".")[2] + ("_ms" if kind in (_DURATION_TYPE, _NONZERO_DURATION) else "")] = read
         elif text:
@@ -164,13 +167,6 @@ def _fields(element: Element, types: dict[str, _AttributeType], diagnostics: Dia
             else:
                 diagnostics.error("attribute_value", element.locate(key), message, fix)
     return fields
-
-
-def _warn_of_typo(element: Element, key: str, types: dict[str, _AttributeType], diagnostics: Diagnostics) -> None:
-    if key in _OTHER_KEYS or key in _GRAPHVIZ_KEYS:
-        return
-    if near := diagnostics.suggest(key, (*types, *_OTHER_KEYS)):
-        diagnostics.warn("attribute_known", element.locate(key), f"{quoted(key)} has no effect here.", near.strip())
 
 
 def _as_json(value: AttributeValue) -> Json:
@@ -187,6 +183,7 @@ _SELECTOR = re.compile(r"\*|#[\w.-]+|\.?[\w-]+")
 _DECLARATION = re.compile(r"[^;\s][^;]*")
 _PROPERTY = re.compile(r"([\w-]++)\s*+:\s*+(\S.*)", re.DOTALL)
 _CSS_FIX = "Write `selector { property: value; }`, with `*`, a shape, `.class` or `#id`, and no lists or comments."
+_stylesheet_error = partial(CompileError, "stylesheet_syntax", fix=_CSS_FIX)
 
 
 def apply_stylesheet(parsed: ParsedGraph, diagnostics: Diagnostics) -> None:
@@ -230,17 +227,13 @@ def _declarations(sheet: AttributeValue) -> Iterator[tuple[str, str, AttributeVa
         selector, location = rule["selector"].strip(), location_at(rule.start("selector"))
         if not _SELECTOR.fullmatch(selector):
             message = f"{quoted(selector)} is not a selector." if selector else "A rule has no selector."
-            raise CompileError("stylesheet_syntax", location, message, _CSS_FIX)
+            raise _stylesheet_error(location, message)
         if rule["body"] is None:
-            raise CompileError(
-                "stylesheet_syntax", location, f"The rule for {quoted(selector)} lacks a brace.", _CSS_FIX
-            )
+            raise _stylesheet_error(location, f"The rule for {quoted(selector)} lacks a brace.")
         for found in _DECLARATION.finditer(text, *rule.span("body")):
             location, source = location_at(found.start()), found[0].strip()
             declaration = _PROPERTY.fullmatch(source)
             if declaration is None or re.search(r"\s[\w-]++\s*+:", declaration[2]):
-                raise CompileError(
-                    "stylesheet_syntax", location, f"{quoted(source)} is not one `property: value`.", _CSS_FIX
-                )
+                raise _stylesheet_error(location, f"{quoted(source)} is not one `property: value`.")
             yield selector, declaration[1], AttributeValue(declaration[2].strip("'\""), location)
         start = rule.end()

@@ -2,7 +2,7 @@
 
 import re
 import shlex
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -169,18 +169,18 @@ class ConfigResolver:
         return self._expand(text, self._locate(dotted)) or None if text else None
 
     def _expand(self, text: str, location: Location) -> str:
-        for name in self._unset_variables(text):
-            self._diagnostics.error("config_env", location, f"${name} is not set.", "Export it before you launch.")
+        self._report_unset(text, location, self._diagnostics.error)
         return _VARIABLE.sub(lambda found: self._env.get(found[1], ""), text)
 
     def _defer_env(self, text: str, location: Location) -> str:
         """Check a text's variables but leave them unexpanded until the command starts, since they may be secrets."""
-        for name in self._unset_variables(text):
-            self._diagnostics.warn("config_env", location, f"${name} is not set.", "Export it before you launch.")
+        self._report_unset(text, location, self._diagnostics.warn)
         return _VARIABLE.sub(r"{{ env.\1 }}", text)
 
-    def _unset_variables(self, text: str) -> list[str]:
-        return [name for name in _VARIABLE.findall(text) if name not in self._env]
+    def _report_unset(self, text: str, location: Location, report: Callable[[str, Location, str, str], None]) -> None:
+        for name in _VARIABLE.findall(text):
+            if name not in self._env:
+                report("config_env", location, f"${name} is not set.", "Export it before you launch.")
 
 
 def _merge(lower: dict[str, Any], upper: dict[str, Any]) -> dict[str, Any]:

@@ -1,5 +1,6 @@
 """Find, parse and validate the TOML files that configure a graph: the user's, the project's and the workflow's."""
 
+import os
 import re
 import tomllib
 from collections import Counter
@@ -12,7 +13,7 @@ from typing import Any, get_args
 from piewf_protocol.graph import HookEvent
 from piewfd.languages.graph.compiler.attributes import DURATION_FIX, parse_duration_ms
 from piewfd.languages.graph.compiler.diagnostics import CompileError, Diagnostics, Location, one_of, quoted
-from piewfd.languages.graph.compiler.files import path_exists, project_folders, read_text, real_path, resolve_path
+from piewfd.languages.graph.compiler.files import project_folders, read_text, resolve_path
 
 Keys = tuple[str | int, ...]
 """The path of a TOML value: table names, keys and array indexes."""
@@ -59,18 +60,18 @@ def read_layer(path: Path, text: str, diagnostics: Diagnostics) -> Layer:
         location = Location(str(path), int(line[1]) if line else text.rstrip().count("\n") + 1)
         fix = 'Write `key = "value"` or `[table]`, each of them once.'
         raise CompileError("config_syntax", location, f"This is not TOML: {cause}.", fix) from None
-    _remove_invalid(layer.tables, layer.locate, diagnostics)
+    _validate(layer.tables, _FILE, (), layer, diagnostics)
     return layer
 
 
 def layer_beside(graph: Path, home: str | None, diagnostics: Diagnostics) -> Layer | None:
     """Find the TOML file beside a graph that refers to it. Without it, the graph would lose its sandbox and hooks."""
-    for path in filter(path_exists, (graph.with_name("workflow.toml"), graph.with_suffix(".toml"))):
+    for path in filter(os.path.lexists, (graph.with_name("workflow.toml"), graph.with_suffix(".toml"))):
         text = ""
         try:
             text = read_text(path)
             named = graph_path_of(read_layer(path, text, Diagnostics()), home)  # Ignore another graph's errors.
-            if "\0" not in str(named) and real_path(named) == real_path(graph):
+            if "\0" not in str(named) and os.path.realpath(named) == os.path.realpath(graph):
                 return read_layer(path, text, diagnostics)
         except CompileError:
             if graph.name == _DEFAULT_GRAPH or graph.name in text:  # The broken file is probably this graph's.
@@ -86,14 +87,16 @@ def graph_path_of(own: Layer, home: str | None) -> Path:
 def inherited_layers(cwd: Path, home: str | None, trusted: bool, diagnostics: Diagnostics) -> list[Layer]:
     """Read the user's settings, and then the project's if the project is trusted."""
     paths = [Path(home, ".fabro", "settings.toml")] if home else []
-    project = next(filter(path_exists, (folder / ".fabro" / "project.toml" for folder in project_folders(cwd))), None)
+    project = next(
+        filter(os.path.lexists, (folder / ".fabro" / "project.toml" for folder in project_folders(cwd))), None
+    )
     if project and trusted:
         paths.append(project)
     elif project:
         message = "The project's settings are ignored: they can run commands, and the project is not trusted."
         diagnostics.warn("config_untrusted", Location(str(project)), message, "Pass --approve to trust it.")
     layers = []
-    for path in filter(path_exists, paths):
+    for path in filter(os.path.lexists, paths):
         try:
             layers.append(read_layer(path, read_text(path), diagnostics))
         except CompileError as error:
@@ -247,35 +250,30 @@ _MOVED_KEYS = {
 }
 
 
-def _remove_invalid(tables: dict[str, Any], locate: Callable[[Keys], Location], diagnostics: Diagnostics) -> None:
-    """Report and remove the invalid keys and values. Messages never quote a value, which may be a secret."""
-
-    def validate(value: Any, schema: Any, keys: Keys) -> bool:
-        name = quoted(".".join(key for key in keys if isinstance(key, str)))
-        if isinstance(schema, _Unused):
-            diagnostics.warn("config_unused", locate(keys), f"{name} is ignored: {schema.why}.", "It can be removed.")
-            return True
-        if isinstance(schema, dict) and isinstance(value, dict):
-            for key in list(value):
-                if not (is_known(key, schema, keys) and validate(value[key], schema[key], (*keys, key))):
-                    del value[key]
-            return True
-        if isinstance(schema, list) and isinstance(value, list):
-            results = [validate(item, schema[0], (*keys, index)) for index, item in enumerate(value)]
-            return all(results)
-        if isinstance(schema, _Leaf) and schema.accepts(value):
-            return True
-        fix = schema.fix if isinstance(schema, _Leaf) else "Write a table."
-        if isinstance(schema, list):
-            fix = f"Begin each entry with [[{name[1:-1]}]]."
-        diagnostics.error("config_value", locate(keys), f"{name} cannot have this value.", fix)
-        return False
-
-    def is_known(key: str, schema: dict[str, Any], keys: Keys) -> bool:
-        if key not in schema:
-            moved = not keys and key in _MOVED_KEYS
-            fix = f"Write `{_MOVED_KEYS[key]}`." if moved else diagnostics.suggest(key, schema) + one_of(schema)
-            diagnostics.error("config_key", locate((*keys, key)), f"{quoted(key)} is not a setting here.", fix)
-        return key in schema
-
-    validate(tables, _FILE, ())
+def _validate(value: Any, schema: Any, keys: Keys, layer: Layer, diagnostics: Diagnostics) -> bool:
+    """Return whether a value is valid, removing a table's invalid keys. No message quotes a value: it may be secret."""
+    name = quoted(".".join(key for key in keys if isinstance(key, str)))
+    if isinstance(schema, _Unused):
+        diagnostics.warn("config_unused", layer.locate(keys), f"{name} is ignored: {schema.why}.", "It can be removed.")
+        return True
+    if isinstance(schema, dict) and isinstance(value, dict):
+        for key in list(value):
+            if key not in schema:
+                moved = not keys and key in _MOVED_KEYS
+                fix = f"Write `{_MOVED_KEYS[key]}`." if moved else diagnostics.suggest(key, schema) + one_of(schema)
+                diagnostics.error(
+                    "config_key", layer.locate((*keys, key)), f"{quoted(key)} is not a setting here.", fix
+                )
+            if key not in schema or not _validate(value[key], schema[key], (*keys, key), layer, diagnostics):
+                del value[key]
+        return True
+    if isinstance(schema, list) and isinstance(value, list):
+        results = [_validate(item, schema[0], (*keys, index), layer, diagnostics) for index, item in enumerate(value)]
+        return all(results)
+    if isinstance(schema, _Leaf) and schema.accepts(value):
+        return True
+    fix = schema.fix if isinstance(schema, _Leaf) else "Write a table."
+    if isinstance(schema, list):
+        fix = f"Begin each entry with [[{name[1:-1]}]]."
+    diagnostics.error("config_value", layer.locate(keys), f"{name} cannot have this value.", fix)
+    return False

@@ -23,6 +23,10 @@ class Location:
     node_id: str | None = None
     edge: tuple[str, str] | None = None
 
+    def at_line(self, line: int) -> "Location":
+        """Return the location of a line of the text that starts here."""
+        return Location(self.file, (self.line or 1) + line - 1)
+
 
 class CompileError(Exception):
     """An error that stops the compilation of one file."""

@@ -1,4 +1,7 @@
-"""Find and read the files that a graph refers to."""
+"""Find and read the files that a graph refers to.
+
+The compiler tests paths with `os.path.lexists`, because `Path.exists` raises for a long name or a forbidden folder.
+"""
 
 import os
 from collections.abc import Iterator
@@ -30,18 +33,8 @@ def resolve_path(reference: str, folder: Path, home: str | None) -> Path:
     return folder / reference
 
 
-def real_path(path: Path) -> str:
-    """Return the path with links resolved, which is equal for two names of one file."""
-    return os.path.realpath(path)
-
-
 def project_folders(cwd: Path) -> Iterator[Path]:
     """Yield `cwd` and its parents up to the repository's root. Files above the root may be someone else's."""
     ancestry = [cwd, *cwd.parents]
     root = next((folder for folder in ancestry if os.path.lexists(folder / ".git")), cwd)
     yield from ancestry[: ancestry.index(root) + 1]
-
-
-def path_exists(path: Path) -> bool:
-    """Return whether the path exists. Unlike `Path.exists`, do not raise for a long name or a forbidden folder."""
-    return os.path.lexists(path)

@@ -2,15 +2,16 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import partial
 
 from piewfd.languages.graph.compiler.attributes import PROPERTIES
-from piewfd.languages.graph.compiler.diagnostics import CompileError, Diagnostics, Location, quoted
-from piewfd.languages.graph.compiler.parsed import Edge, Element, Node, ParsedGraph
-from piewfd.languages.graph.compiler.parser import class_name
+from piewfd.languages.graph.compiler.diagnostics import CompileError, Diagnostics, quoted
+from piewfd.languages.graph.compiler.parser import Edge, Element, Node, ParsedGraph, class_name
 
 _INHERITED_KEYS = (*PROPERTIES, "fidelity", "max_retries", "thread_id")
 _ROUTING_KEYS = ("condition", "label", "weight", "fidelity", "thread_id", "loop_restart", "freeform")
 NODE_REFERENCES = ("retry_target", "fallback_retry_target", "human.default_choice")
+_error = partial(CompileError, "import_error")
 
 
 @dataclass(frozen=True)
@@ -131,9 +132,7 @@ def _bypass(parsed: ParsedGraph, name: str, diagnostics: Diagnostics) -> None:
     for edge in (*incoming, *outgoing):
         if (key := _routing_key(edge)) or edge.source == edge.target:
             message = f"The import `{name}` is empty, and this edge's {key or 'loop'} would be lost in bypassing it."
-            diagnostics.error(
-                "import_error", edge.location, message, "Give the imported graph a node, such as a diamond."
-            )
+            diagnostics.record(_error(edge.location, message, "Give the imported graph a node, such as a diamond."))
             return
     diagnostics.add_size(
         sum(edge.size for edge in incoming) * len(outgoing) + len(parsed.edges), parsed.nodes[name].location
@@ -156,7 +155,3 @@ def _rename_references(element: Element, names: dict[str, str]) -> None:
     for key in NODE_REFERENCES:
         if element.text(key) in names:
             element.attributes[key] = replace(element.attributes[key], text=names[element.text(key)])
-
-
-def _error(location: Location, message: str, fix: str) -> CompileError:
-    return CompileError("import_error", location, message, fix)

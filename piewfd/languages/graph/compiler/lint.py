@@ -10,7 +10,7 @@ from piewfd.languages.graph.compiler import conditions
 from piewfd.languages.graph.compiler.attributes import is_set
 from piewfd.languages.graph.compiler.diagnostics import Diagnostics, Location, one_of, quoted
 from piewfd.languages.graph.compiler.imports import NODE_REFERENCES
-from piewfd.languages.graph.compiler.parsed import TYPE_ALIASES, TYPES, Edge, Element, Node, ParsedGraph
+from piewfd.languages.graph.compiler.parser import TYPE_ALIASES, TYPES, Edge, Element, Node, ParsedGraph
 
 _KEYWORDS = ("graph", "digraph", "subgraph", "node", "edge", "strict", "if")
 _DIRECTIONS = ("TB", "LR", "BT", "RL")
@@ -21,7 +21,9 @@ _ABSOLUTE_CD = re.compile(r"""(?<![\w./-])cd[ \t]++["']?/""")
 
 def lint(parsed: ParsedGraph, diagnostics: Diagnostics) -> None:
     """Run every structural check, and add the errors and warnings to `diagnostics`."""
-    outgoing_edges = parsed.outgoing_edges()
+    outgoing_edges: dict[str, list[Edge]] = {name: [] for name in parsed.nodes}
+    for edge in parsed.edges:
+        outgoing_edges[edge.source].append(edge)
     _check_start_and_exit(parsed, diagnostics)
     _check_reachability(parsed, outgoing_edges, diagnostics)
     _check_references(parsed, diagnostics)
@@ -143,7 +145,7 @@ def _check_id_and_type(node: Node, diagnostics: Diagnostics) -> None:
 
 
 def _check_routing(node: Node, edges: list[Edge], diagnostics: Diagnostics) -> None:
-    conditional = [edge for edge in edges if edge.conditional]
+    conditional = [edge for edge in edges if edge.text("condition").strip()]
     if edges and len(conditional) == len(edges):
         fix = "Remove the condition from the edge that should be taken otherwise."
         message = f"Every edge out of `{node.id}` has a condition."

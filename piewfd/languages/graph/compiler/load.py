@@ -1,5 +1,6 @@
 """The compiler's entry points: detect a graph, find one by name, and compile it."""
 
+import os
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -8,7 +9,7 @@ from pathlib import Path
 from piewf_protocol.base import Json
 from piewf_protocol.graph import CompiledGraph, Graph
 from piewf_protocol.results import Diagnostic
-from piewfd.languages.graph.compiler.files import path_exists, project_folders
+from piewfd.languages.graph.compiler.files import project_folders
 
 _EXTENSIONS = (".fabro", ".dot", ".gv", ".toml")
 # Two words on one line cannot be JavaScript, unless the second is an operator.
@@ -41,12 +42,12 @@ def is_graph(path: str | None, text: str | None) -> bool:
     return (path is not None and path.lower().endswith(_EXTENSIONS)) or bool(text and _GRAPH_START.match(text))
 
 
-def named(cwd: str, name: str) -> Path | None:
+def find_named_graph(cwd: str, name: str) -> Path | None:
     """Find `.fabro/workflows/NAME/workflow.toml` in `cwd` or above it in the same repository."""
     if name in ("", ".", "..") or "/" in name:
         return None
     candidates = (folder / ".fabro" / "workflows" / name / "workflow.toml" for folder in project_folders(Path(cwd)))
-    return next(filter(path_exists, candidates), None)
+    return next(filter(os.path.lexists, candidates), None)
 
 
 def load(

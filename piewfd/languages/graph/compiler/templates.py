@@ -42,20 +42,16 @@ class Templates(ExitStack):
 
     def render(self, template: str, start: Location, **variables: Json) -> Rendered:
         """Render a template whose first line is at `start`. Raise `CompileError` if it is invalid."""
-
-        def locate(line: int) -> Location:
-            return Location(start.file, (start.line or 1) + line - 1)
-
         if not _TAG.search(template):
-            return Rendered(template, locate)
+            return Rendered(template, start.at_line)
         self._used_inputs.update("".join(names) for code in _CODE.findall(template) for names in _INPUT.findall(code))
         response = self._request(_insert_line_markers(template), {"inputs": self._inputs, **variables})
         if "text" not in response:
             message, fix = self._explain(response["kind"], response["detail"] or response["kind"])
-            raise CompileError("template", locate(response["line"] or 1), message, fix)
+            raise CompileError("template", start.at_line(response["line"] or 1), message, fix)
         self._diagnostics.add_size(max(0, len(response["text"]) - len(template)), start)
         lines = _source_lines(response["text"])
-        return Rendered(_LINE_MARKER.sub("", response["text"]), lambda line: locate(lines[line - 1]))
+        return Rendered(_LINE_MARKER.sub("", response["text"]), lambda line: start.at_line(lines[line - 1]))
 
     def warn_of_unused_inputs(self, given: Iterable[str], location: Location) -> None:
         """Warn about each given input that no template mentions."""

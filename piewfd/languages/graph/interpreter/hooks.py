@@ -1,6 +1,12 @@
-"""Run the configured hook commands at events of a graph's run. A blocking hook can change what happens next."""
+"""Run the configured hook commands at events of a graph's run, and read their decisions.
 
+A blocking hook can change what happens next. A decision that cannot be parsed counts as `block`.
+"""
+
+import json
+import re
 from dataclasses import dataclass
+from typing import Literal
 
 import msgspec
 
@@ -8,9 +14,65 @@ from piewf_protocol.base import Json
 from piewf_protocol.events import CallPolicy
 from piewf_protocol.graph import Hook, HookEvent
 from piewfd.languages.graph.compiler.conditions import search
-from piewfd.languages.graph.interpreter.decisions import Decision, decision_in
+from piewfd.languages.graph.interpreter.context import HookBlocked
 from piewfd.languages.graph.interpreter.driver import CallSite, Driver, OperationFailed
-from piewfd.languages.graph.interpreter.results import HookBlocked
+
+_REASON_LENGTH = 2000
+_SEARCH_LENGTH = 32 * 1024  # Only the end is searched, since each `{` may start a parse of all the rest.
+_OBJECT_START = re.compile(r'\{\s*+"')
+_DECISION_KEY = re.compile(r"""[{,]\s*+["']?decision["']?\s*+:""")
+
+
+class Decision(msgspec.Struct, frozen=True):
+    """What a hook wants to happen next. `edge_to` is the node that an `override` goes to."""
+
+    decision: Literal["proceed", "skip", "block", "override"] = "proceed"
+    reason: str | None = None
+    edge_to: str | None = None
+
+    @property
+    def short_reason(self) -> str:
+        """The reason, shortened for a message."""
+        return (self.reason or "It gave no reason.")[-_REASON_LENGTH:]
+
+
+def decision_in(result: dict[str, Json]) -> Decision:
+    """Read the decision from a hook's shell result. Of several, `block` wins and `proceed` loses."""
+    exit_code, stdout, stderr = result["exitCode"], result["stdout"], result["stderr"]
+    if exit_code in (0, 2) and "decision" in stdout and (printed := _printed_decisions(stdout)):
+        return min(printed, key=lambda each: (each.decision != "block", each.decision == "proceed"))
+    return Decision() if exit_code == 0 else Decision("block", stderr.strip() or f"It exited with {exit_code}.")
+
+
+def _printed_decisions(stdout: str) -> list[Decision]:
+    objects, rest = _split_objects(stdout[-_SEARCH_LENGTH:])
+    if _DECISION_KEY.search(stdout[:-_SEARCH_LENGTH] + rest):
+        return [_unreadable("it is not JSON, or over 32 KB of output follow its start")]
+    try:
+        return [msgspec.json.decode(text, type=Decision) for text, value in objects if "decision" in value]
+    except (msgspec.DecodeError, RecursionError) as error:
+        return [_unreadable(str(error))]
+
+
+def _split_objects(text: str) -> tuple[list[tuple[str, dict[str, Json]]], str]:
+    """Return the outermost JSON objects, as text and as values, and the other text. Nested ones may be tool input."""
+    objects, rest, decoder, taken = [], [], json.JSONDecoder(), 0
+    for start in (found.start() for found in _OBJECT_START.finditer(text)):
+        if start >= taken:
+            try:
+                value, end = decoder.raw_decode(text, start)
+            except (ValueError, RecursionError):
+                continue
+            objects.append((text[start:end], value))
+            rest.append(text[taken:start])
+            taken = end
+    return objects, "".join([*rest, text[taken:]])
+
+
+def _unreadable(cause: str) -> Decision:
+    fix = 'Have it print {"decision": "proceed"}, or "skip", "block" or "override".'
+    return Decision("block", f"Its decision cannot be read: {cause}. {fix}")
+
 
 HOOK_POLICY = CallPolicy(local=True)
 # Sandbox hooks are never reused, since each run has its own sandbox. What a final hook starts, such as an upload,
@@ -34,6 +96,8 @@ _FABRO_TOOLS = {
 
 @dataclass(frozen=True)
 class Hooks:
+    """The hooks of one run, each of which runs as a shell operation."""
+
     driver: Driver
     hooks: list[Hook]
     run_id: str
@@ -43,11 +107,11 @@ class Hooks:
         """Run the event's hooks. Return the first `skip` or `override` of a blocking hook, or raise on a `block`."""
         chosen = Decision()
         for hook in self.hooks:
-            if is_due(hook, event, details):
+            if hook_matches(hook, event, details):
                 decision = await self._run(hook, site.within("hook", event, _POLICIES.get(event, HOOK_POLICY)), details)
                 if hook.blocking and decision.decision == "block":
                     at = f" of {details['node_id']}" if "node_id" in details else ""
-                    raise HookBlocked(f"The hook {hook.name!r} blocked the {event}{at}. {decision.grounds}")
+                    raise HookBlocked(f"The hook {hook.name!r} blocked the {event}{at}. {decision.short_reason}")
                 if hook.blocking and chosen.decision == "proceed":
                     chosen = decision
         return chosen
@@ -60,7 +124,7 @@ class Hooks:
             return Decision("block", error.failure.message)
 
 
-def is_due(hook: Hook, event: HookEvent, details: dict[str, Json]) -> bool:
+def hook_matches(hook: Hook, event: HookEvent, details: dict[str, Json]) -> bool:
     """Return whether the hook is for this event, and its matcher fits the node, edge or tool."""
     names = [*(details.get(key) for key in _MATCHER_FIELDS), _FABRO_TOOLS.get(details.get("tool_name", ""))]
     return hook.event == event and (hook.matcher is None or any(search(hook.matcher, name) for name in names if name))

@@ -9,16 +9,16 @@ from piewf_protocol.errors import Code
 from piewf_protocol.events import StageRetrying
 from piewf_protocol.graph import GraphEdge, Handler, RetryPolicy
 from piewfd.engine.program import Annotate
-from piewfd.languages.graph.interpreter.context import is_internal_key
-from piewfd.languages.graph.interpreter.driver import OperationFailed
-from piewfd.languages.graph.interpreter.handlers import models, parallel
-from piewfd.languages.graph.interpreter.results import (
+from piewfd.languages.graph.interpreter.context import (
     GraphFailed,
     HookBlocked,
     NodeResult,
     describe_failure,
     failed_result,
+    is_internal_key,
 )
+from piewfd.languages.graph.interpreter.driver import OperationFailed
+from piewfd.languages.graph.interpreter.node_types import models, parallel
 from piewfd.languages.graph.interpreter.routes import split_hotkey
 from piewfd.languages.graph.interpreter.state import Stage, TimeBudget
 from piewfd.views.failures.signatures import class_of_provider_error
@@ -58,9 +58,8 @@ async def run_with_retries(stage: Stage) -> tuple[NodeResult, int]:
             break
         retries += 1
         message, kind = result.failure.message, result.failure.failure_class
-        run.driver.emit(
-            Annotate(StageRetrying(scope=stage.site.scope, attempt=retries, message=message, failure_class=kind))
-        )
+        retrying = StageRetrying(scope=stage.site.scope, attempt=retries, message=message, failure_class=kind)
+        run.driver.emit(Annotate(retrying))
         hook_input = stage.hook_input(attempt=retries, max_attempts=policy.attempts, failure_reason=message)
         await run.hooks.fire("stage_retrying", stage.site, **hook_input)
         await run.driver.call(stage.site, "wait", "back off", ms=policy.delay_after(retries), jitter=True)
@@ -132,10 +131,8 @@ async def _ask_human(stage: Stage) -> NodeResult:
         updates = {"human.gate.selected": "timeout", "human.gate.label": node.default_choice}
         return NodeResult(jump_to_node=node.default_choice, updates=updates, notes="nobody answered in time")
     if answer is None:
-        flags = {"is_retryable": True, "wants_retry": True, "is_dead_end": True}
-        return failed_result(
-            node.id, "Nobody answered in time, and it has no `human.default_choice`.", "canceled", **flags
-        )
+        message = "Nobody answered in time, and it has no `human.default_choice`."
+        return failed_result(node.id, message, "canceled", is_retryable=True, wants_retry=True, is_dead_end=True)
     if edge := choices.get(answer):
         updates = {"human.gate.selected": split_hotkey(answer)[0].upper(), "human.gate.label": answer}
         return NodeResult(preferred_label=edge.label or edge.target, suggested_next_ids=[edge.target], updates=updates)

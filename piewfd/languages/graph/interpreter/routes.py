@@ -8,8 +8,7 @@ from itertools import accumulate
 
 from piewf_protocol.graph import Graph, GraphEdge, GraphNode
 from piewf_protocol.stages import EdgeReason
-from piewfd.languages.graph.interpreter.context import Context
-from piewfd.languages.graph.interpreter.results import NodeResult
+from piewfd.languages.graph.interpreter.context import Context, NodeResult
 
 _HOTKEY = re.compile(r"\[(\w+)\]\s*|(\w)\)\s*|(\w) - ")
 

@@ -1,17 +1,33 @@
-"""Traverse a graph one stage at a time: run the node, update the context, choose an edge, and commit."""
+"""The program for a graph's run: create the worktree, run the prepare steps, and traverse the graph.
+
+A traversal takes one stage at a time: it runs the node, updates the context, chooses an edge, and commits.
+"""
 
 from collections import Counter
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
+from functools import partial
 
 from piewf_protocol.base import Json
 from piewf_protocol.events import CallPolicy, EdgeSelected, StageFinished, StageStarted
-from piewf_protocol.graph import Graph, GraphEdge, GraphNode
-from piewfd.engine.program import Annotate
-from piewfd.languages.graph.interpreter.context import Context, History, build_preamble, payloads
-from piewfd.languages.graph.interpreter.driver import CallSite
-from piewfd.languages.graph.interpreter.handlers.models import model_use
+from piewf_protocol.graph import CompiledGraph, Configuration, Graph, GraphEdge, GraphNode
+from piewf_protocol.scope import GRAPH_WORKTREE
+from piewfd.engine.program import Annotate, Program, Returned, Threw
+from piewfd.languages.graph.interpreter.context import (
+    Context,
+    DeadEnd,
+    GraphFailed,
+    History,
+    NodeResult,
+    build_preamble,
+    describe_failure,
+    payloads,
+)
+from piewfd.languages.graph.interpreter.driver import CallSite, Driver, OperationFailed
+from piewfd.languages.graph.interpreter.hooks import HOOK_POLICY, Hooks
+from piewfd.languages.graph.interpreter.node_types.models import model_use
+from piewfd.languages.graph.interpreter.node_types.parallel import worktree_options
 from piewfd.languages.graph.interpreter.nodes import run_with_retries
-from piewfd.languages.graph.interpreter.results import DeadEnd, GraphFailed, NodeResult
 from piewfd.languages.graph.interpreter.routes import Routes, Transition
 from piewfd.languages.graph.interpreter.state import GraphRun, Stage, TimeBudget
 
@@ -73,7 +89,7 @@ class Traversal:
 
     def child(self, site: CallSite, manager: str, graph: Graph, time_budget: TimeBudget) -> "Traversal":
         """Create the traversal of a manager node's child graph."""
-        routes, seed = Routes(graph), self.context.values | graph_context(graph)
+        routes, seed = Routes(graph), self.context.values | _graph_context(graph)
         managers = (*self.managers, manager)
         return Traversal(self.run, routes, site, seed, routes.start, None, managers, time_budget, self.commit)
 
@@ -219,7 +235,7 @@ class Traversal:
     def _check_goal_gates(self, to_exit: Transition) -> Transition:
         """Allow the move to the exit if every goal gate has succeeded, and otherwise go to a gate's retry target."""
         for name, result in self._goal_gates.items():
-            if not result.is_success:
+            if result.status not in ("succeeded", "partially_succeeded"):
                 gate = self.graph.nodes[name]
                 target = self.routes.retry_target(gate)
                 if target is None or self.graph.nodes[target].handler == "exit":
@@ -253,7 +269,45 @@ class Traversal:
             self.next, self._edge = self.graph.nodes[move.target], move.edge
 
 
-def graph_context(graph: Graph) -> dict[str, Json]:
+def _graph_context(graph: Graph) -> dict[str, Json]:
     """Return the graph's attributes as `graph.*` context values."""
     goal = {"graph.goal": graph.goal} if graph.goal else {}
     return {f"graph.{name}": value for name, value in graph.attributes.items()} | goal
+
+
+def graph_program(compiled: CompiledGraph, run_id: str, cwd: str, *, is_dry: bool) -> Program:
+    """Create the program that runs a compiled graph."""
+    return Driver(partial(_main, compiled, run_id, cwd, is_dry))
+
+
+async def _main(compiled: CompiledGraph, run_id: str, cwd: str, is_dry: bool, driver: Driver) -> None:
+    graph, configuration = compiled.graph, compiled.configuration
+    hooks, site = Hooks(driver, configuration.hooks, run_id, graph.name), CallSite()
+    try:
+        if configuration.worktree_mode != "never":
+            inside = site.within("worktree", GRAPH_WORKTREE)
+            cwd = (await driver.call(inside, "worktree", GRAPH_WORKTREE, **worktree_options(configuration)))["path"]
+            site = inside
+        await hooks.fire("sandbox_ready", site)
+        await _run_prepare_steps(driver, site, configuration)
+        await hooks.fire("run_start", site)
+
+        routes, seed = Routes(graph), _graph_context(graph) | {"internal.run_id": run_id, "internal.work_dir": cwd}
+        traversal = Traversal(GraphRun(driver, configuration, hooks, run_id, is_dry), routes, site, seed, routes.start)
+        await traversal.run_to_end()
+        await hooks.fire("run_complete", site)
+        await hooks.fire("sandbox_cleanup", site)
+        driver.emit(Returned({"status": "succeeded", "path": traversal.path}))
+    except (GraphFailed, OperationFailed) as error:
+        with suppress(GraphFailed):  # The run's own failure is more useful to report than a hook's.
+            await hooks.fire("run_failed", site, failure_reason=error.failure.message)
+            await hooks.fire("sandbox_cleanup", site)
+        driver.emit(Threw(error.failure, error.path, error.scope if isinstance(error, GraphFailed) else None))
+
+
+async def _run_prepare_steps(driver: Driver, site: CallSite, configuration: Configuration) -> None:
+    for step in configuration.prepare:
+        options = {"language": "bash", "timeoutMs": step.timeout_ms, "env": step.env, "templated": True}
+        result = await driver.call(site.within("hook", "prepare", HOOK_POLICY), "shell", step.script, **options)
+        if result["exitCode"] != 0:
+            raise GraphFailed(f"The prepare step `{step.script.strip()[:200]}` failed.\n{describe_failure(result)}")

@@ -1,40 +1,37 @@
-"""Gives each of a graph's nodes its model, as Pi names it. Fabro's files name a model and a provider apart."""
+"""Resolve the model of each of a graph's nodes to Pi's name for it. Fabro's files name model and provider apart."""
 
 import math
 import re
-from collections.abc import Collection, Iterator
+from collections.abc import Iterator
 
 from msgspec.structs import replace
 
 from piewf_protocol.base import Json
 from piewf_protocol.errors import WorkflowError
+from piewf_protocol.events import RunConfig
 from piewf_protocol.graph import CompiledGraph, Configuration, Graph, GraphNode
 from piewf_protocol.results import Diagnostic
 from piewfd.engine.launch.context import LaunchContext
-from piewfd.languages.graph.interpreter.handlers.models import model_use
+from piewfd.languages.graph.interpreter.node_types.models import Mode, model_use
 from piewfd.settings import models
 
 _PROVIDERS = {"gemini": "google", "kimi": "moonshotai"}
 _DEFAULT_EFFORT = "high"
 
 
-def needs_pi(graph: Graph) -> bool:
-    nodes = graph.nodes.values()
-    return any(model_use(node)[0] in ("agent", "prompt") or (node.child and needs_pi(node.child)) for node in nodes)
-
-
-def command_line_nodes(graph: Graph) -> Iterator[str]:
+def nodes_using(graph: Graph, *modes: Mode) -> Iterator[str]:
+    """Yield the IDs of the nodes that use a model in one of these modes, including those of child graphs."""
     for node in graph.nodes.values():
         if node.child:
-            yield from command_line_nodes(node.child)
-        elif model_use(node)[0] == "cli":
+            yield from nodes_using(node.child, *modes)
+        elif model_use(node)[0] in modes:
             yield node.id
 
 
 async def assign_models(
     compiled: CompiledGraph, context: LaunchContext | None, *, is_remote: bool = False
 ) -> tuple[CompiledGraph, list[Diagnostic]]:
-    """Gives a warning for each model that Pi lacks. With no context, the names stay as they are written."""
+    """Resolve each node's model, with a warning for each that Pi lacks. With no context, names stay as written."""
     survey = await context.resolver.survey() if context else None
     available, prices = (survey.models, survey.prices) if survey else ([], {})
     unknown: dict[str | None, Diagnostic] = {}
@@ -50,8 +47,7 @@ async def assign_models(
         if mode == "cli" or context is None:
             return node
         config = context.config
-        aliases = {*config.settings.model_aliases, *config.dynamic_aliases}
-        reference = _reference(node.model, node.provider, node.reasoning_effort, aliases, config.model, available)
+        reference = _reference(node.model, node.provider, node.reasoning_effort, config, available)
         try:
             model, _ = models.resolve(reference, config.settings, config.model, available, config.dynamic_aliases)
         except WorkflowError as error:
@@ -59,7 +55,7 @@ async def assign_models(
             found = Diagnostic(rule, "warning", f"{node.id}: {error.failure.message}", node.line, node_id=node.id)
             unknown.setdefault(node.model, found)
             return replace(node, model=reference)
-        fallbacks = {name: _fallback(name, model, aliases, prices) for name in compiled.configuration.fallbacks}
+        fallbacks = {name: _fallback(name, model, config, prices) for name in compiled.configuration.fallbacks}
         for name in (name for name, found in fallbacks.items() if found is None):
             context.warn(f"Pi has no model or credentials for {name!r} in `run.model.fallbacks`, so it is left out.")
         return replace(node, model=reference, fallbacks=list(filter(None, fallbacks.values())) if fallbacks else None)
@@ -71,7 +67,7 @@ async def assign_models(
 
 
 def _with_defaults(node: GraphNode, graph: Graph, configuration: Configuration) -> GraphNode:
-    """A default provider goes only with a default model."""
+    """Fill in the default model. The default provider applies only to a node that names no model."""
     if node.model:
         return node
     provider = node.provider or configuration.provider or graph.default_provider
@@ -79,7 +75,7 @@ def _with_defaults(node: GraphNode, graph: Graph, configuration: Configuration) 
 
 
 def _as_written(node: GraphNode) -> str | None:
-    """For a worker, since only it knows its models: `provider/name:effort`, less what the node leaves open."""
+    """Format the parts of `provider/name:effort` that the node sets, for a worker, since only it knows its models."""
     name, written = models.parse(node.model or "")
     if name and node.provider and "/" not in name:
         name = f"{node.provider}/{name}"
@@ -87,50 +83,49 @@ def _as_written(node: GraphNode) -> str | None:
 
 
 async def assign_models_on_worker(options: dict[str, Json], context: LaunchContext) -> dict[str, Json]:
-    """The options of a remote node's agent, with its models as this Pi names them."""
+    """Resolve the models in the options of a remote node's agent to this machine's names for them."""
     survey, config = await context.resolver.survey(), context.config
-    aliases = {*config.settings.model_aliases, *config.dynamic_aliases}
     name, effort = models.parse(options.get("model") or "")
     provider, _, rest = name.partition("/")
     if not rest or name in survey.models:
         provider, rest = "", name
-    reference = _reference(rest or None, provider, effort, aliases, config.model, survey.models)
+    reference = _reference(rest or None, provider, effort, config, survey.models)
     model, _ = models.resolve(reference, config.settings, config.model, survey.models, config.dynamic_aliases)
-    fallbacks = [_fallback(each, model, aliases, survey.prices) for each in options.get("fallbacks") or []]
+    fallbacks = [_fallback(each, model, config, survey.prices) for each in options.get("fallbacks") or []]
     return options | {"model": reference, "fallbacks": list(filter(None, fallbacks)) if fallbacks else None}
 
 
+def _is_alias(name: str, config: RunConfig) -> bool:
+    return name in config.settings.model_aliases or name in config.dynamic_aliases
+
+
 def _reference(
-    model: str | None,
-    provider: str | None,
-    effort: str | None,
-    aliases: Collection[str],
-    default: str | None,
-    available: list[str],
+    model: str | None, provider: str | None, effort: str | None, config: RunConfig, available: list[str]
 ) -> str | None:
+    """Return the `model` option for an agent call: an alias or a full name, with its effort."""
     if model is None:
-        return f"{models.parse(default).name}:{effort}" if default and effort else None
+        return f"{models.parse(config.model).name}:{effort}" if config.model and effort else None
     name, written = models.parse(model)
     effort = written or effort
-    if name in aliases:
+    if _is_alias(name, config):
         return f"{name}:{effort}" if effort else name
-    return f"{_found(name, provider, available) or name}:{effort or _DEFAULT_EFFORT}"
+    return f"{_find_model(name, provider, available) or name}:{effort or _DEFAULT_EFFORT}"
 
 
-def _fallback(name: str, model: str, aliases: Collection[str], prices: dict[str, float]) -> str | None:
-    """A provider's name stands for the latest of its models that are nearest in price."""
-    if name in aliases:
+def _fallback(name: str, model: str, config: RunConfig, prices: dict[str, float]) -> str | None:
+    """Resolve a fallback. A provider's name means its model nearest in price to `model`; the latest wins a tie."""
+    if _is_alias(name, config):
         return name
     provider, _, rest = name.partition("/")
     provider = _PROVIDERS.get(provider, provider)
     if not rest and (own := [each for each in prices if each.partition("/")[0] == provider]):
         latest = models.latest_first(own)
         return min(latest, key=lambda each: abs(math.log1p(prices[each]) - math.log1p(prices[model])))
-    return _found(name, None, list(prices)) or _found(rest or name, provider, list(prices))
+    return _find_model(name, None, list(prices)) or _find_model(rest or name, provider, list(prices))
 
 
-def _found(name: str, provider: str | None, available: list[str]) -> str | None:
-    """A family's name, such as `sonnet`, stands for its latest model. The named provider is preferred to others."""
+def _find_model(name: str, provider: str | None, available: list[str]) -> str | None:
+    """Find an available model, preferring the named provider. A family's name, such as `sonnet`, means its latest."""
     if name in available:
         return name
     matches = [each for each in available if each.partition("/")[2] == name]

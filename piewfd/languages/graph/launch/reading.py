@@ -11,7 +11,7 @@ from piewf_protocol.base import Json
 from piewf_protocol.errors import Code, WorkflowError
 from piewfd.engine.launch.language import Submission
 from piewfd.engine.services import Services
-from piewfd.languages.graph.compiler.load import CompileResult, is_graph, load, named
+from piewfd.languages.graph.compiler.load import CompileResult, find_named_graph, is_graph, load
 
 
 class GraphFile(NamedTuple):
@@ -22,14 +22,15 @@ class GraphFile(NamedTuple):
 
 
 def graph_in(submission: Submission) -> GraphFile | None:
-    """Return the graph that a submission holds or names, or None if it is no graph. Blocks."""
+    """Return the graph that a submission holds or names, or None if it is no graph. This blocks on file I/O."""
     text, given = submission.script, submission.script_path
     if given is None:
         return GraphFile(None, text) if is_graph(None, text) else None
     if text is not None or "\0" in given:
         return None
     path = Path(submission.found_in, given)
-    if not os.path.isfile(path) and (workflow := named(submission.found_in, given)):  # noqa: PTH113 - it never raises
+    is_file = os.path.isfile(path)  # noqa: PTH113 - it never raises
+    if not is_file and (workflow := find_named_graph(submission.found_in, given)):
         return GraphFile(workflow, None)
     return GraphFile(path, None) if is_graph(given, None) else None
 

@@ -1,8 +1,13 @@
-"""Detect a script's dialect and build its outline. Only literals are validated here; other values are at run time."""
+"""Detect a script's dialect, list its calls, and find its errors.
 
+Only literals are validated here; other values are validated at run time.
+"""
+
+import re
 from collections.abc import Callable, Iterable, Iterator
 from typing import NamedTuple
 
+import msgspec
 from msgspec.structs import replace
 from tree_sitter import Node
 
@@ -18,8 +23,12 @@ from piewfd.languages.script.analysis.literals import (
     member_nodes,
     members,
 )
-from piewfd.languages.script.analysis.names import global_references, undefined_names
-from piewfd.languages.script.analysis.predicted_errors import dynamic_imports, predict_errors
+from piewfd.languages.script.analysis.names import (
+    REMOVED_GLOBALS,
+    global_references,
+    removed_global_references,
+    undefined_names,
+)
 from piewfd.languages.script.analysis.rewrite import HOOKS
 from piewfd.languages.script.analysis.source import header_of
 from piewfd.languages.script.analysis.tree import (
@@ -27,6 +36,7 @@ from piewfd.languages.script.analysis.tree import (
     Script,
     SyntaxNode,
     arguments_of,
+    child_token,
     has_spread,
     is_assigned,
     operands,
@@ -99,8 +109,8 @@ def outline(script: Script, dialect: Dialect) -> Outline:
     header = header_of(script.meta or {}) if dialect == "claude" else Header()
     phases = dict.fromkeys(header.phases)
     problems = list(_reserved_name_errors(script))
-    warnings = list(predict_errors(script, dialect))
-    for failure, may_be_caught in dynamic_imports(script):
+    warnings = list(_predict_errors(script, dialect))
+    for failure, may_be_caught in _dynamic_imports(script):
         (warnings if may_be_caught else problems).append(failure)
     for name, syntax in global_references(script, {*_PRIMITIVES, "phase", "conversation"}):
         if name in _PRIMITIVES:
@@ -238,3 +248,90 @@ def _is_claude_usage(script: Script, name: str, syntax: SyntaxNode) -> bool:
         case (("parallel" | "pipeline"), list(arguments)):
             return _takes_array(script, name, arguments)
     return False
+
+
+_PLACEHOLDER = re.compile(r"\{\{|\}\}|\{([A-Za-z_$][\w$]*)\}", re.ASCII)
+"""The same pattern as in `runtime/prompt.js`."""
+
+
+def _predict_errors(script: Script, dialect: Dialect) -> Iterator[Failure]:
+    """Yield the errors that code is certain to raise. They only warn, as the script may catch or never reach them."""
+    yield from _removed_global_errors(script, dialect)
+    for name, syntax in global_references(script, {"parallel", "pipeline", "prompt"}):
+        arguments = arguments_of(syntax)
+        if arguments is not None and not has_spread(arguments):
+            for message in _predicted_argument_errors(script, name, arguments):
+                yield Failure(Code.INVALID_METADATA, message, syntax.line)
+
+
+def _predicted_argument_errors(script: Script, name: str, arguments: list[Node]) -> Iterator[str]:
+    match name, arguments:
+        case "parallel", [_, tasks] if tasks.type == "object":
+            yield from _non_function_errors(script, tasks, "parallel()'s tasks")
+        case "pipeline", [_, _, stages] if stages.type == "object":
+            yield from _non_function_errors(script, stages, "pipeline()'s stages")
+            if member_nodes(script, stages) == ({}, True):
+                yield "pipeline() needs at least one stage."
+        case "prompt", [_]:
+            yield "prompt()'s values must be a plain object."
+        case "prompt", [template, values] if values.type == "object":
+            if isinstance(text := literal(script, template), str):
+                yield from _placeholder_errors(script, text, values)
+
+
+def _non_function_errors(script: Script, record: Node, what: str) -> Iterator[str]:
+    known, _ = member_nodes(script, record)
+    for key, value in known.items():
+        if is_never_callable(script, value):
+            yield f"{msgspec.json.encode(key).decode()} in {what} must be a function."
+
+
+def _placeholder_errors(script: Script, template: str, values: Node) -> Iterator[str]:
+    wanted = dict.fromkeys(filter(None, _PLACEHOLDER.findall(template)))
+    given, complete = member_nodes(script, values)
+    for name in wanted:
+        if complete and name not in given:
+            yield f"prompt() has no value for {{{name}}}. For plain braces, write {{{{{name}}}}}."
+    for name in given:
+        if name not in wanted:
+            yield f"prompt() was given {name}, but its template has no {{{name}}}."
+
+
+def _removed_global_errors(script: Script, dialect: Dialect) -> Iterator[Failure]:
+    references = list(removed_global_references(script, dialect))
+    supplied = {name for name, syntax in references if is_assigned(syntax)}
+    for name, syntax in references:
+        if name not in supplied and not _is_under_typeof(syntax):
+            message = f"{name} is not available in a workflow script. {REMOVED_GLOBALS[dialect][name]}"
+            yield Failure(Code.SCRIPT_ERROR, message, syntax.line)
+
+
+def _is_under_typeof(syntax: SyntaxNode) -> bool:
+    outer = syntax.parent
+    while outer and outer.type == "parenthesized_expression":
+        outer = outer.parent
+    return bool(outer and child_token(outer.node, "typeof"))
+
+
+_CATCHING_METHODS = {"allSettled", "any", "catch", "then"}
+
+
+def _dynamic_imports(script: Script) -> Iterator[tuple[Failure, bool]]:
+    """Yield the error for each `import()`, which fails only when reached, and whether the script may catch it."""
+    calls = [syntax.parent for syntax in script.nodes if syntax.type == "import" and syntax.parent]
+    if not calls:
+        return
+    in_try: set[SyntaxNode] = set()
+    for syntax in script.nodes:
+        is_try_body = syntax.field == "body" and syntax.parent and syntax.parent.type == "try_statement"
+        if is_try_body or syntax.parent in in_try:
+            in_try.add(syntax)
+    catches = bool(in_try) or any(
+        syntax.type == "property_identifier" and script.text(syntax.node) in _CATCHING_METHODS
+        for syntax in script.nodes
+    )
+    for call in calls:
+        failure = Failure(Code.INVALID_SYNTAX, f"A script cannot import. {REMOVED_GLOBALS['pi']['require']}", call.line)
+        # Unless it is awaited at the top level, its promise may reach code that catches.
+        is_awaited_at_top = call.function is None and call.parent and call.parent.type == "unary_expression"
+        yield failure, call in in_try or (catches and not is_awaited_at_top)

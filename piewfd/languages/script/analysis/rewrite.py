@@ -34,7 +34,8 @@ class _Wrap(NamedTuple):
 
 def rewrite(script: Script, dialect: Dialect) -> str:
     """Return the script's code with the hooks inserted."""
-    generators = {syntax for syntax in script.nodes if syntax.type in FUNCTIONS and _is_async_generator(syntax.node)}
+    functions = (syntax for syntax in script.nodes if syntax.type in FUNCTIONS)
+    generators = {each for each in functions if child_token(each.node, "async") and child_token(each.node, "*")}
     wraps = [wrap for syntax in script.nodes for wrap in _wraps(script, syntax, syntax.function in generators)]
     return _apply(script.code, [*wraps, *_removed_global_wraps(script, dialect)])
 
@@ -117,10 +118,6 @@ def _apply(code: bytes, wraps: list[_Wrap]) -> str:
         pieces += [code[copied:position], text.encode()]
         copied = max(position, resume)
     return b"".join([*pieces, code[copied:]]).decode()
-
-
-def _is_async_generator(function: Node) -> bool:
-    return bool(child_token(function, "async") and child_token(function, "*"))
 
 
 def _field(node: Node, name: str) -> Node:

@@ -28,7 +28,7 @@ def read(source: str, limits: Limits) -> Script:
     if not source.removeprefix("\ufeff").strip():
         raise WorkflowError(Code.INVALID_SYNTAX, "The script is empty. Write the body of an async function.")
     meta, code = split_meta(normalize(source))
-    _check_syntax(code, _SyntaxChecker(limits))
+    _check_syntax(code, limits)
     return Script.of(code, meta)
 
 
@@ -41,29 +41,25 @@ def normalize(source: str) -> bytes:
 def check_rewritten(code: str, limits: Limits) -> None:
     """Raise if the rewritten code does not compile, as when tree-sitter has missed an automatic semicolon."""
     opening, closing = _WRAPPERS[0]
-    if error_text := _SyntaxChecker(limits).syntax_error(opening + code + closing):
+    if error_text := _compile_error(opening + code + closing, limits):
         raise unsupported_syntax_error(_line_in(error_text))
 
 
-class _SyntaxChecker:
-    def __init__(self, limits: Limits) -> None:
-        context = quickjs.Context()
-        context.set_max_stack_size(limits.stack_bytes)
-        self._evaluate = context.get("eval")  # Unlike `Context.eval`, this accepts a NUL.
-
-    def syntax_error(self, text: str) -> str | None:
-        """Compile `text` without running it, and return the syntax error, if any."""
-        try:
-            self._evaluate(f'throw "{_COMPILED}";{text}')
-        except quickjs.JSException as error:
-            if not str(error).startswith(_COMPILED):
-                return str(error)
-        return None
+def _compile_error(text: str, limits: Limits) -> str | None:
+    """Compile `text` without running it, and return the syntax error, if any."""
+    context = quickjs.Context()
+    context.set_max_stack_size(limits.stack_bytes)
+    try:
+        context.get("eval")(f'throw "{_COMPILED}";{text}')  # Unlike `Context.eval`, this accepts a NUL.
+    except quickjs.JSException as error:
+        if not str(error).startswith(_COMPILED):
+            return str(error)
+    return None
 
 
-def _check_syntax(code: bytes, checker: _SyntaxChecker) -> None:
+def _check_syntax(code: bytes, limits: Limits) -> None:
     text = code.decode()
-    errors = (checker.syntax_error(opening + text + closing) for opening, closing in _WRAPPERS)
+    errors = (_compile_error(opening + text + closing, limits) for opening, closing in _WRAPPERS)
     error_text = next(filter(None, errors), None)
     if error_text is None:
         return
@@ -73,8 +69,8 @@ def _check_syntax(code: bytes, checker: _SyntaxChecker) -> None:
         raise _syntax_failure(error_text, text, line)
     # QuickJS reports no line for an invalid regular expression.
     for syntax in walk(parse(code)):
-        if syntax.type == "regex" and checker.syntax_error(code[slice(*syntax.node.byte_range)].decode()):
-            raise _syntax_failure(f"Invalid regular expression: {error_text}", text, syntax.node.start_point.row + 1)
+        if syntax.type == "regex" and _compile_error(code[slice(*syntax.node.byte_range)].decode(), limits):
+            raise _syntax_failure(f"Invalid regular expression: {error_text}", text, syntax.line)
     raise _syntax_failure(error_text, text, None)
 
 

@@ -117,7 +117,7 @@ async def test_the_budget_reads_what_came_with_each_outcome(workers):
         const read = () => [budget.total, budget.spent(), `${budget.remaining()}`];
         return [read(), (await agent("a"), read()), (await agent("b"), read())];
     """
-    async with workers.open(script, b"null", dialect="claude", reading=BudgetSnapshot(None, 0)) as program:
+    async with workers.open(script, b"null", dialect="claude", budget=BudgetSnapshot(None, 0)) as program:
         await program.start()
         await deliver(program, 1, Value(b"1"), BudgetSnapshot(100, 30))
 

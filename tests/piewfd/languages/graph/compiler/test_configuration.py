@@ -1,7 +1,7 @@
 import pytest
 
 from piewf_protocol.graph import ShellCommand
-from piewfd.languages.graph.compiler.load import named
+from piewfd.languages.graph.compiler.load import find_named_graph
 
 
 @pytest.fixture
@@ -137,11 +137,11 @@ def test_a_name_is_looked_for_up_to_the_repositorys_root_and_no_further(project)
     toml = project.write(".fabro/workflows/ship/workflow.toml", "_version = 1")
     project.flow(".fabro/workflows/ship/workflow.fabro", "start -> exit")
     below = str(project.write("src/file", "").parent)
-    assert named(below, "ship") is None
+    assert find_named_graph(below, "ship") is None
     project.write(".git/HEAD", "")
-    assert named(below, "ship") == toml
+    assert find_named_graph(below, "ship") == toml
     assert project.load(toml).compiled.slug == "ship"
-    assert [named(below, name) for name in ("gone", "../workflows/ship", "x" * 999, "\0")] == [None] * 4
+    assert [find_named_graph(below, name) for name in ("gone", "../workflows/ship", "x" * 999, "\0")] == [None] * 4
 
 
 def test_a_graph_gets_the_file_beside_it_that_names_it(project):

@@ -1,6 +1,6 @@
 import pytest
 
-from piewfd.languages.graph.interpreter.decisions import Decision, decision_in
+from piewfd.languages.graph.interpreter.hooks import Decision, decision_in
 
 
 def decided(stdout, exit_code=0):
@@ -36,7 +36,7 @@ def test_a_decision_is_found_among_other_output_and_the_strictest_counts(stdout,
 )
 def test_a_decision_that_cannot_be_read_blocks(stdout):
     assert decided(stdout).decision == "block"
-    assert "cannot be read" in decided(stdout).grounds
+    assert "cannot be read" in decided(stdout).short_reason
 
 
 def test_an_echo_of_a_tools_input_does_not_overrule_the_exit_code():

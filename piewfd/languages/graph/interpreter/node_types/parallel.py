@@ -10,9 +10,9 @@ import msgspec
 from piewf_protocol.base import Json
 from piewf_protocol.graph import Configuration, GraphEdge
 from piewf_protocol.scope import worktree_of
+from piewfd.languages.graph.interpreter.context import DeadEnd, NodeResult, failed_result
 from piewfd.languages.graph.interpreter.driver import CallSite
-from piewfd.languages.graph.interpreter.handlers.models import ask_pi, reply_updates
-from piewfd.languages.graph.interpreter.results import DeadEnd, NodeResult, failed_result
+from piewfd.languages.graph.interpreter.node_types.models import ask_pi, reply_updates
 from piewfd.languages.graph.interpreter.state import Stage
 
 _RANKS = ["succeeded", "partially_succeeded", "skipped", "failed"]

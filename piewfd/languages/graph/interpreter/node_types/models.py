@@ -12,7 +12,7 @@ from piewf_protocol.base import Json
 from piewf_protocol.events import Turn
 from piewf_protocol.graph import GraphNode
 from piewf_protocol.stages import StageStatus
-from piewfd.languages.graph.interpreter.results import GraphFailed, NodeResult, describe_failure, failed_result
+from piewfd.languages.graph.interpreter.context import GraphFailed, NodeResult, describe_failure, failed_result
 from piewfd.languages.graph.interpreter.state import Stage
 
 Mode = Literal["agent", "prompt", "cli"]

@@ -1,1 +1,0 @@
-"""The operations that only a graph has, or has in its own way."""
