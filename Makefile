@@ -22,7 +22,8 @@ test: test-typescript
 	$(BIN)/pytest -q -n auto --dist worksteal
 
 test-typescript: setup .ci/node_modules
-	$(WITH_RUNTIME) node --import ./tests/typescript/packages.ts --test --test-reporter=dot 'tests/typescript/**/*.test.ts'
+	$(WITH_RUNTIME) node --import ./tests/typescript/packages.ts --test --test-isolation=none --test-reporter=dot \
+		'tests/typescript/**/*.test.ts'
 
 bench: setup
 	@$(BIN)/python -m tests.bench
