@@ -30,15 +30,15 @@ async def action_target(
     asked: StoredRun, name: str, get_caller: Callable[[], Awaitable[Caller]], supervisor: Supervisor
 ) -> ActionTarget | None:
     """Return the target for an agent, or None if it can have no actions. A run without extensions starts no Pi."""
-    agent = agent_named(asked.state, name)
-    run = await supervisor.open(agent.reused_from) if agent.reused_from else asked  # This run has the attempts.
-    agent = run.state.operations.get(agent.path, agent)
-    if not (asked.state.config.extended and agent.agent.attempts and agent.agent.prepared):
+    operation = agent_named(asked.state, name)
+    run = await supervisor.open(operation.reused_from) if operation.reused_from else asked  # This run has the attempts.
+    operation = run.state.operations.get(operation.path, operation)
+    if not (asked.state.config.extended and operation.agent.attempts and operation.agent.prepared):
         return None
     resolver = await _resolver(asked.state, await get_caller(), supervisor)
-    if not (await resolver.survey()).registered.attempt_actions:
+    if not (await resolver.snapshot()).registered.attempt_actions:
         return None
-    return ActionTarget(PiCatalog.of(resolver.catalog), await resolver.project(), await _records(run, agent))
+    return ActionTarget(PiCatalog.of(resolver.catalog), await resolver.project(), await _records(run, operation))
 
 
 async def _resolver(state: RunState, caller: Caller, supervisor: Supervisor) -> AgentConfigResolver:
@@ -53,30 +53,30 @@ async def _resolver(state: RunState, caller: Caller, supervisor: Supervisor) -> 
     return (await read_context(caller, choices, supervisor.services, has_agents=True)).resolver
 
 
-async def _records(run: StoredRun, agent: Operation) -> host.AttemptRecords:
+async def _records(run: StoredRun, operation: Operation) -> host.AttemptRecords:
     state, journal = run.state, run.journal
-    prompt = msgspec.json.decode(await journal.unpack(agent.request.request))["subject"]
+    prompt = msgspec.json.decode(await journal.unpack(operation.request.request))["subject"]
     texts = {"prompt": prompt}
-    if agent.agent.system_prompt:
-        texts["systemPrompt"] = msgspec.json.decode(await journal.unpack(agent.agent.system_prompt))
+    if operation.agent.system_prompt:
+        texts["systemPrompt"] = msgspec.json.decode(await journal.unpack(operation.agent.system_prompt))
     recorder = Recorder(state, run.directory, await _tools(run))
-    attempts = recorder.of_attempts(agent)
+    attempts = recorder.of_attempts(operation)
     if state.created.subagent:
-        return host.AttemptRecords(state.run_id, agent.path, recorder.of_subagent(agent), attempts[-1])
-    whole = {**recorder.of_agent(agent), **texts, "attemptDetails": attempts}
-    return host.AttemptRecords(state.run_id, agent.path, whole, attempts[-1], recorder.of_run())
+        return host.AttemptRecords(state.run_id, operation.path, recorder.of_subagent(operation), attempts[-1])
+    whole = {**recorder.of_agent(operation), **texts, "attemptDetails": attempts}
+    return host.AttemptRecords(state.run_id, operation.path, whole, attempts[-1], recorder.of_run())
 
 
 async def _tools(run: StoredRun) -> dict[str, list[str]]:
     """Return each agent's tools. Agents with equal resources share one blob, which is read once."""
     tools: dict[str, list[str]] = {}
     read: dict[str, list[str]] = {}
-    for agent in list(run.state.operations.values()):
-        if agent.agent.prepared:
-            key = agent.agent.prepared.resources.blob or agent.path
+    for operation in list(run.state.operations.values()):
+        if operation.agent.prepared:
+            key = operation.agent.prepared.resources.blob or operation.path
             if key not in read:
                 read[key] = msgspec.json.decode(
-                    await run.journal.unpack(agent.agent.prepared.resources), type=AgentResources
+                    await run.journal.unpack(operation.agent.prepared.resources), type=AgentResources
                 ).tools
-            tools[agent.path] = read[key]
+            tools[operation.path] = read[key]
     return tools

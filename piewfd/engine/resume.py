@@ -13,7 +13,7 @@ from piewf_protocol.usage import used
 from piewfd.engine import budget
 from piewfd.engine.archive.record import StoredRun
 from piewfd.engine.launch.caller import Caller
-from piewfd.engine.launch.context import compare, launch_context
+from piewfd.engine.launch.context import check_config_changes, launch_context
 from piewfd.engine.supervisor import Supervisor
 from piewfd.model.state import RunState
 from piewfd.operations.question import auto_approve
@@ -63,16 +63,18 @@ async def _wake(request: Start, run: StoredRun, caller: Caller, supervisor: Supe
     there, choices = replace(caller, cwd=state.created.cwd), caller.choices(state.config.choices)
     has_agents, is_dry = state.created.has_agents, state.created.dry_run
     context = await launch_context(there, choices, supervisor.services, has_agents=has_agents, is_dry=is_dry)
-    compare(state.config, context)
+    check_config_changes(state.config, context)
     await SandboxPolicy.of(state.created, caller.env, supervisor.services.daemon_paths).require()
     for operation in list(state.unsettled.values()):
         if operation.agent.prepared and not operation.remote:
-            await context.require(await run.journal.unpack(operation.agent.prepared.resources), operation.path)
+            await context.require_resources(
+                await run.journal.unpack(operation.agent.prepared.resources), operation.path
+            )
 
     warnings = [events.RunWarned(message=warning) for warning in context.warnings if warning not in state.warnings]
     if (await supervisor.languages.spec_of(run)).policy(state.created).auto_approve:
         request = Start(foreground=request.foreground, auto_approve=True)
-    resumed = events.RunResumed(config=context.for_start(request, state.config))
+    resumed = events.RunResumed(config=context.config_for_start(request, state.config))
     await supervisor.wake(run, context.catalog, [*changes, *warnings, resumed])
     for name in list(state.questions):
         auto_approve(state, run.journal, name)

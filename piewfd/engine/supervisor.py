@@ -22,7 +22,7 @@ from piewfd.engine.lineage.earlier_runs import EarlierRuns
 from piewfd.engine.live.run import Run, final_events
 from piewfd.engine.power_cut import rewind
 from piewfd.engine.services import Services
-from piewfd.engine.trust import catalog_anew
+from piewfd.engine.trust import catalog_for
 from piewfd.harnesses.catalog import Catalog
 from piewfd.operations.process_tags import end_leftovers, end_processes_of, end_unfinished_processes
 from piewfd.operations.remote.dispatch import RemoteDispatcher
@@ -254,7 +254,7 @@ class Supervisor:
         if state.state == "queued":
             first_events.append(events.RunMoved(state="running"))
         log.info("run recovered", run=state.run_id)
-        return await self._start(record, catalog_anew(state, self.services.harness, env or {}), first_events)
+        return await self._start(record, catalog_for(state, self.services.harness, env or {}), first_events)
 
     async def _start(self, record: StoredRun, catalog: Catalog, first_events: list[Event]) -> None:
         spec = await self.languages.spec_of(record)

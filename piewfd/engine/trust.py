@@ -12,7 +12,7 @@ from piewfd.model.state import RunState
 from piewfd.operations.context import Interrupted
 
 
-def catalog_anew(run: RunState, harness: Harness, env: Environment) -> Catalog:
+def catalog_for(run: RunState, harness: Harness, env: Environment) -> Catalog:
     """Return a fresh catalog for a stored run, with no more trust than the run had."""
     choices = run.config.choices
     return harness.catalog(run.created.cwd, env, choices.trusted if run.config.trusted else False, choices.extensions)

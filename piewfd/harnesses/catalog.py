@@ -5,7 +5,7 @@ from contextlib import AsyncExitStack
 from typing import TypeVar
 
 from piewf_protocol.governor import Account
-from piewf_protocol.host import Discovered, FinalResponse, OpeningRequest, Project, RegistrySnapshot, RunFacts
+from piewf_protocol.host import Discovered, FinalResponse, OpeningRequest, Project, RegistrySnapshot, RunInfo
 from piewf_protocol.locations import Environment
 
 Response = TypeVar("Response", bound=FinalResponse)
@@ -16,7 +16,7 @@ class Catalog(ABC):
 
     cwd: str
     env: Environment
-    is_read = False
+    is_loaded = False
     """Whether the extensions have been loaded."""
 
     @abstractmethod
@@ -34,9 +34,9 @@ class Catalog(ABC):
     async def project(self, extensions: list[str]) -> Project:
         """Return the project that serves the run. A run must always pass the same extensions."""
         found = await self.discover()
-        return Project(self.cwd, found.trusted, extensions, unasked=found.unasked)
+        return Project(self.cwd, found.trusted, extensions, trusted_by_default=found.trusted_by_default)
 
-    def keep(self, run: RunFacts, until: AsyncExitStack, *, has_functions: bool) -> None:  # noqa: B027
+    def pin_for(self, run: RunInfo, until: AsyncExitStack, *, has_functions: bool) -> None:  # noqa: B027
         """Pin the extensions as they were first loaded, so that edits do not reach the run until the stack closes."""
 
     async def ask(self, request: OpeningRequest, kind: type[Response]) -> Response:

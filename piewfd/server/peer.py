@@ -13,7 +13,7 @@ from piewf_protocol.framing import frame
 from piewf_protocol.locations import passable
 from piewf_protocol.methods import Context
 from piewfd.engine.launch.caller import Caller
-from piewfd.harnesses.pi.exchange import Exchange
+from piewfd.harnesses.pi.host import Exchange
 from piewfd.operations.sessions import Line
 from piewfd.system.channel import Channel
 

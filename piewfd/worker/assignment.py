@@ -13,7 +13,7 @@ from msgspec.structs import replace
 from piewf_protocol import events
 from piewf_protocol.errors import Code, Failure, WorkflowError
 from piewf_protocol.events import Event
-from piewf_protocol.host import RunFacts
+from piewf_protocol.host import RunInfo
 from piewfd.engine.launch.caller import Caller
 from piewfd.engine.launch.context import LaunchContext, launch_context
 from piewfd.engine.services import Services
@@ -132,8 +132,8 @@ class Assignment:
         handler = language.spec_type.handlers()[kind](task.subject, options, context)
         assert handler.pool
         async with AsyncExitStack() as stack:
-            facts = RunFacts(context.run_id, "", task.workflow, None, msgspec.Raw(b"null"))
-            launch.catalog.keep(facts, stack, has_functions=False)
+            facts = RunInfo(context.run_id, "", task.workflow, None, msgspec.Raw(b"null"))
+            launch.catalog.pin_for(facts, stack, has_functions=False)
             await handler.start()
             return await with_slot(handler.run, partial(context.slot, handler.pool), context)
 

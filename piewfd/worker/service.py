@@ -18,8 +18,8 @@ from temporalio.worker import Worker
 from piewf_protocol import locations
 from piewf_protocol.errors import WorkflowError
 from piewfd.engine.services import Services
+from piewfd.harnesses.pi.executable import find_pi
 from piewfd.harnesses.pi.harness import PiHarness
-from piewfd.harnesses.pi.pi import find_pi
 from piewfd.harnesses.table import HARNESSES
 from piewfd.operations.remote.wire import ACTIVITY, ActivityInput
 from piewfd.settings import daemon

@@ -37,11 +37,11 @@ class Project(Message, frozen=True):
     extensions: list[str]
     pin_id: str | None = None
     """Identifies the `Pin` that holds it, if there is one."""
-    unasked: bool = False
+    trusted_by_default: bool = False
     """Copied from `Discovered`."""
 
 
-class RunFacts(Message, frozen=True):
+class RunInfo(Message, frozen=True):
     """What extensions are told about a run."""
 
     run_id: str
@@ -77,10 +77,10 @@ class Registered(Message, frozen=True):
     functions: list[FunctionEntry]
     aliases: list[AliasEntry] = []
     validates_settings: bool = False
-    preparers: list[PreparationHook] = []
+    preparation_hooks: list[PreparationHook] = []
     """In the order in which they run."""
     roles: list[Role] = []
-    casts: dict[str, list[str]] = {}
+    function_roles: dict[str, list[str]] = {}
     """The roles that each function is known to use."""
     failed: list[str] = []
     """The extensions that did not load, and so may have had more to register."""
@@ -180,7 +180,7 @@ class Pin(TaggedMessage, frozen=True, tag="pin"):
     """Serve `project` from the extensions as they were last loaded, and not from later loads, until this is aborted."""
 
     project: Project
-    run: RunFacts
+    run: RunInfo
 
 
 class ResolveSettings(TaggedMessage, frozen=True, tag="resolveSettings"):
@@ -223,7 +223,7 @@ class Invoke(TaggedMessage, frozen=True, tag="invoke"):
     """Run a registered function's body from the top."""
 
     project: Project
-    run: RunFacts
+    run: RunInfo
     name: str
     input: dict[str, Json]
     settings: dict[str, Json]
@@ -292,7 +292,7 @@ class Discovered(TaggedMessage, frozen=True, tag="discovered"):
     """What decided `trusted`, in words."""
     workflow_extensions: list[str] = []
     """The extensions that are written for workflows."""
-    unasked: bool = False
+    trusted_by_default: bool = False
     """Whether it is trusted only because it has no file that makes Pi ask. Such files are then still not trusted."""
 
 

@@ -25,7 +25,7 @@ from piewf_protocol.methods import Fork, GetStatus, Hello, Launch, PlanRetry, Re
 from piewfctl import daemon
 from piewfctl.client import Client
 from piewfctl.demo.model import ScriptedModel
-from piewfd.harnesses.pi.environment import shared_by_shells
+from piewfd.harnesses.pi.process import shared_by_shells
 
 PIEWFCTL = Path(sys.executable).with_name("piewfctl")
 REPOSITORY = Path(__file__).parents[2]

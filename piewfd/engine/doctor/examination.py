@@ -1,14 +1,17 @@
 """Runs the checks of a launch one by one. Where a launch would stop, this records a finding and continues."""
 
 import dataclasses
+import os
 from functools import partial
 from pathlib import Path
 
 import anyio
 from msgspec.structs import replace
 
+from piewf_protocol import doctor
+from piewf_protocol.base import Json
 from piewf_protocol.catalog import FunctionEntry, RoleEntry
-from piewf_protocol.doctor import Finding, FunctionHealth, Report, Severity, Trust
+from piewf_protocol.doctor import AgentInspection, Finding, FunctionHealth, Report, ResourcePolicy, Severity, Trust
 from piewf_protocol.errors import Code, WorkflowError
 from piewf_protocol.events import RunConfig
 from piewf_protocol.host import Discovered, RegistrySnapshot
@@ -16,17 +19,20 @@ from piewf_protocol.locations import pi_agent_folder
 from piewf_protocol.methods import Doctor
 from piewf_protocol.settings import Settings
 from piewfd.engine.doctor import policy
-from piewfd.engine.doctor.inspection import inspect_agent
 from piewfd.engine.launch.caller import Caller
 from piewfd.engine.launch.context import LaunchContext, alias_entries, resolve_settings
 from piewfd.engine.launch.preflight import call_of, examine
 from piewfd.engine.services import Services
+from piewfd.harnesses.harness import HookFailed
+from piewfd.harnesses.options import agent_options
+from piewfd.harnesses.pi.harness import inspect_setup
 from piewfd.settings import files
 from piewfd.settings.models import HOW_TO_GET_A_MODEL
 from piewfd.settings.schema import validator
 from piewfd.system.secrets import redact
 
 _RETIRED_KEY = "disabledAgentResources"
+_PROBE = "Describe your task."
 
 
 class Examination:
@@ -39,6 +45,7 @@ class Examination:
         self._findings: list[Finding] = []
 
     async def report(self, request: Doctor) -> Report:
+        """Run all the checks, and return the report with secrets redacted."""
         found = await self._discover()
         trusted = found.trusted if found else bool(self._caller.trusted)
         settings = await self._settings(trusted)
@@ -94,7 +101,7 @@ class Examination:
 
     async def _examine_registry(self, report: Report, context: LaunchContext, request: Doctor) -> Report:
         try:
-            snapshot = await context.resolver.survey()
+            snapshot = await context.resolver.snapshot()
         except WorkflowError as error:
             self._add("error", "PI_DISCOVERY", error.failure.message)
             return report
@@ -124,7 +131,7 @@ class Examination:
         )
         if request.agent_options is None:
             return report
-        inspection, findings = await inspect_agent(request.agent_options, request.prompt, context, applied)
+        inspection, findings = await _inspect_agent(request.agent_options, request.prompt, context, applied)
         self._findings += findings
         return report if inspection is None else replace(report, agent_inspection=inspection)
 
@@ -181,3 +188,47 @@ class Examination:
         self, severity: Severity, code: str, message: str, source: str | None = None, hint: str | None = None
     ) -> None:
         self._findings.append(Finding(severity, code, message, source, hint))
+
+
+async def _inspect_agent(
+    written: dict[str, Json], prompt: str | None, context: LaunchContext, policy: ResourcePolicy
+) -> tuple[AgentInspection | None, list[Finding]]:
+    """Return the agent that these options make, or None if they make none, and the findings about it."""
+    resolver, known, probe = context.resolver, set(context.warnings), prompt or _PROBE
+    try:
+        config = await resolver.resolve(written, mode="inspection")
+        request = (await resolver.session_request(config.resources))(
+            cwd=context.catalog.cwd,
+            env=dict(context.catalog.env),
+            session_file=os.devnull,
+            prompt=probe,
+            notes=[],
+            model=config.model,
+            thinking=config.thinking,
+            output_schema=agent_options(written).schema,
+        )
+        seen = await inspect_setup(request, written, config.resources, resolver)
+    except WorkflowError as error:
+        code = "AGENT_SETUP_HOOK" if isinstance(error, HookFailed) else "AGENT_INSPECTION"
+        return None, [Finding("error", code, str(error))]
+
+    warnings = [*(each for each in context.warnings if each not in known), *seen.warnings]
+    findings = [Finding("warning", "AGENT_INSPECTION", each) for each in warnings]
+    options, (provider, _, model) = agent_options(written), seen.model.partition("/")
+    resources = doctor.ResourceSummary(
+        skills=[skill.name for skill in seen.skills],
+        extensions=seen.extensions,
+        tools=seen.tools,
+        context_files=list(config.resources.context_files),
+        selector_sources=policy.selector_sources
+        | {"call": doctor.Selectors(options.skills, options.extensions, options.tools)},
+    )
+    inspection = AgentInspection(
+        model=doctor.AgentModel(provider, model, seen.thinking),
+        tools=seen.tools,
+        resources=resources,
+        system_prompt=doctor.AgentPrompt(probe, seen.prompt, seen.system_prompt),
+        setup=doctor.AgentSetup(seen.hooks, findings),
+        settings=config.resources.settings,
+    )
+    return inspection, findings

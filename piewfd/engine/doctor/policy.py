@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from piewf_protocol.doctor import Finding, ResourcePolicy, Selectors
 from piewf_protocol.settings import Settings
-from piewfd.harnesses.preparation.preparers import BUNDLED_EXTENSIONS
+from piewfd.harnesses.preparation.hooks import BUNDLED_EXTENSIONS
 from piewfd.settings import models, selectors
 
 _KINDS = ("skills", "extensions", "tools")

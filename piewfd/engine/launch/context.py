@@ -49,7 +49,7 @@ class LaunchContext:
         self.warnings.setdefault(redact(message, self.catalog.env), line)
 
     @contextmanager
-    def excusing_models(self, line: int | None = None) -> Iterator[None]:
+    def allowing_missing_models(self, line: int | None = None) -> Iterator[None]:
         """In a dry run, turn UNKNOWN_MODEL into a warning, since no model is asked."""
         try:
             yield
@@ -62,16 +62,16 @@ class LaunchContext:
     def resolver(self) -> AgentConfigResolver:
         return AgentConfigResolver(self.catalog, self.config, self.warn)
 
-    def for_start(self, request: Start, earlier: RunConfig | None = None) -> RunConfig:
+    def config_for_start(self, request: Start, earlier: RunConfig | None = None) -> RunConfig:
         """Return the configuration with the request's launch mode and its choice about approvals."""
         was_foreground = earlier is not None and earlier.launch_mode == "foreground"
         foreground = was_foreground if request.foreground is None else request.foreground
         mode = "foreground" if foreground else "background"
         return msgspec.structs.replace(self.config, launch_mode=mode, auto_approve=request.auto_approve)
 
-    async def require(self, resources: bytes, path: str) -> None:
+    async def require_resources(self, resources: bytes, path: str) -> None:
         """Refuse to continue an agent whose logged tools or extensions are no longer offered."""
-        if lost := await self.resolver.lost(msgspec.json.decode(resources, type=AgentResources)):
+        if lost := await self.resolver.missing_resources(msgspec.json.decode(resources, type=AgentResources)):
             raise WorkflowError(
                 Code.RESUME_INCOMPATIBLE,
                 f"The agent {path} had {', '.join(lost)}, which Pi no longer offers. "
@@ -92,7 +92,7 @@ async def launch_context(
         context.warn(f"{WOULD_REFUSE}{error.failure.message}")
     context.is_dry = is_dry
     if context.has_agents:
-        with context.excusing_models():
+        with context.allowing_missing_models():
             context.config = msgspec.structs.replace(
                 context.config, dynamic_aliases=await resolve_settings(context.resolver)
             )
@@ -125,7 +125,7 @@ async def read_context(caller: Caller, choices: Choices, services: Services, *, 
     if has_settings and not trusted and choices.trusted is None:
         context.warn(f"{project_file} is ignored, since Pi does not trust the project. `--approve` trusts it.")
     if has_agents:
-        snapshot = await context.resolver.survey()
+        snapshot = await context.resolver.snapshot()
         model = choices.model or snapshot.default_model
         context.config = msgspec.structs.replace(
             context.config, model=model, pi_version=snapshot.pi_version, extended=snapshot.registered.custom
@@ -135,7 +135,7 @@ async def read_context(caller: Caller, choices: Choices, services: Services, *, 
 
 async def resolve_settings(resolver: AgentConfigResolver) -> dict[str, str]:
     """Have the extensions validate the settings, and return their aliases. Even an unused one must lead to a model."""
-    settings, default, snapshot = resolver.settings, resolver.config.model, await resolver.survey()
+    settings, default, snapshot = resolver.settings, resolver.config.model, await resolver.snapshot()
     dynamic = {
         each.name: each.provenance for each in snapshot.registered.aliases if each.name not in settings.model_aliases
     }
@@ -177,7 +177,7 @@ async def script_context(
         if (has_agents and not all_are_remote) or error.code != Code.PI_UNAVAILABLE:
             raise
         context = await launch_context(caller, choices, services, has_agents=False)
-    registered = (await context.resolver.survey()).registered.functions if context.has_agents else []
+    registered = (await context.resolver.snapshot()).registered.functions if context.has_agents else []
     context.functions = [each.name for each in registered if each.name in outline.undefined_names]
     context.has_agents &= has_agents or bool(context.functions)
     for name, line in outline.undefined_names.items():
@@ -186,7 +186,7 @@ async def script_context(
     return context
 
 
-def compare(earlier: RunConfig, context: LaunchContext) -> None:
+def check_config_changes(earlier: RunConfig, context: LaunchContext) -> None:
     """Refuse a retry or a resume that has lost the run's trust, and warn if the model aliases have changed."""
     if earlier.relies_on_trust and context.config.trusted is False:
         raise WorkflowError(

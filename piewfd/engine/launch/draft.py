@@ -81,7 +81,7 @@ async def draft_launch(
         cwd=context.catalog.cwd,
         checkout=await Git(context.catalog.cwd, caller.env).checkout(),
         session_id=caller.session_id,
-        config=context.for_start(request),
+        config=context.config_for_start(request),
         budget=budget,
         token_limit=token_limit(budget),
         parent_run_id=lender.run_id if lender else None,

@@ -3,7 +3,13 @@
 from piewfd.engine.launch.context import LaunchContext
 from piewfd.engine.program import LiteralCall
 from piewfd.harnesses.options import agent_options, likely_mistakes
-from piewfd.harnesses.preparation import preparers
+from piewfd.harnesses.preparation.hooks import (
+    declared_options,
+    hooks_for,
+    is_bundled,
+    refuse_undeclared,
+    validate_options,
+)
 from piewfd.operations.agent.children import refuse_children
 from piewfd.operations.shell.handler import ShellHandler, require_fit_for_worker
 from piewfd.operations.tool import tool_named
@@ -35,23 +41,23 @@ async def _examine_agent(call: LiteralCall, context: LaunchContext) -> None:
     context.harness.require_for(options)
     if not context.has_agents:  # a dry run with no Pi
         return
-    registered = (await resolver.survey()).registered
-    preparers.require_owners(registered, call.options)
-    for warning in likely_mistakes(call.options, preparers.declared(registered.preparers)):
+    registered = (await resolver.snapshot()).registered
+    refuse_undeclared(registered, call.options)
+    for warning in likely_mistakes(call.options, declared_options(registered.preparation_hooks)):
         context.warn(warning, call.line)
     if call.tools:  # the literal members of a list that is partly computed; the rest may well be "!*"
         options = agent_options({**call.options, "tools": ["!*", *call.tools]})
-    hooks = preparers.due(registered, call.options)
-    bundled = [hook for hook in hooks if preparers.is_bundled(hook)]
+    hooks = hooks_for(registered, call.options)
+    bundled = [hook for hook in hooks if is_bundled(hook)]
     for hook in hooks if call.complete else bundled:
-        await preparers.require_fit(hook, call.options)
+        await validate_options(hook, call.options)
     configuration, is_final = await resolver.configure(call.options, options, bundled), hooks == bundled
     if "/" in (options.model or "") or (is_final and (options.model or call.complete)):
-        with context.excusing_models(call.line):
+        with context.allowing_missing_models(call.line):
             await resolver.model(call.options, configuration)
     for reference in options.fallbacks or []:
-        with context.excusing_models(call.line):
+        with context.allowing_missing_models(call.line):
             await resolver.fallback(reference, "off")
     # A hook or a computed option could turn on an extension that the settings turn off, and its tools with it.
-    if (is_final and (call.complete or "extensions" in call.options)) or not await resolver.holds_back_extensions():
+    if (is_final and (call.complete or "extensions" in call.options)) or not await resolver.turns_off_extensions():
         await resolver.resources(options, configuration)

@@ -12,7 +12,7 @@ from piewf_protocol import events
 from piewf_protocol.base import Json
 from piewf_protocol.errors import INTERNAL_FAULT, WorkflowError
 from piewf_protocol.events import Event, Payload, RunConcluded
-from piewf_protocol.host import RunFacts
+from piewf_protocol.host import RunInfo
 from piewf_protocol.states import ENDED
 from piewfd.engine import budget
 from piewfd.engine.archive.record import StoredRun
@@ -90,7 +90,7 @@ class Run:
         self._is_recovery = bool(self._state.operations)
         self._stop = anyio.CancelScope()
         self._exit_stack = AsyncExitStack()
-        self._facts: RunFacts | None = None
+        self._facts: RunInfo | None = None
         self._journal.observer = self._observe
 
     @property
@@ -151,7 +151,9 @@ class Run:
     def _keep_extensions(self) -> None:
         """Have the hosts go on serving this run from the extensions as they were first read."""
         if self._facts:
-            self.resolver.catalog.keep(self._facts, self._exit_stack, has_functions=bool(self._state.created.functions))
+            self.resolver.catalog.pin_for(
+                self._facts, self._exit_stack, has_functions=bool(self._state.created.functions)
+            )
 
     async def _execute(self, operation: Operation, subject: str, options: dict[str, Json]) -> None:
         context = ParentContext(
@@ -239,9 +241,9 @@ class Run:
     async def _load_extensions(self) -> None:
         created = self._state.created
         args = msgspec.Raw(await self._journal.unpack(created.args))
-        self._facts = RunFacts(created.run_id, created.session_id or "", created.name, created.description, args)
+        self._facts = RunInfo(created.run_id, created.session_id or "", created.name, created.description, args)
         self._keep_extensions()
-        if created.has_agents and self.resolver.catalog.is_read:  # before another launch can read them anew
+        if created.has_agents and self.resolver.catalog.is_loaded:  # before another launch can read them anew
             with suppress(WorkflowError):  # whatever needs Pi will report it
                 await self._resources.resolver.project()
         # A function may put the ID in its calls, which a retry must find again.

@@ -13,7 +13,7 @@ from piewf_protocol.methods import Fork, Retry
 from piewf_protocol.usage import Usage
 from piewfd.engine.archive.record import StoredRun
 from piewfd.engine.launch.caller import Caller
-from piewfd.engine.launch.context import LaunchContext, compare, launch_context
+from piewfd.engine.launch.context import LaunchContext, check_config_changes, launch_context
 from piewfd.engine.launch.draft import NewRun, with_findings, with_program
 from piewfd.engine.launch.language import ProgramSpec, Submission, ValidatedLaunch
 from piewfd.engine.launch.source import read_source
@@ -53,7 +53,7 @@ async def draft_successor(
         run_id=str(uuid.uuid4()),
         origin=state.created.origin or state.run_id,
         checkout=await _checkout(git, state.created),
-        config=context.for_start(request, state.config),
+        config=context.config_for_start(request, state.config),
         budget=state.budget.limits,
         parent_run_id=state.run_id,
         ancestry=Ancestry([], 0, Usage(), 1),
@@ -100,7 +100,7 @@ async def _revise(
         created = replace(with_findings(created, validated), retro=created.retro and not spec.policy(created).retro)
         spec, context = dataclasses.replace(validated.spec, args=spec.args), validated.context
         spec.warn_of_edit(created, context, request.method)
-    compare(earlier, context)
+    check_config_changes(earlier, context)
     return spec, created, context
 
 
@@ -150,4 +150,4 @@ async def _require_resources(planner: RetryPlanner, context: LaunchContext) -> N
     for operation in planner.state.unsettled.values():
         cached = planner.lineage.to_continue(operation.request)
         if cached and not cached.operation.remote and (prepared := cached.operation.agent.prepared):
-            await context.require(await planner.value_from(cached.run_id, prepared.resources), operation.path)
+            await context.require_resources(await planner.value_from(cached.run_id, prepared.resources), operation.path)

@@ -14,8 +14,7 @@ from piewf_protocol.errors import Code, WorkflowError
 from piewf_protocol.governor import Account
 from piewf_protocol.locations import Environment
 from piewfd.harnesses.catalog import Catalog, Response
-from piewfd.harnesses.pi.exchange import HostLost
-from piewfd.harnesses.pi.host import Host
+from piewfd.harnesses.pi.host import Host, HostLost
 from piewfd.harnesses.pi.pool import HostPool
 
 Result = TypeVar("Result")
@@ -36,7 +35,7 @@ class PiCatalog(Catalog):
         self._snapshots: dict[tuple[str, ...], wire.RegistrySnapshot] = {}
         self._accounts: dict[str, Account] = {}
         self._lock = anyio.Lock(fast_acquire=True)
-        self._run: wire.RunFacts | None = None
+        self._run: wire.RunInfo | None = None
         self._pins = AsyncExitStack()
         self._has_functions = False
         self._pinned_hosts: set[Host] = set()
@@ -58,7 +57,7 @@ class PiCatalog(Catalog):
         async with self._lock:
             if key not in self._snapshots:
                 self._snapshots[key] = await self.ask(wire.LoadRegistry(project), wire.RegistrySnapshot)
-                self.is_read = True
+                self.is_loaded = True
             return self._snapshots[key]
 
     async def account(self, project: wire.Project, model: str) -> Account:
@@ -75,7 +74,7 @@ class PiCatalog(Catalog):
             await self._on_a_host(lambda _: checkpoint())  # Leasing a host sends it the pin.
         return await self._project(extensions)
 
-    def keep(self, run: wire.RunFacts, until: AsyncExitStack, *, has_functions: bool) -> None:
+    def pin_for(self, run: wire.RunInfo, until: AsyncExitStack, *, has_functions: bool) -> None:
         self._run, self._pins, self._has_functions = run, until, has_functions
 
     async def ask(self, request: wire.OpeningRequest, kind: type[Response]) -> Response:

@@ -21,9 +21,8 @@ from piewfd.harnesses.harness import AgentSession, Capability, Harness, SessionC
 from piewfd.harnesses.options import AgentOptions
 from piewfd.harnesses.pi import terminal
 from piewfd.harnesses.pi.catalog import PiCatalog
-from piewfd.harnesses.pi.crashes import Crashes
-from piewfd.harnesses.pi.exchange import HostLost
-from piewfd.harnesses.pi.pool import OWNER, HostPool
+from piewfd.harnesses.pi.host import HostLost
+from piewfd.harnesses.pi.pool import OWNER, CrashCounter, HostPool
 from piewfd.harnesses.preparation.resolver import AgentConfigResolver
 from piewfd.harnesses.preparation.resources import AgentResources
 from piewfd.settings import models
@@ -51,18 +50,18 @@ class PiHarness(Harness):
     async def open(self, request: SessionRequest, context: SessionContext) -> AsyncIterator[AgentSession]:
         catalog, project = PiCatalog.of(context.resolver.catalog), await context.resolver.project()
         call = await _agent_call(context) if project.pin_id else None
-        crashes = Crashes(context.crashes)
+        crashes = CrashCounter(context.crashes)
         if context.terminal:
             lease = terminal.host_in(context.terminal, catalog, context.process_tag)
         else:
-            lease = catalog.host({**catalog.env, OWNER: context.process_tag} if crashes.call_for_isolation else None)
+            lease = catalog.host({**catalog.env, OWNER: context.process_tag} if crashes.needs_isolation else None)
         try:
             run_agent = RunAgent(**msgspec.structs.asdict(request), project=project, call=call)
             async with lease as host, host.session(run_agent) as session:
                 yield session
         except HostLost as lost:
-            crashes.note()
-            if context.terminal or not crashes.are_too_many:
+            crashes.record()
+            if context.terminal or not crashes.is_exhausted:
                 raise SessionLost(crashes.in_a_row) from lost
             raise WorkflowError(
                 Code.AGENT_FAILED,
@@ -104,7 +103,7 @@ async def inspect_setup(
 
 async def _agent_call(context: SessionContext) -> AgentCall | None:
     """Describe the call for setup hooks and attempt actions. Return None if no extension has registered any."""
-    registered = (await context.resolver.survey()).registered
+    registered = (await context.resolver.snapshot()).registered
     if not registered.setup_hooks and not registered.attempt_actions:
         return None
     operation, attempts = context.operation, context.operation.agent.attempts

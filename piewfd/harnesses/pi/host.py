@@ -6,7 +6,8 @@ end, so nothing writes an agent's session file once its block is left.
 
 import itertools
 import math
-from collections.abc import AsyncIterator
+from collections import deque
+from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager, suppress
 from functools import partial
 from typing import Protocol, cast
@@ -17,10 +18,18 @@ import msgspec
 from piewf_protocol.agents import Answered, Failed, SessionEvent
 from piewf_protocol.errors import Code, WorkflowError
 from piewf_protocol.framing import Oversized, frame
-from piewf_protocol.host import Abort, HostRequest, OpeningRequest, RequestEnvelope, ResponseEnvelope, RunAgent
+from piewf_protocol.host import (
+    Abort,
+    FinalResponse,
+    HostRequest,
+    HostResponse,
+    OpeningRequest,
+    RequestEnvelope,
+    ResponseEnvelope,
+    RunAgent,
+)
 from piewfd.harnesses.catalog import Response
 from piewfd.harnesses.harness import error_of
-from piewfd.harnesses.pi.exchange import Exchange, HostLost
 from piewfd.system.channel import PEER_GONE, Channel
 from piewfd.system.processes import PROCESS_TAG, sweep
 
@@ -31,6 +40,50 @@ LOAD_SECONDS = 300.0
 """How long extensions may take to load. Pi installs a project's missing packages during that time."""
 
 _decode = msgspec.json.Decoder(ResponseEnvelope).decode
+
+
+class HostLost(Exception):
+    """The host's process is gone. The next lease starts another."""
+
+
+class Exchange:
+    """One request and the messages about it, until the host sends a final one or is lost. Only one task may receive."""
+
+    def __init__(self, post: Callable[[HostRequest], None]) -> None:
+        self.final: FinalResponse | None = None
+        self.ended = anyio.Event()
+        self._post = post
+        self._responses: deque[HostResponse] = deque()
+        self._loss: str | None = None
+        self._changed = anyio.Event()
+
+    async def receive(self) -> HostResponse:
+        """Return the next response. Those that a host sent before it was lost come before `HostLost`."""
+        while not self._responses:
+            if self._loss:
+                raise HostLost(self._loss)
+            if self.final:
+                return self.final
+            self._changed = anyio.Event()
+            await self._changed.wait()
+        return self._responses.popleft()
+
+    def send(self, request: HostRequest) -> None:
+        if not self.ended.is_set():
+            self._post(request)
+
+    def deliver(self, response: HostResponse) -> None:
+        self._responses.append(response)
+        self._changed.set()
+        if isinstance(response, FinalResponse):
+            self.final = response
+            self.ended.set()
+
+    def mark_lost(self, cause: str) -> None:
+        if not self.ended.is_set():
+            self._loss = cause
+            self._changed.set()
+            self.ended.set()
 
 
 class HostProcess(Protocol):

@@ -14,11 +14,9 @@ import anyio
 from anyio.abc import TaskGroup
 
 from piewf_protocol.errors import Code, Failure, WorkflowError
-from piewfd.harnesses.pi.environment import shared_by_shells
-from piewfd.harnesses.pi.exchange import HostLost
-from piewfd.harnesses.pi.host import ABORT_SECONDS, Host
-from piewfd.harnesses.pi.pi import find_pi
-from piewfd.harnesses.pi.process import KilledAtStart, host_mark, started
+from piewfd.harnesses.pi.executable import find_pi
+from piewfd.harnesses.pi.host import ABORT_SECONDS, Host, HostLost
+from piewfd.harnesses.pi.process import KilledAtStart, host_tag, shared_by_shells, started
 from piewfd.system.files import claim_folder
 from piewfd.system.processes import sweep
 
@@ -28,6 +26,9 @@ OWNER = "PIEWF_HOST_FOR"
 """Leases with this variable share a host only if its values are equal. That host ends with its last lease."""
 
 _STARTS = 4
+_CRASHES_TO_ISOLATE = 2
+_CRASHES_TO_FAIL = 4
+_HEALTHY_SECONDS = 120  # A crash after this long is not part of a loop.
 
 
 class _HostKey(NamedTuple):
@@ -95,7 +96,7 @@ class HostPool:
 
     async def end_leftovers(self) -> None:
         """End the hosts of a killed daemon, which may be stuck or slow to exit."""
-        await sweep(host_mark(self._folder).__eq__)
+        await sweep(host_tag(self._folder).__eq__)
 
     @asynccontextmanager
     async def lease(self, env: Mapping[str, str], cwd: str) -> AsyncIterator[Host]:
@@ -165,3 +166,29 @@ class HostPool:
                 Code.PI_UNAVAILABLE, f"Could not start {key.pi} as an agent host: {errors.exceptions[0]}"
             )
         return error
+
+
+class CrashCounter:
+    """Counts the crashes in a row under one piece of work, to tell their cause from work that shared its host."""
+
+    def __init__(self, in_a_row: int = 0) -> None:
+        self.in_a_row = in_a_row
+        self.begin()
+
+    @property
+    def is_exhausted(self) -> bool:
+        return self.in_a_row >= _CRASHES_TO_FAIL
+
+    @property
+    def needs_isolation(self) -> bool:
+        """Whether the next try should get a host of its own."""
+        return self.in_a_row >= _CRASHES_TO_ISOLATE
+
+    def begin(self) -> None:
+        """Note the time at which a try begins."""
+        self._began = anyio.current_time()
+
+    def record(self, *, made_progress: bool = False) -> None:
+        """Count a crash. The count starts again if the try made progress or lasted long."""
+        was_healthy = made_progress or anyio.current_time() - self._began > _HEALTHY_SECONDS
+        self.in_a_row = 1 if was_healthy else self.in_a_row + 1

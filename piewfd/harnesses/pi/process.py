@@ -1,10 +1,11 @@
-"""Starts and stops the Pi process of an agent host.
+"""Starts and stops the Pi process of an agent host, and chooses its environment.
 
 Its stdin stays open and unused. Pi exits when stdin closes, so it ends with the daemon however the daemon dies.
 Its output may hold secrets, so it is dropped, except for the end of stderr, which explains an exit.
 """
 
 import os
+import re
 import secrets
 import signal
 from collections.abc import AsyncIterator
@@ -19,7 +20,7 @@ from anyio.abc import Process, SocketListener
 from piewf_protocol.errors import Code, WorkflowError
 from piewf_protocol.host import Greeting
 from piewf_protocol.locations import NODE_MODULES, Environment
-from piewfd.harnesses.pi.pi import command_for, diagnose, require_versions
+from piewfd.harnesses.pi.executable import command_for, diagnose, require_versions
 from piewfd.system.channel import PEER_GONE, Channel
 from piewfd.system.processes import GRACE_SECONDS, PROCESS_TAG, child
 from piewfd.system.secrets import redact
@@ -35,9 +36,20 @@ ARGUMENTS = [
 _STDERR_BYTES = 8192
 _STDERR_LINES = 8
 _INCOMPATIBLE_STATUS = 78  # The extension's check of Pi's internals failed, and its last line says why.
+_PER_SHELL = re.compile(
+    rf"""
+    {PROCESS_TAG} | _ | PWD | OLDPWD | SHLVL | PS[0-4] | COLUMNS | LINES
+    | STARSHIP_SESSION_KEY | ATUIN_(SESSION|HISTORY_ID)
+    | TTY | GPG_TTY | TERM | TERM_\w+ | COLORTERM | COLORFGBG | WINDOWID | WINDOW | STY | TMUX | TMUX_PANE
+    | (ALACRITTY|GHOSTTY|GNOME_TERMINAL|HERDR|ITERM|KITTY|KONSOLE|VTE|WEZTERM|WT|ZELLIJ)(_\w+)?
+    | SSH_(TTY|CLIENT|CONNECTION) | XDG_(SESSION_ID|VTNR) | INVOCATION_ID | JOURNAL_STREAM | SYSTEMD_EXEC_PID
+    | PI_(SESSION_ID|SESSION_FILE|PROVIDER|MODEL|REASONING_LEVEL)
+    """,
+    re.VERBOSE,
+)
 
 
-def host_mark(folder: Path) -> str:
+def host_tag(folder: Path) -> str:
     """Return the process tag of a store's hosts and of what their extensions start. Agents' commands have others."""
     return f"hosts/{folder.name}"
 
@@ -45,6 +57,17 @@ def host_mark(folder: Path) -> str:
 def with_our_modules(env: Environment) -> dict[str, str]:
     """Return `env` with a NODE_PATH that lets extensions import `pi-extensible-workflows`."""
     return {**env, "NODE_PATH": os.pathsep.join(filter(None, [str(NODE_MODULES), env.get("NODE_PATH")]))}
+
+
+def shared_by_shells(env: Environment) -> dict[str, str]:
+    """Drop the variables that differ between terminals, so that launches from all of them can share a host."""
+    return {name: value for name, value in env.items() if not _PER_SHELL.fullmatch(name)}
+
+
+def in_terminal(env: Environment, terminal: Environment) -> dict[str, str]:
+    """Add a terminal's own variables, but not its process tag, since a sweep would then end the person's shell."""
+    own = {name: value for name, value in terminal.items() if _PER_SHELL.fullmatch(name) and name != PROCESS_TAG}
+    return shared_by_shells(env) | own
 
 
 class KilledAtStart(WorkflowError):
@@ -113,7 +136,7 @@ async def started(pi: Path, env: Environment, cwd: str, folder: Path) -> AsyncIt
     async with AsyncExitStack() as stack:
         stack.callback(address.unlink, missing_ok=True)
         listener = await stack.enter_async_context(await anyio.create_unix_listener(address, mode=0o600))
-        own_env = {**with_our_modules(env), "PWD": cwd, SOCKET_VARIABLE: str(address), PROCESS_TAG: host_mark(folder)}
+        own_env = {**with_our_modules(env), "PWD": cwd, SOCKET_VARIABLE: str(address), PROCESS_TAG: host_tag(folder)}
         try:
             command = [*command_for(pi, env), "--mode", "rpc", *ARGUMENTS]
             spawned = await stack.enter_async_context(child(command, cwd=cwd, env=own_env, stdin=PIPE))

@@ -15,11 +15,9 @@ from piewf_protocol.locations import Environment
 from piewf_protocol.terminal import Open
 from piewfd.harnesses.harness import Terminal
 from piewfd.harnesses.pi.catalog import PiCatalog
-from piewfd.harnesses.pi.environment import in_terminal
-from piewfd.harnesses.pi.exchange import HostLost
-from piewfd.harnesses.pi.host import Host
-from piewfd.harnesses.pi.pi import command_for, find_pi
-from piewfd.harnesses.pi.process import ARGUMENTS, SOCKET_VARIABLE, START_SECONDS, with_our_modules
+from piewfd.harnesses.pi.executable import command_for, find_pi
+from piewfd.harnesses.pi.host import Host, HostLost
+from piewfd.harnesses.pi.process import ARGUMENTS, SOCKET_VARIABLE, START_SECONDS, in_terminal, with_our_modules
 from piewfd.harnesses.preparation.resources import AgentResources
 from piewfd.system.channel import PEER_GONE, Channel
 from piewfd.system.files import claim_folder

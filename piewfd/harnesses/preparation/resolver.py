@@ -22,7 +22,17 @@ from piewf_protocol.host import Candidates, Configuration, Done, PreparationHook
 from piewf_protocol.settings import Settings
 from piewfd.harnesses.catalog import Catalog
 from piewfd.harnesses.options import AgentOptions, agent_options, effort_in, likely_mistakes
-from piewfd.harnesses.preparation import preparers, roles
+from piewfd.harnesses.preparation.hooks import (
+    declared_options,
+    hooks_for,
+    is_bundled,
+    refuse_undeclared,
+    role_named,
+    role_warnings,
+    user_role,
+    validate_options,
+    without_bundled,
+)
 from piewfd.harnesses.preparation.resources import (
     AgentResources,
     ToolChoice,
@@ -67,19 +77,19 @@ class AgentConfigResolver:
         """Return the run's project, whose models and registrations serve every agent, whatever its selectors."""
         return await self.catalog.project(await self._project_extensions())
 
-    async def survey(self) -> RegistrySnapshot:
+    async def snapshot(self) -> RegistrySnapshot:
         """Return the registry snapshot of the run's project."""
         if None not in self._snapshots:
-            self._snapshots[None] = await self._snapshot(await self._project_extensions())
+            self._snapshots[None] = await self._snapshot_with(await self._project_extensions())
         return self._snapshots[None]
 
-    async def holds_back_extensions(self) -> bool:
+    async def turns_off_extensions(self) -> bool:
         """Tell whether the settings turn off any of the discovered extensions."""
         discovered = (await self.catalog.discover()).extensions
         return selectors.select(discovered, self.settings.extensions) != discovered
 
     async def function(self, name: str) -> FunctionEntry:
-        functions = {each.name: each for each in (await self.survey()).registered.functions}
+        functions = {each.name: each for each in (await self.snapshot()).registered.functions}
         if name not in functions:
             message = f"No extension registers the function {name}. `piewfctl catalog` lists those that are registered."
             raise WorkflowError(Code.MISSING_WORKFLOW, message)
@@ -94,15 +104,15 @@ class AgentConfigResolver:
         cwd: str | None = None,
     ) -> AgentConfig:
         """Validate a call, run its hooks, and resolve the result. `parent` limits a child, and `cwd` is its folder."""
-        options, registered = agent_options(written), (await self.survey()).registered
-        preparers.require_owners(registered, written)
-        for warning in likely_mistakes(written, preparers.declared(registered.preparers)):
+        options, registered = agent_options(written), (await self.snapshot()).registered
+        refuse_undeclared(registered, written)
+        for warning in likely_mistakes(written, declared_options(registered.preparation_hooks)):
             self.warn(warning)
-        hooks = preparers.due(registered, written)
+        hooks = hooks_for(registered, written)
         for hook in hooks:
-            await preparers.require_fit(hook, written)
+            await validate_options(hook, written)
         configuration = await self.configure(written, options, hooks, parent=parent, mode=mode, cwd=cwd)
-        role = roles.role_named(written) if any(hook.name == "roles" for hook in hooks) else None
+        role = role_named(written) if any(hook.name == "roles" for hook in hooks) else None
         return AgentConfig(
             *await self.model(written, configuration, parent),
             await self.resources(options, configuration, parent.resources if parent else None),
@@ -135,7 +145,7 @@ class AgentConfigResolver:
         )
         if not hooks:
             return configuration
-        offer = under_parent(await self.survey(), inherited)
+        offer = under_parent(await self.snapshot(), inherited)
         request = Prepare(
             project=await self.project(),
             hooks=[hook.name for hook in hooks],
@@ -155,8 +165,8 @@ class AgentConfigResolver:
             mode=mode,
         )
         prepared = msgspec.convert((await self.catalog.ask(request, Done)).value, Configuration)
-        if role := roles.user_role(written, snapshot := await self.survey()):
-            for warning in roles.warnings(role, options, prepared, snapshot, request.capabilities.extensions):
+        if role := user_role(written, snapshot := await self.snapshot()):
+            for warning in role_warnings(role, options, prepared, snapshot, request.capabilities.extensions):
                 self.warn(warning)
         return await anyio.to_thread.run_sync(self._validated, prepared, configuration, hooks)
 
@@ -164,7 +174,7 @@ class AgentConfigResolver:
         self, written: dict[str, Json], configuration: Configuration, parent: AgentConfig | None = None
     ) -> tuple[str, str]:
         """Return the `provider/id` and thinking level for a configuration."""
-        snapshot, default, wanted = await self.survey(), await self._default_model(parent), configuration.model
+        snapshot, default, wanted = await self.snapshot(), await self._default_model(parent), configuration.model
         called_for = written.get("model")
         if (effort := effort_in(written)) and (named := wanted or default):
             wanted = f"{models.parse(named).name}:{effort}"
@@ -175,11 +185,27 @@ class AgentConfigResolver:
         try:
             return models.resolve(wanted, self.settings, default, snapshot.models, unset | self.config.dynamic_aliases)
         except WorkflowError as error:
-            role = None if called_for else roles.user_role(written, snapshot)
+            role = None if called_for else user_role(written, snapshot)
             if not role or not role.entry.model:
                 raise
             message = f"The role file {role.entry.file} asks for {role.entry.model!r}. {error.failure.message}"
             raise WorkflowError(error.code, message) from None
+
+    async def likely_model(self, written: dict[str, Json]) -> tuple[str, str]:
+        """Return the model after only the bundled hooks, for a dry run. An unavailable one is returned as named."""
+        hooks = [hook for hook in hooks_for((await self.snapshot()).registered, written) if is_bundled(hook)]
+        configuration = await self.configure(written, agent_options(written), hooks)
+        try:
+            return await self.model(written, configuration)
+        except WorkflowError as error:
+            if error.code != Code.UNKNOWN_MODEL:
+                raise
+        return self.model_as_named(configuration.model)
+
+    def model_as_named(self, name: str | None) -> tuple[str, str]:
+        """Follow the aliases of a model, or of the default one, without checking that it exists."""
+        model, thinking = models.follow(name or self.config.model or "default", self.settings.model_aliases)
+        return model, thinking or "off"
 
     async def session_request(self, resources: AgentResources) -> "partial[SessionRequest]":
         """Return a constructor of session requests, with the fields that an agent's resources decide filled in."""
@@ -199,7 +225,7 @@ class AgentConfigResolver:
 
     async def _base_prompt(self, replacement: str | None) -> str | None:
         """Return the agents' SYSTEM.md as the run first read it. A bad file is an error unless it is replaced."""
-        snapshot = await self.survey()
+        snapshot = await self.snapshot()
         for problem in snapshot.problems:
             if problem.kind == "prompt" and replacement is None:
                 raise WorkflowError(Code.CONFIG_ERROR, problem.message)
@@ -207,7 +233,7 @@ class AgentConfigResolver:
 
     async def fallback(self, reference: str, thinking: str) -> tuple[str, str]:
         """Resolve a fallback model. `thinking` is its level unless the reference names one."""
-        snapshot, dynamic = await self.survey(), self.config.dynamic_aliases
+        snapshot, dynamic = await self.snapshot(), self.config.dynamic_aliases
         if models.follow(reference, dynamic | self.settings.model_aliases).thinking is None:
             reference += f":{thinking}"
         return models.resolve(reference, self.settings, None, snapshot.models, dynamic)
@@ -219,7 +245,7 @@ class AgentConfigResolver:
         await self._base_prompt(configuration.system_prompt)
         candidates = parent.extensions if parent else (await self.catalog.discover()).extensions
         selected = selectors.select(candidates, configuration.extensions)
-        offer = under_parent(await self._snapshot(selected), parent)
+        offer = under_parent(await self._snapshot_with(selected), parent)
         owner = "Its parent" if parent else "The launching Pi" if self.config.choices.tools else "Pi"
         tools = ToolChoice(offer, owner)
         tools.require(options.tools)
@@ -239,21 +265,21 @@ class AgentConfigResolver:
             settings=configuration.settings,
         )
 
-    async def lost(self, resources: AgentResources) -> list[str]:
+    async def missing_resources(self, resources: AgentResources) -> list[str]:
         """Return the extensions or tools of an earlier agent that are no longer offered."""
-        if gone := await self.lost_extensions(resources):
+        if gone := await self.missing_extensions(resources):
             return gone
-        snapshot = await self._snapshot(resources.extensions)
+        snapshot = await self._snapshot_with(resources.extensions)
         return [name for name in resources.tools if name not in (*snapshot.tools, *snapshot.optional_tools)]
 
-    async def lost_extensions(self, resources: AgentResources) -> list[str]:
+    async def missing_extensions(self, resources: AgentResources) -> list[str]:
         discovered = (await self.catalog.discover()).extensions
         return [name for name in resources.extensions if name not in discovered]
 
     async def _default_model(self, parent: AgentConfig | None) -> str | None:
         if parent:
             return f"{parent.model}:{parent.thinking}"
-        return self.config.model or (await self.survey()).default_model
+        return self.config.model or (await self.snapshot()).default_model
 
     async def _project_extensions(self) -> list[str]:
         """Return the selected extensions and all those for workflows, since selectors remove no function or hook."""
@@ -278,9 +304,9 @@ class AgentConfigResolver:
         ]
         return msgspec.structs.replace(prepared, extensions=extensions)
 
-    async def _snapshot(self, extensions: list[str]) -> RegistrySnapshot:
+    async def _snapshot_with(self, extensions: list[str]) -> RegistrySnapshot:
         if (key := tuple(extensions)) not in self._snapshots:
-            snapshot = preparers.without_bundled(await self.catalog.snapshot(extensions), self.settings.extensions)
+            snapshot = without_bundled(await self.catalog.snapshot(extensions), self.settings.extensions)
             for problem in snapshot.problems:
                 self.warn(str(problem))
             self._snapshots[key] = with_children(under_session(snapshot, self.config.choices.tools))

@@ -18,8 +18,8 @@ from piewfd.engine.launch.language import ProgramSpec
 from piewfd.engine.launch.source import read_source
 from piewfd.engine.live.nested.context import ParentContext
 from piewfd.engine.program import Activation, Fault, Program, ProgramResult, Resolution, Returned, Threw
-from piewfd.harnesses.pi.crashes import Crashes
-from piewfd.harnesses.pi.exchange import Exchange, HostLost
+from piewfd.harnesses.pi.host import Exchange, HostLost
+from piewfd.harnesses.pi.pool import CrashCounter
 from piewfd.languages.script.saved import SavedScripts
 from piewfd.operations.context import Interrupted
 from piewfd.operations.handler import Handler
@@ -125,7 +125,7 @@ async def _read(context: ParentContext, scripts: SavedScripts, request: Workflow
         raise _naming_file(WorkflowError.of(outline.problems[0]), file)
     assert source.path and outline.dialect
     may_call_functions = context.has_harness and outline.undefined_names
-    registered = (await context.resolver.survey()).registered.functions if may_call_functions else []
+    registered = (await context.resolver.snapshot()).registered.functions if may_call_functions else []
     functions = [each.name for each in registered if each.name in outline.undefined_names]
     return SavedScript(source.path, context.pack(source.text, repeats=True), outline.dialect, functions)
 
@@ -143,7 +143,7 @@ async def _run_function(context: ParentContext, request: FunctionRequest) -> Jso
     """Run a registered function in a host, and validate its input and output against their schemas."""
     name = request.name
     if context.operation.starts or name in context.launch_functions:
-        _require_loaded(name, (await context.resolver.survey()).registered)
+        _require_loaded(name, (await context.resolver.snapshot()).registered)
     definition = await context.resolver.function(name)
     if len(context.ancestors) > _DEPTH_LIMIT:
         message = f"{name} is called from {_DEPTH_LIMIT} functions deep. Look for a recursion that never ends."
@@ -167,13 +167,13 @@ async def _validate(value: Json, schema: Json, subject: str) -> None:
 
 async def _run_body(context: ParentContext, definition: FunctionEntry, input: Json) -> ProgramResult:
     """Run the function's body, and again from the top whenever its host dies. Its children carry on meanwhile."""
-    name, resolver, hosts, crashes = definition.name, context.resolver, context.function_hosts, Crashes()
+    name, resolver, hosts, crashes = definition.name, context.resolver, context.function_hosts, CrashCounter()
     usual = hosts.shared if definition.file.startswith(host.BUNDLED) else hosts.own
-    while not crashes.are_too_many:
+    while not crashes.is_exhausted:
         context.emit(FunctionStarted(path=context.path))
         await context.flush()
         children = len(context.operation.children)
-        lease = hosts.apart(resolver, context.process_tag) if crashes.call_for_isolation else usual(resolver)
+        lease = hosts.isolated(resolver, context.process_tag) if crashes.needs_isolation else usual(resolver)
         crashes.begin()
         try:
             async with lease as loaded:
@@ -183,7 +183,7 @@ async def _run_body(context: ParentContext, definition: FunctionEntry, input: Js
                 async with loaded.host.exchange(invoke) as exchange:
                     return await _follow_body(context, exchange)
         except HostLost as lost:
-            crashes.note(made_progress=len(context.operation.children) > children)
+            crashes.record(made_progress=len(context.operation.children) > children)
             cause = str(lost)
     raise WorkflowError(Code.WORKER_UNRESPONSIVE, f"Pi crashed {crashes.in_a_row} times under {name}. {cause}")
 

@@ -117,7 +117,7 @@ class ScriptLanguage(Language):
 
 async def _calls_of_functions(context: LaunchContext) -> list[LiteralCall]:
     """List the calls that the script's registered functions are known to make."""
-    roles = (await context.resolver.survey()).registered.casts if context.functions else {}
+    roles = (await context.resolver.snapshot()).registered.function_roles if context.functions else {}
     return [call_of(role) for name in context.functions for role in roles.get(name, [])]
 
 

@@ -80,7 +80,7 @@ async def _folders(resolver: AgentConfigResolver) -> list[Path]:
     if not resolver.config.trusted:
         return users
     projects = [folder / each for folder in await _up_to_root(Path(catalog.cwd)) for each in _PROJECT_FOLDERS]
-    is_chosen = resolver.config.choices.trusted or not (await catalog.discover()).unasked
+    is_chosen = resolver.config.choices.trusted or not (await catalog.discover()).trusted_by_default
     return projects + users if is_chosen else users + projects
 
 

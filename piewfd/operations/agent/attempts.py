@@ -206,7 +206,7 @@ class _Attempt:
         if saved is None or progress.has_unsaved_edits:  # It continues earlier work.
             await save_progress(context)
         await context.flush()
-        for lost in await resolver.lost_extensions(resources):  # This can only happen after a recovery.
+        for lost in await resolver.missing_extensions(resources):  # This can only happen after a recovery.
             resolver.warn(f"{lost} is gone from Pi, so agents that began with it go on without.")
         return (await resolver.session_request(resources))(
             cwd=context.cwd,

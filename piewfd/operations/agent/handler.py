@@ -6,7 +6,6 @@ from piewf_protocol.base import Json
 from piewf_protocol.errors import Code, WorkflowError
 from piewf_protocol.events import AgentPrepared
 from piewfd.harnesses.options import agent_options
-from piewfd.harnesses.preparation import preparers
 from piewfd.harnesses.preparation.resources import AgentResources
 from piewfd.operations.agent.attempts import AgentRequest, run_agent
 from piewfd.operations.agent.children import refuse_children
@@ -16,7 +15,6 @@ from piewfd.operations.handler import Handler
 from piewfd.operations.local import LocalContext
 from piewfd.operations.remote.wire import not_remote
 from piewfd.operations.samples import sample
-from piewfd.settings import models
 from piewfd.settings.options import seconds
 
 _NO_RESOURCES = AgentResources([], [], [], [])
@@ -55,7 +53,11 @@ class AgentHandler(Handler[AgentRequest, OperationContext]):
         return value
 
     async def simulate(self) -> Json:
-        context, (model, thinking) = self.context, await self._likely_model()
+        context = self.context
+        if isinstance(context, LocalContext) and context.has_harness:
+            model, thinking = await context.resolver.likely_model(self.request.written)
+        else:
+            model, thinking = context.resolver.model_as_named(self.request.options.model)
         resources = context.pack(_NO_RESOURCES)
         context.emit(AgentPrepared(path=context.path, model=model, thinking=thinking, resources=resources))
         await context.flush()  # A real agent does too, so a dry run puts the same load on the engine.
@@ -65,19 +67,3 @@ class AgentHandler(Handler[AgentRequest, OperationContext]):
 
     def simulated_text(self) -> str:
         return f"[Simulated] Response {self.context.operation.number}"
-
-    async def _likely_model(self) -> tuple[str, str]:
-        """Return the model that a real run would use or, where Pi or credentials are missing, the one that is named."""
-        _, options, written = self.request
-        resolver, config, named = self.context.resolver, self.context.config, options.model
-        if isinstance(self.context, LocalContext) and self.context.has_harness:
-            hooks = preparers.due((await resolver.survey()).registered, written)
-            configuration = await resolver.configure(written, options, list(filter(preparers.is_bundled, hooks)))
-            try:
-                return await resolver.model(written, configuration)
-            except WorkflowError as error:
-                if error.code != Code.UNKNOWN_MODEL:
-                    raise
-                named = configuration.model
-        name, thinking = models.follow(named or config.model or "default", config.settings.model_aliases)
-        return name, thinking or "off"

@@ -16,7 +16,7 @@ async def inherit_config(context: OperationContext, resolver: AgentConfigResolve
     """Give a turn the previous turn's configuration. Fail if part of that is gone, as after a loss of trust."""
     before = context.previous_turn
     if before and not before.remote and (prepared := before.agent.prepared):
-        if lost := await resolver.lost(await context.read(prepared.resources, AgentResources)):
+        if lost := await resolver.missing_resources(await context.read(prepared.resources, AgentResources)):
             raise _cannot_continue(context, f"began with {', '.join(lost)}, which it cannot have now")
         context.emit(msgspec.structs.replace(prepared, path=context.path))
 

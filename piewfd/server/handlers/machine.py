@@ -46,7 +46,7 @@ async def catalog(request: GetCatalog, peer: Peer, supervisor: Supervisor) -> Ca
     """List the functions, aliases, roles, scripts and settings that a launch from the caller's folder would have."""
     caller = await peer.caller(request.context)
     context = await read_context(caller, caller.choices(), supervisor.services, has_agents=True)
-    config, registry = context.config, await context.resolver.survey()
+    config, registry = context.config, await context.resolver.snapshot()
     settings, project_file = config.settings, str(files.project_file(caller.cwd))
     shown = {
         key: value for key, value in msgspec.to_builtins(settings).items() if key not in ("modelAliases", "layers")

@@ -12,10 +12,9 @@ import anyio
 from msgspec.structs import replace
 
 from piewf_protocol.errors import WorkflowError
-from piewf_protocol.host import BUNDLED, LoadRegistry, Project, Registered, RegistrySnapshot, RunFacts
+from piewf_protocol.host import BUNDLED, LoadRegistry, Project, Registered, RegistrySnapshot, RunInfo
 from piewfd.harnesses.pi.catalog import PiCatalog
-from piewfd.harnesses.pi.exchange import HostLost
-from piewfd.harnesses.pi.host import Host
+from piewfd.harnesses.pi.host import Host, HostLost
 from piewfd.harnesses.pi.pool import OWNER
 from piewfd.harnesses.preparation.resolver import AgentConfigResolver
 
@@ -27,7 +26,9 @@ class LoadedHost(NamedTuple):
 
 
 class FunctionHosts:
-    def __init__(self, run: RunFacts) -> None:
+    """One run's leases of hosts for functions."""
+
+    def __init__(self, run: RunInfo) -> None:
         self.run = run
         self._own: LoadedHost | None = None
         self._lease = AsyncExitStack()
@@ -36,7 +37,7 @@ class FunctionHosts:
     async def open(self, resolver: AgentConfigResolver, functions: list[str]) -> None:
         """Start the run's own host now, if it will need one, so that no later edit reaches it."""
         with suppress(WorkflowError, HostLost):  # The first call reports it.
-            registered = (await resolver.survey()).registered.functions
+            registered = (await resolver.snapshot()).registered.functions
             if any(each.name in functions and not each.file.startswith(BUNDLED) for each in registered):
                 async with self.own(resolver):
                     pass
@@ -47,7 +48,7 @@ class FunctionHosts:
     @asynccontextmanager
     async def shared(self, resolver: AgentConfigResolver) -> AsyncIterator[LoadedHost]:
         """Lease the agents' host. This is for bundled functions, which only make calls."""
-        project, snapshot = await resolver.project(), await resolver.survey()
+        project, snapshot = await resolver.project(), await resolver.snapshot()
         async with PiCatalog.of(resolver.catalog).host() as host:
             yield LoadedHost(host, project, snapshot.registered)
 
@@ -66,7 +67,7 @@ class FunctionHosts:
             yield self._own
 
     @asynccontextmanager
-    async def apart(self, resolver: AgentConfigResolver, process_tag: str) -> AsyncIterator[LoadedHost]:
+    async def isolated(self, resolver: AgentConfigResolver, process_tag: str) -> AsyncIterator[LoadedHost]:
         """Lease a host for a single call."""
         async with self._leased(resolver, process_tag) as host:
             yield await _loaded(host, resolver)

@@ -156,7 +156,7 @@ export interface Discovered {
   trustRequired?: boolean;
   trustSource?: string;
   workflowExtensions?: string[];
-  unasked?: boolean;
+  trustedByDefault?: boolean;
 }
 
 /** How a terminal shows its agent. */
@@ -273,7 +273,7 @@ export interface Inspected {
 export interface Invoke {
   type: "invoke";
   project: Project;
-  run: RunFacts;
+  run: RunInfo;
   name: string;
   input: Record<string, unknown>;
   settings: Record<string, unknown>;
@@ -347,7 +347,7 @@ export interface Opened {
 export interface Pin {
   type: "pin";
   project: Project;
-  run: RunFacts;
+  run: RunInfo;
 }
 
 export interface PreparationHook {
@@ -392,7 +392,7 @@ export interface Project {
   trusted: boolean;
   extensions: string[];
   pinId?: string;
-  unasked?: boolean;
+  trustedByDefault?: boolean;
 }
 
 /** A result for `output_schema`, which waits for a `Verdict`. If it is refused, a lossless coercion may follow. */
@@ -417,9 +417,9 @@ export interface Registered {
   functions: FunctionEntry[];
   aliases?: AliasEntry[];
   validatesSettings?: boolean;
-  preparers?: PreparationHook[];
+  preparationHooks?: PreparationHook[];
   roles?: Role[];
-  casts?: Record<string, string[]>;
+  functionRoles?: Record<string, string[]>;
   failed?: string[];
   setupHooks?: string[];
   attemptActions?: string[];
@@ -526,7 +526,7 @@ export interface RunAgent {
 }
 
 /** What extensions are told about a run. */
-export interface RunFacts {
+export interface RunInfo {
   runId: string;
   sessionId: string;
   name: string;

@@ -32,8 +32,8 @@ async def assign_models(
     compiled: CompiledGraph, context: LaunchContext | None, *, is_remote: bool = False
 ) -> tuple[CompiledGraph, list[Diagnostic]]:
     """Resolve each node's model, with a warning for each that Pi lacks. With no context, names stay as written."""
-    survey = await context.resolver.survey() if context else None
-    available, prices = (survey.models, survey.prices) if survey else ([], {})
+    snapshot = await context.resolver.snapshot() if context else None
+    available, prices = (snapshot.models, snapshot.prices) if snapshot else ([], {})
     unknown: dict[str | None, Diagnostic] = {}
 
     def assign_node(node: GraphNode, graph: Graph) -> GraphNode:
@@ -84,14 +84,14 @@ def _as_written(node: GraphNode) -> str | None:
 
 async def assign_models_on_worker(options: dict[str, Json], context: LaunchContext) -> dict[str, Json]:
     """Resolve the models in the options of a remote node's agent to this machine's names for them."""
-    survey, config = await context.resolver.survey(), context.config
+    snapshot, config = await context.resolver.snapshot(), context.config
     name, effort = models.parse(options.get("model") or "")
     provider, _, rest = name.partition("/")
-    if not rest or name in survey.models:
+    if not rest or name in snapshot.models:
         provider, rest = "", name
-    reference = _reference(rest or None, provider, effort, config, survey.models)
-    model, _ = models.resolve(reference, config.settings, config.model, survey.models, config.dynamic_aliases)
-    fallbacks = [_fallback(each, model, config, survey.prices) for each in options.get("fallbacks") or []]
+    reference = _reference(rest or None, provider, effort, config, snapshot.models)
+    model, _ = models.resolve(reference, config.settings, config.model, snapshot.models, config.dynamic_aliases)
+    fallbacks = [_fallback(each, model, config, snapshot.prices) for each in options.get("fallbacks") or []]
     return options | {"model": reference, "fallbacks": list(filter(None, fallbacks)) if fallbacks else None}
 
 

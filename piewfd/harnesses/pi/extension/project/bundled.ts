@@ -27,7 +27,7 @@ export async function registerBundled(registry: Registry, { cwd, trusted }: Proj
 }
 
 /** List the roles for a snapshot, with those that each bundled function needs. */
-export function describeRoles(registry: Registry, library?: RoleLibrary): Pick<Registered, "roles" | "casts"> {
+export function describeRoles(registry: Registry, library?: RoleLibrary): Pick<Registered, "roles" | "functionRoles"> {
   const roles = [...(library?.roles.values() ?? [])]
     .sort((a, b) => (a.name < b.name ? -1 : 1))
     .map(
@@ -37,7 +37,7 @@ export function describeRoles(registry: Registry, library?: RoleLibrary): Pick<R
       }),
     );
   const isBundled = registry.find("functions", "reviewLoop")?.file === REVIEW_LOOP;
-  return { roles, casts: isBundled ? { reviewLoop: REVIEW_LOOP_ROLES } : {} };
+  return { roles, functionRoles: isBundled ? { reviewLoop: REVIEW_LOOP_ROLES } : {} };
 }
 
 /** Return a registry with only the default roles, for a project to which the user has added nothing. */

@@ -6,7 +6,7 @@
 import type { WorkflowRunContext } from "pi-extensible-workflows";
 import type { Exchange } from "../exchange.ts";
 import { ExtensionModules } from "../modules/modules.ts";
-import type { Done, Pin, Project, RegistrySnapshot, RunFacts } from "../wire.ts";
+import type { Done, Pin, Project, RegistrySnapshot, RunInfo } from "../wire.ts";
 import { type LoadedProject, loadProject } from "./project.ts";
 
 type CacheEntry = { loading: Promise<LoadedProject>; references: number };
@@ -23,7 +23,7 @@ export async function loadRegistry(project: Project): Promise<RegistrySnapshot> 
   return (await cachedProject(project)).snapshot;
 }
 
-/** Survey the extensions that one agent selects, with the code that its run has pinned. */
+/** Take a snapshot of the extensions that one agent selects, with the code that its run has pinned. */
 async function snapshotOfSubset(project: Project, { modules }: LoadedProject): Promise<RegistrySnapshot> {
   const { snapshot, dispose } = await loadProject(project, modules);
   await dispose();
@@ -63,11 +63,11 @@ function release(key: string): void {
   if (entry && --entry.references === 0) entry.loading.then(({ dispose }) => dispose()).catch(() => {});
 }
 
-function keyOf({ cwd, trusted, unasked, extensions }: Project, pinId: Project["pinId"]): string {
-  return JSON.stringify([cwd, trusted, unasked, extensions, pinId]);
+function keyOf({ cwd, trusted, trustedByDefault, extensions }: Project, pinId: Project["pinId"]): string {
+  return JSON.stringify([cwd, trusted, trustedByDefault, extensions, pinId]);
 }
 
-const runs = new Map<string | undefined, RunFacts>();
+const runs = new Map<string | undefined, RunInfo>();
 
 /** Pin a project for a run, and remember the run's details, until the daemon aborts the exchange. */
 export async function pinProject({ project, run }: Pin, exchange: Exchange): Promise<Done> {

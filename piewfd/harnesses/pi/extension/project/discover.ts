@@ -23,7 +23,7 @@ const TRUSTED_ONLY_PATHS = [
   ".fabro/project.toml",
 ];
 
-type Trust = Pick<Discovered, "trusted" | "trustSource" | "unasked">;
+type Trust = Pick<Discovered, "trusted" | "trustSource" | "trustedByDefault">;
 
 /** Return a folder's trust and its enabled extensions, with the caller's additions and removals applied. */
 export async function discover({ cwd, trusted: decided, extraExtensions = [] }: Discover): Promise<Discovered> {
@@ -52,7 +52,8 @@ function headlessTrust(cwd: string, piAsks: boolean): Trust {
   const saved = new ProjectTrustStore(getAgentDir()).get(cwd);
   if (saved !== null) return { trusted: saved, trustSource: "Pi has a saved decision" };
   const policy = new SettingsSnapshot({ cwd, trusted: false }).copy().getDefaultProjectTrust();
-  if (policy === "ask" && !piAsks) return { trusted: true, trustSource: "nothing here makes Pi ask", unasked: true };
+  if (policy === "ask" && !piAsks)
+    return { trusted: true, trustSource: "nothing here makes Pi ask", trustedByDefault: true };
   return { trusted: policy === "always", trustSource: `Pi's defaultProjectTrust is "${policy}"` };
 }
 

@@ -88,7 +88,7 @@ export class Registry {
         headline,
       })),
       validatesSettings: this.registrations.some(({ extension }) => extension.validateSettings),
-      preparers: this.all("agentPreparationHooks").map(({ name, file, member: { optionsSchema, optIn } }) => ({
+      preparationHooks: this.all("agentPreparationHooks").map(({ name, file, member: { optionsSchema, optIn } }) => ({
         name,
         file,
         optionsSchema: { ...optionsSchema },

@@ -4,7 +4,7 @@ import { getAgentDir, hasTrustRequiringProjectResources, SettingsManager } from 
 import type { Problem, Project } from "../wire.ts";
 
 type Settings = ReturnType<SettingsManager["getGlobalSettings"]>;
-type Folder = Pick<Project, "cwd" | "trusted" | "unasked">;
+type Folder = Pick<Project, "cwd" | "trusted" | "trustedByDefault">;
 
 export class SettingsSnapshot {
   readonly problems: Problem[];
@@ -42,6 +42,6 @@ export class SettingsSnapshot {
 }
 
 /** Whether a folder is still trusted. A checkout or an agent may have added files that Pi would ask about. */
-function isTrustedNow({ cwd, trusted, unasked }: Folder): boolean {
-  return trusted && !(unasked && hasTrustRequiringProjectResources(cwd));
+function isTrustedNow({ cwd, trusted, trustedByDefault }: Folder): boolean {
+  return trusted && !(trustedByDefault && hasTrustRequiringProjectResources(cwd));
 }
