@@ -79,7 +79,8 @@ def report_result(result: RunResult) -> Json:
         tell(f"{ending} after {totals(result.usage)}")
     if result.nulls:
         tell(result.nulls.message)
-    for line in advised(result.advice, besides=result.error.message if result.error else ""):
+    in_error = result.error.next_step.command if result.error and result.error.next_step else ""
+    for line in advised(result.advice, besides=in_error):
         tell(line)
     if result.error:
         raise WorkflowError.of(result.error)

@@ -12,13 +12,14 @@ from typing import Literal
 from piewf_protocol import __version__, locations
 from piewf_protocol.doctor import Checkup, Finding, Severity
 from piewf_protocol.errors import Code, WorkflowError
+from piewf_protocol.formats import count
 from piewf_protocol.locations import Environment
 from piewf_protocol.methods import GetProviders, Hello
 from piewf_protocol.versions import GIT_VERSION, NODE_VERSION, PI_VERSION, is_older
 from piewfctl.client import Client
 from piewfctl.pi.install import Pi
 from piewfctl.system import run_program, which
-from piewfctl.text import count, first_line
+from piewfctl.text import first_line
 
 TIMEOUT_SECONDS = 15
 

@@ -8,7 +8,7 @@ from collections.abc import Callable
 
 from piewf_protocol.errors import Code, WorkflowError
 from piewf_protocol.methods import GetStatus, Respond
-from piewf_protocol.results import Obstacle
+from piewf_protocol.results import Blocker
 from piewfctl.client import Client
 from piewfctl.parameters import json_text
 from piewfctl.text import tell
@@ -28,10 +28,10 @@ def can_ask() -> bool:
         return True
 
 
-def pending_proposal(client: Client, run_id: str) -> Obstacle:
-    for obstacle in client.call(GetStatus(run_id=run_id)).waiting_on:
-        if obstacle.proposal_id:
-            return obstacle
+def pending_proposal(client: Client, run_id: str) -> Blocker:
+    for blocker in client.call(GetStatus(run_id=run_id)).waiting_on:
+        if blocker.proposal_id:
+            return blocker
     raise WorkflowError(Code.INVALID_STATE, f"The proposal has been decided. See: piewfctl status {run_id[:8]}")
 
 
@@ -53,7 +53,7 @@ def ask_proposal(client: Client, run_id: str) -> None:
 def ask_question(client: Client, run_id: str, name: str) -> None:
     """Ask a checkpoint or question, and send the answer. Stop asking if it is answered elsewhere."""
 
-    def still_open() -> Obstacle | None:
+    def still_open() -> Blocker | None:
         return next((each for each in client.call(GetStatus(run_id=run_id)).waiting_on if each.name == name), None)
 
     if (question := still_open()) is None:
@@ -76,7 +76,7 @@ def _ask_approval(still_open: Callable[[], object]) -> bool | None:
     return None
 
 
-def _ask_text(question: Obstacle, still_open: Callable[[], object]) -> str | None:
+def _ask_text(question: Blocker, still_open: Callable[[], object]) -> str | None:
     choices = question.choices
     numbered = {str(number): choice for number, choice in enumerate(choices, 1)}
     for number, choice in numbered.items():

@@ -9,10 +9,7 @@ from contextlib import suppress
 
 import msgspec
 
-from piewf_protocol.formats import count as count
-from piewf_protocol.formats import dollars as dollars
-from piewf_protocol.formats import duration as duration
-from piewf_protocol.formats import gauge, strip_escapes
+from piewf_protocol.formats import count, dollars, duration, gauge, strip_escapes
 from piewf_protocol.results import Advice, DryRun, Status
 from piewf_protocol.tree import Tree
 from piewf_protocol.usage import Usage, used
@@ -118,8 +115,8 @@ def totals(usage: Usage) -> str:
 
 
 def advised(advice: Sequence[Advice], besides: str) -> list[str]:
-    """Format each piece of advice, except one whose command ends `besides`, which the person is shown already."""
-    return [f"{each.purpose}: {each.command}" for each in advice if not besides.endswith(each.command)]
+    """Format each piece of advice, except the command `besides`, which a message has shown already."""
+    return [f"{each.purpose}: {each.command}" for each in advice if each.command != besides]
 
 
 def simulated(run: DryRun) -> str:

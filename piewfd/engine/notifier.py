@@ -15,7 +15,7 @@ from piewfd.engine.archive.record import StoredRun
 from piewfd.engine.governor.governor import Governor
 from piewfd.system.processes import PROCESS_TAG, Output, capture
 from piewfd.system.secrets import redact
-from piewfd.views.notices.notify import Notices
+from piewfd.views.notices.notify import NotifyTracker
 
 _TIMEOUT_SECONDS = 30
 _MAX_CONCURRENT = 4
@@ -33,12 +33,12 @@ class Notifier:
         self._home = home
         self._limiter = anyio.CapacityLimiter(_MAX_CONCURRENT)
 
-    def review(self, run: StoredRun, notices: Notices, env: Mapping[str, str] | None = None) -> None:
+    def review(self, run: StoredRun, notices: NotifyTracker, env: Mapping[str, str] | None = None) -> None:
         """Notify in the background if the run has something new. Without `env`, the command gets the daemon's."""
         if self._governor.settings.notify:
             self._tasks.start_soon(self._notify, run, notices, env or os.environ, run.state.state in INACTIVE)
 
-    async def _notify(self, run: StoredRun, notices: Notices, env: Mapping[str, str], was_inactive: bool) -> None:
+    async def _notify(self, run: StoredRun, notices: NotifyTracker, env: Mapping[str, str], was_inactive: bool) -> None:
         await run.journal.durable_or_stuck()  # by then, a question with an automatic answer is gone
         if run.state.state in INACTIVE and not was_inactive:  # it is reviewed again once its files are written
             return

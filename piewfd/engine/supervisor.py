@@ -31,7 +31,7 @@ from piewfd.operations.worktree.worktrees import Worktrees
 from piewfd.store.environments import Environments
 from piewfd.store.index import Entry
 from piewfd.system.locks import Locks
-from piewfd.views.notices.notify import Notices
+from piewfd.views.notices.notify import NotifyTracker
 
 log = structlog.get_logger()
 
@@ -141,7 +141,7 @@ class Supervisor:
         await record.journal.acknowledge()
         await self._archive(record)
         if any(isinstance(event, events.RunMoved | events.BudgetProposed) for event in additions):
-            self.services.notifier.review(record, Notices(state))
+            self.services.notifier.review(record, NotifyTracker(state))
         if not all(isinstance(event, events.RunAcknowledged) for event in additions):
             self.announce(state.created.session_id, change)
         return None

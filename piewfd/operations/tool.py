@@ -13,7 +13,7 @@ from piewf_protocol.session import CallTool
 from piewf_protocol.settings import SessionTools
 from piewfd.operations.handler import Handler
 from piewfd.operations.local import LocalContext
-from piewfd.views.failures.messages import TOOL_SAID
+from piewfd.views.failures.messages import TOOL_OUTPUT_SEPARATOR
 
 _NOT_IN_IDENTIFIERS = re.compile(r"^[0-9]|[^A-Za-z0-9_$]")
 _MESSAGE_LENGTH = 16 * 1024
@@ -63,7 +63,7 @@ class ToolHandler(Handler[ToolRequest, LocalContext]):
                 "The Pi that launched this run is gone. Reopen its session, and go on from here with workflow_retry."
             )
         elif answer.error is not None:
-            raise WorkflowError(Code.TOOL_FAILED, f"{name}{TOOL_SAID}{answer.error[:_MESSAGE_LENGTH]}")
+            raise WorkflowError(Code.TOOL_FAILED, f"{name}{TOOL_OUTPUT_SEPARATOR}{answer.error[:_MESSAGE_LENGTH]}")
         elif len(msgspec.json.encode(answer.value)) > VALUE_LIMIT:
             cause = "Its result is over 10 MB. Ask it for less."
         else:

@@ -4,8 +4,9 @@ import shlex
 from collections.abc import Iterator
 from pathlib import PurePath
 
+from piewf_protocol.base import Json
 from piewf_protocol.commands import option, word
-from piewf_protocol.errors import Code, Failure
+from piewf_protocol.errors import Code, Failure, NextStep
 from piewf_protocol.results import Advice
 from piewf_protocol.scope import GRAPH_WORKTREE
 from piewf_protocol.states import ENDED
@@ -41,7 +42,7 @@ def retry_edited_advice(run: RunState) -> Advice:
     return advice("To go on with a mended script", "retry", run, option("--script", run.created.source_path or "FILE"))
 
 
-def edit_left_out(file: str, method: str) -> str:
+def ignored_edit_warning(file: str, method: str) -> str:
     """Return the warning for a retry or a fork that keeps the old script although its file has changed.
 
     It names only the flag to add, because a whole command would drop the caller's other flags.
@@ -148,3 +149,9 @@ def needs_edit(run: RunState) -> bool:
     if error.code == Code.WORKER_UNRESPONSIVE:
         return error.message.startswith("The script ")  # otherwise the sandbox process keeps dying
     return error.code in _SCRIPT_FAULTS | _SCRIPT_FAULTS_OUTSIDE_CALLS
+
+
+def step(method: str, run: RunState, *flags: str, **params: Json) -> NextStep:
+    """Describe a call of `method` on the run. `flags` are the command line's form of `params`."""
+    command = " ".join(["piewfctl", "retry" if method == "plan" else method, run.short_id, *flags])
+    return NextStep(command, method, {"runId": run.short_id, **params})

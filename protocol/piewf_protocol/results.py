@@ -74,7 +74,7 @@ class Artifacts(Message, frozen=True):
     journal_path: str
 
 
-class Postmortem(Message, frozen=True):
+class FailureReport(Message, frozen=True):
     """Why a run failed and what a retry would keep, short enough for a model's context. Lists hold 16 at most."""
 
     run_id: str
@@ -136,7 +136,7 @@ class RunResult(Message, frozen=True):
     error: Failure | None = None
     """Why an inactive run has no value."""
     failed_at: str | None = None
-    diagnostics: Postmortem | None = None
+    diagnostics: FailureReport | None = None
     usage: Usage | None = None
     worktrees: list[WorktreeSummary] = []
     dry_run: DryRun | None = None
@@ -177,7 +177,7 @@ class AgentStatus(Message, frozen=True):
     """The remote worker that has it, or had it last."""
 
 
-class Obstacle(Message, frozen=True):
+class Blocker(Message, frozen=True):
     """One thing that a run waits on."""
 
     kind: str
@@ -232,7 +232,7 @@ class Status(Message, frozen=True):
     phase: str | None = None
     error: Failure | None = None
     failed_at: str | None = None
-    waiting_on: list[Obstacle] = []
+    waiting_on: list[Blocker] = []
     worktrees: list[WorktreeSummary] = []
     warnings: list[str] = []
     delivery: Delivery | None = None

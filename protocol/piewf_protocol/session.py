@@ -4,7 +4,7 @@ from typing import ClassVar
 
 from piewf_protocol.actions import Dialog
 from piewf_protocol.base import Json, Message
-from piewf_protocol.results import Obstacle, RunResult, Summary
+from piewf_protocol.results import Blocker, RunResult, Summary
 from piewf_protocol.tree import Tree
 
 INLINE_LIMIT = 50 * 1024
@@ -53,7 +53,7 @@ class News(Notice, frozen=True):
     foreground: bool
     result: RunResult | None = None
     """Set if the run is inactive. A value over `INLINE_LIMIT` is left out."""
-    question: Obstacle | None = None
+    question: Blocker | None = None
     """Set instead if a checkpoint or a question waits for an answer."""
 
 

@@ -5,7 +5,7 @@ from typing import Literal
 from piewf_protocol.base import Message
 from piewf_protocol.budget import Budget, Dimension
 from piewf_protocol.errors import Failure
-from piewf_protocol.results import Nulls, Obstacle, Summary, WorktreeSummary
+from piewf_protocol.results import Blocker, Nulls, Summary, WorktreeSummary
 from piewf_protocol.states import OperationStatus
 from piewf_protocol.tree import ArtifactKind, DisplayState, RunDisplayState, Tally
 from piewf_protocol.usage import Accounting
@@ -125,7 +125,7 @@ class Timeline(Message, frozen=True):
     description: str | None = None
     budget: Budget = {}
     crossings: dict[str, list[Dimension]] = {}
-    waiting_on: list[Obstacle] = []
+    waiting_on: list[Blocker] = []
     worktrees: list[WorktreeSummary] = []
     commits: int = 0
     """A counter that grows whenever the result of `diff` changes."""
@@ -137,7 +137,7 @@ class Timeline(Message, frozen=True):
     nulls: Nulls | None = None
 
 
-class Glance(Message, frozen=True):
+class RunOverview(Message, frozen=True):
     """A run in the page's list. Only a live run has more than its summary and display state."""
 
     run: Summary
@@ -146,14 +146,14 @@ class Glance(Message, frozen=True):
     running: int = 0
     stalled: int = 0
     obstacles: list[str] = []
-    """The kinds of the obstacles that it waits on."""
+    """The kinds of the blockers that it waits on."""
     legacy: bool = False
     """Whether pi-extensible-workflows left it, so that it has no timeline."""
     need: str | None = None
-    """If it needs a person, what for: an obstacle's kind, its own state, or `stalled`."""
+    """If it needs a person, what for: a blocker's kind, its own state, or `stalled`."""
 
 
-class Picture(Message, frozen=True):
+class GraphImage(Message, frozen=True):
     """A run's graph, as Graphviz drew it."""
 
     svg: str

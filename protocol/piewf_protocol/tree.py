@@ -5,7 +5,7 @@ from typing import ClassVar, Literal
 from piewf_protocol.base import Message
 from piewf_protocol.budget import Budget, Dimension
 from piewf_protocol.errors import Failure
-from piewf_protocol.results import Advice, Obstacle, Summary, WorktreeSummary
+from piewf_protocol.results import Advice, Blocker, Summary, WorktreeSummary
 from piewf_protocol.states import OperationStatus, RunStatus
 from piewf_protocol.terminal import Attachment
 from piewf_protocol.usage import Accounting
@@ -96,7 +96,7 @@ class Reason(Message, frozen=True):
     """One reason for a run's present state, with what to type next."""
 
     kind: str
-    """What the reason is about, as the manual lists for `why`: an obstacle's kind, an ending, a queue and so on."""
+    """What the reason is about, as the manual lists for `why`: a blocker's kind, an ending, a queue and so on."""
     message: str
     details: list[str] = []
     advice: list[Advice] = []
@@ -139,7 +139,7 @@ class Tree(Message, frozen=True):
     budget_version: int | None = None
     crossings: dict[str, list[Dimension]] = {}
     """The limits that this version of the budget has met: `soft`, `exhausted` or `overrun`."""
-    waiting_on: list[Obstacle] = []
+    waiting_on: list[Blocker] = []
     worktrees: list[WorktreeSummary] = []
     warnings: list[str] = []
     logs: list[str] = []

@@ -8,7 +8,7 @@ import pytest
 from piewf_protocol.methods import GetTree, Stop
 from piewfd.engine.archive.record import read_events
 from piewfd.model.state import RunState
-from piewfd.views.notices.lifecycle import apply_aloud
+from piewfd.views.notices.lifecycle import apply_and_report
 from tests.support.children import CHILD_TOOLS, PARENT, Child, also, get, launch, requests_of, states, told
 from tests.support.pi import install_shim, print_mode, tool
 from tests.support.providers import in_turn, refusing
@@ -19,7 +19,7 @@ def lifecycle(world, run):
     directory = world.directory(run)
     created, *rest = read_events(directory)
     state = RunState.of(created)
-    return [notice.payload for event in rest for notice in apply_aloud(state, event, directory)]
+    return [notice.payload for event in rest for notice in apply_and_report(state, event, directory)]
 
 
 def test_a_family_of_three_generations_works_in_one_slot(world):

@@ -4,7 +4,7 @@ import resource
 
 import pytest
 
-from piewf_protocol.methods import GetGlances, GetTimeline, List
+from piewf_protocol.methods import GetOverviews, GetTimeline, List
 from tests.support.world import alive, bash, refusal, until
 
 pytestmark = pytest.mark.cold
@@ -76,7 +76,7 @@ def test_on_a_full_disk_nothing_is_acknowledged_or_spent_and_the_run_goes_on_aft
     assert world.ctl("steer", run, "1", "hello").stderr.startswith("STORAGE_FAILED: ")
     assert [(each.run_id, each.state) for each in world.call(List())] == [(run, "running")]
     assert world.call(GetTimeline(run_id=run)).waiting_on == stuck.waiting_on
-    assert [each.obstacles for each in world.call(GetGlances())] == [["storage"]]
+    assert [each.obstacles for each in world.call(GetOverviews())] == [["storage"]]
     assert len(world.model.requests) == 1
 
     limit_file_size(world, resource.RLIM_INFINITY)

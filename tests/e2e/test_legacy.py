@@ -2,7 +2,7 @@
 
 import pytest
 
-from piewf_protocol.methods import GetGlances, GetTimeline
+from piewf_protocol.methods import GetOverviews, GetTimeline
 from tests.support.legacy import fingerprint, leave_run
 from tests.support.world import refusal
 
@@ -16,10 +16,10 @@ def test_asking_again_and_again_reads_no_journal_and_writes_nothing(world):
     world.output("daemon", "start")
 
     before = world.daemon.io_counters().read_chars
-    assert len(world.call(GetGlances())) == 2
+    assert len(world.call(GetOverviews())) == 2
     assert refusal(world.call, GetTimeline(run_id=run.name)).code == "RESUME_INCOMPATIBLE"
     assert world.daemon.io_counters().read_chars - before < journal.stat().st_size
 
     index = fingerprint(world.store)
-    assert len(world.call(GetGlances())) == 2
+    assert len(world.call(GetOverviews())) == 2
     assert fingerprint(world.store) == index

@@ -107,10 +107,10 @@ def test_a_run_that_cannot_be_rewound_at_first_is_not_trusted_later(world, gate)
     root = root_of(world, run)
     stop_machine(world)
     empty(root / "README.md")
-    (obstacle := Sidecar.of(root).suspect).symlink_to(world.root / "missing" / "file")  # as on a full disk
+    (blocker := Sidecar.of(root).suspect).symlink_to(world.root / "missing" / "file")  # as on a full disk
     world.output("daemon", "start")
     world.stop_daemon()
-    obstacle.unlink()
+    blocker.unlink()
 
     gate.open()
     world.resume(run)

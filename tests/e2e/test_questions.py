@@ -11,7 +11,7 @@ SHIP = "checkpoint({name: 'ship', prompt: 'Ship it?', context: {commit: 'abc'}})
 
 
 def waiting(world, run):
-    return [obstacle.name for obstacle in world.status(run).waiting_on]
+    return [blocker.name for blocker in world.status(run).waiting_on]
 
 
 def test_several_checkpoints_survive_a_crash_and_each_is_settled_only_by_its_own_answer(world):

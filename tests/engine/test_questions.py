@@ -8,7 +8,7 @@ SHIP = "checkpoint({name: 'ship', prompt: 'Ship it?', context: {commit: 'abc'}})
 
 
 def waiting(engine, run):
-    return [obstacle.name for obstacle in engine.status(run).waiting_on]
+    return [blocker.name for blocker in engine.status(run).waiting_on]
 
 
 def test_work_in_flight_finishes_but_new_work_waits_for_the_answer(engine, gate):

@@ -6,7 +6,7 @@ import shutil
 
 from msgspec.structs import replace
 
-from piewf_protocol.results import Obstacle
+from piewf_protocol.results import Blocker
 from piewfd.engine.archive.record import read_record
 from piewfd.model.operation import STALLED_MS
 from piewfd.views.status.why import OutsideFacts, reasons
@@ -26,7 +26,7 @@ def comes_to(engine, run, kind, words=""):
     return until(found)
 
 
-def test_its_advice_takes_a_run_past_every_obstacle_to_its_value(engine, gate):
+def test_its_advice_takes_a_run_past_every_blocker_to_its_value(engine, gate):
     script = """
         await shell(args);
         await checkpoint({name: "-it's $(live)", prompt: 'Ship?\\x1b[2J', context: {files: 3}});
@@ -89,11 +89,11 @@ def test_the_days_cap_needs_a_person_as_a_reboot_does(engine):
     assert engine.obey(why(engine, run)["next"]) == '"echo:two"'
 
 
-def test_a_silent_agent_needs_a_person_and_an_unknown_obstacle_speaks_for_itself(engine):
+def test_a_silent_agent_needs_a_person_and_an_unknown_blocker_speaks_for_itself(engine):
     run = engine.launch(FAN_OUT, args=1)
     engine.asked(1)
     state = read_record(engine.directory(run)).state
-    novel = Obstacle("weather", "It is raining.")
+    novel = Blocker("weather", "It is raining.")
 
     stalled, waiting, _ = reasons(state, [novel], OutsideFacts(), now=state.updated_at + STALLED_MS + 1)
 

@@ -53,9 +53,9 @@ export interface Methods {
   "wait": [Wait, RunResult];
   "trajectory.open": [OpenPage, PageAddress];
   "trajectory.close": [ClosePage, Taken];
-  "trajectory.runs": [GetGlances, Glance[]];
+  "trajectory.runs": [GetOverviews, RunOverview[]];
   "trajectory.timeline": [GetTimeline, Timeline];
-  "trajectory.picture": [GetPicture, Picture];
+  "trajectory.picture": [GetGraphImage, GraphImage];
   "trajectory.report": [Export, Exported];
 }
 
@@ -232,6 +232,24 @@ export interface Attached {
 export interface Attend {
   sessionId: string;
   cwd: string;
+}
+
+/** One thing that a run waits on. */
+export interface Blocker {
+  kind: string;
+  message: string;
+  name?: string;
+  prompt?: string;
+  context?: unknown;
+  choices?: string[];
+  proposalId?: string;
+  proposed?: Partial<Record<"agentLaunches" | "costUsd" | "durationMs" | "tokens", Partial<Record<"hard" | "soft", number>>>>;
+  nextStep?: NextStep;
+  shorthands?: Record<string, string>;
+  freeform?: boolean;
+  provider?: string;
+  until?: number;
+  command?: string;
 }
 
 /** A script calls a tool of the session. After a restart the same call may come again, and must not run again. */
@@ -486,6 +504,20 @@ export interface Failure {
   nextStep?: NextStep;
 }
 
+/** Why a run failed and what a retry would keep, short enough for a model's context. Lists hold 16 at most. */
+export interface FailureReport {
+  runId: string;
+  workflowName: string;
+  state: "awaiting_input" | "budget_exhausted" | "completed" | "failed" | "interrupted" | "paused" | "pausing" | "queued" | "running" | "stopped";
+  failedAt: string | null;
+  error: Failure;
+  completedSiblingAgents: AgentReference[];
+  completedSiblingPaths: string[];
+  retry: RetryAdvice;
+  artifacts: Artifacts;
+  failedAgent?: AgentReference;
+}
+
 export interface FileChange {
   path: string;
   added: number;
@@ -558,15 +590,15 @@ export interface GetDiff {
   context?: Context;
 }
 
-/** List runs as `list` does, with what each live one is doing. */
-export interface GetGlances {
-  limit?: number;
-}
-
 /** Return a run's `graph`, laid out by the Graphviz on the caller's PATH. */
-export interface GetPicture {
+export interface GetGraphImage {
   runId: string;
   context?: Context;
+}
+
+/** List runs as `list` does, with what each live one is doing. */
+export interface GetOverviews {
+  limit?: number;
 }
 
 /** Return each provider's state, with the machine's ceilings and today's spend. */
@@ -602,16 +634,9 @@ export interface GetUsage {
   days?: number;
 }
 
-/** A run in the page's list. Only a live run has more than its summary and display state. */
-export interface Glance {
-  run: Summary;
-  displayState: "awaiting_input" | "budget_exhausted" | "completed" | "failed" | "interrupted" | "paused" | "pausing" | "queued" | "running" | "stopped" | "needs_person" | "stalled" | "waiting";
-  phase?: string;
-  running?: number;
-  stalled?: number;
-  obstacles?: string[];
-  legacy?: boolean;
-  need?: string;
+/** A run's graph, as Graphviz drew it. */
+export interface GraphImage {
+  svg: string;
 }
 
 /** Describe the daemon. Calling this is optional. It fails if `protocol` is given and is not the daemon's. */
@@ -761,7 +786,7 @@ export interface News {
   seq: number;
   foreground: boolean;
   result?: RunResult;
-  question?: Obstacle;
+  question?: Blocker;
 }
 
 /** The action that an error advises, as an RPC call, for clients other than `piewfctl`. */
@@ -820,24 +845,6 @@ export interface Nulls {
   nextStep?: NextStep;
 }
 
-/** One thing that a run waits on. */
-export interface Obstacle {
-  kind: string;
-  message: string;
-  name?: string;
-  prompt?: string;
-  context?: unknown;
-  choices?: string[];
-  proposalId?: string;
-  proposed?: Partial<Record<"agentLaunches" | "costUsd" | "durationMs" | "tokens", Partial<Record<"hard" | "soft", number>>>>;
-  nextStep?: NextStep;
-  shorthands?: Record<string, string>;
-  freeform?: boolean;
-  provider?: string;
-  until?: number;
-  command?: string;
-}
-
 export interface OfferedAction {
   name: string;
   label: string;
@@ -878,11 +885,6 @@ export interface Pause {
   context?: Context;
 }
 
-/** A run's graph, as Graphviz drew it. */
-export interface Picture {
-  svg: string;
-}
-
 /** What a retry would reuse, and what it would run again. */
 export interface Plan {
   reused: Planned[];
@@ -907,20 +909,6 @@ export interface Planned {
   title: string;
   reason: string;
   lastTime: Usage | null;
-}
-
-/** Why a run failed and what a retry would keep, short enough for a model's context. Lists hold 16 at most. */
-export interface Postmortem {
-  runId: string;
-  workflowName: string;
-  state: "awaiting_input" | "budget_exhausted" | "completed" | "failed" | "interrupted" | "paused" | "pausing" | "queued" | "running" | "stopped";
-  failedAt: string | null;
-  error: Failure;
-  completedSiblingAgents: AgentReference[];
-  completedSiblingPaths: string[];
-  retry: RetryAdvice;
-  artifacts: Artifacts;
-  failedAgent?: AgentReference;
 }
 
 /** An extension, a role or another resource of the project that failed to load. */
@@ -1116,6 +1104,18 @@ export interface RunAction {
   context?: Context;
 }
 
+/** A run in the page's list. Only a live run has more than its summary and display state. */
+export interface RunOverview {
+  run: Summary;
+  displayState: "awaiting_input" | "budget_exhausted" | "completed" | "failed" | "interrupted" | "paused" | "pausing" | "queued" | "running" | "stopped" | "needs_person" | "stalled" | "waiting";
+  phase?: string;
+  running?: number;
+  stalled?: number;
+  obstacles?: string[];
+  legacy?: boolean;
+  need?: string;
+}
+
 /** The state of a run that was just started, resumed or paused, or the outcome of an inactive run. */
 export interface RunResult {
   runId: string;
@@ -1129,7 +1129,7 @@ export interface RunResult {
   resultBytes?: number;
   error?: Failure;
   failedAt?: string;
-  diagnostics?: Postmortem;
+  diagnostics?: FailureReport;
   usage?: Usage;
   worktrees?: WorktreeSummary[];
   dryRun?: DryRun;
@@ -1231,7 +1231,7 @@ export interface Status {
   phase?: string;
   error?: Failure;
   failedAt?: string;
-  waitingOn?: Obstacle[];
+  waitingOn?: Blocker[];
   worktrees?: WorktreeSummary[];
   warnings?: string[];
   delivery?: Delivery;
@@ -1310,7 +1310,7 @@ export interface Timeline {
   description?: string;
   budget?: Partial<Record<"agentLaunches" | "costUsd" | "durationMs" | "tokens", Partial<Record<"hard" | "soft", number>>>>;
   crossings?: Record<string, ("agentLaunches" | "costUsd" | "durationMs" | "tokens")[]>;
-  waitingOn?: Obstacle[];
+  waitingOn?: Blocker[];
   worktrees?: WorktreeSummary[];
   commits?: number;
   graphSeq?: number;
@@ -1349,7 +1349,7 @@ export interface Tree {
   budget?: Partial<Record<"agentLaunches" | "costUsd" | "durationMs" | "tokens", Partial<Record<"hard" | "soft", number>>>>;
   budgetVersion?: number;
   crossings?: Record<string, ("agentLaunches" | "costUsd" | "durationMs" | "tokens")[]>;
-  waitingOn?: Obstacle[];
+  waitingOn?: Blocker[];
   worktrees?: WorktreeSummary[];
   warnings?: string[];
   logs?: string[];

@@ -1,6 +1,6 @@
 /** Predicates on the states of runs and operations. */
 
-import { AT_REST, ENDED, type Node, type Obstacle, type RunResult, type Summary } from "./protocol.ts";
+import { AT_REST, type Blocker, ENDED, type Node, type RunResult, type Summary } from "./protocol.ts";
 
 /** The state of a run or of an operation. */
 export type State = Summary["state"] | Node["state"];
@@ -10,7 +10,7 @@ export function hasEnded(state: State | RunResult["state"]): boolean {
   return ENDED.includes(state) || state === "cancelled";
 }
 
-export function isAnswerable({ kind }: Obstacle): boolean {
+export function isAnswerable({ kind }: Blocker): boolean {
   return ["checkpoint", "ask", "proposal"].includes(kind);
 }
 

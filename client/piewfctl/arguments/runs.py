@@ -178,7 +178,7 @@ def declare_browser(commands: Commands) -> None:
 
 
 def declare_read(commands: Commands) -> None:
-    add_json(commands.add_for_run("status", "read.status:status", "show a run's state, agents and cost"))
+    add_json(commands.add_for_run("status", "read.runs:status", "show a run's state, agents and cost"))
 
     listing = commands.add("list", "read.runs:list_runs", "list the recent runs launched in or below this folder")
     listing.add_argument("--all", action="store_true", help="every run of every folder")
@@ -189,7 +189,7 @@ def declare_read(commands: Commands) -> None:
     watch.add_argument("--once", action="store_true", help="print one snapshot, however tall, and return")
 
     add_json(
-        commands.add_for_run("why", "read.why:why", "say what a run waits on or why it failed, and what to type next")
+        commands.add_for_run("why", "read.runs:why", "say what a run waits on or why it failed, and what to type next")
     )
 
     logs = commands.add_for_run("logs", "read.logs:logs", "print and follow the output of a run's commands", _LOGS)
@@ -205,22 +205,22 @@ def declare_read(commands: Commands) -> None:
     usage.add_argument("--by", choices=("day", "project", "model", "run"), help="only that table, and all of it")
     add_json(usage)
 
-    graph = commands.add("graph", "read.graph:graph", "draw a graph, or a run coloured by state; needs Graphviz")
+    graph = commands.add("graph", "read.exports:graph", "draw a graph, or a run coloured by state; needs Graphviz")
     graph.add_argument("subject", metavar="FILE|RUN", help="a graph, its workflow.toml or its name; or a run's ID")
     graph.add_argument("--output", "-o", metavar="FILE", help="an .svg, .png or .pdf; default: SVG on stdout")
     graph.add_argument("--input", metavar="JSON|@FILE", help="the inputs of the graph's templates")
     add_trust(graph)
 
-    diff = commands.add_for_run("diff", "read.diff:diff", "show what a run changed in its worktrees", _DIFF)
+    diff = commands.add_for_run("diff", "read.exports:diff", "show what a run changed in its worktrees", _DIFF)
     diff.add_argument("node", metavar="NODE", nargs="?", help="only what this node, operation or scope changed")
     diff.add_argument("--stat", action="store_true", help="count the lines of each file instead")
 
-    events = commands.add_for_run("events", "read.events:events", "print a run's events as JSON lines")
+    events = commands.add_for_run("events", "read.exports:events", "print a run's events as JSON lines")
     events.add_argument("--follow", "-f", action="store_true", help="go on until the run is inactive")
     events.add_argument("--after", metavar="SEQ", type=int, default=0, help="skip the events up to this one")
 
     dump = commands.add_for_run(
-        "dump", "read.dump:dump", "write a run's prompts, output, diffs and checkpoints as files"
+        "dump", "read.exports:dump", "write a run's prompts, output, diffs and checkpoints as files"
     )
     dump.add_argument("--output", "-o", metavar="DIR", required=True, help="a new or empty folder")
     dump.add_argument("--at", metavar="SEQ", type=int, help="the run as it was after this event")
@@ -232,7 +232,7 @@ def declare_read(commands: Commands) -> None:
     form.add_argument("--summary", action="store_true", help="print a line for each run")
     inspect.add_argument("--failed", action="store_true", help="only the runs that failed, a line for each")
 
-    transcript = commands.add("transcript", "read.transcript:transcript", "print an agent's conversation as Markdown")
+    transcript = commands.add("transcript", "read.exports:transcript", "print an agent's conversation as Markdown")
     transcript.add_argument("subject", metavar="RUN|FILE", help="a run's ID, or any Pi session file")
     agent = "its number in `piewfctl status`, its label or its path; optional if the run has one agent"
     transcript.add_argument("agent", metavar="AGENT", nargs="?", default="", help=agent)

@@ -14,12 +14,13 @@ from msgspec.structs import replace
 from piewf_protocol.base import Json
 from piewf_protocol.doctor import AgentInspection, Finding, Report, ResourcePolicy
 from piewf_protocol.errors import Code, WorkflowError
+from piewf_protocol.formats import count
 from piewf_protocol.locations import SETTINGS_FILE, pi_agent_folder
 from piewf_protocol.methods import Cleanup, Doctor
 from piewfctl import machine_checks
 from piewfctl.client import Client
 from piewfctl.parameters import read_json
-from piewfctl.text import count, print_json, print_table, printable
+from piewfctl.text import print_json, print_table, printable
 
 _MARKS = {"ok": "✓", "warning": "!", "error": "✗"}
 _NAMES = {"daemon": "Daemon", "pi": "Pi", "node": "Node", "git": "git", "disk": "Disk"}

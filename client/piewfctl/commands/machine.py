@@ -8,6 +8,7 @@ import time
 from argparse import Namespace
 
 from piewf_protocol.errors import Code, WorkflowError
+from piewf_protocol.formats import duration
 from piewf_protocol.locations import daemon_log
 from piewf_protocol.methods import Hello
 from piewfctl import daemon
@@ -15,7 +16,7 @@ from piewfctl.client import Client
 from piewfctl.pi.install import install_shim, uninstall_shim
 from piewfctl.runtime.install import install, installed
 from piewfctl.systemd.manager import install_units, install_worker
-from piewfctl.text import duration, print_json, print_table, tell
+from piewfctl.text import print_json, print_table, tell
 
 
 def start_daemon(_: Namespace) -> None:

@@ -4,12 +4,13 @@ from argparse import Namespace
 from pathlib import Path
 
 from piewf_protocol.catalog import FunctionEntry, ScriptEntry
+from piewf_protocol.formats import dollars, duration
 from piewf_protocol.methods import Fork, GetStatus, Launch, PlanRetry, Resume, Retry
 from piewf_protocol.results import Plan, Planned
 from piewfctl.client import Client
 from piewfctl.foreground import follow_existing, report_result, start_and_report
 from piewfctl.parameters import json_text, launch_parameters, read_json, script_parameters, start_parameters
-from piewfctl.text import dollars, duration, print_json, print_table, printable, spending, tell
+from piewfctl.text import print_json, print_table, printable, spending, tell
 
 
 def run(options: Namespace) -> None:

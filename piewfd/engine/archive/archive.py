@@ -22,7 +22,7 @@ from piewfd.store.index import Entry, Index
 from piewfd.system.clock import now
 from piewfd.system.files import remove_tree, replace_file
 from piewfd.views import files
-from piewfd.views.notices import news
+from piewfd.views.notices import delivery
 from piewfd.views.status.run import summary
 
 _RECENT_RUNS = 1000
@@ -163,8 +163,8 @@ def _entry(state: RunState, directory: Path) -> Entry:
         created.idempotency_key,
         sorted(needs),
         retry_of=family[0] if family else None,
-        unheard=bool(news.unheard(state)),
-        unmentioned=news.is_unmentioned(state),
+        unheard=bool(delivery.unacknowledged(state)),
+        unmentioned=delivery.is_unmentioned(state),
     )
 
 

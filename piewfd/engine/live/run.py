@@ -47,7 +47,7 @@ from piewfd.system.processes import Output
 from piewfd.system.race import first_of
 from piewfd.views.failures.messages import without_tool_output
 from piewfd.views.failures.rerun import with_rerun_advice
-from piewfd.views.notices.notify import Notices
+from piewfd.views.notices.notify import NotifyTracker
 
 log = structlog.get_logger()
 
@@ -70,7 +70,7 @@ class Run:
         self.record = record
         self.rested = anyio.Event()
         """Set by the supervisor once the run's views are written too."""
-        self.notices = Notices(record.state)
+        self.notices = NotifyTracker(record.state)
         self._state = record.state
         self._journal = record.journal
         self._services = services

@@ -1,6 +1,5 @@
 """Turns a program's commands into events, and logged outcomes into what a program is given."""
 
-import re
 from collections.abc import Callable
 from typing import Literal, Protocol, cast
 
@@ -9,6 +8,7 @@ import msgspec
 from piewf_protocol import events
 from piewf_protocol.errors import Code, WorkflowError
 from piewf_protocol.events import Event, OperationEffects, OperationRequested, Payload
+from piewf_protocol.formats import strip_escapes
 from piewfd.engine.lineage.lineage import CachedResult, Lineage
 from piewfd.engine.program import (
     Annotate,
@@ -31,10 +31,6 @@ from piewfd.views.failures.messages import without_tool_output
 _MOST_OPERATIONS = 250_000  # each takes about 3 KB of the daemon's memory for as long as its run is live
 _TITLE_LENGTH = 60
 _LABEL_LENGTH = 200
-_ESCAPE_CODE = re.compile(
-    r"(?:\x1b[\]PX^_]|[\x90\x98\x9d-\x9f])[^\x00-\x1f\x7f-\x9f]*(?:\x07|\x1b\\|\x9c)"  # a control string
-    r"|(?:\x1b\[|\x9b)[0-?]*[ -/]*[@-~]|\x1b[()][0-~]"
-)
 
 
 class EventLog(Protocol):
@@ -165,6 +161,6 @@ def _text(value: object) -> str | None:
 
 def title(text: str) -> str:
     """Return the start of the text as one short, printable line."""
-    first_line = _ESCAPE_CODE.sub("", text[:1000]).strip().partition("\n")[0].strip()
+    first_line = strip_escapes(text[:1000]).strip().partition("\n")[0].strip()
     line = "".join(character if character.isprintable() else " " for character in first_line)
     return line if len(line) <= _TITLE_LENGTH else f"{line[: _TITLE_LENGTH - 1]}…"

@@ -22,7 +22,7 @@ from piewfd.engine.retry.inheritance import RetryDraft, inherit
 from piewfd.engine.retry.planner import RetryPlanner
 from piewfd.engine.supervisor import Supervisor
 from piewfd.system.files import plain
-from piewfd.views.advice import edit_left_out
+from piewfd.views.advice import ignored_edit_warning
 from piewfd.workspaces.git import Git
 
 
@@ -89,7 +89,7 @@ async def _revise(
             there, choices, supervisor.services, has_agents=created.has_agents, is_dry=created.dry_run
         )
         if created.source_path and await _has_changed(created.source_path, spec.source):
-            context.warn(edit_left_out(created.source_path, request.method))
+            context.warn(ignored_edit_warning(created.source_path, request.method))
     else:
         args, script, path = msgspec.json.decode(spec.args), request.script, request.script_path
         if created.dialect == "claude":  # though the edited copy lies elsewhere

@@ -6,7 +6,7 @@ from piewf_protocol.errors import Code, Failure, WorkflowError
 from piewf_protocol.states import ENDED
 from piewfd.engine.archive.record import StoredRun
 from piewfd.engine.supervisor import Supervisor
-from piewfd.views.next_step import step
+from piewfd.views.advice import step
 
 
 @dataclass(frozen=True)

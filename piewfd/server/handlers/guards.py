@@ -9,8 +9,8 @@ from piewf_protocol.states import ENDED, RESUMABLE
 from piewfd.engine.archive.record import StoredRun
 from piewfd.engine.supervisor import Supervisor
 from piewfd.model.state import RunState
-from piewfd.views.next_step import step
-from piewfd.views.status.obstacles import resuming
+from piewfd.views.advice import step
+from piewfd.views.status.blockers import resume_step
 
 
 @contextmanager
@@ -55,5 +55,5 @@ def wrong_state(run: RunState, code: Code, consequence: str) -> WorkflowError:
         # Only a person may retry a run that did not fail.
         return WorkflowError.of(failure) if run.state == "failed" else WorkflowError(code, failure.message)
     if run.state in RESUMABLE:
-        return WorkflowError.of(failure.advising("To go on with it: ", resuming(run)))
+        return WorkflowError.of(failure.advising("To go on with it: ", resume_step(run)))
     return WorkflowError.of(failure.advising("To follow it: ", step("wait", run)))

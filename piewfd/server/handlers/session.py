@@ -27,7 +27,7 @@ from piewfd.engine.live.run import Run
 from piewfd.engine.supervisor import Change, Supervisor
 from piewfd.model.state import RunState
 from piewfd.server.handlers.guards import require_owner
-from piewfd.server.handlers.read.summaries import fresh
+from piewfd.server.handlers.read.runs import fresh
 from piewfd.server.peer import Peer
 from piewfd.store import blobs
 from piewfd.store.layout import LOG
@@ -35,8 +35,8 @@ from piewfd.store.logfile import Reader
 from piewfd.system.channel import PEER_GONE
 from piewfd.system.clock import now
 from piewfd.views.failures.messages import brief
-from piewfd.views.notices import lifecycle, news
-from piewfd.views.status.obstacles import question_obstacle
+from piewfd.views.notices import delivery, lifecycle
+from piewfd.views.status.blockers import question_blocker
 from piewfd.views.status.run import result, summary
 from piewfd.views.status.tree import tree
 
@@ -73,7 +73,7 @@ async def acknowledge(request: Acknowledge, peer: Peer, supervisor: Supervisor) 
     """Record that the session has saved a run's news or, without `seq`, that the user was told of the run's end."""
     async with supervisor.hold(request.run_id) as run:
         state, mentioned = run.state, request.seq is None
-        if taken := news.is_unmentioned(state) if mentioned else request.seq in news.unheard(state):
+        if taken := delivery.is_unmentioned(state) if mentioned else request.seq in delivery.unacknowledged(state):
             await supervisor.amend(
                 run, events.RunAcknowledged(news=request.seq or state.moved_seq, mentioned=mentioned)
             )
@@ -128,7 +128,7 @@ class LogFollower:
                 if not self._since:
                     notices.append(lifecycle.started(self.state, self.directory))
             elif event.seq > self._since:
-                notices += lifecycle.apply_aloud(self.state, event, self.directory)
+                notices += lifecycle.apply_and_report(self.state, event, self.directory)
             else:
                 self.state.apply(event)
         return [] if self.state.created.subagent else notices
@@ -183,7 +183,7 @@ class SessionSubscription:
             with suppress(WorkflowError):  # The run is damaged or deleted.
                 run = await self._supervisor.open(run_id := entry.summary.run_id)
                 self._enqueue(Change(run_id, run.directory, run.state.seq))
-                if news.unheard(run.state) and self._is_recipient(run_id):
+                if delivery.unacknowledged(run.state) and self._is_recipient(run_id):
                     with_news.append(run_id)
         return with_news
 
@@ -221,7 +221,9 @@ class SessionSubscription:
         await self._send(Progress(await anyio.to_thread.run_sync(build_tree)))
         if self._is_recipient(follower.state.run_id):
             unsent = await anyio.to_thread.run_sync(self._take_unsent_news, follower)
-            unheard = news.unheard(run.record.state if run else follower.state)  # An answer may not be on disk yet.
+            unheard = delivery.unacknowledged(
+                run.record.state if run else follower.state
+            )  # An answer may not be on disk yet.
             await self._send(*(each for each in unsent if each.seq in unheard))
         if run:
             with anyio.move_on_after(max(_PROGRESS_SECONDS, _PAUSE_FACTOR * (anyio.current_time() - began))):
@@ -242,14 +244,14 @@ class SessionSubscription:
     def _take_unsent_news(self, follower: LogFollower) -> list[News]:
         """Build the news that this connection has not been sent, and mark it as sent. This reads from disk."""
         run, directory = follower.state, follower.directory
-        new_seqs = {seq for seq in news.unheard(run) if (run.run_id, seq) not in self._sent}
+        new_seqs = {seq for seq in delivery.unacknowledged(run) if (run.run_id, seq) not in self._sent}
         self._sent.update((run.run_id, seq) for seq in new_seqs)
         brief_summary = msgspec.structs.replace(summary(run, directory), error=brief(run.error))
         make_news = partial(News, brief_summary, foreground=run.config.launch_mode == "foreground")
-        if (outcome := news.outcome_news(run)) in new_seqs:
+        if (outcome := delivery.outcome_seq(run)) in new_seqs:
             return [make_news(outcome, result=_brief_result(follower))]
         questions = [question for question in run.questions.values() if question.seq in new_seqs]
-        return [make_news(question.seq, question=question_obstacle(run, question)) for question in questions]
+        return [make_news(question.seq, question=question_blocker(run, question)) for question in questions]
 
     async def _send(self, *notices: Notice) -> None:
         for method, group in groupby(notices, key=lambda notice: notice.method):

@@ -5,12 +5,11 @@ from functools import partial
 from typing import Any
 
 from piewf_protocol import methods
-from piewfd.engine.charts import Charts
 from piewfd.engine.supervisor import Supervisor
+from piewfd.engine.timelines import TimelineCache
 from piewfd.server.connection import Handler
-from piewfd.server.handlers import control, machine, session, start
-from piewfd.server.handlers.read import artifacts, diff, dump, events, graph, status, summaries, tree
-from piewfd.server.handlers.trajectory import page, picture, report, timeline
+from piewfd.server.handlers import control, machine, session, start, trajectory
+from piewfd.server.handlers.read import artifacts, events, exports, runs
 from piewfd.server.instance import Instance
 from piewfd.server.peer import Peer
 from piewfd.server.web.switch import PageSwitch
@@ -19,7 +18,7 @@ from piewfd.system.clock import now
 
 def dispatcher(supervisor: Supervisor, instance: Instance, switch: PageSwitch) -> Handler:
     """Return a function that passes each request to its method's handler."""
-    charts = Charts(supervisor)
+    timelines = TimelineCache(supervisor)
     handlers: dict[type, Callable[[Any, Peer, Supervisor], Awaitable[object]]] = {
         # start
         methods.Launch: start.launch,
@@ -32,15 +31,15 @@ def dispatcher(supervisor: Supervisor, instance: Instance, switch: PageSwitch) -
         methods.RetrySubagent: start.retry_subagent,
         methods.Wait: start.wait,
         # read
-        methods.GetStatus: status.get_status,
-        methods.List: summaries.list_runs,
-        methods.GetTree: tree.get_tree,
+        methods.GetStatus: runs.get_status,
+        methods.List: runs.list_runs,
+        methods.GetTree: runs.get_tree,
         methods.GetArtifact: artifacts.artifact,
         methods.GetTranscript: artifacts.transcript,
         methods.Subscribe: events.subscribe,
-        methods.Draw: graph.draw,
-        methods.GetDiff: diff.diff,
-        methods.Dump: dump.dump,
+        methods.Draw: exports.draw,
+        methods.GetDiff: exports.diff,
+        methods.Dump: exports.dump,
         # control
         methods.Respond: control.respond,
         methods.Pause: control.pause,
@@ -70,11 +69,11 @@ def dispatcher(supervisor: Supervisor, instance: Instance, switch: PageSwitch) -
         methods.Reload: session.reload,
         methods.AnswerTool: session.answer_tool,
         # trajectory
-        methods.OpenPage: partial(page.open_page, switch),
-        methods.ClosePage: partial(page.close_page, switch, charts),
-        methods.GetGlances: timeline.glances,
-        methods.GetTimeline: partial(timeline.get_timeline, charts),
-        methods.GetPicture: picture.picture,
-        methods.Export: partial(report.export, charts),
+        methods.OpenPage: partial(trajectory.open_page, switch),
+        methods.ClosePage: partial(trajectory.close_page, switch, timelines),
+        methods.GetOverviews: trajectory.list_overviews,
+        methods.GetTimeline: partial(trajectory.get_timeline, timelines),
+        methods.GetGraphImage: trajectory.picture,
+        methods.Export: partial(trajectory.export, timelines),
     }
     return lambda request, peer: handlers[type(request)](request, peer, supervisor)

@@ -11,13 +11,13 @@ from msgspec.structs import replace
 from piewf_protocol.base import Json
 from piewf_protocol.errors import Failure
 from piewf_protocol.results import Diff
-from piewf_protocol.timeline import Picture, Timeline
+from piewf_protocol.timeline import GraphImage, Timeline
 from piewf_protocol.tree import Artifact
 from piewfd.server.web.concealment import Concealer
 from piewfd.server.web.document import document
 from piewfd.system.files import replace_file
 
-Response = Artifact | Diff | Picture | Failure
+Response = Artifact | Diff | GraphImage | Failure
 Request = tuple[str, str | None]
 """A kind of artifact, `diff` or `picture`, with its operation or node. That is None for the whole run."""
 

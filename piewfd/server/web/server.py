@@ -30,9 +30,9 @@ Connect = Callable[[], Awaitable[ByteStream]]
 _FORWARDED: dict[str, type[methods.Method[Json]]] = {
     kind.method: kind
     for kind in (
-        methods.GetGlances,
+        methods.GetOverviews,
         methods.GetTimeline,
-        methods.GetPicture,
+        methods.GetGraphImage,
         methods.GetArtifact,
         methods.GetDiff,
         methods.Pause,

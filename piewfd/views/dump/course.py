@@ -14,8 +14,7 @@ from piewfd.views.dump.names import Names, folder_of, line_of
 from piewfd.views.dump.shapes import STATUSES, BranchResult, Checkpoint, timestamp
 from piewfd.views.dump.values import Values
 from piewfd.views.dump.visit import Visit
-from piewfd.views.failures.messages import without_tool_output
-from piewfd.views.failures.signatures import signed
+from piewfd.views.failures.messages import stage_failure, without_tool_output
 
 
 class DumpBuilder(ABC):
@@ -181,7 +180,7 @@ class ScriptDumpBuilder(DumpBuilder):
     def _end(self, visit: Visit, scope: Scope, at: int, error: str | None, notes: str | None = None) -> None:
         visit.ending = StageFinished(at=at, scope=scope, status="succeeded", notes=notes)
         if error is not None:
-            failure, counts = signed(visit.node, error), self.checkpoint.loop_failure_signatures
+            failure, counts = stage_failure(visit.node, error), self.checkpoint.loop_failure_signatures
             visit.ending = replace(visit.ending, status="failed", failure=failure)
             counts[failure.signature] = counts.get(failure.signature, 0) + 1
         self._complete(visit, at, self._tip(worktree_of(scope)))

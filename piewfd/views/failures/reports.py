@@ -8,22 +8,21 @@ import msgspec
 from piewf_protocol.errors import Failure
 from piewf_protocol.events import Nulled
 from piewf_protocol.formats import count
-from piewf_protocol.results import AgentReference, Artifacts, NullFailure, Nulls, Postmortem, RetryAdvice
+from piewf_protocol.results import AgentReference, Artifacts, FailureReport, NullFailure, Nulls, RetryAdvice
 from piewf_protocol.scope import BRANCHES
 from piewf_protocol.states import ENDED
 from piewfd.model.operation import Operation
 from piewfd.model.state import RunState
 from piewfd.store.layout import LOG
-from piewfd.views.advice import needs_edit, retry_edited_advice
+from piewfd.views.advice import needs_edit, retry_edited_advice, step
 from piewfd.views.failures.messages import brief
-from piewfd.views.next_step import step
 
 _LIST_LIMIT = 16
 _SIZE_LIMIT = 3584
 _WARNING = "Completed operations are not repeated. What an unfinished one did outside the run may happen again."
 
 
-def failure_report(run: RunState, error: Failure, directory: Path) -> Postmortem:
+def failure_report(run: RunState, error: Failure, directory: Path) -> FailureReport:
     """Build a failed run's diagnostics, with their lists shortened until they fit a model's context."""
     for most in (_LIST_LIMIT, 8, 4, 1, 0):
         report = _report(run, msgspec.structs.replace(error, message=error.message[:500]), directory, most)
@@ -32,12 +31,12 @@ def failure_report(run: RunState, error: Failure, directory: Path) -> Postmortem
     return report
 
 
-def _report(run: RunState, error: Failure, directory: Path, most: int) -> Postmortem:
+def _report(run: RunState, error: Failure, directory: Path, most: int) -> FailureReport:
     work = [each for each in run.operations.values() if not each.is_internal and each is not run.retro]
     completed = [operation for operation in work if operation.value]
     failed = run.operations.get(run.failed_at or "")
     siblings = [each for each in completed if failed and _fan_out_scope(each) == _fan_out_scope(failed)]
-    return Postmortem(
+    return FailureReport(
         run_id=run.run_id,
         workflow_name=run.created.name,
         state=run.state,

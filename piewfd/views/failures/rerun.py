@@ -7,7 +7,7 @@ from piewf_protocol.errors import Code, Failure
 from piewf_protocol.scope import Scope
 from piewfd.model.operation import Operation
 from piewfd.model.state import RunState
-from piewfd.views.next_step import step
+from piewfd.views.advice import step
 
 _MOST_CHECKS = 16
 

@@ -25,7 +25,7 @@ def started(run: RunState, directory: Path) -> Lifecycle:
     return _notification(run, directory, run.created.at, "run-started", {})
 
 
-def apply_aloud(run: RunState, event: Event, directory: Path) -> list[Lifecycle]:
+def apply_and_report(run: RunState, event: Event, directory: Path) -> list[Lifecycle]:
     """Fold the event into the run's state, and return a lifecycle event for each thing that it changed."""
     state, phase, limits, proposal = run.state, run.phase, run.budget.limits, run.budget.proposal
     before: dict[str, OperationStatus | None] = {}

@@ -3,27 +3,27 @@
 from pathlib import Path
 
 from piewf_protocol.base import Json
-from piewf_protocol.results import Obstacle
+from piewf_protocol.results import Blocker
 from piewf_protocol.states import ENDED
 from piewfd.model.state import RunState
-from piewfd.views.status.obstacles import needs_person, obstacles
+from piewfd.views.status.blockers import blockers, needs_person
 
 _PROBED = ("login", "quota")
-"""These obstacles vanish during each probe of the provider, and must not be reported again when they return."""
+"""These blockers vanish during each probe of the provider, and must not be reported again when they return."""
 
 
-class Notices:
+class NotifyTracker:
     """Remembers what has been reported of one run, so that each thing is reported once."""
 
     def __init__(self, run: RunState) -> None:
         """Count the questions that the run has asked so far as reported."""
-        self._reported = {_identity(each) for each in obstacles(run) if each.name}
+        self._reported = {_identity(each) for each in blockers(run) if each.name}
         self._spent = run.spent
 
     def fresh(self, run: RunState, directory: Path) -> dict[str, Json] | None:
         # The person who paused the run knows of that already.
         """Return the command's input if the run has ended or has a new need of a person, and otherwise None."""
-        waits = {_identity(each): each for each in obstacles(run) if needs_person(each) and each.kind != "pause"}
+        waits = {_identity(each): each for each in blockers(run) if needs_person(each) and each.kind != "pause"}
         if run.spent != self._spent:  # a reply came, so any later wait for a quota or a login is a new one
             self._reported = {each for each in self._reported if each[0] not in _PROBED}
         new = [each for identity, each in waits.items() if identity not in self._reported]
@@ -48,5 +48,5 @@ class Notices:
         }
 
 
-def _identity(obstacle: Obstacle) -> tuple[str, str | None]:
-    return obstacle.kind, obstacle.name or obstacle.proposal_id or obstacle.provider
+def _identity(blocker: Blocker) -> tuple[str, str | None]:
+    return blocker.kind, blocker.name or blocker.proposal_id or blocker.provider

@@ -7,19 +7,18 @@ import msgspec
 
 from piewf_protocol.errors import Code, Failure
 from piewf_protocol.events import OperationCompleted
-from piewf_protocol.results import AgentStatus, DryRun, Obstacle, RunResult, Status, Summary, WorktreeSummary
+from piewf_protocol.results import AgentStatus, Blocker, DryRun, RunResult, Status, Summary, WorktreeSummary
 from piewf_protocol.states import ENDED
-from piewf_protocol.timeline import Glance
+from piewf_protocol.timeline import RunOverview
 from piewf_protocol.tree import Listed, RunDisplayState
 from piewfd.model.operation import Operation
 from piewfd.model.state import RunState
 from piewfd.store.layout import RESULT, RETRO
-from piewfd.views.advice import advice_after_end
+from piewfd.views.advice import advice_after_end, step
 from piewfd.views.failures.reports import failure_report, nulls
 from piewfd.views.files import pretty
-from piewfd.views.next_step import step
-from piewfd.views.notices.news import delivery
-from piewfd.views.status.obstacles import need_of, obstacles, run_display_state
+from piewfd.views.notices.delivery import delivery
+from piewfd.views.status.blockers import blockers, need_of, run_display_state
 
 
 def status(
@@ -43,7 +42,7 @@ def status(
         phase=run.phase,
         error=run.error,
         failed_at=run.failed_at,
-        waiting_on=list(obstacles(run)),
+        waiting_on=list(blockers(run)),
         worktrees=worktrees(run),
         warnings=list(run.warnings),
         delivery=delivery(run, attended=attended),
@@ -118,8 +117,8 @@ def _why_no_value(run: RunState) -> Failure | None:
             )
         case "interrupted" | "budget_exhausted":
             code = Code.CANCELLED if run.state == "interrupted" else Code.BUDGET_EXHAUSTED
-            obstacle = next(obstacles(run))
-            return Failure(code, obstacle.message, next_step=obstacle.next_step)
+            blocker = next(blockers(run))
+            return Failure(code, blocker.message, next_step=blocker.next_step)
         case _:
             return run.error
 
@@ -158,18 +157,18 @@ def agent_status(run: RunState, agent: Operation, directory: Path, now: int | No
     )
 
 
-def overview(about: Summary, run: RunState, now: int) -> Glance:
+def overview(about: Summary, run: RunState, now: int) -> RunOverview:
     """Build a live run's entry in the page's list."""
     running = [each for path in run.running if (each := run.operations[path]).is_shown]
-    stalled, waiting_on = len([each for each in running if each.is_stalled(now)]), list(obstacles(run))
-    kinds, state = sorted({obstacle.kind for obstacle in waiting_on}), run_display_state(run, waiting_on, now)
-    return Glance(about, state, run.phase, len(running), stalled, kinds, need=need_of(about.state, kinds, stalled))
+    stalled, waiting_on = len([each for each in running if each.is_stalled(now)]), list(blockers(run))
+    kinds, state = sorted({blocker.kind for blocker in waiting_on}), run_display_state(run, waiting_on, now)
+    return RunOverview(about, state, run.phase, len(running), stalled, kinds, need=need_of(about.state, kinds, stalled))
 
 
-def overview_from_summary(about: Summary, *waiting_on: Obstacle) -> Glance:
+def overview_from_summary(about: Summary, *waiting_on: Blocker) -> RunOverview:
     """Build the entry of a run that is not live, or whose state is ahead of a log that cannot be written."""
     if isinstance(about, Listed) and about.legacy:
-        return Glance(about, about.state, legacy=True)
-    kinds = [obstacle.kind for obstacle in waiting_on]
+        return RunOverview(about, about.state, legacy=True)
+    kinds = [blocker.kind for blocker in waiting_on]
     state: RunDisplayState = "needs_person" if waiting_on and about.state == "running" else about.state
-    return Glance(about, state, obstacles=kinds, need=need_of(about.state, kinds, stalled=0))
+    return RunOverview(about, state, obstacles=kinds, need=need_of(about.state, kinds, stalled=0))

@@ -12,13 +12,13 @@ from msgspec.structs import replace
 from piewf_protocol.base import Json
 from piewf_protocol.errors import Failure
 from piewf_protocol.events import Payload
-from piewf_protocol.results import Obstacle
+from piewf_protocol.results import Blocker
 from piewf_protocol.states import FINISHED, OperationStatus
 from piewf_protocol.tree import ATTACHMENT_LABELS, ArtifactKind, Fact, Node, ToolCall, Tree
 from piewfd.model.operation import Operation
 from piewfd.model.state import RunState
 from piewfd.views.failures.messages import brief, without_tool_output
-from piewfd.views.status.obstacles import obstacles, run_display_state
+from piewfd.views.status.blockers import blockers, run_display_state
 from piewfd.views.status.rows import Grouping, Row, tree_state
 from piewfd.views.status.run import summary, worktrees
 
@@ -35,14 +35,14 @@ def tree(
     now: int,
     last_lines: Mapping[str, str],
     limit: int | None = None,
-    waiting_on: list[Obstacle] | None = None,
+    waiting_on: list[Blocker] | None = None,
 ) -> Tree:
     """Build a run's tree, with at most `limit` operations.
 
-    `last_lines` has the latest output of each running command. `waiting_on` replaces the obstacles in the log.
+    `last_lines` has the latest output of each running command. `waiting_on` replaces the blockers in the log.
     """
     grouping, about = Grouping.of(run), summary(run, directory, now)
-    root, waiting_on = grouping.root, waiting_on or list(obstacles(run))
+    root, waiting_on = grouping.root, waiting_on or list(blockers(run))
     rows = grouping.operations.values()
     included = set(rows if limit is None else heapq.nlargest(limit, rows, key=_priority))
     included_below = Counter(ancestor for row in included for ancestor in row.ancestors)

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from piewf_protocol.commands import option
-from piewf_protocol.results import Advice, Obstacle, Summary
+from piewf_protocol.results import Advice, Blocker, Summary
 from piewf_protocol.scope import OperationKind
 from piewf_protocol.states import ENDED, INACTIVE
 from piewf_protocol.tree import Reason
@@ -16,7 +16,7 @@ from piewfd.system.clock import local_time
 from piewfd.views.advice import advice, advice_after_end, failed_operation, inspection_advice, retry_edited_advice
 from piewfd.views.failures.messages import without_tool_output
 from piewfd.views.failures.reports import nulls, nulls_sentence
-from piewfd.views.status.obstacles import needs_person
+from piewfd.views.status.blockers import needs_person
 
 _MOST_NAMED = 5
 _NOUNS = {"agent": "agent", "shell": "command"}
@@ -36,11 +36,11 @@ class OutsideFacts:
     overtaken_by: str | None = None
 
 
-def reasons(run: RunState, waiting_on: list[Obstacle], outside: OutsideFacts, now: int) -> list[Reason]:
+def reasons(run: RunState, waiting_on: list[Blocker], outside: OutsideFacts, now: int) -> list[Reason]:
     """List the reasons for a run's state, those that need a person first. There is always at least one."""
     if run.state in ENDED:
         return [*map(_retry_reason, outside.retries), _end_reason(run, outside.overtaken_by)]
-    found = [_obstacle_reason(run, each) for each in waiting_on]
+    found = [_blocker_reason(run, each) for each in waiting_on]
     if run.state not in INACTIVE:
         found += [*_stall_reasons(run, now), *_work_reasons(run), *_queue_reasons(run, outside)]
     idle = Reason("running", "The workflow is deciding what comes next.", advice=[advice("To follow it", "watch", run)])
@@ -83,29 +83,27 @@ def _retry_reason(retry: Summary) -> Reason:
     return Reason("retried", message, advice=[Advice("To see that one", f"piewfctl why {short_id}")])
 
 
-def _obstacle_reason(run: RunState, obstacle: Obstacle) -> Reason:
-    context = None if obstacle.context in (None, {}) else json.dumps(obstacle.context, ensure_ascii=False)
-    details = [each for each in (obstacle.prompt, context) if each]
-    steps = list(_clearing_advice(run, obstacle))
-    return Reason(obstacle.kind, obstacle.message, details, steps, needs_person(obstacle), obstacle.command)
+def _blocker_reason(run: RunState, blocker: Blocker) -> Reason:
+    context = None if blocker.context in (None, {}) else json.dumps(blocker.context, ensure_ascii=False)
+    details = [each for each in (blocker.prompt, context) if each]
+    steps = list(_clearing_advice(run, blocker))
+    return Reason(blocker.kind, blocker.message, details, steps, needs_person(blocker), blocker.command)
 
 
-def _clearing_advice(run: RunState, obstacle: Obstacle) -> Iterator[Advice]:
-    subject = (
-        option("--proposal", obstacle.proposal_id) if obstacle.proposal_id else option("--name", obstacle.name or "")
-    )
-    if obstacle.next_step:
-        yield Advice("To go on", obstacle.next_step.command)
-    elif obstacle.kind in ("checkpoint", "proposal"):
+def _clearing_advice(run: RunState, blocker: Blocker) -> Iterator[Advice]:
+    subject = option("--proposal", blocker.proposal_id) if blocker.proposal_id else option("--name", blocker.name or "")
+    if blocker.next_step:
+        yield Advice("To go on", blocker.next_step.command)
+    elif blocker.kind in ("checkpoint", "proposal"):
         yield advice("To approve", "respond", run, subject, "--approve")
         yield advice("To reject", "respond", run, subject, "--reject")
-    elif obstacle.kind == "ask":
-        yield from (advice("To choose", "respond", run, subject, option("--text", c)) for c in obstacle.choices)
-        if obstacle.freeform or not obstacle.choices:
+    elif blocker.kind == "ask":
+        yield from (advice("To choose", "respond", run, subject, option("--text", c)) for c in blocker.choices)
+        if blocker.freeform or not blocker.choices:
             yield advice("To answer", "respond", run, subject, "--text", "TEXT")
-    elif obstacle.kind == "no_worker" and obstacle.command:
-        yield Advice("To start a worker", obstacle.command)
-    elif obstacle.provider or obstacle.kind == "daily_cost_usd":
+    elif blocker.kind == "no_worker" and blocker.command:
+        yield Advice("To start a worker", blocker.command)
+    elif blocker.provider or blocker.kind == "daily_cost_usd":
         yield Advice("For the limits", "piewfctl providers")
     else:
         yield advice("To follow it", "watch", run)

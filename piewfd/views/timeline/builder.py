@@ -12,7 +12,7 @@ from msgspec.structs import replace
 
 from piewf_protocol import events
 from piewf_protocol.events import Event
-from piewf_protocol.results import Obstacle
+from piewf_protocol.results import Blocker
 from piewf_protocol.scope import Scope
 from piewf_protocol.states import ENDED, HALTED, INACTIVE, RunStatus
 from piewf_protocol.timeline import CostPoint, IdlePeriod, LogLine, Timeline, ToolSpan
@@ -20,7 +20,7 @@ from piewfd.model.operation import Operation
 from piewfd.model.state import RunState
 from piewfd.views.failures.messages import brief, without_tool_output
 from piewfd.views.failures.reports import nulls
-from piewfd.views.status.obstacles import obstacles, run_display_state
+from piewfd.views.status.blockers import blockers, run_display_state
 from piewfd.views.status.rows import Grouping, Row
 from piewfd.views.status.run import summary, worktrees
 from piewfd.views.timeline.critical_path import Predecessors
@@ -83,12 +83,12 @@ class TimelineBuilder:
         else:
             self._apply_run_event(event, was, stopped_at)
 
-    def timeline(self, directory: Path, now: int, after: int = 0, waiting_on: list[Obstacle] | None = None) -> Timeline:
-        """Return what changed after the event `after`. `waiting_on` replaces the obstacles in the log."""
+    def timeline(self, directory: Path, now: int, after: int = 0, waiting_on: list[Blocker] | None = None) -> Timeline:
+        """Return what changed after the event `after`. `waiting_on` replaces the blockers in the log."""
         while self._stale_totals:
             row, at = self._stale_totals.popitem()
             row.update_totals(at)
-        state, created, waiting_on = self.state, self.state.created, waiting_on or list(obstacles(self.state))
+        state, created, waiting_on = self.state, self.state.created, waiting_on or list(blockers(self.state))
         about, fork = summary(state, directory, now), created.ancestry.fork if created.ancestry else None
         unfinished = (history.operation for history in self._unfinished.values())
         awaited = (each.path for each in unfinished if not each.request.parent and not each.policy.background)

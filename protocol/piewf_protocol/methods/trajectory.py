@@ -6,7 +6,7 @@ from msgspec import Meta
 
 from piewf_protocol.methods.base import Context, Method, RunId
 from piewf_protocol.results import Taken
-from piewf_protocol.timeline import Exported, Glance, PageAddress, Picture, Timeline
+from piewf_protocol.timeline import Exported, GraphImage, PageAddress, RunOverview, Timeline
 
 
 class OpenPage(Method[PageAddress], frozen=True, kw_only=True):
@@ -26,7 +26,7 @@ class ClosePage(Method[Taken], frozen=True, kw_only=True):
     method = "trajectory.close"
 
 
-class GetGlances(Method[list[Glance]], frozen=True, kw_only=True):
+class GetOverviews(Method[list[RunOverview]], frozen=True, kw_only=True):
     """List runs as `list` does, with what each live one is doing."""
 
     method = "trajectory.runs"
@@ -41,7 +41,7 @@ class GetTimeline(Method[Timeline], frozen=True, kw_only=True):
     after: Annotated[int, Meta(ge=0)] = 0
 
 
-class GetPicture(Method[Picture], frozen=True, kw_only=True):
+class GetGraphImage(Method[GraphImage], frozen=True, kw_only=True):
     """Return a run's `graph`, laid out by the Graphviz on the caller's PATH."""
 
     method = "trajectory.picture"

@@ -20,7 +20,7 @@ def agent_that_runs(*commands):
     return f"return agent({json.dumps(chr(10).join(['Work', *map(bash, commands)]))})"
 
 
-def obstacle(world, run, kind):
+def blocker(world, run, kind):
     return until(lambda: next((each for each in world.status(run).waiting_on if each.kind == kind), None))
 
 
@@ -84,7 +84,7 @@ def test_turns_that_a_killed_worker_never_saved_are_still_counted(world, cluster
     first.open()
     until(lambda: world.status(run).usage.tokens == 330)
     ada.process.kill()
-    obstacle(world, run, "no_remote")
+    blocker(world, run, "no_remote")
     away.rename(cluster.remote)
     last.open()
     cluster.hire("bob")
@@ -178,13 +178,13 @@ def test_with_no_server_or_no_worker_status_says_so_and_nothing_is_lost(world, t
         with scratch_cluster(world, server) as cluster:
             script = f"return (await shell('{gate.command}; echo $WORKER')).stdout"
             run, unwanted = cluster.launch(script), cluster.launch("await shell('true')")
-            assert server.address in obstacle(world, run, "no_server").message
+            assert server.address in blocker(world, run, "no_server").message
             assert "cannot be reached" in world.output("status", run)
 
             world.crash()
             server.start()
             command = f"piewfctl worker --address {server.address} --queue {cluster.queue}"
-            assert obstacle(world, run, "no_worker").message.endswith(command)
+            assert blocker(world, run, "no_worker").message.endswith(command)
             assert f"1 command is queued for a worker on {cluster.queue}" in world.output("why", run)
             assert world.call(Stop(run_id=unwanted, context=world.context())).stopped
 
@@ -193,7 +193,7 @@ def test_with_no_server_or_no_worker_status_says_so_and_nothing_is_lost(world, t
             gate.reached(2)
             until(lambda: not world.status(run).waiting_on)
             server.stop()
-            obstacle(world, run, "no_server")
+            blocker(world, run, "no_server")
             gate.open()
             until(lambda: ada.log.count('"done"') == 2)
             world.call(Stop(run_id=stopped, context=world.context()))
@@ -213,7 +213,7 @@ def test_results_wait_on_the_worker_while_the_git_remote_is_away(world, cluster,
 
     away = cluster.remote.rename(world.root / "away")
     gate.open()
-    assert "cannot push" in obstacle(world, run, "worker_waits").message
+    assert "cannot push" in blocker(world, run, "worker_waits").message
     failure = world.failure("await shell('true')", on=cluster.queue)
     away.rename(cluster.remote)
 

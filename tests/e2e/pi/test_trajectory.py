@@ -5,7 +5,7 @@ import socket
 
 import msgspec
 
-from piewf_protocol.methods import GetGlances, GetTimeline
+from piewf_protocol.methods import GetOverviews, GetTimeline
 from tests.support.world import until
 
 
@@ -25,5 +25,5 @@ def test_it_gives_the_address_of_the_sessions_run_whose_tool_calls_stay_private(
         ("tool", "TOOL_FAILED"),
     ]
     world.output("report", run, "--output", "report.html")
-    shown = msgspec.json.encode([timeline, world.call(GetGlances())]) + (world.project / "report.html").read_bytes()
+    shown = msgspec.json.encode([timeline, world.call(GetOverviews())]) + (world.project / "report.html").read_bytes()
     assert b"hush" not in shown

@@ -40,13 +40,13 @@ def test_a_quota_stops_every_run_until_its_reset_and_a_crash_does_not_shorten_th
     times, refuse = [], in_turn(refusing(429, "Quota exceeded. It resets in 20 s."))
     engine.model.refuse = lambda *asked: times.append(time.time()) or refuse(*asked)
     first = engine.launch('return agent("First.")')
-    obstacle = waits_on(engine, first, "quota")
-    assert time.strftime("until %Y-%m-%d %H:%M:%S", time.localtime(obstacle.until // 1000)) in obstacle.message
+    blocker = waits_on(engine, first, "quota")
+    assert time.strftime("until %Y-%m-%d %H:%M:%S", time.localtime(blocker.until // 1000)) in blocker.message
     assert "quota" in engine.output("providers")
 
     engine.crash()
     second = engine.launch('return agent("Second.")')
-    assert waits_on(engine, second, "quota").until == obstacle.until
+    assert waits_on(engine, second, "quota").until == blocker.until
     assert (engine.result(first), engine.result(second)) == ("echo:First.", "echo:Second.")
     assert len(times) == 3 and times[1] >= times[0] + 20
     assert states(engine)["scripted"].state == "ok"

@@ -8,7 +8,7 @@ from piewf_protocol.governor import Delay
 from piewf_protocol.states import GROUP_STATES, OperationStatus
 from piewfd.model.operation import STALLED_MS
 from piewfd.model.state import RunState
-from piewfd.views.status.obstacles import obstacles
+from piewfd.views.status.blockers import blockers
 from piewfd.views.status.run import overview, overview_from_summary, summary
 from piewfd.views.status.why import OutsideFacts, reasons
 from tests.support.events import created
@@ -46,7 +46,7 @@ def test_the_page_and_why_agree_on_who_needs_a_person(history, now, need):
     run = running(*history)
 
     assert overview(summary(run, Path()), run, now).need == need
-    assert any(each.needs_person for each in reasons(run, list(obstacles(run)), OutsideFacts(), now)) == bool(need)
+    assert any(each.needs_person for each in reasons(run, list(blockers(run)), OutsideFacts(), now)) == bool(need)
 
 
 def test_the_summary_of_a_run_at_rest_says_what_it_needs():

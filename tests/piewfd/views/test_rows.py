@@ -12,7 +12,7 @@ from piewf_protocol.tree import Fact
 from piewfd.model.operation import STALLED_MS
 from piewfd.store.layout import LOG
 from piewfd.store.logfile import Reader
-from piewfd.views.status.obstacles import obstacles
+from piewfd.views.status.blockers import blockers
 from piewfd.views.status.tree import tree
 from piewfd.views.status.why import OutsideFacts, reasons
 from piewfd.views.timeline.builder import TimelineBuilder
@@ -156,5 +156,5 @@ def test_the_command_in_a_logged_message_is_derived_from_the_dispatch(address, h
         events.RemoteBlocked(path="a", cause="no_worker", message=f"No worker is free. To start one: {command}"),
     )
 
-    [obstacle] = obstacles(run.state)
-    assert obstacle.command == (command if has_command else None)
+    [blocker] = blockers(run.state)
+    assert blocker.command == (command if has_command else None)

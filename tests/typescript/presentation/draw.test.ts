@@ -3,9 +3,9 @@
 import assert from "node:assert/strict";
 import { test } from "node:test";
 import { visibleWidth } from "@earendil-works/pi-tui";
+import { isMoving } from "../../../client/pi/src/draw/appearance.ts";
 import { card, cards } from "../../../client/pi/src/draw/card.ts";
 import { budgetRows, budgetText } from "../../../client/pi/src/draw/figures.ts";
-import { isMoving } from "../../../client/pi/src/draw/look.ts";
 import { isOpenQuestion } from "../../../client/pi/src/draw/rows.ts";
 import { oneLine, UNPAINTED } from "../../../client/pi/src/draw/text.ts";
 import type { Node, Summary, Tree } from "../../../client/pi/src/protocol.ts";

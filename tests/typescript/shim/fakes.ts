@@ -2,7 +2,7 @@
 
 import { setImmediate as nextTick } from "node:timers/promises";
 import type { ExtensionAPI } from "@earendil-works/pi-coding-agent";
-import type { News, Obstacle, RunResult, Summary } from "../../../client/pi/src/protocol.ts";
+import type { Blocker, News, RunResult, Summary } from "../../../client/pi/src/protocol.ts";
 import type { Session } from "../../../client/pi/src/session.ts";
 
 export function summary(fields: Partial<Summary> = {}): Summary {
@@ -14,8 +14,8 @@ export function resultNews(fields: Partial<RunResult> = {}): News {
   return { run: summary({ runId: result.runId }), seq: 7, foreground: false, result };
 }
 
-export function questionNews(fields: Partial<Obstacle> = {}): News {
-  const question = { kind: "checkpoint", name: "ship", prompt: "Ship it?", message: "", ...fields } as Obstacle;
+export function questionNews(fields: Partial<Blocker> = {}): News {
+  const question = { kind: "checkpoint", name: "ship", prompt: "Ship it?", message: "", ...fields } as Blocker;
   return { run: summary({ state: "awaiting_input" }), seq: 3, foreground: false, question };
 }
 

@@ -3,12 +3,12 @@
 import type { ExtensionContext } from "@earendil-works/pi-coding-agent";
 import { describe } from "../daemon/errors.ts";
 import {
+  type Blocker,
   type CallTool,
   type Failure,
   INLINE_LIMIT,
   type News,
   type NextStep,
-  type Obstacle,
   type RunResult,
   type Summary,
   type WorktreeSummary,
@@ -90,7 +90,7 @@ export function warningLines(warnings: string[] = []): string[] {
   return warnings.map((warning) => `Warning: ${warning}`);
 }
 
-function questionMessage(run: Summary, question: Obstacle): string {
+function questionMessage(run: Summary, question: Blocker): string {
   const { kind, name, prompt, context, choices = [], freeform } = question;
   return [
     `Workflow ${run.workflowName} (${run.runId}) waits at the ${kind === "ask" ? "question" : kind} "${name}": ${prompt}`,
@@ -101,7 +101,7 @@ function questionMessage(run: Summary, question: Obstacle): string {
 }
 
 /** Formats the `workflow_respond` call that answers a checkpoint, question or budget proposal. */
-export function respondCall(runId: string, { kind, name, proposalId }: Obstacle): string {
+export function respondCall(runId: string, { kind, name, proposalId }: Blocker): string {
   const answer = kind === "ask" ? 'text: "…"' : "approved: true or false";
   return formatCall("workflow_respond", { runId, name, proposalId }).replace(/ }\)$/, `, ${answer} })`);
 }

@@ -1,7 +1,7 @@
 /** Handles `session.welcome`, the notification that the daemon sends on every connection. */
 
 import { messageOf } from "../daemon/errors.ts";
-import { byAttention } from "../draw/look.ts";
+import { byAttention } from "../draw/appearance.ts";
 import { oneLine, plain } from "../draw/text.ts";
 import type { Summary } from "../protocol.ts";
 import type { Session } from "../session.ts";

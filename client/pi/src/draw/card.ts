@@ -1,12 +1,12 @@
 /** Draws a run as a card of a few lines, for the widget, a tool call or the entry that an ended run leaves. */
 
 import { describe } from "../daemon/errors.ts";
-import type { Failure, Node, Obstacle, Summary, Tree } from "../protocol.ts";
+import type { Blocker, Failure, Node, Summary, Tree } from "../protocol.ts";
 import { hasEnded } from "../states.ts";
+import { byAttention, type DrawOptions, isAtWork, total, usageAt } from "./appearance.ts";
 import { budgetRows } from "./figures.ts";
 import { count, whole } from "./formats.mjs";
-import { byAttention, isAtWork, type Look, total, usageAt } from "./look.ts";
-import { displayState, flatten, isAmiss, isGroup, isHolder, nodeLine, type Row, runLine } from "./rows.ts";
+import { displayState, flatten, isContainer, isFailedOrStalled, isGroup, nodeLine, type Row, runLine } from "./rows.ts";
 import { clip, oneLine, wrapped } from "./text.ts";
 
 /** The widest card. In a wider one it is hard to follow a row to its figures. */
@@ -14,7 +14,13 @@ export const WIDEST = 120;
 const CAUSE_HEIGHT = 3;
 
 /** Draws one run in at most `height` lines, however large it is. */
-export function card(given: Tree, look: Look, columns: number, height: number, { showsCause = true } = {}): string[] {
+export function card(
+  given: Tree,
+  look: DrawOptions,
+  columns: number,
+  height: number,
+  { showsCause = true } = {},
+): string[] {
   const tree = { ...given, nodes: withoutCause(given.nodes, given.run.error) };
   const width = Math.min(columns, WIDEST);
   const { paint } = look;
@@ -23,8 +29,8 @@ export function card(given: Tree, look: Look, columns: number, height: number, {
   const agent = run.subagent && flatten(tree.nodes).find((row) => row.node.kind === "agent");
   const head = agent ? nodeLine({ ...agent, guide: "" }, look, width) : runLine(tree, look, width);
   const notes = [
-    ...(tree.waitingOn ?? []).map((obstacle) => {
-      const words = clip(obstacleText(obstacle), width - command.length - 4);
+    ...(tree.waitingOn ?? []).map((blocker) => {
+      const words = clip(blockerText(blocker), width - command.length - 4);
       return `${paint.fg("warning", words)}  ${paint.fg("dim", command)}`;
     }),
     ...wrapped(showsCause ? cause(run) : "", width - 2)
@@ -39,7 +45,7 @@ export function card(given: Tree, look: Look, columns: number, height: number, {
 }
 
 /** Draws several runs in at most `height` lines. Those that need a person come first. */
-export function cards(trees: Tree[], look: Look, width: number, height: number): string[] {
+export function cards(trees: Tree[], look: DrawOptions, width: number, height: number): string[] {
   const shown = trees
     .toSorted((a, b) => byAttention(a.run, b.run))
     .slice(0, trees.length > height ? height - 1 : height);
@@ -73,7 +79,7 @@ function withoutCause(nodes: Node[], error: Failure | undefined): Node[] {
 }
 
 /** Words what a run waits on for a person in Pi, who has no need of the daemon's `piewfctl` commands. */
-export function obstacleText({ kind, name, prompt, message }: Obstacle): string {
+export function blockerText({ kind, name, prompt, message }: Blocker): string {
   const words: Record<string, string> = {
     proposal: "A larger budget waits for your approval",
     budget: "The budget is used up. Raise it to go on",
@@ -85,7 +91,7 @@ export function obstacleText({ kind, name, prompt, message }: Obstacle): string 
 }
 
 /** Draws the tree, or as much of it as fits with a count of the rest. */
-function outline(tree: Tree, look: Look, width: number, height: number): string[] {
+function outline(tree: Tree, look: DrawOptions, width: number, height: number): string[] {
   if (height < 1) return [];
   const all = flatten(tree.nodes);
   if (all.length <= height && !tree.hidden && !all.some((row) => row.node.hidden)) {
@@ -116,10 +122,10 @@ function mostImportant(rows: Row[], room: number): Set<Node> {
 /** Ranks a node for `mostImportant`. The lowest is kept first. */
 function rank(node: Node): number {
   if (node.kind === "phase") return 3;
-  if (isHolder(node)) return 6;
+  if (isContainer(node)) return 6;
   if (displayState(node) === "stalled") return 0;
   if (isAtWork(node.state) || node.state === "paused") return 1;
-  if (isAmiss(node)) return 2;
+  if (isFailedOrStalled(node)) return 2;
   return hasEnded(node.state) ? 4 : 5;
 }
 

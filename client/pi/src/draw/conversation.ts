@@ -10,8 +10,8 @@ import {
 import { Box, type Component, Markdown } from "@earendil-works/pi-tui";
 import type { Summary, Tree } from "../protocol.ts";
 import type { Details } from "../tools/invocation.ts";
+import { mark, word } from "./appearance.ts";
 import { card, cause } from "./card.ts";
-import { mark, word } from "./look.ts";
 import { clip, joined, oneLine, type Paint, plain, wrapped } from "./text.ts";
 
 const FOLDED = { card: 12, text: 6 };

@@ -3,8 +3,8 @@
 import { visibleWidth } from "@earendil-works/pi-tui";
 import type { Node, Tree } from "../protocol.ts";
 import { hasEnded } from "../states.ts";
+import { type DisplayState, type DrawOptions, isAtWork, mark, total, usageAt, word } from "./appearance.ts";
 import { compact, dollars, coarseDuration as duration, whole } from "./formats.mjs";
-import { type DisplayState, isAtWork, type Look, mark, total, usageAt, word } from "./look.ts";
 import { clip, joined, oneLine, spread } from "./text.ts";
 
 const FIGURES_WIDTH = 25;
@@ -40,7 +40,7 @@ export function isGroup(node: Node): boolean {
 }
 
 /** Whether the node is mainly a container: a phase, a scope, or a function that has children. */
-export function isHolder(node: Node): boolean {
+export function isContainer(node: Node): boolean {
   return isGroup(node) || (node.kind === "function" && Boolean(node.children?.length));
 }
 
@@ -55,23 +55,14 @@ export function isOpenQuestion(node: Node): boolean {
 }
 
 /** Whether it is shown as failed or stalled. */
-export function isAmiss(node: Node): boolean {
+export function isFailedOrStalled(node: Node): boolean {
   return ["failed", "stalled"].includes(displayState(node));
-}
-
-export function nodeMark(node: Node, look: Look): string {
-  return mark(displayState(node), look);
 }
 
 /** Formats how long it has run, or returns nothing if it has not started or is halted. */
 export function elapsed(node: Node, now: number): string {
   const end = node.endedAt ?? (isAtWork(node.state) ? now : undefined);
   return node.startedAt === undefined || end === undefined ? "" : duration(end - node.startedAt);
-}
-
-/** Returns the names of the scopes that share the node's line. */
-export function scopesOf({ trail = [] }: Node): string[] {
-  return trail;
 }
 
 /** Formats the time that a wait has left, rounded up. */
@@ -83,7 +74,7 @@ function countdown(until: number, now: number): string {
   return `${duration(until - now + 999)} more`;
 }
 
-export function runLine(tree: Tree, look: Look, width: number): string {
+export function runLine(tree: Tree, look: DrawOptions, width: number): string {
   const { paint } = look;
   const state = tree.displayState ?? tree.run.state; // a tree that an earlier version saved has none
   const { tokens, costUsd, durationMs } = usageAt(tree, look.now);
@@ -92,13 +83,13 @@ export function runLine(tree: Tree, look: Look, width: number): string {
   return spread(left, paint.fg("muted", columns(tokens, costUsd, duration(durationMs), width)), width);
 }
 
-export function nodeLine({ node, guide, folded }: Row, look: Look, width: number): string {
+export function nodeLine({ node, guide, folded }: Row, look: DrawOptions, width: number): string {
   const { paint } = look;
   const { input = 0, output = 0, cost = 0 } = node.accounting ?? {};
   const figures = columns(input + output, cost, elapsed(node, look.now), width);
   const model = node.model && width >= 72 ? clip(shortModel(node.model), width >= 100 ? 28 : 16) : "";
   const right = joined([model, model ? figures.padStart(FIGURES_WIDTH) : figures], " ");
-  const lead = `${paint.fg("dim", guide)}${nodeMark(node, look)} `;
+  const lead = `${paint.fg("dim", guide)}${mark(displayState(node), look)} `;
   const room = width - visibleWidth(lead) - visibleWidth(right) - 2;
   const doing = activity(node, look);
   const title = clip(heading(node, look), Math.max(Math.ceil(room / 2), room - visibleWidth(doing) - 2));
@@ -116,15 +107,15 @@ function shortModel(model: string): string {
   return oneLine(model).replace(/^.*\/|:off$/g, "");
 }
 
-function progress(tally: Node["tally"], { paint }: Look): string {
+function progress(tally: Node["tally"], { paint }: DrawOptions): string {
   const all = total(tally);
   const failed = tally?.failed && paint.fg("error", `${whole(tally.failed)} failed`);
   return all ? joined([paint.fg("muted", `${whole(tally?.completed ?? 0)}/${whole(all)}`), failed || ""], "  ") : "";
 }
 
-function heading(node: Node, { paint }: Look): string {
+function heading(node: Node, { paint }: DrawOptions): string {
   const title = oneLine(node.title);
-  const scopes = scopesOf(node).map((scope) => `${oneLine(scope)} › `);
+  const scopes = (node.trail ?? []).map((scope) => `${oneLine(scope)} › `);
   const trail = paint.fg("muted", scopes.join(""));
   if (node.command !== undefined) {
     const command = oneLine(node.command);
@@ -138,7 +129,7 @@ function heading(node: Node, { paint }: Look): string {
   return trail + (node.kind === "phase" || node.kind === "function" ? paint.bold(title) : title);
 }
 
-function activity(node: Node, look: Look): string {
+function activity(node: Node, look: DrawOptions): string {
   const { paint, now } = look;
   if (node.error)
     return paint.fg(node.state === "failed" ? "error" : "muted", oneLine(node.error.message || node.error.code));

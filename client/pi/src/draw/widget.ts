@@ -4,8 +4,8 @@ import type { TUI } from "@earendil-works/pi-tui";
 import type { Tree } from "../protocol.ts";
 import type { Session } from "../session.ts";
 import { hasEnded } from "../states.ts";
+import { type DrawOptions, FRAME_MS, isMoving, liveDrawOptions, NO_DAEMON } from "./appearance.ts";
 import { cards } from "./card.ts";
-import { FRAME_MS, isMoving, type Look, liveLook, NO_DAEMON } from "./look.ts";
 import { clip, UNPAINTED } from "./text.ts";
 
 const KEY = "workflow";
@@ -64,7 +64,7 @@ class Widget {
     else this.#send();
   }
 
-  #lines(look: Look, width: number, height: number): string[] {
+  #lines(look: DrawOptions, width: number, height: number): string[] {
     const shown = this.#shown;
     const isLost = shown.length > 0 && this.#session.lostAt !== undefined;
     const foot = isLost ? [clip(look.paint.fg("warning", NO_DAEMON), width)] : [];
@@ -87,7 +87,7 @@ class Widget {
         return {
           render: (width) => {
             const height = Math.min(Math.max(Math.floor(tui.terminal.rows * 0.4), 3), TALLEST);
-            return this.#lines(liveLook(this.#session, paint), width - 2, height).map((line) => ` ${line}`);
+            return this.#lines(liveDrawOptions(this.#session, paint), width - 2, height).map((line) => ` ${line}`);
           },
           invalidate: () => {},
           dispose: () => {
@@ -99,7 +99,7 @@ class Widget {
   }
 
   #send(): void {
-    const lines = this.#lines({ ...liveLook(this.#session, UNPAINTED), live: false }, RPC.width, RPC.height);
+    const lines = this.#lines({ ...liveDrawOptions(this.#session, UNPAINTED), live: false }, RPC.width, RPC.height);
     if (lines.join("\n") === this.#sent) return;
     this.#sent = lines.join("\n");
     this.#session.ctx.ui.setWidget(KEY, lines.length ? lines : undefined);

@@ -86,9 +86,9 @@ function backgroundParams(target: ActionTarget) {
 }
 
 function answerActions({ session, tree }: ActionTarget): Action[] {
-  return (tree.waitingOn ?? []).filter(isAnswerable).map((obstacle) => ({
-    label: obstacle.kind === "proposal" ? "Answer the budget proposal…" : `Answer ${obstacle.name}…`,
-    run: async () => (await showQuestion(session, tree.run, obstacle)) && "Answered.",
+  return (tree.waitingOn ?? []).filter(isAnswerable).map((blocker) => ({
+    label: blocker.kind === "proposal" ? "Answer the budget proposal…" : `Answer ${blocker.name}…`,
+    run: async () => (await showQuestion(session, tree.run, blocker)) && "Answered.",
   }));
 }
 

@@ -1,20 +1,18 @@
 /** The screen for one run: its tree, and the details and actions of the selected row, side by side if there is room. */
 
 import type { ThemeColor } from "@earendil-works/pi-coding-agent";
-import { obstacleText } from "../draw/card.ts";
+import { type DrawOptions, isAtWork, isMoving, mark, tallyText, usageAt, word } from "../draw/appearance.ts";
+import { blockerText } from "../draw/card.ts";
 import { budgetRows, dollars, duration, whole } from "../draw/figures.ts";
-import { isAtWork, isMoving, type Look, mark, tallyText, usageAt, word } from "../draw/look.ts";
 import {
+  displayState,
   elapsed,
   flatten,
-  isAmiss,
-  isHolder,
-  isOpenQuestion,
+  isContainer,
+  isFailedOrStalled,
   nodeLine,
-  nodeMark,
   type Row,
   runLine,
-  scopesOf,
   timeLeft,
 } from "../draw/rows.ts";
 import { clip, joined, oneLine, pad, UNPAINTED, wrapped } from "../draw/text.ts";
@@ -73,7 +71,7 @@ class Dashboard implements Screen {
     return isMoving(this.#tree);
   }
 
-  body(look: Look, width: number, maxHeight: number): string[] {
+  body(look: DrawOptions, width: number, maxHeight: number): string[] {
     const height = Math.min(maxHeight, Math.max(this.#rows.items.length + 3, MIN_HEIGHT));
     if (this.#isSingleAgent) return this.#sidePane(look, width, maxHeight);
     this.#wide = width >= WIDE;
@@ -161,7 +159,7 @@ class Dashboard implements Screen {
     const row = this.#row;
     if (!row) return "actions";
     if (!this.#wide && this.#focus === "tree") return "details";
-    if (isHolder(row.node) && row.node.children?.length) return row.folded ? "unfold" : "fold";
+    if (isContainer(row.node) && row.node.children?.length) return row.folded ? "unfold" : "fold";
     return row.node.kind === "agent" || (this.#focus === "details" && this.#availableActions().length)
       ? "actions"
       : "details";
@@ -185,7 +183,8 @@ class Dashboard implements Screen {
     const row = this.#row;
     if (key === "cancel") this.#frame.close();
     else if (key === "details") this.#setFocus("details");
-    else if (key === "next") this.#selectNext((node) => !isHolder(node) && (isAtWork(node.state) || isAmiss(node)));
+    else if (key === "next")
+      this.#selectNext((node) => !isContainer(node) && (isAtWork(node.state) || isFailedOrStalled(node)));
     else if (key === "right") this.#fold(false);
     else if (key === "left" && row?.node.children?.length && !row.folded) this.#fold(true);
     else if (key === "left") this.#rows.select(row?.parent?.node.id ?? "");
@@ -208,12 +207,12 @@ class Dashboard implements Screen {
     if (found) this.#rows.select(found.node.id);
   }
 
-  #treePane(look: Look, width: number, height: number): string[] {
+  #treePane(look: DrawOptions, width: number, height: number): string[] {
     const tree = this.#tree;
     // On a narrow screen nothing else shows what the run is waiting for.
     const waits = this.#wide
       ? []
-      : (tree.waitingOn ?? []).slice(0, 2).map((each) => look.paint.fg("warning", `  ${obstacleText(each)}`));
+      : (tree.waitingOn ?? []).slice(0, 2).map((each) => look.paint.fg("warning", `  ${blockerText(each)}`));
     const rows = this.#rows.view(Math.max(height - waits.length, 1), (row, selected) => {
       const draw = (room: number) => (row === ROOT ? runLine(tree, look, room) : nodeLine(row, look, room));
       return listRow(selected, this.#frame.theme, width, draw, this.#focus === "tree");
@@ -221,7 +220,7 @@ class Dashboard implements Screen {
     return [...rows, ...waits];
   }
 
-  #sidePane(look: Look, width: number, height: number): string[] {
+  #sidePane(look: DrawOptions, width: number, height: number): string[] {
     const node = this.#row?.node;
     const actions = this.#actions.view(height - 2, ({ label }, selected) =>
       listRow(selected, this.#frame.theme, width, () => oneLine(label)),
@@ -239,16 +238,16 @@ const NAME_WIDTH = 10;
 const MAX_FACT_CHARS = 4000;
 
 /** Draws the details pane's first line: the title, kind and state of the node, or else of the run. */
-function headline(tree: Tree, node: Node | undefined, look: Look, width: number): string {
+function headline(tree: Tree, node: Node | undefined, look: DrawOptions, width: number): string {
   const { paint } = look;
-  const state = node && isOpenQuestion(node) ? "awaiting_input" : (node ?? tree.run).state;
+  const state = node ? displayState(node) : tree.displayState;
   const title = paint.bold(clip(oneLine(node?.title ?? tree.run.workflowName), width - 28));
   const kind = paint.fg("dim", node?.kind ?? (tree.run.subagent ? "subagent" : "workflow"));
-  return `${node ? nodeMark(node, look) : mark(state, look)} ${title}  ${kind}  ${word(state, paint)}`;
+  return `${mark(state, look)} ${title}  ${kind}  ${word(state, paint)}`;
 }
 
 /** Draws the labelled facts about the node, or else about the run and its budget. */
-function detailLines(tree: Tree, node: Node | undefined, look: Look, width: number): string[] {
+function detailLines(tree: Tree, node: Node | undefined, look: DrawOptions, width: number): string[] {
   const { paint } = look;
   const facts = (node ? nodeFacts(node, tree, look) : runFacts(tree, look)).flatMap(([name, value, colour]) =>
     (value ? wrapped(value.slice(0, MAX_FACT_CHARS), width - NAME_WIDTH) : []).map(
@@ -261,11 +260,11 @@ function detailLines(tree: Tree, node: Node | undefined, look: Look, width: numb
   return [...facts, ...(gauges.length ? ["", version, ...gauges] : [])];
 }
 
-function runFacts(tree: Tree, look: Look): Fact[] {
+function runFacts(tree: Tree, look: DrawOptions): Fact[] {
   const { run } = tree;
   return [
     ["About", tree.description],
-    ...(tree.waitingOn ?? []).map((obstacle): Fact => ["Waits on", obstacleText(obstacle), "warning"]),
+    ...(tree.waitingOn ?? []).map((blocker): Fact => ["Waits on", blockerText(blocker), "warning"]),
     ["Error", errorText(run.error), "error"],
     ["Work", tallyText(tree.tally, UNPAINTED)],
     ["Agents", `${whole(run.usage.agentLaunches)} launched`],
@@ -280,7 +279,7 @@ function runFacts(tree: Tree, look: Look): Fact[] {
   ];
 }
 
-function nodeFacts(node: Node, tree: Tree, look: Look): Fact[] {
+function nodeFacts(node: Node, tree: Tree, look: DrawOptions): Fact[] {
   const worktree = worktreeOf(node, tree);
   const idleTime = node.lastEventAt !== undefined && !hasEnded(node.state) && duration(look.now - node.lastEventAt);
   return [
@@ -298,7 +297,7 @@ function nodeFacts(node: Node, tree: Tree, look: Look): Fact[] {
     ["Time", node.reused ? "reused from an earlier run" : elapsed(node, look.now)],
     ["Waits", timeLeft(node, look.now)],
     ...usageFacts(node.accounting),
-    ["Scope", scopesOf(node).join(" › ")],
+    ["Scope", node.trail?.join(" › ")],
     ["Branch", worktree?.branch],
     ["Worktree", worktree?.path],
     ["ID", node.agentId],

@@ -4,7 +4,7 @@ import { setTimeout as sleep } from "node:timers/promises";
 import type { Component, TUI } from "@earendil-works/pi-tui";
 import { DIMENSIONS, LIMITS, limitText } from "../draw/figures.ts";
 import { joined, oneLine, plain } from "../draw/text.ts";
-import type { Obstacle, Respond, Summary, Tree } from "../protocol.ts";
+import type { Blocker, Respond, Summary, Tree } from "../protocol.ts";
 import type { Session } from "../session.ts";
 import { type Choice, choose, promptText, requireText } from "./prompts.ts";
 import { isScreen } from "./screen.ts";
@@ -15,26 +15,26 @@ type Answer = Pick<Respond, "approved" | "text">;
 type Dialog = Choice<Answer | typeof FREE_TEXT>;
 
 /** Shows a question that the user did not open, once they pause. Returns whether they answered. */
-export async function interruptWithQuestion(session: Session, run: Summary, obstacle: Obstacle, signal: AbortSignal) {
+export async function interruptWithQuestion(session: Session, run: Summary, blocker: Blocker, signal: AbortSignal) {
   if (session.ctx.mode === "tui") await waitUntilInterruptible(session, signal);
-  return (await showQuestion(session, run, obstacle, { signal, isUnprompted: true })) !== undefined;
+  return (await showQuestion(session, run, blocker, { signal, isUnprompted: true })) !== undefined;
 }
 
 /** Shows a question and sends the answer to the daemon. Returns the answer if the daemon accepted it. */
 export async function showQuestion(
   session: Session,
   run: Summary,
-  obstacle: Obstacle,
+  blocker: Blocker,
   { signal, isUnprompted }: { signal?: AbortSignal; isUnprompted?: boolean } = {},
 ): Promise<Answer | undefined> {
   const { runId } = run;
   const dismissed = AbortSignal.any([session.signal, ...(signal ? [signal] : [])]);
   if (dismissed.aborted) return undefined;
-  const tree = obstacle.kind === "proposal" ? await session.call("tree", { runId, limit: 0 }) : undefined;
-  const choice = { ...(tree ? proposalDialog(tree, obstacle) : questionDialog(run, obstacle)), isUnprompted };
+  const tree = blocker.kind === "proposal" ? await session.call("tree", { runId, limit: 0 }) : undefined;
+  const choice = { ...(tree ? proposalDialog(tree, blocker) : questionDialog(run, blocker)), isUnprompted };
   const answer = await (session.ctx.mode === "tui" ? askInTerminal : askOverRpc)(session, choice, dismissed);
   if (!answer || dismissed.aborted) return undefined;
-  const subject = tree ? { proposalId: obstacle.proposalId } : { name: obstacle.name };
+  const subject = tree ? { proposalId: blocker.proposalId } : { name: blocker.name };
   const { accepted } = await session.call("respond", { runId, ...subject, ...answer, context: session.context() });
   if (!accepted) session.ctx.ui.notify("That had been answered already, so your answer was not used.", "warning");
   return accepted ? answer : undefined;
@@ -45,8 +45,8 @@ const APPROVAL_OPTIONS: [string, Answer][] = [
   ["Reject", { approved: false }],
 ];
 
-function questionDialog(run: Summary, obstacle: Obstacle): Dialog {
-  const { kind, name, prompt, context, choices = [], shorthands = {}, freeform } = obstacle;
+function questionDialog(run: Summary, blocker: Blocker): Dialog {
+  const { kind, name, prompt, context, choices = [], shorthands = {}, freeform } = blocker;
   const answers: Dialog["options"] = choices.map((text) => [text, { text }]);
   if (freeform || !choices.length)
     answers.push([choices.length ? "Write another answer…" : "Write an answer", FREE_TEXT]);
@@ -59,7 +59,7 @@ function questionDialog(run: Summary, obstacle: Obstacle): Dialog {
   };
 }
 
-function proposalDialog({ run, budget }: Tree, { proposed }: Obstacle): Dialog {
+function proposalDialog({ run, budget }: Tree, { proposed }: Blocker): Dialog {
   const changes = LIMITS.flatMap(({ dimension, threshold }) => {
     const [before, after] = [budget, proposed].map((limits) => limits?.[dimension]?.[threshold]);
     if (before === undefined && after === undefined) return [];

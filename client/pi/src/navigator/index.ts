@@ -2,9 +2,9 @@
 
 import { spawn } from "node:child_process";
 import { messageOf, WorkflowError } from "../daemon/errors.ts";
+import { byAttention, type DrawOptions, isAtWork, mark, usageAt, word } from "../draw/appearance.ts";
 import { WIDEST } from "../draw/card.ts";
 import { count, dollars, duration } from "../draw/figures.ts";
-import { byAttention, isAtWork, type Look, mark, usageAt, word } from "../draw/look.ts";
 import { joined, oneLine, pad, plain, spread, UNPAINTED } from "../draw/text.ts";
 import type { Summary } from "../protocol.ts";
 import type { Session } from "../session.ts";
@@ -66,7 +66,7 @@ async function listRuns(session: Session, command: Command): Promise<Summary[]> 
 }
 
 /** Draws a run as one line. `at` is the time at which the summary was fetched. */
-function summaryLine(run: Summary, at: number, look: Look, width: number): string {
+function summaryLine(run: Summary, at: number, look: DrawOptions, width: number): string {
   const { costUsd, durationMs } = usageAt({ run, at }, look.now);
   const age = hasEnded(run.state) ? `${duration(look.now - run.updatedAt).split(" ")[0]} ago` : "";
   const figures = `${run.runId.slice(0, 8)}${dollars(costUsd).padStart(9)}${duration(durationMs).padStart(8)}${age.padStart(8)}`;

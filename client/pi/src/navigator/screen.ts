@@ -4,7 +4,7 @@ import { setTimeout as sleep } from "node:timers/promises";
 import type { KeybindingsManager, Theme } from "@earendil-works/pi-coding-agent";
 import { type KeyId, matchesKey, type TUI, visibleWidth } from "@earendil-works/pi-tui";
 import { messageOf } from "../daemon/errors.ts";
-import { FRAME_MS, type Look, liveLook, NO_DAEMON } from "../draw/look.ts";
+import { type DrawOptions, FRAME_MS, liveDrawOptions, NO_DAEMON } from "../draw/appearance.ts";
 import { clip, pad, wrapped } from "../draw/text.ts";
 import { coverWidget } from "../draw/widget.ts";
 import type { Session } from "../session.ts";
@@ -47,7 +47,7 @@ export interface Screen {
   /** Returns the title. Like all text that a screen returns, it must be free of untrusted escape codes. */
   title(): string;
   /** Returns at most `height` lines. */
-  body(look: Look, width: number, height: number): string[];
+  body(look: DrawOptions, width: number, height: number): string[];
   hints(): Hints;
   press(key: Key | undefined, data: string): void;
   /** Whether it must be drawn again as time passes. */
@@ -133,7 +133,7 @@ export function showScreen<T = void>(session: Session, options: ScreenOptions, m
             busy ? theme.fg("dim", "working…") : hints.join("  "),
           ];
           const height = Math.max(tui.terminal.rows - RESERVED_ROWS - footer.length - 3, 3);
-          const body = screen.body(liveLook(session, theme), width, height);
+          const body = screen.body(liveDrawOptions(session, theme), width, height);
           const inside = [...body, "", ...footer].map((line) => clip(` ${line}`, columns));
           return [border(screen.title(), theme, columns), ...inside, border("", theme, columns)];
         },

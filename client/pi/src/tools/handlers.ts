@@ -15,10 +15,10 @@ import {
   resultReference,
   withToolAdvice,
 } from "../delivery/model-messages.ts";
-import { obstacleText } from "../draw/card.ts";
+import { blockerText } from "../draw/card.ts";
 import { flatten } from "../draw/rows.ts";
 import type { LiveSession } from "../live-session.ts";
-import type { AgentStatus, Obstacle, Responded, RunResult, Summary, Tree } from "../protocol.ts";
+import type { AgentStatus, Blocker, Responded, RunResult, Summary, Tree } from "../protocol.ts";
 import { hasEnded, isAnswerable } from "../states.ts";
 import { TOOLS, type ToolName } from "./declarations.ts";
 import {
@@ -113,7 +113,7 @@ const WORKFLOW_TOOLS: Handlers<`workflow${string}`> = {
       error: error && withToolAdvice(error),
       waitingOn: waitingOn?.map((each) => ({
         ...each,
-        message: obstacleAdvice(found.runId, each),
+        message: blockerAdvice(found.runId, each),
         nextStep: undefined,
       })),
       agents: agents.map(withUsefulLabel),
@@ -179,9 +179,9 @@ const WORKFLOW_TOOLS: Handlers<`workflow${string}`> = {
 async function askToRaiseBudget(runId: string, proposalId: string, invocation: Invocation): Promise<ToolResult> {
   const { session, signal } = invocation;
   const before = await session.call("tree", { runId, limit: 0 });
-  const proposal = before.waitingOn?.find((obstacle) => obstacle.proposalId === proposalId);
+  const proposal = before.waitingOn?.find((blocker) => blocker.proposalId === proposalId);
   if (proposal && (await session.questions.askUser(before.run, proposal, signal)) === "unanswered") {
-    const gist = `${obstacleText(proposal)} in /workflow.`;
+    const gist = `${blockerText(proposal)} in /workflow.`;
     return jsonResult({ runId, state: "awaiting_approval", proposalId }, { gist });
   }
   const { run, budgetVersion } = await session.call("tree", { runId, limit: 0 });
@@ -198,7 +198,7 @@ function notAcceptedResult(responded: Responded, name: string | undefined, { run
   const open = waitingOn.filter(isAnswerable);
   const gist = `Nothing waits for an answer as ${JSON.stringify(name)}.`;
   const subject = responded.retryRunId ? `Its retry, ${run.runId},` : "The run";
-  const calls = open.map((obstacle) => respondCall(run.runId, obstacle));
+  const calls = open.map((blocker) => respondCall(run.runId, blocker));
   const message = `${gist} ${open.length ? `These do: ${calls.join("; ")}` : `${subject} is ${run.state}, and asks nothing.`}`;
   return jsonResult({ ...responded, message }, { gist });
 }
@@ -215,9 +215,9 @@ function listingRank(state: AgentStatus["state"]): number {
 }
 
 /** Says which tool call gets the run past what it waits on. */
-function obstacleAdvice(runId: string, obstacle: Obstacle): string {
-  if (!isAnswerable(obstacle)) return replaceCommand(obstacle.message, obstacle.nextStep);
-  return `It waits for the user's answer: ${respondCall(runId, obstacle)}`;
+function blockerAdvice(runId: string, blocker: Blocker): string {
+  if (!isAnswerable(blocker)) return replaceCommand(blocker.message, blocker.nextStep);
+  return `It waits for the user's answer: ${respondCall(runId, blocker)}`;
 }
 
 /** A subagent is a run of one agent, so it is as durable as any other run. */

@@ -15,9 +15,9 @@ import {
   warningLines,
   withToolAdvice,
 } from "../delivery/model-messages.ts";
-import { cause, obstacleText } from "../draw/card.ts";
+import { word } from "../draw/appearance.ts";
+import { blockerText, cause } from "../draw/card.ts";
 import { budgetText, count, spent } from "../draw/figures.ts";
-import { word } from "../draw/look.ts";
 import { joined, UNPAINTED } from "../draw/text.ts";
 import type { LiveSession } from "../live-session.ts";
 import type { Catalog, RunResult, Status, Summary, Tree } from "../protocol.ts";
@@ -171,7 +171,7 @@ function textContent(text: string) {
 /** Summarizes a run for the user. The model reads the result's JSON instead. */
 export function runGist(run: Summary | Status, waitingOn: Status["waitingOn"] = []): string {
   const head = joined([run.workflowName, word(run.state, UNPAINTED), spent(run.usage)], "  ");
-  return joined([head, ...waitingOn.map(obstacleText), cause(run)], "\n");
+  return joined([head, ...waitingOn.map(blockerText), cause(run)], "\n");
 }
 
 /** Describes a run that was still active when its tool call returned. The widget shows it from then on. */

@@ -13,7 +13,7 @@ from piewf_protocol.graph import Fidelity, GraphNode
 from piewf_protocol.scope import Scope
 from piewf_protocol.stages import FailureClass, StageFailure, StageStatus
 from piewfd.languages.graph.compiler.conditions import evaluate
-from piewfd.views.failures.signatures import signed
+from piewfd.views.failures.messages import stage_failure
 
 _QUOTED_CHARS = 4096
 
@@ -61,7 +61,7 @@ class NodeResult:
 
 
 def failed_result(node: str, message: str, failure_class: FailureClass | None = None, **more: Json) -> NodeResult:
-    return NodeResult("failed", failure=signed(node, message, failure_class), **more)
+    return NodeResult("failed", failure=stage_failure(node, message, failure_class), **more)
 
 
 def describe_failure(result: dict[str, Json]) -> str:

@@ -21,7 +21,7 @@ from piewfd.languages.graph.interpreter.driver import OperationFailed
 from piewfd.languages.graph.interpreter.node_types import models, parallel
 from piewfd.languages.graph.interpreter.routes import split_hotkey
 from piewfd.languages.graph.interpreter.state import Stage, TimeBudget
-from piewfd.views.failures.signatures import class_of_provider_error
+from piewfd.views.failures.messages import class_of_provider_error
 
 _COMMAND_TIMEOUT_MS = 600_000
 _MAX_REPLY_LENGTH = 12_000  # How much of the last model reply is shown with the question.

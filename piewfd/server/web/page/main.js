@@ -13,9 +13,9 @@ import { listenToKeys, restoreTheme } from "./panes/keys.js";
 import { drawRuns, listenToRuns } from "./panes/runs.js";
 
 function drawPage() {
-  if (app.connection === "locked") Object.assign(app, { run: undefined, glances: [] });
-  const about = app.run?.latest.run ?? app.glances.find(({ run }) => run.runId === app.runId)?.run;
-  const needy = app.glances.filter((glance) => sectionOf(glance) === 0).length;
+  if (app.connection === "locked") Object.assign(app, { run: undefined, overviews: [] });
+  const about = app.run?.latest.run ?? app.overviews.find(({ run }) => run.runId === app.runId)?.run;
+  const needy = app.overviews.filter((overview) => sectionOf(overview) === 0).length;
   document.title = `${needy ? `(${needy}) ` : ""}${about ? `${about.workflowName} · ` : ""}Trajectory`;
   document.body.classList.toggle("drawer", app.isDrawerOpen);
   document.body.classList.toggle("still", Boolean(REPORT) || app.connection !== "live");

@@ -223,7 +223,7 @@ async def test_what_precedes_a_script_moves_no_line(workers, opening):
     assert (await workers.play(source)).failure == Failure("SCRIPT_ERROR", "a\nb\0", 3)
 
 
-async def test_depth_is_no_obstacle(workers):
+async def test_depth_is_no_blocker(workers):
     chain = " + ".join(["await shell('x')"] * 3000)
     nest = "[" * 3000 + "]" * 3000
     outline = await workers.outline(f"{chain}; agent('x', {{ nest: {nest} }})")

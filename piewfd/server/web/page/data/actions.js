@@ -1,6 +1,6 @@
 /** The actions that a person can take on a run. Each shows its own error, and resolves to whether it succeeded. */
 
-/** @import { Lane, Methods, Obstacle, Summary } from "../types.d.ts" */
+/** @import { Lane, Methods, Blocker, Summary } from "../types.d.ts" */
 /** @import { Run } from "./run.js" */
 import { dialog, toast } from "../base/controls.js";
 import { addressOf, refresh } from "./polling.js";
@@ -98,7 +98,7 @@ export function steerAgent({ runId }, lane, text) {
 
 /**
  * @param {Summary} run
- * @param {Obstacle} obstacle
+ * @param {Blocker} blocker
  * @param {Pick<Methods["respond"][0], "approved" | "text">} answer
  */
 export function respondTo({ runId }, { name, proposalId }, answer) {

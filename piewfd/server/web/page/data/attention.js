@@ -1,13 +1,13 @@
 /** Labels what a run waits on, and orders the list of runs. The daemon decides which runs need a person. */
 
-/** @import { Glance } from "../types.d.ts" */
+/** @import { RunOverview } from "../types.d.ts" */
 import { appearanceOf } from "../base/icons.js";
 import { hasEnded } from "./source.js";
 
 export const SECTIONS = ["Needs you", "Running", "Ended"];
 
 /** @type {Record<string, string>} */
-const OBSTACLE_LABELS = {
+const BLOCKER_LABELS = {
   checkpoint: "Needs approval",
   ask: "Needs an answer",
   proposal: "Budget needs approval",
@@ -24,31 +24,31 @@ const OBSTACLE_LABELS = {
   no_remote: "Git remote unreachable",
 };
 
-/** @param {string} kind An obstacle's. */
-export function obstacleLabel(kind) {
-  return OBSTACLE_LABELS[kind] ?? "Waiting";
+/** @param {string} kind A blocker's. */
+export function blockerLabel(kind) {
+  return BLOCKER_LABELS[kind] ?? "Waiting";
 }
 
 /**
  * Returns the label of what a run needs a person for, if anything.
- * @param {Glance} glance
+ * @param {RunOverview} overview
  */
 export function needLabel({ need, stalled }) {
   if (need === "stalled") return `${stalled} stalled`;
-  return need && (OBSTACLE_LABELS[need] ?? appearanceOf(need).words);
+  return need && (BLOCKER_LABELS[need] ?? appearanceOf(need).words);
 }
 
 /**
  * Returns the index in `SECTIONS` of the part of the list that a run belongs to.
- * @param {Glance} glance
+ * @param {RunOverview} overview
  */
-export function sectionOf(glance) {
-  return glance.legacy || hasEnded(glance.run.state) ? 2 : glance.need ? 0 : 1;
+export function sectionOf(overview) {
+  return overview.legacy || hasEnded(overview.run.state) ? 2 : overview.need ? 0 : 1;
 }
 
 /**
- * @param {Glance} a
- * @param {Glance} b
+ * @param {RunOverview} a
+ * @param {RunOverview} b
  */
 export function byAttention(a, b) {
   return sectionOf(a) - sectionOf(b) || b.run.createdAt - a.run.createdAt;

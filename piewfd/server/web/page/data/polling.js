@@ -66,9 +66,9 @@ async function repeat(fetchOnce, pause) {
 }
 
 async function fetchRuns() {
-  const glances = (await call("trajectory.runs", { limit: app.listLimit })).sort(byAttention);
-  update({ glances, connection: "live" });
-  if (!app.runId && glances[0]) location.replace(addressOf(glances[0].run.runId));
+  const overviews = (await call("trajectory.runs", { limit: app.listLimit })).sort(byAttention);
+  update({ overviews, connection: "live" });
+  if (!app.runId && overviews[0]) location.replace(addressOf(overviews[0].run.runId));
 }
 
 async function fetchTimeline() {

@@ -1,6 +1,6 @@
 /** The state that all panes are drawn from. */
 
-/** @import { Glance } from "../types.d.ts" */
+/** @import { RunOverview } from "../types.d.ts" */
 /** @import { Run } from "./run.js" */
 /** @import { RpcError } from "./source.js" */
 
@@ -29,7 +29,7 @@ export function initialRunView() {
 
 export const app = {
   connection: /** @type {"connecting" | "live" | "lost" | "locked"} */ ("connecting"),
-  glances: /** @type {Glance[]} */ ([]),
+  overviews: /** @type {RunOverview[]} */ ([]),
   /** How many ended runs are listed. */
   listLimit: 50,
   runFilter: "",

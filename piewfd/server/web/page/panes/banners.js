@@ -1,14 +1,14 @@
 /** Draws the banners above the timeline: why the run failed, and what it waits on, with controls to clear that. */
 
 /** @import { Child } from "../base/dom.js" */
-/** @import { Obstacle, Summary, Timeline, Usage } from "../types.d.ts" */
+/** @import { Blocker, Summary, Timeline, Usage } from "../types.d.ts" */
 import { button, textForm } from "../base/controls.js";
 import { byId, h, patch } from "../base/dom.js";
 import { count } from "../base/formats.mjs";
 import { mark } from "../base/icons.js";
 import { DIMENSIONS, plain } from "../base/text.js";
 import { respondTo, resumeRun } from "../data/actions.js";
-import { obstacleLabel } from "../data/attention.js";
+import { blockerLabel } from "../data/attention.js";
 import { REPORT } from "../data/source.js";
 import { app } from "../data/state.js";
 
@@ -25,7 +25,7 @@ export function drawBanners() {
     error &&
       card("error", "failed", `${error.code}${error.line ? `, at line ${error.line}` : ""}`, plain(error.message)),
     nulls && card("nulls", "stalled", "Not all of it worked", nulls.message),
-    waitingOn.slice(0, MOST_BANNERS).map((obstacle) => obstacleCard(run, obstacle)),
+    waitingOn.slice(0, MOST_BANNERS).map((blocker) => blockerCard(run, blocker)),
     waitingOn.length > MOST_BANNERS &&
       h("p.quiet", {}, `${count(waitingOn.length - MOST_BANNERS, "more question")} will follow.`),
   );
@@ -50,19 +50,19 @@ function card(key, state, title, words, controls) {
 
 /**
  * @param {Summary} run
- * @param {Obstacle} obstacle
+ * @param {Blocker} blocker
  */
-function obstacleCard(run, obstacle) {
-  const { kind, name = "", prompt, context, choices = [], message, command, nextStep } = obstacle;
+function blockerCard(run, blocker) {
+  const { kind, name = "", prompt, context, choices = [], message, command, nextStep } = blocker;
   const approveOrReject = [
-    button("Approve", () => respondTo(run, obstacle, { approved: true }), { tone: "primary" }),
-    button("Reject", () => respondTo(run, obstacle, { approved: false })),
+    button("Approve", () => respondTo(run, blocker, { approved: true }), { tone: "primary" }),
+    button("Reject", () => respondTo(run, blocker, { approved: false })),
   ];
   const asked = [plain(prompt ?? ""), ...contextLines(context).map((line) => h("code.context", {}, plain(line)))];
   if (kind === "checkpoint") return card(name, "awaiting_input", name, asked, approveOrReject);
   if (kind === "ask") {
-    const answer = (/** @type {string} */ text) => respondTo(run, obstacle, { text });
-    const isOpen = obstacle.freeform || !choices.length;
+    const answer = (/** @type {string} */ text) => respondTo(run, blocker, { text });
+    const isOpen = blocker.freeform || !choices.length;
     const written = isOpen && textForm(`${run.runId} ask ${name}`, "Your answer", "Answer", answer);
     return card(name, "awaiting_input", name, asked, [
       ...choices.map((each) => button(each, () => answer(each))),
@@ -70,13 +70,13 @@ function obstacleCard(run, obstacle) {
     ]);
   }
   if (kind === "proposal")
-    return card(kind, "awaiting_input", "A new budget", limitsOf(obstacle.proposed ?? {}), approveOrReject);
+    return card(kind, "awaiting_input", "A new budget", limitsOf(blocker.proposed ?? {}), approveOrReject);
   const budget = /** @type {Budget | undefined} */ (nextStep?.params.budget);
   if (budget)
     return card(kind, "budget_exhausted", "The budget is used up", "Nothing is lost.", [raiseForm(run, budget)]);
-  const title = { pause: "Paused", environment: "Interrupted" }[kind] ?? obstacleLabel(kind);
+  const title = { pause: "Paused", environment: "Interrupted" }[kind] ?? blockerLabel(kind);
   const words = command ? [message.slice(0, -command.length), h("code", {}, command)] : message;
-  return card(`${kind} ${obstacle.provider}`, kind === "pause" ? "paused" : "stalled", title, words);
+  return card(`${kind} ${blocker.provider}`, kind === "pause" ? "paused" : "stalled", title, words);
 }
 
 /**

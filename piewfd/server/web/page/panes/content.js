@@ -84,7 +84,7 @@ function emptyNotice() {
       command("piewfctl ui"),
       " and open the address that it prints.",
     );
-  if (loadError && app.glances.some(({ run, legacy }) => legacy && run.runId === runId)) {
+  if (loadError && app.overviews.some(({ run, legacy }) => legacy && run.runId === runId)) {
     const advice = command(`piewfctl status ${runId.slice(0, 8)}`);
     return notice(
       "This run is read-only",

@@ -16,8 +16,8 @@ import { showKeys, switchTheme } from "./keys.js";
 /** @param {Summary | undefined} about */
 export function drawHeader(about) {
   const { run } = app;
-  const glance = app.glances.find((each) => each.run.runId === about?.runId);
-  const state = about && pill((run?.latest ?? glance)?.displayState ?? about.state);
+  const overview = app.overviews.find((each) => each.run.runId === about?.runId);
+  const state = about && pill((run?.latest ?? overview)?.displayState ?? about.state);
   const title = about && h("div.title", {}, h("h1", { title: about.workflowName }, about.workflowName), state);
   const dimensions = /** @type {(keyof Usage)[]} */ (Object.keys(DIMENSIONS));
   const totals = about && dimensions.map((each) => total(each, about, run?.latest));

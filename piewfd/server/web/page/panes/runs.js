@@ -1,12 +1,12 @@
 /** Draws the sidebar's list of runs and subagents, those that need a person first. */
 
-/** @import { Glance } from "../types.d.ts" */
+/** @import { RunOverview } from "../types.d.ts" */
 import { button, iconButton } from "../base/controls.js";
 import { byId, h, patch } from "../base/dom.js";
 import { dollars, duration, whole } from "../base/formats.mjs";
 import { icon, mark } from "../base/icons.js";
 import { ago, folderName } from "../base/text.js";
-import { needLabel, obstacleLabel, SECTIONS, sectionOf } from "../data/attention.js";
+import { blockerLabel, needLabel, SECTIONS, sectionOf } from "../data/attention.js";
 import { addressOf, refresh } from "../data/polling.js";
 import { app, update } from "../data/state.js";
 
@@ -15,7 +15,7 @@ let revealed = null;
 
 export function listedRuns() {
   const wanted = app.runFilter.toLowerCase();
-  return app.glances.filter(({ run }) =>
+  return app.overviews.filter(({ run }) =>
     `${run.workflowName} ${run.cwd} ${run.runId} ${run.state}`.toLowerCase().includes(wanted),
   );
 }
@@ -30,16 +30,16 @@ export function listenToRuns() {
 
 export function drawRuns() {
   const groups = Map.groupBy(listedRuns(), sectionOf);
-  const hasMore = app.glances.filter((glance) => sectionOf(glance) === 2).length >= app.listLimit;
+  const hasMore = app.overviews.filter((overview) => sectionOf(overview) === 2).length >= app.listLimit;
   const showMore = () => {
     update({ listLimit: app.listLimit * 4 });
     refresh();
   };
   patch(
     byId("runs"),
-    [...groups].flatMap(([rank, glances]) => [
-      h("h2", { "data-key": rank }, SECTIONS[rank], h("span", {}, whole(glances.length))),
-      ...glances.map(runEntry),
+    [...groups].flatMap(([rank, overviews]) => [
+      h("h2", { "data-key": rank }, SECTIONS[rank], h("span", {}, whole(overviews.length))),
+      ...overviews.map(runEntry),
     ]),
     !groups.size && app.runFilter && h("p.quiet", {}, "No run matches."),
     hasMore && button("Show older runs", showMore),
@@ -49,20 +49,20 @@ export function drawRuns() {
   revealed = current;
 }
 
-/** @param {Glance} glance */
-function runEntry(glance) {
-  const { run, phase, running, obstacles = [] } = glance;
-  const isOver = sectionOf(glance) === 2;
-  const need = !isOver && needLabel(glance);
-  const doing = [obstacles[0] && obstacleLabel(obstacles[0]), phase, running && `${running} at work`]
+/** @param {RunOverview} overview */
+function runEntry(overview) {
+  const { run, phase, running, obstacles = [] } = overview;
+  const isOver = sectionOf(overview) === 2;
+  const need = !isOver && needLabel(overview);
+  const doing = [obstacles[0] && blockerLabel(obstacles[0]), phase, running && `${running} at work`]
     .filter(Boolean)
     .join(" · ");
-  const kind = (glance.legacy && "read-only") || (run.subagent && "subagent") || (run.simulated && "dry run");
+  const kind = (overview.legacy && "read-only") || (run.subagent && "subagent") || (run.simulated && "dry run");
   const isCurrent = Boolean(app.runId) && run.runId.startsWith(app.runId);
   return h(
     "a.entry",
     { href: addressOf(run.runId), "data-key": run.runId, "aria-current": isCurrent ? "page" : undefined },
-    mark(glance.displayState),
+    mark(overview.displayState),
     h("span.name", { title: run.workflowName }, run.workflowName),
     h("span.figure", {}, run.usage.costUsd > 0 && dollars(run.usage.costUsd)),
     h(

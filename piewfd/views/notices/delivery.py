@@ -5,23 +5,23 @@ from piewf_protocol.states import ENDED, INACTIVE
 from piewfd.model.state import RunState
 
 
-def outcome_news(run: RunState) -> int | None:
+def outcome_seq(run: RunState) -> int | None:
     """Return the `seq` of the run's outcome. An interruption is no outcome, since the session resumes such a run."""
     return run.moved_seq if run.state in ENDED or run.state == "budget_exhausted" else None
 
 
-def unheard(run: RunState) -> list[int]:
+def unacknowledged(run: RunState) -> list[int]:
     """List the `seq` of the outcome, or of each open question, that the session has not acknowledged."""
     if run.created.session_id is None:
         return []
-    outcome = outcome_news(run)
+    outcome = outcome_seq(run)
     due = [outcome] if outcome else [question.seq for question in run.questions.values()]
     return [seq for seq in due if seq not in run.acknowledged]
 
 
 def is_unmentioned(run: RunState) -> bool:
     """Tell whether the run has ended without any session being told."""
-    return run.state in ENDED and bool(unheard(run)) and run.moved_seq not in run.mentioned
+    return run.state in ENDED and bool(unacknowledged(run)) and run.moved_seq not in run.mentioned
 
 
 def delivery(run: RunState, *, attended: bool) -> Delivery | None:
@@ -29,6 +29,6 @@ def delivery(run: RunState, *, attended: bool) -> Delivery | None:
     if run.created.session_id is None:
         return None
     mode = run.config.launch_mode
-    if outcome_news(run) in run.acknowledged:
+    if outcome_seq(run) in run.acknowledged:
         return Delivery(mode, "delivered")
     return Delivery(mode, "attached" if attended and mode == "foreground" and run.state not in INACTIVE else "pending")

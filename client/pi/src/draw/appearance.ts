@@ -10,14 +10,14 @@ import { joined, type Paint } from "./text.ts";
 export type DisplayState = NonNullable<Node["displayState"]> | Tree["displayState"];
 
 /** The theme and the moment to draw with. Spinners turn only if `live` is set. */
-export interface Look {
+export interface DrawOptions {
   paint: Paint;
   now: number;
   live: boolean;
 }
 
-/** Returns the look of a live display. While there is no daemon, its clocks and spinners stand still. */
-export function liveLook({ lostAt }: Session, paint: Paint): Look {
+/** Returns the options for a live display. While there is no daemon, its clocks and spinners stand still. */
+export function liveDrawOptions({ lostAt }: Session, paint: Paint): DrawOptions {
   return { paint, now: lostAt ?? Date.now(), live: lostAt === undefined };
 }
 
@@ -58,7 +58,7 @@ export function isMoving(tree: Tree): boolean {
 }
 
 /** Draws a state's glyph, or the spinner. */
-export function mark(state: DisplayState, look: Look): string {
+export function mark(state: DisplayState, look: DrawOptions): string {
   const { colour, glyph } = STATES[state];
   const spinner = look.live ? SPINNER.charAt(Math.floor(look.now / FRAME_MS) % SPINNER.length) : "●";
   return look.paint.fg(colour, glyph ?? spinner);

@@ -10,50 +10,50 @@ from piewf_protocol.commands import option
 from piewf_protocol.errors import NextStep
 from piewf_protocol.events import QuestionAsked, RemoteBlocked
 from piewf_protocol.governor import Delay
-from piewf_protocol.results import Obstacle
+from piewf_protocol.results import Blocker
 from piewf_protocol.states import NEEDS_PERSON, RunStatus
 from piewf_protocol.tree import RunDisplayState
 from piewf_protocol.usage import used
 from piewfd.model.state import RunState
 from piewfd.system.clock import local_time
-from piewfd.views.next_step import step
+from piewfd.views.advice import step
 
 _NEEDS_ACTION = {"checkpoint", "ask", "proposal", "login", "quota", "daily_cost_usd", "storage"}
 _NEEDS_RESUME = {"pause", "budget", "environment"}
 
 
-def obstacles(run: RunState) -> Iterator[Obstacle]:
+def blockers(run: RunState) -> Iterator[Blocker]:
     """Yield everything that the run's log says it waits on."""
     if proposal := run.budget.proposal:
         command = f"piewfctl respond {run.short_id} --proposal {proposal.proposal_id} --approve"
         message = f"A budget of {_as_json(proposal.budget)} awaits approval: {command}"
-        yield Obstacle("proposal", message, proposal_id=proposal.proposal_id, proposed=proposal.budget, command=command)
+        yield Blocker("proposal", message, proposal_id=proposal.proposal_id, proposed=proposal.budget, command=command)
     elif run.state == "budget_exhausted":
-        yield _resume_obstacle("budget", _exhaustion_message(run), run)
+        yield _resume_blocker("budget", _exhaustion_message(run), run)
     if run.state == "interrupted":
-        yield _resume_obstacle("environment", f"The run was interrupted: {run.reason}. To go on", run)
+        yield _resume_blocker("environment", f"The run was interrupted: {run.reason}. To go on", run)
     if run.state == "paused":
-        yield _resume_obstacle("pause", "The run is paused. To go on", run)
+        yield _resume_blocker("pause", "The run is paused. To go on", run)
     for question in run.questions.values():
-        yield question_obstacle(run, question)
+        yield question_blocker(run, question)
     for delay in run.delays:
-        yield _delay_obstacle(run, delay)
+        yield _delay_blocker(run, delay)
     distinct = {(each.cause, each.message): each for each in run.remote_blocks.values()}
-    yield from (_remote_obstacle(run, each) for each in distinct.values())
+    yield from (_remote_blocker(run, each) for each in distinct.values())
     held = [agent for path in run.running if (agent := run.operations[path]).attached == "held"]
     for number in sorted(agent.number for agent in held):
-        yield Obstacle("hold", f"A person holds agent {number} in a terminal. It goes on when they quit that Pi.")
+        yield Blocker("hold", f"A person holds agent {number} in a terminal. It goes on when they quit that Pi.")
 
 
-def resuming(run: RunState) -> NextStep:
+def resume_step(run: RunState) -> NextStep:
     """Build the `resume` step. It raises each exhausted limit to twice what has been spent."""
     doubled: Budget = {name: {"hard": 2 * amount or 1} for name, amount in _exhausted_usage(run).items()}
     return step("resume", run, f"--budget '{_as_json(doubled)}'", budget=doubled) if doubled else step("resume", run)
 
 
-def _resume_obstacle(kind: str, words: str, run: RunState) -> Obstacle:
-    resume = resuming(run)
-    return Obstacle(kind, f"{words}: {resume.command}", next_step=resume, command=resume.command)
+def _resume_blocker(kind: str, words: str, run: RunState) -> Blocker:
+    resume = resume_step(run)
+    return Blocker(kind, f"{words}: {resume.command}", next_step=resume, command=resume.command)
 
 
 def _exhausted_usage(run: RunState) -> dict[Dimension, int | float]:
@@ -69,7 +69,7 @@ def _exhaustion_message(run: RunState) -> str:
     return f"The budget is used up ({facts}). Nothing is lost; to go on"
 
 
-def _delay_obstacle(run: RunState, delay: Delay) -> Obstacle:
+def _delay_blocker(run: RunState, delay: Delay) -> Blocker:
     words, resume = delay.message, step("resume", run) if delay.kind in ("login", "quota") else None
     if delay.until:
         words += f" The run waits until {local_time(delay.until)}" + ("." if delay.resets else ", and tries again.")
@@ -79,10 +79,10 @@ def _delay_obstacle(run: RunState, delay: Delay) -> Obstacle:
         remedy = "Log in with /login in Pi, or export a new key; then" if delay.kind == "login" else "To try now"
         words += f" {remedy}: {resume.command}"
     command = resume.command if resume else None
-    return Obstacle(delay.kind, words, next_step=resume, provider=delay.provider, until=delay.until, command=command)
+    return Blocker(delay.kind, words, next_step=resume, provider=delay.provider, until=delay.until, command=command)
 
 
-def _remote_obstacle(run: RunState, blocked: RemoteBlocked) -> Obstacle:
+def _remote_blocker(run: RunState, blocked: RemoteBlocked) -> Blocker:
     """Derive the command from the dispatch, since the event has only prose.
 
     The message names another server if the settings have changed since the dispatch. There is then no command.
@@ -90,17 +90,17 @@ def _remote_obstacle(run: RunState, blocked: RemoteBlocked) -> Obstacle:
     if blocked.cause == "no_worker" and (remote := run.operations[blocked.path].remote):
         flags = option("--address", remote.dispatch.address), option("--queue", remote.dispatch.queue)
         if blocked.message.endswith(command := f"piewfctl worker {' '.join(flags)}"):
-            return Obstacle(blocked.cause, blocked.message, command=command)
-    return Obstacle(str(blocked.cause), blocked.message)
+            return Blocker(blocked.cause, blocked.message, command=command)
+    return Blocker(str(blocked.cause), blocked.message)
 
 
-def question_obstacle(run: RunState, question: QuestionAsked) -> Obstacle:
+def question_blocker(run: RunState, question: QuestionAsked) -> Blocker:
     """Describe an open checkpoint or question, with the command that answers it."""
     kind = run.operations[question.path].request.kind
     answer = "--approve (or --reject)" if kind == "checkpoint" else "--text TEXT"
     command = f"piewfctl respond {run.short_id} {option('--name', question.name)} {answer}"
     message = f"{question.name!r} waits for an answer: {command}"
-    asked = Obstacle(kind, message, question.name, question.prompt, question.context, question.choices)
+    asked = Blocker(kind, message, question.name, question.prompt, question.context, question.choices)
     return replace(asked, shorthands=question.shorthands, freeform=question.freeform, command=command)
 
 
@@ -108,24 +108,24 @@ def _as_json(budget: Budget) -> str:
     return json.dumps(budget, separators=(",", ":"))
 
 
-def storage_obstacle(cause: str | None) -> Obstacle:
+def storage_blocker(cause: str | None) -> Blocker:
     """Describe a log that cannot be written, which the log itself cannot record."""
-    return Obstacle("storage", f"The run's log cannot be written: {cause}. It goes on by itself once it can be.")
+    return Blocker("storage", f"The run's log cannot be written: {cause}. It goes on by itself once it can be.")
 
 
-def needs_person(obstacle: Obstacle) -> bool:
-    """Tell whether an obstacle never clears by itself, or not for hours."""
-    return obstacle.kind in _NEEDS_ACTION or obstacle.kind in _NEEDS_RESUME
+def needs_person(blocker: Blocker) -> bool:
+    """Tell whether a blocker never clears by itself, or not for hours."""
+    return blocker.kind in _NEEDS_ACTION or blocker.kind in _NEEDS_RESUME
 
 
-def need_of(state: RunStatus, obstacle_kinds: Iterable[str], stalled: int) -> str | None:
+def need_of(state: RunStatus, blocker_kinds: Iterable[str], stalled: int) -> str | None:
     """Name the most specific thing that a run needs a person for, or return None."""
-    if kind := next((each for each in obstacle_kinds if each in _NEEDS_ACTION), None):
+    if kind := next((each for each in blocker_kinds if each in _NEEDS_ACTION), None):
         return kind
     return state if state in NEEDS_PERSON else "stalled" if stalled else None
 
 
-def run_display_state(run: RunState, waiting_on: list[Obstacle], now: int) -> RunDisplayState:
+def run_display_state(run: RunState, waiting_on: list[Blocker], now: int) -> RunDisplayState:
     """Decide the state that every client shows a run in."""
     if run.state != "running":
         return run.state

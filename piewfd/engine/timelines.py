@@ -19,7 +19,7 @@ _CAPACITY = 8
 _Entry = tuple[Reader, TimelineBuilder]
 
 
-class Charts:
+class TimelineCache:
     """The timeline builders of the runs that were viewed last."""
 
     def __init__(self, supervisor: Supervisor) -> None:

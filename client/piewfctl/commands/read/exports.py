@@ -1,0 +1,124 @@
+"""The commands that write out part of a run: `diff`, `dump`, `events`, `graph` and `transcript`."""
+
+import base64
+import os
+import re
+import subprocess
+import sys
+from argparse import Namespace
+from pathlib import Path
+
+from piewf_protocol import graphviz
+from piewf_protocol.errors import Code, WorkflowError
+from piewf_protocol.formats import count
+from piewf_protocol.methods import Draw, Dump, GetArtifact, GetDiff, GetTranscript
+from piewf_protocol.results import WorktreeDiff
+from piewfctl.client import Client
+from piewfctl.parameters import read_json, script_parameters
+from piewfctl.text import print_table, printable, tell
+
+_BINARY = re.compile(r"^GIT binary patch\n(?:(?!diff --git ).*\n)*", re.MULTILINE)
+_STYLES = {"diff ": 1, "--- ": 1, "+++ ": 1, "# ": 1, "@@": 36, "+": 32, "-": 31}
+
+
+def diff(options: Namespace) -> None:
+    """Print a run's changes. A pipe gets the exact bytes, and a terminal only what is safe to show."""
+    with Client() as client:
+        found = client.call(GetDiff(run_id=options.run, node=options.node, stat=options.stat, context=client.context()))
+    for note in found.notes:
+        tell(note)
+    if not found.worktrees:
+        tell("No changes.")
+    for worktree in found.worktrees:
+        heading = f"# {printable(worktree.name)}: {worktree.branch}\n" if len(found.worktrees) > 1 else ""
+        if options.stat:
+            print(heading, end="")
+            _print_counts(worktree)
+        else:
+            patch = heading.encode() + base64.b64decode(worktree.patch_base64 or "")
+            sys.stdout.buffer.write(_for_terminal(patch) if sys.stdout.isatty() else patch)
+
+
+def _print_counts(worktree: WorktreeDiff) -> None:
+    files = worktree.files
+    print_table([(each.path, "binary" if each.binary else f"+{each.added} -{each.removed}") for each in files])
+    added, removed = sum(each.added for each in files), sum(each.removed for each in files)
+    print(f"{count(len(files), 'file')} changed, +{added} -{removed}")
+
+
+def _for_terminal(patch: bytes) -> bytes:
+    text = _BINARY.sub("The file is binary.\n", patch.decode(errors="replace"))
+    lines = (printable(line, keep="\t") for line in text.split("\n"))
+    is_plain = os.environ.get("NO_COLOR") or os.environ.get("TERM") == "dumb"
+    return "\n".join(lines if is_plain else map(_coloured, lines)).encode()
+
+
+def _coloured(line: str) -> str:
+    style = next((style for start, style in _STYLES.items() if line.startswith(start)), None)
+    return f"\x1b[{style}m{line}\x1b[m" if style else line
+
+
+def dump(options: Namespace) -> None:
+    with Client() as client:
+        dumped = client.call(Dump(run_id=options.run, output=str(Path(options.output).absolute()), at=options.at))
+    tell(f"Wrote {dumped.files:,} files to {options.output}, as of event {dumped.seq}.")
+
+
+def events(options: Namespace) -> None:
+    with Client() as client:
+        for line in client.events(options.run, after=options.after, follow=options.follow):
+            sys.stdout.buffer.write(line + b"\n")
+            sys.stdout.buffer.flush()
+
+
+_FORMATS = {"": "svg", ".svg": "svg", ".png": "png", ".pdf": "pdf"}
+
+
+def graph(options: Namespace) -> None:
+    """Draw a graph or a run. Graphviz runs here, not in the daemon, so that it can be interrupted."""
+    subject, file = options.subject, None if options.output in (None, "-") else Path(options.output)
+    kind = _format_of(file) if file else "svg"
+    folders = (Path(), Path(".fabro", "workflows"))
+    is_run = re.fullmatch(r"[0-9a-f][0-9a-f-]{0,35}", subject) and not any((at / subject).exists() for at in folders)
+    with Client() as client:
+        drawing = client.call(
+            Draw(
+                **({"run_id": subject} if is_run else script_parameters(subject)),
+                args=read_json("--input", options.input),
+                context=client.context(trusted=options.approve),
+            )
+        )
+    for found in drawing.diagnostics:
+        tell(f"{found.file or subject}:{found.line or 1}: {found.severity}: {found.message} [{found.rule}]")
+    picture = _run_graphviz(drawing.dot, kind)
+    if file:
+        file.write_bytes(picture)
+    else:
+        sys.stdout.buffer.write(picture)
+
+
+def _format_of(file: Path) -> str:
+    """Choose the format by the file's suffix. Refusing others keeps a picture from overwriting a graph's source."""
+    if kind := _FORMATS.get(file.suffix.lower()):
+        return kind
+    message = f"--output {file} is not a picture's name. Give one that ends in .svg, .png or .pdf."
+    raise WorkflowError(Code.INVALID_METADATA, message)
+
+
+def _run_graphviz(dot: str, kind: str) -> bytes:
+    try:
+        return graphviz.picture_from(subprocess.run(["dot", f"-T{kind}"], input=dot.encode(), capture_output=True))
+    except FileNotFoundError:
+        raise graphviz.not_installed() from None
+
+
+_RUN_ID = re.compile("[0-9a-f-]+")
+
+
+def transcript(options: Namespace) -> None:
+    file = Path(options.subject)
+    is_run = options.agent or (_RUN_ID.fullmatch(options.subject) and not file.is_file())
+    of_agent = GetArtifact(run_id=options.subject, kind="transcript", agent=options.agent)
+    with Client() as client:
+        text = client.call(of_agent if is_run else GetTranscript(file=str(file.absolute()))).text
+    print(printable(text.replace("\r\n", "\n"), keep="\n\t"), end="")

@@ -1,0 +1,180 @@
+"""Handles the `trajectory` methods, which open the web page, answer its polls and export it as a report."""
+
+import base64
+from collections.abc import Awaitable
+from functools import partial
+from pathlib import Path
+
+import anyio
+import msgspec
+from msgspec.structs import replace
+
+from piewf_protocol import graphviz
+from piewf_protocol.errors import Code, WorkflowError
+from piewf_protocol.events import Payload
+from piewf_protocol.locations import Environment
+from piewf_protocol.methods import ClosePage, Export, GetGraphImage, GetOverviews, GetTimeline, List, OpenPage
+from piewf_protocol.results import Diff, Summary, Taken, WorktreeDiff
+from piewf_protocol.timeline import Exported, GraphImage, PageAddress, RunOverview, Timeline
+from piewf_protocol.tree import Artifact, ArtifactKind
+from piewfd.engine.archive.record import StoredRun
+from piewfd.engine.diff import diff_of
+from piewfd.engine.supervisor import Supervisor
+from piewfd.engine.timelines import TimelineCache
+from piewfd.server.handlers.read import artifacts
+from piewfd.server.handlers.read.exports import dot_of
+from piewfd.server.handlers.read.runs import fresh, newest
+from piewfd.server.peer import Peer
+from piewfd.server.web.concealment import Concealer
+from piewfd.server.web.report import Request, Response, write_report
+from piewfd.server.web.switch import PageSwitch
+from piewfd.settings import files
+from piewfd.system.clock import now
+from piewfd.views.diff.patches import files_in, folded, logged_patch
+from piewfd.views.failures.messages import without_tool_output
+from piewfd.views.status.blockers import storage_blocker
+from piewfd.views.status.run import overview, overview_from_summary
+from piewfd.views.timeline.builder import TimelineBuilder
+
+
+async def open_page(switch: PageSwitch, request: OpenPage, peer: Peer, supervisor: Supervisor) -> PageAddress:
+    caller, port = await peer.caller(request.context), request.port
+    route = f"&run={(await supervisor.archive.find(request.run_id)).summary.run_id}" if request.run_id else ""
+    if port is None:
+        read = partial(files.load, caller.cwd, caller.env, trusted=bool(caller.trusted))
+        port = (await anyio.to_thread.run_sync(read)).extension_settings.get("trajectory", {}).get("port")
+    return PageAddress(await switch.open(port, caller.env) + route)
+
+
+async def close_page(
+    switch: PageSwitch, timelines: TimelineCache, request: ClosePage, peer: Peer, supervisor: Supervisor
+) -> Taken:
+    was_open = await switch.close()
+    timelines.clear()
+    return Taken(was_open)
+
+
+async def list_overviews(request: GetOverviews, peer: Peer, supervisor: Supervisor) -> list[RunOverview]:
+    def entry(run: Summary) -> RunOverview:
+        if (live := supervisor.live.get(run.run_id)) is None:
+            return overview_from_summary(run)
+        if trouble := live.record.journal.trouble:
+            return overview_from_summary(run, storage_blocker(trouble))
+        return overview(run, live.record.state, now())
+
+    runs = await newest(List(limit=request.limit, legacy=True), supervisor)
+    return [entry(_redacted(run)) for run in runs]
+
+
+async def get_timeline(timelines: TimelineCache, request: GetTimeline, peer: Peer, supervisor: Supervisor) -> Timeline:
+    run = (await supervisor.archive.find(request.run_id)).summary
+    async with timelines.current(run) as builder:
+        return await timeline_of(builder, run, request.after, supervisor)
+
+
+async def timeline_of(builder: TimelineBuilder, run: Summary, after: int, supervisor: Supervisor) -> Timeline:
+    """Build the timeline, and add what the run's log lacks: a storage failure, and the run's retries."""
+    live = supervisor.live.get(run.run_id)
+    waiting_on = [storage_blocker(live.record.journal.trouble)] if live and live.record.journal.trouble else None
+    timeline = await anyio.to_thread.run_sync(builder.timeline, Path(run.run_directory), now(), after, waiting_on)
+    ancestry, index = builder.state.created.ancestry, supervisor.archive.index
+    first = ancestry.family[0] if ancestry and ancestry.family else run.run_id
+    if not (retries := [entry for entry in await index.needing(first) if entry.retry_of == first]):
+        return timeline
+    family = [await fresh(each.summary, supervisor) for each in await index.starting_with(first, 1) + retries]
+    return replace(timeline, family=sorted(map(_redacted, family), key=lambda each: each.created_at))
+
+
+def _redacted(run: Summary) -> Summary:
+    return replace(run, error=run.error and without_tool_output(run.error))
+
+
+_LAYOUT_SECONDS = 30
+
+
+async def picture(request: GetGraphImage, peer: Peer, supervisor: Supervisor) -> GraphImage:
+    caller = await peer.caller(request.context)
+    return await picture_of(await supervisor.open(request.run_id), caller.env)
+
+
+async def picture_of(run: StoredRun, env: Environment) -> GraphImage:
+    """Draw a run as SVG, with the Graphviz that is on the PATH of `env`."""
+    dot = await dot_of(run)
+    try:
+        with anyio.fail_after(_LAYOUT_SECONDS):
+            command = ["dot", "-Tsvg", "-Gbgcolor=transparent"]
+            done = await anyio.run_process(command, input=dot.encode(), env=env, check=False)
+    except FileNotFoundError:
+        raise graphviz.not_installed() from None
+    except TimeoutError:
+        fault = f"Graphviz took over {_LAYOUT_SECONDS} seconds. This waits for it: piewfctl graph {run.state.short_id}"
+        raise WorkflowError(Code.GRAPHVIZ_FAILED, fault) from None
+    return GraphImage(graphviz.picture_from(done).decode(errors="replace"))
+
+
+class _ArtifactCache:
+    """Reads a run's artifacts, opening each earlier run once, and once each transcript that a handle's turns share."""
+
+    def __init__(self, run: StoredRun, supervisor: Supervisor) -> None:
+        self._run = run
+        self._supervisor = supervisor
+        self._sources: dict[str, StoredRun] = {}
+        self._transcripts: dict[Path, Artifact] = {}
+
+    async def get(self, kind: ArtifactKind, path: str | None) -> Artifact:
+        run = self._run
+        if source := artifacts.source_of(run, kind, path):
+            run = self._sources[source] = self._sources.get(source) or await self._supervisor.open(source)
+        agent = run.state.operations.get(path or "")
+        if not (kind == "transcript" and agent and agent.agent.attempts):
+            return await artifacts.artifact_in(run, kind, path, self._supervisor)
+        if (file := run.directory / agent.agent.attempts[-1].transcript) not in self._transcripts:
+            self._transcripts[file] = await artifacts.artifact_in(run, kind, path, self._supervisor)
+        return self._transcripts[file]
+
+
+async def export(timelines: TimelineCache, request: Export, peer: Peer, supervisor: Supervisor) -> Exported:
+    """Collect every response that the page could ask for, and write them with the page into one file.
+
+    The script and its arguments are left out, since the values of `env` and a tool's arguments may appear in them.
+    """
+    about, output = (await supervisor.archive.find(request.run_id)).summary, Path(request.output)
+    if not output.is_absolute() or output.suffix.lower() not in (".html", ".htm"):
+        raise WorkflowError(Code.INVALID_METADATA, f"{output} is no name for a report. Give one that ends in .html.")
+    if not await anyio.Path(output.parent).is_dir() or await anyio.Path(output).is_dir():
+        raise WorkflowError(Code.INVALID_METADATA, f"Cannot write {output}. Name a file in a folder that exists.")
+    builder = await timelines.build_uncached(about)  # the page may be off, and then nothing would clear the cache
+    timeline = await timeline_of(builder, about, 0, supervisor)
+    caller, run = await peer.caller(request.context), await supervisor.open(about.run_id)
+    texts, live = _ArtifactCache(run, supervisor), supervisor.live.get(about.run_id)
+    concealer = Concealer([caller.env, live.env if live else {}])
+    responses: dict[Request, Response] = {}
+
+    async def collect(key: Request, response: Awaitable[Response]) -> None:
+        try:
+            responses[key] = await response
+        except WorkflowError as error:
+            responses[key] = error.failure
+
+    await collect(("result", None), texts.get("result", None))
+    await collect(("diff", None), diff_of(run, None, caller.env, supervisor, stat=False))
+    if timeline.graph_seq:
+        await collect(("picture", None), picture_of(run, caller.env))
+    for lane in timeline.lanes:
+        await anyio.lowlevel.checkpoint()
+        for kind in lane.artifacts:
+            await collect((kind, lane.id), texts.get(kind, lane.id))
+    for node, commits in builder.commits.patches.items():
+        await collect(("diff", node), _logged_diff(run, commits))
+    size = await anyio.to_thread.run_sync(write_report, output, timeline, responses, concealer)
+    return Exported(about.run_id, str(output), size)
+
+
+async def _logged_diff(run: StoredRun, commits: list[Payload]) -> Diff:
+    """Build a node's diff from the logged patches, since `diff` would read the whole log for each node."""
+    logged = [msgspec.json.decode(await run.journal.unpack(each)) for each in commits]
+    patches = [logged_patch(each) or b"" for each in logged]
+    if not all(patches):
+        raise WorkflowError(Code.RPC_LIMIT_EXCEEDED, "This change is too large for a report. `piewfctl diff` has it.")
+    patch = await anyio.to_thread.run_sync(folded, patches)
+    return Diff([WorktreeDiff("", "", "", "", files_in(patch), base64.b64encode(patch).decode())])

@@ -1,1 +1,0 @@
-"""Handlers for the methods behind Trajectory, the web page."""
