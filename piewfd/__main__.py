@@ -11,7 +11,7 @@ import anyio
 
 from piewf_protocol import __version__
 from piewf_protocol.errors import Code, WorkflowError
-from piewfd.system.imports import lean_imports
+from piewfd.system.imports import fast_imports
 
 _MAX_OPEN_FILES = 16_384  # Each running command holds two descriptors, and the usual soft limit is 1,024.
 
@@ -24,12 +24,12 @@ def main() -> None:
     )
     parser.add_argument("--version", action="version", version=f"piewfd {__version__}")
     parser.parse_args()
-    with lean_imports():
+    with fast_imports():
         from piewfd.server.daemon import run_daemon
         from piewfd.server.instance import sole_instance
         from piewfd.system import logs
-        from piewfd.system.sleep import WakingLoop
-        from piewfd.system.systemd import Notifier, take_listener
+        from piewfd.system.sleep import FreezeAwareLoop
+        from piewfd.system.systemd import SystemdNotifier, take_listener
     logs.configure()
     for number in (signal.SIGHUP, signal.SIGQUIT):
         # Commands would inherit an ignored signal, as under nohup. They do not inherit a handler that does nothing.
@@ -40,7 +40,12 @@ def main() -> None:
     gc.set_threshold(20_000, 10, 20)
     try:
         with sole_instance(os.environ, take_listener(os.environ)) as instance:
-            anyio.run(run_daemon, instance, Notifier.take(os.environ), backend_options={"loop_factory": WakingLoop})
+            anyio.run(
+                run_daemon,
+                instance,
+                SystemdNotifier.take(os.environ),
+                backend_options={"loop_factory": FreezeAwareLoop},
+            )
     except WorkflowError as error:
         sys.exit(str(error))
     except OSError as error:

@@ -18,7 +18,7 @@ from piewf_protocol import PROTOCOL, __version__
 from piewf_protocol.errors import Code, WorkflowError
 from piewf_protocol.framing import frame
 from piewf_protocol.jsonrpc import Incoming
-from piewf_protocol.locations import Environment, passable
+from piewf_protocol.locations import Environment, encodable_variables
 from piewf_protocol.methods import Context, Hello, Method, Result, Subscribe, result_type
 from piewf_protocol.results import EventNotice
 from piewfctl import daemon
@@ -51,7 +51,7 @@ class Client:
 
     def context(self, cwd: Path | None = None, *, trusted: bool | None = None, model: str | None = None) -> Context:
         """Build a request's `context` parameter: the caller's folder, environment, trust decision and model."""
-        cwd, env = cwd or Path.cwd(), passable(self._env)
+        cwd, env = cwd or Path.cwd(), encodable_variables(self._env)
         return Context(cwd=str(cwd), env=env, trusted=trusted, model=model, extensions=self.extensions)
 
     def call(self, request: Method[Result]) -> Result:

@@ -69,7 +69,7 @@ def is_managed(env: Environment) -> bool:
 
 def _connect(env: Environment) -> socket.socket | None:
     """Connect to the socket that the lock file names, which another environment may have chosen, or else to ours."""
-    holder = lock.named_in(locations.lock_file(env))
+    holder = lock.read_holder(locations.lock_file(env))
     for path in [*([holder.socket] if holder else []), str(locations.socket_path(env))]:
         connection = socket.socket(socket.AF_UNIX)
         with suppress(OSError):
@@ -87,7 +87,7 @@ def _await_service(connection: socket.socket, lock_file: Path) -> None:
     poller.register(connection, select.POLLIN)
     earlier = None
     while not poller.poll(_TIMEOUT_SECONDS / 2 * 1000):
-        holder = lock.named_in(lock_file)
+        holder = lock.read_holder(lock_file)
         if not lock.is_held(lock_file) or earlier not in (None, holder):
             raise WorkflowError(Code.DAEMON_UNAVAILABLE, f"systemd cannot start the daemon. See `{JOURNAL}`.")
         earlier = holder
@@ -132,7 +132,7 @@ def _start(env: Environment) -> socket.socket:
 
 
 def _holder(env: Environment) -> lock.Holder | None:
-    return lock.named_in(locations.lock_file(env)) if lock.is_held(locations.lock_file(env)) else None
+    return lock.read_holder(locations.lock_file(env)) if lock.is_held(locations.lock_file(env)) else None
 
 
 def _start_service(env: Environment) -> socket.socket:

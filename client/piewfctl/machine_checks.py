@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Literal
 
 from piewf_protocol import __version__, locations
-from piewf_protocol.doctor import Checkup, Finding, Severity
+from piewf_protocol.doctor import Finding, MachineCheck, Severity
 from piewf_protocol.errors import Code, WorkflowError
 from piewf_protocol.formats import count
 from piewf_protocol.locations import Environment
@@ -38,9 +38,9 @@ class CheckResult:
     finding: Finding | None = None
 
     @property
-    def checkup(self) -> Checkup:
+    def checkup(self) -> MachineCheck:
         """The result as a row of the doctor's report."""
-        return Checkup(self.name, self.finding.severity if self.finding else "ok", self.detail)
+        return MachineCheck(self.name, self.finding.severity if self.finding else "ok", self.detail)
 
 
 class _VersionError(Exception):

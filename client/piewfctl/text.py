@@ -9,10 +9,10 @@ from contextlib import suppress
 
 import msgspec
 
+from piewf_protocol.budget import Usage, used
 from piewf_protocol.formats import count, dollars, duration, gauge, strip_escapes
 from piewf_protocol.results import Advice, DryRun, Status
 from piewf_protocol.tree import Tree
-from piewf_protocol.usage import Usage, used
 
 _NARROWEST = 12
 

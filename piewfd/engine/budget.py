@@ -4,9 +4,8 @@ import math
 from typing import get_args
 
 from piewf_protocol.base import Json
-from piewf_protocol.budget import Budget, Dimension, Threshold
+from piewf_protocol.budget import Budget, Dimension, Threshold, Usage, used
 from piewf_protocol.errors import Code, WorkflowError
-from piewf_protocol.usage import Usage, used
 
 DIMENSIONS: tuple[Dimension, ...] = get_args(Dimension)
 

@@ -20,7 +20,7 @@ from piewfd.operations.remote.refs import AttemptRefs, complaint
 from piewfd.sandbox.confinement import SandboxPolicy
 from piewfd.store.index import Entry
 from piewfd.system.clock import now
-from piewfd.workspaces import losses, removal
+from piewfd.workspaces import deletion
 from piewfd.workspaces.git import Git
 from piewfd.workspaces.origin import Origin
 from piewfd.workspaces.workspace import repository_of
@@ -102,12 +102,12 @@ class Deleter:
         services, force = self._supervisor.services, f"piewfctl delete {state.short_id} --force"
         confinement = SandboxPolicy.of(state.created, self._env, services.daemon_paths)
         try:
-            origin = await Origin.locate(git, services.git_locks, is_confined=confinement.is_on)
-            work = await losses.unmerged_work(origin, state.run_id, worktrees)
+            origin = await Origin.locate(git, services.git_locks, is_sandboxed=confinement.is_on)
+            work = await deletion.unmerged_work(origin, state.run_id, worktrees)
             for worktree in worktrees:
-                confined = git.within(await confinement.of_git(worktree.root, origin.common))
-                work += await losses.unrecorded_work(repository_of(worktree, origin, confined), state.created.at)
-            work += await losses.files_beside(worktrees)
+                confined = git.in_sandbox(await confinement.of_git(worktree.root, origin.common))
+                work += await deletion.unrecorded_work(repository_of(worktree, origin, confined), state.created.at)
+            work += await deletion.stray_files(worktrees)
         except (WorkflowError, OSError) as error:
             cause = error.failure.message if isinstance(error, WorkflowError) else str(error)
             raise WorkflowError(
@@ -134,7 +134,7 @@ class Deleter:
                     raise WorkflowError(error.code, message) from None
 
     async def _refuse_if_needed(self, run: Summary) -> None:
-        dependents = [entry.summary.run_id for entry in await self._archive.index.needing(run.run_id)]
+        dependents = [entry.summary.run_id for entry in await self._archive.index.dependents_of(run.run_id)]
         if remaining := [run_id[:8] for run_id in dependents if run_id not in self._deleted]:
             raise WorkflowError(
                 Code.INVALID_STATE,
@@ -146,7 +146,7 @@ class Deleter:
             await end_processes_of(run.run_id, kept_too=True)
             with suppress(WorkflowError):  # the repository may be gone
                 origin = await Origin.locate(git, self._supervisor.services.git_locks)
-                await removal.remove_refs(origin, run.run_id, worktrees)
+                await deletion.remove_refs(origin, run.run_id, worktrees)
             await self._archive.remove(run)
             self._supervisor.announce(run.session_id, Change(run.run_id, Path(run.run_directory), 0, deleted=True))
             log.info("run deleted", run=run.run_id)

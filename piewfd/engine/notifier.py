@@ -39,7 +39,7 @@ class Notifier:
             self._tasks.start_soon(self._notify, run, notices, env or os.environ, run.state.state in INACTIVE)
 
     async def _notify(self, run: StoredRun, notices: NotifyTracker, env: Mapping[str, str], was_inactive: bool) -> None:
-        await run.journal.durable_or_stuck()  # by then, a question with an automatic answer is gone
+        await run.journal.try_durable()  # by then, a question with an automatic answer is gone
         if run.state.state in INACTIVE and not was_inactive:  # it is reviewed again once its files are written
             return
         if (facts := notices.fresh(run.state, run.directory)) is None:

@@ -4,12 +4,11 @@ import uuid
 from dataclasses import replace
 
 from piewf_protocol import events
-from piewf_protocol.budget import Budget
+from piewf_protocol.budget import Budget, used
 from piewf_protocol.errors import Code, WorkflowError
 from piewf_protocol.events import Event
 from piewf_protocol.methods import Resume, Start
 from piewf_protocol.states import INACTIVE
-from piewf_protocol.usage import used
 from piewfd.engine import budget
 from piewfd.engine.archive.record import StoredRun
 from piewfd.engine.launch.caller import Caller

@@ -13,7 +13,7 @@ from piewfd.operations.remote.cluster import Cluster
 from piewfd.operations.sessions import Sessions
 from piewfd.sandbox.confinement import DaemonPaths
 from piewfd.store.ledger import Ledger
-from piewfd.system.locks import Locks
+from piewfd.system.concurrency import Locks
 
 
 class Services:

@@ -30,7 +30,7 @@ from piewfd.operations.run_context import RunContext
 from piewfd.operations.worktree.worktrees import Worktrees
 from piewfd.store.environments import Environments
 from piewfd.store.index import Entry
-from piewfd.system.locks import Locks
+from piewfd.system.concurrency import Locks
 from piewfd.views.notices.notify import NotifyTracker
 
 log = structlog.get_logger()
@@ -84,7 +84,7 @@ class Supervisor:
     async def recover(self, *, power_cut: bool = False) -> None:
         """Recover every run that an earlier daemon left active."""
         active = await self.archive.index.active()
-        await self._environments.forget_all_but({entry.summary.run_id for entry in active})
+        await self._environments.delete_except({entry.summary.run_id for entry in active})
         self.to_rewind = {entry.summary.run_id for entry in active if power_cut}
         if active:
             await self.services.harness.end_leftovers()
@@ -101,7 +101,7 @@ class Supervisor:
     async def keep_environments(self) -> None:
         """Store the live runs' environments again, after their folder was removed."""
         for run_id, run in list(self.live.items()):
-            await self._environments.keep(run_id, run.env)
+            await self._environments.save(run_id, run.env)
 
     async def open(self, prefix: str) -> StoredRun:
         """Return a run by a prefix of its ID, for reading. A live run's state goes on changing."""
@@ -135,10 +135,10 @@ class Supervisor:
         for event in additions:
             record.journal.append(event)
         if is_live:
-            return await record.journal.acknowledge()
+            return await record.journal.require_durable()
         async with record.journal.writing():
-            await record.journal.durable_or_stuck()
-        await record.journal.acknowledge()
+            await record.journal.try_durable()
+        await record.journal.require_durable()
         await self._archive(record)
         if any(isinstance(event, events.RunMoved | events.BudgetProposed) for event in additions):
             self.services.notifier.review(record, NotifyTracker(state))
@@ -163,11 +163,11 @@ class Supervisor:
         if (created.config.choices.on or draft.context.names_queues) and not created.dry_run:
             await self.services.cluster.require(created, catalog.env, problem)
         async with self.locks.on(created.run_id):
-            await self._environments.keep(created.run_id, catalog.env)
+            await self._environments.save(created.run_id, catalog.env)
             try:
                 record = await self.archive.create(created, draft.blobs)
             except OSError:
-                await self._environments.forget(created.run_id)
+                await self._environments.delete(created.run_id)
                 raise
             warnings = [events.RunWarned(message=warning) for warning in draft.context.warnings]
             await self._start(record, catalog, [*warnings, events.RunMoved(state="running")])
@@ -177,18 +177,18 @@ class Supervisor:
     async def wake(self, record: StoredRun, catalog: Catalog, first_events: list[Event]) -> None:
         """Resume a run that the caller holds, in a new environment."""
         run_id = record.state.run_id
-        await self._environments.keep(run_id, catalog.env)
+        await self._environments.save(run_id, catalog.env)
         if record.state.state not in INACTIVE:
             _log_start(self.live[run_id], first_events, catalog)
-            return await record.journal.acknowledge()
+            return await record.journal.require_durable()
         await self.rest(record)
         if record.state.state in ENDED:  # it was in its last step
-            await self._environments.forget(run_id)
+            await self._environments.delete(run_id)
         else:
-            await self._environments.keep(run_id, catalog.env)  # becoming inactive may have removed it
+            await self._environments.save(run_id, catalog.env)  # becoming inactive may have removed it
             await self.archive.update_index(record, active=True)
             await self._start(record, catalog, first_events)
-        return await record.journal.acknowledge()
+        return await record.journal.require_durable()
 
     async def stop(self, record: StoredRun) -> None:
         """End a run that the caller holds, unless it has ended or completes first."""
@@ -242,7 +242,7 @@ class Supervisor:
         state = record.state
         self.services.governor.daily_spend.note(state)
         await self.services.governor.daily_spend.save(state)
-        env = await self._environments.recall(state.run_id)
+        env = await self._environments.load(state.run_id)
         if env is None and not state.stopping:
             await end_unfinished_processes(state)
             if state.conclusion:  # a retro is no reason to hold back a result
@@ -289,7 +289,7 @@ class Supervisor:
 
     async def _archive(self, record: StoredRun) -> None:
         with suppress(OSError):
-            await self._environments.forget(record.state.run_id)
+            await self._environments.delete(record.state.run_id)
         await self.archive.save_views(record)
 
 

@@ -11,7 +11,7 @@ from piewfd.engine.archive.record import read_creation, read_on
 from piewfd.engine.supervisor import Supervisor
 from piewfd.store.layout import LOG
 from piewfd.store.logfile import Reader
-from piewfd.system.locks import Locks
+from piewfd.system.concurrency import Locks
 from piewfd.views.timeline.builder import TimelineBuilder
 
 _CAPACITY = 8

@@ -49,7 +49,7 @@ def agent_options(options: dict[str, Json]) -> AgentOptions:
     if "schema" in options:
         options = {"outputSchema": options["schema"], **options}
     parsed = read_options("agent", options, AgentOptions)
-    for error in filter(None, map(selectors.fault_in, [*parsed.tools, *parsed.skills, *parsed.extensions])):
+    for error in filter(None, map(selectors.validate_selector, [*parsed.tools, *parsed.skills, *parsed.extensions])):
         raise misuse("agent", error)
     for name in parsed.exclude_tools:
         if name == RESULT_TOOL:

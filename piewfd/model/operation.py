@@ -6,13 +6,12 @@ from typing import get_args
 from msgspec import Struct
 
 from piewf_protocol import events
-from piewf_protocol.budget import BudgetSnapshot
+from piewf_protocol.budget import Accounting, BudgetSnapshot, Usage
 from piewf_protocol.errors import Failure
 from piewf_protocol.events import CallPolicy, OperationEffects, Payload
 from piewf_protocol.scope import INTERNAL_KINDS, OperationKind, setup_title, worktree_of
-from piewf_protocol.states import OPERATION_MOVES, OperationStatus
+from piewf_protocol.states import OPERATION_TRANSITIONS, OperationStatus
 from piewf_protocol.terminal import Attachment
-from piewf_protocol.usage import Accounting, Usage
 from piewfd.model.progress import (
     AgentProgress,
     CommandProgress,
@@ -300,7 +299,7 @@ class Operation(Struct):
 
     def move(self, state: OperationStatus) -> None:
         """Change its status. Raises ValueError for a change that is not allowed."""
-        if state != self.state and state not in OPERATION_MOVES[self.state]:
+        if state != self.state and state not in OPERATION_TRANSITIONS[self.state]:
             raise ValueError(f"{self.path} cannot go from {self.state} to {state}")
         self.state = state
         if isinstance(self.progress, AgentProgress):

@@ -3,11 +3,11 @@
 from msgspec import Struct
 
 from piewf_protocol import events
+from piewf_protocol.budget import Accounting
 from piewf_protocol.errors import Failure
 from piewf_protocol.events import Payload
 from piewf_protocol.terminal import Attachment
 from piewf_protocol.transport import LOCAL, SessionReference
-from piewf_protocol.usage import Accounting
 
 READ_ONLY_TOOLS = frozenset({"read", "grep", "find", "ls"})
 

@@ -13,13 +13,12 @@ from msgspec.structs import replace
 
 from piewf_protocol import events
 from piewf_protocol.agents import RESULT_TOOL
-from piewf_protocol.budget import Budget, BudgetSnapshot, Dimension
+from piewf_protocol.budget import Accounting, Budget, BudgetSnapshot, Dimension, Usage
 from piewf_protocol.errors import Failure
 from piewf_protocol.events import Base, Event, Payload, Rollback, RunConfig, Worktree
 from piewf_protocol.governor import Delay, Spending
 from piewf_protocol.scope import Place, Scope, branches_of
-from piewf_protocol.states import ENDED, RESUMABLE, RUN_MOVES, OperationStatus, RunStatus
-from piewf_protocol.usage import Accounting, Usage
+from piewf_protocol.states import ENDED, RESUMABLE, RUN_TRANSITIONS, OperationStatus, RunStatus
 from piewfd.model.operation import Operation, OutcomeEvent
 from piewfd.model.progress import AgentProgress, FunctionProgress, Progress, QuestionProgress
 from piewfd.system.clock import day_of
@@ -315,7 +314,7 @@ class RunState(msgspec.Struct):
                 self.phases.setdefault(event.name, event.seq)
 
     def _move(self, state: RunStatus, reason: str | None = None) -> None:
-        if state not in RUN_MOVES[self.state]:
+        if state not in RUN_TRANSITIONS[self.state]:
             raise ValueError(f"a run cannot go from {self.state} to {state}")
         self.state, self.reason = state, reason
         if state == "interrupted":

@@ -17,7 +17,7 @@ from rstr.xeger import Xeger
 
 from piewf_protocol.base import Json
 from piewf_protocol.errors import Code, WorkflowError
-from piewfd.settings.schema import objection
+from piewfd.settings.schema import validation_error
 
 Schema = dict[str, Json]
 T = TypeVar("T")
@@ -50,7 +50,7 @@ def sample(schema: Schema) -> Json:
     for attempt in range(_TRIES):
         with suppress(_DeadEnd, LookupError, ValueError, OverflowError, re.error):
             value = _Generator(schema, attempt).generate(schema, "answer", 0, 0)
-            if (fault := objection(schema, value)) is None:
+            if (fault := validation_error(schema, value)) is None:
                 return value
     raise WorkflowError(
         Code.RESULT_INVALID,

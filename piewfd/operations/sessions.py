@@ -8,7 +8,7 @@ import anyio
 from piewf_protocol.methods import AnswerTool
 from piewf_protocol.session import CallTool, CancelTool, Notice
 from piewfd.model.state import RunState
-from piewfd.system.condition import Condition
+from piewfd.system.concurrency import Condition
 
 Line = Callable[[Notice], None]
 """A connection, as the function that queues a notification for it."""

@@ -61,7 +61,7 @@ class SandboxPolicy:
         """Raise unless the run's sandbox, if it has one, can be created on this machine."""
         if (bwrap := await self.of_reading()) is None:
             return
-        (command, env), output = bwrap.around(["/bin/sh", "-c", ":"], "/", self.env), Output()
+        (command, env), output = bwrap.wrap(["/bin/sh", "-c", ":"], "/", self.env), Output()
         try:
             if await capture(command, output, cwd="/", env=env, limit=_ERROR_BYTES) == 0:
                 return
@@ -83,33 +83,33 @@ class SandboxPolicy:
 
         def build() -> BwrapConfig:
             root, pi = self.workspace(worktree), Path(worktree.cwd if worktree else self.launch_folder, ".pi")
-            bwrap = self._in_worktree(root) if worktree else self._base().granting("write", root)
+            bwrap = self._in_worktree(root) if worktree else self._base().with_access("write", root)
             if self.has_agents and not os.path.lexists(pi):
                 pi.mkdir(exist_ok=True)  # only what exists can be made read-only
             read_only = _existing(pi, locations.pi_agent_folder(self.env), *self._search_path())
             read_only += [] if worktree else _existing(root / ".git")
-            return self._hide_daemon(bwrap.guarding("read", *(each for each in read_only if each != root)))
+            return self._hide_daemon(bwrap.without_write("read", *(each for each in read_only if each != root)))
 
         return await self._build(build)
 
     async def of_git(self, root: str, *readable: Path) -> BwrapConfig | None:
         """Return the sandbox for the daemon's git in a worktree, and for copying its dependencies."""
         return await self._build(
-            lambda: self._hide_daemon(self._in_worktree(real_path(root)).granting("read", *readable))
+            lambda: self._hide_daemon(self._in_worktree(real_path(root)).with_access("read", *readable))
         )
 
     async def of_snapshot(self, repository: Path, folder: Path) -> BwrapConfig | None:
         """Return the sandbox for the daemon's git in the launch folder, which writes its objects to `folder`."""
 
         def build() -> BwrapConfig:
-            bwrap = self._hide_daemon(self._base().granting("read", real_path(repository)))
-            return bwrap.granting("write", real_path(folder), *_existing(repository / "lfs"))
+            bwrap = self._hide_daemon(self._base().with_access("read", real_path(repository)))
+            return bwrap.with_access("write", real_path(folder), *_existing(repository / "lfs"))
 
         return await self._build(build)
 
     async def of_reading(self, *more: str) -> BwrapConfig | None:
         """Return a read-only sandbox, in which the `more` paths are visible too."""
-        return await self._build(lambda: self._hide_daemon(self._base().granting("read", *map(real_path, more))))
+        return await self._build(lambda: self._hide_daemon(self._base().with_access("read", *map(real_path, more))))
 
     async def _build(self, build: Callable[[], BwrapConfig]) -> BwrapConfig | None:
         if not self.is_on:
@@ -128,28 +128,28 @@ class SandboxPolicy:
         needed = _existing(home, self.daemon_paths.store, self.checkout, self.launch_folder, "/etc/resolv.conf")
         for path in [*needed, *self._search_path()]:
             if bwrap.access_to(path) == "scratch" and path not in private:
-                bwrap = bwrap.granting("read", path)
+                bwrap = bwrap.with_access("read", path)
         return bwrap
 
     def _hide_daemon(self, bwrap: BwrapConfig) -> BwrapConfig:
         """Protect the store and hide the sockets, since whoever reaches the daemon can start an unconfined command."""
-        bwrap = bwrap.guarding("read", real_path(self.daemon_paths.store))
+        bwrap = bwrap.without_write("read", real_path(self.daemon_paths.store))
         for path in _existing(self.daemon_paths.runtime.parent, self.daemon_paths.socket):
             if bwrap.access_to(path) != "scratch":
-                bwrap = bwrap.guarding("read", path).granting("scratch" if path.is_dir() else "blank", path)
+                bwrap = bwrap.without_write("read", path).with_access("scratch" if path.is_dir() else "blank", path)
         return bwrap
 
     def _in_worktree(self, root: Path) -> BwrapConfig:
         """Make the worktree writable, except the files in `.git` that could make a person's git run a command."""
         sidecar, git_dir = Sidecar.of(root), root / ".git"
-        bwrap = self._base().granting("read", *_existing(sidecar.origin))
-        bwrap = bwrap.granting("write", root, sidecar.python, sidecar.pycache)
+        bwrap = self._base().with_access("read", *_existing(sidecar.origin))
+        bwrap = bwrap.with_access("write", root, sidecar.python, sidecar.pycache)
         if not is_private(root):
             return bwrap
         for name, content in (("config.worktree", ""), ("commondir", ".\n")):
             with suppress(FileExistsError), (git_dir / name).open("x") as file:  # only what exists can be guarded
                 file.write(content)
-        return bwrap.guarding("read", *(git_dir / name for name in _GIT_CONFIG_FILES))
+        return bwrap.without_write("read", *(git_dir / name for name in _GIT_CONFIG_FILES))
 
     def _search_path(self) -> list[Path]:
         return [Path(os.path.normpath(each)) for each in os.get_exec_path(self.env) if each.startswith("/")]

@@ -17,8 +17,8 @@ from piewf_protocol.framing import FRAME_LIMIT, Oversized, frame
 from piewf_protocol.jsonrpc import Error, Request, Response
 from piewf_protocol.methods import METHODS, Method
 from piewfd.server.peer import Peer
-from piewfd.system.channel import PEER_GONE, Channel
 from piewfd.system.linux import peer_credentials, peer_has_closed
+from piewfd.system.streams import PEER_GONE, Channel
 
 Handler = Callable[[Method[Json], Peer], Awaitable[object]]
 
@@ -37,7 +37,7 @@ class Listener:
         self._handler = handler
         self._connections = 0
 
-    async def answer(self, stream: SocketStream) -> None:
+    async def handle(self, stream: SocketStream) -> None:
         """Serve one accepted connection until it closes, or reject it if too many are open."""
         if self._connections >= _MAX_CONNECTIONS:
             return await _reject_connection(stream)

@@ -20,19 +20,19 @@ from piewfd.engine.supervisor import Supervisor
 from piewfd.languages.table import LANGUAGES
 from piewfd.sandbox.confinement import DaemonPaths
 from piewfd.server import connection
+from piewfd.server.boot_marker import BootMarker
 from piewfd.server.handlers.table import dispatcher
 from piewfd.server.instance import Instance, listening
-from piewfd.server.uptime import UptimeMark
 from piewfd.server.web.access import GrantFile
-from piewfd.server.web.switch import PageSwitch
+from piewfd.server.web.switch import PageService
 from piewfd.store.environments import Environments
-from piewfd.system.files import claim_runtime
-from piewfd.system.systemd import Notifier
+from piewfd.system.files import make_runtime_folder
+from piewfd.system.systemd import SystemdNotifier
 
 log = structlog.get_logger()
 
 
-async def run_daemon(instance: Instance, notifier: Notifier) -> None:
+async def run_daemon(instance: Instance, notifier: SystemdNotifier) -> None:
     """Serve the store until this process is told to end."""
     with anyio.open_signal_receiver(signal.SIGTERM, signal.SIGINT, LISTEN_AGAIN) as signals:
         await serve(instance, notifier, signals, Services)
@@ -40,13 +40,13 @@ async def run_daemon(instance: Instance, notifier: Notifier) -> None:
 
 async def serve(
     instance: Instance,
-    notifier: Notifier,
+    notifier: SystemdNotifier,
     signals: AsyncIterator[signal.Signals],
     make_services: Callable[[TaskGroup, DaemonPaths], Services],
 ) -> None:
     """Recover the store's runs and answer clients until a signal to end arrives. Tests call this in process."""
     home, runtime, address = instance.home, instance.runtime, instance.address
-    archive, uptime = Archive(home), UptimeMark(home, runtime)
+    archive, uptime = Archive(home), BootMarker(home, runtime)
     power_cut = await anyio.to_thread.run_sync(uptime.shows_power_cut)
     # The groups end from the inside out. Clients go first, so that none takes a shutdown for the end of its run;
     # hosts and workers go last, so that runs can leave them in good order.
@@ -65,7 +65,7 @@ async def serve(
             await services.governor_io.start(machinery)
             supervisor.on_finish.append(partial(apply_retention, supervisor))
             async with anyio.create_task_group() as clients:
-                switch = PageSwitch(clients, GrantFile(runtime), lambda: _dial(clients, handler))
+                switch = PageService(clients, GrantFile(runtime), lambda: _dial(clients, handler))
                 handler: connection.Handler = dispatcher(supervisor, instance, switch)
                 clients.start_soon(switch.recover)
                 clients.start_soon(_accept, await SocketListener.from_socket(instance.listener), handler)
@@ -86,16 +86,16 @@ async def serve(
 
 
 async def _listen_again(
-    instance: Instance, supervisor: Supervisor, switch: PageSwitch, handler: connection.Handler
+    instance: Instance, supervisor: Supervisor, switch: PageService, handler: connection.Handler
 ) -> None:
     """A logout, or a cleaner of temporary files, has taken the runtime folder from under a daemon that lives on."""
     if await anyio.Path(instance.address).exists():
         return
     try:
-        claim_runtime(instance.runtime)
-        await anyio.to_thread.run_sync(UptimeMark(instance.home, instance.runtime).set)
+        make_runtime_folder(instance.runtime)
+        await anyio.to_thread.run_sync(BootMarker(instance.home, instance.runtime).set)
         await supervisor.keep_environments()
-        await switch.keep_grant()
+        await switch.save_grant()
         with listening(instance.address) as listener:
             log.warning("the socket was gone, and is made again")
             await _accept(await SocketListener.from_socket(listener), handler)
@@ -115,7 +115,7 @@ async def _accept(listener: SocketListener, handler: connection.Handler) -> None
     async with listener, anyio.create_task_group() as connections:
         while True:
             try:
-                connections.start_soon(door.answer, await listener.accept())
+                connections.start_soon(door.handle, await listener.accept())
             except anyio.BrokenResourceError as error:  # out of descriptors: the backlog is served as others leave
                 log.error("cannot accept a connection", cause=str(error.__cause__))
                 await anyio.sleep(1)

@@ -22,7 +22,7 @@ import structlog
 from piewf_protocol import locations, lock
 from piewf_protocol.errors import Code, WorkflowError
 from piewf_protocol.locations import Environment
-from piewfd.system.files import claim_folder, claim_runtime, file_version, make_folder, private
+from piewfd.system.files import file_version, make_folder, make_private_folder, make_runtime_folder, open_private
 
 _PROBE_SECONDS = 0.2  # A client holds the lock for an instant when it looks for a daemon.
 _SHUTDOWN_SECONDS = 30
@@ -56,14 +56,14 @@ def sole_instance(env: Environment, inherited: socket.socket | None) -> Iterator
         if inherited:
             _take_over(lock_file, lock_path)
         elif not _acquire(lock_file, _PROBE_SECONDS):
-            holder = lock.named_in(lock_path)
+            holder = lock.read_holder(lock_path)
             raise WorkflowError(
                 Code.DAEMON_UNAVAILABLE,
                 f"A daemon{f' (pid {holder.pid})' if holder else ''} already serves {home}. "
                 "`piewfctl daemon stop` ends it.",
             )
-        claim_runtime(runtime)
-        if (previous := lock.named_in(lock_path)) and previous.runtime:
+        make_runtime_folder(runtime)
+        if (previous := lock.read_holder(lock_path)) and previous.runtime:
             _adopt_environments(Path(previous.runtime), runtime)
         # Overwriting the old content needs no new block, so it works on a full disk.
         lock_file.truncate(lock_file.write(msgspec.json.encode(lock.Holder(os.getpid(), str(address), str(runtime)))))
@@ -74,7 +74,7 @@ def sole_instance(env: Environment, inherited: socket.socket | None) -> Iterator
 def _hide_from_git(store: Path) -> None:
     """Write a `.gitignore`, so that `git add` cannot stage the transcripts of a store inside a repository."""
     if not (store / ".git").exists():
-        with suppress(OSError), open(store / ".gitignore", "x", opener=private) as file:
+        with suppress(OSError), open(store / ".gitignore", "x", opener=open_private) as file:
             file.write("*\n")
 
 
@@ -97,7 +97,7 @@ def _take_over(lock_file: BinaryIO, path: Path) -> None:
 
 def _holder_of(path: Path) -> psutil.Process | None:
     """Find the process that holds the lock. The pid in the file is checked, since it may be stale and reused."""
-    if (recorded := lock.named_in(path)) is None or recorded.pid == os.getpid():
+    if (recorded := lock.read_holder(path)) is None or recorded.pid == os.getpid():
         return None
     process = psutil.Process(recorded.pid)
     return process if any(file.path == str(path) for file in process.open_files()) else None
@@ -109,7 +109,7 @@ def _adopt_environments(previous: Path, runtime: Path) -> None:
         return
     try:
         if files := list((previous / _ENVIRONMENTS).glob("*")):
-            claim_folder(previous.parent)
+            make_private_folder(previous.parent)
             make_folder(runtime / _ENVIRONMENTS)
         for file in files:
             shutil.move(file, runtime / _ENVIRONMENTS / file.name)

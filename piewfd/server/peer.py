@@ -10,12 +10,12 @@ import psutil
 
 from piewf_protocol.errors import Code, WorkflowError
 from piewf_protocol.framing import frame
-from piewf_protocol.locations import passable
+from piewf_protocol.locations import encodable_variables
 from piewf_protocol.methods import Context
 from piewfd.engine.launch.caller import Caller
 from piewfd.harnesses.pi.host import Exchange
 from piewfd.operations.sessions import Line
-from piewfd.system.channel import Channel
+from piewfd.system.streams import Channel
 
 
 @dataclass
@@ -31,7 +31,7 @@ class Peer:
 
     def __init__(self, channel: Channel, pid: int) -> None:
         self.actions: dict[str, RunningAction] = {}
-        self.line: Line | None = None
+        self.session_sink: Line | None = None
         """Queues a notification for the client. It is set only if the client has subscribed as a Pi session."""
         self._channel = channel
         self._pid = pid
@@ -45,7 +45,7 @@ class Peer:
         )
 
     @contextmanager
-    def patience(self) -> Iterator[None]:
+    def cancel_on_disconnect(self) -> Iterator[None]:
         """Cancel the block if the client disconnects. Work outside such a block, such as a launch, still finishes."""
         with anyio.CancelScope() as wait:
             self._waits.add(wait)
@@ -77,7 +77,7 @@ class Peer:
             ) from None
         if not os.path.isabs(cwd) or not os.path.isdir(cwd):  # noqa: PTH112, PTH117 - Unlike Path's, these take any text.
             raise WorkflowError(Code.INVALID_REQUEST, f"The launch folder {cwd!r} must be absolute, and exist.")
-        if not passable({"PWD": (cwd := os.path.realpath(cwd))}):
+        if not encodable_variables({"PWD": (cwd := os.path.realpath(cwd))}):
             raise WorkflowError(Code.INVALID_REQUEST, f"The launch folder {cwd!a} is not valid UTF-8. Rename it.")
         choices = context.trusted, context.model, context.tools, context.extensions
-        return Caller(cwd, passable(env), context.session_id, *choices)
+        return Caller(cwd, encodable_variables(env), context.session_id, *choices)

@@ -30,7 +30,7 @@ def parse(reference: str) -> Model:
     return Model(name, level) if colon and level in LEVELS else Model(reference, None)
 
 
-def follow(reference: str, aliases: Mapping[str, str]) -> Model:
+def follow_aliases(reference: str, aliases: Mapping[str, str]) -> Model:
     """Follow aliases to their end, or to where they loop. The outermost thinking level wins."""
     name, thinking = parse(reference)
     if name not in aliases and (plain := name.lower().removesuffix("[1m]")) in _FAMILIES:
@@ -59,7 +59,7 @@ def validate_aliases(aliases: Mapping[str, str]) -> str | None:
     for alias in aliases:
         if not _ALIAS_NAME.fullmatch(alias):
             return f"the alias name {alias!r} must be a letter followed by letters, digits, `_` or `-`"
-        target = follow(alias, aliases).name
+        target = follow_aliases(alias, aliases).name
         if target in aliases:
             return f"the alias {alias!r} leads round in a circle through {target!r}"
         if not re.fullmatch(r"[^/\s]+/\S+", target):
@@ -79,7 +79,7 @@ def resolve(
     if wanted is None:
         raise WorkflowError(Code.UNKNOWN_MODEL, f"Pi has no model to use. {HOW_TO_GET_A_MODEL}")
     aliases = {**(dynamic or {}), **settings.model_aliases}
-    name, thinking = follow(wanted, aliases)
+    name, thinking = follow_aliases(wanted, aliases)
     if name in aliases:
         raise WorkflowError(Code.UNKNOWN_MODEL, f"The alias {wanted!r} leads round in a circle through {name!r}.")
     if reference and "/" in reference and thinking is None and (name in available or ":" not in name):

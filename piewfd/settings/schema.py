@@ -59,7 +59,7 @@ def _advice(error: jsonschema_rs.ValidationError) -> str:
     return ""
 
 
-def objection(schema: Json, value: Json, subject: str = _OUTPUT_SCHEMA) -> str | None:
+def validation_error(schema: Json, value: Json, subject: str = _OUTPUT_SCHEMA) -> str | None:
     """Describe how `value` violates the schema, in words that a model can act on, or return None if it is valid."""
     return "; ".join(map(_describe, islice(validator(schema, subject).iter_errors(value), 5))) or None
 

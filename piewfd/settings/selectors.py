@@ -30,7 +30,7 @@ def select(candidates: Iterable[str], selectors: Sequence[str], optional: Iterab
     return [name for name, on in chosen.items() if on]
 
 
-def restricts_nothing(written: Sequence[str], on: list[str]) -> bool:
+def is_ineffective_allow_list(written: Sequence[str], on: list[str]) -> bool:
     """Detect a likely mistaken allow-list: selectors that exclude nothing and match a name that is already `on`."""
     if any(each.startswith("!") for each in written):
         return False
@@ -41,7 +41,7 @@ def is_pattern(text: str) -> bool:
     return glob.is_magic(text, flags=_FLAGS)
 
 
-def fault_in(selector: str) -> str | None:
+def validate_selector(selector: str) -> str | None:
     """Describe why a selector is invalid, or return None."""
     pattern = selector.removeprefix("!")
     if not pattern.strip() or "\0" in pattern:

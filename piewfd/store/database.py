@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 import anyio
 import structlog
 
-from piewfd.system.files import private
+from piewfd.system.files import open_private
 
 Result = TypeVar("Result")
 Batch = Mapping[str, Iterable[Sequence[object]]]
@@ -67,7 +67,7 @@ class Database:
         return connection if is_current else self._rebuild()
 
     def _connect(self) -> sqlite3.Connection:
-        os.close(private(self._path, os.O_CREAT))  # SQLite creates its other files with this one's mode.
+        os.close(open_private(self._path, os.O_CREAT))  # SQLite creates its other files with this one's mode.
         connection = sqlite3.connect(self._path, isolation_level=None, check_same_thread=False)
         # An exclusive lock needs no shared-memory file, which could not be made on a full disk.
         connection.executescript("PRAGMA locking_mode = EXCLUSIVE; PRAGMA journal_mode = WAL")

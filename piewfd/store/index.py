@@ -69,7 +69,7 @@ class Index:
     async def with_key(self, idempotency_key: str) -> list[Entry]:
         return await self._select("key = ?", idempotency_key)
 
-    async def needing(self, run_id: str) -> list[Entry]:
+    async def dependents_of(self, run_id: str) -> list[Entry]:
         """List the runs that use the results or the worktrees of a run."""
         return await self._select("needs IS NOT NULL AND instr(needs, ?)", run_id)
 

@@ -23,10 +23,10 @@ import structlog
 from piewf_protocol.errors import Code, WorkflowError
 from piewf_protocol.events import Event, Payload, RunCreated, RunSynced
 from piewfd.store import blobs, logfile
-from piewfd.store.layout import LOG, TRANSCRIPTS, hidden
-from piewfd.store.writeback import DueFiles, FileNeeds, Writeback
+from piewfd.store.layout import LOG, TRANSCRIPTS, temporary_path
+from piewfd.store.writeback import FileNeeds, PendingSync, Writeback
 from piewfd.system.clock import now
-from piewfd.system.condition import Condition
+from piewfd.system.concurrency import Condition
 from piewfd.system.files import make_folder, replace_file, sync_folder
 from piewfd.system.linux import sync_data
 from piewfd.system.sleep import SleepMeter
@@ -43,7 +43,7 @@ log = structlog.get_logger()
 
 def create(directory: Path, first: RunCreated, new_blobs: Mapping[str, bytes]) -> int:
     """Create a run's directory and first event atomically, and return the size of its log. This blocks."""
-    temporary = hidden(directory)
+    temporary = temporary_path(directory)
     record = logfile.encode(first)
     try:
         make_folder(temporary)
@@ -73,10 +73,10 @@ class Journal:
         self._fold = fold
         self.writeback = writeback or Writeback([], lambda _: FileNeeds())
         self.stored_size = size
-        self.trouble: str | None = None
+        self.disk_error: str | None = None
         """The error of the last write, if it failed. Nothing is dropped: the write is retried until it works."""
         self.progress = Condition()
-        """Notified when `stored_size` or `trouble` changes."""
+        """Notified when `stored_size` or `disk_error` changes."""
         self._seq = self._stored_seq = seq
         self._lines: list[bytes] = []
         self._blobs: dict[str, bytes] = {}
@@ -99,7 +99,7 @@ class Journal:
         if self.observer:
             self.observer(event)
 
-    def waking_time(self) -> int:
+    def awake_time(self) -> int:
         """Return the current time, minus any time that the machine has slept since the last event."""
         return now() - self._sleep.read()
 
@@ -107,7 +107,7 @@ class Journal:
         """Encode a value for an event that is about to be appended. One that `repeats` becomes a blob sooner."""
         return blobs.pack(msgspec.json.encode(value), self._blobs, 256 if repeats else blobs.INLINE_LIMIT)
 
-    async def keep_value(self, value: object) -> Payload:
+    async def store_value(self, value: object) -> Payload:
         """Like `pack`, for many large values: hash it in a thread, and return once its blob is on disk."""
         new: dict[str, bytes] = {}
         payload = await anyio.to_thread.run_sync(lambda: blobs.pack(msgspec.json.encode(value), new))
@@ -123,12 +123,12 @@ class Journal:
     async def read(self, payload: Payload, kind: type[Value]) -> Value:
         return msgspec.json.decode(await self.unpack(payload), type=kind)
 
-    async def keep_file(self, name: str, content: bytes) -> None:
+    async def store_file(self, name: str, content: bytes) -> None:
         """Write a file that an event is about to refer to. On a full disk, retry until it works."""
         while True:
             try:
                 await anyio.to_thread.run_sync(partial(replace_file, self.directory / name, content, durable=True))
-                self.trouble = None
+                self.disk_error = None
                 return
             except OSError as error:
                 await self._pause_after_error(error)
@@ -138,18 +138,18 @@ class Journal:
         seq = self._request_write()
         await self.progress.wait_for(lambda: self._stored_seq >= seq)
 
-    async def durable_or_stuck(self) -> bool:
+    async def try_durable(self) -> bool:
         """Like `durable`, but return False as soon as a write fails."""
         seq = self._request_write()
-        await self.progress.wait_for(lambda: self._stored_seq >= seq or self.trouble)
+        await self.progress.wait_for(lambda: self._stored_seq >= seq or self.disk_error)
         return self._stored_seq >= seq
 
-    async def acknowledge(self) -> None:
+    async def require_durable(self) -> None:
         """Like `durable`, but raise STORAGE_FAILED if a write fails, so that a client gets an answer."""
-        if not await self.durable_or_stuck():
+        if not await self.try_durable():
             raise WorkflowError(
                 Code.STORAGE_FAILED,
-                f"Cannot write to {self.directory}: {self.trouble}. Free some space, and then see `piewfctl status`.",
+                f"Cannot write to {self.directory}: {self.disk_error}. Free some space, then see `piewfctl status`.",
             )
 
     @asynccontextmanager
@@ -164,7 +164,7 @@ class Journal:
             finally:
                 tasks.cancel_scope.cancel()  # The writer is shielded from this.
                 with anyio.CancelScope(shield=True):
-                    await self.durable_or_stuck()
+                    await self.try_durable()
                 writer.cancel()
 
     def _request_write(self) -> int:
@@ -199,17 +199,17 @@ class Journal:
             del self._blobs[name]
         self._stored_seq += count
         self.stored_size += len(data)
-        self.trouble = None
+        self.disk_error = None
         self.progress.notify_all()
 
     async def _pause_after_error(self, error: OSError) -> None:
-        if not self.trouble:
+        if not self.disk_error:
             log.error("cannot write a run's files", directory=str(self.directory), cause=error.strerror)
-        self.trouble = error.strerror
+        self.disk_error = error.strerror
         self.progress.notify_all()
         await anyio.sleep(_RETRY_SECONDS)
 
-    def _write(self, data: bytes, new_blobs: Mapping[str, bytes], files: DueFiles) -> None:
+    def _write(self, data: bytes, new_blobs: Mapping[str, bytes], files: PendingSync) -> None:
         files.sync()
         if new_blobs:
             blobs.write(self.directory, new_blobs)

@@ -24,7 +24,7 @@ def transcript(agent: int, attempt: int) -> str:
     return f"{TRANSCRIPTS}/{agent}-{attempt}.jsonl"
 
 
-def hidden(directory: Path) -> Path:
+def temporary_path(directory: Path) -> Path:
     """Return the temporary path that a run's directory has while it is being created or deleted."""
     return directory.with_name(f".{directory.name}")
 
@@ -35,10 +35,10 @@ def run_directories(home: Path) -> Iterator[Path]:
 
 def session_folders(home: Path) -> Iterator[Path]:
     """List each project's `sessions` folder."""
-    return (folder for folder in home.glob("projects/*/sessions") if is_well_named(folder.parent))
+    return (folder for folder in home.glob("projects/*/sessions") if is_store_folder(folder.parent))
 
 
-def is_well_named(path: Path) -> bool:
+def is_store_folder(path: Path) -> bool:
     """Tell whether a path could be the folder of a project, a session or a run, and is not a temporary one."""
     return path.name.isascii() and not path.name.endswith(".tmp") and not path.match("runs/.*")
 

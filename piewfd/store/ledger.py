@@ -10,9 +10,9 @@ from typing import Literal, NamedTuple, TypeVar
 import anyio
 from msgspec.structs import astuple
 
+from piewf_protocol.budget import Accounting
 from piewf_protocol.governor import Spending
-from piewf_protocol.usage import Accounting
-from piewfd.system.files import private
+from piewfd.system.files import open_private
 
 Result = TypeVar("Result")
 Column = Literal["day", "project", "model", "run", "'total'"]
@@ -65,7 +65,7 @@ class Ledger:
 
     async def _transact(self, work: Callable[[sqlite3.Connection], Result]) -> Result:
         def transact() -> Result:
-            os.close(private(self._path, os.O_CREAT))
+            os.close(open_private(self._path, os.O_CREAT))
             try:
                 with closing(sqlite3.connect(self._path)) as database, database:
                     database.executescript(_SCHEMA)

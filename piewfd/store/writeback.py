@@ -13,7 +13,7 @@ from typing import NamedTuple
 import anyio
 
 from piewf_protocol.events import Event
-from piewfd.system.condition import Condition
+from piewfd.system.concurrency import Condition
 from piewfd.system.files import sync_files
 from piewfd.system.linux import sync_file_systems
 
@@ -30,7 +30,7 @@ class FileNeeds(NamedTuple):
     """Whether all files that were written before it must be on disk before it is."""
 
 
-class DueFiles(NamedTuple):
+class PendingSync(NamedTuple):
     """The file systems and files to sync before the queued events are written."""
 
     seq: int
@@ -73,12 +73,12 @@ class Writeback:
         """Have one file synced before the next event is stored."""
         self._files.append(file)
 
-    def due(self) -> DueFiles:
-        return DueFiles(
+    def due(self) -> PendingSync:
+        return PendingSync(
             self._barrier_seq, self._folders if self._barrier_seq > self._synced_seq else (), list(self._files)
         )
 
-    def done(self, files: DueFiles) -> None:
+    def done(self, files: PendingSync) -> None:
         """Record that what `due` returned has been synced."""
         self._synced_seq = files.seq
         del self._files[: len(files.files)]

@@ -22,11 +22,11 @@ class BwrapConfig:
     network: bool
     mounts: Mapping[Path, Access]
 
-    def granting(self, access: Access, *paths: Path) -> "BwrapConfig":
+    def with_access(self, access: Access, *paths: Path) -> "BwrapConfig":
         """Return a copy in which `paths` are mounted with `access`."""
         return replace(self, mounts={**self.mounts, **dict.fromkeys(paths, access)})
 
-    def guarding(self, access: Access, *paths: Path) -> "BwrapConfig":
+    def without_write(self, access: Access, *paths: Path) -> "BwrapConfig":
         """Return a copy in which those of `paths` that were writable have `access` instead.
 
         The writable folders above them become mount points too, so that a command cannot rename them.
@@ -35,7 +35,7 @@ class BwrapConfig:
         for path in paths:
             if bwrap.access_to(path) == "write":
                 above = [each for each in path.parents if bwrap.access_to(each) == "write"]
-                bwrap = bwrap.granting("write", *above).granting(access, path)
+                bwrap = bwrap.with_access("write", *above).with_access(access, path)
         return bwrap
 
     def access_to(self, path: Path) -> Access:
@@ -47,7 +47,7 @@ class BwrapConfig:
         network = ["--share-net"] if self.network else []
         return [self.program, *_ISOLATION, *network, *_SYSTEM, *self._mount_options()]
 
-    def around(self, command: Sequence[str], cwd: str, env: Mapping[str, str]) -> tuple[list[str], dict[str, str]]:
+    def wrap(self, command: Sequence[str], cwd: str, env: Mapping[str, str]) -> tuple[list[str], dict[str, str]]:
         """Return the command line and the environment that run `command` in the sandbox.
 
         Variables that would load code into `bwrap` itself are set only inside. The others stay off its command line.

@@ -10,7 +10,7 @@ from pathlib import Path
 from piewf_protocol.errors import Code, WorkflowError
 
 TEXT_LIMIT = 4 * 1024 * 1024
-MOST_NAMED = 10
+MAX_NAMED = 10
 
 
 class NotText(ValueError):
@@ -45,12 +45,12 @@ def read_utf8(path: Path) -> str:
         raise NotText("it is not UTF-8", "Save it as UTF-8.", content.count(b"\n", 0, error.start) + 1) from None
 
 
-def plain(text: str) -> str:
+def normalize_text(text: str) -> str:
     """Remove a byte order mark, and convert all line endings to LF."""
     return re.sub(r"\r\n?", "\n", text.lstrip("\ufeff"))
 
 
-def private(path: str | Path, flags: int) -> int:
+def open_private(path: str | Path, flags: int) -> int:
     """Open a file that only its owner can read, as an `opener`. The umask stays, since commands inherit it."""
     return os.open(path, flags, 0o600)
 
@@ -63,7 +63,7 @@ def make_folder(folder: Path) -> None:
         sync_folder(folder.parent)
 
 
-def claim_folder(folder: Path) -> None:
+def make_private_folder(folder: Path) -> None:
     """Create a folder in a shared place, and fail unless it belongs to this user alone."""
     make_folder(folder)
     found = folder.lstat()
@@ -73,16 +73,16 @@ def claim_folder(folder: Path) -> None:
         )
 
 
-def claim_runtime(runtime: Path) -> None:
+def make_runtime_folder(runtime: Path) -> None:
     """Create a runtime folder and its parent, and check that both are private."""
-    claim_folder(runtime.parent)
-    claim_folder(runtime)
+    make_private_folder(runtime.parent)
+    make_private_folder(runtime)
 
 
 def replace_file(path: Path, content: bytes, *, durable: bool = False) -> None:
     """Write a file atomically, through a rename. With `durable`, sync its content to disk first."""
     temporary = path.with_name(f"{path.name}.tmp")
-    with open(temporary, "wb", opener=private) as file:
+    with open(temporary, "wb", opener=open_private) as file:
         file.write(content)
         if durable:
             file.flush()
@@ -139,4 +139,4 @@ def printable(text: str) -> str:
 
 def named(files: list[str]) -> str:
     """List the first few files, for a message."""
-    return ", ".join(map(printable, files[:MOST_NAMED])) + (" and more" if len(files) > MOST_NAMED else "")
+    return ", ".join(map(printable, files[:MAX_NAMED])) + (" and more" if len(files) > MAX_NAMED else "")

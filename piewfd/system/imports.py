@@ -7,7 +7,7 @@ from contextlib import contextmanager
 
 
 @contextmanager
-def lean_imports() -> Iterator[None]:
+def fast_imports() -> Iterator[None]:
     """Pause garbage collection while the block imports modules, and keep `rich` out of this process for good."""
     sys.modules["rich"] = None  # type: ignore[assignment]  # structlog would load it, only to colour tracebacks.
     gc.disable()

@@ -80,7 +80,7 @@ def exit_descriptor(child: int) -> Iterator[int]:
         os.close(descriptor)
 
 
-async def until_exit(child: int) -> None:
+async def wait_for_exit(child: int) -> None:
     """Wait until a child process exits, without reaping it."""
     with exit_descriptor(child) as descriptor:
         await anyio.wait_readable(descriptor)

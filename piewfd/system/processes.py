@@ -17,8 +17,8 @@ import psutil
 from anyio.abc import Process
 from anyio.lowlevel import checkpoint_if_cancelled
 
-from piewfd.system.linux import exit_descriptor, pipe_capacity, until_exit
-from piewfd.system.secrets import redact_printed
+from piewfd.system.linux import exit_descriptor, pipe_capacity, wait_for_exit
+from piewfd.system.secrets import redact_output
 
 PROCESS_TAG = "PIEWF_OPERATION"
 """The variable that names a process's operation. Descendants keep it even if they leave the process group."""
@@ -35,7 +35,7 @@ _EXEC_SECONDS = 0.005
 
 
 @asynccontextmanager
-async def child(
+async def open_child(
     command: Sequence[str],
     *,
     cwd: Path | str,
@@ -69,15 +69,15 @@ class Output:
     """The end of both streams, in the order of arrival."""
     secrets: Mapping[str, str] = field(default_factory=dict, repr=False)
     """The variables whose values are redacted from `text` and `last_line`."""
-    is_whole: bool = False
+    is_complete: bool = False
     """Whether the capture has finished."""
 
     def text(self, stream: Literal["stdout", "stderr"]) -> str:
-        return redact_printed(bytes(getattr(self, stream)), self.secrets).decode(errors="replace")
+        return redact_output(bytes(getattr(self, stream)), self.secrets).decode(errors="replace")
 
     @property
     def last_line(self) -> str | None:
-        tail = redact_printed(self.tail, self.secrets).decode(errors="replace")
+        tail = redact_output(self.tail, self.secrets).decode(errors="replace")
         lines = tail.strip().splitlines()  # A progress bar's `\r` ends a line too.
         return lines[-1].strip()[:_LINE_LENGTH] if lines else None
 
@@ -145,7 +145,7 @@ async def _drain(pid: int, pipes: dict[int, bytearray], output: Output, limit: i
         for pipe in () if output.overflowed else pipes:
             await _discard_the_rest(pipe)
     finally:
-        output.is_whole = True
+        output.is_complete = True
 
 
 async def _discard_the_rest(pipe: int) -> None:
@@ -162,7 +162,7 @@ async def _discard_the_rest(pipe: int) -> None:
 
 async def _wait_for_exit(process: "Popen[bytes]") -> int:
     if process.poll() is None:
-        await until_exit(process.pid)
+        await wait_for_exit(process.pid)
     return process.wait()
 
 
@@ -185,7 +185,7 @@ async def sweep(should_end: Callable[[str], bool]) -> set[str]:
     return tags
 
 
-async def end_carriers(variable: str, value: str) -> None:
+async def end_with_variable(variable: str, value: str) -> None:
     """End exactly the processes that have this variable, and not their session, which may be a user's terminal."""
     await _end_all(partial(_find_with_variable, variable, value))
 

@@ -25,7 +25,7 @@ def redact(text: str, env: Environment) -> str:
     return text
 
 
-def redact_printed(printed: bytes, secrets: Environment) -> bytes:
+def redact_output(printed: bytes, secrets: Environment) -> bytes:
     """Redact every value of `secrets`, whatever its name, and each line of one, since errors quote single lines."""
     names = {part: name for name, value in secrets.items() for part in (value, *value.splitlines())}
     for part in sorted(names, key=len, reverse=True):

@@ -14,7 +14,7 @@ _TICK_SECONDS = 1
 _MIN_FREEZE_SECONDS = 2  # A shorter gap counts as ordinary time.
 
 
-class WakingLoop(asyncio.SelectorEventLoop):
+class FreezeAwareLoop(asyncio.SelectorEventLoop):
     """An event loop whose clock skips every gap of over two seconds between two readings.
 
     A callback that blocks the loop for that long is skipped too. That only lengthens the timeouts, by a time in which

@@ -44,14 +44,14 @@ def _is_unix_listener(listener: socket.socket) -> bool:
 
 
 @dataclass(frozen=True)
-class Notifier:
+class SystemdNotifier:
     """A sender of readiness, shutdown and watchdog messages to systemd."""
 
     address: str
     watchdog_seconds: float
 
     @classmethod
-    def take(cls, env: MutableMapping[str, str]) -> "Notifier":
+    def take(cls, env: MutableMapping[str, str]) -> "SystemdNotifier":
         """Read systemd's variables and remove them from `env`, so that no child can send messages as the daemon."""
         address, period = env.pop("NOTIFY_SOCKET", ""), env.pop("WATCHDOG_USEC", "")
         watched = env.pop("WATCHDOG_PID", "") in ("", str(os.getpid())) and period.isdecimal()

@@ -8,7 +8,7 @@ import anyio
 
 from piewf_protocol import locations
 from piewf_protocol.errors import Code, WorkflowError
-from piewfd.system.imports import lean_imports
+from piewfd.system.imports import fast_imports
 
 
 def main() -> None:
@@ -26,18 +26,18 @@ def main() -> None:
 
 
 def _work(address: str | None, queue: str, concurrency: int | None) -> None:
-    with lean_imports():
+    with fast_imports():
         from piewfd.operations.remote.cluster import require_library
 
         require_library()
         from piewfd.settings import daemon
         from piewfd.system import logs
-        from piewfd.system.sleep import WakingLoop
+        from piewfd.system.sleep import FreezeAwareLoop
         from piewfd.worker.folders import claim_folders
         from piewfd.worker.service import serve
-        from piewfd.workspaces.git import without_redirects
+        from piewfd.workspaces.git import without_repository_variables
     logs.configure()
-    env = without_redirects(locations.passable(os.environ))
+    env = without_repository_variables(locations.encodable_variables(os.environ))
     file = locations.store_home(env) / daemon.FILE
     settings = daemon.load(file)
     if not (address := address or settings.cluster.address):
@@ -45,7 +45,7 @@ def _work(address: str | None, queue: str, concurrency: int | None) -> None:
         raise WorkflowError(Code.CLUSTER_UNAVAILABLE, message)
     with claim_folders(env, queue) as folders:
         slots = concurrency or settings.max_agents
-        anyio.run(serve, folders, address, queue, slots, backend_options={"loop_factory": WakingLoop})
+        anyio.run(serve, folders, address, queue, slots, backend_options={"loop_factory": FreezeAwareLoop})
 
 
 if __name__ == "__main__":

@@ -24,8 +24,8 @@ from piewfd.operations.remote.refs import complaint
 from piewfd.operations.remote.wire import ActivityInput, ActivityResult, Heartbeat, TaskSpec
 from piewfd.operations.worktree.setup import repeat_setup
 from piewfd.store.layout import TRANSCRIPTS
+from piewfd.system.concurrency import race
 from piewfd.system.processes import sweep
-from piewfd.system.race import first_of
 from piewfd.system.secrets import redact, redact_failure
 from piewfd.worker.checkout import Checkout, check_out
 from piewfd.worker.context import RemoteContext, operation_of
@@ -96,7 +96,7 @@ class Assignment:
         self._log.info("taken", operation=operation.path)
         if not self._cancelled.is_set():
             execute = partial(self._execute, operation, checkout, directory)
-            await first_of(execute, self._cancelled.wait, partial(self._keep_saving, outbox))
+            await race(execute, self._cancelled.wait, partial(self._keep_saving, outbox))
         # Even a server that it meant to leave running is about to lose its folder.
         await sweep(self._folders.process_tag(self._attempt_id).__eq__)
         if isinstance(outcome := outbox.outcome, events.OperationFailed) and outcome.error.code in _MACHINE_FAULTS:

@@ -14,15 +14,14 @@ from piewfd.system.files import printable
 from piewfd.system.processes import PROCESS_TAG
 from piewfd.worker.folders import WorkerFolders
 from piewfd.workspaces.committing import snapshot
-from piewfd.workspaces.config import UserConfig, format_config
-from piewfd.workspaces.creation import write_hook_stubs
+from piewfd.workspaces.creation import UserConfig, format_config, write_hook_stubs
 from piewfd.workspaces.exclusions import without_setup
 from piewfd.workspaces.git import Git
 from piewfd.workspaces.origin import Origin
 from piewfd.workspaces.publishing import Warn
 from piewfd.workspaces.repository import Repository
 from piewfd.workspaces.sidecar import Sidecar
-from piewfd.workspaces.staging import all_but
+from piewfd.workspaces.staging import exclude_pathspec
 
 _LATEST = "refs/latest"
 
@@ -85,16 +84,18 @@ async def check_out(attempt_id: str, input: ActivityInput, workspace: Path, fold
     await git("checkout", "--quiet", "-b", original.branch, tip)
     if task.branches:
         updates = "".join(f"update {ref} {commit}\n" for ref, commit in task.branches.items())
-        await git.fed(updates.encode(), "update-ref", "--stdin")
+        await git.with_input(updates.encode(), "update-ref", "--stdin")
     cwd = root / Path(original.cwd).relative_to(original.root)
     await anyio.Path(cwd).mkdir(parents=True, exist_ok=True)  # git keeps no empty folder
-    git = git.signed(original.author_name, original.author_email)
+    git = git.with_author(original.author_name, original.author_email)
     if not await git.maybe("config", "user.email"):  # a worker's account often has no identity, and agents commit
         await git("config", "user.name", git.name)
         await git("config", "user.email", git.email)
     attempt_refs = AttemptRefs(git.in_worktree(str(repository)), input.url, input.run_id)
     await anyio.Path(sidecar := workspace / "sidecar").mkdir()
-    private = Repository(git, root, repository, Sidecar(sidecar), None, original.branch, all_but(original.excluded))
+    private = Repository(
+        git, root, repository, Sidecar(sidecar), None, original.branch, exclude_pathspec(original.excluded)
+    )
     config = await UserConfig.read(await Origin.locate(git, folders.locks), private.sidecar)
     await anyio.Path(private.sidecar.global_config).write_bytes(format_config(config.global_))
     await anyio.to_thread.run_sync(write_hook_stubs, config)

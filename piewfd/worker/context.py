@@ -8,9 +8,9 @@ import anyio
 import msgspec
 from msgspec.structs import replace
 
+from piewf_protocol.budget import Usage
 from piewf_protocol.events import Event, OperationEvent, Payload, RunConfig, RunWarned
 from piewf_protocol.governor import Delay
-from piewf_protocol.usage import Usage
 from piewfd.engine import budget
 from piewfd.engine.governor.access import GovernedAccess
 from piewfd.engine.governor.governor import Governor

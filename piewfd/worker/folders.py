@@ -12,8 +12,8 @@ import anyio
 
 from piewf_protocol import locations, lock
 from piewfd.sandbox.confinement import DaemonPaths
-from piewfd.system.files import claim_runtime, make_folder, remove_tree
-from piewfd.system.locks import Locks
+from piewfd.system.concurrency import Locks
+from piewfd.system.files import make_folder, make_runtime_folder, remove_tree
 from piewfd.system.processes import sweep
 
 _WORKSPACES = "desks"
@@ -76,6 +76,6 @@ def claim_folders(env: Mapping[str, str], queue: str) -> Iterator[WorkerFolders]
         with lock.open_lock(home / "worker.lock") as file:
             if lock.try_lock(file):
                 runtime = locations.runtime_folder({**env, "PIEWF_HOME": str(home)})
-                claim_runtime(runtime)
+                make_runtime_folder(runtime)
                 yield WorkerFolders(home, runtime, env)
                 return

@@ -11,7 +11,7 @@ from piewf_protocol.events import Event, Relayed
 from piewfd.model.operation import Operation
 from piewfd.operations.remote.wire import Heartbeat, ProgressBatch, TranscriptChunk
 from piewfd.store.layout import TRANSCRIPTS
-from piewfd.system.condition import Condition
+from piewfd.system.concurrency import Condition
 from piewfd.worker.checkout import Checkout
 
 _HEARTBEAT_BYTES = 64 * 1024

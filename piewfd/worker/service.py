@@ -23,7 +23,7 @@ from piewfd.harnesses.pi.harness import PiHarness
 from piewfd.harnesses.table import HARNESSES
 from piewfd.operations.remote.wire import ACTIVITY, ActivityInput
 from piewfd.settings import daemon
-from piewfd.system.race import first_of
+from piewfd.system.concurrency import race
 from piewfd.worker.assignment import Assignment
 from piewfd.worker.connection import Refused, connect_patiently, refusal
 from piewfd.worker.folders import WorkerFolders
@@ -42,7 +42,7 @@ async def serve(folders: WorkerFolders, address: str, queue: str, concurrency: i
             services = await _services(tasks, folders)
             await anyio.to_thread.run_sync(_warn_without_pi, folders)
             signalled = partial(anext, signals)
-            client: object = await first_of(partial(connect_patiently, address, folders), signalled)
+            client: object = await race(partial(connect_patiently, address, folders), signalled)
             failure = client if isinstance(client, Refused) else None
             if isinstance(client, Client):
                 worker = Worker(

@@ -58,7 +58,7 @@ class _Committer:
     def __init__(self, repository: Repository, message: str, tip: str) -> None:
         self._repository, self._message, self._tip = repository, message, tip
         self._index = ScratchIndex(repository.git_dir)
-        self._git = repository.git.using(GIT_INDEX_FILE=self._index.path, GIT_OPTIONAL_LOCKS="1")
+        self._git = repository.git.with_variables(GIT_INDEX_FILE=self._index.path, GIT_OPTIONAL_LOCKS="1")
 
     async def make(self, *, advance: bool, is_last: bool = False, even_if_empty: bool = False) -> Snapshot:
         is_in_sequence, merging = await anyio.to_thread.run_sync(self._read_state)

@@ -32,7 +32,7 @@ _FULL_DISK = ("No space left on device", "Disk quota exceeded", "error: unable t
 _OUTPUT_LIMIT = 1024**3
 
 
-def without_redirects(env: Mapping[str, str]) -> dict[str, str]:
+def without_repository_variables(env: Mapping[str, str]) -> dict[str, str]:
     """Remove the variables, such as GIT_DIR, that would point git at another repository."""
     return {name: value for name, value in env.items() if name not in _REDIRECTS}
 
@@ -52,22 +52,22 @@ class Git:
     variables: Mapping[str, str] = field(default_factory=dict)
     """Our own additions to `env`."""
 
-    def within(self, bwrap: BwrapConfig | None) -> "Git":
+    def in_sandbox(self, bwrap: BwrapConfig | None) -> "Git":
         """Return a copy that runs git in a sandbox."""
         return replace(self, bwrap=bwrap)
 
-    def signed(self, name: str | None, email: str | None) -> "Git":
+    def with_author(self, name: str | None, email: str | None) -> "Git":
         """Return a copy that commits with this name and email."""
         return replace(self, name=name or self.name, email=email or self.email)
 
-    def using(self, **variables: Path | str) -> "Git":
+    def with_variables(self, **variables: Path | str) -> "Git":
         """Return a copy with more environment variables."""
         return replace(self, variables={**self.variables, **{name: str(value) for name, value in variables.items()}})
 
     def in_worktree(self, root: Path | str) -> "Git":
         """Return a copy that runs in a worktree. If its `.git` is gone, git fails and does not search upwards."""
         moved = replace(self, cwd=str(root), settings=(), variables={})
-        return moved.using(GIT_CEILING_DIRECTORIES=Path(root).parent)
+        return moved.with_variables(GIT_CEILING_DIRECTORIES=Path(root).parent)
 
     async def __call__(self, *arguments: str) -> str:
         """Run a command, and return its output without the last newline."""
@@ -77,7 +77,7 @@ class Git:
         """Run a command, and split its output at `separator`. Names that are not UTF-8 can be passed back to git."""
         return os.fsdecode(builtins.bytes(await self.bytes(*arguments, stdin=stdin, also=also))).split(separator)[:-1]
 
-    async def fed(self, content: builtins.bytes | str, *arguments: str) -> str:
+    async def with_input(self, content: builtins.bytes | str, *arguments: str) -> str:
         """Run a command that reads `content` from its input."""
         with memory_file(os.fsencode(content)) as stdin:
             return (await self.bytes(*arguments, stdin=stdin)).decode().strip()
@@ -139,13 +139,13 @@ class Git:
         return Checkout(root, commit, None if branch == "HEAD" else branch)
 
     async def _run(self, arguments: tuple[str, ...], stdin: int) -> tuple[int | None, Output]:
-        env = without_redirects(self.env)
+        env = without_repository_variables(self.env)
         for role in ("AUTHOR", "COMMITTER"):
             env |= {f"GIT_{role}_NAME": self.name, f"GIT_{role}_EMAIL": self.email}
         env |= {"GIT_OPTIONAL_LOCKS": "0", "GIT_TERMINAL_PROMPT": "0", "LC_ALL": "C", **self.variables}
         command = ["git", *(word for each in (*_SETTINGS, *self.settings) for word in ("-c", each)), *arguments]
         if self.bwrap:
-            command, env = self.bwrap.around(command, self.cwd, env)
+            command, env = self.bwrap.wrap(command, self.cwd, env)
         output = Output()
         try:
             return await capture(command, output, cwd=self.cwd, env=env, limit=self.limit, stdin=stdin), output

@@ -19,8 +19,8 @@ from typing import NamedTuple
 import anyio
 
 from piewf_protocol.errors import Code, WorkflowError
+from piewfd.system.concurrency import Locks
 from piewfd.system.files import sync_files
-from piewfd.system.locks import Locks
 from piewfd.workspaces.git import Git
 
 SHARED_REFS = ("refs/heads", "refs/tags", "refs/remotes", "refs/notes", "refs/replace")
@@ -52,11 +52,11 @@ class Origin:
     """Holds the objects and the refs. It differs from `git_dir` if the checkout is a linked worktree."""
     object_format: str
     locks: Locks
-    is_confined: bool
+    is_sandboxed: bool
     """Whether the run is sandboxed, so that files which its commands can write must not be trusted."""
 
     @classmethod
-    async def locate(cls, git: Git, locks: Locks, *, is_confined: bool = False) -> "Origin":
+    async def locate(cls, git: Git, locks: Locks, *, is_sandboxed: bool = False) -> "Origin":
         """Find the repository around `git.cwd`."""
         options = ("--show-toplevel", "--show-prefix", "--git-dir", "--git-common-dir", "--show-object-format")
         try:
@@ -71,7 +71,7 @@ class Origin:
             ) from None
         root, prefix, git_dir, common, object_format = values
         paths = Path(root), prefix, Path(git_dir), Path(common)
-        return cls(replace(git, cwd=root), *paths, object_format, locks, is_confined)
+        return cls(replace(git, cwd=root), *paths, object_format, locks, is_sandboxed)
 
     async def submodule(self, path: str) -> "Origin | None":
         """Find the repository of a submodule, if the user has checked it out."""
@@ -79,10 +79,10 @@ class Origin:
             return None
         try:
             git = replace(self.git, cwd=str(self.root / path))
-            found = await Origin.locate(git, self.locks, is_confined=self.is_confined)
+            found = await Origin.locate(git, self.locks, is_sandboxed=self.is_sandboxed)
         except WorkflowError:
             return None
-        if self.is_confined and not found.common.is_relative_to(self.common):  # A command could redirect it.
+        if self.is_sandboxed and not found.common.is_relative_to(self.common):  # A command could redirect it.
             return None
         return found if found.root == self.root / path else None
 
@@ -128,7 +128,7 @@ class Origin:
         stem, revisions = git_dir / "objects" / "outgoing", f"{commit}\n" + (f"^{known}\n" if known else "")
         unsynced = replace(source, settings=("core.fsync=none", "pack.packSizeLimit=0", "pack.writeReverseIndex=false"))
         try:
-            name = await unsynced.fed(revisions, "pack-objects", *options, str(stem))
+            name = await unsynced.with_input(revisions, "pack-objects", *options, str(stem))
         except WorkflowError as error:
             if error.code != Code.WORKTREE_FAILED:
                 raise
@@ -163,10 +163,10 @@ class Origin:
             lines.append(f"update {ref} {commit or absent}{old}\n")
         async with self.locks.on(str(self.common)):
             # The reflog keeps a commit from `git gc` after an agent has rewritten it, and a fork may need it.
-            await self.git.fed("".join(lines), "update-ref", "--create-reflog", "-m", "piewf", "--stdin")
+            await self.git.with_input("".join(lines), "update-ref", "--create-reflog", "-m", "piewf", "--stdin")
             await anyio.to_thread.run_sync(self._sync_refs, list(changes))
 
-    async def keep(self, branch: str, commit: str, replacing: str | None = None) -> str:
+    async def save_on_branch(self, branch: str, commit: str, replacing: str | None = None) -> str:
         """Put a commit on `branch`, or on a new one if that is checked out or has other work. Return the name."""
         found = (await self.branches(branch)).get(branch)
         if found and found.commit == commit:

@@ -19,7 +19,6 @@ import psutil
 from piewf_protocol.events import SavedFiles
 from piewfd.system.files import make_folder, remove_tree, sync_files
 from piewfd.system.linux import sync_file_systems
-from piewfd.workspaces.checkouts import planned_submodule, update_submodules
 from piewfd.workspaces.committing import snapshot
 from piewfd.workspaces.creation import config_heading, create_git_dir
 from piewfd.workspaces.exclusions import exclude, without_setup
@@ -27,7 +26,7 @@ from piewfd.workspaces.names import branch_prefix
 from piewfd.workspaces.origin import copy_lfs_objects
 from piewfd.workspaces.repository import MERGE_STATE, SEQUENCE_STATE, Repository
 from piewfd.workspaces.sidecar import Sidecar
-from piewfd.workspaces.workspace import Workspace
+from piewfd.workspaces.workspace import Workspace, planned_submodule, update_submodules
 
 _WORK_IN_PROGRESS = (*SEQUENCE_STATE, *MERGE_STATE, "ORIG_HEAD", "REBASE_HEAD", "BISECT_START", "BISECT_TERMS")
 
@@ -58,7 +57,7 @@ def remove_locks_after_boot(roots: Iterable[Path], run_ids: Iterable[str]) -> No
                     lock.unlink()
 
 
-async def renew_git_dir(repository: Repository, head: str) -> None:
+async def start_rebuild(repository: Repository, head: str) -> None:
     """Start a rebuild: create a new `.git` at `head`, and copy the earlier one's objects and configuration."""
     sidecar = repository.sidecar
     await anyio.to_thread.run_sync(_move_to_sidecar, repository)
@@ -73,7 +72,7 @@ async def renew_git_dir(repository: Repository, head: str) -> None:
     await anyio.to_thread.run_sync(copy_from_earlier)
 
 
-async def finish_renewal(workspace: Workspace, saved: SavedFiles | None) -> tuple[bool, str | None]:
+async def finish_rebuild(workspace: Workspace, saved: SavedFiles | None) -> tuple[bool, str | None]:
     """Finish a rebuild: restore the refs, the index and the submodules, and with `saved` the files and HEAD too.
 
     Return whether `saved` could be restored, and the ref that backs up the files that were found, if they differed.
@@ -184,7 +183,7 @@ async def _renew_submodules(repository: Repository, commit: str) -> None:
         if await link.is_file():
             await _relink_submodule(repository, link)
         elif submodule and (await link.exists() or await anyio.Path(submodule.sidecar.earlier_git).exists()):
-            await renew_git_dir(submodule, gitlink)
+            await start_rebuild(submodule, gitlink)
             await submodule.git("reset", "--quiet")
             await _renew_submodules(submodule, gitlink)
             await anyio.to_thread.run_sync(remove_tree, submodule.sidecar.earlier_git)

@@ -48,7 +48,7 @@ class Repository:
 
     @property
     def git(self) -> Git:
-        git = self.runner.in_worktree(self.root).using(GIT_DIR=self.git_dir, GIT_WORK_TREE=self.root)
+        git = self.runner.in_worktree(self.root).with_variables(GIT_DIR=self.git_dir, GIT_WORK_TREE=self.root)
         return replace(git, settings=("core.untrackedCache=true", "core.splitIndex=false", "checkout.workers=0"))
 
     def is_unrecorded(self, path: str) -> bool:
@@ -92,5 +92,5 @@ class Repository:
         """Copy a commit from another repository on this machine, and return whether its history is complete."""
         if not await self.git.has_commit(commit):
             options = ("--quiet", "--no-tags", "--no-write-fetch-head", "--recurse-submodules=no")
-            await self.git.using(GIT_ALLOW_PROTOCOL="file").maybe("fetch", *options, "--", str(source), commit)
+            await self.git.with_variables(GIT_ALLOW_PROTOCOL="file").maybe("fetch", *options, "--", str(source), commit)
         return await self.git.is_complete(commit, "--all")

@@ -43,7 +43,7 @@ class Status:
         return not (self.has_staged or self.unstaged or self.untracked)
 
 
-def all_but(globs: Iterable[str]) -> list[str]:
+def exclude_pathspec(globs: Iterable[str]) -> list[str]:
     """Build the pathspec that excludes `globs`. With none it is empty, which lets git use its untracked cache."""
     return [f":(top,exclude,glob){each}" for each in globs]
 
@@ -109,14 +109,14 @@ async def stage(git: Git, paths: Sequence[str]) -> None:
 async def update_index(git: Git, paths: Sequence[str], *options: str) -> None:
     """Run `git update-index` on any number of paths."""
     if paths:
-        await git.fed("".join(f"{path}\0" for path in paths), "update-index", *options, "-z", "--stdin")
+        await git.with_input("".join(f"{path}\0" for path in paths), "update-index", *options, "-z", "--stdin")
 
 
 async def set_entries(git: Git, entries: Sequence[tuple[str, str, str]]) -> None:
     """Put entries in the index, each as its mode, object and path. The mode 0 removes one."""
     if entries:
         lines = "".join(f"{mode} {name}\t{path}\0" for mode, name, path in entries)
-        await git.fed(lines, "update-index", "--add", "--replace", "-z", "--index-info")
+        await git.with_input(lines, "update-index", "--add", "--replace", "-z", "--index-info")
 
 
 async def write_tree(git: Git) -> str:

@@ -1,4 +1,4 @@
-"""Joins a worktree's record in the log to its repository on disk.
+"""Joins a worktree's record in the log to its repository on disk, and checks out and merges commits there.
 
 A worktree is only a cache of commits that are safe in the user's repository, so it can always be created again.
 """
@@ -11,23 +11,21 @@ import anyio
 
 from piewf_protocol.events import Worktree
 from piewfd.system.files import make_folder, printable, remove_tree, replace_file
-from piewfd.workspaces.checkouts import check_out
-from piewfd.workspaces.config import UserConfig, format_config
-from piewfd.workspaces.creation import is_private, write_hook_stubs
+from piewfd.workspaces.creation import UserConfig, create_git_dir, format_config, is_private, write_hook_stubs
 from piewfd.workspaces.git import Git
 from piewfd.workspaces.names import backup_refs
 from piewfd.workspaces.origin import Origin
 from piewfd.workspaces.publishing import Publisher, Warn
-from piewfd.workspaces.repository import Repository
+from piewfd.workspaces.repository import SEQUENCE_STATE, Repository
 from piewfd.workspaces.sidecar import Sidecar
-from piewfd.workspaces.staging import all_but
+from piewfd.workspaces.staging import exclude_pathspec
 
 Health = Literal["sound", "missing", "suspect", "not_private"]
 """A worktree is `suspect` if the power failed while it was in use. One that is `not_private` has its files, but its
 `.git` was removed by a command or belongs to a linked worktree."""
 
 
-def condition_of(root: str) -> Health:
+def health_of(root: str) -> Health:
     """Tell whether a worktree is usable, or what is wrong with it. This blocks."""
     sidecar = Sidecar.of(root)
     if not Path(root).is_dir():
@@ -43,8 +41,8 @@ def backups_of(worktree: Worktree) -> str:
 
 
 def repository_of(worktree: Worktree, origin: Origin, git: Git) -> Repository:
-    root, signed = Path(worktree.root), git.signed(worktree.author_name, worktree.author_email)
-    pathspec = all_but(worktree.excluded)
+    root, signed = Path(worktree.root), git.with_author(worktree.author_name, worktree.author_email)
+    pathspec = exclude_pathspec(worktree.excluded)
     return Repository(signed, root, root / ".git", Sidecar.of(root), origin, worktree.branch, pathspec)
 
 
@@ -92,3 +90,75 @@ class Workspace:
         ref = f"{backups_of(self.worktree)}/{commit[:12]}"
         await self.origin.set_refs({ref: commit})
         return ref
+
+
+async def check_out(repository: Repository, commit: str) -> list[str]:
+    """Reset HEAD and the tracked files to `commit`. Return the submodules that could not be updated."""
+    await repository.git("reset", "--quiet", "--hard", commit)
+    return await update_submodules(repository, commit)
+
+
+async def switch_to(repository: Repository, commit: str) -> None:
+    """Move HEAD and the files to `commit`. The set-up command's edits stay, except in the files that this changes."""
+    changed = await repository.git.fields("diff-tree", "-r", "--name-only", "--diff-filter=a", "-z", "HEAD", commit)
+    if blocking := [f":(literal){path}" for path in changed if path in repository.unrecorded]:
+        await repository.git("checkout", "--quiet", "HEAD", "--", *blocking)
+    await repository.git("reset", "--quiet", "--keep", commit)
+    await update_submodules(repository, commit)
+
+
+async def merge(repository: Repository, commit: str, subject: str) -> list[str]:
+    """Merge `commit` into HEAD, and return the files that conflict. If there are any, nothing is changed."""
+    git = repository.git
+    if not await git.is_ancestor("HEAD", commit):
+        options = ("--write-tree", "--name-only", "--no-messages")
+        merged = await git.bytes("merge-tree", *options, "HEAD", commit, also=1)
+        tree, *conflicts = merged.decode(errors="replace").splitlines()
+        if conflicts:
+            return conflicts
+        commit = await git.commit_tree(tree, ["HEAD", commit], subject)
+    await switch_to(repository, commit)
+    return []
+
+
+async def abandon_work_in_progress(repository: Repository) -> None:
+    """Discard the state of a rebase or a bisection, and put HEAD back on the run's branch."""
+    for name in SEQUENCE_STATE:
+        await anyio.to_thread.run_sync(remove_tree, repository.git_dir / name)
+    await repository.git("symbolic-ref", "HEAD", f"refs/heads/{repository.branch}")
+
+
+async def update_submodules(repository: Repository, commit: str) -> list[str]:
+    """Check out submodules from the user's copies, with no network. Return those whose commit is missing."""
+    missing = []
+    for path, gitlink in (await repository.gitlinks(commit)).items():
+        submodule = await repository.submodule(path)
+        if not submodule and (planned := await planned_submodule(repository, path)):
+            assert planned.origin
+            if not await planned.origin.git.has_commit(gitlink):
+                missing.append(path)
+                continue
+            await create_git_dir(submodule := planned, gitlink)
+        if submodule and await submodule.git.has_commit(gitlink):
+            missing += [f"{path}/{each}" for each in await check_out(submodule, gitlink)]
+        elif submodule:
+            missing.append(path)
+    return missing
+
+
+async def planned_submodule(parent: Repository, path: str) -> Repository | None:
+    """Describe a submodule's repository without creating it. Return None unless the user has it checked out."""
+    root, origin = parent.root / path, await parent.origin.submodule(path) if parent.origin else None
+    if origin is None or await anyio.Path(root).resolve() != root:
+        return None
+    return Repository(parent.runner, root, root / ".git", parent.sidecar.of_submodule(path), origin)
+
+
+async def unchecked_submodules_with_files(repository: Repository, commit: str) -> list[str]:
+    """List the submodules that have files but are not checked out, so that git does not look into them."""
+    folders = {path: repository.root / path for path in await repository.gitlinks(commit)}
+
+    def find() -> list[str]:
+        return [path for path, folder in folders.items() if any(folder.glob("*")) and not (folder / ".git").exists()]
+
+    return await anyio.to_thread.run_sync(find) if folders else []

@@ -6,9 +6,9 @@ A session sends events until it ends with `Answered` or `Failed`. Some events wa
 from typing import Literal
 
 from piewf_protocol.base import Json, Message
+from piewf_protocol.budget import Accounting
 from piewf_protocol.errors import Failure
 from piewf_protocol.transport import LOCAL
-from piewf_protocol.usage import Accounting
 
 RESULT_TOOL = "workflow_result"
 SPAWN_TOOL = "agent"

@@ -1,6 +1,8 @@
-"""Limits on a run's usage."""
+"""A run's usage of tokens, cost and time, and the budget that limits it."""
 
 from typing import Literal, NamedTuple
+
+from piewf_protocol.base import Message
 
 Dimension = Literal["tokens", "costUsd", "durationMs", "agentLaunches"]
 Threshold = Literal["soft", "hard"]
@@ -14,3 +16,55 @@ class BudgetSnapshot(NamedTuple):
 
     total: int | None
     spent: int
+
+
+class Accounting(Message, frozen=True, omit_defaults=False):
+    """Tokens by kind, and their price in US dollars, as Pi reports them."""
+
+    input: int = 0
+    output: int = 0
+    cache_read: int = 0
+    cache_write: int = 0
+    cost: float = 0.0
+    reasoning: int = 0
+    """The part of `output` that was thinking, if the provider reports it."""
+
+    @property
+    def tokens(self) -> int:
+        """The input and output tokens. As in budgets, cache reads and writes are not counted."""
+        return self.input + self.output
+
+    def __add__(self, other: "Accounting") -> "Accounting":
+        return self._combine(other, 1)
+
+    def __sub__(self, other: "Accounting") -> "Accounting":
+        return self._combine(other, -1)
+
+    def _combine(self, other: "Accounting", sign: int) -> "Accounting":
+        return Accounting(
+            self.input + sign * other.input,
+            self.output + sign * other.output,
+            self.cache_read + sign * other.cache_read,
+            self.cache_write + sign * other.cache_write,
+            round(self.cost + sign * other.cost, 12),  # Rounding keeps float error out of sums.
+            self.reasoning + sign * other.reasoning,
+        )
+
+
+class Usage(Message, frozen=True, omit_defaults=False):
+    """A run's totals, in the dimensions that a budget limits."""
+
+    tokens: int = 0
+    cost_usd: float = 0.0
+    duration_ms: int = 0
+    agent_launches: int = 0
+
+
+def used(usage: Usage, dimension: Dimension) -> int | float:
+    """Return the usage in one dimension of a budget."""
+    return {
+        "tokens": usage.tokens,
+        "costUsd": usage.cost_usd,
+        "durationMs": usage.duration_ms,
+        "agentLaunches": usage.agent_launches,
+    }[dimension]

@@ -64,7 +64,7 @@ class ScriptEntry(Message, frozen=True):
     when_to_use: str | None = None
 
     @staticmethod
-    def called(name: str, scripts: list["ScriptEntry"]) -> "ScriptEntry | None":
+    def find(name: str, scripts: list["ScriptEntry"]) -> "ScriptEntry | None":
         """Find the first script with this name or file name. Failing that, try `name` without a `plugin:` prefix."""
         wanted = (name, name.rpartition(":")[2])
         return next(

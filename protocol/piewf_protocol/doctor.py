@@ -22,7 +22,7 @@ class Finding(Message, frozen=True):
     hint: str | None = None
 
 
-class Checkup(Message, frozen=True):
+class MachineCheck(Message, frozen=True):
     """The result of checking one program or resource of the machine."""
 
     name: Literal["daemon", "pi", "node", "git", "disk"]
@@ -126,6 +126,6 @@ class Report(Message, frozen=True, omit_defaults=False):
     alias_targets: dict[str, str] = {}
     """Each alias's target, as written in the settings or as an extension resolved it just now."""
     agent_inspection: AgentInspection | UnsetType = UNSET
-    checks: list[Checkup] = []
+    checks: list[MachineCheck] = []
     """The client fills these in, so that they work when there is no daemon."""
     diagnostics: list[Finding] = []

@@ -71,7 +71,7 @@ class Failure(Message, frozen=True):
     """The line of the user's script, when one is to blame."""
     next_step: NextStep | None = None
 
-    def advising(self, words: str, step: NextStep) -> "Failure":
+    def with_next_step(self, words: str, step: NextStep) -> "Failure":
         """Return a copy with `step` as its next step, and with `words` and the step's command after its message."""
         return Failure(self.code, f"{self.message}{words}{step.command}", self.line, step)
 
@@ -81,7 +81,7 @@ class Failure(Message, frozen=True):
         return f"{self.code}: {first}{f' (line {self.line}{of_what})' if self.line else ''}{newline}{rest}"
 
 
-GENERATED = "// Generated, so errors name no line of it."
+GENERATED_HEADER = "// Generated, so errors name no line of it."
 """The first line of a script that a client generated, and whose line numbers would mean nothing to the user."""
 
 INTERNAL_FAULT = Failure(

@@ -3,7 +3,7 @@
 from typing import Literal
 
 from piewf_protocol.base import Message
-from piewf_protocol.usage import Accounting
+from piewf_protocol.budget import Accounting
 
 Trouble = Literal["rate_limit", "unreachable", "quota", "login"]
 """Why requests to a provider must wait, from the least serious cause to the most."""

@@ -11,11 +11,11 @@ from piewf_protocol import agents
 from piewf_protocol.actions import Dialog, OfferedActions
 from piewf_protocol.agents import ContextScope, SessionRequest, Skill, TaggedMessage
 from piewf_protocol.base import Json, Message
+from piewf_protocol.budget import Accounting
 from piewf_protocol.catalog import AliasEntry, FunctionEntry, Problem, RoleEntry
 from piewf_protocol.errors import Failure
 from piewf_protocol.settings import Layer
 from piewf_protocol.transport import SessionReference
-from piewf_protocol.usage import Accounting
 
 BUNDLED = "builtin:"
 """The prefix of the `file` of everything that piewfd itself registers."""

@@ -65,7 +65,7 @@ def pi_runtime(env: Environment) -> Path:
     return expand_home(env.get("XDG_DATA_HOME") or "~/.local/share", env) / "piewf" / f"pi-{PI_VERSION}"
 
 
-def passable(env: Environment) -> dict[str, str]:
+def encodable_variables(env: Environment) -> dict[str, str]:
     """Keep the variables that both JSON and `exec` can carry, so that a stray byte in one cannot fail a launch."""
     return {
         name: value for name, value in env.items() if name and "=" not in name and not _UNENCODABLE.search(name + value)

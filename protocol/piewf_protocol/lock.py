@@ -35,7 +35,7 @@ def try_lock(file: BinaryIO, mode: int = fcntl.LOCK_EX) -> bool:
     return True
 
 
-def named_in(path: Path) -> Holder | None:
+def read_holder(path: Path) -> Holder | None:
     """Read which daemon last held the lock. It may have exited since."""
     try:
         return msgspec.json.decode(path.read_bytes(), type=Holder)

@@ -5,13 +5,12 @@ from typing import Literal
 from msgspec import UNSET, Raw
 
 from piewf_protocol.base import Dialect, Json, Message
-from piewf_protocol.budget import Budget, Dimension
+from piewf_protocol.budget import Accounting, Budget, Dimension, Usage
 from piewf_protocol.errors import Failure, NextStep
 from piewf_protocol.scope import OperationKind
 from piewf_protocol.states import OperationStatus, RunStatus
 from piewf_protocol.terminal import Attachment
 from piewf_protocol.transport import SessionReference
-from piewf_protocol.usage import Accounting, Usage
 
 
 class DaemonInfo(Message, frozen=True):

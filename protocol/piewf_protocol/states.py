@@ -44,7 +44,7 @@ ENDS_AS: dict[RunStatus, OperationStatus] = {"completed": "completed", "failed":
 """The state that an open phase or scope takes when its run ends."""
 
 # A script may be in its last step when it is paused, so it can also end from `pausing` and `paused`.
-RUN_MOVES: dict[RunStatus, set[RunStatus]] = {
+RUN_TRANSITIONS: dict[RunStatus, set[RunStatus]] = {
     "queued": {"running", "interrupted", "stopped"},
     "running": {"pausing", "awaiting_input", "budget_exhausted", "interrupted", *ENDED},
     "pausing": {"paused", "running", "budget_exhausted", "interrupted", *ENDED},
@@ -59,7 +59,7 @@ RUN_MOVES: dict[RunStatus, set[RunStatus]] = {
 
 # An interrupted operation goes back to `queued`, and so does a parent whose wait is over.
 # An operation is `paused` while the budget holds it back.
-OPERATION_MOVES: dict[OperationStatus, set[OperationStatus]] = {
+OPERATION_TRANSITIONS: dict[OperationStatus, set[OperationStatus]] = {
     "queued": {"running", "waiting_for_child", "paused", "retrying", "completed", "failed", "cancelled"},
     "running": {"queued", "waiting_for_child", "paused", "retrying", "completed", "failed", "cancelled"},
     "waiting_for_child": {"queued", "running", "paused", "failed", "cancelled"},

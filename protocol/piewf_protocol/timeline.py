@@ -3,12 +3,11 @@
 from typing import Literal
 
 from piewf_protocol.base import Message
-from piewf_protocol.budget import Budget, Dimension
+from piewf_protocol.budget import Accounting, Budget, Dimension
 from piewf_protocol.errors import Failure
 from piewf_protocol.results import Blocker, Nulls, Summary, WorktreeSummary
 from piewf_protocol.states import OperationStatus
 from piewf_protocol.tree import ArtifactKind, DisplayState, RunDisplayState, Tally
-from piewf_protocol.usage import Accounting
 
 SegmentKind = Literal["queued", "waiting", "running", "reused"]
 """`queued` is for a slot or a provider. `waiting` is for a person, a child, a timer, the budget or another attempt."""

@@ -3,12 +3,11 @@
 from typing import ClassVar, Literal
 
 from piewf_protocol.base import Message
-from piewf_protocol.budget import Budget, Dimension
+from piewf_protocol.budget import Accounting, Budget, Dimension
 from piewf_protocol.errors import Failure
 from piewf_protocol.results import Advice, Blocker, Summary, WorktreeSummary
 from piewf_protocol.states import OperationStatus, RunStatus
 from piewf_protocol.terminal import Attachment
-from piewf_protocol.usage import Accounting
 
 Tally = dict[OperationStatus, int]
 

@@ -41,7 +41,7 @@ def for_shim() -> str:
             "VERSION": __version__,
             "INLINE_LIMIT": INLINE_LIMIT,
             "ENDED": sorted(ENDED),
-            "AT_REST": sorted(INACTIVE),
+            "INACTIVE": sorted(INACTIVE),
         },
         structs,
         ["/** The parameters and the result of each method. */", "export interface Methods {", *methods, "}"],

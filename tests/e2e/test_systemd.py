@@ -108,7 +108,7 @@ def test_the_first_client_activates_a_daemon_that_names_the_socket_it_was_given(
     activated = await_activation(world, path)
 
     assert answer(send_hello(path))["socket"] == str(path)
-    assert lock.named_in(locations.lock_file(world.env)) == lock.Holder(
+    assert lock.read_holder(locations.lock_file(world.env)) == lock.Holder(
         activated.pid, str(path), str(locations.runtime_folder(world.env))
     )
     assert world.value("return agent('hi')") == "echo:hi"

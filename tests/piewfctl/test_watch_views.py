@@ -1,9 +1,9 @@
 """How `watch` and the progress lines lay out what the daemon sends."""
 
 from piewf_protocol import events
+from piewf_protocol.budget import Accounting, Usage
 from piewf_protocol.results import Advice, Summary
 from piewf_protocol.tree import Fact, Node, Reason, Tree
-from piewf_protocol.usage import Accounting, Usage
 from piewfctl.progress.tracker import ProgressTracker
 from piewfctl.text import cells, clipped
 from piewfctl.watch.lines import Layout

@@ -1,4 +1,4 @@
-from piewf_protocol.locations import passable, socket_path
+from piewf_protocol.locations import encodable_variables, socket_path
 
 
 def test_each_store_has_a_socket_of_its_own_however_it_is_spelled(tmp_path):
@@ -17,4 +17,4 @@ def test_the_socket_path_is_short_whatever_the_folders_are(tmp_path):
 
 
 def test_a_variable_that_cannot_be_passed_on_is_left_out():
-    assert passable({"OK": "é", "STRAY": "\udcff", "A=B": "x", "": "x"}) == {"OK": "é"}
+    assert encodable_variables({"OK": "é", "STRAY": "\udcff", "A=B": "x", "": "x"}) == {"OK": "é"}

@@ -28,7 +28,7 @@ from piewfd.engine.services import Services
 from piewfd.harnesses.table import DEFAULT_HARNESS
 from piewfd.server.daemon import serve
 from piewfd.server.instance import sole_instance
-from piewfd.system.systemd import Notifier
+from piewfd.system.systemd import SystemdNotifier
 from tests.support.fake_harness import FakeHarness
 from tests.support.fake_model import FakeModel
 from tests.support.virtual_clock import VirtualClock
@@ -70,7 +70,7 @@ class _Daemon(threading.Thread):
 
     async def _serve(self, instance):
         self._listening.set_result(asyncio.get_running_loop())
-        await serve(instance, Notifier("", 0), _items_of(self._signals), self._services)
+        await serve(instance, SystemdNotifier("", 0), _items_of(self._signals), self._services)
 
     def _services(self, tasks, paths):
         return Services(tasks, paths, harnesses={DEFAULT_HARNESS: lambda *_: self._harness})
@@ -186,7 +186,9 @@ def scratch_engine():
             patch.setattr(time, "time", engine.clock.time)
             patch.setattr(time, "time_ns", engine.clock.time_ns)
             patch.setattr("watchfiles.awatch", lambda *_, **__: threading.current_thread().watch_edits())
-            patch.setattr("piewfd.server.uptime.sync_file_systems", lambda *_: None)  # it would sync the whole disk
+            patch.setattr(
+                "piewfd.server.boot_marker.sync_file_systems", lambda *_: None
+            )  # it would sync the whole disk
             try:
                 with _time_limit():
                     yield engine

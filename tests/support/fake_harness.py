@@ -18,15 +18,15 @@ import anyio
 import msgspec
 
 from piewf_protocol import agents
+from piewf_protocol.budget import Accounting
 from piewf_protocol.errors import Code, Failure, WorkflowError
 from piewf_protocol.governor import Account
 from piewf_protocol.host import Discovered, Registered, RegistrySnapshot
-from piewf_protocol.usage import Accounting
 from piewfctl.demo.model import Request
 from piewfd.harnesses.catalog import Catalog
 from piewfd.harnesses.harness import Harness
+from piewfd.system.concurrency import unwrap_errors
 from piewfd.system.processes import Output, capture
-from piewfd.system.ungrouped import ungrouped
 from tests.support.fake_model import ProviderError
 from tests.support.fake_transcript import Transcript, calls_of, text_of
 
@@ -51,7 +51,7 @@ class FakeHarness(Harness):
     @asynccontextmanager
     async def open(self, request, context):
         session = _Session(request, self._model, context.resolver.catalog)
-        with ungrouped(Exception):
+        with unwrap_errors(Exception):
             async with anyio.create_task_group() as tasks:
                 tasks.start_soon(session.run)
                 try:

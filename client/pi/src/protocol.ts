@@ -4,7 +4,7 @@ export const PROTOCOL = 1;
 export const VERSION = "0.1.0";
 export const INLINE_LIMIT = 51200;
 export const ENDED = ["completed", "failed", "stopped"];
-export const AT_REST = ["budget_exhausted", "completed", "failed", "interrupted", "stopped"];
+export const INACTIVE = ["budget_exhausted", "completed", "failed", "interrupted", "stopped"];
 
 /** The parameters and the result of each method. */
 export interface Methods {
@@ -299,13 +299,6 @@ export interface Checked {
   nodes?: number;
   edges?: number;
   dialect?: "claude" | "pi";
-}
-
-/** The result of checking one program or resource of the machine. */
-export interface Checkup {
-  name: "daemon" | "disk" | "git" | "node" | "pi";
-  status: "error" | "ok" | "warning";
-  detail: string;
 }
 
 /** Delete the old, ended runs of the caller's folder, except those that `delete` would refuse. */
@@ -772,6 +765,13 @@ export interface LogLine {
   text: string;
 }
 
+/** The result of checking one program or resource of the machine. */
+export interface MachineCheck {
+  name: "daemon" | "disk" | "git" | "node" | "pi";
+  status: "error" | "ok" | "warning";
+  detail: string;
+}
+
 /** A position in a command's output, in characters. */
 export interface Mark {
   start?: number;
@@ -981,7 +981,7 @@ export interface Report {
   modelAliases: AliasEntry[];
   aliasTargets: Record<string, string>;
   agentInspection: AgentInspection;
-  checks: Checkup[];
+  checks: MachineCheck[];
   diagnostics: Finding[];
 }
 

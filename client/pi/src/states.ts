@@ -1,6 +1,6 @@
 /** Predicates on the states of runs and operations. */
 
-import { AT_REST, type Blocker, ENDED, type Node, type RunResult, type Summary } from "./protocol.ts";
+import { type Blocker, ENDED, INACTIVE, type Node, type RunResult, type Summary } from "./protocol.ts";
 
 /** The state of a run or of an operation. */
 export type State = Summary["state"] | Node["state"];
@@ -16,5 +16,5 @@ export function isAnswerable({ kind }: Blocker): boolean {
 
 /** Whether the run will do nothing more unless someone resumes or retries it. */
 export function isInactive(state: Summary["state"]): boolean {
-  return AT_REST.includes(state);
+  return INACTIVE.includes(state);
 }

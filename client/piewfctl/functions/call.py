@@ -12,7 +12,7 @@ from pathlib import Path
 
 from piewf_protocol.base import Json
 from piewf_protocol.catalog import Catalog, FunctionEntry, ScriptEntry
-from piewf_protocol.errors import GENERATED, Code, WorkflowError
+from piewf_protocol.errors import GENERATED_HEADER, Code, WorkflowError
 from piewf_protocol.methods import GetCatalog, Launch
 from piewfctl.arguments import launcher_options
 from piewfctl.client import Client
@@ -50,7 +50,7 @@ def find_function(name: str, catalog: Catalog) -> FunctionEntry:
 def find_entry(name: str, catalog: Catalog) -> FunctionEntry | ScriptEntry:
     """Return the function of that name, or else the saved script."""
     is_function = any(each.name == name for each in catalog.functions)
-    return (not is_function and ScriptEntry.called(name, catalog.scripts)) or find_function(name, catalog)
+    return (not is_function and ScriptEntry.find(name, catalog.scripts)) or find_function(name, catalog)
 
 
 def resolve_name(client: Client, options: Namespace) -> FunctionEntry | ScriptEntry | None:
@@ -110,7 +110,7 @@ def launch_function(client: Client, function: FunctionEntry, arguments: dict[str
     request = Launch(
         name=function.name if options.name is None else options.name,
         description=function.description,
-        script=f"{GENERATED}\nreturn {function.name}(args);\n",
+        script=f"{GENERATED_HEADER}\nreturn {function.name}(args);\n",
         args=arguments,
         **launch_parameters(options, client),
     )

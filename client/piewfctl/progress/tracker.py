@@ -4,12 +4,12 @@ from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
 from piewf_protocol import events
+from piewf_protocol.budget import Accounting
 from piewf_protocol.commands import option
 from piewf_protocol.events import Event
 from piewf_protocol.formats import duration
 from piewf_protocol.governor import Delay
 from piewf_protocol.scope import INTERNAL_KINDS, setup_title
-from piewf_protocol.usage import Accounting
 from piewfctl.text import local_time, spending
 
 _NULLS_REPORTED = 50

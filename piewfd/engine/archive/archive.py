@@ -9,11 +9,11 @@ import anyio
 import msgspec
 import structlog
 
+from piewf_protocol.budget import Usage
 from piewf_protocol.errors import Code, Failure, WorkflowError
 from piewf_protocol.events import RunCreated
 from piewf_protocol.results import Summary
 from piewf_protocol.states import ENDED, INACTIVE
-from piewf_protocol.usage import Usage
 from piewfd.engine.archive.legacy import LegacyRuns
 from piewfd.engine.archive.record import StoredRun, read_record
 from piewfd.model.state import RunState
@@ -98,12 +98,12 @@ class Archive:
 
     async def remove(self, run: Summary) -> None:
         """Delete a run. Its folder is first renamed out of sight, so that it goes in one step."""
-        await anyio.Path(run.run_directory).rename(layout.hidden(Path(run.run_directory)))
+        await anyio.Path(run.run_directory).rename(layout.temporary_path(Path(run.run_directory)))
         await self._forget(run)
 
     async def _forget(self, run: Summary) -> None:
         """Remove a hidden run's files, and then its row, which on a full disk cannot go sooner."""
-        remains = layout.hidden(Path(run.run_directory))
+        remains = layout.temporary_path(Path(run.run_directory))
         await anyio.to_thread.run_sync(remove_tree, remains)
         with suppress(OSError):  # a row without a run is dropped when it is next used
             await self.index.remove(run.run_id)

@@ -90,7 +90,7 @@ def _within(folders: Iterable[Path]) -> list[Path]:
     found: list[Path] = []
     for folder in folders:
         with suppress(OSError):
-            found += filter(layout.is_well_named, folder.iterdir())
+            found += filter(layout.is_store_folder, folder.iterdir())
     return found
 
 

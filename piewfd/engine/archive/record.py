@@ -49,7 +49,7 @@ class StoredRun:
     async def events(self) -> list[Event]:
         """Return all the events that `state` is a fold of at this moment."""
         seq = self.state.seq
-        await self.journal.acknowledge()
+        await self.journal.require_durable()
         return await anyio.to_thread.run_sync(read_events, self.directory, seq)
 
 

@@ -59,7 +59,7 @@ def selector_findings(policy: ResourcePolicy, available: Available) -> Iterator[
                 if selector in getattr(policy, f"unmatched_{kind}"):
                     message = f"The selector {selector!r} matches none of Pi's {kind}."
                     yield Finding("warning", "AGENT_RESOURCE_UNMATCHED", message, f"{files[layer]}.{kind}")
-        if selectors.restricts_nothing(
+        if selectors.is_ineffective_allow_list(
             written.tools, selectors.select(available.tools, earlier, available.optional_tools)
         ):
             message = "A `tools` list that only names tools restricts nothing, since each starts out on."
@@ -72,7 +72,7 @@ def alias_findings(settings: Settings, available: Collection[str]) -> Iterator[F
     """Yield a finding for each alias that leads to no usable model."""
     source = f"{settings.sources.get('modelAliases')}.modelAliases"
     for alias in settings.model_aliases:
-        name = models.follow(alias, settings.model_aliases).name
+        name = models.follow_aliases(alias, settings.model_aliases).name
         if name in available:
             continue
         if name.rpartition(":")[0] in available:

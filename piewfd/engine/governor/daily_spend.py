@@ -5,8 +5,8 @@ from datetime import date, timedelta
 import anyio
 import structlog
 
+from piewf_protocol.budget import Accounting
 from piewf_protocol.governor import Spending, UsageReport
-from piewf_protocol.usage import Accounting
 from piewfd.model.state import RunState
 from piewfd.store.ledger import Ledger, Row
 from piewfd.system.clock import day_of, now

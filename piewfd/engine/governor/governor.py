@@ -13,7 +13,7 @@ from piewfd.model.state import RunState
 from piewfd.operations.agent.access import Route
 from piewfd.settings.daemon import DaemonSettings
 from piewfd.system.clock import midnight_after, now
-from piewfd.system.condition import Condition
+from piewfd.system.concurrency import Condition
 
 _SESSION_AGENTS = 16
 _UNTRIED = Circuit()

@@ -15,8 +15,8 @@ from piewfd.engine.governor.governor import Governor
 from piewfd.settings import daemon
 from piewfd.settings.daemon import DaemonSettings
 from piewfd.system.clock import now, sleep_until
+from piewfd.system.concurrency import race
 from piewfd.system.files import replace_file
-from piewfd.system.race import first_of
 
 _SETTLING_SECONDS = 2
 _EXPIRY_MS = 90 * 86_400_000
@@ -105,7 +105,7 @@ class GovernorIO:
             unblock_at = governor.next_unblock_at()  # first, or one could pass between the two and be missed by both
             governor.publish(revision)
             changed = partial(governor.changes.wait_for, lambda: governor.revision > governor.published)
-            await (first_of(changed, partial(sleep_until, unblock_at)) if unblock_at else changed())
+            await (race(changed, partial(sleep_until, unblock_at)) if unblock_at else changed())
 
     async def _save(self) -> None:
         circuits, oldest = self._governor.circuits, now() - _EXPIRY_MS

@@ -101,7 +101,7 @@ class EarlierRuns:
     async def _copy_transcript(self, run_id: str, transcript: str, journal: Journal, name: str) -> bool:
         source = anyio.Path(self.directories[run_id], transcript)
         if exists := await source.exists():
-            await journal.keep_file(name, await source.read_bytes())
+            await journal.store_file(name, await source.read_bytes())
         return exists
 
 

@@ -25,10 +25,10 @@ import operator
 from dataclasses import dataclass, field
 
 from piewf_protocol import events
+from piewf_protocol.budget import Usage
 from piewf_protocol.commands import option
 from piewf_protocol.events import CallPolicy, Cause, Event, OperationRequested
 from piewf_protocol.scope import Scope, lies_within
-from piewf_protocol.usage import Usage
 from piewfd.engine.lineage.dependencies import Predecessors, PredecessorSearch, ScopeDataflow, Status, concatenate
 from piewfd.model.operation import Operation
 from piewfd.model.state import RunState

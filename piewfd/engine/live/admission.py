@@ -23,7 +23,7 @@ from piewfd.model.state import RunState
 from piewfd.operations.context import OperationContext, OverBudget, Pool
 from piewfd.settings.files import MAX_CONCURRENCY
 from piewfd.store.journal import Journal
-from piewfd.system.condition import Condition
+from piewfd.system.concurrency import Condition
 
 _RUN_COMMANDS = 128
 
@@ -100,7 +100,7 @@ class RunAdmission:
         """Raise `OverBudget`, or return the notes that an agent should have been given by now."""
         if not (limits := self._state.budget.limits):
             return []
-        usage = self._state.usage(self._journal.waking_time())
+        usage = self._state.usage(self._journal.awake_time())
         usage = replace(usage, agent_launches=usage.agent_launches + len(self._state.launching))
         if dimensions := budget.blocking(limits, usage, launch=launch):
             raise OverBudget(dimensions)
@@ -167,7 +167,7 @@ class RunAdmission:
     def _note_soft_limits(self) -> None:
         state = self._state
         if state.budget.limits and "soft" not in state.budget.crossings:
-            usage = state.usage(self._journal.waking_time())
+            usage = state.usage(self._journal.awake_time())
             if dimensions := budget.reached(state.budget.limits, "soft", usage):
                 self._journal.append(events.BudgetCrossed(crossing="soft", dimensions=dimensions, usage=usage))
 

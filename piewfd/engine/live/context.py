@@ -26,7 +26,7 @@ from piewfd.operations.worktree.worktrees import Worktrees
 from piewfd.sandbox.confinement import SandboxPolicy
 from piewfd.system.processes import Output
 from piewfd.workspaces.dependencies.environment import relocate
-from piewfd.workspaces.git import without_redirects
+from piewfd.workspaces.git import without_repository_variables
 from piewfd.workspaces.sidecar import Sidecar
 
 
@@ -84,7 +84,7 @@ class LiveContext(LocalContext):
 
     def inherited_env(self) -> Mapping[str, str]:
         if (worktree := self.worktree) and (paths := self.worktree_paths):
-            sidecar, env = Sidecar.of(worktree.root), without_redirects(self.env)
+            sidecar, env = Sidecar.of(worktree.root), without_repository_variables(self.env)
             moved = relocate(env, paths.checkout, worktree.root, worktree.venv, sidecar.python, paths.store)
             return moved | {"GIT_CONFIG_GLOBAL": str(sidecar.global_config)}
         if self._state.created.has_worktrees and not self.sandbox.is_on:  # a confined command cannot change branch
@@ -113,13 +113,13 @@ class LiveContext(LocalContext):
         return self._journal.pack(value, repeats=repeats)
 
     async def pack_large(self, value: object) -> Payload:
-        return await self._journal.keep_value(value)
+        return await self._journal.store_value(value)
 
     async def unpack(self, payload: Payload) -> bytes:
         return await self._journal.unpack(payload)
 
     async def store_file(self, name: str, content: bytes) -> None:
-        await self._journal.keep_file(name, content)
+        await self._journal.store_file(name, content)
 
     def sync_with_next_event(self, name: str) -> None:
         self._journal.writeback.sync_first(self.directory / name)

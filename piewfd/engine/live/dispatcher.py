@@ -22,7 +22,7 @@ from piewfd.operations.process_tags import end_processes_cut_off
 from piewfd.operations.remote.dispatch import RemoteDispatcher
 from piewfd.operations.run_context import RunContext
 from piewfd.operations.worktree.worktrees import Worktrees
-from piewfd.system.condition import Condition
+from piewfd.system.concurrency import Condition
 
 _Wakes = OutcomeEvent | events.AgentPaused | events.AgentWaiting | events.QuestionAsked | events.RunResumed
 

@@ -20,8 +20,7 @@ from piewfd.store import blobs
 from piewfd.store.journal import Journal
 from piewfd.store.layout import LOG
 from piewfd.store.logfile import Reader
-from piewfd.system.condition import Condition
-from piewfd.system.race import first_of
+from piewfd.system.concurrency import Condition, race
 from piewfd.views.dump.course import DumpBuilder
 from piewfd.views.dump.fold import builder_of
 from piewfd.views.dump.retro import figures_of
@@ -70,7 +69,7 @@ async def run_retro(
     assert agent
     if agent.outcome is None:
         written = await journal.read(agent.request.request, dict)
-        await first_of(
+        await race(
             partial(execute, agent, written["subject"], written["options"]),
             partial(news.wait_for, lambda: agent.state == "paused"),
         )

@@ -42,9 +42,9 @@ from piewfd.operations.run_context import RunContext
 from piewfd.operations.worktree.worktrees import Worktrees
 from piewfd.store.layout import TRANSCRIPTS
 from piewfd.system.clock import now
+from piewfd.system.concurrency import race
 from piewfd.system.files import make_folder
 from piewfd.system.processes import Output
-from piewfd.system.race import first_of
 from piewfd.views.failures.messages import without_tool_output
 from piewfd.views.failures.rerun import with_rerun_advice
 from piewfd.views.notices.notify import NotifyTracker
@@ -220,7 +220,7 @@ class Run:
             await self._prepare()
             run = partial(ProgramRunner(self._dispatcher).run, partial(self._spec.open, self._state.created))
             if timeout_ms := self._context.policy.stall_timeout_ms:
-                run = partial(first_of, run, partial(fail_on_stall, self._state, self.outputs, timeout_ms))
+                run = partial(race, run, partial(fail_on_stall, self._state, self.outputs, timeout_ms))
             result = await run()
             if isinstance(result, Returned):
                 await self._dispatcher.roll_back(list(self._state.rollbacks))

@@ -7,10 +7,10 @@ import msgspec
 from msgspec.structs import replace
 
 from piewf_protocol import __version__
+from piewf_protocol.budget import Usage
 from piewf_protocol.errors import Code, WorkflowError
 from piewf_protocol.events import FORMAT, Ancestry, Checkout, RunCreated
 from piewf_protocol.methods import Fork, Retry
-from piewf_protocol.usage import Usage
 from piewfd.engine.archive.record import StoredRun
 from piewfd.engine.launch.caller import Caller
 from piewfd.engine.launch.context import LaunchContext, check_config_changes, launch_context
@@ -21,7 +21,7 @@ from piewfd.engine.retry.family import Family
 from piewfd.engine.retry.inheritance import RetryDraft, inherit
 from piewfd.engine.retry.planner import RetryPlanner
 from piewfd.engine.supervisor import Supervisor
-from piewfd.system.files import plain
+from piewfd.system.files import normalize_text
 from piewfd.views.advice import ignored_edit_warning
 from piewfd.workspaces.git import Git
 
@@ -117,7 +117,7 @@ async def _validated(submission: Submission, supervisor: Supervisor) -> Validate
 
 async def _has_changed(path: str, source: str) -> bool:
     try:
-        return plain((await read_source(None, path, "/")).text) != plain(source)
+        return normalize_text((await read_source(None, path, "/")).text) != normalize_text(source)
     except WorkflowError:
         return False
 

@@ -29,7 +29,7 @@ async def family_of(source: StoredRun, supervisor: Supervisor) -> Family:
     if (state := latest.state).state not in ENDED:
         fact = f"The run already has a retry, {state.short_id}, which is {state.state}. "
         refusal = Failure(Code.RESUME_INCOMPATIBLE.value, fact)
-        raise WorkflowError.of(refusal.advising("Go on with that one, or end it: ", step("stop", state)))
+        raise WorkflowError.of(refusal.with_next_step("Go on with that one, or end it: ", step("stop", state)))
     await supervisor.rest(latest)
     return Family(source, latest)
 
@@ -46,7 +46,9 @@ async def latest_of(source: StoredRun, supervisor: Supervisor) -> StoredRun:
     """Return the newest readable run of `source`'s family, preferring one that has not ended."""
     ancestry = source.state.created.ancestry
     first = ancestry.family[0] if ancestry and ancestry.family else source.state.run_id
-    retries = [entry.summary for entry in await supervisor.archive.index.needing(first) if entry.retry_of == first]
+    retries = [
+        entry.summary for entry in await supervisor.archive.index.dependents_of(first) if entry.retry_of == first
+    ]
     for retry in sorted(retries, key=lambda run: (run.state in ENDED, -run.created_at)):
         if retry.run_id == source.state.run_id:
             break

@@ -3,9 +3,9 @@
 from collections import deque
 from collections.abc import Iterator
 
+from piewf_protocol.budget import Usage
 from piewf_protocol.events import Cause
 from piewf_protocol.results import Plan, Planned
-from piewf_protocol.usage import Usage
 from piewfd.engine.lineage.earlier_runs import is_worth_continuing
 from piewfd.engine.lineage.lineage import REPLAYED, CachedResult
 from piewfd.engine.program import Returned, Threw

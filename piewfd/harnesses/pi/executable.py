@@ -11,7 +11,7 @@ import anyio
 from piewf_protocol.errors import Code, WorkflowError
 from piewf_protocol.locations import Environment, expand_home, pi_runtime
 from piewf_protocol.versions import NODE_VERSION, PI_VERSION, is_older
-from piewfd.system.processes import child
+from piewfd.system.processes import open_child
 
 VERSION_SECONDS = 10.0
 
@@ -85,7 +85,9 @@ async def _version_of(program: Path, env: Environment, cwd: str) -> str | None:
     """Run `--version` and return the number, or None. Older releases of Pi print it on stderr."""
     try:
         with anyio.fail_after(VERSION_SECONDS):
-            async with child([*command_for(program, env), "--version"], cwd=cwd, env=env, stderr=STDOUT) as process:
+            async with open_child(
+                [*command_for(program, env), "--version"], cwd=cwd, env=env, stderr=STDOUT
+            ) as process:
                 assert process.stdout
                 output = b""
                 async for chunk in process.stdout:

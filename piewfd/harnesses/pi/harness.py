@@ -144,4 +144,4 @@ async def _guards(context: SessionContext) -> Guards:
 
 def _aliases(resolver: AgentConfigResolver) -> dict[str, str]:
     aliases = resolver.config.dynamic_aliases | resolver.settings.model_aliases
-    return {alias: ":".join(filter(None, models.follow(alias, aliases))) for alias in aliases}
+    return {alias: ":".join(filter(None, models.follow_aliases(alias, aliases))) for alias in aliases}

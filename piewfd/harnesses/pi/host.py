@@ -30,8 +30,8 @@ from piewf_protocol.host import (
 )
 from piewfd.harnesses.catalog import Response
 from piewfd.harnesses.harness import error_of
-from piewfd.system.channel import PEER_GONE, Channel
 from piewfd.system.processes import PROCESS_TAG, sweep
+from piewfd.system.streams import PEER_GONE, Channel
 
 ABORT_SECONDS = 8.0
 """How long an abort may take. A host gives up on a session in half of this, unless its event loop is stuck."""

@@ -17,7 +17,7 @@ from piewf_protocol.errors import Code, Failure, WorkflowError
 from piewfd.harnesses.pi.executable import find_pi
 from piewfd.harnesses.pi.host import ABORT_SECONDS, Host, HostLost
 from piewfd.harnesses.pi.process import KilledAtStart, host_tag, shared_by_shells, started
-from piewfd.system.files import claim_folder
+from piewfd.system.files import make_private_folder
 from piewfd.system.processes import sweep
 
 IDLE_HOSTS = 3  # Each takes 120 MB or more.
@@ -153,7 +153,7 @@ class HostPool:
         """Start a host and serve it until it ends. Return the error if it could not start."""
         error = None
         try:
-            await anyio.to_thread.run_sync(claim_folder, self._folder)  # A logout removes it.
+            await anyio.to_thread.run_sync(make_private_folder, self._folder)  # A logout removes it.
             async with started(key.pi, dict(key.env), key.cwd, self._folder) as (process, channel):
                 pooled.host = Host(process, channel)
                 pooled.start_finished.set()

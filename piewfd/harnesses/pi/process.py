@@ -21,9 +21,9 @@ from piewf_protocol.errors import Code, WorkflowError
 from piewf_protocol.host import Greeting
 from piewf_protocol.locations import NODE_MODULES, Environment
 from piewfd.harnesses.pi.executable import command_for, diagnose, require_versions
-from piewfd.system.channel import PEER_GONE, Channel
-from piewfd.system.processes import GRACE_SECONDS, PROCESS_TAG, child
+from piewfd.system.processes import GRACE_SECONDS, PROCESS_TAG, open_child
 from piewfd.system.secrets import redact
+from piewfd.system.streams import PEER_GONE, Channel
 
 START_SECONDS = 60.0
 SOCKET_VARIABLE = "PIEWF_HOST_SOCKET"
@@ -139,7 +139,7 @@ async def started(pi: Path, env: Environment, cwd: str, folder: Path) -> AsyncIt
         own_env = {**with_our_modules(env), "PWD": cwd, SOCKET_VARIABLE: str(address), PROCESS_TAG: host_tag(folder)}
         try:
             command = [*command_for(pi, env), "--mode", "rpc", *ARGUMENTS]
-            spawned = await stack.enter_async_context(child(command, cwd=cwd, env=own_env, stdin=PIPE))
+            spawned = await stack.enter_async_context(open_child(command, cwd=cwd, env=own_env, stdin=PIPE))
         except OSError as os_error:
             raise await diagnose(pi, env, cwd, f"could not be run: {os_error.strerror}.") from os_error
         process = PiProcess(spawned, env)

@@ -19,11 +19,11 @@ from piewfd.harnesses.pi.executable import command_for, find_pi
 from piewfd.harnesses.pi.host import Host, HostLost
 from piewfd.harnesses.pi.process import ARGUMENTS, SOCKET_VARIABLE, START_SECONDS, in_terminal, with_our_modules
 from piewfd.harnesses.preparation.resources import AgentResources
-from piewfd.system.channel import PEER_GONE, Channel
-from piewfd.system.files import claim_folder
+from piewfd.system.concurrency import unwrap_errors
+from piewfd.system.files import make_private_folder
 from piewfd.system.linux import peer_credentials
-from piewfd.system.processes import end_carriers
-from piewfd.system.ungrouped import ungrouped
+from piewfd.system.processes import end_with_variable
+from piewfd.system.streams import PEER_GONE, Channel
 
 _TAG_VARIABLE = "PIEWF_TERMINAL_FOR"  # A terminal's Pi is not the daemon's child, so this is how it is found.
 _READING_TOOLS = ("read", "grep", "find", "ls")
@@ -32,7 +32,7 @@ _VIEWER_EXTENSION = Path(__file__).with_name("extension") / "read-only-copy.ts"
 
 
 async def close(process_tag: str) -> None:
-    await end_carriers(_TAG_VARIABLE, process_tag)
+    await end_with_variable(_TAG_VARIABLE, process_tag)
 
 
 class _TerminalProcess:
@@ -57,7 +57,7 @@ async def host_in(terminal: Terminal, catalog: PiCatalog, process_tag: str) -> A
     address = terminal.socket_folder / f"terminal-{secrets.token_hex(4)}.sock"
     env = with_our_modules(in_terminal(catalog.env, terminal.env))
     pi = await anyio.to_thread.run_sync(find_pi, env, catalog.cwd)
-    await anyio.to_thread.run_sync(claim_folder, terminal.socket_folder)
+    await anyio.to_thread.run_sync(make_private_folder, terminal.socket_folder)
     async with AsyncExitStack() as stack:
         try:
             async with await anyio.create_unix_listener(address, mode=0o600) as listener:
@@ -87,7 +87,7 @@ async def _serving(host: Host) -> AsyncIterator[None]:
         with service:
             await host.serve()
 
-    with ungrouped(Exception):
+    with unwrap_errors(Exception):
         async with anyio.create_task_group() as tasks:
             tasks.start_soon(serve)
             try:

@@ -12,7 +12,7 @@ from piewf_protocol.host import BUNDLED, Configuration, PreparationHook, Registe
 from piewfd.harnesses.options import CORE_OPTIONS, AgentOptions
 from piewfd.settings import selectors
 from piewfd.settings.options import misuse
-from piewfd.settings.schema import objection
+from piewfd.settings.schema import validation_error
 
 _ROLES = "builtin:roles"
 _REVIEW_LOOP = "builtin:review-loop"
@@ -39,7 +39,7 @@ async def validate_options(hook: PreparationHook, written: dict[str, Json]) -> N
     """Validate a call's options against the hook's schema."""
     schema = f"`optionsSchema` of the hook {hook.name}, of {hook.file}"
     if hook.options_schema and (
-        error := await anyio.to_thread.run_sync(objection, hook.options_schema, written, f"The {schema},")
+        error := await anyio.to_thread.run_sync(validation_error, hook.options_schema, written, f"The {schema},")
     ):
         raise misuse("agent", f"{error}, by the {schema}")
 
@@ -94,7 +94,7 @@ def role_warnings(
     for kind, candidates in offered.items():
         own, calls = getattr(role, kind), getattr(options, kind)
         earlier = [each for each in getattr(prepared, kind) if each not in (*own, *calls)]
-        if selectors.restricts_nothing(own, selectors.select(candidates, earlier)):
+        if selectors.is_ineffective_allow_list(own, selectors.select(candidates, earlier)):
             found.append(
                 f'restricts no {kind}, since each starts out on. To allow only those, begin `{kind}` with "!*".'
             )

@@ -204,7 +204,7 @@ class AgentConfigResolver:
 
     def model_as_named(self, name: str | None) -> tuple[str, str]:
         """Follow the aliases of a model, or of the default one, without checking that it exists."""
-        model, thinking = models.follow(name or self.config.model or "default", self.settings.model_aliases)
+        model, thinking = models.follow_aliases(name or self.config.model or "default", self.settings.model_aliases)
         return model, thinking or "off"
 
     async def session_request(self, resources: AgentResources) -> "partial[SessionRequest]":
@@ -234,7 +234,7 @@ class AgentConfigResolver:
     async def fallback(self, reference: str, thinking: str) -> tuple[str, str]:
         """Resolve a fallback model. `thinking` is its level unless the reference names one."""
         snapshot, dynamic = await self.snapshot(), self.config.dynamic_aliases
-        if models.follow(reference, dynamic | self.settings.model_aliases).thinking is None:
+        if models.follow_aliases(reference, dynamic | self.settings.model_aliases).thinking is None:
             reference += f":{thinking}"
         return models.resolve(reference, self.settings, None, snapshot.models, dynamic)
 
@@ -294,7 +294,9 @@ class AgentConfigResolver:
 
     def _validated(self, prepared: Configuration, before: Configuration, hooks: list[PreparationHook]) -> Configuration:
         """Validate the hooks' selectors, and resolve their paths as in a settings file. This blocks on the disk."""
-        for error in filter(None, map(selectors.fault_in, [*prepared.tools, *prepared.skills, *prepared.extensions])):
+        for error in filter(
+            None, map(selectors.validate_selector, [*prepared.tools, *prepared.skills, *prepared.extensions])
+        ):
             files = ", ".join(dict.fromkeys(hook.file for hook in hooks))
             raise WorkflowError(Code.INVALID_METADATA, f"After the preparation hooks of {files}, {error}.")
         folder, env = Path(self.catalog.cwd), self.catalog.env

@@ -24,9 +24,8 @@ from piewfd.languages.script.saved import SavedScripts
 from piewfd.operations.context import Interrupted
 from piewfd.operations.handler import Handler
 from piewfd.operations.samples import sample
-from piewfd.settings.schema import objection
-from piewfd.system.condition import Condition
-from piewfd.system.ungrouped import ungrouped
+from piewfd.settings.schema import validation_error
+from piewfd.system.concurrency import Condition, unwrap_errors
 
 _DEPTH_LIMIT = 32
 
@@ -161,7 +160,7 @@ def _require_loaded(name: str, registered: host.Registered) -> None:
 
 
 async def _validate(value: Json, schema: Json, subject: str) -> None:
-    if reason := await anyio.to_thread.run_sync(objection, schema, value, subject):
+    if reason := await anyio.to_thread.run_sync(validation_error, schema, value, subject):
         raise WorkflowError(Code.RESULT_INVALID, f"{subject} does not fit its schema: {reason}")
 
 
@@ -191,7 +190,7 @@ async def _run_body(context: ParentContext, definition: FunctionEntry, input: Js
 async def _follow_body(context: ParentContext, exchange: Exchange) -> ProgramResult:
     runner = context.program_runner()
     body = _HostedBody(exchange, runner.wakeup)
-    with ungrouped(HostLost, WorkflowError):
+    with unwrap_errors(HostLost, WorkflowError):
         async with anyio.create_task_group() as tasks:
             tasks.start_soon(body.receive)
             result = await runner.run_tolerantly(body)

@@ -18,7 +18,7 @@ import quickjs  # type: ignore[import-untyped]
 
 from piewf_protocol.base import VALUE_LIMIT
 from piewf_protocol.budget import BudgetSnapshot
-from piewf_protocol.errors import GENERATED, Code, Failure
+from piewf_protocol.errors import GENERATED_HEADER, Code, Failure
 from piewfd.engine.program import Fault, Threw
 from piewfd.languages.script.analysis.names import REMOVED_GLOBALS
 from piewfd.languages.script.analysis.rewrite import HOOKS
@@ -77,7 +77,7 @@ class Sandbox:
             "dialect": request.dialect,
             "functions": request.functions,
             "hooksName": HOOKS,
-            "lines": 0 if self._code.startswith(GENERATED) else self._lines,
+            "lines": 0 if self._code.startswith(GENERATED_HEADER) else self._lines,
             "outOfMemory": self._limits.out_of_memory().message,
             "path": request.path,
             "primitives": request.primitives,

@@ -57,7 +57,7 @@ class SavedScripts:
     async def file_of(self, name: str, resolver: AgentConfigResolver) -> str:
         """Return the path of the saved script with that name."""
         scripts = await self.listed(resolver)
-        if found := ScriptEntry.called(name, scripts):
+        if found := ScriptEntry.find(name, scripts):
             return found.file
         near = get_close_matches(name, [each.name for each in scripts], n=1)
         hint = f"Did you mean {near[0]}?" if near else f"Save it in {' or '.join(_PROJECT_FOLDERS)}."

@@ -26,9 +26,8 @@ from piewf_protocol.framing import Splitter, frame
 from piewfd.engine.program import Activation, Header, Outline, Program, ProgramLost, Resolution, Threw, Value
 from piewfd.languages.script.limits import Limits
 from piewfd.languages.script.messages import Activate, Close, GetHeader, GetOutline, Response, Start
-from piewfd.system.channel import PEER_GONE
-from piewfd.system.outlet import Outlet
-from piewfd.system.processes import child
+from piewfd.system.processes import open_child
+from piewfd.system.streams import PEER_GONE, PipeWriter
 
 _ANALYSIS_ATTEMPTS = 3
 _decode_activation = msgspec.json.Decoder(Activation).decode
@@ -65,13 +64,13 @@ class WorkerConnection:
         """The scope that stops the process. It has a deadline while the worker is idle."""
         self._limits = limits
         self._pending: deque[_PendingResponse] = deque()
-        self._outlet = Outlet()
+        self._outlet = PipeWriter()
 
     async def request(self, request: GetOutline | GetHeader | Start | Activate) -> list[msgspec.Raw]:
         """Send a request and return its response's parts. Raise `WorkerCrashed` or `ProgramLost` if the worker dies."""
         if not self.alive:
             raise ProgramLost("The script's worker has ended.")
-        self._outlet.post(frame(request))
+        self._outlet.write(frame(request))
         pending = _PendingResponse()
         self._pending.append(pending)
         await pending.ready.wait()
@@ -81,7 +80,7 @@ class WorkerConnection:
 
     def notify(self, request: Close) -> None:
         if self.alive:
-            self._outlet.post(frame(request))
+            self._outlet.write(frame(request))
 
     async def run(self) -> None:
         """Run the process until it dies or this task is cancelled, then fail the pending requests."""
@@ -101,13 +100,13 @@ class WorkerConnection:
         """Start the process, relay messages until it ends, and return its exit status."""
         command = [sys.executable, "-m", "piewfd.languages.script.worker", msgspec.json.encode(self._limits).decode()]
         async with AsyncExitStack() as stack:
-            with self._outlet.piped(stack) as stdin:
+            with self._outlet.open_pipe(stack) as stdin:
                 process = await stack.enter_async_context(
-                    child(command, cwd="/", env=_environment(), stdin=stdin, stderr=None)
+                    open_child(command, cwd="/", env=_environment(), stdin=stdin, stderr=None)
                 )
             assert process.stdout
             async with anyio.create_task_group() as tasks:
-                tasks.start_soon(self._outlet.keep_flushing)
+                tasks.start_soon(self._outlet.flush_until_closed)
                 await self._read_responses(process.stdout)
                 tasks.cancel_scope.cancel()
             self.alive = False

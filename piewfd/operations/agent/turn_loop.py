@@ -9,15 +9,15 @@ import msgspec
 
 from piewf_protocol import agents, events
 from piewf_protocol.base import Json
+from piewf_protocol.budget import Accounting
 from piewf_protocol.errors import Code, WorkflowError
 from piewf_protocol.transport import LOCAL
-from piewf_protocol.usage import Accounting
 from piewfd.harnesses.harness import AgentSession, error_of
 from piewfd.operations.agent.access import ModelAccess
 from piewfd.operations.agent.terminal.requests import AttachRequested
 from piewfd.operations.agent.timeout import PausableTimeout
 from piewfd.operations.context import OperationContext
-from piewfd.settings.schema import objection
+from piewfd.settings.schema import validation_error
 
 
 @dataclass
@@ -95,7 +95,7 @@ class TurnLoop:
                 assert context.tool_hooks
                 session.send(agents.Verdict(await context.tool_hooks.check(context, event)))
             case agents.Proposed():
-                error = await anyio.to_thread.run_sync(objection, self.request.output_schema, event.value)
+                error = await anyio.to_thread.run_sync(validation_error, self.request.output_schema, event.value)
                 session.send(agents.Verdict(error))
             case agents.Failed():
                 raise self.access.after_failure(error_of(event))

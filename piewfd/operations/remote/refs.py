@@ -57,8 +57,8 @@ class AttemptRefs:
 
     async def wrap(self, message: TaskSpec | ProgressBatch, *parents: str) -> str:
         """Store a message in a new commit, and return that commit."""
-        blob = await self.git.fed(msgspec.json.encode(message), "hash-object", "-w", "--stdin")
-        tree = await self.git.fed(f"100644 blob {blob}\t{_FILE}\n".encode(), "mktree")
+        blob = await self.git.with_input(msgspec.json.encode(message), "hash-object", "-w", "--stdin")
+        tree = await self.git.with_input(f"100644 blob {blob}\t{_FILE}\n".encode(), "mktree")
         return await self.git.commit_tree(tree, parents, type(message).__name__)
 
     async def unwrap(self, commit: str, kind: type[Kind]) -> Kind:
@@ -84,7 +84,7 @@ class AttemptRefs:
             return [], commit
         names = "".join(f"{each}:{_FILE}\n" for each in commits).encode()
         try:
-            texts = await replace(self.git, limit=_MESSAGE_LIMIT).fed(names, "cat-file", "--batch=")
+            texts = await replace(self.git, limit=_MESSAGE_LIMIT).with_input(names, "cat-file", "--batch=")
             return msgspec.json.Decoder(ProgressBatch).decode_lines(texts), commits[-1]
         except (ValueError, RecursionError) as error:
             raise ProtocolError(error) from None

@@ -19,7 +19,7 @@ from piewfd.model.operation import Operation
 from piewfd.operations.remote.wire import Heartbeat, ProgressBatch, ProtocolError, TranscriptChunk
 from piewfd.operations.run_context import RunContext
 from piewfd.store.layout import TRANSCRIPTS
-from piewfd.system.files import private
+from piewfd.system.files import open_private
 from piewfd.system.processes import Output
 
 
@@ -98,7 +98,7 @@ def _owns_transcript(run: RunContext, operation: Operation, transcript: str) -> 
 
 def _write_chunks(transcript: Path, chunks: Sequence[TranscriptChunk]) -> None:
     """Write all the chunks in one go, since reading an attempt again begins by truncating its transcript."""
-    with open(transcript, "ab", opener=private) as file:
+    with open(transcript, "ab", opener=open_private) as file:
         for chunk in chunks:
             file.truncate(chunk.offset)
             file.write(chunk.content)

@@ -6,10 +6,9 @@ from msgspec import Meta
 
 from piewf_protocol import events
 from piewf_protocol.base import Json, Message
-from piewf_protocol.budget import Budget
+from piewf_protocol.budget import Budget, Usage
 from piewf_protocol.errors import Code, Failure, WorkflowError
 from piewf_protocol.events import OperationCompleted, OperationFailed, Relayed
-from piewf_protocol.usage import Usage
 from piewfd.model.progress import Attempt
 
 ACTIVITY = "piewf.operation.2"

@@ -14,7 +14,7 @@ from piewfd.operations.context import OperationContext
 from piewfd.operations.shell.invocation import CommandOptions, invocation, templated_values
 from piewfd.settings.options import seconds
 from piewfd.system.processes import Output, capture
-from piewfd.system.secrets import redact_printed
+from piewfd.system.secrets import redact_output
 
 _KEPT = 8 * 1024  # from each end of a stream that was cut
 _QUOTED = 200  # the bytes of output that an error quotes
@@ -106,9 +106,9 @@ async def _spawn(context: OperationContext, command: str, options: CommandOption
         ) from None
     finally:
         if secrets:
-            output.stdout[:] = redact_printed(bytes(output.stdout), secrets)
-            output.stderr[:] = redact_printed(bytes(output.stderr), secrets)
-            output.tail = redact_printed(output.tail, secrets)
+            output.stdout[:] = redact_output(bytes(output.stdout), secrets)
+            output.stderr[:] = redact_output(bytes(output.stderr), secrets)
+            output.tail = redact_output(output.tail, secrets)
 
 
 def _log_aborted(context: OperationContext, reason: Literal["timeout", "output", "cancelled"], output: Output) -> None:

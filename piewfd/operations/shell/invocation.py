@@ -14,7 +14,7 @@ from piewfd.operations.context import OperationContext
 from piewfd.operations.shell.variables import by_reference, filled, values_in
 from piewfd.settings.options import Milliseconds, Text
 from piewfd.system.processes import PROCESS_TAG
-from piewfd.workspaces.git import without_redirects
+from piewfd.workspaces.git import without_repository_variables
 
 _INTERPRETERS = {"sh": ["/bin/sh", "-c", "--"], "bash": ["bash", "-c", "--"], "python": ["python3", "-c"]}
 _CREDENTIAL_SUFFIXES = ("_API_KEY", "_SECRET", "_TOKEN", "_PASSWORD", "_CREDENTIAL")
@@ -73,10 +73,10 @@ async def invocation(context: OperationContext, command: str, options: CommandOp
             stdin = file.wrapped.fileno()
             if options.input_variable:
                 env[options.input_variable] = name = str(file.wrapped.name)
-                bwrap = bwrap and bwrap.granting("read", Path(name))
+                bwrap = bwrap and bwrap.with_access("read", Path(name))
         arguments = [*_INTERPRETERS[options.language], command]
         if bwrap:
-            arguments, env = bwrap.around(arguments, context.cwd, env)
+            arguments, env = bwrap.wrap(arguments, context.cwd, env)
         yield Invocation(arguments, env, stdin)
 
 
@@ -98,7 +98,7 @@ def environment(
     def is_withheld(name: str) -> bool:
         return settings.withholds_secrets and name.upper().endswith(_CREDENTIAL_SUFFIXES) and name not in credentials
 
-    inherited = without_redirects(context.env) if leaves_sandbox else context.inherited_env()
+    inherited = without_repository_variables(context.env) if leaves_sandbox else context.inherited_env()
     env = unattended(inherited, {"PWD": context.cwd, **given, PROCESS_TAG: context.process_tag})
     return {name: text for name, text in env.items() if name in given or not is_withheld(name)}
 

@@ -13,13 +13,13 @@ from piewf_protocol.errors import Code, WorkflowError
 from piewf_protocol.events import Address, SavedFiles, Worktree, WorktreeCreated, WorktreeSaved
 from piewfd.operations.run_context import RunContext
 from piewfd.store.layout import WORKTREES
+from piewfd.system.concurrency import Locks
 from piewfd.system.files import remove_tree
-from piewfd.system.locks import Locks
 from piewfd.workspaces.creation import create_git_dir
 from piewfd.workspaces.names import branch_prefix, slug
 from piewfd.workspaces.origin import Origin
-from piewfd.workspaces.rebuilding import finish_renewal, renew_git_dir
-from piewfd.workspaces.workspace import Workspace, condition_of, repository_of
+from piewfd.workspaces.rebuilding import finish_rebuild, start_rebuild
+from piewfd.workspaces.workspace import Workspace, health_of, repository_of
 
 
 class WorktreeLost(WorkflowError):
@@ -63,7 +63,7 @@ class Checkouts:
         """Lock a worktree, and repair it if need be. If it `has_work` that is not committed, it must still exist."""
         root = self._state.worktrees[name].root
         async with self._lock_folder(root):
-            condition = await anyio.to_thread.run_sync(condition_of, root)
+            condition = await anyio.to_thread.run_sync(health_of, root)
             if condition == "missing" and has_work:
                 raise WorktreeLost(
                     Code.WORKTREE_FAILED,
@@ -95,7 +95,7 @@ class Checkouts:
         """Make the worktrees that are planned or gone, since a script may use their paths without opening them."""
         worktrees = list(self._state.worktrees.values())
         due = await anyio.to_thread.run_sync(
-            lambda: [each for each in worktrees if not each.checked_out or condition_of(each.root) != "sound"]
+            lambda: [each for each in worktrees if not each.checked_out or health_of(each.root) != "sound"]
         )
         for worktree in due:
             try:
@@ -121,9 +121,9 @@ class Checkouts:
         checkout, run = self._state.checkout_of(worktree), self._run
         git = run.git_in(checkout)
         if checkout not in self._origins or self._origins[checkout].git.env != git.env:  # a resume changes env
-            self._origins[checkout] = await Origin.locate(git, self._locks, is_confined=run.sandbox.is_on)
+            self._origins[checkout] = await Origin.locate(git, self._locks, is_sandboxed=run.sandbox.is_on)
         origin = self._origins[checkout]
-        confined = git.within(await run.sandbox.of_git(worktree.root, origin.common))
+        confined = git.in_sandbox(await run.sandbox.of_git(worktree.root, origin.common))
         return Workspace(worktree, origin, repository_of(worktree, origin, confined), run.warn)
 
     async def _check_out(self, worktree: Worktree) -> None:
@@ -164,10 +164,10 @@ class Checkouts:
         """Rebuild the worktree's `.git`. After a power cut, also restore the files that were last saved."""
         worktree = workspace.worktree
         await self._require_tip(workspace)
-        await renew_git_dir(workspace.repository, worktree.tip)
+        await start_rebuild(workspace.repository, worktree.tip)
         saved = worktree.saved or SavedFiles(worktree.tip, worktree.tip, worktree.branch)
         workspace = await self._workspace(worktree)  # a sandbox guards only the files that exist
-        is_whole, backup = await finish_renewal(workspace, saved if is_suspect else None)
+        is_whole, backup = await finish_rebuild(workspace, saved if is_suspect else None)
         if not is_whole:
             self._run.warn(f"The worktree {worktree.name!r} has lost the edits of its unfinished agents.")
             self._run.journal.append(WorktreeSaved(name=worktree.name))

@@ -17,13 +17,13 @@ from piewf_protocol.events import Base, WorktreeBaseMoved
 from piewfd.model.operation import Operation
 from piewfd.operations.run_context import RunContext
 from piewfd.store.layout import WORKTREES
+from piewfd.system.concurrency import Locks
 from piewfd.system.linux import sync_file_systems
-from piewfd.system.locks import Locks
 from piewfd.workspaces.dependencies.inventory import Inventory, take_inventory
 from piewfd.workspaces.git import Git
+from piewfd.workspaces.launch_snapshots import Snapshots
 from piewfd.workspaces.origin import Origin
 from piewfd.workspaces.sidecar import snapshots_folder
-from piewfd.workspaces.snapshot import Snapshots
 
 _CHANGES_BRANCH = re.compile(r"built-in: git (checkout|switch|symbolic-ref|rebase|bisect|branch(?= -[mM]| --move))(.*)")
 _SNAPSHOT_SHARE = 0.05  # the most of the time that snapshots take, between quick commands
@@ -100,7 +100,7 @@ class LaunchFolder:
         trace = await anyio.to_thread.run_sync(_consume_trace, self._run.git_trace)
         if base and self._has_person_switched(base, now, trace):
             has_worked = self._state.launch_folder_seq > self._seen_seq
-            wanted = await snapshots.carry(git, base, self._seen, now) if has_worked else base
+            wanted = await snapshots.apply_changes(git, base, self._seen, now) if has_worked else base
         if wanted != base:
             self._run.journal.append(WorktreeBaseMoved(base=wanted))
         self._seen, self._seen_seq = now, seq
@@ -134,9 +134,9 @@ class LaunchFolder:
         # The branch that a person has changed to may lack the launch folder.
         exists = await anyio.Path(created.cwd).exists()
         folder = created.cwd if exists or not created.checkout else created.checkout.root
-        origin = await Origin.locate(self._run.git_in(folder), self._locks, is_confined=self._run.sandbox.is_on)
+        origin = await Origin.locate(self._run.git_in(folder), self._locks, is_sandboxed=self._run.sandbox.is_on)
         # A repository that has appeared in the launch folder could have any folder for its objects.
-        if origin.is_confined and not (created.checkout and created.checkout.root == str(origin.root)):
+        if origin.is_sandboxed and not (created.checkout and created.checkout.root == str(origin.root)):
             raise WorkflowError(
                 Code.WORKTREE_FAILED,
                 "In the sandbox, a worktree can only be of a repository that had a commit when the run was launched. "
@@ -155,7 +155,7 @@ class LaunchFolder:
         return self._snapshots
 
     async def _confined(self, origin: Origin) -> Git:
-        return origin.git.within(await self._run.sandbox.of_snapshot(origin.common, self._folder))
+        return origin.git.in_sandbox(await self._run.sandbox.of_snapshot(origin.common, self._folder))
 
     @property
     def _folder(self) -> Path:

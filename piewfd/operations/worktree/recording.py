@@ -12,16 +12,14 @@ from piewf_protocol.errors import Code, WorkflowError
 from piewf_protocol.events import OperationRequested, SavedFiles, Worktree, WorktreeCommitted, WorktreeSaved
 from piewfd.model.operation import Operation
 from piewfd.operations.run_context import RunContext
-from piewfd.system.files import MOST_NAMED, named, printable
+from piewfd.system.files import MAX_NAMED, named, printable
 from piewfd.workspaces import committing
-from piewfd.workspaces.checkouts import merge, switch_to, unchecked_submodules_with_files
 from piewfd.workspaces.committing import Snapshot
 from piewfd.workspaces.exclusions import edited_after_setup, without_setup
 from piewfd.workspaces.git import Git
 from piewfd.workspaces.origin import IncompleteHistory
-from piewfd.workspaces.publishing import Blocked
-from piewfd.workspaces.refs import keep_branches
-from piewfd.workspaces.workspace import Workspace
+from piewfd.workspaces.publishing import Blocked, publish_branches
+from piewfd.workspaces.workspace import Workspace, merge, switch_to, unchecked_submodules_with_files
 
 _TRIES = 3
 _LAUNCH_FOLDER_SUBJECT = "Bring in the launch folder's changes"
@@ -89,7 +87,7 @@ class Committer:
             if conflicts := await merge(repository, commit, f"Merge {request.kind}: {request.title}"):
                 ours = self.worktree.branch
                 theirs = f"{ours}+{request.kind}-{operation.number}-{commit[:7]}"
-                await self.workspace.origin.keep(theirs, commit)
+                await self.workspace.origin.save_on_branch(theirs, commit)
                 raise WorkflowError(
                     Code.WORKTREE_FAILED,
                     f"The edits of `{request.title}` conflict with others that were made meanwhile, in "
@@ -165,7 +163,7 @@ class Committer:
 
     async def _keep_branches(self, snapshot: Snapshot) -> str | None:
         try:
-            return await keep_branches(self.workspace.publisher, snapshot, self.worktree.tip)
+            return await publish_branches(self.workspace.publisher, snapshot, self.worktree.tip)
         except WorkflowError as error:
             if error.code != Code.WORKTREE_FAILED:
                 raise
@@ -214,7 +212,7 @@ class Committer:
             "the set-up's file": await edited_after_setup(repository),
         }
         for kind, paths in left_out.items():
-            for path in map(printable, paths[:MOST_NAMED]):
+            for path in map(printable, paths[:MAX_NAMED]):
                 warn(f"{worktree.branch} lacks the edits in {kind} {path}. They are in {worktree.root}.")
 
 

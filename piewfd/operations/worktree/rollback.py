@@ -3,11 +3,10 @@
 import anyio
 
 from piewf_protocol.events import Rollback, Worktree, WorktreeRolledBack
-from piewfd.workspaces.checkouts import abandon_work_in_progress
 from piewfd.workspaces.committing import snapshot
 from piewfd.workspaces.exclusions import without_setup
 from piewfd.workspaces.git import Git
-from piewfd.workspaces.workspace import Workspace, backups_of
+from piewfd.workspaces.workspace import Workspace, abandon_work_in_progress, backups_of
 
 
 async def roll_back(workspace: Workspace, rollback: Rollback) -> WorktreeRolledBack:
@@ -23,7 +22,7 @@ async def roll_back(workspace: Workspace, rollback: Rollback) -> WorktreeRolledB
     await workspace.check_out(rollback.commit)
     await repository.git("clean", "--quiet", "--force", "-d")
     if branch:
-        if await publisher.is_by_hand(branch, worktree.tip, held):
+        if await publisher.has_user_commits(branch, worktree.tip, held):
             await anyio.to_thread.run_sync(repository.sidecar.added_by_hand.add, branch.commit)
         await anyio.to_thread.run_sync(repository.sidecar.replaceable.add, branch.commit)
     blocked = await publisher.publish(rollback.commit, worktree.tip)

@@ -13,8 +13,7 @@ from piewfd.operations.shell.invocation import CommandOptions
 from piewfd.system.files import make_folder, named
 from piewfd.workspaces.dependencies.inventory import Inventory
 from piewfd.workspaces.dependencies.provide import provide
-from piewfd.workspaces.exclusions import exclude, exclude_changes
-from piewfd.workspaces.ignored import remember_copies
+from piewfd.workspaces.exclusions import exclude, exclude_changes, remember_copies
 from piewfd.workspaces.repository import Repository
 from piewfd.workspaces.staging import update_index
 

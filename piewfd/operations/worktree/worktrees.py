@@ -21,11 +21,11 @@ from piewfd.operations.worktree.recording import Committer, message_for
 from piewfd.operations.worktree.rollback import roll_back
 from piewfd.operations.worktree.setup import provide_dependencies, repeat_setup, run_setup
 from piewfd.settings.options import Text
-from piewfd.system.locks import Locks
+from piewfd.system.concurrency import Locks
 from piewfd.system.processes import sweep
 from piewfd.workspaces.committing import snapshot
 from piewfd.workspaces.exclusions import without_setup
-from piewfd.workspaces.refs import refresh_refs
+from piewfd.workspaces.publishing import refresh_refs
 from piewfd.workspaces.workspace import Workspace
 
 _FRESH_SECONDS = 0.25

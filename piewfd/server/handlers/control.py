@@ -23,7 +23,7 @@ from piewf_protocol.methods import (
 from piewf_protocol.results import AgentStatus, Deletion, Responded, RunResult, Stopped, Taken
 from piewf_protocol.session import ShowDialog
 from piewf_protocol.settings import Retention
-from piewf_protocol.states import ENDED, INACTIVE, RUN_MOVES
+from piewf_protocol.states import ENDED, INACTIVE, RUN_TRANSITIONS
 from piewf_protocol.terminal import Attached, Pane, Waiting
 from piewfd.engine import resume as resumption
 from piewfd.engine.archive.record import StoredRun
@@ -41,7 +41,7 @@ from piewfd.operations.agent.terminal import panes
 from piewfd.operations.agent.terminal.requests import AttachRequest
 from piewfd.operations.remote.dispatch import is_remote
 from piewfd.operations.remote.wire import not_remote
-from piewfd.server.handlers.guards import require_owner, wrong_state
+from piewfd.server.handlers.guards import require_owner, state_error
 from piewfd.server.peer import Peer, RunningAction
 from piewfd.system.clock import now
 from piewfd.views.agents.lookup import agent_named
@@ -52,12 +52,12 @@ async def pause(request: Pause, peer: Peer, supervisor: Supervisor) -> RunResult
     """Ask a run to start no more operations. Pausing a paused run does nothing."""
     async with supervisor.hold(request.run_id) as run:
         require_owner(run.state, request.context)
-        if "pausing" in RUN_MOVES[run.state.state]:
+        if "pausing" in RUN_TRANSITIONS[run.state.state]:
             await supervisor.amend(run, events.RunMoved(state="pausing"))
         elif run.state.state not in ("pausing", "paused"):
-            raise wrong_state(run.state, Code.INVALID_STATE, ", so there is nothing to pause")
+            raise state_error(run.state, Code.INVALID_STATE, ", so there is nothing to pause")
         result = RunResult(run.state.run_id, run.state.state)
-        await run.journal.acknowledge()
+        await run.journal.require_durable()
         return result
 
 
@@ -90,7 +90,7 @@ async def respond(request: Respond, peer: Peer, supervisor: Supervisor) -> Respo
 async def _respond(request: Respond, peer: Peer, supervisor: Supervisor) -> Responded:
     async with supervisor.hold(request.run_id) as run:
         require_owner(run.state, request.context)
-        supervisor.services.sessions.claim(run.state, peer.line)
+        supervisor.services.sessions.claim(run.state, peer.session_sink)
         if request.proposal_id is not None:
             return await _decide_proposal(request, run, peer, supervisor)
         if request.name is None:
@@ -133,7 +133,7 @@ async def cleanup(request: Cleanup, peer: Peer, supervisor: Supervisor) -> list[
 async def steer(request: Steer, peer: Peer, supervisor: Supervisor) -> AgentStatus:
     """Record a message that an unfinished, local agent reads before its next turn."""
     if (run := await supervisor.open(request.run_id)).state.created.subagent:
-        with peer.patience():  # A subagent's run is listed before its script has called its agent.
+        with peer.cancel_on_disconnect():  # A subagent's run is listed before its script has called its agent.
             await run.journal.progress.wait_for(lambda: "agent" in run.state.counts or run.state.state in INACTIVE)
     async with supervisor.hold(request.run_id) as run:
         require_owner(run.state, request.context)
@@ -164,7 +164,7 @@ async def attach(request: Attach, peer: Peer, supervisor: Supervisor) -> Attache
     id, title = record.state.agent_id(agent), agent.caption
     if run and is_active(record.state, agent):
         attachment = AttachRequest(env, supervisor.services.daemon_paths.runtime)
-        with peer.patience(), run.visits.registered(agent.path, attachment):
+        with peer.cancel_on_disconnect(), run.visits.registered(agent.path, attachment):
             await _relay_attachment(attachment, record, agent, peer, id)
         if attachment.scope:
             return Attached(id, title, attachment.released, attachment.error)
@@ -214,7 +214,7 @@ async def _relay_attachment(
             attachment.to_open = None
             await peer.notify(pi.method, [pi])
         await record.journal.progress.wait_for(lambda: attachment.to_open or has_new_children() or is_over())
-    await record.journal.acknowledge()
+    await record.journal.require_durable()
 
 
 async def list_actions(request: ListActions, peer: Peer, supervisor: Supervisor) -> OfferedActions:
@@ -230,7 +230,7 @@ async def run_action(request: RunAction, peer: Peer, supervisor: Supervisor) -> 
         raise WorkflowError(Code.INVALID_REQUEST, "An action with that `key` is running. Give each a key of its own.")
     running = peer.actions[request.key] = RunningAction()
     try:
-        with peer.patience(), running.scope:
+        with peer.cancel_on_disconnect(), running.scope:
             return await _run_in_host(request, running, peer, supervisor)
     except HostLost as lost:
         raise WorkflowError(Code.AGENT_FAILED, f"The action was interrupted, and may be half done. {lost}") from None

@@ -33,7 +33,7 @@ def require_owner(run: RunState, context: Context, command: str = "status") -> N
         raise WorkflowError(Code.RUN_NOT_FOUND, message)
 
 
-async def open_own(run_id: str, context: Context, supervisor: Supervisor, *, otherwise: Code) -> StoredRun:
+async def open_owned_run(run_id: str, context: Context, supervisor: Supervisor, *, otherwise: Code) -> StoredRun:
     """Open a run that the caller owns. An unknown run, or another session's, fails with the code `otherwise`."""
     with not_found_as(otherwise):
         run = await supervisor.open(run_id)
@@ -41,19 +41,19 @@ async def open_own(run_id: str, context: Context, supervisor: Supervisor, *, oth
     return run
 
 
-def require_expected(run: RunState, expected: str | None) -> None:
+def require_state(run: RunState, expected: str | None) -> None:
     """Reject the request if the caller expected the run to be in another state."""
     if expected not in (None, run.state):
-        raise wrong_state(run, Code.RESUME_INCOMPATIBLE, f", not {expected}")
+        raise state_error(run, Code.RESUME_INCOMPATIBLE, f", not {expected}")
 
 
-def wrong_state(run: RunState, code: Code, consequence: str) -> WorkflowError:
+def state_error(run: RunState, code: Code, consequence: str) -> WorkflowError:
     """Build the error for a run whose state forbids a request, with advice on what to do instead."""
     failure = Failure(code.value, f"The run is {run.state}{consequence}. ")
     if run.state in ENDED:
-        failure = failure.advising("To run it again, reusing what it completed: ", step("retry", run))
+        failure = failure.with_next_step("To run it again, reusing what it completed: ", step("retry", run))
         # Only a person may retry a run that did not fail.
         return WorkflowError.of(failure) if run.state == "failed" else WorkflowError(code, failure.message)
     if run.state in RESUMABLE:
-        return WorkflowError.of(failure.advising("To go on with it: ", resume_step(run)))
-    return WorkflowError.of(failure.advising("To follow it: ", step("wait", run)))
+        return WorkflowError.of(failure.with_next_step("To go on with it: ", resume_step(run)))
+    return WorkflowError.of(failure.with_next_step("To follow it: ", step("wait", run)))

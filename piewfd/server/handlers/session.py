@@ -32,8 +32,8 @@ from piewfd.server.peer import Peer
 from piewfd.store import blobs
 from piewfd.store.layout import LOG
 from piewfd.store.logfile import Reader
-from piewfd.system.channel import PEER_GONE
 from piewfd.system.clock import now
+from piewfd.system.streams import PEER_GONE
 from piewfd.views.failures.messages import brief
 from piewfd.views.notices import delivery, lifecycle
 from piewfd.views.status.blockers import question_blocker
@@ -49,7 +49,7 @@ _REFRESH_SECONDS = 60  # An agent can become stalled without any event being log
 
 async def attend(request: Attend, peer: Peer, supervisor: Supervisor) -> None:
     """Send a Pi session the notifications of its runs until it disconnects."""
-    with peer.patience():
+    with peer.cancel_on_disconnect():
         subscription = SessionSubscription(request.session_id, peer, supervisor)
         try:
             await subscription.serve(partial(_welcome, request, supervisor))
@@ -143,7 +143,7 @@ class SessionSubscription:
         self._supervisor = supervisor
         self._sessions = supervisor.services.sessions
         self._queue_in, self._queue_out = anyio.create_memory_object_stream[Notice | Change](math.inf)
-        self._sink = peer.line = self._enqueue
+        self._sink = peer.session_sink = self._enqueue
         self._has_changed: dict[str, bool] = {}
         """For each run that is being followed, whether it has changed since its last update was sent."""
         self._last_seq: dict[str, int] = {}

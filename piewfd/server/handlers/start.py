@@ -34,7 +34,7 @@ from piewfd.engine.retry.plan import describe
 from piewfd.engine.retry.planner import RetryPlanner
 from piewfd.engine.subagent import Task, draft_subagent
 from piewfd.engine.supervisor import Supervisor
-from piewfd.server.handlers.guards import not_found_as, open_own, require_expected, require_owner, wrong_state
+from piewfd.server.handlers.guards import not_found_as, open_owned_run, require_owner, require_state, state_error
 from piewfd.server.peer import Peer
 from piewfd.views.status.run import result
 
@@ -62,14 +62,16 @@ async def _launch(request: Launch, caller: Caller, supervisor: Supervisor) -> St
     if request.parent_run_id is None:
         return await supervisor.create(await draft_launch(request, caller, None, languages, paths))
     async with supervisor.locks.on(family_lock(caller.cwd)):
-        lender = await open_own(request.parent_run_id, request.context, supervisor, otherwise=Code.WORKTREE_FAILED)
+        lender = await open_owned_run(
+            request.parent_run_id, request.context, supervisor, otherwise=Code.WORKTREE_FAILED
+        )
         return await supervisor.create(await draft_launch(request, caller, lender.state, languages, paths))
 
 
 async def wait(request: Wait, peer: Peer, supervisor: Supervisor) -> RunResult:
     """Wait until the run is inactive, and return its result."""
     run = await supervisor.open(request.run_id)
-    supervisor.services.sessions.claim(run.state, peer.line)  # a new daemon knows nothing of who launched it
+    supervisor.services.sessions.claim(run.state, peer.session_sink)  # a new daemon knows nothing of who launched it
     return await _result(run, peer, supervisor)
 
 
@@ -87,14 +89,14 @@ async def _start_once(
 
 async def _response(request: Start, run: StoredRun, peer: Peer, supervisor: Supervisor) -> RunResult:
     """Return the run's result if the client waits for that, or else only its ID."""
-    supervisor.services.sessions.claim(run.state, peer.line)
+    supervisor.services.sessions.claim(run.state, peer.session_sink)
     if run.state.config.launch_mode == "foreground" if request.wait is None else request.wait:
         return await _result(run, peer, supervisor)
     return RunResult(run.state.run_id, "running", parent_run_id=run.state.created.parent_run_id)
 
 
 async def _result(run: StoredRun, peer: Peer, supervisor: Supervisor) -> RunResult:
-    with peer.patience():
+    with peer.cancel_on_disconnect():
         await supervisor.rest(run)
     if run.state.state not in INACTIVE:
         raise WorkflowError.of(INTERNAL_FAULT)
@@ -109,10 +111,10 @@ async def resume(request: Resume, peer: Peer, supervisor: Supervisor) -> RunResu
         async with supervisor.hold(request.run_id) as run:
             state, since = run.state, run.state.seq
             require_owner(state, request.context)
-            require_expected(state, request.expected_state)
+            require_state(state, request.expected_state)
             if state.state in ENDED or state.stopping or (not state.is_resumable and request.budget is None):
-                raise wrong_state(state, Code.RESUME_INCOMPATIBLE, ", so there is nothing to resume")
-            supervisor.services.sessions.claim(state, peer.line)
+                raise state_error(state, Code.RESUME_INCOMPATIBLE, ", so there is nothing to resume")
+            supervisor.services.sessions.claim(state, peer.session_sink)
             if proposal_id := await resumption.resume(request, run, caller, supervisor):
                 return RunResult(state.run_id, "awaiting_approval", proposal_id=proposal_id, since=since)
     return msgspec.structs.replace(await _response(request, run, peer, supervisor), since=since)
@@ -135,7 +137,7 @@ async def fork(request: Fork, peer: Peer, supervisor: Supervisor) -> RunResult:
 
 
 async def _retry(request: Retry, caller: Caller, supervisor: Supervisor) -> StoredRun:
-    source = await open_own(request.run_id, request.context, supervisor, otherwise=Code.RESUME_INCOMPATIBLE)
+    source = await open_owned_run(request.run_id, request.context, supervisor, otherwise=Code.RESUME_INCOMPATIBLE)
     async with supervisor.locks.on(family_lock(source.state.created.cwd)):
         draft, _ = await _draft_retry(request, caller, supervisor)
         return await supervisor.create(draft)
@@ -151,12 +153,12 @@ async def _fork(request: Fork, caller: Caller, supervisor: Supervisor) -> Stored
 
 
 async def _draft_retry(request: Retry, caller: Caller, supervisor: Supervisor) -> tuple[NewRun, RetryPlanner]:
-    source = await open_own(request.run_id, request.context, supervisor, otherwise=Code.RESUME_INCOMPATIBLE)
-    require_expected(source.state, request.expected_state)
+    source = await open_owned_run(request.run_id, request.context, supervisor, otherwise=Code.RESUME_INCOMPATIBLE)
+    require_state(source.state, request.expected_state)
     may_take_any = request.by_person or not caller.session_id
     retriable = ENDED if may_take_any else {"failed", "completed"} if source.state.nulls else {"failed"}
     if source.state.state not in retriable:
-        raise wrong_state(source.state, Code.RESUME_INCOMPATIBLE, ", so it cannot be retried from here")
+        raise state_error(source.state, Code.RESUME_INCOMPATIBLE, ", so it cannot be retried from here")
     return await draft_retry(request, await family_of(source, supervisor), caller, supervisor)
 
 

@@ -12,11 +12,11 @@ from piewfd.server.handlers import control, machine, session, start, trajectory
 from piewfd.server.handlers.read import artifacts, events, exports, runs
 from piewfd.server.instance import Instance
 from piewfd.server.peer import Peer
-from piewfd.server.web.switch import PageSwitch
+from piewfd.server.web.switch import PageService
 from piewfd.system.clock import now
 
 
-def dispatcher(supervisor: Supervisor, instance: Instance, switch: PageSwitch) -> Handler:
+def dispatcher(supervisor: Supervisor, instance: Instance, switch: PageService) -> Handler:
     """Return a function that passes each request to its method's handler."""
     timelines = TimelineCache(supervisor)
     handlers: dict[type, Callable[[Any, Peer, Supervisor], Awaitable[object]]] = {

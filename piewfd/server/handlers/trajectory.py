@@ -25,9 +25,9 @@ from piewfd.server.handlers.read import artifacts
 from piewfd.server.handlers.read.exports import dot_of
 from piewfd.server.handlers.read.runs import fresh, newest
 from piewfd.server.peer import Peer
-from piewfd.server.web.concealment import Concealer
+from piewfd.server.web.redaction import Redactor
 from piewfd.server.web.report import Request, Response, write_report
-from piewfd.server.web.switch import PageSwitch
+from piewfd.server.web.switch import PageService
 from piewfd.settings import files
 from piewfd.system.clock import now
 from piewfd.views.diff.patches import files_in, folded, logged_patch
@@ -37,7 +37,7 @@ from piewfd.views.status.run import overview, overview_from_summary
 from piewfd.views.timeline.builder import TimelineBuilder
 
 
-async def open_page(switch: PageSwitch, request: OpenPage, peer: Peer, supervisor: Supervisor) -> PageAddress:
+async def open_page(switch: PageService, request: OpenPage, peer: Peer, supervisor: Supervisor) -> PageAddress:
     caller, port = await peer.caller(request.context), request.port
     route = f"&run={(await supervisor.archive.find(request.run_id)).summary.run_id}" if request.run_id else ""
     if port is None:
@@ -47,7 +47,7 @@ async def open_page(switch: PageSwitch, request: OpenPage, peer: Peer, superviso
 
 
 async def close_page(
-    switch: PageSwitch, timelines: TimelineCache, request: ClosePage, peer: Peer, supervisor: Supervisor
+    switch: PageService, timelines: TimelineCache, request: ClosePage, peer: Peer, supervisor: Supervisor
 ) -> Taken:
     was_open = await switch.close()
     timelines.clear()
@@ -58,7 +58,7 @@ async def list_overviews(request: GetOverviews, peer: Peer, supervisor: Supervis
     def entry(run: Summary) -> RunOverview:
         if (live := supervisor.live.get(run.run_id)) is None:
             return overview_from_summary(run)
-        if trouble := live.record.journal.trouble:
+        if trouble := live.record.journal.disk_error:
             return overview_from_summary(run, storage_blocker(trouble))
         return overview(run, live.record.state, now())
 
@@ -75,11 +75,11 @@ async def get_timeline(timelines: TimelineCache, request: GetTimeline, peer: Pee
 async def timeline_of(builder: TimelineBuilder, run: Summary, after: int, supervisor: Supervisor) -> Timeline:
     """Build the timeline, and add what the run's log lacks: a storage failure, and the run's retries."""
     live = supervisor.live.get(run.run_id)
-    waiting_on = [storage_blocker(live.record.journal.trouble)] if live and live.record.journal.trouble else None
+    waiting_on = [storage_blocker(live.record.journal.disk_error)] if live and live.record.journal.disk_error else None
     timeline = await anyio.to_thread.run_sync(builder.timeline, Path(run.run_directory), now(), after, waiting_on)
     ancestry, index = builder.state.created.ancestry, supervisor.archive.index
     first = ancestry.family[0] if ancestry and ancestry.family else run.run_id
-    if not (retries := [entry for entry in await index.needing(first) if entry.retry_of == first]):
+    if not (retries := [entry for entry in await index.dependents_of(first) if entry.retry_of == first]):
         return timeline
     family = [await fresh(each.summary, supervisor) for each in await index.starting_with(first, 1) + retries]
     return replace(timeline, family=sorted(map(_redacted, family), key=lambda each: each.created_at))
@@ -147,7 +147,7 @@ async def export(timelines: TimelineCache, request: Export, peer: Peer, supervis
     timeline = await timeline_of(builder, about, 0, supervisor)
     caller, run = await peer.caller(request.context), await supervisor.open(about.run_id)
     texts, live = _ArtifactCache(run, supervisor), supervisor.live.get(about.run_id)
-    concealer = Concealer([caller.env, live.env if live else {}])
+    redactor = Redactor([caller.env, live.env if live else {}])
     responses: dict[Request, Response] = {}
 
     async def collect(key: Request, response: Awaitable[Response]) -> None:
@@ -166,7 +166,7 @@ async def export(timelines: TimelineCache, request: Export, peer: Peer, supervis
             await collect((kind, lane.id), texts.get(kind, lane.id))
     for node, commits in builder.commits.patches.items():
         await collect(("diff", node), _logged_diff(run, commits))
-    size = await anyio.to_thread.run_sync(write_report, output, timeline, responses, concealer)
+    size = await anyio.to_thread.run_sync(write_report, output, timeline, responses, redactor)
     return Exported(about.run_id, str(output), size)
 
 

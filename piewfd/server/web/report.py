@@ -13,8 +13,8 @@ from piewf_protocol.errors import Failure
 from piewf_protocol.results import Diff
 from piewf_protocol.timeline import GraphImage, Timeline
 from piewf_protocol.tree import Artifact
-from piewfd.server.web.concealment import Concealer
 from piewfd.server.web.document import document
+from piewfd.server.web.redaction import Redactor
 from piewfd.system.files import replace_file
 
 Response = Artifact | Diff | GraphImage | Failure
@@ -25,7 +25,7 @@ _COMMAND_LENGTH = 16 * 1024
 _TEXT_LENGTH = 1024 * 1024
 
 
-def write_report(output: Path, timeline: Timeline, responses: Mapping[Request, Response], concealer: Concealer) -> int:
+def write_report(output: Path, timeline: Timeline, responses: Mapping[Request, Response], redactor: Redactor) -> int:
     """Write the file with its secrets redacted, and return its size. This blocks."""
     distinct: dict[bytes, int] = {}
 
@@ -34,23 +34,25 @@ def write_report(output: Path, timeline: Timeline, responses: Mapping[Request, R
 
     @cache  # a thousand agents have one system prompt, and a thousand turns one transcript
     def index_of_text(artifact: Artifact, length: int) -> int:
-        text = _truncate(concealer.text(artifact.text), length)  # in this order, or a cut could leave half of a secret
+        text = _truncate(
+            redactor.redact_text(artifact.text), length
+        )  # in this order, or a cut could leave half of a secret
         return index_of({"result": replace(artifact, text=text)})
 
     places = {}
     for (kind, subject), response in responses.items():
-        key = concealer.text(f"{kind} {subject or ''}")
+        key = redactor.redact_text(f"{kind} {subject or ''}")
         if isinstance(response, Artifact):
             places[key] = index_of_text(response, _COMMAND_LENGTH if kind == "command" else _TEXT_LENGTH)
             continue
-        shown = concealer.value(msgspec.to_builtins(response))
+        shown = redactor.redact_json(msgspec.to_builtins(response))
         if isinstance(response, Diff):
             for worktree, original in zip(shown["worktrees"], response.worktrees, strict=True):
                 patch = base64.b64decode(original.patch_base64 or "").decode(errors="replace")
-                worktree["patchBase64"] = concealer.text(patch).encode()  # bytes are written in base64
+                worktree["patchBase64"] = redactor.redact_text(patch).encode()  # bytes are written in base64
         places[key] = index_of({"error": {"data": shown}} if isinstance(response, Failure) else {"result": shown})
     report = {
-        "timeline": concealer.value(msgspec.to_builtins(timeline)),
+        "timeline": redactor.redact_json(msgspec.to_builtins(timeline)),
         "places": places,
         "responses": list(map(msgspec.Raw, distinct)),
     }

@@ -22,8 +22,8 @@ from piewf_protocol.errors import Code, Failure
 from piewf_protocol.framing import Oversized, frame
 from piewfd.server.web.access import Grant, GrantFile
 from piewfd.server.web.document import Document, document
-from piewfd.system.channel import PEER_GONE, Channel
-from piewfd.system.race import first_of
+from piewfd.system.concurrency import race
+from piewfd.system.streams import PEER_GONE, Channel
 
 Connect = Callable[[], Awaitable[ByteStream]]
 
@@ -124,7 +124,7 @@ def _application(
             return _error_response(
                 401, "This browser has no valid token. `piewfctl ui` gives an address that lets it in."
             )
-        return await first_of(partial(_forward, request, grant, connect), fail_on_close)
+        return await race(partial(_forward, request, grant, connect), fail_on_close)
 
     async def fail_on_close() -> Response:
         """Answer when the server closes. Otherwise uvicorn would wait for the call, and then log an error."""

@@ -30,7 +30,7 @@ class _RunningServer:
     stopped: anyio.Event = field(default_factory=anyio.Event)
 
 
-class PageSwitch:
+class PageService:
     """The owner of the page's server, of which at most one runs. `connect` opens a connection to the daemon."""
 
     def __init__(self, tasks: TaskGroup, grant_file: GrantFile, connect: Callable[[], Awaitable[ByteStream]]) -> None:
@@ -71,7 +71,7 @@ class PageSwitch:
                 if isinstance(error, WorkflowError):  # The port's new owner may have been sent the token.
                     await self._grant_file.delete()
 
-    async def keep_grant(self) -> None:
+    async def save_grant(self) -> None:
         """Save the grant again, after the runtime folder was removed."""
         if self._running:
             await self._grant_file.save(self._running.grant)

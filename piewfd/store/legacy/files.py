@@ -11,10 +11,9 @@ import msgspec
 import psutil
 
 from piewf_protocol.base import Json, Message
-from piewf_protocol.budget import Budget
+from piewf_protocol.budget import Accounting, Budget
 from piewf_protocol.errors import Code, WorkflowError
 from piewf_protocol.states import OperationStatus, RunStatus
-from piewf_protocol.usage import Accounting
 from piewfd.store.layout import LOG
 
 _STATE, _JOURNAL = "state.json", "journal.json"

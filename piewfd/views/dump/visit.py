@@ -7,8 +7,8 @@ from pathlib import PurePath
 from typing import Literal
 
 from piewf_protocol.base import Json
+from piewf_protocol.budget import Accounting
 from piewf_protocol.events import Payload, StageFinished, StageStarted
-from piewf_protocol.usage import Accounting
 from piewfd.model.operation import Operation
 from piewfd.views.diff.patches import logged_patch
 from piewfd.views.dump import shapes

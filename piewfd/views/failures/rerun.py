@@ -28,10 +28,10 @@ def with_rerun_advice(run: RunState, error: Failure, failed_scope: Scope | None)
         titles = " and ".join(f"`{check.request.title}`" for check in checks)
         paths = [check.path for check in checks]
         retry = step("retry", run, *(option("--rerun", path) for path in paths), rerun=paths)
-        return error.advising(f"\nA plain retry would reuse the answer of {titles}. To ask again: ", retry)
+        return error.with_next_step(f"\nA plain retry would reuse the answer of {titles}. To ask again: ", retry)
     if only_reused:
         words = "\nNothing ran anew. Give an edited script with --script, or name what to rerun; to see the paths: "
-        return error.advising(words, step("plan", run, "--plan"))
+        return error.with_next_step(words, step("plan", run, "--plan"))
     return error
 
 

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator
 
 from msgspec.structs import replace
 
-from piewf_protocol.budget import Budget, Dimension
+from piewf_protocol.budget import Budget, Dimension, used
 from piewf_protocol.commands import option
 from piewf_protocol.errors import NextStep
 from piewf_protocol.events import QuestionAsked, RemoteBlocked
@@ -13,7 +13,6 @@ from piewf_protocol.governor import Delay
 from piewf_protocol.results import Blocker
 from piewf_protocol.states import NEEDS_PERSON, RunStatus
 from piewf_protocol.tree import RunDisplayState
-from piewf_protocol.usage import used
 from piewfd.model.state import RunState
 from piewfd.system.clock import local_time
 from piewfd.views.advice import step

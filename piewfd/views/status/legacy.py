@@ -5,11 +5,11 @@ import shlex
 from collections import Counter
 from pathlib import Path
 
+from piewf_protocol.budget import Accounting, Usage
 from piewf_protocol.errors import Code, Failure, WorkflowError
 from piewf_protocol.results import Advice, AgentStatus, Status
 from piewf_protocol.states import ENDED, INACTIVE, OperationStatus, RunStatus
 from piewf_protocol.tree import Legacy, Listed, Node, Reason, Tree
-from piewf_protocol.usage import Accounting, Usage
 from piewfd.store.legacy.files import Agent, LegacyRun, Problem
 
 READ_ONLY = "pi-extensible-workflows made this run, so piewfd can only show it."

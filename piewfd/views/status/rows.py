@@ -7,10 +7,10 @@ from itertools import pairwise, takewhile
 
 from msgspec import Struct
 
+from piewf_protocol.budget import Accounting
 from piewf_protocol.scope import Scope, scope_path
 from piewf_protocol.states import ENDED, ENDS_AS, FINISHED, GROUP_STATES, HALTED, OperationStatus
 from piewf_protocol.tree import DisplayState, Tally
-from piewf_protocol.usage import Accounting
 from piewfd.model.operation import Operation
 from piewfd.model.state import RunState
 

@@ -112,7 +112,7 @@ def _retro_path(run: RunState, directory: Path) -> str | None:
 def _why_no_value(run: RunState) -> Failure | None:
     match run.state:
         case "stopped":
-            return Failure(Code.CANCELLED, "The run was stopped.").advising(
+            return Failure(Code.CANCELLED, "The run was stopped.").with_next_step(
                 " To go on from there: ", step("retry", run)
             )
         case "interrupted" | "budget_exhausted":

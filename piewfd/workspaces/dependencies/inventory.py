@@ -8,7 +8,7 @@ import anyio
 from anyio import to_thread
 
 from piewf_protocol.errors import Code, WorkflowError
-from piewfd.system.files import NotText, plain, read_utf8
+from piewfd.system.files import NotText, normalize_text, read_utf8
 from piewfd.system.linux import memory_file
 from piewfd.workspaces.git import Git
 from piewfd.workspaces.staging import is_covered
@@ -137,7 +137,7 @@ async def _included(git: Git, untracked: _Untracked) -> list[str]:
 def _read_patterns(file: Path) -> str:
     """Read the file as text, since git would accept any bytes and match nothing."""
     try:
-        return plain(read_utf8(file)) if os.path.lexists(file) else ""
+        return normalize_text(read_utf8(file)) if os.path.lexists(file) else ""
     except NotText as error:
         cause = f"{error}. {error.fix}"
     except OSError as error:

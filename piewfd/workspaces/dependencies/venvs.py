@@ -66,7 +66,7 @@ class ThinVenvs:
         env = {name: value for name, value in self.env.items() if name not in ("PYTHONPATH", "PYTHONHOME")}
         cwd = str(self.checkout / self.prefix)  # A version manager chooses the interpreter by the folder.
         if self.bwrap:
-            command, env = self.bwrap.around(command, cwd, env)
+            command, env = self.bwrap.wrap(command, cwd, env)
         output = Output()
         try:
             with anyio.fail_after(_TIMEOUT_SECONDS):

@@ -3,14 +3,13 @@
 from msgspec import field
 
 from piewf_protocol.base import Json
-from piewf_protocol.budget import Dimension
+from piewf_protocol.budget import Accounting, Dimension
 from piewf_protocol.errors import Failure
 from piewf_protocol.events.base import OperationEvent, Payload
 from piewf_protocol.events.parts import TranscriptPosition
 from piewf_protocol.governor import RefusalCause
 from piewf_protocol.terminal import Release
 from piewf_protocol.transport import LOCAL
-from piewf_protocol.usage import Accounting
 
 
 class AgentPrepared(OperationEvent, frozen=True, kw_only=True, tag="agent.prepared"):

@@ -5,10 +5,10 @@ from typing import Literal
 from msgspec import field
 
 from piewf_protocol.base import Dialect, Message
+from piewf_protocol.budget import Usage
 from piewf_protocol.events.base import Payload
 from piewf_protocol.graph import ShellCommand
 from piewf_protocol.settings import SessionTools, Settings
-from piewf_protocol.usage import Usage
 
 Cause = Literal[
     "new",

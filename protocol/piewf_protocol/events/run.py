@@ -5,13 +5,12 @@ from typing import Literal
 from msgspec import field
 
 from piewf_protocol.base import Dialect
-from piewf_protocol.budget import Budget, Dimension
+from piewf_protocol.budget import Budget, Dimension, Usage
 from piewf_protocol.errors import Failure
 from piewf_protocol.events.base import BaseEvent, Payload
 from piewf_protocol.events.parts import Ancestry, Checkout, RunConfig, Sandbox, Worktree
 from piewf_protocol.governor import Delay
 from piewf_protocol.states import RunStatus
-from piewf_protocol.usage import Usage
 
 
 class RunCreated(BaseEvent, frozen=True, kw_only=True, tag="run.created"):

@@ -4,7 +4,7 @@ from typing import get_args
 import pytest
 
 from piewf_protocol import events
-from piewf_protocol.states import OPERATION_MOVES, RUN_MOVES, OperationStatus, RunStatus
+from piewf_protocol.states import OPERATION_TRANSITIONS, RUN_TRANSITIONS, OperationStatus, RunStatus
 from piewfd.model.operation import STALLED_MS
 from piewfd.model.state import RunState
 from piewfd.views.status.run import status
@@ -25,8 +25,10 @@ def moved(state, at=0):
 
 
 def test_the_tables_of_moves_cover_every_state():
-    assert RUN_MOVES.keys() == set(get_args(RunStatus)) == {"queued"}.union(*RUN_MOVES.values())
-    assert OPERATION_MOVES.keys() == set(get_args(OperationStatus)) == set().union(*OPERATION_MOVES.values())
+    assert RUN_TRANSITIONS.keys() == set(get_args(RunStatus)) == {"queued"}.union(*RUN_TRANSITIONS.values())
+    assert (
+        OPERATION_TRANSITIONS.keys() == set(get_args(OperationStatus)) == set().union(*OPERATION_TRANSITIONS.values())
+    )
 
 
 def test_the_fold_refuses_a_move_that_is_not_in_its_table():

@@ -1,7 +1,7 @@
 import pytest
 
 from piewf_protocol.errors import WorkflowError
-from piewfd.settings.schema import objection, validator
+from piewfd.settings.schema import validation_error, validator
 
 PAIR = {"type": "array", "items": [{"type": "string", "format": "email"}, {"type": "integer"}]}
 
@@ -20,10 +20,10 @@ def test_an_older_drafts_tuple_works_and_weakens_nothing_else():
         "definitions": {"pair": PAIR | {"additionalItems": False}},
     }
 
-    assert objection(schema, {"pair": ["a format is only a hint", 1]}) is None
-    assert objection(schema, {"pair": ["a", "b"]}) == 'at pair/1: "b" is not of type "integer"'
-    assert objection(schema, {"pair": ["a", 1, 2]})
-    assert objection(schema, {"pair": ["a"]})
+    assert validation_error(schema, {"pair": ["a format is only a hint", 1]}) is None
+    assert validation_error(schema, {"pair": ["a", "b"]}) == 'at pair/1: "b" is not of type "integer"'
+    assert validation_error(schema, {"pair": ["a", 1, 2]})
+    assert validation_error(schema, {"pair": ["a"]})
 
 
 def test_an_older_drafts_schema_must_be_self_contained_too(tmp_path):
@@ -41,11 +41,11 @@ def test_a_loose_pattern_is_refused_with_one_that_works(loose, strict):
     assert strict in refusal({"type": "string", "pattern": f"^{loose}+$"})
     assert strict in refusal({"type": "object", "patternProperties": {loose: {}}})
     assert strict in refusal({"type": "array", "items": [{"type": "string", "pattern": loose}]})
-    assert objection({"type": "string", "pattern": f"^{strict}+$"}, "a-b.c") is None
+    assert validation_error({"type": "string", "pattern": f"^{strict}+$"}, "a-b.c") is None
 
 
 def test_a_bound_may_be_wider_than_64_bits():
     schema = {"type": "number", "maximum": 10**20}
 
-    assert objection(schema, 10**19) is None
-    assert objection(schema, 10**21)
+    assert validation_error(schema, 10**19) is None
+    assert validation_error(schema, 10**21)

@@ -128,7 +128,7 @@ async def test_a_large_value_is_hashed_off_the_event_loop_and_stored_before_its_
     monkeypatch.setattr(blobs, "pack", lambda *given: threads.append(threading.current_thread()) or pack(*given))
 
     async with journal.writing():
-        payload = await journal.keep_value("x" * 5000)
+        payload = await journal.store_value("x" * 5000)
         assert blobs.read(log.parent, payload) == b'"' + b"x" * 5000 + b'"'
 
     assert threads and threading.current_thread() not in threads

@@ -7,7 +7,7 @@ import anyio
 from piewf_protocol.events import Logged, RunMoved
 from piewfd.model.state import RunState
 from piewfd.store.journal import Journal
-from piewfd.system.sleep import WakingLoop
+from piewfd.system.sleep import FreezeAwareLoop
 from tests.support.events import created
 
 HOUR = 3600
@@ -24,10 +24,10 @@ def test_an_hours_freeze_counts_towards_neither_a_timeout_nor_a_runs_duration(mo
             monkeypatch.setattr(time, "monotonic", lambda: monotonic() + HOUR)
             monkeypatch.setattr(time, "time_ns", lambda: time_ns() + HOUR * 10**9)
             await anyio.sleep(0.001)
-        on_waking = state.usage(journal.waking_time())
+        on_waking = state.usage(journal.awake_time())
         journal.append(Logged(message="awake"))
-        return on_waking, state.usage(journal.waking_time())
+        return on_waking, state.usage(journal.awake_time())
 
-    usages = anyio.run(work, backend_options={"loop_factory": WakingLoop})
+    usages = anyio.run(work, backend_options={"loop_factory": FreezeAwareLoop})
 
     assert all(usage.duration_ms < 60_000 for usage in usages)

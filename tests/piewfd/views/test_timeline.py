@@ -3,8 +3,8 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from piewf_protocol import events
+from piewf_protocol.budget import Accounting
 from piewf_protocol.timeline import CostPoint
-from piewf_protocol.usage import Accounting
 from piewfd.store.layout import LOG
 from piewfd.store.logfile import Reader
 from piewfd.views.timeline.builder import TimelineBuilder

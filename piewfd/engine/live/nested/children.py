@@ -22,7 +22,7 @@ from piewfd.harnesses.options import agent_options
 from piewfd.model.operation import Operation
 from piewfd.operations.agent.timeout import PausableTimeout
 from piewfd.operations.run_context import RunContext
-from piewfd.system.ungrouped import ungrouped
+from piewfd.system.concurrency import unwrap_errors
 
 _DEPTH_LIMIT = 32
 _CANCELLED = Failure(Code.CANCELLED, "The child was cancelled. Start another, if you still need its work.")
@@ -46,7 +46,7 @@ class Children:
 
     @asynccontextmanager
     async def serving(self, session: AgentSession, time_limit: PausableTimeout) -> AsyncIterator[AgentSession]:
-        with ungrouped(Exception):
+        with unwrap_errors(Exception):
             async with anyio.create_task_group() as waits:
                 if time_limit.has_limit:
                     waits.start_soon(self._pause_while_idle, time_limit)

@@ -18,7 +18,7 @@ from piewfd.languages.graph.compiler.lint import lint
 from piewfd.languages.graph.compiler.masks import mask, unmask
 from piewfd.languages.graph.compiler.parser import AttributeValue, Element, Node, ParsedGraph, parse
 from piewfd.languages.graph.compiler.templates import Templates
-from piewfd.system.files import plain
+from piewfd.system.files import normalize_text
 
 _MAX_DEPTH = 16
 _FILE_COST = 4096  # Added to each file's size, so that even tiny files cannot be included without limit.
@@ -169,7 +169,7 @@ class Loader:
         """Compile the graph. The result must not be run if `diagnostics` has errors."""
         self.source_path = path
         try:
-            self.source = read_text(path) if path and text is None else plain(text or "")
+            self.source = read_text(path) if path and text is None else normalize_text(text or "")
             return self._load(inputs, goal, trusted)
         except CompileError as error:
             self.diagnostics.record(error)

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from piewfd.languages.graph.compiler.diagnostics import CompileError, Location
-from piewfd.system.files import NotText, plain, read_utf8
+from piewfd.system.files import NotText, normalize_text, read_utf8
 
 
 def read_text(path: Path, rule: str = "file_unreadable", named_at: Location | None = None) -> str:
@@ -21,7 +21,7 @@ def read_text(path: Path, rule: str = "file_unreadable", named_at: Location | No
         cause, fix, line = str(error), error.fix, error.line
     else:
         if "\0" not in text:
-            return plain(text)
+            return normalize_text(text)
         cause, fix, line = "it holds NUL bytes", "Save it as UTF-8 text.", text.count("\n", 0, text.find("\0")) + 1
     raise CompileError(rule, named_at or Location(str(path), line), f"Cannot read {path}: {cause}.", fix)
 

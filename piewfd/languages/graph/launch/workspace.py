@@ -42,5 +42,5 @@ async def with_settled_mode(configuration: Configuration, sandbox: SandboxPolicy
         return configuration
     git = Git(sandbox.launch_folder, sandbox.env)
     bwrap = await sandbox.of_reading(await git("rev-parse", "--path-format=absolute", "--git-common-dir"))
-    found = "dirty" if await git.within(bwrap)("status", "--porcelain") else "clean"
+    found = "dirty" if await git.in_sandbox(bwrap)("status", "--porcelain") else "clean"
     return replace(configuration, worktree_mode="always" if configuration.worktree_mode == found else "never")

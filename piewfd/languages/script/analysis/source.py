@@ -34,7 +34,7 @@ def read(source: str, limits: Limits) -> Script:
 
 def normalize(source: str) -> bytes:
     """Encode the source without its byte order mark, with Unix line endings, and with a shebang commented out."""
-    text = files.plain(source)
+    text = files.normalize_text(source)
     return ("//" + text[2:] if text.startswith("#!") else text).encode()
 
 

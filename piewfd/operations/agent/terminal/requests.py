@@ -10,7 +10,7 @@ import anyio
 from piewf_protocol.errors import Failure
 from piewf_protocol.locations import Environment
 from piewf_protocol.terminal import Open, Release
-from piewfd.system.condition import Condition
+from piewfd.system.concurrency import Condition
 
 
 class AttachRequested(Exception):

@@ -28,7 +28,7 @@ async def artifact(request: GetArtifact, peer: Peer, supervisor: Supervisor) -> 
         file = legacy.transcript(found.run, request.agent or request.path or "")
         return await transcript(GetTranscript(file=file), peer, supervisor)
     if kind == "output":
-        with peer.patience():
+        with peer.cancel_on_disconnect():
             await send_output(request, run, supervisor.live.get(run.state.run_id), peer)
         return Artifact("", "txt")
     path = request.path if request.agent is None else agent_named(run.state, request.agent).path

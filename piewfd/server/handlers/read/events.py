@@ -21,7 +21,7 @@ _GATHER_SECONDS = 0.02  # a busy run is read in batches, rather than once for ea
 
 async def subscribe(request: Subscribe, peer: Peer, supervisor: Supervisor) -> Delivered:
     found = await supervisor.archive.find(request.run_id)
-    with peer.patience():
+    with peer.cancel_on_disconnect():
         return await _deliver(request, found.summary, peer, supervisor)
 
 

@@ -26,7 +26,7 @@ from piewfd.store import blobs
 from piewfd.store.layout import LOG
 from piewfd.store.logfile import Reader
 from piewfd.system.clock import now
-from piewfd.system.files import private
+from piewfd.system.files import open_private
 from piewfd.views.drawing.dot import wrapped
 from piewfd.views.drawing.graph import draw_graph, draw_trail
 from piewfd.views.drawing.script import draw_tree
@@ -52,10 +52,10 @@ async def dump(request: Dump, peer: Peer, supervisor: Supervisor) -> Dumped:
     if request.at is not None and not 1 <= request.at <= last:
         message = f"The run has no event {request.at}: they go from 1 to {last}. `piewfctl events` shows their `seq`."
         raise WorkflowError(Code.INVALID_REQUEST, message)
-    await run.journal.durable_or_stuck()
+    await run.journal.try_durable()
     reader = Reader(run.directory / LOG)
     history = (event for event, _ in islice(reader.read(run.journal.stored_size), request.at))
-    with peer.patience():
+    with peer.cancel_on_disconnect():
         count = await anyio.to_thread.run_sync(_write, output, files_of(history, partial(blobs.read, run.directory)))
     return Dumped(run.state.run_id, str(output), reader.seq, count)
 
@@ -73,7 +73,7 @@ def _write(output: Path, files: Iterable[File]) -> int:
             if "/" in path:
                 made.add(top)
                 (output / path).parent.mkdir(parents=True, exist_ok=True)
-            with open(output / path, "xb", opener=private) as file:  # so a second dump to one place stops at once
+            with open(output / path, "xb", opener=open_private) as file:  # so a second dump to one place stops at once
                 made.add(top)
                 file.write(content)
             count += 1
@@ -104,7 +104,7 @@ async def dot_of(run: StoredRun) -> str:
     if state.created.compiled is None:
         return draw_tree(tree(state, run.directory, now(), {}, _MOST_OPERATIONS), title)
     at_the_time = state.state
-    await run.journal.durable_or_stuck()
+    await run.journal.try_durable()
     compiled = await run.journal.unpack(state.created.compiled)
     return await anyio.to_thread.run_sync(_draw_stages, run, compiled, at_the_time, title)
 

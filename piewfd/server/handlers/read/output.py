@@ -18,7 +18,7 @@ from piewfd.engine.live.run import Run
 from piewfd.model.operation import Operation
 from piewfd.server.peer import Peer
 from piewfd.system.processes import Output
-from piewfd.system.secrets import redact_printed
+from piewfd.system.secrets import redact_output
 
 _GATHER_SECONDS = 0.05
 _MOST_LISTED = 20
@@ -43,7 +43,7 @@ async def send_output(request: GetArtifact, run: StoredRun, live: Run | None, pe
         looked_at = len(state.operations)
         for follower in followers:
             if notices := await follower.read_new(run, live, sole=len(request.commands) == matches == 1):
-                await run.journal.durable_or_stuck()
+                await run.journal.try_durable()
                 await peer.notify(Printed.method, notices)
         followers = [follower for follower in followers if not follower.mark.ended]
         if is_last or not live or (request.commands and not unmatched and not followers):
@@ -106,11 +106,11 @@ class _StreamCursor:
     def read(self) -> tuple[int, str]:
         """Return how many characters were read before, and the new text."""
         output, before = self.output, self.characters
-        if output.is_whole:  # from now on it may be rewritten, so an offset means nothing
+        if output.is_complete:  # from now on it may be rewritten, so an offset means nothing
             return 0, output.text(self.stream)
         new = bytes(getattr(output, self.stream)[self.offset :])
         new = new[: new.rfind(b"\n") + 1] if output.secrets else new  # half of a secret would not be recognised
-        text = self.decoder.decode(redact_printed(new, output.secrets))
+        text = self.decoder.decode(redact_output(new, output.secrets))
         self.offset, self.characters = self.offset + len(new), before + len(text)
         return before, text
 
@@ -131,11 +131,11 @@ class _CommandFollower:
         if command.starts != self.mark.start:
             self.mark, self.cursors = Mark(start=command.starts), []
         output = live.outputs.get(command.path) if live and command.state == "running" else None
-        if output and not output.is_whole and not self.cursors:
+        if output and not output.is_complete and not self.cursors:
             self.cursors = [_StreamCursor(output, stream) for stream in STREAMS]
         if self.cursors and not command.command_result:
             pieces = {cursor.stream: cursor.read() for cursor in self.cursors}
-            self.cursors = [cursor for cursor in self.cursors if not cursor.output.is_whole]
+            self.cursors = [cursor for cursor in self.cursors if not cursor.output.is_complete]
         elif has_ended or command.command_result or not live:
             pieces = await self._stored(run)
         else:

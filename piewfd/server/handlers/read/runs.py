@@ -40,13 +40,13 @@ async def get_status(request: GetStatus, peer: Peer, supervisor: Supervisor) -> 
     attended = bool(supervisor.services.sessions.lines_to(run.state.created.session_id))
     overtaken_by = await overtaker_of(run, supervisor)
     answer = status(run.state, run.directory, now(), attended=attended, overtaken_by=overtaken_by)
-    if await run.journal.durable_or_stuck():
+    if await run.journal.try_durable():
         if answer.state in INACTIVE:
             await supervisor.rest(run)  # whoever reads "completed" will look for result.json next
         return answer
     async with run.as_stored() as stored:
         answer = status(stored, run.directory)
-    return msgspec.structs.replace(answer, waiting_on=[storage_blocker(run.journal.trouble)])
+    return msgspec.structs.replace(answer, waiting_on=[storage_blocker(run.journal.disk_error)])
 
 
 async def list_runs(request: List, peer: Peer, supervisor: Supervisor) -> list[Summary]:
@@ -71,7 +71,7 @@ async def fresh(indexed: Summary, supervisor: Supervisor) -> Summary:
     try:
         run = await supervisor.open(indexed.run_id)
         current = summary(run.state, run.directory, now())
-        if await run.journal.durable_or_stuck():
+        if await run.journal.try_durable():
             return current
         async with run.as_stored() as stored:
             return summary(stored, run.directory)
@@ -101,10 +101,10 @@ async def get_tree(request: GetTree, peer: Peer, supervisor: Supervisor) -> Tree
         return replace(drawn, why=reasons(state, drawn.waiting_on, outside, drawn.at)) if outside else drawn
 
     answer = draw(run.state) if len(run.state.operations) + len(run.state.phases) <= _SMALL_TREE else None
-    is_stored = await run.journal.durable_or_stuck()
+    is_stored = await run.journal.try_durable()
     if is_stored and answer:
         return answer
-    waiting_on = None if is_stored else [storage_blocker(run.journal.trouble)]
+    waiting_on = None if is_stored else [storage_blocker(run.journal.disk_error)]
     async with run.as_stored() if live else nullcontext(run.state) as stored:  # a live state changes under a thread
         return await anyio.to_thread.run_sync(draw, stored, waiting_on)
 
@@ -112,7 +112,7 @@ async def get_tree(request: GetTree, peer: Peer, supervisor: Supervisor) -> Tree
 async def _outside_facts(run: StoredRun, supervisor: Supervisor) -> OutsideFacts:
     governor, state = supervisor.services.governor, run.state
     if state.state in ENDED:
-        dependents = [entry.summary for entry in await supervisor.archive.index.needing(state.run_id)]
+        dependents = [entry.summary for entry in await supervisor.archive.index.dependents_of(state.run_id)]
         retries = [await fresh(each, supervisor) for each in dependents if each.parent_run_id == state.run_id]
         return OutsideFacts(retries=retries, overtaken_by=await overtaker_of(run, supervisor))
     agents, commands = (

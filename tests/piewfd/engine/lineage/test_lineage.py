@@ -7,7 +7,7 @@ import random
 import pytest
 
 from piewf_protocol import events
-from piewf_protocol.usage import Usage
+from piewf_protocol.budget import Usage
 from piewfd.engine.program import Returned
 from tests.support.events import created
 from tests.support.paper import Paper, by_chance

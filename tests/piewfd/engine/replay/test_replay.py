@@ -7,9 +7,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from piewf_protocol import events
+from piewf_protocol.budget import Usage
 from piewf_protocol.errors import WorkflowError
 from piewf_protocol.events import Payload
-from piewf_protocol.usage import Usage
 from piewfd.engine.replay import recording
 from tests.support.events import created
 from tests.support.paper import Paper, by_chance

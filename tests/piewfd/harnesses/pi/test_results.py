@@ -4,7 +4,7 @@ import jsonschema_rs
 import pytest
 
 from piewf_protocol.agents import Gate, Opened, Proposed, Replied, SystemPrompt, ToolEnded, ToolStarted
-from piewf_protocol.usage import Accounting
+from piewf_protocol.budget import Accounting
 from piewf_protocol.versions import PI_VERSION
 
 COUNT = {"type": "object", "properties": {"n": {"type": "integer"}}, "required": ["n"], "additionalProperties": False}

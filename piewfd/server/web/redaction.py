@@ -13,7 +13,7 @@ _ASSIGNMENT = re.compile(r"""(?<![A-Z0-9_])(([A-Z][A-Z0-9_]*)=(?:\\?["'])?)(?![$
 _LOGIN = re.compile(r"(://[^\s/:@]*):[^\s/@]+@")
 
 
-class Concealer:
+class Redactor:
     """A redactor of the secrets in some environments, of passwords in URLs, and of `SECRET=value` assignments."""
 
     def __init__(self, environments: Iterable[Environment]) -> None:
@@ -27,7 +27,7 @@ class Concealer:
         }
         self._secrets = sorted(names.items(), key=lambda each: -len(each[0]))  # One may contain another.
 
-    def text(self, text: str) -> str:
+    def redact_text(self, text: str) -> str:
         """Replace each secret in a text with `$NAME`."""
         for secret, name in self._secrets:
             text = text.replace(secret, name)
@@ -35,15 +35,15 @@ class Concealer:
         text = "…".join([*map(self._redact_cut_secret, cut_short), rest])
         return _ASSIGNMENT.sub(_redact_assignment, _LOGIN.sub(r"\1:$PASSWORD@", text))
 
-    def value(self, value: Json) -> Json:
+    def redact_json(self, value: Json) -> Json:
         """Redact every string in a JSON value, except for the keys of objects."""
         match value:
             case str():
-                return self.text(value)
+                return self.redact_text(value)
             case list():
-                return [self.value(each) for each in value]
+                return [self.redact_json(each) for each in value]
             case dict():
-                return {key: self.value(each) for key, each in value.items()}
+                return {key: self.redact_json(each) for key, each in value.items()}
         return value
 
     def _redact_cut_secret(self, text: str) -> str:

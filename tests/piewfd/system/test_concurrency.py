@@ -3,12 +3,12 @@ import ast
 import anyio
 import pytest
 
-from piewfd.system.ungrouped import ungrouped
+from piewfd.system.concurrency import unwrap_errors
 from tests.support.world import REPOSITORY
 
 
 async def test_an_error_leaves_a_task_group_as_itself():
-    with pytest.raises(KeyError), ungrouped(KeyError):
+    with pytest.raises(KeyError), unwrap_errors(KeyError):
         async with anyio.create_task_group():
             raise KeyError
 
@@ -16,7 +16,7 @@ async def test_an_error_leaves_a_task_group_as_itself():
 def test_a_group_with_an_unexpected_error_stays_whole():
     group = ExceptionGroup("", [KeyError(), OSError()])
 
-    with pytest.raises(ExceptionGroup) as caught, ungrouped(KeyError):
+    with pytest.raises(ExceptionGroup) as caught, unwrap_errors(KeyError):
         raise group
     assert caught.value is group
 

@@ -1,6 +1,6 @@
 import pytest
 
-from piewfd.server.web.concealment import Concealer
+from piewfd.server.web.redaction import Redactor
 
 
 @pytest.mark.parametrize(
@@ -13,17 +13,17 @@ from piewfd.server.web.concealment import Concealer
     ],
 )
 def test_an_assignment_shows_a_secret_that_no_environment_has(text, shown):
-    assert Concealer([]).text(text) == shown
+    assert Redactor([]).redact_text(text) == shown
 
 
 @pytest.mark.parametrize(
     "text", ["MAX_TOKENS=4096", 'API_KEY="${OTHER_VARIABLE}"', "TOKEN=$(cat-the-token)", "In /home/someone", "So…"]
 )
 def test_other_text_is_left_alone(text):
-    assert Concealer([{"XAUTHORITY": "/home/someone/.Xauthority"}]).text(text) == text
+    assert Redactor([{"XAUTHORITY": "/home/someone/.Xauthority"}]).redact_text(text) == text
 
 
 def test_a_password_in_a_url_is_hidden_and_a_port_is_not():
     text = "postgres://app:hunter2@db:5432/main and http://localhost:8080/a@b"
 
-    assert Concealer([]).text(text) == "postgres://app:$PASSWORD@db:5432/main and http://localhost:8080/a@b"
+    assert Redactor([]).redact_text(text) == "postgres://app:$PASSWORD@db:5432/main and http://localhost:8080/a@b"

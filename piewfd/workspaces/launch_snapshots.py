@@ -55,7 +55,7 @@ class Snapshots:
             self._last = version, await self._commit(git, status.head, status.branch)
         return self._last[1]
 
-    async def carry(self, git: Git, onto: Base, since: Base | None, now: Base) -> Base:
+    async def apply_changes(self, git: Git, onto: Base, since: Base | None, now: Base) -> Base:
         """Apply to `onto` the changes to the checkout between the snapshots `since` and `now`.
 
         If the user switched branches in between, only uncommitted files count, since the rest came with that branch.
@@ -80,7 +80,7 @@ class Snapshots:
         # Objects are synced because git would trust an empty one after a power cut. One flush serves them all.
         settings = ("core.fsync=loose-object,pack", "core.fsyncMethod=batch", "core.splitIndex=false")
         places = {"GIT_INDEX_FILE": self._folder / "index", "GIT_OBJECT_DIRECTORY": self._folder / "objects"}
-        return replace(git, settings=settings).using(**places)
+        return replace(git, settings=settings).with_variables(**places)
 
     async def _untracked(self, git: Git, status: Status) -> list[str]:
         if not status.untracked:

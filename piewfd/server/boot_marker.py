@@ -12,7 +12,7 @@ from piewfd.system.files import replace_file, sync_folder
 from piewfd.system.linux import boot_id, sync_file_systems
 
 
-class UptimeMark:
+class BootMarker:
     """The link and the file that record that a daemon is running in this boot."""
 
     def __init__(self, store: Path, runtime: Path) -> None:

@@ -1,17 +1,18 @@
-"""Describes the work that deleting a run would lose, because it exists only in the run's refs and worktrees."""
+"""Describes the work that deleting a run would lose, and removes the run's refs from the user's repository."""
 
 import os
 from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
 
 import anyio
 
+from piewf_protocol.errors import WorkflowError
 from piewf_protocol.events import Worktree
 from piewfd.system.files import named, printable
-from piewfd.workspaces.exclusions import has_edits_over_setup
+from piewfd.workspaces.exclusions import has_edits_over_setup, irreplaceable_files, is_regenerated
 from piewfd.workspaces.git import Git
-from piewfd.workspaces.ignored import irreplaceable_files, is_regenerated
-from piewfd.workspaces.names import backup_refs, cluster_refs, namespaces
+from piewfd.workspaces.names import backup_refs, branch_prefix, cluster_refs, namespaces
 from piewfd.workspaces.origin import Origin
 from piewfd.workspaces.repository import Repository
 from piewfd.workspaces.sidecar import SIDECARS
@@ -59,7 +60,7 @@ async def unrecorded_work(repository: Repository, launched_at: int) -> list[str]
     return [printable(f"{folder.relative_to(root.parents[1])} has {work}") for folder, work in found]
 
 
-async def files_beside(worktrees: list[Worktree]) -> list[str]:
+async def stray_files(worktrees: list[Worktree]) -> list[str]:
     """Describe the files that commands have left next to the worktrees, as `git worktree add ../fix` does."""
     folder, ours = Path(worktrees[0].root).parent, {SIDECARS, *(Path(each.root).name for each in worktrees)}
     others = sorted({each.name async for each in anyio.Path(folder).glob("*")} - ours)
@@ -93,7 +94,7 @@ async def _unique_refs(git: Git, users: Sequence[Git], since: int) -> list[str]:
     for user in users:
         unique = await _missing_from(user, unique)
     revisions = [*unique, *(f"^{value}" for ref, value in refs.items() if ref.startswith("refs/remotes/"))]
-    unique &= {*(await git.fed("".join(f"{each}\n" for each in revisions), "rev-list", "--stdin")).split()}
+    unique &= {*(await git.with_input("".join(f"{each}\n" for each in revisions), "rev-list", "--stdin")).split()}
     own_tags = [ref for ref, _ in tags.items() - (await users[0].refs("refs/tags")).items()]
     return [*(ref for ref, value in refs.items() if value in unique), *await _tags_since(git, own_tags, since)]
 
@@ -106,5 +107,18 @@ async def _tags_since(git: Git, tags: list[str], since: int) -> list[str]:
 
 
 async def _missing_from(git: Git, objects: set[str]) -> set[str]:
-    answers = await git.fed("".join(f"{each}\n" for each in objects), "cat-file", "--batch-check")
+    answers = await git.with_input("".join(f"{each}\n" for each in objects), "cat-file", "--batch-check")
     return {line.split()[0] for line in answers.splitlines() if line.endswith(" missing")}
+
+
+async def remove_refs(origin: Origin, run_id: str, roots: list[str]) -> None:
+    """Delete the run's refs, except for a branch that the user has checked out."""
+    for root in roots:
+        await anyio.to_thread.run_sync(origin.unlink_worktree, Path(root))
+    for each in await origin.with_submodules():
+        with suppress(WorkflowError):
+            refs = await each.git.refs(*namespaces(run_id), cluster_refs(run_id))
+            branches = await each.branches(branch_prefix(run_id))
+            in_use = {f"refs/heads/{name}" for name, branch in branches.items() if branch.is_checked_out}
+            if unused := refs.keys() - in_use:
+                await each.set_refs(dict.fromkeys(unused))

@@ -1,0 +1,89 @@
+"""Tools for tasks of one event loop: a condition, named locks, a race, and unwrapping of exception groups."""
+
+from collections import Counter
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
+from contextlib import asynccontextmanager, contextmanager
+from typing import TypeVar
+
+import anyio
+
+from piewf_protocol.errors import WorkflowError
+
+Result = TypeVar("Result")
+
+
+class Condition:
+    """A condition variable without a lock, for tasks of one event loop.
+
+    `notify_all` wakes every waiter, so keep one for each kind of change.
+    """
+
+    def __init__(self) -> None:
+        self._next: anyio.Event | None = None
+
+    def notify_all(self) -> None:
+        """Make every waiter test its predicate again."""
+        if self._next is not None:
+            self._next.set()
+            self._next = None
+
+    async def wait(self) -> None:
+        """Wait for the next `notify_all`."""
+        self._next = self._next or anyio.Event()
+        await self._next.wait()
+
+    async def wait_for(self, predicate: Callable[[], object]) -> None:
+        """Return once the predicate is true, which may be at once."""
+        while not predicate():
+            await self.wait()
+
+
+class Locks:
+    """A lock for each name, which exists only while a task holds it or waits for it."""
+
+    def __init__(self) -> None:
+        self._locks: dict[str, anyio.Lock] = {}
+        self._users: Counter[str] = Counter()
+
+    @asynccontextmanager
+    async def on(self, name: str) -> AsyncIterator[None]:
+        """Hold the lock called `name` during the block."""
+        if name not in self._locks:
+            self._locks[name] = anyio.Lock(fast_acquire=True)
+        self._users[name] += 1
+        try:
+            async with self._locks[name]:
+                yield
+        finally:
+            self._users[name] -= 1
+            if not self._users[name]:
+                del self._users[name], self._locks[name]
+
+
+async def race(*functions: Callable[[], Awaitable[Result]]) -> Result:
+    """Run the functions concurrently, return the result of the first to finish, and cancel the others."""
+    results: list[Result] = []
+
+    async def run(function: Callable[[], Awaitable[Result]]) -> None:
+        results.append(await function())
+        tasks.cancel_scope.cancel()
+
+    with unwrap_errors(WorkflowError):
+        async with anyio.create_task_group() as tasks:
+            for function in functions:
+                tasks.start_soon(run, function)
+    return results[0]
+
+
+@contextmanager
+def unwrap_errors(*kinds: type[Exception]) -> Iterator[None]:
+    """Replace an exception group that holds only these types with its first exception.
+
+    `except*` cannot do this: before Python 3.11.4, and so on Debian 12, what it raises is wrapped again.
+    """
+    try:
+        yield
+    except ExceptionGroup as group:
+        if group.split(kinds)[1] is None:
+            raise group.exceptions[0] from None
+        raise
