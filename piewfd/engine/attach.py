@@ -28,7 +28,7 @@ def is_active(run: RunState, operation: Operation) -> bool:
 async def require_attachable(record: StoredRun, operation: Operation, supervisor: Supervisor) -> None:
     """Raise an error that says why a terminal cannot attach to the agent, if there is a reason."""
     supervisor.services.harness.require("attach")
-    if (run := supervisor.live.get(record.state.run_id)) and run.visits.get(operation.path):
+    if (run := supervisor.live.get(record.state.run_id)) and run.attach_requests.get(operation.path):
         raise WorkflowError(
             Code.INVALID_STATE, f"Another terminal has agent {operation.number}, or waits for it. Quit there first."
         )

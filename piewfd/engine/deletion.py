@@ -16,7 +16,7 @@ from piewfd.engine.retry.family import family_lock
 from piewfd.engine.supervisor import Change, Supervisor
 from piewfd.model.state import RunState
 from piewfd.operations.process_tags import end_processes_of
-from piewfd.operations.remote.refs import AttemptRefs, complaint
+from piewfd.operations.remote.refs import AttemptRefs, git_error_line
 from piewfd.sandbox.confinement import SandboxPolicy
 from piewfd.store.index import Entry
 from piewfd.system.clock import now
@@ -47,7 +47,7 @@ class Deleter:
         run = found.summary
         async with self._supervisor.locks.on(family_lock(run.cwd)):
             try:
-                async with self._supervisor.hold(run.run_id) as record:
+                async with self._supervisor.lock_run(run.run_id) as record:
                     await self._delete(record, run)
             except WorkflowError as error:
                 if error.code != Code.RUN_DAMAGED:
@@ -86,7 +86,7 @@ class Deleter:
             raise WorkflowError(
                 Code.INVALID_STATE, f"The run is {state.state}. End it first: piewfctl stop {state.short_id}"
             )
-        await self._supervisor.rest(record)
+        await self._supervisor.wait_until_inactive(record)
         await self._refuse_if_needed(run)
         checkout = state.created.checkout  # the launch folder itself may have been renamed since
         own = [worktree for worktree in state.worktrees.values() if worktree.owner == state.run_id]
@@ -130,7 +130,7 @@ class Deleter:
             except WorkflowError as error:
                 if not self._force:
                     advice = f"To delete it and leave them there: piewfctl delete {state.short_id} --force"
-                    message = f"The run's refs cannot be removed from {remote}. {advice}\n{complaint(error)}"
+                    message = f"The run's refs cannot be removed from {remote}. {advice}\n{git_error_line(error)}"
                     raise WorkflowError(error.code, message) from None
 
     async def _refuse_if_needed(self, run: Summary) -> None:
@@ -148,7 +148,9 @@ class Deleter:
                 origin = await Origin.locate(git, self._supervisor.services.git_locks)
                 await deletion.remove_refs(origin, run.run_id, worktrees)
             await self._archive.remove(run)
-            self._supervisor.announce(run.session_id, Change(run.run_id, Path(run.run_directory), 0, deleted=True))
+            self._supervisor.notify_watchers(
+                run.session_id, Change(run.run_id, Path(run.run_directory), 0, deleted=True)
+            )
             log.info("run deleted", run=run.run_id)
 
 

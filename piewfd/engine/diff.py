@@ -45,7 +45,7 @@ async def diff_of(
         advice = f"For what it may have changed in {created.cwd}, use `git diff` there."
         why = "It is a dry run." if created.dry_run else advice
         raise WorkflowError(Code.INVALID_STATE, f"The run has no worktree, so it has committed nothing. {why}")
-    earlier_runs, log = await EarlierRuns.behind(run, supervisor.archive), await run.events()
+    earlier_runs, log = await EarlierRuns.before(run, supervisor.archive), await run.events()
     earlier_runs.directories[created.run_id] = run.directory
     earlier_runs.history += log
     if whole := {name: each for name, each in worktrees.items() if node in (f"@{name}", each.branch)}:
@@ -64,7 +64,7 @@ async def diff_of(
             raise _too_large(span)
         if patch:
             changed.append(await anyio.to_thread.run_sync(_described, span, patch, stat))
-    lost = [run_id[:8] for run_id in run.line if run_id not in earlier_runs.directories]
+    lost = [run_id[:8] for run_id in run.lineage_ids if run_id not in earlier_runs.directories]
     return Diff(changed, [f"The earlier run {each} cannot be read, so its changes are left out." for each in lost])
 
 

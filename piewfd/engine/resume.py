@@ -26,13 +26,13 @@ async def resume(request: Resume, run: StoredRun, caller: Caller, supervisor: Su
     _require_room(state, limits)
     if budget.loosens(state.budget.limits, limits) and not request.auto_approve:
         proposal_id = str(uuid.uuid4())
-        await supervisor.amend(run, events.BudgetProposed(proposal_id=proposal_id, budget=limits))
+        await supervisor.append_events(run, events.BudgetProposed(proposal_id=proposal_id, budget=limits))
         return proposal_id
     change = [events.BudgetChanged(budget=limits)] if limits != state.budget.limits else []
     if state.is_resumable:
         await _wake(request, run, caller, supervisor, *change)
     else:
-        await supervisor.amend(run, *change)
+        await supervisor.append_events(run, *change)
     return None
 
 
@@ -42,7 +42,7 @@ async def approve(proposal: events.BudgetProposed, run: StoredRun, caller: Calle
     if run.state.state in INACTIVE:
         await _wake(Start(auto_approve=run.state.config.auto_approve), run, caller, supervisor, change)
     else:
-        await supervisor.amend(run, change)
+        await supervisor.append_events(run, change)
 
 
 def _require_room(state: RunState, limits: Budget) -> None:
@@ -74,6 +74,6 @@ async def _wake(request: Start, run: StoredRun, caller: Caller, supervisor: Supe
     if (await supervisor.languages.spec_of(run)).policy(state.created).auto_approve:
         request = Start(foreground=request.foreground, auto_approve=True)
     resumed = events.RunResumed(config=context.config_for_start(request, state.config))
-    await supervisor.wake(run, context.catalog, [*changes, *warnings, resumed])
+    await supervisor.resume_run(run, context.catalog, [*changes, *warnings, resumed])
     for name in list(state.questions):
         auto_approve(state, run.journal, name)

@@ -76,7 +76,7 @@ class Supervisor:
         finally:
             del self._watchers[watcher]
 
-    def announce(self, session_id: str | None, change: Change) -> None:
+    def notify_watchers(self, session_id: str | None, change: Change) -> None:
         for watcher, watched in self._watchers.items():
             if watched == session_id:
                 watcher(change)
@@ -110,26 +110,26 @@ class Supervisor:
         found = await self.archive.find(prefix)
         if run := self.live.get(found.summary.run_id):
             return run.record
-        async with self.hold(found.summary.run_id) as record:
+        async with self.lock_run(found.summary.run_id) as record:
             return record
 
     @asynccontextmanager
-    async def hold(self, prefix: str) -> AsyncIterator[StoredRun]:
+    async def lock_run(self, prefix: str) -> AsyncIterator[StoredRun]:
         """Lock a run by a prefix of its ID, to change it. An inactive one stays so, unless the block wakes it."""
         run_id = prefix if prefix in self.live else (await self.archive.find(prefix)).summary.run_id
         async with self.locks.on(run_id):
             run = self.live.get(run_id)
             yield run.record if run else await self._open(await self.archive.find(run_id))
 
-    async def rest(self, record: StoredRun) -> None:
+    async def wait_until_inactive(self, record: StoredRun) -> None:
         """Wait until the run is inactive, with its views written."""
         if (run := self.live.get(record.state.run_id)) and run.record is record:
-            await run.rested.wait()
+            await run.became_inactive.wait()
 
-    async def amend(self, record: StoredRun, *additions: Event) -> None:
+    async def append_events(self, record: StoredRun, *additions: Event) -> None:
         """Append events to the log of a run that the caller holds, and return when they are on disk."""
         if record.state.state in INACTIVE:
-            await self.rest(record)
+            await self.wait_until_inactive(record)
         state = record.state
         is_live, change = state.run_id in self.live, Change(state.run_id, record.directory, state.seq)
         for event in additions:
@@ -143,7 +143,7 @@ class Supervisor:
         if any(isinstance(event, events.RunMoved | events.BudgetProposed) for event in additions):
             self.services.notifier.review(record, NotifyTracker(state))
         if not all(isinstance(event, events.RunAcknowledged) for event in additions):
-            self.announce(state.created.session_id, change)
+            self.notify_watchers(state.created.session_id, change)
         return None
 
     async def once(self, key: str | None, create: Callable[[], Awaitable[StoredRun]]) -> StoredRun:
@@ -174,14 +174,14 @@ class Supervisor:
         log.info("run launched", run=created.run_id, parent=created.parent_run_id)
         return record
 
-    async def wake(self, record: StoredRun, catalog: Catalog, first_events: list[Event]) -> None:
+    async def resume_run(self, record: StoredRun, catalog: Catalog, first_events: list[Event]) -> None:
         """Resume a run that the caller holds, in a new environment."""
         run_id = record.state.run_id
         await self._environments.save(run_id, catalog.env)
         if record.state.state not in INACTIVE:
             _log_start(self.live[run_id], first_events, catalog)
             return await record.journal.require_durable()
-        await self.rest(record)
+        await self.wait_until_inactive(record)
         if record.state.state in ENDED:  # it was in its last step
             await self._environments.delete(run_id)
         else:
@@ -195,14 +195,14 @@ class Supervisor:
         if record.state.state not in INACTIVE:
             run = self.live[record.state.run_id]
             try:
-                await self.amend(record, events.RunStopping())
+                await self.append_events(record, events.RunStopping())
             finally:  # a full disk is no reason to keep spending
                 run.stop()
-        await self.rest(record)
+        await self.wait_until_inactive(record)
         if record.state.state not in ENDED:
             leftovers = await end_leftovers(record.state)
             await self._cancel_remote_work(record)
-            await self.amend(record, *leftovers, events.RunMoved(state="stopped"))
+            await self.append_events(record, *leftovers, events.RunMoved(state="stopped"))
 
     async def _cancel_remote_work(self, record: StoredRun) -> None:
         """Stop the workers of an inactive run. Its launcher's environment is gone, so the daemon's is used."""
@@ -217,7 +217,7 @@ class Supervisor:
             await remote.cancel(state.unsettled.values())
         services.governor.spent(state)
         await services.governor.daily_spend.save(state)
-        self.announce(state.created.session_id, change)
+        self.notify_watchers(state.created.session_id, change)
 
     async def _open(self, found: Entry) -> StoredRun:
         """Read a run from its log, and recover it if it is active. Correct the index, which lags after a crash."""
@@ -246,11 +246,11 @@ class Supervisor:
         if env is None and not state.stopping:
             await end_unfinished_processes(state)
             if state.conclusion:  # a retro is no reason to hold back a result
-                return await self.amend(
+                return await self.append_events(
                     record, *first_events, *await end_leftovers(state), *final_events(state.conclusion, state)
                 )
             reason = "its launcher's environment is gone, as after a reboot"
-            return await self.amend(record, *first_events, events.RunMoved(state="interrupted", reason=reason))
+            return await self.append_events(record, *first_events, events.RunMoved(state="interrupted", reason=reason))
         if state.state == "queued":
             first_events.append(events.RunMoved(state="running"))
         log.info("run recovered", run=state.run_id)
@@ -260,12 +260,12 @@ class Supervisor:
         spec = await self.languages.spec_of(record)
         earlier_runs, lineage = EarlierRuns(), None
         if record.state.created.ancestry:
-            earlier_runs = await EarlierRuns.behind(record, self.archive)
+            earlier_runs = await EarlierRuns.before(record, self.archive)
             lineage = await earlier_runs.lineage(await anyio.to_thread.run_sync(read_events, record.directory))
             earlier_runs.history.clear()
         run = self.live[record.state.run_id] = Run(record, spec, catalog, earlier_runs, lineage, self.services)
         since = 0 if record.state.state == "queued" else record.state.seq
-        self.announce(record.state.created.session_id, Change(record.state.run_id, record.directory, since))
+        self.notify_watchers(record.state.created.session_id, Change(record.state.run_id, record.directory, since))
         _log_start(run, first_events, catalog)
         self._tasks.start_soon(self._drive, run)
 
@@ -278,7 +278,7 @@ class Supervisor:
                 await self._archive(run.record)
             finally:
                 del self.live[state.run_id]
-                run.rested.set()
+                run.became_inactive.set()
                 run.record.journal.progress.notify_all()
             log.info("run inactive", run=state.run_id, state=state.state)
             self.services.notifier.review(run.record, run.notices, run.env)

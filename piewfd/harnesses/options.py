@@ -10,7 +10,7 @@ from piewf_protocol.agents import RESULT_TOOL, ContextScope
 from piewf_protocol.base import Json, Message, Queue
 from piewfd.settings import selectors
 from piewfd.settings.models import LEVELS
-from piewfd.settings.options import Milliseconds, Text, misuse, read_options
+from piewfd.settings.options import Milliseconds, Text, bad_option, read_options
 from piewfd.settings.schema import validator
 
 
@@ -45,17 +45,17 @@ CORE_OPTIONS = (*AgentOptions.__struct_encode_fields__, "schema", *_CLAUDE_OPTIO
 def agent_options(options: dict[str, Json]) -> AgentOptions:
     """Validate a call's options, and return them typed."""
     if "thinking" in options:
-        raise misuse("agent", 'the thinking level is part of `model`, as in "provider/model:high"')
+        raise bad_option("agent", 'the thinking level is part of `model`, as in "provider/model:high"')
     if "schema" in options:
         options = {"outputSchema": options["schema"], **options}
     parsed = read_options("agent", options, AgentOptions)
     for error in filter(None, map(selectors.validate_selector, [*parsed.tools, *parsed.skills, *parsed.extensions])):
-        raise misuse("agent", error)
+        raise bad_option("agent", error)
     for name in parsed.exclude_tools:
         if name == RESULT_TOOL:
-            raise misuse("agent", f"`excludeTools` cannot remove {RESULT_TOOL}, which is how an agent answers")
+            raise bad_option("agent", f"`excludeTools` cannot remove {RESULT_TOOL}, which is how an agent answers")
         if name.startswith("!") or selectors.is_pattern(name):
-            raise misuse("agent", f"`excludeTools` takes exact names; put the pattern {name!r} in `tools`")
+            raise bad_option("agent", f"`excludeTools` takes exact names; put the pattern {name!r} in `tools`")
     if parsed.output_schema is not UNSET:
         validator(parsed.output_schema)
     return parsed

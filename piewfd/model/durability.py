@@ -48,7 +48,7 @@ def file_needs(run: RunState, event: Event) -> FileNeeds:
     if run.created.dry_run or isinstance(event, _CHEAP_EVENTS):
         return _CHEAP
     match event:
-        case events.ShellExited() | events.ShellCut():
+        case events.ShellExited() | events.ShellAborted():
             return _BARRIER if run.operations[event.path].remote else _UNSYNCED
         case events.OperationCompleted(synced=True):
             return _BARRIER

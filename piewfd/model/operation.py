@@ -285,7 +285,7 @@ class Operation(Struct):
                 self.outcome = event
             case events.WaitStarted():
                 self.progress = TimerProgress(event.until)
-            case events.ShellStarted() | events.ShellCut() if self.progress is None:
+            case events.ShellStarted() | events.ShellAborted() if self.progress is None:
                 self.progress = CommandProgress()
             case events.RemoteDispatched():
                 last = self.remote

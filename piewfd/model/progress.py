@@ -136,7 +136,7 @@ class CommandProgress(Struct):
                 self.setup_command, self.started_at = event.command, event.at
             case events.ShellExited():
                 self.exited, self.ran_ms = event, event.ran_ms or event.at - self.started_at
-            case events.ShellCut():
+            case events.ShellAborted():
                 self.partial_output, self.timed_out = event.output, event.reason == "timeout"
                 self.ran_ms = event.at - (self.started_at or event.at)
 

@@ -15,9 +15,9 @@ from piewf_protocol import events
 from piewf_protocol.agents import RESULT_TOOL
 from piewf_protocol.budget import Accounting, Budget, BudgetSnapshot, Dimension, Usage
 from piewf_protocol.errors import Failure
-from piewf_protocol.events import Base, Event, Payload, Rollback, RunConfig, Worktree
+from piewf_protocol.events import BaseCommit, Event, Payload, Rollback, RunConfig, Worktree
 from piewf_protocol.governor import Delay, Spending
-from piewf_protocol.scope import Place, Scope, branches_of
+from piewf_protocol.scope import FrameId, Scope, branches_of
 from piewf_protocol.states import ENDED, RESUMABLE, RUN_TRANSITIONS, OperationStatus, RunStatus
 from piewfd.model.operation import Operation, OutcomeEvent
 from piewfd.model.progress import AgentProgress, FunctionProgress, Progress, QuestionProgress
@@ -80,7 +80,7 @@ class RunState(msgspec.Struct):
     conclusion: events.RunConcluded | None = None
     retro: Operation | None = None
 
-    base: Base | None = None
+    base: BaseCommit | None = None
     """Where worktrees start, once that is not the launch's own commit."""
     base_seq: int = 0
     launch_folder_seq: int = 0
@@ -95,7 +95,7 @@ class RunState(msgspec.Struct):
     """How many markers, such as logs and phases, the program has emitted."""
     last_logs: deque[str] = msgspec.field(default_factory=lambda: deque(maxlen=_LOGS_KEPT))
     open_scopes: Counter[Scope] = msgspec.field(default_factory=Counter)
-    failed_frames: set[Place] = set()
+    failed_frames: set[FrameId] = set()
     nulls: list[events.Nulled] = []
     stage_starts: dict[Scope, int] = {}
     """The `seq` at which each of a graph's nodes was last entered."""

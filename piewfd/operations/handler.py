@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from typing import Any, ClassVar, Generic, TypeVar
 
 from piewf_protocol.base import Json
-from piewf_protocol.events import Address
+from piewf_protocol.events import WorktreeLocation
 from piewfd.operations.context import OperationContext, Pool
 
 Request = TypeVar("Request")
@@ -49,7 +49,7 @@ class Handler(ABC, Generic[Request, Context]):
         return self.placeholder(None)
 
     @classmethod
-    def placeholder(cls, worktree: Address | None) -> Json:
+    def placeholder(cls, worktree: WorktreeLocation | None) -> Json:
         """Return a likely value without any context, so that the plan of a retry can look past the operation."""
         return None
 

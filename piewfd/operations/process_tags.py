@@ -26,7 +26,7 @@ async def end_unfinished_processes(run: RunState) -> None:
         await sweep({git_tag_of(run), *_interrupted_tags(run, run.unsettled.values())}.__contains__)
 
 
-async def end_processes_cut_off(run: RunState, unfinished: Iterable[Operation]) -> None:
+async def end_interrupted_processes(run: RunState, unfinished: Iterable[Operation]) -> None:
     """End the processes of those operations, unless their command has exited."""
     if tags := _interrupted_tags(run, unfinished):
         await sweep(tags.__contains__)

@@ -11,7 +11,7 @@ from piewf_protocol.events import OperationCompleted, Payload, QuestionAsked
 from piewfd.model.state import RunState
 from piewfd.operations.handler import Handler
 from piewfd.operations.local import LocalContext
-from piewfd.settings.options import Text, misuse, read_options
+from piewfd.settings.options import Text, bad_option, read_options
 from piewfd.store.journal import Journal
 from piewfd.system.clock import sleep_until
 
@@ -39,13 +39,15 @@ class AskHandler(Handler[QuestionRequest, LocalContext]):
     def parse(cls, subject: str, options: dict[str, Json]) -> QuestionRequest:
         question = read_options(cls.kind, options, QuestionRequest)
         if len(subject) > _NAME_LIMIT:
-            raise misuse(cls.kind, f"its name is limited to {_NAME_LIMIT} characters")
+            raise bad_option(cls.kind, f"its name is limited to {_NAME_LIMIT} characters")
         if "\0" in subject:
-            raise misuse(cls.kind, "its name cannot hold a NUL character, since no command line could answer it")
+            raise bad_option(cls.kind, "its name cannot hold a NUL character, since no command line could answer it")
         if len(question.prompt.encode()) > cls.prompt_bytes:
-            raise misuse(cls.kind, "the prompt is limited to 1 KB for checkpoint(), and to 64 KB for ask()")
+            raise bad_option(cls.kind, "the prompt is limited to 1 KB for checkpoint(), and to 64 KB for ask()")
         if len(msgspec.json.encode(question.choices or question.context)) > _DETAIL_BYTES:
-            raise misuse(cls.kind, f"its {'choices are' if question.choices else 'context is'} limited to 4 KB of JSON")
+            raise bad_option(
+                cls.kind, f"its {'choices are' if question.choices else 'context is'} limited to 4 KB of JSON"
+            )
         return question
 
     async def run(self) -> str | None:

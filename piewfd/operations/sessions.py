@@ -10,7 +10,7 @@ from piewf_protocol.session import CallTool, CancelTool, Notice
 from piewfd.model.state import RunState
 from piewfd.system.concurrency import Condition
 
-Line = Callable[[Notice], None]
+SessionSink = Callable[[Notice], None]
 """A connection, as the function that queues a notification for it."""
 
 _RECONNECT_SECONDS = 2
@@ -22,8 +22,8 @@ class Sessions:
     """The connections of each session, which has several if it is open twice, and the unanswered tool calls."""
 
     def __init__(self) -> None:
-        self._connections: dict[str, list[Line]] = {}
-        self._claims: dict[str, Line] = {}
+        self._connections: dict[str, list[SessionSink]] = {}
+        self._claims: dict[str, SessionSink] = {}
         self._expected_by: dict[str, float] = {}
         self._answers: dict[tuple[str, str], AnswerTool | None] = {}
         self._changes = Condition()
@@ -31,7 +31,7 @@ class Sessions:
         self._reconnected: set[str] = set()
 
     @contextmanager
-    def connected(self, session_id: str, connection: Line) -> Iterator[None]:
+    def connected(self, session_id: str, connection: SessionSink) -> Iterator[None]:
         """Register a session's connection during the block."""
         connections = self._connections.setdefault(session_id, [])
         connections.append(connection)
@@ -48,9 +48,9 @@ class Sessions:
                 del self._connections[session_id]
             self._changes.notify_all()
 
-    def claim(self, run: RunState, connection: Line | None) -> None:
+    def claim(self, run: RunState, connection: SessionSink | None) -> None:
         """Send the run's notifications to this connection from now on, if it belongs to the run's session."""
-        if connection and connection in self.lines_to(run.created.session_id):
+        if connection and connection in self.connections_of(run.created.session_id):
             self._claims[run.run_id] = connection
 
     def expect(self, session_id: str) -> None:
@@ -58,20 +58,20 @@ class Sessions:
         if session_id in self._connections:
             self._expected_by[session_id] = anyio.current_time() + _RELOAD_SECONDS
 
-    def lines_to(self, session_id: str | None) -> list[Line]:
+    def connections_of(self, session_id: str | None) -> list[SessionSink]:
         """List the session's connections, oldest first."""
         return list(self._connections.get(session_id or "", []))
 
-    def line_to(self, session_id: str | None, run_id: str) -> Line | None:
+    def connection_for(self, session_id: str | None, run_id: str) -> SessionSink | None:
         """Return the connection that has claimed the run, or else the session's oldest."""
-        return self._claims.get(run_id) or next(iter(self.lines_to(session_id)), None)
+        return self._claims.get(run_id) or next(iter(self.connections_of(session_id)), None)
 
     async def until_one_leaves(self, session_id: str) -> None:
         """Wait until one of the session's connections closes."""
-        known: set[Line] = set()
+        known: set[SessionSink] = set()
 
         def has_left() -> bool:
-            known.update(connections := self.lines_to(session_id))
+            known.update(connections := self.connections_of(session_id))
             return len(known) > len(connections)
 
         await self._changes.wait_for(has_left)
@@ -94,18 +94,18 @@ class Sessions:
             self._changes.notify_all()
         return is_awaited
 
-    async def _wait_for_connection(self, session_id: str, run_id: str) -> Line | None:
+    async def _wait_for_connection(self, session_id: str, run_id: str) -> SessionSink | None:
         soon = max(anyio.current_time() + _RECONNECT_SECONDS, self._expected_by.get(session_id, 0))
         with anyio.CancelScope(deadline=soon if session_id in self._reconnected else max(self._restart_deadline, soon)):
-            await self._changes.wait_for(lambda: self.lines_to(session_id))
-        return self.line_to(session_id, run_id)
+            await self._changes.wait_for(lambda: self.connections_of(session_id))
+        return self.connection_for(session_id, run_id)
 
-    async def _ask(self, session_id: str, connection: Line, call: CallTool) -> None:
+    async def _ask(self, session_id: str, connection: SessionSink, call: CallTool) -> None:
         """Send the call and wait. It stays on this connection even if another claims the run, or it would run twice."""
         connection(call)
         try:
             await self._changes.wait_for(
-                lambda: self._answers[call.run_id, call.path] or connection not in self.lines_to(session_id)
+                lambda: self._answers[call.run_id, call.path] or connection not in self.connections_of(session_id)
             )
         except anyio.get_cancelled_exc_class():
             connection(CancelTool(call.run_id, call.path))

@@ -56,7 +56,7 @@ async def serve(
             services = make_services(machinery, DaemonPaths(home, runtime, address))
             languages = Languages(LANGUAGES, machinery, services)
             supervisor = Supervisor(runs, archive, Environments(instance.environments), services, languages)
-            await services.governor_io.recall()
+            await services.governor_io.load()
             if not power_cut:  # or else the mark stays as it is until every run has been rewound
                 await anyio.to_thread.run_sync(uptime.set)
             await supervisor.recover(power_cut=power_cut)

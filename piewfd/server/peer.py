@@ -14,7 +14,7 @@ from piewf_protocol.locations import encodable_variables
 from piewf_protocol.methods import Context
 from piewfd.engine.launch.caller import Caller
 from piewfd.harnesses.pi.host import Exchange
-from piewfd.operations.sessions import Line
+from piewfd.operations.sessions import SessionSink
 from piewfd.system.streams import Channel
 
 
@@ -31,7 +31,7 @@ class Peer:
 
     def __init__(self, channel: Channel, pid: int) -> None:
         self.actions: dict[str, RunningAction] = {}
-        self.session_sink: Line | None = None
+        self.session_sink: SessionSink | None = None
         """Queues a notification for the client. It is set only if the client has subscribed as a Pi session."""
         self._channel = channel
         self._pid = pid

@@ -22,10 +22,10 @@ def read_options(primitive: str, options: dict[str, Json], kind: type[Options]) 
     except msgspec.ValidationError as error:
         fault = str(error).replace("`str` matching regex '\\\\S'", "text that is not blank").replace("`$.", "`")
         fault = fault.replace(f"`str` matching regex {QUEUE_NAME!r}", "a queue's name, of letters, digits and `_.-`")
-        raise misuse(primitive, fault) from None
+        raise bad_option(primitive, fault) from None
 
 
-def misuse(primitive: str, fault: str) -> WorkflowError:
+def bad_option(primitive: str, fault: str) -> WorkflowError:
     """Return the error for a bad option."""
     return WorkflowError(Code.INVALID_METADATA, f"{BAD_OPTION}{primitive}(): {fault}.")
 

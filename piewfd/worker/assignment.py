@@ -20,7 +20,7 @@ from piewfd.engine.services import Services
 from piewfd.languages.table import LANGUAGES
 from piewfd.model.operation import Operation
 from piewfd.operations.executor import failure_event, with_slot
-from piewfd.operations.remote.refs import complaint
+from piewfd.operations.remote.refs import git_error_line
 from piewfd.operations.remote.wire import ActivityInput, ActivityResult, Heartbeat, TaskSpec
 from piewfd.operations.worktree.setup import repeat_setup
 from piewfd.store.layout import TRANSCRIPTS
@@ -48,7 +48,7 @@ class Assignment:
         self.done = anyio.Event()
         self.result: ActivityResult = None
         self._attempt_id, self._input, self._folders, self._services = attempt_id, input, folders, services
-        self._log = log.bind(run=input.run_id, trip=attempt_id)
+        self._log = log.bind(run=input.run_id, attempt=attempt_id)
         self._lifetime, self._cancelled = anyio.CancelScope(), anyio.Event()
         self._context: RemoteContext | None = None
         self._outbox: Outbox | None = None
@@ -162,7 +162,7 @@ class Assignment:
         except WorkflowError as error:
             message = (
                 "The last edits are lost, since git cannot commit the checkout. "
-                f"See that the work leaves its folder in place, and retry the run.\n{complaint(error)}"
+                f"See that the work leaves its folder in place, and retry the run.\n{git_error_line(error)}"
             )
             cause = Failure(error.code, message) if error.code == Code.WORKTREE_FAILED else error.failure
             outbox.outcome = events.OperationFailed(path=operation.path, error=self._naming_worker(cause))
@@ -175,7 +175,9 @@ class Assignment:
             self._push_error = None
         except WorkflowError as error:
             if not self._push_error:
-                self._push_error = redact(f"It cannot push to the git remote ({complaint(error)}).", self._folders.env)
+                self._push_error = redact(
+                    f"It cannot push to the git remote ({git_error_line(error)}).", self._folders.env
+                )
                 self._log.error("cannot push, and will keep trying", cause=self._push_error)
         return self._push_error is None
 

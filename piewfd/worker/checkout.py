@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from piewf_protocol.errors import Code, WorkflowError
 from piewf_protocol.events import Worktree
-from piewfd.operations.remote.refs import AttemptRefs, complaint, with_retries
+from piewfd.operations.remote.refs import AttemptRefs, git_error_line, with_retries
 from piewfd.operations.remote.wire import ActivityInput, TaskSpec
 from piewfd.system.files import printable
 from piewfd.system.processes import PROCESS_TAG
@@ -113,5 +113,5 @@ async def _fetch(attempt_refs: AttemptRefs, attempt_id: str) -> None:
             Code.WORKTREE_FAILED,
             f"The files cannot be fetched from {attempt_refs.remote}, the `[cluster] remote`. "
             "A worker needs a login of its own, and a path has to exist on its machine too. "
-            f"Try `git ls-remote` there, as its user, and retry the run.\n{complaint(error)}",
+            f"Try `git ls-remote` there, as its user, and retry the run.\n{git_error_line(error)}",
         ) from None

@@ -71,7 +71,7 @@ async def _services(tasks: TaskGroup, folders: WorkerFolders) -> Services:
     )
     await services.harness.end_leftovers()
     await folders.sweep()
-    await services.governor_io.recall()
+    await services.governor_io.load()
     await services.governor_io.start(tasks)
     return services
 

@@ -10,7 +10,7 @@ from pathlib import Path
 
 import anyio
 
-from piewf_protocol.events import Base
+from piewf_protocol.events import BaseCommit
 from piewfd.system.files import make_folder, replace_file
 from piewfd.workspaces.git import Git
 from piewfd.workspaces.origin import Origin
@@ -27,7 +27,7 @@ class Snapshots:
         self.origin, self._folder = origin, folder
         is_inside = origin.root in store.parents
         self._pathspec = [f":(top,exclude,literal){store.relative_to(origin.root)}"] if is_inside else []
-        self._last: tuple[object, Base] | None = None
+        self._last: tuple[object, BaseCommit] | None = None
 
     def prepare(self) -> None:
         """Create the folder for the snapshots' objects. This blocks."""
@@ -35,14 +35,14 @@ class Snapshots:
             make_folder(alternates.parent)
             replace_file(alternates, bytes(self.origin.common / "objects") + b"\n", durable=True)
 
-    async def take(self, git: Git) -> Base:
+    async def take(self, git: Git) -> BaseCommit:
         """Return HEAD if the checkout is clean, or else a commit on top of it with the untracked files too.
 
         Ignored files, `node_modules` and virtual environments are left out. Nothing is hashed again if nothing changed.
         """
         status = await read_status(git, self._pathspec, ignoring="dirty")
         if status.head and status.is_clean:
-            return Base(status.head, status.head, status.branch)
+            return BaseCommit(status.head, status.head, status.branch)
         git = self._scratch(git)
         await anyio.to_thread.run_sync(_copy_index, self.origin.git_dir, self._folder)
         untracked = await self._untracked(git, status)
@@ -55,7 +55,7 @@ class Snapshots:
             self._last = version, await self._commit(git, status.head, status.branch)
         return self._last[1]
 
-    async def apply_changes(self, git: Git, onto: Base, since: Base | None, now: Base) -> Base:
+    async def apply_changes(self, git: Git, onto: BaseCommit, since: BaseCommit | None, now: BaseCommit) -> BaseCommit:
         """Apply to `onto` the changes to the checkout between the snapshots `since` and `now`.
 
         If the user switched branches in between, only uncommitted files count, since the rest came with that branch.
@@ -72,7 +72,7 @@ class Snapshots:
         await set_entries(git, [(mode, name, path) for path, (mode, name) in changed.items()])
         return await self._commit(git, onto.head, onto.branch)
 
-    async def publish(self, git: Git, base: Base) -> None:
+    async def publish(self, git: Git, base: BaseCommit) -> None:
         """Copy a snapshot's objects to the user's repository."""
         await self.origin.receive(self._scratch(git), self._folder, base.commit, base.head, None)
 
@@ -89,11 +89,11 @@ class Snapshots:
         venvs = tuple(each.removesuffix(_VENV_FILE) + "/" for each in files if each.endswith(_VENV_FILE))
         return [each for each in files if not each.startswith(venvs)]
 
-    async def _commit(self, git: Git, head: str | None, branch: str | None) -> Base:
+    async def _commit(self, git: Git, head: str | None, branch: str | None) -> BaseCommit:
         tree = await write_tree(git)
         if head and tree == await git("rev-parse", f"{head}^{{tree}}"):
-            return Base(head, head, branch)
-        return Base(await git.commit_tree(tree, [head] if head else [], _SUBJECT), head, branch)
+            return BaseCommit(head, head, branch)
+        return BaseCommit(await git.commit_tree(tree, [head] if head else [], _SUBJECT), head, branch)
 
 
 def _copy_index(git_dir: Path, folder: Path) -> None:

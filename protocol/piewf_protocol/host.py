@@ -230,7 +230,7 @@ class Invoke(TaggedMessage, frozen=True, tag="invoke"):
     path: str
 
 
-class Hand(TaggedMessage, frozen=True, tag="hand"):
+class DeliverOutcome(TaggedMessage, frozen=True, tag="deliver"):
     """The outcome of one of a body's calls."""
 
     call: int
@@ -317,11 +317,11 @@ class RegistrySnapshot(TaggedMessage, frozen=True, tag="registrySnapshot"):
     """Each model's price for a million output tokens."""
 
 
-class Stepped(TaggedMessage, frozen=True, tag="stepped"):
+class FunctionCommands(TaggedMessage, frozen=True, tag="commands"):
     """What a function's body has said, as a program would."""
 
-    sayings: list[Json]
-    handed: int
+    commands: list[Json]
+    delivered: int
     """How many outcomes it has had; or -1, if more of this step follows."""
 
 
@@ -359,9 +359,9 @@ class DialogOpened(TaggedMessage, frozen=True, tag="dialogOpened"):
 
 _AboutProject = Discover | LoadRegistry | Pin | ResolveSettings | GetAccount
 OpeningRequest = _AboutProject | Prepare | Invoke | RunAgent | Inspect | ListActions | RunAction
-HostRequest = OpeningRequest | Hand | AnswerDialog | Abort | agents.SessionReply
+HostRequest = OpeningRequest | DeliverOutcome | AnswerDialog | Abort | agents.SessionReply
 FinalResponse = Discovered | RegistrySnapshot | Done | Inspected | ActionsListed | agents.Answered | agents.Failed
-HostResponse = FinalResponse | Stepped | DialogOpened | agents.SessionEvent
+HostResponse = FinalResponse | FunctionCommands | DialogOpened | agents.SessionEvent
 
 
 class RequestEnvelope(Message, frozen=True):

@@ -47,7 +47,7 @@ RETRO: Scope = (Frame("retro", "retro"),)
 GRAPH_WORKTREE = "run"
 """The name of a graph's main worktree. Its parallel branches have others."""
 
-Place = tuple[str | None, int]
+FrameId = tuple[str | None, int]
 """Identifies an open frame: the path of the function that opened it, or None for the program, and its number."""
 
 

@@ -28,7 +28,7 @@ class StoredRun:
         self._reading = anyio.Lock()
 
     @property
-    def line(self) -> list[str]:
+    def lineage_ids(self) -> list[str]:
         """The IDs of the runs that this one builds on, oldest first, and then its own."""
         ancestry = self.state.created.ancestry
         return [*(ancestry.runs if ancestry else []), self.state.run_id]

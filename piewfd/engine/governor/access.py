@@ -143,13 +143,13 @@ class GovernedAccess:
 
     def acquire(self) -> None:
         self._held_route = self._governor.choose(self.key)
-        self._governor.seats.update(self._held_route.names)
+        self._governor.working_agents.update(self._held_route.names)
         self._take_permit(self._held_route)
 
     def release(self) -> None:
         self._return_permit()
         if self._held_route:
-            self._governor.seats.subtract(self._held_route.names)
+            self._governor.working_agents.subtract(self._held_route.names)
         self._held_route = None
 
     def _try_take_permit(self) -> bool:

@@ -37,7 +37,7 @@ class Governor:
         self.commands = Scheduler(0)
         self.requests: Counter[Account] = Counter()
         self.waiting: Counter[Account] = Counter()
-        self.seats: Counter[str] = Counter()
+        self.working_agents: Counter[str] = Counter()
         """The number of working agents for each provider and each model."""
         self.watchers: set[Callable[[], None]] = set()
         """The callbacks of the runs that have waiting agents. They are called after each published change."""
@@ -95,7 +95,7 @@ class Governor:
         return self.requests[route.account] < limit and not self.is_over_cap
 
     def is_below_ceilings(self, route: Route) -> bool:
-        return all(self.seats[name] < self._ceilings[name] for name in route.names if name in self._ceilings)
+        return all(self.working_agents[name] < self._ceilings[name] for name in route.names if name in self._ceilings)
 
     def exceeds_max_wait(self, routes: Sequence[Route], waiting_since: int) -> bool:
         limit_ms = self.settings.max_wait_seconds * 1000

@@ -41,7 +41,7 @@ class GovernorIO:
         self._stored = msgspec.json.encode(_Saved())
         self._reading = anyio.Lock()
 
-    async def recall(self) -> None:
+    async def load(self) -> None:
         """Load the saved circuits, settings and spend. Call it before any run is recovered."""
         try:
             self._stored = await anyio.Path(self._state_file).read_bytes()

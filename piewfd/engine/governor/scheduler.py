@@ -131,7 +131,7 @@ class RunQueue:
             await slot.take()
             yield slot
         finally:
-            slot.give_up()
+            slot.release()
 
 
 class Slot:
@@ -160,7 +160,7 @@ class Slot:
         self._leave()
         return self._enqueue(reservation).granted.is_set()
 
-    def give_up(self) -> None:
+    def release(self) -> None:
         self._leave()
         self._queue.scheduler.review(self._queue)
 

@@ -46,7 +46,7 @@ class WaitQueue:
                 if not self._waits:
                     governor.watchers.discard(self._review)
 
-    def hurry(self) -> None:
+    def unblock_all(self) -> None:
         """Unblock and wake every waiting agent, since a resume may have brought another key or other fallbacks."""
         for routes in filter(None, self._waits):
             self._governor.unblock(routes[0].account)

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from enum import Enum, auto
 from typing import Generic, TypeVar
 
-from piewf_protocol.scope import Place
+from piewf_protocol.scope import FrameId
 
 Fact = TypeVar("Fact")
 
@@ -77,18 +77,18 @@ class ScopeDataflow(Generic[Fact]):
 
     def __init__(self, nothing: Fact, join: Callable[[Fact, Fact], Fact]) -> None:
         self._join = join
-        self._known: dict[Place, Fact] = {(None, 0): nothing}
-        self._outer: dict[Place, Place] = {}
+        self._known: dict[FrameId, Fact] = {(None, 0): nothing}
+        self._outer: dict[FrameId, FrameId] = {}
 
-    def at(self, place: Place) -> Fact:
+    def at(self, place: FrameId) -> Fact:
         return self._known[place]
 
-    def add(self, place: Place, fact: Fact) -> None:
+    def add(self, place: FrameId, fact: Fact) -> None:
         self._known[place] = self._join(self._known[place], fact)
 
-    def enter(self, place: Place, outer: Place) -> None:
+    def enter(self, place: FrameId, outer: FrameId) -> None:
         self._outer[place] = outer
         self._known[place] = self._known[outer]
 
-    def leave(self, place: Place) -> None:
+    def leave(self, place: FrameId) -> None:
         self.add(self._outer[place], self._known[place])

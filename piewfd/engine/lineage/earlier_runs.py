@@ -10,7 +10,7 @@ import msgspec
 
 from piewf_protocol import events
 from piewf_protocol.errors import Code, WorkflowError
-from piewf_protocol.events import Cut, Event, OperationEffects, Payload
+from piewf_protocol.events import Event, ForkPoint, OperationEffects, Payload
 from piewfd.engine.archive.archive import Archive
 from piewfd.engine.archive.record import StoredRun, read_events
 from piewfd.engine.lineage.lineage import CachedResult, Lineage
@@ -28,7 +28,7 @@ class EarlierRuns:
     unreadable: list[str] = field(default_factory=list)
 
     @classmethod
-    async def of(cls, run_ids: Iterable[str], cuts: Iterable[Cut], archive: Archive) -> "EarlierRuns":
+    async def of(cls, run_ids: Iterable[str], cuts: Iterable[ForkPoint], archive: Archive) -> "EarlierRuns":
         """Load those runs. A damaged one is skipped, which loses no result, since each log holds all that it reused."""
         earlier_runs, ends = cls(), {cut.run_id: cut.seq for cut in cuts}
         for run_id in run_ids:
@@ -45,7 +45,7 @@ class EarlierRuns:
         return earlier_runs
 
     @classmethod
-    async def behind(cls, run: StoredRun, archive: Archive) -> "EarlierRuns":
+    async def before(cls, run: StoredRun, archive: Archive) -> "EarlierRuns":
         """Load the runs that this one builds on."""
         ancestry = run.state.created.ancestry
         return await cls.of(ancestry.runs, ancestry.cuts, archive) if ancestry else cls()
@@ -93,7 +93,7 @@ class EarlierRuns:
         if not cached.operation.remote:  # a worker's tools and paths are its own
             journal.append(msgspec.structs.replace(prepared, resources=journal.pack(resources, repeats=True)))
 
-    async def bring_conversation(self, turn: Operation, journal: Journal) -> None:
+    async def copy_transcript(self, turn: Operation, journal: Journal) -> None:
         """Copy an earlier run's transcript for a handle's turn to continue, as an ended run's files never change."""
         if (after := turn.agent.starts_from) and after.run_id in self.directories and not turn.agent.attempts:
             await self._copy_transcript(after.run_id, after.transcript, journal, layout.transcript(turn.number, 1))

@@ -150,7 +150,7 @@ class Lineage:
         """Return the saved script that this call of `workflow()` ran before, and the run that stores it."""
         return self._current.results[path].script
 
-    def doubt(self, path: str) -> str | None:
+    def reuse_warning(self, path: str) -> str | None:
         """Return a warning if this operation's reused result may be worse than running it again."""
         request = self._current.state.operations[path].request
         if len(self._current.state.warnings) > _MAX_WARNINGS:
@@ -226,7 +226,7 @@ class Lineage:
             self._invalidate(ancestry.forced, "forced")
             self._invalidate(ancestry.revised, "revised")
 
-    def _invalidate_after_fork(self, last: RunState, cut: events.Cut) -> None:
+    def _invalidate_after_fork(self, last: RunState, cut: events.ForkPoint) -> None:
         """Invalidate what a fork's source had not settled or reused by then, or everything if its log is unreadable."""
         kept = Settled(last) if last.run_id == cut.run_id else ()
         for path, cached in self.earlier.items():

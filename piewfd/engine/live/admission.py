@@ -68,11 +68,11 @@ class RunAdmission:
             finally:
                 del self._slots[operation.path]
 
-    def step_aside(self, operation: Operation) -> None:
+    def release_slot(self, operation: Operation) -> None:
         """Release the operation's slot while it waits for a child. Doing so twice frees no more."""
-        self._slots[operation.path].give_up()
+        self._slots[operation.path].release()
 
-    async def come_back(self, operation: Operation) -> None:
+    async def reacquire_slot(self, operation: Operation) -> None:
         """Wait for a slot again, at the back of the queue, if the operation has released its own."""
         await self._slots[operation.path].take(rank=self._state.seq)
 
@@ -118,7 +118,7 @@ class RunAdmission:
         if isinstance(event, events.BudgetChanged | events.RunResumed):
             self._budgets.notify_all()
         if isinstance(event, events.RunResumed):
-            self._wait_queue.hurry()
+            self._wait_queue.unblock_all()
         if isinstance(event, events.AgentSpent):
             self._governor.spent(state)
             self._note_soft_limits()

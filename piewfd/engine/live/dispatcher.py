@@ -18,7 +18,7 @@ from piewfd.engine.replay.recording import log_request, log_reuse
 from piewfd.engine.replay.relocation import Relocation
 from piewfd.engine.replay.replay import YIELD_EVERY, Work
 from piewfd.model.operation import Operation, OutcomeEvent
-from piewfd.operations.process_tags import end_processes_cut_off
+from piewfd.operations.process_tags import end_interrupted_processes
 from piewfd.operations.remote.dispatch import RemoteDispatcher
 from piewfd.operations.run_context import RunContext
 from piewfd.operations.worktree.worktrees import Worktrees
@@ -54,13 +54,13 @@ class Dispatcher:
         self.state, self.journal, self.warn = run.state, run.journal, run.warn
         self.earlier_runs, self.lineage = earlier_runs, lineage
         self.onward = Relocation.onward(run.state.created.borrowed)
-        self.news = Condition()
+        self.wakeup = Condition()
         """Notified when the run's own program may be able to go on, or may never be."""
         self._execute, self._remote, self._worktrees = execute, remote, worktrees
         self._back = Relocation.back(run.state.created.borrowed)
         self._started: dict[str, _Task] = {}
         self._set_aside: set[str] = set()
-        self._child_news: dict[str, Condition] = {}
+        self._child_wakeups: dict[str, Condition] = {}
         self._rolling_back = anyio.Lock(fast_acquire=True)
 
     # Starting
@@ -93,7 +93,7 @@ class Dispatcher:
         for _, operation in work:
             if self.lineage and (cached := self.lineage.to_continue(operation.request)):
                 await self.earlier_runs.carry_over(cached, operation, self.journal)
-            await self.earlier_runs.bring_conversation(operation, self.journal)
+            await self.earlier_runs.copy_transcript(operation, self.journal)
 
     async def _run_task(self, operation: Operation, call: Call, task: _Task) -> None:
         try:
@@ -101,7 +101,7 @@ class Dispatcher:
                 await self._execute(operation, call.subject, call.options)
         finally:
             task.done.set()
-            self._child_news.pop(operation.path, None)
+            self._child_wakeups.pop(operation.path, None)
             if operation.outcome:
                 self._started.pop(operation.path, None)
 
@@ -126,7 +126,7 @@ class Dispatcher:
             for task in tasks:
                 await task.done.wait()
         left = unsettled()
-        await end_processes_cut_off(self.state, left)
+        await end_interrupted_processes(self.state, left)
         await self._remote.cancel(left)
         for each in left:
             if each.path in self.state.unsettled:  # a person may just have answered it
@@ -134,9 +134,9 @@ class Dispatcher:
 
     # Waiting
 
-    def child_news(self, parent: Operation) -> Condition:
+    def child_wakeup(self, parent: Operation) -> Condition:
         """Return what is notified whenever a child of that operation has its outcome, or is stopped by the budget."""
-        return self._child_news.setdefault(parent.path, Condition())
+        return self._child_wakeups.setdefault(parent.path, Condition())
 
     def observe(self, event: Event) -> None:
         """Wake whatever waits for an event that has just been logged."""
@@ -144,11 +144,11 @@ class Dispatcher:
             task.scope.cancel()  # a question's task is still waiting when a person answers
         if isinstance(event, OutcomeEvent | events.AgentPaused):
             parent = self.state.operations[event.path].request.parent
-            if parent in self._child_news:
-                self._child_news[parent].notify_all()
+            if parent in self._child_wakeups:
+                self._child_wakeups[parent].notify_all()
         if isinstance(event, _Wakes):
-            self.news.notify_all()
-            for condition in self._child_news.values() if self.only_waits_for_people else ():
+            self.wakeup.notify_all()
+            for condition in self._child_wakeups.values() if self.only_waits_for_people else ():
                 condition.notify_all()
 
     @property
@@ -175,11 +175,11 @@ class Dispatcher:
         """Note logged children that their parent has not asked for again, so that the run does not wait for them."""
         for child in filter(None, map(self.state.unsettled.get, children)):
             self._set_aside |= {child.path, *(each.path for each in child.descendants())}
-            self.news.notify_all()
+            self.wakeup.notify_all()
 
     # An agent's children, which come from a model's tool calls and not from a program
 
-    async def nest(
+    async def start_child(
         self, parent: Operation, call: Call, identities: Identities, is_taken: Callable[[str], bool]
     ) -> Operation:
         """Return the child for a call: the logged one, a reused one, or a new one, which is started."""
@@ -192,7 +192,7 @@ class Dispatcher:
         return await self._provide(parent, call, identity)
 
     async def find_child(self, parent: Operation, path: str) -> Operation | None:
-        """Like `nest`, for a call that the parent has made before, in this run or an earlier one."""
+        """Like `start_child`, for a call that the parent has made before, in this run or an earlier one."""
         child = self.state.operations.get(path)
         cached = self.lineage.earlier.get(path) if self.lineage else None
         if child and child.request.parent == parent.path:

@@ -68,7 +68,7 @@ class Run:
         services: Services,
     ) -> None:
         self.record = record
-        self.rested = anyio.Event()
+        self.became_inactive = anyio.Event()
         """Set by the supervisor once the run's views are written too."""
         self.notices = NotifyTracker(record.state)
         self._state = record.state
@@ -106,7 +106,7 @@ class Run:
         return self._resources.outputs
 
     @property
-    def visits(self) -> AttachRequests:
+    def attach_requests(self) -> AttachRequests:
         return self._resources.attach_requests
 
     def last_lines(self) -> dict[str, str]:
@@ -211,7 +211,7 @@ class Run:
             else:
                 await end_unfinished_processes(self._state)
                 self._journal.append(conclusion)
-            await run_retro(self._context, self._execute, self._dispatcher.news)
+            await run_retro(self._context, self._execute, self._dispatcher.wakeup)
         except WorkflowError as error:
             self._context.warn(f"There is no retro. {error}")
 

@@ -38,7 +38,7 @@ class ProgramRunner:
     def __init__(self, dispatcher: Dispatcher, parent: Operation | None = None) -> None:
         self._dispatcher, self._parent = dispatcher, parent
         self._state, self._journal = dispatcher.state, dispatcher.journal
-        self.wakeup = dispatcher.child_news(parent) if parent else dispatcher.news
+        self.wakeup = dispatcher.child_wakeup(parent) if parent else dispatcher.wakeup
         """Notified whenever the program may be able to go on."""
         self._tolerant: TolerantReplay | None = None
 
@@ -86,7 +86,7 @@ class ProgramRunner:
         await self._dispatcher.cancel(operation)
 
     async def wait_out_pause(self) -> None:
-        await self._dispatcher.news.wait_for(lambda: self._state.state not in ("pausing", "paused"))
+        await self._dispatcher.wakeup.wait_for(lambda: self._state.state not in ("pausing", "paused"))
 
     async def carry_out(self, work: Work, can_go_on: Callable[[], bool]) -> bool:
         dispatcher = self._dispatcher

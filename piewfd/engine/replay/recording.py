@@ -90,12 +90,12 @@ async def log_reuse(cached: CachedResult, earlier: EarlierValues, log: EventLog,
         if operation.command.partial_output:
             output = log.pack(msgspec.Raw(await value_from(cached.run_id, operation.command.partial_output)))
             reason: Literal["timeout", "output"] = "timeout" if operation.command.timed_out else "output"
-            log.append(events.ShellCut(path=operation.path, reason=reason, output=output))
+            log.append(events.ShellAborted(path=operation.path, reason=reason, output=output))
         log.append(events.OperationFailed(path=operation.path, error=operation.error, effects=effects))
         return
     if operation.agent.ended_at:
         log.append(events.AgentTurnEnded(path=operation.path, position=operation.agent.ended_at))
-    if warning := lineage.doubt(operation.path):
+    if warning := lineage.reuse_warning(operation.path):
         log.append(events.RunWarned(message=warning))
     source, exit_code = operation.reused_from or cached.run_id, operation.exit_code
     log.append(

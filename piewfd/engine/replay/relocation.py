@@ -15,7 +15,7 @@ from typing import TypeVar
 import msgspec
 
 from piewf_protocol.base import Json
-from piewf_protocol.events import Address, Worktree
+from piewf_protocol.events import Worktree, WorktreeLocation
 from piewfd.engine.program import Call
 
 Struct = TypeVar("Struct", bound=msgspec.Struct)
@@ -24,7 +24,7 @@ Struct = TypeVar("Struct", bound=msgspec.Struct)
 class Relocation:
     """Rewrites worktrees' paths and branch names in JSON values."""
 
-    def __init__(self, moves: Iterable[tuple[Address, Address]]) -> None:
+    def __init__(self, moves: Iterable[tuple[WorktreeLocation, WorktreeLocation]]) -> None:
         self._spellings = {
             _in_json(old, is_ascii): _in_json(new, is_ascii)
             for origin, destination in moves
@@ -36,12 +36,12 @@ class Relocation:
     @classmethod
     def onward(cls, worktrees: list[Worktree]) -> "Relocation":
         """Map every earlier address of each worktree to its present one."""
-        return cls((old, Address(each.root, each.branch)) for each in worktrees for old in each.formerly)
+        return cls((old, WorktreeLocation(each.root, each.branch)) for each in worktrees for old in each.formerly)
 
     @classmethod
     def back(cls, worktrees: list[Worktree]) -> "Relocation":
         """Map every later address of each worktree to its first one."""
-        lines = ([*each.formerly, Address(each.root, each.branch)] for each in worktrees)
+        lines = ([*each.formerly, WorktreeLocation(each.root, each.branch)] for each in worktrees)
         return cls((address, first) for first, *later in lines for address in later)
 
     def of_call(self, call: Call) -> Call:

@@ -30,11 +30,11 @@ async def family_of(source: StoredRun, supervisor: Supervisor) -> Family:
         fact = f"The run already has a retry, {state.short_id}, which is {state.state}. "
         refusal = Failure(Code.RESUME_INCOMPATIBLE.value, fact)
         raise WorkflowError.of(refusal.with_next_step("Go on with that one, or end it: ", step("stop", state)))
-    await supervisor.rest(latest)
+    await supervisor.wait_until_inactive(latest)
     return Family(source, latest)
 
 
-async def overtaker_of(source: StoredRun, supervisor: Supervisor) -> str | None:
+async def superseding_retry(source: StoredRun, supervisor: Supervisor) -> str | None:
     """Return the short ID of the later retry that now has a completed run's branches, and may have reset them."""
     if source.state.state != "completed" or not source.state.worktrees:
         return None

@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from piewf_protocol import events
 from piewf_protocol.errors import Code, WorkflowError
-from piewf_protocol.events import Cut, Event, Worktree
+from piewf_protocol.events import Event, ForkPoint, Worktree
 from piewf_protocol.methods import Fork
 from piewfd.engine.archive.record import StoredRun
 from piewfd.engine.launch.caller import Caller
@@ -28,7 +28,7 @@ _NUMBER = re.compile("-?[0-9]{1,18}")
 
 async def draft_fork(request: Fork, source: StoredRun, caller: Caller, supervisor: Supervisor) -> NewRun:
     """Draft a fork of `source` at the point that the request names."""
-    before, log = (await EarlierRuns.behind(source, supervisor.archive)).history, await source.events()
+    before, log = (await EarlierRuns.before(source, supervisor.archive)).history, await source.events()
     cut = await anyio.to_thread.run_sync(_cut_at, str(request.at), source.state.run_id, log)
     then = await anyio.to_thread.run_sync(_folded, log[: cut.seq])
     retry_draft, draft = await draft_successor(request, source, caller, supervisor)
@@ -44,7 +44,7 @@ async def draft_fork(request: Fork, source: StoredRun, caller: Caller, superviso
     return await with_plan(draft, await inherit(retry_draft, source, supervisor))
 
 
-def _cut_at(at: str, run_id: str, log: list[Event]) -> Cut:
+def _cut_at(at: str, run_id: str, log: list[Event]) -> ForkPoint:
     """Find the point that `at` names: an event's number, or the end of a stage or an operation."""
     points, numbers = points_in(log), f"an event's number, from 1 to {len(log)}"
     if not _NUMBER.fullmatch(at):
@@ -52,11 +52,11 @@ def _cut_at(at: str, run_id: str, log: list[Event]) -> Cut:
         if point.fan_out:  # its siblings' progress at that moment was only chance
             point = find(points, point.fan_out.title, ended=True, otherwise=numbers)
         assert point.end
-        return Cut(run_id, point.end, point.title)
+        return ForkPoint(run_id, point.end, point.title)
     if not 1 <= int(at) <= len(log):
         advice = choices([point for point in points if point.end], numbers)
         raise WorkflowError(Code.INVALID_METADATA, f"The run has no event {at}. {advice}")
-    return Cut(run_id, int(at))
+    return ForkPoint(run_id, int(at))
 
 
 def _folded(log: list[Event]) -> RunState:

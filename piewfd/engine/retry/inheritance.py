@@ -10,7 +10,7 @@ import msgspec
 from msgspec.structs import replace
 
 from piewf_protocol.errors import Code, WorkflowError
-from piewf_protocol.events import Ancestry, Cut, FunctionStarted, Rollback, RunCreated, Worktree
+from piewf_protocol.events import Ancestry, ForkPoint, FunctionStarted, Rollback, RunCreated, Worktree
 from piewf_protocol.scope import lies_within
 from piewfd.engine.archive.record import StoredRun
 from piewfd.engine.launch.language import ProgramSpec
@@ -33,7 +33,7 @@ class RetryDraft:
     spec: ProgramSpec
     rerun: list[str]
     git: Git
-    cut: Cut | None = None
+    cut: ForkPoint | None = None
     copies: list[Worktree] = field(default_factory=list)
     """For a fork: its source's worktrees as they were at the cut."""
 
@@ -43,7 +43,7 @@ async def inherit(retry_draft: RetryDraft, base: StoredRun, supervisor: Supervis
     assert retry_draft.created.ancestry
     earlier = base.state.created.ancestry
     cuts = [*(earlier.cuts if earlier else []), *filter(None, [retry_draft.cut])]
-    earlier_runs = await EarlierRuns.of(base.line, cuts, supervisor.archive)
+    earlier_runs = await EarlierRuns.of(base.lineage_ids, cuts, supervisor.archive)
     has_scripts = any(isinstance(event, FunctionStarted) and event.script for event in earlier_runs.history)
     results = (await earlier_runs.lineage([retry_draft.created])).earlier if retry_draft.rerun or has_scripts else {}
     revised = [] if retry_draft.cut else await _revised(results, earlier_runs)
@@ -51,7 +51,7 @@ async def inherit(retry_draft: RetryDraft, base: StoredRun, supervisor: Supervis
     revision = earlier.revision if earlier else 0
     ancestry = replace(
         retry_draft.created.ancestry,
-        runs=base.line,
+        runs=base.lineage_ids,
         revision=revision + 1 if is_edit else revision,
         forced=_named(retry_draft.rerun, results, base.state.short_id),
         revised=revised,

@@ -6,7 +6,7 @@ from collections.abc import Callable
 import msgspec
 
 from piewf_protocol import events
-from piewf_protocol.events import Address, Event, OperationEffects, Payload, RunCreated
+from piewf_protocol.events import Event, OperationEffects, Payload, RunCreated, WorktreeLocation
 from piewfd.engine.launch.language import ProgramSpec
 from piewfd.engine.lineage.earlier_runs import EarlierRuns
 from piewfd.engine.lineage.lineage import CachedResult, Lineage
@@ -77,7 +77,7 @@ class RetryPlanner:
     def _placeholder(self, operation: Operation) -> object:
         """Return a likely value for an operation that need not stop a plan."""
         worktree = self.state.worktrees.get(operation.worktree or "")
-        address = Address(worktree.root, worktree.branch) if worktree else Address("(new)", "(new)")
+        address = WorktreeLocation(worktree.root, worktree.branch) if worktree else WorktreeLocation("(new)", "(new)")
         return self._handlers[operation.request.kind].placeholder(address if operation.worktree else None)
 
 

@@ -11,7 +11,7 @@ from piewf_protocol.errors import Code, WorkflowError
 from piewf_protocol.host import BUNDLED, Configuration, PreparationHook, Registered, RegistrySnapshot, Role
 from piewfd.harnesses.options import CORE_OPTIONS, AgentOptions
 from piewfd.settings import selectors
-from piewfd.settings.options import misuse
+from piewfd.settings.options import bad_option
 from piewfd.settings.schema import validation_error
 
 _ROLES = "builtin:roles"
@@ -41,7 +41,7 @@ async def validate_options(hook: PreparationHook, written: dict[str, Json]) -> N
     if hook.options_schema and (
         error := await anyio.to_thread.run_sync(validation_error, hook.options_schema, written, f"The {schema},")
     ):
-        raise misuse("agent", f"{error}, by the {schema}")
+        raise bad_option("agent", f"{error}, by the {schema}")
 
 
 def refuse_undeclared(registered: Registered, written: dict[str, Json]) -> None:

@@ -15,14 +15,14 @@ from wcmatch import glob
 from piewf_protocol.agents import ToolUse
 from piewf_protocol.base import Json, Message
 from piewf_protocol.errors import WorkflowError
-from piewf_protocol.events import Address, ArtifactsKept
+from piewf_protocol.events import ArtifactsKept, WorktreeLocation
 from piewf_protocol.graph import Hook
 from piewfd.languages.graph.interpreter.hooks import Decision, decision_in, hook_matches, options_for
 from piewfd.operations.agent.handler import AgentHandler
 from piewfd.operations.context import OperationContext
 from piewfd.operations.handler import Handler, Handlers
 from piewfd.operations.local import LocalContext
-from piewfd.operations.shell.command import run_aside
+from piewfd.operations.shell.command import run_unlogged
 from piewfd.operations.shell.handler import ShellHandler, ShellRequest, command_options
 from piewfd.operations.shell.invocation import CommandOptions
 from piewfd.settings.options import read_options
@@ -78,7 +78,7 @@ class StageCommitHandler(Handler[StageCommitRequest, LocalContext]):
         return {"commit": commit, "elapsedMs": elapsed}
 
     @classmethod
-    def placeholder(cls, worktree: Address | None) -> Json:
+    def placeholder(cls, worktree: WorktreeLocation | None) -> Json:
         return {"commit": "(new)", "elapsedMs": 0} if worktree else {"elapsedMs": 0}
 
     async def _keep_artifacts(self, since: int) -> None:
@@ -113,7 +113,7 @@ class ReportHandler(Handler[ReportRequest, LocalContext]):
         return [text for text in texts if any(f'"{key}"' in text for key in self.request.keys)]
 
     @classmethod
-    def placeholder(cls, worktree: Address | None) -> Json:
+    def placeholder(cls, worktree: WorktreeLocation | None) -> Json:
         return []
 
 
@@ -131,7 +131,7 @@ class RandomHandler(Handler[None, OperationContext]):
         return await self.run()
 
     @classmethod
-    def placeholder(cls, worktree: Address | None) -> Json:
+    def placeholder(cls, worktree: WorktreeLocation | None) -> Json:
         return 0
 
 
@@ -209,7 +209,7 @@ class GraphToolHooks:
     async def _run(self, context: OperationContext, hook: Hook, details: dict[str, Json]) -> Decision:
         options = msgspec.convert(options_for(hook, self.run_id, self.workflow, details), CommandOptions)
         try:
-            return decision_in(await run_aside(context, hook.command.script, options))
+            return decision_in(await run_unlogged(context, hook.command.script, options))
         except WorkflowError as error:
             context.warn(f"The hook {hook.name!r} could not decide. {error.failure.message}")
             return Decision("block", error.failure.message)

@@ -210,12 +210,12 @@ class _HostedBody(Program):
 
     async def receive(self) -> None:
         """Collect the body's commands until it ends."""
-        while isinstance(report := await self._exchange.receive(), host.Stepped):
-            self._commands += msgspec.convert(report.sayings, Activation)
-            self._is_waiting = report.handed == self._sent
+        while isinstance(response := await self._exchange.receive(), host.FunctionCommands):
+            self._commands += msgspec.convert(response.commands, Activation)
+            self._is_waiting = response.delivered == self._sent
             self._wakeup.notify_all()
-        assert isinstance(report, host.Done | Failed)
-        self._commands.append(Threw(report.failure) if isinstance(report, Failed) else Returned(report.value))
+        assert isinstance(response, host.Done | Failed)
+        self._commands.append(Threw(response.failure) if isinstance(response, Failed) else Returned(response.value))
         self._is_waiting = True
         self._wakeup.notify_all()
 
@@ -233,7 +233,7 @@ class _HostedBody(Program):
         call, outcome, _ = resolutions[0]
         self._sent, self._is_waiting = self._sent + 1, False
         if isinstance(outcome, Fault):
-            self._exchange.send(host.Hand(call, None, outcome.failure, outcome.path))
+            self._exchange.send(host.DeliverOutcome(call, None, outcome.failure, outcome.path))
         else:
-            self._exchange.send(host.Hand(call, msgspec.Raw(outcome.json), None, ""))
+            self._exchange.send(host.DeliverOutcome(call, msgspec.Raw(outcome.json), None, ""))
         return 1, await self.start()

@@ -19,7 +19,7 @@ from piewfd.model.operation import Operation
 from piewfd.operations.context import OverBudget
 from piewfd.operations.local import LocalContext
 from piewfd.operations.remote.cluster import Cluster
-from piewfd.operations.remote.refs import AttemptRefs, complaint, with_retries
+from piewfd.operations.remote.refs import AttemptRefs, git_error_line, with_retries
 from piewfd.operations.remote.relay import relay_batches, relay_heartbeat
 from piewfd.operations.remote.wire import ActivityInput, ActivityStatus, ProgressBatch, ProtocolError, Unreachable
 from piewfd.operations.run_context import RunContext
@@ -129,7 +129,7 @@ class RemoteMonitor:
             await with_retries(lambda: self._refs.push(self._dispatch.id, self._dispatch.commit))
         except WorkflowError as error:
             message = f"The files cannot be pushed to {self._refs.remote}, the `[cluster] remote`."
-            advice = f"Mend that, and retry the run.\n{complaint(error)}"
+            advice = f"Mend that, and retry the run.\n{git_error_line(error)}"
             raise WorkflowError(Code.WORKTREE_FAILED, f"{message} {advice}") from None
 
     async def _follow(self, context: LocalContext | None) -> ActivityStatus:
@@ -188,7 +188,7 @@ class RemoteMonitor:
             try:
                 return await self._refs.collect(self._dispatch.id)
             except WorkflowError as error:
-                words = f"A worker's results cannot be fetched from {self._refs.remote} ({complaint(error)})."
+                words = f"A worker's results cannot be fetched from {self._refs.remote} ({git_error_line(error)})."
                 self._log_blocked("no_remote", f"{words} They are safe there, and the run goes on once git reaches it.")
                 await anyio.sleep(_RETRY_SECONDS)
 

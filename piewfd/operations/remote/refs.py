@@ -114,7 +114,7 @@ async def with_retries(transfer: Callable[[], Awaitable[None]]) -> None:
     return await transfer()
 
 
-def complaint(error: WorkflowError) -> str:
+def git_error_line(error: WorkflowError) -> str:
     """Return the first line of git's own message in an error, without credentials."""
     ours, _, text = error.failure.message.partition("\n")
     return _LOGIN.sub(r"\1", text.partition("\n")[0] or ours)

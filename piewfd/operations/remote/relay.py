@@ -68,7 +68,7 @@ def _relay(run: RunContext, operation: Operation, received: Sequence[Relayed], f
 
 def _is_valid(run: RunContext, operation: Operation, event: Relayed) -> bool:
     match event:
-        case events.ShellStarted() | events.ShellExited() | events.ShellCut():
+        case events.ShellStarted() | events.ShellExited() | events.ShellAborted():
             return True
         case events.AgentPrepared():
             try:

@@ -9,7 +9,7 @@ import msgspec
 
 from piewf_protocol.base import VALUE_LIMIT, Json
 from piewf_protocol.errors import Code, WorkflowError
-from piewf_protocol.events import ShellCut, ShellExited, ShellStarted
+from piewf_protocol.events import ShellAborted, ShellExited, ShellStarted
 from piewfd.operations.context import OperationContext
 from piewfd.operations.shell.invocation import CommandOptions, invocation, templated_values
 from piewfd.settings.options import seconds
@@ -79,7 +79,7 @@ async def _run(context: OperationContext, command: str, options: CommandOptions,
     return result
 
 
-async def run_aside(context: OperationContext, command: str, options: CommandOptions) -> dict[str, Json]:
+async def run_unlogged(context: OperationContext, command: str, options: CommandOptions) -> dict[str, Json]:
     """Run a command without logging it, as part of another operation's work."""
     output = Output()
     with anyio.move_on_after(seconds(options.timeout_ms)):
@@ -113,7 +113,7 @@ async def _spawn(context: OperationContext, command: str, options: CommandOption
 
 def _log_aborted(context: OperationContext, reason: Literal["timeout", "output", "cancelled"], output: Output) -> None:
     so_far = context.pack({"stdout": _ends(output.stdout), "stderr": _ends(output.stderr)})
-    context.emit(ShellCut(path=context.path, reason=reason, output=so_far))
+    context.emit(ShellAborted(path=context.path, reason=reason, output=so_far))
 
 
 def _text(printed: bytearray) -> str:

@@ -5,13 +5,13 @@ from typing import NamedTuple
 import msgspec
 
 from piewf_protocol.base import Json
-from piewf_protocol.events import Address, ShellExited, ShellStarted
+from piewf_protocol.events import ShellExited, ShellStarted, WorktreeLocation
 from piewfd.operations.context import OperationContext
 from piewfd.operations.handler import Handler
 from piewfd.operations.remote.wire import ENV_LIMIT, not_remote
 from piewfd.operations.shell.command import run_logged
 from piewfd.operations.shell.invocation import CommandOptions, ShellOptions
-from piewfd.settings.options import misuse, read_options
+from piewfd.settings.options import bad_option, read_options
 
 
 class ShellRequest(NamedTuple):
@@ -47,7 +47,7 @@ class ShellHandler(Handler[ShellRequest, OperationContext]):
         return self.placeholder(None)
 
     @classmethod
-    def placeholder(cls, worktree: Address | None) -> Json:
+    def placeholder(cls, worktree: WorktreeLocation | None) -> Json:
         return {"exitCode": 0, "stdout": "", "stderr": ""}
 
 
@@ -56,7 +56,7 @@ def command_options(options: dict[str, Json]) -> CommandOptions:
     parsed = read_options("shell", options, CommandOptions)
     for name, value in parsed.env.items():
         if not name or "=" in name or "\0" in name + value:
-            raise misuse("shell", f"the variable {name!r} in `env` needs a name without `=`, and can hold no NUL")
+            raise bad_option("shell", f"the variable {name!r} in `env` needs a name without `=`, and can hold no NUL")
     return parsed
 
 
@@ -65,13 +65,13 @@ def require_fit_for_worker(options: CommandOptions) -> None:
     if options.keep_alive:
         raise not_remote("`keepAlive`", "Start the server and its client in one command")
     if len(msgspec.json.encode(options.env)) > ENV_LIMIT:
-        raise misuse("shell", "a remote command's `env` is limited to 1 MB, so put the rest in a file")
+        raise bad_option("shell", "a remote command's `env` is limited to 1 MB, so put the rest in a file")
 
 
 def require_fit_for_sandbox(options: CommandOptions, provider: str | None) -> None:
     """Refuse the options that do not work in that sandbox."""
     if options.keep_alive and provider == "bubblewrap":
-        raise misuse(
+        raise bad_option(
             "shell",
             "`keepAlive` does not work in the bubblewrap sandbox, where a command's processes end with it. "
             "Start the server and its client in one command, or launch with `--sandbox local`",

@@ -10,7 +10,7 @@ from anyio.lowlevel import checkpoint
 from msgspec.structs import replace
 
 from piewf_protocol.errors import Code, WorkflowError
-from piewf_protocol.events import Address, SavedFiles, Worktree, WorktreeCreated, WorktreeSaved
+from piewf_protocol.events import SavedFiles, Worktree, WorktreeCreated, WorktreeLocation, WorktreeSaved
 from piewfd.operations.run_context import RunContext
 from piewfd.store.layout import WORKTREES
 from piewfd.system.concurrency import Locks
@@ -26,9 +26,9 @@ class WorktreeLost(WorkflowError):
     """The worktree was removed with an operation's edits in it, so that operation's result must not be kept."""
 
 
-def address_for(name: str, run_id: str, directory: Path) -> Address:
+def address_for(name: str, run_id: str, directory: Path) -> WorktreeLocation:
     """Return the folder and the branch for a run's worktree of that name."""
-    return Address(str(directory / WORKTREES / slug(name)), f"{branch_prefix(run_id)}/{slug(name)}")
+    return WorktreeLocation(str(directory / WORKTREES / slug(name)), f"{branch_prefix(run_id)}/{slug(name)}")
 
 
 def rehomed(worktree: Worktree, run_id: str, directory: Path) -> Worktree:
@@ -40,7 +40,7 @@ def rehomed(worktree: Worktree, run_id: str, directory: Path) -> Worktree:
         root=address.root,
         cwd=str(address.root / Path(worktree.cwd).relative_to(worktree.root)),
         branch=address.branch,
-        formerly=[*worktree.formerly, Address(worktree.root, worktree.branch)],
+        formerly=[*worktree.formerly, WorktreeLocation(worktree.root, worktree.branch)],
     )
 
 

@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 from piewf_protocol.base import Json
-from piewf_protocol.events import Address
+from piewf_protocol.events import WorktreeLocation
 from piewfd.operations.handler import Handler
 from piewfd.operations.local import LocalContext
 from piewfd.operations.worktree.worktrees import WorktreeOptions
@@ -29,10 +29,10 @@ class WorktreeHandler(Handler[WorktreeRequest, LocalContext]):
 
     async def simulate(self) -> Json:
         branch = f"{branch_prefix(self.context.run_id)}/{slug(self.request.name)}"
-        return self.placeholder(Address(self.context.launch_folder, branch))
+        return self.placeholder(WorktreeLocation(self.context.launch_folder, branch))
 
     @classmethod
-    def placeholder(cls, worktree: Address | None) -> Json:
+    def placeholder(cls, worktree: WorktreeLocation | None) -> Json:
         return worktree and {"path": worktree.root, "branch": worktree.branch}
 
 

@@ -13,7 +13,7 @@ from pathlib import Path
 import anyio
 
 from piewf_protocol.errors import Code, WorkflowError
-from piewf_protocol.events import Base, WorktreeBaseMoved
+from piewf_protocol.events import BaseCommit, WorktreeBaseMoved
 from piewfd.model.operation import Operation
 from piewfd.operations.run_context import RunContext
 from piewfd.store.layout import WORKTREES
@@ -36,7 +36,7 @@ class LaunchFolder:
         self._run, self._state, self._locks = run, run.state, locks
         self._lock = anyio.Lock(fast_acquire=True)
         self._snapshots: Snapshots | None = None
-        self._seen: Base | None = None
+        self._seen: BaseCommit | None = None
         self._seen_seq = self._state.base_seq
         self._next_snapshot_at = 0.0
         self._published: set[str] = set()
@@ -55,7 +55,9 @@ class LaunchFolder:
                 if self._is_stale():
                     await self._take_snapshot()
 
-    async def start_of_worktree(self, revision: str | None = None, *, afresh: bool = False) -> tuple[Origin, Base]:
+    async def start_of_worktree(
+        self, revision: str | None = None, *, afresh: bool = False
+    ) -> tuple[Origin, BaseCommit]:
         """Return where a worktree starts, with the commit safe in the user's repository.
 
         `revision` is the script's own choice. With `afresh`, a person's latest edits count too.
@@ -88,9 +90,9 @@ class LaunchFolder:
         return not self._seen_seq or self._state.outside_edit_seq > self._seen_seq
 
     @property
-    def _base(self) -> Base | None:
+    def _base(self) -> BaseCommit | None:
         checkout = self._state.created.checkout
-        return self._state.base or (Base(checkout.commit, checkout.commit, checkout.branch) if checkout else None)
+        return self._state.base or (BaseCommit(checkout.commit, checkout.commit, checkout.branch) if checkout else None)
 
     async def _take_snapshot(self) -> None:
         began, seq, base = anyio.current_time(), self._state.seq, self._base
@@ -106,7 +108,7 @@ class LaunchFolder:
         self._seen, self._seen_seq = now, seq
         self._next_snapshot_at = anyio.current_time() + (anyio.current_time() - began) / _SNAPSHOT_SHARE
 
-    def _has_person_switched(self, base: Base, now: Base, trace: bytes) -> bool:
+    def _has_person_switched(self, base: BaseCommit, now: BaseCommit, trace: bytes) -> bool:
         if not self._state.created.has_worktrees:  # nothing is traced
             return False
         if now.branch is None and base.branch is None:
@@ -114,7 +116,7 @@ class LaunchFolder:
         has_run_moved = now.branch != (self._seen or base).branch and _may_switch_to(now.branch, trace)
         return now.branch != base.branch and not has_run_moved
 
-    async def _resolve(self, origin: Origin, revision: str | None) -> Base:
+    async def _resolve(self, origin: Origin, revision: str | None) -> BaseCommit:
         if revision is None:
             assert self._base
             return self._base
@@ -127,7 +129,7 @@ class LaunchFolder:
                 f"withWorktree()'s `base` is {revision[:200]!r}, which is no branch, tag or commit in {origin.root}. "
                 "Correct it or fetch it, and retry the run.",
             )
-        return Base(found, found, None)
+        return BaseCommit(found, found, None)
 
     async def _locate(self) -> Origin:
         created = self._state.created

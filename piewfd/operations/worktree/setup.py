@@ -8,7 +8,7 @@ from piewf_protocol.errors import Code, WorkflowError
 from piewf_protocol.events import Worktree, WorktreeProvided, WorktreeSetUp
 from piewfd.operations.context import OperationContext
 from piewfd.operations.run_context import RunContext
-from piewfd.operations.shell.command import run_aside, run_logged
+from piewfd.operations.shell.command import run_logged, run_unlogged
 from piewfd.operations.shell.invocation import CommandOptions
 from piewfd.system.files import make_folder, named
 from piewfd.workspaces.dependencies.inventory import Inventory
@@ -103,7 +103,7 @@ def _setup_options(context: OperationContext) -> CommandOptions:
 async def _repeat(context: OperationContext, worktree: Worktree, command: str, options: CommandOptions) -> None:
     """Run a set-up command again. A failure only warns, since a command may object to finding its earlier work."""
     try:
-        result = await run_aside(context, command, options)
+        result = await run_unlogged(context, command, options)
         if result["exitCode"] == 0:
             return
         output = (result["stderr"] or result["stdout"]).strip().rpartition("\n")[2][:200]

@@ -50,10 +50,10 @@ from piewfd.views.status.run import agent_status
 
 async def pause(request: Pause, peer: Peer, supervisor: Supervisor) -> RunResult:
     """Ask a run to start no more operations. Pausing a paused run does nothing."""
-    async with supervisor.hold(request.run_id) as run:
+    async with supervisor.lock_run(request.run_id) as run:
         require_owner(run.state, request.context)
         if "pausing" in RUN_TRANSITIONS[run.state.state]:
-            await supervisor.amend(run, events.RunMoved(state="pausing"))
+            await supervisor.append_events(run, events.RunMoved(state="pausing"))
         elif run.state.state not in ("pausing", "paused"):
             raise state_error(run.state, Code.INVALID_STATE, ", so there is nothing to pause")
         result = RunResult(run.state.run_id, run.state.state)
@@ -64,7 +64,7 @@ async def pause(request: Pause, peer: Peer, supervisor: Supervisor) -> RunResult
 async def stop(request: Stop, peer: Peer, supervisor: Supervisor) -> Stopped:
     """Stop a run and wait until it has ended. An unknown or ended run is reported in the result, not as an error."""
     try:
-        async with supervisor.hold(request.run_id) as run:
+        async with supervisor.lock_run(request.run_id) as run:
             require_owner(run.state, request.context, "stop")
             if was_active := run.state.state not in ENDED:
                 await supervisor.stop(run)
@@ -72,7 +72,7 @@ async def stop(request: Stop, peer: Peer, supervisor: Supervisor) -> Stopped:
         if error.code != Code.RUN_NOT_FOUND:
             raise
         return Stopped(request.run_id, "unknown", stopped=False, reason="unknown_run", message=error.failure.message)
-    await supervisor.rest(run)
+    await supervisor.wait_until_inactive(run)
     if was_active and run.state.state == "stopped":
         return Stopped(run.state.run_id, "stopped", stopped=True)
     return Stopped(run.state.run_id, run.state.state, stopped=False, reason="already_terminal")
@@ -88,7 +88,7 @@ async def respond(request: Respond, peer: Peer, supervisor: Supervisor) -> Respo
 
 
 async def _respond(request: Respond, peer: Peer, supervisor: Supervisor) -> Responded:
-    async with supervisor.hold(request.run_id) as run:
+    async with supervisor.lock_run(request.run_id) as run:
         require_owner(run.state, request.context)
         supervisor.services.sessions.claim(run.state, peer.session_sink)
         if request.proposal_id is not None:
@@ -97,7 +97,7 @@ async def _respond(request: Respond, peer: Peer, supervisor: Supervisor) -> Resp
             raise WorkflowError(Code.INVALID_METADATA, "Give the `name` of a checkpoint, or a `proposalId`.")
         if (asked := run.state.questions.get(request.name)) is None:
             return Responded(False, "not_pending", request.approved, "checkpoint")
-        await supervisor.amend(run, question.answer(run.state, asked, request.approved, request.text))
+        await supervisor.append_events(run, question.answer(run.state, asked, request.approved, request.text))
         return Responded(True, "checkpoint_answered", request.approved, "checkpoint")
 
 
@@ -111,7 +111,7 @@ async def _decide_proposal(request: Respond, run: StoredRun, peer: Peer, supervi
     if request.approved:
         await resumption.approve(proposal, run, await peer.caller(request.context), supervisor)
     else:
-        await supervisor.amend(run, events.BudgetRejected(proposal_id=proposal.proposal_id))
+        await supervisor.append_events(run, events.BudgetRejected(proposal_id=proposal.proposal_id))
     return Responded(True, state.state, request.approved, "approved" if request.approved else "rejected")
 
 
@@ -135,25 +135,25 @@ async def steer(request: Steer, peer: Peer, supervisor: Supervisor) -> AgentStat
     if (run := await supervisor.open(request.run_id)).state.created.subagent:
         with peer.cancel_on_disconnect():  # A subagent's run is listed before its script has called its agent.
             await run.journal.progress.wait_for(lambda: "agent" in run.state.counts or run.state.state in INACTIVE)
-    async with supervisor.hold(request.run_id) as run:
+    async with supervisor.lock_run(request.run_id) as run:
         require_owner(run.state, request.context)
         agent = agent_named(run.state, request.agent)
         if agent.outcome or agent.state == "cancelled":
             raise WorkflowError(Code.AGENT_FAILED, f"The agent is {agent.state}, so it will read nothing more.")
         if await is_remote(agent, run.state, run.journal):
             raise not_remote("Steering", "`piewfctl restart` and `piewfctl stop` do reach it", is_launch=False)
-        await supervisor.amend(run, events.AgentSteered(path=agent.path, text=request.text))
+        await supervisor.append_events(run, events.AgentSteered(path=agent.path, text=request.text))
         return agent_status(run.state, agent, run.directory, now())
 
 
 async def restart(request: Restart, peer: Peer, supervisor: Supervisor) -> AgentStatus:
     """Make a running agent abandon its current turn and continue from its last finished one."""
-    async with supervisor.hold(request.run_id) as run:
+    async with supervisor.lock_run(request.run_id) as run:
         require_owner(run.state, request.context)
         agent = agent_named(run.state, request.agent)
         if agent.state != "running":
             raise WorkflowError(Code.AGENT_FAILED, f"The agent is {agent.state}. Only a running one can be restarted.")
-        await supervisor.amend(run, events.AgentRestarted(path=agent.path))
+        await supervisor.append_events(run, events.AgentRestarted(path=agent.path))
         return agent_status(run.state, agent, run.directory, now())
 
 
@@ -164,7 +164,7 @@ async def attach(request: Attach, peer: Peer, supervisor: Supervisor) -> Attache
     id, title = record.state.agent_id(agent), agent.caption
     if run and is_active(record.state, agent):
         attachment = AttachRequest(env, supervisor.services.daemon_paths.runtime)
-        with peer.cancel_on_disconnect(), run.visits.registered(agent.path, attachment):
+        with peer.cancel_on_disconnect(), run.attach_requests.registered(agent.path, attachment):
             await _relay_attachment(attachment, record, agent, peer, id)
         if attachment.scope:
             return Attached(id, title, attachment.released, attachment.error)

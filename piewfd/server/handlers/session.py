@@ -71,10 +71,10 @@ async def _welcome(request: Attend, supervisor: Supervisor, owed: list[str]) -> 
 
 async def acknowledge(request: Acknowledge, peer: Peer, supervisor: Supervisor) -> Taken:
     """Record that the session has saved a run's news or, without `seq`, that the user was told of the run's end."""
-    async with supervisor.hold(request.run_id) as run:
+    async with supervisor.lock_run(request.run_id) as run:
         state, mentioned = run.state, request.seq is None
         if taken := delivery.is_unmentioned(state) if mentioned else request.seq in delivery.unacknowledged(state):
-            await supervisor.amend(
+            await supervisor.append_events(
                 run, events.RunAcknowledged(news=request.seq or state.moved_seq, mentioned=mentioned)
             )
     return Taken(taken)
@@ -82,10 +82,10 @@ async def acknowledge(request: Acknowledge, peer: Peer, supervisor: Supervisor) 
 
 async def detach(request: Detach, peer: Peer, supervisor: Supervisor) -> Taken:
     """Move an unfinished foreground run to the background."""
-    async with supervisor.hold(request.run_id) as run:
+    async with supervisor.lock_run(request.run_id) as run:
         require_owner(run.state, request.context)
         if taken := run.state.state not in ENDED and run.state.config.launch_mode == "foreground":
-            await supervisor.amend(run, events.RunDetached())
+            await supervisor.append_events(run, events.RunDetached())
     return Taken(taken)
 
 
@@ -168,7 +168,7 @@ class SessionSubscription:
             self._queue_in.send_nowait(item)
 
     def _is_recipient(self, run_id: str) -> bool:
-        return self._sessions.line_to(self._session_id, run_id) is self._sink
+        return self._sessions.connection_for(self._session_id, run_id) is self._sink
 
     async def _take_over_news(self, tasks: TaskGroup) -> None:
         """Rescan the runs when another connection of the session closes, since it may leave unacknowledged news."""
@@ -212,7 +212,7 @@ class SessionSubscription:
     async def _send_update(self, follower: LogFollower, run: Run | None) -> None:
         """Send a run's new events, progress and news. If it is still active, wait until it changes again."""
         if run and run.record.state.state in INACTIVE:
-            await run.rested.wait()  # A session that is told of the end reads result.json next.
+            await run.became_inactive.wait()  # A session that is told of the end reads result.json next.
             run = None
         began, last_lines = anyio.current_time(), run.last_lines() if run else {}
         stored_size = run.record.journal.stored_size if run else None
@@ -227,14 +227,14 @@ class SessionSubscription:
             await self._send(*(each for each in unsent if each.seq in unheard))
         if run:
             with anyio.move_on_after(max(_PROGRESS_SECONDS, _PAUSE_FACTOR * (anyio.current_time() - began))):
-                await run.rested.wait()
+                await run.became_inactive.wait()
             await self._until_changed(run, follower, last_lines)
             self._has_changed[follower.state.run_id] = True
 
     async def _until_changed(self, run: Run, follower: LogFollower, last_lines: dict[str, str]) -> None:
         def has_changed() -> bool:
             has_grown = run.record.journal.stored_size > follower.offset
-            return has_grown or run.rested.is_set() or self._has_changed[follower.state.run_id]
+            return has_grown or run.became_inactive.is_set() or self._has_changed[follower.state.run_id]
 
         with anyio.move_on_after(_REFRESH_SECONDS if run.record.state.running else math.inf):
             while not has_changed() and run.last_lines() == last_lines:

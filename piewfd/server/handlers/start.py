@@ -28,7 +28,7 @@ from piewfd.engine.launch.caller import Caller
 from piewfd.engine.launch.draft import NewRun, draft_launch
 from piewfd.engine.launch.language import Submission
 from piewfd.engine.retry.draft import draft_retry
-from piewfd.engine.retry.family import family_lock, family_of, overtaker_of
+from piewfd.engine.retry.family import family_lock, family_of, superseding_retry
 from piewfd.engine.retry.fork import draft_fork
 from piewfd.engine.retry.plan import describe
 from piewfd.engine.retry.planner import RetryPlanner
@@ -97,18 +97,18 @@ async def _response(request: Start, run: StoredRun, peer: Peer, supervisor: Supe
 
 async def _result(run: StoredRun, peer: Peer, supervisor: Supervisor) -> RunResult:
     with peer.cancel_on_disconnect():
-        await supervisor.rest(run)
+        await supervisor.wait_until_inactive(run)
     if run.state.state not in INACTIVE:
         raise WorkflowError.of(INTERNAL_FAULT)
     value = await run.journal.unpack(run.state.value) if run.state.value else None
-    return result(run.state, run.directory, value, await overtaker_of(run, supervisor))
+    return result(run.state, run.directory, value, await superseding_retry(run, supervisor))
 
 
 async def resume(request: Resume, peer: Peer, supervisor: Supervisor) -> RunResult:
     """Let a paused, interrupted or exhausted run go on."""
     caller = await peer.caller(request.context)
     with not_found_as(Code.RESUME_INCOMPATIBLE):
-        async with supervisor.hold(request.run_id) as run:
+        async with supervisor.lock_run(request.run_id) as run:
             state, since = run.state, run.state.seq
             require_owner(state, request.context)
             require_state(state, request.expected_state)

@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from piewf_protocol import events
 from piewf_protocol.events import Event, Payload, StageFinished, Worktree
-from piewf_protocol.scope import BRANCHES, FAN_OUTS, Place, Scope, is_of_graph, is_retro, worktree_of
+from piewf_protocol.scope import BRANCHES, FAN_OUTS, FrameId, Scope, is_of_graph, is_retro, worktree_of
 from piewfd.model.operation import Operation, OutcomeEvent
 from piewfd.model.state import RunState
 from piewfd.views.dump.names import Names, folder_of, line_of
@@ -147,8 +147,8 @@ class ScriptDumpBuilder(DumpBuilder):
     def __init__(self, run: RunState, values: Values) -> None:
         super().__init__(run, values)
         self._operations: dict[str, Visit] = {}
-        self._fan_outs: dict[Place, Visit] = {}
-        self._branches: dict[Place, _Branch] = {}
+        self._fan_outs: dict[FrameId, Visit] = {}
+        self._branches: dict[FrameId, _Branch] = {}
         """For each open frame, the innermost branch that it is part of."""
         self.checkpoint.context_values = values.for_checkpoint({"args": run.created.args})
 

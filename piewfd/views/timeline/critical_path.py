@@ -5,15 +5,15 @@ and a scope is left only when its slowest branch has been. So each frame keeps t
 """
 
 from piewf_protocol import events
-from piewf_protocol.scope import Place
+from piewf_protocol.scope import FrameId
 
 
 class Predecessors:
     """Tracks the last operation that ended in each open scope."""
 
     def __init__(self) -> None:
-        self._latest: dict[Place, tuple[int, str]] = {}
-        self._outer: dict[Place, Place] = {}
+        self._latest: dict[FrameId, tuple[int, str]] = {}
+        self._outer: dict[FrameId, FrameId] = {}
         self._last: dict[str | None, str] = {}
 
     def enter_scope(self, event: events.ScopeEntered) -> None:

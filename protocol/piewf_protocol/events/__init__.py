@@ -46,7 +46,7 @@ Event = (
     | OperationFailed
     | ShellStarted
     | ShellExited
-    | ShellCut
+    | ShellAborted
     | WaitStarted
     | ToolCalled
     | AgentPrepared
@@ -91,7 +91,7 @@ Event = (
 Relayed = (
     ShellStarted
     | ShellExited
-    | ShellCut
+    | ShellAborted
     | AgentPrepared
     | AgentStarted
     | AgentSetUp

@@ -8,7 +8,7 @@ from piewf_protocol.base import Json
 from piewf_protocol.errors import Failure
 from piewf_protocol.events.base import OperationEvent, Payload
 from piewf_protocol.events.parts import CallPolicy, Cause, OperationEffects, SavedScript, Turn
-from piewf_protocol.scope import OperationKind, Place, Scope
+from piewf_protocol.scope import FrameId, OperationKind, Scope
 
 
 class OperationRequested(OperationEvent, frozen=True, kw_only=True, tag="operation.requested"):
@@ -30,7 +30,7 @@ class OperationRequested(OperationEvent, frozen=True, kw_only=True, tag="operati
     policy: CallPolicy = CallPolicy()
 
     @property
-    def place(self) -> Place:
+    def place(self) -> FrameId:
         return self.parent, self.frame
 
 
@@ -92,7 +92,7 @@ class ShellExited(OperationEvent, frozen=True, kw_only=True, tag="shell.exited")
     """How long it ran. Only a worker sets this, since its events reach the log late."""
 
 
-class ShellCut(OperationEvent, frozen=True, kw_only=True, tag="shell.cut"):
+class ShellAborted(OperationEvent, frozen=True, kw_only=True, tag="shell.cut"):
     """A command was ended before it exited by itself."""
 
     reason: Literal["timeout", "output", "cancelled"]

@@ -71,14 +71,14 @@ class RunConfig(Message, frozen=True):
         return bool(self.trusted) and not self.trust_is_moot
 
 
-class Address(Message, frozen=True):
+class WorktreeLocation(Message, frozen=True):
     """A worktree's folder and branch."""
 
     root: str
     branch: str
 
 
-class Base(Message, frozen=True):
+class BaseCommit(Message, frozen=True):
     """The launch folder at one moment, as a commit that worktrees can start from."""
 
     commit: str
@@ -116,7 +116,7 @@ class Worktree(Message, frozen=True):
     """Globs of what is never committed."""
     author_name: str | None = None
     author_email: str | None = None
-    formerly: list[Address] = []
+    formerly: list[WorktreeLocation] = []
     """For a fork's worktree, those that it is a copy of, oldest first."""
     checked_out: bool = True
     """False for a copy that is planned, until `worktree.created`."""
@@ -154,7 +154,7 @@ class Rollback(Message, frozen=True):
     """The operations whose work is removed. If they are requested, they run again."""
 
 
-class Cut(Message, frozen=True):
+class ForkPoint(Message, frozen=True):
     """The point in a run's log that a fork starts from. Events after `seq` are no part of the fork's history."""
 
     run_id: str
@@ -175,13 +175,13 @@ class Ancestry(Message, frozen=True):
     forced: list[str] = []
     rollbacks: list[Rollback] = []
     """Each is carried out before the run first does anything that could see that worktree."""
-    cuts: list[Cut] = []
+    cuts: list[ForkPoint] = []
     """A fork point for each of `runs` that was forked, oldest first."""
     revised: list[str] = []
     """The calls of `workflow()` whose script has been edited since."""
 
     @property
-    def fork(self) -> Cut | None:
+    def fork(self) -> ForkPoint | None:
         """The point that this run starts from, if it is a fork."""
         return self.cuts[-1] if self.cuts and not self.family else None
 

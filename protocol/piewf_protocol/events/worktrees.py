@@ -1,14 +1,14 @@
 """The events of worktrees and artifacts."""
 
 from piewf_protocol.events.base import BaseEvent, Payload
-from piewf_protocol.events.parts import Base, SavedFiles, Worktree
+from piewf_protocol.events.parts import BaseCommit, SavedFiles, Worktree
 from piewf_protocol.scope import Scope
 
 
 class WorktreeBaseMoved(BaseEvent, frozen=True, kw_only=True, tag="worktree.base_moved"):
     """Later worktrees start from here. Until the first such event, they start from the launch's `checkout`."""
 
-    base: Base
+    base: BaseCommit
 
 
 class WorktreeCreated(BaseEvent, frozen=True, kw_only=True, tag="worktree.created"):

@@ -55,11 +55,11 @@ class Children:
 
     def release_slot(self, child: Operation) -> None:
         """Give up the parent's slot while it waits for a child."""
-        self._admission.step_aside(self.parent)
+        self._admission.release_slot(self.parent)
         self.journal.append(events.AgentWaiting(path=self.parent.path, child=child.path))
 
     async def reacquire_slot(self) -> None:
-        await self._admission.come_back(self.parent)
+        await self._admission.reacquire_slot(self.parent)
 
     async def _pause_while_idle(self, time_limit: PausableTimeout) -> None:
         """Pause the parent's timeout while nothing in the run works, as when a child waits for a provider."""
@@ -146,7 +146,7 @@ class _ParentSession:
             return path in self._known or (path in self._state.operations and bool(self._state.operations[path].error))
 
         call = Call(0, self._parent.request.scope, "agent", prompt, options, policy=self._parent.policy)
-        return await self._dispatcher.nest(self._parent, call, self._identities, is_taken)
+        return await self._dispatcher.start_child(self._parent, call, self._identities, is_taken)
 
     def _steer(self, child: Operation, message: str, occurrence: int | None) -> None:
         if occurrence and occurrence <= child.agent.steering.count(message):
@@ -156,7 +156,7 @@ class _ParentSession:
         self._journal.append(events.AgentSteered(path=child.path, text=message))
 
     async def _await(self, request: agents.AwaitChild, child: Operation) -> None:
-        await self._dispatcher.child_news(self._parent).wait_for(lambda: child.path not in self._state.unsettled)
+        await self._dispatcher.child_wakeup(self._parent).wait_for(lambda: child.path not in self._state.unsettled)
         if child.value:
             value = msgspec.Raw(await self._journal.unpack(child.value))
             outcome = {"ok": True, "value": self._dispatcher.onward.of_value(value)}

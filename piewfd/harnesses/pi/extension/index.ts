@@ -13,11 +13,11 @@ import { converse } from "./conversation/conversation.ts";
 import { identifyAccount } from "./conversation/provider.ts";
 import { Exchange, Failure, messageOf } from "./exchange.ts";
 import { catchUncaughtErrors } from "./extension-errors.ts";
+import { invoke } from "./functions/invocation.ts";
 import { checkPiInternals } from "./pi-internals.ts";
 import { prepare, resolveLaunchSettings } from "./preparation.ts";
 import { loadRegistry, pinProject } from "./project/cache.ts";
 import { discover } from "./project/discover.ts";
-import { invoke } from "./registry/invocation.ts";
 import { runAttempt } from "./setup/attempt.ts";
 import { inspect } from "./setup/inspection.ts";
 import {

@@ -5,9 +5,9 @@ export const VALUE_LIMIT = 10485760;
 export const FRAME_LIMIT = 67108864;
 
 export type OpeningRequest = Discover | LoadRegistry | Pin | ResolveSettings | GetAccount | Prepare | Invoke | RunAgent | Inspect | ListActions | RunAction;
-export type HostRequest = Discover | LoadRegistry | Pin | ResolveSettings | GetAccount | Prepare | Invoke | RunAgent | Inspect | ListActions | RunAction | Hand | AnswerDialog | Abort | Proceed | Retry | Verdict | Steer | ChildResponse;
+export type HostRequest = Discover | LoadRegistry | Pin | ResolveSettings | GetAccount | Prepare | Invoke | RunAgent | Inspect | ListActions | RunAction | DeliverOutcome | AnswerDialog | Abort | Proceed | Retry | Verdict | Steer | ChildResponse;
 export type FinalResponse = Discovered | RegistrySnapshot | Done | Inspected | ActionsListed | Answered | Failed;
-export type HostResponse = Discovered | RegistrySnapshot | Done | Inspected | ActionsListed | Answered | Failed | Stepped | DialogOpened | SetUp | Opened | Warned | Metered | SystemPrompt | Replied | Held | ToolStarted | ToolEnded | KnownChildren | Refused | Gate | ToolUse | Proposed | StartChild | AwaitChild | SteerChild;
+export type HostResponse = Discovered | RegistrySnapshot | Done | Inspected | ActionsListed | Answered | Failed | FunctionCommands | DialogOpened | SetUp | Opened | Warned | Metered | SystemPrompt | Replied | Held | ToolStarted | ToolEnded | KnownChildren | Refused | Gate | ToolUse | Proposed | StartChild | AwaitChild | SteerChild;
 export type ContextScope = "cwd" | "global" | "project";
 
 /** End the exchange now. An agent's session can be resumed afterwards. */
@@ -125,6 +125,15 @@ export interface Continuation {
   after: string;
 }
 
+/** The outcome of one of a body's calls. */
+export interface DeliverOutcome {
+  type: "deliver";
+  call: number;
+  value: unknown;
+  failure: Failure | null;
+  path: string;
+}
+
 /** A dialog that an action shows. All kinds but `notify` wait for an answer. Sanitise its text before display. */
 export interface Dialog {
   number: number;
@@ -187,6 +196,13 @@ export interface Failure {
   nextStep?: NextStep;
 }
 
+/** What a function's body has said, as a program would. */
+export interface FunctionCommands {
+  type: "commands";
+  commands: unknown[];
+  delivered: number;
+}
+
 /** A function that an extension registers for workflows. `input` and `output` are JSON Schemas. */
 export interface FunctionEntry {
   name: string;
@@ -224,15 +240,6 @@ export interface Guards {
   hooks: string[];
   options: Record<string, unknown>;
   standIns: string[];
-}
-
-/** The outcome of one of a body's calls. */
-export interface Hand {
-  type: "hand";
-  call: number;
-  value: unknown;
-  failure: Failure | null;
-  path: string;
 }
 
 /** A person has interrupted an agent in a terminal, and it now waits for their input. */
@@ -449,7 +456,7 @@ export interface Replied {
 
 export interface RequestEnvelope {
   exchange: number;
-  request: Discover | LoadRegistry | Pin | ResolveSettings | GetAccount | Prepare | Invoke | RunAgent | Inspect | ListActions | RunAction | Hand | AnswerDialog | Abort | Proceed | Retry | Verdict | Steer | ChildResponse;
+  request: Discover | LoadRegistry | Pin | ResolveSettings | GetAccount | Prepare | Invoke | RunAgent | Inspect | ListActions | RunAction | DeliverOutcome | AnswerDialog | Abort | Proceed | Retry | Verdict | Steer | ChildResponse;
 }
 
 /** Run the validators of the settings, and return the target of each of these dynamic aliases. */
@@ -464,7 +471,7 @@ export interface ResolveSettings {
 
 export interface ResponseEnvelope {
   exchange: number;
-  response: Discovered | RegistrySnapshot | Done | Inspected | ActionsListed | Answered | Failed | Stepped | DialogOpened | SetUp | Opened | Warned | Metered | SystemPrompt | Replied | Held | ToolStarted | ToolEnded | KnownChildren | Refused | Gate | ToolUse | Proposed | StartChild | AwaitChild | SteerChild;
+  response: Discovered | RegistrySnapshot | Done | Inspected | ActionsListed | Answered | Failed | FunctionCommands | DialogOpened | SetUp | Opened | Warned | Metered | SystemPrompt | Replied | Held | ToolStarted | ToolEnded | KnownChildren | Refused | Gate | ToolUse | Proposed | StartChild | AwaitChild | SteerChild;
 }
 
 /** Tells a `Refused` session to send a `Gate` at once, because the governor decides when it tries again. */
@@ -579,13 +586,6 @@ export interface SteerChild {
   id: string;
   message: string;
   occurrence?: number;
-}
-
-/** What a function's body has said, as a program would. */
-export interface Stepped {
-  type: "stepped";
-  sayings: unknown[];
-  handed: number;
 }
 
 /** The system prompt as the model gets it. It is sent again only if it changes. */

@@ -39,12 +39,12 @@ async def _deliver(request: Subscribe, found: Summary, peer: Peer, supervisor: S
         if run is None or not request.follow:
             return Delivered(found.run_id, reader.seq)
         with anyio.move_on_after(_GATHER_SECONDS):
-            await run.rested.wait()
+            await run.became_inactive.wait()
         await run.record.journal.progress.wait_for(partial(_has_more, run, reader))
 
 
 def _has_more(run: Run, reader: Reader) -> bool:
-    return run.record.journal.stored_size > reader.offset or run.rested.is_set()
+    return run.record.journal.stored_size > reader.offset or run.became_inactive.is_set()
 
 
 def _read(reader: Reader, after: int, stored_size: int | None) -> tuple[list[bytes], WorkflowError | None]:

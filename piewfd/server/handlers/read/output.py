@@ -31,7 +31,7 @@ async def send_output(request: GetArtifact, run: StoredRun, live: Run | None, pe
     opening: list[Operation] = []  # worktrees, which are commands only once their set-up starts
     looked_at, matches, is_first = 0, 0, True
     while True:
-        is_last, seq = not (request.follow and live) or live.rested.is_set(), state.seq
+        is_last, seq = not (request.follow and live) or live.became_inactive.is_set(), state.seq
         new = [*opening, *_requested_since(run, looked_at)]
         opening = [each for each in new if each.shown_kind == "worktree" and not each.outcome]
         for operation in (each for each in new if each.shown_kind == "shell"):
@@ -59,7 +59,7 @@ async def send_output(request: GetArtifact, run: StoredRun, live: Run | None, pe
 
 
 def _has_advanced(live: Run, seq: int) -> bool:
-    return live.record.state.seq > seq or live.rested.is_set()
+    return live.record.state.seq > seq or live.became_inactive.is_set()
 
 
 def _requested_since(run: StoredRun, start: int) -> list[Operation]:

@@ -13,7 +13,7 @@ from piewf_protocol.states import ENDED, INACTIVE
 from piewf_protocol.tree import Tree
 from piewfd.engine.archive.legacy import ReadOnly
 from piewfd.engine.archive.record import StoredRun
-from piewfd.engine.retry.family import overtaker_of
+from piewfd.engine.retry.family import superseding_retry
 from piewfd.engine.supervisor import Supervisor
 from piewfd.model.state import RunState
 from piewfd.server.handlers.guards import require_owner
@@ -37,12 +37,12 @@ async def get_status(request: GetStatus, peer: Peer, supervisor: Supervisor) -> 
         return legacy.status(found.run)
     if request.context.session_id and (await peer.caller(request.context)).cwd != run.state.created.cwd:
         require_owner(run.state, request.context)
-    attended = bool(supervisor.services.sessions.lines_to(run.state.created.session_id))
-    overtaken_by = await overtaker_of(run, supervisor)
+    attended = bool(supervisor.services.sessions.connections_of(run.state.created.session_id))
+    overtaken_by = await superseding_retry(run, supervisor)
     answer = status(run.state, run.directory, now(), attended=attended, overtaken_by=overtaken_by)
     if await run.journal.try_durable():
         if answer.state in INACTIVE:
-            await supervisor.rest(run)  # whoever reads "completed" will look for result.json next
+            await supervisor.wait_until_inactive(run)  # whoever reads "completed" will look for result.json next
         return answer
     async with run.as_stored() as stored:
         answer = status(stored, run.directory)
@@ -114,7 +114,7 @@ async def _outside_facts(run: StoredRun, supervisor: Supervisor) -> OutsideFacts
     if state.state in ENDED:
         dependents = [entry.summary for entry in await supervisor.archive.index.dependents_of(state.run_id)]
         retries = [await fresh(each, supervisor) for each in dependents if each.parent_run_id == state.run_id]
-        return OutsideFacts(retries=retries, overtaken_by=await overtaker_of(run, supervisor))
+        return OutsideFacts(retries=retries, overtaken_by=await superseding_retry(run, supervisor))
     agents, commands = (
         each.capacity if each.active >= each.capacity else None for each in (governor.agents, governor.commands)
     )
@@ -124,5 +124,5 @@ async def _outside_facts(run: StoredRun, supervisor: Supervisor) -> OutsideFacts
         max_agents=agents,
         max_commands=commands,
         session_agents=governor.agents.group_ceiling_reached(state.created.session_id or ""),
-        ceilings={name: most for name, most in ceilings.items() if governor.seats[name] >= most},
+        ceilings={name: most for name, most in ceilings.items() if governor.working_agents[name] >= most},
     )

@@ -18,13 +18,13 @@ export async function invoke(request: Invoke, exchange: Exchange): Promise<Done>
     throw new Failure("MISSING_WORKFLOW", `No extension registers the function ${request.name} any more. ${advice}`);
   }
 
-  const body = new Body(request.path, VALUE_LIMIT, (sayings, handed) =>
-    exchange.send({ type: "stepped", sayings, handed }),
+  const body = new Body(request.path, VALUE_LIMIT, (commands, delivered) =>
+    exchange.send({ type: "commands", commands, delivered }),
   );
   const run = runContext(request.project, exchange, request.run);
   const onError = (message: string) => exchange.halt(new Failure("SCRIPT_ERROR", message));
   const asBody = <T>(work: () => T) => runInErrorScope([found.file], onError, work, body.unhandled);
-  exchange.on("hand", (hand) => asBody(() => body.hand(hand))); // so that its rejections are the body's
+  exchange.on("deliver", (outcome) => asBody(() => body.deliver(outcome))); // so that its rejections are the body's
   const work = () => body.run(found.member, deepFreeze(request.input), { run, settings: deepFreeze(request.settings) });
   try {
     const value = withRegistry(registry, [], () => asBody(work));

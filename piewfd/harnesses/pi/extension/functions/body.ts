@@ -27,18 +27,18 @@ export class Body {
 
   readonly #scopes = new AsyncLocalStorage<Scope>();
   readonly #currentScope = () => this.#scopes.getStore() ?? TOP;
-  readonly #outbox = makeOutbox(this.#currentScope, () => this.#stepSoon());
-  readonly #onStep: (sayings: unknown[], handed: number) => void;
+  readonly #outbox = makeOutbox(this.#currentScope, () => this.#flushSoon());
+  readonly #onCommands: (commands: unknown[], delivered: number) => void;
   readonly #path: string;
-  #handed = 0;
-  #step: NodeJS.Immediate | undefined;
+  #delivered = 0;
+  #pendingFlush: NodeJS.Immediate | undefined;
   #onIdle: (() => void) | undefined;
 
-  /** Each time the function blocks, `onStep` gets its new commands and the number of outcomes delivered so far. */
-  constructor(path: string, valueLimit: number, onStep: (sayings: unknown[], handed: number) => void) {
+  /** Each time the function blocks, `onCommands` gets its new commands and the number of outcomes delivered so far. */
+  constructor(path: string, valueLimit: number, onCommands: (commands: unknown[], delivered: number) => void) {
     settings.valueLimit = valueLimit;
     this.#path = path;
-    this.#onStep = onStep;
+    this.#onCommands = onCommands;
   }
 
   /**
@@ -63,11 +63,11 @@ export class Body {
   }
 
   /** Deliver the outcome of one of the function's calls. */
-  hand({ call, value, failure, path }: Outcome): void {
-    this.#handed++;
+  deliver({ call, value, failure, path }: Outcome): void {
+    this.#delivered++;
     if (failure) this.#outbox.rejectCall(call, JSON.stringify({ failure, path }));
     else this.#outbox.resolveCall(call, JSON.stringify(value ?? null));
-    this.#stepSoon();
+    this.#flushSoon();
   }
 
   #context({ run, settings }: Pick<WorkflowFunctionContext, "run" | "settings">): WorkflowFunctionContext {
@@ -83,17 +83,17 @@ export class Body {
     return Object.freeze(context) as WorkflowFunctionContext;
   }
 
-  #stepSoon(): void {
-    this.#step ??= setImmediate(() => this.#flush());
+  #flushSoon(): void {
+    this.#pendingFlush ??= setImmediate(() => this.#flush());
   }
 
   #flush(): void {
-    clearImmediate(this.#step);
-    this.#step = undefined;
+    clearImmediate(this.#pendingFlush);
+    this.#pendingFlush = undefined;
     const batches: string[] = [];
     for (let batch = this.#outbox.take(); batch; batch = this.#outbox.take()) batches.push(batch);
-    for (const batch of batches.slice(0, -1)) this.#onStep(JSON.parse(batch), -1);
-    this.#onStep(JSON.parse(batches.at(-1) ?? "[]"), this.#handed);
+    for (const batch of batches.slice(0, -1)) this.#onCommands(JSON.parse(batch), -1);
+    this.#onCommands(JSON.parse(batches.at(-1) ?? "[]"), this.#delivered);
     this.#onIdle?.();
   }
 }
