@@ -17,7 +17,7 @@ from piewfd.model.state import RunState
 from piewfd.operations.agent.terminal.panes import title_of
 from piewfd.operations.remote.dispatch import is_remote
 from piewfd.operations.remote.wire import not_remote
-from piewfd.views.agents.transcript import end_of
+from piewfd.views.agents import end_of
 
 
 def is_active(run: RunState, operation: Operation) -> bool:

@@ -16,8 +16,7 @@ from piewfd.harnesses.preparation.resolver import AgentConfigResolver
 from piewfd.harnesses.preparation.resources import AgentResources
 from piewfd.model.operation import Operation
 from piewfd.model.state import RunState
-from piewfd.views.agents.lookup import agent_named
-from piewfd.views.agents.records import Recorder
+from piewfd.views.agents import RecordBuilder, agent_named
 
 
 class ActionTarget(NamedTuple):
@@ -59,7 +58,7 @@ async def _records(run: StoredRun, operation: Operation) -> host.AttemptRecords:
     texts = {"prompt": prompt}
     if operation.agent.system_prompt:
         texts["systemPrompt"] = msgspec.json.decode(await journal.unpack(operation.agent.system_prompt))
-    recorder = Recorder(state, run.directory, await _tools(run))
+    recorder = RecordBuilder(state, run.directory, await _tools(run))
     attempts = recorder.of_attempts(operation)
     if state.created.subagent:
         return host.AttemptRecords(state.run_id, operation.path, recorder.of_subagent(operation), attempts[-1])

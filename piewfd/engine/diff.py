@@ -16,8 +16,8 @@ from piewfd.engine.archive.record import StoredRun
 from piewfd.engine.lineage.earlier_runs import EarlierRuns
 from piewfd.engine.supervisor import Supervisor
 from piewfd.store import blobs
-from piewfd.views.diff.ledger import accounts_of
-from piewfd.views.diff.patches import files_in, folded, logged_patch
+from piewfd.views.diff.history import worktree_histories
+from piewfd.views.diff.patches import combine_patches, files_in, logged_patch
 from piewfd.views.points import find, points_in
 from piewfd.workspaces.git import Git
 
@@ -69,11 +69,11 @@ async def diff_of(
 
 
 def _spans(worktrees: dict[str, Worktree], history: list[Event], log: list[Event], node: str | None) -> Iterator[_Span]:
-    accounts = accounts_of(history)
+    accounts = worktree_histories(history)
     point = None if node is None else find(points_in(log), node, ended=False)
     paths = set(point.paths if point else ())
     for name, worktree in worktrees.items():
-        commits = accounts[name].line_to(worktree.tip)
+        commits = accounts[name].commits_to(worktree.tip)
         if commits is None:
             message = f"The log of a run that changed {worktree.branch} cannot be read. Restore it, or ask git."
             raise WorkflowError(Code.RUN_DAMAGED, message)
@@ -101,7 +101,7 @@ def _from_log(earlier_runs: EarlierRuns, span: _Span) -> bytes:
             if (patch := logged_patch(msgspec.json.decode(blobs.read(directory, event.changes)))) is None:
                 raise _too_large(span)
             patches.append(patch)
-    return folded(patches)
+    return combine_patches(patches)
 
 
 def _described(span: _Span, patch: bytes, stat: bool) -> WorktreeDiff:

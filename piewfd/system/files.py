@@ -140,3 +140,10 @@ def printable(text: str) -> str:
 def named(files: list[str]) -> str:
     """List the first few files, for a message."""
     return ", ".join(map(printable, files[:MAX_NAMED])) + (" and more" if len(files) > MAX_NAMED else "")
+
+
+def project_folders(cwd: Path) -> list[Path]:
+    """List `cwd` and its parents up to the repository's root. Files above the root may be someone else's."""
+    ancestry = [cwd, *cwd.parents]
+    root = next((folder for folder in ancestry if os.path.lexists(folder / ".git")), cwd)
+    return ancestry[: ancestry.index(root) + 1]

@@ -35,7 +35,7 @@ def at_launch(run: RunState, unpack: Unpack) -> dict[str, bytes]:
     return {name: script.encode(), "snapshot.json": pretty(msgspec.json.encode(snapshot))}
 
 
-def at_rest(run: RunState, unpack: Unpack) -> dict[str, bytes]:
+def when_inactive(run: RunState, unpack: Unpack) -> dict[str, bytes]:
     """Return the files written when a run becomes inactive, by name: its result, retro and system prompts."""
     files = {}
     if run.value is not None:

@@ -12,13 +12,13 @@ from piewf_protocol.events import Event
 from piewf_protocol.scope import FAN_OUTS, INTERNAL_KINDS, Scope, is_retro, lies_within, scope_path, worktree_of
 from piewfd.model.operation import OutcomeEvent
 from piewfd.model.state import RunState
-from piewfd.views.dump.names import Names, folder_of, line_of
+from piewfd.views.dump.names import Names, folder_of, node_path
 
 _NUMBERED = re.compile(r"(.*)@([0-9]{1,9})", re.DOTALL)
 _MAX_LISTED = 20
 
 
-class Settled:
+class SettledPaths:
     """The set of paths of the operations that have an outcome, including all children of a reused operation."""
 
     def __init__(self, state: RunState) -> None:
@@ -107,7 +107,7 @@ def _graph_points(log: Iterable[Event]) -> list[Point]:
                 folder = folder_of(dump_names.of_stage(scope), event.visit)
                 if event.handler == "exit":
                     continue
-                name, kinds = "/".join(line_of(scope)), [frame.kind for frame in scope]
+                name, kinds = "/".join(node_path(scope)), [frame.kind for frame in scope]
                 current[scope] = Point(f"{name}@{event.visit}", {name}, worktree=worktree_of(scope), folder=folder)
                 if "parallel" in kinds:
                     current[scope].fan_out = current[scope[: kinds.index("parallel")]]

@@ -7,7 +7,7 @@ from typing import Literal
 
 from piewf_protocol.base import Json, Message
 
-Handler = Literal[
+NodeType = Literal[
     "start",
     "exit",
     "agent",
@@ -20,7 +20,7 @@ Handler = Literal[
     "wait",
     "stack.manager_loop",
 ]
-SHAPES: dict[str, Handler] = {
+SHAPES: dict[str, NodeType] = {
     "Mdiamond": "start",
     "Msquare": "exit",
     "box": "agent",
@@ -60,7 +60,7 @@ class GraphNode(Message, frozen=True):
     """A node, with its attributes parsed. `handler` is the node's type."""
 
     id: str
-    handler: Handler
+    handler: NodeType
     label: str
     attributes: dict[str, Json] = {}
     """Every attribute as written, including unknown ones. A run uses the typed fields below."""
@@ -188,3 +188,18 @@ class CompiledGraph(Message, frozen=True):
     graph: Graph
     configuration: Configuration = Configuration()
     slug: str | None = None
+
+
+# How a stage ends. A stage is one visit to one of a graph's nodes.
+StageStatus = Literal["succeeded", "partially_succeeded", "failed", "skipped"]
+FailureClass = Literal["transient_infra", "budget_exhausted", "canceled", "structural", "deterministic"]
+EdgeReason = Literal[
+    "jump", "condition", "preferred_label", "suggested_next", "unconditional", "retry_target", "goal_gate", "hook"
+]
+
+
+class StageFailure(Message, frozen=True):
+    message: str
+    failure_class: FailureClass
+    signature: str
+    """`node|class|text`, without the details that differ between two occurrences of the same failure."""

@@ -10,7 +10,7 @@ def not_installed() -> WorkflowError:
     return WorkflowError(Code.GRAPHVIZ_FAILED, message)
 
 
-def picture_from(done: CompletedProcess[bytes]) -> bytes:
+def image_from(done: CompletedProcess[bytes]) -> bytes:
     """Return the image that `dot` wrote, or raise if it failed."""
     if done.returncode:
         stderr = done.stderr.decode(errors="replace").strip()

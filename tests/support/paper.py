@@ -13,8 +13,7 @@ from piewfd.engine.program import Activation, Resolution, Value
 from piewfd.engine.replay.replay import Replay
 from piewfd.languages.script.analysis.rewrite import rewrite
 from piewfd.languages.script.analysis.source import read
-from piewfd.languages.script.limits import Limits
-from piewfd.languages.script.messages import Start
+from piewfd.languages.script.messages import Limits, Start
 from piewfd.languages.script.sandbox import Sandbox
 from piewfd.model.state import RunState
 from piewfd.store import logfile

@@ -110,7 +110,7 @@ class Archive:
 
     async def save_views(self, record: StoredRun) -> None:
         """Write an inactive run's view files, and then its row, so that after a crash both are done again."""
-        if await self._write_views(record, files.at_rest):
+        if await self._write_views(record, files.when_inactive):
             try:
                 await self.update_index(record)
             except OSError as error:
@@ -129,7 +129,7 @@ class Archive:
                 with suppress(WorkflowError):
                     record = await self.read(entry)
                     await self._write_views(record, files.at_launch)
-                    await self._write_views(record, files.at_rest)
+                    await self._write_views(record, files.when_inactive)
 
     async def _write_views(self, record: StoredRun, view: Callable[[RunState, files.Unpack], dict[str, bytes]]) -> bool:
         """Write some view files, and return whether that worked. A failure does the run no harm."""

@@ -32,7 +32,7 @@ from piewf_protocol.scope import Scope, lies_within
 from piewfd.engine.lineage.dependencies import Predecessors, PredecessorSearch, ScopeDataflow, Status, concatenate
 from piewfd.model.operation import Operation
 from piewfd.model.state import RunState
-from piewfd.views.points import Settled
+from piewfd.views.points import SettledPaths
 
 _PARENT_KINDS = ("function", "agent")
 _UNCHANGED: frozenset[Cause | None] = frozenset({None, "failed", "unfinished", "nulled"})
@@ -228,7 +228,7 @@ class Lineage:
 
     def _invalidate_after_fork(self, last: RunState, cut: events.ForkPoint) -> None:
         """Invalidate what a fork's source had not settled or reused by then, or everything if its log is unreadable."""
-        kept = Settled(last) if last.run_id == cut.run_id else ()
+        kept = SettledPaths(last) if last.run_id == cut.run_id else ()
         for path, cached in self.earlier.items():
             if path not in kept or not cached.operation.outcome:
                 cached.invalidated_by = "cut"

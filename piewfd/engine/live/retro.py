@@ -21,10 +21,9 @@ from piewfd.store.journal import Journal
 from piewfd.store.layout import LOG
 from piewfd.store.logfile import Reader
 from piewfd.system.concurrency import Condition, race
-from piewfd.views.dump.course import DumpBuilder
-from piewfd.views.dump.fold import builder_of
-from piewfd.views.dump.retro import figures_of
-from piewfd.views.dump.visit import Visit
+from piewfd.views.dump.builder import DumpBuilder
+from piewfd.views.dump.files import builder_of, retro_stats
+from piewfd.views.dump.visit import NodeVisit
 
 _TIMEOUT_MS = 600_000
 _STAGES = 80
@@ -128,7 +127,7 @@ _OPTIONS = {
 
 def _call_for(builder: DumpBuilder) -> Call:
     """Return the agent's call. However long the run, the prompt is of a bounded size."""
-    figures, conclusion, visits = figures_of(builder), builder.run.conclusion, builder.stages
+    figures, conclusion, visits = retro_stats(builder), builder.run.conclusion, builder.stages
     assert conclusion
     shown = sorted(sorted(range(len(visits)), key=lambda index: _dullness(visits, index))[:_STAGES])
     if conclusion.value:
@@ -149,12 +148,12 @@ def _call_for(builder: DumpBuilder) -> Call:
     return Call(0, RETRO, "agent", prompt, _OPTIONS, policy=CallPolicy(local=True, read_only=True, best_effort=True))
 
 
-def _dullness(visits: list[Visit], index: int) -> tuple[bool, int]:
+def _dullness(visits: list[NodeVisit], index: int) -> tuple[bool, int]:
     """Sort stages with trouble first, and then the latest."""
     return not (visits[index].failure_reason or visits[index].retries), -index
 
 
-def _request_and_result(visit: Visit, builder: DumpBuilder) -> dict[str, Json]:
+def _request_and_result(visit: NodeVisit, builder: DumpBuilder) -> dict[str, Json]:
     """Return what a stage's agent or command was asked, and what it gave. A tool's are private."""
     if (main := visit.main) is None or main.request.kind not in ("agent", "shell"):
         return {}

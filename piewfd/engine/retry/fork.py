@@ -19,8 +19,8 @@ from piewfd.engine.retry.draft import draft_successor, with_plan
 from piewfd.engine.retry.inheritance import inherit
 from piewfd.engine.supervisor import Supervisor
 from piewfd.model.state import RunState
-from piewfd.views.diff.ledger import accounts_of
-from piewfd.views.points import Settled, choices, find, points_in
+from piewfd.views.diff.history import worktree_histories
+from piewfd.views.points import SettledPaths, choices, find, points_in
 from piewfd.workspaces.git import Git
 
 _NUMBER = re.compile("-?[0-9]{1,18}")
@@ -69,7 +69,7 @@ def _folded(log: list[Event]) -> RunState:
 
 def _copies(then: RunState, history: list[Event], spec: ProgramSpec) -> list[Worktree]:
     """Plan the fork's worktrees. A retry's tips may hold work that it had yet to reuse, so history gives theirs."""
-    accounts, settled = accounts_of(history), Settled(then)
+    accounts, settled = worktree_histories(history), SettledPaths(then)
     policy = spec.policy(then.created)
     steps = {policy.prepared_worktree: list(policy.prepare_steps)} if then.stage_starts else {}
     return [
@@ -95,7 +95,7 @@ async def _require_commit(git: Git, copy: Worktree) -> None:
 
 def _goes_on_in_launch_folder(source: RunState, then: RunState) -> bool:
     """Tell whether the source did work in the launch folder after the cut, which a fork cannot undo."""
-    settled = Settled(then)
+    settled = SettledPaths(then)
     return not source.created.dry_run and any(
         each.worktree is None and each.request.kind in ("agent", "shell", "tool") and path not in settled
         for path, each in source.operations.items()

@@ -1,6 +1,10 @@
-"""DOT graphs as a workflow language: lints a graph, checks it against this machine, and opens it."""
+"""DOT graphs as a workflow language: find and compile a submitted graph, and fit it to this machine for a launch."""
 
+import dataclasses
+import os
+from functools import partial, reduce
 from pathlib import Path
+from typing import NamedTuple
 
 import anyio
 import msgspec
@@ -8,21 +12,28 @@ from msgspec.structs import replace
 
 from piewf_protocol.base import Json
 from piewf_protocol.errors import Code, WorkflowError
-from piewf_protocol.graph import TOOL_EVENTS, CompiledGraph
+from piewf_protocol.graph import TOOL_EVENTS, CompiledGraph, Configuration
 from piewf_protocol.results import Checked, Diagnostic
+from piewfd.engine.launch.caller import Caller
 from piewfd.engine.launch.context import WOULD_REFUSE, LaunchContext, launch_context
 from piewfd.engine.launch.draft import warn_of_sandbox
 from piewfd.engine.launch.language import Language, Submission, ValidatedLaunch, Validation
 from piewfd.engine.services import Services
-from piewfd.languages.graph.launch.models import assign_models, assign_models_on_worker, nodes_using
-from piewfd.languages.graph.launch.reading import GraphFile, graph_in
-from piewfd.languages.graph.launch.revision import in_same_workspace, read_revision
-from piewfd.languages.graph.launch.workspace import in_working_dir, with_possible_mode
+from piewfd.languages.graph.compiler.load import CompileResult, find_named_graph, is_graph, load
+from piewfd.languages.graph.models import assign_models, assign_models_on_worker, nodes_using
 from piewfd.languages.graph.spec import GraphSpec
 from piewfd.operations.remote.wire import not_remote
+from piewfd.workspaces.git import Git
 
 _GOAL_LENGTH = 500
 _ERRORS_SHOWN = 10
+
+
+class GraphFile(NamedTuple):
+    """A graph, by either its path or its text."""
+
+    path: Path | None
+    text: str | None
 
 
 class GraphLanguage(Language):
@@ -44,7 +55,7 @@ class GraphLanguage(Language):
 
 
 async def _validate(file: GraphFile, submission: Submission, services: Services) -> Validation:
-    loaded = await read_revision(file, submission, services)
+    loaded = await _read_revision(file, submission, services)
     report = Checked(loaded.compiled is not None, loaded.diagnostics, loaded.nodes, loaded.edges)
     if loaded.compiled is None:
         return Validation(report, graph_refusal(loaded.diagnostics))
@@ -80,7 +91,9 @@ async def _in_context(
     compiled: CompiledGraph, submission: Submission, services: Services
 ) -> tuple[CompiledGraph, LaunchContext, list[Diagnostic]]:
     """Fit the graph to this machine: its models and where it works. Also return a warning for each unknown model."""
-    caller = await in_working_dir(submission.caller, None if submission.earlier else compiled.configuration.working_dir)
+    caller = await _in_working_dir(
+        submission.caller, None if submission.earlier else compiled.configuration.working_dir
+    )
     is_dry, is_remote = submission.is_dry or compiled.configuration.dry_run, bool(submission.choices.on)
     has_agents = any(nodes_using(compiled.graph, "agent", "prompt")) and not is_remote
     if submission.earlier and is_dry != submission.is_dry:
@@ -95,9 +108,9 @@ async def _in_context(
             context.warn(f"No hook sees or can refuse the tool calls of {name}, which has `backend=cli`.")
     warn_of_sandbox(submission, context, compiled.configuration.sandbox, compiled.configuration.network)
     if isinstance(submission.earlier, GraphSpec):
-        configuration = in_same_workspace(compiled.configuration, submission.earlier.compiled.configuration, context)
+        configuration = _in_same_workspace(compiled.configuration, submission.earlier.compiled.configuration, context)
     else:
-        configuration = await with_possible_mode(compiled.configuration, context)
+        configuration = await _with_possible_mode(compiled.configuration, context)
     return replace(compiled, configuration=configuration), context, unknown
 
 
@@ -117,3 +130,95 @@ def _format_diagnostic(found: Diagnostic) -> str:
     name = Path(found.file).name if found.file else ""
     place = (f"{name}:{found.line}" if name else f"Line {found.line}") if found.line else name
     return f"{place}{': ' if place else ''}{found.message} {found.fix or ''}".rstrip() + f" [{found.rule}]"
+
+
+def graph_in(submission: Submission) -> GraphFile | None:
+    """Return the graph that a submission holds or names, or None if it is no graph. This blocks on file I/O."""
+    text, given = submission.script, submission.script_path
+    if given is None:
+        return GraphFile(None, text) if is_graph(None, text) else None
+    if text is not None or "\0" in given:
+        return None
+    path = Path(submission.found_in, given)
+    is_file = os.path.isfile(path)  # noqa: PTH113 - it never raises
+    if not is_file and (workflow := find_named_graph(submission.found_in, given)):
+        return GraphFile(workflow, None)
+    return GraphFile(path, None) if is_graph(given, None) else None
+
+
+async def read_graph(file: GraphFile, submission: Submission, services: Services) -> CompileResult:
+    """Compile the graph with the submission's inputs and goal."""
+    caller, inputs = submission.caller, {} if submission.args is None else submission.args
+    if not isinstance(inputs, dict):
+        raise WorkflowError(Code.INVALID_METADATA, 'A graph\'s inputs are an object, such as {"name": "value"}.')
+    given: dict[str, Json] = {"cwd": caller.cwd, "env": caller.env, "inputs": inputs, "goal": submission.goal}
+    trusted = await _is_trusted(submission, services)
+    return await anyio.to_thread.run_sync(partial(load, **file._asdict(), **given, trusted=trusted))
+
+
+async def _is_trusted(submission: Submission, services: Services) -> bool:
+    """Tell whether the project's own configuration may be used. Pi is asked only if there is one."""
+    caller, trusted = submission.caller, submission.choices.trusted
+    if trusted is not None or not await anyio.Path(caller.cwd, ".fabro", "project.toml").exists():
+        return bool(trusted)
+    try:
+        return (await services.harness.catalog(caller.cwd, caller.env, None).discover()).trusted
+    except WorkflowError as error:
+        if error.code != Code.PI_UNAVAILABLE:
+            raise
+        return False
+
+
+async def _read_revision(file: GraphFile, submission: Submission, services: Services) -> CompileResult:
+    """Compile a graph. A retry keeps its run's configuration, but reads it again if the file is beside the graph."""
+    earlier = submission.earlier.compiled if isinstance(submission.earlier, GraphSpec) else None
+    is_toml = file.path and file.path.suffix.lower() == ".toml"
+    if earlier is None or earlier.configuration.text is None or is_toml:
+        return await read_graph(file, submission, services)
+    kept = earlier.configuration
+    goal = earlier.graph.goal if _written(kept, "goal") else submission.goal
+    loaded = await read_graph(file, dataclasses.replace(submission, args=kept.inputs, goal=goal), services)
+    if (found := loaded.compiled) is None:
+        return loaded
+    diagnostics = [each for each in loaded.diagnostics if each.rule != "input_unused"]  # Some came from the TOML file.
+    if found.configuration.text not in (None, kept.text):
+        if found.slug == earlier.slug:
+            return await read_graph(file, submission, services)
+        message = "The run keeps its own configuration, and the TOML file beside this graph is another."
+        fix = "Give that to --script to use it."
+        diagnostics.append(Diagnostic("config_unused", "warning", message, None, fix=fix))
+    return dataclasses.replace(loaded, compiled=replace(earlier, graph=found.graph), diagnostics=diagnostics)
+
+
+def _in_same_workspace(configuration: Configuration, earlier: Configuration, context: LaunchContext) -> Configuration:
+    """Keep the earlier run's worktree mode, because a retry works where its run did."""
+    if _written(configuration, "sandbox", "local") != _written(earlier, "sandbox", "local"):
+        context.warn("A retry or a fork works where its run did. Only a new run obeys another `worktree_mode`.")
+    return replace(configuration, worktree_mode=earlier.worktree_mode)
+
+
+def _written(configuration: Configuration, *keys: str) -> Json:
+    """Return what the TOML has at those keys under `run`, or an empty table."""
+    return reduce(lambda table, key: table.get(key, {}), ("run", *keys), configuration.merged)
+
+
+async def _in_working_dir(caller: Caller, folder: str | None) -> Caller:
+    """Move the caller to the graph's `run.working_dir`, if it has one."""
+    if folder is None:
+        return caller
+    if not await (path := anyio.Path(caller.cwd, folder)).is_dir():
+        message = f"`run.working_dir` is {path}, which is no folder. Make it, or mend that."
+        raise WorkflowError(Code.CONFIG_ERROR, message)
+    return dataclasses.replace(caller, cwd=str(await path.resolve()))
+
+
+async def _with_possible_mode(configuration: Configuration, context: LaunchContext) -> Configuration:
+    """Override the worktree mode where there is no choice: on remote workers, in a dry run, or with no repository."""
+    git = Git(context.catalog.cwd, context.catalog.env)
+    if context.config.choices.on and not context.is_dry:  # Workers cannot write to the launch folder.
+        configuration = replace(configuration, worktree_mode="always")
+    if configuration.worktree_mode != "never" and not context.is_dry:
+        if await git.maybe("rev-parse", "--show-toplevel") is not None:
+            return configuration
+        context.warn(f"{git.cwd} is in no git repository, so the graph works in it directly, with no branch or diffs.")
+    return replace(configuration, worktree_mode="never")

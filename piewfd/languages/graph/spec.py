@@ -7,16 +7,16 @@ from dataclasses import dataclass
 from msgspec.structs import replace
 
 from piewf_protocol.events import RunCreated
-from piewf_protocol.graph import TOOL_EVENTS, CompiledGraph
+from piewf_protocol.graph import TOOL_EVENTS, CompiledGraph, Configuration
 from piewf_protocol.scope import GRAPH_WORKTREE
 from piewfd.engine.launch.context import LaunchContext
 from piewfd.engine.launch.language import ProgramSpec
 from piewfd.engine.program import Program
 from piewfd.languages.graph.interpreter.traversal import graph_program
-from piewfd.languages.graph.launch.workspace import with_settled_mode
 from piewfd.languages.graph.operations import GRAPH_HANDLERS, GraphToolHooks
 from piewfd.operations.run_context import RunPolicy
 from piewfd.sandbox.confinement import SandboxPolicy
+from piewfd.workspaces.git import Git
 
 
 @dataclass(frozen=True)
@@ -49,7 +49,7 @@ class GraphSpec(ProgramSpec):
         return self.compiled
 
     async def configure(self, created: RunCreated, sandbox: SandboxPolicy) -> tuple[ProgramSpec, RunCreated]:
-        configuration = await with_settled_mode(self.compiled.configuration, sandbox)
+        configuration = await _with_settled_mode(self.compiled.configuration, sandbox)
         spec = dataclasses.replace(self, compiled=replace(self.compiled, configuration=configuration))
         return spec, replace(created, sandbox=replace(created.sandbox, env=configuration.env, withholds_secrets=True))
 
@@ -62,3 +62,13 @@ class GraphSpec(ProgramSpec):
             context.warn(
                 f"A {method} keeps its run's sandbox, which is looser than `run.sandbox`. A new run would obey it."
             )
+
+
+async def _with_settled_mode(configuration: Configuration, sandbox: SandboxPolicy) -> Configuration:
+    """Resolve the modes `clean` and `dirty`. This needs the sandbox, as `git status` runs what a repository names."""
+    if configuration.worktree_mode in ("always", "never"):
+        return configuration
+    git = Git(sandbox.launch_folder, sandbox.env)
+    bwrap = await sandbox.of_reading(await git("rev-parse", "--path-format=absolute", "--git-common-dir"))
+    found = "dirty" if await git.in_sandbox(bwrap)("status", "--porcelain") else "clean"
+    return replace(configuration, worktree_mode="always" if configuration.worktree_mode == found else "never")

@@ -1,4 +1,4 @@
-"""The messages between the daemon and a script worker, sent as one JSON text per line.
+"""What the daemon and a script worker exchange: the limits at its start, and then one JSON message per line.
 
 A worker serves requests one at a time and in order, so a response needs no ID: it answers the oldest request.
 """
@@ -7,7 +7,40 @@ from typing import Generic, TypeVar
 
 from piewf_protocol.base import Dialect, Message
 from piewf_protocol.budget import BudgetSnapshot
+from piewf_protocol.errors import Code, Failure
 from piewfd.engine.program import Fault
+
+
+class Limits(Message, frozen=True):
+    """A script's limits. Time is CPU time, so a stopped process or a sleeping laptop does not fail a run."""
+
+    cpu_seconds: float = 5.0
+    """The CPU time allowed from receiving an outcome until the script has to wait again."""
+    grace_seconds: float = 2.0
+    """Extra time before the worker is killed, for a script that is stuck where it cannot be interrupted."""
+    analysis_seconds: float = 60.0
+    """The CPU time allowed for checking and rewriting the source."""
+    heap_bytes: int = 128 * 1024 * 1024
+    stack_bytes: int = 16 * 1024 * 1024
+    """Enough for about 10,000 nested calls, as in Node, or 3,000 nested async calls."""
+    workers: int = 4
+    idle_seconds: float = 60.0
+    """How long an idle worker is kept. The last worker is never stopped."""
+
+    def out_of_time(self) -> Failure:
+        return Failure(
+            Code.WORKER_UNRESPONSIVE,
+            f"The script computed for over {self.cpu_seconds:g} s without waiting for an operation. "
+            "Look for an endless loop, or move heavy work into shell().",
+        )
+
+    def out_of_memory(self) -> Failure:
+        return Failure(
+            Code.SCRIPT_ERROR,
+            f"The script ran out of memory ({self.heap_bytes / 2**20:g} MB). "
+            "Look for something that grows without end, or keep large data in files.",
+        )
+
 
 Body = TypeVar("Body")
 

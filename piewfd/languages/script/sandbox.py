@@ -22,8 +22,7 @@ from piewf_protocol.errors import GENERATED_HEADER, Code, Failure
 from piewfd.engine.program import Fault, Threw
 from piewfd.languages.script.analysis.names import REMOVED_GLOBALS
 from piewfd.languages.script.analysis.rewrite import HOOKS
-from piewfd.languages.script.limits import Limits
-from piewfd.languages.script.messages import Start
+from piewfd.languages.script.messages import Limits, Start
 
 Batch = msgspec.Raw | list[Threw]
 

@@ -16,6 +16,7 @@ from piewfd.engine.launch.source import Source, read_source
 from piewfd.engine.program import Header, Outline
 from piewfd.harnesses.preparation.resolver import AgentConfigResolver
 from piewfd.languages.script.workers import ScriptWorkers
+from piewfd.system.files import project_folders
 
 _MAX_CACHED = 2000
 _CLAUDE = ".claude/workflows"
@@ -79,18 +80,10 @@ async def _folders(resolver: AgentConfigResolver) -> list[Path]:
     users = [user_home(catalog.env) / _CLAUDE]
     if not resolver.config.trusted:
         return users
-    projects = [folder / each for folder in await _up_to_root(Path(catalog.cwd)) for each in _PROJECT_FOLDERS]
+    ancestry = await anyio.to_thread.run_sync(project_folders, Path(catalog.cwd))
+    projects = [folder / each for folder in ancestry for each in _PROJECT_FOLDERS]
     is_chosen = resolver.config.choices.trusted or not (await catalog.discover()).trusted_by_default
     return projects + users if is_chosen else users + projects
-
-
-async def _up_to_root(cwd: Path) -> list[Path]:
-    """List the folder and its parents up to its repository's root, or outside a repository only the folder."""
-    line = [cwd, *cwd.parents]
-    for end, folder in enumerate(line, 1):
-        if await anyio.Path(folder, ".git").exists():
-            return line[:end]
-    return [cwd]
 
 
 def _versions_in(folders: list[Path]) -> list[_FileVersion]:

@@ -21,8 +21,7 @@ from piewfd.engine.program import Outline, Threw
 from piewfd.languages.script.analysis.outline import dialect_of, outline
 from piewfd.languages.script.analysis.rewrite import rewrite
 from piewfd.languages.script.analysis.source import check_rewritten, header_of, normalize, read, split_meta
-from piewfd.languages.script.limits import Limits
-from piewfd.languages.script.messages import Activate, Close, GetHeader, GetOutline, Request, Response, Start
+from piewfd.languages.script.messages import Activate, Close, GetHeader, GetOutline, Limits, Request, Response, Start
 from piewfd.languages.script.sandbox import Sandbox
 
 _TIME_SLICE_SECONDS = 0.02

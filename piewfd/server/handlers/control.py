@@ -44,7 +44,7 @@ from piewfd.operations.remote.wire import not_remote
 from piewfd.server.handlers.guards import require_owner, state_error
 from piewfd.server.peer import Peer, RunningAction
 from piewfd.system.clock import now
-from piewfd.views.agents.lookup import agent_named
+from piewfd.views.agents import agent_named
 from piewfd.views.status.run import agent_status
 
 

@@ -30,7 +30,7 @@ from piewfd.server.web.report import Request, Response, write_report
 from piewfd.server.web.switch import PageService
 from piewfd.settings import files
 from piewfd.system.clock import now
-from piewfd.views.diff.patches import files_in, folded, logged_patch
+from piewfd.views.diff.patches import combine_patches, files_in, logged_patch
 from piewfd.views.failures.messages import without_tool_output
 from piewfd.views.status.blockers import storage_blocker
 from piewfd.views.status.run import overview, overview_from_summary
@@ -109,7 +109,7 @@ async def picture_of(run: StoredRun, env: Environment) -> GraphImage:
     except TimeoutError:
         fault = f"Graphviz took over {_LAYOUT_SECONDS} seconds. This waits for it: piewfctl graph {run.state.short_id}"
         raise WorkflowError(Code.GRAPHVIZ_FAILED, fault) from None
-    return GraphImage(graphviz.picture_from(done).decode(errors="replace"))
+    return GraphImage(graphviz.image_from(done).decode(errors="replace"))
 
 
 class _ArtifactCache:
@@ -176,5 +176,5 @@ async def _logged_diff(run: StoredRun, commits: list[Payload]) -> Diff:
     patches = [logged_patch(each) or b"" for each in logged]
     if not all(patches):
         raise WorkflowError(Code.RPC_LIMIT_EXCEEDED, "This change is too large for a report. `piewfctl diff` has it.")
-    patch = await anyio.to_thread.run_sync(folded, patches)
+    patch = await anyio.to_thread.run_sync(combine_patches, patches)
     return Diff([WorktreeDiff("", "", "", "", files_in(patch), base64.b64encode(patch).decode())])

@@ -68,7 +68,7 @@ def files_in(patch: bytes) -> list[FileChange]:
     return list(totals.values())
 
 
-def folded(patches: Iterable[bytes]) -> bytes:
+def combine_patches(patches: Iterable[bytes]) -> bytes:
     """Combine patches into one. If only concatenated, `git apply` would keep a file that is changed, then deleted."""
     by_file: defaultdict[bytes, list[_FilePatch]] = defaultdict(list)
     for patch in patches:

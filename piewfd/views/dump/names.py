@@ -22,7 +22,7 @@ class Names:
         self._uses: Counter[str] = Counter()
 
     def of_stage(self, scope: Scope) -> str:
-        return self._assign(parts := line_of(scope), ".".join(parts))
+        return self._assign(parts := node_path(scope), ".".join(parts))
 
     def of_operation(self, request: OperationRequested) -> str:
         name = request.label or (request.turn.handle if request.turn else f"{request.kind}-{request.digest[:10]}")
@@ -46,7 +46,7 @@ class Names:
         return self._assigned[node]
 
 
-def line_of(scope: Scope) -> tuple[str, ...]:
+def node_path(scope: Scope) -> tuple[str, ...]:
     """Return the IDs of a stage's manager nodes, then its own. Only a manager's frame directly contains a node's."""
     return *(outer.name for outer, inner in pairwise(scope) if outer.kind == inner.kind == "node"), scope[-1].name
 

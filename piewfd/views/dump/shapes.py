@@ -6,7 +6,7 @@ from typing import Literal
 from msgspec import Raw, Struct
 
 from piewf_protocol.base import Json
-from piewf_protocol.stages import FailureClass, StageStatus
+from piewf_protocol.graph import FailureClass, StageStatus
 
 Status = Literal["success", "partial_success", "fail", "skipped"]
 Mode = Literal["agent", "prompt", "cli"]

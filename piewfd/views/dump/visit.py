@@ -1,23 +1,70 @@
-"""A visit to a node, and the files in its folder of a dump."""
+"""Read the log's payloads, and turn each visit to a node into the files of its folder in a dump."""
 
 import base64
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import PurePath
-from typing import Literal
+from typing import Literal, NamedTuple
+
+import msgspec
 
 from piewf_protocol.base import Json
 from piewf_protocol.budget import Accounting
-from piewf_protocol.events import Payload, StageFinished, StageStarted
+from piewf_protocol.events import Payload, RunCreated, StageFinished, StageStarted
+from piewf_protocol.graph import CompiledGraph
 from piewfd.model.operation import Operation
 from piewfd.views.diff.patches import logged_patch
 from piewfd.views.dump import shapes
 from piewfd.views.dump.names import artifact_path
-from piewfd.views.dump.values import File, Values, json_file
+from piewfd.views.files import Unpack, pretty
+
+_MAX_INLINE_BYTES = 100 * 1024
+
+
+class File(NamedTuple):
+    path: str
+    """The path relative to the dump's folder."""
+    content: bytes
+
+
+def json_file(path: str, value: object) -> File:
+    return File(path, pretty(msgspec.json.encode(value)))
+
+
+class Values:
+    """A reader of payloads, which remembers the large ones that the dump must include as blobs."""
+
+    def __init__(self, unpack: Unpack) -> None:
+        self.unpack = unpack
+        self._blobs: dict[str, Payload] = {}
+
+    def json(self, payload: Payload) -> Json:
+        return msgspec.json.decode(self.unpack(payload))
+
+    def text(self, payload: Payload) -> bytes:
+        """Return a string payload as it is, and any other as indented JSON."""
+        json = self.unpack(payload)
+        return msgspec.json.decode(json, type=str).encode() if json.startswith(b'"') else pretty(json)
+
+    def compiled_graph(self, created: RunCreated) -> CompiledGraph | None:
+        return msgspec.json.decode(self.unpack(created.compiled), type=CompiledGraph) if created.compiled else None
+
+    def for_checkpoint(self, table: dict[str, Payload]) -> dict[str, msgspec.Raw]:
+        """Return the values for a checkpoint. A large one becomes a `blob://` reference, so that it is not repeated."""
+        return {key: msgspec.Raw(self._inline_or_refer(payload)) for key, payload in table.items()}
+
+    def blob_files(self) -> Iterator[File]:
+        return (File(f"blobs/{name}", self.unpack(payload)) for name, payload in self._blobs.items())
+
+    def _inline_or_refer(self, payload: Payload) -> bytes:
+        if payload.blob is None or (payload.size or 0) <= _MAX_INLINE_BYTES:
+            return self.unpack(payload)
+        self._blobs[payload.blob] = payload
+        return msgspec.json.encode(f"blob://sha256/{payload.blob}")
 
 
 @dataclass
-class Visit:
+class NodeVisit:
     """One execution of a node: a graph's stage, or a script's operation, `parallel` or `pipeline`."""
 
     node: str
@@ -101,7 +148,7 @@ class Visit:
 _TOO_LARGE = b"# A patch of over 10 MB belongs here. It is on the run's branch, but not in its log.\n"
 
 
-def files_of_visit(visit: Visit, values: Values) -> Iterator[File]:
+def files_of_visit(visit: NodeVisit, values: Values) -> Iterator[File]:
     """Yield a visit's files, with paths relative to its folder."""
     if visit.main and visit.main.request.kind == "agent":
         yield from agent_files(visit, visit.main, values)
@@ -121,7 +168,7 @@ def files_of_visit(visit: Visit, values: Values) -> Iterator[File]:
             yield json_file("parallel_results.json", visit.branches)
 
 
-def agent_files(visit: Visit, agent: Operation, values: Values) -> Iterator[File]:
+def agent_files(visit: NodeVisit, agent: Operation, values: Values) -> Iterator[File]:
     """Yield an agent's prompt, provider and response files."""
     yield File("prompt.md", values.json(agent.request.request)["subject"].encode())
     mode = (visit.stage and visit.stage.mode) or "agent"
@@ -130,7 +177,7 @@ def agent_files(visit: Visit, agent: Operation, values: Values) -> Iterator[File
         yield File("response.md", values.text(agent.value))
 
 
-def _cli_agent_files(visit: Visit, command: Operation, values: Values) -> Iterator[File]:
+def _cli_agent_files(visit: NodeVisit, command: Operation, values: Values) -> Iterator[File]:
     request = values.json(command.request.request)
     yield File("prompt.md", request["options"]["input"].encode())
     yield json_file("provider_used.json", shapes.ProviderUsed("cli", *visit.model, request["subject"]))

@@ -5,7 +5,7 @@ import re
 from msgspec.structs import replace
 
 from piewf_protocol.errors import Code, Failure
-from piewf_protocol.stages import FailureClass, StageFailure
+from piewf_protocol.graph import FailureClass, StageFailure
 
 TOOL_OUTPUT_SEPARATOR = " failed: "
 """In the message of a failed tool call, the text after this comes from the tool."""

@@ -12,7 +12,7 @@ from piewf_protocol.scope import Scope
 from piewf_protocol.states import FINISHED
 from piewf_protocol.timeline import Lane, Segment, SegmentKind
 from piewfd.model.operation import Operation
-from piewfd.views.dump.names import line_of
+from piewfd.views.dump.names import node_path
 from piewfd.views.status.rows import Grouping, Row
 from piewfd.views.status.tree import artifacts_of, visible_error
 
@@ -124,7 +124,7 @@ class CommitAttribution:
         self._stages: dict[Scope, _DiffNode] = {}
 
     def start_stage(self, stage: StageStarted) -> None:
-        self._stages[stage.scope] = _DiffNode(f"{'/'.join(line_of(stage.scope))}@{stage.visit}")
+        self._stages[stage.scope] = _DiffNode(f"{'/'.join(node_path(stage.scope))}@{stage.visit}")
 
     def add_to_stage(self, history: OperationHistory) -> None:
         """Count a new operation as part of the graph stage that it runs in, if there is one."""

@@ -6,9 +6,8 @@ from msgspec import field
 
 from piewf_protocol.errors import Failure
 from piewf_protocol.events.base import BaseEvent, Payload
-from piewf_protocol.graph import Handler
+from piewf_protocol.graph import EdgeReason, FailureClass, NodeType, StageFailure, StageStatus
 from piewf_protocol.scope import Scope
-from piewf_protocol.stages import EdgeReason, FailureClass, StageFailure, StageStatus
 
 
 class Marker(BaseEvent, frozen=True, kw_only=True):
@@ -58,7 +57,7 @@ class StageStarted(StageEvent, frozen=True, kw_only=True, tag="stage.started"):
     visit: int
     """Counts the stages of that node from 1, through restarts."""
     label: str
-    handler: Handler
+    handler: NodeType
     mode: Literal["agent", "prompt", "cli"] | None = None
     """How it asks a model, if it does."""
     provider: str | None = None

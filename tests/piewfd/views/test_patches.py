@@ -5,7 +5,7 @@ import subprocess
 
 import pytest
 
-from piewfd.views.diff.patches import folded
+from piewfd.views.diff.patches import combine_patches
 
 NAMES = ["plain", "with space", 'quo"té', "dir/inner"]
 LINES = [b"\n", b"same\n", b"caf\xe9\r\n", b"-- a\n", b"++ b\n", b"\\ c\n", b"@@ -1 +1 @@\n", b"diff --git a/x b/x\n"]
@@ -55,5 +55,5 @@ def test_a_folded_series_leads_where_the_series_does(tmp_path, seed):
 
     for start, end in [(0, 3), (0, 6), (2, 6)]:
         git("read-tree", "--reset", "-u", trees[start])
-        git("apply", "--allow-empty", given=folded(patches[start:end]))
+        git("apply", "--allow-empty", given=combine_patches(patches[start:end]))
         assert tree() == trees[end]

@@ -107,7 +107,7 @@ def _format_of(file: Path) -> str:
 
 def _run_graphviz(dot: str, kind: str) -> bytes:
     try:
-        return graphviz.picture_from(subprocess.run(["dot", f"-T{kind}"], input=dot.encode(), capture_output=True))
+        return graphviz.image_from(subprocess.run(["dot", f"-T{kind}"], input=dot.encode(), capture_output=True))
     except FileNotFoundError:
         raise graphviz.not_installed() from None
 

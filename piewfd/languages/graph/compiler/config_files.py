@@ -13,7 +13,8 @@ from typing import Any, get_args
 from piewf_protocol.graph import HookEvent
 from piewfd.languages.graph.compiler.attributes import DURATION_FIX, parse_duration_ms
 from piewfd.languages.graph.compiler.diagnostics import CompileError, Diagnostics, Location, one_of, quoted
-from piewfd.languages.graph.compiler.files import project_folders, read_text, resolve_path
+from piewfd.languages.graph.compiler.files import read_text, resolve_path
+from piewfd.system.files import project_folders
 
 Keys = tuple[str | int, ...]
 """The path of a TOML value: table names, keys and array indexes."""

@@ -3,8 +3,6 @@
 The compiler tests paths with `os.path.lexists`, because `Path.exists` raises for a long name or a forbidden folder.
 """
 
-import os
-from collections.abc import Iterator
 from pathlib import Path
 
 from piewfd.languages.graph.compiler.diagnostics import CompileError, Location
@@ -31,10 +29,3 @@ def resolve_path(reference: str, folder: Path, home: str | None) -> Path:
     if home and (reference == "~" or reference.startswith("~/")):
         return Path(home, reference[2:])
     return folder / reference
-
-
-def project_folders(cwd: Path) -> Iterator[Path]:
-    """Yield `cwd` and its parents up to the repository's root. Files above the root may be someone else's."""
-    ancestry = [cwd, *cwd.parents]
-    root = next((folder for folder in ancestry if os.path.lexists(folder / ".git")), cwd)
-    yield from ancestry[: ancestry.index(root) + 1]

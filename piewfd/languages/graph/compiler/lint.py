@@ -5,7 +5,7 @@ from contextlib import suppress
 from difflib import get_close_matches
 from typing import get_args
 
-from piewf_protocol.stages import FailureClass, StageStatus
+from piewf_protocol.graph import FailureClass, StageStatus
 from piewfd.languages.graph.compiler import conditions
 from piewfd.languages.graph.compiler.attributes import is_set
 from piewfd.languages.graph.compiler.diagnostics import Diagnostics, Location, one_of, quoted

@@ -9,7 +9,7 @@ from pathlib import Path
 from piewf_protocol.base import Json
 from piewf_protocol.graph import CompiledGraph, Graph
 from piewf_protocol.results import Diagnostic
-from piewfd.languages.graph.compiler.files import project_folders
+from piewfd.system.files import project_folders
 
 _EXTENSIONS = (".fabro", ".dot", ".gv", ".toml")
 # Two words on one line cannot be JavaScript, unless the second is an operator.

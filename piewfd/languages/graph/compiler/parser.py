@@ -12,13 +12,13 @@ from typing import Any
 
 from lark import Lark, Token, Tree, UnexpectedInput, UnexpectedToken
 
-from piewf_protocol.graph import SHAPES, Handler
+from piewf_protocol.graph import SHAPES, NodeType
 from piewfd.languages.graph.compiler.diagnostics import CompileError, Diagnostics, Location, quoted
 from piewfd.languages.graph.compiler.masks import is_masked, unmask
 
-TYPES: dict[str, Handler] = {handler: handler for handler in SHAPES.values()}
-TYPE_ALIASES: dict[str, Handler] = {"agent_loop": "agent", "one_shot": "prompt", "tool": "command"}
-_BY_ID: dict[str, Handler] = {
+TYPES: dict[str, NodeType] = {handler: handler for handler in SHAPES.values()}
+TYPE_ALIASES: dict[str, NodeType] = {"agent_loop": "agent", "one_shot": "prompt", "tool": "command"}
+_BY_ID: dict[str, NodeType] = {
     **dict.fromkeys(("start", "Start"), "start"),
     **dict.fromkeys(("exit", "Exit", "end", "End"), "exit"),
 }
@@ -68,7 +68,7 @@ class Node(Element):
     """Whether the node has a statement of its own, and is not only named by edges."""
 
     @property
-    def node_type(self) -> Handler:
+    def node_type(self) -> NodeType:
         """The node's type, from its `type`, its `shape` or a reserved ID such as `start`."""
         written = self.text("type")
         declared = TYPES.get(written) or TYPE_ALIASES.get(written) or SHAPES.get(self.text("shape"), "agent")
@@ -89,7 +89,7 @@ class ParsedGraph(Element):
     nodes: dict[str, Node] = field(default_factory=dict)
     edges: list[Edge] = field(default_factory=list)
 
-    def nodes_of_type(self, node_type: Handler) -> list[Node]:
+    def nodes_of_type(self, node_type: NodeType) -> list[Node]:
         return [node for node in self.nodes.values() if node.node_type == node_type]
 
 

@@ -9,9 +9,8 @@ import orjson
 from piewf_protocol.base import Json
 from piewf_protocol.errors import Code, Failure
 from piewf_protocol.events import Payload
-from piewf_protocol.graph import Fidelity, GraphNode
+from piewf_protocol.graph import FailureClass, Fidelity, GraphNode, StageFailure, StageStatus
 from piewf_protocol.scope import Scope
-from piewf_protocol.stages import FailureClass, StageFailure, StageStatus
 from piewfd.languages.graph.compiler.conditions import evaluate
 from piewfd.views.failures.messages import stage_failure
 

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from piewf_protocol.errors import Code
 from piewf_protocol.events import StageRetrying
-from piewf_protocol.graph import GraphEdge, Handler, RetryPolicy
+from piewf_protocol.graph import GraphEdge, NodeType, RetryPolicy
 from piewfd.engine.program import Annotate
 from piewfd.languages.graph.interpreter.context import (
     GraphFailed,
@@ -195,7 +195,7 @@ async def _run_child_graph(stage: Stage) -> NodeResult:
     return NodeResult(updates=updates)
 
 
-_RUNNERS: dict[Handler, Callable[[Stage], Awaitable[NodeResult]]] = {
+_RUNNERS: dict[NodeType, Callable[[Stage], Awaitable[NodeResult]]] = {
     "start": _do_nothing,
     "conditional": _do_nothing,
     "wait": _wait,

@@ -6,8 +6,7 @@ from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 from itertools import accumulate
 
-from piewf_protocol.graph import Graph, GraphEdge, GraphNode
-from piewf_protocol.stages import EdgeReason
+from piewf_protocol.graph import EdgeReason, Graph, GraphEdge, GraphNode
 from piewfd.languages.graph.interpreter.context import Context, NodeResult
 
 _HOTKEY = re.compile(r"\[(\w+)\]\s*|(\w)\)\s*|(\w) - ")

@@ -22,7 +22,7 @@ export const noteThrow = (value, line) => {
 const codedErrors = withOwnMethods(new WeakSet());
 
 /** Create an error with a code. @type {(code: string, message: string) => Error & {code: string, failedAt?: string}} */
-export const coded = (code, message) => {
+export const codedError = (code, message) => {
   const error = /** @type {Error & {code: string}} */ (new Error(message));
   error.code = code;
   codedErrors.add(error);
@@ -36,7 +36,7 @@ export const coded = (code, message) => {
 export const isCoded = (error) => isObject(error) && codedErrors.has(error);
 
 /** Create the error for an invalid argument to a primitive. @param {string} message */
-export const usageError = (message) => coded("INVALID_METADATA", message);
+export const usageError = (message) => codedError("INVALID_METADATA", message);
 
 /**
  * Convert a thrown value into a failure, with the script's line if that is known.

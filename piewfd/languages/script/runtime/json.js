@@ -1,6 +1,6 @@
 // Validate the values that leave a script: they must be JSON of limited size and depth.
 
-import { coded, usageError } from "./errors.js";
+import { codedError, usageError } from "./errors.js";
 import {
   charCodeAt,
   create,
@@ -24,7 +24,7 @@ const DEPTH_LIMIT = 200;
 const MOST_BYTES_PER_UNIT = 6;
 
 /** @param {string} message */
-const limitError = (message) => coded("RPC_LIMIT_EXCEEDED", message);
+const limitError = (message) => codedError("RPC_LIMIT_EXCEEDED", message);
 
 /** @param {string} what */
 const tooDeep = (what) => limitError(`${what} is nested more than ${DEPTH_LIMIT} levels deep. Flatten it.`);
@@ -48,7 +48,7 @@ export const truncateUtf8 = (text, bytes) => {
 };
 
 /** Return `json`, or throw if it is over the size limit. @type {(json: string, what: string) => string} */
-export const fitting = (json, what) => {
+export const checkJsonSize = (json, what) => {
   const limit = settings.valueLimit;
   if (json.length <= limit && truncateUtf8(json, limit).length === json.length) return json;
   throw limitError(`${what} is over ${limit / 2 ** 20} MB of JSON. Keep large data in a file, and pass its path.`);
@@ -56,7 +56,7 @@ export const fitting = (json, what) => {
 
 /** Return `text`, or throw if its JSON is over the size limit. @type {(text: string, what: string) => string} */
 export const checkTextSize = (text, what) => {
-  if (text.length * MOST_BYTES_PER_UNIT + 2 > settings.valueLimit) fitting(stringify(text), what);
+  if (text.length * MOST_BYTES_PER_UNIT + 2 > settings.valueLimit) checkJsonSize(stringify(text), what);
   return text;
 };
 
@@ -77,7 +77,7 @@ export function resultJson(result) {
     if (push(ancestors, value) > DEPTH_LIMIT) throw tooDeep(what);
     return value;
   };
-  return fitting(stringify(result, check) ?? "null", what);
+  return checkJsonSize(stringify(result, check) ?? "null", what);
 }
 
 /**

@@ -4,7 +4,7 @@
 // The runtime's modules are joined into one function, so their top-level names must differ.
 
 import { claudeGlobals, updateBudget } from "./claude.js";
-import { coded, failureCommand, failureOf, noteThrow } from "./errors.js";
+import { codedError, failureCommand, failureOf, noteThrow } from "./errors.js";
 import { prepareGlobals, removed } from "./globals.js";
 import { freeze, parse, repeat } from "./intrinsics.js";
 import { resultJson } from "./json.js";
@@ -77,7 +77,7 @@ function checkMemory() {
   if (script.state !== "running" || isWaiting()) return;
   watch(scriptPromise); // The earlier watcher's job may have run, and only the job that resumes `runBody` been dropped.
   ifJobsWereDropped(() => {
-    script = { state: "threw", outcome: coded("SCRIPT_ERROR", settings.outOfMemory) };
+    script = { state: "threw", outcome: codedError("SCRIPT_ERROR", settings.outOfMemory) };
   });
 }
 

@@ -3,9 +3,9 @@
 // A command is validated when it is queued and serialized only when it is taken, so a prompt is not held twice.
 
 import { recordItemCall } from "./arrays.js";
-import { coded } from "./errors.js";
+import { codedError } from "./errors.js";
 import { join, parse, push, stringify, withOwnMethods } from "./intrinsics.js";
-import { checkTextSize, fitting, plainData } from "./json.js";
+import { checkJsonSize, checkTextSize, plainData } from "./json.js";
 
 /** @import {Scope} from "./promises.js" */
 /** @typedef {ReturnType<typeof makeOutbox>} Outbox */
@@ -61,7 +61,7 @@ export function makeOutbox(currentScope, onEnqueue = () => {}) {
    */
   const request = (stack, kind, subject, options, turn) => {
     checkTextSize(subject, `The text of this ${kind} call`);
-    const rest = fitting(
+    const rest = checkJsonSize(
       stringify(plainData(options, "options", { exact: false })),
       `The ${kind} call's options object`,
     );
@@ -82,7 +82,7 @@ export function makeOutbox(currentScope, onEnqueue = () => {}) {
   /** @param {number} number */
   function closeCall(number) {
     const call = openCalls.get(number);
-    if (!call) throw coded("INTERNAL_ERROR", `Call ${number} is not open.`);
+    if (!call) throw codedError("INTERNAL_ERROR", `Call ${number} is not open.`);
     openCalls.delete(number);
     if (call.kind === "wait") timersOpen -= 1;
     return call;
@@ -101,7 +101,7 @@ export function makeOutbox(currentScope, onEnqueue = () => {}) {
   const rejectCall = (number, json) => {
     const { reject, stack } = closeCall(number);
     const { failure, path } = parse(json);
-    const error = coded(failure.code, failure.message);
+    const error = codedError(failure.code, failure.message);
     error.failedAt = path;
     error.stack = stack;
     reject(error);

@@ -22,7 +22,7 @@ import {
   trim,
   withOwnMethods,
 } from "./intrinsics.js";
-import { checkTextSize, fitting, plainData, truncateUtf8 } from "./json.js";
+import { checkJsonSize, checkTextSize, plainData, truncateUtf8 } from "./json.js";
 import { prompt } from "./prompt.js";
 
 /** @import {CallStack, Outbox} from "./outbox.js" */
@@ -45,7 +45,7 @@ export function makePrimitives(path, { request, enqueue }, { currentScope, keep,
   const inFrame = async (kind, name, body) => {
     const outer = currentScope();
     const itemKey = kind === "item" ? { hash: itemHash(outer.itemKey) } : outer.itemKey;
-    const json = fitting(`${outer.json}${outer.json && ","}["${kind}",${stringify(name)}]`, "The scope's name");
+    const json = checkJsonSize(`${outer.json}${outer.json && ","}["${kind}",${stringify(name)}]`, "The scope's name");
     const frame = ++framesEntered;
     let failed = true;
     enqueue(() => `{"type":"entered","scope":[${json}],"frame":${frame},"parent":${outer.frame}}`);

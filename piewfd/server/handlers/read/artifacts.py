@@ -13,8 +13,7 @@ from piewfd.engine.supervisor import Supervisor
 from piewfd.model.operation import Operation
 from piewfd.server.handlers.read.output import send_output
 from piewfd.server.peer import Peer
-from piewfd.views.agents.lookup import agent_named
-from piewfd.views.agents.transcript import as_markdown
+from piewfd.views.agents import agent_named, as_markdown
 from piewfd.views.status import legacy
 from piewfd.views.status.tree import artifacts_of
 

@@ -19,20 +19,17 @@ from piewfd.engine.diff import diff_of
 from piewfd.engine.launch.language import Submission
 from piewfd.engine.services import Services
 from piewfd.engine.supervisor import Supervisor
-from piewfd.languages.graph.language import graph_refusal
-from piewfd.languages.graph.launch.reading import graph_in, read_graph
+from piewfd.languages.graph.drawing import draw_graph, draw_run
+from piewfd.languages.graph.language import graph_in, graph_refusal, read_graph
 from piewfd.server.peer import Peer
 from piewfd.store import blobs
 from piewfd.store.layout import LOG
 from piewfd.store.logfile import Reader
 from piewfd.system.clock import now
 from piewfd.system.files import open_private
-from piewfd.views.drawing.dot import wrapped
-from piewfd.views.drawing.graph import draw_graph, draw_trail
-from piewfd.views.drawing.script import draw_tree
-from piewfd.views.drawing.trail import trail_of
-from piewfd.views.dump.fold import files_of
-from piewfd.views.dump.values import File
+from piewfd.views.drawing import draw_tree, wrapped
+from piewfd.views.dump.files import files_of
+from piewfd.views.dump.visit import File
 from piewfd.views.status.tree import tree
 
 
@@ -111,7 +108,7 @@ async def dot_of(run: StoredRun) -> str:
 
 def _draw_stages(run: StoredRun, compiled: bytes, state: RunStatus, title: str) -> str:
     events = (event for event, _ in Reader(run.directory / LOG).read(run.journal.stored_size))
-    return draw_trail(trail_of(msgspec.json.decode(compiled, type=CompiledGraph).graph, events, state), title)
+    return draw_run(msgspec.json.decode(compiled, type=CompiledGraph).graph, events, state, title)
 
 
 async def _draw_file(submission: Submission, services: Services) -> Drawing:

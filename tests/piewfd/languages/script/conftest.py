@@ -9,7 +9,7 @@ import pytest
 from piewf_protocol.errors import Failure
 from piewf_protocol.scope import scope_path
 from piewfd.engine.program import Call, Cancel, Fault, Returned, Threw, Value
-from piewfd.languages.script.limits import Limits
+from piewfd.languages.script.messages import Limits
 from piewfd.languages.script.workers import ScriptWorkers
 from tests.support.paper import deliver
 

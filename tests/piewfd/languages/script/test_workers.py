@@ -137,7 +137,7 @@ DAEMON = f"""
 import sys, anyio
 from piewfd.engine.program import Resolution, Value
 from piewfd.languages.script.workers import ScriptWorkers
-from piewfd.languages.script.limits import Limits
+from piewfd.languages.script.messages import Limits
 
 async def main():
     async with anyio.create_task_group() as tasks:

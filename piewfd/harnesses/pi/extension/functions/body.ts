@@ -7,8 +7,8 @@
 import { AsyncLocalStorage } from "node:async_hooks";
 import { setImmediate as nextTurn } from "node:timers/promises";
 import type { WorkflowFunction, WorkflowFunctionContext } from "pi-extensible-workflows";
-import { coded, isCoded } from "../../../../languages/script/runtime/errors.js";
-import { fitting, plainData } from "../../../../languages/script/runtime/json.js";
+import { codedError, isCoded } from "../../../../languages/script/runtime/errors.js";
+import { checkJsonSize, plainData } from "../../../../languages/script/runtime/json.js";
 import { makeOutbox } from "../../../../languages/script/runtime/outbox.js";
 import { makePrimitives } from "../../../../languages/script/runtime/primitives.js";
 import type { Scope } from "../../../../languages/script/runtime/promises.js";
@@ -101,9 +101,9 @@ export class Body {
 function jsonOf(value: unknown): unknown {
   const what = "The function's result";
   try {
-    return JSON.parse(fitting(JSON.stringify(plainData(value ?? null, what, { exact: false })), what));
+    return JSON.parse(checkJsonSize(JSON.stringify(plainData(value ?? null, what, { exact: false })), what));
   } catch (error) {
     const isTooMuch = isCoded(error) && error.code === "RPC_LIMIT_EXCEEDED";
-    throw isTooMuch ? error : coded("RESULT_INVALID", (error as Error).message);
+    throw isTooMuch ? error : codedError("RESULT_INVALID", (error as Error).message);
   }
 }

@@ -10,8 +10,7 @@ import orjson
 
 from piewf_protocol.base import Json
 from piewf_protocol.events import Turn
-from piewf_protocol.graph import GraphNode
-from piewf_protocol.stages import StageStatus
+from piewf_protocol.graph import GraphNode, StageStatus
 from piewfd.languages.graph.interpreter.context import GraphFailed, NodeResult, describe_failure, failed_result
 from piewfd.languages.graph.interpreter.state import Stage
 

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 import msgspec
+from msgspec.structs import replace
 
 from piewf_protocol.base import Json
 from piewf_protocol.events import Event, RunCreated
@@ -12,10 +13,8 @@ from piewf_protocol.states import ENDED
 from piewfd.model.state import RunState
 from piewfd.store.layout import run_directory
 from piewfd.views.dump import shapes
-from piewfd.views.dump.course import DumpBuilder, GraphDumpBuilder, ScriptDumpBuilder
-from piewfd.views.dump.retro import files_of_retro
-from piewfd.views.dump.values import File, Values, json_file
-from piewfd.views.dump.visit import Visit, files_of_visit
+from piewfd.views.dump.builder import DumpBuilder, GraphDumpBuilder, ScriptDumpBuilder
+from piewfd.views.dump.visit import File, NodeVisit, Values, agent_files, files_of_visit, json_file
 from piewfd.views.files import Unpack
 
 # Each checkpoint lists all earlier nodes. After the first 100, the gaps between those written grow by a quarter each
@@ -45,7 +44,7 @@ def files_of(history: Iterator[Event], unpack: Unpack) -> Iterator[File]:
     for visit in builder.visits:
         yield from (File(f"{visit.folder}/{name}", content) for name, content in files_of_visit(visit, values))
     yield from values.blob_files()
-    yield from files_of_retro(builder)
+    yield from _retro_files(builder)
     if state.state in ENDED:
         yield _conclusion_file(builder, builder.started_at or state.created.at)
 
@@ -139,6 +138,61 @@ def _conclusion_file(builder: DumpBuilder, started_at: int) -> File:
     return json_file("conclusion.json", concluded)
 
 
-def _summary(visit: Visit) -> shapes.StageSummary:
+def _summary(visit: NodeVisit) -> shapes.StageSummary:
     cost = spent.cost if (spent := visit.spent) else None
     return shapes.StageSummary(visit.node, visit.label, visit.duration_ms, cost, visit.retries)
+
+
+def retro_stats(builder: DumpBuilder) -> shapes.Retro:
+    """Compute the statistics up to the program's end, so that the retro's own time and cost are excluded."""
+    run, stages = builder.run, [_retro_stage(visit, builder) for visit in builder.stages]
+    assert run.conclusion and builder.started_at
+    spent = run.spent - run.retro.spent if run.retro else run.spent
+    compiled = builder.values.compiled_graph(run.created)
+    stats = shapes.RetroStats(
+        total_duration_ms=run.conclusion.at - builder.started_at,
+        total_billing_usd_micros=_micros(spent.cost),
+        total_retries=sum(visit.retries for visit in builder.visits),
+        files_touched=sorted({name for each in stages for name in each.files_touched}),
+        stages_completed=len([each for each in stages if each.status in ("success", "partial_success")]),
+        stages_failed=len([each for each in stages if each.status == "fail"]),
+    )
+    goal = compiled.graph.goal if compiled else run.created.description
+    return shapes.Retro(run.run_id, run.created.name, goal or "", shapes.timestamp(run.conclusion.at), stages, stats)
+
+
+def _retro_stage(visit: NodeVisit, builder: DumpBuilder) -> shapes.RetroStage:
+    assert visit.ending
+    return shapes.RetroStage(
+        stage_id=visit.node,
+        stage_label=visit.label,
+        status=shapes.STATUSES[visit.ending.status],
+        duration_ms=visit.duration_ms,
+        retries=visit.retries,
+        billing_usd_micros=_micros(spent.cost) if (spent := visit.spent) else None,
+        notes=visit.notes,
+        failure_reason=visit.failure_reason,
+        files_touched=visit.files_touched(builder.values, builder.run.created.cwd),
+    )
+
+
+def _micros(dollars: float) -> int:
+    return round(dollars * 1e6)
+
+
+def _retro_files(builder: DumpBuilder) -> Iterator[File]:
+    """Yield the retro's files: the run's statistics, and the narrative that an agent wrote about them."""
+    run, agent = builder.run, builder.run.retro
+    if agent:
+        visit = NodeVisit("retro", "retro", "retro", agent.request.at, main=agent)
+        yield from (File(f"retro/{name}", content) for name, content in agent_files(visit, agent, builder.values))
+    if agent and agent.outcome:
+        at, reason = agent.outcome.at, agent.error.message if agent.error else None
+    elif run.conclusion and run.state in ENDED:
+        at, reason = run.updated_at, "It was cut short."
+    else:
+        return
+    narrative = builder.values.json(agent.value) if agent and agent.value else {}
+    status = shapes.RetroStatus("success" if narrative else "failure", reason, shapes.timestamp(at))
+    yield json_file("retro/status.json", status)
+    yield json_file("retro.json", replace(retro_stats(builder), timestamp=status.timestamp, **narrative))

@@ -1,7 +1,12 @@
-"""Write DOT text. A user's text reaches Graphviz only as an escaped label, never as another attribute."""
+"""Write DOT text for Graphviz to draw, and draw a script's run.
+
+A user's text reaches Graphviz only as an escaped label, never as another attribute.
+"""
 
 import textwrap
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+
+from piewf_protocol.tree import Node, Tree
 
 INK, FAINT, TAKEN = "#1f2328", "#8c959f", "#0969da"
 _ACTIVE = ("#ddf4ff", TAKEN)
@@ -50,3 +55,22 @@ def state_style(label: str, state: str, suffix: str = "") -> dict[str, object]:
     fill, line = _COLOURS.get(state, _IDLE)
     text = f"{wrapped(label)}\n({state.replace('_', ' ')}{suffix})"
     return {"label": text, "fillcolor": fill, "color": line, "penwidth": 3 if state in _BUSY else 1.2, "class": state}
+
+
+_SHAPES = {"phase": "folder", "scope": "component", "shell": "parallelogram", "checkpoint": "hexagon", "ask": "hexagon"}
+
+
+def draw_tree(tree: Tree, title: str) -> str:
+    """Draw a script's run as the tree of its phases, scopes and operations."""
+    root = statement("run", shape="Mdiamond", **state_style(tree.run.workflow_name, tree.run.state))
+    left_out = f"\n{tree.hidden} operations are left out" if tree.hidden else ""
+    return document("run", title + left_out, "LR", [root, *_subtree("run", tree.nodes)])
+
+
+def _subtree(parent: str, nodes: list[Node]) -> Iterator[str]:
+    for index, node in enumerate(nodes):
+        name = f"{parent}_{index}"
+        style = state_style(" › ".join([*node.trail, node.title]), node.state, ", reused" if node.reused else "")
+        yield statement(name, shape=_SHAPES.get(node.kind, "box"), **style)
+        yield statement(f"{parent} -> {name}", color=FAINT, arrowhead="none")
+        yield from _subtree(name, node.children)

@@ -10,10 +10,9 @@ from piewf_protocol.events import Event, Payload, StageFinished, Worktree
 from piewf_protocol.scope import BRANCHES, FAN_OUTS, FrameId, Scope, is_of_graph, is_retro, worktree_of
 from piewfd.model.operation import Operation, OutcomeEvent
 from piewfd.model.state import RunState
-from piewfd.views.dump.names import Names, folder_of, line_of
+from piewfd.views.dump.names import Names, folder_of, node_path
 from piewfd.views.dump.shapes import STATUSES, BranchResult, Checkpoint, timestamp
-from piewfd.views.dump.values import Values
-from piewfd.views.dump.visit import Visit
+from piewfd.views.dump.visit import NodeVisit, Values
 from piewfd.views.failures.messages import stage_failure, without_tool_output
 
 
@@ -24,7 +23,7 @@ class DumpBuilder(ABC):
         self.run = run
         self.values = values
         self.started_at: int | None = None
-        self.visits: list[Visit] = []
+        self.visits: list[NodeVisit] = []
         self.checkpoint = Checkpoint()
         """It is updated in place, and is consistent only when `apply` has just returned True."""
         self._names = Names()
@@ -40,7 +39,7 @@ class DumpBuilder(ABC):
     def _apply(self, event: Event) -> bool: ...
 
     @property
-    def stages(self) -> list[Visit]:
+    def stages(self) -> list[NodeVisit]:
         """The visits that have ended, except for a graph's exit, which does nothing."""
         return [each for each in self.visits if each.ending and not (each.stage and each.stage.handler == "exit")]
 
@@ -49,7 +48,7 @@ class DumpBuilder(ABC):
     def worktree(self) -> Worktree | None:
         """The worktree whose branch holds the run's work, if there is exactly one."""
 
-    def _complete(self, visit: Visit, at: int, commit: str | None) -> None:
+    def _complete(self, visit: NodeVisit, at: int, commit: str | None) -> None:
         checkpoint = self.checkpoint
         checkpoint.timestamp, checkpoint.current_node, checkpoint.git_commit_sha = timestamp(at), visit.node, commit
         checkpoint.completed_nodes.append(visit.node)
@@ -63,7 +62,7 @@ class GraphDumpBuilder(DumpBuilder):
 
     def __init__(self, run: RunState, values: Values) -> None:
         super().__init__(run, values)
-        self._latest: dict[Scope, Visit] = {}
+        self._latest: dict[Scope, NodeVisit] = {}
         self._restarts = False
 
     @property
@@ -87,8 +86,8 @@ class GraphDumpBuilder(DumpBuilder):
         return False
 
     def _begin(self, stage: events.StageStarted) -> None:
-        checkpoint, node = self.checkpoint, ".".join(line_of(stage.scope))
-        visit = Visit(node, stage.label, folder_of(self._names.of_stage(stage.scope), stage.visit), stage.at, stage)
+        checkpoint, node = self.checkpoint, ".".join(node_path(stage.scope))
+        visit = NodeVisit(node, stage.label, folder_of(self._names.of_stage(stage.scope), stage.visit), stage.at, stage)
         self.visits.append(visit)
         self._latest[stage.scope] = visit
         checkpoint.node_visits[node] = stage.visit
@@ -107,7 +106,7 @@ class GraphDumpBuilder(DumpBuilder):
             if request.kind in ("agent", "shell") and not is_hook and not request.parent:
                 visit.main = operation
 
-    def _finish(self, visit: Visit, ending: events.StageFinished) -> None:
+    def _finish(self, visit: NodeVisit, ending: events.StageFinished) -> None:
         assert visit.stage
         visit.ending = ending
         if visit.stage.handler == "parallel" and (results := ending.updates.get("parallel.results")):
@@ -120,7 +119,7 @@ class GraphDumpBuilder(DumpBuilder):
             if ending.failure and ending.repeats:
                 self.checkpoint.loop_failure_signatures[ending.failure.signature] = ending.repeats
 
-    def _leave(self, visit: Visit, edge: events.EdgeSelected) -> None:
+    def _leave(self, visit: NodeVisit, edge: events.EdgeSelected) -> None:
         self._complete(visit, edge.at, edge.commit)
         self.checkpoint.next_node_id, self._restarts = edge.target, edge.restart
         if edge.repeats and visit.ending and visit.ending.failure:
@@ -146,8 +145,8 @@ class ScriptDumpBuilder(DumpBuilder):
 
     def __init__(self, run: RunState, values: Values) -> None:
         super().__init__(run, values)
-        self._operations: dict[str, Visit] = {}
-        self._fan_outs: dict[FrameId, Visit] = {}
+        self._operations: dict[str, NodeVisit] = {}
+        self._fan_outs: dict[FrameId, NodeVisit] = {}
         self._branches: dict[FrameId, _Branch] = {}
         """For each open frame, the innermost branch that it is part of."""
         self.checkpoint.context_values = values.for_checkpoint({"args": run.created.args})
@@ -171,13 +170,13 @@ class ScriptDumpBuilder(DumpBuilder):
                 return self._leave(event)
         return False
 
-    def _begin(self, node: str, label: str, at: int) -> Visit:
+    def _begin(self, node: str, label: str, at: int) -> NodeVisit:
         counts = self.checkpoint.node_visits
         counts[node] = counts.get(node, 0) + 1
-        self.visits.append(Visit(node, label, folder_of(node, counts[node]), at))
+        self.visits.append(NodeVisit(node, label, folder_of(node, counts[node]), at))
         return self.visits[-1]
 
-    def _end(self, visit: Visit, scope: Scope, at: int, error: str | None, notes: str | None = None) -> None:
+    def _end(self, visit: NodeVisit, scope: Scope, at: int, error: str | None, notes: str | None = None) -> None:
         visit.ending = StageFinished(at=at, scope=scope, status="succeeded", notes=notes)
         if error is not None:
             failure, counts = stage_failure(visit.node, error), self.checkpoint.loop_failure_signatures
@@ -198,7 +197,7 @@ class ScriptDumpBuilder(DumpBuilder):
         visit.main, visit.work = operation, [operation]
         self._operations[request.path] = visit
 
-    def _advance(self, visit: Visit, event: events.OperationEvent) -> bool:
+    def _advance(self, visit: NodeVisit, event: events.OperationEvent) -> bool:
         operation = self.run.operations[event.path]
         visit.started_at = operation.started_at or visit.started_at  # Time spent queued does not count.
         if isinstance(event, events.AgentRetrying):

@@ -1,16 +1,21 @@
-"""Compute which nodes and edges of its graph a run has visited, from its stage events."""
+"""Draw a compiled graph as DOT, either plain or with the nodes and edges that a run has visited."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 
 from piewf_protocol.events import EdgeSelected, Event, StageEvent, StageFinished, StageRetrying, StageStarted
-from piewf_protocol.graph import Graph, GraphEdge
+from piewf_protocol.graph import SHAPES, Graph, GraphEdge
 from piewf_protocol.scope import Frame
 from piewf_protocol.states import ENDED, RunStatus
+from piewfd.views.drawing import FAINT, TAKEN, document, quote, state_style, statement, wrapped
 
 _BY_EDGE = ("condition", "preferred_label", "suggested_next", "unconditional")
 _IN_PROGRESS = ("running", "waiting", "retrying")
+# Graphviz draws an insulator through its label, so a wait node is an ellipse.
+_SHAPES = {node_type: shape for shape, node_type in SHAPES.items()} | {"wait": "ellipse"}
+_UNVISITED = {"color": FAINT, "fontcolor": FAINT}
+_TAKEN = {"color": TAKEN, "fontcolor": TAKEN, "penwidth": 2.2, "class": "taken"}
 
 
 @dataclass
@@ -23,7 +28,7 @@ class _Branches:
 
 
 @dataclass
-class Trail:
+class _Trail:
     """A run's progress through a graph: each node's state and visits, and how often each edge was taken."""
 
     graph: Graph
@@ -34,10 +39,10 @@ class Trail:
     """How often each edge was taken, by its index."""
     jumps: Counter[tuple[str, str, str]] = field(default_factory=Counter)
     """The counts of the moves that followed no edge, by source, target and reason."""
-    children: dict[str, "Trail"] = field(default_factory=dict)
+    children: dict[str, "_Trail"] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
-        self.children = {name: Trail(node.child) for name, node in self.graph.nodes.items() if node.child}
+        self.children = {name: _Trail(node.child) for name, node in self.graph.nodes.items() if node.child}
         self._labels: dict[str, str | None] = {}
         self._branches: dict[str, _Branches] = defaultdict(_Branches)
         self._between: dict[tuple[str, str], list[int]] = {}
@@ -91,9 +96,9 @@ class Trail:
             self.jumps[source, target, reason] += 1
 
 
-def trail_of(graph: Graph, events: Iterable[Event], state: RunStatus) -> Trail:
-    """Build the trail of a run from its events and its current status."""
-    trail = Trail(graph)
+def draw_run(graph: Graph, events: Iterable[Event], state: RunStatus, title: str) -> str:
+    """Draw a run's graph, with the nodes' states and the edges that the run took highlighted."""
+    trail = _Trail(graph)
     for event in events:
         if isinstance(event, StageEvent):
             trail.apply(event, [frame.name for frame in event.scope if frame.kind == "node"])
@@ -101,4 +106,47 @@ def trail_of(graph: Graph, events: Iterable[Event], state: RunStatus) -> Trail:
         trail.mark_stopped("failed" if state == "failed" else "cancelled")
     elif state in ("paused", "budget_exhausted", "interrupted"):
         trail.mark_stopped("paused")
-    return trail
+    return _document(trail, title, _UNVISITED)
+
+
+def draw_graph(graph: Graph) -> str:
+    return _document(_Trail(graph), f"{graph.name}\n{wrapped(graph.goal, 80)}".strip(), {})
+
+
+def _document(trail: _Trail, title: str, unvisited: dict[str, str]) -> str:
+    rankdir = trail.graph.attributes.get("rankdir")
+    direction = rankdir if rankdir in ("LR", "BT", "RL") else "TB"
+    return document(trail.graph.name, title, direction, _statements(trail, "", unvisited))
+
+
+def _statements(trail: _Trail, prefix: str, unvisited: dict[str, str]) -> Iterator[str]:
+    def arrow(source: str, target: str) -> str:
+        return f"{quote(prefix + source)} -> {quote(prefix + target)}"
+
+    for name, node in trail.graph.nodes.items():
+        style: dict[str, object] = {"label": wrapped(node.label), **unvisited}
+        if name in trail.states:
+            style = state_style(node.label, trail.states[name], f", visit {n}" if (n := trail.visits[name]) > 1 else "")
+        yield statement(quote(prefix + name), shape=_SHAPES[node.handler], **style)
+    for index, edge in enumerate(trail.graph.edges):
+        times = trail.taken[index]
+        label = _with_count(_caption(edge), times)
+        yield statement(arrow(edge.source, edge.target), label=label, **(_TAKEN if times else unvisited))
+    for (source, target, reason), times in trail.jumps.items():
+        label = _with_count(reason.replace("_", " "), times)
+        yield statement(arrow(source, target), label=label, style="dashed", constraint="false", **_TAKEN)
+    for name, child in trail.children.items():
+        yield f"subgraph {quote(f'cluster {prefix}{name}')} {{"
+        yield statement("graph", label=child.graph.name, style="rounded,dashed", color=FAINT, fontsize=12)
+        yield from _statements(child, f"{prefix}{name}/", unvisited)
+        yield "}"
+        for start in (node.id for node in child.graph.nodes.values() if node.handler == "start"):
+            yield statement(arrow(name, f"{name}/{start}"), style="dotted", arrowhead="none", color=FAINT)
+
+
+def _caption(edge: GraphEdge) -> str:
+    return "\n".join(wrapped(text) for text in (edge.label, edge.condition) if text)
+
+
+def _with_count(label: str, times: int) -> str:
+    return f"{label}\n{times} times".strip() if times > 1 else label

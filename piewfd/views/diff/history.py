@@ -22,7 +22,7 @@ class WorktreeHistory:
     manual_commits: dict[str, str] = field(default_factory=dict)
     """The commits of a person's own edits that the last run made, by their parent commit."""
 
-    def line_to(self, tip: str) -> list[WorktreeCommitted] | None:
+    def commits_to(self, tip: str) -> list[WorktreeCommitted] | None:
         """List the commits up to `tip`, oldest first and without rolled-back ones. Return None if a log is missing."""
         chain: list[WorktreeCommitted] = []
         while tip != self.start:
@@ -41,7 +41,7 @@ class WorktreeHistory:
         return tip
 
 
-def accounts_of(history: Iterable[Event]) -> dict[str, WorktreeHistory]:
+def worktree_histories(history: Iterable[Event]) -> dict[str, WorktreeHistory]:
     """Return the history of each worktree, by name."""
     histories, worktrees = dict[str, WorktreeHistory](), dict[str, str]()
     for event in history:

@@ -1,1 +1,0 @@
-"""Render graphs and runs as DOT, for Graphviz to draw."""
