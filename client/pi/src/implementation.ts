@@ -3,7 +3,6 @@
 import { mkdir, readFile, writeFile } from "node:fs/promises";
 import { dirname, join } from "node:path";
 import { type ExtensionAPI, type ExtensionContext, getAgentDir } from "@earendil-works/pi-coding-agent";
-import { keepReceipts } from "./draw/receipts.ts";
 import { showWidget } from "./draw/widget.ts";
 import { LiveSession } from "./live-session.ts";
 import { VERSION } from "./protocol.ts";
@@ -17,10 +16,7 @@ export { execute } from "./tools/handlers.ts";
 export function openSession(pi: ExtensionAPI, startup: StartupState, hasWidget: boolean): LiveSession {
   const { ctx } = startup;
   const session = new LiveSession(pi, startup);
-  if (ctx.hasUI && hasWidget) {
-    showWidget(session);
-    keepReceipts(pi, session);
-  }
+  if (ctx.hasUI && hasWidget) showWidget(session);
   // A notice that is lost or repeated is not worth an error message.
   if (ctx.hasUI) announceRelease(ctx).catch(() => {});
   return session;

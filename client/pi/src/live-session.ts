@@ -137,18 +137,6 @@ export class LiveSession implements Session {
     this.signal.addEventListener("abort", () => isStale(this.ctx) || work());
   }
 
-  isAwaited(runId: string): boolean {
-    return this.foreground.isAwaited(runId);
-  }
-
-  isAbandoned(runId: string): boolean {
-    return this.foreground.isAbandoned(runId);
-  }
-
-  moveToBackground(runId: string): Promise<void> {
-    return this.foreground.moveToBackground(runId);
-  }
-
   async whileBlocked<T>(label: string, dialog: () => Promise<T>): Promise<T> {
     if (this.#openDialogs++ === 0) this.pi.events.emit(BLOCKED, { active: true, label });
     try {

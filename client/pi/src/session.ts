@@ -17,12 +17,23 @@ export interface StartupState {
   promptCount: number;
 }
 
+/** The runs that tool calls are waiting for. */
+export interface ForegroundRuns {
+  /** Whether a tool call is waiting for the run, and so draws it. */
+  isAwaited(runId: string): boolean;
+  /** Whether the tool call that waited for the run ended first, so that its result does not show the run. */
+  isAbandoned(runId: string): boolean;
+  /** Makes the tool call that waits for the run return. The run continues. */
+  moveToBackground(runId: string): Promise<void>;
+}
+
 export interface Session {
   readonly id: string;
   readonly pi: ExtensionAPI;
   /** Pi's context. It is stale once `signal` is aborted. */
   readonly ctx: ExtensionContext;
   readonly signal: AbortSignal;
+  readonly foreground: ForegroundRuns;
   /** When the connection was lost, or `undefined` while it is up. No run makes progress meanwhile. */
   readonly lostAt: number | undefined;
 
@@ -36,13 +47,6 @@ export interface Session {
   guard(work: () => unknown): void;
   /** Runs `work` as the session closes, unless Pi has already invalidated `ctx`. */
   onClose(work: () => void): void;
-
-  /** Whether a tool call is waiting for the run, and so draws it. */
-  isAwaited(runId: string): boolean;
-  /** Whether the tool call that waited for the run ended first, so that its result does not show the run. */
-  isAbandoned(runId: string): boolean;
-  /** Makes the tool call that waits for the run return. The run continues. */
-  moveToBackground(runId: string): Promise<void>;
   /** Runs a dialog, and tells other extensions for its duration that Pi is waiting for the user. */
   whileBlocked<T>(label: string, dialog: () => Promise<T>): Promise<T>;
 }

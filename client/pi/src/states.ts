@@ -2,11 +2,8 @@
 
 import { type Blocker, ENDED, INACTIVE, type Node, type RunResult, type Summary } from "./protocol.ts";
 
-/** The state of a run or of an operation. */
-export type State = Summary["state"] | Node["state"];
-
 /** Whether the run or operation has finished for good: completed, failed, stopped or cancelled. */
-export function hasEnded(state: State | RunResult["state"]): boolean {
+export function hasEnded(state: Summary["state"] | Node["state"] | RunResult["state"]): boolean {
   return ENDED.includes(state) || state === "cancelled";
 }
 

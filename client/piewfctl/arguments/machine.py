@@ -79,16 +79,16 @@ def declare_machine(commands: Commands) -> None:
 
 
 def declare_functions(commands: Commands) -> None:
-    catalog = commands.add("catalog", "catalog:catalog", "list the functions, saved scripts, model aliases and roles")
+    catalog = commands.add("catalog", "functions:catalog", "list the functions, saved scripts, model aliases and roles")
     catalog.add_argument("function", metavar="NAME", nargs="?", help="a function to describe")
     add_trust(catalog)
     add_json(catalog)
 
-    export = commands.add("export", "catalog:export", "make a registered function a command of its own")
+    export = commands.add("export", "functions:export", "make a registered function a command of its own")
     _add_packaging_options(export, "PATH", "~/.local/bin/COMMAND")
     export.add_argument("--bundle", action="store_true", help="do as `piewfctl bundle` does, with its options")
 
-    bundle = commands.add("bundle", "bundle:bundle", "pack a registered function to run on another machine")
+    bundle = commands.add("bundle", "functions:bundle", "pack a registered function to run on another machine")
     _add_packaging_options(bundle, "FOLDER", "~/.local/share/pi-extensible-workflows/bundles/COMMAND")
     repeated = partial(bundle.add_argument_group("each may be repeated").add_argument, action="append", default=[])
     repeated("--role", metavar="NAME", help="carry this role")
@@ -101,7 +101,7 @@ def declare_functions(commands: Commands) -> None:
     repeated("--resource", metavar="PATH", help="carry a file or a folder, in payload/resources")
     repeated("--dependency", metavar="FOLDER", help="carry a package, in payload/node_modules")
 
-    bundled = commands.add("run-bundle", "bundle:run_bundle", "do what a bundle's launcher does")
+    bundled = commands.add("run-bundle", "functions:run_bundle", "do what a bundle's launcher does")
     bundled.add_argument("folder", metavar="FOLDER", help="the bundle; then `setup`, or its function's arguments")
 
 

@@ -22,7 +22,7 @@ _LABELS: dict[Tone, str] = {
     "reused": "reused",
     "waiting": "waiting",
 }
-# Made before any run starts, since msgspec can swallow a Ctrl-C that comes while it studies the types.
+# This is built before any run starts, since msgspec can swallow a Ctrl-C that arrives while it builds a decoder.
 _decode = msgspec.json.Decoder(Event).decode
 
 
@@ -69,7 +69,7 @@ def _updates(stream: Iterable[bytes], since: int, tracker: ProgressTracker) -> I
 
 def _known_events(stream: Iterable[bytes]) -> Iterator[Event]:
     for line in stream:
-        with suppress(msgspec.ValidationError):  # an event of a newer daemon's
+        with suppress(msgspec.ValidationError):  # A newer daemon may send events that we do not know.
             yield _decode(line)
 
 

@@ -61,9 +61,8 @@ class ProgressTracker:
             case events.OperationRequested(kind="checkpoint" | "ask"):
                 self._questions[event.path] = event
             case events.OperationRequested() if event.kind not in INTERNAL_KINDS:
-                place = "/".join(
-                    frame.name for frame in event.scope if frame.kind != "worktree" and not frame.is_positional
-                )
+                names = [frame.name for frame in event.scope if frame.kind != "worktree" and not frame.is_positional]
+                place = "/".join(names)
                 title = {"shell": "$ ", "tool": "tools."}.get(event.kind, "") + event.title
                 if event.kind == "function":
                     title += "()"
@@ -75,11 +74,8 @@ class ProgressTracker:
                 task = self.queued[event.path] = Task(self._titles[event.path])  # a worktree shows only if it is set up
                 return self._apply_to_task(task, event)
             case events.RunCreated():
-                self._short_id, self._is_dry, self._auto_approve = (
-                    event.run_id[:8],
-                    event.dry_run,
-                    event.config.auto_approve,
-                )
+                self._short_id, self._is_dry = event.run_id[:8], event.dry_run
+                self._auto_approve = event.config.auto_approve
                 if fork := event.ancestry and event.ancestry.fork:
                     point = f"{fork.after} (event {fork.seq})" if fork.after else f"event {fork.seq}"
                     return Update("plain", f"A fork of {fork.run_id[:8]}, which goes on after {point}")
@@ -94,9 +90,8 @@ class ProgressTracker:
                 return Update("waiting", f"{event.name}: {event.prompt}", command, event.name)
             case events.OperationCompleted() | events.OperationReused() if event.path in self._questions:
                 tone: Tone = "reused" if isinstance(event, events.OperationReused) else "plain"
-                return Update(
-                    tone, f"{self._questions.pop(event.path).title}: {str(event.value.value or 'answered')[:80]}"
-                )
+                answer = str(event.value.value or "answered")[:80]
+                return Update(tone, f"{self._questions.pop(event.path).title}: {answer}")
             case events.OperationEvent() if known := self.running.get(event.path) or self.queued.get(event.path):
                 return self._apply_to_task(known, event)
             case events.StageRetrying():

@@ -4,7 +4,7 @@ import { setTimeout as sleep } from "node:timers/promises";
 import { getKeybindings } from "@earendil-works/pi-tui";
 import { abortable } from "../abortable.ts";
 import type { News, RunResult, Summary, Tree } from "../protocol.ts";
-import type { Session } from "../session.ts";
+import type { ForegroundRuns, Session } from "../session.ts";
 import type { Inbox } from "./inbox.ts";
 import type { AbortEffect } from "./model-messages.ts";
 
@@ -15,7 +15,7 @@ export type WaitResult =
   | { kind: "detached" }
   | { kind: "aborted"; effect: AbortEffect };
 
-export class ForegroundCalls {
+export class ForegroundCalls implements ForegroundRuns {
   readonly aborts: AbortHandler;
   readonly #session: Session;
   readonly #inbox: Inbox;

@@ -9,13 +9,24 @@ import {
 } from "@earendil-works/pi-coding-agent";
 import { Box, type Component, Markdown } from "@earendil-works/pi-tui";
 import type { Summary, Tree } from "../protocol.ts";
-import type { Details } from "../tools/invocation.ts";
 import { mark, word } from "./appearance.ts";
 import { card, cause } from "./card.ts";
 import { clip, joined, oneLine, type Paint, plain, wrapped } from "./text.ts";
 
 const FOLDED = { card: 12, text: 6 };
 const EXPANDED = { card: 200, text: 2000 };
+
+/** The data that is saved with a tool's result, for drawing it. */
+export type Details = {
+  runId?: string;
+  value?: unknown;
+  run?: Summary;
+  /** The run's tree, while the call waits or once the run is inactive. Any other snapshot would go stale. */
+  tree?: Tree;
+  news?: string;
+  /** A short summary that the user sees instead of the JSON. */
+  gist?: string;
+};
 
 type ResultRenderer = NonNullable<ToolDefinition["renderResult"]>;
 type Fold = KeybindingHints & { expanded: boolean };

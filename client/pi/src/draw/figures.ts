@@ -28,8 +28,16 @@ export const LIMITS = (Object.keys(DIMENSIONS) as Dimension[]).flatMap((dimensio
   (["soft", "hard"] as const).map((threshold) => ({ dimension, threshold })),
 );
 
+export type Limit = (typeof LIMITS)[number];
+
 export function limitText(dimension: Dimension, limit: number | null | undefined): string {
   return typeof limit === "number" ? DIMENSIONS[dimension].exact(limit) : "no limit";
+}
+
+/** Formats one row of a table of limits: the limit's name, `values`, and how much has been used. */
+export function limitRow({ dimension, threshold }: Limit, values: string, usage: Usage): string {
+  const { name, exact } = DIMENSIONS[dimension];
+  return `${`${name}, ${threshold}`.padEnd(14)}${values.padEnd(26)}  ${exact(usage[dimension])} used`;
 }
 
 export function budgetText(budget: Budget = {}): string {

@@ -9,13 +9,16 @@ import { cards } from "./card.ts";
 import { clip, UNPAINTED } from "./text.ts";
 
 const KEY = "workflow";
+const RECEIPT = "workflow-receipt";
 const TALLEST = 14;
 const RPC = { width: 100, height: 10 };
 
 const widgets = new WeakMap<Session, Widget>();
 
+/** Starts the widget, and the receipts that take a run's place in it once the run ends. */
 export function showWidget(session: Session): void {
   widgets.set(session, new Widget(session));
+  session.on("session.progress", ({ tree }) => addReceipt(session, tree));
 }
 
 /** Hides the widget until `closed`, to make room for a full screen. */
@@ -54,7 +57,8 @@ class Widget {
   }
 
   get #shown(): Tree[] {
-    return this.#covers ? [] : [...this.#trees.values()].filter(({ run }) => !this.#session.isAwaited(run.runId));
+    if (this.#covers) return [];
+    return [...this.#trees.values()].filter(({ run }) => !this.#session.foreground.isAwaited(run.runId));
   }
 
   #change(change: () => unknown): void {
@@ -104,4 +108,17 @@ class Widget {
     this.#sent = lines.join("\n");
     this.#session.ctx.ui.setWidget(KEY, lines.length ? lines : undefined);
   }
+}
+
+/** Adds an ended run's final card to the conversation, unless its tool call shows that already. */
+function addReceipt({ pi, ctx, foreground }: Session, tree: Tree): void {
+  const { runId, state } = tree.run;
+  const isInItsCall = foreground.isAwaited(runId) || (tree.foreground && !foreground.isAbandoned(runId));
+  if (!hasEnded(state) || isInItsCall) return;
+  // The saved entries are searched, so that neither a reload nor a reconnection adds a second receipt.
+  const entries = ctx.sessionManager.getEntries().filter((entry) => entry.type === "custom");
+  const hasReceipt = entries.some(
+    ({ customType, data }) => customType === RECEIPT && (data as Tree).run.runId === runId,
+  );
+  if (!hasReceipt) pi.appendEntry(RECEIPT, tree);
 }

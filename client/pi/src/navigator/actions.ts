@@ -81,8 +81,8 @@ function requestParams({ session, tree }: ActionTarget) {
 
 /** Builds the parameters that continue a run in the background, unless a tool call is already waiting for it. */
 function backgroundParams(target: ActionTarget) {
-  const { session, tree } = target;
-  return { ...requestParams(target), wait: false, foreground: session.isAwaited(tree.run.runId) ? undefined : false };
+  const isAwaited = target.session.foreground.isAwaited(target.tree.run.runId);
+  return { ...requestParams(target), wait: false, foreground: isAwaited ? undefined : false };
 }
 
 function answerActions({ session, tree }: ActionTarget): Action[] {
@@ -132,10 +132,10 @@ function budgetAction(target: ActionTarget): Action | false {
 
 function backgroundAction({ session, tree }: ActionTarget): Action | false {
   const run = async () => {
-    await session.moveToBackground(tree.run.runId);
+    await session.foreground.moveToBackground(tree.run.runId);
     return "Its result will come as a follow-up.";
   };
-  return session.isAwaited(tree.run.runId) && { label: "Move to the background", run };
+  return session.foreground.isAwaited(tree.run.runId) && { label: "Move to the background", run };
 }
 
 function retryAction(target: ActionTarget): Action | false {

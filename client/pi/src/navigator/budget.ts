@@ -1,12 +1,11 @@
 /** The editor of a run's budget limits. */
 
 import { messageOf } from "../daemon/errors.ts";
-import { DIMENSIONS, type Dimension, LIMITS, limitText } from "../draw/figures.ts";
+import { DIMENSIONS, type Dimension, LIMITS, type Limit, limitRow, limitText } from "../draw/figures.ts";
 import type { Tree } from "../protocol.ts";
 import type { Session } from "../session.ts";
 import { choose, promptLine } from "./prompts.ts";
 
-type Limit = (typeof LIMITS)[number];
 type Patch = Partial<Record<Dimension, Partial<Record<Limit["threshold"], number | null>>>>;
 
 const NONE = "none";
@@ -22,10 +21,9 @@ export async function editBudget<T>(session: Session, tree: Tree, apply: (patch:
   const patch: Patch = {};
   let problem: string | undefined;
   const label = ({ dimension, threshold }: Limit) => {
-    const { name, exact } = DIMENSIONS[dimension];
     const [before, after] = [tree.budget, patch].map((limits) => limits?.[dimension]?.[threshold]);
     const limits = limitText(dimension, before) + (after === undefined ? "" : ` → ${limitText(dimension, after)}`);
-    return `${`${name}, ${threshold}`.padEnd(14)}${limits.padEnd(26)}  ${exact(tree.run.usage[dimension])} used`;
+    return limitRow({ dimension, threshold }, limits, tree.run.usage);
   };
   const exhausted = LIMITS.find(
     (each) => each.threshold === "hard" && tree.crossings?.exhausted?.includes(each.dimension),

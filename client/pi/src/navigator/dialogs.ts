@@ -2,7 +2,7 @@
 
 import { setTimeout as sleep } from "node:timers/promises";
 import type { Component, TUI } from "@earendil-works/pi-tui";
-import { DIMENSIONS, LIMITS, limitText } from "../draw/figures.ts";
+import { LIMITS, limitRow, limitText } from "../draw/figures.ts";
 import { joined, oneLine, plain } from "../draw/text.ts";
 import type { Blocker, Respond, Summary, Tree } from "../protocol.ts";
 import type { Session } from "../session.ts";
@@ -63,10 +63,8 @@ function proposalDialog({ run, budget }: Tree, { proposed }: Blocker): Dialog {
   const changes = LIMITS.flatMap(({ dimension, threshold }) => {
     const [before, after] = [budget, proposed].map((limits) => limits?.[dimension]?.[threshold]);
     if (before === undefined && after === undefined) return [];
-    const { name, exact } = DIMENSIONS[dimension];
     const change = before === after ? "(unchanged)" : `→ ${limitText(dimension, after)}`;
-    const limits = `${limitText(dimension, before)} ${change}`;
-    return `${`${name}, ${threshold}`.padEnd(14)}${limits.padEnd(26)}  ${exact(run.usage[dimension])} used`;
+    return limitRow({ dimension, threshold }, `${limitText(dimension, before)} ${change}`, run.usage);
   });
   return { title: `${run.workflowName} › a larger budget`, text: changes.join("\n"), options: APPROVAL_OPTIONS };
 }

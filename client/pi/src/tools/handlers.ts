@@ -16,6 +16,7 @@ import {
   withToolAdvice,
 } from "../delivery/model-messages.ts";
 import { blockerText } from "../draw/card.ts";
+import type { Details } from "../draw/conversation.ts";
 import { flatten } from "../draw/rows.ts";
 import type { LiveSession } from "../live-session.ts";
 import type { AgentStatus, Blocker, Responded, RunResult, Summary, Tree } from "../protocol.ts";
@@ -24,7 +25,6 @@ import { TOOLS, type ToolName } from "./declarations.ts";
 import {
   abridgedResult,
   catalogGist,
-  type Details,
   followRun,
   type Invocation,
   jsonResult,

@@ -17,22 +17,12 @@ import {
 } from "../delivery/model-messages.ts";
 import { word } from "../draw/appearance.ts";
 import { blockerText, cause } from "../draw/card.ts";
+import type { Details } from "../draw/conversation.ts";
 import { budgetText, count, spent } from "../draw/figures.ts";
 import { joined, UNPAINTED } from "../draw/text.ts";
 import type { LiveSession } from "../live-session.ts";
 import type { Catalog, RunResult, Status, Summary, Tree } from "../protocol.ts";
 
-/** The data that is saved with a tool's result, for drawing it. */
-export type Details = {
-  runId?: string;
-  value?: unknown;
-  run?: Summary;
-  /** The run's tree, while the call waits or once the run is inactive. Any other snapshot would go stale. */
-  tree?: Tree;
-  news?: string;
-  /** A short summary that the user sees instead of the JSON. */
-  gist?: string;
-};
 export type ToolResult = AgentToolResult<Details>;
 
 export interface Invocation {

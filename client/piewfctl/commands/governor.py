@@ -1,4 +1,4 @@
-"""`piewfctl providers` and `piewfctl usage`: print the providers' state, and what has been spent."""
+"""The `providers` and `usage` commands, which print the providers' state and what has been spent."""
 
 from argparse import Namespace
 
@@ -43,15 +43,8 @@ def _provider_row(provider: ProviderState) -> tuple[str, ...]:
     account, state = provider.account, provider.state.replace("_", " ")
     requests = f"{provider.requests} of {provider.window}" if provider.window else str(provider.requests)
     until = local_time(provider.until, seconds=True) if provider.until else ""
-    return (
-        account.model or account.provider,
-        state,
-        requests,
-        str(provider.waiting),
-        until,
-        account.credential,
-        account.address,
-    )
+    name = account.model or account.provider
+    return name, state, requests, str(provider.waiting), until, account.credential, account.address
 
 
 def usage(options: Namespace) -> None:

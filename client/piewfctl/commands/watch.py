@@ -1,4 +1,4 @@
-"""Shows a view live on the terminal's alternate screen, which a resize cannot scramble, and prints the last one."""
+"""The `watch` command. It draws on the alternate screen, which a resize cannot scramble, and prints its last view."""
 
 import math
 import os
@@ -8,18 +8,22 @@ import sys
 import termios
 import time
 import tty
+from argparse import Namespace
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
+from functools import partial
 
 from rich.console import Console, Group
 from rich.live import Live
 from rich.text import Text
 
 from piewf_protocol.errors import Code, WorkflowError
-from piewfctl import questions
+from piewf_protocol.methods import GetTree
 from piewfctl.client import Client
+from piewfctl.foreground import can_ask
+from piewfctl.progress.display import can_draw, progress_lines
 from piewfctl.watch.lines import Layout
-from piewfctl.watch.views import NEVER_CUT, View
+from piewfctl.watch.views import NEVER_CUT, View, fetch_all_runs, fetch_run
 
 _POLL_SECONDS = 0.4
 _LEAST_HEIGHT = 4
@@ -27,7 +31,24 @@ _REST_RATIO = 4  # however large the runs, asking takes no more than a fifth of 
 _NO_DAEMON = "No daemon is running. Runs go on once one is: piewfctl daemon start"
 
 
-def print_view(view: View, *, fitted: bool = False) -> None:
+def watch(options: Namespace) -> None:
+    """Show one run's tree, or all runs, and keep that up to date."""
+    with Client() as client:
+        if options.run:
+            tree = client.call(GetTree(run_id=options.run, limit=0))
+            fetch = partial(fetch_run, tree.run.run_id)  # a prefix may cease to be unique
+        else:
+            fetch = partial(fetch_all_runs)
+        if can_draw(sys.stdout) and not options.once:
+            return _show_live(fetch(client, 0), fetch)
+        if options.run and not (options.once or tree.legacy):
+            for line in progress_lines(client.events(tree.run.run_id, follow=True)):
+                print(line, flush=True)
+            print()
+        return _print_view(fetch(client, None))
+
+
+def _print_view(view: View, *, fitted: bool = False) -> None:
     """Print a view once: all of it, or only as much as fits on the screen."""
     console = Console(highlight=False)
     layout = Layout(console.width if console.is_terminal else None, _now())
@@ -49,8 +70,8 @@ def _lines_that_fit(view: View, layout: Layout, console: Console) -> list[Text]:
     return lines
 
 
-def show_live(view: View, fetch: Callable[[Client, int], View]) -> None:
-    """Refresh the view until it is final or the person quits. This never starts a daemon that was stopped."""
+def _show_live(view: View, fetch: Callable[[Client, int], View]) -> None:
+    """Refresh the view until it is final or the user quits. This never starts a daemon that was stopped."""
     console, lost_at = Console(highlight=False), None
 
     def frame() -> Group:
@@ -77,13 +98,13 @@ def show_live(view: View, fetch: Callable[[Client, int], View]) -> None:
                         raise
                     lost_at = lost_at or _now()
                 pause = max(_POLL_SECONDS, min(10, _REST_RATIO * (time.monotonic() - began)))
-    print_view(view, fitted=True)
+    _print_view(view, fitted=True)
 
 
 @contextmanager
 def _keyboard() -> Iterator[Callable[[float], bool]]:
     """Provide a function that waits so many seconds for `q`. Other keys are not echoed, nor left for the shell."""
-    terminals = [sys.stdin.fileno()] if questions.can_ask() else []
+    terminals = [sys.stdin.fileno()] if can_ask() else []
 
     def wait_for_quit(seconds: float) -> bool:
         pressed = select.select(terminals, [], [], seconds)[0]

@@ -36,9 +36,8 @@ Sessions = dict[str, list[Listed]]
 def inspect(options: Namespace) -> None:
     cwd = str(Path.cwd())
     with Client() as client:
-        sessions = _by_session(
-            [run for run in client.call(List(cwd=cwd, legacy=True)) if run.cwd == cwd], options.session
-        )
+        launched_here = [run for run in client.call(List(cwd=cwd, legacy=True)) if run.cwd == cwd]
+        sessions = _by_session(launched_here, options.session)
         if options.failed:
             sessions = {name: [run for run in runs if run.state == "failed"] for name, runs in sessions.items()}
         if options.json:

@@ -1,4 +1,4 @@
-"""`piewfctl list`, `status` and `why`: print the runs, one run's state, and the reasons for that state."""
+"""The `status`, `why` and `list` commands, which print the state of runs."""
 
 from argparse import Namespace
 from collections.abc import Iterator
@@ -64,9 +64,8 @@ def status(options: Namespace) -> None:
     if run.agents:
         print()
         shown = _nested(run.agents)[:_MOST_AGENTS]
-        print_table(
-            [("AGENT", "STATE", "LABEL", "SPENT", "PATH"), *starmap(_agent_row, shown)], spare=["PATH", "SPENT"]
-        )
+        head = ("AGENT", "STATE", "LABEL", "SPENT", "PATH")
+        print_table([head, *starmap(_agent_row, shown)], spare=["PATH", "SPENT"])
         if hidden := len(run.agents) - len(shown):
             print(f"and {hidden:,} more; --json shows them all")
     return None

@@ -1,4 +1,4 @@
-"""The commands that write out part of a run: `diff`, `dump`, `events`, `graph` and `transcript`."""
+"""The commands that print or save a run's contents: `events`, `transcript`, `dump`, `diff`, `graph` and `logs`."""
 
 import base64
 import os
@@ -8,17 +8,24 @@ import sys
 from argparse import Namespace
 from pathlib import Path
 
+import msgspec
+
 from piewf_protocol import graphviz
 from piewf_protocol.errors import Code, WorkflowError
 from piewf_protocol.formats import count
+from piewf_protocol.jsonrpc import Incoming
 from piewf_protocol.methods import Draw, Dump, GetArtifact, GetDiff, GetTranscript
 from piewf_protocol.results import WorktreeDiff
+from piewf_protocol.tree import STREAMS, Awaited, Mark, Printed, Stream
 from piewfctl.client import Client
 from piewfctl.parameters import read_json, script_parameters
-from piewfctl.text import print_table, printable, tell
+from piewfctl.text import clipped, plain, print_table, printable, tell
 
 _BINARY = re.compile(r"^GIT binary patch\n(?:(?!diff --git ).*\n)*", re.MULTILINE)
 _STYLES = {"diff ": 1, "--- ": 1, "+++ ": 1, "# ": 1, "@@": 36, "+": 32, "-": 31}
+
+_TITLE_WIDTH = 24
+_LINE_END = re.compile(r"\r*\n|\r+(?=[^\r\n])")  # a progress bar's `\r` ends a line too
 
 
 def diff(options: Namespace) -> None:
@@ -81,13 +88,9 @@ def graph(options: Namespace) -> None:
     folders = (Path(), Path(".fabro", "workflows"))
     is_run = re.fullmatch(r"[0-9a-f][0-9a-f-]{0,35}", subject) and not any((at / subject).exists() for at in folders)
     with Client() as client:
-        drawing = client.call(
-            Draw(
-                **({"run_id": subject} if is_run else script_parameters(subject)),
-                args=read_json("--input", options.input),
-                context=client.context(trusted=options.approve),
-            )
-        )
+        source = {"run_id": subject} if is_run else script_parameters(subject)
+        args, context = read_json("--input", options.input), client.context(trusted=options.approve)
+        drawing = client.call(Draw(**source, args=args, context=context))
     for found in drawing.diagnostics:
         tell(f"{found.file or subject}:{found.line or 1}: {found.severity}: {found.message} [{found.rule}]")
     picture = _run_graphviz(drawing.dot, kind)
@@ -122,3 +125,68 @@ def transcript(options: Namespace) -> None:
     with Client() as client:
         text = client.call(of_agent if is_run else GetTranscript(file=str(file.absolute()))).text
     print(printable(text.replace("\r\n", "\n"), keep="\n\t"), end="")
+
+
+def logs(options: Namespace) -> None:
+    """Print the output of a run's commands on stdout, and how each ended on stderr."""
+    printer = _Printer()
+
+    def request() -> GetArtifact:
+        wanted = {"commands": options.commands, "follow": options.follow}
+        return GetArtifact(run_id=options.run, kind="output", seen=printer.seen, **wanted)
+
+    with Client() as client:
+        client.converse(request, printer.handle)
+    printer.finish(options.run)
+
+
+class _Printer:
+    """Prints several commands' output by whole lines, each after its title. A single command's passes as it comes."""
+
+    def __init__(self) -> None:
+        self.seen: dict[str, Mark] = {}
+        self._latest: dict[str, Printed] = {}
+        self._unfinished: dict[tuple[str, Stream], str] = {}
+        self._is_mid_line = False
+
+    def handle(self, message: Incoming) -> None:
+        if message.method == Printed.method:
+            self._handle_output(msgspec.json.decode(message.params, type=Printed))
+        elif message.method == Awaited.method:
+            for name in msgspec.json.decode(message.params, type=Awaited).commands:
+                tell(f"[{printable(name)}: the run has no such command yet, so it is waited for]")
+
+    def _handle_output(self, printed: Printed) -> None:
+        if (earlier := self._latest.get(printed.path)) and earlier.mark.start != printed.mark.start:
+            self._close(earlier, "cut off, so it runs again")
+        self.seen[printed.path], self._latest[printed.path] = printed.mark, printed
+        if printed.ending:
+            return self._close(printed, printed.ending)
+        *lines, rest = _LINE_END.split(self._unfinished.pop((printed.path, printed.stream), "") + printed.text)
+        self._print(printed, lines)
+        if printed.sole and rest.isprintable():  # else an escape code may have been cut in two
+            self._is_mid_line = self._is_mid_line or bool(rest)
+            return print(rest, end="", flush=True)
+        self._unfinished[printed.path, printed.stream] = rest
+        return None
+
+    def finish(self, run: str) -> None:
+        """Print what is left of each unfinished command, or say that there was no output."""
+        for last in self._latest.values():
+            if not last.ending:
+                self._close(last, "not finished")
+        if not self._latest:
+            tell(f"No command has printed anything. For what an agent did: piewfctl transcript {run} AGENT")
+
+    def _close(self, last: Printed, words: str) -> None:
+        rests = [rest for stream in STREAMS if (rest := self._unfinished.pop((last.path, stream), "").rstrip("\r"))]
+        self._print(last, rests or ([""] if self._is_mid_line and last.sole else []))
+        tell(f"[{printable(last.title)}: {words}]")
+
+    def _print(self, source: Printed, lines: list[str]) -> None:
+        if lines:
+            title = "" if source.sole else f"{clipped(printable(source.title), _TITLE_WIDTH)} | "
+            if self._is_mid_line and not source.sole:
+                print()
+            print(*(title + plain(line, keep="\t") for line in lines), sep="\n", flush=True)
+            self._is_mid_line = False
