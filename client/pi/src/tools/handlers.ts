@@ -24,6 +24,7 @@ import { hasEnded, isAnswerable } from "../states.ts";
 import { TOOLS, type ToolName } from "./declarations.ts";
 import {
   abridgedResult,
+  blockerForModel,
   catalogGist,
   followRun,
   type Invocation,
@@ -111,11 +112,7 @@ const WORKFLOW_TOOLS: Handlers<`workflow${string}`> = {
     const status = {
       ...rest,
       error: error && withToolAdvice(error),
-      waitingOn: waitingOn?.map((each) => ({
-        ...each,
-        message: blockerAdvice(found.runId, each),
-        nextStep: undefined,
-      })),
+      waitingOn: waitingOn?.map((each) => blockerForModel(each, blockerAdvice(found.runId, each))),
       agents: agents.map(withUsefulLabel),
     };
     return abridgedResult(status, { gist: runGist(found, waitingOn) }, () => {

@@ -21,7 +21,7 @@ import type { Details } from "../draw/conversation.ts";
 import { budgetText, count, spent } from "../draw/figures.ts";
 import { joined, UNPAINTED } from "../draw/text.ts";
 import type { LiveSession } from "../live-session.ts";
-import type { Catalog, RunResult, Status, Summary, Tree } from "../protocol.ts";
+import type { Blocker, Catalog, RunResult, Status, Summary, Tree } from "../protocol.ts";
 
 export type ToolResult = AgentToolResult<Details>;
 
@@ -119,7 +119,7 @@ export async function workflowResult(runId: string, invocation: Invocation, fiel
     case "asked": {
       const detached = { ...running, detached: true };
       const message = newsMessage(waited.news, 0);
-      const full = jsonResult({ ...detached, waitingOn: [{ ...waited.news.question, message }] }, details);
+      const full = jsonResult({ ...detached, waitingOn: [blockerForModel(waited.news.question, message)] }, details);
       return { ...full, content: [JSON.stringify(detached), message].map(textContent) };
     }
     case "aborted": {
@@ -146,6 +146,11 @@ function completedResult(result: RunResult, freeBytes: number, followed: Followe
     details: inlined ? { ...details, value } : details,
     structuredContent: { ...full, ...(warnings && { warnings }) } as ToolResult["structuredContent"],
   };
+}
+
+/** Replaces a blocker's message, and removes its `piewfctl` commands, since the model must use tools instead. */
+export function blockerForModel(blocker: Blocker | undefined, message: string) {
+  return { ...blocker, message, command: undefined, nextStep: undefined };
 }
 
 function failureReport({ runId, state, error, diagnostics }: RunResult): object {
