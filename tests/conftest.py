@@ -4,7 +4,7 @@ import signal
 import pytest
 from hypothesis import settings
 
-from piewfctl.runtime.install import installed
+from piewfctl.pi.runtime import installed
 
 pytest.register_assert_rewrite("tests.support")
 settings.register_profile("seeded", derandomize=True, database=None, deadline=None)

@@ -8,8 +8,7 @@ import msgspec
 
 from piewf_protocol import host
 from piewfd.engine.archive.record import StoredRun
-from piewfd.engine.launch.caller import Caller
-from piewfd.engine.launch.context import read_context
+from piewfd.engine.launch.context import Caller, read_context
 from piewfd.engine.supervisor import Supervisor
 from piewfd.harnesses.pi.catalog import PiCatalog
 from piewfd.harnesses.preparation.resolver import AgentConfigResolver

@@ -8,7 +8,7 @@ give the same commands, which is all that replay needs.
 from collections.abc import Awaitable, Callable, Sequence, Sized
 from typing import NamedTuple, Protocol, TypeVar
 
-from piewf_protocol.base import Dialect, Json, Message
+from piewf_protocol.base import Json, Message
 from piewf_protocol.budget import BudgetSnapshot
 from piewf_protocol.errors import Code, Failure, WorkflowError
 from piewf_protocol.events import CallPolicy, Marker, Turn
@@ -173,7 +173,7 @@ async def retry_on_loss(run: Callable[[], Awaitable[Result]], operations: Sized)
 
 
 class LiteralCall(Message, frozen=True):
-    """What the source alone tells of a call, so that a mistake in it is found before anything is paid for."""
+    """A call as far as its source shows it, so that a mistake in it is found before anything is paid for."""
 
     kind: OperationKind
     line: int
@@ -189,31 +189,3 @@ class LiteralCall(Message, frozen=True):
     @property
     def names_queue(self) -> bool:
         return self.options.get("on") is not None or "on" in self.computed
-
-
-class Header(Message, frozen=True):
-    """What a script's `meta` says."""
-
-    name: str | None = None
-    description: str | None = None
-    when_to_use: str | None = None
-    phases: list[str] = []
-
-
-class Outline(Message, frozen=True):
-    """What is known of a program before it runs."""
-
-    kinds: frozenset[OperationKind]
-    """Every kind of operation that it may ask for."""
-    calls: list[LiteralCall]
-    phases: list[str]
-    problems: list[Failure]
-    """Reasons to refuse it, each with its line."""
-    warnings: list[Failure] = []
-    """What will fail if it is reached. They are no reason to refuse it, because it may count on catching them."""
-    undefined_names: dict[str, int | None] = {}
-    """The names that only an extension could supply, each with the line where it is first called, if it is."""
-    dialect: Dialect | None = None
-    """None if the script cannot be read."""
-    header: Header = Header()
-    """Empty but in Claude Code's dialect."""

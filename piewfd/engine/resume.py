@@ -11,8 +11,7 @@ from piewf_protocol.methods import Resume, Start
 from piewf_protocol.states import INACTIVE
 from piewfd.engine import budget
 from piewfd.engine.archive.record import StoredRun
-from piewfd.engine.launch.caller import Caller
-from piewfd.engine.launch.context import check_config_changes, launch_context
+from piewfd.engine.launch.context import Caller, check_config_changes, launch_context
 from piewfd.engine.supervisor import Supervisor
 from piewfd.model.state import RunState
 from piewfd.operations.question import auto_approve

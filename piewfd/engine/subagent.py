@@ -9,7 +9,7 @@ from piewf_protocol.base import Json, Message
 from piewf_protocol.errors import Code, WorkflowError
 from piewf_protocol.methods import Launch, RetrySubagent, RunSubagent
 from piewf_protocol.states import INACTIVE
-from piewfd.engine.launch.caller import Caller
+from piewfd.engine.launch.context import Caller
 from piewfd.engine.launch.draft import NewRun, draft_launch
 from piewfd.engine.launch.preflight import examine
 from piewfd.engine.program import LiteralCall

@@ -12,7 +12,7 @@ from piewf_protocol.errors import Code, WorkflowError
 from piewf_protocol.framing import frame
 from piewf_protocol.locations import encodable_variables
 from piewf_protocol.methods import Context
-from piewfd.engine.launch.caller import Caller
+from piewfd.engine.launch.context import Caller
 from piewfd.harnesses.pi.host import Exchange
 from piewfd.operations.sessions import SessionSink
 from piewfd.system.streams import Channel

@@ -14,8 +14,7 @@ from piewf_protocol import events
 from piewf_protocol.errors import Code, Failure, WorkflowError
 from piewf_protocol.events import Event
 from piewf_protocol.host import RunInfo
-from piewfd.engine.launch.caller import Caller
-from piewfd.engine.launch.context import LaunchContext, launch_context
+from piewfd.engine.launch.context import Caller, LaunchContext, launch_context
 from piewfd.engine.services import Services
 from piewfd.languages.table import LANGUAGES
 from piewfd.model.operation import Operation

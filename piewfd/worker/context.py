@@ -12,10 +12,9 @@ from piewf_protocol.budget import Usage
 from piewf_protocol.events import Event, OperationEvent, Payload, RunConfig, RunWarned
 from piewf_protocol.governor import Delay
 from piewfd.engine import budget
-from piewfd.engine.governor.access import GovernedAccess
+from piewfd.engine.governor.access import GovernedAccess, WaitQueue
 from piewfd.engine.governor.governor import Governor
 from piewfd.engine.governor.scheduler import RunQueue, Slot
-from piewfd.engine.governor.wait_queue import WaitQueue
 from piewfd.engine.launch.context import LaunchContext
 from piewfd.harnesses.preparation.resolver import AgentConfigResolver
 from piewfd.model.operation import Operation

@@ -8,7 +8,7 @@ import platform
 import sys
 from importlib import import_module
 
-from piewfctl.runtime.install import installed
+from piewfctl.pi.runtime import installed
 
 PARTS = ["throughput", "steps", "commands", "worktrees", "footprint", "crowds", "startup", "trajectory", "cluster"]
 

@@ -15,7 +15,7 @@ from statistics import median, quantiles
 
 import psutil
 
-from piewfctl.runtime.install import installed
+from piewfctl.pi.runtime import installed
 from piewfctl.text import print_table
 from tests.support.world import scratch_world
 

@@ -6,7 +6,7 @@ import pytest
 
 from piewf_protocol.errors import WorkflowError
 from piewf_protocol.versions import PI_VERSION
-from piewfctl.runtime.install import install, installed
+from piewfctl.pi.runtime import install, installed
 
 FAKE_NPM = """#!/bin/sh
 mkdir -p "$3/node_modules/.bin"

@@ -18,7 +18,7 @@ from pathlib import Path
 import psutil
 
 from piewf_protocol.methods import Delete
-from piewfctl.runtime.install import installed
+from piewfctl.pi.runtime import installed
 from tests.support.world import scratch_world
 
 RUNS_AT_ONCE = 3

@@ -7,7 +7,7 @@ from contextlib import suppress
 
 import psutil
 
-from piewfctl.runtime.install import installed
+from piewfctl.pi.runtime import installed
 from tests.support.world import bash, scratch_world
 
 FROZEN_SECONDS = 60

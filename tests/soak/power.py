@@ -16,7 +16,7 @@ from pathlib import Path
 
 from piewf_protocol.methods import Delete, Hello
 from piewf_protocol.states import ENDED
-from piewfctl.runtime.install import installed
+from piewfctl.pi.runtime import installed
 from tests.support.disk import on_disk
 from tests.support.worktrees import branch_of, with_identity
 from tests.support.world import scratch_world

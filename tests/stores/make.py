@@ -10,7 +10,7 @@ import sys
 from pathlib import Path
 
 from piewf_protocol.methods import Pause, Stop
-from piewfctl.runtime.install import installed
+from piewfctl.pi.runtime import installed
 from tests.support.graphs import command, configured, hook, node
 from tests.support.world import bash, scratch_world, until
 

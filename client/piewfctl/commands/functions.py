@@ -32,7 +32,7 @@ from piewfctl.functions.call import (
 from piewfctl.functions.flags import Signature, trust_flag
 from piewfctl.parameters import json_text
 from piewfctl.pi.install import Pi
-from piewfctl.runtime.install import install
+from piewfctl.pi.runtime import install
 from piewfctl.system import write_atomically
 from piewfctl.text import first_line, print_json, print_table, printable, tell
 

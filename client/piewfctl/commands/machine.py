@@ -14,7 +14,7 @@ from piewf_protocol.methods import Hello
 from piewfctl import daemon
 from piewfctl.client import Client
 from piewfctl.pi.install import install_shim, uninstall_shim
-from piewfctl.runtime.install import install, installed
+from piewfctl.pi.runtime import install, installed
 from piewfctl.systemd.manager import install_units, install_worker
 from piewfctl.text import print_json, print_table, tell
 

@@ -19,8 +19,7 @@ from piewf_protocol.locations import pi_agent_folder
 from piewf_protocol.methods import Doctor
 from piewf_protocol.settings import Settings
 from piewfd.engine.doctor import policy
-from piewfd.engine.launch.caller import Caller
-from piewfd.engine.launch.context import LaunchContext, alias_entries, resolve_settings
+from piewfd.engine.launch.context import Caller, LaunchContext, alias_entries, resolve_settings
 from piewfd.engine.launch.preflight import call_of, examine
 from piewfd.engine.services import Services
 from piewfd.harnesses.harness import HookFailed

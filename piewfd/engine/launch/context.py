@@ -1,21 +1,20 @@
-"""Reads the configuration that a run will have: the project's trust, the settings and the default model."""
+"""Who launches a run, and what it will work under: the project's trust, the settings and the default model."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import partial
 
 import anyio
 import msgspec
+from msgspec.structs import replace
 
 from piewf_protocol.catalog import AliasEntry
 from piewf_protocol.errors import Code, WorkflowError
 from piewf_protocol.events import Choices, RunConfig
 from piewf_protocol.host import Done, ResolveSettings
 from piewf_protocol.methods import Start
-from piewf_protocol.settings import Settings
-from piewfd.engine.launch.caller import Caller
-from piewfd.engine.program import Outline
+from piewf_protocol.settings import SessionTools, Settings
 from piewfd.engine.services import Services
 from piewfd.harnesses.catalog import Catalog
 from piewfd.harnesses.harness import Harness
@@ -23,6 +22,27 @@ from piewfd.harnesses.preparation.resolver import AgentConfigResolver
 from piewfd.harnesses.preparation.resources import AgentResources
 from piewfd.settings import files, models
 from piewfd.system.secrets import redact
+
+
+@dataclass(frozen=True)
+class Caller:
+    """Who launches, retries or resumes a run. A run uses its caller's folder and environment, never the daemon's."""
+
+    cwd: str
+    env: Mapping[str, str] = field(repr=False)
+    session_id: str | None = None
+    trusted: bool | None = None
+    model: str | None = None
+    tools: SessionTools | None = None
+    extensions: list[str] = field(default_factory=list)
+
+    def choices(self, earlier: Choices = Choices()) -> Choices:  # noqa: B008 - it is immutable
+        """Return the earlier choices, with those that this caller makes in their place."""
+        trusted = earlier.trusted if self.trusted is None else self.trusted
+        model, tools = self.model or earlier.model, self.tools or earlier.tools
+        extensions = self.extensions or earlier.extensions
+        return replace(earlier, trusted=trusted, model=model, tools=tools, extensions=extensions)
+
 
 WOULD_REFUSE = "A real run would be refused. "
 
@@ -161,29 +181,6 @@ def alias_entries(settings: Settings, dynamic: list[AliasEntry], cwd: str) -> li
     entries = {each.name: each for each in dynamic}
     entries |= {name: AliasEntry(name, "static", provenance) for name in settings.model_aliases}
     return [entries[name] for name in sorted(entries)]
-
-
-async def script_context(
-    outline: Outline, caller: Caller, choices: Choices, services: Services, *, is_dry: bool
-) -> LaunchContext:
-    """Return a script's launch context. Pi is asked if it has agents, or undefined names that may be functions."""
-    has_agents = "agent" in outline.kinds and not choices.on
-    agents = [call for call in outline.calls if call.kind == "agent"]
-    all_are_remote = bool(agents) and all(call.names_queue for call in agents)
-    try:
-        needs_pi = has_agents or bool(outline.undefined_names)
-        context = await launch_context(caller, choices, services, has_agents=needs_pi, is_dry=is_dry)
-    except WorkflowError as error:
-        if (has_agents and not all_are_remote) or error.code != Code.PI_UNAVAILABLE:
-            raise
-        context = await launch_context(caller, choices, services, has_agents=False)
-    registered = (await context.resolver.snapshot()).registered.functions if context.has_agents else []
-    context.functions = [each.name for each in registered if each.name in outline.undefined_names]
-    context.has_agents &= has_agents or bool(context.functions)
-    for name, line in outline.undefined_names.items():
-        if line and name not in context.functions:
-            context.warn(f"{name} is not defined, and no extension registers a function of that name.", line)
-    return context
 
 
 def check_config_changes(earlier: RunConfig, context: LaunchContext) -> None:

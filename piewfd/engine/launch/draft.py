@@ -15,8 +15,7 @@ from piewf_protocol.events import FORMAT, Choices, Payload, RunCreated, Sandbox
 from piewf_protocol.methods import Launch
 from piewf_protocol.states import ENDED
 from piewfd.engine.budget import patched
-from piewfd.engine.launch.caller import Caller
-from piewfd.engine.launch.context import WOULD_REFUSE, LaunchContext
+from piewfd.engine.launch.context import WOULD_REFUSE, Caller, LaunchContext
 from piewfd.engine.launch.language import Languages, ProgramSpec, Submission, ValidatedLaunch
 from piewfd.model.state import RunState, token_limit
 from piewfd.sandbox.confinement import DaemonPaths, SandboxPolicy

@@ -14,8 +14,7 @@ from piewf_protocol.errors import WorkflowError
 from piewf_protocol.events import Choices, RunCreated
 from piewf_protocol.results import Checked
 from piewfd.engine.archive.record import StoredRun
-from piewfd.engine.launch.caller import Caller
-from piewfd.engine.launch.context import LaunchContext
+from piewfd.engine.launch.context import Caller, LaunchContext
 from piewfd.engine.program import Program
 from piewfd.engine.services import Services
 from piewfd.operations.handler import Handlers

@@ -14,9 +14,8 @@ from piewf_protocol.governor import Delay
 from piewf_protocol.scope import branches_of
 from piewf_protocol.states import RunStatus
 from piewfd.engine import budget
-from piewfd.engine.governor.access import GovernedAccess
+from piewfd.engine.governor.access import GovernedAccess, Routes, WaitQueue
 from piewfd.engine.governor.scheduler import RunQueue, Scheduler, Slot
-from piewfd.engine.governor.wait_queue import Routes, WaitQueue
 from piewfd.engine.services import Services
 from piewfd.model.operation import Operation
 from piewfd.model.state import RunState

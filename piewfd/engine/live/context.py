@@ -3,16 +3,22 @@
 from collections.abc import Iterator, Mapping
 from contextlib import AbstractAsyncContextManager, AbstractContextManager, contextmanager
 from dataclasses import dataclass, field
+from functools import cached_property
 from itertools import takewhile
 
 import anyio
 
 from piewf_protocol.agents import InWorktree
-from piewf_protocol.events import Event, Payload, QuestionAsked, RunConfig, Worktree
+from piewf_protocol.events import Event, Payload, QuestionAsked, RunConfig, SavedScript, Worktree
 from piewf_protocol.methods import AnswerTool
 from piewf_protocol.session import CallTool
+from piewfd.engine.launch.language import ProgramSpec
 from piewfd.engine.live.admission import RunAdmission
+from piewfd.engine.live.children import Children
+from piewfd.engine.live.dispatcher import Dispatcher
+from piewfd.engine.live.runner import ProgramRunner
 from piewfd.harnesses.harness import Harness
+from piewfd.harnesses.pi.function_hosts import FunctionHosts
 from piewfd.harnesses.preparation.resolver import AgentConfigResolver
 from piewfd.model.operation import Operation
 from piewfd.operations.agent.access import ModelAccess, Route
@@ -34,6 +40,8 @@ from piewfd.workspaces.sidecar import Sidecar
 class LiveResources:
     """What a live run holds for its operations, beyond its state."""
 
+    spec: ProgramSpec
+    dispatcher: Dispatcher
     admission: RunAdmission
     worktrees: Worktrees
     sessions: Sessions
@@ -50,7 +58,7 @@ class LiveResources:
 class LiveContext(LocalContext):
     """Connects one operation to its live run. The methods are documented in the base classes."""
 
-    def __init__(self, operation: Operation, run: RunContext, resources: LiveResources) -> None:
+    def __init__(self, operation: Operation, run: RunContext, resources: LiveResources, hosts: FunctionHosts) -> None:
         self._run, self._state, self._journal, self._resources = run, run.state, run.journal, resources
         created = run.state.created
         self.operation, self.directory = operation, run.journal.directory
@@ -58,6 +66,7 @@ class LiveContext(LocalContext):
         self.is_dry_run, self.has_harness = created.dry_run, created.has_agents
         self.worktrees, self.attach_requests = resources.worktrees, resources.attach_requests
         self.harness = resources.harness
+        self.spec, self.function_hosts, self.launch_functions = resources.spec, hosts, created.functions
         self.tool_hooks = None if run.state.conclusion else run.policy.tool_hooks  # they end with the program
 
     # Where it runs
@@ -173,6 +182,18 @@ class LiveContext(LocalContext):
                 del self._resources.restart_scopes[self.path]
 
     # The rest of the run
+
+    @cached_property
+    def children(self) -> Children:
+        return Children(self.operation, self._run, self._resources.dispatcher, self._resources.admission)
+
+    def program_runner(self) -> ProgramRunner:
+        """Return a runner for a program whose calls become this operation's children."""
+        return ProgramRunner(self._resources.dispatcher, self.operation)
+
+    async def earlier_script(self) -> SavedScript | None:
+        """Return the script that this call of `workflow()` ran in an earlier run, if it is to go on with that one."""
+        return await self._resources.dispatcher.earlier_script(self.operation)
 
     @property
     def ancestors(self) -> list[Operation]:

@@ -20,16 +20,15 @@ from piewfd.engine.launch.language import ProgramSpec
 from piewfd.engine.lineage.earlier_runs import EarlierRuns
 from piewfd.engine.lineage.lineage import Lineage
 from piewfd.engine.live.admission import RunAdmission
-from piewfd.engine.live.context import LiveResources
+from piewfd.engine.live.context import LiveContext, LiveResources
 from piewfd.engine.live.dispatcher import Dispatcher
-from piewfd.engine.live.nested.context import ParentContext
-from piewfd.engine.live.nested.function_hosts import FunctionHosts
 from piewfd.engine.live.retro import run_retro
 from piewfd.engine.live.runner import ProgramRunner, fail_on_stall
 from piewfd.engine.program import ProgramResult, Returned, Threw
 from piewfd.engine.services import Services
 from piewfd.engine.trust import require_trust
 from piewfd.harnesses.catalog import Catalog
+from piewfd.harnesses.pi.function_hosts import FunctionHosts
 from piewfd.harnesses.preparation.resolver import AgentConfigResolver
 from piewfd.model.operation import Operation
 from piewfd.model.state import RunState
@@ -75,17 +74,22 @@ class Run:
         self._journal = record.journal
         self._services = services
         self._admission = RunAdmission(self._state, self._journal, services)
-        self._spec = spec
         run = self._context = RunContext(
             self._state, self._journal, spec.policy(self._state.created), services.daemon_paths, catalog.env
         )
         self._worktrees = Worktrees(run, services.git_locks)
         self._remote = RemoteDispatcher(run, services.cluster, self._worktrees)
         self._executor = Executor(run, spec.handlers(), self._remote)
-        self._resources = LiveResources(
-            self._admission, self._worktrees, services.sessions, services.harness, self._resolver(catalog)
-        )
         self._dispatcher = Dispatcher(run, self._execute, self._remote, self._worktrees, earlier_runs, lineage)
+        self._resources = LiveResources(
+            spec,
+            self._dispatcher,
+            self._admission,
+            self._worktrees,
+            services.sessions,
+            services.harness,
+            self._resolver(catalog),
+        )
         self._lineage = lineage
         self._is_recovery = bool(self._state.operations)
         self._stop = anyio.CancelScope()
@@ -156,9 +160,7 @@ class Run:
             )
 
     async def _execute(self, operation: Operation, subject: str, options: dict[str, Json]) -> None:
-        context = ParentContext(
-            operation, self._context, self._resources, self._dispatcher, self._function_hosts, self._spec
-        )
+        context = LiveContext(operation, self._context, self._resources, self._function_hosts)
         await self._executor.execute(subject, options, context)
 
     def _observe(self, event: Event) -> None:
@@ -218,7 +220,7 @@ class Run:
     async def _run_program(self) -> ProgramResult | None:
         try:
             await self._prepare()
-            run = partial(ProgramRunner(self._dispatcher).run, partial(self._spec.open, self._state.created))
+            run = partial(ProgramRunner(self._dispatcher).run, partial(self._resources.spec.open, self._state.created))
             if timeout_ms := self._context.policy.stall_timeout_ms:
                 run = partial(race, run, partial(fail_on_stall, self._state, self.outputs, timeout_ms))
             result = await run()

@@ -12,8 +12,7 @@ from piewf_protocol.errors import Code, WorkflowError
 from piewf_protocol.events import FORMAT, Ancestry, Checkout, RunCreated
 from piewf_protocol.methods import Fork, Retry
 from piewfd.engine.archive.record import StoredRun
-from piewfd.engine.launch.caller import Caller
-from piewfd.engine.launch.context import LaunchContext, check_config_changes, launch_context
+from piewfd.engine.launch.context import Caller, LaunchContext, check_config_changes, launch_context
 from piewfd.engine.launch.draft import NewRun, with_findings, with_program
 from piewfd.engine.launch.language import ProgramSpec, Submission, ValidatedLaunch
 from piewfd.engine.launch.source import read_source

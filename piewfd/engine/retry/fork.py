@@ -11,7 +11,7 @@ from piewf_protocol.errors import Code, WorkflowError
 from piewf_protocol.events import Event, ForkPoint, Worktree
 from piewf_protocol.methods import Fork
 from piewfd.engine.archive.record import StoredRun
-from piewfd.engine.launch.caller import Caller
+from piewfd.engine.launch.context import Caller
 from piewfd.engine.launch.draft import NewRun
 from piewfd.engine.launch.language import ProgramSpec
 from piewfd.engine.lineage.earlier_runs import EarlierRuns

@@ -21,7 +21,7 @@ from piewfd.engine.lineage.worktree_history import WorktreeHistory
 from piewfd.engine.retry.planner import RetryPlanner, plan_in_memory
 from piewfd.engine.supervisor import Supervisor
 from piewfd.operations.worktree.checkouts import rehomed
-from piewfd.operations.worktree.rollback import is_rolled_back
+from piewfd.operations.worktree.recording import is_rolled_back
 from piewfd.workspaces.git import Git
 
 

@@ -1,15 +1,18 @@
-"""Plays a retry in memory, for as far as it can go without running anything."""
+"""Plans a retry: plays it in memory for as far as it can go without running anything, and describes the result."""
 
 import heapq
-from collections.abc import Callable
+from collections import deque
+from collections.abc import Callable, Iterator
 
 import msgspec
 
 from piewf_protocol import events
-from piewf_protocol.events import Event, OperationEffects, Payload, RunCreated, WorktreeLocation
+from piewf_protocol.budget import Usage
+from piewf_protocol.events import Cause, Event, OperationEffects, Payload, RunCreated, WorktreeLocation
+from piewf_protocol.results import Plan, Planned
 from piewfd.engine.launch.language import ProgramSpec
-from piewfd.engine.lineage.earlier_runs import EarlierRuns
-from piewfd.engine.lineage.lineage import CachedResult, Lineage
+from piewfd.engine.lineage.earlier_runs import EarlierRuns, is_worth_continuing
+from piewfd.engine.lineage.lineage import REPLAYED, CachedResult, Lineage
 from piewfd.engine.program import Returned, Threw, retry_on_loss
 from piewfd.engine.replay.replay import Replay, Work
 from piewfd.model.operation import Operation
@@ -94,3 +97,96 @@ async def plan_in_memory(
         return planner
 
     return await retry_on_loss(play, ())
+
+
+_REASONS: dict[Cause, str] = {
+    "new": "it is new",
+    "forced": "it is named by --rerun",
+    "stale": "it follows work that is new, changed or forced",
+    "after_removed": "work that came before it is no longer asked for",
+    "rolled_back": "its worktree is rolled back to before it",
+    "failed": "it failed",
+    "unfinished": "it did not finish",
+    "reopened": "an operation inside it runs anew",
+    "nulled": "a failure inside it became null",
+    "revised": "its script has been edited",
+    "cut": "it had not ended where the run was forked",
+    "fixture": "every run sets up and cleans up for itself",
+}
+
+
+def describe(planner: RetryPlanner) -> Plan:
+    """List what the retry reuses, what it runs anew and why, and what it does not reach."""
+    earlier, asked = planner.lineage.earlier, planner.state.operations
+    work = [operation for operation in asked.values() if not operation.is_internal]
+    unasked = {
+        path: cached
+        for path, cached in earlier.items()
+        if path not in asked and not cached.operation.is_internal and cached.invalidated_by != "cut"
+    }
+    inner = [(unasked.pop(path), cause) for path, cause in planner.lineage.forecast().items() if path in unasked]
+    replaceable: dict[object, deque[CachedResult]] = {}
+    for cached in unasked.values():
+        replaceable.setdefault(_place(cached.operation), deque()).append(cached)
+
+    rerun = []
+    for operation in work:
+        if (cause := operation.request.cause) is None:
+            continue
+        last, reason = earlier.get(operation.path), _REASONS[cause]
+        if last and planner.lineage.to_continue(operation.request) and is_worth_continuing(last.operation):
+            reason += ", and goes on from its last finished turn"
+        if cause == "new" and (candidates := replaceable.get(_place(operation))):
+            last = unasked.pop(candidates.popleft().operation.path)
+            reason = f"it has changed, and replaces {last.operation.path}"
+        rerun.append(_planned(operation, reason, last))
+    rerun += [_planned(cached.operation, _REASONS[cause], cached) for cached, cause in inner if cause]
+    reused = [earlier[each.path] for each in work if not each.request.cause]
+    reused += [cached for cached, cause in inner if not cause]
+    beyond = "it lies beyond a new result, or is no longer asked for" if rerun else "it is no longer asked for"
+    return Plan(
+        reused=[_planned(cached.operation, "it is unchanged", cached) for cached in reused],
+        rerun=rerun,
+        unreached=[_planned(cached.operation, beyond, cached) for cached in unasked.values() if cached.operation.value],
+        notes=list(_notes(planner)),
+    )
+
+
+def _place(operation: Operation) -> object:
+    return operation.request.scope, operation.request.kind
+
+
+def _planned(operation: Operation, reason: str, last: CachedResult | None) -> Planned:
+    usage: Usage | None = None
+    if last:
+        usage = last.usage if last.operation.outcome else last.operation.usage
+    return Planned(operation.path, operation.request.kind, operation.request.title, reason, usage)
+
+
+def _is_replayed_function(operation: Operation) -> bool:
+    return operation.request.kind == "function" and operation.request.cause in REPLAYED
+
+
+def _notes(planner: RetryPlanner) -> Iterator[str]:
+    match planner.result:
+        case Returned() if any(each.request.cause == "fixture" for each in planner.state.operations.values()):
+            yield "The graph completes with nothing run anew but its sandbox's hooks."
+        case Returned():
+            yield "The script completes with nothing run anew."
+        case Threw(failure):
+            yield f"The script fails with nothing run anew: {failure}"
+        case None:
+            yield "Each branch of the plan stops at an operation that runs anew: what follows depends on its result."
+    replayed = {each.request.title for each in planner.state.unsettled.values() if _is_replayed_function(each)}
+    for name in sorted(replayed):
+        yield (
+            f"The function {name} runs from the top, which no plan can try out. What is listed inside it is reused "
+            "only if it makes the same calls again."
+        )
+    is_put_off = isinstance(planner.result, Threw)  # a retry that does no work and fails destroys nothing
+    for name, rollback in () if is_put_off else planner.state.rollbacks.items():
+        yield (
+            f"The worktree {name!r} is reset to {rollback.commit[:12]}. "
+            "What it holds now, your own edits included, is kept under a backup ref."
+        )
+    yield "The launch folder is never reset: what earlier operations did there stays."

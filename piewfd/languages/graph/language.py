@@ -14,8 +14,7 @@ from piewf_protocol.base import Json
 from piewf_protocol.errors import Code, WorkflowError
 from piewf_protocol.graph import TOOL_EVENTS, CompiledGraph, Configuration
 from piewf_protocol.results import Checked, Diagnostic
-from piewfd.engine.launch.caller import Caller
-from piewfd.engine.launch.context import WOULD_REFUSE, LaunchContext, launch_context
+from piewfd.engine.launch.context import WOULD_REFUSE, Caller, LaunchContext, launch_context
 from piewfd.engine.launch.draft import warn_of_sandbox
 from piewfd.engine.launch.language import Language, Submission, ValidatedLaunch, Validation
 from piewfd.engine.services import Services

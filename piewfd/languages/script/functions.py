@@ -16,7 +16,7 @@ from piewf_protocol.errors import Code, WorkflowError
 from piewf_protocol.events import FunctionStarted, SavedScript
 from piewfd.engine.launch.language import ProgramSpec
 from piewfd.engine.launch.source import read_source
-from piewfd.engine.live.nested.context import ParentContext
+from piewfd.engine.live.context import LiveContext
 from piewfd.engine.program import Activation, Fault, Program, ProgramResult, Resolution, Returned, Threw
 from piewfd.harnesses.pi.host import Exchange, HostLost
 from piewfd.harnesses.pi.pool import CrashCounter
@@ -49,7 +49,7 @@ class WorkflowRequest(NamedTuple):
     args: Json
 
 
-class FunctionHandler(Handler[FunctionRequest | WorkflowRequest, ParentContext]):
+class FunctionHandler(Handler[FunctionRequest | WorkflowRequest, LiveContext]):
     """Runs a saved script or a function's body, whose calls become the operation's children."""
 
     pool = None
@@ -96,7 +96,7 @@ def _value_of(result: ProgramResult | None) -> Json:
 # Saved scripts
 
 
-async def _run_script(context: ParentContext, request: WorkflowRequest) -> Json:
+async def _run_script(context: LiveContext, request: WorkflowRequest) -> Json:
     """Run a saved script. Its file is read once and logged, because an edit must not reach a replay."""
     call, spec = context.operation, context.spec
     assert isinstance(spec, SpecWithScripts)
@@ -115,7 +115,7 @@ async def _run_script(context: ParentContext, request: WorkflowRequest) -> Json:
         raise _naming_file(error, script.file) from None
 
 
-async def _read(context: ParentContext, scripts: SavedScripts, request: WorkflowRequest) -> SavedScript:
+async def _read(context: LiveContext, scripts: SavedScripts, request: WorkflowRequest) -> SavedScript:
     """Find and check the script. A path starts at the launch folder even in a worktree, which lacks ignored files."""
     file = await scripts.file_of(request.target, context.resolver) if request.is_named else request.target
     source = await read_source(None, file, context.launch_folder)
@@ -138,7 +138,7 @@ def _naming_file(error: WorkflowError, file: str) -> WorkflowError:
 # Registered functions
 
 
-async def _run_function(context: ParentContext, request: FunctionRequest) -> Json:
+async def _run_function(context: LiveContext, request: FunctionRequest) -> Json:
     """Run a registered function in a host, and validate its input and output against their schemas."""
     name = request.name
     if context.operation.starts or name in context.launch_functions:
@@ -164,7 +164,7 @@ async def _validate(value: Json, schema: Json, subject: str) -> None:
         raise WorkflowError(Code.RESULT_INVALID, f"{subject} does not fit its schema: {reason}")
 
 
-async def _run_body(context: ParentContext, definition: FunctionEntry, input: Json) -> ProgramResult:
+async def _run_body(context: LiveContext, definition: FunctionEntry, input: Json) -> ProgramResult:
     """Run the function's body, and again from the top whenever its host dies. Its children carry on meanwhile."""
     name, resolver, hosts, crashes = definition.name, context.resolver, context.function_hosts, CrashCounter()
     usual = hosts.shared if definition.file.startswith(host.BUNDLED) else hosts.own
@@ -187,7 +187,7 @@ async def _run_body(context: ParentContext, definition: FunctionEntry, input: Js
     raise WorkflowError(Code.WORKER_UNRESPONSIVE, f"Pi crashed {crashes.in_a_row} times under {name}. {cause}")
 
 
-async def _follow_body(context: ParentContext, exchange: Exchange) -> ProgramResult:
+async def _follow_body(context: LiveContext, exchange: Exchange) -> ProgramResult:
     runner = context.program_runner()
     body = _HostedBody(exchange, runner.wakeup)
     with unwrap_errors(HostLost, WorkflowError):

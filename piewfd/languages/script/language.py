@@ -14,14 +14,15 @@ from piewf_protocol.catalog import ScriptEntry
 from piewf_protocol.errors import Code, Failure, WorkflowError
 from piewf_protocol.events import RunCreated
 from piewf_protocol.results import Checked, Diagnostic
-from piewfd.engine.launch.context import LaunchContext, read_context, script_context
+from piewfd.engine.launch.context import LaunchContext, launch_context, read_context
 from piewfd.engine.launch.draft import warn_of_sandbox
 from piewfd.engine.launch.language import Language, Submission, ValidatedLaunch, Validation
 from piewfd.engine.launch.preflight import call_of, examine
 from piewfd.engine.launch.source import read_source
-from piewfd.engine.program import LiteralCall, Outline, Program
+from piewfd.engine.program import LiteralCall, Program
 from piewfd.engine.services import Services
 from piewfd.languages.script.functions import FunctionHandler, SpecWithScripts
+from piewfd.languages.script.messages import Outline
 from piewfd.languages.script.saved import SavedScripts
 from piewfd.languages.script.workers import ScriptWorkers
 from piewfd.operations.shell.handler import ShellHandler, require_fit_for_sandbox
@@ -64,14 +65,13 @@ class ScriptLanguage(Language):
         errors: list[Failure] = []
         warnings: dict[str, int | None] = {}
         dialect: Dialect | None = None
-        caller, choices = submission.caller, submission.choices
         try:
             source = await read_source(submission.script, await self._path_of(submission), submission.found_in)
-            outline = await self._scripts.outline(source, choices.dialect)
+            outline = await self._scripts.outline(source, submission.choices.dialect)
             dialect = outline.dialect
             if (errors := outline.problems) and not thoroughly:
                 return Validation(_report(errors, warnings, dialect), WorkflowError.of(errors[0]))
-            context = await script_context(outline, caller, choices, self.services, is_dry=submission.is_dry)
+            context = await _context_for(outline, submission, self.services)
             warn_of_sandbox(submission, context)
             errors, warnings = await self._errors_in(outline, context, submission.sandbox), context.warnings
         except WorkflowError as error:
@@ -113,6 +113,28 @@ class ScriptLanguage(Language):
                 else:
                     found.append(replace(error.failure, line=call.line or None))
         return sorted(found, key=lambda failure: failure.line or 0)
+
+
+async def _context_for(outline: Outline, submission: Submission, services: Services) -> LaunchContext:
+    """Return a script's launch context. Pi is asked if it has agents, or undefined names that may be functions."""
+    caller, choices = submission.caller, submission.choices
+    has_agents = "agent" in outline.kinds and not choices.on
+    agents = [call for call in outline.calls if call.kind == "agent"]
+    all_are_remote = bool(agents) and all(call.names_queue for call in agents)
+    try:
+        needs_pi = has_agents or bool(outline.undefined_names)
+        context = await launch_context(caller, choices, services, has_agents=needs_pi, is_dry=submission.is_dry)
+    except WorkflowError as error:
+        if (has_agents and not all_are_remote) or error.code != Code.PI_UNAVAILABLE:
+            raise
+        context = await launch_context(caller, choices, services, has_agents=False)
+    registered = (await context.resolver.snapshot()).registered.functions if context.has_agents else []
+    context.functions = [each.name for each in registered if each.name in outline.undefined_names]
+    context.has_agents &= has_agents or bool(context.functions)
+    for name, line in outline.undefined_names.items():
+        if line and name not in context.functions:
+            context.warn(f"{name} is not defined, and no extension registers a function of that name.", line)
+    return context
 
 
 async def _calls_of_functions(context: LaunchContext) -> list[LiteralCall]:

@@ -8,7 +8,8 @@ from typing import Generic, TypeVar
 from piewf_protocol.base import Dialect, Message
 from piewf_protocol.budget import BudgetSnapshot
 from piewf_protocol.errors import Code, Failure
-from piewfd.engine.program import Fault
+from piewf_protocol.scope import OperationKind
+from piewfd.engine.program import Fault, LiteralCall
 
 
 class Limits(Message, frozen=True):
@@ -43,6 +44,34 @@ class Limits(Message, frozen=True):
 
 
 Body = TypeVar("Body")
+
+
+class Header(Message, frozen=True):
+    """The fields of a script's `meta` object."""
+
+    name: str | None = None
+    description: str | None = None
+    when_to_use: str | None = None
+    phases: list[str] = []
+
+
+class Outline(Message, frozen=True):
+    """What is known of a script before it runs."""
+
+    kinds: frozenset[OperationKind]
+    """Every kind of operation that it may ask for."""
+    calls: list[LiteralCall]
+    phases: list[str]
+    problems: list[Failure]
+    """Reasons to refuse it, each with its line."""
+    warnings: list[Failure] = []
+    """What will fail if it is reached. They are no reason to refuse it, because it may count on catching them."""
+    undefined_names: dict[str, int | None] = {}
+    """The names that only an extension could supply, each with the line where it is first called, if it is."""
+    dialect: Dialect | None = None
+    """None if the script cannot be read."""
+    header: Header = Header()
+    """Only Claude Code's dialect has one."""
 
 
 class BaseRequest(Message, frozen=True, tag=True):

@@ -13,8 +13,8 @@ from piewf_protocol.catalog import ScriptEntry
 from piewf_protocol.errors import Code, WorkflowError
 from piewf_protocol.locations import user_home
 from piewfd.engine.launch.source import Source, read_source
-from piewfd.engine.program import Header, Outline
 from piewfd.harnesses.preparation.resolver import AgentConfigResolver
+from piewfd.languages.script.messages import Header, Outline
 from piewfd.languages.script.workers import ScriptWorkers
 from piewfd.system.files import project_folders
 

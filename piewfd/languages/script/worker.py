@@ -17,11 +17,21 @@ import msgspec
 
 from piewf_protocol.errors import WorkflowError
 from piewf_protocol.framing import frame
-from piewfd.engine.program import Outline, Threw
+from piewfd.engine.program import Threw
 from piewfd.languages.script.analysis.outline import dialect_of, outline
 from piewfd.languages.script.analysis.rewrite import rewrite
 from piewfd.languages.script.analysis.source import check_rewritten, header_of, normalize, read, split_meta
-from piewfd.languages.script.messages import Activate, Close, GetHeader, GetOutline, Limits, Request, Response, Start
+from piewfd.languages.script.messages import (
+    Activate,
+    Close,
+    GetHeader,
+    GetOutline,
+    Limits,
+    Outline,
+    Request,
+    Response,
+    Start,
+)
 from piewfd.languages.script.sandbox import Sandbox
 
 _TIME_SLICE_SECONDS = 0.02

@@ -23,8 +23,18 @@ from piewf_protocol.base import Dialect
 from piewf_protocol.budget import BudgetSnapshot
 from piewf_protocol.errors import Code, Failure, WorkflowError
 from piewf_protocol.framing import Splitter, frame
-from piewfd.engine.program import Activation, Header, Outline, Program, ProgramLost, Resolution, Threw, Value
-from piewfd.languages.script.messages import Activate, Close, GetHeader, GetOutline, Limits, Response, Start
+from piewfd.engine.program import Activation, Program, ProgramLost, Resolution, Threw, Value
+from piewfd.languages.script.messages import (
+    Activate,
+    Close,
+    GetHeader,
+    GetOutline,
+    Header,
+    Limits,
+    Outline,
+    Response,
+    Start,
+)
 from piewfd.system.processes import open_child
 from piewfd.system.streams import PEER_GONE, PipeWriter
 

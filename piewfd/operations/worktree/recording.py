@@ -1,4 +1,4 @@
-"""Commits and merges in a worktree, publishes each commit to the user's repository, and logs it with its diff."""
+"""Commits a worktree's files, publishes the commit and logs it with its diff, or rolls the worktree back."""
 
 import base64
 from contextlib import suppress
@@ -9,17 +9,32 @@ import anyio
 
 from piewf_protocol.base import VALUE_LIMIT
 from piewf_protocol.errors import Code, WorkflowError
-from piewf_protocol.events import OperationRequested, SavedFiles, Worktree, WorktreeCommitted, WorktreeSaved
+from piewf_protocol.events import (
+    OperationRequested,
+    Rollback,
+    SavedFiles,
+    Worktree,
+    WorktreeCommitted,
+    WorktreeRolledBack,
+    WorktreeSaved,
+)
 from piewfd.model.operation import Operation
 from piewfd.operations.run_context import RunContext
 from piewfd.system.files import MAX_NAMED, named, printable
 from piewfd.workspaces import committing
-from piewfd.workspaces.committing import Snapshot
+from piewfd.workspaces.committing import Snapshot, snapshot
 from piewfd.workspaces.exclusions import edited_after_setup, without_setup
 from piewfd.workspaces.git import Git
 from piewfd.workspaces.origin import IncompleteHistory
 from piewfd.workspaces.publishing import Blocked, publish_branches
-from piewfd.workspaces.workspace import Workspace, merge, switch_to, unchecked_submodules_with_files
+from piewfd.workspaces.workspace import (
+    Workspace,
+    abandon_work_in_progress,
+    backups_of,
+    merge,
+    switch_to,
+    unchecked_submodules_with_files,
+)
 
 _TRIES = 3
 _LAUNCH_FOLDER_SUBJECT = "Bring in the launch folder's changes"
@@ -236,3 +251,35 @@ async def _changes(git: Git, previous: str, commit: str) -> tuple[list[str], dic
         return files, {"patchBase64": base64.b64encode(patch).decode()}
     except WorkflowError:  # it is over the limit
         return files, {"patch": None}
+
+
+async def roll_back(workspace: Workspace, rollback: Rollback) -> WorktreeRolledBack:
+    """Back up the files and the branch, and reset both. It can be done again after a crash."""
+    worktree, publisher, repository = workspace.worktree, workspace.publisher, await without_setup(workspace.repository)
+    held = (await snapshot(repository, "Keep the edits that a retry rolls back", worktree.tip)).commit
+    backup = await workspace.back_up(held)
+    branch = (await workspace.origin.branches(worktree.branch)).get(worktree.branch)
+    for commit in {worktree.tip, branch.commit if branch else held}:
+        if await repository.git.has_commit(commit) and not await repository.git.is_ancestor(commit, held):
+            await workspace.back_up(commit)
+    await abandon_work_in_progress(repository)
+    await workspace.check_out(rollback.commit)
+    await repository.git("clean", "--quiet", "--force", "-d")
+    if branch:
+        if await publisher.has_user_commits(branch, worktree.tip, held):
+            await anyio.to_thread.run_sync(repository.sidecar.added_by_hand.add, branch.commit)
+        await anyio.to_thread.run_sync(repository.sidecar.replaceable.add, branch.commit)
+    blocked = await publisher.publish(rollback.commit, worktree.tip)
+    return WorktreeRolledBack(
+        name=worktree.name,
+        commit=rollback.commit,
+        backup=backup,
+        discarded=rollback.discarded,
+        pending=bool(blocked),
+    )
+
+
+async def is_rolled_back(git: Git, worktree: Worktree) -> bool:
+    """Tell whether some other run has taken the logged tip off the branch. A person's rebase does not count."""
+    only_in_backups = (f"--glob={backups_of(worktree)}", "--not", f"refs/heads/{worktree.branch}")
+    return worktree.tip in (await git.maybe("rev-list", *only_in_backups) or "")

@@ -17,8 +17,7 @@ from piewfd.operations.process_tags import git_tag_of
 from piewfd.operations.run_context import RunContext
 from piewfd.operations.worktree.checkouts import Checkouts, address_for
 from piewfd.operations.worktree.launch_folder import LaunchFolder
-from piewfd.operations.worktree.recording import Committer, message_for
-from piewfd.operations.worktree.rollback import roll_back
+from piewfd.operations.worktree.recording import Committer, message_for, roll_back
 from piewfd.operations.worktree.setup import provide_dependencies, repeat_setup, run_setup
 from piewfd.settings.options import Text
 from piewfd.system.concurrency import Locks

@@ -24,14 +24,13 @@ from piewf_protocol.results import Checked, Plan, RunResult
 from piewf_protocol.states import ENDED, INACTIVE
 from piewfd.engine import resume as resumption
 from piewfd.engine.archive.record import StoredRun
-from piewfd.engine.launch.caller import Caller
+from piewfd.engine.launch.context import Caller
 from piewfd.engine.launch.draft import NewRun, draft_launch
 from piewfd.engine.launch.language import Submission
 from piewfd.engine.retry.draft import draft_retry
 from piewfd.engine.retry.family import family_lock, family_of, superseding_retry
 from piewfd.engine.retry.fork import draft_fork
-from piewfd.engine.retry.plan import describe
-from piewfd.engine.retry.planner import RetryPlanner
+from piewfd.engine.retry.planner import RetryPlanner, describe
 from piewfd.engine.subagent import Task, draft_subagent
 from piewfd.engine.supervisor import Supervisor
 from piewfd.server.handlers.guards import not_found_as, open_owned_run, require_owner, require_state, state_error

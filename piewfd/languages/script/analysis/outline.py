@@ -14,7 +14,7 @@ from tree_sitter import Node
 from piewf_protocol.base import Dialect
 from piewf_protocol.errors import Code, Failure
 from piewf_protocol.scope import OperationKind
-from piewfd.engine.program import Header, LiteralCall, Outline
+from piewfd.engine.program import LiteralCall
 from piewfd.languages.script.analysis.literals import (
     COMPUTED,
     is_never_callable,
@@ -41,6 +41,7 @@ from piewfd.languages.script.analysis.tree import (
     is_assigned,
     operands,
 )
+from piewfd.languages.script.messages import Header, Outline
 
 _RESERVED_PREFIXES = (HOOKS.encode(), b"__pi_extensible_workflows_")
 _NEVER_TEXT = FUNCTIONS | {"array", "object"}

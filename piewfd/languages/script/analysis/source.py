@@ -9,10 +9,9 @@ import quickjs  # type: ignore[import-untyped]
 
 from piewf_protocol.base import Json
 from piewf_protocol.errors import Code, WorkflowError
-from piewfd.engine.program import Header
 from piewfd.languages.script.analysis.literals import COMPUTED, members
 from piewfd.languages.script.analysis.tree import Script, operands, parse, unsupported_syntax_error, walk
-from piewfd.languages.script.messages import Limits
+from piewfd.languages.script.messages import Header, Limits
 from piewfd.system import files
 
 # Both must compile: a stray `}` can end a method only before `,` or `}`, and a declaration only before neither.

@@ -1,7 +1,8 @@
 import pytest
 
 from piewf_protocol.errors import Failure
-from piewfd.engine.program import LiteralCall, Outline
+from piewfd.engine.program import LiteralCall
+from piewfd.languages.script.messages import Outline
 
 
 async def test_an_outline_tells_of_a_script_without_running_it(workers):

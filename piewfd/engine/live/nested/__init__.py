@@ -1,1 +1,0 @@
-"""What an operation needs in order to have children."""
