@@ -1,1 +1,1 @@
-"""Installs the Pi extension (the shim). Its files are in `package`: a link in a checkout, and a copy in a wheel."""
+"""Finds or installs Pi, with a private runtime if need be, and registers the extension with it."""
