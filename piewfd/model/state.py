@@ -186,7 +186,7 @@ class RunState(msgspec.Struct):
 
     def parent_agent(self, request: events.OperationRequested) -> Operation | None:
         parent = self.operations.get(request.parent or "")
-        return parent if parent and parent.request.kind == "agent" else None
+        return parent if parent and parent.is_agent else None
 
     def turn_before(self, request: events.OperationRequested) -> Operation | None:
         return self.operations[request.turn.follows] if request.turn and request.turn.follows else None
@@ -391,7 +391,7 @@ class RunState(msgspec.Struct):
         limit = token_limit(self.budget.limits)
         if operation.request.kind not in ("agent", "function"):
             return BudgetSnapshot(limit, 0)
-        is_simulated = self.created.dry_run and operation.request.kind == "agent"
+        is_simulated = self.created.dry_run and operation.is_agent
         own = _SIMULATED_OUTPUT if is_simulated else sum(attempt.spent.output for attempt in operation.agent.attempts)
         return BudgetSnapshot(limit, own + sum(each.budget.spent for each in operation.children))
 
@@ -436,7 +436,7 @@ class RunState(msgspec.Struct):
             self.remote_blocks[path] = event
         elif isinstance(event, events.RemoteBlocked | events.RemoteTaken) or not is_active:
             self.remote_blocks.pop(path, None)
-        is_launching = is_active and operation.request.kind == "agent" and not operation.agent.attempts
+        is_launching = is_active and operation.is_agent and not operation.agent.attempts
         (self.launching.add if is_launching else self.launching.discard)(path)
 
     def _spend(self, agent: Operation, event: events.AgentSpent) -> None:

@@ -12,14 +12,15 @@ from piewf_protocol.events import RunConfig
 from piewf_protocol.graph import CompiledGraph, Configuration, Graph, GraphNode
 from piewf_protocol.results import Diagnostic
 from piewfd.engine.launch.context import LaunchContext
-from piewfd.languages.graph.interpreter.node_types.models import Mode, model_use
+from piewfd.languages.graph.interpreter.node_types.models import model_use
+from piewfd.languages.graph.interpreter.traversal import ModelMode
 from piewfd.settings import models
 
 _PROVIDERS = {"gemini": "google", "kimi": "moonshotai"}
 _DEFAULT_EFFORT = "high"
 
 
-def nodes_using(graph: Graph, *modes: Mode) -> Iterator[str]:
+def nodes_using(graph: Graph, *modes: ModelMode) -> Iterator[str]:
     """Yield the IDs of the nodes that use a model in one of these modes, including those of child graphs."""
     for node in graph.nodes.values():
         if node.child:

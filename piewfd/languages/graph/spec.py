@@ -12,7 +12,7 @@ from piewf_protocol.scope import GRAPH_WORKTREE
 from piewfd.engine.launch.context import LaunchContext
 from piewfd.engine.launch.language import ProgramSpec
 from piewfd.engine.program import Program
-from piewfd.languages.graph.interpreter.traversal import graph_program
+from piewfd.languages.graph.interpreter.program import graph_program
 from piewfd.languages.graph.operations import GRAPH_HANDLERS, GraphToolHooks
 from piewfd.operations.run_context import RunPolicy
 from piewfd.sandbox.confinement import SandboxPolicy

@@ -75,14 +75,14 @@ def _is_valid(run: RunContext, operation: Operation, event: Relayed) -> bool:
                 msgspec.convert(event.resources.value, AgentResources)
             except msgspec.ValidationError:
                 return False
-            return operation.request.kind == "agent"
+            return operation.is_agent
         case events.AgentStarted():
             return operation.agent.prepared is not None and _owns_transcript(run, operation, event.transcript)
         case events.AgentTurnEnded():
             end = event.position
             return end.run_id == run.state.run_id and _owns_transcript(run, operation, end.transcript)
         case events.AgentDeferred() | events.AgentContinued() | events.AgentFailedOver():
-            return operation.request.kind == "agent"
+            return operation.is_agent
         case _:
             return bool(operation.agent.attempts)
 
@@ -93,7 +93,7 @@ def _owns_transcript(run: RunContext, operation: Operation, transcript: str) -> 
     if after and (after.run_id, after.transcript) == (run.state.run_id, transcript):
         return True
     pattern = rf"{TRANSCRIPTS}/{operation.number}-\d{{1,9}}\.jsonl"
-    return operation.request.kind == "agent" and bool(re.fullmatch(pattern, transcript))
+    return operation.is_agent and bool(re.fullmatch(pattern, transcript))
 
 
 def _write_chunks(transcript: Path, chunks: Sequence[TranscriptChunk]) -> None:

@@ -20,7 +20,7 @@ from piewfd.languages.graph.interpreter.context import (
 from piewfd.languages.graph.interpreter.driver import OperationFailed
 from piewfd.languages.graph.interpreter.node_types import models, parallel
 from piewfd.languages.graph.interpreter.routes import split_hotkey
-from piewfd.languages.graph.interpreter.state import Stage, TimeBudget
+from piewfd.languages.graph.interpreter.traversal import Stage, TimeBudget
 from piewfd.views.failures.messages import class_of_provider_error
 
 _COMMAND_TIMEOUT_MS = 600_000

@@ -1,18 +1,16 @@
-"""The program for a graph's run: create the worktree, run the prepare steps, and traverse the graph.
+"""Takes a graph one stage at a time: run the node, update the context, choose an edge, and commit."""
 
-A traversal takes one stage at a time: it runs the node, updates the context, chooses an edge, and commits.
-"""
-
+import math
 from collections import Counter
-from contextlib import suppress
+from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field, replace
-from functools import partial
+from typing import Literal
 
 from piewf_protocol.base import Json
-from piewf_protocol.events import CallPolicy, EdgeSelected, StageFinished, StageStarted
-from piewf_protocol.graph import CompiledGraph, Configuration, Graph, GraphEdge, GraphNode
-from piewf_protocol.scope import GRAPH_WORKTREE
-from piewfd.engine.program import Annotate, Program, Returned, Threw
+from piewf_protocol.events import CallPolicy, EdgeSelected, StageFinished, StageStarted, Turn
+from piewf_protocol.graph import Configuration, Graph, GraphEdge, GraphNode
+from piewf_protocol.scope import OperationKind
+from piewfd.engine.program import Annotate
 from piewfd.languages.graph.interpreter.context import (
     Context,
     DeadEnd,
@@ -20,18 +18,81 @@ from piewfd.languages.graph.interpreter.context import (
     History,
     NodeResult,
     build_preamble,
-    describe_failure,
     payloads,
 )
-from piewfd.languages.graph.interpreter.driver import CallSite, Driver, OperationFailed
-from piewfd.languages.graph.interpreter.hooks import HOOK_POLICY, Hooks
-from piewfd.languages.graph.interpreter.node_types.models import model_use
-from piewfd.languages.graph.interpreter.node_types.parallel import worktree_options
-from piewfd.languages.graph.interpreter.nodes import run_with_retries
+from piewfd.languages.graph.interpreter.driver import CallSite, Driver
+from piewfd.languages.graph.interpreter.hooks import Hooks
 from piewfd.languages.graph.interpreter.routes import Routes, Transition
-from piewfd.languages.graph.interpreter.state import GraphRun, Stage, TimeBudget
 
 _DRY_RUN_MAX_VISITS = 10
+
+ModelMode = Literal["agent", "prompt", "cli"]
+
+
+@dataclass(frozen=True)
+class GraphRun:
+    """The state that all traversals of a run share: the top-level one, parallel branches and child graphs."""
+
+    driver: Driver
+    configuration: Configuration
+    hooks: Hooks
+    run_id: str
+    is_dry: bool
+    run_node: Callable[["Stage"], Awaitable[tuple[NodeResult, int]]]
+    """Runs a stage's node, and returns its result and its number of retries. Some nodes start traversals in turn."""
+    model_use: Callable[[GraphNode], tuple[ModelMode | None, str | None, str | None]]
+    visits: Counter[tuple[str, ...]] = field(default_factory=Counter)
+    """Visit counts, keyed by the enclosing manager nodes and then the node."""
+    turns: Counter[str] = field(default_factory=Counter)
+    """Turn counts, keyed by thread."""
+
+
+@dataclass
+class TimeBudget:
+    """The working time that a manager node allows its child graph."""
+
+    limit_ms: float = math.inf
+    used_ms: int = 0
+
+    @property
+    def left_ms(self) -> float:
+        return self.limit_ms - self.used_ms
+
+    @property
+    def is_exhausted(self) -> bool:
+        return self.left_ms <= 0
+
+    def clamp(self, wanted_ms: int | None) -> int | None:
+        """Limit a duration to the time that is left. None means unlimited."""
+        least = min(math.inf if wanted_ms is None else wanted_ms, max(self.left_ms, 1))
+        return None if least == math.inf else int(least)
+
+    def note_timeout(self, timeout_ms: int | None) -> None:
+        """Use up the budget if it was the budget that set this timeout."""
+        if timeout_ms is not None and timeout_ms >= self.left_ms:
+            self.used_ms += timeout_ms
+
+
+@dataclass(frozen=True)
+class Stage:
+    """One visit to one node, with everything that is needed to run it."""
+
+    traversal: "Traversal"
+    node: GraphNode
+    site: CallSite
+    preamble: str
+    thread: str | None
+    """The name of the conversation that it continues, if the fidelity is `full`."""
+
+    async def call(self, kind: OperationKind, subject: str, turn: Turn | None = None, /, **options: Json) -> Json:
+        return await self.traversal.run.driver.call(self.site, kind, subject, turn, label=self.node.label, **options)
+
+    def timeout_ms(self, default: int | None = None) -> int | None:
+        return self.traversal.time_budget.clamp(self.node.timeout_ms or default)
+
+    def hook_input(self, **more: Json) -> dict[str, Json]:
+        """Describe the stage for a hook's input."""
+        return {"node_id": self.node.id, "node_label": self.node.label, "handler_type": self.node.handler, **more}
 
 
 @dataclass
@@ -89,7 +150,7 @@ class Traversal:
 
     def child(self, site: CallSite, manager: str, graph: Graph, time_budget: TimeBudget) -> "Traversal":
         """Create the traversal of a manager node's child graph."""
-        routes, seed = Routes(graph), self.context.values | _graph_context(graph)
+        routes, seed = Routes(graph), self.context.values | graph_context(graph)
         managers = (*self.managers, manager)
         return Traversal(self.run, routes, site, seed, routes.start, None, managers, time_budget, self.commit)
 
@@ -106,7 +167,7 @@ class Traversal:
         decision = await self.run.hooks.fire("stage_start", stage.site, **stage.hook_input())
         result, retries = NodeResult("skipped", notes=decision.reason), 0
         if decision.decision != "skip":
-            result, retries = await run_with_retries(stage)
+            result, retries = await self.run.run_node(stage)
         result = replace(result, scope=stage.site.scope)
         try:
             await self._finish(stage, result, retries)
@@ -130,7 +191,7 @@ class Traversal:
         }
         bookkeeping |= {f"thread.{thread}.current_node": node.id} if thread else {}
         changes = self.context.update(bookkeeping if self.context.values else self.seed | bookkeeping)
-        text, (mode, provider, model) = "", model_use(node)
+        text, (mode, provider, model) = "", run.model_use(node)
         if mode:
             goal = graph.goal or str(self.context.values.get("graph.goal", ""))
             text = build_preamble(fidelity, goal, run.run_id, self.history, self.context)
@@ -269,45 +330,7 @@ class Traversal:
             self.next, self._edge = self.graph.nodes[move.target], move.edge
 
 
-def _graph_context(graph: Graph) -> dict[str, Json]:
+def graph_context(graph: Graph) -> dict[str, Json]:
     """Return the graph's attributes as `graph.*` context values."""
     goal = {"graph.goal": graph.goal} if graph.goal else {}
     return {f"graph.{name}": value for name, value in graph.attributes.items()} | goal
-
-
-def graph_program(compiled: CompiledGraph, run_id: str, cwd: str, *, is_dry: bool) -> Program:
-    """Create the program that runs a compiled graph."""
-    return Driver(partial(_main, compiled, run_id, cwd, is_dry))
-
-
-async def _main(compiled: CompiledGraph, run_id: str, cwd: str, is_dry: bool, driver: Driver) -> None:
-    graph, configuration = compiled.graph, compiled.configuration
-    hooks, site = Hooks(driver, configuration.hooks, run_id, graph.name), CallSite()
-    try:
-        if configuration.worktree_mode != "never":
-            inside = site.within("worktree", GRAPH_WORKTREE)
-            cwd = (await driver.call(inside, "worktree", GRAPH_WORKTREE, **worktree_options(configuration)))["path"]
-            site = inside
-        await hooks.fire("sandbox_ready", site)
-        await _run_prepare_steps(driver, site, configuration)
-        await hooks.fire("run_start", site)
-
-        routes, seed = Routes(graph), _graph_context(graph) | {"internal.run_id": run_id, "internal.work_dir": cwd}
-        traversal = Traversal(GraphRun(driver, configuration, hooks, run_id, is_dry), routes, site, seed, routes.start)
-        await traversal.run_to_end()
-        await hooks.fire("run_complete", site)
-        await hooks.fire("sandbox_cleanup", site)
-        driver.emit(Returned({"status": "succeeded", "path": traversal.path}))
-    except (GraphFailed, OperationFailed) as error:
-        with suppress(GraphFailed):  # The run's own failure is more useful to report than a hook's.
-            await hooks.fire("run_failed", site, failure_reason=error.failure.message)
-            await hooks.fire("sandbox_cleanup", site)
-        driver.emit(Threw(error.failure, error.path, error.scope if isinstance(error, GraphFailed) else None))
-
-
-async def _run_prepare_steps(driver: Driver, site: CallSite, configuration: Configuration) -> None:
-    for step in configuration.prepare:
-        options = {"language": "bash", "timeoutMs": step.timeout_ms, "env": step.env, "templated": True}
-        result = await driver.call(site.within("hook", "prepare", HOOK_POLICY), "shell", step.script, **options)
-        if result["exitCode"] != 0:
-            raise GraphFailed(f"The prepare step `{step.script.strip()[:200]}` failed.\n{describe_failure(result)}")

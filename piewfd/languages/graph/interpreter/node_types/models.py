@@ -4,7 +4,7 @@ import json
 import re
 import shlex
 from contextlib import suppress
-from typing import Literal, NamedTuple
+from typing import NamedTuple
 
 import orjson
 
@@ -12,16 +12,14 @@ from piewf_protocol.base import Json
 from piewf_protocol.events import Turn
 from piewf_protocol.graph import GraphNode, StageStatus
 from piewfd.languages.graph.interpreter.context import GraphFailed, NodeResult, describe_failure, failed_result
-from piewfd.languages.graph.interpreter.state import Stage
-
-Mode = Literal["agent", "prompt", "cli"]
+from piewfd.languages.graph.interpreter.traversal import ModelMode, Stage
 
 _EXCERPT_BYTES = 200
 _READ_ONLY_TOOLS = ["!*", "read", "grep", "find", "ls"]
 _TOOLS = {"read-only": _READ_ONLY_TOOLS, "read-write": [*_READ_ONLY_TOOLS, "write", "edit"], "full": None}
 
 
-def model_use(node: GraphNode) -> tuple[Mode | None, str | None, str | None]:
+def model_use(node: GraphNode) -> tuple[ModelMode | None, str | None, str | None]:
     """Return how the node uses a model, if it does, and for a CLI agent also its provider and model."""
     if node.handler == "agent":
         return ("cli", provider_of(node), node.model) if node.backend == "cli" else ("agent", None, None)

@@ -13,7 +13,7 @@ from piewf_protocol.scope import worktree_of
 from piewfd.languages.graph.interpreter.context import DeadEnd, NodeResult, failed_result
 from piewfd.languages.graph.interpreter.driver import CallSite
 from piewfd.languages.graph.interpreter.node_types.models import ask_pi, reply_updates
-from piewfd.languages.graph.interpreter.state import Stage
+from piewfd.languages.graph.interpreter.traversal import Stage
 
 _RANKS = ["succeeded", "partially_succeeded", "skipped", "failed"]
 _MAX_REPLY_LENGTH = 8000  # How much of each branch's reply a fan-in's model is shown.

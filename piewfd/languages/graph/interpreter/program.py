@@ -1,0 +1,58 @@
+"""The program of a graph's run: create the worktree, run the prepare steps, and traverse the graph."""
+
+from contextlib import suppress
+from functools import partial
+
+from piewf_protocol.graph import CompiledGraph, Configuration
+from piewf_protocol.scope import GRAPH_WORKTREE
+from piewfd.engine.program import Program, Returned, Threw
+from piewfd.languages.graph.interpreter.context import (
+    GraphFailed,
+    describe_failure,
+)
+from piewfd.languages.graph.interpreter.driver import CallSite, Driver, OperationFailed
+from piewfd.languages.graph.interpreter.hooks import HOOK_POLICY, Hooks
+from piewfd.languages.graph.interpreter.node_types.models import model_use
+from piewfd.languages.graph.interpreter.node_types.parallel import worktree_options
+from piewfd.languages.graph.interpreter.nodes import run_with_retries
+from piewfd.languages.graph.interpreter.routes import Routes
+from piewfd.languages.graph.interpreter.traversal import GraphRun, Traversal, graph_context
+
+
+def graph_program(compiled: CompiledGraph, run_id: str, cwd: str, *, is_dry: bool) -> Program:
+    """Create the program that runs a compiled graph."""
+    return Driver(partial(_main, compiled, run_id, cwd, is_dry))
+
+
+async def _main(compiled: CompiledGraph, run_id: str, cwd: str, is_dry: bool, driver: Driver) -> None:
+    graph, configuration = compiled.graph, compiled.configuration
+    hooks, site = Hooks(driver, configuration.hooks, run_id, graph.name), CallSite()
+    try:
+        if configuration.worktree_mode != "never":
+            inside = site.within("worktree", GRAPH_WORKTREE)
+            cwd = (await driver.call(inside, "worktree", GRAPH_WORKTREE, **worktree_options(configuration)))["path"]
+            site = inside
+        await hooks.fire("sandbox_ready", site)
+        await _run_prepare_steps(driver, site, configuration)
+        await hooks.fire("run_start", site)
+
+        routes, seed = Routes(graph), graph_context(graph) | {"internal.run_id": run_id, "internal.work_dir": cwd}
+        run = GraphRun(driver, configuration, hooks, run_id, is_dry, run_with_retries, model_use)
+        traversal = Traversal(run, routes, site, seed, routes.start)
+        await traversal.run_to_end()
+        await hooks.fire("run_complete", site)
+        await hooks.fire("sandbox_cleanup", site)
+        driver.emit(Returned({"status": "succeeded", "path": traversal.path}))
+    except (GraphFailed, OperationFailed) as error:
+        with suppress(GraphFailed):  # The run's own failure is more useful to report than a hook's.
+            await hooks.fire("run_failed", site, failure_reason=error.failure.message)
+            await hooks.fire("sandbox_cleanup", site)
+        driver.emit(Threw(error.failure, error.path, error.scope if isinstance(error, GraphFailed) else None))
+
+
+async def _run_prepare_steps(driver: Driver, site: CallSite, configuration: Configuration) -> None:
+    for step in configuration.prepare:
+        options = {"language": "bash", "timeoutMs": step.timeout_ms, "env": step.env, "templated": True}
+        result = await driver.call(site.within("hook", "prepare", HOOK_POLICY), "shell", step.script, **options)
+        if result["exitCode"] != 0:
+            raise GraphFailed(f"The prepare step `{step.script.strip()[:200]}` failed.\n{describe_failure(result)}")
