@@ -1,4 +1,4 @@
-"""Follows a run in the terminal until it is inactive, asks the user its questions, and reports its result."""
+"""Follows a run in the terminal until it ends or needs a resume, asks its questions, and reports its result."""
 
 import os
 import select
@@ -35,7 +35,7 @@ def start_and_report(client: Client, start: Start) -> None:
 
 
 def start_and_follow(client: Client, start: Start) -> RunResult:
-    """Start a run and follow it. Ctrl-C stops it."""
+    """Start a run and follow it, first asking to approve a higher budget if it needs one. Ctrl-C stops it."""
     run_id = None
     try:
         with _interrupt_deferred():
@@ -87,8 +87,8 @@ def report_result(result: RunResult) -> Json:
         tell(f"{ending} after {totals(result.usage)}")
     if result.nulls:
         tell(result.nulls.message)
-    in_error = result.error.next_step.command if result.error and result.error.next_step else ""
-    for line in advised(result.advice, besides=in_error):
+    already_shown = result.error.next_step.command if result.error and result.error.next_step else ""
+    for line in advised(result.advice, besides=already_shown):
         tell(line)
     if result.error:
         raise WorkflowError.of(result.error)
@@ -141,7 +141,7 @@ def _ask_proposal(client: Client, run_id: str) -> None:
             client.call(Respond(run_id=run_id, proposal_id=waiting.proposal_id, approved=approved, context=context))
             if approved:
                 return
-            raise WorkflowError(Code.BUDGET_EXHAUSTED, "The raise was rejected, and the run stays as it was.")
+            raise WorkflowError(Code.BUDGET_EXHAUSTED, "The budget increase was rejected, and the run stays as it was.")
     message = f"{waiting.message}\nOr add --auto-approve, which approves later checkpoints too."
     raise WorkflowError(Code.BUDGET_EXHAUSTED, message)
 

@@ -181,7 +181,7 @@ class Assignment:
         return self._push_error is None
 
     def _naming_worker(self, failure: Failure) -> Failure:
-        named = replace(failure, message=f"On the worker {self._folders.name}: {failure.message}")
+        named = replace(failure, message=f"On the worker {self._folders.worker_name}: {failure.message}")
         return redact_failure(named, self._folders.env)
 
 

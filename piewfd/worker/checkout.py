@@ -68,7 +68,7 @@ class Checkout:
 
 async def check_out(attempt_id: str, input: ActivityInput, workspace: Path, folders: WorkerFolders) -> Checkout:
     """Fetch the attempt's task and files, and check them out in `workspace`."""
-    mirror, repository, root = folders.mirror(input.url), workspace / "git", workspace / "checkout"
+    mirror, repository, root = folders.mirror_path(input.url), workspace / "git", workspace / "checkout"
     git = Git(str(folders.home), {**folders.env, PROCESS_TAG: folders.process_tag(f"{attempt_id}/git")})
     hashing = f"--object-format={'sha1' if len(input.commit) == 40 else 'sha256'}"
     async with folders.locks.on(str(mirror)):

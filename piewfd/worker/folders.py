@@ -16,12 +16,12 @@ from piewfd.system.concurrency import Locks
 from piewfd.system.files import make_folder, make_runtime_folder, remove_tree
 from piewfd.system.processes import sweep
 
-_WORKSPACES = "desks"
+_WORKSPACES = "desks"  # the folder of workspaces
 
 
 @dataclass
 class WorkerFolders:
-    """One worker's home and runtime folders, with its git mirrors and its attempts' scratch folders."""
+    """One worker's home and runtime folders, with its git mirrors and its attempts' workspaces."""
 
     home: Path
     runtime: Path
@@ -30,18 +30,19 @@ class WorkerFolders:
     _workspaces: set[int] = field(default_factory=set)
 
     @property
-    def name(self) -> str:
+    def worker_name(self) -> str:
         return f"{socket.gethostname()}/{self.home.name}/{self.runtime.name[:6]}"
 
     @property
     def daemon_paths(self) -> DaemonPaths:
+        """What a sandbox must hide from commands: the worker's own folders, and the socket of any daemon here."""
         return DaemonPaths(self.home, self.runtime, locations.socket_path(self.env))
 
     def process_tag(self, attempt_id: str) -> str:
         """Return the tag of an attempt's processes. It differs from a daemon's, so neither ends the other's."""
         return f"worker-{self.runtime.name}/{attempt_id}"
 
-    def mirror(self, url: str) -> Path:
+    def mirror_path(self, url: str) -> Path:
         return self.home / "mirrors" / hashlib.sha256(url.encode()).hexdigest()[:16]
 
     async def sweep(self) -> None:
@@ -53,7 +54,7 @@ class WorkerFolders:
 
     @asynccontextmanager
     async def workspace(self) -> AsyncIterator[Path]:
-        """Provide an empty folder during the block. Paths are reused, since an agent host keeps state for each."""
+        """Provide an empty folder during the block. Paths are reused, since Pi keeps state for each."""
         number = next(each for each in itertools.count(1) if each not in self._workspaces)
         folder = self.home / _WORKSPACES / str(number)
         self._workspaces.add(number)

@@ -1,4 +1,4 @@
-"""A worker's life: it connects to Temporal, takes activities until it is signalled, and then hands them back."""
+"""A remote worker's life: it takes activities from Temporal until it is signalled, and returns the unfinished ones."""
 
 import asyncio
 import logging
@@ -37,6 +37,9 @@ _RETRY_SECONDS = 2
 _REFUSALS = (RPCStatusCode.NOT_FOUND, RPCStatusCode.PERMISSION_DENIED, RPCStatusCode.UNAUTHENTICATED)
 _ADVICE = "Check the address, that the server is up, and that the TEMPORAL_TLS settings suit it."
 
+_HEARTBEAT = timedelta(seconds=1)  # A cancellation arrives only in the answer to a heartbeat.
+_TICK_SECONDS = 0.25
+
 log = structlog.get_logger()
 
 
@@ -47,7 +50,7 @@ class Refused:
     cause: str
 
 
-def refusal(address: str, refused: Refused) -> WorkflowError:
+def refusal_error(address: str, refused: Refused) -> WorkflowError:
     return WorkflowError(
         Code.CLUSTER_UNAVAILABLE,
         f"Temporal at {address} refuses this worker ({refused.cause.rstrip('.')}). "
@@ -61,7 +64,7 @@ async def connect_patiently(address: str, folders: WorkerFolders) -> Client | Re
     logged = None
     while True:
         try:
-            client = await connect(address, folders.env, folders.name)
+            client = await connect(address, folders.env, folders.worker_name)
             await client.workflow_service.describe_namespace(DescribeNamespaceRequest(namespace=client.namespace))
             return client
         except (Unreachable, RPCError) as cause:
@@ -78,21 +81,15 @@ async def connect_patiently(address: str, folders: WorkerFolders) -> Client | Re
 def _forward_library_log() -> None:
     """Forward the library's log to ours, since its coloured text would spoil a log of JSON."""
     logger = logging.getLogger("temporalio")
-    logger.addHandler(_Forwarder())
+    logger.addHandler(_LogForwarder())
     forwarding = LogForwardingConfig(logger, prepend_target_on_message=False)
     telemetry = TelemetryConfig(logging=LoggingConfig(LoggingConfig.default.filter, forwarding))
     Runtime.set_default(Runtime(telemetry=telemetry))
 
 
-class _Forwarder(logging.Handler):
+class _LogForwarder(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
         log.warning("Temporal's client has trouble", cause=record.getMessage(), exc_info=record.exc_info)
-
-
-_HEARTBEAT = timedelta(seconds=1)  # A cancellation arrives only in the answer to a heartbeat.
-_TICK_SECONDS = 0.25
-
-log = structlog.get_logger()
 
 
 async def serve(folders: WorkerFolders, address: str, queue: str, concurrency: int) -> None:
@@ -114,11 +111,11 @@ async def serve(folders: WorkerFolders, address: str, queue: str, concurrency: i
                     max_heartbeat_throttle_interval=_HEARTBEAT,
                     default_heartbeat_throttle_interval=_HEARTBEAT,
                 )
-                log.info("ready", name=folders.name, address=address, queue=queue, concurrency=concurrency)
+                log.info("ready", name=folders.worker_name, address=address, queue=queue, concurrency=concurrency)
                 failure = await _run(worker, signalled)
             tasks.cancel_scope.cancel()
     if failure:
-        raise refusal(address, failure)
+        raise refusal_error(address, failure)
     log.info("stopped")
 
 
@@ -163,7 +160,10 @@ async def _run(worker: Worker, signalled: Callable[[], Awaitable[object]]) -> Re
 
 
 class _Activity:
-    """Sends an assignment's heartbeats. It runs in another task, since no shield stops Temporal's cancellation."""
+    """Runs an assignment, sends its heartbeats, and passes a cancellation on to it.
+
+    The assignment gets a task of its own, because no shield stops the way in which Temporal cancels this one.
+    """
 
     def __init__(self, tasks: TaskGroup, folders: WorkerFolders, services: Services) -> None:
         self._tasks, self._folders, self._services = tasks, folders, services

@@ -8,7 +8,7 @@ from piewf_protocol.methods import GetProviders, GetUsage
 from piewfctl.client import Client
 from piewfctl.text import local_time, print_json, print_table, printable, tell
 
-_MOST_ROWS = 10
+_MAX_ROWS = 10
 
 
 def providers(options: Namespace) -> None:
@@ -57,7 +57,7 @@ def usage(options: Namespace) -> None:
     tables = {"day": report.days, "project": report.projects, "model": report.models, "run": report.runs}
     rows: list[tuple[str, ...]] = []
     for by in [options.by] if options.by else tables:
-        shown = tables[by] if options.by else tables[by][:_MOST_ROWS]
+        shown = tables[by] if options.by else tables[by][:_MAX_ROWS]
         rows += [(by.upper(), "INPUT", "OUTPUT", "CACHE READ", "CACHE WRITE", "COST"), *map(_spending_row, shown)]
         if hidden := len(tables[by]) - len(shown):
             rows.append((f"and {hidden:,} more: --by {by}", *[""] * 5))

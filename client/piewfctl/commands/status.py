@@ -50,7 +50,7 @@ def list_runs(options: Namespace) -> None:
         tell("Older runs are left out. --all lists every run.")
 
 
-_MOST_AGENTS = 30
+_MAX_AGENTS = 30
 
 
 def status(options: Namespace) -> None:
@@ -63,7 +63,7 @@ def status(options: Namespace) -> None:
     )
     if run.agents:
         print()
-        shown = _nested(run.agents)[:_MOST_AGENTS]
+        shown = _nested(run.agents)[:_MAX_AGENTS]
         head = ("AGENT", "STATE", "LABEL", "SPENT", "PATH")
         print_table([head, *starmap(_agent_row, shown)], spare=["PATH", "SPENT"])
         if hidden := len(run.agents) - len(shown):

@@ -36,8 +36,8 @@ def show(stream: Iterable[bytes], since: int, ask: Callable[[str], None] | None)
         draw(updates, tracker, ask)
     else:
         for update in updates:
-            if ask and update.question:
-                ask(update.question)
+            if ask and update.question_name:
+                ask(update.question_name)
             else:
                 tell(_plain(update))
 
@@ -61,7 +61,7 @@ def _updates(stream: Iterable[bytes], since: int, tracker: ProgressTracker) -> I
             yield from filter(None, [update])
         elif isinstance(event, OperationEvent):
             open_questions.pop(event.path, None)
-            if update and update.question:
+            if update and update.question_name:
                 open_questions[event.path] = update
         if event.seq == since:
             yield from open_questions.values()

@@ -21,11 +21,11 @@ _MARKS: dict[Tone, tuple[str, str]] = {
     "waiting": ("?", "bold yellow"),
 }
 _SPINNER = "⠋⠙⠹⠸⠼⠴⠦⠧⠇⠏"
-_MOST_ROWS = 16
+_MAX_ROWS = 16
 
 
 def draw(updates: Iterable[Update], tracker: ProgressTracker, ask: Callable[[str], None] | None) -> None:
-    """Print each update above a live list of the running operations, which is put away while `ask` runs."""
+    """Print each update above a live list of the running operations, which is hidden while `ask` runs."""
     console = Console(stderr=True, highlight=False)
     with Live(
         console=console,
@@ -35,9 +35,9 @@ def draw(updates: Iterable[Update], tracker: ProgressTracker, ask: Callable[[str
         redirect_stdout=False,
     ) as live:
         for update in updates:
-            if ask and update.question:
+            if ask and update.question_name:
                 live.stop()
-                ask(update.question)
+                ask(update.question_name)
                 live.start(refresh=True)
             elif update.tone != "start":
                 console.print(_line(update, console.width))
@@ -71,7 +71,7 @@ def _running_now(tracker: ProgressTracker, width: int, height: int) -> Renderabl
             f"{duration(max(0, now * 1000 - task.started_at))}  {task.detail}",
             width,
         )
-        for task in running[: max(1, min(_MOST_ROWS, height - 3))]
+        for task in running[: max(1, min(_MAX_ROWS, height - 3))]
     ]
     counts = f"{len(running)} running, {len(tracker.queued)} queued, {tracker.finished} finished"
     cost = f", {spending(tracker.spent.tokens, tracker.spent.cost)}" if tracker.spent.tokens else ""

@@ -24,7 +24,7 @@ class Update(NamedTuple):
     tone: Tone
     text: str
     detail: str = ""
-    question: str | None = None
+    question_name: str | None = None
     """The name of the checkpoint or question that the update announces, if it does."""
 
 

@@ -19,7 +19,7 @@ from piewfctl.watch.lines import Layout, node_line, reason_sentences, run_line, 
 
 _ENDED_RUNS = 5
 _BUSIEST = 3
-_MOST_EXPLAINED = 100
+_MAX_EXPLAINED = 100
 _LEAST_OPERATIONS = 40
 _PRIORITY = {"running": 3, "retrying": 3, "waiting_for_child": 3, "paused": 3, "failed": 2, "queued": 0}
 _WORKING = ("running", "retrying", "stalled")
@@ -101,7 +101,7 @@ def fetch_run(run_id: str, client: Client, height: int | None) -> View:
 
 def fetch_all_runs(client: Client, height: int | None) -> View:
     listed = sorted(client.call(List(limit=_ENDED_RUNS)), key=lambda run: run.state in ("running", *ENDED))
-    trees = {run.run_id: _fetch_tree(client, run) for run in listed[:_MOST_EXPLAINED] if run.state not in ENDED}
+    trees = {run.run_id: _fetch_tree(client, run) for run in listed[:_MAX_EXPLAINED] if run.state not in ENDED}
     runs = [(tree.run if (tree := trees.get(run.run_id)) else run, tree) for run in listed]
     runs.sort(key=lambda each: (not _needs_person(*each), each[0].state in ENDED, -each[0].created_at))
     machine = client.call(GetProviders())

@@ -28,7 +28,7 @@ from piewfd.model.operation import Operation
 from piewfd.model.state import RunState
 from piewfd.views.failures.messages import without_tool_output
 
-_MOST_OPERATIONS = 250_000  # each takes about 3 KB of the daemon's memory for as long as its run is live
+_MAX_OPERATIONS = 250_000  # each takes about 3 KB of the daemon's memory for as long as its run is live
 _TITLE_LENGTH = 60
 _LABEL_LENGTH = 200
 
@@ -68,10 +68,10 @@ def log_request(
     parent: str | None = None,
 ) -> None:
     """Log a new call and, in a retry, why it cannot be reused."""
-    if len(state.operations) >= _MOST_OPERATIONS:
+    if len(state.operations) >= _MAX_OPERATIONS:
         raise WorkflowError(
             Code.RPC_LIMIT_EXCEEDED,
-            f"A run is limited to {_MOST_OPERATIONS:,} operations. Look for a loop that never ends, or share the work "
+            f"A run is limited to {_MAX_OPERATIONS:,} operations. Look for a loop that never ends, or share the work "
             "among several runs.",
         )
     request = requested(call, identity, parent, state.phase, log.pack)

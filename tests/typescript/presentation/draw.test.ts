@@ -7,11 +7,11 @@ import { isMoving } from "../../../client/pi/src/draw/appearance.ts";
 import { card, cards } from "../../../client/pi/src/draw/card.ts";
 import { budgetRows, budgetText } from "../../../client/pi/src/draw/figures.ts";
 import { isOpenQuestion } from "../../../client/pi/src/draw/rows.ts";
-import { oneLine, UNPAINTED } from "../../../client/pi/src/draw/text.ts";
+import { NO_COLOR, oneLine } from "../../../client/pi/src/draw/text.ts";
 import type { Node, Summary, Tree } from "../../../client/pi/src/protocol.ts";
 
 const NOW = 1_000_000;
-const LOOK = { paint: UNPAINTED, now: NOW, live: false };
+const LOOK = { paint: NO_COLOR, now: NOW, live: false };
 const USAGE = { tokens: 0, costUsd: 0, durationMs: 0, agentLaunches: 0 };
 
 function node(title: string, more: Partial<Node> = {}): Node {
@@ -101,7 +101,7 @@ test("a budget has a gauge for each limited dimension", () => {
   const budget = { tokens: { soft: 1000, hard: 4000 }, costUsd: { soft: 0.05 } };
   const usage = { ...USAGE, tokens: 2000, costUsd: 0.0125 };
 
-  assert.deepEqual(squeezed(budgetRows(tree([], { budget, crossings: { soft: ["tokens"] } }), usage, UNPAINTED)), [
+  assert.deepEqual(squeezed(budgetRows(tree([], { budget, crossings: { soft: ["tokens"] } }), usage, NO_COLOR)), [
     "tokens ━━━━━━────── 50% · 2,000 of 4,000 past the soft limit",
     "cost ━━━───────── 25% · $0.0125 of $0.05 (soft)",
   ]);

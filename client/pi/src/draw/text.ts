@@ -7,7 +7,7 @@ import { stripEscapes } from "./formats.mjs";
 /** The part of Pi's theme that colours text. */
 export type Paint = Pick<Theme, "fg" | "bold">;
 
-export const UNPAINTED: Paint = { fg: (_, text) => text, bold: (text) => text };
+export const NO_COLOR: Paint = { fg: (_, text) => text, bold: (text) => text };
 
 const CONTROL_CHARACTER = /(?![\n\t])[\p{Cc}\p{Cs}\p{Bidi_Control}]/gu;
 

@@ -6,7 +6,7 @@ import type { Session } from "../session.ts";
 import { hasEnded } from "../states.ts";
 import { type DrawOptions, FRAME_MS, isMoving, liveDrawOptions, NO_DAEMON } from "./appearance.ts";
 import { cards } from "./card.ts";
-import { clip, UNPAINTED } from "./text.ts";
+import { clip, NO_COLOR } from "./text.ts";
 
 const KEY = "workflow";
 const RECEIPT = "workflow-receipt";
@@ -103,7 +103,7 @@ class Widget {
   }
 
   #send(): void {
-    const lines = this.#lines({ ...liveDrawOptions(this.#session, UNPAINTED), live: false }, RPC.width, RPC.height);
+    const lines = this.#lines({ ...liveDrawOptions(this.#session, NO_COLOR), live: false }, RPC.width, RPC.height);
     if (lines.join("\n") === this.#sent) return;
     this.#sent = lines.join("\n");
     this.#session.ctx.ui.setWidget(KEY, lines.length ? lines : undefined);

@@ -15,7 +15,7 @@ import {
   runLine,
   timeLeft,
 } from "../draw/rows.ts";
-import { clip, joined, oneLine, pad, UNPAINTED, wrapped } from "../draw/text.ts";
+import { clip, joined, NO_COLOR, oneLine, pad, wrapped } from "../draw/text.ts";
 import type { Accounting, Failure, Node, Tree } from "../protocol.ts";
 import type { Session } from "../session.ts";
 import { hasEnded } from "../states.ts";
@@ -266,7 +266,7 @@ function runFacts(tree: Tree, look: DrawOptions): Fact[] {
     ["About", tree.description],
     ...(tree.waitingOn ?? []).map((blocker): Fact => ["Waits on", blockerText(blocker), "warning"]),
     ["Error", errorText(run.error), "error"],
-    ["Work", tallyText(tree.tally, UNPAINTED)],
+    ["Work", tallyText(tree.tally, NO_COLOR)],
     ["Agents", `${whole(run.usage.agentLaunches)} launched`],
     ["Time", duration(usageAt(tree, look.now).durationMs)],
     ...usageFacts(tree.accounting),
@@ -287,7 +287,7 @@ function nodeFacts(node: Node, tree: Tree, look: DrawOptions): Fact[] {
     ["Command", node.command],
     [node.kind === "shell" ? "Last line" : "Answer", node.lastLine],
     ["Exit code", node.exitCode?.toString(), node.exitCode ? "warning" : undefined],
-    ["Work", tallyText(node.tally ?? {}, UNPAINTED)],
+    ["Work", tallyText(node.tally ?? {}, NO_COLOR)],
     ["Role", node.role],
     ["Terminal", node.attached && (node.attached === "held" ? "held by a person" : "works in a pane"), "warning"],
     ["Model", node.model],

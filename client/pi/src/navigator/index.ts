@@ -5,7 +5,7 @@ import { messageOf, WorkflowError } from "../daemon/errors.ts";
 import { byAttention, type DrawOptions, isAtWork, mark, usageAt, word } from "../draw/appearance.ts";
 import { WIDEST } from "../draw/card.ts";
 import { count, dollars, duration } from "../draw/figures.ts";
-import { joined, oneLine, pad, plain, spread, UNPAINTED } from "../draw/text.ts";
+import { joined, NO_COLOR, oneLine, pad, plain, spread } from "../draw/text.ts";
 import type { Summary } from "../protocol.ts";
 import type { Session } from "../session.ts";
 import { hasEnded } from "../states.ts";
@@ -37,7 +37,7 @@ export async function navigate(session: Session, command: Command, args: string)
 
 async function listing(session: Session, command: Command): Promise<string> {
   const runs = await listRuns(session, command);
-  const look = { paint: UNPAINTED, now: Date.now(), live: false };
+  const look = { paint: NO_COLOR, now: Date.now(), live: false };
   return runs.map((run) => summaryLine(run, look.now, look, 100).trimEnd()).join("\n") || NOTHING_YET[command];
 }
 

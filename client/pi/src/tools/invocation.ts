@@ -1,4 +1,4 @@
-/** Builds the results of tool calls, which for a call that starts or continues a run means following that run. */
+/** Builds the results of tool calls. A call that starts or continues a run follows that run first. */
 
 import type { AgentToolResult, ExtensionToolContext } from "@earendil-works/pi-coding-agent";
 import { WorkflowError } from "../daemon/errors.ts";
@@ -19,7 +19,7 @@ import { word } from "../draw/appearance.ts";
 import { blockerText, cause } from "../draw/card.ts";
 import type { Details } from "../draw/conversation.ts";
 import { budgetText, count, spent } from "../draw/figures.ts";
-import { joined, UNPAINTED } from "../draw/text.ts";
+import { joined, NO_COLOR } from "../draw/text.ts";
 import type { LiveSession } from "../live-session.ts";
 import type { Blocker, Catalog, RunResult, Status, Summary, Tree } from "../protocol.ts";
 
@@ -106,7 +106,7 @@ async function waitIfForeground(runId: string, invocation: Invocation): Promise<
   return { waited, warnings, details: { runId, run: tree.run, tree: isInactive ? tree : undefined, news, gist } };
 }
 
-/** Follows a workflow and builds the result, with extra `fields`. Without them, as in a launch, the value leads. */
+/** Follows a workflow and builds the result, with any extra `fields`. With none, a run's value is the first text. */
 export async function workflowResult(runId: string, invocation: Invocation, fields?: object): Promise<ToolResult> {
   const followed = await followRun(runId, invocation);
   const { waited, details, warnings } = followed;
@@ -165,7 +165,7 @@ function textContent(text: string) {
 
 /** Summarizes a run for the user. The model reads the result's JSON instead. */
 export function runGist(run: Summary | Status, waitingOn: Status["waitingOn"] = []): string {
-  const head = joined([run.workflowName, word(run.state, UNPAINTED), spent(run.usage)], "  ");
+  const head = joined([run.workflowName, word(run.state, NO_COLOR), spent(run.usage)], "  ");
   return joined([head, ...waitingOn.map(blockerText), cause(run)], "\n");
 }
 

@@ -113,7 +113,7 @@ async def test_a_script_that_leaves_its_log_is_stopped_and_the_operation_is_name
 
 
 async def test_a_loop_of_operations_ends_at_the_limit_though_it_catches_everything(monkeypatch):
-    monkeypatch.setattr(recording, "_MOST_OPERATIONS", 50)
+    monkeypatch.setattr(recording, "_MAX_OPERATIONS", 50)
     run = Paper([created()], by_chance(1, 0.5))
 
     with pytest.raises(WorkflowError, match=r"RPC_LIMIT_EXCEEDED: .* 50 operations"):
