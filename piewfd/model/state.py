@@ -201,7 +201,8 @@ class RunState(msgspec.Struct):
     def is_working(self) -> bool:
         """Whether its duration grows, as it does unless the run is paused or only waits for a person or a provider."""
         is_blocked = self.state == "awaiting_input" or self.delays or self.remote_blocks
-        return self.state in ("running", "pausing", "awaiting_input") and (bool(self.running) or not is_blocked)
+        work = (path for path in self.running if not self.operations[path].policy.background)
+        return self.state in ("running", "pausing", "awaiting_input") and (not is_blocked or any(work))
 
     def _active_until(self, now: int) -> int:
         return max(0, now - self.updated_at) if self.is_working else 0

@@ -33,7 +33,8 @@ async def end_interrupted_processes(run: RunState, unfinished: Iterable[Operatio
 
 
 def _interrupted_tags(run: RunState, unfinished: Iterable[Operation]) -> set[str]:
-    return {process_tag_of(run, each) for each in unfinished if each.starts and not each.command.exited}
+    started = (each for each in unfinished if each.starts and each.wait_until is None)  # a timer has no process
+    return {process_tag_of(run, each) for each in started if not each.command.exited}
 
 
 async def end_leftovers(run: RunState) -> list[Event]:

@@ -22,7 +22,7 @@ def over(stores):
 
 
 every_store = over(STORES)
-of_every_state = over([store for store in STORES if not store.name.endswith("-policies")])
+of_every_state = over([store for store in STORES if store.name[-1].isdigit()])
 with_policies = over([store for store in STORES if store.name.endswith("-policies")])
 
 
@@ -94,6 +94,16 @@ def test_the_retry_of_a_script_with_timers_reuses_what_its_own_version_did(world
 
     assert retry_of(world, run, "timers") == expected[run]["retry"]
     assert world.tasks == ["after"]
+
+
+@over([store for store in STORES if store.name.endswith("-nested")])
+def test_a_retry_inside_a_saved_script_goes_on_with_its_race_as_it_came_out(world, expected):
+    [retry] = (run for run, facts in expected.items() if facts["state"] == "awaiting_input")
+
+    world.resume(retry, auto_approve=True)
+
+    assert world.result(retry) == ["echo:after 0 uick", "echo:after 1 slow"]
+    assert world.model.requests == []
 
 
 @with_policies

@@ -5,7 +5,7 @@ import json
 import pytest
 
 from tests.support.claude import META, save
-from tests.support.world import until
+from tests.support.world import bash, until
 
 
 @pytest.fixture(params=["as the run's own", "under workflow()"])
@@ -84,3 +84,29 @@ def test_a_timer_that_is_cleared_after_it_was_due_is_not_delivered(engine, scrip
 
     assert engine.result(run) == [0]
     assert engine.result(engine.retry(run)) == [0]
+
+
+def test_a_budget_that_runs_out_after_a_long_wait_for_an_answer_exhausts_the_run(engine, script_for):
+    task = "\n".join(["Work.", bash("true"), bash("true")])
+    script = script_for(f"await ask({{ name: 'go', prompt: 'Go?' }}); return agent({json.dumps(task)})")
+    run = engine.launch(script, budget={"tokens": {"hard": 200}})
+    engine.reaches(run, "awaiting_input")
+    engine.clock.advance(60)  # long enough for every program to be evicted
+
+    engine.respond(run, name="go", text="yes")
+
+    assert engine.wait(run).state == "budget_exhausted"
+
+
+def test_a_timer_beside_a_question_does_not_make_the_wait_count_as_work(engine, script_for):
+    script = script_for("""
+        await Promise.race([ask({ name: "go", prompt: "Go?" }), new Promise((done) => setTimeout(done, 3_600_000))]);
+        return agent("work");
+    """)
+    run = engine.launch(script, dialect="claude", budget={"durationMs": {"hard": 60_000}})
+    until(lambda: len(engine.events(run, "question.asked", "wait.started")) == 2)
+    engine.clock.advance(600)
+
+    engine.respond(run, name="go", text="yes")
+
+    assert engine.result(run) == "echo:work"

@@ -1,6 +1,7 @@
 """`python -m tests.stores.make NAME` writes a store with this version, and what it should be read as, to keep.
 
 A name that ends in `-policies` gets the runs whose calls have a `CallPolicy`, and a record of how they were retried.
+One that ends in `-nested` gets a retry that is in flight inside `workflow()`, after reusing a race.
 """
 
 import json
@@ -35,6 +36,14 @@ TIMERS = """export const meta = { name: "timers", description: "Waits" };
     await new Promise((resolve) => setTimeout(resolve, 10));
     setTimeout(() => 0, 3_600_000);
     return [await agent("before"), await agent("after", { label: "after" })];"""
+RACING = """
+    const order = [];
+    await Promise.all(["@hold slow", "quick"].map(async (task) => {
+      await agent(task);
+      order.push(await agent(`after ${order.length} ${task.slice(-4)}`));
+    }));
+    if ((await checkpoint({ name: "ship", prompt: "Ship?", context: {} })) === "rejected") throw Error("rejected");
+    return order;"""
 RETRO = {"smoothness": "smooth", "intent": "Work.", "outcome": "Done."}
 RETRO |= {"learnings": [], "friction_points": [], "open_items": []}
 RERUNS = {"superseded": "check", "timers": "after"}
@@ -79,6 +88,18 @@ def fill_with_policies(world):
     world.ended(TIMERS, name="timers", dialect="claude", context=anywhere)
 
 
+def fill_with_nested_retry(world):
+    script = f"return workflow({{ scriptPath: {json.dumps(str(world.write('racing.js', RACING)))} }})"
+    anywhere = world.context(cwd=EVERYWHERE)
+    run = world.launch(script, name="racing", context=anywhere)
+    until(lambda: len(world.events(run, "operation.completed")) == 2)
+    world.model.release("slow")
+    world.reaches(run, "awaiting_input")
+    world.respond(run, name="ship", approved=False)
+    world.wait(run)
+    world.reaches(world.retry(run, rerun=["ship"]), "awaiting_input")
+
+
 def retry_of(world, run, name):
     """Retry one of `RERUNS`. Return its result, the cause of each request, and the operations that it reused."""
     world.env["FIXED"] = "yes"
@@ -94,7 +115,7 @@ def main():
     kept = Path(__file__).with_name(sys.argv[1])
     with scratch_world(installed(os.environ)) as world:
         world.write(world.agent_folder / "pi-extensible-workflows" / "SYSTEM.md", "Do the task.")
-        (fill_with_policies if kept.name.endswith("-policies") else fill)(world)
+        {"policies": fill_with_policies, "nested": fill_with_nested_retry}.get(kept.name.split("-")[-1], fill)(world)
         runs = json.loads(world.output("list", "--all", "--json"))
         expected = {
             run["runId"]: {key: run[key] for key in ("workflowName", "state", "usage")}

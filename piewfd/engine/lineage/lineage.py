@@ -146,6 +146,10 @@ class Lineage:
                 paths.append(path)
         return paths
 
+    def order_of(self, path: str) -> tuple[int, int]:
+        """Return the sort key that puts this run's outcomes in the order in which its program first got them."""
+        return self._current.results[path].order
+
     def kept_script(self, path: str) -> tuple[str, events.SavedScript] | None:
         """Return the saved script that this call of `workflow()` ran before, and the run that stores it."""
         return self._current.results[path].script

@@ -154,8 +154,8 @@ class Dispatcher:
     @property
     def only_waits_for_people(self) -> bool:
         """Whether nothing in the run can go on until a question is answered."""
-        unsettled = self.state.unsettled.values()
-        return bool(self.state.questions) and all(each.question_name or each.only_waits for each in unsettled)
+        state = self.state
+        return bool(state.questions) and len(state.questions) + len(state.waiting) == len(state.unsettled)
 
     @property
     def is_out_of_budget(self) -> bool:

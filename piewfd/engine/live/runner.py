@@ -59,7 +59,8 @@ class ProgramRunner:
             except _Evicted as evicted:
                 log.info("program evicted", run=self._state.run_id, operation=self._parent and self._parent.path)
                 can_go_on = evicted.can_go_on
-            await self.wakeup.wait_for(can_go_on)
+            if not await self._wait(can_go_on, evict=False):
+                return None
 
     async def run_tolerantly(self, program: Program) -> ProgramResult:
         """Run a nested program that may make other calls than its log has, and warn if it does."""
@@ -89,17 +90,21 @@ class ProgramRunner:
         await self._dispatcher.wakeup.wait_for(lambda: self._state.state not in ("pausing", "paused"))
 
     async def carry_out(self, work: Work, can_go_on: Callable[[], bool]) -> bool:
+        await self._dispatcher.start(work)
+        if self._tolerant and not can_go_on():
+            self._dispatcher.set_aside(self._tolerant.unmatched)
+        # A replay might not bring a program that is not deterministic back to where it is.
+        return await self._wait(can_go_on, evict=not self._tolerant)
+
+    async def _wait(self, can_go_on: Callable[[], bool], *, evict: bool) -> bool:
+        """Wait until the program can go on. Return False to the run's own if the budget has stopped all work."""
         dispatcher = self._dispatcher
-        await dispatcher.start(work)
-        if self._tolerant:  # it is never evicted, since a replay might not bring it back to where it is
-            if not can_go_on():
-                dispatcher.set_aside(self._tolerant.unmatched)
-            await self.wakeup.wait_for(can_go_on)
-            return True
         while not can_go_on():
             if self._parent is None and dispatcher.is_out_of_budget:
                 return False
-            with anyio.move_on_after(_EVICT_AFTER_SECONDS if dispatcher.only_waits_for_people else None) as idle:
+            with anyio.move_on_after(
+                _EVICT_AFTER_SECONDS if evict and dispatcher.only_waits_for_people else None
+            ) as idle:
                 await self.wakeup.wait()
             if idle.cancelled_caught and dispatcher.only_waits_for_people:
                 raise _Evicted(can_go_on)

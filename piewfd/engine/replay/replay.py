@@ -219,8 +219,8 @@ class TolerantReplay(Replay):
         paid_for = [each for each in earlier.operation.children if each.value] if earlier else []
         self._unmatched = {each.path: each for each in [*paid_for, *parent.children] if each.state != "cancelled"}
         self._numbers.clear()
-        self._ready: list[tuple[int, str]] = []
-        """A heap of the open calls that have an outcome, by its place in the log."""
+        self._ready: list[tuple[tuple[int, int], str]] = []
+        """A heap of the open calls that have an outcome, in the order of delivery."""
         self._noticed = len(self._settled)
         self.has_new_calls = False
 
@@ -236,17 +236,21 @@ class TolerantReplay(Replay):
         if self._unmatched.pop(identity.path, None) is None:
             self.has_new_calls = True
         if logged and logged.outcome:
-            heapq.heappush(self._ready, (logged.outcome.seq, logged.path))
+            self._note_ready(logged)
         return identity
 
     def _has_outcome(self) -> bool:
         for each in self._settled[self._noticed :]:
-            assert each.outcome
-            heapq.heappush(self._ready, (each.outcome.seq, each.path))
+            self._note_ready(each)
         self._noticed = len(self._settled)
         while self._ready and self._ready[0][1] not in self._numbers:
             heapq.heappop(self._ready)
         return bool(self._ready)
+
+    def _note_ready(self, child: Operation) -> None:
+        assert child.outcome
+        order = self._lineage.order_of(child.path) if self._lineage else (0, child.outcome.seq)
+        heapq.heappush(self._ready, (order, child.path))
 
     def _next_outcomes(self) -> Iterable[Operation]:
         return [self._state.operations[self._ready[0][1]]] if self._has_outcome() else []
