@@ -2,6 +2,8 @@
 
 from typing import Literal, NamedTuple
 
+from msgspec.structs import astuple
+
 from piewf_protocol.base import Message
 
 Dimension = Literal["tokens", "costUsd", "durationMs", "agentLaunches"]
@@ -35,20 +37,17 @@ class Accounting(Message, frozen=True, omit_defaults=False):
         return self.input + self.output
 
     def __add__(self, other: "Accounting") -> "Accounting":
-        return self._combine(other, 1)
+        return Accounting(
+            self.input + other.input,
+            self.output + other.output,
+            self.cache_read + other.cache_read,
+            self.cache_write + other.cache_write,
+            round(self.cost + other.cost, 12),  # Rounding keeps float error out of sums.
+            self.reasoning + other.reasoning,
+        )
 
     def __sub__(self, other: "Accounting") -> "Accounting":
-        return self._combine(other, -1)
-
-    def _combine(self, other: "Accounting", sign: int) -> "Accounting":
-        return Accounting(
-            self.input + sign * other.input,
-            self.output + sign * other.output,
-            self.cache_read + sign * other.cache_read,
-            self.cache_write + sign * other.cache_write,
-            round(self.cost + sign * other.cost, 12),  # Rounding keeps float error out of sums.
-            self.reasoning + sign * other.reasoning,
-        )
+        return self + Accounting(*(-amount for amount in astuple(other)))
 
 
 class Usage(Message, frozen=True, omit_defaults=False):

@@ -52,9 +52,13 @@ FrameId = tuple[str | None, int]
 
 
 def scope_path(scope: Scope) -> str:
-    """Format a scope, as in `review/api/@fix-81`. `/`, `@`, `%`, spaces and control characters are percent-encoded."""
-    names = ((frame.kind, _ESCAPED.sub(lambda found: quote(found[0], safe=""), frame.name)) for frame in scope)
-    return "/".join(f"@{name}" if kind == "worktree" else name for kind, name in names)
+    """Format a scope, as in `review/api/@fix-81`."""
+    return "/".join(("@" if frame.kind == "worktree" else "") + escape_name(frame.name) for frame in scope)
+
+
+def escape_name(name: str) -> str:
+    """Percent-encode `/`, `@`, `%`, spaces and control characters in a frame's name."""
+    return name if name.isalnum() else _ESCAPED.sub(lambda found: quote(found[0], safe=""), name)
 
 
 def lies_within(path: str, parents: Container[str]) -> bool:
@@ -82,4 +86,7 @@ def setup_title(worktree: str) -> str:
 
 def worktree_of(scope: Scope) -> str | None:
     """Return the name of the innermost worktree around that scope, if any."""
-    return next((frame.name for frame in reversed(scope) if frame.kind == "worktree"), None)
+    for frame in reversed(scope):
+        if frame.kind == "worktree":
+            return frame.name
+    return None

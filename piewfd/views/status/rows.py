@@ -3,12 +3,10 @@
 The tree builds a `Grouping` from a run's state in one pass. The timeline keeps one, and updates it after each event.
 """
 
-from itertools import pairwise, takewhile
-
 from msgspec import Struct
 
 from piewf_protocol.budget import Accounting
-from piewf_protocol.scope import Scope, scope_path
+from piewf_protocol.scope import Scope, escape_name
 from piewf_protocol.states import ENDED, ENDS_AS, FINISHED, GROUP_STATES, HALTED, OperationStatus
 from piewf_protocol.tree import DisplayState, Tally
 from piewfd.model.operation import Operation
@@ -39,8 +37,9 @@ class Row(Struct, eq=False):
     spent: Accounting = _NOTHING_SPENT
     started_at: int | None = None
     last_event_at: int | None = None
-    counted: tuple[_States, Accounting] | None = None
-    """What the row's own operation last added to the totals of its ancestors."""
+    own_states: _States | None = None
+    own_spent: Accounting = _NOTHING_SPENT
+    """This and `own_states` are what the row's own operation last added to the totals of its ancestors."""
 
     @property
     def title(self) -> str:
@@ -66,15 +65,19 @@ class Row(Struct, eq=False):
         """Return the row on whose line this one is shown: itself, or a descendant if it is merged."""
         return next(iter(self.children.values())).unmerged() if self.is_merged else self
 
-    def position(self) -> tuple[str | None, list[str]]:
+    def position(self, title: str) -> tuple[str | None, list[str]]:
         """Return the ID of the row that this one is shown under, and the names of the merged scopes in between.
 
-        A repeated name is left out, since a graph's branch, its node and the node's work may all have the same one.
+        A name that the next one or the row's `title` repeats is left out, since a graph's branch, its node and the
+        node's work may all have the same one.
         """
-        merged = list(takewhile(lambda each: each.is_merged, self.ancestors))
-        names = [*(each.title for each in reversed(merged)), self.title]
-        parent_id = self.ancestors[len(merged)].id or None
-        return parent_id, [name for name, inner in pairwise(names) if name != inner]
+        trail: list[str] = []
+        for row in self.ancestors:
+            if not row.is_merged:
+                break
+            if (name := row.scope[-1].name) != (trail[0] if trail else title):
+                trail.insert(0, name)
+        return row.id or None, trail
 
     def count_shown_as(self, *wanted: DisplayState) -> int:
         """Count the operations below the row whose own display state is one of those."""
@@ -84,17 +87,17 @@ class Row(Struct, eq=False):
         """Bring the totals of the row's ancestors up to date, after its operation changed at that time."""
         operation = self.operation
         assert operation
-        states = tree_state(operation), _own_display_state(operation)
-        spent = operation.spent if operation.agent.attempts else _NOTHING_SPENT
-        old_states, old_spent = self.counted or (None, _NOTHING_SPENT)
-        self.counted, added = (states, spent), None if spent == old_spent else spent - old_spent
-        started_at = operation.started_at
+        states, spent, started_at = _states_of(operation), _NOTHING_SPENT, operation.started_at
+        for attempt in operation.agent.attempts:
+            spent = _sum(spent, attempt.spent)
+        added = spent if self.own_spent is _NOTHING_SPENT else spent - self.own_spent
+        old_states, self.own_states, self.own_spent = self.own_states, states, spent
         for row in self.ancestors:
             if old_states:
                 row.counts[old_states] -= 1
             row.counts[states] = row.counts.get(states, 0) + 1
-            if added:
-                row.spent += added
+            if added is not _NOTHING_SPENT and row.ancestors:  # the run keeps its own total
+                row.spent = _sum(row.spent, added)
             if started_at and (row.started_at is None or started_at < row.started_at):
                 row.started_at = started_at
             if row.last_event_at is None or at > row.last_event_at:
@@ -109,8 +112,6 @@ class Grouping:
         self._run = run
         self.root = Row("", "run", 0, 0, ())
         self.operations: dict[str, Row] = {}
-        self.scopes: dict[tuple[str | None, Scope], list[Row]] = {}
-        """The rows of each scope, by phase and scope."""
 
     @classmethod
     def of(cls, run: RunState) -> "Grouping":
@@ -141,20 +142,28 @@ class Grouping:
         for end, frame in enumerate(request.scope[depth:_DEPTH_LIMIT], depth + 1):
             if frame.kind == "worktree":
                 continue
-            if (id := f"{parent.id} / {scope_path((frame,))}") not in parent.children:
-                ancestors = parent, *parent.ancestors
-                row = Row(id, "scope", request.seq, request.at, ancestors, None, request.phase, request.scope[:end])
-                parent.children[id] = row
-                self.scopes.setdefault((row.phase, row.scope), []).append(row)
+            if (id := f"{parent.id} / {escape_name(frame.name)}") not in parent.children:
+                ancestors, scope = (parent, *parent.ancestors), request.scope[:end]
+                parent.children[id] = Row(id, "scope", request.seq, request.at, ancestors, None, request.phase, scope)
             parent = parent.children[id]
         row = Row(request.path, operation.shown_kind, request.seq, request.at, (parent, *parent.ancestors), operation)
         self.operations[row.id] = parent.children[row.id] = row
         return row
 
-    def state(self, row: Row) -> OperationStatus:
-        """Return a row's status. A phase or a scope is unfinished while any operation in it is, or more may come."""
-        if row.operation:
-            return tree_state(row.operation)
+    def states(self, row: Row, now: int) -> _States:
+        """Return a row's status, and the state that every client shows it in. One that holds others follows those."""
+        if (operation := row.operation) and row.own_states:
+            state, shown = row.own_states
+            if operation.only_waits and not operation.is_agent:
+                return state, _busiest_state(row) or "running"
+            return state, "stalled" if state == "running" and operation.is_stalled(now) else shown
+        state, busiest = self._group_state(row), _busiest_state(row)
+        if state == "completed" and 0 < row.count_shown_as("reused") == sum(row.counts.values()):
+            return state, "reused"
+        return state, state if busiest is None or (state, busiest) == ("paused", "queued") else busiest
+
+    def _group_state(self, row: Row) -> OperationStatus:
+        """Return a phase's or a scope's status. It is unfinished while any operation in it is, or more may come."""
         run, tally = self._run, row.tally
         is_open = row.phase == run.phase and (row.kind == "phase" or run.open_scopes[row.scope] > 0)
         own = ENDS_AS.get(run.state, "running") if is_open else None
@@ -163,30 +172,19 @@ class Grouping:
             return "completed" if run.state in ENDED or row.phase in run.phases else "queued"
         return state if state in FINISHED else "paused" if run.state in HALTED else "running"
 
-    def display_state(self, row: Row, now: int) -> DisplayState:
-        """Decide the state that every client shows a row in. A row that only holds others follows those."""
-        if operation := row.operation:
-            if operation.only_waits and not operation.is_agent:
-                return _busiest_state(row) or "running"
-            return "stalled" if operation.is_stalled(now) else _own_display_state(operation)
-        state, busiest = self.state(row), _busiest_state(row)
-        if state == "completed" and 0 < row.count_shown_as("reused") == sum(row.counts.values()):
-            return "reused"
-        return state if busiest is None or (state, busiest) == ("paused", "queued") else busiest
+
+def _states_of(operation: Operation) -> _States:
+    """Return an operation's status in the tree, and its display state without regard to the clock or its children."""
+    state = operation.state
+    if state == "completed":  # a command that exits with an error completes too, but a tick would mislead
+        return state, "failed" if operation.exit_code != 0 else "reused" if operation.reused_from else state
+    if state == "queued" and operation.question_name:
+        return "paused", "awaiting_input"
+    return state, "waiting_for_child" if operation.only_waits else state
 
 
-def tree_state(operation: Operation) -> OperationStatus:
-    """Return an operation's status as the tree reports it, where an open question is `paused`."""
-    return "paused" if operation.question_name and operation.state == "queued" else operation.state
-
-
-def _own_display_state(operation: Operation) -> DisplayState:
-    """Decide an operation's display state without regard to the clock or to what its children do."""
-    if operation.state == "completed":  # a command that exits with an error completes too, but a tick would mislead
-        return "failed" if operation.exit_code != 0 else "reused" if operation.reused_from else "completed"
-    if operation.question_name and operation.state == "queued":
-        return "awaiting_input"
-    return "waiting_for_child" if operation.only_waits else operation.state
+def _sum(total: Accounting, more: Accounting) -> Accounting:
+    return more if total is _NOTHING_SPENT else total + more
 
 
 def _busiest_state(row: Row) -> DisplayState | None:

@@ -3,13 +3,13 @@
 import heapq
 from collections import Counter
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
 from pathlib import Path
 
 import msgspec
 from msgspec.structs import replace
 
 from piewf_protocol.base import Json
+from piewf_protocol.budget import Accounting
 from piewf_protocol.errors import Failure
 from piewf_protocol.events import Payload
 from piewf_protocol.results import Blocker
@@ -19,7 +19,7 @@ from piewfd.model.operation import Operation
 from piewfd.model.state import RunState
 from piewfd.views.failures.messages import brief, without_tool_output
 from piewfd.views.status.blockers import blockers, run_display_state
-from piewfd.views.status.rows import Grouping, Row, tree_state
+from piewfd.views.status.rows import Grouping, Row
 from piewfd.views.status.run import summary, worktrees
 
 _TEXT_LENGTH = 500
@@ -43,11 +43,7 @@ def tree(
     """
     grouping, about = Grouping.of(run), summary(run, directory, now)
     root, waiting_on = grouping.root, waiting_on or list(blockers(run))
-    rows = grouping.operations.values()
-    included = set(rows if limit is None else heapq.nlargest(limit, rows, key=_priority))
-    included_below = Counter(ancestor for row in included for ancestor in row.ancestors)
-    included |= {*included_below, *_nearest_phases(root, run.phase, limit)}
-    builder = _NodeBuilder(run, grouping, now, last_lines, included, included_below, is_brief=limit is not None)
+    builder = _NodeBuilder(run, grouping, now, last_lines, limit)
     return Tree(
         run=about if limit is None else replace(about, error=brief(about.error)),
         at=now,
@@ -70,7 +66,7 @@ def tree(
     )
 
 
-def _nearest_phases(root: Row, current: str | None, limit: int | None) -> list[Row]:
+def _nearest_phases(root: Row, current: str | None, limit: int) -> list[Row]:
     phases = [row for row in root.children.values() if row.kind == "phase"]
     here = next((index for index, row in enumerate(phases) if row.phase == current), 0)
     return [row for _, row in sorted(enumerate(phases), key=lambda each: abs(each[0] - here))[:limit]]
@@ -78,88 +74,85 @@ def _nearest_phases(root: Row, current: str | None, limit: int | None) -> list[R
 
 def _priority(row: Row) -> tuple[int, int]:
     """Rank active operations highest, then failures, then the latest to finish, and then the next in the queue."""
-    assert row.operation
-    if (state := tree_state(row.operation)) == "queued":
+    assert row.operation and row.own_states
+    if (state := row.own_states[0]) == "queued":
         return 0, -row.seq
     return _PRIORITY.get(state, 1), (row.operation.outcome or row.operation.request).seq
 
 
-@dataclass(frozen=True)
 class _NodeBuilder:
-    """Turns the rows that are `included` into nodes."""
+    """Turns rows into nodes. With a `limit`, it includes only so many operations, and the groups around them."""
 
-    run: RunState
-    grouping: Grouping
-    now: int
-    last_lines: Mapping[str, str]
-    included: set[Row]
-    included_below: Counter[Row]
-    is_brief: bool
+    def __init__(
+        self, run: RunState, grouping: Grouping, now: int, last_lines: Mapping[str, str], limit: int | None
+    ) -> None:
+        self._run, self._grouping, self._now, self._last_lines = run, grouping, now, last_lines
+        self._is_limited = limit is not None
+        chosen = heapq.nlargest(limit or 0, grouping.operations.values(), key=_priority)
+        self._included_below = Counter(ancestor for row in chosen for ancestor in row.ancestors)
+        self._included = {*chosen, *self._included_below, *_nearest_phases(grouping.root, run.phase, limit or 0)}
 
     def children(self, parent: Row) -> list[Node]:
-        return [self._node(row.unmerged()) for row in parent.children.values() if row in self.included]
+        return [
+            self._node(row.unmerged())
+            for row in parent.children.values()
+            if not self._is_limited or row in self._included
+        ]
 
     def hidden(self, row: Row) -> int:
         """Count the operations below a row that the limit leaves out."""
-        return sum(row.counts.values()) - self.included_below[row]
+        return sum(row.counts.values()) - self._included_below[row] if self._is_limited else 0
 
     def _node(self, row: Row) -> Node:
-        state, display_state = self.grouping.state(row), self.grouping.display_state(row, self.now)
+        (state, display_state), title, operation = self._grouping.states(row, self._now), row.title, row.operation
+        timed, error = operation or row, visible_error(operation) if operation else None
         node = Node(
             id=row.id,
             kind=row.kind,
-            title=row.title,
+            title=title,
             state=state,
             display_state=None if display_state == state else display_state,
-            trail=row.position()[1],
-            started_at=row.started_at,
-            ended_at=row.last_event_at if state in FINISHED else None,
-            accounting=row.spent if row.children or not row.operation else None,
-            children=self.children(row),
-            hidden=self.hidden(row),
-            tally=row.tally,
+            trail=row.position(title)[1],
+            started_at=timed.started_at,
+            ended_at=timed.last_event_at if state in FINISHED else None,
+            error=brief(error) if self._is_limited else error,
+            stalled=display_state == "stalled",
+            worktree=operation.worktree if operation else None,
+            reused=operation is not None and operation.reused_from is not None,
+            artifacts=artifacts_of(operation) if operation else [],
         )
-        if not row.operation:
-            return node
-        node = self._with_operation(node, row.operation)
-        return replace(node, activity=list(_activity(node)))
+        if row.children or not operation:
+            children, hidden = self.children(row), self.hidden(row)
+            node = replace(node, accounting=row.spent, children=children, hidden=hidden, tally=row.tally)
+        return self._with_activity(node, operation, row.own_spent) if operation else node
 
-    def _with_operation(self, node: Node, operation: Operation) -> Node:
-        error = visible_error(operation)
-        node = replace(
-            node,
-            started_at=operation.started_at,
-            ended_at=operation.last_event_at if operation.state in FINISHED else None,
-            worktree=operation.worktree,
-            reused=operation.reused_from is not None,
-            error=brief(error) if self.is_brief else error,
-            until=operation.wait_until,
-            artifacts=artifacts_of(operation),
-        )
-        if operation.is_agent:
-            return replace(
+    def _with_activity(self, node: Node, operation: Operation, spent: Accounting) -> Node:
+        """Add the fields that only one kind of operation has, and the facts that they amount to."""
+        if node.kind == "agent":
+            node = replace(
                 node,
-                accounting=operation.spent,
-                agent_id=self.run.agent_id(operation),
+                accounting=spent,
+                agent_id=self._run.agent_id(operation),
                 model=operation.model,
                 role=operation.role,
                 attempt=len(operation.agent.attempts) or None,
                 tool_calls=[ToolCall(*call) for call in operation.agent.tools_running.items()],
                 last_event_at=operation.last_event_at,
-                stalled=operation.is_stalled(self.now),
                 attached=operation.attached,
             )
-        if node.kind == "shell":
+        elif node.kind == "shell":
             exited = operation.command.exited
-            return replace(
+            node = replace(
                 node,
                 command=_command(operation),
-                last_line=exited.last_line if exited else self.last_lines.get(operation.path),
+                last_line=exited.last_line if exited else self._last_lines.get(node.id),
                 exit_code=operation.exit_code if operation.command_result else None,
             )
-        if operation.question_name and operation.value and (answer := _inline_value(operation.value)):
-            return replace(node, last_line=answer[:_TEXT_LENGTH])
-        return node
+        elif operation.question_name and operation.value and (answer := _inline_value(operation.value)):
+            node = replace(node, last_line=answer[:_TEXT_LENGTH])
+        elif operation.wait_until:
+            node = replace(node, until=operation.wait_until)
+        return replace(node, activity=facts) if (facts := list(_activity(node))) else node
 
 
 def _activity(node: Node) -> Iterator[Fact]:
@@ -193,8 +186,8 @@ def _command(shell: Operation) -> str:
 
 
 def _inline_value(payload: Payload) -> Json:
-    """Decode a payload's value, or return None if it is stored in a blob."""
-    return msgspec.json.decode(msgspec.json.encode(payload.value))  # a live run holds it as raw JSON
+    """Decode a payload's value, or return None if it is stored in a blob. A live run holds it as raw JSON."""
+    return msgspec.json.decode(payload.value) if isinstance(payload.value, msgspec.Raw) else payload.value
 
 
 def visible_error(operation: Operation) -> Failure | None:
@@ -206,19 +199,16 @@ def visible_error(operation: Operation) -> Failure | None:
 
 def artifacts_of(operation: Operation) -> list[ArtifactKind]:
     """List the texts that `artifact` can return for an operation. A tool's arguments and result are private."""
-    has: dict[ArtifactKind, object] = {}
     if operation.is_agent:
-        has = {
+        agent, is_reused = operation.agent, operation.reused_from
+        has: dict[ArtifactKind, object] = {
             "prompt": True,
-            "systemPrompt": operation.agent.system_prompt or operation.reused_from,
+            "systemPrompt": agent.system_prompt or is_reused,
             "result": operation.value,
-            "transcript": operation.agent.attempts or operation.reused_from,
+            "transcript": agent.attempts or is_reused,
         }
-    elif operation.request.kind == "function":
-        has = {"result": operation.value}
-    elif operation.shown_kind == "shell":
-        has = {
-            "result": operation.command_result or operation.command.partial_output or operation.state == "running",
-            "command": True,
-        }
-    return [kind for kind, present in has.items() if present]
+        return [kind for kind, present in has.items() if present]
+    if operation.shown_kind == "shell":
+        has_output = operation.command_result or operation.command.partial_output or operation.state == "running"
+        return ["result", "command"] if has_output else ["command"]
+    return ["result"] if operation.request.kind == "function" and operation.value else []

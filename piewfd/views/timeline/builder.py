@@ -4,7 +4,7 @@
 """
 
 from collections.abc import Hashable, Iterable
-from itertools import chain, takewhile
+from itertools import chain, product, takewhile
 from pathlib import Path
 from typing import Generic, TypeVar
 
@@ -27,6 +27,7 @@ from piewfd.views.timeline.critical_path import Predecessors
 from piewfd.views.timeline.lanes import CommitAttribution, OperationHistory, lane_of
 
 _AFFECTS_ALL_OPERATIONS = events.RunRecovered | events.RunResumed | events.RunConcluded | events.BudgetChanged
+_INTERRUPTS_TOOLS = events.AgentRestarted | events.AgentReleased | events.AgentDeferred
 
 _Value = TypeVar("_Value")
 
@@ -63,6 +64,7 @@ class TimelineBuilder:
         self._histories: dict[str, OperationHistory] = {}
         self._unfinished: dict[str, OperationHistory] = {}
         self._stale_totals: dict[Row, int] = {}  # when each changed; totals are updated only when they are asked for
+        self._scope_rows: dict[tuple[str | None, Scope], list[Row]] = {}  # by phase and scope
         self._open_scopes: dict[Scope, None] = {}
         self._open_calls: dict[str, dict[str, ToolSpan]] = {}
         self._graph_seq = created.seq
@@ -74,8 +76,10 @@ class TimelineBuilder:
         was, old_phase, previous_event_at = self.state.state, self.state.phase, self.state.updated_at
         self.state.apply(event)
         # Work stopped at the last event before a crash, which is also how the run's duration counts it.
-        stopped_at = previous_event_at if isinstance(event, events.RunRecovered) else event.at
-        self._track_idleness(event, stopped_at)
+        is_recovery = type(event) is events.RunRecovered
+        stopped_at = previous_event_at if is_recovery else event.at
+        if self._idle or is_recovery or not self.state.is_working:
+            self._track_idleness(event, stopped_at)
         if isinstance(event, events.OperationEvent):
             self._apply_operation_event(self.state.operations[event.path], event)
         elif isinstance(event, events.Marker):
@@ -93,9 +97,11 @@ class TimelineBuilder:
         unfinished = (history.operation for history in self._unfinished.values())
         awaited = (each.path for each in unfinished if not each.request.parent and not each.policy.background)
         stalled = [path for path in state.running if state.operations[path].is_stalled(now)]
-        # No event marks the start of a stall, so stalled rows are sent every time.
-        changed = dict.fromkeys([*self._rows.since(after), *(self._histories[path].row for path in stalled)])
-        rows = (row for row in changed if row.ancestors and not row.is_merged)
+        # A change to an operation changes the rows above it too. No event marks the start of a stall, so stalled rows
+        # are sent every time.
+        changed = [*self._rows.since(after), *(self._histories[path].row for path in stalled)]
+        groups = chain.from_iterable(row.ancestors for row in self._rows.since(after) if row.operation)
+        rows = (row for row in dict.fromkeys([*groups, *changed]) if row.ancestors and not row.is_merged)
         return Timeline(
             run=replace(about, error=about.error and without_tool_output(about.error)),
             at=now,
@@ -133,27 +139,28 @@ class TimelineBuilder:
             if state.state in ENDED:
                 self._leave_phase(state.phase, event.at)
             if {was, state.state} & (HALTED | ENDED):  # the state of a phase or a scope depends on these
-                self._mark_changed([row for row in self._rows.since(0) if not row.operation])
+                self._mark_changed(row for row in self._grouping.root.children.values() if row.kind == "phase")
+                self._mark_changed(chain.from_iterable(self._scope_rows.values()))
         if line := _log_line(event, state, has_moved=has_moved):
             self._lines.put(event.seq, line, event.seq)
 
     def _apply_operation_event(self, operation: Operation, event: events.OperationEvent) -> None:
         request = operation.request
-        if operation.is_shown and event.path not in self._histories:
+        if event.path not in self._histories and operation.is_shown:
             self._add(operation)
-        elif isinstance(event, events.AgentSpent):
+        elif type(event) is events.AgentSpent:
             self._record_cost(event.at)
-        elif isinstance(event, events.ToolStarted):
+        elif type(event) is events.ToolStarted:
             call = ToolSpan(event.seq, event.path, event.name, event.at)
             self._open_calls.setdefault(event.path, {})[event.call] = call
             self._calls.put(call.seq, call, event.seq)
-        elif isinstance(event, events.AgentRestarted | events.AgentReleased | events.AgentDeferred):
-            self._abort_calls(event.path, event.at)
-        elif isinstance(event, events.ToolEnded):
+        elif type(event) is events.ToolEnded:
             self._end_call(event.path, event.call, event.at, failed=event.failed)
+        elif event.path in self._open_calls and isinstance(event, _INTERRUPTS_TOOLS):
+            self._abort_calls(event.path, event.at)
 
         history = self._unfinished.get(event.path)
-        if operation.outcome and (patches := operation.effects.changes):
+        if operation.outcome and (patches := (operation.inherited or operation).changes):
             self._mark_changed(each.row for each in self.commits.record(request.scope, history, patches))
         if history:
             self._update(history, event.at)
@@ -166,12 +173,12 @@ class TimelineBuilder:
             case events.ScopeEntered():
                 self._predecessors.enter_scope(event)
                 self._open_scopes[event.scope] = None
-                self._mark_scopes_changed(old_phase, [event.scope])
+                self._mark_changed(self._scope_rows.get((old_phase, event.scope), ()))
             case events.ScopeLeft():
                 self._predecessors.leave_scope(event)
                 if not self.state.open_scopes[event.scope]:
                     self._open_scopes.pop(event.scope, None)
-                self._mark_scopes_changed(old_phase, [event.scope])
+                self._mark_changed(self._scope_rows.get((old_phase, event.scope), ()))
             case events.Logged():
                 self._lines.put(event.seq, LogLine(event.at, "script", event.message), event.seq)
             case events.Nulled():
@@ -180,8 +187,8 @@ class TimelineBuilder:
             case events.PhaseEntered():
                 self._leave_phase(old_phase, event.at)
                 self._mark_changed([self._grouping.phase(event.name, event.seq, event.at)])
-                for phase in old_phase, event.name:
-                    self._mark_scopes_changed(phase, self._open_scopes)
+                for key in product([old_phase, event.name], self._open_scopes):
+                    self._mark_changed(self._scope_rows.get(key, ()))
             case events.StageEvent():
                 self._graph_seq = event.seq
                 if isinstance(event, events.StageStarted):
@@ -192,19 +199,21 @@ class TimelineBuilder:
         history = OperationHistory(operation, row, self._predecessors.of(operation.request))
         self._histories[row.id] = self._unfinished[row.id] = history
         self.commits.add_to_stage(history)
-        # A scope gets a line of its own with its second child, and its first child then moves under that line.
-        scopes = (each for each in row.ancestors if each.kind == "scope" and len(each.children) == 2)
-        self._mark_changed(next(iter(scope.children.values())).unmerged() for scope in scopes)
+        for above in row.ancestors:
+            if above.scope and above.seq == row.seq:  # the scope's row is new
+                self._scope_rows.setdefault((above.phase, above.scope), []).append(above)
+            elif above.scope and len(above.children) == 2:  # it now has a line, under which its first child moves
+                self._mark_changed([next(iter(above.children.values())).unmerged()])
 
     def _update(self, history: OperationHistory, at: int) -> None:
-        operation = history.operation
+        operation, path = history.operation, history.row.id
         history.update(at)
         self._stale_totals[history.row] = at
-        self._mark_changed([*history.row.ancestors, history.row])
-        if operation.state not in ("running", "waiting_for_child", "queued"):
-            self._abort_calls(operation.path, at)
+        self._rows.put(path, history.row, self.state.seq)
+        if path in self._open_calls and operation.state not in ("running", "waiting_for_child", "queued"):
+            self._abort_calls(path, at)
         if history.ended_at is not None:
-            del self._unfinished[operation.path]
+            del self._unfinished[path]
             was_awaited = operation.outcome or not operation.policy.background
             if was_awaited and not operation.reused_from:
                 self._predecessors.record_end(operation.request, self.state.seq)
@@ -212,9 +221,6 @@ class TimelineBuilder:
     def _mark_changed(self, rows: Iterable[Row]) -> None:
         for row in rows:
             self._rows.put(row.id, row, self.state.seq)
-
-    def _mark_scopes_changed(self, phase: str | None, scopes: Iterable[Scope]) -> None:
-        self._mark_changed(chain.from_iterable(self._grouping.scopes.get((phase, each), ()) for each in scopes))
 
     def _leave_phase(self, name: str | None, at: int) -> None:
         if name is not None:

@@ -5,7 +5,6 @@ from dataclasses import dataclass, field
 import msgspec
 from msgspec.structs import replace
 
-from piewf_protocol.base import Json
 from piewf_protocol.errors import Failure
 from piewf_protocol.events import Payload, StageStarted
 from piewf_protocol.scope import Scope
@@ -38,36 +37,35 @@ class OperationHistory(msgspec.Struct):
             self.ended_at = at
             if operation.reused_from:
                 self.segments = [Segment("reused", at)]
-        elif not self.segments or self.segments[-1].doing != _segment_kind(operation):
-            self.segments.append(Segment(_segment_kind(operation), at))
+        elif (kind := _segment_kind(operation)) != (self.segments[-1].doing if self.segments else None):
+            self.segments.append(Segment(kind, at))
 
 
 def lane_of(row: Row, history: OperationHistory | None, grouping: Grouping, now: int) -> Lane:
     """Build a row's lane. Only an operation has a `history`; a phase or a scope gets one segment for its whole time."""
-    state, (parent, scopes) = grouping.state(row), row.position()
+    (state, display_state), title = grouping.states(row, now), row.title
+    parent, scopes = row.position(title)
     lane = Lane(
         id=row.id,
         seq=row.seq,
         kind=row.kind,
-        title=row.title,
+        title=title,
         state=state,
-        display_state=grouping.display_state(row, now),
-        stretches=[Segment("running", row.created_at)],
+        display_state=display_state,
+        stretches=history.segments[:] if history else [Segment("running", row.created_at)],
         ended_at=row.last_event_at or row.created_at if state in FINISHED else None,
         parent=parent,
         scope=scopes,
         tally=row.tally,
-        cost=row.spent.cost,
+        cost=row.spent.cost + row.own_spent.cost,
     )
     if history is None:
         return lane
-    operation, error, spent = history.operation, visible_error(history.operation), history.operation.spent
+    operation, agent, error = history.operation, history.operation.agent, visible_error(history.operation)
     return replace(
         lane,
         state=operation.state,
-        stretches=history.segments[:],
         ended_at=history.ended_at,
-        cost=lane.cost + spent.cost,
         follows=history.follows,
         last_child=history.last_child,
         reused_from=operation.reused_from,
@@ -77,11 +75,11 @@ def lane_of(row: Row, history: OperationHistory | None, grouping: Grouping, now:
         error=error and Failure(error.code, error.message[:_ERROR_LENGTH]),
         artifacts=artifacts_of(operation),
         change=history.diff_node,
-        accounting=spent if operation.agent.attempts else None,
+        accounting=row.own_spent if agent.attempts else None,
         model=operation.model,
         role=operation.role,
-        attempts=len(operation.agent.attempts),
-        steering=operation.agent.steering[:],
+        attempts=len(agent.attempts),
+        steering=agent.steering[:],
         exit_code=operation.exit_code if row.kind == "shell" and operation.command_result else None,
         variables=_variable_names(operation.request.request) if row.kind == "shell" else [],
         answer=_answer(operation.value) if operation.question_name else None,
@@ -96,8 +94,7 @@ def _segment_kind(operation: Operation) -> SegmentKind:
 
 
 def _variable_names(request: Payload) -> list[str]:
-    call: Json = request.value
-    match call:
+    match request.value:
         case {"options": {"env": list(names) | dict(names)}}:
             return [str(name) for name in names]
     return []

@@ -114,6 +114,6 @@ def test_the_changes_after_each_event_of_the_stored_runs_add_up_to_the_whole():
         for event in rest:
             builder.apply(event)
             news, whole = builder.timeline(Path(), 0, after), builder.timeline(Path(), 0)
-            seen |= {each.seq: each for each in (*news.lanes, *news.calls)}
-            assert seen == {each.seq: each for each in (*whole.lanes, *whole.calls)}, (log, event)
+            seen |= {getattr(each, "id", each.seq): each for each in (*news.lanes, *news.calls)}
+            assert seen == {getattr(each, "id", each.seq): each for each in (*whole.lanes, *whole.calls)}, (log, event)
             after = news.seq
