@@ -79,7 +79,7 @@ async def serve(
             in_use = {each for run in supervisor.live.values() for each in (str(home), run.record.state.created.cwd)}
             runs.cancel_scope.cancel()
         machinery.cancel_scope.cancel()
-    archive.index.close()
+    archive.index.database.close()
     if not supervisor.to_rewind:
         await anyio.to_thread.run_sync(uptime.clear, in_use)
     log.info("stopped")

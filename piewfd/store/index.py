@@ -14,7 +14,6 @@ from piewf_protocol.base import Message
 from piewf_protocol.results import Summary
 from piewf_protocol.states import ENDED, INACTIVE
 from piewfd.store.database import Database
-from piewfd.store.legacy import index as legacy
 
 _VERSION = 3
 _SCHEMA = """
@@ -51,16 +50,15 @@ _decode = msgspec.json.Decoder(Entry).decode
 
 
 class Index:
-    def __init__(self, path: Path, scan: Callable[[], Iterable[Entry]]) -> None:
-        """`scan` reads every run's log, and is called only if the table is missing or unreadable."""
-        self._database = Database(path, _VERSION, _SCHEMA + legacy.SCHEMA, lambda: {_PUT: map(_row, scan())})
-        self.legacy = legacy.LegacyIndex(self._database)
+    def __init__(self, path: Path, scan: Callable[[], Iterable[Entry]], other_tables: str) -> None:
+        """`scan` reads every run's log, if the file has to be built. `other_tables` is the SQL that adds to it."""
+        self.database = Database(path, _VERSION, _SCHEMA + other_tables, lambda: {_PUT: map(_row, scan())})
 
     async def put(self, entry: Entry) -> None:
-        await self._database.execute(_PUT, *_row(entry))
+        await self.database.execute(_PUT, *_row(entry))
 
     async def remove(self, run_id: str) -> None:
-        await self._database.execute("DELETE FROM runs WHERE id = ?", run_id)
+        await self.database.execute("DELETE FROM runs WHERE id = ?", run_id)
 
     async def starting_with(self, prefix: str, limit: int) -> list[Entry]:
         """List the runs whose ID starts with `prefix`."""
@@ -92,11 +90,8 @@ class Index:
         found = await select(False, -1) + await select(True, limit or -1)
         return sorted(found, key=lambda entry: -entry.summary.created_at)
 
-    def close(self) -> None:
-        self._database.close()
-
     async def _select(self, condition: str, *parameters: object) -> list[Entry]:
-        rows = await self._database.execute(f"SELECT entry FROM runs WHERE {condition}", *parameters)
+        rows = await self.database.execute(f"SELECT entry FROM runs WHERE {condition}", *parameters)
         return [_decode(entry) for (entry,) in rows]
 
 

@@ -33,15 +33,5 @@ def run_directories(home: Path) -> Iterator[Path]:
     return (log.parent for log in home.glob(f"projects/*/sessions/*/runs/[!.]*/{LOG}"))
 
 
-def session_folders(home: Path) -> Iterator[Path]:
-    """List each project's `sessions` folder."""
-    return (folder for folder in home.glob("projects/*/sessions") if is_store_folder(folder.parent))
-
-
-def is_store_folder(path: Path) -> bool:
-    """Tell whether a path could be the folder of a project, a session or a run, and is not a temporary one."""
-    return path.name.isascii() and not path.name.endswith(".tmp") and not path.match("runs/.*")
-
-
 def _safe(name: str) -> str:
     return re.sub(r"[^A-Za-z0-9._-]|^\.(?=\.?$)", "_", name)[:200]

@@ -14,8 +14,8 @@ from piewf_protocol.errors import Code, Failure, WorkflowError
 from piewf_protocol.events import RunCreated
 from piewf_protocol.results import Summary
 from piewf_protocol.states import ENDED, INACTIVE
-from piewfd.engine.archive.legacy import LegacyRuns
 from piewfd.engine.archive.record import StoredRun, read_record
+from piewfd.legacy import finder
 from piewfd.model.state import RunState
 from piewfd.store import blobs, journal, layout
 from piewfd.store.index import Entry, Index
@@ -36,8 +36,8 @@ class Archive:
 
     def __init__(self, home: Path) -> None:
         self._home = home
-        self.index = Index(home / "index.sqlite", self._scan)
-        self.legacy = LegacyRuns(home, self.index.legacy)
+        self.index = Index(home / "index.sqlite", self._scan, finder.SCHEMA)
+        self.legacy = finder.LegacyFinder(home, self.index.database)
 
     def directory_for(self, created: RunCreated) -> Path:
         return layout.run_directory(self._home, created.cwd, created.session_id, created.run_id)
@@ -59,16 +59,16 @@ class Archive:
         return record
 
     async def find(self, prefix: str) -> Entry:
-        """Find a run by a prefix of its ID. Raises `ReadOnly` for a legacy run, so that nothing acts on one."""
+        """Find a run by a prefix of its ID. A legacy run raises `ReadOnlyRunError`, so that nothing acts on one."""
         own = await self.index.starting_with(prefix, limit=4) if prefix else []
         if own and own[0].summary.run_id == prefix:
             return own[0]
-        legacy = await self.legacy.starting_with(prefix, limit=4, search=not own) if prefix else []
+        legacy = await self.legacy.starting_with(prefix, limit=4, scan=not own) if prefix else []
         found = [*(entry.summary for entry in own), *legacy]
         if len(found) == 1 and own:
             return own[0]
         if len(found) == 1 or (legacy and legacy[0].run_id == prefix):
-            raise await self.legacy.refusal(legacy[0])
+            raise await anyio.to_thread.run_sync(finder.ReadOnlyRunError, Path(legacy[0].run_directory))
         if not found:
             raise WorkflowError(Code.RUN_NOT_FOUND, f"No run has the ID {prefix!r}. `piewfctl list --all` shows them.")
         some = ", ".join(run.run_id[:13] for run in found)

@@ -4,9 +4,15 @@ from collections.abc import Awaitable, Callable
 from functools import partial
 from typing import Any
 
+from anyio.to_thread import run_sync
+
 from piewf_protocol import methods
+from piewf_protocol.base import Json
 from piewfd.engine.supervisor import Supervisor
 from piewfd.engine.timelines import TimelineCache
+from piewfd.legacy import files as legacy_files
+from piewfd.legacy import results as legacy
+from piewfd.legacy.finder import ReadOnlyRunError
 from piewfd.server.connection import Handler
 from piewfd.server.handlers import control, machine, session, start, trajectory
 from piewfd.server.handlers.read import artifacts, events, exports, runs
@@ -76,4 +82,25 @@ def dispatcher(supervisor: Supervisor, instance: Instance, switch: PageService) 
         methods.GetGraphImage: trajectory.picture,
         methods.Export: partial(trajectory.export, timelines),
     }
-    return lambda request, peer: handlers[type(request)](request, peer, supervisor)
+
+    async def dispatch(request: methods.Method[Json], peer: Peer) -> object:
+        try:
+            return await handlers[type(request)](request, peer, supervisor)
+        except ReadOnlyRunError as refusal:
+            return await _show_legacy_run(refusal, request, peer, supervisor)
+
+    return dispatch
+
+
+async def _show_legacy_run(refusal: ReadOnlyRunError, request: object, peer: Peer, supervisor: Supervisor) -> object:
+    """Answer the few requests that a run of pi-extensible-workflows supports, and refuse the others."""
+    read = partial(run_sync, legacy_files.read, refusal.directory)
+    match request:
+        case methods.GetStatus(context=context):
+            return legacy.status(await read(), (await peer.caller(context)).cwd if context.session_id else None)
+        case methods.GetTree():
+            return await run_sync(partial(legacy.tree, await read(), now(), why=request.why))
+        case methods.GetArtifact(kind="transcript"):
+            file = legacy.transcript_file(await read(), request.agent or request.path or "")
+            return await artifacts.transcript(methods.GetTranscript(file=file), peer, supervisor)
+    raise refusal

@@ -16,14 +16,14 @@ from piewf_protocol.locations import Environment
 from piewf_protocol.methods import ClosePage, Export, GetGraphImage, GetOverviews, GetTimeline, List, OpenPage
 from piewf_protocol.results import Diff, Summary, Taken, WorktreeDiff
 from piewf_protocol.timeline import Exported, GraphImage, PageAddress, RunOverview, Timeline
-from piewf_protocol.tree import Artifact, ArtifactKind
+from piewf_protocol.tree import Artifact, ArtifactKind, Listed
 from piewfd.engine.archive.record import StoredRun
 from piewfd.engine.diff import diff_of
 from piewfd.engine.supervisor import Supervisor
 from piewfd.engine.timelines import TimelineCache
 from piewfd.server.handlers.read import artifacts
 from piewfd.server.handlers.read.exports import dot_of
-from piewfd.server.handlers.read.runs import fresh, newest
+from piewfd.server.handlers.read.runs import fresh, list_runs
 from piewfd.server.peer import Peer
 from piewfd.server.web.redaction import Redactor
 from piewfd.server.web.report import Request, Response, write_report
@@ -56,13 +56,15 @@ async def close_page(
 
 async def list_overviews(request: GetOverviews, peer: Peer, supervisor: Supervisor) -> list[RunOverview]:
     def entry(run: Summary) -> RunOverview:
+        if isinstance(run, Listed) and run.legacy:
+            return RunOverview(run, run.state, legacy=True)
         if (live := supervisor.live.get(run.run_id)) is None:
             return overview_from_summary(run)
         if trouble := live.record.journal.disk_error:
             return overview_from_summary(run, storage_blocker(trouble))
         return overview(run, live.record.state, now())
 
-    runs = await newest(List(limit=request.limit, legacy=True), supervisor)
+    runs = await list_runs(List(limit=request.limit, legacy=True), peer, supervisor)
     return [entry(_redacted(run)) for run in runs]
 
 

@@ -10,7 +10,7 @@ from piewf_protocol.events import OperationCompleted
 from piewf_protocol.results import AgentStatus, Blocker, DryRun, RunResult, Status, Summary, WorktreeSummary
 from piewf_protocol.states import ENDED
 from piewf_protocol.timeline import RunOverview
-from piewf_protocol.tree import Listed, RunDisplayState
+from piewf_protocol.tree import RunDisplayState
 from piewfd.model.operation import Operation
 from piewfd.model.state import RunState
 from piewfd.store.layout import RESULT, RETRO
@@ -167,8 +167,6 @@ def overview(about: Summary, run: RunState, now: int) -> RunOverview:
 
 def overview_from_summary(about: Summary, *waiting_on: Blocker) -> RunOverview:
     """Build the entry of a run that is not live, or whose state is ahead of a log that cannot be written."""
-    if isinstance(about, Listed) and about.legacy:
-        return RunOverview(about, about.state, legacy=True)
     kinds = [blocker.kind for blocker in waiting_on]
     state: RunDisplayState = "needs_person" if waiting_on and about.state == "running" else about.state
     return RunOverview(about, state, obstacles=kinds, need=need_of(about.state, kinds, stalled=0))

@@ -7,25 +7,17 @@ from piewf_protocol.errors import Code, WorkflowError
 from piewf_protocol.events import Payload
 from piewf_protocol.methods import GetArtifact, GetTranscript
 from piewf_protocol.tree import STREAMS, Artifact, ArtifactKind
-from piewfd.engine.archive.legacy import ReadOnly
 from piewfd.engine.archive.record import StoredRun
 from piewfd.engine.supervisor import Supervisor
 from piewfd.model.operation import Operation
 from piewfd.server.handlers.read.output import send_output
 from piewfd.server.peer import Peer
 from piewfd.views.agents import agent_named, as_markdown
-from piewfd.views.status import legacy
 from piewfd.views.status.tree import artifacts_of
 
 
 async def artifact(request: GetArtifact, peer: Peer, supervisor: Supervisor) -> Artifact:
-    try:
-        run, kind = await supervisor.open(request.run_id), request.kind
-    except ReadOnly as found:
-        if request.kind != "transcript":
-            raise
-        file = legacy.transcript(found.run, request.agent or request.path or "")
-        return await transcript(GetTranscript(file=file), peer, supervisor)
+    run, kind = await supervisor.open(request.run_id), request.kind
     if kind == "output":
         with peer.cancel_on_disconnect():
             await send_output(request, run, supervisor.live.get(run.state.run_id), peer)

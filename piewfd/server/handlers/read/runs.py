@@ -6,21 +6,18 @@ import anyio
 import msgspec
 from msgspec.structs import replace
 
-from piewf_protocol.errors import Code, WorkflowError
+from piewf_protocol.errors import WorkflowError
 from piewf_protocol.methods import GetStatus, GetTree, List
 from piewf_protocol.results import Blocker, Status, Summary
 from piewf_protocol.states import ENDED, INACTIVE
 from piewf_protocol.tree import Tree
-from piewfd.engine.archive.legacy import ReadOnly
 from piewfd.engine.archive.record import StoredRun
 from piewfd.engine.retry.family import superseding_retry
 from piewfd.engine.supervisor import Supervisor
 from piewfd.model.state import RunState
 from piewfd.server.handlers.guards import require_owner
 from piewfd.server.peer import Peer
-from piewfd.store.legacy.files import completed_paths
 from piewfd.system.clock import now
-from piewfd.views.status import legacy
 from piewfd.views.status.blockers import storage_blocker
 from piewfd.views.status.run import status, summary
 from piewfd.views.status.tree import tree
@@ -28,13 +25,7 @@ from piewfd.views.status.why import OutsideFacts, reasons
 
 
 async def get_status(request: GetStatus, peer: Peer, supervisor: Supervisor) -> Status:
-    try:
-        run = await supervisor.open(request.run_id)
-    except ReadOnly as found:
-        if request.context.session_id and (await peer.caller(request.context)).cwd != found.run.state.cwd:
-            message = f"The run is another folder's. Use a terminal: piewfctl status {found.run.directory.name[:8]}"
-            raise WorkflowError(Code.RUN_NOT_FOUND, message) from None
-        return legacy.status(found.run)
+    run = await supervisor.open(request.run_id)
     if request.context.session_id and (await peer.caller(request.context)).cwd != run.state.created.cwd:
         require_owner(run.state, request.context)
     attended = bool(supervisor.services.sessions.connections_of(run.state.created.session_id))
@@ -50,10 +41,6 @@ async def get_status(request: GetStatus, peer: Peer, supervisor: Supervisor) -> 
 
 
 async def list_runs(request: List, peer: Peer, supervisor: Supervisor) -> list[Summary]:
-    return await newest(request, supervisor)
-
-
-async def newest(request: List, supervisor: Supervisor) -> list[Summary]:
     """List the newest runs that match the request, with those of pi-extensible-workflows if it asks for them."""
     wanted = request.cwd, request.limit, request.session_id
     own = [await fresh(entry.summary, supervisor) for entry in await supervisor.archive.index.newest(*wanted)]
@@ -87,11 +74,7 @@ _SMALL_TREE = 200  # a larger one would hold up the event loop
 
 
 async def get_tree(request: GetTree, peer: Peer, supervisor: Supervisor) -> Tree:
-    try:
-        run = await supervisor.open(request.run_id)
-    except ReadOnly as found:
-        completed = await anyio.to_thread.run_sync(completed_paths, found.run)
-        return legacy.tree(found.run, completed, now(), why=request.why)
+    run = await supervisor.open(request.run_id)
     outside = await _outside_facts(run, supervisor) if request.why else None
     live = supervisor.live.get(run.state.run_id)
     last_lines = live.last_lines() if live else {}

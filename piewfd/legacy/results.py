@@ -1,20 +1,19 @@
-"""Presents a run that pi-extensible-workflows left behind as the same results as a run of piewfd."""
+"""Builds the results of `list`, `status` and `tree` for a legacy run, in the same shapes as for a run of piewfd."""
 
 import json
 import shlex
 from collections import Counter
-from pathlib import Path
 
 from piewf_protocol.budget import Accounting, Usage
 from piewf_protocol.errors import Code, Failure, WorkflowError
 from piewf_protocol.results import Advice, AgentStatus, Status
 from piewf_protocol.states import ENDED, INACTIVE, OperationStatus, RunStatus
 from piewf_protocol.tree import Legacy, Listed, Node, Reason, Tree
-from piewfd.store.legacy.files import Agent, LegacyRun, Problem
+from piewfd.legacy.files import Agent, LegacyRun, Problem, completed_paths
 
 READ_ONLY = "pi-extensible-workflows made this run, so piewfd can only show it."
 
-_INLINE_INPUT = 500
+_MAX_INLINE_INPUT = 500
 
 
 def summary(run: LegacyRun) -> Listed:
@@ -34,14 +33,11 @@ def summary(run: LegacyRun) -> Listed:
     )
 
 
-def damaged(directory: Path, at: int, damage: Failure) -> Listed:
-    """Build the summary of a run whose files cannot be read."""
-    return Listed(
-        directory.name, "(damaged)", "failed", "/", str(directory), at, at, Usage(), error=damage, legacy=True
-    )
-
-
-def status(run: LegacyRun) -> Status:
+def status(run: LegacyRun, session_cwd: str | None = None) -> Status:
+    """Build the result of `status`. A Pi session, whose folder is `session_cwd`, sees only that folder's runs."""
+    if session_cwd not in (None, run.state.cwd):
+        message = f"The run is another folder's. Use a terminal: piewfctl status {run.directory.name[:8]}"
+        raise WorkflowError(Code.RUN_NOT_FOUND, message)
     about = summary(run)
     return Status(
         run_id=about.run_id,
@@ -63,8 +59,8 @@ def status(run: LegacyRun) -> Status:
     )
 
 
-def tree(run: LegacyRun, completed_paths: list[str], now: int, *, why: bool) -> Tree:
-    """Build a tree of the run's agents only, since its files do not say when or where a command ran."""
+def tree(run: LegacyRun, now: int, *, why: bool) -> Tree:
+    """Build a tree of the run's agents only, since its files do not say when or where a command ran. This blocks."""
     nodes, retry = [_node(run, agent) for agent in run.state.agents], run.state.retry
     return Tree(
         run=summary(run),
@@ -81,13 +77,13 @@ def tree(run: LegacyRun, completed_paths: list[str], now: int, *, why: bool) -> 
         logs=_messages(run, "log")[-2:],
         why=_reasons(run) if why else [],
         legacy=Legacy(
-            replayable_paths=list(dict.fromkeys([*retry.completed_paths, *completed_paths])),
+            replayable_paths=list(dict.fromkeys([*retry.completed_paths, *completed_paths(run)])),
             incomplete_paths=list(dict.fromkeys([*retry.incomplete_paths, *filter(None, [_failed_at(run)])])),
         ),
     )
 
 
-def transcript(run: LegacyRun, wanted: str) -> str:
+def transcript_file(run: LegacyRun, wanted: str) -> str:
     """Return the transcript file of the agent with this number, path or label, or else of the only agent."""
     agents = status(run).agents
     found = [each for each in agents if wanted in (each.id, each.id.rpartition(":")[2], each.path, each.title)]
@@ -97,12 +93,14 @@ def transcript(run: LegacyRun, wanted: str) -> str:
     raise WorkflowError(Code.UNKNOWN_AGENT_TYPE, f"{fault}. See: piewfctl status {run.directory.name[:8]}")
 
 
-def relaunch(run: LegacyRun) -> str:
+def relaunch_command(run: LegacyRun) -> str:
     """Return the shell command that launches the run's script again under piewfd."""
     command = shlex.join(["piewfctl", "run", str(run.directory / "workflow.js"), f"--name={run.state.workflow_name}"])
     if run.args is not None:
         given, snapshot = json.dumps(run.args), shlex.quote(str(run.directory / "snapshot.json"))
-        command += " --input=" + (shlex.quote(given) if len(given) <= _INLINE_INPUT else f'"$(jq .args {snapshot})"')
+        command += " --input=" + (
+            shlex.quote(given) if len(given) <= _MAX_INLINE_INPUT else f'"$(jq .args {snapshot})"'
+        )
     return f"cd {shlex.quote(run.state.cwd)} && {command}"
 
 
@@ -113,13 +111,13 @@ def _reasons(run: LegacyRun) -> list[Reason]:
     ending = str(error) if error else f"The run {'has' if state == 'completed' else 'is'} {state.replace('_', ' ')}."
     return [
         Reason(state, ending, details=[f"At {failed_at}"] if failed_at else []),
-        Reason("legacy", READ_ONLY, advice=[Advice("To launch its script anew", relaunch(run))]),
+        Reason("legacy", READ_ONLY, advice=[Advice("To launch its script anew", relaunch_command(run))]),
     ]
 
 
 def _state(run: LegacyRun) -> RunStatus:
     """Return the run's state. If its Pi was killed, its files still call it active, but it is interrupted."""
-    return run.state.state if run.is_leased or run.state.state in INACTIVE else "interrupted"
+    return run.state.state if run.is_pi_open or run.state.state in INACTIVE else "interrupted"
 
 
 def _agent_state(run: LegacyRun, agent: Agent) -> OperationStatus:
@@ -128,7 +126,8 @@ def _agent_state(run: LegacyRun, agent: Agent) -> OperationStatus:
 
 def _agent(run: LegacyRun, agent: Agent) -> AgentStatus:
     last, model = agent.attempt_details[-1] if agent.attempt_details else None, agent.model
-    file = last.session.locator.get("sessionFile") if last and isinstance(last.session.locator, dict) else None
+    locator = last.session.get("locator") if last else None
+    file = locator.get("sessionFile") if isinstance(locator, dict) else None
     return AgentStatus(
         id=agent.id,
         path=agent.result_path or agent.id,

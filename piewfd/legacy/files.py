@@ -1,11 +1,10 @@
-"""Reads a legacy run's JSON files. Only `state.json` is needed; the others add what they can. Everything blocks."""
+"""Reads a legacy run's JSON files, of which only `state.json` is required. Every function here blocks."""
 
 import json
 from contextlib import suppress
-from dataclasses import dataclass
 from datetime import datetime
 from pathlib import Path
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 
 import msgspec
 import psutil
@@ -17,7 +16,7 @@ from piewf_protocol.states import OperationStatus, RunStatus
 from piewfd.store.layout import LOG
 
 _STATE, _JOURNAL = "state.json", "journal.json"
-_PID_SLACK_MS = 2000  # a process's start is known only to the second
+_PID_SLACK_MS = 2000  # A process's start time is known only to the second.
 
 Shape = TypeVar("Shape", bound=Message)
 
@@ -28,12 +27,8 @@ class Problem(Message, frozen=True):
     failed_at: str | None = None
 
 
-class Session(Message, frozen=True):
-    locator: Json = None
-
-
 class Attempt(Message, frozen=True):
-    session: Session = Session()
+    session: dict[str, Json] = {}
     error: Problem | None = None
 
 
@@ -65,7 +60,7 @@ class Retry(Message, frozen=True):
     incomplete_paths: list[str] = []
 
 
-class Remark(Message, frozen=True):
+class LogEntry(Message, frozen=True):
     type: str
     message: str = ""
 
@@ -78,6 +73,8 @@ class Totals(Message, frozen=True):
 
 
 class State(Message, frozen=True):
+    """The content of `state.json`."""
+
     cwd: str
     state: RunStatus
     workflow_name: str = "workflow"
@@ -91,14 +88,14 @@ class State(Message, frozen=True):
     budget: Budget | None = None
     budget_version: int | None = None
     usage: Totals | None = None
-    events: list[Remark] = []
+    events: list[LogEntry] = []
 
 
-class Snapshot(Message, frozen=True):
+class _Snapshot(Message, frozen=True):
     args: Json = None
 
 
-class Journal(Message, frozen=True):
+class _Journal(Message, frozen=True):
     completed: dict[str, Json] = {}
 
 
@@ -112,14 +109,15 @@ class _Lease(Message, frozen=True):
     started_at: float = 0
 
 
-@dataclass(frozen=True)
-class LegacyRun:
+class LegacyRun(NamedTuple):
+    """What a legacy run's files hold."""
+
     directory: Path
     state: State
     args: Json
     created_at: int
     updated_at: int
-    is_leased: bool
+    is_pi_open: bool
     """Whether the Pi that has its session is still running."""
 
 
@@ -129,14 +127,8 @@ def is_legacy(directory: Path) -> bool:
     return False
 
 
-def stamp(folder: Path) -> int | None:
-    """Its files are replaced by rename, so this changes with any of them. None if it is gone."""
-    with suppress(OSError):
-        return folder.stat().st_mtime_ns
-    return None
-
-
 def read(directory: Path) -> LegacyRun:
+    """Read a run, except for its journal. Raise RUN_DAMAGED if `state.json` cannot be read."""
     file = directory / _STATE
     try:
         state, written_at = _decode(file, State), int(file.stat().st_mtime * 1000)
@@ -148,19 +140,19 @@ def read(directory: Path) -> LegacyRun:
     created_at, updated_at = (
         round(time.timestamp() * 1000) if time else written_at for time in (times.created_at, times.updated_at)
     )
-    args = _optional(directory / "snapshot.json", Snapshot).args
-    return LegacyRun(directory, state, args, created_at, updated_at, _is_leased(directory))
+    args = _optional(directory / "snapshot.json", _Snapshot).args
+    return LegacyRun(directory, state, args, created_at, updated_at, _is_pi_open(directory))
 
 
 def completed_paths(run: LegacyRun) -> list[str]:
-    """Apart from `read`, since the journal has every result, and so is by far the largest file."""
-    return list(_optional(run.directory / _JOURNAL, Journal).completed)
+    """List the completed operations. `read` does not, since the journal holds every result and is very large."""
+    return list(_optional(run.directory / _JOURNAL, _Journal).completed)
 
 
-def _is_leased(directory: Path) -> bool:
+def _is_pi_open(directory: Path) -> bool:
     lease = _optional(directory.parent / "owner.json", _Lease)
     with suppress(psutil.Error, ValueError, OverflowError):
-        # A process that began after the lease only has the owner's number.
+        # A process that started after the lease was taken has only reused the owner's pid.
         return psutil.Process(lease.pid).create_time() * 1000 <= lease.started_at + _PID_SLACK_MS
     return False
 

@@ -1,1 +1,0 @@
-"""The runs that pi-extensible-workflows left in the store. Nothing in their folders is ever written."""
