@@ -1,4 +1,4 @@
-"""The daemon's life. Shutting down is cancelling: runs stay as they are on disk, for the next daemon to take up."""
+"""Runs the daemon. To shut it down is to cancel its tasks: runs stay as they are on disk, for the next to recover."""
 
 import signal
 import socket

@@ -23,12 +23,13 @@ const globals = globalThis as { [RELOADED]?: Map<string, Calls> };
 globals[RELOADED] ??= new Map();
 const callsAcrossReload = globals[RELOADED];
 
+/** Runs the tool calls that the daemon forwards from scripts, and keeps each outcome until the daemon has it. */
 export class ScriptTools {
   readonly #session: Session;
   readonly #inbox: Inbox;
   /** A call is kept until the daemon has stored its outcome, because a restarted daemon requests it again. */
   readonly #calls: Calls;
-  /** The tool call context of each run. Pi runs tools only through one, which stays usable after its call returns. */
+  /** Keeps the context of a model's tool call, without which Pi runs no tool, and starts the calls that waited. */
   readonly #contexts = new Map<string, ExtensionToolContext>();
   #latestContext: ExtensionToolContext | undefined;
   /** Requests that arrived before any tool call had provided a context. */
@@ -80,7 +81,7 @@ export class ScriptTools {
     if (taken) this.#calls.get(runId)?.delete(path);
   }
 
-  /** Replaces the waiting requests. One tool call unblocks them all, so the model is asked for it only once. */
+  /** Replaces the waiting requests. Any tool call by the model unblocks all the waiting ones, so it is asked only once. */
   #setWaiting(requests: CallTool[]): void {
     const [first] = requests;
     if (!first || this.#waiting.length === 0) this.#inbox.setRequest(first && toolAccessMessage(first));

@@ -76,7 +76,7 @@ def _blank_report() -> Report:
 
 
 def cleanup(options: Namespace) -> None:
-    """Delete this folder's old runs or, without `--yes`, only list them."""
+    """Delete the old runs that were launched in this folder or, without `--yes`, only list them."""
     with Client() as client:
         days = options.older_than_days
         runs = client.call(Cleanup(older_than_days=days, dry_run=not options.yes, context=client.context()))
