@@ -71,10 +71,8 @@ async def _tools(run: StoredRun) -> dict[str, list[str]]:
     read: dict[str, list[str]] = {}
     for operation in list(run.state.operations.values()):
         if operation.agent.prepared:
-            key = operation.agent.prepared.resources.blob or operation.path
-            if key not in read:
-                read[key] = msgspec.json.decode(
-                    await run.journal.unpack(operation.agent.prepared.resources), type=AgentResources
-                ).tools
+            resources = operation.agent.prepared.resources
+            if (key := resources.blob or operation.path) not in read:
+                read[key] = (await run.journal.read(resources, AgentResources)).tools
             tools[operation.path] = read[key]
     return tools

@@ -49,7 +49,7 @@ def agent_options(options: dict[str, Json]) -> AgentOptions:
     if "schema" in options:
         options = {"outputSchema": options["schema"], **options}
     parsed = read_options("agent", options, AgentOptions)
-    for error in filter(None, map(selectors.validate_selector, [*parsed.tools, *parsed.skills, *parsed.extensions])):
+    if error := selectors.first_error([*parsed.tools, *parsed.skills, *parsed.extensions]):
         raise bad_option("agent", error)
     for name in parsed.exclude_tools:
         if name == RESULT_TOOL:

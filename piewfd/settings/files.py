@@ -118,7 +118,7 @@ def _read(path: Path, schema: type[_ProjectFile]) -> dict[str, Json]:
     if fault := models.validate_aliases(content.get("modelAliases", {})):
         reject(Code.CONFIG_ERROR, fault)
     for key in _SELECTORS:
-        for fault in filter(None, map(selectors.validate_selector, content.get(key, []))):
+        if fault := selectors.first_error(content.get(key, [])):
             reject(Code.INVALID_SETTINGS, f"in {key!r}, {fault}")
     return content
 

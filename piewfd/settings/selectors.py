@@ -41,15 +41,16 @@ def is_pattern(text: str) -> bool:
     return glob.is_magic(text, flags=_FLAGS)
 
 
-def validate_selector(selector: str) -> str | None:
-    """Describe why a selector is invalid, or return None."""
-    pattern = selector.removeprefix("!")
-    if not pattern.strip() or "\0" in pattern:
-        return f"the selector {selector!r} names nothing"
-    try:
-        _matcher(pattern)
-    except PatternLimitException:
-        return f"the selector {selector!r} expands to over 1,000 patterns; use a wildcard"
+def first_error(selectors: Iterable[str]) -> str | None:
+    """Describe what is wrong with the first invalid selector, or return None."""
+    for selector in selectors:
+        pattern = selector.removeprefix("!")
+        if not pattern.strip() or "\0" in pattern:
+            return f"the selector {selector!r} names nothing"
+        try:
+            _matcher(pattern)
+        except PatternLimitException:
+            return f"the selector {selector!r} expands to over 1,000 patterns; use a wildcard"
     return None
 
 

@@ -23,6 +23,6 @@ def midnight_after(moment: int) -> int:
 
 
 async def sleep_until(moment: int) -> None:
-    """In steps, because the event loop's clock stands still while a laptop sleeps."""
+    """Sleep until a wall-clock time. It wakes often, because the event loop's clock stops while a laptop sleeps."""
     while (left := moment - now()) > 0:  # noqa: ASYNC110
         await anyio.sleep(min(left / 1000, 10))

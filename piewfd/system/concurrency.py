@@ -1,9 +1,9 @@
 """Tools for tasks of one event loop: a condition, named locks, a race, and unwrapping of exception groups."""
 
-from collections import Counter
-from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
-from contextlib import asynccontextmanager, contextmanager
+from collections.abc import Awaitable, Callable, Iterator
+from contextlib import contextmanager
 from typing import TypeVar
+from weakref import WeakValueDictionary
 
 import anyio
 
@@ -42,22 +42,11 @@ class Locks:
     """A lock for each name, which exists only while a task holds it or waits for it."""
 
     def __init__(self) -> None:
-        self._locks: dict[str, anyio.Lock] = {}
-        self._users: Counter[str] = Counter()
+        self._locks = WeakValueDictionary[str, anyio.Lock]()
 
-    @asynccontextmanager
-    async def on(self, name: str) -> AsyncIterator[None]:
-        """Hold the lock called `name` during the block."""
-        if name not in self._locks:
-            self._locks[name] = anyio.Lock(fast_acquire=True)
-        self._users[name] += 1
-        try:
-            async with self._locks[name]:
-                yield
-        finally:
-            self._users[name] -= 1
-            if not self._users[name]:
-                del self._users[name], self._locks[name]
+    def on(self, name: str) -> anyio.Lock:
+        """Return the lock called `name`, for use in `async with`."""
+        return self._locks.setdefault(name, anyio.Lock(fast_acquire=True))
 
 
 async def race(*functions: Callable[[], Awaitable[Result]]) -> Result:

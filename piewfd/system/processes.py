@@ -41,11 +41,12 @@ async def open_child(
     cwd: Path | str,
     env: Mapping[str, str],
     stdin: int = DEVNULL,
+    stdout: int = PIPE,
     stderr: int | None = PIPE,
 ) -> AsyncIterator[Process]:
     """Start a process in its own group. End the group unless the block ends normally after the process has exited."""
     process = await anyio.open_process(
-        command, stdin=stdin, stdout=PIPE, stderr=stderr, cwd=cwd, env=env, start_new_session=True
+        command, stdin=stdin, stdout=stdout, stderr=stderr, cwd=cwd, env=env, start_new_session=True
     )
     finished = False
     try:
@@ -167,13 +168,13 @@ async def _wait_for_exit(process: "Popen[bytes]") -> int:
 
 
 async def _end_group(leader: int, wait: Callable[[], Awaitable[object]]) -> None:
-    _signal_group(leader, signal.SIGTERM)
+    signal_group(leader, signal.SIGTERM)
     with anyio.move_on_after(GRACE_SECONDS):
         await wait()
-    _signal_group(leader, signal.SIGKILL)
+    signal_group(leader, signal.SIGKILL)
 
 
-def _signal_group(leader: int, number: signal.Signals) -> None:
+def signal_group(leader: int, number: signal.Signals) -> None:
     with suppress(ProcessLookupError, PermissionError):
         os.killpg(leader, number)
 
@@ -187,7 +188,12 @@ async def sweep(should_end: Callable[[str], bool]) -> set[str]:
 
 async def end_with_variable(variable: str, value: str) -> None:
     """End exactly the processes that have this variable, and not their session, which may be a user's terminal."""
-    await _end_all(partial(_find_with_variable, variable, value))
+
+    def find() -> set[int]:
+        processes = psutil.process_iter(["environ"])
+        return {process.pid for process in processes if (process.info["environ"] or {}).get(variable) == value}
+
+    await _end_all(find)
 
 
 async def _end_all(find: Callable[[], set[int]]) -> None:
@@ -201,11 +207,6 @@ async def _end_all(find: Callable[[], set[int]]) -> None:
                     os.kill(pid, signal.SIGKILL if overdue else signal.SIGTERM)
             terminated |= found
             await anyio.sleep(0.01)
-
-
-def _find_with_variable(variable: str, value: str) -> set[int]:
-    processes = psutil.process_iter(["environ"])
-    return {process.pid for process in processes if (process.info["environ"] or {}).get(variable) == value}
 
 
 def _find_tagged(should_end: Callable[[str], bool], sessions: set[int], tags: set[str]) -> set[int]:

@@ -88,7 +88,7 @@ class SessionRequest(Message, frozen=True, kw_only=True):
     settings: dict[str, Json] = {}
     """The effective `extensionSettings`."""
     display: Display | None = None
-    confined: ToolSandbox | None = None
+    sandbox: ToolSandbox | None = None
     worktree: InWorktree | None = None
     has_tool_hooks: bool = False
     """Whether to send a `ToolUse` for each call and each result of a tool."""
@@ -109,7 +109,7 @@ class SetUp(TaggedMessage, frozen=True, tag="setUp"):
     removed_skills: list[str] = []
     removed_extensions: list[str] = []
     guards: list[str] = []
-    stand_ins: list[str] = []
+    replaced_tools: list[str] = []
 
 
 class Opened(TaggedMessage, frozen=True, tag="opened"):

@@ -80,7 +80,7 @@ class Registered(Message, frozen=True):
     preparation_hooks: list[PreparationHook] = []
     """In the order in which they run."""
     roles: list[Role] = []
-    function_roles: dict[str, list[str]] = {}
+    required_roles: dict[str, list[str]] = {}
     """The roles that each function is known to use."""
     failed: list[str] = []
     """The extensions that did not load, and so may have had more to register."""
@@ -126,7 +126,7 @@ class Guards(Message, frozen=True):
     hooks: list[str]
     """The hooks that restricted an ancestor. They run with `options` laid over the child's."""
     options: dict[str, Json]
-    stand_ins: list[str]
+    replaced_tools: list[str]
     """The tools that a hook replaced. The child gets one only if it is replaced again."""
 
 
@@ -220,7 +220,7 @@ class GetAccount(TaggedMessage, frozen=True, tag="getAccount"):
 
 
 class Invoke(TaggedMessage, frozen=True, tag="invoke"):
-    """Run a registered function's body from the top."""
+    """Run a registered function from its start."""
 
     project: Project
     run: RunInfo
@@ -231,7 +231,7 @@ class Invoke(TaggedMessage, frozen=True, tag="invoke"):
 
 
 class DeliverOutcome(TaggedMessage, frozen=True, tag="deliver"):
-    """The outcome of one of a body's calls."""
+    """The outcome of one of a registered function's calls."""
 
     call: int
     value: Json
@@ -251,6 +251,7 @@ class Inspect(TaggedMessage, frozen=True, tag="inspect"):
     """Run the setup hooks and describe the resulting agent, without asking a model or writing a file."""
 
     agent: RunAgent
+    call: AgentCall
 
 
 class ListActions(TaggedMessage, frozen=True, tag="listActions"):
@@ -318,11 +319,11 @@ class RegistrySnapshot(TaggedMessage, frozen=True, tag="registrySnapshot"):
 
 
 class FunctionCommands(TaggedMessage, frozen=True, tag="commands"):
-    """What a function's body has said, as a program would."""
+    """The commands that a registered function has emitted, which have the same form as a script's."""
 
     commands: list[Json]
     delivered: int
-    """How many outcomes it has had; or -1, if more of this step follows."""
+    """How many outcomes it has received, or -1 if more commands of the same step follow."""
 
 
 class Done(TaggedMessage, frozen=True, tag="done"):
@@ -340,7 +341,6 @@ class Inspected(TaggedMessage, frozen=True, tag="inspected"):
     prompt: str
     model: str
     thinking: str
-    cwd: str
     extensions: list[str]
     skills: list[Skill]
     hooks: list[str]

@@ -2,6 +2,7 @@
 
 import dataclasses
 import os
+from collections.abc import Collection, Iterator
 from functools import partial
 from pathlib import Path
 
@@ -11,21 +12,21 @@ from msgspec.structs import replace
 from piewf_protocol import doctor
 from piewf_protocol.base import Json
 from piewf_protocol.catalog import FunctionEntry, RoleEntry
-from piewf_protocol.doctor import AgentInspection, Finding, FunctionHealth, Report, ResourcePolicy, Severity, Trust
+from piewf_protocol.doctor import Finding, Report, ResourcePolicy, Selectors, Severity
 from piewf_protocol.errors import Code, WorkflowError
 from piewf_protocol.events import RunConfig
 from piewf_protocol.host import Discovered, RegistrySnapshot
 from piewf_protocol.locations import pi_agent_folder
 from piewf_protocol.methods import Doctor
 from piewf_protocol.settings import Settings
-from piewfd.engine.doctor import policy
 from piewfd.engine.launch.context import Caller, LaunchContext, alias_entries, resolve_settings
 from piewfd.engine.launch.preflight import call_of, examine
 from piewfd.engine.services import Services
 from piewfd.harnesses.harness import HookFailed
 from piewfd.harnesses.options import agent_options
 from piewfd.harnesses.pi.harness import inspect_setup
-from piewfd.settings import files
+from piewfd.harnesses.preparation.hooks import BUNDLED_EXTENSIONS
+from piewfd.settings import files, models, selectors
 from piewfd.settings.models import HOW_TO_GET_A_MODEL
 from piewfd.settings.schema import validator
 from piewfd.system.secrets import redact
@@ -52,19 +53,18 @@ class Examination:
             cwd=self._caller.cwd,
             agent_dir=str(pi_agent_folder(self._caller.env)),
             settings_path=self._files[0],
-            resource_policy=policy.as_written(settings, *self._files, trusted=trusted),
+            resource_policy=_written_policy(settings, *self._files, trusted=trusted),
             settings=replace(settings, layers=[]),
             settings_sources=settings.sources,
             model_aliases=alias_entries(settings, [], self._caller.cwd),
             alias_targets=settings.model_aliases,
         )
         if found:
-            trust = Trust(found.trust_required, found.trusted, found.trust_source)
+            trust = doctor.Trust(found.trust_required, found.trusted, found.trust_source)
             config = RunConfig(settings, self._caller.choices(), trusted, self._caller.model)
             context = LaunchContext(config, self._harness, self._catalog)
-            report = await self._examine_registry(
-                replace(report, trust=trust, pi_extensions=found.extensions), context, request
-            )
+            report = replace(report, trust=trust, pi_extensions=found.extensions)
+            report = await self._examine_registry(report, context, request)
         redacted = [replace(each, message=redact(each.message, self._caller.env)) for each in self._findings]
         return replace(report, diagnostics=redacted)
 
@@ -111,19 +111,15 @@ class Examination:
             if not role.bundled:
                 await self._check_role(role.entry, context)
 
-        skills = [skill.name for skill in snapshot.skills]
-        available = policy.Available(skills, report.pi_extensions, snapshot.tools, snapshot.optional_tools)
-        applied, settings = policy.applied(report.resource_policy, available), context.config.settings
-        self._findings += [
-            *policy.selector_findings(applied, available),
-            *policy.alias_findings(settings, snapshot.models),
-        ]
+        settings = context.config.settings
+        applied = _apply_policy(report.resource_policy, snapshot, report.pi_extensions)
+        self._findings += [*_selector_findings(applied, snapshot), *_alias_findings(settings, snapshot.models)]
         report = replace(
             report,
             resource_policy=applied,
             default_model=context.config.model,
             active_tools=snapshot.tools,
-            pi_skills=skills,
+            pi_skills=[skill.name for skill in snapshot.skills],
             functions=[await self._health_of(each) for each in snapshot.registered.functions],
             model_aliases=alias_entries(settings, snapshot.registered.aliases, self._caller.cwd),
             alias_targets=context.config.dynamic_aliases | settings.model_aliases,
@@ -174,14 +170,14 @@ class Examination:
             if warning not in context.warnings:
                 self._add("warning", "ROLE_INEFFECTIVE", warning, role.file)
 
-    async def _health_of(self, function: FunctionEntry) -> FunctionHealth:
+    async def _health_of(self, function: FunctionEntry) -> doctor.FunctionHealth:
         before = len(self._findings)
         for side, schema in ("input", function.input), ("output", function.output):
             try:
                 await anyio.to_thread.run_sync(validator, schema, f"The {side} of {function.name}")
             except WorkflowError as error:
                 self._add("error", "FUNCTION_INVALID", error.failure.message, function.file)
-        return FunctionHealth(function.name, function.description, valid=len(self._findings) == before)
+        return doctor.FunctionHealth(function.name, function.description, valid=len(self._findings) == before)
 
     def _add(
         self, severity: Severity, code: str, message: str, source: str | None = None, hint: str | None = None
@@ -191,7 +187,7 @@ class Examination:
 
 async def _inspect_agent(
     written: dict[str, Json], prompt: str | None, context: LaunchContext, policy: ResourcePolicy
-) -> tuple[AgentInspection | None, list[Finding]]:
+) -> tuple[doctor.AgentInspection | None, list[Finding]]:
     """Return the agent that these options make, or None if they make none, and the findings about it."""
     resolver, known, probe = context.resolver, set(context.warnings), prompt or _PROBE
     try:
@@ -220,9 +216,9 @@ async def _inspect_agent(
         tools=seen.tools,
         context_files=list(config.resources.context_files),
         selector_sources=policy.selector_sources
-        | {"call": doctor.Selectors(options.skills, options.extensions, options.tools)},
+        | {"call": Selectors(options.skills, options.extensions, options.tools)},
     )
-    inspection = AgentInspection(
+    inspection = doctor.AgentInspection(
         model=doctor.AgentModel(provider, model, seen.thinking),
         tools=seen.tools,
         resources=resources,
@@ -231,3 +227,63 @@ async def _inspect_agent(
         settings=config.resources.settings,
     )
     return inspection, findings
+
+
+def _written_policy(settings: Settings, global_file: str, project_file: str, *, trusted: bool) -> ResourcePolicy:
+    """Return the selectors of each settings file, and their combination."""
+    layers = {"global": Selectors(), "project": Selectors()}
+    layers |= {each.source: Selectors(each.skills, each.extensions, each.tools) for each in settings.layers}
+    effective = Selectors(settings.skills, settings.extensions, settings.tools)
+    return ResourcePolicy(global_file, project_file, trusted, effective, layers)
+
+
+def _apply_policy(policy: ResourcePolicy, snapshot: RegistrySnapshot, extensions: list[str]) -> ResourcePolicy:
+    """Add what the selectors select, and which of them match nothing."""
+    wanted, skills = policy.effective, [skill.name for skill in snapshot.skills]
+    return replace(
+        policy,
+        selected_skills=selectors.select(skills, wanted.skills),
+        selected_extensions=selectors.select(extensions, wanted.extensions),
+        selected_tools=selectors.select(snapshot.tools, wanted.tools, snapshot.optional_tools),
+        unmatched_skills=_unmatched(wanted.skills, skills),
+        unmatched_extensions=_unmatched(wanted.extensions, [*extensions, *BUNDLED_EXTENSIONS]),
+        unmatched_tools=_unmatched(wanted.tools, [*snapshot.tools, *snapshot.optional_tools]),
+    )
+
+
+def _unmatched(written: list[str], candidates: list[str]) -> list[str]:
+    """Return the selectors that match nothing. A lone `*` is never a mistake."""
+    patterns = {selector: selector.removeprefix("!") for selector in written}
+    return [each for each, it in patterns.items() if it != "*" and not selectors.select(candidates, ["!*", it])]
+
+
+def _selector_findings(policy: ResourcePolicy, snapshot: RegistrySnapshot) -> Iterator[Finding]:
+    paths = {"global": policy.global_settings_path, "project": policy.project_settings_path}
+    earlier: list[str] = []
+    for layer, written in policy.selector_sources.items():
+        for kind in ("skills", "extensions", "tools"):
+            for selector in getattr(written, kind):
+                if selector in getattr(policy, f"unmatched_{kind}"):
+                    message = f"The selector {selector!r} matches none of Pi's {kind}."
+                    yield Finding("warning", "AGENT_RESOURCE_UNMATCHED", message, f"{paths[layer]}.{kind}")
+        already_on = selectors.select(snapshot.tools, earlier, snapshot.optional_tools)
+        if selectors.is_ineffective_allow_list(written.tools, already_on):
+            message = "A `tools` list that only names tools restricts nothing, since each starts out on."
+            hint = 'To allow only those, begin it with "!*".'
+            yield Finding("warning", "AGENT_RESOURCE_TOOL_SELECTOR_ALLOWLIST", message, f"{paths[layer]}.tools", hint)
+        earlier += written.tools
+
+
+def _alias_findings(settings: Settings, available: Collection[str]) -> Iterator[Finding]:
+    """Yield a finding for each alias that leads to no usable model."""
+    source = f"{settings.sources.get('modelAliases')}.modelAliases"
+    for alias in settings.model_aliases:
+        name = models.follow_aliases(alias, settings.model_aliases).name
+        if name in available:
+            continue
+        if name.rpartition(":")[0] in available:
+            message, hint = f"The alias {alias!r} leads to {name!r}.", f"The levels are {', '.join(models.LEVELS)}."
+            yield Finding("error", "MODEL_INVALID", f"{message} That is no thinking level.", source, hint)
+        else:
+            message = f"The alias {alias!r} leads to {name!r}, which is unknown or has no credentials."
+            yield Finding("warning", "MODEL_UNAVAILABLE", message, source, "`pi --list-models` shows those that work.")

@@ -4,17 +4,17 @@ import os
 import re
 import shutil
 from pathlib import Path
-from subprocess import STDOUT
 
 import anyio
 
 from piewf_protocol.errors import Code, WorkflowError
 from piewf_protocol.locations import Environment, expand_home, pi_runtime
 from piewf_protocol.versions import NODE_VERSION, PI_VERSION, is_older
-from piewfd.system.processes import open_child
+from piewfd.system.processes import Output, capture
 
 VERSION_SECONDS = 10.0
 
+_OUTPUT_LIMIT = 1024 * 1024
 _LAUNCHER = "PIEWF_LAUNCHER_PI"
 _LAUNCHER_NODE = "PIEWF_LAUNCHER_NODE"
 _USE_PRIVATE_PI = 'run `piewfctl runtime install` and `export PIEWF_PI="$(piewfctl runtime path)/pi"`'
@@ -83,17 +83,12 @@ async def diagnose(pi: Path, env: Environment, cwd: str, symptom: str) -> Workfl
 
 async def _version_of(program: Path, env: Environment, cwd: str) -> str | None:
     """Run `--version` and return the number, or None. Older releases of Pi print it on stderr."""
+    command, output = [*command_for(program, env), "--version"], Output()
     try:
         with anyio.fail_after(VERSION_SECONDS):
-            async with open_child(
-                [*command_for(program, env), "--version"], cwd=cwd, env=env, stderr=STDOUT
-            ) as process:
-                assert process.stdout
-                output = b""
-                async for chunk in process.stdout:
-                    output = (output + chunk)[-4096:]
+            await capture(command, output, cwd=cwd, env=env, limit=_OUTPUT_LIMIT)
     except OSError:  # This includes TimeoutError.
         return None
     # The number must be alone on its line, because a crash also prints Node's version.
-    found = re.search(r"^v?(\d+\.\d+\.\d+)\S*$", output.decode(errors="replace"), re.MULTILINE)
+    found = re.search(r"^v?(\d+\.\d+\.\d+)\S*$", output.tail.decode(errors="replace"), re.MULTILINE)
     return found[1] if found else None

@@ -2,31 +2,43 @@
 
 import os
 import re
+import secrets
+import signal
 from collections.abc import AsyncIterator, Sequence
-from contextlib import asynccontextmanager, suppress
+from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from pathlib import Path
 from typing import get_args
 
 import anyio
 import msgspec
-from anyio.abc import TaskGroup
+from anyio.abc import SocketAttribute, TaskGroup
 
 from piewf_protocol.agents import SessionRequest
 from piewf_protocol.base import Json
 from piewf_protocol.errors import Code, WorkflowError
-from piewf_protocol.host import AgentCall, AgentIdentity, Guards, Inspect, Inspected, RunAgent
+from piewf_protocol.host import BUNDLED, AgentCall, AgentIdentity, Guards, Inspect, Inspected, RunAgent
 from piewf_protocol.locations import Environment
 from piewf_protocol.terminal import Open
-from piewfd.harnesses.harness import AgentSession, Capability, Harness, SessionContext, SessionLost
+from piewfd.harnesses.harness import AgentSession, Capability, Harness, SessionContext, SessionLost, Terminal
 from piewfd.harnesses.options import AgentOptions
-from piewfd.harnesses.pi import terminal
 from piewfd.harnesses.pi.catalog import PiCatalog
-from piewfd.harnesses.pi.host import HostLost
+from piewfd.harnesses.pi.executable import command_for, find_pi
+from piewfd.harnesses.pi.host import Host, HostLost
 from piewfd.harnesses.pi.pool import OWNER, CrashCounter, HostPool
+from piewfd.harnesses.pi.process import ARGUMENTS, SOCKET_VARIABLE, START_SECONDS, in_terminal, with_our_modules
 from piewfd.harnesses.preparation.resolver import AgentConfigResolver
 from piewfd.harnesses.preparation.resources import AgentResources
 from piewfd.settings import models
+from piewfd.system.concurrency import unwrap_errors
+from piewfd.system.files import make_private_folder
+from piewfd.system.linux import peer_credentials
+from piewfd.system.processes import end_with_variable
+from piewfd.system.streams import PEER_GONE, Channel
 
+_TAG_VARIABLE = "PIEWF_TERMINAL_FOR"  # A terminal's Pi is not the daemon's child, so this is how it is found.
+_READING_TOOLS = ("read", "grep", "find", "ls")
+_NO_MCP_TOOLS = "mcp__"  # Pi allows every MCP tool unless the list has a name with this prefix.
+_VIEWER_EXTENSION = Path(__file__).with_name("extension") / "read-only-copy.ts"
 _NUMBERED_CALL = re.compile(r"(.*agent:\w+):(\d+)")
 
 
@@ -35,7 +47,7 @@ class _SessionEntry(msgspec.Struct):
 
 
 class PiHarness(Harness):
-    """The methods are documented in the base class."""
+    """Runs sessions in Pi. The base class documents the methods."""
 
     name = "pi"
     capabilities = frozenset(get_args(Capability))
@@ -52,7 +64,7 @@ class PiHarness(Harness):
         call = await _agent_call(context) if project.pin_id else None
         crashes = CrashCounter(context.crashes)
         if context.terminal:
-            lease = terminal.host_in(context.terminal, catalog, context.process_tag)
+            lease = _host_in(context.terminal, catalog, context.process_tag)
         else:
             lease = catalog.host({**catalog.env, OWNER: context.process_tag} if crashes.needs_isolation else None)
         try:
@@ -76,10 +88,20 @@ class PiHarness(Harness):
         return await anyio.to_thread.run_sync(_last_entry, session_file)
 
     async def close_terminal(self, process_tag: str) -> None:
-        await terminal.close(process_tag)
+        await end_with_variable(_TAG_VARIABLE, process_tag)
 
     async def viewer(self, resources: AgentResources, cwd: str, env: Environment, title: str, *, trusted: bool) -> Open:
-        return await anyio.to_thread.run_sync(terminal.viewer, resources, cwd, env, title, trusted)
+        """Build the command for a read-only Pi. The session copy supplies the model, skills and context files."""
+        pi = await anyio.to_thread.run_sync(find_pi, env, cwd)
+        extensions = [it for it in resources.extensions if it.startswith(BUNDLED) or await anyio.Path(it).exists()]
+        command = [
+            *command_for(pi, env),
+            "--approve" if trusted else "--no-approve",
+            *("--no-extensions", "--no-mcp", "--no-skills", "--no-context-files"),
+            *("--tools", ",".join([*(name for name in resources.tools if name in _READING_TOOLS), _NO_MCP_TOOLS])),
+            *(word for each in [*extensions, str(_VIEWER_EXTENSION)] for word in ("--extension", each)),
+        ]
+        return Open(command, cwd, {**with_our_modules(env), "PWD": cwd, "PIEWF_COPY_OF": title})
 
 
 def _last_entry(session_file: Path) -> str | None:
@@ -97,8 +119,8 @@ async def inspect_setup(
     """Run the setup hooks for an agent that belongs to no run, and return the configuration that they leave."""
     name = "inspection"
     call = AgentCall(name, name, options, AgentIdentity([], name, 1), 1, resources.excluded_tools, _aliases(resolver))
-    run_agent = RunAgent(**msgspec.structs.asdict(request), project=await resolver.project(), call=call)
-    return await resolver.catalog.ask(Inspect(run_agent), Inspected)
+    run_agent = RunAgent(**msgspec.structs.asdict(request), project=await resolver.project())
+    return await resolver.catalog.ask(Inspect(run_agent, call), Inspected)
 
 
 async def _agent_call(context: SessionContext) -> AgentCall | None:
@@ -131,17 +153,71 @@ async def _agent_call(context: SessionContext) -> AgentCall | None:
 
 async def _guards(context: SessionContext) -> Guards:
     """Collect the restrictions on a child's ancestors. The outermost one's options win, as a model wrote the others."""
-    hooks, stand_ins, options = set[str](), set[str](), dict[str, Json]()
+    hooks, replaced_tools, options = set[str](), set[str](), dict[str, Json]()
     for ancestor in context.ancestors:
         setup = next((attempt.set_up for attempt in reversed(ancestor.agent.attempts) if attempt.set_up), None)
         if setup and setup.guards:
             hooks.update(setup.guards)
-            stand_ins.update(setup.stand_ins)
+            replaced_tools.update(setup.replaced_tools)
             options |= msgspec.json.decode(await context.unpack(ancestor.request.request))["options"]
     custom = {name: value for name, value in options.items() if name not in AgentOptions.__struct_encode_fields__}
-    return Guards(sorted(hooks), custom, sorted(stand_ins))
+    return Guards(sorted(hooks), custom, sorted(replaced_tools))
 
 
 def _aliases(resolver: AgentConfigResolver) -> dict[str, str]:
     aliases = resolver.config.dynamic_aliases | resolver.settings.model_aliases
     return {alias: ":".join(filter(None, models.follow_aliases(alias, aliases))) for alias in aliases}
+
+
+class _TerminalProcess:
+    """The `HostProcess` of a Pi that a client has started."""
+
+    def __init__(self, pid: int, process_tag: str) -> None:
+        self._pid: int | None = pid
+        self._process_tag = process_tag
+
+    def kill(self) -> None:
+        if self._pid:
+            with suppress(ProcessLookupError):
+                os.kill(self._pid, signal.SIGKILL)
+
+    async def cause_of_exit(self) -> str:
+        await end_with_variable(_TAG_VARIABLE, self._process_tag)
+        self._pid = None  # Another process may have that ID by now.
+        return "is gone from its terminal."
+
+
+@asynccontextmanager
+async def _host_in(terminal: Terminal, catalog: PiCatalog, process_tag: str) -> AsyncIterator[Host]:
+    """Have the client start a host in its terminal, with the run's extensions pinned. It exits after the block."""
+    address = terminal.socket_folder / f"terminal-{secrets.token_hex(4)}.sock"
+    env = with_our_modules(in_terminal(catalog.env, terminal.env))
+    pi = await anyio.to_thread.run_sync(find_pi, env, catalog.cwd)
+    await anyio.to_thread.run_sync(make_private_folder, terminal.socket_folder)
+    async with AsyncExitStack() as stack:
+        try:
+            async with await anyio.create_unix_listener(address, mode=0o600) as listener:
+                env |= {"PWD": catalog.cwd, SOCKET_VARIABLE: str(address), _TAG_VARIABLE: process_tag}
+                await terminal.run(Open([*command_for(pi, env), *ARGUMENTS], catalog.cwd, env))
+                with anyio.fail_after(START_SECONDS):
+                    stream = await stack.enter_async_context(await listener.accept())
+                    await (channel := Channel(stream, stream)).receive()  # Skip its greeting.
+        except (OSError, *PEER_GONE):  # This includes TimeoutError.
+            raise HostLost("Pi did not start in the terminal.") from None
+        finally:
+            address.unlink(missing_ok=True)
+        pid = peer_credentials(stream.extra(SocketAttribute.raw_socket)).pid
+        host = Host(_TerminalProcess(pid, process_tag), channel)
+        stack.enter_context(unwrap_errors(Exception))
+        tasks = await stack.enter_async_context(anyio.create_task_group())
+        serving = anyio.CancelScope(shield=True)  # A cancelled agent must still be aborted.
+        tasks.start_soon(_serve, host, serving)
+        stack.callback(serving.cancel)
+        if catalog.pin:
+            await stack.enter_async_context(host.exchange(catalog.pin))
+        yield host
+
+
+async def _serve(host: Host, scope: anyio.CancelScope) -> None:
+    with scope:
+        await host.serve()

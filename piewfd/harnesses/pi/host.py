@@ -15,19 +15,10 @@ from typing import Protocol, cast
 import anyio
 import msgspec
 
+from piewf_protocol import host as wire
 from piewf_protocol.agents import Answered, Failed, SessionEvent
 from piewf_protocol.errors import Code, WorkflowError
 from piewf_protocol.framing import Oversized, frame
-from piewf_protocol.host import (
-    Abort,
-    FinalResponse,
-    HostRequest,
-    HostResponse,
-    OpeningRequest,
-    RequestEnvelope,
-    ResponseEnvelope,
-    RunAgent,
-)
 from piewfd.harnesses.catalog import Response
 from piewfd.harnesses.harness import error_of
 from piewfd.system.processes import PROCESS_TAG, sweep
@@ -39,7 +30,7 @@ ABORT_SECONDS = 8.0
 LOAD_SECONDS = 300.0
 """How long extensions may take to load. Pi installs a project's missing packages during that time."""
 
-_decode = msgspec.json.Decoder(ResponseEnvelope).decode
+_decode = msgspec.json.Decoder(wire.ResponseEnvelope).decode
 
 
 class HostLost(Exception):
@@ -49,15 +40,15 @@ class HostLost(Exception):
 class Exchange:
     """One request and the messages about it, until the host sends a final one or is lost. Only one task may receive."""
 
-    def __init__(self, post: Callable[[HostRequest], None]) -> None:
-        self.final: FinalResponse | None = None
+    def __init__(self, post: Callable[[wire.HostRequest], None]) -> None:
+        self.final: wire.FinalResponse | None = None
         self.ended = anyio.Event()
         self._post = post
-        self._responses: deque[HostResponse] = deque()
+        self._responses: deque[wire.HostResponse] = deque()
         self._loss: str | None = None
         self._changed = anyio.Event()
 
-    async def receive(self) -> HostResponse:
+    async def receive(self) -> wire.HostResponse:
         """Return the next response. Those that a host sent before it was lost come before `HostLost`."""
         while not self._responses:
             if self._loss:
@@ -68,14 +59,14 @@ class Exchange:
             await self._changed.wait()
         return self._responses.popleft()
 
-    def send(self, request: HostRequest) -> None:
+    def send(self, request: wire.HostRequest) -> None:
         if not self.ended.is_set():
             self._post(request)
 
-    def deliver(self, response: HostResponse) -> None:
+    def deliver(self, response: wire.HostResponse) -> None:
         self._responses.append(response)
         self._changed.set()
-        if isinstance(response, FinalResponse):
+        if isinstance(response, wire.FinalResponse):
             self.final = response
             self.ended.set()
 
@@ -143,7 +134,7 @@ class Host:
             self._unsent.close()
 
     @asynccontextmanager
-    async def session(self, request: RunAgent) -> AsyncIterator[PiSession]:
+    async def session(self, request: wire.RunAgent) -> AsyncIterator[PiSession]:
         """Run an agent during the block. If the host is lost, end the agent's commands, which would outlive it."""
         exchange = None
         try:
@@ -153,7 +144,7 @@ class Host:
             if exchange and not exchange.final and PROCESS_TAG in request.env:
                 await sweep(request.env[PROCESS_TAG].__eq__)
 
-    async def ask(self, request: OpeningRequest, kind: type[Response]) -> Response:
+    async def ask(self, request: wire.OpeningRequest, kind: type[Response]) -> Response:
         """Send a request that has a single response, and return that."""
         async with self.exchange(request) as exchange:
             with anyio.move_on_after(LOAD_SECONDS):
@@ -169,7 +160,7 @@ class Host:
         )
 
     @asynccontextmanager
-    async def exchange(self, request: OpeningRequest) -> AsyncIterator[Exchange]:
+    async def exchange(self, request: wire.OpeningRequest) -> AsyncIterator[Exchange]:
         """Open an exchange for the block. Abort it afterwards if need be, and kill a host that ignores the abort."""
         if self._loss:
             raise HostLost(self._loss)
@@ -180,7 +171,7 @@ class Host:
             yield exchange
         finally:
             if not exchange.ended.is_set():
-                exchange.send(Abort())
+                exchange.send(wire.Abort())
                 with anyio.move_on_after(ABORT_SECONDS, shield=True):
                     await exchange.ended.wait()
             if not exchange.ended.is_set():
@@ -189,8 +180,8 @@ class Host:
                     await exchange.ended.wait()
             del self._exchanges[number]
 
-    def _post(self, number: int, request: HostRequest) -> None:
-        self._outbox.send_nowait(frame(RequestEnvelope(number, request)))
+    def _post(self, number: int, request: wire.HostRequest) -> None:
+        self._outbox.send_nowait(frame(wire.RequestEnvelope(number, request)))
 
     def _kill(self, reason: str) -> None:
         self.usable = False
@@ -213,7 +204,7 @@ class Host:
             self._kill("sent a message that could not be read, and was killed.")
 
 
-def _parse(line: bytes | Oversized) -> ResponseEnvelope | None:
+def _parse(line: bytes | Oversized) -> wire.ResponseEnvelope | None:
     try:
         return _decode(line) if isinstance(line, bytes) else None
     except msgspec.DecodeError:

@@ -9,9 +9,9 @@ import re
 import secrets
 import signal
 from collections.abc import AsyncIterator
-from contextlib import AsyncExitStack, asynccontextmanager, suppress
+from contextlib import AsyncExitStack, asynccontextmanager
 from pathlib import Path
-from subprocess import PIPE
+from subprocess import DEVNULL, PIPE
 
 import anyio
 import msgspec
@@ -21,7 +21,8 @@ from piewf_protocol.errors import Code, WorkflowError
 from piewf_protocol.host import Greeting
 from piewf_protocol.locations import NODE_MODULES, Environment
 from piewfd.harnesses.pi.executable import command_for, diagnose, require_versions
-from piewfd.system.processes import GRACE_SECONDS, PROCESS_TAG, open_child
+from piewfd.system.concurrency import race
+from piewfd.system.processes import GRACE_SECONDS, PROCESS_TAG, open_child, signal_group
 from piewfd.system.secrets import redact
 from piewfd.system.streams import PEER_GONE, Channel
 
@@ -86,22 +87,14 @@ class PiProcess:
         self._stderr_closed = anyio.Event()
 
     def kill(self) -> None:
-        with suppress(ProcessLookupError, PermissionError):
-            os.killpg(self._process.pid, signal.SIGKILL)
+        signal_group(self._process.pid, signal.SIGKILL)
 
-    async def drain(self) -> None:
-        """Read stdout and stderr until they close, so that Pi never blocks on a full pipe."""
+    async def read_stderr(self) -> None:
+        """Read stderr until it closes, so that Pi never blocks on a full pipe."""
         assert self._process.stderr
-        async with anyio.create_task_group() as tasks:
-            tasks.start_soon(self._drop_stdout)
-            async for chunk in self._process.stderr:
-                self._stderr = (self._stderr + chunk)[-_STDERR_BYTES:]
-            self._stderr_closed.set()
-
-    async def _drop_stdout(self) -> None:
-        assert self._process.stdout
-        async for _ in self._process.stdout:
-            pass
+        async for chunk in self._process.stderr:
+            self._stderr = (self._stderr + chunk)[-_STDERR_BYTES:]
+        self._stderr_closed.set()
 
     async def wait(self) -> None:
         await self._process.wait()
@@ -139,16 +132,17 @@ async def started(pi: Path, env: Environment, cwd: str, folder: Path) -> AsyncIt
         own_env = {**with_our_modules(env), "PWD": cwd, SOCKET_VARIABLE: str(address), PROCESS_TAG: host_tag(folder)}
         try:
             command = [*command_for(pi, env), "--mode", "rpc", *ARGUMENTS]
-            spawned = await stack.enter_async_context(open_child(command, cwd=cwd, env=own_env, stdin=PIPE))
+            child = open_child(command, cwd=cwd, env=own_env, stdin=PIPE, stdout=DEVNULL)
+            spawned = await stack.enter_async_context(child)
         except OSError as os_error:
             raise await diagnose(pi, env, cwd, f"could not be run: {os_error.strerror}.") from os_error
         process = PiProcess(spawned, env)
         tasks = await stack.enter_async_context(anyio.create_task_group())
         stack.callback(tasks.cancel_scope.cancel)
-        tasks.start_soon(process.drain)
+        tasks.start_soon(process.read_stderr)
 
         with anyio.move_on_after(START_SECONDS) as deadline:
-            connected = await _connect(listener, process, stack)
+            connected = await race(lambda: _greet(listener, stack), process.wait)
         if deadline.cancelled_caught:
             process.kill()
             raise await diagnose(pi, env, cwd, process.with_stderr(f"was not ready in {START_SECONDS:g} seconds"))
@@ -164,22 +158,13 @@ async def started(pi: Path, env: Environment, cwd: str, folder: Path) -> AsyncIt
         yield process, channel
 
 
-async def _connect(listener: SocketListener, pi: PiProcess, stack: AsyncExitStack) -> tuple[Channel, Greeting] | None:
-    """Accept the host's connection and read its greeting. Return None if the process ends first."""
-    connected = None
-    async with anyio.create_task_group() as race:
-
-        async def watch() -> None:
-            await pi.wait()
-            race.cancel_scope.cancel()
-
-        race.start_soon(watch)
-        stream = await listener.accept()
-        stack.push_async_callback(stream.aclose)
-        channel = Channel(stream, stream)
-        with suppress(*PEER_GONE):
-            line = await channel.receive()
-            assert isinstance(line, bytes)
-            connected = channel, msgspec.json.decode(line, type=Greeting)
-        race.cancel_scope.cancel()
-    return connected
+async def _greet(listener: SocketListener, stack: AsyncExitStack) -> tuple[Channel, Greeting] | None:
+    """Accept the host's connection and read its greeting. Return None if it disconnects first."""
+    stream = await stack.enter_async_context(await listener.accept())
+    channel = Channel(stream, stream)
+    try:
+        line = await channel.receive()
+    except PEER_GONE:
+        return None
+    assert isinstance(line, bytes)
+    return channel, msgspec.json.decode(line, type=Greeting)

@@ -66,9 +66,7 @@ def without_bundled(snapshot: RegistrySnapshot, extension_selectors: list[str]) 
         snapshot.registered,
         functions=[each for each in snapshot.registered.functions if each.file not in off],
         preparation_hooks=[each for each in snapshot.registered.preparation_hooks if each.file not in off],
-        function_roles={
-            name: roles for name, roles in snapshot.registered.function_roles.items() if _REVIEW_LOOP not in off
-        },
+        required_roles={} if _REVIEW_LOOP in off else snapshot.registered.required_roles,
         roles=[] if _ROLES in off else snapshot.registered.roles,
     )
     problems = [each for each in snapshot.problems if each.source not in off]

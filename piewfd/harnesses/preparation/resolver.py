@@ -22,24 +22,8 @@ from piewf_protocol.host import Candidates, Configuration, Done, PreparationHook
 from piewf_protocol.settings import Settings
 from piewfd.harnesses.catalog import Catalog
 from piewfd.harnesses.options import AgentOptions, agent_options, effort_in, likely_mistakes
-from piewfd.harnesses.preparation.hooks import (
-    declared_options,
-    hooks_for,
-    is_bundled,
-    refuse_undeclared,
-    role_named,
-    role_warnings,
-    user_role,
-    validate_options,
-    without_bundled,
-)
-from piewfd.harnesses.preparation.resources import (
-    AgentResources,
-    ToolChoice,
-    under_parent,
-    under_session,
-    with_children,
-)
+from piewfd.harnesses.preparation import hooks
+from piewfd.harnesses.preparation.resources import AgentResources, check_tools, under_parent, under_session
 from piewfd.settings import models, selectors
 
 Mode = Literal["execution", "inspection"]
@@ -105,14 +89,14 @@ class AgentConfigResolver:
     ) -> AgentConfig:
         """Validate a call, run its hooks, and resolve the result. `parent` limits a child, and `cwd` is its folder."""
         options, registered = agent_options(written), (await self.snapshot()).registered
-        refuse_undeclared(registered, written)
-        for warning in likely_mistakes(written, declared_options(registered.preparation_hooks)):
+        hooks.refuse_undeclared(registered, written)
+        for warning in likely_mistakes(written, hooks.declared_options(registered.preparation_hooks)):
             self.warn(warning)
-        hooks = hooks_for(registered, written)
-        for hook in hooks:
-            await validate_options(hook, written)
-        configuration = await self.configure(written, options, hooks, parent=parent, mode=mode, cwd=cwd)
-        role = role_named(written) if any(hook.name == "roles" for hook in hooks) else None
+        selected = hooks.hooks_for(registered, written)
+        for hook in selected:
+            await hooks.validate_options(hook, written)
+        configuration = await self.configure(written, options, selected, parent=parent, mode=mode, cwd=cwd)
+        role = hooks.role_named(written) if any(hook.name == "roles" for hook in selected) else None
         return AgentConfig(
             *await self.model(written, configuration, parent),
             await self.resources(options, configuration, parent.resources if parent else None),
@@ -125,7 +109,7 @@ class AgentConfigResolver:
         self,
         written: dict[str, Json],
         options: AgentOptions,
-        hooks: list[PreparationHook],
+        selected: list[PreparationHook],
         *,
         parent: AgentConfig | None = None,
         mode: Mode = "inspection",
@@ -143,13 +127,13 @@ class AgentConfigResolver:
             model=options.model,
             context_files=options.context_files,
         )
-        if not hooks:
+        if not selected:
             return configuration
-        offer = under_parent(await self.snapshot(), inherited)
+        available = under_parent(await self.snapshot(), inherited)
         request = Prepare(
             project=await self.project(),
-            hooks=[hook.name for hook in hooks],
-            custom=offer.registered.custom,
+            hooks=[hook.name for hook in selected],
+            custom=available.registered.custom,
             configuration=configuration,
             options=written,
             cwd=cwd or self.catalog.cwd,
@@ -158,17 +142,17 @@ class AgentConfigResolver:
             dynamic_aliases=self.config.dynamic_aliases,
             layers=settings.layers,
             capabilities=Candidates(
-                tools=[*offer.tools, *offer.optional_tools],
-                skills=[skill.name for skill in offer.skills],
+                tools=[*available.tools, *available.optional_tools],
+                skills=[skill.name for skill in available.skills],
                 extensions=inherited.extensions if inherited else (await self.catalog.discover()).extensions,
             ),
             mode=mode,
         )
         prepared = msgspec.convert((await self.catalog.ask(request, Done)).value, Configuration)
-        if role := user_role(written, snapshot := await self.snapshot()):
-            for warning in role_warnings(role, options, prepared, snapshot, request.capabilities.extensions):
+        if role := hooks.user_role(written, snapshot := await self.snapshot()):
+            for warning in hooks.role_warnings(role, options, prepared, snapshot, request.capabilities.extensions):
                 self.warn(warning)
-        return await anyio.to_thread.run_sync(self._validated, prepared, configuration, hooks)
+        return await anyio.to_thread.run_sync(self._validated, prepared, configuration, selected)
 
     async def model(
         self, written: dict[str, Json], configuration: Configuration, parent: AgentConfig | None = None
@@ -185,7 +169,7 @@ class AgentConfigResolver:
         try:
             return models.resolve(wanted, self.settings, default, snapshot.models, unset | self.config.dynamic_aliases)
         except WorkflowError as error:
-            role = None if called_for else user_role(written, snapshot)
+            role = None if called_for else hooks.user_role(written, snapshot)
             if not role or not role.entry.model:
                 raise
             message = f"The role file {role.entry.file} asks for {role.entry.model!r}. {error.failure.message}"
@@ -193,8 +177,8 @@ class AgentConfigResolver:
 
     async def likely_model(self, written: dict[str, Json]) -> tuple[str, str]:
         """Return the model after only the bundled hooks, for a dry run. An unavailable one is returned as named."""
-        hooks = [hook for hook in hooks_for((await self.snapshot()).registered, written) if is_bundled(hook)]
-        configuration = await self.configure(written, agent_options(written), hooks)
+        selected = list(filter(hooks.is_bundled, hooks.hooks_for((await self.snapshot()).registered, written)))
+        configuration = await self.configure(written, agent_options(written), selected)
         try:
             return await self.model(written, configuration)
         except WorkflowError as error:
@@ -245,19 +229,18 @@ class AgentConfigResolver:
         await self._base_prompt(configuration.system_prompt)
         candidates = parent.extensions if parent else (await self.catalog.discover()).extensions
         selected = selectors.select(candidates, configuration.extensions)
-        offer = under_parent(await self._snapshot_with(selected), parent)
+        available = under_parent(await self._snapshot_with(selected), parent)
         owner = "Its parent" if parent else "The launching Pi" if self.config.choices.tools else "Pi"
-        tools = ToolChoice(offer, owner)
-        tools.require(options.tools)
-        for warning in tools.warnings(options, self.settings.tools, configuration.tools):
+        for warning in check_tools(available, owner, options, self.settings.tools, configuration.tools):
             self.warn(warning)
+        tools = selectors.select(available.tools, configuration.tools, available.optional_tools)
         excluded = sorted({*options.exclude_tools, *(parent.excluded_tools if parent else [])})
-        skills = selectors.select((skill.name for skill in offer.skills), configuration.skills)
+        skills = selectors.select((skill.name for skill in available.skills), configuration.skills)
         scopes = configuration.context_files
         return AgentResources(
-            tools=[name for name in tools.select(configuration.tools) if name not in excluded],
+            tools=[name for name in tools if name not in excluded],
             extensions=parent.extensions if parent else selected,  # A model must not drop one that guards it.
-            skills=[skill for skill in offer.skills if skill.name in skills],
+            skills=[skill for skill in available.skills if skill.name in skills],
             context_files=["global", "project", "cwd"] if scopes is None else scopes,
             excluded_tools=excluded,
             system_prompt=configuration.system_prompt,
@@ -292,12 +275,10 @@ class AgentConfigResolver:
             return []
         return await anyio.to_thread.run_sync(lambda: [selectors.from_call(each, self.catalog.cwd) for each in written])
 
-    def _validated(self, prepared: Configuration, before: Configuration, hooks: list[PreparationHook]) -> Configuration:
+    def _validated(self, prepared: Configuration, before: Configuration, ran: list[PreparationHook]) -> Configuration:
         """Validate the hooks' selectors, and resolve their paths as in a settings file. This blocks on the disk."""
-        for error in filter(
-            None, map(selectors.validate_selector, [*prepared.tools, *prepared.skills, *prepared.extensions])
-        ):
-            files = ", ".join(dict.fromkeys(hook.file for hook in hooks))
+        if error := selectors.first_error([*prepared.tools, *prepared.skills, *prepared.extensions]):
+            files = ", ".join(dict.fromkeys(hook.file for hook in ran))
             raise WorkflowError(Code.INVALID_METADATA, f"After the preparation hooks of {files}, {error}.")
         folder, env = Path(self.catalog.cwd), self.catalog.env
         extensions = [
@@ -308,8 +289,8 @@ class AgentConfigResolver:
 
     async def _snapshot_with(self, extensions: list[str]) -> RegistrySnapshot:
         if (key := tuple(extensions)) not in self._snapshots:
-            snapshot = without_bundled(await self.catalog.snapshot(extensions), self.settings.extensions)
+            snapshot = hooks.without_bundled(await self.catalog.snapshot(extensions), self.settings.extensions)
             for problem in snapshot.problems:
                 self.warn(str(problem))
-            self._snapshots[key] = with_children(under_session(snapshot, self.config.choices.tools))
+            self._snapshots[key] = under_session(snapshot, self.config.choices.tools)
         return self._snapshots[key]

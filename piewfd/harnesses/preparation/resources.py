@@ -1,8 +1,8 @@
 """An agent's tools, extensions and skills, and the rules that narrow them. No rule adds to what is offered."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
 from difflib import get_close_matches
+from functools import partial
 
 import msgspec
 
@@ -32,23 +32,14 @@ class AgentResources(Message, frozen=True):
 
 
 def under_session(snapshot: RegistrySnapshot, ceiling: SessionTools | None) -> RegistrySnapshot:
-    """Keep only the tools that the launching Pi has. A default tool that it has turned off counts as missing."""
-    if ceiling is None:
-        return snapshot
-    return msgspec.structs.replace(
-        snapshot,
-        tools=[name for name in (*snapshot.tools, *snapshot.optional_tools) if name in ceiling.active],
-        optional_tools=[
-            name for name in snapshot.optional_tools if name in ceiling.known and name not in ceiling.active
-        ],
-    )
-
-
-def with_children(snapshot: RegistrySnapshot) -> RegistrySnapshot:
-    """Add the daemon's own tool for starting children, as an optional one."""
-    if SPAWN_TOOL in (*snapshot.tools, *snapshot.optional_tools):
-        return snapshot
-    return msgspec.structs.replace(snapshot, optional_tools=[*snapshot.optional_tools, SPAWN_TOOL])
+    """Keep only the tools that the launching Pi has, and add the daemon's optional tool for starting children."""
+    tools, optional = snapshot.tools, snapshot.optional_tools
+    if ceiling is not None:  # A default tool that the launching Pi has turned off counts as missing.
+        tools = [name for name in (*tools, *optional) if name in ceiling.active]
+        optional = [name for name in optional if name in ceiling.known and name not in ceiling.active]
+    if SPAWN_TOOL not in (*tools, *optional):
+        optional = [*optional, SPAWN_TOOL]
+    return msgspec.structs.replace(snapshot, tools=tools, optional_tools=optional)
 
 
 def under_parent(snapshot: RegistrySnapshot, parent: AgentResources | None) -> RegistrySnapshot:
@@ -74,6 +65,7 @@ def after_setup(setup: AgentSetUp, resources: AgentResources) -> AgentResources:
 
 
 def is_within(child: AgentResources, parent: AgentResources) -> bool:
+    """Tell whether a child has no more than its parent, and keeps the extensions that may guard it."""
     return (
         {*child.tools} <= {*parent.tools}
         and {*child.extensions} == {*parent.extensions}
@@ -82,39 +74,25 @@ def is_within(child: AgentResources, parent: AgentResources) -> bool:
     )
 
 
-@dataclass(frozen=True)
-class ToolChoice:
-    """Applies and validates selectors against the tools that one agent is offered."""
-
-    offer: RegistrySnapshot
-    owner: str
-    """Who offers the tools, as messages name it."""
-
-    @property
-    def names(self) -> list[str]:
-        return [*self.offer.tools, *self.offer.optional_tools]
-
-    def select(self, written: list[str]) -> list[str]:
-        return selectors.select(self.offer.tools, written, self.offer.optional_tools)
-
-    def require(self, written: list[str]) -> None:
-        """Raise UNKNOWN_TOOL if a selector names a tool that is not offered."""
-        for name in self._missing(written):
-            near = get_close_matches(name.lower(), self.names, n=1)
-            hint = f"Did you mean {near[0]!r}?" if near else f"Its tools are {', '.join(sorted(self.names))}."
-            raise WorkflowError(Code.UNKNOWN_TOOL, f"{self.owner} has no tool {name!r} for this agent. {hint}")
-
-    def warnings(self, options: AgentOptions, settings: list[str], prepared: list[str]) -> Iterator[str]:
-        for name in self._missing([each for each in prepared if each not in settings]):
-            yield f"A role or a preparation hook asks for the tool {name!r}. {self.owner} has none to give."
-        for name in options.exclude_tools:
-            if name not in (*self.names, *CHILD_TOOLS):
-                yield f"`excludeTools` names {name!r}, which is not one of Pi's tools."
-        if options.tools and all(map(_is_name, options.tools)) and self.select(prepared) == self.select(settings):
-            yield 'A `tools` list that only names tools restricts nothing. To allow only those, begin it with "!*".'
-
-    def _missing(self, written: list[str]) -> list[str]:
-        return [name for name in written if _is_name(name) and name not in (*self.names, RESULT_TOOL)]
+def check_tools(
+    snapshot: RegistrySnapshot, owner: str, options: AgentOptions, settings: list[str], prepared: list[str]
+) -> Iterator[str]:
+    """Raise UNKNOWN_TOOL if a call names a tool that `owner` lacks, and yield warnings about its other selectors."""
+    names = [*snapshot.tools, *snapshot.optional_tools]
+    for name in options.tools:
+        if _is_name(name) and name not in (*names, RESULT_TOOL):
+            near = get_close_matches(name.lower(), names, n=1)
+            hint = f"Did you mean {near[0]!r}?" if near else f"Its tools are {', '.join(sorted(names))}."
+            raise WorkflowError(Code.UNKNOWN_TOOL, f"{owner} has no tool {name!r} for this agent. {hint}")
+    for name in prepared:
+        if _is_name(name) and name not in (*names, RESULT_TOOL, *settings):
+            yield f"A role or a preparation hook asks for the tool {name!r}. {owner} has none to give."
+    for name in options.exclude_tools:
+        if name not in (*names, *CHILD_TOOLS):
+            yield f"`excludeTools` names {name!r}, which is not one of Pi's tools."
+    select = partial(selectors.select, snapshot.tools, optional=snapshot.optional_tools)
+    if options.tools and all(map(_is_name, options.tools)) and select(prepared) == select(settings):
+        yield 'A `tools` list that only names tools restricts nothing. To allow only those, begin it with "!*".'
 
 
 def _is_name(selector: str) -> bool:

@@ -139,7 +139,7 @@ async def _context_for(outline: Outline, submission: Submission, services: Servi
 
 async def _calls_of_functions(context: LaunchContext) -> list[LiteralCall]:
     """List the calls that the script's registered functions are known to make."""
-    roles = (await context.resolver.snapshot()).registered.function_roles if context.functions else {}
+    roles = (await context.resolver.snapshot()).registered.required_roles if context.functions else {}
     return [call_of(role) for name in context.functions for role in roles.get(name, [])]
 
 

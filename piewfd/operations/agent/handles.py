@@ -6,17 +6,17 @@ import msgspec
 from piewf_protocol import events
 from piewf_protocol.agents import Continuation
 from piewf_protocol.errors import Code, WorkflowError
-from piewfd.harnesses.preparation.resolver import AgentConfigResolver
 from piewfd.harnesses.preparation.resources import AgentResources
 from piewfd.operations.context import OperationContext
 from piewfd.store import layout
 
 
-async def inherit_config(context: OperationContext, resolver: AgentConfigResolver) -> None:
+async def inherit_config(context: OperationContext) -> None:
     """Give a turn the previous turn's configuration. Fail if part of that is gone, as after a loss of trust."""
     before = context.previous_turn
     if before and not before.remote and (prepared := before.agent.prepared):
-        if lost := await resolver.missing_resources(await context.read(prepared.resources, AgentResources)):
+        resources = await context.read(prepared.resources, AgentResources)
+        if lost := await context.resolver.missing_resources(resources):
             raise _cannot_continue(context, f"began with {', '.join(lost)}, which it cannot have now")
         context.emit(msgspec.structs.replace(prepared, path=context.path))
 

@@ -2,7 +2,6 @@
 
 from collections import Counter
 from dataclasses import dataclass
-from pathlib import Path
 
 import anyio
 import msgspec
@@ -61,7 +60,7 @@ class TurnLoop:
             raise error_of(event)
         assert isinstance(event, agents.SetUp)
         context.emit(events.AgentSetUp(path=context.path, **msgspec.structs.asdict(event)))
-        if event.transport != LOCAL and (self.request.confined or self.request.has_tool_hooks):
+        if event.transport != LOCAL and (self.request.sandbox or self.request.has_tool_hooks):
             context.warn(f"What the transport {event.transport} runs by itself is outside the sandbox and tool hooks.")
 
     async def _handle(self, event: agents.SessionEvent, sent_notes: Counter[str]) -> None:
@@ -141,7 +140,8 @@ class TurnLoop:
 async def save_progress(context: OperationContext) -> None:
     """Put the agent's transcript and edits on disk and log that, so that the two still agree after a power cut."""
     progress, attempt = context.operation.agent, context.operation.agent.attempts[-1]
-    length = await anyio.to_thread.run_sync(_length_of, context.directory / attempt.transcript)
+    file = context.directory / attempt.transcript
+    length = await anyio.to_thread.run_sync(lambda: file.stat().st_size if file.exists() else 0)
     if progress.has_unsaved_edits:
         try:
             await context.save_files()
@@ -158,7 +158,3 @@ async def save_progress(context: OperationContext) -> None:
 def sync_transcript(context: OperationContext) -> None:
     """Have the latest attempt's transcript synced to disk before the next event is."""
     context.sync_with_next_event(context.operation.agent.attempts[-1].transcript)
-
-
-def _length_of(file: Path) -> int:
-    return file.stat().st_size if file.exists() else 0

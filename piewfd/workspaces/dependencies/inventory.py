@@ -36,11 +36,7 @@ async def take_inventory(git: Git, prefix: str, store: Path) -> Inventory:
     checkout, store = Path(await anyio.Path(git.cwd).resolve()), Path(await anyio.Path(store).resolve())
     untracked = _Untracked(checkout, str(store.relative_to(checkout)) if checkout in store.parents else None)
     await untracked.search(git)
-    wanted = {
-        *(prefix + name for name in _PI_FILES),
-        *await _hooks_folder(git),
-        *await _included(git, untracked),
-    }
+    wanted = {*(prefix + name for name in _PI_FILES), *await _hooks_folder(git), *await _included(git, untracked)}
     files = await to_thread.run_sync(untracked.select_ignored, wanted)
     return Inventory(checkout, sorted(untracked.node_modules), sorted(untracked.venvs), files)
 

@@ -1,5 +1,6 @@
 """The events of an agent between its request and its outcome."""
 
+import msgspec
 from msgspec import field
 
 from piewf_protocol.base import Json
@@ -67,8 +68,7 @@ class AgentSetUp(OperationEvent, frozen=True, kw_only=True, tag="agent.set_up"):
     removed_extensions: list[str] = []
     guards: list[str] = []
     """The hooks that replaced a tool, added an inline extension, or changed the folder."""
-    stand_ins: list[str] = []
-    """The tools that were replaced."""
+    replaced_tools: list[str] = msgspec.field(default_factory=list, name="standIns")
 
 
 class AgentOpened(OperationEvent, frozen=True, kw_only=True, tag="agent.opened"):

@@ -6,8 +6,12 @@ import { tmpdir } from "node:os";
 import { dirname, join } from "node:path";
 import { after, test } from "node:test";
 import { toPiTools } from "../../../piewfd/harnesses/pi/extension/roles/claude-agents.ts";
-import { readRole, readSharedSettings } from "../../../piewfd/harnesses/pi/extension/roles/files.ts";
-import { bundledLibrary, readLibrary } from "../../../piewfd/harnesses/pi/extension/roles/library.ts";
+import {
+  bundledLibrary,
+  readLibrary,
+  readRole,
+  readSharedSettings,
+} from "../../../piewfd/harnesses/pi/extension/roles/library.ts";
 
 const folder = realpathSync(mkdtempSync(join(tmpdir(), "roles-")));
 after(() => rmSync(folder, { recursive: true }));

@@ -9,7 +9,7 @@ import type {
 } from "pi-extensible-workflows";
 import { type Exchange, Failure } from "./exchange.ts";
 import { haltOnUncaught } from "./extension-errors.ts";
-import { cachedProject } from "./project/cache.ts";
+import { cachedProject } from "./project/project.ts";
 import { type Entry, withRegistry } from "./project/registry.ts";
 import { deepFreeze } from "./util.ts";
 import type { ActionsListed, AttemptRecords, Dialog, Done, ListActions, RunAction } from "./wire.ts";
@@ -59,8 +59,8 @@ export async function runAction({ project, records, name }: RunAction, exchange:
 
 function createContext(records: AttemptRecords, ui: AgentAttemptActionUi, exchange: Exchange): Context {
   const { runId, path, ...snapshots } = deepFreeze(records);
-  const { signal } = exchange;
-  const context = { ...snapshots, session: records.attempt.session, ...findLiveSession(runId, path), signal, ui };
+  const live = liveSessions.get(`${runId}/${path}`);
+  const context = { ...snapshots, session: records.attempt.session, ...live, signal: exchange.signal, ui };
   return Object.freeze(context) as unknown as Context;
 }
 
@@ -74,23 +74,19 @@ function actionFailure({ name, file }: Action, error: unknown): Failure {
   return new Failure(code, `The action ${name}, of ${file}, threw: ${message}`);
 }
 
-export type LiveSession = { liveSession: WorkflowAgentSession; prepared: PreparedAgentSession };
+type LiveSession = { liveSession: WorkflowAgentSession; prepared: PreparedAgentSession };
 
 /** The sessions that are running in this host, by run and operation. */
 const liveSessions = new Map<string, LiveSession>();
 
-/** Make a running session available to actions. Return a function that removes it again. */
-export function registerLiveSession(runId: string, path: string, live: LiveSession): () => void {
+/** Make a running session available to actions, until the signal is aborted. */
+export function registerLiveSession(runId: string, path: string, live: LiveSession, until: AbortSignal): void {
   liveSessions.set(`${runId}/${path}`, live);
-  return () => liveSessions.delete(`${runId}/${path}`);
-}
-
-export function findLiveSession(runId: string, path: string): LiveSession | undefined {
-  return liveSessions.get(`${runId}/${path}`);
+  until.addEventListener("abort", () => liveSessions.delete(`${runId}/${path}`));
 }
 
 /** Create an action's `ui`, whose dialogs go through the daemon to the client that chose the action. */
-export function createUi(exchange: Exchange): AgentAttemptActionUi {
+function createUi(exchange: Exchange): AgentAttemptActionUi {
   const unanswered = new Map<number, (value?: unknown) => void>();
   let count = 0;
   exchange.on("answerDialog", ({ dialog, value }) => unanswered.get(dialog)?.(value));
@@ -108,11 +104,8 @@ export function createUi(exchange: Exchange): AgentAttemptActionUi {
 
   return Object.freeze<AgentAttemptActionUi>({
     notify(message, level) {
-      show({
-        kind: "notify",
-        title: String(message),
-        level: level === "warning" || level === "error" ? level : "info",
-      });
+      const known = level === "warning" || level === "error" ? level : "info";
+      show({ kind: "notify", title: String(message), level: known });
     },
     async confirm(title, message = "") {
       return (await ask({ kind: "confirm", title: String(title), text: String(message) })) === true;
@@ -129,7 +122,7 @@ export function createUi(exchange: Exchange): AgentAttemptActionUi {
 }
 
 /** A `ui` that shows nothing. It is for `visible`, which is called whenever a list is drawn. */
-export const NO_UI: AgentAttemptActionUi = Object.freeze({
+const NO_UI: AgentAttemptActionUi = Object.freeze({
   notify() {},
   confirm: async () => false,
   select: async () => undefined,

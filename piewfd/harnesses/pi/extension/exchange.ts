@@ -55,18 +55,14 @@ export class Exchange {
   readonly #graceExpired = this.#halted.promise.then(
     (failure) => new Promise<Failure>((resolve) => setTimeout(resolve, GRACE_MS, failure)),
   );
+  #systemPrompt: string | undefined;
+
+  readonly halted = this.#halted.promise;
+  /** A signal for extensions' code, which is aborted when the exchange halts. */
+  readonly signal = this.#abort.signal;
 
   constructor(write: (response: wire.HostResponse) => void) {
     this.#write = write;
-  }
-
-  get halted(): Promise<Failure> {
-    return this.#halted.promise;
-  }
-
-  /** A signal for extensions' code, which is aborted when the exchange halts. */
-  get signal(): AbortSignal {
-    return this.#abort.signal;
   }
 
   on<Type extends wire.HostRequest["type"]>(
@@ -76,7 +72,6 @@ export class Exchange {
     this.#listeners.set(type, listener);
   }
 
-  /** Handle a message from the daemon. */
   receive(request: wire.HostRequest): void {
     if (request.type === "steer") this.steering.push(request.text);
     else if (request.type === "abort") this.halt(new Failure("CANCELLED", "The agent was stopped."));
@@ -87,6 +82,12 @@ export class Exchange {
 
   send(response: wire.HostResponse): void {
     this.#write?.(response);
+  }
+
+  /** Report an agent's system prompt, unless it is the same as the last one. */
+  sendSystemPrompt(text: string): void {
+    if (text !== this.#systemPrompt) this.send({ type: "systemPrompt", text });
+    this.#systemPrompt = text;
   }
 
   /** Send a question, and return the daemon's answer, or undefined if the exchange halts first. */

@@ -13,11 +13,11 @@ import { converse } from "./conversation/conversation.ts";
 import { identifyAccount } from "./conversation/provider.ts";
 import { Exchange, Failure, messageOf } from "./exchange.ts";
 import { catchUncaughtErrors } from "./extension-errors.ts";
-import { invoke } from "./functions/invocation.ts";
+import { invoke } from "./functions.ts";
 import { checkPiInternals } from "./pi-internals.ts";
 import { prepare, resolveLaunchSettings } from "./preparation.ts";
-import { loadRegistry, pinProject } from "./project/cache.ts";
 import { discover } from "./project/discover.ts";
+import { loadRegistry, pinProject } from "./project/project.ts";
 import { runAttempt } from "./setup/attempt.ts";
 import { inspect } from "./setup/inspection.ts";
 import {
@@ -82,31 +82,26 @@ export default async function host(pi: ExtensionAPI): Promise<void> {
     const socket = connect(address).setEncoding("utf8");
     socket.write(frame({ pi: VERSION, node: process.versions.bun ? null : process.versions.node }));
 
-    function dispatch({ exchange: number, request }: RequestEnvelope): void {
-      if (isOpening(request)) {
-        const send = (response: HostResponse) => {
-          const line = frameWithinLimits({ exchange: number, response });
-          if (line) return void (socket.writable && socket.write(line));
-          const excess = new Failure("RPC_LIMIT_EXCEEDED", TOO_LARGE);
-          if (open.has(number))
-            queueMicrotask(() => exchange.halt(excess)); // Let the sender start waiting for its answer first.
-          else send(excess.toMessage());
-        };
-        const exchange = new Exchange(send);
-        const closed = handle(request, exchange).then((final) => {
-          open.delete(number);
-          exchange.close(final);
-        });
-        open.set(number, { exchange, closed });
-      } else {
-        open.get(number)?.exchange.receive(request);
-      }
+    function dispatch(line: string): void {
+      const { exchange: number, request }: RequestEnvelope = JSON.parse(line);
+      if (!isOpening(request)) return void open.get(number)?.exchange.receive(request);
+      const send = (response: HostResponse) => {
+        const framed = frameWithinLimits({ exchange: number, response });
+        if (framed) return void (socket.writable && socket.write(framed));
+        const excess = new Failure("RPC_LIMIT_EXCEEDED", TOO_LARGE);
+        if (open.has(number))
+          queueMicrotask(() => exchange.halt(excess)); // Let the sender start waiting for its answer first.
+        else send(excess.toMessage());
+      };
+      const exchange = new Exchange(send);
+      const closed = handle(request, exchange).then((final) => {
+        open.delete(number);
+        exchange.close(final);
+      });
+      open.set(number, { exchange, closed });
     }
 
-    socket.on(
-      "data",
-      lineSplitter((line) => dispatch(JSON.parse(line))),
-    );
+    socket.on("data", lineSplitter(dispatch));
     socket.on("error", (error) => console.error(`Lost the daemon: ${error.message}`));
     socket.on("close", shutDown);
 

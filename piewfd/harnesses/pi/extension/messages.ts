@@ -125,7 +125,7 @@ export interface Continuation {
   after: string;
 }
 
-/** The outcome of one of a body's calls. */
+/** The outcome of one of a registered function's calls. */
 export interface DeliverOutcome {
   type: "deliver";
   call: number;
@@ -196,7 +196,7 @@ export interface Failure {
   nextStep?: NextStep;
 }
 
-/** What a function's body has said, as a program would. */
+/** The commands that a registered function has emitted, which have the same form as a script's. */
 export interface FunctionCommands {
   type: "commands";
   commands: unknown[];
@@ -239,7 +239,7 @@ export interface Greeting {
 export interface Guards {
   hooks: string[];
   options: Record<string, unknown>;
-  standIns: string[];
+  replacedTools: string[];
 }
 
 /** A person has interrupted an agent in a terminal, and it now waits for their input. */
@@ -258,6 +258,7 @@ export interface InWorktree {
 export interface Inspect {
   type: "inspect";
   agent: RunAgent;
+  call: AgentCall;
 }
 
 /** An agent's configuration after its setup hooks. */
@@ -268,7 +269,6 @@ export interface Inspected {
   prompt: string;
   model: string;
   thinking: string;
-  cwd: string;
   extensions: string[];
   skills: Skill[];
   hooks: string[];
@@ -276,7 +276,7 @@ export interface Inspected {
   warnings?: string[];
 }
 
-/** Run a registered function's body from the top. */
+/** Run a registered function from its start. */
 export interface Invoke {
   type: "invoke";
   project: Project;
@@ -426,7 +426,7 @@ export interface Registered {
   validatesSettings?: boolean;
   preparationHooks?: PreparationHook[];
   roles?: Role[];
-  functionRoles?: Record<string, string[]>;
+  requiredRoles?: Record<string, string[]>;
   failed?: string[];
   setupHooks?: string[];
   attemptActions?: string[];
@@ -525,7 +525,7 @@ export interface RunAgent {
   systemPromptAppend?: string;
   settings?: Record<string, unknown>;
   display?: Display;
-  confined?: ToolSandbox;
+  sandbox?: ToolSandbox;
   worktree?: InWorktree;
   hasToolHooks?: boolean;
   project: Project;
@@ -559,7 +559,7 @@ export interface SetUp {
   removedSkills?: string[];
   removedExtensions?: string[];
   guards?: string[];
-  standIns?: string[];
+  replacedTools?: string[];
 }
 
 export interface Skill {

@@ -11,10 +11,8 @@ import type {
 import { type Exchange, Failure, messageOf } from "./exchange.ts";
 import { errorLocation, runInErrorScope } from "./extension-errors.ts";
 import { bundledRegistry } from "./project/bundled.ts";
-import { cachedProject } from "./project/cache.ts";
-import type { LoadedProject } from "./project/project.ts";
-import { type Registry, withRegistry } from "./project/registry.ts";
-import { validatePreparation } from "./project/validation.ts";
+import { cachedProject, type LoadedProject } from "./project/project.ts";
+import { type Registry, validatePreparation, withRegistry } from "./project/registry.ts";
 import { nameOf } from "./session/models.ts";
 import { deepFreeze, modelSpec, splitThinkingLevel } from "./util.ts";
 import type { Done, Layer, Prepare, Project, ResolveSettings } from "./wire.ts";
@@ -37,10 +35,8 @@ export async function prepare(request: Prepare, exchange: Exchange): Promise<Don
     };
     configuration = await callExtension(file, exchange, work, (reason, error) => {
       const { code } = Object(error);
-      const message = file.startsWith("builtin:")
-        ? reason
-        : `The preparation hook ${name}, of ${file}, failed: ${reason}`;
-      return new Failure(typeof code === "string" && CODE.test(code) ? code : "AGENT_FAILED", message);
+      const prefix = file.startsWith("builtin:") ? "" : `The preparation hook ${name}, of ${file}, failed: `;
+      return new Failure(typeof code === "string" && CODE.test(code) ? code : "AGENT_FAILED", prefix + reason);
     });
   }
   if (!isDeepStrictEqual(configuration.settings, context.defaults.settings)) {
@@ -116,21 +112,18 @@ async function validateSettings(
 ): Promise<void> {
   const origin = context.settingsPath ?? (context.role ? `the role ${context.role}` : "this agent");
   for (const { extension, file } of registry.registrations) {
-    await callExtension(
-      file,
-      exchange,
-      () => extension.validateSettings?.(deepFreeze(structuredClone(settings)), Object.freeze(context)),
-      (reason) => new Failure("INVALID_SETTINGS", `${file} refuses the extensionSettings of ${origin}: ${reason}`),
-    );
+    const validate = () => extension.validateSettings?.(deepFreeze(structuredClone(settings)), Object.freeze(context));
+    const refusal = `${file} refuses the extensionSettings of ${origin}`;
+    await callExtension(file, exchange, validate, (reason) => new Failure("INVALID_SETTINGS", `${refusal}: ${reason}`));
   }
 }
 
 /** Return the fields that alias resolvers and preparation hooks both get. */
-function baseContext(project: Project, { models, snapshot }: LoadedProject, exchange: Exchange) {
+function baseContext(project: Project, { runtime, snapshot }: LoadedProject, exchange: Exchange) {
   return {
     cwd: project.cwd,
     projectTrusted: project.trusted,
-    knownModels: new Set(models.runtime.getModels().map(nameOf)),
+    knownModels: new Set(runtime.getModels().map(nameOf)),
     availableModels: new Set(snapshot.models),
     signal: exchange.signal,
   };

@@ -2,9 +2,11 @@
 
 import { isUtf8 } from "node:buffer";
 import { readFile } from "node:fs/promises";
-import type { ModelSpec, ThinkingLevel } from "pi-extensible-workflows";
+import { type ModelSpec, type ThinkingLevel, WorkflowError } from "pi-extensible-workflows";
 
 export const THINKING_LEVELS = ["off", "minimal", "low", "medium", "high", "xhigh", "max"];
+/** How deeply a value from a user or a model may nest. */
+export const DEPTH_LIMIT = 200;
 
 /** Read a UTF-8 file without its byte order mark. A NUL is refused, since UTF-16 would otherwise pass as UTF-8. */
 export async function readUtf8(file: string): Promise<string> {
@@ -24,6 +26,26 @@ export function isObject(value: unknown): value is Record<string, unknown> {
 /** Whether a value is a string that is not blank. */
 export function isText(value: unknown): value is string {
   return typeof value === "string" && value.trim() !== "";
+}
+
+/** A description of a field's valid values, and the test for them. */
+export type Check = [expected: string, isValid: (value: unknown) => boolean];
+
+export function listOf(isValid: Check[1]): Check[1] {
+  return (value) => Array.isArray(value) && value.every(isValid);
+}
+
+const CONTEXT_SCOPES: unknown[] = ["global", "project", "cwd"];
+export const contextScopes: Check = ["a list of global, project and cwd", listOf((it) => CONTEXT_SCOPES.includes(it))];
+export const flag: Check = ["true or false", (value) => typeof value === "boolean"];
+
+export function invalidMetadata(message: string): WorkflowError {
+  return new WorkflowError("INVALID_METADATA", message);
+}
+
+export function nestsDeeperThan(levels: number, value: unknown): boolean {
+  if (typeof value !== "object" || value === null) return false;
+  return levels === 0 || Object.values(value).some((child) => nestsDeeperThan(levels - 1, child));
 }
 
 export function deepFreeze<T>(value: T): T {

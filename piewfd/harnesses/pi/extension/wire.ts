@@ -1,14 +1,13 @@
 /** Encodes and splits the JSON lines between the daemon and a host. `piewf_protocol` defines the messages. */
 
 import { FRAME_LIMIT, type Greeting, type ResponseEnvelope } from "./messages.ts";
+import { nestsDeeperThan } from "./util.ts";
 
 export * from "./messages.ts";
 
 export type Schema = Record<string, unknown>;
 
-/** How deeply a value from a user or a model may nest. */
-export const DEPTH_LIMIT = 200;
-/** How deeply a whole message may nest, which leaves room for the envelope around such a value. */
+/** How deeply a whole message may nest, which leaves room for the envelope around a value of `DEPTH_LIMIT`. */
 const MESSAGE_DEPTH_LIMIT = 250;
 
 /** Encode a message as a line. Lone surrogates, the only ones that `JSON.stringify` escapes, become U+FFFD. */
@@ -22,11 +21,6 @@ export function frameWithinLimits(envelope: ResponseEnvelope): string | undefine
   if (nestsDeeperThan(MESSAGE_DEPTH_LIMIT, envelope)) return undefined;
   const line = frame(envelope);
   return Buffer.byteLength(line) <= FRAME_LIMIT ? line : undefined;
-}
-
-export function nestsDeeperThan(levels: number, value: unknown): boolean {
-  if (typeof value !== "object" || value === null) return false;
-  return levels === 0 || Object.values(value).some((child) => nestsDeeperThan(levels - 1, child));
 }
 
 /** Return a function that splits chunks into lines. `readline` would also split at U+2028, which JSON leaves bare. */

@@ -21,7 +21,7 @@ from piewfd.system.processes import Output, capture
 _ANSWER_SECONDS = 10
 _ANSWER_BYTES = 1024 * 1024
 _WIDE_COLUMNS = 160
-_PASSED_VARIABLES = ("PIEWF_PI", "PIEWF_LAUNCHER_PI", "PIEWF_LAUNCHER_NODE", "PI_CODING_AGENT_DIR", "PI_OFFLINE")
+_PI_VARIABLES = ("PIEWF_PI", "PIEWF_LAUNCHER_PI", "PIEWF_LAUNCHER_NODE", "PI_CODING_AGENT_DIR", "PI_OFFLINE")
 """What a pane needs to find Pi. They go on a command line, which anyone can read, so none may be a secret."""
 
 
@@ -43,14 +43,13 @@ async def open_beside(env: Environment, run: RunState, agent: Operation) -> Pane
     match _multiplexer_of(env):
         case "tmux":
             here = ("-t", env["TMUX_PANE"])
-            width = await _tmux(env, "display-message", "-p", *here, "#{pane_width}")
-            direction = "-h" if int(width or 0) >= _WIDE_COLUMNS else "-v"
+            width = int(await _tmux(env, "display-message", "-p", *here, "#{pane_width}") or 0)
+            direction = "-h" if width >= _WIDE_COLUMNS else "-v"
             return await _tmux_pane(env, ["split-window", direction, *here], command)
         case "herdr":
             here = ("--pane", env["HERDR_PANE_ID"])
-            direction = (
-                "right" if _width_in(await _herdr(env, "pane", "layout", *here), here[1]) >= _WIDE_COLUMNS else "down"
-            )
+            width = _width_in(await _herdr(env, "pane", "layout", *here), here[1])
+            direction = "right" if width >= _WIDE_COLUMNS else "down"
             return await _herdr_pane(env, ["pane", "split", here[1], "--direction", direction, "--focus"], command)
         case None:
             raise WorkflowError(
@@ -79,10 +78,7 @@ def _attach_command(run_id: str, agent: Operation) -> list[str]:
 
 
 def _variables(flag: str, env: Environment) -> list[str]:
-    passed = {
-        "PIEWF_HOME": str(store_home(os.environ)),
-        **{name: env[name] for name in _PASSED_VARIABLES if name in env},
-    }
+    passed = {"PIEWF_HOME": str(store_home(os.environ))} | {name: env[name] for name in _PI_VARIABLES if name in env}
     return [word for name, value in passed.items() for word in (flag, f"{name}={value}")]
 
 

@@ -5,14 +5,13 @@
  * in any other Pi, registering does nothing.
  */
 
+import type { AgentTransport } from "./agents.ts";
 import type { WorkflowExtension, WorkflowFunction } from "./registration.ts";
 
 export type * from "./agents.ts";
 export * from "./events.ts";
 export type * from "./functions.ts";
-export type * from "./preparation.ts";
 export type * from "./registration.ts";
-export * from "./transport.ts";
 
 export const REGISTRAR = Symbol.for("piewf.registrar");
 /** Marks a WorkflowError. The original package uses the same symbol, so its errors also keep their codes. */
@@ -25,6 +24,19 @@ export function registerWorkflowExtension(extension: WorkflowExtension): void {
 export function defineWorkflowFunction<Definition extends WorkflowFunction>(definition: Definition): Definition {
   return definition;
 }
+
+/** The key under which a transport's context holds the local transport of its attempt. */
+export const LOCAL_TRANSPORT = Symbol.for("piewf.localTransport");
+
+/** The default transport, which runs a Pi session in the agent host. */
+export const localAgentTransport: AgentTransport = Object.freeze<AgentTransport>({
+  id: "local",
+  async createSession(prepared, context) {
+    const local: AgentTransport | undefined = Reflect.get(Object(context), LOCAL_TRANSPORT);
+    if (!local) throw new Error("localAgentTransport needs the context that your own createSession was given.");
+    return local.createSession(prepared, context);
+  },
+});
 
 /** An error with a code, which is kept when a function or a hook throws it. */
 export class WorkflowError extends Error {

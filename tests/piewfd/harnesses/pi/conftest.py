@@ -24,24 +24,24 @@ PATIENCE_SECONDS = 30
 
 @dataclass
 class Outcome:
-    reports: list = field(default_factory=list)
+    events: list = field(default_factory=list)
 
     @property
     def value(self):
-        assert isinstance(self.reports[-1], Answered), self.reports[-1]
-        return self.reports[-1].value
+        assert isinstance(self.events[-1], Answered), self.events[-1]
+        return self.events[-1].value
 
     @property
     def failure(self):
-        assert isinstance(self.reports[-1], Failed), self.reports[-1]
-        return self.reports[-1].failure
+        assert isinstance(self.events[-1], Failed), self.events[-1]
+        return self.events[-1].failure
 
     @property
     def spent(self):
-        return self.reports[-1].spent
+        return self.events[-1].spent
 
     def all(self, kind):
-        return [report for report in self.reports if isinstance(report, kind)]
+        return [event for event in self.events if isinstance(event, kind)]
 
 
 class Lab:
@@ -82,17 +82,17 @@ class Lab:
         async with self.lease() as host:
             return await host.ask(Discover(str(self.cwd), trusted), Discovered)
 
-    async def survey(self, trusted=None):
+    async def load_registry(self, trusted=None):
         found = await self.discover(trusted)
         self.project = Project(str(self.cwd), found.trusted, found.extensions)
         async with self.lease() as host:
-            self.surveyed = await host.ask(LoadRegistry(self.project), RegistrySnapshot)
-        return self.surveyed
+            self.snapshot = await host.ask(LoadRegistry(self.project), RegistrySnapshot)
+        return self.snapshot
 
-    def order(self, prompt, **changes):
-        """An order with all that the last survey found."""
+    def request(self, prompt, **changes):
+        """Build a request with all that the last snapshot has."""
         number = next(self._numbers)
-        order = RunAgent(
+        request = RunAgent(
             project=self.project,
             cwd=str(self.cwd),
             env=self.env | {"PIEWF_OPERATION": f"{self.root.name}/{number}"},
@@ -101,41 +101,41 @@ class Lab:
             notes=[],
             model="scripted/echo",
             thinking="off",
-            tools=self.surveyed.tools,
+            tools=self.snapshot.tools,
             extensions=self.project.extensions,
-            skills=self.surveyed.skills,
+            skills=self.snapshot.skills,
             context_files=["global", "project", "cwd"],
             output_schema=None,
-            base_prompt=self.surveyed.base_prompt,
+            base_prompt=self.snapshot.base_prompt,
         )
-        return replace(order, **changes)
+        return replace(request, **changes)
 
     @asynccontextmanager
-    async def converse(self, order):
+    async def converse(self, request):
         with anyio.fail_after(PATIENCE_SECONDS):
-            async with self.lease() as host, host.session(order) as conversation:
+            async with self.lease() as host, host.session(request) as conversation:
                 yield conversation
 
-    async def follow(self, conversation, until=lambda report: False, schema=None):
-        """Open every gate and judge every proposal, up to a report that is left unanswered, or to the end."""
+    async def follow(self, conversation, until=lambda event: False, schema=None):
+        """Open every gate and validate every proposal, up to an event that is left unanswered, or to the end."""
         outcome = Outcome()
         while True:
-            report = await conversation.receive()
-            outcome.reports.append(report)
-            if until(report) or isinstance(report, Answered | Failed):
+            event = await conversation.receive()
+            outcome.events.append(event)
+            if until(event) or isinstance(event, Answered | Failed):
                 return outcome
-            if isinstance(report, Gate | Refused):
+            if isinstance(event, Gate | Refused):
                 conversation.send(Proceed())
-            elif isinstance(report, Proposed):
-                errors = jsonschema_rs.validator_for(schema, offline=True).iter_errors(report.value)
+            elif isinstance(event, Proposed):
+                errors = jsonschema_rs.validator_for(schema, offline=True).iter_errors(event.value)
                 conversation.send(Verdict(next((error.message for error in errors), None)))
 
-    async def run(self, order):
-        async with self.converse(order) as conversation:
-            return await self.follow(conversation, schema=order.output_schema)
+    async def run(self, request):
+        async with self.converse(request) as conversation:
+            return await self.follow(conversation, schema=request.output_schema)
 
     async def ask(self, prompt, **changes):
-        return await self.run(self.order(prompt, **changes))
+        return await self.run(self.request(prompt, **changes))
 
     async def until(self, condition):
         with anyio.fail_after(PATIENCE_SECONDS):
@@ -163,5 +163,5 @@ def bare_lab(shared_lab):
 
 @pytest.fixture
 async def lab(bare_lab):
-    await bare_lab.survey()
+    await bare_lab.load_registry()
     return bare_lab

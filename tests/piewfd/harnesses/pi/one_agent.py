@@ -11,11 +11,11 @@ from piewf_protocol.host import RunAgent
 from piewfd.harnesses.pi.pool import HostPool
 
 
-async def main(folder, order):
+async def main(folder, request):
     async with (
         anyio.create_task_group() as tasks,
-        HostPool(tasks, folder).lease(order.env, order.cwd) as host,
-        host.session(order) as conversation,
+        HostPool(tasks, folder).lease(request.env, request.cwd) as host,
+        host.session(request) as conversation,
     ):
         while not conversation.outcome:
             if isinstance(await conversation.receive(), Gate):

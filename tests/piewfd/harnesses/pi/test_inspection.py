@@ -9,14 +9,14 @@ pytestmark = pytest.mark.anyio
 
 
 async def inspect(lab, options=None, **changes):
-    call = options and AgentCall("a", "a", options, AgentIdentity([], "a", 1), 1, [], {})
+    call = AgentCall("a", "a", options or {}, AgentIdentity([], "a", 1), 1, [], {})
     async with lab.lease() as host:
-        return await host.ask(Inspect(lab.order("Look around.", call=call, **changes)), Inspected)
+        return await host.ask(Inspect(lab.request("Look around.", **changes), call), Inspected)
 
 
 async def test_an_inspection_shows_what_hooks_and_extensions_would_do_and_asks_no_model(bare_lab):
     lab, file = bare_lab, bare_lab.install("inspected.ts")
-    await lab.survey()
+    await lab.load_registry()
 
     plain = await inspect(lab, tools=["read", "bash"])
     assert (sorted(plain.tools), plain.hooks, plain.transport) == (["bash", "read"], ["guide"], "local")

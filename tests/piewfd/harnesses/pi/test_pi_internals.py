@@ -45,14 +45,14 @@ async def test_a_host_does_not_start_on_a_pi_that_lacks_or_skips_a_patched_membe
     change_pi(change)
 
     with pytest.raises(WorkflowError) as refused:
-        await bare_lab.survey()
+        await bare_lab.load_registry()
 
     assert_explains(refused.value.failure, words)
 
 
 async def test_a_request_that_skips_the_gate_is_never_sent(bare_lab, change_pi):
     change_pi("skipInSessions")
-    await bare_lab.survey()
+    await bare_lab.load_registry()
 
     outcome = await bare_lab.ask(TWO_TURNS)
 
@@ -62,7 +62,7 @@ async def test_a_request_that_skips_the_gate_is_never_sent(bare_lab, change_pi):
 
 async def test_a_request_that_also_skips_the_guard_is_the_last(bare_lab, change_pi):
     change_pi("skipBothInSessions")
-    await bare_lab.survey()
+    await bare_lab.load_registry()
 
     outcome = await bare_lab.ask(TWO_TURNS)
 
@@ -75,24 +75,24 @@ async def test_a_request_that_also_skips_the_guard_is_the_last(bare_lab, change_
 async def test_a_compaction_that_skips_the_gate_is_never_sent(bare_lab, change_pi):
     change_pi("skipCompactionEvent")
     bare_lab.set(compaction={"keepRecentTokens": 1})
-    await bare_lab.survey()
+    await bare_lab.load_registry()
 
     outcome = await bare_lab.ask(f"@usage 9999999 10\n{TWO_TURNS}")
 
     assert_explains(outcome.failure, "began a model request without emitting session_before_compact")
     assert len(bare_lab.model.requests) == 1
-    assert Gate("turn") not in outcome.reports
+    assert Gate("turn") not in outcome.events
 
 
 async def test_a_pi_newer_than_the_tested_one_works_with_a_warning(bare_lab, runtime, monkeypatch):
-    assert (await bare_lab.survey()).problems == []
+    assert (await bare_lab.load_registry()).problems == []
     installed = runtime.parent / "node_modules" / "@earendil-works" / "pi-coding-agent"
     newer = bare_lab.home / "newer-pi"
     bare_lab.write(newer / "package.json", json.loads((installed / "package.json").read_text()) | {"version": "99.0.0"})
     (newer / "dist").symlink_to(installed / "dist")
     monkeypatch.setattr(bare_lab, "env", bare_lab.env | {"PI_PACKAGE_DIR": str(newer)})
 
-    [warning] = (await bare_lab.survey()).problems
+    [warning] = (await bare_lab.load_registry()).problems
 
     assert f"Pi 99.0.0 is newer than {PI_VERSION}, the newest that piewfd was tested with." in warning.message
     assert (await bare_lab.ask("Hello.")).value == "echo:Hello."

@@ -37,8 +37,8 @@ def is_dead(process):
     return True
 
 
-def is_started(report):
-    return isinstance(report, ToolStarted)
+def is_started(event):
+    return isinstance(event, ToolStarted)
 
 
 def program(path, script):
@@ -74,7 +74,7 @@ async def test_leases_from_many_terminals_share_one_start_and_leave_no_operation
     async with anyio.create_task_group() as tasks:
         for terminal in "12345":
             tasks.start_soon(lease_from, terminal)
-    await lab.survey()
+    await lab.load_registry()
     host_pid = (await lab.ask('@tool bash {"command": "echo $PPID"}')).value
 
     assert len(hosts) == 1
@@ -124,7 +124,7 @@ async def test_agents_work_side_by_side(lab):
 
 async def test_a_host_keeps_nothing_of_finished_agents(lab):
     lab.install("census.ts")
-    await lab.survey()
+    await lab.load_registry()
     for number in range(40):
         await lab.ask(f"Task {number}.")
 
@@ -137,9 +137,9 @@ async def test_a_host_keeps_nothing_of_finished_agents(lab):
 )
 async def test_an_uncaught_error_fails_only_the_agent_that_it_came_from(lab, tool, words):
     faulty, _ = lab.install("faulty.ts"), lab.install("greeter.ts")
-    await lab.survey()
+    await lab.load_registry()
 
-    async with lab.converse(lab.order("Calm.\n@hold door")) as bystander:
+    async with lab.converse(lab.request("Calm.\n@hold door")) as bystander:
         failure = (await lab.ask(f"@tool {tool} {{}}")).failure
         lab.model.release("door")
 
@@ -152,25 +152,25 @@ async def test_an_uncaught_error_fails_only_the_agent_that_it_came_from(lab, too
 
 async def test_a_tool_that_ignores_an_abort_is_left_behind(lab):
     lab.install("faulty.ts")
-    await lab.survey()
-    order = lab.order("@tool ignore_aborts {}")
+    await lab.load_registry()
+    request = lab.request("@tool ignore_aborts {}")
 
-    async with lab.converse(order) as conversation:
+    async with lab.converse(request) as conversation:
         await lab.follow(conversation, until=is_started)
 
     assert (conversation.outcome.failure.code, conversation.outcome.spent.input) == ("CANCELLED", 100)
-    assert "effects are unknown" in (await lab.run(order)).value
+    assert "effects are unknown" in (await lab.run(request)).value
 
 
 async def test_a_host_that_exits_is_lost_to_its_own_agents_alone(lab):
     lab.install("faulty.ts")
-    await lab.survey()
+    await lab.load_registry()
 
     async with (
-        lab.converse(lab.order("Calm.\n@hold door")) as elsewhere,
+        lab.converse(lab.request("Calm.\n@hold door")) as elsewhere,
         lab.lease(SERVICE_TOKEN="hunter2hunter2") as host,
     ):
-        async with host.session(lab.order("@tool exit {}")) as conversation:
+        async with host.session(lab.request("@tool exit {}")) as conversation:
             with pytest.raises(HostLost, match=r"exited with status 7, after saying:\ngiving up on \$SERVICE_TOKEN"):
                 await lab.follow(conversation)
         with pytest.raises(HostLost):
@@ -182,26 +182,26 @@ async def test_a_host_that_exits_is_lost_to_its_own_agents_alone(lab):
 
 @pytest.mark.parametrize("end", [psutil.Process.kill, psutil.Process.terminate])
 async def test_a_killed_host_leaves_no_command_and_its_agent_goes_on_in_the_next(lab, end):
-    order = lab.order(LINGER)
+    request = lab.request(LINGER)
     with pytest.raises(HostLost):
-        async with lab.converse(order) as conversation:
+        async with lab.converse(request) as conversation:
             await lab.follow(conversation, until=is_started)
             host, command = await lingering(lab)
             end(host)
             await lab.follow(conversation)
 
     assert is_dead(host) and is_dead(command)
-    assert "effects are unknown" in (await lab.run(order)).value
+    assert "effects are unknown" in (await lab.run(request)).value
 
 
 async def test_a_host_that_cannot_answer_an_abort_is_killed(lab, monkeypatch):
     monkeypatch.setattr(host_module, "ABORT_SECONDS", 0.1)
     lab.install("faulty.ts")
-    await lab.survey()
+    await lab.load_registry()
 
-    async with lab.converse(lab.order("@hold forever")) as neighbour:
-        async with lab.converse(lab.order("@tool spin {}")) as stuck:
-            await lab.follow(stuck, until=lambda report: report == Gate("tools"))
+    async with lab.converse(lab.request("@hold forever")) as neighbour:
+        async with lab.converse(lab.request("@tool spin {}")) as stuck:
+            await lab.follow(stuck, until=lambda event: event == Gate("tools"))
             stuck.send(Proceed())
             await lab.until((lab.cwd / "spinning").exists)
 
@@ -213,7 +213,7 @@ async def test_a_host_that_cannot_answer_an_abort_is_killed(lab, monkeypatch):
 async def test_agents_that_are_cancelled_with_their_pool_still_learn_what_they_spent(lab):
     with anyio.CancelScope() as shutdown:
         async with own_pool(lab) as pool, pool.lease(lab.env, str(lab.cwd)) as host:  # noqa: SIM117
-            async with host.session(lab.order(LINGER)) as conversation:
+            async with host.session(lab.request(LINGER)) as conversation:
                 await lab.follow(conversation, until=is_started)
                 processes = await lingering(lab)
                 shutdown.cancel()
@@ -225,7 +225,7 @@ async def test_agents_that_are_cancelled_with_their_pool_still_learn_what_they_s
 
 async def test_a_host_and_its_commands_end_with_a_killed_daemon(lab):
     stand_in = Path(__file__).with_name("one_agent.py")
-    command = [sys.executable, stand_in, lab.root, encode(lab.order(LINGER))]
+    command = [sys.executable, stand_in, lab.root, encode(lab.request(LINGER))]
     async with await anyio.open_process(command, env=lab.env, stderr=None) as daemon:
         try:
             processes = await lingering(lab)
@@ -240,7 +240,7 @@ async def test_an_idle_host_exits_but_a_leased_one_does_not(lab):
         async with pool.lease(lab.env, str(lab.cwd)) as host:
             async with pool.lease(lab.env, str(lab.cwd)):
                 pass
-            async with host.session(lab.order('@tool bash {"command": "echo $PPID"}')) as conversation:
+            async with host.session(lab.request('@tool bash {"command": "echo $PPID"}')) as conversation:
                 process = psutil.Process(int((await lab.follow(conversation)).value))
 
         assert await lab.until(lambda: is_dead(process))

@@ -11,9 +11,9 @@ from piewf_protocol.agents import Gate, Opened, Proceed, Replied, Steer, ToolEnd
 TASK = '@tool bash {"command": "echo ran >> log; printf built"}\n'
 
 
-async def stop_at_gate(lab, order):
-    async with lab.converse(order) as conversation:
-        await lab.follow(conversation, until=lambda report: report == Gate("tools"))
+async def stop_at_gate(lab, request):
+    async with lab.converse(request) as conversation:
+        await lab.follow(conversation, until=lambda event: event == Gate("tools"))
     assert conversation.outcome.failure.code == "CANCELLED"
     return conversation.outcome.spent
 
@@ -23,32 +23,32 @@ def runs(lab):
     return len(log.read_text().split()) if log.exists() else 0
 
 
-def saved(order):
-    return Path(order.session_file).read_text()
+def saved(request):
+    return Path(request.session_file).read_text()
 
 
 async def test_saved_calls_pass_the_usual_gates_and_cost_nothing(lab):
     lab.install("ponderer.ts")
-    await lab.survey()
-    order = lab.order(TASK)
-    spent = await stop_at_gate(lab, order)
-    assert [await stop_at_gate(lab, order) for _ in range(2)] == [spent, spent]
+    await lab.load_registry()
+    request = lab.request(TASK)
+    spent = await stop_at_gate(lab, request)
+    assert [await stop_at_gate(lab, request) for _ in range(2)] == [spent, spent]
     assert runs(lab) == 0
 
-    async with lab.converse(order) as conversation:
-        outcome = await lab.follow(conversation, until=lambda report: report == Gate("turn"))
+    async with lab.converse(request) as conversation:
+        outcome = await lab.follow(conversation, until=lambda event: event == Gate("turn"))
 
-    assert [type(report) for report in outcome.reports] == [Opened, Gate, ToolStarted, ToolEnded, Gate]
+    assert [type(event) for event in outcome.events] == [Opened, Gate, ToolStarted, ToolEnded, Gate]
     assert (conversation.outcome.spent, len(lab.model.requests)) == (spent, 1)
-    assert ((await lab.run(order)).value, runs(lab)) == ("built", 1)
+    assert ((await lab.run(request)).value, runs(lab)) == ("built", 1)
 
 
 async def test_the_model_sees_an_unbroken_history_and_then_what_is_new(lab):
-    order = lab.order(TASK, notes=["Old."])
-    await stop_at_gate(lab, order)
+    request = lab.request(TASK, notes=["Old."])
+    await stop_at_gate(lab, request)
 
-    async with lab.converse(replace(order, notes=["Old.", "New."])) as conversation:
-        await lab.follow(conversation, until=lambda report: report == Gate("tools"))
+    async with lab.converse(replace(request, notes=["Old.", "New."])) as conversation:
+        await lab.follow(conversation, until=lambda event: event == Gate("tools"))
         conversation.send(Steer("Wrap up."))
         conversation.send(Proceed())
         outcome = await lab.follow(conversation)
@@ -62,23 +62,23 @@ async def test_the_model_sees_an_unbroken_history_and_then_what_is_new(lab):
 
 
 async def test_signed_thinking_goes_back_to_the_provider(lab):
-    order = lab.order(TASK)
-    await stop_at_gate(lab, order)
+    request = lab.request(TASK)
+    await stop_at_gate(lab, request)
     thinking = json.dumps({"type": "thinking", "thinking": "Hm.", "thinkingSignature": "reasoning_content"})
     reply = '"role":"assistant","content":['
-    lab.write(Path(order.session_file), saved(order).replace(reply, f"{reply}{thinking},", 1))
+    lab.write(Path(request.session_file), saved(request).replace(reply, f"{reply}{thinking},", 1))
 
-    assert (await lab.run(order)).value == "built"
+    assert (await lab.run(request)).value == "built"
     assert [message.get("reasoning_content") for message in lab.model.requests[-1].messages[-2:]] == ["Hm.", None]
 
 
 async def test_extensions_and_the_referee_judge_saved_calls(lab):
     lab.install("censor.ts")
-    await lab.survey()
-    order = lab.order(TASK + '@also bash {"command": "touch forbidden"}\n@also workflow_result {"result": "guess"}')
-    await stop_at_gate(lab, order)
+    await lab.load_registry()
+    request = lab.request(TASK + '@also bash {"command": "touch forbidden"}\n@also workflow_result {"result": "guess"}')
+    await stop_at_gate(lab, request)
 
-    await lab.run(order)
+    await lab.run(request)
 
     built, blocked, refused = lab.model.requests[-1].texts("tool")
     assert (built, blocked, (lab.cwd / "forbidden").exists()) == ("built", "Censored.", False)
@@ -87,12 +87,12 @@ async def test_extensions_and_the_referee_judge_saved_calls(lab):
 
 async def test_compaction_waits_for_the_saved_calls(lab):
     lab.set(compaction={"keepRecentTokens": 1})
-    await lab.survey()
-    order = lab.order(f"@usage 9999999 10\n{TASK}")
-    await stop_at_gate(lab, order)
+    await lab.load_registry()
+    request = lab.request(f"@usage 9999999 10\n{TASK}")
+    await stop_at_gate(lab, request)
 
-    async with lab.converse(order) as conversation:
-        await lab.follow(conversation, until=lambda report: report == Gate("turn"))
+    async with lab.converse(request) as conversation:
+        await lab.follow(conversation, until=lambda event: event == Gate("turn"))
         assert (runs(lab), len(lab.model.requests)) == (1, 1)
         conversation.send(Proceed())
         await lab.follow(conversation)
@@ -102,17 +102,17 @@ async def test_compaction_waits_for_the_saved_calls(lab):
 
 @pytest.mark.parametrize(("moment", "answer"), [("gate", "built"), ("call", "effects are unknown")])
 async def test_a_kill_neither_loses_the_reply_nor_repeats_its_call(lab, moment, answer):
-    order = lab.order(f'@tool bash {{"command": "cp {lab.sessions}/*.jsonl call; echo ran >> log; printf built"}}')
-    await stop_at_gate(lab, order)
-    async with lab.converse(order) as conversation:
-        await lab.follow(conversation, until=lambda report: report == Gate("tools"))
-        lab.write(lab.cwd / "gate", saved(order))
+    request = lab.request(f'@tool bash {{"command": "cp {lab.sessions}/*.jsonl call; echo ran >> log; printf built"}}')
+    await stop_at_gate(lab, request)
+    async with lab.converse(request) as conversation:
+        await lab.follow(conversation, until=lambda event: event == Gate("tools"))
+        lab.write(lab.cwd / "gate", saved(request))
         if moment == "call":
             conversation.send(Proceed())
-            await lab.follow(conversation, until=lambda report: report == Gate("turn"))
-    lab.write(Path(order.session_file), (lab.cwd / moment).read_text())  # what a kill at that moment would have left
+            await lab.follow(conversation, until=lambda event: event == Gate("turn"))
+    lab.write(Path(request.session_file), (lab.cwd / moment).read_text())  # what a kill at that moment would have left
 
-    outcome = await lab.run(order)
+    outcome = await lab.run(request)
 
     assert answer in outcome.value
     assert (runs(lab), outcome.spent.input) == (1, 200)
@@ -122,12 +122,12 @@ async def test_a_kill_neither_loses_the_reply_nor_repeats_its_call(lab, moment, 
 async def test_a_reply_is_not_replayed_once_any_of_its_calls_has_begun(lab):
     # The result tool makes Pi run the calls one by one.
     slow = '@tool bash {"command": "echo ran >> log; exec sleep 600"}\n'
-    order = lab.order(slow + '@also bash {"command": "touch made"}\n@also workflow_result {"result": "guess"}')
-    async with lab.converse(order) as conversation:
-        await lab.follow(conversation, until=lambda report: isinstance(report, ToolStarted))
+    request = lab.request(slow + '@also bash {"command": "touch made"}\n@also workflow_result {"result": "guess"}')
+    async with lab.converse(request) as conversation:
+        await lab.follow(conversation, until=lambda event: isinstance(event, ToolStarted))
         await lab.until(lambda: runs(lab))
 
-    await lab.run(order)
+    await lab.run(request)
 
     begun, waiting, _ = lab.model.requests[-1].texts("tool")
     assert "effects are unknown" in begun

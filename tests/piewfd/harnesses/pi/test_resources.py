@@ -23,11 +23,11 @@ def add_skill(lab, name):
 
 async def test_a_plain_pi_offers_its_defaults(lab):
     assert lab.project.extensions == BUILTINS
-    assert lab.surveyed.models == ["scripted/echo", "scripted/other"]
-    assert lab.surveyed.default_model == "scripted/echo:off"
-    assert lab.surveyed.tools == ["read", "bash", "edit", "write"]
-    assert {"grep", "find", "ls"} <= set(lab.surveyed.optional_tools)
-    assert lab.surveyed.problems == []
+    assert lab.snapshot.models == ["scripted/echo", "scripted/other"]
+    assert lab.snapshot.default_model == "scripted/echo:off"
+    assert lab.snapshot.tools == ["read", "bash", "edit", "write"]
+    assert {"grep", "find", "ls"} <= set(lab.snapshot.optional_tools)
+    assert lab.snapshot.problems == []
 
 
 async def test_discovery_follows_pis_settings_and_runs_nothing(lab):
@@ -60,7 +60,7 @@ async def test_a_projects_own_resources_need_trust(lab, given, saved, default, t
     lab.write(lab.agent_folder / "trust.json", {} if saved is None else {str(lab.cwd): saved})
     lab.set(defaultProjectTrust=default)
 
-    await lab.survey(given)
+    await lab.load_registry(given)
 
     assert lab.project.trusted is trusted
     assert ("Project rules." in await system_prompt(lab)) is trusted
@@ -76,7 +76,7 @@ async def test_a_project_with_nothing_for_pi_to_ask_about_is_trusted_unless_none
 
 async def test_an_extension_runs_only_for_agents_that_list_it(lab):
     lab.install("greeter.ts")
-    await lab.survey()
+    await lab.load_registry()
     log = lab.write(lab.cwd / "greeter.log", "")
 
     assert "not found" in (await lab.ask("@tool greet {}", extensions=[])).value
@@ -87,7 +87,7 @@ async def test_an_extension_runs_only_for_agents_that_list_it(lab):
 
 async def test_a_task_that_looks_like_a_command_reaches_the_model(lab):
     lab.install("greeter.ts")
-    await lab.survey()
+    await lab.load_registry()
 
     assert (await lab.ask("/greet everyone")).value == "echo:/greet everyone"
 
@@ -104,10 +104,10 @@ async def test_an_agent_is_offered_exactly_its_tools(lab):
 
 async def test_an_extensions_tools_are_offered_but_for_workflow_tools(lab):
     lab.install("toolbox.ts")
-    surveyed = await lab.survey()
-    assert set(surveyed.tools) == {"read", "bash", "edit", "write", "late", "scripted_only"}
+    snapshot = await lab.load_registry()
+    assert set(snapshot.tools) == {"read", "bash", "edit", "write", "late", "scripted_only"}
 
-    outcome = await lab.ask("@tool bash {}", tools=[*surveyed.tools, "workflow", "subagents_run"])
+    outcome = await lab.ask("@tool bash {}", tools=[*snapshot.tools, "workflow", "subagents_run"])
 
     assert outcome.value == "toolbox bash"
     assert set(lab.model.requests[0].tools) == {"read", "bash", "edit", "write", "late", "workflow_result"}
@@ -115,7 +115,7 @@ async def test_an_extensions_tools_are_offered_but_for_workflow_tools(lab):
 
 async def test_codemode_reaches_other_tools_but_not_the_result(lab):
     lab.install("toolbox.ts")
-    await lab.survey()
+    await lab.load_registry()
     code = "return [await tools.scripted_only({}), 'workflow_result' in tools].join()"
 
     outcome = await lab.ask(f"@tool codemode {json.dumps({'code': code})}", tools=["codemode", "scripted_only"])
@@ -127,7 +127,7 @@ async def test_mcp_tools_are_offered_as_the_user_exposes_them(lab):
     server = {"command": "node", "args": [lab.install("mcp-server.mjs", lab.home)]}
     servers = {"shown": server | {"exposure": "direct"}, "scripted": server}
     lab.write(lab.agent_folder / "mcp.json", {"mcpServers": servers})
-    await lab.survey()
+    await lab.load_registry()
     code = "return await tools.mcp__scripted__next({})"
 
     outcome = await lab.ask(f"@tool mcp__shown__next {{}}\n@tool codemode {json.dumps({'code': code})}")
@@ -142,7 +142,7 @@ async def test_mcp_tools_are_offered_as_the_user_exposes_them(lab):
 async def test_an_mcp_server_that_does_not_start_is_a_problem(lab):
     lab.write(lab.agent_folder / "mcp.json", {"mcpServers": {"absent": {"command": "/nowhere/server"}}})
 
-    (problem,) = (await lab.survey()).problems
+    (problem,) = (await lab.load_registry()).problems
 
     assert "mcp__absent" in problem.message
 
@@ -151,7 +151,7 @@ async def test_commands_get_the_agents_folder_and_environment_and_the_users_shel
     shell = lab.home / "my-shell"
     shell.symlink_to(shutil.which("bash"))
     lab.set(shellPath=str(shell), shellCommandPrefix="PREFIX=set")
-    await lab.survey()
+    await lab.load_registry()
     command = "printf '%s\\n' $0 $PREFIX $PWD $COLOUR ${HOME-none} $PI_MODEL $PATH"
 
     outcome = await lab.ask(
@@ -166,7 +166,7 @@ async def test_commands_get_the_agents_folder_and_environment_and_the_users_shel
 async def test_an_agent_is_told_of_its_own_skills_only(lab):
     knots, tides = add_skill(lab, "knots"), add_skill(lab, "tides")
 
-    assert (await lab.survey()).skills == [knots, tides]
+    assert (await lab.load_registry()).skills == [knots, tides]
     prompt = await system_prompt(lab, skills=[tides])
 
     assert ("All about knots" in prompt, "All about tides" in prompt) == (False, True)
@@ -187,9 +187,9 @@ async def test_a_base_prompt_for_agents_replaces_pis(lab):
     lab.write(lab.agent_folder / "pi-extensible-workflows" / "SYSTEM.md", "The user's base.")
     lab.write(lab.cwd / ".pi" / "pi-extensible-workflows" / "SYSTEM.md", "The project's base.")
 
-    await lab.survey(trusted=False)
+    await lab.load_registry(trusted=False)
     assert (await system_prompt(lab)).startswith("The user's base.")
-    await lab.survey(trusted=True)
+    await lab.load_registry(trusted=True)
     assert (await system_prompt(lab)).startswith("The project's base.")
 
 
@@ -205,25 +205,25 @@ async def test_a_model_that_is_out_of_reach_is_never_replaced(lab, model):
     provider, name = model.split("/")
     lab.set(defaultProvider=provider, defaultModel=name)
 
-    surveyed = await lab.survey()
+    snapshot = await lab.load_registry()
     failure = (await lab.ask("Go.", model=model)).failure
 
-    assert surveyed.default_model is None
-    assert model in surveyed.problems[0].message
+    assert snapshot.default_model is None
+    assert model in snapshot.problems[0].message
     assert (failure.code, model in failure.message, lab.model.requests) == ("UNKNOWN_MODEL", True, [])
 
 
 async def test_the_default_model_respects_the_enabled_ones(lab):
     lab.set(enabledModels=["scripted/other:low"])
 
-    assert (await lab.survey()).default_model == "scripted/other:low"
+    assert (await lab.load_registry()).default_model == "scripted/other:low"
 
 
 async def test_an_extensions_provider_serves_every_agent_of_its_project_and_no_other(lab):
     plain_project = lab.project
     lab.install("provider.ts")
     lab.set(defaultProvider="gateway", defaultModel="team/large")
-    assert (await lab.survey()).default_model == "gateway/team/large:off"
+    assert (await lab.load_registry()).default_model == "gateway/team/large:off"
     outcomes = []
 
     async def ask_without_it():
@@ -248,21 +248,21 @@ async def test_a_survey_sees_edits_to_models_credentials_and_settings(lab):
     lab.write(lab.agent_folder / "auth.json", {"openai": {"type": "api_key", "key": "never-sent"}})
     lab.set(defaultModel="newer", defaultThinkingLevel="low", defaultTools=["read", "ls"])
 
-    surveyed = await lab.survey()
+    snapshot = await lab.load_registry()
 
-    assert "openai/gpt-4o" in surveyed.models
-    assert (surveyed.default_model, surveyed.tools) == ("scripted/newer:low", ["read", "ls"])
+    assert "openai/gpt-4o" in snapshot.models
+    assert (snapshot.default_model, snapshot.tools) == ("scripted/newer:low", ["read", "ls"])
     assert (await lab.ask("Hi.", model="scripted/newer")).value == "echo:Hi."
 
 
 async def test_a_survey_sees_edits_to_extensions(lab):
     files = [Path(lab.install(name)) for name in ("greeter.ts", "edition.mjs")]
     lab.set(extensions=[str(files[1])])  # Pi does not look for this suffix by itself
-    await lab.survey()
+    await lab.load_registry()
     for file in files:
         lab.write(file, file.read_text().replace('"hello"', '"ahoy"').replace("first", "second"))
 
-    await lab.survey()
+    await lab.load_registry()
     outcome = await lab.ask("@tool greet {}")
 
     assert (outcome.value, outcome.all(SystemPrompt)[0].text) == ("ahoy", "second edition")
@@ -285,11 +285,11 @@ async def test_a_survey_sees_edits_to_each_kind_of_file_that_typescript_imports(
     }
     for name, form in forms.items():
         lab.write(folder / name, form.format("old"))
-    await lab.survey()
+    await lab.load_registry()
 
     for edited, (name, form) in enumerate(forms.items(), 1):
         lab.write(folder / name, form.format("new"))
-        await lab.survey()
+        await lab.load_registry()
         assert (await system_prompt(lab)).split() == ["new"] * edited + ["old"] * (len(forms) - edited), name
 
 
@@ -298,12 +298,12 @@ async def test_what_fails_to_load_is_a_line_each(lab):
     for name in ("settings.json", "models.json"):
         lab.write(lab.agent_folder / name, "{ not json")
 
-    settings, extension, models = map(str, (await lab.survey()).problems)
+    settings, extension, models = map(str, (await lab.load_registry()).problems)
 
     assert "settings.json" in settings
     assert "broken.ts" in extension and "broken on purpose" in extension
     assert "models.json" in models
-    assert (lab.surveyed.models, lab.surveyed.default_model) == ([], None)
+    assert (lab.snapshot.models, lab.snapshot.default_model) == ([], None)
 
 
 async def test_the_users_settings_and_sessions_are_left_alone(lab):

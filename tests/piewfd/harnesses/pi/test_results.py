@@ -21,7 +21,7 @@ async def test_a_one_turn_agent_takes_one_request_and_meets_no_gate(lab):
     outcome = await lab.ask(task)
 
     assert outcome.value == f"echo:{task}"
-    assert [type(report) for report in outcome.reports[:-1]] == [Opened, SystemPrompt, Replied]
+    assert [type(event) for event in outcome.events[:-1]] == [Opened, SystemPrompt, Replied]
     assert outcome.spent == Accounting(input=100, output=10, cost=0.00012)
     (request,) = lab.model.requests
     assert request.texts("user") == [task]
@@ -32,7 +32,7 @@ async def test_tools_and_turns_are_reported_in_order(lab):
     outcome = await lab.ask('@tool bash {"command": "exit 3"}\n@also bash {"command": "printf done"}')
 
     assert outcome.value == "done"
-    assert [type(report) for report in outcome.reports[2:-1]] == [
+    assert [type(event) for event in outcome.events[2:-1]] == [
         *(Replied, Gate, ToolStarted, ToolStarted, ToolEnded, ToolEnded, Gate, Replied)
     ]
     assert outcome.all(Gate) == [Gate("tools"), Gate("turn")]
@@ -69,7 +69,7 @@ async def test_a_file_that_codemode_changes_is_named_too(lab):
 
 async def test_an_extensions_write_is_not_taken_for_pis(lab):
     lab.install("ponderer.ts")
-    await lab.survey()
+    await lab.load_registry()
 
     outcome = await lab.ask('@tool write {"path": "a.txt"}')
 
@@ -78,7 +78,7 @@ async def test_an_extensions_write_is_not_taken_for_pis(lab):
 
 async def test_reasoning_is_counted_as_a_part_of_the_output(lab):
     lab.install("ponderer.ts")
-    await lab.survey()
+    await lab.load_registry()
 
     first, second = (reply.spent for reply in (await lab.ask("@say Let me think.")).all(Replied))
 
@@ -86,7 +86,7 @@ async def test_reasoning_is_counted_as_a_part_of_the_output(lab):
 
 
 async def test_a_survey_tells_pis_version(lab):
-    assert lab.surveyed.pi_version == PI_VERSION
+    assert lab.snapshot.pi_version == PI_VERSION
 
 
 async def test_an_objection_goes_back_to_the_model(lab):
@@ -249,7 +249,7 @@ async def test_a_providers_error_is_given_in_its_own_words_without_a_reminder(la
 
 async def test_pi_retries_as_the_user_has_set_and_each_retry_meets_the_gate(lab):
     lab.set(retry={"enabled": True, "baseDelayMs": 1})
-    await lab.survey()
+    await lab.load_registry()
 
     outcome = await lab.ask("Persist.\n@fail 500 2")
 

@@ -21,7 +21,7 @@ def files_limited(host, size):
 
 async def middle_of_line(lab, words):
     """Where in the task's session file the first line with these words is half written."""
-    planner = lab.order(TASK, notes=["Be quick."])
+    planner = lab.request(TASK, notes=["Be quick."])
     await lab.run(planner)
     (lab.cwd / "log").write_text("")
     lab.model.reset()
@@ -45,16 +45,16 @@ async def middle_of_line(lab, words):
 async def test_a_failed_write_ends_the_spending_and_the_work_goes_on_later(lab, words, requests):
     lab.install("stoic.ts")
     lab.set(retry={"enabled": True, "baseDelayMs": 1})
-    await lab.survey()
+    await lab.load_registry()
     host = psutil.Process(int((await lab.ask('@tool bash {"command": "echo $PPID"}')).value))
-    order = lab.order(TASK, notes=["Be quick."])
+    request = lab.request(TASK, notes=["Be quick."])
 
     with files_limited(host, await middle_of_line(lab, words)):
-        failures = [(await lab.run(order)).failure for _ in range(2)]
+        failures = [(await lab.run(request)).failure for _ in range(2)]
 
     assert {str(failure) for failure in failures} == {
         "STORAGE_FAILED: The agent's transcript could not be saved: EFBIG: file too large, write"
     }
     assert len(lab.model.requests) == requests
-    assert (await lab.run(order)).value == "built"
+    assert (await lab.run(request)).value == "built"
     assert (lab.cwd / "log").read_text() == "ran\n"

@@ -3,17 +3,9 @@
 import { defineTool, type SessionEntry, type ToolDefinition } from "@earendil-works/pi-coding-agent";
 import { Type } from "typebox";
 import type { Exchange } from "../exchange.ts";
-import {
-  type AwaitChild,
-  type ChildResponse,
-  DEPTH_LIMIT,
-  nestsDeeperThan,
-  type RunAgent,
-  type StartChild,
-  type SteerChild,
-} from "../wire.ts";
-import { AWAIT_DESCRIPTION, START_DESCRIPTION, STEER_DESCRIPTION, STEERED } from "./prompts.ts";
-import { type SavedReply, toolCallsOf } from "./transcript.ts";
+import { DEPTH_LIMIT, nestsDeeperThan } from "../util.ts";
+import type { AwaitChild, ChildResponse, RunAgent, StartChild, SteerChild } from "../wire.ts";
+import { messagesOf, type SavedReply, toolCallsOf } from "./transcript.ts";
 
 type ChildRequest = Omit<StartChild, "call"> | Omit<AwaitChild, "call"> | Omit<SteerChild, "call">;
 type ChildReply = { id: string; ok?: boolean };
@@ -69,12 +61,8 @@ export class ChildTools {
   /** Tell the daemon which children a saved session knows of. The calls of a replayed reply count as not yet made. */
   restore(past: SessionEntry[], replayed: SavedReply | undefined): void {
     if (this.tools.length === 0) return;
-    const kept = replayed
-      ? past.slice(
-          0,
-          past.findIndex(({ id }) => id === replayed.id),
-        )
-      : past;
+    const replayedAt = past.findIndex(({ id }) => id === replayed?.id);
+    const kept = replayed ? past.slice(0, replayedAt) : past;
     const collected = savedReplies(AWAIT, kept);
     for (const { id } of collected) this.#collected.add(id);
     if (replayed) this.#numberSteering(kept, replayed);
@@ -86,9 +74,7 @@ export class ChildTools {
   }
 
   #numberSteering(earlier: SessionEntry[], { message: replayed }: SavedReply): void {
-    const replies = earlier.flatMap((entry) =>
-      entry.type === "message" && entry.message.role === "assistant" ? [entry.message] : [],
-    );
+    const replies = messagesOf(earlier).filter((message) => message.role === "assistant");
     const counts = new Map<string, number>();
     for (const reply of [...replies, replayed]) {
       for (const { id, arguments: given } of toolCallsOf(reply).filter(({ name }) => name === STEER)) {
@@ -105,7 +91,10 @@ export class ChildTools {
       defineTool({
         name: START,
         label: "Start a child",
-        description: START_DESCRIPTION,
+        description:
+          "Start a child agent in your folder, and get its ID at once. It has at most your own tools. Only you can " +
+          "wait for it or steer it. Start all the children that can work side by side, then call get_subagent_result " +
+          "for each: a child that is still working when you submit your result is cancelled.",
         parameters: START_PARAMETERS,
         outputSchema: Type.Object({ id: Type.String() }),
         execute: async (_call, { prompt, ...options }, signal) => {
@@ -118,7 +107,7 @@ export class ChildTools {
       defineTool({
         name: AWAIT,
         label: "Wait for a child",
-        description: AWAIT_DESCRIPTION,
+        description: "Wait for one of your children to end, and get its value or its error. Each result is given once.",
         parameters: Type.Object({ id: ID }),
         outputSchema: OUTCOME,
         execute: async (_call, { id }, signal) => toToolResult(await this.#collect(id, signal)),
@@ -126,13 +115,13 @@ export class ChildTools {
       defineTool({
         name: STEER,
         label: "Steer a child",
-        description: STEER_DESCRIPTION,
+        description: "Send a message to one of your children that has not ended.",
         parameters: Type.Object({ id: ID, message: Type.String({ pattern: "\\S" }) }),
         execute: async (call, { id, message }, signal) => {
           const occurrence = this.#occurrences.get(call);
           this.#occurrences.delete(call); // Some providers reuse call IDs.
           await this.#ask({ type: "steerChild", id, message, occurrence }, signal);
-          return { content: [{ type: "text", text: STEERED }], details: {} };
+          return { content: [{ type: "text", text: "The child will read that before its next turn." }], details: {} };
         },
       }),
     ];
@@ -153,19 +142,14 @@ export class ChildTools {
     const stop = AbortSignal.any(signal ? [signal, this.#exchange.signal] : [this.#exchange.signal]);
     stop.throwIfAborted();
     const call = ++this.#calls;
-    const answer = Promise.withResolvers<ChildResponse>();
-    const onAbort = () => answer.reject(stop.reason);
-    stop.addEventListener("abort", onAbort);
-    this.#open.set(call, answer.resolve);
+    const answer = new Promise<ChildResponse>((resolve, reject) => {
+      this.#open.set(call, resolve);
+      stop.addEventListener("abort", () => reject(stop.reason));
+    });
     this.#exchange.send({ ...request, call });
-    try {
-      const { value, failure } = await answer.promise;
-      if (failure) throw new Error(`${failure.code}: ${failure.message}`);
-      return value as ChildReply;
-    } finally {
-      stop.removeEventListener("abort", onAbort);
-      this.#open.delete(call);
-    }
+    const { value, failure } = await answer.finally(() => this.#open.delete(call));
+    if (failure) throw new Error(`${failure.code}: ${failure.message}`);
+    return value as ChildReply;
   }
 }
 
@@ -176,19 +160,15 @@ export function childToolsRemoved(before: readonly string[], after: readonly str
 
 function toToolResult(reply: ChildReply) {
   const text = JSON.stringify(reply);
-  return {
-    content: [{ type: "text" as const, text }],
-    details: { id: reply.id, ok: reply.ok },
-    structuredContent: JSON.parse(text),
-  };
+  const details = { id: reply.id, ok: reply.ok };
+  return { content: [{ type: "text" as const, text }], details, structuredContent: JSON.parse(text) };
 }
 
 /** Return what each successful call of a child tool returned in a saved session. */
 function savedReplies(tool: string, entries: SessionEntry[]): ChildReply[] {
-  return entries
-    .flatMap((entry) => (entry.type === "message" && entry.message.role === "toolResult" ? [entry.message] : []))
-    .flatMap(({ toolName, isError, details }) =>
-      toolName === tool && !isError ? [details as ChildReply | undefined] : [],
-    )
+  return messagesOf(entries)
+    .filter((message) => message.role === "toolResult")
+    .flatMap(({ toolName, isError, details }) => (toolName === tool && !isError ? [details] : []))
+    .map((details) => details as ChildReply | undefined)
     .filter((reply): reply is ChildReply => typeof reply?.id === "string");
 }

@@ -9,6 +9,7 @@
 import type { AgentContext, AgentEvent } from "@earendil-works/pi-agent-core";
 import { type AssistantMessage, contentText } from "@earendil-works/pi-ai";
 import type { AgentSession, AgentSessionEvent, ExtensionAPI } from "@earendil-works/pi-coding-agent";
+import type { WorkflowAgentMessage } from "pi-extensible-workflows";
 import { type Exchange, Failure } from "../exchange.ts";
 import { haltOnUncaught } from "../extension-errors.ts";
 import { type GateHook, RequestGate, wrapFinishTurn } from "../pi-internals.ts";
@@ -26,6 +27,8 @@ import * as transcript from "./transcript.ts";
 
 const ANY_ARGUMENTS = { type: "object" };
 
+type CallStart = Extract<AgentEvent, { type: "tool_execution_start" }>;
+
 /** Run an agent that has no setup hooks. An uncaught error from one of its extensions fails it. */
 export function converse(request: RunAgent, exchange: Exchange): Promise<Answered | Failed> {
   return haltOnUncaught(exchange, "AGENT_FAILED", request.extensions, () => new Conversation(request, exchange).run());
@@ -33,6 +36,8 @@ export function converse(request: RunAgent, exchange: Exchange): Promise<Answere
 
 /** Drives one agent's Pi session, and reports its replies, tool calls and cost to the daemon. */
 export class Conversation {
+  lastReply: AssistantMessage | undefined;
+
   readonly #request: RunAgent;
   readonly #exchange: Exchange;
   readonly #validator: ResultValidator;
@@ -46,8 +51,6 @@ export class Conversation {
   #hasPassedGate = true;
   /** Whether the next reply is a saved one, for which no request is sent. */
   #replaying = false;
-  #lastReply: AssistantMessage | undefined;
-  #systemPrompt: string | undefined;
 
   constructor(
     request: RunAgent,
@@ -68,14 +71,6 @@ export class Conversation {
     return sessionUsage(this.#session);
   }
 
-  get lastReply(): AssistantMessage | undefined {
-    return this.#lastReply;
-  }
-
-  get #isOver(): boolean {
-    return this.#validator.accepted !== undefined || this.#exchange.failure !== undefined;
-  }
-
   /** Open the session, work until there is an outcome, and close it. `setup/` calls these steps one by one instead. */
   async run(): Promise<Answered | Failed> {
     const exchange = this.#exchange;
@@ -87,7 +82,7 @@ export class Conversation {
       exchange.halt(Failure.from(error, "AGENT_FAILED"));
     }
     await this.close();
-    return this.outcome();
+    return this.#validator.outcome(this.spent);
   }
 
   async open(): Promise<AgentSession> {
@@ -109,18 +104,10 @@ export class Conversation {
     transcript.recordResult(this.#session.sessionManager, accepted);
   }
 
-  /** Return the accepted result, or else wait for the failure. */
-  async outcome(): Promise<Answered | Failed> {
-    const { accepted } = this.#validator;
-    // An accepted result is already paid for, so it counts even if something failed after it.
-    if (accepted) return { type: "answered", value: accepted.value, spent: this.spent };
-    return (await this.#exchange.halted).toMessage(this.spent);
-  }
-
   async #work(): Promise<void> {
     await this.begin(this.#request.prompt, this.#request.notes);
-    while (!this.#isOver) {
-      const { stopReason, content } = this.#finishedReply();
+    while (!this.#validator.isOver) {
+      const { stopReason, content } = requireFinished(this.lastReply, this.#request.model);
       await this.sendNote(this.#validator.reminderAfter(stopReason, contentText(content)));
     }
   }
@@ -132,14 +119,14 @@ export class Conversation {
     const past = transcript.sectionBranch(session.sessionManager);
     this.#validator.accepted = transcript.acceptedResult(past);
     const submission = transcript.lastResultCall(past);
-    if (submission && !this.#isOver) await this.#validator.validate(submission.arguments);
+    if (submission && !this.#validator.isOver) await this.#validator.validate(submission.arguments);
     const held = this.#terminal?.held;
     const stopped = held ? undefined : transcript.replayableReply(past, this.#request.childTools);
     if (stopped) this.#gate.replay(stopped.message, () => transcript.rewindTo(session, stopped));
     this.#replaying = stopped !== undefined;
     if (held && !transcript.hasTask(past)) transcript.recordTask(session, prompt);
     await (this.#terminal?.open(session) ?? session.bindExtensions({ mode: "print" }));
-    if (this.#isOver) return;
+    if (this.#validator.isOver) return;
 
     this.#children.restore(past, stopped);
     this.#exchange.steering.unshift(...transcript.unreadNotes(notes, past));
@@ -151,8 +138,8 @@ export class Conversation {
 
   /** Send the model a message that starts a turn, and wait until it stops. */
   async sendNote(text: string): Promise<void> {
-    if (this.#isOver) return;
-    this.#lastReply = undefined;
+    if (this.#validator.isOver) return;
+    this.lastReply = undefined;
     await this.#session.sendCustomMessage(transcript.note(text), { triggerTurn: true });
     await this.#waitUntilIdle();
   }
@@ -160,38 +147,27 @@ export class Conversation {
   /** Wait for the model to stop. If a person has taken control, wait until they leave or there is an outcome. */
   async #waitUntilIdle(): Promise<void> {
     await this.#session.waitForIdle();
-    if (this.#isOver || !this.#terminal?.isUserInControl) return;
+    if (this.#validator.isOver || !this.#terminal?.isUserInControl) return;
     this.#hasPassedGate = false; // The budget may run out while the person thinks.
-    await this.#terminal.hold(this.#session, () => this.#isOver);
-  }
-
-  /** Return the last reply, or throw if it failed. Pi reports a provider's error in the reply, and does not throw. */
-  #finishedReply(): AssistantMessage {
-    const reply = this.#lastReply;
-    if (reply && transcript.isFinished(reply)) return reply;
-    if (reply?.stopReason === "error")
-      throw new Failure("AGENT_FAILED", `${this.#request.model}: ${reply.errorMessage}`);
-    throw new Failure("AGENT_FAILED", "An extension stopped the agent. Leave it out with the `extensions` option.");
+    await this.#terminal.hold(this.#session, () => this.#validator.isOver);
   }
 
   /** Ask the daemon whether the next request may be made. A compaction and the request after it share one answer. */
   async #passGate(): Promise<boolean> {
-    if (!this.#hasPassedGate && !this.#isOver) await this.#exchange.ask({ type: "gate", before: "turn" });
+    if (!this.#hasPassedGate && !this.#validator.isOver) await this.#exchange.ask({ type: "gate", before: "turn" });
     this.#hasPassedGate = true;
     this.#providerErrors.beforeRequest();
-    return !this.#isOver;
+    return !this.#validator.isOver;
   }
 
   /** Add the host's handlers to the session. They run after those of the user's extensions. */
   #extend(pi: ExtensionAPI): void {
+    const request = this.#request;
+    const { sandbox } = request;
     this.#terminal?.extend(pi);
-    guardCheckout(pi, this.#request);
-    if (this.#request.hasToolHooks) installToolHooks(pi, this.#exchange);
-    const { confined } = this.#request;
-    if (confined)
-      pi.on("user_bash", () => ({
-        operations: createUserShell(this.#request, confined, this.#session.settingsManager),
-      }));
+    guardCheckout(pi, request);
+    if (request.hasToolHooks) installToolHooks(pi, this.#exchange);
+    if (sandbox) pi.on("user_bash", () => ({ operations: createUserShell(request, sandbox, this.#session) }));
     // Do not compact before a replay, which would discard the summary.
     pi.on("session_before_compact", async () =>
       !this.#replaying && (await this.#passGate()) ? this.#gate.allowCompaction() : { cancel: true },
@@ -214,7 +190,7 @@ export class Conversation {
     wrapFinishTurn(agent, (finishTurn) => async (turn, signal) => {
       const decision = await finishTurn?.(turn, signal);
       if (transcript.isFinished(turn.message)) this.#validator.onTurnEnd(turn.message, turn.toolResults);
-      if (!this.#isOver) return decision ?? undefined;
+      if (!this.#validator.isOver) return decision ?? undefined;
       session.clearQueue(); // A queued message would start Pi's loop again.
       return { action: "end" };
     });
@@ -241,26 +217,19 @@ export class Conversation {
     const steering = this.#exchange.steering.splice(0);
     for (const text of steering) transcript.recordNote(session.sessionManager, text);
     if (steering.length > 0) session.refreshContext();
-
-    const text = session.systemPrompt;
-    if (text !== this.#systemPrompt) this.#exchange.send({ type: "systemPrompt", text });
-    this.#systemPrompt = text;
+    this.#exchange.sendSystemPrompt(session.systemPrompt);
   }
 
   /** Report replies and tool calls. Pi waits for this, and has saved a message before it emits `message_end`. */
   async #observe(event: AgentEvent): Promise<void> {
     const exchange = this.#exchange;
     if (event.type === "message_end" && event.message.role === "assistant") {
-      this.#lastReply = event.message;
+      this.lastReply = event.message;
       if (transcript.isFinished(event.message)) await this.#onReply(event.message);
       else await this.#providerErrors.report(event.message);
     } else if (event.type === "tool_execution_start" && event.toolName !== RESULT_TOOL) {
-      if (exchange.failure || this.#lastReply?.stopReason === "length") return;
-      this.#onCallStart(
-        event.toolCallId,
-        event.toolName,
-        fileChangedBy(this.#session, event.toolName, event.args?.path),
-      );
+      if (exchange.failure || this.lastReply?.stopReason === "length") return;
+      this.#onCallStart(event);
     } else if (event.type === "tool_execution_end" && event.toolName !== RESULT_TOOL) {
       if (exchange.failure && event.isError) {
         // Say whether the call had begun, which Pi's "aborted" does not, for whoever continues the session.
@@ -275,14 +244,15 @@ export class Conversation {
   /** Report the calls that a tool such as codemode makes, but only those that change a file. */
   #observeNested(event: AgentSessionEvent): void {
     if (event.type === "tool_execution_start" && event.parentToolCallId) {
-      const file = fileChangedBy(this.#session, event.toolName, event.args?.path);
-      if (file) this.#onCallStart(event.toolCallId, event.toolName, file);
+      this.#onCallStart(event, { onlyIfChangesFile: true });
     } else if (event.type === "tool_execution_end" && event.parentToolCallId) {
       this.#onCallEnd(event.toolCallId, event.isError);
     }
   }
 
-  #onCallStart(call: string, name: string, file: string | undefined): void {
+  #onCallStart({ toolCallId: call, toolName: name, args }: CallStart, { onlyIfChangesFile = false } = {}): void {
+    const file = fileChangedBy(this.#session, name, args?.path);
+    if (onlyIfChangesFile && !file) return;
     this.#runningCalls.add(call);
     this.#exchange.send({ type: "toolStarted", call, name, file });
   }
@@ -297,12 +267,19 @@ export class Conversation {
       this.#replaying = false;
       return;
     }
-    this.#exchange.send({ type: "replied", text: contentText(reply.content), spent: sessionUsage(this.#session) });
+    this.#exchange.send({ type: "replied", text: contentText(reply.content), spent: this.spent });
     if (transcript.callsWorkTools(reply)) {
       await this.#exchange.ask({ type: "gate", before: "tools" });
       if (this.#exchange.failure) void this.#session.abort();
     }
   }
+}
+
+/** Return a reply, or throw if it failed or there is none. A provider's error comes in the reply, and is not thrown. */
+export function requireFinished<Reply extends WorkflowAgentMessage>(reply: Reply | undefined, model: string): Reply {
+  if (reply?.stopReason === "error") throw new Failure("AGENT_FAILED", `${model}: ${reply.errorMessage}`);
+  if (reply && reply.stopReason !== "aborted") return reply;
+  throw new Failure("AGENT_FAILED", "An extension stopped the agent. Leave it out with the `extensions` option.");
 }
 
 /** Stop Pi from validating and coercing a result. The model still sees the real schema, from the transcript. */

@@ -1,4 +1,4 @@
-/** The texts that the host sends to a model. */
+/** The texts that the host sends to a model about its result and about interruptions. */
 
 import { RESULT_TOOL } from "../wire.ts";
 
@@ -37,15 +37,3 @@ export const CUT_OFF =
 /** A note for the new session of a custom transport, which may know nothing of the interrupted one. */
 export const STARTED_OVER =
   "Earlier work on this task was interrupted, and files are as it left them. Check what is done before you repeat it.";
-
-export const START_DESCRIPTION =
-  "Start a child agent in your folder, and get its ID at once. It has at most your own tools. Only you can wait for " +
-  "it or steer it. Start all the children that can work side by side, then call get_subagent_result for each: " +
-  "a child that is still working when you submit your result is cancelled.";
-
-export const AWAIT_DESCRIPTION =
-  "Wait for one of your children to end, and get its value or its error. Each result is given once.";
-
-export const STEER_DESCRIPTION = "Send a message to one of your children that has not ended.";
-
-export const STEERED = "The child will read that before its next turn.";

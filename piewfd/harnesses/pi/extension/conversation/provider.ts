@@ -11,7 +11,7 @@ import {
 import { type AgentSession, getAgentDir, type ModelRuntime } from "@earendil-works/pi-coding-agent";
 import { type Exchange, MESSAGE_LIMIT } from "../exchange.ts";
 import { overrideRetrySettings, wrapOnResponse } from "../pi-internals.ts";
-import { cachedProject } from "../project/cache.ts";
+import { cachedProject } from "../project/project.ts";
 import { requireModel } from "../session/models.ts";
 import type { Done, GetAccount, Refused } from "../wire.ts";
 import { sessionUsage } from "./session.ts";
@@ -21,7 +21,7 @@ const IMMEDIATE_RETRY = { enabled: true, maxRetries: Number.POSITIVE_INFINITY, b
 
 /** Return a model's provider, its address, and a hash of its credential. Rate limits are shared by these. */
 export async function identifyAccount({ project, model: name }: GetAccount, exchange: Exchange): Promise<Done> {
-  const { runtime } = (await exchange.waitFor(cachedProject(project))).models;
+  const { runtime } = await exchange.waitFor(cachedProject(project));
   const model = await exchange.waitFor(requireModel(runtime, name));
   const auth = await exchange.waitFor(authOf(runtime, model));
   const secret = auth ? [auth.apiKey, auth.headers] : getAgentDir();
@@ -84,13 +84,9 @@ export class ProviderErrors {
     return key && key.length >= SHORTEST_KEY && !isInEnvironment ? text.replaceAll(key, "[its key]") : text;
   }
 
-  async #ask(message: string, isTransient: boolean): Promise<boolean> {
-    const report = {
-      ...this.#response,
-      message: message.slice(0, MESSAGE_LIMIT),
-      isTransient,
-      spent: sessionUsage(this.#session),
-    };
-    return (await this.#exchange.ask({ type: "refused", ...report }))?.type === "retry";
+  async #ask(error: string, isTransient: boolean): Promise<boolean> {
+    const report = { ...this.#response, message: error.slice(0, MESSAGE_LIMIT), isTransient };
+    const answer = await this.#exchange.ask({ type: "refused", ...report, spent: sessionUsage(this.#session) });
+    return answer?.type === "retry";
   }
 }

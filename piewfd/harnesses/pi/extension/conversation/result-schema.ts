@@ -15,19 +15,13 @@ const MAP_KEYS = new Set([
   "properties",
 ]);
 
-export function isObjectSchema(schema: Schema): boolean {
-  return schema.type === "object";
-}
-
 /**
  * Wrap a schema as `{result: …}`, since a tool's arguments are always an object. Definitions move to the new root,
  * which is the only place where every provider keeps them.
  */
 export function wrapSchema({ $id, ...schema }: Schema): Schema {
-  const { $schema, $defs, definitions, ...result } = rewriteReferences(
-    schema,
-    typeof $id === "string" ? $id : "",
-  ) as Schema;
+  const rootId = typeof $id === "string" ? $id : "";
+  const { $schema, $defs, definitions, ...result } = rewriteReferences(schema, rootId) as Schema;
   const hoisted = Object.entries({ $schema, $defs, definitions }).filter(([, value]) => value !== undefined);
   return {
     ...Object.fromEntries(hoisted),

@@ -15,9 +15,10 @@ import {
 } from "@earendil-works/pi-ai";
 import type { ToolDefinition } from "@earendil-works/pi-coding-agent";
 import { type Exchange, Failure } from "../exchange.ts";
-import { DEPTH_LIMIT, nestsDeeperThan, RESULT_TOOL, type Schema, VALUE_LIMIT } from "../wire.ts";
+import { DEPTH_LIMIT, nestsDeeperThan } from "../util.ts";
+import { type Accounting, type Answered, type Failed, RESULT_TOOL, type Schema, VALUE_LIMIT } from "../wire.ts";
 import * as prompts from "./prompts.ts";
-import { isLosslessCoercion, isObjectSchema, wrapSchema } from "./result-schema.ts";
+import { isLosslessCoercion, wrapSchema } from "./result-schema.ts";
 import { type Accepted, toolCallsOf } from "./transcript.ts";
 
 const INVALID_LIMIT = 5;
@@ -48,7 +49,7 @@ export class ResultValidator {
       name: RESULT_TOOL,
       label: "Result",
       description: prompts.RESULT_DESCRIPTION,
-      parameters: !schema ? TEXT_PARAMETERS : isObjectSchema(schema) ? schema : wrapSchema(schema),
+      parameters: !schema ? TEXT_PARAMETERS : schema.type === "object" ? schema : wrapSchema(schema),
       exposure: "model-only", // A codemode script that called it would not end the agent.
       executionMode: "sequential",
       execute: async (_call, sent) => {
@@ -57,6 +58,17 @@ export class ResultValidator {
         return { content: [{ type: "text", text: prompts.ACCEPTED }], details: {}, terminate: true };
       },
     };
+  }
+
+  /** Whether the agent has a result or has failed. */
+  get isOver(): boolean {
+    return this.accepted !== undefined || this.#exchange.failure !== undefined;
+  }
+
+  /** Return the accepted result, which is paid for and so counts even if something failed later, or else the failure. */
+  async outcome(spent: Accounting): Promise<Answered | Failed> {
+    if (this.accepted) return { type: "answered", value: this.accepted.value, spent };
+    return (await this.#exchange.halted).toMessage(spent);
   }
 
   /** The first time that a result comes with other calls, mark it premature, since it guesses at their output. */
@@ -113,18 +125,14 @@ export class ResultValidator {
 
   /** Take the result out of its `{result: …}` wrapper. A model may leave out the wrapper around an object. */
   #unwrap(sent: Arguments): unknown {
-    return this.#schema && !isObjectSchema(this.#schema) && Object.hasOwn(sent, "result") ? sent.result : sent;
+    return this.#schema && this.#schema.type !== "object" && Object.hasOwn(sent, "result") ? sent.result : sent;
   }
 
   /** Coerce the arguments as Pi would, or return undefined if Pi refuses them or changes their meaning. */
   #coerce(sent: Arguments): Arguments | undefined {
+    const call: ToolCall = { type: "toolCall", id: "", name: RESULT_TOOL, arguments: sent };
     try {
-      const coerced = validateToolArguments(this.tool, {
-        type: "toolCall",
-        id: "",
-        name: RESULT_TOOL,
-        arguments: sent,
-      });
+      const coerced = validateToolArguments(this.tool, call);
       return isLosslessCoercion(coerced, sent) ? coerced : undefined;
     } catch {
       return undefined;

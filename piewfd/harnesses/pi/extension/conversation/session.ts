@@ -10,7 +10,7 @@ import {
   type ToolDefinition,
 } from "@earendil-works/pi-coding-agent";
 import type { Exchange } from "../exchange.ts";
-import { cachedProject } from "../project/cache.ts";
+import { cachedProject } from "../project/project.ts";
 import { requireModel } from "../session/models.ts";
 import { loadForAgent } from "../session/resources.ts";
 import { createBashTool, isIndirect, isWorkflowTool, sandboxedTools } from "../session/tools.ts";
@@ -39,7 +39,7 @@ export async function createSession(
   { customTools = [], extensionFactories = [], resultTool = plainResultTool, transcript }: SessionExtras = {},
 ): Promise<AgentSession> {
   const project = await exchange.waitFor(cachedProject(request.project));
-  const modelRuntime = await exchange.waitFor(project.models.forSession());
+  const modelRuntime = await exchange.waitFor(project.runtimeForSession());
   const model = await exchange.waitFor(requireModel(modelRuntime, request.model));
   // The request lists what it needs from packages, so Pi need not search them again for every agent.
   const settingsManager = project.settings.copy({ packages: [] }, request.cwd);
@@ -49,8 +49,8 @@ export async function createSession(
   const hasOwnBash = resourceLoader.getExtensions().extensions.some(({ tools }) => tools.has("bash"));
   const added = [...customTools, resultTool];
   // If two tools have the same name, the later one is used.
-  const supplied = request.confined
-    ? [...added, ...sandboxedTools(request, request.confined, settingsManager)]
+  const supplied = request.sandbox
+    ? [...added, ...sandboxedTools(request, request.sandbox, settingsManager)]
     : [...(hasOwnBash ? [] : [createBashTool(request, settingsManager)]), ...added];
   const { session } = await createAgentSession({
     cwd: request.cwd,
@@ -64,7 +64,7 @@ export async function createSession(
     }),
     sessionManager: transcript ?? openTranscript(request, exchange),
     tools: [
-      ...request.tools.filter((name) => !isWorkflowTool(name) && !(request.confined && name === "powershell")),
+      ...request.tools.filter((name) => !isWorkflowTool(name) && !(request.sandbox && name === "powershell")),
       ...added.map(({ name }) => name),
       NO_OTHER_MCP_TOOLS,
     ],
@@ -72,11 +72,8 @@ export async function createSession(
   });
   // Allowing a tool by name also shows it to the model, even one that asked not to be shown.
   const indirect = session.getAllTools().filter(isIndirect);
-  if (indirect.length > 0) {
-    session.setActiveToolsByName(
-      session.getActiveToolNames().filter((name) => !indirect.some((tool) => tool.name === name)),
-    );
-  }
+  const shown = session.getActiveToolNames().filter((name) => !indirect.some((tool) => tool.name === name));
+  if (indirect.length > 0) session.setActiveToolsByName(shown);
   return session;
 }
 

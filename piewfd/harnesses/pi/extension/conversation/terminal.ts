@@ -81,12 +81,8 @@ export class Terminal {
   }
 
   #showStatus(): void {
-    if (this.#ui)
-      showStatus(
-        this.#ui,
-        `${this.held ? "Holding" : "Watching"} ${this.#title}`,
-        this.held ? HELD_HINT : WATCHING_HINT,
-      );
+    const [verb, hint] = this.held ? ["Holding", HELD_HINT] : ["Watching", WATCHING_HINT];
+    if (this.#ui) showStatus(this.#ui, `${verb} ${this.#title}`, hint);
   }
 }
 

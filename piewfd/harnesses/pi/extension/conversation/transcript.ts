@@ -17,6 +17,7 @@ import { ACCEPTED, CONTINUE, CUT_OFF, NOT_RUN } from "./prompts.ts";
 const NOTE = "piewf.note";
 const RESULT = "piewf.result";
 const REWOUND = "piewf.rewound";
+const SECTION_MARKER = "piewf.section";
 
 export type Accepted = { value: unknown };
 export type SavedReply = { id: string; message: AssistantMessage };
@@ -117,7 +118,7 @@ export function dropUnansweredContinuation(session: AgentSession): void {
 }
 
 export function hasTask(entries: SessionEntry[]): boolean {
-  return entries.some((entry) => entry.type === "message" && entry.message.role === "user");
+  return messagesOf(entries).some(({ role }) => role === "user");
 }
 
 /** Return the notes that are not in the transcript yet. A note that was sent twice must appear twice. */
@@ -167,16 +168,16 @@ export function isFinished(reply: AssistantMessage): boolean {
   return reply.stopReason !== "error" && reply.stopReason !== "aborted";
 }
 
-function messagesOf(entries: SessionEntry[]) {
+export function messagesOf(entries: SessionEntry[]) {
   return entries.flatMap((entry) => (entry.type === "message" ? [entry.message] : []));
 }
 
 function lastReply(entries: SessionEntry[]): SavedReply | undefined {
-  return entries
-    .flatMap((entry) =>
-      entry.type === "message" && entry.message.role === "assistant" ? [{ id: entry.id, message: entry.message }] : [],
-    )
-    .findLast(({ message }) => isFinished(message));
+  for (const entry of entries.toReversed()) {
+    if (entry.type !== "message" || entry.message.role !== "assistant") continue;
+    if (isFinished(entry.message)) return { id: entry.id, message: entry.message };
+  }
+  return undefined;
 }
 
 function resultsAfter(reply: SavedReply, entries: SessionEntry[]): ToolResultMessage[] {
@@ -199,8 +200,6 @@ function unansweredCalls(entries: SessionEntry[]): ToolCall[] {
   const results = resultsAfter(reply, entries);
   return toolCallsOf(reply.message).filter(({ id }) => !results.some(({ toolCallId }) => toolCallId === id));
 }
-
-const SECTION_MARKER = "piewf.section";
 
 /** Move to the end of a section, or start it if it is new. */
 function enterSection(transcript: SessionManager, { section, after }: Continuation): void {

@@ -19,20 +19,17 @@ type Importer = (file: string) => Promise<{ default?: unknown }>;
 
 const IMPORTER = fileURLToPath(new URL("importer.ts", import.meta.url));
 
-/** The factories of a project's extensions. Each file is imported once, so later edits do not affect it. */
-export class ExtensionModules {
-  readonly #factories = new Map<string, Promise<ExtensionFactory>>();
+/** The factories of a project's extensions, by file. Each is imported once, so later edits do not affect it. */
+export type ExtensionModules = Map<string, Promise<ExtensionFactory>>;
 
-  /** Wrap a file as an inline extension. It is imported on first use, so Pi reports an error in it as the factory's. */
-  inline(file: string): InlineExtension {
-    return { name: file, factory: async (pi) => (await this.#factory(file))(pi) };
-  }
-
-  #factory(file: string): Promise<ExtensionFactory> {
-    const factory = this.#factories.get(file) ?? importFactory(file);
-    this.#factories.set(file, factory);
-    return factory;
-  }
+/** Wrap a file as an inline extension. It is imported on first use, so Pi reports an error in it as the factory's. */
+export function inlineExtension(file: string, modules: ExtensionModules): InlineExtension {
+  const factory: ExtensionFactory = async (pi) => {
+    const imported = modules.get(file) ?? importFactory(file);
+    modules.set(file, imported);
+    return (await imported)(pi);
+  };
+  return { name: file, factory };
 }
 
 /** Replace Pi's `<inline:PATH>` names in a text with the paths. */
@@ -83,7 +80,9 @@ function invalidateEditedModules(): void {
 
 const resolveHook: nodeModule.ResolveHookSync = (specifier, context, next) => {
   const isImport = [...context.conditions].includes("import");
-  const found = next(isImport && API.test(specifier) ? resolveOurApi(specifier) : specifier, context);
+  // Our API is found with `require`, because `import` does not look in NODE_PATH.
+  const target = isImport && API.test(specifier) ? pathToFileURL(nodeRequire.resolve(specifier)).href : specifier;
+  const found = next(target, context);
   if (!found.url.startsWith("file:") || !(isResolvedByPi(specifier) || isWatched(context.parentURL))) return found;
   const path = fileURLToPath(found.url);
   if (!changeTimes.has(path)) changeTimes.set(path, changeTimeOf(path));
@@ -92,11 +91,6 @@ const resolveHook: nodeModule.ResolveHookSync = (specifier, context, next) => {
   url.searchParams.set("revision", String(revision));
   return { ...found, url: url.href };
 };
-
-/** Find `pi-extensible-workflows` with `require`, because Node's `import` does not look in NODE_PATH. */
-function resolveOurApi(specifier: string): string {
-  return pathToFileURL(nodeRequire.resolve(specifier)).href;
-}
 
 /** Whether Pi's compiler resolved this import of an extension's. Pi's own imports are relative or bare. */
 function isResolvedByPi(specifier: string): boolean {

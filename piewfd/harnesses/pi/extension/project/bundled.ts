@@ -27,17 +27,15 @@ export async function registerBundled(registry: Registry, { cwd, trusted }: Proj
 }
 
 /** List the roles for a snapshot, with those that each bundled function needs. */
-export function describeRoles(registry: Registry, library?: RoleLibrary): Pick<Registered, "roles" | "functionRoles"> {
+export function describeRoles(registry: Registry, library?: RoleLibrary): Pick<Registered, "roles" | "requiredRoles"> {
   const roles = [...(library?.roles.values() ?? [])]
     .sort((a, b) => (a.name < b.name ? -1 : 1))
-    .map(
-      ({ name, file, description, extension, model, bundled, tools = [], skills = [], extensions = [], warnings }) => ({
-        entry: { name, file, description, extension, model },
-        ...{ bundled, warnings, tools: [...tools], skills: [...skills], extensions: [...extensions] },
-      }),
-    );
+    .map(({ name, file, description, extension, model, bundled, warnings, tools, skills, extensions }) => ({
+      entry: { name, file, description, extension, model },
+      ...{ bundled, warnings, tools: tools?.slice(), skills: skills?.slice(), extensions: extensions?.slice() },
+    }));
   const isBundled = registry.find("functions", "reviewLoop")?.file === REVIEW_LOOP;
-  return { roles, functionRoles: isBundled ? { reviewLoop: REVIEW_LOOP_ROLES } : {} };
+  return { roles, requiredRoles: isBundled ? { reviewLoop: REVIEW_LOOP_ROLES } : {} };
 }
 
 /** Return a registry with only the default roles, for a project to which the user has added nothing. */
@@ -49,7 +47,7 @@ export async function bundledRegistry(): Promise<Registry> {
 
 type Review = { pass: boolean; findings: string[] };
 
-const DEFAULT_ITERATIONS = 5;
+const DEFAULT_ROUNDS = 5;
 
 /** The roles that `reviewLoop` uses. A launch checks them before any agent is paid for. */
 const REVIEW_LOOP_ROLES = ["developer", "reviewer"];
@@ -62,7 +60,7 @@ const REVIEW_SCHEMA = {
 };
 
 /** Have a developer and a reviewer take turns, until the review passes or the iterations run out. */
-const runReviewLoop: WorkflowFunction["run"] = async ({ task, maxIterations = DEFAULT_ITERATIONS }, { agent }) => {
+const runReviewLoop: WorkflowFunction["run"] = async ({ task, maxIterations = DEFAULT_ROUNDS }, { agent }) => {
   let findings: string[] = [];
   for (let iterations = 1; ; iterations++) {
     const earlier = findings.length > 0 ? [`The last review found:\n- ${findings.join("\n- ")}`] : [];
@@ -96,7 +94,7 @@ const reviewLoop: WorkflowExtension = {
           maxIterations: {
             type: "integer",
             minimum: 1,
-            default: DEFAULT_ITERATIONS,
+            default: DEFAULT_ROUNDS,
             description: "The most rounds to try",
           },
         },

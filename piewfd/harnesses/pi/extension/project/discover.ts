@@ -1,4 +1,4 @@
-/** Finds the extensions that Pi would load in a folder, without running them, and whether it is trusted. */
+/** Reads Pi's configuration for a folder without running any extension: its settings, trust and extensions. */
 
 import { existsSync, readFileSync, realpathSync } from "node:fs";
 import { dirname, join } from "node:path";
@@ -8,10 +8,10 @@ import {
   getAgentDir,
   hasTrustRequiringProjectResources,
   ProjectTrustStore,
+  SettingsManager,
 } from "@earendil-works/pi-coding-agent";
 import { BUILTINS } from "../session/resources.ts";
-import type { Discover, Discovered } from "../wire.ts";
-import { SettingsSnapshot } from "./settings.ts";
+import type { Discover, Discovered, Problem, Project } from "../wire.ts";
 
 /** What piewfd reads of a project only if it is trusted. Pi does not ask for trust because of these. */
 const TRUSTED_ONLY_PATHS = [
@@ -38,7 +38,8 @@ export async function discover({ cwd, trusted: decided, extraExtensions = [] }: 
   }).resolve();
   const paths = extensions
     .filter(({ enabled }) => enabled)
-    .flatMap(({ path }) => (path.startsWith("builtin:") ? [path] : resolveUserExtension(path)));
+    .map(({ path }) => (!path.startsWith("builtin:") && existsSync(path) ? realpathSync(path) : path))
+    .filter((path) => path.startsWith("builtin:") || !isInWorkflowPackage(path));
   const wanted = [...extraExtensions, ...paths].filter(
     (path) => !path.startsWith("!") && !extraExtensions.includes(`!${path}`),
   );
@@ -57,11 +58,6 @@ function headlessTrust(cwd: string, piAsks: boolean): Trust {
   return { trusted: policy === "always", trustSource: `Pi's defaultProjectTrust is "${policy}"` };
 }
 
-function resolveUserExtension(path: string): string[] {
-  const real = existsSync(path) ? realpathSync(path) : path;
-  return isInWorkflowPackage(real) ? [] : [real];
-}
-
 const API = "pi-extensible-workflows";
 /** The packages that start workflows. `@piewf/herdr` is here because it would open panes beside the daemon's. */
 const WORKFLOW_PACKAGES = ["piewf", API, "@piewf/herdr"];
@@ -78,7 +74,11 @@ function usesWorkflowApi(path: string): boolean {
   if (path.startsWith("builtin:")) return false;
   const { pi, dependencies, peerDependencies } = findManifest(path) ?? {};
   if (pi && API in { ...dependencies, ...peerDependencies }) return true;
-  return new RegExp(`["']${API}(/registry)?["']`).test(readOrEmpty(path));
+  try {
+    return new RegExp(`["']${API}(/registry)?["']`).test(readFileSync(path, "utf8"));
+  } catch {
+    return false; // Loading the extension will report the error.
+  }
 }
 
 /** Return the nearest `package.json` that has a name. */
@@ -92,10 +92,42 @@ function findManifest(path: string): Manifest | undefined {
   return dirname(path) === path ? undefined : findManifest(dirname(path));
 }
 
-function readOrEmpty(path: string): string {
-  try {
-    return readFileSync(path, "utf8");
-  } catch {
-    return ""; // Loading the extension will report the error.
+type Settings = ReturnType<SettingsManager["getGlobalSettings"]>;
+type Folder = Pick<Project, "cwd" | "trusted" | "trustedByDefault">;
+
+/** A snapshot of Pi's settings. Sessions work on copies of it, so that nothing is written to the user's files. */
+export class SettingsSnapshot {
+  readonly problems: Problem[];
+  readonly #global: Settings;
+  readonly #project: Settings;
+  readonly #folder: Folder;
+
+  constructor(folder: Folder) {
+    // The SDK trusts a project unless it is told otherwise.
+    const files = SettingsManager.create(folder.cwd, getAgentDir(), { projectTrusted: isTrustedNow(folder) });
+    this.problems = files
+      .drainErrors()
+      .map(({ path, scope, error }) => ({ kind: "settings", source: path ?? scope, message: error.message }));
+    // Cache warming would spend money while an agent waits at a gate, where no budget counts it.
+    this.#global = { ...files.getGlobalSettings(), cacheWarming: "off" };
+    this.#project = files.getProjectSettings();
+    this.#folder = folder;
   }
+
+  /** Return an in-memory copy with `changes` applied. `cwd` is where the session works, which may be a worktree. */
+  copy(changes: Settings = {}, cwd = this.#folder.cwd): SettingsManager {
+    const texts = {
+      global: JSON.stringify({ ...this.#global, ...changes }),
+      project: JSON.stringify({ ...this.#project, ...changes }),
+    };
+    const withLock = (scope: keyof typeof texts, update: (text: string) => string | undefined) => {
+      texts[scope] = update(texts[scope]) ?? texts[scope];
+    };
+    return SettingsManager.fromStorage({ withLock }, { projectTrusted: isTrustedNow({ ...this.#folder, cwd }) });
+  }
+}
+
+/** Whether a folder is still trusted. A checkout or an agent may have added files that Pi would ask about. */
+function isTrustedNow({ cwd, trusted, trustedByDefault }: Folder): boolean {
+  return trusted && !(trustedByDefault && hasTrustRequiringProjectResources(cwd));
 }

@@ -1,4 +1,9 @@
-/** Loads what the agents of a project share: settings, models, and all that its extensions register. */
+/**
+ * Loads and caches what the agents of a project share: settings, models, and all that its extensions register.
+ *
+ * `loadRegistry` loads a project again, while a run that has pinned it keeps the copy that it began with. A copy is
+ * disposed of when it is neither the latest nor pinned.
+ */
 
 import { homedir } from "node:os";
 import { join } from "node:path";
@@ -11,23 +16,89 @@ import {
   SessionManager,
   VERSION,
 } from "@earendil-works/pi-coding-agent";
-import { messageOf } from "../exchange.ts";
+import type { WorkflowRunContext } from "pi-extensible-workflows";
+import { type Exchange, messageOf } from "../exchange.ts";
 import { runInErrorScope } from "../extension-errors.ts";
 import { type ExtensionModules, restoreFilePaths } from "../modules/modules.ts";
 import { untestedVersionWarning, waitForMcpServers } from "../pi-internals.ts";
-import { defaultModel, Models, nameOf } from "../session/models.ts";
+import { defaultModel, nameOf, sessionRuntimes } from "../session/models.ts";
 import { closeSession, loaderOptionsFor } from "../session/resources.ts";
 import { listTools } from "../session/tools.ts";
 import { isMissingFile, isText, readUtf8 } from "../util.ts";
-import type { Problem, Project, RegistrySnapshot } from "../wire.ts";
+import type { Done, Pin, Problem, Project, RegistrySnapshot, RunInfo } from "../wire.ts";
 import { describeRoles, ROLES, registerBundled } from "./bundled.ts";
-import { isInWorkflowPackage } from "./discover.ts";
+import { isInWorkflowPackage, SettingsSnapshot } from "./discover.ts";
 import { Registry, withRegistry } from "./registry.ts";
-import { SettingsSnapshot } from "./settings.ts";
+
+type CacheEntry = { loading: Promise<LoadedProject>; references: number };
+
+const cache = new Map<string, CacheEntry>();
+/** Each run that has a pin, and the copy that it pinned, by `Project.pinId`. */
+const pins = new Map<string | undefined, { run: RunInfo; entry: CacheEntry }>();
+
+/** Return what a project's agents can use. The project is loaded again unless the run has pinned it. */
+export async function loadRegistry(project: Project): Promise<RegistrySnapshot> {
+  const pin = pins.get(project.pinId);
+  if (pin && !cache.has(keyOf(project, project.pinId))) {
+    // One agent selects only some of the extensions. Load those, with the code that its run has pinned.
+    const { snapshot, dispose } = await loadProject(project, (await pin.entry.loading).modules);
+    await dispose();
+    return snapshot;
+  }
+  if (!project.pinId) release(keyOf(project, undefined));
+  return (await cachedProject(project)).snapshot;
+}
+
+/** Return the run's pinned copy of a project, or else the latest copy, which is loaded if there is none. */
+export function cachedProject(project: Project): Promise<LoadedProject> {
+  return (cache.get(keyOf(project, project.pinId)) ?? latest(project)).loading;
+}
+
+function latest(project: Project): CacheEntry {
+  const key = keyOf(project, undefined);
+  return cache.get(key) ?? retain(key, { loading: loadProject(project, new Map()), references: 0 });
+}
+
+function retain(key: string, entry: CacheEntry): CacheEntry {
+  entry.references++;
+  cache.set(key, entry);
+  entry.loading.catch(() => cache.get(key) === entry && cache.delete(key));
+  return entry;
+}
+
+function release(key: string): void {
+  const entry = cache.get(key);
+  cache.delete(key);
+  if (entry && --entry.references === 0) entry.loading.then(({ dispose }) => dispose()).catch(() => {});
+}
+
+function keyOf({ cwd, trusted, trustedByDefault, extensions }: Project, pinId: Project["pinId"]): string {
+  return JSON.stringify([cwd, trusted, trustedByDefault, extensions, pinId]);
+}
+
+/** Pin a project for a run, and remember the run's details, until the daemon aborts the exchange. */
+export async function pinProject({ project, run }: Pin, exchange: Exchange): Promise<Done> {
+  const key = keyOf(project, project.pinId);
+  pins.set(project.pinId, { entry: retain(key, latest(project)), run });
+  await exchange.halted;
+  pins.delete(project.pinId);
+  release(key);
+  return { type: "done", value: null };
+}
+
+/** Build the `run` that extensions are given. Its signal is the exchange's, which is aborted if the run ends. */
+export function runContext(project: Project, exchange: Exchange, given?: RunInfo): WorkflowRunContext {
+  const run = given ?? pins.get(project.pinId)?.run;
+  if (!run) throw new Error("The daemon has not told this host of the run.");
+  const { runId, sessionId, name, description, args } = run;
+  const workflow = Object.freeze({ name, ...(description && { description }) });
+  return Object.freeze({ cwd: project.cwd, sessionId, runId, workflow, args, signal: exchange.signal });
+}
 
 export type LoadedProject = {
   settings: SettingsSnapshot;
-  models: Models;
+  runtime: ModelRuntime;
+  runtimeForSession(): Promise<ModelRuntime>;
   modules: ExtensionModules;
   registry: Registry;
   snapshot: RegistrySnapshot;
@@ -35,7 +106,7 @@ export type LoadedProject = {
 };
 
 /** Load a project's extensions, and take a snapshot of what they provide. Their errors become its problems. */
-export function loadProject(project: Project, modules: ExtensionModules): Promise<LoadedProject> {
+function loadProject(project: Project, modules: ExtensionModules): Promise<LoadedProject> {
   const registry = new Registry();
   const errors: Problem[] = [];
   const work = () => withRegistry(registry, project.extensions, () => readProject(project, modules, registry, errors));
@@ -51,17 +122,16 @@ async function readProject(
 ): Promise<LoadedProject> {
   const { cwd, extensions } = project;
   const settings = new SettingsSnapshot(project);
-  const models = new Models(await ModelRuntime.create({ refreshOnCreate: false }));
+  const runtime = await ModelRuntime.create({ refreshOnCreate: false });
+  const runtimeForSession = sessionRuntimes(runtime);
   const services = await createAgentSessionServices({
     cwd,
     settingsManager: settings.copy(),
-    modelRuntime: models.runtime,
+    modelRuntime: runtime,
     resourceLoaderOptions: { ...loaderOptionsFor(extensions, modules), noContextFiles: true },
   });
-  const { session, extensionsResult } = await createAgentSessionFromServices({
-    services,
-    sessionManager: SessionManager.inMemory(cwd),
-  });
+  const sessionManager = SessionManager.inMemory(cwd);
+  const { session, extensionsResult } = await createAgentSessionFromServices({ services, sessionManager });
   try {
     // Pi also reports an error if two extensions that did load have a tool of the same name.
     const hasLoaded = (name: string) => extensionsResult.extensions.some(({ path }) => path === name);
@@ -73,7 +143,7 @@ async function readProject(
       onError: ({ extensionPath, error }) => errors.push(extensionProblem(extensionPath, error)),
     });
     const unconnected = await waitForMcpServers(session, extensionsResult);
-    const available = await models.runtime.getAvailable();
+    const available = await runtime.getAvailable();
     const { choice, problem } = await defaultModel(session, available);
     const basePrompt = await readBasePrompt(project);
     const problems: Problem[] = [
@@ -114,7 +184,7 @@ async function readProject(
     const staysOpen = registered.custom;
     if (!staysOpen) await closeSession(session);
     const dispose = async () => (staysOpen ? closeSession(session) : undefined);
-    return { settings, models, modules, registry, snapshot, dispose };
+    return { settings, runtime, runtimeForSession, modules, registry, snapshot, dispose };
   } catch (error) {
     await closeSession(session);
     throw error;
@@ -126,16 +196,11 @@ function extensionProblem(source: string, message: string): Problem {
   return { kind: source.startsWith("builtin:") ? "other" : "extension", source, message };
 }
 
-function otherProblem(message: string): Problem {
-  return { kind: "other", message };
-}
+const otherProblem = (message: string): Problem => ({ kind: "other", message });
 
 function normalizeProblem({ kind, source, message }: Problem): Problem {
-  return {
-    kind,
-    source: source && restoreFilePaths(source),
-    message: restoreFilePaths(message).replace(/\s+/g, " ").trim(),
-  };
+  const oneLine = restoreFilePaths(message).replace(/\s+/g, " ").trim();
+  return { kind, source: source && restoreFilePaths(source), message: oneLine };
 }
 
 /** Read the nearest `SYSTEM.md`, which replaces Pi's system prompt for agents. An unreadable one is a problem. */

@@ -1,12 +1,12 @@
-/** Collects what a project's extensions pass to `registerWorkflowExtension`. */
+/** Validates and collects what a project's extensions pass to `registerWorkflowExtension`. */
 
 import { AsyncLocalStorage } from "node:async_hooks";
 import { dirname } from "node:path";
-import { REGISTRAR, WorkflowError, type WorkflowExtension } from "pi-extensible-workflows";
+import { type AgentPreparation, REGISTRAR, WorkflowError, type WorkflowExtension } from "pi-extensible-workflows";
 import { REGISTRY, type WorkflowRegistryApi } from "pi-extensible-workflows/registry";
 import { isInFolderOf, stackFrames } from "../extension-errors.ts";
+import { type Check, contextScopes, flag, invalidMetadata, isObject, isText, listOf } from "../util.ts";
 import type { Registered } from "../wire.ts";
-import { KINDS, type Kind, validateRegistration } from "./validation.ts";
 
 const DEFAULT_PRIORITY = 10;
 /** The names that scripts already have, or may not use. JavaScript's own globals are checked separately. */
@@ -16,7 +16,7 @@ const RESERVED = new Set(
 );
 
 /** One registered extension. `file` is its entry point, or `builtin:NAME`. */
-export type Registration = { extension: WorkflowExtension; file: string };
+type Registration = { extension: WorkflowExtension; file: string };
 /** One named function, alias, hook or action, with the registration that it came from. */
 export type Entry<K extends Kind> = Registration & { name: string; member: NonNullable<WorkflowExtension[K]>[string] };
 
@@ -145,4 +145,111 @@ function callingExtension(extensions: string[]): string {
   const deepestFirst = files.toSorted((a, b) => dirname(b).length - dirname(a).length);
   const named = files.find((path) => callers.includes(path));
   return named ?? deepestFirst.find((path) => callers.some((file) => isInFolderOf(file, path))) ?? "an extension";
+}
+
+/** The check for each field of an object. An optional field's name ends in `?`. */
+type Shape = Record<string, Check>;
+
+const text: Check = ["text that is not blank", isText];
+const anyText: Check = ["text", (value) => typeof value === "string"];
+const callable: Check = ["a function", (value) => typeof value === "function"];
+const object: Check = ["an object", isObject];
+const number: Check = ["a finite number", Number.isFinite];
+const SEMANTIC_VERSION = /^\d+\.\d+\.\d+(-[\w.-]+)?(\+[\w.-]+)?$/;
+const version: Check = ["a version such as 1.0.0", (value) => SEMANTIC_VERSION.test(`${value}`)];
+const names: Check = [
+  "a list of distinct names",
+  (value) => Array.isArray(value) && value.every(isText) && new Set(value).size === value.length,
+];
+const folders: Check = ["a list of paths or URLs", listOf((each) => each instanceof URL || isText(each))];
+
+/** For each kind of thing that can be registered by name: the pattern of its names, and its fields. */
+const NAMED = {
+  functions: [/^[A-Za-z_$][\w$]*$/, { description: text, input: object, output: object, run: callable }],
+  modelAliases: [/^[A-Za-z][\w-]*$/, { resolve: callable }],
+  agentPreparationHooks: [/\S/, { "priority?": number, "optionsSchema?": object, "optIn?": flag, prepare: callable }],
+  agentSetupHooks: [/\S/, { "priority?": number, setup: callable }],
+  agentAttemptActions: [
+    /\S/,
+    { label: text, visible: callable, run: callable, "visibleStandalone?": callable, "runStandalone?": callable },
+  ],
+} satisfies Record<string, [RegExp, Shape]>;
+
+type Kind = keyof typeof NAMED;
+const KINDS = Object.keys(NAMED) as Kind[];
+
+const EXTENSION: Shape = {
+  version,
+  headline: text,
+  "description?": anyText,
+  "source?": text,
+  "dependencies?": names,
+  "validateSettings?": callable,
+  "roleDirectories?": folders,
+  ...Object.fromEntries(KINDS.map((kind) => [`${kind}?`, object])),
+};
+
+const selectors: Check = ["a list of selectors", listOf(isText)];
+const PREPARATION: Shape = {
+  "label?": text,
+  "model?": text,
+  tools: selectors,
+  skills: selectors,
+  extensions: selectors,
+  "contextFiles?": contextScopes,
+  "systemPrompt?": anyText,
+  systemPromptAppend: anyText,
+  settings: object,
+};
+
+/** Throw if a preparation hook has left a malformed configuration. */
+export function validatePreparation(configuration: AgentPreparation): void {
+  requireFields(configuration, PREPARATION, "The configuration");
+}
+
+/** Throw if a registration is malformed or empty. `Registry` checks for clashes with other registrations. */
+function validateRegistration(extension: WorkflowExtension): void {
+  requireFields(extension, EXTENSION, "The registration");
+  for (const kind of KINDS) {
+    const [pattern, shape] = NAMED[kind];
+    for (const [name, member] of Object.entries(extension[kind] ?? {})) {
+      if (!pattern.test(name))
+        throw invalidMetadata(`${JSON.stringify(name)} in ${kind} is not a name that matches ${pattern}.`);
+      requireFields(member, shape, `${kind}.${name}`);
+    }
+  }
+  for (const [name, { input, output }] of Object.entries(extension.functions ?? {})) {
+    if (Reflect.get(input, "type") !== "object" || !hasShapeKeyword(output)) {
+      const reason = `functions.${name} needs an input schema of type "object", and an output schema with a type.`;
+      throw new WorkflowError("INVALID_SCHEMA", reason);
+    }
+  }
+  for (const [name, { optionsSchema }] of Object.entries(extension.agentPreparationHooks ?? {})) {
+    if (!optionsSchema) continue;
+    if (!hasShapeKeyword(optionsSchema) || !isObject(Reflect.get(optionsSchema, "properties") ?? {})) {
+      const reason = `agentPreparationHooks.${name} needs an optionsSchema with a type, and an object for properties.`;
+      throw new WorkflowError("INVALID_SCHEMA", reason);
+    }
+  }
+  const offersNamed = KINDS.some((kind) => Object.keys(extension[kind] ?? {}).length > 0);
+  if (!offersNamed && !extension.validateSettings && !extension.roleDirectories?.length) {
+    throw invalidMetadata(`The registration is empty. Give it validateSettings, or one of ${KINDS.join(", ")}.`);
+  }
+}
+
+function hasShapeKeyword(schema: object): boolean {
+  return ["type", "$ref", "anyOf", "oneOf", "allOf", "const", "enum"].some((keyword) => keyword in schema);
+}
+
+function requireFields(value: unknown, shape: Shape, what: string): void {
+  if (!isObject(value)) throw invalidMetadata(`${what} must be an object.`);
+  const known = Object.keys(shape).map((key) => key.replace("?", ""));
+  const unknown = Object.keys(value).find((key) => !known.includes(key));
+  if (unknown) throw invalidMetadata(`${what} has the unknown key "${unknown}". Its keys are ${known.join(", ")}.`);
+  for (const [key, [expected, isValid]] of Object.entries(shape)) {
+    const name = key.replace("?", "");
+    if (value[name] === undefined ? name === key : !isValid(value[name])) {
+      throw invalidMetadata(`${what} needs its ${name} to be ${expected}.`);
+    }
+  }
 }

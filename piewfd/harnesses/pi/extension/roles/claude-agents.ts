@@ -5,8 +5,8 @@ import { readdir } from "node:fs/promises";
 import { homedir } from "node:os";
 import { basename, dirname, join } from "node:path";
 import { type AgentPreparationContext as Context, WorkflowError } from "pi-extensible-workflows";
-import { isMissingFile, readUtf8 } from "../util.ts";
-import type { Role } from "./files.ts";
+import { invalidMetadata, isMissingFile, readUtf8 } from "../util.ts";
+import type { Role } from "./library.ts";
 
 const FOLDER = join(".claude", "agents");
 const FRONT_MATTER = /^\s*---[ \t]*\n(?<entries>.*?\n)?---.*?(?:\n|$)/s;
@@ -94,7 +94,7 @@ function foldersUpToRoot(cwd: string): string[] {
 async function agentFiles(folder: string): Promise<string[]> {
   const names = await readdir(folder, { recursive: true }).catch((error) => {
     if (isMissingFile(error)) return [];
-    throw new WorkflowError("INVALID_METADATA", `The agents in ${folder} cannot be read: ${error.message}`);
+    throw invalidMetadata(`The agents in ${folder} cannot be read: ${error.message}`);
   });
   return names
     .filter((name) => /^[^.].*\.md$/.test(basename(name)))
@@ -137,6 +137,6 @@ async function readAgentFile(file: string, name: string, { options }: Context): 
       model: effort ? `${model || "inherit"}:${effort}` : model || undefined,
     };
   } catch (error) {
-    throw new WorkflowError("INVALID_METADATA", `The agent file ${file} cannot be used: ${(error as Error).message}`);
+    throw invalidMetadata(`The agent file ${file} cannot be used: ${(error as Error).message}`);
   }
 }

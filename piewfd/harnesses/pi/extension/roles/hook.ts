@@ -9,10 +9,9 @@ import {
   WorkflowError,
   type WorkflowExtension,
 } from "pi-extensible-workflows";
-import { splitThinkingLevel } from "../util.ts";
+import { invalidMetadata, splitThinkingLevel } from "../util.ts";
 import { findAgentType, toPiTools, unknownAgentTypeError } from "./claude-agents.ts";
-import type { Role } from "./files.ts";
-import { type RoleLibrary, roleFolders } from "./library.ts";
+import { type Role, type RoleLibrary, roleFolders } from "./library.ts";
 
 const OPTIONS = {
   type: "object",
@@ -92,14 +91,13 @@ function requireRole(name: string, { roles, rolesError }: RoleLibrary, context: 
   const advice = folders.some((folder) => existsSync(join(folder, `${name}.md`)))
     ? "The project has it, but is not trusted. `--approve` trusts it."
     : `The roles are ${known}.`;
-  throw new WorkflowError("INVALID_METADATA", `Unknown agent role: ${name}. ${advice}`);
+  throw invalidMetadata(`Unknown agent role: ${name}. ${advice}`);
 }
 
 function applySystemPrompt(configuration: AgentPreparation, options: Context["options"], role?: Role): void {
   const overrides = role?.overrideSystemPrompt;
   if (overrides && options.systemPrompt !== undefined) {
-    const message = `${role.file} replaces the system prompt, so a call cannot. Use \`systemPromptAppend\`.`;
-    throw new WorkflowError("INVALID_METADATA", message);
+    throw invalidMetadata(`${role.file} replaces the system prompt, so a call cannot. Use \`systemPromptAppend\`.`);
   }
   configuration.systemPrompt = overrides ? role.body : (options.systemPrompt ?? configuration.systemPrompt);
   const parts = [!overrides && role?.body, configuration.systemPromptAppend, options.systemPromptAppend];

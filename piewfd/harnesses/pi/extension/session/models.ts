@@ -5,27 +5,19 @@ import { type AgentSession, ModelRuntime, resolveModelScopeWithDiagnostics } fro
 import { Failure } from "../exchange.ts";
 import { recordProviderRegistrations } from "../pi-internals.ts";
 
-/** A project's model runtime, and the providers that have been registered with it. */
-export class Models {
-  readonly runtime: ModelRuntime;
-  readonly #registrations: ((runtime: ModelRuntime) => void)[];
-
-  constructor(runtime: ModelRuntime) {
-    this.runtime = runtime;
-    this.#registrations = recordProviderRegistrations(runtime);
-  }
-
-  /**
-   * Return the shared runtime, which halves an agent's start-up cost. If extensions have registered providers, return a
-   * new one with the same providers, because a provider may hold on to the session that registered it.
-   */
-  async forSession(): Promise<ModelRuntime> {
-    if (this.#registrations.length === 0) return this.runtime;
+/**
+ * Return a function that supplies each session's runtime. It reuses `shared`, which halves an agent's start-up cost,
+ * unless extensions have registered providers: a provider may hold on to the session that registered it.
+ */
+export function sessionRuntimes(shared: ModelRuntime): () => Promise<ModelRuntime> {
+  const registrations = recordProviderRegistrations(shared);
+  return async () => {
+    if (registrations.length === 0) return shared;
     const own = await ModelRuntime.create({ refreshOnCreate: false });
-    for (const register of this.#registrations) register(own);
+    for (const register of registrations) register(own);
     await own.refresh({ allowNetwork: false });
     return own;
-  }
+  };
 }
 
 export function nameOf(model: Model<Api>): string {
@@ -43,9 +35,7 @@ export async function requireModel(runtime: ModelRuntime, name: string): Promise
   return model;
 }
 
-/**
- * Return the model that Pi would start with. If the saved default is unavailable, return a problem, and no substitute.
- */
+/** Return the model that Pi would start with. An unavailable saved default is a problem, and gets no substitute. */
 export async function defaultModel(
   session: AgentSession,
   available: readonly Model<Api>[],
@@ -53,10 +43,8 @@ export async function defaultModel(
   const settings = session.settingsManager;
   const [provider, id] = [settings.getDefaultProvider(), settings.getDefaultModel()];
   const saved = provider && id ? `${provider}/${id}` : undefined;
-  const { scopedModels } = await resolveModelScopeWithDiagnostics(
-    settings.getEnabledModels() ?? [],
-    session.modelRuntime,
-  );
+  const patterns = settings.getEnabledModels() ?? [];
+  const { scopedModels } = await resolveModelScopeWithDiagnostics(patterns, session.modelRuntime);
   const scoped = scopedModels.find(({ model }) => nameOf(model) === saved) ?? scopedModels[0];
   const name = scoped ? nameOf(scoped.model) : (saved ?? (session.model && nameOf(session.model)));
   const model = available.find((candidate) => nameOf(candidate) === name);

@@ -17,7 +17,7 @@ import {
   type SettingsManager,
 } from "@earendil-works/pi-coding-agent";
 import { GRACE_MS } from "../exchange.ts";
-import { type ExtensionModules, restoreFilePaths } from "../modules/modules.ts";
+import { type ExtensionModules, inlineExtension, restoreFilePaths } from "../modules/modules.ts";
 import type { ContextScope, RunAgent } from "../wire.ts";
 import { checkoutContextFiles } from "./worktree.ts";
 
@@ -43,7 +43,7 @@ export function loaderOptionsFor(
     replaceable: true,
   }));
   const isBuiltin = (path: string) => path.startsWith("builtin:");
-  const files = extensions.filter((path) => !isBuiltin(path)).map((file) => modules.inline(file));
+  const files = extensions.filter((path) => !isBuiltin(path)).map((file) => inlineExtension(file, modules));
   const place = ({ path }: Extension) => [...extensions, restoreFilePaths(path)].indexOf(restoreFilePaths(path));
   return {
     noExtensions: true,
@@ -107,7 +107,7 @@ export async function closeSession(session: AgentSession): Promise<void> {
   try {
     await Promise.race([session.extensionRunner.emit({ type: "session_shutdown", reason: "quit" }), overdue.promise]);
   } finally {
-    clearTimeout(timer);
+    clearTimeout(timer); // A pending timer would keep the session in memory.
     session.dispose();
   }
 }

@@ -76,14 +76,10 @@ export function resolveToolPath(path: string, cwd: string): string {
 }
 
 /** Create Pi's `bash` tool, with the agent's environment instead of the host's. */
-export function createBashTool(
-  request: RunAgent,
-  settings: SettingsManager,
-  operations?: BashOperations,
-): ToolDefinition {
+export function createBashTool(request: RunAgent, settings: SettingsManager, shell?: BashOperations): ToolDefinition {
   return defineTool(
     createBashToolDefinition(request.cwd, {
-      operations: operations ?? localShell(settings.getShellPath()),
+      operations: shell ?? localShell(settings.getShellPath()),
       commandPrefix: settings.getShellCommandPrefix(),
       spawnHook: (spawn) => ({ ...spawn, env: environmentOf(request, spawn.env) }),
     }),
@@ -91,16 +87,16 @@ export function createBashTool(
 }
 
 /** Create a sandboxed `bash`, `write` and `edit`. They replace Pi's, and any extension's tools of those names. */
-export function sandboxedTools(request: RunAgent, confined: ToolSandbox, settings: SettingsManager): ToolDefinition[] {
-  const bash = createBashTool(request, settings, sandboxedShell(confined, settings.getShellPath()));
-  const writers = sandboxedFileTools(request, confined);
+export function sandboxedTools(request: RunAgent, sandbox: ToolSandbox, settings: SettingsManager): ToolDefinition[] {
+  const bash = createBashTool(request, settings, sandboxedShell(sandbox, settings.getShellPath()));
+  const writers = sandboxedFileTools(request, sandbox);
   for (const tool of writers) sandboxedWriters.add(tool);
-  return [{ ...bash, description: `${bash.description} ${describeSandbox(confined)}` }, ...writers];
+  return [{ ...bash, description: `${bash.description} ${describeSandbox(sandbox)}` }, ...writers];
 }
 
 /** Create the sandboxed runner for the `!` commands of a person who has attached. */
-export function createUserShell(request: RunAgent, confined: ToolSandbox, settings: SettingsManager): BashOperations {
-  const { exec } = sandboxedShell(confined, settings.getShellPath());
+export function createUserShell(request: RunAgent, sandbox: ToolSandbox, session: AgentSession): BashOperations {
+  const { exec } = sandboxedShell(sandbox, session.settingsManager.getShellPath());
   return {
     exec: (command, cwd, options) => exec(command, cwd, { ...options, env: environmentOf(request, process.env) }),
   };
@@ -149,12 +145,9 @@ function sandboxedFileTools({ cwd, env }: RunAgent, { command, workspace }: Tool
       );
       stdin?.on("error", () => {}).end(content); // A refusal closes the pipe.
     });
-  return [
-    defineTool(createWriteToolDefinition(cwd, { operations: { writeFile, mkdir: async () => {} } })),
-    defineTool(
-      createEditToolDefinition(cwd, { operations: { writeFile, readFile: (path) => readFile(path), access } }),
-    ),
-  ];
+  const operations = { writeFile, mkdir: async () => {}, readFile: (path: string) => readFile(path), access };
+  const [write, edit] = [createWriteToolDefinition(cwd, { operations }), createEditToolDefinition(cwd, { operations })];
+  return [defineTool(write), defineTool(edit)];
 }
 
 function quoted(word: string): string {

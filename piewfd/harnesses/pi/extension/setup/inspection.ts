@@ -13,45 +13,27 @@ import { haltOnUncaught } from "../extension-errors.ts";
 import { RequestGate } from "../pi-internals.ts";
 import { closeSession } from "../session/resources.ts";
 import { type AgentCall, type Inspect, type Inspected, RESULT_TOOL, type RunAgent } from "../wire.ts";
-import { createHookEnvironment, runSetupHooks, withToolWarnings } from "./hooks.ts";
-import { applyToRequest, toPreparedSession } from "./prepared.ts";
+import { applyToRequest, runSetupHooks, toPreparedSession, withToolWarnings } from "./hooks.ts";
 
 /** Return an agent's system prompt, tools and resources, as its hooks and extensions leave them. */
-export function inspect({ agent: request }: Inspect, exchange: Exchange): Promise<Inspected> {
-  const work = () => inspectAgent(request, request.call ?? PLACEHOLDER_CALL, exchange);
-  return haltOnUncaught(exchange, "AGENT_FAILED", request.project.extensions, work);
+export function inspect({ agent, call }: Inspect, exchange: Exchange): Promise<Inspected> {
+  return haltOnUncaught(exchange, "AGENT_FAILED", agent.project.extensions, () => inspectAgent(agent, call, exchange));
 }
-
-const PLACEHOLDER_CALL: AgentCall = {
-  path: "inspection",
-  label: "inspection",
-  options: {},
-  identity: { structuralPath: [], callSite: "inspection", occurrence: 1 },
-  attempt: 1,
-  excludedTools: [],
-  aliases: {},
-};
 
 async function inspectAgent(given: RunAgent, call: AgentCall, exchange: Exchange): Promise<Inspected> {
   const { cwd } = given.project;
   const run = { cwd, sessionId: "", runId: "", workflow: { name: "inspection" }, args: null, signal: exchange.signal };
-  const environment = await createHookEnvironment(given, call, exchange, { run, mode: "inspection" });
   const { tool } = new ResultValidator(given.outputSchema, exchange, () => {});
-  const setup = await runSetupHooks(
-    toPreparedSession(given, call, tool, new ChildTools(given, exchange).tools),
-    environment,
-  );
+  const initial = toPreparedSession(given, call, tool, new ChildTools(given, exchange).tools);
+  const setup = await runSetupHooks(given, call, exchange, initial, { run, mode: "inspection" });
   const { hooks, prepared, transport } = setup;
 
   const [request, prompt] = [applyToRequest(prepared, given), prepared.initialPrompt ?? ""];
   const transcript = SessionManager.inMemory(request.cwd);
   const warnings: string[] = [];
   const extensionFactories = withToolWarnings(prepared, setup, call.excludedTools, (each) => warnings.push(each));
-  const session = await createSession(request, exchange, tool, () => {}, {
-    ...prepared,
-    extensionFactories,
-    transcript,
-  });
+  const extras = { ...prepared, extensionFactories, transcript };
+  const session = await createSession(request, exchange, tool, () => {}, extras);
   const snapshot = () => ({ systemPrompt: session.systemPrompt, tools: session.getActiveToolNames() });
   try {
     let seen: ReturnType<typeof snapshot> | undefined;
@@ -71,7 +53,6 @@ async function inspectAgent(given: RunAgent, call: AgentCall, exchange: Exchange
       ...{ systemPrompt, prompt, model, extensions, skills, hooks, warnings },
       tools: tools.filter((name) => name !== RESULT_TOOL),
       thinking: session.thinkingLevel,
-      cwd: request.cwd,
       transport: transport.id,
     };
   } finally {

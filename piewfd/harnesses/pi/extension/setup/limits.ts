@@ -14,10 +14,14 @@ const SELECTED = { skills: "selectedSkills", extensions: "selectedExtensions", t
 /** Pi would take anything else in its list of allowed tools for a pattern. */
 const TOOL_NAME = /^[\w.-]+$/;
 
-export type Selection = Record<Resource, readonly string[]>;
+type Selection = Record<Resource, readonly string[]>;
 
 /** A hook or transport exceeded the agent's limits. The message continues a sentence that begins with its name. */
-export class LimitViolation extends Failure {}
+export class LimitViolation extends Failure {
+  constructor(message: string, code = "INVALID_METADATA") {
+    super(code, message);
+  }
+}
 
 /** Checks changes to an agent's tools, skills and extensions, given all that the project has. */
 export class ResourceLimits {
@@ -40,25 +44,19 @@ export class ResourceLimits {
     const moved = (["agentDir", "additionalSkillPaths", "sessionPath", "sessionManager"] as const).find(
       (key) => String(Reflect.get(wanted, key) ?? "") !== String(Reflect.get(limit, key) ?? ""),
     );
-    if (moved) throw new LimitViolation("INVALID_METADATA", `set ${moved}, which only the run may set.`);
+    if (moved) throw new LimitViolation(`set ${moved}, which only the run may set.`);
     const projectTrusted = Boolean(limit.resourcePolicy?.projectTrusted);
     if (wanted.resourcePolicy?.projectTrusted !== projectTrusted) {
-      throw new LimitViolation(
-        "INVALID_METADATA",
-        "changed whether the project is trusted, or removed resourcePolicy.",
-      );
+      throw new LimitViolation("changed whether the project is trusted, or removed resourcePolicy.");
     }
     if (wanted.resultTool?.name !== RESULT_TOOL) {
-      throw new LimitViolation("INVALID_METADATA", `removed or renamed ${RESULT_TOOL}, which is how an agent answers.`);
+      throw new LimitViolation(`removed or renamed ${RESULT_TOOL}, which is how an agent answers.`);
     }
     const customTools = this.#validateCustomTools(wanted, limit);
     const allowed = this.#selectResources("tools", wanted, limit);
-    const exempt = [RESULT_TOOL, ...this.#excluded.filter((name) => wanted.customTools?.some(isNamed(name)))];
-    for (const name of wanted.tools) {
-      if (!limit.tools.includes(name) && !customTools.some(isNamed(name)) && !exempt.includes(name)) {
-        throw forbiddenTool(name);
-      }
-    }
+    const offered = wanted.customTools?.map(({ name }) => name) ?? [];
+    const forbidden = wanted.tools.find((name) => ![...limit.tools, ...offered, RESULT_TOOL].includes(name));
+    if (forbidden !== undefined) throw forbiddenTool(forbidden);
     // A hook may give back, by name, a tool that an earlier one took away.
     const deselected = wanted.resourcePolicy.selectedTools?.filter((name) => !allowed.includes(name));
     const tools = limit.tools.filter((name) => wanted.tools.includes(name) && !deselected?.includes(name));
@@ -74,10 +72,7 @@ export class ResourceLimits {
     const tools = (wanted.customTools ?? []).filter(({ name }) => !this.#excluded.includes(name));
     for (const { name, execute } of tools) {
       if (!TOOL_NAME.test(name ?? "") || typeof execute !== "function") {
-        throw new LimitViolation(
-          "INVALID_METADATA",
-          `added the tool "${name}", which needs a plain name and an execute.`,
-        );
+        throw new LimitViolation(`added the tool "${name}", which needs a plain name and an execute.`);
       }
       const isDenied = this.#existing.tools.includes(name) && !limit.tools.includes(name);
       if (isDenied || isWorkflowTool(name)) throw forbiddenTool(name);
@@ -97,7 +92,7 @@ export class ResourceLimits {
     const extra = [...chosen, ...listed].find((name) => !allowedNames.includes(name));
     if (extra !== undefined) {
       const advice = 'A selector can only take away, as in "!name".';
-      throw new LimitViolation("INVALID_METADATA", `widened the agent's ${kind} with ${extra}. ${advice}`);
+      throw new LimitViolation(`widened the agent's ${kind} with ${extra}. ${advice}`);
     }
     return chosen;
   }
@@ -126,15 +121,11 @@ export function requireWithin(prepared: PreparedAgentSession, found: Partial<Sel
   for (const kind of ["tools", "skills", "extensions"] as const) {
     const extra = found[kind]?.find((name) => !allowedNames[kind].includes(name));
     const code = kind === "tools" ? "INTERNAL_ERROR" : "INVALID_METADATA";
-    if (extra !== undefined) throw new LimitViolation(code, `widened the agent's ${kind} with ${extra}.`);
+    if (extra !== undefined) throw new LimitViolation(`widened the agent's ${kind} with ${extra}.`, code);
   }
-}
-
-function isNamed(name: string): (tool: ToolDefinition) => boolean {
-  return (tool) => tool.name === name;
 }
 
 function forbiddenTool(tool: string): LimitViolation {
   const advice = "Allow it in the call's `tools`, or add a custom tool with a name of its own.";
-  return new LimitViolation("UNKNOWN_TOOL", `gave the agent the tool ${tool}, which it may not have. ${advice}`);
+  return new LimitViolation(`gave the agent the tool ${tool}, which it may not have. ${advice}`, "UNKNOWN_TOOL");
 }

@@ -9,7 +9,6 @@ import type {
 } from "pi-extensible-workflows";
 import type { Conversation } from "../conversation/conversation.ts";
 import * as transcript from "../conversation/transcript.ts";
-import { sectionBranch } from "../conversation/transcript.ts";
 import type { Exchange } from "../exchange.ts";
 import { nameOf } from "../session/models.ts";
 import { modelSpec } from "../util.ts";
@@ -76,22 +75,17 @@ const ZERO_TOKENS = { input: 0, output: 0, cacheRead: 0, cacheWrite: 0 };
 
 /** The session file for a custom transport, which holds only the task, the text of the replies, and the result. */
 export class ExternalTranscript {
+  /** The result that the file already had, if any. */
+  readonly accepted: transcript.Accepted | undefined;
+  hasTask: boolean;
   readonly #file: SessionManager;
   readonly #prepared: PreparedAgentSession;
-  #hasTask: boolean;
 
   constructor(request: RunAgent, prepared: PreparedAgentSession, exchange: Exchange) {
     this.#file = transcript.openTranscript(request, exchange);
     this.#prepared = prepared;
-    this.#hasTask = transcript.hasTask(sectionBranch(this.#file));
-  }
-
-  get hasTask(): boolean {
-    return this.#hasTask;
-  }
-
-  get accepted(): transcript.Accepted | undefined {
-    return transcript.acceptedResult(sectionBranch(this.#file));
+    this.accepted = transcript.acceptedResult(transcript.sectionBranch(this.#file));
+    this.hasTask = transcript.hasTask(transcript.sectionBranch(this.#file));
   }
 
   recordReply(text: string): void {
@@ -113,8 +107,8 @@ export class ExternalTranscript {
   /** Return the file with the task in it. That is saved late, since the transport may yet start a local session. */
   #withTask(): SessionManager {
     const content = this.#prepared.initialPrompt ?? "";
-    if (!this.#hasTask) this.#file.appendMessage({ role: "user", content, timestamp: Date.now() });
-    this.#hasTask = true;
+    if (!this.hasTask) this.#file.appendMessage({ role: "user", content, timestamp: Date.now() });
+    this.hasTask = true;
     return this.#file;
   }
 }
@@ -136,6 +130,8 @@ const FIELDS = ["input", "output", "cacheRead", "cacheWrite", "cost", "reasoning
 
 /** Totals an attempt's tokens and cost over all the sessions that it has had. */
 export class UsageMeter {
+  /** The session to read, until `stop` is called. */
+  session: WorkflowAgentSession | undefined;
   readonly #logged: Partial<Accounting>;
   #first: Partial<Accounting> | undefined;
   #latest: Partial<Accounting> = {};
@@ -144,14 +140,26 @@ export class UsageMeter {
     this.#logged = logged;
   }
 
-  read(session: WorkflowAgentSession): void {
-    const { tokens, cost } = session.getSessionStats();
+  /** Read the session for the last time. Call it before the session is disposed of. */
+  stop(): void {
+    try {
+      this.#read();
+    } catch {
+      // The previous reading is used.
+    }
+    this.session = undefined;
+  }
+
+  #read(): void {
+    if (!this.session) return;
+    const { tokens, cost } = this.session.getSessionStats();
     this.#latest = { ...tokens, cost };
     this.#first ??= this.#latest;
   }
 
   /** Return the total. A session that starts below the logged usage adds to it. A wrapper cannot hide a local cost. */
   total(local: LocalSession | undefined): Accounting {
+    this.#read();
     const own = local?.conversation.spent;
     const sums = FIELDS.map((field) => {
       const of = (spent: Partial<Accounting> = {}) => (Number.isFinite(spent[field]) ? Number(spent[field]) : 0);
