@@ -5,6 +5,7 @@ and git. `piewfctl` runs in the test's process too. Like a real daemon, it start
 """
 
 import asyncio
+import faulthandler
 import gc
 import os
 import shutil
@@ -14,7 +15,7 @@ import sys
 import tempfile
 import threading
 import time
-from concurrent.futures import Future
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -182,13 +183,12 @@ def scratch_engine():
     root = Path(tempfile.mkdtemp(prefix="piewf-", dir=_folder_in_memory())).resolve()
     try:
         engine = Engine(root)
-        with pytest.MonkeyPatch.context() as patch, capture_logs() as log:
+        with pytest.MonkeyPatch.context() as patch, capture_logs() as log, ThreadPoolExecutor(16) as writers:
             patch.setattr(time, "time", engine.clock.time)
             patch.setattr(time, "time_ns", engine.clock.time_ns)
             patch.setattr("watchfiles.awatch", lambda *_, **__: threading.current_thread().watch_edits())
-            patch.setattr(
-                "piewfd.server.boot_marker.sync_file_systems", lambda *_: None
-            )  # it would sync the whole disk
+            patch.setattr("piewfd.store.journal._WRITERS", writers)  # The clock watches only new threads.
+            patch.setattr("piewfd.server.boot_marker.sync_file_systems", lambda *_: None)  # It syncs the whole disk.
             try:
                 with _time_limit():
                     yield engine
@@ -201,8 +201,13 @@ def scratch_engine():
 
 @contextmanager
 def _time_limit():
-    """Fail a test that waits for an answer that never comes."""
-    before = signal.signal(signal.SIGALRM, lambda *_: pytest.fail("The test is stuck."))
+    """Fail a test that waits for an answer that never comes, and show what each thread is doing."""
+
+    def fail(*_):
+        faulthandler.dump_traceback(sys.__stderr__)
+        pytest.fail("The test is stuck.")
+
+    before = signal.signal(signal.SIGALRM, fail)
     signal.alarm(2 * PATIENCE_SECONDS)
     try:
         yield

@@ -5,6 +5,7 @@ answer and nothing is at work, so a timer never overtakes work that would have e
 """
 
 import asyncio
+import re
 import selectors
 import threading
 import time
@@ -12,6 +13,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 _SHORTEST_PAUSE, _LONGEST_PAUSE = 0.001, 0.02
+_THREADS = Path("/proc/self/task")
 _real_time_ns = time.time_ns
 
 
@@ -21,6 +23,8 @@ class VirtualClock:
         self.may_skip = False
         self.client = None
         """The ID of the client process that the test waits for, if there is one."""
+        self.earlier_threads = {thread.name for thread in _THREADS.iterdir()}
+        """The threads that earlier tests have left. What they do is not the engine's work."""
         self._loop = None
 
     def time_ns(self):
@@ -72,50 +76,65 @@ class _SkippingSelector(selectors.DefaultSelector):
     def select(self, timeout=None):
         if not timeout:
             return super().select(timeout)
-        due, idle_looks = time.monotonic() + timeout, 0
+        due, before = time.monotonic() + timeout, None
         while (left := due - time.monotonic()) > 0:
-            if idle_looks == 2:  # one look could miss work that is passing from one thread or process to another
-                if not (events := super().select(0)) and self._clock.may_skip:
-                    self._clock.skipped += left
-                return events
             if events := super().select(min(left, self._pause)):
                 return events
-            if self._clock.may_skip and _is_idle(self._clock.client):
-                idle_looks, self._pause = idle_looks + 1, _SHORTEST_PAUSE
-            else:
-                idle_looks, self._pause = 0, min(2 * self._pause, _LONGEST_PAUSE)
+            now = _sleep_counts(self._clock) if self._clock.may_skip else None
+            # One look could miss work that passes between threads. Equal counts prove that none has run since the last.
+            if now is not None and now == before:
+                if not (events := super().select(0)) and self._clock.may_skip:
+                    self._clock.skipped += max(0, due - time.monotonic())
+                return events
+            self._pause = min(2 * self._pause, _LONGEST_PAUSE) if now is None else _SHORTEST_PAUSE
+            before = now
         return []
 
 
-def _is_idle(client):
-    """Tell whether every other thread sleeps, and the engine has no child process but sleeping script workers.
+class _Busy(Exception):
+    """A thread or a process is at work."""
 
-    A command counts as work even while it sleeps, because it sleeps on the real clock.
+
+def _sleep_counts(clock):
+    """Count how often each other thread has gone to sleep, in this process, its script workers and the client.
+
+    Return None if any is at work. A command counts as work even while it sleeps, because it sleeps on the real clock.
     """
-    own, main = threading.get_native_id(), threading.main_thread().native_id
+    own, main = str(threading.get_native_id()), str(threading.main_thread().native_id)
     try:
-        for thread in Path("/proc/self/task").iterdir():
-            if int(thread.name) != own and not _sleeps(thread):
-                return False
-            if int(thread.name) != main and not all(map(_is_idle_worker, _children_of(thread))):
-                return False
-        return client is None or _tree_sleeps(client)
-    except OSError:  # a thread or a process has just ended
-        return False
+        counts = {main: _sleep_count(_THREADS / main)}
+        if clock.client:
+            counts |= _counts_in_tree(clock.client)
+        for thread in _THREADS.iterdir():
+            if thread.name in clock.earlier_threads:
+                continue
+            if thread.name != own:
+                counts[thread.name] = _sleep_count(thread)
+            for child in _children_of(thread):
+                if b"piewfd.languages" not in Path(f"/proc/{child}/cmdline").read_bytes():
+                    return None
+                counts |= _counts_in_tree(child)
+        return counts
+    except (_Busy, OSError):  # An OSError means that a thread or a process has just ended.
+        return None
 
 
-def _is_idle_worker(pid):
-    return b"piewfd.languages" in Path(f"/proc/{pid}/cmdline").read_bytes() and _tree_sleeps(pid)
-
-
-def _tree_sleeps(pid):
-    threads = Path(f"/proc/{pid}/task").iterdir()
-    return all(_sleeps(thread) and all(map(_tree_sleeps, _children_of(thread))) for thread in threads)
+def _counts_in_tree(pid):
+    counts = {}
+    for thread in Path(f"/proc/{pid}/task").iterdir():
+        counts[thread.name] = _sleep_count(thread)
+        for child in _children_of(thread):
+            counts |= _counts_in_tree(child)
+    return counts
 
 
 def _children_of(thread):
     return (thread / "children").read_text().split()
 
 
-def _sleeps(thread):
-    return (thread / "stat").read_text().rpartition(") ")[2].startswith("S")
+def _sleep_count(thread):
+    """Raise `_Busy` if the thread runs, or is in `time.sleep` and so will go on by itself."""
+    status = (thread / "status").read_text()
+    if "\nState:\tS" not in status or "nanosleep" in (thread / "wchan").read_text():
+        raise _Busy
+    return re.search(r"^voluntary_ctxt_switches:\s+(\d+)", status, re.MULTILINE)[1]

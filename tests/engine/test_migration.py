@@ -3,24 +3,16 @@
 from typing import get_args
 
 import msgspec
-import pytest
 from msgspec.structs import replace
 
 from piewf_protocol.events import CallPolicy, OperationRequested
 from piewf_protocol.graph import TOOL_EVENTS, HookEvent
 from piewfd.store.migration import from_format_1
 from tests.support.claude import META, save
-from tests.support.engine import scratch_engine
 from tests.support.graphs import command, configured, hook, node
 from tests.support.retros import ANSWER
 
 HOOK_EVENTS = set(get_args(HookEvent))
-
-
-@pytest.fixture
-def engine():
-    with scratch_engine() as engine:
-        yield engine
 
 
 def requests_of(engine, *runs):
@@ -34,6 +26,7 @@ def stated_and_derived(requests):
 
 
 def test_a_graph_with_every_kind_of_hook_a_wait_and_a_retro(engine):
+    engine.harness.capabilities |= {"tool hooks"}  # The agents here call no tools.
     settings = '[[run.prepare.steps]]\nscript = "true"\n[run.artifacts]\ninclude = ["*.md"]\n'
     settings += "".join(hook(event, "true") for event in sorted(HOOK_EVENTS))
     body = node("fork", shape="component") + node("join", shape="tripleoctagon") + node("ask", shape="hexagon")
@@ -42,7 +35,8 @@ def test_a_graph_with_every_kind_of_hook_a_wait_and_a_retro(engine):
     body += "start -> fork\nfork -> flaky -> join\nfork -> nap -> join\njoin -> slow -> ask -> check -> exit"
     launch = {"retro": True, "description": ANSWER, "auto_approve": True}
 
-    passed = engine.ended(None, **launch, **configured(engine, body, settings))
+    passed = engine.launch(None, **launch, **configured(engine, body, settings))
+    engine.result(passed)
     failing = command("check", "false", goal_gate=True) + "start -> check -> exit"
     failed = engine.ended(None, **launch, **configured(engine, failing, settings))
 
