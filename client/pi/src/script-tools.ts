@@ -29,7 +29,7 @@ export class ScriptTools {
   readonly #inbox: Inbox;
   /** A call is kept until the daemon has stored its outcome, because a restarted daemon requests it again. */
   readonly #calls: Calls;
-  /** Keeps the context of a model's tool call, without which Pi runs no tool, and starts the calls that waited. */
+  /** For each run, the context of one of the model's tool calls. Pi runs no tool without one, and it stays usable. */
   readonly #contexts = new Map<string, ExtensionToolContext>();
   #latestContext: ExtensionToolContext | undefined;
   /** Requests that arrived before any tool call had provided a context. */
@@ -81,7 +81,7 @@ export class ScriptTools {
     if (taken) this.#calls.get(runId)?.delete(path);
   }
 
-  /** Replaces the waiting requests. Any tool call by the model unblocks all the waiting ones, so it is asked only once. */
+  /** Replaces the waiting requests. Any tool call by the model unblocks them all, so it is asked only once. */
   #setWaiting(requests: CallTool[]): void {
     const [first] = requests;
     if (!first || this.#waiting.length === 0) this.#inbox.setRequest(first && toolAccessMessage(first));

@@ -34,7 +34,5 @@ def _print_runs() -> None:
     """Print run IDs from the store's folder names, because pressing Tab must not start a daemon."""
     with suppress(OSError):
         for run in locations.store_home(os.environ).glob("projects/*/sessions/*/runs/*"):
-            if (
-                run.name[:8].isascii() and run.name[:8].isalnum()
-            ):  # The shell expands what is printed, so odd names are left out.
+            if run.name[:8].isascii() and run.name[:8].isalnum():  # A shell would expand other characters.
                 print(run.name[:8])

@@ -15,7 +15,7 @@ from piewf_protocol.governor import Providers, UsageReport
 from piewf_protocol.host import Discovered
 from piewf_protocol.methods import Discover, Doctor, EditAliases, GetCatalog, GetProviders, GetUsage, Hello
 from piewf_protocol.results import DaemonInfo
-from piewfd.engine.doctor.examination import Examination
+from piewfd.engine.doctor import Examination
 from piewfd.engine.launch.context import alias_entries, read_context
 from piewfd.engine.supervisor import Supervisor
 from piewfd.server.instance import Instance
