@@ -20,7 +20,7 @@ class AgentOptions(Message, frozen=True):
     label: Text | None = None
     phase: Text | None = None
     model: Text | None = None
-    fallbacks: list[Text] | None = None
+    fallbacks: list[Text] | None = None  # Other models to try.
     output_schema: Json = UNSET
     retries: Annotated[int, Meta(ge=0)] = 0
     timeout_ms: Milliseconds | None = None
@@ -29,7 +29,7 @@ class AgentOptions(Message, frozen=True):
     extensions: list[str] = []
     exclude_tools: list[Text] = []
     context_files: list[ContextScope] | None = None
-    on: Queue | None = None
+    on: Queue | None = None  # The remote workers to run it on.
 
     @property
     def schema(self) -> dict[str, Json] | None:
@@ -37,7 +37,7 @@ class AgentOptions(Message, frozen=True):
 
 
 _CLAUDE_OPTIONS: dict[str, tuple[str, ...]] = {"effort": LEVELS, "isolation": ("worktree",), "bashCommandClamp": ()}
-"""Claude Code's options, with the values that work here. Any other value may be meant for an extension."""
+"""Claude Code's options, with the values that work here, if any. Another may be meant for an extension."""
 
 CORE_OPTIONS = (*AgentOptions.__struct_encode_fields__, "schema", *_CLAUDE_OPTIONS)
 
@@ -57,12 +57,12 @@ def agent_options(options: dict[str, Json]) -> AgentOptions:
         if name.startswith("!") or selectors.is_pattern(name):
             raise bad_option("agent", f"`excludeTools` takes exact names; put the pattern {name!r} in `tools`")
     if parsed.output_schema is not UNSET:
-        validator(parsed.output_schema)
+        validator(parsed.output_schema)  # It raises for an invalid schema.
     return parsed
 
 
 def likely_mistakes(options: dict[str, Json], declared: Collection[str]) -> Iterator[str]:
-    """Yield warnings about options that are misspelt or have no effect. Preparation hooks own those in `declared`."""
+    """Yield warnings about options that are misspelt or have no effect. Extensions handle those in `declared`."""
     known = [*CORE_OPTIONS, *declared]
     for name in options:
         if name not in known and (near := get_close_matches(name, known, n=1, cutoff=0.65)):
@@ -74,4 +74,5 @@ def likely_mistakes(options: dict[str, Json], declared: Collection[str]) -> Iter
 
 
 def effort_in(options: dict[str, Json]) -> str | None:
+    """Return the thinking level that Claude Code's `effort` option names, if it is valid."""
     return options["effort"] if options.get("effort") in LEVELS else None

@@ -17,7 +17,7 @@ _PLACEHOLDER = ".piewf-placeholder"
 
 class ChangedSubmodule(NamedTuple):
     path: str
-    staged: str
+    staged_commit: str
     """The commit that the index names."""
     has_edits: bool
 
@@ -82,9 +82,9 @@ async def read_status(git: Git, pathspec: Sequence[str] = (), *, ignoring: Liter
 async def list_untracked(
     git: Git, status: Status, pathspec: Sequence[str] = (), *, ignored: Sequence[str] = ()
 ) -> tuple[list[str], list[str]]:
-    """List the untracked files one by one, and the untracked repositories that some of them lie in.
+    """List the untracked files one by one, and the untracked repositories that some lie in. This edits the index.
 
-    Git looks into a nested repository only if the index has an entry there. So `git` must use a scratch index, which
+    Git looks into a nested repository only if the index has an entry there. So pass a scratch index, which
     gains a placeholder for each. The placeholders are among the files, and staging them removes them again.
     """
     if not ignored and not any(each.endswith("/") for each in status.untracked):
@@ -136,7 +136,7 @@ class ScratchIndex:
         return file_version(self.path) == file_version(self._real)
 
     def copy(self) -> bool:
-        """Copy the real index, or return False if there is none. A link is enough, since git replaces the file."""
+        """Copy the real index, or return False if there is none. A hard link will do, since git replaces the file."""
         self.discard()
         with suppress(FileNotFoundError):
             os.link(self._real, self.path, follow_symlinks=False)

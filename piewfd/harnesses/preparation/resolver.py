@@ -58,10 +58,11 @@ class AgentConfigResolver:
         return self.config.settings
 
     async def project(self) -> Project:
-        """Return the run's project, whose models and registrations serve every agent, whatever its selectors."""
+        """Return the folder, trust and extensions that a host loads for the run, whatever one agent selects."""
         return await self.catalog.project(await self._project_extensions())
 
     async def snapshot(self) -> RegistrySnapshot:
+        """Return the models, tools and registrations that the run's extensions offer."""
         """Return the registry snapshot of the run's project."""
         if None not in self._snapshots:
             self._snapshots[None] = await self._snapshot_with(await self._project_extensions())
@@ -72,7 +73,7 @@ class AgentConfigResolver:
         discovered = (await self.catalog.discover()).extensions
         return selectors.select(discovered, self.settings.extensions) != discovered
 
-    async def function(self, name: str) -> FunctionEntry:
+    async def require_function(self, name: str) -> FunctionEntry:
         functions = {each.name: each for each in (await self.snapshot()).registered.functions}
         if name not in functions:
             message = f"No extension registers the function {name}. `piewfctl catalog` lists those that are registered."
@@ -162,7 +163,7 @@ class AgentConfigResolver:
         called_for = written.get("model")
         if (effort := effort_in(written)) and (named := wanted or default):
             wanted = f"{models.parse(named).name}:{effort}"
-        elif wanted and wanted != called_for and wanted in snapshot.models:  # Only a call must name a level.
+        elif wanted and wanted != called_for and wanted in snapshot.models:  # It gets the default thinking level.
             wanted += f":{models.parse(default or '').thinking or 'off'}"
         names = ["inherit", *(f"{role.entry.name}-model" for role in snapshot.registered.roles)]
         unset = dict.fromkeys(names, default) if default else {}
@@ -239,7 +240,7 @@ class AgentConfigResolver:
         scopes = configuration.context_files
         return AgentResources(
             tools=[name for name in tools if name not in excluded],
-            extensions=parent.extensions if parent else selected,  # A model must not drop one that guards it.
+            extensions=parent.extensions if parent else selected,  # A child cannot shed a guard.
             skills=[skill for skill in available.skills if skill.name in skills],
             context_files=["global", "project", "cwd"] if scopes is None else scopes,
             excluded_tools=excluded,

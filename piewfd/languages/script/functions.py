@@ -79,7 +79,7 @@ class FunctionHandler(Handler[FunctionRequest | WorkflowRequest, LiveContext]):
         """Run a saved script or a bundled function, which only ask for operations. Any other body could do anything."""
         if isinstance(self.request, WorkflowRequest):
             return await self.run()
-        definition = await self.context.resolver.function(self.request.name)
+        definition = await self.context.resolver.require_function(self.request.name)
         if definition.file.startswith(host.BUNDLED):
             return await self.run()
         self.context.warn(f"The function {definition.name} is not run, so any agents of its own are not counted.")
@@ -143,7 +143,7 @@ async def _run_function(context: LiveContext, request: FunctionRequest) -> Json:
     name = request.name
     if context.operation.starts or name in context.launch_functions:
         _require_loaded(name, (await context.resolver.snapshot()).registered)
-    definition = await context.resolver.function(name)
+    definition = await context.resolver.require_function(name)
     if len(context.ancestors) > _DEPTH_LIMIT:
         message = f"{name} is called from {_DEPTH_LIMIT} functions deep. Look for a recursion that never ends."
         raise WorkflowError(Code.SCRIPT_ERROR, message)

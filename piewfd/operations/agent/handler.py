@@ -22,7 +22,7 @@ from piewfd.operations.agent.access import Deferred, ModelAccess, routes_of
 from piewfd.operations.agent.children import refuse_children
 from piewfd.operations.agent.terminal.handover import Handover
 from piewfd.operations.agent.timeout import PausableTimeout, TimedOut
-from piewfd.operations.agent.turn_loop import TurnLoop, save_progress, sync_transcript
+from piewfd.operations.agent.turn_loop import TurnLoop, save_progress, schedule_transcript_sync
 from piewfd.operations.context import OperationContext
 from piewfd.operations.handler import Handler
 from piewfd.operations.local import LocalContext
@@ -201,7 +201,7 @@ class _Attempt:
             except SessionLost as lost:
                 self.session_context = dataclasses.replace(self.session_context, crashes=lost.crashes)
             finally:
-                sync_transcript(self.context)
+                schedule_transcript_sync(self.context)
 
     async def _run_within_timeout(self, request: SessionRequest) -> Json:
         is_deferred = False

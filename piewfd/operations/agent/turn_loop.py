@@ -1,4 +1,4 @@
-"""The turn loop of an open session: it logs the session's events, answers its questions, and saves its progress."""
+"""The turn loop of an open session: it logs the session's events, replies to its requests, and saves its progress."""
 
 from collections import Counter
 from dataclasses import dataclass
@@ -30,7 +30,7 @@ class TurnLoop:
     access: ModelAccess
 
     async def run(self) -> Json:
-        """Handle events until the session answers, and return its result."""
+        """Handle events until the session has its final result, and return that."""
         if self.session.has_setup:
             await self._wait_for_setup()
         sent_notes = Counter(self.request.notes)
@@ -148,13 +148,13 @@ async def save_progress(context: OperationContext) -> None:
         except WorkflowError as error:
             if error.code not in (Code.WORKTREE_FAILED, Code.STORAGE_FAILED):
                 raise
-            return  # A power cut only goes back further, and the operation's final commit reports the error.
+            return  # A power cut then goes back to the previous save. The final commit reports the error.
     elif length == attempt.saved:
         return
-    sync_transcript(context)
+    schedule_transcript_sync(context)
     context.emit(events.AgentSaved(path=context.path, length=length))
 
 
-def sync_transcript(context: OperationContext) -> None:
+def schedule_transcript_sync(context: OperationContext) -> None:
     """Have the latest attempt's transcript synced to disk before the next event is."""
     context.sync_with_next_event(context.operation.agent.attempts[-1].transcript)
