@@ -8,7 +8,7 @@ from difflib import get_close_matches
 import anyio
 import msgspec
 import structlog
-from anyio.abc import SocketAttribute, SocketStream
+from anyio.abc import SocketAttribute, SocketListener, SocketStream
 
 from piewf_protocol import jsonrpc
 from piewf_protocol.base import Json
@@ -30,22 +30,23 @@ _NO_PARAMS = (msgspec.Raw(b"[]"), msgspec.Raw(b"null"))
 log = structlog.get_logger()
 
 
-class Listener:
-    """A counter of the socket's open connections, which rejects those beyond the limit."""
+async def accept(listener: SocketListener, handler: Handler) -> None:
+    """Serve each connection to the socket until cancelled, and reject those beyond the limit."""
+    connections = anyio.Semaphore(_MAX_CONNECTIONS, fast_acquire=True)
 
-    def __init__(self, handler: Handler) -> None:
-        self._handler = handler
-        self._connections = 0
-
-    async def handle(self, stream: SocketStream) -> None:
-        """Serve one accepted connection until it closes, or reject it if too many are open."""
-        if self._connections >= _MAX_CONNECTIONS:
+    async def handle(stream: SocketStream) -> None:
+        if not connections.value:
             return await _reject_connection(stream)
-        self._connections += 1
-        try:
-            return await serve(stream, self._handler)
-        finally:
-            self._connections -= 1
+        async with connections:
+            return await serve(stream, handler)
+
+    async with listener, anyio.create_task_group() as tasks:
+        while True:
+            try:
+                tasks.start_soon(handle, await listener.accept())
+            except anyio.BrokenResourceError as error:  # No descriptor is free. The backlog is served as others leave.
+                log.error("cannot accept a connection", cause=str(error.__cause__))
+                await anyio.sleep(1)
 
 
 async def _reject_connection(stream: SocketStream) -> None:
@@ -92,19 +93,14 @@ class _Connection:
 
     async def _reply_to(self, line: bytes | Oversized) -> None:
         try:
-            if reply := await self._encoded_response(line):
-                with suppress(*PEER_GONE):
-                    await self._channel.send(reply)
-        finally:
-            self._request_slots.release()
-
-    async def _encoded_response(self, line: bytes | Oversized) -> bytes | None:
-        try:
-            answer = await self._handle_line(line)
-            return frame(answer) if answer else None
+            reply = frame(answer) if (answer := await self._handle_line(line)) else None
         except Exception:
             log.exception("a request hit a fault in the daemon")
-            return frame(Response("2.0", None, error=Error.of(INTERNAL_FAULT)))
+            reply = frame(Response("2.0", None, error=Error.of(INTERNAL_FAULT)))
+        if reply:
+            with suppress(*PEER_GONE):
+                await self._channel.send(reply)
+        self._request_slots.release()
 
     async def _handle_line(self, line: bytes | Oversized) -> Response | list[Response] | None:
         if isinstance(line, Oversized):
@@ -119,9 +115,6 @@ class _Connection:
         calls = msgspec.json.decode(text, type=list[msgspec.Raw])
         if not 0 < len(calls) <= _MAX_OPEN_REQUESTS:
             return _error_response(None, jsonrpc.INVALID_REQUEST, f"A batch holds 1 to {_MAX_OPEN_REQUESTS} requests.")
-        return await self._handle_batch(calls)
-
-    async def _handle_batch(self, calls: list[msgspec.Raw]) -> list[Response]:
         responses: list[Response | None] = [None] * len(calls)
 
         async def answer(index: int) -> None:

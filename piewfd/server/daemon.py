@@ -20,9 +20,8 @@ from piewfd.engine.supervisor import Supervisor
 from piewfd.languages.table import LANGUAGES
 from piewfd.sandbox.confinement import DaemonPaths
 from piewfd.server import connection
-from piewfd.server.boot_marker import BootMarker
 from piewfd.server.handlers.table import dispatcher
-from piewfd.server.instance import Instance, listening
+from piewfd.server.instance import BootMarker, Instance, listening
 from piewfd.server.web.access import GrantFile
 from piewfd.server.web.switch import PageService
 from piewfd.store.environments import Environments
@@ -46,76 +45,65 @@ async def serve(
 ) -> None:
     """Recover the store's runs and answer clients until a signal to end arrives. Tests call this in process."""
     home, runtime, address = instance.home, instance.runtime, instance.address
-    archive, uptime = Archive(home), BootMarker(home, runtime)
-    power_cut = await anyio.to_thread.run_sync(uptime.shows_power_cut)
+    archive, boot_marker = Archive(home), BootMarker(home, runtime)
+    power_cut = await anyio.to_thread.run_sync(boot_marker.shows_power_cut)
     # The groups end from the inside out. Clients go first, so that none takes a shutdown for the end of its run;
     # hosts and workers go last, so that runs can leave them in good order.
-    async with anyio.create_task_group() as machinery:
-        machinery.start_soon(notifier.feed_watchdog)
+    async with anyio.create_task_group() as background:
+        background.start_soon(notifier.feed_watchdog)
         async with anyio.create_task_group() as runs:
-            services = make_services(machinery, DaemonPaths(home, runtime, address))
-            languages = Languages(LANGUAGES, machinery, services)
+            services = make_services(background, DaemonPaths(home, runtime, address))
+            languages = Languages(LANGUAGES, background, services)
             supervisor = Supervisor(runs, archive, Environments(instance.environments), services, languages)
             await services.governor_io.load()
-            if not power_cut:  # or else the mark stays as it is until every run has been rewound
-                await anyio.to_thread.run_sync(uptime.set)
+            if not power_cut:  # After a power cut, the marker stays until every run has been rewound.
+                await anyio.to_thread.run_sync(boot_marker.set)
             await supervisor.recover(power_cut=power_cut)
             if power_cut and not supervisor.to_rewind:
-                await anyio.to_thread.run_sync(uptime.set)
-            await services.governor_io.start(machinery)
+                await anyio.to_thread.run_sync(boot_marker.set)
+            await services.governor_io.start(background)
             supervisor.on_finish.append(partial(apply_retention, supervisor))
             async with anyio.create_task_group() as clients:
-                switch = PageService(clients, GrantFile(runtime), lambda: _dial(clients, handler))
-                handler: connection.Handler = dispatcher(supervisor, instance, switch)
-                clients.start_soon(switch.recover)
-                clients.start_soon(_accept, await SocketListener.from_socket(instance.listener), handler)
+                page = PageService(clients, GrantFile(runtime), lambda: _connect_in_process(clients, handler))
+                handler: connection.Handler = dispatcher(supervisor, instance, page)
+                clients.start_soon(page.recover)
+                clients.start_soon(connection.accept, await SocketListener.from_socket(instance.listener), handler)
                 notifier.ready()
                 log.info("ready", version=__version__, socket=str(address))
                 while (received := await anext(signals)) == LISTEN_AGAIN:
-                    clients.start_soon(_listen_again, instance, supervisor, switch, handler)
+                    clients.start_soon(_listen_again, instance, supervisor, page, handler)
                 notifier.stopping()
                 log.info("shutting down", signal=received.name, runs=len(supervisor.live))
                 clients.cancel_scope.cancel()
             in_use = {each for run in supervisor.live.values() for each in (str(home), run.record.state.created.cwd)}
             runs.cancel_scope.cancel()
-        machinery.cancel_scope.cancel()
+        background.cancel_scope.cancel()
     archive.index.database.close()
     if not supervisor.to_rewind:
-        await anyio.to_thread.run_sync(uptime.clear, in_use)
+        await anyio.to_thread.run_sync(boot_marker.clear, in_use)
     log.info("stopped")
 
 
 async def _listen_again(
-    instance: Instance, supervisor: Supervisor, switch: PageService, handler: connection.Handler
+    instance: Instance, supervisor: Supervisor, page: PageService, handler: connection.Handler
 ) -> None:
-    """A logout, or a cleaner of temporary files, has taken the runtime folder from under a daemon that lives on."""
+    """Make the socket again, after a logout or a cleaner of temporary files has removed the runtime folder."""
     if await anyio.Path(instance.address).exists():
         return
     try:
         make_runtime_folder(instance.runtime)
         await anyio.to_thread.run_sync(BootMarker(instance.home, instance.runtime).set)
         await supervisor.keep_environments()
-        await switch.save_grant()
+        await page.save_grant()
         with listening(instance.address) as listener:
             log.warning("the socket was gone, and is made again")
-            await _accept(await SocketListener.from_socket(listener), handler)
+            await connection.accept(await SocketListener.from_socket(listener), handler)
     except (OSError, WorkflowError) as error:
         log.error("cannot listen again", cause=str(error))
 
 
-async def _dial(clients: TaskGroup, handler: connection.Handler) -> UNIXSocketStream:
-    """A connection from within, for the page. It is served like any other, and needs no socket file."""
+async def _connect_in_process(clients: TaskGroup, handler: connection.Handler) -> UNIXSocketStream:
+    """Open a connection for the page. It is served like any other, and needs no socket file."""
     near, far = [await UNIXSocketStream.from_socket(end) for end in socket.socketpair()]
     clients.start_soon(connection.serve, far, handler)
     return near
-
-
-async def _accept(listener: SocketListener, handler: connection.Handler) -> None:
-    door = connection.Listener(handler)
-    async with listener, anyio.create_task_group() as connections:
-        while True:
-            try:
-                connections.start_soon(door.handle, await listener.accept())
-            except anyio.BrokenResourceError as error:  # out of descriptors: the backlog is served as others leave
-                log.error("cannot accept a connection", cause=str(error.__cause__))
-                await anyio.sleep(1)

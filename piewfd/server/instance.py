@@ -9,7 +9,7 @@ import os
 import shutil
 import socket
 import time
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, nullcontext, suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -22,7 +22,16 @@ import structlog
 from piewf_protocol import locations, lock
 from piewf_protocol.errors import Code, WorkflowError
 from piewf_protocol.locations import Environment
-from piewfd.system.files import file_version, make_folder, make_private_folder, make_runtime_folder, open_private
+from piewfd.system.files import (
+    file_version,
+    make_folder,
+    make_private_folder,
+    make_runtime_folder,
+    open_private,
+    replace_file,
+    sync_folder,
+)
+from piewfd.system.linux import boot_id, sync_file_systems
 
 _PROBE_SECONDS = 0.2  # A client holds the lock for an instant when it looks for a daemon.
 _SHUTDOWN_SECONDS = 30
@@ -151,3 +160,33 @@ def _remove_dead_socket(path: Path) -> None:
                 "otherwise set PIEWF_SOCKET to a free path.",
             )
     path.unlink()
+
+
+class BootMarker:
+    """A record that a daemon is running in this boot, from which the next one detects a power cut. Its methods block.
+
+    A link in the store points to a file in the runtime folder, which holds the kernel's boot ID. The link survives a
+    power cut, and the file does not. Both survive if only the daemon is killed.
+    """
+
+    def __init__(self, store: Path, runtime: Path) -> None:
+        self._link, self._boot = store / "running", runtime / "boot"
+
+    def shows_power_cut(self) -> bool:
+        return self._link.is_symlink() and not (self._link.exists() and self._link.read_bytes() == boot_id())
+
+    def set(self) -> None:
+        with suppress(OSError):  # A daemon has to start on a full disk, so that runs can be deleted.
+            replace_file(self._boot, boot_id())
+            if self._link.resolve() != self._boot.resolve():
+                temporary = self._link.with_suffix(".tmp")
+                temporary.unlink(missing_ok=True)
+                temporary.symlink_to(self._boot)
+                temporary.replace(self._link)
+                sync_folder(self._link.parent)
+
+    def clear(self, folders_in_use: Iterable[Path | str]) -> None:
+        """Record a clean shutdown, after syncing the file systems of `folders_in_use`."""
+        with suppress(OSError):
+            sync_file_systems(*folders_in_use)
+            self._link.unlink()

@@ -1,1 +1,1 @@
-"""Pure folds of a run's events."""
+"""Pure functions that turn a run's state and events into what people and clients see."""

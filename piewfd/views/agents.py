@@ -153,7 +153,8 @@ _ROLE_HEADINGS = {"user": "Task", "assistant": "Agent", "custom": "Note"}
 
 def as_markdown(session_file: bytes) -> str:
     """Render the conversation in a Pi session file as Markdown."""
-    return "\n\n".join(block for message in _messages(session_file) for block in _blocks(message)) + "\n"
+    text = "\n\n".join(block for message in _messages(session_file) for block in _blocks(message)) + "\n"
+    return text.encode(errors="replace").decode()  # JavaScript can write lone surrogates, which UTF-8 cannot encode.
 
 
 def end_of(section: str | None, session_file: bytes) -> int:

@@ -5,10 +5,10 @@ from collections.abc import Callable
 
 import msgspec
 
+from piewf_protocol.base import Json
 from piewf_protocol.events import Payload
 from piewfd.model.state import RunState
 from piewfd.store.layout import RESULT, RETRO
-from piewfd.views.retro import as_markdown
 
 Unpack = Callable[[Payload], bytes]
 
@@ -41,7 +41,7 @@ def when_inactive(run: RunState, unpack: Unpack) -> dict[str, bytes]:
     if run.value is not None:
         files[RESULT] = pretty(unpack(run.value))
     if run.retro and run.retro.value:
-        files[RETRO] = as_markdown(run, msgspec.json.decode(unpack(run.retro.value))).encode()
+        files[RETRO] = _retro_markdown(run, msgspec.json.decode(unpack(run.retro.value))).encode()
     if run.system_prompts:
         files["system-prompts.json"] = _system_prompts(run, unpack)
     return files
@@ -58,3 +58,22 @@ def _system_prompts(run: RunState, unpack: Unpack) -> bytes:
 
 def pretty(json: bytes) -> bytes:
     return msgspec.json.format(json) + b"\n"
+
+
+_RETRO_LISTS = {"learnings": "Learnings", "friction_points": "Friction", "open_items": "Open items"}
+
+
+def _retro_markdown(run: RunState, narrative: dict[str, Json]) -> str:
+    parts = [f"# Retro of {run.created.name}: {narrative['smoothness']}"]
+    parts += ["## Intent", narrative["intent"], "## Outcome", narrative["outcome"]]
+    for name, heading in _RETRO_LISTS.items():
+        if narrative[name]:
+            parts += [f"## {heading}", "\n".join(map(_retro_item, narrative[name]))]
+    parts.append(f"The figures are in `retro.json`, which `piewfctl dump {run.short_id} --output DIR` writes.")
+    return "\n\n".join(parts) + "\n"
+
+
+def _retro_item(item: dict[str, str]) -> str:
+    kind, text = item.get("category") or item["kind"], item.get("text") or item.get("description", "")
+    place = f", at {item['stage_id']}" if item.get("stage_id") else ""
+    return f"- **{kind.replace('_', ' ').capitalize()}{place}.** {' '.join(text.split())}"

@@ -188,7 +188,7 @@ def scratch_engine():
             patch.setattr(time, "time_ns", engine.clock.time_ns)
             patch.setattr("watchfiles.awatch", lambda *_, **__: threading.current_thread().watch_edits())
             patch.setattr("piewfd.store.journal._WRITERS", writers)  # The clock watches only new threads.
-            patch.setattr("piewfd.server.boot_marker.sync_file_systems", lambda *_: None)  # It syncs the whole disk.
+            patch.setattr("piewfd.server.instance.sync_file_systems", lambda *_: None)  # It syncs the whole disk.
             try:
                 with _time_limit():
                     yield engine

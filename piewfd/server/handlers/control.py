@@ -2,24 +2,9 @@
 
 from msgspec.structs import replace
 
-from piewf_protocol import agents, events, host
+from piewf_protocol import agents, events, host, methods
 from piewf_protocol.actions import OfferedActions
 from piewf_protocol.errors import Code, WorkflowError
-from piewf_protocol.methods import (
-    AnswerDialog,
-    Attach,
-    AttachInPane,
-    CancelAction,
-    Cleanup,
-    Delete,
-    ListActions,
-    Pause,
-    Respond,
-    Restart,
-    RunAction,
-    Steer,
-    Stop,
-)
 from piewf_protocol.results import AgentStatus, Deletion, Responded, RunResult, Stopped, Taken
 from piewf_protocol.session import ShowDialog
 from piewf_protocol.settings import Retention
@@ -41,14 +26,14 @@ from piewfd.operations.agent.terminal import panes
 from piewfd.operations.agent.terminal.requests import AttachRequest
 from piewfd.operations.remote.dispatch import is_remote
 from piewfd.operations.remote.wire import not_remote
-from piewfd.server.handlers.guards import require_owner, state_error
+from piewfd.server.handlers.guards import open_owned_run, require_owner, state_error
 from piewfd.server.peer import Peer, RunningAction
 from piewfd.system.clock import now
 from piewfd.views.agents import agent_named
 from piewfd.views.status.run import agent_status
 
 
-async def pause(request: Pause, peer: Peer, supervisor: Supervisor) -> RunResult:
+async def pause(request: methods.Pause, peer: Peer, supervisor: Supervisor) -> RunResult:
     """Ask a run to start no more operations. Pausing a paused run does nothing."""
     async with supervisor.lock_run(request.run_id) as run:
         require_owner(run.state, request.context)
@@ -61,7 +46,7 @@ async def pause(request: Pause, peer: Peer, supervisor: Supervisor) -> RunResult
         return result
 
 
-async def stop(request: Stop, peer: Peer, supervisor: Supervisor) -> Stopped:
+async def stop(request: methods.Stop, peer: Peer, supervisor: Supervisor) -> Stopped:
     """Stop a run and wait until it has ended. An unknown or ended run is reported in the result, not as an error."""
     try:
         async with supervisor.lock_run(request.run_id) as run:
@@ -78,7 +63,7 @@ async def stop(request: Stop, peer: Peer, supervisor: Supervisor) -> Stopped:
     return Stopped(run.state.run_id, run.state.state, stopped=False, reason="already_terminal")
 
 
-async def respond(request: Respond, peer: Peer, supervisor: Supervisor) -> Responded:
+async def respond(request: methods.Respond, peer: Peer, supervisor: Supervisor) -> Responded:
     """Answer a checkpoint, a question or a budget proposal. If the run has ended, name its unfinished retry."""
     responded = await _respond(request, peer, supervisor)
     if not responded.accepted and (run := await supervisor.open(request.run_id)).state.state in ENDED:
@@ -87,7 +72,7 @@ async def respond(request: Respond, peer: Peer, supervisor: Supervisor) -> Respo
     return responded
 
 
-async def _respond(request: Respond, peer: Peer, supervisor: Supervisor) -> Responded:
+async def _respond(request: methods.Respond, peer: Peer, supervisor: Supervisor) -> Responded:
     async with supervisor.lock_run(request.run_id) as run:
         require_owner(run.state, request.context)
         supervisor.services.sessions.claim(run.state, peer.session_sink)
@@ -101,7 +86,7 @@ async def _respond(request: Respond, peer: Peer, supervisor: Supervisor) -> Resp
         return Responded(True, "checkpoint_answered", request.approved, "checkpoint")
 
 
-async def _decide_proposal(request: Respond, run: StoredRun, peer: Peer, supervisor: Supervisor) -> Responded:
+async def _decide_proposal(request: methods.Respond, run: StoredRun, peer: Peer, supervisor: Supervisor) -> Responded:
     """Approve or reject a proposal to raise the run's budget."""
     state, proposal = run.state, run.state.budget.proposal
     if request.approved is None:
@@ -115,7 +100,7 @@ async def _decide_proposal(request: Respond, run: StoredRun, peer: Peer, supervi
     return Responded(True, state.state, request.approved, "approved" if request.approved else "rejected")
 
 
-async def delete(request: Delete, peer: Peer, supervisor: Supervisor) -> Deletion:
+async def delete(request: methods.Delete, peer: Peer, supervisor: Supervisor) -> Deletion:
     caller, found = await peer.caller(request.context), await supervisor.archive.find(request.run_id)
     if caller.session_id:
         require_owner((await supervisor.open(request.run_id)).state, request.context)
@@ -123,14 +108,14 @@ async def delete(request: Delete, peer: Peer, supervisor: Supervisor) -> Deletio
     return Deletion(found.summary.run_id, found.summary.workflow_name, deleted=True)
 
 
-async def cleanup(request: Cleanup, peer: Peer, supervisor: Supervisor) -> list[Deletion]:
+async def cleanup(request: methods.Cleanup, peer: Peer, supervisor: Supervisor) -> list[Deletion]:
     """Delete the old, ended runs of the caller's folder."""
     caller = await peer.caller(request.context)
     deleter = Deleter(supervisor, caller.env, dry_run=request.dry_run)
     return await deleter.prune(caller.cwd, Retention(older_than_days=request.older_than_days))
 
 
-async def steer(request: Steer, peer: Peer, supervisor: Supervisor) -> AgentStatus:
+async def steer(request: methods.Steer, peer: Peer, supervisor: Supervisor) -> AgentStatus:
     """Record a message that an unfinished, local agent reads before its next turn."""
     if (run := await supervisor.open(request.run_id)).state.created.subagent:
         with peer.cancel_on_disconnect():  # A subagent's run is listed before its script has called its agent.
@@ -146,7 +131,7 @@ async def steer(request: Steer, peer: Peer, supervisor: Supervisor) -> AgentStat
         return agent_status(run.state, agent, run.directory, now())
 
 
-async def restart(request: Restart, peer: Peer, supervisor: Supervisor) -> AgentStatus:
+async def restart(request: methods.Restart, peer: Peer, supervisor: Supervisor) -> AgentStatus:
     """Make a running agent abandon its current turn and continue from its last finished one."""
     async with supervisor.lock_run(request.run_id) as run:
         require_owner(run.state, request.context)
@@ -157,7 +142,7 @@ async def restart(request: Restart, peer: Peer, supervisor: Supervisor) -> Agent
         return agent_status(run.state, agent, run.directory, now())
 
 
-async def attach(request: Attach, peer: Peer, supervisor: Supervisor) -> Attached:
+async def attach(request: methods.Attach, peer: Peer, supervisor: Supervisor) -> Attached:
     """Hand an active agent to the client's terminal until it is released, or return a copy of its session."""
     env = (await peer.caller(request.context)).env
     record, agent, run = await _find_attachable(request, supervisor)
@@ -172,7 +157,7 @@ async def attach(request: Attach, peer: Peer, supervisor: Supervisor) -> Attache
     return Attached(id, title, copy=copy)
 
 
-async def attach_in_pane(request: AttachInPane, peer: Peer, supervisor: Supervisor) -> Pane:
+async def attach_in_pane(request: methods.AttachInPane, peer: Peer, supervisor: Supervisor) -> Pane:
     """Open a tmux or Herdr pane that attaches to the agent."""
     env = (await peer.caller(request.context)).env
     record, agent, _ = await _find_attachable(request, supervisor)
@@ -180,10 +165,9 @@ async def attach_in_pane(request: AttachInPane, peer: Peer, supervisor: Supervis
 
 
 async def _find_attachable(
-    request: Attach | AttachInPane, supervisor: Supervisor
+    request: methods.Attach | methods.AttachInPane, supervisor: Supervisor
 ) -> tuple[StoredRun, Operation, Run | None]:
-    record = await supervisor.open(request.run_id)
-    require_owner(record.state, request.context)
+    record = await open_owned_run(request.run_id, request.context, supervisor, Code.RUN_NOT_FOUND)
     agent, run = agent_named(record.state, request.agent), supervisor.live.get(record.state.run_id)
     await require_attachable(record, agent, supervisor)
     return record, agent, run
@@ -217,14 +201,14 @@ async def _relay_attachment(
     await record.journal.require_durable()
 
 
-async def list_actions(request: ListActions, peer: Peer, supervisor: Supervisor) -> OfferedActions:
+async def list_actions(request: methods.ListActions, peer: Peer, supervisor: Supervisor) -> OfferedActions:
     """List the actions that extensions offer for an agent's latest attempt."""
     if not (target := await _action_target(request, peer, supervisor)):
         return OfferedActions()
     return (await target.catalog.ask(host.ListActions(target.project, target.records), host.ActionsListed)).offered
 
 
-async def run_action(request: RunAction, peer: Peer, supervisor: Supervisor) -> None:
+async def run_action(request: methods.RunAction, peer: Peer, supervisor: Supervisor) -> None:
     """Run an extension's action in an agent host, and forward its dialogs to the client."""
     if request.key in peer.actions:
         raise WorkflowError(Code.INVALID_REQUEST, "An action with that `key` is running. Give each a key of its own.")
@@ -239,7 +223,7 @@ async def run_action(request: RunAction, peer: Peer, supervisor: Supervisor) -> 
     raise WorkflowError(Code.CANCELLED, "The action was cancelled.")
 
 
-async def answer_dialog(request: AnswerDialog, peer: Peer, supervisor: Supervisor) -> Taken:
+async def answer_dialog(request: methods.AnswerDialog, peer: Peer, supervisor: Supervisor) -> Taken:
     """Pass the user's answer to the running action that opened a dialog."""
     running = peer.actions.get(request.key)
     if exchange := running and running.exchange:
@@ -247,13 +231,13 @@ async def answer_dialog(request: AnswerDialog, peer: Peer, supervisor: Superviso
     return Taken(bool(exchange))
 
 
-async def cancel_action(request: CancelAction, peer: Peer, supervisor: Supervisor) -> Taken:
+async def cancel_action(request: methods.CancelAction, peer: Peer, supervisor: Supervisor) -> Taken:
     if running := peer.actions.get(request.key):
         running.scope.cancel()
     return Taken(bool(running))
 
 
-async def _run_in_host(request: RunAction, running: RunningAction, peer: Peer, supervisor: Supervisor) -> None:
+async def _run_in_host(request: methods.RunAction, running: RunningAction, peer: Peer, supervisor: Supervisor) -> None:
     if not (target := await _action_target(request, peer, supervisor)):
         raise WorkflowError(Code.INVALID_STATE, "The agent has no actions. `action.list` returns those that apply.")
     host_request = host.RunAction(target.project, target.records, request.action)
@@ -264,7 +248,8 @@ async def _run_in_host(request: RunAction, running: RunningAction, peer: Peer, s
         raise WorkflowError.of(response.failure)
 
 
-async def _action_target(request: ListActions | RunAction, peer: Peer, supervisor: Supervisor) -> ActionTarget | None:
-    run = await supervisor.open(request.run_id)
-    require_owner(run.state, request.context)
+async def _action_target(
+    request: methods.ListActions | methods.RunAction, peer: Peer, supervisor: Supervisor
+) -> ActionTarget | None:
+    run = await open_owned_run(request.run_id, request.context, supervisor, Code.RUN_NOT_FOUND)
     return await action_target(run, request.agent, lambda: peer.caller(request.context), supervisor)

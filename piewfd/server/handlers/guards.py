@@ -33,7 +33,7 @@ def require_owner(run: RunState, context: Context, command: str = "status") -> N
         raise WorkflowError(Code.RUN_NOT_FOUND, message)
 
 
-async def open_owned_run(run_id: str, context: Context, supervisor: Supervisor, *, otherwise: Code) -> StoredRun:
+async def open_owned_run(run_id: str, context: Context, supervisor: Supervisor, otherwise: Code) -> StoredRun:
     """Open a run that the caller owns. An unknown run, or another session's, fails with the code `otherwise`."""
     with not_found_as(otherwise):
         run = await supervisor.open(run_id)

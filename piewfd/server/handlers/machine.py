@@ -5,6 +5,7 @@ from pathlib import Path
 
 import anyio
 import msgspec
+from msgspec.structs import replace
 
 from piewf_protocol import PROTOCOL, __version__, openrpc
 from piewf_protocol.base import Json
@@ -12,7 +13,6 @@ from piewf_protocol.catalog import Aliases, Catalog
 from piewf_protocol.doctor import Report
 from piewf_protocol.errors import Code, WorkflowError
 from piewf_protocol.governor import Providers, UsageReport
-from piewf_protocol.host import Discovered
 from piewf_protocol.methods import Discover, Doctor, EditAliases, GetCatalog, GetProviders, GetUsage, Hello
 from piewf_protocol.results import DaemonInfo
 from piewfd.engine.doctor import Examination
@@ -22,6 +22,8 @@ from piewfd.server.instance import Instance
 from piewfd.server.peer import Peer
 from piewfd.settings import files
 from piewfd.system.secrets import redact
+
+_UNTRUSTED = "The project is not trusted, so its extensions and scripts are left out. `--approve` trusts it."
 
 
 async def hello(instance: Instance, started_at: int, request: Hello, peer: Peer, supervisor: Supervisor) -> DaemonInfo:
@@ -38,7 +40,6 @@ async def hello(instance: Instance, started_at: int, request: Hello, peer: Peer,
 
 
 async def discover(request: Discover, peer: Peer, supervisor: Supervisor) -> dict[str, Json]:
-    """Return the OpenRPC document."""
     return openrpc.document()
 
 
@@ -46,7 +47,7 @@ async def catalog(request: GetCatalog, peer: Peer, supervisor: Supervisor) -> Ca
     """List the functions, aliases, roles, scripts and settings that a launch from the caller's folder would have."""
     caller = await peer.caller(request.context)
     context = await read_context(caller, caller.choices(), supervisor.services, has_agents=True)
-    config, registry = context.config, await context.resolver.snapshot()
+    config, registry, found = context.config, await context.resolver.snapshot(), await context.catalog.discover()
     settings, project_file = config.settings, str(files.project_file(caller.cwd))
     shown = {
         key: value for key, value in msgspec.to_builtins(settings).items() if key not in ("modelAliases", "layers")
@@ -57,18 +58,10 @@ async def catalog(request: GetCatalog, peer: Peer, supervisor: Supervisor) -> Ca
         model_alias_entries=alias_entries(settings, registry.registered.aliases, caller.cwd),
         roles=[role.entry for role in registry.registered.roles],
         settings={**shown, **paths, "projectTrusted": bool(config.trusted)},
-        warnings=[*context.warnings, *_trust_warnings(await context.catalog.discover())],
-        problems=[
-            msgspec.structs.replace(each, message=redact(each.message, caller.env)) for each in registry.problems
-        ],
+        warnings=[*context.warnings, *([_UNTRUSTED] if found.trust_required and not found.trusted else [])],
+        problems=[replace(each, message=redact(each.message, caller.env)) for each in registry.problems],
         scripts=await supervisor.languages.saved_workflows(context),
     )
-
-
-def _trust_warnings(found: Discovered) -> list[str]:
-    if found.trust_required and not found.trusted:
-        return ["The project is not trusted, so its extensions and scripts are left out. `--approve` trusts it."]
-    return []
 
 
 async def doctor(request: Doctor, peer: Peer, supervisor: Supervisor) -> Report:

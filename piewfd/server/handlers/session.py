@@ -5,7 +5,6 @@ acknowledges it. Notifications are made only from events that are on disk, so a 
 """
 
 import math
-from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from functools import partial
 from itertools import groupby
@@ -50,23 +49,10 @@ _REFRESH_SECONDS = 60  # An agent can become stalled without any event being log
 async def attend(request: Attend, peer: Peer, supervisor: Supervisor) -> None:
     """Send a Pi session the notifications of its runs until it disconnects."""
     with peer.cancel_on_disconnect():
-        subscription = SessionSubscription(request.session_id, peer, supervisor)
         try:
-            await subscription.serve(partial(_welcome, request, supervisor))
+            await SessionSubscription(request.session_id, peer, supervisor).serve(request.cwd)
         except* PEER_GONE:
             pass
-
-
-async def _welcome(request: Attend, supervisor: Supervisor, owed: list[str]) -> Welcome:
-    """Build the first notification, which lists the session's interrupted runs and the folder's other open ones."""
-    index, cwd = supervisor.archive.index, await anyio.to_thread.run_sync(realpath, request.cwd)
-    own = [entry.summary for entry in await index.open_in_session(request.session_id)]
-    others = [await fresh(entry.summary, supervisor) for entry in await index.open_in_folder(cwd)]
-    return Welcome(
-        interrupted=[run.run_id for run in own if run.state == "interrupted"],
-        elsewhere=[run for run in others if run.session_id != request.session_id],
-        owed=owed,
-    )
 
 
 async def acknowledge(request: Acknowledge, peer: Peer, supervisor: Supervisor) -> Taken:
@@ -74,9 +60,8 @@ async def acknowledge(request: Acknowledge, peer: Peer, supervisor: Supervisor) 
     async with supervisor.lock_run(request.run_id) as run:
         state, mentioned = run.state, request.seq is None
         if taken := delivery.is_unmentioned(state) if mentioned else request.seq in delivery.unacknowledged(state):
-            await supervisor.append_events(
-                run, events.RunAcknowledged(news=request.seq or state.moved_seq, mentioned=mentioned)
-            )
+            event = events.RunAcknowledged(news=request.seq or state.moved_seq, mentioned=mentioned)
+            await supervisor.append_events(run, event)
     return Taken(taken)
 
 
@@ -112,17 +97,13 @@ class LogFollower:
     def __init__(self, directory: Path, since: int) -> None:
         """The events up to `since` are applied to the state, but produce no notifications."""
         self.directory = directory
-        self._reader = Reader(directory / LOG)
+        self.reader = Reader(directory / LOG)
         self._since = since
-
-    @property
-    def offset(self) -> int:
-        return self._reader.offset
 
     def catch_up(self, stored_size: int | None) -> list[Lifecycle]:
         """Read the log up to `stored_size` bytes, and return the new events' notifications. This blocks."""
         notices = []
-        for event, _ in self._reader.read(stored_size):
+        for event, _ in self.reader.read(stored_size):
             if isinstance(event, RunCreated):
                 self.state = RunState.of(event)
                 if not self._since:
@@ -149,8 +130,8 @@ class SessionSubscription:
         self._last_seq: dict[str, int] = {}
         self._sent: set[tuple[str, int]] = set()
 
-    async def serve(self, welcome: Callable[[list[str]], Awaitable[Welcome]]) -> None:
-        """Send notifications until cancelled. `welcome` builds the first, from the runs that have news."""
+    async def serve(self, cwd: str) -> None:
+        """Send notifications until cancelled. `cwd` is the session's folder."""
         with (
             self._queue_in,
             self._queue_out,
@@ -159,9 +140,17 @@ class SessionSubscription:
         ):
             async with anyio.create_task_group() as tasks:
                 tasks.start_soon(self._take_over_news, tasks)
-                await self._send(await welcome(await self._follow_open_runs()))
+                await self._send(await self._welcome(cwd, owed=await self._follow_open_runs()))
                 async for item in self._queue_out:
                     await (self._on_change(item, tasks) if isinstance(item, Change) else self._send(item))
+
+    async def _welcome(self, cwd: str, owed: list[str]) -> Welcome:
+        """Build the first notification, which lists the session's interrupted runs and the folder's other open ones."""
+        index, cwd = self._supervisor.archive.index, await anyio.to_thread.run_sync(realpath, cwd)
+        own = [entry.summary for entry in await index.open_in_session(self._session_id)]
+        others = [await fresh(entry.summary, self._supervisor) for entry in await index.open_in_folder(cwd)]
+        interrupted = [run.run_id for run in own if run.state == "interrupted"]
+        return Welcome(interrupted, [run for run in others if run.session_id != self._session_id], owed)
 
     def _enqueue(self, item: Notice | Change) -> None:
         with suppress(anyio.ClosedResourceError):
@@ -221,9 +210,8 @@ class SessionSubscription:
         await self._send(Progress(await anyio.to_thread.run_sync(build_tree)))
         if self._is_recipient(follower.state.run_id):
             unsent = await anyio.to_thread.run_sync(self._take_unsent_news, follower)
-            unheard = delivery.unacknowledged(
-                run.record.state if run else follower.state
-            )  # An answer may not be on disk yet.
+            latest = run.record.state if run else follower.state  # An answer may not be on disk yet.
+            unheard = delivery.unacknowledged(latest)
             await self._send(*(each for each in unsent if each.seq in unheard))
         if run:
             with anyio.move_on_after(max(_PROGRESS_SECONDS, _PAUSE_FACTOR * (anyio.current_time() - began))):
@@ -233,7 +221,7 @@ class SessionSubscription:
 
     async def _until_changed(self, run: Run, follower: LogFollower, last_lines: dict[str, str]) -> None:
         def has_changed() -> bool:
-            has_grown = run.record.journal.stored_size > follower.offset
+            has_grown = run.record.journal.stored_size > follower.reader.offset
             return has_grown or run.became_inactive.is_set() or self._has_changed[follower.state.run_id]
 
         with anyio.move_on_after(_REFRESH_SECONDS if run.record.state.running else math.inf):

@@ -2,24 +2,12 @@
 
 from collections.abc import Awaitable, Callable
 from functools import partial
-from typing import TypeVar
 
 import msgspec
 
+from piewf_protocol import methods
 from piewf_protocol.errors import INTERNAL_FAULT, Code, WorkflowError
 from piewf_protocol.events import Choices
-from piewf_protocol.methods import (
-    Check,
-    Fork,
-    Launch,
-    PlanRetry,
-    Resume,
-    Retry,
-    RetrySubagent,
-    RunSubagent,
-    Start,
-    Wait,
-)
 from piewf_protocol.results import Checked, Plan, RunResult
 from piewf_protocol.states import ENDED, INACTIVE
 from piewfd.engine import resume as resumption
@@ -37,16 +25,25 @@ from piewfd.server.handlers.guards import not_found_as, open_owned_run, require_
 from piewfd.server.peer import Peer
 from piewfd.views.status.run import result
 
-_Keyed = TypeVar("_Keyed", bound=Launch | Retry | Fork | RunSubagent | RetrySubagent)
+_Keyed = methods.Launch | methods.Retry | methods.Fork | methods.RunSubagent | methods.RetrySubagent
 
 
-async def launch(request: Launch, peer: Peer, supervisor: Supervisor) -> RunResult:
+async def launch(request: methods.Launch, peer: Peer, supervisor: Supervisor) -> RunResult:
     if request.dry_run and request.idempotency_key:  # or the real launch that follows would be given this run
         request = msgspec.structs.replace(request, idempotency_key=f"dry run of {request.idempotency_key}")
-    return await _start_once(_launch, request, peer, supervisor)
+
+    async def create(caller: Caller) -> StoredRun:
+        languages, paths = supervisor.languages, supervisor.services.daemon_paths
+        if request.parent_run_id is None:
+            return await supervisor.create(await draft_launch(request, caller, None, languages, paths))
+        async with supervisor.locks.on(family_lock(caller.cwd)):
+            lender = await open_owned_run(request.parent_run_id, request.context, supervisor, Code.WORKTREE_FAILED)
+            return await supervisor.create(await draft_launch(request, caller, lender.state, languages, paths))
+
+    return await _start_once(create, request, peer, supervisor)
 
 
-async def check(request: Check, peer: Peer, supervisor: Supervisor) -> Checked:
+async def check(request: methods.Check, peer: Peer, supervisor: Supervisor) -> Checked:
     """Validate a workflow, and run nothing."""
     caller = await peer.caller(request.context)
     choices = caller.choices(Choices(dialect=request.dialect))
@@ -56,18 +53,7 @@ async def check(request: Check, peer: Peer, supervisor: Supervisor) -> Checked:
     return (await supervisor.languages.validate(submission, thoroughly=True)).report
 
 
-async def _launch(request: Launch, caller: Caller, supervisor: Supervisor) -> StoredRun:
-    languages, paths = supervisor.languages, supervisor.services.daemon_paths
-    if request.parent_run_id is None:
-        return await supervisor.create(await draft_launch(request, caller, None, languages, paths))
-    async with supervisor.locks.on(family_lock(caller.cwd)):
-        lender = await open_owned_run(
-            request.parent_run_id, request.context, supervisor, otherwise=Code.WORKTREE_FAILED
-        )
-        return await supervisor.create(await draft_launch(request, caller, lender.state, languages, paths))
-
-
-async def wait(request: Wait, peer: Peer, supervisor: Supervisor) -> RunResult:
+async def wait(request: methods.Wait, peer: Peer, supervisor: Supervisor) -> RunResult:
     """Wait until the run is inactive, and return its result."""
     run = await supervisor.open(request.run_id)
     supervisor.services.sessions.claim(run.state, peer.session_sink)  # a new daemon knows nothing of who launched it
@@ -75,18 +61,15 @@ async def wait(request: Wait, peer: Peer, supervisor: Supervisor) -> RunResult:
 
 
 async def _start_once(
-    create: Callable[[_Keyed, Caller, Supervisor], Awaitable[StoredRun]],
-    request: _Keyed,
-    peer: Peer,
-    supervisor: Supervisor,
+    create: Callable[[Caller], Awaitable[StoredRun]], request: _Keyed, peer: Peer, supervisor: Supervisor
 ) -> RunResult:
     """Create a run and answer the request. One that is repeated with its idempotency key gets the same run."""
     caller = await peer.caller(request.context)
-    run = await supervisor.once(request.idempotency_key, partial(create, request, caller, supervisor))
+    run = await supervisor.once(request.idempotency_key, partial(create, caller))
     return await _response(request, run, peer, supervisor)
 
 
-async def _response(request: Start, run: StoredRun, peer: Peer, supervisor: Supervisor) -> RunResult:
+async def _response(request: methods.Start, run: StoredRun, peer: Peer, supervisor: Supervisor) -> RunResult:
     """Return the run's result if the client waits for that, or else only its ID."""
     supervisor.services.sessions.claim(run.state, peer.session_sink)
     if run.state.config.launch_mode == "foreground" if request.wait is None else request.wait:
@@ -103,7 +86,7 @@ async def _result(run: StoredRun, peer: Peer, supervisor: Supervisor) -> RunResu
     return result(run.state, run.directory, value, await superseding_retry(run, supervisor))
 
 
-async def resume(request: Resume, peer: Peer, supervisor: Supervisor) -> RunResult:
+async def resume(request: methods.Resume, peer: Peer, supervisor: Supervisor) -> RunResult:
     """Let a paused, interrupted or exhausted run go on."""
     caller = await peer.caller(request.context)
     with not_found_as(Code.RESUME_INCOMPATIBLE):
@@ -119,40 +102,36 @@ async def resume(request: Resume, peer: Peer, supervisor: Supervisor) -> RunResu
     return msgspec.structs.replace(await _response(request, run, peer, supervisor), since=since)
 
 
-async def retry(request: Retry, peer: Peer, supervisor: Supervisor) -> RunResult:
-    return await _start_once(_retry, request, peer, supervisor)
+async def retry(request: methods.Retry, peer: Peer, supervisor: Supervisor) -> RunResult:
+    async def create(caller: Caller) -> StoredRun:
+        source = await open_owned_run(request.run_id, request.context, supervisor, Code.RESUME_INCOMPATIBLE)
+        async with supervisor.locks.on(family_lock(source.state.created.cwd)):
+            draft, _ = await _draft_retry(request, caller, supervisor)
+            return await supervisor.create(draft)
+
+    return await _start_once(create, request, peer, supervisor)
 
 
-async def plan(request: PlanRetry, peer: Peer, supervisor: Supervisor) -> Plan:
+async def plan(request: methods.PlanRetry, peer: Peer, supervisor: Supervisor) -> Plan:
     """Say what a retry would reuse and what it would run, without starting it."""
-    as_retry = Retry(**msgspec.structs.asdict(request))
+    as_retry = methods.Retry(**msgspec.structs.asdict(request))
     draft, planner = await _draft_retry(as_retry, await peer.caller(request.context), supervisor)
     described = describe(planner)
     return msgspec.structs.replace(described, notes=[*draft.context.warnings, *described.notes])
 
 
-async def fork(request: Fork, peer: Peer, supervisor: Supervisor) -> RunResult:
-    return await _start_once(_fork, request, peer, supervisor)
+async def fork(request: methods.Fork, peer: Peer, supervisor: Supervisor) -> RunResult:
+    async def create(caller: Caller) -> StoredRun:
+        found = (await supervisor.archive.find(request.run_id)).summary
+        async with supervisor.locks.on(family_lock(found.cwd)):
+            source = await open_owned_run(found.run_id, request.context, supervisor, Code.RUN_NOT_FOUND)
+            return await supervisor.create(await draft_fork(request, source, caller, supervisor))
+
+    return await _start_once(create, request, peer, supervisor)
 
 
-async def _retry(request: Retry, caller: Caller, supervisor: Supervisor) -> StoredRun:
-    source = await open_owned_run(request.run_id, request.context, supervisor, otherwise=Code.RESUME_INCOMPATIBLE)
-    async with supervisor.locks.on(family_lock(source.state.created.cwd)):
-        draft, _ = await _draft_retry(request, caller, supervisor)
-        return await supervisor.create(draft)
-
-
-async def _fork(request: Fork, caller: Caller, supervisor: Supervisor) -> StoredRun:
-    found = await supervisor.archive.find(request.run_id)
-    async with supervisor.locks.on(family_lock(found.summary.cwd)):
-        source = await supervisor.open(found.summary.run_id)
-        require_owner(source.state, request.context)
-        draft = await draft_fork(request, source, caller, supervisor)
-        return await supervisor.create(draft)
-
-
-async def _draft_retry(request: Retry, caller: Caller, supervisor: Supervisor) -> tuple[NewRun, RetryPlanner]:
-    source = await open_owned_run(request.run_id, request.context, supervisor, otherwise=Code.RESUME_INCOMPATIBLE)
+async def _draft_retry(request: methods.Retry, caller: Caller, supervisor: Supervisor) -> tuple[NewRun, RetryPlanner]:
+    source = await open_owned_run(request.run_id, request.context, supervisor, Code.RESUME_INCOMPATIBLE)
     require_state(source.state, request.expected_state)
     may_take_any = request.by_person or not caller.session_id
     retriable = ENDED if may_take_any else {"failed", "completed"} if source.state.nulls else {"failed"}
@@ -161,13 +140,13 @@ async def _draft_retry(request: Retry, caller: Caller, supervisor: Supervisor) -
     return await draft_retry(request, await family_of(source, supervisor), caller, supervisor)
 
 
-async def run_subagent(request: RunSubagent, peer: Peer, supervisor: Supervisor) -> RunResult:
+async def run_subagent(request: methods.RunSubagent, peer: Peer, supervisor: Supervisor) -> RunResult:
     """Start a run of one agent. Every other method treats it as the run that it is."""
     task = Task(request.prompt, request.options, request.worktree)
-    return await _start_once(partial(_create_subagent, task), request, peer, supervisor)
+    return await _start_subagent(task, request, peer, supervisor)
 
 
-async def retry_subagent(request: RetrySubagent, peer: Peer, supervisor: Supervisor) -> RunResult:
+async def retry_subagent(request: methods.RetrySubagent, peer: Peer, supervisor: Supervisor) -> RunResult:
     """Start a failed or stopped subagent's task again, as a new run."""
     source = await supervisor.open(request.run_id)
     state = source.state
@@ -175,17 +154,19 @@ async def retry_subagent(request: RetrySubagent, peer: Peer, supervisor: Supervi
     if not state.created.subagent:
         raise WorkflowError(Code.RUN_NOT_FOUND, f"{state.short_id} is a workflow, not a subagent. Retry it as one.")
     if state.state not in ("failed", "stopped"):
-        raise WorkflowError(
-            Code.AGENT_FAILED, f"The subagent is {state.state}. Only a failed or stopped one is retried."
-        )
+        message = f"The subagent is {state.state}. Only a failed or stopped one is retried."
+        raise WorkflowError(Code.AGENT_FAILED, message)
     if request.foreground is None:
         request = msgspec.structs.replace(request, foreground=state.config.launch_mode == "foreground")
-    task = msgspec.json.decode(await source.journal.unpack(state.created.args), type=Task)
-    return await _start_once(partial(_create_subagent, task), request, peer, supervisor)
+    task = await source.journal.read(state.created.args, Task)
+    return await _start_subagent(task, request, peer, supervisor)
 
 
-async def _create_subagent(
-    task: Task, request: RunSubagent | RetrySubagent, caller: Caller, supervisor: Supervisor
-) -> StoredRun:
-    async with supervisor.locks.on(f"subagents of {caller.session_id}"):  # so that they are counted one by one
-        return await supervisor.create(await draft_subagent(task, request, caller, supervisor))
+async def _start_subagent(
+    task: Task, request: methods.RunSubagent | methods.RetrySubagent, peer: Peer, supervisor: Supervisor
+) -> RunResult:
+    async def create(caller: Caller) -> StoredRun:
+        async with supervisor.locks.on(f"subagents of {caller.session_id}"):  # so that they are counted one by one
+            return await supervisor.create(await draft_subagent(task, request, caller, supervisor))
+
+    return await _start_once(create, request, peer, supervisor)

@@ -9,22 +9,21 @@ from anyio.to_thread import run_sync
 from piewf_protocol import methods
 from piewf_protocol.base import Json
 from piewfd.engine.supervisor import Supervisor
-from piewfd.engine.timelines import TimelineCache
 from piewfd.legacy import files as legacy_files
 from piewfd.legacy import results as legacy
 from piewfd.legacy.finder import ReadOnlyRunError
 from piewfd.server.connection import Handler
 from piewfd.server.handlers import control, machine, session, start, trajectory
-from piewfd.server.handlers.read import artifacts, events, exports, runs
+from piewfd.server.handlers.read import artifacts, exports, runs, streams
 from piewfd.server.instance import Instance
 from piewfd.server.peer import Peer
 from piewfd.server.web.switch import PageService
 from piewfd.system.clock import now
 
 
-def dispatcher(supervisor: Supervisor, instance: Instance, switch: PageService) -> Handler:
+def dispatcher(supervisor: Supervisor, instance: Instance, page: PageService) -> Handler:
     """Return a function that passes each request to its method's handler."""
-    timelines = TimelineCache(supervisor)
+    timelines = trajectory.TimelineCache()
     handlers: dict[type, Callable[[Any, Peer, Supervisor], Awaitable[object]]] = {
         # start
         methods.Launch: start.launch,
@@ -42,7 +41,7 @@ def dispatcher(supervisor: Supervisor, instance: Instance, switch: PageService) 
         methods.GetTree: runs.get_tree,
         methods.GetArtifact: artifacts.artifact,
         methods.GetTranscript: artifacts.transcript,
-        methods.Subscribe: events.subscribe,
+        methods.Subscribe: streams.subscribe,
         methods.Draw: exports.draw,
         methods.GetDiff: exports.diff,
         methods.Dump: exports.dump,
@@ -75,12 +74,12 @@ def dispatcher(supervisor: Supervisor, instance: Instance, switch: PageService) 
         methods.Reload: session.reload,
         methods.AnswerTool: session.answer_tool,
         # trajectory
-        methods.OpenPage: partial(trajectory.open_page, switch),
-        methods.ClosePage: partial(trajectory.close_page, switch, timelines),
+        methods.OpenPage: partial(trajectory.open_page, page),
+        methods.ClosePage: partial(trajectory.close_page, page, timelines),
         methods.GetOverviews: trajectory.list_overviews,
         methods.GetTimeline: partial(trajectory.get_timeline, timelines),
         methods.GetGraphImage: trajectory.picture,
-        methods.Export: partial(trajectory.export, timelines),
+        methods.Export: trajectory.export,
     }
 
     async def dispatch(request: methods.Method[Json], peer: Peer) -> object:

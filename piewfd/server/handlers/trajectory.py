@@ -17,40 +17,50 @@ from piewf_protocol.methods import ClosePage, Export, GetGraphImage, GetOverview
 from piewf_protocol.results import Diff, Summary, Taken, WorktreeDiff
 from piewf_protocol.timeline import Exported, GraphImage, PageAddress, RunOverview, Timeline
 from piewf_protocol.tree import Artifact, ArtifactKind, Listed
-from piewfd.engine.archive.record import StoredRun
+from piewfd.engine.archive.record import LogFold, StoredRun
 from piewfd.engine.diff import diff_of
 from piewfd.engine.supervisor import Supervisor
-from piewfd.engine.timelines import TimelineCache
 from piewfd.server.handlers.read import artifacts
 from piewfd.server.handlers.read.exports import dot_of
 from piewfd.server.handlers.read.runs import fresh, list_runs
 from piewfd.server.peer import Peer
-from piewfd.server.web.redaction import Redactor
-from piewfd.server.web.report import Request, Response, write_report
+from piewfd.server.web.report import Redactor, Request, Response, write_report
 from piewfd.server.web.switch import PageService
 from piewfd.settings import files
 from piewfd.system.clock import now
+from piewfd.system.concurrency import Locks
 from piewfd.views.diff.patches import combine_patches, files_in, logged_patch
 from piewfd.views.failures.messages import without_tool_output
 from piewfd.views.status.blockers import storage_blocker
 from piewfd.views.status.run import overview, overview_from_summary
 from piewfd.views.timeline.builder import TimelineBuilder
 
+_CACHED_TIMELINES = 8
+_LAYOUT_SECONDS = 30
 
-async def open_page(switch: PageService, request: OpenPage, peer: Peer, supervisor: Supervisor) -> PageAddress:
+
+class TimelineCache:
+    """The folds of the runs that were viewed last, so that a repeated request reads only the new events."""
+
+    def __init__(self) -> None:
+        self.folds: dict[str, LogFold[TimelineBuilder]] = {}
+        self.locks = Locks()
+
+
+async def open_page(page: PageService, request: OpenPage, peer: Peer, supervisor: Supervisor) -> PageAddress:
     caller, port = await peer.caller(request.context), request.port
     route = f"&run={(await supervisor.archive.find(request.run_id)).summary.run_id}" if request.run_id else ""
     if port is None:
         read = partial(files.load, caller.cwd, caller.env, trusted=bool(caller.trusted))
         port = (await anyio.to_thread.run_sync(read)).extension_settings.get("trajectory", {}).get("port")
-    return PageAddress(await switch.open(port, caller.env) + route)
+    return PageAddress(await page.open(port, caller.env) + route)
 
 
 async def close_page(
-    switch: PageService, timelines: TimelineCache, request: ClosePage, peer: Peer, supervisor: Supervisor
+    page: PageService, timelines: TimelineCache, request: ClosePage, peer: Peer, supervisor: Supervisor
 ) -> Taken:
-    was_open = await switch.close()
-    timelines.clear()
+    was_open = await page.close()
+    timelines.folds.clear()
     return Taken(was_open)
 
 
@@ -70,28 +80,33 @@ async def list_overviews(request: GetOverviews, peer: Peer, supervisor: Supervis
 
 async def get_timeline(timelines: TimelineCache, request: GetTimeline, peer: Peer, supervisor: Supervisor) -> Timeline:
     run = (await supervisor.archive.find(request.run_id)).summary
-    async with timelines.current(run) as builder:
-        return await timeline_of(builder, run, request.after, supervisor)
+    async with timelines.locks.on(run.run_id):  # A thread reads the fold, so no other request may change it.
+        folds = timelines.folds
+        cached = folds.pop(run.run_id, None)  # It is added again at the end, as the latest.
+        fold = folds[run.run_id] = cached or LogFold(Path(run.run_directory), TimelineBuilder)
+        if len(folds) > _CACHED_TIMELINES:
+            del folds[next(iter(folds))]
+        return (await _read_timeline(fold, run, request.after, supervisor))[0]
 
 
-async def timeline_of(builder: TimelineBuilder, run: Summary, after: int, supervisor: Supervisor) -> Timeline:
+async def _read_timeline(
+    fold: LogFold[TimelineBuilder], run: Summary, after: int, supervisor: Supervisor
+) -> tuple[Timeline, TimelineBuilder]:
     """Build the timeline, and add what the run's log lacks: a storage failure, and the run's retries."""
-    live = supervisor.live.get(run.run_id)
-    waiting_on = [storage_blocker(live.record.journal.disk_error)] if live and live.record.journal.disk_error else None
+    journal = live.record.journal if (live := supervisor.live.get(run.run_id)) else None
+    builder = await anyio.to_thread.run_sync(fold.read, journal.stored_size if journal else None)
+    waiting_on = [storage_blocker(journal.disk_error)] if journal and journal.disk_error else None
     timeline = await anyio.to_thread.run_sync(builder.timeline, Path(run.run_directory), now(), after, waiting_on)
     ancestry, index = builder.state.created.ancestry, supervisor.archive.index
     first = ancestry.family[0] if ancestry and ancestry.family else run.run_id
     if not (retries := [entry for entry in await index.dependents_of(first) if entry.retry_of == first]):
-        return timeline
+        return timeline, builder
     family = [await fresh(each.summary, supervisor) for each in await index.starting_with(first, 1) + retries]
-    return replace(timeline, family=sorted(map(_redacted, family), key=lambda each: each.created_at))
+    return replace(timeline, family=sorted(map(_redacted, family), key=lambda each: each.created_at)), builder
 
 
 def _redacted(run: Summary) -> Summary:
     return replace(run, error=run.error and without_tool_output(run.error))
-
-
-_LAYOUT_SECONDS = 30
 
 
 async def picture(request: GetGraphImage, peer: Peer, supervisor: Supervisor) -> GraphImage:
@@ -114,28 +129,7 @@ async def picture_of(run: StoredRun, env: Environment) -> GraphImage:
     return GraphImage(graphviz.image_from(done).decode(errors="replace"))
 
 
-class _ArtifactCache:
-    """Reads a run's artifacts, opening each earlier run once, and once each transcript that a handle's turns share."""
-
-    def __init__(self, run: StoredRun, supervisor: Supervisor) -> None:
-        self._run = run
-        self._supervisor = supervisor
-        self._sources: dict[str, StoredRun] = {}
-        self._transcripts: dict[Path, Artifact] = {}
-
-    async def get(self, kind: ArtifactKind, path: str | None) -> Artifact:
-        run = self._run
-        if source := artifacts.source_of(run, kind, path):
-            run = self._sources[source] = self._sources.get(source) or await self._supervisor.open(source)
-        agent = run.state.operations.get(path or "")
-        if not (kind == "transcript" and agent and agent.agent.attempts):
-            return await artifacts.artifact_in(run, kind, path, self._supervisor)
-        if (file := run.directory / agent.agent.attempts[-1].transcript) not in self._transcripts:
-            self._transcripts[file] = await artifacts.artifact_in(run, kind, path, self._supervisor)
-        return self._transcripts[file]
-
-
-async def export(timelines: TimelineCache, request: Export, peer: Peer, supervisor: Supervisor) -> Exported:
+async def export(request: Export, peer: Peer, supervisor: Supervisor) -> Exported:
     """Collect every response that the page could ask for, and write them with the page into one file.
 
     The script and its arguments are left out, since the values of `env` and a tool's arguments may appear in them.
@@ -145,12 +139,26 @@ async def export(timelines: TimelineCache, request: Export, peer: Peer, supervis
         raise WorkflowError(Code.INVALID_METADATA, f"{output} is no name for a report. Give one that ends in .html.")
     if not await anyio.Path(output.parent).is_dir() or await anyio.Path(output).is_dir():
         raise WorkflowError(Code.INVALID_METADATA, f"Cannot write {output}. Name a file in a folder that exists.")
-    builder = await timelines.build_uncached(about)  # the page may be off, and then nothing would clear the cache
-    timeline = await timeline_of(builder, about, 0, supervisor)
+    fold = LogFold(Path(about.run_directory), TimelineBuilder)  # It is not cached, since the page may be off.
+    timeline, builder = await _read_timeline(fold, about, 0, supervisor)
     caller, run = await peer.caller(request.context), await supervisor.open(about.run_id)
-    texts, live = _ArtifactCache(run, supervisor), supervisor.live.get(about.run_id)
+    live = supervisor.live.get(about.run_id)
     redactor = Redactor([caller.env, live.env if live else {}])
     responses: dict[Request, Response] = {}
+    sources: dict[str, StoredRun] = {}
+    transcripts: dict[Path, Artifact] = {}
+
+    async def read_artifact(kind: ArtifactKind, path: str | None) -> Artifact:
+        """Read a text. Each earlier run is opened once, and a transcript that several turns share is read once."""
+        holder = run
+        if source := artifacts.source_of(run, kind, path):
+            holder = sources[source] = sources.get(source) or await supervisor.open(source)
+        agent = holder.state.operations.get(path or "")
+        if not (kind == "transcript" and agent and agent.agent.attempts):
+            return await artifacts.artifact_in(holder, kind, path, supervisor)
+        if (file := holder.directory / agent.agent.attempts[-1].transcript) not in transcripts:
+            transcripts[file] = await artifacts.artifact_in(holder, kind, path, supervisor)
+        return transcripts[file]
 
     async def collect(key: Request, response: Awaitable[Response]) -> None:
         try:
@@ -158,14 +166,14 @@ async def export(timelines: TimelineCache, request: Export, peer: Peer, supervis
         except WorkflowError as error:
             responses[key] = error.failure
 
-    await collect(("result", None), texts.get("result", None))
+    await collect(("result", None), read_artifact("result", None))
     await collect(("diff", None), diff_of(run, None, caller.env, supervisor, stat=False))
     if timeline.graph_seq:
         await collect(("picture", None), picture_of(run, caller.env))
     for lane in timeline.lanes:
         await anyio.lowlevel.checkpoint()
         for kind in lane.artifacts:
-            await collect((kind, lane.id), texts.get(kind, lane.id))
+            await collect((kind, lane.id), read_artifact(kind, lane.id))
     for node, commits in builder.commits.patches.items():
         await collect(("diff", node), _logged_diff(run, commits))
     size = await anyio.to_thread.run_sync(write_report, output, timeline, responses, redactor)

@@ -1,1 +1,1 @@
-"""Trajectory: the page, and the bridge from it to the daemon's methods. Nothing loads a web server until asked."""
+"""Trajectory, the web page, with its server and its exported report. The server is loaded only on request."""

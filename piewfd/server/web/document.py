@@ -10,7 +10,6 @@ import json
 import re
 from pathlib import Path
 from string import Template
-from typing import NamedTuple
 
 from piewf_protocol.states import ENDED, FINISHED, INACTIVE
 
@@ -19,13 +18,8 @@ _IMPORT = re.compile(r'^import \{[^}]*\} from "([^"]+)";\n', re.MULTILINE)
 _STATES = json.dumps({"ended": sorted(ENDED | FINISHED), "inactive": sorted(INACTIVE)})
 
 
-class Document(NamedTuple):
-    html: bytes
-    policy: str
-
-
-def document(report: bytes | None = None) -> Document:
-    """Build the page. Given the JSON of a `report`, it shows that instead of asking a daemon."""
+def document(report: bytes | None = None) -> tuple[bytes, str]:
+    """Return the page and its content security policy. With the JSON of a `report`, the page asks no daemon."""
     script = "".join(_modules(_PAGE / "main.js", {}).values())
     style = "".join(sheet.read_text("utf-8") for sheet in sorted(_PAGE.glob("style/*.css")))
     directives = {
@@ -42,7 +36,7 @@ def document(report: bytes | None = None) -> Document:
     data = (report or b"null").decode().replace("<", "\\u003c")  # so that no text can close its element
     page = Template((_PAGE / "index.html").read_text("utf-8"))
     html = page.substitute(policy=policy, style=style, script=script, states=_STATES, report=data)
-    return Document(html.encode(), policy)
+    return html.encode(), policy
 
 
 def _modules(path: Path, found: dict[Path, str]) -> dict[Path, str]:

@@ -21,7 +21,7 @@ from piewf_protocol.base import Json
 from piewf_protocol.errors import Code, Failure
 from piewf_protocol.framing import Oversized, frame
 from piewfd.server.web.access import Grant, GrantFile
-from piewfd.server.web.document import Document, document
+from piewfd.server.web.document import document
 from piewfd.system.concurrency import race
 from piewfd.system.streams import PEER_GONE, Channel
 
@@ -63,7 +63,7 @@ class WebServer(uvicorn.Server):
         """Load the page and the application. This blocks."""
         self._closing = anyio.Event()
         config = uvicorn.Config(
-            _application(document(), grant, grant_file, connect, self._closing),
+            _application(grant, grant_file, connect, self._closing),
             interface="asgi3",
             ws="none",
             lifespan="off",
@@ -104,14 +104,13 @@ class _Call(msgspec.Struct, rename="camel"):
     """`cwd` and `session_id` are for retrying a subagent, which belongs to its caller's folder and session."""
 
 
-def _application(
-    page: Document, grant: Grant, grant_file: GrantFile, connect: Connect, closing: anyio.Event
-) -> ASGIApp:
+def _application(grant: Grant, grant_file: GrantFile, connect: Connect, closing: anyio.Event) -> ASGIApp:
     """Build the ASGI application, which serves the page, exchanges tickets for the token, and forwards calls."""
+    html, policy = document()
 
     async def get_page(_: Request) -> Response:
-        policy = {"Content-Security-Policy": f"{page.policy}; frame-ancestors 'none'"}
-        return Response(page.html, headers=_HEADERS | policy, media_type="text/html")
+        headers = _HEADERS | {"Content-Security-Policy": f"{policy}; frame-ancestors 'none'"}
+        return Response(html, headers=headers, media_type="text/html")
 
     async def redeem_ticket(request: Request) -> Response:
         if not grant.redeem(_bearer_token(request)):
@@ -121,9 +120,8 @@ def _application(
 
     async def call(request: Request) -> Response:
         if not grant.accepts_token(_bearer_token(request)):
-            return _error_response(
-                401, "This browser has no valid token. `piewfctl ui` gives an address that lets it in."
-            )
+            message = "This browser has no valid token. `piewfctl ui` gives an address that lets it in."
+            return _error_response(401, message)
         return await race(partial(_forward, request, grant, connect), fail_on_close)
 
     async def fail_on_close() -> Response:
@@ -136,23 +134,17 @@ def _application(
         Route("/token", redeem_ticket, methods=["POST"]),
         Route("/rpc", call, methods=["POST"]),
     ]
-    return _same_origin_only(Starlette(routes=routes), grant.port)
+    app, hosts = Starlette(routes=routes), {f"{name}:{grant.port}" for name in ("127.0.0.1", "localhost")}
 
-
-def _same_origin_only(app: ASGIApp, port: int) -> ASGIApp:
-    """Reject requests with another Host (DNS rebinding) or another Origin (another site or port)."""
-    hosts = {f"{name}:{port}" for name in ("127.0.0.1", "localhost")}
-
-    async def guard(scope: Scope, receive: Receive, send: Send) -> None:
+    async def same_origin_only(scope: Scope, receive: Receive, send: Send) -> None:
+        """Reject a request with another Host (DNS rebinding) or another Origin (another site or port)."""
         headers = Headers(scope=scope)
         host = headers.get("host")
         is_ours = host in hosts and headers.get("origin") in (None, f"http://{host}")
-        answer = (
-            app if is_ours else _error_response(403, f"Only the page at http://127.0.0.1:{port} may send requests.")
-        )
-        await answer(scope, receive, send)
+        refusal = f"Only the page at http://127.0.0.1:{grant.port} may send requests."
+        await (app if is_ours else _error_response(403, refusal))(scope, receive, send)
 
-    return guard
+    return same_origin_only
 
 
 async def _forward(request: Request, grant: Grant, connect: Connect) -> Response:
@@ -179,9 +171,8 @@ async def _forward(request: Request, grant: Grant, connect: Connect) -> Response
     except PEER_GONE:
         return _error_response(503, "The daemon is shutting down.", Code.DAEMON_UNAVAILABLE)
     if isinstance(answer, Oversized):
-        return _error_response(
-            502, "That is too large for the page. `piewfctl dump` writes it.", Code.RPC_LIMIT_EXCEEDED
-        )
+        message = "That is too large for the page. `piewfctl dump` writes it."
+        return _error_response(502, message, Code.RPC_LIMIT_EXCEEDED)
     return _json(200, answer)
 
 

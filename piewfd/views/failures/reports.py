@@ -43,9 +43,7 @@ def _report(run: RunState, error: Failure, directory: Path, most: int) -> Failur
         failed_at=run.failed_at,
         error=error,
         failed_agent=_agent_reference(run, failed, directory) if failed and failed.request.kind == "agent" else None,
-        completed_sibling_agents=[_agent_reference(run, each) for each in siblings if each.request.kind == "agent"][
-            :most
-        ],
+        completed_sibling_agents=[_agent_reference(run, each) for each in siblings if each.is_agent][:most],
         completed_sibling_paths=[each.path for each in siblings[:most]],
         retry=RetryAdvice(
             source_run_id=run.run_id,
@@ -90,9 +88,8 @@ def nulls(run: RunState) -> Nulls | None:
         message += f" To run only what failed again: {retry.command}"
     elif run.state in ENDED:
         message += f" Once the script is mended: {retry_edited_advice(run).command}"
-    return Nulls(
-        len(run.nulls), _null_codes(run), [_null_failure(run, each) for each in run.nulls[:_LIST_LIMIT]], message, retry
-    )
+    first = [_null_failure(run, each) for each in run.nulls[:_LIST_LIMIT]]
+    return Nulls(len(run.nulls), _null_codes(run), first, message, retry)
 
 
 def nulls_sentence(run: RunState) -> str:
@@ -107,6 +104,5 @@ def _null_codes(run: RunState) -> dict[str, int]:
 
 def _null_failure(run: RunState, nulled: Nulled) -> NullFailure:
     operation = run.operations.get(nulled.failed_at or "")
-    return NullFailure(
-        brief(nulled.error) or nulled.error, nulled.failed_at, operation.caption if operation else nulled.item
-    )
+    title = operation.caption if operation else nulled.item
+    return NullFailure(brief(nulled.error) or nulled.error, nulled.failed_at, title)

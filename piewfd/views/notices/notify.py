@@ -21,8 +21,8 @@ class NotifyTracker:
         self._spent = run.spent
 
     def fresh(self, run: RunState, directory: Path) -> dict[str, Json] | None:
-        # The person who paused the run knows of that already.
         """Return the command's input if the run has ended or has a new need of a person, and otherwise None."""
+        # The person who paused the run knows of that already.
         waits = {_identity(each): each for each in blockers(run) if needs_person(each) and each.kind != "pause"}
         if run.spent != self._spent:  # a reply came, so any later wait for a quota or a login is a new one
             self._reported = {each for each in self._reported if each[0] not in _PROBED}

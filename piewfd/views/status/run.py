@@ -110,17 +110,13 @@ def _retro_path(run: RunState, directory: Path) -> str | None:
 
 
 def _why_no_value(run: RunState) -> Failure | None:
-    match run.state:
-        case "stopped":
-            return Failure(Code.CANCELLED, "The run was stopped.").with_next_step(
-                " To go on from there: ", step("retry", run)
-            )
-        case "interrupted" | "budget_exhausted":
-            code = Code.CANCELLED if run.state == "interrupted" else Code.BUDGET_EXHAUSTED
-            blocker = next(blockers(run))
-            return Failure(code, blocker.message, next_step=blocker.next_step)
-        case _:
-            return run.error
+    if run.state == "stopped":
+        stopped = Failure(Code.CANCELLED, "The run was stopped.")
+        return stopped.with_next_step(" To go on from there: ", step("retry", run))
+    if run.state in ("interrupted", "budget_exhausted"):
+        code, blocker = Code.CANCELLED if run.state == "interrupted" else Code.BUDGET_EXHAUSTED, next(blockers(run))
+        return Failure(code, blocker.message, next_step=blocker.next_step)
+    return run.error
 
 
 def worktrees(run: RunState) -> list[WorktreeSummary]:

@@ -58,11 +58,8 @@ def _end_reason(run: RunState, overtaken_by: str | None) -> Reason:
     if not (nulled := nulls(run)):
         return Reason("completed", "The run has completed, and waits on nothing.", advice=steps)
     details = [f"{each.title or 'The script'}: {each.error}" for each in nulled.first[:_MOST_NAMED]]
-    retry = (
-        Advice("To run only what failed again", nulled.next_step.command)
-        if nulled.next_step
-        else retry_edited_advice(run)
-    )
+    step = nulled.next_step
+    retry = Advice("To run only what failed again", step.command) if step else retry_edited_advice(run)
     return Reason("nulls", f"The run has completed. {nulls_sentence(run)}", details, [retry, *steps])
 
 
@@ -70,11 +67,8 @@ def _failure_details(run: RunState) -> Iterator[str]:
     if (operation := failed_operation(run)) and operation.path == run.failed_at:
         yield f"It failed at {_describe(operation)}."
     elif operation:
-        yield f"Its last command, `{operation.caption}`, {_describe_exit(operation)}."
-
-
-def _describe_exit(command: Operation) -> str:
-    return "was killed" if command.exit_code is None else f"exited with {command.exit_code}"
+        ending = "was killed" if operation.exit_code is None else f"exited with {operation.exit_code}"
+        yield f"Its last command, `{operation.caption}`, {ending}."
 
 
 def _retry_reason(retry: Summary) -> Reason:

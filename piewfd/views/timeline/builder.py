@@ -23,8 +23,7 @@ from piewfd.views.failures.reports import nulls
 from piewfd.views.status.blockers import blockers, run_display_state
 from piewfd.views.status.rows import Grouping, Row
 from piewfd.views.status.run import summary, worktrees
-from piewfd.views.timeline.critical_path import Predecessors
-from piewfd.views.timeline.lanes import CommitAttribution, OperationHistory, lane_of
+from piewfd.views.timeline.lanes import CommitAttribution, OperationHistory, Predecessors, lane_of
 
 _AFFECTS_ALL_OPERATIONS = events.RunRecovered | events.RunResumed | events.RunConcluded | events.BudgetChanged
 _INTERRUPTS_TOOLS = events.AgentRestarted | events.AgentReleased | events.AgentDeferred
@@ -112,7 +111,7 @@ class TimelineBuilder:
             lulls=self._idle_periods.since(after),
             costs=self._costs.since(after),
             lines=self._lines.since(after),
-            last=next(awaited, self._predecessors.last_child_of(None)),
+            last=next(awaited, self._predecessors.last_child.get(None)),
             stalled=stalled,
             description=created.description,
             budget=state.budget.limits,
@@ -165,7 +164,7 @@ class TimelineBuilder:
         if history:
             self._update(history, event.at)
         if request.parent and (parent := self._unfinished.get(request.parent)):
-            parent.last_child = self._predecessors.last_child_of(request.parent)
+            parent.last_child = self._predecessors.last_child.get(request.parent)
             self._update(parent, event.at)
 
     def _apply_marker(self, event: events.Marker, old_phase: str | None) -> None:

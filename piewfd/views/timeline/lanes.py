@@ -1,13 +1,14 @@
-"""Keeps the history of each operation, and turns a row of the grouping into a lane of the timeline."""
+"""Keeps each operation's history, predecessor and commits, and turns a row of the grouping into a timeline's lane."""
 
 from dataclasses import dataclass, field
 
 import msgspec
 from msgspec.structs import replace
 
+from piewf_protocol import events
 from piewf_protocol.errors import Failure
-from piewf_protocol.events import Payload, StageStarted
-from piewf_protocol.scope import Scope
+from piewf_protocol.events import Payload
+from piewf_protocol.scope import FrameId, Scope
 from piewf_protocol.states import FINISHED
 from piewf_protocol.timeline import Lane, Segment, SegmentKind
 from piewfd.model.operation import Operation
@@ -62,6 +63,7 @@ def lane_of(row: Row, history: OperationHistory | None, grouping: Grouping, now:
     if history is None:
         return lane
     operation, agent, error = history.operation, history.operation.agent, visible_error(history.operation)
+    answer = operation.value.value if operation.question_name and operation.value else None
     return replace(
         lane,
         state=operation.state,
@@ -82,7 +84,7 @@ def lane_of(row: Row, history: OperationHistory | None, grouping: Grouping, now:
         steering=agent.steering[:],
         exit_code=operation.exit_code if row.kind == "shell" and operation.command_result else None,
         variables=_variable_names(operation.request.request) if row.kind == "shell" else [],
-        answer=_answer(operation.value) if operation.question_name else None,
+        answer=answer[:_ANSWER_LENGTH] if isinstance(answer, str) else None,
     )
 
 
@@ -98,10 +100,6 @@ def _variable_names(request: Payload) -> list[str]:
         case {"options": {"env": list(names) | dict(names)}}:
             return [str(name) for name in names]
     return []
-
-
-def _answer(value: Payload | None) -> str | None:
-    return value.value[:_ANSWER_LENGTH] if value and isinstance(value.value, str) else None
 
 
 @dataclass
@@ -120,7 +118,7 @@ class CommitAttribution:
         """The logged patch of each commit, by the node name that `diff` accepts."""
         self._stages: dict[Scope, _DiffNode] = {}
 
-    def start_stage(self, stage: StageStarted) -> None:
+    def start_stage(self, stage: events.StageStarted) -> None:
         self._stages[stage.scope] = _DiffNode(f"{'/'.join(node_path(stage.scope))}@{stage.visit}")
 
     def add_to_stage(self, history: OperationHistory) -> None:
@@ -137,3 +135,38 @@ class CommitAttribution:
         for each in node.operations:
             each.diff_node = node.name
         return node.operations
+
+
+class Predecessors:
+    """Finds the operation that each operation waited for. That chain, followed from the end, is the critical path.
+
+    The log does not say which outcome led a program to a request. But a branch goes on only when something in it has
+    ended, and a scope is left only when its slowest branch has been. So each frame keeps the last operation to end.
+    """
+
+    def __init__(self) -> None:
+        self._latest: dict[FrameId, tuple[int, str]] = {}
+        self._outer: dict[FrameId, FrameId] = {}
+        self.last_child: dict[str | None, str] = {}
+        """The last child of each operation to end. Under None is the last top-level operation."""
+
+    def enter_scope(self, event: events.ScopeEntered) -> None:
+        place, outer = (event.emitter, event.frame), (event.emitter, event.parent)
+        self._outer[place] = outer
+        if outer in self._latest:
+            self._latest[place] = self._latest[outer]
+
+    def leave_scope(self, event: events.ScopeLeft) -> None:
+        place = event.emitter, event.frame
+        outer, latest = self._outer.pop(place, None), self._latest.pop(place, None)
+        if outer and latest:
+            self._latest[outer] = max(latest, self._latest.get(outer, latest))
+
+    def record_end(self, request: events.OperationRequested, seq: int) -> None:
+        self._latest[request.place] = seq, request.path
+        self.last_child[request.parent] = request.path
+
+    def of(self, request: events.OperationRequested) -> str | None:
+        """Return the path of the operation that a new request had to wait for, if any."""
+        latest = self._latest.get(request.place)
+        return latest[1] if latest else None

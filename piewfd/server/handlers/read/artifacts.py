@@ -10,7 +10,7 @@ from piewf_protocol.tree import STREAMS, Artifact, ArtifactKind
 from piewfd.engine.archive.record import StoredRun
 from piewfd.engine.supervisor import Supervisor
 from piewfd.model.operation import Operation
-from piewfd.server.handlers.read.output import send_output
+from piewfd.server.handlers.read.streams import send_output, stored_output
 from piewfd.server.peer import Peer
 from piewfd.views.agents import agent_named, as_markdown
 from piewfd.views.status.tree import artifacts_of
@@ -45,7 +45,10 @@ async def artifact_in(run: StoredRun, kind: ArtifactKind, path: str | None, supe
         if kind == "command":
             return Artifact(operation.command.setup_command or await _subject(run, operation), "txt")
         if operation.shown_kind == "shell":
-            return await _output(run, operation, supervisor)
+            live = supervisor.live.get(run.state.run_id)
+            output = live.outputs.get(path) if live else None
+            streams = map(output.text, STREAMS) if output else (await stored_output(run, operation)).values()
+            return Artifact("\n".join(filter(None, streams)), "txt")
         return await _agent_artifact(run, operation, kind)
     subject = path or f"The run {run.state.short_id}"
     raise WorkflowError(
@@ -65,7 +68,7 @@ async def transcript(request: GetTranscript, peer: Peer, supervisor: Supervisor)
     if not text.strip():
         fault = "is not a file" if saved is None else "holds no conversation of Pi's"
         raise WorkflowError(Code.INVALID_REQUEST, f"{file} {fault}. `piewfctl inspect` names each agent's transcript.")
-    return Artifact(_encodable(text), "md")
+    return Artifact(text, "md")
 
 
 async def _agent_artifact(run: StoredRun, agent: Operation, kind: ArtifactKind) -> Artifact:
@@ -74,14 +77,14 @@ async def _agent_artifact(run: StoredRun, agent: Operation, kind: ArtifactKind) 
     if kind == "transcript":
         file = anyio.Path(run.directory, agent.agent.attempts[-1].transcript)
         saved = await file.read_bytes() if await file.exists() else b""  # it is named before it is made
-        return Artifact(_encodable(await anyio.to_thread.run_sync(as_markdown, saved)), "md")
+        return Artifact(await anyio.to_thread.run_sync(as_markdown, saved), "md")
     payload = agent.agent.system_prompt if kind == "systemPrompt" else agent.value
     assert payload
     return await _value(run, payload)
 
 
 async def _subject(run: StoredRun, operation: Operation) -> str:
-    return str(msgspec.json.decode(await run.journal.unpack(operation.request.request))["subject"])
+    return str((await run.journal.read(operation.request.request, dict))["subject"])
 
 
 async def _value(run: StoredRun, payload: Payload) -> Artifact:
@@ -89,19 +92,3 @@ async def _value(run: StoredRun, payload: Payload) -> Artifact:
     if json.startswith(b'"'):
         return Artifact(msgspec.json.decode(json), "md")
     return Artifact(msgspec.json.format(json).decode(), "json")
-
-
-async def _output(run: StoredRun, shell: Operation, supervisor: Supervisor) -> Artifact:
-    live = supervisor.live.get(run.state.run_id)
-    if output := live and live.outputs.get(shell.path):
-        streams = [output.text(stream) for stream in STREAMS]
-    else:
-        payload = shell.command_result or shell.command.partial_output
-        printed = msgspec.json.decode(await run.journal.unpack(payload)) if payload else {}
-        streams = [printed.get("stdout", ""), printed.get("stderr", "")]
-    return Artifact("\n".join(filter(None, streams)), "txt")
-
-
-def _encodable(text: str) -> str:
-    """Replace lone surrogates, which JavaScript can write but UTF-8 cannot encode."""
-    return text.encode(errors="replace").decode()

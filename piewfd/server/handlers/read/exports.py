@@ -13,11 +13,9 @@ from piewf_protocol.errors import Code, WorkflowError
 from piewf_protocol.graph import CompiledGraph
 from piewf_protocol.methods import Draw, Dump, GetDiff
 from piewf_protocol.results import Diff, Drawing, Dumped
-from piewf_protocol.states import RunStatus
 from piewfd.engine.archive.record import StoredRun
 from piewfd.engine.diff import diff_of
 from piewfd.engine.launch.language import Submission
-from piewfd.engine.services import Services
 from piewfd.engine.supervisor import Supervisor
 from piewfd.languages.graph.drawing import draw_graph, draw_run
 from piewfd.languages.graph.language import graph_in, graph_refusal, read_graph
@@ -41,9 +39,8 @@ async def diff(request: GetDiff, peer: Peer, supervisor: Supervisor) -> Diff:
 async def dump(request: Dump, peer: Peer, supervisor: Supervisor) -> Dumped:
     output = Path(request.output)
     if not output.is_absolute() or "\0" in request.output:
-        raise WorkflowError(
-            Code.INVALID_REQUEST, f"`output` must be an absolute path, which {request.output!r} is not."
-        )
+        message = f"`output` must be an absolute path, which {request.output!r} is not."
+        raise WorkflowError(Code.INVALID_REQUEST, message)
     run = await supervisor.open(request.run_id)
     last = run.state.seq
     if request.at is not None and not 1 <= request.at <= last:
@@ -91,7 +88,16 @@ async def draw(request: Draw, peer: Peer, supervisor: Supervisor) -> Drawing:
         return Drawing(await dot_of(await supervisor.open(request.run_id)))
     caller = await peer.caller(request.context)
     submission = Submission(request.script, request.script_path, caller.cwd, caller, caller.choices(), request.args)
-    return await _draw_file(submission, supervisor.services)
+    file = await anyio.to_thread.run_sync(graph_in, submission)
+    if file is None:
+        subject = submission.script_path or "The text"
+        message = f"{subject} is not a graph. A script has no shape until it runs: give the ID of its run."
+        raise WorkflowError(Code.INVALID_GRAPH, message)
+    reading = await read_graph(file, submission, supervisor.services)
+    if reading.graph is None:
+        raise graph_refusal(reading.diagnostics)
+    errors = [found for found in reading.diagnostics if found.severity == "error"]
+    return Drawing(await anyio.to_thread.run_sync(draw_graph, reading.graph), errors)
 
 
 async def dot_of(run: StoredRun) -> str:
@@ -100,25 +106,10 @@ async def dot_of(run: StoredRun) -> str:
     title = f"{wrapped(state.created.name, 80)} ({state.short_id}): {state.state.replace('_', ' ')}"
     if state.created.compiled is None:
         return draw_tree(tree(state, run.directory, now(), {}, _MOST_OPERATIONS), title)
-    at_the_time = state.state
+    status = state.state  # It may change while the log is written.
     await run.journal.try_durable()
     compiled = await run.journal.unpack(state.created.compiled)
-    return await anyio.to_thread.run_sync(_draw_stages, run, compiled, at_the_time, title)
-
-
-def _draw_stages(run: StoredRun, compiled: bytes, state: RunStatus, title: str) -> str:
     events = (event for event, _ in Reader(run.directory / LOG).read(run.journal.stored_size))
-    return draw_run(msgspec.json.decode(compiled, type=CompiledGraph).graph, events, state, title)
-
-
-async def _draw_file(submission: Submission, services: Services) -> Drawing:
-    file = await anyio.to_thread.run_sync(graph_in, submission)
-    if file is None:
-        subject = submission.script_path or "The text"
-        message = f"{subject} is not a graph. A script has no shape until it runs: give the ID of its run."
-        raise WorkflowError(Code.INVALID_GRAPH, message)
-    reading = await read_graph(file, submission, services)
-    if reading.graph is None:
-        raise graph_refusal(reading.diagnostics)
-    errors = [found for found in reading.diagnostics if found.severity == "error"]
-    return Drawing(await anyio.to_thread.run_sync(draw_graph, reading.graph), errors)
+    return await anyio.to_thread.run_sync(
+        lambda: draw_run(msgspec.json.decode(compiled, type=CompiledGraph).graph, events, status, title)
+    )

@@ -1,6 +1,6 @@
 import pytest
 
-from piewfd.server.web.redaction import Redactor
+from piewfd.server.web.report import Redactor
 
 
 @pytest.mark.parametrize(

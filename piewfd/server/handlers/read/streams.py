@@ -1,26 +1,31 @@
-"""Streams the output of a run's commands. Each character is sent once, and a slow client never slows the run."""
+"""Streams a run's events and its commands' output. Nothing is sent twice, and a slow client never slows the run."""
 
 import codecs
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from functools import partial
 from itertools import islice
+from pathlib import Path
 
 import anyio
 import msgspec
 
 from piewf_protocol.errors import Code, WorkflowError
-from piewf_protocol.methods import GetArtifact
+from piewf_protocol.methods import GetArtifact, Subscribe
+from piewf_protocol.results import Delivered, EventNotice, Summary
 from piewf_protocol.scope import scope_path
 from piewf_protocol.tree import STREAMS, Awaited, Mark, Printed, Stream
 from piewfd.engine.archive.record import StoredRun
 from piewfd.engine.live.run import Run
+from piewfd.engine.supervisor import Supervisor
 from piewfd.model.operation import Operation
 from piewfd.server.peer import Peer
+from piewfd.store.layout import LOG
+from piewfd.store.logfile import Reader
 from piewfd.system.processes import Output
 from piewfd.system.secrets import redact_output
 
-_GATHER_SECONDS = 0.05
+_OUTPUT_POLL_SECONDS = 0.05
 _MOST_LISTED = 20
 
 
@@ -32,7 +37,8 @@ async def send_output(request: GetArtifact, run: StoredRun, live: Run | None, pe
     looked_at, matches, is_first = 0, 0, True
     while True:
         is_last, seq = not (request.follow and live) or live.became_inactive.is_set(), state.seq
-        new = [*opening, *_requested_since(run, looked_at)]
+        requested = list(islice(reversed(state.operations.values()), len(state.operations) - looked_at))
+        new = [*opening, *reversed(requested)]
         opening = [each for each in new if each.shown_kind == "worktree" and not each.outcome]
         for operation in (each for each in new if each.shown_kind == "shell"):
             names = {name for name in request.commands if _is_named(operation, name)}
@@ -51,7 +57,7 @@ async def send_output(request: GetArtifact, run: StoredRun, live: Run | None, pe
         if is_first and unmatched:
             await peer.notify(Awaited.method, [Awaited(sorted(unmatched))])
         is_first = False
-        await anyio.sleep(_GATHER_SECONDS)
+        await anyio.sleep(_OUTPUT_POLL_SECONDS)
         if not live.outputs:
             await run.journal.progress.wait_for(partial(_has_advanced, live, seq))
     if unmatched:
@@ -60,11 +66,6 @@ async def send_output(request: GetArtifact, run: StoredRun, live: Run | None, pe
 
 def _has_advanced(live: Run, seq: int) -> bool:
     return live.record.state.seq > seq or live.became_inactive.is_set()
-
-
-def _requested_since(run: StoredRun, start: int) -> list[Operation]:
-    operations = run.state.operations
-    return list(islice(reversed(operations.values()), len(operations) - start))[::-1]
 
 
 def _is_named(command: Operation, name: str) -> bool:
@@ -155,11 +156,16 @@ class _CommandFollower:
 
     async def _stored(self, run: StoredRun) -> dict[Stream, tuple[int, str]]:
         """Read the logged output. An interrupted command keeps only its two ends, so a client with a part gets none."""
-        payload = self.command.command_result or (
-            None if self.mark.stdout or self.mark.stderr else self.command.command.partial_output
-        )
-        printed = msgspec.json.decode(await run.journal.unpack(payload)) if payload else {}
-        return {stream: (0, printed.get(stream, "")) for stream in STREAMS}
+        is_partly_sent = self.mark.stdout or self.mark.stderr
+        texts = {} if is_partly_sent and not self.command.command_result else await stored_output(run, self.command)
+        return {stream: (0, text) for stream, text in texts.items()}
+
+
+async def stored_output(run: StoredRun, command: Operation) -> dict[Stream, str]:
+    """Read what a command printed from the run's log."""
+    payload = command.command_result or command.command.partial_output
+    printed = await run.journal.read(payload, dict) if payload else {}
+    return {stream: printed.get(stream, "") for stream in STREAMS}
 
 
 def _ending(command: Operation) -> str:
@@ -169,3 +175,47 @@ def _ending(command: Operation) -> str:
         return "cancelled"
     ending = "killed" if command.exit_code is None else f"exit {command.exit_code}"
     return f"{ending}, reused" if command.reused_from else ending
+
+
+_BATCH_BYTES = 256 * 1024
+_GATHER_SECONDS = 0.02  # a busy run is read in batches, rather than once for each write
+
+
+async def subscribe(request: Subscribe, peer: Peer, supervisor: Supervisor) -> Delivered:
+    """Send a run's events as notifications, from its log on disk."""
+    with peer.cancel_on_disconnect():
+        return await _deliver(request, (await supervisor.archive.find(request.run_id)).summary, peer, supervisor)
+
+
+async def _deliver(request: Subscribe, found: Summary, peer: Peer, supervisor: Supervisor) -> Delivered:
+    reader = Reader(Path(found.run_directory, LOG))
+    while True:
+        run = supervisor.live.get(found.run_id)
+        before, stored_size = reader.offset, run.record.journal.stored_size if run else None
+        lines, damage = await anyio.to_thread.run_sync(_read_batch, reader, request.after, stored_size)
+        await peer.notify("event", (EventNotice(found.run_id, msgspec.Raw(line)) for line in lines))
+        if damage:
+            raise damage
+        if reader.offset - before >= _BATCH_BYTES:
+            continue
+        if run is None or not request.follow:
+            return Delivered(found.run_id, reader.seq)
+        with anyio.move_on_after(_GATHER_SECONDS):
+            await run.became_inactive.wait()
+        await run.record.journal.progress.wait_for(partial(_has_more, run, reader))
+
+
+def _has_more(run: Run, reader: Reader) -> bool:
+    return run.record.journal.stored_size > reader.offset or run.became_inactive.is_set()
+
+
+def _read_batch(reader: Reader, after: int, stored_size: int | None) -> tuple[list[bytes], WorkflowError | None]:
+    """Read one batch of events. If the log is damaged, return the events before the damage, and the error."""
+    lines, enough = [], reader.offset + _BATCH_BYTES
+    try:
+        for event, line in reader.read(until=min(enough, stored_size or enough)):
+            if event.seq > after:
+                lines.append(line)
+    except WorkflowError as damage:
+        return lines, damage
+    return lines, None
